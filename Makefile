@@ -1,0 +1,51 @@
+# Every target makes the virtual environment if it is missing, and rebuilds only what changed.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+CXX_FILES := $(shell find lib -name '*.cpp' -o -name '*.h')
+ODS_FILES := $(shell find dialects -name '*.td')
+
+.PHONY: build demo test lint format docs bench clean
+
+build: $(VENV)/.built
+
+$(VENV)/.requirements: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python tools/requirements.py > $@.txt
+	$(BIN)/python -m pip install --quiet -r $@.txt
+	touch $@
+
+$(VENV)/.built: $(VENV)/.requirements CMakeLists.txt $(CXX_FILES) $(ODS_FILES)
+	@echo "Building the C++ parts; the first build takes a minute or two."
+	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python -m pip install --quiet --no-build-isolation \
+	  --no-deps --config-settings=build-dir=build/cmake --editable .
+	touch $@
+
+demo: build
+	$(BIN)/loopgrad demo
+
+test: build
+	$(BIN)/lit --succinct --verbose test/lit
+	$(BIN)/pytest --quiet --numprocesses=auto
+
+lint: build
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+
+format: build
+	$(BIN)/ruff check --fix --quiet . || true
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(CXX_FILES)
+
+docs: build
+	$(BIN)/python tools/reference.py
+
+bench: build
+	$(BIN)/python tools/requirements.py bench | $(BIN)/python -m pip install --quiet -r /dev/stdin
+	$(BIN)/python benchmarks/run.py
+
+clean:
+	rm -rf build $(VENV)

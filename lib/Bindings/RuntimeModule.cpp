@@ -1,0 +1,169 @@
+// loopgrad.runtime._native: calls compiled code on NumPy arrays and Python scalars.
+#include "Runtime/Call.h"
+
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+namespace py = pybind11;
+using namespace loopgrad;
+
+namespace {
+
+using Shape = std::vector<py::ssize_t>; // -1 marks a dynamic extent.
+using Description = std::pair<py::dtype, std::optional<Shape>>;
+
+// Smaller results are copied into NumPy's memory, which is cheaper than lending ours.
+constexpr size_t lendFrom = 4096;
+
+/// An argument or a result: a scalar, or an array if it has a shape.
+struct Port {
+  explicit Port(const Description &description)
+      : dtype(description.first), shape(description.second), kind(dtype.kind()),
+        narrow(dtype.itemsize() == 4) {}
+
+  size_t slots() const { return 1 + (shape ? std::count(shape->begin(), shape->end(), -1) : 0); }
+
+  /// Writes `value` at `slot`. Returns the dense array that the slots point into, if any.
+  py::object store(py::handle value, Slot *&slot) const {
+    if (shape)
+      return storeArray(value, slot);
+    if (kind == 'f' && narrow)
+      slot->real32 = float(PyFloat_AsDouble(value.ptr()));
+    else if (kind == 'f')
+      slot->real = PyFloat_AsDouble(value.ptr());
+    else if (kind == 'b')
+      slot->boolean = PyObject_IsTrue(value.ptr());
+    else if (narrow)
+      slot->integer32 = int32_t(PyLong_AsLongLong(value.ptr()));
+    else
+      slot->integer = PyLong_AsLongLong(value.ptr());
+    if (PyErr_Occurred())
+      throw py::error_already_set();
+    ++slot;
+    return {};
+  }
+
+  py::object load(Call &call, const Slot *&slot) const {
+    const Slot &first = *slot++;
+    if (!shape) {
+      if (kind == 'b')
+        return py::bool_(first.boolean);
+      if (kind == 'f')
+        return py::float_(narrow ? first.real32 : first.real);
+      return py::int_(narrow ? first.integer32 : first.integer);
+    }
+    Shape extents = *shape;
+    for (py::ssize_t &extent : extents)
+      if (extent < 0)
+        extent = slot++->integer;
+    if (Block::of(first.pointer)->bytes < lendFrom)
+      return py::array(dtype, extents, first.pointer);
+    py::capsule owner(call.detach(first.pointer),
+                      [](void *block) { pool::giveBack(static_cast<Block *>(block)); });
+    return py::array(dtype, extents, first.pointer, owner);
+  }
+
+private:
+  py::object storeArray(py::handle value, Slot *&slot) const {
+    using Api = py::detail::npy_api;
+    auto array = py::reinterpret_steal<py::array>(
+        Api::get().PyArray_FromAny_(value.ptr(), dtype.inc_ref().ptr(), 0, 0,
+                                    Api::NPY_ARRAY_C_CONTIGUOUS_ | Api::NPY_ARRAY_ALIGNED_, nullptr));
+    if (!array)
+      throw py::error_already_set();
+    bool fits = size_t(array.ndim()) == shape->size();
+    slot++->pointer = const_cast<void *>(array.data());
+    for (size_t axis = 0; fits && axis < shape->size(); ++axis) {
+      if ((*shape)[axis] < 0)
+        slot++->integer = array.shape(axis);
+      else
+        fits = (*shape)[axis] == array.shape(axis);
+    }
+    if (!fits)
+      throw py::value_error("an array does not have the shape that the code was compiled for");
+    return std::move(array);
+  }
+
+  py::dtype dtype;
+  std::optional<Shape> shape;
+  char kind;
+  bool narrow;
+};
+
+bool signalRaised() {
+  py::gil_scoped_acquire gil;
+  return PyErr_CheckSignals() != 0;
+}
+
+class Function {
+public:
+  /// `owner` keeps the code alive. `explain` raises the exception for a failed check's number.
+  Function(uint64_t address, py::object owner, const std::vector<Description> &arguments,
+           const std::vector<Description> &results, py::function explain, int threads,
+           size_t memoryLimit)
+      : entry(reinterpret_cast<Entry>(address)), owner(std::move(owner)),
+        arguments(arguments.begin(), arguments.end()), results(results.begin(), results.end()),
+        explain(std::move(explain)), threads(threads), memoryLimit(memoryLimit) {
+    for (const Port &port : this->arguments)
+      slots += port.slots();
+    for (const Port &port : this->results)
+      slots += port.slots();
+  }
+
+  py::list call(const py::list &values) const {
+    if (values.size() != arguments.size())
+      throw py::type_error("the number of arguments is not what the code was compiled for");
+    std::vector<Slot> frame(slots);
+    std::vector<py::object> arrays;
+    Slot *next = frame.data();
+    for (size_t k = 0; k < arguments.size(); ++k)
+      if (py::object array = arguments[k].store(values[k], next))
+        arrays.push_back(std::move(array));
+
+    Call call(threads, memoryLimit, signalRaised);
+    PyThreadState *state = PyEval_SaveThread();
+    Outcome outcome = call.run(entry, frame.data(), next);
+    PyEval_RestoreThread(state);
+    if (outcome != Outcome::Returned)
+      raise(outcome, call.detail);
+
+    const Slot *slot = next;
+    py::list outputs(results.size());
+    for (size_t k = 0; k < results.size(); ++k)
+      outputs[k] = results[k].load(call, slot);
+    return outputs;
+  }
+
+private:
+  [[noreturn]] void raise(Outcome outcome, int64_t detail) const {
+    if (outcome == Outcome::CheckFailed)
+      explain(detail);
+    if (outcome == Outcome::OutOfMemory)
+      PyErr_Format(PyExc_MemoryError,
+                   "compiled code ran out of memory: its arrays and tapes need at least %llu MiB",
+                   static_cast<unsigned long long>(detail) >> 20);
+    if (outcome == Outcome::EmptyTape)
+      PyErr_SetString(PyExc_IndexError, "pop from an empty tape");
+    throw py::error_already_set();
+  }
+
+  Entry entry;
+  py::object owner;
+  std::vector<Port> arguments, results;
+  py::function explain;
+  int threads;
+  size_t memoryLimit, slots = 0;
+};
+
+} // namespace
+
+PYBIND11_MODULE(_native, m) {
+  m.attr("SCRATCH_BYTES") = scratchBytes;
+  m.def("kept_bytes", pool::keptBytes);
+  m.def("available_bytes", pool::availableBytes);
+  py::class_<Function>(m, "Function")
+      .def(py::init<uint64_t, py::object, const std::vector<Description> &,
+                    const std::vector<Description> &, py::function, int, size_t>())
+      .def("call", &Function::call);
+}

@@ -1,0 +1,98 @@
+#include "Dialect/Diff.h"
+
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/DialectImplementation.h"
+#include "mlir/IR/TypeUtilities.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace loopgrad::diff;
+
+#include "Diff.dialect.cpp.inc"
+#define GET_TYPEDEF_CLASSES
+#include "Diff.typedef.cpp.inc"
+#define GET_OP_CLASSES
+#include "Diff.op.cpp.inc"
+
+void DiffDialect::initialize() {
+  addTypes<TapeType>();
+  addOperations<
+#define GET_OP_LIST
+#include "Diff.op.cpp.inc"
+      >();
+}
+
+LogicalResult TapeType::verify(function_ref<InFlightDiagnostic()> emitError, Type entry) {
+  Type scalar = isa<RankedTensorType, MemRefType>(entry) ? getElementTypeOrSelf(entry) : entry;
+  if (!scalar.isIntOrIndexOrFloat())
+    return emitError() << "a tape holds scalars or ranked arrays, not " << entry;
+  return success();
+}
+
+LogicalResult PushOp::verify() {
+  Type held = getTape().getType().getEntryType(), given = getEntry().getType();
+  // A push copies its entry, so the layout of a memref does not matter.
+  if (auto view = dyn_cast<MemRefType>(given))
+    given = MemRefType::get(view.getShape(), view.getElementType());
+  if (held != given)
+    return emitOpError() << "pushes " << given << " on a tape of " << held;
+  return success();
+}
+
+/// Appends the types at `positions` to `picked`, checking that each can be differentiated.
+static LogicalResult pick(Operation *op, TypeRange types, ArrayRef<int64_t> positions,
+                          StringRef noun, SmallVectorImpl<Type> &picked) {
+  llvm::SmallDenseSet<int64_t> seen;
+  for (int64_t position : positions) {
+    if (position < 0 || position >= static_cast<int64_t>(types.size()))
+      return op->emitOpError() << "names " << noun << " " << position << ", but the callee has "
+                               << types.size();
+    if (!seen.insert(position).second)
+      return op->emitOpError() << "names " << noun << " " << position << " twice";
+    if (!isa<FloatType>(getElementTypeOrSelf(types[position])))
+      return op->emitOpError() << noun << " " << position << " has type " << types[position]
+                               << ", which is not floating point";
+    picked.push_back(types[position]);
+  }
+  return success();
+}
+
+enum class Mode { Forward, Reverse };
+
+template <typename Request>
+static LogicalResult verifyRequest(Request op, SymbolTableCollection &symbols, ArrayRef<int64_t> of,
+                                   std::optional<TypeRange> seeds, Mode mode) {
+  auto callee = symbols.lookupNearestSymbolFrom<FunctionOpInterface>(op, op.getCalleeAttr());
+  if (!callee || callee.isExternal())
+    return op.emitOpError() << op.getCalleeAttr() << " is not a function with a body";
+  if (!llvm::equal(callee.getArgumentTypes(), op.getInputs().getTypes()))
+    return op.emitOpError() << "operands do not match the callee's arguments ("
+                            << callee.getArgumentTypes() << ")";
+  SmallVector<Type> arguments, results;
+  if (failed(pick(op, callee.getArgumentTypes(), op.getWrt(), "argument", arguments)) ||
+      failed(pick(op, callee.getResultTypes(), of, "result", results)))
+    return failure();
+  ArrayRef<Type> seeded = mode == Mode::Forward ? arguments : results;
+  if (seeds && !llvm::equal(*seeds, seeded))
+    return op.emitOpError() << "expects seeds of types (" << seeded << ")";
+  if (!seeds && !isa<FloatType>(results.front()))
+    return op.emitOpError() << "needs a scalar first result, not " << results.front();
+  SmallVector<Type> expected(callee.getResultTypes());
+  llvm::append_range(expected, mode == Mode::Forward ? results : arguments);
+  if (!llvm::equal(expected, op.getOutputs().getTypes()))
+    return op.emitOpError() << "expects results of types (" << expected << ")";
+  return success();
+}
+
+LogicalResult GradOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyRequest(*this, symbols, {0}, std::nullopt, Mode::Reverse);
+}
+
+LogicalResult VjpOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyRequest(*this, symbols, getOf(), TypeRange(getSeeds()), Mode::Reverse);
+}
+
+LogicalResult JvpOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyRequest(*this, symbols, getOf(), TypeRange(getSeeds()), Mode::Forward);
+}

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpDefinition.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+#include "Sched.dialect.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "Sched.attrdef.h.inc"
+#define GET_OP_CLASSES
+#include "Sched.op.h.inc"

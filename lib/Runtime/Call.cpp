@@ -1,0 +1,128 @@
+#include "Runtime/Call.h"
+
+#include "Runtime/ThreadPool.h"
+
+namespace loopgrad {
+namespace {
+
+// Calls that hold less than this never pay for asking the system how much memory is left.
+constexpr size_t askSystemFrom = 64 << 20;
+// Asking about interrupts takes the GIL, which another thread may hold for milliseconds.
+constexpr auto pollInterval = std::chrono::milliseconds(50);
+
+constexpr Services defaultServices = {
+    [](Call *call, int64_t bytes) { return call->allocate(bytes); },
+    [](Call *call, void *buffer) { call->release(buffer); },
+    [](Call *call, int64_t check) { call->stop(Outcome::CheckFailed, check); },
+    [](Call *call) { call->poll(); },
+    [](Call *call, Task task, void *captures, int64_t count) {
+      parallelFor(call->threads, task, captures, count, call->services.scratch);
+    },
+    resetTape,
+    advanceTape,
+    retreatTape,
+    nullptr,
+};
+
+void giveBackAll(Block *list) {
+  while (Block *block = list) {
+    list = block->next;
+    pool::giveBack(block);
+  }
+}
+
+} // namespace
+
+Call::Call(int threads, size_t memoryLimit, bool (*interrupted)())
+    : services(defaultServices), threads(threads), interrupted(interrupted),
+      memoryLimit(memoryLimit) {}
+
+Call::~Call() {
+  giveBackAll(live);
+  for (Block *list : spare)
+    giveBackAll(list);
+  if (outcome == Outcome::OutOfMemory)
+    pool::trim();
+}
+
+Outcome Call::run(Entry entry, const Slot *arguments, Slot *results) {
+  if (_setjmp(exit))
+    return outcome;
+  services.scratch = threadScratch();
+  if (!services.scratch)
+    stop(Outcome::OutOfMemory, scratchBytes);
+  entry(this, arguments, results);
+  return Outcome::Returned;
+}
+
+void Call::stop(Outcome why, int64_t what) {
+  outcome = why;
+  detail = what;
+  _longjmp(exit, 1);
+}
+
+Block *Call::fresh(int sizeClass, size_t bytes) {
+  // The system hands out address space that it cannot back, and later kills the process for
+  // touching it. So keep within what is really there.
+  if (!memoryLimit && held + bytes >= askSystemFrom)
+    memoryLimit = (held + pool::keptBytes() + pool::availableBytes()) / 10 * 9;
+  if (memoryLimit && held + bytes > memoryLimit)
+    return nullptr;
+  if (memoryLimit && held + bytes + pool::keptBytes() > memoryLimit)
+    pool::trim();
+  if (Block *block = pool::create(sizeClass, bytes))
+    return block;
+  pool::trim();
+  return pool::create(sizeClass, bytes);
+}
+
+void *Call::allocate(int64_t wanted) {
+  if (wanted < 0 || wanted > int64_t(1) << 56)
+    stop(Outcome::OutOfMemory, wanted);
+  size_t bytes = wanted;
+  int sizeClass = pool::roundUp(bytes);
+  Block *block = sizeClass < spareClasses ? spare[sizeClass] : nullptr;
+  if (block)
+    spare[sizeClass] = block->next;
+  else if (!memoryLimit || held + bytes <= memoryLimit)
+    block = pool::reuse(sizeClass);
+  if (!block && !(block = fresh(sizeClass, bytes)))
+    stop(Outcome::OutOfMemory, held + bytes);
+  held += bytes;
+  block->previous = nullptr;
+  block->next = live;
+  if (live)
+    live->previous = block;
+  live = block;
+  return block->data();
+}
+
+Block *Call::detach(void *buffer) {
+  Block *block = Block::of(buffer);
+  (block->previous ? block->previous->next : live) = block->next;
+  if (block->next)
+    block->next->previous = block->previous;
+  held -= block->bytes;
+  return block;
+}
+
+void Call::release(void *buffer) {
+  Block *block = detach(buffer);
+  if (block->sizeClass >= spareClasses)
+    return pool::giveBack(block);
+  block->next = spare[block->sizeClass];
+  spare[block->sizeClass] = block;
+}
+
+void Call::poll() {
+  auto now = std::chrono::steady_clock::now();
+  if (lastPoll == decltype(lastPoll){})
+    lastPoll = now;
+  if (now - lastPoll < pollInterval)
+    return;
+  if (interrupted())
+    stop(Outcome::Interrupted, 0);
+  lastPoll = std::chrono::steady_clock::now();
+}
+
+} // namespace loopgrad

@@ -1,0 +1,55 @@
+#pragma once
+
+#include "Runtime/Abi.h"
+#include "Runtime/MemoryPool.h"
+
+#include <chrono>
+#include <csetjmp>
+
+namespace loopgrad {
+
+enum class Outcome { Returned, CheckFailed, OutOfMemory, Interrupted, EmptyTape };
+
+/// One call of a compiled function. It owns all that the function allocates, so that a failure can
+/// jump straight out of compiled code, which has nothing to unwind.
+struct Call {
+  /// `interrupted` is asked now and then whether to stop. A `memoryLimit` of 0 means what the
+  /// machine has available.
+  Call(int threads, size_t memoryLimit, bool (*interrupted)());
+  ~Call();
+  Call(const Call &) = delete;
+
+  Outcome run(Entry entry, const Slot *arguments, Slot *results);
+
+  void *allocate(int64_t bytes);
+  void release(void *buffer);
+  void poll();
+  [[noreturn]] void stop(Outcome why, int64_t what);
+
+  /// Takes a buffer out of this call's hands. Its new owner passes it to pool::giveBack.
+  Block *detach(void *buffer);
+
+  Services services;
+  int threads;
+  /// The number of the check that failed, or the bytes that could not be had.
+  int64_t detail = 0;
+
+private:
+  Block *fresh(int sizeClass, size_t bytes);
+
+  static constexpr int spareClasses = 64;
+
+  bool (*interrupted)();
+  size_t memoryLimit, held = 0;
+  Block *live = nullptr;
+  Block *spare[spareClasses] = {}; // Small released blocks, reused without the pool's lock.
+  Outcome outcome = Outcome::Returned;
+  std::chrono::steady_clock::time_point lastPoll{};
+  jmp_buf exit;
+};
+
+void resetTape(Call *call, Tape *tape);
+void advanceTape(Call *call, Tape *tape, int64_t bytes);
+void retreatTape(Call *call, Tape *tape);
+
+} // namespace loopgrad

@@ -1,0 +1,42 @@
+// Memory for buffers and tapes. Freed blocks are kept for later calls, because fresh pages cost
+// more than the arithmetic that fills them.
+#pragma once
+
+#include <cstddef>
+
+namespace loopgrad {
+
+/// The header in front of every buffer. Its size keeps buffers aligned to a cache line.
+struct alignas(64) Block {
+  Block *previous, *next;
+  void *mapping; // What the system gave.
+  size_t bytes;  // The capacity, after this header.
+  int sizeClass;
+
+  void *data() { return this + 1; }
+  static Block *of(void *data) { return static_cast<Block *>(data) - 1; }
+};
+
+namespace pool {
+
+/// Rounds `bytes` up to its size class, and returns the class's number.
+int roundUp(size_t &bytes);
+
+/// A block that was given back earlier, or null.
+Block *reuse(int sizeClass);
+
+/// A new block from the system, or null.
+Block *create(int sizeClass, size_t bytes);
+
+void giveBack(Block *block);
+
+/// Returns every kept block to the system.
+void trim();
+
+size_t keptBytes();
+
+/// How much more memory the process can touch, by the machine's and its control group's accounts.
+size_t availableBytes();
+
+} // namespace pool
+} // namespace loopgrad

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "Runtime/Abi.h"
+
+namespace loopgrad {
+
+/// Runs iterations [0, count) of `task` on up to `threads` threads, the caller among them. While
+/// another caller holds the pool, the iterations all run on this thread.
+void parallelFor(int threads, Task task, void *captures, int64_t count, void *scratch);
+
+/// This thread's staging memory, or null if there is no memory for it.
+void *threadScratch();
+
+} // namespace loopgrad

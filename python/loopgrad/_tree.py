@@ -1,0 +1,48 @@
+"""Tuples, lists and dicts of values, nested to any depth."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from typing import Any
+
+
+def is_container(value: object) -> bool:
+    kind = type(value)
+    return kind in (tuple, list, dict, OrderedDict) or (
+        isinstance(value, tuple) and hasattr(kind, "_fields")
+    )
+
+
+def keys(container: Any) -> list[Any]:
+    return list(container if isinstance(container, dict) else range(len(container)))
+
+
+def build(kind: Any, names: Iterable[Any], children: Iterable[Any]) -> Any:
+    if issubclass(kind, dict):
+        return kind(zip(names, children, strict=True))
+    return kind(*children) if hasattr(kind, "_fields") else kind(children)
+
+
+def refill(container: Any, content: Any) -> None:
+    """Give a list or dict new content, in place."""
+    container.clear()
+    (container.update if isinstance(container, dict) else container.extend)(content)
+
+
+def leaves(tree: Any) -> list[Any]:
+    if not is_container(tree):
+        return [tree]
+    return [leaf for key in keys(tree) for leaf in leaves(tree[key])]
+
+
+def map_leaves(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """`function` of corresponding leaves. A ValueError if `others` are not nested as `tree` is."""
+    if not is_container(tree):
+        return function(tree, *others)
+    names = keys(tree)
+    for other in others:
+        if not is_container(other) or set(keys(other)) != set(names):
+            raise ValueError(f"expected a {type(tree).__name__} with the entries {names}")
+    children = [map_leaves(function, tree[k], *(other[k] for other in others)) for k in names]
+    return build(type(tree), names, children)

@@ -1,0 +1,61 @@
+"""The exceptions that loopgrad raises, and how they show the user's source."""
+
+from __future__ import annotations
+
+import linecache
+from typing import NamedTuple
+
+
+class Span(NamedTuple):
+    """A place in a source file. Lines and columns count from 1; column 0 is unknown."""
+
+    file: str
+    line: int
+    column: int = 0
+    end_column: int = 0
+
+    def show(self) -> str:
+        """The file and line, then the source with a caret under it, where that can be read."""
+        heading = f'  File "{self.file}", line {self.line}'
+        text = linecache.getline(self.file, self.line).rstrip()
+        if not text:
+            return heading
+        shown = f"{heading}\n    {text.lstrip()}"
+        if not self.column:
+            return shown
+        # Columns count UTF-8 bytes, as in Python's syntax trees.
+        start, end = (
+            len(text.encode()[: column - 1].decode(errors="ignore"))
+            for column in (self.column, max(self.column, self.end_column))
+        )
+        indent = len(text) - len(text.lstrip())
+        return f"{shown}\n    {' ' * (start - indent)}{'^' * max(1, end - start)}"
+
+
+class Error(Exception):
+    """The base class of loopgrad's own errors."""
+
+
+class CompileError(Error):
+    """A program that loopgrad refuses. The message says where, why, and what to write instead."""
+
+    def __init__(
+        self, message: str, hint: str | None = None, trace: tuple[Span, ...] = ()
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.trace = trace  # The outermost call first.
+
+    @property
+    def filename(self) -> str | None:
+        return self.trace[-1].file if self.trace else None
+
+    @property
+    def lineno(self) -> int | None:
+        return self.trace[-1].line if self.trace else None
+
+    def __str__(self) -> str:
+        place = f"{self.filename}:{self.lineno}: " if self.trace else ""
+        lines = [place + self.message, *(span.show() for span in self.trace[-6:])]
+        return "\n".join([*lines, f"Hint: {self.hint}"] if self.hint else lines)

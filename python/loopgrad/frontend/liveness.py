@@ -1,0 +1,132 @@
+"""Which variables a function binds, and which of them each point may still read."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator, Sequence
+
+Names = frozenset[str]
+
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_FUNCTIONS = (ast.FunctionDef, ast.Lambda)
+
+
+def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """The nodes and their descendants, without going into functions and comprehensions."""
+    for node in nodes:
+        yield node
+        if not isinstance(node, _FUNCTIONS + COMPREHENSIONS):
+            yield from in_scope(ast.iter_child_nodes(node))
+
+
+def _read(*nodes: ast.AST | None) -> Names:
+    found = (inner for node in nodes if node for inner in ast.walk(node))
+    return frozenset(
+        node.id for node in found if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
+    )
+
+
+def bound(nodes: Iterable[ast.AST], *, augmented: bool = True) -> Names:
+    """The names that the nodes bind; those in `x += y` only if `augmented`."""
+    names, skipped = set(), set()
+    for node in in_scope(nodes):
+        if isinstance(node, ast.AugAssign) and not augmented:
+            skipped.add(node.target)
+        elif isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            if node not in skipped:
+                names.add(node.id)
+        elif isinstance(node, ast.FunctionDef):
+            names.add(node.name)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name.partition(".")[0])
+    return frozenset(names)
+
+
+def always_leaves(block: Sequence[ast.stmt]) -> bool:
+    """Whether control never falls off the end of the block."""
+    last = block[-1] if block else None
+    if isinstance(last, ast.If):
+        return always_leaves(last.body) and always_leaves(last.orelse)
+    return isinstance(last, ast.Return | ast.Break | ast.Continue | ast.Raise)
+
+
+def breaks(block: Sequence[ast.stmt]) -> bool:
+    """Whether a loop with this body has a `break` of its own."""
+    return any(
+        isinstance(node, ast.Break)
+        or breaks(getattr(node, "orelse", []))
+        or (isinstance(node, ast.If | ast.With) and breaks(node.body))
+        for node in block
+    )
+
+
+class Liveness:
+    def __init__(self, body: Sequence[ast.stmt], parameters: Iterable[str]) -> None:
+        nodes = list(in_scope(body))
+        self.globals = {n for node in nodes if isinstance(node, ast.Global) for n in node.names}
+        outer = {n for node in nodes if isinstance(node, ast.Nonlocal) for n in node.names}
+        self.locals = (bound(body) | frozenset(parameters)) - self.globals - outer
+        inner = (f for node in body for f in ast.walk(node) if isinstance(f, _FUNCTIONS))
+        self.captured = self.locals & frozenset().union(*map(_captured_by, inner))
+        """The locals that inner functions can reach at any time."""
+        self.before: dict[ast.stmt, Names] = {}
+        self.after: dict[ast.stmt, Names] = {}
+        self.at_head: dict[ast.stmt, Names] = {}
+        """For a loop, what is live when an iteration ends."""
+        self._block(body, frozenset(), None, record=True)
+
+    def _block(
+        self, block: Sequence[ast.stmt], live: Names, loop: tuple[Names, Names] | None, record: bool
+    ) -> Names:
+        """What is live before the block. `loop` has what is after a continue and after a break."""
+        for node in reversed(block):
+            after, live = live, self._statement(node, live, loop, record)
+            if record:
+                self.after[node], self.before[node] = after, live
+        return live
+
+    def _statement(
+        self, node: ast.stmt, live: Names, loop: tuple[Names, Names] | None, record: bool
+    ) -> Names:
+        if isinstance(node, ast.If):
+            arms = (self._block(arm, live, loop, record) for arm in (node.body, node.orelse))
+            return _read(node.test).union(*arms)
+        if isinstance(node, ast.With):
+            return _read(*node.items) | self._block(node.body, live, loop, record)
+        if isinstance(node, ast.For | ast.While):
+            head = self._block(node.orelse, live, loop, record)
+            if isinstance(node, ast.For):
+                head, targets = head | _read(node.target), bound([node.target])
+            else:
+                head, targets = head | _read(node.test), frozenset()
+            # One pass finds the fixed point: going round again exposes no new reads.
+            head |= self._block(node.body, head, (head, live), record=False) - targets
+            if record:
+                self.at_head[node] = head
+                self._block(node.body, head, (head, live), record)
+            return head | _read(getattr(node, "iter", None))
+        if isinstance(node, ast.Continue | ast.Break) and loop:
+            return loop[isinstance(node, ast.Break)]
+        if isinstance(node, ast.Return | ast.Raise):
+            return _read(node)
+        if isinstance(node, ast.AugAssign):
+            return live | _read(node) | bound([node.target])
+        if isinstance(node, ast.Assign):
+            live -= bound(node.targets)
+        elif isinstance(node, ast.AnnAssign) and node.value:
+            live -= bound([node.target])
+        elif isinstance(node, ast.FunctionDef):
+            live -= {node.name}
+        return live | _read(node)
+
+
+def parameters_of(node: ast.FunctionDef | ast.Lambda) -> list[str]:
+    listed = node.args
+    every = [*listed.posonlyargs, *listed.args, listed.vararg, *listed.kwonlyargs, listed.kwarg]
+    return [each.arg for each in every if each]
+
+
+def _captured_by(function: ast.FunctionDef | ast.Lambda) -> Names:
+    body = function.body if isinstance(function.body, list) else [function.body]
+    outer = {n for node in ast.walk(function) if isinstance(node, ast.Nonlocal) for n in node.names}
+    return (_read(*body) - bound(body) - frozenset(parameters_of(function))) | outer

@@ -1,0 +1,118 @@
+"""Finding the syntax tree of a Python function."""
+
+from __future__ import annotations
+
+import ast
+import dis
+import functools
+import linecache
+import sys
+import warnings
+from collections.abc import Iterator
+from types import CodeType, FunctionType
+
+from loopgrad.errors import CompileError, Span
+
+Definition = ast.FunctionDef | ast.Lambda
+
+_TELLING = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR")
+_TELLING += ("LOAD_METHOD", "STORE_", "BINARY_", "COMPARE_", "UNARY_", "IS_", "RETURN_CONST")
+
+
+def _fingerprint(code: CodeType) -> list[object]:
+    """The names, constants and operators of some code, with their lines.
+
+    Unlike the bytecode, these are the same whether a file is compiled whole or, as in a notebook,
+    one statement at a time.
+    """
+    return [
+        _fingerprint(step.argval)
+        if isinstance(step.argval, CodeType)
+        else (repr(step.argval), step.positions)
+        for step in dis.get_instructions(code)
+        if step.opname.startswith(_TELLING) and not isinstance(step.argval, frozenset)
+    ]
+
+
+def _code_objects(code: CodeType) -> Iterator[CodeType]:
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield inner
+            yield from _code_objects(inner)
+
+
+@functools.lru_cache(maxsize=64)
+def _parse(file: str, text: str) -> tuple[dict[int, list[Definition]], list[CodeType]]:
+    """A file's functions by their first line, and the code that it compiles to."""
+    with warnings.catch_warnings(action="ignore"):
+        tree = ast.parse(text, file)
+        code = compile(tree, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+    found: dict[int, list[Definition]] = {}
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            first = [*getattr(node, "decorator_list", []), node][0]
+            found.setdefault(first.lineno, []).append(node)
+    return found, list(_code_objects(code))
+
+
+def _holds(node: Definition, code: CodeType) -> bool:
+    """Whether the instructions of `code` come from the body of a definition on its line."""
+    if isinstance(node, ast.FunctionDef):
+        return node.name == code.co_name
+    body = node.body
+    start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+    places = [
+        step.positions for step in dis.get_instructions(code) if step.opname != "RETURN_VALUE"
+    ]
+    return code.co_name == "<lambda>" and all(
+        start <= (p.lineno, p.col_offset) and (p.end_lineno, p.end_col_offset) <= end
+        for p in places
+        if p and p.end_col_offset
+    )
+
+
+def _locate(code: CodeType, text: str) -> Definition | None:
+    try:
+        definitions, compiled = _parse(code.co_filename, text)
+    except SyntaxError:
+        return None
+    # pytest rewrites assert statements, so the code of its test files matches no source.
+    rewritten = any("@pytest_ar" in each.co_names for each in (code, *_code_objects(code)))
+    twins = (each for each in compiled if each.co_firstlineno == code.co_firstlineno)
+    if not rewritten and _fingerprint(code) not in map(_fingerprint, twins):
+        return None
+    candidates = [node for node in definitions.get(code.co_firstlineno, []) if _holds(node, code)]
+    return max(candidates, key=lambda node: node.col_offset, default=None)
+
+
+# Equal code objects can come from different files, so the file is part of the key.
+_found: dict[tuple[str, CodeType], Definition] = {}
+
+
+def definition_of(function: FunctionType) -> Definition:
+    code = function.__code__
+    key = file, _ = code.co_filename, code
+    for refresh in (False, True):
+        if key in _found:
+            break
+        if refresh:
+            linecache.checkcache(file)
+        text = "".join(linecache.getlines(file, function.__globals__))
+        if not text and file == "<string>" and "-c" in sys.orig_argv[:-1]:
+            text = sys.orig_argv[sys.orig_argv.index("-c") + 1]
+        if node := _locate(code, text):
+            _found[key] = node
+    if key not in _found:
+        raise CompileError(
+            f"the source of {function.__name__} is not available, or changed after it was loaded",
+            "define it with `def` or `lambda` in a file or a notebook cell; reload an edited module",
+            (Span(file, code.co_firstlineno),),
+        )
+    return _found[key]
+
+
+def span_of(file: str, node: ast.stmt | ast.expr) -> Span:
+    end = node.end_col_offset if node.end_lineno == node.lineno else None
+    if end is None:
+        end = len(linecache.getline(file, node.lineno).rstrip().encode())
+    return Span(file, node.lineno, node.col_offset + 1, end + 1)

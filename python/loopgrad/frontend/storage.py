@@ -1,0 +1,163 @@
+"""The memory behind arrays, as a changing SSA value.
+
+Views of one array share a Storage, so they see each other's writes. A name that is rebound in a
+run-time loop or branch gets a new Storage, which at run time may or may not be the same memory as
+an older one. Such storages are partners. Where both are whole arrays, a run-time flag says whether
+they are the same, and a write to one is copied to the other when that is next read. Otherwise the
+write makes the other stale, and reading it is a CompileError.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from mlir import ir
+
+from loopgrad.errors import CompileError, Span
+from loopgrad.frontend.trace import current
+from loopgrad.ir import control, tensor
+from loopgrad.ir.index import Index
+from loopgrad.ir.types import element_of, shape_of
+
+Sameness: TypeAlias = "ir.Value | bool | None"
+"""Whether two arrays are the same memory: known, a run-time flag, or None if they may overlap."""
+
+# Each flag costs a result on every later branch and loop, so their number is capped.
+MAX_FLAGS = 6
+
+
+class AliasError(CompileError):
+    def __init__(self, written_at: Span | None = None) -> None:
+        where = f" (on line {written_at.line})" if written_at else ""
+        super().__init__(
+            f"this array may share memory with another that is written in place{where}, depending "
+            "on the path taken at run time",
+            "give it memory of its own with `.copy()` where it is bound or appended",
+        )
+
+
+class Content(NamedTuple):
+    value: ir.Value
+    time: int
+    behind: tuple[Storage, ...] = ()
+    """The partners written since, the latest last."""
+    stale: Span | Literal[False] | None = False
+    """Where an overlapping partner was written; False if none was."""
+
+
+class Storage:
+    def __init__(self, value: ir.Value, extents: Sequence[Index] | None = None) -> None:
+        trace = current()
+        self.birth = trace.tick()
+        self.region = trace.regions[-1] if trace.regions else None
+        self.state = Content(value, self.birth)
+        self.element = element_of(value)
+        self.extents = list(tensor.extents(trace.b, value) if extents is None else extents)
+        self.last_read = -1
+        self.writes: list[int] = []
+        self.written_at: Span | None = None
+        self.refusal: CompileError | None = None
+        """Why it cannot be written."""
+        self.row_major = True
+        """Whether NumPy would certainly lay it out in C order, given arguments in C order."""
+        self.reshaped = False
+        self._partners: dict[Storage, Sameness] = {}
+
+    @property
+    def alive(self) -> bool:
+        return self.region is None or not self.region.closed
+
+    @property
+    def partners(self) -> dict[Storage, Sameness]:
+        self._partners = {other: flag for other, flag in self._partners.items() if other.alive}
+        return self._partners
+
+    def link(self, other: Storage, sameness: Sameness) -> None:
+        if other is not self and sameness is not False:
+            self._partners[other] = other._partners[self] = sameness
+
+    def sameness(self, other: Storage) -> Sameness:
+        return other is self or self._partners.get(other, False)
+
+    def first_write(self, since: int) -> int | None:
+        return min((time for time in self.writes if time >= since), default=None)
+
+    def raw(self) -> ir.Value:
+        """The value last stored. In a loop entered since, a block argument stands for it."""
+        trace, value = current(), self.state.value
+        for region in trace.regions:
+            if region.is_loop and region.start > self.state.time:
+                if self not in region.placeholders:
+                    region.placeholders[self] = region.block.add_argument(
+                        value.type, trace.b.location
+                    )
+                value = region.placeholders[self]
+                if None in shape_of(value):
+                    trace.b.extents[value] = self.extents
+        return value
+
+    def catch_up(self) -> ir.Value:
+        """The value, after copying the writes to each partner that turns out to be this memory."""
+        value, trace = self.raw(), current()
+        if self.state.behind:
+            for other in self.state.behind:
+                value = copy_if(self._partners[other], other.raw(), value)
+            self.store(value)
+        trace.lagging.pop(self, None)
+        return value
+
+    def read(self) -> ir.Value:
+        if self.state.stale is not False:
+            raise AliasError(self.state.stale)
+        self.last_read = current().tick()
+        return self.catch_up()
+
+    def store(self, value: ir.Value) -> None:
+        """Set the value, without telling the partners."""
+        trace = current()
+        if None in shape_of(value):
+            trace.b.extents[value] = self.extents
+        trace.assign(self, Content(value, trace.tick(), (), self.state.stale))
+
+    def write(self, value: ir.Value) -> None:
+        if self.refusal:
+            raise self.refusal
+        trace = current()
+        self.store(tensor.cast(trace.b, value, shape_of(self.state.value)))
+        self.written_at = trace.spans[-1] if trace.spans else None
+        self.writes.append(trace.tick())
+        self.notify()
+
+    def notify(self, but: Collection[Storage] = ()) -> None:
+        """Tell the partners of a write, apart from those in `but` that are known to be current."""
+        for other, sameness in self.partners.items():
+            if sameness is None or other not in but:
+                other.fall_behind(self)
+
+    def fall_behind(self, other: Storage) -> None:
+        trace = current()
+        self.writes.append(trace.tick())
+        self.written_at = other.written_at
+        if self._partners[other] is None:
+            self.spoil(other.written_at)
+        else:
+            behind = (*(each for each in self.state.behind if each is not other), other)
+            trace.assign(self, self.state._replace(behind=behind))
+            trace.lagging[self] = None
+
+    def spoil(self, written_at: Span | None) -> None:
+        current().assign(self, self.state._replace(stale=written_at))
+
+
+def flag(sameness: Sameness) -> ir.Value:
+    assert sameness is not None
+    return current().b.constant(sameness, "i1") if isinstance(sameness, bool) else sameness
+
+
+def copy_if(sameness: Sameness, source: ir.Value, otherwise: ir.Value) -> ir.Value:
+    b = current().b
+    shape = shape_of(otherwise)
+    return control.branch(
+        b, flag(sameness), lambda: [tensor.cast(b, source, shape)], lambda: [otherwise]
+    )[0]

@@ -1,0 +1,235 @@
+"""The state of one trace: the builder, the open regions, and what changed inside each."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, Protocol
+
+from mlir import ir
+
+from loopgrad import _tree
+from loopgrad.errors import CompileError, Span
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.passes import location_of
+
+MAX_DEPTH = 128
+"""How deep run-time loops and branches can nest."""
+MAX_CALL_DEPTH = 200
+MAX_UNROLL = 2_000
+"""How many iterations of one loop can be unrolled."""
+MAX_STEPS = 100_000
+"""How many expressions one trace can evaluate, counting every unrolled iteration and call."""
+
+Origins = frozenset[Hashable] | None
+"""The arguments (by path) and loops (by site) that decide a value; None if array data does."""
+
+
+class NeedStatic(Exception):
+    """Restart the trace with these arguments taken as constants and these loops unrolled."""
+
+    def __init__(self, origins: frozenset[Hashable]) -> None:
+        self.origins = origins
+
+
+class Unreachable(Exception):
+    """The path being traced always raises at run time, so nothing after this point matters."""
+
+
+def refuse(origins: Origins, message: str, hint: str) -> NoReturn:
+    """Refuse the program, unless knowing the origins' values at compile time could help."""
+    if origins and not origins <= current().static:
+        raise NeedStatic(origins)
+    raise CompileError(message, hint)
+
+
+class Slot(Protocol):
+    """Something that traced code can change."""
+
+    birth: int
+    state: Any
+
+
+class Container:
+    """The slot of a list or a dict."""
+
+    def __init__(self, target: Any, birth: int, key: Hashable) -> None:
+        self.target = target
+        self.birth = birth
+        self.key = key
+        """The same for the containers that one place in the program makes on each retrace."""
+        self.last_read = -1
+        self.twins: list[Container] = []
+        """Those that may be this very object, depending on the path taken at run time."""
+        self.refusal: str | None = None
+        """Why it cannot be changed."""
+        self.stale = False
+        self.grown: Any = None
+        """Its GrownList, once its length is a run-time value."""
+
+    @property
+    def state(self) -> Any:
+        return self.target.copy()
+
+    @state.setter
+    def state(self, content: Any) -> None:
+        _tree.refill(self.target, content)
+
+
+@dataclass(eq=False)
+class Region:
+    """A block that runs conditionally or repeatedly."""
+
+    block: ir.Block
+    start: int
+    is_loop: bool
+    before: dict[Slot, Any] = field(default_factory=dict)
+    """The earlier state of each outer slot that the region changed."""
+    placeholders: dict[Any, ir.Value] = field(default_factory=dict)
+    """In a loop, the block argument that stands for each outer storage that it reads."""
+    closed: bool = False
+    reachable: bool = True
+    """Whether its end is ever reached."""
+
+
+_active: list[Trace] = []
+
+
+def current() -> Trace:
+    if not _active:
+        raise CompileError(
+            "a traced value was used after its function had been compiled",
+            "return it from the compiled function instead of storing it elsewhere",
+        )
+    return _active[-1]
+
+
+class Trace:
+    def __init__(self, b: Builder, module: ir.Operation, static: set[Hashable]) -> None:
+        self.b = b
+        self.module = module
+        self.static = static
+        """The arguments that are constants in this trace, and the loops that are unrolled."""
+        self.regions: list[Region] = []
+        self.spans: list[Span] = []
+        """Where each active call is, in the user's code."""
+        self.path: tuple[Hashable, ...] = ()
+        """The active calls' sites."""
+        self.iterations: tuple[int, ...] = ()
+        """The iteration of each unrolled loop in progress."""
+        self.hints: dict[Hashable, Any] = {}
+        """What earlier attempts learned about each loop."""
+        self.lagging: dict[Any, None] = {}
+        """The storages that may have missed a write to an alias."""
+        self.exceptions: dict[str, type[BaseException]] = {}
+        self.steps = 0
+        self._clock = itertools.count(1)
+        self._containers: dict[int, Container] = {}
+        self._locations: dict[Span, ir.Location] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        _active.append(self)
+        try:
+            yield
+        finally:
+            _active.pop()
+
+    def tick(self) -> int:
+        return next(self._clock)
+
+    def locate(self, span: Span) -> None:
+        """Attribute what follows to this place in the innermost call."""
+        self.spans[-1] = span
+        if span not in self._locations:
+            self._locations[span] = location_of(span)
+        self.b.location = self._locations[span]
+
+    def fail(self, error: type[BaseException], message: str) -> NoReturn:
+        """End this path with an exception at run time."""
+        self.exceptions[error.__name__] = error
+        self.b.check(self.b.constant(False, "i1"), error, message)
+        raise Unreachable
+
+    # The journal.
+
+    def record(self, slot: Slot) -> None:
+        """Call before changing a slot, so that the innermost region can undo the change."""
+        if self.regions:
+            region = self.regions[-1]
+            if slot.birth < region.start and slot not in region.before:
+                region.before[slot] = slot.state
+
+    def assign(self, slot: Slot, state: Any) -> None:
+        self.record(slot)
+        slot.state = state
+
+    def new_region(self, *, is_loop: bool, types: tuple[ir.Type, ...] = ()) -> Region:
+        if len(self.regions) >= MAX_DEPTH:
+            raise CompileError(
+                f"run-time loops and branches are nested more than {MAX_DEPTH} deep",
+                "flatten the nesting, or look the cases up in an array. Recursion that ends on a "
+                "run-time condition is not supported: write it as a while loop",
+            )
+        return Region(self.b.block(types), self.tick(), is_loop)
+
+    @contextmanager
+    def inside(self, region: Region, changes: dict[Slot, Any]) -> Iterator[None]:
+        """Trace into a region, from the states in `changes`.
+
+        On leaving, outer slots get their earlier states back, and `changes` has the later ones.
+        """
+        self.regions.append(region)
+        region.before = {}
+        try:
+            for slot, state in changes.items():
+                self.assign(slot, state)
+            with self.b.at(region.block):
+                yield
+        except Unreachable:
+            region.reachable = False
+        finally:
+            self.regions.pop()
+            for slot, state in region.before.items():
+                changes[slot] = slot.state
+                slot.state = state
+
+    def container(self, target: Any) -> Container:
+        """The slot of a list or dict. The first call marks its birth."""
+        found = self._containers.get(id(target))
+        if found is None:
+            place = self.spans[-1] if self.spans else len(self._containers)
+            found = Container(target, self.tick(), (self.path, self.iterations, place))
+            self._containers[id(target)] = found
+        return found
+
+    def register(self, value: Any) -> Any:
+        """Mark the birth of the lists and dicts in a new value."""
+        if _tree.is_container(value) and id(value) not in self._containers:
+            if not isinstance(value, tuple):
+                self.container(value)
+            for child in value.values() if isinstance(value, dict) else value:
+                self.register(child)
+        return value
+
+    def mutate(self, target: Any) -> None:
+        """Call before changing a list or a dict."""
+        slot = self.container(target)
+        if slot.refusal:
+            raise CompileError(slot.refusal, "change a copy of it, or return the new value")
+        loops = [region.start for region in self.regions if region.is_loop]
+        for twin in slot.twins:
+            twin.stale = True
+            if loops and twin.birth < loops[-1] < twin.last_read:
+                raise stale_container()
+        self.record(slot)
+
+
+def stale_container() -> CompileError:
+    return CompileError(
+        "this list or dict may be the same object as another that is changed, depending on the "
+        "path taken at run time",
+        "copy it where the second name is bound, as in `b = list(a)`",
+    )

@@ -1,0 +1,304 @@
+"""Traced scalars and arrays, and conversion between Python values and IR values.
+
+Their operators and methods, and the NumPy functions that take them, are in the tables below, which
+the `numpy` package and `scalars` fill.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn, TypeVar
+
+import numpy as np
+from mlir import ir
+
+from loopgrad.errors import CompileError
+from loopgrad.frontend import views
+from loopgrad.frontend.storage import Sameness, Storage
+from loopgrad.frontend.trace import Origins, current, refuse
+from loopgrad.ir import walk
+from loopgrad.ir.index import HIGHEST, LOWEST, Index
+from loopgrad.ir.types import DTYPES, ELEMENTS, element_of, is_tensor, shape_of
+from loopgrad.ops import elementwise
+
+DType = np.dtype[Any]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+"""The traced implementation of each library function."""
+METHODS: dict[str, Callable[..., Any]] = {}
+PROPERTIES: dict[str, Callable[[Any], Any]] = {}
+"""The methods (special ones too) and the properties of traced arrays and scalars."""
+
+PYTHON_ELEMENTS: dict[type, str] = {bool: "i1", int: "index", float: "f64"}
+_PYTHON_TYPES = {element: kind for kind, element in PYTHON_ELEMENTS.items()}
+
+
+def implements(*originals: Any) -> Callable[[_Function], _Function]:
+    """Trace calls of these library functions with the decorated one."""
+
+    def register(function: _Function) -> _Function:
+        FUNCTIONS.update(dict.fromkeys(originals, function))
+        return function
+
+    return register
+
+
+def method(*names: str) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        METHODS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def element_for(dtype: Any) -> str:
+    """The IR element type of a dtype, or of anything that names one."""
+    found = ELEMENTS.get(np.dtype(dtype).newbyteorder("="))
+    if found is None:
+        raise CompileError(
+            f"the type {np.dtype(dtype)} is not supported",
+            "use float32, float64, int32, int64 or bool, converting with `.astype(...)`",
+        )
+    return found
+
+
+class Traced:
+    """A value that is known only at run time."""
+
+    origins: Origins = None
+    element: str
+    extents: list[Index]
+
+    def read(self) -> ir.Value:
+        raise NotImplementedError
+
+    @property
+    def dtype(self) -> DType:
+        return DTYPES[self.element]
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(from_index, self.extents))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.extents)
+
+    @property
+    def size(self) -> Any:
+        return from_index(current().b.index.product(self.extents))
+
+    def __getattr__(self, name: str) -> Any:
+        if name in PROPERTIES:
+            return PROPERTIES[name](self)
+        if name in METHODS:
+            return functools.partial(METHODS[name], self)
+        raise AttributeError(f"compiled arrays and scalars have no attribute '{name}'")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
+        return METHODS["__array_ufunc__"](ufunc, how, *args, **kwargs)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        if function not in FUNCTIONS:
+            raise unsupported(function)
+        return FUNCTIONS[function](*args, **kwargs)
+
+    def _not_known(self, *_: Any, **__: Any) -> NoReturn:
+        refuse(
+            self.origins,
+            "this needs a value that is known when compiling, but it depends on run-time data",
+            "compute it from shapes, constants and integer arguments only",
+        )
+
+    __bool__ = __index__ = __int__ = __float__ = __array__ = __hash__ = _not_known  # type: ignore[assignment]
+
+    def __repr__(self) -> str:
+        return "<run-time value>"
+
+    def __format__(self, _: str) -> str:
+        return repr(self)
+
+
+def _special(name: str) -> Callable[..., Any]:
+    return lambda *args: METHODS[name](*args)
+
+
+_ARITHMETIC = "add sub mul truediv floordiv mod divmod pow matmul and or xor lshift rshift".split()
+for _name in [
+    *_ARITHMETIC,
+    *(f"r{name}" for name in _ARITHMETIC),
+    *"eq ne lt le gt ge neg pos abs invert getitem setitem".split(),
+]:
+    setattr(Traced, f"__{_name}__", _special(f"__{_name}__"))
+
+
+class Scalar(Traced):
+    """A NumPy scalar, or a Python one if `weak`. A Python int has the IR type `index`."""
+
+    def __init__(self, value: ir.Value, weak: bool = False, origins: Origins = None) -> None:
+        self.value, self.weak, self.origins = value, weak, origins
+        self.element = element_of(value)
+        self.extents = []
+
+    def read(self) -> ir.Value:
+        return self.value
+
+
+class Array(Traced):
+    """A view of a storage."""
+
+    def __init__(self, storage: Storage, steps: views.Steps = ()) -> None:
+        self.storage, self.steps = storage, steps
+        self.element = storage.element
+        self.extents = functools.reduce(lambda n, step: step.extents(n), steps, storage.extents)
+
+    def view(self, step: views.Step) -> Array:
+        return Array(self.storage, views.then(current().b, self.steps, step))
+
+    def read(self) -> ir.Value:
+        return views.read(current().b, self.storage.read(), self.steps)
+
+    def write(self, value: ir.Value) -> None:
+        """Replace the elements by `value`, which has this view's shape and element type."""
+        self.storage.write(views.write(current().b, self.storage.read(), self.steps, value))
+
+    def sameness(self, other: Storage) -> Sameness:
+        found = self.storage.sameness(other)
+        return None if self.steps and found is not False else found
+
+    def detached(self, value: ir.Value) -> Array:
+        """An array that NumPy might make a view of this one. A write to either spoils the other."""
+        result = new_array(value)
+        for other in (self.storage, *self.storage.partners):
+            result.storage.link(other, None)
+        return result
+
+    @property
+    def row_major(self) -> bool:
+        return self.ndim < 2 or (self.storage.row_major and views.keeps_order(self.steps))
+
+    def __len__(self) -> int:
+        if not self.extents:
+            raise TypeError("a 0-d array has no length")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[k] for k in range(len(self)))  # type: ignore[index]
+
+
+def unsupported(function: Any) -> CompileError:
+    module = (getattr(function, "__module__", None) or "").replace("numpy", "np")
+    name = getattr(function, "__name__", type(function).__name__)
+    name = f"{module}.{name}" if module not in ("", "builtins") else name
+    return CompileError(
+        f"{name} is not supported in compiled code",
+        "write it with loops and supported operations, or call it outside and pass in the result",
+    )
+
+
+def new_array(value: ir.Value) -> Array:
+    return Array(Storage(value))
+
+
+def wrap(value: ir.Value) -> Any:
+    """A new array for a tensor, or a NumPy scalar."""
+    if is_tensor(value):
+        return new_array(value)
+    known = current().b.known(value)
+    return Scalar(value) if known is None else DTYPES[element_of(value)].type(known)
+
+
+def python_scalar(value: ir.Value, origins: Origins = None) -> Any:
+    known = current().b.known(value)
+    return Scalar(value, True, origins) if known is None else _PYTHON_TYPES[element_of(value)](known)
+
+
+def from_index(index: Index, origins: Origins = None) -> Any:
+    return index if isinstance(index, int) else python_scalar(index, origins)
+
+
+def python_type(value: object) -> type | None:
+    """bool, int or float, for a Python scalar whether traced or not."""
+    if isinstance(value, Scalar):
+        return _PYTHON_TYPES[value.element] if value.weak else None
+    return type(value) if type(value) in PYTHON_ELEMENTS else None
+
+
+def is_scalar(value: object) -> bool:
+    return isinstance(value, Scalar | bool | int | float | np.number | np.bool_)
+
+
+def origins_of(*values: object) -> Origins:
+    found = [value.origins for value in values if isinstance(value, Traced)]
+    return None if None in found else frozenset().union(*found)  # type: ignore[arg-type]
+
+
+def dtype_of(value: Any) -> DType:
+    if isinstance(value, Traced | np.generic | np.ndarray):
+        return value.dtype
+    return np.dtype(type(value)) if python_type(value) else asarray(value).dtype
+
+
+def result_type(*values: Any) -> DType:
+    """NumPy's promotion, in which Python scalars yield to the other operands' precision."""
+    return np.result_type(*(kind() if (kind := python_type(v)) else dtype_of(v) for v in values))
+
+
+def asarray(value: Any) -> Any:
+    return FUNCTIONS[np.asarray](value)
+
+
+def to_ir(value: Any, element: str | None = None) -> ir.Value:
+    """Anything array-like as a tensor or scalar, converted to `element` if that is given."""
+    b = current().b
+    kind = python_type(value)
+    element = element or element_for(dtype_of(value))
+    if kind is int and element in ("i32", "i64", "index"):
+        low, high = (-(2**31), 2**31 - 1) if element == "i32" else (LOWEST, HIGHEST)
+        problem = f"a Python integer is out of bounds for {DTYPES[element]}"
+        if not isinstance(value, Scalar) and not low <= value <= high:
+            current().fail(OverflowError, problem)
+        index = to_index(value)
+        inside = b.both(b.index.compare("ge", index, low), b.index.compare("le", index, high))
+        b.check(inside, OverflowError, problem)
+    if isinstance(value, Traced):
+        return elementwise.convert(b, value.read(), element)
+    if not (is_scalar(value) or isinstance(value, np.ndarray)):
+        return to_ir(asarray(value), element)
+    if not kind:
+        element_for(value.dtype if isinstance(value, np.generic | np.ndarray) else type(value))
+    with np.errstate(all="ignore"):
+        data = np.asarray(value).astype(DTYPES[element])
+    if not data.ndim or not data.size:
+        only = b.constant(data.item() if data.size else 0, element)
+        return elementwise.broadcast_to(b, only, data.shape)
+    return b.array(data)
+
+
+def to_index(value: Any) -> Index:
+    """An integer, as an index or an extent."""
+    if isinstance(value, Traced) and not value.extents and value.element[0] == "i":
+        return current().b.index.fold(current().b.convert(value.read(), "index"))
+    if isinstance(value, int | np.integer):
+        return max(LOWEST, min(int(value), HIGHEST))
+    shown = dtype_of(value) if isinstance(value, Traced) else type(value).__name__
+    shown = f"an array of {shown}" if isinstance(value, Array) else shown
+    raise CompileError(f"expected an integer here, not {shown}", "convert it with `int(...)`")
+
+
+def constant_of(value: Any) -> Any:
+    """The content of a traced array as an ndarray, if it is known. Otherwise None."""
+    if not isinstance(value, Array) or value.steps:
+        return None
+    b, content = current().b, value.read()
+    known = b.known(b.fills.get(content, content))
+    if known is not None and None not in shape_of(content):
+        return np.broadcast_to(np.array(known, value.dtype), value.shape)
+    op = walk.definer(content, "arith.constant")
+    if op is None:
+        return None
+    if op.attributes["value"].is_splat:
+        return np.full(value.shape, op.attributes["value"].get_splat_value().value, value.dtype)
+    return np.array(op.attributes["value"], value.dtype)

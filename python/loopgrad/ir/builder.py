@@ -1,0 +1,326 @@
+"""Building IR."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+from mlir import ir
+
+from loopgrad.ir import _compiler, walk
+from loopgrad.ir.index import IndexMath
+from loopgrad.ir.types import (
+    DTYPES,
+    ELEMENTS,
+    describe,
+    element_of,
+    integer_attr,
+    named,
+    tensor_type,
+    with_element,
+)
+
+Attributes = Mapping[str, ir.Attribute]
+Number = int | float | bool
+
+# The values of arith's predicate enumerations. Only "ne" and "nan" hold when an operand is NaN.
+_INT_PREDICATES = {"eq": 0, "ne": 1, "lt": 2, "le": 3, "gt": 4, "ge": 5, "ult": 6, "ule": 7}
+_FLOAT_PREDICATES = {"eq": 1, "gt": 2, "ge": 3, "lt": 4, "le": 5, "ne": 13, "nan": 14}
+
+
+class Builder:
+    """Adds operations to one function. Use it in a `with` statement.
+
+    Values are dictionary keys throughout the compiler, and hash by address. So nothing is erased
+    while a builder is open: `discard` only unlinks, and closing the builder erases.
+    """
+
+    def __init__(self, entry: ir.Block, location: ir.Location | None = None) -> None:
+        self.location = location or ir.Location.unknown()
+        self.ip = ir.InsertionPoint.at_block_begin(entry)
+        # Holds blocks under construction and discarded operations. Constants go in front of it.
+        self._attic = self.op("scf.execute_region", regions=1)
+        self._prologue = ir.InsertionPoint(self._attic)
+        self._discarded = self.block()
+        self._constants: dict[tuple[ir.Type, object], ir.Value] = {}
+        self._numbers: dict[ir.Value, Number | None] = {}
+        self.ip = ir.InsertionPoint(entry)
+        self.index = IndexMath(self)
+        self.extents: dict[ir.Value, list[int | ir.Value]] = {}
+        """Known extents of tensors with dynamic shapes."""
+        self.fills: dict[ir.Value, ir.Value] = {}
+        """The scalar of each tensor that is known to hold only that."""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        # After a failure, half-built code may still use what is in the attic. It goes with the
+        # module, which drops all references first.
+        if failure is None:
+            self._attic.erase()
+
+    # Where operations go.
+
+    @contextmanager
+    def at(self, place: ir.Block | ir.InsertionPoint) -> Iterator[None]:
+        """Insert at an insertion point, or at the end of a block."""
+        saved = self.ip, self.location
+        self.ip = ir.InsertionPoint(place) if isinstance(place, ir.Block) else place
+        try:
+            yield
+        finally:
+            self.ip, self.location = saved
+
+    @contextmanager
+    def before(self, op: ir.Operation) -> Iterator[None]:
+        """Insert in front of `op`, with its location."""
+        with self.at(ir.InsertionPoint(op)):
+            self.location = op.location
+            yield
+
+    def prologue(self) -> Any:
+        """Insert at the start of the function."""
+        return self.at(self._prologue)
+
+    def after(self, value: ir.Value) -> Any:
+        """Insert as early as `value` is available."""
+        op = walk.definer(value)
+        if op is None:
+            return self.at(ir.InsertionPoint.at_block_begin(value.owner))
+        return self.at(ir.InsertionPoint.after(op))
+
+    # Operations and blocks.
+
+    def op(
+        self,
+        name: str,
+        operands: Sequence[ir.Value] = (),
+        types: Sequence[ir.Type] = (),
+        attributes: Attributes | None = None,
+        regions: int = 0,
+    ) -> ir.Operation:
+        made = ir.Operation.create(
+            name, types, operands, attributes, None, regions, self.location, self.ip
+        )
+        return made.operation
+
+    def value(
+        self,
+        name: str,
+        operands: Sequence[ir.Value],
+        type_: ir.Type | None = None,
+        attributes: Attributes | None = None,
+    ) -> ir.Value:
+        """The one result of a new operation. Its type defaults to the last operand's."""
+        return self.op(name, operands, [type_ or operands[-1].type], attributes).result
+
+    def block(self, types: Sequence[ir.Type] = ()) -> ir.Block:
+        """A block that belongs to no operation yet. Fill it, then hand it to `adopt`."""
+        return ir.Block.create_at_start(
+            self._attic.regions[0], list(types), [self.location] * len(types)
+        )
+
+    def adopt(
+        self,
+        name: str,
+        operands: Sequence[ir.Value],
+        types: Sequence[ir.Type],
+        blocks: Sequence[ir.Block],
+        attributes: Attributes | None = None,
+    ) -> ir.Operation:
+        """A new operation whose regions are these blocks, taken from wherever they are."""
+        op = self.op(name, operands, types, attributes, len(blocks))
+        for number, block in enumerate(blocks):
+            block.append_to(op.regions[number])
+        return op
+
+    def move(self, op: ir.Operation) -> None:
+        """Move `op` to the insertion point."""
+        anchor = self.ip.ref_operation
+        if anchor is None:
+            self.ip.block.append(op)
+        else:
+            op.move_before(anchor)
+
+    def clone(self, op: ir.Operation, mapping: dict[ir.Value, ir.Value]) -> ir.Operation:
+        """Copy `op`, reading its inputs through `mapping`, which then gets its results."""
+        copy = op.clone(self.ip).operation
+        remap(copy, mapping)
+        mapping.update(zip(walk.results(op), walk.results(copy), strict=True))
+        return copy
+
+    def inline(self, block: ir.Block, values: Sequence[ir.Value]) -> list[ir.Value]:
+        """Copy a block's code, with `values` as its arguments. Returns what it would yield."""
+        mapping = dict(zip(walk.arguments(block), values, strict=True))
+        *code, end = walk.ops(block)
+        for op in code:
+            self.clone(op, mapping)
+        return [mapping.get(value, value) for value in walk.operands(end)]
+
+    def discard(self, op: ir.Operation) -> None:
+        _compiler.drop_references(op)
+        self._discarded.append(op)
+
+    def replace(self, op: ir.Operation, values: Sequence[ir.Value]) -> None:
+        for old, new in zip(walk.results(op), values, strict=True):
+            old.replace_all_uses_with(new)
+        self.discard(op)
+
+    # Scalars and vectors.
+
+    def constant(self, number: Number, type_: ir.Type | str) -> ir.Value:
+        """A scalar constant, or a vector with it in each lane."""
+        type_ = named(type_) if isinstance(type_, str) else type_
+        described = describe(type_)
+        # The bits tell 0.0 from -0.0, and let NaN equal itself.
+        key = type_, struct.pack("d", number) if described.is_float else int(number)
+        found = self._constants.get(key)
+        if found is None:
+            element = named(described.element)
+            if described.is_float:
+                attribute = ir.FloatAttr.get(element, float(number))
+            elif described.element == "i1":
+                attribute = ir.BoolAttr.get(bool(number))
+            else:
+                attribute = ir.IntegerAttr.get(element, int(number))
+            if described.shape:
+                attribute = ir.DenseElementsAttr.get_splat(type_, attribute)
+            found = self._constants[key] = self._literal(attribute, type_)
+        return found
+
+    def array(self, data: np.ndarray[Any, Any]) -> ir.Value:
+        """A constant tensor."""
+        element = ELEMENTS[data.dtype]
+        type_ = tensor_type(data.shape, element)
+        return self._literal(ir.DenseElementsAttr.get(np.ascontiguousarray(data)), type_)
+
+    def _literal(self, attribute: ir.Attribute, type_: ir.Type) -> ir.Value:
+        place, value = ir.Location.unknown(), {"value": attribute}
+        made = ir.Operation.create(
+            "arith.constant", [type_], (), value, None, 0, place, self._prologue
+        )
+        return made.result
+
+    def known(self, value: ir.Value) -> Number | None:
+        """The value of a scalar constant."""
+        if isinstance(value, ir.BlockArgument):  # Not remembered: arguments do get erased.
+            return None
+        if value not in self._numbers:
+            self._numbers[value] = walk.constant(value)
+        return self._numbers[value]
+
+    def like(self, value: ir.Value | Number, model: ir.Value) -> ir.Value:
+        """`value`, which becomes a constant of `model`'s type if it is a Python number."""
+        return value if isinstance(value, ir.Value) else self.constant(value, model.type)
+
+    def arith(self, name: str, left: ir.Value | Number, right: ir.Value | Number) -> ir.Value:
+        """A binary op of the arith dialect. One operand may be a Python number."""
+        model = left if isinstance(left, ir.Value) else right
+        return self.value("arith." + name, [self.like(left, model), self.like(right, model)])
+
+    def compare(self, predicate: str, left: ir.Value, right: ir.Value | Number) -> ir.Value:
+        floats = describe(left.type).is_float
+        number = (_FLOAT_PREDICATES if floats else _INT_PREDICATES)[predicate]
+        return self.value(
+            "arith.cmpf" if floats else "arith.cmpi",
+            [left, self.like(right, left)],
+            with_element(left.type, "i1"),
+            {"predicate": integer_attr(number)},
+        )
+
+    def select(
+        self, condition: ir.Value, chosen: ir.Value | Number, otherwise: ir.Value | Number
+    ) -> ir.Value:
+        model = chosen if isinstance(chosen, ir.Value) else otherwise
+        chosen, otherwise = self.like(chosen, model), self.like(otherwise, model)
+        known = self.known(condition)
+        if known is not None or chosen == otherwise:
+            return chosen if known else otherwise
+        return self.value("arith.select", [condition, chosen, otherwise])
+
+    def both(self, left: ir.Value, right: ir.Value) -> ir.Value:
+        return self._connect("andi", True, left, right)
+
+    def either(self, left: ir.Value, right: ir.Value) -> ir.Value:
+        return self._connect("ori", False, left, right)
+
+    def _connect(self, name: str, neutral: bool, left: ir.Value, right: ir.Value) -> ir.Value:
+        for one, other in ((left, right), (right, left)):
+            known = self.known(one)
+            if known is not None:
+                return other if bool(known) == neutral else one
+        return self.arith(name, left, right)
+
+    def negate(self, condition: ir.Value) -> ir.Value:
+        known = self.known(condition)
+        if known is not None:
+            return self.constant(not known, "i1")
+        return self.arith("xori", condition, True)
+
+    def convert(self, value: ir.Value, element: str) -> ir.Value:
+        """Convert a scalar or a vector to another element type, as a C cast does."""
+        source = element_of(value)
+        if source == element:
+            return value
+        known = self.known(value)
+        if known is not None and not (source[0] == "f" and element[0] == "i"):
+            with np.errstate(all="ignore"):
+                return self.constant(np.array(known).astype(DTYPES[element]).item(), element)
+        if element == "i1":
+            return self.compare("ne", value, 0)
+        if "index" in (source, element):
+            if "i64" not in (source, element):
+                return self.convert(self.convert(value, "i64"), element)
+            name = "index_cast"
+        elif source[0] == element[0]:
+            widens = int(element[1:]) > int(source[1:])
+            name = ("extf", "truncf") if source[0] == "f" else ("extsi", "trunci")
+            name = "extui" if source == "i1" else name[not widens]
+        else:
+            name = "fptosi" if source[0] == "f" else "uitofp" if source == "i1" else "sitofp"
+        return self.value("arith." + name, [value], with_element(value.type, element))
+
+    def check(self, condition: ir.Value, error: type[BaseException], message: str) -> None:
+        """Raise `error` at run time unless `condition` holds."""
+        if not self.known(condition):
+            text = ir.StringAttr.get(f"{error.__name__}: {message}")
+            self.op("cf.assert", [condition], attributes={"msg": text})
+
+
+def remap(op: ir.Operation, mapping: Mapping[ir.Value, ir.Value]) -> None:
+    """Make `op`, and the operations inside it, use the mapped values."""
+    listed = op.operands
+    for number in range(len(listed)):
+        new = mapping.get(listed[number])
+        if new is not None:
+            listed[number] = new
+    for block in walk.blocks(op):
+        for inner in walk.ops(block):
+            remap(inner, mapping)
+
+
+def add_function(
+    module: ir.Operation, name: str, inputs: Sequence[ir.Type], *, private: bool = False
+) -> ir.Operation:
+    """A function at the end of the module. `finish_function` settles its type."""
+    attributes = {
+        "sym_name": ir.StringAttr.get(name),
+        "function_type": ir.TypeAttr.get(ir.FunctionType.get(list(inputs), [])),
+    }
+    if private:
+        attributes["sym_visibility"] = ir.StringAttr.get("private")
+    place = ir.InsertionPoint(walk.body(module))
+    function = ir.Operation.create("func.func", attributes=attributes, regions=1, ip=place).operation
+    ir.Block.create_at_start(function.regions[0], list(inputs))
+    return function
+
+
+def finish_function(b: Builder, function: ir.Operation, outputs: Sequence[ir.Value]) -> None:
+    b.op("func.return", outputs)
+    inputs = walk.types(walk.arguments(walk.body(function)))
+    signature = ir.FunctionType.get(inputs, walk.types(outputs))
+    function.attributes["function_type"] = ir.TypeAttr.get(signature)

@@ -1,0 +1,58 @@
+"""The process's MLIR context, and caches of what is uniqued in a context."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
+
+from mlir import ir
+
+from loopgrad.ir import _compiler
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Tracing and passes recurse once for each level of nesting, through a dozen frames or so.
+_RECURSION_LIMIT = 20_000
+
+_lock = threading.RLock()
+_caches: list[Any] = []
+
+# A child must not inherit a context that another thread is halfway through changing.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+def cached(function: _Function) -> _Function:
+    """Memoize a function that takes or returns types or attributes of the current context."""
+    wrapper = functools.cache(function)
+    _caches.append(wrapper)
+    return cast(_Function, wrapper)
+
+
+@functools.cache
+def own_context() -> ir.Context:
+    context = ir.Context(load_on_create_dialects=[])
+    context.enable_multithreading(False)
+    _compiler.load_dialects(context)
+    return context
+
+
+@contextmanager
+def compiling(foreign: ir.Context | None = None) -> Iterator[None]:
+    """Enter our context, or one that loopgrad-opt made. One thread compiles at a time."""
+    with _lock, foreign or own_context(), ir.Location.unknown():
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
+            if foreign is not None:
+                for cache in _caches:
+                    cache.cache_clear()

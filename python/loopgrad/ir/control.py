@@ -1,0 +1,166 @@
+"""Building and reshaping the loops and branches of the scf dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from mlir import ir
+
+from loopgrad.ir import walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index
+from loopgrad.ir.types import named
+
+Values = list[ir.Value]
+
+LOOPS = ("scf.for", "scf.while")
+STRUCTURED = (*LOOPS, "scf.if")
+
+
+def close(b: Builder, block: ir.Block, values: Sequence[ir.Value], name: str = "scf.yield") -> None:
+    with b.at(block):
+        b.op(name, values)
+
+
+def for_op(
+    b: Builder, bounds: Sequence[Index], inits: Sequence[ir.Value], block: ir.Block
+) -> ir.Operation:
+    """An scf.for around a finished block. `bounds` are the lower, the upper and the step."""
+    limits = [b.index.value(bound) for bound in bounds]
+    return b.adopt("scf.for", [*limits, *inits], walk.types(inits), [block])
+
+
+def while_op(b: Builder, inits: Sequence[ir.Value], test: ir.Block, body: ir.Block) -> ir.Operation:
+    return b.adopt("scf.while", inits, walk.types(walk.arguments(body)), [test, body])
+
+
+def if_op(b: Builder, condition: ir.Value, then: ir.Block, otherwise: ir.Block) -> ir.Operation:
+    types = walk.types(walk.operands(walk.terminator(then)))
+    return b.adopt("scf.if", [condition], types, [then, otherwise])
+
+
+def loop(
+    b: Builder,
+    bounds: Sequence[Index],
+    inits: Sequence[ir.Value],
+    step: Callable[[ir.Value, Values], Sequence[ir.Value]],
+) -> Values:
+    """A counted loop whose body is `step(index, carried)`."""
+    block = b.block([named("index"), *walk.types(inits)])
+    index, *carried = walk.arguments(block)
+    b.index.assume(index, b.index.range(bounds[0])[0], b.index.range(bounds[1])[1] - 1)
+    with b.at(block):
+        b.op("scf.yield", step(index, carried))
+    return walk.results(for_op(b, bounds, inits, block))
+
+
+def branch(
+    b: Builder,
+    condition: ir.Value,
+    then: Callable[[], Sequence[ir.Value] | None],
+    otherwise: Callable[[], Sequence[ir.Value] | None] = list,
+) -> Values:
+    known = b.known(condition)
+    if known is not None:
+        return list((then if known else otherwise)() or ())
+    blocks = b.block(), b.block()
+    for block, code in zip(blocks, (then, otherwise), strict=True):
+        with b.at(block):
+            b.op("scf.yield", code() or ())
+    return walk.results(if_op(b, condition, *blocks))
+
+
+class Lane(NamedTuple):
+    """One position in the lists of values that enter or leave the regions of an scf op."""
+
+    sources: list[tuple[ir.Operation, int]]
+    """The operands that flow in: an operation and an operand number each."""
+    targets: Values
+    """The block arguments and results that they flow to."""
+
+
+def lanes(op: ir.Operation) -> list[Lane]:
+    """How values pass through a structured op. A while has its inputs' lanes, then its results'."""
+    blocks, results = walk.blocks(op), walk.results(op)
+    ends = [walk.terminator(block) for block in blocks]
+    if op.name == "scf.if":
+        return [Lane([(end, k) for end in ends], [result]) for k, result in enumerate(results)]
+    first = walk.arguments(blocks[0])
+    if op.name == "scf.for":
+        return [
+            Lane([(op, k + 3), (ends[0], k)], [first[k + 1], result])
+            for k, result in enumerate(results)
+        ]
+    second = walk.arguments(blocks[1])
+    return [Lane([(op, k), (ends[1], k)], [argument]) for k, argument in enumerate(first)] + [
+        Lane([(ends[0], k + 1)], [second[k], result]) for k, result in enumerate(results)
+    ]
+
+
+def controls(op: ir.Operation) -> Values:
+    """The values that decide how often a structured op's regions run."""
+    if op.name == "scf.while":
+        return [walk.terminator(walk.body(op)).operands[0]]
+    return walk.operands(op)[: 3 if op.name == "scf.for" else 1]
+
+
+def extend(
+    b: Builder, op: ir.Operation, inits: Sequence[ir.Value], yields: Sequence[Sequence[ir.Value]]
+) -> tuple[ir.Operation, Values]:
+    """Replace a structured op by one that passes more values. Returns it and the new results.
+
+    A loop's blocks must have their new arguments already. `yields` has a list for each block.
+    """
+    blocks, old = walk.blocks(op), walk.results(op)
+    for block, more in zip(blocks, yields, strict=True):
+        end = walk.terminator(block)
+        with b.before(end):
+            b.op(end.name, [*walk.operands(end), *more])
+        b.discard(end)
+    with b.before(op):
+        types = walk.types([*old, *yields[0]])
+        new = b.adopt(op.name, [*walk.operands(op), *inits], types, blocks)
+    results = walk.results(new)
+    b.replace(op, results[: len(old)])
+    return new, results[len(old) :]
+
+
+def narrow(b: Builder, op: ir.Operation, dropped: Sequence[Lane]) -> ir.Operation:
+    """Replace a structured op by one without some lanes, whose targets must have no uses."""
+    removed: dict[ir.Operation, set[int]] = {op: set()}
+    targets = {target for lane in dropped for target in lane.targets}
+    for lane in dropped:
+        for source, number in lane.sources:
+            removed.setdefault(source, set()).add(number)
+
+    def remaining(source: ir.Operation) -> Values:
+        return [v for k, v in enumerate(walk.operands(source)) if k not in removed[source]]
+
+    for end in removed:
+        if end != op:
+            with b.before(end):
+                b.op(end.name, remaining(end))
+            b.discard(end)
+    blocks = walk.blocks(op)
+    kept = [result for result in walk.results(op) if result not in targets]
+    with b.before(op):
+        new = b.adopt(op.name, remaining(op), walk.types(kept), blocks)
+    for old, result in zip(kept, walk.results(new), strict=True):
+        old.replace_all_uses_with(result)
+    b.discard(op)
+    for block in walk.blocks(new):
+        for number, argument in reversed(list(enumerate(walk.arguments(block)))):
+            if argument in targets:
+                block.erase_argument(number)
+    return new
+
+
+def static_trips(b: Builder, op: ir.Operation) -> int | None:
+    """The trip count of a counted loop with constant bounds."""
+    if op.name != "scf.for":
+        return None
+    lower, upper, step = (b.known(bound) for bound in controls(op))
+    if lower is None or upper is None or step is None:
+        return None
+    return max(0, -int((lower - upper) // step))

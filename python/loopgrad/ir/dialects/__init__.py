@@ -1,0 +1,1 @@
+"""Op classes and reference pages, generated from dialects/ by the build."""

@@ -1,0 +1,234 @@
+"""Building and reading the ops of the tensor dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mlir import ir
+
+from loopgrad.ir import walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import HIGHEST, Index, dynamic, is_, mixed, static
+from loopgrad.ir.types import (
+    Shape,
+    element_of,
+    integers_attr,
+    marked,
+    named,
+    optional,
+    segments,
+    shape_of,
+    tensor_type,
+)
+
+RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape", "tensor.cast")
+VIEWS = ("tensor.extract_slice", *RESHAPES)
+"""The ops whose result can share its first operand's memory."""
+
+
+class Range(NamedTuple):
+    """The part of one axis that a slice takes. With no size, it takes one place and no axis."""
+
+    start: Index
+    size: Index | None = None
+    step: Index = 1
+
+
+Window = tuple[Range, ...]
+
+
+def window_extents(window: Window) -> list[Index]:
+    return [part.size for part in window if part.size is not None]
+
+
+def whole(extents: Sequence[Index]) -> Window:
+    return tuple(Range(0, n) for n in extents)
+
+
+def replace_axis(window: Window, axis: int, part: Range) -> Window:
+    return (*window[:axis], part, *window[axis + 1 :])
+
+
+def window_operands(window: Window) -> tuple[list[list[ir.Value]], dict[str, ir.Attribute]]:
+    """The operand groups and the attributes that describe a window, on a slice or subview op."""
+    columns = {
+        "static_offsets": [part.start for part in window],
+        "static_sizes": [1 if part.size is None else part.size for part in window],
+        "static_strides": [part.step for part in window],
+    }
+    attributes = {name: integers_attr(marked(column)) for name, column in columns.items()}
+    return [dynamic(column) for column in columns.values()], attributes
+
+
+def window_of(op: ir.Operation) -> Window:
+    """The window of an extract_slice, an insert_slice or a subview."""
+    inserts = op.name == "tensor.insert_slice"
+    values = walk.operands(op)
+    rest = iter(values[1 + inserts :])
+    starts, sizes, steps = (
+        mixed(optional(walk.integers(op, name)), rest)
+        for name in ("static_offsets", "static_sizes", "static_strides")
+    )
+    kept = list(shape_of(values[0] if inserts else op.result))
+    window = []
+    for start, size, step in zip(starts, sizes, steps, strict=True):
+        if is_(size, 1) and kept[:1] != [1]:
+            window.append(Range(start))
+        else:
+            window.append(Range(start, size, step))
+            kept.pop(0)
+    return tuple(window)
+
+
+def same_window(b: Builder, one: Window, other: Window) -> bool:
+    def numbers(window: Window) -> list[Index]:
+        return [n for p in window for n in (p.start, -1 if p.size is None else p.size, p.step)]
+
+    return b.index.equal(numbers(one), numbers(other))
+
+
+def disjoint(b: Builder, one: Window, other: Window) -> bool:
+    """Whether two windows of one tensor certainly share no element."""
+
+    def ends_before(first: Range, second: Range) -> bool:
+        size = 1 if first.size is None else first.size
+        forward = is_(first.step, 1) and is_(second.step, 1)
+        return forward and b.index.span((1, first.start), (1, size), (-1, second.start))[1] <= 0
+
+    return any(ends_before(p, q) or ends_before(q, p) for p, q in zip(one, other, strict=True))
+
+
+def extents(b: Builder, value: ir.Value) -> list[Index]:
+    """The extents of a scalar or tensor. They do not keep the tensor alive where it can be helped."""
+    shape = shape_of(value)
+    if None not in shape:
+        return list(shape)
+    if value not in b.extents:
+        b.extents[value] = _dynamic_extents(b, value, shape)
+    return list(b.extents[value])
+
+
+def _dynamic_extents(b: Builder, value: ir.Value, shape: Shape) -> list[Index]:
+    op = walk.definer(value)
+    name = None if op is None else op.name
+    if name == "tensor.empty":
+        return mixed(shape, walk.operands(op))
+    if name == "tensor.expand_shape":
+        return mixed(shape, walk.operands(op)[1:])
+    if name == "tensor.extract_slice":
+        return window_extents(window_of(op))
+    if name in ("tensor.insert", "tensor.insert_slice"):
+        return extents(b, op.operands[1])
+    if name == "linalg.generic" and len(op.results) == 1:
+        return extents(b, op.operands[-1])
+    with b.after(value):
+        return [
+            b.index.assume(
+                b.value("tensor.dim", [value, b.index.value(axis)], named("index")), 0, HIGHEST
+            )
+            if n is None
+            else n
+            for axis, n in enumerate(shape)
+        ]
+
+
+def empty(b: Builder, sizes: Sequence[Index], element: str) -> ir.Value:
+    return b.value("tensor.empty", dynamic(sizes), tensor_type(static(sizes), element))
+
+
+def extract(b: Builder, source: ir.Value, indices: Sequence[Index]) -> ir.Value:
+    if source in b.fills:
+        return b.fills[source]
+    positions = [b.index.value(index) for index in indices]
+    last = walk.definer(source, "tensor.insert")
+    if last is not None and walk.operands(last)[2:] == positions:
+        return last.operands[0]
+    return b.value("tensor.extract", [source, *positions], named(element_of(source)))
+
+
+def insert(b: Builder, scalar: ir.Value, target: ir.Value, indices: Sequence[Index]) -> ir.Value:
+    positions = [b.index.value(index) for index in indices]
+    last = walk.definer(target, "tensor.insert")
+    if last is not None and walk.operands(last)[2:] == positions:
+        target = last.operands[1]
+    return b.value("tensor.insert", [scalar, target, *positions], target.type)
+
+
+def _is_whole(b: Builder, value: ir.Value, window: Window) -> bool:
+    same_type = static(window_extents(window)) == shape_of(value)
+    return same_type and same_window(b, window, whole(extents(b, value)))
+
+
+def extract_slice(b: Builder, source: ir.Value, window: Window) -> ir.Value:
+    if _is_whole(b, source, window):
+        return source
+    type_ = tensor_type(static(window_extents(window)), element_of(source))
+    last = walk.definer(source, "tensor.insert_slice")
+    if last is not None and last.operands[0].type == type_:
+        if same_window(b, window, window_of(last)):
+            return last.operands[0]
+    groups, attributes = window_operands(window)
+    operands = [source, *(value for group in groups for value in group)]
+    return b.value("tensor.extract_slice", operands, type_, attributes | segments([0], *groups))
+
+
+def insert_slice(b: Builder, part: ir.Value, target: ir.Value, window: Window) -> ir.Value:
+    if _is_whole(b, target, window):
+        return cast(b, part, shape_of(target))
+    last = walk.definer(target, "tensor.insert_slice")
+    if last is not None and same_window(b, window, window_of(last)):
+        target = last.operands[1]
+    origin = walk.definer(part, "tensor.extract_slice")
+    if origin is not None and origin.operands[0] == target:
+        if same_window(b, window, window_of(origin)):
+            return target
+    groups, attributes = window_operands(window)
+    part = cast(b, part, static(window_extents(window)))
+    operands = [part, target, *(value for group in groups for value in group)]
+    attributes |= segments([0], [0], *groups)
+    return b.value("tensor.insert_slice", operands, target.type, attributes)
+
+
+def cast(b: Builder, value: ir.Value, shape: Shape) -> ir.Value:
+    """The same tensor, with more or fewer of its extents in its type."""
+    if shape_of(value) == shape:
+        return value
+    return b.value("tensor.cast", [value], tensor_type(shape, element_of(value)))
+
+
+def grouping(groups: Sequence[Sequence[int]]) -> dict[str, ir.Attribute]:
+    rows = [[ir.IntegerAttr.get(named("i64"), axis) for axis in group] for group in groups]
+    return {"reassociation": ir.ArrayAttr.get([ir.ArrayAttr.get(row) for row in rows])}
+
+
+def groups_of(op: ir.Operation) -> list[list[int]]:
+    return [[axis.value for axis in group] for group in op.attributes["reassociation"]]
+
+
+def reshape(b: Builder, value: ir.Value, sizes: Sequence[Index]) -> ir.Value:
+    """The same elements in row-major order, under other extents."""
+    element, shape, old = element_of(value), static(sizes), shape_of(value)
+    if b.index.equal(extents(b, value), sizes):
+        return cast(b, value, shape)
+    if 0 in shape or 0 in old:
+        return empty(b, sizes, element)
+    if not old or not shape:
+        return insert(
+            b, extract(b, value, [0] * len(old)), empty(b, sizes, element), [0] * len(shape)
+        )
+
+    def flat(of: Shape) -> Shape:
+        return (None,) if None in of else (b.index.product(of),)
+
+    if len(old) > 1:
+        type_ = tensor_type(flat(old), element)
+        value = b.value("tensor.collapse_shape", [value], type_, grouping([range(len(old))]))
+    value = cast(b, value, flat(shape))
+    if len(shape) > 1:
+        attributes = grouping([range(len(shape))])
+        attributes["static_output_shape"] = integers_attr(marked(sizes))
+        type_ = tensor_type(shape, element)
+        value = b.value("tensor.expand_shape", [value, *dynamic(sizes)], type_, attributes)
+    b.extents.setdefault(value, list(sizes))
+    return value

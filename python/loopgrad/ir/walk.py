@@ -1,0 +1,118 @@
+"""Reading IR. Everything here deals in plain operations, never in op views."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from mlir import ir
+
+from loopgrad.ir.types import describe
+
+
+def items(sequence: ir.OpOperandList | ir.OpResultList | ir.BlockArgumentList) -> list[ir.Value]:
+    # The bindings end an iteration with a C++ exception, which costs more than the rest of it.
+    return [sequence[k] for k in range(len(sequence))]
+
+
+def operands(op: ir.Operation) -> list[ir.Value]:
+    return items(op.operands)
+
+
+def results(op: ir.Operation) -> list[ir.Value]:
+    return items(op.results)
+
+
+def arguments(block: ir.Block) -> list[ir.Value]:
+    return items(block.arguments)
+
+
+def ops(block: ir.Block) -> list[ir.Operation]:
+    """A snapshot of the block's operations, the terminator included."""
+    listed = block.operations
+    source = iter(listed)
+    return [next(source).operation for _ in range(len(listed))]
+
+
+def terminator(block: ir.Block) -> ir.Operation:
+    return block.operations[-1].operation
+
+
+def body(op: ir.Operation, region: int = 0) -> ir.Block:
+    return op.regions[region].blocks[0]
+
+
+def blocks(op: ir.Operation) -> list[ir.Block]:
+    """The block of each region that has one."""
+    regions = op.regions
+    lists = [regions[k].blocks for k in range(len(regions))]
+    return [found[0] for found in lists if len(found)]
+
+
+def nested(block: ir.Block) -> Iterator[ir.Operation]:
+    """Every operation under the block, each before the ones inside it."""
+    for op in ops(block):
+        yield op
+        for inner in blocks(op):
+            yield from nested(inner)
+
+
+def definer(value: ir.Value, name: str | None = None) -> ir.Operation | None:
+    """The operation that gives `value`, if it has one, and has that name if one is given."""
+    if not isinstance(value, ir.OpResult):
+        return None
+    op = value.owner.operation
+    return op if name is None or op.name == name else None
+
+
+def uses(value: ir.Value) -> list[tuple[ir.Operation, int]]:
+    return [(use.owner.operation, use.operand_number) for use in value.uses]
+
+
+def free_values(inside: Iterable[ir.Block]) -> list[ir.Value]:
+    """The values that the blocks use but do not define, in order of first use."""
+    defined: set[ir.Value] = set()
+    free: dict[ir.Value, None] = {}
+
+    def visit(block: ir.Block) -> None:
+        defined.update(arguments(block))
+        for op in ops(block):
+            free.update((value, None) for value in operands(op) if value not in defined)
+            for inner in blocks(op):
+                visit(inner)
+            defined.update(results(op))
+
+    for block in inside:
+        visit(block)
+    return list(free)
+
+
+def reads(op: ir.Operation) -> list[ir.Value]:
+    """An operation's operands, then what its regions capture."""
+    return operands(op) + free_values(blocks(op))
+
+
+def constant(value: ir.Value) -> int | float | bool | None:
+    """The value of a scalar constant."""
+    op = definer(value, "arith.constant")
+    if op is None or describe(value.type).kind != "scalar":
+        return None
+    number: int | float | bool = op.attributes["value"].value
+    return number
+
+
+def integers(op: ir.Operation, attribute: str) -> list[int]:
+    array = op.attributes[attribute]
+    return [array[k] for k in range(len(array))]
+
+
+def functions(module: ir.Operation) -> dict[str, ir.Operation]:
+    """The module's functions that have bodies, by name."""
+    return {
+        op.attributes["sym_name"].value: op
+        for op in ops(body(module))
+        if op.name == "func.func" and blocks(op)
+    }
+
+
+def types(values: Iterable[ir.Value]) -> list[ir.Type]:
+    return [value.type for value in values]

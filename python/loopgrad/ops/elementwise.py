@@ -1,0 +1,85 @@
+"""Broadcasting, and applying a scalar function to each element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from loopgrad.errors import CompileError
+from loopgrad.ir import affine, generic, tensor
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index, is_, static
+from loopgrad.ir.types import element_of, is_tensor, shape_of
+
+
+def show_shape(extents: Sequence[object]) -> str:
+    sizes = [str(n) if isinstance(n, int) else "?" for n in extents]
+    return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
+
+
+def agree(b: Builder, sizes: Sequence[Index], problem: str) -> Index:
+    """The one extent that all of `sizes` must be. Where that is not certain, it is checked."""
+    known = {n for n in sizes if isinstance(n, int)}
+    if len(known) > 1:
+        raise CompileError(problem, "reshape or slice the operands so that these extents agree")
+    common = known.pop() if known else sizes[0]
+    for n in sizes:
+        b.check(b.index.compare("eq", n, common), ValueError, problem)
+    return common
+
+
+def broadcast_extents(b: Builder, shapes: Sequence[Sequence[Index]]) -> list[Index]:
+    """NumPy's broadcast shape, except that an extent known only at run time is never stretched."""
+    shown = " ".join(map(show_shape, shapes))
+    problem = f"operands could not be broadcast together with shapes {shown}"
+    result = []
+    for back in range(max(map(len, shapes)), 0, -1):
+        sizes = [s[-back] for s in shapes if len(s) >= back and not is_(s[-back], 1)]
+        result.append(agree(b, sizes, problem) if sizes else 1)
+    return result
+
+
+def stretched(value: ir.Value, extents: Sequence[Index]) -> generic.Input:
+    """`value` as an input that is broadcast over the trailing dimensions of `extents`."""
+    shape = shape_of(value)
+    first = len(extents) - len(shape)
+    return value, tuple(
+        affine.Expr() if n == 1 and not is_(extents[d], 1) else affine.dim(d)
+        for d, n in enumerate(shape, first)
+    )
+
+
+def compute(b: Builder, work: generic.Generic) -> ir.Value:
+    """Emit a generic, and give a scalar if its result has rank 0."""
+    result = generic.emit(b, work)
+    return result if work.rank else tensor.extract(b, result, [])
+
+
+def apply(b: Builder, function: Callable[..., ir.Value], *values: ir.Value) -> ir.Value:
+    """`function` of the corresponding elements of the broadcast values."""
+    if not any(map(is_tensor, values)):
+        return function(*values)
+    extents = broadcast_extents(b, [tensor.extents(b, value) for value in values])
+    inputs = [stretched(value, extents) for value in values]
+    return compute(b, generic.Generic(extents, inputs, lambda elements, _: function(*elements)))
+
+
+def convert(b: Builder, value: ir.Value, element: str) -> ir.Value:
+    if element_of(value) == element:
+        return value
+    return apply(b, lambda x: b.convert(x, element), value)
+
+
+def broadcast_to(b: Builder, value: ir.Value, extents: Sequence[Index]) -> ir.Value:
+    if not is_tensor(value):
+        return generic.fill(b, value, extents) if extents else value
+    sizes = tensor.extents(b, value)
+    problem = f"could not broadcast an array of shape {show_shape(sizes)} to {show_shape(extents)}"
+    if len(sizes) > len(extents):
+        raise CompileError(problem, "index or reshape it to drop the extra axes")
+    for size, wanted in zip(reversed(sizes), reversed(extents), strict=False):
+        if not is_(size, 1):
+            agree(b, [wanted, size], problem)
+    copy = generic.Generic(extents, [stretched(value, extents)], lambda elements, _: elements[0])
+    return tensor.cast(b, compute(b, copy), static(extents))

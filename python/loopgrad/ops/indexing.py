@@ -1,0 +1,157 @@
+"""Indices and slices with Python's meaning, and indexing by arrays of integers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+
+from mlir import ir
+
+from loopgrad.ir import control, generic, tensor
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import HIGHEST, Index
+from loopgrad.ir.types import element_of, shape_of
+from loopgrad.ops import elementwise, layout, reduce
+
+Indices = Mapping[int, ir.Value]
+"""An integer array or scalar for some axes."""
+
+
+def out_of_bounds(index: object, axis: int, size: Index) -> str:
+    shown = f"index {index}" if isinstance(index, int) else "index"
+    length = f" with size {size}" if isinstance(size, int) else ""
+    return f"{shown} is out of bounds for axis {axis}{length}"
+
+
+def _from_end(b: Builder, index: Index, size: Index) -> Index:
+    negative = b.index.decide("lt", index, 0)
+    if negative is None:
+        return b.index.select(b.index.compare("lt", index, 0), b.index.add(index, size), index)
+    return b.index.add(index, size) if negative else index
+
+
+def position(b: Builder, index: Index, size: Index, axis: int) -> Index:
+    """A checked position along an axis, where negative indices count from the end."""
+    place = _from_end(b, index, size)
+    if not (b.index.decide("ge", place, 0) and b.index.decide("lt", place, size)):
+        inside = b.compare("ult", b.index.value(place), b.index.value(size))
+        b.check(inside, IndexError, out_of_bounds(index, axis, size))
+    return place
+
+
+def slice_range(
+    b: Builder, start: Index | None, stop: Index | None, step: Index, size: Index
+) -> tensor.Range:
+    """The part of an axis that `start:stop:step` takes."""
+    ix = b.index
+    if isinstance(size, int) and not any(isinstance(n, ir.Value) for n in (start, stop, step)):
+        taken = range(size)[start:stop:step]
+        return tensor.Range(taken.start if taken else 0, len(taken), step if len(taken) > 1 else 1)
+
+    def ends(backward: bool) -> list[ir.Value]:
+        low, high = -backward, ix.sub(size, int(backward))
+        first, last = (
+            default if end is None else ix.min(ix.max(_from_end(b, end, size), low), high)
+            for end, default in zip((start, stop), (low, high)[:: 1 - 2 * backward], strict=True)
+        )
+        if backward:
+            count = ix.trip_count(last, first, ix.sub(0, step))
+        else:
+            count = ix.trip_count(first, last, step)
+        return [ix.value(ix.max(first, 0)), ix.value(count)]
+
+    b.check(ix.compare("ne", step, 0), ValueError, "slice step cannot be zero")
+    first, count = control.branch(
+        b, ix.compare("lt", step, 0), lambda: ends(True), lambda: ends(False)
+    )
+    return tensor.Range(ix.fold(first), ix.assume(ix.fold(count), 0, ix.range(size)[1]), step)
+
+
+def _positions(b: Builder, indices: ir.Value, size: Index, axis: int) -> ir.Value:
+    """Checked, non-negative positions."""
+    limit = b.convert(b.index.value(size), "i64")
+
+    def wrap(index: ir.Value, length: ir.Value) -> ir.Value:
+        index = b.convert(index, "i64")
+        return b.select(b.compare("lt", index, 0), b.arith("addi", index, length), index)
+
+    places = elementwise.apply(b, wrap, indices, limit)
+    inside = elementwise.apply(b, lambda place, n: b.compare("ult", place, n), places, limit)
+    everywhere = reduce.reduce(b, "and", inside, range(len(shape_of(inside))))
+    b.check(everywhere, IndexError, out_of_bounds(None, axis, size))
+    return places
+
+
+class Selection:
+    """The elements that index arrays pick. Their broadcast axes stand at `at` among the others."""
+
+    def __init__(self, b: Builder, sizes: list[Index], indices: Indices, at: int) -> None:
+        self._b, self._sizes, self._at = b, sizes, at
+        self._picked = elementwise.broadcast_extents(
+            b, [tensor.extents(b, index) for index in indices.values()]
+        )
+        self._places = {
+            axis: _positions(b, index, sizes[axis], axis) for axis, index in indices.items()
+        }
+        others = [n for axis, n in enumerate(sizes) if axis not in indices]
+        self.extents = [*others[:at], *self._picked, *others[at:]]
+
+    def gather(self, source: ir.Value) -> ir.Value:
+        b, end = self._b, self._at + len(self._picked)
+
+        def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
+            given = dict(zip(self._places, elements, strict=True))
+            others = iter([*range(self._at), *range(end, len(self.extents))])
+            point = [
+                b.convert(given[axis], "index") if axis in given else at(next(others))
+                for axis in range(len(self._sizes))
+            ]
+            return tensor.extract(b, source, point)
+
+        inputs = [elementwise.stretched(p, self.extents[:end]) for p in self._places.values()]
+        return elementwise.compute(b, generic.Generic(self.extents, inputs, body))
+
+    def scatter(
+        self,
+        target: ir.Value,
+        values: ir.Value,
+        update: Callable[[ir.Value, ir.Value], ir.Value] | None = None,
+    ) -> ir.Value:
+        """Write `values` in order, or `update(old, value)` for each. They are broadcast first."""
+        b, at = self._b, self._at
+        values = elementwise.broadcast_to(b, values, self.extents)
+
+        def step(point: list[Index], carried: list[ir.Value]) -> list[ir.Value]:
+            window = tensor.whole(self._sizes)
+            for axis, places in self._places.items():
+                place = generic.element_at(b, elementwise.stretched(places, self._picked), point)
+                window = tensor.replace_axis(window, axis, tensor.Range(b.convert(place, "index")))
+            every = tensor.whole(self.extents)
+            source = (*every[:at], *map(tensor.Range, point), *every[at + len(point) :])
+            part = layout.read(b, values, source)
+            if update is not None:
+                part = elementwise.apply(b, update, layout.read(b, carried[0], window), part)
+            return [layout.write(b, carried[0], window, part)]
+
+        return generic.over_points(b, self._picked, [target], step)[0]
+
+
+def nonzero(b: Builder, mask: ir.Value) -> list[ir.Value]:
+    """For each axis of a boolean tensor, the positions of its true elements."""
+    assert element_of(mask) == "i1"
+    sizes = tensor.extents(b, mask)
+    total = reduce.reduce(b, "add", elementwise.convert(b, mask, "i64"), range(len(sizes)))
+    count = b.index.assume(b.convert(total, "index"), 0, HIGHEST)
+
+    def step(point: list[Index], carried: list[ir.Value]) -> list[ir.Value]:
+        def record() -> list[ir.Value]:
+            found, *columns = carried
+            places = [b.convert(b.index.value(index), "i64") for index in point]
+            grown = (tensor.insert(b, p, c, [found]) for p, c in zip(places, columns, strict=True))
+            return [b.index.value(b.index.add(found, 1)), *grown]
+
+        return control.branch(b, tensor.extract(b, mask, point), record, lambda: carried)
+
+    inits = [b.index.value(0), *(tensor.empty(b, [count], "i64") for _ in sizes)]
+    columns = generic.over_points(b, sizes, inits, step)[1:]
+    b.extents.update((column, [count]) for column in columns)
+    return columns

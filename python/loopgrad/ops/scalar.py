@@ -1,0 +1,241 @@
+"""What each NumPy ufunc computes for one element. To add a ufunc, add it here."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from mlir import ir
+
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.types import DTYPES, element_of, info
+
+Function = Callable[..., ir.Value]
+"""Takes a builder, then scalars of one type."""
+
+UFUNCS: dict[str, Function] = {}
+
+
+def _ufunc(*names: str) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        UFUNCS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def _by_type(floats: str | None, integers: str | None, booleans: str | None = None) -> Function:
+    """One op, chosen by the operands' type. With no op for a type, the operand is the answer."""
+
+    def emit(b: Builder, *xs: ir.Value) -> ir.Value:
+        name = floats if info(xs[0]).is_float else integers
+        name = booleans if element_of(xs[0]) == "i1" else name
+        return xs[0] if name is None else b.value(name, xs)
+
+    return emit
+
+
+def _comparison(predicate: str) -> Function:
+    def emit(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+        if element_of(x) == "i1":  # As a signed bit, true would be less than false.
+            x, y = b.convert(x, "i32"), b.convert(y, "i32")
+        return b.compare(predicate, x, y)
+
+    return emit
+
+
+def _logical(name: str) -> Function:
+    return lambda b, x, y: b.arith(name, b.convert(x, "i1"), b.convert(y, "i1"))
+
+
+def _scaled(factor: float) -> Function:
+    return lambda b, x: b.arith("mulf", x, factor)
+
+
+_MATH = {name: name for name in "exp exp2 expm1 log log2 log10 log1p sqrt cbrt erf erfc".split()}
+_MATH |= {name: name for name in "sin cos tan sinh cosh tanh copysign".split()}
+_MATH |= {f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh tan2".split()}
+_MATH |= {"fabs": "absf", "rint": "roundeven"}
+_PREDICATES = {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le"}
+_PREDICATES |= {"greater": "gt", "greater_equal": "ge"}
+
+UFUNCS |= {name: _by_type(f"math.{op}", None) for name, op in _MATH.items()}
+UFUNCS |= {name: _by_type(f"math.{name}", None) for name in ("floor", "ceil", "trunc")}
+UFUNCS |= {name: _comparison(predicate) for name, predicate in _PREDICATES.items()}
+UFUNCS |= {f"logical_{name}": _logical(f"{name}i") for name in ("and", "or", "xor")}
+UFUNCS |= {f"bitwise_{n}": _by_type(None, *[f"arith.{n}i"] * 2) for n in ("and", "or", "xor")}
+UFUNCS |= dict.fromkeys(("deg2rad", "radians"), _scaled(math.pi / 180))
+UFUNCS |= dict.fromkeys(("rad2deg", "degrees"), _scaled(180 / math.pi))
+UFUNCS |= dict.fromkeys(("positive", "conjugate"), _by_type(None, None))
+
+add = UFUNCS["add"] = _by_type("arith.addf", "arith.addi", "arith.ori")
+subtract = UFUNCS["subtract"] = _by_type("arith.subf", "arith.subi")
+multiply = UFUNCS["multiply"] = _by_type("arith.mulf", "arith.muli", "arith.andi")
+divide = UFUNCS["divide"] = _by_type("arith.divf", None)
+maximum = UFUNCS["maximum"] = _by_type("arith.maximumf", "arith.maxsi", "arith.ori")
+minimum = UFUNCS["minimum"] = _by_type("arith.minimumf", "arith.minsi", "arith.andi")
+UFUNCS["fmax"] = _by_type("arith.maxnumf", "arith.maxsi", "arith.ori")
+UFUNCS["fmin"] = _by_type("arith.minnumf", "arith.minsi", "arith.andi")
+absolute = UFUNCS["absolute"] = _by_type("math.absf", "math.absi")
+
+
+@_ufunc("negative")
+def negative(b: Builder, x: ir.Value) -> ir.Value:
+    return b.value("arith.negf", [x]) if info(x).is_float else b.arith("subi", 0, x)
+
+
+@_ufunc("square")
+def _square(b: Builder, x: ir.Value) -> ir.Value:
+    return multiply(b, x, x)
+
+
+@_ufunc("reciprocal")
+def _reciprocal(b: Builder, x: ir.Value) -> ir.Value:
+    return b.convert(b.arith("divf", 1, x if info(x).is_float else b.convert(x, "f64")), element_of(x))
+
+
+@_ufunc("logical_not")
+def _logical_not(b: Builder, x: ir.Value) -> ir.Value:
+    return b.negate(b.convert(x, "i1"))
+
+
+@_ufunc("invert")
+def _invert(b: Builder, x: ir.Value) -> ir.Value:
+    return b.arith("xori", x, -1)
+
+
+@_ufunc("sign")
+def sign(b: Builder, x: ir.Value) -> ir.Value:
+    rest = b.like(0, x)
+    if info(x).is_float:
+        rest = b.select(isnan(b, x), math.nan, rest)
+    return b.select(b.compare("gt", x, 0), 1, b.select(b.compare("lt", x, 0), -1, rest))
+
+
+@_ufunc("heaviside")
+def _heaviside(b: Builder, x: ir.Value, at_zero: ir.Value) -> ir.Value:
+    return b.select(b.compare("eq", x, 0), at_zero, b.arith("maximumf", sign(b, x), 0))
+
+
+@_ufunc("isnan")
+def isnan(b: Builder, x: ir.Value) -> ir.Value:
+    return b.compare("nan", x, x) if info(x).is_float else b.constant(False, "i1")
+
+
+@_ufunc("isinf")
+def isinf(b: Builder, x: ir.Value) -> ir.Value:
+    return b.compare("eq", absolute(b, x), math.inf) if info(x).is_float else b.constant(0, "i1")
+
+
+@_ufunc("isfinite")
+def isfinite(b: Builder, x: ir.Value) -> ir.Value:
+    return b.compare("lt", absolute(b, x), math.inf) if info(x).is_float else b.constant(1, "i1")
+
+
+@_ufunc("signbit")
+def _signbit(b: Builder, x: ir.Value) -> ir.Value:
+    return b.compare("lt", b.value("math.copysign", [b.like(1, x), x]), 0)
+
+
+@_ufunc("power", "float_power")
+def power(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+    if b.known(y) == 2:
+        return multiply(b, x, x)
+    return b.value("math.powf" if info(x).is_float else "math.ipowi", [x, y])
+
+
+def _safe_divisor(b: Builder, y: ir.Value) -> ir.Value:
+    """An integer divisor, with 1 in place of the two that can trap: 0 and -1."""
+    if b.known(y) not in (None, 0, -1):
+        return y
+    return b.select(b.compare("ule", b.arith("addi", y, 1), 1), 1, y)
+
+
+@_ufunc("fmod")
+def fmod(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+    return b.arith("remf", x, y) if info(x).is_float else b.arith("remsi", x, _safe_divisor(b, y))
+
+
+def _wrong_sign(b: Builder, rest: ir.Value, y: ir.Value) -> ir.Value:
+    """Whether a truncated remainder needs the divisor added, to take the divisor's sign."""
+    differ = b.arith("xori", b.compare("lt", rest, 0), b.compare("lt", y, 0))
+    return b.both(b.compare("ne", rest, 0), differ)
+
+
+@_ufunc("remainder")
+def remainder(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+    rest = fmod(b, x, y)
+    if info(x).is_float:
+        # A zero takes the divisor's sign too. It must stay a function of `rest`, for the derivative.
+        negated = negative(b, b.arith("subf", 0, rest))
+        rest = b.select(b.compare("lt", y, 0), negated, b.arith("addf", rest, 0))
+    return b.select(_wrong_sign(b, rest, y), add(b, rest, y), rest)
+
+
+@_ufunc("floor_divide")
+def floor_divide(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+    rest = fmod(b, x, y)
+    behind = b.convert(_wrong_sign(b, rest, y), element_of(x))
+    if not info(x).is_float:
+        divisor = _safe_divisor(b, y)
+        quotient = subtract(b, b.arith("divsi", x, divisor), behind)
+        return b.select(b.compare("eq", divisor, y), quotient, multiply(b, x, y))
+    # (x - rest) / y is within rounding of a whole number.
+    whole = b.value("math.roundeven", [subtract(b, divide(b, subtract(b, x, rest), y), behind)])
+    plain = b.value("math.floor", [divide(b, x, y)])
+    return b.select(b.compare("eq", y, 0), plain, b.value("math.copysign", [whole, plain]))
+
+
+def _shift(name: str) -> Function:
+    def emit(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+        bits = 8 * DTYPES[element_of(x)].itemsize
+        beyond = b.like(0, x) if name == "shli" else b.arith(name, x, bits - 1)
+        return b.select(b.compare("ult", y, bits), b.arith(name, x, y), beyond)
+
+    return emit
+
+
+UFUNCS |= {"left_shift": _shift("shli"), "right_shift": _shift("shrsi")}
+
+
+@_ufunc("hypot")
+def hypot(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+    # Scaling by a power of two is exact, and keeps the squares from overflowing or vanishing.
+    far = 2.0 ** (600 if element_of(x) == "f64" else 90)
+    edge = 2.0 ** (500 if element_of(x) == "f64" else 50)
+    larger = b.arith("maxnumf", absolute(b, x), absolute(b, y))
+    scale = b.select(b.compare("lt", larger, 1 / edge), far, b.like(1, x))
+    scale = b.select(b.compare("gt", larger, edge), 1 / far, scale)
+    squares = add(b, *(_square(b, multiply(b, side, scale)) for side in (x, y)))
+    return b.select(isinf(b, larger), math.inf, divide(b, safe_root(b, squares), scale))
+
+
+def safe_root(b: Builder, x: ir.Value) -> ir.Value:
+    """The square root of a sum of squares. At zero its derivative is 0 (a subgradient), not NaN."""
+    zero = b.compare("eq", x, 0)
+    return b.select(zero, 0, b.value("math.sqrt", [b.select(zero, 1, x)]))
+
+
+def _log_of_sum(exponential: str, unit: float) -> Function:
+    def emit(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+        # Selecting, unlike max and abs, leaves derivatives of every order right where x == y.
+        first = b.compare("gt", x, y)
+        larger, smaller = b.select(first, x, y), b.select(first, y, x)
+        undefined = b.both(b.compare("eq", x, y), isinf(b, x))
+        gap = b.select(undefined, 0, subtract(b, smaller, larger))
+        extra = b.value("math.log1p", [b.value(exponential, [gap])])
+        return add(b, larger, extra if unit == 1 else b.arith("mulf", extra, unit))
+
+    return emit
+
+
+UFUNCS["logaddexp"] = _log_of_sum("math.exp", 1)
+UFUNCS["logaddexp2"] = _log_of_sum("math.exp2", 1 / math.log(2))
+
+
+@_ufunc("expit")
+def sigmoid(b: Builder, x: ir.Value) -> ir.Value:
+    # exp never overflows here, so the derivative has no inf / inf.
+    positive = b.compare("ge", x, 0)
+    small = b.value("math.exp", [b.select(positive, negative(b, x), x)])
+    return divide(b, b.select(positive, 1, small), b.arith("addf", small, 1))
