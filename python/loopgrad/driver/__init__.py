@@ -1,0 +1,1 @@
+"""Running the stages in order, and remembering the result."""

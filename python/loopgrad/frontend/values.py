@@ -17,7 +17,7 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend import views
 from loopgrad.frontend.storage import Sameness, Storage
 from loopgrad.frontend.trace import Origins, current, refuse
-from loopgrad.ir import walk
+from loopgrad.ir import tensor, walk
 from loopgrad.ir.index import HIGHEST, LOWEST, Index
 from loopgrad.ir.types import DTYPES, ELEMENTS, element_of, is_tensor, shape_of
 from loopgrad.ops import elementwise
@@ -293,7 +293,7 @@ def constant_of(value: Any) -> Any:
     if not isinstance(value, Array) or value.steps:
         return None
     b, content = current().b, value.read()
-    known = b.known(b.fills.get(content, content))
+    known = tensor.known_element(b, content)
     if known is not None and None not in shape_of(content):
         return np.broadcast_to(np.array(known, value.dtype), value.shape)
     op = walk.definer(content, "arith.constant")

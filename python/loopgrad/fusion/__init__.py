@@ -1,0 +1,1 @@
+"""Regrouping generics: across the iterations of a loop, and then into fused kernels."""

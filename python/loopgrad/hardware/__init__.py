@@ -1,0 +1,1 @@
+"""Descriptions of machines: read from TOML files, or detected."""

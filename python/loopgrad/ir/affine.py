@@ -9,7 +9,7 @@ from mlir import ir
 
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.context import cached
-from loopgrad.ir.index import Index
+from loopgrad.ir.index import Index, is_
 
 
 class Expr(NamedTuple):
@@ -71,6 +71,11 @@ def renumbering(order: Sequence[int], rank: int) -> Access:
     """The replacements that put dimension `order[k]` at `k`, and fix the others at zero."""
     position = {d: k for k, d in enumerate(order)}
     return tuple(dim(position[d]) if d in position else Expr() for d in range(rank))
+
+
+def without_units(extents: Sequence[Index]) -> Access:
+    """The replacements that put zero for each dimension that has only one position."""
+    return tuple(Expr() if is_(n, 1) else dim(d) for d, n in enumerate(extents))
 
 
 @cached

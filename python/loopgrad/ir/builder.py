@@ -51,8 +51,8 @@ class Builder:
         self.index = IndexMath(self)
         self.extents: dict[ir.Value, list[int | ir.Value]] = {}
         """Known extents of tensors with dynamic shapes."""
-        self.fills: dict[ir.Value, ir.Value] = {}
-        """The scalar of each tensor that is known to hold only that."""
+        self.fills: dict[ir.Value, ir.Value | None] = {}
+        """What `tensor.filler` has found."""
 
     def __enter__(self) -> Self:
         return self
@@ -61,6 +61,7 @@ class Builder:
         # After a failure, half-built code may still use what is in the attic. It goes with the
         # module, which drops all references first.
         if failure is None:
+            _compiler.drop_references(self._attic)
             self._attic.erase()
 
     # Where operations go.
@@ -160,6 +161,20 @@ class Builder:
         for op in code:
             self.clone(op, mapping)
         return [mapping.get(value, value) for value in walk.operands(end)]
+
+    def placeholder(self, type_: ir.Type) -> ir.Value:
+        """A value to use until the real one exists. Replace all its uses before closing."""
+        with self.at(self._discarded):
+            return self.value("builtin.unrealized_conversion_cast", [], type_)
+
+    def splice(self, block: ir.Block, values: Sequence[ir.Value] = ()) -> list[ir.Value]:
+        """As `inline`, but moving the code out of the block."""
+        for argument, value in zip(walk.arguments(block), values, strict=True):
+            argument.replace_all_uses_with(value)
+        *code, end = walk.ops(block)
+        for op in code:
+            self.move(op)
+        return walk.operands(end)
 
     def discard(self, op: ir.Operation) -> None:
         _compiler.drop_references(op)

@@ -103,8 +103,8 @@ def emit(b: Builder, generic: Generic) -> ir.Value:
     elements = dict(zip(inputs, walk.arguments(block), strict=True))
 
     def element(source: Input) -> ir.Value:
-        scalar = b.fills.get(source[0], source[0])
-        return elements[source] if b.known(scalar) is None else scalar
+        known = tensor.known_element(b, source[0])
+        return elements[source] if known is None else b.like(known, elements[source])
 
     def position(d: int) -> ir.Value:
         return b.value("linalg.index", [], named("index"), {"dim": integer_attr(d)})
@@ -157,9 +157,7 @@ def emit(b: Builder, generic: Generic) -> ir.Value:
 
 
 def fill(b: Builder, scalar: ir.Value, sizes: Sequence[Index]) -> ir.Value:
-    filled = emit(b, Generic(sizes, [(scalar, ())], lambda elements, _: elements[0]))
-    b.fills[filled] = scalar
-    return filled
+    return emit(b, Generic(sizes, [(scalar, ())], lambda elements, _: elements[0]))
 
 
 def zeros_like(b: Builder, value: ir.Value) -> ir.Value:
@@ -271,7 +269,9 @@ def as_loops(b: Builder, generic: Generic, element: str) -> ir.Value:
             value = combine(b, kind, tensor.extract(b, carried[0], point[:rank]), value)
         return [tensor.insert(b, value, carried[0], point[:rank])]
 
-    start = generic.init or tensor.empty(b, generic.extents[:rank], element)
+    start = generic.init
+    if start is None:
+        start = tensor.empty(b, generic.extents[:rank], element)
     return over_points(b, generic.extents, [start], step)[0]
 
 

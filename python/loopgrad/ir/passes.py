@@ -31,6 +31,26 @@ class InvalidIR(Exception):
         self.location = op.location
 
 
+def structured_functions(module: ir.Operation) -> list[ir.Operation]:
+    functions = list(walk.functions(module).values())
+    for function in functions:
+        if len(function.regions[0].blocks) > 1:
+            raise InvalidIR(function, "only structured control flow (scf) is supported")
+    return functions
+
+
+def in_own_pipeline() -> bool:
+    """Whether the running pass was started by `run_pipeline`, rather than by loopgrad-opt."""
+    return bool(_failures)
+
+
+def run_upstream(op: ir.Operation, *passes: str) -> None:
+    """Run some of upstream's passes from inside one of ours. No builder may be open."""
+    manager = PassManager.parse(f"{op.name}({','.join(passes)})")
+    manager.enable_verifier(False)
+    manager.run(op)
+
+
 def option(default: Any, help: str) -> Any:
     """A field of a pass, which is also its command-line option. It is a str or an int."""
     return dataclasses.field(default=default, metadata={"help": help})
@@ -53,9 +73,7 @@ class Pass:
 
     def run(self, module: ir.Operation) -> None:
         """Transform the module. By default, each of its functions in turn."""
-        for function in walk.functions(module).values():
-            if len(function.regions[0].blocks) > 1:
-                raise InvalidIR(function, "only structured control flow (scf) is supported")
+        for function in structured_functions(module):
             with Builder(walk.body(function), function.location) as b:
                 self.run_on_function(b, function)
 
@@ -76,7 +94,7 @@ class Pass:
     @classmethod
     def _run_from_mlir(cls, context: object, operation: object, options: dict[str, str]) -> bool:
         foreign = None
-        if not _failures:
+        if not in_own_pipeline():
             foreign = ir._Context._CAPICreate(context)
             _foreign_contexts.append(foreign)
         with compiling(foreign):

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from mlir import ir
 
 from loopgrad.ir import walk
-from loopgrad.ir.builder import Builder
+from loopgrad.ir.builder import Builder, Number
 from loopgrad.ir.index import HIGHEST, Index, dynamic, is_, mixed, static
 from loopgrad.ir.types import (
     Shape,
     element_of,
     integers_attr,
+    is_tensor,
     marked,
     named,
     optional,
@@ -25,6 +26,11 @@ from loopgrad.ir.types import (
 RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape", "tensor.cast")
 VIEWS = ("tensor.extract_slice", *RESHAPES)
 """The ops whose result can share its first operand's memory."""
+SIZED = (
+    *(f"tensor.{name}" for name in "empty expand_shape extract_slice insert insert_slice".split()),
+    "linalg.generic",
+)
+"""The ops whose result's extents `extents` finds without asking the result."""
 
 
 class Range(NamedTuple):
@@ -137,9 +143,30 @@ def empty(b: Builder, sizes: Sequence[Index], element: str) -> ir.Value:
     return b.value("tensor.empty", dynamic(sizes), tensor_type(static(sizes), element))
 
 
+def filler(b: Builder, value: ir.Value) -> ir.Value | None:
+    """The scalar that every element of a tensor is, if it was made by filling."""
+    if value not in b.fills:
+        b.fills[value] = None
+        op = walk.definer(value, "linalg.generic")
+        if op is not None and len(op.results) == 1 and len(walk.body(op).operations) == 1:
+            block = walk.body(op)
+            scalar = walk.terminator(block).operands[0]
+            scalar = dict(zip(walk.arguments(block), walk.operands(op), strict=True)).get(
+                scalar, scalar
+            )
+            b.fills[value] = None if is_tensor(scalar) else scalar
+    return b.fills[value]
+
+
+def known_element(b: Builder, value: ir.Value) -> Number | None:
+    """The number that a scalar is, or that every element of a tensor is."""
+    scalar = filler(b, value) if is_tensor(value) else value
+    return None if scalar is None else b.known(scalar)
+
+
 def extract(b: Builder, source: ir.Value, indices: Sequence[Index]) -> ir.Value:
-    if source in b.fills:
-        return b.fills[source]
+    if (scalar := filler(b, source)) is not None:
+        return scalar
     positions = [b.index.value(index) for index in indices]
     last = walk.definer(source, "tensor.insert")
     if last is not None and walk.operands(last)[2:] == positions:

@@ -82,6 +82,10 @@ def is_tensor(value: ir.Value) -> bool:
     return describe(value.type).kind == "tensor"
 
 
+def is_tape(value: ir.Value) -> bool:
+    return describe(value.type).kind == "tape"
+
+
 def optional(numbers: Sequence[int]) -> Shape:
     return tuple(None if n == DYNAMIC else n for n in numbers)
 

@@ -64,6 +64,29 @@ def definer(value: ir.Value, name: str | None = None) -> ir.Operation | None:
     return op if name is None or op.name == name else None
 
 
+def block_of(value: ir.Value) -> ir.Block:
+    """The block that defines a value."""
+    return value.owner.operation.block if isinstance(value, ir.OpResult) else value.owner
+
+
+def later(one: ir.Value, other: ir.Value) -> ir.Value:
+    """Whichever of two values of one block is defined later."""
+    first, second = definer(one), definer(other)
+    return other if first is None or (second is not None and first.is_before_in_block(second)) else one
+
+
+def enclosing(op: ir.Operation) -> Iterator[ir.Operation]:
+    """The operations around `op` within its function, from the innermost."""
+    while (op := op.parent.operation).name != "func.func":
+        yield op
+
+
+def is_inside(value: ir.Value, op: ir.Operation) -> bool:
+    """Whether a value is defined in one of the operation's regions."""
+    owner = block_of(value).owner.operation
+    return owner.name != "func.func" and (owner == op or op in enclosing(owner))
+
+
 def uses(value: ir.Value) -> list[tuple[ir.Operation, int]]:
     return [(use.owner.operation, use.operand_number) for use in value.uses]
 
@@ -88,7 +111,7 @@ def free_values(inside: Iterable[ir.Block]) -> list[ir.Value]:
 
 def reads(op: ir.Operation) -> list[ir.Value]:
     """An operation's operands, then what its regions capture."""
-    return operands(op) + free_values(blocks(op))
+    return operands(op) + free_values(blocks(op)) if len(op.regions) else operands(op)
 
 
 def constant(value: ir.Value) -> int | float | bool | None:

@@ -1,0 +1,1 @@
+"""Calling compiled code. Nothing here imports the compiler."""

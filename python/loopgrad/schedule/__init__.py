@@ -1,0 +1,1 @@
+"""Plans for kernels, and the loop nests that they give."""

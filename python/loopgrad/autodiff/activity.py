@@ -1,0 +1,68 @@
+"""Which values have derivatives that matter: those between the chosen inputs and outputs."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from mlir import ir
+
+from loopgrad.autodiff.rules import RULES
+from loopgrad.ir import control, traits, walk
+from loopgrad.ir.passes import InvalidIR
+from loopgrad.ir.types import info
+
+_Graph = dict[ir.Value, list[ir.Value]]
+
+
+def _flows(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
+    """The pairs of values such that a change in the first moves the second."""
+    name = op.name
+    if name in control.STRUCTURED:
+        for lane in control.lanes(op):
+            yield from ((s.operands[k], t) for s, k in lane.sources for t in lane.targets)
+    elif name == "linalg.generic":
+        block = walk.body(op)
+        yield from zip(walk.operands(op), walk.arguments(block), strict=True)
+        yield walk.terminator(block).operands[0], op.result
+    elif name in RULES:
+        for operand, rule in zip(walk.operands(op), RULES[name], strict=True):
+            if rule is not None:
+                yield operand, op.result
+    else:
+        yield from ((x, y) for y in walk.results(op) for x in walk.operands(op))
+
+
+def _reached(graph: _Graph, starts: Iterable[ir.Value]) -> set[ir.Value]:
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        for value in graph.get(pending.pop(), ()):
+            if value not in found:
+                found.add(value)
+                pending.append(value)
+    return found
+
+
+def active_values(
+    block: ir.Block, inputs: Iterable[ir.Value], outputs: Iterable[ir.Value]
+) -> set[ir.Value]:
+    """The floating-point values that depend on an input, and that an output depends on."""
+    later: _Graph = defaultdict(list)
+    earlier: _Graph = defaultdict(list)
+    unknown = []
+    for op in walk.nested(block):
+        if op.name not in RULES and (traits.is_arithmetic(op.name) or op.name == "sched.kernel"):
+            unknown.append(op)
+        for x, y in _flows(op):
+            source, target = info(x), info(y)
+            if source.is_float and target.is_float:
+                # Pushes and pops must stay paired, so a tape is active all along or not at all.
+                for one, other in [(x, y), (y, x)][: 1 + (source.kind == target.kind == "tape")]:
+                    later[one].append(other)
+                    earlier[other].append(one)
+    active = _reached(later, inputs) & _reached(earlier, outputs)
+    for op in unknown:
+        if not active.isdisjoint(walk.results(op)):
+            raise InvalidIR(op, f"'{op.name}' has no derivative rule")
+    return active

@@ -1,0 +1,118 @@
+"""Differentiating the scalar code of a generic, and what both modes do for a maximum."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Set
+
+from mlir import ir
+
+from loopgrad.autodiff import rules
+from loopgrad.ir import affine, generic, tensor, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.types import element_of
+
+Values = dict[ir.Value, ir.Value]
+
+
+def add(b: Builder, total: ir.Value | None, term: ir.Value) -> ir.Value:
+    return term if total is None or b.known(total) == 0 else b.arith("addf", total, term)
+
+
+def _partial(b: Builder, op: ir.Operation, number: int, t: ir.Value, primal: Values) -> ir.Value:
+    result, *operands = (primal.get(value, value) for value in (op.result, *walk.operands(op)))
+    return rules.partial(b, op.name, number, t, result, operands)
+
+
+def scalar_tangent(b: Builder, op: ir.Operation, tangents: Values, primal: Values) -> ir.Value:
+    """The tangent of an active scalar op's result. `primal` renames the values that rules use."""
+    total = None
+    for number, operand in enumerate(walk.operands(op)):
+        if operand in tangents and rules.RULES[op.name][number]:
+            total = add(b, total, _partial(b, op, number, tangents[operand], primal))
+    element = element_of(op.result)
+    return b.constant(0, element) if total is None else b.convert(total, element)
+
+
+def scalar_cotangents(
+    b: Builder, op: ir.Operation, active: Set[ir.Value], cotangents: Values, primal: Values
+) -> None:
+    """Pass the cotangent of a scalar op's result on to its active operands."""
+    t = cotangents.pop(op.result)
+    for number, operand in enumerate(walk.operands(op)):
+        if operand in active and rules.RULES[op.name][number]:
+            term = b.convert(_partial(b, op, number, t, primal), element_of(operand))
+            cotangents[operand] = add(b, cotangents.get(operand), term)
+
+
+class Point:
+    """A generic, set up for building others over the same points that can use its values."""
+
+    def __init__(self, b: Builder, op: ir.Operation) -> None:
+        self.b = b
+        self.parsed = generic.parse(b, op)
+        self.work = self.parsed.generic
+        self.own = affine.identity(self.work.rank)
+        """The access of anything shaped like the result."""
+        self.inputs = [*self.work.inputs, (op.result, self.own)]
+        """A derived generic's inputs start with these."""
+        self.is_extremum = self.work.kind in ("max", "min")
+
+    def evaluate(self, elements: list[ir.Value], at: generic.Position) -> Values:
+        """The body's values at a point. The last is read from the result rather than computed."""
+        parsed = self.parsed
+        primal = dict(zip(parsed.arguments, elements, strict=False))
+        generic.evaluate(self.b, parsed.code, primal, at)
+        if self.work.kind is None and parsed.term not in parsed.arguments:
+            primal[parsed.term] = elements[len(self.inputs) - 1]
+        return primal
+
+    def if_extreme(self, t: ir.Value, elements: list[ir.Value], primal: Values) -> ir.Value:
+        """`t` where this point's term is the maximum or minimum; NaN if that is NaN; else zero."""
+        b, best = self.b, elements[len(self.inputs) - 1]
+        rest = b.select(b.compare("nan", best, best), math.nan, b.like(0, best))
+        term = primal.get(self.parsed.term, self.parsed.term)
+        return b.select(b.compare("eq", term, best), t, rest)
+
+    def over_ties(self, value: ir.Value) -> ir.Value:
+        """Something shaped like the result, divided by the number of terms that tie for it."""
+        b, work = self.b, self.work
+
+        def tie(elements: list[ir.Value], at: generic.Position) -> ir.Value:
+            return self.if_extreme(b.like(1, elements[-1]), elements, self.evaluate(elements, at))
+
+        count = generic.emit(
+            b, generic.Generic(work.extents, self.inputs, tie, "add", work.reductions)
+        )
+        return generic.emit(
+            b,
+            generic.Generic(
+                tensor.extents(b, value),
+                [(value, self.own), (count, self.own)],
+                lambda xs, _: b.arith("divf", xs[0], b.arith("maximumf", xs[1], 1)),
+            ),
+        )
+
+
+def expand_into_loops(
+    b: Builder, block: ir.Block, active: Set[ir.Value], *, gathers: bool
+) -> bool:
+    """Turn into loops the active generics that have no rule, and say whether there were any.
+
+    Those are products, extrema with an active start and, if `gathers`, gathers from active tensors.
+    """
+    changed = False
+    for op in list(walk.nested(block)):
+        if op.name == "linalg.generic" and op.result in active:
+            parsed = generic.parse(b, op)
+            work = parsed.generic
+            reads = (each.result for each in parsed.code if each.name == "tensor.extract")
+            if (
+                work.kind == "mul"
+                or (work.kind in ("max", "min") and work.init in active)
+                or (gathers and not active.isdisjoint(reads))
+            ):
+                with b.before(op):
+                    b.replace(op, [generic.as_loops(b, work, element_of(op.result))])
+                changed = True
+    return changed

@@ -1,0 +1,106 @@
+"""Forward mode: each active operation is followed by the code for its tangent."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from loopgrad.autodiff import bodies, rules
+from loopgrad.ir import control, generic, tensor, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.types import info, is_tape, shape_of
+
+
+def zero_like(b: Builder, value: ir.Value) -> ir.Value:
+    """The derivative of something that has none. For a tape, that is an empty tape."""
+    if is_tape(value):
+        return b.value("diff.tape", [], value.type)
+    return generic.zeros_like(b, value)
+
+
+class Forward:
+    def __init__(self, b: Builder, active: set[ir.Value], seeds: bodies.Values) -> None:
+        self.b, self.active, self.tangents = b, active, seeds
+
+    def of(self, value: ir.Value) -> ir.Value:
+        return self.tangents[value] if value in self.tangents else zero_like(self.b, value)
+
+    def run(self, code: Sequence[ir.Operation]) -> None:
+        b = self.b
+        for op in code:
+            results = walk.results(op)
+            if self.active.isdisjoint(results) and not self._carries_active(op):
+                continue
+            if op.name in control.STRUCTURED:
+                self._structured(op)
+                continue
+            with b.at(ir.InsertionPoint.after(op)):
+                b.location = op.location
+                if op.name in rules.RULES:
+                    found = [bodies.scalar_tangent(b, op, self.tangents, {})]
+                elif op.name == "linalg.generic":
+                    found = [self._generic(op)]
+                else:  # It only moves numbers, so it moves their tangents in the same way.
+                    moved = {x: self.of(x) for x in walk.operands(op) if info(x).is_float}
+                    found = walk.results(b.clone(op, moved))
+            self.tangents.update(zip(results, found, strict=True))
+
+    def _carries_active(self, op: ir.Operation) -> bool:
+        return op.name == "scf.while" and any(
+            not self.active.isdisjoint(walk.arguments(block)) for block in walk.blocks(op)
+        )
+
+    def _generic(self, op: ir.Operation) -> ir.Value:
+        b, point = self.b, bodies.Point(self.b, op)
+        parsed, work = point.parsed, point.work
+        moving = [
+            (argument, (self.tangents[value], access))
+            for argument, (value, access) in zip(parsed.arguments, work.inputs, strict=True)
+            if argument in self.active and value in self.tangents
+        ]
+
+        def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
+            primal = point.evaluate(elements, at)
+            given = elements[len(point.inputs) :]
+            local = {argument: t for (argument, _), t in zip(moving, given, strict=True)}
+            for inner in parsed.code:
+                if inner.result not in self.active:
+                    continue
+                if inner.name == "tensor.extract":
+                    source, *indices = walk.operands(inner)
+                    place = [primal.get(index, index) for index in indices]
+                    local[inner.result] = tensor.extract(b, self.tangents[source], place)
+                else:
+                    local[inner.result] = bodies.scalar_tangent(b, inner, local, primal)
+            t = local.get(parsed.term, b.like(0, parsed.term))
+            return point.if_extreme(t, elements, primal) if point.is_extremum else t
+
+        inputs = [*point.inputs, *(source for _, source in moving)]
+        kind, init = work.kind and "add", self.tangents.get(work.init)
+        total = generic.emit(
+            b, generic.Generic(work.extents, inputs, body, kind, work.reductions, init)
+        )
+        total = point.over_ties(total) if point.is_extremum else total
+        return tensor.cast(b, total, shape_of(op.result))
+
+    def _structured(self, op: ir.Operation) -> None:
+        b, blocks, old = self.b, walk.blocks(op), walk.results(op)
+        lanes = [lane for lane in control.lanes(op) if not self.active.isdisjoint(lane.targets)]
+        for lane in lanes:
+            for target in lane.targets:
+                if isinstance(target, ir.BlockArgument):
+                    self.tangents[target] = target.owner.add_argument(target.type, op.location)
+        for block in blocks:
+            self.run(walk.ops(block))
+
+        def passed_by(source: ir.Operation) -> list[ir.Value]:
+            with b.before(source):
+                numbers = (k for lane in lanes for each, k in lane.sources if each == source)
+                return [self.of(source.operands[k]) for k in numbers]
+
+        yields = [passed_by(walk.terminator(block)) for block in blocks]
+        new, extra = control.extend(b, op, passed_by(op), yields)
+        renamed = dict(zip(old, walk.results(new), strict=False))
+        leaving = [renamed[t] for lane in lanes for t in lane.targets if t in renamed]
+        self.tangents.update(zip(leaving, extra, strict=True))

@@ -1,0 +1,259 @@
+"""Getting the values of a forward block to its backward block, by storing or recomputing them.
+
+Backward code is first built as if it could see the forward values. `Level.resolve` then finds the
+ones that it uses, and chooses by minimum cut which of them to store.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from mlir import ir
+
+from loopgrad.autodiff.mincut import cheapest_cut
+from loopgrad.ir import control, generic, tensor, traits, walk
+from loopgrad.ir.builder import Builder, remap
+from loopgrad.ir.index import Index, static
+from loopgrad.ir.types import element_of, info, is_tensor, tape_type, tensor_type
+from loopgrad.ops import layout
+
+# For weighing costs, the guess at an extent or a trip count that is known only at run time.
+_TYPICAL_EXTENT, _TYPICAL_TRIPS = 256, 16
+
+
+@dataclass
+class Strand:
+    """A tape or a stack on its way through the loops and branches around one block."""
+
+    entering: ir.Value
+    """A placeholder for its state before the block."""
+    leaving: ir.Value
+
+
+@dataclass
+class Store:
+    """Where one forward value goes: a tensor indexed by the iteration, or else a tape."""
+
+    extents: list[Index] | None
+    forward: Strand
+    backward: Strand
+
+
+def _can_recompute(op: ir.Operation) -> bool:
+    """Whether an operation is cheap, and gives the same bits when it runs again."""
+    if op.name == "linalg.generic":
+        names = traits.body_names(op)
+        costly = "tensor.extract" in names or any(map(traits.is_costly, names))
+        return not costly and not generic.reduced_dimensions(op)
+    cheap = traits.is_arithmetic(op.name) and not traits.is_costly(op.name)
+    return cheap or op.name.startswith("tensor.") or op.name == "diff.stop_gradient"
+
+
+@dataclass
+class Level:
+    """A block of a structured op, and the backward block that is being built for it."""
+
+    b: Builder
+    parent: Level | None
+    op: ir.Operation
+    forward: ir.Block
+    backward: ir.Block
+    iteration: Index = 0
+    """In a counted loop, the forward iteration that the backward block is undoing."""
+    renamed: dict[ir.Value, ir.Value] = field(default_factory=dict)
+    """Forward values that the backward block has its own version of."""
+    preamble: int = 0
+    """How many of the backward block's first ops compute `iteration` and `renamed`."""
+    stores: list[Store] = field(default_factory=list)
+    """Those that pass through this block, its inner blocks' included."""
+    exported: list[tuple[ir.Value, ir.Value]] = field(default_factory=list)
+    """In a branch, the values that leave as results, each with its placeholder."""
+
+    @cached_property
+    def chain(self) -> list[Level]:
+        """The levels from the outermost loop down to this one; empty outside all loops."""
+        above = self.parent.chain if self.parent else []
+        return [*above, self] if above or self.op.name in control.LOOPS else []
+
+    def _depth(self, value: ir.Value) -> int:
+        """How many levels of the chain are around the value's definition."""
+        block = walk.block_of(value)
+        return next((k + 1 for k, level in enumerate(self.chain) if level.forward == block), 0)
+
+    @cached_property
+    def _box(self) -> list[Index] | None:
+        """The trip count of each level of the chain, if all are known before the first starts."""
+        b, counts = self.b, []
+        for level in self.chain:
+            if level.op.name != "scf.for":
+                return None
+            bounds = [b.index.fold(bound) for bound in control.controls(level.op)]
+            if any(not isinstance(n, int) and self._depth(n) for n in bounds):
+                return None
+            with b.before(self.chain[0].op):
+                counts.append(b.index.trip_count(*bounds))
+        return counts
+
+    @cached_property
+    def _position(self) -> Index:
+        """In the forward block of a counted loop, the number of the iteration."""
+        lower, _, step = control.controls(self.op)
+        with self.b.after(self.forward.arguments[0]):
+            return self.b.index.divide(self.b.index.sub(self.forward.arguments[0], lower), step)
+
+    def _cost(self, value: ir.Value) -> int:
+        """The bytes that keeping a value takes, for each run of this block."""
+        depth = self._depth(value)
+        if not depth:
+            return 0
+        size = info(value).bytes(_TYPICAL_EXTENT)
+        for level in self.chain[depth:]:
+            if level.op.name in control.LOOPS:
+                size //= control.static_trips(self.b, level.op) or _TYPICAL_TRIPS
+        return size
+
+    def _choose(self, needed: list[ir.Value], recipes: dict[ir.Value, ir.Operation]) -> set[ir.Value]:
+        """The values to keep, so that the needed ones follow from them by the recipes."""
+        kept = {value for value in needed if value not in recipes}
+        sinks = [value for value in needed if value in recipes]
+        costs: dict[ir.Value, int] = {}
+        parents: dict[ir.Value, list[ir.Value]] = {}
+        pending = list(sinks)
+        while pending:
+            value = pending.pop()
+            if value not in costs:
+                costs[value] = self._cost(value)
+                if value in recipes:
+                    reads = walk.reads(recipes[value])
+                    parents[value] = [x for x in reads if x not in kept and x not in self.renamed]
+                    pending += parents[value]
+        return kept | cheapest_cut(costs, parents, sinks)
+
+    def resolve(self) -> None:
+        """Make the finished backward block independent of the forward block's values."""
+        b, code = self.b, walk.ops(self.forward)[:-1]
+        order = [*walk.arguments(self.forward), *(x for op in code for x in walk.results(op))]
+        local = set(order) - self.renamed.keys()
+        recipes = {op.result: op for op in code if self.chain and _can_recompute(op)}
+        needed = [value for value in walk.free_values([self.backward]) if value in local]
+        kept = self._choose(needed, recipes)
+        wanted = set(needed)
+        for value in reversed(order):
+            if value in wanted and value not in kept and value in recipes:
+                wanted.update(walk.reads(recipes[value]))
+
+        users, mapping = walk.ops(self.backward), dict(self.renamed)
+        with b.before(users[self.preamble]):
+            for value in order:
+                if value in wanted and value in local:
+                    if value in kept:
+                        mapping[value] = self._save(value)
+                    else:
+                        b.clone(recipes[value], mapping)
+        for op in users:
+            remap(op, mapping)
+
+    def _save(self, value: ir.Value) -> ir.Value:
+        """Store a value just after it is made, and give it back at the insertion point."""
+        b, described = self.b, info(value)
+        if self.op.name == "scf.if" and not (self.chain and is_tensor(value)):
+            self.exported.append((value, b.placeholder(value.type)))
+            return self.exported[-1][1]
+        if self._box is None or not described.is_static:
+            tape, entering = (b.placeholder(tape_type(value.type)) for _ in range(2))
+            with b.after(value):
+                pushed = b.value("diff.push", [tape, value], tape.type)
+            rest, entry = walk.results(b.op("diff.pop", [entering], [tape.type, value.type]))
+            self.stores.append(Store(None, Strand(tape, pushed), Strand(entering, rest)))
+            return entry
+
+        def window(position: list[Index]) -> tensor.Window:
+            return (*map(tensor.Range, position), *tensor.whole(sizes))
+
+        sizes = tensor.extents(b, value)
+        extents = [*self._box, *sizes]
+        stack, filled = (
+            b.placeholder(tensor_type(static(extents), described.element)) for _ in range(2)
+        )
+        place = window([level._position for level in self.chain])
+        with b.after(walk.later(value, b.index.value(self._position))):
+            part = tensor.extract(b, value, []) if is_tensor(value) and not sizes else value
+            written = layout.write(b, stack, place, part)
+        self.stores.append(Store(extents, Strand(stack, written), Strand(filled, filled)))
+        found = layout.read(b, filled, window([level.iteration for level in self.chain]))
+        return found if found.type == value.type else generic.fill(b, found, [])
+
+
+def _thread(
+    b: Builder, op: ir.Operation, strands: list[list[Strand]]
+) -> ir.Operation:
+    """Pass each block's strands through a structured op, so that they lie in the block around it."""
+    every = [strand for own in strands for strand in own]
+    if not every:
+        return op
+    yields = []
+    for block, own in zip(walk.blocks(op), strands, strict=True):
+        passed, mine = [], set(map(id, own))
+        for strand in every:
+            state = strand.entering
+            if op.name in control.LOOPS:
+                state = block.add_argument(state.type, op.location)
+                if id(strand) in mine:
+                    strand.entering.replace_all_uses_with(state)
+            passed.append(strand.leaving if id(strand) in mine else state)
+        yields.append(passed)
+    inits = [strand.entering for strand in every if op.name in control.LOOPS]
+    op, results = control.extend(b, op, inits, yields)
+    for strand, result in zip(every, results, strict=True):
+        strand.leaving = result
+    return op
+
+
+def _blank(b: Builder, value: ir.Value) -> ir.Value:
+    """Anything of the value's type, for the branch that does not make it."""
+    described = info(value)
+    if described.kind == "tape":
+        return b.value("diff.tape", [], value.type)
+    if described.kind == "scalar":
+        return b.constant(0, value.type)
+    return tensor.empty(
+        b, [b.index.value(0) if n is None else n for n in described.shape], described.element
+    )
+
+
+def _export(b: Builder, op: ir.Operation, levels: list[Level]) -> ir.Operation:
+    every = [(level, *pair) for level in levels for pair in level.exported]
+    if not every:
+        return op
+    yields = []
+    for level in levels:
+        with b.before(walk.terminator(level.forward)):
+            yields.append([x if owner is level else _blank(b, x) for owner, x, _ in every])
+    op, results = control.extend(b, op, [], yields)
+    for (_, _, placeholder), result in zip(every, results, strict=True):
+        placeholder.replace_all_uses_with(result)
+    return op
+
+
+def connect(b: Builder, levels: list[Level], backward: ir.Operation) -> ir.Operation:
+    """Carry what a structured op's blocks store to its backward op. Returns that op's successor."""
+    for level in levels:
+        level.resolve()
+    forward = _export(b, levels[0].op, levels)
+    forward = _thread(b, forward, [[s.forward for s in level.stores] for level in levels])
+    tapes = [[s.backward for s in level.stores if s.extents is None] for level in levels]
+    backward = _thread(b, backward, tapes)
+    stores, parent = [store for level in levels for store in level.stores], levels[0].parent
+    if parent is not None and parent.chain:
+        parent.stores += stores
+        return backward
+    for store in stores:
+        start = store.forward.entering
+        with b.before(forward):
+            if store.extents is None:
+                start.replace_all_uses_with(b.value("diff.tape", [], start.type))
+            else:
+                start.replace_all_uses_with(tensor.empty(b, store.extents, element_of(start)))
+        store.backward.entering.replace_all_uses_with(store.forward.leaving)
+    return backward

@@ -1,0 +1,156 @@
+"""Reverse mode: each loop and branch gets one of the same kind, that runs its transpose."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from loopgrad.autodiff import bodies, residuals
+from loopgrad.autodiff.residuals import Level
+from loopgrad.autodiff.transpose import TRANSPOSES, Cotangents
+from loopgrad.ir import control, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.types import is_tape, named
+
+
+class Reverse:
+    def __init__(self, b: Builder, active: set[ir.Value]) -> None:
+        self.b, self.active = b, active
+        self.cotangents = Cotangents(b, active)
+        self._level: Level | None = None
+
+    def run(self, code: Sequence[ir.Operation]) -> None:
+        """Emit the transpose of some code at the insertion point."""
+        b, c = self.b, self.cotangents
+        structured = {"scf.for": self._for, "scf.while": self._while, "scf.if": self._if}
+        for op in reversed(code):
+            results = walk.results(op)
+            # A pop is always undone by a push, whether or not anything was added to its results.
+            pops = op.name == "diff.pop" or op.name in structured and any(map(is_tape, results))
+            if c.sums.keys().isdisjoint(results) and not (pops and self.active & set(results)):
+                continue
+            b.location = op.location
+            if op.name in structured:
+                structured[op.name](op)
+            elif op.name in TRANSPOSES:
+                TRANSPOSES[op.name](c, op)
+            else:
+                bodies.scalar_cotangents(b, op, self.active, c.sums, {})
+
+    def _captured(self, op: ir.Operation) -> list[ir.Value]:
+        return [value for value in walk.free_values(walk.blocks(op)) if value in self.active]
+
+    def _lanes(self, lanes: Sequence[control.Lane]) -> list[control.Lane]:
+        return [lane for lane in lanes if not self.active.isdisjoint(lane.targets)]
+
+    def _block(self, level: Level, lanes: Sequence[control.Lane], seeds: Sequence[ir.Value]) -> None:
+        """Transpose a block, given the cotangent of what it passes to each lane."""
+        *code, end = walk.ops(level.forward)
+        for lane, seed in zip(lanes, seeds, strict=True):
+            self.cotangents.add(end.operands[dict(lane.sources)[end]], seed)
+        outer, self._level = self._level, level
+        self.run(code)
+        self._level = outer
+
+    def _loop_block(
+        self,
+        level: Level,
+        leaving: Sequence[control.Lane],
+        entering: Sequence[control.Lane],
+        captured: Sequence[ir.Value],
+    ) -> list[ir.Value]:
+        """Transpose a block of a loop. Gives the cotangents of its arguments, then of `captured`.
+
+        The backward block's arguments are a counter, one for each lane that leaves the forward
+        block, and the sums for the captured values.
+        """
+        c, given = self.cotangents, walk.arguments(level.backward)[1:]
+        c.sums.update(zip(captured, given[len(leaving) :], strict=True))
+        self._block(level, leaving, given[: len(leaving)])
+        return [c.take(value) for value in (*(lane.targets[0] for lane in entering), *captured)]
+
+    def _finish(
+        self, levels: list[Level], backward: ir.Operation, skip: int, owners: Sequence[ir.Value]
+    ) -> None:
+        """Connect a backward op. After `skip` results, each is a cotangent of one of `owners`."""
+        results = walk.results(residuals.connect(self.b, levels, backward))[skip:]
+        # Captured values come last and are taken first, so a sum passes on without an addition.
+        for value, t in reversed(list(zip(owners, results, strict=False))):
+            self.cotangents.add(value, t)
+
+    def _for(self, op: ir.Operation) -> None:
+        b, c = self.b, self.cotangents
+        lanes, captured = self._lanes(control.lanes(op)), self._captured(op)
+        inits = [c.take(value) for value in (*(lane.targets[1] for lane in lanes), *captured)]
+        lower, upper, step = control.controls(op)
+        trips = b.index.trip_count(lower, upper, step)
+        last = b.index.sub(trips, 1)
+        block = b.block([named("index"), *walk.types(inits)])
+        level = Level(b, self._level, op, walk.body(op), block)
+        with b.at(block):
+            level.iteration = b.index.sub(last, block.arguments[0])
+            index = b.index.add(lower, b.index.mul(level.iteration, step))
+            level.renamed[level.forward.arguments[0]] = b.index.value(index)
+            level.preamble = len(block.operations)
+            b.op("scf.yield", self._loop_block(level, lanes, lanes, captured))
+        starts = [op.operands[dict(lane.sources)[op]] for lane in lanes]
+        self._finish([level], control.for_op(b, (0, trips, 1), inits, block), 0, starts + captured)
+
+    def _count_trips(self, op: ir.Operation) -> tuple[ir.Operation, ir.Value]:
+        """Make a while loop also give how often its second block ran."""
+        b = self.b
+        first, second = (block.add_argument(named("index"), op.location) for block in walk.blocks(op))
+        with b.after(second):
+            following = b.arith("addi", second, 1)
+        op, (trips,) = control.extend(b, op, [b.index.value(0)], [[first], [following]])
+        return op, trips
+
+    def _while(self, op: ir.Operation) -> None:
+        b, c = self.b, self.cotangents
+        captured, count = self._captured(op), len(op.operands)
+        ends = [lane.targets[1] for lane in self._lanes(control.lanes(op)[count:])]
+        numbers = [k for k, lane in enumerate(control.lanes(op)[count:]) if lane.targets[1] in ends]
+        inits = [c.take(value) for value in (*ends, *captured)]
+        op, trips = self._count_trips(op)
+        every = control.lanes(op)
+        inputs, outputs = self._lanes(every[:count]), [every[count + 1 + k] for k in numbers]
+        starts = [op.operands[dict(lane.sources)[op]] for lane in inputs]
+
+        test = b.block(walk.types([trips, *inits]))
+        body = b.block(walk.types([trips, *starts, *captured]))
+        levels = [
+            Level(b, self._level, op, forward, backward)
+            for forward, backward in zip(walk.blocks(op), (test, body), strict=True)
+        ]
+        with b.at(test):
+            passed, left = self._loop_block(levels[0], outputs, inputs, captured), test.arguments[0]
+            b.op("scf.condition", [b.compare("gt", left, 0), left, *passed])
+        with b.at(body):
+            passed = self._loop_block(levels[1], inputs, outputs, captured)
+            b.op("scf.yield", [b.arith("subi", body.arguments[0], 1), *passed])
+        self._finish(levels, control.while_op(b, [trips, *inits], test, body), 1, starts + captured)
+
+    def _if(self, op: ir.Operation) -> None:
+        b, c = self.b, self.cotangents
+        lanes = [
+            lane
+            for lane in self._lanes(control.lanes(op))
+            if lane.targets[0] in c.sums or is_tape(lane.targets[0])
+        ]
+        seeds, captured = [c.take(lane.targets[0]) for lane in lanes], self._captured(op)
+        before = {value: c.sums.pop(value) for value in captured if value in c.sums}
+        levels = [Level(b, self._level, op, block, b.block()) for block in walk.blocks(op)]
+        outcomes = []
+        for level in levels:
+            c.sums.update(before)
+            with b.at(level.backward):
+                self._block(level, lanes, seeds)
+            outcomes.append({value: c.sums.pop(value) for value in captured if value in c.sums})
+        touched = [value for value in captured if any(value in sums for sums in outcomes)]
+        for level, sums in zip(levels, outcomes, strict=True):
+            c.sums.update(sums)
+            with b.at(level.backward):
+                b.op("scf.yield", [c.take(value) for value in touched])
+        blocks = [level.backward for level in levels]
+        self._finish(levels, control.if_op(b, op.operands[0], *blocks), 0, touched)

@@ -1,0 +1,277 @@
+"""Turning a small product in each iteration of a loop into one large product outside it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mlir import ir
+
+from loopgrad.ir import affine, control, generic, tensor, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index
+from loopgrad.ir.passes import Pass
+from loopgrad.ir.types import element_of, info, is_tensor
+from loopgrad.ops import layout
+from loopgrad.transforms.normalize import require_normal_form
+
+_MIN_ELEMENTS = 256  # A smaller matrix stays in registers or the first cache.
+_MAX_BYTES = 256 << 20  # The most extra memory that batching one product may take.
+
+_Series = tuple[ir.Value, int]
+"""A value at every iteration: a tensor, and the axis of it that counts iterations."""
+
+
+class _Loop:
+    """A counted loop, and its values as series. If `backward`, the last iteration comes first."""
+
+    def __init__(self, b: Builder, op: ir.Operation, trips: int) -> None:
+        self.b, self.op, self.trips, self.block = b, op, trips, walk.body(op)
+        self._first, _, self._step = (int(b.known(n) or 0) for n in control.controls(op))
+        self._batchable: dict[ir.Value, bool] = {}
+        self._series: dict[tuple[ir.Value, bool], _Series] = {}
+        self._stacks: list[tuple[ir.Value, ir.Value, ir.Value]] = []
+
+    def varies(self, value: Index) -> bool:
+        return not isinstance(value, int) and walk.block_of(value) == self.block
+
+    def _linear(self, value: Index) -> tuple[int, int] | None:
+        """An index as `slope * iteration + start`."""
+        value = self.b.index.fold(value)
+        if isinstance(value, int):
+            return 0, value
+        if value == self.block.arguments[0]:
+            return self._step, self._first
+        op = walk.definer(value)
+        if op is None or op.name not in ("arith.addi", "arith.subi", "arith.muli"):
+            return None
+        left, right = map(self._linear, walk.operands(op))
+        if left is None or right is None:
+            return None
+        if op.name == "arith.muli":
+            slope = left[0] * right[1] + left[1] * right[0]
+            return None if left[0] and right[0] else (slope, left[1] * right[1])
+        sign = 1 if op.name == "arith.addi" else -1
+        return left[0] + sign * right[0], left[1] + sign * right[1]
+
+    def _rows(self, value: ir.Value) -> tuple[ir.Operation, int, int, int] | None:
+        """For a slice that steps through an invariant: its op, the axis, the slope and the start."""
+        op = walk.definer(value, "tensor.extract_slice")
+        if op is None or self.varies(op.operands[0]) or not info(value).is_static:
+            return None
+        window = tensor.window_of(op)
+        moving = [k for k, part in enumerate(window) if not isinstance(part.start, int)]
+        if len(moving) != 1 or len(op.operands) != 2 or window[moving[0]].size is not None:
+            return None
+        line, size = self._linear(window[moving[0]].start), info(op.operands[0]).shape[moving[0]]
+        if not line or not line[0] or size is None:
+            return None
+        inside = all(0 <= line[0] * k + line[1] < size for k in (0, self.trips - 1))
+        return (op, moving[0], *line) if inside else None
+
+    def is_batchable(self, value: ir.Value) -> bool:
+        """Whether a varying value can be computed for all iterations before the loop."""
+        if value not in self._batchable:
+            op = walk.definer(value, "linalg.generic")
+            found = self._rows(value) is not None
+            if op is not None and all(info(x).is_static for x in walk.operands(op)):
+                parsed = generic.parse(self.b, op)
+                work = parsed.generic
+                moving = [x for x, _ in work.inputs if self.varies(x)]
+                found = (
+                    bool(moving)
+                    and not parsed.gathers
+                    and (work.init is None or tensor.known_element(self.b, work.init) == 0)
+                    and work.kind in (None, "add")
+                    and self.trips * info(value).bytes() <= _MAX_BYTES
+                    and all(map(self.is_batchable, moving))
+                )
+            self._batchable[value] = found
+        return self._batchable[value]
+
+    def runs_backward(self, values: Sequence[ir.Value]) -> bool:
+        """Whether the first series that one of these values comes from is read last row first."""
+        for value in filter(self.varies, values):
+            if rows := self._rows(value):
+                return rows[2] < 0
+            if self.is_batchable(value):
+                return self.runs_backward(walk.operands(walk.definer(value))[:-1])
+        return False
+
+    def position(self, backward: bool) -> Index:
+        ix = self.b.index
+        count = ix.divide(ix.sub(self.block.arguments[0], self._first), self._step)
+        return ix.sub(self.trips - 1, count) if backward else count
+
+    def series(self, value: ir.Value, backward: bool) -> _Series:
+        """A value's series. One that is not batchable is there only after `finish`."""
+        if (value, backward) not in self._series:
+            make = self._compute if self.is_batchable(value) else self._record
+            self._series[value, backward] = make(value, backward)
+        return self._series[value, backward]
+
+    def _compute(self, value: ir.Value, backward: bool) -> _Series:
+        b, rows = self.b, self._rows(value)
+        if rows is None:
+            op = walk.definer(value)
+            work = self.widen(generic.parse(b, op).generic, 0, backward)
+            with b.at(ir.InsertionPoint(self.op)):
+                b.location = op.location
+                return generic.emit(b, replace(work, init=None)), 0
+        op, axis, slope, start = rows
+        if backward:
+            slope, start = -slope, start + slope * (self.trips - 1)
+        window = tensor.window_of(op)
+        every = tensor.replace_axis(window, axis, tensor.Range(start, self.trips, slope))
+        with b.before(self.op):
+            found = tensor.extract_slice(b, op.operands[0], every)
+        return found, len(tensor.window_extents(window[:axis]))
+
+    def _record(self, value: ir.Value, backward: bool) -> _Series:
+        b, sizes = self.b, tensor.extents(self.b, value)
+        with b.before(self.op):
+            start = tensor.empty(b, [self.trips, *sizes], element_of(value))
+        stack = self.block.add_argument(start.type, b.location)
+        with b.after(value):
+            window = (tensor.Range(self.position(backward)), *tensor.whole(sizes))
+            written = layout.write(b, stack, window, value)
+        self._stacks.append((start, written, b.placeholder(start.type)))
+        return self._stacks[-1][2], 0
+
+    def widen(self, work: generic.Generic, at: int, backward: bool) -> generic.Generic:
+        """A generic over all iterations, which become its dimension `at`."""
+        moved = affine.access(d + (d >= at) for d in range(len(work.extents)))
+        inputs = []
+        for value, access in work.inputs:
+            access = affine.compose(access, moved)
+            if self.varies(value):
+                value, axis = self.series(value, backward)
+                access = (*access[:axis], affine.dim(at), *access[axis:])
+            inputs.append((value, access))
+        return replace(
+            work,
+            extents=[*work.extents[:at], self.trips, *work.extents[at:]],
+            inputs=inputs,
+            body=lambda elements, place: work.body(elements, lambda d: place(d + (d >= at))),
+        )
+
+    def finish(self) -> None:
+        """Make the loop carry the recorded series."""
+        if self._stacks:
+            starts, written, placeholders = zip(*self._stacks, strict=True)
+            self.op, results = control.extend(self.b, self.op, starts, [written])
+            for placeholder, result in zip(placeholders, results, strict=True):
+                placeholder.replace_all_uses_with(result)
+
+
+def _hoist_products(loop: _Loop) -> None:
+    """Compute before the loop each product of an invariant matrix and a series."""
+    b = loop.b
+    for op in walk.ops(loop.block):
+        if op.name != "linalg.generic" or not generic.reduced_dimensions(op):
+            continue
+        *values, _ = walk.operands(op)
+        matrix = any(not loop.varies(x) and info(x).size() >= _MIN_ELEMENTS for x in values)
+        if matrix and info(op.result).shape and loop.is_batchable(op.result):
+            backward = loop.runs_backward(values)
+            every, _ = loop.series(op.result, backward)
+            with b.before(op):
+                sizes = tensor.extents(b, op.result)
+                window = (tensor.Range(loop.position(backward)), *tensor.whole(sizes))
+                b.replace(op, [tensor.extract_slice(b, every, window)])
+
+
+def _additions(loop: _Loop, number: int) -> list[tuple[ir.Operation, int]]:
+    """The generics that a carried sum passes through, each with the operand that is the sum.
+
+    Empty unless nothing else in the loop reads the sum.
+    """
+    chain, total = [], loop.block.arguments[number + 1]
+    while len(users := walk.uses(total)) == 1:
+        op, position = users[0]
+        if op == walk.terminator(loop.block):
+            return chain if position == number else []
+        if op.name != "linalg.generic" or op.block != loop.block:
+            break
+        parsed = generic.parse(loop.b, op)
+        work = parsed.generic
+        adds = [each.name for each in parsed.code] == ["arith.addf"] and len(work.inputs) == 2
+        adds = adds and all(access == affine.identity(work.rank) for _, access in work.inputs)
+        if not (work.kind == "add" and work.init == total if work.kind else adds):
+            break
+        chain.append((op, position))
+        total = op.result
+    return []
+
+
+def _term(loop: _Loop, op: ir.Operation, position: int) -> generic.Generic | None:
+    """What a generic adds to a sum, if that is a product much larger than its varying factors."""
+    b, size = loop.b, info(op.result).size()
+    if not generic.reduced_dimensions(op):
+        op = walk.definer(op.operands[1 - position], "linalg.generic")
+        if op is None or op.block != loop.block or len(walk.uses(op.result)) > 1:
+            return None
+        if generic.reduced_dimensions(op) and tensor.known_element(b, op.operands[-1]) != 0:
+            return None
+    parsed = generic.parse(b, op)
+    work = parsed.generic
+    factors = [info(value) for value, _ in work.inputs if loop.varies(value)]
+    worthwhile = (
+        work.kind in (None, "add")
+        and not parsed.gathers
+        and all(isinstance(n, int) for n in work.extents)
+        and all(factor.is_static and (factor.shape or factor.kind == "scalar") for factor in factors)
+        and size >= max(_MIN_ELEMENTS, 2 * sum(factor.size() for factor in factors))
+        and loop.trips * sum(factor.bytes() for factor in factors) <= _MAX_BYTES
+    )
+    return work if worthwhile and len(factors) > 1 else None
+
+
+def _sink_sums(loop: _Loop) -> None:
+    """Compute after the loop each sum of products that the loop only adds to."""
+    b, sunk = loop.b, []
+    for number, result in enumerate(walk.results(loop.op)):
+        for op, position in _additions(loop, number) if is_tensor(result) else ():
+            if work := _term(loop, op, position):
+                backward = loop.runs_backward([value for value, _ in work.inputs])
+                wide = loop.widen(work, work.rank, backward)
+                sunk.append((number, op.location, replace(wide, reductions=work.reductions + 1)))
+                b.replace(op, [op.operands[position]])
+    # The products read the recorded series through placeholders, so they come before `finish`.
+    for number, location, work in sunk:
+        total = loop.op.results[number]
+        users = walk.uses(total)
+        with b.after(total):
+            b.location = location
+            added = generic.emit(b, replace(work, kind="add", init=total))
+        for user, position in users:
+            user.operands[position] = added
+    loop.finish()
+
+
+def _loops(block: ir.Block) -> list[ir.Operation]:
+    """The counted loops under a block, inner ones first."""
+    return [op for op in reversed(list(walk.nested(block))) if op.name == "scf.for"]
+
+
+class BatchProducts(Pass):
+    """Replace a matrix product in each iteration of a counted loop by one product outside it.
+
+    A product of an invariant matrix and rows that do not depend on the carry, such as an input
+    projection, moves in front of the loop. A sum of products that the loop only adds to, such as a
+    weight gradient, moves behind it.
+    """
+
+    name = "batch-products"
+
+    def run(self, module: ir.Operation) -> None:
+        require_normal_form(module)
+        super().run(module)
+
+    def run_on_function(self, b: Builder, function: ir.Operation) -> None:
+        for op in _loops(walk.body(function)):
+            trips = control.static_trips(b, op)
+            if trips is not None and trips > 1:
+                loop = _Loop(b, op, trips)
+                _hoist_products(loop)
+                _sink_sums(loop)

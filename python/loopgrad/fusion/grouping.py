@@ -1,0 +1,128 @@
+"""Grouping the stored generics of a block into kernels with several outputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from mlir import ir
+
+from loopgrad.fusion.inlining import Graph, Node
+from loopgrad.ir import affine, control, generic, tensor, traits, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index, dynamic
+from loopgrad.ir.types import is_tensor
+
+_WINDOW = 64  # How far back a kernel looks for one to absorb.
+_MAX_MEMBERS = 32
+# A product with more results than this is tiled in registers, which copies its epilogue many times.
+_SMALL_PRODUCT = 128
+
+
+@dataclass(eq=False)
+class Item:
+    """A step of a block: an operation that stays, or the generics that become one kernel."""
+
+    op: ir.Operation
+    reads: set[ir.Value]
+    writes: set[ir.Value]
+    members: list[Node] = field(default_factory=list)
+    leaves: set[generic.Input] = field(default_factory=set)
+    kept: Sequence[Index] = ()
+    reduced: Sequence[Index] = ()
+    gathered: set[ir.Value] = field(default_factory=set)
+    is_costly: bool = False
+    is_large_product: bool = False
+
+
+def _kernel_item(graph: Graph, node: Node) -> Item:
+    work = node.work
+    leaves, is_costly = graph.expand(node)
+    kept, reduced = work.extents[: work.rank], work.extents[work.rank :]
+    gathered = {op.operands[0] for op in node.parsed.code if op.name == "tensor.extract"}
+    factors = sum(any(d >= work.rank for d in affine.dimensions(a)) for _, a in leaves)
+    size = math.prod(n if isinstance(n, int) else _SMALL_PRODUCT + 1 for n in kept)
+    reads = {value for value, _ in leaves} | gathered | set(dynamic(work.extents))
+    large = factors > 1 and size > _SMALL_PRODUCT
+    return Item(
+        node.op, reads, {node.op.result}, [node], leaves, kept, reduced, gathered, is_costly, large
+    )
+
+
+def _can_join(b: Builder, first: Item, second: Item) -> bool:
+    if not first.members or first.gathered or not b.index.equal(first.kept, second.kept):
+        return False
+    if len(first.members) + len(second.members) > _MAX_MEMBERS:
+        return False
+    own = affine.without_units(first.kept)
+    flows = {(value, access) for value, access in second.leaves if value in first.writes}
+    if any(access != own for _, access in flows) or first.writes & second.gathered:
+        return False
+    large = first.is_large_product or second.is_large_product
+    if first.reduced and second.reduced:
+        if flows or large or not b.index.equal(first.reduced, second.reduced):
+            return False
+    elif large and (first.is_costly or second.is_costly):
+        return False
+    if flows:
+        return True
+    everything = affine.dimensions(affine.without_units([*first.kept, *first.reduced]))
+    return bool(first.reduced) == bool(second.reduced) and any(
+        is_tensor(value) and affine.dimensions(access) == everything
+        for value, access in first.leaves & second.leaves
+    )
+
+
+def _can_wait(item: Item, delayed: set[ir.Value]) -> bool:
+    """Whether an item can run later. Delaying a small read of a large array could force a copy."""
+    name = item.op.name
+    if item.members:
+        return not item.gathered
+    if name in tensor.VIEWS or name == "tensor.extract":
+        return item.op.operands[0] in delayed
+    return name in ("tensor.insert", "tensor.insert_slice", "diff.push") or traits.is_arithmetic(name)
+
+
+def _absorb(items: list[Item], position: int, last: int) -> int | None:
+    """Move one kernel down into a later one, with what depends on it. Gives the new place of that."""
+    first, second = items[position], items[last]
+    delayed, staying, following = set(first.writes), [], []
+    for item in items[position + 1 : last]:
+        if delayed.isdisjoint(item.reads):
+            staying.append(item)
+        elif _can_wait(item, delayed) and second.reads.isdisjoint(item.writes):
+            delayed |= item.writes
+            following.append(item)
+        else:
+            return None
+    second.members[:0] = first.members
+    second.leaves = first.leaves | {leaf for leaf in second.leaves if leaf[0] not in first.writes}
+    second.reads = first.reads | (second.reads - first.writes)
+    second.writes |= first.writes
+    second.reduced = second.reduced or first.reduced
+    second.is_costly |= first.is_costly
+    second.is_large_product |= first.is_large_product
+    items[position : last + 1] = [*staying, second, *following]
+    return position + len(staying)
+
+
+def group(b: Builder, graph: Graph, block: ir.Block, found: list[list[Item]]) -> set[ir.Value]:
+    """Add the items of this block and its inner ones to `found`. Returns all that they read."""
+    items: list[Item] = []
+    for op in walk.ops(block):
+        node = graph.nodes.get(op.result) if op.name == "linalg.generic" else None
+        if node is None:
+            reads = set(walk.operands(op) if op.name in control.STRUCTURED else walk.reads(op))
+            for inner in walk.blocks(op) if op.name in control.STRUCTURED else ():
+                reads |= group(b, graph, inner, found)
+            items.append(Item(op, reads, set(walk.results(op))))
+        elif node.stored:
+            items.append(_kernel_item(graph, node))
+            last = len(items) - 1
+            for position in reversed(range(max(0, last - _WINDOW), last)):
+                if _can_join(b, items[position], items[last]):
+                    moved = _absorb(items, position, last)
+                    last = last if moved is None else moved
+    found.append(items)
+    return set().union(*(item.reads for item in items))

@@ -1,0 +1,104 @@
+"""sched.kernel, as data."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from loopgrad.ir import affine, walk
+from loopgrad.ir.affine import Access
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.generic import Input
+from loopgrad.ir.index import Index, dynamic, mixed
+from loopgrad.ir.types import (
+    element_of,
+    integer_attr,
+    integers_attr,
+    marked,
+    named,
+    optional,
+    segments,
+)
+
+Output = tuple[ir.Value | ir.Type, Access]
+"""A memref to write, or the type of a result."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    extents: Sequence[Index]
+    reductions: int
+    inputs: Sequence[Input]
+    outputs: Sequence[Output]
+    block: ir.Block
+    plan: ir.Attribute | None = None
+
+    @property
+    def rank(self) -> int:
+        """The number of dimensions that are not reduced."""
+        return len(self.extents) - self.reductions
+
+    @property
+    def code(self) -> list[ir.Operation]:
+        return walk.ops(self.block)[:-1]
+
+    @property
+    def uses_positions(self) -> bool:
+        return any(op.name == "sched.index" for op in self.code)
+
+    def is_reduced(self, access: Access) -> bool:
+        """Whether an access moves along a reduced dimension."""
+        return any(d >= self.rank for d in affine.dimensions(access))
+
+
+def parse(op: ir.Operation) -> Kernel:
+    values, accesses = walk.operands(op), affine.from_attribute(op.attributes["maps"])
+    assert accesses is not None, "the verifier allows only linear maps"
+    start, count, _ = walk.integers(op, "operandSegmentSizes")
+    targets = values[start + count :] or walk.types(walk.results(op))
+    return Kernel(
+        mixed(optional(walk.integers(op, "static_extents")), values),
+        op.attributes["reductions"].value,
+        list(zip(values[start : start + count], accesses, strict=False)),
+        list(zip(targets, accesses[count:], strict=True)),
+        walk.body(op),
+        op.attributes["plan"] if "plan" in op.attributes else None,
+    )
+
+
+def emit(b: Builder, kernel: Kernel) -> ir.Operation:
+    """Build the op. It takes the kernel's block from wherever that is."""
+    sizes, inputs = dynamic(kernel.extents), [value for value, _ in kernel.inputs]
+    outs = [target for target, _ in kernel.outputs if isinstance(target, ir.Value)]
+    types = [target for target, _ in kernel.outputs if isinstance(target, ir.Type)]
+    count = len(kernel.extents)
+    maps = [affine.to_attribute(access, count) for _, access in (*kernel.inputs, *kernel.outputs)]
+    attributes = segments(sizes, inputs, outs) | {
+        "static_extents": integers_attr(marked(kernel.extents)),
+        "reductions": integer_attr(kernel.reductions),
+        "maps": ir.ArrayAttr.get(maps),
+    }
+    if kernel.plan is not None:
+        attributes["plan"] = kernel.plan
+    return b.adopt("sched.kernel", [*sizes, *inputs, *outs], types, [kernel.block], attributes)
+
+
+def copy(b: Builder, extents: Sequence[Index], source: Input, target: Output) -> ir.Operation:
+    """A kernel that only moves elements."""
+    block = b.block([named(element_of(source[0]))])
+    with b.at(block):
+        b.op("sched.yield", walk.arguments(block))
+    return emit(b, Kernel(extents, 0, [source], [target], block))
+
+
+def kernels(block: ir.Block) -> list[ir.Operation]:
+    """The kernels under a block."""
+    found = []
+    for op in walk.ops(block):
+        if op.name == "sched.kernel":
+            found.append(op)
+        elif op.name.startswith("scf."):
+            found += [each for inner in walk.blocks(op) for each in kernels(inner)]
+    return found

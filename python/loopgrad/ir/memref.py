@@ -1,0 +1,110 @@
+"""Building and reading the ops of the memref dialect."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from loopgrad.ir import tensor
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.context import cached
+from loopgrad.ir.index import Index, dynamic, static
+from loopgrad.ir.types import (
+    DYNAMIC,
+    Shape,
+    element_of,
+    integers_attr,
+    marked,
+    named,
+    optional,
+    segments,
+)
+
+
+@cached
+def dense_type(shape: Shape, element: str) -> ir.Type:
+    return ir.MemRefType.get(marked(shape), named(element))
+
+
+@cached
+def strided_type(shape: Shape, element: str, strides: Shape, offset: int | None) -> ir.Type:
+    layout = ir.StridedLayoutAttr.get(DYNAMIC if offset is None else offset, marked(strides))
+    return ir.MemRefType.get(marked(shape), named(element), layout)
+
+
+@cached
+def layout(type_: ir.Type) -> tuple[Shape, int | None]:
+    """The strides and the offset, in elements."""
+    strides, offset = type_.get_strides_and_offset()
+    return optional(strides), optional([offset])[0]
+
+
+def _times(x: Index | None, y: int | None) -> int | None:
+    return x * y if isinstance(x, int) and y is not None else None
+
+
+def is_dense(type_: ir.Type) -> bool:
+    """Whether the elements are certainly in row-major order, without gaps."""
+    if isinstance(type_.layout, ir.AffineMapAttr):
+        return True
+    expected: int | None = 1
+    for size, stride in reversed(list(zip(optional(type_.shape), layout(type_)[0], strict=True))):
+        if size != 1 and (stride is None or stride != expected):
+            return False
+        expected = _times(size, expected)
+    return True
+
+
+def allocate(b: Builder, name: str, extents: Sequence[Index], element: str) -> ir.Value:
+    """A memref.alloc or a memref.alloca."""
+    sizes = dynamic(extents)
+    return b.value(name, sizes, dense_type(static(extents), element), segments(sizes, []))
+
+
+def subview(b: Builder, source: ir.Value, window: tensor.Window) -> ir.Value:
+    strides, offset = layout(source.type)
+    for part, stride in zip(window, strides, strict=True):
+        shift = 0 if isinstance(part.start, int) and not part.start else _times(part.start, stride)
+        offset = None if offset is None or shift is None else offset + shift
+    kept = tuple(
+        _times(part.step, stride)
+        for part, stride in zip(window, strides, strict=True)
+        if part.size is not None
+    )
+    type_ = strided_type(static(tensor.window_extents(window)), element_of(source), kept, offset)
+    groups, attributes = tensor.window_operands(window)
+    operands = [source, *(value for group in groups for value in group)]
+    return b.value("memref.subview", operands, type_, attributes | segments([0], *groups))
+
+
+def restride(
+    b: Builder, source: ir.Value, shift: int, extents: Sequence[Index], strides: Sequence[Index]
+) -> ir.Value:
+    """A view of the same memory, that starts `shift` elements after `source` does."""
+    element, index = element_of(source), named("index")
+    types = [dense_type((), element), *[index] * (1 + 2 * source.type.rank)]
+    described = b.op("memref.extract_strided_metadata", [source], types)
+    offset = b.index.value(b.index.add(described.results[1], shift))
+    attributes = segments([0], [offset], dynamic(extents), dynamic(strides)) | {
+        "static_offsets": integers_attr([DYNAMIC]),
+        "static_sizes": integers_attr(marked(extents)),
+        "static_strides": integers_attr(marked(strides)),
+    }
+    operands = [described.results[0], offset, *dynamic(extents), *dynamic(strides)]
+    type_ = strided_type(static(extents), element, static(strides), None)
+    return b.value("memref.reinterpret_cast", operands, type_, attributes)
+
+
+def row_major(b: Builder, extents: Sequence[Index]) -> list[Index]:
+    """The strides of a dense array."""
+    return [b.index.product(extents[axis + 1 :]) for axis in range(len(extents))]
+
+
+def load(b: Builder, source: ir.Value, indices: Sequence[Index]) -> ir.Value:
+    positions = map(b.index.value, indices)
+    return b.value("memref.load", [source, *positions], named(element_of(source)))
+
+
+def store(b: Builder, scalar: ir.Value, target: ir.Value, indices: Sequence[Index]) -> None:
+    b.op("memref.store", [scalar, target, *map(b.index.value, indices)])

@@ -1,0 +1,1 @@
+"""From tensors to buffers: deciding what is updated in place, what is copied, and when to free."""

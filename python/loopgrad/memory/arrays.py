@@ -1,0 +1,318 @@
+"""Bufferizing the operations that have no control flow."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from mlir import ir
+
+from loopgrad.ir import affine, kernel, memref, tensor, traits, walk
+from loopgrad.ir.builder import Builder, remap
+from loopgrad.ir.index import Index, mixed, static
+from loopgrad.ir.passes import InvalidIR
+from loopgrad.ir.types import (
+    describe,
+    element_of,
+    integers_attr,
+    is_tensor,
+    marked,
+    shape_of,
+    tape_entry,
+    tape_type,
+)
+from loopgrad.memory import buffers
+from loopgrad.memory.buffers import Buffer, View
+from loopgrad.memory.scope import Scope
+
+_Read = tuple[View, affine.Access | None]
+"""What a kernel touches, and with which access. None stands for any element at any time."""
+
+
+def buffer_type(type_: ir.Type) -> ir.Type:
+    described = describe(type_)
+    if described.kind == "tape":
+        return tape_type(buffer_type(tape_entry(type_)))
+    return memref.dense_type(described.shape, described.element) if described.kind == "tensor" else type_
+
+
+def borrowed(b: Builder, memory: ir.Value) -> View:
+    return buffers.whole_view(Buffer(memory, on_heap=False), buffers.extents_of(b, memory))
+
+
+class ArrayOps:
+    """Emits the new function's code. `scalars` maps old values that are not tensors to new ones."""
+
+    scope: Scope
+
+    def __init__(self, b: Builder, module: ir.Operation) -> None:
+        self.b, self.module = b, module
+        self.scalars: dict[ir.Value, ir.Value] = {}
+        self._handlers = {
+            "arith.constant": self._constant,
+            "tensor.empty": self._empty,
+            "tensor.dim": self._dim,
+            "tensor.extract": self._extract,
+            "tensor.insert": self._insert,
+            "tensor.extract_slice": self._extract_slice,
+            "tensor.insert_slice": self._insert_slice,
+            **dict.fromkeys(tensor.RESHAPES, self._reshape),
+            "sched.kernel": self._kernel,
+            "diff.tape": self._tape,
+            "diff.push": self._push,
+            "diff.pop": self._pop,
+        }
+
+    def convert(self, op: ir.Operation) -> None:
+        self._handlers.get(op.name, self._scalar)(op)
+
+    def index(self, value: Index) -> Index:
+        return value if isinstance(value, int) else self.scalars[value]
+
+    def _window(self, op: ir.Operation) -> tensor.Window:
+        return tuple(
+            tensor.Range(*(None if n is None else self.index(n) for n in part))
+            for part in tensor.window_of(op)
+        )
+
+    def readable(self, value: ir.Value) -> View:
+        """A tensor's view, with memory even if it has no content."""
+        view = self.scope.view(value)
+        return self.scope.fresh(view) if view.buffer is None else view
+
+    def _scalar(self, op: ir.Operation) -> None:
+        values = *walk.operands(op), *walk.results(op)
+        if len(op.regions) or any(map(is_tensor, values)):
+            raise InvalidIR(op, f"'{op.name}' cannot be bufferized: run --fuse first")
+        if not len(op.results) or op.results[0] not in self.scalars:
+            self.b.clone(op, self.scalars)
+
+    def _constant(self, op: ir.Operation) -> None:
+        b, value = self.b, op.result
+        if not is_tensor(value):
+            self.scalars[value] = b.constant(op.attributes["value"].value, value.type)
+            return
+        type_, name = buffer_type(value.type), f"constant.{len(walk.body(self.module).operations)}"
+        attributes = {
+            "sym_name": ir.StringAttr.get(name),
+            "sym_visibility": ir.StringAttr.get("private"),
+            "type": ir.TypeAttr.get(type_),
+            "initial_value": op.attributes["value"],
+            "constant": ir.UnitAttr.get(),
+        }
+        with b.at(ir.InsertionPoint.at_block_begin(walk.body(self.module))):
+            b.op("memref.global", attributes=attributes)
+        memory = b.value("memref.get_global", [], type_, {"name": ir.FlatSymbolRefAttr.get(name)})
+        self.scope.bind(value, borrowed(b, memory))
+
+    def _empty(self, op: ir.Operation) -> None:
+        if op.result not in self.scope.views:
+            extents = mixed(shape_of(op.result), map(self.index, walk.operands(op)))
+            self.scope.bind(op.result, View(extents, element_of(op.result)))
+
+    def _dim(self, op: ir.Operation) -> None:
+        axis = walk.constant(op.operands[1])
+        if axis is None:
+            raise InvalidIR(op, "the axis must be a constant")
+        size = self.scope.view(op.operands[0]).extents[int(axis)]
+        self.scalars[op.result] = self.b.index.value(size)
+
+    def _extract(self, op: ir.Operation) -> None:
+        source, *indices = walk.operands(op)
+        memory = self.readable(source).memory
+        self.scalars[op.result] = memref.load(self.b, memory, [self.scalars[i] for i in indices])
+
+    def _extract_slice(self, op: ir.Operation) -> None:
+        view = buffers.slice_of(self.b, self.scope.view(op.operands[0]), self._window(op))
+        self.scope.bind(op.result, view)
+
+    def _reshape(self, op: ir.Operation) -> None:
+        b, view, shape = self.b, self.scope.view(op.operands[0]), shape_of(op.result)
+        attributes = {name: op.attributes[name] for name in op.attributes}
+        sizes = [self.scalars[size] for size in walk.operands(op)[1:]]
+        if op.name == "tensor.expand_shape":
+            extents = mixed(shape, sizes)
+            attributes["static_output_shape"] = integers_attr(marked(extents))
+        else:
+            found = view.extents
+            if op.name == "tensor.collapse_shape":
+                found = [b.index.product(found[k] for k in group) for group in tensor.groups_of(op)]
+            extents = [b.index.value(x) if n is None else n for n, x in zip(shape, found, strict=True)]
+        if view.buffer is None:
+            self.scope.bind(op.result, View(extents, view.element))
+        elif not view.is_whole and memref.is_dense(view.memory.type):
+            memory = memref.restride(b, view.memory, 0, extents, memref.row_major(b, extents))
+            self.scope.bind(op.result, replace(view, extents=extents, memory=memory, exact=False))
+        else:
+            view = view if view.is_whole else self.scope.duplicate(view)
+            name, type_ = op.name.replace("tensor", "memref"), buffer_type(op.result.type)
+            memory = b.value(name, [view.memory, *sizes], type_, attributes)
+            assert view.buffer is not None
+            self.scope.bind(op.result, buffers.whole_view(view.buffer, extents, memory))
+
+    # Writes.
+
+    def _about_to_be_replaced(self, part: View) -> list[ir.Value]:
+        """The live tensors whose only use left is to have just this part of them overwritten."""
+        scope, found = self.scope, []
+        if part.buffer is None or part.buffer not in scope.tenants or part.window is None:
+            return []
+        for value in scope.living_in(part.buffer):
+            view, readers = scope.views[value], scope.later_readers(value)
+            op = scope.code[readers[0]]
+            if len(readers) == 1 and op.name == "tensor.insert_slice" and op.operands[1] == value:
+                if view.is_whole and view.base == part.base and self._is_ready(op):
+                    if tensor.same_window(self.b, self._window(op), part.window):
+                        found.append(value)
+        return found
+
+    def _writable(self, value: ir.Value, window: tensor.Window) -> View:
+        """A view with the tensor's content, in which the current operation may write a window."""
+        scope, view = self.scope, self.scope.view(value)
+        part = replace(view, window=window) if view.is_whole else view
+        if scope.is_live(value) or not scope.vacate(part, view.size, self._about_to_be_replaced(view)):
+            return scope.duplicate(view)
+        return view
+
+    def _insert(self, op: ir.Operation) -> None:
+        scalar, target, *indices = walk.operands(op)
+        place = [self.scalars[index] for index in indices]
+        view = self._writable(target, tuple(map(tensor.Range, place)))
+        memref.store(self.b, self.scalars[scalar], view.memory, place)
+        self.scope.bind(op.result, view)
+
+    def _insert_slice(self, op: ir.Operation) -> None:
+        b, scope, window = self.b, self.scope, self._window(op)
+        source, view = scope.view(op.operands[0]), scope.view(op.operands[1])
+        placed = view.is_whole and buffers.coincide(b, source, replace(view, window=window, memory=None))
+        if source.buffer is not None and not placed:
+            view = self._writable(op.operands[1], window)
+            part = buffers.slice_of(b, view, window)
+            buffers.copy(b, scope.duplicate(source) if buffers.overlap(b, source, part) else source, part)
+        scope.bind(op.result, view)
+
+    # Kernels.
+
+    def _is_ready(self, op: ir.Operation) -> bool:
+        """Whether an op's scalar operands are available. Those that are mere arithmetic become so."""
+        for value in walk.operands(op):
+            if not is_tensor(value) and value not in self.scalars:
+                maker = walk.definer(value)
+                if maker is None or not traits.is_arithmetic(maker.name):
+                    return False
+                if maker.name in traits.TRAPPING or not self._is_ready(maker):
+                    return False
+                self.convert(maker)
+        return True
+
+    def _is_safe_output(self, target: View, access: affine.Access, reads: list[_Read]) -> bool:
+        """Whether a kernel can write here while it reads: only an element that it has just read."""
+        b = self.b
+        return all(
+            not buffers.overlap(b, view, target) or (how == access and buffers.coincide(b, view, target))
+            for view, how in reads
+        )
+
+    def _destination(self, result: ir.Value) -> tuple[ir.Value, tensor.Window] | None:
+        """The tensor that a result is about to be inserted into, and where.
+
+        Earlier insertions into other parts of it are looked through.
+        """
+        scope = self.scope
+        users = (scope.code[position] for position in scope.later_readers(result))
+        op = next((each for each in users if each.name == "tensor.insert_slice"), None)
+        if op is None or op.operands[0] != result or not self._is_ready(op):
+            return None
+        window, target = self._window(op), op.operands[1]
+        while scope.find(target) is None:
+            maker = walk.definer(target)
+            if maker.name not in ("tensor.empty", "tensor.insert_slice") or not self._is_ready(maker):
+                return None
+            if maker.name == "tensor.empty":
+                self._empty(maker)
+            elif len(scope.readers[target]) == 1 and tensor.disjoint(self.b, self._window(maker), window):
+                target = maker.operands[1]
+            else:
+                return None
+        return (target, window) if len(scope.later_readers(target)) == 1 else None
+
+    def _in_destination(self, result: ir.Value, access: affine.Access, reads: list[_Read]) -> View | None:
+        b, scope = self.b, self.scope
+        found = self._destination(result)
+        if found is None:
+            return None
+        target, window = found
+        view = scope.view(target)
+        if view.buffer not in scope.tenants:  # The insertion would copy it anyway.
+            view = scope.duplicate(view)
+            scope.bind(target, view)
+        if not view.is_whole:
+            return None
+        part = replace(view, window=window, memory=None)
+        if self._is_safe_output(part, access, reads) and scope.vacate(part, view.size, [target]):
+            return buffers.slice_of(b, view, window)
+        return None
+
+    def _in_input(self, like: View, access: affine.Access, reads: list[_Read]) -> View | None:
+        """An input that dies here, and whose buffer the output can take over."""
+        scope, type_ = self.scope, memref.dense_type(static(like.extents), like.element)
+        for view, how in reads:
+            if how == access and view.is_whole and view.memory.type == type_:
+                if view.buffer in scope.tenants and not scope.living_in(view.buffer):
+                    same = self.b.index.equal(view.extents, like.extents)
+                    if same and self._is_safe_output(view, access, reads):
+                        return view
+        return None
+
+    def _kernel(self, op: ir.Operation) -> None:
+        b, scope, work = self.b, self.scope, kernel.parse(op)
+        extents = [self.index(n) for n in work.extents]
+        units = affine.without_units(extents)
+        tensors = [x for x in walk.reads(op) if is_tensor(x)]
+        views = {value: self.readable(value) for value in tensors}
+        reads: list[_Read] = [(views[x], affine.compose(how, units)) for x, how in work.inputs if x in views]
+        reads += [(views[x], None) for x in walk.free_values([work.block]) if x in views]
+        outputs = []
+        for result, (_, access) in zip(walk.results(op), work.outputs, strict=True):
+            sizes = [
+                b.index.value(extents[expr.plain or 0]) if n is None else n
+                for n, expr in zip(shape_of(result), access, strict=True)
+            ]
+            like, how = View(sizes, element_of(result)), affine.compose(access, units)
+            view = self._in_destination(result, how, reads) or self._in_input(like, how, reads)
+            view = view or scope.fresh(like)
+            scope.bind(result, view)
+            reads.append((view, None))
+            outputs.append((view.memory, access))
+
+        memories = {value: view.memory for value, view in views.items()}
+        for inner in walk.ops(work.block):
+            remap(inner, self.scalars)
+            if inner.name == "tensor.extract":
+                source, *indices = walk.operands(inner)
+                with b.before(inner):
+                    b.replace(inner, [memref.load(b, memories[source], indices)])
+        inputs = [(memories[x] if x in memories else self.scalars[x], how) for x, how in work.inputs]
+        kernel.emit(b, replace(work, extents=extents, inputs=inputs, outputs=outputs))
+
+    # Tapes.
+
+    def _tape(self, op: ir.Operation) -> None:
+        self.scalars[op.result] = self.b.value("diff.tape", [], buffer_type(op.result.type))
+
+    def _push(self, op: ir.Operation) -> None:
+        tape, entry = self.scalars[op.operands[0]], op.operands[1]
+        if is_tensor(entry):
+            view = self.readable(entry)
+            entry = (view if memref.is_dense(view.memory.type) else self.scope.duplicate(view)).memory
+        else:
+            entry = self.scalars[entry]
+        self.scalars[op.result] = self.b.value("diff.push", [tape, entry], tape.type)
+
+    def _pop(self, op: ir.Operation) -> None:
+        old, tape = walk.results(op), self.scalars[op.operands[0]]
+        rest, entry = walk.results(self.b.op("diff.pop", [tape], [tape.type, tape_entry(tape.type)]))
+        self.scalars[old[0]] = rest
+        if is_tensor(old[1]):
+            self.scope.bind(old[1], borrowed(self.b, entry))
+        else:
+            self.scalars[old[1]] = entry

@@ -1,0 +1,256 @@
+"""The bufferization pass, and how buffers pass through loops, branches and returns.
+
+A large tensor passes as a heap buffer, along with the duty to free it, so swapping two arrays swaps
+two pointers. A small one has a fixed slot, and is copied there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from loopgrad.ir import control, walk
+from loopgrad.ir.builder import Builder, add_function, finish_function
+from loopgrad.ir.passes import Pass, structured_functions
+from loopgrad.ir.types import element_of, info, is_tensor, shape_of
+from loopgrad.memory import buffers
+from loopgrad.memory.arrays import ArrayOps, borrowed, buffer_type
+from loopgrad.memory.buffers import Allocator, Buffer, View
+from loopgrad.memory.scope import Scope
+
+Slots = Sequence[View | None]
+"""For each of some passed values, its slot if it is a small tensor."""
+
+
+def _needs_slot(value: ir.Value) -> bool:
+    return is_tensor(value) and buffers.is_small(info(value))
+
+
+def _passed_types(values: Sequence[ir.Value], slots: Slots) -> list[ir.Type]:
+    return [buffer_type(x.type) for x, slot in zip(values, slots, strict=True) if slot is None]
+
+
+def _is_consumed(value: ir.Value) -> bool:
+    """Whether some use of a tensor could take over its buffer."""
+    return any(
+        op.name.startswith("scf.") or (op.name.startswith("tensor.insert") and number == 1)
+        for op, number in walk.uses(value)
+    )
+
+
+class _Function(ArrayOps):
+    def run(self, old: ir.Operation, new: ir.Operation) -> None:
+        b, entry = self.b, walk.body(old)
+        self.scope = Scope(b, Allocator(b), entry)
+        for value, given in zip(walk.arguments(entry), walk.arguments(walk.body(new)), strict=True):
+            if is_tensor(value):
+                self.scope.bind(value, borrowed(b, given))
+            else:
+                self.scalars[value] = given
+        outputs = walk.operands(self._code())
+        finish_function(b, new, self._leave(outputs, [None] * len(outputs)))
+
+    def _code(self) -> ir.Operation:
+        """Convert the current scope's block. Returns its terminator."""
+        structured = {"scf.for": self._for, "scf.while": self._while, "scf.if": self._if}
+        for _ in self.scope.code[:-1]:
+            op = self.scope.advance()
+            self.b.location = op.location
+            structured.get(op.name, self.convert)(op)
+        return self.scope.advance()
+
+    def _inner(self, block: ir.Block, slots: Slots = ()) -> Scope:
+        scope = Scope(self.b, self.scope.allocator, block, self.scope)
+        for slot in filter(None, slots):
+            scope.own(slot, pinned=True)
+        return scope
+
+    def _slot_for(self, value: ir.Value) -> View | None:
+        return self.scope.fresh(View(shape_of(value), element_of(value))) if _needs_slot(value) else None
+
+    def _receive(self, values: Sequence[ir.Value], slots: Slots, given: Sequence[ir.Value]) -> None:
+        """Bind block arguments or results: to their slots, or else in order to `given`."""
+        source = iter(given)
+        for value, slot in zip(values, slots, strict=True):
+            if slot is not None:
+                self.scope.bind(value, self.scope.own(slot))
+            elif is_tensor(value):
+                memory = next(source)
+                view = buffers.whole_view(Buffer(memory, True), buffers.extents_of(self.b, memory))
+                self.scope.bind(value, self.scope.own(view))
+            else:
+                self.scalars[value] = next(source)
+
+    def _give_away(self, views: Sequence[View], kept: set[Buffer | None]) -> list[ir.Value]:
+        """A heap buffer for each view, that nothing here uses any more. Those in `kept` are copied."""
+        scope, chosen = self.scope, {}
+        for number, view in enumerate(views):
+            usable = view.is_whole and view.buffer not in kept and view.buffer.on_heap
+            if usable and view.buffer not in scope.pinned and scope.vacate(view, view.size):
+                chosen[number] = view
+                kept.add(view.buffer)
+        given = [chosen.get(k) or scope.duplicate(view, on_heap=True) for k, view in enumerate(views)]
+        for view in given:
+            scope.disown(view.buffer)
+        return [view.memory for view in given]
+
+    def _pass_on(
+        self, values: Sequence[ir.Value], slots: Slots, kept: set[Buffer | None]
+    ) -> list[ir.Value]:
+        """Fill the slots, and give the values that have none."""
+        b, scope = self.b, self.scope
+        pairs = list(zip(values, slots, strict=True))
+        views = {value: scope.view(value) for value in values if is_tensor(value)}
+        moves = [(views[x], slot) for x, slot in pairs if slot and not buffers.coincide(b, views[x], slot)]
+        # A slot that is about to be overwritten may hold what another is waiting for.
+        written = {slot.buffer for _, slot in moves}
+        moves = [(scope.duplicate(x) if x.buffer in written else x, slot) for x, slot in moves]
+        kept = kept | {slot.buffer for slot in filter(None, slots)}
+        large = [views[x] for x, slot in pairs if slot is None and x in views]
+        memories = iter(self._give_away(large, kept))
+        for source, slot in moves:
+            buffers.copy(b, source, slot)
+        return [next(memories) if x in views else self.scalars[x] for x, slot in pairs if slot is None]
+
+    def _leave(self, values: Sequence[ir.Value], slots: Slots) -> list[ir.Value]:
+        """End the current scope."""
+        passed = self._pass_on(values, slots, set())
+        self.scope.release_unused()
+        return passed
+
+    # Loops.
+
+    def _enter_loop(self, op: ir.Operation, inits: Sequence[ir.Value]) -> tuple[Slots, list[ir.Value]]:
+        scope = self.scope
+        captured = [x for x in walk.free_values(walk.blocks(op)) if is_tensor(x)]
+        # A view that the loop reads must not hold on to a whole array that it writes.
+        for value in captured:
+            view = scope.view(value)
+            if any(
+                is_tensor(x) and buffers.overlap(self.b, view, scope.view(x))
+                and view.size < scope.view(x).size
+                for x in inits
+            ) and view.buffer in scope.tenants:
+                scope.bind(value, scope.duplicate(view))
+        kept = {scope.view(value).buffer for value in captured}
+        slots = []
+        for value in inits:
+            view = scope.view(value) if _needs_slot(value) else None
+            if view and view.is_whole and view.buffer not in kept and scope.vacate(view, view.size):
+                kept.add(view.buffer)
+                slots.append(view)
+            else:
+                slots.append(self._slot_for(value))
+        return slots, self._pass_on(inits, slots, kept)
+
+    def _loop_block(
+        self, old: ir.Block, skip: int, entering: Slots, leaving: Slots, every: Slots
+    ) -> ir.Block:
+        """Convert a block of a loop. Its first `skip` arguments are not carried."""
+        b, outer, values = self.b, self.scope, walk.arguments(old)
+        entering = [*[None] * skip, *entering]
+        block = b.block(_passed_types(values, entering))
+        with b.at(block):
+            self.scope = self._inner(old, every)
+            self._receive(values, entering, walk.arguments(block))
+            end = self._code()
+            yielded = walk.operands(end)
+            passed = self._leave(yielded, [*[None] * (len(yielded) - len(leaving)), *leaving])
+            b.op(end.name, passed)
+        self.scope = outer
+        return block
+
+    def _for(self, op: ir.Operation) -> None:
+        values = walk.operands(op)
+        slots, inits = self._enter_loop(op, values[3:])
+        block = self._loop_block(walk.body(op), 1, slots, slots, slots)
+        made = control.for_op(self.b, [self.scalars[x] for x in values[:3]], inits, block)
+        self._receive(walk.results(op), slots, walk.results(made))
+
+    def _while(self, op: ir.Operation) -> None:
+        values, results = walk.operands(op), walk.results(op)
+        first, inits = self._enter_loop(op, values)
+        second = [
+            first[k] if k < len(values) and values[k].type == x.type else self._slot_for(x)
+            for k, x in enumerate(results)
+        ]
+        test = self._loop_block(walk.body(op), 0, first, second, [*first, *second])
+        body = self._loop_block(walk.body(op, 1), 0, second, first, [*first, *second])
+        self._receive(results, second, walk.results(control.while_op(self.b, inits, test, body)))
+
+    # Branches.
+
+    def _if(self, op: ir.Operation) -> None:
+        b, outer, results = self.b, self.scope, walk.results(op)
+        captured = dict.fromkeys(outer.reads[outer.position])
+        handed: dict[Buffer, View] = {}
+        for value in captured:
+            view = outer.view(value)
+            if view.is_whole and _is_consumed(value) and outer.vacate(view, view.size):
+                handed[view.buffer] = view
+        scopes = [self._inner(old) for old in walk.blocks(op)]
+        blocks = [b.block() for _ in scopes]
+        # A small result stays in the buffer that it is an update of, if that was handed in.
+        slots: list[View | None] = []
+        taken: set[Buffer | None] = set()
+        for number, result in enumerate(results):
+            origins = (outer.find(_origin(scope.code[-1].operands[number])) for scope in scopes)
+            usable = (
+                view
+                for view in filter(None, origins)
+                if view.is_whole and view.buffer in handed.keys() - taken
+            )
+            slot = next(usable, None) if _needs_slot(result) else None
+            slots.append(slot or self._slot_for(result))
+            taken.update(each.buffer for each in filter(None, slots[-1:]))
+        passed_on = {buffer for buffer in handed if buffer.on_heap and buffer not in taken | outer.pinned}
+        for scope, block in zip(scopes, blocks, strict=True):
+            for view in (*handed.values(), *filter(None, slots)):
+                scope.own(view, pinned=view.buffer not in passed_on)
+            for value in captured:
+                scope.bind(value, outer.view(value))
+            self.scope = scope
+            with b.at(block):
+                b.op("scf.yield", self._leave(walk.operands(self._code()), slots))
+        self.scope = outer
+        for buffer in passed_on:
+            outer.disown(buffer)
+        made = control.if_op(b, self.scalars[op.operands[0]], *blocks)
+        self._receive(results, slots, walk.results(made))
+
+
+def _origin(value: ir.Value) -> ir.Value:
+    """The tensor that a value is an update of."""
+    while (op := walk.definer(value)) is not None and op.name.startswith("tensor.insert"):
+        value = op.operands[1]
+    return value
+
+
+def _separate_empties(b: Builder, entry: ir.Block) -> None:
+    """Give each use of a tensor.empty its own, so that each can be given memory early."""
+    for op in list(walk.nested(entry)):
+        if op.name == "tensor.empty":
+            for user, number in walk.uses(op.result)[1:]:
+                with b.before(op):
+                    user.operands[number] = b.clone(op, {}).result
+
+
+class PlanBuffers(Pass):
+    """Give each tensor a place in memory, and update in place wherever the old value is dead.
+
+    A kernel writes straight into the slice that its result is inserted into, or over an input that
+    dies there. Arguments are never written. Each array result is a new allocation.
+    """
+
+    name = "plan-buffers"
+
+    def run(self, module: ir.Operation) -> None:
+        for old in structured_functions(module):
+            with Builder(walk.body(old), old.location) as b:
+                _separate_empties(b, walk.body(old))
+            inputs = [buffer_type(value.type) for value in walk.arguments(walk.body(old))]
+            new = add_function(module, old.attributes["sym_name"].value, inputs)
+            with Builder(walk.body(new), old.location) as b:
+                _Function(b, module).run(old, new)
+                b.discard(old)

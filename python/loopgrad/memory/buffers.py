@@ -1,0 +1,132 @@
+"""Buffers, views of them, and how they are obtained, copied and given back."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from loopgrad.ir import affine, kernel, memref, tensor
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index, static
+from loopgrad.ir.types import TypeInfo, element_of, info
+
+SMALL_BYTES = 1024
+"""An array of at most this size lives on the stack, where the code generator can keep it in registers."""
+_STACK_BYTES = 128 << 10
+
+
+def is_small(described: TypeInfo) -> bool:
+    return described.is_static and described.bytes() <= SMALL_BYTES
+
+
+@dataclass(eq=False)
+class Buffer:
+    memory: ir.Value
+    on_heap: bool
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """Where a tensor's elements are. A tensor with no content yet has no buffer."""
+
+    extents: Sequence[Index]
+    element: str
+    buffer: Buffer | None = None
+    memory: ir.Value = None
+    base: ir.Value = None
+    window: tensor.Window | None = None
+    """The part of `base`, a memref of the whole buffer, that holds it. None stands for all."""
+    exact: bool = True
+    """Whether it is all of that part, in the same order."""
+
+    @property
+    def is_whole(self) -> bool:
+        return self.buffer is not None and self.window is None
+
+    @property
+    def size(self) -> int:
+        """The number of elements, taking a dynamic extent to be large."""
+        return TypeInfo("tensor", self.element, static(self.extents)).size(unknown=1 << 10)
+
+
+def whole_view(buffer: Buffer, extents: Sequence[Index], memory: ir.Value = None) -> View:
+    memory = buffer.memory if memory is None else memory
+    return View(extents, element_of(memory), buffer, memory, memory)
+
+
+def slice_of(b: Builder, view: View, window: tensor.Window) -> View:
+    extents = tensor.window_extents(window)
+    if view.buffer is None:
+        return View(extents, view.element)
+    memory = memref.subview(b, view.memory, window)
+    outer = window if view.is_whole else view.window
+    return View(extents, view.element, view.buffer, memory, view.base, outer, view.is_whole)
+
+
+def overlap(b: Builder, one: View, other: View) -> bool:
+    """Whether two views may share an element."""
+    if one.buffer is None or one.buffer is not other.buffer:
+        return False
+    if one.window is None or other.window is None or one.base != other.base:
+        return True
+    return not tensor.disjoint(b, one.window, other.window)
+
+
+def coincide(b: Builder, one: View, other: View) -> bool:
+    """Whether two views are certainly the same elements, in the same order."""
+    if one.buffer is None or one.buffer is not other.buffer:
+        return False
+    if one.memory is not None and other.memory is not None and one.memory == other.memory:
+        return True
+    if one.window is None or other.window is None or one.base != other.base:
+        return False
+    return one.exact and other.exact and tensor.same_window(b, one.window, other.window)
+
+
+def copy(b: Builder, source: View, target: View) -> None:
+    if source.buffer is None or coincide(b, source, target) or 0 in static(target.extents):
+        return
+    if memref.is_dense(source.memory.type) and memref.is_dense(target.memory.type):
+        b.op("memref.copy", [source.memory, target.memory])
+    else:
+        own = affine.identity(len(target.extents))
+        kernel.copy(b, target.extents, (source.memory, own), (target.memory, own))
+
+
+class Allocator:
+    """Gives out the buffers of one function. Those on the stack are used again once released."""
+
+    def __init__(self, b: Builder) -> None:
+        self._b = b
+        self._spare: dict[ir.Type, list[Buffer]] = defaultdict(list)
+        self._stack_bytes = 0
+
+    def new(self, extents: Sequence[Index], element: str, *, on_heap: bool = False) -> View:
+        b, type_ = self._b, memref.dense_type(static(extents), element)
+        described = TypeInfo("memref", element, static(extents))
+        if is_small(described) and not on_heap:
+            if self._spare[type_]:
+                return whole_view(self._spare[type_].pop(), extents)
+            if self._stack_bytes < _STACK_BYTES:
+                self._stack_bytes += max(64, described.bytes())
+                with b.prologue():
+                    memory = memref.allocate(b, "memref.alloca", extents, element)
+                return whole_view(Buffer(memory, on_heap=False), extents)
+        memory = memref.allocate(b, "memref.alloc", extents, element)
+        return whole_view(Buffer(memory, on_heap=True), extents)
+
+    def release(self, buffer: Buffer) -> None:
+        if buffer.on_heap:
+            self._b.op("memref.dealloc", [buffer.memory])
+        else:
+            self._spare[buffer.memory.type].append(buffer)
+
+
+def extents_of(b: Builder, memory: ir.Value) -> list[Index]:
+    return [
+        b.value("memref.dim", [memory, b.index.value(axis)]) if n is None else n
+        for axis, n in enumerate(info(memory).shape)
+    ]

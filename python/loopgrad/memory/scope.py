@@ -1,0 +1,122 @@
+"""The state of one block while it is bufferized: what is live, and which buffers it may write."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from mlir import ir
+
+from loopgrad.ir import walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.types import is_tensor
+from loopgrad.memory import buffers
+from loopgrad.memory.buffers import Allocator, Buffer, View
+
+
+class Scope:
+    """A block owns the buffers that it allocates or is handed. All others it may only read."""
+
+    def __init__(
+        self, b: Builder, allocator: Allocator, block: ir.Block, outer: Scope | None = None
+    ) -> None:
+        self.b, self.allocator, self.outer = b, allocator, outer
+        self.code = walk.ops(block)
+        self.position = -1
+        self.reads = [
+            [] if op.name == "tensor.dim" else [x for x in walk.reads(op) if is_tensor(x)]
+            for op in self.code
+        ]
+        self.readers: dict[ir.Value, list[int]] = defaultdict(list)
+        """The position of each use of a tensor."""
+        for position, values in enumerate(self.reads):
+            for value in values:
+                self.readers[value].append(position)
+        self.views: dict[ir.Value, View] = {}
+        self.tenants: dict[Buffer, dict[ir.Value, None]] = {}
+        """The tensors in each owned buffer. Some may be dead."""
+        self.pinned: set[Buffer] = set()
+        """Owned buffers that the block around this one releases."""
+        self._touched: dict[Buffer | None, None] = {}
+
+    def advance(self) -> ir.Operation:
+        self.release_unused()
+        self.position += 1
+        self._touched = {self.view(value).buffer: None for value in self.reads[self.position]}
+        return self.code[self.position]
+
+    def find(self, value: ir.Value) -> View | None:
+        found = self.views.get(value)
+        return self.outer.find(value) if found is None and self.outer else found
+
+    def view(self, value: ir.Value) -> View:
+        found = self.find(value)
+        assert found is not None, "a tensor is placed before it is used"
+        return found
+
+    def own(self, view: View, *, pinned: bool = False) -> View:
+        assert view.buffer is not None
+        self.tenants.setdefault(view.buffer, {})
+        self._touched[view.buffer] = None
+        if pinned:
+            self.pinned.add(view.buffer)
+        return view
+
+    def disown(self, buffer: Buffer | None) -> None:
+        assert buffer is not None
+        del self.tenants[buffer]
+
+    def bind(self, value: ir.Value, view: View) -> None:
+        if value in self.views:
+            self._touched[self.views[value].buffer] = None
+        self.views[value] = view
+        if view.buffer in self.tenants:
+            self.tenants[view.buffer][value] = None
+
+    def later_readers(self, value: ir.Value) -> list[int]:
+        return [position for position in self.readers.get(value, ()) if position > self.position]
+
+    def is_live(self, value: ir.Value) -> bool:
+        """Whether a tensor is read after the current operation."""
+        return value in self.readers and self.readers[value][-1] > self.position
+
+    def living_in(self, buffer: Buffer) -> list[ir.Value]:
+        """The tensors in an owned buffer that are read after the current operation."""
+        found = [x for x in self.tenants[buffer] if self.is_live(x) and self.views[x].buffer is buffer]
+        self.tenants[buffer] = dict.fromkeys(found)
+        return found
+
+    def fresh(self, like: View, *, on_heap: bool = False) -> View:
+        return self.own(self.allocator.new(like.extents, like.element, on_heap=on_heap))
+
+    def duplicate(self, view: View, *, on_heap: bool = False) -> View:
+        made = self.fresh(view, on_heap=on_heap)
+        buffers.copy(self.b, view, made)
+        return made
+
+    def vacate(self, part: View, size: int, spared: Iterable[ir.Value] = ()) -> bool:
+        """Make part of a buffer free to write, by moving the live tensors that overlap it.
+
+        This does nothing and fails if the buffer is not owned, or if they hold `size` elements or
+        more. So a write to a large array copies the small views of it, and not the array.
+        """
+        if part.buffer not in self.tenants:
+            return False
+        assert part.buffer is not None
+        others = [
+            value
+            for value in self.living_in(part.buffer)
+            if value not in spared and buffers.overlap(self.b, self.views[value], part)
+        ]
+        if others and sum(self.views[value].size for value in others) >= size:
+            return False
+        for value in others:
+            self.bind(value, self.duplicate(self.views[value]))
+        return True
+
+    def release_unused(self) -> None:
+        touched, self._touched = self._touched, {}
+        for buffer in touched:
+            if buffer in self.tenants and buffer not in self.pinned and not self.living_in(buffer):
+                self.disown(buffer)
+                self.allocator.release(buffer)

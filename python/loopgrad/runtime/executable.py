@@ -1,0 +1,58 @@
+"""Machine code, with what is needed to call it and to explain its failures."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from loopgrad.errors import Span
+from loopgrad.runtime import _native
+
+
+class Port(NamedTuple):
+    """The type of an argument or a result."""
+
+    dtype: str
+    shape: Sequence[int] | None
+    """None for a scalar. An extent of -1 is dynamic."""
+
+
+class Check(NamedTuple):
+    message: str
+    """The name of an exception, a colon, and its text. Without that name it is an AssertionError."""
+    span: Span | None
+
+
+@dataclass(frozen=True)
+class Executable:
+    code: bytes
+    symbol: str
+    arguments: Sequence[Port]
+    results: Sequence[Port]
+    checks: Sequence[Check]
+
+    def bind(
+        self, address: int, owner: object, threads: int, exceptions: Mapping[str, type[BaseException]]
+    ) -> Callable[[list[Any]], list[Any]]:
+        """A callable for the code loaded at `address`, which stays there while `owner` lives."""
+
+        def explain(number: int) -> NoReturn:
+            message, span = self.checks[number]
+            name, _, text = message.partition(": ")
+            kind = exceptions.get(name, getattr(builtins, name, None))
+            if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+                kind, text = AssertionError, message
+            raise kind(f"{text}\n{span.show()}" if span else text)
+
+        def ports(listed: Sequence[Port]) -> list[tuple[np.dtype[Any], Sequence[int] | None]]:
+            return [(np.dtype(dtype), shape) for dtype, shape in listed]
+
+        function = _native.Function(
+            address, owner, ports(self.arguments), ports(self.results), explain, threads, 0
+        )
+        call: Callable[[list[Any]], list[Any]] = function.call
+        return call

@@ -1,0 +1,237 @@
+"""A good plan for any kernel, from its shape and the hardware description alone."""
+
+from __future__ import annotations
+
+import functools
+import math
+
+from loopgrad.hardware.description import Hardware
+from loopgrad.schedule.plan import Plan
+from loopgrad.schedule.shape import KernelShape, Operand
+
+# Independent sums that hide the latency of an addition, at two additions a cycle.
+_CHAINS = 8
+# A kernel with no more points than this is unrolled whole, so that its arrays stay in registers.
+_TINY = 16
+# Packing an operand pays when each element is then used this often.
+_STAGE_REUSE = 12
+# The cycles of work below which waking other threads costs more than it saves.
+_PARALLEL_CYCLES = 30_000
+# The terms in one partial sum. Summing in two levels keeps the rounding error of a long sum small.
+_SUM_BLOCK = 1 << 14
+_MAX_STAGED_BYTES = 1 << 20
+
+
+def _ceil(x: int, y: int) -> int:
+    return -(-x // y)
+
+
+def _lanes_for(shape: KernelShape, hardware: Hardware, d: int) -> int:
+    return min(hardware.vector_bytes // shape.itemsize, 1 << (shape.size([d]) - 1).bit_length())
+
+
+def _can_stage(shape: KernelShape, operand: Operand) -> bool:
+    known = all(shape.extents[d] is not None for d in shape.reduced)
+    reused = shape.size(shape.reuse(operand)) >= _STAGE_REUSE
+    return bool(shape.reduced) and shape.is_inner(operand) and known and reused
+
+
+def _cycles_per_point(shape: KernelShape, hardware: Hardware, d: int | None) -> float:
+    """A rough cost of vectorizing one dimension, or none."""
+    terms = shape.size(shape.reduced)
+    lanes = 1 if d is None else _lanes_for(shape, hardware, d)
+    filled = 1 if d is None else shape.size([d]) / _ceil(shape.size([d]), lanes)
+    inner, outer, packing = float(shape.inner_ops), float(shape.outer_ops), 0.0
+    for operand in shape.operands:
+        cost = 1.0
+        if d is not None and operand.is_scattered_along(d):
+            if d < shape.rank and _can_stage(shape, operand):
+                packing += 3 / shape.size(shape.reuse(operand))
+            else:
+                cost = (3 if operand.is_output else 2) * lanes
+        if shape.is_inner(operand):
+            inner += cost
+        else:
+            outer += cost if d is None or d < shape.rank else 1
+    if d is not None and d >= shape.rank:
+        # Each run of this dimension ends by adding up the lanes.
+        return (inner / filled + 12 * shape.sums / shape.size([d]) + outer / terms) / 2
+    return ((inner + outer / terms) / filled + packing) / 2
+
+
+def _vector_dimension(shape: KernelShape, hardware: Hardware) -> int | None:
+    every = range(len(shape.extents))
+    candidates = [d for d in reversed(every) if shape.extents[d] != 1]
+    if None not in shape.extents and shape.size(every) <= _TINY and not shape.is_costly:
+        # A masked store cannot be forwarded to the next load, so only whole vectors are used.
+        candidates = [d for d in candidates if shape.size([d]) % _lanes_for(shape, hardware, d) == 0]
+        candidates = [d for d in candidates if shape.size([d]) >= 4]
+    return min([*candidates, None], key=lambda d: _cycles_per_point(shape, hardware, d))
+
+
+def panel_vectors(hardware: Hardware, rows: int) -> int:
+    """How many vectors wide a product's register tile is, when it has this many rows in all."""
+    return _CHAINS if rows == 1 else hardware.vector_registers // 8
+
+
+def _even(total: int, most: int) -> int:
+    """The smallest group size that splits `total` into as few groups as `most` does."""
+    return _ceil(total, _ceil(total, max(1, most)))
+
+
+class _Planner:
+    def __init__(self, shape: KernelShape, hardware: Hardware, threads: int) -> None:
+        self.shape, self.hardware, self.threads = shape, hardware, threads
+        count = len(shape.extents)
+        self.vector = _vector_dimension(shape, hardware)
+        self.lanes = 1 if self.vector is None else _lanes_for(shape, hardware, self.vector)
+        self.order = list(range(count))
+        self.tiles, self.unroll = [0] * count, [1] * count
+        self.parallel: list[int] = []
+        self.stage: list[int] = []
+        self.rows: int | None = None
+        """In a product, the dimension whose iterations share each vector that is loaded."""
+
+    def steps(self, d: int) -> int:
+        """The scalars or vectors along a dimension."""
+        return _ceil(self.shape.size([d]), self.lanes if d == self.vector else 1)
+
+    def group(self, d: int) -> int:
+        """The iterations of a dimension that run at once."""
+        return self.unroll[d] * (self.lanes if d == self.vector else 1)
+
+    def _place_last(self, *dimensions: int | None) -> None:
+        for d in dimensions:
+            if d is not None:
+                self.order.remove(d)
+                self.order.insert(self.shape.rank - 1 if d < self.shape.rank else len(self.order), d)
+
+    def _shared_rows(self, d: int, but: int | None = None) -> int | None:
+        """The longest dimension along which an operand that moves with `d` is used again."""
+        shape = self.shape
+        streams = [x for x in shape.operands if shape.is_inner(x) and x.moves_along(d)]
+        found = [row for x in streams for row in shape.reuse(x) if row != but]
+        return max(found, key=lambda row: (shape.size([row]), row), default=None)
+
+    def choose_registers(self) -> None:
+        shape, d = self.shape, self.vector
+        every = range(len(shape.extents))
+        self._place_last(d)
+        if None not in shape.extents and math.prod(map(self.steps, every)) <= _TINY:
+            if not shape.is_costly or math.prod(map(self.steps, every)) <= 2:
+                # Unrolling a short sum would only reorder it.
+                self.unroll = [self.steps(k) if k < shape.rank else 1 for k in every]
+                return
+        if d is None or not shape.reduced:
+            return
+        budget = max(1, _CHAINS // shape.sums) if shape.inner_ops < 8 else 1
+        if d < shape.rank:
+            self.rows = self._shared_rows(d) if budget > 1 else None
+            rows = 1 if self.rows is None else shape.size([self.rows])
+            widest = min(panel_vectors(self.hardware, rows), budget)
+            self.unroll[d] = _even(self.steps(d), widest) if self.steps(d) < 4 * widest else widest
+            if self.rows is not None:
+                room = (self.hardware.vector_registers - self.unroll[d] - 2) // shape.sums
+                self.unroll[self.rows] = _even(rows, min(12, room // self.unroll[d]))
+                self._place_last(self.rows, d)
+        elif budget > 1:
+            self.rows = self._shared_rows(d)
+            other = None if self.rows is None else self._shared_rows(d, but=self.rows)
+            for row, most in ((self.rows, 4), (other, self.hardware.vector_registers // 8)):
+                if row is not None:
+                    self.unroll[row] = _even(shape.size([row]), most)
+            self._place_last(self.rows, other)
+        last, chains = self.order[-1], math.prod(self.unroll)
+        if self.steps(last) >= 16:
+            self.unroll[last] = max(1, min(4, budget // chains))
+
+    def choose_staging(self) -> None:
+        """Pack the panel of a product that the vectors come from, unless it is compact already."""
+        shape, d = self.shape, self.vector
+        if d is None or d >= shape.rank:
+            return
+        for number, operand in enumerate(shape.operands):
+            if operand.is_output or not operand.moves_along(d) or not _can_stage(shape, operand):
+                continue
+            row_stride = operand.strides[self.order[-1]]
+            sparse = row_stride is None or abs(row_stride) > self.group(d)
+            reuse = shape.size(shape.reuse(operand))
+            large = shape.footprint(operand) > self.hardware.l1_bytes and reuse >= 2 * _STAGE_REUSE
+            if operand.is_scattered_along(d) or (sparse and large):
+                self.stage.append(number)
+                for k in filter(operand.moves_along, shape.kept):
+                    self.tiles[k] = self.group(k)
+        if self.stage:
+            line = len(self.stage) * math.prod(n or 1 for n in self.tiles) * shape.itemsize
+            self._tile_sums(max(1, min(self.hardware.l2_bytes // 2, _MAX_STAGED_BYTES) // line))
+
+    def _tile_sums(self, most: int) -> None:
+        """Tile the reduced dimensions to at most this many terms."""
+        shape = self.shape
+        if shape.size(shape.reduced) <= most and None not in shape.extents[shape.rank :]:
+            return
+        for d in reversed(self.order[shape.rank :]):
+            if shape.size([d]) > most or shape.extents[d] is None:
+                size = most if shape.extents[d] is None else _even(shape.size([d]), most)
+                self.tiles[d] = _ceil(size, self.group(d)) * self.group(d)
+            most = max(1, most // shape.size([d]))
+        # The partial sums of a tile are staged too.
+        for d in shape.kept:
+            self.tiles[d] = self.tiles[d] or self.group(d) * (64 if d == self.rows else 1)
+
+    def choose_threads(self) -> None:
+        shape = self.shape
+        every = range(len(shape.extents))
+        per_point = _cycles_per_point(shape, self.hardware, self.vector)
+        per_point /= 2 if self.rows is not None else 1
+        cycles, terms = per_point * shape.size(every), shape.size(shape.reduced)
+        worthwhile = self.threads > 1 and cycles >= _PARALLEL_CYCLES
+        groups = math.prod(_ceil(shape.size([d]), self.group(d)) for d in shape.kept)
+        first = next((d for d in self.order[shape.rank :] if shape.extents[d] != 1), None)
+        if first is not None and groups < 4 and None not in shape.extents and not self.stage:
+            # Too few results to share out. The split must not depend on the number of threads.
+            if cycles >= _PARALLEL_CYCLES and shape.size([first]) >= 8 * self.group(first):
+                chunks = min(1024, max(8, terms // _SUM_BLOCK))
+                size = _ceil(shape.size([first]), chunks)
+                self.tiles[first] = _ceil(size, self.group(first)) * self.group(first)
+                self.parallel = [first]
+                return
+        along_sum = self.vector is None or self.vector >= shape.rank
+        if along_sum and shape.reduced and self.rows is None:
+            self._tile_sums(_SUM_BLOCK)
+        if not worthwhile:
+            return
+        tasks, wanted = 1, min(4 * self.threads, max(self.threads, int(cycles // _PARALLEL_CYCLES)))
+        for d in sorted(self.order[: shape.rank], key=lambda k: not self.tiles[k]):
+            size, group = shape.size([d]), self.group(d)
+            if not self.tiles[d]:
+                # Each further task packs its own panel, so packed kernels are split less.
+                if tasks >= (2 * self.threads if self.stage else wanted) or size <= group:
+                    continue
+                parts = _ceil(wanted, tasks)
+                if self.stage:
+                    parts = self.threads // math.gcd(tasks, self.threads)
+                self.tiles[d] = _ceil(_ceil(size, parts), group) * group
+            if size > self.tiles[d] or shape.extents[d] is None:
+                self.parallel.append(d)
+                tasks *= _ceil(size, self.tiles[d])
+
+
+@functools.lru_cache(maxsize=4096)
+def default_plan(shape: KernelShape, hardware: Hardware, threads: int) -> Plan:
+    count = len(shape.extents)
+    if 0 in shape.extents:
+        return Plan(tuple(range(count)), (0,) * count, (1,) * count)
+    planner = _Planner(shape, hardware, threads)
+    planner.choose_registers()
+    planner.choose_staging()
+    planner.choose_threads()
+    return Plan(
+        tuple(planner.order),
+        tuple(planner.tiles),
+        tuple(planner.unroll),
+        planner.vector or 0,
+        planner.lanes,
+        tuple(planner.parallel),
+        tuple(planner.stage),
+    )

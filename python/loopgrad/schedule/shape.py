@@ -1,0 +1,121 @@
+"""The facts about a kernel that decide how to run it, as plain numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from mlir import ir
+
+from loopgrad.ir import memref, traits, walk
+from loopgrad.ir.generic import Input
+from loopgrad.ir.index import static
+from loopgrad.ir.kernel import Kernel
+from loopgrad.ir.types import DTYPES, Shape, element_of, info, itemsize
+
+TYPICAL_EXTENT = 256
+"""The guess at an extent that is known only at run time."""
+_COSTLY_OP = 20  # In plain arithmetic ops.
+
+
+@dataclass(frozen=True)
+class Operand:
+    strides: Shape
+    """How many elements apart neighbours along each dimension are; None if that is dynamic."""
+    itemsize: int
+    is_output: bool = False
+
+    def moves_along(self, d: int) -> bool:
+        return self.strides[d] != 0
+
+    def is_scattered_along(self, d: int) -> bool:
+        return self.strides[d] not in (-1, 0, 1)
+
+
+@dataclass(frozen=True)
+class KernelShape:
+    extents: Shape
+    rank: int
+    """The number of dimensions that are not reduced."""
+    operands: tuple[Operand, ...]
+    """The inputs, then the outputs."""
+    itemsize: int
+    """Of the widest number that it computes with."""
+    inner_ops: int
+    """The arithmetic at each point."""
+    outer_ops: int
+    """With reductions, the further arithmetic for each result."""
+    sums: int
+    """The number of reductions."""
+    is_costly: bool
+
+    def size(self, dimensions: Iterable[int]) -> int:
+        return math.prod(TYPICAL_EXTENT if (n := self.extents[d]) is None else n for d in dimensions)
+
+    @property
+    def kept(self) -> range:
+        return range(self.rank)
+
+    @property
+    def reduced(self) -> range:
+        return range(self.rank, len(self.extents))
+
+    def is_inner(self, operand: Operand) -> bool:
+        """Whether an operand is touched at each point, rather than once for each result."""
+        return not self.reduced or any(map(operand.moves_along, self.reduced))
+
+    def footprint(self, operand: Operand) -> int:
+        """The bytes of an operand that the kernel touches."""
+        return self.size(filter(operand.moves_along, range(len(self.extents)))) * operand.itemsize
+
+    def reuse(self, operand: Operand) -> list[int]:
+        """The dimensions of the result along which the operand's elements are used again."""
+        return [d for d in self.kept if not operand.moves_along(d) and self.extents[d] != 1]
+
+
+def strides_of(source: Input, extents: Shape) -> tuple[Shape, int | None]:
+    """An operand's stride along each dimension, and the offset of its first element."""
+    value, access = source
+    described = info(value)
+    if described.kind == "scalar":
+        return (0,) * len(extents), 0
+    type_ = value.type if described.kind == "memref" else memref.dense_type(described.shape, described.element)
+    strides: list[int | None] = [0] * len(extents)
+    offset: int | None = 0
+    for expr, step in zip(access, memref.layout(type_)[0], strict=True):
+        if expr.offset:
+            offset = None if offset is None or step is None else offset + expr.offset * step
+        for d, factor in expr.terms:
+            if extents[d] != 1:
+                known = strides[d]
+                strides[d] = None if known is None or step is None else known + factor * step
+    return tuple(strides), offset
+
+
+def shape_of_kernel(kernel: Kernel, outputs: list[ir.Value]) -> KernelShape:
+    extents = static(kernel.extents)
+    targets = [(value, access) for value, (_, access) in zip(outputs, kernel.outputs, strict=True)]
+    operands = tuple(
+        Operand(strides_of(source, extents)[0], itemsize(element_of(source[0])), k >= len(kernel.inputs))
+        for k, source in enumerate([*kernel.inputs, *targets])
+    )
+    arguments = walk.arguments(kernel.block)
+    varying = {
+        x for x, (_, access) in zip(arguments, kernel.inputs, strict=True) if kernel.is_reduced(access)
+    }
+    widths, work, sums, is_costly = [operand.itemsize for operand in operands], [0, 0], 0, False
+    for op in kernel.code:
+        name, element = op.name, element_of(op.result)
+        moving = name == "sched.index" and op.attributes["dimension"].value >= kernel.rank
+        inner = moving or not kernel.reductions or not varying.isdisjoint(walk.operands(op))
+        is_costly |= traits.is_costly(name)
+        work[inner] += _COSTLY_OP if traits.is_costly(name) else 1
+        sums += name == "sched.reduce"
+        if inner and name != "sched.reduce":
+            varying.add(op.result)
+        if element != "index":
+            widths.append(DTYPES[element].itemsize)
+    return KernelShape(
+        extents, kernel.rank, operands, max(4, *widths), work[1], work[0], sums, is_costly
+    )

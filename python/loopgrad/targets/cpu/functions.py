@@ -1,0 +1,297 @@
+"""Lowering a function's buffers, tapes, checks and control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from mlir import ir
+
+from loopgrad.ir import control, memref, tensor, traits, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index, mixed
+from loopgrad.ir.passes import InvalidIR
+from loopgrad.ir.types import DTYPES, describe, element_of, info, itemsize, named, optional, shape_of
+from loopgrad.targets.cpu import abi, pointers
+from loopgrad.targets.cpu.lanes import uniform
+from loopgrad.targets.cpu.library import Library
+from loopgrad.targets.cpu.nests import NestLowering
+from loopgrad.targets.cpu.pointers import Array, pointer_type
+
+# The guess at the trip count of a loop in a nest, for counting work between looks for Ctrl-C.
+_TYPICAL_TRIPS = 64
+
+
+def _parts(op: ir.Operation, types: Sequence[ir.Type]) -> list[ir.Type]:
+    """The types that values are passed as. A memref is a pointer, then its dynamic extents."""
+    found = []
+    for type_ in types:
+        described = describe(type_)
+        dense = described.kind != "memref" or isinstance(type_.layout, ir.AffineMapAttr)
+        if described.kind not in ("scalar", "memref", "tape") or described.element not in DTYPES or not dense:
+            raise InvalidIR(op, f"a value of type {type_} cannot be passed; run --plan-buffers first")
+        found.append(type_ if described.kind == "scalar" else pointer_type())
+        found += [named("index")] * described.shape.count(None) if described.kind == "memref" else []
+    return found
+
+
+def _nest_work(block: ir.Block) -> int:
+    total = 1
+    for op in walk.ops(block):
+        if op.name == "sched.loop":
+            lower, upper = map(walk.constant, walk.operands(op)[:2])
+            trips = _TYPICAL_TRIPS if lower is None or upper is None else int(upper - lower)
+            total += max(1, trips // op.attributes["step"].value) * _nest_work(walk.body(op))
+    return total
+
+
+class FunctionLowering(NestLowering):
+    runtime: abi.Runtime
+
+    def __init__(self, b: Builder, library: Library, call: ir.Value, checks: list[ir.Operation]) -> None:
+        self.runtime = abi.Runtime(b, library, call)
+        super().__init__(b, library, self.runtime.scratch)
+        self._checks = checks
+        self._work = 0
+        """Operations emitted in the current loop body that have not been counted towards a poll."""
+        self._handlers = {
+            "cf.assert": self._assert,
+            "scf.for": self._for,
+            "scf.while": self._while,
+            "scf.if": self._if,
+            "sched.nest": self._nest,
+            "memref.load": self.load,
+            "memref.store": self.store,
+            "memref.alloc": self._alloc,
+            "memref.alloca": self._alloca,
+            "memref.dealloc": self._dealloc,
+            "memref.get_global": self._get_global,
+            "memref.copy": self._copy,
+            "memref.dim": self._dim,
+            "memref.subview": self._subview,
+            "memref.extract_strided_metadata": self._metadata,
+            "memref.reinterpret_cast": self._reinterpret,
+            "memref.cast": self._reshape,
+            "memref.collapse_shape": self._reshape,
+            "memref.expand_shape": self._reshape,
+            "diff.tape": self._tape,
+            "diff.push": self._push,
+            "diff.pop": self._pop,
+        }
+
+    def run(self, function: ir.Operation, arguments: ir.Value, results: ir.Value) -> None:
+        b, entry = self.b, walk.body(function)
+        types = _parts(function, walk.types(walk.arguments(entry)))
+        given = [pointers.load_slot(b, arguments, k, type_) for k, type_ in enumerate(types)]
+        for number, value in enumerate(self._block(entry, given)):
+            pointers.store_slot(b, results, number, value)
+
+    def _scalar(self, value: ir.Value) -> ir.Value:
+        return self.items.value(self.of(value).items[()])
+
+    def _index(self, value: Index) -> Index:
+        return value if isinstance(value, int) else self.b.index.fold(self._scalar(value))
+
+    def _dense(self, pointer: ir.Value, extents: Sequence[Index], like: ir.Value) -> None:
+        self.arrays[like] = Array(pointer, extents, memref.row_major(self.b, extents), element_of(like))
+
+    def _pass(self, values: Sequence[ir.Value]) -> list[ir.Value]:
+        found = []
+        for value in values:
+            if value in self.arrays:
+                array = self.arrays[value]
+                sizes = (n for n, known in zip(array.extents, shape_of(value), strict=True) if known is None)
+                found += [array.pointer, *map(self.b.index.value, sizes)]
+            else:
+                found.append(self._scalar(value))
+        return found
+
+    def _receive(self, values: Sequence[ir.Value], given: Iterator[ir.Value]) -> None:
+        for value in values:
+            if info(value).kind == "memref":
+                self._dense(next(given), mixed(shape_of(value), given), value)
+            else:
+                self.values[value] = uniform(next(given))
+
+    def _block(self, block: ir.Block, given: Sequence[ir.Value]) -> list[ir.Value]:
+        """Lower a block's code. Returns what its terminator passes."""
+        self._receive(walk.arguments(block), iter(given))
+        *code, end = walk.ops(block)
+        for op in code:
+            name = op.name
+            if name not in self._handlers and not traits.is_arithmetic(name):
+                raise InvalidIR(op, f"'{name}' cannot be lowered; run the earlier passes first")
+            self.b.location = op.location
+            self._work += 1
+            self._handlers.get(name, self.arithmetic)(op)
+        _parts(end, walk.types(walk.operands(end)))
+        return self._pass(walk.operands(end))
+
+    # Control flow.
+
+    def _assert(self, op: ir.Operation) -> None:
+        self._checks.append(op)
+        self.runtime.check(self._scalar(op.operands[0]), len(self._checks) - 1)
+
+    def _nest(self, op: ir.Operation) -> None:
+        self._work += _nest_work(walk.body(op))
+        self.nest(op)
+
+    def _region(self, op: ir.Operation, old: ir.Block, trips: int | None) -> ir.Block:
+        """A lowered block that runs `trips` times. If that may take long, it looks for Ctrl-C."""
+        b, outside = self.b, self._work
+        block, self._work = b.block(_parts(op, walk.types(walk.arguments(old)))), 1
+        with self.items.inside(block):
+            passed = self._block(old, walk.arguments(block))
+            if trips is None or (trips > 1 and trips * self._work > abi.POLL_PERIOD):
+                self.runtime.spend(min(self._work, 2 * abi.POLL_PERIOD))
+                trips = 0
+            b.op(walk.terminator(old).name, passed)
+        self._work = outside + trips * self._work
+        return block
+
+    def _for(self, op: ir.Operation) -> None:
+        given = self._pass(walk.operands(op))
+        block = self._region(op, walk.body(op), control.static_trips(self.b, op))
+        made = control.for_op(self.b, given[:3], given[3:], block)
+        self._receive(walk.results(op), iter(walk.results(made)))
+
+    def _while(self, op: ir.Operation) -> None:
+        given = self._pass(walk.operands(op))
+        first, second = walk.blocks(op)
+        test = self._region(op, first, None)
+        body = self._region(op, second, None if len(second.operations) > 2 else 1)
+        made = control.while_op(self.b, given, test, body)
+        self._receive(walk.results(op), iter(walk.results(made)))
+
+    def _if(self, op: ir.Operation) -> None:
+        blocks = [self._region(op, old, 1) for old in walk.blocks(op)]
+        if len(blocks) == 1:
+            blocks.append(self.b.block())
+            control.close(self.b, blocks[1], [])
+        made = control.if_op(self.b, self._scalar(op.operands[0]), *blocks)
+        self._receive(walk.results(op), iter(walk.results(made)))
+
+    # Buffers.
+
+    def _bytes(self, extents: Sequence[Index], element: str) -> Index:
+        return self.b.index.product([itemsize(element), *extents])
+
+    def _alloc(self, op: ir.Operation) -> None:
+        b, described = self.b, info(op.result)
+        _parts(op, [op.result.type])
+        extents = mixed(described.shape, map(self._index, walk.operands(op)))
+        # A size that overflows becomes -1, which the runtime reports as out of memory.
+        size = b.constant(described.bytes() if described.bytes() < 2**62 else -1, "i64")
+        for extent, known in zip(extents, described.shape, strict=True):
+            if known is None:
+                factors = [size, b.convert(b.index.value(extent), "i64")]
+                low, high = walk.results(b.op("arith.mului_extended", factors, [size.type] * 2))
+                size = b.select(b.compare("eq", high, 0), low, -1)
+        self._dense(self.runtime.allocate(size), extents, op.result)
+
+    def _alloca(self, op: ir.Operation) -> None:
+        described = info(op.result)
+        if not described.is_static or described.bytes() > 1 << 16:
+            raise InvalidIR(op, "memory on the stack must have a static size of at most 64 KiB")
+        pointer = pointers.reserve(self.b, described.size(), described.element)
+        self._dense(pointer, described.shape, op.result)
+
+    def _dealloc(self, op: ir.Operation) -> None:
+        self.runtime.release(self.arrays[op.operands[0]].pointer)
+
+    def _get_global(self, op: ir.Operation) -> None:
+        name = {"global_name": op.attributes["name"]}
+        pointer = self.b.value("llvm.mlir.addressof", [], pointer_type(), name)
+        self._dense(pointer, shape_of(op.result), op.result)
+
+    def _copy(self, op: ir.Operation) -> None:
+        if not all(memref.is_dense(value.type) for value in walk.operands(op)):
+            raise InvalidIR(op, "only dense buffers can be copied this way; use a kernel")
+        source, target = (self.arrays[value] for value in walk.operands(op))
+        self._work += info(op.operands[0]).size(_TYPICAL_TRIPS)
+        size = self._bytes(source.extents, source.element)
+        pointers.copy_bytes(self.b, source.pointer, target.pointer, size)
+
+    def _dim(self, op: ir.Operation) -> None:
+        extents, axis = self.arrays[op.operands[0]].extents, self._index(op.operands[1])
+        if not isinstance(axis, int) or not 0 <= axis < len(extents):
+            raise InvalidIR(op, "the axis must be a constant, and one that the buffer has")
+        self.values[op.result] = uniform(self.b.index.value(extents[axis]))
+
+    def _subview(self, op: ir.Operation) -> None:
+        ix, source = self.b.index, self.arrays[op.operands[0]]
+        window = list(zip(tensor.window_of(op), source.strides, strict=True))
+        offset = ix.sum(ix.mul(self._index(part.start), stride) for part, stride in window)
+        kept = [(part, stride) for part, stride in window if part.size is not None]
+        self.arrays[op.result] = Array(
+            pointers.advance(self.b, source.pointer, offset, source.element),
+            [self._index(part.size) for part, _ in kept],
+            [ix.mul(self._index(part.step), stride) for part, stride in kept],
+            source.element,
+        )
+
+    def _metadata(self, op: ir.Operation) -> None:
+        """An array's offset is folded into its pointer, so that is its base."""
+        array, (base, *numbers) = self.arrays[op.operands[0]], walk.results(op)
+        self._dense(array.pointer, (), base)
+        for value, number in zip(numbers, (0, *array.extents, *array.strides), strict=True):
+            self.values[value] = uniform(self.b.index.value(number))
+
+    def _reinterpret(self, op: ir.Operation) -> None:
+        source, *rest = walk.operands(op)
+        array, given = self.arrays[source], iter([self._index(value) for value in rest])
+        (offset,), extents, strides = (
+            mixed(optional(walk.integers(op, f"static_{name}")), given)
+            for name in ("offsets", "sizes", "strides")
+        )
+        pointer = pointers.advance(self.b, array.pointer, offset, array.element)
+        self.arrays[op.result] = Array(pointer, extents, strides, array.element)
+
+    def _reshape(self, op: ir.Operation) -> None:
+        source, *sizes = walk.operands(op)
+        array, shape = self.arrays[source], shape_of(op.result)
+        if not memref.is_dense(source.type):
+            raise InvalidIR(op, "only dense buffers can be reshaped")
+        extents = array.extents
+        if op.name == "memref.expand_shape":
+            extents = mixed(optional(walk.integers(op, "static_output_shape")), map(self._index, sizes))
+        elif op.name == "memref.collapse_shape":
+            extents = [self.b.index.product(extents[k] for k in g) for g in tensor.groups_of(op)]
+        self._dense(array.pointer, [x if n is None else n for n, x in zip(shape, extents, strict=True)], op.result)
+
+    # Tapes. An array's elements come first, then each dynamic extent as an entry of its own.
+
+    def _entry_bytes(self, extents: Sequence[Index], element: str) -> Index:
+        ix = self.b.index
+        return ix.mul(ix.max(ix.ceil_divide(self._bytes(extents, element), 8), 1), 8)
+
+    def _tape(self, op: ir.Operation) -> None:
+        self.values[op.result] = uniform(self.runtime.new_tape())
+
+    def _push(self, op: ir.Operation) -> None:
+        b, tape, entry = self.b, self._scalar(op.operands[0]), op.operands[1]
+        scalars = self._pass([entry])
+        if entry in self.arrays:
+            array = self.arrays[entry]
+            if not memref.is_dense(entry.type):
+                raise InvalidIR(op, "only a dense buffer can be pushed")
+            place = self.runtime.push(tape, self._entry_bytes(array.extents, array.element))
+            pointers.copy_bytes(b, scalars.pop(0), place, self._bytes(array.extents, array.element))
+        for scalar in reversed(scalars):
+            pointers.store(b, scalar, self.runtime.push(tape, itemsize(element_of(scalar))))
+        self.values[op.result] = uniform(tape)
+
+    def _pop(self, op: ir.Operation) -> None:
+        tape, (rest, entry) = self._scalar(op.operands[0]), walk.results(op)
+        described = info(entry)
+
+        def scalar(element: str) -> ir.Value:
+            return pointers.load(self.b, self.runtime.pop(tape, itemsize(element)), element)
+
+        if described.kind == "scalar":
+            self.values[entry] = uniform(scalar(described.element))
+        else:
+            extents = [scalar("index") if n is None else n for n in described.shape]
+            place = self.runtime.pop(tape, self._entry_bytes(extents, described.element))
+            self._dense(place, extents, entry)
+        self.values[rest] = uniform(tape)

@@ -1,0 +1,80 @@
+"""The pass that lowers scheduled IR for a CPU."""
+
+from __future__ import annotations
+
+import numpy as np
+from mlir import ir
+
+from loopgrad.hardware import detect
+from loopgrad.ir import walk
+from loopgrad.ir.builder import Builder, add_function, finish_function
+from loopgrad.ir.passes import InvalidIR, Pass, option, structured_functions
+from loopgrad.ir.types import DTYPES, describe, integer_attr, named
+from loopgrad.targets.cpu.functions import FunctionLowering
+from loopgrad.targets.cpu.library import Library
+from loopgrad.targets.cpu.pointers import pointer_type, stored_as
+
+CHECKS = "loopgrad.checks"
+"""The attribute of a lowered module that lists the checks of each function, as named locations."""
+
+TO_LLVM = [
+    "convert-scf-to-cf",
+    *(f"convert-{name}-to-llvm" for name in "vector math arith cf func ub".split()),
+    "reconcile-unrealized-casts",
+]
+"""Upstream's passes that take our output to the LLVM dialect alone."""
+
+
+def _lower_global(op: ir.Operation) -> None:
+    described = describe(op.attributes["type"].value)
+    content = op.attributes["initial_value"] if "initial_value" in op.attributes else None
+    if not isinstance(content, ir.DenseElementsAttr) or described.element not in DTYPES:
+        raise InvalidIR(op, "a global must be a dense constant")
+    element, size = stored_as(described.element), described.size()
+    dtype = np.dtype(np.int8) if element == "i8" else DTYPES[element]
+    if content.is_splat:
+        data = np.full(size, content.get_splat_value().value).astype(dtype)
+    elif element == described.element:
+        data = np.array(content).reshape(size)
+    else:
+        data = np.array([int(content[k]) for k in range(size)]).astype(dtype)
+    attributes = {
+        "sym_name": op.attributes["sym_name"],
+        "global_type": ir.TypeAttr.get(named(f"!llvm.array<{size} x {element}>")),
+        "value": ir.DenseElementsAttr.get(data),
+        "constant": ir.UnitAttr.get(),
+        "linkage": ir.Attribute.parse("#llvm.linkage<private>"),
+        "alignment": integer_attr(64),
+    }
+    ir.Operation.create("llvm.mlir.global", attributes=attributes, regions=1, ip=ir.InsertionPoint(op))
+    op.erase()
+
+
+class LowerToCpu(Pass):
+    """Lower buffers, tapes and loop nests to `scf`, `vector` and pointers.
+
+    Each function gets the runtime's calling convention. A parallel loop becomes a function of its
+    own. Upstream's conversions then give the LLVM dialect.
+    """
+
+    name = "lower-to-cpu"
+    target: str = option("cpu", "The hardware description to generate code for")
+
+    def run(self, module: ir.Operation) -> None:
+        library = Library(module, detect.resolve(self.target))
+        entries = []
+        for old in structured_functions(module):
+            checks: list[ir.Operation] = []
+            new = add_function(module, old.attributes["sym_name"].value, [pointer_type()] * 3)
+            library.set_hints(new, ())
+            call, arguments, results = walk.arguments(walk.body(new))
+            with Builder(walk.body(new), old.location) as b:
+                FunctionLowering(b, library, call, checks).run(old, arguments, results)
+                finish_function(b, new, [])
+            listed = [ir.Location.name(op.attributes["msg"].value, op.location).attr for op in checks]
+            entries.append((new.attributes["sym_name"].value, ir.ArrayAttr.get(listed)))
+            old.erase()
+        module.attributes[CHECKS] = ir.DictAttr.get(dict(entries))
+        for op in walk.ops(walk.body(module)):
+            if op.name == "memref.global":
+                _lower_global(op)

@@ -1,0 +1,1 @@
+"""Transformations of the tensor-level IR that several stages rely on."""

@@ -1,0 +1,234 @@
+"""Bringing upstream MLIR into the subset that the other passes work on."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from loopgrad.ir import control, generic, tensor, traits, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index, mixed
+from loopgrad.ir.passes import InvalidIR, Pass, in_own_pipeline, run_upstream, structured_functions
+from loopgrad.ir.types import DTYPES, element_of, info, is_tensor, optional, shape_of
+from loopgrad.ops import elementwise, layout
+from loopgrad.transforms import normal_generics
+
+_KEPT = {
+    *control.STRUCTURED,
+    *tensor.VIEWS,
+    *(f"tensor.{name}" for name in "empty dim extract insert insert_slice".split()),
+    *(f"diff.{name}" for name in "grad vjp jvp stop_gradient tape push pop".split()),
+    *"scf.yield scf.condition func.return cf.assert sched.kernel".split(),
+}
+_MAX_INLINED = 1_000_000
+
+_Rewrite = Callable[[Builder, ir.Operation], Sequence[ir.Value] | None]
+"""Gives an operation's replacement, or None if it stays."""
+
+
+def _from_elements(b: Builder, op: ir.Operation) -> list[ir.Value]:
+    sizes = tensor.extents(b, op.result)
+    result = tensor.empty(b, sizes, element_of(op.result))
+    points = itertools.product(*map(range, sizes))
+    for point, scalar in zip(points, walk.operands(op), strict=True):
+        result = tensor.insert(b, scalar, result, point)
+    return [result]
+
+
+def _splat(b: Builder, op: ir.Operation) -> list[ir.Value]:
+    scalar, *sizes = walk.operands(op)
+    return [generic.fill(b, scalar, mixed(shape_of(op.result), sizes))]
+
+
+def _generate(b: Builder, op: ir.Operation) -> list[ir.Value]:
+    sizes = mixed(shape_of(op.result), walk.operands(op))
+
+    def step(point: list[Index], carried: list[ir.Value]) -> list[ir.Value]:
+        (scalar,) = b.inline(walk.body(op), [b.index.value(index) for index in point])
+        return [tensor.insert(b, scalar, carried[0], point)]
+
+    return generic.over_points(b, sizes, [tensor.empty(b, sizes, element_of(op.result))], step)
+
+
+def _concat(b: Builder, op: ir.Operation) -> list[ir.Value]:
+    joined = layout.concatenate(b, walk.operands(op), op.attributes["dim"].value)
+    return [tensor.cast(b, joined, shape_of(op.result))]
+
+
+def _pad(b: Builder, op: ir.Operation) -> list[ir.Value]:
+    source, *rest = walk.operands(op)
+    given = iter(rest)
+    low, high = (mixed(optional(walk.integers(op, n)), given) for n in ("static_low", "static_high"))
+    if not set(walk.arguments(walk.body(op))).isdisjoint(
+        value for inner in walk.nested(walk.body(op)) for value in walk.operands(inner)
+    ):
+        raise InvalidIR(op, "the padding value must not depend on the position")
+    sizes = tensor.extents(b, source)
+    (scalar,) = b.inline(walk.body(op), [b.index.value(0)] * len(sizes))
+    padded = generic.fill(b, scalar, [b.index.sum(ns) for ns in zip(low, sizes, high, strict=True)])
+    result = tensor.insert_slice(b, source, padded, tuple(map(tensor.Range, low, sizes)))
+    return [tensor.cast(b, result, shape_of(op.result))]
+
+
+def _dim(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
+    source, axis = op.operands[0], b.known(op.operands[1])
+    if axis is None or not 0 <= axis < len(shape_of(source)):
+        raise InvalidIR(op, "the axis must be a constant, and one that the tensor has")
+    size = shape_of(source)[int(axis)]
+    return None if size is None else [b.index.value(size)]
+
+
+def _for(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
+    """A loop over another integer type, as one over `index`."""
+    values = walk.operands(op)
+    element = element_of(values[0])
+    if "unsignedCmp" in op.attributes:
+        raise InvalidIR(op, "loops with unsigned bounds are not supported")
+    if element == "index":
+        return None
+    return control.loop(
+        b,
+        [b.convert(bound, "index") for bound in values[:3]],
+        values[3:],
+        lambda i, carried: b.splice(walk.body(op), [b.convert(i, element), *carried]),
+    )
+
+
+def _if(b: Builder, op: ir.Operation) -> None:
+    if len(walk.blocks(op)) == 1:
+        control.close(b, ir.Block.create_at_start(op.regions[1], []), [])
+
+
+def _on_tensors(b: Builder, op: ir.Operation) -> list[ir.Value]:
+    """Arithmetic on whole tensors, as a generic."""
+    values, sizes = walk.operands(op), shape_of(op.result)
+    attributes = {name: op.attributes[name] for name in op.attributes}
+
+    def scalar(*elements: ir.Value) -> ir.Value:
+        return b.value(op.name, elements, op.result.type.element_type, attributes)
+
+    if not sizes:
+        only = scalar(*(tensor.extract(b, v, []) if is_tensor(v) else v for v in values))
+        return [generic.fill(b, only, [])]
+    return [tensor.cast(b, elementwise.apply(b, scalar, *values), sizes)]
+
+
+_REWRITES: dict[str, _Rewrite] = {
+    "linalg.generic": normal_generics.rewrite,
+    "scf.for": _for,
+    "scf.if": _if,
+    "tensor.concat": _concat,
+    "tensor.dim": _dim,
+    "tensor.from_elements": _from_elements,
+    "tensor.generate": _generate,
+    "tensor.pad": _pad,
+    "tensor.splat": _splat,
+}
+
+
+def _check_types(op: ir.Operation, values: Sequence[ir.Value]) -> None:
+    for value in values:
+        described = info(value)
+        if described.kind not in ("scalar", "tensor", "tape") or described.element not in DTYPES:
+            raise InvalidIR(
+                op,
+                f"the type {value.type} is not supported: use {', '.join(DTYPES)}, or ranked "
+                "tensors of them",
+            )
+
+
+def _rewrite(b: Builder, op: ir.Operation) -> Sequence[ir.Value] | None:
+    name = op.name
+    if name in _REWRITES:
+        return _REWRITES[name](b, op)
+    if traits.is_arithmetic(name):
+        if len(op.results) != 1:
+            raise InvalidIR(op, f"'{name}' is not supported")
+        if name != "arith.constant" and is_tensor(op.result):
+            return _on_tensors(b, op)
+    elif name not in _KEPT:
+        raise InvalidIR(op, f"'{name}' is not supported")
+    return None
+
+
+def _normalize(b: Builder, code: Sequence[ir.Operation]) -> None:
+    for op in code:
+        _check_types(op, walk.results(op))
+        if op.name in control.STRUCTURED:
+            for block in walk.blocks(op):
+                _check_types(op, walk.arguments(block))
+                _normalize(b, walk.ops(block))
+        with b.before(op):
+            found = _rewrite(b, op)
+        if found is not None:
+            b.replace(op, found)
+            # A replacement may be loops around a copy of the op's body, which needs a visit too.
+            loops = {walk.definer(value, "scf.for") for value in found} - {None}
+            if op.name in ("linalg.generic", "tensor.generate"):
+                _normalize(b, list(loops))
+
+
+def inline_calls(module: ir.Operation) -> None:
+    """Replace each call by a copy of its callee."""
+    functions = walk.functions(module)
+    sizes: dict[ir.Operation, int | None] = {}
+
+    def expand(function: ir.Operation) -> int:
+        sizes[function] = None
+        code = list(walk.nested(walk.body(function)))
+        size, calls = len(code), [op for op in code if op.name == "func.call"]
+        for call in calls:
+            callee = functions.get(call.attributes["callee"].value)
+            if callee is None:
+                raise InvalidIR(call, "the callee has no body")
+            known = sizes[callee] if callee in sizes else expand(callee)
+            if known is None:
+                raise InvalidIR(call, "recursion is not supported")
+            size += known
+            if size > _MAX_INLINED:
+                raise InvalidIR(call, f"inlining gives more than {_MAX_INLINED:,} operations")
+        if calls:
+            with Builder(walk.body(function), function.location) as b:
+                for call in calls:
+                    with b.before(call):
+                        body = walk.body(functions[call.attributes["callee"].value])
+                        b.replace(call, b.inline(body, walk.operands(call)))
+        sizes[function] = size
+        return size
+
+    for function in structured_functions(module):
+        if function not in sizes:
+            expand(function)
+
+
+def normalize(module: ir.Operation) -> None:
+    inline_calls(module)
+    run_upstream(module, "linalg-generalize-named-ops", "lower-affine")
+    for function in structured_functions(module):
+        entry = walk.body(function)
+        _check_types(function, walk.arguments(entry))
+        code = walk.ops(entry)
+        with Builder(entry, function.location) as b:
+            _normalize(b, code)
+
+
+def require_normal_form(module: ir.Operation) -> None:
+    """Normalize what loopgrad-opt was given. The compiler's own pipelines keep the form."""
+    if not in_own_pipeline():
+        normalize(module)
+
+
+class Normalize(Pass):
+    """Inline calls, and rewrite upstream's array ops as generics in normal form.
+
+    What remains is `scf` loops and branches, scalar `arith` and `math`, the basic `tensor` ops,
+    `cf.assert`, `diff`, and `linalg.generic` ops that each have one result, whose reduced dimensions
+    come last. A generic that cannot take that form becomes loops. Anything else is an error.
+    """
+
+    name = "normalize"
+
+    def run(self, module: ir.Operation) -> None:
+        normalize(module)

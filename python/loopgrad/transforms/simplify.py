@@ -1,0 +1,120 @@
+"""The clean-up that runs between stages.
+
+Upstream's canonicalizer is not used: it takes generics out of normal form, and knows nothing of
+which tensors can be updated in place.
+"""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from loopgrad.ir import control, tensor, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.passes import Pass, option, run_upstream, structured_functions
+from loopgrad.transforms.dead_code import remove_dead_code
+from loopgrad.transforms.invariants import hoist_invariants
+
+
+def _bypass_lanes(op: ir.Operation) -> None:
+    """Where only one value can reach a lane, use that value directly."""
+    lanes = control.lanes(op)
+    sources = [{source.operands[k] for source, k in lane.sources} for lane in lanes]
+    if op.name == "scf.while":
+        # An input comes round again if a result passes it on unchanged.
+        for lane, found in zip(lanes, sources, strict=True):
+            for other, passed in zip(lanes, sources, strict=True):
+                if len(other.targets) == 2 and passed == set(lane.targets):
+                    found -= set(other.targets)
+    for lane, found in zip(lanes, sources, strict=True):
+        if op.name == "scf.while" and len(lane.targets) == 2:
+            end, number = lane.sources[0]
+            passed_on = end.operands[number]
+            if walk.block_of(passed_on) == walk.body(op):
+                continue
+            found = {passed_on}
+        found -= set(lane.targets)
+        if len(found) == 1:
+            only = found.pop()
+            for target in lane.targets:
+                target.replace_all_uses_with(only)
+
+
+def _fold_structure(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
+    """The results of a branch on a constant, or of a loop that runs at most once."""
+    values = walk.operands(op)
+    if op.name == "scf.if" and (known := b.known(values[0])) is not None:
+        taken = walk.blocks(op)[not known :]
+        return b.splice(taken[0]) if taken else []
+    trips = control.static_trips(b, op)
+    if trips == 1:
+        return b.splice(walk.body(op), [values[0], *values[3:]])
+    return values[3:] if trips == 0 else None
+
+
+def _fold_read(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
+    """What an extract reads, where that was just written."""
+    source, *indices = walk.operands(op)
+    last = walk.definer(source, "tensor.insert")
+    while last is not None:
+        scalar, source, *written = walk.operands(last)
+        if b.index.equal(written, indices):
+            return [scalar]
+        if not any(b.index.decide("ne", x, y) for x, y in zip(written, indices, strict=True)):
+            return None
+        last = walk.definer(source, "tensor.insert")
+    scalar = tensor.filler(b, source)
+    return None if scalar is None else [scalar]
+
+
+def _fold_extent(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
+    """An extent, taken from where the tensor got it. Asking the tensor would keep it alive."""
+    source, axis = op.operands[0], b.known(op.operands[1])
+    maker = walk.definer(source)
+    if axis is None or maker is None or maker.name not in tensor.SIZED:
+        return None
+    return [b.index.value(tensor.extents(b, source)[int(axis)])]
+
+
+def _fold(b: Builder, code: list[ir.Operation], speculate: bool) -> None:
+    for op in code:
+        name, found = op.name, None
+        if name in control.STRUCTURED:
+            _bypass_lanes(op)
+            for block in walk.blocks(op):
+                _fold(b, walk.ops(block), speculate)
+            _bypass_lanes(op)
+            with b.before(op):
+                found = _fold_structure(b, op)
+            if found is None and name in control.LOOPS:
+                hoist_invariants(b, op, speculate=speculate)
+        elif name == "tensor.extract":
+            found = _fold_read(b, op)
+        elif name == "tensor.dim":
+            found = _fold_extent(b, op)
+        elif name == "cf.assert" and b.known(op.operands[0]):
+            found = []
+        if found is not None:
+            b.replace(op, found)
+
+
+def simplify(function: ir.Operation, *, speculate: bool = False) -> None:
+    remove_dead_code(function)
+    code = walk.ops(walk.body(function))
+    with Builder(walk.body(function), function.location) as b:
+        _fold(b, code, speculate)
+    run_upstream(function, "cse")
+    remove_dead_code(function)
+
+
+class Simplify(Pass):
+    """Remove dead and repeated code, fold loops and branches, and hoist invariants.
+
+    A value that a loop carries but nothing needs goes too, with all that computes it.
+    """
+
+    name = "simplify"
+    speculate: int = option(0, "1 to hoist from loops that may not run; use it after derivatives")
+
+    def run(self, module: ir.Operation) -> None:
+        for function in structured_functions(module):
+            simplify(function, speculate=bool(self.speculate))
