@@ -67,9 +67,9 @@ struct Port {
 private:
   py::object storeArray(py::handle value, Slot *&slot) const {
     using Api = py::detail::npy_api;
-    auto array = py::reinterpret_steal<py::array>(
-        Api::get().PyArray_FromAny_(value.ptr(), dtype.inc_ref().ptr(), 0, 0,
-                                    Api::NPY_ARRAY_C_CONTIGUOUS_ | Api::NPY_ARRAY_ALIGNED_, nullptr));
+    auto array = py::reinterpret_steal<py::array>(Api::get().PyArray_FromAny_(
+        value.ptr(), dtype.inc_ref().ptr(), 0, 0,
+        Api::NPY_ARRAY_C_CONTIGUOUS_ | Api::NPY_ARRAY_ALIGNED_, nullptr));
     if (!array)
       throw py::error_already_set();
     bool fits = size_t(array.ndim()) == shape->size();

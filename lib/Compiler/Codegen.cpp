@@ -122,7 +122,8 @@ std::string loadObject(const std::string &object, const std::string &symbol, voi
 }
 
 void unloadObject(void *library) {
-  consumeError(linker->getExecutionSession().removeJITDylib(*static_cast<orc::JITDylib *>(library)));
+  consumeError(
+      linker->getExecutionSession().removeJITDylib(*static_cast<orc::JITDylib *>(library)));
 }
 
 } // namespace loopgrad

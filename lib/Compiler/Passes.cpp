@@ -57,9 +57,7 @@ public:
     return std::make_unique<PythonPass>(registered);
   }
 
-  void getDependentDialects(DialectRegistry &registry) const override {
-    addUsedDialects(registry);
-  }
+  void getDependentDialects(DialectRegistry &registry) const override { addUsedDialects(registry); }
 
   void runOnOperation() override {
     PassOptions values;

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 
 class Gradient(NamedTuple):
@@ -28,6 +28,10 @@ class Vjp(NamedTuple):
     has_aux: bool
 
 
+class StopGradient(NamedTuple):
+    """Takes one value, and gives it back."""
+
+
 class MlirFunction(NamedTuple):
     text: str
     name: str
@@ -38,6 +42,33 @@ class Staged:
     """A callable that is traced as its program when compiled code calls it."""
 
     _program: Any
+
+
+PROGRAMS = (Gradient, Jvp, Vjp, StopGradient, MlirFunction)
+
+
+def code_of(program: Any) -> Any:
+    """What stays the same when a program's function is made again: its code object, if it has one."""
+    while not isinstance(program, MlirFunction):
+        inner = (
+            getattr(program, name, None) for name in ("_program", "function", "func", "__func__")
+        )
+        found = next((each for each in inner if callable(each) or isinstance(each, PROGRAMS)), None)
+        if found is None:
+            return getattr(program, "__code__", type(program))
+        program = found
+    return program
+
+
+NATIVE: set[object] = set()
+"""The functions that compiled code calls as they are, with traced arguments."""
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def native(function: _Function) -> _Function:
+    NATIVE.add(function)
+    return function
 
 
 class _Tracing(threading.local):

@@ -39,9 +39,7 @@ class Error(Exception):
 class CompileError(Error):
     """A program that loopgrad refuses. The message says where, why, and what to write instead."""
 
-    def __init__(
-        self, message: str, hint: str | None = None, trace: tuple[Span, ...] = ()
-    ) -> None:
+    def __init__(self, message: str, hint: str | None = None, trace: tuple[Span, ...] = ()) -> None:
         super().__init__(message)
         self.message = message
         self.hint = hint

@@ -94,9 +94,7 @@ class Point:
         )
 
 
-def expand_into_loops(
-    b: Builder, block: ir.Block, active: Set[ir.Value], *, gathers: bool
-) -> bool:
+def expand_into_loops(b: Builder, block: ir.Block, active: Set[ir.Value], *, gathers: bool) -> bool:
     """Turn into loops the active generics that have no rule, and say whether there were any.
 
     Those are products, extrema with an active start and, if `gathers`, gathers from active tensors.

@@ -48,7 +48,9 @@ def _derive(module: ir.Operation, request: ir.Operation, callee: ir.Operation) -
                 found = [forward.of(value) for value in outputs()]
             else:
                 reverse = Reverse(b, active)
-                seeds = [b.like(1, end.operands[0])] if request.name == "diff.grad" else given[count:]
+                seeds = (
+                    [b.like(1, end.operands[0])] if request.name == "diff.grad" else given[count:]
+                )
                 for value, seed in zip(outputs(), seeds, strict=True):
                     reverse.cotangents.add(value, seed)
                 reverse.run(code)
@@ -86,7 +88,11 @@ def expand_requests(module: ir.Operation) -> None:
             expand(function)
     for function in functions.values():
         private = "sym_visibility" in function.attributes
-        if private and function in callees and function.attributes["sym_visibility"].value == "private":
+        if (
+            private
+            and function in callees
+            and function.attributes["sym_visibility"].value == "private"
+        ):
             function.erase()
         else:
             simplify(function)

@@ -113,7 +113,9 @@ class Level:
                 size //= control.static_trips(self.b, level.op) or _TYPICAL_TRIPS
         return size
 
-    def _choose(self, needed: list[ir.Value], recipes: dict[ir.Value, ir.Operation]) -> set[ir.Value]:
+    def _choose(
+        self, needed: list[ir.Value], recipes: dict[ir.Value, ir.Operation]
+    ) -> set[ir.Value]:
         """The values to keep, so that the needed ones follow from them by the recipes."""
         kept = {value for value in needed if value not in recipes}
         sinks = [value for value in needed if value in recipes]
@@ -185,9 +187,7 @@ class Level:
         return found if found.type == value.type else generic.fill(b, found, [])
 
 
-def _thread(
-    b: Builder, op: ir.Operation, strands: list[list[Strand]]
-) -> ir.Operation:
+def _thread(b: Builder, op: ir.Operation, strands: list[list[Strand]]) -> ir.Operation:
     """Pass each block's strands through a structured op, so that they lie in the block around it."""
     every = [strand for own in strands for strand in own]
     if not every:

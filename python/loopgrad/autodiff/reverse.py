@@ -27,7 +27,7 @@ class Reverse:
         for op in reversed(code):
             results = walk.results(op)
             # A pop is always undone by a push, whether or not anything was added to its results.
-            pops = op.name == "diff.pop" or op.name in structured and any(map(is_tape, results))
+            pops = op.name == "diff.pop" or (op.name in structured and any(map(is_tape, results)))
             if c.sums.keys().isdisjoint(results) and not (pops and self.active & set(results)):
                 continue
             b.location = op.location
@@ -44,7 +44,9 @@ class Reverse:
     def _lanes(self, lanes: Sequence[control.Lane]) -> list[control.Lane]:
         return [lane for lane in lanes if not self.active.isdisjoint(lane.targets)]
 
-    def _block(self, level: Level, lanes: Sequence[control.Lane], seeds: Sequence[ir.Value]) -> None:
+    def _block(
+        self, level: Level, lanes: Sequence[control.Lane], seeds: Sequence[ir.Value]
+    ) -> None:
         """Transpose a block, given the cotangent of what it passes to each lane."""
         *code, end = walk.ops(level.forward)
         for lane, seed in zip(lanes, seeds, strict=True):
@@ -100,7 +102,9 @@ class Reverse:
     def _count_trips(self, op: ir.Operation) -> tuple[ir.Operation, ir.Value]:
         """Make a while loop also give how often its second block ran."""
         b = self.b
-        first, second = (block.add_argument(named("index"), op.location) for block in walk.blocks(op))
+        first, second = (
+            block.add_argument(named("index"), op.location) for block in walk.blocks(op)
+        )
         with b.after(second):
             following = b.arith("addi", second, 1)
         op, (trips,) = control.extend(b, op, [b.index.value(0)], [[first], [following]])

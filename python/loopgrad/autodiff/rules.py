@@ -116,7 +116,10 @@ RULES: dict[str, tuple[Callable[..., _X] | None, ...]] = {
     "math.sqrt": (lambda t, y, x: t * (0.5 / y),),
     "math.rsqrt": (lambda t, y, x: t * (y * -0.5 / x),),
     "math.cbrt": (lambda t, y, x: t / (y * y * 3),),
-    "math.powf": (_power_base, lambda t, y, x, n: t * (y * x.unless(x.test("eq", 0), 1).call("log"))),
+    "math.powf": (
+        _power_base,
+        lambda t, y, x, n: t * (y * x.unless(x.test("eq", 0), 1).call("log")),
+    ),
     "math.exp": (lambda t, y, x: t * y,),
     "math.exp2": (lambda t, y, x: t * (y * _LN2),),
     "math.expm1": (lambda t, y, x: t * x.call("exp"),),

@@ -61,7 +61,10 @@ def _insert(c: Cotangents, op: ir.Operation) -> None:
 
 
 def _add_to_window(
-    b: Builder, total: ir.Value, window: tensor.Window, update: Callable[[ir.Value | None], ir.Value]
+    b: Builder,
+    total: ir.Value,
+    window: tensor.Window,
+    update: Callable[[ir.Value | None], ir.Value],
 ) -> ir.Value:
     blank = tensor.known_element(b, total) == 0
     part = update(None if blank else tensor.extract_slice(b, total, window))
@@ -86,7 +89,10 @@ def _insert_slice(c: Cotangents, op: ir.Operation) -> None:
 def _reshape(c: Cotangents, op: ir.Operation) -> None:
     source = op.operands[0]
     t = c.take(op.result)
-    c.add(source, t if op.name == "tensor.cast" else tensor.reshape(c.b, t, tensor.extents(c.b, source)))
+    c.add(
+        source,
+        t if op.name == "tensor.cast" else tensor.reshape(c.b, t, tensor.extents(c.b, source)),
+    )
 
 
 def _push(c: Cotangents, op: ir.Operation) -> None:
@@ -140,7 +146,9 @@ def _scatter_add(c: Cotangents, source: generic.Input, terms: generic.Generic) -
     if not is_tensor(value):
         c.add(value, tensor.extract(b, _summed(b, terms, (), None), []))
         return
-    plain = [expr.plain for expr, n in zip(access, shape_of(value), strict=True) if n != 1 or expr.terms]
+    plain = [
+        expr.plain for expr, n in zip(access, shape_of(value), strict=True) if n != 1 or expr.terms
+    ]
     if None not in plain and len(set(plain)) == len(plain):
         total = _summed(b, terms, access, c.sums.get(value))
         c.sums[value] = tensor.cast(b, total, shape_of(value))

@@ -42,7 +42,7 @@ def passes(stage: str, target: Target) -> list[str]:
     where = f'target="{target.name}"'
     return {
         "input": [],
-        "differentiated": [Differentiate.name],
+        "differentiated": ["symbol-dce", Differentiate.name],
         "scheduled": [
             BatchProducts.name,
             f"{Simplify.name}{{speculate=1}}",
@@ -71,7 +71,9 @@ def _port(type_: ir.Type) -> Port:
 def build(module: ir.Operation, symbol: str, target: Target) -> Executable:
     """Compile one function of a module in normal form. The module is used up."""
     signature = walk.functions(module)[symbol].attributes["function_type"].value
-    arguments, results = ([_port(t) for t in types] for types in (signature.inputs, signature.results))
+    arguments, results = (
+        [_port(t) for t in types] for types in (signature.inputs, signature.results)
+    )
     run_to(module, "target", target)
     places = map(ir.Location.from_attr, module.attributes[CHECKS][symbol])
     checks = [Check(place.name_str, span_of(place)) for place in places]

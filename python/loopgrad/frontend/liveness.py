@@ -19,7 +19,7 @@ def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
             yield from in_scope(ast.iter_child_nodes(node))
 
 
-def _read(*nodes: ast.AST | None) -> Names:
+def read(*nodes: ast.AST | None) -> Names:
     found = (inner for node in nodes if node for inner in ast.walk(node))
     return frozenset(
         node.id for node in found if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
@@ -40,14 +40,6 @@ def bound(nodes: Iterable[ast.AST], *, augmented: bool = True) -> Names:
         elif isinstance(node, ast.alias):
             names.add(node.asname or node.name.partition(".")[0])
     return frozenset(names)
-
-
-def always_leaves(block: Sequence[ast.stmt]) -> bool:
-    """Whether control never falls off the end of the block."""
-    last = block[-1] if block else None
-    if isinstance(last, ast.If):
-        return always_leaves(last.body) and always_leaves(last.orelse)
-    return isinstance(last, ast.Return | ast.Break | ast.Continue | ast.Raise)
 
 
 def breaks(block: Sequence[ast.stmt]) -> bool:
@@ -90,34 +82,34 @@ class Liveness:
     ) -> Names:
         if isinstance(node, ast.If):
             arms = (self._block(arm, live, loop, record) for arm in (node.body, node.orelse))
-            return _read(node.test).union(*arms)
+            return read(node.test).union(*arms)
         if isinstance(node, ast.With):
-            return _read(*node.items) | self._block(node.body, live, loop, record)
+            return read(*node.items) | self._block(node.body, live, loop, record)
         if isinstance(node, ast.For | ast.While):
             head = self._block(node.orelse, live, loop, record)
             if isinstance(node, ast.For):
-                head, targets = head | _read(node.target), bound([node.target])
+                head, targets = head | read(node.target), bound([node.target])
             else:
-                head, targets = head | _read(node.test), frozenset()
+                head, targets = head | read(node.test), frozenset()
             # One pass finds the fixed point: going round again exposes no new reads.
             head |= self._block(node.body, head, (head, live), record=False) - targets
             if record:
                 self.at_head[node] = head
                 self._block(node.body, head, (head, live), record)
-            return head | _read(getattr(node, "iter", None))
+            return head | read(getattr(node, "iter", None))
         if isinstance(node, ast.Continue | ast.Break) and loop:
             return loop[isinstance(node, ast.Break)]
         if isinstance(node, ast.Return | ast.Raise):
-            return _read(node)
+            return read(node)
         if isinstance(node, ast.AugAssign):
-            return live | _read(node) | bound([node.target])
+            return live | read(node) | bound([node.target])
         if isinstance(node, ast.Assign):
             live -= bound(node.targets)
         elif isinstance(node, ast.AnnAssign) and node.value:
             live -= bound([node.target])
         elif isinstance(node, ast.FunctionDef):
             live -= {node.name}
-        return live | _read(node)
+        return live | read(node)
 
 
 def parameters_of(node: ast.FunctionDef | ast.Lambda) -> list[str]:
@@ -129,4 +121,4 @@ def parameters_of(node: ast.FunctionDef | ast.Lambda) -> list[str]:
 def _captured_by(function: ast.FunctionDef | ast.Lambda) -> Names:
     body = function.body if isinstance(function.body, list) else [function.body]
     outer = {n for node in ast.walk(function) if isinstance(node, ast.Nonlocal) for n in node.names}
-    return (_read(*body) - bound(body) - frozenset(parameters_of(function))) | outer
+    return (read(*body) - bound(body) - frozenset(parameters_of(function))) | outer

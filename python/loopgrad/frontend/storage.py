@@ -9,7 +9,7 @@ write makes the other stale, and reading it is a CompileError.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from mlir import ir
@@ -55,13 +55,14 @@ class Storage:
         self.element = element_of(value)
         self.extents = list(tensor.extents(trace.b, value) if extents is None else extents)
         self.last_read = -1
-        self.writes: list[int] = []
+        self.last_write = -1
         self.written_at: Span | None = None
         self.refusal: CompileError | None = None
         """Why it cannot be written."""
         self.row_major = True
         """Whether NumPy would certainly lay it out in C order, given arguments in C order."""
         self.reshaped = False
+        """Whether a reshaped view of it was made, which needs C order to be a view."""
         self._partners: dict[Storage, Sameness] = {}
 
     @property
@@ -79,9 +80,6 @@ class Storage:
 
     def sameness(self, other: Storage) -> Sameness:
         return other is self or self._partners.get(other, False)
-
-    def first_write(self, since: int) -> int | None:
-        return min((time for time in self.writes if time >= since), default=None)
 
     def raw(self) -> ir.Value:
         """The value last stored. In a loop entered since, a block argument stands for it."""
@@ -126,18 +124,13 @@ class Storage:
         trace = current()
         self.store(tensor.cast(trace.b, value, shape_of(self.state.value)))
         self.written_at = trace.spans[-1] if trace.spans else None
-        self.writes.append(trace.tick())
-        self.notify()
-
-    def notify(self, but: Collection[Storage] = ()) -> None:
-        """Tell the partners of a write, apart from those in `but` that are known to be current."""
-        for other, sameness in self.partners.items():
-            if sameness is None or other not in but:
-                other.fall_behind(self)
+        self.last_write = trace.tick()
+        for other in self.partners:
+            other.fall_behind(self)
 
     def fall_behind(self, other: Storage) -> None:
         trace = current()
-        self.writes.append(trace.tick())
+        self.last_write = trace.tick()
         self.written_at = other.written_at
         if self._partners[other] is None:
             self.spoil(other.written_at)
@@ -148,6 +141,13 @@ class Storage:
 
     def spoil(self, written_at: Span | None) -> None:
         current().assign(self, self.state._replace(stale=written_at))
+
+
+def phantom() -> Storage:
+    """A storage with no content. It stands for the arrays in a list, and goes stale with them."""
+    storage = Storage(current().b.constant(False, "i1"))
+    storage.birth, storage.region = 0, None
+    return storage
 
 
 def flag(sameness: Sameness) -> ir.Value:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol
@@ -24,7 +24,7 @@ MAX_STEPS = 100_000
 """How many expressions one trace can evaluate, counting every unrolled iteration and call."""
 
 Origins = frozenset[Hashable] | None
-"""The arguments (by path) and loops (by site) that decide a value; None if array data does."""
+"""The arguments (each a str) and loops (each a tuple) that decide a value; None if array data does."""
 
 
 class NeedStatic(Exception):
@@ -65,9 +65,7 @@ class Container:
         """Those that may be this very object, depending on the path taken at run time."""
         self.refusal: str | None = None
         """Why it cannot be changed."""
-        self.stale = False
-        self.grown: Any = None
-        """Its GrownList, once its length is a run-time value."""
+        self.last_write = -1
 
     @property
     def state(self) -> Any:
@@ -123,10 +121,15 @@ class Trace:
         """What earlier attempts learned about each loop."""
         self.lagging: dict[Any, None] = {}
         """The storages that may have missed a write to an alias."""
+        self.stale: set[Container] = set()
+        """The lists and dicts that may have missed a change to a twin."""
         self.exceptions: dict[str, type[BaseException]] = {}
         self.steps = 0
+        self.call: Callable[[Any, Sequence[Any], dict[str, Any]], Any]
+        """Traces a call of anything callable."""
         self._clock = itertools.count(1)
         self._containers: dict[int, Container] = {}
+        self._slots: dict[Hashable, tuple[Any, Region | None]] = {}
         self._locations: dict[Span, ir.Location] = {}
 
     @contextmanager
@@ -166,7 +169,13 @@ class Trace:
         self.record(slot)
         slot.state = state
 
+    def catch_up(self) -> None:
+        """Bring every storage up to date. No storage lags across the edge of a region."""
+        for storage in list(self.lagging):
+            storage.catch_up()
+
     def new_region(self, *, is_loop: bool, types: tuple[ir.Type, ...] = ()) -> Region:
+        self.catch_up()
         if len(self.regions) >= MAX_DEPTH:
             raise CompileError(
                 f"run-time loops and branches are nested more than {MAX_DEPTH} deep",
@@ -188,31 +197,53 @@ class Trace:
                 self.assign(slot, state)
             with self.b.at(region.block):
                 yield
+                self.catch_up()
         except Unreachable:
             region.reachable = False
         finally:
+            self.lagging.clear()
             self.regions.pop()
             for slot, state in region.before.items():
                 changes[slot] = slot.state
                 slot.state = state
 
-    def container(self, target: Any) -> Container:
+    def announce(self, key: Hashable, slot: Slot, *, outermost: bool = False) -> None:
+        """Record the slot that a place in the program has just made."""
+        self._slots[key] = slot, self.regions[-1] if self.regions and not outermost else None
+
+    def slot_for(self, key: Hashable) -> Any:
+        """The slot that a place made last, unless its region has ended."""
+        slot, region = self._slots.get(key, (None, None))
+        return slot if region is None or region in self.regions else None
+
+    def known_container(self, target: Any) -> Container | None:
+        return self._containers.get(id(target))
+
+    def container(self, target: Any, trail: tuple[Any, ...] = ()) -> Container:
         """The slot of a list or dict. The first call marks its birth."""
         found = self._containers.get(id(target))
         if found is None:
             place = self.spans[-1] if self.spans else len(self._containers)
-            found = Container(target, self.tick(), (self.path, self.iterations, place))
+            found = Container(target, self.tick(), (self.path, self.iterations, place, trail))
             self._containers[id(target)] = found
+            self.announce(found.key, found)
         return found
 
-    def register(self, value: Any) -> Any:
+    def register(self, value: Any, trail: tuple[Any, ...] = ()) -> Any:
         """Mark the birth of the lists and dicts in a new value."""
         if _tree.is_container(value) and id(value) not in self._containers:
             if not isinstance(value, tuple):
-                self.container(value)
-            for child in value.values() if isinstance(value, dict) else value:
-                self.register(child)
+                self.container(value, trail)
+            for key in _tree.keys(value):
+                self.register(value[key], (*trail, key))
         return value
+
+    def look_at(self, target: Any) -> None:
+        """Call before reading a list or a dict."""
+        slot = self.container(target)
+        if slot in self.stale:
+            raise stale_container()
+        slot.last_read = self.tick()
 
     def mutate(self, target: Any) -> None:
         """Call before changing a list or a dict."""
@@ -221,9 +252,10 @@ class Trace:
             raise CompileError(slot.refusal, "change a copy of it, or return the new value")
         loops = [region.start for region in self.regions if region.is_loop]
         for twin in slot.twins:
-            twin.stale = True
+            self.stale.add(twin)
             if loops and twin.birth < loops[-1] < twin.last_read:
                 raise stale_container()
+        slot.last_write = self.tick()
         self.record(slot)
 
 

@@ -16,9 +16,9 @@ from mlir import ir
 from loopgrad.errors import CompileError
 from loopgrad.frontend import views
 from loopgrad.frontend.storage import Sameness, Storage
-from loopgrad.frontend.trace import Origins, current, refuse
+from loopgrad.frontend.trace import NeedStatic, Origins, current, refuse
 from loopgrad.ir import tensor, walk
-from loopgrad.ir.index import HIGHEST, LOWEST, Index
+from loopgrad.ir.index import HIGHEST, LOWEST, Index, is_
 from loopgrad.ir.types import DTYPES, ELEMENTS, element_of, is_tensor, shape_of
 from loopgrad.ops import elementwise
 
@@ -212,7 +212,9 @@ def wrap(value: ir.Value) -> Any:
 
 def python_scalar(value: ir.Value, origins: Origins = None) -> Any:
     known = current().b.known(value)
-    return Scalar(value, True, origins) if known is None else _PYTHON_TYPES[element_of(value)](known)
+    return (
+        Scalar(value, True, origins) if known is None else _PYTHON_TYPES[element_of(value)](known)
+    )
 
 
 def from_index(index: Index, origins: Origins = None) -> Any:
@@ -286,6 +288,30 @@ def to_index(value: Any) -> Index:
     shown = dtype_of(value) if isinstance(value, Traced) else type(value).__name__
     shown = f"an array of {shown}" if isinstance(value, Array) else shown
     raise CompileError(f"expected an integer here, not {shown}", "convert it with `int(...)`")
+
+
+def to_extent(value: Any) -> Index:
+    """An integer, as the extent of a new array. One that only arguments decide becomes a constant."""
+    origins = origins_of(value)
+    if origins and all(isinstance(origin, str) for origin in origins - current().static):
+        if not origins <= current().static:
+            raise NeedStatic(origins)
+    return to_index(value)
+
+
+def truth(value: Any) -> ir.Value:
+    """Whether a number, or an array of one element, counts as true."""
+    b = current().b
+    if not isinstance(value, Traced):
+        return b.constant(bool(value), "i1")
+    if any(not is_(n, 1) for n in value.extents):
+        raise CompileError(
+            "the truth value of an array with more than one element is ambiguous",
+            "use `.any()` or `.all()`, or `np.where` to choose element by element",
+        )
+    found = value.read()
+    found = tensor.extract(b, found, [0] * value.ndim) if value.ndim else found
+    return b.index.compare("ne", found, 0) if value.element == "index" else b.convert(found, "i1")
 
 
 def constant_of(value: Any) -> Any:

@@ -220,7 +220,9 @@ def _term(loop: _Loop, op: ir.Operation, position: int) -> generic.Generic | Non
         work.kind in (None, "add")
         and not parsed.gathers
         and all(isinstance(n, int) for n in work.extents)
-        and all(factor.is_static and (factor.shape or factor.kind == "scalar") for factor in factors)
+        and all(
+            factor.is_static and (factor.shape or factor.kind == "scalar") for factor in factors
+        )
         and size >= max(_MIN_ELEMENTS, 2 * sum(factor.size() for factor in factors))
         and loop.trips * sum(factor.bytes() for factor in factors) <= _MAX_BYTES
     )

@@ -81,7 +81,9 @@ def _can_wait(item: Item, delayed: set[ir.Value]) -> bool:
         return not item.gathered
     if name in tensor.VIEWS or name == "tensor.extract":
         return item.op.operands[0] in delayed
-    return name in ("tensor.insert", "tensor.insert_slice", "diff.push") or traits.is_arithmetic(name)
+    return name in ("tensor.insert", "tensor.insert_slice", "diff.push") or traits.is_arithmetic(
+        name
+    )
 
 
 def _absorb(items: list[Item], position: int, last: int) -> int | None:

@@ -11,7 +11,9 @@ from typing import Any
 from loopgrad.errors import Error
 
 FORMAT_VERSION = 1
-BUILT_IN = {path.stem: path for path in sorted(Path(__file__).with_name("descriptions").glob("*.toml"))}
+BUILT_IN = {
+    path.stem: path for path in sorted(Path(__file__).with_name("descriptions").glob("*.toml"))
+}
 
 _CHOICES: dict[str, tuple[object, ...]] = {
     "family": ("cpu",),

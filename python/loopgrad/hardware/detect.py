@@ -61,12 +61,16 @@ def resolve(target: str) -> Hardware:
         raise Error(f'the target "{target}" is not available in this release; use "cpu"')
     if target not in BUILT_IN and not os.path.exists(target):
         known = ", ".join(f'"{name}"' for name in ("cpu", *BUILT_IN))
-        raise Error(f'unknown target "{target}": use {known}, or the path of a hardware description')
+        raise Error(
+            f'unknown target "{target}": use {known}, or the path of a hardware description'
+        )
     return read(BUILT_IN.get(target, Path(target)))
 
 
 def _usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
     try:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         return max(1, min(cores, int(quota) // int(period)))

@@ -329,7 +329,9 @@ def add_function(
     if private:
         attributes["sym_visibility"] = ir.StringAttr.get("private")
     place = ir.InsertionPoint(walk.body(module))
-    function = ir.Operation.create("func.func", attributes=attributes, regions=1, ip=place).operation
+    function = ir.Operation.create(
+        "func.func", attributes=attributes, regions=1, ip=place
+    ).operation
     ir.Block.create_at_start(function.regions[0], list(inputs))
     return function
 

@@ -7,8 +7,7 @@ from mlir import ir
 from loopgrad.ir import walk
 
 TRAPPING = frozenset(
-    f"arith.{name}"
-    for name in "divsi divui remsi remui floordivsi ceildivsi ceildivui".split()
+    f"arith.{name}" for name in "divsi divui remsi remui floordivsi ceildivsi ceildivui".split()
 )
 """Arithmetic that can stop the process on a bad operand. It stays behind its check."""
 

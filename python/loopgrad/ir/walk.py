@@ -72,7 +72,9 @@ def block_of(value: ir.Value) -> ir.Block:
 def later(one: ir.Value, other: ir.Value) -> ir.Value:
     """Whichever of two values of one block is defined later."""
     first, second = definer(one), definer(other)
-    return other if first is None or (second is not None and first.is_before_in_block(second)) else one
+    return (
+        other if first is None or (second is not None and first.is_before_in_block(second)) else one
+    )
 
 
 def enclosing(op: ir.Operation) -> Iterator[ir.Operation]:

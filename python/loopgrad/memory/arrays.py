@@ -32,7 +32,11 @@ def buffer_type(type_: ir.Type) -> ir.Type:
     described = describe(type_)
     if described.kind == "tape":
         return tape_type(buffer_type(tape_entry(type_)))
-    return memref.dense_type(described.shape, described.element) if described.kind == "tensor" else type_
+    return (
+        memref.dense_type(described.shape, described.element)
+        if described.kind == "tensor"
+        else type_
+    )
 
 
 def borrowed(b: Builder, memory: ir.Value) -> View:
@@ -136,7 +140,9 @@ class ArrayOps:
             found = view.extents
             if op.name == "tensor.collapse_shape":
                 found = [b.index.product(found[k] for k in group) for group in tensor.groups_of(op)]
-            extents = [b.index.value(x) if n is None else n for n, x in zip(shape, found, strict=True)]
+            extents = [
+                b.index.value(x) if n is None else n for n, x in zip(shape, found, strict=True)
+            ]
         if view.buffer is None:
             self.scope.bind(op.result, View(extents, view.element))
         elif not view.is_whole and memref.is_dense(view.memory.type):
@@ -169,7 +175,9 @@ class ArrayOps:
         """A view with the tensor's content, in which the current operation may write a window."""
         scope, view = self.scope, self.scope.view(value)
         part = replace(view, window=window) if view.is_whole else view
-        if scope.is_live(value) or not scope.vacate(part, view.size, self._about_to_be_replaced(view)):
+        if scope.is_live(value) or not scope.vacate(
+            part, view.size, self._about_to_be_replaced(view)
+        ):
             return scope.duplicate(view)
         return view
 
@@ -183,11 +191,15 @@ class ArrayOps:
     def _insert_slice(self, op: ir.Operation) -> None:
         b, scope, window = self.b, self.scope, self._window(op)
         source, view = scope.view(op.operands[0]), scope.view(op.operands[1])
-        placed = view.is_whole and buffers.coincide(b, source, replace(view, window=window, memory=None))
+        placed = view.is_whole and buffers.coincide(
+            b, source, replace(view, window=window, memory=None)
+        )
         if source.buffer is not None and not placed:
             view = self._writable(op.operands[1], window)
             part = buffers.slice_of(b, view, window)
-            buffers.copy(b, scope.duplicate(source) if buffers.overlap(b, source, part) else source, part)
+            buffers.copy(
+                b, scope.duplicate(source) if buffers.overlap(b, source, part) else source, part
+            )
         scope.bind(op.result, view)
 
     # Kernels.
@@ -208,7 +220,8 @@ class ArrayOps:
         """Whether a kernel can write here while it reads: only an element that it has just read."""
         b = self.b
         return all(
-            not buffers.overlap(b, view, target) or (how == access and buffers.coincide(b, view, target))
+            not buffers.overlap(b, view, target)
+            or (how == access and buffers.coincide(b, view, target))
             for view, how in reads
         )
 
@@ -225,17 +238,23 @@ class ArrayOps:
         window, target = self._window(op), op.operands[1]
         while scope.find(target) is None:
             maker = walk.definer(target)
-            if maker.name not in ("tensor.empty", "tensor.insert_slice") or not self._is_ready(maker):
+            if maker.name not in ("tensor.empty", "tensor.insert_slice") or not self._is_ready(
+                maker
+            ):
                 return None
             if maker.name == "tensor.empty":
                 self._empty(maker)
-            elif len(scope.readers[target]) == 1 and tensor.disjoint(self.b, self._window(maker), window):
+            elif len(scope.readers[target]) == 1 and tensor.disjoint(
+                self.b, self._window(maker), window
+            ):
                 target = maker.operands[1]
             else:
                 return None
         return (target, window) if len(scope.later_readers(target)) == 1 else None
 
-    def _in_destination(self, result: ir.Value, access: affine.Access, reads: list[_Read]) -> View | None:
+    def _in_destination(
+        self, result: ir.Value, access: affine.Access, reads: list[_Read]
+    ) -> View | None:
         b, scope = self.b, self.scope
         found = self._destination(result)
         if found is None:
@@ -269,7 +288,9 @@ class ArrayOps:
         units = affine.without_units(extents)
         tensors = [x for x in walk.reads(op) if is_tensor(x)]
         views = {value: self.readable(value) for value in tensors}
-        reads: list[_Read] = [(views[x], affine.compose(how, units)) for x, how in work.inputs if x in views]
+        reads: list[_Read] = [
+            (views[x], affine.compose(how, units)) for x, how in work.inputs if x in views
+        ]
         reads += [(views[x], None) for x in walk.free_values([work.block]) if x in views]
         outputs = []
         for result, (_, access) in zip(walk.results(op), work.outputs, strict=True):
@@ -291,7 +312,9 @@ class ArrayOps:
                 source, *indices = walk.operands(inner)
                 with b.before(inner):
                     b.replace(inner, [memref.load(b, memories[source], indices)])
-        inputs = [(memories[x] if x in memories else self.scalars[x], how) for x, how in work.inputs]
+        inputs = [
+            (memories[x] if x in memories else self.scalars[x], how) for x, how in work.inputs
+        ]
         kernel.emit(b, replace(work, extents=extents, inputs=inputs, outputs=outputs))
 
     # Tapes.
@@ -303,14 +326,18 @@ class ArrayOps:
         tape, entry = self.scalars[op.operands[0]], op.operands[1]
         if is_tensor(entry):
             view = self.readable(entry)
-            entry = (view if memref.is_dense(view.memory.type) else self.scope.duplicate(view)).memory
+            entry = (
+                view if memref.is_dense(view.memory.type) else self.scope.duplicate(view)
+            ).memory
         else:
             entry = self.scalars[entry]
         self.scalars[op.result] = self.b.value("diff.push", [tape, entry], tape.type)
 
     def _pop(self, op: ir.Operation) -> None:
         old, tape = walk.results(op), self.scalars[op.operands[0]]
-        rest, entry = walk.results(self.b.op("diff.pop", [tape], [tape.type, tape_entry(tape.type)]))
+        rest, entry = walk.results(
+            self.b.op("diff.pop", [tape], [tape.type, tape_entry(tape.type)])
+        )
         self.scalars[old[0]] = rest
         if is_tensor(old[1]):
             self.scope.bind(old[1], borrowed(self.b, entry))

@@ -67,7 +67,11 @@ class _Function(ArrayOps):
         return scope
 
     def _slot_for(self, value: ir.Value) -> View | None:
-        return self.scope.fresh(View(shape_of(value), element_of(value))) if _needs_slot(value) else None
+        return (
+            self.scope.fresh(View(shape_of(value), element_of(value)))
+            if _needs_slot(value)
+            else None
+        )
 
     def _receive(self, values: Sequence[ir.Value], slots: Slots, given: Sequence[ir.Value]) -> None:
         """Bind block arguments or results: to their slots, or else in order to `given`."""
@@ -90,7 +94,9 @@ class _Function(ArrayOps):
             if usable and view.buffer not in scope.pinned and scope.vacate(view, view.size):
                 chosen[number] = view
                 kept.add(view.buffer)
-        given = [chosen.get(k) or scope.duplicate(view, on_heap=True) for k, view in enumerate(views)]
+        given = [
+            chosen.get(k) or scope.duplicate(view, on_heap=True) for k, view in enumerate(views)
+        ]
         for view in given:
             scope.disown(view.buffer)
         return [view.memory for view in given]
@@ -102,7 +108,11 @@ class _Function(ArrayOps):
         b, scope = self.b, self.scope
         pairs = list(zip(values, slots, strict=True))
         views = {value: scope.view(value) for value in values if is_tensor(value)}
-        moves = [(views[x], slot) for x, slot in pairs if slot and not buffers.coincide(b, views[x], slot)]
+        moves = [
+            (views[x], slot)
+            for x, slot in pairs
+            if slot and not buffers.coincide(b, views[x], slot)
+        ]
         # A slot that is about to be overwritten may hold what another is waiting for.
         written = {slot.buffer for _, slot in moves}
         moves = [(scope.duplicate(x) if x.buffer in written else x, slot) for x, slot in moves]
@@ -111,7 +121,9 @@ class _Function(ArrayOps):
         memories = iter(self._give_away(large, kept))
         for source, slot in moves:
             buffers.copy(b, source, slot)
-        return [next(memories) if x in views else self.scalars[x] for x, slot in pairs if slot is None]
+        return [
+            next(memories) if x in views else self.scalars[x] for x, slot in pairs if slot is None
+        ]
 
     def _leave(self, values: Sequence[ir.Value], slots: Slots) -> list[ir.Value]:
         """End the current scope."""
@@ -121,17 +133,23 @@ class _Function(ArrayOps):
 
     # Loops.
 
-    def _enter_loop(self, op: ir.Operation, inits: Sequence[ir.Value]) -> tuple[Slots, list[ir.Value]]:
+    def _enter_loop(
+        self, op: ir.Operation, inits: Sequence[ir.Value]
+    ) -> tuple[Slots, list[ir.Value]]:
         scope = self.scope
         captured = [x for x in walk.free_values(walk.blocks(op)) if is_tensor(x)]
         # A view that the loop reads must not hold on to a whole array that it writes.
         for value in captured:
             view = scope.view(value)
-            if any(
-                is_tensor(x) and buffers.overlap(self.b, view, scope.view(x))
-                and view.size < scope.view(x).size
-                for x in inits
-            ) and view.buffer in scope.tenants:
+            if (
+                any(
+                    is_tensor(x)
+                    and buffers.overlap(self.b, view, scope.view(x))
+                    and view.size < scope.view(x).size
+                    for x in inits
+                )
+                and view.buffer in scope.tenants
+            ):
                 scope.bind(value, scope.duplicate(view))
         kept = {scope.view(value).buffer for value in captured}
         slots = []
@@ -204,7 +222,9 @@ class _Function(ArrayOps):
             slot = next(usable, None) if _needs_slot(result) else None
             slots.append(slot or self._slot_for(result))
             taken.update(each.buffer for each in filter(None, slots[-1:]))
-        passed_on = {buffer for buffer in handed if buffer.on_heap and buffer not in taken | outer.pinned}
+        passed_on = {
+            buffer for buffer in handed if buffer.on_heap and buffer not in taken | outer.pinned
+        }
         for scope, block in zip(scopes, blocks, strict=True):
             for view in (*handed.values(), *filter(None, slots)):
                 scope.own(view, pinned=view.buffer not in passed_on)

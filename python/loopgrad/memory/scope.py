@@ -82,7 +82,9 @@ class Scope:
 
     def living_in(self, buffer: Buffer) -> list[ir.Value]:
         """The tensors in an owned buffer that are read after the current operation."""
-        found = [x for x in self.tenants[buffer] if self.is_live(x) and self.views[x].buffer is buffer]
+        found = [
+            x for x in self.tenants[buffer] if self.is_live(x) and self.views[x].buffer is buffer
+        ]
         self.tenants[buffer] = dict.fromkeys(found)
         return found
 

@@ -91,7 +91,9 @@ def _square(b: Builder, x: ir.Value) -> ir.Value:
 
 @_ufunc("reciprocal")
 def _reciprocal(b: Builder, x: ir.Value) -> ir.Value:
-    return b.convert(b.arith("divf", 1, x if info(x).is_float else b.convert(x, "f64")), element_of(x))
+    return b.convert(
+        b.arith("divf", 1, x if info(x).is_float else b.convert(x, "f64")), element_of(x)
+    )
 
 
 @_ufunc("logical_not")

@@ -36,7 +36,11 @@ class Executable:
     checks: Sequence[Check]
 
     def bind(
-        self, address: int, owner: object, threads: int, exceptions: Mapping[str, type[BaseException]]
+        self,
+        address: int,
+        owner: object,
+        threads: int,
+        exceptions: Mapping[str, type[BaseException]],
     ) -> Callable[[list[Any]], list[Any]]:
         """A callable for the code loaded at `address`, which stays there while `owner` lives."""
 

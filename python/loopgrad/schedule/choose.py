@@ -30,7 +30,8 @@ def _merge_dimensions(b: Builder, work: Kernel) -> Kernel | None:
     for outer, inner in itertools.pairwise(proper):
         size = extents[inner]
         if (outer < work.rank) == (inner < work.rank) and all(
-            size is not None and strides[outer] == (strides[inner] or 0) * size for strides, _ in layouts
+            size is not None and strides[outer] == (strides[inner] or 0) * size
+            for strides, _ in layouts
         ):
             groups[-1].append(inner)
         else:

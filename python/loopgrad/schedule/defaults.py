@@ -64,7 +64,9 @@ def _vector_dimension(shape: KernelShape, hardware: Hardware) -> int | None:
     candidates = [d for d in reversed(every) if shape.extents[d] != 1]
     if None not in shape.extents and shape.size(every) <= _TINY and not shape.is_costly:
         # A masked store cannot be forwarded to the next load, so only whole vectors are used.
-        candidates = [d for d in candidates if shape.size([d]) % _lanes_for(shape, hardware, d) == 0]
+        candidates = [
+            d for d in candidates if shape.size([d]) % _lanes_for(shape, hardware, d) == 0
+        ]
         candidates = [d for d in candidates if shape.size([d]) >= 4]
     return min([*candidates, None], key=lambda d: _cycles_per_point(shape, hardware, d))
 
@@ -104,7 +106,9 @@ class _Planner:
         for d in dimensions:
             if d is not None:
                 self.order.remove(d)
-                self.order.insert(self.shape.rank - 1 if d < self.shape.rank else len(self.order), d)
+                self.order.insert(
+                    self.shape.rank - 1 if d < self.shape.rank else len(self.order), d
+                )
 
     def _shared_rows(self, d: int, but: int | None = None) -> int | None:
         """The longest dimension along which an operand that moves with `d` is used again."""

@@ -173,7 +173,10 @@ class _Nest:
 
     def _neutrals(self) -> _Values:
         types = [element_of(op.result) for op in self.sums]
-        return [self.b.constant(generic.neutral(k, t), t) for k, t in zip(self.kinds, types, strict=True)]
+        return [
+            self.b.constant(generic.neutral(k, t), t)
+            for k, t in zip(self.kinds, types, strict=True)
+        ]
 
     def _combine(self, totals: _Values, terms: _Values) -> _Values:
         return list(map(functools.partial(generic.combine, self.b), self.kinds, totals, terms))
@@ -206,7 +209,10 @@ class _Nest:
     ) -> _Staged:
         b = self.b
         if sizes is None:
-            sizes = [self.plan.tiles[d] if self._is_tiled(d) else self.work.extents[d] for d in dimensions]
+            sizes = [
+                self.plan.tiles[d] if self._is_tiled(d) else self.work.extents[d]
+                for d in dimensions
+            ]
         if not all(isinstance(n, int) for n in sizes):
             raise InvalidIR(self.op, "a dimension with a dynamic extent must be tiled to be staged")
         type_ = memref.dense_type(tuple(sizes), element)
@@ -214,7 +220,9 @@ class _Nest:
         with b.at(block):
             if fill is not None:
                 inside = _Staged(b, block.arguments[0], dimensions, box)
-                self._points(dimensions, box, {}, lambda at, _: inside.store(at, fill(at)), jam=False)
+                self._points(
+                    dimensions, box, {}, lambda at, _: inside.store(at, fill(at)), jam=False
+                )
             b.op("sched.yield")
         return _Staged(b, b.adopt("sched.stage", [], [type_], [block]).result, dimensions, box)
 
@@ -250,9 +258,15 @@ class _Nest:
             for each, total in zip(partial, totals, strict=True):
                 each.store(at, total)
 
-        self._tiles(tiled, box, lambda t: self._with_inputs_staged(t, functools.partial(add_part, t)))
+        self._tiles(
+            tiled, box, lambda t: self._with_inputs_staged(t, functools.partial(add_part, t))
+        )
         self._points(
-            layout, box, {}, lambda at, _: self._finish(at, [x.load(at) for x in partial]), jam=False
+            layout,
+            box,
+            {},
+            lambda at, _: self._finish(at, [x.load(at) for x in partial]),
+            jam=False,
         )
 
     def _shared_sum(self, d: int, box: _Box) -> None:
@@ -262,11 +276,15 @@ class _Nest:
         count = self.b.index.ceil_divide(self.work.extents[d], self.plan.tiles[d])
         layout = self._vector_last(self.kept)
         sizes = [count, *(self.work.extents[k] for k in layout)]
-        parts = [self._stage([d, *layout], box, element_of(op.result), None, sizes) for op in self.sums]
+        parts = [
+            self._stage([d, *layout], box, element_of(op.result), None, sizes) for op in self.sums
+        ]
 
         def task(tile: _Box, number: Index) -> None:
             def keep(at: _Point) -> None:
-                for part, total in zip(parts, self._reduce(tile, at, self._neutrals()), strict=True):
+                for part, total in zip(
+                    parts, self._reduce(tile, at, self._neutrals()), strict=True
+                ):
                     part.store(at | {d: number}, total)
 
             self._with_inputs_staged(tile, keep)

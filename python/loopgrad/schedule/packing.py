@@ -36,7 +36,9 @@ def _pack(b: Builder, op: ir.Operation, hardware: Hardware) -> None:
     for number, (value, access) in enumerate(work.inputs):
         operand, loop = shape.operands[number], _outermost_loop_without(op, value)
         moving = [d for d in range(len(work.extents)) if operand.moves_along(d)]
-        is_matrix = column in moving and shape.is_inner(operand) and len(moving) == 1 + work.reductions
+        is_matrix = (
+            column in moving and shape.is_inner(operand) and len(moving) == 1 + work.reductions
+        )
         repeats = shape.footprint(operand) > info(value).bytes()
         if loop is None or not is_matrix or moving[0] != column or repeats or 2 * columns <= lanes:
             continue
@@ -53,7 +55,9 @@ def _pack(b: Builder, op: ir.Operation, hardware: Hardware) -> None:
         extents[column + 1] = width
         axes = [0, *(d + 1 for d in shape.reduced), column + 1]
         sizes = tuple(extents[d] for d in axes)
-        source = affine.compose(affine.compose(access, split), affine.renumbering(axes, len(extents)))
+        source = affine.compose(
+            affine.compose(access, split), affine.renumbering(axes, len(extents))
+        )
         with b.before(loop):
             target = tensor_type(sizes, element_of(value)), affine.identity(len(axes))
             packed = kernel.copy(b, sizes, (value, source), target).result

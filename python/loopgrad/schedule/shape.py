@@ -51,7 +51,9 @@ class KernelShape:
     is_costly: bool
 
     def size(self, dimensions: Iterable[int]) -> int:
-        return math.prod(TYPICAL_EXTENT if (n := self.extents[d]) is None else n for d in dimensions)
+        return math.prod(
+            TYPICAL_EXTENT if (n := self.extents[d]) is None else n for d in dimensions
+        )
 
     @property
     def kept(self) -> range:
@@ -80,7 +82,11 @@ def strides_of(source: Input, extents: Shape) -> tuple[Shape, int | None]:
     described = info(value)
     if described.kind == "scalar":
         return (0,) * len(extents), 0
-    type_ = value.type if described.kind == "memref" else memref.dense_type(described.shape, described.element)
+    type_ = (
+        value.type
+        if described.kind == "memref"
+        else memref.dense_type(described.shape, described.element)
+    )
     strides: list[int | None] = [0] * len(extents)
     offset: int | None = 0
     for expr, step in zip(access, memref.layout(type_)[0], strict=True):
@@ -97,12 +103,16 @@ def shape_of_kernel(kernel: Kernel, outputs: list[ir.Value]) -> KernelShape:
     extents = static(kernel.extents)
     targets = [(value, access) for value, (_, access) in zip(outputs, kernel.outputs, strict=True)]
     operands = tuple(
-        Operand(strides_of(source, extents)[0], itemsize(element_of(source[0])), k >= len(kernel.inputs))
+        Operand(
+            strides_of(source, extents)[0], itemsize(element_of(source[0])), k >= len(kernel.inputs)
+        )
         for k, source in enumerate([*kernel.inputs, *targets])
     )
     arguments = walk.arguments(kernel.block)
     varying = {
-        x for x, (_, access) in zip(arguments, kernel.inputs, strict=True) if kernel.is_reduced(access)
+        x
+        for x, (_, access) in zip(arguments, kernel.inputs, strict=True)
+        if kernel.is_reduced(access)
     }
     widths, work, sums, is_costly = [operand.itemsize for operand in operands], [0, 0], 0, False
     for op in kernel.code:

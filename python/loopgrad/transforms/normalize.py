@@ -60,7 +60,9 @@ def _concat(b: Builder, op: ir.Operation) -> list[ir.Value]:
 def _pad(b: Builder, op: ir.Operation) -> list[ir.Value]:
     source, *rest = walk.operands(op)
     given = iter(rest)
-    low, high = (mixed(optional(walk.integers(op, n)), given) for n in ("static_low", "static_high"))
+    low, high = (
+        mixed(optional(walk.integers(op, n)), given) for n in ("static_low", "static_high")
+    )
     if not set(walk.arguments(walk.body(op))).isdisjoint(
         value for inner in walk.nested(walk.body(op)) for value in walk.operands(inner)
     ):

@@ -71,7 +71,9 @@ class Runtime:
 
     def check(self, condition: ir.Value, number: int) -> None:
         b, check = self._b, self._integer(number)
-        _unlikely(b, b.negate(condition), lambda: self._service("fail", check, hints=("noreturn", *_RARE)))
+        _unlikely(
+            b, b.negate(condition), lambda: self._service("fail", check, hints=("noreturn", *_RARE))
+        )
 
     def parallel(self, task: ir.Value, captures: ir.Value, count: Index) -> None:
         self._service("parallel", task, captures, self._integer(count))

@@ -10,7 +10,16 @@ from loopgrad.ir import control, memref, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import DTYPES, describe, element_of, info, itemsize, named, optional, shape_of
+from loopgrad.ir.types import (
+    DTYPES,
+    describe,
+    element_of,
+    info,
+    itemsize,
+    named,
+    optional,
+    shape_of,
+)
 from loopgrad.targets.cpu import abi, pointers
 from loopgrad.targets.cpu.lanes import uniform
 from loopgrad.targets.cpu.library import Library
@@ -27,10 +36,18 @@ def _parts(op: ir.Operation, types: Sequence[ir.Type]) -> list[ir.Type]:
     for type_ in types:
         described = describe(type_)
         dense = described.kind != "memref" or isinstance(type_.layout, ir.AffineMapAttr)
-        if described.kind not in ("scalar", "memref", "tape") or described.element not in DTYPES or not dense:
-            raise InvalidIR(op, f"a value of type {type_} cannot be passed; run --plan-buffers first")
+        if (
+            described.kind not in ("scalar", "memref", "tape")
+            or described.element not in DTYPES
+            or not dense
+        ):
+            raise InvalidIR(
+                op, f"a value of type {type_} cannot be passed; run --plan-buffers first"
+            )
         found.append(type_ if described.kind == "scalar" else pointer_type())
-        found += [named("index")] * described.shape.count(None) if described.kind == "memref" else []
+        found += (
+            [named("index")] * described.shape.count(None) if described.kind == "memref" else []
+        )
     return found
 
 
@@ -47,7 +64,9 @@ def _nest_work(block: ir.Block) -> int:
 class FunctionLowering(NestLowering):
     runtime: abi.Runtime
 
-    def __init__(self, b: Builder, library: Library, call: ir.Value, checks: list[ir.Operation]) -> None:
+    def __init__(
+        self, b: Builder, library: Library, call: ir.Value, checks: list[ir.Operation]
+    ) -> None:
         self.runtime = abi.Runtime(b, library, call)
         super().__init__(b, library, self.runtime.scratch)
         self._checks = checks
@@ -92,14 +111,20 @@ class FunctionLowering(NestLowering):
         return value if isinstance(value, int) else self.b.index.fold(self._scalar(value))
 
     def _dense(self, pointer: ir.Value, extents: Sequence[Index], like: ir.Value) -> None:
-        self.arrays[like] = Array(pointer, extents, memref.row_major(self.b, extents), element_of(like))
+        self.arrays[like] = Array(
+            pointer, extents, memref.row_major(self.b, extents), element_of(like)
+        )
 
     def _pass(self, values: Sequence[ir.Value]) -> list[ir.Value]:
         found = []
         for value in values:
             if value in self.arrays:
                 array = self.arrays[value]
-                sizes = (n for n, known in zip(array.extents, shape_of(value), strict=True) if known is None)
+                sizes = (
+                    n
+                    for n, known in zip(array.extents, shape_of(value), strict=True)
+                    if known is None
+                )
                 found += [array.pointer, *map(self.b.index.value, sizes)]
             else:
                 found.append(self._scalar(value))
@@ -254,10 +279,16 @@ class FunctionLowering(NestLowering):
             raise InvalidIR(op, "only dense buffers can be reshaped")
         extents = array.extents
         if op.name == "memref.expand_shape":
-            extents = mixed(optional(walk.integers(op, "static_output_shape")), map(self._index, sizes))
+            extents = mixed(
+                optional(walk.integers(op, "static_output_shape")), map(self._index, sizes)
+            )
         elif op.name == "memref.collapse_shape":
             extents = [self.b.index.product(extents[k] for k in g) for g in tensor.groups_of(op)]
-        self._dense(array.pointer, [x if n is None else n for n, x in zip(shape, extents, strict=True)], op.result)
+        self._dense(
+            array.pointer,
+            [x if n is None else n for n, x in zip(shape, extents, strict=True)],
+            op.result,
+        )
 
     # Tapes. An array's elements come first, then each dynamic extent as an entry of its own.
 

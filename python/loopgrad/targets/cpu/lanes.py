@@ -127,9 +127,11 @@ class Items:
 
     def lane_numbers(self, lanes: int, step: int = 1) -> ir.Value:
         def make() -> ir.Value:
-            numbers = ir.DenseElementsAttr.get(np.arange(lanes, dtype=np.int64) * step)
             type_ = vector_type(lanes, "i64")
-            return self.b.convert(self.b.value("arith.constant", [], type_, {"value": numbers}), "index")
+            numbers = ir.DenseElementsAttr.get(np.arange(lanes, dtype=np.int64) * step, type=type_)
+            return self.b.convert(
+                self.b.value("arith.constant", [], type_, {"value": numbers}), "index"
+            )
 
         return self._once(("lanes", lanes, step), make)
 
@@ -150,13 +152,17 @@ class Items:
             start = self.value(item._replace(per_lane=0), lanes)
             steps = self.lane_numbers(lanes, item.per_lane)
             return self._once(("steps", item, lanes), lambda: b.arith("addi", start, steps))
-        scalar = self._once(("sum", item), lambda: self._sum(item)) if isinstance(item, Linear) else item
+        scalar = (
+            self._once(("sum", item), lambda: self._sum(item)) if isinstance(item, Linear) else item
+        )
         if not lanes or shape_of(scalar):
             return scalar
         type_, known = vector_type(lanes, element_of(scalar)), b.known(scalar)
         if known is not None:
             return b.constant(known, type_)
-        return self._once(("all", scalar, lanes), lambda: b.value("vector.broadcast", [scalar], type_))
+        return self._once(
+            ("all", scalar, lanes), lambda: b.value("vector.broadcast", [scalar], type_)
+        )
 
     def _offset(self, array: Array, indices: Sequence[Item], lanes: int) -> Item:
         b, total, irregular = self.b, Linear(), []
@@ -187,7 +193,9 @@ class Items:
         if offset.terms:
             moving = Linear(offset.terms)
             key = "address", base, moving, element
-            base = self._once(key, lambda: pointers.advance(b, array.pointer, self.value(moving), element))
+            base = self._once(
+                key, lambda: pointers.advance(b, array.pointer, self.value(moving), element)
+            )
         first = pointers.advance(b, base, offset.offset, element)
         if offset.per_lane in (0, 1):
             return first

@@ -73,5 +73,7 @@ class Library:
 
     def address_of(self, b: Builder, function: ir.Operation) -> ir.Value:
         name = ir.FlatSymbolRefAttr.get(function.attributes["sym_name"].value)
-        typed = b.value("func.constant", [], function.attributes["function_type"].value, {"value": name})
+        typed = b.value(
+            "func.constant", [], function.attributes["function_type"].value, {"value": name}
+        )
         return b.value("builtin.unrealized_conversion_cast", [typed], named("!llvm.ptr"))

@@ -46,7 +46,9 @@ def _lower_global(op: ir.Operation) -> None:
         "linkage": ir.Attribute.parse("#llvm.linkage<private>"),
         "alignment": integer_attr(64),
     }
-    ir.Operation.create("llvm.mlir.global", attributes=attributes, regions=1, ip=ir.InsertionPoint(op))
+    ir.Operation.create(
+        "llvm.mlir.global", attributes=attributes, regions=1, ip=ir.InsertionPoint(op)
+    )
     op.erase()
 
 
@@ -71,7 +73,9 @@ class LowerToCpu(Pass):
             with Builder(walk.body(new), old.location) as b:
                 FunctionLowering(b, library, call, checks).run(old, arguments, results)
                 finish_function(b, new, [])
-            listed = [ir.Location.name(op.attributes["msg"].value, op.location).attr for op in checks]
+            listed = [
+                ir.Location.name(op.attributes["msg"].value, op.location).attr for op in checks
+            ]
             entries.append((new.attributes["sym_name"].value, ir.ArrayAttr.get(listed)))
             old.erase()
         module.attributes[CHECKS] = ir.DictAttr.get(dict(entries))

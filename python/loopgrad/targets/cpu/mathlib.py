@@ -50,7 +50,9 @@ def _constant_power(b: Builder, x: ir.Value, exponent: float) -> ir.Value | None
     if not -1 <= exponent <= _MAX_EXPANDED_POWER or exponent != int(exponent):
         return None
     if exponent <= 1:
-        return {-1: lambda: b.arith("divf", 1, x), 0: lambda: b.like(1, x), 1: lambda: x}[int(exponent)]()
+        return {-1: lambda: b.arith("divf", 1, x), 0: lambda: b.like(1, x), 1: lambda: x}[
+            int(exponent)
+        ]()
     half = _constant_power(b, x, exponent // 2)
     square = b.arith("mulf", half, half)
     return b.arith("mulf", square, x) if exponent % 2 else square

@@ -43,7 +43,9 @@ def _residues(value: ir.Value, modulus: int) -> set[int] | None:
     if op is None:
         loop = value.owner.owner.operation
         whole_steps = loop.name == "sched.loop" and loop.attributes["step"].value % modulus == 0
-        return _residues(loop.operands[0], modulus) if whole_steps and not value.arg_number else None
+        return (
+            _residues(loop.operands[0], modulus) if whole_steps and not value.arg_number else None
+        )
     if op.name not in ("arith.addi", "arith.muli", "arith.minsi"):
         return None
     left, right = (_residues(operand, modulus) for operand in walk.operands(op))
@@ -51,7 +53,11 @@ def _residues(value: ir.Value, modulus: int) -> set[int] | None:
         return {0} if {0} in (left, right) else None
     if left is None or right is None:
         return None
-    found = left | right if op.name == "arith.minsi" else {(x + y) % modulus for x in left for y in right}
+    found = (
+        left | right
+        if op.name == "arith.minsi"
+        else {(x + y) % modulus for x in left for y in right}
+    )
     return found if len(found) <= _MAX_RESIDUES else None
 
 
@@ -93,7 +99,9 @@ class NestLowering(ScalarLowering):
             self._scratch_used += -(-described.bytes() // 64) * 64
             if self._scratch_used > abi.SCRATCH_BYTES:
                 raise InvalidIR(op, f"a nest can stage at most {abi.SCRATCH_BYTES:,} bytes")
-        array = Array(pointer, described.shape, memref.row_major(b, described.shape), described.element)
+        array = Array(
+            pointer, described.shape, memref.row_major(b, described.shape), described.element
+        )
         self.arrays[op.result] = self.arrays[walk.body(op).arguments[0]] = array
         self._code(walk.ops(walk.body(op))[:-1])
 
@@ -101,7 +109,9 @@ class NestLowering(ScalarLowering):
 
     def flatten(self, spreads: Sequence[Spread], groups: Sequence[Group]) -> _Values:
         lanes = lanes_of(groups)
-        return [self.items.value(each.at(copy), lanes) for each in spreads for copy in copies(groups)]
+        return [
+            self.items.value(each.at(copy), lanes) for each in spreads for copy in copies(groups)
+        ]
 
     def unflatten(self, values: _Values, count: int, groups: Sequence[Group]) -> list[Spread]:
         source = iter(values)
@@ -165,7 +175,9 @@ class NestLowering(ScalarLowering):
         b, free = self.b, walk.free_values([walk.body(op)])
         arrays = {value: self.arrays[value] for value in free if value in self.arrays}
         scalars = [x for x in free if x not in arrays and walk.constant(x) is None]
-        passed = [self.items.value(item) for item in (start, *(self.single(x, op) for x in scalars))]
+        passed = [
+            self.items.value(item) for item in (start, *(self.single(x, op) for x in scalars))
+        ]
         for array in arrays.values():
             passed += [array.pointer, *dynamic(array.strides)]
         captures = pointers.reserve(b, len(passed), "i64")
@@ -223,14 +235,18 @@ class _GroupedLoop:
             for copy in copies(own):
                 key, mask = tuple(copy.values()), group.masks[copy[group]]
                 value = nest.items.value(new.at(copy), lanes_of(own))
-                total.items[key] = value if mask is None else b.select(mask, value, total.items[key])
+                total.items[key] = (
+                    value if mask is None else b.select(mask, value, total.items[key])
+                )
         return nest.flatten(totals, self.groups)
 
     def _short_group(self, iterations: int) -> Group:
         masks: list[ir.Value | None] = [None] * (iterations // self.width)
         if rest := iterations % self.width:
             type_ = vector_type(self.width, "i1")
-            bits = ir.DenseElementsAttr.get([ir.BoolAttr.get(k < rest) for k in range(self.width)], type_)
+            bits = ir.DenseElementsAttr.get(
+                [ir.BoolAttr.get(k < rest) for k in range(self.width)], type_
+            )
             masks.append(self.nest.b.value("arith.constant", [], type_, {"value": bits}))
         return Group(masks, self.lanes)
 
@@ -247,7 +263,9 @@ class _GroupedLoop:
                 with nest.items.inside(then):
                     b.op("scf.yield", self._step(self._short_group(rest), done, partial))
                 control.close(b, otherwise, partial)
-                partial = walk.results(control.if_op(b, b.index.compare("eq", left, rest), then, otherwise))
+                partial = walk.results(
+                    control.if_op(b, b.index.compare("eq", left, rest), then, otherwise)
+                )
             return partial
 
         def one(offset: Index, carried: _Values) -> _Values:
@@ -263,7 +281,10 @@ class _GroupedLoop:
         b = self.nest.b
         while len(parts) > 1:
             pairs = zip(parts[::2], parts[1::2], strict=False)
-            parts = [*(generic.combine(b, kind, *pair) for pair in pairs), *parts[len(parts) & ~1 :]]
+            parts = [
+                *(generic.combine(b, kind, *pair) for pair in pairs),
+                *parts[len(parts) & ~1 :],
+            ]
         if not self.lanes:
             return parts[0]
         names = _FLOAT_LANE_KINDS if info(parts[0]).is_float else _LANE_KINDS

@@ -94,7 +94,9 @@ def load(
     """A scalar, or a vector if `lanes` is given. Lanes outside the mask are zero."""
     type_ = vector_type(lanes, stored_as(element)) if lanes else named(stored_as(element))
     if mask is None and not _is_scattered(pointer):
-        found = b.value("llvm.load", [pointer], type_, {"alignment": integer_attr(itemsize(element))})
+        found = b.value(
+            "llvm.load", [pointer], type_, {"alignment": integer_attr(itemsize(element))}
+        )
     else:
         name = "llvm.intr.masked." + ("gather" if _is_scattered(pointer) else "load")
         mask = b.constant(True, vector_type(lanes, "i1")) if mask is None else mask
@@ -131,4 +133,8 @@ def store_slot(b: Builder, slots: ir.Value, number: int, value: ir.Value) -> Non
 
 def copy_bytes(b: Builder, source: ir.Value, target: ir.Value, count: Index) -> None:
     size = b.convert(b.index.value(count), "i64")
-    b.op("llvm.intr.memcpy", [target, source, size], attributes={"isVolatile": ir.BoolAttr.get(False)})
+    b.op(
+        "llvm.intr.memcpy",
+        [target, source, size],
+        attributes={"isVolatile": ir.BoolAttr.get(False)},
+    )

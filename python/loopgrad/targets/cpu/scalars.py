@@ -92,7 +92,9 @@ class ScalarLowering:
                 return mathlib.lower(b, self.library, op, values)
             if name in traits.TRAPPING and lanes and (mask := mask_of(copy)) is not None:
                 values[1] = b.select(mask, values[1], 1)
-            return b.value(name, values, vector_type(lanes, element) if lanes else result.type, attributes)
+            return b.value(
+                name, values, vector_type(lanes, element) if lanes else result.type, attributes
+            )
 
         self.values[result] = spread(self._groups_of(operands), make)
 

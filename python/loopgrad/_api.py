@@ -1,0 +1,148 @@
+"""The public functions."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from loopgrad import _programs, _tree
+from loopgrad._compiled import Compiled
+from loopgrad._programs import native, tracing
+
+_Function = Callable[..., Any]
+_Target = str | os.PathLike[str]
+
+
+def _check_callable(fn: Any) -> None:
+    if not callable(fn) and not isinstance(fn, _programs.PROGRAMS):
+        raise TypeError(f"expected a function, not {type(fn).__name__}")
+
+
+@overload
+def jit(fn: _Function, *, target: _Target = "cpu") -> Compiled: ...
+@overload
+def jit(*, target: _Target = "cpu") -> Callable[[_Function], Compiled]: ...
+@native
+def jit(fn: _Function | None = None, *, target: _Target = "cpu") -> Any:
+    """Compile `fn` on its first call. Usable as a decorator, with or without `target`.
+
+    Arguments and results are arrays and scalars, and tuples, lists and dicts of them. An argument
+    that `fn` changes in place is changed for the caller too.
+    """
+    if fn is None:
+        return functools.partial(jit, target=target)
+    _check_callable(fn)
+    return Compiled(fn, target, fn)
+
+
+def _gradient(
+    fn: _Function, argnums: Any, has_aux: bool, with_value: bool, target: _Target
+) -> Compiled:
+    _check_callable(fn)
+    several = isinstance(argnums, tuple | list | range)
+    numbers = tuple(map(operator.index, argnums)) if several else operator.index(argnums)
+    return Compiled(_programs.Gradient(fn, numbers, bool(has_aux), with_value), target, fn)
+
+
+@native
+def grad(
+    fn: _Function,
+    argnums: int | Sequence[int] = 0,
+    *,
+    has_aux: bool = False,
+    target: _Target = "cpu",
+) -> Compiled:
+    """The compiled gradient of `fn`, which returns a float scalar, by the arguments `argnums`.
+
+    With `has_aux`, `fn` returns `(value, aux)` and the gradient function `(gradient, aux)`. The
+    arguments are never changed.
+    """
+    return _gradient(fn, argnums, has_aux, False, target)
+
+
+@native
+def value_and_grad(
+    fn: _Function,
+    argnums: int | Sequence[int] = 0,
+    *,
+    has_aux: bool = False,
+    target: _Target = "cpu",
+) -> Compiled:
+    """As `grad`, but giving `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
+    return _gradient(fn, argnums, has_aux, True, target)
+
+
+@native
+def jvp(
+    fn: _Function, primals: Sequence[Any], tangents: Sequence[Any], *, has_aux: bool = False
+) -> Any:
+    """`(fn(*primals), its derivative along tangents)`, then the auxiliary data with `has_aux`."""
+    _check_callable(fn)
+    if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
+        raise TypeError("the primals and the tangents must each be a tuple or a list")
+    return Compiled(_programs.Jvp(fn, bool(has_aux)), "cpu")(tuple(primals), tuple(tangents))
+
+
+def _value(primals: tuple[Any, ...], fn: _Function, has_aux: bool) -> Any:
+    found = vjp(fn, *primals, has_aux=has_aux)
+    return found[0], found[2:]
+
+
+def _pull_back(cotangent: Any, primals: tuple[Any, ...], fn: _Function, has_aux: bool) -> Any:
+    return vjp(fn, *primals, has_aux=has_aux)[1](cotangent)
+
+
+def _is_float(leaf: Any) -> bool:
+    return isinstance(leaf, float | np.floating | np.ndarray) and np.asarray(leaf).dtype.kind == "f"
+
+
+@native
+def vjp(fn: _Function, *primals: Any, has_aux: bool = False) -> Any:
+    """`(fn(*primals), pullback)`, then the auxiliary data with `has_aux`.
+
+    `pullback(cotangent)` gives a tuple with a cotangent for each primal. It runs `fn` again, on
+    copies of the arguments and globals as they were here, and can be called any number of times.
+    """
+    _check_callable(fn)
+    if tracing.call is not None:
+        return tracing.call(_programs.Vjp(fn, bool(has_aux)), primals, {})
+    value, aux = Compiled(_value, "cpu")(primals, fn, has_aux)
+    model = _tree.map_leaves(lambda leaf: np.zeros_like(leaf) if _is_float(leaf) else None, value)
+    run, inputs = Compiled(_pull_back, "cpu")._prepare((model, primals, fn, has_aux), {})
+    inputs = [each.copy() if isinstance(each, np.ndarray) else each for each in inputs]
+
+    def seed(like: Any, given: Any) -> Any:
+        if like is not None and np.shape(given) != like.shape:
+            raise ValueError(f"a cotangent has shape {np.shape(given)}, but must have {like.shape}")
+        return None if like is None else np.asarray(given).astype(like.dtype, casting="same_kind")
+
+    def pullback(cotangent: Any) -> Any:
+        # The cotangent is the first argument, so its arrays are the first inputs.
+        seeds = [x for x in _tree.leaves(_tree.map_leaves(seed, model, cotangent)) if x is not None]
+        return run([*seeds, *inputs[len(seeds) :]])
+
+    return value, pullback, *aux
+
+
+@native
+def stop_gradient(x: Any) -> Any:
+    """A copy of `x` that has no derivative, at any order. It also works uncompiled."""
+    if tracing.call is not None:
+        return tracing.call(_programs.StopGradient(), (x,), {})
+    return _tree.map_leaves(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, x)
+
+
+def from_mlir(text: str, name: str, *, target: _Target = "cpu") -> Compiled:
+    """The function `name` of an MLIR module. It can be called, differentiated and used in others."""
+    from loopgrad.driver import compiler
+
+    if not (isinstance(text, str) and isinstance(name, str)):
+        raise TypeError("from_mlir takes the module's text and a function's name, both as str")
+    program = _programs.MlirFunction(text, name.removeprefix("@"), "<mlir>")
+    compiler.check_mlir(program)
+    return Compiled(program, target)

@@ -1,0 +1,103 @@
+"""The object that `jit`, `grad` and the like return."""
+
+from __future__ import annotations
+
+import functools
+import os
+import types
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from loopgrad._programs import Staged, code_of, tracing
+from loopgrad.errors import CompileError
+
+if TYPE_CHECKING:
+    from loopgrad.driver.compiler import Specialization
+
+_MAX_SPECIALIZATIONS = 64
+
+
+@dataclass
+class _Family:
+    """The compiled forms of the programs that share their code, the most recently used first."""
+
+    specializations: tuple[Specialization, ...] = ()
+    history: dict[str, Any] = field(default_factory=dict)
+
+    def prefer(self, chosen: Specialization) -> None:
+        others = (each for each in self.specializations if each is not chosen)
+        self.specializations = (chosen, *others)[:_MAX_SPECIALIZATIONS]
+
+
+@functools.lru_cache(maxsize=1024)
+def _family(*key: object) -> _Family:
+    return _Family()
+
+
+class Lowered:
+    """A traced call, whose IR can be shown at each stage."""
+
+    def __init__(self, traced: str, target: str) -> None:
+        self._traced, self._target = traced, target
+
+    def text(self, stage: str = "input") -> str:
+        """The MLIR at "input", "differentiated", "scheduled" or "target"."""
+        from loopgrad.driver import compiler
+
+        return compiler.text_at(self._traced, stage, self._target)
+
+
+class Compiled(Staged):
+    """A function that is compiled on its first call with each kind of arguments."""
+
+    def __init__(self, program: Any, target: str | os.PathLike[str], model: Any = None) -> None:
+        functools.update_wrapper(self, model, updated=())
+        self._program, self._target = program, os.fspath(target)
+        self._family = _Family()
+        self._is_shared = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if tracing.call is not None:
+            return tracing.call(self._program, args, kwargs)
+        for bind, run in self._family.specializations[:1]:
+            inputs = bind(self._program, args, kwargs)
+            if inputs is not None:
+                return run(inputs)
+        run, inputs = self._prepare(args, kwargs)
+        return run(inputs)
+
+    def _prepare(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Callable[[list[Any]], Any], list[Any]]:
+        """The code for a call, and its inputs."""
+        if not self._is_shared:
+            settings = self._target, os.environ.get("LOOPGRAD_NUM_THREADS")
+            self._family, self._is_shared = _family(code_of(self._program), *settings), True
+        family = self._family
+        for chosen in family.specializations:
+            if (inputs := chosen[0](self._program, args, kwargs)) is not None:
+                break
+        else:
+            from loopgrad.driver import compiler
+
+            chosen = compiler.specialize(self._program, args, kwargs, self._target, family.history)
+            if (inputs := chosen[0](self._program, args, kwargs)) is None:
+                raise CompileError(
+                    "a global or an attribute that this function reads changes each time it is read",
+                    "read it once, and pass it as an argument",
+                )
+        family.prefer(chosen)
+        return chosen[1], inputs
+
+    def lower(self, *args: Any, **kwargs: Any) -> Lowered:
+        """Trace a call without running it."""
+        from loopgrad.driver import compiler
+
+        return Lowered(compiler.trace_to_text(self._program, args, kwargs), self._target)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<loopgrad.Compiled {getattr(self, '__qualname__', '')}>"

@@ -1,0 +1,110 @@
+"""The compile cache on disk.
+
+An entry is a line with the format's version, a SHA-256 of the rest, a line of JSON, and the object
+code. Its name is a hash of all that decides the code. Anything wrong with an entry only costs a compile.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import json
+import os
+import tempfile
+from pathlib import Path
+
+from loopgrad.errors import Span
+from loopgrad.runtime.executable import Check, Executable, Port
+
+_HEADER = b"loopgrad compile cache 1\n"
+_DIGEST_BYTES = 32
+_SUFFIX = ".code"
+MAX_BYTES = 1 << 30
+
+
+def root() -> Path:
+    """LOOPGRAD_CACHE_DIR, or else loopgrad's folder in the user's cache."""
+    if chosen := os.environ.get("LOOPGRAD_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "loopgrad")
+
+
+def directory() -> Path:
+    return root() / "compiled"
+
+
+@functools.cache
+def _compiler_version() -> str:
+    """A hash of the compiler's own source and of its native modules' sizes and times."""
+    from loopgrad.ir import _compiler
+    from loopgrad.runtime import _native
+
+    digest = hashlib.sha256(_compiler.LLVM_VERSION.encode())
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    for module in (_compiler, _native):
+        status = os.stat(module.__file__)
+        digest.update(f"{status.st_size} {status.st_mtime_ns}".encode())
+    return digest.hexdigest()
+
+
+def key_for(*parts: object) -> str:
+    return hashlib.sha256(repr((_compiler_version(), *parts)).encode()).hexdigest()
+
+
+def entries() -> list[tuple[Path, os.stat_result]]:
+    found = []
+    with contextlib.suppress(OSError):
+        for path in directory().glob(f"*{_SUFFIX}"):
+            with contextlib.suppress(OSError):
+                found.append((path, path.stat()))
+    return found
+
+
+def load(key: str) -> Executable | None:
+    path = directory() / (key + _SUFFIX)
+    try:
+        data = path.read_bytes()
+    except OSError:
+        return None
+    start = len(_HEADER) + _DIGEST_BYTES
+    if data[:start] != _HEADER + hashlib.sha256(key.encode() + data[start:]).digest():
+        return None
+    with contextlib.suppress(OSError):
+        path.touch()
+    line, _, code = data[start:].partition(b"\n")
+    symbol, arguments, results, checks = json.loads(line)
+    return Executable(
+        code,
+        symbol,
+        [Port(*port) for port in arguments],
+        [Port(*port) for port in results],
+        [Check(message, span and Span(*span)) for message, span in checks],
+    )
+
+
+def _trim() -> None:
+    """Remove the entries that were used longest ago, until the rest fit."""
+    total = 0
+    for path, status in sorted(entries(), key=lambda entry: -entry[1].st_mtime):
+        total += status.st_size
+        if total > MAX_BYTES:
+            path.unlink(missing_ok=True)
+
+
+def store(key: str, executable: Executable) -> None:
+    """Write an entry whole or not at all. A cache that cannot be written is not used."""
+    described = executable.symbol, executable.arguments, executable.results, executable.checks
+    content = json.dumps(described).encode() + b"\n" + executable.code
+    with contextlib.suppress(OSError):
+        directory().mkdir(parents=True, exist_ok=True, mode=0o700)
+        handle, temporary = tempfile.mkstemp(dir=directory(), suffix=".partial")
+        try:
+            with open(handle, "wb") as file:
+                file.write(_HEADER + hashlib.sha256(key.encode() + content).digest() + content)
+            os.replace(temporary, directory() / (key + _SUFFIX))
+        finally:
+            Path(temporary).unlink(missing_ok=True)
+        if key.startswith("00"):  # Looking at every entry is slow, so one store in 256 does it.
+            _trim()

@@ -1,0 +1,82 @@
+"""From a call of a program to something that runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from mlir import ir
+
+from loopgrad.driver import cache, pipeline
+from loopgrad.driver.pipeline import Target
+from loopgrad.errors import Error
+from loopgrad.frontend import entry, imported
+from loopgrad.frontend.guards import Binder
+from loopgrad.hardware import detect
+from loopgrad.ir import _compiler, walk
+from loopgrad.ir.context import compiling
+from loopgrad.ir.passes import compile_error
+from loopgrad.transforms.dead_code import remove_dead_code
+
+Specialization = tuple[Binder, Callable[[list[Any]], Any]]
+"""A function that collects a call's inputs if they suit, and one from those to the result."""
+
+
+def _trace(program: Any, args: Any, kwargs: Any, history: dict[str, Any]) -> entry.Traced:
+    traced = entry.trace(program, args, kwargs, history)
+    try:
+        traced.module.operation.verify()
+    except ir.MLIRError as error:
+        raise compile_error(error) from None
+    return traced
+
+
+def _text(module: ir.Module) -> str:
+    return str(module.operation.get_asm(enable_debug_info=True, assume_verified=True))
+
+
+def specialize(
+    program: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    target_name: str,
+    history: dict[str, Any],
+) -> Specialization:
+    target = Target.named(target_name)
+    if not detect.runs_here(target.hardware):
+        raise Error(
+            f'code for "{target_name}" cannot run on this machine; `lower` can still show it'
+        )
+    with compiling():
+        traced = _trace(program, args, kwargs, history)
+        key = cache.key_for(_text(traced.module), target.hardware, target.threads)
+        executable = cache.load(key)
+        if executable is None:
+            executable = pipeline.build(traced.module.operation, entry.ENTRY, target)
+            cache.store(key, executable)
+        library = _compiler.Library(executable.code, executable.symbol)
+    call = executable.bind(library.address, library, target.threads, traced.exceptions)
+    return traced.bind, traced.wrap(call)
+
+
+def trace_to_text(program: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    """The traced module, with its locations."""
+    with compiling():
+        module = _trace(program, args, kwargs, {}).module
+        for function in walk.functions(module.operation).values():
+            remove_dead_code(function)
+        return _text(module)
+
+
+def text_at(traced: str, stage: str, target_name: str) -> str:
+    if stage not in pipeline.STAGES:
+        raise ValueError(f"the stage must be one of {', '.join(pipeline.STAGES)}, not {stage!r}")
+    with compiling():
+        module = ir.Module.parse(traced)
+        pipeline.run_to(module.operation, stage, Target.named(target_name))
+        return str(module)
+
+
+def check_mlir(program: Any) -> None:
+    with compiling():
+        imported.load(program)

@@ -1,0 +1,296 @@
+"""Taking values apart into IR values, and putting them together on the other side of an scf op."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+from mlir import ir
+
+from loopgrad import _tree
+from loopgrad.errors import CompileError
+from loopgrad.frontend import forms
+from loopgrad.frontend.forms import (
+    ANY,
+    ArrayForm,
+    Conflict,
+    Exit,
+    ExitForm,
+    Form,
+    GroupForm,
+    Optional,
+    OptionalForm,
+    Poison,
+    Rows,
+    RowsForm,
+    ScalarForm,
+)
+from loopgrad.frontend.storage import MAX_FLAGS, AliasError, Sameness, Storage
+from loopgrad.frontend.trace import Origins, current
+from loopgrad.frontend.values import Array, Scalar, Traced, new_array, to_ir
+from loopgrad.ir import tensor
+from loopgrad.ir.index import HIGHEST, Index, static
+from loopgrad.ir.types import DTYPES, shape_of
+from loopgrad.ops import elementwise, layout
+
+Link: TypeAlias = "tuple[int, int | Storage]"
+"""A passed array's number, with an earlier one's or with a storage from outside."""
+
+
+def leaf_forms(form: Form) -> list[ScalarForm | ArrayForm]:
+    if isinstance(form, GroupForm):
+        return [leaf for part in form.parts for leaf in leaf_forms(part)]
+    return [form] if isinstance(form, ScalarForm | ArrayForm) else []
+
+
+def _blank(element: str, shape: Sequence[int | None]) -> ir.Value:
+    b = current().b
+    sizes = [b.index.value(0) if n is None else n for n in shape]
+    return tensor.empty(b, sizes, element) if shape else b.constant(0, element)
+
+
+def resized(rows: Rows, element: Form, capacity: Index) -> Rows:
+    """The same items, with another capacity or in a wider form."""
+    b, buffers = current().b, []
+    for old, leaf in zip(rows.buffers, leaf_forms(element), strict=True):
+        old, (size, *rest) = elementwise.convert(b, old, leaf.element), tensor.extents(b, old)
+        if not b.index.equal([size], [capacity]):
+            window = tensor.whole([rows.count, *rest])
+            fresh = tensor.empty(b, [capacity, *rest], leaf.element)
+            old = tensor.insert_slice(b, tensor.extract_slice(b, old, window), fresh, window)
+        buffers.append(tensor.cast(b, old, static([capacity, *rest])))
+    return Rows(element, buffers, rows.count, rows.aliases)
+
+
+def note_aliases(aliases: Storage, storage: Storage) -> None:
+    """Make a list go stale when an array in it is written."""
+    loops = [region.start for region in current().regions if region.is_loop]
+    for other in (storage, *storage.partners):
+        aliases.link(other, None)
+        # The next iteration repeats a write that came earlier in this one.
+        if other is not aliases and any(other.birth < start < other.last_write for start in loops):
+            aliases.spoil(other.written_at)
+
+
+def pushed(rows: Rows, item: Any) -> Rows:
+    """With one more item, for which there must be room."""
+    b, parts = current().b, Parts()
+    parts.add(rows.element, item)
+    for array in filter(_is_array, parts.arrays):
+        note_aliases(rows.aliases, array.storage)
+    buffers = [
+        layout.write(b, buffer, (tensor.Range(rows.count), *tensor.whole(shape_of(part))), part)
+        for buffer, part in zip(rows.buffers, parts.values, strict=True)
+    ]
+    return Rows(rows.element, buffers, b.index.add(rows.count, 1), rows.aliases)
+
+
+def as_rows(form: RowsForm, items: Any) -> Rows:
+    """A list's content in a given form."""
+    b, rows = current().b, forms.rows_of(items)
+    if rows is not None:
+        if rows.aliases is not form.aliases:
+            if rows.aliases.state.stale is not False:
+                raise AliasError(rows.aliases.state.stale)
+            note_aliases(form.aliases, rows.aliases)
+        capacity = form.capacity
+        if capacity is None:
+            capacity = b.index.value(tensor.extents(b, rows.buffers[0])[0])
+        rows = resized(rows, form.element, capacity)
+        return Rows(rows.element, rows.buffers, rows.count, form.aliases)
+    items = [] if items is ANY else items
+    capacity = b.index.value(len(items)) if form.capacity is None else form.capacity
+    buffers = [
+        tensor.empty(b, [capacity, *getattr(leaf, "shape", ())], leaf.element)
+        for leaf in leaf_forms(form.element)
+    ]
+    rows = Rows(form.element, buffers, 0, form.aliases)
+    for item in items:
+        rows = pushed(rows, item)
+    return rows
+
+
+def _is_array(value: object) -> bool:
+    return isinstance(value, Array)
+
+
+@dataclass
+class Parts:
+    """Some values on one side of a crossing: their IR values, and what of them has an identity."""
+
+    values: list[ir.Value] = field(default_factory=list)
+    arrays: list[Any] = field(default_factory=list)
+    containers: list[Any] = field(default_factory=list)
+    """Both have ANY for one that this side lacks."""
+    origins: list[Origins] = field(default_factory=list)
+    """For each scalar."""
+
+    def add(self, form: Form, value: Any) -> None:
+        """Take a value apart."""
+        b = current().b
+        match form:
+            case ScalarForm(element, _):
+                self.values.append(_blank(element, ()) if value is ANY else to_ir(value, element))
+                self.origins.append(value.origins if isinstance(value, Traced) else frozenset())
+            case ArrayForm(element, shape):
+                found = _blank(element, shape) if value is ANY else to_ir(value, element)
+                self.values.append(tensor.cast(b, found, shape) if shape else found)
+                self.arrays.append(value)
+            case GroupForm(kind, keys, parts):
+                self.containers += [] if issubclass(kind, tuple) else [value]
+                for key, part in zip(keys, parts, strict=True):
+                    self.add(part, ANY if value is ANY else value[key])
+            case OptionalForm(inner, absent):
+                known = b.constant(value is not absent, "i1")
+                self.values.append(value.present if isinstance(value, Optional) else known)
+                inside = value.value if isinstance(value, Optional) else value
+                self.add(inner, ANY if value is absent else inside)
+            case RowsForm():
+                rows = as_rows(form, value)
+                self.containers.append(value)
+                self.values += [b.index.value(rows.count), *rows.buffers]
+            case ExitForm(ways) if len(ways) > 1:
+                code = None if value is ANY else value.code
+                self.values.append(
+                    b.index.value(0 if value is ANY else min(value.ways)) if code is None else code
+                )
+
+    def build(
+        self, form: Form, model: Any, values: Iterator[ir.Value], origins: Iterator[Origins]
+    ) -> Any:
+        """Put a value together. What is the same on all paths comes from `model`."""
+        b = current().b
+        match form:
+            case ScalarForm(_, weak):
+                return Scalar(next(values), weak, next(origins))
+            case ArrayForm():
+                self.arrays.append(new_array(next(values)))
+                return self.arrays[-1]
+            case GroupForm(kind, keys, parts):
+                number = len(self.containers)
+                self.containers += [] if issubclass(kind, tuple) else [None]
+                children = [
+                    self.build(part, model[key] if _holds(model, key) else ANY, values, origins)
+                    for key, part in zip(keys, parts, strict=True)
+                ]
+                made = _tree.build(kind, keys, children)
+                if not issubclass(kind, tuple):
+                    self.containers[number] = made
+                return made
+            case OptionalForm(inner, absent):
+                present = next(values)
+                return Optional(present, self.build(inner, ANY, values, origins), absent)
+            case RowsForm(element, capacity, aliases):
+                count = b.index.assume(
+                    next(values), 0, HIGHEST - 1 if capacity is None else capacity
+                )
+                buffers = [next(values) for _ in leaf_forms(element)]
+                self.containers.append([Rows(element, buffers, count, aliases)])
+                return self.containers[-1]
+            case ExitForm(ways):
+                return Exit(ways, next(values) if len(ways) > 1 else None)
+        return model if form is forms.SAME else ANY
+
+    def links(self, start: int, made: Sequence[ArrayForm]) -> dict[Link, Sameness]:
+        """Which of these arrays may share memory with each other, or with a storage born earlier."""
+        found: dict[Link, Sameness] = {}
+        for k, array in enumerate(self.arrays):
+            if array is ANY:
+                continue
+            kept = array.element == made[k].element
+            for other in (array.storage, *array.storage.partners):
+                if other.birth < start:
+                    found[k, other] = array.sameness(other) if kept else None
+            for j, other in enumerate(self.arrays[:k]):
+                if other is not ANY and (relation := array.sameness(other.storage)) is not False:
+                    exact = kept and not other.steps and made[j].element == array.element
+                    found[k, j] = relation if exact else None
+        return found
+
+
+def _holds(model: Any, key: Any) -> bool:
+    return _tree.is_container(model) and (
+        key in model if isinstance(model, dict) else key < len(model)
+    )
+
+
+def array_forms(form: Form) -> list[ArrayForm]:
+    if isinstance(form, GroupForm):
+        return [leaf for part in form.parts for leaf in array_forms(part)]
+    if isinstance(form, OptionalForm):
+        return array_forms(form.inner)
+    return [form] if isinstance(form, ArrayForm) else []
+
+
+def flagged(sides: Sequence[dict[Link, Sameness]]) -> dict[Link, bool]:
+    """Each link that some side has, and whether a run-time flag can stand for it."""
+    found: dict[Link, bool] = {}
+    counts: dict[int, int] = {}
+    for link in {link: None for side in sides for link in side}:
+        found[link] = all(side.get(link, False) is not None for side in sides)
+        counts[link[0]] = counts.get(link[0], 0) + found[link]
+        found[link] &= counts[link[0]] <= MAX_FLAGS
+    return found
+
+
+def connect(made: Parts, link: Link, sameness: Sameness) -> tuple[Storage, Storage]:
+    number, other = link
+    pair = (
+        made.arrays[number].storage,
+        made.arrays[other].storage if isinstance(other, int) else other,
+    )
+    pair[0].link(pair[1], sameness)
+    return pair
+
+
+def inherit(made: Parts, sides: Sequence[Parts]) -> None:
+    """Give new arrays and containers what they take over from those that they may be."""
+    trace = current()
+    for array, *sources in zip(made.arrays, *(side.arrays for side in sides), strict=True):
+        for source in filter(_is_array, sources):
+            array.storage.row_major &= source.row_major
+            array.storage.refusal = array.storage.refusal or source.storage.refusal
+            if DTYPES[source.element].kind != DTYPES[array.element].kind:
+                array.storage.refusal = CompileError(
+                    f"this array is written in place, but it holds {source.dtype} on one path and "
+                    f"{array.dtype} on another",
+                    f"make it {array.dtype} from the start",
+                )
+    slots = [trace.container(each, ("passed", k)) for k, each in enumerate(made.containers)]
+    for side in sides:
+        for k, source in enumerate(side.containers):
+            known = trace.known_container(source)
+            others = [
+                slots[j] for j in range(k) if source is not ANY and side.containers[j] is source
+            ]
+            if known is not None:
+                others += [known, *known.twins]
+                slots[k].refusal = slots[k].refusal or known.refusal
+                trace.stale.update([slots[k]] if known in trace.stale else [])
+            for other in others:
+                if other is not slots[k] and other not in slots[k].twins:
+                    slots[k].twins.append(other)
+                    other.twins.append(slots[k])
+
+
+def merged_origins(first: Origins, *sides: Parts) -> Iterator[Origins]:
+    for found in zip(*(side.origins for side in sides), strict=True):
+        every = [first, *found]
+        yield None if None in every else frozenset().union(*every)  # type: ignore[arg-type]
+
+
+def build_all(
+    made: Parts,
+    passed: Sequence[tuple[Form, Any]],
+    values: Iterator[ir.Value],
+    origins: Iterator[Origins],
+    cause: Origins,
+) -> list[Any]:
+    """A value for each form and model. One with no form becomes poison, that `cause` decides."""
+    return [
+        Poison(form, cause)
+        if isinstance(form, Conflict)
+        else made.build(form, model, values, origins)
+        for form, model in passed
+    ]

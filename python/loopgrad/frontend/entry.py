@@ -1,0 +1,119 @@
+"""Tracing one call of a program into a module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from loopgrad import _programs, _tree
+from loopgrad.errors import CompileError, Span
+from loopgrad.frontend import numpy_library, python_library  # noqa: F401  They fill the tables.
+from loopgrad.frontend.guards import Binder, Guards
+from loopgrad.frontend.interpreter import Interpreter
+from loopgrad.frontend.results import Results
+from loopgrad.frontend.trace import NeedStatic, Trace, Unreachable
+from loopgrad.ir import _compiler, walk
+from loopgrad.ir.builder import Builder, add_function, finish_function
+
+ENTRY = "entry"
+
+_Call = Callable[[list[Any]], list[Any]]
+
+
+@dataclass
+class Traced:
+    module: ir.Module
+    bind: Binder
+    wrap: Callable[[_Call], Callable[[list[Any]], Any]]
+    """Given the compiled function, gives one from what `bind` returns to the program's result."""
+    exceptions: dict[str, type[BaseException]]
+
+
+def _wrapper(results: Results, make: Callable[[list[Any]], Any], count: int) -> Any:
+    written, refilled, has_extra = results.written, results.refilled, bool(results.extra)
+
+    def wrap(call: _Call) -> Callable[[list[Any]], Any]:
+        if not (has_extra or written):
+            return lambda given: make(given + call(given))
+
+        def run(given: list[Any]) -> Any:
+            found = given + call(given[:count])
+            for target, source in written:
+                found[target][...] = found[source]
+            for target, content in [(found[k], build(found)) for k, build in refilled]:
+                _tree.refill(target, content)
+            return make(found)
+
+        return run
+
+    return wrap
+
+
+def _checked(bind: Binder, check: Callable[[list[Any]], bool]) -> Binder:
+    def bind_and_check(
+        program: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> list[Any] | None:
+        found = bind(program, args, kwargs)
+        return found if found is not None and check(found) else None
+
+    return bind_and_check
+
+
+def _attempt(
+    module: ir.Module,
+    program: Any,
+    args: Any,
+    kwargs: Any,
+    static: set[Hashable],
+    history: dict[str, Any],
+) -> Traced:
+    function = add_function(module.operation, ENTRY, [])
+    with Builder(walk.body(function)) as b:
+        trace = Trace(b, module.operation, static)
+        outside = Guards(trace, walk.body(function), history)
+        outer, trace.call = _programs.tracing.call, Interpreter(trace, outside).call
+        _programs.tracing.call = trace.call
+        try:
+            with trace.active(), np.errstate(all="ignore"):
+                given = outside.capture(args, "args", "args", mode="argument")
+                named = outside.keywords(kwargs)
+                callee = outside.capture(program, "program", "program")
+                try:
+                    value = trace.call(callee, given, named)
+                except Unreachable:
+                    value = None
+                results = Results(outside)
+                make = results.maker(value)
+        finally:
+            _programs.tracing.call = outer
+        finish_function(b, function, results.outputs)
+    bind = outside.binder(results.extra)
+    bind = _checked(bind, results.write_checker()) if results.written else bind
+    return Traced(module, bind, _wrapper(results, make, len(outside.inputs)), trace.exceptions)
+
+
+def _definition(program: Any) -> tuple[Span, ...]:
+    code = _programs.code_of(program)
+    return (Span(code.co_filename, code.co_firstlineno),) if hasattr(code, "co_filename") else ()
+
+
+def trace(
+    program: Any, args: tuple[Any, ...], kwargs: dict[str, Any], history: dict[str, Any]
+) -> Traced:
+    """Trace a call. `history` is kept by the caller between traces of one program."""
+    static: set[Hashable] = set()
+    while True:
+        module = ir.Module.create()
+        try:
+            return _attempt(module, program, args, kwargs, static, history)
+        except BaseException as error:
+            _compiler.drop_references(module.operation)
+            if isinstance(error, CompileError):
+                error.trace = error.trace or _definition(program)
+            if not isinstance(error, NeedStatic):
+                raise
+            static |= error.origins

@@ -1,0 +1,361 @@
+"""Evaluating expressions."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from mlir import ir
+
+from loopgrad.errors import CompileError
+from loopgrad.frontend import comprehensions, lists
+from loopgrad.frontend.branches import branch
+from loopgrad.frontend.calls import Calls, adopt, default_expressions, solid
+from loopgrad.frontend.forms import UNBOUND, Optional, Poison
+from loopgrad.frontend.frames import Closure, Frame
+from loopgrad.frontend.lists import GrownList
+from loopgrad.frontend.series import Series
+from loopgrad.frontend.source import Definition, span_of
+from loopgrad.frontend.trace import MAX_STEPS, Origins, refuse
+from loopgrad.frontend.values import (
+    Array,
+    Scalar,
+    Traced,
+    is_scalar,
+    origins_of,
+    python_scalar,
+    truth,
+)
+
+OPERATORS = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.MatMult: "matmul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.BitAnd: "and",
+    ast.BitOr: "or",
+    ast.BitXor: "xor",
+    ast.USub: "neg",
+    ast.UAdd: "pos",
+    ast.Invert: "invert",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+}
+_FUSED_BUILTINS = {sum: "sum", any: "any", all: "all"}
+
+Condition = tuple[ir.Value, Origins]
+
+
+def apply(name: str, *operands: Any) -> Any:
+    return adopt(getattr(operator, f"__{name}__")(*operands))
+
+
+class Expressions(Calls):
+    frame: Frame
+
+    def locate(self, node: ast.expr | ast.stmt) -> None:
+        function = self.frame.function
+        if not function.is_ours:
+            self.trace.locate(span_of(function.original.__code__.co_filename, node))
+
+    def raw(self, node: ast.expr) -> Any:
+        """An expression's value, to be passed on. It may be None on some paths, or poison."""
+        self.trace.steps += 1
+        if self.trace.steps > MAX_STEPS:
+            raise CompileError(
+                f"unrolling loops and inlining calls gives more than {MAX_STEPS:,} operations",
+                "keep the data in arrays, which a loop can index without unrolling",
+            )
+        handler = getattr(self, f"_{type(node).__name__}", None)
+        if handler is None:
+            self.locate(node)
+            raise CompileError(
+                f"this kind of expression ({type(node).__name__}) is not supported",
+                "write it with loops, branches and lists",
+            )
+        return handler(node)
+
+    def value(self, node: ast.expr) -> Any:
+        """An expression's value, to be used."""
+        found = self.raw(node)
+        if isinstance(found, Optional | Poison | list | dict):
+            self.locate(node)
+            return solid(found, f"`{ast.unparse(node)}`")
+        return found
+
+    def truth_of(self, value: Any) -> Condition:
+        b = self.trace.b
+        if isinstance(value, Optional):
+            arms = [lambda: python_scalar(self.truth_of(value.value)[0]), lambda: False]
+            return truth(branch(value.present, None, arms)), None
+        value = solid(value)
+        if isinstance(value, GrownList | Series):
+            return b.index.compare("gt", value.length, 0), None
+        return truth(value), origins_of(value)
+
+    def condition(self, node: ast.expr) -> Condition:
+        """Whether an expression is true. Unlike its value, that has one type on every path."""
+        if isinstance(node, ast.BoolOp):
+            return self.truth_of(self._connective(node, node.values, as_condition=True))
+        found = self.raw(node)
+        self.locate(node)
+        return self.truth_of(found)
+
+    # Names and constants.
+
+    def _Constant(self, node: ast.Constant) -> Any:
+        return node.value
+
+    def _Name(self, node: ast.Name) -> Any:
+        name, cell = node.id, self.frame.find(node.id)
+        if cell is None:
+            self.locate(node)
+            try:
+                return self.guards.outer_name(self.frame.function.original, name)
+            except KeyError:
+                raise CompileError(
+                    f"the name `{name}` is not defined", "define or import it"
+                ) from None
+        found = cell.get()
+        if found is UNBOUND or (isinstance(found, Optional) and found.absent is UNBOUND):
+            self.locate(node)
+            problem = f"the local variable '{name}' has no value here"
+            if found is UNBOUND:
+                self.trace.fail(UnboundLocalError, problem)
+            self.trace.b.check(found.present, UnboundLocalError, problem)
+            return found.value
+        return found
+
+    def assign_name(self, name: str, value: Any) -> None:
+        cell = self.frame.find(name)
+        if cell is None:
+            raise CompileError(
+                f"compiled code cannot assign to `{name}`, which is outside it",
+                "return the new value instead",
+            )
+        cell.set(value)
+
+    def _NamedExpr(self, node: ast.NamedExpr) -> Any:
+        found = self.raw(node.value)
+        self.locate(node)
+        self.assign_name(node.target.id, found)
+        return found
+
+    def _JoinedStr(self, node: ast.JoinedStr) -> str:
+        return "".join(map(self.value, node.values))
+
+    def _FormattedValue(self, node: ast.FormattedValue) -> str:
+        found = self.value(node.value)
+        # An f-string may become a key. Outside a message, its parts must be known.
+        if isinstance(found, Traced) and not self.in_message:
+            refuse(
+                found.origins,
+                "a string cannot depend on run-time data",
+                "return the number instead",
+            )
+        convert = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(node.conversion)
+        return format(
+            convert(found) if convert else found,
+            self.value(node.format_spec) if node.format_spec else "",
+        )
+
+    in_message = False
+
+    # Containers.
+
+    def items(self, nodes: Sequence[ast.expr]) -> list[Any]:
+        found = []
+        for node in nodes:
+            found += self.value(node.value) if isinstance(node, ast.Starred) else [self.raw(node)]
+        return found
+
+    def _made(self, node: ast.expr, container: Any) -> Any:
+        self.locate(node)
+        return self.trace.register(container)
+
+    def _Tuple(self, node: ast.Tuple) -> Any:
+        return tuple(self.items(node.elts))
+
+    def _List(self, node: ast.List) -> Any:
+        return self._made(node, self.items(node.elts))
+
+    def _Set(self, node: ast.Set) -> Any:
+        return frozenset(self.items(node.elts))
+
+    def _Dict(self, node: ast.Dict) -> Any:
+        found = {}
+        for key, value in zip(node.keys, node.values, strict=True):
+            found.update(self.value(value) if key is None else {self.value(key): self.raw(value)})
+        return self._made(node, found)
+
+    def _comprehension(self, node: comprehensions.Comprehension, use: str) -> Any:
+        if any(isinstance(inner, ast.NamedExpr) for inner in ast.walk(node)):
+            self.locate(node)
+            raise CompileError("`:=` is not supported in a comprehension", "write a `for` loop")
+        source = self.raw(node.generators[0].iter)
+        self.locate(node)
+        function = Closure(
+            comprehensions.as_function(node, use), self.frame.function.original, self.frame
+        )
+        return self.run(function, {comprehensions.SOURCE: source})
+
+    def _ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
+        return self._comprehension(node, "list")
+
+    _GeneratorExp = _ListComp
+
+    def _DictComp(self, node: ast.DictComp) -> Any:
+        return self._comprehension(node, "dict")
+
+    def _SetComp(self, node: ast.SetComp) -> Any:
+        return frozenset(solid(self._comprehension(node, "list")))
+
+    def _Slice(self, node: ast.Slice) -> slice:
+        return slice(*(part and self.raw(part) for part in (node.lower, node.upper, node.step)))
+
+    def get_item(self, owner: Any, key: Any) -> Any:
+        if isinstance(owner, list | tuple) and isinstance(key, Scalar):
+            return lists.get_item(owner, key)
+        return adopt(owner[key])
+
+    def _Subscript(self, node: ast.Subscript) -> Any:
+        owner, key = self.value(node.value), self.value(node.slice)
+        self.locate(node)
+        return self.get_item(owner, key)
+
+    def _Attribute(self, node: ast.Attribute) -> Any:
+        owner = self.value(node.value)
+        self.locate(node)
+        return self.attribute(owner, node.attr)
+
+    # Operators.
+
+    def _BinOp(self, node: ast.BinOp) -> Any:
+        left, right = self.value(node.left), self.value(node.right)
+        self.locate(node)
+        return apply(OPERATORS[type(node.op)], left, right)
+
+    def _UnaryOp(self, node: ast.UnaryOp) -> Any:
+        if isinstance(node.op, ast.Not):
+            condition, origins = self.condition(node.operand)
+            return python_scalar(self.trace.b.negate(condition), origins)
+        operand = self.value(node.operand)
+        self.locate(node)
+        return apply(OPERATORS[type(node.op)], operand)
+
+    def _connective(
+        self, node: ast.BoolOp, operands: Sequence[ast.expr], *, as_condition: bool
+    ) -> Any:
+        first = (
+            python_scalar(*self.condition(operands[0])) if as_condition else self.raw(operands[0])
+        )
+        if len(operands) == 1:
+            return first
+        self.locate(operands[0])
+        is_and = isinstance(node.op, ast.And)
+        stop = (
+            not is_and
+            if as_condition
+            else first.value
+            if isinstance(first, Optional) and not is_and
+            else first
+        )
+        arms = [
+            lambda: self._connective(node, operands[1:], as_condition=as_condition),
+            lambda: stop,
+        ]
+        return branch(*self.truth_of(first), arms if is_and else arms[::-1])
+
+    def _BoolOp(self, node: ast.BoolOp) -> Any:
+        return self._connective(node, node.values, as_condition=False)
+
+    def _IfExp(self, node: ast.IfExp) -> Any:
+        return branch(
+            *self.condition(node.test), [lambda: self.raw(node.body), lambda: self.raw(node.orelse)]
+        )
+
+    def _is(self, left: Any, right: Any) -> Any:
+        for one, other in ((left, right), (right, left)):
+            if other is None and isinstance(one, Optional):
+                return python_scalar(self.trace.b.negate(one.present))
+        if left is None or right is None:
+            return solid(left) is solid(right)
+        left, right = (self.guards.pin(solid(value)) for value in (left, right))
+        arrays = isinstance(left, Array) and isinstance(right, Array)
+        if left is not right and (arrays or isinstance(left, Scalar) or isinstance(right, Scalar)):
+            refuse(origins_of(left, right), "`is` cannot compare run-time values", "use `==`")
+        return left is right
+
+    def _contains(self, container: Any, item: Any) -> Any:
+        if isinstance(container, Array):
+            return (container == item).any()
+        listed = isinstance(container, list | tuple | frozenset) and all(map(is_scalar, container))
+        if not listed or not is_scalar(item):
+            return item in container
+        found = False
+        for each in container:
+            found = found | (item == each)
+        return python_scalar(truth(found), origins_of(found))
+
+    def _compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
+        if isinstance(op, ast.Is | ast.IsNot):
+            found = self._is(left, right)
+        elif isinstance(op, ast.In | ast.NotIn):
+            found = self._contains(solid(right), solid(left))
+        else:
+            return apply(OPERATORS[type(op)], solid(left), solid(right))
+        return found ^ True if isinstance(op, ast.IsNot | ast.NotIn) else found
+
+    def _Compare(self, node: ast.Compare) -> Any:
+        def chain(left: Any, position: int) -> Any:
+            right = self.raw(node.comparators[position])
+            self.locate(node)
+            found = self._compare(node.ops[position], left, right)
+            if position + 1 == len(node.ops):
+                return found
+            return branch(
+                *self.truth_of(found), [lambda: chain(right, position + 1), lambda: found]
+            )
+
+        return chain(self.raw(node.left), 0)
+
+    # Functions.
+
+    def closure(self, node: Definition) -> Closure:
+        defaults = {name: self.raw(each) for name, each in default_expressions(node).items()}
+        return Closure(node, self.frame.function.original, self.frame, defaults)
+
+    def _Lambda(self, node: ast.Lambda) -> Closure:
+        return self.closure(node)
+
+    def _Call(self, node: ast.Call) -> Any:
+        function = self.value(node.func)
+        use = next((name for each, name in _FUSED_BUILTINS.items() if each is function), None)
+        if (
+            use
+            and len(node.args) == 1
+            and not node.keywords
+            and isinstance(node.args[0], ast.GeneratorExp)
+        ):
+            return self._comprehension(node.args[0], use)
+        args, kwargs = self.items(node.args), {}
+        for keyword in node.keywords:
+            kwargs.update(
+                self.value(keyword.value)
+                if keyword.arg is None
+                else {keyword.arg: self.raw(keyword.value)}
+            )
+        self.locate(node)
+        return self.call(function, args, kwargs)

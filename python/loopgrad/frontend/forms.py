@@ -1,0 +1,323 @@
+"""The forms that values take to pass through a run-time loop or branch.
+
+A form says which parts of a value are the same on every path, and what IR types the rest have.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+import types
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from mlir import ir
+
+from loopgrad import _tree
+from loopgrad.frontend.storage import Storage, phantom
+from loopgrad.frontend.trace import Origins
+from loopgrad.frontend.values import (
+    PYTHON_ELEMENTS,
+    Array,
+    Traced,
+    dtype_of,
+    element_for,
+    is_scalar,
+    python_type,
+)
+from loopgrad.ir.index import Index, static
+from loopgrad.ir.types import DTYPES, Shape, shape_of
+from loopgrad.ops.elementwise import show_shape
+
+
+class Marker(enum.Enum):
+    UNBOUND = "a variable that has no value"
+    ANY = "a value that nothing will read"
+    SAME = "the form of what does not change"
+
+
+UNBOUND, ANY, SAME = Marker
+
+
+@dataclass(frozen=True, eq=False)
+class Optional:
+    """A value that is None, or unbound, on some paths."""
+
+    present: ir.Value
+    value: Any
+    absent: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Poison:
+    """A variable that has no one form. It is an error only if it is read."""
+
+    conflict: Conflict
+    origins: Origins
+
+
+@dataclass(frozen=True, eq=False)
+class Exit:
+    """How a block was left: one of these ways. If there are several, `code` says which."""
+
+    ways: frozenset[int]
+    code: ir.Value | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The content of a list whose length is a run-time value. It is that list's only item."""
+
+    element: Form
+    buffers: list[ir.Value]
+    """For each leaf of an element, a tensor whose first axis has room for at least `count`."""
+    count: Index
+    aliases: Storage
+
+
+def rows_of(value: object) -> Rows | None:
+    return value[0] if type(value) is list and len(value) == 1 and type(value[0]) is Rows else None
+
+
+@dataclass(frozen=True)
+class ScalarForm:
+    element: str
+    weak: bool
+
+
+@dataclass(frozen=True)
+class ArrayForm:
+    element: str
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class GroupForm:
+    kind: type
+    keys: tuple[Any, ...]
+    parts: tuple[Form, ...]
+
+
+@dataclass(frozen=True)
+class OptionalForm:
+    inner: Form
+    absent: Any
+
+
+@dataclass(frozen=True)
+class RowsForm:
+    element: Form
+    capacity: int | None
+    aliases: Storage = field(compare=False)
+
+
+@dataclass(frozen=True)
+class ExitForm:
+    ways: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Conflict:
+    first: str
+    second: str
+    is_shape: bool = False
+
+
+Form: TypeAlias = (
+    "Marker | ScalarForm | ArrayForm | GroupForm | OptionalForm | RowsForm | ExitForm | Conflict"
+)
+
+_PLAIN = (str, bytes, type, range, np.dtype, np.ufunc, enum.Enum, types.ModuleType)
+_PLAIN_TYPES = (types.NoneType, types.EllipsisType, types.BuiltinFunctionType, types.FunctionType)
+
+
+def is_plain(value: object) -> bool:
+    """Whether a value that is not a number holds nothing traced, and cannot change."""
+    return isinstance(value, _PLAIN + _PLAIN_TYPES) or getattr(value, "_is_plain", False) is True
+
+
+def is_same(one: Any, other: Any) -> bool:
+    if one is other:
+        return True
+    if type(one) is not type(other) or isinstance(one, Traced):
+        return False
+    if isinstance(one, float | np.floating):
+        return bool(one == other) and math.copysign(1, one) == math.copysign(1, other)
+    if isinstance(one, Exit):
+        return one.code is None and one.ways == other.ways
+    return (is_scalar(one) or isinstance(one, str | range)) and bool(one == other)
+
+
+def show(form: Form) -> str:
+    match form:
+        case ScalarForm(element, _):
+            return f"a scalar ({DTYPES[element]})"
+        case ArrayForm(element, shape):
+            return f"an array of shape {show_shape(shape)}"
+        case GroupForm(kind, keys, _):
+            return f"a {kind.__name__} " + (
+                f"with keys {list(keys)}" if issubclass(kind, dict) else f"of {len(keys)}"
+            )
+        case OptionalForm(inner, _):
+            return show(inner)
+        case Conflict(first, _, _):
+            return first
+    return "a list"
+
+
+def general(value: Any, *, keep_plain: bool = True) -> Form:
+    """The form in which each number and array of a value may change."""
+    if value is ANY:
+        return ANY
+    if isinstance(value, Poison):
+        return value.conflict
+    if isinstance(value, Exit):
+        return ExitForm(value.ways)
+    if isinstance(value, Optional):
+        return OptionalForm(general(value.value, keep_plain=False), value.absent)
+    if rows := rows_of(value):
+        return RowsForm(rows.element, shape_of(rows.buffers[0])[0], rows.aliases)
+    if isinstance(value, Array):
+        return ArrayForm(value.element, static(value.extents))
+    if kind := python_type(value):
+        return ScalarForm(PYTHON_ELEMENTS[kind], weak=True)
+    if is_scalar(value):
+        return ScalarForm(element_for(dtype_of(value)), weak=False)
+    if _tree.is_container(value):
+        keys = tuple(_tree.keys(value))
+        return _group(type(value), keys, [general(value[k], keep_plain=keep_plain) for k in keys])
+    if keep_plain and is_plain(value):
+        return SAME
+    if value is None or value is UNBOUND:
+        return OptionalForm(ANY, value)
+    shown = getattr(value, "_shown", None) or f"a {type(value).__name__}"
+    return Conflict(repr(value) if isinstance(value, str) else shown, "something else")
+
+
+def _common_element(one: ScalarForm | ArrayForm, other: ScalarForm | ArrayForm) -> str | None:
+    forms = one, other
+    weak = [isinstance(form, ScalarForm) and form.weak for form in forms]
+    if one.element == other.element:
+        return one.element
+    if all(weak):
+        return max(one.element, other.element, key=["i1", "index", "f64"].index)
+    if any(form.element == "i1" and not is_weak for form, is_weak in zip(forms, weak, strict=True)):
+        return None  # NumPy's booleans add up differently from its numbers.
+    dtypes = (
+        DTYPES[f.element].type(0).item() if w else DTYPES[f.element]
+        for f, w in zip(forms, weak, strict=True)
+    )
+    return element_for(np.result_type(*dtypes))
+
+
+def _join_numbers(one: ScalarForm | ArrayForm, other: ScalarForm | ArrayForm) -> Form:
+    shapes = [form.shape if isinstance(form, ArrayForm) else () for form in (one, other)]
+    pairs = list(zip(*shapes, strict=False))
+    if len(shapes[0]) != len(shapes[1]) or any(x != y and None not in (x, y) for x, y in pairs):
+        return Conflict(show(one), show(other), is_shape=True)
+    element = _common_element(one, other)
+    if element is None:
+        return Conflict(*(f"of type {DTYPES[form.element]}" for form in (one, other)))
+    if isinstance(one, ArrayForm) and isinstance(other, ArrayForm):
+        return ArrayForm(element, tuple(x if x == y else None for x, y in pairs))
+    return ScalarForm(element, all(isinstance(f, ScalarForm) and f.weak for f in (one, other)))
+
+
+def _group(kind: type, keys: tuple[Any, ...], parts: list[Form]) -> Form:
+    conflicts = (part for part in parts if isinstance(part, Conflict))
+    return next(conflicts, None) or GroupForm(kind, keys, tuple(parts))
+
+
+def _fits_rows(form: Form) -> bool:
+    if isinstance(form, GroupForm):
+        return bool(form.parts) and all(map(_fits_rows, form.parts))
+    return isinstance(form, ScalarForm) or (isinstance(form, ArrayForm) and None not in form.shape)
+
+
+def _join_lists(one: GroupForm | RowsForm, other: GroupForm | RowsForm) -> Form:
+    element: Form = ANY
+    for form in (one, other):
+        for part in form.parts if isinstance(form, GroupForm) else [form.element]:
+            element = join(element, part)
+    if not _fits_rows(element):
+        problem = (
+            "a list of varying length whose items are not numbers or arrays of one fixed shape"
+        )
+        return Conflict("a list", problem)
+    rows = [form for form in (one, other) if isinstance(form, RowsForm)]
+    same = len(rows) == 2 and rows[0].capacity == rows[1].capacity
+    return RowsForm(
+        element, rows[0].capacity if same else None, rows[0].aliases if rows else phantom()
+    )
+
+
+def _is_list(form: Form) -> bool:
+    return isinstance(form, RowsForm) or (isinstance(form, GroupForm) and form.kind is list)
+
+
+def join(one: Form, other: Form) -> Form:
+    """The least form that holds both. Neither has a part that is SAME."""
+    if one is ANY or other is ANY:
+        return other if one is ANY else one
+    if isinstance(one, OptionalForm) or isinstance(other, OptionalForm):
+        absent = {form.absent for form in (one, other) if isinstance(form, OptionalForm)}
+        inner = join(
+            *(form.inner if isinstance(form, OptionalForm) else form for form in (one, other))
+        )
+        if len(absent) > 1:
+            return Conflict("None", "unbound")
+        return inner if isinstance(inner, Conflict) else OptionalForm(inner, absent.pop())
+    if isinstance(one, ExitForm) and isinstance(other, ExitForm):
+        return ExitForm(one.ways | other.ways)
+    if isinstance(one, ScalarForm | ArrayForm) and isinstance(other, ScalarForm | ArrayForm):
+        return _join_numbers(one, other)
+    if (
+        isinstance(one, GroupForm)
+        and isinstance(other, GroupForm)
+        and _match(one, other.kind, other.keys)
+    ):
+        named = dict(zip(other.keys, other.parts, strict=True))
+        return _group(
+            one.kind,
+            one.keys,
+            [join(p, named[k]) for k, p in zip(one.keys, one.parts, strict=True)],
+        )
+    if _is_list(one) and _is_list(other):
+        return _join_lists(one, other)  # type: ignore[arg-type]
+    return Conflict(show(one), show(other))
+
+
+def _match(form: GroupForm, kind: type, keys: Any) -> bool:
+    return form.kind is kind and set(form.keys) == set(keys)
+
+
+def _without_same(form: Form, model: Any) -> Form:
+    if form is SAME:
+        return general(model, keep_plain=False)
+    if (
+        isinstance(form, GroupForm)
+        and _tree.is_container(model)
+        and _match(form, type(model), _tree.keys(model))
+    ):
+        return replace(
+            form, parts=tuple(map(_without_same, form.parts, (model[k] for k in form.keys)))
+        )
+    return form
+
+
+def widen(form: Form, model: Any, value: Any) -> Form:
+    """The least form that holds `value` and all that `form` does, whose SAME parts are `model`'s."""
+    if value is ANY or (form is SAME and is_same(model, value)):
+        return form
+    if form is SAME and _tree.is_container(model) and not rows_of(model):
+        form = GroupForm(type(model), tuple(_tree.keys(model)), (SAME,) * len(model))
+    if isinstance(form, GroupForm) and all(
+        _tree.is_container(x) and not rows_of(x) and _match(form, type(x), _tree.keys(x))
+        for x in (model, value)
+    ):
+        parts = [
+            widen(part, model[k], value[k]) for k, part in zip(form.keys, form.parts, strict=True)
+        ]
+        return _group(form.kind, form.keys, parts)
+    return join(_without_same(form, model), general(value, keep_plain=False))

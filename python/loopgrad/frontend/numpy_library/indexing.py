@@ -1,0 +1,201 @@
+"""Subscripts of arrays: basic ones give views, and arrays of integers or booleans pick elements."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from loopgrad.errors import CompileError
+from loopgrad.frontend import views
+from loopgrad.frontend.numpy_library import ufuncs
+from loopgrad.frontend.trace import current
+from loopgrad.frontend.values import (
+    Array,
+    Traced,
+    asarray,
+    dtype_of,
+    element_for,
+    method,
+    python_type,
+    to_index,
+    to_ir,
+    unsupported,
+    wrap,
+)
+from loopgrad.ir import tensor
+from loopgrad.ir.index import Index, is_
+from loopgrad.ir.types import shape_of
+from loopgrad.ops import elementwise, indexing, layout, scalar
+
+
+@dataclass
+class _Subscript:
+    view: Array
+    """What the basic part of the subscript gives."""
+    is_element: bool = False
+    selection: indexing.Selection | None = None
+
+
+def _items(key: Any) -> list[Any]:
+    items = list(key) if isinstance(key, tuple) else [key]
+    for k, item in enumerate(items):
+        if not (item is None or item is ... or isinstance(item, slice)):
+            empty = isinstance(item, list | tuple) and not item
+            items[k] = item = asarray(np.zeros(0, int)) if empty else ufuncs.operand(item)
+            kind = dtype_of(item).kind
+            if kind not in "iub" or (kind == "b" and not _rank(item)):
+                raise CompileError(
+                    f"an index must be an integer, a slice, or an array of integers or booleans, not {dtype_of(item)}",
+                    "convert it with `int(...)` or `.astype(int)`",
+                )
+    return items
+
+
+def _rank(item: Any) -> int:
+    return item.ndim if isinstance(item, Array) else 0
+
+
+def _is_mask(item: Any) -> bool:
+    return isinstance(item, Array) and item.element == "i1"
+
+
+def _axes_taken(item: Any) -> int:
+    return 0 if item is None or item is ... else item.ndim if _is_mask(item) else 1
+
+
+def _slice(item: slice, size: Index) -> tensor.Range:
+    start, stop, step = (
+        None if n is None else to_index(n) for n in (item.start, item.stop, item.step)
+    )
+    return indexing.slice_range(current().b, start, stop, 1 if step is None else step, size)
+
+
+def _check_mask(mask: Array, sizes: list[Index]) -> None:
+    shown = map(elementwise.show_shape, (mask.extents, sizes))
+    problem = "a boolean index of shape {} does not match the array's {}".format(*shown)
+    for pair in zip(mask.extents, sizes, strict=True):
+        elementwise.agree(current().b, pair, problem)
+
+
+def _parse(array: Any, key: Any) -> _Subscript:
+    b, items = current().b, _items(key)
+    array = asarray(array)
+    spare = array.ndim - sum(map(_axes_taken, items))
+    ellipses = sum(item is ... for item in items)
+    if spare < 0 or ellipses > 1:
+        raise CompileError(
+            f"too many indices for an array of shape {elementwise.show_shape(array.extents)}",
+            "remove some",
+        )
+    advanced = any(_rank(item) for item in items)
+    window: list[tensor.Range] = []
+    axes: list[int | None] = []
+    picked: dict[int, ir.Value] = {}
+    for item in items if ellipses else [*items, ...]:
+        sizes = array.extents[len(window) :][: spare if item is ... else _axes_taken(item)]
+        if item is None:
+            axes.append(None)
+        elif isinstance(item, slice) or item is ... or advanced:
+            if _is_mask(item):
+                _check_mask(item, sizes)
+                picked.update(enumerate(indexing.nonzero(b, item.read()), len(axes)))
+            elif not (isinstance(item, slice) or item is ...):
+                picked[len(axes)] = to_ir(item, "i64")
+            for size in sizes:
+                axes.append(len(tensor.window_extents(tuple(window))))
+                window.append(
+                    _slice(item, size) if isinstance(item, slice) else tensor.Range(0, size)
+                )
+        else:
+            index = to_index(item)
+            if (
+                isinstance(index, int)
+                and isinstance(sizes[0], int)
+                and not -sizes[0] <= index < sizes[0]
+            ):
+                current().fail(IndexError, indexing.out_of_bounds(index, len(window), sizes[0]))
+            window.append(tensor.Range(indexing.position(b, index, sizes[0], len(window))))
+    view = array
+    if not tensor.same_window(b, tuple(window), tensor.whole(array.extents)):
+        view = view.view(views.Slice(tuple(window)))
+    view = view.view(views.Permute(tuple(axes)))
+    if not picked:
+        return _Subscript(view, is_element=not axes and not ellipses)
+    # The picked axes stay in place if they are next to each other, and otherwise come first.
+    places = [
+        k
+        for k, item in enumerate(items)
+        if not (item is None or item is ... or isinstance(item, slice))
+    ]
+    together = places[-1] - places[0] == len(places) - 1
+    return _Subscript(
+        view, selection=indexing.Selection(b, view.extents, picked, min(picked) if together else 0)
+    )
+
+
+@method("__getitem__")
+def get_item(array: Traced, key: Any) -> Any:
+    if python_type(array):
+        raise TypeError("a Python number cannot be indexed")
+    found = _parse(array, key)
+    if found.selection is not None:
+        return wrap(found.selection.gather(found.view.read()))
+    return wrap(found.view.read()) if found.is_element else found.view
+
+
+def _assigned(value: Any, element: str, rank: int) -> ir.Value:
+    """The right side of an assignment, without the leading unit axes that the target lacks."""
+    b, found = current().b, to_ir(ufuncs.operand(value), element)
+    sizes = tensor.extents(b, found)
+    extra = len(sizes) - rank
+    if extra > 0 and all(is_(n, 1) for n in sizes[:extra]):
+        return layout.reshape(b, found, sizes[extra:])
+    return found
+
+
+@method("__setitem__")
+def set_item(array: Traced, key: Any, value: Any) -> None:
+    b = current().b
+    if not isinstance(array, Array):
+        raise TypeError("a scalar does not support item assignment")
+    new = _assigned(value, array.element, 0) if _is_mask(key) else None
+    if new is not None and not shape_of(new) and key.ndim == array.ndim:
+        _check_mask(key, array.extents)
+        return array.write(elementwise.apply(b, b.select, key.read(), new, array.read()))
+    found = _parse(array, key)
+    view, selection = found.view, found.selection
+    if selection is None:
+        new = _assigned(value, array.element, view.ndim)
+        view.write(elementwise.broadcast_to(b, new, view.extents))
+    else:
+        new = _assigned(value, array.element, len(selection.extents))
+        view.write(selection.scatter(view.read(), new))
+
+
+def _at(ufunc: np.ufunc, array: Array, key: Any, value: Any) -> None:
+    b = current().b
+    if ufunc.__name__ not in scalar.UFUNCS or ufunc.nin != 2 or not isinstance(array, Array):
+        raise unsupported(ufunc)
+    value, found = ufuncs.operand(value), _parse(array, key)
+    left, right, _ = map(element_for, ufuncs.loop_types(ufunc, [array, value]))
+    function = functools.partial(scalar.UFUNCS[ufunc.__name__], b)
+
+    def update(old: ir.Value, new: ir.Value) -> ir.Value:
+        return b.convert(function(b.convert(old, left), new), array.element)
+
+    view, new = found.view, to_ir(value, right)
+    if found.selection is None:
+        view.write(
+            elementwise.apply(
+                b, update, view.read(), elementwise.broadcast_to(b, new, view.extents)
+            )
+        )
+    else:
+        view.write(found.selection.scatter(view.read(), new, update))
+
+
+ufuncs.UFUNC_METHODS["at"] = _at

@@ -1,0 +1,77 @@
+"""The operators of traced values: Python's where all operands are Python scalars, else NumPy's."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from loopgrad.frontend import scalars
+from loopgrad.frontend.numpy_library import ufuncs
+from loopgrad.frontend.values import METHODS, Array, Scalar, Traced, method, python_type
+
+_BINARY = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "matmul": np.matmul,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+_UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
+
+
+def _binary(name: str, left: Any, right: Any) -> Any:
+    pair = left, right
+    if name != "matmul" and all(map(python_type, pair)):
+        return scalars.binary(name, left, right)
+    sequence = next((x for x in pair if isinstance(x, list | tuple)), None)
+    number = right if sequence is left else left
+    if (
+        sequence is not None
+        and isinstance(number, Scalar)
+        and (number.weak or (name == "mul" and number.dtype.kind == "i"))
+    ):
+        if name != "mul":
+            raise TypeError(f"unsupported operand types: a {type(sequence).__name__} and a number")
+        return sequence * int(number)
+    if name in ("eq", "ne") and any(x is None or isinstance(x, str) for x in pair):
+        if not any(isinstance(x, Array) for x in pair):
+            return name == "ne"
+    return ufuncs.call(_BINARY[name], left, right)
+
+
+def _unary(name: str, value: Traced) -> Any:
+    return scalars.unary(name, value) if python_type(value) else ufuncs.call(_UNARY[name], value)
+
+
+def _reflected(name: str, right: Any, left: Any) -> Any:
+    return _binary(name, left, right)
+
+
+for _name in _BINARY:
+    METHODS[f"__{_name}__"] = functools.partial(_binary, _name)
+    METHODS[f"__r{_name}__"] = functools.partial(_reflected, _name)
+for _name in _UNARY:
+    METHODS[f"__{_name}__"] = functools.partial(_unary, _name)
+METHODS["__divmod__"] = lambda x, y: (x // y, x % y)
+METHODS["__rdivmod__"] = lambda y, x: (x // y, x % y)
+
+
+@method("__inplace__")
+def _in_place(name: str, target: Array, other: Any) -> None:
+    ufuncs.call(_BINARY[name], target, other, out=target)

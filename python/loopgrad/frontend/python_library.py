@@ -1,0 +1,250 @@
+"""Python's builtins and its math module, on traced values."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from loopgrad.errors import CompileError
+from loopgrad.frontend import forms, prelude, scalars
+from loopgrad.frontend.lists import GrownList
+from loopgrad.frontend.series import Series
+from loopgrad.frontend.trace import current
+from loopgrad.frontend.values import (
+    FUNCTIONS,
+    Array,
+    Scalar,
+    Traced,
+    from_index,
+    implements,
+    is_scalar,
+    origins_of,
+    python_scalar,
+    python_type,
+    to_index,
+    to_ir,
+    truth,
+)
+from loopgrad.ir.builder import Builder
+from loopgrad.ops import scalar
+
+SHORT_SERIES = 16
+"""A comprehension or a `list(...)` of at most this many items is unrolled."""
+
+
+def _when_traced(*originals: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """As `implements`, but a call with constant arguments goes to the original."""
+
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        def dispatch(original: Any, *args: Any, **kwargs: Any) -> Any:
+            traced = any(isinstance(value, Traced) for value in args)
+            return (function if traced else original)(*args, **kwargs)
+
+        FUNCTIONS.update({each: functools.partial(dispatch, each) for each in originals})
+        return function
+
+    return register
+
+
+def _number(value: Any, element: str = "f64") -> ir.Value:
+    if not is_scalar(value) and not (isinstance(value, Array) and not value.extents):
+        raise CompileError("this needs a scalar", "use NumPy's function of the same name on arrays")
+    return to_ir(value, element)
+
+
+def _traced_by(function: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: current().call(function, args, kwargs)
+
+
+FUNCTIONS[sum] = _traced_by(prelude.sum_)
+FUNCTIONS[any] = _traced_by(prelude.any_)
+FUNCTIONS[all] = _traced_by(prelude.all_)
+FUNCTIONS[math.prod] = _traced_by(prelude.prod)
+FUNCTIONS[functools.reduce] = _traced_by(prelude.reduce)
+
+
+@implements(len)
+def _len(value: Any) -> Any:
+    if isinstance(value, Series | GrownList):
+        return from_index(value.length, getattr(value, "origins", None))
+    return value.shape[0] if isinstance(value, Array) and value.extents else len(value)
+
+
+@implements(list)
+def _list(iterable: Any = ()) -> Any:
+    if isinstance(iterable, GrownList):
+        return iterable.copy()
+    if (
+        isinstance(iterable, Series)
+        and not isinstance(iterable.length, int)
+        and not iterable.origins
+    ):
+        return current().call(prelude.list_, (iterable,), {})
+    return list(iterable)
+
+
+@_when_traced(bool)
+def _bool(value: Any) -> Any:
+    return python_scalar(truth(value), origins_of(value))
+
+
+@_when_traced(float)
+def _float(value: Any) -> Any:
+    return python_scalar(_number(value), origins_of(value))
+
+
+def _rounded(rounding: str | None) -> Callable[[Any], Any]:
+    def convert(value: Any) -> Any:
+        if value.dtype.kind != "f":
+            return from_index(to_index(value), value.origins)
+        return scalars.to_integer(_number(value), value.origins, rounding)
+
+    return convert
+
+
+_when_traced(int, math.trunc)(_rounded(None))
+_when_traced(math.floor)(_rounded("floor"))
+_when_traced(math.ceil)(_rounded("ceil"))
+_when_traced(abs)(operator.abs)
+_when_traced(pow)(operator.pow)
+_when_traced(divmod)(lambda x, y: (x // y, x % y))
+
+
+@_when_traced(round)
+def _round(value: Any, ndigits: Any = None) -> Any:
+    if ndigits is not None:
+        raise CompileError("`round` to some digits is not supported", "use `np.round`")
+    return _rounded("roundeven")(value)
+
+
+def _better(best: Any, item: Any, largest: bool) -> Any:
+    """Python keeps the earlier of two unless the later is strictly better."""
+    b, form = current().b, forms.join(forms.general(best), forms.general(item))
+    traced = isinstance(best, Traced) or isinstance(item, Traced)
+    if not traced or not isinstance(form, forms.ScalarForm):
+        return (max if largest else min)(best, item)
+    old, new = (to_ir(x, form.element) for x in (best, item))
+    if form.element == "index":
+        return from_index(
+            (b.index.max if largest else b.index.min)(old, new), origins_of(best, item)
+        )
+    wins = scalar.UFUNCS["greater" if largest else "less"](b, new, old)
+    return Scalar(b.select(wins, new, old), form.weak, origins_of(best, item))
+
+
+def _extreme(largest: bool, *args: Any, key: Any = None, **options: Any) -> Any:
+    items = args[0] if len(args) == 1 else args
+    if key is None and isinstance(items, list | tuple) and items and all(map(is_scalar, items)):
+        return functools.reduce(lambda best, item: _better(best, item, largest), items)
+    found = current().call(prelude.extreme, (items, largest, key), {})
+    problem = f"{'max' if largest else 'min'}() of an empty sequence"
+    if found is None:
+        return options["default"] if "default" in options else current().fail(ValueError, problem)
+    if isinstance(found, forms.Optional):
+        current().b.check(found.present, ValueError, problem)
+        return found.value
+    return found
+
+
+FUNCTIONS[max] = functools.partial(_extreme, True)
+FUNCTIONS[min] = functools.partial(_extreme, False)
+
+
+def _stand_in(value: Any) -> Any:
+    """A real object of the type that a traced one has when it is not compiled."""
+    if isinstance(value, Array):
+        return np.empty(0)
+    if isinstance(value, Scalar):
+        return (python_type(value) or value.dtype.type)(0)
+    return [] if isinstance(value, GrownList) else getattr(value, "_real", value)
+
+
+FUNCTIONS[isinstance] = lambda value, kinds: isinstance(_stand_in(value), kinds)
+FUNCTIONS[type] = lambda value: type(_stand_in(value))
+FUNCTIONS[np.isscalar] = lambda value: np.isscalar(_stand_in(value))
+
+
+@implements(print)
+def _print(*_: Any, **__: Any) -> None:
+    raise CompileError(
+        "`print` is not supported in compiled code", "return the value and print it outside"
+    )
+
+
+# The math module.
+
+_Domain = Callable[[Builder, ir.Value], ir.Value]
+
+
+def _outside(predicate: str, bound: float, *, magnitude: bool = False) -> _Domain:
+    return lambda b, x: b.compare(predicate, scalar.absolute(b, x) if magnitude else x, bound)
+
+
+_EXCLUDED: dict[str, _Domain | None] = {
+    **dict.fromkeys(("log", "log2", "log10"), _outside("le", 0)),
+    **dict.fromkeys(("sin", "cos", "tan"), scalar.isinf),
+    **dict.fromkeys(("asin", "acos"), _outside("gt", 1, magnitude=True)),
+    "sqrt": _outside("lt", 0),
+    "log1p": _outside("le", -1),
+    "acosh": _outside("lt", 1),
+    "atanh": _outside("ge", 1, magnitude=True),
+    **dict.fromkeys("exp exp2 expm1 sinh cosh tanh atan atan2 asinh erf erfc cbrt fabs".split()),
+    **dict.fromkeys("copysign degrees radians isnan isinf isfinite".split()),
+}
+"""The functions that NumPy has too, each with the arguments that are a domain error."""
+_OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh")
+
+
+def _math(name: str, *args: Any) -> Any:
+    b, values = current().b, [_number(value) for value in args]
+    if name == "log" and len(args) == 2:
+        return scalars.binary("truediv", *(FUNCTIONS[math.log](value) for value in args))
+    getattr(math, name)(*[1.0 if name == "acosh" else 0.5] * len(args))  # Checks their number.
+    if excluded := _EXCLUDED[name]:
+        b.check(b.negate(excluded(b, values[0])), ValueError, "math domain error")
+    result = scalar.UFUNCS.get(name, scalar.UFUNCS.get(f"arc{name[1:]}"))(b, *values)  # type: ignore[misc]
+    if name in _OVERFLOWING:
+        scalars.check_range(b, result, *values)
+    return python_scalar(result, origins_of(*args))
+
+
+for _name in _EXCLUDED:
+    _when_traced(getattr(math, _name))(functools.partial(_math, _name))
+
+
+@_when_traced(math.pow)
+def _pow(x: Any, y: Any) -> Any:
+    result = scalars.float_power(current().b, _number(x), _number(y), at_zero=ValueError)
+    return python_scalar(result, origins_of(x, y))
+
+
+@_when_traced(math.fmod)
+def _fmod(x: Any, y: Any) -> Any:
+    b, left, right = current().b, _number(x), _number(y)
+    undefined = b.either(scalar.isinf(b, left), b.compare("eq", right, 0))
+    b.check(b.negate(undefined), ValueError, "math domain error")
+    return python_scalar(scalar.fmod(b, left, right), origins_of(x, y))
+
+
+@_when_traced(math.hypot)
+def _hypot(*sides: Any) -> Any:
+    b = current().b
+    first, *rest = map(_number, sides)
+    result = functools.reduce(
+        functools.partial(scalar.hypot, b), rest, scalar.absolute(b, first) if not rest else first
+    )
+    return python_scalar(result, origins_of(*sides))
+
+
+@_when_traced(math.isclose)
+def _isclose(x: Any, y: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    x, y = FUNCTIONS[float](x), FUNCTIONS[float](y)
+    gap = abs(x - y)
+    near = (gap <= rel_tol * abs(x)) | (gap <= rel_tol * abs(y)) | (gap <= abs_tol)
+    return (x == y) | (near & (gap < math.inf))

@@ -1,0 +1,325 @@
+"""Executing statements.
+
+After a `break`, `continue` or `return` under a run-time condition, the frame's exit is a run-time
+value, and the statements that follow run in a branch on it.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from loopgrad.errors import CompileError, Span
+from loopgrad.frontend import lists
+from loopgrad.frontend.branches import branch
+from loopgrad.frontend.calls import solid
+from loopgrad.frontend.expressions import OPERATORS, Condition, Expressions, apply
+from loopgrad.frontend.forms import ANY, UNBOUND, Exit
+from loopgrad.frontend.frames import BREAK, CONTINUE, NORMAL, RETURN, Closure, Frame, leaving
+from loopgrad.frontend.lists import GrownList
+from loopgrad.frontend.liveness import Names
+from loopgrad.frontend.trace import MAX_CALL_DEPTH
+from loopgrad.frontend.values import METHODS, Array, Scalar
+
+_INSTEAD = {
+    "Try": ("`try`", "test the condition with `if` beforehand"),
+    "TryStar": ("`try`", "test the condition with `if` beforehand"),
+    "Match": ("`match`", "use `if` and `elif`"),
+    "ClassDef": ("`class`", "define the class outside, or use a dict or a tuple"),
+    "With": ("`with`", "move it outside the compiled function"),
+}
+
+
+class Statements(Expressions):
+    def run(self, function: Closure, arguments: dict[str, Any]) -> Any:
+        trace, outer = self.trace, getattr(self, "frame", None)
+        if len(trace.path) >= MAX_CALL_DEPTH:
+            raise CompileError(
+                f"calls are nested more than {MAX_CALL_DEPTH} deep", "write the recursion as a loop"
+            )
+        saved, depth = (trace.path, trace.b.location), len(trace.spans)
+        trace.path += ((trace.spans[-1] if trace.spans else None, function.node),)
+        if not function.is_ours:
+            trace.spans.append(Span(function.original.__code__.co_filename, function.node.lineno))
+        frame = self.frame = Frame(function, arguments)
+        try:
+            self.block(frame.body)
+        except CompileError as error:
+            error.trace = error.trace or tuple(trace.spans)
+            raise
+        finally:
+            self.frame, (trace.path, trace.b.location) = outer, saved  # type: ignore[assignment]
+            del trace.spans[depth:]
+        return frame.result.get()
+
+    # Blocks.
+
+    @property
+    def ways(self) -> frozenset[int]:
+        """How the current block may have been left."""
+        found: frozenset[int] = self.frame.exit.state.value.ways
+        return found
+
+    def choose(
+        self,
+        condition: Condition,
+        arms: Sequence[Callable[[], Any]],
+        following: Callable[[], Names],
+    ) -> Any:
+        """A branch between statements. `following` gives what is live if an arm ends normally."""
+        frame = self.frame
+        return branch(*condition, arms, lambda cell: frame.is_dead(cell, following()))
+
+    def unless_left(self, code: Callable[[], Any], following: Callable[[], Names]) -> Any:
+        """Run some code on the paths that have not left the block. On the others, give False."""
+        frame, state = self.frame, self.frame.exit.get()
+        if state.ways == {NORMAL} or NORMAL not in state.ways:
+            return NORMAL in state.ways and code()
+
+        def go_on() -> Any:
+            frame.exit.set(leaving(NORMAL))
+            frame.result.set(ANY)
+            return code()
+
+        def skip() -> bool:
+            rest = state.ways - {NORMAL}
+            frame.exit.set(Exit(rest, state.code if len(rest) > 1 else None))
+            return False
+
+        return self.choose(
+            (self.trace.b.compare("eq", state.code, NORMAL), None), [go_on, skip], following
+        )
+
+    def resume(self, way: int) -> None:
+        """Go on normally on the paths that left in this way."""
+        b, state = self.trace.b, self.frame.exit.get()
+        if way in state.ways:
+            ways = state.ways - {way} | {NORMAL}
+            code = (
+                b.select(b.compare("eq", state.code, way), NORMAL, state.code)
+                if len(ways) > 1
+                else None
+            )
+            self.frame.exit.set(Exit(ways, code))
+
+    def block(self, statements: Sequence[ast.stmt]) -> None:
+        position = 0
+
+        def stretch() -> bool:
+            nonlocal position
+            while position < len(statements) and self.ways == {NORMAL}:
+                position += 1
+                self.statement(statements[position - 1])
+            return False
+
+        while position < len(statements) and NORMAL in self.ways:
+            self.unless_left(stretch, lambda: self.frame.liveness.after[statements[position - 1]])
+
+    def statement(self, node: ast.stmt) -> None:
+        self.locate(node)
+        kind = "For" if isinstance(node, ast.For) else type(node).__name__
+        try:
+            getattr(self, f"_{kind}", self._unsupported)(node)
+        except (IndexError, ZeroDivisionError, OverflowError, KeyError) as error:
+            # Python would raise this only if the path is taken, so compiled code does the same.
+            self.trace.fail(type(error), str(error))
+        except (TypeError, ValueError, AttributeError, ImportError, StopIteration) as error:
+            if str(error) == "math domain error":
+                self.trace.fail(ValueError, str(error))
+            raise CompileError(
+                f"{type(error).__name__}: {error}", trace=tuple(self.trace.spans)
+            ) from error
+
+    def _unsupported(self, node: ast.stmt) -> None:
+        name, hint = _INSTEAD.get(type(node).__name__, ("this statement", "move it outside"))
+        raise CompileError(f"{name} is not supported in compiled code", hint)
+
+    # Assignment.
+
+    def _set_item(self, owner: Any, key: Any, value: Any) -> None:
+        if isinstance(owner, list) and isinstance(key, Scalar):
+            return lists.set_item(owner, key, value)
+        if isinstance(owner, list | dict):
+            self.trace.mutate(owner)
+        owner[key] = solid(value) if isinstance(owner, Array) or isinstance(key, slice) else value
+
+    def _unpack(self, targets: Sequence[ast.expr], value: Any) -> list[Any]:
+        items = list(solid(value))
+        star = next((k for k, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
+        if star is not None and len(items) >= len(targets) - 1:
+            end = len(items) - (len(targets) - star - 1)
+            items[star:end] = [self.trace.register(items[star:end])]
+        if len(items) != len(targets):
+            raise CompileError(
+                f"{len(items)} values cannot be unpacked into {len(targets)} names",
+                "make the numbers agree",
+            )
+        return items
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Name):
+            self.assign_name(target.id, value)
+        elif isinstance(target, ast.Tuple | ast.List):
+            self.locate(target)
+            for inner, item in zip(target.elts, self._unpack(target.elts, value), strict=True):
+                self.assign(inner.value if isinstance(inner, ast.Starred) else inner, item)
+        elif isinstance(target, ast.Subscript):
+            owner, key = self.value(target.value), self.value(target.slice)
+            self.locate(target)
+            self._set_item(owner, key, value)
+        else:
+            self.locate(target)
+            raise CompileError(
+                "compiled code cannot assign to an attribute",
+                "keep the state in variables or a dict, and return it",
+            )
+
+    def _Assign(self, node: ast.Assign) -> None:
+        value = self.raw(node.value)
+        for target in node.targets:
+            self.assign(target, value)
+
+    def _AnnAssign(self, node: ast.AnnAssign) -> None:
+        if node.value:
+            self.assign(node.target, self.raw(node.value))
+
+    def _update(self, node: ast.AugAssign, old: Any) -> Any:
+        """The new value of the target of `+=` or the like. It is `old` if that was changed in place."""
+        name, used, other = OPERATORS[type(node.op)], solid(old), self.value(node.value)
+        self.locate(node)
+        if isinstance(used, Array):
+            METHODS["__inplace__"](name, used, other)
+            return used
+        if isinstance(used, list | dict | GrownList):
+            if isinstance(used, GrownList):
+                used.extend(other)
+            else:
+                self.trace.mutate(used)
+                apply(f"i{name}", used, other)
+            return old
+        return apply(name, used, other)
+
+    def _AugAssign(self, node: ast.AugAssign) -> None:
+        target = node.target
+        if isinstance(target, ast.Subscript):
+            owner, key = self.value(target.value), self.value(target.slice)
+            self.locate(target)
+            old = self.get_item(owner, key)
+            new = self._update(node, old)
+            is_view = (
+                isinstance(owner, Array) and isinstance(old, Array) and old.storage is owner.storage
+            )
+            if (
+                new is not old
+                or isinstance(owner, tuple)
+                or (isinstance(owner, Array) and not is_view)
+            ):
+                self._set_item(owner, key, new)
+        else:
+            old = self.raw(target)
+            new = self._update(node, old)
+            if new is not old:
+                self.assign(target, new)
+
+    def _Delete(self, node: ast.Delete) -> None:
+        for target in node.targets:
+            if isinstance(target, ast.Subscript):
+                owner, key = self.value(target.value), self.value(target.slice)
+                if isinstance(owner, list | dict):
+                    self.trace.mutate(owner)
+                del owner[key]
+            else:
+                self.assign(target, UNBOUND)
+
+    def _FunctionDef(self, node: ast.FunctionDef) -> None:
+        decorators = [self.value(each) for each in node.decorator_list]
+        function = self.closure(node)
+        made = functools.reduce(
+            lambda f, wrap: self.call(wrap, (f,), {}), decorators[::-1], function
+        )
+        self.assign_name(node.name, made)
+
+    def _Import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            module, top = importlib.import_module(alias.name), alias.name.partition(".")[0]
+            self.assign_name(alias.asname or top, module if alias.asname else sys.modules[top])
+
+    def _ImportFrom(self, node: ast.ImportFrom) -> None:
+        package = self.frame.function.original.__globals__.get("__package__")
+        module = importlib.import_module("." * node.level + (node.module or ""), package)
+        for alias in node.names:
+            self.assign_name(alias.asname or alias.name, self.attribute(module, alias.name))
+
+    # The rest.
+
+    def _Expr(self, node: ast.Expr) -> None:
+        self.raw(node.value)
+
+    def _Pass(self, node: ast.stmt) -> None:
+        pass
+
+    _Global = _Nonlocal = _Pass
+
+    def _With(self, node: ast.With) -> None:
+        """`np.errstate` is allowed where it only silences warnings, which compiled code never gives."""
+        for item in node.items:
+            call = item.context_expr
+            if not isinstance(call, ast.Call) or self.value(call.func) is not np.errstate:
+                self._unsupported(node)
+            elif any(self.value(each.value) not in ("ignore", "warn") for each in call.keywords):
+                self._unsupported(node)
+        self.block(node.body)
+
+    def _If(self, node: ast.If) -> None:
+        arms = [functools.partial(self.block, arm) for arm in (node.body, node.orelse)]
+        self.choose(self.condition(node.test), arms, lambda: self.frame.liveness.after[node])
+
+    def _Return(self, node: ast.Return) -> None:
+        self.frame.result.set(self.raw(node.value) if node.value else None)
+        self.frame.exit.set(leaving(RETURN))
+
+    def _Break(self, node: ast.Break) -> None:
+        self.frame.exit.set(leaving(BREAK))
+
+    def _Continue(self, node: ast.Continue) -> None:
+        self.frame.exit.set(leaving(CONTINUE))
+
+    @contextmanager
+    def _message(self) -> Iterator[None]:
+        self.in_message = True
+        try:
+            yield
+        finally:
+            self.in_message = False
+
+    def _Raise(self, node: ast.Raise) -> None:
+        with self._message():
+            error = self.value(node.exc) if node.exc else None
+        error = error() if isinstance(error, type) else error
+        self.locate(node)
+        if not isinstance(error, BaseException):
+            raise CompileError(
+                "only an exception that is made here can be raised",
+                'write `raise ValueError("...")`',
+            )
+        self.trace.fail(type(error), str(error.args[0]) if error.args else "")
+
+    def _Assert(self, node: ast.Assert) -> None:
+        if not __debug__:
+            return
+        holds, _ = self.condition(node.test)
+
+        def fail() -> None:
+            with self._message():
+                text = str(self.value(node.msg)) if node.msg else "assertion failed"
+            self.locate(node)
+            self.trace.fail(AssertionError, text)
+
+        branch(holds, None, [lambda: None, fail])
