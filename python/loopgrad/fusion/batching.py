@@ -238,7 +238,8 @@ def _sink_sums(loop: _Loop) -> None:
                 backward = loop.runs_backward([value for value, _ in work.inputs])
                 wide = loop.widen(work, work.rank, backward)
                 sunk.append((number, op.location, replace(wide, reductions=work.reductions + 1)))
-                b.replace(op, [op.operands[position]])
+                # The op stays, dead: the product's body is still to be copied from it.
+                op.result.replace_all_uses_with(op.operands[position])
     # The products read the recorded series through placeholders, so they come before `finish`.
     for number, location, work in sunk:
         total = loop.op.results[number]

@@ -1,0 +1,41 @@
+"""Timing two things in turn, so that the machine's noise falls on both."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+# Long enough for the other side's worker threads to stop spinning.
+_SETTLE_SECONDS = 0.15
+_TURN_SECONDS = 0.05
+
+
+class Comparison(NamedTuple):
+    ours: float
+    theirs: float
+    """Median seconds for one call."""
+    speedup: float
+    """The median, over the rounds, of their time divided by ours."""
+
+
+def once(function: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    function()
+    return time.perf_counter() - start
+
+
+def _turn(function: Callable[[], object]) -> float:
+    time.sleep(_SETTLE_SECONDS)
+    function()
+    times = [once(function) for _ in range(3)]
+    while sum(times) < _TURN_SECONDS:
+        times.append(once(function))
+    return statistics.median(times)
+
+
+def compare(ours: Callable[[], object], theirs: Callable[[], object], rounds: int) -> Comparison:
+    pairs = [(_turn(ours), _turn(theirs)) for _ in range(rounds)]
+    medians = (statistics.median(column) for column in zip(*pairs, strict=True))
+    return Comparison(*medians, statistics.median(other / own for own, other in pairs))
