@@ -9,6 +9,7 @@ from mlir import ir
 from loopgrad.autodiff.differentiate import Differentiate
 from loopgrad.fusion.batching import BatchProducts
 from loopgrad.fusion.fuse import Fuse
+from loopgrad.fusion.windows import MergeWindows
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Hardware
 from loopgrad.ir import walk
@@ -46,6 +47,7 @@ def passes(stage: str, target: Target) -> list[str]:
         "scheduled": [
             BatchProducts.name,
             f"{Simplify.name}{{speculate=1}}",
+            MergeWindows.name,
             Fuse.name,
             f"{PackWeights.name}{{{where}}}",
             PlanBuffers.name,

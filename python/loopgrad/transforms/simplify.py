@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.ir import control, tensor, walk
+from loopgrad.ir import control, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, option, run_upstream, structured_functions
 from loopgrad.transforms.dead_code import remove_dead_code
@@ -66,6 +66,19 @@ def _fold_read(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
     return None if scalar is None else [scalar]
 
 
+def _fold_slice(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
+    """A slice of a fill, which writes to other parts have not touched, as a fill."""
+    source, window = op.operands[0], tensor.window_of(op)
+    while (last := walk.definer(source, "tensor.insert_slice")) is not None:
+        if not tensor.disjoint(b, window, tensor.window_of(last)):
+            return None
+        source = last.operands[1]
+    if (scalar := tensor.filler(b, source)) is None:
+        return None
+    with b.before(op):
+        return [generic.fill(b, scalar, tensor.window_extents(window))]
+
+
 def _fold_extent(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
     """An extent, taken from where the tensor got it. Asking the tensor would keep it alive."""
     source, axis = op.operands[0], b.known(op.operands[1])
@@ -89,6 +102,11 @@ def _fold(b: Builder, code: list[ir.Operation], speculate: bool) -> None:
                 hoist_invariants(b, op, speculate=speculate)
         elif name == "tensor.extract":
             found = _fold_read(b, op)
+        elif name == "tensor.extract_slice":
+            found = _fold_slice(b, op)
+        elif name == "tensor.insert" and len(op.operands) == 2:  # It has rank 0.
+            with b.before(op):
+                found = [generic.fill(b, op.operands[0], [])]
         elif name == "tensor.dim":
             found = _fold_extent(b, op)
         elif name == "cf.assert" and b.known(op.operands[0]):
