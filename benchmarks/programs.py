@@ -1,4 +1,4 @@
-"""Six loop programs in plain NumPy. Each returns a loss, and is differentiated by its first argument."""
+"""Six loop programs in plain NumPy. Each gives a loss, to differentiate by the first argument."""
 
 from __future__ import annotations
 

@@ -11,12 +11,11 @@ import timeit
 from collections.abc import Callable
 from typing import Any
 
+import loopgrad as lg
 import numpy as np
+from loopgrad.hardware import detect
 from programs import PROGRAMS
 from timing import compare, once
-
-import loopgrad as lg
-from loopgrad.hardware import detect
 
 MATMUL_SHAPES = {
     "square": [
@@ -98,9 +97,8 @@ def matmul(names: list[str], rounds: int) -> bool:
 
     with threadpool_limits(detect.thread_count(), "blas"):
         blas = next(each for each in threadpool_info() if each["user_api"] == "blas")
-        print(
-            f"Untuned f32 matmul beside {blas['internal_api']} {blas['version']}, {blas.get('architecture')} kernels\n"
-        )
+        peer = f"{blas['internal_api']} {blas['version']}"
+        print(f"Untuned f32 matmul beside {peer}, with its {blas.get('architecture')} kernels\n")
         print("| Kind | M x K x N | loopgrad, GFLOP/s | BLAS, GFLOP/s | Ratio |")
         print("|---|---|--:|--:|--:|")
         kinds = names or MATMUL_SHAPES

@@ -46,7 +46,7 @@ def check(function, *args, strict=True, rtol=None, target="cpu"):
 
 
 def check_gradient(function, *args, argnums=0, rtol=1e-6):
-    """Along a random direction, reverse and forward mode agree with central differences in NumPy."""
+    """Along a random direction, both modes agree with central differences in NumPy."""
     rng = np.random.default_rng(1)
     direction = _tree.map_leaves(lambda x: rng.normal(size=np.shape(x))[()], args[argnums])
 

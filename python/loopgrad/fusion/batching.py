@@ -55,7 +55,7 @@ class _Loop:
         return left[0] + sign * right[0], left[1] + sign * right[1]
 
     def _rows(self, value: ir.Value) -> tuple[ir.Operation, int, int, int] | None:
-        """For a slice that steps through an invariant: its op, the axis, the slope and the start."""
+        """For a slice that steps through an invariant: its op, axis, slope and start."""
         op = walk.definer(value, "tensor.extract_slice")
         if op is None or self.varies(op.operands[0]) or not info(value).is_static:
             return None
@@ -113,7 +113,7 @@ class _Loop:
     def _compute(self, value: ir.Value, backward: bool) -> _Series:
         b, rows = self.b, self._rows(value)
         if rows is None:
-            op = walk.definer(value)
+            op = value.owner.operation
             work = self.widen(generic.parse(b, op).generic, 0, backward)
             with b.at(ir.InsertionPoint(self.op)):
                 b.location = op.location
@@ -186,7 +186,8 @@ def _additions(loop: _Loop, number: int) -> list[tuple[ir.Operation, int]]:
 
     Empty unless nothing else in the loop reads the sum.
     """
-    chain, total = [], loop.block.arguments[number + 1]
+    chain: list[tuple[ir.Operation, int]] = []
+    total = loop.block.arguments[number + 1]
     while len(users := walk.uses(total)) == 1:
         op, position = users[0]
         if op == walk.terminator(loop.block):

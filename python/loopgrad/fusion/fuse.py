@@ -58,16 +58,19 @@ def _emit(b: Builder, graph: Graph, item: grouping.Item, outputs: list[ir.Value]
     return kernel.emit(b, kernel.Kernel(extents, len(item.reduced), inputs, results, block))
 
 
-def _fuse(b: Builder, entry: ir.Block) -> None:
+def _finish_derivatives(b: Builder, entry: ir.Block) -> None:
     for op in list(walk.nested(entry)):
         if op.name == "diff.stop_gradient":
             b.replace(op, walk.operands(op))
         elif op.name in ("diff.grad", "diff.vjp", "diff.jvp"):
             raise InvalidIR(op, "run --differentiate before --fuse")
+
+
+def _fuse(b: Builder, entry: ir.Block) -> None:
     graph = Graph(b, entry)
     blocks: list[list[grouping.Item]] = []
     needed = grouping.group(b, graph, entry, blocks)
-    replacements = []
+    replacements: list[tuple[ir.Value, ir.Value]] = []
     for items in blocks:
         *steps, end = items
         if not any(item.members for item in steps):
@@ -98,6 +101,7 @@ class Fuse(Pass):
     def run(self, module: ir.Operation) -> None:
         require_normal_form(module)
         for function in structured_functions(module):
-            with Builder(walk.body(function), function.location) as b:
-                _fuse(b, walk.body(function))
+            for step in (_finish_derivatives, _fuse):
+                with Builder(walk.body(function), function.location) as b:
+                    step(b, walk.body(function))
             remove_dead_code(function)

@@ -152,7 +152,7 @@ class Graph:
         return (node, access) if node and node.inlined else None
 
     def expand(self, root: Node) -> tuple[set[generic.Input], bool]:
-        """What a stored generic reads from memory, and whether it has a costly op, inlined or not."""
+        """What a stored generic reads from memory, and whether it runs a costly op."""
         leaves: set[generic.Input] = set()
         seen = {(root, affine.without_units(root.work.extents))}
         pending = list(seen)

@@ -211,9 +211,9 @@ def _refill_all(b: Builder, entry: ir.Block) -> None:
 class MergeWindows(Pass):
     """Make fewer passes over arrays that are written slice by slice.
 
-    Adding one array to several shifted slices of another, as the gradient of a stencil does, becomes
-    one stencil. An array that is filled and then mostly overwritten has only the rest filled. Run it
-    after the last `--simplify`, which would merge the fills again.
+    Adding one array to several shifted slices of another, as the gradient of a stencil does,
+    becomes one stencil. An array that is filled and then mostly overwritten has only the rest
+    filled. Run it after the last `--simplify`, which would merge the fills again.
     """
 
     name = "merge-windows"

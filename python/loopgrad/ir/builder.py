@@ -35,7 +35,8 @@ class Builder:
     """Adds operations to one function. Use it in a `with` statement.
 
     Values are dictionary keys throughout the compiler, and hash by address. So nothing is erased
-    while a builder is open: `discard` only unlinks, and closing the builder erases.
+    while a builder is open: `discard` only unlinks, and closing the builder erases. Until then
+    the discarded operations are in the function, without operands, so do not walk it again.
     """
 
     def __init__(self, entry: ir.Block, location: ir.Location | None = None) -> None:
@@ -293,8 +294,8 @@ class Builder:
             name = "index_cast"
         elif source[0] == element[0]:
             widens = int(element[1:]) > int(source[1:])
-            name = ("extf", "truncf") if source[0] == "f" else ("extsi", "trunci")
-            name = "extui" if source == "i1" else name[not widens]
+            names = ("extf", "truncf") if source[0] == "f" else ("extsi", "trunci")
+            name = "extui" if source == "i1" else names[not widens]
         else:
             name = "fptosi" if source[0] == "f" else "uitofp" if source == "i1" else "sitofp"
         return self.value("arith." + name, [value], with_element(value.type, element))

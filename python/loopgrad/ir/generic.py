@@ -297,7 +297,7 @@ def pin(b: Builder, generic: Generic, point: dict[int, Index]) -> Generic:
 def footprint(
     b: Builder, access: Access, extents: Sequence[Index], point: dict[int, Index]
 ) -> tuple[tensor.Window, Access]:
-    """The window that an access touches when some dimensions are fixed, and the access within it."""
+    """The window that an access touches with some dimensions fixed, and the access within it."""
     window, inner = [], []
     for expr in access:
         moving = tuple((d, factor) for d, factor in expr.terms if d not in point)

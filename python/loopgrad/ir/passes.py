@@ -19,7 +19,7 @@ REGISTRY: dict[str, type[Pass]] = {}
 
 # For each run_pipeline in progress, the exception that stopped one of its passes.
 _failures: list[list[BaseException]] = []
-# The bindings destroy a context along with its last wrapper. loopgrad-opt's are not ours to destroy.
+# The bindings destroy a context with its last wrapper, and loopgrad-opt's are not ours to destroy.
 _foreign_contexts: list[ir.Context] = []
 
 

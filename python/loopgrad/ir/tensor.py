@@ -106,7 +106,7 @@ def disjoint(b: Builder, one: Window, other: Window) -> bool:
 
 
 def extents(b: Builder, value: ir.Value) -> list[Index]:
-    """The extents of a scalar or tensor. They do not keep the tensor alive where it can be helped."""
+    """The extents of a scalar or tensor. If possible, they do not keep the tensor alive."""
     shape = shape_of(value)
     if None not in shape:
         return list(shape)
@@ -117,17 +117,15 @@ def extents(b: Builder, value: ir.Value) -> list[Index]:
 
 def _dynamic_extents(b: Builder, value: ir.Value, shape: Shape) -> list[Index]:
     op = walk.definer(value)
-    name = None if op is None else op.name
-    if name == "tensor.empty":
-        return mixed(shape, walk.operands(op))
-    if name == "tensor.expand_shape":
-        return mixed(shape, walk.operands(op)[1:])
+    name, operands = (None, []) if op is None else (op.name, walk.operands(op))
+    if name in ("tensor.empty", "tensor.expand_shape"):
+        return mixed(shape, operands[name != "tensor.empty" :])
     if name == "tensor.extract_slice":
         return window_extents(window_of(op))
     if name in ("tensor.insert", "tensor.insert_slice"):
-        return extents(b, op.operands[1])
-    if name == "linalg.generic" and len(op.results) == 1:
-        return extents(b, op.operands[-1])
+        return extents(b, operands[1])
+    if op is not None and name == "linalg.generic":
+        return extents(b, operands[value.result_number - len(op.results)])
     with b.after(value):
         return [
             b.index.assume(

@@ -57,7 +57,7 @@ def nested(block: ir.Block) -> Iterator[ir.Operation]:
 
 
 def definer(value: ir.Value, name: str | None = None) -> ir.Operation | None:
-    """The operation that gives `value`, if it has one, and has that name if one is given."""
+    """The operation that gives `value`. None if it has none, or none of the given name."""
     if not isinstance(value, ir.OpResult):
         return None
     op = value.owner.operation

@@ -205,7 +205,7 @@ class ArrayOps:
     # Kernels.
 
     def _is_ready(self, op: ir.Operation) -> bool:
-        """Whether an op's scalar operands are available. Those that are mere arithmetic become so."""
+        """Whether an op's scalar operands are available. Mere arithmetic is done early."""
         for value in walk.operands(op):
             if not is_tensor(value) and value not in self.scalars:
                 maker = walk.definer(value)
@@ -237,16 +237,13 @@ class ArrayOps:
             return None
         window, target = self._window(op), op.operands[1]
         while scope.find(target) is None:
-            maker = walk.definer(target)
-            if maker.name not in ("tensor.empty", "tensor.insert_slice") or not self._is_ready(
-                maker
-            ):
+            maker = target.owner.operation
+            inserts = maker.name == "tensor.insert_slice" and len(scope.readers[target]) == 1
+            if not ((inserts or maker.name == "tensor.empty") and self._is_ready(maker)):
                 return None
-            if maker.name == "tensor.empty":
+            if not inserts:
                 self._empty(maker)
-            elif len(scope.readers[target]) == 1 and tensor.disjoint(
-                self.b, self._window(maker), window
-            ):
+            elif tensor.disjoint(self.b, self._window(maker), window):
                 target = maker.operands[1]
             else:
                 return None

@@ -87,10 +87,12 @@ class _Function(ArrayOps):
                 self.scalars[value] = next(source)
 
     def _give_away(self, views: Sequence[View], kept: set[Buffer | None]) -> list[ir.Value]:
-        """A heap buffer for each view, that nothing here uses any more. Those in `kept` are copied."""
+        """For each view, a heap buffer that nothing here uses again. It is none of `kept`."""
         scope, chosen = self.scope, {}
         for number, view in enumerate(views):
-            usable = view.is_whole and view.buffer not in kept and view.buffer.on_heap
+            usable = (
+                view.is_whole and view.buffer not in kept and view.buffer and view.buffer.on_heap
+            )
             if usable and view.buffer not in scope.pinned and scope.vacate(view, view.size):
                 chosen[number] = view
                 kept.add(view.buffer)
@@ -152,12 +154,12 @@ class _Function(ArrayOps):
             ):
                 scope.bind(value, scope.duplicate(view))
         kept = {scope.view(value).buffer for value in captured}
-        slots = []
+        slots: list[View | None] = []
         for value in inits:
-            view = scope.view(value) if _needs_slot(value) else None
-            if view and view.is_whole and view.buffer not in kept and scope.vacate(view, view.size):
-                kept.add(view.buffer)
-                slots.append(view)
+            own = scope.view(value) if _needs_slot(value) else None
+            if own and own.is_whole and own.buffer not in kept and scope.vacate(own, own.size):
+                kept.add(own.buffer)
+                slots.append(own)
             else:
                 slots.append(self._slot_for(value))
         return slots, self._pass_on(inits, slots, kept)
@@ -206,6 +208,7 @@ class _Function(ArrayOps):
         for value in captured:
             view = outer.view(value)
             if view.is_whole and _is_consumed(value) and outer.vacate(view, view.size):
+                assert view.buffer is not None
                 handed[view.buffer] = view
         scopes = [self._inner(old) for old in walk.blocks(op)]
         blocks = [b.block() for _ in scopes]

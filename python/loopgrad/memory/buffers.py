@@ -14,7 +14,7 @@ from loopgrad.ir.index import Index, static
 from loopgrad.ir.types import TypeInfo, element_of, info
 
 SMALL_BYTES = 1024
-"""An array of at most this size lives on the stack, where the code generator can keep it in registers."""
+"""An array of at most this size lives on the stack, from where LLVM can take it into registers."""
 _STACK_BYTES = 128 << 10
 
 

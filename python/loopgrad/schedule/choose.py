@@ -20,7 +20,7 @@ from loopgrad.schedule.shape import shape_of_kernel, strides_of
 
 
 def _merge_dimensions(b: Builder, work: Kernel) -> Kernel | None:
-    """The kernel with one dimension for each run of them that every operand steps through evenly."""
+    """The kernel with one dimension for each run of them that all operands step through evenly."""
     sources, extents = [*work.inputs, *work.outputs], static(work.extents)
     layouts = [strides_of(source, extents) for source in sources]
     if any(offset is None or None in strides for strides, offset in layouts):

@@ -270,7 +270,7 @@ class _Nest:
         )
 
     def _shared_sum(self, d: int, box: _Box) -> None:
-        """Threads share the tiles of a reduced dimension. Their parts are then combined in order."""
+        """Threads share the tiles of a reduced dimension. Their parts are combined in order."""
         if any(self._is_tiled(k) for k in self.plan.order if k != d):
             raise InvalidIR(self.op, "a parallel reduced dimension must be the only tiled one")
         count = self.b.index.ceil_divide(self.work.extents[d], self.plan.tiles[d])

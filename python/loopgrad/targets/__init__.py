@@ -1,1 +1,1 @@
-"""The back ends. Each lowers scheduled IR, and turns the result into something that can be called."""
+"""The back ends. Each lowers scheduled IR, and makes the result callable."""

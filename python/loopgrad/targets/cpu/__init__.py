@@ -1,1 +1,1 @@
-"""The CPU back end: `sched` to `scf`, `vector` and the LLVM dialect, and from there to machine code."""
+"""The CPU back end: `sched` to `scf`, `vector` and the LLVM dialect, then to machine code."""

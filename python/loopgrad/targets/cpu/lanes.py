@@ -93,6 +93,11 @@ def lanes_of(copy: Copy | Sequence[Group]) -> int:
     return max((group.lanes for group in copy), default=0)
 
 
+def is_irregular(item: Item) -> bool:
+    """Whether an item is a vector that has no formula."""
+    return not isinstance(item, Linear) and bool(shape_of(item))
+
+
 def is_vector(item: Item) -> bool:
     return bool(item.per_lane if isinstance(item, Linear) else shape_of(item))
 
@@ -116,14 +121,12 @@ class Items:
             self._made[key] = make()
         return self._made[key]
 
-    def linear(self, item: Item | int) -> Linear | None:
-        """An index as a formula. None for a vector that is not one."""
+    def linear(self, item: Item | int) -> Linear:
+        """An index that is not irregular, as a formula."""
         if isinstance(item, Linear):
             return item
         item = self.b.index.fold(item)
-        if isinstance(item, int):
-            return Linear(offset=item)
-        return None if shape_of(item) else Linear(((item, 1),))
+        return Linear(offset=item) if isinstance(item, int) else Linear(((item, 1),))
 
     def lane_numbers(self, lanes: int, step: int = 1) -> ir.Value:
         def make() -> ir.Value:
@@ -167,7 +170,7 @@ class Items:
     def _offset(self, array: Array, indices: Sequence[Item], lanes: int) -> Item:
         b, total, irregular = self.b, Linear(), []
         for index, stride in zip(indices, array.strides, strict=True):
-            form = self.linear(index)
+            form = None if is_irregular(index) else self.linear(index)
             if form is not None and isinstance(stride, int):
                 total = total.plus(form, stride)
             elif form is not None and not form.per_lane:
@@ -236,6 +239,5 @@ class Items:
         pointers.store(self.b, self._reverse(value) if backward else value, address, mask)
 
     def index(self, item: Item) -> Index:
-        form = self.linear(item)
-        known = None if form is None else form.constant
+        known = self.linear(item).constant
         return self.value(item) if known is None else known

@@ -17,6 +17,7 @@ from loopgrad.targets.cpu.lanes import (
     Linear,
     Spread,
     copies,
+    is_irregular,
     is_vector,
     lanes_of,
     mask_of,
@@ -58,9 +59,9 @@ class ScalarLowering:
         return [g for g in self.groups if any(g in operand.groups for operand in operands)]
 
     def _formula(self, name: str, operands: list[Item]) -> Linear | None:
-        left, right = map(self.items.linear, operands)
-        if left is None or right is None:
+        if any(map(is_irregular, operands)):
             return None
+        left, right = map(self.items.linear, operands)
         if name != "arith.muli":
             return left.plus(right, 1 if name == "arith.addi" else -1)
         factor, other = (left.constant, right) if right.constant is None else (right.constant, left)

@@ -1,0 +1,81 @@
+"""Reading MLIR text that a user wrote."""
+
+from __future__ import annotations
+
+import codecs
+import linecache
+import re
+
+from mlir import ir
+
+from loopgrad.errors import CompileError, Span
+from loopgrad.ir import walk
+from loopgrad.ir.passes import compile_error, location_of, span_of
+
+MAX_NESTING = 512
+"""How deep brackets can nest. Each operator of an affine expression counts as one more level."""
+
+# What MLIR calls a buffer that has no name.
+_UNNAMED = "-"
+_TOKENS = re.compile(
+    r"""//[^\n\r]* | "(?:[^"\\\n]|\\.)*" | -> | [<>]=
+    | (?P<open>[(\[{<]) | (?P<close>[)\]}>]) | (?P<separator>[,=:%])
+    | (?P<operator>[-+*] | \b(?:mod|floordiv|ceildiv)\b)""",
+    re.VERBOSE,
+)
+
+
+def decode(data: bytes) -> str:
+    """The text of a file in UTF-8, or in UTF-16 with a byte order mark.
+
+    A byte that is not UTF-8 is harmless in a comment, and the parser reports it anywhere else.
+    """
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_wide else "utf-8", errors="replace")
+
+
+def prepare(text: str, file: str) -> str:
+    """The text as the parser should get it. Errors in `file` show its lines from now on."""
+    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).encode(errors="replace").decode()
+    # An entry without a modification time is never checked against the disk.
+    linecache.cache[file] = len(text), None, [line + "\n" for line in text.split("\n")], file
+    _check_nesting(text, file)
+    return text
+
+
+def _check_nesting(text: str, file: str) -> None:
+    """MLIR's parser is recursive, and has no limit but the stack's."""
+    depth, starts = 0, [0]
+    for token in _TOKENS.finditer(text):
+        kind = token.lastgroup
+        if kind == "separator":
+            depth = starts[-1]
+        elif kind == "close" and len(starts) > 1:
+            depth = starts.pop() - 1
+        elif kind in ("open", "operator"):
+            depth += 1
+            if kind == "open":
+                starts.append(depth)
+            if depth > MAX_NESTING:
+                span = Span(file, text.count("\n", 0, token.start()) + 1)
+                message = f"brackets or operators nest more than {MAX_NESTING} deep"
+                raise CompileError(message, trace=(span,))
+
+
+def parse(text: str, file: str) -> ir.Module:
+    """The verified module in prepared text. Its locations name `file`."""
+
+    def named(span: Span) -> Span:
+        return span._replace(file=file) if span.file == _UNNAMED else span
+
+    try:
+        module = ir.Module.parse(text)
+    except ir.MLIRError as failure:
+        error = compile_error(failure)
+        error.trace = tuple(map(named, error.trace))
+        raise error from None
+    for op in (module.operation, *walk.nested(module.body)):
+        span = span_of(op.location)
+        if span is not None and span.file == _UNNAMED:
+            op.location = location_of(named(span))
+    return module

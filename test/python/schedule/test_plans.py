@@ -1,0 +1,139 @@
+"""Any legal plan gives the same numbers, and so does the default one on each kind of CPU."""
+
+import random
+
+import loopgrad as lg
+import numpy as np
+import pytest
+from loopgrad.driver import cache
+from loopgrad.hardware import detect
+from loopgrad.hardware.description import BUILT_IN
+from loopgrad.schedule import choose
+from loopgrad.schedule.plan import Plan
+from oracle import check, normal
+
+TARGETS = [name for name in BUILT_IN if detect.runs_here(detect.resolve(name))]
+
+
+def random_plan(shape, rng):
+    count, kept, reduced = len(shape.extents), list(shape.kept), list(shape.reduced)
+    rng.shuffle(kept)
+    rng.shuffle(reduced)
+    tiles = [rng.choice([0, 0, 1, 3, 8, 16]) for _ in range(count)]
+    tiles = [size or 5 * (n is None) for size, n in zip(tiles, shape.extents, strict=True)]
+    parallel = [d for d in kept if tiles[d] and rng.random() < 0.6]
+    if reduced and None not in shape.extents and rng.random() < 0.25:
+        parallel = [rng.choice(reduced)]
+        tiles = [4 * (d in parallel) for d in range(count)]
+    inputs = [k for k, operand in enumerate(shape.operands) if not operand.is_output]
+    return Plan(
+        (*kept, *reduced),
+        tuple(tiles),
+        tuple(rng.choice([1, 1, 2, 3]) for _ in range(count)),
+        rng.randrange(count) if count else 0,
+        rng.choice([1, 2, 4, 16]) if count else 1,
+        tuple(parallel),
+        tuple(k for k in inputs if rng.random() < 0.3),
+    )
+
+
+def product_with_epilogue(a, b, v):
+    return np.maximum(a @ b + v, 0.1) * 2
+
+
+def strided_views(a, b, v):
+    return a[::-1, 1::2].T * b[::-2, :13][:9] + np.sum(b[3:], axis=0)[-13:]
+
+
+def reductions(a, b, v):
+    return np.max(a, axis=0), np.sum(a * a), np.min(b * v, axis=1), np.any(a > 2, axis=1)
+
+
+def dynamic_extents(a, b, v):
+    total = np.zeros(b.shape[1])
+    for i in range(0, 13, 4):
+        total += np.sum(a[:i, : i + 3] @ b[: i + 3], axis=0)
+    return total
+
+
+def gathers(a, b, v):
+    rows = (np.abs(v) * 7).astype(np.int64) % 13
+    return a[rows] * (rows // 3)[:, None], a > 0
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(
+    "program", [product_with_epilogue, strided_views, reductions, dynamic_extents, gathers]
+)
+def test_random_plans(program, seed, monkeypatch):
+    rng = random.Random(seed)
+    chosen = []
+
+    def plan(shape, *_):
+        chosen.append(random_plan(shape, rng))
+        return chosen[-1]
+
+    monkeypatch.setattr(choose, "default_plan", plan)
+    monkeypatch.setattr(cache, "load", lambda key: None)
+    monkeypatch.setattr(cache, "store", lambda key, executable: None)
+    monkeypatch.setenv("LOOPGRAD_NUM_THREADS", "3")
+    check(program, normal(13, 19), normal(19, 21 + seed), normal(21 + seed))
+    assert chosen
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    "m, k, n",
+    [
+        (1, 1, 1),
+        (3, 2, 3),
+        (1, 67, 131),
+        (131, 67, 1),
+        (37, 41, 43),
+        (97, 301, 203),
+        (13, 9001, 5),
+        (50, 4099, 130),
+    ],
+)
+def test_matmul(m, k, n, target):
+    def products(a, b, at, bt):
+        return a @ b, at.T @ b, a @ bt.T
+
+    a, b = normal(m, k, dtype=np.float32), normal(k, n, dtype=np.float32, seed=1)
+    check(products, a, b, a.T.copy(), b.T.copy(), target=target)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int32, np.int64, np.bool_])
+def test_batched_matmul_in_other_types(dtype):
+    a, b = (normal(3, 29, 17) * 2).astype(dtype), (normal(3, 17, 35) * 2).astype(dtype)
+    check(lambda x, y: x @ y, a, b)
+
+
+def test_a_long_sum_keeps_its_precision():
+    x = np.full(20_000_003, 0.1, np.float32)
+    found = lg.jit(lambda v: (np.sum(v), v @ v))(x)
+    exact = np.float64(x[0]) * len(x)
+    np.testing.assert_allclose(found, [exact, exact * np.float64(x[0])], rtol=1e-5)
+
+
+def test_results_do_not_depend_on_the_number_of_threads(monkeypatch):
+    def program(a, b):
+        return np.sum(a * a), a @ b, np.sum(a, axis=0), a.T @ a[:, :3]
+
+    a, b, found = normal(1500, 300), normal(300, 70), []
+    for threads in ("1", "2", "5"):
+        monkeypatch.setenv("LOOPGRAD_NUM_THREADS", threads)
+        found.append(lg.jit(program)(a, b))
+    for other in found[1:]:
+        for x, y in zip(found[0], other, strict=True):
+            np.testing.assert_array_equal(x, y)
+
+
+@pytest.mark.parametrize("target, vector", [("sse4", 4), ("avx2", 8), ("avx512", 16), ("neon", 4)])
+def test_products_are_vectorized_and_threaded_code(target, vector, monkeypatch):
+    monkeypatch.setenv("LOOPGRAD_NUM_THREADS", "2")
+    a = np.zeros((251, 251), np.float32)
+    lowered = lg.jit(lambda x, y: x @ y, target=target).lower(a, a)
+    assert 'sched.loop "parallel"' in lowered.text("scheduled")
+    assert f"vector<{vector}xf32>" in lowered.text("target")
+    assert ("llvm.intr.fma" in lowered.text("target")) == (target != "sse4")
