@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
 from collections.abc import Hashable, Sequence
 
 from mlir import ir
@@ -16,6 +18,9 @@ from loopgrad.ops import elementwise, reduce, scalar
 Labels = Sequence[Hashable]
 """A name for each axis. Axes with one name run together; an extent of 1 is broadcast."""
 Operand = tuple[ir.Value, Labels]
+
+_TYPICAL_EXTENT = 64
+"""What an extent known only at run time counts as, when ordering products."""
 
 
 def contract(b: Builder, operands: Sequence[Operand], output: Labels) -> ir.Value:
@@ -59,3 +64,27 @@ def matmul(b: Builder, left: ir.Value, right: ir.Value) -> ir.Value:
     batch = range(2 - max(map(len, sizes)), 0)
     output = [*batch, *(label for label in "ij" if label in first + second)]
     return contract(b, [(left, first), (right, second)], output)
+
+
+def einsum(b: Builder, operands: Sequence[Operand], output: Labels) -> ir.Value:
+    """As `contract`, but two operands at a time, the pair with the smallest result first."""
+    left = list(operands)
+    while len(left) > 2:
+        pairs = itertools.combinations(range(len(left)), 2)
+        first, second = min(pairs, key=lambda pair: math.prod(_kept(left, pair, output).values()))
+        labels = list(_kept(left, (first, second), output))
+        left[first] = contract(b, [left[first], left[second]], labels), labels
+        del left[second]
+    return contract(b, left, output)
+
+
+def _kept(operands: Sequence[Operand], pair: Sequence[int], output: Labels) -> dict[Hashable, int]:
+    """The labels of a pair that are needed after its product, with an estimate of their extents."""
+    others = (labels for k, (_, labels) in enumerate(operands) if k not in pair)
+    needed = {*output, *itertools.chain(*others)}
+    sizes: dict[Hashable, int] = {}
+    for value, labels in (operands[k] for k in pair):
+        for label, size in zip(labels, shape_of(value), strict=True):
+            if label in needed:
+                sizes[label] = max(sizes.get(label, 1), _TYPICAL_EXTENT if size is None else size)
+    return sizes

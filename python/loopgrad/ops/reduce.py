@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from mlir import ir
@@ -9,9 +10,9 @@ from mlir import ir
 from loopgrad.errors import CompileError
 from loopgrad.ir import affine, generic, tensor
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.index import is_
+from loopgrad.ir.index import HIGHEST, is_
 from loopgrad.ir.types import element_of, shape_of
-from loopgrad.ops import elementwise
+from loopgrad.ops import creation, elementwise, layout, scalar
 
 _ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 
@@ -21,24 +22,55 @@ def kind_for(kind: str, element: str) -> str:
     return _ON_BOOLEANS.get(kind, kind) if element == "i1" else kind
 
 
-def reduce(b: Builder, kind: str, value: ir.Value, axes: Sequence[int]) -> ir.Value:
-    """Combine along distinct, non-negative axes, which the result lacks."""
+def require_elements(b: Builder, value: ir.Value, axes: Sequence[int], name: str) -> None:
+    """Check that no axis is empty, for a reduction that has no value to start from."""
+    extents, problem = tensor.extents(b, value), f"a zero-size array has no {name}"
+    for axis in axes:
+        if is_(extents[axis], 0):
+            raise CompileError(problem, "check the size first, or pass `initial`")
+        b.check(b.index.compare("gt", extents[axis], 0), ValueError, problem)
+
+
+def reduce(
+    b: Builder, kind: str, value: ir.Value, axes: Sequence[int], start: ir.Value | None = None
+) -> ir.Value:
+    """Combine along distinct, non-negative axes, which the result lacks, and with scalar `start`.
+
+    Along an empty axis, the result is the kind's neutral value.
+    """
+    kind = kind_for(kind, element_of(value))
+    if start is not None:
+        combine = functools.partial(generic.combine, b, kind)
+        return elementwise.apply(b, combine, start, reduce(b, kind, value, axes))
     if not axes:
         return value
     extents = tensor.extents(b, value)
-    if kind in ("max", "min"):
-        problem = f"a zero-size array has no {kind}imum"
-        if any(is_(extents[axis], 0) for axis in axes):
-            raise CompileError(problem, "check the size first, or pass `initial`")
-        for axis in axes:
-            b.check(b.index.compare("gt", extents[axis], 0), ValueError, problem)
     rank = len(shape_of(value))
     order = [*(axis for axis in range(rank) if axis not in axes), *sorted(axes)]
     work = generic.Generic(
         [extents[axis] for axis in order],
         [(value, affine.renumbering(order, rank))],
         lambda elements, _: elements[0],
-        kind_for(kind, element_of(value)),
+        kind,
         len(axes),
     )
     return elementwise.compute(b, work)
+
+
+def keep_axes(b: Builder, reduced: ir.Value, axes: Sequence[int]) -> ir.Value:
+    """The result of a reduction, with a unit axis in place of each that was reduced."""
+    kept = iter(range(len(shape_of(reduced))))
+    rank = len(shape_of(reduced)) + len(axes)
+    return layout.rearrange(b, reduced, [None if k in axes else next(kept) for k in range(rank)])
+
+
+def position_of(b: Builder, kind: str, value: ir.Value, axis: int) -> ir.Value:
+    """Where the "max" or "min" along an axis first occurs. A NaN beats every number."""
+
+    def candidate(x: ir.Value, best: ir.Value, place: ir.Value) -> ir.Value:
+        return b.select(b.either(b.compare("eq", x, best), scalar.isnan(b, x)), place, HIGHEST)
+
+    require_elements(b, value, [axis], f"{kind}imum")
+    best = keep_axes(b, reduce(b, kind, value, [axis]), [axis])
+    places = creation.iota(b, tensor.extents(b, value), axis)
+    return reduce(b, "min", elementwise.apply(b, candidate, value, best, places), [axis])

@@ -1,11 +1,18 @@
-"""NumPy's functions and array methods, on traced values. Importing this fills the tables."""
+"""NumPy's functions and array methods, on traced values. Importing this fills the tables.
+
+These modules adapt NumPy's signatures and type rules. The computing is in `loopgrad.ops`.
+"""
 
 from loopgrad.frontend.numpy_library import (  # noqa: F401
+    conversion,
     creation,
     indexing,
+    joining,
     linear_algebra,
     operators,
+    pointwise,
     reductions,
+    reshaping,
     shapes,
     ufuncs,
 )

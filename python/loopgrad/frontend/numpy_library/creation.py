@@ -1,103 +1,218 @@
-"""Making arrays."""
+"""Making arrays: filled ones, ranges, grids and special matrices."""
 
 from __future__ import annotations
 
+import functools
+import math
 from typing import Any
 
 import numpy as np
-from mlir import ir
 
-from loopgrad import _tree
-from loopgrad.errors import CompileError
-from loopgrad.frontend.lists import GrownList
-from loopgrad.frontend.series import Series
+from loopgrad.frontend.numpy_library import ufuncs
+from loopgrad.frontend.numpy_library.signatures import (
+    axes_of,
+    count_of,
+    extents_of,
+    one_of,
+    provides,
+    read_only,
+)
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
-    Array,
-    Traced,
+    FUNCTIONS,
+    asarray,
     dtype_of,
     element_for,
-    implements,
-    is_scalar,
-    method,
+    from_index,
     new_array,
+    result_type,
     to_extent,
+    to_index,
     to_ir,
 )
 from loopgrad.ir.index import Index
-from loopgrad.ir.types import DTYPES, element_of
-from loopgrad.ops import elementwise, layout
+from loopgrad.ops import creation, elementwise, layout
+
+_creates = functools.partial(provides, fold=False)
 
 
-def _stacked(tree: Any, element: str, axis: int) -> ir.Value:
-    if isinstance(tree, list | tuple):
-        return layout.stack(current().b, [_stacked(item, element, axis) for item in tree], axis)
-    return (
-        elementwise.convert(current().b, tree, element)
-        if isinstance(tree, ir.Value)
-        else to_ir(tree, element)
-    )
-
-
-def _leaves(value: Any) -> Any:
-    """Nested lists and tuples, with each list of varying length as one tensor."""
-    if isinstance(value, GrownList):
-        columns = value.columns()
-        dtype = np.result_type(*(DTYPES[element_of(x)] for x in _tree.leaves(columns)))
-        return new_array(_stacked(columns, element_for(dtype), 1))
-    if isinstance(value, list | tuple | Series):
-        return [_leaves(item) for item in value]
-    if not (is_scalar(value) or isinstance(value, Traced | np.ndarray | range)):
-        raise CompileError(
-            f"an array cannot be made from {getattr(value, '_shown', 'a ' + type(value).__name__)}",
-            "use numbers, arrays and lists of them",
-        )
-    return value
-
-
-@implements(np.asarray, np.asanyarray)
-def asarray(a: Any, dtype: Any = None) -> Array:
-    if isinstance(a, Array) and (dtype is None or a.element == element_for(dtype)):
-        return a
-    tree = _leaves(a)
-    leaves = _tree.leaves(tree)
-    if not any(isinstance(leaf, Traced) for leaf in leaves):
-        return new_array(to_ir(np.array(tree, dtype)))
-    dtype = np.result_type(*map(dtype_of, leaves)) if dtype is None else dtype
-    return new_array(_stacked(tree, element_for(dtype), 0))
-
-
-@implements(np.array)
-def array(object: Any, dtype: Any = None) -> Array:
-    return new_array(asarray(object, dtype).read())
-
-
-@implements(np.copy)
-@method("copy")
-def _copy(a: Any) -> Any:
-    return array(a)
-
-
-def extents_of(shape: Any) -> list[Index]:
-    b = current().b
-    sizes = [to_extent(n) for n in (shape if isinstance(shape, list | tuple) else [shape])]
-    for size in sizes:
-        b.check(b.index.compare("ge", size, 0), ValueError, "negative dimensions are not allowed")
-    return [max(0, n) if isinstance(n, int) else n for n in sizes]
-
-
-@implements(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Array:
+@_creates(np.full, c_order=True)
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
+    one_of("order", order, "C", "F")
     value = to_ir(fill_value, element_for(dtype_of(fill_value) if dtype is None else dtype))
-    return new_array(elementwise.broadcast_to(current().b, value, extents_of(shape)))
+    made = new_array(elementwise.broadcast_to(current().b, value, extents_of(shape)))
+    made.storage.row_major = order == "C"
+    return made
 
 
-@implements(np.zeros, np.empty)
-def _zeros(shape: Any, dtype: Any = float) -> Array:
-    return full(shape, 0, dtype)
+@_creates(np.zeros, np.empty)
+def zeros(shape: Any, dtype: Any = None, order: str = "C") -> Any:
+    return full(shape, 0.0, dtype, order)
 
 
-@implements(np.zeros_like, np.empty_like)
-def _zeros_like(a: Any, dtype: Any = None) -> Array:
+@_creates(np.ones)
+def _ones(shape: Any, dtype: Any = None, order: str = "C") -> Any:
+    return full(shape, 1.0, dtype, order)
+
+
+@_creates(np.full_like)
+def _full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
     a = asarray(a)
-    return full(a.shape, 0, a.dtype if dtype is None else dtype)
+    return full(a.shape if shape is None else shape, fill_value, dtype or a.dtype)
+
+
+@_creates(np.zeros_like)
+def _zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    return _full_like(a, 0, dtype, shape=shape)
+
+
+@_creates(np.empty_like)
+def _empty_like(prototype: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    return _full_like(prototype, 0, dtype, shape=shape)
+
+
+@_creates(np.ones_like)
+def _ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    return _full_like(a, 1, dtype, shape=shape)
+
+
+# Ranges.
+
+
+def _counting(length: Index, dtype: Any) -> Any:
+    return new_array(creation.iota(current().b, [length], 0, element_for(dtype)))
+
+
+@_creates(np.arange)
+def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+    if start is None or stop is None:
+        start, stop = 0, start if stop is None else stop
+    bounds = start, stop, 1 if step is None else step
+    natural = np.result_type(np.int64, *map(dtype_of, bounds))
+    dtype = natural if dtype is None else np.dtype(dtype)
+    start, stop, step = (n.item() if hasattr(n, "item") else n for n in bounds)
+    if natural.kind == "f":
+        length = FUNCTIONS[math.ceil]((stop - start) / step)
+    else:
+        length = stop - start if type(step) is int and step == 1 else -((start - stop) // step)
+    steps = _counting(current().b.index.max(to_extent(length), 0), dtype)
+    # NumPy takes the step from the first two elements, after rounding them to the result's type.
+    first, second = (FUNCTIONS[dtype.type](n) for n in (start, start + step))
+    return first + steps * (second - first)
+
+
+@_creates(np.linspace)
+def linspace(
+    start: Any,
+    stop: Any,
+    num: Any = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Any:
+    b, count = current().b, count_of(num, "the number of samples must not be negative")
+    start, stop = ufuncs.operand(start), ufuncs.operand(stop)
+    working = result_type(start, stop, 0.0)
+    start, stop = (FUNCTIONS[working.type](x) for x in (start, stop))
+    gaps = from_index(b.index.sub(count, 1) if endpoint else count)
+    step = (stop - start) / FUNCTIONS[max](gaps, 1)
+    trailing = (..., *[None] * np.ndim(step))
+    made = _counting(count, working)[trailing] * step + start
+    if endpoint:
+        last = _counting(count, np.int64)[trailing] == FUNCTIONS[max](gaps, 1)
+        made = np.where(last, stop, made)
+    made = np.moveaxis(made, 0, axis)
+    if dtype is not None:
+        made = (np.floor(made) if np.dtype(dtype).kind == "i" else made).astype(dtype)
+    if not retstep:
+        return made
+    return made, FUNCTIONS[np.where](gaps > 0, step, math.nan)[()]
+
+
+@_creates(np.logspace)
+def _logspace(
+    start: Any, stop: Any, num: Any = 50, endpoint: bool = True, base: Any = 10.0, dtype: Any = None
+) -> Any:
+    one_of("np.ndim(base)", np.ndim(base), 0)
+    made = np.power(base, linspace(start, stop, num, endpoint))
+    return made if dtype is None else made.astype(dtype)
+
+
+@_creates(np.meshgrid, c_order=True)
+def _meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> Any:
+    one_of("indexing", indexing, "xy", "ij")
+    b, rank = current().b, len(xi)
+    axes = [1, 0, *range(2, rank)] if indexing == "xy" and rank > 1 else range(rank)
+    lines = [
+        layout.rearrange(
+            b, asarray(x).flatten().read(), [0 if k == axis else None for k in range(rank)]
+        )
+        for x, axis in zip(xi, axes, strict=True)
+    ]
+    grids = list(map(new_array, lines))
+    if sparse or not grids:
+        return tuple(grids)
+    extents = elementwise.broadcast_extents(b, [grid.extents for grid in grids])
+    return tuple(new_array(elementwise.broadcast_to(b, line, extents)) for line in lines)
+
+
+@_creates(np.indices)
+def _indices(dimensions: Any, dtype: Any = int) -> Any:
+    b, extents = current().b, extents_of(dimensions)
+    grids = [creation.iota(b, extents, axis, element_for(dtype)) for axis in range(len(extents))]
+    return new_array(layout.stack(b, grids, 0))
+
+
+# Matrices.
+
+
+def _band(predicate: str, rows: Any, columns: Any, k: Any) -> Any:
+    extents = extents_of((rows, rows if columns is None else columns))
+    return new_array(creation.band(current().b, extents[0], extents[1], predicate, to_index(k)))
+
+
+@_creates(np.eye)
+def eye(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    return _band("eq", N, M, k).astype(dtype)
+
+
+@_creates(np.identity)
+def _identity(n: Any, dtype: Any = None) -> Any:
+    return eye(n, dtype=dtype)
+
+
+@_creates(np.tri)
+def _tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float) -> Any:
+    return _band("le", N, M, k).astype(dtype)
+
+
+def _triangle(predicate: str, m: Any, k: Any = 0) -> Any:
+    m = asarray(m)
+    rows, columns = m.shape[-2:][0], m.shape[-1]
+    return np.where(_band(predicate, rows, columns, k), m, m.dtype.type(0))
+
+
+provides(np.tril)(functools.partial(_triangle, "le"))
+provides(np.triu)(functools.partial(_triangle, "ge"))
+
+
+@provides(np.diagonal, method="diagonal")
+def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Any:
+    a = asarray(a)
+    first, second = axes_of((axis1, axis2), a.ndim)
+    value = layout.diagonal(current().b, a.read(), to_extent(offset), first, second)
+    return read_only(a, value, "taking a diagonal")
+
+
+@_creates(np.diag)
+def _diag(v: Any, k: Any = 0) -> Any:
+    v = asarray(v)
+    if v.ndim == 2:
+        return diagonal(v, k)
+    if v.ndim != 1:
+        raise ValueError("np.diag takes an array with one or two axes")
+    ix, offset = current().b.index, to_extent(k)
+    margins = ix.max(offset, 0), ix.max(ix.sub(0, offset), 0)
+    columns = np.pad(v, tuple(map(from_index, margins)))
+    return np.where(_band("eq", columns.shape[0], None, k), columns, v.dtype.type(0))

@@ -12,6 +12,7 @@ from mlir import ir
 from loopgrad.errors import CompileError
 from loopgrad.frontend import views
 from loopgrad.frontend.numpy_library import ufuncs
+from loopgrad.frontend.numpy_library.signatures import provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
     Array,
@@ -176,6 +177,7 @@ def set_item(array: Traced, key: Any, value: Any) -> None:
         view.write(selection.scatter(view.read(), new))
 
 
+@provides(ufunc_method="at")
 def _at(ufunc: np.ufunc, array: Array, key: Any, value: Any) -> None:
     b = current().b
     if ufunc.__name__ not in scalar.UFUNCS or ufunc.nin != 2 or not isinstance(array, Array):
@@ -196,6 +198,3 @@ def _at(ufunc: np.ufunc, array: Array, key: Any, value: Any) -> None:
         )
     else:
         view.write(found.selection.scatter(view.read(), new, update))
-
-
-ufuncs.UFUNC_METHODS["at"] = _at

@@ -9,6 +9,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad.errors import CompileError
+from loopgrad.frontend.numpy_library.signatures import UFUNC_METHODS, call_checked, provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
     FUNCTIONS,
@@ -107,12 +108,16 @@ def call(ufunc: np.ufunc, *args: Any, out: Any = None, dtype: Any = None, where:
     return made
 
 
-UFUNC_METHODS: dict[str, Any] = {"__call__": call}
-"""`reduce`, `at` and the like. Each takes the ufunc first."""
+@provides(ufunc_method="outer", out=True)
+def _outer(ufunc: np.ufunc, A: Any, B: Any, *, dtype: Any = None) -> Any:
+    left, right = asarray(A), asarray(B)
+    return call(ufunc, left[(..., *[None] * right.ndim)], right, dtype=dtype)
 
 
 @method("__array_ufunc__")
 def _dispatch(ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
+    if how == "__call__":
+        return call_checked(f"np.{ufunc.__name__}", call, ufunc, *args, **kwargs)
     if how not in UFUNC_METHODS:
         raise CompileError(
             f"np.{ufunc.__name__}.{how} is not supported in compiled code", "write it as a loop"

@@ -1,0 +1,130 @@
+"""The element-wise functions that are not ufuncs."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+
+from loopgrad.frontend.numpy_library import ufuncs
+from loopgrad.frontend.numpy_library.signatures import inexact, provides
+from loopgrad.frontend.trace import current
+from loopgrad.frontend.values import (
+    asarray,
+    element_for,
+    from_index,
+    new_array,
+    python_scalar,
+    result_type,
+    to_ir,
+)
+from loopgrad.ops import elementwise
+
+
+@provides(np.where)
+def where(condition: Any, *choices: Any) -> Any:
+    if not choices:
+        return np.nonzero(asarray(condition))
+    if len(choices) != 2:
+        raise ValueError("np.where takes both of `x` and `y`, or neither")
+    b, operands = current().b, list(map(ufuncs.operand, choices))
+    values = [to_ir(x, element_for(result_type(*operands))) for x in operands]
+    return new_array(elementwise.apply(b, b.select, to_ir(condition, "i1"), *values))
+
+
+@provides(np.select)
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    choices = list(map(ufuncs.operand, choicelist))
+    found = new_array(to_ir(default, element_for(result_type(*choices, default))))
+    for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
+        found = where(condition, choice, found)
+    return found
+
+
+@provides(method="clip", out=True)
+def _clip_method(a: Any, min: Any = None, max: Any = None) -> Any:
+    limits = [(np.maximum, min), (np.minimum, max)]
+    limits = [(bound, ufuncs.operand(limit)) for bound, limit in limits if limit is not None]
+    a = asarray(a)
+    found = a.astype(result_type(a, *(limit for _, limit in limits)))[()]
+    for bound, limit in limits:
+        found = bound(found, limit)
+    return found
+
+
+@provides(np.clip, out=True)
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    if (a_min is not None or a_max is not None) and (min is not None or max is not None):
+        raise ValueError("np.clip takes `a_min` and `a_max`, or `min` and `max`")
+    return _clip_method(a, min if a_min is None else a_min, max if a_max is None else a_max)
+
+
+@provides(np.round, np.around, method="round", out=True)
+def _round(a: Any, decimals: Any = 0) -> Any:
+    a, decimals = asarray(a), operator.index(decimals)
+    scale = 10.0 ** abs(decimals)
+    if a.dtype.kind == "i" and decimals >= 0:
+        return a.copy()[()]
+    if decimals < 0:
+        return (np.rint(a / scale) * scale).astype(a.dtype)
+    return np.rint(a * scale) / scale if decimals else np.rint(a)
+
+
+@provides(np.fix)
+def _fix(x: Any) -> Any:
+    return np.trunc(asarray(x))
+
+
+@provides(np.sinc)
+def _sinc(x: Any) -> Any:
+    angle = math.pi * inexact(x)
+    # Near zero the quotient's derivatives cancel to noise, and those of the series do not.
+    near, square = abs(angle) < 0.05, angle * angle
+    series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42 * (1 - square / 72)))
+    safe = where(near, 1, angle)
+    return where(near, series, np.sin(safe) / safe)[()]
+
+
+@provides(np.nan_to_num)
+def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    x = asarray(x)
+    if x.dtype.kind != "f":
+        return x.copy()[()]
+    limits, found = np.finfo(x.dtype), x
+    for test, given, default in (
+        (np.isnan(x), nan, 0),
+        (x == math.inf, posinf, limits.max),
+        (x == -math.inf, neginf, limits.min),
+    ):
+        found = where(test, default if given is None else given, found).astype(x.dtype)
+    return found[()]
+
+
+provides(np.isposinf)(lambda x: asarray(x) == math.inf)
+provides(np.isneginf)(lambda x: asarray(x) == -math.inf)
+
+
+@provides(np.isclose)
+def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    a, b = ufuncs.operand(a), ufuncs.operand(b) * 1.0
+    near = np.less_equal(abs(a - b), atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
+    return near | np.isnan(a) & np.isnan(b) if equal_nan else near
+
+
+@provides(np.allclose)
+def _allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    return python_scalar(to_ir(np.all(_isclose(a, b, rtol, atol, equal_nan))))
+
+
+@provides(np.array_equal)
+def _array_equal(a1: Any, a2: Any) -> Any:
+    b, left, right = current().b, asarray(a1), asarray(a2)
+    if left.ndim != right.ndim:
+        return False
+    common = tuple(slice(from_index(n)) for n in map(b.index.min, left.extents, right.extents))
+    same = to_ir(np.all(left[common] == right[common]))
+    for pair in zip(left.extents, right.extents, strict=True):
+        same = b.both(same, b.index.compare("eq", *pair))
+    return python_scalar(same)

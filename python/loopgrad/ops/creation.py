@@ -1,0 +1,28 @@
+"""Arrays whose elements follow from their positions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from loopgrad.ir import generic
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index
+
+
+def iota(b: Builder, extents: Sequence[Index], axis: int, element: str = "i64") -> ir.Value:
+    """Each element is its own position along `axis`."""
+    work = generic.Generic(extents, [], lambda _, at: b.convert(b.index.value(at(axis)), element))
+    return generic.emit(b, work)
+
+
+def band(b: Builder, rows: Index, columns: Index, predicate: str, diagonal: Index) -> ir.Value:
+    """A boolean matrix that compares `column - row` with `diagonal`."""
+
+    def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
+        row, column = (b.convert(b.index.value(at(d)), "i64") for d in (0, 1))
+        return b.compare(predicate, b.arith("subi", column, row), elements[0])
+
+    offset = b.convert(b.index.value(diagonal), "i64")
+    return generic.emit(b, generic.Generic([rows, columns], [(offset, ())], body))
