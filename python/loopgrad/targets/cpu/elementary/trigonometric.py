@@ -1,0 +1,113 @@
+"""sin and cos. Both come from one function, so that a program that needs both reduces once."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from loopgrad.targets.cpu import libm
+from loopgrad.targets.cpu.elementary.coefficients import COS, HALF_PI, SIN
+from loopgrad.targets.cpu.elementary.terms import Term, branch, evaluate, split
+
+# Below this the nearest multiple of pi / 2 is zero, however the quotient rounds.
+_UNREDUCED = 0.785
+
+
+def _limit(x: Term) -> float:
+    """The size up to which `_reduce` is accurate, even next to a multiple of pi / 2."""
+    if x.element == "f32":
+        return 2.0**16
+    return 2.0**32 if x.has_fma else 2.0**20
+
+
+def _reduce(x: Term, k: Term) -> tuple[Term, Term]:
+    """x - k pi / 2 with one rounding, and a far smaller term to add to it."""
+    if x.has_fma:
+        parts = split(HALF_PI, *[x.format.precision] * 3)
+    elif x.element == "f64":  # Each product is exact, and so are the first two differences.
+        parts = split(HALF_PI, 33, 19, 33, 53)
+    else:
+        r, small = _reduce(x.to("f64"), k.to("f64"))
+        return r.to("f32"), small.to("f32")
+    for part in parts[:-1]:
+        x = k.times_plus(-part, x)
+    return x, k * -parts[-1]
+
+
+def _near_zero(r: Term, small: Term | None) -> list[Term]:
+    """The sine and the cosine of r + small, for |r| up to about pi / 4."""
+    sines, cosines = SIN[r.element], COS[r.element]
+    square = r * r
+    cube, fourth = r * square, square * square
+    low = evaluate(square, sines[:2])
+    low = cube * low if small is None else cube.times_plus(low, small)
+    sine = r + (cube * fourth).times_plus(evaluate(square, sines[2:]), low)
+    low = fourth.times_plus(evaluate(square, cosines[:2]), square * -0.5)
+    cosine = (fourth * fourth).times_plus(evaluate(square, cosines[2:]), low) + 1
+    return [sine, cosine]
+
+
+def _flipped(x: Term, sign: Term) -> Term:
+    """x, negated where the top bit of `sign` is set."""
+    return (x.reinterpreted() ^ (sign & -(1 << (x.format.width - 1)))).reinterpreted()
+
+
+def _by_quadrant(x: Term) -> list[Term]:
+    form = x.format
+    rounded = x.times_plus(float(1 / HALF_PI), form.rounder)
+    sine, cosine = _near_zero(*_reduce(x, rounded - form.rounder))
+    quadrant = rounded.reinterpreted() << (form.width - 2)
+    is_odd = (quadrant << 1) < 0
+    return [
+        _flipped(sine.unless(is_odd, cosine), quadrant),
+        _flipped(cosine.unless(is_odd, sine), quadrant + (1 << (form.width - 2))),
+    ]
+
+
+def _from_libm(name: str, x: Term) -> Term:
+    return x.of(libm.call(x.b, x.library, f"math.{name}", [x.value]))
+
+
+def _mend_huge(name: str, x: Term, found: Term) -> list[Term]:
+    return [found.unless(abs(x) > _limit(x), _from_libm(name, x))]
+
+
+def _of_vector(x: Term) -> list[Term]:
+    sine, cosine = _by_quadrant(x)
+    sine = sine.unless(x.compare("eq", 0), x)
+    return branch(
+        (abs(x) > _limit(x)).anywhere().expecting(False),
+        lambda: [
+            x.call(f"{name}.huge", partial(_mend_huge, name), found, inline=False)[0]
+            for name, found in (("sin", sine), ("cos", cosine))
+        ],
+        lambda: [sine, cosine],
+    )
+
+
+def _of_scalar(x: Term) -> list[Term]:
+    size = abs(x)
+    return branch(
+        (size < _UNREDUCED) & (size > 0),
+        lambda: _near_zero(x, x.like(-0.0)),
+        lambda: branch(
+            (size > _limit(x)).expecting(False),
+            lambda: [_from_libm("sin", x), _from_libm("cos", x)],
+            lambda: branch(
+                size.compare("eq", 0).expecting(False),
+                lambda: [x, x.like(1)],
+                lambda: _by_quadrant(x),
+            ),
+        ),
+    )
+
+
+def _both(x: Term) -> list[Term]:
+    return x.call("sincos", _of_scalar if x.is_scalar else _of_vector, inline=True)
+
+
+def sin(x: Term) -> Term:
+    return _both(x)[0]
+
+
+def cos(x: Term) -> Term:
+    return _both(x)[1]
