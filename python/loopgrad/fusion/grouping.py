@@ -87,7 +87,7 @@ def _can_wait(item: Item, delayed: set[ir.Value]) -> bool:
 
 
 def _absorb(items: list[Item], position: int, last: int) -> int | None:
-    """Move one kernel down into a later one, with its dependents. Gives the later one's new place."""
+    """Move one kernel down into a later one, with its dependents. Gives the latter's place."""
     first, second = items[position], items[last]
     delayed, staying, following = set(first.writes), [], []
     for item in items[position + 1 : last]:

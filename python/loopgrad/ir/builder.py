@@ -91,9 +91,12 @@ class Builder:
     def after(self, value: ir.Value) -> Any:
         """Insert as early as `value` is available."""
         op = walk.definer(value)
+        if op is None and value.owner == self._attic.block:
+            return self.at(ir.InsertionPoint.after(self._attic))
         if op is None:
             return self.at(ir.InsertionPoint.at_block_begin(value.owner))
-        return self.at(ir.InsertionPoint.after(op))
+        in_prologue = op.block == self._attic.block and op.is_before_in_block(self._attic)
+        return self.at(ir.InsertionPoint.after(self._attic if in_prologue else op))
 
     # Operations and blocks.
 

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, dataclass_transform
 from mlir import ir
 from mlir.passmanager import PassManager
 
-from loopgrad.errors import CompileError, Span
+from loopgrad.errors import CompileError, Error, Span
 from loopgrad.ir import _compiler, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.context import compiling
@@ -108,6 +108,8 @@ class Pass:
                     error.location.emit_error(str(error))
                 elif isinstance(error, CompileError):
                     module.location.emit_error(error.message)
+                elif isinstance(error, Error):
+                    module.location.emit_error(str(error))
                 else:
                     module.location.emit_error(f"--{cls.name} failed:\n{traceback.format_exc()}")
                 return False

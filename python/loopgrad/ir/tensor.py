@@ -172,9 +172,15 @@ def extract(b: Builder, source: ir.Value, indices: Sequence[Index]) -> ir.Value:
     return b.value("tensor.extract", [source, *positions], named(element_of(source)))
 
 
+def _unread_write(b: Builder, value: ir.Value, name: str) -> ir.Operation | None:
+    """The op that wrote a tensor, if it can be skipped. Skipping one that stays costs a copy."""
+    op = walk.definer(value, name)
+    return op if op is not None and op.block == b.ip.block and not walk.uses(value) else None
+
+
 def insert(b: Builder, scalar: ir.Value, target: ir.Value, indices: Sequence[Index]) -> ir.Value:
     positions = [b.index.value(index) for index in indices]
-    last = walk.definer(target, "tensor.insert")
+    last = _unread_write(b, target, "tensor.insert")
     if last is not None and walk.operands(last)[2:] == positions:
         target = last.operands[1]
     return b.value("tensor.insert", [scalar, target, *positions], target.type)
@@ -201,7 +207,7 @@ def extract_slice(b: Builder, source: ir.Value, window: Window) -> ir.Value:
 def insert_slice(b: Builder, part: ir.Value, target: ir.Value, window: Window) -> ir.Value:
     if _is_whole(b, target, window):
         return cast(b, part, shape_of(target))
-    last = walk.definer(target, "tensor.insert_slice")
+    last = _unread_write(b, target, "tensor.insert_slice")
     if last is not None and same_window(b, window, window_of(last)):
         target = last.operands[1]
     origin = walk.definer(part, "tensor.extract_slice")

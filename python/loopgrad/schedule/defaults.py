@@ -7,14 +7,16 @@ import math
 
 from loopgrad.hardware.description import Hardware
 from loopgrad.schedule.plan import Plan
-from loopgrad.schedule.shape import KernelShape, Operand
+from loopgrad.schedule.shape import KernelShape, Operand, turning_dimension
 
 # Independent sums that hide the latency of an addition, at two additions a cycle.
 _CHAINS = 8
 # A kernel with no more points than this is unrolled whole, so that its arrays stay in registers.
 _TINY = 16
-# Packing an operand pays when each element is then used this often.
-_STAGE_REUSE = 12
+# Packing a panel whose vectors are whole already pays when each is then used this often.
+_STAGE_REUSE = 24
+# Transposing in registers copies the body once for each lane, so it must be about this short.
+_TURNED_OPS = 8
 # The cycles of work below which waking other threads costs more than it saves.
 _PARALLEL_CYCLES = 30_000
 # The terms in one partial sum. Summing in two levels keeps the rounding error of a long sum small.
@@ -32,8 +34,15 @@ def _lanes_for(shape: KernelShape, hardware: Hardware, d: int) -> int:
 
 def _can_stage(shape: KernelShape, operand: Operand) -> bool:
     known = all(shape.extents[d] is not None for d in shape.reduced)
-    reused = shape.size(shape.reuse(operand)) >= _STAGE_REUSE
-    return bool(shape.reduced) and shape.is_inner(operand) and known and reused
+    return bool(shape.reduced) and shape.is_inner(operand) and known
+
+
+def _strided_load(shape: KernelShape, operand: Operand, d: int, lanes: int) -> float:
+    """The cost of a vector that is strided in memory, where a plain load costs 1."""
+    turn = turning_dimension(operand.strides, d)
+    if turn is None or operand.is_output or shape.size([d]) < lanes or shape.size([turn]) < 2:
+        return (3 if operand.is_output else 2) * lanes
+    return lanes / min(lanes, shape.size([turn])) + math.log2(lanes)
 
 
 def _cycles_per_point(shape: KernelShape, hardware: Hardware, d: int | None) -> float:
@@ -46,7 +55,10 @@ def _cycles_per_point(shape: KernelShape, hardware: Hardware, d: int | None) -> 
         cost = 1.0
         if d is not None and operand.is_scattered_along(d):
             if d < shape.rank and _can_stage(shape, operand):
-                packing += 3 / shape.size(shape.reuse(operand))
+                once = _strided_load(shape, operand, d, lanes) + 1
+                packing += once / filled / shape.size(shape.reuse(operand))
+            elif not shape.reduced and shape.inner_ops <= _TURNED_OPS:
+                cost = _strided_load(shape, operand, d, lanes)
             else:
                 cost = (3 if operand.is_output else 2) * lanes
         if shape.is_inner(operand):
@@ -126,6 +138,12 @@ class _Planner:
                 # Unrolling a short sum would only reorder it.
                 self.unroll = [self.steps(k) if k < shape.rank else 1 for k in every]
                 return
+        if d is not None and not shape.reduced and shape.inner_ops <= _TURNED_OPS:
+            inputs = (x for x in shape.operands if not x.is_output)
+            turns = (turning_dimension(x.strides, d) for x in inputs)
+            if (turn := next((k for k in turns if k is not None), None)) is not None:
+                self.unroll[turn] = min(self.lanes, shape.size([turn]))
+                self._place_last(turn, d)
         if d is None or not shape.reduced:
             return
         budget = max(1, _CHAINS // shape.sums) if shape.inner_ops < 8 else 1
@@ -160,7 +178,7 @@ class _Planner:
             row_stride = operand.strides[self.order[-1]]
             sparse = row_stride is None or abs(row_stride) > self.group(d)
             reuse = shape.size(shape.reuse(operand))
-            large = shape.footprint(operand) > self.hardware.l1_bytes and reuse >= 2 * _STAGE_REUSE
+            large = shape.footprint(operand) > self.hardware.l1_bytes and reuse >= _STAGE_REUSE
             if operand.is_scattered_along(d) or (sparse and large):
                 self.stage.append(number)
                 for k in filter(operand.moves_along, shape.kept):

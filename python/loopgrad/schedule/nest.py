@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from mlir import ir
 
 from loopgrad.ir import affine, generic, kernel, memref, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.index import Index, is_
+from loopgrad.ir.index import Index, is_, static
 from loopgrad.ir.passes import InvalidIR, Pass
 from loopgrad.ir.types import element_of, info, integer_attr, named
 from loopgrad.schedule.plan import from_attribute
+from loopgrad.schedule.shape import strides_of, turning_dimension
 
 _Point = dict[int, Index]
 _Box = dict[int, tuple[Index, Index]]
@@ -82,21 +83,23 @@ class _Nest:
         body: Callable[[_Point, _Values], _Values | None],
         inits: Sequence[ir.Value] = (),
         *,
-        jam: bool = True,
+        unroll: Mapping[int, int] | None = None,
     ) -> _Values:
-        """Loops over the points of a tile. Without `jam`, they are vectorized but not unrolled."""
+        """Loops over the points of a tile. `unroll` stands in for the plan's factors."""
         if not dimensions:
             return body(point, list(inits)) or []
         d, *rest = dimensions
         lanes = self.plan.lanes if d == self.plan.vector else 1
-        unroll = self.plan.unroll[d] if jam else 1
+        factor = self.plan.unroll[d] if unroll is None else unroll.get(d, 1)
         return self._loop(
-            "vector" if lanes > 1 else "unrolled" if unroll > 1 else "serial",
+            "vector" if lanes > 1 else "unrolled" if factor > 1 else "serial",
             box[d],
-            lambda i, carried: self._points(rest, box, point | {d: i}, body, carried, jam=jam),
+            lambda i, carried: self._points(
+                rest, box, point | {d: i}, body, carried, unroll=unroll
+            ),
             inits,
             lanes=lanes,
-            unroll=unroll,
+            unroll=factor,
         )
 
     def _is_tiled(self, d: int) -> bool:
@@ -206,6 +209,7 @@ class _Nest:
         element: str,
         fill: Callable[[_Point], ir.Value] | None,
         sizes: Sequence[Index] | None = None,
+        unroll: Mapping[int, int] | None = None,
     ) -> _Staged:
         b = self.b
         if sizes is None:
@@ -221,7 +225,11 @@ class _Nest:
             if fill is not None:
                 inside = _Staged(b, block.arguments[0], dimensions, box)
                 self._points(
-                    dimensions, box, {}, lambda at, _: inside.store(at, fill(at)), jam=False
+                    dimensions,
+                    box,
+                    {},
+                    lambda at, _: inside.store(at, fill(at)),
+                    unroll=unroll or {},
                 )
             b.op("sched.yield")
         return _Staged(b, b.adopt("sched.stage", [], [type_], [block]).result, dimensions, box)
@@ -231,8 +239,14 @@ class _Nest:
             if number in self.plan.stage and info(source[0]).kind != "scalar":
                 moving = [d for d in self.plan.order if d in affine.dimensions(source[1])]
                 fill = functools.partial(self._read, source)
+                strides, _ = strides_of(source, static(self.work.extents))
+                turn = turning_dimension(strides, self.plan.vector)
                 self.staged[argument] = self._stage(
-                    self._vector_last(moving), box, element_of(argument), fill
+                    self._vector_last(moving),
+                    box,
+                    element_of(argument),
+                    fill,
+                    unroll={} if turn is None else {turn: self.plan.lanes},
                 )
         self._points(self.kept, box, {}, lambda point, _: body(point))
         self.staged = {}
@@ -266,7 +280,7 @@ class _Nest:
             box,
             {},
             lambda at, _: self._finish(at, [x.load(at) for x in partial]),
-            jam=False,
+            unroll={},
         )
 
     def _shared_sum(self, d: int, box: _Box) -> None:
@@ -293,10 +307,14 @@ class _Nest:
             def step(number: Index, totals: _Values) -> _Values:
                 return self._combine(totals, [part.load(at | {d: number}) for part in parts])
 
-            self._finish(at, self._loop("serial", (0, count), step, self._starts(at)))
+            # Several chains keep the rounding error small where there are many parts.
+            chains = 8 if count > 64 else 1
+            self._finish(
+                at, self._loop("unrolled", (0, count), step, self._starts(at), unroll=chains)
+            )
 
         self._shared_tiles([d], box, task)
-        self._points(layout, box, {}, collect, jam=False)
+        self._points(layout, box, {}, collect, unroll={})
 
     def emit(self) -> None:
         box: _Box = {d: (0, n) for d, n in enumerate(self.work.extents)}

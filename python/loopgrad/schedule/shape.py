@@ -19,6 +19,13 @@ TYPICAL_EXTENT = 256
 _COSTLY_OP = 20  # In plain arithmetic ops.
 
 
+def turning_dimension(strides: Shape, vector: int) -> int | None:
+    """The dimension to unroll, so that strided vectors come from a transpose, not from gathers."""
+    if 1 not in strides or strides[vector] in (None, -1, 0, 1):
+        return None
+    return strides.index(1)
+
+
 @dataclass(frozen=True)
 class Operand:
     strides: Shape

@@ -205,8 +205,7 @@ class Items:
         return pointers.advance(b, first, self.lane_numbers(lanes, offset.per_lane), element)
 
     def _reverse(self, vector: ir.Value) -> ir.Value:
-        order = integers_attr(range((shape_of(vector)[0] or 0) - 1, -1, -1))
-        return self.b.value("vector.shuffle", [vector, vector], None, {"mask": order})
+        return self._shuffle(vector, vector, range(shape_of(vector)[0] or 0)[::-1])
 
     def _place(
         self, array: Array, indices: Sequence[Item], copy: Copy
@@ -222,10 +221,58 @@ class Items:
             lanes, mask = 0, None
         return self._address(array, offset, lanes), lanes, mask, backward
 
-    def load(self, array: Array, indices: Sequence[Item], copy: Copy) -> ir.Value:
+    def _load(self, array: Array, indices: Sequence[Item], copy: Copy) -> ir.Value:
         address, lanes, mask, backward = self._place(array, indices, copy)
         found = pointers.load(self.b, address, array.element, lanes, mask)
         return self._reverse(found) if backward else found
+
+    def _shuffle(self, left: ir.Value, right: ir.Value, picks: Sequence[int]) -> ir.Value:
+        type_ = vector_type(len(picks), element_of(left))
+        return self.b.value("vector.shuffle", [left, right], type_, {"mask": integers_attr(picks)})
+
+    def _load_turned(self, array: Array, first: Linear, count: int, lanes: int) -> list[ir.Value]:
+        """Strided vectors at `count` consecutive offsets: load a row for each lane, and transpose."""
+        starts = (Linear(first.terms, first.offset + k * first.per_lane) for k in range(lanes))
+        addresses = (self._address(array, start, 0) for start in starts)
+        found = [pointers.load(self.b, address, array.element, count) for address in addresses]
+        while len(found) > count:
+            both = range(2 * count * lanes // len(found))
+            found = [
+                self._shuffle(*pair, both) for pair in zip(found[::2], found[1::2], strict=True)
+            ]
+        for _ in range(count.bit_length() - 1):
+            pairs = list(zip(found[::2], found[1::2], strict=True))
+            found = [self._shuffle(*p, range(odd, 2 * lanes, 2)) for odd in (0, 1) for p in pairs]
+        return found
+
+    def load_all(self, array: Array, indices: Sequence[Spread], groups: Sequence[Group]) -> Spread:
+        """A load for each copy. Gathers of neighbouring elements become loads and shuffles."""
+        lanes = lanes_of(groups)
+        turned: dict[Linear, ir.Value] = {}
+
+        def place(copy: Copy) -> list[Item]:
+            return [index.at(copy) for index in indices]
+
+        whole = (copy for copy in copies(groups) if lanes and mask_of(copy) is None)
+        offsets = {tuple(c.values()): self._offset(array, place(c), lanes) for c in whole}
+        strided = [x for x in offsets.values() if isinstance(x, Linear) and abs(x.per_lane) > 1]
+        wanted = set(strided)
+        for first in sorted(strided, key=lambda offset: offset.offset):
+            run = [first._replace(offset=first.offset + k) for k in range(lanes)]
+            count = len(list(itertools.takewhile(wanted.__contains__, run)))
+            if count > 1:
+                run = run[: 1 << (count.bit_length() - 1)]
+                turned.update(
+                    zip(run, self._load_turned(array, first, len(run), lanes), strict=True)
+                )
+                wanted.difference_update(run)
+
+        def load(copy: Copy) -> ir.Value:
+            offset = offsets.get(tuple(copy.values()))
+            found = turned.get(offset) if isinstance(offset, Linear) else None
+            return self._load(array, place(copy), copy) if found is None else found
+
+        return spread(groups, load)
 
     def store(self, item: Item, array: Array, indices: Sequence[Item], copy: Copy) -> None:
         if is_vector(item) and not any(map(is_vector, indices)):

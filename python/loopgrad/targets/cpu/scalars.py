@@ -102,10 +102,7 @@ class ScalarLowering:
     def load(self, op: ir.Operation) -> None:
         source, *rest = walk.operands(op)
         array, indices = self.arrays[source], [self.of(index) for index in rest]
-        self.values[op.result] = spread(
-            self._groups_of(indices),
-            lambda copy: self.items.load(array, [index.at(copy) for index in indices], copy),
-        )
+        self.values[op.result] = self.items.load_all(array, indices, self._groups_of(indices))
 
     def store(self, op: ir.Operation) -> None:
         scalar, target, *rest = walk.operands(op)
