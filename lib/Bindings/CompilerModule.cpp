@@ -65,7 +65,26 @@ PYBIND11_MODULE(_compiler, m) {
   m.def("load_dialects", [](py::handle context) { loadDialects(unwrap(context, contextCapsule)); });
   m.def("drop_references", [](py::handle op) { dropReferences(unwrap(op, operationCapsule)); });
   m.def("register_pass", registerPythonPass);
-  m.def("opt_main", optMain, py::call_guard<py::gil_scoped_release>());
+  m.def("parse_driver_arguments",
+        [](std::vector<std::string> arguments, const std::string &overview) {
+          DriverFiles files = parseDriverArguments(std::move(arguments), overview);
+          return std::pair(py::bytes(files.input), py::bytes(files.output));
+        });
+  m.def("run_driver", [](const std::string &name, const std::string &input) {
+    std::string output;
+    bool succeeded;
+    {
+      py::gil_scoped_release released;
+      succeeded = runDriver(name, input, output);
+    }
+    return std::pair(succeeded, py::bytes(output));
+  });
+  m.def("exit_on_crash", exitOnCrash);
+  m.def("enabled_features", [](std::string triple, std::string cpu, std::string features) {
+    std::vector<std::string> enabled;
+    check(enabledFeatures({triple, cpu, features}, enabled));
+    return enabled;
+  });
   m.def("host_machine", [] {
     Machine host = hostMachine();
     return Strings(host.triple, host.cpu, host.features);

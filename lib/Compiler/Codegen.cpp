@@ -7,6 +7,7 @@
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
+#include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
 #include "llvm/Passes/PassBuilder.h"
 #include "llvm/Support/TargetSelect.h"
@@ -60,6 +61,31 @@ Machine hostMachine() {
 }
 
 std::string llvmVersion() { return LLVM_VERSION_STRING; }
+
+std::string enabledFeatures(const Machine &machine, std::vector<std::string> &enabled) {
+  initializeTargets();
+  Triple triple(machine.triple);
+  std::string problem;
+  const Target *target = TargetRegistry::lookupTarget(triple, problem);
+  if (!target)
+    return problem;
+  std::unique_ptr<MCSubtargetInfo> info(target->createMCSubtargetInfo(triple, "", ""));
+  if (!info->isCPUStringValid(machine.cpu))
+    return "LLVM does not know the processor '" + machine.cpu + "'";
+  SmallVector<StringRef> flags;
+  StringRef(machine.features).split(flags, ',', -1, /*KeepEmpty=*/false);
+  for (StringRef flag : flags) {
+    if (!SubtargetFeatures::hasFlag(flag))
+      return "the feature '" + flag.str() + "' must start with + or -";
+    auto matches = [&](const SubtargetFeatureKV &known) { return flag.drop_front() == known.Key; };
+    if (none_of(info->getAllProcessorFeatures(), matches))
+      return "LLVM does not know the feature '" + flag.drop_front().str() + "'";
+  }
+  info.reset(target->createMCSubtargetInfo(triple, machine.cpu, machine.features));
+  for (const SubtargetFeatureKV &feature : info->getEnabledProcessorFeatures())
+    enabled.push_back(feature.Key);
+  return {};
+}
 
 std::string emitCode(void *source, const Machine &description, const std::string &pipeline,
                      bool assembly, std::string &output) {

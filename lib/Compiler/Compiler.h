@@ -32,8 +32,19 @@ void loadDialects(void *context);
 /// Takes an operation, and those inside it, off the use lists of their operands.
 void dropReferences(void *operation);
 
-/// Runs the mlir-opt driver and returns its exit status.
-int optMain(std::vector<std::string> arguments);
+struct DriverFiles {
+  /// "-" is a standard stream. The input is empty if the flags need none.
+  std::string input, output;
+};
+
+/// Parses mlir-opt's command line, once in a process. Exits after --help or a bad flag.
+DriverFiles parseDriverArguments(std::vector<std::string> arguments, const std::string &overview);
+
+/// Runs the mlir-opt driver on the content of the file `name`, and returns whether it succeeded.
+bool runDriver(const std::string &name, const std::string &input, std::string &output);
+
+/// From now on, a fatal signal prints `message` and exits with status 1.
+void exitOnCrash(const std::string &message);
 
 struct Machine {
   std::string triple, cpu, features;
@@ -43,6 +54,10 @@ Machine hostMachine();
 std::string llvmVersion();
 
 // The functions below return an error message, which is empty on success.
+
+/// Lists the features that code for a machine may use. Fails if LLVM does not know one of its
+/// names.
+std::string enabledFeatures(const Machine &machine, std::vector<std::string> &enabled);
 
 /// Translates a module in the LLVM dialect, runs `pipeline` on it, and emits an object file or
 /// assembly text.

@@ -19,8 +19,11 @@
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassRegistry.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "llvm/Support/MemoryBuffer.h"
 
+#include <csignal>
 #include <deque>
+#include <unistd.h>
 
 using namespace mlir;
 
@@ -33,6 +36,17 @@ void addUsedDialects(DialectRegistry &registry) {
                   cf::ControlFlowDialect, func::FuncDialect, linalg::LinalgDialect,
                   LLVM::LLVMDialect, math::MathDialect, memref::MemRefDialect, scf::SCFDialect,
                   tensor::TensorDialect, vector::VectorDialect>();
+}
+
+DialectRegistry &driverDialects() {
+  static DialectRegistry *registry = [] {
+    auto *made = new DialectRegistry;
+    registerAllDialects(*made);
+    registerAllExtensions(*made);
+    addUsedDialects(*made);
+    return made;
+  }();
+  return *registry;
 }
 
 struct Registered {
@@ -92,18 +106,42 @@ void loadDialects(void *opaque) {
 
 void dropReferences(void *operation) { static_cast<Operation *>(operation)->dropAllReferences(); }
 
-int optMain(std::vector<std::string> arguments) {
-  DialectRegistry registry;
-  registerAllDialects(registry);
-  registerAllExtensions(registry);
-  addUsedDialects(registry);
+DriverFiles parseDriverArguments(std::vector<std::string> arguments, const std::string &overview) {
+  // The option parser keeps pointers into these.
+  static auto *kept = new std::vector<std::string>(std::move(arguments));
+  static auto *text = new std::string(registerCLIOptions(overview, driverDialects()));
   std::vector<char *> argv;
-  for (std::string &argument : arguments)
+  for (std::string &argument : *kept)
     argv.push_back(argument.data());
-  int status = asMainReturnCode(MlirOptMain(static_cast<int>(argv.size()), argv.data(),
-                                            "loopgrad's optimizer driver\n", registry));
+  auto [input, output] = parseCLIOptions(static_cast<int>(argv.size()), argv.data(), *text);
+  auto config = MlirOptMainConfig::createFromCLOptions();
+  bool onlyLists = config.shouldShowDialects() || config.shouldListPasses();
+  return {onlyLists ? "" : input, output};
+}
+
+bool runDriver(const std::string &name, const std::string &input, std::string &output) {
+  llvm::raw_string_ostream stream(output);
+  LogicalResult result = MlirOptMain(stream, llvm::MemoryBuffer::getMemBufferCopy(input, name),
+                                     driverDialects(), MlirOptMainConfig::createFromCLOptions());
   llvm::outs().flush();
-  return status;
+  return succeeded(result);
+}
+
+void exitOnCrash(const std::string &message) {
+  static auto *text = new std::string(message);
+  static char spare[1 << 16]; // The handler must also run when the stack has overflowed.
+  stack_t stack{};
+  stack.ss_sp = spare;
+  stack.ss_size = sizeof spare;
+  sigaltstack(&stack, nullptr);
+  struct sigaction action{};
+  action.sa_flags = SA_ONSTACK;
+  action.sa_handler = [](int) {
+    [[maybe_unused]] auto written = write(STDERR_FILENO, text->data(), text->size());
+    _exit(1);
+  };
+  for (int signal : {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGTRAP})
+    sigaction(signal, &action, nullptr);
 }
 
 } // namespace loopgrad

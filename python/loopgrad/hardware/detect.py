@@ -13,6 +13,11 @@ from loopgrad.ir import _compiler
 
 _PLANNED = ("cuda", "opencl", "npu")
 _MAX_THREADS = 1024
+# The families of features that LLVM uses without being asked. Virtual machines hide many others.
+_GENERATED = (
+    *"sse ssse avx fma f16c xop bmi tbm lzcnt popcnt movbe gfni egpr ndd push2pop2 ccmp".split(),
+    *"sve sme dotprod fullfp16 i8mm lse".split(),
+)
 
 
 @functools.cache
@@ -21,25 +26,32 @@ def host_triple() -> str:
 
 
 @functools.cache
-def host_features() -> frozenset[str]:
-    return frozenset(flag[1:] for flag in _compiler.host_machine()[2].split(",") if flag[:1] == "+")
+def host_features(sign: str = "+") -> frozenset[str]:
+    """The features that this CPU has, or with "-" those that it is known to lack."""
+    flags = _compiler.host_machine()[2].split(",")
+    return frozenset(flag[1:] for flag in flags if flag.startswith(sign))
 
 
 def runs_here(hardware: Hardware) -> bool:
     architecture = host_triple().split("-")[0].replace("arm64", "aarch64")
-    return hardware.architecture == architecture and host_features().issuperset(hardware.requires)
+    if hardware.architecture != architecture or not host_features().issuperset(hardware.requires):
+        return False
+    # `requires` may be incomplete, and an instruction that the CPU lacks would end the process.
+    lacking = hardware.features & host_features("-")
+    return not any(name.startswith(_GENERATED) for name in lacking)
 
 
-def _cache_sizes() -> dict[str, int]:
+def _cache_sizes() -> dict[int, int]:
+    """The bytes of each level of data cache, where the system tells them."""
     sizes = {}
     for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         try:
             level, kind, size = ((cache / n).read_text().strip() for n in ("level", "type", "size"))
-            if level in "12" and kind != "Instruction":
-                sizes[f"l{level}_bytes"] = int(size.removesuffix("K")) << 10
+            if kind != "Instruction":
+                sizes[int(level)] = int(size.removesuffix("K")) << 10
         except (OSError, ValueError):
             continue
-    return {name: size for name, size in sizes.items() if size}
+    return {level: size for level, size in sizes.items() if size}
 
 
 @functools.cache
@@ -50,7 +62,14 @@ def host() -> Hardware:
         raise Error("this CPU is not supported: loopgrad needs x86-64 with SSE4.2, or 64-bit Arm")
     _, cpu, features = _compiler.host_machine()
     best = max(usable, key=lambda each: each.vector_bytes)
-    return dataclasses.replace(best, llvm_cpu=cpu, llvm_features=features, **_cache_sizes())  # type: ignore[arg-type]
+    sizes = _cache_sizes()
+    return dataclasses.replace(
+        best,
+        llvm_cpu=cpu,
+        llvm_features=features,
+        l1_bytes=sizes.get(1, best.l1_bytes),
+        l2_bytes=sizes.get(2, best.l2_bytes),
+    )
 
 
 def resolve(target: str) -> Hardware:
