@@ -38,6 +38,10 @@ def _of_square(function: Callable[[Real], Real]) -> Callable[[Real], Real]:
     return lambda z: function(mp.sqrt(z))
 
 
+def _scaled_erfc(x: Real) -> Real:
+    return mp.erfc(x) * mp.exp(x**2) * (1 + 2 * x)
+
+
 # The intervals of reduced arguments have a margin, since a quotient may round the wrong way.
 FITS = [
     Fit(
@@ -83,6 +87,13 @@ FITS = [
         {"f32": (-0.2929, 0.4143, 8), "f64": (-0.2929, 0.4143, 20)},
     ),
     Fit(
+        "ATANH",
+        "2 atanh(s / 2) = s + s^3 / 12 + s^5 P(s^2)",
+        _of_square(lambda s: (2 * mp.atanh(s / 2) - s - s**3 / 12) / s**5),
+        lambda z: 2**10 * z**2,  # pow magnifies the error by up to this much.
+        {"f32": (0, 0.3432**2, 4), "f64": (0, 0.3432**2, 8)},
+    ),
+    Fit(
         "ERF",
         "erf(x) = x + x P(x^2)",
         _of_square(lambda x: mp.erf(x) / x - 1),
@@ -95,6 +106,13 @@ FITS = [
         lambda t: mp.log(mp.erfc(1 + t)),
         lambda t: mp.erfc(1 + t) / mp.erf(1 + t),
         {"f32": (0, 3, 7), "f64": (0, 5, 18)},
+    ),
+    Fit(
+        "ERFC",
+        "erfc(x) = exp(-x^2) (1 + P(t)) / (1 + 2 x), with t = (x - 1) / (x + 3)",
+        lambda t: _scaled_erfc((1 + 3 * t) / (1 - t)) - 1,
+        lambda t: 1 / _scaled_erfc((1 + 3 * t) / (1 - t)),
+        {"f32": (-1 / 3, 9.1 / 13.1, 11), "f64": (-1 / 3, 26.3 / 30.3, 24)},
     ),
 ]
 

@@ -17,6 +17,7 @@ from loopgrad.targets.cpu.elementary import (
     exponential,
     hyperbolic,
     logarithm,
+    power,
     trigonometric,
 )
 from loopgrad.targets.cpu.elementary.terms import Term
@@ -36,6 +37,8 @@ FUNCTIONS: dict[str, Callable[..., Term]] = {
     "math.cosh": hyperbolic.cosh,
     "math.tanh": hyperbolic.tanh,
     "math.erf": error_function.erf,
+    "math.erfc": error_function.erfc,
+    "math.powf": power.power,
 }
 
 

@@ -14,6 +14,7 @@ from loopgrad.targets.cpu.elementary.coefficients import EXP, LN2
 from loopgrad.targets.cpu.elementary.terms import (
     Term,
     evaluate,
+    product_and_error,
     split,
     sum_and_error,
     with_shortcut,
@@ -51,23 +52,23 @@ class Exponent(NamedTuple):
 
 
 class Exponential(NamedTuple):
-    """The number 2^k (head + tail). A missing head stands for 1."""
+    """The number 2^k (head + tail)."""
 
     k: Exponent
-    head: Term | None
+    head: Term
     tail: Term
 
-    def times(self, power: Term) -> Term:
-        return self.tail.times_plus(power, power if self.head is None else self.head * power)
+    def _times(self, power: Term) -> Term:
+        return self.tail.times_plus(power, self.head * power)
 
     def ordinary(self) -> Term:
         """The value, if it is far from overflow and underflow."""
-        return self.times(self.k.power())
+        return self._times(self.k.power())
 
     def general(self, offset: int = 0) -> Term:
         """The value times 2^offset."""
         first, second = self.k.factors(offset)
-        return self.times(first) * second
+        return self._times(first) * second
 
 
 def subtract_multiple(x: Term, k: Term, step: Fraction) -> tuple[Term, float]:
@@ -78,7 +79,7 @@ def subtract_multiple(x: Term, k: Term, step: Fraction) -> tuple[Term, float]:
     return k.times_plus(-high, x), -low
 
 
-def from_reduced(k: Exponent, r: Term, small: Term) -> Exponential:
+def _from_reduced(k: Exponent, r: Term, small: Term) -> Exponential:
     """2^k exp(r + small), to a few bits more than the type has. The square of `small` is ignored.
 
     All that is rounded is much smaller than 1, so the order of the sums can be the quickest.
@@ -92,17 +93,27 @@ def from_reduced(k: Exponent, r: Term, small: Term) -> Exponential:
     return Exponential(k, head, tail)
 
 
-def exponential(x: Term, *, precise: bool = False) -> Exponential:
-    """exp(x), for an x that `in_range` leaves as it is."""
+def _reduce(x: Term) -> tuple[Exponent, Term, float]:
     k = Exponent.nearest(x, float(1 / LN2))
-    whole = k.value()
-    r, rest = subtract_multiple(x, whole, LN2)
-    if x.element == "f32" and not precise:  # Fewer operations, and the polynomial is short anyway.
-        r = whole.times_plus(rest, r)
-        return Exponential(k, None, (r * r).times_plus(evaluate(r, EXP[r.element]), r))
-    if x.element == "f32" and not x.has_fma:  # The square of the rest would matter.
-        return from_reduced(k, *sum_and_error(r, whole * rest))
-    return from_reduced(k, r, whole * rest)
+    return k, *subtract_multiple(x, k.value(), LN2)
+
+
+def precise_exponential(x: Term, error: Term | None = None) -> Exponential:
+    """exp(x + error), for an x that `in_range` leaves as it is and an error of an ulp or so."""
+    k, r, rest = _reduce(x)
+    small = k.value() * rest if error is None else k.value().times_plus(rest, error)
+    if x.element == "f32" and not x.has_fma:  # The square of `small` would matter.
+        r, small = sum_and_error(r, small)
+    return _from_reduced(k, r, small)
+
+
+def exponential(x: Term) -> Exponential:
+    """exp(x) in the quickest way. For f64 that is the precise one, whose chain is shorter."""
+    if x.element == "f64":
+        return precise_exponential(x)
+    k, r, rest = _reduce(x)
+    r = k.value().times_plus(rest, r)
+    return Exponential(k, x.like(1), (r * r).times_plus(evaluate(r, EXP[r.element]), r))
 
 
 def in_range(x: Term, unit: float = math.log(2)) -> Term:
@@ -130,9 +141,8 @@ def _power_of_two(x: Term) -> Exponential:
     k = Exponent.nearest(x, 1)
     fraction = x - k.value()
     high, low = split(LN2, x.format.precision, x.format.precision)
-    r = fraction * high
-    lost = fraction.times_plus(high, -r) if x.has_fma else 0
-    return from_reduced(k, r, fraction.times_plus(low, lost))
+    r, lost = product_and_error(fraction, high)
+    return _from_reduced(k, r, fraction.times_plus(low, lost))
 
 
 def exp2(x: Term) -> Term:
@@ -148,8 +158,7 @@ def exp2(x: Term) -> Term:
 def expm1(x: Term) -> Term:
     form = x.format
     lowest, highest = -(form.precision + 2) * math.log(2), (form.bias + 1.25) * math.log(2)
-    k, head, tail = exponential(x.at_most(highest).at_least(lowest), precise=True)
-    assert head is not None
+    k, head, tail = precise_exponential(x.at_most(highest).at_least(lowest))
     power = k.power(-1)  # Half of everything, since 2^k may overflow when the result does not.
     half = tail.times_plus(power, head.times_plus(power, -0.5))
     return (half + half).unless(abs(x) < 2.0**-form.precision, x)

@@ -7,8 +7,8 @@ import math
 from loopgrad.targets.cpu.elementary.coefficients import COTH, LN2, SINH
 from loopgrad.targets.cpu.elementary.exponential import (
     Exponent,
-    exponential,
     in_range,
+    precise_exponential,
     subtract_multiple,
 )
 from loopgrad.targets.cpu.elementary.terms import Term, evaluate
@@ -40,7 +40,7 @@ def tanh(x: Term) -> Term:
 
 
 def _half_exp(size: Term) -> Term:
-    return exponential(in_range(size), precise=True).general(-1)
+    return precise_exponential(in_range(size)).general(-1)
 
 
 def cosh(x: Term) -> Term:

@@ -48,39 +48,37 @@ def _beyond_linear(f: Term, addend: Term) -> Term:
     """log(1 + f) - f + addend."""
     coefficients = LOG[f.element]
     square = f * f
-    fourth = square * square
-    if len(coefficients) <= 8:
-        return (square * f).times_plus(evaluate(f, coefficients), square.times_plus(-0.5, addend))
-    low = (square * f).times_plus(evaluate(f, coefficients[:4]), square.times_plus(-0.5, addend))
-    return (square * f * fourth).times_plus(evaluate(f, coefficients[4:]), low)
+    cube = square * f
+    low = cube.times_plus(evaluate(f, coefficients[:4]), square.times_plus(-0.5, addend))
+    return (cube * (square * square)).times_plus(evaluate(f, coefficients[4:]), low)
 
 
-def _split_for_exponents(x: Term, number: Fraction) -> list[float]:
+def split_for_exponents(x: Term, number: Fraction) -> list[float]:
     """Two parts of a number. The product of the first with any k is exact."""
     form = x.format
     return split(number, 2 * form.precision - form.width, form.precision)
 
 
 def _natural(k: Term, f: Term, addend: Term | None = None) -> Term:
-    high, low = _split_for_exponents(f, LN2)
+    high, low = split_for_exponents(f, LN2)
     head, lost = sum_and_error(k * high, f)
     return head + _beyond_linear(f, k.times_plus(low, lost if addend is None else lost + addend))
 
 
 def _to_base(log_of_base: Fraction, k: Term, f: Term) -> Term:
-    form, half = f.format, f.format.precision // 2
-    step_high, step_low = _split_for_exponents(f, LN2 / log_of_base)
-    scale_high, scale_low = split(1 / log_of_base, half, form.precision)
-    f_high = (f.reinterpreted() & -(1 << (form.precision - half))).reinterpreted()
+    precision = f.format.precision
+    step_high, step_low = split_for_exponents(f, LN2 / log_of_base)
+    scale_high, scale_low = split(1 / log_of_base, precision // 2, precision)
+    f_high = f.upper_half()
     head, lost = sum_and_error(k * step_high, f_high * scale_high)
     small = f_high.times_plus(scale_low, k.times_plus(step_low, lost))
     return head + _beyond_linear(f, f - f_high).times_plus(float(1 / log_of_base), small)
 
 
-def _with_limits(x: Term, found: Term) -> Term:
+def with_limits(x: Term, found: Term) -> Term:
     """`found` where x is positive and finite, and the logarithm of x elsewhere."""
-    limit = x.unless(x < 0, math.nan).unless(x.compare("eq", 0), -math.inf)
-    return limit.unless((x > 0) & (x < math.inf), found)
+    limit = x.unless(x < math.inf, 0).unless(x < 0, math.nan).unless(x.compare("eq", 0), -math.inf)
+    return found.unless(limit.compare("ne", 0), limit)
 
 
 def _logarithm(name: str, combine: Combine, x: Term) -> Term:
@@ -89,7 +87,7 @@ def _logarithm(name: str, combine: Combine, x: Term) -> Term:
         x,
         lambda x: (x > x.format.smallest_normal) & (x < math.inf),
         lambda x: combine(*decompose(x)),
-        lambda x: _with_limits(x, combine(*decompose_any(x))),
+        lambda x: with_limits(x, combine(*decompose_any(x))),
     )
 
 
@@ -108,5 +106,5 @@ def log10(x: Term) -> Term:
 def log1p(x: Term) -> Term:
     total = x + 1
     lost = x - (total - 1)
-    found = _with_limits(total, _natural(*decompose(total), lost / total))
+    found = with_limits(total, _natural(*decompose(total), lost / total))
     return found.unless(x.compare("eq", 0), x)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias
@@ -16,8 +16,6 @@ from loopgrad.ir.types import element_of, info, named, shape_of, with_element
 from loopgrad.targets.cpu.library import Library
 
 Operand: TypeAlias = "Term | float"
-Polynomial = Mapping[str, Sequence[float]]
-"""The coefficients for each element type, from the constant term up."""
 
 
 class Format(NamedTuple):
@@ -155,6 +153,11 @@ class Term:
         type_ = with_element(self.value.type, element)
         return self.of(self.b.value("arith.bitcast", [self.value], type_))
 
+    def upper_half(self) -> Term:
+        """The first half of the significant bits. The product of two such terms is exact."""
+        dropped = (self.format.precision + 1) // 2
+        return (self.reinterpreted() & -(1 << dropped)).reinterpreted()
+
     def anywhere(self) -> Term:
         """Whether a condition holds in some lane."""
         if self.is_scalar:
@@ -240,3 +243,14 @@ def sum_and_error(larger: Operand, smaller: Term) -> tuple[Term, Term]:
     """A rounded sum, and exactly what the rounding lost. `larger` may also be zero."""
     total = smaller + larger
     return total, (larger - total) + smaller
+
+
+def product_and_error(x: Term, factor: Operand) -> tuple[Term, Term]:
+    """A rounded product, and what the rounding lost: exactly with FMA, and very nearly without."""
+    y = x.like(factor)
+    product = x * y
+    if x.has_fma:
+        return product, x.times_plus(y, -product)
+    x_high, y_high = x.upper_half(), y.upper_half()
+    x_low, y_low = x - x_high, y - y_high
+    return product, x_high * y_high - product + x_high * y_low + x_low * y_high + x_low * y_low

@@ -33,13 +33,12 @@ def _reduce(x: Term, k: Term) -> tuple[Term, Term]:
     return x, k * -parts[-1]
 
 
-def _near_zero(r: Term, small: Term | None) -> list[Term]:
+def _near_zero(r: Term, small: Term) -> list[Term]:
     """The sine and the cosine of r + small, for |r| up to about pi / 4."""
     sines, cosines = SIN[r.element], COS[r.element]
     square = r * r
     cube, fourth = r * square, square * square
-    low = evaluate(square, sines[:2])
-    low = cube * low if small is None else cube.times_plus(low, small)
+    low = cube.times_plus(evaluate(square, sines[:2]), small)
     sine = r + (cube * fourth).times_plus(evaluate(square, sines[2:]), low)
     low = fourth.times_plus(evaluate(square, cosines[:2]), square * -0.5)
     cosine = (fourth * fourth).times_plus(evaluate(square, cosines[2:]), low) + 1
@@ -63,42 +62,41 @@ def _by_quadrant(x: Term) -> list[Term]:
     ]
 
 
-def _from_libm(name: str, x: Term) -> Term:
-    return x.of(libm.call(x.b, x.library, f"math.{name}", [x.value]))
+def _mend_huge(x: Term, sine: Term, cosine: Term) -> list[Term]:
+    """Replace the lanes beyond the limit by the C library's results.
 
+    Each has a function of its own, or LLVM would call sincos, which may round differently.
+    """
 
-def _mend_huge(name: str, x: Term, found: Term) -> list[Term]:
-    return [found.unless(abs(x) > _limit(x), _from_libm(name, x))]
+    def mend(name: str, x: Term, found: Term) -> list[Term]:
+        exact = x.of(libm.call(x.b, x.library, f"math.{name}", [x.value]))
+        return [found.unless(abs(x) > _limit(x), exact)]
+
+    return [
+        *x.call("sin.huge", partial(mend, "sin"), sine, inline=False),
+        *x.call("cos.huge", partial(mend, "cos"), cosine, inline=False),
+    ]
 
 
 def _of_vector(x: Term) -> list[Term]:
     sine, cosine = _by_quadrant(x)
-    sine = sine.unless(x.compare("eq", 0), x)
-    return branch(
-        (abs(x) > _limit(x)).anywhere().expecting(False),
-        lambda: [
-            x.call(f"{name}.huge", partial(_mend_huge, name), found, inline=False)[0]
-            for name, found in (("sin", sine), ("cos", cosine))
-        ],
-        lambda: [sine, cosine],
-    )
+    found = [sine.unless(x.compare("eq", 0), x), cosine]  # The polynomial loses the sign of zero.
+    is_huge = (abs(x) > _limit(x)).anywhere()
+    return branch(is_huge.expecting(False), lambda: _mend_huge(x, *found), lambda: found)
 
 
 def _of_scalar(x: Term) -> list[Term]:
     size = abs(x)
-    return branch(
-        (size < _UNREDUCED) & (size > 0),
-        lambda: _near_zero(x, x.like(-0.0)),
-        lambda: branch(
-            (size > _limit(x)).expecting(False),
-            lambda: [_from_libm("sin", x), _from_libm("cos", x)],
-            lambda: branch(
-                size.compare("eq", 0).expecting(False),
-                lambda: [x, x.like(1)],
-                lambda: _by_quadrant(x),
-            ),
-        ),
-    )
+
+    def small() -> list[Term]:
+        is_zero = x.compare("eq", 0).expecting(False)
+        return branch(is_zero, lambda: [x, x.like(1)], lambda: _near_zero(x, x.like(-0.0)))
+
+    def large() -> list[Term]:
+        is_huge = (size > _limit(x)).expecting(False)
+        return branch(is_huge, lambda: _mend_huge(x, x, x), lambda: _by_quadrant(x))
+
+    return branch(size < _UNREDUCED, small, large)
 
 
 def _both(x: Term) -> list[Term]:
