@@ -17,7 +17,7 @@ from loopgrad.ir import affine, control, tensor, walk
 from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder, Number
 from loopgrad.ir.context import cached
-from loopgrad.ir.index import Index, static
+from loopgrad.ir.index import Index, is_, static
 from loopgrad.ir.types import DTYPES, element_of, integer_attr, is_tensor, named, segments, shape_of
 
 Position = Callable[[int], Index]
@@ -96,8 +96,24 @@ def reduced_dimensions(op: ir.Operation) -> tuple[int, ...]:
     return _reduced(op.attributes["iterator_types"])
 
 
+def _without_reduction(b: Builder, generic: Generic, kind: str) -> Generic:
+    """A reduction of a single term, as element-wise work."""
+    rank, count = generic.rank, len(generic.inputs)
+    kept = affine.renumbering(range(rank), len(generic.extents))
+    inputs = [(value, affine.compose(access, kept)) for value, access in generic.inputs]
+    inputs += [] if generic.init is None else [(generic.init, affine.identity(rank))]
+
+    def body(elements: list[ir.Value], at: Position) -> ir.Value:
+        term = generic.body(elements[:count], lambda d: at(d) if d < rank else 0)
+        return term if generic.init is None else combine(b, kind, elements[count], term)
+
+    return Generic(generic.extents[:rank], inputs, body)
+
+
 def emit(b: Builder, generic: Generic) -> ir.Value:
     """Build the op, without the inputs and the code that its result does not need."""
+    if generic.kind and all(is_(n, 1) for n in generic.extents[generic.rank :]):
+        generic = _without_reduction(b, generic, generic.kind)
     inputs = list(dict.fromkeys(generic.inputs))
     block = b.block([named(element_of(value)) for value, _ in inputs])
     elements = dict(zip(inputs, walk.arguments(block), strict=True))

@@ -95,7 +95,7 @@ class Pass:
     def _run_from_mlir(cls, context: object, operation: object, options: dict[str, str]) -> bool:
         foreign = None
         if not in_own_pipeline():
-            foreign = ir._Context._CAPICreate(context)
+            foreign = ir.Context._CAPICreate(context)
             _foreign_contexts.append(foreign)
         with compiling(foreign):
             module = ir.Operation._CAPICreate(operation).operation

@@ -40,7 +40,7 @@ def _can_stage(shape: KernelShape, operand: Operand) -> bool:
 def _strided_load(shape: KernelShape, operand: Operand, d: int, lanes: int) -> float:
     """The cost of a vector that is strided in memory, where a plain load costs 1."""
     turn = turning_dimension(operand.strides, d)
-    if turn is None or operand.is_output or shape.size([d]) < lanes or shape.size([turn]) < 2:
+    if turn is None or operand.is_output or shape.size([turn]) < 2:
         return (3 if operand.is_output else 2) * lanes
     return lanes / min(lanes, shape.size([turn])) + math.log2(lanes)
 

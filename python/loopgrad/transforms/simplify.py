@@ -88,7 +88,17 @@ def _fold_extent(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
     return [b.index.value(tensor.extents(b, source)[int(axis)])]
 
 
+def _is_never_read(b: Builder, op: ir.Operation) -> bool:
+    """Whether only other parts of an insertion's result are read, as in a join's gradient."""
+    window = tensor.window_of(op)
+    return all(
+        user.name == "tensor.extract_slice" and tensor.disjoint(b, window, tensor.window_of(user))
+        for user, _ in walk.uses(op.result)
+    )
+
+
 def _fold(b: Builder, code: list[ir.Operation], speculate: bool) -> None:
+    insertions = []
     for op in code:
         name, found = op.name, None
         if name in control.STRUCTURED:
@@ -113,6 +123,11 @@ def _fold(b: Builder, code: list[ir.Operation], speculate: bool) -> None:
             found = []
         if found is not None:
             b.replace(op, found)
+        elif name == "tensor.insert_slice":
+            insertions.append(op)
+    for op in reversed(insertions):
+        if _is_never_read(b, op):
+            b.replace(op, [op.operands[1]])
 
 
 def simplify(function: ir.Operation, *, speculate: bool = False) -> None:

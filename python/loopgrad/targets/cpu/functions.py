@@ -23,11 +23,8 @@ from loopgrad.ir.types import (
 from loopgrad.targets.cpu import abi, pointers
 from loopgrad.targets.cpu.lanes import uniform
 from loopgrad.targets.cpu.library import Library
-from loopgrad.targets.cpu.nests import NestLowering
+from loopgrad.targets.cpu.nests import TYPICAL_TRIPS, NestLowering
 from loopgrad.targets.cpu.pointers import Array, pointer_type
-
-# The guess at the trip count of a loop in a nest, for counting work between looks for Ctrl-C.
-_TYPICAL_TRIPS = 64
 
 
 def _parts(op: ir.Operation, types: Sequence[ir.Type]) -> list[ir.Type]:
@@ -49,16 +46,6 @@ def _parts(op: ir.Operation, types: Sequence[ir.Type]) -> list[ir.Type]:
             [named("index")] * described.shape.count(None) if described.kind == "memref" else []
         )
     return found
-
-
-def _nest_work(block: ir.Block) -> int:
-    total = 1
-    for op in walk.ops(block):
-        if op.name == "sched.loop":
-            lower, upper = map(walk.constant, walk.operands(op)[:2])
-            trips = _TYPICAL_TRIPS if lower is None or upper is None else int(upper - lower)
-            total += max(1, trips // op.attributes["step"].value) * _nest_work(walk.body(op))
-    return total
 
 
 class FunctionLowering(NestLowering):
@@ -158,8 +145,7 @@ class FunctionLowering(NestLowering):
         self.runtime.check(self._scalar(op.operands[0]), len(self._checks) - 1)
 
     def _nest(self, op: ir.Operation) -> None:
-        self._work += _nest_work(walk.body(op))
-        self.nest(op)
+        self._work += self.nest(op)
 
     def _region(self, op: ir.Operation, old: ir.Block, trips: int | None) -> ir.Block:
         """A lowered block that runs `trips` times. If that may take long, it looks for Ctrl-C."""
@@ -233,7 +219,7 @@ class FunctionLowering(NestLowering):
         if not all(memref.is_dense(value.type) for value in walk.operands(op)):
             raise InvalidIR(op, "only dense buffers can be copied this way; use a kernel")
         source, target = (self.arrays[value] for value in walk.operands(op))
-        self._work += info(op.operands[0]).size(_TYPICAL_TRIPS)
+        self._work += info(op.operands[0]).size(TYPICAL_TRIPS)
         size = self._bytes(source.extents, source.element)
         pointers.copy_bytes(self.b, source.pointer, target.pointer, size)
 

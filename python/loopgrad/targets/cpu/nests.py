@@ -16,6 +16,7 @@ from loopgrad.targets.cpu import abi, pointers
 from loopgrad.targets.cpu.lanes import (
     Group,
     Linear,
+    Mask,
     Spread,
     copies,
     lanes_of,
@@ -26,6 +27,9 @@ from loopgrad.targets.cpu.library import Library
 from loopgrad.targets.cpu.pointers import Array, pointer_type
 from loopgrad.targets.cpu.scalars import ScalarLowering
 
+TYPICAL_TRIPS = 64
+"""The guess at a trip count that is known only at run time."""
+_TINY_NEST = 512
 _MAX_COPIES = 1024
 _MAX_RESIDUES = 4
 _STACK_STAGE_BYTES = 512
@@ -33,6 +37,16 @@ _LANE_KINDS = {"add": "add", "mul": "mul", "and": "and", "or": "or", "max": "max
 _FLOAT_LANE_KINDS = _LANE_KINDS | {"max": "maximumf", "min": "minimumf"}
 
 _Values = list[ir.Value]
+
+
+def _iterations(block: ir.Block) -> int:
+    total = 0
+    for op in walk.ops(block):
+        if op.name == "sched.loop":
+            lower, upper = map(walk.constant, walk.operands(op)[:2])
+            trips = TYPICAL_TRIPS if lower is None or upper is None else int(upper - lower)
+            total += max(1, trips // op.attributes["step"].value) * _iterations(walk.body(op))
+    return max(1, total)
 
 
 def _residues(value: ir.Value, modulus: int) -> set[int] | None:
@@ -70,10 +84,14 @@ class NestLowering(ScalarLowering):
         self._scratch = scratch
         self._scratch_used = 0
 
-    def nest(self, op: ir.Operation) -> None:
+    def nest(self, op: ir.Operation) -> int:
+        """Returns about how many iterations the nest's loops run."""
+        work = _iterations(walk.body(op))
         self.in_nest, self._scratch_used = True, 0
+        self.accesses.avoid_masks = work <= _TINY_NEST
         self._code(walk.ops(walk.body(op)))
         self.in_nest = False
+        return work
 
     def _code(self, code: Sequence[ir.Operation]) -> None:
         handlers = {
@@ -236,18 +254,19 @@ class _GroupedLoop:
                 key, mask = tuple(copy.values()), group.masks[copy[group]]
                 value = nest.items.value(new.at(copy), lanes_of(own))
                 total.items[key] = (
-                    value if mask is None else b.select(mask, value, total.items[key])
+                    value if mask is None else b.select(mask.value, value, total.items[key])
                 )
         return nest.flatten(totals, self.groups)
 
     def _short_group(self, iterations: int) -> Group:
-        masks: list[ir.Value | None] = [None] * (iterations // self.width)
+        masks: list[Mask | None] = [None] * (iterations // self.width)
         if rest := iterations % self.width:
             type_ = vector_type(self.width, "i1")
             bits = ir.DenseElementsAttr.get(
                 [ir.BoolAttr.get(k < rest) for k in range(self.width)], type_
             )
-            masks.append(self.nest.b.value("arith.constant", [], type_, {"value": bits}))
+            value = self.nest.b.value("arith.constant", [], type_, {"value": bits})
+            masks.append(Mask(value, rest))
         return Group(masks, self.lanes)
 
     def _remainder(self, done: Index, partial: _Values) -> _Values:
@@ -272,7 +291,7 @@ class _GroupedLoop:
             mask = None
             if self.lanes:
                 left = nest.items.value(b.index.value(b.index.sub(self.length, offset)), self.lanes)
-                mask = b.compare("lt", nest.items.lane_numbers(self.lanes), left)
+                mask = Mask(b.compare("lt", nest.items.lane_numbers(self.lanes), left))
             return self._step(Group([mask], self.lanes), offset, carried)
 
         return nest.repeat((done, self.length, self.width), partial, one)

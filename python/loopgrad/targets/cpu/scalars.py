@@ -9,6 +9,7 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import DTYPES, element_of, info, vector_type
 from loopgrad.targets.cpu import mathlib
+from loopgrad.targets.cpu.accesses import Accesses
 from loopgrad.targets.cpu.lanes import (
     Copy,
     Group,
@@ -33,6 +34,7 @@ class ScalarLowering:
 
     def __init__(self, b: Builder, library: Library) -> None:
         self.b, self.library, self.items = b, library, Items(b)
+        self.accesses = Accesses(self.items)
         self.values: dict[ir.Value, Spread] = {}
         self.arrays: dict[ir.Value, Array] = {}
         self.groups: list[Group] = []
@@ -92,7 +94,7 @@ class ScalarLowering:
             if traits.is_costly(name):
                 return mathlib.lower(b, self.library, op, values)
             if name in traits.TRAPPING and lanes and (mask := mask_of(copy)) is not None:
-                values[1] = b.select(mask, values[1], 1)
+                values[1] = b.select(mask.value, values[1], 1)
             return b.value(
                 name, values, vector_type(lanes, element) if lanes else result.type, attributes
             )
@@ -102,11 +104,11 @@ class ScalarLowering:
     def load(self, op: ir.Operation) -> None:
         source, *rest = walk.operands(op)
         array, indices = self.arrays[source], [self.of(index) for index in rest]
-        self.values[op.result] = self.items.load_all(array, indices, self._groups_of(indices))
+        self.values[op.result] = self.accesses.load(array, indices, self._groups_of(indices))
 
     def store(self, op: ir.Operation) -> None:
         scalar, target, *rest = walk.operands(op)
         value, indices = self.of(scalar), [self.of(index) for index in rest]
         for copy in copies(self._groups_of([value, *indices])):
             place = [index.at(copy) for index in indices]
-            self.items.store(value.at(copy), self.arrays[target], place, copy)
+            self.accesses.store(value.at(copy), self.arrays[target], place, copy)
