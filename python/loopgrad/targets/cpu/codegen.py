@@ -8,7 +8,21 @@ from loopgrad.hardware import detect
 from loopgrad.hardware.description import Hardware
 from loopgrad.ir import _compiler
 
-_LLVM_PIPELINE = "default<O2>"
+# Kernels arrive vectorized and unrolled, so this is much less than -O2. It leaves out the SLP
+# vectorizer, which puts shuffles on the critical path of scalar recurrences. The loop vectorizer
+# stays, for the scalar loops that users write.
+_COMBINE = "instcombine<no-verify-fixpoint>"
+_FUNCTION_PASSES = [
+    *("sroa", "early-cse<memssa>", "simplifycfg", _COMBINE, "jump-threading"),
+    *("loop-mssa(loop-rotate,licm)", "loop(indvars,loop-deletion,loop-unroll-full)"),
+    *("sroa", "gvn", "memcpyopt", "dse", "correlated-propagation", _COMBINE, "simplifycfg"),
+    *("loop-mssa(licm)", "loop-vectorize", "loop-load-elim", "vector-combine"),
+    *(_COMBINE, "simplifycfg", "loop-sink"),
+]
+_LLVM_PIPELINE = (
+    "function(lower-expect,sroa,early-cse),always-inline,cgscc(inline),globaldce,"
+    f"function({','.join(_FUNCTION_PASSES)})"
+)
 
 
 def _triple(hardware: Hardware) -> str:
