@@ -1,5 +1,6 @@
 """Compile and differentiate plain NumPy functions, loops and branches included."""
 
+from loopgrad import nn
 from loopgrad._api import from_mlir, grad, jit, jvp, stop_gradient, value_and_grad, vjp
 from loopgrad._compiled import Compiled, Lowered
 from loopgrad.errors import CompileError, Error
@@ -14,6 +15,7 @@ __all__ = [
     "grad",
     "jit",
     "jvp",
+    "nn",
     "stop_gradient",
     "value_and_grad",
     "vjp",

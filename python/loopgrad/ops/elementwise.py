@@ -11,6 +11,7 @@ from loopgrad.ir import affine, generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_, static
 from loopgrad.ir.types import element_of, is_tensor, shape_of
+from loopgrad.ops import scalar
 
 
 def show_shape(extents: Sequence[object]) -> str:
@@ -68,7 +69,7 @@ def apply(b: Builder, function: Callable[..., ir.Value], *values: ir.Value) -> i
 def convert(b: Builder, value: ir.Value, element: str) -> ir.Value:
     if element_of(value) == element:
         return value
-    return apply(b, lambda x: b.convert(x, element), value)
+    return apply(b, lambda x: scalar.cast(b, x, element), value)
 
 
 def broadcast_to(b: Builder, value: ir.Value, extents: Sequence[Index]) -> ir.Value:

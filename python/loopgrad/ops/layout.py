@@ -141,7 +141,7 @@ def tile(b: Builder, value: ir.Value, counts: Sequence[Index], *, each: bool = F
 
 
 def diagonal(b: Builder, value: ir.Value, offset: Index, first: int, second: int) -> ir.Value:
-    """The elements whose position on axis `second` is that on `first` plus `offset`, as last axis."""
+    """The elements that are `offset` further along axis `second` than `first`, as the last axis."""
     ix, sizes = b.index, tensor.extents(b, value)
     starts = {first: ix.max(ix.sub(0, offset), 0), second: ix.max(offset, 0)}
     starts = {axis: ix.min(start, sizes[axis]) for axis, start in starts.items()}

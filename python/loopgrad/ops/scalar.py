@@ -1,4 +1,4 @@
-"""What each NumPy ufunc computes for one element. To add a ufunc, add it here."""
+"""What each ufunc of NumPy and SciPy computes for one element. To add a ufunc, add it here."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from mlir import ir
 
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import DTYPES, element_of, info
+from loopgrad.ops import bits
 
 Function = Callable[..., ir.Value]
 """Takes a builder, then scalars of one type."""
@@ -67,6 +68,7 @@ UFUNCS |= {f"bitwise_{n}": _by_type(None, *[f"arith.{n}i"] * 2) for n in ("and",
 UFUNCS |= dict.fromkeys(("deg2rad", "radians"), _scaled(math.pi / 180))
 UFUNCS |= dict.fromkeys(("rad2deg", "degrees"), _scaled(180 / math.pi))
 UFUNCS |= dict.fromkeys(("positive", "conjugate"), _by_type(None, None))
+UFUNCS |= {"ldexp": bits.ldexp, "nextafter": bits.nextafter, "spacing": bits.spacing}
 
 add = UFUNCS["add"] = _by_type("arith.addf", "arith.addi", "arith.ori")
 subtract = UFUNCS["subtract"] = _by_type("arith.subf", "arith.subi")
@@ -77,6 +79,15 @@ minimum = UFUNCS["minimum"] = _by_type("arith.minimumf", "arith.minsi", "arith.a
 UFUNCS["fmax"] = _by_type("arith.maxnumf", "arith.maxsi", "arith.ori")
 UFUNCS["fmin"] = _by_type("arith.minnumf", "arith.minsi", "arith.andi")
 absolute = UFUNCS["absolute"] = _by_type("math.absf", "math.absi")
+
+
+def cast(b: Builder, x: ir.Value, element: str) -> ir.Value:
+    """As `astype`. A float that an integer type cannot hold gives its lowest value, as on x86."""
+    if not info(x).is_float or DTYPES[element].kind != "i":
+        return b.convert(x, element)
+    lowest = -(2 ** (8 * DTYPES[element].itemsize - 1))
+    fits = b.compare("lt", absolute(b, x), -float(lowest))
+    return b.convert(b.select(fits, x, float(lowest)), element)
 
 
 @_ufunc("negative")
@@ -91,9 +102,8 @@ def _square(b: Builder, x: ir.Value) -> ir.Value:
 
 @_ufunc("reciprocal")
 def _reciprocal(b: Builder, x: ir.Value) -> ir.Value:
-    return b.convert(
-        b.arith("divf", 1, x if info(x).is_float else b.convert(x, "f64")), element_of(x)
-    )
+    wide = x if info(x).is_float else b.convert(x, "f64")
+    return cast(b, b.arith("divf", 1, wide), element_of(x))
 
 
 @_ufunc("logical_not")
@@ -168,7 +178,7 @@ def _wrong_sign(b: Builder, rest: ir.Value, y: ir.Value) -> ir.Value:
 def remainder(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
     rest = fmod(b, x, y)
     if info(x).is_float:
-        # A zero takes the divisor's sign too. It must stay a function of `rest`, for the derivative.
+        # A zero takes the divisor's sign too, but stays a function of `rest` for the derivative.
         negated = negative(b, b.arith("subf", 0, rest))
         rest = b.select(b.compare("lt", y, 0), negated, b.arith("addf", rest, 0))
     return b.select(_wrong_sign(b, rest, y), add(b, rest, y), rest)
@@ -190,9 +200,9 @@ def floor_divide(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
 
 def _shift(name: str) -> Function:
     def emit(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
-        bits = 8 * DTYPES[element_of(x)].itemsize
-        beyond = b.like(0, x) if name == "shli" else b.arith(name, x, bits - 1)
-        return b.select(b.compare("ult", y, bits), b.arith(name, x, y), beyond)
+        width = 8 * DTYPES[element_of(x)].itemsize
+        beyond = b.like(0, x) if name == "shli" else b.arith(name, x, width - 1)
+        return b.select(b.compare("ult", y, width), b.arith(name, x, y), beyond)
 
     return emit
 
@@ -241,3 +251,31 @@ def sigmoid(b: Builder, x: ir.Value) -> ir.Value:
     positive = b.compare("ge", x, 0)
     small = b.value("math.exp", [b.select(positive, negative(b, x), x)])
     return divide(b, b.select(positive, 1, small), b.arith("addf", small, 1))
+
+
+@_ufunc("log_expit")
+def _log_sigmoid(b: Builder, x: ir.Value) -> ir.Value:
+    return negative(b, UFUNCS["logaddexp"](b, b.like(0, x), negative(b, x)))
+
+
+@_ufunc("logit")
+def _logit(b: Builder, x: ir.Value) -> ir.Value:
+    rest = b.arith("subf", 1, x)
+    # Around a half the ratio is near 1, where its logarithm loses digits.
+    central = b.compare("lt", absolute(b, b.arith("subf", x, 0.5)), 0.25)
+    near = b.value(
+        "math.log1p", [b.select(central, divide(b, b.arith("subf", add(b, x, x), 1), rest), 0)]
+    )
+    return b.select(central, near, b.value("math.log", [divide(b, x, rest)]))
+
+
+@_ufunc("ndtr")
+def _normal_cdf(b: Builder, x: ir.Value) -> ir.Value:
+    return b.arith("mulf", b.value("math.erfc", [b.arith("mulf", x, -math.sqrt(0.5))]), 0.5)
+
+
+@_ufunc("xlogy")
+def _xlogy(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+    undefined = b.either(b.compare("le", y, 0), isinf(b, y))
+    y = b.select(b.both(b.compare("eq", x, 0), undefined), 1, y)
+    return multiply(b, x, b.value("math.log", [y]))

@@ -92,10 +92,12 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     dtype = natural if dtype is None else np.dtype(dtype)
     start, stop, step = (n.item() if hasattr(n, "item") else n for n in bounds)
     if natural.kind == "f":
-        length = FUNCTIONS[math.ceil]((stop - start) / step)
+        length = to_index(FUNCTIONS[math.ceil]((stop - start) / step))
+    elif isinstance(step, int) and step == 1:
+        length = to_extent(stop - start)
     else:
-        length = stop - start if type(step) is int and step == 1 else -((start - stop) // step)
-    steps = _counting(current().b.index.max(to_extent(length), 0), dtype)
+        length = to_extent(-((start - stop) // step))
+    steps = _counting(current().b.index.max(length, 0), dtype)
     # NumPy takes the step from the first two elements, after rounding them to the result's type.
     first, second = (FUNCTIONS[dtype.type](n) for n in (start, start + step))
     return first + steps * (second - first)

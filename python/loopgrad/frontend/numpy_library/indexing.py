@@ -15,12 +15,14 @@ from loopgrad.frontend.numpy_library import ufuncs
 from loopgrad.frontend.numpy_library.signatures import provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
+    FUNCTIONS,
     Array,
     Traced,
     asarray,
     dtype_of,
     element_for,
     method,
+    new_array,
     python_type,
     to_index,
     to_ir,
@@ -29,7 +31,7 @@ from loopgrad.frontend.values import (
 )
 from loopgrad.ir import tensor
 from loopgrad.ir.index import Index, is_
-from loopgrad.ir.types import shape_of
+from loopgrad.ir.types import DTYPES, shape_of
 from loopgrad.ops import elementwise, indexing, layout, scalar
 
 
@@ -39,6 +41,8 @@ class _Subscript:
     """What the basic part of the subscript gives."""
     is_element: bool = False
     selection: indexing.Selection | None = None
+    keeps_order: bool = True
+    """Whether NumPy would certainly lay the selected elements out in C order."""
 
 
 def _items(key: Any) -> list[Any]:
@@ -50,7 +54,8 @@ def _items(key: Any) -> list[Any]:
             kind = dtype_of(item).kind
             if kind not in "iub" or (kind == "b" and not _rank(item)):
                 raise CompileError(
-                    f"an index must be an integer, a slice, or an array of integers or booleans, not {dtype_of(item)}",
+                    "an index must be an integer, a slice, or an array of integers or booleans, "
+                    f"not {dtype_of(item)}",
                     "convert it with `int(...)` or `.astype(int)`",
                 )
     return items
@@ -133,8 +138,11 @@ def _parse(array: Any, key: Any) -> _Subscript:
         if not (item is None or item is ... or isinstance(item, slice))
     ]
     together = places[-1] - places[0] == len(places) - 1
+    at = min(picked) if together else 0
     return _Subscript(
-        view, selection=indexing.Selection(b, view.extents, picked, min(picked) if together else 0)
+        view,
+        selection=indexing.Selection(b, view.extents, picked, at),
+        keeps_order=not at and all(x.row_major for x in (view, *items) if isinstance(x, Array)),
     )
 
 
@@ -144,12 +152,16 @@ def get_item(array: Traced, key: Any) -> Any:
         raise TypeError("a Python number cannot be indexed")
     found = _parse(array, key)
     if found.selection is not None:
-        return wrap(found.selection.gather(found.view.read()))
+        made = new_array(found.selection.gather(found.view.read()))
+        made.storage.row_major = found.keeps_order
+        return made
     return wrap(found.view.read()) if found.is_element else found.view
 
 
 def _assigned(value: Any, element: str, rank: int) -> ir.Value:
     """The right side of an assignment, without the leading unit axes that the target lacks."""
+    if python_type(value) is float and DTYPES[element].kind == "i":
+        value = FUNCTIONS[int](value)  # NaN and infinity are errors.
     b, found = current().b, to_ir(ufuncs.operand(value), element)
     sizes = tensor.extents(b, found)
     extra = len(sizes) - rank
@@ -187,7 +199,7 @@ def _at(ufunc: np.ufunc, array: Array, key: Any, value: Any) -> None:
     function = functools.partial(scalar.UFUNCS[ufunc.__name__], b)
 
     def update(old: ir.Value, new: ir.Value) -> ir.Value:
-        return b.convert(function(b.convert(old, left), new), array.element)
+        return scalar.cast(b, function(b.convert(old, left), new), array.element)
 
     view, new = found.view, to_ir(value, right)
     if found.selection is None:

@@ -23,6 +23,7 @@ from loopgrad.frontend.numpy_library.signatures import (
     one_of,
     promoted,
     provides,
+    require,
 )
 from loopgrad.frontend.series import check_unrolling
 from loopgrad.frontend.trace import current
@@ -198,7 +199,7 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
         counts = [count_of(repeats, problem) if k == axis else 1 for k in range(a.ndim)]
         return new_array(layout.tile(b, a.read(), counts, each=True))
     each = np.broadcast_to(new_array(promoted(repeats, dtype=np.int64)[0]), a.shape[axis])
-    b.check(to_ir(np.all(each >= 0)), ValueError, problem)
+    require(each >= 0, ValueError, problem)
     known = constant_of(asarray(repeats))
     total = each.sum() if known is None else np.broadcast_to(known, a.shape[axis]).sum()
     return a.take(np.searchsorted(each.cumsum(), arange(total), "right"), axis)

@@ -1,4 +1,4 @@
-"""The element-wise functions that are not ufuncs."""
+"""The element-wise functions that are not plain ufuncs with one result."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.numpy_library import ufuncs
-from loopgrad.frontend.numpy_library.signatures import inexact, provides
+from loopgrad.frontend.numpy_library import routines, ufuncs
+from loopgrad.frontend.numpy_library.signatures import apply_scalar, inexact, provides, run
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
     asarray,
@@ -20,7 +20,7 @@ from loopgrad.frontend.values import (
     result_type,
     to_ir,
 )
-from loopgrad.ops import elementwise
+from loopgrad.ops import bits, elementwise
 
 
 @provides(np.where)
@@ -128,3 +128,42 @@ def _array_equal(a1: Any, a2: Any) -> Any:
     for pair in zip(left.extents, right.extents, strict=True):
         same = b.both(same, b.index.compare("eq", *pair))
     return python_scalar(same)
+
+
+@provides(np.polyval)
+def _polyval(p: Any, x: Any) -> Any:
+    p, x = asarray(p), asarray(x)
+    return run(routines.horner, p, x, np.zeros_like(x, result_type(p, x))[()])
+
+
+@provides(np.divmod)
+def _divmod(x1: Any, x2: Any) -> Any:
+    return ufuncs.call(np.floor_divide, x1, x2), ufuncs.call(np.remainder, x1, x2)
+
+
+@provides(np.modf)
+def _modf(x: Any) -> Any:
+    x = inexact(x)
+    whole = np.trunc(x)
+    return np.copysign(where(np.isinf(x), 0, x - whole), x), whole
+
+
+@provides(np.frexp)
+def _frexp(x: Any) -> Any:
+    x = inexact(x)
+    exponent = apply_scalar(bits.exponent_of, x)
+    return np.ldexp(x, -exponent), exponent
+
+
+@provides(np.gcd)
+def _gcd(x1: Any, x2: Any) -> Any:
+    operands = [ufuncs.operand(x1), ufuncs.operand(x2)]
+    element = element_for(ufuncs.loop_types(np.gcd, operands)[-1])
+    pair = np.broadcast_arrays(*(new_array(to_ir(x, element)) for x in operands))
+    return run(routines.euclid, *map(abs, pair))
+
+
+@provides(np.lcm)
+def _lcm(x1: Any, x2: Any) -> Any:
+    x1, x2 = ufuncs.operand(x1), ufuncs.operand(x2)
+    return abs(x1 // np.maximum(_gcd(x1, x2), 1) * x2)

@@ -10,7 +10,14 @@ import numpy as np
 from mlir import ir
 
 from loopgrad.errors import CompileError
-from loopgrad.frontend.numpy_library.signatures import axes_of, axis_of, inexact, provides
+from loopgrad.frontend.numpy_library.signatures import (
+    apply_scalar,
+    axes_of,
+    axis_of,
+    inexact,
+    provides,
+    require,
+)
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
     FUNCTIONS,
@@ -215,10 +222,7 @@ def _std(
 
 def root(squares: Any) -> Any:
     """The square root of a sum of squares, with the derivative 0 at zero."""
-    b = current().b
-    return wrap(
-        elementwise.apply(b, functools.partial(scalar.safe_root, b), inexact(squares).read())
-    )
+    return apply_scalar(scalar.safe_root, inexact(squares))
 
 
 @provides(np.average)
@@ -232,7 +236,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
         elementwise.agree(b, [a.extents[k], size], "the weights do not match the array's shape")
     weights = np.expand_dims(weights, [k for k in range(a.ndim) if k not in axes])
     scale = _sum(weights, axis, keepdims=keepdims)
-    b.check(to_ir(np.all(scale != 0)), ZeroDivisionError, "the weights sum to zero")
+    require(scale != 0, ZeroDivisionError, "the weights sum to zero")
     return _sum(a * weights, axis, keepdims=keepdims) / scale
 
 

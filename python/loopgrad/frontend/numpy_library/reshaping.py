@@ -12,7 +12,7 @@ import numpy as np
 
 from loopgrad.errors import CompileError
 from loopgrad.frontend import views
-from loopgrad.frontend.numpy_library.signatures import count_of, items_of, one_of, provides
+from loopgrad.frontend.numpy_library.signatures import count_of, items_of, one_of, provides, require
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import Array, asarray, from_index, new_array, to_extent, wrap
 from loopgrad.ir.index import Index, is_
@@ -145,11 +145,11 @@ def _flatten(a: Any, order: str = "C") -> Any:
 
 @provides(np.unravel_index)
 def _unravel_index(indices: Any, shape: Any) -> Any:
-    b, places = current().b, []
+    places = []
     sizes = [from_index(count_of(n)) for n in items_of(shape)]
     rest = asarray(indices).astype(np.int64)[()]
-    inside = np.all((rest >= 0) & (rest < math.prod(sizes)))
-    b.check(asarray(inside).read(), ValueError, "an index is out of bounds for the shape")
+    inside = (rest >= 0) & (rest < math.prod(sizes))
+    require(inside, ValueError, "an index is out of bounds for the shape")
     for size in reversed(sizes):
         places.append(rest % size)
         rest = rest // size

@@ -1,4 +1,4 @@
-"""What the traced forms of NumPy's functions have in common: registration, arguments and results."""
+"""Registering the traced forms of NumPy's functions, and reading their arguments."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from loopgrad import _tree
 from loopgrad.errors import CompileError
+from loopgrad.frontend.numpy_library import routines
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
     FUNCTIONS,
@@ -24,11 +25,14 @@ from loopgrad.frontend.values import (
     constant_of,
     dtype_of,
     element_for,
+    from_index,
+    new_array,
     to_extent,
     to_ir,
+    wrap,
 )
 from loopgrad.ir.index import Index
-from loopgrad.ops import elementwise
+from loopgrad.ops import elementwise, layout, scalar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _PLAIN = (int, float, str, range, type, type(None), np.generic, np.dtype, np.ndarray)
@@ -112,6 +116,16 @@ def _write_out(result: Any, target: Any) -> Any:
     return target
 
 
+def run(routine: Callable[..., Any], *args: Any) -> Any:
+    """Trace a function of `routines`."""
+    return current().call(routine, args, {})
+
+
+def require(condition: Any, error: type[Exception], problem: str) -> None:
+    """Raise `error` at run time unless `condition` holds for every element."""
+    current().b.check(to_ir(np.all(condition)), error, problem)
+
+
 def one_of(name: str, value: Any, *supported: Any) -> None:
     """Refuse an option that has none of the supported values."""
     if isinstance(value, Traced) or value not in supported:
@@ -179,3 +193,29 @@ def read_only(source: Any, value: ir.Value, name: str) -> Any:
         f"the result of {name} is read-only", "write to a copy of it, made with `.copy()`"
     )
     return result
+
+
+def apply_scalar(function: scalar.Function, a: Any) -> Any:
+    """A function of `ops.scalar`'s kind, applied to each element."""
+    b = current().b
+    return wrap(elementwise.apply(b, functools.partial(function, b), to_ir(a)))
+
+
+def run_batched(
+    routine: Callable[..., Any], operands: list[Any], rank: int, shape: tuple[Any, ...], dtype: Any
+) -> Any:
+    """Apply a routine to the last `rank` axes of operands, whose other axes are broadcast.
+
+    `shape` and `dtype` are those of the routine's result.
+    """
+    b = current().b
+    batch = elementwise.broadcast_extents(b, [x.extents[:-rank] for x in operands])
+    if not batch:
+        return run(routine, *operands)
+    count, stacks = b.index.product(batch), []
+    for x in operands:
+        value = elementwise.broadcast_to(b, x.read(), [*batch, *x.extents[-rank:]])
+        stacks.append(new_array(layout.reshape(b, value, [count, *x.extents[-rank:]])))
+    results = FUNCTIONS[np.zeros]((from_index(count), *shape), dtype)
+    run(routines.for_each, routine, results, *stacks)
+    return new_array(layout.reshape(b, results.read(), [*batch, *results.extents[1:]]))

@@ -9,7 +9,12 @@ import numpy as np
 from mlir import ir
 
 from loopgrad.errors import CompileError
-from loopgrad.frontend.numpy_library.signatures import UFUNC_METHODS, call_checked, provides
+from loopgrad.frontend.numpy_library.signatures import (
+    UFUNC_METHODS,
+    call_checked,
+    provides,
+    require,
+)
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
     FUNCTIONS,
@@ -28,8 +33,10 @@ from loopgrad.frontend.values import (
     unsupported,
     wrap,
 )
-from loopgrad.ir.types import is_tensor, shape_of
-from loopgrad.ops import elementwise, reduce, scalar
+from loopgrad.ir.types import DTYPES, element_of, is_tensor
+from loopgrad.ops import elementwise, scalar
+
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 
 
 def operand(value: Any) -> Any:
@@ -40,20 +47,29 @@ def operand(value: Any) -> Any:
 def loop_types(ufunc: np.ufunc, operands: list[Any], dtype: Any = None) -> tuple[DType, ...]:
     """The type of each operand and result. A Python int or float yields to the other operands."""
     kinds = [k if (k := python_type(x)) in (int, float) else dtype_of(x) for x in operands]
+    if ufunc in _COMPARISONS and all(np.dtype(kind).kind in "ib" for kind in kinds):
+        # A Python int can be compared with an array whose type cannot hold it.
+        kinds = [
+            np.dtype(np.int64) if _may_be_wide(x) else k
+            for x, k in zip(operands, kinds, strict=True)
+        ]
     if not any(isinstance(kind, np.dtype) for kind in kinds):
         kinds = [dtype_of(x) for x in operands]
-    signature = (
-        {}
-        if dtype is None
-        else {"signature": (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout}
-    )
-    return ufunc.resolve_dtypes((*kinds, *[None] * ufunc.nout), **signature)
+    unknown = (*kinds, *[None] * ufunc.nout)
+    if dtype is None:
+        return ufunc.resolve_dtypes(unknown)
+    signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
+    return ufunc.resolve_dtypes(unknown, signature=signature)
 
 
-def store_result(value: ir.Value, dtype: DType, out: Any) -> Any:
+def _may_be_wide(value: Any) -> bool:
+    return python_type(value) is int and not (isinstance(value, int) and abs(value) < 2**31)
+
+
+def store(value: ir.Value, out: Any, where: Any) -> Any:
     """Write a result to an `out` argument, with NumPy's rule for casting."""
-    b = current().b
-    (out,) = out if isinstance(out, tuple) else (out,)
+    b, dtype = current().b, DTYPES[element_of(value)]
+    out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
     if not isinstance(out, Array):
         raise CompileError("`out` must be an array", "assign the result to a variable instead")
     if not np.can_cast(dtype, out.dtype, "same_kind"):
@@ -61,51 +77,56 @@ def store_result(value: ir.Value, dtype: DType, out: Any) -> Any:
             f"a {dtype} result cannot be written in place to an array of {out.dtype}",
             f"make the array {dtype} from the start, or write `x = x + y` for `x += y`",
         )
-    out.write(elementwise.broadcast_to(b, elementwise.convert(b, value, out.element), out.extents))
+    value = elementwise.convert(b, value, out.element)
+    if where is not True:
+        value = elementwise.apply(b, b.select, to_ir(where, "i1"), value, out.read())
+    out.write(elementwise.broadcast_to(b, value, out.extents))
     return out
 
 
 def _check_exponent(exponent: ir.Value) -> None:
     b = current().b
-    fine = elementwise.apply(b, lambda n: b.compare("ge", n, 0), exponent)
-    if b.known(exponent) is None or (b.known(exponent) or 0) < 0:
-        everywhere = reduce.reduce(b, "and", fine, range(len(shape_of(fine))))
-        b.check(everywhere, ValueError, "integers to negative integer powers are not allowed")
+    known = b.known(exponent)
+    if known is None or known < 0:
+        problem = "integers to negative integer powers are not allowed"
+        require(wrap(exponent) >= 0, ValueError, problem)
 
 
-def call(ufunc: np.ufunc, *args: Any, out: Any = None, dtype: Any = None, where: Any = True) -> Any:
-    b, name = current().b, ufunc.__name__
-    if len(args) > ufunc.nin:
-        args, out = args[: ufunc.nin], args[ufunc.nin :]
-    if ufunc in FUNCTIONS:
-        found = FUNCTIONS[ufunc](*args)
-        return found if out is None else store_result(to_ir(found), dtype_of(found), out)
-    operands = list(map(operand, args))
-    if out is None and where is True and not any(isinstance(x, Traced) for x in operands):
+def _compute(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
+    b, name, operands = current().b, ufunc.__name__, list(map(operand, inputs))
+    if not any(isinstance(x, Traced) for x in operands):
         return ufunc(*operands, dtype=dtype)
     if name not in scalar.UFUNCS:
         raise unsupported(ufunc)
-    *inputs, output = loop_types(ufunc, operands, dtype)
-    element_for(output)
-    values = [to_ir(x, element_for(each)) for x, each in zip(operands, inputs, strict=True)]
-    if name == "power" and output.kind == "i":
+    *elements, output = map(element_for, loop_types(ufunc, operands, dtype))
+    values = [to_ir(x, element) for x, element in zip(operands, elements, strict=True)]
+    if name == "power" and output[0] == "i":
         _check_exponent(values[1])
     result = elementwise.apply(b, functools.partial(scalar.UFUNCS[name], b), *values)
-    if where is not True:
-        if out is None:
-            raise CompileError(
-                "`where` without `out` leaves elements undefined", "pass `out`, or use `np.where`"
-            )
-        old = to_ir(out[0] if isinstance(out, tuple) else out, element_for(output))
-        result = elementwise.apply(b, b.select, to_ir(where, "i1"), result, old)
-    if out is not None:
-        return store_result(result, output, out)
     if not is_tensor(result) and b.known(result) is None:
         return Scalar(result, origins=origins_of(*operands))
     made = wrap(result)
     if isinstance(made, Array):
         made.storage.row_major = all(x.row_major for x in operands if isinstance(x, Array))
     return made
+
+
+def call(ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, **options: Any) -> Any:
+    if len(args) < ufunc.nin:
+        raise TypeError(f"np.{ufunc.__name__} takes {ufunc.nin} operands")
+    if len(args) > ufunc.nin:
+        args, out = args[: ufunc.nin], args[ufunc.nin :]
+    if ufunc in FUNCTIONS:
+        found = FUNCTIONS[ufunc](*args, **options)
+    else:
+        found = call_checked(f"np.{ufunc.__name__}", _compute, ufunc, *args, **options)
+    if out is not None:
+        return store(to_ir(found), out, where)
+    if where is not True:
+        raise CompileError(
+            "`where` without `out` leaves elements undefined", "pass `out`, or use `np.where`"
+        )
+    return found
 
 
 @provides(ufunc_method="outer", out=True)
@@ -117,7 +138,7 @@ def _outer(ufunc: np.ufunc, A: Any, B: Any, *, dtype: Any = None) -> Any:
 @method("__array_ufunc__")
 def _dispatch(ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
     if how == "__call__":
-        return call_checked(f"np.{ufunc.__name__}", call, ufunc, *args, **kwargs)
+        return call(ufunc, *args, **kwargs)
     if how not in UFUNC_METHODS:
         raise CompileError(
             f"np.{ufunc.__name__}.{how} is not supported in compiled code", "write it as a loop"
