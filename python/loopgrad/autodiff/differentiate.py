@@ -101,8 +101,8 @@ def expand_requests(module: ir.Operation) -> None:
 class Differentiate(Pass):
     """Expand `diff.grad`, `diff.vjp` and `diff.jvp` into loops, branches and tapes.
 
-    With `func=f`, first add `@f_grad`. It takes the arguments of `@f`, and gives the gradient of the
-    first result by each argument in `wrt`. Run the pass again with `func=f_grad` for the next order.
+    With `func=f`, first add `@f_grad`. It takes the arguments of `@f`, and gives the gradient of
+    the first result by each argument in `wrt`. Run it again with `func=f_grad` for the next order.
     """
 
     name = "differentiate"

@@ -13,7 +13,7 @@ Node = TypeVar("Node", bound=Hashable)
 def cheapest_cut(
     costs: Mapping[Node, int], parents: Mapping[Node, Sequence[Node]], sinks: Collection[Node]
 ) -> set[Node]:
-    """Nodes such that each path from a source to a sink has one. Ties go to those nearest the sinks.
+    """Nodes that cut each path from a source to a sink. Ties go to those nearest the sinks.
 
     The sources are the nodes of `costs` that `parents` lacks.
     """

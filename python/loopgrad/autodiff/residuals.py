@@ -63,8 +63,8 @@ class Level:
     """In a counted loop, the forward iteration that the backward block is undoing."""
     renamed: dict[ir.Value, ir.Value] = field(default_factory=dict)
     """Forward values that the backward block has its own version of."""
-    preamble: int = 0
-    """How many of the backward block's first ops compute `iteration` and `renamed`."""
+    preamble: ir.Operation | None = None
+    """The last of the backward block's ops that compute `iteration` and `renamed`."""
     stores: list[Store] = field(default_factory=list)
     """Those that pass through this block, its inner blocks' included."""
     exported: list[tuple[ir.Value, ir.Value]] = field(default_factory=list)
@@ -146,7 +146,7 @@ class Level:
                 wanted.update(walk.reads(recipes[value]))
 
         users, mapping = walk.ops(self.backward), dict(self.renamed)
-        with b.before(users[self.preamble]):
+        with b.before(users[0 if self.preamble is None else users.index(self.preamble) + 1]):
             for value in order:
                 if value in wanted and value in local:
                     if value in kept:
@@ -188,7 +188,7 @@ class Level:
 
 
 def _thread(b: Builder, op: ir.Operation, strands: list[list[Strand]]) -> ir.Operation:
-    """Pass each block's strands through a structured op, so that they lie in the block around it."""
+    """Pass each block's strands through a structured op, to lie in the block around it."""
     every = [strand for own in strands for strand in own]
     if not every:
         return op

@@ -94,7 +94,7 @@ class Reverse:
             level.iteration = b.index.sub(last, block.arguments[0])
             index = b.index.add(lower, b.index.mul(level.iteration, step))
             level.renamed[level.forward.arguments[0]] = b.index.value(index)
-            level.preamble = len(block.operations)
+            level.preamble = next(reversed(walk.ops(block)), None)
             b.op("scf.yield", self._loop_block(level, lanes, lanes, captured))
         starts = [op.operands[dict(lane.sources)[op]] for lane in lanes]
         self._finish([level], control.for_op(b, (0, trips, 1), inits, block), 0, starts + captured)

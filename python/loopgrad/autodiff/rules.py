@@ -87,7 +87,11 @@ def _power_base(t: _X, y: _X, x: _X, n: _X) -> _X:
 
 
 def _over_squares(t: _X, side: _X, other: _X) -> _X:
-    return t * (side / (side * side + other * other))
+    """`t * side / (side² + other²)`, without the squares, which can overflow or vanish."""
+    leads = side.call("absf").test("gt", other.call("absf"))
+    larger = side.where(leads, other)
+    ratio = other.where(leads, side) / larger
+    return t * (ratio.unless(leads, 1) / (larger * (ratio * ratio + 1)))
 
 
 _LN2, _LN10, _ERF = math.log(2), math.log(10), 2 / math.sqrt(math.pi)

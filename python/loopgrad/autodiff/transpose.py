@@ -1,4 +1,4 @@
-"""The transposes of the array operations. Cotangents accumulate, so a read costs only its own size."""
+"""The transposes of array operations. Cotangents accumulate, so a read costs only its size."""
 
 from __future__ import annotations
 
@@ -110,7 +110,7 @@ def _pop(c: Cotangents, op: ir.Operation) -> None:
 def _summed(
     b: Builder, terms: generic.Generic, access: affine.Access, total: ir.Value | None
 ) -> ir.Value:
-    """`total` plus each term, at the element that `access` gives. No dimension occurs twice there."""
+    """`total` plus each term, at the element given by `access`, which repeats no dimension."""
     extents = list(terms.extents)
     kept = []
     for expr in access:
