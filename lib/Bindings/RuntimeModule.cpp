@@ -5,6 +5,9 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <pthread.h>
+#include <unistd.h>
+
 namespace py = pybind11;
 using namespace loopgrad;
 
@@ -91,9 +94,28 @@ private:
   bool narrow;
 };
 
+/// The thread that runs Python's signal handlers.
+unsigned long mainThread;
+
 bool signalRaised() {
+  if (PyThread_get_thread_ident() != mainThread)
+    return false;
   py::gil_scoped_acquire gil;
   return PyErr_CheckSignals() != 0;
+}
+
+/// Takes the GIL back. While Python exits, that ends a daemon thread by unwinding its stack, and
+/// our destructors would then run without the GIL. Such a thread waits here for the process to end.
+void resume(PyThreadState *state) {
+  struct Guard {
+    bool resumed = false;
+    ~Guard() {
+      while (!resumed)
+        pause();
+    }
+  } guard;
+  PyEval_RestoreThread(state);
+  guard.resumed = true;
 }
 
 class Function {
@@ -124,7 +146,7 @@ public:
     Call call(threads, memoryLimit, signalRaised);
     PyThreadState *state = PyEval_SaveThread();
     Outcome outcome = call.run(entry, frame.data(), next);
-    PyEval_RestoreThread(state);
+    resume(state);
     if (outcome != Outcome::Returned)
       raise(outcome, call.detail);
 
@@ -159,6 +181,10 @@ private:
 } // namespace
 
 PYBIND11_MODULE(_native, m) {
+  mainThread =
+      py::module_::import("threading").attr("main_thread")().attr("ident").cast<unsigned long>();
+  pthread_atfork(nullptr, nullptr, [] { mainThread = PyThread_get_thread_ident(); });
+
   m.attr("SCRATCH_BYTES") = scratchBytes;
   m.def("kept_bytes", pool::keptBytes);
   m.def("available_bytes", pool::availableBytes);

@@ -80,6 +80,9 @@ Block *reuse(int sizeClass) {
 }
 
 Block *create(int sizeClass, size_t bytes) {
+  // A pool that is full of other sizes would never keep the ones that are in use now.
+  if (size_t limit = Kept::get().limit; bytes <= limit && keptBytes() + bytes > limit)
+    trim();
   void *mapping = nullptr;
   uintptr_t start;
   if (bytes >= mappedFrom) {

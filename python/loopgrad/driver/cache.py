@@ -1,7 +1,7 @@
 """The compile cache on disk.
 
 An entry is a line with the format's version, a SHA-256 of the rest, a line of JSON, and the object
-code. Its name is a hash of all that decides the code. Anything wrong with an entry only costs a compile.
+code. Its name is a hash of all that decides the code. A damaged entry only costs a compile.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import hashlib
 import json
 import os
 import tempfile
+import time
 from pathlib import Path
 
 from loopgrad.errors import Span
@@ -19,7 +20,8 @@ from loopgrad.runtime.executable import Check, Executable, Port
 
 _HEADER = b"loopgrad compile cache 1\n"
 _DIGEST_BYTES = 32
-_SUFFIX = ".code"
+_SUFFIX, _PARTIAL = ".code", ".partial"
+_ABANDONED_AFTER_SECONDS = 3600
 MAX_BYTES = 1 << 30
 
 
@@ -27,7 +29,8 @@ def root() -> Path:
     """LOOPGRAD_CACHE_DIR, or else loopgrad's folder in the user's cache."""
     if chosen := os.environ.get("LOOPGRAD_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "loopgrad")
+    shared = os.environ.get("XDG_CACHE_HOME", "")
+    return Path(shared if os.path.isabs(shared) else os.path.expanduser("~/.cache"), "loopgrad")
 
 
 def directory() -> Path:
@@ -53,27 +56,39 @@ def key_for(*parts: object) -> str:
     return hashlib.sha256(repr((_compiler_version(), *parts)).encode()).hexdigest()
 
 
-def entries() -> list[tuple[Path, os.stat_result]]:
+def _files(suffix: str) -> list[tuple[Path, os.stat_result]]:
     found = []
     with contextlib.suppress(OSError):
-        for path in directory().glob(f"*{_SUFFIX}"):
+        for path in directory().glob(f"*{suffix}"):
             with contextlib.suppress(OSError):
                 found.append((path, path.stat()))
     return found
 
 
+def entries() -> list[tuple[Path, os.stat_result]]:
+    return _files(_SUFFIX)
+
+
+def _seal(key: str, content: bytes) -> bytes:
+    """What an entry starts with. It covers the key, so an entry is valid under one name only."""
+    return _HEADER + hashlib.sha256(key.encode() + content).digest()
+
+
 def load(key: str) -> Executable | None:
     path = directory() / (key + _SUFFIX)
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            # An entry is code that will run, and the folder may be one that others can write to.
+            if os.fstat(file.fileno()).st_uid != os.geteuid():
+                return None
+            seal, content = file.read(len(_HEADER) + _DIGEST_BYTES), file.read()
     except OSError:
         return None
-    start = len(_HEADER) + _DIGEST_BYTES
-    if data[:start] != _HEADER + hashlib.sha256(key.encode() + data[start:]).digest():
+    if seal != _seal(key, content):
         return None
     with contextlib.suppress(OSError):
-        path.touch()
-    line, _, code = data[start:].partition(b"\n")
+        os.utime(path)
+    line, _, code = content.partition(b"\n")
     symbol, arguments, results, checks = json.loads(line)
     return Executable(
         code,
@@ -85,7 +100,10 @@ def load(key: str) -> Executable | None:
 
 
 def _trim() -> None:
-    """Remove the entries that were used longest ago, until the rest fit."""
+    """Remove what killed writers left, and the entries used longest ago until the rest fit."""
+    for path, status in _files(_PARTIAL):
+        if time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
+            path.unlink(missing_ok=True)
     total = 0
     for path, status in sorted(entries(), key=lambda entry: -entry[1].st_mtime):
         total += status.st_size
@@ -99,10 +117,10 @@ def store(key: str, executable: Executable) -> None:
     content = json.dumps(described).encode() + b"\n" + executable.code
     with contextlib.suppress(OSError):
         directory().mkdir(parents=True, exist_ok=True, mode=0o700)
-        handle, temporary = tempfile.mkstemp(dir=directory(), suffix=".partial")
+        handle, temporary = tempfile.mkstemp(dir=directory(), suffix=_PARTIAL)
         try:
             with open(handle, "wb") as file:
-                file.write(_HEADER + hashlib.sha256(key.encode() + content).digest() + content)
+                file.write(_seal(key, content) + content)
             os.replace(temporary, directory() / (key + _SUFFIX))
         finally:
             Path(temporary).unlink(missing_ok=True)

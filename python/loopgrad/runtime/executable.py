@@ -23,7 +23,7 @@ class Port(NamedTuple):
 
 class Check(NamedTuple):
     message: str
-    """The name of an exception, a colon, and its text. Without that name it is an AssertionError."""
+    """An exception's name, a colon, and its text. Without that name it is an AssertionError."""
     span: Span | None
 
 
@@ -58,5 +58,4 @@ class Executable:
         function = _native.Function(
             address, owner, ports(self.arguments), ports(self.results), explain, threads, 0
         )
-        call: Callable[[list[Any]], list[Any]] = function.call
-        return call
+        return function.call

@@ -1,0 +1,27 @@
+"""lib/Bindings/RuntimeModule.cpp"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeAlias
+
+import numpy as np
+
+_Port: TypeAlias = tuple[np.dtype[Any], Sequence[int] | None]
+
+SCRATCH_BYTES: int
+
+def kept_bytes() -> int: ...
+def available_bytes() -> int: ...
+
+class Function:
+    def __init__(
+        self,
+        address: int,
+        owner: object,
+        arguments: Sequence[_Port],
+        results: Sequence[_Port],
+        explain: Callable[[int], NoReturn],
+        threads: int,
+        memory_limit: int,
+        /,
+    ) -> None: ...
+    def call(self, values: list[Any], /) -> list[Any]: ...
