@@ -88,6 +88,13 @@ def _fold_extent(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
     return [b.index.value(tensor.extents(b, source)[int(axis)])]
 
 
+def _keep_endless_loop(b: Builder, end: ir.Operation, code: list[ir.Operation]) -> None:
+    """Give a loop that never ends an effect. Without one, upstream's passes would remove it."""
+    if not any(op.name == "cf.assert" for op in code):
+        with b.before(end):
+            b.op("cf.assert", [end.operands[0]], attributes={"msg": ir.StringAttr.get("endless")})
+
+
 def _is_never_read(b: Builder, op: ir.Operation) -> bool:
     """Whether only other parts of an insertion's result are read, as in a join's gradient."""
     window = tensor.window_of(op)
@@ -119,8 +126,8 @@ def _fold(b: Builder, code: list[ir.Operation], speculate: bool) -> None:
                 found = [generic.fill(b, op.operands[0], [])]
         elif name == "tensor.dim":
             found = _fold_extent(b, op)
-        elif name == "cf.assert" and b.known(op.operands[0]):
-            found = []
+        elif name == "scf.condition" and b.known(op.operands[0]):
+            _keep_endless_loop(b, op, code)
         if found is not None:
             b.replace(op, found)
         elif name == "tensor.insert_slice":

@@ -23,7 +23,7 @@ from loopgrad.ir.types import (
 from loopgrad.targets.cpu import abi, pointers
 from loopgrad.targets.cpu.lanes import uniform
 from loopgrad.targets.cpu.library import Library
-from loopgrad.targets.cpu.nests import TYPICAL_TRIPS, NestLowering
+from loopgrad.targets.cpu.nests import NestLowering
 from loopgrad.targets.cpu.pointers import Array, pointer_type
 
 
@@ -146,6 +146,14 @@ class FunctionLowering(NestLowering):
 
     def _nest(self, op: ir.Operation) -> None:
         self._work += self.nest(op)
+        self._count_dynamic_work(op)
+
+    def _count_dynamic_work(self, op: ir.Operation) -> None:
+        """Count the elements of the arrays that an op touches, where only the run knows them."""
+        arrays = (x for x in walk.reads(op) if x in self.arrays and not info(x).is_static)
+        sizes = {tuple(self.arrays[x].extents): None for x in arrays}
+        if sizes and any(outer.name in control.LOOPS for outer in walk.enclosing(op)):
+            self.runtime.spend(self.b.index.sum(map(self.b.index.product, sizes)))
 
     def _region(self, op: ir.Operation, old: ir.Block, trips: int | None) -> ir.Block:
         """A lowered block that runs `trips` times. If that may take long, it looks for Ctrl-C."""
@@ -219,7 +227,8 @@ class FunctionLowering(NestLowering):
         if not all(memref.is_dense(value.type) for value in walk.operands(op)):
             raise InvalidIR(op, "only dense buffers can be copied this way; use a kernel")
         source, target = (self.arrays[value] for value in walk.operands(op))
-        self._work += info(op.operands[0]).size(TYPICAL_TRIPS)
+        self._work += info(op.operands[0]).size()
+        self._count_dynamic_work(op)
         size = self._bytes(source.extents, source.element)
         pointers.copy_bytes(self.b, source.pointer, target.pointer, size)
 

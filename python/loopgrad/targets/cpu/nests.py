@@ -27,8 +27,7 @@ from loopgrad.targets.cpu.library import Library
 from loopgrad.targets.cpu.pointers import Array, pointer_type
 from loopgrad.targets.cpu.scalars import ScalarLowering
 
-TYPICAL_TRIPS = 64
-"""The guess at a trip count that is known only at run time."""
+_TYPICAL_TRIPS = 64  # The guess at a trip count that is known only at run time.
 _TINY_NEST = 512
 _MAX_COPIES = 1024
 _MAX_RESIDUES = 4
@@ -44,7 +43,7 @@ def _iterations(block: ir.Block) -> int:
     for op in walk.ops(block):
         if op.name == "sched.loop":
             lower, upper = map(walk.constant, walk.operands(op)[:2])
-            trips = TYPICAL_TRIPS if lower is None or upper is None else int(upper - lower)
+            trips = _TYPICAL_TRIPS if lower is None or upper is None else int(upper - lower)
             total += max(1, trips // op.attributes["step"].value) * _iterations(walk.body(op))
     return max(1, total)
 
