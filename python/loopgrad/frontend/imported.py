@@ -2,60 +2,103 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 from collections.abc import Sequence
 from typing import Any
 
 from mlir import ir
 
 from loopgrad._programs import MlirFunction
-from loopgrad.errors import CompileError
+from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import dtype_of, from_index, python_type, to_ir, wrap
-from loopgrad.ir import generic, tensor, walk
-from loopgrad.ir.passes import compile_error, run_pipeline
+from loopgrad.ir import generic, parsing, tensor, walk
+from loopgrad.ir.passes import run_pipeline, span_of
 from loopgrad.ir.types import DTYPES, describe, element_of, is_tensor, shape_of
 from loopgrad.ops import elementwise
+from loopgrad.transforms.checks import InsertChecks
 from loopgrad.transforms.normalize import Normalize
 
+_KINDS = "bif"
+"""A Python scalar converts to a type of its own kind, or of a later one."""
 
-def load(program: MlirFunction) -> tuple[ir.Module, ir.Operation]:
-    """The module in normal form, and the function in it."""
-    try:
-        module = ir.Module.parse(program.text)
-    except ir.MLIRError as error:
-        raise compile_error(error) from None
-    run_pipeline(module.operation, [Normalize.name, "differentiate"])
-    functions = walk.functions(module.operation)
+
+@functools.lru_cache(maxsize=32)
+def _checked_module(text: str, file: str) -> ir.Module:
+    """The module in normal form. It is shared, so callers only copy from it."""
+    module = parsing.parse(text, file)
+    run_pipeline(module.operation, [InsertChecks.name, Normalize.name])
+    return module
+
+
+def _place(op: ir.Operation) -> tuple[Span, ...]:
+    span = span_of(op.location)
+    return (span,) if span else ()
+
+
+def functions_of(text: str, file: str) -> dict[str, ir.Operation]:
+    """The functions of a module's text, by name. They last until the next call."""
+    if file.startswith("<"):  # Texts without a file must not show each other's lines.
+        file = f"{file[:-1]} {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}>"
+    return walk.functions(_checked_module(parsing.prepare(text, file), file).operation)
+
+
+def load(program: MlirFunction) -> dict[str, ir.Operation]:
+    """The functions of a program's module, among which is the program's own."""
+    functions = functions_of(program.text, program.file)
     if program.name not in functions:
         known = ", ".join(f"@{name}" for name in functions) or "none"
         raise CompileError(
             f"the module has no function @{program.name}", f"its functions are: {known}"
         )
-    return module, functions[program.name]
+    function = functions[program.name]
+    signature = function.attributes["function_type"].value
+    if any(describe(each).kind == "tape" for each in (*signature.inputs, *signature.results)):
+        raise CompileError("a tape cannot be passed to or from Python", trace=_place(function))
+    return functions
+
+
+def _requests(code: Sequence[ir.Operation]) -> list[ir.Operation]:
+    inner = (each for op in code for block in walk.blocks(op) for each in walk.nested(block))
+    return [op for op in (*code, *inner) if "callee" in op.attributes]
+
+
+def _copy_callees(requests: Sequence[ir.Operation], functions: dict[str, ir.Operation]) -> None:
+    """Bring the functions that derivative requests name into the trace's module."""
+    body, pending = walk.body(current().module), list(requests)
+    names: dict[str, str] = {}
+    while pending:
+        request = pending.pop()
+        old = request.attributes["callee"].value
+        if old not in names:
+            names[old] = f"imported.{len(body.operations)}"
+            copy = functions[old].clone(ir.InsertionPoint(body)).operation
+            copy.attributes["sym_name"] = ir.StringAttr.get(names[old])
+            copy.attributes["sym_visibility"] = ir.StringAttr.get("private")
+            pending += _requests([copy])
+        request.attributes["callee"] = ir.FlatSymbolRefAttr.get(names[old])
 
 
 def _argument(value: Any, type_: ir.Type, number: int) -> ir.Value:
     b, wanted = current().b, describe(type_)
-    dtype, kind = DTYPES[wanted.element], python_type(value)
-    fits = (
-        "bif".index(dtype_of(value).kind) <= "bif".index(dtype.kind)
-        if kind
-        else dtype_of(value) == dtype
-    )
-    found = to_ir(value, wanted.element.replace("index", "i64") if wanted.shape else wanted.element)
+    dtype, given = DTYPES[wanted.element], dtype_of(value)
+    if python_type(value) and _KINDS.index(given.kind) <= _KINDS.index(dtype.kind):
+        found, given = to_ir(value, wanted.element), dtype
+    else:
+        found = to_ir(value)
     sizes = tensor.extents(b, found)
-    problem = f"argument {number} must be {type_}, not {dtype_of(value)} of shape {elementwise.show_shape(sizes)}"
-    if not fits or len(sizes) != len(wanted.shape) or wanted.kind == "tape":
+    shown = f"{dtype_of(value)} of shape {elementwise.show_shape(sizes)}"
+    problem = f"argument {number} must be {type_}, not {shown}"
+    if given.newbyteorder("=") != dtype or len(sizes) != len(wanted.shape):
         raise CompileError(problem, "convert it with `.astype` or `.reshape`")
     for size, expected in zip(sizes, wanted.shape, strict=True):
-        elementwise.agree(b, [size if expected is None else expected, size], problem)
+        if expected is not None:
+            elementwise.agree(b, [expected, size], problem)
+    found = elementwise.convert(b, found, wanted.element)
     if wanted.kind == "scalar":
         return found
-    return (
-        tensor.cast(b, elementwise.convert(b, found, wanted.element), wanted.shape)
-        if sizes
-        else generic.fill(b, found, [])
-    )
+    return tensor.cast(b, found, wanted.shape) if sizes else generic.fill(b, found, [])
 
 
 def _result(value: ir.Value) -> Any:
@@ -68,12 +111,21 @@ def _result(value: ir.Value) -> Any:
 
 
 def call(program: MlirFunction, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    _module, function = load(program)
-    types = walk.types(walk.arguments(walk.body(function)))
-    if kwargs or len(args) != len(types):
-        raise CompileError(
-            f"@{program.name} takes {len(types)} positional arguments, not {len(args)}"
-        )
-    values = [_argument(value, types[k], k) for k, value in enumerate(args)]
-    results = tuple(map(_result, current().b.inline(walk.body(function), values)))
+    b, functions = current().b, load(program)
+    function = functions[program.name]
+    parameters = walk.arguments(walk.body(function))
+    try:
+        if kwargs:
+            raise CompileError(f"@{program.name} takes no keyword arguments")
+        if len(args) != len(parameters):
+            raise CompileError(
+                f"@{program.name} takes {len(parameters)} arguments, not {len(args)}"
+            )
+        mapping = {x: _argument(args[k], x.type, k) for k, x in enumerate(parameters)}
+    except CompileError as error:
+        error.trace = error.trace or tuple(current().spans) or _place(function)
+        raise
+    *code, end = walk.ops(walk.body(function))
+    _copy_callees(_requests([b.clone(op, mapping) for op in code]), functions)
+    results = tuple(_result(mapping[value]) for value in walk.operands(end))
     return results[0] if len(results) == 1 else results or None

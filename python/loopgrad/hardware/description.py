@@ -62,7 +62,8 @@ class Hardware:
 
 
 def _field_problem(name: str, value: Any, kind: type) -> str | None:
-    if type(value) is not kind or (kind is list and not all(type(x) is str for x in value)):
+    is_mixed = isinstance(value, list) and not all(isinstance(each, str) for each in value)
+    if is_mixed or _KIND_NAMES.get(type(value)) != _KIND_NAMES[kind]:
         return f"must be {_KIND_NAMES[kind]}"
     if value not in _CHOICES.get(name, [value]):
         return f"must be one of {', '.join(map(str, _CHOICES[name]))}"
@@ -89,7 +90,7 @@ def _parse(text: str) -> Hardware:
             raise ValueError(f"'{name}' is missing")
         if problem := _field_problem(name, value, _KINDS.get(str(field.type), list)):
             raise ValueError(f"'{name}' {problem}, not {value!r}")
-    hardware = Hardware(**entries | {"requires": tuple(entries["requires"])})
+    hardware = Hardware(requires=tuple(entries.pop("requires")), **entries)
     _check_with_llvm(hardware)
     return hardware
 

@@ -51,7 +51,7 @@ class _Parts:
         if len(self.yielded) > 1 or self.scalars or self.sources[-1][1] != affine.identity(rank):
             return False
         if self.reduced:
-            return self.combiner(0) == self.code[-1]
+            return self.combiner(0) in self.code[-1:]
         blank = walk.definer(self.sources[-1][0], "tensor.empty") is not None
         return blank and not walk.uses(self.arguments[-1])
 

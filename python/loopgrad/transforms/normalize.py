@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 
 from mlir import ir
@@ -20,9 +21,11 @@ _KEPT = {
     *tensor.VIEWS,
     *(f"tensor.{name}" for name in "empty dim extract insert insert_slice".split()),
     *(f"diff.{name}" for name in "grad vjp jvp stop_gradient tape push pop".split()),
+    *"linalg.index linalg.yield tensor.yield".split(),
     *"scf.yield scf.condition func.return cf.assert sched.kernel".split(),
 }
-_MAX_INLINED = 1_000_000
+_MAX_INLINED = 100_000
+MAX_ELEMENTS = 2**40
 
 _Rewrite = Callable[[Builder, ir.Operation], Sequence[ir.Value] | None]
 """Gives an operation's replacement, or None if it stays."""
@@ -117,7 +120,23 @@ def _on_tensors(b: Builder, op: ir.Operation) -> list[ir.Value]:
     return [tensor.cast(b, elementwise.apply(b, scalar, *values), sizes)]
 
 
+def _constant(b: Builder, op: ir.Operation) -> None:
+    if is_tensor(op.result) and not isinstance(op.attributes["value"], ir.DenseElementsAttr):
+        raise InvalidIR(op, "a constant tensor must be written with 'dense'")
+
+
+def _select(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
+    condition, chosen, otherwise = walk.operands(op)
+    if is_tensor(condition):
+        return _on_tensors(b, op)
+    if info(chosen).kind == "scalar":
+        return None
+    return control.branch(b, condition, lambda: [chosen], lambda: [otherwise])
+
+
 _REWRITES: dict[str, _Rewrite] = {
+    "arith.constant": _constant,
+    "arith.select": _select,
     "linalg.generic": normal_generics.rewrite,
     "scf.for": _for,
     "scf.if": _if,
@@ -133,12 +152,15 @@ _REWRITES: dict[str, _Rewrite] = {
 def _check_types(op: ir.Operation, values: Sequence[ir.Value]) -> None:
     for value in values:
         described = info(value)
-        if described.kind not in ("scalar", "tensor", "tape") or described.element not in DTYPES:
+        known = described.kind in ("scalar", "tensor", "tape") and described.element in DTYPES
+        if not known or (described.kind == "tensor" and value.type.encoding is not None):
             raise InvalidIR(
                 op,
                 f"the type {value.type} is not supported: use {', '.join(DTYPES)}, or ranked "
                 "tensors of them",
             )
+        if math.prod(n for n in described.shape if n) > MAX_ELEMENTS:
+            raise InvalidIR(op, f"the type {value.type} has more than {MAX_ELEMENTS:,} elements")
 
 
 def _rewrite(b: Builder, op: ir.Operation) -> Sequence[ir.Value] | None:
@@ -148,7 +170,7 @@ def _rewrite(b: Builder, op: ir.Operation) -> Sequence[ir.Value] | None:
     if traits.is_arithmetic(name):
         if len(op.results) != 1:
             raise InvalidIR(op, f"'{name}' is not supported")
-        if name != "arith.constant" and is_tensor(op.result):
+        if is_tensor(op.result):
             return _on_tensors(b, op)
     elif name not in _KEPT:
         raise InvalidIR(op, f"'{name}' is not supported")
@@ -157,19 +179,13 @@ def _rewrite(b: Builder, op: ir.Operation) -> Sequence[ir.Value] | None:
 
 def _normalize(b: Builder, code: Sequence[ir.Operation]) -> None:
     for op in code:
-        _check_types(op, walk.results(op))
-        if op.name in control.STRUCTURED:
+        if op.name != "sched.kernel":
             for block in walk.blocks(op):
-                _check_types(op, walk.arguments(block))
                 _normalize(b, walk.ops(block))
         with b.before(op):
             found = _rewrite(b, op)
         if found is not None:
             b.replace(op, found)
-            # A replacement may be loops around a copy of the op's body, which needs a visit too.
-            loops = {walk.definer(value, "scf.for") for value in found} - {None}
-            if op.name in ("linalg.generic", "tensor.generate"):
-                _normalize(b, list(loops))
 
 
 def inline_calls(module: ir.Operation) -> None:
@@ -205,12 +221,21 @@ def inline_calls(module: ir.Operation) -> None:
             expand(function)
 
 
-def normalize(module: ir.Operation) -> None:
-    inline_calls(module)
+def expand_upstream(module: ir.Operation) -> None:
+    """Refuse unsupported types, and spell out named linalg ops and affine ops."""
+    for function in structured_functions(module):
+        for op in (function, *walk.nested(walk.body(function))):
+            _check_types(op, walk.results(op))
+            for block in walk.blocks(op):
+                _check_types(op, walk.arguments(block))
     run_upstream(module, "linalg-generalize-named-ops", "lower-affine")
+
+
+def normalize(module: ir.Operation) -> None:
+    expand_upstream(module)
+    inline_calls(module)
     for function in structured_functions(module):
         entry = walk.body(function)
-        _check_types(function, walk.arguments(entry))
         code = walk.ops(entry)
         with Builder(entry, function.location) as b:
             _normalize(b, code)
@@ -226,8 +251,9 @@ class Normalize(Pass):
     """Inline calls, and rewrite upstream's array ops as generics in normal form.
 
     What remains is `scf` loops and branches, scalar `arith` and `math`, the basic `tensor` ops,
-    `cf.assert`, `diff`, and `linalg.generic` ops that each have one result, whose reduced dimensions
-    come last. A generic that cannot take that form becomes loops. Anything else is an error.
+    `cf.assert`, `diff`, and `linalg.generic` ops that each have one result, whose reduced
+    dimensions come last. A generic that cannot take that form becomes loops. Anything else is an
+    error.
     """
 
     name = "normalize"

@@ -1,0 +1,279 @@
+"""Run-time checks for what upstream's ops leave undefined."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from loopgrad.ir import affine, generic, tensor, traits, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index, mixed
+from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
+from loopgrad.ir.types import element_of, is_tensor, itemsize, optional, shape_of
+from loopgrad.ops import elementwise
+from loopgrad.transforms.normalize import MAX_ELEMENTS, expand_upstream
+
+# With these limits no address and no trip count overflows.
+_MAX_FACTOR = 2**16
+_MAX_BOUND = 2**61
+
+_Test = Callable[..., ir.Value]
+"""Gives an i1 from scalar operands."""
+
+_NO_PROMISES = {"overflowFlags": "#arith.overflow<none>", "fastmath": "#arith.fastmath<none>"}
+
+
+def _within(b: Builder, x: Index, low: Index, high: Index) -> ir.Value:
+    return b.both(b.index.compare("ge", x, low), b.index.compare("le", x, high))
+
+
+def _agree(b: Builder, op: ir.Operation, xs: Sequence[Index], ys: Sequence[Index | None]) -> None:
+    for x, y in zip(xs, ys, strict=True):
+        if y is not None:
+            b.check(b.index.compare("eq", x, y), ValueError, f"extents differ in '{op.name}'")
+
+
+def _new_extents(b: Builder, sizes: Sequence[Index]) -> None:
+    count: Index = 1
+    for size in sizes:
+        b.check(b.index.compare("ge", size, 0), ValueError, "an extent is negative")
+        factor = b.index.max(size, 1)
+        room = b.index.divide(MAX_ELEMENTS, count)
+        b.check(b.index.compare("le", factor, room), MemoryError, "the tensor is too large")
+        count = b.index.max(b.index.mul(count, factor, exact=False), 1)
+
+
+# Tensors.
+
+
+def _element(b: Builder, op: ir.Operation) -> None:
+    source, *indices = walk.operands(op)[op.name == "tensor.insert" :]
+    for axis, (index, size) in enumerate(zip(indices, tensor.extents(b, source), strict=True)):
+        inside = b.both(b.index.compare("ge", index, 0), b.index.compare("lt", index, size))
+        b.check(inside, IndexError, f"an index is out of bounds for axis {axis}")
+
+
+def _slice(b: Builder, op: ir.Operation) -> None:
+    ix, window = b.index, tensor.window_of(op)
+    inserts = op.name == "tensor.insert_slice"
+    extents = tensor.extents(b, op.operands[inserts])
+    for axis, (part, extent) in enumerate(zip(window, extents, strict=True)):
+        start, step, size = part.start, part.step, 1 if part.size is None else part.size
+        distance, last = ix.max(step, ix.sub(0, step, exact=False)), ix.sub(extent, 1)
+        b.check(ix.compare("ge", size, 0), ValueError, "a slice's size is negative")
+        b.check(ix.compare("gt", distance, 0), ValueError, "a slice's stride is zero")
+        room = ix.select(ix.compare("gt", step, 0), ix.sub(last, start, exact=False), start)
+        steps = ix.divide(ix.max(room, 0), ix.max(distance, 1))
+        ends = ix.compare("le", ix.sub(size, 1, exact=False), steps)
+        inside = b.either(ix.compare("eq", size, 0), b.both(_within(b, start, 0, last), ends))
+        b.check(inside, IndexError, f"a slice is out of bounds for axis {axis}")
+    if inserts:
+        _agree(b, op, tensor.extents(b, op.operands[0]), tensor.window_extents(window))
+
+
+def _creation(b: Builder, op: ir.Operation) -> None:
+    _new_extents(b, mixed(shape_of(op.result), walk.operands(op)[op.name == "tensor.splat" :]))
+
+
+def _cast(b: Builder, op: ir.Operation) -> None:
+    _agree(b, op, tensor.extents(b, op.operands[0]), shape_of(op.result))
+
+
+def _expand(b: Builder, op: ir.Operation) -> None:
+    source, *given = walk.operands(op)
+    sizes = mixed(optional(walk.integers(op, "static_output_shape")), given)
+    _new_extents(b, sizes)
+    _agree(b, op, sizes, shape_of(op.result))
+    products = [b.index.product(sizes[k] for k in group) for group in tensor.groups_of(op)]
+    _agree(b, op, products, tensor.extents(b, source))
+
+
+def _pad(b: Builder, op: ir.Operation) -> None:
+    source, *rest = walk.operands(op)
+    given = iter(rest)
+    low, high = (
+        mixed(optional(walk.integers(op, n)), given) for n in ("static_low", "static_high")
+    )
+    for amount in (*low, *high):
+        b.check(_within(b, amount, 0, MAX_ELEMENTS), ValueError, "padding is negative or too large")
+    sizes = [b.index.sum(ns) for ns in zip(low, tensor.extents(b, source), high, strict=True)]
+    _new_extents(b, sizes)
+    _agree(b, op, sizes, shape_of(op.result))
+
+
+def _concat(b: Builder, op: ir.Operation) -> None:
+    shapes = [tensor.extents(b, value) for value in walk.operands(op)]
+    axis, sizes = op.attributes["dim"].value, list(shapes[0])
+    sizes[axis] = b.index.sum(shape[axis] for shape in shapes)
+    _new_extents(b, sizes)
+    _agree(b, op, sizes, shape_of(op.result))
+
+
+def _generic(b: Builder, op: ir.Operation) -> None:
+    ix, values = b.index, walk.operands(op)
+    accesses = affine.from_attribute(op.attributes["indexing_maps"])
+    if accesses is None:
+        return  # --normalize refuses it.
+    extents = generic.loop_extents(b, values, accesses)
+    is_empty = b.constant(False, "i1")
+    for extent in extents:
+        is_empty = b.either(is_empty, ix.compare("eq", extent, 0))
+    for value, access in zip(values, accesses, strict=True):
+        for expr, size in zip(access, tensor.extents(b, value), strict=True):
+            if expr.plain is not None:
+                _agree(b, op, [size], [extents[expr.plain]])
+                continue
+            if sum(abs(f) for _, f in expr.terms) > _MAX_FACTOR or abs(expr.offset) > MAX_ELEMENTS:
+                raise InvalidIR(op, "a number in an indexing map is too large")
+            reach = [(f, ix.mul(ix.sub(extents[d], 1), f)) for d, f in expr.terms]
+            lowest = ix.sum([expr.offset, *(n for factor, n in reach if factor < 0)])
+            highest = ix.sum([expr.offset, *(n for factor, n in reach if factor > 0)])
+            inside = b.both(ix.compare("ge", lowest, 0), ix.compare("lt", highest, size))
+            holds, problem = b.either(is_empty, inside), "an indexing map leaves its operand"
+            # Later passes take a generic with static shapes to be safe wherever they move it.
+            if b.known(holds) is not None and not b.known(holds):
+                raise InvalidIR(op, problem)
+            b.check(holds, IndexError, problem)
+
+
+# Loops and requests.
+
+
+def _for(b: Builder, op: ir.Operation) -> None:
+    ix = b.index
+    lower, upper, step = (b.convert(bound, "index") for bound in walk.operands(op)[:3])
+    b.check(ix.compare("gt", step, 0), ValueError, "a loop's step must be positive")
+    for bound in (lower, upper, step):
+        fits = _within(b, bound, -_MAX_BOUND, _MAX_BOUND)
+        b.check(fits, OverflowError, "a loop's bound is too large")
+    position = walk.body(op).arguments[0]
+    if element_of(position) == "index":
+        ix.assume(position, ix.range(lower)[0], ix.range(upper)[1] - 1)
+
+
+def _request(b: Builder, op: ir.Operation) -> None:
+    count, values = walk.integers(op, "operandSegmentSizes")[0], walk.operands(op)
+    seeds = values[count:]
+    if op.name == "diff.jvp":
+        for number, seed in zip(walk.integers(op, "wrt"), seeds, strict=True):
+            _agree(b, op, tensor.extents(b, seed), tensor.extents(b, values[number]))
+    elif any(None in shape_of(seed) for seed in seeds):
+        raise InvalidIR(op, "the seeds of 'diff.vjp' must have static shapes")
+
+
+def _kernel(b: Builder, op: ir.Operation) -> None:
+    raise InvalidIR(op, "a kernel cannot be checked: use the IR from before --fuse")
+
+
+# Arithmetic.
+
+
+def _bits(value: ir.Value) -> int:
+    return 1 if element_of(value) == "i1" else 8 * itemsize(element_of(value))
+
+
+def _differs(b: Builder, x: ir.Value, number: int) -> ir.Value:
+    known = b.known(x)
+    return b.compare("ne", x, number) if known is None else b.constant(known != number, "i1")
+
+
+def _require(
+    b: Builder, op: ir.Operation, test: _Test, error: type[Exception], message: str
+) -> None:
+    """Check a condition on an op's operands, or on each of their elements."""
+    values = [
+        tensor.extract(b, x, []) if is_tensor(x) and not shape_of(x) else x
+        for x in walk.operands(op)
+    ]
+    holds = elementwise.apply(b, test, *values)
+    if is_tensor(holds):
+        sizes = tensor.extents(b, holds)
+        source = holds, affine.identity(len(sizes))
+        every = generic.Generic(sizes, [source], lambda found, _: found[0], "and", len(sizes))
+        holds = elementwise.compute(b, every)
+    b.check(holds, error, message)
+
+
+def _division(b: Builder, op: ir.Operation) -> None:
+    def fits(x: ir.Value, y: ir.Value) -> ir.Value:
+        return b.either(_differs(b, y, -1), _differs(b, x, -(2 ** (_bits(x) - 1))))
+
+    if element_of(op.result) == "i1":
+        raise InvalidIR(op, f"'{op.name}' is not supported on i1")
+    _require(b, op, lambda _, y: _differs(b, y, 0), ZeroDivisionError, "integer division by zero")
+    if op.name.endswith("si"):
+        _require(b, op, fits, OverflowError, "the quotient does not fit its type")
+
+
+def _shift(b: Builder, op: ir.Operation) -> None:
+    def fits(_: ir.Value, amount: ir.Value) -> ir.Value:
+        known = b.known(amount)
+        if known is None:
+            return b.compare("ult", amount, _bits(amount))
+        return b.constant(0 <= known < _bits(amount), "i1")
+
+    _require(b, op, fits, ValueError, "a shift's amount is negative, or not below the bit width")
+
+
+def _to_integer(b: Builder, op: ir.Operation) -> None:
+    is_signed = op.name == "arith.fptosi"
+    limit = 2.0 ** (_bits(op.result) - is_signed)
+
+    def fits(x: ir.Value) -> ir.Value:
+        whole = b.value("math.trunc", [x])
+        above = b.compare("ge", whole, -limit if is_signed else 0)
+        return b.both(above, b.compare("lt", whole, limit))
+
+    _require(b, op, fits, OverflowError, "a float is NaN, or does not fit the integer type")
+
+
+def _drop_promises(op: ir.Operation) -> None:
+    """Remove the flags that make a result undefined when they are wrong."""
+    for name, nothing in _NO_PROMISES.items():
+        if name in op.attributes:
+            op.attributes[name] = ir.Attribute.parse(nothing)
+    if "isExact" in op.attributes:
+        del op.attributes["isExact"]
+
+
+_CHECKS: dict[str, Callable[[Builder, ir.Operation], None]] = {
+    **dict.fromkeys(traits.TRAPPING, _division),
+    **dict.fromkeys(("arith.shli", "arith.shrsi", "arith.shrui"), _shift),
+    **dict.fromkeys(("arith.fptosi", "arith.fptoui"), _to_integer),
+    **dict.fromkeys(("tensor.extract", "tensor.insert"), _element),
+    **dict.fromkeys(("tensor.extract_slice", "tensor.insert_slice"), _slice),
+    **dict.fromkeys(("tensor.empty", "tensor.generate", "tensor.splat"), _creation),
+    **dict.fromkeys(("diff.jvp", "diff.vjp"), _request),
+    "linalg.generic": _generic,
+    "scf.for": _for,
+    "sched.kernel": _kernel,
+    "tensor.cast": _cast,
+    "tensor.concat": _concat,
+    "tensor.expand_shape": _expand,
+    "tensor.pad": _pad,
+}
+
+
+class InsertChecks(Pass):
+    """Guard with `cf.assert` whatever upstream's ops leave undefined.
+
+    The checks cover indices, slices, extents that must agree, loop steps, integer division, shifts,
+    and floats that become integers. Overflow and fast-math flags are removed. Run it before
+    `--normalize`, as `lg.from_mlir` and `loopgrad run` do. A generic that needs a check for each
+    element becomes scalar loops there.
+    """
+
+    name = "insert-checks"
+
+    def run(self, module: ir.Operation) -> None:
+        expand_upstream(module)
+        for function in structured_functions(module):
+            code = list(walk.nested(walk.body(function)))
+            with Builder(walk.body(function), function.location) as b:
+                for op in code:
+                    if traits.is_arithmetic(op.name):
+                        _drop_promises(op)
+                    if op.name in _CHECKS:
+                        with b.before(op):
+                            _CHECKS[op.name](b, op)
