@@ -1,0 +1,1 @@
+"""The `loopgrad` and `loopgrad-opt` commands."""

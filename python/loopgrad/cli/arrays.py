@@ -1,0 +1,88 @@
+"""The arrays and numbers that commands read and write."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from loopgrad import _tree
+from loopgrad.errors import Error
+
+_BOOLEANS = {"true": True, "false": False}
+
+
+def read(word: str) -> Any:
+    """A number, or the array in a .npy file. Nothing is ever unpickled."""
+    if word.lower() in _BOOLEANS:
+        return _BOOLEANS[word.lower()]
+    for kind in (int, float):
+        with contextlib.suppress(ValueError):
+            return kind(word)
+    if not os.path.exists(word):
+        raise Error(f"'{word}' is neither a number nor a file that exists")
+    with open(word, "rb") as file:
+        if not file.peek().startswith(np.lib.format.MAGIC_PREFIX):
+            raise Error(f"{word} is not a .npy file; write one with np.save")
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                array = np.lib.format.read_array(file, allow_pickle=False)
+        except Exception as error:  # A damaged header can fail in Python's own parser.
+            reason = str(error).partition("\n")[0] or type(error).__name__
+            raise Error(f"cannot read {word}: {reason}") from None
+    if array.dtype.kind not in "biuf":
+        raise Error(f"{word} holds {array.dtype}, not real numbers")
+    return array
+
+
+def flatten(value: Any, path: str = "result") -> Iterator[tuple[str, Any]]:
+    """Each array or number in a result, with the expression that selects it."""
+    if _tree.is_container(value):
+        for key in _tree.keys(value):
+            yield from flatten(value[key], f"{path}[{key!r}]")
+    elif value is not None:
+        array = np.asarray(value)
+        if array.dtype.kind not in "biuf":
+            raise Error(f"{path} is a {type(value).__name__}, not an array or a number")
+        yield path, array
+
+
+def to_json(value: Any) -> Any:
+    """Nested lists of numbers. JSON has no NaN or infinity, so those become strings."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    if isinstance(value, list):
+        return [to_json(each) for each in value]
+    return value if math.isfinite(value) else str(value)
+
+
+def check_outputs(paths: Sequence[Path], *, overwrite: bool) -> None:
+    if len({os.path.realpath(path) for path in paths}) < len(paths):
+        raise Error("two results cannot be saved to the same file")
+    for path in paths:
+        if path.exists() and not path.is_file():
+            raise Error(f"{path} is not a regular file")
+        if os.path.lexists(path) and not overwrite:
+            raise Error(f"{path} exists; pass --force to overwrite it")
+        if not path.parent.is_dir():
+            raise Error(f"the folder {path.parent} does not exist")
+
+
+def save(paths: Sequence[Path], arrays: Sequence[Any]) -> None:
+    """Write every array in full before any file is replaced."""
+    targets = [Path(os.path.realpath(path)) for path in paths]
+    with contextlib.ExitStack() as cleanup:
+        drafts = []
+        for target, array in zip(targets, arrays, strict=True):
+            folder = tempfile.TemporaryDirectory(dir=target.parent, prefix=".loopgrad-")
+            drafts.append(Path(cleanup.enter_context(folder), "draft.npy"))
+            np.save(drafts[-1], array, allow_pickle=False)
+        for draft, target in zip(drafts, targets, strict=True):
+            draft.replace(target)

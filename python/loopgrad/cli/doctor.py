@@ -1,0 +1,100 @@
+"""Show versions, CPU features, caches and usable targets."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import platform
+import textwrap
+from typing import Any
+
+import numpy as np
+
+import loopgrad as lg
+
+
+def _cube(x: float) -> float:
+    return x * x * x
+
+
+def _can_write(path: os.PathLike[str]) -> bool:
+    """Whether a folder can be written to, or made."""
+    nearest = os.path.abspath(path)
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    return os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)
+
+
+def _examine(report: dict[str, Any]) -> None:
+    """Add each section in turn, so that a failure leaves the earlier ones."""
+    from loopgrad.driver import cache
+    from loopgrad.hardware import description, detect
+    from loopgrad.ir import _compiler
+
+    report["versions"]["llvm"] = _compiler.LLVM_VERSION
+    entries = cache.entries()
+    report["cache"] = {
+        "directory": str(cache.directory()),
+        "writable": _can_write(cache.directory()),
+        "entries": len(entries),
+        "bytes": sum(status.st_size for _, status in entries),
+    }
+    host = detect.host()
+    report["cpu"] = {
+        "name": host.llvm_cpu,
+        "level": host.name,
+        "vector_bytes": host.vector_bytes,
+        "l1_bytes": host.l1_bytes,
+        "l2_bytes": host.l2_bytes,
+        "features": sorted(detect.host_features()),
+    }
+    runs = {name: detect.runs_here(detect.resolve(name)) for name in ("cpu", *description.BUILT_IN)}
+    report["targets"] = {
+        "run": [name for name in runs if runs[name]],
+        "lower_only": [name for name in runs if not runs[name]],
+    }
+    report["cpu"]["threads"] = detect.thread_count()
+    if (found := lg.grad(_cube)(2.0)) != 12.0:
+        raise lg.Error(f"the compiled derivative of x**3 at 2 is {found}, not 12")
+
+
+def _show(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list):
+        return "\n".ljust(17).join(textwrap.wrap(" ".join(value), 64)) or "none"
+    return str(value)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """The command has no arguments of its own."""
+
+
+def main(arguments: argparse.Namespace) -> int:
+    versions = {
+        "loopgrad": lg.__version__,
+        "python": platform.python_version(),
+        "numpy": np.__version__,
+        "system": platform.platform(),
+    }
+    report: dict[str, Any] = {"versions": versions}
+    problems = []
+    try:
+        _examine(report)
+    except ImportError as error:
+        problems.append(f"the compiler cannot be loaded ({error}); reinstall loopgrad")
+    except lg.Error as error:
+        problems.append(str(error))
+    if arguments.json:
+        print(json.dumps(report | {"problems": problems}, indent=2))
+    else:
+        for section, entries in report.items():
+            print(section)
+            for name, value in entries.items():
+                print(f"  {name.replace('_', ' '):<14}{_show(value)}")
+        verdicts = [f"Problem: {text}" for text in problems] or [
+            "A test gradient compiled and ran."
+        ]
+        print("", *verdicts, sep="\n")
+    return 1 if problems else 0

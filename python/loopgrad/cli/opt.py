@@ -1,0 +1,79 @@
+"""`loopgrad-opt`: mlir-opt's driver, with our dialects and passes."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import NoReturn
+
+from loopgrad.errors import CompileError
+
+_NAME = "loopgrad-opt"
+_STANDARD_STREAM = "-"
+_BYTECODE_MAGIC = b"ML\xefR"
+_CRASH_MESSAGE = (
+    f"{_NAME}: error: MLIR crashed on this input. An upstream pass may have been given IR that it "
+    "does not support; --mlir-print-ir-before-all shows which.\n"
+)
+
+
+def _overview() -> str:
+    from loopgrad.cli.passes import descriptions
+
+    lines = ["mlir-opt with loopgrad's dialects and passes. Passes run in the order given.", ""]
+    for each in descriptions():
+        lines.append(f"  --{each.name:<16}{each.summary}")
+        lines += [f"      {f'{o.name}={o.default}':<14}{o.help}" for o in each.options]
+    return "\n".join([*lines, "", ""])
+
+
+def _read(path: str, name: str) -> bytes:
+    from loopgrad.ir import parsing
+
+    if not path:
+        return b""
+    if path == _STANDARD_STREAM and os.isatty(0):
+        print("(reading standard input; Ctrl-D ends it)", file=sys.stderr)
+    with open(0 if path == _STANDARD_STREAM else path, "rb") as file:
+        data = file.read()
+    if data.startswith(_BYTECODE_MAGIC):
+        return data
+    return parsing.prepare(parsing.decode(data), name).encode()
+
+
+def _run(arguments: list[str]) -> bool:
+    from loopgrad.ir import _compiler
+
+    # Our passes hold the interpreter's lock, so threads would only wait for each other.
+    command = [_NAME, "--mlir-disable-threading", *arguments]
+    paths = _compiler.parse_driver_arguments([os.fsencode(x) for x in command], _overview())
+    source, target = map(os.fsdecode, paths)
+    name = "<stdin>" if source == _STANDARD_STREAM else source
+    data = _read(source, name)
+    _compiler.exit_on_crash(_CRASH_MESSAGE)
+    succeeded, output = _compiler.run_driver(os.fsencode(name), data)
+    if target == _STANDARD_STREAM:
+        with open(1, "wb", closefd=False) as stream:
+            stream.write(output)
+    elif succeeded:  # A failure leaves the output file as it was, even if it is also the input.
+        Path(target).write_bytes(output)
+    return bool(succeeded)
+
+
+def main() -> NoReturn:
+    # MLIR cannot be unwound, so Ctrl-C and a closed pipe end the process as they end a C program.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    succeeded = False
+    try:
+        succeeded = _run(sys.argv[1:])
+    except CompileError as error:
+        print(f"{error.filename}:{error.lineno}: error: {error.message}", file=sys.stderr)
+    except OSError as error:
+        subject = error.filename or "a standard stream"
+        print(f"{_NAME}: error: {subject}: {error.strerror}", file=sys.stderr)
+    sys.stderr.flush()
+    # Python still wraps the driver's contexts, which are gone. A normal exit would free them again.
+    os._exit(0 if succeeded else 1)
