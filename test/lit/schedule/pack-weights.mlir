@@ -1,0 +1,27 @@
+// RUN: loopgrad-opt %s --fuse --pack-weights=target=avx2 | FileCheck %s
+
+// CHECK-LABEL: @invariant_weights
+// CHECK: sched.kernel {{.*}} reductions 0 ins(%{{.*}} : tensor<{{.*}}256
+// CHECK: scf.for
+// CHECK-NOT: %arg1
+// CHECK: return
+func.func @invariant_weights(%x: tensor<32x256xf32>, %w: tensor<256x256xf32>, %n: index)
+    -> tensor<32x256xf32> {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %0 = scf.for %i = %c0 to %n step %c1 iter_args(%h = %x) -> tensor<32x256xf32> {
+    %1 = linalg.matmul ins(%h, %w : tensor<32x256xf32>, tensor<256x256xf32>)
+        outs(%x : tensor<32x256xf32>) -> tensor<32x256xf32>
+    scf.yield %1 : tensor<32x256xf32>
+  }
+  return %0 : tensor<32x256xf32>
+}
+
+// CHECK-LABEL: @no_loop
+// CHECK-NEXT: sched.kernel {{.*}} reductions 1
+// CHECK-NOT: sched.kernel
+func.func @no_loop(%w: tensor<256x256xf32>) -> tensor<256x256xf32> {
+  %0 = linalg.matmul ins(%w, %w : tensor<256x256xf32>, tensor<256x256xf32>)
+      outs(%w : tensor<256x256xf32>) -> tensor<256x256xf32>
+  return %0 : tensor<256x256xf32>
+}
