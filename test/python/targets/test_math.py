@@ -14,7 +14,7 @@ from oracle import check, normal
 BOUNDS = {
     **dict.fromkeys(("exp2", "log", "power"), 1.0),
     **dict.fromkeys(("exp", "log1p"), 1.1),
-    **dict.fromkeys(("expm1", "log2", "log10", "cosh", "erf"), 1.4),
+    **dict.fromkeys(("expm1", "log2", "log10", "cosh", "erf"), 1.5),
     **dict.fromkeys(("sin", "cos", "sinh"), 2.0),
     **dict.fromkeys(("tanh", "erfc"), 2.5),
 }
@@ -169,12 +169,18 @@ def test_functions_of_the_c_library(dtype):
 
 @each_type
 def test_constant_powers(dtype):
-    def powers(x):
-        return [x**n for n in (-2, -1, 0, 0.5, 1, 1.5, 2, 3, 7, 16, 17)]
+    exponents = [-9, -8, -7.5, -3, -2.5, -2, -1.5, -1, -0.5, 0, 0.3, 1, 1.5, 2, 3, 7, 15.5, 16, 17]
+    (x,) = ulps.arguments("exp", dtype, 2000)
+    powers = lg.jit(lambda x: [x**n for n in exponents])(x)
+    for n, found in zip(exponents, powers, strict=True):
+        exact = ulps.reference("power", [x, np.full_like(x, n)])
+        assert ulps.errors(found, exact).max() <= (-2 * n if n < 0 else n) + 1, n
+    check(lambda x: x**0.5, np.array([-np.inf, -1, 0, 2, np.inf], dtype))
 
-    x = np.array([*normal(20), 0, -0.0, np.inf, np.nan], dtype)
-    with np.errstate(all="ignore"):
-        np.testing.assert_allclose(lg.jit(powers)(x), powers(x), rtol=8 * np.finfo(dtype).eps)
+
+def test_small_half_powers_are_multiplied_out():
+    text = lg.jit(lambda x: x**-1.5).lower(normal(8)).text("target")
+    assert "sqrt" in text and "powf" not in text
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])

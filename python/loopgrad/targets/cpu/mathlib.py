@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from mlir import ir
@@ -13,25 +14,35 @@ from loopgrad.targets.cpu import elementary, libm
 from loopgrad.targets.cpu.library import Library
 
 _COSTLY = {*elementary.FUNCTIONS, *libm.FUNCTIONS, "math.ipowi"}
-_EXPANDED_POWERS = {0.5, *range(-1, 17)}
+_EXPANDED_POWERS = {halves / 2 for halves in range(-16, 33)}
+"""The constant exponents that are multiplied out. Each has at most 16 rounding errors."""
 
 
 def is_supported(name: str) -> bool:
     return not traits.is_costly(name) or name in _COSTLY
 
 
-def _expanded_power(b: Builder, x: ir.Value, exponent: float) -> ir.Value:
-    if exponent == 0.5:
-        return b.value("math.sqrt", [x])
-    if exponent == -1:
-        return b.arith("divf", 1, x)
-    if exponent == 0:
-        return b.like(1, x)
-    if exponent == 1:
-        return x
-    half = _expanded_power(b, x, exponent // 2)
+def _whole_power(b: Builder, x: ir.Value, exponent: int) -> ir.Value:
+    if exponent <= 1:
+        return x if exponent else b.like(1, x)
+    half = _whole_power(b, x, exponent // 2)
     square = b.arith("mulf", half, half)
     return b.arith("mulf", square, x) if exponent % 2 else square
+
+
+def _expanded_power(b: Builder, x: ir.Value, exponent: float) -> ir.Value:
+    """A whole or half power. No step overflows or underflows unless the result does."""
+    if exponent == 0.5:  # NumPy takes the plain root here, which is NaN at minus infinity.
+        return b.value("math.sqrt", [x])
+    whole, has_half = int(abs(exponent)), exponent % 1 != 0
+    if has_half:  # pow ignores the sign of a zero or an infinity, and sqrt does not.
+        x = b.select(b.compare("eq", x, -math.inf), math.inf, b.arith("addf", x, 0))
+    if exponent == -0.5:
+        return b.arith("divf", 1, b.value("math.sqrt", [x]))
+    if exponent < 0:
+        x = b.arith("divf", 1, x)
+    found = _whole_power(b, x, whole)
+    return b.arith("mulf", found, b.value("math.sqrt", [x])) if has_half else found
 
 
 def _integer_power(b: Builder, x: ir.Value, n: ir.Value) -> list[ir.Value]:
