@@ -49,7 +49,17 @@ def _boundaries(name, dtype):
     points = [0, 0.5, 1, 2, limits.smallest_normal, limits.eps / 2, limits.eps, limits.max]
     if name in ("sin", "cos"):
         eighths = np.arange(1, 100) * np.pi / 4
-        return [*points, 0.785, 2**16, 2**20, 2**32, *eighths, *_closest_to_right_angles(dtype)]
+        return [
+            *points,
+            0.785,
+            0.786,
+            2.356,
+            2**16,
+            2**20,
+            2**32,
+            *eighths,
+            *_closest_to_right_angles(dtype),
+        ]
     if name.startswith("log"):
         roots = np.sqrt(2) * 2.0 ** np.array([-1, 0, 1, 60, limits.minexp - 1, limits.minexp - 9])
         return [*points, *roots, *np.abs(roots - 1)]

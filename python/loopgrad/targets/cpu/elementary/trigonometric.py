@@ -8,8 +8,8 @@ from loopgrad.targets.cpu import libm
 from loopgrad.targets.cpu.elementary.coefficients import COS, HALF_PI, SIN
 from loopgrad.targets.cpu.elementary.terms import Term, branch, evaluate, split
 
-# Below this the nearest multiple of pi / 2 is zero, however the quotient rounds.
-_UNREDUCED = 0.785
+# Where the nearest multiple of pi / 2 is the zeroth, or the first, however the quotient rounds.
+_ZEROTH_UNTIL, _FIRST_FROM, _FIRST_UNTIL = 0.785, 0.786, 2.356
 
 
 def _limit(x: Term) -> float:
@@ -86,17 +86,23 @@ def _of_vector(x: Term) -> list[Term]:
 
 
 def _of_scalar(x: Term) -> list[Term]:
+    """As `_of_vector`. Most angles are small, and predicted branches find their quadrant."""
     size = abs(x)
 
-    def small() -> list[Term]:
+    def zeroth() -> list[Term]:
         is_zero = x.compare("eq", 0).expecting(False)
         return branch(is_zero, lambda: [x, x.like(1)], lambda: _near_zero(x, x.like(-0.0)))
 
-    def large() -> list[Term]:
+    def first() -> list[Term]:
+        sine, cosine = _near_zero(*_reduce(size, x.like(1)))
+        return [cosine.with_sign_of(x), -sine]
+
+    def other() -> list[Term]:
         is_huge = (size > _limit(x)).expecting(False)
         return branch(is_huge, lambda: _mend_huge(x, x, x), lambda: _by_quadrant(x))
 
-    return branch(size < _UNREDUCED, small, large)
+    is_first = (size > _FIRST_FROM) & (size < _FIRST_UNTIL)
+    return branch(size < _ZEROTH_UNTIL, zeroth, lambda: branch(is_first, first, other))
 
 
 def _both(x: Term) -> list[Term]:
