@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import mpmath as mp
+import mpmath as mp  # type: ignore[import-untyped]
 
 Real = Any
 """An mpmath number."""
