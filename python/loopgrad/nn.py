@@ -80,7 +80,7 @@ def _windows(x: NDArray[Any], geometry: _Geometry, filler: float) -> NDArray[Any
     window, (down, across), (row_gap, column_gap), margins = geometry
     padded = np.pad(x, [*[(0, 0)] * (x.ndim - 2), *margins], constant_values=filler)
     spans = (window[0] - 1) * row_gap + 1, (window[1] - 1) * column_gap + 1
-    every = sliding_window_view(padded, spans, axis=(-2, -1))  # type: ignore[call-overload]
+    every = sliding_window_view(padded, spans, axis=(-2, -1))
     found: NDArray[Any] = every[..., ::down, ::across, ::row_gap, ::column_gap]
     return found
 

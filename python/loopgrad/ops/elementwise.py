@@ -34,6 +34,8 @@ def broadcast_extents(b: Builder, shapes: Sequence[Sequence[Index]]) -> list[Ind
     """NumPy's broadcast shape, except that an extent known only at run time is never stretched."""
     shown = " ".join(map(show_shape, shapes))
     problem = f"operands could not be broadcast together with shapes {shown}"
+    if any(None in static(shape) for shape in shapes):
+        problem += " (an extent that varies at run time is not broadcast, even when it is 1)"
     result = []
     for back in range(max(map(len, shapes)), 0, -1):
         sizes = [s[-back] for s in shapes if len(s) >= back and not is_(s[-back], 1)]

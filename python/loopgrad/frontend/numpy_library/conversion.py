@@ -95,12 +95,6 @@ def _array(
     return found[(None,) * (ndmin - found.ndim)] if ndmin > found.ndim else found
 
 
-@provides(np.ascontiguousarray, fold=False, c_order=True)
-def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
-    a = np.atleast_1d(FUNCTIONS[np.asarray](a, dtype))
-    return a.detached(a.read())
-
-
 @provides(np.copy, c_order=True)
 def _copy(a: Any, order: str = "K") -> Any:
     return _copied(asarray(a), order)

@@ -129,7 +129,9 @@ def linspace(
         made = (np.floor(made) if np.dtype(dtype).kind == "i" else made).astype(dtype)
     if not retstep:
         return made
-    return made, FUNCTIONS[np.where](gaps > 0, step, math.nan)[()]
+    if isinstance(gaps, int):
+        return made, step if gaps > 0 else math.nan
+    return made, np.where(gaps > 0, step, math.nan)[()]
 
 
 @_creates(np.logspace)

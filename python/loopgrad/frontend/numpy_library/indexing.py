@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from mlir import ir
@@ -21,6 +21,7 @@ from loopgrad.frontend.values import (
     asarray,
     dtype_of,
     element_for,
+    is_scalar,
     method,
     new_array,
     python_type,
@@ -45,10 +46,15 @@ class _Subscript:
     """Whether NumPy would certainly lay the selected elements out in C order."""
 
 
+def _picks(item: Any) -> bool:
+    """Whether a part of a subscript is an integer or an array."""
+    return not (item is None or item is ... or isinstance(item, slice))
+
+
 def _items(key: Any) -> list[Any]:
     items = list(key) if isinstance(key, tuple) else [key]
     for k, item in enumerate(items):
-        if not (item is None or item is ... or isinstance(item, slice)):
+        if _picks(item):
             empty = isinstance(item, list | tuple) and not item
             items[k] = item = asarray(np.zeros(0, int)) if empty else ufuncs.operand(item)
             kind = dtype_of(item).kind
@@ -65,7 +71,7 @@ def _rank(item: Any) -> int:
     return item.ndim if isinstance(item, Array) else 0
 
 
-def _is_mask(item: Any) -> bool:
+def _is_mask(item: Any) -> TypeGuard[Array]:
     return isinstance(item, Array) and item.element == "i1"
 
 
@@ -87,6 +93,24 @@ def _check_mask(mask: Array, sizes: list[Index]) -> None:
         elementwise.agree(current().b, pair, problem)
 
 
+def _position(item: Any, size: Index, axis: int) -> tensor.Range:
+    index = to_index(item)
+    if isinstance(index, int) and isinstance(size, int) and not -size <= index < size:
+        current().fail(IndexError, indexing.out_of_bounds(index, axis, size))
+    return tensor.Range(indexing.position(current().b, index, size, axis))
+
+
+def _selecting(view: Array, items: list[Any], picked: dict[int, ir.Value]) -> _Subscript:
+    # The picked axes stay in place if they are next to each other, and otherwise come first.
+    places = [k for k, item in enumerate(items) if _picks(item)]
+    at = min(picked) if places[-1] - places[0] == len(places) - 1 else 0
+    return _Subscript(
+        view,
+        selection=indexing.Selection(current().b, view.extents, picked, at),
+        keeps_order=not at and all(x.row_major for x in (view, *items) if isinstance(x, Array)),
+    )
+
+
 def _parse(array: Any, key: Any) -> _Subscript:
     b, items = current().b, _items(key)
     array = asarray(array)
@@ -101,49 +125,28 @@ def _parse(array: Any, key: Any) -> _Subscript:
     window: list[tensor.Range] = []
     axes: list[int | None] = []
     picked: dict[int, ir.Value] = {}
-    for item in items if ellipses else [*items, ...]:
+    for item in items + [...] * (1 - ellipses):
         sizes = array.extents[len(window) :][: spare if item is ... else _axes_taken(item)]
-        if item is None:
+        if _is_mask(item):
+            _check_mask(item, sizes)
+            picked.update(enumerate(indexing.nonzero(b, item.read()), len(axes)))
+        elif _picks(item) and advanced:
+            picked[len(axes)] = to_ir(item, "i64")
+        elif _picks(item):
+            window.append(_position(item, sizes[0], len(window)))
+            continue
+        elif item is None:
             axes.append(None)
-        elif isinstance(item, slice) or item is ... or advanced:
-            if _is_mask(item):
-                _check_mask(item, sizes)
-                picked.update(enumerate(indexing.nonzero(b, item.read()), len(axes)))
-            elif not (isinstance(item, slice) or item is ...):
-                picked[len(axes)] = to_ir(item, "i64")
-            for size in sizes:
-                axes.append(len(tensor.window_extents(tuple(window))))
-                window.append(
-                    _slice(item, size) if isinstance(item, slice) else tensor.Range(0, size)
-                )
-        else:
-            index = to_index(item)
-            if (
-                isinstance(index, int)
-                and isinstance(sizes[0], int)
-                and not -sizes[0] <= index < sizes[0]
-            ):
-                current().fail(IndexError, indexing.out_of_bounds(index, len(window), sizes[0]))
-            window.append(tensor.Range(indexing.position(b, index, sizes[0], len(window))))
+        for size in sizes:
+            axes.append(len(tensor.window_extents(tuple(window))))
+            window.append(_slice(item, size) if isinstance(item, slice) else tensor.Range(0, size))
     view = array
     if not tensor.same_window(b, tuple(window), tensor.whole(array.extents)):
         view = view.view(views.Slice(tuple(window)))
     view = view.view(views.Permute(tuple(axes)))
-    if not picked:
-        return _Subscript(view, is_element=not axes and not ellipses)
-    # The picked axes stay in place if they are next to each other, and otherwise come first.
-    places = [
-        k
-        for k, item in enumerate(items)
-        if not (item is None or item is ... or isinstance(item, slice))
-    ]
-    together = places[-1] - places[0] == len(places) - 1
-    at = min(picked) if together else 0
-    return _Subscript(
-        view,
-        selection=indexing.Selection(b, view.extents, picked, at),
-        keeps_order=not at and all(x.row_major for x in (view, *items) if isinstance(x, Array)),
-    )
+    if picked:
+        return _selecting(view, items, picked)
+    return _Subscript(view, is_element=not axes and not ellipses)
 
 
 @method("__getitem__")
@@ -160,7 +163,7 @@ def get_item(array: Traced, key: Any) -> Any:
 
 def _assigned(value: Any, element: str, rank: int) -> ir.Value:
     """The right side of an assignment, without the leading unit axes that the target lacks."""
-    if python_type(value) is float and DTYPES[element].kind == "i":
+    if is_scalar(value) and dtype_of(value).kind == "f" and DTYPES[element].kind == "i":
         value = FUNCTIONS[int](value)  # NaN and infinity are errors.
     b, found = current().b, to_ir(ufuncs.operand(value), element)
     sizes = tensor.extents(b, found)

@@ -198,7 +198,7 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     if not is_sequence(repeats):
         counts = [count_of(repeats, problem) if k == axis else 1 for k in range(a.ndim)]
         return new_array(layout.tile(b, a.read(), counts, each=True))
-    each = np.broadcast_to(new_array(promoted(repeats, dtype=np.int64)[0]), a.shape[axis])
+    each: Any = np.broadcast_to(new_array(promoted(repeats, dtype=np.int64)[0]), a.shape[axis])
     require(each >= 0, ValueError, problem)
     known = constant_of(asarray(repeats))
     total = each.sum() if known is None else np.broadcast_to(known, a.shape[axis]).sum()

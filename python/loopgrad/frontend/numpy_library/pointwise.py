@@ -160,10 +160,10 @@ def _gcd(x1: Any, x2: Any) -> Any:
     operands = [ufuncs.operand(x1), ufuncs.operand(x2)]
     element = element_for(ufuncs.loop_types(np.gcd, operands)[-1])
     pair = np.broadcast_arrays(*(new_array(to_ir(x, element)) for x in operands))
-    return run(routines.euclid, *map(abs, pair))
+    return abs(run(routines.euclid, *(x.copy()[()] for x in pair)))
 
 
 @provides(np.lcm)
 def _lcm(x1: Any, x2: Any) -> Any:
     x1, x2 = ufuncs.operand(x1), ufuncs.operand(x2)
-    return abs(x1 // np.maximum(_gcd(x1, x2), 1) * x2)
+    return abs(x1 // _gcd(x1, x2) * x2)

@@ -12,9 +12,23 @@ import numpy as np
 
 from loopgrad.errors import CompileError
 from loopgrad.frontend import views
-from loopgrad.frontend.numpy_library.signatures import count_of, items_of, one_of, provides, require
+from loopgrad.frontend.numpy_library.signatures import (
+    count_of,
+    is_numpy_scalar,
+    items_of,
+    one_of,
+    provides,
+    require,
+)
 from loopgrad.frontend.trace import current
-from loopgrad.frontend.values import Array, asarray, from_index, new_array, to_extent, wrap
+from loopgrad.frontend.values import (
+    FUNCTIONS,
+    Array,
+    asarray,
+    from_index,
+    new_array,
+    to_extent,
+)
 from loopgrad.ir.index import Index, is_
 from loopgrad.ops import elementwise, layout
 
@@ -52,7 +66,7 @@ def _is_view(a: Array, extents: list[Index], *, dense: bool) -> bool | None:
     merged = None
     if sizes is not None and wanted is not None:
         # An axis merges with the next one unless the new shape has a boundary in the same place.
-        kept = set(itertools.accumulate(wanted, operator.mul))
+        kept = set() if dense else set(itertools.accumulate(wanted, operator.mul))
         ends = itertools.accumulate(sizes[:-1], operator.mul)
         merged = [k for k, end in enumerate(ends) if end not in kept]
         if not (merged or dense):
@@ -116,8 +130,8 @@ def _reshape(a: Any, shape: Any, order: str = "C") -> Any:
     one_of("order", order, "C", "F")
     array = asarray(a)
     extents = _resolved(array, shape)
-    if not (extents or isinstance(a, Array | list | tuple)):
-        return wrap(array.read())
+    if is_numpy_scalar(a) and not extents:
+        return a
     return _reshaped(array, extents) if order == "C" else _reshaped(array.T, extents[::-1]).T
 
 
@@ -137,7 +151,13 @@ def _ravel(a: Any, order: str = "C") -> Any:
     return _reshaped(a, [current().b.index.product(a.extents)], dense=True)
 
 
-@provides(method="flatten")
+@provides(np.ascontiguousarray, fold=False, c_order=True)
+def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    a = np.atleast_1d(FUNCTIONS[np.asarray](a, dtype))
+    return _reshaped(a, a.extents, dense=True)
+
+
+@provides(method="flatten", c_order=True)
 def _flatten(a: Any, order: str = "C") -> Any:
     b, a = current().b, _in_order(a, order)
     return new_array(layout.reshape(b, a.read(), [b.index.product(a.extents)]))

@@ -13,12 +13,13 @@ from loopgrad.frontend.numpy_library.signatures import (
     axes_of,
     axis_of,
     extents_of,
+    is_numpy_scalar,
     items_of,
     provides,
     read_only,
 )
 from loopgrad.frontend.trace import current
-from loopgrad.frontend.values import PROPERTIES, asarray, is_scalar
+from loopgrad.frontend.values import PROPERTIES, asarray
 from loopgrad.ir.index import is_
 from loopgrad.ops import elementwise
 
@@ -29,8 +30,8 @@ def _permuted(a: Any, axes: Iterable[int | None]) -> Any:
 
 @provides(np.transpose)
 def _transpose(a: Any, axes: Any = None) -> Any:
-    if is_scalar(a) and axes is None:
-        return asarray(a)[()]
+    if is_numpy_scalar(a) and axes is None:
+        return a
     a = asarray(a)
     order = range(a.ndim)[::-1] if axes is None else axes_of(axes, a.ndim)
     if len(order) != a.ndim:
@@ -77,7 +78,7 @@ def _expand_dims(a: Any, axis: Any) -> Any:
 
 @provides(np.squeeze, method="squeeze")
 def _squeeze(a: Any, axis: Any = None) -> Any:
-    if is_scalar(a):
+    if is_numpy_scalar(a):
         return a
     b, a = current().b, asarray(a)
     if axis is None:

@@ -26,7 +26,9 @@ from loopgrad.frontend.values import (
     dtype_of,
     element_for,
     from_index,
+    is_scalar,
     new_array,
+    python_type,
     to_extent,
     to_ir,
     wrap,
@@ -133,6 +135,11 @@ def one_of(name: str, value: Any, *supported: Any) -> None:
         raise CompileError(f"{name}={value!r} is not supported in compiled code", f"use {shown}")
 
 
+def is_numpy_scalar(value: Any) -> bool:
+    """NumPy's shape functions leave these as they are, but make 0-d arrays of Python's numbers."""
+    return is_scalar(value) and not python_type(value)
+
+
 def is_sequence(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
 
@@ -148,7 +155,10 @@ def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
     """Distinct, non-negative axes. None stands for all."""
     if axis is None:
         return tuple(range(rank))
-    return normalize_axis_tuple([operator.index(each) for each in items_of(axis)], rank)
+    try:
+        return normalize_axis_tuple([operator.index(each) for each in items_of(axis)], rank)
+    except np.exceptions.AxisError as error:
+        raise CompileError(str(error), "check the shape of the array") from None
 
 
 def axis_of(axis: Any, rank: int) -> int:
