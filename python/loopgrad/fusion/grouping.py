@@ -109,6 +109,19 @@ def _absorb(items: list[Item], position: int, last: int) -> int | None:
     return position + len(staying)
 
 
+def _sink_below_checks(items: list[Item]) -> None:
+    """Let the checks that follow a kernel run first. It can then write to the place they check."""
+    for position in reversed(range(len(items))):
+        item, last = items[position], position
+        for later in range(position + 1, len(items)) if item.members else ():
+            name = items[later].op.name
+            passes = name == "cf.assert" or traits.is_arithmetic(name)
+            if not passes or not item.writes.isdisjoint(items[later].reads):
+                break
+            last = later if name == "cf.assert" else last
+        items.insert(last, items.pop(position))
+
+
 def group(b: Builder, graph: Graph, block: ir.Block, found: list[list[Item]]) -> set[ir.Value]:
     """Add the items of this block and its inner ones to `found`. Returns all that they read."""
     items: list[Item] = []
@@ -126,5 +139,6 @@ def group(b: Builder, graph: Graph, block: ir.Block, found: list[list[Item]]) ->
                 if _can_join(b, items[position], items[last]):
                     moved = _absorb(items, position, last)
                     last = last if moved is None else moved
+    _sink_below_checks(items)
     found.append(items)
     return set().union(*(item.reads for item in items))

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.ir import affine, kernel, memref, tensor, traits, walk
+from loopgrad.ir import affine, control, kernel, memref, tensor, traits, walk
 from loopgrad.ir.builder import Builder, remap
 from loopgrad.ir.index import Index, mixed, static
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import (
     describe,
     element_of,
+    info,
     integers_attr,
     is_tensor,
     marked,
@@ -23,6 +24,8 @@ from loopgrad.ir.types import (
 from loopgrad.memory import buffers
 from loopgrad.memory.buffers import Buffer, View
 from loopgrad.memory.scope import Scope
+
+_MAY_CHECK = ("cf.assert", *control.STRUCTURED)
 
 _Read = tuple[View, affine.Access | None]
 """What a kernel touches, and with which access. None stands for any element at any time."""
@@ -231,9 +234,15 @@ class ArrayOps:
         Earlier insertions into other parts of it are looked through.
         """
         scope = self.scope
-        users = (scope.code[position] for position in scope.later_readers(result))
-        op = next((each for each in users if each.name == "tensor.insert_slice"), None)
-        if op is None or op.operands[0] != result or not self._is_ready(op):
+        later = scope.later_readers(result)
+        position = next((k for k in later if scope.code[k].name == "tensor.insert_slice"), None)
+        if position is None:
+            return None
+        op, between = scope.code[position], scope.code[scope.position : position]
+        # A window that is not constant is in range only once the checks in front of it have run.
+        certain = len(op.operands) == 2 and info(op.result).is_static
+        unchecked = not certain and any(x.name in _MAY_CHECK for x in between)
+        if op.operands[0] != result or unchecked or not self._is_ready(op):
             return None
         window, target = self._window(op), op.operands[1]
         while scope.find(target) is None:

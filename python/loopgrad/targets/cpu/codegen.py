@@ -10,13 +10,13 @@ from loopgrad.ir import _compiler
 
 # Kernels arrive vectorized and unrolled, so this is much less than -O2. It leaves out the SLP
 # vectorizer, which puts shuffles on the critical path of scalar recurrences. The loop vectorizer
-# stays, for the scalar loops that users write.
+# stays, for the scalar loops that users write. LLVM 22's vector-combine aborts on some selects.
 _COMBINE = "instcombine<no-verify-fixpoint>"
 _FUNCTION_PASSES = [
     *("sroa", "early-cse<memssa>", "simplifycfg", _COMBINE, "jump-threading"),
     *("loop-mssa(loop-rotate,licm)", "loop(indvars,loop-deletion,loop-unroll-full)"),
     *("sroa", "gvn", "memcpyopt", "dse", "correlated-propagation", _COMBINE, "simplifycfg"),
-    *("loop-mssa(licm)", "loop-vectorize", "loop-load-elim", "vector-combine"),
+    *("loop-mssa(licm)", "loop-vectorize", "loop-load-elim"),
     *(_COMBINE, "simplifycfg", "loop-sink"),
 ]
 _LLVM_PIPELINE = (

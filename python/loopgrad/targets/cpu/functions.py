@@ -23,8 +23,18 @@ from loopgrad.ir.types import (
 from loopgrad.targets.cpu import abi, pointers
 from loopgrad.targets.cpu.lanes import uniform
 from loopgrad.targets.cpu.library import Library
-from loopgrad.targets.cpu.nests import NestLowering
+from loopgrad.targets.cpu.nests import NestLowering, iterations
+from loopgrad.targets.cpu.outlining import Captures
 from loopgrad.targets.cpu.pointers import Array, pointer_type
+
+# A small nest is lowered in place, where its arrays can stay in registers. Others become functions,
+# and equal ones share theirs. LLVM's time grows faster than a function's size, hence the limits.
+_INLINED_ITERATIONS = 4096
+_MAX_INLINED = {False: 32, True: 256}  # Outside loops, and inside.
+
+
+def _is_in_loop(op: ir.Operation) -> bool:
+    return any(outer.name in control.LOOPS for outer in walk.enclosing(op))
 
 
 def _parts(op: ir.Operation, types: Sequence[ir.Type]) -> list[ir.Type]:
@@ -56,7 +66,8 @@ class FunctionLowering(NestLowering):
     ) -> None:
         self.runtime = abi.Runtime(b, library, call)
         super().__init__(b, library, self.runtime.scratch)
-        self._checks = checks
+        self._call, self._checks = call, checks
+        self._inlined = dict.fromkeys(_MAX_INLINED, 0)
         self._work = 0
         """Operations emitted in the current loop body that have not been counted towards a poll."""
         self._handlers = {
@@ -145,14 +156,28 @@ class FunctionLowering(NestLowering):
         self.runtime.check(self._scalar(op.operands[0]), len(self._checks) - 1)
 
     def _nest(self, op: ir.Operation) -> None:
-        self._work += self.nest(op)
+        work, in_loop = iterations(walk.body(op)), _is_in_loop(op)
+        self._work += work
         self._count_dynamic_work(op)
+        if work <= _INLINED_ITERATIONS and self._inlined[in_loop] < _MAX_INLINED[in_loop]:
+            self._inlined[in_loop] += 1
+            return self.nest(op)
+        captured = Captures(self, op)
+
+        def define(b: Builder, call: ir.Value, *given: ir.Value) -> None:
+            b.location = op.location
+            inner = FunctionLowering(b, self.library, call, self._checks)
+            captured.give_to(inner, iter(given))
+            inner.nest(op)
+
+        name, operands = f"nest.{captured.fingerprint()}", [self._call, *captured.values]
+        self.library.call(self.b, name, operands, define, ("noinline",))
 
     def _count_dynamic_work(self, op: ir.Operation) -> None:
         """Count the elements of the arrays that an op touches, where only the run knows them."""
         arrays = (x for x in walk.reads(op) if x in self.arrays and not info(x).is_static)
         sizes = {tuple(self.arrays[x].extents): None for x in arrays}
-        if sizes and any(outer.name in control.LOOPS for outer in walk.enclosing(op)):
+        if sizes and _is_in_loop(op):
             self.runtime.spend(self.b.index.sum(map(self.b.index.product, sizes)))
 
     def _region(self, op: ir.Operation, old: ir.Block, trips: int | None) -> ir.Block:

@@ -1,0 +1,58 @@
+"""Moving a block's code into a function of its own."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+
+from mlir import ir
+
+from loopgrad.ir import walk
+from loopgrad.ir.index import dynamic, mixed, static
+from loopgrad.targets.cpu.lanes import uniform
+from loopgrad.targets.cpu.pointers import Array
+from loopgrad.targets.cpu.scalars import ScalarLowering
+
+
+class Captures:
+    """What the block of an op takes from around it, as scalars and pointers to pass."""
+
+    def __init__(self, outer: ScalarLowering, op: ir.Operation) -> None:
+        self._block = walk.body(op)
+        free = walk.free_values([self._block])
+        self._arrays = {value: outer.arrays[value] for value in free if value in outer.arrays}
+        self._scalars = [x for x in free if x not in self._arrays and walk.constant(x) is None]
+        self.values = [outer.items.value(outer.single(x, op)) for x in self._scalars]
+        for array in self._arrays.values():
+            self.values += [array.pointer, *dynamic(array.strides)]
+
+    def give_to(self, inner: ScalarLowering, given: Iterator[ir.Value]) -> None:
+        """Let another function's lowering see them, given its own values for `values`."""
+        inner.values.update((value, uniform(next(given))) for value in self._scalars)
+        for value, array in self._arrays.items():
+            pointer = next(given)
+            strides = mixed(static(array.strides), given)
+            inner.arrays[value] = Array(pointer, (), strides, array.element)
+
+    def fingerprint(self) -> str:
+        """A name that only blocks with the same code, given the same kinds of values, share."""
+        numbers = {value: k for k, value in enumerate([*self._scalars, *self._arrays])}
+        parts: list[object] = [str(value.type) for value in self._scalars]
+        parts += [(array.element, static(array.strides)) for array in self._arrays.values()]
+
+        def name(value: ir.Value) -> object:
+            return numbers[value] if value in numbers else str(value.owner.attributes["value"])
+
+        def visit(block: ir.Block) -> None:
+            numbers.update({x: len(numbers) + k for k, x in enumerate(walk.arguments(block))})
+            for op in walk.ops(block):
+                attributes = [(key, str(op.attributes[key])) for key in op.attributes]
+                results = walk.results(op)
+                types = [str(value.type) for value in results]
+                parts.append((op.name, attributes, list(map(name, walk.operands(op))), types))
+                for inner in walk.blocks(op):
+                    visit(inner)
+                numbers.update({x: len(numbers) + k for k, x in enumerate(results)})
+
+        visit(self._block)
+        return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
