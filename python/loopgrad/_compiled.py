@@ -57,7 +57,7 @@ class Compiled(Staged):
         self._family = _Family()
         self._is_shared = False
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if tracing.call is not None:
             return tracing.call(self._program, args, kwargs)
         for bind, run in self._family.specializations[:1]:
@@ -90,7 +90,7 @@ class Compiled(Staged):
         family.prefer(chosen)
         return chosen[1], inputs
 
-    def lower(self, *args: Any, **kwargs: Any) -> Lowered:
+    def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Trace a call without running it."""
         from loopgrad.driver import compiler
 

@@ -3,7 +3,16 @@
 from __future__ import annotations
 
 import linecache
-from typing import NamedTuple
+import sys
+from typing import Any, NamedTuple
+
+
+def source_lines(file: str, scope: dict[str, Any] | None = None) -> list[str]:
+    """The lines of a file, of a notebook cell, or of the program given to `python -c`."""
+    lines = linecache.getlines(file, scope)
+    if not lines and file == "<string>" and sys.argv[:1] == ["-c"]:
+        return sys.orig_argv[-len(sys.argv) :][0].splitlines(keepends=True)
+    return lines
 
 
 class Span(NamedTuple):
@@ -17,12 +26,12 @@ class Span(NamedTuple):
     def show(self) -> str:
         """The file and line, then the source with a caret under it, where that can be read."""
         heading = f'  File "{self.file}", line {self.line}'
-        text = linecache.getline(self.file, self.line).rstrip()
+        text = "".join(source_lines(self.file)[self.line - 1 : self.line]).rstrip()
         if not text:
             return heading
         shown = f"{heading}\n    {text.lstrip()}"
         if not self.column:
-            return shown
+            return f"{shown}\n    ^"
         # Columns count UTF-8 bytes, as in Python's syntax trees.
         start, end = (
             len(text.encode()[: column - 1].decode(errors="ignore"))
@@ -44,6 +53,9 @@ class CompileError(Error):
         self.message = message
         self.hint = hint
         self.trace = trace  # The outermost call first.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CompileError, (self.message, self.hint, self.trace)
 
     @property
     def filename(self) -> str | None:

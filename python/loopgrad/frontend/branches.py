@@ -41,7 +41,7 @@ def branch(
     changes: list[dict[Slot, Any]] = [{}, {}]
     outcomes = [ANY, ANY]
     for number, arm in enumerate(arms):
-        regions.append(trace.new_region(is_loop=False))
+        regions.append(trace.new_region(is_loop=False, origins=origins))
         with trace.inside(regions[-1], changes[number]):
             outcomes[number] = arm()
     reached = [region.reachable for region in regions]
@@ -69,6 +69,7 @@ def branch(
             b.location = location
             for (form, _), value in zip(passed, ends[number], strict=True):
                 sides[number].add(form, value)
+            sides[number].find_twins(regions[0].start)
             links.append(sides[number].links(regions[0].start, shapes))
             contents.append([(storage.raw(), storage.state.stale) for storage in storages])
     flags = crossing.flagged(links)

@@ -15,6 +15,8 @@ _TEMPLATES = {
     "any": ("pass", "if ITEM: return True", "return False"),
     "all": ("pass", "if not ITEM: return False", "return True"),
 }
+SHORT_SERIES = 16
+"""A comprehension over at most this many items is unrolled."""
 SOURCE = "<source>"
 """The function's one parameter: the outermost iterable."""
 
@@ -54,6 +56,5 @@ def as_function(node: Comprehension, use: str) -> ast.FunctionDef:
             source = ast.copy_location(ast.Name(SOURCE, ast.Load()), source)
         inner = ast.copy_location(ShortLoop(clause.target, source, [inner], []), node)
     parameters = ast.arguments([], [ast.arg(SOURCE)], None, [], [], None, [])
-    function = ast.FunctionDef("<comprehension>", parameters, [start, inner, end], [])  # type: ignore[call-overload]
-    made: ast.FunctionDef = ast.copy_location(function, node)
-    return made
+    function = ast.FunctionDef("<comprehension>", parameters, [start, inner, end], [], None)
+    return ast.copy_location(function, node)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn, TypeAlias
 
+import numpy as np
 from mlir import ir
 
 from loopgrad import _tree
@@ -26,9 +27,9 @@ from loopgrad.frontend.forms import (
     RowsForm,
     ScalarForm,
 )
-from loopgrad.frontend.storage import MAX_FLAGS, AliasError, Sameness, Storage
-from loopgrad.frontend.trace import Origins, current
-from loopgrad.frontend.values import Array, Scalar, Traced, new_array, to_ir
+from loopgrad.frontend.storage import MAX_FLAGS, AliasError, Phantom, Sameness, Storage
+from loopgrad.frontend.trace import Container, Origins, current
+from loopgrad.frontend.values import Array, Scalar, Traced, merge_origins, new_array, to_ir
 from loopgrad.ir import tensor
 from loopgrad.ir.index import HIGHEST, Index, static
 from loopgrad.ir.types import DTYPES, shape_of
@@ -36,6 +37,8 @@ from loopgrad.ops import elementwise, layout
 
 Link: TypeAlias = "tuple[int, int | Storage]"
 """A passed array's number, with an earlier one's or with a storage from outside."""
+Twinning: TypeAlias = "tuple[int, int | Container]"
+"""The same for a passed list or dict."""
 
 
 def leaf_forms(form: Form) -> list[ScalarForm | ArrayForm]:
@@ -60,12 +63,12 @@ def resized(rows: Rows, element: Form, capacity: Index) -> Rows:
             fresh = tensor.empty(b, [capacity, *rest], leaf.element)
             old = tensor.insert_slice(b, tensor.extract_slice(b, old, window), fresh, window)
         buffers.append(tensor.cast(b, old, static([capacity, *rest])))
-    return Rows(element, buffers, rows.count, rows.aliases)
+    return replace(rows, element=element, buffers=buffers)
 
 
 def note_aliases(aliases: Storage, storage: Storage) -> None:
     """Make a list go stale when an array in it is written."""
-    loops = [region.start for region in current().regions if region.is_loop]
+    loops = current().loop_starts()
     for other in (storage, *storage.partners):
         aliases.link(other, None)
         # The next iteration repeats a write that came earlier in this one.
@@ -73,32 +76,69 @@ def note_aliases(aliases: Storage, storage: Storage) -> None:
             aliases.spoil(other.written_at)
 
 
-def pushed(rows: Rows, item: Any) -> Rows:
-    """With one more item, for which there must be room."""
+def seal(container: Any, aliases: Phantom) -> None:
+    """Forbid changes to a list or dict that is an item of a `Rows`, which has only a copy of it."""
+
+    def refuse_change() -> NoReturn:
+        aliases.refuse(
+            "this changes a list or dict that is an item of a list that a run-time loop builds",
+            "append a copy of it, or keep the table in an array",
+        )
+
+    slot, loops = current().container(container), current().loop_starts()
+    for each in (slot, *slot.twins):
+        each.refusal = each.refusal or refuse_change
+        if any(each.birth < start < each.last_write for start in loops):
+            refuse_change()
+
+
+def placed(rows: Rows, place: Index, item: Any) -> Rows:
+    """With an item at a position that the tensors have."""
     b, parts = current().b, Parts()
     parts.add(rows.element, item)
     for array in filter(_is_array, parts.arrays):
         note_aliases(rows.aliases, array.storage)
+    for container in parts.containers:
+        seal(container, rows.aliases)
     buffers = [
-        layout.write(b, buffer, (tensor.Range(rows.count), *tensor.whole(shape_of(part))), part)
+        layout.write(b, buffer, (tensor.Range(place), *tensor.whole(shape_of(part))), part)
         for buffer, part in zip(rows.buffers, parts.values, strict=True)
     ]
-    return Rows(rows.element, buffers, b.index.add(rows.count, 1), rows.aliases)
+    return replace(rows, buffers=buffers)
+
+
+def pushed(rows: Rows, item: Any) -> Rows:
+    """With one more item, for which there must be room."""
+    return replace(placed(rows, rows.count, item), count=current().b.index.add(rows.count, 1))
+
+
+def column(numbers: Sequence[Any], element: str) -> ir.Value:
+    """Some numbers as a tensor. Those that are constants cost nothing."""
+    b = current().b
+    data = np.array([0 if isinstance(x, Traced) else x for x in numbers], DTYPES[element])
+    if data.tobytes() == data[:1].tobytes() * len(data):
+        found = elementwise.broadcast_to(b, b.constant(data[0].item(), element), data.shape)
+    else:
+        found = elementwise.convert(b, b.array(data), element)
+    for place, number in enumerate(numbers):
+        if isinstance(number, Traced):
+            found = tensor.insert(b, to_ir(number, element), found, [place])
+    return found
 
 
 def as_rows(form: RowsForm, items: Any) -> Rows:
     """A list's content in a given form."""
     b, rows = current().b, forms.rows_of(items)
+    if rows is None and isinstance(form.element, ScalarForm) and items is not ANY and items:
+        rows = Rows(form.element, [column(items, form.element.element)], len(items), form.aliases)
     if rows is not None:
         if rows.aliases is not form.aliases:
             if rows.aliases.state.stale is not False:
                 raise AliasError(rows.aliases.state.stale)
             note_aliases(form.aliases, rows.aliases)
-        capacity = form.capacity
-        if capacity is None:
-            capacity = b.index.value(tensor.extents(b, rows.buffers[0])[0])
-        rows = resized(rows, form.element, capacity)
-        return Rows(rows.element, rows.buffers, rows.count, form.aliases)
+        present = b.index.value(tensor.extents(b, rows.buffers[0])[0])
+        rows = resized(rows, form.element, present if form.capacity is None else form.capacity)
+        return replace(rows, aliases=form.aliases)
     items = [] if items is ANY else items
     capacity = b.index.value(len(items)) if form.capacity is None else form.capacity
     buffers = [
@@ -125,6 +165,7 @@ class Parts:
     """Both have ANY for one that this side lacks."""
     origins: list[Origins] = field(default_factory=list)
     """For each scalar."""
+    twins: dict[Twinning, None] = field(default_factory=dict)
 
     def add(self, form: Form, value: Any) -> None:
         """Take a value apart."""
@@ -138,7 +179,8 @@ class Parts:
                 self.values.append(tensor.cast(b, found, shape) if shape else found)
                 self.arrays.append(value)
             case GroupForm(kind, keys, parts):
-                self.containers += [] if issubclass(kind, tuple) else [value]
+                if not issubclass(kind, tuple):
+                    self._add_container(value)
                 for key, part in zip(keys, parts, strict=True):
                     self.add(part, ANY if value is ANY else value[key])
             case OptionalForm(inner, absent):
@@ -146,15 +188,21 @@ class Parts:
                 self.values.append(value.present if isinstance(value, Optional) else known)
                 inside = value.value if isinstance(value, Optional) else value
                 self.add(inner, ANY if value is absent else inside)
-            case RowsForm():
+            case RowsForm(length=length):
+                self._add_container(value)
                 rows = as_rows(form, value)
-                self.containers.append(value)
-                self.values += [b.index.value(rows.count), *rows.buffers]
+                self.values += [b.index.value(rows.count)] if length is None else []
+                self.values += rows.buffers
             case ExitForm(ways) if len(ways) > 1:
-                code = None if value is ANY else value.code
+                state = Exit(ways) if value is ANY else value
                 self.values.append(
-                    b.index.value(0 if value is ANY else min(value.ways)) if code is None else code
+                    b.index.value(min(state.ways) if state.code is None else state.code)
                 )
+
+    def _add_container(self, value: Any) -> None:
+        if current().known_container(value):
+            current().look_at(value)
+        self.containers.append(value)
 
     def build(
         self, form: Form, model: Any, values: Iterator[ir.Value], origins: Iterator[Origins]
@@ -181,10 +229,9 @@ class Parts:
             case OptionalForm(inner, absent):
                 present = next(values)
                 return Optional(present, self.build(inner, ANY, values, origins), absent)
-            case RowsForm(element, capacity, aliases):
-                count = b.index.assume(
-                    next(values), 0, HIGHEST - 1 if capacity is None else capacity
-                )
+            case RowsForm(element, capacity, aliases, length):
+                most = HIGHEST - 1 if capacity is None else capacity
+                count = b.index.assume(next(values), 0, most) if length is None else length
                 buffers = [next(values) for _ in leaf_forms(element)]
                 self.containers.append([Rows(element, buffers, count, aliases)])
                 return self.containers[-1]
@@ -207,6 +254,16 @@ class Parts:
                     exact = kept and not other.steps and made[j].element == array.element
                     found[k, j] = relation if exact else None
         return found
+
+    def find_twins(self, start: int) -> None:
+        """Note which of these lists and dicts may be another of them, or one that was born earlier."""
+        found: list[Twinning] = []
+        slots = list(map(current().known_container, self.containers))
+        for k, slot in enumerate(slots):
+            related = [slot, *slot.twins] if slot else []
+            found += [(k, other) for other in related if other.birth < start]
+            found += [(k, j) for j in range(k) if slots[j] in related]
+        self.twins = dict.fromkeys(found)
 
 
 def _holds(model: Any, key: Any) -> bool:
@@ -244,6 +301,12 @@ def connect(made: Parts, link: Link, sameness: Sameness) -> tuple[Storage, Stora
     return pair
 
 
+def pair_up(made: Parts, twins: Iterable[Twinning]) -> None:
+    slots = [current().container(each) for each in made.containers]
+    for number, other in twins:
+        slots[number].pair(slots[other] if isinstance(other, int) else other)
+
+
 def inherit(made: Parts, sides: Sequence[Parts]) -> None:
     """Give new arrays and containers what they take over from those that they may be."""
     trace = current()
@@ -257,27 +320,16 @@ def inherit(made: Parts, sides: Sequence[Parts]) -> None:
                     f"{array.dtype} on another",
                     f"make it {array.dtype} from the start",
                 )
-    slots = [trace.container(each, ("passed", k)) for k, each in enumerate(made.containers)]
-    for side in sides:
-        for k, source in enumerate(side.containers):
-            known = trace.known_container(source)
-            others = [
-                slots[j] for j in range(k) if source is not ANY and side.containers[j] is source
-            ]
-            if known is not None:
-                others += [known, *known.twins]
-                slots[k].refusal = slots[k].refusal or known.refusal
-                trace.stale.update([slots[k]] if known in trace.stale else [])
-            for other in others:
-                if other is not slots[k] and other not in slots[k].twins:
-                    slots[k].twins.append(other)
-                    other.twins.append(slots[k])
+    for k, container in enumerate(made.containers):
+        slot = trace.container(container, ("passed", k))
+        for source in filter(None, (trace.known_container(side.containers[k]) for side in sides)):
+            slot.refusal = slot.refusal or source.refusal
+    pair_up(made, [each for side in sides for each in side.twins])
 
 
 def merged_origins(first: Origins, *sides: Parts) -> Iterator[Origins]:
     for found in zip(*(side.origins for side in sides), strict=True):
-        every = [first, *found]
-        yield None if None in every else frozenset().union(*every)  # type: ignore[arg-type]
+        yield merge_origins(first, *found)
 
 
 def build_all(

@@ -47,16 +47,45 @@ def _form_of(value: Any, what: str) -> Form:
     return form
 
 
-def _own_copy(value: Any) -> Any:
-    """An argument that the function can write to without changing the caller's."""
-    if forms.rows_of(value):
-        return current().register(list(value))
-    if _tree.is_container(value) and not isinstance(value, _programs.PROGRAMS):
-        keys = _tree.keys(value)
-        return current().register(
-            _tree.build(type(value), keys, [_own_copy(value[k]) for k in keys])
-        )
-    return new_array(value.read()) if isinstance(value, Array) else value
+class _Copies:
+    """Gives a function arguments of its own, so that it cannot change the caller's."""
+
+    def __init__(self) -> None:
+        self._arrays: list[tuple[Storage, Storage]] = []
+        """The storage of each original, and of its copy."""
+        self._containers: dict[int, Any] = {}
+
+    def note(self, originals: Sequence[Array], copies: Sequence[Array]) -> None:
+        self._arrays += [(x.storage, y.storage) for x, y in zip(originals, copies, strict=True)]
+
+    def of(self, value: Any) -> Any:
+        if isinstance(value, Array):
+            copy = new_array(value.read())
+            self.note([value], [copy])
+            return copy
+        if not _tree.is_container(value) or isinstance(value, _programs.PROGRAMS):
+            return value
+        if id(value) not in self._containers:
+            keys = _tree.keys(value)
+            made = _tree.build(type(value), keys, [self.of(value[k]) for k in keys])
+            self._containers[id(value)] = current().register(made)
+        return self._containers[id(value)]
+
+    def check(self) -> None:
+        """Refuse if a write to a copy would have been seen through another name."""
+        for original, copy in self._arrays:
+            if not copy.first_write:
+                continue
+            others = [other for other, its in self._arrays if its is not copy]
+            for each in (original, *original.partners):
+                each.must_be_apart, each.written_at = True, each.written_at or copy.written_at
+                if each in others or each.last_read > copy.first_write:
+                    raise CompileError(
+                        "a function that is differentiated writes to an argument that shares "
+                        "memory with another argument, or with an array from outside it",
+                        "pass a copy of it",
+                        (copy.written_at,) if copy.written_at else (),
+                    )
 
 
 @dataclass
@@ -67,7 +96,7 @@ class _Outlined:
     inputs: Any
     count: int
     """How many of the operands, from the first, are differentiated by."""
-    output_form: Form
+    output_form: forms.GroupForm
     output: Any
     """A pair of the value and the auxiliary data."""
     types: list[ir.Type]
@@ -120,10 +149,13 @@ def _lift(block: ir.Block, results: Sequence[ir.Value]) -> tuple[ir.Operation, l
     return function, captured
 
 
-def _outline(code: Callable[[Any], Any], inputs: Any, has_aux: bool) -> _Outlined:
+def _outline(call: Callable[[Any, Any], Any], inputs: Any, others: Any, has_aux: bool) -> _Outlined:
+    """Trace `call` on copies of the inputs to differentiate by, and of the other arguments."""
     trace, b = current(), current().b
     input_form = _form_of(inputs, "an argument to differentiate by")
-    values = _take_apart(input_form, inputs)
+    given, made, copies = Parts(), Parts(), _Copies()
+    given.add(input_form, inputs)
+    values = given.values
     if not values or not all(info(value).is_float for value in values):
         raise CompileError(
             "an argument to differentiate by must hold floating-point numbers, and nothing else",
@@ -136,7 +168,10 @@ def _outline(code: Callable[[Any], Any], inputs: Any, has_aux: bool) -> _Outline
     )
     changes: dict[Slot, Any] = {}
     with trace.inside(region, changes):
-        output = code(_put_together(input_form, inputs, own))
+        inner = trace.register(made.build(input_form, inputs, iter(own), itertools.repeat(None)))
+        copies.note(given.arrays, made.arrays)
+        output = call(inner, copies.of(others))
+        copies.check()
         if isinstance(output, Optional):
             b.check(output.present, TypeError, "the function returned None")
             output = output.value
@@ -205,7 +240,10 @@ def _seeds(given: Any, model: Any, what: str) -> list[ir.Value]:
     try:
         _tree.map_leaves(visit, model, given)
     except ValueError as error:
-        raise CompileError(f"the {what}s are not nested as their values are: {error}") from None
+        raise CompileError(
+            f"the {what}s are not nested as their values are: {error}",
+            "use the same tuples, lists and dicts",
+        ) from None
     return found
 
 
@@ -218,13 +256,14 @@ def _gradient(program: _programs.Gradient, args: Sequence[Any], kwargs: dict[str
         )
     positions = list(dict.fromkeys(k % len(args) for k in numbers))
 
-    def code(chosen: Any) -> Any:
-        given = dict(zip(positions, chosen, strict=True))
-        passed = [given[k] if k in given else _own_copy(x) for k, x in enumerate(args)]
-        return current().call(program.function, passed, _own_copy(kwargs))
+    def call_with(chosen: Any, others: Any) -> Any:
+        every = others[0] | dict(zip(positions, chosen, strict=True))
+        return current().call(program.function, [every[k] for k in range(len(args))], others[1])
 
-    outlined = _outline(code, tuple(args[k] for k in positions), program.has_aux)
-    form = outlined.output_form.parts[0]  # type: ignore[union-attr]
+    rest = {k: value for k, value in enumerate(args) if k not in positions}
+    chosen = tuple(args[k] for k in positions)
+    outlined = _outline(call_with, chosen, (rest, kwargs), program.has_aux)
+    form = outlined.output_form.parts[0]
     is_scalar = isinstance(form, ScalarForm) or (isinstance(form, ArrayForm) and not form.shape)
     if not is_scalar or outlined.floats != [0]:
         shown = "None" if outlined.output[0] is None else forms.show(form)
@@ -245,7 +284,7 @@ def _gradient(program: _programs.Gradient, args: Sequence[Any], kwargs: dict[str
 
 def _outline_all(program: _programs.Jvp | _programs.Vjp, primals: Any) -> _Outlined:
     outlined = _outline(
-        lambda xs: current().call(program.function, xs, {}), tuple(primals), program.has_aux
+        lambda xs, _: current().call(program.function, xs, {}), tuple(primals), (), program.has_aux
     )
     if not outlined.floats:
         raise CompileError(
@@ -261,7 +300,7 @@ def _jvp(program: _programs.Jvp, primals: Any, tangents: Any) -> Any:
     (value, aux), found = outlined.request(
         "diff.jvp", seeds, [outlined.types[k] for k in outlined.floats]
     )
-    form, source = outlined.output_form.parts[0], iter(found)  # type: ignore[union-attr]
+    form, source = outlined.output_form.parts[0], iter(found)
     # The count of a list and the flag of an optional value are structure, which the tangent shares.
     numbers = {to_ir(x) for x in _tree.leaves(value) if isinstance(x, Traced)}
     moved = [

@@ -11,10 +11,13 @@ from mlir import ir
 
 from loopgrad import _programs, _tree
 from loopgrad.errors import CompileError, Span
-from loopgrad.frontend import numpy_library, python_library  # noqa: F401  They fill the tables.
-from loopgrad.frontend.guards import Binder, Guards
+from loopgrad.frontend import python_library  # noqa: F401  It fills the tables.
+from loopgrad.frontend.binder import Binder
+from loopgrad.frontend.guards import Guards
 from loopgrad.frontend.interpreter import Interpreter
+from loopgrad.frontend.numpy_library import special
 from loopgrad.frontend.results import Results
+from loopgrad.frontend.statements import explain
 from loopgrad.frontend.trace import NeedStatic, Trace, Unreachable
 from loopgrad.ir import _compiler, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
@@ -79,9 +82,7 @@ def _attempt(
         _programs.tracing.call = trace.call
         try:
             with trace.active(), np.errstate(all="ignore"):
-                given = outside.capture(args, "args", "args", mode="argument")
-                named = outside.keywords(kwargs)
-                callee = outside.capture(program, "program", "program")
+                callee, given, named = outside.call(program, args, kwargs)
                 try:
                     value = trace.call(callee, given, named)
                 except Unreachable:
@@ -92,7 +93,7 @@ def _attempt(
             _programs.tracing.call = outer
         finish_function(b, function, results.outputs)
     bind = outside.binder(results.extra)
-    bind = _checked(bind, results.write_checker()) if results.written else bind
+    bind = _checked(bind, results.write_checker()) if results.needs_checking else bind
     return Traced(module, bind, _wrapper(results, make, len(outside.inputs)), trace.exceptions)
 
 
@@ -105,6 +106,7 @@ def trace(
     program: Any, args: tuple[Any, ...], kwargs: dict[str, Any], history: dict[str, Any]
 ) -> Traced:
     """Trace a call. `history` is kept by the caller between traces of one program."""
+    special.register()
     static: set[Hashable] = set()
     while True:
         module = ir.Module.create()
@@ -112,8 +114,15 @@ def trace(
             return _attempt(module, program, args, kwargs, static, history)
         except BaseException as error:
             _compiler.drop_references(module.operation)
-            if isinstance(error, CompileError):
+            if isinstance(error, NeedStatic):
+                static |= error.origins
+            elif isinstance(error, CompileError):
                 error.trace = error.trace or _definition(program)
-            if not isinstance(error, NeedStatic):
-                raise
-            static |= error.origins
+                # It shows the user's own calls. The tracer's hundreds of frames would bury them.
+                raise error.with_traceback(None) from error.__cause__
+            elif isinstance(error, TypeError | MemoryError) or not isinstance(error, Exception):
+                raise  # A TypeError here is about the arguments of the call itself.
+            else:
+                refusal = explain(error)
+                refusal.trace = _definition(program)
+                raise refusal from error

@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import ast
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 from mlir import ir
 
+from loopgrad import _tree
 from loopgrad.errors import CompileError
-from loopgrad.frontend import comprehensions, lists
+from loopgrad.frontend import comprehensions, forms, lists, prelude
 from loopgrad.frontend.branches import branch
-from loopgrad.frontend.calls import Calls, adopt, default_expressions, solid
+from loopgrad.frontend.calls import Calls
 from loopgrad.frontend.forms import UNBOUND, Optional, Poison
 from loopgrad.frontend.frames import Closure, Frame
 from loopgrad.frontend.lists import GrownList
+from loopgrad.frontend.native import adopt, solid
+from loopgrad.frontend.parameters import default_expressions
 from loopgrad.frontend.series import Series
 from loopgrad.frontend.source import Definition, span_of
-from loopgrad.frontend.trace import MAX_STEPS, Origins, refuse
+from loopgrad.frontend.trace import MAX_STEPS, Origins, natively, refuse, stale_container
 from loopgrad.frontend.values import (
     Array,
     Scalar,
@@ -26,6 +30,7 @@ from loopgrad.frontend.values import (
     is_scalar,
     origins_of,
     python_scalar,
+    python_type,
     truth,
 )
 
@@ -54,12 +59,28 @@ OPERATORS = {
     ast.GtE: "ge",
 }
 _FUSED_BUILTINS = {sum: "sum", any: "any", all: "all"}
+_LISTS = list | GrownList
+_NOT_SUPPORTED = {"Yield": "`yield`", "YieldFrom": "`yield from`", "Await": "`await`"}
 
 Condition = tuple[ir.Value, Origins]
 
 
 def apply(name: str, *operands: Any) -> Any:
-    return adopt(getattr(operator, f"__{name}__")(*operands))
+    """An operator, by its name in the `operator` module."""
+    if name in ("mul", "imul"):
+        for items, count in (operands, operands[::-1]):
+            if isinstance(items, list | tuple) and isinstance(count, int | Scalar):
+                if isinstance(count, int) or count.element[0] == "i":
+                    lists.check_length(len(items) * int(count))
+    return adopt(natively(getattr(operator, f"__{name}__"), *operands))
+
+
+def _are_traced_sequences(left: Any, right: Any) -> bool:
+    """Whether comparing two tuples or two lists takes a run-time decision."""
+    if not any(isinstance(left, kind) and isinstance(right, kind) for kind in (tuple, _LISTS)):
+        return False
+    leaves = _tree.leaves((left, right))
+    return any(isinstance(leaf, Traced | GrownList | forms.Rows | Optional) for leaf in leaves)
 
 
 class Expressions(Calls):
@@ -81,9 +102,9 @@ class Expressions(Calls):
         handler = getattr(self, f"_{type(node).__name__}", None)
         if handler is None:
             self.locate(node)
+            name = _NOT_SUPPORTED.get(type(node).__name__, "this kind of expression")
             raise CompileError(
-                f"this kind of expression ({type(node).__name__}) is not supported",
-                "write it with loops, branches and lists",
+                f"{name} is not supported in compiled code", "append to a list, and return that"
             )
         return handler(node)
 
@@ -92,7 +113,8 @@ class Expressions(Calls):
         found = self.raw(node)
         if isinstance(found, Optional | Poison | list | dict):
             self.locate(node)
-            return solid(found, f"`{ast.unparse(node)}`")
+            is_container = isinstance(found, list | dict)
+            return solid(found) if is_container else solid(found, f"`{ast.unparse(node)}`")
         return found
 
     def truth_of(self, value: Any) -> Condition:
@@ -101,9 +123,9 @@ class Expressions(Calls):
             arms = [lambda: python_scalar(self.truth_of(value.value)[0]), lambda: False]
             return truth(branch(value.present, None, arms)), None
         value = solid(value)
-        if isinstance(value, GrownList | Series):
+        if isinstance(value, GrownList) or (isinstance(value, Series) and not value.is_iterator):
             return b.index.compare("gt", value.length, 0), None
-        return truth(value), origins_of(value)
+        return truth(isinstance(value, Series) or value), origins_of(value)
 
     def condition(self, node: ast.expr) -> Condition:
         """Whether an expression is true. Unlike its value, that has one type on every path."""
@@ -122,12 +144,7 @@ class Expressions(Calls):
         name, cell = node.id, self.frame.find(node.id)
         if cell is None:
             self.locate(node)
-            try:
-                return self.guards.outer_name(self.frame.function.original, name)
-            except KeyError:
-                raise CompileError(
-                    f"the name `{name}` is not defined", "define or import it"
-                ) from None
+            return self.guards.outer_name(self.frame.function.original, name)
         found = cell.get()
         if found is UNBOUND or (isinstance(found, Optional) and found.absent is UNBOUND):
             self.locate(node)
@@ -158,27 +175,21 @@ class Expressions(Calls):
 
     def _FormattedValue(self, node: ast.FormattedValue) -> str:
         found = self.value(node.value)
-        # An f-string may become a key. Outside a message, its parts must be known.
-        if isinstance(found, Traced) and not self.in_message:
-            refuse(
-                found.origins,
-                "a string cannot depend on run-time data",
-                "return the number instead",
-            )
+        if _tree.is_container(found):  # Its text has the repr of each item, which never refuses.
+            _tree.map_leaves(str, found)
         convert = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(node.conversion)
-        return format(
-            convert(found) if convert else found,
-            self.value(node.format_spec) if node.format_spec else "",
-        )
-
-    in_message = False
+        if convert and not isinstance(found, Traced):
+            found = convert(found)
+        return format(found, self.value(node.format_spec) if node.format_spec else "")
 
     # Containers.
 
     def items(self, nodes: Sequence[ast.expr]) -> list[Any]:
-        found = []
+        found: list[Any] = []
         for node in nodes:
-            found += self.value(node.value) if isinstance(node, ast.Starred) else [self.raw(node)]
+            found.extend(
+                self.value(node.value) if isinstance(node, ast.Starred) else [self.raw(node)]
+            )
         return found
 
     def _made(self, node: ast.expr, container: Any) -> Any:
@@ -226,9 +237,10 @@ class Expressions(Calls):
         return slice(*(part and self.raw(part) for part in (node.lower, node.upper, node.step)))
 
     def get_item(self, owner: Any, key: Any) -> Any:
-        if isinstance(owner, list | tuple) and isinstance(key, Scalar):
+        owner = solid(owner)  # Evaluating the key may have changed a list's form.
+        if isinstance(owner, list | tuple) and isinstance(key, Scalar | Array):
             return lists.get_item(owner, key)
-        return adopt(owner[key])
+        return adopt(natively(operator.getitem, owner, key))
 
     def _Subscript(self, node: ast.Subscript) -> Any:
         owner, key = self.value(node.value), self.value(node.slice)
@@ -265,13 +277,10 @@ class Expressions(Calls):
             return first
         self.locate(operands[0])
         is_and = isinstance(node.op, ast.And)
-        stop = (
-            not is_and
-            if as_condition
-            else first.value
-            if isinstance(first, Optional) and not is_and
-            else first
-        )
+        if as_condition:
+            stop = not is_and
+        else:  # `or` gives its operand only if that is true, and so not None.
+            stop = first.value if isinstance(first, Optional) and not is_and else first
         arms = [
             lambda: self._connective(node, operands[1:], as_condition=as_condition),
             lambda: stop,
@@ -292,6 +301,14 @@ class Expressions(Calls):
                 return python_scalar(self.trace.b.negate(one.present))
         if left is None or right is None:
             return solid(left) is solid(right)
+        if isinstance(left, list | dict) and isinstance(right, list | dict):
+            if self.trace.container(left) in self.trace.container(right).twins:
+                raise stale_container()
+            self.guards.keep_apart()
+            return left is right
+        for one, other in ((left, right), (right, left)):
+            if isinstance(other, bool) and python_type(one) is bool:
+                return one == other
         left, right = (self.guards.pin(solid(value)) for value in (left, right))
         arrays = isinstance(left, Array) and isinstance(right, Array)
         if left is not right and (arrays or isinstance(left, Scalar) or isinstance(right, Scalar)):
@@ -301,13 +318,16 @@ class Expressions(Calls):
     def _contains(self, container: Any, item: Any) -> Any:
         if isinstance(container, Array):
             return (container == item).any()
-        listed = isinstance(container, list | tuple | frozenset) and all(map(is_scalar, container))
-        if not listed or not is_scalar(item):
-            return item in container
-        found = False
-        for each in container:
-            found = found | (item == each)
-        return python_scalar(truth(found), origins_of(found))
+        if isinstance(container, list | tuple | frozenset):
+            if is_scalar(item) and all(map(is_scalar, container)):
+                found = functools.reduce(operator.or_, (item == x for x in container), False)
+                return python_scalar(truth(found), origins_of(found))
+        is_traced = any(isinstance(x, Traced) for x in _tree.leaves((container, item)))
+        if isinstance(container, GrownList | Series) or (
+            is_traced and not isinstance(container, dict)
+        ):
+            return self.call(prelude.contains, (container, item), {})
+        return item in container
 
     def _compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
         if isinstance(op, ast.Is | ast.IsNot):
@@ -315,8 +335,21 @@ class Expressions(Calls):
         elif isinstance(op, ast.In | ast.NotIn):
             found = self._contains(solid(right), solid(left))
         else:
-            return apply(OPERATORS[type(op)], solid(left), solid(right))
+            return self._order(OPERATORS[type(op)], left, right)
         return found ^ True if isinstance(op, ast.IsNot | ast.NotIn) else found
+
+    def _order(self, name: str, left: Any, right: Any) -> Any:
+        if name in ("eq", "ne"):
+            for one, other in ((left, right), (right, left)):
+                if isinstance(one, Optional):
+                    arms = [
+                        functools.partial(self._order, name, x, other) for x in (one.value, None)
+                    ]
+                    return branch(one.present, None, arms)
+        left, right = solid(left), solid(right)
+        if _are_traced_sequences(left, right):
+            return lists.compare(name, left, right)
+        return apply(name, left, right)
 
     def _Compare(self, node: ast.Compare) -> Any:
         def chain(left: Any, position: int) -> Any:

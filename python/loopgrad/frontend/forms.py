@@ -6,8 +6,10 @@ A form says which parts of a value are the same on every path, and what IR types
 from __future__ import annotations
 
 import enum
+import functools
 import math
 import types
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -15,7 +17,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad import _tree
-from loopgrad.frontend.storage import Storage, phantom
+from loopgrad.frontend.storage import Phantom
 from loopgrad.frontend.trace import Origins
 from loopgrad.frontend.values import (
     PYTHON_ELEMENTS,
@@ -67,17 +69,22 @@ class Exit:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The content of a list whose length is a run-time value. It is that list's only item."""
+    """The content of a list that is kept in tensors. It is that list's only item."""
 
     element: Form
     buffers: list[ir.Value]
     """For each leaf of an element, a tensor whose first axis has room for at least `count`."""
     count: Index
-    aliases: Storage
+    aliases: Phantom
 
 
 def rows_of(value: object) -> Rows | None:
     return value[0] if type(value) is list and len(value) == 1 and type(value[0]) is Rows else None
+
+
+def length_of(items: Any) -> Index:
+    rows = rows_of(items)
+    return len(items) if rows is None else rows.count
 
 
 @dataclass(frozen=True)
@@ -109,7 +116,9 @@ class OptionalForm:
 class RowsForm:
     element: Form
     capacity: int | None
-    aliases: Storage = field(compare=False)
+    aliases: Phantom = field(compare=False)
+    length: int | None = None
+    """If it is the same on every path. The capacity is then the same as this."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +137,8 @@ Form: TypeAlias = (
     "Marker | ScalarForm | ArrayForm | GroupForm | OptionalForm | RowsForm | ExitForm | Conflict"
 )
 
+# Each number or array in an item of a `Rows` has a tensor of its own.
+_MAX_ITEM_PARTS = 64
 _PLAIN = (str, bytes, type, range, np.dtype, np.ufunc, enum.Enum, types.ModuleType)
 _PLAIN_TYPES = (types.NoneType, types.EllipsisType, types.BuiltinFunctionType, types.FunctionType)
 
@@ -146,7 +157,7 @@ def is_same(one: Any, other: Any) -> bool:
         return bool(one == other) and math.copysign(1, one) == math.copysign(1, other)
     if isinstance(one, Exit):
         return one.code is None and one.ways == other.ways
-    return (is_scalar(one) or isinstance(one, str | range)) and bool(one == other)
+    return (is_scalar(one) or isinstance(one, str | range | frozenset)) and bool(one == other)
 
 
 def show(form: Form) -> str:
@@ -155,10 +166,10 @@ def show(form: Form) -> str:
             return f"a scalar ({DTYPES[element]})"
         case ArrayForm(element, shape):
             return f"an array of shape {show_shape(shape)}"
+        case GroupForm(kind, keys, _) if issubclass(kind, dict):
+            return f"a {kind.__name__} with keys {list(keys)}"
         case GroupForm(kind, keys, _):
-            return f"a {kind.__name__} " + (
-                f"with keys {list(keys)}" if issubclass(kind, dict) else f"of {len(keys)}"
-            )
+            return f"a {kind.__name__} of {len(keys)}"
         case OptionalForm(inner, _):
             return show(inner)
         case Conflict(first, _, _):
@@ -177,6 +188,8 @@ def general(value: Any, *, keep_plain: bool = True) -> Form:
     if isinstance(value, Optional):
         return OptionalForm(general(value.value, keep_plain=False), value.absent)
     if rows := rows_of(value):
+        if isinstance(rows.count, int):
+            return RowsForm(rows.element, rows.count, rows.aliases, rows.count)
         return RowsForm(rows.element, shape_of(rows.buffers[0])[0], rows.aliases)
     if isinstance(value, Array):
         return ArrayForm(value.element, static(value.extents))
@@ -231,35 +244,46 @@ def _group(kind: type, keys: tuple[Any, ...], parts: list[Form]) -> Form:
 
 def _fits_rows(form: Form) -> bool:
     if isinstance(form, GroupForm):
-        return bool(form.parts) and all(map(_fits_rows, form.parts))
+        return 0 < len(form.parts) <= _MAX_ITEM_PARTS and all(map(_fits_rows, form.parts))
     return isinstance(form, ScalarForm) or (isinstance(form, ArrayForm) and None not in form.shape)
 
 
-def _join_lists(one: GroupForm | RowsForm, other: GroupForm | RowsForm) -> Form:
-    element: Form = ANY
-    for form in (one, other):
-        for part in form.parts if isinstance(form, GroupForm) else [form.element]:
-            element = join(element, part)
+def _as_list(form: Form) -> tuple[Iterable[Form], int | None] | None:
+    """The forms of a list's items, and its length."""
+    if isinstance(form, RowsForm):
+        return [form.element], form.length
+    if isinstance(form, GroupForm) and form.kind is list:
+        return form.parts, len(form.parts)
+    return None
+
+
+def _join_lists(one: Form, other: Form) -> Form:
+    left, right = _as_list(one), _as_list(other)
+    if not (left and right):
+        return Conflict(show(one), show(other))
+    element = join_all([*left[0], *right[0]])
     if not _fits_rows(element):
-        problem = (
-            "a list of varying length whose items are not numbers or arrays of one fixed shape"
+        return Conflict(
+            "a list", "a longer one of other things than numbers or arrays of one shape"
         )
-        return Conflict("a list", problem)
     rows = [form for form in (one, other) if isinstance(form, RowsForm)]
+    aliases, length = rows[0].aliases if rows else Phantom(), left[1]
+    if length is not None and length == right[1]:
+        return RowsForm(element, length, aliases, length)
     same = len(rows) == 2 and rows[0].capacity == rows[1].capacity
-    return RowsForm(
-        element, rows[0].capacity if same else None, rows[0].aliases if rows else phantom()
-    )
+    return RowsForm(element, rows[0].capacity if same else None, aliases)
 
 
-def _is_list(form: Form) -> bool:
-    return isinstance(form, RowsForm) or (isinstance(form, GroupForm) and form.kind is list)
+def join_all(every: Iterable[Form]) -> Form:
+    return functools.reduce(join, dict.fromkeys(every), ANY)
 
 
 def join(one: Form, other: Form) -> Form:
     """The least form that holds both. Neither has a part that is SAME."""
-    if one is ANY or other is ANY:
-        return other if one is ANY else one
+    if one is ANY or isinstance(other, Conflict):
+        return other
+    if other is ANY or isinstance(one, Conflict):
+        return one
     if isinstance(one, OptionalForm) or isinstance(other, OptionalForm):
         absent = {form.absent for form in (one, other) if isinstance(form, OptionalForm)}
         inner = join(
@@ -272,24 +296,14 @@ def join(one: Form, other: Form) -> Form:
         return ExitForm(one.ways | other.ways)
     if isinstance(one, ScalarForm | ArrayForm) and isinstance(other, ScalarForm | ArrayForm):
         return _join_numbers(one, other)
-    if (
-        isinstance(one, GroupForm)
-        and isinstance(other, GroupForm)
-        and _match(one, other.kind, other.keys)
-    ):
-        named = dict(zip(other.keys, other.parts, strict=True))
-        return _group(
-            one.kind,
-            one.keys,
-            [join(p, named[k]) for k, p in zip(one.keys, one.parts, strict=True)],
-        )
-    if _is_list(one) and _is_list(other):
-        return _join_lists(one, other)  # type: ignore[arg-type]
-    return Conflict(show(one), show(other))
+    if isinstance(one, GroupForm) and isinstance(other, GroupForm):
+        if _match(one, other.kind, other.keys):
+            return _group(one.kind, one.keys, list(map(join, one.parts, other.parts)))
+    return _join_lists(one, other)
 
 
 def _match(form: GroupForm, kind: type, keys: Any) -> bool:
-    return form.kind is kind and set(form.keys) == set(keys)
+    return form.kind is kind and form.keys == tuple(keys)
 
 
 def _without_same(form: Form, model: Any) -> Form:
@@ -298,6 +312,7 @@ def _without_same(form: Form, model: Any) -> Form:
     if (
         isinstance(form, GroupForm)
         and _tree.is_container(model)
+        and not rows_of(model)
         and _match(form, type(model), _tree.keys(model))
     ):
         return replace(

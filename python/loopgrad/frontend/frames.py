@@ -12,7 +12,7 @@ from typing import Any
 from loopgrad.errors import CompileError
 from loopgrad.frontend.forms import ANY, UNBOUND, Exit
 from loopgrad.frontend.liveness import Liveness, parameters_of
-from loopgrad.frontend.source import Definition
+from loopgrad.frontend.source import Definition, library_of
 from loopgrad.frontend.trace import Container, current
 
 NORMAL, CONTINUE, BREAK, RETURN = range(4)
@@ -82,7 +82,7 @@ class Closure:
     @property
     def is_ours(self) -> bool:
         """Whether it is loopgrad's own. Errors inside it point at the user's call."""
-        return (self.original.__module__ or "").partition(".")[0] == "loopgrad"
+        return library_of(self.original) == "loopgrad"
 
     @property
     def _is_plain(self) -> bool:
@@ -122,6 +122,8 @@ class Frame:
         self.cells = {
             name: Cell(name, arguments.get(name, UNBOUND)) for name in sorted(self.liveness.locals)
         }
+        if keywords := function.node.args.kwarg:
+            current().register(arguments[keywords.arg])
         self.exit = Cell("<exit>", leaving(NORMAL))
         self.result = Cell("the return value", ANY)
         self.loops: list[ast.stmt] = []

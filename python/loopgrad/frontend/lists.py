@@ -1,31 +1,51 @@
-"""Lists whose length is a run-time value, and run-time indices into ordinary ones."""
+"""Lists that are kept in tensors, because their length or an index into them is a run-time value."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from typing import Any
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
 
 from mlir import ir
 
 from loopgrad import _tree
 from loopgrad.errors import CompileError
-from loopgrad.frontend import crossing, forms
+from loopgrad.frontend import crossing, forms, prelude
 from loopgrad.frontend.branches import branch
 from loopgrad.frontend.crossing import Parts
-from loopgrad.frontend.forms import ANY, Conflict, Rows, RowsForm, ScalarForm
-from loopgrad.frontend.trace import NeedStatic, current
-from loopgrad.frontend.values import Scalar, from_index, to_index, to_ir
+from loopgrad.frontend.forms import ANY, Form, Rows, RowsForm, ScalarForm
+from loopgrad.frontend.storage import Phantom
+from loopgrad.frontend.trace import MAX_UNROLL, Origins, current, natively, prefer_static
+from loopgrad.frontend.values import Array, Scalar, Traced, is_scalar, to_index
 from loopgrad.ir import control, tensor
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import shape_of
 from loopgrad.ops import indexing, layout
 
+MAX_LENGTH = 100_000
+"""How many items a list can be given when compiling."""
+MAX_CASES = 64
+"""Among how many items that are not numbers a run-time index can choose."""
 _MIN_CAPACITY = 8
-_MAX_CASES = 64
+# A list this short may be a shape, so an argument that indexes it is better taken as a constant.
+_SHAPE_LENGTH = 16
+_MUTATORS = frozenset(
+    "append extend insert pop remove clear sort reverse update setdefault popitem move_to_end".split()
+)
 
 
-def _with_room(rows: Rows, element: forms.Form) -> Rows:
+def check_length(length: int) -> None:
+    if length > MAX_LENGTH:
+        raise CompileError(
+            f"this list would have more than {MAX_LENGTH:,} items",
+            "use an array, such as `np.zeros(n)` or `np.arange(n)`",
+        )
+
+
+def _with_room(rows: Rows, element: Form) -> Rows:
+    """The same items, with room for one more."""
     b = current().b
     capacity = tensor.extents(b, rows.buffers[0])[0]
     if b.index.decide("lt", rows.count, capacity):
@@ -39,161 +59,225 @@ def _with_room(rows: Rows, element: forms.Form) -> Rows:
         return crossing.resized(rows, element, larger).buffers
 
     full = b.index.compare("eq", rows.count, capacity)
-    return Rows(
-        element, control.branch(b, full, doubled, lambda: rows.buffers), rows.count, rows.aliases
-    )
+    return replace(rows, buffers=control.branch(b, full, doubled, lambda: rows.buffers))
+
+
+def _position(index: Any, length: Index) -> Index:
+    b, place = current().b, to_index(index)
+    if isinstance(place, int) and isinstance(length, int) and not -length <= place < length:
+        current().fail(IndexError, "list index out of range")
+    return indexing.position(b, place, length, 0)
 
 
 class GrownList:
-    """Stands in for a list that a run-time loop or branch has appended to."""
+    """Stands in for a list whose content is a `Rows`, while that list is being used."""
 
     _shown = "a list of varying length"
 
     def __init__(self, target: list[Any]) -> None:
-        self._target = target
+        self.target = target
 
     @property
     def _rows(self) -> Rows:
-        rows: Rows = self._target[0]
+        rows: Rows = self.target[0]
         return rows
 
     @property
     def length(self) -> Index:
         return self._rows.count
 
-    def _become(self, rows: Rows) -> None:
-        current().mutate(self._target)
-        self._target[0] = rows
-
-    def append(self, item: Any) -> None:
-        rows, added = self._rows, forms.general([item], keep_plain=False)
-        form = forms.join(forms.general(self._target), added)
-        if not isinstance(form, RowsForm):
-            raise CompileError(
-                f"this list's length is a run-time value, so its items must all be {forms.show(rows.element)}",
-                "append only numbers, or arrays of one shape, or tuples of those",
-            )
-        self._become(crossing.pushed(_with_room(rows, form.element), item))
-
-    def extend(self, items: Any) -> None:
-        if not isinstance(items, list | tuple):
-            raise CompileError(
-                "this list can be extended only by a fixed number of items", "append them in a loop"
-            )
-        for item in items:
-            self.append(item)
-
-    def pop(self) -> Any:
-        rows, item = self._rows, self[-1]
-        self._become(
-            Rows(rows.element, rows.buffers, current().b.index.sub(rows.count, 1), rows.aliases)
-        )
-        return item
-
-    def copy(self) -> list[Any]:
-        return [self._rows]
-
-    def __add__(self, items: Any) -> list[Any]:
-        made: list[Any] = current().register(self.copy())
-        GrownList(made).extend(items)
-        return made
+    # Reading.
 
     def _read(self, part: tensor.Range) -> list[ir.Value]:
         self._rows.aliases.read()
-        windows = ((part, *tensor.whole(shape_of(buffer)[1:])) for buffer in self._rows.buffers)
         return [
-            layout.read(current().b, *pair)
-            for pair in zip(self._rows.buffers, windows, strict=True)
+            layout.read(current().b, buffer, (part, *tensor.whole(shape_of(buffer)[1:])))
+            for buffer in self._rows.buffers
         ]
 
     def at(self, place: Index) -> Any:
         """The item at a position that is known to be there."""
         made, rows = Parts(), self._rows
-        item = made.build(
-            rows.element, ANY, iter(self._read(tensor.Range(place))), itertools.repeat(None)
-        )
+        values = iter(self._read(tensor.Range(place)))
+        item = made.build(rows.element, ANY, values, itertools.repeat(None))
         for array in made.arrays:
             crossing.note_aliases(array.storage, rows.aliases)
+        for container in made.containers:
+            crossing.seal(container, rows.aliases)
         return item
 
     def __getitem__(self, key: Any) -> Any:
-        b, rows = current().b, self._rows
         if not isinstance(key, slice):
-            return self.at(indexing.position(b, to_index(key), rows.count, 0))
-        start, stop, step = (
-            None if n is None else to_index(n) for n in (key.start, key.stop, key.step)
-        )
-        part = indexing.slice_range(b, start, stop, 1 if step is None else step, rows.count)
-        return [Rows(rows.element, self._read(part), part.size, rows.aliases)]
+            return self.at(_position(key, self.length))
+        start, stop = (None if n is None else to_index(n) for n in (key.start, key.stop))
+        step = 1 if key.step is None else to_index(key.step)
+        part = indexing.slice_range(current().b, start, stop, step, self.length)
+        return [replace(self._rows, buffers=self._read(part), count=part.size)]
 
     def columns(self) -> Any:
         """A tree like an item, whose leaves are tensors that hold that leaf of every item."""
         found = iter(self._read(tensor.Range(0, self.length)))
 
-        def build(form: forms.Form) -> Any:
+        def build(form: Form) -> Any:
             if isinstance(form, forms.GroupForm):
                 return _tree.build(form.kind, form.keys, map(build, form.parts))
             return next(found)
 
         return build(self._rows.element)
 
-    def __len__(self) -> int:
-        return int(from_index(self.length))
+    def copy(self) -> list[Any]:
+        made: list[Any] = current().register([self._rows])
+        return made
 
-    def __iter__(self) -> Any:
+    def __len__(self) -> int:
+        if not isinstance(self.length, int) or self.length > MAX_UNROLL:
+            self._refuse("taking it apart")
+        return self.length
+
+    def __iter__(self) -> Iterator[Any]:
         return map(self.at, range(len(self)))
 
-    def __getattr__(self, name: str) -> Any:
-        raise AttributeError(f"a list that grows in a run-time loop does not support '{name}'")
+    def __add__(self, items: Any) -> Any:
+        return _joined(self, items) if isinstance(items, list | GrownList) else NotImplemented
 
+    def __radd__(self, items: Any) -> Any:
+        return _joined(items, self) if isinstance(items, list) else NotImplemented
 
-def table(items: Sequence[Any]) -> tuple[ir.Value, ScalarForm] | None:
-    """Numbers of one type as a tensor, so that a run-time index can pick one."""
-    kinds = {forms.general(item) for item in items}
-    form = kinds.pop() if kinds else None
-    for other in kinds:
-        weak = all(isinstance(each, ScalarForm) and each.weak for each in (form, other))
-        form = forms.join(form, other) if weak and form is not None else Conflict("", "")
-    if not isinstance(form, ScalarForm):
-        return None
-    element = form.element.replace("index", "i64")
-    return to_ir(list(items), element), form
+    def __mul__(self, count: Any) -> Any:
+        return list(self) * count
 
+    __rmul__ = __mul__
 
-def pick(found: tuple[ir.Value, ScalarForm], place: Index, origins: Any) -> Scalar:
-    b, (values, form) = current().b, found
-    return Scalar(b.convert(tensor.extract(b, values, [place]), form.element), form.weak, origins)
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, Traced):
+            return NotImplemented
+        return isinstance(other, list | GrownList) and compare("eq", self, other)
 
+    # Changing.
 
-def _position(items: Sequence[Any], index: Scalar) -> Index:
-    return indexing.position(current().b, to_index(index), len(items), 0)
+    def _become(self, rows: Rows) -> None:
+        current().mutate(self.target)
+        self.target[0] = rows
 
+    def _element_with(self, item: Any) -> Form:
+        """The form that holds the present items and this one."""
+        form = forms.join(forms.general(self.target), forms.general([item], keep_plain=False))
+        if not isinstance(form, RowsForm):
+            self._rows.aliases.refuse(
+                "this list is kept in an array, so each of its items must be "
+                + forms.show(self._rows.element),
+                "store only numbers, or arrays of one shape, or tuples of those",
+            )
+        return form.element
 
-def _prefer_unrolling(index: Scalar) -> None:
-    if index.origins and not index.origins <= current().static:
-        raise NeedStatic(index.origins)
+    def __setitem__(self, key: Any, item: Any) -> None:
+        if isinstance(key, slice):
+            self.spread("assigning to a slice")[key] = list(item)
+            return
+        rows, place = self._rows, _position(key, self.length)
+        capacity = tensor.extents(current().b, rows.buffers[0])[0]
+        rows = crossing.resized(rows, self._element_with(item), capacity)
+        self._become(crossing.placed(rows, place, item))
 
+    def __delitem__(self, key: Any) -> None:
+        natively(operator.delitem, self.spread("`del`"), key)
 
-def _check_size(items: Sequence[Any]) -> None:
-    if len(items) > _MAX_CASES:
-        raise CompileError(
-            f"a list of more than {_MAX_CASES} items is indexed by a run-time value",
-            "make it an array",
+    def append(self, item: Any) -> None:
+        self._become(crossing.pushed(_with_room(self._rows, self._element_with(item)), item))
+
+    def pop(self, index: Any = -1) -> Any:
+        if isinstance(index, Traced) or index != -1:
+            return natively(self.spread("`pop` at an index").pop, index)
+        rows, item = self._rows, self[-1]
+        self._become(replace(rows, count=current().b.index.sub(rows.count, 1)))
+        return item
+
+    def clear(self) -> None:
+        self._become(replace(self._rows, count=0))
+
+    def reverse(self) -> None:
+        self._become(self[::-1][0])
+
+    def spread(self, purpose: str) -> list[Any]:
+        """Make it an ordinary list again, which is about to be changed."""
+        if not isinstance(self.length, int):
+            self._refuse(purpose)
+        items = list(self)
+        current().mutate(self.target)
+        self.target[:] = items
+        return self.target
+
+    def _refuse(self, purpose: str) -> NoReturn:
+        self._rows.aliases.refuse(
+            f"{purpose} is not supported on a list that a run-time loop or branch builds",
+            "use indexing, slices, `append`, `pop()` and loops, or make it an array with `np.array`",
         )
 
 
-def get_item(items: Sequence[Any], index: Scalar) -> Any:
+def _joined(first: Any, second: Any) -> list[Any]:
+    made: list[Any] = current().register(first.copy())
+    extend(made, second)
+    return made
+
+
+def extend(target: list[Any], items: Any) -> None:
+    if isinstance(items, list | tuple):
+        for item in list(items):
+            call_method(target, "append", [item], {})
+    else:
+        current().call(prelude.extend, (target, items), {})
+
+
+def compare(name: str, left: Any, right: Any) -> Any:
+    """Compare two lists or two tuples, by the name of an operator."""
+    return current().call(prelude.compare, (getattr(operator, name), left, right), {})
+
+
+def call_method(owner: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call a method of a list or a dict, which may have changed form since that was looked up."""
+    current().look_at(owner)
+    if name == "extend":
+        return extend(owner, *args, **kwargs)
+    if forms.rows_of(owner):
+        grown = GrownList(owner)
+        if hasattr(grown, name):
+            return getattr(grown, name)(*args, **kwargs)
+        owner = grown.spread(f"`{name}`") if name in _MUTATORS else list(grown)
+    elif name in _MUTATORS:
+        current().mutate(owner)
+    return natively(getattr(owner, name), *args, **kwargs)
+
+
+# Run-time indices into ordinary lists and tuples.
+
+
+def number_form(items: Sequence[Any]) -> ScalarForm | None:
+    """The one form that holds all these items, if they are numbers."""
+    if not (items and all(map(is_scalar, items))):
+        return None
+    form = forms.join_all(map(forms.general, items))
+    return form if isinstance(form, ScalarForm) else None
+
+
+def item_at(items: Sequence[Any], place: Index, origins: Origins) -> Any:
+    """The item at a position that is known to be there."""
     b = current().b
-    if found := table(items):
-        constant = not any(isinstance(item, Scalar) for item in items)
-        return pick(found, _position(items, index), index.origins if constant else None)
-    _prefer_unrolling(index)
-    _check_size(items)
-    place = _position(items, index)
+    if isinstance(items, list):
+        current().look_at(items)
+        if forms.rows_of(items):
+            return GrownList(items).at(place)
+    if isinstance(place, int):
+        return items[place]
+    if form := number_form(items):
+        column = crossing.column(items, form.element.replace("index", "i64"))
+        found = b.convert(tensor.extract(b, column, [place]), form.element)
+        is_constant = not any(isinstance(item, Scalar) for item in items)
+        return Scalar(found, form.weak, origins if is_constant else None)
+    _check_cases(items, origins)
 
     def among(low: int, high: int) -> Any:
-        if high - low <= 1:
-            return items[low] if items else current().fail(IndexError, "list index out of range")
+        if high - low == 1:
+            return items[low]
         middle = (low + high) // 2
         arms = [lambda: among(low, middle), lambda: among(middle, high)]
         return branch(b.index.compare("lt", place, middle), None, arms)
@@ -201,14 +285,40 @@ def get_item(items: Sequence[Any], index: Scalar) -> Any:
     return among(0, len(items))
 
 
-def set_item(items: list[Any], index: Scalar, value: Any) -> None:
-    trace = current()
-    _prefer_unrolling(index)
-    _check_size(items)
-    place = _position(items, index)
-    for k, old in enumerate(list(items)):
-        new = branch(
-            trace.b.index.compare("eq", place, k), None, [lambda: value, lambda old=old: old]
-        )  # type: ignore[misc]
+def _check_cases(items: Sequence[Any], origins: Origins) -> None:
+    prefer_static(origins)
+    if len(items) > MAX_CASES:
+        raise CompileError(
+            f"a list of more than {MAX_CASES} items that are not numbers is indexed by a run-time "
+            "value",
+            "make it an array",
+        )
+
+
+def get_item(items: Sequence[Any], index: Scalar | Array) -> Any:
+    if not items:
+        current().fail(IndexError, "list index out of range")
+    return item_at(items, _position(index, len(items)), index.origins)
+
+
+def set_item(items: list[Any], index: Scalar | Array, value: Any) -> None:
+    trace, form = current(), number_form(items)
+    if len(items) <= _SHAPE_LENGTH and all(isinstance(each, str) for each in index.origins or ()):
+        prefer_static(index.origins)
+    if form and is_scalar(value):
+        rows = crossing.as_rows(
+            RowsForm(form, len(items), Phantom(index.origins), len(items)), items
+        )
         trace.mutate(items)
-        items[k] = new
+        items[:] = [rows]
+        GrownList(items)[index] = value
+        return
+    _check_cases(items, index.origins)
+    place = _position(index, len(items))
+    chosen = [_either(trace.b.index.compare("eq", place, k), value, x) for k, x in enumerate(items)]
+    trace.mutate(items)
+    items[:] = chosen
+
+
+def _either(condition: ir.Value, one: Any, other: Any) -> Any:
+    return branch(condition, None, [lambda: one, lambda: other])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 
@@ -45,9 +45,38 @@ def extreme(iterable: Iterable[Any], largest: bool, key: Any) -> Any:
 def reduce(function: Any, iterable: Iterable[Any], *initial: Any) -> Any:
     total = initial[0] if initial else None
     for item in iterable:
-        total = item if total is None else function(total, item)
+        total = item if total is None and not initial else function(total, item)
+    if total is None and not initial:
+        raise TypeError("reduce() of empty iterable with no initial value")
     return total
 
 
 def list_(iterable: Iterable[Any]) -> list[Any]:
     return [item for item in iterable]
+
+
+def extend(target: list[Any], iterable: Iterable[Any]) -> None:
+    for item in [item for item in iterable]:
+        target.append(item)
+
+
+def contains(iterable: Iterable[Any], wanted: Any) -> bool:
+    return any(item == wanted for item in iterable)
+
+
+def compare(holds: Any, left: Sequence[Any], right: Sequence[Any]) -> Any:
+    for one, other in zip(left, right, strict=False):
+        if one != other:
+            return bool(holds(one, other))
+    return holds(len(left), len(right))
+
+
+def gcd(one: int, other: int) -> int:
+    while other:
+        one, other = other, one % other
+    return abs(one)
+
+
+def unchanged(function: Any) -> Any:
+    """What `functools.wraps` gives. Compiled code reads none of the attributes that it sets."""
+    return function

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import operator
@@ -11,11 +12,14 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from loopgrad import _tree
 from loopgrad.errors import CompileError
-from loopgrad.frontend import forms, prelude, scalars
+from loopgrad.frontend import forms, lists, prelude, scalars
+from loopgrad.frontend.branches import branch
 from loopgrad.frontend.lists import GrownList
-from loopgrad.frontend.series import Series
-from loopgrad.frontend.trace import current
+from loopgrad.frontend.native import solid
+from loopgrad.frontend.series import Series, series_of
+from loopgrad.frontend.trace import MAX_UNROLL, current, natively
 from loopgrad.frontend.values import (
     FUNCTIONS,
     Array,
@@ -34,8 +38,8 @@ from loopgrad.frontend.values import (
 from loopgrad.ir.builder import Builder
 from loopgrad.ops import scalar
 
-SHORT_SERIES = 16
-"""A comprehension or a `list(...)` of at most this many items is unrolled."""
+# `min` and `max` of this many numbers need no loop.
+_FEW = 256
 
 
 def _when_traced(*originals: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -44,7 +48,7 @@ def _when_traced(*originals: Any) -> Callable[[Callable[..., Any]], Callable[...
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
         def dispatch(original: Any, *args: Any, **kwargs: Any) -> Any:
             traced = any(isinstance(value, Traced) for value in args)
-            return (function if traced else original)(*args, **kwargs)
+            return function(*args, **kwargs) if traced else natively(original, *args, **kwargs)
 
         FUNCTIONS.update({each: functools.partial(dispatch, each) for each in originals})
         return function
@@ -67,12 +71,15 @@ FUNCTIONS[any] = _traced_by(prelude.any_)
 FUNCTIONS[all] = _traced_by(prelude.all_)
 FUNCTIONS[math.prod] = _traced_by(prelude.prod)
 FUNCTIONS[functools.reduce] = _traced_by(prelude.reduce)
+FUNCTIONS[set] = frozenset
 
 
 @implements(len)
 def _len(value: Any) -> Any:
-    if isinstance(value, Series | GrownList):
-        return from_index(value.length, getattr(value, "origins", None))
+    if isinstance(value, GrownList):
+        return from_index(value.length)
+    if isinstance(value, Series) and not value.is_iterator:
+        return from_index(value.length, value.origins)
     return value.shape[0] if isinstance(value, Array) and value.extents else len(value)
 
 
@@ -80,13 +87,39 @@ def _len(value: Any) -> Any:
 def _list(iterable: Any = ()) -> Any:
     if isinstance(iterable, GrownList):
         return iterable.copy()
-    if (
-        isinstance(iterable, Series)
-        and not isinstance(iterable.length, int)
-        and not iterable.origins
-    ):
-        return current().call(prelude.list_, (iterable,), {})
-    return list(iterable)
+    if isinstance(iterable, range):
+        lists.check_length(len(iterable))
+    if not isinstance(iterable, Series | Array):
+        return list(iterable)
+    series = iterable if isinstance(iterable, Series) else series_of(iterable)
+    is_long = series.length > MAX_UNROLL if isinstance(series.length, int) else not series.origins
+    return current().call(prelude.list_, (series,), {}) if is_long else list(series)
+
+
+@implements(copy.copy)
+def _copy(value: Any) -> Any:
+    if isinstance(value, Array | list | dict | GrownList):
+        return value.copy()
+    if hasattr(value, "_real"):
+        raise CompileError(f"{value._shown} cannot be copied", "copy the arrays that it holds")
+    return value
+
+
+@implements(copy.deepcopy)
+def _deepcopy(value: Any) -> Any:
+    copies: dict[int, Any] = {}
+
+    def visit(part: Any) -> Any:
+        if id(part) not in copies:
+            used = solid(part)
+            if _tree.is_container(used):
+                keys = _tree.keys(used)
+                copies[id(part)] = _tree.build(type(used), keys, [visit(used[k]) for k in keys])
+            else:
+                copies[id(part)] = _copy(used)
+        return copies[id(part)]
+
+    return visit(value)
 
 
 @_when_traced(bool)
@@ -113,6 +146,7 @@ _when_traced(math.floor)(_rounded("floor"))
 _when_traced(math.ceil)(_rounded("ceil"))
 _when_traced(abs)(operator.abs)
 _when_traced(pow)(operator.pow)
+_when_traced(math.gcd)(_traced_by(prelude.gcd))
 _when_traced(divmod)(lambda x, y: (x // y, x % y))
 
 
@@ -127,8 +161,10 @@ def _better(best: Any, item: Any, largest: bool) -> Any:
     """Python keeps the earlier of two unless the later is strictly better."""
     b, form = current().b, forms.join(forms.general(best), forms.general(item))
     traced = isinstance(best, Traced) or isinstance(item, Traced)
-    if not traced or not isinstance(form, forms.ScalarForm):
+    if not traced:
         return (max if largest else min)(best, item)
+    if not isinstance(form, forms.ScalarForm):
+        return current().call(prelude.extreme, ((best, item), largest, None), {})
     old, new = (to_ir(x, form.element) for x in (best, item))
     if form.element == "index":
         return from_index(
@@ -140,16 +176,19 @@ def _better(best: Any, item: Any, largest: bool) -> Any:
 
 def _extreme(largest: bool, *args: Any, key: Any = None, **options: Any) -> Any:
     items = args[0] if len(args) == 1 else args
-    if key is None and isinstance(items, list | tuple) and items and all(map(is_scalar, items)):
+    is_few = isinstance(items, list | tuple) and 0 < len(items) <= _FEW
+    if key is None and is_few and all(map(is_scalar, items)):
         return functools.reduce(lambda best, item: _better(best, item, largest), items)
     found = current().call(prelude.extreme, (items, largest, key), {})
     problem = f"{'max' if largest else 'min'}() of an empty sequence"
     if found is None:
         return options["default"] if "default" in options else current().fail(ValueError, problem)
-    if isinstance(found, forms.Optional):
-        current().b.check(found.present, ValueError, problem)
-        return found.value
-    return found
+    if not isinstance(found, forms.Optional):
+        return found
+    if "default" in options:
+        return branch(found.present, None, [lambda: found.value, lambda: options["default"]])
+    current().b.check(found.present, ValueError, problem)
+    return found.value
 
 
 FUNCTIONS[max] = functools.partial(_extreme, True)
@@ -160,12 +199,22 @@ def _stand_in(value: Any) -> Any:
     """A real object of the type that a traced one has when it is not compiled."""
     if isinstance(value, Array):
         return np.empty(0)
+    if isinstance(value, Series):
+        return iter(()) if value.is_iterator else range(0)
     if isinstance(value, Scalar):
         return (python_type(value) or value.dtype.type)(0)
     return [] if isinstance(value, GrownList) else getattr(value, "_real", value)
 
 
-FUNCTIONS[isinstance] = lambda value, kinds: isinstance(_stand_in(value), kinds)
+@implements(isinstance)
+def _isinstance(value: Any, kinds: Any) -> Any:
+    if isinstance(value, forms.Optional):
+        arms = [lambda: _isinstance(value.value, kinds), lambda: isinstance(None, kinds)]
+        return branch(value.present, None, arms)
+    return isinstance(_stand_in(solid(value)), kinds)
+
+
+FUNCTIONS[callable] = lambda value: callable(_stand_in(value))
 FUNCTIONS[type] = lambda value: type(_stand_in(value))
 FUNCTIONS[np.isscalar] = lambda value: np.isscalar(_stand_in(value))
 
@@ -208,7 +257,7 @@ def _math(name: str, *args: Any) -> Any:
     getattr(math, name)(*[1.0 if name == "acosh" else 0.5] * len(args))  # Checks their number.
     if excluded := _EXCLUDED[name]:
         b.check(b.negate(excluded(b, values[0])), ValueError, "math domain error")
-    result = scalar.UFUNCS.get(name, scalar.UFUNCS.get(f"arc{name[1:]}"))(b, *values)  # type: ignore[misc]
+    result = scalar.UFUNCS[name if name in scalar.UFUNCS else f"arc{name[1:]}"](b, *values)
     if name in _OVERFLOWING:
         scalars.check_range(b, result, *values)
     return python_scalar(result, origins_of(*args))
@@ -228,7 +277,8 @@ def _pow(x: Any, y: Any) -> Any:
 def _fmod(x: Any, y: Any) -> Any:
     b, left, right = current().b, _number(x), _number(y)
     undefined = b.either(scalar.isinf(b, left), b.compare("eq", right, 0))
-    b.check(b.negate(undefined), ValueError, "math domain error")
+    has_nan = b.either(scalar.isnan(b, left), scalar.isnan(b, right))
+    b.check(b.either(has_nan, b.negate(undefined)), ValueError, "math domain error")
     return python_scalar(scalar.fmod(b, left, right), origins_of(x, y))
 
 
@@ -236,9 +286,7 @@ def _fmod(x: Any, y: Any) -> Any:
 def _hypot(*sides: Any) -> Any:
     b = current().b
     first, *rest = map(_number, sides)
-    result = functools.reduce(
-        functools.partial(scalar.hypot, b), rest, scalar.absolute(b, first) if not rest else first
-    )
+    result = functools.reduce(functools.partial(scalar.hypot, b), rest or [b.like(0, first)], first)
     return python_scalar(result, origins_of(*sides))
 
 

@@ -12,10 +12,12 @@ from mlir import ir
 from loopgrad import _tree
 from loopgrad.errors import CompileError, Span
 from loopgrad.frontend import forms
-from loopgrad.frontend.calls import solid
 from loopgrad.frontend.forms import Optional
 from loopgrad.frontend.guards import Foreign, Guards
 from loopgrad.frontend.lists import GrownList
+from loopgrad.frontend.native import solid
+from loopgrad.frontend.storage import AliasError, Storage
+from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import Array, Scalar, is_scalar
 
 Maker = Callable[[list[Any]], Any]
@@ -25,6 +27,7 @@ Maker = Callable[[list[Any]], Any]
 class Results:
     def __init__(self, outside: Guards) -> None:
         self._inputs = outside.inputs
+        self._needs_row_major = current().needs_row_major
         self.extra = [variable for variable, _, _ in outside.containers]
         """The binder's variables that are needed besides the inputs."""
         self._given = {
@@ -38,14 +41,27 @@ class Results:
         self.written: list[tuple[int, int]] = []
         """The number of each input array that is written, and of the output with its new content."""
         for k, each in enumerate(self._inputs):
-            if each.storage is not None and each.storage.read() != each.first:
+            if each.storage and each.storage.state.stale is not False:
+                error = AliasError(each.storage.state.stale)
+                error.trace = _spans(each.storage)
+                raise error
+            if each.storage and each.storage.read() != each.first:
                 self.written.append((k, self._output(each.storage.read())))
+        for given in outside.containers:
+            solid(given.traced)
         self.refilled = [
             (self._given[id(made)], self._content(made))
             for _, made, first in outside.containers
             if _tree.keys(made) != _tree.keys(first)
             or any(made[k] is not first[k] for k in _tree.keys(made))
         ]
+        if self.refilled:
+            outside.keep_apart()
+
+    @property
+    def needs_checking(self) -> bool:
+        storages = (each.storage for each in self._inputs if each.storage)
+        return bool(self._needs_row_major) or any(each.must_be_apart for each in storages)
 
     def _output(self, value: ir.Value) -> int:
         self.outputs.append(value)
@@ -115,24 +131,37 @@ class Results:
 
         It gives False if two of them are one array, which a new trace can honour.
         """
-        arrays = [k for k, each in enumerate(self._inputs) if each.storage]
-        targets = [(k, self._inputs[k].storage) for k, _ in self.written]
-        places = [(k, s.reshaped, (s.written_at,) if s.written_at else ()) for k, s in targets if s]
+        arrays = {k: each.storage for k, each in enumerate(self._inputs) if each.storage}
+        numbers = list(arrays)
+        targets = [
+            (k, storage.reshaped, storage.last_write > 0, _spans(storage))
+            for k, storage in arrays.items()
+            if storage.must_be_apart
+        ]
+
+        ordered_at = self._needs_row_major
+        matrices = [k for k, storage in arrays.items() if len(storage.extents) > 1]
 
         def check(inputs: list[Any]) -> bool:
-            for k, reshaped, spans in places:
-                target, others = inputs[k], [inputs[j] for j in arrays if j != k]
+            if ordered_at:
+                _check_row_major([inputs[k] for k in matrices], ordered_at)
+            for k, reshaped, is_written, spans in targets:
+                target, others = inputs[k], [inputs[j] for j in numbers if j != k]
                 if any(other is target for other in others):
                     return False
-                _check_writable(target, others, reshaped, spans)
+                if is_written:
+                    _check_writable(target, reshaped, spans)
+                _check_apart(target, others, spans)
             return True
 
         return check
 
 
-def _check_writable(
-    target: Any, others: list[Any], reshaped: bool, spans: tuple[Span, ...]
-) -> None:
+def _spans(storage: Storage) -> tuple[Span, ...]:
+    return (storage.written_at,) if storage.written_at else ()
+
+
+def _check_writable(target: Any, reshaped: bool, spans: tuple[Span, ...]) -> None:
     if not target.flags.writeable:
         raise ValueError(
             "\n".join(["assignment destination is read-only", *(span.show() for span in spans)])
@@ -143,12 +172,30 @@ def _check_writable(
             "pass `np.ascontiguousarray(...)` of it",
             spans,
         )
-    repeats = any(
+    if target.size and any(
         n > 1 and not stride for n, stride in zip(target.shape, target.strides, strict=True)
-    )
-    if repeats or any(
-        np.may_share_memory(target, x) and np.shares_memory(target, x) for x in others
     ):
+        raise CompileError(
+            "an array that is written in place has several elements in one place in memory",
+            "pass a copy of it",
+            spans,
+        )
+
+
+def _check_row_major(arrays: list[Any], span: Span) -> None:
+    """NumPy lays out a result as its operands are, which decides whether `reshape` gives a view."""
+    for array in arrays:
+        strides = [abs(step) for n, step in zip(array.shape, array.strides, strict=True) if n > 1]
+        if strides != sorted(strides, reverse=True):
+            raise CompileError(
+                "an array that is reshaped and written in place needs arguments in C order",
+                "pass `np.ascontiguousarray(...)` of them",
+                (span,),
+            )
+
+
+def _check_apart(target: Any, others: list[Any], spans: tuple[Span, ...]) -> None:
+    if any(np.may_share_memory(target, x) and np.shares_memory(target, x) for x in others):
         raise CompileError(
             "an array that is written in place shares memory with another argument or global",
             "pass a copy of one, or pass the whole array and slice it inside the function",

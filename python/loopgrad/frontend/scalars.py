@@ -12,7 +12,7 @@ from typing import Any
 from mlir import ir
 
 from loopgrad.errors import CompileError
-from loopgrad.frontend.trace import current
+from loopgrad.frontend.trace import current, natively
 from loopgrad.frontend.values import (
     Traced,
     origins_of,
@@ -156,7 +156,8 @@ def float_power(
 ) -> ir.Value:
     known = b.known(y)
     if known is None or known < 0:
-        pole = b.both(b.compare("eq", x, 0), b.compare("lt", y, 0))
+        negative = b.both(b.compare("lt", y, 0), scalar.isfinite(b, y))
+        pole = b.both(b.compare("eq", x, 0), negative)
         b.check(b.negate(pole), at_zero, "0.0 cannot be raised to a negative power")
     if known is None or not float(known).is_integer():
         fraction = b.compare("lt", b.value("math.floor", [y]), y)
@@ -180,11 +181,17 @@ _ON_FLOATS: dict[str, scalar.Function] = {
 }
 
 
+def _is_huge(number: Any) -> bool:
+    return isinstance(number, int) and not LOWEST <= number <= HIGHEST
+
+
 def binary(name: str, x: Any, y: Any) -> Any:
     """An operator, by its name in the `operator` module, on Python scalars that may be traced."""
     if not (isinstance(x, Traced) or isinstance(y, Traced)):
-        return getattr(operator, f"__{name}__")(x, y)
+        return natively(getattr(operator, f"__{name}__"), x, y)
     b, kinds = current().b, {python_type(x), python_type(y)}
+    if name in COMPARISONS and float not in kinds and (_is_huge(x) or _is_huge(y)):
+        return binary(name, *(0 if isinstance(each, Traced) else each for each in (x, y)))
     negative_power = name == "pow" and not isinstance(y, Traced) and y < 0
     if kinds == {bool} and name in ("and", "or", "xor"):
         result = b.arith(f"{name}i", to_ir(x), to_ir(y))

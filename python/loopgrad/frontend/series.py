@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from mlir import ir
+
 from loopgrad.errors import CompileError
-from loopgrad.frontend import lists, scalars
+from loopgrad.frontend import forms, lists, scalars
 from loopgrad.frontend.lists import GrownList
-from loopgrad.frontend.trace import MAX_UNROLL, Origins, current, refuse
+from loopgrad.frontend.trace import MAX_UNROLL, Origins, current, natively, refuse
 from loopgrad.frontend.values import (
+    METHODS,
     Array,
     Traced,
     from_index,
     implements,
+    merge_origins,
+    method,
     origins_of,
     to_index,
 )
-from loopgrad.ir.index import Index, is_
+from loopgrad.ir import walk
+from loopgrad.ir.index import HIGHEST, Index, is_
 
 # A list of numbers longer than this is looped over rather than unrolled.
 _SHORT_LIST = 32
@@ -33,8 +40,11 @@ class Series:
     """What decides the length."""
     is_fixed: bool = False
     """Whether the numbers must be constants."""
+    lists: tuple[tuple[list[Any], Index], ...] = ()
+    """The lists that it goes through, each with the length that it must keep."""
     is_iterator: bool = False
-    used: bool = False
+    _birth: int = field(default_factory=lambda: current().tick(), init=False)
+    _used: bool = field(default=False, init=False)
     _shown = "an iterator"
 
     def __len__(self) -> int:
@@ -51,10 +61,28 @@ class Series:
         check_unrolling(len(self))
         return (self.at(k, frozenset()) for k in range(len(self)))
 
+    def __eq__(self, other: object) -> bool:
+        refuse(self.origins, "a range or an iterator cannot be compared", "compare its bounds")
+
+    __hash__ = object.__hash__
+
     def use(self) -> None:
-        if self.is_iterator and self.used:
-            raise CompileError("this iterator is used a second time", "make it where it is used")
-        self.used = True
+        repeated = any(start > self._birth for start in current().loop_starts())
+        if self.is_iterator and (self._used or repeated):
+            raise CompileError(
+                "this iterator is used a second time",
+                "make it where it is used, or keep its items with `list(...)`",
+            )
+        self._used = True
+
+    def check_lists(self, goes_on: ir.Value) -> None:
+        """Call after an iteration. Python would follow a list's new length, and this does not."""
+        b, problem = current().b, "a list changes its length while it is looped over"
+        for items, length in self.lists:
+            kept = b.index.compare("eq", forms.length_of(items), length)
+            if b.known(goes_on) and b.known(kept) is not None and not b.known(kept):
+                raise CompileError(problem, "use `while` with an index, or loop over a copy")
+            b.check(b.either(kept, b.negate(goes_on)), RuntimeError, problem)
 
 
 def check_unrolling(count: int) -> None:
@@ -65,55 +93,6 @@ def check_unrolling(count: int) -> None:
         )
 
 
-def _both(one: Origins, other: Origins) -> Origins:
-    return None if one is None or other is None else one | other
-
-
-@implements(range)
-def range_(*bounds: Any) -> Any:
-    if not any(isinstance(bound, Traced) for bound in bounds):
-        return range(*bounds)
-    range(*[1] * len(bounds))
-    start, stop, step = [0, bounds[0], 1] if len(bounds) == 1 else [*bounds, 1][:3]
-    return _counting(start, stop, step)
-
-
-def _counting(*bounds: Any) -> Series:
-    b, origins = current().b, origins_of(*bounds)
-    ix, (start, stop, step) = b.index, map(to_index, bounds)
-    b.check(ix.compare("ne", step, 0), ValueError, "range() arg 3 must not be zero")
-    span = to_index(scalars.binary("sub", from_index(stop), from_index(start)))
-    rising = ix.compare("gt", step, 0)
-    if b.known(rising) is None:
-        span, size = (ix.select(rising, n, ix.sub(0, n)) for n in (span, step))
-    else:
-        span, size = (span, step) if b.known(rising) else (ix.sub(0, span), ix.sub(0, step))
-    length = (
-        ix.max(span, 0)
-        if is_(size, 1)
-        else ix.select(
-            ix.compare("gt", span, 0), ix.add(ix.divide(ix.max(ix.sub(span, 1), 0), size), 1), 0
-        )
-    )
-
-    def at(number: Index, cause: Origins) -> Any:
-        value = ix.add(start, ix.mul(number, step))
-        (first_low, first_high), (stop_low, stop_high) = ix.range(start), ix.range(stop)
-        # The range holds only for a value of its own, not for one that exists outside the loop.
-        if (
-            not isinstance(value, int)
-            and not isinstance(number, int)
-            and b.known(rising) is not None
-        ):
-            ix.assume(
-                value,
-                *((first_low, stop_high - 1) if b.known(rising) else (stop_low + 1, first_high)),
-            )
-        return from_index(value, _both(origins, cause))
-
-    return Series(length, at, origins)
-
-
 def series_of(iterable: Any) -> Series:
     """Any iterable as a series. An iterator is used up by this."""
     if isinstance(iterable, Series):
@@ -122,34 +101,109 @@ def series_of(iterable: Any) -> Series:
     if isinstance(iterable, range):
         return _counting(iterable.start, iterable.stop, iterable.step)
     if isinstance(iterable, Array) and iterable.extents:
-        return Series(
-            iterable.extents[0], lambda k, _: iterable[from_index(k)], _known(iterable.extents[0])
-        )  # type: ignore[index]
-    if isinstance(iterable, GrownList):
-        return Series(iterable.length, lambda k, _: iterable.at(k), _known(iterable.length))
+        return _rows(iterable)
     if isinstance(iterable, Traced):
         raise CompileError("a scalar cannot be iterated over", "loop over `range(...)` of it")
-    items: Sequence[Any] = iterable if isinstance(iterable, list | tuple) else list(iterable)
-    length = len(items)
-    if length > _SHORT_LIST and (found := lists.table(items)):
-        snapshot = list(items)
-        return Series(
-            length,
-            lambda k, cause: snapshot[k] if isinstance(k, int) else lists.pick(found, k, cause),
-        )
-
-    def at(number: Index, _: Origins) -> Any:
-        if len(items) != length:
-            raise CompileError(
-                "a list changes its length while it is looped over", "loop over a copy"
-            )
-        return items[number]
-
-    return Series(length, at, is_fixed=True)
+    if isinstance(iterable, GrownList):
+        return _items(iterable.target)
+    if isinstance(iterable, list | tuple):
+        return _items(iterable)
+    # The views of a dict show the values that it has when each is reached.
+    return Series(len(iterable), lambda k, _: list(iterable)[k], is_fixed=True)
 
 
-def _known(length: Index) -> Origins:
+def drained(iterator: Iterable[Any]) -> Series:
+    """One of Python's own iterators, run to its end."""
+    items = tuple(itertools.islice(iterator, MAX_UNROLL + 1))
+    check_unrolling(len(items))
+    return replace(_items(current().register(items)), is_iterator=True)
+
+
+def _origins_of(length: Index) -> Origins:
     return frozenset() if isinstance(length, int) else None
+
+
+def _rows(array: Array) -> Series:
+    def at(number: Index, _: Origins) -> Any:
+        return METHODS["__getitem__"](array, from_index(number))
+
+    return Series(array.extents[0], at, _origins_of(array.extents[0]))
+
+
+@method("__iter__")
+def _iterate(array: Array) -> Iterator[Any]:
+    return iter(series_of(array))
+
+
+def _items(items: list[Any] | tuple[Any, ...]) -> Series:
+    length = forms.length_of(items)
+    is_long = len(items) > _SHORT_LIST and lists.number_form(items)
+    return Series(
+        length,
+        lambda number, cause: lists.item_at(items, number, cause),
+        _origins_of(length),
+        is_fixed=not (is_long or forms.rows_of(items)),
+        lists=((items, length),) if isinstance(items, list) else (),
+    )
+
+
+def _bounded(value: Index, low: int, high: int) -> Index:
+    """Note a range that holds because an iteration runs.
+
+    Arithmetic can cancel to a value from before the loop, of which that says nothing.
+    """
+    trace = current()
+    if not isinstance(value, int) and trace.regions:
+        op = walk.definer(value)
+        if (value.owner if op is None else op.block) == trace.regions[-1].block:
+            trace.b.index.assume(value, low, high)
+    return value
+
+
+@implements(range)
+def _range(*bounds: Any) -> Any:
+    if not any(isinstance(bound, Traced) for bound in bounds):
+        return natively(range, *bounds)
+    range(*[1] * len(bounds))  # Checks their number.
+    return _counting(0, *bounds) if len(bounds) == 1 else _counting(*bounds)
+
+
+def _count_of(start: Index, stop: Index, step: Index, rising: ir.Value) -> Index:
+    ix, known = current().b.index, current().b.known(rising)
+    span = to_index(scalars.binary("sub", from_index(stop), from_index(start)))
+    if known is None:
+        span, step = (ix.select(rising, n, ix.sub(0, n)) for n in (span, step))
+    elif not known:
+        span, step = ix.sub(0, span), ix.sub(0, step)
+    if is_(step, 1):
+        return ix.max(span, 0)
+    count = ix.add(ix.divide(ix.sub(ix.max(span, 1), 1), step), 1)
+    return ix.select(ix.compare("gt", span, 0), count, 0)
+
+
+def _counting(first: Any, end: Any, stride: Any = 1) -> Series:
+    b, origins = current().b, origins_of(first, end, stride)
+    ix, (start, stop, step) = b.index, map(to_index, (first, end, stride))
+    b.check(ix.compare("ne", step, 0), ValueError, "range() arg 3 must not be zero")
+    rising = ix.compare("gt", step, 0)
+
+    def at(number: Index, cause: Origins) -> Any:
+        value = ix.add(start, ix.mul(number, step))
+        if b.known(rising):
+            _bounded(value, ix.range(start)[0], ix.range(stop)[1] - 1)
+        elif b.known(rising) is not None:
+            _bounded(value, ix.range(stop)[0] + 1, ix.range(start)[1])
+        return from_index(value, merge_origins(origins, cause))
+
+    return Series(_count_of(start, stop, step, rising), at, origins)
+
+
+@implements(itertools.count)
+def _count(start: Any = 0, step: Any = 1) -> Series:
+    def at(number: Index, cause: Origins) -> Any:
+        return start + from_index(number, cause) * step
+
+    return Series(HIGHEST, at, is_iterator=True)
 
 
 @implements(reversed)
@@ -158,22 +212,20 @@ def _reversed(iterable: Any) -> Series:
     last = ix.sub(inner.length, 1)
 
     def at(number: Index, cause: Origins) -> Any:
-        place = ix.sub(last, number)
-        if not isinstance(number, int):
-            ix.assume(place, 0, ix.range(last)[1])
-        return inner.at(place, _both(inner.origins, cause))
+        place = _bounded(ix.sub(last, number), 0, ix.range(last)[1])
+        return inner.at(place, merge_origins(inner.origins, cause))
 
-    return Series(inner.length, at, inner.origins, inner.is_fixed, is_iterator=True)
+    return replace(inner, at=at, is_iterator=True)
 
 
 @implements(enumerate)
 def _enumerate(iterable: Any, start: Any = 0) -> Series:
-    inner = series_of(iterable)
+    inner, first = series_of(iterable), from_index(to_index(start), origins_of(start))
 
     def at(number: Index, cause: Origins) -> Any:
-        return scalars.binary("add", from_index(number, cause), start), inner.at(number, cause)
+        return from_index(number, cause) + first, inner.at(number, cause)
 
-    return Series(inner.length, at, inner.origins, inner.is_fixed, is_iterator=True)
+    return replace(inner, at=at, is_iterator=True)
 
 
 @implements(zip)
@@ -185,12 +237,13 @@ def _zip(*iterables: Any, strict: bool = False) -> Series:
         if strict:
             equal = b.index.compare("eq", part.length, parts[0].length)
             b.check(equal, ValueError, "zip() arguments have different lengths")
-        length, origins = b.index.min(length, part.length), _both(origins, part.origins)
+        length, origins = b.index.min(length, part.length), merge_origins(origins, part.origins)
     return Series(
         length,
         lambda number, cause: tuple(part.at(number, cause) for part in parts),
         origins,
-        any(part.is_fixed for part in parts),
+        is_fixed=any(part.is_fixed for part in parts),
+        lists=tuple(each for part in parts for each in part.lists),
         is_iterator=True,
     )
 
@@ -198,10 +251,4 @@ def _zip(*iterables: Any, strict: bool = False) -> Series:
 @implements(map)
 def _map(function: Any, *iterables: Any) -> Series:
     inner = _zip(*iterables)
-    return Series(
-        inner.length,
-        lambda number, cause: current().call(function, inner.at(number, cause), {}),
-        inner.origins,
-        inner.is_fixed,
-        is_iterator=True,
-    )
+    return replace(inner, at=lambda k, cause: current().call(function, inner.at(k, cause), {}))

@@ -1,17 +1,17 @@
 """Finding the syntax tree of a Python function."""
 
 from __future__ import annotations
+import __future__
 
 import ast
 import dis
 import functools
 import linecache
-import sys
 import warnings
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 
-from loopgrad.errors import CompileError, Span
+from loopgrad.errors import CompileError, Span, source_lines
 
 Definition = ast.FunctionDef | ast.Lambda
 
@@ -42,11 +42,12 @@ def _code_objects(code: CodeType) -> Iterator[CodeType]:
 
 
 @functools.lru_cache(maxsize=64)
-def _parse(file: str, text: str) -> tuple[dict[int, list[Definition]], list[CodeType]]:
+def _parse(file: str, text: str, future: int) -> tuple[dict[int, list[Definition]], list[CodeType]]:
     """A file's functions by their first line, and the code that it compiles to."""
     with warnings.catch_warnings(action="ignore"):
         tree = ast.parse(text, file)
-        code = compile(tree, file, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+        flags = future | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        code = compile(tree, file, "exec", flags, dont_inherit=True)
     found: dict[int, list[Definition]] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef | ast.Lambda):
@@ -72,8 +73,10 @@ def _holds(node: Definition, code: CodeType) -> bool:
 
 
 def _locate(code: CodeType, text: str) -> Definition | None:
+    # In a notebook, an earlier cell may have asked for the feature.
+    future = code.co_flags & __future__.annotations.compiler_flag
     try:
-        definitions, compiled = _parse(code.co_filename, text)
+        definitions, compiled = _parse(code.co_filename, text, future)
     except SyntaxError:
         return None
     # pytest rewrites assert statements, so the code of its test files matches no source.
@@ -91,24 +94,32 @@ _found: dict[tuple[str, CodeType], Definition] = {}
 
 def definition_of(function: FunctionType) -> Definition:
     code = function.__code__
-    key = file, _ = code.co_filename, code
-    for refresh in (False, True):
-        if key in _found:
-            break
-        if refresh:
-            linecache.checkcache(file)
-        text = "".join(linecache.getlines(file, function.__globals__))
-        if not text and file == "<string>" and "-c" in sys.orig_argv[:-1]:
-            text = sys.orig_argv[sys.orig_argv.index("-c") + 1]
-        if node := _locate(code, text):
-            _found[key] = node
-    if key not in _found:
+    file = code.co_filename
+
+    def search() -> Definition | None:
+        return _locate(code, "".join(source_lines(file, function.__globals__)))
+
+    node = _found.get((file, code)) or search()
+    if node is None:
+        linecache.checkcache(file)
+        node = search()
+    if node is None:
         raise CompileError(
             f"the source of {function.__name__} is not available, or changed after it was loaded",
             "define it with `def` or `lambda` in a file or a notebook cell; reload an edited module",
             (Span(file, code.co_firstlineno),),
         )
-    return _found[key]
+    _found[file, code] = node
+    return node
+
+
+def library_of(value: object) -> str:
+    """The top-level package that defines a module, a class or a function."""
+    if isinstance(value, FunctionType):  # Its `__module__` may be that of a function it wraps.
+        name = value.__globals__.get("__name__")
+    else:
+        name = getattr(value, "__name__" if isinstance(value, ModuleType) else "__module__", None)
+    return name.partition(".")[0] if isinstance(name, str) else ""
 
 
 def span_of(file: str, node: ast.stmt | ast.expr) -> Span:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import functools
 import importlib
+import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -19,13 +20,13 @@ import numpy as np
 from loopgrad.errors import CompileError, Span
 from loopgrad.frontend import lists
 from loopgrad.frontend.branches import branch
-from loopgrad.frontend.calls import solid
 from loopgrad.frontend.expressions import OPERATORS, Condition, Expressions, apply
 from loopgrad.frontend.forms import ANY, UNBOUND, Exit
 from loopgrad.frontend.frames import BREAK, CONTINUE, NORMAL, RETURN, Closure, Frame, leaving
 from loopgrad.frontend.lists import GrownList
 from loopgrad.frontend.liveness import Names
-from loopgrad.frontend.trace import MAX_CALL_DEPTH
+from loopgrad.frontend.native import all_solid, solid
+from loopgrad.frontend.trace import MAX_CALL_DEPTH, Signal, natively
 from loopgrad.frontend.values import METHODS, Array, Scalar
 
 _INSTEAD = {
@@ -37,13 +38,26 @@ _INSTEAD = {
 }
 
 
+def explain(error: Exception) -> CompileError:
+    """An exception that tracing met, as a refusal."""
+    message = f"{type(error).__name__}: {error}"
+    if isinstance(error, TypeError | ValueError | AttributeError | ImportError):
+        return CompileError(
+            message,
+            "if the function runs uncompiled, write this with the operations in docs/language.md",
+        )
+    return CompileError(
+        f"internal error in loopgrad ({message})",
+        "write this line another way, and please report the program",
+    )
+
+
 class Statements(Expressions):
     def run(self, function: Closure, arguments: dict[str, Any]) -> Any:
-        trace, outer = self.trace, getattr(self, "frame", None)
+        trace = self.trace
+        outer: Any = getattr(self, "frame", None)
         if len(trace.path) >= MAX_CALL_DEPTH:
-            raise CompileError(
-                f"calls are nested more than {MAX_CALL_DEPTH} deep", "write the recursion as a loop"
-            )
+            trace.too_deep(f"calls are nested more than {MAX_CALL_DEPTH} deep")
         saved, depth = (trace.path, trace.b.location), len(trace.spans)
         trace.path += ((trace.spans[-1] if trace.spans else None, function.node),)
         if not function.is_ours:
@@ -55,7 +69,7 @@ class Statements(Expressions):
             error.trace = error.trace or tuple(trace.spans)
             raise
         finally:
-            self.frame, (trace.path, trace.b.location) = outer, saved  # type: ignore[assignment]
+            self.frame, (trace.path, trace.b.location) = outer, saved
             del trace.spans[depth:]
         return frame.result.get()
 
@@ -127,15 +141,12 @@ class Statements(Expressions):
         kind = "For" if isinstance(node, ast.For) else type(node).__name__
         try:
             getattr(self, f"_{kind}", self._unsupported)(node)
-        except (IndexError, ZeroDivisionError, OverflowError, KeyError) as error:
-            # Python would raise this only if the path is taken, so compiled code does the same.
-            self.trace.fail(type(error), str(error))
-        except (TypeError, ValueError, AttributeError, ImportError, StopIteration) as error:
-            if str(error) == "math domain error":
-                self.trace.fail(ValueError, str(error))
-            raise CompileError(
-                f"{type(error).__name__}: {error}", trace=tuple(self.trace.spans)
-            ) from error
+        except (CompileError, Signal, MemoryError):
+            raise
+        except OverflowError as error:  # A constant does not fit its type.
+            self.trace.fail(OverflowError, str(error))
+        except Exception as error:
+            raise explain(error) from error
 
     def _unsupported(self, node: ast.stmt) -> None:
         name, hint = _INSTEAD.get(type(node).__name__, ("this statement", "move it outside"))
@@ -144,11 +155,14 @@ class Statements(Expressions):
     # Assignment.
 
     def _set_item(self, owner: Any, key: Any, value: Any) -> None:
-        if isinstance(owner, list) and isinstance(key, Scalar):
+        owner = solid(owner)  # Evaluating the value or the key may have changed a list's form.
+        if isinstance(owner, list) and isinstance(key, Scalar | Array):
             return lists.set_item(owner, key, value)
         if isinstance(owner, list | dict):
             self.trace.mutate(owner)
-        owner[key] = solid(value) if isinstance(owner, Array) or isinstance(key, slice) else value
+        if isinstance(owner, Array):
+            value = all_solid(value)
+        natively(operator.setitem, owner, key, solid(value) if isinstance(key, slice) else value)
 
     def _unpack(self, targets: Sequence[ast.expr], value: Any) -> list[Any]:
         items = list(solid(value))
@@ -197,12 +211,14 @@ class Statements(Expressions):
         if isinstance(used, Array):
             METHODS["__inplace__"](name, used, other)
             return used
-        if isinstance(used, list | dict | GrownList):
-            if isinstance(used, GrownList):
-                used.extend(other)
-            else:
-                self.trace.mutate(used)
-                apply(f"i{name}", used, other)
+        if isinstance(used, list | GrownList) and name == "add" and not isinstance(other, Array):
+            lists.extend(used.target if isinstance(used, GrownList) else used, other)
+            return old
+        if isinstance(used, GrownList) and name == "mul":
+            used = used.spread("`*=`")
+        if isinstance(used, list | dict) and not isinstance(other, Array):
+            self.trace.mutate(used)
+            apply(f"i{name}", used, other)
             return old
         return apply(name, used, other)
 
@@ -213,14 +229,9 @@ class Statements(Expressions):
             self.locate(target)
             old = self.get_item(owner, key)
             new = self._update(node, old)
-            is_view = (
-                isinstance(owner, Array) and isinstance(old, Array) and old.storage is owner.storage
-            )
-            if (
-                new is not old
-                or isinstance(owner, tuple)
-                or (isinstance(owner, Array) and not is_view)
-            ):
+            # The elements that an array of indices picks are a copy, which must be put back.
+            is_view = isinstance(old, Array) and old.storage is getattr(owner, "storage", None)
+            if not (new is old and (is_view or isinstance(owner, list | dict))):
                 self._set_item(owner, key, new)
         else:
             old = self.raw(target)
@@ -234,7 +245,7 @@ class Statements(Expressions):
                 owner, key = self.value(target.value), self.value(target.slice)
                 if isinstance(owner, list | dict):
                     self.trace.mutate(owner)
-                del owner[key]
+                natively(operator.delitem, owner, key)
             else:
                 self.assign(target, UNBOUND)
 
@@ -293,11 +304,11 @@ class Statements(Expressions):
 
     @contextmanager
     def _message(self) -> Iterator[None]:
-        self.in_message = True
+        self.trace.in_message = True
         try:
             yield
         finally:
-            self.in_message = False
+            self.trace.in_message = False
 
     def _Raise(self, node: ast.Raise) -> None:
         with self._message():

@@ -10,12 +10,12 @@ write makes the other stale, and reading it is a CompileError.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, NoReturn, TypeAlias
 
 from mlir import ir
 
 from loopgrad.errors import CompileError, Span
-from loopgrad.frontend.trace import current
+from loopgrad.frontend.trace import Origins, current, refuse
 from loopgrad.ir import control, tensor
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import element_of, shape_of
@@ -47,15 +47,19 @@ class Content(NamedTuple):
 
 
 class Storage:
-    def __init__(self, value: ir.Value, extents: Sequence[Index] | None = None) -> None:
+    def __init__(
+        self, value: ir.Value, extents: Sequence[Index] | None = None, *, outermost: bool = False
+    ) -> None:
+        """With `outermost`, it has been there since before every loop and branch."""
         trace = current()
-        self.birth = trace.tick()
-        self.region = trace.regions[-1] if trace.regions else None
+        self.birth, self.region = (0, None) if outermost else (trace.tick(), trace.innermost)
         self.state = Content(value, self.birth)
         self.element = element_of(value)
         self.extents = list(tensor.extents(trace.b, value) if extents is None else extents)
         self.last_read = -1
         self.last_write = -1
+        self.first_write = 0
+        """From when on a write may have run, which for one in a loop is the loop's start."""
         self.written_at: Span | None = None
         self.refusal: CompileError | None = None
         """Why it cannot be written."""
@@ -63,16 +67,20 @@ class Storage:
         """Whether NumPy would certainly lay it out in C order, given arguments in C order."""
         self.reshaped = False
         """Whether a reshaped view of it was made, which needs C order to be a view."""
+        self.must_be_apart = False
+        """Whether the trace is wrong if it is an input that overlaps another input."""
         self._partners: dict[Storage, Sameness] = {}
 
     @property
-    def alive(self) -> bool:
-        return self.region is None or not self.region.closed
-
-    @property
     def partners(self) -> dict[Storage, Sameness]:
-        self._partners = {other: flag for other, flag in self._partners.items() if other.alive}
-        return self._partners
+        """Those that exist on this path: not one from the other arm of a branch, say."""
+        self._partners = {
+            other: flag
+            for other, flag in self._partners.items()
+            if not (other.region and other.region.closed)
+        }
+        is_open = current().is_open
+        return {other: flag for other, flag in self._partners.items() if is_open(other.region)}
 
     def link(self, other: Storage, sameness: Sameness) -> None:
         if other is not self and sameness is not False:
@@ -123,15 +131,20 @@ class Storage:
             raise self.refusal
         trace = current()
         self.store(tensor.cast(trace.b, value, shape_of(self.state.value)))
-        self.written_at = trace.spans[-1] if trace.spans else None
-        self.last_write = trace.tick()
+        self._note_write(trace.spans[-1] if trace.spans else None)
+        if self.reshaped and len(self.extents) > 1:
+            trace.needs_row_major = self.written_at
         for other in self.partners:
             other.fall_behind(self)
 
+    def _note_write(self, span: Span | None) -> None:
+        self.written_at, self.last_write, self.must_be_apart = span, current().tick(), True
+        loops = [start for start in current().loop_starts() if start > self.birth]
+        self.first_write = self.first_write or min([*loops, self.last_write])
+
     def fall_behind(self, other: Storage) -> None:
         trace = current()
-        self.last_write = trace.tick()
-        self.written_at = other.written_at
+        self._note_write(other.written_at)
         if self._partners[other] is None:
             self.spoil(other.written_at)
         else:
@@ -143,11 +156,16 @@ class Storage:
         current().assign(self, self.state._replace(stale=written_at))
 
 
-def phantom() -> Storage:
+class Phantom(Storage):
     """A storage with no content. It stands for the arrays in a list, and goes stale with them."""
-    storage = Storage(current().b.constant(False, "i1"))
-    storage.birth, storage.region = 0, None
-    return storage
+
+    def __init__(self, origins: Origins = None) -> None:
+        super().__init__(current().b.constant(False, "i1"), outermost=True)
+        self.origins = origins
+        """What, if it were known when compiling, would leave the list an ordinary one."""
+
+    def refuse(self, message: str, hint: str) -> NoReturn:
+        refuse(self.origins, message, hint)
 
 
 def flag(sameness: Sameness) -> ir.Value:

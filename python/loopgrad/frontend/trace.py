@@ -27,22 +27,41 @@ Origins = frozenset[Hashable] | None
 """The arguments (each a str) and loops (each a tuple) that decide a value; None if array data does."""
 
 
-class NeedStatic(Exception):
+class Signal(Exception):
+    """Steers the tracer. It never reaches the user."""
+
+
+class NeedStatic(Signal):
     """Restart the trace with these arguments taken as constants and these loops unrolled."""
 
     def __init__(self, origins: frozenset[Hashable]) -> None:
         self.origins = origins
 
 
-class Unreachable(Exception):
+class Unreachable(Signal):
     """The path being traced always raises at run time, so nothing after this point matters."""
+
+
+def prefer_static(origins: Origins) -> None:
+    """Restart the trace, if that makes the origins' values known when compiling."""
+    if origins and not origins <= current().static:
+        raise NeedStatic(origins)
 
 
 def refuse(origins: Origins, message: str, hint: str) -> NoReturn:
     """Refuse the program, unless knowing the origins' values at compile time could help."""
-    if origins and not origins <= current().static:
-        raise NeedStatic(origins)
+    prefer_static(origins)
     raise CompileError(message, hint)
+
+
+def natively(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a builtin. Python would raise its error only if this path is taken, and so do we."""
+    try:
+        return function(*args, **kwargs)
+    except (LookupError, ArithmeticError, ValueError) as error:
+        if error.__traceback__ and error.__traceback__.tb_next:
+            raise  # It comes from Python code that the builtin called, such as our own.
+        current().fail(type(error), str(error))
 
 
 class Slot(Protocol):
@@ -55,17 +74,23 @@ class Slot(Protocol):
 class Container:
     """The slot of a list or a dict."""
 
-    def __init__(self, target: Any, birth: int, key: Hashable) -> None:
-        self.target = target
-        self.birth = birth
+    def __init__(self, target: Any, birth: int, region: Region | None, key: Hashable) -> None:
+        self.target, self.birth, self.region = target, birth, region
         self.key = key
         """The same for the containers that one place in the program makes on each retrace."""
-        self.last_read = -1
-        self.twins: list[Container] = []
+        self.last_read = self.last_write = -1
+        self.refusal: Callable[[], NoReturn] | None = None
+        """Says why it cannot be changed."""
+        self._twins: dict[Container, None] = {}
+
+    @property
+    def twins(self) -> list[Container]:
         """Those that may be this very object, depending on the path taken at run time."""
-        self.refusal: str | None = None
-        """Why it cannot be changed."""
-        self.last_write = -1
+        return [twin for twin in self._twins if current().is_open(twin.region)]
+
+    def pair(self, other: Container) -> None:
+        self._twins[other] = other._twins[self] = None
+        self.refusal = self.refusal or other.refusal
 
     @property
     def state(self) -> Any:
@@ -83,6 +108,8 @@ class Region:
     block: ir.Block
     start: int
     is_loop: bool
+    origins: Origins = None
+    """What decides whether a branch runs."""
     before: dict[Slot, Any] = field(default_factory=dict)
     """The earlier state of each outer slot that the region changed."""
     placeholders: dict[Any, ir.Value] = field(default_factory=dict)
@@ -124,7 +151,11 @@ class Trace:
         self.stale: set[Container] = set()
         """The lists and dicts that may have missed a change to a twin."""
         self.exceptions: dict[str, type[BaseException]] = {}
+        self.needs_row_major: Span | None = None
+        """Where an array is written whose reshaping is a view only if the inputs are in C order."""
         self.steps = 0
+        self.in_message = False
+        """Whether an exception's text is being made, which may leave run-time values out."""
         self.call: Callable[[Any, Sequence[Any], dict[str, Any]], Any]
         """Traces a call of anything callable."""
         self._clock = itertools.count(1)
@@ -174,15 +205,28 @@ class Trace:
         for storage in list(self.lagging):
             storage.catch_up()
 
-    def new_region(self, *, is_loop: bool, types: tuple[ir.Type, ...] = ()) -> Region:
+    def is_open(self, region: Region | None) -> bool:
+        return region is None or region in self.regions
+
+    def loop_starts(self) -> list[int]:
+        """When each loop around this point was entered."""
+        return [region.start for region in self.regions if region.is_loop]
+
+    def too_deep(self, message: str) -> NoReturn:
+        """Refuse, unless this is a recursion that known arguments would end."""
+        refuse(
+            next((region.origins for region in reversed(self.regions) if region.origins), None),
+            message,
+            "write recursion as a loop, and look a long chain of cases up in an array",
+        )
+
+    def new_region(
+        self, *, is_loop: bool, types: tuple[ir.Type, ...] = (), origins: Origins = None
+    ) -> Region:
         self.catch_up()
         if len(self.regions) >= MAX_DEPTH:
-            raise CompileError(
-                f"run-time loops and branches are nested more than {MAX_DEPTH} deep",
-                "flatten the nesting, or look the cases up in an array. Recursion that ends on a "
-                "run-time condition is not supported: write it as a while loop",
-            )
-        return Region(self.b.block(types), self.tick(), is_loop)
+            self.too_deep(f"run-time loops and branches are nested more than {MAX_DEPTH} deep")
+        return Region(self.b.block(types), self.tick(), is_loop, origins)
 
     @contextmanager
     def inside(self, region: Region, changes: dict[Slot, Any]) -> Iterator[None]:
@@ -207,26 +251,33 @@ class Trace:
                 changes[slot] = slot.state
                 slot.state = state
 
-    def announce(self, key: Hashable, slot: Slot, *, outermost: bool = False) -> None:
+    @property
+    def innermost(self) -> Region | None:
+        return self.regions[-1] if self.regions else None
+
+    def announce(self, key: Hashable, slot: Slot) -> None:
         """Record the slot that a place in the program has just made."""
-        self._slots[key] = slot, self.regions[-1] if self.regions and not outermost else None
+        self._slots[key] = slot, self.innermost
 
     def slot_for(self, key: Hashable) -> Any:
         """The slot that a place made last, unless its region has ended."""
         slot, region = self._slots.get(key, (None, None))
-        return slot if region is None or region in self.regions else None
+        return slot if self.is_open(region) else None
 
     def known_container(self, target: Any) -> Container | None:
         return self._containers.get(id(target))
 
-    def container(self, target: Any, trail: tuple[Any, ...] = ()) -> Container:
-        """The slot of a list or dict. The first call marks its birth."""
+    def container(
+        self, target: Any, trail: tuple[Any, ...] = (), *, outermost: bool = False
+    ) -> Container:
+        """The slot of a list or dict. The first call marks its birth, unless it is from outside."""
         found = self._containers.get(id(target))
         if found is None:
             place = self.spans[-1] if self.spans else len(self._containers)
-            found = Container(target, self.tick(), (self.path, self.iterations, place, trail))
-            self._containers[id(target)] = found
-            self.announce(found.key, found)
+            key = self.path, self.iterations, place, trail
+            birth, region = (0, None) if outermost else (self.tick(), self.innermost)
+            found = self._containers[id(target)] = Container(target, birth, region, key)
+            self._slots[key] = found, region
         return found
 
     def register(self, value: Any, trail: tuple[Any, ...] = ()) -> Any:
@@ -249,11 +300,10 @@ class Trace:
         """Call before changing a list or a dict."""
         slot = self.container(target)
         if slot.refusal:
-            raise CompileError(slot.refusal, "change a copy of it, or return the new value")
-        loops = [region.start for region in self.regions if region.is_loop]
+            slot.refusal()
         for twin in slot.twins:
             self.stale.add(twin)
-            if loops and twin.birth < loops[-1] < twin.last_read:
+            if any(twin.birth < start < twin.last_read for start in self.loop_starts()):
                 raise stale_container()
         slot.last_write = self.tick()
         self.record(slot)

@@ -1,7 +1,7 @@
 """Traced scalars and arrays, and conversion between Python values and IR values.
 
 Their operators and methods, and the NumPy functions that take them, are in the tables below, which
-the `numpy` package and `scalars` fill.
+`numpy_library` and `scalars` fill.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from mlir import ir
 from loopgrad.errors import CompileError
 from loopgrad.frontend import views
 from loopgrad.frontend.storage import Sameness, Storage
-from loopgrad.frontend.trace import NeedStatic, Origins, current, refuse
+from loopgrad.frontend.trace import Origins, current, prefer_static, refuse
 from loopgrad.ir import tensor, walk
 from loopgrad.ir.index import HIGHEST, LOWEST, Index, is_
 from loopgrad.ir.types import DTYPES, ELEMENTS, element_of, is_tensor, shape_of
@@ -117,8 +117,12 @@ class Traced:
     def __repr__(self) -> str:
         return "<run-time value>"
 
-    def __format__(self, _: str) -> str:
+    def __format__(self, _: str = "") -> str:
+        if not current().in_message:
+            refuse(self.origins, "a string cannot depend on run-time data", "return the number")
         return repr(self)
+
+    __str__ = __format__
 
 
 def _special(name: str) -> Callable[..., Any]:
@@ -185,7 +189,8 @@ class Array(Traced):
         return int(self.shape[0])
 
     def __iter__(self) -> Iterator[Any]:
-        return (self[k] for k in range(len(self)))  # type: ignore[index]
+        items: Iterator[Any] = METHODS["__iter__"](self)
+        return items
 
 
 def unsupported(function: Any) -> CompileError:
@@ -232,9 +237,13 @@ def is_scalar(value: object) -> bool:
     return isinstance(value, Scalar | bool | int | float | np.number | np.bool_)
 
 
+def merge_origins(*every: Origins) -> Origins:
+    known = [origins for origins in every if origins is not None]
+    return frozenset().union(*known) if len(known) == len(every) else None
+
+
 def origins_of(*values: object) -> Origins:
-    found = [value.origins for value in values if isinstance(value, Traced)]
-    return None if None in found else frozenset().union(*found)  # type: ignore[arg-type]
+    return merge_origins(*(value.origins for value in values if isinstance(value, Traced)))
 
 
 def dtype_of(value: Any) -> DType:
@@ -294,8 +303,7 @@ def to_extent(value: Any) -> Index:
     """An integer, as the extent of a new array. One that only arguments decide becomes a constant."""
     origins = origins_of(value)
     if origins and all(isinstance(origin, str) for origin in origins - current().static):
-        if not origins <= current().static:
-            raise NeedStatic(origins)
+        prefer_static(origins)
     return to_index(value)
 
 

@@ -70,6 +70,8 @@ def then(b: Builder, steps: Steps, step: Step) -> Steps:
             if outer.size is None:
                 return outer
             part = next(inner)
+            if part.size is not None and is_(part.size, 0):
+                return tensor.Range(0, 0)
             start = b.index.add(outer.start, b.index.mul(part.start, outer.step))
             stride = 1 if part.size is None else b.index.mul(part.step, outer.step)
             return tensor.Range(start, part.size, stride)
