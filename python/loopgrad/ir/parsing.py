@@ -23,6 +23,7 @@ _TOKENS = re.compile(
     | (?P<operator>[-+*] | \b(?:mod|floordiv|ceildiv)\b)""",
     re.VERBOSE,
 )
+_ESCAPE = re.compile(rb"\\(?:([0-9A-Fa-f]{2})|.)")
 
 
 def decode(data: bytes) -> str:
@@ -57,9 +58,24 @@ def _check_nesting(text: str, file: str) -> None:
             if kind == "open":
                 starts.append(depth)
             if depth > MAX_NESTING:
-                span = Span(file, text.count("\n", 0, token.start()) + 1)
-                message = f"brackets or operators nest more than {MAX_NESTING} deep"
-                raise CompileError(message, trace=(span,))
+                raise _error(
+                    token, file, f"brackets or operators nest more than {MAX_NESTING} deep"
+                )
+
+
+def _check_strings(text: str, file: str) -> None:
+    """The bindings end the process on a name or a location that is not UTF-8."""
+    for token in _TOKENS.finditer(text) if "\\" in text else ():
+        if token[0].startswith('"'):
+            try:
+                _ESCAPE.sub(lambda m: bytes([int(m[1] or b"20", 16)]), token[0].encode()).decode()
+            except UnicodeDecodeError:
+                raise _error(token, file, "a string's escapes are not valid UTF-8") from None
+
+
+def _error(token: re.Match[str], file: str, message: str) -> CompileError:
+    line = token.string.count("\n", 0, token.start()) + 1
+    return CompileError(message, trace=(Span(file, line),))
 
 
 def parse(text: str, file: str) -> ir.Module:
@@ -68,6 +84,7 @@ def parse(text: str, file: str) -> ir.Module:
     def named(span: Span) -> Span:
         return span._replace(file=file) if span.file == _UNNAMED else span
 
+    _check_strings(text, file)
     try:
         module = ir.Module.parse(text)
     except ir.MLIRError as failure:

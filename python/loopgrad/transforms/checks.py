@@ -10,9 +10,9 @@ from loopgrad.ir import affine, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
-from loopgrad.ir.types import element_of, is_tensor, itemsize, optional, shape_of
+from loopgrad.ir.types import element_of, is_tape, is_tensor, itemsize, optional, shape_of
 from loopgrad.ops import elementwise
-from loopgrad.transforms.normalize import MAX_ELEMENTS, expand_upstream
+from loopgrad.transforms.normalize import MAX_ELEMENTS, check_types, expand_upstream
 
 # With these limits no address and no trip count overflows.
 _MAX_FACTOR = 2**16
@@ -237,15 +237,14 @@ def _drop_promises(op: ir.Operation) -> None:
         del op.attributes["isExact"]
 
 
-_CHECKS: dict[str, Callable[[Builder, ir.Operation], None]] = {
-    **dict.fromkeys(traits.TRAPPING, _division),
-    **dict.fromkeys(("arith.shli", "arith.shrsi", "arith.shrui"), _shift),
-    **dict.fromkeys(("arith.fptosi", "arith.fptoui"), _to_integer),
+_Check = Callable[[Builder, ir.Operation], None]
+
+# These come first, because expanding named ops also folds away accesses that are out of bounds.
+_AS_WRITTEN: dict[str, _Check] = {
     **dict.fromkeys(("tensor.extract", "tensor.insert"), _element),
     **dict.fromkeys(("tensor.extract_slice", "tensor.insert_slice"), _slice),
     **dict.fromkeys(("tensor.empty", "tensor.generate", "tensor.splat"), _creation),
     **dict.fromkeys(("diff.jvp", "diff.vjp"), _request),
-    "linalg.generic": _generic,
     "scf.for": _for,
     "sched.kernel": _kernel,
     "tensor.cast": _cast,
@@ -253,27 +252,57 @@ _CHECKS: dict[str, Callable[[Builder, ir.Operation], None]] = {
     "tensor.expand_shape": _expand,
     "tensor.pad": _pad,
 }
+_ONCE_EXPANDED: dict[str, _Check] = {
+    **dict.fromkeys(traits.TRAPPING, _division),
+    **dict.fromkeys(("arith.shli", "arith.shrsi", "arith.shrui"), _shift),
+    **dict.fromkeys(("arith.fptosi", "arith.fptoui"), _to_integer),
+    "linalg.generic": _generic,
+}
+
+
+def _insert(module: ir.Operation, checks: dict[str, _Check]) -> None:
+    for function in structured_functions(module):
+        code = list(walk.nested(walk.body(function)))
+        with Builder(walk.body(function), function.location) as b:
+            for op in code:
+                if traits.is_arithmetic(op.name):
+                    _drop_promises(op)
+                if op.name in checks:
+                    with b.before(op):
+                        checks[op.name](b, op)
+
+
+def _use_tapes(block: ir.Block, unused: set[ir.Value]) -> None:
+    """Refuse a second use of a tape value on any path. Takes the used ones out of `unused`."""
+    unused.update(filter(is_tape, walk.arguments(block)))
+    for op in walk.ops(block):
+        for tape in filter(is_tape, walk.operands(op)):
+            if tape not in unused:
+                raise InvalidIR(op, "a tape value can be used only once")
+            unused.remove(tape)
+        paths = [set(unused) if op.name == "scf.if" else set() for _ in walk.blocks(op)]
+        for inner, path in zip(walk.blocks(op), paths, strict=True):
+            _use_tapes(inner, path)
+        if op.name == "scf.if":
+            unused.intersection_update(*paths)
+        unused.update(filter(is_tape, walk.results(op)))
 
 
 class InsertChecks(Pass):
     """Guard with `cf.assert` whatever upstream's ops leave undefined.
 
     The checks cover indices, slices, extents that must agree, loop steps, integer division, shifts,
-    and floats that become integers. Overflow and fast-math flags are removed. Run it before
-    `--normalize`, as `lg.from_mlir` and `loopgrad run` do. A generic that needs a check for each
-    element becomes scalar loops there.
+    and floats that become integers. Overflow and fast-math flags are removed, and a tape value that
+    is used twice is refused. Run it before `--normalize`, as `lg.from_mlir` and `loopgrad run` do.
+    A generic that needs a check for each element becomes scalar loops there.
     """
 
     name = "insert-checks"
 
     def run(self, module: ir.Operation) -> None:
-        expand_upstream(module)
+        check_types(module)
         for function in structured_functions(module):
-            code = list(walk.nested(walk.body(function)))
-            with Builder(walk.body(function), function.location) as b:
-                for op in code:
-                    if traits.is_arithmetic(op.name):
-                        _drop_promises(op)
-                    if op.name in _CHECKS:
-                        with b.before(op):
-                            _CHECKS[op.name](b, op)
+            _use_tapes(walk.body(function), set())
+        _insert(module, _AS_WRITTEN)
+        expand_upstream(module)
+        _insert(module, _ONCE_EXPANDED)

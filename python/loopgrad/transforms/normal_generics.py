@@ -9,7 +9,7 @@ from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import is_tensor, shape_of
+from loopgrad.ir.types import element_of, is_tensor, shape_of
 
 
 class _Parts:
@@ -43,6 +43,8 @@ class _Parts:
         total, result = self.arguments[self.first_output + number], self.yielded[number]
         op = walk.definer(result)
         if op is None or op.name not in generic.KINDS or len(walk.uses(result)) != 1:
+            return None
+        if element_of(result) == "i1" and generic.KINDS[op.name] not in ("and", "or"):
             return None
         return op if [user for user, _ in walk.uses(total)] == [op] else None
 

@@ -91,6 +91,8 @@ def _for(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
     element = element_of(values[0])
     if "unsignedCmp" in op.attributes:
         raise InvalidIR(op, "loops with unsigned bounds are not supported")
+    if (step := b.known(values[2])) is not None and (step <= 0 or element == "i1"):
+        raise InvalidIR(op, "a loop's step must be positive")
     if element == "index":
         return None
     return control.loop(
@@ -106,12 +108,28 @@ def _if(b: Builder, op: ir.Operation) -> None:
         control.close(b, ir.Block.create_at_start(op.regions[1], []), [])
 
 
+def _magnitude(b: Builder, x: ir.Value) -> ir.Value:
+    return b.value("math.absf", [x])
+
+
+_EXPANSIONS: dict[str, Callable[..., ir.Value]] = {
+    "math.clampf": lambda b, x, low, high: b.arith("maximumf", b.arith("minimumf", x, high), low),
+    "math.fpowi": lambda b, x, n: b.value("math.powf", [x, b.convert(n, element_of(x))]),
+    "math.isfinite": lambda b, x: b.compare("lt", _magnitude(b, x), math.inf),
+    "math.isinf": lambda b, x: b.compare("eq", _magnitude(b, x), math.inf),
+    "math.isnan": lambda b, x: b.compare("nan", x, x),
+}
+"""Scalar ops that the later passes know only in terms of others."""
+
+
 def _on_tensors(b: Builder, op: ir.Operation) -> list[ir.Value]:
     """Arithmetic on whole tensors, as a generic."""
     values, sizes = walk.operands(op), shape_of(op.result)
     attributes = {name: op.attributes[name] for name in op.attributes}
 
     def scalar(*elements: ir.Value) -> ir.Value:
+        if op.name in _EXPANSIONS:
+            return _EXPANSIONS[op.name](b, *elements)
         return b.value(op.name, elements, op.result.type.element_type, attributes)
 
     if not sizes:
@@ -170,8 +188,12 @@ def _rewrite(b: Builder, op: ir.Operation) -> Sequence[ir.Value] | None:
     if traits.is_arithmetic(name):
         if len(op.results) != 1:
             raise InvalidIR(op, f"'{name}' is not supported")
+        if "roundingmode" in op.attributes:
+            raise InvalidIR(op, "rounding modes are not supported")
         if is_tensor(op.result):
             return _on_tensors(b, op)
+        if name in _EXPANSIONS:
+            return [_EXPANSIONS[name](b, *walk.operands(op))]
     elif name not in _KEPT:
         raise InvalidIR(op, f"'{name}' is not supported")
     return None
@@ -221,17 +243,21 @@ def inline_calls(module: ir.Operation) -> None:
             expand(function)
 
 
-def expand_upstream(module: ir.Operation) -> None:
-    """Refuse unsupported types, and spell out named linalg ops and affine ops."""
+def check_types(module: ir.Operation) -> None:
     for function in structured_functions(module):
         for op in (function, *walk.nested(walk.body(function))):
             _check_types(op, walk.results(op))
             for block in walk.blocks(op):
                 _check_types(op, walk.arguments(block))
+
+
+def expand_upstream(module: ir.Operation) -> None:
+    """Spell out named linalg ops and affine ops. This also folds, as upstream's patterns do."""
     run_upstream(module, "linalg-generalize-named-ops", "lower-affine")
 
 
 def normalize(module: ir.Operation) -> None:
+    check_types(module)
     expand_upstream(module)
     inline_calls(module)
     for function in structured_functions(module):

@@ -9,6 +9,8 @@ V, M = "tensor<?xf64>", "tensor<?x?xf64>"
 CONSTANTS = """%c0 = arith.constant 0 : index
 %c1 = arith.constant 1 : index
 %zero = arith.constant 0.0 : f64"""
+TAPE = "!diff.tape<f64>"
+PUSH = f"%pushed = diff.push %t, %x : {TAPE}, f64"
 READ = "%r = tensor.extract %t[%n] : tensor<2xf64>"
 
 
@@ -411,6 +413,53 @@ def test_integer_division(name, expected):
             f(-(2**31), -1, xs, ys)
 
 
+def test_math_that_is_expanded():
+    flags = "tensor<?xi1>"
+    f = function(
+        f"%x: {V}, %s: f64, %n: i32",
+        f"{flags}, {flags}, {flags}, f64, f64",
+        f"""%0 = math.isnan %x : {V}
+            %1 = math.isinf %x : {V}
+            %2 = math.isfinite %x : {V}
+            %3 = math.fpowi %s, %n : f64, i32
+            %4 = math.clampf %3 to [%s, %zero] : f64
+            return %0, %1, %2, %3, %4 : {flags}, {flags}, {flags}, f64, f64""",
+    )
+    x = np.array([0, np.nan, np.inf, -np.inf])
+    assert_same(f(x, -2, 3), (np.isnan(x), np.isinf(x), np.isfinite(x), *np.array([-8.0, -2.0])))
+
+
+def test_a_signed_reduction_of_flags():
+    f = function(
+        "%x: tensor<?xi1>, %start: tensor<i1>",
+        "tensor<i1>",
+        "%r = linalg.reduce { arith.maxsi } ins(%x : tensor<?xi1>) outs(%start : tensor<i1>) "
+        "dimensions = [0]",
+    )
+    # As a signed number, true is -1.
+    assert [f(np.arange(20) != k, True) for k in (7, -1)] == [False, True]
+
+
+def test_an_access_that_could_be_folded_is_still_checked():
+    f = function("%n: index", "f64", "%t = arith.constant dense<1.0> : tensor<2xf64> " + READ)
+    assert f(1) == 1
+    with pytest.raises(IndexError):
+        f(2)
+
+
+def test_our_own_gradients_can_be_imported():
+    def settle(x):
+        for k in range(3):
+            while x < 10.0 * k:
+                x = x * x if x < 3 else x + np.sqrt(x)
+        return x
+
+    second = lg.grad(lg.grad(settle))
+    text = second.lower(1.5).text("differentiated")
+    assert "diff.push" in text
+    assert lg.from_mlir(text, "entry")(1.5) == pytest.approx(second(1.5))
+
+
 def test_a_shift_is_checked():
     f = function("%x: i64, %n: i64", "i64", "%r = arith.shli %x, %n overflow<nsw> : i64")
     assert f(3, 63) == -(2**63)
@@ -441,6 +490,14 @@ def test_a_run_time_error_shows_its_own_line():
         ("%m = memref.alloc() : memref<2xf64>", "the type memref<2xf64> is not supported"),
         ("%t = tensor.empty() : tensor<4294967296x4294967296xf64>", "elements"),
         ("%t = arith.constant sparse<[[0]], [1.0]> : tensor<2xf64> " + READ, "dense"),
+        ('%r = arith.negf %x : f64 loc("\\FF":1:1)', "not valid UTF-8"),
+        ("%s = arith.truncf %x upward : f64 to f32 %r = arith.extf %s : f32 to f64", "rounding"),
+        (
+            "%r = scf.for %i = %c0 to %n step %c0 iter_args(%p = %x) -> f64 { scf.yield %p : f64 }",
+            "step must be positive",
+        ),
+        (f"%t = diff.tape : {TAPE} scf.for %i = %c0 to %n step %c1 {{ {PUSH} }}", "only once"),
+        (f"%t = diff.tape : {TAPE} {PUSH} %u, %r = diff.pop %t : {TAPE}", "only once"),
         ("%t = arith.constant " + "[" * 100_000, "nest more than"),
         ("%i = affine.apply affine_map<(i) -> (" + "-" * 100_000 + "i)>(%c0)", "nest more than"),
     ],
