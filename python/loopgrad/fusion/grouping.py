@@ -51,7 +51,10 @@ def _kernel_item(graph: Graph, node: Node) -> Item:
 
 
 def _can_join(b: Builder, first: Item, second: Item) -> bool:
-    if not first.members or first.gathered or not b.index.equal(first.kept, second.kept):
+    unrelated = second.reads.isdisjoint(first.reads) and second.reads.isdisjoint(first.writes)
+    if not first.members or first.gathered or unrelated:
+        return False
+    if not b.index.equal(first.kept, second.kept):
         return False
     if len(first.members) + len(second.members) > _MAX_MEMBERS:
         return False

@@ -175,6 +175,8 @@ class IndexMath:
 
     def decide(self, predicate: str, x: Index, y: Index) -> bool | None:
         """The outcome of a comparison, if it is certain."""
+        if isinstance(x, int) and isinstance(y, int):
+            return bool(getattr(operator, predicate)(x, y))
         low, high = self.span((1, x), (-1, y))
         holds = getattr(operator, predicate)
         outcomes = {holds(gap, 0) for gap in (low, high, max(low, min(0, high)))}

@@ -12,12 +12,13 @@ from mlir import ir
 
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
-from loopgrad.ir.passes import Pass, structured_functions
+from loopgrad.ir.passes import Pass, in_own_pipeline, structured_functions
 from loopgrad.ir.types import element_of, info, is_tensor, shape_of
 from loopgrad.memory import buffers
 from loopgrad.memory.arrays import ArrayOps, borrowed, buffer_type
 from loopgrad.memory.buffers import Allocator, Buffer, View
 from loopgrad.memory.scope import Scope
+from loopgrad.transforms.normalize import check_types
 
 Slots = Sequence[View | None]
 """For each of some passed values, its slot if it is a small tensor."""
@@ -269,6 +270,8 @@ class PlanBuffers(Pass):
     name = "plan-buffers"
 
     def run(self, module: ir.Operation) -> None:
+        if not in_own_pipeline():
+            check_types(module)
         for old in structured_functions(module):
             with Builder(walk.body(old), old.location) as b:
                 _separate_empties(b, walk.body(old))
