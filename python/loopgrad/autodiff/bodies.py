@@ -92,25 +92,3 @@ class Point:
                 lambda xs, _: b.arith("divf", xs[0], b.arith("maximumf", xs[1], 1)),
             ),
         )
-
-
-def expand_into_loops(b: Builder, block: ir.Block, active: Set[ir.Value], *, gathers: bool) -> bool:
-    """Turn into loops the active generics that have no rule, and say whether there were any.
-
-    Those are products, extrema with an active start and, if `gathers`, gathers from active tensors.
-    """
-    changed = False
-    for op in list(walk.nested(block)):
-        if op.name == "linalg.generic" and op.result in active:
-            parsed = generic.parse(b, op)
-            work = parsed.generic
-            reads = (each.result for each in parsed.code if each.name == "tensor.extract")
-            if (
-                work.kind == "mul"
-                or (work.kind in ("max", "min") and work.init in active)
-                or (gathers and not active.isdisjoint(reads))
-            ):
-                with b.before(op):
-                    b.replace(op, [generic.as_loops(b, work, element_of(op.result))])
-                changed = True
-    return changed

@@ -5,8 +5,8 @@ from __future__ import annotations
 from mlir import ir
 
 from loopgrad.autodiff.activity import active_values
-from loopgrad.autodiff.bodies import expand_into_loops
 from loopgrad.autodiff.forward import Forward
+from loopgrad.autodiff.prepare import expand_into_loops, sink_reshapes
 from loopgrad.autodiff.reverse import Reverse
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
@@ -34,6 +34,8 @@ def _derive(module: ir.Operation, request: ir.Operation, callee: ir.Operation) -
     def outputs() -> list[ir.Value]:  # Rewriting a loop renames its results.
         return [end.operands[k] for k in chosen]
 
+    with Builder(entry, request.location) as b:
+        sink_reshapes(b, entry)
     active = active_values(entry, inputs, outputs())
     with Builder(entry, request.location) as b:
         expanded = expand_into_loops(b, entry, active, gathers=not is_forward)
@@ -42,15 +44,13 @@ def _derive(module: ir.Operation, request: ir.Operation, callee: ir.Operation) -
     code = walk.ops(entry)[:-1]
     with Builder(entry, request.location) as b:
         with b.before(end):
+            seeds = [b.like(1, end.operands[0])] if request.name == "diff.grad" else given[count:]
             if is_forward:
-                forward = Forward(b, active, dict(zip(inputs, given[count:], strict=True)))
+                forward = Forward(b, active, dict(zip(inputs, seeds, strict=True)))
                 forward.run(code)
                 found = [forward.of(value) for value in outputs()]
             else:
                 reverse = Reverse(b, active)
-                seeds = (
-                    [b.like(1, end.operands[0])] if request.name == "diff.grad" else given[count:]
-                )
                 for value, seed in zip(outputs(), seeds, strict=True):
                     reverse.cotangents.add(value, seed)
                 reverse.run(code)
@@ -59,6 +59,11 @@ def _derive(module: ir.Operation, request: ir.Operation, callee: ir.Operation) -
             finish_function(b, function, [*walk.operands(end), *found])
         b.discard(end)
     return function
+
+
+def _is_private(function: ir.Operation) -> bool:
+    attributes = function.attributes
+    return "sym_visibility" in attributes and attributes["sym_visibility"].value == "private"
 
 
 def expand_requests(module: ir.Operation) -> None:
@@ -87,12 +92,7 @@ def expand_requests(module: ir.Operation) -> None:
         if function not in finished:
             expand(function)
     for function in functions.values():
-        private = "sym_visibility" in function.attributes
-        if (
-            private
-            and function in callees
-            and function.attributes["sym_visibility"].value == "private"
-        ):
+        if function in callees and _is_private(function):
             function.erase()
         else:
             simplify(function)

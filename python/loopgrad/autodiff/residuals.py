@@ -91,8 +91,10 @@ class Level:
             bounds = [b.index.fold(bound) for bound in control.controls(level.op)]
             if any(not isinstance(n, int) and self._depth(n) for n in bounds):
                 return None
+            lower, upper, step = bounds
             with b.before(self.chain[0].op):
-                counts.append(b.index.trip_count(*bounds))
+                # The step of a loop that is never reached can be zero.
+                counts.append(b.index.trip_count(lower, upper, b.index.max(step, 1)))
         return counts
 
     @cached_property

@@ -39,7 +39,11 @@ class Reverse:
                 bodies.scalar_cotangents(b, op, self.active, c.sums, {})
 
     def _captured(self, op: ir.Operation) -> list[ir.Value]:
-        return [value for value in walk.free_values(walk.blocks(op)) if value in self.active]
+        """The active values that a structured op reads from outside, ready to be added to."""
+        found = [value for value in walk.free_values(walk.blocks(op)) if value in self.active]
+        for value in found:
+            self.cotangents.claim(value, op.block)
+        return found
 
     def _lanes(self, lanes: Sequence[control.Lane]) -> list[control.Lane]:
         return [lane for lane in lanes if not self.active.isdisjoint(lane.targets)]

@@ -29,6 +29,20 @@ def _sum(b: Builder, total: ir.Value | None, term: ir.Value) -> ir.Value:
     return generic.emit(b, work)
 
 
+def _reshapings(value: ir.Value, block: ir.Block) -> list[ir.Value]:
+    """The tensors that a block's reshapes connect to a value, itself included."""
+
+    def connects(op: ir.Operation) -> bool:
+        return op.name in tensor.RESHAPES and op.block == block
+
+    while (maker := walk.definer(value)) is not None and connects(maker):
+        value = maker.operands[0]
+    found = [value]
+    for each in found:
+        found += [user.result for user, _ in walk.uses(each) if connects(user)]
+    return found
+
+
 class Cotangents:
     """The cotangent of each value so far. One that is missing is zero."""
 
@@ -45,9 +59,22 @@ class Cotangents:
         """The cotangent as a real value. It is forgotten here."""
         return self.sums.pop(value) if value in self.sums else zero_like(self.b, value)
 
+    def claim(self, value: ir.Value, block: ir.Block) -> None:
+        """Before a partial read in a block is transposed, find its tensor a sum to add to.
+
+        Reshapes of one tensor can share one sum. Starting a second would cost the whole size.
+        """
+        if is_tensor(value) and value not in self.sums:
+            for other in _reshapings(value, block):
+                if other in self.sums:
+                    total = self.sums.pop(other)
+                    self.add(value, tensor.reshape(self.b, total, tensor.extents(self.b, value)))
+                    return
+
 
 def _extract(c: Cotangents, op: ir.Operation) -> None:
     b, (source, *indices) = c.b, walk.operands(op)
+    c.claim(source, op.block)
     total = c.take(source)
     updated = _sum(b, tensor.extract(b, total, indices), c.take(op.result))
     c.sums[source] = tensor.insert(b, updated, total, indices)
@@ -74,6 +101,7 @@ def _add_to_window(
 def _extract_slice(c: Cotangents, op: ir.Operation) -> None:
     b, source, t = c.b, op.operands[0], c.take(op.result)
     window = tensor.window_of(op)
+    c.claim(source, op.block)
     c.sums[source] = _add_to_window(b, c.take(source), window, lambda old: _sum(b, old, t))
 
 
@@ -87,12 +115,10 @@ def _insert_slice(c: Cotangents, op: ir.Operation) -> None:
 
 
 def _reshape(c: Cotangents, op: ir.Operation) -> None:
-    source = op.operands[0]
-    t = c.take(op.result)
-    c.add(
-        source,
-        t if op.name == "tensor.cast" else tensor.reshape(c.b, t, tensor.extents(c.b, source)),
-    )
+    source, t = op.operands[0], c.take(op.result)
+    if op.name != "tensor.cast":
+        t = tensor.reshape(c.b, t, tensor.extents(c.b, source))
+    c.add(source, t)
 
 
 def _push(c: Cotangents, op: ir.Operation) -> None:

@@ -196,3 +196,21 @@ def test_a_pullback_can_be_called_again():
     expected = check_gradient(lambda x: np.sum(f(x)), x)
     assert_same(inside(x), [expected, 2 * expected])
     assert_same(lg.jit(inside)(x), [expected, 2 * expected])
+
+
+def test_an_inner_loop_that_is_never_reached_can_have_a_zero_step():
+    text = """func.func @f(%x: f64, %n: index, %step: index) -> f64 {
+      %zero = arith.constant 0 : index
+      %one = arith.constant 1 : index
+      %four = arith.constant 4 : index
+      %y = scf.for %i = %zero to %n step %one iter_args(%a = %x) -> f64 {
+        %z = scf.for %j = %one to %four step %step iter_args(%b = %a) -> f64 {
+          %square = arith.mulf %b, %b : f64
+          scf.yield %square : f64
+        }
+        scf.yield %z : f64
+      }
+      return %y : f64
+    }"""
+    gradient = lg.grad(lg.from_mlir(text, "f"))
+    assert (gradient(2.0, 0, 0), gradient(2.0, 1, 2)) == (1, 32)

@@ -192,7 +192,47 @@ def scattered_writes(x, n):
     return np.sum(u * u)
 
 
+def appended_rows(x, n):
+    rows = [x[0] * 1]
+    for i in range(1, SIDE):
+        rows.append(np.tanh(rows[-1] * x[i]))
+    return np.sum(np.stack(rows) * x)
+
+
+def helper_that_breaks(x, n):
+    def sweep(u):
+        for i in range(1, n):
+            u[i, i] *= u[i - 1, i - 1] + 1
+            if u[i, i] > 100:
+                break
+        return u
+
+    return np.sum(sweep(x.copy()) ** 2)
+
+
+def flat_reads(x, n):
+    total = 0.0
+    for i in range(n):
+        total = np.sin(total) + x.reshape(-1)[3 * i] * x[i, 1]
+        if total > 0:
+            total *= x.reshape(2, -1)[1, i] + x.reshape(-1)[i] * x[2, i]
+    return total
+
+
+def flat_writes(x, n):
+    u = x.copy()
+    flat = u.reshape(-1)
+    for i in range(1, n):
+        flat[5 * i] = np.sin(flat[i - 1] * u[i, 0])
+        if flat[i] > 0:
+            u[i, i] *= flat[i]
+    return np.sum(u * u)
+
+
 ELEMENTS = [
+    flat_reads,
+    flat_writes,
+    helper_that_breaks,
     gauss_seidel,
     soft_alignment,
     hard_alignment,
@@ -208,7 +248,7 @@ ELEMENTS = [
     helper_that_writes,
     dynamic_extents,
 ]
-ROWS = [row_copies, row_updates, elimination, row_writes_in_while, scattered_writes]
+ROWS = [row_copies, row_updates, elimination, row_writes_in_while, scattered_writes, appended_rows]
 X = normal(SIDE, SIDE)
 
 

@@ -230,3 +230,17 @@ def test_an_operation_without_a_rule_is_refused():
     }"""
     with pytest.raises(lg.CompileError, match="has no derivative rule"):
         lg.grad(lg.from_mlir(text, "f"))(2.0, 3)
+
+
+@pytest.mark.parametrize(
+    ("f", "point", "expected"),
+    [
+        (lambda x: max(x[0], x[1]) + 2 * min(x[0], x[1]), [1, 1], [3, 0]),
+        (lambda x: np.linalg.norm(x) + np.hypot(x[0], x[1]), [0, 0], [0, 0]),
+        (lambda x: np.sum(np.sign(x) + np.round(x) + x // 2), [0, 2], [0, 0]),
+        (lambda x: np.sum(x % 2), [-4, -0.5], [1, 1]),
+        (lambda x: np.logaddexp(x[0], x[1]), [800, 800], [0.5, 0.5]),
+    ],
+)
+def test_conventions_of_functions_made_of_several_operations(f, point, expected):
+    assert list(lg.grad(f)(np.array(point, float))) == expected
