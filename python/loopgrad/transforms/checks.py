@@ -12,7 +12,7 @@ from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
 from loopgrad.ir.types import element_of, is_tape, is_tensor, itemsize, optional, shape_of
 from loopgrad.ops import elementwise
-from loopgrad.transforms.normalize import MAX_ELEMENTS, check_types, expand_upstream
+from loopgrad.transforms.normalize import MAX_ELEMENTS, check_types, expand_upstream, padding_of
 
 # With these limits no address and no trip count overflows.
 _MAX_FACTOR = 2**16
@@ -90,11 +90,7 @@ def _expand(b: Builder, op: ir.Operation) -> None:
 
 
 def _pad(b: Builder, op: ir.Operation) -> None:
-    source, *rest = walk.operands(op)
-    given = iter(rest)
-    low, high = (
-        mixed(optional(walk.integers(op, n)), given) for n in ("static_low", "static_high")
-    )
+    source, (low, high) = op.operands[0], padding_of(op)
     for amount in (*low, *high):
         b.check(_within(b, amount, 0, MAX_ELEMENTS), ValueError, "padding is negative or too large")
     sizes = [b.index.sum(ns) for ns in zip(low, tensor.extents(b, source), high, strict=True)]

@@ -60,12 +60,14 @@ def _concat(b: Builder, op: ir.Operation) -> list[ir.Value]:
     return [tensor.cast(b, joined, shape_of(op.result))]
 
 
+def padding_of(op: ir.Operation) -> list[list[Index]]:
+    """What a tensor.pad adds before each axis, and what it adds after."""
+    given = iter(walk.operands(op)[1:])
+    return [mixed(optional(walk.integers(op, f"static_{end}")), given) for end in ("low", "high")]
+
+
 def _pad(b: Builder, op: ir.Operation) -> list[ir.Value]:
-    source, *rest = walk.operands(op)
-    given = iter(rest)
-    low, high = (
-        mixed(optional(walk.integers(op, n)), given) for n in ("static_low", "static_high")
-    )
+    source, (low, high) = op.operands[0], padding_of(op)
     if not set(walk.arguments(walk.body(op))).isdisjoint(
         value for inner in walk.nested(walk.body(op)) for value in walk.operands(inner)
     ):
