@@ -138,7 +138,7 @@ def stop_gradient(x: Any) -> Any:
 
 
 def from_mlir(text: str, name: str, *, target: _Target = "cpu") -> Compiled:
-    """The function `name` of an MLIR module. It can be called, differentiated and used in others."""
+    """The function `name` of an MLIR module. It is used like any compiled function."""
     from loopgrad.driver import compiler
 
     if not (isinstance(text, str) and isinstance(name, str)):

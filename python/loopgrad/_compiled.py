@@ -84,7 +84,7 @@ class Compiled(Staged):
             chosen = compiler.specialize(self._program, args, kwargs, self._target, family.history)
             if (inputs := chosen[0](self._program, args, kwargs)) is None:
                 raise CompileError(
-                    "a global or an attribute that this function reads changes each time it is read",
+                    "a global or an attribute of this function changes each time it is read",
                     "read it once, and pass it as an argument",
                 )
         family.prefer(chosen)

@@ -48,7 +48,7 @@ PROGRAMS = (Gradient, Jvp, Vjp, StopGradient, MlirFunction)
 
 
 def code_of(program: Any) -> Any:
-    """What stays the same when a program's function is made again: its code object, if it has one."""
+    """What stays the same when a program's function is made again: its code object, if any."""
     while not isinstance(program, MlirFunction):
         inner = (
             getattr(program, name, None) for name in ("_program", "function", "func", "__func__")

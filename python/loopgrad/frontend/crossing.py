@@ -240,7 +240,7 @@ class Parts:
         return model if form is forms.SAME else ANY
 
     def links(self, start: int, made: Sequence[ArrayForm]) -> dict[Link, Sameness]:
-        """Which of these arrays may share memory with each other, or with a storage born earlier."""
+        """Which of these arrays may share memory with each other, or with an older storage."""
         found: dict[Link, Sameness] = {}
         for k, array in enumerate(self.arrays):
             if array is ANY:
@@ -256,7 +256,7 @@ class Parts:
         return found
 
     def find_twins(self, start: int) -> None:
-        """Note which of these lists and dicts may be another of them, or one that was born earlier."""
+        """Note which of these lists and dicts may be another of them, or an older one."""
         found: list[Twinning] = []
         slots = list(map(current().known_container, self.containers))
         for k, slot in enumerate(slots):
@@ -280,11 +280,16 @@ def array_forms(form: Form) -> list[ArrayForm]:
     return [form] if isinstance(form, ArrayForm) else []
 
 
+def _rank(link: Link) -> int:
+    """Flags go to the passed arrays, then to the oldest storages, so that nested loops agree."""
+    return -1 if isinstance(link[1], int) else link[1].birth
+
+
 def flagged(sides: Sequence[dict[Link, Sameness]]) -> dict[Link, bool]:
     """Each link that some side has, and whether a run-time flag can stand for it."""
     found: dict[Link, bool] = {}
     counts: dict[int, int] = {}
-    for link in {link: None for side in sides for link in side}:
+    for link in sorted({link: None for side in sides for link in side}, key=_rank):
         found[link] = all(side.get(link, False) is not None for side in sides)
         counts[link[0]] = counts.get(link[0], 0) + found[link]
         found[link] &= counts[link[0]] <= MAX_FLAGS

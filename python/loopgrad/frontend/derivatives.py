@@ -128,7 +128,7 @@ class _Outlined:
 
 
 def _lift(block: ir.Block, results: Sequence[ir.Value]) -> tuple[ir.Operation, list[ir.Value]]:
-    """Make a block the body of a new function. Returns it and the values that the block captured."""
+    """Make a block the body of a new function. Returns it and what the block captured."""
     trace = current()
     with trace.b.at(block):
         trace.b.op("scf.yield", results)
@@ -194,7 +194,7 @@ def _outline(call: Callable[[Any, Any], Any], inputs: Any, others: Any, has_aux:
     ):
         raise CompileError(
             "a function that is differentiated changes a variable or an array from outside it",
-            "pass the array as an argument, or write to a copy; return other results with `has_aux`",
+            "pass the array as an argument, or write to a copy; return more with `has_aux`",
         )
     function, captured = _lift(region.block, [*main, *rest])
     floats = [k for k, value in enumerate(main) if info(value).is_float]
@@ -217,7 +217,8 @@ def _seed(given: Any, like: ir.Value, what: str) -> ir.Value:
     b = current().b
     value = to_ir(given, element_of(like))
     wanted, found = tensor.extents(b, like), tensor.extents(b, value)
-    problem = f"a {what} has shape {elementwise.show_shape(found)}, but must have {elementwise.show_shape(wanted)}"
+    shapes = map(elementwise.show_shape, (found, wanted))
+    problem = "a {} has shape {}, but must have {}".format(what, *shapes)
     if len(wanted) != len(found):
         raise CompileError(problem, "give it the shape of the value that it goes with")
     for pair in zip(wanted, found, strict=True):
@@ -269,7 +270,7 @@ def _gradient(program: _programs.Gradient, args: Sequence[Any], kwargs: dict[str
         shown = "None" if outlined.output[0] is None else forms.show(form)
         raise CompileError(
             f"grad needs a function that returns a floating-point scalar, not {shown}",
-            "reduce the result with `np.sum`, use `has_aux=True` for further results, or use `lg.vjp`",
+            "reduce it with `np.sum`, use `has_aux=True` for further results, or use `lg.vjp`",
         )
     (value, aux), found = outlined.request(
         "diff.grad", [], walk.types(outlined.operands[: outlined.count])

@@ -18,7 +18,7 @@ from loopgrad.frontend.interpreter import Interpreter
 from loopgrad.frontend.numpy_library import special
 from loopgrad.frontend.results import Results
 from loopgrad.frontend.statements import explain
-from loopgrad.frontend.trace import NeedStatic, Trace, Unreachable
+from loopgrad.frontend.trace import CannotUnroll, NeedStatic, Trace, Unreachable
 from loopgrad.ir import _compiler, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 
@@ -102,27 +102,30 @@ def _definition(program: Any) -> tuple[Span, ...]:
     return (Span(code.co_filename, code.co_firstlineno),) if hasattr(code, "co_filename") else ()
 
 
+def _for_the_user(error: BaseException, program: Any) -> BaseException:
+    # A TypeError outside any statement is about the arguments of the call itself.
+    if isinstance(error, TypeError | MemoryError) or not isinstance(error, Exception):
+        return error
+    refusal = error if isinstance(error, CompileError) else explain(error)
+    refusal.trace = refusal.trace or _definition(program)
+    # It shows the user's own calls. The tracer's hundreds of frames would bury them.
+    return refusal.with_traceback(None)
+
+
 def trace(
     program: Any, args: tuple[Any, ...], kwargs: dict[str, Any], history: dict[str, Any]
 ) -> Traced:
     """Trace a call. `history` is kept by the caller between traces of one program."""
     special.register()
     static: set[Hashable] = set()
+    reason: CompileError | None = None
     while True:
         module = ir.Module.create()
         try:
             return _attempt(module, program, args, kwargs, static, history)
         except BaseException as error:
             _compiler.drop_references(module.operation)
-            if isinstance(error, NeedStatic):
-                static |= error.origins
-            elif isinstance(error, CompileError):
-                error.trace = error.trace or _definition(program)
-                # It shows the user's own calls. The tracer's hundreds of frames would bury them.
-                raise error.with_traceback(None) from error.__cause__
-            elif isinstance(error, TypeError | MemoryError) or not isinstance(error, Exception):
-                raise  # A TypeError here is about the arguments of the call itself.
-            else:
-                refusal = explain(error)
-                refusal.trace = _definition(program)
-                raise refusal from error
+            if not isinstance(error, NeedStatic):
+                shown = reason if reason and isinstance(error, CannotUnroll) else error
+                raise _for_the_user(shown, program) from shown.__cause__
+            static, reason = static | error.origins, error.reason

@@ -59,7 +59,7 @@ OPERATORS = {
     ast.GtE: "ge",
 }
 _FUSED_BUILTINS = {sum: "sum", any: "any", all: "all"}
-_LISTS = list | GrownList
+_LISTS = (list, GrownList)
 _NOT_SUPPORTED = {"Yield": "`yield`", "YieldFrom": "`yield from`", "Await": "`await`"}
 
 Condition = tuple[ir.Value, Origins]
@@ -146,14 +146,15 @@ class Expressions(Calls):
             self.locate(node)
             return self.guards.outer_name(self.frame.function.original, name)
         found = cell.get()
-        if found is UNBOUND or (isinstance(found, Optional) and found.absent is UNBOUND):
-            self.locate(node)
-            problem = f"the local variable '{name}' has no value here"
-            if found is UNBOUND:
-                self.trace.fail(UnboundLocalError, problem)
-            self.trace.b.check(found.present, UnboundLocalError, problem)
-            return found.value
-        return found
+        is_unsure = isinstance(found, Optional) and found.absent is UNBOUND
+        if found is not UNBOUND and not is_unsure:
+            return found
+        self.locate(node)
+        problem = f"the local variable '{name}' has no value here"
+        if not isinstance(found, Optional):
+            self.trace.fail(UnboundLocalError, problem)
+        self.trace.b.check(found.present, UnboundLocalError, problem)
+        return found.value
 
     def assign_name(self, name: str, value: Any) -> None:
         cell = self.frame.find(name)
@@ -206,7 +207,7 @@ class Expressions(Calls):
         return frozenset(self.items(node.elts))
 
     def _Dict(self, node: ast.Dict) -> Any:
-        found = {}
+        found: dict[Any, Any] = {}
         for key, value in zip(node.keys, node.values, strict=True):
             found.update(self.value(value) if key is None else {self.value(key): self.raw(value)})
         return self._made(node, found)
@@ -383,7 +384,8 @@ class Expressions(Calls):
             and isinstance(node.args[0], ast.GeneratorExp)
         ):
             return self._comprehension(node.args[0], use)
-        args, kwargs = self.items(node.args), {}
+        args = self.items(node.args)
+        kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             kwargs.update(
                 self.value(keyword.value)

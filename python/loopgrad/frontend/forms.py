@@ -6,7 +6,6 @@ A form says which parts of a value are the same on every path, and what IR types
 from __future__ import annotations
 
 import enum
-import functools
 import math
 import types
 from collections.abc import Iterable
@@ -180,7 +179,7 @@ def show(form: Form) -> str:
 def general(value: Any, *, keep_plain: bool = True) -> Form:
     """The form in which each number and array of a value may change."""
     if value is ANY:
-        return ANY
+        return Marker.ANY
     if isinstance(value, Poison):
         return value.conflict
     if isinstance(value, Exit):
@@ -231,7 +230,7 @@ def _join_numbers(one: ScalarForm | ArrayForm, other: ScalarForm | ArrayForm) ->
         return Conflict(show(one), show(other), is_shape=True)
     element = _common_element(one, other)
     if element is None:
-        return Conflict(*(f"of type {DTYPES[form.element]}" for form in (one, other)))
+        return Conflict(f"of type {DTYPES[one.element]}", f"of type {DTYPES[other.element]}")
     if isinstance(one, ArrayForm) and isinstance(other, ArrayForm):
         return ArrayForm(element, tuple(x if x == y else None for x, y in pairs))
     return ScalarForm(element, all(isinstance(f, ScalarForm) and f.weak for f in (one, other)))
@@ -275,7 +274,10 @@ def _join_lists(one: Form, other: Form) -> Form:
 
 
 def join_all(every: Iterable[Form]) -> Form:
-    return functools.reduce(join, dict.fromkeys(every), ANY)
+    found: Form = ANY
+    for form in dict.fromkeys(every):
+        found = join(found, form)
+    return found
 
 
 def join(one: Form, other: Form) -> Form:
@@ -322,7 +324,7 @@ def _without_same(form: Form, model: Any) -> Form:
 
 
 def widen(form: Form, model: Any, value: Any) -> Form:
-    """The least form that holds `value` and all that `form` does, whose SAME parts are `model`'s."""
+    """The least form that holds `value` and all that `form` does. SAME stands for `model`."""
     if value is ANY or (form is SAME and is_same(model, value)):
         return form
     if form is SAME and _tree.is_container(model) and not rows_of(model):

@@ -57,7 +57,8 @@ def set_value(slot: Cell | Container, value: Any) -> None:
         slot.set(value)
     elif not isinstance(value, list | dict):
         raise CompileError(
-            "a run-time loop or branch changes the keys of a dict, or the kind of item in a list or dict",
+            "a run-time loop or branch changes the keys of a dict, or the kind of an item of a "
+            "list or dict",
             "give it all its keys beforehand, and keep each item's shape the same",
         )
     else:

@@ -192,7 +192,7 @@ class Guards:
         self._keeps_apart = True
 
     def binder(self, extra: list[str]) -> Binder:
-        """The generated function. After the inputs, it gives the values of the `extra` variables."""
+        """The generated function. After the inputs, it gives the `extra` variables."""
         listed = [x.place.code for x in self._seen.values() if isinstance(x.traced, list | dict)]
         if self._keeps_apart and len(listed) > 1:
             self._script.require(f"len(set(map(id, [{', '.join(listed)}]))) == {len(listed)}")
@@ -328,7 +328,7 @@ def _is_method_of_data(value: Any) -> bool:
 
 
 def _is_library_function(value: Any) -> bool:
-    holds_values = _programs.Staged | functools.partial | types.MethodType
+    holds_values = (_programs.Staged, functools.partial, types.MethodType)
     if not callable(value) or isinstance(value, holds_values) or _is_method_of_data(value):
         return False
     is_builtin = isinstance(value, types.BuiltinFunctionType)

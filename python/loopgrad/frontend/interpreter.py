@@ -20,7 +20,7 @@ from loopgrad.frontend.loop_variables import Hint, Loop
 from loopgrad.frontend.loops import trace_loop
 from loopgrad.frontend.series import Series, check_unrolling, series_of
 from loopgrad.frontend.statements import Statements
-from loopgrad.frontend.trace import Origins, refuse
+from loopgrad.frontend.trace import CannotUnroll, Origins, prefer_static
 from loopgrad.frontend.values import Array, python_scalar, truth
 from loopgrad.ir.index import Index
 
@@ -161,8 +161,8 @@ class Interpreter(Statements):
         holds, origins = self._test(node, None, 0)
         known = self.trace.b.known(holds)
         if known is None:
-            refuse(
-                origins,
+            prefer_static(origins)
+            raise CannotUnroll(
                 "this loop must be unrolled, but its condition depends on run-time data",
                 "index arrays in it, rather than lists of them",
             )

@@ -1,4 +1,4 @@
-"""Lists that are kept in tensors, because their length or an index into them is a run-time value."""
+"""Lists that are kept in tensors, because a length or an index is a run-time value."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ MAX_LENGTH = 100_000
 MAX_CASES = 64
 """Among how many items that are not numbers a run-time index can choose."""
 _MIN_CAPACITY = 8
-# A list this short may be a shape, so an argument that indexes it is better taken as a constant.
+# A list this short may be a shape, so an argument that indexes it becomes a constant.
 _SHAPE_LENGTH = 16
 _MUTATORS = frozenset(
     "append extend insert pop remove clear sort reverse update setdefault popitem move_to_end".split()
@@ -210,7 +210,7 @@ class GrownList:
     def _refuse(self, purpose: str) -> NoReturn:
         self._rows.aliases.refuse(
             f"{purpose} is not supported on a list that a run-time loop or branch builds",
-            "use indexing, slices, `append`, `pop()` and loops, or make it an array with `np.array`",
+            "use indexing, slices, `append`, `pop()` and loops, or convert it with `np.array`",
         )
 
 

@@ -23,6 +23,8 @@ from loopgrad.frontend.trace import current
 class Learned:
     """What earlier attempts found to hold only after the first iteration."""
 
+    moves: set[tuple[int, int]]
+    """The loop's `Hint.moves`. Unlike links, these still apply when an outer loop retries."""
     links: dict[Link, bool] = field(default_factory=dict)
     twins: dict[Twinning, None] = field(default_factory=dict)
 
@@ -33,7 +35,7 @@ class Aliases:
     def __init__(
         self, learned: Learned, inner: Parts, start: int, carry: Callable[[ir.Value], ir.Value]
     ) -> None:
-        """`inner` is what an iteration starts with. `carry` makes an argument with a first value."""
+        """`inner` is what an iteration starts with. `carry` adds a block argument."""
         self._learned, self._inner, self._start, self._carry = learned, inner, start, carry
         self.at_entry: dict[Link, Sameness] = {}
         self.at_end: dict[Link, Sameness] = {}
@@ -45,12 +47,24 @@ class Aliases:
         return any(sameness is None for sameness in self.at_entry.values())
 
     def enter(self) -> None:
-        for link, exact in (crossing.flagged([self.at_entry]) | self._learned.links).items():
+        expected = crossing.flagged([self.at_entry, self._moved()])
+        for link, exact in (expected | self._learned.links).items():
             self._add(link, exact)
         crossing.pair_up(self._inner, self._learned.twins)
 
+    def _moved(self) -> dict[Link, Sameness]:
+        """The links that the known moves will bring about."""
+        types = [array.storage.state.value.type for array in self._inner.arrays]
+        return {
+            (taker, other): None if sameness is None else False
+            for taker, giver in sorted(self._learned.moves)
+            if max(taker, giver) < len(types) and types[taker] == types[giver]
+            for (number, other), sameness in self.at_entry.items()
+            if number == giver and isinstance(other, Storage)
+        }
+
     def _add(self, link: Link, exact: bool) -> Sequence[Storage]:
-        """Returns the two storages, or none if the array is not carried and only leaves the loop."""
+        """Returns the two storages, or none if the array only leaves the loop."""
         first = self.at_entry.get(link, False)
         self.flags[link] = self._carry(flag(first)) if exact and first is not None else None
         is_carried = link[0] < len(self._inner.arrays)
@@ -82,6 +96,8 @@ class Aliases:
             for link, exact in new.items():
                 if pair := self._add(link, exact):
                     self._learned.links[link] = exact
+                    givers = (k for k, other in self.at_entry if other is link[1] and k != link[0])
+                    self._learned.moves.update((link[0], giver) for giver in givers)
                     missed |= any(map(self._is_disturbed, pair))
             if missed:
                 raise Retry

@@ -29,6 +29,8 @@ class Hint:
     forms: dict[Hashable, Form] = field(default_factory=dict)
     growth: dict[Hashable, int | None] = field(default_factory=dict)
     """How many items each list gains in an iteration; None if that varies."""
+    moves: set[tuple[int, int]] = field(default_factory=set)
+    """Pairs of carried arrays, the first of which comes to be what the second was at the start."""
     peel: bool = False
 
 

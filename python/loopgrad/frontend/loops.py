@@ -27,7 +27,7 @@ _MAX_ATTEMPTS = 50
 
 def trace_loop(loop: Loop) -> bool:
     """Emit a loop. Gives False, with nothing done, if its first iteration must be traced apart."""
-    trace, learned = current(), Learned()
+    trace, learned = current(), Learned(loop.hint.moves)
     stale, span = set(trace.stale), trace.spans[-1]
     for _ in range(_MAX_ATTEMPTS):
         if loop.hint.peel:

@@ -31,8 +31,8 @@ from loopgrad.frontend.values import (
 _STRUCTURAL = {tuple, dict, OrderedDict, slice, sorted, str, frozenset}
 _OPERATORS = {
     getattr(operator, name)
-    for name in "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift neg pos abs "
-    "invert eq ne lt le gt ge index itemgetter".split()
+    for name in "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift neg pos "
+    "abs invert eq ne lt le gt ge index itemgetter".split()
 }
 _CONSTANT_ONLY = {complex, bin, hex, ord, chr, repr, format, issubclass}
 # NumPy's functions that read the world, or whose result is not decided by their arguments' values.

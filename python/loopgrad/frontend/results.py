@@ -39,7 +39,7 @@ class Results:
         self._start = len(self._inputs) + len(self.extra)
         self.outputs: list[ir.Value] = []
         self.written: list[tuple[int, int]] = []
-        """The number of each input array that is written, and of the output with its new content."""
+        """The number of each input array that is written, and of the output with its content."""
         for k, each in enumerate(self._inputs):
             if each.storage and each.storage.state.stale is not False:
                 error = AliasError(each.storage.state.stale)

@@ -19,12 +19,14 @@ from loopgrad.frontend.values import (
     python_scalar,
     python_type,
     to_ir,
+    truth,
 )
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import HIGHEST, LOWEST, Index, fits, product_range
 from loopgrad.ops import scalar
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+_DIVISIONS = ("truediv", "floordiv", "mod")
 _OVERFLOW = "a Python integer does not fit in 64 bits"
 _MAX_EXPANDED_POWER = 64
 
@@ -129,19 +131,6 @@ _ON_INTEGERS: dict[str, Callable[[Builder, Index, Index], Index]] = {
 }
 
 
-def _nonzero(b: Builder, x: ir.Value) -> ir.Value:
-    known = b.known(x)
-    return b.compare("ne", x, 0) if known is None else b.constant(known != 0, "i1")
-
-
-def _dividing(function: scalar.Function) -> scalar.Function:
-    def emit(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
-        b.check(_nonzero(b, y), ZeroDivisionError, "division by zero")
-        return function(b, x, y)
-
-    return emit
-
-
 def check_range(b: Builder, result: ir.Value, *inputs: ir.Value) -> None:
     """Raise OverflowError where finite inputs give an infinite result."""
     fine = b.negate(scalar.isinf(b, result))
@@ -174,9 +163,9 @@ _ON_FLOATS: dict[str, scalar.Function] = {
     "add": scalar.add,
     "sub": scalar.subtract,
     "mul": scalar.multiply,
-    "truediv": _dividing(scalar.divide),
-    "floordiv": _dividing(scalar.floor_divide),
-    "mod": _dividing(scalar.remainder),
+    "truediv": scalar.divide,
+    "floordiv": scalar.floor_divide,
+    "mod": scalar.remainder,
     "pow": float_power,
 }
 
@@ -201,11 +190,12 @@ def binary(name: str, x: Any, y: Any) -> Any:
             raise CompileError(
                 "this operator does not apply to floats", "convert them with `int(...)`"
             )
-        result = (
-            b.compare(name, left, right)
-            if name in COMPARISONS
-            else _ON_FLOATS[name](b, left, right)
-        )
+        if name in _DIVISIONS:
+            b.check(truth(y), ZeroDivisionError, "division by zero")
+        if name in COMPARISONS:
+            result = b.compare(name, left, right)
+        else:
+            result = _ON_FLOATS[name](b, left, right)
     else:
         left, right = (b.index.fold(to_ir(value, "index")) for value in (x, y))
         if name in COMPARISONS:

@@ -1,4 +1,4 @@
-"""What `for` can iterate over without unrolling: anything with a length and an item at each number."""
+"""What `for` iterates over: anything with a length and an item at each number."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from mlir import ir
 from loopgrad.errors import CompileError
 from loopgrad.frontend import forms, lists, scalars
 from loopgrad.frontend.lists import GrownList
-from loopgrad.frontend.trace import MAX_UNROLL, Origins, current, natively, refuse
+from loopgrad.frontend.trace import MAX_UNROLL, CannotUnroll, Origins, current, natively, refuse
 from loopgrad.frontend.values import (
     METHODS,
     Array,
@@ -87,7 +87,7 @@ class Series:
 
 def check_unrolling(count: int) -> None:
     if count > MAX_UNROLL:
-        raise CompileError(
+        raise CannotUnroll(
             f"this would unroll to more than {MAX_UNROLL:,} iterations",
             "keep the data in arrays, which a loop can index without unrolling",
         )

@@ -15,8 +15,10 @@ from loopgrad.errors import CompileError, Span, source_lines
 
 Definition = ast.FunctionDef | ast.Lambda
 
-_TELLING = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR")
-_TELLING += ("LOAD_METHOD", "STORE_", "BINARY_", "COMPARE_", "UNARY_", "IS_", "RETURN_CONST")
+_TELLING = (
+    *("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR"),
+    *("LOAD_METHOD", "STORE_", "BINARY_", "COMPARE_", "UNARY_", "IS_", "RETURN_CONST"),
+)
 
 
 def _fingerprint(code: CodeType) -> list[object]:
@@ -106,7 +108,7 @@ def definition_of(function: FunctionType) -> Definition:
     if node is None:
         raise CompileError(
             f"the source of {function.__name__} is not available, or changed after it was loaded",
-            "define it with `def` or `lambda` in a file or a notebook cell; reload an edited module",
+            "define it with `def` or `lambda` in a file or a notebook cell, or reload its module",
             (Span(file, code.co_firstlineno),),
         )
     _found[file, code] = node

@@ -42,14 +42,17 @@ def explain(error: Exception) -> CompileError:
     """An exception that tracing met, as a refusal."""
     message = f"{type(error).__name__}: {error}"
     if isinstance(error, TypeError | ValueError | AttributeError | ImportError):
-        return CompileError(
+        refusal = CompileError(
             message,
             "if the function runs uncompiled, write this with the operations in docs/language.md",
         )
-    return CompileError(
-        f"internal error in loopgrad ({message})",
-        "write this line another way, and please report the program",
-    )
+    else:
+        refusal = CompileError(
+            f"internal error in loopgrad ({message})",
+            "write this line another way, and please report the program",
+        )
+    refusal.__cause__ = error
+    return refusal
 
 
 class Statements(Expressions):
@@ -205,7 +208,7 @@ class Statements(Expressions):
             self.assign(node.target, self.raw(node.value))
 
     def _update(self, node: ast.AugAssign, old: Any) -> Any:
-        """The new value of the target of `+=` or the like. It is `old` if that was changed in place."""
+        """The new value of the target of `+=` or the like; `old` if that changed in place."""
         name, used, other = OPERATORS[type(node.op)], solid(old), self.value(node.value)
         self.locate(node)
         if isinstance(used, Array):
@@ -279,7 +282,7 @@ class Statements(Expressions):
     _Global = _Nonlocal = _Pass
 
     def _With(self, node: ast.With) -> None:
-        """`np.errstate` is allowed where it only silences warnings, which compiled code never gives."""
+        """`np.errstate` may silence warnings, which compiled code never gives anyway."""
         for item in node.items:
             call = item.context_expr
             if not isinstance(call, ast.Call) or self.value(call.func) is not np.errstate:

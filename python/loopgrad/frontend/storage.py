@@ -24,7 +24,7 @@ Sameness: TypeAlias = "ir.Value | bool | None"
 """Whether two arrays are the same memory: known, a run-time flag, or None if they may overlap."""
 
 # Each flag costs a result on every later branch and loop, so their number is capped.
-MAX_FLAGS = 6
+MAX_FLAGS = 8
 
 
 class AliasError(CompileError):

@@ -24,7 +24,7 @@ MAX_STEPS = 100_000
 """How many expressions one trace can evaluate, counting every unrolled iteration and call."""
 
 Origins = frozenset[Hashable] | None
-"""The arguments (each a str) and loops (each a tuple) that decide a value; None if array data does."""
+"""The arguments (each a str) and loops (each a tuple) that decide a value; None if data does."""
 
 
 class Signal(Exception):
@@ -34,24 +34,29 @@ class Signal(Exception):
 class NeedStatic(Signal):
     """Restart the trace with these arguments taken as constants and these loops unrolled."""
 
-    def __init__(self, origins: frozenset[Hashable]) -> None:
-        self.origins = origins
+    def __init__(self, origins: frozenset[Hashable], reason: CompileError | None) -> None:
+        self.origins, self.reason = origins, reason
+
+
+class CannotUnroll(CompileError):
+    """If the loop is unrolled only to avoid another refusal, the user is shown that one."""
 
 
 class Unreachable(Signal):
     """The path being traced always raises at run time, so nothing after this point matters."""
 
 
-def prefer_static(origins: Origins) -> None:
+def prefer_static(origins: Origins, reason: CompileError | None = None) -> None:
     """Restart the trace, if that makes the origins' values known when compiling."""
     if origins and not origins <= current().static:
-        raise NeedStatic(origins)
+        raise NeedStatic(origins, reason)
 
 
 def refuse(origins: Origins, message: str, hint: str) -> NoReturn:
     """Refuse the program, unless knowing the origins' values at compile time could help."""
-    prefer_static(origins)
-    raise CompileError(message, hint)
+    error = CompileError(message, hint, tuple(current().spans))
+    prefer_static(origins, error)
+    raise error
 
 
 def natively(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

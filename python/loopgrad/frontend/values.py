@@ -112,7 +112,7 @@ class Traced:
             "compute it from shapes, constants and integer arguments only",
         )
 
-    __bool__ = __index__ = __int__ = __float__ = __array__ = __hash__ = _not_known  # type: ignore[assignment]
+    __bool__ = __index__ = __int__ = __float__ = __array__ = __hash__ = _not_known
 
     def __repr__(self) -> str:
         return "<run-time value>"
@@ -300,7 +300,7 @@ def to_index(value: Any) -> Index:
 
 
 def to_extent(value: Any) -> Index:
-    """An integer, as the extent of a new array. One that only arguments decide becomes a constant."""
+    """An integer, as a new array's extent. One that only arguments decide becomes a constant."""
     origins = origins_of(value)
     if origins and all(isinstance(origin, str) for origin in origins - current().static):
         prefer_static(origins)
