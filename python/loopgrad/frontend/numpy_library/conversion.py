@@ -11,7 +11,11 @@ from mlir import ir
 from loopgrad import _tree
 from loopgrad.errors import CompileError
 from loopgrad.frontend.lists import GrownList
-from loopgrad.frontend.numpy_library.signatures import is_sequence, one_of, provides
+from loopgrad.frontend.numpy_library.arguments import (
+    is_sequence,
+    one_of,
+)
+from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.series import Series, check_unrolling
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (

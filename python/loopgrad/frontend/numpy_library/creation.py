@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 
 from loopgrad.frontend.numpy_library import ufuncs
-from loopgrad.frontend.numpy_library.signatures import (
+from loopgrad.frontend.numpy_library.arguments import (
     axes_of,
     count_of,
     extents_of,
     one_of,
-    provides,
+)
+from loopgrad.frontend.numpy_library.building import (
     read_only,
 )
+from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
     FUNCTIONS,

@@ -12,7 +12,7 @@ from mlir import ir
 from loopgrad.errors import CompileError
 from loopgrad.frontend import views
 from loopgrad.frontend.numpy_library import ufuncs
-from loopgrad.frontend.numpy_library.signatures import provides
+from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
     FUNCTIONS,

@@ -12,9 +12,7 @@ import numpy as np
 
 from loopgrad.errors import CompileError
 from loopgrad.frontend.lists import GrownList
-from loopgrad.frontend.numpy_library.creation import arange
-from loopgrad.frontend.numpy_library.shapes import at_least
-from loopgrad.frontend.numpy_library.signatures import (
+from loopgrad.frontend.numpy_library.arguments import (
     axis_of,
     count_of,
     extents_of,
@@ -22,9 +20,13 @@ from loopgrad.frontend.numpy_library.signatures import (
     items_of,
     one_of,
     promoted,
-    provides,
+)
+from loopgrad.frontend.numpy_library.building import (
     require,
 )
+from loopgrad.frontend.numpy_library.creation import arange
+from loopgrad.frontend.numpy_library.registry import provides
+from loopgrad.frontend.numpy_library.shapes import at_least
 from loopgrad.frontend.series import check_unrolling
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (

@@ -11,7 +11,14 @@ import numpy as np
 from mlir import ir
 
 from loopgrad import nn
-from loopgrad.frontend.numpy_library.signatures import apply_scalar, inexact, promoted, provides
+from loopgrad.frontend.numpy_library.arguments import (
+    inexact,
+    promoted,
+)
+from loopgrad.frontend.numpy_library.building import (
+    apply_scalar,
+)
+from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import asarray, implements, new_array, wrap
 from loopgrad.ir import tensor

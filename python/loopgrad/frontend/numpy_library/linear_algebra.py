@@ -12,26 +12,29 @@ from typing import Any
 import numpy as np
 
 from loopgrad.errors import CompileError
-from loopgrad.frontend.numpy_library.reductions import root
-from loopgrad.frontend.numpy_library.signatures import (
+from loopgrad.frontend.numpy_library.arguments import (
     axes_of,
     inexact,
     is_sequence,
     one_of,
     promoted,
-    provides,
 )
+from loopgrad.frontend.numpy_library.reductions import root
+from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import FUNCTIONS, Array, asarray, wrap
 from loopgrad.ops import contract, elementwise, layout
 
 
-@provides(np.matmul, np.linalg.matmul)
+@provides(np.matmul, np.linalg.matmul, c_order=True)
 def _matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Any:
     left, right = asarray(x1), asarray(x2)
     if not (left.ndim and right.ndim):
         raise CompileError("`@` does not apply to scalars", "use `*`")
-    return wrap(contract.matmul(current().b, *promoted(left, right, dtype=dtype)))
+    made = wrap(contract.matmul(current().b, *promoted(left, right, dtype=dtype)))
+    if max(left.ndim, right.ndim) > 2:  # The batch axes are laid out as the operands' are.
+        made.storage.row_major = left.row_major and right.row_major
+    return made
 
 
 def _summed_over(left: Any, right: Any, first: Sequence[int], second: Sequence[int]) -> Any:

@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 
 from loopgrad.frontend.numpy_library import routines
-from loopgrad.frontend.numpy_library.signatures import (
+from loopgrad.frontend.numpy_library.arguments import (
     axes_of,
     inexact,
     one_of,
     promoted,
-    provides,
+)
+from loopgrad.frontend.numpy_library.building import (
     run,
     run_batched,
 )
+from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import asarray, new_array, to_ir, wrap
 from loopgrad.ops import layout, reduce

@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from loopgrad.frontend.numpy_library import routines, ufuncs
-from loopgrad.frontend.numpy_library.signatures import apply_scalar, inexact, provides, run
+from loopgrad.frontend.numpy_library.arguments import (
+    inexact,
+)
+from loopgrad.frontend.numpy_library.building import (
+    apply_scalar,
+    run,
+)
+from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
     asarray,
@@ -166,4 +173,4 @@ def _gcd(x1: Any, x2: Any) -> Any:
 @provides(np.lcm)
 def _lcm(x1: Any, x2: Any) -> Any:
     x1, x2 = ufuncs.operand(x1), ufuncs.operand(x2)
-    return abs(x1 // _gcd(x1, x2) * x2)
+    return abs(x1) // _gcd(x1, x2) * abs(x2)

@@ -10,14 +10,16 @@ import numpy as np
 from mlir import ir
 
 from loopgrad.errors import CompileError
-from loopgrad.frontend.numpy_library.signatures import (
-    apply_scalar,
+from loopgrad.frontend.numpy_library.arguments import (
     axes_of,
     axis_of,
     inexact,
-    provides,
+)
+from loopgrad.frontend.numpy_library.building import (
+    apply_scalar,
     require,
 )
+from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
     FUNCTIONS,
@@ -207,16 +209,9 @@ def _var(
 
 
 @_reduces(np.std, method="std")
-def _std(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    ddof: Any = 0,
-    keepdims: bool = False,
-    where: Any = True,
-) -> Any:
-    variance = _var(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=where)
+@functools.wraps(_var)
+def _std(*args: Any, **kwargs: Any) -> Any:
+    variance = _var(*args, **kwargs)
     return FUNCTIONS[variance.dtype.type](root(variance))
 
 
@@ -281,7 +276,7 @@ def _accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -
 def _running(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None) -> Any:
     if axis is None:
         a, axis = asarray(a).flatten(), 0
-    return _accumulate(ufunc, a, axis, dtype)
+    return _accumulate(ufunc, np.atleast_1d(asarray(a)), axis, dtype)
 
 
 _reduces(np.cumsum, method="cumsum")(functools.partial(_running, np.add))

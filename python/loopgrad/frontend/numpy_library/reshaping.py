@@ -12,14 +12,16 @@ import numpy as np
 
 from loopgrad.errors import CompileError
 from loopgrad.frontend import views
-from loopgrad.frontend.numpy_library.signatures import (
+from loopgrad.frontend.numpy_library.arguments import (
     count_of,
     is_numpy_scalar,
     items_of,
     one_of,
-    provides,
+)
+from loopgrad.frontend.numpy_library.building import (
     require,
 )
+from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
     FUNCTIONS,

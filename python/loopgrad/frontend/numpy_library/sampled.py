@@ -7,16 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.numpy_library.ordering import searchsorted
-from loopgrad.frontend.numpy_library.signatures import (
+from loopgrad.frontend.numpy_library.arguments import (
     axes_of,
     axis_of,
     inexact,
     one_of,
     promoted,
-    provides,
+)
+from loopgrad.frontend.numpy_library.building import (
     require,
 )
+from loopgrad.frontend.numpy_library.ordering import searchsorted
+from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.series import check_unrolling
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import asarray, from_index, new_array

@@ -7,20 +7,24 @@ from typing import Any
 import numpy as np
 
 from loopgrad.frontend.numpy_library import ufuncs
-from loopgrad.frontend.numpy_library.creation import arange, zeros
-from loopgrad.frontend.numpy_library.signatures import (
+from loopgrad.frontend.numpy_library.arguments import (
     axis_of,
     count_of,
     one_of,
     promoted,
-    provides,
+)
+from loopgrad.frontend.numpy_library.building import (
     require,
 )
+from loopgrad.frontend.numpy_library.creation import arange, full, zeros
+from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
     asarray,
+    dtype_of,
     element_for,
     from_index,
+    is_scalar,
     new_array,
     result_type,
     to_index,
@@ -64,6 +68,20 @@ def _take_along_axis(arr: Any, indices: Any, axis: Any = -1) -> Any:
 @provides(np.put_along_axis)
 def _put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:
     arr[_along_axis(arr, indices, axis)] = values
+
+
+@provides(np.delete)
+def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    arr, axis = (asarray(arr).flatten(), 0) if axis is None else (asarray(arr), axis)
+    axis, b = axis_of(axis, arr.ndim), current().b
+    size = arr.extents[axis]
+    if is_scalar(obj) and dtype_of(obj).kind == "i":  # The result's extent is then known.
+        place = from_index(indexing.position(b, to_index(obj), size, axis))
+        kept = arange(from_index(b.index.sub(size, 1)))
+        return _take(arr, kept + (kept >= place), axis)
+    keep = full(from_index(size), True)
+    keep[obj] = False
+    return arr[(*[slice(None)] * axis, keep)]
 
 
 @provides(np.nonzero, method="nonzero")

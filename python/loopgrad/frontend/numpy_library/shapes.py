@@ -9,15 +9,17 @@ from typing import Any
 import numpy as np
 
 from loopgrad.frontend import views
-from loopgrad.frontend.numpy_library.signatures import (
+from loopgrad.frontend.numpy_library.arguments import (
     axes_of,
     axis_of,
     extents_of,
     is_numpy_scalar,
     items_of,
-    provides,
+)
+from loopgrad.frontend.numpy_library.building import (
     read_only,
 )
+from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import PROPERTIES, asarray
 from loopgrad.ir.index import is_

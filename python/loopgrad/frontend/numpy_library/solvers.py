@@ -8,8 +8,14 @@ from typing import Any
 import numpy as np
 
 from loopgrad.frontend.numpy_library import routines
+from loopgrad.frontend.numpy_library.arguments import (
+    inexact,
+)
+from loopgrad.frontend.numpy_library.building import (
+    run_batched,
+)
 from loopgrad.frontend.numpy_library.creation import eye
-from loopgrad.frontend.numpy_library.signatures import inexact, provides, run_batched
+from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import asarray
 from loopgrad.ops import elementwise

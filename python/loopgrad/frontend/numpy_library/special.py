@@ -8,8 +8,14 @@ from typing import Any
 import numpy as np
 
 from loopgrad import nn
+from loopgrad.frontend.numpy_library.arguments import (
+    inexact,
+)
+from loopgrad.frontend.numpy_library.building import (
+    run,
+)
 from loopgrad.frontend.numpy_library.layers import peak
-from loopgrad.frontend.numpy_library.signatures import inexact, provides, run
+from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.values import FUNCTIONS
 
 
@@ -28,6 +34,3 @@ def register() -> None:
         provides(special.logsumexp)(_logsumexp)
         provides(special.softmax)(lambda x, axis=None: run(nn.softmax, x, axis))
         provides(special.log_softmax)(lambda x, axis=None: run(nn.log_softmax, x, axis))
-
-
-register()

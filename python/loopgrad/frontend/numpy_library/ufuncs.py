@@ -9,12 +9,10 @@ import numpy as np
 from mlir import ir
 
 from loopgrad.errors import CompileError
-from loopgrad.frontend.numpy_library.signatures import (
-    UFUNC_METHODS,
-    call_checked,
-    provides,
+from loopgrad.frontend.numpy_library.building import (
     require,
 )
+from loopgrad.frontend.numpy_library.registry import UFUNC_METHODS, call_checked, provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
     FUNCTIONS,

@@ -64,6 +64,16 @@ PLACES = np.array([[2, -1], [0, 2]], np.int32)
         M,
         PLACES,
     ),
+    delete=(
+        lambda x, k: (
+            np.delete(x, -2),
+            np.delete(x, k[0, 0], 0),
+            np.delete(x, k[0], 1),
+            np.delete(x, slice(1), 0),
+        ),
+        M,
+        PLACES,
+    ),
     sort=(
         lambda x: (np.sort(x), np.sort(x, None), np.median(x, 0), np.median(x, keepdims=True)),
         M,
@@ -83,6 +93,7 @@ def _slices(y, k, f):
 def _arrays(y, k, f):
     y[k] = y[0] * y[1]
     y[:, k] += 1
+    y[[]] = 1
     y[k[0], k[1]] = y[1, :2]
     np.add.at(y, (k, k), y[:2, :2] ** 2)
     np.multiply.at(y[1], k, y[0, 0])

@@ -55,6 +55,7 @@ def _all_of(x, axis, keepdims):
             x.max(1),
             x.max(initial=1),
             x.cumsum(0),
+            np.hypot.reduce(x),
             x.argmax(1),
         ),
         np.zeros((0, 3)),
