@@ -15,6 +15,8 @@ from loopgrad.frontend import forms
 from loopgrad.frontend.forms import (
     ANY,
     ArrayForm,
+    Choice,
+    ChoiceForm,
     Conflict,
     Exit,
     ExitForm,
@@ -28,7 +30,7 @@ from loopgrad.frontend.forms import (
     ScalarForm,
 )
 from loopgrad.frontend.storage import MAX_FLAGS, AliasError, Phantom, Sameness, Storage
-from loopgrad.frontend.trace import Container, Origins, current
+from loopgrad.frontend.trace import Container, Origins, Unreachable, current
 from loopgrad.frontend.values import Array, Scalar, Traced, merge_origins, new_array, to_ir
 from loopgrad.ir import tensor
 from loopgrad.ir.index import HIGHEST, Index, static
@@ -51,6 +53,13 @@ def _blank(element: str, shape: Sequence[int | None]) -> ir.Value:
     b = current().b
     sizes = [b.index.value(0) if n is None else n for n in shape]
     return tensor.empty(b, sizes, element) if shape else b.constant(0, element)
+
+
+def _scalar(value: Any, element: str) -> ir.Value:
+    try:
+        return _blank(element, ()) if value is ANY else to_ir(value, element)
+    except Unreachable:  # A constant does not fit, so this side raises before it passes anything.
+        return _blank(element, ())
 
 
 def resized(rows: Rows, element: Form, capacity: Index) -> Rows:
@@ -172,7 +181,7 @@ class Parts:
         b = current().b
         match form:
             case ScalarForm(element, _):
-                self.values.append(_blank(element, ()) if value is ANY else to_ir(value, element))
+                self.values.append(_scalar(value, element))
                 self.origins.append(value.origins if isinstance(value, Traced) else frozenset())
             case ArrayForm(element, shape):
                 found = _blank(element, shape) if value is ANY else to_ir(value, element)
@@ -193,6 +202,12 @@ class Parts:
                 rows = as_rows(form, value)
                 self.values += [b.index.value(rows.count)] if length is None else []
                 self.values += rows.buffers
+            case ChoiceForm(options) if len(options) > 1:
+                if isinstance(value, Choice):
+                    self.values.append(value.code)
+                else:
+                    self.values.append(b.index.value(0 if value is ANY else forms.code_for(value)))
+                self.origins.append(getattr(value, "origins", frozenset()))
             case ExitForm(ways) if len(ways) > 1:
                 state = Exit(ways) if value is ANY else value
                 self.values.append(
@@ -235,6 +250,10 @@ class Parts:
                 buffers = [next(values) for _ in leaf_forms(element)]
                 self.containers.append([Rows(element, buffers, count, aliases)])
                 return self.containers[-1]
+            case ChoiceForm(options) if len(options) > 1:
+                return Choice(options, next(values), next(origins))
+            case ChoiceForm(options):
+                return min(options)
             case ExitForm(ways):
                 return Exit(ways, next(values) if len(ways) > 1 else None)
         return model if form is forms.SAME else ANY

@@ -89,6 +89,9 @@ def _attempt(
                     value = None
                 results = Results(outside)
                 make = results.maker(value)
+        except CompileError as error:
+            error.trace = error.trace or ((trace.returned_at,) if trace.returned_at else ())
+            raise
         finally:
             _programs.tracing.call = outer
         finish_function(b, function, results.outputs)

@@ -15,7 +15,7 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend import comprehensions, forms, lists, prelude
 from loopgrad.frontend.branches import branch
 from loopgrad.frontend.calls import Calls
-from loopgrad.frontend.forms import UNBOUND, Optional, Poison
+from loopgrad.frontend.forms import UNBOUND, Choice, Merged, Optional
 from loopgrad.frontend.frames import Closure, Frame
 from loopgrad.frontend.lists import GrownList
 from loopgrad.frontend.native import adopt, solid
@@ -79,8 +79,11 @@ def _are_traced_sequences(left: Any, right: Any) -> bool:
     """Whether comparing two tuples or two lists takes a run-time decision."""
     if not any(isinstance(left, kind) and isinstance(right, kind) for kind in (tuple, _LISTS)):
         return False
-    leaves = _tree.leaves((left, right))
-    return any(isinstance(leaf, Traced | GrownList | forms.Rows | Optional) for leaf in leaves)
+    return _holds_run_time_values(left, right)
+
+
+def _holds_run_time_values(*trees: Any) -> bool:
+    return any(isinstance(leaf, Traced | GrownList | Merged) for leaf in _tree.leaves(trees))
 
 
 class Expressions(Calls):
@@ -111,7 +114,7 @@ class Expressions(Calls):
     def value(self, node: ast.expr) -> Any:
         """An expression's value, to be used."""
         found = self.raw(node)
-        if isinstance(found, Optional | Poison | list | dict):
+        if isinstance(found, Merged | list | dict):
             self.locate(node)
             is_container = isinstance(found, list | dict)
             return solid(found) if is_container else solid(found, f"`{ast.unparse(node)}`")
@@ -300,6 +303,8 @@ class Expressions(Calls):
         for one, other in ((left, right), (right, left)):
             if other is None and isinstance(one, Optional):
                 return python_scalar(self.trace.b.negate(one.present))
+            if other is None and isinstance(one, Choice):
+                return False
         if left is None or right is None:
             return solid(left) is solid(right)
         if isinstance(left, list | dict) and isinstance(right, list | dict):
@@ -317,13 +322,15 @@ class Expressions(Calls):
         return left is right
 
     def _contains(self, container: Any, item: Any) -> Any:
+        if not isinstance(container, list | tuple | frozenset):
+            item = solid(item)
         if isinstance(container, Array):
             return (container == item).any()
         if isinstance(container, list | tuple | frozenset):
             if is_scalar(item) and all(map(is_scalar, container)):
                 found = functools.reduce(operator.or_, (item == x for x in container), False)
                 return python_scalar(truth(found), origins_of(found))
-        is_traced = any(isinstance(x, Traced) for x in _tree.leaves((container, item)))
+        is_traced = _holds_run_time_values(container, item)
         if isinstance(container, GrownList | Series) or (
             is_traced and not isinstance(container, dict)
         ):
@@ -334,7 +341,7 @@ class Expressions(Calls):
         if isinstance(op, ast.Is | ast.IsNot):
             found = self._is(left, right)
         elif isinstance(op, ast.In | ast.NotIn):
-            found = self._contains(solid(right), solid(left))
+            found = self._contains(solid(right), left)
         else:
             return self._order(OPERATORS[type(op)], left, right)
         return found ^ True if isinstance(op, ast.IsNot | ast.NotIn) else found
@@ -347,6 +354,9 @@ class Expressions(Calls):
                         functools.partial(self._order, name, x, other) for x in (one.value, None)
                     ]
                     return branch(one.present, None, arms)
+                if isinstance(one, Choice) and isinstance(other, str):
+                    found = self.trace.b.compare(name, one.code, forms.code_for(other))
+                    return python_scalar(found, one.origins)
         left, right = solid(left), solid(right)
         if _are_traced_sequences(left, right):
             return lists.compare(name, left, right)

@@ -10,14 +10,15 @@ import math
 import types
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from mlir import ir
 
 from loopgrad import _tree
+from loopgrad.errors import CompileError
 from loopgrad.frontend.storage import Phantom
-from loopgrad.frontend.trace import Origins
+from loopgrad.frontend.trace import Origins, current
 from loopgrad.frontend.values import (
     PYTHON_ELEMENTS,
     Array,
@@ -41,8 +42,35 @@ class Marker(enum.Enum):
 UNBOUND, ANY, SAME = Marker
 
 
+class Merged:
+    """What paths that meet leave in a variable. Python's own code must not take it for a value."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise CompileError(
+            "this compares, hashes or prints an item that depends on the path taken at run time",
+            "take the item out into a variable, and compare that",
+        )
+
+    __eq__ = __hash__ = __str__ = _refuse
+
+
 @dataclass(frozen=True, eq=False)
-class Optional:
+class Choice(Merged):
+    """One of several strings."""
+
+    options: frozenset[str]
+    code: ir.Value
+    """The `code_for` the one that it is."""
+    origins: Origins
+
+
+def code_for(option: str) -> int:
+    codes = current().string_codes
+    return codes.setdefault(option, len(codes))
+
+
+@dataclass(frozen=True, eq=False)
+class Optional(Merged):
     """A value that is None, or unbound, on some paths."""
 
     present: ir.Value
@@ -51,7 +79,7 @@ class Optional:
 
 
 @dataclass(frozen=True, eq=False)
-class Poison:
+class Poison(Merged):
     """A variable that has no one form. It is an error only if it is read."""
 
     conflict: Conflict
@@ -67,7 +95,7 @@ class Exit:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class Rows(Merged):
     """The content of a list that is kept in tensors. It is that list's only item."""
 
     element: Form
@@ -121,6 +149,11 @@ class RowsForm:
 
 
 @dataclass(frozen=True)
+class ChoiceForm:
+    options: frozenset[str]
+
+
+@dataclass(frozen=True)
 class ExitForm:
     ways: frozenset[int]
 
@@ -133,8 +166,8 @@ class Conflict:
 
 
 Form: TypeAlias = (
-    "Marker | ScalarForm | ArrayForm | GroupForm | OptionalForm | RowsForm | ExitForm | Conflict"
-)
+    Marker | ScalarForm | ArrayForm | GroupForm | OptionalForm | RowsForm | ChoiceForm | ExitForm
+) | Conflict
 
 # Each number or array in an item of a `Rows` has a tensor of its own.
 _MAX_ITEM_PARTS = 64
@@ -171,6 +204,8 @@ def show(form: Form) -> str:
             return f"a {kind.__name__} of {len(keys)}"
         case OptionalForm(inner, _):
             return show(inner)
+        case ChoiceForm(options):
+            return " or ".join(map(repr, sorted(options)))
         case Conflict(first, _, _):
             return first
     return "a list"
@@ -184,6 +219,8 @@ def general(value: Any, *, keep_plain: bool = True) -> Form:
         return value.conflict
     if isinstance(value, Exit):
         return ExitForm(value.ways)
+    if isinstance(value, Choice):
+        return ChoiceForm(value.options)
     if isinstance(value, Optional):
         return OptionalForm(general(value.value, keep_plain=False), value.absent)
     if rows := rows_of(value):
@@ -201,10 +238,12 @@ def general(value: Any, *, keep_plain: bool = True) -> Form:
         return _group(type(value), keys, [general(value[k], keep_plain=keep_plain) for k in keys])
     if keep_plain and is_plain(value):
         return SAME
+    if type(value) is str:
+        return ChoiceForm(frozenset([value]))
     if value is None or value is UNBOUND:
         return OptionalForm(ANY, value)
     shown = getattr(value, "_shown", None) or f"a {type(value).__name__}"
-    return Conflict(repr(value) if isinstance(value, str) else shown, "something else")
+    return Conflict(shown, "something else")
 
 
 def _common_element(one: ScalarForm | ArrayForm, other: ScalarForm | ArrayForm) -> str | None:
@@ -294,6 +333,8 @@ def join(one: Form, other: Form) -> Form:
         if len(absent) > 1:
             return Conflict("None", "unbound")
         return inner if isinstance(inner, Conflict) else OptionalForm(inner, absent.pop())
+    if isinstance(one, ChoiceForm) and isinstance(other, ChoiceForm):
+        return ChoiceForm(one.options | other.options)
     if isinstance(one, ExitForm) and isinstance(other, ExitForm):
         return ExitForm(one.ways | other.ways)
     if isinstance(one, ScalarForm | ArrayForm) and isinstance(other, ScalarForm | ArrayForm):

@@ -31,9 +31,10 @@ MAX_CASES = 64
 _MIN_CAPACITY = 8
 # A list this short may be a shape, so an argument that indexes it becomes a constant.
 _SHAPE_LENGTH = 16
-_MUTATORS = frozenset(
-    "append extend insert pop remove clear sort reverse update setdefault popitem move_to_end".split()
-)
+_MUTATORS = {
+    *("append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse"),
+    *("update", "setdefault", "popitem", "move_to_end"),
+}
 
 
 def check_length(length: int) -> None:

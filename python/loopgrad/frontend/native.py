@@ -12,7 +12,7 @@ import numpy as np
 
 from loopgrad import _programs, _tree
 from loopgrad.frontend import forms, lists, series
-from loopgrad.frontend.forms import Optional, Poison
+from loopgrad.frontend.forms import Choice, Optional, Poison
 from loopgrad.frontend.lists import GrownList
 from loopgrad.frontend.source import library_of
 from loopgrad.frontend.trace import current, natively, refuse
@@ -48,6 +48,13 @@ def solid(value: Any, name: str = "this") -> Any:
             value.origins,
             f"{name} is {first} or {second}, depending on the path taken at run time",
             "give it the same shape and kind on every path, also when a loop does not run",
+        )
+    if isinstance(value, Choice):
+        options = forms.show(forms.general(value))
+        refuse(
+            value.origins,
+            f"{name} is {options}, depending on the path taken at run time",
+            "only compare it with `==`, or return it",
         )
     if isinstance(value, Optional):
         current().b.check(value.present, TypeError, f"{name} is None")

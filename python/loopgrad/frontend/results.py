@@ -106,6 +106,9 @@ class Results:
         if isinstance(value, Optional):
             flag, inner = self._output(value.present), self.maker(value.value)
             return lambda found: inner(found) if found[flag] else None
+        if isinstance(value, forms.Choice):
+            code, options = self._output(value.code), {forms.code_for(x): x for x in value.options}
+            return lambda found: options.get(found[code])
         if isinstance(value, forms.Poison):
             solid(value, "the result")
         if isinstance(value, Array):

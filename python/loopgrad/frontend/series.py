@@ -64,6 +64,9 @@ class Series:
     def __eq__(self, other: object) -> bool:
         refuse(self.origins, "a range or an iterator cannot be compared", "compare its bounds")
 
+    def __getitem__(self, key: object) -> Any:
+        refuse(self.origins, "a range or an iterator cannot be indexed", "make it a list first")
+
     __hash__ = object.__hash__
 
     def use(self) -> None:

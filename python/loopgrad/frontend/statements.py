@@ -298,6 +298,9 @@ class Statements(Expressions):
     def _Return(self, node: ast.Return) -> None:
         self.frame.result.set(self.raw(node.value) if node.value else None)
         self.frame.exit.set(leaving(RETURN))
+        if len(self.trace.path) == 1 and self.trace.spans:
+            self.locate(node)
+            self.trace.returned_at = self.trace.spans[-1]
 
     def _Break(self, node: ast.Break) -> None:
         self.frame.exit.set(leaving(BREAK))

@@ -158,6 +158,9 @@ class Trace:
         self.exceptions: dict[str, type[BaseException]] = {}
         self.needs_row_major: Span | None = None
         """Where an array is written whose reshaping is a view only if the inputs are in C order."""
+        self.string_codes: dict[str, int] = {}
+        self.returned_at: Span | None = None
+        """The last `return` of the outermost function."""
         self.steps = 0
         self.in_message = False
         """Whether an exception's text is being made, which may leave run-time values out."""

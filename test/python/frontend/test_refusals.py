@@ -88,6 +88,18 @@ def formatted_number(x):
 
 
 @refusal
+def counts_what_may_be_none(x):
+    return [1 if x[0] > 0 else None].count(None)  # here
+
+
+@refusal
+def result_has_two_shapes(x):
+    if x[0] > 0:
+        return x
+    return x[1:]  # here
+
+
+@refusal
 def unknown_method(x):
     return x.tobytes()  # here
 

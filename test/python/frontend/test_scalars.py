@@ -81,10 +81,9 @@ def any_range(x, n):
 @program
 def range_of_a_peeled_loop_says_nothing_outside_it(x, n):
     n = max(min(n, 5), -5)
-    last = "none"
+    total = 0
     for i in reversed(range(1, n + 1)):
-        last = i
-    del last
+        total = total + x * i
     return n > 0, x[n - 1]
 
 
@@ -176,6 +175,23 @@ def exits_from_an_unrolled_loop(x, n):
 @program
 def short_circuit(x, n):
     return n != 0 and 6 // n, n < 0 or x[n] > 0, 0 < n < 3, (n > 1) is True
+
+
+@program
+def status_string(x, n):
+    status = "empty"
+    for i in range(n):
+        status = "rising" if status != "rising" else "falling"
+        if x[i] > 1:
+            return x[i], "found", True
+    return x[0], status, status in ("empty", "other")
+
+
+def test_a_constant_that_does_not_fit_raises_only_on_its_path():
+    compiled = lg.jit(lambda n: np.int32(3) if n else 2**40)
+    assert compiled(1) == 3
+    with pytest.raises(OverflowError, match="int32"):
+        compiled(0)
 
 
 def power(x, n):
