@@ -2,98 +2,129 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from mlir import ir
 
 from loopgrad.frontend import crossing, forms
-from loopgrad.frontend.crossing import Parts
+from loopgrad.frontend.crossing import Link, Parts
 from loopgrad.frontend.forms import ANY, SAME, Form
 from loopgrad.frontend.frames import Cell, set_value, value_of
-from loopgrad.frontend.storage import Storage, flag
+from loopgrad.frontend.storage import Content, Sameness, Storage, flag
 from loopgrad.frontend.trace import Origins, Slot, Unreachable, current
 from loopgrad.ir import control, walk
 
 
-def _form(values: Sequence[Any], original: Any) -> tuple[Form, Any]:
-    """The form that holds the value of each arm, and a model for it."""
-    model, *others = [value for value in values if value is not ANY] or [ANY]
-    if others:
-        return forms.widen(SAME, model, others[0]), model
-    return (SAME if model is original else forms.general(model)), model
+class _Arm:
+    def __init__(self, origins: Origins) -> None:
+        self.region = current().new_region(is_loop=False, origins=origins)
+        self.changes: dict[Slot, Any] = {}
+        self.stale = set(current().stale)
+        self.ends: list[Any] = [ANY]
+        """Its value, and then that of each variable, list and dict that either arm changes."""
+        self.parts = Parts()
+        self.links: dict[Link, Sameness] = {}
+        self.contents: list[Content] = []
+        """Of each storage that either arm changes."""
+
+    @contextmanager
+    def inside(self) -> Iterator[None]:
+        """Go on from where this arm has come."""
+        trace = current()
+        outside, trace.stale = trace.stale, self.stale
+        try:
+            with trace.inside(self.region, self.changes if self.region.reachable else {}):
+                yield
+        finally:
+            self.stale, trace.stale = trace.stale, outside
+
+    def read(self, slots: Sequence[Any], is_dead: Callable[[Cell], bool]) -> None:
+        with self.inside():
+            for slot in slots:
+                unused = not self.region.reachable or (isinstance(slot, Cell) and is_dead(slot))
+                self.ends.append(ANY if unused else value_of(slot))
+
+    def take_apart(self, passed: Sequence[Form], storages: Sequence[Storage], start: int) -> None:
+        shapes = [leaf for form in passed for leaf in crossing.array_forms(form)]
+        with self.inside():
+            for form, value in zip(passed, self.ends, strict=True):
+                self.parts.add(form, value)
+            self.parts.find_twins(start)
+            self.links = self.parts.links(start, shapes)
+            self.contents = [each.state._replace(value=each.raw()) for each in storages]
+
+    def close(self, flagged: Sequence[Link], written: Sequence[int]) -> None:
+        flags = [flag(self.links.get(link, False)) for link in flagged]
+        values = [*self.parts.values, *flags, *(self.contents[k].value for k in written)]
+        control.close(current().b, self.region.block, values)
+        self.region.closed = True
+
+
+def _form(arms: Sequence[_Arm], position: int, original: Any) -> tuple[Form, Any]:
+    """The form that holds a value of each arm, and a model for it."""
+    ends = [arm.ends[position] for arm in arms]
+    if all(end is ANY or end is original for end in ends):
+        return SAME, original
+    one, other = crossing.as_seen(ends[0], arms[0].changes, ends[1], arms[1].changes)
+    if one is ANY or other is ANY:
+        model = other if one is ANY else one
+        return forms.general(model), model
+    return forms.widen(SAME, one, other), one
 
 
 def branch(
     condition: ir.Value,
     origins: Origins,
-    arms: Sequence[Callable[[], Any]],
+    code: Sequence[Callable[[], Any]],
     is_dead: Callable[[Cell], bool] = lambda cell: False,
 ) -> Any:
-    """The value of the first arm if `condition` holds, else of the second.
+    """The value of the first piece of code if `condition` holds, else of the second.
 
-    `is_dead` is asked at the end of each arm.
+    `is_dead` is asked at the end of each.
     """
     trace, b = current(), current().b
     if (known := b.known(condition)) is not None:
-        return arms[not known]()
-    regions, location = [], b.location
-    changes: list[dict[Slot, Any]] = [{}, {}]
-    outcomes = [ANY, ANY]
-    for number, arm in enumerate(arms):
-        regions.append(trace.new_region(is_loop=False, origins=origins))
-        with trace.inside(regions[-1], changes[number]):
-            outcomes[number] = arm()
-    reached = [region.reachable for region in regions]
-    changed = {
-        slot: None for side, live in zip(changes, reached, strict=True) if live for slot in side
-    }
+        return code[not known]()
+    arms: list[_Arm] = []
+    for piece in code:
+        arms.append(_Arm(origins))
+        with arms[-1].inside():
+            arms[-1].ends = [piece()]
+    reached = [arm for arm in arms if arm.region.reachable]
+    changed = dict.fromkeys(slot for arm in reached for slot in arm.changes)
     storages = [slot for slot in changed if isinstance(slot, Storage)]
     slots: list[Any] = [slot for slot in changed if not isinstance(slot, Storage)]
 
-    ends = [[outcome, *[ANY] * len(slots)] for outcome in outcomes]
-    for number, region in enumerate(regions):
-        if reached[number]:
-            with trace.inside(region, changes[number]):
-                ends[number][1:] = [
-                    ANY if isinstance(slot, Cell) and is_dead(slot) else value_of(slot)
-                    for slot in slots
-                ]
+    for arm in arms:
+        arm.read(slots, is_dead)
     originals = [ANY, *(slot.state.value if isinstance(slot, Cell) else ANY for slot in slots)]
-    passed = list(map(_form, zip(*ends, strict=True), originals))
-    shapes = [leaf for form, _ in passed for leaf in crossing.array_forms(form)]
-
-    sides, links, contents = [Parts(), Parts()], [], []
-    for number, region in enumerate(regions):
-        with trace.inside(region, changes[number] if reached[number] else {}):
-            b.location = location
-            for (form, _), value in zip(passed, ends[number], strict=True):
-                sides[number].add(form, value)
-            sides[number].find_twins(regions[0].start)
-            links.append(sides[number].links(regions[0].start, shapes))
-            contents.append([(storage.raw(), storage.state.stale) for storage in storages])
-    flags = crossing.flagged(links)
-    written = [k for k in range(len(storages)) if contents[0][k][0] != contents[1][k][0]]
-    for region, side, own, content in zip(regions, sides, links, contents, strict=True):
-        extra = [flag(own.get(link, False)) for link, exact in flags.items() if exact]
-        control.close(b, region.block, [*side.values, *extra, *(content[k][0] for k in written)])
-        region.closed = True
-    results = iter(walk.results(control.if_op(b, condition, *(region.block for region in regions))))
-    if not any(reached):
+    passed = [_form(arms, k, original) for k, original in enumerate(originals)]
+    for arm in arms:
+        arm.take_apart([form for form, _ in passed], storages, arms[0].region.start)
+    links = crossing.flagged([arm.links for arm in arms])
+    pairs = enumerate(zip(arms[0].contents, arms[1].contents, strict=True))
+    written = [k for k, (one, other) in pairs if one.value != other.value]
+    for arm in arms:
+        arm.close([link for link, exact in links.items() if exact], written)
+    op = control.if_op(b, condition, arms[0].region.block, arms[1].region.block)
+    if not reached:
         raise Unreachable
 
-    made = Parts()
+    made, sides, results = Parts(), [arm.parts for arm in arms], iter(walk.results(op))
     sources = crossing.merged_origins(origins, *sides)
     outcome, *values = crossing.build_all(made, passed, results, sources, origins)
     crossing.inherit(made, sides)
-    for link, exact in flags.items():
+    for link, exact in links.items():
         crossing.connect(made, link, next(results) if exact else None)
     for k in written:
         storages[k].store(next(results))
-    for content in contents:
-        for storage, (_, stale) in zip(storages, content, strict=True):
-            if stale is not False:
-                storage.spoil(stale)
+    for arm in reached:
+        trace.stale |= arm.stale
+        for storage, content in zip(storages, arm.contents, strict=True):
+            if content.stale is not False:
+                storage.spoil(content.stale)
     for slot, value in zip(slots, values, strict=True):
         set_value(slot, value)
     return outcome

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeAlias
 
@@ -30,7 +30,7 @@ from loopgrad.frontend.forms import (
     ScalarForm,
 )
 from loopgrad.frontend.storage import MAX_FLAGS, AliasError, Phantom, Sameness, Storage
-from loopgrad.frontend.trace import Container, Origins, Unreachable, current
+from loopgrad.frontend.trace import Container, Origins, Slot, Unreachable, current
 from loopgrad.frontend.values import Array, Scalar, Traced, merge_origins, new_array, to_ir
 from loopgrad.ir import tensor
 from loopgrad.ir.index import HIGHEST, Index, static
@@ -323,6 +323,34 @@ def connect(made: Parts, link: Link, sameness: Sameness) -> tuple[Storage, Stora
     )
     pair[0].link(pair[1], sameness)
     return pair
+
+
+def as_seen(
+    one: Any, its_states: Mapping[Slot, Any], other: Any, other_states: Mapping[Slot, Any]
+) -> tuple[Any, Any]:
+    """Two values to compare, from two points at which lists and dicts have these states.
+
+    Only a part that is one object in both stays that object.
+    """
+
+    def opened(value: Any, states: Mapping[Slot, Any]) -> dict[Any, Any]:
+        slot = current().known_container(value)
+        content = states.get(slot, value) if slot else value
+        return {k: content[k] for k in _tree.keys(content)} if _tree.is_container(value) else {}
+
+    def rebuilt(value: Any, parts: dict[Any, Any], side: int) -> Any:
+        if not _tree.is_container(value):
+            return value
+        return _tree.build(type(value), parts, [pairs[k][side] for k in parts])
+
+    if one is other or not (_tree.is_container(one) or _tree.is_container(other)):
+        return one, other
+    left, right = opened(one, its_states), opened(other, other_states)
+    pairs = {
+        k: as_seen(left.get(k, ANY), its_states, right.get(k, ANY), other_states)
+        for k in left | right
+    }
+    return rebuilt(one, left, 0), rebuilt(other, right, 1)
 
 
 def pair_up(made: Parts, twins: Iterable[Twinning]) -> None:

@@ -144,7 +144,8 @@ class Variables:
         for slot in dict.fromkeys([*self._forms, *changed]):
             end = ANY if isinstance(slot, Cell) and self._loop.is_dead(slot) else value_of(slot)
             if slot in self._forms:
-                form = forms.widen(self._forms[slot], self._models[slot], end)
+                seen = crossing.as_seen(self._models[slot], region.before, end, {})
+                form = forms.widen(self._forms[slot], *seen)
                 settled &= self._learn(slot, form, self._starts[slot], end)
                 self._ends[slot] = end
             else:
@@ -157,16 +158,17 @@ class Variables:
         before = region.before[slot]
         start = before.value if isinstance(slot, Cell) else before
         was_read = isinstance(slot, Container) or before.last_read > region.start
+        seen = crossing.as_seen(start, region.before, end, {})
         if was_read and start is not ANY and not isinstance(start, Poison):
-            form = forms.widen(SAME, start, end)
+            form = forms.widen(SAME, *seen)
             return not _changes(form) or self._learn(slot, form, start, end)
         if forms.is_same(start, end):
             return True
         if self._loop.runs_at_least_once or start is ANY or end is ANY:
-            form, model, start = forms.general(end), end, ANY
+            form, model, start = forms.general(end), seen[1], ANY
         else:
             # With no iterations the old value passes through. To an outer loop, that is a read.
-            form, model, before.last_read = forms.widen(SAME, start, end), start, current().tick()
+            form, model, before.last_read = forms.widen(SAME, *seen), seen[0], current().tick()
         self._forms[slot], self._models[slot], self._ends[slot] = form, model, end
         self.leaving.append((form, start))
         return True

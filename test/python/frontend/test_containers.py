@@ -144,6 +144,36 @@ def appended_list_changed_later(x, n):
 
 
 @program
+def rebound_in_one_arm_and_changed_in_the_other(x, n):
+    one, other = [1.0, 2.0], [1.0, 2.0]
+    if n > 1:
+        one, other = [x[0], x[1]], [1.0, x[2]]
+    else:
+        one.append(x[3])
+        other[0] = 5.0
+    return one, other
+
+
+@program
+def changed_after_a_nested_rebinding(x, n):
+    values = [1.0]
+    if n:
+        if n > 1:
+            values = [x[0]]
+        values[0] += 1
+    return values
+
+
+@program
+def changed_under_its_old_name_in_a_loop(x, n):
+    old = new = [1.0]
+    for i in range(n):
+        old.append(x[i])
+        new = [x[i], 2.0]
+    return new
+
+
+@program
 def counted_in_a_dict(x, n):
     counts = {"low": 0, "high": 0}
     for v in x:
