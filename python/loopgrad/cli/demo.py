@@ -6,44 +6,17 @@ import argparse
 import json
 import time
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 import loopgrad as lg
+from loopgrad.cli.samples import Array, as_user_code
 
-Array: TypeAlias = NDArray[np.float64]
-
-STEP = 2e-3
-GRAVITY = 9.81
 TRUTH = (0.03, -4.0)
 GUESS = (0.01, 0.0)
 _TOLERANCE = 1e-5
 _MAX_ITERATIONS = 200
-
-
-def landing(drag: float, wind: float, throw: Array) -> Any:
-    """How far a ball flies. The number of steps depends on all three arguments."""
-    position, velocity = np.array([0.0, 1.5]), throw
-    while position[1] > 0:
-        air = velocity - np.array([wind, 0.0])
-        force = np.array([0.0, -GRAVITY]) - drag * np.sqrt(np.sum(air * air)) * air
-        velocity = velocity + STEP * force
-        position = position + STEP * velocity
-    return position[0] - position[1] * velocity[0] / velocity[1]
-
-
-def misfit(parameters: Array, throws: Array, observed: Array) -> Any:
-    """The mean squared distance between simulated and observed landings."""
-    total = 0.0
-    for k in range(len(throws)):
-        total += (landing(parameters[0], parameters[1], throws[k]) - observed[k]) ** 2
-    return total / len(throws)
-
-
-# The frontend takes a function of this package for a part of its own library.
-landing.__module__ = misfit.__module__ = "demo"
 
 
 def _differences(function: Callable[[Array], Any], x: Array, step: float = 1e-7) -> Array:
@@ -93,12 +66,13 @@ def main(arguments: argparse.Namespace) -> int:
         if not arguments.json:
             print(text, flush=True)
 
+    model = as_user_code()
     angles = np.radians(np.linspace(20, 160, 8))
     throws = 25 * np.stack([np.cos(angles), np.sin(angles)], axis=1)
     say(f"A ball is thrown {len(throws)} times. From where it lands, find its drag and the wind.")
     say("The model is plain NumPy, and steps `while position[1] > 0`.\n")
-    observed = np.array([landing(*TRUTH, throw) for throw in throws])
-    guess, compiled = np.array(GUESS), lg.value_and_grad(misfit)
+    observed = np.array([model.landing(*TRUTH, throw) for throw in throws])
+    guess, compiled = np.array(GUESS), lg.value_and_grad(model.misfit)
 
     def evaluate(x: Array) -> Any:
         return compiled(x, throws, observed)
@@ -106,7 +80,7 @@ def main(arguments: argparse.Namespace) -> int:
     first_call = _seconds(lambda: evaluate(guess))
     say(f"Compiled the gradient in {first_call:.2f} s.")
     gradient = evaluate(guess)[1]
-    expected = _differences(lambda x: misfit(x, throws, observed), guess)
+    expected = _differences(lambda x: model.misfit(x, throws, observed), guess)
     error = float(np.max(np.abs(gradient / expected - 1)))
     say(f"  loopgrad           {gradient[0]:14.6f} {gradient[1]:12.6f}")
     say(f"  NumPy differences  {expected[0]:14.6f} {expected[1]:12.6f}   (within {error:.0e})\n")
@@ -123,7 +97,7 @@ def main(arguments: argparse.Namespace) -> int:
     say(f"  {'truth':>5} {'':10} {TRUTH[0]:10.5f} {TRUTH[1]:10.4f}\n")
 
     ours = _seconds(lambda: evaluate(fitted), repeats=20)
-    theirs = _seconds(lambda: misfit(fitted, throws, observed), repeats=2)
+    theirs = _seconds(lambda: model.misfit(fitted, throws, observed), repeats=2)
     say(f"NumPy, the value alone        {theirs * 1e3:8.2f} ms")
     say(f"loopgrad, value and gradient  {ours * 1e3:8.2f} ms   ({theirs / ours:.0f} times as fast)")
     if arguments.json:

@@ -12,10 +12,7 @@ from typing import Any
 import numpy as np
 
 import loopgrad as lg
-
-
-def _cube(x: float) -> float:
-    return x * x * x
+from loopgrad.cli.samples import as_user_code
 
 
 def _can_write(path: os.PathLike[str]) -> bool:
@@ -55,7 +52,7 @@ def _examine(report: dict[str, Any]) -> None:
         "lower_only": [name for name in runs if not runs[name]],
     }
     report["cpu"]["threads"] = detect.thread_count()
-    if (found := lg.grad(_cube)(2.0)) != 12.0:
+    if (found := lg.grad(as_user_code().cube)(2.0)) != 12.0:
         raise lg.Error(f"the compiled derivative of x**3 at 2 is {found}, not 12")
 
 
