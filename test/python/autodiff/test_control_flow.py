@@ -8,6 +8,7 @@ import textwrap
 import loopgrad as lg
 import numpy as np
 import pytest
+from differences import check_reverse
 from oracle import assert_same, check_gradient, normal
 
 # `{i}` is this level's counter, and `{outer}` that of the level around it.
@@ -24,7 +25,7 @@ def nest(kinds, folder):
     """A function with these levels. Each updates a scalar and an array, around the next."""
     code = ""
     for depth, kind in reversed(list(enumerate(kinds, 1))):
-        body = f"s = np.sin(s * v[1] + i{depth})\n{code}v = np.tanh(v * s + x)\n"
+        body = f"s = (s * v[1] + i{depth}) / (2 + s * s)\n{code}v = v * s / 2 + x\n"
         header = HEADERS[kind].format(i=f"i{depth}", outer=f"i{depth - 1}")
         code = f"{header}\n{textwrap.indent(body, '    ')}"
     code = f"s, v, i0 = x[0], x * 1, 0\n{code}return s * np.sum(v * v)\n"
@@ -44,11 +45,9 @@ NESTS = [
 
 @pytest.mark.parametrize("kinds", NESTS, ids="-".join)
 def test_every_nesting(kinds, tmp_path):
-    f, x, direction = nest(kinds, tmp_path), normal(3), normal(3, seed=1)
-    gradient = lg.grad(f)
+    f = nest(kinds, tmp_path)
     for n in (-2, 0, 1, 4, 5):
-        slope = (f(x + 1e-6 * direction, n) - f(x - 1e-6 * direction, n)) / 2e-6
-        assert gradient(x, n) @ direction == pytest.approx(slope, rel=1e-6, abs=1e-8)
+        check_reverse(f, normal(3), n)
 
 
 def differentiated(f, *args):
@@ -63,7 +62,8 @@ def differentiated(f, *args):
         (["if", "for"], False),
         (["while"], True),
         (["for", "ragged"], True),
-        (["for", "if"], True),
+        (["for", "if"], False),
+        (["for", "if", "for"], True),
     ],
 )
 def test_a_box_of_counted_loops_needs_no_tape(kinds, has_tape, tmp_path):

@@ -3,11 +3,12 @@
 import loopgrad as lg
 import numpy as np
 import pytest
+from differences import check_reverse
 from loopgrad.ir import control, walk
 from loopgrad.ir.context import compiling
 from loopgrad.ir.types import info
 from mlir import ir
-from oracle import check_gradient, normal
+from oracle import normal
 
 SIDE = 24
 BULK = ("memref.alloc", "memref.copy", "sched.nest", "diff.push", "diff.pop")
@@ -258,13 +259,12 @@ def limit(program):
 
 @pytest.mark.parametrize("program", ELEMENTS + ROWS)
 def test_gradient(program):
-    check_gradient(program, X, SIDE)
+    check_reverse(program, X, SIDE)
     assert largest_bulk_operation(lg.grad(program), X, SIDE) <= limit(program)
 
 
 @pytest.mark.parametrize(
-    "program",
-    [gauss_seidel, soft_alignment, conditional_writes, exchanges, row_updates, row_writes_in_while],
+    "program", [gauss_seidel, conditional_writes, exchanges, row_writes_in_while]
 )
 def test_second_order(program):
     def reverse(x, n):

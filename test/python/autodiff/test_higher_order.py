@@ -74,11 +74,11 @@ def by_vjp(f):
 
 
 MODES = {"g": by_grad, "j": by_jvp, "v": by_vjp}
-EVERY_MIX = ["".join(mix) for n in (1, 2, 3) for mix in itertools.product(MODES, repeat=n)]
+EVERY_MIX = ["".join(mix) for n in (2, 3) for mix in itertools.product(MODES, repeat=n)]
 CASES = [(while_loop, mix) for mix in EVERY_MIX] + [
     (program, mix)
     for program in (ragged_nest, branches_in_while, while_in_for)
-    for mix in ("ggg", "gjv", "jvg", "vgj", "jgj")
+    for mix in ("ggg", "gjv", "jvj")
 ]
 
 

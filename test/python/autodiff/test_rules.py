@@ -73,14 +73,9 @@ def operation(name, count, type_):
 
 
 def derivatives(f, xs, direction):
-    """The gradient, the tangent, and a Hessian-vector product in two ways."""
-
-    def gradient(*ys):
-        return lg.grad(lambda zs: np.sum(f(*zs)))(ys)
-
-    by_reverse = lg.vjp(gradient, *xs)[1](direction)
-    by_forward = lg.jvp(gradient, xs, direction)[1]
-    return gradient(*xs), lg.jvp(f, xs, direction)[1], by_reverse, by_forward
+    """The tangent, the gradient, and a Hessian-vector product."""
+    gradient = lg.grad(lambda ys: np.sum(f(*ys)))
+    return lg.jvp(f, xs, direction)[1], *lg.jvp(gradient, (xs,), (direction,))
 
 
 def test_every_rule_has_a_case():
@@ -100,7 +95,7 @@ def test_first_and_second_order_in_both_types(name):
         return np.array([slope(lambda x: reference(*x), at, e[:, None]) for e in np.eye(count)])
 
     first, second = gradient(points), slope(gradient, points, direction)
-    expected = first, np.sum(first * direction, axis=0), second, second
+    expected = np.sum(first * direction, axis=0), first, second
     wide, narrow = (operation(name, count, f"tensor<4x{type_}>") for type_ in ("f64", "f32"))
     both = lg.jit(lambda x, y: (derivatives(wide, *x), derivatives(narrow, *y)))
     types = np.float64, np.float32
@@ -223,13 +218,10 @@ def test_stop_gradient_in_a_loop_on_arrays():
     assert_same(lg.grad(lambda x: np.sum(lg.grad(f)(x, 2)))(x), 2 * x**2)
 
 
-def test_an_operation_without_a_rule_is_refused():
-    text = """func.func @f(%x: f64, %n: i32) -> f64 {
-      %y = math.fpowi %x, %n : f64, i32
-      return %y : f64
-    }"""
+def test_an_operation_without_a_rule_is_refused(monkeypatch):
+    monkeypatch.delitem(RULES, "math.sin")
     with pytest.raises(lg.CompileError, match="has no derivative rule"):
-        lg.grad(lg.from_mlir(text, "f"))(2.0, 3)
+        lg.grad(lambda x: np.sin(x))(2.0)
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import loopgrad as lg
 import numpy as np
 import pytest
+from differences import check_reverse
 from oracle import assert_same, check_gradient, normal
 
 PLACES = np.array([2, 0, 2, -1])
@@ -61,11 +62,15 @@ def test_first_and_second_order(name):
     operation, x, d = OPERATIONS[name], normal(4, 5), normal(4, 5, seed=1)
 
     def f(x, n):
-        return np.sum(np.sin(operation(x, n) + 0.3))
+        return np.sum(1 / (2 + (operation(x, n) + 0.3) ** 2))
 
     def derivatives(x, n):
-        curvature = lg.grad(lambda y: np.sum(lg.grad(f)(y, n) * d))(x)
-        return lg.grad(f)(x, n), lg.jvp(lambda y: f(y, n), (x,), (d,))[1], curvature
+        def slope(y):
+            gradient = lg.grad(f)(y, n)
+            return np.sum(gradient * d), gradient
+
+        curvature, gradient = lg.grad(slope, has_aux=True)(x)
+        return gradient, lg.jvp(lambda y: f(y, n), (x,), (d,))[1], curvature
 
     compiled, steps = lg.jit(derivatives), 1e-6 * np.eye(x.size).reshape(-1, *x.shape)
     for n in (3, 1, 0):
@@ -166,5 +171,5 @@ def generic(source, result, accesses, extents, body):
 def test_windows_diagonals_and_reductions_with_a_start(source, result, accesses, extents, combiner):
     f = generic(source, result, accesses, extents, combiner)
     arrays = tuple(normal(*map(int, type_.split("x")[:-1])) for type_ in (source, result))
-    check_gradient(lambda pair: np.sum(np.sin(f(*pair))), arrays)
-    check_gradient(lambda x: np.sum(np.sin(f(x, arrays[1]))), arrays[0])
+    check_gradient(lambda pair: np.sum(f(*pair) ** 2), arrays)
+    check_reverse(lambda x: np.sum(f(x, arrays[1]) ** 2), arrays[0])

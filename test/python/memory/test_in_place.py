@@ -3,7 +3,8 @@
 import loopgrad as lg
 import numpy as np
 import pytest
-from oracle import check, check_gradient, normal
+from differences import check_reverse
+from oracle import check, normal
 from ownership import check_ownership
 
 
@@ -119,5 +120,5 @@ def test_values_gradients_and_ownership(program, place):
     x = normal(2, 6 if place == "stack" else 150)
     for trips in (0, 4):
         check(f, x, 7, trips)
-        check_gradient(loss, x, 7, trips)
+        check_reverse(loss, x, 7, trips)
     check_ownership(lg.value_and_grad(loss), x, 7, 4)
