@@ -11,7 +11,7 @@ from mlir import ir
 
 from loopgrad import _tree
 from loopgrad.errors import CompileError
-from loopgrad.frontend import forms
+from loopgrad.frontend import forms, views
 from loopgrad.frontend.forms import (
     ANY,
     ArrayForm,
@@ -365,6 +365,8 @@ def inherit(made: Parts, sides: Sequence[Parts]) -> None:
     for array, *sources in zip(made.arrays, *(side.arrays for side in sides), strict=True):
         for source in filter(_is_array, sources):
             array.storage.row_major &= source.row_major
+            is_dense = views.is_dense(trace.b, source.storage.extents, source.steps)
+            array.storage.has_gaps |= source.storage.has_gaps or not is_dense
             array.storage.refusal = array.storage.refusal or source.storage.refusal
             if DTYPES[source.element].kind != DTYPES[array.element].kind:
                 array.storage.refusal = CompileError(

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from mlir import ir
 
 from loopgrad import _tree
@@ -244,6 +245,11 @@ class Expressions(Calls):
         owner = solid(owner)  # Evaluating the key may have changed a list's form.
         if isinstance(owner, list | tuple) and isinstance(key, Scalar | Array):
             return lists.get_item(owner, key)
+        if (owner is np.r_ or owner is np.c_) and _holds_run_time_values(key):
+            raise CompileError(
+                "np.r_ and np.c_ take only constants in compiled code",
+                "use `np.concatenate`, `np.hstack` or `np.column_stack`",
+            )
         return adopt(natively(operator.getitem, owner, key))
 
     def _Subscript(self, node: ast.Subscript) -> Any:

@@ -65,6 +65,8 @@ class Storage:
         """Why it cannot be written."""
         self.row_major = True
         """Whether NumPy would certainly lay it out in C order, given arguments in C order."""
+        self.has_gaps = False
+        """Whether it may stand for a view with gaps, of which NumPy's reshaping makes a copy."""
         self.reshaped = False
         """Whether a reshaped view of it was made, which needs C order to be a view."""
         self.must_be_apart = False
@@ -129,12 +131,19 @@ class Storage:
     def write(self, value: ir.Value) -> None:
         if self.refusal:
             raise self.refusal
+        if self.reshaped and self.has_gaps:
+            raise CompileError(
+                "this array is reshaped and written in place, but on some path it is a view with "
+                "gaps",
+                "give it memory of its own with `.copy()` where it is bound",
+            )
         trace = current()
         self.store(tensor.cast(trace.b, value, shape_of(self.state.value)))
         self._note_write(trace.spans[-1] if trace.spans else None)
         if self.reshaped and len(self.extents) > 1:
             trace.needs_row_major = self.written_at
         for other in self.partners:
+            other.reshaped |= self.reshaped
             other.fall_behind(self)
 
     def _note_write(self, span: Span | None) -> None:

@@ -100,6 +100,19 @@ def result_has_two_shapes(x):
 
 
 @refusal
+def joins_with_a_subscript(x):
+    return np.r_[x, 1.0]  # here
+
+
+@refusal
+def flattens_and_writes_a_view_with_gaps(x):
+    base = x * 1
+    part = base[::2] if x[0] > 0 else base[:2]
+    part.ravel()[0] = 5.0  # here
+    return part
+
+
+@refusal
 def unknown_method(x):
     return x.tobytes()  # here
 
