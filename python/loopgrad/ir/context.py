@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 from mlir import ir
+from mlir.dialects._ods_common import _cext
 
 from loopgrad.ir import _compiler
 
@@ -26,6 +27,9 @@ _caches: list[Any] = []
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
+
+# Otherwise the bindings look for our op classes in vain, again for each op that they wrap.
+_cext.globals.append_dialect_search_prefix("loopgrad.ir.dialects")
 
 
 def cached(function: _Function) -> _Function:

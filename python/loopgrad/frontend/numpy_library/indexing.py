@@ -195,8 +195,9 @@ def set_item(array: Traced, key: Any, value: Any) -> None:
 @provides(ufunc_method="at")
 def _at(ufunc: np.ufunc, array: Array, key: Any, value: Any) -> None:
     b = current().b
-    if ufunc.__name__ not in scalar.UFUNCS or ufunc.nin != 2 or not isinstance(array, Array):
+    if not isinstance(array, Array):
         raise unsupported(ufunc)
+    ufuncs.check_combinable(ufunc, array.dtype)
     value, found = ufuncs.operand(value), _parse(array, key)
     left, right, _ = map(element_for, ufuncs.loop_types(ufunc, [array, value]))
     function = functools.partial(scalar.UFUNCS[ufunc.__name__], b)

@@ -20,6 +20,7 @@ from loopgrad.frontend.numpy_library.building import (
     require,
 )
 from loopgrad.frontend.numpy_library.registry import provides
+from loopgrad.frontend.numpy_library.ufuncs import check_combinable
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
     FUNCTIONS,
@@ -28,7 +29,6 @@ from loopgrad.frontend.values import (
     element_for,
     from_index,
     to_ir,
-    unsupported,
     wrap,
 )
 from loopgrad.ir import generic, tensor
@@ -49,8 +49,7 @@ _reduces = functools.partial(provides, out=True)
 
 
 def _working_type(ufunc: np.ufunc, a: Any, dtype: Any) -> DType:
-    if ufunc.__name__ not in scalar.UFUNCS:
-        raise unsupported(ufunc)
+    check_combinable(ufunc, np.dtype(a.dtype if dtype is None else dtype))
     found: DType = ufunc.reduce(np.ones(1, a.dtype), dtype=dtype).dtype
     return found
 

@@ -82,6 +82,14 @@ def store(value: ir.Value, out: Any, where: Any) -> Any:
     return out
 
 
+def check_combinable(ufunc: np.ufunc, dtype: DType) -> None:
+    """Refuse a ufunc that `reduce`, `accumulate` and `at` cannot apply, or cannot check."""
+    if ufunc.__name__ not in scalar.UFUNCS or ufunc.nin != 2:
+        raise unsupported(ufunc)
+    if ufunc is np.power and dtype.kind != "f":
+        raise CompileError("this method of np.power is not supported on integers", "write a loop")
+
+
 def _check_exponent(exponent: ir.Value) -> None:
     b = current().b
     known = b.known(exponent)

@@ -112,3 +112,12 @@ def test_the_gradient_of_a_product_with_a_zero():
 )
 def test_refusals(function, error, match):
     check_refused(function, M, error=error, match=match)
+
+
+def test_a_running_integer_power_is_refused():
+    with pytest.raises(lg.CompileError, match="not supported on integers"):
+        lg.jit(lambda x: np.power.accumulate(x))(np.array([2, -1]))
+
+
+def test_cumsum_of_a_0d_array():
+    check(lambda x: np.cumsum(x), np.array(2.0))
