@@ -214,3 +214,19 @@ def test_an_inner_loop_that_is_never_reached_can_have_a_zero_step():
     }"""
     gradient = lg.grad(lg.from_mlir(text, "f"))
     assert (gradient(2.0, 0, 0), gradient(2.0, 1, 2)) == (1, 32)
+
+
+@pytest.mark.parametrize("threads", ["1", "3"])
+def test_a_recurrent_network_in_both_types(threads, monkeypatch):
+    def f(weights, xs):
+        state, loss = np.zeros_like(xs[0]), 0.0
+        for x in xs:
+            state = np.tanh(state @ weights[0] + x @ weights[1])
+            loss += np.mean(state * state)
+        return loss
+
+    monkeypatch.setenv("LOOPGRAD_NUM_THREADS", threads)
+    weights, xs = normal(2, 97, 97) / 10, normal(7, 31, 97)
+    check_reverse(f, weights, xs)
+    expected = lg.value_and_grad(f)(weights, xs)[1].astype(np.float32)
+    assert_same(lg.grad(f)(weights.astype(np.float32), xs.astype(np.float32)), expected)
