@@ -359,14 +359,18 @@ def pair_up(made: Parts, twins: Iterable[Twinning]) -> None:
         slots[number].pair(slots[other] if isinstance(other, int) else other)
 
 
+def _has_gaps(array: Array) -> bool:
+    storage = array.storage
+    return storage.has_gaps or not views.is_dense(current().b, storage.extents, array.steps)
+
+
 def inherit(made: Parts, sides: Sequence[Parts]) -> None:
     """Give new arrays and containers what they take over from those that they may be."""
     trace = current()
     for array, *sources in zip(made.arrays, *(side.arrays for side in sides), strict=True):
         for source in filter(_is_array, sources):
             array.storage.row_major &= source.row_major
-            is_dense = views.is_dense(trace.b, source.storage.extents, source.steps)
-            array.storage.has_gaps |= source.storage.has_gaps or not is_dense
+            array.storage.has_gaps |= _has_gaps(source)
             array.storage.refusal = array.storage.refusal or source.storage.refusal
             if DTYPES[source.element].kind != DTYPES[array.element].kind:
                 array.storage.refusal = CompileError(
@@ -379,6 +383,15 @@ def inherit(made: Parts, sides: Sequence[Parts]) -> None:
         for source in filter(None, (trace.known_container(side.containers[k]) for side in sides)):
             slot.refusal = slot.refusal or source.refusal
     pair_up(made, [each for side in sides for each in side.twins])
+
+
+def check_writes(made: Parts, later: Parts) -> None:
+    """Refuse a write to a carried array that what it becomes in later iterations does not allow."""
+    for array, source in zip(made.arrays, later.arrays, strict=False):
+        if _is_array(source) and array.storage.last_write > 0:
+            array.storage.refusal = source.storage.refusal
+            array.storage.has_gaps = _has_gaps(source) or not source.row_major
+            array.storage.check_writable()
 
 
 def merged_origins(first: Origins, *sides: Parts) -> Iterator[Origins]:

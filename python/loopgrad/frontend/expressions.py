@@ -23,7 +23,7 @@ from loopgrad.frontend.native import adopt, solid
 from loopgrad.frontend.parameters import default_expressions
 from loopgrad.frontend.series import Series
 from loopgrad.frontend.source import Definition, span_of
-from loopgrad.frontend.trace import MAX_STEPS, Origins, natively, refuse, stale_container
+from loopgrad.frontend.trace import MAX_STEPS, Origins, natively, refuse, stale_container, too_large
 from loopgrad.frontend.values import (
     Array,
     Scalar,
@@ -99,10 +99,7 @@ class Expressions(Calls):
         """An expression's value, to be passed on. It may be None on some paths, or poison."""
         self.trace.steps += 1
         if self.trace.steps > MAX_STEPS:
-            raise CompileError(
-                f"unrolling loops and inlining calls gives more than {MAX_STEPS:,} operations",
-                "keep the data in arrays, which a loop can index without unrolling",
-            )
+            raise too_large()
         handler = getattr(self, f"_{type(node).__name__}", None)
         if handler is None:
             self.locate(node)

@@ -20,7 +20,7 @@ from loopgrad.frontend.loop_variables import Hint, Loop
 from loopgrad.frontend.loops import trace_loop
 from loopgrad.frontend.series import Series, check_unrolling, series_of
 from loopgrad.frontend.statements import Statements
-from loopgrad.frontend.trace import CannotUnroll, Origins, prefer_static
+from loopgrad.frontend.trace import MAX_STEPS, CannotUnroll, Origins, prefer_static, too_large
 from loopgrad.frontend.values import Array, python_scalar, truth
 from loopgrad.ir.index import Index
 
@@ -139,7 +139,7 @@ class Interpreter(Statements):
     # Unrolled loops.
 
     def _unroll(self, node: _Node, series: Series | None) -> None:
-        finished = False
+        finished, cheapest = False, MAX_STEPS
 
         def step(number: int) -> None:
             nonlocal finished
@@ -155,7 +155,14 @@ class Interpreter(Statements):
                 break
             self.locate(node)
             check_unrolling(number)
+            before = self.trace.steps
             self.unless_left(functools.partial(step, number), self._at_head(node))
+            cheapest = min(cheapest, self.trace.steps - before)
+            # Reaching the limit takes seconds, so a loop that is on course for far more stops now.
+            if number and series is not None and not _survey(node).can_leave:
+                if cheapest * (len(series) - number - 1) > 10 * MAX_STEPS:
+                    self.locate(node)
+                    raise too_large()
 
     def _known_test(self, node: _Node) -> bool:
         holds, origins = self._test(node, None, 0)

@@ -116,6 +116,7 @@ class _Attempt:
         """End an iteration: find the next value of each variable and flag."""
         for form, end in self._variables.ends:
             self._back.add(form, end)
+        crossing.check_writes(self._inner, self._back)
         self.aliases.settle_twins(self._entry, self._back)
         self.aliases.settle_links(self._back, self._variables.array_forms)
         self._nexts.update(zip(self._arguments, self._back.values, strict=True))

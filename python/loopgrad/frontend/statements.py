@@ -326,6 +326,13 @@ class Statements(Expressions):
                 "only an exception that is made here can be raised",
                 'write `raise ValueError("...")`',
             )
+        try:
+            type(error)("")
+        except TypeError:
+            raise CompileError(
+                f"compiled code cannot raise {type(error).__name__}, as it needs more than a message",
+                "raise an exception that takes one string",
+            ) from None
         self.trace.fail(type(error), str(error.args[0]) if error.args else "")
 
     def _Assert(self, node: ast.Assert) -> None:

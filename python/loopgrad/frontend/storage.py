@@ -128,7 +128,7 @@ class Storage:
             trace.b.extents[value] = self.extents
         trace.assign(self, Content(value, trace.tick(), (), self.state.stale))
 
-    def write(self, value: ir.Value) -> None:
+    def check_writable(self) -> None:
         if self.refusal:
             raise self.refusal
         if self.reshaped and self.has_gaps:
@@ -137,6 +137,9 @@ class Storage:
                 "gaps",
                 "give it memory of its own with `.copy()` where it is bound",
             )
+
+    def write(self, value: ir.Value) -> None:
+        self.check_writable()
         trace = current()
         self.store(tensor.cast(trace.b, value, shape_of(self.state.value)))
         self._note_write(trace.spans[-1] if trace.spans else None)

@@ -317,6 +317,13 @@ class Trace:
         self.record(slot)
 
 
+def too_large() -> CompileError:
+    return CompileError(
+        f"unrolling loops and inlining calls gives more than {MAX_STEPS:,} operations",
+        "keep the data in arrays, which a loop can index without unrolling",
+    )
+
+
 def stale_container() -> CompileError:
     return CompileError(
         "this list or dict may be the same object as another that is changed, depending on the "

@@ -298,3 +298,23 @@ def test_write_through_a_reshape_needs_c_order():
 
     check(flattened, normal(2, 3))
     refused(flattened, np.asfortranarray(normal(2, 3)), match="C order")
+
+
+def test_a_view_that_arrives_in_a_later_iteration_keeps_its_restrictions():
+    def read_only(x):
+        v = x.copy()
+        for _ in range(3):
+            v[0] += 1.0
+            v = np.broadcast_to(v[1] * 2, v.shape)
+        return v
+
+    def gapped(x):
+        v = x[:, :2].copy()
+        for _ in range(3):  # here
+            v.ravel()[0] = 1.0
+            v = (np.hstack([v, v]) * 2)[:, :2]
+        return v
+
+    refused(gapped, normal(3, 4), match="gaps")
+    with pytest.raises(lg.CompileError, match="read-only"):
+        lg.jit(read_only)(normal(3))

@@ -249,3 +249,26 @@ def test_size_does_not_depend_on_trip_counts():
         return lg.grad(simulate).lower(np.ones(3)).text("differentiated")
 
     assert program(100).count("\n") == program(5000).count("\n")
+
+
+def test_nested_unrolling_is_refused_before_it_is_done():
+    def nested(x):
+        for _ in ["row"] * 1000:  # here
+            for _ in ["column"] * 500:
+                x = x * 0.5 + x
+        return x
+
+    refused(nested, 1.0, match="100,000 operations")
+
+
+def test_an_exception_that_needs_more_than_a_message():
+    class Diverged(Exception):
+        def __init__(self, step, size):
+            super().__init__(step, size)
+
+    def solve(x):
+        if x > 1:
+            raise Diverged(1, 2.0)  # here
+        return x
+
+    refused(solve, 1.0, match="more than a message")
