@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+
 from programs import PENDULUM_STEPS, WAVE_STEPS
 
 jax.config.update("jax_enable_x64", True)

@@ -11,8 +11,9 @@ import timeit
 from collections.abc import Callable
 from typing import Any
 
-import loopgrad as lg
 import numpy as np
+
+import loopgrad as lg
 from loopgrad.hardware import detect
 from programs import PROGRAMS
 from timing import compare, once
@@ -49,6 +50,7 @@ def _assert_close(found: Any, expected: Any) -> None:
 
 def _gradient(name: str, rounds: int) -> float:
     import jax
+
     import programs_jax
 
     function, make_arguments = PROGRAMS[name]

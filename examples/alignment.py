@@ -5,8 +5,9 @@ The gradient of the distance by each pair's cost is how likely that pair is to b
 
 import math
 
-import loopgrad as lg
 import numpy as np
+
+import loopgrad as lg
 
 
 def soft_minimum(a, b, c, softness):

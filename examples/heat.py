@@ -3,8 +3,9 @@
 The solver updates slices in place, as NumPy code usually does.
 """
 
-import loopgrad as lg
 import numpy as np
+
+import loopgrad as lg
 
 
 def simulate(rate, start, steps):

@@ -3,8 +3,9 @@
 The simulation ends when the ball lands, so the derivative passes through a `while`.
 """
 
-import loopgrad as lg
 import numpy as np
+
+import loopgrad as lg
 
 
 def distance(angle, speed, drag):

@@ -1,8 +1,9 @@
 """A check of reverse mode alone, for tests with many cases: it compiles one function, not two."""
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from oracle import normal
 
 

@@ -6,9 +6,10 @@ import linecache
 import pickle
 import uuid
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from oracle import assert_same
 
 

@@ -1,8 +1,9 @@
 """Running tables of small NumPy programs against NumPy."""
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from oracle import check, check_gradient, normal
 
 V, M, T = normal(5), normal(3, 4), normal(2, 3, 4)

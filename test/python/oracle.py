@@ -2,8 +2,9 @@
 
 import copy
 
-import loopgrad as lg
 import numpy as np
+
+import loopgrad as lg
 from loopgrad import _tree
 
 

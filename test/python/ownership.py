@@ -1,9 +1,10 @@
 """Checking, on bufferized IR, that each heap buffer is given up once, and not used after that."""
 
+from mlir import ir
+
 from loopgrad.ir import control, walk
 from loopgrad.ir.context import compiling
 from loopgrad.ir.types import info
-from mlir import ir
 
 _GIVE_UP = ("memref.dealloc", "scf.yield", "scf.condition", "func.return", *control.LOOPS)
 

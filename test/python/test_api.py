@@ -1,9 +1,10 @@
 import math
 import threading
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from loopgrad.driver import compiler
 from oracle import assert_same, check, check_gradient, normal
 

@@ -2,9 +2,10 @@ import math
 import subprocess
 import sys
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from loopgrad import nn
 from oracle import assert_same, check, check_gradient, normal
 

@@ -6,9 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 
 ROOT = Path(__file__).parents[2]
 

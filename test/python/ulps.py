@@ -1,9 +1,10 @@
 """Errors of compiled elementary functions, in ulps. Run it to print docs/accuracy.md's table."""
 
-import loopgrad as lg
 import mpmath
 import numpy as np
 import scipy.special
+
+import loopgrad as lg
 
 FUNCTIONS = {
     **{

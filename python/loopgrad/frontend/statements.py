@@ -330,7 +330,7 @@ class Statements(Expressions):
             type(error)("")
         except TypeError:
             raise CompileError(
-                f"compiled code cannot raise {type(error).__name__}, as it needs more than a message",
+                f"{type(error).__name__} cannot be raised here, as it needs more than a message",
                 "raise an exception that takes one string",
             ) from None
         self.trace.fail(type(error), str(error.args[0]) if error.args else "")

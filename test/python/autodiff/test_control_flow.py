@@ -5,9 +5,10 @@ import math
 import runpy
 import textwrap
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from differences import check_reverse
 from oracle import assert_same, check_gradient, normal
 

@@ -1,13 +1,14 @@
 """In a derivative, a loop's read or write of part of an array costs only that part's size."""
 
-import loopgrad as lg
 import numpy as np
 import pytest
+from mlir import ir
+
+import loopgrad as lg
 from differences import check_reverse
 from loopgrad.ir import control, walk
 from loopgrad.ir.context import compiling
 from loopgrad.ir.types import info
-from mlir import ir
 from oracle import normal
 
 SIDE = 24

@@ -3,9 +3,10 @@
 import itertools
 import math
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from oracle import assert_same, normal
 
 

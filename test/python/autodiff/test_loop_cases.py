@@ -2,9 +2,10 @@
 
 import math
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from oracle import assert_same, check_gradient, normal
 
 

@@ -2,9 +2,10 @@
 
 import math
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from loopgrad.autodiff.rules import RULES
 from oracle import assert_same
 

@@ -1,8 +1,9 @@
 """The derivatives of array operations."""
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from differences import check_reverse
 from oracle import assert_same, check_gradient, normal
 

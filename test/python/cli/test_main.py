@@ -9,9 +9,10 @@ import sys
 import sysconfig
 from pathlib import Path
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from loopgrad.cli.main import main
 
 COMMAND = os.path.join(sysconfig.get_path("scripts"), "loopgrad")

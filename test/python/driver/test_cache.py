@@ -5,6 +5,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from loopgrad.driver import cache
 from loopgrad.errors import Span
 from loopgrad.runtime.executable import Check, Executable, Port

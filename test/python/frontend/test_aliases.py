@@ -1,8 +1,9 @@
 """In-place writes mean what they mean in NumPy, or the program is refused."""
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from frontend_checks import agrees, collector, refused
 from oracle import assert_same, check, check_gradient, normal
 

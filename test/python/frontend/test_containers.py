@@ -7,9 +7,10 @@ import itertools
 import operator
 from typing import NamedTuple
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from frontend_checks import agrees, collector, refused
 from oracle import assert_same, check, check_gradient, normal
 

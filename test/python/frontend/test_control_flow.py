@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+
 from oracle import check, check_gradient, normal
 
 

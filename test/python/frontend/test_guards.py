@@ -9,9 +9,10 @@ import subprocess
 import sys
 import types
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from frontend_checks import cell, refused
 from oracle import assert_same, check
 

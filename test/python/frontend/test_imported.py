@@ -1,8 +1,9 @@
 """`lg.from_mlir`, against NumPy."""
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from oracle import assert_same, normal
 
 V, M = "tensor<?xf64>", "tensor<?x?xf64>"

@@ -2,9 +2,10 @@
 
 import random
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from frontend_checks import cell, collector, refused
 from loopgrad.frontend import statements, values
 from oracle import check

@@ -4,9 +4,10 @@ import itertools
 import math
 import operator
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from frontend_checks import agrees, collector, marked_line
 from oracle import normal
 

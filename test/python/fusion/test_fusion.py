@@ -1,6 +1,7 @@
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from oracle import check, check_gradient, normal
 
 

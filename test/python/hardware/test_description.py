@@ -1,8 +1,9 @@
 import dataclasses
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from loopgrad.hardware import description, detect
 from oracle import check, normal
 

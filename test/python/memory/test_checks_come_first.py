@@ -1,8 +1,9 @@
 """A write that is moved or placed early still waits for the check of its index or its shape."""
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from oracle import normal
 
 FAR = 10**12

@@ -1,7 +1,8 @@
 """Small programs that each meet a rare case in the stages after differentiation."""
 
-import loopgrad as lg
 import numpy as np
+
+import loopgrad as lg
 from oracle import assert_same, check, normal
 
 

@@ -1,8 +1,9 @@
 """Programs where reusing a buffer too early, or copying too late, would change the answer."""
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from differences import check_reverse
 from oracle import check, normal
 from ownership import check_ownership

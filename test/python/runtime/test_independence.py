@@ -3,6 +3,7 @@
 import sys
 
 import pytest
+
 from processes import run, script
 
 

@@ -5,9 +5,10 @@ import signal
 import subprocess
 import threading
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from processes import run, script
 
 

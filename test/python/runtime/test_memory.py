@@ -2,9 +2,10 @@
 
 import sys
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from processes import run, script
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/self/statm")

@@ -2,9 +2,10 @@
 
 import random
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from loopgrad.driver import cache
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import BUILT_IN

@@ -1,14 +1,15 @@
 import functools
 import re
 
-import loopgrad as lg
 import numpy as np
 import pytest
+from mlir import ir
+
+import loopgrad as lg
 import ulps
 from loopgrad.hardware import detect
 from loopgrad.ir.context import compiling
 from loopgrad.targets.cpu import codegen
-from mlir import ir
 from oracle import check, normal
 
 BOUNDS = {

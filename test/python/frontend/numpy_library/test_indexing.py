@@ -1,8 +1,9 @@
 import itertools
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from numpy_cases import (
     FLAGS,
     INTEGERS,

@@ -1,6 +1,7 @@
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from numpy_cases import (
     FLAGS,
     INTEGERS,

@@ -1,4 +1,5 @@
 import numpy as np
+
 from numpy_cases import FLAGS, INTEGERS, M, V, check_dynamic, check_with_gradient, table
 from oracle import check
 

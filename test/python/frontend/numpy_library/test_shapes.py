@@ -1,6 +1,7 @@
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from numpy_cases import INTEGERS, M, T, check_dynamic, check_refused, check_with_gradient, table
 from oracle import check, normal
 

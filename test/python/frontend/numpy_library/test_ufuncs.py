@@ -1,8 +1,9 @@
 import math
 
-import loopgrad as lg
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from numpy_cases import FLAGS, INTEGERS, M, V, check_refused, check_with_gradient, table
 from oracle import assert_same, check
 
