@@ -1,11 +1,13 @@
-"""Timing two things in turn, so that the machine's noise falls on both."""
+"""Checking results, and timing two things in turn so that the machine's noise falls on both."""
 
 from __future__ import annotations
 
 import statistics
 import time
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 # Long enough for the other side's worker threads to stop spinning.
 _SETTLE_SECONDS = 0.15
@@ -18,6 +20,11 @@ class Comparison(NamedTuple):
     """Median seconds for one call."""
     speedup: float
     """The median, over the rounds, of their time divided by ours."""
+
+
+def assert_close(found: Any, expected: Any) -> None:
+    tolerance = 1e-3 if found.dtype == np.float32 else 1e-8
+    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * np.abs(expected).max())
 
 
 def once(function: Callable[[], object]) -> float:

@@ -18,7 +18,7 @@ _STAGE_REUSE = 24
 # Transposing in registers copies the body once for each lane, so it must be about this short.
 _TURNED_OPS = 8
 # The cycles of work below which waking other threads costs more than it saves.
-_PARALLEL_CYCLES = 30_000
+_PARALLEL_CYCLES = 8_000
 # The terms in one partial sum. Summing in two levels keeps the rounding error of a long sum small.
 _SUM_BLOCK = 1 << 14
 _MAX_STAGED_BYTES = 1 << 20
@@ -223,7 +223,9 @@ class _Planner:
             self._tile_sums(_SUM_BLOCK)
         if not worthwhile:
             return
-        tasks, wanted = 1, min(4 * self.threads, max(self.threads, int(cycles // _PARALLEL_CYCLES)))
+        # Every thread gets the same number of tasks, unless there is too little work for them all.
+        tasks, wanted = 1, min(4 * self.threads, int(2 * cycles // _PARALLEL_CYCLES))
+        wanted -= wanted % self.threads if wanted > self.threads else 0
         for d in sorted(self.order[: shape.rank], key=lambda k: not self.tiles[k]):
             size, group = shape.size([d]), self.group(d)
             if not self.tiles[d]:
