@@ -19,6 +19,7 @@ _STAGE_REUSE = 24
 _TURNED_OPS = 8
 # The cycles of work below which waking other threads costs more than it saves.
 _PARALLEL_CYCLES = 8_000
+_BYTES_PER_CYCLE = 24  # To or from the second cache. A line is read before it is written.
 # The terms in one partial sum. Summing in two levels keeps the rounding error of a long sum small.
 _SUM_BLOCK = 1 << 14
 _MAX_STAGED_BYTES = 1 << 20
@@ -207,6 +208,9 @@ class _Planner:
         per_point = _cycles_per_point(shape, self.hardware, self.vector)
         per_point /= 2 if self.rows is not None else 1
         cycles, terms = per_point * shape.size(every), shape.size(shape.reduced)
+        # Streaming counts too. A serial kernel among threaded ones drags their data between caches.
+        moved = sum(shape.footprint(x) * (1 + x.is_output) for x in shape.operands)
+        cycles = max(cycles, moved / _BYTES_PER_CYCLE)
         worthwhile = self.threads > 1 and cycles >= _PARALLEL_CYCLES
         groups = math.prod(_ceil(shape.size([d]), self.group(d)) for d in shape.kept)
         first = next((d for d in self.order[shape.rank :] if shape.extents[d] != 1), None)
