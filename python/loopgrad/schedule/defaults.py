@@ -217,7 +217,8 @@ class _Planner:
         if first is not None and groups < 4 and None not in shape.extents and not self.stage:
             # Too few results to share out. The split must not depend on the number of threads.
             if cycles >= _PARALLEL_CYCLES and shape.size([first]) >= 8 * self.group(first):
-                chunks = min(1024, max(8, terms // _SUM_BLOCK))
+                room = _MAX_STAGED_BYTES // (shape.size(shape.kept) * shape.sums * shape.itemsize)
+                chunks = max(1, min(1024, room, max(8, terms // _SUM_BLOCK)))
                 size = _ceil(shape.size([first]), chunks)
                 self.tiles[first] = _ceil(size, self.group(first)) * self.group(first)
                 self.parallel = [first]

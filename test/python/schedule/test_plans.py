@@ -138,3 +138,9 @@ def test_products_are_vectorized_and_threaded_code(target, vector, monkeypatch):
     assert 'sched.loop "parallel"' in lowered.text("scheduled")
     assert f"vector<{vector}xf32>" in lowered.text("target")
     assert ("llvm.intr.fma" in lowered.text("target")) == (target != "sse4")
+
+
+def test_the_parts_of_a_very_long_sum_fit_the_scratch_memory():
+    tall, wide = (np.broadcast_to(0.0, (2**25, n)) for n in (6, 96))
+    lowered = lg.jit(lambda a, b: a.T @ b, target="avx512").lower(tall, wide)
+    assert "llvm.intr.fma" in lowered.text("target")
