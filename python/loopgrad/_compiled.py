@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from loopgrad._programs import Staged, code_of, tracing
-from loopgrad.errors import CompileError
+from loopgrad.errors import CompileError, UnitExtent
 
 if TYPE_CHECKING:
     from loopgrad.driver.compiler import Specialization
@@ -60,12 +60,16 @@ class Compiled(Staged):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if tracing.call is not None:
             return tracing.call(self._program, args, kwargs)
-        for bind, run in self._family.specializations[:1]:
-            inputs = bind(self._program, args, kwargs)
-            if inputs is not None:
+        while True:
+            try:
+                for bind, run in self._family.specializations[:1]:
+                    inputs = bind(self._program, args, kwargs)
+                    if inputs is not None:
+                        return run(inputs)
+                run, inputs = self._prepare(args, kwargs)
                 return run(inputs)
-        run, inputs = self._prepare(args, kwargs)
-        return run(inputs)
+            except UnitExtent:
+                pass  # Nothing has been written, and that code no longer takes this call.
 
     def _prepare(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]

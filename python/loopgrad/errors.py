@@ -69,3 +69,7 @@ class CompileError(Error):
         place = f"{self.filename}:{self.lineno}: " if self.trace else ""
         lines = [place + self.message, *(span.show() for span in self.trace[-6:])]
         return "\n".join([*lines, f"Hint: {self.hint}"] if self.hint else lines)
+
+
+class UnitExtent(ValueError):
+    """Compiled code met an extent of 1 that it does not broadcast. The call is compiled again."""

@@ -14,6 +14,7 @@ _TEMPLATES = {
     "sum": ("TOTAL = 0", "TOTAL = TOTAL + ITEM", "return TOTAL"),
     "any": ("pass", "if ITEM: return True", "return False"),
     "all": ("pass", "if not ITEM: return False", "return True"),
+    "next": ("pass", "return (ITEM,)", "return None"),
 }
 SHORT_SERIES = 16
 """A comprehension over at most this many items is unrolled."""

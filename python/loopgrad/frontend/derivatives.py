@@ -159,7 +159,8 @@ def _outline(call: Callable[[Any, Any], Any], inputs: Any, others: Any, has_aux:
     if not values or not all(info(value).is_float for value in values):
         raise CompileError(
             "an argument to differentiate by must hold floating-point numbers, and nothing else",
-            "pass a float such as `1.0` or a float array, or choose other arguments with `argnums`",
+            "pass floats such as `1.0` and float arrays, alone or in tuples, named tuples, lists "
+            "and dicts; or choose other arguments with `argnums`",
         )
     region = trace.new_region(is_loop=False, types=tuple(walk.types(values)))
     own = walk.arguments(region.block)

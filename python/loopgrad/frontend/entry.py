@@ -10,7 +10,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad import _programs, _tree
-from loopgrad.errors import CompileError, Span
+from loopgrad.errors import CompileError, Span, UnitExtent
 from loopgrad.frontend import python_library  # noqa: F401  It fills the tables.
 from loopgrad.frontend.binder import Binder
 from loopgrad.frontend.guards import Guards
@@ -21,6 +21,7 @@ from loopgrad.frontend.statements import explain
 from loopgrad.frontend.trace import CannotUnroll, NeedStatic, Trace, Unreachable
 from loopgrad.ir import _compiler, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
+from loopgrad.ops import stretching
 
 ENTRY = "entry"
 
@@ -66,6 +67,23 @@ def _checked(bind: Binder, check: Callable[[list[Any]], bool]) -> Binder:
     return bind_and_check
 
 
+def _until_stretched(traced: Traced, places: set[str]) -> Traced:
+    """A trace that is given up once one of these places has to broadcast a run-time extent."""
+
+    def wrap(call: _Call) -> Callable[[list[Any]], Any]:
+        def noting(inputs: list[Any]) -> list[Any]:
+            try:
+                return call(inputs)
+            except UnitExtent:
+                stretching.needed.update(places)
+                raise
+
+        return traced.wrap(noting)
+
+    bind = _checked(traced.bind, lambda _: places.isdisjoint(stretching.needed))
+    return Traced(traced.module, bind, wrap, traced.exceptions | {UnitExtent.__name__: UnitExtent})
+
+
 def _attempt(
     module: ir.Module,
     program: Any,
@@ -97,7 +115,9 @@ def _attempt(
         finish_function(b, function, results.outputs)
     bind = outside.binder(results.extra)
     bind = _checked(bind, results.write_checker()) if results.needs_checking else bind
-    return Traced(module, bind, _wrapper(results, make, len(outside.inputs)), trace.exceptions)
+    traced = Traced(module, bind, _wrapper(results, make, len(outside.inputs)), trace.exceptions)
+    places = stretching.assumed.pop(b, None)
+    return _until_stretched(traced, places) if places else traced
 
 
 def _definition(program: Any) -> tuple[Span, ...]:

@@ -19,12 +19,13 @@ from loopgrad.frontend.calls import Calls
 from loopgrad.frontend.forms import UNBOUND, Choice, Merged, Optional
 from loopgrad.frontend.frames import Closure, Frame
 from loopgrad.frontend.lists import GrownList
-from loopgrad.frontend.native import adopt, solid
+from loopgrad.frontend.native import adopt, all_solid, solid
 from loopgrad.frontend.parameters import default_expressions
 from loopgrad.frontend.series import Series
 from loopgrad.frontend.source import Definition, span_of
 from loopgrad.frontend.trace import MAX_STEPS, Origins, natively, refuse, stale_container, too_large
 from loopgrad.frontend.values import (
+    FUNCTIONS,
     Array,
     Scalar,
     Traced,
@@ -81,6 +82,15 @@ def _are_traced_sequences(left: Any, right: Any) -> bool:
     if not any(isinstance(left, kind) and isinstance(right, kind) for kind in (tuple, _LISTS)):
         return False
     return _holds_run_time_values(left, right)
+
+
+def _is_reciprocal_power(node: ast.BinOp) -> bool:
+    """Whether it is written as `2 ** -k` or `2 ** (-k - 1)` is, and so is meant to be a float."""
+    first = node.right
+    while isinstance(first, ast.BinOp) and isinstance(first.op, ast.Sub | ast.Mult):
+        first = first.left
+    is_negated = isinstance(first, ast.UnaryOp) and isinstance(first.op, ast.USub)
+    return isinstance(node.op, ast.Pow) and is_negated
 
 
 def _holds_run_time_values(*trees: Any) -> bool:
@@ -243,10 +253,7 @@ class Expressions(Calls):
         if isinstance(owner, list | tuple) and isinstance(key, Scalar | Array):
             return lists.get_item(owner, key)
         if (owner is np.r_ or owner is np.c_) and _holds_run_time_values(key):
-            raise CompileError(
-                "np.r_ and np.c_ take only constants in compiled code",
-                "use `np.concatenate`, `np.hstack` or `np.column_stack`",
-            )
+            return FUNCTIONS[type(owner)](all_solid(key))
         return adopt(natively(operator.getitem, owner, key))
 
     def _Subscript(self, node: ast.Subscript) -> Any:
@@ -264,6 +271,9 @@ class Expressions(Calls):
     def _BinOp(self, node: ast.BinOp) -> Any:
         left, right = self.value(node.left), self.value(node.right)
         self.locate(node)
+        if _is_reciprocal_power(node) and isinstance(right, Scalar):
+            if python_type(left) is python_type(right) is int:
+                left = FUNCTIONS[float](left)
         return apply(OPERATORS[type(node.op)], left, right)
 
     def _UnaryOp(self, node: ast.UnaryOp) -> Any:
@@ -397,6 +407,10 @@ class Expressions(Calls):
             and isinstance(node.args[0], ast.GeneratorExp)
         ):
             return self._comprehension(node.args[0], use)
+        if function is next and node.args and isinstance(node.args[0], ast.GeneratorExp):
+            default = self.items(node.args[1:])
+            found = self._comprehension(node.args[0], "next")
+            return self.call(prelude.found_or, (found, *default), {})
         args = self.items(node.args)
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:

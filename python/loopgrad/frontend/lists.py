@@ -18,7 +18,7 @@ from loopgrad.frontend.crossing import Parts
 from loopgrad.frontend.forms import ANY, Form, Rows, RowsForm, ScalarForm
 from loopgrad.frontend.storage import Phantom
 from loopgrad.frontend.trace import MAX_UNROLL, Origins, current, natively, prefer_static
-from loopgrad.frontend.values import Array, Scalar, Traced, is_scalar, to_index
+from loopgrad.frontend.values import Array, Scalar, Traced, from_index, is_scalar, to_index
 from loopgrad.ir import control, tensor
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import shape_of
@@ -181,17 +181,41 @@ class GrownList:
         self._become(crossing.placed(rows, place, item))
 
     def __delitem__(self, key: Any) -> None:
-        natively(operator.delitem, self.spread("`del`"), key)
+        if isinstance(key, slice):
+            natively(operator.delitem, self.spread("`del` of a slice"), key)
+        else:
+            self.pop(key)
 
     def append(self, item: Any) -> None:
         self._become(crossing.pushed(_with_room(self._rows, self._element_with(item)), item))
 
     def pop(self, index: Any = -1) -> Any:
+        ix, place = current().b.index, _position(index, self.length)
+        item, rows, count = self.at(place), self._rows, ix.sub(self.length, 1)
         if isinstance(index, Traced) or index != -1:
-            return natively(self.spread("`pop` at an index").pop, index)
-        rows, item = self._rows, self[-1]
-        self._become(replace(rows, count=current().b.index.sub(rows.count, 1)))
+            rows = self._moved(ix.add(place, 1), place, ix.sub(count, place))
+        self._become(replace(rows, count=count))
         return item
+
+    def insert(self, index: Any, item: Any) -> None:
+        b = current().b
+        before = indexing.slice_range(b, None, to_index(index), 1, self.length).size
+        assert before is not None
+        after = b.index.sub(self.length, before)
+        self.append(item)
+        self._become(self._moved(before, b.index.add(before, 1), after))
+        self[from_index(before)] = item
+
+    def _moved(self, source: Index, target: Index, count: Index) -> Rows:
+        """With some items copied to another position."""
+        b, parts = current().b, self._read(tensor.Range(source, count))
+        buffers = [
+            layout.write(
+                b, buffer, (tensor.Range(target, count), *tensor.whole(shape_of(part)[1:])), part
+            )
+            for buffer, part in zip(self._rows.buffers, parts, strict=True)
+        ]
+        return replace(self._rows, buffers=buffers)
 
     def clear(self) -> None:
         self._become(replace(self._rows, count=0))
@@ -211,7 +235,7 @@ class GrownList:
     def _refuse(self, purpose: str) -> NoReturn:
         self._rows.aliases.refuse(
             f"{purpose} is not supported on a list that a run-time loop or branch builds",
-            "use indexing, slices, `append`, `pop()` and loops, or convert it with `np.array`",
+            "use indexing, slices, `append`, `insert`, `pop` and loops, or `np.array` of it",
         )
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad import _programs, _tree
+from loopgrad.errors import CompileError
 from loopgrad.frontend import forms, lists, series
 from loopgrad.frontend.forms import Choice, Optional, Poison
 from loopgrad.frontend.lists import GrownList
@@ -44,10 +45,12 @@ def solid(value: Any, name: str = "this") -> Any:
     """A value that is about to be used, rather than passed on."""
     if isinstance(value, Poison):
         first, second = value.conflict.first, value.conflict.second
+        is_dict = "with keys" in first and "with keys" in second
         refuse(
             value.origins,
             f"{name} is {first} or {second}, depending on the path taken at run time",
-            "give it the same shape and kind on every path, also when a loop does not run",
+            f"give it the same {'keys, in the same order,' if is_dict else 'shape and kind'} on "
+            "every path, also when a loop does not run",
         )
     if isinstance(value, Choice):
         options = forms.show(forms.general(value))
@@ -90,7 +93,11 @@ def _passes_values_on(function: Any) -> bool:
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if isinstance(function, Traced) or not callable(function):
-        raise TypeError("only a function can be called")
+        raise CompileError(
+            "this is not a function that compiled code can call",
+            "index with `[...]`, read an attribute such as `.shape` without `()`, and call "
+            "functions without wrappers such as `functools.cache`",
+        )
     owner = getattr(function, "__self__", None)
     if isinstance(owner, list | dict):
         name = function.__name__

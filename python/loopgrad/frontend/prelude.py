@@ -26,6 +26,21 @@ def all_(iterable: Iterable[Any], /) -> bool:
     return True
 
 
+def first(iterable: Iterable[Any]) -> tuple[Any] | None:
+    for item in iterable:
+        return (item,)
+    return None
+
+
+def found_or(found: tuple[Any] | None, *default: Any) -> Any:
+    """What `next` gives, from what `first` does."""
+    if found is not None:
+        return found[0]
+    if not default:
+        raise StopIteration
+    return default[0]
+
+
 def prod(iterable: Iterable[Any], /, *, start: Any = 1) -> Any:
     for item in iterable:
         start = start * item

@@ -7,6 +7,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -94,6 +95,24 @@ def _list(iterable: Any = ()) -> Any:
     series = iterable if isinstance(iterable, Series) else series_of(iterable)
     is_long = series.length > MAX_UNROLL if isinstance(series.length, int) else not series.origins
     return current().call(prelude.list_, (series,), {}) if is_long else list(series)
+
+
+@implements(iter)
+def _iter(iterable: Any, /) -> Series:
+    if isinstance(iterable, Series) and iterable.is_iterator:
+        return iterable
+    return replace(series_of(iterable), is_iterator=True)
+
+
+@implements(next)
+def _next(iterator: Any, /, *default: Any) -> Any:
+    if not (isinstance(iterator, Series) and iterator.is_iterator):
+        raise CompileError(
+            "`next` takes an iterator, or a generator expression that is written inside the call",
+            "write `next(iter(...))`, or keep an index into a list",
+        )
+    found = current().call(prelude.first, (iterator,), {})
+    return current().call(prelude.found_or, (found, *default), {})
 
 
 @implements(copy.copy)

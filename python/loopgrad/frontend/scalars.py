@@ -174,6 +174,16 @@ def _is_huge(number: Any) -> bool:
     return isinstance(number, int) and not LOWEST <= number <= HIGHEST
 
 
+def _is_negative(exponent: Any) -> bool:
+    """Whether it is below zero, or at run time can be but is never above."""
+    if not isinstance(exponent, Traced):
+        return bool(exponent < 0)
+    if python_type(exponent) is not int:
+        return False
+    low, high = current().b.index.range(exponent.read())
+    return low < 0 and high <= 0
+
+
 def binary(name: str, x: Any, y: Any) -> Any:
     """An operator, by its name in the `operator` module, on Python scalars that may be traced."""
     if not (isinstance(x, Traced) or isinstance(y, Traced)):
@@ -181,7 +191,7 @@ def binary(name: str, x: Any, y: Any) -> Any:
     b, kinds = current().b, {python_type(x), python_type(y)}
     if name in COMPARISONS and float not in kinds and (_is_huge(x) or _is_huge(y)):
         return binary(name, *(0 if isinstance(each, Traced) else each for each in (x, y)))
-    negative_power = name == "pow" and not isinstance(y, Traced) and y < 0
+    negative_power = name == "pow" and _is_negative(y)
     if kinds == {bool} and name in ("and", "or", "xor"):
         result = b.arith(f"{name}i", to_ir(x), to_ir(y))
     elif float in kinds or name == "truediv" or negative_power:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -74,7 +74,7 @@ class Series:
         if self.is_iterator and (self._used or repeated):
             raise CompileError(
                 "this iterator is used a second time",
-                "make it where it is used, or keep its items with `list(...)`",
+                "make it where it is used, or keep its items with `list(...)` and index that",
             )
         self._used = True
 
@@ -115,9 +115,32 @@ def series_of(iterable: Any) -> Series:
     return Series(len(iterable), lambda k, _: list(iterable)[k], is_fixed=True)
 
 
-def drained(iterator: Iterable[Any]) -> Series:
+def _is_table(rows: tuple[Any, ...]) -> bool:
+    """Whether these are tuples of indices, such as `itertools.combinations` of a range gives."""
+    return all(
+        type(row) is tuple
+        and len(row) == len(rows[0])
+        and all(type(n) is int and abs(n) <= HIGHEST for n in row)
+        for row in rows
+    )
+
+
+def _table(rows: tuple[Any, ...]) -> Series:
+    columns = list(zip(*rows, strict=True))
+
+    def at(number: Index, cause: Origins) -> Any:
+        return tuple(lists.item_at(column, number, cause) for column in columns)
+
+    return Series(len(rows), at, is_iterator=True)
+
+
+def drained(iterator: Iterator[Any]) -> Series:
     """One of Python's own iterators, run to its end."""
     items = tuple(itertools.islice(iterator, MAX_UNROLL + 1))
+    if len(items) > _SHORT_LIST and _is_table(items):
+        items += tuple(itertools.islice(iterator, lists.MAX_LENGTH + 1 - len(items)))
+        if len(items) <= lists.MAX_LENGTH and _is_table(items):
+            return _table(items)
     check_unrolling(len(items))
     return replace(_items(current().register(items)), is_iterator=True)
 

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad.errors import CompileError, Span
-from loopgrad.frontend import lists
+from loopgrad.frontend import hints, lists
 from loopgrad.frontend.branches import branch
 from loopgrad.frontend.expressions import OPERATORS, Condition, Expressions, apply
 from loopgrad.frontend.forms import ANY, UNBOUND, Exit
@@ -42,10 +42,7 @@ def explain(error: Exception) -> CompileError:
     """An exception that tracing met, as a refusal."""
     message = f"{type(error).__name__}: {error}"
     if isinstance(error, TypeError | ValueError | AttributeError | ImportError):
-        refusal = CompileError(
-            message,
-            "if the function runs uncompiled, write this with the operations in docs/language.md",
-        )
+        refusal = CompileError(message, hints.for_error(error))
     else:
         refusal = CompileError(
             f"internal error in loopgrad ({message})",

@@ -14,7 +14,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad.errors import CompileError
-from loopgrad.frontend import views
+from loopgrad.frontend import hints, views
 from loopgrad.frontend.storage import Sameness, Storage
 from loopgrad.frontend.trace import Origins, current, prefer_static, refuse
 from loopgrad.ir import tensor, walk
@@ -196,10 +196,10 @@ class Array(Traced):
 def unsupported(function: Any) -> CompileError:
     module = (getattr(function, "__module__", None) or "").replace("numpy", "np")
     name = getattr(function, "__name__", type(function).__name__)
-    name = f"{module}.{name}" if module not in ("", "builtins") else name
+    public = module.partition("._")[0].lstrip("_")
+    shown = name if public in ("", "builtins", "main__") else f"{public}.{name}"
     return CompileError(
-        f"{name} is not supported in compiled code",
-        "write it with loops and supported operations, or call it outside and pass in the result",
+        f"{shown} is not supported in compiled code", hints.for_call(function, module, name)
     )
 
 
@@ -315,7 +315,8 @@ def truth(value: Any) -> ir.Value:
     if any(not is_(n, 1) for n in value.extents):
         raise CompileError(
             "the truth value of an array with more than one element is ambiguous",
-            "use `.any()` or `.all()`, or `np.where` to choose element by element",
+            "use `.any()` or `.all()`; or, element by element, `np.where`, `np.maximum`, "
+            "`np.minimum`, `&` and `|`",
         )
     found = value.read()
     found = tensor.extract(b, found, [0] * value.ndim) if value.ndim else found

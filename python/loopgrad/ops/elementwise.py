@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 from mlir import ir
@@ -11,7 +12,7 @@ from loopgrad.ir import affine, generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_, static
 from loopgrad.ir.types import element_of, is_tensor, shape_of
-from loopgrad.ops import scalar
+from loopgrad.ops import scalar, stretching
 
 
 def show_shape(extents: Sequence[object]) -> str:
@@ -19,27 +20,29 @@ def show_shape(extents: Sequence[object]) -> str:
     return f"({', '.join(sizes)}{',' * (len(sizes) == 1)})"
 
 
+def _check_constants(sizes: Sequence[Index], problem: str) -> None:
+    if len({n for n in sizes if isinstance(n, int)}) > 1:
+        raise CompileError(problem, "reshape or slice the operands so that these extents agree")
+
+
 def agree(b: Builder, sizes: Sequence[Index], problem: str) -> Index:
     """The one extent that all of `sizes` must be. Where that is not certain, it is checked."""
-    known = {n for n in sizes if isinstance(n, int)}
-    if len(known) > 1:
-        raise CompileError(problem, "reshape or slice the operands so that these extents agree")
-    common = known.pop() if known else sizes[0]
+    _check_constants(sizes, problem)
+    common = next((n for n in sizes if isinstance(n, int)), sizes[0])
     for n in sizes:
         b.check(b.index.compare("eq", n, common), ValueError, problem)
     return common
 
 
 def broadcast_extents(b: Builder, shapes: Sequence[Sequence[Index]]) -> list[Index]:
-    """NumPy's broadcast shape, except that an extent known only at run time is never stretched."""
     shown = " ".join(map(show_shape, shapes))
     problem = f"operands could not be broadcast together with shapes {shown}"
-    if any(None in static(shape) for shape in shapes):
-        problem += " (an extent that varies at run time is not broadcast, even when it is 1)"
     result = []
     for back in range(max(map(len, shapes)), 0, -1):
         sizes = [s[-back] for s in shapes if len(s) >= back and not is_(s[-back], 1)]
-        result.append(agree(b, sizes, problem) if sizes else 1)
+        _check_constants(sizes, problem)
+        result.append(functools.reduce(functools.partial(stretching.common, b), sizes or [1]))
+        stretching.check(b, sizes, result[-1], problem)
     return result
 
 
@@ -64,7 +67,7 @@ def apply(b: Builder, function: Callable[..., ir.Value], *values: ir.Value) -> i
     if not any(map(is_tensor, values)):
         return function(*values)
     extents = broadcast_extents(b, [tensor.extents(b, value) for value in values])
-    inputs = [stretched(value, extents) for value in values]
+    inputs = [stretched(stretching.fitted(b, value, extents), extents) for value in values]
     return compute(b, generic.Generic(extents, inputs, lambda elements, _: function(*elements)))
 
 
@@ -83,6 +86,8 @@ def broadcast_to(b: Builder, value: ir.Value, extents: Sequence[Index]) -> ir.Va
         raise CompileError(problem, "index or reshape it to drop the extra axes")
     for size, wanted in zip(reversed(sizes), reversed(extents), strict=False):
         if not is_(size, 1):
-            agree(b, [wanted, size], problem)
+            _check_constants([wanted, size], problem)
+            stretching.check(b, [size], wanted, problem)
+    value = stretching.fitted(b, value, extents)
     copy = generic.Generic(extents, [stretched(value, extents)], lambda elements, _: elements[0])
     return tensor.cast(b, compute(b, copy), static(extents))

@@ -10,7 +10,7 @@ from loopgrad.ir import control, generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import HIGHEST, Index
 from loopgrad.ir.types import element_of, shape_of
-from loopgrad.ops import elementwise, layout, reduce
+from loopgrad.ops import elementwise, layout, reduce, stretching
 
 Indices = Mapping[int, ir.Value]
 """An integer array or scalar for some axes."""
@@ -90,7 +90,8 @@ class Selection:
             b, [tensor.extents(b, index) for index in indices.values()]
         )
         self._places = {
-            axis: _positions(b, index, sizes[axis], axis) for axis, index in indices.items()
+            axis: _positions(b, stretching.fitted(b, index, self._picked), sizes[axis], axis)
+            for axis, index in indices.items()
         }
         others = [n for axis, n in enumerate(sizes) if axis not in indices]
         self.extents = [*others[:at], *self._picked, *others[at:]]

@@ -6,6 +6,7 @@ These modules adapt NumPy's signatures and type rules. The computing is in `loop
 from loopgrad.frontend.numpy_library import (  # noqa: F401
     conversion,
     creation,
+    flat,
     indexing,
     joining,
     layers,

@@ -30,11 +30,13 @@ from loopgrad.frontend.numpy_library.shapes import at_least
 from loopgrad.frontend.series import check_unrolling
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
+    FUNCTIONS,
     Array,
     asarray,
     constant_of,
     from_index,
     new_array,
+    result_type,
     to_index,
     to_ir,
 )
@@ -97,6 +99,11 @@ def _flat(a: Any) -> Any:
 
 @provides(np.concatenate, out=True)
 def _concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
+    if isinstance(axis, Array) and axis.ndim:
+        raise CompileError(
+            "the second argument of np.concatenate is the axis",
+            "put the arrays in one list, as in `np.concatenate([a, b])`",
+        )
     return _join(arrays, _flat, 0, dtype) if axis is None else _join(arrays, asarray, axis, dtype)
 
 
@@ -112,6 +119,23 @@ provides(np.dstack)(functools.partial(_stack_at_least, 3, 2))
 @provides(np.column_stack)
 def _column_stack(tup: Any) -> Any:
     return _join(tup, lambda a: at_least(2, a).T if np.ndim(a) < 2 else a, 1, None)
+
+
+def _join_subscript(as_columns: bool, key: Any) -> Any:
+    """What `np.r_[key]` or `np.c_[key]` gives."""
+    items = key if isinstance(key, tuple) else (key,)
+    if any(isinstance(item, slice | str) for item in items):
+        raise CompileError(
+            "np.r_ and np.c_ take no slices or strings beside run-time values",
+            "use `np.arange`, `np.linspace` and `np.concatenate`",
+        )
+    parts = [at_least(1, item) for item in items]
+    parts = [a[:, None] if as_columns and a.ndim == 1 else a for a in parts]
+    return _concatenate(parts, -1 if as_columns else 0).astype(result_type(*items))
+
+
+FUNCTIONS[type(np.r_)] = functools.partial(_join_subscript, False)
+FUNCTIONS[type(np.c_)] = functools.partial(_join_subscript, True)
 
 
 @provides(np.append)

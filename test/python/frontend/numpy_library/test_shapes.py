@@ -249,7 +249,6 @@ def test_a_write_is_refused_where_that_depends_on_the_layout(make, derive):
         (lambda x: x[x > -9].reshape(5, -1), ValueError, "cannot reshape"),
         (lambda x: x.squeeze(0), lg.CompileError, "length 1"),
         (lambda x: x[x == x[0, 0]].squeeze(), ValueError, "needs `axis`"),
-        (lambda x: x[x == x[0, 0]] + x, ValueError, "even when it is 1"),
         (lambda x: np.split(x, 2), lg.CompileError, "equal parts"),
         (lambda x: np.concatenate([x, x.T]), lg.CompileError, "cannot be joined"),
         (lambda x: np.pad(x, 1, "mean"), lg.CompileError, "mode='mean'"),
