@@ -16,6 +16,8 @@ from loopgrad.ir.types import TypeInfo, element_of, info
 SMALL_BYTES = 1024
 """An array of at most this size lives on the stack, from where LLVM can take it into registers."""
 _STACK_BYTES = 128 << 10
+# A copy of this size is a kernel, so that threads share it as they share the kernels around it.
+_SHARED_COPY_BYTES = 128 << 10
 
 
 def is_small(described: TypeInfo) -> bool:
@@ -89,7 +91,9 @@ def coincide(b: Builder, one: View, other: View) -> bool:
 def copy(b: Builder, source: View, target: View) -> None:
     if source.buffer is None or coincide(b, source, target) or 0 in static(target.extents):
         return
-    if memref.is_dense(source.memory.type) and memref.is_dense(target.memory.type):
+    described = info(target.memory)
+    is_large = described.is_static and described.bytes() >= _SHARED_COPY_BYTES
+    if memref.is_dense(source.memory.type) and memref.is_dense(target.memory.type) and not is_large:
         b.op("memref.copy", [source.memory, target.memory])
     else:
         own = affine.identity(len(target.extents))

@@ -123,3 +123,16 @@ def test_values_gradients_and_ownership(program, place):
         check(f, x, 7, trips)
         check_reverse(loss, x, 7, trips)
     check_ownership(lg.value_and_grad(loss), x, 7, 4)
+
+
+def test_only_a_large_copy_is_a_kernel_that_threads_can_share():
+    def first_cleared(u):
+        v = u.copy()
+        v[0, 0] = 0
+        return v
+
+    for rows, is_kernel in (3, False), (301, True):
+        u = normal(rows, 101)
+        check(first_cleared, u)
+        text = lg.jit(first_cleared).lower(u).text("scheduled")
+        assert ("sched.nest" in text, "memref.copy" in text) == (is_kernel, not is_kernel)
