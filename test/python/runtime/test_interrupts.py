@@ -89,6 +89,18 @@ def test_ctrl_c_stops_a_loop_and_the_function_still_works(program):
     assert compiled(x, 0) == expected
 
 
+@pytest.mark.parametrize("threads", ["1", "2"])
+@pytest.mark.parametrize(("size", "looks"), [(100, False), (100_003, True)])
+def test_a_short_loop_looks_for_ctrl_c_if_its_kernels_are_long(monkeypatch, threads, size, looks):
+    def few_steps(x):
+        for _ in range(4):
+            x = np.exp(-x)
+        return x
+
+    monkeypatch.setenv("LOOPGRAD_NUM_THREADS", threads)
+    assert ("loopgrad.poll" in lg.jit(few_steps).lower(np.ones(size)).text("target")) == looks
+
+
 @pytest.mark.timeout(60, method="thread")
 def test_a_handler_can_call_compiled_code_and_let_the_loop_go_on():
     compiled, x, seen = lg.jit(huge_for), np.ones(2), []

@@ -23,7 +23,7 @@ from loopgrad.ir.types import (
 from loopgrad.targets.cpu import abi, pointers
 from loopgrad.targets.cpu.lanes import uniform
 from loopgrad.targets.cpu.library import Library
-from loopgrad.targets.cpu.nests import NestLowering, iterations
+from loopgrad.targets.cpu.nests import NestLowering, iterations, operations
 from loopgrad.targets.cpu.outlining import Captures
 from loopgrad.targets.cpu.pointers import Array, pointer_type
 
@@ -144,7 +144,7 @@ class FunctionLowering(NestLowering):
             if name not in self._handlers and not traits.is_arithmetic(name):
                 raise InvalidIR(op, f"'{name}' cannot be lowered; run the earlier passes first")
             self.b.location = op.location
-            self._work += 1
+            self._work += 1 if name in control.STRUCTURED else operations(op)
             self._handlers.get(name, self.arithmetic)(op)
         _parts(end, walk.types(walk.operands(end)))
         return self._pass(walk.operands(end))
@@ -156,10 +156,9 @@ class FunctionLowering(NestLowering):
         self.runtime.check(self._scalar(op.operands[0]), len(self._checks) - 1)
 
     def _nest(self, op: ir.Operation) -> None:
-        work, in_loop = iterations(walk.body(op)), _is_in_loop(op)
-        self._work += work
+        size, in_loop = iterations(walk.body(op)), _is_in_loop(op)
         self._count_dynamic_work(op)
-        if work <= _INLINED_ITERATIONS and self._inlined[in_loop] < _MAX_INLINED[in_loop]:
+        if size <= _INLINED_ITERATIONS and self._inlined[in_loop] < _MAX_INLINED[in_loop]:
             self._inlined[in_loop] += 1
             return self.nest(op)
         captured = Captures(self, op)
@@ -326,6 +325,8 @@ class FunctionLowering(NestLowering):
             array = self.arrays[entry]
             if not memref.is_dense(entry.type):
                 raise InvalidIR(op, "only a dense buffer can be pushed")
+            self._work += info(entry).size()
+            self._count_dynamic_work(op)
             place = self.runtime.push(tape, self._entry_bytes(array.extents, array.element))
             pointers.copy_bytes(b, scalars.pop(0), place, self._bytes(array.extents, array.element))
         for scalar in reversed(scalars):

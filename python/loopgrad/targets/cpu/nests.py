@@ -28,21 +28,44 @@ from loopgrad.targets.cpu.pointers import Array, pointer_type
 from loopgrad.targets.cpu.scalars import ScalarLowering
 
 _TYPICAL_TRIPS = 64  # The guess at a trip count that is known only at run time.
+_COSTLY_OP = 20  # In plain operations.
 _TINY_NEST = 512
 _STACK_STAGE_BYTES = 512
 
 _Values = list[ir.Value]
 
 
+def _length(lower: ir.Value, upper: ir.Value) -> int:
+    """About how far apart a loop's bounds are. In a tile, that is the tile's size."""
+    first, last = walk.constant(lower), walk.constant(upper)
+    if first is not None and last is not None:
+        return int(last - first)
+    if (clipped := walk.definer(upper, "arith.minsi")) is not None:
+        end, extent = walk.operands(clipped)
+        size = _length(lower, end)
+        return min(size, _TYPICAL_TRIPS) if walk.constant(extent) is None else size
+    if (moved := walk.definer(upper, "arith.addi")) is not None and moved.operands[0] == lower:
+        return int(walk.constant(moved.operands[1]) or _TYPICAL_TRIPS)
+    return _TYPICAL_TRIPS
+
+
+def _trips(loop: ir.Operation) -> int:
+    step: int = loop.attributes["step"].value
+    return max(1, -(-_length(*walk.operands(loop)[:2]) // step))
+
+
 def iterations(block: ir.Block) -> int:
     """About how many iterations the innermost loops of a nest run."""
-    total = 0
-    for op in walk.ops(block):
-        if op.name == "sched.loop":
-            lower, upper = map(walk.constant, walk.operands(op)[:2])
-            trips = _TYPICAL_TRIPS if lower is None or upper is None else int(upper - lower)
-            total += max(1, trips // op.attributes["step"].value) * iterations(walk.body(op))
-    return max(1, total)
+    loops = (op for op in walk.ops(block) if op.name == "sched.loop")
+    return max(1, sum(_trips(loop) * iterations(walk.body(loop)) for loop in loops))
+
+
+def operations(op: ir.Operation) -> int:
+    """About how many plain operations a nest, a part of one, or a scalar op is worth."""
+    if not len(op.regions):
+        return _COSTLY_OP if traits.is_costly(op.name) else 1
+    once = sum(map(operations, walk.ops(walk.body(op))))
+    return _trips(op) * once if op.name == "sched.loop" else once
 
 
 class NestLowering(ScalarLowering):
