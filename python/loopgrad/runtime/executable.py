@@ -27,6 +27,13 @@ class Check(NamedTuple):
     span: Span | None
 
 
+class _Verbatim(str):
+    """Text that keeps its lines in a KeyError, which shows the repr of its argument."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
 @dataclass(frozen=True)
 class Executable:
     code: bytes
@@ -50,7 +57,8 @@ class Executable:
             kind = exceptions.get(name, getattr(builtins, name, None))
             if not (isinstance(kind, type) and issubclass(kind, BaseException)):
                 kind, text = AssertionError, message
-            raise kind(f"{text}\n{span.show()}" if span else text)
+            text = f"{text}\n{span.show()}" if span else text
+            raise kind(_Verbatim(text) if issubclass(kind, KeyError) else text)
 
         def ports(listed: Sequence[Port]) -> list[tuple[np.dtype[Any], Sequence[int] | None]]:
             return [(np.dtype(dtype), shape) for dtype, shape in listed]
