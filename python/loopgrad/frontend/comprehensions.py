@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import functools
 
+from loopgrad.frontend import liveness
+
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
 # For each use: the start, what to do with an item, and the result.
@@ -59,3 +61,28 @@ def as_function(node: Comprehension, use: str) -> ast.FunctionDef:
     parameters = ast.arguments([], [ast.arg(SOURCE)], None, [], [], None, [])
     function = ast.FunctionDef("<comprehension>", parameters, [start, inner, end], [], None)
     return ast.copy_location(function, node)
+
+
+def inline_generator(loop: ast.For) -> None:
+    """Rewrite a loop over a generator expression, whose items see what earlier iterations did."""
+    source = loop.iter
+    if not isinstance(source, ast.GeneratorExp):
+        return
+    first, *others = source.generators
+    parts = [source.elt, first.target, *first.ifs, *others]
+    inner = [node for part in parts for node in ast.walk(part)]
+    if any(isinstance(node, ast.Lambda | ast.NamedExpr) for node in inner):
+        return
+    if others and (loop.orelse or liveness.breaks(loop.body)):
+        return
+    own = liveness.bound(clause.target for clause in source.generators)
+    for node in inner:
+        if isinstance(node, ast.Name) and node.id in own:
+            node.id += f"@{source.lineno}:{source.col_offset}"
+    body = [ast.copy_location(ast.Assign([loop.target], source.elt), loop.target), *loop.body]
+    for clause in reversed(source.generators):
+        for test in reversed(clause.ifs):
+            body = [ast.copy_location(ast.If(test, body, []), test)]
+        if clause is not first:
+            body = [ast.copy_location(ast.For(clause.target, clause.iter, body, []), source)]
+    loop.target, loop.iter, loop.body = first.target, first.iter, body

@@ -253,7 +253,7 @@ class Parts:
             case ChoiceForm(options) if len(options) > 1:
                 return Choice(options, next(values), next(origins))
             case ChoiceForm(options):
-                return min(options)
+                return next(iter(options))
             case ExitForm(ways):
                 return Exit(ways, next(values) if len(ways) > 1 else None)
         return model if form is forms.SAME else ANY

@@ -318,6 +318,8 @@ class Expressions(Calls):
                 return python_scalar(self.trace.b.negate(one.present))
             if other is None and isinstance(one, Choice):
                 return False
+            if isinstance(one, Choice) and forms.is_label(other) and not isinstance(other, str):
+                return self._order("eq", one, other)
         if left is None or right is None:
             return solid(left) is solid(right)
         if isinstance(left, list | dict) and isinstance(right, list | dict):
@@ -367,7 +369,7 @@ class Expressions(Calls):
                         functools.partial(self._order, name, x, other) for x in (one.value, None)
                     ]
                     return branch(one.present, None, arms)
-                if isinstance(one, Choice) and isinstance(other, str):
+                if isinstance(one, Choice) and (isinstance(other, str) or forms.is_label(other)):
                     found = self.trace.b.compare(name, one.code, forms.code_for(other))
                     return python_scalar(found, one.origins)
         left, right = solid(left), solid(right)

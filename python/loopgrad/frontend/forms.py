@@ -42,6 +42,15 @@ class Marker(enum.Enum):
 UNBOUND, ANY, SAME = Marker
 
 
+Label: TypeAlias = str | enum.Enum
+
+
+def is_label(value: object) -> bool:
+    """Whether it is a string, or a member of an enum that equals nothing but itself."""
+    is_member = isinstance(value, enum.Enum) and type(value).__eq__ is object.__eq__
+    return type(value) is str or (is_member and not isinstance(value, Marker))
+
+
 class Merged:
     """What paths that meet leave in a variable. Python's own code must not take it for a value."""
 
@@ -56,16 +65,16 @@ class Merged:
 
 @dataclass(frozen=True, eq=False)
 class Choice(Merged):
-    """One of several strings."""
+    """One of several labels."""
 
-    options: frozenset[str]
+    options: frozenset[Label]
     code: ir.Value
     """The `code_for` the one that it is."""
     origins: Origins
 
 
-def code_for(option: str) -> int:
-    codes = current().string_codes
+def code_for(option: Label) -> int:
+    codes = current().label_codes
     return codes.setdefault(option, len(codes))
 
 
@@ -150,7 +159,7 @@ class RowsForm:
 
 @dataclass(frozen=True)
 class ChoiceForm:
-    options: frozenset[str]
+    options: frozenset[Label]
 
 
 @dataclass(frozen=True)
@@ -205,7 +214,7 @@ def show(form: Form) -> str:
         case OptionalForm(inner, _):
             return show(inner)
         case ChoiceForm(options):
-            return " or ".join(map(repr, sorted(options)))
+            return " or ".join(sorted(map(repr, options)))
         case Conflict(first, _, _):
             return first
     return "a list"
@@ -238,7 +247,7 @@ def general(value: Any, *, keep_plain: bool = True) -> Form:
         return _group(type(value), keys, [general(value[k], keep_plain=keep_plain) for k in keys])
     if keep_plain and is_plain(value):
         return SAME
-    if type(value) is str:
+    if is_label(value):
         return ChoiceForm(frozenset([value]))
     if value is None or value is UNBOUND:
         return OptionalForm(ANY, value)

@@ -55,3 +55,13 @@ def for_error(error: Exception) -> str:
         "run the function uncompiled: if that works, write this line with what docs/language.md "
         "and docs/numpy.md list",
     )
+
+
+def for_paths(first: str, second: str) -> str:
+    """For a variable that is one of two things, as `forms.show` describes them."""
+    if "with keys" in first and "with keys" in second:
+        return "give it the same keys, in the same order, on every path"
+    hint = "give it the same shape and kind on every path, also when a loop does not run"
+    if all(kind in first + second for kind in ("a scalar", "an array")):
+        return f"{hint}: start a total, or `sum`, from `np.zeros(shape)` rather than from 0"
+    return hint

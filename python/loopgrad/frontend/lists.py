@@ -87,6 +87,10 @@ class GrownList:
     def length(self) -> Index:
         return self._rows.count
 
+    @property
+    def holds_arrays(self) -> bool:
+        return isinstance(self._rows.element, forms.ArrayForm)
+
     # Reading.
 
     def _read(self, part: tensor.Range) -> list[ir.Value]:

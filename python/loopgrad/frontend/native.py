@@ -12,7 +12,7 @@ import numpy as np
 
 from loopgrad import _programs, _tree
 from loopgrad.errors import CompileError
-from loopgrad.frontend import forms, lists, series
+from loopgrad.frontend import forms, hints, lists, series
 from loopgrad.frontend.forms import Choice, Optional, Poison
 from loopgrad.frontend.lists import GrownList
 from loopgrad.frontend.source import library_of
@@ -45,12 +45,10 @@ def solid(value: Any, name: str = "this") -> Any:
     """A value that is about to be used, rather than passed on."""
     if isinstance(value, Poison):
         first, second = value.conflict.first, value.conflict.second
-        is_dict = "with keys" in first and "with keys" in second
         refuse(
             value.origins,
             f"{name} is {first} or {second}, depending on the path taken at run time",
-            f"give it the same {'keys, in the same order,' if is_dict else 'shape and kind'} on "
-            "every path, also when a loop does not run",
+            hints.for_paths(first, second),
         )
     if isinstance(value, Choice):
         options = forms.show(forms.general(value))

@@ -67,12 +67,21 @@ def _traced_by(function: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: current().call(function, args, kwargs)
 
 
-FUNCTIONS[sum] = _traced_by(prelude.sum_)
 FUNCTIONS[any] = _traced_by(prelude.any_)
 FUNCTIONS[all] = _traced_by(prelude.all_)
 FUNCTIONS[math.prod] = _traced_by(prelude.prod)
 FUNCTIONS[functools.reduce] = _traced_by(prelude.reduce)
 FUNCTIONS[set] = frozenset
+
+
+@implements(sum)
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    b = current().b
+    if isinstance(iterable, GrownList) and is_scalar(start) and iterable.holds_arrays:
+        problem = "the sum of no arrays is a scalar; write `sum(items, np.zeros(shape))`"
+        b.check(b.index.compare("gt", iterable.length, 0), ValueError, problem)
+        iterable, start = iterable[1:], start + iterable[0]
+    return current().call(prelude.sum_, (iterable, start), {})
 
 
 @implements(len)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from mlir import ir
@@ -100,7 +100,8 @@ def series_of(iterable: Any) -> Series:
     """Any iterable as a series. An iterator is used up by this."""
     if isinstance(iterable, Series):
         iterable.use()
-        return iterable
+        # A plain one, which `replace` can copy.
+        return Series(**{f.name: getattr(iterable, f.name) for f in fields(Series) if f.init})
     if isinstance(iterable, range):
         return _counting(iterable.start, iterable.stop, iterable.step)
     if isinstance(iterable, Array) and iterable.extents:
@@ -230,6 +231,22 @@ def _count(start: Any = 0, step: Any = 1) -> Series:
         return start + from_index(number, cause) * step
 
     return Series(HIGHEST, at, is_iterator=True)
+
+
+@implements(itertools.repeat)
+def _repeat(item: Any, times: Any = HIGHEST) -> Series:
+    length = current().b.index.max(to_index(times), 0)
+    return Series(length, lambda *_: item, origins_of(times), is_iterator=True)
+
+
+@implements(itertools.cycle)
+def _cycle(iterable: Any) -> Series:
+    items = tuple(iterable)
+
+    def at(number: Index, cause: Origins) -> Any:
+        return lists.item_at(items, current().b.index.remainder(number, len(items)), cause)
+
+    return Series(HIGHEST if items else 0, at, is_iterator=True)
 
 
 @implements(reversed)

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType, ModuleType
 
 from loopgrad.errors import CompileError, Span, source_lines
+from loopgrad.frontend.comprehensions import inline_generator
 
 Definition = ast.FunctionDef | ast.Lambda
 
@@ -50,6 +51,8 @@ def _parse(file: str, text: str, future: int) -> tuple[dict[int, list[Definition
         tree = ast.parse(text, file)
         flags = future | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         code = compile(tree, file, "exec", flags, dont_inherit=True)
+    for loop in [node for node in ast.walk(tree) if isinstance(node, ast.For)]:
+        inline_generator(loop)
     found: dict[int, list[Definition]] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef | ast.Lambda):

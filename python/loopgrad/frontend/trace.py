@@ -158,7 +158,7 @@ class Trace:
         self.exceptions: dict[str, type[BaseException]] = {}
         self.needs_row_major: Span | None = None
         """Where an array is written whose reshaping is a view only if the inputs are in C order."""
-        self.string_codes: dict[str, int] = {}
+        self.label_codes: dict[Hashable, int] = {}
         self.returned_at: Span | None = None
         """The last `return` of the outermost function."""
         self.steps = 0

@@ -1,6 +1,7 @@
 """What authors of solvers and simulations write without thinking."""
 
 import dataclasses
+import enum
 import itertools
 
 import numpy as np
@@ -56,7 +57,7 @@ def test_flat_indices():
         a.T.flat[k] = 7
         total = sum(a[point] * point[0] for point in np.ndindex(a.shape))
         total += sum(v * j for (_, j), v in np.ndenumerate(a))
-        return total, a.flat[[1, -1]], [v for v in a.T.flat]
+        return total, a.flat[[1, -1]], [n * v for n, v in enumerate(a.T.flat)]
 
     agrees(program, *[(normal(2, 3), k) for k in (1, -2, 6)], strict=True)
 
@@ -84,6 +85,66 @@ def test_a_window_of_history():
         return np.array(firsts) @ np.arange(len(firsts))
 
     check_gradient(program, normal(3))
+
+
+def test_a_generator_sees_what_its_loop_does():
+    def program(x):
+        alive, total, j = np.ones(4, bool), 0.0, 7
+        for n, k in ((i, j) for i in range(4) for j in range(i) if alive[i] and alive[j]):
+            alive[k] = x[n] < x[k]
+            total += x[k]
+        for step in (v * total for v in x if v != x[1]):
+            if step > 100:
+                break
+            total += step
+        else:
+            j += 1
+        return alive, total, j
+
+    agrees(program, (np.arange(4.0),), (np.arange(4.0) + 50,))
+
+
+class Phase(enum.Enum):
+    RISING = 1
+    FALLING = 2
+
+
+def test_an_enum_as_state():
+    def program(x):
+        phase, turns = Phase.RISING, 0
+        for v in x:
+            turns += (phase is Phase.RISING and v < 0) or (phase != Phase.RISING and v > 0)
+            phase = Phase.RISING if v > 0 else Phase.FALLING
+        return phase, turns
+
+    for x in (normal(6), -normal(6)):
+        assert lg.jit(program)(x) == program(x)
+
+
+def test_sum_of_the_arrays_that_a_loop_appended():
+    def mean(x):
+        states = []
+        while x.max() > 0.1:
+            x = x / 2
+            states.append(x)
+        return sum(states)
+
+    check(mean, np.arange(3.0))
+    with pytest.raises(ValueError, match=r"np\.zeros"):
+        lg.jit(mean)(np.zeros(3))
+
+
+def test_endless_iterators():
+    def alternating(x):
+        terms = zip(x, itertools.cycle([1, -1]), itertools.repeat(x[0]), strict=False)
+        return sum(v * sign + first for v, sign, first in terms), list(itertools.repeat(x[1], 2))
+
+    check(alternating, normal(21))
+
+
+def test_bincount_does_not_broadcast_weights():
+    with pytest.raises(lg.CompileError, match="one weight"):
+        lg.jit(np.bincount)(np.arange(3), np.ones(1))
 
 
 @dataclasses.dataclass

@@ -30,7 +30,7 @@ from loopgrad.frontend.values import (
     to_index,
     to_ir,
 )
-from loopgrad.ops import indexing
+from loopgrad.ops import elementwise, indexing
 
 
 def _integers(indices: Any) -> Any:
@@ -116,6 +116,9 @@ def _bincount(x: Any, weights: Any = None, minlength: Any = 0) -> Any:
     b, x = current().b, _integers(x)
     if x.ndim != 1 or (weights is not None and np.ndim(weights) != 1):
         raise ValueError("np.bincount takes arrays with one axis")
+    if weights is not None:
+        sizes = [*x.extents, *asarray(weights).extents]
+        elementwise.agree(b, sizes, "np.bincount needs one weight for each number")
     require(x >= 0, ValueError, "np.bincount takes no negative numbers")
     length = b.index.max(to_index(x.max(initial=-1) + 1), count_of(minlength))
     totals = zeros(from_index(length), np.int64 if weights is None else np.float64)
