@@ -200,7 +200,8 @@ class _Planner:
             most = max(1, most // shape.size([d]))
         # The partial sums of a tile are staged too.
         for d in shape.kept:
-            self.tiles[d] = self.tiles[d] or self.group(d) * (64 if d == self.rows else 1)
+            shares_panel = self.stage and d == self.rows
+            self.tiles[d] = self.tiles[d] or self.group(d) * (64 if shares_panel else 1)
 
     def choose_threads(self) -> None:
         shape = self.shape
@@ -223,8 +224,7 @@ class _Planner:
                 self.tiles[first] = _ceil(size, self.group(first)) * self.group(first)
                 self.parallel = [first]
                 return
-        along_sum = self.vector is None or self.vector >= shape.rank
-        if along_sum and shape.reduced and self.rows is None:
+        if shape.reduced and not self.stage:
             self._tile_sums(_SUM_BLOCK)
         if not worthwhile:
             return

@@ -144,3 +144,8 @@ def test_the_parts_of_a_very_long_sum_fit_the_scratch_memory():
     tall, wide = (np.broadcast_to(0.0, (2**25, n)) for n in (6, 96))
     lowered = lg.jit(lambda a, b: a.T @ b, target="avx512").lower(tall, wide)
     assert "llvm.intr.fma" in lowered.text("target")
+
+
+def test_a_long_product_is_summed_in_two_levels():
+    a, n = np.full((1 << 21, 2), 0.1, np.float32), np.array([1 << 21])
+    check(lambda a, n: a[: n[0]].T @ a[: n[0]], a, n, rtol=1e-3)
