@@ -234,10 +234,12 @@ class Expressions(Calls):
         )
         return self.run(function, {comprehensions.SOURCE: source})
 
-    def _ListComp(self, node: ast.ListComp | ast.GeneratorExp) -> Any:
+    def _ListComp(self, node: ast.ListComp) -> Any:
         return self._comprehension(node, "list")
 
-    _GeneratorExp = _ListComp
+    def _GeneratorExp(self, node: ast.GeneratorExp) -> Any:
+        with self.trace.early():
+            return self._comprehension(node, "list")
 
     def _DictComp(self, node: ast.DictComp) -> Any:
         return self._comprehension(node, "dict")

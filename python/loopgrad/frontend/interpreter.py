@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from mlir import ir
 
+from loopgrad.errors import CompileError
 from loopgrad.frontend import liveness
 from loopgrad.frontend.comprehensions import SHORT_SERIES, ShortLoop
 from loopgrad.frontend.expressions import Condition
@@ -53,9 +54,18 @@ class Interpreter(Statements):
     """Each method takes a loop's node, and the series that it goes through if it is a `for`."""
 
     def _For(self, node: ast.For) -> None:
+        trace, count = self.trace, len(self.trace.read_early)
         iterable = self.value(node.iter)
         self.locate(node.iter)
-        self._loop(node, series_of(iterable))
+        series = series_of(iterable)
+        sources, start = trace.read_early[count:], trace.tick()
+        self._loop(node, series)
+        if any(storage.last_write > start for storage in sources):
+            self.locate(node.iter)
+            raise CompileError(
+                "this loop writes to an array that its iterator reads",
+                "loop over `range(...)` and index the array, or iterate over a copy of it",
+            )
 
     def _While(self, node: ast.While) -> None:
         self._loop(node, None)

@@ -137,7 +137,8 @@ def _table(rows: tuple[Any, ...]) -> Series:
 
 def drained(iterator: Iterator[Any]) -> Series:
     """One of Python's own iterators, run to its end."""
-    items = tuple(itertools.islice(iterator, MAX_UNROLL + 1))
+    with current().early():
+        items = tuple(itertools.islice(iterator, MAX_UNROLL + 1))
     if len(items) > _SHORT_LIST and _is_table(items):
         items += tuple(itertools.islice(iterator, lists.MAX_LENGTH + 1 - len(items)))
         if len(items) <= lists.MAX_LENGTH and _is_table(items):

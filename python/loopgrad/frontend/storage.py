@@ -118,7 +118,10 @@ class Storage:
     def read(self) -> ir.Value:
         if self.state.stale is not False:
             raise AliasError(self.state.stale)
-        self.last_read = current().tick()
+        trace = current()
+        self.last_read = trace.tick()
+        if trace.is_early:
+            trace.read_early.append(self)
         return self.catch_up()
 
     def store(self, value: ir.Value) -> None:

@@ -158,6 +158,9 @@ class Trace:
         self.exceptions: dict[str, type[BaseException]] = {}
         self.needs_row_major: Span | None = None
         """Where an array is written whose reshaping is a view only if the inputs are in C order."""
+        self.read_early: list[Any] = []
+        """The storages read by iterators that Python would have run only as they are used."""
+        self.is_early = False
         self.label_codes: dict[Hashable, int] = {}
         self.returned_at: Span | None = None
         """The last `return` of the outermost function."""
@@ -178,6 +181,15 @@ class Trace:
             yield
         finally:
             _active.pop()
+
+    @contextmanager
+    def early(self) -> Iterator[None]:
+        """Run a lazy iterator to its end now."""
+        saved, self.is_early = self.is_early, True
+        try:
+            yield
+        finally:
+            self.is_early = saved
 
     def tick(self) -> int:
         return next(self._clock)

@@ -1,5 +1,6 @@
 """What is refused says where and why. Limits hold, and the work does not grow with the input."""
 
+import itertools
 import random
 
 import numpy as np
@@ -273,3 +274,16 @@ def test_an_exception_that_needs_more_than_a_message():
         return x
 
     refused(solve, 1.0, match="more than a message")
+
+
+def test_a_loop_cannot_write_to_what_a_lazy_iterator_reads():
+    def pairs(x):
+        for i, (a, b) in enumerate(itertools.pairwise(x)):  # here
+            x[i + 1 :] += a * b
+
+    def generated(x):
+        for i, v in enumerate(x[k] * 2 for k in range(3)):  # here
+            x[i + 1] = v
+
+    for function in (pairs, generated):
+        refused(function, np.ones(4), match="its iterator reads")
