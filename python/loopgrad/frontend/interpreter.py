@@ -222,8 +222,10 @@ class Interpreter(Statements):
                 return self._goes_on()
             return truth(self.unless_left(lambda: python_scalar(*self._test(node, None, 0)), head))
 
+        place = trace.path, trace.iterations, node
+        whole = trace.hints.setdefault((*place, 0), Hint())
         return Loop(
-            hint=trace.hints.setdefault((trace.path, trace.iterations, node, first), Hint()),
+            hint=trace.hints.setdefault((*place, first), Hint(conflicts=whole.conflicts)),
             body=body,
             first=first,
             end=None if series is None else series.length,

@@ -32,6 +32,8 @@ class Hint:
     moves: set[tuple[int, int]] = field(default_factory=set)
     """Pairs of carried arrays, the first of which comes to be what the second was at the start."""
     peel: bool = False
+    conflicts: dict[str, Conflict] = field(default_factory=dict)
+    """How variables have changed form. The iterations after a peeled one share this."""
 
 
 @dataclass
@@ -196,13 +198,15 @@ class Variables:
         return settled
 
     def _refuse(self, slot: _Variable, conflict: Conflict) -> None:
+        name = f"`{slot.name}`" if isinstance(slot, Cell) else "a list, a dict or an item of one"
+        # The first change is shown, as that starts from what the user wrote.
+        shown = self._hint.conflicts.setdefault(name, conflict)
         if self._loop.may_peel:
             self._hint.peel = True
             raise Retry
-        name = f"`{slot.name}`" if isinstance(slot, Cell) else "a list, a dict or an item of one"
         refuse(
             None if conflict.is_shape else self._loop.origins,
-            f"this loop changes {name} from {conflict.first} to {conflict.second}",
+            f"this loop changes {name} from {shown.first} to {shown.second}",
             "keep its shape and kind the same in every iteration: allocate the full array before "
             "the loop and assign to slices of it, or append to a list and stack that afterwards",
         )

@@ -287,3 +287,12 @@ def test_a_loop_cannot_write_to_what_a_lazy_iterator_reads():
 
     for function in (pairs, generated):
         refused(function, np.ones(4), match="its iterator reads")
+
+
+def test_a_growing_array_is_shown_with_its_first_shapes():
+    def doubling(x):
+        for _ in range(3):  # here
+            x = np.concatenate([x, x])
+        return x
+
+    refused(doubling, np.ones(2), match=r"shape \(2,\) to an array of shape \(4,\)")
