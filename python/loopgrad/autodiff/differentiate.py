@@ -8,14 +8,12 @@ from loopgrad.autodiff.activity import active_values
 from loopgrad.autodiff.forward import Forward
 from loopgrad.autodiff.prepare import expand_into_loops, sink_reshapes
 from loopgrad.autodiff.reverse import Reverse
-from loopgrad.ir import walk
+from loopgrad.ir import traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.passes import InvalidIR, Pass, option
 from loopgrad.ir.types import info, integers_attr
 from loopgrad.transforms.normalize import require_normal_form
 from loopgrad.transforms.simplify import simplify
-
-REQUESTS = ("diff.grad", "diff.vjp", "diff.jvp")
 
 
 def _derive(module: ir.Operation, request: ir.Operation, callee: ir.Operation) -> ir.Operation:
@@ -61,11 +59,6 @@ def _derive(module: ir.Operation, request: ir.Operation, callee: ir.Operation) -
     return function
 
 
-def _is_private(function: ir.Operation) -> bool:
-    attributes = function.attributes
-    return "sym_visibility" in attributes and attributes["sym_visibility"].value == "private"
-
-
 def expand_requests(module: ir.Operation) -> None:
     """Expand every request, innermost first, and remove the private functions left unused."""
     functions = walk.functions(module)
@@ -74,7 +67,7 @@ def expand_requests(module: ir.Operation) -> None:
 
     def expand(function: ir.Operation) -> None:
         finished[function] = False
-        requests = [op for op in walk.nested(walk.body(function)) if op.name in REQUESTS]
+        requests = [op for op in walk.nested(walk.body(function)) if op.name in traits.REQUESTS]
         for request in requests:
             callee = functions.get(request.attributes["callee"].value)
             if callee is None or finished.get(callee) is False:
@@ -92,7 +85,7 @@ def expand_requests(module: ir.Operation) -> None:
         if function not in finished:
             expand(function)
     for function in functions.values():
-        if function in callees and _is_private(function):
+        if function in callees and walk.visibility(function) == "private":
             function.erase()
         else:
             simplify(function)

@@ -15,7 +15,7 @@ from loopgrad.autodiff.mincut import cheapest_cut
 from loopgrad.ir import control, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder, remap
 from loopgrad.ir.index import Index, static
-from loopgrad.ir.types import element_of, info, is_tensor, tape_type, tensor_type
+from loopgrad.ir.types import element_of, info, is_tape, is_tensor, tape_type, tensor_type
 from loopgrad.ops import layout
 
 # For weighing costs, the guess at an extent or a trip count that is known only at run time.
@@ -214,14 +214,7 @@ def _thread(b: Builder, op: ir.Operation, strands: list[list[Strand]]) -> ir.Ope
 
 def _blank(b: Builder, value: ir.Value) -> ir.Value:
     """Anything of the value's type, for the branch that does not make it."""
-    described = info(value)
-    if described.kind == "tape":
-        return b.value("diff.tape", [], value.type)
-    if described.kind == "scalar":
-        return b.constant(0, value.type)
-    return tensor.empty(
-        b, [b.index.value(0) if n is None else n for n in described.shape], described.element
-    )
+    return b.value("diff.tape", [], value.type) if is_tape(value) else tensor.blank(b, value.type)
 
 
 def _export(b: Builder, op: ir.Operation, levels: list[Level]) -> ir.Operation:

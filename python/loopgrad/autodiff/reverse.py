@@ -118,7 +118,7 @@ class Reverse:
         b, c = self.b, self.cotangents
         captured, count = self._captured(op), len(op.operands)
         ends = [lane.targets[1] for lane in self._lanes(control.lanes(op)[count:])]
-        numbers = [k for k, lane in enumerate(control.lanes(op)[count:]) if lane.targets[1] in ends]
+        numbers = [end.result_number for end in ends]
         inits = [c.take(value) for value in (*ends, *captured)]
         op, trips = self._count_trips(op)
         every = control.lanes(op)

@@ -57,18 +57,13 @@ def _choose(file: Path, wanted: str | None, names: Sequence[str], public: Sequen
 
 def _mlir_function(file: Path, wanted: str | None, target: str) -> tuple[str, lg.Compiled]:
     from loopgrad.frontend import imported
-    from loopgrad.ir import parsing
+    from loopgrad.ir import parsing, walk
     from loopgrad.ir.context import compiling
 
     text = parsing.decode(file.read_bytes())
     with compiling():
         functions = imported.functions_of(text, str(file))
-        public = [
-            name
-            for name, op in functions.items()
-            if "sym_visibility" not in op.attributes
-            or op.attributes["sym_visibility"].value == "public"
-        ]
+        public = [name for name, op in functions.items() if walk.visibility(op) == "public"]
     name = _choose(file, wanted and wanted.removeprefix("@"), list(functions), public)
     return name, lg.Compiled(MlirFunction(text, name, str(file)), target)
 

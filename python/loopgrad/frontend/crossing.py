@@ -34,7 +34,7 @@ from loopgrad.frontend.trace import Container, Origins, Slot, Unreachable, curre
 from loopgrad.frontend.values import Array, Scalar, Traced, merge_origins, new_array, to_ir
 from loopgrad.ir import tensor
 from loopgrad.ir.index import HIGHEST, Index, static
-from loopgrad.ir.types import DTYPES, shape_of
+from loopgrad.ir.types import DTYPES, Shape, array_type, shape_of
 from loopgrad.ops import elementwise, layout
 
 Link: TypeAlias = "tuple[int, int | Storage]"
@@ -49,10 +49,8 @@ def leaf_forms(form: Form) -> list[ScalarForm | ArrayForm]:
     return [form] if isinstance(form, ScalarForm | ArrayForm) else []
 
 
-def _blank(element: str, shape: Sequence[int | None]) -> ir.Value:
-    b = current().b
-    sizes = [b.index.value(0) if n is None else n for n in shape]
-    return tensor.empty(b, sizes, element) if shape else b.constant(0, element)
+def _blank(element: str, shape: Shape) -> ir.Value:
+    return tensor.blank(current().b, array_type(shape, element))
 
 
 def _scalar(value: Any, element: str) -> ir.Value:

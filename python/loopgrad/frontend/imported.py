@@ -13,7 +13,7 @@ from loopgrad._programs import MlirFunction
 from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import dtype_of, from_index, python_type, to_ir, wrap
-from loopgrad.ir import generic, parsing, tensor, walk
+from loopgrad.ir import generic, parsing, tensor, traits, walk
 from loopgrad.ir.passes import run_pipeline, span_of
 from loopgrad.ir.types import DTYPES, describe, element_of, is_tensor, shape_of
 from loopgrad.ops import elementwise
@@ -61,7 +61,7 @@ def load(program: MlirFunction) -> dict[str, ir.Operation]:
 
 def _requests(code: Sequence[ir.Operation]) -> list[ir.Operation]:
     inner = (each for op in code for block in walk.blocks(op) for each in walk.nested(block))
-    return [op for op in (*code, *inner) if "callee" in op.attributes]
+    return [op for op in (*code, *inner) if op.name in traits.REQUESTS]
 
 
 def _copy_callees(requests: Sequence[ir.Operation], functions: dict[str, ir.Operation]) -> None:

@@ -8,7 +8,7 @@ from mlir import ir
 
 from loopgrad.fusion import grouping
 from loopgrad.fusion.inlining import Graph, Node
-from loopgrad.ir import affine, kernel, walk
+from loopgrad.ir import affine, kernel, traits, walk
 from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
@@ -62,7 +62,7 @@ def _finish_derivatives(b: Builder, entry: ir.Block) -> None:
     for op in list(walk.nested(entry)):
         if op.name == "diff.stop_gradient":
             b.replace(op, walk.operands(op))
-        elif op.name in ("diff.grad", "diff.vjp", "diff.jvp"):
+        elif op.name in traits.REQUESTS:
             raise InvalidIR(op, "run --differentiate before --fuse")
 
 

@@ -27,6 +27,15 @@ def fits(span: Range) -> bool:
     return span[0] >= LOWEST and span[1] <= HIGHEST
 
 
+def wrapped(number: int) -> int:
+    """What 64-bit arithmetic makes of a number."""
+    return (number - LOWEST) % 2**64 + LOWEST
+
+
+def ceil_div(x: int, y: int) -> int:
+    return -(-x // y)
+
+
 def product_range(left: Range, right: Range) -> Range:
     corners = [x * y for x in left for y in right]
     return min(corners), max(corners)
@@ -89,7 +98,7 @@ class IndexMath:
     ) -> Index:
         terms, constant = self._combine(*weighted)
         if not terms:
-            return constant if fits((constant, constant)) else (constant - LOWEST) % 2**64 + LOWEST
+            return wrapped(constant)
         if not constant and list(terms.values()) == [1]:
             return next(iter(terms))
         result = self._b.arith(name, self.value(x), self.value(y))

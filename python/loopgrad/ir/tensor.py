@@ -12,6 +12,7 @@ from loopgrad.ir.builder import Builder, Number
 from loopgrad.ir.index import HIGHEST, Index, dynamic, is_, mixed, static
 from loopgrad.ir.types import (
     Shape,
+    describe,
     element_of,
     integers_attr,
     is_tensor,
@@ -139,6 +140,15 @@ def _dynamic_extents(b: Builder, value: ir.Value, shape: Shape) -> list[Index]:
 
 def empty(b: Builder, sizes: Sequence[Index], element: str) -> ir.Value:
     return b.value("tensor.empty", dynamic(sizes), tensor_type(static(sizes), element))
+
+
+def blank(b: Builder, type_: ir.Type) -> ir.Value:
+    """A scalar or tensor that nothing will read, for a path that must pass something."""
+    described = describe(type_)
+    if described.kind == "scalar":
+        return b.constant(0, type_)
+    sizes = [b.index.value(0) if n is None else n for n in described.shape]
+    return empty(b, sizes, described.element)
 
 
 def filler(b: Builder, value: ir.Value) -> ir.Value | None:

@@ -6,6 +6,9 @@ from mlir import ir
 
 from loopgrad.ir import walk
 
+REQUESTS = ("diff.grad", "diff.vjp", "diff.jvp")
+"""The ops that ask for a derivative of their callee."""
+
 TRAPPING = frozenset(
     f"arith.{name}" for name in "divsi divui remsi remui floordivsi ceildivsi ceildivui".split()
 )
@@ -33,7 +36,7 @@ def is_pure(op: ir.Operation) -> bool:
     name = op.name
     if name in ("linalg.generic", "sched.kernel"):
         return len(op.results) > 0
-    if name in ("diff.grad", "diff.vjp", "diff.jvp"):  # The callee may have checks.
+    if name in REQUESTS:  # The callee may have checks.
         return False
     return name.startswith(_PURE_DIALECTS) or name in _PURE
 

@@ -139,5 +139,10 @@ def functions(module: ir.Operation) -> dict[str, ir.Operation]:
     }
 
 
+def visibility(symbol: ir.Operation) -> str:
+    attributes = symbol.attributes
+    return str(attributes["sym_visibility"].value) if "sym_visibility" in attributes else "public"
+
+
 def types(values: Iterable[ir.Value]) -> list[ir.Type]:
     return [value.type for value in values]

@@ -6,6 +6,7 @@ import functools
 import math
 
 from loopgrad.hardware.description import Hardware
+from loopgrad.ir.index import ceil_div
 from loopgrad.schedule.plan import Plan
 from loopgrad.schedule.shape import KernelShape, Operand, turning_dimension
 
@@ -23,10 +24,6 @@ _BYTES_PER_CYCLE = 24  # To or from the second cache. A line is read before it i
 # The terms in one partial sum. Summing in two levels keeps the rounding error of a long sum small.
 _SUM_BLOCK = 1 << 14
 _MAX_STAGED_BYTES = 1 << 20
-
-
-def _ceil(x: int, y: int) -> int:
-    return -(-x // y)
 
 
 def _lanes_for(shape: KernelShape, hardware: Hardware, d: int) -> int:
@@ -50,7 +47,7 @@ def _cycles_per_point(shape: KernelShape, hardware: Hardware, d: int | None) -> 
     """A rough cost of vectorizing one dimension, or none."""
     terms = shape.size(shape.reduced)
     lanes = 1 if d is None else _lanes_for(shape, hardware, d)
-    filled = 1 if d is None else shape.size([d]) / _ceil(shape.size([d]), lanes)
+    filled = 1 if d is None else shape.size([d]) / ceil_div(shape.size([d]), lanes)
     inner, outer, packing = float(shape.inner_ops), float(shape.outer_ops), 0.0
     for operand in shape.operands:
         cost = 1.0
@@ -91,7 +88,7 @@ def panel_vectors(hardware: Hardware, rows: int) -> int:
 
 def _even(total: int, most: int) -> int:
     """The smallest group size that splits `total` into as few groups as `most` does."""
-    return _ceil(total, _ceil(total, max(1, most)))
+    return ceil_div(total, ceil_div(total, max(1, most)))
 
 
 class _Planner:
@@ -109,7 +106,7 @@ class _Planner:
 
     def steps(self, d: int) -> int:
         """The scalars or vectors along a dimension."""
-        return _ceil(self.shape.size([d]), self.lanes if d == self.vector else 1)
+        return ceil_div(self.shape.size([d]), self.lanes if d == self.vector else 1)
 
     def group(self, d: int) -> int:
         """The iterations of a dimension that run at once."""
@@ -196,7 +193,7 @@ class _Planner:
         for d in reversed(self.order[shape.rank :]):
             if shape.size([d]) > most or shape.extents[d] is None:
                 size = most if shape.extents[d] is None else _even(shape.size([d]), most)
-                self.tiles[d] = _ceil(size, self.group(d)) * self.group(d)
+                self.tiles[d] = ceil_div(size, self.group(d)) * self.group(d)
             most = max(1, most // shape.size([d]))
         # The partial sums of a tile are staged too.
         for d in shape.kept:
@@ -213,15 +210,15 @@ class _Planner:
         moved = sum(shape.footprint(x) * (1 + x.is_output) for x in shape.operands)
         cycles = max(cycles, moved / _BYTES_PER_CYCLE)
         worthwhile = self.threads > 1 and cycles >= _PARALLEL_CYCLES
-        groups = math.prod(_ceil(shape.size([d]), self.group(d)) for d in shape.kept)
+        groups = math.prod(ceil_div(shape.size([d]), self.group(d)) for d in shape.kept)
         first = next((d for d in self.order[shape.rank :] if shape.extents[d] != 1), None)
         if first is not None and groups < 4 and None not in shape.extents and not self.stage:
             # Too few results to share out. The split must not depend on the number of threads.
             if cycles >= _PARALLEL_CYCLES and shape.size([first]) >= 8 * self.group(first):
                 room = _MAX_STAGED_BYTES // (shape.size(shape.kept) * shape.sums * shape.itemsize)
                 chunks = max(1, min(1024, room, max(8, terms // _SUM_BLOCK)))
-                size = _ceil(shape.size([first]), chunks)
-                self.tiles[first] = _ceil(size, self.group(first)) * self.group(first)
+                size = ceil_div(shape.size([first]), chunks)
+                self.tiles[first] = ceil_div(size, self.group(first)) * self.group(first)
                 self.parallel = [first]
                 return
         if shape.reduced and not self.stage:
@@ -237,13 +234,13 @@ class _Planner:
                 # Each further task packs its own panel, so packed kernels are split less.
                 if tasks >= (2 * self.threads if self.stage else wanted) or size <= group:
                     continue
-                parts = _ceil(wanted, tasks)
+                parts = ceil_div(wanted, tasks)
                 if self.stage:
                     parts = self.threads // math.gcd(tasks, self.threads)
-                self.tiles[d] = _ceil(_ceil(size, parts), group) * group
+                self.tiles[d] = ceil_div(ceil_div(size, parts), group) * group
             if size > self.tiles[d] or shape.extents[d] is None:
                 self.parallel.append(d)
-                tasks *= _ceil(size, self.tiles[d])
+                tasks *= ceil_div(size, self.tiles[d])
 
 
 @functools.lru_cache(maxsize=4096)

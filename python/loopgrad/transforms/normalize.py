@@ -20,7 +20,8 @@ _KEPT = {
     *control.STRUCTURED,
     *tensor.VIEWS,
     *(f"tensor.{name}" for name in "empty dim extract insert insert_slice".split()),
-    *(f"diff.{name}" for name in "grad vjp jvp stop_gradient tape push pop".split()),
+    *traits.REQUESTS,
+    *(f"diff.{name}" for name in "stop_gradient tape push pop".split()),
     *"linalg.index linalg.yield tensor.yield".split(),
     *"scf.yield scf.condition func.return cf.assert sched.kernel".split(),
 }

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from mlir import ir
 
 from loopgrad.ir import control, generic, walk
-from loopgrad.ir.index import Index
+from loopgrad.ir.index import Index, ceil_div
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import element_of, info, named, vector_type
 from loopgrad.targets.cpu.lanes import (
@@ -69,7 +69,7 @@ class GroupedLoop:
         self.lanes = self.width if self.width > 1 else 0
         count = op.attributes["unroll"].value
         if isinstance(length, int):
-            count = max(1, min(count, -(-length // self.width)))
+            count = max(1, min(count, ceil_div(length, self.width)))
         self.full = Group([None] * count, self.lanes)
         self.groups = [*nest.groups, self.full]
         self.kinds = [kind.value for kind in op.attributes["kinds"]]

@@ -18,12 +18,8 @@ import numpy as np
 from mlir import ir
 
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.index import LOWEST, Index
+from loopgrad.ir.index import Index, wrapped
 from loopgrad.ir.types import element_of, shape_of, vector_type
-
-
-def _wrap(number: int) -> int:
-    return (number - LOWEST) % 2**64 + LOWEST
 
 
 class Linear(NamedTuple):
@@ -36,11 +32,11 @@ class Linear(NamedTuple):
     def plus(self, other: Linear, weight: int = 1) -> Linear:
         terms = dict(self.terms)
         for scalar, factor in other.terms:
-            terms[scalar] = _wrap(terms.get(scalar, 0) + weight * factor)
+            terms[scalar] = wrapped(terms.get(scalar, 0) + weight * factor)
         return Linear(
             tuple(term for term in terms.items() if term[1]),
-            _wrap(self.offset + weight * other.offset),
-            _wrap(self.per_lane + weight * other.per_lane),
+            wrapped(self.offset + weight * other.offset),
+            wrapped(self.per_lane + weight * other.per_lane),
         )
 
     @property

@@ -47,11 +47,18 @@ class Library:
         operands: Sequence[ir.Value],
         body: Definition,
         hints: Sequence[str] = ("alwaysinline",),
+        *,
+        pure: bool = False,
     ) -> list[ir.Value]:
-        """Call a helper. One name must always go with the same operand types."""
+        """Call a helper. One name must always go with the same operand types.
+
+        LLVM can merge equal calls of a `pure` one before it inlines them.
+        """
         name = f"loopgrad.{name}"
         if name not in self._results:
-            self.define(name, walk.types(operands), body, hints)
+            function = self.define(name, walk.types(operands), body, hints)
+            if pure:
+                function.attributes["llvm.readnone"] = ir.UnitAttr.get()
         callee = {"callee": ir.FlatSymbolRefAttr.get(name)}
         return walk.results(b.op("func.call", operands, self._results[name], callee))
 

@@ -8,7 +8,7 @@ from mlir import ir
 
 from loopgrad.ir import control, memref, traits, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.index import Index
+from loopgrad.ir.index import Index, ceil_div
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import info, named
 from loopgrad.targets.cpu import abi, pointers
@@ -51,7 +51,7 @@ def _length(lower: ir.Value, upper: ir.Value) -> int:
 
 def _trips(loop: ir.Operation) -> int:
     step: int = loop.attributes["step"].value
-    return max(1, -(-_length(*walk.operands(loop)[:2]) // step))
+    return max(1, ceil_div(_length(*walk.operands(loop)[:2]), step))
 
 
 def iterations(block: ir.Block) -> int:
@@ -104,7 +104,7 @@ class NestLowering(ScalarLowering):
             pointer = pointers.reserve(b, described.size(), described.element)
         else:
             pointer = pointers.advance(b, self._scratch(), self._scratch_used, "i1")
-            self._scratch_used += -(-described.bytes() // 64) * 64
+            self._scratch_used += ceil_div(described.bytes(), 64) * 64
             if self._scratch_used > abi.SCRATCH_BYTES:
                 raise InvalidIR(op, f"a nest can stage at most {abi.SCRATCH_BYTES:,} bytes")
         array = Array(

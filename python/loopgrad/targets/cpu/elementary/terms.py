@@ -174,14 +174,14 @@ class Term:
         """`body(self, *others)`, as a function that is defined once for each type."""
 
         def define(b: Builder, *arguments: ir.Value) -> list[ir.Value]:
-            # Being pure lets LLVM merge equal calls before it inlines them.
-            arguments[0].owner.owner.attributes["llvm.readnone"] = ir.UnitAttr.get()
             return [term.value for term in body(*(Term(b, self.library, x) for x in arguments))]
 
         suffix = "" if self.is_scalar else f".x{info(self.value).size()}"
         hints = "willreturn", "alwaysinline" if inline else "noinline"
         operands = [term.value for term in (self, *others)]
-        found = self.library.call(self.b, f"{name}.{self.element}{suffix}", operands, define, hints)
+        found = self.library.call(
+            self.b, f"{name}.{self.element}{suffix}", operands, define, hints, pure=True
+        )
         return list(map(self.of, found))
 
 
