@@ -35,11 +35,13 @@ set(GENERATED ${CMAKE_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${GENERATED})
 
 function(tablegen source output)
+  get_filename_component(folder ${CMAKE_SOURCE_DIR}/${source} DIRECTORY)
+  file(GLOB parts CONFIGURE_DEPENDS ${folder}/*.td)
   add_custom_command(
     OUTPUT ${GENERATED}/${output}
-    COMMAND ${MLIR_ROOT}/bin/mlir-tblgen ${ARGN} -I ${MLIR_ROOT}/include
+    COMMAND ${MLIR_ROOT}/bin/mlir-tblgen ${ARGN} -I ${MLIR_ROOT}/include -I ${folder}
             ${CMAKE_SOURCE_DIR}/${source} -o ${GENERATED}/${output}
-    DEPENDS ${source})
+    DEPENDS ${parts})
   set_property(GLOBAL APPEND PROPERTY TABLEGEN_OUTPUTS ${GENERATED}/${output})
 endfunction()
 
@@ -66,11 +68,11 @@ get_property(tablegen_outputs GLOBAL PROPERTY TABLEGEN_OUTPUTS)
 
 # Files that include MLIR match its build: no RTTI, and assertions on. pybind11 needs RTTI, so it
 # stays in files of its own.
+file(GLOB dialect_sources CONFIGURE_DEPENDS lib/Dialect/*.cpp)
 add_library(compiler_core OBJECT
   lib/Compiler/Codegen.cpp
   lib/Compiler/Passes.cpp
-  lib/Dialect/Diff.cpp
-  lib/Dialect/Sched.cpp
+  ${dialect_sources}
   ${tablegen_outputs})
 target_include_directories(compiler_core PRIVATE lib ${GENERATED})
 target_include_directories(compiler_core SYSTEM PRIVATE ${MLIR_ROOT}/include ${LLVM_ROOT}/include)

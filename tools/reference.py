@@ -43,7 +43,7 @@ def passes_page() -> str:
 
 
 def pages() -> dict[Path, str]:
-    names = sorted(path.parent.name for path in ROOT.glob("dialects/*/*.td"))
+    names = sorted({path.parent.name for path in ROOT.glob("dialects/*/*.td")})
     found = {name: dialect_page(name) for name in names} | {"passes": passes_page()}
     return {ROOT / "docs" / "reference" / f"{name}.md": text for name, text in found.items()}
 

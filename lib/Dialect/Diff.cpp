@@ -16,7 +16,7 @@ using namespace loopgrad::diff;
 #include "Diff.op.cpp.inc"
 
 void DiffDialect::initialize() {
-  addTypes<TapeType>();
+  addTypes<BudgetType, TapeType>();
   addOperations<
 #define GET_OP_LIST
 #include "Diff.op.cpp.inc"
@@ -38,6 +38,43 @@ LogicalResult PushOp::verify() {
   if (held != given)
     return emitOpError() << "pushes " << given << " on a tape of " << held;
   return success();
+}
+
+LogicalResult BudgetOp::verify() {
+  for (auto [loop, parent] : llvm::enumerate(getParents()))
+    if (parent < -1 || parent >= static_cast<int64_t>(loop))
+      return emitOpError() << "loop " << loop << " has the parent " << parent;
+  return success();
+}
+
+FailureOr<FunctionType> loopgrad::diff::signatureOf(Operation *op, FlatSymbolRefAttr name,
+                                                    SymbolTableCollection &symbols) {
+  auto function = symbols.lookupNearestSymbolFrom<FunctionOpInterface>(op, name);
+  if (!function || function.isExternal())
+    return op->emitOpError() << name << " is not a function with a body";
+  return FunctionType::get(op->getContext(), function.getArgumentTypes(),
+                           function.getResultTypes());
+}
+
+LogicalResult loopgrad::diff::verifySignature(Operation *op, FlatSymbolRefAttr name,
+                                              SymbolTableCollection &symbols, TypeRange arguments,
+                                              TypeRange results) {
+  FailureOr<FunctionType> found = signatureOf(op, name, symbols);
+  auto expected = FunctionType::get(op->getContext(), arguments, results);
+  if (succeeded(found) && *found != expected)
+    return op->emitOpError() << name << " has the type " << *found << ", but must have "
+                             << expected;
+  return found;
+}
+
+LogicalResult CheckpointOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifySignature(*this, getCalleeAttr(), symbols, getOperandTypes(), getResultTypes());
+}
+
+LogicalResult InvokeOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (getOwned() > getInputs().size())
+    return emitOpError() << "owns more arguments than it has";
+  return verifySignature(*this, getCalleeAttr(), symbols, getOperandTypes(), getResultTypes());
 }
 
 /// Appends the types at `positions` to `picked`, checking that each can be differentiated.
@@ -63,22 +100,22 @@ enum class Mode { Forward, Reverse };
 template <typename Request>
 static LogicalResult verifyRequest(Request op, SymbolTableCollection &symbols, ArrayRef<int64_t> of,
                                    std::optional<TypeRange> seeds, Mode mode) {
-  auto callee = symbols.lookupNearestSymbolFrom<FunctionOpInterface>(op, op.getCalleeAttr());
-  if (!callee || callee.isExternal())
-    return op.emitOpError() << op.getCalleeAttr() << " is not a function with a body";
-  if (!llvm::equal(callee.getArgumentTypes(), op.getInputs().getTypes()))
+  FailureOr<FunctionType> callee = signatureOf(op, op.getCalleeAttr(), symbols);
+  if (failed(callee))
+    return failure();
+  if (!llvm::equal(callee->getInputs(), op.getInputs().getTypes()))
     return op.emitOpError() << "operands do not match the callee's arguments ("
-                            << callee.getArgumentTypes() << ")";
+                            << callee->getInputs() << ")";
   SmallVector<Type> arguments, results;
-  if (failed(pick(op, callee.getArgumentTypes(), op.getWrt(), "argument", arguments)) ||
-      failed(pick(op, callee.getResultTypes(), of, "result", results)))
+  if (failed(pick(op, callee->getInputs(), op.getWrt(), "argument", arguments)) ||
+      failed(pick(op, callee->getResults(), of, "result", results)))
     return failure();
   ArrayRef<Type> seeded = mode == Mode::Forward ? arguments : results;
   if (seeds && !llvm::equal(*seeds, seeded))
     return op.emitOpError() << "expects seeds of types (" << seeded << ")";
   if (!seeds && !isa<FloatType>(results.front()))
     return op.emitOpError() << "needs a scalar first result, not " << results.front();
-  SmallVector<Type> expected(callee.getResultTypes());
+  SmallVector<Type> expected(callee->getResults());
   llvm::append_range(expected, mode == Mode::Forward ? results : arguments);
   if (!llvm::equal(expected, op.getOutputs().getTypes()))
     return op.emitOpError() << "expects results of types (" << expected << ")";

@@ -1,7 +1,7 @@
 """Compile and differentiate plain NumPy functions, loops and branches included."""
 
 from loopgrad import nn
-from loopgrad._api import from_mlir, grad, jit, jvp, stop_gradient, value_and_grad, vjp
+from loopgrad._api.core import from_mlir, grad, jit, jvp, stop_gradient, value_and_grad, vjp
 from loopgrad._compiled import Compiled, Lowered
 from loopgrad.errors import CompileError, Error
 

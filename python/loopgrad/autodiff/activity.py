@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 from mlir import ir
 
+from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.rules import RULES
 from loopgrad.ir import control, traits, walk
 from loopgrad.ir.passes import InvalidIR
@@ -29,6 +30,8 @@ def _flows(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
         for operand, rule in zip(walk.operands(op), RULES[name], strict=True):
             if rule is not None:
                 yield operand, op.result
+    elif name in COMPOSITES:
+        yield from COMPOSITES[name].flows(op)
     else:
         yield from ((x, y) for y in walk.results(op) for x in walk.operands(op))
 

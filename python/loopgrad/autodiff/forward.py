@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from loopgrad.autodiff import bodies, rules
+from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.ir import control, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import info, is_tape, shape_of
@@ -22,6 +23,7 @@ def zero_like(b: Builder, value: ir.Value) -> ir.Value:
 class Forward:
     def __init__(self, b: Builder, active: set[ir.Value], seeds: bodies.Values) -> None:
         self.b, self.active, self.tangents = b, active, seeds
+        self._replaced: list[tuple[ir.Operation, Sequence[ir.Value]]] = []
 
     def of(self, value: ir.Value) -> ir.Value:
         return self.tangents[value] if value in self.tangents else zero_like(self.b, value)
@@ -34,6 +36,9 @@ class Forward:
                 continue
             if op.name in control.STRUCTURED:
                 self._structured(op)
+                continue
+            if op.name in COMPOSITES:
+                self._composite(op)
                 continue
             with b.at(ir.InsertionPoint.after(op)):
                 b.location = op.location
@@ -50,6 +55,25 @@ class Forward:
         return op.name == "scf.while" and any(
             not self.active.isdisjoint(walk.arguments(block)) for block in walk.blocks(op)
         )
+
+    def _composite(self, op: ir.Operation) -> None:
+        b, operands = self.b, walk.operands(op)
+        given = {k: self.tangents[x] for k, x in enumerate(operands) if x in self.tangents}
+        wanted = [k for k, y in enumerate(walk.results(op)) if y in self.active]
+        if given:
+            with b.before(op):
+                results, found = COMPOSITES[op.name].forward(b, op, given, wanted)
+                found = {k: found[k] if k in found else zero_like(b, results[k]) for k in wanted}
+            self.tangents.update((op.results[k], t) for k, t in found.items())
+            self._replaced.append((op, results))
+
+    def finish(self) -> None:
+        """Remove the ops that rules have replaced, once all tangents have been asked for.
+
+        A rule may give back a value that has another tangent, so the old results stay until now.
+        """
+        for op, results in reversed(self._replaced):
+            self.b.replace(op, results)
 
     def _generic(self, op: ir.Operation) -> ir.Value:
         b, point = self.b, bodies.Point(self.b, op)

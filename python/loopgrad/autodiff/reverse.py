@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from loopgrad.autodiff import bodies, residuals
+from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.residuals import Level
 from loopgrad.autodiff.transpose import TRANSPOSES, Cotangents
 from loopgrad.ir import control, walk
@@ -35,8 +36,18 @@ class Reverse:
                 structured[op.name](op)
             elif op.name in TRANSPOSES:
                 TRANSPOSES[op.name](c, op)
+            elif op.name in COMPOSITES:
+                self._composite(op)
             else:
                 bodies.scalar_cotangents(b, op, self.active, c.sums, {})
+
+    def _composite(self, op: ir.Operation) -> None:
+        c, rule, operands = self.cotangents, COMPOSITES[op.name], walk.operands(op)
+        given = {k: c.take(y) for k, y in enumerate(walk.results(op)) if y in c.sums}
+        moving = {x for x, _ in rule.flows(op)} & self.active
+        if wanted := [k for k, x in enumerate(operands) if x in moving]:
+            for k, t in rule.reverse(self.b, op, given, wanted).items():
+                c.add(operands[k], t)
 
     def _captured(self, op: ir.Operation) -> list[ir.Value]:
         """The active values that a structured op reads from outside, ready to be added to."""

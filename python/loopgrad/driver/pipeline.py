@@ -43,7 +43,7 @@ def passes(stage: str, target: Target) -> list[str]:
     where = f'target="{target.name}"'
     return {
         "input": [],
-        "differentiated": ["symbol-dce", Differentiate.name],
+        "differentiated": ["symbol-dce", f"{Differentiate.name}{{{where}}}"],
         "scheduled": [
             BatchProducts.name,
             f"{Simplify.name}{{speculate=1}}",

@@ -13,7 +13,7 @@ import numpy as np
 
 from loopgrad import _programs, _tree
 from loopgrad.errors import CompileError
-from loopgrad.frontend import derivatives, guards, imported, native, parameters, prelude
+from loopgrad.frontend import derivatives, guards, native, parameters, prelude, programs
 from loopgrad.frontend.frames import Closure, Partial
 from loopgrad.frontend.guards import Foreign, Guards
 from loopgrad.frontend.lists import GrownList
@@ -41,10 +41,8 @@ class Calls:
             return self.run(function, parameters.bind(function.node, args, kwargs, default))
         if isinstance(function, Partial | derivatives.Pullback):
             return function(*args, **kwargs)
-        if isinstance(function, _programs.MlirFunction):
-            return imported.call(function, args, kwargs)
-        if isinstance(function, _programs.PROGRAMS):
-            return derivatives.call(function, args, kwargs)
+        if isinstance(function, _programs.Program):
+            return programs.TRACERS[type(function)](function, args, kwargs)
         if function is functools.partial:
             return Partial(args[0], tuple(args[1:]), kwargs)
         if function is functools.wraps:
@@ -94,7 +92,7 @@ class Calls:
         return self.attribute(solid(owner), name)
 
     def attribute(self, owner: Any, name: str) -> Any:
-        if isinstance(owner, (Closure, Partial, _programs.Staged, *_programs.PROGRAMS)):
+        if isinstance(owner, (Closure, Partial, _programs.Staged, _programs.Program)):
             raise CompileError(
                 "attributes of functions are not supported", "use a global or an argument"
             )

@@ -11,7 +11,14 @@ from mlir import ir
 
 from loopgrad import _programs, _tree
 from loopgrad.errors import CompileError, Span, UnitExtent
-from loopgrad.frontend import python_library  # noqa: F401  It fills the tables.
+from loopgrad.frontend import (  # noqa: F401  They fill the tables.
+    custom_rules,
+    imported,
+    mapping,
+    python_library,
+    solvers,
+    taylor,
+)
 from loopgrad.frontend.binder import Binder
 from loopgrad.frontend.guards import Guards
 from loopgrad.frontend.interpreter import Interpreter

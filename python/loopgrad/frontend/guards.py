@@ -300,7 +300,7 @@ class Guards:
             script.require(f"list({place.code}) == {script.constant(keys)}")
         else:
             script.require(f"len({place.code}) == {len(keys)}")
-        role = _Role.FIXED if isinstance(value, _programs.PROGRAMS) else place.role
+        role = _Role.FIXED if isinstance(value, _programs.Program) else place.role
         children = [
             self._capture(value[k], place.then(f"[{k!r}]", role, code=f"[{script.constant(k)}]"))
             for k in keys

@@ -11,6 +11,7 @@ from mlir import ir
 
 from loopgrad._programs import MlirFunction
 from loopgrad.errors import CompileError, Span
+from loopgrad.frontend.programs import traces
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import dtype_of, from_index, python_type, to_ir, wrap
 from loopgrad.ir import generic, parsing, tensor, traits, walk
@@ -59,25 +60,25 @@ def load(program: MlirFunction) -> dict[str, ir.Operation]:
     return functions
 
 
-def _requests(code: Sequence[ir.Operation]) -> list[ir.Operation]:
+def _calls(code: Sequence[ir.Operation]) -> list[ir.Operation]:
     inner = (each for op in code for block in walk.blocks(op) for each in walk.nested(block))
-    return [op for op in (*code, *inner) if op.name in traits.REQUESTS]
+    return [op for op in (*code, *inner) if traits.is_call(op)]
 
 
-def _copy_callees(requests: Sequence[ir.Operation], functions: dict[str, ir.Operation]) -> None:
-    """Bring the functions that derivative requests name into the trace's module."""
-    body, pending = walk.body(current().module), list(requests)
+def _copy_callees(calls: Sequence[ir.Operation], functions: dict[str, ir.Operation]) -> None:
+    """Bring the functions that these ops name into the trace's module."""
+    body, pending = walk.body(current().module), list(calls)
     names: dict[str, str] = {}
     while pending:
-        request = pending.pop()
-        old = request.attributes["callee"].value
-        if old not in names:
-            names[old] = f"imported.{len(body.operations)}"
-            copy = functions[old].clone(ir.InsertionPoint(body)).operation
-            copy.attributes["sym_name"] = ir.StringAttr.get(names[old])
-            copy.attributes["sym_visibility"] = ir.StringAttr.get("private")
-            pending += _requests([copy])
-        request.attributes["callee"] = ir.FlatSymbolRefAttr.get(names[old])
+        op = pending.pop()
+        for attribute, old in walk.symbols(op).items():
+            if old not in names:
+                names[old] = f"imported.{len(body.operations)}"
+                copy = functions[old].clone(ir.InsertionPoint(body)).operation
+                copy.attributes["sym_name"] = ir.StringAttr.get(names[old])
+                copy.attributes["sym_visibility"] = ir.StringAttr.get("private")
+                pending += _calls([copy])
+            op.attributes[attribute] = ir.FlatSymbolRefAttr.get(names[old])
 
 
 def _argument(value: Any, type_: ir.Type, number: int) -> ir.Value:
@@ -110,6 +111,7 @@ def _result(value: ir.Value) -> Any:
     return wrap(value)
 
 
+@traces(MlirFunction)
 def call(program: MlirFunction, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     b, functions = current().b, load(program)
     function = functions[program.name]
@@ -126,6 +128,6 @@ def call(program: MlirFunction, args: Sequence[Any], kwargs: dict[str, Any]) -> 
         error.trace = error.trace or tuple(current().spans) or _place(function)
         raise
     *code, end = walk.ops(walk.body(function))
-    _copy_callees(_requests([b.clone(op, mapping) for op in code]), functions)
+    _copy_callees(_calls([b.clone(op, mapping) for op in code]), functions)
     results = tuple(_result(mapping[value]) for value in walk.operands(end))
     return results[0] if len(results) == 1 else results or None

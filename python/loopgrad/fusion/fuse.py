@@ -62,7 +62,7 @@ def _finish_derivatives(b: Builder, entry: ir.Block) -> None:
     for op in list(walk.nested(entry)):
         if op.name == "diff.stop_gradient":
             b.replace(op, walk.operands(op))
-        elif op.name in traits.REQUESTS:
+        elif traits.is_call(op) and op.name != "diff.invoke":
             raise InvalidIR(op, "run --differentiate before --fuse")
 
 

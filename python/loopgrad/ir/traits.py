@@ -9,6 +9,9 @@ from loopgrad.ir import walk
 REQUESTS = ("diff.grad", "diff.vjp", "diff.jvp")
 """The ops that ask for a derivative of their callee."""
 
+REPEATED = "diff.repeated"
+"""Marks a call whose checks a later op makes again. It can go if its results are unused."""
+
 TRAPPING = frozenset(
     f"arith.{name}" for name in "divsi divui remsi remui floordivsi ceildivsi ceildivui".split()
 )
@@ -18,8 +21,16 @@ _CHEAP_MATH = frozenset(
     f"math.{name}"
     for name in "absf absi copysign floor ceil trunc round roundeven fma sqrt rsqrt".split()
 )
-_PURE_DIALECTS = ("arith.", "math.", "tensor.", "diff.")
+_PURE_DIALECTS = ("arith.", "math.", "tensor.")
 _PURE = ("linalg.generic", "linalg.index", "sched.index", "sched.reduce")
+_EFFECTS = frozenset(
+    f"diff.{name}" for name in "budget enter task report rewind save restore trim".split()
+)
+
+
+def is_call(op: ir.Operation) -> bool:
+    """Whether it is an op of `diff` that runs a function."""
+    return op.name.startswith("diff.") and "callee" in op.attributes
 
 
 def is_arithmetic(name: str) -> bool:
@@ -36,8 +47,8 @@ def is_pure(op: ir.Operation) -> bool:
     name = op.name
     if name in ("linalg.generic", "sched.kernel"):
         return len(op.results) > 0
-    if name in REQUESTS:  # The callee may have checks.
-        return False
+    if name.startswith("diff."):  # A callee may have checks.
+        return REPEATED in op.attributes if is_call(op) else name not in _EFFECTS
     return name.startswith(_PURE_DIALECTS) or name in _PURE
 
 

@@ -30,7 +30,7 @@ ELEMENTS = {dtype: name for name, dtype in DTYPES.items() if name != "index"}
 
 class TypeInfo(NamedTuple):
     kind: str
-    """"scalar", "vector", "tensor", "memref", "tape" or "other"."""
+    """"scalar", "vector", "tensor", "memref", "tape", "budget" or "other"."""
     element: str
     shape: Shape
 
@@ -63,6 +63,8 @@ def describe(type_: ir.Type) -> TypeInfo:
         return TypeInfo(kind, str(type_.element_type), optional(type_.shape))
     if str(type_).startswith("!diff.tape<"):
         return describe(tape_entry(type_))._replace(kind="tape")
+    if str(type_) == "!diff.budget":
+        return TypeInfo("budget", "index", ())
     return TypeInfo("other", str(type_), ())
 
 

@@ -139,6 +139,12 @@ def functions(module: ir.Operation) -> dict[str, ir.Operation]:
     }
 
 
+def symbols(op: ir.Operation) -> dict[str, str]:
+    """The function that each attribute of an op names, if it names one."""
+    found = ((name, op.attributes[name]) for name in op.attributes)
+    return {name: each.value for name, each in found if isinstance(each, ir.FlatSymbolRefAttr)}
+
+
 def visibility(symbol: ir.Operation) -> str:
     attributes = symbol.attributes
     return str(attributes["sym_visibility"].value) if "sym_visibility" in attributes else "public"

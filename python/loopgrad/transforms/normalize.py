@@ -20,11 +20,10 @@ _KEPT = {
     *control.STRUCTURED,
     *tensor.VIEWS,
     *(f"tensor.{name}" for name in "empty dim extract insert insert_slice".split()),
-    *traits.REQUESTS,
-    *(f"diff.{name}" for name in "stop_gradient tape push pop".split()),
     *"linalg.index linalg.yield tensor.yield".split(),
     *"scf.yield scf.condition func.return cf.assert sched.kernel".split(),
 }
+_KINDS = ("scalar", "tensor", "tape", "budget")
 _MAX_INLINED = 100_000
 MAX_ELEMENTS = 2**40
 
@@ -173,7 +172,7 @@ _REWRITES: dict[str, _Rewrite] = {
 def _check_types(op: ir.Operation, values: Sequence[ir.Value]) -> None:
     for value in values:
         described = info(value)
-        known = described.kind in ("scalar", "tensor", "tape") and described.element in DTYPES
+        known = described.kind in _KINDS and described.element in DTYPES
         if not known or (described.kind == "tensor" and value.type.encoding is not None):
             raise InvalidIR(
                 op,
@@ -197,7 +196,7 @@ def _rewrite(b: Builder, op: ir.Operation) -> Sequence[ir.Value] | None:
             return _on_tensors(b, op)
         if name in _EXPANSIONS:
             return [_EXPANSIONS[name](b, *walk.operands(op))]
-    elif name not in _KEPT:
+    elif name not in _KEPT and not name.startswith("diff."):
         raise InvalidIR(op, f"'{name}' is not supported")
     return None
 

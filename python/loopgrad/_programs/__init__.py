@@ -2,11 +2,20 @@
 
 from __future__ import annotations
 
+import abc
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 
+class Program(abc.ABC):  # noqa: B024
+    """A named tuple that describes a call. `frontend.programs.traces` says how each is traced.
+
+    Its numbers are constants of the trace. Its field `function`, if any, has the user's code.
+    """
+
+
+@Program.register
 class Gradient(NamedTuple):
     function: Any
     argnums: int | tuple[int, ...]
@@ -14,6 +23,7 @@ class Gradient(NamedTuple):
     with_value: bool
 
 
+@Program.register
 class Jvp(NamedTuple):
     """Takes the primals and the tangents, as two tuples."""
 
@@ -21,6 +31,7 @@ class Jvp(NamedTuple):
     has_aux: bool
 
 
+@Program.register
 class Vjp(NamedTuple):
     """Takes the primals. Gives the outputs and a pullback, which cannot leave compiled code."""
 
@@ -28,10 +39,12 @@ class Vjp(NamedTuple):
     has_aux: bool
 
 
+@Program.register
 class StopGradient(NamedTuple):
     """Takes one value, and gives it back."""
 
 
+@Program.register
 class MlirFunction(NamedTuple):
     text: str
     name: str
@@ -44,16 +57,13 @@ class Staged:
     _program: Any
 
 
-PROGRAMS = (Gradient, Jvp, Vjp, StopGradient, MlirFunction)
-
-
 def code_of(program: Any) -> Any:
     """What stays the same when a program's function is made again: its code object, if any."""
     while not isinstance(program, MlirFunction):
         inner = (
             getattr(program, name, None) for name in ("_program", "function", "func", "__func__")
         )
-        found = next((each for each in inner if callable(each) or isinstance(each, PROGRAMS)), None)
+        found = next((each for each in inner if callable(each) or isinstance(each, Program)), None)
         if found is None:
             return getattr(program, "__code__", type(program))
         program = found

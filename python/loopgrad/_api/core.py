@@ -1,4 +1,4 @@
-"""The public functions."""
+"""Compiling, and the derivatives that the other functions build on."""
 
 from __future__ import annotations
 
@@ -18,8 +18,8 @@ _Function = Callable[..., Any]
 _Target = str | os.PathLike[str]
 
 
-def _check_callable(fn: Any) -> None:
-    if not callable(fn) and not isinstance(fn, _programs.PROGRAMS):
+def check_callable(fn: Any) -> None:
+    if not callable(fn) and not isinstance(fn, _programs.Program):
         raise TypeError(f"expected a function, not {type(fn).__name__}")
 
 
@@ -36,14 +36,14 @@ def jit(fn: _Function | None = None, *, target: _Target = "cpu") -> Any:
     """
     if fn is None:
         return functools.partial(jit, target=target)
-    _check_callable(fn)
+    check_callable(fn)
     return Compiled(fn, target, fn)
 
 
 def _gradient(
     fn: _Function, argnums: Any, has_aux: bool, with_value: bool, target: _Target
 ) -> Compiled:
-    _check_callable(fn)
+    check_callable(fn)
     several = isinstance(argnums, tuple | list | range)
     numbers = tuple(map(operator.index, argnums)) if several else operator.index(argnums)
     return Compiled(_programs.Gradient(fn, numbers, bool(has_aux), with_value), target, fn)
@@ -82,7 +82,7 @@ def jvp(
     fn: _Function, primals: Sequence[Any], tangents: Sequence[Any], *, has_aux: bool = False
 ) -> Any:
     """`(fn(*primals), its derivative along tangents)`, then the auxiliary data with `has_aux`."""
-    _check_callable(fn)
+    check_callable(fn)
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise TypeError("the primals and the tangents must each be a tuple or a list")
     return Compiled(_programs.Jvp(fn, bool(has_aux)), "cpu")(tuple(primals), tuple(tangents))
@@ -108,7 +108,7 @@ def vjp(fn: _Function, *primals: Any, has_aux: bool = False) -> Any:
     `pullback(cotangent)` gives a tuple with a cotangent for each primal. It runs `fn` again, on
     copies of the arguments and globals as they were here, and can be called any number of times.
     """
-    _check_callable(fn)
+    check_callable(fn)
     if tracing.call is not None:
         return tracing.call(_programs.Vjp(fn, bool(has_aux)), primals, {})
     value, aux = Compiled(_value, "cpu")(primals, fn, has_aux)

@@ -1,0 +1,1 @@
+"""The public functions. `loopgrad` itself is where they are imported from."""

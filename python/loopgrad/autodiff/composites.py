@@ -1,0 +1,56 @@
+"""The ops of `diff` that are differentiated as a whole, by rules of their own.
+
+A rule emits ordinary code, requests and more such ops. The expander then goes on with those.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterable, Sequence
+from typing import ClassVar
+
+from mlir import ir
+
+from loopgrad.ir import walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.passes import InvalidIR
+
+Derivatives = dict[int, ir.Value]
+"""Tangents or cotangents, by operand or result number. One that is missing is zero."""
+
+COMPOSITES: dict[str, Composite] = {}
+
+
+class Composite(abc.ABC):
+    """Defining a subclass registers it. Its methods insert in front of the op, but for one."""
+
+    names: ClassVar[tuple[str, ...]] = ()
+    is_exact: ClassVar[bool] = True
+    """Whether its rules are the true derivatives, so that their order does not matter."""
+
+    def __init_subclass__(cls) -> None:
+        if "names" in vars(cls):
+            COMPOSITES.update(dict.fromkeys(cls.names, cls()))
+
+    def flows(self, op: ir.Operation) -> Iterable[tuple[ir.Value, ir.Value]]:
+        """The pairs of an operand and a result that it can move."""
+        return ((x, y) for y in walk.results(op) for x in walk.operands(op))
+
+    def forward(
+        self, b: Builder, op: ir.Operation, tangents: Derivatives, wanted: Sequence[int]
+    ) -> tuple[Sequence[ir.Value], Derivatives]:
+        """The values that replace the op's results, and the tangents of the `wanted` ones."""
+        raise InvalidIR(op, f"'{op.name}' has no rule for forward mode")
+
+    def reverse(
+        self, b: Builder, op: ir.Operation, cotangents: Derivatives, wanted: Sequence[int]
+    ) -> Derivatives:
+        """The cotangents of the `wanted` operands, emitted in the backward code.
+
+        That code may use any value of the forward code. The rule may replace the op there.
+        """
+        raise InvalidIR(op, f"'{op.name}' has no rule for reverse mode")
+
+    @abc.abstractmethod
+    def lower(self, b: Builder, op: ir.Operation) -> Sequence[ir.Value]:
+        """The op's results without the op, once nothing is left to differentiate it."""

@@ -1,0 +1,164 @@
+"""The order in which the ops of `diff` are expanded.
+
+Requests and the ops in `EXPANSIONS` go from the innermost outwards, so that each sees plain code.
+Composites stay until nothing is left to differentiate them, and then go from the outermost inwards.
+A request that replays its callee counts as a composite.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import ClassVar
+
+from mlir import ir
+
+from loopgrad.autodiff import budgets
+from loopgrad.autodiff.composites import COMPOSITES
+from loopgrad.autodiff.derive import derive
+from loopgrad.ir import functions, requests, traits, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.passes import InvalidIR, Pass
+from loopgrad.transforms.normalize import require_normal_form
+from loopgrad.transforms.simplify import simplify
+
+EXPANSIONS: dict[str, Callable[[Expander, ir.Operation], ir.Operation]] = {}
+"""For an op's name, what makes a new function that takes its operands and gives its results."""
+
+
+def _is_exact(request: ir.Operation) -> bool:
+    return all(
+        op.name not in COMPOSITES or COMPOSITES[op.name].is_exact
+        for function in functions.reachable([functions.callee(request)])
+        for op in functions.calls(function)
+    )
+
+
+def _substitute(function: ir.Operation, op: ir.Operation, replacement: ir.Operation) -> None:
+    with Builder(walk.body(function), function.location) as b, b.before(op):
+        b.replace(op, b.splice(walk.body(replacement), walk.operands(op)))
+    replacement.erase()
+
+
+def lower(function: ir.Operation, op: ir.Operation) -> None:
+    with Builder(walk.body(function), function.location) as b, b.before(op):
+        b.replace(op, COMPOSITES[op.name].lower(b, op))
+
+
+class Expander:
+    def __init__(self, module: ir.Operation, target: str = "cpu") -> None:
+        self.module, self.target = module, target
+        self._open: set[ir.Operation] = set()
+
+    def run(self, chosen: Callable[[ir.Operation], bool], memory: int = 0) -> None:
+        """Expand all that can be, but of the composites only the chosen ones."""
+        roots = self._roots()
+        if memory:
+            budgets.set_default(roots, memory)
+        for function in roots:
+            self._finish(function, chosen)
+        used = set(functions.reachable(roots))
+        for function in walk.functions(self.module).values():
+            if function in used:
+                simplify(function)
+            else:
+                function.erase()
+
+    def _roots(self) -> list[ir.Operation]:
+        """The functions that stay. An op that names one gets a copy, whose composites can wait."""
+        every, named = walk.functions(self.module), set()
+        copies: dict[str, ir.Operation] = {}
+        for function in (pending := list(every.values())):
+            for op in functions.calls(function):
+                for attribute, name in walk.symbols(op).items():
+                    named.add(name)
+                    if name in every and walk.visibility(every[name]) != "private":
+                        if name not in copies:
+                            copies[name] = self.copy(every[name], op)
+                            pending.append(copies[name])
+                        op.attributes[attribute] = functions.symbol(copies[name])
+        return [function for name, function in every.items() if name in copies or name not in named]
+
+    def _finish(self, function: ir.Operation, chosen: Callable[[ir.Operation], bool]) -> None:
+        while True:
+            self.expand(function)
+            left = [op for op in functions.calls(function) if op.name in COMPOSITES and chosen(op)]
+            if not left:
+                break
+            for op in left:
+                if op.name in traits.REQUESTS:
+                    _substitute(function, op, self.with_tapes(op))
+                else:
+                    lower(function, op)
+
+        invoked = (op for op in functions.calls(function) if op.name == "diff.invoke")
+        for each in dict.fromkeys(map(functions.callee, invoked)):
+            self._finish(each, chosen)
+
+    def expand(self, function: ir.Operation) -> None:
+        """Leave only composites in a function."""
+        self._open.add(function)
+        while ready := [op for op in functions.calls(function) if self._is_ready(op)]:
+            for op in ready:
+                _substitute(function, op, EXPANSIONS.get(op.name, Expander.with_tapes)(self, op))
+        self._open.remove(function)
+
+    def _is_ready(self, op: ir.Operation) -> bool:
+        if op.name not in traits.REQUESTS:
+            return op.name in EXPANSIONS
+        budgets.hand_down(op, functions.callee(op))
+        return not budgets.is_replayed(op, self._expanded_callee(op))
+
+    def _expanded_callee(self, op: ir.Operation) -> ir.Operation:
+        callee = functions.callee(op)
+        if callee in self._open:
+            raise InvalidIR(op, "the callee must have a body, and must not be recursive")
+        self.expand(callee)
+        return callee
+
+    @staticmethod
+    def copy(function: ir.Operation, near: ir.Operation) -> ir.Operation:
+        types = walk.types(walk.arguments(walk.body(function)))
+        return functions.define(
+            near, "copy", types, lambda b, xs: functions.inline(b, function, xs)
+        )
+
+    def opened(
+        self, op: ir.Operation, *, checkpoints: bool = False, budgets: bool = True
+    ) -> ir.Operation:
+        """A simplified copy of an op's callee, with only composites in it, ready to transform.
+
+        Checkpoints are inlined unless `checkpoints`. Without `budgets`, requests become tapes.
+        """
+        function = self.copy(self._expanded_callee(op), op)
+
+        def must_go(each: ir.Operation) -> bool:
+            if each.name in traits.REQUESTS:
+                return not (budgets and _is_exact(each))
+            return each.name == "diff.checkpoint" and not checkpoints
+
+        while going := list(filter(must_go, functions.calls(function))):
+            for each in going:
+                if each.name in traits.REQUESTS:
+                    _substitute(function, each, self.with_tapes(each))
+                else:
+                    lower(function, each)
+            self.expand(function)
+        simplify(function)
+        return function
+
+    def with_tapes(self, op: ir.Operation) -> ir.Operation:
+        """A function that does what a request asks for, and replays nothing."""
+        function = self.opened(op, checkpoints=op.name == "diff.jvp")
+        derive(function, requests.parse(op))
+        budgets.hand_down(op, function)
+        return function
+
+
+class LowerComposites(Pass):
+    """The base of the passes that each lower some composites, after expanding all requests."""
+
+    ops: ClassVar[tuple[str, ...]]
+
+    def run(self, module: ir.Operation) -> None:
+        require_normal_form(module)
+        Expander(module).run(lambda op: op.name in self.ops)

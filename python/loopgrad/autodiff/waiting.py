@@ -1,0 +1,116 @@
+"""The derivatives of checkpoints, and of the requests that replay their callee.
+
+Taping a replay would lose its bound on memory. So each derivative of such a request is again one
+such request, on the callee's forward derivative, and a schedule is never differentiated.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from loopgrad.autodiff.budgets import budget_of
+from loopgrad.autodiff.composites import Composite, Derivatives
+from loopgrad.autodiff.forward import zero_like
+from loopgrad.ir import functions, requests, traits, walk
+from loopgrad.ir.builder import Attributes, Builder
+
+
+def with_tangents(op: ir.Operation, wrt: Sequence[int], of: Sequence[int]) -> ir.Operation:
+    """An op's callee, also taking a tangent for each of `wrt` and giving one for each of `of`."""
+    callee = functions.callee(op)
+    types = walk.types(walk.arguments(walk.body(callee)))
+
+    def body(b: Builder, given: list[ir.Value]) -> list[ir.Value]:
+        tangents = dict(zip(wrt, given[len(types) :], strict=True))
+        results, moved = requests.jvp(b, callee, given[: len(types)], tangents, of)
+        return [*results, *moved]
+
+    return functions.define(op, "tangents", [*types, *(types[k] for k in wrt)], body)
+
+
+class _Checkpoint(Composite):
+    """Reverse mode has no rule here: `replay` opens the op."""
+
+    names = ("diff.checkpoint",)
+
+    def forward(
+        self, b: Builder, op: ir.Operation, tangents: Derivatives, wanted: Sequence[int]
+    ) -> tuple[Sequence[ir.Value], Derivatives]:
+        wider, count = with_tangents(op, list(tangents), wanted), len(op.results)
+        operands, callee = [*walk.operands(op), *tangents.values()], functions.symbol(wider)
+        made = b.op(op.name, operands, functions.result_types(wider), {"callee": callee})
+        results = walk.results(made)
+        return results[:count], dict(zip(wanted, results[count:], strict=True))
+
+    def lower(self, b: Builder, op: ir.Operation) -> Sequence[ir.Value]:
+        return functions.inline(b, functions.callee(op), walk.operands(op))
+
+
+def _options(op: ir.Operation) -> Attributes:
+    budget = budget_of(op)
+    return {} if budget is None else budget.attributes
+
+
+def _split(derivatives: Derivatives, count: int) -> tuple[Derivatives, Derivatives]:
+    """Those numbered below `count`, and the rest numbered from zero."""
+    return (
+        {k: t for k, t in derivatives.items() if k < count},
+        {k - count: t for k, t in derivatives.items() if k >= count},
+    )
+
+
+class _Replayed(Composite):
+    """A request gives `y = f(x)` and `g = Jᵀs`. For any `v`, the product `⟨v, g⟩` is `⟨Jv, s⟩`."""
+
+    names = ("diff.grad", "diff.vjp")
+
+    @staticmethod
+    def _seeds(b: Builder, op: ir.Operation, request: requests.Request) -> list[ir.Value]:
+        return [b.like(1, op.results[0])] if op.name == "diff.grad" else list(request.seeds)
+
+    def forward(
+        self, b: Builder, op: ir.Operation, tangents: Derivatives, wanted: Sequence[int]
+    ) -> tuple[Sequence[ir.Value], Derivatives]:
+        """Second derivatives are symmetric, so `g` moves by the gradient of `⟨Jẋ, s⟩ + ⟨y, ṡ⟩`.
+
+        The gradient of that by `ẋ` is `g` itself.
+        """
+        request, count = requests.parse(op), len(op.results) - len(walk.integers(op, "wrt"))
+        inputs, wrt = request.inputs, request.wrt
+        moving, seed_tangents = _split(tangents, len(inputs))
+        moving = {k: zero_like(b, inputs[k]) for k in wrt if k not in moving} | moving
+        of = list(dict.fromkeys([*request.of, *(k for k in wanted if k < count)]))
+        seeds = {request.of[k]: t for k, t in seed_tangents.items()}
+        seeds |= dict(enumerate(self._seeds(b, op, request), count))
+        by = [*(len(inputs) + list(moving).index(k) for k in wrt), *wrt]
+        wider, operands = with_tangents(op, list(moving), of), [*inputs, *moving.values()]
+        results, found = requests.vjp(b, wider, operands, seeds, by, _options(op))
+        moved = dict(zip(of, results[count:], strict=True))
+        moved |= dict(enumerate(found[len(wrt) :], count))
+        return [*results[:count], *found[: len(wrt)]], moved
+
+    def reverse(
+        self, b: Builder, op: ir.Operation, cotangents: Derivatives, wanted: Sequence[int]
+    ) -> Derivatives:
+        request, count = requests.parse(op), len(op.results) - len(walk.integers(op, "wrt"))
+        callee, inputs = request.callee, list(request.inputs)
+        seeds, directions = _split(cotangents, count)
+        by = [k for k in wanted if k < len(inputs)]
+        operands, moved = inputs, {}
+        if directions:
+            callee = with_tangents(op, [request.wrt[k] for k in directions], request.of)
+            operands = [*inputs, *directions.values()]
+            seeds |= dict(enumerate(self._seeds(b, op, request), count))
+        if by:
+            results, found = requests.vjp(b, callee, operands, seeds, by, _options(op))
+            moved = dict(zip(by, found, strict=True))
+        else:
+            results = functions.inline(b, callee, operands)
+        op.attributes[traits.REPEATED] = ir.UnitAttr.get()
+        of_seeds = enumerate(results[count:], len(inputs))
+        return moved | {k: t for k, t in of_seeds if k in wanted}
+
+    def lower(self, b: Builder, op: ir.Operation) -> Sequence[ir.Value]:
+        raise AssertionError("the expander derives a request itself")

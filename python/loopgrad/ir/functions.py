@@ -1,0 +1,75 @@
+"""Finding the functions that ops name, and adding new ones."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+from mlir import ir
+
+from loopgrad.ir import traits, walk
+from loopgrad.ir.builder import Builder, add_function, finish_function
+
+
+def module_of(op: ir.Operation) -> ir.Operation:
+    while op.name != "builtin.module":
+        op = op.parent.operation
+    return op
+
+
+def callee(op: ir.Operation, attribute: str = "callee") -> ir.Operation:
+    return ir.SymbolTable(module_of(op))[op.attributes[attribute].value].operation
+
+
+def symbol(function: ir.Operation) -> ir.Attribute:
+    return ir.FlatSymbolRefAttr.get(function.attributes["sym_name"].value)
+
+
+def result_types(function: ir.Operation) -> list[ir.Type]:
+    return list(function.attributes["function_type"].value.results)
+
+
+def calls(function: ir.Operation) -> list[ir.Operation]:
+    """The ops of `diff` in a function that run other functions."""
+    found = []
+
+    def visit(block: ir.Block) -> None:
+        for op in walk.ops(block):
+            if op.name.startswith("scf."):
+                for inner in walk.blocks(op):
+                    visit(inner)
+            elif traits.is_call(op):
+                found.append(op)
+
+    visit(walk.body(function))
+    return found
+
+
+def reachable(starts: Sequence[ir.Operation]) -> Iterator[ir.Operation]:
+    """Some functions, then all that they name, directly or not. None may have an open builder."""
+    found = list(dict.fromkeys(starts))
+    for function in found:
+        yield function
+        for op in calls(function):
+            named = dict.fromkeys(callee(op, attribute) for attribute in walk.symbols(op))
+            found += [each for each in named if each not in found]
+
+
+def define(
+    near: ir.Operation,
+    stem: str,
+    inputs: Sequence[ir.Type],
+    body: Callable[[Builder, list[ir.Value]], Sequence[ir.Value]],
+) -> ir.Operation:
+    """A private function with a new name, in the module of `near` and with its location."""
+    module = module_of(near)
+    table, start = ir.SymbolTable(module), len(walk.body(module).operations)
+    name = next(each for k in itertools.count(start) if (each := f"{stem}.{k}") not in table)
+    function = add_function(module, name, inputs, private=True)
+    with Builder(walk.body(function), near.location) as b:
+        finish_function(b, function, body(b, walk.arguments(walk.body(function))))
+    return function
+
+
+def inline(b: Builder, function: ir.Operation, values: Sequence[ir.Value]) -> list[ir.Value]:
+    return b.inline(walk.body(function), values)
