@@ -1,0 +1,179 @@
+"""Taylor mode in code whose size does not depend on the order."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from mlir import ir
+
+from loopgrad.autodiff.forward import zero_like
+from loopgrad.autodiff.series import Nonlinear, Series, Step, Term, Values
+from loopgrad.ir import control, generic, tensor, walk
+from loopgrad.ir.generic import Input
+from loopgrad.ir.index import Index
+from loopgrad.ir.types import (
+    DTYPES,
+    describe,
+    element_of,
+    is_tape,
+    is_tensor,
+    shape_of,
+    tape_entry,
+    tape_type,
+    tensor_type,
+)
+
+_READS = ("tensor.extract", *tensor.VIEWS)
+
+
+def _pascal(order: int, element: str) -> np.ndarray:
+    """The binomials. One that the type cannot hold is NaN, as infinity could pass for a result."""
+    table = np.zeros((order + 1, order + 1))
+    table[:, 0] = 1
+    for k in range(order):
+        table[k + 1, 1:] = table[k, 1:] + table[k, :-1]
+    return np.where(table > np.finfo(DTYPES[element]).max, np.nan, table).astype(DTYPES[element])
+
+
+class Stacked(Series):
+    """The one part of a value is a *stack* of its derivatives, along a new first axis.
+
+    A run gets a loop over the orders, and in that one loop for the sums of all its recurrences.
+    """
+
+    @functools.cached_property
+    def _tables(self) -> dict[str, ir.Value]:
+        return {}
+
+    def _binomial(self, element: str, k: Index, j: Index) -> ir.Value:
+        if element not in self._tables:
+            self._tables[element] = self.b.array(_pascal(self.order, element))
+        return tensor.extract(self.b, self._tables[element], [k, j])
+
+    def _row(self, value: ir.Value, k: Index) -> tensor.Window:
+        return tensor.Range(self.b.index.sub(k, 1)), *tensor.whole(tensor.extents(self.b, value))
+
+    def _read(self, stack: ir.Value, value: ir.Value, k: Index) -> ir.Value:
+        """Derivative `k` of a value, from its stack."""
+        b, row = self.b, self._row(value, k)
+        if not is_tensor(value):
+            return tensor.extract(b, stack, [row[0].start])
+        return tensor.cast(b, tensor.extract_slice(b, stack, row), shape_of(value))
+
+    def _write(self, stack: ir.Value, value: ir.Value, k: Index, part: ir.Value) -> ir.Value:
+        row = self._row(value, k)
+        if not is_tensor(value):
+            return tensor.insert(self.b, part, stack, [row[0].start])
+        return tensor.insert_slice(self.b, part, stack, row)
+
+    def _typed(self, stack: ir.Value, value: ir.Value) -> ir.Value:
+        return tensor.cast(self.b, stack, (self.order, *shape_of(value)))
+
+    def _extents(self, value: ir.Value) -> list[Index]:
+        return [self.order, *tensor.extents(self.b, value)]
+
+    def _stack(self, value: ir.Value) -> ir.Value:
+        b = self.b
+        if value in self.parts:
+            return self.parts[value][0]
+        if is_tape(value):
+            return b.value("diff.tape", [], *self.part_types(value.type))
+        zeros = generic.fill(b, b.constant(0, element_of(value)), self._extents(value))
+        return self._typed(zeros, value)
+
+    def derivatives(self, value: ir.Value) -> Values:
+        stack = self._stack(value)
+        return [self._read(stack, value, k + 1) for k in range(self.order)]
+
+    def assign(self, value: ir.Value, derivatives: Values) -> None:
+        stack = self._stack(value)
+        for k, part in enumerate(derivatives, 1):
+            stack = self._write(stack, value, k, part)
+        self.parts[value] = [stack]
+
+    def part_types(self, type_: ir.Type) -> list[ir.Type]:
+        kind, element, shape = describe(type_)
+        if kind == "tape":
+            return [tape_type(*self.part_types(tape_entry(type_)))]
+        return [tensor_type((self.order, *shape), element)]
+
+    def all_parts(self, value: ir.Value) -> Values:
+        return [self._stack(value)]
+
+    def emit_alone(self, op: ir.Operation, run: Sequence[ir.Operation]) -> bool:
+        """An op that moves numbers moves whole stacks, so that it costs only the size it moves."""
+        b, name, xs, y = self.b, op.name, walk.operands(op), op.results[0]
+        if not name.startswith(("tensor.", "diff.")):
+            return False
+        if name in _READS and walk.definer(xs[0]) in run:
+            return False
+        every = tensor.Range(0, self.order)
+        with b.at(ir.InsertionPoint.after(op)):
+            b.location = op.location
+            if name.startswith("diff."):
+                types = [type_ for x in walk.results(op) for type_ in self.part_types(x.type)]
+                made = walk.results(b.op(name, [self._stack(x) for x in xs], types))
+                self.parts.update((x, [s]) for x, s in zip(walk.results(op), made, strict=True))
+                return True
+            if name in tensor.RESHAPES:
+                stack = tensor.reshape(b, self._stack(xs[0]), self._extents(y))
+            else:
+                writes = name not in _READS
+                places = map(tensor.Range, xs[1 + writes :])
+                window = every, *(tensor.window_of(op) if name.endswith("slice") else places)
+                stacks = map(self._stack, xs[: 1 + writes])
+                stack = (tensor.insert_slice if writes else tensor.extract_slice)(
+                    b, *stacks, window
+                )
+            self.parts[y] = [self._typed(stack, y)]
+        return True
+
+    def _middles(
+        self, k: ir.Value, nonlinear: Sequence[Nonlinear], stacks: dict[ir.Value, ir.Value]
+    ) -> dict[ir.Value, ir.Value]:
+        """For each recurrence, the sum of the terms that have only derivatives below `k`."""
+        b = self.b
+
+        def at(source: Input, order: Index) -> Input:
+            return self._read(stacks[source[0]], source[0], order), source[1]
+
+        def step(j: ir.Value, totals: Values) -> Values:
+            found, rest = [], b.index.sub(k, j)
+            for op, total in zip(nonlinear, totals, strict=True):
+                b.location = op.result.location
+                numbers = (b.index.sub(n, op.shift) for n in (k, j))
+                weight = self._binomial(element_of(total), *numbers)
+                pairs = [
+                    (p, q) for p, q in op.recurrence.pairs if p[0] in stacks and q[0] in stacks
+                ]
+                terms = [Term(weight, at(p, j), at(q, rest)) for p, q in pairs]
+                found.append(op.add(op._own(total), terms)[0])
+            return found
+
+        results = [op.result for op in nonlinear]
+        totals = control.loop(b, (1, k, 1), [zero_like(b, y) for y in results], step)
+        return dict(zip(results, totals, strict=True))
+
+    def emit_run(self, run: Sequence[ir.Operation], nonlinear: dict[ir.Value, Nonlinear]) -> None:
+        b, made = self.b, [op.result for op in run]
+        given = {x: self.parts[x][0] for op in run for x in walk.reads(op) if x in self.parts}
+
+        def step(k: ir.Value, carried: Values) -> Values:
+            stacks = given | dict(zip(made, carried, strict=True))
+            middles = self._middles(k, list(nonlinear.values()), stacks)
+            current = {x: self._read(stack, x, k) for x, stack in given.items()}
+            forward, written = Step(b, self.active, current), []
+            for op, y in zip(run, made, strict=True):
+                b.location = op.location
+                if y in nonlinear:
+                    current[y] = nonlinear[y].derivative(current, [], middles[y])
+                else:
+                    forward.linear(op)
+                written.append(self._write(stacks[y], y, k, current[y]))
+            return written
+
+        blanks = [self._typed(tensor.empty(b, self._extents(y), element_of(y)), y) for y in made]
+        filled = control.loop(b, (1, self.order + 1, 1), blanks, step)
+        self.parts.update((y, [stack]) for y, stack in zip(made, filled, strict=True))
