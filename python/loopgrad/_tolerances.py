@@ -1,0 +1,208 @@
+"""When a fixed point is reached, and when a reversed loop has drifted.
+
+These are formulas without branches. They run on NumPy's values, and on `autodiff.formulas.Term`s
+to build IR, so compiled and uncompiled code decide alike.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loopgrad import _tree
+from loopgrad.errors import Error
+
+
+class ConvergenceError(Error, RuntimeError):
+    """A solve of `fixed_point` met a NaN or an infinity, or ran out of steps."""
+
+
+class DriftError(Error, RuntimeError):
+    """Undoing the steps of `reversible` did not lead back to their start."""
+
+
+BAD_STATE = "the state must be numbers and arrays, alone or in tuples, lists and dicts"
+BAD_TOL = "tol must not be negative or NaN"
+BAD_MAX_STEPS = "max_steps must be at least 1"
+BAD_COUNT = "the number of steps must not be negative"
+
+_ZERO, _ONE = np.float64(0), np.float64(1)
+
+
+def not_finite(solve: str) -> str:
+    return f"the {solve} solve of fixed_point did not converge: it reached a NaN or an infinity"
+
+
+def out_of_steps(solve: str) -> str:
+    return (
+        f"the {solve} solve of fixed_point did not converge within max_steps; raise max_steps or "
+        "tol, or damp the step so that it contracts near the solution"
+    )
+
+
+def changes_nesting(role: str) -> str:
+    return f"{role} must return a state that is nested as the one that it takes"
+
+
+def changes_shape(role: str, old: object, new: object) -> str:
+    return f"{role} turns a part of the state with shape {old} into one with shape {new}"
+
+
+def is_nested_alike(old: Any, new: Any) -> bool:
+    if not (_tree.is_container(old) and _tree.is_container(new)):
+        return not any(map(_tree.is_container, (old, new))) and (old is None) == (new is None)
+    keys = _tree.keys(old)
+    return set(keys) == set(_tree.keys(new)) and all(is_nested_alike(old[k], new[k]) for k in keys)
+
+
+def _epsilon(dtypes: Iterable[np.dtype[Any]]) -> float:
+    """That of the coarsest float type, whose rounding errors can reach the whole state."""
+    return max(float(np.finfo(each).eps) for each in (*dtypes, _ONE.dtype) if each.kind == "f")
+
+
+def default_solve_tol(dtypes: Iterable[np.dtype[Any]]) -> float:
+    return 1e-12 if _epsilon(dtypes) < 1e-12 else 1e-6
+
+
+def default_drift_tol(dtypes: Iterable[np.dtype[Any]]) -> float:
+    return 1e-6 if _epsilon(dtypes) < 1e-12 else 1e-3
+
+
+def size(x: Any) -> Any:
+    return np.max(np.abs(x), initial=0)
+
+
+def differs(x: Any, y: Any) -> Any:
+    """1 if any element differs, else 0."""
+    return size(np.where(x == y, _ZERO, _ONE))
+
+
+def _tiny(x: Any) -> float:
+    return float(np.finfo(x.dtype).tiny)
+
+
+def _share(gap: Any, scale: Any) -> Any:
+    """`gap / scale`, but at most 1, and 0 if both are 0."""
+    return gap / np.maximum(np.maximum(scale, _tiny(gap)), gap)
+
+
+class Progress(NamedTuple):
+    """What a solve remembers of its relative changes."""
+
+    steps: Any = _ZERO
+    mark: Any = 2 * _ONE
+    """The change when it last halved. The first step sets it."""
+    age: Any = _ZERO
+    """The steps since then."""
+    halvings: Any = _ZERO
+    period: Any = _ZERO
+    """The steps that a halving takes; 0 until there has been one."""
+    least: Any = 2 * _ONE
+    idle: Any = _ZERO
+    """The steps since the anchors were set, none of which made the least change so far."""
+    spread: Any = _ZERO
+    """How far those steps have led from the anchors, relative to a leaf's size."""
+
+
+class Trail(NamedTuple):
+    """What a solve remembers of one floating-point leaf."""
+
+    peaks: Any
+    """The largest magnitude that each element has had."""
+    top: Any
+    """The largest of those."""
+    anchor: Any
+
+
+class Verdict(NamedTuple):
+    progress: Progress
+    trails: list[Trail]
+    is_finite: Any
+    has_converged: Any
+
+
+def first_trails(state: Sequence[Any]) -> list[Trail]:
+    return [Trail(np.zeros_like(x), _ZERO, x) for x in state if x.dtype.kind == "f"]
+
+
+def _record(past: Progress, change: Any) -> Progress:
+    moved = change > 0
+    halved = moved & (2 * change <= past.mark)
+    # The average keeps a lull in an oscillation from passing for fast progress.
+    period = np.maximum(past.age + 1, past.steps / np.maximum(past.halvings, 1))
+    return past._replace(
+        steps=past.steps + 1,
+        mark=np.where(halved, change, past.mark),
+        age=np.where(halved, _ZERO, past.age + 1),
+        halvings=np.where(halved, past.halvings + 1, past.halvings),
+        period=np.where(halved & (past.halvings > 0), period, past.period),
+        least=np.where(moved & (change < past.least), change, past.least),
+    )
+
+
+def judge(
+    past: Progress,
+    trails: Sequence[Trail],
+    old: Sequence[Any],
+    new: Sequence[Any],
+    tol: Any,
+    max_steps: Any,
+) -> Verdict:
+    """Take in the step of a solve from the leaves `old` to the leaves `new`."""
+    eps, fresh, earlier = _epsilon(y.dtype for y in new), past.idle == 0, iter(trails)
+    change, spread, later = _ZERO, np.where(fresh, _ZERO, past.spread), []
+    is_finite, is_vanishing, near = np.True_, np.False_, np.maximum(tol, eps)
+    for x, y in zip(old, new, strict=True):
+        if y.dtype.kind != "f":
+            own = away = differs(x, y)
+        else:
+            trail, extent = next(earlier), size(y)
+            peaks, top = np.maximum(trail.peaks, np.abs(y)), np.maximum(trail.top, extent)
+            later.append(Trail(peaks, top, np.where(fresh, x, trail.anchor)))
+            # An element that has always been small has a scale of its own.
+            own = size(_share(np.abs(y - x), np.minimum(peaks, extent)))
+            away = _share(size(y - later[-1].anchor), extent)
+            # A leaf that tends to 0 has no relative error. It gets all the steps that there are.
+            gone = extent <= near * np.minimum(top, 1)
+            is_vanishing = is_vanishing | (gone & (own > near))
+            own, away = np.where(gone, _ZERO, own), np.where(gone, _ZERO, away)
+            is_finite = is_finite & np.isfinite(extent)
+        change, spread = np.maximum(change, own), np.maximum(spread, away)
+
+    now = _record(past, change)
+    # A change that halves every n steps adds up to less than 1.5 n times itself.
+    ahead = np.where(now.period > 0, 1.5 * np.maximum(now.period, now.age), max_steps)
+    is_close = (change * ahead <= tol) | (change <= eps)
+    # An iteration that is still going somewhere moves by at least one rounding error a step.
+    idle = np.where(now.least < past.least, _ZERO, past.idle + 1)
+    is_stuck = (idle >= 4) & (spread <= np.minimum(idle * eps, eps**0.5))
+    now = now._replace(idle=np.where(idle < 4 + now.steps / 8, idle, _ZERO), spread=spread)
+    may_stop = ~is_vanishing | (now.steps >= max_steps)
+    return Verdict(now, later, is_finite, (is_close | is_stuck) & may_stop)
+
+
+def is_rebuilt(
+    start: Sequence[Any],
+    rebuilt: Sequence[Any],
+    peaks: Sequence[Any],
+    firsts: Sequence[Any],
+    steps: Any,
+    tol: Any,
+) -> Any:
+    """Whether undoing a loop has led back to the float leaves `start`.
+
+    For each leaf, `peaks` has its largest size in the loop, and `firsts` its size after one step.
+    """
+    sizes, verdict = [size(x) for x in start], np.True_
+    largest = functools.reduce(np.maximum, sizes, _ZERO)
+    for x, y, own, peak, first in zip(start, rebuilt, sizes, peaks, firsts, strict=True):
+        # The start can be 0, so later sizes count. But after exponential growth they would excuse
+        # a start that is all error, so they count only up to what steady growth could reach.
+        from_rest = np.where(own <= 1e-3 * first, np.maximum(steps * first, 1), _ZERO)
+        scale = np.maximum(own, np.minimum(peak, np.maximum(largest, from_rest)))
+        drift = size(y - x)
+        verdict = verdict & np.isfinite(drift) & (drift <= tol * np.maximum(scale, _tiny(x)))
+    return verdict

@@ -1,0 +1,203 @@
+"""`diff.reversible`, whose tangent loop and backward loop are both reversible again.
+
+An inverse is only ever differentiated by the state. How it depends on the parameters follows from
+the step, through `diff.undo`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from mlir import ir
+
+from loopgrad import _tolerances
+from loopgrad._tolerances import DriftError
+from loopgrad.autodiff import steps, undo
+from loopgrad.autodiff.composites import Composite, Derivatives
+from loopgrad.autodiff.formulas import Term, terms, value_of
+from loopgrad.autodiff.steps import Values
+from loopgrad.ir import control, functions, requests, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.types import info, integers_attr, segments
+
+_DRIFTED = (
+    "the state that the inverse of reversible rebuilds has drifted past tol, or is not finite; "
+    "check that the inverse undoes the step, and that neither amplifies rounding errors"
+)
+
+
+class _Loop(NamedTuple):
+    """The op, as data."""
+
+    step: ir.Operation
+    inverse: ir.Operation
+    state: Values
+    params: Values
+    count: ir.Value
+    tol: ir.Value
+    expected: dict[int, ir.Value]
+    sums: list[int]
+
+    def emit(self, b: Builder) -> Values:
+        inputs, expected = [*self.state, *self.params], list(self.expected.values())
+        attributes = segments(inputs, [self.count], [self.tol], expected) | {
+            "callee": functions.symbol(self.step),
+            "inverse": functions.symbol(self.inverse),
+            "checked": integers_attr(list(self.expected)),
+            "sums": integers_attr(self.sums),
+        }
+        operands = [*inputs, self.count, self.tol, *expected]
+        return walk.results(b.op("diff.reversible", operands, walk.types(self.state), attributes))
+
+    def checks(self, state: Values) -> dict[int, ir.Value]:
+        return {k: value for k, value in enumerate(state) if k not in self.sums}
+
+
+def _parse(op: ir.Operation) -> _Loop:
+    inputs, size = steps.inputs_of(op), len(op.results)
+    count, tol, *ends = walk.operands(op)[len(inputs) :]
+    checked, sums = (
+        walk.integers(op, n) if n in op.attributes else [] for n in ("checked", "sums")
+    )
+    step, inverse = functions.callee(op), functions.callee(op, "inverse")
+    expected = dict(zip(checked, ends, strict=True))
+    return _Loop(step, inverse, inputs[:size], inputs[size:], count, tol, expected, sums)
+
+
+def _check_last_step(b: Builder, loop: _Loop, end: Values) -> None:
+    """A wrong inverse can still find the start, if that attracts it as 0 does a halving."""
+
+    def there_and_back() -> None:
+        before = functions.inline(b, loop.inverse, [*end, *loop.params])
+        loop._replace(state=before, count=b.index.value(1), expected=loop.checks(end)).emit(b)
+
+    control.branch(b, b.index.compare("gt", loop.count, 0), there_and_back)
+
+
+class _Reversible(Composite):
+    names = ("diff.reversible",)
+
+    def flows(self, op: ir.Operation) -> Iterable[tuple[ir.Value, ir.Value]]:
+        """The expected values move nothing, but the check of a tangent needs theirs."""
+        loop = _parse(op)
+        sources = [*loop.state, *loop.params, *loop.expected.values()]
+        return ((x, y) for x in sources for y in walk.results(op))
+
+    def forward(
+        self, b: Builder, op: ir.Operation, tangents: Derivatives, wanted: Sequence[int]
+    ) -> tuple[Sequence[ir.Value], Derivatives]:
+        loop, operands = _parse(op), walk.operands(op)
+        size, by = len(loop.state), steps.parameters(op, tangents)
+        lanes = steps.moving_lanes(op, [*(k for k in tangents if k < size), *by], wanted)
+        if not lanes:
+            return loop.emit(b), {}
+
+        def ahead(b: Builder, x: Values, t: Values, p: Values, dp: Values) -> Values:
+            moving = dict(zip([*lanes, *by], [*t, *dp], strict=True))
+            after, moved = requests.jvp(b, loop.step, [*x, *p], moving, lanes)
+            return [*after, *moved]
+
+        def back(b: Builder, x: Values, t: Values, p: Values, dp: Values) -> Values:
+            before = functions.inline(b, loop.inverse, [*x, *p])
+            t = undo.less_direct(
+                b, loop.step, [*before, *p], lanes, t, dict(zip(by, dp, strict=True))
+            )
+            return [*before, *steps.product(b, loop.inverse, [*x, *p], lanes, t, "tangent")]
+
+        seeds, dp = steps.filled(b, tangents, operands, lanes), [tangents[k] for k in by]
+        groups = [loop.state, seeds, loop.params, dp]
+        place = {k: size + number for number, k in enumerate(lanes)}
+        first = len(operands) - len(loop.expected)
+        ends = {place[k]: n for n, k in enumerate(loop.expected, first) if k in place}
+        moved = dict(zip(ends, steps.filled(b, tangents, operands, ends.values()), strict=True))
+        results = loop._replace(
+            step=steps.define(op, "tangent", groups, ahead),
+            inverse=steps.define(op, "tangent_inverse", groups, back),
+            state=[*loop.state, *seeds],
+            params=[*loop.params, *dp],
+            expected=loop.expected | moved,
+            sums=[*loop.sums, *(place[k] for k in loop.sums if k in place)],
+        ).emit(b)
+        return results[:size], dict(zip(lanes, results[size:], strict=True))
+
+    def reverse(
+        self, b: Builder, op: ir.Operation, cotangents: Derivatives, wanted: Sequence[int]
+    ) -> Derivatives:
+        loop, end = _parse(op), walk.results(op)
+        size, by = len(end), steps.parameters(op, wanted)
+        lanes = steps.moving_lanes(op, [*(k for k in wanted if k < size), *by], cotangents)
+        if not lanes:
+            return {}
+
+        # A parameter's sum is its seed, so a step that reads one row adds to one row, in place.
+        def with_parameters(b: Builder, inputs: Values) -> Values:
+            return [*functions.inline(b, loop.step, inputs), *inputs[size:]]
+
+        wider = steps.define(op, "step", [steps.inputs_of(op)], with_parameters)
+
+        def pull(b: Builder, point: Values, seeds: Values, wrt: list[int]) -> Values:
+            return requests.vjp(b, wider, point, dict(zip([*lanes, *by], seeds, strict=True)), wrt)[
+                1
+            ]
+
+        def back(b: Builder, x: Values, t: Values, totals: Values, p: Values) -> Values:
+            before = undo.emit(b, loop.step, loop.inverse, x, p)
+            return [*before, *pull(b, [*before, *p], [*t, *totals], [*lanes, *by])]
+
+        def ahead(b: Builder, x: Values, t: Values, totals: Values, p: Values) -> Values:
+            after = functions.inline(b, loop.step, [*x, *p])
+            t = steps.product(b, loop.inverse, [*after, *p], lanes, t, "adjoint")
+            less = pull(b, [*x, *p], [*steps.combine(b, "negf", t), *totals], by) if by else []
+            return [*after, *t, *less]
+
+        if not loop.expected:
+            _check_last_step(b, loop, end)
+        seeds = steps.filled(b, cotangents, end, lanes)
+        totals = steps.filled(b, {}, walk.operands(op), by)
+        groups, state = [end, seeds, totals, loop.params], [*end, *seeds, *totals]
+        results = loop._replace(
+            step=steps.define(op, "adjoint", groups, back),
+            inverse=steps.define(op, "adjoint_inverse", groups, ahead),
+            state=state,
+            expected=loop.checks(loop.state),
+            sums=[*loop.sums, *range(size + len(lanes), len(state))],
+        ).emit(b)
+        found = zip([*lanes, *by], results[size:], strict=True)
+        return {k: t for k, t in found if k in wanted}
+
+    def lower(self, b: Builder, op: ir.Operation) -> Sequence[ir.Value]:
+        loop = _parse(op)
+        steps.check_tol(b, loop.tol)
+        b.check(b.index.compare("ge", loop.count, 0), ValueError, _tolerances.BAD_COUNT)
+        floats = [k for k, value in loop.expected.items() if info(value).is_float]
+        zeros = [b.constant(0, "f64")] * len(floats)
+
+        def body(index: ir.Value, carried: Values) -> Values:
+            state, peaks, latest = steps.split(carried, loop.state, floats, floats)
+
+            def measure() -> Values:
+                sizes = [value_of(b, _tolerances.size(Term(b, state[k])), "f64") for k in floats]
+                return [*steps.combine(b, "maximumf", peaks, sizes), *sizes]
+
+            seen = [*peaks, *latest]
+            if floats:  # Only when the steps left are a power of two, so that it costs nothing.
+                left = b.arith("subi", loop.count, index)
+                is_due = b.compare("eq", b.arith("andi", left, b.arith("subi", left, 1)), 0)
+                seen = control.branch(b, is_due, measure, lambda: [*peaks, *latest])
+            return [*functions.inline(b, loop.step, [*state, *loop.params]), *seen]
+
+        results = control.loop(b, (0, loop.count, 1), [*loop.state, *zeros, *zeros], body)
+        state, peaks, firsts = steps.split(results, loop.state, floats, floats)
+        verdict = _tolerances.is_rebuilt(
+            terms(b, [loop.expected[k] for k in floats]),
+            terms(b, [state[k] for k in floats]),
+            terms(b, peaks),
+            terms(b, firsts),
+            Term(b, b.convert(loop.count, "f64")),
+            Term(b, loop.tol),
+        )
+        for k in sorted(loop.expected.keys() - floats):
+            verdict = verdict & (_tolerances.differs(*terms(b, [loop.expected[k], state[k]])) == 0)
+        b.check(value_of(b, verdict), DriftError, _DRIFTED)
+        return state

@@ -1,0 +1,97 @@
+"""What the ops share whose callee maps a state and parameters to the next state."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+
+from mlir import ir
+
+from loopgrad import _tolerances
+from loopgrad.autodiff.activity import active_values
+from loopgrad.autodiff.composites import Derivatives
+from loopgrad.autodiff.formulas import each
+from loopgrad.autodiff.forward import zero_like
+from loopgrad.ir import functions, requests, tensor, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.types import info, is_tensor, shape_of
+
+Values = list[ir.Value]
+
+
+def inputs_of(op: ir.Operation) -> Values:
+    """The state, then the parameters."""
+    return walk.operands(op)[: len(walk.body(functions.callee(op)).arguments)]
+
+
+def moving_lanes(op: ir.Operation, sources: Iterable[int], sinks: Iterable[int]) -> list[int]:
+    """The parts of the state by which, over many steps, some inputs move some results.
+
+    The others must stay out of a derivative, where their zeros could meet an infinite slope.
+    """
+    block = walk.body(functions.callee(op))
+    given, made = walk.arguments(block), walk.operands(walk.terminator(block))
+    floats = [k for k, value in enumerate(made) if info(value).is_float]
+
+    def active(inputs: Iterable[int], outputs: Iterable[int]) -> set[ir.Value]:
+        return active_values(block, [given[k] for k in inputs], [made[k] for k in outputs])
+
+    def closure(found: set[int], following: Callable[[set[int]], set[int]]) -> set[int]:
+        while not found.issuperset(floats) and (more := following(found) - found):
+            found = found | more
+        return found
+
+    def among(values: Values, found: set[ir.Value]) -> set[int]:
+        return {k for k in floats if values[k] in found}
+
+    varied = closure(set(sources), lambda found: among(made, active(found, floats)))
+    useful = closure(set(sinks), lambda found: among(given, active(floats, found)))
+    return [k for k in floats if k in varied and k in useful]
+
+
+def filled(b: Builder, given: Derivatives, models: Values, numbers: Iterable[int]) -> Values:
+    return [given[k] if k in given else zero_like(b, models[k]) for k in numbers]
+
+
+def parameters(op: ir.Operation, numbers: Iterable[int]) -> list[int]:
+    """Those of some operand numbers that are parameters'."""
+    return [k for k in numbers if len(op.results) <= k < len(inputs_of(op))]
+
+
+def product(
+    b: Builder, function: ir.Operation, point: Values, lanes: list[int], vector: Values, mode: str
+) -> Values:
+    """A "tangent" or "adjoint" product with the Jacobian of some lanes by the same lanes."""
+    request = requests.jvp if mode == "tangent" else requests.vjp
+    return request(b, function, point, dict(zip(lanes, vector, strict=True)), lanes)[1]
+
+
+def combine(b: Builder, name: str, *vectors: Values) -> Values:
+    """An op of arith, such as "addf", on each element of each lane."""
+
+    def apply(*elements: ir.Value) -> ir.Value:
+        return b.value(f"arith.{name}", elements)
+
+    return [same_type(b, each(b, apply, xs), xs[0]) for xs in zip(*vectors, strict=True)]
+
+
+def same_type(b: Builder, value: ir.Value, model: ir.Value) -> ir.Value:
+    return tensor.cast(b, value, shape_of(model)) if is_tensor(model) else value
+
+
+def define(
+    near: ir.Operation, stem: str, groups: Sequence[Values], body: Callable[..., Sequence[ir.Value]]
+) -> ir.Operation:
+    """A function whose `body` takes a builder, then a list of arguments like each group."""
+    types = [value.type for group in groups for value in group]
+    return functions.define(near, stem, types, lambda b, given: body(b, *split(given, *groups)))
+
+
+def split(values: Sequence[ir.Value], *groups: Sequence[object]) -> list[Values]:
+    source = iter(values)
+    return [[next(source) for _ in group] for group in groups]
+
+
+def check_tol(b: Builder, tol: ir.Value) -> None:
+    known = b.known(tol)
+    holds = b.compare("ge", tol, 0) if known is None else b.constant(known >= 0, "i1")
+    b.check(holds, ValueError, _tolerances.BAD_TOL)
