@@ -13,7 +13,9 @@ find_package(Threads REQUIRED)
 # The runtime links neither MLIR nor LLVM.
 pybind11_add_module(_native NO_EXTRAS
   lib/Bindings/RuntimeModule.cpp
+  lib/Runtime/Budget.cpp
   lib/Runtime/Call.cpp
+  lib/Runtime/Checkpoints.cpp
   lib/Runtime/MemoryPool.cpp
   lib/Runtime/Tape.cpp
   lib/Runtime/ThreadPool.cpp)

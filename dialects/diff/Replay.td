@@ -92,7 +92,7 @@ def Diff_ReportOp : Diff_LoopEventOp<"report", (ins Index:$reached, I1:$running,
                                                     Index:$most, Index:$state)> {
   let summary = "End a task, and say whether another follows";
   let description = [{
-    The loop has `reached` a step, and is `running` unless it has ended. The steps pushed `bytes`
+    The loop has `reached` a step, and is `running` unless its test has failed. The steps pushed `bytes`
     on their own tapes, or would have. `most` and `state` are the largest such count of one step,
     and the largest state.
 

@@ -120,7 +120,8 @@ void resume(PyThreadState *state) {
 
 class Function {
 public:
-  /// `owner` keeps the code alive. `explain` raises the exception for a failed check's number.
+  /// `owner` keeps the code alive. `explain` raises the exception for a failed check's number
+  /// and notes.
   Function(uint64_t address, py::object owner, const std::vector<Description> &arguments,
            const std::vector<Description> &results, py::function explain, int threads,
            size_t memoryLimit)
@@ -134,6 +135,27 @@ public:
   }
 
   py::list call(const py::list &values) const {
+    Call call(threads, memoryLimit, signalRaised);
+    return run(call, values);
+  }
+
+  /// The results, the most bytes held, and for each budget: its check, its peak, the least that
+  /// would do, and its loops' usage.
+  py::tuple observe(const py::list &values) const {
+    Call call(threads, memoryLimit, signalRaised);
+    py::list outputs = run(call, values), budgets;
+    for (const auto &budget : call.budgets) {
+      py::list loops;
+      for (const Budget::Usage &used : budget->usage)
+        loops.append(py::make_tuple(used.steps, used.replayed, used.checkpoints,
+                                    used.checkpointBytes, used.tapeBytes));
+      budgets.append(py::make_tuple(budget->settings.check, budget->peak, budget->least, loops));
+    }
+    return py::make_tuple(outputs, call.mostHeld, budgets);
+  }
+
+private:
+  py::list run(Call &call, const py::list &values) const {
     if (values.size() != arguments.size())
       throw py::type_error("the number of arguments is not what the code was compiled for");
     std::vector<Slot> frame(slots);
@@ -143,12 +165,11 @@ public:
       if (py::object array = arguments[k].store(values[k], next))
         arrays.push_back(std::move(array));
 
-    Call call(threads, memoryLimit, signalRaised);
     PyThreadState *state = PyEval_SaveThread();
     Outcome outcome = call.run(entry, frame.data(), next);
     resume(state);
     if (outcome != Outcome::Returned)
-      raise(outcome, call.detail);
+      raise(outcome, call);
 
     const Slot *slot = next;
     py::list outputs(results.size());
@@ -157,14 +178,13 @@ public:
     return outputs;
   }
 
-private:
-  [[noreturn]] void raise(Outcome outcome, int64_t detail) const {
+  [[noreturn]] void raise(Outcome outcome, const Call &call) const {
     if (outcome == Outcome::CheckFailed)
-      explain(detail);
+      explain(call.detail, call.notes);
     if (outcome == Outcome::OutOfMemory)
       PyErr_Format(PyExc_MemoryError,
                    "compiled code ran out of memory: its arrays and tapes need at least %llu MiB",
-                   static_cast<unsigned long long>(detail) >> 20);
+                   static_cast<unsigned long long>(call.detail) >> 20);
     if (outcome == Outcome::EmptyTape)
       PyErr_SetString(PyExc_IndexError, "pop from an empty tape");
     throw py::error_already_set();
@@ -187,9 +207,11 @@ PYBIND11_MODULE(_native, m) {
 
   m.attr("SCRATCH_BYTES") = scratchBytes;
   m.def("kept_bytes", pool::keptBytes);
+  m.def("machine_bytes", pool::machineBytes);
   m.def("available_bytes", pool::availableBytes);
   py::class_<Function>(m, "Function")
       .def(py::init<uint64_t, py::object, const std::vector<Description> &,
                     const std::vector<Description> &, py::function, int, size_t>())
-      .def("call", &Function::call);
+      .def("call", &Function::call)
+      .def("observe", &Function::observe);
 }

@@ -5,6 +5,7 @@
 
 namespace loopgrad {
 
+class Budget;
 struct Call;
 struct TapeChunk;
 
@@ -13,6 +14,19 @@ struct TapeChunk;
 struct Tape {
   char *cursor, *begin, *end;
   TapeChunk *chunk;
+};
+
+/// The attributes of a `diff.budget`. Each loop's parent follows them in memory.
+struct BudgetSettings {
+  int64_t check; // The number of the check that reports it too small.
+  int64_t memory, shares, isSoft, segment;
+  int64_t isAlone; // Whether no other gradient in the call can turn out to need more.
+  int64_t loops;
+};
+
+/// The results of `diff.task`.
+struct SweepTask {
+  int64_t save, first, last, taping;
 };
 
 /// One iteration of a parallel loop. `scratch` is the running thread's staging memory.
@@ -31,6 +45,16 @@ struct Services {
   void (*advanceTape)(Call *, Tape *, int64_t bytes);
   void (*retreatTape)(Call *, Tape *);
   void *scratch;
+  void (*trimTape)(Call *, Tape *);
+  void (*note)(Call *, int64_t number); // For the message of the check that is about to fail.
+  Budget *(*openBudget)(Call *, const BudgetSettings *);
+  int64_t (*enter)(Call *, Budget *, int64_t loop, int64_t trips, int64_t fixed, int64_t state);
+  int64_t (*report)(Call *, Budget *, int64_t loop, int64_t reached, int64_t running, int64_t bytes,
+                    int64_t most, int64_t state);
+  int64_t (*rewind)(Call *, Budget *, int64_t loop);
+  void *(*save)(Call *, Budget *, int64_t bytes);
+  void *(*restore)(Call *, Budget *, int64_t bytes);
+  int64_t (*clock)(Call *); // In nanoseconds.
 };
 
 /// A scalar fills one slot. An array is a pointer to dense row-major data, then one slot for each

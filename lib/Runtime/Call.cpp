@@ -2,11 +2,14 @@
 
 #include "Runtime/ThreadPool.h"
 
+#include <algorithm>
+
 namespace loopgrad {
 namespace {
 
 // Calls that hold less than this never pay for asking the system how much memory is left.
 constexpr size_t askSystemFrom = 64 << 20;
+constexpr size_t largeBlock = 4 << 20;
 // Asking about interrupts takes the GIL, which another thread may hold for milliseconds.
 constexpr auto pollInterval = std::chrono::milliseconds(50);
 
@@ -22,6 +25,21 @@ constexpr Services defaultServices = {
     advanceTape,
     retreatTape,
     nullptr,
+    trimTape,
+    [](Call *call, int64_t number) { call->notes.push_back(number); },
+    [](Call *call, const BudgetSettings *settings) { return call->openBudget(*settings); },
+    [](Call *, Budget *budget, int64_t loop, int64_t trips, int64_t fixed,
+       int64_t state) -> int64_t { return budget->enter(loop, trips, fixed, state); },
+    [](Call *, Budget *budget, int64_t loop, int64_t reached, int64_t running, int64_t bytes,
+       int64_t most, int64_t state) -> int64_t {
+      return budget->report(loop, reached, running, bytes, most, state);
+    },
+    [](Call *, Budget *budget, int64_t loop) -> int64_t { return budget->rewind(loop); },
+    [](Call *, Budget *budget, int64_t bytes) { return budget->save(bytes); },
+    [](Call *, Budget *budget, int64_t bytes) { return budget->restore(bytes); },
+    [](Call *) -> int64_t {
+      return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+    },
 };
 
 void giveBackAll(Block *list) {
@@ -35,7 +53,7 @@ void giveBackAll(Block *list) {
 
 Call::Call(int threads, size_t memoryLimit, bool (*interrupted)())
     : services(defaultServices), threads(threads), interrupted(interrupted),
-      memoryLimit(memoryLimit) {}
+      memoryLimit(memoryLimit ? memoryLimit : SIZE_MAX) {}
 
 Call::~Call() {
   giveBackAll(live);
@@ -52,6 +70,10 @@ Outcome Call::run(Entry entry, const Slot *arguments, Slot *results) {
   if (!services.scratch)
     stop(Outcome::OutOfMemory, scratchBytes);
   entry(this, arguments, results);
+  if (exceeded) {
+    notes = {leastBudget};
+    stop(Outcome::CheckFailed, exceeded->check);
+  }
   return Outcome::Returned;
 }
 
@@ -61,14 +83,42 @@ void Call::stop(Outcome why, int64_t what) {
   _longjmp(exit, 1);
 }
 
+Budget *Call::openBudget(const BudgetSettings &settings) {
+  auto found = std::find_if(budgets.begin(), budgets.end(), [&](const auto &each) {
+    return each->settings.check == settings.check;
+  });
+  if (found == budgets.end()) {
+    const auto *parents = reinterpret_cast<const int64_t *>(&settings + 1);
+    found = budgets.insert(found, std::make_unique<Budget>(this, settings, parents));
+  }
+  (*found)->open();
+  return found->get();
+}
+
+void Call::exceed(const BudgetSettings &settings, int64_t least) {
+  exceeded = exceeded ? exceeded : &settings;
+  if (settings.memory == exceeded->memory)
+    leastBudget = std::max(leastBudget, least);
+  if (settings.isAlone) {
+    notes = {leastBudget};
+    stop(Outcome::CheckFailed, exceeded->check);
+  }
+}
+
 Block *Call::fresh(int sizeClass, size_t bytes) {
   // The system hands out address space that it cannot back, and later kills the process for
   // touching it. So keep within what is really there.
-  if (!memoryLimit && held + bytes >= askSystemFrom)
-    memoryLimit = (held + pool::keptBytes() + pool::availableBytes()) / 10 * 9;
-  if (memoryLimit && held + bytes > memoryLimit)
+  if (!hasAskedSystem && held + bytes >= askSystemFrom) {
+    memoryLimit =
+        std::min(memoryLimit, (held + pool::keptBytes() + pool::availableBytes()) / 10 * 9);
+    hasAskedSystem = true;
+  }
+  if (held + bytes > memoryLimit)
     return nullptr;
-  if (memoryLimit && held + bytes + pool::keptBytes() > memoryLimit)
+  if (hasAskedSystem && held + bytes + pool::keptBytes() > memoryLimit)
+    pool::trim();
+  // Under a budget, what one loop has freed must not lie idle while the next takes new pages.
+  if (!budgets.empty() && bytes >= largeBlock)
     pool::trim();
   if (Block *block = pool::create(sizeClass, bytes))
     return block;
@@ -84,11 +134,12 @@ void *Call::allocate(int64_t wanted) {
   Block *block = sizeClass < spareClasses ? spare[sizeClass] : nullptr;
   if (block)
     spare[sizeClass] = block->next;
-  else if (!memoryLimit || held + bytes <= memoryLimit)
+  else if (held + bytes <= memoryLimit)
     block = pool::reuse(sizeClass);
   if (!block && !(block = fresh(sizeClass, bytes)))
     stop(Outcome::OutOfMemory, held + bytes);
   held += bytes;
+  mostHeld = std::max(mostHeld, held);
   block->previous = nullptr;
   block->next = live;
   if (live)

@@ -1,10 +1,13 @@
 #pragma once
 
 #include "Runtime/Abi.h"
+#include "Runtime/Budget.h"
 #include "Runtime/MemoryPool.h"
 
 #include <chrono>
 #include <csetjmp>
+#include <memory>
+#include <vector>
 
 namespace loopgrad {
 
@@ -13,8 +16,8 @@ enum class Outcome { Returned, CheckFailed, OutOfMemory, Interrupted, EmptyTape 
 /// One call of a compiled function. It owns all that the function allocates, so that a failure can
 /// jump straight out of compiled code, which has nothing to unwind.
 struct Call {
-  /// `interrupted` is asked now and then whether to stop. A `memoryLimit` of 0 means what the
-  /// machine has available.
+  /// `interrupted` is asked now and then whether to stop. The call holds no more than the machine
+  /// has available, nor than `memoryLimit` unless that is 0.
   Call(int threads, size_t memoryLimit, bool (*interrupted)());
   ~Call();
   Call(const Call &) = delete;
@@ -26,6 +29,10 @@ struct Call {
   void poll();
   [[noreturn]] void stop(Outcome why, int64_t what);
 
+  Budget *openBudget(const BudgetSettings &settings);
+  /// Fails the call for a budget that is too small: at its end, if a later gradient may need more.
+  void exceed(const BudgetSettings &settings, int64_t least);
+
   /// Takes a buffer out of this call's hands. Its new owner passes it to pool::giveBack.
   Block *detach(void *buffer);
 
@@ -33,6 +40,10 @@ struct Call {
   int threads;
   /// The number of the check that failed, or the bytes that could not be had.
   int64_t detail = 0;
+  /// The numbers in that check's message.
+  std::vector<int64_t> notes;
+  std::vector<std::unique_ptr<Budget>> budgets;
+  size_t mostHeld = 0;
 
 private:
   Block *fresh(int sizeClass, size_t bytes);
@@ -41,6 +52,9 @@ private:
 
   bool (*interrupted)();
   size_t memoryLimit, held = 0;
+  bool hasAskedSystem = false;
+  const BudgetSettings *exceeded = nullptr;
+  int64_t leastBudget = 0;
   Block *live = nullptr;
   Block *spare[spareClasses] = {}; // Small released blocks, reused without the pool's lock.
   Outcome outcome = Outcome::Returned;
@@ -51,5 +65,6 @@ private:
 void resetTape(Call *call, Tape *tape);
 void advanceTape(Call *call, Tape *tape, int64_t bytes);
 void retreatTape(Call *call, Tape *tape);
+void trimTape(Call *call, Tape *tape);
 
 } // namespace loopgrad

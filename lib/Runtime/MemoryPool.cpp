@@ -36,7 +36,7 @@ struct Kept {
   std::mutex mutex;
   Block *lists[256] = {};
   size_t bytes = 0;
-  const size_t limit = std::min(physicalBytes(), availableBytes()) / 8;
+  const size_t limit = machineBytes() / 8;
 };
 
 size_t mappedBytes(size_t bytes) { return bytes + 2 * hugePage; }
@@ -133,6 +133,11 @@ size_t keptBytes() {
   Kept &kept = Kept::get();
   std::lock_guard lock(kept.mutex);
   return kept.bytes;
+}
+
+size_t machineBytes() {
+  static const size_t bytes = std::min(physicalBytes(), availableBytes());
+  return bytes;
 }
 
 size_t availableBytes() {

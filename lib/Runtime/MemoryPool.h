@@ -35,6 +35,9 @@ void trim();
 
 size_t keptBytes();
 
+/// The memory that was available at the first call.
+size_t machineBytes();
+
 /// How much more memory the process can touch, by the machine's and its control group's accounts.
 size_t availableBytes();
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <new>
+#include <utility>
 
 namespace loopgrad {
 
@@ -61,6 +62,18 @@ void retreatTape(Call *call, Tape *tape) {
       call->stop(Outcome::EmptyTape, 0);
     enter(tape, previous, previous->filled);
   }
+}
+
+void trimTape(Call *call, Tape *tape) {
+  TapeChunk *unused = tape->chunk;
+  if (!unused)
+    return;
+  if (tape->cursor == tape->begin && !unused->previous)
+    *tape = {};
+  else
+    unused = std::exchange(unused->next, nullptr);
+  while (unused)
+    call->release(std::exchange(unused, unused->next));
 }
 
 } // namespace loopgrad

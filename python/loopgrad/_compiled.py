@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -76,7 +75,10 @@ class Compiled(Staged):
     ) -> tuple[Callable[[list[Any]], Any], list[Any]]:
         """The code for a call, and its inputs."""
         if not self._is_shared:
-            settings = self._target, os.environ.get("LOOPGRAD_NUM_THREADS")
+            settings = (
+                self._target,
+                *map(os.environ.get, ("LOOPGRAD_NUM_THREADS", "LOOPGRAD_MEMORY")),
+            )
             self._family, self._is_shared = _family(code_of(self._program), *settings), True
         family = self._family
         for chosen in family.specializations:
@@ -99,9 +101,6 @@ class Compiled(Staged):
         from loopgrad.driver import compiler
 
         return Lowered(compiler.trace_to_text(self._program, args, kwargs), self._target)
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
 
     def __repr__(self) -> str:
         return f"<loopgrad.Compiled {getattr(self, '__qualname__', '')}>"

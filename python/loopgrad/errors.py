@@ -71,5 +71,9 @@ class CompileError(Error):
         return "\n".join([*lines, f"Hint: {self.hint}"] if self.hint else lines)
 
 
+class BudgetError(Error, ValueError):
+    """A gradient's `memory` is too small. The message names the least that works."""
+
+
 class UnitExtent(ValueError):
     """Compiled code met an extent of 1 that it does not broadcast. The call is compiled again."""

@@ -13,6 +13,7 @@ import numpy as np
 from loopgrad import _programs, _tree
 from loopgrad._compiled import Compiled
 from loopgrad._programs import native, tracing
+from loopgrad._sizes import Memory, budget_bytes
 
 _Function = Callable[..., Any]
 _Target = str | os.PathLike[str]
@@ -41,12 +42,13 @@ def jit(fn: _Function | None = None, *, target: _Target = "cpu") -> Any:
 
 
 def _gradient(
-    fn: _Function, argnums: Any, has_aux: bool, with_value: bool, target: _Target
+    fn: _Function, argnums: Any, has_aux: bool, with_value: bool, memory: Memory, target: _Target
 ) -> Compiled:
     check_callable(fn)
     several = isinstance(argnums, tuple | list | range)
     numbers = tuple(map(operator.index, argnums)) if several else operator.index(argnums)
-    return Compiled(_programs.Gradient(fn, numbers, bool(has_aux), with_value), target, fn)
+    program = _programs.Gradient(fn, numbers, bool(has_aux), with_value, budget_bytes(memory))
+    return Compiled(program, target, fn)
 
 
 @native
@@ -55,14 +57,18 @@ def grad(
     argnums: int | Sequence[int] = 0,
     *,
     has_aux: bool = False,
+    memory: Memory = None,
     target: _Target = "cpu",
 ) -> Compiled:
     """The compiled gradient of `fn`, which returns a float scalar, by the arguments `argnums`.
 
     With `has_aux`, `fn` returns `(value, aux)` and the gradient function `(gradient, aux)`. The
     arguments are never changed.
+
+    `memory` bounds what the gradient's loops store, in bytes or as a string such as "64MiB". They
+    recompute the rest.
     """
-    return _gradient(fn, argnums, has_aux, False, target)
+    return _gradient(fn, argnums, has_aux, False, memory, target)
 
 
 @native
@@ -71,10 +77,11 @@ def value_and_grad(
     argnums: int | Sequence[int] = 0,
     *,
     has_aux: bool = False,
+    memory: Memory = None,
     target: _Target = "cpu",
 ) -> Compiled:
     """As `grad`, but giving `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
-    return _gradient(fn, argnums, has_aux, True, target)
+    return _gradient(fn, argnums, has_aux, True, memory, target)
 
 
 @native
@@ -93,8 +100,8 @@ def _value(primals: tuple[Any, ...], fn: _Function, has_aux: bool) -> Any:
     return found[0], found[2:]
 
 
-def _pull_back(cotangent: Any, primals: tuple[Any, ...], fn: _Function, has_aux: bool) -> Any:
-    return vjp(fn, *primals, has_aux=has_aux)[1](cotangent)
+def _pull_back(cotangent: Any, primals: tuple[Any, ...], program: _programs.Vjp) -> Any:
+    return program(*primals)[1](cotangent)  # type: ignore[operator]
 
 
 def _is_float(leaf: Any) -> bool:
@@ -102,18 +109,20 @@ def _is_float(leaf: Any) -> bool:
 
 
 @native
-def vjp(fn: _Function, *primals: Any, has_aux: bool = False) -> Any:
+def vjp(fn: _Function, *primals: Any, has_aux: bool = False, memory: Memory = None) -> Any:
     """`(fn(*primals), pullback)`, then the auxiliary data with `has_aux`.
 
     `pullback(cotangent)` gives a tuple with a cotangent for each primal. It runs `fn` again, on
     copies of the arguments and globals as they were here, and can be called any number of times.
+    `memory` is as for `grad`.
     """
     check_callable(fn)
+    program = _programs.Vjp(fn, bool(has_aux), budget_bytes(memory))
     if tracing.call is not None:
-        return tracing.call(_programs.Vjp(fn, bool(has_aux)), primals, {})
+        return tracing.call(program, primals, {})
     value, aux = Compiled(_value, "cpu")(primals, fn, has_aux)
     model = _tree.map_leaves(lambda leaf: np.zeros_like(leaf) if _is_float(leaf) else None, value)
-    run, inputs = Compiled(_pull_back, "cpu")._prepare((model, primals, fn, has_aux), {})
+    run, inputs = Compiled(_pull_back, "cpu")._prepare((model, primals, program), {})
     inputs = [each.copy() if isinstance(each, np.ndarray) else each for each in inputs]
 
     def seed(like: Any, given: Any) -> Any:
@@ -135,6 +144,27 @@ def stop_gradient(x: Any) -> Any:
     if tracing.call is not None:
         return tracing.call(_programs.StopGradient(), (x,), {})
     return _tree.map_leaves(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, x)
+
+
+class _Checkpointed(_programs.Staged):
+    def __init__(self, fn: _Function) -> None:
+        functools.update_wrapper(self, fn, updated=())
+        self._program = _programs.Checkpoint(fn)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if tracing.call is not None:
+            return tracing.call(self._program, args, kwargs)
+        return self._program.function(*args, **kwargs)
+
+
+@native
+def checkpoint(fn: _Function) -> _Function:
+    """`fn`, whose intermediate values a gradient recomputes and does not store.
+
+    In all else it is `fn` itself, compiled or not. Usable as a decorator.
+    """
+    check_callable(fn)
+    return _Checkpointed(fn)
 
 
 def from_mlir(text: str, name: str, *, target: _Target = "cpu") -> Compiled:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import threading
+import types
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +22,7 @@ class Gradient(NamedTuple):
     argnums: int | tuple[int, ...]
     has_aux: bool
     with_value: bool
+    memory: int | None = None
 
 
 @Program.register
@@ -37,6 +39,12 @@ class Vjp(NamedTuple):
 
     function: Any
     has_aux: bool
+    memory: int | None = None
+
+
+@Program.register
+class Checkpoint(NamedTuple):
+    function: Any
 
 
 @Program.register
@@ -55,6 +63,9 @@ class Staged:
     """A callable that is traced as its program when compiled code calls it."""
 
     _program: Any
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
 
 
 def code_of(program: Any) -> Any:

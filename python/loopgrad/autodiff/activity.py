@@ -14,6 +14,7 @@ from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import info
 
 _Graph = dict[ir.Value, list[ir.Value]]
+_FINAL = ("diff.invoke", "diff.save", "diff.restore", "diff.trim")
 
 
 def _flows(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
@@ -55,6 +56,8 @@ def active_values(
     earlier: _Graph = defaultdict(list)
     unknown = []
     for op in walk.nested(block):
+        if op.name in _FINAL or (op.name == "diff.push" and len(op.operands) > 2):
+            raise InvalidIR(op, "a replay has no derivative; differentiate the request for it")
         if op.name not in RULES and (traits.is_arithmetic(op.name) or op.name == "sched.kernel"):
             unknown.append(op)
         for x, y in _flows(op):

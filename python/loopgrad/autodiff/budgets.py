@@ -57,6 +57,12 @@ def set_default(roots: Sequence[ir.Operation], memory: int) -> None:
         tighten(request, Budget(memory, soft=True))
 
 
+def is_unbounded(module: ir.Operation) -> bool:
+    """Whether a module has a reverse-mode request without a budget."""
+    every = (op for each in walk.functions(module).values() for op in functions.calls(each))
+    return any(op.name in _REVERSE and budget_of(op) is None for op in every)
+
+
 def hand_down(request: ir.Operation, function: ir.Operation) -> None:
     """Bind the requests under a function to the budget, if any, of the request that runs it."""
     if (budget := budget_of(request)) is not None:

@@ -7,14 +7,16 @@ A request that replays its callee counts as a composite.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import ClassVar
 
 from mlir import ir
 
-from loopgrad.autodiff import budgets
+from loopgrad.autodiff import budgets, replay
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.derive import derive
+from loopgrad.hardware import detect
 from loopgrad.ir import functions, requests, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import InvalidIR, Pass
@@ -86,7 +88,7 @@ class Expander:
                 break
             for op in left:
                 if op.name in traits.REQUESTS:
-                    _substitute(function, op, self.with_tapes(op))
+                    _substitute(function, op, self._with_replay(op))
                 else:
                     lower(function, op)
 
@@ -152,6 +154,13 @@ class Expander:
         derive(function, requests.parse(op))
         budgets.hand_down(op, function)
         return function
+
+    def _with_replay(self, op: ir.Operation) -> ir.Operation:
+        """A function that does what a request asks for, within its budget."""
+        segment = detect.resolve(self.target).l2_bytes // 2
+        opened = functools.partial(self.opened, checkpoints=True)
+        function = replay.derive_replayed(op, opened, segment)
+        return self.with_tapes(op) if function is None else function
 
 
 class LowerComposites(Pass):

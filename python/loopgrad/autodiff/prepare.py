@@ -6,9 +6,9 @@ from collections.abc import Set
 
 from mlir import ir
 
-from loopgrad.ir import generic, tensor, walk
+from loopgrad.ir import control, generic, tensor, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import element_of
+from loopgrad.ir.types import element_of, is_tape, named
 
 
 def _is_in_branch_of(op: ir.Operation, block: ir.Block) -> bool:
@@ -51,3 +51,48 @@ def expand_into_loops(b: Builder, block: ir.Block, active: Set[ir.Value], *, gat
                     b.replace(op, [generic.as_loops(b, work, element_of(op.result))])
                 changed = True
     return changed
+
+
+def _as_steps(b: Builder, op: ir.Operation) -> ir.Block:
+    """Rebuild a while loop with all its code in the first block, and a last lane that counts."""
+    (first, second), inits = walk.blocks(op), walk.operands(op)
+    block = b.block(walk.types(inits))
+    with b.at(block):
+        goes_on, *results = b.splice(first, walk.arguments(block))
+        if len(second.operations) == 1:
+            nexts = b.splice(second, results)
+        else:
+            nexts = control.branch(
+                b,
+                goes_on,
+                lambda: b.splice(second, results),
+                lambda: [tensor.blank(b, value.type) for value in inits],
+            )
+        others = [value for value in dict.fromkeys(results) if value not in nexts]
+        for value in others:
+            block.add_argument(value.type, op.location)
+        count = b.arith("addi", block.add_argument(named("index"), op.location), 1)
+        lanes = [*nexts, *others, count]
+        b.op("scf.condition", [goes_on, *lanes])
+    again = b.block(walk.types(lanes))
+    control.close(b, again, walk.arguments(again))
+    starts = [*inits, *(tensor.blank(b, value.type) for value in others), b.index.value(0)]
+    made = control.while_op(b, starts, block, again)
+    b.replace(op, [made.results[lanes.index(value)] for value in results])
+    return block
+
+
+def count_steps(function: ir.Operation) -> dict[ir.Block, int]:
+    """Make each while loop a run of whole steps, which can stop and resume between any two.
+
+    Gives each one's first block, and the lane that counts its steps. A loop with tapes stays.
+    """
+    found = {}
+    loops = [op for op in walk.nested(walk.body(function)) if op.name == "scf.while"]
+    with Builder(walk.body(function), function.location) as b:
+        for op in reversed(loops):
+            if not any(map(is_tape, (*walk.operands(op), *walk.results(op)))):
+                with b.before(op):
+                    block = _as_steps(b, op)
+                found[block] = len(block.arguments) - 1
+    return found

@@ -6,6 +6,7 @@ ones that it uses, and chooses by minimum cut which of them to store.
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -59,6 +60,8 @@ class Level:
     op: ir.Operation
     forward: ir.Block
     backward: ir.Block
+    taping: ir.Value | None = None
+    """If the block will be replayed: the condition under which it stores, and then on tapes."""
     iteration: Index = 0
     """In a counted loop, the forward iteration that the backward block is undoing."""
     renamed: dict[ir.Value, ir.Value] = field(default_factory=dict)
@@ -164,10 +167,11 @@ class Level:
         if self.op.name == "scf.if" and not (self.chain and is_tensor(value)):
             self.exported.append((value, b.placeholder(value.type)))
             return self.exported[-1][1]
-        if self._box is None or not described.is_static:
+        if self.taping is not None or self._box is None or not described.is_static:
             tape, entering = (b.placeholder(tape_type(value.type)) for _ in range(2))
             with b.after(value):
-                pushed = b.value("diff.push", [tape, value], tape.type)
+                condition = [] if self.taping is None else [self.taping]
+                pushed = b.value("diff.push", [tape, value, *condition], tape.type)
             rest, entry = walk.results(b.op("diff.pop", [entering], [tape.type, value.type]))
             self.stores.append(Store(None, Strand(tape, pushed), Strand(entering, rest)))
             return entry
@@ -195,7 +199,7 @@ def _thread(b: Builder, op: ir.Operation, strands: list[list[Strand]]) -> ir.Ope
     if not every:
         return op
     yields = []
-    for block, own in zip(walk.blocks(op), strands, strict=True):
+    for block, own in itertools.zip_longest(walk.blocks(op), strands, fillvalue=()):
         passed, mine = [], set(map(id, own))
         for strand in every:
             state = strand.entering

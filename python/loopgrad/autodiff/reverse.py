@@ -12,6 +12,7 @@ from loopgrad.autodiff.residuals import Level
 from loopgrad.autodiff.transpose import TRANSPOSES, Cotangents
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index
 from loopgrad.ir.types import is_tape, named
 
 
@@ -96,23 +97,30 @@ class Reverse:
         for value, t in reversed(list(zip(owners, results, strict=False))):
             self.cotangents.add(value, t)
 
+    def _enter(self, op: ir.Operation, forward: ir.Block, backward: ir.Block) -> Level:
+        return Level(self.b, self._level, op, forward, backward)
+
     def _for(self, op: ir.Operation) -> None:
+        self._counted(op, control.lanes(op), self.b.index.trip_count(*control.controls(op)))
+
+    def _counted(self, op: ir.Operation, every: Sequence[control.Lane], trips: Index) -> Level:
+        """Transpose a loop whose first block runs `trips` times, and feeds its own lanes."""
         b, c = self.b, self.cotangents
-        lanes, captured = self._lanes(control.lanes(op)), self._captured(op)
+        lanes, captured = self._lanes(every), self._captured(op)
         inits = [c.take(value) for value in (*(lane.targets[1] for lane in lanes), *captured)]
-        lower, upper, step = control.controls(op)
-        trips = b.index.trip_count(lower, upper, step)
-        last = b.index.sub(trips, 1)
         block = b.block([named("index"), *walk.types(inits)])
-        level = Level(b, self._level, op, walk.body(op), block)
+        level, last = self._enter(op, walk.body(op), block), b.index.sub(trips, 1)
         with b.at(block):
             level.iteration = b.index.sub(last, block.arguments[0])
-            index = b.index.add(lower, b.index.mul(level.iteration, step))
-            level.renamed[level.forward.arguments[0]] = b.index.value(index)
+            if op.name == "scf.for":
+                lower, _, step = control.controls(op)
+                index = b.index.add(lower, b.index.mul(level.iteration, step))
+                level.renamed[level.forward.arguments[0]] = b.index.value(index)
             level.preamble = next(reversed(walk.ops(block)), None)
             b.op("scf.yield", self._loop_block(level, lanes, lanes, captured))
         starts = [op.operands[dict(lane.sources)[op]] for lane in lanes]
         self._finish([level], control.for_op(b, (0, trips, 1), inits, block), 0, starts + captured)
+        return level
 
     def _count_trips(self, op: ir.Operation) -> tuple[ir.Operation, ir.Value]:
         """Make a while loop also give how often its second block ran."""
@@ -139,7 +147,7 @@ class Reverse:
         test = b.block(walk.types([trips, *inits]))
         body = b.block(walk.types([trips, *starts, *captured]))
         levels = [
-            Level(b, self._level, op, forward, backward)
+            self._enter(op, forward, backward)
             for forward, backward in zip(walk.blocks(op), (test, body), strict=True)
         ]
         with b.at(test):
@@ -159,7 +167,7 @@ class Reverse:
         ]
         seeds, captured = [c.take(lane.targets[0]) for lane in lanes], self._captured(op)
         before = {value: c.sums.pop(value) for value in captured if value in c.sums}
-        levels = [Level(b, self._level, op, block, b.block()) for block in walk.blocks(op)]
+        levels = [self._enter(op, block, b.block()) for block in walk.blocks(op)]
         outcomes = []
         for level in levels:
             c.sums.update(before)

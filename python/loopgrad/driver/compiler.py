@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import dataclasses
+import os
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from mlir import ir
 
+from loopgrad._sizes import budget_bytes
+from loopgrad.autodiff import budgets
 from loopgrad.driver import cache, pipeline
 from loopgrad.driver.pipeline import Target
 from loopgrad.errors import Error
-from loopgrad.frontend import entry, imported
+from loopgrad.frontend import checkpoints, entry, imported
 from loopgrad.frontend.guards import Binder
 from loopgrad.hardware import detect
 from loopgrad.ir import _compiler, walk
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import compile_error
+from loopgrad.runtime import _native
 from loopgrad.transforms.dead_code import remove_dead_code
 
 Specialization = tuple[Binder, Callable[[list[Any]], Any]]
@@ -24,6 +29,7 @@ Specialization = tuple[Binder, Callable[[list[Any]], Any]]
 
 def _trace(program: Any, args: Any, kwargs: Any, history: dict[str, Any]) -> entry.Traced:
     traced = entry.trace(program, args, kwargs, history)
+    checkpoints.outline_marked(traced.module.operation)
     try:
         traced.module.operation.verify()
     except ir.MLIRError as error:
@@ -33,6 +39,31 @@ def _trace(program: Any, args: Any, kwargs: Any, history: dict[str, Any]) -> ent
 
 def _text(module: ir.Module) -> str:
     return str(module.operation.get_asm(enable_debug_info=True, assume_verified=True))
+
+
+def default_budget() -> int:
+    """LOOPGRAD_MEMORY, or a quarter of the available memory, rounded down to three bits."""
+    if chosen := os.environ.get("LOOPGRAD_MEMORY"):
+        return max(1, budget_bytes(chosen, "LOOPGRAD_MEMORY") or 0)
+    share = _native.machine_bytes() // 4
+    unit = 1 << max(0, share.bit_length() - 3)  # The compile cache must find it the same next time.
+    return share // unit * unit
+
+
+def _load(
+    module: ir.Module,
+    text: str,
+    target: Target,
+    exceptions: Mapping[str, type[BaseException]],
+    memory_limit: int = 0,
+) -> Callable[[list[Any]], list[Any]]:
+    key = cache.key_for(text, target.hardware, target.threads, target.memory)
+    executable = cache.load(key)
+    if executable is None:
+        executable = pipeline.build(module.operation, entry.ENTRY, target)
+        cache.store(key, executable)
+    library = _compiler.Library(executable.code, executable.symbol)
+    return executable.bind(library.address, library, target.threads, exceptions, memory_limit)
 
 
 def specialize(
@@ -49,14 +80,30 @@ def specialize(
         )
     with compiling():
         traced = _trace(program, args, kwargs, history)
-        key = cache.key_for(_text(traced.module), target.hardware, target.threads)
-        executable = cache.load(key)
-        if executable is None:
-            executable = pipeline.build(traced.module.operation, entry.ENTRY, target)
-            cache.store(key, executable)
-        library = _compiler.Library(executable.code, executable.symbol)
-    call = executable.bind(library.address, library, target.threads, traced.exceptions)
-    return traced.bind, traced.wrap(call)
+        text, exceptions = _text(traced.module), traced.exceptions
+        share = default_budget() if budgets.is_unbounded(traced.module.operation) else 0
+        call = _load(traced.module, text, target, exceptions, share)
+    if not share:
+        return traced.bind, traced.wrap(call)
+    is_budgeted = False
+
+    def within_share(inputs: list[Any]) -> list[Any]:
+        """Whole tapes are faster, and quicker to compile. So a budget waits until it is needed."""
+        nonlocal call, is_budgeted
+        while True:
+            tried, was_budgeted = call, is_budgeted
+            try:
+                return tried(inputs)
+            except MemoryError:
+                if was_budgeted:
+                    raise
+            with compiling():
+                if not is_budgeted:
+                    budgeted = dataclasses.replace(target, memory=share)
+                    call = _load(ir.Module.parse(text), text, budgeted, exceptions)
+                    is_budgeted = True
+
+    return traced.bind, traced.wrap(within_share)
 
 
 def trace_to_text(program: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:

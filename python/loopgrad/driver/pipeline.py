@@ -32,6 +32,8 @@ class Target:
     name: str
     hardware: Hardware
     threads: int
+    memory: int = 0
+    """The budget of the gradients that have none, or 0 if they store all that they need."""
 
     @staticmethod
     def named(name: str) -> Target:
@@ -43,7 +45,7 @@ def passes(stage: str, target: Target) -> list[str]:
     where = f'target="{target.name}"'
     return {
         "input": [],
-        "differentiated": ["symbol-dce", f"{Differentiate.name}{{{where}}}"],
+        "differentiated": ["symbol-dce", f"{Differentiate.name}{{{where} memory={target.memory}}}"],
         "scheduled": [
             BatchProducts.name,
             f"{Simplify.name}{{speculate=1}}",
@@ -77,6 +79,6 @@ def build(module: ir.Operation, symbol: str, target: Target) -> Executable:
         [_port(t) for t in types] for types in (signature.inputs, signature.results)
     )
     run_to(module, "target", target)
-    places = map(ir.Location.from_attr, module.attributes[CHECKS][symbol])
+    places = map(ir.Location.from_attr, module.attributes[CHECKS])
     checks = [Check(place.name_str, span_of(place)) for place in places]
     return Executable(codegen.emit(module, target.hardware), symbol, arguments, results, checks)

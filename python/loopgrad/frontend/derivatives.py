@@ -24,8 +24,7 @@ from loopgrad.frontend.programs import traces
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import Traced, to_ir
 from loopgrad.ir import generic, requests, tensor, walk
-from loopgrad.ir.builder import Attributes
-from loopgrad.ir.types import info, shape_of
+from loopgrad.ir.types import info, integer_attr, shape_of
 
 
 def _outline(call: Callable[[Any, Any], Any], inputs: Any, others: Any, has_aux: bool) -> Outlined:
@@ -40,12 +39,13 @@ def _outline(call: Callable[[Any, Any], Any], inputs: Any, others: Any, has_aux:
 
 
 def _request(
-    outlined: Outlined, name: str, seeds: Sequence[ir.Value], options: Attributes | None = None
+    outlined: Outlined, name: str, seeds: Sequence[ir.Value], memory: int | None = None
 ) -> tuple[Any, list[ir.Value]]:
     """The function's output, and the derivatives."""
     wanted = requests.Request(
         name, outlined.function, outlined.operands, range(outlined.count), outlined.floats, seeds
     )
+    options = {} if memory is None else {"memory": integer_attr(memory)}
     results, derivatives = wanted.emit(current().b, options)
     return outlined.rebuild(results), derivatives
 
@@ -75,7 +75,7 @@ def _gradient(program: _programs.Gradient, args: Sequence[Any], kwargs: dict[str
             f"grad needs a function that returns a floating-point scalar, not {shown}",
             "reduce it with `np.sum`, use `has_aux=True` for further results, or use `lg.vjp`",
         )
-    (value, aux), found = _request(outlined, "diff.grad", [])
+    (value, aux), found = _request(outlined, "diff.grad", [], program.memory)
     by_position = dict(zip(positions, outlined.as_inputs(found), strict=True))
     gradients = tuple(by_position[k % len(args)] for k in numbers)
     gradient = gradients[0] if isinstance(program.argnums, int) else gradients
@@ -117,12 +117,13 @@ def _jvp(program: _programs.Jvp, args: Sequence[Any], _: dict[str, Any]) -> Any:
 class Pullback:
     _outlined: Outlined
     _value: Any
+    _memory: int | None
     _shown = "a pullback"
 
     def __call__(self, cotangent: Any) -> Any:
         outlined = self._outlined
         seeds = seeds_for(cotangent, self._value, "cotangent")
-        _, found = _request(outlined, "diff.vjp", seeds)
+        _, found = _request(outlined, "diff.vjp", seeds, self._memory)
         return outlined.as_inputs(found)
 
 
@@ -131,7 +132,7 @@ def _vjp(program: _programs.Vjp, primals: Sequence[Any], _: dict[str, Any]) -> A
     outlined = _outline_all(program, primals)
     results = current().b.inline(walk.body(outlined.function), outlined.operands)
     value, aux = outlined.rebuild(results)
-    pullback = Pullback(outlined, outlined.rebuild(results)[0])
+    pullback = Pullback(outlined, outlined.rebuild(results)[0], program.memory)
     return (value, pullback, aux) if program.has_aux else (value, pullback)
 
 

@@ -55,6 +55,20 @@ def loop(
     return walk.results(for_op(b, bounds, inits, block))
 
 
+def repeat(
+    b: Builder,
+    inits: Sequence[ir.Value],
+    step: Callable[[Values], tuple[ir.Value, Sequence[ir.Value]]],
+) -> Values:
+    """A loop that runs at least once. `step(carried)` gives whether to go on, and the new values."""
+    first, again = (b.block(walk.types(inits)) for _ in range(2))
+    with b.at(first):
+        goes_on, passed = step(walk.arguments(first))
+        b.op("scf.condition", [goes_on, *passed])
+    close(b, again, walk.arguments(again))
+    return walk.results(while_op(b, inits, first, again))
+
+
 def branch(
     b: Builder,
     condition: ir.Value,
@@ -157,10 +171,14 @@ def narrow(b: Builder, op: ir.Operation, dropped: Sequence[Lane]) -> ir.Operatio
 
 
 def static_trips(b: Builder, op: ir.Operation) -> int | None:
+    return constant_trips(op)
+
+
+def constant_trips(op: ir.Operation) -> int | None:
     """The trip count of a counted loop with constant bounds."""
     if op.name != "scf.for":
         return None
-    lower, upper, step = (b.known(bound) for bound in controls(op))
+    lower, upper, step = map(walk.constant, controls(op))
     if lower is None or upper is None or step is None:
         return None
     return max(0, -int((lower - upper) // step))

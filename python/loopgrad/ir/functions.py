@@ -9,6 +9,7 @@ from mlir import ir
 
 from loopgrad.ir import traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
+from loopgrad.ir.types import integer_attr
 
 
 def module_of(op: ir.Operation) -> ir.Operation:
@@ -69,6 +70,13 @@ def define(
     with Builder(walk.body(function), near.location) as b:
         finish_function(b, function, body(b, walk.arguments(walk.body(function))))
     return function
+
+
+def invoke(
+    b: Builder, function: ir.Operation, values: Sequence[ir.Value], owned: int
+) -> list[ir.Value]:
+    attributes = {"callee": symbol(function), "owned": integer_attr(owned)}
+    return walk.results(b.op("diff.invoke", values, result_types(function), attributes))
 
 
 def inline(b: Builder, function: ir.Operation, values: Sequence[ir.Value]) -> list[ir.Value]:

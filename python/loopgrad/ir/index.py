@@ -164,6 +164,10 @@ class IndexMath:
         """The quotient of a non-negative `x` by a positive `y`, rounded up."""
         return self.divide(self.add(x, self.sub(y, 1)), y)
 
+    def in_words(self, size: Index) -> Index:
+        """A number of bytes, rounded up to one or more words of eight."""
+        return self.mul(self.max(self.ceil_divide(size, 8), 1), 8)
+
     def min(self, x: Index, y: Index) -> Index:
         return self._extreme(x, y, largest=False)
 

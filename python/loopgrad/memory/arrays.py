@@ -25,7 +25,7 @@ from loopgrad.memory import buffers
 from loopgrad.memory.buffers import Buffer, View
 from loopgrad.memory.scope import Scope
 
-_MAY_CHECK = ("cf.assert", *control.STRUCTURED)
+_MAY_CHECK = ("cf.assert", "diff.invoke", *control.STRUCTURED)
 
 _Read = tuple[View, affine.Access | None]
 """What a kernel touches, and with which access. None stands for any element at any time."""
@@ -67,6 +67,9 @@ class ArrayOps:
             "diff.tape": self._tape,
             "diff.push": self._push,
             "diff.pop": self._pop,
+            "diff.trim": self._trim,
+            "diff.save": self._push,
+            "diff.restore": self._restore,
         }
 
     def convert(self, op: ir.Operation) -> None:
@@ -323,21 +326,32 @@ class ArrayOps:
         ]
         kernel.emit(b, replace(work, extents=extents, inputs=inputs, outputs=outputs))
 
-    # Tapes.
+    # Tapes and checkpoints.
 
     def _tape(self, op: ir.Operation) -> None:
         self.scalars[op.result] = self.b.value("diff.tape", [], buffer_type(op.result.type))
 
     def _push(self, op: ir.Operation) -> None:
-        tape, entry = self.scalars[op.operands[0]], op.operands[1]
-        if is_tensor(entry):
-            view = self.readable(entry)
-            entry = (
+        def dense(value: ir.Value) -> ir.Value:
+            view = self.readable(value)
+            return (
                 view if memref.is_dense(view.memory.type) else self.scope.duplicate(view)
             ).memory
+
+        given = [dense(x) if is_tensor(x) else self.scalars[x] for x in walk.operands(op)]
+        made = self.b.op(op.name, given, [given[0].type] * len(op.results))
+        self.scalars.update(zip(walk.results(op), walk.results(made), strict=True))
+
+    def _trim(self, op: ir.Operation) -> None:
+        self.scalars[op.result] = self.b.value(op.name, [self.scalars[op.operands[0]]])
+
+    def _restore(self, op: ir.Operation) -> None:
+        """The checkpoint may move or go at any time, so an array is copied at once."""
+        found = self.b.value(op.name, [self.scalars[op.operands[0]]], buffer_type(op.result.type))
+        if is_tensor(op.result):
+            self.scope.bind(op.result, self.scope.duplicate(borrowed(self.b, found)))
         else:
-            entry = self.scalars[entry]
-        self.scalars[op.result] = self.b.value("diff.push", [tape, entry], tape.type)
+            self.scalars[op.result] = found
 
     def _pop(self, op: ir.Operation) -> None:
         old, tape = walk.results(op), self.scalars[op.operands[0]]

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from loopgrad.ir import control, walk
+from loopgrad.ir import control, functions, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
-from loopgrad.ir.passes import Pass, in_own_pipeline, structured_functions
+from loopgrad.ir.passes import InvalidIR, Pass, in_own_pipeline, structured_functions
 from loopgrad.ir.types import element_of, info, is_tensor, shape_of
 from loopgrad.memory import buffers
 from loopgrad.memory.arrays import ArrayOps, borrowed, buffer_type
@@ -32,6 +32,11 @@ def _passed_types(values: Sequence[ir.Value], slots: Slots) -> list[ir.Type]:
     return [buffer_type(x.type) for x, slot in zip(values, slots, strict=True) if slot is None]
 
 
+def _is_handed_over(argument: ir.Value, number: int, owned: int) -> bool:
+    """Whether a callee gets a tensor's buffer to keep. A small one it copies to its own frame."""
+    return number < owned and is_tensor(argument) and not _needs_slot(argument)
+
+
 def _is_consumed(value: ir.Value) -> bool:
     """Whether some use of a tensor could take over its buffer."""
     return any(
@@ -41,20 +46,22 @@ def _is_consumed(value: ir.Value) -> bool:
 
 
 class _Function(ArrayOps):
-    def run(self, old: ir.Operation, new: ir.Operation) -> None:
+    def run(self, old: ir.Operation, new: ir.Operation, owned: int) -> None:
         b, entry = self.b, walk.body(old)
         self.scope = Scope(b, Allocator(b), entry)
-        for value, given in zip(walk.arguments(entry), walk.arguments(walk.body(new)), strict=True):
-            if is_tensor(value):
+        pairs = zip(walk.arguments(entry), walk.arguments(walk.body(new)), strict=True)
+        for number, (value, given) in enumerate(pairs):
+            if is_tensor(value) and not _is_handed_over(value, number, owned):
                 self.scope.bind(value, borrowed(b, given))
             else:
-                self.scalars[value] = given
+                self._receive([value], [None], [given])
         outputs = walk.operands(self._code())
         finish_function(b, new, self._leave(outputs, [None] * len(outputs)))
 
     def _code(self) -> ir.Operation:
         """Convert the current scope's block. Returns its terminator."""
         structured = {"scf.for": self._for, "scf.while": self._while, "scf.if": self._if}
+        structured["diff.invoke"] = self._invoke
         for _ in self.scope.code[:-1]:
             op = self.scope.advance()
             self.b.location = op.location
@@ -133,6 +140,21 @@ class _Function(ArrayOps):
         passed = self._pass_on(values, slots, set())
         self.scope.release_unused()
         return passed
+
+    def _invoke(self, op: ir.Operation) -> None:
+        scope, values, owned = self.scope, walk.operands(op), op.attributes["owned"].value
+        handed = {k: scope.view(x) for k, x in enumerate(values) if _is_handed_over(x, k, owned)}
+        lent = {
+            k: self.readable(x) for k, x in enumerate(values) if is_tensor(x) and k not in handed
+        }
+        lent = {k: view if view.is_whole else scope.duplicate(view) for k, view in lent.items()}
+        given = self._give_away(list(handed.values()), {view.buffer for view in lent.values()})
+        memories = dict(zip(handed, given, strict=True)) | {k: x.memory for k, x in lent.items()}
+        operands = [memories[k] if k in memories else self.scalars[x] for k, x in enumerate(values)]
+        results, slots = walk.results(op), [None] * len(op.results)
+        attributes = {name: op.attributes[name] for name in op.attributes}
+        made = self.b.op(op.name, operands, _passed_types(results, slots), attributes)
+        self._receive(results, slots, walk.results(made))
 
     # Loops.
 
@@ -272,11 +294,19 @@ class PlanBuffers(Pass):
     def run(self, module: ir.Operation) -> None:
         if not in_own_pipeline():
             check_types(module)
-        for old in structured_functions(module):
+        every = structured_functions(module)
+        calls = [op for each in every for op in functions.calls(each) if op.name == "diff.invoke"]
+        owned: dict[str, int] = {}
+        for op in calls:
+            name, count = op.attributes["callee"].value, op.attributes["owned"].value
+            if owned.setdefault(name, count) != count:
+                raise InvalidIR(op, "all calls of a function must own the same arguments")
+        for old in every:
             with Builder(walk.body(old), old.location) as b:
                 _separate_empties(b, walk.body(old))
             inputs = [buffer_type(value.type) for value in walk.arguments(walk.body(old))]
-            new = add_function(module, old.attributes["sym_name"].value, inputs)
+            name = old.attributes["sym_name"].value
+            new = add_function(module, name, inputs, private=name in owned)
             with Builder(walk.body(new), old.location) as b:
-                _Function(b, module).run(old, new)
+                _Function(b, module).run(old, new, owned.get(name, 0))
                 b.discard(old)

@@ -6,10 +6,12 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 _Port: TypeAlias = tuple[np.dtype[Any], Sequence[int] | None]
+_Budget: TypeAlias = tuple[int, int, int, list[tuple[int, int, int, int, int]]]
 
 SCRATCH_BYTES: int
 
 def kept_bytes() -> int: ...
+def machine_bytes() -> int: ...
 def available_bytes() -> int: ...
 
 class Function:
@@ -19,9 +21,10 @@ class Function:
         owner: object,
         arguments: Sequence[_Port],
         results: Sequence[_Port],
-        explain: Callable[[int], NoReturn],
+        explain: Callable[[int, list[int]], NoReturn],
         threads: int,
         memory_limit: int,
         /,
     ) -> None: ...
     def call(self, values: list[Any], /) -> list[Any]: ...
+    def observe(self, values: list[Any], /) -> tuple[list[Any], int, list[_Budget]]: ...

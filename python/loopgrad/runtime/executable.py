@@ -9,8 +9,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from loopgrad.errors import Span
+from loopgrad.errors import BudgetError, Span
 from loopgrad.runtime import _native
+
+_OWN = {BudgetError.__name__: BudgetError}
 
 
 class Port(NamedTuple):
@@ -23,7 +25,10 @@ class Port(NamedTuple):
 
 class Check(NamedTuple):
     message: str
-    """An exception's name, a colon, and its text. Without that name it is an AssertionError."""
+    """An exception's name, a colon, and its text. Without that name it is an AssertionError.
+
+    Each `{}` in it stands for a number that the run gives.
+    """
     span: Span | None
 
 
@@ -48,13 +53,16 @@ class Executable:
         owner: object,
         threads: int,
         exceptions: Mapping[str, type[BaseException]],
+        memory_limit: int = 0,
     ) -> Callable[[list[Any]], list[Any]]:
         """A callable for the code loaded at `address`, which stays there while `owner` lives."""
 
-        def explain(number: int) -> NoReturn:
+        def explain(number: int, notes: Sequence[int] = ()) -> NoReturn:
             message, span = self.checks[number]
+            for note in notes:
+                message = message.replace("{}", str(note), 1)
             name, _, text = message.partition(": ")
-            kind = exceptions.get(name, getattr(builtins, name, None))
+            kind = exceptions.get(name, _OWN.get(name, getattr(builtins, name, None)))
             if not (isinstance(kind, type) and issubclass(kind, BaseException)):
                 kind, text = AssertionError, message
             text = f"{text}\n{span.show()}" if span else text
@@ -64,6 +72,12 @@ class Executable:
             return [(np.dtype(dtype), shape) for dtype, shape in listed]
 
         function = _native.Function(
-            address, owner, ports(self.arguments), ports(self.results), explain, threads, 0
+            address,
+            owner,
+            ports(self.arguments),
+            ports(self.results),
+            explain,
+            threads,
+            memory_limit,
         )
         return function.call

@@ -18,7 +18,14 @@ SCRATCH_BYTES = 4 << 20
 POLL_PERIOD = 1 << 22
 """About how many operations run between two looks for Ctrl-C."""
 
-_SERVICES = "allocate release fail poll parallel resetTape advanceTape retreatTape scratch".split()
+_SERVICES = """
+    allocate release fail poll parallel resetTape advanceTape retreatTape scratch trimTape note
+    openBudget enter report rewind save restore clock
+""".split()
+_RESULTS = {
+    **dict.fromkeys(("allocate", "openBudget", "save", "restore"), "!llvm.ptr"),
+    **dict.fromkeys(("enter", "report", "rewind", "clock"), "i64"),
+}
 _CURSOR, _BEGIN, _END = range(3)
 _TAPE_SLOTS = 4
 _RARE = ("noinline", "cold")
@@ -49,11 +56,11 @@ class Runtime:
                 "operandSegmentSizes": ir.DenseI32ArrayAttr.get([2 + len(rest), 0]),
                 "op_bundle_sizes": ir.DenseI32ArrayAttr.get([]),
             }
-            if name != "allocate":
-                return walk.results(b.op("llvm.call", [target, call, *rest], [], attributes))
-            promises = {"llvm.noalias": ir.UnitAttr.get()}
-            attributes["res_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(promises)])
-            return [b.value("llvm.call", [target, call, *rest], pointer_type(), attributes)]
+            if name == "allocate":
+                promises = {"llvm.noalias": ir.UnitAttr.get()}
+                attributes["res_attrs"] = ir.ArrayAttr.get([ir.DictAttr.get(promises)])
+            types = [named(_RESULTS[name])] if name in _RESULTS else []
+            return walk.results(b.op("llvm.call", [target, call, *rest], types, attributes))
 
         return self._library.call(self._b, name, [self._call, *operands], body, hints)
 
@@ -69,11 +76,26 @@ class Runtime:
     def release(self, pointer: ir.Value) -> None:
         self._service("release", pointer)
 
-    def check(self, condition: ir.Value, number: int) -> None:
-        b, check = self._b, self._integer(number)
-        _unlikely(
-            b, b.negate(condition), lambda: self._service("fail", check, hints=("noreturn", *_RARE))
-        )
+    def check(self, condition: ir.Value, number: int, notes: Sequence[ir.Value] = ()) -> None:
+        def fail() -> None:
+            for note in notes:
+                self._service("note", self._integer(note), hints=_RARE)
+            self._service("fail", self._integer(number), hints=("noreturn", *_RARE))
+
+        _unlikely(self._b, self._b.negate(condition), fail)
+
+    def clock(self) -> ir.Value:
+        return self._service("clock")[0]
+
+    def open_budget(self, settings: Sequence[int]) -> ir.Value:
+        place = pointers.reserve(self._b, len(settings), "i64")
+        for slot, number in enumerate(settings):
+            store_slot(self._b, place, slot, self._integer(number))
+        return self._service("openBudget", place)[0]
+
+    def ask(self, name: str, budget: ir.Value, *numbers: Index) -> ir.Value:
+        """One of a budget's services."""
+        return self._service(name, budget, *map(self._integer, numbers))[0]
 
     def parallel(self, task: ir.Value, captures: ir.Value, count: Index) -> None:
         self._service("parallel", task, captures, self._integer(count))
@@ -104,6 +126,9 @@ class Runtime:
                 store_slot(b, tape, slot, zero)
         self._service("resetTape", tape)
         return tape
+
+    def trim(self, tape: ir.Value) -> None:
+        self._service("trimTape", tape)
 
     def push(self, tape: ir.Value, size: Index) -> ir.Value:
         """The address of `size` new bytes on a tape."""

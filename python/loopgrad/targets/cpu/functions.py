@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Sequence
 
 from mlir import ir
@@ -20,7 +21,7 @@ from loopgrad.ir.types import (
     optional,
     shape_of,
 )
-from loopgrad.targets.cpu import abi, pointers
+from loopgrad.targets.cpu import abi, pointers, records
 from loopgrad.targets.cpu.lanes import uniform
 from loopgrad.targets.cpu.library import Library
 from loopgrad.targets.cpu.nests import NestLowering, iterations, operations
@@ -44,7 +45,7 @@ def _parts(op: ir.Operation, types: Sequence[ir.Type]) -> list[ir.Type]:
         described = describe(type_)
         dense = described.kind != "memref" or isinstance(type_.layout, ir.AffineMapAttr)
         if (
-            described.kind not in ("scalar", "memref", "tape")
+            described.kind not in ("scalar", "memref", "tape", "budget")
             or described.element not in DTYPES
             or not dense
         ):
@@ -62,7 +63,7 @@ class FunctionLowering(NestLowering):
     runtime: abi.Runtime
 
     def __init__(
-        self, b: Builder, library: Library, call: ir.Value, checks: list[ir.Operation]
+        self, b: Builder, library: Library, call: ir.Value, checks: list[ir.Attribute]
     ) -> None:
         self.runtime = abi.Runtime(b, library, call)
         super().__init__(b, library, self.runtime.scratch)
@@ -90,9 +91,8 @@ class FunctionLowering(NestLowering):
             "memref.cast": self._reshape,
             "memref.collapse_shape": self._reshape,
             "memref.expand_shape": self._reshape,
-            "diff.tape": self._tape,
-            "diff.push": self._push,
-            "diff.pop": self._pop,
+            "diff.invoke": self._invoke,
+            **{name: functools.partial(lower, self) for name, lower in records.LOWERINGS.items()},
         }
 
     def run(self, function: ir.Operation, arguments: ir.Value, results: ir.Value) -> None:
@@ -102,18 +102,18 @@ class FunctionLowering(NestLowering):
         for number, value in enumerate(self._block(entry, given)):
             pointers.store_slot(b, results, number, value)
 
-    def _scalar(self, value: ir.Value) -> ir.Value:
+    def scalar(self, value: ir.Value) -> ir.Value:
         return self.items.value(self.of(value).items[()])
 
     def _index(self, value: Index) -> Index:
-        return value if isinstance(value, int) else self.b.index.fold(self._scalar(value))
+        return value if isinstance(value, int) else self.b.index.fold(self.scalar(value))
 
-    def _dense(self, pointer: ir.Value, extents: Sequence[Index], like: ir.Value) -> None:
+    def bind_dense(self, pointer: ir.Value, extents: Sequence[Index], like: ir.Value) -> None:
         self.arrays[like] = Array(
             pointer, extents, memref.row_major(self.b, extents), element_of(like)
         )
 
-    def _pass(self, values: Sequence[ir.Value]) -> list[ir.Value]:
+    def parts_of(self, values: Sequence[ir.Value]) -> list[ir.Value]:
         found = []
         for value in values:
             if value in self.arrays:
@@ -125,13 +125,13 @@ class FunctionLowering(NestLowering):
                 )
                 found += [array.pointer, *map(self.b.index.value, sizes)]
             else:
-                found.append(self._scalar(value))
+                found.append(self.scalar(value))
         return found
 
     def _receive(self, values: Sequence[ir.Value], given: Iterator[ir.Value]) -> None:
         for value in values:
             if info(value).kind == "memref":
-                self._dense(next(given), mixed(shape_of(value), given), value)
+                self.bind_dense(next(given), mixed(shape_of(value), given), value)
             else:
                 self.values[value] = uniform(next(given))
 
@@ -147,13 +147,28 @@ class FunctionLowering(NestLowering):
             self._work += 1 if name in control.STRUCTURED else operations(op)
             self._handlers.get(name, self.arithmetic)(op)
         _parts(end, walk.types(walk.operands(end)))
-        return self._pass(walk.operands(end))
+        return self.parts_of(walk.operands(end))
 
     # Control flow.
 
     def _assert(self, op: ir.Operation) -> None:
-        self._checks.append(op)
-        self.runtime.check(self._scalar(op.operands[0]), len(self._checks) - 1)
+        condition, *notes = map(self.scalar, walk.operands(op))
+        self.runtime.check(condition, self.add_check(op.attributes["msg"].value, op), notes)
+
+    def add_check(self, message: str, op: ir.Operation) -> int:
+        self._checks.append(ir.Location.name(message, op.location).attr)
+        return len(self._checks) - 1
+
+    def _invoke(self, op: ir.Operation) -> None:
+        b, given = self.b, self.parts_of(walk.operands(op))
+        types = _parts(op, walk.types(walk.results(op)))
+        arguments, results = (pointers.reserve(b, len(each) + 1, "i64") for each in (given, types))
+        for number, value in enumerate(given):
+            pointers.store_slot(b, arguments, number, value)
+        b.op("func.call", [self._call, arguments, results], [], {"callee": op.attributes["callee"]})
+        self._work += abi.POLL_PERIOD // 64  # The callee starts a count of its own.
+        found = [pointers.load_slot(b, results, k, type_) for k, type_ in enumerate(types)]
+        self._receive(walk.results(op), iter(found))
 
     def _nest(self, op: ir.Operation) -> None:
         size, in_loop = iterations(walk.body(op)), _is_in_loop(op)
@@ -179,6 +194,10 @@ class FunctionLowering(NestLowering):
         if sizes and _is_in_loop(op):
             self.runtime.spend(self.b.index.sum(map(self.b.index.product, sizes)))
 
+    def count_copy(self, op: ir.Operation, array: ir.Value) -> None:
+        self._work += info(array).size()
+        self._count_dynamic_work(op)
+
     def _region(self, op: ir.Operation, old: ir.Block, trips: int | None) -> ir.Block:
         """A lowered block that runs `trips` times. If that may take long, it looks for Ctrl-C."""
         b, outside = self.b, self._work
@@ -193,13 +212,13 @@ class FunctionLowering(NestLowering):
         return block
 
     def _for(self, op: ir.Operation) -> None:
-        given = self._pass(walk.operands(op))
+        given = self.parts_of(walk.operands(op))
         block = self._region(op, walk.body(op), control.static_trips(self.b, op))
         made = control.for_op(self.b, given[:3], given[3:], block)
         self._receive(walk.results(op), iter(walk.results(made)))
 
     def _while(self, op: ir.Operation) -> None:
-        given = self._pass(walk.operands(op))
+        given = self.parts_of(walk.operands(op))
         first, second = walk.blocks(op)
         test = self._region(op, first, None)
         body = self._region(op, second, None if len(second.operations) > 2 else 1)
@@ -211,12 +230,12 @@ class FunctionLowering(NestLowering):
         if len(blocks) == 1:
             blocks.append(self.b.block())
             control.close(self.b, blocks[1], [])
-        made = control.if_op(self.b, self._scalar(op.operands[0]), *blocks)
+        made = control.if_op(self.b, self.scalar(op.operands[0]), *blocks)
         self._receive(walk.results(op), iter(walk.results(made)))
 
     # Buffers.
 
-    def _bytes(self, extents: Sequence[Index], element: str) -> Index:
+    def bytes_of(self, extents: Sequence[Index], element: str) -> Index:
         return self.b.index.product([itemsize(element), *extents])
 
     def _alloc(self, op: ir.Operation) -> None:
@@ -230,14 +249,14 @@ class FunctionLowering(NestLowering):
                 factors = [size, b.convert(b.index.value(extent), "i64")]
                 low, high = walk.results(b.op("arith.mului_extended", factors, [size.type] * 2))
                 size = b.select(b.compare("eq", high, 0), low, -1)
-        self._dense(self.runtime.allocate(size), extents, op.result)
+        self.bind_dense(self.runtime.allocate(size), extents, op.result)
 
     def _alloca(self, op: ir.Operation) -> None:
         described = info(op.result)
         if not described.is_static or described.bytes() > 1 << 16:
             raise InvalidIR(op, "memory on the stack must have a static size of at most 64 KiB")
         pointer = pointers.reserve(self.b, described.size(), described.element)
-        self._dense(pointer, described.shape, op.result)
+        self.bind_dense(pointer, described.shape, op.result)
 
     def _dealloc(self, op: ir.Operation) -> None:
         self.runtime.release(self.arrays[op.operands[0]].pointer)
@@ -245,15 +264,14 @@ class FunctionLowering(NestLowering):
     def _get_global(self, op: ir.Operation) -> None:
         name = {"global_name": op.attributes["name"]}
         pointer = self.b.value("llvm.mlir.addressof", [], pointer_type(), name)
-        self._dense(pointer, shape_of(op.result), op.result)
+        self.bind_dense(pointer, shape_of(op.result), op.result)
 
     def _copy(self, op: ir.Operation) -> None:
         if not all(memref.is_dense(value.type) for value in walk.operands(op)):
             raise InvalidIR(op, "only dense buffers can be copied this way; use a kernel")
         source, target = (self.arrays[value] for value in walk.operands(op))
-        self._work += info(op.operands[0]).size()
-        self._count_dynamic_work(op)
-        size = self._bytes(source.extents, source.element)
+        self.count_copy(op, op.operands[0])
+        size = self.bytes_of(source.extents, source.element)
         pointers.copy_bytes(self.b, source.pointer, target.pointer, size)
 
     def _dim(self, op: ir.Operation) -> None:
@@ -277,7 +295,7 @@ class FunctionLowering(NestLowering):
     def _metadata(self, op: ir.Operation) -> None:
         """An array's offset is folded into its pointer, so that is its base."""
         array, (base, *numbers) = self.arrays[op.operands[0]], walk.results(op)
-        self._dense(array.pointer, (), base)
+        self.bind_dense(array.pointer, (), base)
         for value, number in zip(numbers, (0, *array.extents, *array.strides), strict=True):
             self.values[value] = uniform(self.b.index.value(number))
 
@@ -303,47 +321,8 @@ class FunctionLowering(NestLowering):
             )
         elif op.name == "memref.collapse_shape":
             extents = [self.b.index.product(extents[k] for k in g) for g in tensor.groups_of(op)]
-        self._dense(
+        self.bind_dense(
             array.pointer,
             [x if n is None else n for n, x in zip(shape, extents, strict=True)],
             op.result,
         )
-
-    # Tapes. An array's elements come first, then each dynamic extent as an entry of its own.
-
-    def _entry_bytes(self, extents: Sequence[Index], element: str) -> Index:
-        ix = self.b.index
-        return ix.mul(ix.max(ix.ceil_divide(self._bytes(extents, element), 8), 1), 8)
-
-    def _tape(self, op: ir.Operation) -> None:
-        self.values[op.result] = uniform(self.runtime.new_tape())
-
-    def _push(self, op: ir.Operation) -> None:
-        b, tape, entry = self.b, self._scalar(op.operands[0]), op.operands[1]
-        scalars = self._pass([entry])
-        if entry in self.arrays:
-            array = self.arrays[entry]
-            if not memref.is_dense(entry.type):
-                raise InvalidIR(op, "only a dense buffer can be pushed")
-            self._work += info(entry).size()
-            self._count_dynamic_work(op)
-            place = self.runtime.push(tape, self._entry_bytes(array.extents, array.element))
-            pointers.copy_bytes(b, scalars.pop(0), place, self._bytes(array.extents, array.element))
-        for scalar in reversed(scalars):
-            pointers.store(b, scalar, self.runtime.push(tape, itemsize(element_of(scalar))))
-        self.values[op.result] = uniform(tape)
-
-    def _pop(self, op: ir.Operation) -> None:
-        tape, (rest, entry) = self._scalar(op.operands[0]), walk.results(op)
-        described = info(entry)
-
-        def scalar(element: str) -> ir.Value:
-            return pointers.load(self.b, self.runtime.pop(tape, itemsize(element)), element)
-
-        if described.kind == "scalar":
-            self.values[entry] = uniform(scalar(described.element))
-        else:
-            extents = [scalar("index") if n is None else n for n in described.shape]
-            place = self.runtime.pop(tape, self._entry_bytes(extents, described.element))
-            self._dense(place, extents, entry)
-        self.values[rest] = uniform(tape)

@@ -10,12 +10,13 @@ from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.passes import InvalidIR, Pass, option, structured_functions
 from loopgrad.ir.types import DTYPES, describe, integer_attr, named
+from loopgrad.targets.cpu import records
 from loopgrad.targets.cpu.functions import FunctionLowering
 from loopgrad.targets.cpu.library import Library
 from loopgrad.targets.cpu.pointers import pointer_type, stored_as
 
 CHECKS = "loopgrad.checks"
-"""The attribute of a lowered module that lists the checks of each function, as named locations."""
+"""The attribute of a lowered module that lists its checks, as named locations."""
 
 TO_LLVM = [
     "convert-scf-to-cf",
@@ -64,21 +65,20 @@ class LowerToCpu(Pass):
 
     def run(self, module: ir.Operation) -> None:
         library = Library(module, detect.resolve(self.target))
-        entries = []
-        for old in structured_functions(module):
-            checks: list[ir.Operation] = []
-            new = add_function(module, old.attributes["sym_name"].value, [pointer_type()] * 3)
-            library.set_hints(new, ())
+        checks: list[ir.Attribute] = []
+        functions = structured_functions(module)
+        names = [function.attributes["sym_name"].value for function in functions]
+        records.mark_lone_budget(functions)
+        for name, old in zip(names, functions, strict=True):
+            is_private = walk.visibility(old) == "private"
+            new = add_function(module, name, [pointer_type()] * 3, private=is_private)
+            library.set_hints(new, ("noinline",) if is_private else ())
             call, arguments, results = walk.arguments(walk.body(new))
             with Builder(walk.body(new), old.location) as b:
                 FunctionLowering(b, library, call, checks).run(old, arguments, results)
                 finish_function(b, new, [])
-            listed = [
-                ir.Location.name(op.attributes["msg"].value, op.location).attr for op in checks
-            ]
-            entries.append((new.attributes["sym_name"].value, ir.ArrayAttr.get(listed)))
             old.erase()
-        module.attributes[CHECKS] = ir.DictAttr.get(dict(entries))
+        module.attributes[CHECKS] = ir.ArrayAttr.get(checks)
         for op in walk.ops(walk.body(module)):
             if op.name == "memref.global":
                 _lower_global(op)

@@ -1,0 +1,77 @@
+#include "Runtime/Checkpoints.h"
+
+#include "Runtime/Call.h"
+
+#include <algorithm>
+#include <cstring>
+#include <sys/mman.h>
+
+namespace loopgrad {
+
+size_t Checkpoints::first(int64_t loop) const {
+  size_t position = list.size() - 1;
+  while (list[position].loop != loop || list[position].step >= 0)
+    --position;
+  return position;
+}
+
+char *Checkpoints::append(int64_t size, int64_t expected) {
+  if (!buffer || top + size > capacity) {
+    // Pages that are never touched cost nothing, and copying a full buffer would double the peak.
+    int64_t ample = std::min<int64_t>(expected, pool::machineBytes() / 4);
+    capacity = std::max({ample, 2 * capacity, top + size});
+    auto *larger = static_cast<char *>(call->allocate(capacity));
+    if (buffer) {
+      std::memcpy(larger, buffer, top);
+      call->release(buffer);
+    }
+    buffer = larger;
+  }
+  top += size;
+  touched = std::max(touched, top);
+  return buffer + top - size;
+}
+
+void Checkpoints::drop() {
+  top = list.back().offset;
+  list.pop_back();
+}
+
+void Checkpoints::thin(int64_t loop, int64_t stride) {
+  size_t start = first(loop) + 1, kept = start;
+  int64_t end = list[start].offset;
+  for (size_t position = start; position < list.size(); ++position) {
+    Checkpoint each = list[position];
+    int64_t size = (position + 1 < list.size() ? list[position + 1].offset : top) - each.offset;
+    if (each.loop == loop && (position - start) % stride)
+      continue;
+    if (size && end != each.offset)
+      std::memmove(buffer + end, buffer + each.offset, size);
+    each.offset = end;
+    end += size;
+    list[kept++] = each;
+  }
+  list.resize(kept);
+  top = end;
+}
+
+void Checkpoints::shrink(int64_t size) {
+  constexpr uintptr_t grain = 2 << 20; // A huge page.
+  if (!buffer)
+    return;
+  if (list.empty()) {
+    call->release(buffer);
+    buffer = nullptr;
+    capacity = touched = 0;
+    return;
+  }
+  auto base = reinterpret_cast<uintptr_t>(buffer);
+  uintptr_t from = (base + std::max(size, top) + grain - 1) & ~(grain - 1);
+  uintptr_t to = (base + touched) & ~(grain - 1);
+  if (from < to) {
+    madvise(reinterpret_cast<void *>(from), to - from, MADV_DONTNEED);
+    touched = from - base;
+  }
+}
+
+} // namespace loopgrad

@@ -1,0 +1,55 @@
+"""Copying some operations of a function into a function of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from mlir import ir
+
+from loopgrad.ir import control, tensor, walk
+from loopgrad.ir.builder import Builder
+
+
+def is_in_loop(value: ir.Value) -> bool:
+    owner = walk.block_of(value).owner.operation
+    around = [] if owner.name == "func.func" else [owner, *walk.enclosing(owner)]
+    return any(op.name in control.LOOPS for op in around)
+
+
+class Captured:
+    """What some code reads from around it, split into values to pass and ops to repeat.
+
+    Constants and fills are repeated. So is a view of an array from outside all loops, since only
+    whole arrays pass without a copy.
+    """
+
+    def __init__(self, b: Builder, values: Iterable[ir.Value]) -> None:
+        self.passed: list[ir.Value] = []
+        self._repeated: list[ir.Operation] = []
+        seen: set[ir.Value] = set()
+
+        def visit(value: ir.Value) -> None:
+            if value in seen:
+                return
+            seen.add(value)
+            op = walk.definer(value)
+            if op is not None and (
+                op.name in ("arith.constant", "tensor.empty")
+                or (op.name in tensor.VIEWS and not is_in_loop(op.operands[0]))
+                or tensor.filler(b, value) is not None
+            ):
+                for each in walk.reads(op):
+                    visit(each)
+                self._repeated.append(op)
+            else:
+                self.passed.append(value)
+
+        for value in values:
+            visit(value)
+
+    def receive(self, b: Builder, given: Sequence[ir.Value]) -> dict[ir.Value, ir.Value]:
+        """In the new function, what stands for each value, given its arguments for `passed`."""
+        mapping = dict(zip(self.passed, given, strict=True))
+        for op in self._repeated:
+            b.clone(op, mapping)
+        return mapping
