@@ -1,0 +1,1 @@
+"""Running the code of a `diff.map` on many lanes at once."""
