@@ -16,8 +16,9 @@ from mlir import ir
 
 from loopgrad.autodiff import bodies, rules, series_composites
 from loopgrad.autodiff.composites import COMPOSITES
-from loopgrad.autodiff.forward import Forward, zero_like
+from loopgrad.autodiff.forward import Forward
 from loopgrad.autodiff.recurrences import Recurrence, Recurrences
+from loopgrad.autodiff.stacks import padded
 from loopgrad.ir import affine, control, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Input
@@ -153,7 +154,7 @@ class Series(abc.ABC):
     def emit_run(self, run: Sequence[ir.Operation], nonlinear: dict[ir.Value, Nonlinear]) -> None:
         """Give their parts to the results of some active ops."""
 
-    def emit_alone(self, op: ir.Operation, run: Sequence[ir.Operation]) -> bool:
+    def emit_alone(self, op: ir.Operation) -> bool:
         """Do so for an op ahead of the run that it would join, if that is better."""
         return False
 
@@ -173,7 +174,7 @@ class Series(abc.ABC):
                 continue
             elif is_composite:
                 self._composite(op)
-            elif not self.emit_alone(op, run):
+            elif not self.emit_alone(op):
                 run.append(op)
 
     def finish(self) -> None:
@@ -199,7 +200,7 @@ class Series(abc.ABC):
             if curves:
                 new, found = series_composites.expand(self.b, op, curves, wanted, self.order)
                 for k in wanted:
-                    self.assign(results[k], found[k])
+                    self.assign(results[k], found.get(k, []))
                 self._replaced.append((op, new))
 
     def _structured(self, op: ir.Operation) -> None:
@@ -243,8 +244,7 @@ class Unrolled(Series):
         return [type_] * self.order
 
     def all_parts(self, value: ir.Value) -> Values:
-        found = self.derivatives(value)
-        return [*found, *(zero_like(self.b, value) for _ in range(len(found), self.order))]
+        return padded(self.b, self.derivatives(value), value, self.order)
 
     def _middle(self, op: Nonlinear, k: int) -> list[Term]:
         terms = []

@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from loopgrad.autodiff import series_solvers, steps
 from loopgrad.autodiff.budgets import budget_of
-from loopgrad.autodiff.forward import zero_like
+from loopgrad.autodiff.formulas import each
+from loopgrad.autodiff.stacks import padded
 from loopgrad.ir import functions, requests, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.taylor import Curves, Taylor, grouped
-from loopgrad.ops import elementwise
+from loopgrad.ir.taylor import Curves, Taylor, flat, grouped
 
 Expanded = tuple[Sequence[ir.Value], Curves]
 """The values that replace an op's results, and the derivatives of the wanted ones."""
@@ -53,8 +54,27 @@ def _by_forward_rule(
     return results[:count], found
 
 
+def _as_function(near: ir.Operation, request: Taylor) -> ir.Operation:
+    def body(b: Builder, given: list[ir.Value]) -> list[ir.Value]:
+        results, found = request.on(given).emit(b)
+        return [*results, *flat(found)]
+
+    return functions.define(near, "series", walk.types(request.operands), body)
+
+
+def _checkpoint(
+    b: Builder, op: ir.Operation, curves: Curves, wanted: Sequence[int], order: int
+) -> Expanded:
+    request = Taylor(functions.callee(op), walk.operands(op), curves, wanted, order)
+    wider = _as_function(op, request)
+    types, callee = functions.result_types(wider), functions.symbol(wider)
+    return request.split(walk.results(b.op(op.name, request.operands, types, {"callee": callee})))
+
+
 def _scaled(b: Builder, value: ir.Value, name: str, number: int) -> ir.Value:
-    return value if number == 1 else elementwise.apply(b, lambda x: b.arith(name, x, number), value)
+    if number == 1:
+        return value
+    return steps.same_type(b, each(b, lambda x: b.arith(name, x, number), [value]), value)
 
 
 def _replayed(
@@ -66,30 +86,20 @@ def _replayed(
     """
     request, budget = requests.parse(op), budget_of(op)
     inputs, count = request.inputs, len(op.results) - len(request.wrt)
-    moving = {k: list(curve) for k, curve in curves.items() if k < len(inputs)}
-    for k in request.wrt:
-        curve = moving.setdefault(k, [])
-        curve += [zero_like(b, inputs[k]) for _ in range(len(curve), order)]
+    moving = {k: curve for k, curve in curves.items() if k < len(inputs)}
+    moving |= {k: padded(b, curves.get(k, ()), inputs[k], order) for k in request.wrt}
     of = list(dict.fromkeys([*request.of, *(k for k in wanted if k < count)]))
     inner = Taylor(request.callee, inputs, moving, of, order)
-    operands = [*inputs, *inner.seeds]
-
-    def body(b: Builder, given: list[ir.Value]) -> list[ir.Value]:
-        results, found = inner.on(given).emit(b)
-        return [*results, *(x for curve in found.values() for x in curve)]
-
     cotangents = {}
     for n, seed in enumerate(request.seeds or [b.like(1, op.results[0])]):
         places = [of[n], *range(count + n * order, count + (n + 1) * order)]
         for k, derivative in enumerate([seed, *curves.get(len(inputs) + n, ())]):
             cotangents[places[order - k]] = _scaled(b, derivative, "mulf", math.comb(order, k))
     degrees = {k: len(curve) for k, curve in moving.items()}
-    numbers = grouped(range(len(inputs), len(operands)), degrees)
+    numbers = grouped(range(len(inputs), len(inner.operands)), degrees)
     by = [n for k in request.wrt for n in (*reversed(numbers[k]), k)]
-    function = functions.define(op, "series", walk.types(operands), body)
-    outputs, gradients = requests.vjp(
-        b, function, operands, cotangents, by, budget and budget.attributes
-    )
+    function, options = _as_function(op, inner), budget and budget.attributes
+    outputs, gradients = requests.vjp(b, function, inner.operands, cotangents, by, options)
     results, found = inner.split(outputs)
     lengths = dict.fromkeys(range(count, len(op.results)), order + 1)
     for n, (value, *rest) in grouped(gradients, lengths).items():
@@ -99,6 +109,10 @@ def _replayed(
 
 
 _RULES: dict[str, Callable[[Builder, ir.Operation, Curves, Sequence[int], int], Expanded]] = {
+    "diff.checkpoint": _checkpoint,
+    "diff.fixed_point": series_solvers.of_solution,
+    "diff.undo": series_solvers.of_solution,
+    "diff.reversible": series_solvers.of_reversible,
     "diff.grad": _replayed,
     "diff.vjp": _replayed,
 }

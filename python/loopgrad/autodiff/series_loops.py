@@ -9,8 +9,11 @@ import numpy as np
 from mlir import ir
 
 from loopgrad.autodiff.forward import zero_like
+from loopgrad.autodiff.recurrences import Recurrences
 from loopgrad.autodiff.series import Nonlinear, Series, Step, Term, Values
-from loopgrad.ir import control, generic, tensor, walk
+from loopgrad.autodiff.stacks import Stacks
+from loopgrad.ir import control, tensor, walk
+from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Input
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import (
@@ -18,8 +21,6 @@ from loopgrad.ir.types import (
     describe,
     element_of,
     is_tape,
-    is_tensor,
-    shape_of,
     tape_entry,
     tape_type,
     tensor_type,
@@ -43,55 +44,25 @@ class Stacked(Series):
     A run gets a loop over the orders, and in that one loop for the sums of all its recurrences.
     """
 
-    @functools.cached_property
-    def _tables(self) -> dict[str, ir.Value]:
-        return {}
-
-    def _binomial(self, element: str, k: Index, j: Index) -> ir.Value:
-        if element not in self._tables:
-            self._tables[element] = self.b.array(_pascal(self.order, element))
-        return tensor.extract(self.b, self._tables[element], [k, j])
-
-    def _row(self, value: ir.Value, k: Index) -> tensor.Window:
-        return tensor.Range(self.b.index.sub(k, 1)), *tensor.whole(tensor.extents(self.b, value))
-
-    def _read(self, stack: ir.Value, value: ir.Value, k: Index) -> ir.Value:
-        """Derivative `k` of a value, from its stack."""
-        b, row = self.b, self._row(value, k)
-        if not is_tensor(value):
-            return tensor.extract(b, stack, [row[0].start])
-        return tensor.cast(b, tensor.extract_slice(b, stack, row), shape_of(value))
-
-    def _write(self, stack: ir.Value, value: ir.Value, k: Index, part: ir.Value) -> ir.Value:
-        row = self._row(value, k)
-        if not is_tensor(value):
-            return tensor.insert(self.b, part, stack, [row[0].start])
-        return tensor.insert_slice(self.b, part, stack, row)
-
-    def _typed(self, stack: ir.Value, value: ir.Value) -> ir.Value:
-        return tensor.cast(self.b, stack, (self.order, *shape_of(value)))
-
-    def _extents(self, value: ir.Value) -> list[Index]:
-        return [self.order, *tensor.extents(self.b, value)]
+    def __init__(
+        self, b: Builder, active: set[ir.Value], recurrences: Recurrences, order: int
+    ) -> None:
+        super().__init__(b, active, recurrences, order)
+        self._stacks = Stacks(b, order)
+        self._binomials = functools.cache(lambda element: b.array(_pascal(order, element)))
 
     def _stack(self, value: ir.Value) -> ir.Value:
-        b = self.b
         if value in self.parts:
             return self.parts[value][0]
         if is_tape(value):
-            return b.value("diff.tape", [], *self.part_types(value.type))
-        zeros = generic.fill(b, b.constant(0, element_of(value)), self._extents(value))
-        return self._typed(zeros, value)
+            return self.b.value("diff.tape", [], *self.part_types(value.type))
+        return self._stacks.pack(value)
 
     def derivatives(self, value: ir.Value) -> Values:
-        stack = self._stack(value)
-        return [self._read(stack, value, k + 1) for k in range(self.order)]
+        return self._stacks.unpack(*self.parts[value], value) if value in self.parts else []
 
     def assign(self, value: ir.Value, derivatives: Values) -> None:
-        stack = self._stack(value)
-        for k, part in enumerate(derivatives, 1):
-            stack = self._write(stack, value, k, part)
-        self.parts[value] = [stack]
+        self.parts[value] = [self._stacks.pack(value, derivatives)]
 
     def part_types(self, type_: ir.Type) -> list[ir.Type]:
         kind, element, shape = describe(type_)
@@ -102,12 +73,12 @@ class Stacked(Series):
     def all_parts(self, value: ir.Value) -> Values:
         return [self._stack(value)]
 
-    def emit_alone(self, op: ir.Operation, run: Sequence[ir.Operation]) -> bool:
+    def emit_alone(self, op: ir.Operation) -> bool:
         """An op that moves numbers moves whole stacks, so that it costs only the size it moves."""
         b, name, xs, y = self.b, op.name, walk.operands(op), op.results[0]
         if not name.startswith(("tensor.", "diff.")):
             return False
-        if name in _READS and walk.definer(xs[0]) in run:
+        if name in _READS and xs[0] not in self.parts:  # It is made in the same run.
             return False
         every = tensor.Range(0, self.order)
         with b.at(ir.InsertionPoint.after(op)):
@@ -118,7 +89,7 @@ class Stacked(Series):
                 self.parts.update((x, [s]) for x, s in zip(walk.results(op), made, strict=True))
                 return True
             if name in tensor.RESHAPES:
-                stack = tensor.reshape(b, self._stack(xs[0]), self._extents(y))
+                stack = tensor.reshape(b, self._stack(xs[0]), self._stacks.extents(y))
             else:
                 writes = name not in _READS
                 places = map(tensor.Range, xs[1 + writes :])
@@ -127,7 +98,7 @@ class Stacked(Series):
                 stack = (tensor.insert_slice if writes else tensor.extract_slice)(
                     b, *stacks, window
                 )
-            self.parts[y] = [self._typed(stack, y)]
+            self.parts[y] = [self._stacks.typed(stack, y)]
         return True
 
     def _middles(
@@ -137,14 +108,14 @@ class Stacked(Series):
         b = self.b
 
         def at(source: Input, order: Index) -> Input:
-            return self._read(stacks[source[0]], source[0], order), source[1]
+            return self._stacks.read(stacks[source[0]], source[0], order), source[1]
 
         def step(j: ir.Value, totals: Values) -> Values:
             found, rest = [], b.index.sub(k, j)
             for op, total in zip(nonlinear, totals, strict=True):
                 b.location = op.result.location
-                numbers = (b.index.sub(n, op.shift) for n in (k, j))
-                weight = self._binomial(element_of(total), *numbers)
+                numbers = [b.index.sub(n, op.shift) for n in (k, j)]
+                weight = tensor.extract(b, self._binomials(element_of(total)), numbers)
                 pairs = [
                     (p, q) for p, q in op.recurrence.pairs if p[0] in stacks and q[0] in stacks
                 ]
@@ -163,7 +134,7 @@ class Stacked(Series):
         def step(k: ir.Value, carried: Values) -> Values:
             stacks = given | dict(zip(made, carried, strict=True))
             middles = self._middles(k, list(nonlinear.values()), stacks)
-            current = {x: self._read(stack, x, k) for x, stack in given.items()}
+            current = {x: self._stacks.read(stack, x, k) for x, stack in given.items()}
             forward, written = Step(b, self.active, current), []
             for op, y in zip(run, made, strict=True):
                 b.location = op.location
@@ -171,9 +142,9 @@ class Stacked(Series):
                     current[y] = nonlinear[y].derivative(current, [], middles[y])
                 else:
                     forward.linear(op)
-                written.append(self._write(stacks[y], y, k, current[y]))
+                written.append(self._stacks.write(stacks[y], y, k, current[y]))
             return written
 
-        blanks = [self._typed(tensor.empty(b, self._extents(y), element_of(y)), y) for y in made]
+        blanks = [self._stacks.blank(y) for y in made]
         filled = control.loop(b, (1, self.order + 1, 1), blanks, step)
         self.parts.update((y, [stack]) for y, stack in zip(made, filled, strict=True))

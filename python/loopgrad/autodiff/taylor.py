@@ -7,10 +7,10 @@ from mlir import ir
 from loopgrad.autodiff import recurrences
 from loopgrad.autodiff.activity import active_values
 from loopgrad.autodiff.expander import EXPANSIONS, Expander, LowerComposites
-from loopgrad.autodiff.forward import zero_like
 from loopgrad.autodiff.prepare import expand_into_loops
 from loopgrad.autodiff.series import Unrolled
 from loopgrad.autodiff.series_loops import Stacked
+from loopgrad.autodiff.stacks import padded
 from loopgrad.ir import taylor, walk
 from loopgrad.ir.builder import Builder, finish_function
 
@@ -18,9 +18,9 @@ _MOST_UNROLLED = 4
 
 
 def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
-    function, request = expander.opened(op), taylor.parse(op)
+    function, request = expander.opened(op, checkpoints=True), taylor.parse(op)
     entry, place, order = walk.body(function), function.location, request.order
-    for seed in request.seeds:
+    for seed in taylor.flat(request.curves):
         entry.add_argument(seed.type, place)
     request, end = request.on(walk.arguments(entry)), walk.terminator(entry)
     inputs = [request.inputs[k] for k in request.curves]
@@ -47,10 +47,7 @@ def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
                     series.assign(value, curve)
         series.walk(code)
         with b.before(end):
-            derivatives = []
-            for value in outputs():
-                known = series.derivatives(value)
-                derivatives += [*known, *(zero_like(b, value) for _ in range(len(known), order))]
+            derivatives = [d for y in outputs() for d in padded(b, series.derivatives(y), y, order)]
             finish_function(b, function, [*walk.operands(end), *derivatives])
         series.finish()
         b.discard(end)

@@ -42,6 +42,7 @@ def _taylor(program: programs.Taylor, args: Sequence[Any], _: dict[str, Any]) ->
         lambda inputs, _: trace.call(program.function, inputs, {}),
         (x,),
         role="a function that is differentiated",
+        orders=program.order,
     )
     found: Curves = {}
     if program.order:

@@ -23,19 +23,19 @@ class Taylor(NamedTuple):
     order: int
 
     @property
-    def seeds(self) -> list[ir.Value]:
-        return [seed for curve in self.curves.values() for seed in curve]
+    def operands(self) -> list[ir.Value]:
+        return [*self.inputs, *flat(self.curves)]
 
     def on(self, operands: Sequence[ir.Value]) -> Taylor:
-        """The same request, with other values for the inputs and then the seeds."""
+        """The same request, on other operands."""
         count = len(self.inputs)
         degrees = {k: len(curve) for k, curve in self.curves.items()}
         return self._replace(inputs=operands[:count], curves=grouped(operands[count:], degrees))
 
     def emit(self, b: Builder) -> tuple[list[ir.Value], Curves]:
         """Build the op. Gives the callee's results, and the derivatives of those in `of`."""
-        types = functions.result_types(self.callee)
-        attributes = segments(self.inputs, self.seeds) | {
+        types, seeds = functions.result_types(self.callee), flat(self.curves)
+        attributes = segments(self.inputs, seeds) | {
             "callee": functions.symbol(self.callee),
             "order": integer_attr(self.order),
             "wrt": integers_attr(list(self.curves)),
@@ -43,12 +43,16 @@ class Taylor(NamedTuple):
             "of": integers_attr(self.of),
         }
         derived = [types[k] for k in self.of for _ in range(self.order)]
-        op = b.op("diff.taylor", [*self.inputs, *self.seeds], [*types, *derived], attributes)
+        op = b.op("diff.taylor", self.operands, [*types, *derived], attributes)
         return self.split(walk.results(op))
 
     def split(self, outputs: Sequence[ir.Value]) -> tuple[list[ir.Value], Curves]:
         count = len(functions.result_types(self.callee))
         return list(outputs[:count]), grouped(outputs[count:], dict.fromkeys(self.of, self.order))
+
+
+def flat(curves: Curves) -> list[ir.Value]:
+    return [derivative for curve in curves.values() for derivative in curve]
 
 
 def grouped(values: Sequence[ir.Value], degrees: dict[int, int]) -> Curves:

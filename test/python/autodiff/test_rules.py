@@ -4,8 +4,10 @@ import math
 
 import numpy as np
 import pytest
+import scipy.special
 
 import loopgrad as lg
+from cauchy import assert_derivatives
 from loopgrad.autodiff.rules import RULES
 from oracle import assert_same
 
@@ -105,6 +107,41 @@ def test_first_and_second_order_in_both_types(name):
         for ours, theirs in zip(results, expected, strict=True):
             assert np.asarray(ours).dtype == dtype
             np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance)
+
+
+def _larger(u, v):
+    return np.where(u.real > v.real, u, v)
+
+
+# What continues each op into the complex plane, where NumPy's function does not.
+CONTINUED = {
+    "arith.remf": lambda u, v: u - np.trunc(u.real / v.real) * v,
+    "math.absf": lambda x: x * np.sign(x.real),
+    "math.copysign": lambda u, v: u * np.sign(u.real * v.real),
+    "math.cbrt": lambda x: np.sign(x.real) * (x * np.sign(x.real)) ** (1 / 3),
+    "math.atan2": lambda u, v: np.arctan(u / v) + np.pi * np.sign(u.real) * (v.real < 0),
+    "math.erf": scipy.special.erf,
+    "math.erfc": scipy.special.erfc,
+    **dict.fromkeys(("arith.maximumf", "arith.maxnumf"), _larger),
+    **dict.fromkeys(("arith.minimumf", "arith.minnumf"), lambda u, v: -_larger(-u, -v)),
+    **{
+        f"math.{name}": lambda x, name=name: CASES[f"math.{name}"][0](x.real)
+        for name in ("floor", "ceil", "trunc", "round", "roundeven")
+    },
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_taylor_mode_along_a_curve(name):
+    reference, *points = CASES[name]
+    points = np.array(points)[:, -1]
+    compiled = operation(name, len(points), "f64")
+
+    def along(function):
+        return lambda t: function(*[p + t / (k + 2) + t * t for k, p in enumerate(points.tolist())])
+
+    for found in lg.jit(lambda t: [lg.taylor(along(compiled), t, n) for n in (4, 6)])(0.0):
+        assert_derivatives(found, along(CONTINUED.get(name, reference)), 0.0, radius=0.04)
 
 
 EDGES = {
