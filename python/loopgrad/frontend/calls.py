@@ -18,6 +18,7 @@ from loopgrad.frontend.frames import Closure, Partial
 from loopgrad.frontend.guards import Foreign, Guards
 from loopgrad.frontend.lists import GrownList
 from loopgrad.frontend.native import adopt, solid
+from loopgrad.frontend.recursion import Plan, Recursions
 from loopgrad.frontend.source import definition_of, library_of
 from loopgrad.frontend.trace import Trace
 from loopgrad.frontend.values import METHODS, Scalar, Traced, python_type
@@ -28,8 +29,9 @@ def _is_users(owner: Any) -> bool:
 
 
 class Calls:
-    def __init__(self, trace: Trace, outside: Guards) -> None:
+    def __init__(self, trace: Trace, outside: Guards, plan: Plan) -> None:
         self.trace, self.guards = trace, outside
+        self._recursions = Recursions(trace, plan)
 
     def run(self, function: Closure, arguments: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -38,11 +40,16 @@ class Calls:
         function = self._callee(function)
         if isinstance(function, Closure):
             default = functools.partial(self._default, function)
-            return self.run(function, parameters.bind(function.node, args, kwargs, default))
+            arguments = parameters.bind(function.node, args, kwargs, default)
+            run = functools.partial(self.run, function)
+            if function.is_ours:
+                return run(arguments)
+            return self._recursions.call(function, arguments, run)
         if isinstance(function, Partial | derivatives.Pullback):
             return function(*args, **kwargs)
         if isinstance(function, _programs.Program):
-            return programs.TRACERS[type(function)](function, args, kwargs)
+            with self._recursions.transformed():
+                return programs.TRACERS[type(function)](function, args, kwargs)
         if function is functools.partial:
             return Partial(args[0], tuple(args[1:]), kwargs)
         if function is functools.wraps:
@@ -92,6 +99,10 @@ class Calls:
         return self.attribute(solid(owner), name)
 
     def attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(owner, _programs.Staged):
+            method = getattr(type(owner), name, None)
+            if guards.is_known(method):  # Such as `defvjp`, of a function that compiled code made.
+                return Partial(method, (owner,), {})
         if isinstance(owner, (Closure, Partial, _programs.Staged, _programs.Program)):
             raise CompileError(
                 "attributes of functions are not supported", "use a global or an argument"

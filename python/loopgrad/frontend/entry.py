@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,11 +23,14 @@ from loopgrad.frontend.binder import Binder
 from loopgrad.frontend.guards import Guards
 from loopgrad.frontend.interpreter import Interpreter
 from loopgrad.frontend.numpy_library import special
+from loopgrad.frontend.overflows import Overflows
+from loopgrad.frontend.recursion import Outline, Plan
 from loopgrad.frontend.results import Results
 from loopgrad.frontend.statements import explain
-from loopgrad.frontend.trace import CannotUnroll, NeedStatic, Trace, Unreachable
+from loopgrad.frontend.trace import CannotUnroll, NeedStatic, TooLarge, Trace, Unreachable
 from loopgrad.ir import _compiler, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
+from loopgrad.ir.context import recursion_limit
 from loopgrad.ops import stretching
 
 ENTRY = "entry"
@@ -97,13 +100,14 @@ def _attempt(
     args: Any,
     kwargs: Any,
     static: set[Hashable],
+    plan: Plan,
     history: dict[str, Any],
 ) -> Traced:
     function = add_function(module.operation, ENTRY, [])
     with Builder(walk.body(function)) as b:
         trace = Trace(b, module.operation, static)
         outside = Guards(trace, walk.body(function), history)
-        outer, trace.call = _programs.tracing.call, Interpreter(trace, outside).call
+        outer, trace.call = _programs.tracing.call, Interpreter(trace, outside, plan).call
         _programs.tracing.call = trace.call
         try:
             with trace.active(), np.errstate(all="ignore"):
@@ -122,6 +126,9 @@ def _attempt(
         finish_function(b, function, results.outputs)
     bind = outside.binder(results.extra)
     bind = _checked(bind, results.write_checker()) if results.needs_checking else bind
+    if trace.recurses:
+        limit = recursion_limit()
+        bind = _checked(bind, lambda _: recursion_limit() == limit)
     traced = Traced(module, bind, _wrapper(results, make, len(outside.inputs)), trace.exceptions)
     places = stretching.assumed.pop(b, None)
     return _until_stretched(traced, places) if places else traced
@@ -142,20 +149,42 @@ def _for_the_user(error: BaseException, program: Any) -> BaseException:
     return refusal.with_traceback(None)
 
 
+def _until_settled(
+    program: Any, args: Any, kwargs: Any, plan: Plan, history: dict[str, Any]
+) -> Traced:
+    static: set[Hashable] = set()
+    reason: CompileError | None = None
+    while True:
+        module, plan.suspect = ir.Module.create(), None
+        try:
+            return _attempt(module, program, args, kwargs, static, plan, history)
+        except BaseException as error:
+            _compiler.drop_references(module.operation)
+            if isinstance(error, NeedStatic):
+                static, reason = static | error.origins, error.reason
+            elif not isinstance(error, Outline):
+                shown = reason if reason and isinstance(error, CannotUnroll) else error
+                if isinstance(shown, TooLarge) and plan.refused:
+                    shown = next(reversed(plan.refused.values()))
+                elif isinstance(shown, CompileError) and plan.inline_suspect(shown):
+                    continue
+                raise _for_the_user(shown, program) from shown.__cause__
+
+
 def trace(
     program: Any, args: tuple[Any, ...], kwargs: dict[str, Any], history: dict[str, Any]
 ) -> Traced:
     """Trace a call. `history` is kept by the caller between traces of one program."""
     special.register()
-    static: set[Hashable] = set()
-    reason: CompileError | None = None
-    while True:
-        module = ir.Module.create()
+    traced = _until_settled(program, args, kwargs, plan := Plan(), history)
+    if plan.suspect is None:
+        return traced
+    overflows = history.setdefault("overflows", Overflows())
+    inputs = traced.bind(program, args, kwargs)
+    if inputs is not None and not overflows.allows(inputs):
         try:
-            return _attempt(module, program, args, kwargs, static, history)
-        except BaseException as error:
-            _compiler.drop_references(module.operation)
-            if not isinstance(error, NeedStatic):
-                shown = reason if reason and isinstance(error, CannotUnroll) else error
-                raise _for_the_user(shown, program) from shown.__cause__
-            static, reason = static | error.origins, error.reason
+            return _until_settled(program, args, kwargs, Plan(may_outline=False), history)
+        except CompileError:
+            overflows.give_up(inputs)
+    bind = _checked(traced.bind, overflows.allows)
+    return replace(traced, bind=bind, wrap=lambda call: overflows.noting(traced.wrap(call)))

@@ -14,7 +14,8 @@ from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.programs import traces
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import dtype_of, from_index, python_type, to_ir, wrap
-from loopgrad.ir import generic, parsing, tensor, traits, walk
+from loopgrad.ir import generic, parsing, recursion, tensor, traits, walk
+from loopgrad.ir.context import recursion_limit
 from loopgrad.ir.passes import run_pipeline, span_of
 from loopgrad.ir.types import DTYPES, describe, element_of, is_tensor, shape_of
 from loopgrad.ops import elementwise
@@ -26,8 +27,11 @@ _KINDS = "bif"
 
 
 @functools.lru_cache(maxsize=32)
-def _checked_module(text: str, file: str) -> ir.Module:
-    """The module in normal form. It is shared, so callers only copy from it."""
+def _checked_module(text: str, file: str, limit: int) -> ir.Module:
+    """The module in normal form. It is shared, so callers only copy from it.
+
+    The recursion `limit` is only a part of the cache's key.
+    """
     module = parsing.parse(text, file)
     run_pipeline(module.operation, [InsertChecks.name, Normalize.name])
     return module
@@ -42,7 +46,8 @@ def functions_of(text: str, file: str) -> dict[str, ir.Operation]:
     """The functions of a module's text, by name. They last until the next call."""
     if file.startswith("<"):  # Texts without a file must not show each other's lines.
         file = f"{file[:-1]} {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}>"
-    return walk.functions(_checked_module(parsing.prepare(text, file), file).operation)
+    module = _checked_module(parsing.prepare(text, file), file, recursion_limit())
+    return walk.functions(module.operation)
 
 
 def load(program: MlirFunction) -> dict[str, ir.Operation]:
@@ -71,6 +76,7 @@ def _copy_callees(calls: Sequence[ir.Operation], functions: dict[str, ir.Operati
     names: dict[str, str] = {}
     while pending:
         op = pending.pop()
+        current().recurses |= op.name == recursion.RECURSE
         for attribute, old in walk.symbols(op).items():
             if old not in names:
                 names[old] = f"imported.{len(body.operations)}"

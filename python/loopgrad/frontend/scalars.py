@@ -27,7 +27,7 @@ from loopgrad.ops import scalar
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _DIVISIONS = ("truediv", "floordiv", "mod")
-_OVERFLOW = "a Python integer does not fit in 64 bits"
+TOO_WIDE = "a Python integer does not fit in 64 bits"
 _MAX_EXPANDED_POWER = 64
 
 
@@ -41,14 +41,14 @@ def _sum(b: Builder, x: Index, y: Index, sign: int) -> Index:
         wrapped = b.arith("addi" if sign > 0 else "subi", left, right)
         # Adding a negative number must make it smaller, and any other must not.
         moved = b.compare("lt" if sign > 0 else "gt", wrapped, left)
-        b.check(b.compare("eq", moved, b.index.compare("lt", y, 0)), OverflowError, _OVERFLOW)
+        b.check(b.compare("eq", moved, b.index.compare("lt", y, 0)), OverflowError, TOO_WIDE)
     return b.index.add(x, y) if sign > 0 else b.index.sub(x, y)
 
 
 def _check_wrapped(b: Builder, wrapped: ir.Value, estimate: ir.Value) -> None:
     """A result that wrapped around is at least 2**64 away from its floating-point estimate."""
     gap = scalar.absolute(b, b.arith("subf", estimate, _float(b, wrapped)))
-    b.check(b.compare("lt", gap, 2.0**62), OverflowError, _OVERFLOW)
+    b.check(b.compare("lt", gap, 2.0**62), OverflowError, TOO_WIDE)
 
 
 def _product(b: Builder, x: Index, y: Index) -> Index:
@@ -67,9 +67,7 @@ def _quotient(b: Builder, x: Index, y: Index) -> Index:
     b.check(ix.compare("ne", y, 0), ZeroDivisionError, "integer division by zero")
     if ix.decide("ge", x, 0) and ix.decide("gt", y, 0):
         return ix.divide(x, y)
-    b.check(
-        b.either(ix.compare("ne", x, LOWEST), ix.compare("ne", y, -1)), OverflowError, _OVERFLOW
-    )
+    b.check(b.either(ix.compare("ne", x, LOWEST), ix.compare("ne", y, -1)), OverflowError, TOO_WIDE)
     found = _on_i64(b, scalar.floor_divide, x, y)
     return (
         ix.assume(found, *(n // y for n in ix.range(x))) if isinstance(y, int) and y > 0 else found
@@ -105,7 +103,7 @@ def _shift(b: Builder, x: Index, n: Index, left: bool) -> Index:
     if not left:
         return _on_i64(b, back, x, n)
     moved = _on_i64(b, scalar.UFUNCS["left_shift"], x, n)
-    b.check(b.index.compare("eq", _on_i64(b, back, moved, n), x), OverflowError, _OVERFLOW)
+    b.check(b.index.compare("eq", _on_i64(b, back, moved, n), x), OverflowError, TOO_WIDE)
     return moved
 
 

@@ -42,6 +42,10 @@ class CannotUnroll(CompileError):
     """If the loop is unrolled only to avoid another refusal, the user is shown that one."""
 
 
+class TooLarge(CompileError):
+    """If calls are inlined only to avoid another refusal, the user is shown that one."""
+
+
 class Unreachable(Signal):
     """The path being traced always raises at run time, so nothing after this point matters."""
 
@@ -164,6 +168,8 @@ class Trace:
         self.label_codes: dict[Hashable, int] = {}
         self.returned_at: Span | None = None
         """The last `return` of the outermost function."""
+        self.recurses = False
+        """Whether the code depends on Python's recursion limit."""
         self.steps = 0
         self.in_message = False
         """Whether an exception's text is being made, which may leave run-time values out."""
@@ -234,11 +240,15 @@ class Trace:
 
     def too_deep(self, message: str) -> NoReturn:
         """Refuse, unless this is a recursion that known arguments would end."""
-        refuse(
-            next((region.origins for region in reversed(self.regions) if region.origins), None),
+        error = TooLarge(
             message,
-            "write recursion as a loop, and look a long chain of cases up in an array",
+            "look a long chain of cases up in an array; let a recursive function call itself "
+            "directly, and pass on the functions and objects that it was given",
+            tuple(self.spans),
         )
+        origins = (region.origins for region in reversed(self.regions) if region.origins)
+        prefer_static(next(origins, None), error)
+        raise error
 
     def new_region(
         self, *, is_loop: bool, types: tuple[ir.Type, ...] = (), origins: Origins = None
@@ -330,7 +340,7 @@ class Trace:
 
 
 def too_large() -> CompileError:
-    return CompileError(
+    return TooLarge(
         f"unrolling loops and inlining calls gives more than {MAX_STEPS:,} operations",
         "keep the data in arrays, which a loop can index without unrolling",
     )

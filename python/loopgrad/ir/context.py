@@ -22,6 +22,9 @@ _RECURSION_LIMIT = 20_000
 
 _lock = threading.RLock()
 _caches: list[Any] = []
+_users_limit = 0
+"""Python's recursion limit before it was last raised here."""
+_is_raised = False
 
 # A child must not inherit a context that another thread is halfway through changing.
 os.register_at_fork(
@@ -47,16 +50,35 @@ def own_context() -> ir.Context:
     return context
 
 
+def recursion_limit() -> int:
+    """Python's recursion limit as the user set it, also while some thread compiles."""
+    was_raised, limit = _is_raised, sys.getrecursionlimit()
+    return _users_limit if limit == _RECURSION_LIMIT and (was_raised or _is_raised) else limit
+
+
+@contextmanager
+def _deep_stack() -> Iterator[None]:
+    global _users_limit, _is_raised
+    limit = sys.getrecursionlimit()
+    if limit >= _RECURSION_LIMIT:
+        yield
+        return
+    _users_limit, _is_raised = limit, True
+    sys.setrecursionlimit(_RECURSION_LIMIT)
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(recursion_limit())
+        _is_raised = False
+
+
 @contextmanager
 def compiling(foreign: ir.Context | None = None) -> Iterator[None]:
     """Enter our context, or one that loopgrad-opt made. One thread compiles at a time."""
-    with _lock, foreign or own_context(), ir.Location.unknown():
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    with _lock, foreign or own_context(), ir.Location.unknown(), _deep_stack():
         try:
             yield
         finally:
-            sys.setrecursionlimit(limit)
             if foreign is not None:
                 for cache in _caches:
                     cache.cache_clear()

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
 
 from mlir import ir
 
-from loopgrad.ir import control, generic, tensor, traits, walk
-from loopgrad.ir.builder import Builder
+from loopgrad.ir import control, generic, recursion, tensor, traits, walk
+from loopgrad.ir.builder import Builder, finish_function
+from loopgrad.ir.functions import define
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR, Pass, in_own_pipeline, run_upstream, structured_functions
 from loopgrad.ir.types import DTYPES, element_of, info, is_tensor, optional, shape_of
@@ -212,23 +214,57 @@ def _normalize(b: Builder, code: Sequence[ir.Operation]) -> None:
             b.replace(op, found)
 
 
-def inline_calls(module: ir.Operation) -> None:
-    """Replace each call by a copy of its callee."""
+def _split_off(function: ir.Operation) -> str:
+    """Move a function's code to a new one, which it then calls. Returns that one's name."""
+    entry = walk.body(function)
+    code, arguments = walk.ops(entry), walk.arguments(entry)
+    stem, types = function.attributes["sym_name"].value, walk.types(walk.operands(code[-1]))
+    made = define(function, stem, walk.types(arguments), lambda b, xs: b.inline(entry, xs))
+    name: str = made.attributes["sym_name"].value
+    with Builder(entry, function.location) as b:
+        for op in code:
+            b.discard(op)
+        finish_function(b, function, recursion.call(b, name, arguments, types))
+    return name
+
+
+def _mark_recursion(module: ir.Operation) -> None:
+    """Make each call on a cycle a `diff.recurse`, of a function that nothing else names."""
     functions = walk.functions(module)
-    sizes: dict[ir.Operation, int | None] = {}
+
+    @functools.cache
+    def callees(name: str) -> list[str]:
+        calls = recursion.calls_in(walk.body(functions[name]), "func.call")
+        return [each for each in map(recursion.callee_name, calls) if each in functions]
+
+    cycles = {name: cycle for name in functions if (cycle := recursion.cycle_of(name, callees))}
+    inner = {name: _split_off(functions[name]) for name in cycles}
+    for name, cycle in cycles.items():
+        function = walk.functions(module)[inner[name]]
+        calls = recursion.calls_in(walk.body(function), "func.call")
+        with Builder(walk.body(function), function.location) as b:
+            for op in calls:
+                if (callee := recursion.callee_name(op)) in cycle:
+                    with b.before(op):
+                        operands, types = walk.operands(op), walk.types(walk.results(op))
+                        b.replace(op, recursion.call(b, inner[callee], operands, types))
+
+
+def inline_calls(module: ir.Operation) -> None:
+    """Replace each call by a copy of its callee, or by a `diff.recurse`."""
+    structured_functions(module)
+    _mark_recursion(module)
+    functions = walk.functions(module)
+    sizes: dict[ir.Operation, int] = {}
 
     def expand(function: ir.Operation) -> int:
-        sizes[function] = None
         code = list(walk.nested(walk.body(function)))
         size, calls = len(code), [op for op in code if op.name == "func.call"]
         for call in calls:
             callee = functions.get(call.attributes["callee"].value)
             if callee is None:
                 raise InvalidIR(call, "the callee has no body")
-            known = sizes[callee] if callee in sizes else expand(callee)
-            if known is None:
-                raise InvalidIR(call, "recursion is not supported")
-            size += known
+            size += sizes[callee] if callee in sizes else expand(callee)
             if size > _MAX_INLINED:
                 raise InvalidIR(call, f"inlining gives more than {_MAX_INLINED:,} operations")
         if calls:
@@ -281,7 +317,7 @@ class Normalize(Pass):
     What remains is `scf` loops and branches, scalar `arith` and `math`, the basic `tensor` ops,
     `cf.assert`, `diff`, and `linalg.generic` ops that each have one result, whose reduced
     dimensions come last. A generic that cannot take that form becomes loops. Anything else is an
-    error.
+    error. Recursive calls become `diff.recurse`, with Python's recursion limit.
     """
 
     name = "normalize"

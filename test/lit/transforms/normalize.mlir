@@ -52,8 +52,11 @@ func.func @call_in_an_i32_loop(%n: i32, %step: i32) -> i32 {
 
 // -----
 
+// CHECK-LABEL: func.func @recursive()
+// CHECK-NEXT: diff.recurse @[[INNER:.*]]() limit 1000
+// CHECK: func.func private @[[INNER]]()
+// CHECK-NEXT: diff.recurse @[[INNER]]() limit 1000
 func.func @recursive() {
-  // expected-error @+1 {{recursion is not supported}}
   call @recursive() : () -> ()
   return
 }

@@ -485,7 +485,6 @@ def test_a_run_time_error_shows_its_own_line():
         ("%r = arith.addf %x : f64", "expected ','"),
         ("%r = nonsense.op %x : f64", "nonsense"),
         ("%r = arith.addi %x, %x : f64", "must be signless-integer-like"),
-        ("%r = func.call @f(%x, %n) : (f64, index) -> f64", "recursion"),
         ("%r = llvm.fneg %x : f64", "'llvm.fneg' is not supported"),
         ("%h = arith.truncf %x : f64 to f16", "the type f16 is not supported"),
         ("%m = memref.alloc() : memref<2xf64>", "the type memref<2xf64> is not supported"),

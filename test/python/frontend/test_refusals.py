@@ -136,16 +136,6 @@ def float_as_a_bound(x):
 
 
 @refusal
-def recursion_on_data(x):
-    return x if x[0] > 9 else recursion_on_data(x + 1)  # here
-
-
-@refusal
-def endless_recursion(x):
-    return endless_recursion(x)  # here
-
-
-@refusal
 def unrolls_too_far(x):
     parts = [x, x[1:]]
     for i in range(10**9):  # here
