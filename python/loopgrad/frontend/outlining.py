@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from mlir import ir
 
@@ -15,7 +16,7 @@ from loopgrad.frontend import forms
 from loopgrad.frontend.crossing import Parts
 from loopgrad.frontend.forms import ArrayForm, Form, Optional, Poison, ScalarForm
 from loopgrad.frontend.storage import Storage
-from loopgrad.frontend.trace import Slot, Unreachable, current
+from loopgrad.frontend.trace import Region, Slot, Unreachable, current
 from loopgrad.frontend.values import Array, dtype_of, new_array, to_ir
 from loopgrad.ir import functions, tensor, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function, remap
@@ -115,14 +116,16 @@ class Outlined:
         return put_together(self.input_form, self.inputs, values)
 
 
-def _lift(block: ir.Block, results: Sequence[ir.Value]) -> tuple[ir.Operation, list[ir.Value]]:
+def _lift(
+    block: ir.Block, results: Sequence[ir.Value], shared: Sequence[ir.Value] = ()
+) -> tuple[ir.Operation, list[ir.Value]]:
     """Make a block the body of a new function. Returns it and what the block captured."""
     trace = current()
     with trace.b.at(block):
         trace.b.op("scf.yield", results)
     free = walk.free_values([block])
     constants = [value for value in free if walk.definer(value, "arith.constant") is not None]
-    captured = [value for value in free if value not in set(constants)]
+    captured = list(dict.fromkeys([*shared, *(x for x in free if x not in set(constants))]))
     name = f"derived.{len(walk.body(trace.module).operations)}"
     own = walk.arguments(block)
     function = add_function(trace.module, name, walk.types([*own, *captured]), private=True)
@@ -137,17 +140,26 @@ def _lift(block: ir.Block, results: Sequence[ir.Value]) -> tuple[ir.Operation, l
     return function, captured
 
 
-def outline(
-    call: Callable[[Any, Any], Any],
+_orders: WeakKeyDictionary[Region, int] = WeakKeyDictionary()
+
+
+def enclosing_orders() -> list[int]:
+    """The `orders` of each function that is being outlined, from the outermost."""
+    return [_orders[region] for region in current().regions if region in _orders]
+
+
+def outline_values(
+    call: Callable[[Any, Any], Sequence[ir.Value]],
     inputs: Any,
     others: Any = (),
     *,
     role: str,
-    has_aux: bool = False,
-) -> Outlined:
-    """Trace `call(inputs, others)`, on copies of both, into a function of the inputs' numbers.
+    orders: int = 1,
+    shared: Sequence[ir.Value] = (),
+) -> tuple[ir.Operation, list[ir.Value], list[ir.Value]]:
+    """As `outline`, for a call that gives IR values. It captures `shared` first, used or not.
 
-    `role` names the function in errors, as in "a function that is differentiated".
+    Returns the function, the inputs' numbers, and what it captures.
     """
     trace, b = current(), current().b
     input_form = form_of(inputs, f"an argument of {role}")
@@ -155,6 +167,7 @@ def outline(
     given.add(input_form, inputs)
     values = given.values
     region = trace.new_region(is_loop=False, types=tuple(walk.types(values)))
+    _orders[region] = orders
     own = walk.arguments(region.block)
     b.extents.update(
         (x, tensor.extents(b, y)) for x, y in zip(own, values, strict=True) if None in shape_of(y)
@@ -163,18 +176,8 @@ def outline(
     with trace.inside(region, changes):
         inner = trace.register(made.build(input_form, inputs, iter(own), itertools.repeat(None)))
         copies.note(given.arrays, made.arrays)
-        output = call(inner, copies.of(others))
+        results = call(inner, copies.of(others))
         copies.check()
-        if isinstance(output, Optional):
-            b.check(output.present, TypeError, "the function returned None")
-            output = output.value
-        if has_aux and not (isinstance(output, tuple | list) and len(output) == 2):
-            raise CompileError(
-                "with has_aux, the function must return a pair", "return `(value, aux)`"
-            )
-        output = tuple(output) if has_aux else (output, None)
-        forms_ = [form_of(part, "the function's result") for part in output]
-        main, rest = map(take_apart, forms_, output)
     region.closed = True
     if not region.reachable:
         with b.at(region.block):
@@ -189,19 +192,55 @@ def outline(
             f"{role} changes a variable or an array from outside it",
             "pass the array as an argument, or write to a copy; return more results instead",
         )
-    function, captured = _lift(region.block, [*main, *rest])
-    floats = [k for k, value in enumerate(main) if info(value).is_float]
-    output_form = forms.GroupForm(tuple, (0, 1), tuple(forms_))
-    types = walk.types([*main, *rest])
+    function, captured = _lift(region.block, results, shared)
+    return function, values, captured
+
+
+def outline(
+    call: Callable[[Any, Any], Any],
+    inputs: Any,
+    others: Any = (),
+    *,
+    role: str,
+    has_aux: bool = False,
+    orders: int = 1,
+) -> Outlined:
+    """Trace `call(inputs, others)`, on copies of both, into a function of the inputs' numbers.
+
+    `role` names the function in errors, as in "a function that is differentiated". `orders` is how
+    many times, at most, the op that runs the function differentiates it.
+    """
+    output: tuple[Any, ...] = ()
+    forms_: list[Form] = []
+    floats: list[int] = []
+
+    def numbers(inner: Any, rest: Any) -> list[ir.Value]:
+        nonlocal output
+        found = call(inner, rest)
+        if isinstance(found, Optional):
+            current().b.check(found.present, TypeError, "the function returned None")
+            found = found.value
+        if has_aux and not (isinstance(found, tuple | list) and len(found) == 2):
+            raise CompileError(
+                "with has_aux, the function must return a pair", "return `(value, aux)`"
+            )
+        output = tuple(found) if has_aux else (found, None)
+        forms_.extend(form_of(part, "the function's result") for part in output)
+        main, aux = map(take_apart, forms_, output)
+        floats.extend(k for k, value in enumerate(main) if info(value).is_float)
+        return [*main, *aux]
+
+    input_form = form_of(inputs, f"an argument of {role}")
+    function, values, captured = outline_values(numbers, inputs, others, role=role, orders=orders)
     return Outlined(
         function,
         [*values, *captured],
         input_form,
         inputs,
         len(values),
-        output_form,
+        forms.GroupForm(tuple, (0, 1), tuple(forms_)),
         output,
-        types,
+        functions.result_types(function),
         floats,
     )
 

@@ -1,0 +1,153 @@
+"""Proving that a function is linear, before its derivative at zero is taken for its transpose."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+
+from mlir import ir
+
+from loopgrad.autodiff.composites import COMPOSITES
+from loopgrad.autodiff.expander import EXPANSIONS, Expander, lower
+from loopgrad.errors import CompileError
+from loopgrad.ir import control, functions, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.passes import InvalidIR, in_own_pipeline, span_of
+from loopgrad.ir.types import info, shape_of
+from loopgrad.ops import elementwise, reduce
+
+_Edges = dict[ir.Value, list[ir.Value]]
+
+_ADDITIVE = {
+    *control.STRUCTURED,
+    *(f"arith.{name}" for name in "addf subf negf extf truncf select".split()),
+    *"linalg.generic diff.tape diff.push diff.pop".split(),
+}
+"""With the ops of `tensor`, those that are linear in all their floating-point operands at once."""
+
+
+def refusal(op: ir.Operation, message: str, hint: str = "") -> Exception:
+    """An error at an op. Only a diagnostic of loopgrad-opt has no place for the hint."""
+    if not in_own_pipeline():
+        return InvalidIR(op, message)
+    span = span_of(op.location)
+    return CompileError(message, hint or None, (span,) if span else ())
+
+
+def _is_additive(op: ir.Operation) -> bool:
+    return op.name in _ADDITIVE or op.name.startswith("tensor.")
+
+
+def _dependences(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
+    """The pairs of values such that the first decides the second, in any way."""
+    if op.name in control.STRUCTURED:
+        for lane in control.lanes(op):
+            sources = [*control.controls(op), *(each.operands[k] for each, k in lane.sources)]
+            yield from ((x, y) for x in sources for y in lane.targets)
+    elif op.name == "linalg.generic":
+        block = walk.body(op)
+        yield from zip(walk.operands(op), walk.arguments(block), strict=True)
+        yield walk.terminator(block).operands[0], op.result
+    elif op.name != "tensor.dim":
+        yield from ((x, y) for x in walk.operands(op) for y in walk.results(op))
+
+
+def _spread(
+    edges: _Edges,
+    starts: Iterable[ir.Value],
+    enters: Callable[[ir.Value, set[ir.Value]], bool] = lambda *_: True,
+) -> set[ir.Value]:
+    """The values that edges lead to, through those that `enters` admits given the ones so far."""
+    found = set(pending := list(starts))
+    while pending:
+        for value in edges[pending.pop()]:
+            if value not in found and enters(value, found):
+                found.add(value)
+                pending.append(value)
+    return found
+
+
+class _Analysis:
+    def __init__(self, function: ir.Operation, wrt: Iterable[int]) -> None:
+        self.entry = walk.body(function)
+        self.code = list(walk.nested(self.entry))
+        self.outputs = walk.operands(walk.terminator(self.entry))
+        self._later: _Edges = defaultdict(list)
+        self._earlier: _Edges = defaultdict(list)
+        for x, y in (pair for op in self.code for pair in _dependences(op)):
+            self._later[x].append(y)
+            self._earlier[y].append(x)
+        self._inputs = [self.entry.arguments[k] for k in wrt]
+        self.moving = _spread(self._later, self._inputs)
+
+    def _is_linear(self, op: ir.Operation) -> bool:
+        if op.name == "arith.mulf":
+            return not self.moving.issuperset(walk.operands(op))
+        return op.operands[1] not in self.moving if op.name == "arith.divf" else _is_additive(op)
+
+    def first_nonlinear(self) -> ir.Operation | None:
+        between = self.moving & _spread(self._earlier, self.outputs)
+        found = (op for op in self.code if not between.isdisjoint(walk.results(op)))
+        return next((op for op in found if not self._is_linear(op)), None)
+
+    def with_offsets(self) -> list[ir.Value]:
+        """The results that may not be zero when the inputs are."""
+
+        def is_source(op: ir.Operation) -> bool:
+            if op.name == "arith.constant":
+                return walk.constant(op.result) != 0
+            return not (_is_additive(op) or op.name in ("arith.mulf", "arith.divf"))
+
+        def enters(value: ir.Value, found: set[ir.Value]) -> bool:
+            if (product := walk.definer(value, "arith.mulf")) is not None:
+                return found.issuperset(walk.operands(product))
+            quotient = walk.definer(value, "arith.divf")
+            return info(value).is_float if quotient is None else quotient.operands[0] in found
+
+        starts = [x for x in walk.arguments(self.entry) if x not in self._inputs]
+        starts += [x for op in self.code if is_source(op) for x in walk.results(op)]
+        found = _spread(self._later, (x for x in starts if info(x).is_float), enters)
+        return [value for value in self.outputs if value in found]
+
+
+def _check_zero(b: Builder, value: ir.Value) -> None:
+    # Zero times an infinite coefficient is NaN, which passes.
+    def is_off(x: ir.Value) -> ir.Value:
+        return b.compare("gt", b.value("math.absf", [x]), 0)
+
+    off = reduce.reduce(b, "or", elementwise.apply(b, is_off, value), range(len(shape_of(value))))
+    problem = "this custom rule is not linear: given a derivative of zero, it does not return zero"
+    b.check(b.negate(off), ValueError, problem)
+
+
+def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
+    while True:
+        function = expander.opened(op, budgets=False)
+        analysis = _Analysis(function, walk.integers(op, "wrt"))
+        # The rule of a linear function calls that function, so transposing by rules would not end.
+        reached = [
+            each
+            for each in functions.calls(function)
+            if each.name in COMPOSITES and not analysis.moving.isdisjoint(walk.operands(each))
+        ]
+        if not reached:
+            break
+        for each in reached:
+            lower(function, each)
+        op.attributes["callee"] = functions.symbol(function)
+    if (culprit := analysis.first_nonlinear()) is not None:
+        raise refusal(
+            culprit,
+            "this custom rule is not linear in the derivatives that it is given, so it cannot be "
+            "transposed",
+            "only add them, and multiply them by other values; or use custom_vjp and reverse mode",
+        )
+    suspects = analysis.with_offsets()
+    with Builder(analysis.entry, op.location) as b, b.before(walk.terminator(analysis.entry)):
+        b.location = op.location
+        for value in suspects:
+            _check_zero(b, value)
+    return function
+
+
+EXPANSIONS["diff.linear"] = _expand
