@@ -7,6 +7,7 @@ Products and quotients obey Leibniz's rule. Any other `y = f(x)` has `y' = s·x'
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from mlir import ir
@@ -189,9 +190,8 @@ def _split(b: Builder, op: ir.Operation, inner: Recurrences) -> Recurrences:
             if each.result in wanted:
                 made = generic.emit(b, computing(each.result))
                 sources[each.result] = made, affine.identity(len(work.extents))
-        last = computing(parsed.term)
-        last = generic.Generic(
-            last.extents, last.inputs, last.body, work.kind, work.reductions, work.init
+        last = replace(
+            computing(parsed.term), kind=work.kind, reductions=work.reductions, init=work.init
         )
         b.replace(op, [tensor.cast(b, generic.emit(b, last), shape_of(op.result))])
     return {sources[y][0]: each.reading(source) for y, each in inner.items()}

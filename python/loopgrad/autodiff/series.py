@@ -1,8 +1,7 @@
 """Taylor mode: each active value gets its derivatives up to some order.
 
 Code is cut into runs without control flow or writes. After each run comes the code for all its
-first derivatives, then for all its second ones, and so on. Each such step is forward mode, but for
-the ops that have a recurrence.
+first derivatives, then for all its second ones, and so on.
 """
 
 from __future__ import annotations
@@ -10,118 +9,22 @@ from __future__ import annotations
 import abc
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.autodiff import bodies, rules, series_composites
+from loopgrad.autodiff import bodies, series_composites
 from loopgrad.autodiff.composites import COMPOSITES
-from loopgrad.autodiff.forward import Forward
-from loopgrad.autodiff.recurrences import Recurrence, Recurrences
+from loopgrad.autodiff.recurrences import Recurrences
+from loopgrad.autodiff.series_steps import Linear, Nonlinear, Term
 from loopgrad.autodiff.stacks import padded
-from loopgrad.ir import affine, control, generic, tensor, walk
+from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Input
-from loopgrad.ir.types import element_of, info, is_tensor, shape_of
+from loopgrad.ir.types import element_of, info
 
 Values = list[ir.Value]
 
 _WRITES = ("tensor.insert", "tensor.insert_slice", "diff.push")
-
-
-class Term(NamedTuple):
-    weight: ir.Value
-    left: Input
-    right: Input
-
-
-class Nonlinear:
-    """An op that has a recurrence."""
-
-    def __init__(self, b: Builder, op: ir.Operation, recurrence: Recurrence) -> None:
-        self.b, self.result, self.recurrence = b, op.result, recurrence
-        self.shift = int(recurrence.kind == "chain")
-        """What to take from both numbers of a binomial."""
-        self._work = generic.parse(b, op).generic if is_tensor(op.result) else None
-
-    def _compute(
-        self, inputs: Sequence[Input], body: generic.Body, init: ir.Value | None = None
-    ) -> ir.Value:
-        work = self._work
-        if work is None:
-            return body([value for value, _ in inputs], int)
-        made = generic.Generic(work.extents, inputs, body, work.kind, work.reductions, init)
-        return tensor.cast(self.b, generic.emit(self.b, made), shape_of(self.result))
-
-    def _own(self, value: ir.Value) -> Input:
-        return value, affine.identity(len(shape_of(value)))
-
-    def add(self, start: Input | None, terms: Sequence[Term]) -> Input | None:
-        b, reduces = self.b, self._work is not None and self._work.kind is not None
-        if not terms:
-            return start
-        if reduces and len(terms) > 1:  # One product in each makes the fastest kernels.
-            return self.add(self.add(start, terms[:-1]), terms[-1:])
-
-        def body(xs: Values, _: generic.Position) -> ir.Value:
-            total = xs[-1] if len(xs) % 3 else None
-            for weight, left, right in zip(xs[::3], xs[1::3], xs[2::3], strict=False):
-                scaled = left if b.known(weight) == 1 else b.arith("mulf", weight, left)
-                total = bodies.add(b, total, b.arith("mulf", scaled, right))
-            return total
-
-        inputs = [x for term in terms for x in ((term.weight, ()), term.left, term.right)]
-        if start is None:
-            return self._own(self._compute(inputs, body))
-        if reduces:
-            return self._own(self._compute(inputs, body, start[0]))
-        return self._own(self._compute([*inputs, start], body))
-
-    def derivative(
-        self, current: bodies.Values, middle: Sequence[Term], start: ir.Value | None = None
-    ) -> ir.Value | None:
-        """The next derivative, or None for zero, given that of each operand in `current`.
-
-        The terms that have only lower derivatives are in `middle`, or summed in `start`.
-        """
-        b, (kind, pairs, extra) = self.b, self.recurrence
-        ends = [*pairs, *((q, p) for p, q in pairs if kind == "product")]
-        one = b.constant(1, element_of(self.result))
-        terms = [Term(one, (current[p], access), q) for (p, access), q in ends if p in current]
-        total = self.add(None if start is None else self._own(start), [*middle, *terms])
-        if extra is None or extra[0] not in current:
-            if total is None or kind != "quotient":
-                return total and total[0]
-            other: Input = b.like(0, one), ()
-        else:
-            other = current[extra[0]], extra[1]
-
-        def body(xs: Values, _: generic.Position) -> ir.Value:
-            if kind != "quotient":
-                return b.arith("addf", xs[0], xs[1])
-            return b.arith("divf", b.arith("subf", xs[0], xs[1]), xs[2])
-
-        inputs = [other, total or (b.like(0, one), ()), *([pairs[0][0]] * (kind == "quotient"))]
-        if self._work is None:
-            return body([value for value, _ in inputs], int)
-        made = generic.emit(b, generic.Generic(tensor.extents(b, self.result), inputs, body))
-        return tensor.cast(b, made, shape_of(self.result))
-
-
-class Step(Forward):
-    """The derivatives of one order, which are its `tangents`."""
-
-    def linear(self, op: ir.Operation) -> None:
-        b, reads = self.b, walk.reads(op)
-        if op.name in rules.RULES:
-            found = [bodies.scalar_tangent(b, op, self.tangents, {})]
-        elif op.name == "linalg.generic":
-            gathered = self.active.intersection(reads[len(op.operands) :])
-            self.tangents.update((x, self.of(x)) for x in reads if x in gathered)
-            found = [self._generic(op)]
-        else:
-            found = walk.results(b.clone(op, {x: self.of(x) for x in reads if info(x).is_float}))
-        self.tangents.update(zip(walk.results(op), found, strict=True))
 
 
 class Series(abc.ABC):
@@ -141,10 +44,12 @@ class Series(abc.ABC):
         """Those from the first on. The ones that are left out are zero."""
 
     @abc.abstractmethod
-    def assign(self, value: ir.Value, derivatives: Values) -> None: ...
+    def assign(self, value: ir.Value, derivatives: Values) -> None:
+        """The inverse of `derivatives`."""
 
     @abc.abstractmethod
-    def part_types(self, type_: ir.Type) -> list[ir.Type]: ...
+    def part_types(self, type_: ir.Type) -> list[ir.Type]:
+        """The types of what `all_parts` gives for a value of this type."""
 
     @abc.abstractmethod
     def all_parts(self, value: ir.Value) -> Values:
@@ -160,7 +65,8 @@ class Series(abc.ABC):
 
     def walk(self, code: Sequence[ir.Operation]) -> None:
         """Transform the ops of a block, its terminator included."""
-        b, run = self.b, []
+        b = self.b
+        run: list[ir.Operation] = []
         for op in code:
             is_composite = op.name in COMPOSITES
             if op == code[-1] or is_composite or op.name in (*control.STRUCTURED, *_WRITES):
@@ -261,13 +167,14 @@ class Unrolled(Series):
         given = {x: self.derivatives(x) for values in reads.values() for x in values}
         for k in range(1, self.order + 1):
             current = {x: found[k - 1] for x, found in given.items() if len(found) >= k}
-            step = Step(self.b, self.active, current)
+            linear = Linear(self.b, self.active, current)
             for op in run:
                 self.b.location, y = op.location, op.results[0]
                 if y in nonlinear:
                     found = nonlinear[y].derivative(current, self._middle(nonlinear[y], k))
-                    current.update({} if found is None else {y: found})
+                    if found is not None:
+                        current[y] = found
                 elif info(y).kind == "tape" or not current.keys().isdisjoint(reads[op]):
-                    step.linear(op)
+                    linear.derive(op)
                 for y in current.keys() & walk.results(op):
                     self.parts.setdefault(y, []).append(current[y])

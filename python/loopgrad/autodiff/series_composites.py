@@ -43,8 +43,9 @@ def _by_forward_rule(
 
     inputs = [*operands, *(curve[0] for curve in curves.values())]
     of = range(count, count + len(wanted))
+    higher: Curves = {}
     if order == 1:
-        results, higher = rule(b, inputs), {}
+        results = rule(b, inputs)
     else:
         moving = {k: curve[: order - 1] for k, curve in curves.items()}
         moving |= {k: c[1:] for k, c in enumerate(curves.values(), len(operands)) if c[1:]}

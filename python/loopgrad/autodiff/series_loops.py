@@ -10,7 +10,8 @@ from mlir import ir
 
 from loopgrad.autodiff.forward import zero_like
 from loopgrad.autodiff.recurrences import Recurrences
-from loopgrad.autodiff.series import Nonlinear, Series, Step, Term, Values
+from loopgrad.autodiff.series import Series, Values
+from loopgrad.autodiff.series_steps import Linear, Nonlinear, Term
 from loopgrad.autodiff.stacks import Stacks
 from loopgrad.ir import control, tensor, walk
 from loopgrad.ir.builder import Builder
@@ -59,7 +60,7 @@ class Stacked(Series):
         return self._stacks.pack(value)
 
     def derivatives(self, value: ir.Value) -> Values:
-        return self._stacks.unpack(*self.parts[value], value) if value in self.parts else []
+        return self._stacks.unpack(self.parts[value][0], value) if value in self.parts else []
 
     def assign(self, value: ir.Value, derivatives: Values) -> None:
         self.parts[value] = [self._stacks.pack(value, derivatives)]
@@ -73,6 +74,11 @@ class Stacked(Series):
     def all_parts(self, value: ir.Value) -> Values:
         return [self._stack(value)]
 
+    def _window(self, op: ir.Operation, indices: Values) -> tensor.Window:
+        """The part of a stack that goes with the part of a tensor that an op reads or writes."""
+        own = tensor.window_of(op) if op.name.endswith("slice") else map(tensor.Range, indices)
+        return tensor.Range(0, self.order), *own
+
     def emit_alone(self, op: ir.Operation) -> bool:
         """An op that moves numbers moves whole stacks, so that it costs only the size it moves."""
         b, name, xs, y = self.b, op.name, walk.operands(op), op.results[0]
@@ -80,7 +86,6 @@ class Stacked(Series):
             return False
         if name in _READS and xs[0] not in self.parts:  # It is made in the same run.
             return False
-        every = tensor.Range(0, self.order)
         with b.at(ir.InsertionPoint.after(op)):
             b.location = op.location
             if name.startswith("diff."):
@@ -90,14 +95,11 @@ class Stacked(Series):
                 return True
             if name in tensor.RESHAPES:
                 stack = tensor.reshape(b, self._stack(xs[0]), self._stacks.extents(y))
+            elif name in _READS:
+                stack = tensor.extract_slice(b, self._stack(xs[0]), self._window(op, xs[1:]))
             else:
-                writes = name not in _READS
-                places = map(tensor.Range, xs[1 + writes :])
-                window = every, *(tensor.window_of(op) if name.endswith("slice") else places)
-                stacks = map(self._stack, xs[: 1 + writes])
-                stack = (tensor.insert_slice if writes else tensor.extract_slice)(
-                    b, *stacks, window
-                )
+                part, target = map(self._stack, xs[:2])
+                stack = tensor.insert_slice(b, part, target, self._window(op, xs[2:]))
             self.parts[y] = [self._stacks.typed(stack, y)]
         return True
 
@@ -120,7 +122,7 @@ class Stacked(Series):
                     (p, q) for p, q in op.recurrence.pairs if p[0] in stacks and q[0] in stacks
                 ]
                 terms = [Term(weight, at(p, j), at(q, rest)) for p, q in pairs]
-                found.append(op.add(op._own(total), terms)[0])
+                found.append(op.plus(total, terms))
             return found
 
         results = [op.result for op in nonlinear]
@@ -135,13 +137,13 @@ class Stacked(Series):
             stacks = given | dict(zip(made, carried, strict=True))
             middles = self._middles(k, list(nonlinear.values()), stacks)
             current = {x: self._stacks.read(stack, x, k) for x, stack in given.items()}
-            forward, written = Step(b, self.active, current), []
+            linear, written = Linear(b, self.active, current), []
             for op, y in zip(run, made, strict=True):
                 b.location = op.location
                 if y in nonlinear:
                     current[y] = nonlinear[y].derivative(current, [], middles[y])
                 else:
-                    forward.linear(op)
+                    linear.derive(op)
                 written.append(self._stacks.write(stacks[y], y, k, current[y]))
             return written
 

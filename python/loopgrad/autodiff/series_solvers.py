@@ -38,9 +38,9 @@ def of_solution(
         rest = picked(request.emit(b)[1])
         if is_undo:
             target = steps.combine(b, "subf", picked(curves), rest)
-            found = undo._linear_solve(b, op, x, lanes, target, "tangent")
+            found = undo.linear_solve(b, op, x, lanes, target, "tangent")
         else:
-            found = fixed_point._linear_solve(b, op, point, lanes, rest, "tangent")
+            found = fixed_point.linear_solve(b, op, point, lanes, rest, "tangent")
         parts = zip(carried, lanes, found, strict=True)
         return [stacks.write(stack, x[n], k, derivative) for stack, n, derivative in parts]
 
@@ -53,7 +53,7 @@ def of_reversible(
     b: Builder, op: ir.Operation, curves: Curves, wanted: Sequence[int], order: int
 ) -> tuple[Values, Curves]:
     """One more reversible loop, whose state also holds the derivatives."""
-    loop, operands = reversible._parse(op), walk.operands(op)
+    loop, operands = reversible.parse(op), walk.operands(op)
     size, moving = len(loop.state), {k: curves[k] for k in steps.parameters(op, curves)}
     if not (lanes := steps.moving_lanes(op, [*(k for k in curves if k < size), *moving], wanted)):
         return loop.emit(b), {}

@@ -14,7 +14,8 @@ from loopgrad.autodiff.stacks import padded
 from loopgrad.ir import taylor, walk
 from loopgrad.ir.builder import Builder, finish_function
 
-_MOST_UNROLLED = 4
+_MOST_UNROLLED = 6
+"""Unrolled code runs faster, most of all under a gradient, but its size is quadratic."""
 
 
 def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
@@ -60,7 +61,7 @@ EXPANSIONS["diff.taylor"] = _expand
 class ExpandTaylor(LowerComposites):
     """Expand `diff.taylor` into recurrences that give each derivative from the lower ones.
 
-    Up to order 4 each derivative is a value of its own. Above, they lie along a new first axis,
+    Up to order 6 each derivative is a value of its own. Above, they lie along a new first axis,
     and loops over it compute them. Any request around or inside the op is expanded too.
     """
 

@@ -7,13 +7,12 @@ from typing import Any
 
 from mlir import ir
 
-from loopgrad import _tree
 from loopgrad._programs import taylor as programs
 from loopgrad.errors import CompileError
-from loopgrad.frontend.outlining import form_of, outline, put_together, seeds_for, take_apart
+from loopgrad.frontend.outlining import form_of, outline, seeds_for, take_apart
 from loopgrad.frontend.programs import traces
+from loopgrad.frontend.tangents import tangent_of
 from loopgrad.frontend.trace import current
-from loopgrad.frontend.values import Traced, to_ir
 from loopgrad.ir import functions, generic, tensor
 from loopgrad.ir.taylor import Curves, Taylor
 from loopgrad.ir.types import element_of, info, is_tensor, shape_of
@@ -53,18 +52,5 @@ def _taylor(program: programs.Taylor, args: Sequence[Any], _: dict[str, Any]) ->
     else:
         results = functions.inline(b, outlined.function, outlined.operands)
     value, form = outlined.rebuild(results)[0], outlined.output_form.parts[0]
-    # The count of a list and the flag of an optional value are structure, which all orders share.
-    numbers = {to_ir(leaf) for leaf in _tree.leaves(value) if isinstance(leaf, Traced)}
-
-    def derivative(k: int) -> Any:
-        parts = take_apart(form, value)
-        for n, part in enumerate(parts):
-            if n in found:
-                parts[n] = found[n][k]
-                if None in shape_of(part):
-                    b.extents[parts[n]] = tensor.extents(b, part)
-            elif part in numbers:
-                parts[n] = generic.zeros_like(b, part)
-        return put_together(form, value, parts)
-
-    return trace.register([value, *map(derivative, range(program.order))])
+    rows = ([curve[k] for curve in found.values()] for k in range(program.order))
+    return trace.register([value, *(tangent_of(form, value, row) for row in rows)])

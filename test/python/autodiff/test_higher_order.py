@@ -1,4 +1,4 @@
-"""Derivatives of derivatives. The reference is arithmetic on truncated power series."""
+"""Derivatives of derivatives. The references are closed forms, and truncated power series."""
 
 import itertools
 import math
@@ -74,8 +74,18 @@ def by_vjp(f):
     return lambda x: lg.vjp(f, x)[1](1.0)[0]
 
 
-MODES = {"g": by_grad, "j": by_jvp, "v": by_vjp}
-EVERY_MIX = ["".join(mix) for n in (2, 3) for mix in itertools.product(MODES, repeat=n)]
+def by_budget(f):
+    return lg.grad(f, memory="256KiB")
+
+
+def nested(program, mix):
+    for mode in mix:
+        program = MODES[mode](program)
+    return lg.jit(program)
+
+
+MODES = {"g": by_grad, "j": by_jvp, "v": by_vjp, "b": by_budget}
+EVERY_MIX = ["".join(mix) for n in (2, 3) for mix in itertools.product("gjv", repeat=n)]
 CASES = [(while_loop, mix) for mix in EVERY_MIX] + [
     (program, mix)
     for program in (ragged_nest, branches_in_while, while_in_for)
@@ -85,13 +95,55 @@ CASES = [(while_loop, mix) for mix in EVERY_MIX] + [
 
 @pytest.mark.parametrize(("program", "mix"), CASES)
 def test_mixes_of_modes(program, mix):
-    derivative, order = program, len(mix)
-    for mode in mix:
-        derivative = MODES[mode](derivative)
-    compiled = lg.jit(derivative)
+    compiled, order = nested(program, mix), len(mix)
     for x in (0.6, 0.9, 3.5):
         expected = program(Series(x, 1)).terms[order] * math.factorial(order)
         assert compiled(x) == pytest.approx(expected, rel=1e-10)
+
+
+def power_by_while(x):
+    y = x
+    while y < 3:
+        y = y * x
+    return y
+
+
+def power_by_every_construct(x):
+    y = x
+    for i in range(2):
+        while y < 2 + i:
+            y = y * x if y < 1.6 else y * y
+    return y
+
+
+def root(x):
+    return lg.fixed_point(lambda y, x: (y + x / y) / 2, 1.0, x)
+
+
+def descent(x):
+    """Three steps on `x * y**2 / 2` each multiply `y` by `1 - rate * x`, which is `x`."""
+    y, rate = 1.0, (1 - x) / x
+    for _ in range(3):
+        y = y - rate * lg.grad(lambda y: x * y * y / 2)(y)
+    return y**3
+
+
+@pytest.mark.parametrize(
+    ("program", "mix", "exponents"),
+    [
+        (power_by_while, "gggggg", {1.2: 7, 1.1: 12}),
+        (power_by_while, "jbjbvb", {1.2: 7, 1.001: 1100}),
+        (power_by_every_construct, "vjgjvj", {1.2: 12, 1.05: 40}),
+        (root, "gggggg", {1.2: 0.5, 3.0: 0.5}),
+        (descent, "jgjjvj", {1.2: 9, 0.7: 9}),
+    ],
+)
+def test_sixth_derivatives_of_powers(program, mix, exponents):
+    sixth = nested(program, mix)
+    for x, n in exponents.items():
+        assert sixth(x) == pytest.approx(
+            math.prod(n - k for k in range(6)) * x ** (n - 6), rel=1e-8
+        )
 
 
 @pytest.mark.parametrize("size", [4, 200])

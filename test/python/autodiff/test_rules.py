@@ -140,8 +140,8 @@ def test_taylor_mode_along_a_curve(name):
     def along(function):
         return lambda t: function(*[p + t / (k + 2) + t * t for k, p in enumerate(points.tolist())])
 
-    for found in lg.jit(lambda t: [lg.taylor(along(compiled), t, n) for n in (4, 6)])(0.0):
-        assert_derivatives(found, along(CONTINUED.get(name, reference)), 0.0, radius=0.04)
+    for found in lg.jit(lambda t: [lg.taylor(along(compiled), t, n) for n in (4, 7)])(0.0):
+        assert_derivatives(found, along(CONTINUED.get(name, reference)), 0.0, radius=0.08)
 
 
 EDGES = {

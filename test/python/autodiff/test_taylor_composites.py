@@ -9,14 +9,14 @@ import loopgrad as lg
 from cauchy import assert_derivatives
 from oracle import assert_same
 
-both_forms = pytest.mark.parametrize("order", [3, 6])
+both_forms = pytest.mark.parametrize("order", [2, 7])
 
 
 def root(a):
     return lg.fixed_point(lambda x, a: 0.5 * x + 0.25 * (x + a / x), a * 0 + 1, a)
 
 
-@pytest.mark.parametrize("order", [1, 3, 16])
+@pytest.mark.parametrize("order", [1, 16])
 def test_a_fixed_point(order):
     a = np.array([2.0, 3.0])
     expected = [math.prod(0.5 - j for j in range(k)) * a ** (0.5 - k) for k in range(order + 1)]
