@@ -29,6 +29,7 @@ class Diff_CallOp<string mnemonic, list<Trait> traits = []>
 include "Requests.td"
 include "Tapes.td"
 include "Replay.td"
+include "Finite.td"
 include "Solvers.td"
 include "Rules.td"
 include "Map.td"

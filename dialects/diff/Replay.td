@@ -38,7 +38,8 @@ def Diff_BudgetOp : Diff_Op<"budget"> {
   let summary = "A new budget, for a tree of loops";
   let description = [{
     Loop number `k` is directly inside loop `parents[k]`, which is less than `k`, or -1 for none.
-    `segment` is how many bytes of tape suit the cache. The other attributes are `diff.grad`'s.
+    `segment` is how many bytes of tape suit the cache, and `lines` has each loop's location. The
+    other attributes are `diff.grad`'s.
 
     Each loop runs as a *sweep*: `diff.enter`, then tasks until `diff.report` says no more. Its
     backward loop repeats `diff.rewind`, a sweep from the restored state that ends by taping some
@@ -50,7 +51,8 @@ def Diff_BudgetOp : Diff_Op<"budget"> {
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative]>:$memory,
                        ConfinedAttr<I64Attr, [IntPositive]>:$shares, UnitAttr:$soft,
-                       ConfinedAttr<I64Attr, [IntPositive]>:$segment, DenseI64ArrayAttr:$parents);
+                       ConfinedAttr<I64Attr, [IntPositive]>:$segment, DenseI64ArrayAttr:$parents,
+                       OptionalAttr<TypedArrayAttrBase<LocationAttr, "locations">>:$lines);
   let results = (outs Diff_BudgetType:$budget);
   let assemblyFormat = "attr-dict";
   let hasVerifier = 1;

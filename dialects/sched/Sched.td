@@ -192,6 +192,28 @@ def Sched_StageOp : Sched_Op<"stage", [SingleBlock]> {
   let hasRegionVerifier = 1;
 }
 
+def Sched_ClockOp : Sched_Op<"clock"> {
+  let summary = "The time in nanoseconds, from any start";
+  let description = [{
+    ```mlir
+    %now = sched.clock
+    ```
+  }];
+  let results = (outs Index:$time);
+  let assemblyFormat = "attr-dict";
+}
+
+def Sched_CountOp : Sched_Op<"count"> {
+  let summary = "Add to one of the counters that a profile reads";
+  let description = [{
+    ```mlir
+    sched.count %one, "stored|float64[8]|count"
+    ```
+  }];
+  let arguments = (ins Index:$amount, StrAttr:$name);
+  let assemblyFormat = "$amount `,` $name attr-dict";
+}
+
 def Sched_YieldOp : Sched_Op<"yield", [
     Pure, Terminator, ParentOneOf<["KernelOp", "LoopOp", "StageOp"]>]> {
   let summary = "Ends the region of a kernel, a loop or a stage";

@@ -139,7 +139,7 @@ public:
     return run(call, values);
   }
 
-  /// The results, the most bytes held, and for each budget: its check, its peak, the least that
+  /// The results, the counters, and for each budget: its check, its peak, the least that
   /// would do, and its loops' usage.
   py::tuple observe(const py::list &values) const {
     Call call(threads, memoryLimit, signalRaised);
@@ -151,7 +151,7 @@ public:
                                     used.checkpointBytes, used.tapeBytes));
       budgets.append(py::make_tuple(budget->settings.check, budget->peak, budget->least, loops));
     }
-    return py::make_tuple(outputs, call.mostHeld, budgets);
+    return py::make_tuple(outputs, call.counters, budgets);
   }
 
 private:

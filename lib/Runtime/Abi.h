@@ -55,6 +55,7 @@ struct Services {
   void *(*save)(Call *, Budget *, int64_t bytes);
   void *(*restore)(Call *, Budget *, int64_t bytes);
   int64_t (*clock)(Call *); // In nanoseconds.
+  void (*count)(Call *, int64_t counter, int64_t amount);
 };
 
 /// A scalar fills one slot. An array is a pointer to dense row-major data, then one slot for each

@@ -40,6 +40,10 @@ constexpr Services defaultServices = {
     [](Call *) -> int64_t {
       return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
     },
+    [](Call *call, int64_t counter, int64_t amount) {
+      call->counters.resize(std::max<size_t>(call->counters.size(), counter + 1));
+      call->counters[counter] += amount;
+    },
 };
 
 void giveBackAll(Block *list) {
@@ -139,7 +143,6 @@ void *Call::allocate(int64_t wanted) {
   if (!block && !(block = fresh(sizeClass, bytes)))
     stop(Outcome::OutOfMemory, held + bytes);
   held += bytes;
-  mostHeld = std::max(mostHeld, held);
   block->previous = nullptr;
   block->next = live;
   if (live)

@@ -43,7 +43,7 @@ struct Call {
   /// The numbers in that check's message.
   std::vector<int64_t> notes;
   std::vector<std::unique_ptr<Budget>> budgets;
-  size_t mostHeld = 0;
+  std::vector<int64_t> counters;
 
 private:
   Block *fresh(int sizeClass, size_t bytes);

@@ -16,14 +16,18 @@ size_t Checkpoints::first(int64_t loop) const {
 }
 
 char *Checkpoints::append(int64_t size, int64_t expected) {
+  constexpr int64_t firstBuffer = 64 << 20;
   if (!buffer || top + size > capacity) {
-    // Pages that are never touched cost nothing, and copying a full buffer would double the peak.
-    int64_t ample = std::min<int64_t>(expected, pool::machineBytes() / 4);
-    capacity = std::max({ample, 2 * capacity, top + size});
+    // Pages that are never touched cost nothing. Growing by fours keeps a copy within `expected`.
+    int64_t needed = std::max(top + size, capacity + 1);
+    capacity = expected >= needed ? expected : 2 * needed;
+    while (capacity / 4 >= std::max(needed, firstBuffer))
+      capacity /= 4;
     auto *larger = static_cast<char *>(call->allocate(capacity));
     if (buffer) {
       std::memcpy(larger, buffer, top);
       call->release(buffer);
+      pool::trim();
     }
     buffer = larger;
   }

@@ -26,7 +26,7 @@ public:
   /// The position in the list of a loop's fixed inputs. Its states follow them.
   size_t first(int64_t loop) const;
 
-  /// The address of `size` more bytes. The buffer is made on first use, of `expected` bytes.
+  /// The address of `size` more bytes. The buffer should not outgrow `expected` bytes.
   char *append(int64_t size, int64_t expected);
   char *at(int64_t offset) const { return buffer + offset; }
 

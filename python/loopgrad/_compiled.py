@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 from collections.abc import Callable
@@ -13,6 +14,8 @@ from loopgrad.errors import CompileError, UnitExtent
 
 if TYPE_CHECKING:
     from loopgrad.driver.compiler import Specialization
+    from loopgrad.frontend.guards import Binder
+    from loopgrad.runtime.profile import Observation, Profile
 
 _MAX_SPECIALIZATIONS = 64
 
@@ -88,13 +91,29 @@ class Compiled(Staged):
             from loopgrad.driver import compiler
 
             chosen = compiler.specialize(self._program, args, kwargs, self._target, family.history)
-            if (inputs := chosen[0](self._program, args, kwargs)) is None:
-                raise CompileError(
-                    "a global or an attribute of this function changes each time it is read",
-                    "read it once, and pass it as an argument",
-                )
+            inputs = self._inputs(chosen[0], args, kwargs)
         family.prefer(chosen)
         return chosen[1], inputs
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
+        """Make a call that times its kernels, and counts what its gradients store and recompute."""
+        from loopgrad.driver import compiler
+
+        seen: list[Observation] = []
+        while True:
+            bind, run = compiler.specialize(self._program, args, kwargs, self._target, {}, seen)
+            with contextlib.suppress(UnitExtent):
+                result = run(self._inputs(bind, args, kwargs))
+                return seen[-1].profile(result)
+
+    def _inputs(self, bind: Binder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """The inputs for code that was just compiled for this very call."""
+        if (inputs := bind(self._program, args, kwargs)) is None:
+            raise CompileError(
+                "a global or an attribute of this function changes each time it is read",
+                "read it once, and pass it as an argument",
+            )
+        return inputs
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Trace a call without running it."""

@@ -75,5 +75,9 @@ class BudgetError(Error, ValueError):
     """A gradient's `memory` is too small. The message names the least that works."""
 
 
+class NonFiniteError(Error, FloatingPointError):
+    """`check_finite` has found a NaN or an overflow."""
+
+
 class UnitExtent(ValueError):
     """Compiled code met an extent of 1 that it does not broadcast. The call is compiled again."""

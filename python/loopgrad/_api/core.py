@@ -24,31 +24,38 @@ def check_callable(fn: Any) -> None:
         raise TypeError(f"expected a function, not {type(fn).__name__}")
 
 
+def _checked(program: Any, check_finite: bool) -> Any:
+    return _programs.CheckFinite(program) if check_finite else program
+
+
 @overload
-def jit(fn: _Function, *, target: _Target = "cpu") -> Compiled: ...
+def jit(fn: _Function, *, target: _Target = "cpu", check_finite: bool = False) -> Compiled: ...
 @overload
-def jit(*, target: _Target = "cpu") -> Callable[[_Function], Compiled]: ...
+def jit(
+    *, target: _Target = "cpu", check_finite: bool = False
+) -> Callable[[_Function], Compiled]: ...
 @native
-def jit(fn: _Function | None = None, *, target: _Target = "cpu") -> Any:
+def jit(fn: _Function | None = None, *, target: _Target = "cpu", check_finite: bool = False) -> Any:
     """Compile `fn` on its first call. Usable as a decorator, with or without `target`.
 
     Arguments and results are arrays and scalars, and tuples, lists and dicts of them. An argument
     that `fn` changes in place is changed for the caller too.
+
+    With `check_finite`, the first NaN or overflow in the call raises `NonFiniteError`.
     """
     if fn is None:
-        return functools.partial(jit, target=target)
+        return functools.partial(jit, target=target, check_finite=check_finite)
     check_callable(fn)
-    return Compiled(fn, target, fn)
+    return Compiled(_checked(fn, check_finite), target, fn)
 
 
 def _gradient(
-    fn: _Function, argnums: Any, has_aux: bool, with_value: bool, memory: Memory, target: _Target
-) -> Compiled:
+    fn: _Function, argnums: Any, has_aux: bool, with_value: bool, memory: Memory
+) -> _programs.Gradient:
     check_callable(fn)
     several = isinstance(argnums, tuple | list | range)
     numbers = tuple(map(operator.index, argnums)) if several else operator.index(argnums)
-    program = _programs.Gradient(fn, numbers, bool(has_aux), with_value, budget_bytes(memory))
-    return Compiled(program, target, fn)
+    return _programs.Gradient(fn, numbers, bool(has_aux), with_value, budget_bytes(memory))
 
 
 @native
@@ -58,6 +65,7 @@ def grad(
     *,
     has_aux: bool = False,
     memory: Memory = None,
+    check_finite: bool = False,
     target: _Target = "cpu",
 ) -> Compiled:
     """The compiled gradient of `fn`, which returns a float scalar, by the arguments `argnums`.
@@ -66,9 +74,10 @@ def grad(
     arguments are never changed.
 
     `memory` bounds what the gradient's loops store, in bytes or as a string such as "64MiB". They
-    recompute the rest.
+    recompute the rest. `check_finite` is as for `jit`, and covers the derivatives too.
     """
-    return _gradient(fn, argnums, has_aux, False, memory, target)
+    program = _gradient(fn, argnums, has_aux, False, memory)
+    return Compiled(_checked(program, check_finite), target, fn)
 
 
 @native
@@ -78,30 +87,38 @@ def value_and_grad(
     *,
     has_aux: bool = False,
     memory: Memory = None,
+    check_finite: bool = False,
     target: _Target = "cpu",
 ) -> Compiled:
     """As `grad`, but giving `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
-    return _gradient(fn, argnums, has_aux, True, memory, target)
+    program = _gradient(fn, argnums, has_aux, True, memory)
+    return Compiled(_checked(program, check_finite), target, fn)
 
 
 @native
 def jvp(
-    fn: _Function, primals: Sequence[Any], tangents: Sequence[Any], *, has_aux: bool = False
+    fn: _Function,
+    primals: Sequence[Any],
+    tangents: Sequence[Any],
+    *,
+    has_aux: bool = False,
+    check_finite: bool = False,
 ) -> Any:
     """`(fn(*primals), its derivative along tangents)`, then the auxiliary data with `has_aux`."""
     check_callable(fn)
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise TypeError("the primals and the tangents must each be a tuple or a list")
-    return Compiled(_programs.Jvp(fn, bool(has_aux)), "cpu")(tuple(primals), tuple(tangents))
+    program = _checked(_programs.Jvp(fn, bool(has_aux)), check_finite)
+    return Compiled(program, "cpu")(tuple(primals), tuple(tangents))
 
 
-def _value(primals: tuple[Any, ...], fn: _Function, has_aux: bool) -> Any:
-    found = vjp(fn, *primals, has_aux=has_aux)
+def _value(primals: tuple[Any, ...], program: Any) -> Any:
+    found = program(*primals)
     return found[0], found[2:]
 
 
-def _pull_back(cotangent: Any, primals: tuple[Any, ...], program: _programs.Vjp) -> Any:
-    return program(*primals)[1](cotangent)  # type: ignore[operator]
+def _pull_back(cotangent: Any, primals: tuple[Any, ...], program: Any) -> Any:
+    return program(*primals)[1](cotangent)
 
 
 def _is_float(leaf: Any) -> bool:
@@ -109,18 +126,24 @@ def _is_float(leaf: Any) -> bool:
 
 
 @native
-def vjp(fn: _Function, *primals: Any, has_aux: bool = False, memory: Memory = None) -> Any:
+def vjp(
+    fn: _Function,
+    *primals: Any,
+    has_aux: bool = False,
+    memory: Memory = None,
+    check_finite: bool = False,
+) -> Any:
     """`(fn(*primals), pullback)`, then the auxiliary data with `has_aux`.
 
     `pullback(cotangent)` gives a tuple with a cotangent for each primal. It runs `fn` again, on
     copies of the arguments and globals as they were here, and can be called any number of times.
-    `memory` is as for `grad`.
+    `memory` and `check_finite` are as for `grad`.
     """
     check_callable(fn)
-    program = _programs.Vjp(fn, bool(has_aux), budget_bytes(memory))
+    program = _checked(_programs.Vjp(fn, bool(has_aux), budget_bytes(memory)), check_finite)
     if tracing.call is not None:
         return tracing.call(program, primals, {})
-    value, aux = Compiled(_value, "cpu")(primals, fn, has_aux)
+    value, aux = Compiled(_value, "cpu")(primals, program)
     model = _tree.map_leaves(lambda leaf: np.zeros_like(leaf) if _is_float(leaf) else None, value)
     run, inputs = Compiled(_pull_back, "cpu")._prepare((model, primals, program), {})
     inputs = [each.copy() if isinstance(each, np.ndarray) else each for each in inputs]

@@ -48,6 +48,11 @@ class Checkpoint(NamedTuple):
 
 
 @Program.register
+class CheckFinite(NamedTuple):
+    function: Any
+
+
+@Program.register
 class StopGradient(NamedTuple):
     """Takes one value, and gives it back."""
 
@@ -63,6 +68,7 @@ class Staged:
     """A callable that is traced as its program when compiled code calls it."""
 
     _program: Any
+    __call__: Callable[..., Any]
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)

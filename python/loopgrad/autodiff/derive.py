@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from mlir import ir
 
+from loopgrad.autodiff import finite
 from loopgrad.autodiff.activity import active_values
 from loopgrad.autodiff.forward import Forward
 from loopgrad.autodiff.prepare import expand_into_loops, sink_reshapes
@@ -19,7 +20,7 @@ def derive(
     function: ir.Operation,
     request: Request,
     reverser: Callable[[Builder, set[ir.Value]], Reverse] = Reverse,
-) -> Reverse | None:
+) -> Forward | Reverse:
     """Make a copy of a request's callee take the request's operands, and give its results."""
     entry, is_forward = walk.body(function), request.name == "diff.jvp"
     end, place = walk.terminator(entry), function.location
@@ -36,21 +37,31 @@ def derive(
         expanded = expand_into_loops(b, entry, active, gathers=not is_forward)
     if expanded:
         active = active_values(entry, inputs, outputs())
+    stage = finite.Stage.after(function, not is_forward) if finite.is_checked(function) else None
+    if stage is not None:
+        finite.name_iterations(function)
     code = walk.ops(entry)[:-1]
     with Builder(entry, place) as b, b.before(end):
         b.location = place
-        if is_forward:
-            forward = Forward(b, active, dict(zip(inputs, seeds, strict=True)))
-            forward.run(code)
-            finish_function(b, function, [*walk.operands(end), *map(forward.of, outputs())])
-            forward.finish()
-            b.discard(end)
-            return None
-        reverse = reverser(b, active)
-        for value, seed in zip(outputs(), seeds or [b.like(1, end.operands[0])], strict=False):
-            reverse.cotangents.add(value, seed)
-        reverse.run(code)
-        found = [reverse.cotangents.take(value) for value in inputs]
-        finish_function(b, function, [*walk.operands(end), *found])
+        mode = (
+            Forward(b, active, dict(zip(inputs, seeds, strict=True)))
+            if is_forward
+            else reverser(b, active)
+        )
+        if stage is not None:
+            mode.locate = stage.mark
+        if isinstance(mode, Forward):
+            mode.run(code)
+            finish_function(b, function, [*walk.operands(end), *map(mode.of, outputs())])
+            mode.finish()
+        else:
+            for value, seed in zip(outputs(), seeds or [b.like(1, end.operands[0])], strict=False):
+                mode.cotangents.add(value, seed)
+            mode.run(code)
+            found = [mode.cotangents.take(value) for value in inputs]
+            finish_function(b, function, [*walk.operands(end), *found])
         b.discard(end)
-        return reverse
+    if stage is not None:
+        finite.check_stage(function, stage.order)
+        finite.name_iterations(function)
+    return mode

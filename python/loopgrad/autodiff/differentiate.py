@@ -12,7 +12,7 @@ from loopgrad.autodiff import (  # noqa: F401  They fill the tables.
     taylor,
     waiting,
 )
-from loopgrad.autodiff.expander import Expander
+from loopgrad.autodiff.expander import Expander, LowerComposites
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.passes import InvalidIR, Pass, option
@@ -32,7 +32,7 @@ class Differentiate(Pass):
     name = "differentiate"
     func: str = option("", "A function to add the gradient of")
     wrt: str = option("0", "The numbers of its arguments to differentiate by, with commas")
-    keep: str = option("", "Ops to leave once nothing differentiates them, as in `checkpoint,vjp`")
+    keep: str = option("", "Ops to leave once nothing differentiates them, as in `grad,vjp`")
     memory: int = option(0, "A soft budget in bytes, for the requests that have none; 0 for none")
     target: str = option("cpu", "The hardware description whose cache taped segments must suit")
 
@@ -68,3 +68,15 @@ class Differentiate(Pass):
                 {"callee": ir.FlatSymbolRefAttr.get(self.func), "wrt": integers_attr(numbers)},
             )
             finish_function(b, gradient, walk.results(request)[len(outputs) :])
+
+
+class ScheduleReplay(LowerComposites):
+    """Expand the requests that have a `memory` budget, or a `diff.checkpoint` under them.
+
+    Each loop becomes a function that runs a range of its steps, with or without taping. A
+    `diff.budget` decides at run time which ranges, and where to take checkpoints. `--differentiate`
+    does this too, unless it is told to `keep=grad,vjp`.
+    """
+
+    name = "schedule-replay"
+    ops = ("diff.grad", "diff.vjp", "diff.checkpoint")

@@ -13,13 +13,14 @@ from typing import ClassVar
 
 from mlir import ir
 
-from loopgrad.autodiff import budgets, replay
+from loopgrad.autodiff import budgets, finite, replay
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.derive import derive
 from loopgrad.hardware import detect
 from loopgrad.ir import functions, requests, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import InvalidIR, Pass
+from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.normalize import require_normal_form
 from loopgrad.transforms.simplify import simplify
 
@@ -61,6 +62,8 @@ class Expander:
         used = set(functions.reachable(roots))
         for function in walk.functions(self.module).values():
             if function in used:
+                if finite.is_checked(function):
+                    finite.name_iterations(function, last=True)
                 simplify(function)
             else:
                 function.erase()
@@ -83,6 +86,8 @@ class Expander:
     def _finish(self, function: ir.Operation, chosen: Callable[[ir.Operation], bool]) -> None:
         while True:
             self.expand(function)
+            if any(traits.REPEATED in op.attributes for op in functions.calls(function)):
+                remove_dead_code(function)
             left = [op for op in functions.calls(function) if op.name in COMPOSITES and chosen(op)]
             if not left:
                 break

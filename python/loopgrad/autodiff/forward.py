@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mlir import ir
 
@@ -23,6 +23,8 @@ def zero_like(b: Builder, value: ir.Value) -> ir.Value:
 class Forward:
     def __init__(self, b: Builder, active: set[ir.Value], seeds: bodies.Values) -> None:
         self.b, self.active, self.tangents = b, active, seeds
+        self.locate: Callable[[ir.Location], ir.Location] = lambda location: location
+        """Gives the location of an op's tangent from the op's own."""
         self._replaced: list[tuple[ir.Operation, Sequence[ir.Value]]] = []
 
     def of(self, value: ir.Value) -> ir.Value:
@@ -41,7 +43,7 @@ class Forward:
                 self._composite(op)
                 continue
             with b.at(ir.InsertionPoint.after(op)):
-                b.location = op.location
+                b.location = self.locate(op.location)
                 if op.name in rules.RULES:
                     found = [bodies.scalar_tangent(b, op, self.tangents, {})]
                 elif op.name == "linalg.generic":

@@ -16,7 +16,7 @@ from loopgrad.autodiff.metering import most_pushed
 from loopgrad.autodiff.prepare import count_steps
 from loopgrad.autodiff.residuals import Level
 from loopgrad.autodiff.reverse import Reverse
-from loopgrad.ir import control, functions, requests, tensor, walk
+from loopgrad.ir import control, functions, requests, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.outlining import Captured
@@ -69,7 +69,7 @@ class _Replaying(Reverse):
         marker: ir.Value,
         counters: dict[ir.Block, int] | None,
     ) -> None:
-        """`counters` has the lane that counts the steps of each while loop; None without a budget."""
+        """`counters` has each while loop's lane that counts steps. It is None without a budget."""
         super().__init__(b, active)
         self.taping = _truth(b)
         self.loops: list[sweeps.Loop] = []
@@ -158,9 +158,9 @@ class _Replaying(Reverse):
             return functions.invoke(b, function, operands, owned=0)
 
         b.location = op.location
-        for (_, placeholder), value in zip(
-            level.exported, call(True)[len(op.results) :], strict=True
-        ):
+        again = call(True)
+        level.mark(walk.definer(again[0]), traits.RECOMPUTED)
+        for (_, placeholder), value in zip(level.exported, again[len(op.results) :], strict=True):
             placeholder.replace_all_uses_with(value)
         with b.before(op):
             b.replace(op, call(False)[: len(op.results)])

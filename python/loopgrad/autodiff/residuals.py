@@ -6,14 +6,13 @@ ones that it uses, and chooses by minimum cut which of them to store.
 
 from __future__ import annotations
 
-import itertools
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from mlir import ir
 
 from loopgrad.autodiff.mincut import cheapest_cut
-from loopgrad.ir import control, generic, tensor, traits, walk
+from loopgrad.ir import control, functions, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder, remap
 from loopgrad.ir.index import Index, static
 from loopgrad.ir.types import element_of, info, is_tape, is_tensor, tape_type, tensor_type
@@ -78,6 +77,16 @@ class Level:
         """The levels from the outermost loop down to this one; empty outside all loops."""
         above = self.parent.chain if self.parent else []
         return [*above, self] if above or self.op.name in control.LOOPS else []
+
+    @cached_property
+    def _is_profiled(self) -> bool:
+        if self.parent is not None:
+            return self.parent._is_profiled
+        return traits.PROFILED in functions.module_of(self.op).attributes
+
+    def mark(self, op: ir.Operation | None, name: str) -> None:
+        if self._is_profiled and op is not None:
+            op.attributes[name] = ir.UnitAttr.get()
 
     def _depth(self, value: ir.Value) -> int:
         """How many levels of the chain are around the value's definition."""
@@ -157,13 +166,16 @@ class Level:
                     if value in kept:
                         mapping[value] = self._save(value)
                     else:
-                        b.clone(recipes[value], mapping)
+                        copy = b.clone(recipes[value], mapping)
+                        if not copy.name.startswith("tensor."):
+                            self.mark(copy, traits.RECOMPUTED)
         for op in users:
             remap(op, mapping)
 
     def _save(self, value: ir.Value) -> ir.Value:
         """Store a value just after it is made, and give it back at the insertion point."""
         b, described = self.b, info(value)
+        b.location = value.location
         if self.op.name == "scf.if" and not (self.chain and is_tensor(value)):
             self.exported.append((value, b.placeholder(value.type)))
             return self.exported[-1][1]
@@ -188,6 +200,7 @@ class Level:
         with b.after(walk.later(value, b.index.value(self._position))):
             part = tensor.extract(b, value, []) if is_tensor(value) and not sizes else value
             written = layout.write(b, stack, place, part)
+        self.mark(walk.definer(written), traits.STORED)
         self.stores.append(Store(extents, Strand(stack, written), Strand(filled, filled)))
         found = layout.read(b, filled, window([level.iteration for level in self.chain]))
         return found if found.type == value.type else generic.fill(b, found, [])
@@ -199,7 +212,8 @@ def _thread(b: Builder, op: ir.Operation, strands: list[list[Strand]]) -> ir.Ope
     if not every:
         return op
     yields = []
-    for block, own in itertools.zip_longest(walk.blocks(op), strands, fillvalue=()):
+    for number, block in enumerate(walk.blocks(op)):
+        own = strands[number] if number < len(strands) else []
         passed, mine = [], set(map(id, own))
         for strand in every:
             state = strand.entering

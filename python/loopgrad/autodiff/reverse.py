@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mlir import ir
 
@@ -21,6 +21,8 @@ class Reverse:
         self.b, self.active = b, active
         self.cotangents = Cotangents(b, active)
         self._level: Level | None = None
+        self.locate: Callable[[ir.Location], ir.Location] = lambda location: location
+        """Gives the location of an op's transpose from the op's own."""
 
     def run(self, code: Sequence[ir.Operation]) -> None:
         """Emit the transpose of some code at the insertion point."""
@@ -28,11 +30,13 @@ class Reverse:
         structured = {"scf.for": self._for, "scf.while": self._while, "scf.if": self._if}
         for op in reversed(code):
             results = walk.results(op)
+            if op.name == "diff.iteration":
+                b.clone(op, {})
             # A pop is always undone by a push, whether or not anything was added to its results.
             pops = op.name == "diff.pop" or (op.name in structured and any(map(is_tape, results)))
             if c.sums.keys().isdisjoint(results) and not (pops and self.active & set(results)):
                 continue
-            b.location = op.location
+            b.location = self.locate(op.location)
             if op.name in structured:
                 structured[op.name](op)
             elif op.name in TRANSPOSES:
@@ -122,24 +126,14 @@ class Reverse:
         self._finish([level], control.for_op(b, (0, trips, 1), inits, block), 0, starts + captured)
         return level
 
-    def _count_trips(self, op: ir.Operation) -> tuple[ir.Operation, ir.Value]:
-        """Make a while loop also give how often its second block ran."""
-        b = self.b
-        first, second = (
-            block.add_argument(named("index"), op.location) for block in walk.blocks(op)
-        )
-        with b.after(second):
-            following = b.arith("addi", second, 1)
-        op, (trips,) = control.extend(b, op, [b.index.value(0)], [[first], [following]])
-        return op, trips
-
     def _while(self, op: ir.Operation) -> None:
         b, c = self.b, self.cotangents
         captured, count = self._captured(op), len(op.operands)
         ends = [lane.targets[1] for lane in self._lanes(control.lanes(op)[count:])]
         numbers = [end.result_number for end in ends]
         inits = [c.take(value) for value in (*ends, *captured)]
-        op, trips = self._count_trips(op)
+        _, op = control.count_trips(b, op)
+        trips = op.results[-1]
         every = control.lanes(op)
         inputs, outputs = self._lanes(every[:count]), [every[count + 1 + k] for k in numbers]
         starts = [op.operands[dict(lane.sources)[op]] for lane in inputs]

@@ -20,9 +20,6 @@ from loopgrad.ir.types import info, integer_attr, integers_attr, named
 
 _Values = list[ir.Value]
 
-LINES = "diff.lines"
-"""The attribute of a budget that has the location of each loop."""
-
 
 @dataclass(eq=False)
 class Loop:
@@ -260,7 +257,7 @@ def schedule(
         loop.saved = _lanes_to_save(loop)
     parents = [-1 if loop.parent is None else loops.index(loop.parent) for loop in loops]
     lines = ir.ArrayAttr.get([loop.op.location.attr for loop in loops])
-    attributes = {**settings, "parents": integers_attr(parents), LINES: lines}
+    attributes = {**settings, "parents": integers_attr(parents), "lines": lines}
     with Builder(walk.body(function), loops[0].op.location) as b, b.prologue():
         budget = b.value("diff.budget", [], named("!diff.budget"), attributes)
     for number, loop in reversed(list(enumerate(loops))):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -21,7 +22,11 @@ from loopgrad.ir import _compiler, walk
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import compile_error
 from loopgrad.runtime import _native
+from loopgrad.runtime.profile import Observation
 from loopgrad.transforms.dead_code import remove_dead_code
+
+_Call = Callable[[list[Any]], list[Any]]
+_WARM_AFTER_NANOSECONDS = 200_000_000
 
 Specialization = tuple[Binder, Callable[[list[Any]], Any]]
 """A function that collects a call's inputs if they suit, and one from those to the result."""
@@ -50,20 +55,58 @@ def default_budget() -> int:
     return share // unit * unit
 
 
-def _load(
-    module: ir.Module,
-    text: str,
-    target: Target,
-    exceptions: Mapping[str, type[BaseException]],
-    memory_limit: int = 0,
-) -> Callable[[list[Any]], list[Any]]:
-    key = cache.key_for(text, target.hardware, target.threads, target.memory)
-    executable = cache.load(key)
-    if executable is None:
-        executable = pipeline.build(module.operation, entry.ENTRY, target)
-        cache.store(key, executable)
-    library = _compiler.Library(executable.code, executable.symbol)
-    return executable.bind(library.address, library, target.threads, exceptions, memory_limit)
+@dataclasses.dataclass
+class _Loader:
+    """Compiles a traced module, or finds it in the cache."""
+
+    text: str
+    exceptions: Mapping[str, type[BaseException]]
+    observations: list[Observation] | None
+
+    def load(self, module: ir.Module, target: Target, memory_limit: int = 0) -> _Call:
+        settings = target.hardware, target.threads, target.memory, target.is_profiled
+        key = cache.key_for(self.text, *settings)
+        executable = cache.load(key)
+        if executable is None:
+            executable = pipeline.build(module.operation, entry.ENTRY, target)
+            cache.store(key, executable)
+        library = _compiler.Library(executable.code, executable.symbol)
+        function = executable.bind(
+            library.address, library, target.threads, self.exceptions, memory_limit
+        )
+        if (observations := self.observations) is None:
+            return function.call
+
+        def observe(inputs: list[Any]) -> list[Any]:
+            for _ in range(2):  # A short first run would mostly show cold caches and fresh pages.
+                start = time.perf_counter_ns()
+                outputs, counters, used = function.observe(inputs)
+                if (spent := time.perf_counter_ns() - start) > _WARM_AFTER_NANOSECONDS:
+                    break
+            observations.append(Observation(executable.checks, spent, counters, used))
+            return outputs
+
+        return observe
+
+    def with_default_budget(self, module: ir.Module, target: Target) -> _Call:
+        """Whole tapes are faster, and quicker to compile. So a budget waits until it is needed."""
+        share = default_budget()
+        call = first = self.load(module, target, share)
+
+        def run(inputs: list[Any]) -> list[Any]:
+            nonlocal call
+            if call is first:
+                try:
+                    return first(inputs)
+                except MemoryError:
+                    pass
+                with compiling():
+                    if call is first:
+                        budgeted = dataclasses.replace(target, memory=share)
+                        call = self.load(ir.Module.parse(self.text), budgeted)
+            return call(inputs)
+
+        return run
 
 
 def specialize(
@@ -72,38 +115,23 @@ def specialize(
     kwargs: dict[str, Any],
     target_name: str,
     history: dict[str, Any],
+    observations: list[Observation] | None = None,
 ) -> Specialization:
-    target = Target.named(target_name)
+    """With `observations`, the code counts its work, and each call adds to that list."""
+    target = dataclasses.replace(Target.named(target_name), is_profiled=observations is not None)
     if not detect.runs_here(target.hardware):
         raise Error(
             f'code for "{target_name}" cannot run on this machine; `lower` can still show it'
         )
     with compiling():
         traced = _trace(program, args, kwargs, history)
-        text, exceptions = _text(traced.module), traced.exceptions
-        share = default_budget() if budgets.is_unbounded(traced.module.operation) else 0
-        call = _load(traced.module, text, target, exceptions, share)
-    if not share:
-        return traced.bind, traced.wrap(call)
-    is_budgeted = False
-
-    def within_share(inputs: list[Any]) -> list[Any]:
-        """Whole tapes are faster, and quicker to compile. So a budget waits until it is needed."""
-        nonlocal call, is_budgeted
-        while True:
-            tried, was_budgeted = call, is_budgeted
-            try:
-                return tried(inputs)
-            except MemoryError:
-                if was_budgeted:
-                    raise
-            with compiling():
-                if not is_budgeted:
-                    budgeted = dataclasses.replace(target, memory=share)
-                    call = _load(ir.Module.parse(text), text, budgeted, exceptions)
-                    is_budgeted = True
-
-    return traced.bind, traced.wrap(within_share)
+        loader = _Loader(_text(traced.module), traced.exceptions, observations)
+        load = (
+            loader.with_default_budget
+            if budgets.is_unbounded(traced.module.operation)
+            else loader.load
+        )
+        return traced.bind, traced.wrap(load(traced.module, target))
 
 
 def trace_to_text(program: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:

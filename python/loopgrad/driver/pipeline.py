@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from mlir import ir
 
 from loopgrad.autodiff.differentiate import Differentiate
+from loopgrad.autodiff.finite import CheckFinite
 from loopgrad.fusion.batching import BatchProducts
 from loopgrad.fusion.fuse import Fuse
 from loopgrad.fusion.windows import MergeWindows
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Hardware
-from loopgrad.ir import walk
+from loopgrad.ir import traits, walk
 from loopgrad.ir.passes import run_pipeline, span_of
 from loopgrad.ir.types import DTYPES, describe
 from loopgrad.memory.bufferize import PlanBuffers
 from loopgrad.runtime.executable import Check, Executable, Port
 from loopgrad.schedule.choose import ChoosePlans
+from loopgrad.schedule.counters import CountResiduals, TimeKernels
 from loopgrad.schedule.nest import ApplyPlans
 from loopgrad.schedule.packing import PackWeights
 from loopgrad.targets.cpu import codegen
@@ -34,19 +36,25 @@ class Target:
     threads: int
     memory: int = 0
     """The budget of the gradients that have none, or 0 if they store all that they need."""
+    is_profiled: bool = False
 
     @staticmethod
     def named(name: str) -> Target:
         return Target(name, detect.resolve(name), detect.thread_count())
 
 
-def passes(stage: str, target: Target) -> list[str]:
+def passes(stage: str, target: Target, checks_finite: bool = False) -> list[str]:
     """The passes that lead to a stage from the one before."""
     where = f'target="{target.name}"'
     return {
         "input": [],
-        "differentiated": ["symbol-dce", f"{Differentiate.name}{{{where} memory={target.memory}}}"],
+        "differentiated": [
+            "symbol-dce",
+            *[CheckFinite.name] * checks_finite,
+            f"{Differentiate.name}{{{where} memory={target.memory}}}",
+        ],
         "scheduled": [
+            *[CountResiduals.name] * target.is_profiled,
             BatchProducts.name,
             f"{Simplify.name}{{speculate=1}}",
             MergeWindows.name,
@@ -54,6 +62,7 @@ def passes(stage: str, target: Target) -> list[str]:
             f"{PackWeights.name}{{{where}}}",
             PlanBuffers.name,
             f"{ChoosePlans.name}{{{where} threads={target.threads}}}",
+            *[TimeKernels.name] * target.is_profiled,
             ApplyPlans.name,
         ],
         "target": [f"{LowerToCpu.name}{{{where}}}", *TO_LLVM],
@@ -63,7 +72,10 @@ def passes(stage: str, target: Target) -> list[str]:
 def run_to(module: ir.Operation, stage: str, target: Target) -> None:
     """Take a module in normal form from "input" to a stage."""
     wanted = STAGES[: STAGES.index(stage) + 1]
-    run_pipeline(module, [name for each in wanted for name in passes(each, target)])
+    checks_finite = traits.CHECKS_FINITE in module.attributes
+    if target.is_profiled:
+        module.attributes[traits.PROFILED] = ir.UnitAttr.get()
+    run_pipeline(module, [name for each in wanted for name in passes(each, target, checks_finite)])
 
 
 def _port(type_: ir.Type) -> Port:

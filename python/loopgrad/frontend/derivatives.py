@@ -8,7 +8,7 @@ from typing import Any
 
 from mlir import ir
 
-from loopgrad import _programs, _tree
+from loopgrad import _programs
 from loopgrad.errors import CompileError
 from loopgrad.frontend import forms
 from loopgrad.frontend.forms import ArrayForm, ScalarForm
@@ -21,9 +21,9 @@ from loopgrad.frontend.outlining import (
     take_apart,
 )
 from loopgrad.frontend.programs import traces
+from loopgrad.frontend.tangents import tangent_of
 from loopgrad.frontend.trace import current
-from loopgrad.frontend.values import Traced, to_ir
-from loopgrad.ir import generic, requests, tensor, walk
+from loopgrad.ir import requests, tensor, traits, walk
 from loopgrad.ir.types import info, integer_attr, shape_of
 
 
@@ -99,17 +99,10 @@ def _outline_all(program: _programs.Jvp | _programs.Vjp, primals: Any) -> Outlin
 @traces(_programs.Jvp)
 def _jvp(program: _programs.Jvp, args: Sequence[Any], _: dict[str, Any]) -> Any:
     primals, tangents = args
-    b, outlined = current().b, _outline_all(program, primals)
+    outlined = _outline_all(program, primals)
     seeds = seeds_for(tuple(tangents), tuple(primals), "tangent")
     (value, aux), found = _request(outlined, "diff.jvp", seeds)
-    form, source = outlined.output_form.parts[0], iter(found)
-    # The count of a list and the flag of an optional value are structure, which the tangent shares.
-    numbers = {to_ir(x) for x in _tree.leaves(value) if isinstance(x, Traced)}
-    moved = [
-        next(source) if info(x).is_float else generic.zeros_like(b, x) if x in numbers else x
-        for x in take_apart(form, value)
-    ]
-    tangent = put_together(form, value, moved)
+    tangent = tangent_of(outlined.output_form.parts[0], value, found)
     return (value, tangent, aux) if program.has_aux else (value, tangent)
 
 
@@ -148,3 +141,11 @@ def _stop_gradient(program: _programs.StopGradient, args: Sequence[Any], _: dict
         if None in shape_of(x)
     )
     return put_together(form, value, stopped)
+
+
+@traces(_programs.CheckFinite)
+def _check_finite(
+    program: _programs.CheckFinite, args: Sequence[Any], kwargs: dict[str, Any]
+) -> Any:
+    current().module.attributes[traits.CHECKS_FINITE] = ir.UnitAttr.get()
+    return current().call(program.function, args, kwargs)

@@ -60,7 +60,7 @@ def repeat(
     inits: Sequence[ir.Value],
     step: Callable[[Values], tuple[ir.Value, Sequence[ir.Value]]],
 ) -> Values:
-    """A loop that runs at least once. `step(carried)` gives whether to go on, and the new values."""
+    """A loop that runs at least once. `step(carried)` gives whether to go on, and what with."""
     first, again = (b.block(walk.types(inits)) for _ in range(2))
     with b.at(first):
         goes_on, passed = step(walk.arguments(first))
@@ -138,6 +138,17 @@ def extend(
     results = walk.results(new)
     b.replace(op, results[: len(old)])
     return new, results[len(old) :]
+
+
+def count_trips(b: Builder, op: ir.Operation) -> tuple[ir.Value, ir.Operation]:
+    """Give a while loop a last lane that counts the runs of its second block.
+
+    Returns that count as the first block sees it, and the new op.
+    """
+    first, second = (block.add_argument(named("index"), op.location) for block in walk.blocks(op))
+    with b.after(second):
+        following = b.arith("addi", second, 1)
+    return first, extend(b, op, [b.index.value(0)], [[first], [following]])[0]
 
 
 def narrow(b: Builder, op: ir.Operation, dropped: Sequence[Lane]) -> ir.Operation:

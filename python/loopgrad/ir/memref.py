@@ -19,6 +19,7 @@ from loopgrad.ir.types import (
     named,
     optional,
     segments,
+    shape_of,
 )
 
 
@@ -94,6 +95,13 @@ def restride(
     operands = [described.results[0], offset, *dynamic(extents), *dynamic(strides)]
     type_ = strided_type(static(extents), element, static(strides), None)
     return b.value("memref.reinterpret_cast", operands, type_, attributes)
+
+
+def extents_of(b: Builder, memory: ir.Value) -> list[Index]:
+    return [
+        b.value("memref.dim", [memory, b.index.value(axis)]) if n is None else n
+        for axis, n in enumerate(shape_of(memory))
+    ]
 
 
 def row_major(b: Builder, extents: Sequence[Index]) -> list[Index]:

@@ -12,6 +12,11 @@ REQUESTS = ("diff.grad", "diff.vjp", "diff.jvp")
 REPEATED = "diff.repeated"
 """Marks a call whose checks a later op makes again. It can go if its results are unused."""
 
+CHECKS_FINITE, PROFILED = "diff.check_finite", "diff.profile"
+"""Marks on a module, which `--differentiate` acts on."""
+STORED, RECOMPUTED = "diff.stored", "diff.recomputed"
+"""In a profiled module, mark the ops that write a residual to a stack, or compute one again."""
+
 TRAPPING = frozenset(
     f"arith.{name}" for name in "divsi divui remsi remui floordivsi ceildivsi ceildivui".split()
 )
@@ -24,7 +29,8 @@ _CHEAP_MATH = frozenset(
 _PURE_DIALECTS = ("arith.", "math.", "tensor.")
 _PURE = ("linalg.generic", "linalg.index", "sched.index", "sched.reduce")
 _EFFECTS = frozenset(
-    f"diff.{name}" for name in "budget enter task report rewind save restore trim".split()
+    f"diff.{name}"
+    for name in "budget enter task report rewind save restore trim iteration require".split()
 )
 
 

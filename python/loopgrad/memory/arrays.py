@@ -43,7 +43,7 @@ def buffer_type(type_: ir.Type) -> ir.Type:
 
 
 def borrowed(b: Builder, memory: ir.Value) -> View:
-    return buffers.whole_view(Buffer(memory, on_heap=False), buffers.extents_of(b, memory))
+    return buffers.whole_view(Buffer(memory, on_heap=False), memref.extents_of(b, memory))
 
 
 class ArrayOps:

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from loopgrad.ir import control, functions, walk
+from loopgrad.ir import control, functions, memref, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.passes import InvalidIR, Pass, in_own_pipeline, structured_functions
 from loopgrad.ir.types import element_of, info, is_tensor, shape_of
@@ -89,7 +89,7 @@ class _Function(ArrayOps):
                 self.scope.bind(value, self.scope.own(slot))
             elif is_tensor(value):
                 memory = next(source)
-                view = buffers.whole_view(Buffer(memory, True), buffers.extents_of(self.b, memory))
+                view = buffers.whole_view(Buffer(memory, True), memref.extents_of(self.b, memory))
                 self.scope.bind(value, self.scope.own(view))
             else:
                 self.scalars[value] = next(source)

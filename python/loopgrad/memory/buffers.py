@@ -127,10 +127,3 @@ class Allocator:
             self._b.op("memref.dealloc", [buffer.memory])
         else:
             self._spare[buffer.memory.type].append(buffer)
-
-
-def extents_of(b: Builder, memory: ir.Value) -> list[Index]:
-    return [
-        b.value("memref.dim", [memory, b.index.value(axis)]) if n is None else n
-        for axis, n in enumerate(info(memory).shape)
-    ]

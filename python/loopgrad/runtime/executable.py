@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from loopgrad.errors import BudgetError, Span
+from loopgrad.errors import BudgetError, NonFiniteError, Span
 from loopgrad.runtime import _native
 
-_OWN = {BudgetError.__name__: BudgetError}
+_OWN = {kind.__name__: kind for kind in (BudgetError, NonFiniteError)}
 
 
 class Port(NamedTuple):
@@ -54,8 +54,8 @@ class Executable:
         threads: int,
         exceptions: Mapping[str, type[BaseException]],
         memory_limit: int = 0,
-    ) -> Callable[[list[Any]], list[Any]]:
-        """A callable for the code loaded at `address`, which stays there while `owner` lives."""
+    ) -> _native.Function:
+        """The code loaded at `address`, which stays there while `owner` lives."""
 
         def explain(number: int, notes: Sequence[int] = ()) -> NoReturn:
             message, span = self.checks[number]
@@ -71,7 +71,7 @@ class Executable:
         def ports(listed: Sequence[Port]) -> list[tuple[np.dtype[Any], Sequence[int] | None]]:
             return [(np.dtype(dtype), shape) for dtype, shape in listed]
 
-        function = _native.Function(
+        return _native.Function(
             address,
             owner,
             ports(self.arguments),
@@ -80,4 +80,3 @@ class Executable:
             threads,
             memory_limit,
         )
-        return function.call

@@ -11,42 +11,72 @@ from processes import run, script
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/self/statm")
 
 
-@needs_proc
-def test_a_tape_that_outgrows_memory_raises_and_the_process_goes_on(tmp_path):
-    code = """
+LONG_LOOP = """
         import resource
 
-        @lg.grad
         def f(x, n):
             i = 0
             while i < n:
-                x, i = x * x, i + 1
+                x, i = x + 1e-5 * x * x, i + 1
             return np.sum(x)
 
-        points = 1.0, np.ones(1000)
-        print(*(np.max(f(x, 2)) for x in points))
-        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (used + (100 << 20),) * 2)
-        for x in points:
-            try:
-                f(x, 10**15)
-            except MemoryError as error:
-                print("tapes" in str(error), np.ones(8 << 20).nbytes >> 20, np.max(f(x, 3)))
+        def growth(function, n):
+            x = np.full(1000, 0.5)
+            function(x, 10)
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            slope = function(x, n)
+            print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) >> 10)
+            return slope
+
+        expected = lg.jvp(lambda x: f(x, 100_000), (0.5,), (1.0,))[1]
+"""
+
+
+@needs_proc
+def test_a_budget_bounds_the_peak_at_every_order(tmp_path):
+    code = """
+        slope = lg.grad(f, memory="8MiB")
+        assert np.allclose(growth(slope, 100_000), expected)
+        growth(lg.jit(lambda x, n: lg.jvp(lambda x: slope(x, n), (x,), (x,))), 100_000)
+        growth(lg.grad(lambda x, n: np.sum(slope(x, n) ** 2)), 100_000)
     """
-    assert run(script(tmp_path, code)) == ["4.0", "4.0", *["True", "64", "8.0"] * 2]
+    # The whole tape would take 800 MB.
+    assert max(map(int, run(script(tmp_path, LONG_LOOP + code)))) <= 12
 
 
-@pytest.mark.parametrize("n", [10**13, 2**61, 2**63 - 1])
-def test_stored_values_that_cannot_fit_raise_before_the_loop_starts(n):
+@needs_proc
+def test_a_long_loop_falls_back_on_the_default_budget(tmp_path):
+    code = """
+        os.environ["LOOPGRAD_MEMORY"] = "16MiB"
+        assert np.allclose(growth(lg.grad(f), 100_000), expected)
+    """
+    assert int(run(script(tmp_path, LONG_LOOP + code))[0]) <= 60  # That has a compile in it.
+
+
+@needs_proc
+def test_a_tape_that_the_system_refuses_is_replayed(tmp_path):
+    code = """
+        lg.grad(f)(np.ones(1000), 2)
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (400 << 20),) * 2)
+        print(np.allclose(lg.grad(f)(np.full(1000, 0.5), 100_000), expected))
+    """
+    assert run(script(tmp_path, LONG_LOOP + code)) == ["True"]
+
+
+def test_the_default_budget_is_never_too_small(monkeypatch):
     def f(x, n):
         for _ in range(n):
             for _ in range(4):
-                x = x * x
-        return x
+                x = np.sin(x)
+        return np.sum(x)
 
-    with pytest.raises(MemoryError):
-        lg.grad(f)(1.0, n)
-    assert lg.grad(f)(1.0, 1) == 16
+    expected = lg.grad(f)(np.ones(500), 50)
+    monkeypatch.setenv("LOOPGRAD_MEMORY", "1")
+    np.testing.assert_array_equal(lg.grad(f)(np.ones(500), 50), expected)
+    monkeypatch.setenv("LOOPGRAD_MEMORY", "plenty")
+    with pytest.raises(ValueError, match="LOOPGRAD_MEMORY must be"):
+        lg.grad(f)(np.ones(500), 50)
 
 
 @pytest.mark.parametrize("shape", [(10**14,), (10**7, 10**7)])

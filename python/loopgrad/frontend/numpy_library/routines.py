@@ -89,7 +89,8 @@ def _eliminate(m: Any, k: Any) -> None:
 
 def solve(a: Any, b: Any) -> Any:
     """By Gaussian elimination with partial pivoting. `b` is a matrix."""
-    n, m = len(a), np.concatenate((a, b), axis=1)
+    # Kept apart from `a`, it is visibly linear in `b`, as a custom rule needs in reverse mode.
+    n, m, x = len(a), a.copy(), b.copy()
     for k in range(n):
         pivot = k
         for i in range(k + 1, n):
@@ -98,8 +99,10 @@ def solve(a: Any, b: Any) -> Any:
         if m[pivot, k] == 0:
             raise np.linalg.LinAlgError("Singular matrix")
         _swap_rows(m, k, pivot)
+        _swap_rows(x, k, pivot)
         _eliminate(m, k)
-    x = m[:, n:].copy()
+        for i in range(k + 1, n):
+            x[i] -= m[i, k] / m[k, k] * x[k]
     for i in range(n - 1, -1, -1):
         for k in range(i + 1, n):
             x[i] -= m[i, k] * x[k]

@@ -20,7 +20,7 @@ POLL_PERIOD = 1 << 22
 
 _SERVICES = """
     allocate release fail poll parallel resetTape advanceTape retreatTape scratch trimTape note
-    openBudget enter report rewind save restore clock
+    openBudget enter report rewind save restore clock count
 """.split()
 _RESULTS = {
     **dict.fromkeys(("allocate", "openBudget", "save", "restore"), "!llvm.ptr"),
@@ -86,6 +86,9 @@ class Runtime:
 
     def clock(self) -> ir.Value:
         return self._service("clock")[0]
+
+    def count(self, counter: int, amount: Index) -> None:
+        self._service("count", self._integer(counter), self._integer(amount))
 
     def open_budget(self, settings: Sequence[int]) -> ir.Value:
         place = pointers.reserve(self._b, len(settings), "i64")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from mlir import ir
 
@@ -71,8 +71,11 @@ class FunctionLowering(NestLowering):
         self._inlined = dict.fromkeys(_MAX_INLINED, 0)
         self._work = 0
         """Operations emitted in the current loop body that have not been counted towards a poll."""
-        self._handlers = {
+        self._handlers: dict[str, Callable[[ir.Operation], None]] = {
             "cf.assert": self._assert,
+            "diff.require": self._assert,
+            "sched.clock": self._clock,
+            "sched.count": self._count,
             "scf.for": self._for,
             "scf.while": self._while,
             "scf.if": self._if,
@@ -153,11 +156,21 @@ class FunctionLowering(NestLowering):
 
     def _assert(self, op: ir.Operation) -> None:
         condition, *notes = map(self.scalar, walk.operands(op))
-        self.runtime.check(condition, self.add_check(op.attributes["msg"].value, op), notes)
+        self.runtime.check(
+            condition, self.add_check(op.attributes["msg"].value, op.location), notes
+        )
 
-    def add_check(self, message: str, op: ir.Operation) -> int:
-        self._checks.append(ir.Location.name(message, op.location).attr)
+    def add_check(self, message: str, location: ir.Location) -> int:
+        """The number of a new check or counter, by which the runtime finds its text and line."""
+        self._checks.append(ir.Location.name(message, location).attr)
         return len(self._checks) - 1
+
+    def _clock(self, op: ir.Operation) -> None:
+        self.values[op.result] = uniform(self.b.convert(self.runtime.clock(), "index"))
+
+    def _count(self, op: ir.Operation) -> None:
+        number = self.add_check(op.attributes["name"].value, op.location)
+        self.runtime.count(number, self.scalar(op.operands[0]))
 
     def _invoke(self, op: ir.Operation) -> None:
         b, given = self.b, self.parts_of(walk.operands(op))

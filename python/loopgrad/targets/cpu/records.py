@@ -98,7 +98,10 @@ def mark_lone_budget(functions: Sequence[ir.Operation]) -> None:
 
 def _budget(f: FunctionLowering, op: ir.Operation) -> None:
     given, parents = op.attributes, walk.integers(op, "parents")
-    check = f.add_check(f"{BudgetError.__name__}: {_TOO_SMALL}", op)
+    check = f.add_check(f"{BudgetError.__name__}: {_TOO_SMALL}", op.location)
+    lines = list(map(ir.Location.from_attr, given["lines"])) if "lines" in given else []
+    for number in range(len(parents)):
+        f.add_check("loop", lines[number] if number < len(lines) else op.location)
     settings = [check, given["memory"].value, given["shares"].value, "soft" in given]
     settings += [given["segment"].value, _ALONE in given, len(parents), *parents]
     f.values[op.result] = uniform(f.runtime.open_budget(settings))

@@ -1,0 +1,173 @@
+"""What `Compiled.profile` gives, and how it is read from a call's counters."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from loopgrad._sizes import show_bytes
+from loopgrad.errors import Span, source_lines
+from loopgrad.runtime.executable import Check
+
+_SEPARATOR = "|"
+_KERNELS_SHOWN = 20
+
+
+def counter_name(*parts: object) -> str:
+    """A counter goes by a kind of row, the row's own name, and a column."""
+    return _SEPARATOR.join(map(str, parts))
+
+
+class Kernel(NamedTuple):
+    span: Span | None
+    extents: str
+    calls: int
+    seconds: float
+    flops: int
+    """In all calls. An op such as `exp` counts as one."""
+    bytes: int
+    """The sizes of its arrays, in all calls."""
+
+
+class Residual(NamedTuple):
+    """A value of the function that its gradient needs."""
+
+    span: Span | None
+    type: str
+    times: int
+    bytes: int
+    """In all. Under a budget, only some are held at a time."""
+
+
+class Loop(NamedTuple):
+    """A loop under a budget."""
+
+    span: Span | None
+    steps: int
+    replayed: int
+    """The steps that were run again, those that were taped included."""
+    checkpoints: int
+    """The most at a time."""
+    checkpoint_bytes: int
+    segment_bytes: int
+    """Its longest tape."""
+
+
+class Budget(NamedTuple):
+    peak_bytes: int
+    least_bytes: int
+    loops: list[Loop]
+
+
+def _place(span: Span | None) -> list[str]:
+    if span is None:
+        return ["", ""]
+    text = "".join(source_lines(span.file)[span.line - 1 : span.line]).rstrip()
+    if span.column < span.end_column:
+        text = text.encode()[span.column - 1 : span.end_column - 1].decode(errors="ignore")
+    return [f"{os.path.basename(span.file)}:{span.line}", text.strip()[:40]]
+
+
+def _table(
+    title: str, columns: str, rows: Iterable[tuple[Span | None, Sequence[str]]]
+) -> list[str]:
+    cells = [[title, "", *columns.split(", ")], *([*_place(span), *row] for span, row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = (
+        "  ".join(f"{x:{'<' if k < 2 else '>'}{widths[k]}}" for k, x in enumerate(row))
+        for row in cells
+    )
+    return ["", *lines] if len(cells) > 1 else []
+
+
+@dataclass(frozen=True, repr=False)
+class Profile:
+    """Where one call's time and memory went. Print it for tables."""
+
+    result: Any
+    seconds: float
+    kernels: list[Kernel]
+    """The slowest first."""
+    stored: list[Residual]
+    recomputed: list[Residual]
+    budgets: list[Budget]
+
+    def _kernel_row(self, each: Kernel) -> list[str]:
+        rates = (
+            amount / each.seconds / 1e9 if each.seconds else 0
+            for amount in (each.flops, each.bytes)
+        )
+        return [
+            *(each.extents, f"{each.calls:,}", f"{1e3 * each.seconds:.3f}"),
+            *(f"{each.seconds / self.seconds:.1%}", f"{each.flops / max(1, each.bytes):.2f}"),
+            *(f"{rate:.1f}" for rate in rates),
+        ]
+
+    def __repr__(self) -> str:
+        share = sum(each.seconds for each in self.kernels) / self.seconds
+        lines = [f"{1e3 * self.seconds:.3f} ms, {share:.0%} of it in {len(self.kernels)} kernels"]
+        columns = "Extents, Calls, ms, Share, FLOP/B, GFLOP/s, GB/s"
+        slowest = self.kernels[:_KERNELS_SHOWN]
+        lines += _table("Kernels", columns, ((x.span, self._kernel_row(x)) for x in slowest))
+        for title, values in (("Stored", self.stored), ("Recomputed", self.recomputed)):
+            rows = ((x.span, [x.type, f"{x.times:,}", show_bytes(x.bytes)]) for x in values)
+            lines += _table(title, "Type, Times, In all", rows)
+        for budget in self.budgets:
+            rows = (
+                (x.span, [*(f"{n:,}" for n in x[1:4]), *map(show_bytes, x[4:])])
+                for x in budget.loops
+            )
+            lines += _table("Replayed", "Steps, Run again, Checkpoints, Each, Longest tape", rows)
+            lines.append(
+                f"Checkpoints and tapes held at most {show_bytes(budget.peak_bytes)}. "
+                f"The least budget is {budget.least_bytes} bytes."
+            )
+        return "\n".join(lines)
+
+
+class Observation(NamedTuple):
+    """A call, as the runtime saw it."""
+
+    checks: Sequence[Check]
+    nanoseconds: int
+    counters: list[int]
+    budgets: list[tuple[int, int, int, list[tuple[int, int, int, int, int]]]]
+
+    def profile(self, result: Any) -> Profile:
+        rows: dict[str, dict[tuple[Span | None, str], dict[str, int]]] = defaultdict(dict)
+        for (name, span), amount in zip(self.checks, self.counters, strict=False):
+            if amount:
+                kind, row, column = name.split(_SEPARATOR)
+                rows[kind].setdefault((span, row), defaultdict(int))[column] += amount
+        kernels = [
+            Kernel(
+                span,
+                row.partition(" ")[2],
+                x["calls"],
+                max(0, x["time"] - x["overhead"]) / 1e9,
+                x["flops"],
+                x["bytes"],
+            )
+            for (span, row), x in rows["kernel"].items()
+        ]
+        stored, recomputed = (
+            sorted(
+                (Residual(*key, x["count"], x["bytes"]) for key, x in rows[kind].items()),
+                key=lambda each: -each.bytes,
+            )
+            for kind in ("stored", "recomputed")
+        )
+        # The entries after a budget's own have the lines of its loops.
+        budgets = [
+            Budget(
+                peak, least, [Loop(self.checks[k].span, *x) for k, x in enumerate(loops, check + 1)]
+            )
+            for check, peak, least, loops in self.budgets
+        ]
+        overhead = 3 * sum(x["overhead"] for x in rows["kernel"].values())
+        seconds = max((self.nanoseconds - overhead) / 1e9, sum(x.seconds for x in kernels), 1e-9)
+        kernels.sort(key=lambda each: -each.seconds)
+        return Profile(result, seconds, kernels, stored, recomputed, budgets)
