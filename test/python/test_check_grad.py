@@ -1,5 +1,6 @@
 """check_grad."""
 
+import contextlib
 import math
 
 import numpy as np
@@ -29,6 +30,7 @@ def sine(factor, second=1.0):
         (lambda x: np.sum(x - np.mean(x)), [normal(7), normal(7, dtype=np.float32)]),
         (lambda x: np.sum(np.tanh(x) ** 2), [normal(10_000, dtype=np.float32)]),
         (lambda x: x + np.sin(x.astype(np.float32)), [normal(3)]),
+        (lambda x: np.log(1 + x * x), [1e-6, np.float32(1e-3), normal(9, dtype=np.float32) * 1e-6]),
         (np.abs, [1e-9]),
     ],
 )
@@ -74,6 +76,20 @@ def test_a_small_result_is_not_hidden_by_a_large_one():
     wrong = sine(1.01)
     with pytest.raises(AssertionError):
         lg.check_grad(lambda x: np.stack([1e6 * x, wrong(x)]), 1.0)
+
+
+def test_tiny_units():
+    for factor, error in (1.0, contextlib.nullcontext()), (1.01, pytest.raises(AssertionError)):
+        with error:
+            lg.check_grad(lambda x, sin: 1e-19 * sin(x * 1e10), 3e-10, sine(factor))
+
+
+def test_a_straight_through_rule_is_not_a_derivative():
+    rounded = lg.custom_jvp(np.round)
+    rounded.defjvps(lambda t, y, x: t)
+    for x in 0.3, normal(100):
+        with pytest.raises(AssertionError):
+            lg.check_grad(rounded, x)
 
 
 def test_orders():

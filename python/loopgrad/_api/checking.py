@@ -14,7 +14,7 @@ from loopgrad._api.clipping import clip_gradient
 from loopgrad._api.core import _is_float, check_callable, jit, jvp, stop_gradient, value_and_grad
 from loopgrad._api.differences import Arrays, Estimate, Line
 from loopgrad._compiled import Compiled
-from loopgrad._programs import Program, native
+from loopgrad._programs import Program, native, tracing
 from loopgrad._programs.custom_rules import NO_FORWARD_MODE
 from loopgrad.errors import CompileError
 
@@ -229,6 +229,7 @@ def _runnable(fn: _Function, args: tuple[Any, ...]) -> tuple[_Function, Any]:
     return jit(fn), jit(fn)(*stop_gradient(args))
 
 
+@native
 def check_grad(
     fn: _Function,
     /,
@@ -243,6 +244,8 @@ def check_grad(
     It checks each order up to `order`, by the floats in the arguments `argnums`, or in all. `modes`
     has "reverse" or "forward"; by default both, but for forward mode where a custom_vjp refuses it.
     """
+    if tracing.call is not None:
+        raise CompileError("check_grad cannot run in compiled code", "call it from outside")
     check_callable(fn)
     modes = (modes,) if isinstance(modes, str) else modes
     if modes is not None and not (modes and set(modes) <= set(_MODES)):

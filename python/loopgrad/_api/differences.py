@@ -15,7 +15,6 @@ _LARGEST_STEP = 1 / 16
 _RATIO = 2.3
 """Between steps. With a power of two, the roundings of neighbouring steps would be alike."""
 _SAFETY = 5
-_SETTLED = 1e-3
 
 
 class Estimate(NamedTuple):
@@ -23,12 +22,20 @@ class Estimate(NamedTuple):
     error: float
     size: float
     """The norm of the terms that `slope` is the sum of, in which nothing cancels."""
+    step: float
+
+    @property
+    def is_settled(self) -> bool:
+        return self.error < 1e-3 * self.size
 
     def admits(self, found: float, rtol: float) -> bool:
         return abs(found - self.slope) <= rtol * self.size + _SAFETY * self.error
 
     def agrees(self, other: Estimate) -> bool:
         return abs(self.slope - other.slope) <= _SAFETY * (self.error + other.error)
+
+
+_UNKNOWN = Estimate(math.nan, math.nan, math.nan, math.nan)
 
 
 def _norm(terms: np.ndarray[Any, Any]) -> float:
@@ -42,8 +49,10 @@ class Line:
     def __init__(self, function: Callable[[float], Arrays], unit: float, epsilon: float) -> None:
         self._function, self._unit, self._epsilon = function, unit, epsilon
         self._known: dict[float, tuple[Arrays, Arrays] | None] = {}
-        count = int(math.log(_LARGEST_STEP / (8 * epsilon), _RATIO))
-        self._steps = [_LARGEST_STEP / _RATIO**k for k in range(count, -1, -1)]
+        # A small input may be added to something larger, which then decides the scale.
+        largest = _LARGEST_STEP / min(1, max(unit, epsilon))
+        count = int(math.log(largest / (8 * epsilon), _RATIO))
+        self._steps = [largest / _RATIO**k for k in range(count, -1, -1)]
         self._usual = min(self._steps, key=lambda h: abs(math.log(h**3 / epsilon)))
 
     def _ends(self, step: float, output: int) -> tuple[Any, Any] | None:
@@ -59,10 +68,10 @@ class Line:
         """The central difference of a weighted sum, with the least error that rounding gives it."""
         ends = self._ends(step, output)
         if ends is None or not ends[0].shape == ends[1].shape == weights.shape:
-            return Estimate(math.nan, math.nan, math.nan)
+            return _UNKNOWN
         terms = weights * (ends[0] - ends[1]) / (2 * step * self._unit)
         noise = epsilon * _norm(weights * ends[0]) / self._unit + self._epsilon * _norm(terms)
-        return Estimate(float(np.sum(terms)), noise / step, _norm(terms))
+        return Estimate(float(np.sum(terms)), noise / step, _norm(terms), step * self._unit)
 
     def magnitudes(self, output: int) -> Any:
         """About how far each element of an output moves, or None if that is not known."""
@@ -82,10 +91,10 @@ class Line:
         ladder = [self._quotient(step, output, weights, epsilon) for step in self._steps]
         estimates = [e for e in _extrapolated(ladder) if math.isfinite(e.slope + e.error)]
         if not estimates:
-            return Estimate(math.nan, math.nan, math.nan)
-        best = _best(estimates)
+            return _UNKNOWN
+        best = _best(_with_noise(estimates, 100 * epsilon * _norm(weights)))
         # Rounding inside the function can make small steps agree on a wrong slope.
-        rivals = [e for e in estimates if e.error < _SETTLED * e.size and not e.agrees(best)]
+        rivals = [e for e in estimates if e.is_settled and not e.agrees(best)]
         rival = min(rivals, key=lambda each: each.error, default=best)
         if best.admits(found, rtol) or rival.admits(found, rtol):
             return None
@@ -103,8 +112,18 @@ def _extrapolated(ladder: Sequence[Estimate]) -> list[Estimate]:
     found = []
     for k in range(2, len(slopes) - 1):
         spread = float(np.max(np.abs(np.subtract(slopes[k - 2 : k + 2], slopes[k]))))
-        found.append(Estimate(slopes[k], spread + ladder[k].error, ladder[k].size))
+        found.append(ladder[k]._replace(slope=slopes[k], error=spread + ladder[k].error))
     return found
+
+
+def _with_noise(estimates: Sequence[Estimate], most: float) -> list[Estimate]:
+    """With the rounding noise, up to `most`, that larger steps reveal.
+
+    Steps that are too small to change a term such as `1 + x` all agree that it is constant.
+    """
+    unsettled = itertools.takewhile(lambda each: not each.is_settled, estimates)
+    noise = max((x for each in unsettled if (x := each.error * each.step) <= most), default=0)
+    return [each._replace(error=max(each.error, noise / each.step)) for each in estimates]
 
 
 def _best(estimates: Sequence[Estimate]) -> Estimate:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import copy
 import functools
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from mlir import ir
 from loopgrad import _programs
 from loopgrad._programs.custom_rules import CustomJvp, CustomVjp, Surroundings
 from loopgrad.errors import CompileError, Span
-from loopgrad.frontend import rule_values
+from loopgrad.frontend import plain_calls, rule_values
 from loopgrad.frontend.frames import Closure, Partial
 from loopgrad.frontend.native import solid
 from loopgrad.frontend.outlining import enclosing_orders, outline, outline_values, put_together
@@ -30,6 +31,7 @@ from loopgrad.frontend.rule_values import (
     copied,
     floats_of,
     rebuilt,
+    spread,
     with_floats,
 )
 from loopgrad.frontend.source import Definition
@@ -42,6 +44,8 @@ from loopgrad.ir.passes import location_of
 from loopgrad.ir.types import integers_attr
 
 _RULE = "a custom rule"
+_MAX_INNER_DERIVATIVES = 12
+"""How deep the derivatives that rules themselves take can nest."""
 
 
 @traces(Surroundings)
@@ -147,15 +151,14 @@ class _Call:
         if isinstance(program, CustomJvp):
             self.fixed = rebuilt(_stopped, self.fixed)
         self.numbers = [k for k in range(len(given)) if k not in self._places]
-        self.primals = copied(tuple(given[k] for k in self.numbers))
+        self.primals = copied(spread(tuple(given[k] for k in self.numbers)))
         self.floats = floats_of(self.primals)
-        self.callee = outline(
-            lambda floats, _: self.run(program.function, floats),
-            self.floats,
-            role="a function with a custom rule",
-            orders=0,
-        )
+        self.callee = outline(self._body, self.floats, role="a function with a rule", orders=0)
         self.captured = self.callee.operands[self.callee.count :]
+
+    def _body(self, floats: Sequence[Any], _: Any) -> Any:
+        plain_calls.note_body(self.program.function)
+        return spread(self.run(self.program.function, floats))
 
     def run(self, function: Any, floats: Sequence[Any]) -> Any:
         """Call something that takes the function's own arguments."""
@@ -242,7 +245,7 @@ def _vjp_rule(call: _Call) -> Attributes:
 
     def backward(value: Any, residuals: Any, primals: Any, cotangents: Any) -> list[ir.Value]:
         given = (*copied((*call.fixed, residuals)), as_derivative(value, cotangents))
-        output = solid(current().call(program.pullback, given, {}), "the result of the bwd rule")
+        output = solid(spread(current().call(program.pullback, given, {})), "the bwd rule's result")
         if not (isinstance(output, tuple | list) and len(output) == len(primals)):
             raise CompileError(
                 f"the bwd rule must return a tuple of {len(primals)}, with a cotangent for each "
@@ -261,7 +264,7 @@ def _vjp_rule(call: _Call) -> Attributes:
 
     def forward(floats: Sequence[Any]) -> list[ir.Value]:
         primals = with_floats(call.primals, floats)
-        output = call.run(program.rule, copied(floats))
+        output = call.run(program.rule, floats)
         value, residuals = _pair(output, "the fwd rule", "(value, residuals)")
         values, value = call.as_value(value, "the fwd rule")
         # Traced here, it can use anything that the forward rule has made, even a function.
@@ -289,30 +292,37 @@ def _vjp_rule(call: _Call) -> Attributes:
     return {"rule": call.outline_rule(traced, call.floats), **made}
 
 
+def _check_rule(program: CustomJvp | CustomVjp, kind: str, orders: Sequence[int]) -> None:
+    if program.rule is None and getattr(program, "parts", None) is None:
+        raise CompileError(f"this custom_{kind} function has no rule", f"call `.def{kind}`")
+    if sum(orders) <= 0:
+        raise CompileError(
+            f"this custom_{kind} function is differentiated from outside the `lg.vjp` whose rules "
+            "call it",
+            "move the call of `lg.vjp` into the function that is differentiated",
+        )
+    if sum(n > 0 for n in itertools.dropwhile(lambda n: n >= 0, orders)) > _MAX_INNER_DERIVATIVES:
+        raise CompileError(
+            "a custom rule differentiates its own function, which needs that rule again",
+            "differentiate the undecorated function in the rule",
+        )
+
+
 @traces(CustomJvp)
 @traces(CustomVjp)
 def _custom(program: CustomJvp | CustomVjp, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    trace, orders = current(), enclosing_orders()
-    if not any(orders):
-        return copied(trace.call(program.function, *copied((tuple(args), kwargs))))
-    is_jvp = isinstance(program, CustomJvp)
-    kind = "jvp" if is_jvp else "vjp"
-    call, place = _Call(program, args, kwargs), tuple(trace.spans) or _definition(program)
+    if plain_calls.is_plain(program):
+        return plain_calls.call(program, args, kwargs)
+    orders = list(enclosing_orders().values())
+    kind, rule = ("jvp", _jvp_rule) if isinstance(program, CustomJvp) else ("vjp", _vjp_rule)
+    call, place = _Call(program, args, kwargs), tuple(current().spans) or _definition(program)
     try:
-        if program.rule is None and getattr(program, "parts", None) is None:
-            raise CompileError(f"this custom_{kind} function has no rule", f"call `.def{kind}`")
-        if sum(orders) <= 0:
-            raise CompileError(
-                f"this custom_{kind} function is differentiated from outside the `lg.vjp` whose "
-                "rules call it",
-                "move the call of `lg.vjp` into the function that is differentiated",
-            )
-        attributes = dict(_jvp_rule(call) if is_jvp else _vjp_rule(call))
+        _check_rule(program, kind, orders)
+        attributes = dict(rule(call))
     except CompileError as error:  # It matters only if a derivative reaches this call.
         text = f"{error.message}\n{error.hint or ''}"
         attributes, place = {"refusal": ir.StringAttr.get(text)}, error.trace or place
     if isinstance(program, CustomVjp) and (program.is_transparent or min(orders) < 0):
-        attributes["tangents"] = ir.StringAttr.get(
-            "callee" if program.is_transparent else "pullback"
-        )
+        source = "callee" if program.is_transparent else "pullback"
+        attributes["tangents"] = ir.StringAttr.get(source)
     return call.emit(f"diff.custom_{kind}", attributes, place)

@@ -124,16 +124,16 @@ def _lift(
     with trace.b.at(block):
         trace.b.op("scf.yield", results)
     free = walk.free_values([block])
-    constants = [value for value in free if walk.definer(value, "arith.constant") is not None]
-    captured = list(dict.fromkeys([*shared, *(x for x in free if x not in set(constants))]))
+    constants = {x: op for x in free if (op := walk.definer(x, "arith.constant")) is not None}
+    captured = list(dict.fromkeys([*shared, *(x for x in free if x not in constants)]))
     name = f"derived.{len(walk.body(trace.module).operations)}"
     own = walk.arguments(block)
     function = add_function(trace.module, name, walk.types([*own, *captured]), private=True)
     given = walk.arguments(walk.body(function))
     with Builder(walk.body(function), trace.b.location) as b:
         mapping = dict(zip(captured, given[len(own) :], strict=True))
-        for value in constants:
-            b.clone(walk.definer(value), mapping)
+        for constant in constants.values():
+            b.clone(constant, mapping)
         for op in walk.ops(block):
             remap(op, mapping)
         finish_function(b, function, b.splice(block, given[: len(own)]))
@@ -143,9 +143,9 @@ def _lift(
 _orders: WeakKeyDictionary[Region, int] = WeakKeyDictionary()
 
 
-def enclosing_orders() -> list[int]:
+def enclosing_orders() -> dict[Region, int]:
     """The `orders` of each function that is being outlined, from the outermost."""
-    return [_orders[region] for region in current().regions if region in _orders]
+    return {region: _orders[region] for region in current().regions if region in _orders}
 
 
 def outline_values(

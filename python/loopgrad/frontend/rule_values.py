@@ -44,6 +44,16 @@ def rebuilt(function: Callable[[Any], Any], value: Any) -> Any:
     return current().register(made)
 
 
+def spread(value: Any) -> Any:
+    """A tree with an ordinary list for each that a loop has built, if its length is known."""
+    if (rows := forms.rows_of(value)) and isinstance(rows.count, int):
+        return current().register(list(solid(value)))
+    if not _is_tree(value):
+        return value
+    keys = _tree.keys(solid(value))
+    return current().register(_tree.build(type(value), keys, [spread(value[k]) for k in keys]))
+
+
 def _copy(leaf: Any) -> Any:
     return new_array(leaf.read()) if isinstance(leaf, Array) else leaf
 
@@ -129,7 +139,7 @@ def _checked(given: Any, like: Any, extents: Iterable[Index | None], what: str) 
 def checked_value(given: Any, model: Any, what: str) -> list[ir.Value]:
     """The numbers of what a rule gives for `model`, which another function has computed."""
     found = []
-    for leaf, like, place in _pairs(given, model, what):
+    for leaf, like, place in _pairs(spread(given), model, what):
         if _is_number(like):
             found.append(_checked(leaf, like, static(getattr(like, "extents", [])), place))
         elif not forms.is_plain(like):
@@ -144,6 +154,6 @@ def checked_derivative(given: Any, model: Any, what: str) -> list[ir.Value | Non
     """For each floating-point leaf of `model`, what a rule gives as its derivative, if anything."""
     return [
         None if leaf is None else _checked(leaf, like, getattr(like, "extents", []), place)
-        for leaf, like, place in _pairs(given, model, what)
+        for leaf, like, place in _pairs(spread(given), model, what)
         if is_float(like)
     ]

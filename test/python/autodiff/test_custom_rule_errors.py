@@ -170,6 +170,13 @@ def test_a_differentiated_closure():
         refused(run, 1.0, match="closure", transform=lg.grad)
 
 
+def test_a_rule_that_needs_itself():
+    f = lg.custom_jvp(np.sin)
+    f.defjvp(lambda p, t: lg.jvp(f, p, t))
+    with pytest.raises(lg.CompileError, match="differentiates its own function"):
+        lg.grad(f)(1.0)
+
+
 def test_a_rule_that_depends_on_the_path():
     def run(x):
         f = lg.custom_jvp(lambda x: x)

@@ -118,6 +118,29 @@ def test_loops_and_branches(exp):
 
 
 @both
+def test_budgets_and_checkpoints(exp):
+    def run(x, step):
+        for _ in range(300):
+            x = np.sin(x) + 0.1 * step(x)
+        return np.sum(x)
+
+    x = normal(3)
+    expected = lg.value_and_grad(run)(x, exp)
+    assert_same(lg.value_and_grad(run, memory="2KiB")(x, exp), expected)
+    assert_same(lg.value_and_grad(run)(x, lg.checkpoint(exp)), expected)
+    assert slope(lg.grad(lg.checkpoint(exp)))(0.0) == 4
+
+
+@both
+def test_the_other_transformations(exp):
+    x = normal(3)
+    assert_same(lg.vmap(lg.grad(exp))(x), 2 * np.exp(x))
+    assert_same(lg.hessian(lambda x: np.sum(lg.vmap(exp)(x)))(x), np.diag(4 * np.exp(x)))
+    assert lg.taylor(lg.grad(exp), 0.0, 3) == [2, 4, 8, 16]
+    assert lg.grad(lambda a: lg.fixed_point(lambda x: x / 2 + exp(a), 0.0))(0.0) == pytest.approx(4)
+
+
+@both
 def test_run_time_shapes(exp):
     def run(x):
         total = 0.0
@@ -152,6 +175,13 @@ def test_an_implicit_rule_runs_its_solver_once():
     assert gradient(4.0) == pytest.approx((2, 0.25))
     text = gradient.lower(4.0).text("differentiated")
     assert (text.count("scf.while"), text.count("diff.push")) == (1, 0)
+
+
+def test_a_rule_that_is_plainly_linear_needs_no_check():
+    f = lg.custom_jvp(lambda a, x: np.tanh(a @ x))
+    f.defjvp(lambda p, t: (f(*p), np.where(p[1] > 0, t[0] @ p[1] + p[0] @ t[1], 0) / np.e))
+    gradient = lg.grad(lambda a, x: np.sum(f(a, x)))
+    assert "cf.assert" not in gradient.lower(normal(3, 3), normal(3)).text("differentiated")
 
 
 def test_a_rule_that_solves_with_its_tangents():
@@ -210,6 +240,30 @@ def test_trees():
     for each in f, g:
         found = lg.grad(loss, (0, 1))(Point(1.0, np.ones(2)), 2.0, each)
         assert_same(found, (Point(6.0, np.full(2, 5.0)), 9.0))
+
+
+def test_lists_that_loops_build():
+    def forward(xs, n):
+        steps, x = [], sum(xs)
+        for _ in range(n):
+            steps.append(x)
+            x = np.sin(x)
+        return x, steps
+
+    def backward(steps, ct):
+        for k in range(len(steps) - 1, -1, -1):
+            ct = ct * np.cos(steps[k])
+        return [ct for _ in range(4)], None
+
+    def run(x, n):
+        xs = []
+        for i in range(4):
+            xs.append(x * i)
+        return f(xs, n)
+
+    f = lg.custom_vjp(lambda xs, n: forward(xs, n)[0])
+    f.defvjp(forward, backward)
+    lg.check_grad(run, 0.2, 5)
 
 
 def test_none_is_a_zero_that_hides_an_infinite_slope():
