@@ -35,7 +35,8 @@ def Diff_ReversibleOp : Diff_CallOp<"reversible", [AttrSizedOperandSegments]> {
     A loop that undoes another knows where it must end. `expected` holds those values, for the
     result numbers in `checked`. It is an error if a result's relative distance from its expected
     value is more than `tol`. The parts of the state in `sums` are only added to, so a loop that
-    undoes this one does not check them.
+    undoes this one does not check them. With `primal`, only that many parts are the first loop's,
+    and the rest are derivatives. Many of those are zero but for rounding, which the check allows.
 
     ```mlir
     %y = diff.reversible @step(%x, %a) inverse @back steps %n tol %tol : (f64, f64) -> f64
@@ -47,7 +48,8 @@ def Diff_ReversibleOp : Diff_CallOp<"reversible", [AttrSizedOperandSegments]> {
                        Variadic<AnyType>:$inputs, Index:$steps, F64:$tol,
                        Variadic<AnyType>:$expected,
                        DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{}">:$checked,
-                       DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{}">:$sums);
+                       DefaultValuedOptionalAttr<DenseI64ArrayAttr, "{}">:$sums,
+                       OptionalAttr<ConfinedAttr<I64Attr, [IntPositive]>>:$primal);
   let assemblyFormat = [{
     $callee `(` $inputs `)` `inverse` $inverse `steps` $steps `tol` $tol
     (`expected` `(` $expected^ `:` type($expected) `)`)? attr-dict

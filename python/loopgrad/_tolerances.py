@@ -75,9 +75,18 @@ def size(x: Any) -> Any:
     return np.max(np.abs(x), initial=0)
 
 
+def nudged(x: Any) -> Any:
+    """With one rounding error."""
+    return x * (1 + _epsilon([x.dtype]))
+
+
 def differs(x: Any, y: Any) -> Any:
     """1 if any element differs, else 0."""
     return size(np.where(x == y, _ZERO, _ONE))
+
+
+def _largest(numbers: Iterable[Any]) -> Any:
+    return functools.reduce(np.maximum, numbers, _ZERO)
 
 
 def _tiny(x: Any) -> float:
@@ -99,7 +108,9 @@ class Progress(NamedTuple):
     """The steps since then."""
     halvings: Any = _ZERO
     period: Any = _ZERO
-    """The steps that a halving takes; 0 until there has been one."""
+    """The steps that the last halving took, or the average if more; 0 until there has been one."""
+    calm: Any = _ZERO
+    """The steps in a row whose estimated error was within the tolerance."""
     least: Any = 2 * _ONE
     idle: Any = _ZERO
     """The steps since the anchors were set, none of which made the least change so far."""
@@ -128,19 +139,28 @@ def first_trails(state: Sequence[Any]) -> list[Trail]:
     return [Trail(np.zeros_like(x), _ZERO, x) for x in state if x.dtype.kind == "f"]
 
 
-def _record(past: Progress, change: Any) -> Progress:
-    moved = change > 0
+def stride(past: Progress, max_steps: Any) -> Any:
+    """The steps until the next verdict. A verdict can cost more than a step, so they thin out."""
+    return np.minimum(1 + np.floor(past.steps / 32), max_steps - past.steps)
+
+
+def _record(past: Progress, change: Any, taken: Any) -> Progress:
+    moved, age = change > 0, past.age + taken
     halved = moved & (2 * change <= past.mark)
-    # The average keeps a lull in an oscillation from passing for fast progress.
-    period = np.maximum(past.age + 1, past.steps / np.maximum(past.halvings, 1))
+    period = np.maximum(age, past.steps / np.maximum(past.halvings, 1))
     return past._replace(
-        steps=past.steps + 1,
+        steps=past.steps + taken,
         mark=np.where(halved, change, past.mark),
-        age=np.where(halved, _ZERO, past.age + 1),
+        age=np.where(halved, _ZERO, age),
         halvings=np.where(halved, past.halvings + 1, past.halvings),
         period=np.where(halved & (past.halvings > 0), period, past.period),
         least=np.where(moved & (change < past.least), change, past.least),
     )
+
+
+def _lasting(count: Any, taken: Any) -> Any:
+    """How many steps something is known to have held, if it holds now."""
+    return np.where(count > 0, count + taken, _ONE)
 
 
 def judge(
@@ -151,7 +171,7 @@ def judge(
     tol: Any,
     max_steps: Any,
 ) -> Verdict:
-    """Take in the step of a solve from the leaves `old` to the leaves `new`."""
+    """Take in a `stride` of a solve, whose last step led from the leaves `old` to `new`."""
     eps, fresh, earlier = _epsilon(y.dtype for y in new), past.idle == 0, iter(trails)
     change, spread, later = _ZERO, np.where(fresh, _ZERO, past.spread), []
     is_finite, is_vanishing, near = np.True_, np.False_, np.maximum(tol, eps)
@@ -161,25 +181,30 @@ def judge(
         else:
             trail, extent = next(earlier), size(y)
             peaks, top = np.maximum(trail.peaks, np.abs(y)), np.maximum(trail.top, extent)
-            later.append(Trail(peaks, top, np.where(fresh, x, trail.anchor)))
+            anchor = np.where(fresh, x, trail.anchor)
+            later.append(Trail(peaks, top, anchor))
             # An element that has always been small has a scale of its own.
             own = size(_share(np.abs(y - x), np.minimum(peaks, extent)))
-            away = _share(size(y - later[-1].anchor), extent)
+            away = _share(size(y - anchor), extent)
             # A leaf that tends to 0 has no relative error. It gets all the steps that there are.
-            gone = extent <= near * np.minimum(top, 1)
+            gone = np.maximum(extent, size(x)) <= near * np.minimum(top, 1)
             is_vanishing = is_vanishing | (gone & (own > near))
             own, away = np.where(gone, _ZERO, own), np.where(gone, _ZERO, away)
             is_finite = is_finite & np.isfinite(extent)
         change, spread = np.maximum(change, own), np.maximum(spread, away)
 
-    now = _record(past, change)
-    # A change that halves every n steps adds up to less than 1.5 n times itself.
+    taken = stride(past, max_steps)
+    now = _record(past, change, taken)
+    # A change that halves every n steps adds up to less than 1.5 n times itself. An
+    # oscillation has lulls, so that must hold for n steps.
     ahead = np.where(now.period > 0, 1.5 * np.maximum(now.period, now.age), max_steps)
-    is_close = (change * ahead <= tol) | (change <= eps)
+    calm = np.where(change * ahead <= tol, _lasting(past.calm, taken), _ZERO)
+    is_close = (calm > np.maximum(now.period - 1, 0)) | (change <= eps)
     # An iteration that is still going somewhere moves by at least one rounding error a step.
-    idle = np.where(now.least < past.least, _ZERO, past.idle + 1)
+    idle = np.where(now.least < past.least, _ZERO, _lasting(past.idle, taken))
     is_stuck = (idle >= 4) & (spread <= np.minimum(idle * eps, eps**0.5))
-    now = now._replace(idle=np.where(idle < 4 + now.steps / 8, idle, _ZERO), spread=spread)
+    idle = np.where(idle < 4 + now.steps / 8, idle, _ZERO)
+    now = now._replace(calm=calm, idle=idle, spread=spread)
     may_stop = ~is_vanishing | (now.steps >= max_steps)
     return Verdict(now, later, is_finite, (is_close | is_stuck) & may_stop)
 
@@ -189,20 +214,31 @@ def is_rebuilt(
     rebuilt: Sequence[Any],
     peaks: Sequence[Any],
     firsts: Sequence[Any],
+    primal: int,
     steps: Any,
     tol: Any,
 ) -> Any:
     """Whether undoing a loop has led back to the float leaves `start`.
 
     For each leaf, `peaks` has its largest size in the loop, and `firsts` its size after one step.
+    The leaves after the first `primal` are derivatives.
     """
-    sizes, verdict = [size(x) for x in start], np.True_
-    largest = functools.reduce(np.maximum, sizes, _ZERO)
-    for x, y, own, peak, first in zip(start, rebuilt, sizes, peaks, firsts, strict=True):
-        # The start can be 0, so later sizes count. But after exponential growth they would excuse
-        # a start that is all error, so they count only up to what steady growth could reach.
-        from_rest = np.where(own <= 1e-3 * first, np.maximum(steps * first, 1), _ZERO)
-        scale = np.maximum(own, np.minimum(peak, np.maximum(largest, from_rest)))
-        drift = size(y - x)
-        verdict = verdict & np.isfinite(drift) & (drift <= tol * np.maximum(scale, _tiny(x)))
+    sizes = [size(x) for x in start]
+    # The start can be 0, so later sizes count. But after exponential growth they would excuse a
+    # start that is all error, so they count only up to what steady growth could reach.
+    at_rest = [own <= 1e-3 * first for own, first in zip(sizes, firsts, strict=True)]
+    push = _largest(np.where(*pair, _ZERO) for pair in zip(at_rest, firsts, strict=True))
+    largest = _largest(sizes)
+    reach = _largest([largest, steps * push, _ONE])
+    scales = [
+        np.maximum(own, np.minimum(peak, np.where(rests, reach, largest)))
+        for own, peak, rests in zip(sizes, peaks, at_rest, strict=True)
+    ]
+    # A leaf that stays 0, as many derivatives do, still picks up the others' rounding errors.
+    eps, whole, verdict = _epsilon(x.dtype for x in start), _largest(scales), np.True_
+    for k, (x, y, own, scale) in enumerate(zip(start, rebuilt, sizes, scales, strict=True)):
+        noise = np.where(own == 0, 16 * eps * np.sqrt(steps), _ZERO) if k < primal else eps**0.5
+        drift, allowed = size(y - x), tol * np.maximum(scale, _tiny(x))
+        is_near = drift <= np.maximum(allowed, np.minimum(noise, tol) * whole)
+        verdict = verdict & np.isfinite(drift) & is_near
     return verdict

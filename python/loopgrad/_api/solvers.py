@@ -34,6 +34,7 @@ def _follow(old: Any, new: Any) -> Any:
         raise ValueError(_tolerances.changes_shape("the step", np.shape(old), np.shape(new)))
     if old is None:
         return None
+    _arrays(new)
     found = np.array(new, np.result_type(old, new))
     if isinstance(old, np.ndarray) and isinstance(new, np.ndarray):
         return found
@@ -55,22 +56,24 @@ def _check_tol(tol: float | None) -> None:
 def _solve(
     step: Callable[..., Any], x: Any, params: tuple[Any, ...], tol: float | None, max_steps: int
 ) -> Any:
-    old, progress, trails = _arrays(x), _tolerances.Progress(), None
-    for _ in range(max_steps):
-        x = _apply(step, x, params)
-        new = _arrays(x)
+    _arrays(x)
+    progress, trails = _tolerances.Progress(), None
+    while progress.steps < max_steps:
+        for _ in range(int(_tolerances.stride(progress, max_steps))):
+            last, x = x, _apply(step, x, params)
+        old, new = _arrays(last), _arrays(x)
         dtypes = [leaf.dtype for leaf in new]
         if trails is None or dtypes != [leaf.dtype for leaf in old]:
             old = [leaf.astype(dtype) for leaf, dtype in zip(old, dtypes, strict=True)]
             trails = _tolerances.first_trails(old)
-        within = _tolerances.default_solve_tol(dtypes) if tol is None else tol
+        within = np.float64(_tolerances.default_solve_tol(dtypes) if tol is None else tol)
         with np.errstate(all="ignore"):
-            verdict = _tolerances.judge(progress, trails, old, new, np.float64(within), max_steps)
+            verdict = _tolerances.judge(progress, trails, old, new, within, max_steps)
         if not verdict.is_finite:
             raise ConvergenceError(_tolerances.not_finite("forward"))
         if verdict.has_converged:
             return x
-        old, progress, trails = new, verdict.progress, verdict.trails
+        progress, trails = verdict.progress, verdict.trails
     raise ConvergenceError(_tolerances.out_of_steps("forward"))
 
 

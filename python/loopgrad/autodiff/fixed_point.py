@@ -1,4 +1,4 @@
-"""`diff.fixed_point`. Where `x = F(x, p)`, a tangent solves `ẋ = Fₓẋ + Fₚṗ`: another fixed point."""
+"""`diff.fixed_point`. Where `x = F(x, p)`, a tangent is the fixed point `ẋ = Fₓẋ + Fₚṗ`."""
 
 from __future__ import annotations
 
@@ -12,12 +12,14 @@ from loopgrad.autodiff import steps
 from loopgrad.autodiff.composites import Composite, Derivatives
 from loopgrad.autodiff.expander import Expander
 from loopgrad.autodiff.formulas import Term, terms, value_of
+from loopgrad.autodiff.staging import stage
 from loopgrad.autodiff.steps import Values
 from loopgrad.ir import control, functions, requests, tensor, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.types import element_of
 
 
-def _linear_solve(
+def linear_solve(
     b: Builder, op: ir.Operation, point: Values, lanes: list[int], constant: Values, mode: str
 ) -> Values:
     """The `v` that is `constant` plus the product of `v` with the step's Jacobian at a point."""
@@ -34,34 +36,16 @@ def _linear_solve(
     return walk.results(b.op(op.name, operands, walk.types(constant), attributes))
 
 
-def _prepare(b: Builder, op: ir.Operation) -> Callable[[Values], Values]:
-    """Emit all of the step that does not depend on the state. Gives what emits the rest.
+def _last_two(
+    b: Builder, apply: Callable[[Values], Values], state: Values, count: ir.Value
+) -> list[Values]:
+    """The states before and after the last of `count` steps, which is at least 1."""
 
-    The step runs at least once, so checks, gathers and inner solves can run early too. In a linear
-    solve that is all the nonlinear work.
-    """
-    step, count = functions.callee(op), len(op.results)
-    Expander(functions.module_of(op)).expand(step)
-    given, (*code, end) = walk.arguments(walk.body(step)), walk.ops(walk.body(step))
-    early = dict(zip(given[count:], steps.inputs_of(op)[count:], strict=True))
-    varying, rest = set(given[:count]), []
-    for inner in code:
-        if not varying.isdisjoint(walk.reads(inner)):
-            varying.update(walk.results(inner))
-            rest.append(inner)
-            continue
-        made = walk.results(b.clone(inner, early))
-        # A blank is as cheap to make again as to copy.
-        if inner.name == "tensor.empty" or (made and tensor.filler(b, made[0]) is not None):
-            rest.append(inner)
+    def body(_: ir.Value, carried: Values) -> Values:
+        return [*carried[len(state) :], *apply(carried[len(state) :])]
 
-    def apply(state: Values) -> Values:
-        mapping = early | dict(zip(given, state, strict=False))
-        for inner in rest:
-            b.clone(inner, mapping)
-        return [mapping[value] for value in walk.operands(end)]
-
-    return apply
+    unread = [tensor.blank(b, value.type) for value in state]
+    return steps.split(control.loop(b, (0, count, 1), [*unread, *state], body), state, state)
 
 
 class _FixedPoint(Composite):
@@ -79,7 +63,7 @@ class _FixedPoint(Composite):
             return solution, {}
         point = [*solution, *steps.inputs_of(op)[len(solution) :]]
         _, direct = requests.jvp(b, functions.callee(op), point, moving, lanes)
-        found = _linear_solve(b, op, point, lanes, direct, "tangent")
+        found = linear_solve(b, op, point, lanes, direct, "tangent")
         return solution, dict(zip(lanes, found, strict=True))
 
     def reverse(
@@ -90,7 +74,7 @@ class _FixedPoint(Composite):
             return {}
         point = [*solution, *steps.inputs_of(op)[len(solution) :]]
         direct = steps.filled(b, cotangents, solution, lanes)
-        seeds = dict(zip(lanes, _linear_solve(b, op, point, lanes, direct, "adjoint"), strict=True))
+        seeds = dict(zip(lanes, linear_solve(b, op, point, lanes, direct, "adjoint"), strict=True))
         _, found = requests.vjp(b, functions.callee(op), point, seeds, by)
         return dict(zip(by, found, strict=True))
 
@@ -99,14 +83,18 @@ class _FixedPoint(Composite):
         solve = op.attributes["solve"].value
         steps.check_tol(b, tol)
         b.check(b.index.compare("ge", limit, 1), ValueError, _tolerances.BAD_MAX_STEPS)
-        apply, most = _prepare(b, op), Term(b, b.convert(limit, "f64"))
+        step, most = functions.callee(op), Term(b, b.convert(limit, "f64"))
+        Expander(functions.module_of(op)).expand(step)
+        apply = stage(b, step, steps.inputs_of(op)[len(guess) :])
         memory = _tolerances.Progress(), _tolerances.first_trails(terms(b, guess))
         inits = [*guess, *(value_of(b, leaf) for leaf in _tree.leaves(memory))]
         test, body = b.block(walk.types(inits)), b.block(walk.types(inits))
         with b.at(test):
             old, carried = walk.arguments(test)[: len(guess)], walk.arguments(test)[len(guess) :]
-            new, source = apply(old), iter(terms(b, carried))
+            source = iter(terms(b, carried))
             progress, trails = _tree.map_leaves(lambda _: next(source), memory)
+            stride = b.convert(value_of(b, _tolerances.stride(progress, most)), "index")
+            old, new = _last_two(b, apply, old, stride)
             verdict = _tolerances.judge(
                 progress, trails, terms(b, old), terms(b, new), Term(b, tol), most
             )
@@ -114,7 +102,7 @@ class _FixedPoint(Composite):
             b.check(value_of(b, verdict.is_finite), ConvergenceError, _tolerances.not_finite(solve))
             b.check(value_of(b, may_go_on), ConvergenceError, _tolerances.out_of_steps(solve))
             kept = zip(_tree.leaves(verdict[:2]), carried, strict=True)
-            passed = [steps.same_type(b, value_of(b, leaf), model) for leaf, model in kept]
+            passed = [steps.same_type(b, value_of(b, x, element_of(y)), y) for x, y in kept]
             b.op("scf.condition", [value_of(b, ~verdict.has_converged), *new, *passed])
         control.close(b, body, walk.arguments(body))
         return walk.results(control.while_op(b, inits, test, body))[: len(guess)]

@@ -23,7 +23,7 @@ class Term(NDArrayOperatorsMixin):
         self.b, self.value = b, value
         self.dtype = DTYPES[element_of(value)]
 
-    def __array_ufunc__(self, ufunc: np.ufunc, _: str, *operands: Any) -> Term:  # type: ignore[override]
+    def __array_ufunc__(self, ufunc: np.ufunc, _: str, *operands: Any) -> Term:
         return self._apply(functools.partial(scalar.UFUNCS[ufunc.__name__], self.b), [], operands)
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Term:

@@ -19,7 +19,7 @@ from loopgrad.autodiff.formulas import Term, terms, value_of
 from loopgrad.autodiff.steps import Values
 from loopgrad.ir import control, functions, requests, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import info, integers_attr, segments
+from loopgrad.ir.types import info, integer_attr, integers_attr, segments
 
 _DRIFTED = (
     "the state that the inverse of reversible rebuilds has drifted past tol, or is not finite; "
@@ -27,7 +27,7 @@ _DRIFTED = (
 )
 
 
-class _Loop(NamedTuple):
+class Loop(NamedTuple):
     """The op, as data."""
 
     step: ir.Operation
@@ -38,6 +38,7 @@ class _Loop(NamedTuple):
     tol: ir.Value
     expected: dict[int, ir.Value]
     sums: list[int]
+    primal: int
 
     def emit(self, b: Builder) -> Values:
         inputs, expected = [*self.state, *self.params], list(self.expected.values())
@@ -46,6 +47,7 @@ class _Loop(NamedTuple):
             "inverse": functions.symbol(self.inverse),
             "checked": integers_attr(list(self.expected)),
             "sums": integers_attr(self.sums),
+            "primal": integer_attr(self.primal),
         }
         operands = [*inputs, self.count, self.tol, *expected]
         return walk.results(b.op("diff.reversible", operands, walk.types(self.state), attributes))
@@ -54,7 +56,7 @@ class _Loop(NamedTuple):
         return {k: value for k, value in enumerate(state) if k not in self.sums}
 
 
-def _parse(op: ir.Operation) -> _Loop:
+def parse(op: ir.Operation) -> Loop:
     inputs, size = steps.inputs_of(op), len(op.results)
     count, tol, *ends = walk.operands(op)[len(inputs) :]
     checked, sums = (
@@ -62,10 +64,11 @@ def _parse(op: ir.Operation) -> _Loop:
     )
     step, inverse = functions.callee(op), functions.callee(op, "inverse")
     expected = dict(zip(checked, ends, strict=True))
-    return _Loop(step, inverse, inputs[:size], inputs[size:], count, tol, expected, sums)
+    primal = op.attributes["primal"].value if "primal" in op.attributes else size
+    return Loop(step, inverse, inputs[:size], inputs[size:], count, tol, expected, sums, primal)
 
 
-def _check_last_step(b: Builder, loop: _Loop, end: Values) -> None:
+def _check_last_step(b: Builder, loop: Loop, end: Values) -> None:
     """A wrong inverse can still find the start, if that attracts it as 0 does a halving."""
 
     def there_and_back() -> None:
@@ -75,19 +78,32 @@ def _check_last_step(b: Builder, loop: _Loop, end: Values) -> None:
     control.branch(b, b.index.compare("gt", loop.count, 0), there_and_back)
 
 
+def _check_conditioning(b: Builder, loop: Loop, end: Values, lanes: list[int]) -> None:
+    """Undo some lanes of a loop, from its end with a rounding error.
+
+    Reversing a backward loop takes cotangents through the inverse, and they cancel later. That
+    loses as many digits as drift would, even where the states are rebuilt exactly.
+    """
+    end = list(end)
+    for k in lanes:
+        end[k] = steps.same_type(b, value_of(b, _tolerances.nudged(Term(b, end[k]))), end[k])
+    expected = {k: loop.state[k] for k in lanes}
+    loop._replace(step=loop.inverse, inverse=loop.step, state=end, expected=expected).emit(b)
+
+
 class _Reversible(Composite):
     names = ("diff.reversible",)
 
     def flows(self, op: ir.Operation) -> Iterable[tuple[ir.Value, ir.Value]]:
         """The expected values move nothing, but the check of a tangent needs theirs."""
-        loop = _parse(op)
+        loop = parse(op)
         sources = [*loop.state, *loop.params, *loop.expected.values()]
         return ((x, y) for x in sources for y in walk.results(op))
 
     def forward(
         self, b: Builder, op: ir.Operation, tangents: Derivatives, wanted: Sequence[int]
     ) -> tuple[Sequence[ir.Value], Derivatives]:
-        loop, operands = _parse(op), walk.operands(op)
+        loop, operands = parse(op), walk.operands(op)
         size, by = len(loop.state), steps.parameters(op, tangents)
         lanes = steps.moving_lanes(op, [*(k for k in tangents if k < size), *by], wanted)
         if not lanes:
@@ -124,7 +140,7 @@ class _Reversible(Composite):
     def reverse(
         self, b: Builder, op: ir.Operation, cotangents: Derivatives, wanted: Sequence[int]
     ) -> Derivatives:
-        loop, end = _parse(op), walk.results(op)
+        loop, end = parse(op), walk.results(op)
         size, by = len(end), steps.parameters(op, wanted)
         lanes = steps.moving_lanes(op, [*(k for k in wanted if k < size), *by], cotangents)
         if not lanes:
@@ -156,21 +172,25 @@ class _Reversible(Composite):
         seeds = steps.filled(b, cotangents, end, lanes)
         totals = steps.filled(b, {}, walk.operands(op), by)
         groups, state = [end, seeds, totals, loop.params], [*end, *seeds, *totals]
-        results = loop._replace(
+        backward = loop._replace(
             step=steps.define(op, "adjoint", groups, back),
             inverse=steps.define(op, "adjoint_inverse", groups, ahead),
             state=state,
             expected=loop.checks(loop.state),
             sums=[*loop.sums, *range(size + len(lanes), len(state))],
-        ).emit(b)
+        )
+        results = backward.emit(b)
+        known = {*loop.expected, *loop.sums}
+        if loop.expected and (driven := [n for n, k in enumerate(lanes, size) if k not in known]):
+            _check_conditioning(b, backward, results, driven)
         found = zip([*lanes, *by], results[size:], strict=True)
         return {k: t for k, t in found if k in wanted}
 
     def lower(self, b: Builder, op: ir.Operation) -> Sequence[ir.Value]:
-        loop = _parse(op)
+        loop = parse(op)
         steps.check_tol(b, loop.tol)
         b.check(b.index.compare("ge", loop.count, 0), ValueError, _tolerances.BAD_COUNT)
-        floats = [k for k, value in loop.expected.items() if info(value).is_float]
+        floats = sorted(k for k, value in loop.expected.items() if info(value).is_float)
         zeros = [b.constant(0, "f64")] * len(floats)
 
         def body(index: ir.Value, carried: Values) -> Values:
@@ -194,6 +214,7 @@ class _Reversible(Composite):
             terms(b, [state[k] for k in floats]),
             terms(b, peaks),
             terms(b, firsts),
+            sum(k < loop.primal for k in floats),
             Term(b, b.convert(loop.count, "f64")),
             Term(b, loop.tol),
         )

@@ -27,7 +27,7 @@ def less_direct(
     return steps.combine(b, "subf", t, requests.jvp(b, step, point, moving, lanes)[1])
 
 
-def _linear_solve(
+def linear_solve(
     b: Builder, op: ir.Operation, x: Values, lanes: list[int], target: Values, mode: str
 ) -> Values:
     """The vector whose product with the step's Jacobian at `x` is `target`."""
@@ -56,7 +56,7 @@ class _Undo(Composite):
         moving = {k: tangents[k] for k in steps.parameters(op, tangents)}
         point, target = [*x, *inputs[len(x) :]], steps.filled(b, tangents, inputs, lanes)
         target = less_direct(b, functions.callee(op), point, lanes, target, moving)
-        return x, dict(zip(lanes, _linear_solve(b, op, x, lanes, target, "tangent"), strict=True))
+        return x, dict(zip(lanes, linear_solve(b, op, x, lanes, target, "tangent"), strict=True))
 
     def reverse(
         self, b: Builder, op: ir.Operation, cotangents: Derivatives, wanted: Sequence[int]
@@ -64,7 +64,7 @@ class _Undo(Composite):
         x, by = walk.results(op), steps.parameters(op, wanted)
         if not (lanes := steps.moving_lanes(op, wanted, cotangents)):
             return {}
-        pulled = _linear_solve(b, op, x, lanes, steps.filled(b, cotangents, x, lanes), "adjoint")
+        pulled = linear_solve(b, op, x, lanes, steps.filled(b, cotangents, x, lanes), "adjoint")
         found = dict(zip(lanes, pulled, strict=True))
         if by:
             point = [*x, *walk.operands(op)[len(x) :]]

@@ -63,7 +63,7 @@ def _outline(function: Any, state: Any, params: Any, role: str, *, promote: bool
         following = _tree.map_leaves(lambda x, y: _follow(x, y, role, promote), state, found)
         return current().register(following)
 
-    return outline(call, state, params, role=role)
+    return outline(call, state, params, role=role, orders=0)
 
 
 def _outline_step(function: Any, state: Any, params: Any) -> Outlined:

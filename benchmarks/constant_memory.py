@@ -1,0 +1,106 @@
+"""The peak memory of the gradients of `fixed_point` and `reversible`, at few and many iterations.
+
+Each figure comes from a fresh process, which compiles first. Linux only.
+"""
+
+from __future__ import annotations
+
+import math
+import multiprocessing
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import loopgrad as lg
+from timing import assert_close, once
+
+COUNTS = 100, 100_000
+SIZE = 1_000
+TOL = 1e-10
+SLACK_MIB = 1
+
+
+def equilibrium(b: np.ndarray, iterations: int) -> float:
+    """Each step contracts so little that each of the two solves takes about `iterations`."""
+    rate = TOL ** (1 / iterations)
+
+    def step(x: np.ndarray) -> np.ndarray:
+        return rate * x + (1 - rate) * np.sin(b)
+
+    x = lg.fixed_point(step, np.zeros_like(b), tol=TOL, max_steps=2 * iterations)
+    return np.sum(x * x)
+
+
+def equilibrium_gradient(b: np.ndarray, _: int) -> np.ndarray:
+    return np.sin(2 * b)
+
+
+def _leapfrog(state: tuple[np.ndarray, ...], k: np.ndarray, dt: float) -> tuple[np.ndarray, ...]:
+    q, v = state
+    q = q + dt / 2 * v
+    v = v - dt * k * q
+    return q + dt / 2 * v, v
+
+
+def oscillators(k: np.ndarray, iterations: int) -> float:
+    dt, start = 1 / iterations, (np.ones_like(k), np.zeros_like(k))
+    q, _ = lg.reversible(
+        lambda s: _leapfrog(s, k, dt), lambda s: _leapfrog(s, k, -dt), start, iterations
+    )
+    return np.sum(q)
+
+
+def oscillators_gradient(k: np.ndarray, iterations: int) -> np.ndarray:
+    """Each step turns the phase by `2 asin(h)`."""
+    h = np.sqrt(k) / (2 * iterations)
+    return -np.sin(2 * iterations * np.arcsin(h)) * iterations * h / (k * np.sqrt(1 - h * h))
+
+
+PROGRAMS = {
+    "fixed_point": (equilibrium, equilibrium_gradient),
+    "reversible": (oscillators, oscillators_gradient),
+}
+
+
+def _peak_mib() -> float:
+    status = Path("/proc/self/status").read_text()
+    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+
+
+def _measure(name: str, iterations: int) -> tuple[float, float]:
+    """The growth of the peak in MiB, and the time in seconds."""
+    function, expected = PROGRAMS[name]
+    gradient, x, found = lg.grad(function), np.linspace(0.5, 1.5, SIZE), []
+    gradient(x, 10)
+    # This resets the peak. Otherwise the compiler's could hide what the call takes.
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _peak_mib()
+    seconds = once(lambda: found.append(gradient(x, iterations)))
+    growth = _peak_mib() - before
+    assert_close(found[0], expected(x, iterations))
+    return growth, seconds
+
+
+def run(_rounds: int = 1) -> bool:
+    print(f"Gradients in constant memory, over {SIZE:,} float64 values\n")
+    print("| Solver | Iterations | Growth of peak RSS, MiB | Time, ms |")
+    print("|---|--:|--:|--:|")
+    excess = -math.inf
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        for name in PROGRAMS:
+            rows = [pool.apply(_measure, (name, count)) for count in COUNTS]
+            for count, (growth, seconds) in zip(COUNTS, rows, strict=True):
+                print(f"| `{name}` | {count:,} | {growth:.2f} | {seconds * 1e3:.2f} |")
+            excess = max(excess, rows[-1][0] - rows[0][0])
+    print(f"\nMore iterations take at most {excess:.2f} MiB more (target {SLACK_MIB})\n")
+    return excess <= SLACK_MIB
+
+
+def main() -> int:
+    return 0 if run() else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
