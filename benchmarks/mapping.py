@@ -13,7 +13,8 @@ import numpy as np
 from jax import lax
 
 import loopgrad as lg
-from timing import assert_close, compare, once
+import peer
+from timing import once
 
 _STEPS, _DT = 500, 1e-3
 
@@ -142,18 +143,6 @@ def _cases() -> Iterator[tuple[str, Callable[..., Any], Callable[..., Any], tupl
     yield "Hessian, diffusion", lg.hessian(energy), hessian_jax, (_normal(64),)
 
 
-def _compare(name: str, ours: Any, theirs: Any, args: tuple[Any, ...], rounds: int) -> float:
-    given, peer = jax.block_until_ready(jax.device_put(args)), jax.jit(theirs)
-    calls = lambda: ours(*args), lambda: jax.block_until_ready(peer(*given))
-    first = [once(call) for call in calls]
-    for found, expected in zip(*(jax.tree.leaves(call()) for call in calls), strict=True):
-        assert_close(found, np.asarray(expected))
-    result = compare(*calls, rounds)
-    times = f"{result.ours * 1e3:.2f} | {result.theirs * 1e3:.2f} | {result.speedup:.2f}"
-    print(f"| {name} | {times} | {first[0]:.2f} | {first[1]:.2f} |")
-    return result.speedup
-
-
 def _nested(depth: int) -> Callable[..., Any]:
     if not depth:
         return lambda x: x
@@ -169,15 +158,10 @@ def _nested_jax(depth: int) -> Callable[..., Any]:
 
 
 def run(rounds: int) -> bool:
-    # Neither side's first call should pay for loading its compiler.
-    lg.jit(lambda x: x + 1)(1.0)
-    jax.jit(lambda x: x + 1)(1.0)
-    print(f"Maps and Jacobians beside JAX {jax.__version__}\n")
-    print("| Program | loopgrad, ms | JAX, ms | Speed-up | First call, s | JAX's first call, s |")
-    print("|---|--:|--:|--:|--:|--:|")
+    peer.start_table("Maps and Jacobians")
     with jax.enable_x64():
         for case in _cases():
-            _compare(*case, rounds)
+            peer.row(*case, rounds)
     print("\n| Nested branches | First call, s | JAX's first call, s |\n|--:|--:|--:|")
     xs, first = _normal(64, dtype=np.float32), {}
     for depth in (10, 20, 40):

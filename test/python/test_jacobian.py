@@ -133,3 +133,28 @@ def test_bad_options():
         lg.jacobian(np.sin, mode="fwd")
     with pytest.raises(lg.CompileError, match="argnums is 1"):
         lg.hessian(np.sin, 1)(1.0)
+
+
+def test_a_custom_vjp_takes_reverse_mode():
+    @lg.custom_vjp
+    def f(x):
+        return np.sin(x)
+
+    f.defvjp(lambda x: (f(x), x), lambda x, t: (2 * t * np.cos(x),))
+    x = normal(3)
+    assert_same(lg.jacobian(f)(x), np.diag(2 * np.cos(x)))
+    assert_same(lg.hessian(lambda x: np.sum(f(x)))(x), np.diag(-2 * np.sin(x)))
+
+
+def test_budgets():
+    def f(x):
+        y = x
+        for _ in range(400):
+            y = np.sin(y) + 0.01 * x[::-1]
+        return y[:2]
+
+    x = normal(3)
+    assert_same(lg.jacobian(f, memory="2KiB")(x), lg.jacobian(f, mode="forward")(x))
+    assert_same(lg.hessian(f, memory="4KiB")(x), lg.hessian(f)(x))
+    with pytest.raises(lg.Error, match="budget is too small"):
+        lg.hessian(f, memory=8)(x)

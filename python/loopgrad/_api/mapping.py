@@ -69,8 +69,11 @@ def jacobian(
     check_callable(fn)
     if not isinstance(mode, str) or mode not in _MODES:
         raise ValueError(f"mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}")
-    several = isinstance(argnums, tuple | list | range)
-    numbers = tuple(map(operator.index, argnums)) if several else operator.index(argnums)
+    numbers = (
+        tuple(map(operator.index, argnums))
+        if isinstance(argnums, Sequence)
+        else operator.index(argnums)
+    )
     return Compiled(Jacobian(fn, numbers, bool(has_aux), mode, budget_bytes(memory)), target, fn)
 
 
@@ -85,4 +88,4 @@ def hessian(
 ) -> Compiled:
     """The Jacobian of the Jacobian, by forward mode over reverse mode."""
     first = jacobian(fn, argnums, has_aux, mode="reverse", memory=memory)
-    return jacobian(first, argnums, has_aux, memory=memory, target=target)
+    return jacobian(first, argnums, has_aux, mode="forward", memory=memory, target=target)

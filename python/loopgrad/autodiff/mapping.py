@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from mlir import ir
 
+from loopgrad.autodiff import finite
 from loopgrad.autodiff.expander import EXPANSIONS, Expander, LowerComposites
 from loopgrad.autodiff.lanes import costs, masks
 from loopgrad.autodiff.lanes.stacks import Stacks, Values
@@ -19,6 +21,7 @@ from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import is_tape
 from loopgrad.ops import elementwise
 from loopgrad.transforms.dead_code import remove_dead_code
+from loopgrad.transforms.simplify import simplify
 
 _MIN_LANES = 2
 
@@ -31,24 +34,40 @@ def _keep_results(function: ir.Operation, numbers: Sequence[int]) -> None:
     remove_dead_code(function)
 
 
-def _shared_part(expander: Expander, op: ir.Operation) -> ir.Operation:
-    """A function of the inputs that are not mapped, which gives the shared results."""
-    asked, function = maps.parse(op), expander.opened(op, budgets=False)
+def _callee(expander: Expander, op: ir.Operation) -> ir.Operation:
+    """A copy to work on. Nothing is differentiated here, so each request keeps its budget."""
+    function = expander.copy(expander._expanded_callee(op), op)
+    simplify(function)
+    return function
+
+
+def _cut_to_shared(function: ir.Operation, asked: maps.Map) -> bool:
+    """Make a callee give only the shared results, from the other inputs. Says whether it can."""
     entry = walk.body(function)
-    count, variance = len(asked.inputs), Variance(entry, (entry.arguments[k] for k in asked.mapped))
-    going = [each for each in variance.wide(entry) if not variance.is_open(each)]
+    variance = Variance(entry, (entry.arguments[k] for k in asked.mapped))
+    going = [op for op in variance.wide(entry) if not variance.is_open(op)]
     # What depends on a lane becomes an argument, which must turn out to be unused.
     with Builder(entry, function.location) as b:
-        for each in reversed(going):
-            b.replace(each, [entry.add_argument(x.type, op.location) for x in walk.results(each)])
+        for op in reversed(going):
+            b.replace(op, [entry.add_argument(x.type, op.location) for x in walk.results(op)])
     _keep_results(function, asked.shared)
-    for k in sorted([*asked.mapped, *range(count, len(entry.arguments))], reverse=True):
+    for k in sorted([*asked.mapped, *range(len(asked.inputs), len(entry.arguments))], reverse=True):
         if walk.uses(entry.arguments[k]):
-            raise InvalidIR(
-                op, "a result that is not stacked (out_axes is None) depends on a mapped argument"
-            )
+            return False
         entry.erase_argument(k)
-    return function
+    return True
+
+
+def _shared_part(expander: Expander, op: ir.Operation) -> ir.Operation:
+    # All results of a request that is kept whole count as depending on all its inputs.
+    for make in (_callee, functools.partial(Expander.opened, budgets=False)):
+        function = make(expander, op)
+        if _cut_to_shared(function, maps.parse(op)):
+            return function
+        function.erase()
+    raise InvalidIR(
+        op, "a result that is not stacked (out_axes is None) depends on a mapped argument"
+    )
 
 
 def _analysed(function: ir.Operation, mapped: Sequence[int]) -> Variance:
@@ -58,7 +77,7 @@ def _analysed(function: ir.Operation, mapped: Sequence[int]) -> Variance:
         variance = Variance(entry, (entry.arguments[k] for k in mapped))
         costs.isolate_loops(variance)
         masked = [op for op in variance.wide(entry) if variance.is_masked(op)]
-        if not masked:
+        if not masked or finite.is_checked(function):
             return variance
         with Builder(entry, function.location) as b:
             for op in masked:
@@ -77,6 +96,8 @@ class _Lanes:
     def __post_init__(self) -> None:
         *self._code, end = walk.ops(self.variance.entry)
         self._outputs = walk.operands(end)
+        self._is_checked = finite.is_checked(end)
+        """Whether NaN is an error. That names its lane, and must not come from a masked branch."""
         self._mapped = [value for value in self.values if value in self.variance.varying]
 
     def blanks(self) -> Values:
@@ -84,7 +105,7 @@ class _Lanes:
 
     def emit(self) -> Values:
         count, most = self.every.count, costs.width(self.variance)
-        if is_(count, 1) or most < _MIN_LANES:
+        if is_(count, 1) or most < _MIN_LANES or self._is_checked:
             self._hoist()
             return self.every.collect(walk.types(self._outputs), self._one)
         if most >= self.every.b.index.range(count)[1]:
@@ -104,6 +125,8 @@ class _Lanes:
         self._code = left
 
     def _one(self, number: Index) -> Values:
+        if self._is_checked:
+            self.every.b.op("diff.iteration", [number])
         own = self.values | {
             x: self.every.lane(self.values[x], number, x.type) for x in self._mapped
         }
@@ -120,7 +143,7 @@ class _Lanes:
             x: stacks.from_leading(self.every.read(self.values[x], lanes)) for x in self._mapped
         }
         widener = Widener(stacks, self.variance, self.values | given)
-        with b.at(b.ip):
+        with b.at(b.ip):  # It restores the location.
             widener.run(self._code)
         return [stacks.to_leading(widener.stack(value)) for value in self._outputs]
 
@@ -148,7 +171,7 @@ class _Lanes:
 
 
 def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
-    asked, function = maps.parse(op), expander.opened(op, checkpoints=True)
+    asked, function = maps.parse(op), _callee(expander, op)
     common = _shared_part(expander, op) if asked.shared else None
     stacked = [k for k in range(len(op.results)) if k not in asked.shared]
     _keep_results(function, stacked)

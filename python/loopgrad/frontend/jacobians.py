@@ -11,6 +11,7 @@ from loopgrad import _tree
 from loopgrad._programs.mapping import Jacobian
 from loopgrad.errors import CompileError
 from loopgrad.frontend import derivatives
+from loopgrad.frontend.argnums import Chosen
 from loopgrad.frontend.fixed_trees import fixed_tree, is_numeric
 from loopgrad.frontend.outlining import Outlined
 from loopgrad.frontend.programs import traces
@@ -27,7 +28,8 @@ _Shapes = list[list[Index]]
 
 def _parts(b: Builder, shapes: _Shapes) -> list[tensor.Range]:
     """Where each of some arrays lies, when all are flattened and joined."""
-    found, start = [], b.index.fold(0)
+    found = []
+    start: Index = 0
     for sizes in shapes:
         found.append(tensor.Range(start, b.index.product(sizes)))
         start = b.index.add(start, b.index.product(sizes))
@@ -63,11 +65,8 @@ def _derivatives(
     extents = [n for sizes in seeded for n in dynamic(sizes)]
 
     def row(b: Builder, given: list[ir.Value]) -> list[ir.Value]:
-        number, inputs, rest = (
-            given[0],
-            given[1 : len(operands) + 1],
-            iter(given[len(operands) + 1 :]),
-        )
+        number, *given = given
+        inputs, rest = given[: len(operands)], iter(given[len(operands) :])
         shapes = [mixed(describe(type_).shape, rest) for type_ in own]
         seeds = [
             _unit(b, b.index.sub(number, part.start), sizes, describe(type_).element)
@@ -103,37 +102,27 @@ def _blocks(program: Jacobian, outlined: Outlined, outputs: _Shapes) -> Iterator
     parts = _parts(b, seeded)
     for i, rows in enumerate(outputs):
         for j, columns in enumerate(inputs):
-            stack, part, own = (
-                (stacks[i], parts[j], rows) if is_forward else (stacks[j], parts[i], columns)
-            )
-            block = layout.read(b, stack, (part, *tensor.whole(own)))
             if is_forward:
-                block = layout.rearrange(b, block, [*range(1, len(own) + 1), 0])
+                block = layout.read(b, stacks[i], (parts[j], *tensor.whole(rows)))
+                block = layout.rearrange(b, block, [*range(1, len(rows) + 1), 0])
+            else:
+                block = layout.read(b, stacks[j], (parts[i], *tensor.whole(columns)))
             block = layout.reshape(b, block, [*rows, *columns])
             yield elementwise.convert(b, block, element_of(given[j]))
 
 
 @traces(Jacobian)
 def _jacobian(program: Jacobian, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    b, argnums = current().b, program.argnums
-    numbers = (argnums,) if isinstance(argnums, int) else argnums
-    if not all(-len(args) <= k < len(args) for k in numbers):
-        raise CompileError(
-            f"argnums is {argnums}, but the call has {len(args)} positional arguments",
-            "pass the arguments to differentiate by as positional ones",
-        )
-    positions = list(dict.fromkeys(k % len(args) for k in numbers))
+    b, chosen = current().b, Chosen(program.argnums, args, kwargs)
 
-    def call(chosen: Any, others: Any) -> Any:
-        every = others[0] | dict(zip(positions, chosen, strict=True))
-        found = current().call(program.function, [every[k] for k in range(len(args))], others[1])
+    def call(values: Any, others: Any) -> Any:
+        found = chosen.call(program.function, values, others)
         if program.has_aux and isinstance(found, tuple | list) and len(found) == 2:
             return fixed_tree(found[0], "the result"), found[1]
         return fixed_tree(found, "the result")
 
-    rest = {k: value for k, value in enumerate(args) if k not in positions}
-    chosen = fixed_tree(tuple(args[k] for k in positions), "an argument")
-    outlined = derivatives._outline(call, chosen, (rest, kwargs), program.has_aux)
+    inputs = fixed_tree(chosen.values, "an argument")
+    outlined = derivatives._outline(call, inputs, chosen.others, program.has_aux)
     value = outlined.output[0]
     kinds = {dtype_of(leaf).kind for leaf in _tree.leaves(value) if is_numeric(leaf)}
     if kinds != {"f"}:
@@ -145,18 +134,15 @@ def _jacobian(program: Jacobian, args: Sequence[Any], kwargs: dict[str, Any]) ->
     outputs, aux = [list(shape) for shape in shapes], None
     if program.has_aux or any(None in shape for shape in shapes):
         results = functions.inline(b, outlined.function, outlined.operands)
-        outputs, aux = (
-            [tensor.extents(b, results[k]) for k in outlined.floats],
-            outlined.rebuild(results)[1],
-        )
+        outputs = [tensor.extents(b, results[k]) for k in outlined.floats]
+        aux = outlined.rebuild(results)[1]
     blocks = _blocks(program, outlined, outputs)
 
     def by_inputs(leaf: Any) -> Any:
         if not is_numeric(leaf):
             return leaf
-        found = _tree.map_leaves(lambda x: wrap(next(blocks)) if is_numeric(x) else x, chosen)
-        each = tuple(found[positions.index(k % len(args))] for k in numbers)
-        return each[0] if isinstance(argnums, int) else each
+        found = _tree.map_leaves(lambda x: wrap(next(blocks)) if is_numeric(x) else x, inputs)
+        return chosen.arrange(found)
 
     jacobian = current().register(_tree.map_leaves(by_inputs, value))
     return (jacobian, aux) if program.has_aux else jacobian

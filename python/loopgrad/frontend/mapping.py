@@ -129,7 +129,7 @@ def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     count = _lane_count(stacks)
     inputs = [tensor.cast(b, x, (*static([count]), *shape_of(x)[1:])) for x in stacks.values()]
     lanes = tuple(map(_first_lane, inputs))
-    outlined = outline(call, lanes, (tuple(args), kwargs), role="a mapped function")
+    outlined = outline(call, lanes, (tuple(args), kwargs), role="a mapped function", orders=0)
 
     output = outlined.output[0]
     # Leaves that have an axis become None, so those that keep their numbers are the shared ones.

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
+from loopgrad.autodiff.lanes import costs
 from oracle import assert_same, normal
 
 W = normal(4, 4, seed=3) / 2
@@ -103,8 +104,8 @@ def shared_while(x):
     return y
 
 
-def stopped(x):
-    return x * np.array(lg.stop_gradient(W[0, 0])) + np.linalg.solve(W + np.diag(x), x)
+def solved(x):
+    return np.linalg.solve(W + np.diag(x), x)
 
 
 PROGRAMS = [
@@ -122,7 +123,7 @@ PROGRAMS = [
     triangle,
     steps_by_lane,
     shared_while,
-    stopped,
+    solved,
 ]
 
 
@@ -142,3 +143,110 @@ def test_gradients_commute_with_the_map(function):
     ahead, behind = (looped(loss, xs + step * direction) for step in (1e-6, -1e-6))
     np.testing.assert_allclose(np.sum(found * direction, 1), (ahead - behind) / 2e-6, 1e-5, 1e-7)
     assert_same(lg.grad(lambda xs: np.sum(lg.vmap(loss)(xs)))(xs), found, rtol=1e-9)
+
+
+@pytest.mark.parametrize("last", [False, True])
+@pytest.mark.parametrize("function", [layer, reshaped, recurrent, gather, scatter, shared_while])
+def test_groups_of_a_run_time_number_of_lanes_in_each_layout(function, last, monkeypatch):
+    monkeypatch.setattr(costs, "width", lambda _: 3)
+    monkeypatch.setattr(costs, "lanes_last", lambda *_: last)
+    monkeypatch.setattr(costs, "isolate_loops", lambda _: None)
+
+    def chosen(xs):
+        return lg.vmap(function)(xs[xs[:, 0] < 9 + last])  # The compile cache must tell them apart.
+
+    xs = normal(8, 4)
+    assert_same(lg.jit(chosen)(xs), looped(function, xs))
+
+
+def stages(function, *args):
+    return function.lower(*args).text("differentiated")
+
+
+def test_shared_work_is_done_once_and_a_product_takes_all_lanes():
+    text = stages(lg.vmap(layer), normal(9, 4))
+    assert "scf.for" not in text
+    assert text.split("math.sin")[1].split("->")[1].split()[0] == "tensor<4xf64>"
+    assert stages(lg.vmap(recurrent), normal(9, 4)).count("scf.for") == 1
+    assert "scf.if" not in stages(lg.vmap(short_branch), normal(9, 4))
+
+
+@pytest.mark.parametrize(("lanes", "size"), [(23, 10_000), (3, 200_000), (5, 40_000)])
+def test_lanes_with_much_state_run_in_groups(lanes, size):
+    def f(x):
+        u = np.full(size, x)
+        for _ in range(3):
+            u = np.sin(u[::-1]) * x
+        return u[0]
+
+    xs = normal(lanes)
+    assert f"tensor<{lanes}x{size}x" not in stages(lg.vmap(f), xs)
+    assert_same(lg.vmap(f)(xs), looped(f, xs))
+    assert_same(lg.grad(lambda xs: np.sum(lg.vmap(f)(xs)))(xs), looped(lg.grad(f), xs))
+
+
+def test_stop_gradient():
+    xs = normal(5)
+    mapped = lg.vmap(lambda x: x * lg.stop_gradient(x))
+    assert_same(lg.jacobian(mapped)(xs), np.diag(xs))
+
+
+def long_loop(x):
+    y = x
+    for _ in range(200 + int(abs(x) * 100)):
+        y = np.sin(y) + 0.01 * x
+    return y
+
+
+@pytest.mark.parametrize("inner", [lambda x: x, lambda x: lg.clip_gradient(x, 9.0)])
+def test_a_gradient_keeps_its_budget(inner):
+    def f(x):
+        return long_loop(inner(x))
+
+    xs = normal(5)
+    expected = looped(lg.grad(f), xs)
+    assert_same(lg.vmap(lg.grad(f, memory=1024))(xs), expected)
+    assert_same(lg.grad(lambda xs: np.sum(lg.vmap(f)(xs)), memory=4096)(xs), expected)
+    with pytest.raises(lg.Error, match="budget is too small"):
+        lg.vmap(lg.grad(f, memory=8))(xs)
+
+
+def test_a_shared_result_of_a_gradient_with_a_budget():
+    both = lg.grad(lambda x, w: (long_loop(x * w), w * 2), has_aux=True, memory=1024)
+    xs = normal(3)
+    found = lg.vmap(both, (0, None), (0, None))(xs, 1.0)
+    assert_same(found, (looped(lg.grad(long_loop), xs), 2.0))
+
+
+def test_a_checkpoint_takes_all_lanes():
+    def total(xs):
+        return np.sum(lg.vmap(lg.checkpoint(layer))(xs))
+
+    xs = normal(9, 4)
+    assert_same(lg.grad(total)(xs), looped(lg.grad(lambda x: np.sum(layer(x))), xs))
+    text = stages(lg.grad(total), xs)
+    assert "diff.invoke" in text and "scf.for" not in text
+
+
+def root(a):
+    return lg.fixed_point(lambda x, a: (x + a / x) / 2, 1.0, a, tol=1e-13, max_steps=100)
+
+
+def power(x, n):
+    return 1.0 if n == 0 else x * power(x, n - 1)
+
+
+def test_ops_with_rules_of_their_own():
+    xs, ns = np.linspace(0.5, 2, 4), np.arange(4)
+    assert_same(lg.hessian(lambda a: np.sum(lg.vmap(root)(a)))(xs), np.diag(-0.25 / xs**1.5))
+    assert_same(lg.vmap(lg.grad(power))(xs, ns), ns * xs ** (ns - 1))
+
+
+def test_check_finite_names_the_lane_and_ignores_a_branch_not_taken():
+    def total(xs):
+        return np.sum(lg.vmap(lambda x: np.log(x - 2) if x > 1 else x)(xs))
+
+    checked = lg.grad(total, check_finite=True)
+    assert_same(checked(np.array([0.0, 3.0])), np.ones(2))
+    with pytest.raises(lg.Error, match=r"NaN.*in iteration 2"):
+        checked(np.array([0.0, 3.0, 1.5]))

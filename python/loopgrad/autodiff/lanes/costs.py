@@ -29,10 +29,10 @@ def _inside(variance: Variance, op: ir.Operation) -> Iterator[ir.Operation]:
 def _loops(variance: Variance, block: ir.Block) -> Iterator[ir.Operation]:
     """The outermost loops that are widened."""
     for op in walk.ops(block):
-        if op in variance.touched and op not in variance.serial:
+        if op in variance.touched and variance.is_open(op):
             if op.name in control.LOOPS:
                 yield op
-            elif op.name == "scf.if":
+            else:
                 for inner in walk.blocks(op):
                     yield from _loops(variance, inner)
 
@@ -48,9 +48,7 @@ def _reused(variance: Variance, op: ir.Operation) -> int:
 def _copied(variance: Variance, op: ir.Operation) -> int:
     """The bytes that pass in and out of the loop over the lanes, if an op needs one."""
     if op in variance.serial:
-        return sum(
-            _bytes(x) for x in variance.reads(op) + walk.results(op) if x in variance.varying
-        )
+        return sum(map(_bytes, variance.varying & {*variance.reads(op), *walk.results(op)}))
     if op.name in ("tensor.insert", "tensor.insert_slice"):
         part, _, *place = walk.operands(op)
         return 0 if variance.varying.isdisjoint(place) else _bytes(part)
@@ -64,9 +62,8 @@ def isolate_loops(variance: Variance) -> None:
     """
 
     def loses(loop: ir.Operation) -> bool:
-        return (
-            sum(_copied(variance, op) - _reused(variance, op) for op in _inside(variance, loop)) > 0
-        )
+        code = _inside(variance, loop)
+        return sum(_copied(variance, op) - _reused(variance, op) for op in code) > 0
 
     def widened() -> list[ir.Operation]:
         loops = (op for op in variance.wide(variance.entry) if op.name in control.LOOPS)
@@ -100,9 +97,7 @@ def lanes_last(variance: Variance, lanes: int) -> bool:
             if op.name in ("tensor.extract", "tensor.insert"):
                 votes += 1
             elif op.name == "linalg.generic" and op not in variance.serial:
-                shapes = (
-                    shape_of(x) for x in (*walk.operands(op), op.result) if x in variance.varying
-                )
+                shapes = map(shape_of, variance.varying & {*walk.operands(op), op.result})
                 rows = [shape[-1] or _TYPICAL_EXTENT for shape in shapes if shape]
                 votes += 0 if not rows else 1 if max(rows) < min(lanes, 2 * _VECTOR) else -1
     return votes > 0

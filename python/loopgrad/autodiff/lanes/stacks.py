@@ -42,7 +42,7 @@ class Stacks:
         described = describe(own)
         if described.kind == "tape":
             return tape_type(self.type_for(tape_entry(own)))
-        return tensor_type(self.join(*static([self.count]), described.shape), described.element)
+        return tensor_type(self.join(static([self.count])[0], described.shape), described.element)
 
     def extents(self, stack: ir.Value) -> list[Index]:
         """The extents of one lane's value."""

@@ -1,0 +1,36 @@
+"""One row of a table that sets a compiled function beside its like in JAX."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+import loopgrad as lg
+from timing import assert_close, compare, once
+
+
+def start_table(title: str) -> None:
+    # Neither side's first call should pay for loading its compiler.
+    lg.jit(lambda x: x + 1)(1.0)
+    jax.jit(lambda x: x + 1)(1.0)
+    print(f"{title} beside JAX {jax.__version__}\n")
+    print("| Program | loopgrad, ms | JAX, ms | Speed-up | First call, s | JAX's first call, s |")
+    print("|---|--:|--:|--:|--:|--:|")
+
+
+def row(
+    name: str, ours: Callable[..., Any], theirs: Callable[..., Any], args: Any, rounds: int
+) -> float:
+    """Check that the two agree, print their times, and give the speed-up."""
+    given, peer = jax.block_until_ready(jax.device_put(args)), jax.jit(theirs)
+    calls = lambda: ours(*args), lambda: jax.block_until_ready(peer(*given))
+    first = [once(call) for call in calls]
+    for found, expected in zip(*(jax.tree.leaves(call()) for call in calls), strict=True):
+        assert_close(found, np.asarray(expected))
+    result = compare(*calls, rounds)
+    times = f"{result.ours * 1e3:.2f} | {result.theirs * 1e3:.2f} | {result.speedup:.2f}"
+    print(f"| {name} | {times} | {first[0]:.2f} | {first[1]:.2f} |")
+    return result.speedup
