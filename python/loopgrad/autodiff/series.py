@@ -103,11 +103,13 @@ class Series(abc.ABC):
         wanted = [k for k, y in enumerate(results) if y in self.active]
         with self.b.before(op):
             curves = {k: self.derivatives(x) for k, x in enumerate(operands) if self.parts.get(x)}
-            if curves:
-                new, found = series_composites.expand(self.b, op, curves, wanted, self.order)
-                for k in wanted:
-                    self.assign(results[k], found.get(k, []))
-                self._replaced.append((op, new))
+            if not curves:
+                return
+            new, found = series_composites.expand(self.b, op, curves, wanted, self.order)
+        with self.b.at(ir.InsertionPoint.after(op)):  # Only there can the results give extents.
+            for k in wanted:
+                self.assign(results[k], found.get(k, []))
+        self._replaced.append((op, new))
 
     def _structured(self, op: ir.Operation) -> None:
         b, blocks, old = self.b, walk.blocks(op), walk.results(op)

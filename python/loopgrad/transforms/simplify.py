@@ -13,6 +13,7 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, option, run_upstream, structured_functions
 from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.invariants import hoist_invariants
+from loopgrad.transforms.twins import merge_twins
 
 
 def _bypass_lanes(op: ir.Operation) -> None:
@@ -143,13 +144,16 @@ def simplify(function: ir.Operation, *, speculate: bool = False) -> None:
     with Builder(walk.body(function), function.location) as b:
         _fold(b, code, speculate)
     run_upstream(function, "cse")
+    while merge_twins(walk.body(function)):
+        run_upstream(function, "cse")
     remove_dead_code(function)
 
 
 class Simplify(Pass):
     """Remove dead and repeated code, fold loops and branches, and hoist invariants.
 
-    A value that a loop carries but nothing needs goes too, with all that computes it.
+    A value that a loop carries but nothing needs goes too, with all that computes it. One
+    that a counted loop carries twice is carried once.
     """
 
     name = "simplify"

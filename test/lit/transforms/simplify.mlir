@@ -48,3 +48,33 @@ func.func @a_division_stays_behind_its_check(%x: i64, %y: i64, %ok: i1, %n: inde
   }
   return %0 : i64
 }
+
+// The first two lanes are always equal. The third starts equal, and so does the fourth, which only
+// parts from them in the second iteration.
+// CHECK-LABEL: @twin_lanes
+// CHECK: %[[R:.*]]:3 = scf.for
+// CHECK: return %[[R]]#0, %[[R]]#0, %[[R]]#1, %[[R]]#2
+func.func @twin_lanes(%x: f64, %n: index) -> (f64, f64, f64, f64) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %0:4 = scf.for %i = %c0 to %n step %c1 iter_args(%a = %x, %b = %x, %c = %x, %d = %x)
+      -> (f64, f64, f64, f64) {
+    %a1 = math.sin %b : f64
+    %b1 = math.sin %a : f64
+    %c2 = math.cos %c : f64
+    %d1 = math.sin %c : f64
+    scf.yield %a1, %b1, %c2, %d1 : f64, f64, f64, f64
+  }
+  return %0#0, %0#1, %0#2, %0#3 : f64, f64, f64, f64
+}
+
+// CHECK-LABEL: @reversed_twice
+// CHECK-NEXT: %[[M:.*]] = arith.maxsi %arg0, %arg1
+// CHECK-NEXT: return %[[M]], %arg1
+func.func @reversed_twice(%n: index, %i: index) -> (index, index) {
+  %0 = arith.maxsi %n, %i : index
+  %1 = arith.maxsi %0, %i : index
+  %2 = arith.subi %0, %i : index
+  %3 = arith.subi %1, %2 : index
+  return %1, %3 : index, index
+}

@@ -132,3 +132,15 @@ def test_under_and_over_vmap(order):
     expected = list(np.transpose([lg.taylor(f, each, order) for each in x]))
     assert_same(lg.vmap(lambda x: lg.taylor(f, x, order))(x), expected)
     assert_same(lg.taylor(lg.vmap(f), x, order), expected)
+
+
+def test_a_fixed_point_of_run_time_size():
+    def f(x):
+        total = 0.0
+        for i in range(3):
+            total += np.sum(root(x[:i]))
+        return total
+
+    x = np.array([2.0, 3.0])
+    found = lg.taylor(f, x, 7)
+    assert_derivatives(found, lambda x: np.sqrt(x) @ [2, 1], x, np.ones(2), radius=1)

@@ -1,0 +1,79 @@
+"""Finding equal values that CSE cannot, such as those that a counted loop carries twice.
+
+A derivative of a derivative stores again much of what the first has stored.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+from mlir import ir
+
+from loopgrad.ir import control, traits, walk
+
+_Pairs = list[tuple[ir.Value, ir.Value]]
+
+
+def _leaders(keys: Sequence[Hashable]) -> list[int]:
+    """For each key, the position of the first that equals it."""
+    first: dict[Hashable, int] = {}
+    return [first.setdefault(key, k) for k, key in enumerate(keys)]
+
+
+def _equal_lanes(loop: ir.Operation) -> _Pairs:
+    """Lanes that start equal are taken to be equal, until an iteration tells them apart."""
+    leaders = _leaders(walk.operands(loop)[3:])
+    if len(set(leaders)) == len(leaders):
+        return []
+    carried = walk.arguments(walk.body(loop))[1:]
+    *code, end = walk.ops(walk.body(loop))
+    plain = [
+        (
+            op.result,
+            walk.operands(op),
+            (op.name, op.result.type, *(op.attributes[k] for k in op.attributes)),
+        )
+        for op in code
+        if traits.is_arithmetic(name := op.name) or name.startswith("tensor.")
+        if len(op.results) == 1
+    ]
+    while True:
+        same = {value: carried[k] for value, k in zip(carried, leaders, strict=True)}
+        seen: dict[Hashable, ir.Value] = {}
+        for result, operands, kind in plain:
+            same[result] = seen.setdefault((kind, *(same.get(x, x) for x in operands)), result)
+        passed = (same.get(x, x) for x in walk.operands(end))
+        refined = _leaders(list(zip(leaders, passed, strict=True)))
+        if refined == leaders:
+            break
+        leaders = refined
+    lists = carried, walk.results(loop)
+    return [(values[n], values[k]) for values in lists for n, k in enumerate(leaders) if n != k]
+
+
+def _equal_index(op: ir.Operation) -> _Pairs:
+    """`max(max(x, y), y)` and `x - (x - y)`, which reversing a reversed loop gives."""
+    left, right = walk.operands(op)
+    if op.name == "arith.maxsi":
+        inner = walk.definer(left, op.name)
+        return [(op.result, left)] if inner is not None and inner.operands[1] == right else []
+    inner = walk.definer(right, op.name)
+    is_undone = inner is not None and inner.operands[0] == left
+    return [(op.result, inner.operands[1])] if is_undone else []
+
+
+_FINDERS = {"scf.for": _equal_lanes, "arith.maxsi": _equal_index, "arith.subi": _equal_index}
+
+
+def merge_twins(block: ir.Block) -> bool:
+    """Use one of each set of equal values in place of the rest. Says whether anything changed."""
+    changed = False
+    for op in walk.ops(block):
+        name = op.name
+        for twin, value in _FINDERS[name](op) if name in _FINDERS else ():
+            changed = changed or bool(walk.uses(twin))
+            twin.replace_all_uses_with(value)
+        if name in control.STRUCTURED:
+            for inner in walk.blocks(op):
+                changed |= merge_twins(inner)
+    return changed
