@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import multiprocessing
+import re
 import statistics
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,3 +49,21 @@ def compare(ours: Callable[[], object], theirs: Callable[[], object], rounds: in
     pairs = [(_turn(ours), _turn(theirs)) for _ in range(rounds)]
     medians = (statistics.median(column) for column in zip(*pairs, strict=True))
     return Comparison(*medians, statistics.median(other / own for own, other in pairs))
+
+
+def _peak_mib() -> float:
+    return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+def footprint(function: Callable[[], Any]) -> tuple[Any, float, float]:
+    """A call's result, how many MiB it adds to the peak resident set, and its seconds. Linux only."""
+    # This resets the peak. Otherwise the compiler's could hide what the call takes.
+    Path("/proc/self/clear_refs").write_text("5")
+    before, start = _peak_mib(), time.perf_counter()
+    result = function()
+    return result, _peak_mib() - before, time.perf_counter() - start
+
+
+def in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(function, args)

@@ -34,6 +34,16 @@ def test_alignment():
     np.testing.assert_allclose(matches, np.repeat(np.eye(5), 2, axis=1), atol=1e-9)
 
 
+def test_neural_ode():
+    before, after = example("neural_ode")["train"](steps=100)
+    assert after < before / 50
+
+
+def test_inversion():
+    misfit, error = example("inversion")["invert"](rounds=20)
+    assert misfit < 0.02 and error < 0.4
+
+
 def test_power():
     power = lg.from_mlir((ROOT / "examples" / "power.mlir").read_text(), "power")
     assert lg.value_and_grad(power)(2.0, 10) == (1024, 5120)

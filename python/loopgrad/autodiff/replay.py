@@ -117,12 +117,13 @@ class _Replaying(Reverse):
         lanes = [lane for lane in self._lanes(control.lanes(op)) if lane.targets[0] in c.sums]
         seeds, captured = [c.take(lane.targets[0]) for lane in lanes], self._captured(op)
         level = Level(b, None, op, walk.body(op), b.block())
-        outside, self._is_replayed = self._is_replayed, True
+        outside, first, self._is_replayed = self._is_replayed, len(self.loops), True
         with b.at(level.backward):
             self._block(level, lanes, seeds)
             touched = [value for value in captured if value in c.sums]
             b.op("scf.yield", [c.take(value) for value in touched])
         self._is_replayed = outside
+        del self.loops[first:]  # They come from single ops, such as a product.
         level.resolve()
         self._recompute(op, level)
         c.sums.update(zip(touched, b.splice(level.backward), strict=True))

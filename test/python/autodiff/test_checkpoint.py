@@ -61,7 +61,11 @@ def writing(x, w):
     return np.sum(x * x)
 
 
-PROGRAMS = [in_a_row, in_a_loop, with_a_loop, nested, writing]
+def with_a_product(x, w):
+    return lg.checkpoint(lambda x: np.prod(x) * x[[1, 1, 4]])(x) @ w[0, :3]
+
+
+PROGRAMS = [with_a_product, in_a_row, in_a_loop, with_a_loop, nested, writing]
 
 
 @pytest.mark.parametrize("function", PROGRAMS)
