@@ -26,6 +26,12 @@ _PIECEWISE_LINEAR = {
 _MOST_MULTIPLIED = 1024
 
 
+class Orders(NamedTuple):
+    highest: int
+    locate: Callable[[ir.Location, int], ir.Location]
+    """Gives the location of an op's derivative of some order, from the op's own."""
+
+
 class Recurrence(NamedTuple):
     """Derivative `k` is a sum over `j` of a binomial times `p⁽ʲ⁾·q⁽ᵏ⁻ʲ⁾`, for each pair `p, q`.
 
@@ -69,16 +75,16 @@ def _multiplied_out(b: Builder, x: ir.Value, exponent: int) -> ir.Value:
 class _Closure:
     """The recurrences of one scalar op, of its slopes, of their slopes, and so on."""
 
-    def __init__(self, b: Builder, active: set[ir.Value], op: ir.Operation, order: int) -> None:
+    def __init__(self, b: Builder, active: set[ir.Value], op: ir.Operation, orders: Orders) -> None:
         self.b, self.active = b, active
         self.found: Recurrences = {}
         self._seen = {self._key(op): op.result}
-        self._pending = [(op, order)]
+        self._pending = [(op, orders.highest)]
         """Each op, with how many of its derivatives are needed. A slope needs one fewer."""
         with b.at(ir.InsertionPoint.after(op)):
-            b.location = op.location
             for each, needed in self._pending:
                 if needed > 1 and each.result not in self.found:
+                    b.location = orders.locate(each.location, 1)
                     self._visit(each, needed)
 
     @staticmethod
@@ -136,12 +142,12 @@ class _Closure:
                         self.found[lower.result] = _scalars("quotient", [(xs[0], lower.result)], y)
 
 
-def _of_scalar(b: Builder, active: set[ir.Value], op: ir.Operation, order: int) -> Recurrences:
+def _of_scalar(b: Builder, active: set[ir.Value], op: ir.Operation, orders: Orders) -> Recurrences:
     if op.name not in rules.RULES or op.name in _PIECEWISE_LINEAR or op.result not in active:
         return {}
     exponent = b.known(op.operands[1]) if op.name == "math.powf" else None
     if exponent is None or exponent not in range(2, _MOST_MULTIPLIED + 1):
-        return _Closure(b, active, op, order).found
+        return _Closure(b, active, op, orders).found
     block, found = b.block(), {}
     with b.before(op):
         with b.at(block):
@@ -188,8 +194,10 @@ def _split(b: Builder, op: ir.Operation, inner: Recurrences) -> Recurrences:
     with b.before(op):
         for each in parsed.code:
             if each.result in wanted:
+                b.location = each.location
                 made = generic.emit(b, computing(each.result))
                 sources[each.result] = made, affine.identity(len(work.extents))
+        b.location = op.location
         last = replace(
             computing(parsed.term), kind=work.kind, reductions=work.reductions, init=work.init
         )
@@ -198,17 +206,17 @@ def _split(b: Builder, op: ir.Operation, inner: Recurrences) -> Recurrences:
 
 
 def find(
-    b: Builder, code: Sequence[ir.Operation], active: set[ir.Value], order: int
+    b: Builder, code: Sequence[ir.Operation], active: set[ir.Value], orders: Orders
 ) -> Recurrences:
     """Add the slopes that some code needs, and give its recurrences. That outdates `active`."""
     found: Recurrences = {}
     for op in code:
         if op.name == "linalg.generic":
-            if inner := find(b, walk.ops(walk.body(op)), active, order):
+            if inner := find(b, walk.ops(walk.body(op)), active, orders):
                 found |= _split(b, op, inner)
         elif len(op.regions):
             for block in walk.blocks(op):
-                found |= find(b, walk.ops(block), active, order)
+                found |= find(b, walk.ops(block), active, orders)
         else:
-            found |= _of_scalar(b, active, op, order)
+            found |= _of_scalar(b, active, op, orders)
     return found

@@ -14,7 +14,7 @@ from mlir import ir
 
 from loopgrad.autodiff import bodies, series_composites
 from loopgrad.autodiff.composites import COMPOSITES
-from loopgrad.autodiff.recurrences import Recurrences
+from loopgrad.autodiff.recurrences import Orders, Recurrences
 from loopgrad.autodiff.series_steps import Linear, Nonlinear, Term
 from loopgrad.autodiff.stacks import padded
 from loopgrad.ir import control, walk
@@ -31,9 +31,10 @@ class Series(abc.ABC):
     """The walk over the code. A subclass says which *parts* hold the derivatives of a value."""
 
     def __init__(
-        self, b: Builder, active: set[ir.Value], recurrences: Recurrences, order: int
+        self, b: Builder, active: set[ir.Value], recurrences: Recurrences, orders: Orders
     ) -> None:
-        self.b, self.active, self.order = b, active, order
+        self.b, self.active = b, active
+        self.order, self.locate = orders
         self.parts: dict[ir.Value, Values] = {}
         self._recurrences = recurrences
         self._renamed: bodies.Values = {}
@@ -171,7 +172,7 @@ class Unrolled(Series):
             current = {x: found[k - 1] for x, found in given.items() if len(found) >= k}
             linear = Linear(self.b, self.active, current)
             for op in run:
-                self.b.location, y = op.location, op.results[0]
+                self.b.location, y = self.locate(op.location, k), op.results[0]
                 if y in nonlinear:
                     found = nonlinear[y].derivative(current, self._middle(nonlinear[y], k))
                     if found is not None:

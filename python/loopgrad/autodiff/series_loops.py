@@ -9,7 +9,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad.autodiff.forward import zero_like
-from loopgrad.autodiff.recurrences import Recurrences
+from loopgrad.autodiff.recurrences import Orders, Recurrences
 from loopgrad.autodiff.series import Series, Values
 from loopgrad.autodiff.series_steps import Linear, Nonlinear, Term
 from loopgrad.autodiff.stacks import Stacks
@@ -46,11 +46,11 @@ class Stacked(Series):
     """
 
     def __init__(
-        self, b: Builder, active: set[ir.Value], recurrences: Recurrences, order: int
+        self, b: Builder, active: set[ir.Value], recurrences: Recurrences, orders: Orders
     ) -> None:
-        super().__init__(b, active, recurrences, order)
-        self._stacks = Stacks(b, order)
-        self._binomials = functools.cache(lambda element: b.array(_pascal(order, element)))
+        super().__init__(b, active, recurrences, orders)
+        self._stacks = Stacks(b, self.order)
+        self._binomials = functools.cache(lambda element: b.array(_pascal(self.order, element)))
 
     def _stack(self, value: ir.Value) -> ir.Value:
         if value in self.parts:

@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.autodiff import recurrences
+from loopgrad.autodiff import finite, recurrences
 from loopgrad.autodiff.activity import active_values
 from loopgrad.autodiff.expander import EXPANSIONS, Expander, LowerComposites
 from loopgrad.autodiff.prepare import expand_into_loops
-from loopgrad.autodiff.series import Unrolled
+from loopgrad.autodiff.series import Series, Unrolled
 from loopgrad.autodiff.series_loops import Stacked
 from loopgrad.autodiff.stacks import padded
 from loopgrad.ir import taylor, walk
 from loopgrad.ir.builder import Builder, finish_function
+from loopgrad.transforms.dead_code import remove_dead_code
 
 _MOST_UNROLLED = 6
 """Unrolled code runs faster, most of all under a gradient, but its size is quadratic."""
 
 
-def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
-    function, request = expander.opened(op, checkpoints=True), taylor.parse(op)
+def _derive(
+    function: ir.Operation, request: taylor.Taylor, orders: recurrences.Orders, form: type[Series]
+) -> None:
+    """Make a copy of a request's callee take the request's operands, and give its results."""
     entry, place, order = walk.body(function), function.location, request.order
     for seed in taylor.flat(request.curves):
         entry.add_argument(seed.type, place)
@@ -36,12 +39,12 @@ def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
         active = active_values(entry, inputs, outputs())
     code = walk.ops(entry)
     with Builder(entry, place) as b:
-        found = recurrences.find(b, code, active, order)
+        found = recurrences.find(b, code, active, orders)
     slopes = (value for each in found.values() for value, _ in each.inputs)
     active = active_values(entry, inputs, [*outputs(), *slopes])
     code = walk.ops(entry)
     with Builder(entry, place) as b:
-        series = (Unrolled if order <= _MOST_UNROLLED else Stacked)(b, active, found, order)
+        series = form(b, active, found, orders)
         with b.before(code[0]):
             for value, curve in zip(inputs, request.curves.values(), strict=True):
                 if value in active:
@@ -52,6 +55,30 @@ def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
             finish_function(b, function, [*walk.operands(end), *derivatives])
         series.finish()
         b.discard(end)
+
+
+def _derive_with_checks(function: ir.Operation, request: taylor.Taylor) -> None:
+    """For `check_finite`. A check names its order, so each order needs code of its own."""
+    first = finite.Stage.after(function, False).order
+
+    def locate(location: ir.Location, k: int) -> ir.Location:
+        return finite.Stage(max(first - 1, finite.Stage.of(location).order) + k).mark(location)
+
+    finite.name_iterations(function)
+    _derive(function, request, recurrences.Orders(request.order, locate), Unrolled)
+    remove_dead_code(function)  # The last derivatives of slopes are of too high an order.
+    for order in range(first, first + request.order):
+        finite.check_stage(function, order)
+    finite.name_iterations(function)
+
+
+def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
+    function, request = expander.opened(op, checkpoints=True), taylor.parse(op)
+    if finite.is_checked(function):
+        _derive_with_checks(function, request)
+    else:
+        orders = recurrences.Orders(request.order, lambda location, _: location)
+        _derive(function, request, orders, Unrolled if request.order <= _MOST_UNROLLED else Stacked)
     return function
 
 

@@ -58,8 +58,9 @@ def _equal_index(op: ir.Operation) -> _Pairs:
         inner = walk.definer(left, op.name)
         return [(op.result, left)] if inner is not None and inner.operands[1] == right else []
     inner = walk.definer(right, op.name)
-    is_undone = inner is not None and inner.operands[0] == left
-    return [(op.result, inner.operands[1])] if is_undone else []
+    if inner is None or inner.operands[0] != left:
+        return []
+    return [(op.result, inner.operands[1])]
 
 
 _FINDERS = {"scf.for": _equal_lanes, "arith.maxsi": _equal_index, "arith.subi": _equal_index}

@@ -205,6 +205,22 @@ def test_levels_of_closures_are_not_confused(order):
     assert_derivatives(lg.taylor(f, 0.5, order), lambda x: x**4 * np.exp(x * x), 0.5, radius=0.5)
 
 
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_check_finite_names_the_order(shape):
+    def series(x, order):
+        def f(y):
+            for _ in range(2):
+                y = np.exp(y * 1e50) - 1
+            return y
+
+        return lg.taylor(f, x, order)[-1]
+
+    checked = lg.jit(series, check_finite=True)
+    assert np.isfinite(checked(np.zeros(shape), 3)).all()
+    with pytest.raises(lg.NonFiniteError, match=r"overflow.* order 4, .* iteration 1"):
+        checked(np.zeros(shape), 5)
+
+
 def test_checks_stay():
     with pytest.raises(IndexError):
         lg.taylor(lambda x: x[int(x[0])], np.array([7.0]), 5)
