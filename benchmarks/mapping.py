@@ -171,11 +171,3 @@ def run(rounds: int) -> bool:
     growth = first[40] / first[20]
     print(f"\nTwice the depth takes {growth:.2f} times as long (target 2.5 at most)\n")
     return growth <= 2.5
-
-
-def main() -> int:
-    return 0 if run(9) else 1
-
-
-if __name__ == "__main__":
-    raise SystemExit(main())

@@ -10,7 +10,7 @@ import tempfile
 
 from loopgrad.hardware import detect
 
-SUITES = ("loops", "matmul", "call")
+SUITES = ("loops", "matmul", "call", "budget", "constant_memory", "orders", "mapping")
 
 
 def main() -> int:

@@ -23,6 +23,10 @@ class Budget(NamedTuple):
         return self.memory // self.shares
 
     @property
+    def laxity(self) -> tuple[bool, int, int]:
+        return self.soft, self.bytes, -self.shares
+
+    @property
     def attributes(self) -> dict[str, ir.Attribute]:
         found = {"memory": integer_attr(self.memory), "shares": integer_attr(self.shares)}
         return found | {"soft": ir.UnitAttr.get()} if self.soft else found
@@ -45,7 +49,7 @@ def requests_under(starts: Sequence[ir.Operation]) -> Iterator[ir.Operation]:
 def tighten(request: ir.Operation, budget: Budget) -> None:
     """Give a request a budget, unless it has a stricter one."""
     own = budget_of(request)
-    if own is None or (budget.soft, budget.bytes) < (own.soft, own.bytes):
+    if own is None or budget.laxity < own.laxity:
         if own is not None and own.soft:
             del request.attributes["soft"]
         for name, attribute in budget.attributes.items():

@@ -113,9 +113,9 @@ class Expander:
         if op.name not in traits.REQUESTS:
             return op.name in EXPANSIONS
         budgets.hand_down(op, functions.callee(op))
-        return not budgets.is_replayed(op, self._expanded_callee(op))
+        return not budgets.is_replayed(op, self.expanded_callee(op))
 
-    def _expanded_callee(self, op: ir.Operation) -> ir.Operation:
+    def expanded_callee(self, op: ir.Operation) -> ir.Operation:
         callee = functions.callee(op)
         if callee in self._open:
             raise InvalidIR(op, "the callee must have a body, and must not be recursive")
@@ -136,7 +136,7 @@ class Expander:
 
         Checkpoints are inlined unless `checkpoints`. Without `budgets`, requests become tapes.
         """
-        function = self.copy(self._expanded_callee(op), op)
+        function = self.copy(self.expanded_callee(op), op)
 
         def must_go(each: ir.Operation) -> bool:
             if each.name in traits.REQUESTS:

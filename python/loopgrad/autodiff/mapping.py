@@ -36,7 +36,7 @@ def _keep_results(function: ir.Operation, numbers: Sequence[int]) -> None:
 
 def _callee(expander: Expander, op: ir.Operation) -> ir.Operation:
     """A copy to work on. Nothing is differentiated here, so each request keeps its budget."""
-    function = expander.copy(expander._expanded_callee(op), op)
+    function = expander.copy(expander.expanded_callee(op), op)
     simplify(function)
     return function
 

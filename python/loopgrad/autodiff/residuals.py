@@ -6,6 +6,7 @@ ones that it uses, and chooses by minimum cut which of them to store.
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from mlir import ir
 
 from loopgrad.autodiff.mincut import cheapest_cut
 from loopgrad.ir import control, functions, generic, tensor, traits, walk
-from loopgrad.ir.builder import Builder, remap
+from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, static
 from loopgrad.ir.types import element_of, info, is_tape, is_tensor, tape_type, tensor_type
 from loopgrad.ops import layout
@@ -120,7 +121,8 @@ class Level:
         """The bytes that keeping a value takes, for each run of this block."""
         depth = self._depth(value)
         if not depth:
-            return 0
+            is_exported = not self.chain and walk.block_of(value).owner.operation.name == "scf.if"
+            return info(value).bytes() if is_exported else 0
         size = info(value).bytes(_TYPICAL_EXTENT)
         for level in self.chain[depth:]:
             if level.op.name in control.LOOPS:
@@ -151,8 +153,11 @@ class Level:
         b, code = self.b, walk.ops(self.forward)[:-1]
         order = [*walk.arguments(self.forward), *(x for op in code for x in walk.results(op))]
         local = set(order) - self.renamed.keys()
-        recipes = {op.result: op for op in code if self.chain and _can_recompute(op)}
-        needed = [value for value in walk.free_values([self.backward]) if value in local]
+        # Outside loops, recomputing spares a scalar the way out through each branch around it.
+        cheap = (op for op in code if self.chain or traits.is_arithmetic(op.name))
+        recipes = {op.result: op for op in cheap if _can_recompute(op)}
+        uses = {value: self._backward_uses(value) for value in order}
+        needed = [value for value in order if value in local and uses[value]]
         kept = self._choose(needed, recipes)
         wanted = set(needed)
         for value in reversed(order):
@@ -169,8 +174,17 @@ class Level:
                         copy = b.clone(recipes[value], mapping)
                         if not copy.name.startswith("tensor."):
                             self.mark(copy, traits.RECOMPUTED)
-        for op in users:
-            remap(op, mapping)
+        for value, new in mapping.items():
+            for user, number in uses[value]:
+                user.operands[number] = new
+
+    def _backward_uses(self, value: ir.Value) -> list[tuple[ir.Operation, int]]:
+        def is_backward(user: ir.Operation) -> bool:
+            around = (op.block for op in itertools.chain([user], walk.enclosing(user)))
+            ends = (block for block in around if block in (self.forward, self.backward))
+            return bool(next(ends, None) == self.backward)
+
+        return [(user, number) for user, number in walk.uses(value) if is_backward(user)]
 
     def _save(self, value: ir.Value) -> ir.Value:
         """Store a value just after it is made, and give it back at the insertion point."""

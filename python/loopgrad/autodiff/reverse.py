@@ -21,6 +21,7 @@ class Reverse:
         self.b, self.active = b, active
         self.cotangents = Cotangents(b, active)
         self._level: Level | None = None
+        self._reads = walk.Reads()
         self.locate: Callable[[ir.Location], ir.Location] = lambda location: location
         """Gives the location of an op's transpose from the op's own."""
 
@@ -56,7 +57,7 @@ class Reverse:
 
     def _captured(self, op: ir.Operation) -> list[ir.Value]:
         """The active values that a structured op reads from outside, ready to be added to."""
-        found = [value for value in walk.free_values(walk.blocks(op)) if value in self.active]
+        found = [value for value in self._reads[op][len(op.operands) :] if value in self.active]
         for value in found:
             self.cotangents.claim(value, op.block)
         return found

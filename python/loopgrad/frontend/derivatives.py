@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from mlir import ir
 from loopgrad import _programs
 from loopgrad.errors import CompileError
 from loopgrad.frontend import forms
+from loopgrad.frontend.argnums import Chosen
 from loopgrad.frontend.forms import ArrayForm, ScalarForm
 from loopgrad.frontend.outlining import (
     Outlined,
@@ -27,7 +29,9 @@ from loopgrad.ir import requests, tensor, traits, walk
 from loopgrad.ir.types import info, integer_attr, shape_of
 
 
-def _outline(call: Callable[[Any, Any], Any], inputs: Any, others: Any, has_aux: bool) -> Outlined:
+def outline_floats(
+    call: Callable[[Any, Any], Any], inputs: Any, others: Any, has_aux: bool
+) -> Outlined:
     values = take_apart(form_of(inputs, "an argument to differentiate by"), inputs)
     if not values or not all(info(value).is_float for value in values):
         raise CompileError(
@@ -52,21 +56,9 @@ def _request(
 
 @traces(_programs.Gradient)
 def _gradient(program: _programs.Gradient, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    numbers = (program.argnums,) if isinstance(program.argnums, int) else program.argnums
-    if not all(-len(args) <= k < len(args) for k in numbers):
-        raise CompileError(
-            f"argnums is {program.argnums}, but the call has {len(args)} positional arguments",
-            "pass the arguments to differentiate by as positional ones",
-        )
-    positions = list(dict.fromkeys(k % len(args) for k in numbers))
-
-    def call_with(chosen: Any, others: Any) -> Any:
-        every = others[0] | dict(zip(positions, chosen, strict=True))
-        return current().call(program.function, [every[k] for k in range(len(args))], others[1])
-
-    rest = {k: value for k, value in enumerate(args) if k not in positions}
-    chosen = tuple(args[k] for k in positions)
-    outlined = _outline(call_with, chosen, (rest, kwargs), program.has_aux)
+    chosen = Chosen(program.argnums, args, kwargs)
+    call = functools.partial(chosen.call, program.function)
+    outlined = outline_floats(call, chosen.values, chosen.others, program.has_aux)
     form = outlined.output_form.parts[0]
     is_scalar = isinstance(form, ScalarForm) or (isinstance(form, ArrayForm) and not form.shape)
     if not is_scalar or outlined.floats != [0]:
@@ -76,16 +68,14 @@ def _gradient(program: _programs.Gradient, args: Sequence[Any], kwargs: dict[str
             "reduce it with `np.sum`, use `has_aux=True` for further results, or use `lg.vjp`",
         )
     (value, aux), found = _request(outlined, "diff.grad", [], program.memory)
-    by_position = dict(zip(positions, outlined.as_inputs(found), strict=True))
-    gradients = tuple(by_position[k % len(args)] for k in numbers)
-    gradient = gradients[0] if isinstance(program.argnums, int) else gradients
+    gradient = chosen.arrange(outlined.as_inputs(found))
     if program.with_value:
         return (value, aux) if program.has_aux else value, gradient
     return (gradient, aux) if program.has_aux else gradient
 
 
 def _outline_all(program: _programs.Jvp | _programs.Vjp, primals: Any) -> Outlined:
-    outlined = _outline(
+    outlined = outline_floats(
         lambda xs, _: current().call(program.function, xs, {}), tuple(primals), (), program.has_aux
     )
     if not outlined.floats:

@@ -122,7 +122,7 @@ def _jacobian(program: Jacobian, args: Sequence[Any], kwargs: dict[str, Any]) ->
         return fixed_tree(found, "the result")
 
     inputs = fixed_tree(chosen.values, "an argument")
-    outlined = derivatives._outline(call, inputs, chosen.others, program.has_aux)
+    outlined = derivatives.outline_floats(call, inputs, chosen.others, program.has_aux)
     value = outlined.output[0]
     kinds = {dtype_of(leaf).kind for leaf in _tree.leaves(value) if is_numeric(leaf)}
     if kinds != {"f"}:

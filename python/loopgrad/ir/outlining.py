@@ -16,10 +16,14 @@ def is_in_loop(value: ir.Value) -> bool:
     return any(op.name in control.LOOPS for op in around)
 
 
+def _is_never_stored(fill: ir.Value) -> bool:
+    return all(user.name == "linalg.generic" for user, _ in walk.uses(fill))
+
+
 class Captured:
     """What some code reads from around it, split into values to pass and ops to repeat.
 
-    Constants and fills are repeated. So is a view of an array from outside all loops, since only
+    Constants and the fills that cost nothing are repeated. So is a view of an array from outside all loops, since only
     whole arrays pass without a copy.
     """
 
@@ -36,7 +40,7 @@ class Captured:
             if op is not None and (
                 op.name in ("arith.constant", "tensor.empty")
                 or (op.name in tensor.VIEWS and not is_in_loop(op.operands[0]))
-                or tensor.filler(b, value) is not None
+                or (tensor.filler(b, value) is not None and _is_never_stored(value))
             ):
                 for each in walk.reads(op):
                     visit(each)

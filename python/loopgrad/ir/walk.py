@@ -116,6 +116,23 @@ def reads(op: ir.Operation) -> list[ir.Value]:
     return operands(op) + free_values(blocks(op)) if len(op.regions) else operands(op)
 
 
+class Reads(dict[ir.Operation, list[ir.Value]]):
+    """`reads` of each operation, as it was when it or one around it was first looked up.
+
+    Looking up every level of a nest thus walks it once.
+    """
+
+    def __missing__(self, op: ir.Operation) -> list[ir.Value]:
+        free: dict[ir.Value, None] = {}
+        for block in blocks(op):
+            defined = set(arguments(block))
+            for inner in ops(block):
+                free.update((value, None) for value in self[inner] if value not in defined)
+                defined.update(results(inner))
+        self[op] = [*operands(op), *free]
+        return self[op]
+
+
 def constant(value: ir.Value) -> int | float | bool | None:
     """The value of a scalar constant."""
     op = definer(value, "arith.constant")

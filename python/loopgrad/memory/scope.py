@@ -23,8 +23,9 @@ class Scope:
         self.b, self.allocator, self.outer = b, allocator, outer
         self.code = walk.ops(block)
         self.position = -1
+        self._all_reads: walk.Reads = outer._all_reads if outer else walk.Reads()
         self.reads = [
-            [] if op.name == "tensor.dim" else [x for x in walk.reads(op) if is_tensor(x)]
+            [] if op.name == "tensor.dim" else [x for x in self._all_reads[op] if is_tensor(x)]
             for op in self.code
         ]
         self.readers: dict[ir.Value, list[int]] = defaultdict(list)
