@@ -82,15 +82,14 @@ class _Machine:
                 zip(columns, values[len(lanes) :], strict=True)
             )
 
-        test, body = b.block(walk.types(inits)), b.block(walk.types(inits))
-        with b.at(test):
-            given = walk.arguments(test)
-            b.op("scf.condition", [b.compare("ne", split(given)[0][STATE], _DONE), *given])
-        with b.at(body):
-            now, stack = split(walk.arguments(body))
+        step, again = b.block(walk.types(inits)), b.block(walk.types(inits))
+        with b.at(step):
+            now, stack = split(walk.arguments(step))
             stack = stack and self._stack.with_room(stack, now[TOP])
-            b.op("scf.yield", self._dispatch(self._graph.states, now, stack))
-        final, _ = split(walk.results(control.while_op(b, inits, test, body)))
+            passed = self._dispatch(self._graph.states, now, stack)
+            b.op("scf.condition", [b.compare("ne", split(passed)[0][STATE], _DONE), *passed])
+        control.close(b, again, walk.arguments(again))
+        final, _ = split(walk.results(control.while_op(b, inits, step, again)))
         return [final[place] for place in self._variables.returned(self._name)]
 
     def _dispatch(self, states: Sequence[Node], lanes: _Lanes, stack: _Lanes) -> list[ir.Value]:

@@ -13,7 +13,15 @@ import numpy as np
 
 from loopgrad import _programs, _tree
 from loopgrad.errors import CompileError
-from loopgrad.frontend import derivatives, guards, native, parameters, prelude, programs
+from loopgrad.frontend import (
+    derivatives,
+    guards,
+    native,
+    parameters,
+    plain_calls,
+    prelude,
+    programs,
+)
 from loopgrad.frontend.frames import Closure, Partial
 from loopgrad.frontend.guards import Foreign, Guards
 from loopgrad.frontend.lists import GrownList
@@ -47,6 +55,8 @@ class Calls:
             return self._recursions.call(function, arguments, run)
         if isinstance(function, Partial | derivatives.Pullback):
             return function(*args, **kwargs)
+        if plain_calls.is_plain(function):
+            return plain_calls.call(function, args, kwargs)
         if isinstance(function, _programs.Program):
             with self._recursions.transformed():
                 return programs.TRACERS[type(function)](function, args, kwargs)

@@ -33,6 +33,14 @@ def _captured(calls: _Calls) -> dict[Recursion, list[ir.Value]]:
     return {member: list(values) for member, values in found.items()}
 
 
+def _completed(op: ir.Operation, captured: Sequence[ir.Value]) -> list[ir.Value]:
+    """The results of a copy of a call that also passes what its callee captures."""
+    b, frames = current().b, op.attributes["frames"].value
+    operands, types = [*walk.operands(op), *captured], walk.types(walk.results(op))
+    with b.before(op):
+        return recursion.call(b, recursion.callee_name(op), operands, types, frames)
+
+
 def _define(member: Recursion, captured: Sequence[ir.Value]) -> None:
     trace, block = current(), member.block
     outside = [*walk.arguments(block)[: member.count], *captured]
@@ -70,15 +78,12 @@ def lift(
             site.check(read, member.changed)
     b, calls = current().b, {member: calls_of(member) for member in members}
     captured = _captured(calls)
-    for op, callee in (pair for own in calls.values() for pair in own):
-        with b.before(op):
-            operands, frames = (
-                [*walk.operands(op), *captured[callee]],
-                op.attributes["frames"].value,
-            )
-            types = walk.types(walk.results(op))
-            b.replace(op, recursion.call(b, callee.name, operands, types, frames))
+    completed = {op: _completed(op, captured[to]) for own in calls.values() for op, to in own}
+    renamed: dict[ir.Value, ir.Value] = {}
+    for op, results in completed.items():
+        renamed.update(zip(walk.results(op), results, strict=True))
+        b.replace(op, results)
     for member in members:
-        _define(member, captured[member])
+        _define(member, [renamed.get(value, value) for value in captured[member]])
         del waiting[member.name]
     return captured[first]

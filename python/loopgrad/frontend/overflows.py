@@ -1,4 +1,4 @@
-"""Calls in which an integer left 64 bits during a run-time recursion.
+"""Calls with a run-time recursion, in which a result did not fit a 64-bit integer.
 
 Inlined, that recursion may work on constants, which have Python's range: `x**n / factorial(n)`.
 So such a call is compiled and run again that way, before the error is believed.
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from loopgrad.errors import UnitExtent
-from loopgrad.frontend.scalars import TOO_WIDE
+from loopgrad.frontend.scalars import NEGATIVE_POWER, TOO_WIDE
 
 
 def _integers(inputs: list[Any]) -> tuple[int, ...]:
@@ -34,8 +34,8 @@ class Overflows:
         def run(inputs: list[Any]) -> Any:
             try:
                 return call(inputs)
-            except OverflowError as error:
-                is_ours = str(error).startswith(TOO_WIDE)
+            except (OverflowError, ValueError) as error:
+                is_ours = str(error).startswith((TOO_WIDE, NEGATIVE_POWER))
                 if is_ours and self._may_inline.setdefault(_integers(inputs), True):
                     raise UnitExtent from None  # The caller's cue to look for other code.
                 raise

@@ -35,6 +35,9 @@ class _Allowance(NamedTuple):
 _FREE = _Allowance(calls=256, levels=MAX_CALL_DEPTH, steps=MAX_STEPS // 4)
 _GUARDED = _Allowance(calls=64, levels=16, steps=MAX_STEPS // 25)
 """For calls under a run-time condition, which seldom end on constants."""
+_UNLIMITED = _Allowance(calls=MAX_STEPS, levels=MAX_CALL_DEPTH, steps=MAX_STEPS)
+_HOPELESS_LEVELS = 32
+"""A recursion on constants that branches so deep would not end at run time. It is left to fail."""
 
 
 class Outline(Signal):
@@ -79,6 +82,8 @@ class _Call:
     level: int
     """How many derivatives and the like it is inside."""
     repeats: int = 0
+    levels: int = 0
+    """How often it has called itself, and how deep at most."""
     recursion: Recursion | None = None
 
     @functools.cached_property
@@ -90,6 +95,10 @@ class _Call:
         """With other functions or objects as arguments, it counts as another function."""
         fixed = [x for x in self._leaves if callable(x) or isinstance(x, Foreign)]
         return [*map(id, (self.function.original, self.function.parent, *fixed))]
+
+    @property
+    def is_constant(self) -> bool:
+        return not any(isinstance(leaf, Traced) for leaf in self._leaves)
 
     def knows_as_much_as(self, other: _Call) -> bool:
         """Whether the constants and shapes among their arguments are the same."""
@@ -150,11 +159,14 @@ class Recursions:
         if first.key in plan.refused or not plan.may_outline:
             return
         first.repeats += 1
+        first.levels = max(first.levels, len(earlier))
         allowed = _GUARDED if new.regions > first.regions else _FREE
+        if allowed is _FREE and first.levels > _HOPELESS_LEVELS and new.is_constant:
+            allowed = _UNLIMITED
         if (
             new.knows_as_much_as(earlier[-1])
             or first.repeats > allowed.calls
-            or len(earlier) > allowed.levels
+            or first.levels > allowed.levels
             or new.steps - first.steps > allowed.steps
             or new.regions > MAX_DEPTH * 0.75
             or len(self._trace.path) > MAX_CALL_DEPTH * 0.9

@@ -28,6 +28,7 @@ from loopgrad.ops import scalar
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _DIVISIONS = ("truediv", "floordiv", "mod")
 TOO_WIDE = "a Python integer does not fit in 64 bits"
+NEGATIVE_POWER = "an int to a negative power is a float; in compiled code, make the base a float"
 _MAX_EXPANDED_POWER = 64
 
 
@@ -90,8 +91,7 @@ def _integer_power(b: Builder, x: Index, n: Index) -> Index:
         half = _integer_power(b, x, n // 2)
         square = _product(b, half, half)
         return _product(b, square, x) if n % 2 else square
-    problem = "an int to a negative power is a float; in compiled code, make the base a float"
-    b.check(b.index.compare("ge", n, 0), ValueError, problem)
+    b.check(b.index.compare("ge", n, 0), ValueError, NEGATIVE_POWER)
     wrapped = _on_i64(b, scalar.power, x, n)
     _check_wrapped(b, wrapped, scalar.power(b, _float(b, x), _float(b, n)))
     return wrapped

@@ -72,6 +72,17 @@ def test_invariants_and_their_slices_are_not_stacked():
     assert "tensor<?x11" not in text
 
 
+@pytest.mark.parametrize("memory", [None, "64MiB"])
+def test_no_step_copies_the_stack(memory):
+    def f(x, n):
+        return x if n == 0 else np.sin(f(x * 0.9, n - 1)) * x
+
+    gradient = lg.grad(lambda x, n: np.sum(f(x, n)), memory=memory)
+    steps = gradient.lower(normal(300), 3).text("scheduled").split("func.func")[-1]
+    assert "memref<?x300xf64>" in steps
+    assert "memref<?x300xf64> to memref<?x300xf64>" not in steps
+
+
 def binomial(x, n):
     """(1 + x) ** n"""
     return 1.0 if n <= 0 else binomial(x, n - 1) + x * binomial(x, n - 1)
@@ -102,3 +113,14 @@ def test_lanes_of_different_depths():
     x, n = normal(5), np.array([3, 0, 9, 1, 4])
     np.testing.assert_allclose(lg.vmap(binomial)(x, n), (1 + x) ** n)
     np.testing.assert_allclose(lg.vmap(lg.grad(binomial))(x, n), n * (1 + x) ** (n - 1.0))
+
+
+def test_check_finite_ignores_the_unused_part_of_the_stack():
+    def f(x, n):
+        return x if n == 0 else np.sqrt(f(x * x, n - 1)) * x
+
+    checked = lg.grad(lambda x, n: np.sum(f(x, n)), check_finite=True)
+    lg.jit(lambda x, n: f(x, n))(np.full(200, np.nan), 5)
+    np.testing.assert_allclose(checked(np.ones(200), 5), 6)
+    with pytest.raises(FloatingPointError, match="line"):
+        checked(np.zeros(200), 5)

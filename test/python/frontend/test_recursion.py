@@ -140,6 +140,22 @@ def mutual(x, n):
     return np.sum(ping(x, 2 * n))
 
 
+@smooth
+def inner_recursion_captures_a_result(x, n):
+    def outer(k):
+        if k <= 0:
+            return x[0]
+        scale = np.sin(outer(k - 2))
+        found = outer(k - 3)
+
+        def inner(j):
+            return outer(k - 1) if j <= 0 else np.cos(inner(j - 1)) * found + scale
+
+        return inner(k)
+
+    return outer(n)
+
+
 class Halver:
     def __init__(self):
         self.weights = normal(7, 7) / 5
@@ -399,8 +415,14 @@ def test_a_constant_that_is_kept_across_a_call_has_no_derivative():
 
 
 def test_an_integral_of_an_integral():
+    def integrate(f, a, b):
+        middle = (a + b) / 2
+        if b - a < 0.1:
+            return (b - a) * f(middle)
+        return integrate(f, a, middle) + integrate(f, middle, b)
+
     def volume(c):
-        return simpson(lambda u: simpson(lambda v: np.exp(c * v), 0.0, u), 0.0, 1.0)
+        return integrate(lambda u: integrate(lambda v: np.exp(u * v), 0.0, c * u), 0.0, c)
 
     check(volume, 1.0)
 
@@ -468,6 +490,13 @@ def test_integers_that_only_constants_can_hold(compiles):
     assert len(compiles) == 2
     with pytest.raises(OverflowError, match="line"):
         compiled(1.0, 500)
+
+
+def test_a_power_that_only_constants_can_take():
+    def total(n):
+        return 0 if n < -2 else 2**n + total(n - 1)
+
+    check(total, 3)
 
 
 # Depth.
