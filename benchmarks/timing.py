@@ -56,7 +56,7 @@ def _peak_mib() -> float:
 
 
 def footprint(function: Callable[[], Any]) -> tuple[Any, float, float]:
-    """A call's result, the MiB that it adds to the peak resident set, and its seconds. For Linux."""
+    """A call's result, the MiB that it adds to the peak resident set, and its seconds (Linux)."""
     # This resets the peak. Otherwise the compiler's could hide what the call takes.
     Path("/proc/self/clear_refs").write_text("5")
     before, start = _peak_mib(), time.perf_counter()

@@ -31,7 +31,7 @@ def Diff_PushOp : Diff_Op<"push", [NoMemoryEffect, AllTypesMatch<["tape", "pushe
   let summary = "A tape with one more entry";
   let description = [{
     The transpose of a push is a pop. A push with a condition does nothing where that is false,
-    and has no derivative.
+    and has no transpose.
 
     ```mlir
     %t1 = diff.push %t0, %x : !diff.tape<f64>, f64

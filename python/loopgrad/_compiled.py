@@ -100,8 +100,11 @@ class Compiled(Staged):
         from loopgrad.driver import compiler
 
         seen: list[Observation] = []
+        history: dict[str, Any] = {}
         while True:
-            bind, run = compiler.specialize(self._program, args, kwargs, self._target, {}, seen)
+            bind, run = compiler.specialize(
+                self._program, args, kwargs, self._target, history, seen
+            )
             with contextlib.suppress(UnitExtent):
                 result = run(self._inputs(bind, args, kwargs))
                 return seen[-1].profile(result)

@@ -14,7 +14,7 @@ from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import info
 
 _Graph = dict[ir.Value, list[ir.Value]]
-_FINAL = ("diff.invoke", "diff.save", "diff.restore", "diff.trim")
+_FINAL = ("diff.invoke", "diff.save", "diff.restore")
 
 
 def _flows(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
@@ -56,7 +56,7 @@ def active_values(
     earlier: _Graph = defaultdict(list)
     unknown = []
     for op in walk.nested(block):
-        if op.name in _FINAL or (op.name == "diff.push" and len(op.operands) > 2):
+        if op.name in _FINAL:
             raise InvalidIR(op, "a replay has no derivative; differentiate the request for it")
         if op.name not in RULES and (traits.is_arithmetic(op.name) or op.name == "sched.kernel"):
             unknown.append(op)

@@ -10,6 +10,8 @@ from mlir import ir
 from loopgrad.ir import control, functions, walk
 from loopgrad.ir.types import integer_attr
 
+WAITS = "diff.waits"
+"""Marks a diff.jvp whose callee is just one replayed request, or another such diff.jvp."""
 _REVERSE = ("diff.grad", "diff.vjp")
 
 
@@ -89,5 +91,5 @@ def has_checkpoints(function: ir.Operation) -> bool:
 
 def is_replayed(request: ir.Operation, callee: ir.Operation) -> bool:
     if request.name not in _REVERSE:
-        return False
+        return WAITS in request.attributes
     return (budget_of(request) is not None and has_loops(callee)) or has_checkpoints(callee)

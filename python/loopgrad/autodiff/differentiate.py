@@ -10,10 +10,9 @@ from loopgrad.autodiff import (  # noqa: F401  They fill the tables.
     recursion,
     solvers,
     taylor,
-    waiting,
 )
 from loopgrad.autodiff.expander import Expander, LowerComposites
-from loopgrad.ir import walk
+from loopgrad.ir import traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.passes import InvalidIR, Pass, option
 from loopgrad.ir.types import info, integers_attr
@@ -79,4 +78,4 @@ class ScheduleReplay(LowerComposites):
     """
 
     name = "schedule-replay"
-    ops = ("diff.grad", "diff.vjp", "diff.checkpoint")
+    ops = (*traits.REQUESTS, "diff.checkpoint")

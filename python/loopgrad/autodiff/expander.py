@@ -7,7 +7,6 @@ A request that replays its callee counts as a composite.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import ClassVar
 
@@ -16,6 +15,7 @@ from mlir import ir
 from loopgrad.autodiff import budgets, finite, replay
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.derive import derive
+from loopgrad.autodiff.waiting import can_wait
 from loopgrad.hardware import detect
 from loopgrad.ir import functions, requests, traits, walk
 from loopgrad.ir.builder import Builder
@@ -26,14 +26,6 @@ from loopgrad.transforms.simplify import simplify
 
 EXPANSIONS: dict[str, Callable[[Expander, ir.Operation], ir.Operation]] = {}
 """For an op's name, what makes a new function that takes its operands and gives its results."""
-
-
-def _is_exact(request: ir.Operation) -> bool:
-    return all(
-        op.name not in COMPOSITES or COMPOSITES[op.name].is_exact
-        for function in functions.reachable([functions.callee(request)])
-        for op in functions.calls(function)
-    )
 
 
 def _substitute(function: ir.Operation, op: ir.Operation, replacement: ir.Operation) -> None:
@@ -140,7 +132,7 @@ class Expander:
 
         def must_go(each: ir.Operation) -> bool:
             if each.name in traits.REQUESTS:
-                return not (budgets and _is_exact(each))
+                return not (budgets and can_wait(each, op))
             return each.name == "diff.checkpoint" and not checkpoints
 
         while going := list(filter(must_go, functions.calls(function))):
@@ -155,7 +147,8 @@ class Expander:
 
     def with_tapes(self, op: ir.Operation) -> ir.Operation:
         """A function that does what a request asks for, and replays nothing."""
-        function = self.opened(op, checkpoints=op.name == "diff.jvp")
+        is_forward, waits = op.name == "diff.jvp", budgets.WAITS in op.attributes
+        function = self.opened(op, checkpoints=is_forward, budgets=not waits)
         derive(function, requests.parse(op))
         budgets.hand_down(op, function)
         return function
@@ -163,8 +156,7 @@ class Expander:
     def _with_replay(self, op: ir.Operation) -> ir.Operation:
         """A function that does what a request asks for, within its budget."""
         segment = detect.resolve(self.target).l2_bytes // 2
-        opened = functools.partial(self.opened, checkpoints=True)
-        function = replay.derive_replayed(op, opened, segment)
+        function = replay.derive_replayed(op, self, segment)
         return self.with_tapes(op) if function is None else function
 
 

@@ -53,32 +53,51 @@ def expand_into_loops(b: Builder, block: ir.Block, active: Set[ir.Value], *, gat
     return changed
 
 
-def _as_steps(b: Builder, op: ir.Operation) -> ir.Block:
+def _next_or_last(
+    b: Builder, goes_on: ir.Value, second: ir.Block, results: list[ir.Value]
+) -> tuple[list[ir.Value], list[int]]:
+    """A while loop's next inputs, or else its results. Also gives the lane of each result.
+
+    The two share lanes. Otherwise the second block could not update an array in place.
+    """
+    types, places = walk.types(walk.operands(walk.terminator(second))), []
+    count = len(types)
+    for value in results:
+        free = (k for k, type_ in enumerate(types) if type_ == value.type and k not in places)
+        places.append(next(free, len(types)))
+        types += [value.type] * (places[-1] == len(types))
+    last = dict(zip(places, results, strict=True))
+    lanes = control.branch(
+        b,
+        goes_on,
+        lambda: [*b.splice(second, results), *(tensor.blank(b, t) for t in types[count:])],
+        lambda: [last[k] if k in last else tensor.blank(b, t) for k, t in enumerate(types)],
+    )
+    return lanes, places
+
+
+def as_steps(b: Builder, op: ir.Operation) -> ir.Block:
     """Rebuild a while loop with all its code in the first block, and a last lane that counts."""
     (first, second), inits = walk.blocks(op), walk.operands(op)
     block = b.block(walk.types(inits))
     with b.at(block):
         goes_on, *results = b.splice(first, walk.arguments(block))
         if len(second.operations) == 1:
-            nexts = b.splice(second, results)
+            lanes = b.splice(second, results)
+            lanes += [value for value in dict.fromkeys(results) if value not in lanes]
+            places = list(map(lanes.index, results))
         else:
-            nexts = control.branch(
-                b,
-                goes_on,
-                lambda: b.splice(second, results),
-                lambda: [tensor.blank(b, value.type) for value in inits],
-            )
-        others = [value for value in dict.fromkeys(results) if value not in nexts]
+            lanes, places = _next_or_last(b, goes_on, second, results)
+        others = lanes[len(inits) :]
         for value in others:
             block.add_argument(value.type, op.location)
-        count = b.arith("addi", block.add_argument(named("index"), op.location), 1)
-        lanes = [*nexts, *others, count]
+        lanes.append(b.arith("addi", block.add_argument(named("index"), op.location), 1))
         b.op("scf.condition", [goes_on, *lanes])
     again = b.block(walk.types(lanes))
     control.close(b, again, walk.arguments(again))
     starts = [*inits, *(tensor.blank(b, value.type) for value in others), b.index.value(0)]
     made = control.while_op(b, starts, block, again)
-    b.replace(op, [made.results[lanes.index(value)] for value in results])
+    b.replace(op, [made.results[k] for k in places])
     return block
 
 
@@ -93,6 +112,6 @@ def count_steps(function: ir.Operation) -> dict[ir.Block, int]:
         for op in reversed(loops):
             if not any(map(is_tape, (*walk.operands(op), *walk.results(op)))):
                 with b.before(op):
-                    block = _as_steps(b, op)
+                    block = as_steps(b, op)
                 found[block] = len(block.arguments) - 1
     return found

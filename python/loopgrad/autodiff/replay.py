@@ -6,14 +6,16 @@ of its machine code, and no choice of a later pass can make a replay take anothe
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from mlir import ir
 
 from loopgrad.autodiff import budgets, sweeps
 from loopgrad.autodiff.derive import derive
 from loopgrad.autodiff.metering import most_pushed
-from loopgrad.autodiff.prepare import count_steps
+from loopgrad.autodiff.prepare import as_steps, count_steps
 from loopgrad.autodiff.residuals import Level
 from loopgrad.autodiff.reverse import Reverse
 from loopgrad.ir import control, functions, requests, tensor, traits, walk
@@ -21,6 +23,9 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.outlining import Captured
 from loopgrad.ir.types import integer_attr, is_tape, named
+
+if TYPE_CHECKING:
+    from loopgrad.autodiff.expander import Expander
 
 # An inner loop that never pushes more bytes than this is taped whole, as part of a step.
 _SMALL_TAPE = 4096
@@ -104,7 +109,7 @@ class _Replaying(Reverse):
             one, other = (
                 _truth(self.b, x).owner.operation for x in (level.forward, level.backward)
             )
-            self.loops.append(sweeps.Loop(one, other, len(level.stores), counter))
+            self.loops.append(sweeps.Loop(one, other, counter))
         if level.taping is not None and len(level.chain) == 1:
             for store in level.stores:
                 self.b.value("diff.trim", [store.backward.leaving])
@@ -184,13 +189,29 @@ def _scheduled(loops: Sequence[sweeps.Loop]) -> list[sweeps.Loop]:
     return list(chosen.values())
 
 
-def derive_replayed(
-    op: ir.Operation, opened: Callable[[ir.Operation], ir.Operation], segment: int
-) -> ir.Operation | None:
+def _add_tangents(
+    function: ir.Operation, loops: Sequence[sweeps.Loop], jvp: ir.Operation, expander: Expander
+) -> None:
+    """Apply forward mode to a derivative whose loops are not yet scheduled."""
+    expander.expand(function)
+    derive(function, requests.parse(jvp))
+    with Builder(walk.body(function), function.location) as b:
+        for loop in loops:
+            if loop.counter is not None:  # A tangent may enter a step and not leave it.
+                with b.before(loop.op):
+                    loop.counter = len(as_steps(b, loop.op).arguments) - 1
+
+
+def derive_replayed(op: ir.Operation, expander: Expander, segment: int) -> ir.Operation | None:
     """A function for a request, or None if whole tapes are certain to fit its budget.
 
-    `opened` gives a copy of an op's callee. `segment` is the bytes of tape that suit the cache.
+    `segment` is the bytes of tape that suit the cache.
     """
+    forwards = []
+    while op.name == "diff.jvp":
+        forwards.append(op)
+        (op,) = functions.calls(functions.callee(op))
+    opened = functools.partial(expander.opened, checkpoints=not forwards)
     function, budget = opened(op), budgets.budget_of(op)
     marker = _open_checkpoints(function, opened, budget is not None)
     counters = None if budget is None else count_steps(function)
@@ -200,6 +221,8 @@ def derive_replayed(
     assert isinstance(reverse, _Replaying)
     if budget is None:
         return function
+    for jvp in reversed(forwards):
+        _add_tangents(function, reverse.loops, jvp, expander)
     loops = _scheduled(reverse.loops)
     inner = [
         each

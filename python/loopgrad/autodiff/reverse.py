@@ -34,7 +34,9 @@ class Reverse:
             if op.name == "diff.iteration":
                 b.clone(op, {})
             # A pop is always undone by a push, whether or not anything was added to its results.
-            pops = op.name == "diff.pop" or (op.name in structured and any(map(is_tape, results)))
+            pops = op.name in ("diff.pop", "diff.trim") or (
+                op.name in structured and any(map(is_tape, results))
+            )
             if c.sums.keys().isdisjoint(results) and not (pops and self.active & set(results)):
                 continue
             b.location = self.locate(op.location)

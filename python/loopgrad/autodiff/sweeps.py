@@ -16,7 +16,7 @@ from loopgrad.ir import control, functions, tensor, traits, walk
 from loopgrad.ir.builder import Attributes, Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.outlining import Captured, is_in_loop
-from loopgrad.ir.types import info, integer_attr, integers_attr, named
+from loopgrad.ir.types import info, integer_attr, integers_attr, is_tape, is_tensor, named
 
 _Values = list[ir.Value]
 
@@ -27,8 +27,6 @@ class Loop:
 
     in_forward: ir.Operation
     in_backward: ir.Operation
-    tapes: int
-    """How many lanes, the last of each of the two loops, carry tapes."""
     counter: int | None
     """In a while loop, the lane that counts the steps."""
     parent: Loop | None = None
@@ -58,7 +56,7 @@ def _lanes_to_save(loop: Loop) -> list[int]:
     The rest, such as an array of outputs, hold anything in a replay.
     """
     sources: dict[ir.Value, _Values] = {}
-    pending = [x for x in loop.carried if not info(x).is_static]
+    pending = [x for x in loop.carried if is_tensor(x) and not info(x).is_static]
     for op in (loop.op, *walk.nested(loop.forward)):
         if op.name in control.STRUCTURED:
             for lane in control.lanes(op):
@@ -82,8 +80,8 @@ def _lanes_to_save(loop: Loop) -> list[int]:
         if (value := pending.pop()) not in needed:
             needed.add(value)
             pending += sources.get(value, ())
-    state = loop.carried[: -loop.tapes]
-    return [k for k, x in enumerate(state) if x in needed or info(x).kind == "scalar"]
+    state = ((k, x) for k, x in enumerate(loop.carried) if not is_tape(x))
+    return [k for k, x in state if x in needed or not is_tensor(x)]
 
 
 def _is_in_generic(value: ir.Value) -> bool:
@@ -104,6 +102,16 @@ def _out_of_branches(b: Builder, op: ir.Operation, values: _Values) -> _Values:
             outside = dict(zip(own, control.extend(b, branch, [], yields)[1], strict=True))
             return _out_of_branches(b, op, [outside.get(x, x) for x in values])
     return values
+
+
+def _tapes(lanes: Sequence[ir.Value]) -> _Values:
+    """A loop and its backward loop carry the same tapes, in the same order."""
+    return list(filter(is_tape, lanes))
+
+
+def _with_tapes(lanes: Sequence[ir.Value], tapes: Sequence[ir.Value]) -> _Values:
+    source = iter(tapes)
+    return [next(source) if is_tape(value) else value for value in lanes]
 
 
 class _Rewriter:
@@ -207,43 +215,43 @@ class _Rewriter:
 
     def backward(self) -> None:
         b, loop = self.b, self.loop
-        op, types = loop.backward.owner.operation, walk.types(loop.carried[: -loop.tapes])
+        op = loop.backward.owner.operation
         outermost = [x for x in self.captured.passed if x not in self.fixed]
         visible = dict(zip(outermost, _out_of_branches(b, loop.op, outermost), strict=True))
         trips, inits = op.operands[1], walk.operands(op)[3:]
 
-        def restore(type_: ir.Type) -> ir.Value:
-            return b.value("diff.restore", [self.budget], type_)
+        def restore(like: ir.Value) -> ir.Value:
+            return b.value("diff.restore", [self.budget], like.type)
 
         def replay(tapes: _Values) -> _Values:
-            values = visible | {value: restore(value.type) for value in self.fixed}
+            values = visible | {value: restore(value) for value in self.fixed}
             state = [
-                restore(t) if k in loop.saved else tensor.blank(b, t) for k, t in enumerate(types)
+                restore(x) if k in loop.saved else x if is_tape(x) else tensor.blank(b, x.type)
+                for k, x in enumerate(loop.carried)
             ]
-            first, lanes = self._sweep([*state, *tapes], [values[x] for x in self.captured.passed])
-            return [first, *lanes[-loop.tapes :]]
+            captured = [values[x] for x in self.captured.passed]
+            first, lanes = self._sweep(_with_tapes(state, tapes), captured)
+            return [first, *_tapes(lanes)]
 
         def segment(carried: _Values) -> tuple[ir.Value, _Values]:
             done, _, *lanes = carried
-            tapes, replays = lanes[-loop.tapes :], self._event("diff.rewind")
+            tapes, replays = _tapes(lanes), self._event("diff.rewind")
             first, *tapes = control.branch(
                 b, replays, lambda: replay(tapes), lambda: [b.index.value(0), *tapes]
             )
             upto = b.arith("subi", trips, first)
-            undone = control.for_op(
-                b, (done, upto, 1), [*lanes[: -loop.tapes], *tapes], loop.backward
-            )
+            undone = control.for_op(b, (done, upto, 1), _with_tapes(lanes, tapes), loop.backward)
             return b.compare("gt", first, 0), [upto, replays, *walk.results(undone)]
 
         with b.before(op):
             start = [b.index.value(0), b.constant(False, "i1"), *inits]
             _, replayed, *lanes = control.repeat(b, start, segment)
-            tapes = lanes[-loop.tapes :]
+            tapes = _tapes(lanes)
             if loop.parent is not None:
                 tapes = control.branch(
                     b, replayed, lambda: [b.value("diff.trim", [t]) for t in tapes], lambda: tapes
                 )
-            b.replace(op, [*lanes[: -loop.tapes], *tapes])
+            b.replace(op, _with_tapes(lanes, tapes))
 
 
 def schedule(

@@ -13,6 +13,7 @@ from loopgrad.autodiff.forward import zero_like
 from loopgrad.ir import affine, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
+from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import element_of, is_tensor, shape_of
 
 
@@ -122,7 +123,9 @@ def _reshape(c: Cotangents, op: ir.Operation) -> None:
 
 
 def _push(c: Cotangents, op: ir.Operation) -> None:
-    tape, entry = walk.operands(op)
+    tape, entry, *condition = walk.operands(op)
+    if condition:
+        raise InvalidIR(op, "a push with a condition has no transpose")
     rest, t = walk.results(c.b.op("diff.pop", [c.take(op.result)], [tape.type, entry.type]))
     c.sums[tape] = rest
     c.add(entry, t)
@@ -222,6 +225,7 @@ TRANSPOSES: dict[str, Callable[[Cotangents, ir.Operation], None]] = {
     "tensor.insert_slice": _insert_slice,
     **dict.fromkeys(tensor.RESHAPES, _reshape),
     "diff.tape": lambda c, op: None,
+    "diff.trim": lambda c, op: c.sums.update({op.operands[0]: c.take(op.result)}),
     "diff.push": _push,
     "diff.pop": _pop,
     "linalg.generic": _generic,

@@ -1,7 +1,8 @@
 """The derivatives of checkpoints, and of the requests that replay their callee.
 
 Taping a replay would lose its bound on memory. So each derivative of such a request is again one
-such request, on the callee's forward derivative, and a schedule is never differentiated.
+such request, on the callee's forward derivative, and a schedule is never differentiated. That
+needs true derivatives. With a custom rule, forward mode waits and `replay` applies it to the tapes.
 """
 
 from __future__ import annotations
@@ -10,11 +11,39 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from loopgrad.autodiff.budgets import budget_of
-from loopgrad.autodiff.composites import Composite, Derivatives
+from loopgrad.autodiff.budgets import WAITS, budget_of
+from loopgrad.autodiff.composites import COMPOSITES, Composite, Derivatives
 from loopgrad.autodiff.forward import zero_like
 from loopgrad.ir import functions, requests, traits, walk
 from loopgrad.ir.builder import Attributes, Builder
+
+
+def _is_exact(request: ir.Operation) -> bool:
+    return all(
+        op.name not in COMPOSITES or COMPOSITES[op.name].is_exact
+        for function in functions.reachable([functions.callee(request)])
+        for op in functions.calls(function)
+    )
+
+
+def can_wait(request: ir.Operation, outer: ir.Operation) -> bool:
+    """Whether a replayed request has a rule for the op that is about to transform it."""
+    is_bounded = WAITS in request.attributes or budget_of(request) is not None
+    return (outer.name == "diff.jvp" and is_bounded) or _is_exact(request)
+
+
+def _forward_later(
+    b: Builder, op: ir.Operation, tangents: Derivatives, wanted: Sequence[int]
+) -> tuple[Sequence[ir.Value], Derivatives]:
+    def body(inner: Builder, given: list[ir.Value]) -> list[ir.Value]:
+        attributes = {name: op.attributes[name] for name in op.attributes}
+        return walk.results(inner.op(op.name, given, walk.types(walk.results(op)), attributes))
+
+    callee = functions.define(op, "request", walk.types(walk.operands(op)), body)
+    seeds = list(tangents.values())
+    request = requests.Request("diff.jvp", callee, walk.operands(op), list(tangents), wanted, seeds)
+    results, moved = request.emit(b, {WAITS: ir.UnitAttr.get()})
+    return results, dict(zip(wanted, moved, strict=True))
 
 
 def with_tangents(op: ir.Operation, wrt: Sequence[int], of: Sequence[int]) -> ir.Operation:
@@ -64,7 +93,7 @@ def _split(derivatives: Derivatives, count: int) -> tuple[Derivatives, Derivativ
 class _Replayed(Composite):
     """A request gives `y = f(x)` and `g = Jᵀs`. For any `v`, the product `⟨v, g⟩` is `⟨Jv, s⟩`."""
 
-    names = ("diff.grad", "diff.vjp")
+    names = traits.REQUESTS
 
     @staticmethod
     def _seeds(b: Builder, op: ir.Operation, request: requests.Request) -> list[ir.Value]:
@@ -77,6 +106,8 @@ class _Replayed(Composite):
 
         The gradient of that by `ẋ` is `g` itself.
         """
+        if op.name == "diff.jvp" or not _is_exact(op):
+            return _forward_later(b, op, tangents, wanted)
         request, count = requests.parse(op), len(op.results) - len(walk.integers(op, "wrt"))
         inputs, wrt = request.inputs, request.wrt
         moving, seed_tangents = _split(tangents, len(inputs))

@@ -23,8 +23,8 @@ def _is_never_stored(fill: ir.Value) -> bool:
 class Captured:
     """What some code reads from around it, split into values to pass and ops to repeat.
 
-    Constants and the fills that cost nothing are repeated. So is a view of an array from outside all loops, since only
-    whole arrays pass without a copy.
+    Constants are repeated, and the fills that cost nothing. So is a view of an array from outside
+    all loops, since only whole arrays pass without a copy.
     """
 
     def __init__(self, b: Builder, values: Iterable[ir.Value]) -> None:

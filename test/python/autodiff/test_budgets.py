@@ -228,6 +228,35 @@ def test_every_input_of_a_pullback_has_derivatives():
         assert_same(derivative(3000), derivative(None))
 
 
+def clipped(x, n):
+    y, k = np.cos(x), 0
+    while k < n:
+        for _ in range(n // 20):
+            x = np.sin(lg.clip_gradient(x, 0.8) * y) + 0.5
+        y, k = np.ones_like(y) if k % 9 == 0 else lg.checkpoint(np.tanh)(x), k + 1
+    return np.sum(x * x)
+
+
+def test_forward_mode_keeps_the_budget_of_a_gradient_with_custom_rules():
+    def derivatives(memory):
+        def second(x):
+            return lg.jvp(lambda x: lg.grad(clipped, memory=memory)(x, n), (x,), (x,))[1]
+
+        return lg.jit(lambda x: lg.jvp(second, (x,), (x * x,))).profile(normal(10))
+
+    n = 101
+    bounded, whole = derivatives("16KiB"), derivatives(None)
+    assert_same(bounded.result, whole.result)
+    assert bounded.budgets[0].peak_bytes <= 16 << 10 < sum(x.bytes for x in whole.stored) / 10
+
+
+def test_reverse_mode_over_a_gradient_with_custom_rules():
+    def norm(x, memory):
+        return np.sum(lg.grad(clipped, memory=memory)(x, 41) ** 2)
+
+    assert_same(lg.grad(norm)(normal(10), "16KiB"), lg.grad(norm)(normal(10), None))
+
+
 def descent(rate, x, n):
     for _ in range(n):
         x = x - rate * lg.grad(counted)(x, n)
@@ -240,6 +269,38 @@ def test_a_budget_covers_the_gradients_inside():
     assert_same(lg.grad(descent, memory=smallest)(0.01, x, 90), lg.grad(descent)(0.01, x, 90))
     with pytest.raises(lg.BudgetError):
         lg.grad(descent, memory=smallest - 1)(0.01, x, 90)
+
+
+TEST_FIRST = """
+func.func @f(%x: tensor<300xf64>, %n: index) -> f64 {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %y, %k, %last = scf.while (%i = %c1, %a = %x) : (index, tensor<300xf64>)
+      -> (tensor<300xf64>, index, f64) {
+    %more = arith.cmpi slt, %i, %n : index
+    %before = arith.subi %i, %c1 : index
+    %v = tensor.extract %a[%before] : tensor<300xf64>
+    scf.condition(%more) %a, %i, %v : tensor<300xf64>, index, f64
+  } do {
+  ^bb0(%a: tensor<300xf64>, %i: index, %v: f64):
+    %s = math.sin %v : f64
+    %b = tensor.insert %s into %a[%i] : tensor<300xf64>
+    %j = arith.addi %i, %c1 : index
+    scf.yield %j, %b : index, tensor<300xf64>
+  }
+  %first = tensor.extract %y[%c0] : tensor<300xf64>
+  %product = arith.mulf %first, %last : f64
+  return %product : f64
+}
+"""
+
+
+@pytest.mark.parametrize("n", [0, 2, 300])
+def test_a_loop_that_tests_before_its_body(n):
+    function = lg.from_mlir(TEST_FIRST, "f")
+    found = lg.grad(function, memory="8KiB").profile(normal(300), n)
+    assert_same(found.result, lg.grad(function)(normal(300), n))
+    assert found.budgets[0].loops[0].checkpoint_bytes < 2500  # The array is there once.
 
 
 def test_the_error_points_at_a_loop():
