@@ -30,6 +30,8 @@ BAD_MAX_STEPS = "max_steps must be at least 1"
 BAD_COUNT = "the number of steps must not be negative"
 
 _ZERO, _ONE = np.float64(0), np.float64(1)
+_MOST_CREEP = 1e-5
+"""Under a loose tolerance, a faster creep could be a slow part of the solution that matters."""
 
 
 def not_finite(solve: str) -> str:
@@ -116,6 +118,8 @@ class Progress(NamedTuple):
     """The steps since the anchors were set, none of which made the least change so far."""
     spread: Any = _ZERO
     """How far those steps have led from the anchors, relative to a leaf's size."""
+    shrunk: Any = _ZERO
+    """The last step in which a leaf's size halved."""
 
 
 class Trail(NamedTuple):
@@ -125,6 +129,8 @@ class Trail(NamedTuple):
     """The largest magnitude that each element has had."""
     top: Any
     """The largest of those."""
+    low: Any
+    """The leaf's size when that last halved, or reached a new top."""
     anchor: Any
 
 
@@ -136,7 +142,7 @@ class Verdict(NamedTuple):
 
 
 def first_trails(state: Sequence[Any]) -> list[Trail]:
-    return [Trail(np.zeros_like(x), _ZERO, x) for x in state if x.dtype.kind == "f"]
+    return [Trail(np.zeros_like(x), _ZERO, _ZERO, x) for x in state if x.dtype.kind == "f"]
 
 
 def stride(past: Progress, max_steps: Any) -> Any:
@@ -163,6 +169,16 @@ def _lasting(count: Any, taken: Any) -> Any:
     return np.where(count > 0, count + taken, _ONE)
 
 
+def _follow(trail: Trail, x: Any, y: Any, extent: Any, level: Any, fresh: Any) -> Trail:
+    is_marked = (extent >= trail.top) | (2 * level < trail.low)
+    return Trail(
+        peaks=np.maximum(trail.peaks, np.abs(y)),
+        top=np.maximum(trail.top, extent),
+        low=np.where(is_marked, level, trail.low),
+        anchor=np.where(fresh, x, trail.anchor),
+    )
+
+
 def judge(
     past: Progress,
     trails: Sequence[Trail],
@@ -170,43 +186,58 @@ def judge(
     new: Sequence[Any],
     tol: Any,
     max_steps: Any,
+    *,
+    is_derivative: bool = False,
 ) -> Verdict:
     """Take in a `stride` of a solve, whose last step led from the leaves `old` to `new`."""
-    eps, fresh, earlier = _epsilon(y.dtype for y in new), past.idle == 0, iter(trails)
-    change, spread, later = _ZERO, np.where(fresh, _ZERO, past.spread), []
-    is_finite, is_vanishing, near = np.True_, np.False_, np.maximum(tol, eps)
-    for x, y in zip(old, new, strict=True):
-        if y.dtype.kind != "f":
-            own = away = differs(x, y)
-        else:
-            trail, extent = next(earlier), size(y)
-            peaks, top = np.maximum(trail.peaks, np.abs(y)), np.maximum(trail.top, extent)
-            anchor = np.where(fresh, x, trail.anchor)
-            later.append(Trail(peaks, top, anchor))
-            # An element that has always been small has a scale of its own.
-            own = size(_share(np.abs(y - x), np.minimum(peaks, extent)))
-            away = _share(size(y - anchor), extent)
-            # A leaf that tends to 0 has no relative error. It gets all the steps that there are.
-            gone = np.maximum(extent, size(x)) <= near * np.minimum(top, 1)
-            is_vanishing = is_vanishing | (gone & (own > near))
-            own, away = np.where(gone, _ZERO, own), np.where(gone, _ZERO, away)
-            is_finite = is_finite & np.isfinite(extent)
-        change, spread = np.maximum(change, own), np.maximum(spread, away)
+    pairs, eps = list(zip(old, new, strict=True)), _epsilon(y.dtype for y in new)
+    floats = [(x, y, size(y)) for x, y in pairs if y.dtype.kind == "f"]
+    whole = _largest([_ONE, *(extent for _, _, extent in floats)])
+    change = _largest(differs(x, y) for x, y in pairs if y.dtype.kind != "f")
+    fresh, near, later = past.idle == 0, np.maximum(tol, eps), []
+    spread = np.maximum(change, np.where(fresh, _ZERO, past.spread))
+    has_shrunk = is_vanishing = np.False_
+    for (x, y, extent), before in zip(floats, trails, strict=True):
+        level = np.maximum(extent, size(x))
+        later.append(trail := _follow(before, x, y, extent, level, fresh))
+        has_shrunk = has_shrunk | (2 * level < before.low)
+        # An element that has always been small has a scale of its own.
+        own = size(_share(np.abs(y - x), np.minimum(trail.peaks, extent)))
+        # A leaf that tends to 0, as a velocity does, has no relative error. It goes on while it
+        # shrinks, and its rounding errors are those of what it has been.
+        gone = level <= near * np.minimum(trail.top, 1)
+        is_vanishing = is_vanishing | (gone & (own > near))
+        change = np.maximum(change, np.where(gone, _ZERO, own))
+        away = _share(size(y - trail.anchor), np.minimum(trail.top, whole))
+        spread = np.maximum(spread, away)
 
     taken = stride(past, max_steps)
     now = _record(past, change, taken)
-    # A change that halves every n steps adds up to less than 1.5 n times itself. An
-    # oscillation has lulls, so that must hold for n steps.
+    # A change that halves every n steps adds up to less than 1.5 n times itself. An oscillation
+    # has lulls, so that must hold for n steps.
     ahead = np.where(now.period > 0, 1.5 * np.maximum(now.period, now.age), max_steps)
-    calm = np.where(change * ahead <= tol, _lasting(past.calm, taken), _ZERO)
-    is_close = (calm > np.maximum(now.period - 1, 0)) | (change <= eps)
+    is_calm, wait = change * ahead <= tol, np.maximum(now.period - 1, 0)
+    if is_derivative:
+        # Where solutions are not isolated, as Sinkhorn's are free in scale, the error of the solve
+        # before makes this one creep along them. A slow start has `change * steps` near 1 instead.
+        creep = _largest(_share(size(y - x), extent) for x, y, extent in floats)
+        is_steady = (2 * now.age >= now.steps) & (4 * change * now.steps <= 1)
+        creeps = is_steady & (creep <= np.minimum(np.maximum(tol, 64 * eps), _MOST_CREEP))
+        is_calm, wait = is_calm | creeps, np.where(is_calm, wait, now.steps / 2)
+    calm = np.where(is_calm, _lasting(past.calm, taken), _ZERO)
+    is_close = (calm > wait) | (change <= eps)
     # An iteration that is still going somewhere moves by at least one rounding error a step.
     idle = np.where(now.least < past.least, _ZERO, _lasting(past.idle, taken))
     is_stuck = (idle >= 4) & (spread <= np.minimum(idle * eps, eps**0.5))
     idle = np.where(idle < 4 + now.steps / 8, idle, _ZERO)
-    now = now._replace(calm=calm, idle=idle, spread=spread)
-    may_stop = ~is_vanishing | (now.steps >= max_steps)
-    return Verdict(now, later, is_finite, (is_close | is_stuck) & may_stop)
+    shrunk = np.where(has_shrunk, now.steps, past.shrunk)
+    is_final = (now.steps > 1.25 * shrunk + 3) | (now.steps >= max_steps)
+    return Verdict(
+        progress=now._replace(calm=calm, idle=idle, spread=spread, shrunk=shrunk),
+        trails=later,
+        is_finite=np.isfinite(whole),
+        has_converged=(is_close & ~is_vanishing) | ((is_close | is_stuck) & is_final),
+    )
 
 
 def is_rebuilt(

@@ -96,7 +96,13 @@ class _FixedPoint(Composite):
             stride = b.convert(value_of(b, _tolerances.stride(progress, most)), "index")
             old, new = _last_two(b, apply, old, stride)
             verdict = _tolerances.judge(
-                progress, trails, terms(b, old), terms(b, new), Term(b, tol), most
+                progress,
+                trails,
+                terms(b, old),
+                terms(b, new),
+                Term(b, tol),
+                most,
+                is_derivative=solve != "forward",
             )
             may_go_on = verdict.has_converged | (verdict.progress.steps < most)
             b.check(value_of(b, verdict.is_finite), ConvergenceError, _tolerances.not_finite(solve))

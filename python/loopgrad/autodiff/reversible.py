@@ -116,9 +116,8 @@ class _Reversible(Composite):
 
         def back(b: Builder, x: Values, t: Values, p: Values, dp: Values) -> Values:
             before = functions.inline(b, loop.inverse, [*x, *p])
-            t = undo.less_direct(
-                b, loop.step, [*before, *p], lanes, t, dict(zip(by, dp, strict=True))
-            )
+            moving = dict(zip(by, dp, strict=True))
+            t = undo.less_direct(b, loop.step, [*before, *p], lanes, t, moving)
             return [*before, *steps.product(b, loop.inverse, [*x, *p], lanes, t, "tangent")]
 
         seeds, dp = steps.filled(b, tangents, operands, lanes), [tangents[k] for k in by]
@@ -153,9 +152,8 @@ class _Reversible(Composite):
         wider = steps.define(op, "step", [steps.inputs_of(op)], with_parameters)
 
         def pull(b: Builder, point: Values, seeds: Values, wrt: list[int]) -> Values:
-            return requests.vjp(b, wider, point, dict(zip([*lanes, *by], seeds, strict=True)), wrt)[
-                1
-            ]
+            cotangents = dict(zip([*lanes, *by], seeds, strict=True))
+            return requests.vjp(b, wider, point, cotangents, wrt)[1]
 
         def back(b: Builder, x: Values, t: Values, totals: Values, p: Values) -> Values:
             before = undo.emit(b, loop.step, loop.inverse, x, p)

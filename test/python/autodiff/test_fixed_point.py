@@ -225,6 +225,38 @@ def test_a_wide_float32_layer_stops_at_its_rounding_noise():
     assert_same(gradient(*narrow), gradient(w, u).astype(np.float32))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_velocity_that_ends_as_noise(dtype):
+    def descend(b, a):
+        def step(state):
+            v = 0.8 * state[1] - 0.3 * (a @ state[0] - b)
+            return state[0] + v, v
+
+        return np.sum(lg.fixed_point(step, (0 * b, 0 * b), max_steps=10**15)[0])
+
+    a, b = np.eye(60) + 0.04 * normal(60, 60), 1e3 * normal(60)
+    found = lg.value_and_grad(descend)(b.astype(dtype), a.astype(dtype))
+    slopes = np.linalg.solve(a.T, np.ones(60))
+    assert_same(found, (dtype(slopes @ b), slopes.astype(dtype)))
+
+
+def test_solutions_that_are_free_in_scale():
+    def transport(costs, solve):
+        kernel = np.exp(-costs)
+        v = solve(lambda v: 1 / (kernel.T @ (1 / (kernel @ v))), np.ones(5))
+        return np.sum(kernel * v * costs / (kernel @ v)[:, None])
+
+    def iterate(step, x):
+        for _ in range(2000):
+            x = step(x)
+        return x
+
+    for seed in range(40):
+        costs = np.abs(normal(5, 5, seed=seed))
+        found, expected = (lg.grad(transport)(costs, each) for each in (lg.fixed_point, iterate))
+        assert_same(found, expected, rtol=1e-10)
+
+
 # Errors.
 
 
