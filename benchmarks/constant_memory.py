@@ -6,15 +6,11 @@ Each figure comes from a fresh process, which compiles first. Linux only.
 from __future__ import annotations
 
 import math
-import multiprocessing
-import re
-import sys
-from pathlib import Path
 
 import numpy as np
 
 import loopgrad as lg
-from timing import assert_close, once
+from timing import assert_close, footprint, in_fresh_process
 
 COUNTS = 100, 100_000
 SIZE = 1_000
@@ -64,43 +60,25 @@ PROGRAMS = {
 }
 
 
-def _peak_mib() -> float:
-    status = Path("/proc/self/status").read_text()
-    return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
-
-
 def _measure(name: str, iterations: int) -> tuple[float, float]:
     """The growth of the peak in MiB, and the time in seconds."""
     function, expected = PROGRAMS[name]
-    gradient, x, found = lg.grad(function), np.linspace(0.5, 1.5, SIZE), []
+    gradient, x = lg.grad(function), np.linspace(0.5, 1.5, SIZE)
     gradient(x, 10)
-    # This resets the peak. Otherwise the compiler's could hide what the call takes.
-    Path("/proc/self/clear_refs").write_text("5")
-    before = _peak_mib()
-    seconds = once(lambda: found.append(gradient(x, iterations)))
-    growth = _peak_mib() - before
-    assert_close(found[0], expected(x, iterations))
+    found, growth, seconds = footprint(lambda: gradient(x, iterations))
+    assert_close(found, expected(x, iterations))
     return growth, seconds
 
 
-def run(_rounds: int = 1) -> bool:
+def run(_rounds: int) -> bool:
     print(f"Gradients in constant memory, over {SIZE:,} float64 values\n")
     print("| Solver | Iterations | Growth of peak RSS, MiB | Time, ms |")
     print("|---|--:|--:|--:|")
     excess = -math.inf
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for name in PROGRAMS:
-            rows = [pool.apply(_measure, (name, count)) for count in COUNTS]
-            for count, (growth, seconds) in zip(COUNTS, rows, strict=True):
-                print(f"| `{name}` | {count:,} | {growth:.2f} | {seconds * 1e3:.2f} |")
-            excess = max(excess, rows[-1][0] - rows[0][0])
+    for name in PROGRAMS:
+        rows = [in_fresh_process(_measure, name, count) for count in COUNTS]
+        for count, (growth, seconds) in zip(COUNTS, rows, strict=True):
+            print(f"| `{name}` | {count:,} | {growth:.2f} | {seconds * 1e3:.2f} |")
+        excess = max(excess, rows[-1][0] - rows[0][0])
     print(f"\nMore iterations take at most {excess:.2f} MiB more (target {SLACK_MIB})\n")
     return excess <= SLACK_MIB
-
-
-def main() -> int:
-    return 0 if run() else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

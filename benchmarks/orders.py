@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
-import os
-import sys
-import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -17,10 +13,8 @@ import numpy as np
 import loopgrad as lg
 from timing import assert_close
 
-_STEPS, _POINT, _TAYLOR_ORDER = 10, 0.3, 16
+_STEPS, _POINT, _HIGHEST, _TAYLOR_ORDER = 10, 0.3, 6, 16
 _WEIGHTS = {"scalar": 0.9, "array": np.linspace(0.5, 0.9, 4)}
-
-Clock = Callable[[], float]
 
 
 def scan(x, weights, steps=_STEPS):
@@ -46,21 +40,21 @@ def dozen(x, weights):
     return np.sum(y)
 
 
-def _first_call(clock: Clock, function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
-    start = clock()
+def _first_call(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
+    start = time.perf_counter()
     result = jax.block_until_ready(function(*args))
-    return np.asarray(result), clock() - start
+    return np.asarray(result), time.perf_counter() - start
 
 
-def _nested(clock: Clock, state: str, highest: int) -> bool:
+def _nested(state: str) -> bool:
     """JAX cannot reverse a loop of run-time length, so both of ours stand beside its scan."""
     weights, ours, theirs, met = _WEIGHTS[state], scan, scan_jax, True
-    for order in range(1, highest + 1):
+    for order in range(1, _HIGHEST + 1):
         ours, theirs = lg.grad(ours), jax.grad(theirs)
-        expected, limit = _first_call(clock, jax.jit(theirs), _POINT, weights)
+        expected, limit = _first_call(jax.jit(theirs), _POINT, weights)
         times = []
         for steps in ((), (_STEPS,)):
-            found, seconds = _first_call(clock, ours, _POINT, weights, *steps)
+            found, seconds = _first_call(ours, _POINT, weights, *steps)
             assert_close(found, expected)
             times.append(seconds)
         print(f"| {state} | {order} | {times[0]:.2f} | {times[1]:.2f} | {limit:.2f} |", flush=True)
@@ -74,20 +68,20 @@ def _by_cauchy(function: Callable[[Any], Any], radius: float) -> np.ndarray:
     return np.fft.fft([function(z) for z in circle]).real[: _TAYLOR_ORDER + 1] / len(circle)
 
 
-def _taylor(clock: Clock, program: Callable[..., Any], state: str) -> bool:
+def _taylor(program: Callable[..., Any], state: str) -> bool:
     def function(x):
         return program(x, weights)
 
     weights, radius = _WEIGHTS[state], 0.2
-    found, seconds = _first_call(clock, lg.taylor, function, _POINT, _TAYLOR_ORDER)
+    found, seconds = _first_call(lg.taylor, function, _POINT, _TAYLOR_ORDER)
     scales = np.cumprod([1, *(radius / np.arange(1, _TAYLOR_ORDER + 1))])
     assert_close(found * scales, _by_cauchy(function, radius))
     print(f"| {program.__name__} | {state} | {seconds:.2f} |", flush=True)
     return seconds < 2
 
 
-def run(rounds: int = 1, clock: Clock = time.perf_counter, highest: int = 6) -> bool:
-    """A first call happens once, whatever `rounds` is. The compile cache must be empty."""
+def run(_rounds: int) -> bool:
+    """A first call happens once, whatever the rounds. The compile cache must be empty."""
     jax.config.update("jax_enable_x64", True)
     # Neither side's first call should pay for loading its compiler.
     lg.jit(lambda x: x + 1)(1.0)
@@ -95,24 +89,9 @@ def run(rounds: int = 1, clock: Clock = time.perf_counter, highest: int = 6) -> 
     print(f"First calls of nested grad, beside JAX {jax.__version__} (target: order 5 no slower)\n")
     print("| State | Order | Static trip count, s | Run-time trip count, s | JAX's scan, s |")
     print("|---|--:|--:|--:|--:|")
-    met = [_nested(clock, state, highest) for state in _WEIGHTS]
+    met = [_nested(state) for state in _WEIGHTS]
     print(f"\nFirst calls of taylor to order {_TAYLOR_ORDER} (target: under 2 s)\n")
     print("| Program | State | Time, s |\n|---|---|--:|")
-    met += [_taylor(clock, program, state) for program in (scan, dozen) for state in _WEIGHTS]
+    met += [_taylor(program, state) for program in (scan, dozen) for state in _WEIGHTS]
     print()
     return all(met)
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cpu-time", action="store_true", help="for a machine that is shared")
-    parser.add_argument("--highest", type=int, default=6, help="the last order of nested grad")
-    options = parser.parse_args()
-    clock = time.process_time if options.cpu_time else time.perf_counter
-    with tempfile.TemporaryDirectory() as empty:
-        os.environ["LOOPGRAD_CACHE_DIR"] = empty
-        return 0 if run(clock=clock, highest=options.highest) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -13,16 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopgrad import _tree
-from loopgrad.errors import Error
-
-
-class ConvergenceError(Error, RuntimeError):
-    """A solve of `fixed_point` met a NaN or an infinity, or ran out of steps."""
-
-
-class DriftError(Error, RuntimeError):
-    """Undoing the steps of `reversible` did not lead back to their start."""
-
 
 BAD_STATE = "the state must be numbers and arrays, alone or in tuples, lists and dicts"
 BAD_TOL = "tol must not be negative or NaN"

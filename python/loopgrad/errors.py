@@ -79,5 +79,13 @@ class NonFiniteError(Error, FloatingPointError):
     """`check_finite` has found a NaN or an overflow."""
 
 
+class ConvergenceError(Error, RuntimeError):
+    """A solve of `fixed_point` met a NaN or an infinity, or ran out of steps."""
+
+
+class DriftError(Error, RuntimeError):
+    """Undoing the steps of `reversible` did not lead back to their start."""
+
+
 class UnitExtent(ValueError):
     """Compiled code met an extent of 1 that it does not broadcast. The call is compiled again."""

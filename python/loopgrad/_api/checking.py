@@ -10,15 +10,12 @@ from typing import Any
 import numpy as np
 
 from loopgrad import _tree
-from loopgrad._api.clipping import clip_gradient
 from loopgrad._api.core import _is_float, check_callable, jit, jvp, stop_gradient, value_and_grad
 from loopgrad._api.differences import Arrays, Estimate, Line
 from loopgrad._compiled import Compiled
 from loopgrad._programs import Program, native, tracing
 from loopgrad._programs.custom_rules import NO_FORWARD_MODE
 from loopgrad.errors import CompileError
-
-__all__ = ["check_grad", "clip_gradient"]
 
 _Function = Callable[..., Any]
 _MODES = ("reverse", "forward")

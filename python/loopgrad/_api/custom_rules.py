@@ -13,8 +13,6 @@ from loopgrad._programs import Staged, native, tracing
 from loopgrad._programs.custom_rules import CustomJvp, CustomVjp, Surroundings
 from loopgrad.errors import CompileError
 
-__all__ = ["custom_jvp", "custom_vjp"]
-
 _Function = Callable[..., Any]
 _Rule = TypeVar("_Rule", bound=_Function)
 

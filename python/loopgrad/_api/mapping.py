@@ -14,8 +14,6 @@ from loopgrad._programs import native
 from loopgrad._programs.mapping import Jacobian, Mapped
 from loopgrad._sizes import Memory, budget_bytes
 
-__all__ = ["hessian", "jacobian", "vmap"]
-
 _MODES = ("auto", "forward", "reverse")
 
 

@@ -12,9 +12,7 @@ import numpy as np
 from loopgrad import _tolerances, _tree
 from loopgrad._api.core import check_callable
 from loopgrad._programs import native, solvers, tracing
-from loopgrad._tolerances import ConvergenceError, DriftError
-
-__all__ = ["ConvergenceError", "DriftError", "fixed_point", "reversible"]
+from loopgrad.errors import ConvergenceError
 
 
 def _copy(tree: Any) -> Any:

@@ -11,8 +11,6 @@ from loopgrad._compiled import Compiled
 from loopgrad._programs import native
 from loopgrad._programs.taylor import Taylor
 
-__all__ = ["taylor"]
-
 _HIGHEST_ORDER = 1000  # A float64 cannot hold the binomials of orders much higher.
 
 

@@ -12,10 +12,11 @@ from typing import ClassVar
 
 from mlir import ir
 
-from loopgrad.autodiff import budgets, finite, replay
+from loopgrad.autodiff import finite
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.derive import derive
-from loopgrad.autodiff.waiting import can_wait
+from loopgrad.autodiff.replay import budgets, reversal
+from loopgrad.autodiff.replay.waiting import can_wait
 from loopgrad.hardware import detect
 from loopgrad.ir import functions, requests, traits, walk
 from loopgrad.ir.builder import Builder
@@ -156,7 +157,7 @@ class Expander:
     def _with_replay(self, op: ir.Operation) -> ir.Operation:
         """A function that does what a request asks for, within its budget."""
         segment = detect.resolve(self.target).l2_bytes // 2
-        function = replay.derive_replayed(op, self, segment)
+        function = reversal.derive_replayed(op, self, segment)
         return self.with_tapes(op) if function is None else function
 
 

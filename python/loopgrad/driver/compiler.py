@@ -11,7 +11,7 @@ from typing import Any
 from mlir import ir
 
 from loopgrad._sizes import budget_bytes
-from loopgrad.autodiff import budgets
+from loopgrad.autodiff.replay import budgets
 from loopgrad.driver import cache, pipeline
 from loopgrad.driver.pipeline import Target
 from loopgrad.errors import Error

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from loopgrad.errors import BudgetError, NonFiniteError, Span
+from loopgrad.errors import BudgetError, ConvergenceError, DriftError, NonFiniteError, Span
 from loopgrad.runtime import _native
 
-_OWN = {kind.__name__: kind for kind in (BudgetError, NonFiniteError)}
+_OWN = {x.__name__: x for x in (BudgetError, ConvergenceError, DriftError, NonFiniteError)}
 
 
 class Port(NamedTuple):

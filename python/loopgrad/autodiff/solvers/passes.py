@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from loopgrad.autodiff import fixed_point, reversible  # noqa: F401  They fill the table.
 from loopgrad.autodiff.expander import LowerComposites
+from loopgrad.autodiff.solvers import fixed_point, reversible  # noqa: F401  They fill the tables.
 
 
 class LowerFixedPoints(LowerComposites):

@@ -8,7 +8,16 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.autodiff.call_graph import Branch, Call, Graph, Move, Node, Return, Step, successors
+from loopgrad.autodiff.recursion.graph import (
+    Branch,
+    Call,
+    Graph,
+    Move,
+    Node,
+    Return,
+    Step,
+    successors,
+)
 from loopgrad.ir import control, recursion, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 

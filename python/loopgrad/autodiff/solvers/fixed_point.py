@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Sequence
 from mlir import ir
 
 from loopgrad import _tolerances, _tree
-from loopgrad._tolerances import ConvergenceError
-from loopgrad.autodiff import steps
 from loopgrad.autodiff.composites import Composite, Derivatives
 from loopgrad.autodiff.expander import Expander
-from loopgrad.autodiff.formulas import Term, terms, value_of
-from loopgrad.autodiff.staging import stage
-from loopgrad.autodiff.steps import Values
+from loopgrad.autodiff.solvers import steps
+from loopgrad.autodiff.solvers.formulas import Term, terms, value_of
+from loopgrad.autodiff.solvers.staging import stage
+from loopgrad.autodiff.solvers.steps import Values
+from loopgrad.errors import ConvergenceError
 from loopgrad.ir import control, functions, requests, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of

@@ -12,11 +12,12 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from loopgrad.autodiff import bodies, series_composites
+from loopgrad.autodiff import bodies
 from loopgrad.autodiff.composites import COMPOSITES
-from loopgrad.autodiff.recurrences import Orders, Recurrences
-from loopgrad.autodiff.series_steps import Linear, Nonlinear, Term
-from loopgrad.autodiff.stacks import padded
+from loopgrad.autodiff.series import composites
+from loopgrad.autodiff.series.orders import Linear, Nonlinear, Term
+from loopgrad.autodiff.series.recurrences import Orders, Recurrences
+from loopgrad.autodiff.series.stacks import padded
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Input
@@ -106,7 +107,7 @@ class Series(abc.ABC):
             curves = {k: self.derivatives(x) for k, x in enumerate(operands) if self.parts.get(x)}
             if not curves:
                 return
-            new, found = series_composites.expand(self.b, op, curves, wanted, self.order)
+            new, found = composites.expand(self.b, op, curves, wanted, self.order)
         with self.b.at(ir.InsertionPoint.after(op)):  # Only there can the results give extents.
             for k in wanted:
                 self.assign(results[k], found.get(k, []))

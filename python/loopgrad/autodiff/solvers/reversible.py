@@ -12,11 +12,11 @@ from typing import NamedTuple
 from mlir import ir
 
 from loopgrad import _tolerances
-from loopgrad._tolerances import DriftError
-from loopgrad.autodiff import steps, undo
 from loopgrad.autodiff.composites import Composite, Derivatives
-from loopgrad.autodiff.formulas import Term, terms, value_of
-from loopgrad.autodiff.steps import Values
+from loopgrad.autodiff.solvers import steps, undo
+from loopgrad.autodiff.solvers.formulas import Term, terms, value_of
+from loopgrad.autodiff.solvers.steps import Values
+from loopgrad.errors import DriftError
 from loopgrad.ir import control, functions, requests, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import info, integer_attr, integers_attr, segments

@@ -12,10 +12,19 @@ from collections.abc import Hashable, Sequence
 
 from mlir import ir
 
-from loopgrad.autodiff.call_graph import Branch, Call, Graph, Jump, Move, Node, Return, own_calls
-from loopgrad.autodiff.call_stack import Stack
-from loopgrad.autodiff.call_variables import Place, Variables
 from loopgrad.autodiff.expander import EXPANSIONS, Expander, LowerComposites
+from loopgrad.autodiff.recursion.graph import (
+    Branch,
+    Call,
+    Graph,
+    Jump,
+    Move,
+    Node,
+    Return,
+    own_calls,
+)
+from loopgrad.autodiff.recursion.stack import Stack
+from loopgrad.autodiff.recursion.variables import Place, Variables
 from loopgrad.ir import control, functions, recursion, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import InvalidIR

@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from mlir import ir
 
-from loopgrad.autodiff.steps import Values, same_type
+from loopgrad.autodiff.solvers.steps import Values, same_type
 from loopgrad.ir import affine, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import is_tape

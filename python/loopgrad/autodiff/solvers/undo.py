@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from loopgrad.autodiff import steps
 from loopgrad.autodiff.composites import Composite, Derivatives
-from loopgrad.autodiff.steps import Values
+from loopgrad.autodiff.solvers import steps
+from loopgrad.autodiff.solvers.steps import Values
 from loopgrad.ir import functions, requests, walk
 from loopgrad.ir.builder import Builder
 

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from loopgrad.autodiff.budgets import WAITS, budget_of
 from loopgrad.autodiff.composites import COMPOSITES, Composite, Derivatives
 from loopgrad.autodiff.forward import zero_like
+from loopgrad.autodiff.replay.budgets import WAITS, budget_of
 from loopgrad.ir import functions, requests, traits, walk
 from loopgrad.ir.builder import Attributes, Builder
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.autodiff import finite, recurrences
+from loopgrad.autodiff import finite
 from loopgrad.autodiff.activity import active_values
 from loopgrad.autodiff.expander import EXPANSIONS, Expander, LowerComposites
 from loopgrad.autodiff.prepare import expand_into_loops
-from loopgrad.autodiff.series import Series, Unrolled
-from loopgrad.autodiff.series_loops import Stacked
-from loopgrad.autodiff.stacks import padded
+from loopgrad.autodiff.series import recurrences
+from loopgrad.autodiff.series.looped import Stacked
+from loopgrad.autodiff.series.stacks import padded
+from loopgrad.autodiff.series.unrolled import Series, Unrolled
 from loopgrad.ir import taylor, walk
 from loopgrad.ir.builder import Builder, finish_function
 from loopgrad.transforms.dead_code import remove_dead_code

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
-from loopgrad.autodiff import series_solvers, steps
-from loopgrad.autodiff.budgets import budget_of
-from loopgrad.autodiff.formulas import each
-from loopgrad.autodiff.stacks import padded
+from loopgrad.autodiff.replay.budgets import budget_of
+from loopgrad.autodiff.series import solvers
+from loopgrad.autodiff.series.stacks import padded
+from loopgrad.autodiff.solvers import steps
+from loopgrad.autodiff.solvers.formulas import each
 from loopgrad.ir import functions, requests, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.taylor import Curves, Taylor, flat, grouped
@@ -111,9 +112,9 @@ def _replayed(
 
 _RULES: dict[str, Callable[[Builder, ir.Operation, Curves, Sequence[int], int], Expanded]] = {
     "diff.checkpoint": _checkpoint,
-    "diff.fixed_point": series_solvers.of_solution,
-    "diff.undo": series_solvers.of_solution,
-    "diff.reversible": series_solvers.of_reversible,
+    "diff.fixed_point": solvers.of_solution,
+    "diff.undo": solvers.of_solution,
+    "diff.reversible": solvers.of_reversible,
     "diff.grad": _replayed,
     "diff.vjp": _replayed,
 }

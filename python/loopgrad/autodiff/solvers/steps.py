@@ -9,8 +9,8 @@ from mlir import ir
 from loopgrad import _tolerances
 from loopgrad.autodiff.activity import active_values
 from loopgrad.autodiff.composites import Derivatives
-from loopgrad.autodiff.formulas import each
 from loopgrad.autodiff.forward import zero_like
+from loopgrad.autodiff.solvers.formulas import each
 from loopgrad.ir import functions, requests, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import info, is_tensor, shape_of

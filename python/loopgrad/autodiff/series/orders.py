@@ -10,7 +10,7 @@ from mlir import ir
 
 from loopgrad.autodiff import bodies, rules
 from loopgrad.autodiff.forward import Forward
-from loopgrad.autodiff.recurrences import Recurrence
+from loopgrad.autodiff.series.recurrences import Recurrence
 from loopgrad.ir import affine, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Generic, Input

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from loopgrad.autodiff import fixed_point, reversible, steps, undo
-from loopgrad.autodiff.stacks import Stacks, padded
-from loopgrad.autodiff.steps import Values
+from loopgrad.autodiff.series.stacks import Stacks, padded
+from loopgrad.autodiff.solvers import fixed_point, reversible, steps, undo
+from loopgrad.autodiff.solvers.steps import Values
 from loopgrad.ir import control, functions, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.taylor import Curves, Taylor, flat, grouped

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
-from loopgrad.autodiff.metering import count_pushed, is_replayed_push, saved_bytes
+from loopgrad.autodiff.replay.metering import count_pushed, is_replayed_push, saved_bytes
 from loopgrad.ir import control, functions, tensor, traits, walk
 from loopgrad.ir.builder import Attributes, Builder
 from loopgrad.ir.index import Index

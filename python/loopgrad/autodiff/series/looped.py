@@ -9,10 +9,10 @@ import numpy as np
 from mlir import ir
 
 from loopgrad.autodiff.forward import zero_like
-from loopgrad.autodiff.recurrences import Orders, Recurrences
-from loopgrad.autodiff.series import Series, Values
-from loopgrad.autodiff.series_steps import Linear, Nonlinear, Term
-from loopgrad.autodiff.stacks import Stacks
+from loopgrad.autodiff.series.orders import Linear, Nonlinear, Term
+from loopgrad.autodiff.series.recurrences import Orders, Recurrences
+from loopgrad.autodiff.series.stacks import Stacks
+from loopgrad.autodiff.series.unrolled import Series, Values
 from loopgrad.ir import control, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Input

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 
 from mlir import ir
 
-from loopgrad.autodiff import budgets, sweeps
 from loopgrad.autodiff.derive import derive
-from loopgrad.autodiff.metering import most_pushed
 from loopgrad.autodiff.prepare import as_steps, count_steps
+from loopgrad.autodiff.replay import budgets, sweeps
+from loopgrad.autodiff.replay.metering import most_pushed
 from loopgrad.autodiff.residuals import Level
 from loopgrad.autodiff.reverse import Reverse
 from loopgrad.ir import control, functions, requests, tensor, traits, walk

@@ -1,0 +1,1 @@
+"""Run-time recursion, as a loop with a stack of its own."""

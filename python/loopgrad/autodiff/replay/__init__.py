@@ -1,0 +1,1 @@
+"""Gradients that run forward code again: under a memory budget, and for checkpoints."""

@@ -1,0 +1,1 @@
+"""Taylor mode: all derivatives along one direction, at polynomial cost."""

@@ -1,0 +1,1 @@
+"""Fixed points and reversible loops, whose gradients store nothing for a step."""
