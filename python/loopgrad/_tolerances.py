@@ -1,7 +1,7 @@
 """When a fixed point is reached, and when a reversed loop has drifted.
 
-These are formulas without branches. They run on NumPy's values, and on `autodiff.formulas.Term`s
-to build IR, so compiled and uncompiled code decide alike.
+These are formulas without branches. They run on NumPy's values, and on the terms of
+`autodiff.solvers.formulas` to build IR, so compiled and uncompiled code decide alike.
 """
 
 from __future__ import annotations

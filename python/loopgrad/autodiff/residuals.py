@@ -126,7 +126,7 @@ class Level:
         size = info(value).bytes(_TYPICAL_EXTENT)
         for level in self.chain[depth:]:
             if level.op.name in control.LOOPS:
-                size //= control.static_trips(self.b, level.op) or _TYPICAL_TRIPS
+                size //= control.static_trips(level.op) or _TYPICAL_TRIPS
         return size
 
     def _choose(

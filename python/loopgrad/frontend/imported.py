@@ -60,8 +60,13 @@ def load(program: MlirFunction) -> dict[str, ir.Operation]:
         )
     function = functions[program.name]
     signature = function.attributes["function_type"].value
-    if any(describe(each).kind == "tape" for each in (*signature.inputs, *signature.results)):
-        raise CompileError("a tape cannot be passed to or from Python", trace=_place(function))
+    if any(
+        describe(each).kind in ("tape", "budget")
+        for each in (*signature.inputs, *signature.results)
+    ):
+        raise CompileError(
+            "a tape or a budget cannot be passed to or from Python", trace=_place(function)
+        )
     return functions
 
 

@@ -92,7 +92,7 @@ def _tolerance(
 @traces(solvers.FixedPoint)
 def _fixed_point(program: solvers.FixedPoint, args: Sequence[Any], _: dict[str, Any]) -> Any:
     guess, params, tol, max_steps = args
-    trace, b = current(), current().b
+    b = current().b
     step = _outline_step(program.function, solid(guess), params)
     limit = b.index.value(to_index(solid(max_steps, "max_steps")))
     operands = [*step.operands, _tolerance(tol, step, _tolerances.default_solve_tol), limit]
@@ -115,7 +115,7 @@ def _taking(outlined: Outlined, captured: list[ir.Value]) -> ir.Attribute:
 @traces(solvers.Reversible)
 def _reversible(program: solvers.Reversible, args: Sequence[Any], _: dict[str, Any]) -> Any:
     state, params, tol, n = args
-    trace, b = current(), current().b
+    b = current().b
     step = _outline_step(program.function, solid(state), params)
     inverse = _outline(program.inverse, step.inputs, params, "the inverse", promote=False)
     captured = list(dict.fromkeys(step.operands[step.count :] + inverse.operands[step.count :]))

@@ -274,7 +274,7 @@ class BatchProducts(Pass):
 
     def run_on_function(self, b: Builder, function: ir.Operation) -> None:
         for op in _loops(walk.body(function)):
-            trips = control.static_trips(b, op)
+            trips = control.static_trips(op)
             if trips is not None and trips > 1:
                 loop = _Loop(b, op, trips)
                 _hoist_products(loop)

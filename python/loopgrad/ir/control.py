@@ -181,11 +181,7 @@ def narrow(b: Builder, op: ir.Operation, dropped: Sequence[Lane]) -> ir.Operatio
     return new
 
 
-def static_trips(b: Builder, op: ir.Operation) -> int | None:
-    return constant_trips(op)
-
-
-def constant_trips(op: ir.Operation) -> int | None:
+def static_trips(op: ir.Operation) -> int | None:
     """The trip count of a counted loop with constant bounds."""
     if op.name != "scf.for":
         return None

@@ -158,6 +158,15 @@ def _request(b: Builder, op: ir.Operation) -> None:
         raise InvalidIR(op, "the seeds of 'diff.vjp' must have static shapes")
 
 
+def _static_call(b: Builder, op: ir.Operation) -> None:
+    if any(None in shape_of(value) for value in (*walk.operands(op), *walk.results(op))):
+        raise InvalidIR(op, f"the operands and results of '{op.name}' must have static shapes")
+
+
+def _replay(b: Builder, op: ir.Operation) -> None:
+    raise InvalidIR(op, "a replay cannot be checked: use the IR from before --differentiate")
+
+
 def _kernel(b: Builder, op: ir.Operation) -> None:
     raise InvalidIR(op, "a kernel cannot be checked: use the IR from before --fuse")
 
@@ -241,6 +250,11 @@ _AS_WRITTEN: dict[str, _Check] = {
     **dict.fromkeys(("tensor.extract_slice", "tensor.insert_slice"), _slice),
     **dict.fromkeys(("tensor.empty", "tensor.generate", "tensor.splat"), _creation),
     **dict.fromkeys(("diff.jvp", "diff.vjp"), _request),
+    **{
+        f"diff.{name}": _static_call
+        for name in "custom_jvp custom_vjp linear fixed_point reversible undo taylor".split()
+    },
+    **dict.fromkeys(("diff.budget", "diff.invoke"), _replay),
     "scf.for": _for,
     "sched.kernel": _kernel,
     "tensor.cast": _cast,

@@ -41,7 +41,7 @@ def hoist_invariants(b: Builder, loop: ir.Operation, *, speculate: bool) -> None
     A derivative would multiply hoisted code's partials by zero when the loop does not run, and
     those can be infinite.
     """
-    certain = loop.name == "scf.while" or bool(control.static_trips(b, loop))
+    certain = loop.name == "scf.while" or bool(control.static_trips(loop))
     block = walk.body(loop)
     varying = set(walk.arguments(block))
     # These are as cheap to make as to copy, so they stay. Hoisted code gets its own.

@@ -46,7 +46,7 @@ def _fold_structure(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
     if op.name == "scf.if" and (known := b.known(values[0])) is not None:
         taken = walk.blocks(op)[not known :]
         return b.splice(taken[0]) if taken else []
-    trips = control.static_trips(b, op)
+    trips = control.static_trips(op)
     if trips == 1:
         return b.splice(walk.body(op), [values[0], *values[3:]])
     return values[3:] if trips == 0 else None

@@ -39,7 +39,7 @@ def most_pushed(op: ir.Operation) -> int | None:
     most = max(sum(filter(None, each)) for each in sizes)
     if op.name == "scf.if" or not most:
         return most
-    trips = control.constant_trips(op)
+    trips = control.static_trips(op)
     return None if trips is None else trips * most
 
 

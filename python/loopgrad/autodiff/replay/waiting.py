@@ -2,7 +2,7 @@
 
 Taping a replay would lose its bound on memory. So each derivative of such a request is again one
 such request, on the callee's forward derivative, and a schedule is never differentiated. That
-needs true derivatives. With a custom rule, forward mode waits and `replay` applies it to the tapes.
+needs true derivatives. With a custom rule, forward mode waits and `reversal` applies it to the tapes.
 """
 
 from __future__ import annotations
@@ -60,7 +60,7 @@ def with_tangents(op: ir.Operation, wrt: Sequence[int], of: Sequence[int]) -> ir
 
 
 class _Checkpoint(Composite):
-    """Reverse mode has no rule here: `replay` opens the op."""
+    """Reverse mode has no rule here: `reversal` opens the op."""
 
     names = ("diff.checkpoint",)
 

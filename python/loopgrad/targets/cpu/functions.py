@@ -226,7 +226,7 @@ class FunctionLowering(NestLowering):
 
     def _for(self, op: ir.Operation) -> None:
         given = self.parts_of(walk.operands(op))
-        block = self._region(op, walk.body(op), control.static_trips(self.b, op))
+        block = self._region(op, walk.body(op), control.static_trips(op))
         made = control.for_op(self.b, given[:3], given[3:], block)
         self._receive(walk.results(op), iter(walk.results(made)))
 
