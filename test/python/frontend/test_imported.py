@@ -498,6 +498,10 @@ def test_a_run_time_error_shows_its_own_line():
         ),
         (f"%t = diff.tape : {TAPE} scf.for %i = %c0 to %n step %c1 {{ {PUSH} }}", "only once"),
         (f"%t = diff.tape : {TAPE} {PUSH} %u, %r = diff.pop %t : {TAPE}", "only once"),
+        (
+            "%b = diff.budget {memory = 8, shares = 1, segment = 8, parents = array<i64: -1>}",
+            "replay cannot be checked",
+        ),
         ("%t = arith.constant " + "[" * 100_000, "nest more than"),
         ("%i = affine.apply affine_map<(i) -> (" + "-" * 100_000 + "i)>(%c0)", "nest more than"),
     ],

@@ -2,7 +2,7 @@
 
 Taping a replay would lose its bound on memory. So each derivative of such a request is again one
 such request, on the callee's forward derivative, and a schedule is never differentiated. That
-needs true derivatives. With a custom rule, forward mode waits and `reversal` applies it to the tapes.
+needs true derivatives. With a custom rule, forward mode waits until there are tapes.
 """
 
 from __future__ import annotations
