@@ -91,6 +91,6 @@ def build(module: ir.Operation, symbol: str, target: Target) -> Executable:
         [_port(t) for t in types] for types in (signature.inputs, signature.results)
     )
     run_to(module, "target", target)
-    places = map(ir.Location.from_attr, module.attributes[CHECKS])
+    places = map(ir.Location.from_attr, module.attributes[CHECKS][symbol])
     checks = [Check(place.name_str, span_of(place)) for place in places]
     return Executable(codegen.emit(module, target.hardware), symbol, arguments, results, checks)

@@ -16,7 +16,7 @@ from loopgrad.targets.cpu.library import Library
 from loopgrad.targets.cpu.pointers import pointer_type, stored_as
 
 CHECKS = "loopgrad.checks"
-"""The attribute of a lowered module that lists its checks, as named locations."""
+"""The attribute of a lowered module that lists the checks of each function, as named locations."""
 
 TO_LLVM = [
     "convert-scf-to-cf",
@@ -65,7 +65,7 @@ class LowerToCpu(Pass):
 
     def run(self, module: ir.Operation) -> None:
         library = Library(module, detect.resolve(self.target))
-        checks: list[ir.Attribute] = []
+        checks: list[ir.Attribute] = []  # Functions can call each other, so they share one list.
         functions = structured_functions(module)
         names = [function.attributes["sym_name"].value for function in functions]
         records.mark_lone_budget(functions)
@@ -78,7 +78,7 @@ class LowerToCpu(Pass):
                 FunctionLowering(b, library, call, checks).run(old, arguments, results)
                 finish_function(b, new, [])
             old.erase()
-        module.attributes[CHECKS] = ir.ArrayAttr.get(checks)
+        module.attributes[CHECKS] = ir.DictAttr.get(dict.fromkeys(names, ir.ArrayAttr.get(checks)))
         for op in walk.ops(walk.body(module)):
             if op.name == "memref.global":
                 _lower_global(op)
