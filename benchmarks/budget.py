@@ -120,7 +120,7 @@ def run(rounds: int) -> bool:
         "| Speed-up | Hessian product, s | Its peak, MiB |"
     )
     print("|---|" + "--:|" * 9)
-    met = [_row(name, min(rounds, 5)) for name in FIELDS]
+    met = [_row(name, min(rounds, 3)) for name in FIELDS]
     print("\nTargets: a ratio of 8, a speed-up of 1, and peaks of 80 and 128 MiB\n")
     return all(met)
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import os
+import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import loopgrad as lg
-from timing import assert_close
+from timing import assert_close, in_fresh_process
 
 _STEPS, _POINT, _HIGHEST, _TAYLOR_ORDER = 10, 0.3, 6, 16
 _WEIGHTS = {"scalar": 0.9, "array": np.linspace(0.5, 0.9, 4)}
@@ -46,20 +49,17 @@ def _first_call(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
     return np.asarray(result), time.perf_counter() - start
 
 
-def _nested(state: str) -> bool:
+def _nested(state: str) -> list[list[float]]:
     """JAX cannot reverse a loop of run-time length, so both of ours stand beside its scan."""
-    weights, ours, theirs, met = _WEIGHTS[state], scan, scan_jax, True
-    for order in range(1, _HIGHEST + 1):
+    weights, ours, theirs, rows = _WEIGHTS[state], scan, scan_jax, []
+    for _ in range(_HIGHEST):
         ours, theirs = lg.grad(ours), jax.grad(theirs)
         expected, limit = _first_call(jax.jit(theirs), _POINT, weights)
-        times = []
-        for steps in ((), (_STEPS,)):
-            found, seconds = _first_call(ours, _POINT, weights, *steps)
+        calls = [_first_call(ours, _POINT, weights, *steps) for steps in ((), (_STEPS,))]
+        for found, _ in calls:
             assert_close(found, expected)
-            times.append(seconds)
-        print(f"| {state} | {order} | {times[0]:.2f} | {times[1]:.2f} | {limit:.2f} |", flush=True)
-        met &= order != 5 or max(times) <= limit
-    return met
+        rows.append([*(seconds for _, seconds in calls), limit])
+    return rows
 
 
 def _by_cauchy(function: Callable[[Any], Any], radius: float) -> np.ndarray:
@@ -68,7 +68,7 @@ def _by_cauchy(function: Callable[[Any], Any], radius: float) -> np.ndarray:
     return np.fft.fft([function(z) for z in circle]).real[: _TAYLOR_ORDER + 1] / len(circle)
 
 
-def _taylor(program: Callable[..., Any], state: str) -> bool:
+def _taylor(program: Callable[..., Any], state: str) -> float:
     def function(x):
         return program(x, weights)
 
@@ -76,22 +76,37 @@ def _taylor(program: Callable[..., Any], state: str) -> bool:
     found, seconds = _first_call(lg.taylor, function, _POINT, _TAYLOR_ORDER)
     scales = np.cumprod([1, *(radius / np.arange(1, _TAYLOR_ORDER + 1))])
     assert_close(found * scales, _by_cauchy(function, radius))
-    print(f"| {program.__name__} | {state} | {seconds:.2f} |", flush=True)
-    return seconds < 2
+    return seconds
 
 
-def run(_rounds: int) -> bool:
-    """A first call happens once, whatever the rounds. The compile cache must be empty."""
-    jax.config.update("jax_enable_x64", True)
-    # Neither side's first call should pay for loading its compiler.
-    lg.jit(lambda x: x + 1)(1.0)
-    jax.jit(lambda x: x + 1)(1.0)
+def _cold(measure: Callable[..., Any], *args: Any) -> Any:
+    with tempfile.TemporaryDirectory() as empty:
+        os.environ["LOOPGRAD_CACHE_DIR"] = empty
+        jax.config.update("jax_enable_x64", True)
+        # Neither side's first call should pay for loading its compiler.
+        lg.jit(lambda x: x + 1)(1.0)
+        jax.jit(lambda x: x + 1)(1.0)
+        return measure(*args)
+
+
+def run(rounds: int) -> bool:
+    def repeated(*call: Any) -> np.ndarray:
+        return np.array([in_fresh_process(_cold, *call) for _ in range(min(rounds, 3))])
+
     print(f"First calls of nested grad, beside JAX {jax.__version__} (target: order 5 no slower)\n")
     print("| State | Order | Static trip count, s | Run-time trip count, s | JAX's scan, s |")
     print("|---|--:|--:|--:|--:|")
-    met = [_nested(state) for state in _WEIGHTS]
+    met = []
+    for state in _WEIGHTS:
+        times = repeated(_nested, state)
+        for order, row in enumerate(np.median(times, axis=0), 1):
+            print(f"| {state} | {order} | {row[0]:.2f} | {row[1]:.2f} | {row[2]:.2f} |")
+        met.append(np.median(times[:, 4, :2] / times[:, 4, 2:], axis=0).max() <= 1)
     print(f"\nFirst calls of taylor to order {_TAYLOR_ORDER} (target: under 2 s)\n")
     print("| Program | State | Time, s |\n|---|---|--:|")
-    met += [_taylor(program, state) for program in (scan, dozen) for state in _WEIGHTS]
+    for program, state in itertools.product((scan, dozen), _WEIGHTS):
+        seconds = np.median(repeated(_taylor, program, state))
+        print(f"| {program.__name__} | {state} | {seconds:.2f} |")
+        met.append(seconds < 2)
     print()
     return all(met)
