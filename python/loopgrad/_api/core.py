@@ -24,7 +24,7 @@ def check_callable(fn: Any) -> None:
         raise TypeError(f"expected a function, not {type(fn).__name__}")
 
 
-def _checked(program: Any, check_finite: bool) -> Any:
+def checked(program: Any, check_finite: bool) -> Any:
     return _programs.CheckFinite(program) if check_finite else program
 
 
@@ -46,7 +46,7 @@ def jit(fn: _Function | None = None, *, target: _Target = "cpu", check_finite: b
     if fn is None:
         return functools.partial(jit, target=target, check_finite=check_finite)
     check_callable(fn)
-    return Compiled(_checked(fn, check_finite), target, fn)
+    return Compiled(checked(fn, check_finite), target, fn)
 
 
 def _gradient(
@@ -77,7 +77,7 @@ def grad(
     recompute the rest. `check_finite` is as for `jit`, and covers the derivatives too.
     """
     program = _gradient(fn, argnums, has_aux, False, memory)
-    return Compiled(_checked(program, check_finite), target, fn)
+    return Compiled(checked(program, check_finite), target, fn)
 
 
 @native
@@ -92,7 +92,7 @@ def value_and_grad(
 ) -> Compiled:
     """As `grad`, but giving `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
     program = _gradient(fn, argnums, has_aux, True, memory)
-    return Compiled(_checked(program, check_finite), target, fn)
+    return Compiled(checked(program, check_finite), target, fn)
 
 
 @native
@@ -108,7 +108,7 @@ def jvp(
     check_callable(fn)
     if not (isinstance(primals, tuple | list) and isinstance(tangents, tuple | list)):
         raise TypeError("the primals and the tangents must each be a tuple or a list")
-    program = _checked(_programs.Jvp(fn, bool(has_aux)), check_finite)
+    program = checked(_programs.Jvp(fn, bool(has_aux)), check_finite)
     return Compiled(program, "cpu")(tuple(primals), tuple(tangents))
 
 
@@ -140,7 +140,7 @@ def vjp(
     `memory` and `check_finite` are as for `grad`.
     """
     check_callable(fn)
-    program = _checked(_programs.Vjp(fn, bool(has_aux), budget_bytes(memory)), check_finite)
+    program = checked(_programs.Vjp(fn, bool(has_aux), budget_bytes(memory)), check_finite)
     if tracing.call is not None:
         return tracing.call(program, primals, {})
     value, aux = Compiled(_value, "cpu")(primals, program)

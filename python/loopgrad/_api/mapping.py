@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from loopgrad import _tree
-from loopgrad._api.core import check_callable
+from loopgrad._api.core import check_callable, checked
 from loopgrad._compiled import Compiled
 from loopgrad._programs import native
 from loopgrad._programs.mapping import Jacobian, Mapped
@@ -56,13 +56,14 @@ def jacobian(
     *,
     mode: str = "auto",
     memory: Memory = None,
+    check_finite: bool = False,
     target: str | os.PathLike[str] = "cpu",
 ) -> Compiled:
     """The compiled derivative of each of `fn`'s results by each of the arguments `argnums`.
 
     It is nested as the result, with each leaf nested as the arguments. A block has the result's
     axes, then the argument's. `mode` is "forward", "reverse", or "auto" for the one that takes
-    fewer passes. `has_aux` and `memory` are as for `grad`.
+    fewer passes. `has_aux`, `memory` and `check_finite` are as for `grad`.
     """
     check_callable(fn)
     if not isinstance(mode, str) or mode not in _MODES:
@@ -72,7 +73,8 @@ def jacobian(
         if isinstance(argnums, Sequence)
         else operator.index(argnums)
     )
-    return Compiled(Jacobian(fn, numbers, bool(has_aux), mode, budget_bytes(memory)), target, fn)
+    program = Jacobian(fn, numbers, bool(has_aux), mode, budget_bytes(memory))
+    return Compiled(checked(program, check_finite), target, fn)
 
 
 @native
@@ -82,8 +84,17 @@ def hessian(
     has_aux: bool = False,
     *,
     memory: Memory = None,
+    check_finite: bool = False,
     target: str | os.PathLike[str] = "cpu",
 ) -> Compiled:
     """The Jacobian of the Jacobian, by forward mode over reverse mode."""
     first = jacobian(fn, argnums, has_aux, mode="reverse", memory=memory)
-    return jacobian(first, argnums, has_aux, mode="forward", memory=memory, target=target)
+    return jacobian(
+        first,
+        argnums,
+        has_aux,
+        mode="forward",
+        memory=memory,
+        check_finite=check_finite,
+        target=target,
+    )

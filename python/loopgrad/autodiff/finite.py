@@ -84,7 +84,7 @@ def _check(b: Builder, value: ir.Value, inputs: Iterable[ir.Value], stage: Stage
     """An infinity is an overflow only if none came in."""
 
     def require(condition: ir.Value, problem: str) -> None:
-        message = ir.StringAttr.get(f"{NonFiniteError.__name__}: {problem} at {stage}")
+        message = ir.StringAttr.get(f"{NonFiniteError.__name__}: {problem} at {stage}{unrolled}")
         b.op("diff.require", [condition], attributes={"msg": message})
 
     def look_closer() -> None:
@@ -94,6 +94,8 @@ def _check(b: Builder, value: ir.Value, inputs: Iterable[ir.Value], stage: Stage
             came_in = b.either(came_in, b.compare("eq", _magnitude(b, each), math.inf))
         require(came_in, "an overflow or a division by zero")
 
+    unrolled = b.location.name_str if b.location.is_a_name() else ""
+    unrolled = unrolled if unrolled.startswith(", ") else ""
     largest = _magnitude(b, value)
     control.branch(b, b.negate(b.compare("lt", largest, math.inf)), look_closer)
 
@@ -177,9 +179,7 @@ def name_iterations(function: ir.Operation, *, last: bool = False) -> None:
             message = op.attributes["msg"].value
             for mark in marks:
                 span = span_of(mark.location)
-                message += ", in iteration {}" + (
-                    f" of the loop at line {span.line}" if span else ""
-                )
+                message += traits.in_iteration("{}", span.line if span else None)
             if marks:
                 with b.before(op):
                     operands = [*walk.operands(op), *(mark.operands[0] for mark in marks)]

@@ -23,6 +23,7 @@ from loopgrad.frontend.series import Series, check_unrolling, series_of
 from loopgrad.frontend.statements import Statements
 from loopgrad.frontend.trace import MAX_STEPS, CannotUnroll, Origins, prefer_static, too_large
 from loopgrad.frontend.values import Array, python_scalar, truth
+from loopgrad.ir import traits
 from loopgrad.ir.index import Index
 
 _Node = ast.For | ast.While
@@ -138,13 +139,16 @@ class Interpreter(Statements):
         return truth(NORMAL in state.ways)
 
     @contextmanager
-    def _numbered(self, iteration: int) -> Iterator[None]:
-        saved = self.trace.iterations
-        self.trace.iterations += (iteration,)
+    def _numbered(self, node: _Node, iteration: int, key: int) -> Iterator[None]:
+        trace = self.trace
+        saved = trace.iterations, trace.unrolled
+        trace.iterations += (key,)
+        if traits.CHECKS_FINITE in trace.module.attributes and not self.frame.function.is_ours:
+            trace.unrolled = traits.in_iteration(iteration, node.lineno) + trace.unrolled
         try:
             yield
         finally:
-            self.trace.iterations = saved
+            trace.iterations, trace.unrolled = saved
 
     # Unrolled loops.
 
@@ -155,7 +159,7 @@ class Interpreter(Statements):
             nonlocal finished
             finished = series is None and not self._known_test(node)
             if not finished:
-                with self._numbered(number):
+                with self._numbered(node, number, key=number):
                     self._iteration(node, series, number, frozenset())
 
         self.locate(node)
@@ -191,7 +195,7 @@ class Interpreter(Statements):
         """Trace the iterations from number `first` on."""
 
         def peel() -> None:
-            with self._numbered(_PEELED):
+            with self._numbered(node, first, key=_PEELED):
                 self._iteration(node, series, first, frozenset())
             self.unless_left(
                 lambda: self._run_time_loop(node, series, first + 1), self._at_head(node)

@@ -153,6 +153,8 @@ class Trace:
         """The active calls' sites."""
         self.iterations: tuple[int, ...] = ()
         """The iteration of each unrolled loop in progress."""
+        self.unrolled = ""
+        """The same in words, for the locations that `check_finite` reports."""
         self.hints: dict[Hashable, Any] = {}
         """What earlier attempts learned about each loop."""
         self.lagging: dict[Any, None] = {}
@@ -205,7 +207,8 @@ class Trace:
         self.spans[-1] = span
         if span not in self._locations:
             self._locations[span] = location_of(span)
-        self.b.location = self._locations[span]
+        plain = self._locations[span]
+        self.b.location = ir.Location.name(self.unrolled, plain) if self.unrolled else plain
 
     def fail(self, error: type[BaseException], message: str) -> NoReturn:
         """End this path with an exception at run time."""

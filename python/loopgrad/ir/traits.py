@@ -34,6 +34,11 @@ _EFFECTS = frozenset(
 )
 
 
+def in_iteration(number: int | str, line: int | None) -> str:
+    """Part of a message of `check_finite`. In an unrolled loop it is also the locations' name."""
+    return f", in iteration {number}" + (f" of the loop at line {line}" if line else "")
+
+
 def is_call(op: ir.Operation) -> bool:
     """Whether it is an op of `diff` that runs a function."""
     return op.name.startswith("diff.") and "callee" in op.attributes

@@ -87,6 +87,27 @@ def test_at_the_second_order(inside, memory):
     assert line.endswith("** 1.5")
 
 
+def test_iterations_that_are_traced_one_by_one():
+    def layers(weights, x):
+        total = 0
+        for k in range(9):  # Its first iteration turns a number into an array.
+            for w in weights:
+                total = total + np.sqrt(w * x + k)
+        return np.sum(total)
+
+    weights = [np.ones(2), np.ones(2), np.zeros(2)]
+    heading, _ = failure(lg.grad(layers, check_finite=True), weights, np.ones(2))
+    assert heading.endswith(
+        f"order 1, backward pass, in iteration 2 of the loop at line {line_of(layers, 3)}, "
+        f"in iteration 0 of the loop at line {line_of(layers, 2)}"
+    )
+
+
+def test_in_a_hessian():
+    curvature = lg.hessian(lambda x: np.sum(x**1.5), check_finite=True)
+    assert "derivative order 2" in failure(curvature, np.zeros(2))[0]
+
+
 def test_a_value_that_the_gradient_does_not_need():
     heading, _ = failure(lg.grad(lambda x: np.sum(np.log(x)), check_finite=True), -np.ones(3))
     assert heading == "NaN at derivative order 0, forward pass"
