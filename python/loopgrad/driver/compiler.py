@@ -47,10 +47,14 @@ def _text(module: ir.Module) -> str:
 
 
 def default_budget() -> int:
-    """LOOPGRAD_MEMORY, or a quarter of the available memory, rounded down to three bits."""
+    """LOOPGRAD_MEMORY, or an eighth of the available memory, rounded down to three bits.
+
+    That is what the runtime keeps between calls. Larger tapes would get fresh pages in each call,
+    which takes longer than a replay.
+    """
     if chosen := os.environ.get("LOOPGRAD_MEMORY"):
         return max(1, budget_bytes(chosen, "LOOPGRAD_MEMORY") or 0)
-    share = _native.machine_bytes() // 4
+    share = _native.machine_bytes() // 8
     unit = 1 << max(0, share.bit_length() - 3)  # The compile cache must find it the same next time.
     return share // unit * unit
 

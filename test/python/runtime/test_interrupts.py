@@ -60,6 +60,15 @@ def endless_backward_loop(x, n):
     return lg.grad(huge_for)(x, n)[1]
 
 
+def many_short_replays(x, n):
+    def sines(y):
+        for _ in range(n):
+            y = np.sin(y)
+        return y
+
+    return sum(lg.grad(sines, memory=400)(x[k]) for k in range(n))
+
+
 @pytest.mark.parametrize(
     "program",
     [
@@ -70,6 +79,7 @@ def endless_backward_loop(x, n):
         large_kernels,
         kernels_of_run_time_size,
         endless_backward_loop,
+        many_short_replays,
     ],
 )
 @pytest.mark.timeout(60, method="thread")
