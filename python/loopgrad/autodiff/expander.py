@@ -35,7 +35,7 @@ def _substitute(function: ir.Operation, op: ir.Operation, replacement: ir.Operat
     replacement.erase()
 
 
-def _lower(function: ir.Operation, op: ir.Operation) -> None:
+def lower(function: ir.Operation, op: ir.Operation) -> None:
     with Builder(walk.body(function), function.location) as b, b.before(op):
         b.replace(op, COMPOSITES[op.name].lower(b, op))
 
@@ -88,7 +88,7 @@ class Expander:
                 if op.name in traits.REQUESTS:
                     _substitute(function, op, self._with_replay(op))
                 else:
-                    _lower(function, op)
+                    lower(function, op)
 
         invoked = (op for op in functions.calls(function) if op.name == "diff.invoke")
         for each in dict.fromkeys(map(functions.callee, invoked)):
@@ -141,7 +141,7 @@ class Expander:
                 if each.name in traits.REQUESTS:
                     _substitute(function, each, self.with_tapes(each))
                 else:
-                    _lower(function, each)
+                    lower(function, each)
             self.expand(function)
         simplify(function)
         return function
