@@ -17,7 +17,10 @@ from loopgrad._api.custom_rules import custom_jvp, custom_vjp
 from loopgrad._api.mapping import hessian, jacobian, vmap
 from loopgrad._api.solvers import fixed_point, reversible
 from loopgrad._api.taylor import taylor
+from loopgrad._api.tuning import kernels, pin, tune, unpin
 from loopgrad._compiled import Compiled, Lowered
+from loopgrad._tuned import Kernel, Tuning
+from loopgrad._version import __version__ as __version__
 from loopgrad.errors import (
     BudgetError,
     CompileError,
@@ -28,7 +31,6 @@ from loopgrad.errors import (
 )
 from loopgrad.runtime.profile import Profile
 
-__version__ = "0.1.0"
 __all__ = [
     "BudgetError",
     "CompileError",
@@ -36,9 +38,11 @@ __all__ = [
     "ConvergenceError",
     "DriftError",
     "Error",
+    "Kernel",
     "Lowered",
     "NonFiniteError",
     "Profile",
+    "Tuning",
     "check_grad",
     "checkpoint",
     "clip_gradient",
@@ -51,10 +55,14 @@ __all__ = [
     "jacobian",
     "jit",
     "jvp",
+    "kernels",
     "nn",
+    "pin",
     "reversible",
     "stop_gradient",
     "taylor",
+    "tune",
+    "unpin",
     "value_and_grad",
     "vjp",
     "vmap",

@@ -37,6 +37,18 @@ def _family(*key: object) -> _Family:
     return _Family()
 
 
+def inputs_for(
+    bind: Binder, program: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[Any]:
+    """The inputs for code that was just compiled for this very call."""
+    if (inputs := bind(program, args, kwargs)) is None:
+        raise CompileError(
+            "a global or an attribute of this function changes each time it is read",
+            "read it once, and pass it as an argument",
+        )
+    return inputs
+
+
 class Lowered:
     """A traced call, whose IR can be shown at each stage."""
 
@@ -91,7 +103,7 @@ class Compiled(Staged):
             from loopgrad.driver import compiler
 
             chosen = compiler.specialize(self._program, args, kwargs, self._target, family.history)
-            inputs = self._inputs(chosen[0], args, kwargs)
+            inputs = inputs_for(chosen[0], self._program, args, kwargs)
         family.prefer(chosen)
         return chosen[1], inputs
 
@@ -106,17 +118,8 @@ class Compiled(Staged):
                 self._program, args, kwargs, self._target, history, seen
             )
             with contextlib.suppress(UnitExtent):
-                result = run(self._inputs(bind, args, kwargs))
+                result = run(inputs_for(bind, self._program, args, kwargs))
                 return seen[-1].profile(result)
-
-    def _inputs(self, bind: Binder, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        """The inputs for code that was just compiled for this very call."""
-        if (inputs := bind(self._program, args, kwargs)) is None:
-            raise CompileError(
-                "a global or an attribute of this function changes each time it is read",
-                "read it once, and pass it as an argument",
-            )
-        return inputs
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Trace a call without running it."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import re
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from loopgrad import _tree
 from loopgrad.errors import Error
 
 _BOOLEANS = {"true": True, "false": False}
+_DTYPES = {"f32": "float32", "f64": "float64", "i32": "int32", "i64": "int64", "bool": "bool"}
 
 
 def read(word: str) -> Any:
@@ -40,6 +42,24 @@ def read(word: str) -> Any:
     if array.dtype.kind not in "biuf":
         raise Error(f"{word} holds {array.dtype}, not real numbers")
     return array
+
+
+def read_or_draw(word: str, rng: np.random.Generator) -> Any:
+    """As `read`, but a type such as f32[384,768] gives a random array."""
+    found = re.fullmatch(r"(\w+)\[([\d,x ]*)\]", word, re.ASCII)
+    if found is None or os.path.exists(word):
+        return read(word)
+    dtype = _DTYPES.get(found[1], found[1])
+    if dtype not in _DTYPES.values():
+        raise Error(f"the type in '{word}' must be one of {', '.join(_DTYPES)}")
+    shape = [int(n) for n in re.findall(r"\d+", found[2])]
+    try:
+        drawn = (
+            rng.standard_normal(shape) if dtype.startswith("float") else rng.integers(2, size=shape)
+        )
+        return drawn.astype(dtype)
+    except (MemoryError, ValueError):
+        raise Error(f"'{word}' is too large") from None
 
 
 def flatten(value: Any, path: str = "result") -> Iterator[tuple[str, Any]]:

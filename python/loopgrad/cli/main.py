@@ -7,14 +7,23 @@ import os
 import re
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
 from loopgrad import __version__
-from loopgrad.cli import demo, doctor, run
+from loopgrad.cli import demo, doctor, model, replay, run, store, tune
 from loopgrad.errors import Error
 
 # A command is a module with a docstring, `add_arguments(parser)` and `main(arguments)`.
-_COMMANDS = {"demo": demo, "doctor": doctor, "run": run}
+_COMMANDS = {
+    "demo": demo,
+    "doctor": doctor,
+    "run": run,
+    "tune": tune,
+    "store": store,
+    "model": model,
+    "replay": replay,
+}
 _NEGATIVE_NUMBER = re.compile(r"-(\.?\d[\d._eE+-]*|inf|nan)")
 
 
@@ -47,10 +56,16 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     return parser.parse_intermixed_args(words)
 
 
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    print(f"loopgrad: warning: {message}", file=sys.stderr)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parse(sys.argv[1:] if argv is None else argv)
     try:
-        status: int = arguments.main(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            status: int = arguments.main(arguments)
         sys.stdout.flush()
         return status
     except KeyboardInterrupt:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import dataclasses
 import difflib
 import functools
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from loopgrad._files import decode
 from loopgrad.errors import Error
 from loopgrad.ir import _compiler
 
@@ -111,9 +111,7 @@ def _check_with_llvm(hardware: Hardware) -> None:
 
 def read(path: Path) -> Hardware:
     try:
-        data = path.read_bytes()
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        return _parse(data.decode("utf-16" if is_wide else "utf-8-sig"))
+        return _parse(decode(path.read_bytes()))
     except (OSError, ValueError, RecursionError) as error:
         problem = error.strerror if isinstance(error, OSError) else error
         raise Error(f"cannot use the hardware description {path}: {problem}") from None

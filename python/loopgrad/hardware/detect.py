@@ -18,6 +18,7 @@ _GENERATED = (
     *"sse ssse avx fma f16c xop bmi tbm lzcnt popcnt movbe gfni egpr ndd push2pop2 ccmp".split(),
     *"sve sme dotprod fullfp16 i8mm lse".split(),
 )
+_unfiled: dict[str, Hardware] = {}
 
 
 @functools.cache
@@ -72,10 +73,19 @@ def host() -> Hardware:
     )
 
 
+def name_for(hardware: Hardware) -> str:
+    """A target's name, in this process, for a description that has no file. Passes take names."""
+    name = f"<hardware {hash(hardware):x}>"
+    _unfiled[name] = hardware
+    return name
+
+
 def resolve(target: str) -> Hardware:
     """The description for "cpu", for a built-in name, or in a file."""
     if target == "cpu":
         return host()
+    if target in _unfiled:
+        return _unfiled[target]
     if target in _PLANNED:
         raise Error(f'the target "{target}" is not available in this release; use "cpu"')
     if target not in BUILT_IN and not os.path.exists(target):
@@ -86,7 +96,7 @@ def resolve(target: str) -> Hardware:
     return read(BUILT_IN.get(target, Path(target)))
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
@@ -101,7 +111,7 @@ def thread_count() -> int:
     """LOOPGRAD_NUM_THREADS, or else the number of cores that this process may use."""
     text = os.environ.get("LOOPGRAD_NUM_THREADS", "").strip()
     if not text:
-        return min(_usable_cores(), _MAX_THREADS)
+        return min(usable_cores(), _MAX_THREADS)
     if not (text.isascii() and text.isdigit() and 1 <= int(text) <= _MAX_THREADS):
         raise Error(f"LOOPGRAD_NUM_THREADS must be from 1 to {_MAX_THREADS}, not '{text}'")
     return int(text)

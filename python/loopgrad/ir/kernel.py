@@ -102,3 +102,7 @@ def kernels(block: ir.Block) -> list[ir.Operation]:
         elif op.name.startswith("scf."):
             found += [each for inner in walk.blocks(op) for each in kernels(inner)]
     return found
+
+
+def in_module(module: ir.Operation) -> list[ir.Operation]:
+    return [op for each in walk.functions(module).values() for op in kernels(walk.body(each))]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from loopgrad.ir import tensor
+from loopgrad.ir import tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.context import cached
 from loopgrad.ir.index import Index, dynamic, static
@@ -95,6 +95,32 @@ def restride(
     operands = [described.results[0], offset, *dynamic(extents), *dynamic(strides)]
     type_ = strided_type(static(extents), element, static(strides), None)
     return b.value("memref.reinterpret_cast", operands, type_, attributes)
+
+
+def origin(view: ir.Value) -> tuple[ir.Value, int]:
+    """What a value is a view of and how many elements into that it starts, as far as is static."""
+    op = walk.definer(view)
+    if op is None:
+        return view, 0
+    shift: int | None = None
+    if op.name in ("memref.cast", "memref.collapse_shape", "memref.expand_shape"):
+        shift = 0
+    elif op.name == "memref.subview":
+        starts = (part.start for part in tensor.window_of(op))
+        steps = list(map(_times, starts, layout(op.operands[0].type)[0]))
+        shift = None if None in steps else sum(filter(None, steps))
+    elif op.name == "memref.reinterpret_cast" and len(op.operands) > 1:  # As `restride` makes it.
+        base, offset = walk.operands(op)[:2]
+        moved = walk.definer(offset, "arith.addi")
+        offset, step = (offset, 0) if moved is None else (moved.operands[0], moved.operands[1])
+        op = walk.definer(base, "memref.extract_strided_metadata")
+        if op is not None and offset == op.results[1]:
+            known = step if isinstance(step, int) else walk.constant(step)
+            shift = None if known is None else int(known)
+    if op is None or shift is None:
+        return view, 0
+    root, start = origin(op.operands[0])
+    return root, start + shift
 
 
 def extents_of(b: Builder, memory: ir.Value) -> list[Index]:

@@ -46,6 +46,9 @@ class Executable:
     arguments: Sequence[Port]
     results: Sequence[Port]
     checks: Sequence[Check]
+    kernels: Sequence[str] = ()
+    plans: str = ""
+    """The extents of its kernels, and a hash of the plans that were stored for such kernels."""
 
     def bind(
         self,

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from loopgrad._sizes import show_bytes
-from loopgrad.errors import Span, source_lines
+from loopgrad._tables import table
+from loopgrad.errors import Span
 from loopgrad.runtime.executable import Check
 
 _SEPARATOR = "|"
@@ -62,27 +62,6 @@ class Budget(NamedTuple):
     loops: list[Loop]
 
 
-def _place(span: Span | None) -> list[str]:
-    if span is None:
-        return ["", ""]
-    text = "".join(source_lines(span.file)[span.line - 1 : span.line]).rstrip()
-    if span.column < span.end_column:
-        text = text.encode()[span.column - 1 : span.end_column - 1].decode(errors="ignore")
-    return [f"{os.path.basename(span.file)}:{span.line}", text.strip()[:40]]
-
-
-def _table(
-    title: str, columns: str, rows: Iterable[tuple[Span | None, Sequence[str]]]
-) -> list[str]:
-    cells = [[title, "", *columns.split(", ")], *([*_place(span), *row] for span, row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = (
-        "  ".join(f"{x:{'<' if k < 2 else '>'}{widths[k]}}" for k, x in enumerate(row))
-        for row in cells
-    )
-    return ["", *lines] if len(cells) > 1 else []
-
-
 @dataclass(frozen=True, repr=False)
 class Profile:
     """Where one call's time and memory went. Print it for tables."""
@@ -111,16 +90,16 @@ class Profile:
         lines = [f"{1e3 * self.seconds:.3f} ms, {share:.0%} of it in {len(self.kernels)} kernels"]
         columns = "Extents, Calls, ms, Share, FLOP/B, GFLOP/s, GB/s"
         slowest = self.kernels[:_KERNELS_SHOWN]
-        lines += _table("Kernels", columns, ((x.span, self._kernel_row(x)) for x in slowest))
+        lines += table("Kernels", columns, ((x.span, self._kernel_row(x)) for x in slowest))
         for title, values in (("Stored", self.stored), ("Recomputed", self.recomputed)):
             rows = ((x.span, [x.type, f"{x.times:,}", show_bytes(x.bytes)]) for x in values)
-            lines += _table(title, "Type, Times, In all", rows)
+            lines += table(title, "Type, Times, In all", rows)
         for budget in self.budgets:
             rows = (
                 (x.span, [*(f"{n:,}" for n in x[1:4]), *map(show_bytes, x[4:])])
                 for x in budget.loops
             )
-            lines += _table("Replayed", "Steps, Run again, Checkpoints, Each, Longest tape", rows)
+            lines += table("Replayed", "Steps, Run again, Checkpoints, Each, Longest tape", rows)
             lines.append(
                 f"Checkpoints and tapes held at most {show_bytes(budget.peak_bytes)}. "
                 f"The least budget is {budget.least_bytes} bytes."
@@ -136,12 +115,17 @@ class Observation(NamedTuple):
     counters: list[int]
     budgets: list[tuple[int, int, int, list[tuple[int, int, int, int, int]]]]
 
-    def profile(self, result: Any) -> Profile:
+    def rows(self) -> dict[str, dict[tuple[Span | None, str], dict[str, int]]]:
+        """The counts, by the kind of row, the row and the column."""
         rows: dict[str, dict[tuple[Span | None, str], dict[str, int]]] = defaultdict(dict)
         for (name, span), amount in zip(self.checks, self.counters, strict=False):
             if amount:
                 kind, row, column = name.split(_SEPARATOR)
                 rows[kind].setdefault((span, row), defaultdict(int))[column] += amount
+        return rows
+
+    def profile(self, result: Any) -> Profile:
+        rows = self.rows()
         kernels = [
             Kernel(
                 span,

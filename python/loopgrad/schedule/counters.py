@@ -54,6 +54,9 @@ def _time_kernel(b: Builder, op: ir.Operation, number: int) -> None:
     with b.before(op):
         arrays = dict.fromkeys(x for x, _ in (*work.inputs, *work.outputs))
         _count(b, 1, *name, "calls")
+        for d, extent in enumerate(work.extents):
+            if not isinstance(extent, int):
+                _count(b, extent, *name, f"extent {d}")
         _count(b, b.index.product([flops, *work.extents]), *name, "flops")
         _count(
             b, b.index.sum(_bytes(b, x) for x in arrays if info(x).kind == "memref"), *name, "bytes"
@@ -86,7 +89,7 @@ class CountResiduals(Pass):
 
 
 class TimeKernels(Pass):
-    """Time each kernel at run time, and count its calls, its arithmetic and its bytes."""
+    """Time each kernel at run time, and count its calls, arithmetic, bytes and dynamic extents."""
 
     name = "time-kernels"
 

@@ -19,14 +19,14 @@ _STAGE_REUSE = 24
 # Transposing in registers copies the body once for each lane, so it must be about this short.
 _TURNED_OPS = 8
 # The cycles of work below which waking other threads costs more than it saves.
-_PARALLEL_CYCLES = 8_000
+PARALLEL_CYCLES = 8_000
 _BYTES_PER_CYCLE = 24  # To or from the second cache. A line is read before it is written.
 # The terms in one partial sum. Summing in two levels keeps the rounding error of a long sum small.
-_SUM_BLOCK = 1 << 14
+SUM_BLOCK = 1 << 14
 _MAX_STAGED_BYTES = 1 << 20
 
 
-def _lanes_for(shape: KernelShape, hardware: Hardware, d: int) -> int:
+def lanes_for(shape: KernelShape, hardware: Hardware, d: int) -> int:
     return min(hardware.vector_bytes // shape.itemsize, 1 << (shape.size([d]) - 1).bit_length())
 
 
@@ -43,10 +43,10 @@ def _strided_load(shape: KernelShape, operand: Operand, d: int, lanes: int) -> f
     return lanes / min(lanes, shape.size([turn])) + math.log2(lanes)
 
 
-def _cycles_per_point(shape: KernelShape, hardware: Hardware, d: int | None) -> float:
+def cycles_per_point(shape: KernelShape, hardware: Hardware, d: int | None) -> float:
     """A rough cost of vectorizing one dimension, or none."""
     terms = shape.size(shape.reduced)
-    lanes = 1 if d is None else _lanes_for(shape, hardware, d)
+    lanes = 1 if d is None else lanes_for(shape, hardware, d)
     filled = 1 if d is None else shape.size([d]) / ceil_div(shape.size([d]), lanes)
     inner, outer, packing = float(shape.inner_ops), float(shape.outer_ops), 0.0
     for operand in shape.operands:
@@ -74,11 +74,9 @@ def _vector_dimension(shape: KernelShape, hardware: Hardware) -> int | None:
     candidates = [d for d in reversed(every) if shape.extents[d] != 1]
     if None not in shape.extents and shape.size(every) <= _TINY and not shape.is_costly:
         # A masked store cannot be forwarded to the next load, so only whole vectors are used.
-        candidates = [
-            d for d in candidates if shape.size([d]) % _lanes_for(shape, hardware, d) == 0
-        ]
+        candidates = [d for d in candidates if shape.size([d]) % lanes_for(shape, hardware, d) == 0]
         candidates = [d for d in candidates if shape.size([d]) >= 4]
-    return min([*candidates, None], key=lambda d: _cycles_per_point(shape, hardware, d))
+    return min([*candidates, None], key=lambda d: cycles_per_point(shape, hardware, d))
 
 
 def panel_vectors(hardware: Hardware, rows: int) -> int:
@@ -96,7 +94,7 @@ class _Planner:
         self.shape, self.hardware, self.threads = shape, hardware, threads
         count = len(shape.extents)
         self.vector = _vector_dimension(shape, hardware)
-        self.lanes = 1 if self.vector is None else _lanes_for(shape, hardware, self.vector)
+        self.lanes = 1 if self.vector is None else lanes_for(shape, hardware, self.vector)
         self.order = list(range(count))
         self.tiles, self.unroll = [0] * count, [1] * count
         self.parallel: list[int] = []
@@ -203,30 +201,30 @@ class _Planner:
     def choose_threads(self) -> None:
         shape = self.shape
         every = range(len(shape.extents))
-        per_point = _cycles_per_point(shape, self.hardware, self.vector)
+        per_point = cycles_per_point(shape, self.hardware, self.vector)
         per_point /= 2 if self.rows is not None else 1
         cycles, terms = per_point * shape.size(every), shape.size(shape.reduced)
         # Streaming counts too. A serial kernel among threaded ones drags their data between caches.
         moved = sum(shape.footprint(x) * (1 + x.is_output) for x in shape.operands)
         cycles = max(cycles, moved / _BYTES_PER_CYCLE)
-        worthwhile = self.threads > 1 and cycles >= _PARALLEL_CYCLES
+        worthwhile = self.threads > 1 and cycles >= PARALLEL_CYCLES
         groups = math.prod(ceil_div(shape.size([d]), self.group(d)) for d in shape.kept)
         first = next((d for d in self.order[shape.rank :] if shape.extents[d] != 1), None)
         if first is not None and groups < 4 and None not in shape.extents and not self.stage:
             # Too few results to share out. The split must not depend on the number of threads.
-            if cycles >= _PARALLEL_CYCLES and shape.size([first]) >= 8 * self.group(first):
+            if cycles >= PARALLEL_CYCLES and shape.size([first]) >= 8 * self.group(first):
                 room = _MAX_STAGED_BYTES // (shape.size(shape.kept) * shape.sums * shape.itemsize)
-                chunks = max(1, min(1024, room, max(8, terms // _SUM_BLOCK)))
+                chunks = max(1, min(1024, room, max(8, terms // SUM_BLOCK)))
                 size = ceil_div(shape.size([first]), chunks)
                 self.tiles[first] = ceil_div(size, self.group(first)) * self.group(first)
                 self.parallel = [first]
                 return
         if shape.reduced and not self.stage:
-            self._tile_sums(_SUM_BLOCK)
+            self._tile_sums(SUM_BLOCK)
         if not worthwhile:
             return
         # Every thread gets the same number of tasks, unless there is too little work for them all.
-        tasks, wanted = 1, min(4 * self.threads, int(2 * cycles // _PARALLEL_CYCLES))
+        tasks, wanted = 1, min(4 * self.threads, int(2 * cycles // PARALLEL_CYCLES))
         wanted -= wanted % self.threads if wanted > self.threads else 0
         for d in sorted(self.order[: shape.rank], key=lambda k: not self.tiles[k]):
             size, group = shape.size([d]), self.group(d)

@@ -32,6 +32,9 @@ class Operand:
     """How many elements apart neighbours along each dimension are; None if that is dynamic."""
     itemsize: int
     is_output: bool = False
+    array: int = 0
+    offset: int = 0
+    """The first operand in the same array, and where in that it starts. `identify` finds these."""
 
     def moves_along(self, d: int) -> bool:
         return self.strides[d] != 0
@@ -56,11 +59,12 @@ class KernelShape:
     sums: int
     """The number of reductions."""
     is_costly: bool
+    typical: tuple[int, ...] = ()
+    """The mean extents in a run, if some are dynamic and it has been seen."""
 
     def size(self, dimensions: Iterable[int]) -> int:
-        return math.prod(
-            TYPICAL_EXTENT if (n := self.extents[d]) is None else n for d in dimensions
-        )
+        extents = self.typical or self.extents
+        return math.prod(TYPICAL_EXTENT if (n := extents[d]) is None else n for d in dimensions)
 
     @property
     def kept(self) -> range:

@@ -1,0 +1,40 @@
+"""Reaching a program's kernels one by one, to train the tuner or to study its parts."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from loopgrad.driver.pipeline import Target
+from loopgrad.hardware import detect
+from loopgrad.hardware.machine import Rates
+from loopgrad.tuning import rates
+from loopgrad.tuning.bench import LocalBench
+from loopgrad.tuning.survey import Program
+from loopgrad.tuning.tasks import Task
+from operators import Case
+
+TRIALS = Path(__file__).with_name("trials.jsonl.xz")
+"""The measurements that the shipped models are trained on."""
+
+
+class Rig(NamedTuple):
+    bench: LocalBench
+    rates: Rates
+
+    def tasks(self, case: Case, least_share: float = 0.0) -> list[Task]:
+        """The case's kernels that take this share of its time, the slowest first."""
+        machine = self.bench.hardware, self.bench.threads
+        program = Program(case.function, tuple(case.arguments()), Target.of(*machine))
+        uses = program.uses(*machine)
+        least = least_share * sum(use.seconds for use in uses)
+        return [use.task for use in uses if use.task and use.seconds >= least]
+
+
+@contextlib.contextmanager
+def rig(target: str, threads: int) -> Iterator[Rig]:
+    with contextlib.closing(LocalBench(detect.resolve(target), threads)) as bench:
+        yield Rig(bench, rates.measure(bench, math.inf))

@@ -1,0 +1,158 @@
+"""Find faster plans for a function's kernels, or list and pin them."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import loopgrad as lg
+from loopgrad._tables import table
+from loopgrad._tuned import new_figure
+from loopgrad.cli import arrays, options, programs
+from loopgrad.errors import Error
+
+
+def _numbers(word: str) -> tuple[int, ...]:
+    return tuple(map(options.whole, word.split(",")))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("function", metavar="FILE:FUNCTION", help="in a .py or .mlir file")
+    parser.add_argument(
+        "inputs",
+        nargs="*",
+        metavar="INPUT",
+        help="a .npy file, a number, or a type such as f32[384,768]",
+    )
+    parser.add_argument(
+        "--args", metavar="NAME", help="a tuple of arguments in FILE, or a function that gives one"
+    )
+    parser.add_argument(
+        "--grad", type=_numbers, metavar="N,...", help="tune the gradient by these arguments"
+    )
+    parser.add_argument("--target", default="cpu", help="a target, or a hardware description")
+    parser.add_argument(
+        "--seconds", type=options.positive, help="the time limit; 30 without --trials"
+    )
+    parser.add_argument("--trials", type=options.whole, help="the most candidates to measure")
+    options.add_search(parser)
+    parser.add_argument("--cold", action="store_true", help="start without a pretrained model")
+    parser.add_argument("--ray", metavar="ADDRESS", help="build and measure on this Ray cluster")
+    parser.add_argument("--plot", type=Path, metavar="PATH", help="draw the speed-up against time")
+    options.add_force(parser)
+    parser.add_argument("--quiet", action="store_true", help="show no progress")
+    parser.add_argument("--list", action="store_true", help="only list the kernels and their plans")
+    parser.add_argument(
+        "--pin",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("KEY", "PLAN"),
+        help="only pin a plan",
+    )
+    parser.add_argument(
+        "--unpin", action="append", default=[], metavar="KEY", help="only remove a pin"
+    )
+
+
+def _call(
+    file: Path, wanted: str | None, arguments: argparse.Namespace
+) -> tuple[lg.Compiled, list[Any]]:
+    if arguments.args and arguments.inputs:
+        raise Error("give the arguments either on the command line or with --args")
+    rng = np.random.default_rng(arguments.seed)
+    inputs = [arrays.read_or_draw(word, rng) for word in arguments.inputs]
+    _, function = programs.load(file, wanted, arguments.target, f"as in {file}:NAME")
+    if arguments.args:
+        given = programs.variable(file, arguments.args)
+        given = given() if callable(given) else given
+        inputs = list(given) if isinstance(given, tuple | list) else [given]
+    if arguments.grad:
+        function = lg.grad(function, arguments.grad, target=arguments.target)
+    return function, inputs
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_to_json, value)]
+    if not dataclasses.is_dataclass(value):
+        return value
+    found = {name: _to_json(x) for name, x in vars(value).items() if not name.startswith("_")}
+    if "span" in found:
+        file, line, *_ = found.pop("span") or (None, None)
+        found |= {"file": file, "line": line}
+    return found | ({"speedup": value.speedup} if isinstance(value, lg.Tuning) else {})
+
+
+def _named(kernels: list[lg.Kernel], start: str) -> lg.Kernel:
+    found = [each for each in kernels if each.key.startswith(start)]
+    if len(found) != 1:
+        listed = ", ".join(each.key for each in found or kernels) or "none"
+        raise Error(f"'{start}' must be the start of one kernel's key; there are {listed}")
+    return found[0]
+
+
+def _change_pins(
+    function: lg.Compiled, inputs: list[Any], arguments: argparse.Namespace
+) -> list[lg.Kernel]:
+    kernels = lg.kernels(function, *inputs)
+    pins = [(_named(kernels, key), plan) for key, plan in arguments.pin]
+    for kernel in [_named(kernels, key) for key in arguments.unpin]:
+        lg.unpin(kernel)
+    for kernel, plan in pins:
+        lg.pin(kernel, plan)
+    return lg.kernels(function, *inputs) if pins or arguments.unpin else kernels
+
+
+def _list(kernels: list[lg.Kernel]) -> str:
+    rows = ((each.span, [each.key, each.source]) for each in kernels)
+    if not (lines := table("Kernels", "Key, Plan", rows)[1:]):
+        return "It has no array kernels."
+    return "\n".join(
+        [lines[0], *(f"{x}\n    {y.plan}" for x, y in zip(lines[1:], kernels, strict=True))]
+    )
+
+
+def _check_plot(path: Path, overwrite: bool) -> None:
+    arrays.check_outputs([path], overwrite=overwrite)
+    if path.suffix[1:].lower() not in new_figure().canvas.get_supported_filetypes():
+        raise Error(f"{path} must end in the suffix of an image format, such as .svg or .png")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    name, colon, wanted = arguments.function.rpartition(":")
+    if not colon or Path(arguments.function).is_file():
+        name, wanted = arguments.function, ""
+    programs.check(file := Path(name))
+    if arguments.plot:
+        _check_plot(arguments.plot, arguments.force)
+    result: lg.Tuning | list[lg.Kernel]
+    with programs.user_code(file):
+        function, inputs = _call(file, wanted or None, arguments)
+        if arguments.list or arguments.pin or arguments.unpin:
+            result = _change_pins(function, inputs, arguments)
+        else:
+            passed = {
+                x: getattr(arguments, x)
+                for x in ("seconds", "trials", "seed", "model", "search", "ray")
+            }
+            result = lg.tune(
+                function,
+                *inputs,
+                pretrained=not arguments.cold,
+                progress=not arguments.quiet,
+                table=False,
+                **passed,
+            )
+    if isinstance(result, list):
+        print(json.dumps({"kernels": _to_json(result)}) if arguments.json else _list(result))
+        return 0
+    print(json.dumps(_to_json(result)) if arguments.json else result)
+    if arguments.plot:
+        result.plot(arguments.plot)
+    return 0

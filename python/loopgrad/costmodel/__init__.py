@@ -1,0 +1,1 @@
+"""Predicting which plans are fast: features, models, and transfer between targets."""

@@ -1,0 +1,112 @@
+"""The tuning store's file: where it is, its schema, and what happens when it is damaged."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sqlite3
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from loopgrad._version import __version__
+from loopgrad.driver import cache
+from loopgrad.errors import Error
+from loopgrad.ir import _compiler
+
+FORMAT_VERSION = 1
+COMPILER = f"loopgrad {__version__}, LLVM {_compiler.LLVM_VERSION}"
+PINNED = "pinned"
+"""Stands for the compiler in a pinned plan's row, since that holds for every compiler."""
+
+_SCHEMA = (
+    "CREATE TABLE kernels (kernel TEXT PRIMARY KEY, shape TEXT NOT NULL)",
+    """CREATE TABLE machines (machine TEXT PRIMARY KEY,
+        flops REAL NOT NULL, cache_bytes REAL NOT NULL, memory_bytes REAL NOT NULL)""",
+    """CREATE TABLE trials (machine TEXT, kernel TEXT, compiler TEXT, plan TEXT,
+        seconds REAL, failure TEXT, PRIMARY KEY (machine, kernel, compiler, plan))""",
+    """CREATE TABLE plans (machine TEXT, kernel TEXT, compiler TEXT, plan TEXT NOT NULL,
+        speedup REAL NOT NULL, PRIMARY KEY (machine, kernel, compiler))""",
+)
+_WAIT_SECONDS = 30
+_DAMAGE = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
+
+_Result = TypeVar("_Result")
+
+
+def path() -> Path:
+    return cache.root() / "tuning.sqlite"
+
+
+def create_tables(connection: sqlite3.Connection) -> None:
+    for statement in (*_SCHEMA, f"PRAGMA user_version = {FORMAT_VERSION}"):
+        connection.execute(statement)
+
+
+def _inode(file: Path) -> int | None:
+    try:
+        return file.stat().st_ino
+    except OSError:
+        return None
+
+
+def _set_aside(file: Path, inode: int | None, reason: Exception) -> None:
+    if inode is None or _inode(file) != inode:  # Another process has done it.
+        return
+    aside = f"{file}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
+    for suffix in ("-journal", ""):
+        with contextlib.suppress(FileNotFoundError):
+            os.rename(f"{file}{suffix}", aside + suffix)
+    warnings.warn(f"the tuning store is damaged ({reason}); it is now {aside}", stacklevel=1)
+
+
+def _is_ready(connection: sqlite3.Connection, file: Path) -> bool:
+    (version,) = connection.execute("PRAGMA user_version").fetchone()
+    if version > FORMAT_VERSION:
+        raise Error(
+            f"the tuning store {file} has version {version}, and this release reads version "
+            f"{FORMAT_VERSION}; upgrade loopgrad, or set LOOPGRAD_CACHE_DIR to another folder"
+        )
+    return bool(version)
+
+
+def _transact(
+    file: Path, work: Callable[[sqlite3.Connection], _Result], writes: bool
+) -> _Result | None:
+    if writes:
+        file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+    elif _inode(file) is None:
+        return None
+    address = f"{file.absolute().as_uri()}?mode={'rwc' if writes else 'rw'}"
+    opened = sqlite3.connect(address, timeout=_WAIT_SECONDS, isolation_level=None, uri=True)
+    with contextlib.closing(opened) as connection:
+        connection.text_factory = lambda data: data.decode(errors="replace")
+        connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
+        if not _is_ready(connection, file):
+            if not writes:
+                return None
+            create_tables(connection)
+        result = work(connection)
+        connection.execute("COMMIT")
+        return result
+
+
+def transact(work: Callable[[sqlite3.Connection], _Result], *, writes: bool) -> _Result | None:
+    """Do all of some work or none. Reading gives None if there is no store.
+
+    A damaged store is moved aside, and the work is done again without it.
+    """
+    file = path()
+    inode = _inode(file)
+    try:
+        try:
+            return _transact(file, work, writes)
+        except sqlite3.DatabaseError as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGE:
+                raise
+            _set_aside(file, inode, error)
+            return _transact(file, work, writes)
+    except (sqlite3.Error, OSError) as error:
+        raise Error(f"cannot use the tuning store {file}: {error}") from None

@@ -1,0 +1,129 @@
+"""From a traced module to loaded code, which is compiled again when its plans or budget change."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from mlir import ir
+
+from loopgrad._sizes import budget_bytes
+from loopgrad.autodiff.replay import budgets
+from loopgrad.driver import cache, pipeline, plans
+from loopgrad.driver.pipeline import Target
+from loopgrad.frontend import entry
+from loopgrad.ir import _compiler
+from loopgrad.ir.context import compiling
+from loopgrad.runtime import _native
+from loopgrad.runtime.executable import Executable
+from loopgrad.runtime.profile import Observation
+
+Call = Callable[[list[Any]], list[Any]]
+Exceptions = Mapping[str, type[BaseException]]
+
+_WARM_AFTER_NANOSECONDS = 200_000_000
+_LOOK_EVERY_SECONDS = 0.05  # For the plans that other processes store.
+
+
+def default_budget() -> int:
+    """LOOPGRAD_MEMORY, or an eighth of the available memory, rounded down to three bits.
+
+    That is what the runtime keeps between calls. Larger tapes would get fresh pages in each call,
+    which takes longer than a replay.
+    """
+    if chosen := os.environ.get("LOOPGRAD_MEMORY"):
+        return max(1, budget_bytes(chosen, "LOOPGRAD_MEMORY") or 0)
+    share = _native.machine_bytes() // 8
+    unit = 1 << max(0, share.bit_length() - 3)  # The compile cache must find it the same next time.
+    return share // unit * unit
+
+
+def link(
+    executable: Executable, threads: int, exceptions: Exceptions, memory_limit: int = 0
+) -> _native.Function:
+    library = _compiler.Library(executable.code, executable.symbol)
+    return executable.bind(library.address, library, threads, exceptions, memory_limit)
+
+
+def observing(function: _native.Function, executable: Executable, seen: list[Observation]) -> Call:
+    """Calls that add what the code has counted to a list."""
+
+    def observe(inputs: list[Any]) -> list[Any]:
+        outputs: list[Any] = []
+        for _ in range(2):  # A short first run would mostly show cold caches and fresh pages.
+            outputs.clear()  # The second run then gets the first one's memory.
+            start = time.perf_counter_ns()
+            outputs, counters, used = function.observe(inputs)
+            if (spent := time.perf_counter_ns() - start) > _WARM_AFTER_NANOSECONDS:
+                break
+        seen.append(Observation(executable.checks, spent, counters, used))
+        return outputs
+
+    return observe
+
+
+class Code:
+    """A traced module's machine code. Make it while `compiling`; it uses the module up."""
+
+    def __init__(
+        self,
+        module: ir.Module,
+        text: str,
+        exceptions: Exceptions,
+        target: Target,
+        observations: list[Observation] | None = None,
+    ) -> None:
+        self.text, self.exceptions, self._observations = text, exceptions, observations
+        # Whole tapes are faster, and quicker to compile. So a budget waits until it is needed.
+        is_unbounded = not target.memory and budgets.is_unbounded(module.operation)
+        self._share = default_budget() if is_unbounded else 0
+        self._revision, self._next_look = -1, 0.0
+        self._load(target, module)
+
+    def _load(self, target: Target, module: ir.Module | None = None) -> None:
+        settings = target.hardware, target.threads, target.memory, target.is_profiled
+        key = cache.key_for(self.text, *settings)
+        executable = cache.load(key)
+        if executable is None or executable.plans != target.plans.digest(executable.kernels):
+            module = ir.Module.parse(self.text) if module is None else module
+            executable = pipeline.build(module.operation, entry.ENTRY, target)
+            cache.store(key, executable)
+        limit = 0 if target.memory else self._share
+        function, seen = (
+            link(executable, target.threads, self.exceptions, limit),
+            self._observations,
+        )
+        self._call: Call = function.call if seen is None else observing(function, executable, seen)
+        self.target, self._kernels, self._plans = target, executable.kernels, executable.plans
+
+    def run(self, inputs: list[Any]) -> list[Any]:
+        """Call it with the plans that it has."""
+        is_limited = self._share and not self.target.memory
+        try:
+            return self._call(inputs)
+        except MemoryError:
+            if not is_limited:
+                raise
+        with compiling():
+            if not self.target.memory:
+                self._load(dataclasses.replace(self.target, memory=self._share))
+        return self._call(inputs)
+
+    def _refresh(self) -> None:
+        revision, now = plans.revision, plans.stored(self.target.machine)
+        if now.digest(self._kernels) != self._plans:
+            with compiling():
+                self._load(dataclasses.replace(self.target, plans=now))
+        self._revision, self._next_look = revision, time.monotonic() + _LOOK_EVERY_SECONDS
+
+    def _run_fresh(self, inputs: list[Any]) -> list[Any]:
+        if self._revision != plans.revision or time.monotonic() > self._next_look:
+            self._refresh()
+        return self.run(inputs) if self._share else self._call(inputs)
+
+    def following_the_store(self) -> Call:
+        """Calls that use the plans which are stored by then."""
+        return self._run_fresh if self._kernels or self._share else self._call

@@ -1,0 +1,109 @@
+"""The tuned and pinned plans that compiles use."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import sqlite3
+import time
+import warnings
+from collections.abc import Iterable, Mapping
+
+from mlir import ir
+
+from loopgrad.driver import database
+from loopgrad.errors import Error
+from loopgrad.hardware import detect
+from loopgrad.hardware.machine import Machine
+from loopgrad.ir import kernel
+from loopgrad.ir.passes import InvalidIR, Pass, option
+from loopgrad.schedule import identity, legality, plan
+from loopgrad.schedule.plan import Plan
+
+# A file can change again within one tick of its time stamp, and some file systems tick this slowly.
+_SETTLED_SECONDS = 2
+
+revision = 0
+"""Counts this process's changes to the stored plans, so that compiled functions notice at once."""
+
+
+class Plans:
+    """Plans by their kernels' keys."""
+
+    def __init__(self, plans: Mapping[str, Plan] = {}, pinned: Iterable[str] = ()) -> None:
+        self.by_key, self.pinned = dict(plans), frozenset(pinned)
+        self._by_extents: dict[str, list[str]] = {}
+        for key in sorted(plans):
+            self._by_extents.setdefault(key.partition("-")[0], []).append(key)
+
+    def digest(self, extents: Iterable[str]) -> str:
+        """A hash of the plans that may apply to kernels with these extents."""
+        keys = (key for name in extents for key in self._by_extents.get(name, ()))
+        return hashlib.sha256(repr([(key, self.by_key[key]) for key in keys]).encode()).hexdigest()
+
+    def apply(self, module: ir.Operation) -> list[str]:
+        """Replace the plans of a module's kernels. Returns the extents that its kernels have."""
+        names = set()
+        for op in kernel.in_module(module):
+            names.add(name := identity.extents_name(op))
+            if name not in self._by_extents:
+                continue
+            key, shape = identity.identify(op)
+            if (chosen := self.by_key.get(key)) is None:
+                continue
+            if problem := legality.problem(chosen, shape):
+                warnings.warn(f"the stored plan for {key} is not used: {problem}", stacklevel=1)
+            else:
+                op.attributes["plan"] = chosen.to_attribute()
+        return sorted(names)
+
+
+def _read(machine: Machine) -> Plans:
+    def select(connection: sqlite3.Connection) -> list[tuple[str, str, bool]]:
+        query = """SELECT kernel, plan, compiler = ?3 FROM plans
+            WHERE machine = ?1 AND compiler IN (?2, ?3) ORDER BY compiler = ?3"""
+        names = str(machine), database.COMPILER, database.PINNED
+        return connection.execute(query, names).fetchall()
+
+    found, pinned = {}, []
+    for key, text, is_pinned in database.transact(select, writes=False) or ():
+        with contextlib.suppress(ValueError):
+            found[str(key)] = plan.parse(str(text))
+            pinned += [key] * is_pinned
+    return Plans(found, pinned)
+
+
+@functools.lru_cache(maxsize=16)
+def _remembered(machine: Machine, *stamp: object) -> Plans:
+    return _read(machine)
+
+
+def stored(machine: Machine) -> Plans:
+    """The plans in the store now. Compiling goes on without them if it cannot be read."""
+    try:
+        status = os.stat(file := database.path())
+        if abs(time.time() - status.st_mtime) < _SETTLED_SECONDS:
+            return _read(machine)
+        return _remembered(machine, file, status.st_ino, status.st_size, status.st_mtime_ns)
+    except Error as error:
+        warnings.warn(f"{error}; compiling with default plans", stacklevel=1)
+    except OSError:
+        pass
+    return Plans()
+
+
+class LoadPlans(Pass):
+    """Give each kernel its tuned or pinned plan, if the tuning store has one."""
+
+    name = "load-plans"
+    target: str = option("cpu", "The hardware description that was tuned for")
+    threads: int = option(0, "The number of threads; 0 stands for this machine's")
+
+    def run(self, module: ir.Operation) -> None:
+        for op in kernel.in_module(module):
+            if len(op.results) or "plan" not in op.attributes:
+                raise InvalidIR(op, "run --plan-buffers and --choose-plans first")
+        threads = self.threads or detect.thread_count()
+        stored(Machine.of(detect.resolve(self.target), threads)).apply(module)

@@ -1,0 +1,1 @@
+"""Finding fast plans: search, measurement and the store."""

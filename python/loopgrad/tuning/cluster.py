@@ -1,0 +1,165 @@
+"""Building and timing on the nodes of a Ray cluster. Nodes of one kind share the work."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import statistics
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from loopgrad.driver.database import COMPILER
+from loopgrad.errors import Error
+from loopgrad.hardware import detect
+from loopgrad.hardware.description import Hardware
+from loopgrad.hardware.machine import Machine
+from loopgrad.schedule.plan import Plan
+from loopgrad.tuning.bench import Bench, LocalBench, Race, Timing
+from loopgrad.tuning.tasks import Task
+from loopgrad.tuning.workers import Failure, OutOfTime
+
+try:
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+except ImportError:
+    raise Error('tuning on a cluster needs Ray: install loopgrad with its extra "ray"') from None
+
+_START_SECONDS, _GRACE_SECONDS = 60, 1
+_RESTARTS = 3
+_LOST = ray.exceptions.RayActorError, ray.exceptions.ActorUnschedulableError
+
+
+class Node:
+    """An actor that holds all of a node's CPUs, so that Ray starts nothing there while it times."""
+
+    def __init__(self, hardware: Hardware | None, cpus: int) -> None:
+        hardware = hardware or detect.host()
+        threads = min(cpus, detect.thread_count())
+        self._bench = LocalBench(hardware, threads) if detect.runs_here(hardware) else None
+
+    def describe(self) -> tuple[str, tuple[Hardware, int, int] | None]:
+        bench = self._bench
+        return COMPILER, None if bench is None else (bench.hardware, bench.threads, bench.batch)
+
+    def race(self, *arguments: Any) -> Race | Exception:
+        assert self._bench is not None
+        try:
+            return self._bench.race(*arguments)
+        except (Failure, OutOfTime, Error) as error:
+            return error
+
+
+class ClusterBench:
+    def __init__(self, hardware: Hardware, threads: int, batch: int) -> None:
+        self.hardware, self.threads, self._share = hardware, threads, batch
+        self.batch = 0
+        self._losses: dict[Any, int] = {}
+        """For each actor, how many of its last calls were lost."""
+
+    def add(self, actor: Any) -> None:
+        self._losses[actor] = 0
+        self.batch += self._share
+
+    def _race_on(self, shares: dict[Any, list[int]], call: Any, deadline: float) -> dict[Any, Race]:
+        """The races of the actors that live to the end."""
+        found = {}
+        for actor, promise in [(actor, call(actor, share)) for actor, share in shares.items()]:
+            left = max(0, deadline - time.monotonic()) + _GRACE_SECONDS
+            try:
+                found[actor] = ray.get(promise, timeout=min(left, 1e6))
+                self._losses[actor] = 0
+            except ray.exceptions.GetTimeoutError:
+                raise OutOfTime from None
+            except _LOST:
+                self._losses[actor] += 1
+        for each in found.values():
+            if isinstance(each, Exception):
+                raise each
+        return found
+
+    def race(
+        self, task: Task, plans: Sequence[Plan], rounds: int, best: float | None, seconds: float
+    ) -> Race:
+        deadline, timings, anchors = time.monotonic() + seconds, dict[int, Timing](), list[float]()
+
+        def call(actor: Any, share: list[int]) -> Any:
+            left = deadline - time.monotonic()
+            return actor.race.remote(task, [plans[k] for k in share], rounds, best, left)
+
+        # What a lost actor had is shared out again. Ray restarts it, unless its node is gone.
+        while (missing := [k for k in range(len(plans)) if k not in timings]) or not anchors:
+            alive = sorted(
+                (x for x, n in self._losses.items() if n <= _RESTARTS), key=self._losses.__getitem__
+            )
+            if not alive:
+                label = Machine.of(self.hardware, self.threads).label
+                raise Error(
+                    f"every node of the kind '{label}' is lost; the trials so far are stored"
+                )
+            # Plans that are compared round by round must be on one node.
+            count = 1 if best is None else max(1, min(len(alive), len(missing)))
+            shares = {actor: missing[k::count] for k, actor in enumerate(alive[:count])}
+            races = self._race_on(shares, call, deadline)
+            for actor, race in races.items():
+                timings.update(zip(shares[actor], race.timings, strict=True))
+                anchors.append(race.seconds)
+            if not races:
+                time.sleep(0.5)
+        return Race(statistics.median(anchors), [timings[k] for k in range(len(plans))])
+
+
+def _start(hardware: Hardware | None, node: dict[str, Any]) -> Any:
+    cpus = int(node["Resources"]["CPU"])
+    place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
+    actor: Any = ray.remote(Node)
+    return actor.options(num_cpus=cpus, scheduling_strategy=place, max_restarts=-1).remote(
+        hardware, cpus
+    )
+
+
+def _benches(target: str, stack: contextlib.ExitStack) -> list[Bench]:
+    hardware = None if target == "cpu" else detect.resolve(target)
+    nodes = [x for x in ray.nodes() if x["Alive"] and x["Resources"].get("CPU", 0) >= 1]
+    actors = [_start(hardware, node) for node in nodes]
+    for actor in actors:
+        stack.callback(ray.kill, actor)
+    promises, deadline = (
+        [actor.describe.remote() for actor in actors],
+        time.monotonic() + _START_SECONDS,
+    )
+    groups: dict[Machine, ClusterBench] = {}
+    problems = []
+    for node, actor, promise in zip(nodes, actors, promises, strict=True):
+        try:
+            compiler, facts = ray.get(promise, timeout=max(0.1, deadline - time.monotonic()))
+            if compiler == COMPILER and facts is not None:
+                groups.setdefault(Machine.of(*facts[:2]), ClusterBench(*facts)).add(actor)
+                continue
+            problem = f'it cannot run "{target}"' if facts is None else f"it has {compiler}"
+        except ray.exceptions.GetTimeoutError:
+            problem = "its CPUs are in use"
+        except ray.exceptions.RayError as error:
+            problem = str(error).strip().splitlines()[-1]
+        ray.kill(actor)
+        problems.append(f"the node {node['NodeManagerAddress']} is left out: {problem}")
+    if not groups:
+        raise Error("; ".join(["no node of the cluster can tune", *problems]))
+    for problem in problems:
+        warnings.warn(problem, stacklevel=1)
+    own = Machine.of(hardware or detect.host(), detect.thread_count())
+    return [groups[machine] for machine in sorted(groups, key=lambda each: (each != own, each))]
+
+
+@contextlib.contextmanager
+def connect(address: str, target: str) -> Iterator[list[Bench]]:
+    """A bench for each kind of node. This machine's kind is first, if it is among them."""
+    with contextlib.ExitStack() as stack:
+        if not ray.is_initialized():
+            try:
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+            except (ConnectionError, ValueError, RuntimeError, ImportError) as error:
+                raise Error(f"cannot reach Ray at {address}: {error}") from None
+            stack.callback(ray.shutdown)
+        yield _benches(target, stack)

@@ -1,0 +1,82 @@
+"""The tuning store as JSON Lines. Each line stands alone, so files can be joined or filtered."""
+
+from __future__ import annotations
+
+import json
+import lzma
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from loopgrad._files import decode
+from loopgrad.errors import Error
+from loopgrad.tuning import records
+from loopgrad.tuning.store import Rows
+
+FORMAT_VERSION = 1
+
+
+class BadLine(NamedTuple):
+    file: str
+    line: int
+    problem: str
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}: {self.problem}"
+
+
+def _lines(rows: Rows) -> Iterator[str]:
+    for table, columns in records.TABLES.items():
+        for row in rows[table]:
+            entry = {
+                "version": FORMAT_VERSION,
+                "table": table,
+                **dict(zip(columns, row, strict=True)),
+            }
+            yield json.dumps(entry) + "\n"
+
+
+def to_bytes(rows: Rows, path: Path) -> bytes:
+    """Compressed, if the file's name ends in .xz."""
+    data = "".join(_lines(rows)).encode()
+    return lzma.compress(data) if path.suffix == ".xz" else data
+
+
+def _parse(line: str) -> tuple[str, tuple[Any, ...]]:
+    try:
+        entry = json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"it is not JSON ({getattr(error, 'msg', error)})") from None
+    if not isinstance(entry, dict) or "version" not in entry:
+        raise ValueError("it is not a row of a tuning store")
+    if entry["version"] != FORMAT_VERSION:
+        found = entry["version"]
+        raise ValueError(
+            f"it has version {found!r}, and this release reads version {FORMAT_VERSION}"
+        )
+    if (table := str(entry.get("table"))) not in records.TABLES:
+        raise ValueError(f"'table' must be one of {', '.join(records.TABLES)}")
+    return table, records.checked(table, entry)
+
+
+def read(paths: list[Path]) -> tuple[Rows, list[BadLine]]:
+    """The good rows of some files, and what is wrong with the others."""
+    rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in records.TABLES}
+    bad = []
+    for path in paths:
+        try:
+            data = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
+        except lzma.LZMAError as error:
+            raise Error(f"cannot read {path}: {error}") from None
+        if data.startswith(b"SQLite format"):
+            raise Error(
+                f"{path} is a store itself; `loopgrad store export` writes it as JSON Lines"
+            )
+        for number, line in enumerate(decode(data, "replace").encode().splitlines(), 1):
+            try:
+                if content := line.decode("utf-8-sig").strip():
+                    table, row = _parse(content)
+                    rows[table].append(row)
+            except ValueError as error:
+                bad.append(BadLine(str(path), number, str(error)))
+    return rows, bad

@@ -1,0 +1,166 @@
+"""Tuning one kernel: its trials, its next batch, and whether its best plan really is better."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import time
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from loopgrad.costmodel import features
+from loopgrad.costmodel.model import Features
+from loopgrad.costmodel.transfer import Learner
+from loopgrad.driver.database import COMPILER
+from loopgrad.hardware.machine import Machine, Rates
+from loopgrad.schedule.batch import Batch, Integers, rows_of
+from loopgrad.schedule.plan import Plan
+from loopgrad.schedule.space import PlanSpace
+from loopgrad.tuning import store
+from loopgrad.tuning.bench import Bench
+from loopgrad.tuning.runner import sample_seconds
+from loopgrad.tuning.search import Search
+from loopgrad.tuning.store import Record, Trial
+from loopgrad.tuning.tasks import Task
+
+_LEAST_ROUNDS, _MOST_ROUNDS, _CONTENDER_SECONDS = 3, 7, 0.02
+_PLAYOFF_ROUNDS, _DUEL_ROUNDS = 9, 15
+_FINALISTS = 5
+_LEAST_GAIN, _LEAST_WINS = 1.01, 0.75
+_LEAST_ROOM = 0.05  # No kernel is taken to be nearer to its roofline than this.
+_PATIENCE = 24  # The trials without a gain that halve a kernel's claim on the time.
+
+
+class Verdict(NamedTuple):
+    plan: Plan
+    before: float
+    after: float
+    """Seconds for a call, with the current plan and with this one."""
+    speedup: float
+    """Over the default plan."""
+
+
+class KernelSpace(PlanSpace):
+    def __init__(self, task: Task, rates: Rates) -> None:
+        super().__init__(task.shape, task.hardware, task.threads)
+        self.machine, self.rates = Machine.of(task.hardware, task.threads), rates
+
+    def features(self, rows: Integers) -> Features:
+        return features.plan_features(rows, self.shape, self.machine, self.rates)
+
+    def plans(self, rows: Integers) -> list[Plan]:
+        return [*map(Batch(rows, self.shape).plan, range(len(rows)))] if len(rows) else []
+
+
+class KernelTuner:
+    def __init__(
+        self, task: Task, bench: Bench, rates: Rates, learner: Learner, strategy: str, seed: int
+    ) -> None:
+        self.task, self._bench, self.space = task, bench, KernelSpace(task, rates)
+        self.search = Search(self.space, learner, strategy, [seed, zlib.crc32(task.key.encode())])
+        self.trials: dict[Plan, Trial] = {}
+        self.pending: list[Plan] = []
+        """Plans to try before any that the search proposes."""
+        self.is_exhausted, self._fruitless = False, 0
+        work = features.flops(task.shape), task.shape.itemsize, features.moved_bytes(task.shape)
+        self.roofline = rates.least_seconds(self.space.machine, *work)
+
+    @property
+    def best(self) -> float:
+        return min((each.seconds for each in self.trials.values()), default=math.inf)
+
+    @property
+    def round_seconds(self) -> float:
+        """About how long it takes to time one plan once."""
+        default = self.trials.get(self.task.default)
+        return sample_seconds(default.seconds if default else self.roofline)
+
+    def claim(self, calls: int, guess: float) -> float:
+        """The time that tuning might still save. `guess` stands for a call until one is timed."""
+        best = self.best if self.trials else guess
+        room = max(best - self.roofline, _LEAST_ROOM * best)
+        return calls * room / (1 + self._fruitless / _PATIENCE)
+
+    def remember(self, trials: Sequence[Trial]) -> None:
+        new = [each for each in trials if each.plan not in self.trials]
+        if new:
+            self.trials.update((each.plan, each) for each in new)
+            self.search.record(
+                rows_of([x.plan for x in new], self.task.shape), [x.seconds for x in new]
+            )
+
+    def _next(self, count: int, progress: float) -> list[Plan]:
+        self.pending = [plan for plan in self.pending if plan not in self.trials]
+        if self.pending:
+            return self.pending[:count]
+        if self.task.default not in self.trials:
+            self.search.exclude(rows_of([self.task.default], self.task.shape))
+        return self.space.plans(self.search.propose(count, progress))
+
+    def step(self, count: int, progress: float, deadline: float) -> list[Trial]:
+        """Measure and store a batch, and return it."""
+        default, best = self.task.default, self.best
+        if not (plans := self._next(count, progress)):
+            self.is_exhausted = True
+            return []
+        known = self.trials.get(default)
+        lead = best / known.seconds if known else 1.0
+        rounds = max(_LEAST_ROUNDS, min(_MOST_ROUNDS, int(_CONTENDER_SECONDS / self.round_seconds)))
+        race = self._bench.race(self.task, plans, rounds, lead, deadline - time.monotonic())
+        anchor = known or Trial(default, race.seconds)
+        trials = [
+            Trial(p, anchor.seconds * x.ratio, x.failure)
+            for p, x in zip(plans, race.timings, strict=True)
+        ]
+        space = self.space
+        store.add_trials(
+            Record(
+                self.task.key, space.shape, space.machine, space.rates, COMPILER, [anchor, *trials]
+            )
+        )
+        self.remember([anchor, *trials])
+        self._fruitless = 0 if self.best * _LEAST_GAIN < best else self._fruitless + len(trials)
+        return trials
+
+    def finalists(self, current: Plan) -> list[Plan]:
+        """The fastest plans, of those that seem to beat the current one."""
+        limit = self.trials[current].seconds if current in self.trials else math.inf
+        faster = sorted(
+            (x for x in self.trials.values() if x.seconds < limit), key=lambda x: x.seconds
+        )
+        return [each.plan for each in faster[:_FINALISTS]]
+
+    def confirming_seconds(self) -> float:
+        return self.round_seconds * (
+            (_FINALISTS + 1) * (_PLAYOFF_ROUNDS + 1) + 3 * (_DUEL_ROUNDS + 1)
+        )
+
+    def confirm(self, current: Plan, deadline: float) -> Verdict | None:
+        """The best of many noisy times is a lucky one. So the winner is measured afresh."""
+
+        def rounds(most: int, plans: int) -> int:
+            affordable = (deadline - time.monotonic()) / 2 / (self.round_seconds * (plans + 1))
+            return int(max(_LEAST_ROUNDS, min(most, affordable)))
+
+        if not (plans := self.finalists(current)):
+            return None
+        if len(plans) > 1:
+            count = rounds(_PLAYOFF_ROUNDS, len(plans))
+            timings = self._bench.race(
+                self.task, plans, count, 1.0, deadline - time.monotonic()
+            ).timings
+            plans = [min(zip(plans, timings, strict=True), key=lambda pair: pair[1].ratio)[0]]
+        count = rounds(_DUEL_ROUNDS, 2)
+        race = self._bench.race(
+            self.task, [current, *plans], count, None, deadline - time.monotonic()
+        )
+        old, new = race.timings
+        if old.failure or new.failure:
+            return None
+        gains = [x / y for x, y in zip(old.ratios, new.ratios, strict=True)]
+        gain, wins = statistics.median(gains), statistics.fmean(each > 1 for each in gains)
+        if gain < _LEAST_GAIN or wins < _LEAST_WINS:
+            return None
+        before = race.seconds * old.ratio
+        return Verdict(plans[0], before, before / gain, gain / old.ratio)

@@ -1,0 +1,145 @@
+"""Checking and timing a candidate. This runs in a worker, since a candidate may end the process."""
+
+from __future__ import annotations
+
+import math
+import time
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from loopgrad.driver.loading import link
+from loopgrad.runtime.executable import Executable
+from loopgrad.tuning.tasks import Array, Task
+
+_POISON = 0x7B  # In each byte. It makes a huge number of any type, and no valid bool.
+_SAMPLE_SECONDS, _SAMPLES = 2e-4, 3
+_LONG_SECONDS = 5e-3  # A run this long needs no warming up, and is a sample by itself.
+_PERIOD = 100_003  # Random data repeats after this prime, which spares drawing it all.
+_MAX_LOADED, _MAX_FIXTURES = 64, 4
+
+
+class WrongResult(Exception):
+    pass
+
+
+def _allocate(wanted: Array) -> NDArray[Any]:
+    size = wanted.size * np.dtype(wanted.dtype).itemsize
+    raw = np.empty(size + 64, np.uint8)
+    return raw[(wanted.skew - raw.ctypes.data) % 64 :][:size].view(wanted.dtype)
+
+
+def _random(dtype: str, count: int, is_signed: bool, rng: np.random.Generator) -> NDArray[Any]:
+    """Floats are sixteenths. Sums of their products are then exact, in whichever order."""
+    if dtype == "bool":
+        return rng.random(count) < 0.5
+    numbers = rng.integers(1, 16, count) * (rng.choice([-1, 1], count) if is_signed else 1)
+    return (numbers / 16 if dtype.startswith("float") else numbers).astype(dtype)
+
+
+class _Fixture:
+    """A task's random arguments, and the outputs that its default plan gives for them."""
+
+    def __init__(self, task: Task, reference: Executable) -> None:
+        self._task, self._loaded = task, dict[bytes, tuple[Any, int]]()
+        self._values: list[Any] = [
+            _allocate(x) if isinstance(x, Array) else x.value for x in task.arguments
+        ]
+        pairs = zip(task.arguments, self._values, strict=True)
+        self._outputs: list[Any] = [y for x, y in pairs if isinstance(x, Array) and x.is_output]
+        function = link(reference, task.threads, {})
+        # A NaN would hide a mistake, so logarithms and roots get positive numbers.
+        for is_signed in (True, False):
+            self._fill(is_signed)
+            self._run_poisoned(function)
+            if all(np.isfinite(output).all() for output in self._outputs):
+                break
+        self._expected = [output.copy() for output in self._outputs]
+
+    def _fill(self, is_signed: bool) -> None:
+        rng = np.random.default_rng(0)
+        for k, wanted in enumerate(self._task.arguments):
+            if isinstance(wanted, Array):
+                drawn = _random(wanted.dtype, min(wanted.size, _PERIOD), is_signed, rng)
+                np.copyto(self._values[k], np.resize(drawn, wanted.size))
+            elif wanted.value is None:
+                self._values[k] = _random(wanted.dtype, 1, False, rng).item()
+
+    def _time(self, function: Any, count: int) -> float:
+        arguments = [count, *self._values]
+        start = time.perf_counter()
+        function.call(arguments)
+        return (time.perf_counter() - start) / count
+
+    def _run_poisoned(self, function: Any) -> float:
+        for output in self._outputs:
+            output.view(np.uint8).fill(_POISON)
+        return self._time(function, 1)
+
+    def _check(self, found: NDArray[Any], expected: NDArray[Any]) -> None:
+        bits = f"u{found.itemsize}"
+        differs = found.view(bits) != expected.view(bits)
+        if not differs.any():
+            return
+        if found.dtype.kind == "f":
+            shape, poison = self._task.shape, int.from_bytes([_POISON] * found.itemsize)
+            is_result = expected.view(bits) != poison
+            scale = np.abs(expected[is_result & np.isfinite(expected)]).sum(dtype=float) / max(
+                1, is_result.sum()
+            )
+            # A sum may have been computed in float32, whatever it is stored as.
+            is_narrow = any(x.dtype == "float32" for x in self._task.arguments)
+            epsilon = float(np.finfo(np.float32 if is_narrow else found.dtype).eps)
+            tolerance = 16 * epsilon * math.sqrt(shape.size(shape.reduced))
+            is_close = np.isclose(
+                found[differs], expected[differs], tolerance, tolerance * scale, equal_nan=True
+            )
+            differs[differs] = ~(is_close & is_result[differs])
+        if differs.any():
+            raise WrongResult(f"{np.count_nonzero(differs):,} elements differ from the reference")
+
+    def sample(self, candidate: Executable, hopeless: float) -> float:
+        if candidate.code not in self._loaded:
+            function = link(candidate, self._task.threads, {})
+            first = self._run_poisoned(function)
+            with np.errstate(all="ignore"):
+                for found, expected in zip(self._outputs, self._expected, strict=True):
+                    self._check(found, expected)
+            if first > max(hopeless, _LONG_SECONDS):
+                return first
+            if len(self._loaded) >= _MAX_LOADED:
+                del self._loaded[next(iter(self._loaded))]
+            self._loaded[candidate.code] = function, 1
+        function, count = self._loaded[candidate.code]
+        # The first run wakes the threads, and takes the data to where this plan has it.
+        while (seconds := self._time(function, count)) * count < _SAMPLE_SECONDS / 2:
+            count = math.ceil(_SAMPLE_SECONDS / seconds)
+        self._loaded[candidate.code] = function, count
+        if seconds > _LONG_SECONDS:
+            return seconds
+        samples = _SAMPLES if seconds < _LONG_SECONDS / _SAMPLES else 1
+        return min(seconds, *(self._time(function, count) for _ in range(samples)))
+
+
+def sample_seconds(seconds: float) -> float:
+    """About how long a sample takes, of a kernel that runs for this long."""
+    runs = (
+        1 if seconds > _LONG_SECONDS else 2 if seconds > _LONG_SECONDS / _SAMPLES else 1 + _SAMPLES
+    )
+    return runs * max(seconds, _SAMPLE_SECONDS) + 2 * _SAMPLE_SECONDS
+
+
+_fixtures: dict[Task, _Fixture] = {}
+
+
+def sample(task: Task, reference: Executable, candidate: Executable, hopeless: float) -> float:
+    """The seconds that a run takes. A candidate is checked when it is first seen.
+
+    If that run takes longer than `hopeless`, it is the only one.
+    """
+    fixture = _fixtures.pop(task) if task in _fixtures else _Fixture(task, reference)
+    _fixtures[task] = fixture
+    if len(_fixtures) > _MAX_FIXTURES:
+        del _fixtures[next(iter(_fixtures))]
+    return fixture.sample(candidate, hopeless)

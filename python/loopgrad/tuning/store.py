@@ -1,0 +1,144 @@
+"""Writing and reading the tuning store. Each write is one transaction."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from loopgrad.driver import database, plans
+from loopgrad.driver.database import COMPILER, PINNED
+from loopgrad.hardware.machine import Machine, Rates
+from loopgrad.schedule import legality, plan
+from loopgrad.schedule.plan import Plan
+from loopgrad.schedule.shape import KernelShape
+from loopgrad.tuning import records
+
+Rows = Mapping[str, Sequence[tuple[Any, ...]]]
+"""By table, with the columns of `records.TABLES`."""
+
+
+class Trial(NamedTuple):
+    plan: Plan
+    seconds: float
+    """Infinite if it failed."""
+    failure: str | None = None
+
+
+class Record(NamedTuple):
+    """The trials of one kernel on one machine, by one compiler."""
+
+    key: str
+    shape: KernelShape
+    machine: Machine
+    rates: Rates
+    compiler: str
+    trials: list[Trial]
+
+
+def _insert(connection: sqlite3.Connection, table: str, rows: Iterable[Any], clash: str) -> int:
+    marks = ", ".join("?" * len(records.TABLES[table]))
+    statement = f"INSERT INTO {table} VALUES ({marks}) ON CONFLICT DO {clash}"
+    return connection.executemany(statement, rows).rowcount
+
+
+def _merge(connection: sqlite3.Connection, rows: Rows) -> Counter[str]:
+    faster = """UPDATE SET plan = excluded.plan, speedup = excluded.speedup
+        WHERE excluded.speedup > speedup"""
+    clashes = {table: faster if table == "plans" else "NOTHING" for table in rows}
+    return Counter({t: _insert(connection, t, rows[t], clashes[t]) for t in rows if rows[t]})
+
+
+def _select(connection: sqlite3.Connection, machine: Machine | None) -> Rows:
+    found = {}
+    for table, columns in records.TABLES.items():
+        only = machine is not None and "machine" in columns
+        query = (
+            f"SELECT {', '.join(columns)} FROM {table} {'WHERE machine = ?' * only} ORDER BY rowid"
+        )
+        found[table] = connection.execute(query, [str(machine)] * only).fetchall()
+    return found
+
+
+def merge(rows: Rows) -> Counter[str]:
+    """Add what is new, and count it. Of two tuned plans the faster stays, and of two pins ours."""
+    added = database.transact(lambda connection: _merge(connection, rows), writes=True) or Counter()
+    plans.revision += bool(added["plans"])
+    return added
+
+
+def merged(rows: Rows) -> Rows:
+    """The rows that an empty store would hold after `merge`."""
+    with contextlib.closing(sqlite3.connect(":memory:")) as connection:
+        database.create_tables(connection)
+        _merge(connection, rows)
+        return _select(connection, None)
+
+
+def add_trials(record: Record) -> None:
+    names = str(record.machine), record.key, record.compiler
+    trials = [
+        (*names, str(x.plan), None if x.failure else x.seconds, x.failure) for x in record.trials
+    ]
+    kernels = [(record.key, records.shape_to_text(record.shape))]
+    merge({"kernels": kernels, "machines": [(names[0], *record.rates)], "trials": trials})
+
+
+def set_plans(
+    machine: Machine, chosen: Mapping[str, tuple[Plan, float] | None], *, pinned: bool = False
+) -> None:
+    """Store plans with their speed-ups over the default, or with None remove them."""
+
+    def write(connection: sqlite3.Connection) -> None:
+        for key, each in chosen.items():
+            names = str(machine), key, PINNED if pinned else COMPILER
+            connection.execute(
+                "DELETE FROM plans WHERE (machine, kernel, compiler) = (?, ?, ?)", names
+            )
+            if each is not None:
+                _insert(connection, "plans", [(*names, str(each[0]), each[1])], "NOTHING")
+
+    database.transact(write, writes=True)
+    plans.revision += 1
+
+
+def dump(machine: Machine | None = None) -> Rows:
+    """Every row, or those that concern one machine, in the order of their writing."""
+    found = database.transact(lambda connection: _select(connection, machine), writes=False)
+    return found or dict.fromkeys(records.TABLES, ())
+
+
+def rates_in(rows: Rows) -> dict[str, Rates]:
+    found = {}
+    for row in rows["machines"]:
+        with contextlib.suppress(ValueError):
+            key, *rates = records.checked(
+                "machines", dict(zip(records.TABLES["machines"], row, strict=True))
+            )
+            found[key] = Rates(*rates)
+    return found
+
+
+def records_in(rows: Rows) -> list[Record]:
+    """The trials that can be learned from: those whose kernel and machine are known, and fit."""
+    shapes, rates = dict[str, str](rows["kernels"]), rates_in(rows)
+    grouped: dict[tuple[str, str, str], dict[str, Any]] = defaultdict(dict)
+    for machine, key, compiler, text, *outcome in rows["trials"]:
+        grouped[machine, key, compiler].setdefault(text, outcome)
+    found = []
+    for (machine, key, compiler), listed in grouped.items():
+        with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
+            shape = records.shape_from_text(shapes[key])
+            trials = [
+                Trial(plan.parse(text), float(t or math.inf), why)
+                for text, (t, why) in listed.items()
+            ]
+            trials = [each for each in trials if not legality.problem(each.plan, shape)]
+            if trials:
+                found.append(
+                    Record(key, shape, Machine.parse(machine), rates[machine], compiler, trials)
+                )
+    return found

@@ -1,0 +1,125 @@
+"""Running a program once, to find its kernels and how much each is used."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from dataclasses import dataclass
+from typing import Any, NoReturn
+
+from mlir import ir
+
+from loopgrad._compiled import inputs_for
+from loopgrad.driver import compiler, loading, pipeline
+from loopgrad.driver.loading import Code
+from loopgrad.driver.pipeline import Target
+from loopgrad.driver.plans import Plans
+from loopgrad.errors import Span, UnitExtent
+from loopgrad.frontend import entry
+from loopgrad.hardware import detect
+from loopgrad.hardware.description import Hardware
+from loopgrad.ir import kernel
+from loopgrad.ir.context import compiling
+from loopgrad.ir.passes import span_of
+from loopgrad.runtime.profile import Observation
+from loopgrad.schedule.identity import identify
+from loopgrad.schedule.plan import Plan, from_attribute
+from loopgrad.tuning import tasks
+from loopgrad.tuning.tasks import Task
+
+_TINY = 64  # A kernel with so few points lives in registers, where it cannot be timed alone.
+
+
+@dataclass
+class Use:
+    """The equal kernels of a program."""
+
+    key: str
+    span: Span | None
+    plan: Plan
+    calls: int
+    seconds: float
+    """In all calls."""
+    task: Task | None
+    note: str = ""
+    """Why it is not tuned."""
+
+
+class _Ran(Exception):
+    """Leaves a call before its results are written to the arguments."""
+
+
+class Program:
+    """A call that can be repeated. It never changes the user's arguments."""
+
+    def __init__(self, program: Any, args: tuple[Any, ...], target: Target) -> None:
+        history: dict[str, Any] = {}
+        while True:
+            traced, self.code = compiler.load(program, args, {}, target, history)
+            try:
+                traced.wrap(self._run_first)(inputs_for(traced.bind, program, args, {}))
+            except UnitExtent:
+                continue
+            except _Ran:
+                return
+
+    def _run_first(self, inputs: list[Any]) -> NoReturn:
+        self.inputs, start = inputs, time.perf_counter()
+        self.code.run(inputs)
+        self.seconds = time.perf_counter() - start
+        raise _Ran
+
+    def with_plans(self, plans: Plans) -> Code:
+        code, target = self.code, dataclasses.replace(self.code.target, plans=plans)
+        with compiling():
+            return Code(ir.Module.parse(code.text), code.text, code.exceptions, target)
+
+    def uses(self, hardware: Hardware, threads: int) -> list[Use]:
+        """The kernels that it has on some machine, the slowest here first."""
+        there = dataclasses.replace(Target.of(hardware, threads), memory=self.code.target.memory)
+        # Any plan runs anywhere, so another machine's kernels can be counted on this one.
+        host = hardware if detect.runs_here(hardware) else detect.host()
+        here = Target(detect.name_for(host), host, self.code.target.threads, is_profiled=True)
+        seen: list[Observation] = []
+        with compiling():
+            module = ir.Module.parse(self.code.text)
+            pipeline.plan(module.operation, there)
+            timed = module.operation.clone().operation
+            executable = pipeline.finish(timed, entry.ENTRY, here)
+        function = loading.link(executable, here.threads, self.code.exceptions)
+        loading.observing(function, executable, seen)(self.inputs)
+        counts = {int(row.split()[0]): x for (_, row), x in seen[0].rows()["kernel"].items()}
+        with compiling():
+            equal: dict[str, list[tuple[ir.Operation, dict[str, int]]]] = {}
+            for number, op in enumerate(kernel.in_module(module.operation), 1):
+                if number in counts:
+                    equal.setdefault(identify(op).key, []).append((op, counts[number]))
+            found = [_use(key, listed, there) for key, listed in equal.items()]
+        return sorted(found, key=lambda use: -use.seconds)
+
+
+def _use(key: str, equal: list[tuple[ir.Operation, dict[str, int]]], target: Target) -> Use:
+    def total(column: str) -> int:
+        return sum(counts[column] for _, counts in equal)
+
+    op, calls = equal[0][0], total("calls")
+    seconds = max(0, total("time") - total("overhead")) / 1e9
+    use = Use(
+        key, span_of(op.location), from_attribute(op.attributes["plan"]), calls, seconds, None
+    )
+    shape = identify(op).shape
+    if None in shape.extents:
+        means = (
+            round(total(f"extent {d}") / calls) if n is None else n
+            for d, n in enumerate(shape.extents)
+        )
+        shape = dataclasses.replace(shape, typical=tuple(means))
+    if key in target.plans.pinned:
+        use.note = "pinned"
+    elif shape.size(range(len(shape.extents))) <= _TINY:
+        use.note = "too small to time"
+    elif tasks.reads_by_index(op):
+        use.note = "reads by index"
+    else:
+        use.task = tasks.isolate(op, target.hardware, target.threads, shape.typical)
+    return use

@@ -1,0 +1,168 @@
+"""A kernel taken out of its program, so that it can be built and timed anywhere."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from mlir import ir
+
+from loopgrad.costmodel.locality import byte_strides
+from loopgrad.driver import pipeline
+from loopgrad.driver.pipeline import Target
+from loopgrad.hardware import detect
+from loopgrad.hardware.description import Hardware
+from loopgrad.ir import affine, control, kernel, memref, traits, walk
+from loopgrad.ir.builder import Builder, add_function, finish_function
+from loopgrad.ir.context import compiling
+from loopgrad.ir.generic import Input
+from loopgrad.ir.index import Index
+from loopgrad.ir.types import DTYPES, element_of, info, named
+from loopgrad.runtime.executable import Executable
+from loopgrad.schedule.defaults import default_plan
+from loopgrad.schedule.identity import identify
+from loopgrad.schedule.plan import Plan
+from loopgrad.schedule.shape import KernelShape
+
+_SYMBOL = "kernel"
+_MARGIN = 64  # Elements on each side of an array. A candidate must leave an output's alone.
+_NUMPY_SKEW = 16  # A large NumPy array starts this many bytes into a cache line.
+
+
+class Array(NamedTuple):
+    dtype: str
+    size: int
+    is_output: bool
+    skew: int
+
+
+class Scalar(NamedTuple):
+    dtype: str
+    value: int | None = None
+    """An extent or a stride. Any other scalar is random."""
+
+
+class Task(NamedTuple):
+    key: str
+    shape: KernelShape
+    text: str
+    """A module whose function takes a count and the arguments, and runs the kernel that often."""
+    arguments: tuple[Array | Scalar, ...]
+    hardware: Hardware
+    threads: int
+
+    @property
+    def default(self) -> Plan:
+        return default_plan(replace(self.shape, typical=()), self.hardware, self.threads)
+
+
+def reads_by_index(op: ir.Operation) -> bool:
+    """Such a kernel cannot be timed on random data, whose indices would be out of range."""
+    return "memref.load" in traits.body_names(op)
+
+
+def _skew(value: ir.Value) -> int:
+    root, start = memref.origin(value)
+    is_argument = isinstance(root, ir.BlockArgument) and root.owner.owner.name == "func.func"
+    return (_NUMPY_SKEW * is_argument + start * DTYPES[element_of(value)].itemsize) % 64
+
+
+class _Isolator:
+    def __init__(self, b: Builder, entry: ir.Block, shape: KernelShape) -> None:
+        self.b, self.entry, self.shape = b, entry, shape
+        self.arguments: list[Array | Scalar] = []
+        self.extents = [
+            self.scalar("index", shape.size([d])) if n is None else n
+            for d, n in enumerate(shape.extents)
+        ]
+        # Strides that only the run knows are those of dense rows, and are passed as arguments.
+        self.steps = [
+            [
+                known or n // x.itemsize
+                for known, n in zip(x.strides, byte_strides(shape, x), strict=True)
+            ]
+            for x in shape.operands
+        ]
+        self.buffers: dict[int, tuple[ir.Value, int]] = {}
+
+    def scalar(self, element: str, value: int | None = None) -> ir.Value:
+        self.arguments.append(Scalar(DTYPES[element].name, value))
+        return self.entry.add_argument(named(element), self.b.location)
+
+    def _buffer(self, number: int, like: ir.Value) -> tuple[ir.Value, int]:
+        """A flat array for all the operands that share one, and where their offsets count from."""
+        shape, ends = self.shape, []
+        for operand, steps in zip(shape.operands, self.steps, strict=True):
+            moves = [step * (shape.size([d]) - 1) for d, step in enumerate(steps)]
+            if operand.array == number:
+                ends += [operand.offset + sum(pick(0, n) for n in moves) for pick in (min, max)]
+        first = _MARGIN * (1 + math.ceil(-min(ends) / _MARGIN))
+        size, element = first + max(ends) + _MARGIN, element_of(like)
+        is_output = shape.operands[number].is_output
+        self.arguments.append(Array(DTYPES[element].name, size, is_output, _skew(like)))
+        return self.entry.add_argument(memref.dense_type((size,), element), self.b.location), first
+
+    def operand(self, number: int, like: ir.Value) -> Input:
+        if info(like).kind == "scalar":
+            return self.outer(like), ()
+        operand = self.shape.operands[number]
+        if operand.array not in self.buffers:
+            self.buffers[operand.array] = self._buffer(operand.array, like)
+        buffer, first = self.buffers[operand.array]
+        moving = [d for d in range(len(self.extents)) if operand.moves_along(d)]
+        strides: list[Index] = [
+            operand.strides[d] or self.scalar("index", self.steps[number][d]) for d in moving
+        ]
+        extents = [self.extents[d] for d in moving]
+        view = memref.restride(self.b, buffer, first + operand.offset, extents, strides)
+        return view, affine.access(moving)
+
+    def outer(self, value: ir.Value) -> ir.Value:
+        known = walk.constant(value)
+        return (
+            self.scalar(element_of(value)) if known is None else self.b.constant(known, value.type)
+        )
+
+
+def isolate(
+    op: ir.Operation, hardware: Hardware, threads: int, typical: Sequence[int] = ()
+) -> Task:
+    """`typical` has the extents to time it with, if any is dynamic."""
+    (key, shape), work, module = identify(op), kernel.parse(op), ir.Module.create()
+    shape = replace(shape, typical=tuple(typical))
+    function = add_function(module.operation, _SYMBOL, [named("index")])
+    entry = walk.body(function)
+    with Builder(entry) as b:
+        parts = _Isolator(b, entry, shape)
+        views = [parts.operand(k, x) for k, (x, _) in enumerate([*work.inputs, *work.outputs])]
+        values = {value: parts.outer(value) for value in walk.free_values([work.block])}
+        block = b.block(walk.types(walk.arguments(work.block)))
+        values.update(zip(walk.arguments(work.block), walk.arguments(block), strict=True))
+        with b.at(block):
+            for each in walk.ops(work.block):
+                copy = b.clone(each, values)
+                if each.name in traits.TRAPPING:  # The program's check stays behind.
+                    with b.before(copy):
+                        divisor = copy.operands[1]
+                        copy.operands[1] = b.select(b.compare("eq", divisor, 0), 1, divisor)
+        count = len(work.inputs)
+        alone = kernel.Kernel(parts.extents, work.reductions, views[:count], views[count:], block)
+
+        def run(*_: object) -> list[ir.Value]:
+            kernel.emit(b, alone)
+            return []
+
+        control.loop(b, (0, entry.arguments[0], 1), [], run)
+        finish_function(b, function, [])
+    return Task(key, shape, str(module), tuple(parts.arguments), hardware, threads)
+
+
+def build(task: Task, plan: Plan) -> Executable:
+    with compiling():
+        module = ir.Module.parse(task.text)
+        (op,) = kernel.in_module(module.operation)
+        op.attributes["plan"] = plan.to_attribute()
+        target = Target(detect.name_for(task.hardware), task.hardware, task.threads)
+        return pipeline.finish(module.operation, _SYMBOL, target)

@@ -1,0 +1,93 @@
+"""Training and judging cost models on stored trials, and finding the one to start from."""
+
+from __future__ import annotations
+
+import statistics
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from loopgrad.costmodel import files
+from loopgrad.costmodel.features import feature_names, plan_features
+from loopgrad.costmodel.model import Group, Model, Samples
+from loopgrad.driver import cache
+from loopgrad.errors import Error
+from loopgrad.schedule.batch import rows_of
+from loopgrad.tuning.store import Record
+
+LEAST_TRIALS = 8
+"""A kernel with fewer is left out of training and of judging."""
+
+
+class Quality(NamedTuple):
+    top1: float
+    top5: float
+    """The best time over that of the model's first choice, and over that of its best five."""
+    pairs: float
+    """The share of pairs that it puts in the right order."""
+
+
+def installed(kind: str) -> Path:
+    return cache.root() / "models" / f"{kind}.npz"
+
+
+def read_model(path: Path) -> Model:
+    model = files.read(path)
+    if unknown := set(model.names) - set(feature_names()):
+        raise Error(
+            f"the cost model {path} reads '{min(unknown)}', which this release does not compute"
+        )
+    return model
+
+
+def base_model(kind: str) -> tuple[Model, Path]:
+    """The user's own model of this kind, or else the one that ships."""
+    files.kind_named(kind)
+    if (own := installed(kind)).is_file():
+        try:
+            return read_model(own), own
+        except Error as error:
+            warnings.warn(f"{error}; using the shipped one", stacklevel=1)
+    return read_model(files.shipped(kind)), files.shipped(kind)
+
+
+def group_of(record: Record) -> Group:
+    rows = rows_of([each.plan for each in record.trials], record.shape)
+    features = plan_features(rows, record.shape, record.machine, record.rates)
+    return Group(features, np.array([each.seconds for each in record.trials]))
+
+
+def usable(records: Sequence[Record]) -> list[Record]:
+    found = [x for x in records if sum(not each.failure for each in x.trials) >= LEAST_TRIALS]
+    if not found:
+        raise Error(
+            f"there is no kernel with {LEAST_TRIALS} trials or more; run `loopgrad tune` first"
+        )
+    return found
+
+
+def train(records: Sequence[Record], kind: str, seed: int, base: Model | None = None) -> Model:
+    """Jointly on all their machines: from nothing, or by adapting `base`."""
+    samples = Samples([group_of(record) for record in usable(records)])
+    return (
+        files.kind_named(kind).train(samples, seed)
+        if base is None
+        else base.adapt(samples, 1, seed)
+    )
+
+
+def judge(model: Model, record: Record) -> Quality:
+    group = group_of(record)
+    scores = model.predict(group.features).mean
+    seconds = group.seconds[np.argsort(-scores, kind="stable")]
+    right = sum(int((seconds[k + 1 :] > own).sum()) for k, own in enumerate(seconds))
+    wrong = sum(int((seconds[k + 1 :] < own).sum()) for k, own in enumerate(seconds))
+    best = float(seconds.min())
+    return Quality(best / seconds[0], best / seconds[:5].min(), right / max(1, right + wrong))
+
+
+def mean_quality(qualities: Sequence[Quality]) -> Quality:
+    return Quality(*map(statistics.fmean, zip(*qualities, strict=True)))
