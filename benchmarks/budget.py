@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -125,8 +124,10 @@ def run(rounds: int) -> bool:
     return all(met)
 
 
-def plot(path: Path, name: str = "logistic") -> None:
-    from matplotlib import pyplot, ticker
+def plot(name: str = "logistic") -> None:
+    from matplotlib import ticker
+
+    import plots
 
     budgets, slope = [MIB // 8 << 2 * k for k in range(7)], _expected(name)[0]
     forward = lg.jit(program(name))
@@ -138,8 +139,7 @@ def plot(path: Path, name: str = "logistic") -> None:
             assert_close(found, slope)
         points.append([*(seconds for _, _, seconds in runs), once(lambda: forward(START, 1.0))])
         print(f"{memory / MIB:g} MiB:", *(f"{seconds:.2f} s" for seconds in points[-1]))
-    pyplot.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": ""})
-    figure, axes = pyplot.subplots(figsize=(6.4, 3.6), layout="constrained")
+    figure, axes = plots.figure()
     labels = {
         "loopgrad's gradient": "o-",
         "Equinox's gradient": "s-",
@@ -153,8 +153,8 @@ def plot(path: Path, name: str = "logistic") -> None:
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     axes.legend()
-    figure.savefig(path, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    plots.save(figure, "budget")
 
 
 if __name__ == "__main__":
-    plot(Path(__file__).parents[1] / "docs" / "budget.svg")
+    plot()

@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
+from loopgrad.driver import plans
 from loopgrad.driver.pipeline import Target
 from loopgrad.hardware import detect
 from loopgrad.hardware.machine import Rates
@@ -17,8 +21,19 @@ from loopgrad.tuning.survey import Program
 from loopgrad.tuning.tasks import Task
 from operators import Case
 
+SEEDS = range(5)
 TRIALS = Path(__file__).with_name("trials.jsonl.xz")
 """The measurements that the shipped models are trained on."""
+
+
+@contextlib.contextmanager
+def empty_store() -> Iterator[None]:
+    with (
+        tempfile.TemporaryDirectory() as empty,
+        mock.patch.dict(os.environ, LOOPGRAD_CACHE_DIR=empty),
+    ):
+        plans.revision += 1
+        yield
 
 
 class Rig(NamedTuple):

@@ -11,7 +11,18 @@ import tempfile
 
 from loopgrad.hardware import detect
 
-SUITES = ("loops", "matmul", "call", "budget", "constant_memory", "orders", "mapping")
+SUITES = (
+    "loops",
+    "matmul",
+    "call",
+    "budget",
+    "constant_memory",
+    "orders",
+    "mapping",
+    "tuned",
+    "metaschedule",
+    "search",
+)
 
 
 def _run(suite: str, rounds: int) -> None:

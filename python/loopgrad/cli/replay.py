@@ -38,7 +38,7 @@ def _summary(report: dict[str, Any], rows: int) -> str:
         settings = ", ".join(f"{name} = {value}" for name, value in report["best"].items())
         lines += [
             f"The best is row {report['best_row']}, at {report['best_ms']:g} ms: {settings}",
-            f"The optimum, {report['optimum_ms']:g} ms, is {report['share_of_optimum']:.3f} of that.",
+            f"The optimum over that is {report['share_of_optimum']:.3f}.",
         ]
     return "\n".join(lines)
 

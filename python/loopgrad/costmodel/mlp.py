@@ -15,7 +15,7 @@ from loopgrad.costmodel.model import Arrays, Features, Matrix, Model, Prediction
 _MEMBERS, _WIDTHS = 6, (64, 32)
 _REACH = 6  # Features are clipped to this many deviations, so that a strange one cannot dominate.
 _LARGE = 1000
-_PENALTY, _LEAST_TRUST = 2.0, 0.02
+_DECAY, _PENALTY, _LEAST_TRUST = 2e-3, 2.0, 0.02
 
 
 class _Schedule(NamedTuple):
@@ -24,7 +24,7 @@ class _Schedule(NamedTuple):
     rate: float
 
 
-_PRETRAINING, _FROM_NOTHING = _Schedule(6000, 128, 4e-3), _Schedule(100, 64, 5e-3)
+_PRETRAINING, _FROM_NOTHING = _Schedule(4000, 128, 4e-3), _Schedule(100, 64, 5e-3)
 _FINE_TUNING = _Schedule(60, 64, 2e-3)
 
 
@@ -110,7 +110,7 @@ class Mlp(Model):
             weights += [matrix, np.zeros((_MEMBERS, 1, n), np.float32)]
         blank = cls(names, scaling, weights, max(1e-3, float(samples.speeds.std())))
         schedule = _PRETRAINING if len(values) > _LARGE else _FROM_NOTHING
-        return blank._fit(samples, schedule, _PENALTY / 4 / len(values), rng)
+        return blank._fit(samples, schedule, _DECAY, rng)
 
     def adapt(self, samples: Samples, trust: float, seed: int) -> Self:
         penalty = _PENALTY * max(trust, _LEAST_TRUST) / len(samples.speeds)
@@ -133,4 +133,6 @@ class Mlp(Model):
         weights = [arrays[f"weights{k}"].astype(np.float32) for k in range(2 * len(_WIDTHS) + 2)]
         if any(each.ndim != 3 or len(each) != _MEMBERS for each in weights):
             raise ValueError(f"it does not have {_MEMBERS} members")
+        if arrays["scaling"].shape != (2, len(names)):
+            raise ValueError("its weights do not suit its features")
         return cls(names, arrays["scaling"].astype(np.float32), weights, float(arrays["unit"]))

@@ -25,7 +25,7 @@ _LARGE = 1000
 _LARGE_FIT = 300, {"eta": 0.08, "max_depth": 6, "min_child_weight": 4, "colsample_bynode": 0.4}
 _SMALL_FIT = (
     24,
-    {"eta": 0.2, "max_depth": 4, "min_child_weight": 0.5, "colsample_bynode": 0.4, "max_bin": 32},
+    {"eta": 0.4, "max_depth": 4, "min_child_weight": 0, "colsample_bynode": 0.4, "max_bin": 32},
 )
 
 

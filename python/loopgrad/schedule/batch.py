@@ -76,6 +76,11 @@ class Batch:
         return np.where(self.tiles > 0, np.minimum(self.tiles, self.extents), self.extents)
 
     @cached_property
+    def capacities(self) -> Integers:
+        """The most that a tile can span, whatever the run-time extents are."""
+        return np.where(self.tiles > 0, self.tiles, self.extents)
+
+    @cached_property
     def counts(self) -> Integers:
         """The tiles along each dimension."""
         return ceil_div(self.extents, self.spans)
@@ -96,7 +101,7 @@ class Batch:
     def staged_bytes(self) -> Integers:
         """For each operand. It is 0 if that is not staged."""
         sizes = [
-            np.where(np.array(x.strides) != 0, self.spans, 1).prod(axis=1) * x.itemsize
+            np.where(np.array(x.strides) != 0, self.capacities, 1).prod(axis=1) * x.itemsize
             for x in self.shape.operands
         ]
         return np.stack(sizes, axis=1) * self.staged
@@ -105,6 +110,6 @@ class Batch:
     def partial_bytes(self) -> Integers:
         """Of the partial sums that a tiled reduction stages."""
         rank = self.shape.rank
-        results = self.spans[:, :rank].prod(axis=1) * self.shape.sums * self.shape.itemsize
+        results = self.capacities[:, :rank].prod(axis=1) * self.shape.sums * self.shape.itemsize
         parts = np.where(self.shared[:, rank:].any(axis=1), self.tasks, 1)
         return np.where(self.tiles[:, rank:].any(axis=1), results * parts, 0)

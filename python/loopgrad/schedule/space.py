@@ -96,6 +96,8 @@ class PlanSpace:
 
     def _tilings(self, d: int, vectors: Sequence[tuple[int, int]]) -> list[int]:
         extent = int(self._extents[d])
+        if self._is_dynamic[d]:
+            return _tile_lengths(4 * max(extent, _LEAST_TERMS), 1)
         if d >= self.shape.rank and self.shape.size(self.shape.reduced) < 2 * _LEAST_TERMS:
             return [_WHOLE]
         return _tile_lengths(extent, vectors[-1][1] if {k for k, _ in vectors} == {d} else 1)
@@ -169,6 +171,9 @@ class PlanSpace:
         """The points nearest to any plans."""
         batch = Batch(rows, self.shape)
         lengths = np.where(batch.tiles > 0, ceil_div(batch.tiles, batch.groups), _WHOLE)
+        # Evening out shortens a tile, so it came from the next length up.
+        for d, choices in enumerate(self._choices[self._count + 4 :][: self._count]):
+            lengths[:, d] = choices[np.searchsorted(choices, lengths[:, d])]
         orders = np.split(batch.order, [self.shape.rank], axis=1)
         values = [rows[:, :2], *batch.unroll.T, *orders, batch.shared, *lengths.T, *batch.staged.T]
         nearest = []
@@ -179,13 +184,15 @@ class PlanSpace:
 
     def _sums_are_sound(self, batch: Batch) -> _Mask:
         rank = self.shape.rank
-        tiled, terms = batch.tiles[:, rank:] > 0, batch.spans[:, rank:].prod(axis=1)
+        tiled, terms = batch.tiles[:, rank:] > 0, batch.capacities[:, rank:].prod(axis=1)
         is_split, is_shared = tiled.any(axis=1), batch.shared[:, rank:].any(axis=1)
         is_open = self._is_dynamic & (batch.tiles == 0)
         # Long sums stay in two levels, which keeps their rounding error as small as the default's.
         longest = max(4 * defaults.SUM_BLOCK, self.shape.size(self.shape.reduced) // 1024)
         sound: _Mask = (terms <= longest) & (~is_split | (terms >= _LEAST_TERMS))
-        sound &= (tiled.sum(axis=1) <= 1) & ~(is_split & is_open[:, :rank].any(axis=1))
+        sound &= ((tiled & ~self._is_dynamic[rank:]).sum(axis=1) <= 1) & ~(
+            is_split & is_open[:, :rank].any(axis=1)
+        )
         sound &= ~is_open[:, rank:].any(axis=1)
         return sound & (~is_shared | ((batch.tiles > 0).sum(axis=1) == 1))
 

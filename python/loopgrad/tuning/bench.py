@@ -24,7 +24,7 @@ from loopgrad.tuning.workers import Failure, Worker
 _MAX_WORKERS, _MAX_BUILT = 16, 512
 _BUILD_SECONDS, _REFERENCE_SECONDS = 30.0, 600.0
 _HANG_SECONDS, _HANG_RUNS = 2.0, 30
-_LOSERS = 2.2, 1.5, 1.25, 1.15, 1.1
+_LOSERS = 3.0, 1.5, 1.25, 1.15, 1.1
 """After each round, a candidate this many times slower than the best is timed no further."""
 _TURN_WAIT_SECONDS = 5.0
 

@@ -23,13 +23,15 @@ def measure(bench: Bench, deadline: float) -> Rates:
     hardware, threads = bench.hardware, bench.threads
     template = string.Template(Path(__file__).with_name("probes.mlir").read_text())
 
-    def seconds_and_task(number: int, extent: int) -> tuple[float, tasks.Task]:
+    def seconds_and_task(number: int, extent: int, rounds: int) -> tuple[float, tasks.Task]:
         with compiling():
             module = ir.Module.parse(template.substitute(n=extent))
             task = tasks.isolate(kernel.in_module(module.operation)[number], hardware, threads)
-        return bench.race(task, [], 2, None, deadline - time.monotonic()).seconds, task
+        # A machine that has just woken is slow for a while, and these are roofs.
+        races = (bench.race(task, [], rounds, None, deadline - time.monotonic()) for _ in range(3))
+        return min(race.seconds for race in races), task
 
-    seconds, product = seconds_and_task(0, _ROWS * threads)
-    sizes = hardware.l2_bytes * threads // 2, _MEMORY_BYTES
-    bandwidths = (size / seconds_and_task(1, size // 16)[0] for size in sizes)
+    seconds, product = seconds_and_task(0, _ROWS * threads, 12)
+    sizes = (hardware.l2_bytes * threads // 2, 6), (_MEMORY_BYTES, 1)
+    bandwidths = (size / seconds_and_task(1, size // 16, rounds)[0] for size, rounds in sizes)
     return Rates(features.flops(product.shape) / seconds, *bandwidths)

@@ -15,7 +15,7 @@ from loopgrad.errors import Error
 from loopgrad.tuning.search import Integers, Search
 from loopgrad.tuning.tables import Cell, Table
 
-DEFAULT_KIND = files.DEFAULT_KIND
+DEFAULT_KIND = "trees"
 _BATCH = 2
 _MAX_PAIRS, _MAX_LEVELS = 28, 8
 _HISTORY_ROWS = 3000  # From each table: its best third, and a sample of the rest.
@@ -132,8 +132,11 @@ class Replay:
     ) -> None:
         self.space, self._kind = TableSpace(columns), files.kind_named(model)
         self._base: Model | None = None
+        self._favourites: list[int] = []
+        """Each history's best setting. Where they differ, these show which is like the target."""
         if histories:
             speeds, parameters = history_speeds(self.space, histories), self.space.table
+            self._favourites = list(dict.fromkeys(np.nanargmax(speeds, axis=0).tolist()))
             self._base = _pretrain(self._kind, parameters, speeds, 0)
             self.space.table = _with_history(parameters, speeds)
 
@@ -143,9 +146,12 @@ class Replay:
         """The rows that were visited, in order, and the trust in the histories at the end."""
         learner, visited = Learner(self._kind, self._base, seed), list[int]()
         search = Search(self.space, learner, strategy, [seed])
+        first = self._favourites[: trials // 4] if strategy != "random" else []
         while len(visited) < trials:
             count = min(max(_BATCH, len(visited) // 16), trials - len(visited))
-            if not len(settings := search.propose(count, len(visited) / trials)):
+            if first and not visited:
+                settings = np.array(first)[:, None]
+            elif not len(settings := search.propose(count, len(visited) / trials)):
                 break
             rows = self.space.first_rows[settings[:, 0]].tolist()
             search.record(settings, [*map(measure, rows)])

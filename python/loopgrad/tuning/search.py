@@ -17,7 +17,8 @@ STRATEGIES = "evolution", "annealing", "random"
 CLOSING_SHARE = 0.15
 """The last part of a budget goes to the coordinate descent."""
 
-_EPSILON = 0.05
+_LEAST_EPSILON, _MOST_EPSILON, _TOURNAMENT = 0.05, 0.75, 12
+_LEAST_GAIN, _PATIENCE = 1.01, 8
 _OPTIMISM = 1.0  # How many deviations of uncertainty count towards a candidate's score.
 _FRESH, _PARENTS, _CHILDREN, _GENERATIONS = 256, 48, 384, 3
 _CHAINS, _MOVES = 128, 10
@@ -173,17 +174,33 @@ class Search:
             if (name := row.tobytes()) not in self._seen:
                 chosen[name] = row
 
+    def _epsilon(self) -> float:
+        """The share of trials that explore. It grows while the model's choices bring nothing."""
+        if self.group is None:
+            return 0
+        seconds = self.group.seconds
+        fruitless = len(seconds) - 1 - int(np.argmax(seconds <= _LEAST_GAIN * seconds.min()))
+        stalled = min(1, fruitless / max(_PATIENCE, len(seconds) / 2))
+        return _LEAST_EPSILON + (_MOST_EPSILON - _LEAST_EPSILON) * stalled
+
+    def _explorers(self, count: int) -> Integers:
+        """Each is the best of a few random points, so it is new but seldom hopeless."""
+        points = self.space.sample(self._rng, count * _TOURNAMENT)
+        if len(points) < count * _TOURNAMENT:
+            return points
+        scores = self._learner.predict(self.space.features(self.space.decode(points))).mean
+        return points[scores.reshape(count, -1).argmax(axis=1) + _TOURNAMENT * np.arange(count)]
+
     def propose(self, count: int, progress: float) -> Integers:
         """Up to `count` rows that have not been measured. `progress` goes from 0 to 1."""
         chosen: dict[bytes, Integers] = {}
         if self._strategy != "random" and self._learner.model is not None:
             if progress >= 1 - CLOSING_SHARE and self.group is not None:
                 self._unseen(self._guided(is_closing=True), chosen, count)
+            elif explorers := self._rng.binomial(count, self._epsilon()):
+                self._unseen(self._explorers(explorers), chosen, count)
             if len(chosen) < count:
-                explored = self._rng.binomial(count - len(chosen), _EPSILON) * (
-                    self.group is not None
-                )
-                self._unseen(self._guided(is_closing=False), chosen, count - explored)
+                self._unseen(self._guided(is_closing=False), chosen, count)
         for drawn in (2 * count, 16 * (count + len(self._seen))):
             if len(chosen) < count:
                 self._unseen(self.space.sample(self._rng, drawn), chosen, count)

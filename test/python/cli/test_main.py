@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from loopgrad.cli.main import main
 
 COMMAND = os.path.join(sysconfig.get_path("scripts"), "loopgrad")
 MODEL = """import numpy as np
@@ -50,24 +49,13 @@ X = np.array([0.0, 1.0, 2.0])
 
 
 @pytest.fixture
-def loopgrad(capsys, tmp_path, monkeypatch):
-    """Runs a command line in a folder of sample files. Gives its status, output and errors."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def loopgrad(command):
+    """Runs a command line in a folder of sample files."""
     Path("model.py").write_text(MODEL)
     Path("neighbour.py").write_text("OFFSET = 1.0")
     Path("module.mlir").write_text(MODULE)
     np.save("x.npy", X)
-
-    def run(line):
-        try:
-            status = main(line.split())
-        except SystemExit as stop:
-            status = stop.code
-        output, errors = capsys.readouterr()
-        return status, output, errors.removeprefix("loaded\n")
-
-    yield run
+    yield command
     sys.modules.pop("neighbour", None)
 
 

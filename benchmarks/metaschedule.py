@@ -1,0 +1,106 @@
+"""TVM MetaSchedule's result after 256 trials, beside ours after a tenth of its time."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import loopgrad as lg
+import operators
+from loopgrad.hardware import detect
+from measuring import SEEDS, empty_store
+from timing import assert_close, compare, in_fresh_process
+
+CASES = [operators.BENCHMARK[k] for k in (1, 3, 5)]
+TRIALS = 256
+
+
+def _definition(shapes: tuple[tuple[int, ...], ...]) -> Any:
+    from tvm import te, topi
+
+    x, w = (te.placeholder(shape, "float32") for shape in shapes)
+    y = (
+        topi.matmul(x, w)
+        if len(x.shape) == 2
+        else topi.nn.conv2d_nchw(x, w, 1, shapes[1][-1] // 2, 1)
+    )
+    return te.create_prim_func([x, w, y])
+
+
+def _tune(shapes: tuple[tuple[int, ...], ...], cpu: str, threads: int, library: str) -> float:
+    """Writes the best schedule's code. Returns the seconds that tuning took."""
+    import tvm
+    from tvm.s_tir import meta_schedule
+
+    def build(module: Any, target: Any, _: Any) -> Any:
+        # The default also imports TVM's tensor intrinsics, which takes a minute in each worker.
+        from tvm.driver import build
+        from tvm.s_tir.transform import RemoveWeightLayoutRewriteBlock
+
+        return build(
+            RemoveWeightLayoutRewriteBlock(skip_tensor_rewrite=True)(module), target=target
+        )
+
+    function = _definition(shapes)
+    target = tvm.target.Target({"kind": "llvm", "mcpu": cpu, "num-cores": threads})
+    builder = meta_schedule.builder.LocalBuilder(max_workers=threads, f_build=build)
+    with tempfile.TemporaryDirectory() as folder, open(os.devnull, "w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)  # Its log.
+        start = time.perf_counter()
+        database = meta_schedule.tune_tir(
+            function, target, folder, TRIALS, builder=builder, num_tuning_cores=threads, seed=0
+        )
+        seconds = time.perf_counter() - start
+        best = meta_schedule.tir_integration.compile_tir(database, function, target)
+    tvm.driver.build(best.mod, target=target).export_library(library)
+    return seconds
+
+
+def _row(case: operators.Case, folder: str, rounds: int) -> bool:
+    import tvm
+
+    library = str(Path(folder, f"{CASES.index(case)}.so"))
+    seconds = in_fresh_process(
+        _tune, case.shapes, detect.host().llvm_cpu, detect.thread_count(), library
+    )
+    args, compiled, peer = (
+        case.arguments(),
+        lg.jit(case.function),
+        tvm.runtime.load_module(library)["main"],
+    )
+    expected = case.function(*args)
+    tensors = [tvm.runtime.tensor(each) for each in (*args, np.zeros_like(expected))]
+    peer(*tensors)
+    assert_close(tensors[-1].numpy(), expected)
+    results = []
+    for seed in SEEDS:
+        with empty_store():
+            lg.tune(compiled, *args, seconds=seconds / 10, seed=seed, progress=False, table=False)
+            assert_close(compiled(*args), expected)
+            results.append(compare(lambda: compiled(*args), lambda: peer(*tensors), rounds))
+    ours, theirs, speedup = map(statistics.median, zip(*results, strict=True))
+    worst = min(each.speedup for each in results)
+    print(
+        f"| {case.name} | {seconds:.0f} | {1e3 * theirs:.2f} | {seconds / 10:.0f} | {1e3 * ours:.2f} | {speedup:.2f} | {worst:.2f} |",
+        flush=True,
+    )
+    return speedup >= 1
+
+
+def run(rounds: int) -> bool:
+    os.environ["TVM_NUM_THREADS"] = str(detect.thread_count())
+    print(f"Beside TVM's MetaSchedule after {TRIALS} trials (target: a speed-up of 1)\n")
+    print(
+        "| Kernel | TVM's tuning, s | Its result, ms | Our tuning, s | Our result, ms | Speed-up | Worst seed |"
+    )
+    print("|---|" + "--:|" * 6)
+    with tempfile.TemporaryDirectory() as folder:
+        met = [_row(case, folder, min(rounds, 5)) for case in CASES]
+    print()
+    return all(met)

@@ -1,0 +1,218 @@
+"""What the cost model is worth: in ranking, against random search, and in transfer.
+
+No search here sees the default plan, which is often near the best already. The best of many noisy
+times is a lucky one, so every plan that decides a figure is measured again, with many more rounds.
+"""
+
+from __future__ import annotations
+
+import math
+import statistics
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+import operators
+import plots
+from loopgrad.costmodel import files
+from loopgrad.costmodel.model import Model
+from loopgrad.costmodel.transfer import Learner
+from loopgrad.hardware import detect
+from loopgrad.schedule.batch import rows_of
+from loopgrad.schedule.plan import Plan
+from loopgrad.tuning import exchange, store, training
+from loopgrad.tuning.kernels import KernelSpace
+from loopgrad.tuning.search import Search
+from measuring import SEEDS, TRIALS, Rig, rig
+
+UNSEEN = [operators.BENCHMARK[k] for k in (2, 3, 4, 5, 7)]
+MOVED = [operators.BENCHMARK[k] for k in (2, 3, 5)]
+GOAL = 0.95
+_RANDOM_TRIALS, _COLD_TRIALS, _WARM_TRIALS = 120, 96, 32
+_ROUNDS, _CAREFUL_ROUNDS, _CONTENDERS = 5, 21, 20
+
+
+class Arm(NamedTuple):
+    kind: str
+    base: Model | None
+    strategy: str = "evolution"
+
+    @property
+    def trials(self) -> int:
+        if self.strategy == "random":
+            return _RANDOM_TRIALS
+        return _COLD_TRIALS if self.base is None else _WARM_TRIALS
+
+
+class Lab:
+    """One kernel, and the times of its plans over that of its default plan."""
+
+    def __init__(self, machine: Rig, case: operators.Case) -> None:
+        self._bench, self._task = machine.bench, machine.tasks(case)[0]
+        self.space = KernelSpace(self._task, machine.rates)
+        self.seen: dict[Plan, float] = {}
+        self.careful: dict[Plan, float] = {}
+
+    def _measure(
+        self, plans: Iterable[Plan], into: dict[Plan, float], rounds: int, best: float | None
+    ) -> None:
+        if new := [plan for plan in dict.fromkeys(plans) if plan not in into]:
+            timings = self._bench.race(self._task, new, rounds, best, math.inf).timings
+            into.update((plan, each.ratio) for plan, each in zip(new, timings, strict=True))
+
+    def search(self, arm: Arm, seed: int) -> list[Plan]:
+        learner = Learner(files.kind_named(arm.kind), arm.base, seed)
+        search, tried = Search(self.space, learner, arm.strategy, [seed]), list[Plan]()
+        while len(tried) < arm.trials:
+            plans = self.space.plans(
+                rows := search.propose(self._bench.batch, len(tried) / arm.trials)
+            )
+            self._measure(
+                plans, self.seen, _ROUNDS, min(map(self.seen.get, tried), default=math.inf)
+            )
+            search.record(rows, [self.seen[plan] for plan in plans])
+            tried += plans
+            if arm.strategy != "random":
+                learner.learn([search.group])
+        return tried
+
+    def incumbents(self, tried: list[Plan]) -> list[Plan]:
+        return [min(tried[: k + 1], key=self.seen.get) for k in range(len(tried))]
+
+    def look_again(self, plans: Iterable[Plan]) -> None:
+        near = 1.5 * min(self.seen.values())
+        chosen = [plan for plan in dict.fromkeys(plans) if self.seen[plan] <= near]
+        for start in range(0, len(chosen), 8):
+            self._measure(chosen[start : start + 8], self.careful, _CAREFUL_ROUNDS, None)
+
+    def time(self, plan: Plan) -> float:
+        return self.careful.get(plan, self.seen[plan])
+
+    def curves(self, runs: dict[str, list[list[Plan]]]) -> dict[str, np.ndarray]:
+        """For each seed and trial, the speed of the plan that leads by then, over the best known."""
+        leading = {name: [*map(self.incumbents, each)] for name, each in runs.items()}
+        self.look_again(plan for each in leading.values() for run in each for plan in run)
+        best = min(self.careful.values())
+        return {
+            name: best / np.array([[*map(self.time, run)] for run in each])
+            for name, each in leading.items()
+        }
+
+    def ranking(self, plans: list[Plan], models: Iterable[Model]) -> list[float]:
+        """For each model: the best time over that of its first choice, and over its best five's."""
+        features = self.space.features(rows_of(plans, self.space.shape))
+        choices = [[plans[k] for k in np.argsort(-x.predict(features).mean)[:5]] for x in models]
+        contenders = [
+            *sorted(plans, key=self.seen.get)[:_CONTENDERS],
+            *(x for each in choices for x in each),
+        ]
+        self.look_again(contenders)
+        best = min(map(self.time, contenders))
+        return [best / min(map(self.time, each[:count])) for each in choices for count in (1, 5)]
+
+    def scoring_rate(self, model: Model) -> float:
+        rows, start = (
+            self.space.decode(self.space.sample(np.random.default_rng(0), 1000)),
+            time.perf_counter(),
+        )
+        model.predict(self.space.features(rows))
+        return len(rows) / (time.perf_counter() - start)
+
+
+def _needed(curves: np.ndarray, goal: float = GOAL) -> float:
+    """The median trials to reach the goal. It is infinite if most seeds never do."""
+    return statistics.median(
+        1 + np.argmax(x >= goal) if x.max() >= goal else math.inf for x in curves
+    )
+
+
+def _print_trials(
+    found: dict[str, dict[str, np.ndarray]], arms: dict[str, Arm]
+) -> dict[str, float]:
+    """Returns each arm's total. A run that never got there counts as its whole length."""
+    print(f"| Kernel | {' | '.join(arms)} |\n|---|" + "--:|" * len(arms))
+    totals = dict.fromkeys(arms, 0.0)
+    for kernel, curves in found.items():
+        cells = []
+        for name, arm in arms.items():
+            needed, reached = _needed(curves[name]), np.median(curves[name][:, -1])
+            totals[name] += min(needed, arm.trials)
+            cells.append(
+                f"{needed:.0f}" if needed < math.inf else f"over {arm.trials} ({reached:.2f})"
+            )
+        print(f"| {kernel} | {' | '.join(cells)} |")
+    print(f"| Sum | {' | '.join(f'{n:.0f}' for n in totals.values())} |\n")
+    return totals
+
+
+def _draw(axes, title: str, found: dict[str, dict[str, np.ndarray]]) -> None:
+    for name in next(iter(found.values())):
+        mean = np.mean([curves[name] for curves in found.values()], axis=(0, 1))
+        axes.semilogx(1 + np.arange(len(mean)), mean, label=name, base=2)
+    axes.axhline(GOAL, color="black", linestyle=":", linewidth=1)
+    axes.set(title=title, xlabel="Trials", ylim=(0.4, 1))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.legend(fontsize="small")
+
+
+def _unseen_shapes(axes) -> bool:
+    models = {kind: files.read(files.shipped(kind)) for kind in files.KINDS}
+    own = files.DEFAULT_KIND
+    arms = {"random": Arm(own, None, "random")}
+    arms |= {f"{kind}, cold": Arm(kind, None) for kind in models}
+    arms |= {kind: Arm(kind, model) for kind, model in models.items()}
+    arms[f"{own}, annealing"] = Arm(own, models[own], "annealing")
+    print("| Kernel | Plans |", *(f"{kind}, top 1 | top 5 |" for kind in models))
+    print("|---|" + "--:|" * (1 + 2 * len(models)))
+    found, ranks, rates = {}, [], []
+    with rig("cpu", detect.thread_count()) as machine:
+        for case in UNSEEN:
+            lab = Lab(machine, case)
+            runs = {name: [lab.search(arm, seed) for seed in SEEDS] for name, arm in arms.items()}
+            uniform = list(dict.fromkeys(plan for run in runs["random"] for plan in run))
+            ranks.append(lab.ranking(uniform, models.values()))
+            rates.append([*map(lab.scoring_rate, models.values())])
+            found[case.name] = lab.curves(runs)
+            print(
+                f"| {case.name} | {len(uniform)} |", *(f"{x:.3f} |" for x in ranks[-1]), flush=True
+            )
+    means = np.mean(ranks, axis=0)
+    print("| Mean | |", *(f"{x:.3f} |" for x in means), "\n\nTargets: 0.92 and 0.97\n")
+    print(
+        "Candidates scored a second, at the least (target 10,000):", np.min(rates, axis=0).round(-3)
+    )
+    print(
+        f"\nTrials to reach {GOAL:.0%} of the best known (targets: a third of random's, a quarter of cold's)\n"
+    )
+    totals = _print_trials(found, arms)
+    _draw(axes, "Unseen shapes", found)
+    top1, top5 = means.reshape(-1, 2)[files.KINDS.index(own)]
+    is_worth = totals[own] <= min(totals["random"] / 3, totals[f"{own}, cold"] / 4)
+    return top1 >= 0.92 and top5 >= 0.97 and is_worth and np.min(rates) >= 10_000
+
+
+def _other_hardware(axes) -> bool:
+    records, own = store.records_in(exchange.read([TRIALS])[0]), files.DEFAULT_KIND
+    narrow = [x for x in records if (x.machine.vector_bytes, x.machine.threads) == (16, 1)]
+    arms = {"cold": Arm(own, None), "from SSE4": Arm(own, training.train(narrow, own, seed=0))}
+    found = {}
+    with rig("avx2", 2) as machine:
+        for case in MOVED:
+            lab = Lab(machine, case)
+            found[case.name] = lab.curves(
+                {name: [lab.search(arm, seed) for seed in SEEDS] for name, arm in arms.items()}
+            )
+    print("The same for AVX2 on two threads, from SSE4 on one (target: a quarter of cold's)\n")
+    totals = _print_trials(found, arms)
+    _draw(axes, "AVX2 on two threads", found)
+    return totals["from SSE4"] <= totals["cold"] / 4
+
+
+def run(rounds: int) -> bool:
+    figure, (left, right) = plots.figure(1, 2, (9, 3.6), sharey=True)
+    met = [_unseen_shapes(left), _other_hardware(right)]
+    left.set(ylabel="Speed over the best known")
+    plots.save(figure, "search")
+    return all(met)

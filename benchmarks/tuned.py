@@ -1,0 +1,76 @@
+"""Twelve kernels after 30 s of tuning each, beside the faster of OpenBLAS and PyTorch."""
+
+from __future__ import annotations
+
+import functools
+import statistics
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from threadpoolctl import threadpool_limits
+
+import loopgrad as lg
+import operators
+from loopgrad.hardware import detect
+from measuring import SEEDS, empty_store
+from timing import assert_close, compare
+
+SECONDS = 30
+
+
+def _peer(case: operators.Case, args: list[np.ndarray]) -> tuple[str, Callable[[], object]]:
+    in_torch = functools.partial(case.in_torch, torch, *map(torch.from_numpy, args))
+    if case.function is operators.product:
+        in_blas = functools.partial(np.matmul, *args, out=np.matmul(*args))
+        if compare(in_blas, in_torch, 3).speedup > 1:
+            return "OpenBLAS", in_blas
+    return "PyTorch", in_torch
+
+
+def _row(case: operators.Case, rounds: int) -> tuple[float, float]:
+    args, compiled = case.arguments(), lg.jit(case.function)
+    name, peer = _peer(case, args)
+
+    def ratio() -> tuple[float, float]:
+        assert_close(compiled(*args), np.asarray(peer()))
+        found = compare(lambda: compiled(*args), peer, rounds)
+        return found.speedup, found.theirs
+
+    with empty_store():
+        untuned, seconds = ratio()
+    ratios, runs = [], []
+    for seed in SEEDS:
+        with empty_store():
+            runs.append(
+                lg.tune(compiled, *args, seconds=SECONDS, seed=seed, progress=False, table=False)
+            )
+            ratios.append(ratio()[0])
+    trials, gain = (
+        statistics.median(getattr(x, key) for x in runs) for key in ("trials", "speedup")
+    )
+    share = max(each.trials / each.scored for each in runs)
+    print(
+        f"| {case.name} | {name} | {1e3 * seconds:.2f} | {untuned:.2f} | {statistics.median(ratios):.2f} "
+        f"| {min(ratios):.2f} | {gain:.2f} | {trials:.0f} | {share:.1%} | {max(x.seconds for x in runs):.1f} |",
+        flush=True,
+    )
+    return untuned, statistics.median(ratios)
+
+
+def run(rounds: int) -> bool:
+    torch.set_num_threads(detect.thread_count())
+    print(f"Tuned for {SECONDS} s with {len(SEEDS)} seeds, beside PyTorch {torch.__version__}\n")
+    print(
+        "| Kernel | Peer | Its ms | Untuned | Tuned | Worst seed | Own gain | Trials | Measured | Longest run, s |"
+    )
+    print("|---|---|" + "--:|" * 8)
+    with threadpool_limits(detect.thread_count(), "blas"):
+        untuned, tuned = zip(
+            *(_row(case, min(rounds, 5)) for case in operators.BENCHMARK), strict=True
+        )
+    before, after = map(statistics.geometric_mean, (untuned, tuned))
+    print(
+        f"\nGeometric mean {before:.2f} untuned and {after:.2f} tuned (target 1), least {min(tuned):.2f} (target 0.8)\n"
+    )
+    return after >= 1 and min(tuned) >= 0.8

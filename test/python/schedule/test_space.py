@@ -1,0 +1,144 @@
+"""Every plan in a kernel's space can be applied, and gives the default plan's numbers."""
+
+import contextlib
+import math
+
+import numpy as np
+import pytest
+
+import loopgrad as lg
+from loopgrad import nn
+from loopgrad.hardware import detect
+from loopgrad.schedule import legality, plan
+from loopgrad.schedule.batch import rows_of
+from loopgrad.tuning import tasks
+from loopgrad.tuning.bench import LocalBench
+from loopgrad.tuning.kernels import KernelSpace
+from tuning_cases import RATES, arrays, product, task, uses
+
+
+def triangle(a, b):
+    total = np.zeros(b.shape[1], a.dtype)
+    for i in range(20, 60, 7):
+        total += np.sum(a[:i, : i + 3] @ b[: i + 3], axis=0)
+    return total
+
+
+def stencil(u):
+    return u[1:-1, 1:-1] + u[:-2, 1:-1] - u[1:-1, 2:]
+
+
+PROGRAMS = {
+    "prime product": (product, (61, 83), (83, 97)),
+    "long product": (product, (5, 70001), (70001, 3)),
+    "transposed with epilogue": (lambda a, b, v: nn.relu(a.T @ b.T + v), (70, 33), (45, 70), (45,)),
+    "batched": (product, (3, 20, 70), (3, 70, 40)),
+    "strided convolution": (lambda x, w: nn.conv2d(x, w, stride=2), (2, 9, 21, 40), (10, 9, 3, 3)),
+    "reversed views": (lambda a, b: a[::-1, 1::2].T * b[::-2], (50, 140), (140, 50)),
+    "two sums": (lambda a: (np.sum(np.log(a * a)), np.max(a)), (300, 700)),
+    "integers": (
+        lambda a: ((a * 9).astype(np.int32) // (a * a + 1).astype(np.int32), a > 0),
+        (90, 70),
+    ),
+    "stencil": (stencil, (130, 75)),
+    "run-time extents": (triangle, (61, 83), (83, 97)),
+}
+
+
+def spaces(name, **machine):
+    function, *shapes = PROGRAMS[name]
+    found = [use.task for use in uses(function, *arrays(*shapes), **machine) if use.task]
+    assert found
+    return [(each, KernelSpace(each, RATES)) for each in found]
+
+
+def drawn(space, count):
+    return space.decode(space.sample(np.random.default_rng(0), count))
+
+
+@pytest.fixture(scope="module")
+def bench():
+    with contextlib.closing(LocalBench(detect.host(), 2)) as made:
+        yield made
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_plans_give_the_right_numbers(name, bench):
+    for each, space in spaces(name):
+        plans = space.plans(drawn(space, 6))
+        timings = bench.race(each, plans, 1, None, math.inf).timings
+        assert [(x, y.failure) for x, y in zip(plans, timings, strict=True) if y.failure] == []
+
+
+@pytest.mark.parametrize(("target", "threads"), [("sse4", 1), ("avx2", 2), ("neon", 8)])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_plans_are_legal_and_have_features(name, target, threads):
+    for each, space in spaces(name, target=target, threads=threads):
+        rows = drawn(space, 200)
+        plans = space.plans(rows)
+        assert len(plans) == 200
+        assert {legality.problem(x, each.shape) for x in [each.default, *plans]} == {None}
+        assert threads > 1 or not any(x.parallel for x in plans)
+        np.testing.assert_array_equal(rows_of(plans, each.shape), rows)
+        assert np.isfinite(space.features(rows).values).all()
+
+
+def test_tiles_need_not_divide():
+    ((_, space),) = spaces("prime product")
+    assert len({x.tiles for x in space.plans(drawn(space, 200))}) > 50
+
+
+def test_a_point_is_found_again_from_its_plan():
+    ((_, space),) = spaces("prime product")
+    rows = drawn(space, 200)
+    np.testing.assert_array_equal(space.decode(space.encode(rows)), rows)
+
+
+def test_legality_agrees_with_the_compiler():
+    rng, verdicts = np.random.default_rng(1), set()
+    for each, _ in spaces("run-time extents") + spaces("long product"):
+        count = len(each.shape.extents)
+        for _ in range(12):
+            tiles = [int(n) for n in rng.choice([0, 0, 8], count)]
+            parallel = [d for d in range(count) if tiles[d] and rng.random() < 0.5]
+            changes = {
+                "tiles": tiles,
+                "parallel": parallel,
+                "unroll": [1] * count,
+                "stage": [0][: rng.integers(2) * (count > 1)],
+            }
+            chosen = plan.changed(each.default, changes)
+            is_legal = legality.problem(chosen, each.shape) is None
+            with contextlib.nullcontext() if is_legal else pytest.raises(lg.CompileError):
+                tasks.build(each, chosen)
+            verdicts.add(is_legal)
+    assert verdicts == {True, False}
+
+
+def test_equal_kernels_share_a_key():
+    def twice(a, b, c):
+        return (a[:40] @ b, a[21:] @ c, np.exp(a[:40]) @ b)
+
+    found = uses(twice, *arrays((61, 83), (83, 97), (83, 97)))
+    assert [use.calls for use in found if use.key.startswith("40x97x83-")] == [3]
+
+
+def test_keys_tell_kernels_apart():
+    a, b = arrays((64, 64), (64, 64))
+    keys = {
+        task(product, a, b).key,
+        task(product, a.astype(float), b.astype(float)).key,
+        task(lambda a, b: a @ b.T, a, b).key,
+        task(lambda a, b: np.max(a[:, :, None] * b, axis=1), a, b).key,
+    }
+    assert len(keys) == 4
+
+
+def test_keys_do_not_change():
+    """Stores hold them."""
+    assert task().key == "61x97x83-018aa6a61bb1"
+    assert task(stencil, *arrays((130, 75))).key == "128x73-a148167d6049"
+
+
+def test_a_stencil_is_timed_on_one_array():
+    assert len(task(stencil, *arrays((130, 75))).arguments) == 2

@@ -1,0 +1,115 @@
+"""Whatever a candidate does, it costs one failed trial."""
+
+import contextlib
+import fcntl
+import math
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+
+from loopgrad.hardware import detect
+from loopgrad.schedule import plan
+from loopgrad.tuning import bench as benches
+from loopgrad.tuning import tasks
+from loopgrad.tuning.workers import Failure, OutOfTime, Worker
+from tuning_cases import arrays, task
+
+
+@pytest.fixture
+def bench(empty_store):
+    with contextlib.closing(benches.LocalBench(detect.host(), 2)) as made:
+        yield made
+
+
+def race_with_faulty_code(bench, good, old, new):
+    """The timings of a sound plan, of one whose code was built from changed IR, and of a third."""
+    plans = [plan.changed(good.default, {"lanes": n}) for n in (1, 2, 4)]
+    assert old in good.text
+    bench._built[good, plans[1]] = tasks.build(
+        good._replace(text=good.text.replace(old, new)), plans[1]
+    )
+    first, faulty, last = bench.race(good, plans, 2, None, math.inf).timings
+    assert (len(first.ratios), len(last.ratios), faulty.ratio) == (2, 2, math.inf)
+    return faulty.failure
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "failure"),
+    [
+        ("arith.mulf", "arith.addf", "differ from the reference"),
+        ("[61, 97, 83] reductions", "[61, 97, 82] reductions", "differ from the reference"),
+        ("[61, 97, 83] reductions", "[61, 96, 83] reductions", "61 elements differ"),
+        ("arith.constant 64 : index", f"arith.constant {1 << 60} : index", "crashed"),
+        ("to %arg0 step %c1", "to %arg0 step %c0", "hung"),
+    ],
+)
+def test_a_faulty_candidate_fails_alone(bench, old, new, failure):
+    assert failure in race_with_faulty_code(bench, task(), old, new)
+
+
+def test_nans_do_not_hide_a_mistake(bench):
+    logs = task(lambda a: np.sum(np.log(a), axis=1), *arrays((50, 90)))
+    assert "differ" in race_with_faulty_code(
+        bench, logs, "[50, 90] reductions", "[50, 89] reductions"
+    )
+
+
+def test_a_plan_that_does_not_compile(bench):
+    good = task()
+    bad = plan.changed(good.default, {"tiles": [8, 8, 8], "parallel": [0, 2]})
+    assert "did not compile" in bench.race(good, [bad], 1, None, math.inf).timings[0].failure
+
+
+def test_clear_losers_are_timed_once(bench, monkeypatch):
+    monkeypatch.setattr(benches, "_LOSERS", (1e-3,))
+    good = task()
+    (timing,) = bench.race(
+        good, [plan.changed(good.default, "lanes = 1")], 5, 1.0, math.inf
+    ).timings
+    assert len(timing.ratios) == 1
+
+
+def test_nothing_is_built_while_anything_is_timed(bench, monkeypatch):
+    events, call = [], Worker.call
+
+    def logged(self, function, *args, **kwargs):
+        events.append(function.__name__)
+        try:
+            return call(self, function, *args, **kwargs)
+        finally:
+            events.append(function.__name__)
+
+    monkeypatch.setattr(Worker, "call", logged)
+    good = task()
+    bench.race(good, [plan.changed(good.default, {"lanes": n}) for n in (1, 2)], 2, None, math.inf)
+    assert events == sorted(events) and set(events) == {"build", "sample"}
+
+
+def test_tuners_take_turns(empty_store):
+    empty_store.parent.mkdir()
+    with empty_store.with_suffix(".lock").open("a") as other:
+        with benches.turn(is_timing=True, deadline=math.inf), pytest.raises(BlockingIOError):
+            fcntl.flock(other, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        with benches.turn(is_timing=False, deadline=math.inf):
+            fcntl.flock(other, fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+
+def test_a_worker_persists_until_it_is_lost():
+    with contextlib.closing(Worker()) as worker:
+
+        def call(*args, limit=60, deadline=math.inf):
+            return worker.call(*args, limit=limit, deadline=deadline)
+
+        first = call(os.getpid)
+        assert call(os.getpid) == first != os.getpid()
+        with pytest.raises(Failure, match="crashed: Abort"):
+            call(os.abort)
+        os.kill(second := call(os.getpid), signal.SIGKILL)
+        os.waitid(os.P_PID, second, os.WEXITED | os.WNOWAIT)
+        assert call(os.getpid) != second
+        with pytest.raises(OutOfTime):
+            call(time.sleep, 60, deadline=time.monotonic() + 0.2)
+        assert call(abs, -1) == 1

@@ -1,0 +1,81 @@
+"""Tuning on a Ray cluster of three nodes, all on loopback."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+import loopgrad as lg
+from processes import script
+from tuning_cases import FACTORS, product
+
+# Ray's API server asks cloud metadata services where it is, even with usage statistics off.
+CLUSTER = """
+    import json, signal
+    import ray
+    from ray._private.node import Node
+    from ray.cluster_utils import Cluster
+    from loopgrad.tuning import cluster as benches, store
+
+    Node.start_api_server = lambda *_, **__: None
+    cluster = Cluster()
+    settings = {"node_ip_address": "127.0.0.1", "object_store_memory": 80 << 20}
+    cluster.add_node(num_cpus=2, include_dashboard=False, **settings)
+    others = [cluster.add_node(num_cpus=1, **settings) for _ in range(2)]
+    race_on, calls, losses = benches.ClusterBench._race_on, [], []
+
+    def killing(self, shares, call, deadline):
+        '''Kill an actor in the second shared batch, and a whole node in the third.'''
+        calls.extend([1] * (len(shares) == 2))
+        if len(shares) < 2 or len(calls) not in (2, 3):
+            return race_on(self, shares, call, deadline)
+        victim = next(iter(shares))
+        pid = ray.get(victim.__ray_call__.remote(lambda _: os.getpid()))
+
+        def call_and_kill(actor, share):
+            promise = call(actor, share)
+            if actor == victim and len(calls) == 2:
+                os.kill(pid, signal.SIGKILL)
+            elif actor == victim:
+                cluster.remove_node(others[0])
+            return promise
+
+        found = race_on(self, shares, call_and_kill, deadline)
+        losses.append(len(shares) - len(found))
+        return found
+
+    def f(a, b):
+        return a @ b
+
+    benches.ClusterBench._race_on = killing
+    args = np.ones((61, 83), "f"), np.ones((83, 97), "f")
+    try:
+        result = lg.tune(f, *args, trials=56, ray=cluster.address)
+    finally:
+        cluster.shutdown()
+    groups = [(x.machine.split(", ")[1], x.trials, x.failed, x.before is not None) for x in (result, *result.others)]
+    stored = sorted((x.machine.threads, len(x.trials)) for x in store.records_in(store.dump()))
+    print(json.dumps([groups, stored, losses]))
+"""
+LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+
+
+@pytest.mark.timeout(400)
+def test_nodes_are_grouped_and_losing_one_loses_no_trial(tmp_path, empty_store):
+    pytest.importorskip("ray")
+    done = subprocess.run(
+        script(tmp_path, CLUSTER), env=os.environ | LOOPBACK_ONLY, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    groups, stored, losses = json.loads(done.stdout.splitlines()[-1])
+    assert groups == [["2 threads", 56, 0, True], ["1 thread", 56, 0, False]]
+    assert stored == [[1, 57], [2, 57]]
+    assert losses[0] == 1
+
+
+def test_without_ray(empty_store, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(lg.Error, match='extra "ray"'):
+        lg.tune(product, *FACTORS, trials=1, ray="127.0.0.1:1")

@@ -1,0 +1,55 @@
+"""Kernels to tune, and a bench whose times are scripted."""
+
+import numpy as np
+
+from loopgrad.driver.pipeline import Target
+from loopgrad.hardware import detect
+from loopgrad.hardware.machine import Rates
+from loopgrad.tuning.bench import Race, Timing
+from loopgrad.tuning.survey import Program
+
+RATES = Rates(1e11, 1e11, 2e10)
+
+
+def product(a, b):
+    return a @ b
+
+
+def arrays(*shapes, dtype=np.float32):
+    rng = np.random.default_rng(0)
+    return tuple(rng.standard_normal(shape).astype(dtype) for shape in shapes)
+
+
+FACTORS = arrays((61, 83), (83, 97))
+
+
+def uses(function, *args, target="cpu", threads=2):
+    hardware = detect.resolve(target)
+    return Program(function, args, Target.named("cpu")).uses(hardware, threads)
+
+
+def task(function=product, *args, **machine):
+    return uses(function, *(args or FACTORS), **machine)[0].task
+
+
+class ScriptedBench:
+    """`ratio(task, plan, is_rematch)` gives a plan's time over the default's."""
+
+    batch = 8
+
+    def __init__(self, ratio):
+        self.ratio, self.asked = ratio, []
+
+    def __call__(self, hardware, threads):
+        self.hardware, self.threads = hardware, threads
+        return self
+
+    def race(self, task, plans, rounds, best, seconds):
+        self.asked += [(task.key, plan) for plan in plans if best is not None]
+        ratios = [
+            1 if plan == task.default else self.ratio(task, plan, best is None) for plan in plans
+        ]
+        return Race(1e-3, [Timing((ratio,) * rounds) for ratio in ratios])
+
+    def close(self):
+        pass
