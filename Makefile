@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 CXX_FILES := $(shell find lib -name '*.cpp' -o -name '*.h')
 ODS_FILES := $(shell find dialects -name '*.td')
 
-.PHONY: build demo test lint format docs bench clean
+.PHONY: build demo test lint format docs bench pretrained clean
 
 build: $(VENV)/.built
 
@@ -46,6 +46,9 @@ docs: build
 bench: build
 	$(BIN)/python tools/requirements.py bench | $(BIN)/python -m pip install --quiet -r /dev/stdin
 	$(BIN)/python benchmarks/run.py
+
+pretrained: build
+	$(BIN)/python benchmarks/pretrain.py train
 
 clean:
 	rm -rf build $(VENV)

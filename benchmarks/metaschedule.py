@@ -36,6 +36,7 @@ def _definition(shapes: tuple[tuple[int, ...], ...]) -> Any:
 def _tune(shapes: tuple[tuple[int, ...], ...], cpu: str, threads: int, library: str) -> float:
     """Writes the best schedule's code. Returns the seconds that tuning took."""
     import tvm
+    import tvm.s_tir.tensor_intrin  # Tuning loads it, and that minute is not counted.
     from tvm.s_tir import meta_schedule
 
     def build(module: Any, target: Any, _: Any) -> Any:
@@ -62,18 +63,16 @@ def _tune(shapes: tuple[tuple[int, ...], ...], cpu: str, threads: int, library: 
     return seconds
 
 
-def _row(case: operators.Case, folder: str, rounds: int) -> bool:
+def _tune_all(libraries: list[str]) -> list[float]:
+    machine = detect.host().llvm_cpu, detect.thread_count()
+    return [_tune(x.shapes, *machine, path) for x, path in zip(CASES, libraries, strict=True)]
+
+
+def _row(case: operators.Case, library: str, seconds: float, rounds: int) -> bool:
     import tvm
 
-    library = str(Path(folder, f"{CASES.index(case)}.so"))
-    seconds = in_fresh_process(
-        _tune, case.shapes, detect.host().llvm_cpu, detect.thread_count(), library
-    )
-    args, compiled, peer = (
-        case.arguments(),
-        lg.jit(case.function),
-        tvm.runtime.load_module(library)["main"],
-    )
+    args, compiled = case.arguments(), lg.jit(case.function)
+    peer = tvm.runtime.load_module(library)["main"]
     expected = case.function(*args)
     tensors = [tvm.runtime.tensor(each) for each in (*args, np.zeros_like(expected))]
     peer(*tensors)
@@ -87,7 +86,8 @@ def _row(case: operators.Case, folder: str, rounds: int) -> bool:
     ours, theirs, speedup = map(statistics.median, zip(*results, strict=True))
     worst = min(each.speedup for each in results)
     print(
-        f"| {case.name} | {seconds:.0f} | {1e3 * theirs:.2f} | {seconds / 10:.0f} | {1e3 * ours:.2f} | {speedup:.2f} | {worst:.2f} |",
+        f"| {case.name} | {seconds:.0f} | {1e3 * theirs:.2f} | {seconds / 10:.0f} "
+        f"| {1e3 * ours:.2f} | {speedup:.2f} | {worst:.2f} |",
         flush=True,
     )
     return speedup >= 1
@@ -97,10 +97,13 @@ def run(rounds: int) -> bool:
     os.environ["TVM_NUM_THREADS"] = str(detect.thread_count())
     print(f"Beside TVM's MetaSchedule after {TRIALS} trials (target: a speed-up of 1)\n")
     print(
-        "| Kernel | TVM's tuning, s | Its result, ms | Our tuning, s | Our result, ms | Speed-up | Worst seed |"
+        "| Kernel | TVM's tuning, s | Its result, ms | Our tuning, s | Our result, ms "
+        "| Speed-up | Worst seed |"
     )
     print("|---|" + "--:|" * 6)
     with tempfile.TemporaryDirectory() as folder:
-        met = [_row(case, folder, min(rounds, 5)) for case in CASES]
+        libraries = [str(Path(folder, f"{k}.so")) for k in range(len(CASES))]
+        tuned = zip(CASES, libraries, in_fresh_process(_tune_all, libraries), strict=True)
+        met = [_row(*each, min(rounds, 5)) for each in tuned]
     print()
     return all(met)

@@ -1,7 +1,7 @@
 """What the cost model is worth: in ranking, against random search, and in transfer.
 
 No search here sees the default plan, which is often near the best already. The best of many noisy
-times is a lucky one, so every plan that decides a figure is measured again, with many more rounds.
+times is a lucky one, so every plan that decides a figure is measured again, in one long race.
 """
 
 from __future__ import annotations
@@ -30,8 +30,9 @@ from measuring import SEEDS, TRIALS, Rig, rig
 UNSEEN = [operators.BENCHMARK[k] for k in (2, 3, 4, 5, 7)]
 MOVED = [operators.BENCHMARK[k] for k in (2, 3, 5)]
 GOAL = 0.95
-_RANDOM_TRIALS, _COLD_TRIALS, _WARM_TRIALS = 120, 96, 32
-_ROUNDS, _CAREFUL_ROUNDS, _CONTENDERS = 5, 21, 20
+_SAME = 0.98  # Two results this near are the same, as far as the machine's noise lets one tell.
+_RANDOM_TRIALS, _COLD_TRIALS, _WARM_TRIALS = 120, 96, 48
+_ROUNDS, _CAREFUL_ROUNDS, _CONTENDERS = 5, 15, 20
 
 
 class Arm(NamedTuple):
@@ -81,36 +82,26 @@ class Lab:
     def incumbents(self, tried: list[Plan]) -> list[Plan]:
         return [min(tried[: k + 1], key=self.seen.get) for k in range(len(tried))]
 
-    def look_again(self, plans: Iterable[Plan]) -> None:
+    def look_again(self, runs: dict[str, list[list[Plan]]], others: Iterable[Plan] = ()) -> None:
+        leaders = (plan for each in runs.values() for run in each for plan in self.incumbents(run))
         near = 1.5 * min(self.seen.values())
-        chosen = [plan for plan in dict.fromkeys(plans) if self.seen[plan] <= near]
-        for start in range(0, len(chosen), 8):
-            self._measure(chosen[start : start + 8], self.careful, _CAREFUL_ROUNDS, None)
+        chosen = (plan for plan in (*leaders, *others) if self.seen[plan] <= near)
+        self._measure(chosen, self.careful, _CAREFUL_ROUNDS, None)
 
     def time(self, plan: Plan) -> float:
         return self.careful.get(plan, self.seen[plan])
 
     def curves(self, runs: dict[str, list[list[Plan]]]) -> dict[str, np.ndarray]:
-        """For each seed and trial, the speed of the plan that leads by then, over the best known."""
-        leading = {name: [*map(self.incumbents, each)] for name, each in runs.items()}
-        self.look_again(plan for each in leading.values() for run in each for plan in run)
+        """For each seed and trial, the leading plan's speed over the best known."""
         best = min(self.careful.values())
         return {
-            name: best / np.array([[*map(self.time, run)] for run in each])
-            for name, each in leading.items()
+            name: best / np.array([[*map(self.time, self.incumbents(run))] for run in each])
+            for name, each in runs.items()
         }
 
-    def ranking(self, plans: list[Plan], models: Iterable[Model]) -> list[float]:
-        """For each model: the best time over that of its first choice, and over its best five's."""
-        features = self.space.features(rows_of(plans, self.space.shape))
-        choices = [[plans[k] for k in np.argsort(-x.predict(features).mean)[:5]] for x in models]
-        contenders = [
-            *sorted(plans, key=self.seen.get)[:_CONTENDERS],
-            *(x for each in choices for x in each),
-        ]
-        self.look_again(contenders)
-        best = min(map(self.time, contenders))
-        return [best / min(map(self.time, each[:count])) for each in choices for count in (1, 5)]
+    def favourites(self, plans: list[Plan], model: Model) -> list[Plan]:
+        scores = model.predict(self.space.features(rows_of(plans, self.space.shape))).mean
+        return [plans[k] for k in np.argsort(-scores)[:5]]
 
     def scoring_rate(self, model: Model) -> float:
         rows, start = (
@@ -128,23 +119,35 @@ def _needed(curves: np.ndarray, goal: float = GOAL) -> float:
     )
 
 
-def _print_trials(
-    found: dict[str, dict[str, np.ndarray]], arms: dict[str, Arm]
-) -> dict[str, float]:
-    """Returns each arm's total. A run that never got there counts as its whole length."""
+def _shown(curves: np.ndarray, goal: float) -> str:
+    needed, reached = _needed(curves, goal), np.median(curves[:, -1])
+    return f"{needed:.0f}" if needed < math.inf else f"over {curves.shape[1]} ({reached:.2f})"
+
+
+def _against_random(found: dict[str, dict[str, np.ndarray]], own: str) -> bool:
+    """Where random search never gets there, its whole length stands for what it needs."""
+    arms = list(next(iter(found.values())))
+    print(f"\nTrials to reach {GOAL:.0%} of the best known, or else what was reached\n")
     print(f"| Kernel | {' | '.join(arms)} |\n|---|" + "--:|" * len(arms))
-    totals = dict.fromkeys(arms, 0.0)
     for kernel, curves in found.items():
-        cells = []
-        for name, arm in arms.items():
-            needed, reached = _needed(curves[name]), np.median(curves[name][:, -1])
-            totals[name] += min(needed, arm.trials)
-            cells.append(
-                f"{needed:.0f}" if needed < math.inf else f"over {arm.trials} ({reached:.2f})"
-            )
-        print(f"| {kernel} | {' | '.join(cells)} |")
-    print(f"| Sum | {' | '.join(f'{n:.0f}' for n in totals.values())} |\n")
-    return totals
+        print(f"| {kernel} |", *(f"{_shown(each, GOAL)} |" for each in curves.values()))
+    shares = [_needed(x[own]) / min(_needed(x["random"]), _RANDOM_TRIALS) for x in found.values()]
+    print("\nShares of random's trials (target: a third):", *(f"{x:.2f}" for x in shares), "\n")
+    return max(shares) <= 1 / 3
+
+
+def _against_cold(found: dict[str, dict[str, np.ndarray]], warm: str, cold: str) -> bool:
+    print("| Kernel | Cold start's result | Its trials | Trials with transfer | Share |")
+    print("|---|" + "--:|" * 4)
+    shares = []
+    for kernel, curves in found.items():
+        result = np.median(curves[cold][:, -1])
+        goal = _SAME * result
+        shares.append(_needed(curves[warm], goal) / _needed(curves[cold], goal))
+        trials = (f"{_shown(curves[name], goal)} |" for name in (cold, warm))
+        print(f"| {kernel} | {result:.2f} |", *trials, f"{shares[-1]:.2f} |")
+    print("\nTarget: a quarter\n")
+    return max(shares) <= 1 / 4
 
 
 def _draw(axes, title: str, found: dict[str, dict[str, np.ndarray]]) -> None:
@@ -172,7 +175,11 @@ def _unseen_shapes(axes) -> bool:
             lab = Lab(machine, case)
             runs = {name: [lab.search(arm, seed) for seed in SEEDS] for name, arm in arms.items()}
             uniform = list(dict.fromkeys(plan for run in runs["random"] for plan in run))
-            ranks.append(lab.ranking(uniform, models.values()))
+            choices = [lab.favourites(uniform, model) for model in models.values()]
+            contenders = sum(choices, sorted(uniform, key=lab.seen.get)[:_CONTENDERS])
+            lab.look_again(runs, contenders)
+            best = min(map(lab.time, contenders))
+            ranks.append([best / min(map(lab.time, x[:n])) for x in choices for n in (1, 5)])
             rates.append([*map(lab.scoring_rate, models.values())])
             found[case.name] = lab.curves(runs)
             print(
@@ -183,14 +190,10 @@ def _unseen_shapes(axes) -> bool:
     print(
         "Candidates scored a second, at the least (target 10,000):", np.min(rates, axis=0).round(-3)
     )
-    print(
-        f"\nTrials to reach {GOAL:.0%} of the best known (targets: a third of random's, a quarter of cold's)\n"
-    )
-    totals = _print_trials(found, arms)
+    met = [_against_random(found, own), _against_cold(found, own, f"{own}, cold")]
     _draw(axes, "Unseen shapes", found)
     top1, top5 = means.reshape(-1, 2)[files.KINDS.index(own)]
-    is_worth = totals[own] <= min(totals["random"] / 3, totals[f"{own}, cold"] / 4)
-    return top1 >= 0.92 and top5 >= 0.97 and is_worth and np.min(rates) >= 10_000
+    return all(met) and top1 >= 0.92 and top5 >= 0.97 and np.min(rates) >= 10_000
 
 
 def _other_hardware(axes) -> bool:
@@ -201,13 +204,12 @@ def _other_hardware(axes) -> bool:
     with rig("avx2", 2) as machine:
         for case in MOVED:
             lab = Lab(machine, case)
-            found[case.name] = lab.curves(
-                {name: [lab.search(arm, seed) for seed in SEEDS] for name, arm in arms.items()}
-            )
-    print("The same for AVX2 on two threads, from SSE4 on one (target: a quarter of cold's)\n")
-    totals = _print_trials(found, arms)
+            runs = {name: [lab.search(arm, seed) for seed in SEEDS] for name, arm in arms.items()}
+            lab.look_again(runs)
+            found[case.name] = lab.curves(runs)
+    print("AVX2 on two threads, from a model of SSE4 on one\n")
     _draw(axes, "AVX2 on two threads", found)
-    return totals["from SSE4"] <= totals["cold"] / 4
+    return _against_cold(found, "from SSE4", "cold")
 
 
 def run(rounds: int) -> bool:

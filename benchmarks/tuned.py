@@ -50,11 +50,10 @@ def _row(case: operators.Case, rounds: int) -> tuple[float, float]:
         statistics.median(getattr(x, key) for x in runs) for key in ("trials", "speedup")
     )
     share = max(each.trials / each.scored for each in runs)
-    print(
-        f"| {case.name} | {name} | {1e3 * seconds:.2f} | {untuned:.2f} | {statistics.median(ratios):.2f} "
-        f"| {min(ratios):.2f} | {gain:.2f} | {trials:.0f} | {share:.1%} | {max(x.seconds for x in runs):.1f} |",
-        flush=True,
-    )
+    figures = 1e3 * seconds, untuned, statistics.median(ratios), min(ratios), gain
+    longest = max(each.seconds for each in runs)
+    print(f"| {case.name} | {name} |", *(f"{x:.2f} |" for x in figures), end=" ")
+    print(f"{trials:.0f} | {share:.1%} | {longest:.1f} |", flush=True)
     return untuned, statistics.median(ratios)
 
 
@@ -62,7 +61,8 @@ def run(rounds: int) -> bool:
     torch.set_num_threads(detect.thread_count())
     print(f"Tuned for {SECONDS} s with {len(SEEDS)} seeds, beside PyTorch {torch.__version__}\n")
     print(
-        "| Kernel | Peer | Its ms | Untuned | Tuned | Worst seed | Own gain | Trials | Measured | Longest run, s |"
+        "| Kernel | Peer | Its ms | Untuned | Tuned | Worst seed | Own gain | Trials "
+        "| Measured | Longest run, s |"
     )
     print("|---|---|" + "--:|" * 8)
     with threadpool_limits(detect.thread_count(), "blas"):
@@ -71,6 +71,7 @@ def run(rounds: int) -> bool:
         )
     before, after = map(statistics.geometric_mean, (untuned, tuned))
     print(
-        f"\nGeometric mean {before:.2f} untuned and {after:.2f} tuned (target 1), least {min(tuned):.2f} (target 0.8)\n"
+        f"\nGeometric mean {before:.2f} untuned and {after:.2f} tuned (target 1), "
+        f"least {min(tuned):.2f} (target 0.8)\n"
     )
     return after >= 1 and min(tuned) >= 0.8

@@ -68,3 +68,8 @@ def test_importing_loads_no_compiler(module):
     compiler = "mlir", "llvm", "loopgrad.ir", "loopgrad.frontend", "loopgrad.driver"
     assert module in loaded.stdout.split()
     assert [name for name in loaded.stdout.split() if name.startswith(compiler)] == []
+
+
+def test_layer(empty_store):
+    result = runpy.run_path(str(ROOT / "examples" / "layer.py"))["tune"](trials=2)
+    assert (result.trials, result.failed) == (2, 0)

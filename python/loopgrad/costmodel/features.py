@@ -103,6 +103,7 @@ class _Plans:
         batch, shape, machine = self.batch, self.shape, self.machine
         copies, zero = self.copies.prod(axis=1), np.zeros(len(self.plans))
         vectors, scalars, strided, outer, split, held = zero, zero, zero, zero, zero, []
+        held_vectors = zero
         for k, operand in enumerate(shape.operands):
             moves, is_staged = self.strides[k] != 0, batch.staged[:, k] > 0
             loads = self.copies[:, moves].prod(axis=1) * moves.any()
@@ -116,7 +117,11 @@ class _Plans:
             size = batch.lanes * operand.itemsize
             split = split + loads * (is_vector & ~is_staged) * np.minimum(1, size / LINE)
             held.append(batch.unroll[:, moves].prod(axis=1))
+            held_vectors = held_vectors + held[-1] * is_vector
         sums = batch.unroll.prod(axis=1) * shape.sums
+        # LLVM tends to load every vector of a step first, even where it could hold the scalars.
+        excess = sums + held_vectors + 1 - machine.vector_registers
+        is_masked = self._of_vector(batch.extents) % batch.lanes > 0
         live = sums + (np.min(held, axis=0) if held else 0) + 1 + min(shape.inner_ops // 4, 8)
         spills = np.maximum(0, live - machine.vector_registers) * bool(shape.sums)
         width = batch.lanes * shape.itemsize / machine.vector_bytes
@@ -138,6 +143,8 @@ class _Plans:
             "code": _log(batch.code_copies * (1 + shape.inner_ops + shape.outer_ops)),
             "register_pressure": live / machine.vector_registers,
             "spills": np.minimum(spills / copies, 2),
+            "eager_spills": np.clip(excess, -1, 4) * bool(shape.sums),
+            "masked_groups": is_masked / self._of_vector(self.groups),
             "vector_loads": _log(vectors / copies + 0.01),
             "scalar_loads": _log(scalars / copies + 0.01),
             "strided_loads": _log(1 + strided / copies),

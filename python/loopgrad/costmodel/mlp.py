@@ -14,6 +14,7 @@ from loopgrad.costmodel.model import Arrays, Features, Matrix, Model, Prediction
 
 _MEMBERS, _WIDTHS = 6, (64, 32)
 _REACH = 6  # Features are clipped to this many deviations, so that a strange one cannot dominate.
+_OUTLIER = 0.3
 _LARGE = 1000
 _DECAY, _PENALTY, _LEAST_TRUST = 2e-3, 2.0, 0.02
 
@@ -88,6 +89,8 @@ class Mlp(Model):
             rows = _batches(samples, schedule.batch, rng)
             layers = _forward(weights, inputs[rows])
             error = (layers[-1][..., 0] - wanted[rows]).reshape(_MEMBERS, -1, 8)
+            # Clipping makes it Huber's loss. Noise puts some times off by half.
+            error = np.clip(error - error.mean(axis=2, keepdims=True), -_OUTLIER, _OUTLIER)
             error = (error - error.mean(axis=2, keepdims=True)).reshape(_MEMBERS, -1, 1)
             gradient = np.concatenate(_backward(weights, layers, error / schedule.batch), axis=None)
             gradient += penalty * (flat - start)
@@ -99,17 +102,19 @@ class Mlp(Model):
         return type(self)(self.names, self._scaling, weights, self._unit)
 
     @classmethod
-    def train(cls, samples: Samples, seed: int) -> Self:
+    def train(cls, samples: Samples, seed: int, *, quickly: bool = False) -> Self:
         rng, (names, values) = np.random.default_rng(seed), samples.features
         spread = values.std(axis=0)
-        # A feature that never varied has taught nothing, so it must not count later.
-        scaling = np.stack([values.mean(axis=0), np.where(spread > 1e-3, spread, np.inf)])
+        varies = spread > 1e-3
+        scaling = np.stack([values.mean(axis=0), np.where(varies, spread, 1)])
         weights = []
         for m, n in itertools.pairwise((len(names), *_WIDTHS, 1)):
             matrix = rng.standard_normal((_MEMBERS, m, n), np.float32) / m**0.5
             weights += [matrix, np.zeros((_MEMBERS, 1, n), np.float32)]
+        # A feature that never varied has taught nothing. It counts only once fine-tuning says so.
+        weights[0][:, ~varies] = 0
         blank = cls(names, scaling, weights, max(1e-3, float(samples.speeds.std())))
-        schedule = _PRETRAINING if len(values) > _LARGE else _FROM_NOTHING
+        schedule = _FROM_NOTHING if quickly or len(values) <= _LARGE else _PRETRAINING
         return blank._fit(samples, schedule, _DECAY, rng)
 
     def adapt(self, samples: Samples, trust: float, seed: int) -> Self:

@@ -72,8 +72,11 @@ class Model(abc.ABC):
 
     @classmethod
     @abc.abstractmethod
-    def train(cls, samples: Samples, seed: int) -> Self:
-        """A model from nothing. The groups may be of any kernels and machines."""
+    def train(cls, samples: Samples, seed: int, *, quickly: bool = False) -> Self:
+        """A model from nothing. The groups may be of any kernels and machines.
+
+        `quickly` is for learning between two batches, however many trials there are by then.
+        """
 
     @abc.abstractmethod
     def adapt(self, samples: Samples, trust: float, seed: int) -> Self:

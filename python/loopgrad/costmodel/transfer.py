@@ -38,7 +38,7 @@ class Learner:
             return
         samples, seed = Samples(useful), int(self._rng.integers(1 << 31))
         if self._base is None:
-            self.model = self._kind.train(samples, seed)
+            self.model = self._kind.train(samples, seed, quickly=True)
         else:
             self.trust = trust_in(self._base, samples)
             self.model = self._base.adapt(samples, self.trust, seed)

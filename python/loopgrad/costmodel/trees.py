@@ -47,16 +47,21 @@ class Trees(Model):
         return total
 
     @classmethod
-    def train(cls, samples: Samples, seed: int) -> Self:
-        return cls(samples.features.names, []).adapt(samples, 0, seed)
+    def train(cls, samples: Samples, seed: int, *, quickly: bool = False) -> Self:
+        fit = _SMALL_FIT if quickly or len(samples.speeds) <= _LARGE else _LARGE_FIT
+        return cls(samples.features.names, [])._boost(samples, 0, seed, *fit)
 
     def adapt(self, samples: Samples, trust: float, seed: int) -> Self:
+        return self._boost(samples, trust, seed, *_SMALL_FIT)
+
+    def _boost(
+        self, samples: Samples, trust: float, seed: int, rounds: int, settings: dict[str, Any]
+    ) -> Self:
         values = samples.features.select(self.names)
         margin = trust * self._scores(values)
         data = xgboost.DMatrix(
             values, samples.speeds, base_margin=margin, qid=samples.group, nthread=1
         )
-        rounds, settings = _LARGE_FIT if len(values) > _LARGE and not self._stages else _SMALL_FIT
         residual = xgboost.train(_SETTINGS | settings | {"seed": seed}, data, rounds)
         base = [_Stage(booster, trust * weight) for booster, weight in self._stages]
         return type(self)(self.names, [*base, _Stage(residual, 1.0)])

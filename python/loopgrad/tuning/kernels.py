@@ -123,6 +123,11 @@ class KernelTuner:
         self._fruitless = 0 if self.best * _LEAST_GAIN < best else self._fruitless + len(trials)
         return trials
 
+    def saving(self, current: Plan) -> float:
+        """The share of the current plan's time that the best trial seems to save."""
+        trial = self.trials.get(current)
+        return 1 - self.best / trial.seconds if trial and not trial.failure else 0
+
     def finalists(self, current: Plan) -> list[Plan]:
         """The fastest plans, of those that seem to beat the current one."""
         limit = self.trials[current].seconds if current in self.trials else math.inf

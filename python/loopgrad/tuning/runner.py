@@ -17,7 +17,7 @@ _POISON = 0x7B  # In each byte. It makes a huge number of any type, and no valid
 _SAMPLE_SECONDS, _SAMPLES = 2e-4, 3
 _LONG_SECONDS = 5e-3  # A run this long needs no warming up, and is a sample by itself.
 _PERIOD = 100_003  # Random data repeats after this prime, which spares drawing it all.
-_MAX_LOADED, _MAX_FIXTURES = 64, 4
+_MAX_LOADED, _MAX_FIXTURES = 256, 4
 
 
 class WrongResult(Exception):

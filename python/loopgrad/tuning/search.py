@@ -17,10 +17,11 @@ STRATEGIES = "evolution", "annealing", "random"
 CLOSING_SHARE = 0.15
 """The last part of a budget goes to the coordinate descent."""
 
-_LEAST_EPSILON, _MOST_EPSILON, _TOURNAMENT = 0.05, 0.75, 12
-_LEAST_GAIN, _PATIENCE = 1.01, 8
+_EPSILON, _STALLED_EPSILONS, _EXPLORED, _TOURNAMENT = 0.05, (0.25, 0.9), 32, 16
+_LEAST_GAIN, _PATIENCE = 1.01, 10
 _OPTIMISM = 1.0  # How many deviations of uncertainty count towards a candidate's score.
 _FRESH, _PARENTS, _CHILDREN, _GENERATIONS = 256, 48, 384, 3
+_LEAST_VARIED = 3
 _CHAINS, _MOVES = 128, 10
 
 
@@ -67,17 +68,18 @@ class _Pool:
             )
         return places
 
-    def ranked(self) -> Integers:
-        """All points, by their score with a bonus for uncertainty."""
+    def ranked(self) -> tuple[Integers, Matrix]:
+        """All points, the best first, and their scores with a bonus for uncertainty."""
         if not self._features:
-            return self.points
+            return self.points, self.scores
         names, values = self._features[0].names, np.concatenate([x.values for x in self._features])
         # The members' disagreement is judged among the leaders, since only their order matters.
-        order = np.argsort(-self.scores, kind="stable")
-        leaders, rest = np.split(order, [_CHILDREN])
-        mean, uncertainty = self._learner.predict(Features(names, values[leaders]))
-        leaders = leaders[np.argsort(-mean - _OPTIMISM * uncertainty, kind="stable")]
-        return self.points[np.concatenate([leaders, rest])]
+        leaders, scores = np.argsort(-self.scores, kind="stable")[:_CHILDREN], self.scores.copy()
+        scores[leaders] += (
+            _OPTIMISM * self._learner.predict(Features(names, values[leaders])).uncertainty
+        )
+        order = np.argsort(-scores, kind="stable")
+        return self.points[order], scores[order]
 
 
 class Search:
@@ -153,7 +155,7 @@ class Search:
         found[np.arange(len(found)), knobs] = np.concatenate([*map(np.arange, self._sizes)])
         return found
 
-    def _guided(self, is_closing: bool) -> Integers:
+    def _guided(self, is_closing: bool) -> tuple[Integers, Matrix]:
         pool = _Pool(self.space, self._learner)
         if is_closing:
             self._add(pool, self._neighbours())
@@ -163,9 +165,22 @@ class Search:
             if len(pool.points):
                 (self._anneal if self._strategy == "annealing" else self._evolve)(pool)
         self.scored += len(pool.points)
-        ranked = pool.ranked()
+        ranked, scores = pool.ranked()
         self._leaders = self._leaders if is_closing else ranked[:_CHAINS]
-        return ranked
+        return ranked, scores
+
+    def _varied(self, points: Integers, scores: Matrix, count: int, weight: float) -> Integers:
+        """The best new points that are unlike each other. A batch of near twins teaches little."""
+        is_new = np.array([x.tobytes() not in self._seen for x in self.space.decode(points)], bool)
+        if count < _LEAST_VARIED or is_new.sum() <= count:
+            return points
+        penalty, points, scores = weight * scores.std(), points[is_new], scores[is_new]
+        knobs, likeness, chosen = points[:, self._sizes > 1], np.zeros(len(points)), list[int]()
+        for _ in range(count):
+            chosen.append(int(np.argmax(scores - penalty * likeness)))
+            likeness = np.maximum(likeness, (knobs == knobs[chosen[-1]]).mean(axis=1) ** 2)
+            scores[chosen[-1]] = -np.inf
+        return points[chosen]
 
     def _unseen(self, points: Integers, chosen: dict[bytes, Integers], count: int) -> None:
         for row in self.space.decode(points):
@@ -175,13 +190,18 @@ class Search:
                 chosen[name] = row
 
     def _epsilon(self) -> float:
-        """The share of trials that explore. It grows while the model's choices bring nothing."""
+        """The share of trials that explore.
+
+        It jumps when the model's choices have stopped paying, since a model that has seen one peak
+        knows nothing of the others. It jumps less once the trials have covered more ground.
+        """
         if self.group is None:
             return 0
         seconds = self.group.seconds
         fruitless = len(seconds) - 1 - int(np.argmax(seconds <= _LEAST_GAIN * seconds.min()))
-        stalled = min(1, fruitless / max(_PATIENCE, len(seconds) / 2))
-        return _LEAST_EPSILON + (_MOST_EPSILON - _LEAST_EPSILON) * stalled
+        if fruitless < max(_PATIENCE, len(seconds) / 3):
+            return _EPSILON
+        return float(np.clip(_EXPLORED / len(seconds), *_STALLED_EPSILONS))
 
     def _explorers(self, count: int) -> Integers:
         """Each is the best of a few random points, so it is new but seldom hopeless."""
@@ -196,11 +216,13 @@ class Search:
         chosen: dict[bytes, Integers] = {}
         if self._strategy != "random" and self._learner.model is not None:
             if progress >= 1 - CLOSING_SHARE and self.group is not None:
-                self._unseen(self._guided(is_closing=True), chosen, count)
+                self._unseen(self._guided(is_closing=True)[0], chosen, count)
             elif explorers := self._rng.binomial(count, self._epsilon()):
                 self._unseen(self._explorers(explorers), chosen, count)
             if len(chosen) < count:
-                self._unseen(self._guided(is_closing=False), chosen, count)
+                points, scores = self._guided(is_closing=False)
+                varied = self._varied(points, scores, count - len(chosen), 1 - progress)
+                self._unseen(varied, chosen, count)
         for drawn in (2 * count, 16 * (count + len(self._seen))):
             if len(chosen) < count:
                 self._unseen(self.space.sample(self._rng, drawn), chosen, count)

@@ -44,6 +44,10 @@ class Use:
     note: str = ""
     """Why it is not tuned."""
 
+    @property
+    def seconds_each(self) -> float:
+        return self.seconds / self.calls
+
 
 class _Ran(Exception):
     """Leaves a call before its results are written to the arguments."""

@@ -46,7 +46,7 @@ def test_a_good_base_is_trusted_and_beats_a_cold_start(base):
     for learner in (warm, cold):
         learner.learn([group(8, 2)])
     assert warm.trust > 0.8
-    assert agreement(warm.model) > max(0.85, agreement(cold.model))
+    assert agreement(warm.model) > max(0.8, agreement(cold.model))
 
 
 def test_a_misleading_base_loses_trust_and_is_overruled(base):

@@ -55,7 +55,8 @@ CLUSTER = """
         result = lg.tune(f, *args, trials=56, ray=cluster.address)
     finally:
         cluster.shutdown()
-    groups = [(x.machine.split(", ")[1], x.trials, x.failed, x.before is not None) for x in (result, *result.others)]
+    kinds = result, *result.others
+    groups = [(x.machine.split(", ")[1], x.trials, x.failed, bool(x.before)) for x in kinds]
     stored = sorted((x.machine.threads, len(x.trials)) for x in store.records_in(store.dump()))
     print(json.dumps([groups, stored, losses]))
 """

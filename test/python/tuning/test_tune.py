@@ -12,7 +12,7 @@ from loopgrad.driver import database, pipeline
 from loopgrad.hardware import detect
 from loopgrad.schedule import choose
 from loopgrad.schedule.plan import Plan
-from loopgrad.tuning import kernels, program, session, store, tasks
+from loopgrad.tuning import kernels, program, rehearsal, session, store, tasks
 from processes import run, script
 from tuning_cases import FACTORS, ScriptedBench, arrays, product
 
@@ -35,7 +35,7 @@ def scripted(monkeypatch):
     def install(ratio=lambda task, plan, _: 0.4 + 0.1 * abs(plan.unroll[0] - 3), overall=2.0):
         monkeypatch.setattr(program, "LocalBench", bench := ScriptedBench(ratio))
         monkeypatch.setattr(
-            session.Session, "_compare", lambda _, found: (1.0, 1 / overall if found else 1.0)
+            rehearsal.Rehearsal, "_compare", lambda _, found: (1.0, 1 / overall if found else 1.0)
         )
         return bench
 

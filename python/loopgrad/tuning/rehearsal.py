@@ -1,0 +1,68 @@
+"""Trying new plans in the whole program. A kernel that is faster alone can slow its neighbours."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from loopgrad.driver import plans
+from loopgrad.driver.loading import Code
+from loopgrad.driver.plans import Plans
+from loopgrad.schedule.plan import Plan
+from loopgrad.tuning.bench import turn
+from loopgrad.tuning.survey import Program
+
+_ROUNDS, _SAMPLE_SECONDS, _LONG_SECONDS = 9, 2e-3, 0.05
+_TOLERATED = 0.98  # It may seem this fast and pass, since most of the program may be unchanged.
+
+
+class Outcome(NamedTuple):
+    before: float
+    after: float
+    kept: list[str]
+
+
+class Rehearsal:
+    def __init__(self, program: Program, compile_seconds: float, deadline: float) -> None:
+        self._program, self._deadline = program, deadline
+        wanted = 2 * _ROUNDS * max(program.seconds, _SAMPLE_SECONDS)
+        self.seconds = compile_seconds + 2 * min(wanted, 3 * program.seconds + 0.2)
+        """The time to set aside for one attempt."""
+
+    def _timed(self, code: Code, count: int) -> float:
+        start = time.perf_counter()
+        for _ in range(count):
+            code.run(self._program.inputs)
+        return (time.perf_counter() - start) / count
+
+    def _compare(self, new: Mapping[str, Plan]) -> tuple[float, float]:
+        """A call's seconds with the current plans and with these, interleaved."""
+        program, codes = self._program, [self._program.code]
+        if new:
+            stored = plans.stored(program.code.target.machine)
+            codes.append(program.with_plans(Plans(stored.by_key | dict(new))))
+        tries = 2 if program.seconds < _LONG_SECONDS else 1
+        times: list[list[float]] = []
+        with turn(is_timing=True, deadline=self._deadline):
+            one = self._timed(codes[0], 1) if tries > 1 else program.seconds
+            count = math.ceil(_SAMPLE_SECONDS / one)
+            for number in range(_ROUNDS):
+                is_needed = bool(new) and number == 0
+                if is_needed or time.monotonic() + 2 * tries * count * one < self._deadline:
+                    times.append([min(self._timed(x, count) for _ in range(tries)) for x in codes])
+        before = statistics.median([row[0] for row in times] or [one])
+        return before, before * statistics.median([row[-1] / row[0] for row in times] or [1])
+
+    def run(self, new: Mapping[str, Plan]) -> Outcome:
+        """The most promising plans come first. If they slow the program, the last half go."""
+        kept = list(new)
+        while True:
+            before, after = self._compare({key: new[key] for key in kept})
+            if before >= _TOLERATED * after:
+                return Outcome(before, after, kept)
+            kept = kept[: len(kept) // 2]
+            if not kept or time.monotonic() + self.seconds > self._deadline:
+                return Outcome(before, before, [])
