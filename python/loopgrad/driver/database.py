@@ -30,8 +30,8 @@ _SCHEMA = (
     """CREATE TABLE plans (machine TEXT, kernel TEXT, compiler TEXT, plan TEXT NOT NULL,
         speedup REAL NOT NULL, PRIMARY KEY (machine, kernel, compiler))""",
 )
-_WAIT_SECONDS = 30
-_DAMAGE = sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR
+_WRITE_WAIT_SECONDS, _READ_WAIT_SECONDS = 60, 5
+_WRONG_SCHEMA = "no such table", "no such column", "table ", "unsupported file format"
 
 _Result = TypeVar("_Result")
 
@@ -50,6 +50,14 @@ def _inode(file: Path) -> int | None:
         return file.stat().st_ino
     except OSError:
         return None
+
+
+def _is_damage(error: sqlite3.DatabaseError) -> bool:
+    """A store that is only locked, read-only or on a full disk must stay where it is."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    if code == sqlite3.SQLITE_ERROR:
+        return str(error).startswith(_WRONG_SCHEMA)
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 def _set_aside(file: Path, inode: int | None, reason: Exception) -> None:
@@ -80,7 +88,8 @@ def _transact(
     elif _inode(file) is None:
         return None
     address = f"{file.absolute().as_uri()}?mode={'rwc' if writes else 'rw'}"
-    opened = sqlite3.connect(address, timeout=_WAIT_SECONDS, isolation_level=None, uri=True)
+    wait = _WRITE_WAIT_SECONDS if writes else _READ_WAIT_SECONDS
+    opened = sqlite3.connect(address, timeout=wait, isolation_level=None, uri=True)
     with contextlib.closing(opened) as connection:
         connection.text_factory = lambda data: data.decode(errors="replace")
         connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
@@ -104,7 +113,7 @@ def transact(work: Callable[[sqlite3.Connection], _Result], *, writes: bool) -> 
         try:
             return _transact(file, work, writes)
         except sqlite3.DatabaseError as error:
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF not in _DAMAGE:
+            if not _is_damage(error):
                 raise
             _set_aside(file, inode, error)
             return _transact(file, work, writes)

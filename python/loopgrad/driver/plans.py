@@ -62,9 +62,9 @@ class Plans:
 
 def _read(machine: Machine) -> Plans:
     def select(connection: sqlite3.Connection) -> list[tuple[str, str, bool]]:
-        query = """SELECT kernel, plan, compiler = ?3 FROM plans
-            WHERE machine = ?1 AND compiler IN (?2, ?3) ORDER BY compiler = ?3"""
-        names = str(machine), database.COMPILER, database.PINNED
+        query = """SELECT kernel, plan, compiler = ? AS is_pinned FROM plans
+            WHERE machine = ? AND compiler IN (?, ?) ORDER BY is_pinned"""
+        names = database.PINNED, str(machine), database.COMPILER, database.PINNED
         return connection.execute(query, names).fetchall()
 
     found, pinned = {}, []

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import socket
 import statistics
 import time
 import warnings
@@ -26,7 +27,7 @@ try:
 except ImportError:
     raise Error('tuning on a cluster needs Ray: install loopgrad with its extra "ray"') from None
 
-_START_SECONDS, _GRACE_SECONDS = 60, 1
+_CONNECT_SECONDS, _START_SECONDS, _GRACE_SECONDS = 10, 60, 1
 _RESTARTS = 3
 _LOST = ray.exceptions.RayActorError, ray.exceptions.ActorUnschedulableError
 
@@ -152,14 +153,22 @@ def _benches(target: str, stack: contextlib.ExitStack) -> list[Bench]:
     return [groups[machine] for machine in sorted(groups, key=lambda each: (each != own, each))]
 
 
+def _knock(address: str) -> None:
+    """Ray itself keeps trying for minutes where nothing listens."""
+    host, _, port = address.removeprefix("ray://").rpartition(":")
+    if host and port.isdecimal():
+        socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+
+
 @contextlib.contextmanager
 def connect(address: str, target: str) -> Iterator[list[Bench]]:
     """A bench for each kind of node. This machine's kind is first, if it is among them."""
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
             try:
+                _knock(address)
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-            except (ConnectionError, ValueError, RuntimeError, ImportError) as error:
+            except (OSError, OverflowError, ValueError, RuntimeError, ImportError) as error:
                 raise Error(f"cannot reach Ray at {address}: {error}") from None
             stack.callback(ray.shutdown)
         yield _benches(target, stack)

@@ -39,17 +39,19 @@ class Record(NamedTuple):
     trials: list[Trial]
 
 
-def _insert(connection: sqlite3.Connection, table: str, rows: Iterable[Any], clash: str) -> int:
+_UNLESS_SLOWER = """ON CONFLICT (machine, kernel, compiler)
+    DO UPDATE SET plan = excluded.plan, speedup = excluded.speedup
+    WHERE excluded.speedup > speedup"""
+
+
+def _insert(connection: sqlite3.Connection, table: str, rows: Iterable[Any]) -> int:
     marks = ", ".join("?" * len(records.TABLES[table]))
-    statement = f"INSERT INTO {table} VALUES ({marks}) ON CONFLICT DO {clash}"
-    return connection.executemany(statement, rows).rowcount
+    clash = _UNLESS_SLOWER if table == "plans" else "ON CONFLICT DO NOTHING"
+    return connection.executemany(f"INSERT INTO {table} VALUES ({marks}) {clash}", rows).rowcount
 
 
 def _merge(connection: sqlite3.Connection, rows: Rows) -> Counter[str]:
-    faster = """UPDATE SET plan = excluded.plan, speedup = excluded.speedup
-        WHERE excluded.speedup > speedup"""
-    clashes = {table: faster if table == "plans" else "NOTHING" for table in rows}
-    return Counter({t: _insert(connection, t, rows[t], clashes[t]) for t in rows if rows[t]})
+    return Counter({table: _insert(connection, table, rows[table]) for table in rows if rows[table]})
 
 
 def _select(connection: sqlite3.Connection, machine: Machine | None) -> Rows:
@@ -99,7 +101,7 @@ def set_plans(
                 "DELETE FROM plans WHERE (machine, kernel, compiler) = (?, ?, ?)", names
             )
             if each is not None:
-                _insert(connection, "plans", [(*names, str(each[0]), each[1])], "NOTHING")
+                _insert(connection, "plans", [(*names, str(each[0]), each[1])])
 
     database.transact(write, writes=True)
     plans.revision += 1

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 
@@ -76,7 +77,16 @@ def test_nodes_are_grouped_and_losing_one_loses_no_trial(tmp_path, empty_store):
     assert losses[0] == 1
 
 
+def test_an_address_where_nothing_listens(empty_store):
+    pytest.importorskip("ray")
+    with socket.socket() as silent, pytest.raises(lg.Error, match="cannot reach Ray"):
+        silent.bind(("127.0.0.1", 0))
+        lg.tune(product, *FACTORS, trials=1, ray=f"127.0.0.1:{silent.getsockname()[1]}")
+
+
 def test_without_ray(empty_store, monkeypatch):
+    monkeypatch.delitem(sys.modules, "loopgrad.tuning.cluster", raising=False)
+    monkeypatch.delattr("loopgrad.tuning.cluster", raising=False)
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(lg.Error, match='extra "ray"'):
         lg.tune(product, *FACTORS, trials=1, ray="127.0.0.1:1")

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
+from loopgrad.driver import database
 from loopgrad.tuning import exchange, store
 from processes import script
 from tuning_cases import FACTORS, product
@@ -110,6 +111,16 @@ def test_a_newer_store_is_left_alone(empty_store):
     with pytest.raises(lg.Error, match="version 2"):
         lg.tune(product, *FACTORS, trials=1)
     assert empty_store.read_bytes() == content
+
+
+def test_a_locked_store_is_not_a_damaged_one(empty_store, monkeypatch):
+    fill()
+    monkeypatch.setattr(database, "_READ_WAIT_SECONDS", 0)
+    with contextlib.closing(sqlite3.connect(empty_store)) as holder:
+        holder.execute("BEGIN EXCLUSIVE")
+        with pytest.warns(UserWarning, match="locked"):
+            assert lg.kernels(product, *FACTORS, target="avx2")[0].source == "default"
+    assert lg.kernels(product, *FACTORS, target="avx2")[0].source == "pinned"
 
 
 def test_a_folder_that_cannot_be_written(empty_store):
