@@ -51,7 +51,9 @@ def _insert(connection: sqlite3.Connection, table: str, rows: Iterable[Any]) -> 
 
 
 def _merge(connection: sqlite3.Connection, rows: Rows) -> Counter[str]:
-    return Counter({table: _insert(connection, table, rows[table]) for table in rows if rows[table]})
+    return Counter(
+        {table: _insert(connection, table, rows[table]) for table in rows if rows[table]}
+    )
 
 
 def _select(connection: sqlite3.Connection, machine: Machine | None) -> Rows:
