@@ -19,6 +19,7 @@ from timing import assert_close, compare, in_fresh_process
 
 CASES = [operators.BENCHMARK[k] for k in (1, 3, 5)]
 TRIALS = 256
+_LEAST_ROUNDS = 15  # A virtual machine's two cores now and then share one, for a whole round.
 
 
 def _definition(shapes: tuple[tuple[int, ...], ...]) -> Any:
@@ -104,6 +105,6 @@ def run(rounds: int) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         libraries = [str(Path(folder, f"{k}.so")) for k in range(len(CASES))]
         tuned = zip(CASES, libraries, in_fresh_process(_tune_all, libraries), strict=True)
-        met = [_row(*each, min(rounds, 5)) for each in tuned]
+        met = [_row(*each, max(rounds, _LEAST_ROUNDS)) for each in tuned]
     print()
     return all(met)

@@ -21,7 +21,7 @@ _EPSILON, _STALLED_EPSILONS, _EXPLORED, _TOURNAMENT = 0.05, (0.25, 0.9), 32, 16
 _LEAST_GAIN, _PATIENCE = 1.01, 10
 _OPTIMISM = 1.0  # How many deviations of uncertainty count towards a candidate's score.
 _FRESH, _PARENTS, _CHILDREN, _GENERATIONS = 256, 48, 384, 3
-_LEAST_VARIED = 3
+_LEAST_VARIED, _TRIALS_PER_RIVAL = 3, 4
 _CHAINS, _MOVES = 128, 10
 
 
@@ -44,10 +44,10 @@ def check_strategy(name: str) -> str:
 
 
 class _Pool:
-    """The distinct candidates that one proposal has scored."""
+    """The distinct candidates that one proposal has scored. `held` fixes some of their knobs."""
 
-    def __init__(self, space: Space, learner: Learner) -> None:
-        self._space, self._learner = space, learner
+    def __init__(self, space: Space, learner: Learner, held: dict[int, int] | None = None) -> None:
+        self._space, self._learner, self.held = space, learner, held or {}
         self.places: dict[bytes, int] = {}
         self.points = np.zeros((0, len(space.sizes)), np.int64)
         self.scores: Matrix = np.zeros(0, np.float32)
@@ -87,6 +87,8 @@ class Search:
         self.space, self._learner, self._strategy = space, learner, strategy
         self._rng, self._sizes = np.random.default_rng(seed), np.array(space.sizes)
         self._seen: set[bytes] = set()
+        self._barren: set[tuple[int, int]] = set()
+        """The knobs' choices with which nothing new was found."""
         self._points = self._leaders = np.zeros((0, len(space.sizes)), np.int64)
         self.group: Group | None = None
         """What has been measured."""
@@ -125,6 +127,7 @@ class Search:
         return points
 
     def _add(self, pool: _Pool, points: Integers) -> None:
+        points[:, list(pool.held)] = list(pool.held.values())
         pool.add(points[self.space.contains(points)])
 
     def _evolve(self, pool: _Pool) -> None:
@@ -195,8 +198,7 @@ class Search:
         It jumps when the model's choices have stopped paying, since a model that has seen one peak
         knows nothing of the others. It jumps less once the trials have covered more ground.
         """
-        if self.group is None:
-            return 0
+        assert self.group is not None
         seconds = self.group.seconds
         fruitless = len(seconds) - 1 - int(np.argmax(seconds <= _LEAST_GAIN * seconds.min()))
         if fruitless < max(_PATIENCE, len(seconds) / 3):
@@ -211,14 +213,41 @@ class Search:
         scores = self._learner.predict(self.space.features(self.space.decode(points))).mean
         return points[scores.reshape(count, -1).argmax(axis=1) + _TOURNAMENT * np.arange(count)]
 
+    def _rivals(self) -> Integers:
+        """The best points with the choice that has had least of its share of the trials.
+
+        A choice may pay only once the other knobs suit it, which no single step finds.
+        """
+        shares = {
+            (knob, choice): (1 + np.count_nonzero(self._points[:, knob] == choice)) * size
+            for knob, size in enumerate(self.space.sizes)
+            for choice in range(size if size > 1 else 0)
+            if (knob, choice) not in self._barren
+        }
+        if not shares:
+            return self._points
+        knob, choice = min(shares, key=shares.__getitem__)
+        pool = _Pool(self.space, self._learner, {knob: choice})
+        self._add(pool, np.concatenate([self._leaders, self.space.sample(self._rng, _FRESH)]))
+        if len(pool.points):
+            self._evolve(pool)
+        self.scored += len(pool.points)
+        ranked = pool.ranked()[0]
+        if all(row.tobytes() in self._seen for row in self.space.decode(ranked)):
+            self._barren.add((knob, choice))
+        return ranked
+
     def propose(self, count: int, progress: float) -> Integers:
         """Up to `count` rows that have not been measured. `progress` goes from 0 to 1."""
         chosen: dict[bytes, Integers] = {}
         if self._strategy != "random" and self._learner.model is not None:
             if progress >= 1 - CLOSING_SHARE and self.group is not None:
                 self._unseen(self._guided(is_closing=True)[0], chosen, count)
-            elif explorers := self._rng.binomial(count, self._epsilon()):
-                self._unseen(self._explorers(explorers), chosen, count)
+            elif self.group is not None:
+                if count >= _TRIALS_PER_RIVAL:
+                    self._unseen(self._rivals(), chosen, count // _TRIALS_PER_RIVAL)
+                if explorers := self._rng.binomial(count - len(chosen), self._epsilon()):
+                    self._unseen(self._explorers(explorers), chosen, count)
             if len(chosen) < count:
                 points, scores = self._guided(is_closing=False)
                 varied = self._varied(points, scores, count - len(chosen), 1 - progress)
