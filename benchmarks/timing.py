@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# Long enough for the other side's worker threads to stop spinning.
-_SETTLE_SECONDS = 0.15
+_SETTLE_SECONDS, _LOOK_SECONDS, _MOST_LOOKS = 0.15, 0.02, 100
 _TURN_SECONDS = 0.05
 
 
@@ -37,8 +36,18 @@ def once(function: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def _turn(function: Callable[[], object]) -> float:
+def _settle() -> None:
+    """Wait until the other side's worker threads have stopped spinning. TVM's take longest."""
     time.sleep(_SETTLE_SECONDS)
+    for _ in range(_MOST_LOOKS):
+        before = time.process_time()
+        time.sleep(_LOOK_SECONDS)
+        if time.process_time() - before < _LOOK_SECONDS / 4:
+            return
+
+
+def _turn(function: Callable[[], object]) -> float:
+    _settle()
     function()
     times = [once(function) for _ in range(3)]
     while sum(times) < _TURN_SECONDS:
