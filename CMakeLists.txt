@@ -21,7 +21,17 @@ pybind11_add_module(_native NO_EXTRAS
   lib/Runtime/ThreadPool.cpp)
 target_include_directories(_native PRIVATE lib)
 target_link_libraries(_native PRIVATE Threads::Threads)
-install(TARGETS _native DESTINATION loopgrad/runtime)
+
+pybind11_add_module(_simulator NO_EXTRAS
+  lib/Bindings/SimulatorModule.cpp
+  lib/Simulator/Core.cpp
+  lib/Simulator/Memory.cpp
+  lib/Simulator/Numbers.cpp
+  lib/Simulator/Units.cpp)
+target_include_directories(_simulator PRIVATE lib)
+# Its results must not depend on whether the host has fused multiply-adds.
+target_compile_options(_simulator PRIVATE -ffp-contract=off)
+install(TARGETS _native _simulator DESTINATION loopgrad/runtime)
 
 # MLIR and LLVM come as Python packages. Set MLIR_ROOT and LLVM_ROOT to use another build.
 foreach(package mlir llvm)
@@ -66,6 +76,8 @@ endfunction()
 
 add_dialect(Diff typedef)
 add_dialect(Sched attrdef)
+add_dialect(Device)
+add_dialect(Npu attrdef)
 get_property(tablegen_outputs GLOBAL PROPERTY TABLEGEN_OUTPUTS)
 
 # Files that include MLIR match its build: no RTTI, and assertions on. pybind11 needs RTTI, so it

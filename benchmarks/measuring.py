@@ -12,7 +12,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from loopgrad.driver import plans
-from loopgrad.driver.pipeline import Target
+from loopgrad.driver.target import Target
 from loopgrad.hardware import detect
 from loopgrad.hardware.machine import Rates
 from loopgrad.tuning import rates

@@ -22,6 +22,8 @@ SUITES = (
     "tuned",
     "metaschedule",
     "search",
+    "npu",
+    "opencl",
 )
 
 

@@ -20,11 +20,11 @@ from loopgrad.costmodel import files
 from loopgrad.costmodel.model import Model
 from loopgrad.costmodel.transfer import Learner
 from loopgrad.hardware import detect
+from loopgrad.plans.plan import Plan
 from loopgrad.schedule.batch import rows_of
-from loopgrad.schedule.plan import Plan
 from loopgrad.tuning import exchange, store, training
-from loopgrad.tuning.kernels import KernelSpace
 from loopgrad.tuning.search import Search
+from loopgrad.tuning.spaces import space_for
 from measuring import SEEDS, TRIALS, Rig, rig
 
 UNSEEN = [operators.BENCHMARK[k] for k in (2, 3, 4, 5, 7)]
@@ -52,7 +52,7 @@ class Lab:
 
     def __init__(self, machine: Rig, case: operators.Case) -> None:
         self._bench, self._task = machine.bench, machine.tasks(case)[0]
-        self.space = KernelSpace(self._task, machine.rates)
+        self.space = space_for(self._task, machine.rates)
         self.seen: dict[Plan, float] = {}
         self.careful: dict[Plan, float] = {}
 

@@ -32,6 +32,8 @@ def Sched_PlanAttr : AttrDef<Sched_Dialect, "Plan"> {
     | `parallel` | The dimensions whose tiles are shared among threads. |
     | `stage` | The inputs whose tile is first packed into a dense buffer. |
 
+    That is what they mean on a CPU. docs/targets.md says what they mean on a GPU and on an NPU.
+
     ```mlir
     #sched.plan<order = [0, 1, 2], tiles = [0, 64, 0], unroll = [6, 4, 1], vector = 1, lanes = 16,
                 parallel = [1], stage = [1]>
@@ -57,7 +59,8 @@ def Sched_KernelOp : Sched_Op<"kernel", [
     may depend on a reduced dimension only through `sched.reduce`.
 
     On tensors the outputs are the results. On memrefs they are the `outs`, and one may share its
-    memory with an input only if both have the same map.
+    memory with an input only if both have the same map. A scatter has no outputs, and its body ends
+    in a `memref.atomic_rmw`.
 
     ```mlir
     %y = sched.kernel [8, 16, 32] reductions 1 ins(%a, %b : tensor<8x32xf32>, tensor<32x16xf32>)

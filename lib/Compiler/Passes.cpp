@@ -1,15 +1,20 @@
 // Passes written in Python, and the driver behind loopgrad-opt.
 #include "Compiler/Compiler.h"
 
+#include "Dialect/Device.h"
 #include "Dialect/Diff.h"
+#include "Dialect/Npu.h"
 #include "Dialect/Sched.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Dialect/GPU/IR/GPUDialect.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/LLVMIR/NVVMDialect.h"
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/NVGPU/IR/NVGPUDialect.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -32,7 +37,8 @@ namespace {
 
 /// The dialects that our passes create. They must be loaded before a pipeline starts.
 void addUsedDialects(DialectRegistry &registry) {
-  registry.insert<diff::DiffDialect, sched::SchedDialect, arith::ArithDialect,
+  registry.insert<diff::DiffDialect, sched::SchedDialect, device::DeviceDialect, npu::NpuDialect,
+                  gpu::GPUDialect, nvgpu::NVGPUDialect, NVVM::NVVMDialect, arith::ArithDialect,
                   cf::ControlFlowDialect, func::FuncDialect, linalg::LinalgDialect,
                   LLVM::LLVMDialect, math::MathDialect, memref::MemRefDialect, scf::SCFDialect,
                   tensor::TensorDialect, vector::VectorDialect>();

@@ -1,5 +1,6 @@
 #include "Dialect/Sched.h"
 
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "mlir/IR/TypeUtilities.h"
@@ -148,6 +149,10 @@ static LogicalResult verifyReductions(KernelOp op, ArrayRef<AffineMap> maps) {
   return success();
 }
 
+static bool scatters(KernelOp op) {
+  return llvm::any_of(*op.getBody(), llvm::IsaPred<memref::AtomicRMWOp>);
+}
+
 LogicalResult KernelOp::verifyRegions() {
   ArrayRef<int64_t> extents = getStaticExtents();
   if (llvm::count_if(extents, ShapedType::isDynamic) != static_cast<int64_t>(getExtents().size()) ||
@@ -155,7 +160,7 @@ LogicalResult KernelOp::verifyRegions() {
     return emitOpError("has invalid extents");
   if (getReductions() > extents.size())
     return emitOpError("reduces more dimensions than it has");
-  if (getOuts().empty() == getOutputs().empty())
+  if (getOuts().empty() == getOutputs().empty() && !(getOuts().empty() && scatters(*this)))
     return emitOpError("needs either outs or results");
 
   SmallVector<Type> types(getInputs().getTypes());
@@ -191,9 +196,11 @@ LogicalResult KernelOp::verifyRegions() {
 }
 
 void KernelOp::getEffects(SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
-  if (getOuts().empty())
+  if (!getOutputs().empty())
     return;
   effects.emplace_back(MemoryEffects::Read::get());
+  if (scatters(*this))
+    effects.emplace_back(MemoryEffects::Write::get());
   for (OpOperand &out : getOutsMutable())
     effects.emplace_back(MemoryEffects::Write::get(), &out);
 }

@@ -14,6 +14,7 @@ from loopgrad._api.core import (
     vjp,
 )
 from loopgrad._api.custom_rules import custom_jvp, custom_vjp
+from loopgrad._api.devices import to_device
 from loopgrad._api.mapping import hessian, jacobian, vmap
 from loopgrad._api.solvers import fixed_point, reversible
 from loopgrad._api.taylor import taylor
@@ -28,7 +29,9 @@ from loopgrad.errors import (
     DriftError,
     Error,
     NonFiniteError,
+    SimulatorError,
 )
+from loopgrad.runtime import DeviceArray
 from loopgrad.runtime.profile import Profile
 
 __all__ = [
@@ -36,12 +39,14 @@ __all__ = [
     "CompileError",
     "Compiled",
     "ConvergenceError",
+    "DeviceArray",
     "DriftError",
     "Error",
     "Kernel",
     "Lowered",
     "NonFiniteError",
     "Profile",
+    "SimulatorError",
     "Tuning",
     "check_grad",
     "checkpoint",
@@ -61,6 +66,7 @@ __all__ = [
     "reversible",
     "stop_gradient",
     "taylor",
+    "to_device",
     "tune",
     "unpin",
     "value_and_grad",

@@ -7,14 +7,14 @@ import functools
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from loopgrad._programs import Staged, code_of, tracing
-from loopgrad.errors import CompileError, UnitExtent
+from loopgrad.errors import UnitExtent
 
 if TYPE_CHECKING:
     from loopgrad.driver.compiler import Specialization
-    from loopgrad.frontend.guards import Binder
     from loopgrad.runtime.profile import Observation, Profile
 
 _MAX_SPECIALIZATIONS = 64
@@ -37,18 +37,6 @@ def _family(*key: object) -> _Family:
     return _Family()
 
 
-def inputs_for(
-    bind: Binder, program: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> list[Any]:
-    """The inputs for code that was just compiled for this very call."""
-    if (inputs := bind(program, args, kwargs)) is None:
-        raise CompileError(
-            "a global or an attribute of this function changes each time it is read",
-            "read it once, and pass it as an argument",
-        )
-    return inputs
-
-
 class Lowered:
     """A traced call, whose IR can be shown at each stage."""
 
@@ -56,10 +44,19 @@ class Lowered:
         self._traced, self._target = traced, target
 
     def text(self, stage: str = "input") -> str:
-        """The MLIR at "input", "differentiated", "scheduled" or "target"."""
+        """The program at "input", "differentiated", "scheduled" or "target".
+
+        That is MLIR, except that the last is OpenCL C for opencl and PTX for cuda.
+        """
         from loopgrad.driver import compiler
 
         return compiler.text_at(self._traced, stage, self._target)
+
+    def source(self, language: str) -> str:
+        """A GPU target's kernels as C: "opencl", "cuda" or "hip"."""
+        from loopgrad.driver import compiler
+
+        return compiler.source_of(self._traced, language, self._target)
 
 
 class Compiled(Staged):
@@ -103,7 +100,7 @@ class Compiled(Staged):
             from loopgrad.driver import compiler
 
             chosen = compiler.specialize(self._program, args, kwargs, self._target, family.history)
-            inputs = inputs_for(chosen[0], self._program, args, kwargs)
+            inputs = compiler.inputs_for(chosen[0], self._program, args, kwargs)
         family.prefer(chosen)
         return chosen[1], inputs
 
@@ -118,7 +115,7 @@ class Compiled(Staged):
                 self._program, args, kwargs, self._target, history, seen
             )
             with contextlib.suppress(UnitExtent):
-                result = run(inputs_for(bind, self._program, args, kwargs))
+                result = run(compiler.inputs_for(bind, self._program, args, kwargs))
                 return seen[-1].profile(result)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
@@ -126,6 +123,15 @@ class Compiled(Staged):
         from loopgrad.driver import compiler
 
         return Lowered(compiler.trace_to_text(self._program, args, kwargs), self._target)
+
+    def export(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
+        """Write an artifact for such a call. `loopgrad.runtime.load` runs it with no compiler.
+
+        It needs no device. The artifact holds the present content of global and captured arrays.
+        """
+        from loopgrad.driver import export
+
+        export.export(Path(path), self._program, args, kwargs, self._target)
 
     def __repr__(self) -> str:
         return f"<loopgrad.Compiled {getattr(self, '__qualname__', '')}>"

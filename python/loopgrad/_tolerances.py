@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopgrad import _tree
+from loopgrad._dtypes import finfo, is_float
 
 BAD_STATE = "the state must be numbers and arrays, alone or in tuples, lists and dicts"
 BAD_TOL = "tol must not be negative or NaN"
@@ -52,7 +53,7 @@ def is_nested_alike(old: Any, new: Any) -> bool:
 
 def _epsilon(dtypes: Iterable[np.dtype[Any]]) -> float:
     """That of the coarsest float type, whose rounding errors can reach the whole state."""
-    return max(float(np.finfo(each).eps) for each in (*dtypes, _ONE.dtype) if each.kind == "f")
+    return max(float(finfo(each).eps) for each in (*dtypes, _ONE.dtype) if is_float(each))
 
 
 def default_solve_tol(dtypes: Iterable[np.dtype[Any]]) -> float:
@@ -82,7 +83,7 @@ def _largest(numbers: Iterable[Any]) -> Any:
 
 
 def _tiny(x: Any) -> float:
-    return float(np.finfo(x.dtype).tiny)
+    return float(finfo(x.dtype).tiny)
 
 
 def _share(gap: Any, scale: Any) -> Any:
@@ -132,7 +133,7 @@ class Verdict(NamedTuple):
 
 
 def first_trails(state: Sequence[Any]) -> list[Trail]:
-    return [Trail(np.zeros_like(x), _ZERO, _ZERO, x) for x in state if x.dtype.kind == "f"]
+    return [Trail(np.zeros_like(x), _ZERO, _ZERO, x) for x in state if is_float(x.dtype)]
 
 
 def stride(past: Progress, max_steps: Any) -> Any:
@@ -181,9 +182,9 @@ def judge(
 ) -> Verdict:
     """Take in a `stride` of a solve, whose last step led from the leaves `old` to `new`."""
     pairs, eps = list(zip(old, new, strict=True)), _epsilon(y.dtype for y in new)
-    floats = [(x, y, size(y)) for x, y in pairs if y.dtype.kind == "f"]
+    floats = [(x, y, size(y)) for x, y in pairs if is_float(y.dtype)]
     whole = _largest([_ONE, *(extent for _, _, extent in floats)])
-    change = _largest(differs(x, y) for x, y in pairs if y.dtype.kind != "f")
+    change = _largest(differs(x, y) for x, y in pairs if not is_float(y.dtype))
     fresh, near, later = past.idle == 0, np.maximum(tol, eps), []
     spread = np.maximum(change, np.where(fresh, _ZERO, past.spread))
     has_shrunk = is_vanishing = np.False_

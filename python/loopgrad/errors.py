@@ -89,3 +89,7 @@ class DriftError(Error, RuntimeError):
 
 class UnitExtent(ValueError):
     """Compiled code met an extent of 1 that it does not broadcast. The call is compiled again."""
+
+
+class SimulatorError(Error, RuntimeError):
+    """The NPU's simulator has met a race, a deadlock, a misused flag or a bad address."""

@@ -23,3 +23,12 @@ config.substitutions += [
     ("%{choose-plans}", '--choose-plans="target=avx2 threads=2"'),
     ("%{lower-to-cpu}", "--lower-to-cpu=target=avx2"),
 ]
+for name, target in (("gpu", "sm_80"), ("npu", "npu-910b")):
+    plans, option = f"--choose-plans=target={target}", f"=target={target}"
+    placed = (
+        f"--plan-buffers=small=65536 {plans} --lower-to-addresses {plans} --place-loops{option}"
+    )
+    config.substitutions += [
+        (f"%{{{name}-placed}}", f"--normalize --fuse --widen-halves {placed}"),
+        (f"%{{{name}-tasks}}", f"--outline-tasks{option}"),
+    ]

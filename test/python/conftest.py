@@ -15,3 +15,28 @@ def empty_store(tmp_path, monkeypatch):
     monkeypatch.setenv("LOOPGRAD_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("LOOPGRAD_NUM_THREADS", "2")
     return tmp_path / "cache" / "tuning.sqlite"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--target", help='run what the tests compile for "cpu" on this target')
+
+
+@pytest.fixture(autouse=True, scope="session")
+def chosen_target(request):
+    from loopgrad.driver import compiler
+
+    chosen, runnable = request.config.getoption("--target"), compiler.runnable
+    with pytest.MonkeyPatch.context() as patch:
+        if chosen:
+            patch.setattr(compiler, "runnable", lambda x: runnable(chosen if x == "cpu" else x))
+        yield
+
+
+@pytest.fixture(params=["opencl", "npu", "cuda"])
+def accelerator(request):
+    """PoCL and the simulator are always there."""
+    from loopgrad.hardware import detect
+
+    if request.param == "cuda" and not detect.runs_here(detect.resolve("cuda")):
+        pytest.skip("this machine has no NVIDIA GPU")
+    return request.param

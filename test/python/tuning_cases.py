@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from loopgrad.driver.pipeline import Target
+from loopgrad.driver.target import Target
 from loopgrad.hardware import detect
 from loopgrad.hardware.machine import Rates
 from loopgrad.tuning.bench import Race, Timing

@@ -12,8 +12,10 @@ import numpy as np
 
 from loopgrad import _programs, _tree
 from loopgrad._compiled import Compiled
+from loopgrad._dtypes import is_float
 from loopgrad._programs import native, tracing
 from loopgrad._sizes import Memory, budget_bytes
+from loopgrad.runtime import DeviceArray
 
 _Function = Callable[..., Any]
 _Target = str | os.PathLike[str]
@@ -122,7 +124,9 @@ def _pull_back(cotangent: Any, primals: tuple[Any, ...], program: Any) -> Any:
 
 
 def _is_float(leaf: Any) -> bool:
-    return isinstance(leaf, float | np.floating | np.ndarray) and np.asarray(leaf).dtype.kind == "f"
+    return isinstance(leaf, float) or (
+        isinstance(leaf, np.generic | np.ndarray | DeviceArray) and is_float(leaf.dtype)
+    )
 
 
 @native

@@ -18,7 +18,14 @@ from loopgrad import _tree
 from loopgrad.errors import Error
 
 _BOOLEANS = {"true": True, "false": False}
-_DTYPES = {"f32": "float32", "f64": "float64", "i32": "int32", "i64": "int64", "bool": "bool"}
+_DTYPES = {
+    "f16": "float16",
+    "f32": "float32",
+    "f64": "float64",
+    "i32": "int32",
+    "i64": "int64",
+    "bool": "bool",
+}
 
 
 def read(word: str) -> Any:

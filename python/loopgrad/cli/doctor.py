@@ -23,6 +23,16 @@ def _can_write(path: os.PathLike[str]) -> bool:
     return os.path.isdir(nearest) and os.access(nearest, os.W_OK | os.X_OK)
 
 
+def _device(target: str) -> str:
+    """Its name, or what it lacks."""
+    from loopgrad.hardware import detect
+
+    try:
+        return detect.open_device(detect.accelerator(target)).name
+    except lg.Error as error:
+        return str(error)
+
+
 def _examine(report: dict[str, Any]) -> None:
     """Add each section in turn, so that a failure leaves the earlier ones."""
     from loopgrad.driver import cache
@@ -46,11 +56,15 @@ def _examine(report: dict[str, Any]) -> None:
         "l2_bytes": host.l2_bytes,
         "features": sorted(detect.host_features()),
     }
-    runs = {name: detect.runs_here(detect.resolve(name)) for name in ("cpu", *description.BUILT_IN)}
+    runs = {
+        name: detect.runs_here(detect.resolve(name))
+        for name in (*detect.FAMILIAR, *description.BUILT_IN)
+    }
     report["targets"] = {
         "run": [name for name in runs if runs[name]],
         "lower_only": [name for name in runs if not runs[name]],
     }
+    report["devices"] = {name: _device(name) for name in detect.FAMILIAR[1:]}
     report["cpu"]["threads"] = detect.thread_count()
     if (found := lg.grad(as_user_code().cube)(2.0)) != 12.0:
         raise lg.Error(f"the compiled derivative of x**3 at 2 is {found}, not 12")

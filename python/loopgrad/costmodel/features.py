@@ -12,9 +12,9 @@ import numpy as np
 from loopgrad.costmodel.locality import LINE, Floats, Locality, byte_strides, distinct
 from loopgrad.costmodel.model import Features
 from loopgrad.hardware.machine import Machine, Rates
+from loopgrad.plans.plan import Plan
+from loopgrad.plans.shape import KernelShape, Operand, turning_dimension
 from loopgrad.schedule.batch import Batch, Integers, ceil_div, rows_of
-from loopgrad.schedule.plan import Plan
-from loopgrad.schedule.shape import KernelShape, Operand, turning_dimension
 
 _Named = dict[str, Any]
 """Each value is a number, or has one for each plan."""

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from loopgrad.plans.shape import KernelShape, Operand
 from loopgrad.schedule.batch import Batch
-from loopgrad.schedule.shape import KernelShape, Operand
 
 Floats = NDArray[np.float64]
 

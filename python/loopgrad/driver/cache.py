@@ -16,8 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from loopgrad.errors import Span
-from loopgrad.runtime.executable import Check, Executable, Port
+from loopgrad.runtime.executable import Executable
 
 _HEADER = b"loopgrad compile cache 2\n"
 _DIGEST_BYTES = 32
@@ -90,16 +89,7 @@ def load(key: str) -> Executable | None:
     with contextlib.suppress(OSError):
         os.utime(path)
     line, _, code = content.partition(b"\n")
-    symbol, arguments, results, checks, kernels, plans = json.loads(line)
-    return Executable(
-        code,
-        symbol,
-        [Port(*port) for port in arguments],
-        [Port(*port) for port in results],
-        [Check(message, span and Span(*span)) for message, span in checks],
-        tuple(kernels),
-        plans,
-    )
+    return Executable.of(code, json.loads(line))
 
 
 def _trim() -> None:
@@ -116,12 +106,7 @@ def _trim() -> None:
 
 def store(key: str, executable: Executable) -> None:
     """Write an entry whole or not at all. A cache that cannot be written is not used."""
-    described = executable.symbol, executable.arguments, executable.results, executable.checks
-    content = (
-        json.dumps([*described, executable.kernels, executable.plans]).encode()
-        + b"\n"
-        + executable.code
-    )
+    content = json.dumps(executable.described()).encode() + b"\n" + executable.code
     with contextlib.suppress(OSError):
         directory().mkdir(parents=True, exist_ok=True, mode=0o700)
         handle, temporary = tempfile.mkstemp(dir=directory(), suffix=_PARTIAL)

@@ -9,23 +9,27 @@ from typing import Any
 from mlir import ir
 
 from loopgrad.driver import pipeline
+from loopgrad.driver.backends import GpuBackend
 from loopgrad.driver.loading import Code
-from loopgrad.driver.pipeline import Target
-from loopgrad.errors import Error
+from loopgrad.driver.target import Target
+from loopgrad.errors import CompileError, Error
 from loopgrad.frontend import checkpoints, entry, imported
 from loopgrad.frontend.guards import Binder
 from loopgrad.hardware import detect
+from loopgrad.hardware.description import Hardware
+from loopgrad.hardware.devices import Gpu
 from loopgrad.ir import walk
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import compile_error
 from loopgrad.runtime.profile import Observation
+from loopgrad.targets.gpu.source import LANGUAGES
 from loopgrad.transforms.dead_code import remove_dead_code
 
 Specialization = tuple[Binder, Callable[[list[Any]], Any]]
 """A function that collects a call's inputs if they suit, and one from those to the result."""
 
 
-def _trace(program: Any, args: Any, kwargs: Any, history: dict[str, Any]) -> entry.Traced:
+def trace(program: Any, args: Any, kwargs: Any, history: dict[str, Any]) -> entry.Traced:
     traced = entry.trace(program, args, kwargs, history)
     checkpoints.outline_marked(traced.module.operation)
     try:
@@ -39,6 +43,18 @@ def _text(module: ir.Module) -> str:
     return str(module.operation.get_asm(enable_debug_info=True, assume_verified=True))
 
 
+def inputs_for(
+    bind: Binder, program: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[Any]:
+    """The inputs for code that was just compiled for this very call."""
+    if (inputs := bind(program, args, kwargs)) is None:
+        raise CompileError(
+            "a global or an attribute of this function changes each time it is read",
+            "read it once, and pass it as an argument",
+        )
+    return inputs
+
+
 def load(
     program: Any,
     args: tuple[Any, ...],
@@ -48,14 +64,16 @@ def load(
     observations: list[Observation] | None = None,
 ) -> tuple[entry.Traced, Code]:
     with compiling():
-        traced = _trace(program, args, kwargs, history)
+        traced = trace(program, args, kwargs, history)
         module = traced.module
         return traced, Code(module, _text(module), traced.exceptions, target, observations)
 
 
 def runnable(target_name: str) -> Target:
     target = Target.named(target_name)
-    if not detect.runs_here(target.hardware):
+    if not isinstance(target.hardware, Hardware):
+        detect.open_device(target.hardware)
+    elif not detect.runs_here(target.hardware):
         raise Error(
             f'code for "{target_name}" cannot run on this machine; `lower` can still show it'
         )
@@ -79,7 +97,7 @@ def specialize(
 def trace_to_text(program: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
     """The traced module, with its locations."""
     with compiling():
-        module = _trace(program, args, kwargs, {}).module
+        module = trace(program, args, kwargs, {}).module
         for function in walk.functions(module.operation).values():
             remove_dead_code(function)
         return _text(module)
@@ -90,8 +108,21 @@ def text_at(traced: str, stage: str, target_name: str) -> str:
         raise ValueError(f"the stage must be one of {', '.join(pipeline.STAGES)}, not {stage!r}")
     with compiling():
         module = ir.Module.parse(traced)
-        pipeline.run_to(module.operation, stage, Target.named(target_name))
-        return str(module)
+        return pipeline.text_at(module.operation, stage, Target.named(target_name))
+
+
+def source_of(traced: str, language: str, target_name: str) -> str:
+    if language not in LANGUAGES:
+        raise ValueError(f"the language must be one of {', '.join(LANGUAGES)}, not {language!r}")
+    target = Target.named(target_name)
+    if not isinstance(hardware := target.hardware, Gpu):
+        raise Error(f'only a GPU\'s kernels can be written as C, and "{target_name}" is not one')
+    if language == "hip" and hardware.tensor_cores:
+        target = Target.of(hardware := dataclasses.replace(hardware, tensor_cores=False), 1)
+    with compiling():
+        module = ir.Module.parse(traced)
+        pipeline.plan(module.operation, target)
+        return GpuBackend(target, hardware).source(module.operation, language)
 
 
 def check_mlir(program: Any) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from mlir import ir
@@ -13,22 +13,24 @@ from mlir import ir
 from loopgrad._sizes import budget_bytes
 from loopgrad.autodiff.replay import budgets
 from loopgrad.driver import cache, pipeline, plans
-from loopgrad.driver.pipeline import Target
+from loopgrad.driver.target import Target
 from loopgrad.frontend import entry
+from loopgrad.hardware import detect
+from loopgrad.hardware.description import Description, Hardware
 from loopgrad.ir import _compiler
 from loopgrad.ir.context import compiling
 from loopgrad.runtime import _native
-from loopgrad.runtime.executable import Executable
+from loopgrad.runtime.device.function import Function as DeviceFunction
+from loopgrad.runtime.executable import Exceptions, Executable, Function
 from loopgrad.runtime.profile import Observation
 
 Call = Callable[[list[Any]], list[Any]]
-Exceptions = Mapping[str, type[BaseException]]
 
 _WARM_AFTER_NANOSECONDS = 200_000_000
 _LOOK_EVERY_SECONDS = 0.05  # For the plans that other processes store.
 
 
-def default_budget() -> int:
+def default_budget(hardware: Description) -> int:
     """LOOPGRAD_MEMORY, or an eighth of the available memory, rounded down to three bits.
 
     That is what the runtime keeps between calls. Larger tapes would get fresh pages in each call,
@@ -36,19 +38,24 @@ def default_budget() -> int:
     """
     if chosen := os.environ.get("LOOPGRAD_MEMORY"):
         return max(1, budget_bytes(chosen, "LOOPGRAD_MEMORY") or 0)
-    share = _native.machine_bytes() // 8
+    if isinstance(hardware, Hardware):
+        share = _native.machine_bytes() // 8
+    else:
+        share = detect.open_device(hardware).memory_bytes // 8
     unit = 1 << max(0, share.bit_length() - 3)  # The compile cache must find it the same next time.
     return share // unit * unit
 
 
 def link(
-    executable: Executable, threads: int, exceptions: Exceptions, memory_limit: int = 0
-) -> _native.Function:
+    executable: Executable, target: Target, exceptions: Exceptions, memory_limit: int = 0
+) -> Function:
+    if not isinstance(target.hardware, Hardware):
+        return executable.on_device(exceptions, memory_limit)
     library = _compiler.Library(executable.code, executable.symbol)
-    return executable.bind(library.address, library, threads, exceptions, memory_limit)
+    return executable.bind(library.address, library, target.threads, exceptions, memory_limit)
 
 
-def observing(function: _native.Function, executable: Executable, seen: list[Observation]) -> Call:
+def observing(function: Function, executable: Executable, seen: list[Observation]) -> Call:
     """Calls that add what the code has counted to a list."""
 
     def observe(inputs: list[Any]) -> list[Any]:
@@ -62,7 +69,13 @@ def observing(function: _native.Function, executable: Executable, seen: list[Obs
         seen.append(Observation(executable.checks, spent, counters, used))
         return outputs
 
-    return observe
+    def watch(inputs: list[Any]) -> list[Any]:
+        assert isinstance(function, DeviceFunction)
+        outputs, spent, counters, used, device = function.watch(inputs)
+        seen.append(Observation(executable.checks, spent, counters, used, device))
+        return outputs
+
+    return watch if isinstance(function, DeviceFunction) else observe
 
 
 class Code:
@@ -79,7 +92,7 @@ class Code:
         self.text, self.exceptions, self._observations = text, exceptions, observations
         # Whole tapes are faster, and quicker to compile. So a budget waits until it is needed.
         is_unbounded = not target.memory and budgets.is_unbounded(module.operation)
-        self._share = default_budget() if is_unbounded else 0
+        self._share = default_budget(target.hardware) if is_unbounded else 0
         self._revision, self._next_look = -1, 0.0
         self._load(target, module)
 
@@ -93,7 +106,7 @@ class Code:
             cache.store(key, executable)
         limit = 0 if target.memory else self._share
         function, seen = (
-            link(executable, target.threads, self.exceptions, limit),
+            link(executable, target, self.exceptions, limit),
             self._observations,
         )
         self._call: Call = function.call if seen is None else observing(function, executable, seen)

@@ -35,7 +35,7 @@ from loopgrad.frontend.values import Array, Scalar, Traced, merge_origins, new_a
 from loopgrad.ir import tensor
 from loopgrad.ir.index import HIGHEST, Index, static
 from loopgrad.ir.types import DTYPES, Shape, array_type, shape_of
-from loopgrad.ops import elementwise, layout
+from loopgrad.ops import creation, elementwise, layout
 
 Link: TypeAlias = "tuple[int, int | Storage]"
 """A passed array's number, with an earlier one's or with a storage from outside."""
@@ -126,7 +126,7 @@ def column(numbers: Sequence[Any], element: str) -> ir.Value:
     if data.tobytes() == data[:1].tobytes() * len(data):
         found = elementwise.broadcast_to(b, b.constant(data[0].item(), element), data.shape)
     else:
-        found = elementwise.convert(b, b.array(data), element)
+        found = elementwise.convert(b, creation.constant(b, data), element)
     for place, number in enumerate(numbers):
         if isinstance(number, Traced):
             found = tensor.insert(b, to_ir(number, element), found, [place])

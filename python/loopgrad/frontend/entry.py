@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from loopgrad import _programs, _tree
+from loopgrad import _programs
 from loopgrad.errors import CompileError, Span, UnitExtent
 from loopgrad.frontend import (  # noqa: F401  They fill the tables.
     custom_rules,
@@ -32,6 +32,7 @@ from loopgrad.ir import _compiler, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.context import recursion_limit
 from loopgrad.ops import stretching
+from loopgrad.runtime.results import Outcome
 
 ENTRY = "entry"
 
@@ -45,26 +46,11 @@ class Traced:
     wrap: Callable[[_Call], Callable[[list[Any]], Any]]
     """Given the compiled function, gives one from what `bind` returns to the program's result."""
     exceptions: dict[str, type[BaseException]]
-
-
-def _wrapper(results: Results, make: Callable[[list[Any]], Any], count: int) -> Any:
-    written, refilled, has_extra = results.written, results.refilled, bool(results.extra)
-
-    def wrap(call: _Call) -> Callable[[list[Any]], Any]:
-        if not (has_extra or written):
-            return lambda given: make(given + call(given))
-
-        def run(given: list[Any]) -> Any:
-            found = given + call(given[:count])
-            for target, source in written:
-                found[target][...] = found[source]
-            for target, content in [(found[k], build(found)) for k, build in refilled]:
-                _tree.refill(target, content)
-            return make(found)
-
-        return run
-
-    return wrap
+    outcome: Outcome
+    paths: list[str]
+    """How each thing that `bind` returns was reached."""
+    unstretched: frozenset[str] = frozenset()
+    """The places that assume that a run-time extent is not a 1 that broadcasts."""
 
 
 def _checked(bind: Binder, check: Callable[[list[Any]], bool]) -> Binder:
@@ -91,7 +77,10 @@ def _until_stretched(traced: Traced, places: set[str]) -> Traced:
         return traced.wrap(noting)
 
     bind = _checked(traced.bind, lambda _: places.isdisjoint(stretching.needed))
-    return Traced(traced.module, bind, wrap, traced.exceptions | {UnitExtent.__name__: UnitExtent})
+    exceptions = traced.exceptions | {UnitExtent.__name__: UnitExtent}
+    return replace(
+        traced, bind=bind, wrap=wrap, exceptions=exceptions, unstretched=frozenset(places)
+    )
 
 
 def _attempt(
@@ -117,7 +106,7 @@ def _attempt(
                 except Unreachable:
                     value = None
                 results = Results(outside)
-                make = results.maker(value)
+                outcome = results.outcome(value)
         except CompileError as error:
             error.trace = error.trace or ((trace.returned_at,) if trace.returned_at else ())
             raise
@@ -129,7 +118,8 @@ def _attempt(
     if trace.recurses:
         limit = recursion_limit()
         bind = _checked(bind, lambda _: recursion_limit() == limit)
-    traced = Traced(module, bind, _wrapper(results, make, len(outside.inputs)), trace.exceptions)
+    paths = [x.path for x in outside.inputs] + [x.path for x in outside.containers]
+    traced = Traced(module, bind, outcome.wrap, trace.exceptions, outcome, paths)
     places = stretching.assumed.pop(b, None)
     return _until_stretched(traced, places) if places else traced
 

@@ -16,6 +16,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad import _tree
+from loopgrad._dtypes import is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.storage import Phantom
 from loopgrad.frontend.trace import Origins, current
@@ -194,7 +195,7 @@ def is_same(one: Any, other: Any) -> bool:
         return True
     if type(one) is not type(other) or isinstance(one, Traced):
         return False
-    if isinstance(one, float | np.floating):
+    if isinstance(one, float) or (isinstance(one, np.generic) and is_float(one.dtype)):
         return bool(one == other) and math.copysign(1, one) == math.copysign(1, other)
     if isinstance(one, Exit):
         return one.code is None and one.ways == other.ways

@@ -18,6 +18,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad import _programs, _tree
+from loopgrad._dtypes import is_number
 from loopgrad.errors import CompileError
 from loopgrad.frontend import forms
 from loopgrad.frontend.binder import Binder, Script
@@ -27,7 +28,8 @@ from loopgrad.frontend.storage import Storage
 from loopgrad.frontend.trace import Trace
 from loopgrad.frontend.values import FUNCTIONS, PYTHON_ELEMENTS, Array, Scalar, element_for
 from loopgrad.ir.index import HIGHEST, LOWEST
-from loopgrad.ir.types import array_type, named
+from loopgrad.ir.types import HALVES, array_type, named
+from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array
 
 __all__ = ["LIBRARIES", "Binder", "Foreign", "Guards", "is_known"]
 
@@ -103,6 +105,7 @@ class _Seen(NamedTuple):
 @dataclass(eq=False)
 class Input:
     variable: str
+    path: str
     storage: Storage | None = None
     first: ir.Value | None = None
 
@@ -113,6 +116,7 @@ class Given(NamedTuple):
     variable: str
     traced: Any
     first: Any
+    path: str
 
 
 class Guards:
@@ -222,7 +226,7 @@ class Guards:
             script.require_is(place.code, value)
             return value
         place = place._replace(code=script.assign(place.code))
-        if type(value) in PYTHON_ELEMENTS or isinstance(value, np.number | np.bool_):
+        if type(value) in PYTHON_ELEMENTS or is_number(value):
             return self._number(value, place)
         script.require_is(f"type({place.code})", type(value))
         if isinstance(value, _BY_VALUE):
@@ -235,8 +239,12 @@ class Guards:
         return found
 
     def _input(self, place: _Place, type_: ir.Type) -> ir.Value:
-        self.inputs.append(Input(place.code))
-        return self._entry.add_argument(type_, ir.Location.unknown())
+        """A scalar of 16 bits is passed in 32."""
+        self.inputs.append(Input(place.code, place.path))
+        is_half = str(type_) in HALVES
+        found = self._entry.add_argument(named("f32") if is_half else type_, ir.Location.unknown())
+        with self._trace.b.prologue():
+            return self._trace.b.convert(found, str(type_)) if is_half else found
 
     def _varies(self, number: Any, place: _Place) -> bool:
         if place.path in self._trace.static or place.role is _Role.FIXED:
@@ -264,8 +272,11 @@ class Guards:
         def part(name: str, role: _Role = _Role.CAPTURED) -> Any:
             return self._capture(getattr(value, name), place.then(f".{name}", role))
 
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray | DeviceArray):
             return self._array(value, place)
+        if is_foreign_array(value):
+            adopted = self._script.assign(f"{self._script.constant(adopt)}({place.code})")
+            return self._array(adopt(value), place._replace(code=adopted))
         if _tree.is_container(value):
             return self._container(value, place)
         if isinstance(value, types.FunctionType):
@@ -283,7 +294,7 @@ class Guards:
         return Foreign(value)
 
     def _array(self, value: Any, place: _Place) -> Array:
-        if type(value) not in (np.ndarray, np.memmap):
+        if type(value) not in (np.ndarray, np.memmap, DeviceArray):
             raise CompileError(
                 f"a {type(value).__name__} is not supported", "convert it with `np.asarray`"
             )
@@ -309,7 +320,7 @@ class Guards:
         if not isinstance(made, tuple):
             slot = self._trace.container(made, (place.path,), outermost=True)
             if role is _Role.ARGUMENT:
-                self.containers.append(Given(place.code, made, made.copy()))
+                self.containers.append(Given(place.code, made, made.copy(), place.path))
             else:
                 slot.refusal = _refuse_change
         return made

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 from mlir import ir
 
 from loopgrad import _programs, _tree
+from loopgrad._dtypes import is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend import forms
 from loopgrad.frontend.crossing import Parts
@@ -267,7 +268,7 @@ def seeds_for(given: Any, model: Any, what: str) -> list[ir.Value]:
             raise CompileError(
                 f"a {what} needs a value of fixed structure", "stack the list into an array"
             )
-        if isinstance(forms.general(leaf), ScalarForm | ArrayForm) and dtype_of(leaf).kind == "f":
+        if isinstance(forms.general(leaf), ScalarForm | ArrayForm) and is_float(dtype_of(leaf)):
             found.append(_seed(seed, to_ir(leaf), what))
 
     try:

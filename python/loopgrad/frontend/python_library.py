@@ -14,6 +14,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad import _tree
+from loopgrad._dtypes import is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend import forms, lists, prelude, scalars
 from loopgrad.frontend.branches import branch
@@ -162,7 +163,7 @@ def _float(value: Any) -> Any:
 
 def _rounded(rounding: str | None) -> Callable[[Any], Any]:
     def convert(value: Any) -> Any:
-        if value.dtype.kind != "f":
+        if not is_float(value.dtype):
             return from_index(to_index(value), value.origins)
         return scalars.to_integer(_number(value), value.origins, rounding)
 

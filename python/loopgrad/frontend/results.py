@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -19,27 +18,23 @@ from loopgrad.frontend.native import solid
 from loopgrad.frontend.storage import AliasError, Storage
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import Array, Scalar, is_scalar
-
-Maker = Callable[[list[Any]], Any]
-"""Builds a result from a list: the compiled function's outputs, after what the binder gave."""
+from loopgrad.ir.types import HALVES, element_of, is_tensor
+from loopgrad.runtime.results import Outcome, Recipe
 
 
 class Results:
     def __init__(self, outside: Guards) -> None:
         self._inputs = outside.inputs
         self._needs_row_major = current().needs_row_major
-        self.extra = [variable for variable, _, _ in outside.containers]
+        self.extra = [each.variable for each in outside.containers]
         """The binder's variables that are needed besides the inputs."""
-        self._given = {
-            id(made): k for k, (_, made, _) in enumerate(outside.containers, len(self._inputs))
-        }
+        self._given = {id(x.traced): k for k, x in enumerate(outside.containers, len(self._inputs))}
         self._numbers: dict[Any, int] = {
             each.storage: k for k, each in enumerate(self._inputs) if each.storage
         }
         self._start = len(self._inputs) + len(self.extra)
         self.outputs: list[ir.Value] = []
         self.written: list[tuple[int, int]] = []
-        """The number of each input array that is written, and of the output with its content."""
         for k, each in enumerate(self._inputs):
             if each.storage and each.storage.state.stale is not False:
                 error = AliasError(each.storage.state.stale)
@@ -51,7 +46,7 @@ class Results:
             solid(given.traced)
         self.refilled = [
             (self._given[id(made)], self._content(made))
-            for _, made, first in outside.containers
+            for _, made, first, _ in outside.containers
             if _tree.keys(made) != _tree.keys(first)
             or any(made[k] is not first[k] for k in _tree.keys(made))
         ]
@@ -63,67 +58,52 @@ class Results:
         storages = (each.storage for each in self._inputs if each.storage)
         return bool(self._needs_row_major) or any(each.must_be_apart for each in storages)
 
+    def outcome(self, value: Any) -> Outcome:
+        return Outcome(
+            self._recipe(value), len(self._inputs), len(self.extra), self.written, self.refilled
+        )
+
     def _output(self, value: ir.Value) -> int:
-        self.outputs.append(value)
+        is_half = not is_tensor(value) and element_of(value) in HALVES
+        self.outputs.append(current().b.convert(value, "f32") if is_half else value)
         return self._start + len(self.outputs) - 1
 
-    def _array(self, array: Array) -> Maker:
+    def _array(self, array: Array) -> Recipe:
         if array.steps or array.storage not in self._numbers:
             number = self._output(array.read())
             if not array.steps and array.extents:
                 self._numbers[array.storage] = number
-            if not array.extents:
-                dtype = array.dtype
-                return lambda found: np.array(found[number], dtype)
-            return operator.itemgetter(number)
-        return operator.itemgetter(self._numbers[array.storage])
+            return ("take", number) if array.extents else ("array", number, array.dtype.name)
+        return "take", self._numbers[array.storage]
 
-    def _content(self, container: Any) -> Maker:
+    def _content(self, container: Any) -> Recipe:
         used = solid(container)
         if isinstance(used, GrownList):
-            return self._rows(used, container[0].element)
-        kind, keys = type(container), _tree.keys(container)
-        makers = [self.maker(container[key]) for key in keys]
-        if kind in (tuple, list):
-            return lambda found: kind([make(found) for make in makers])
-        return lambda found: _tree.build(kind, keys, [make(found) for make in makers])
+            return _rows(container[0].element, _tree.map_leaves(self._output, used.columns()))
+        keys = _tree.keys(container)
+        return "group", type(container), keys, [self._recipe(container[key]) for key in keys]
 
-    def _rows(self, items: GrownList, element: forms.Form) -> Maker:
-        numbers = _tree.map_leaves(self._output, items.columns())
-
-        def column(form: Any, where: Any, found: list[Any]) -> list[Any]:
-            if isinstance(form, forms.GroupForm):
-                parts = [
-                    column(part, where[key], found)
-                    for key, part in zip(form.keys, form.parts, strict=True)
-                ]
-                return [_tree.build(form.kind, form.keys, row) for row in zip(*parts, strict=True)]
-            return list(found[where].tolist() if getattr(form, "weak", False) else found[where])
-
-        return lambda found: column(element, numbers, found)
-
-    def maker(self, value: Any) -> Maker:
+    def _recipe(self, value: Any) -> Recipe:
         if isinstance(value, Optional):
-            flag, inner = self._output(value.present), self.maker(value.value)
-            return lambda found: inner(found) if found[flag] else None
+            return "optional", self._output(value.present), self._recipe(value.value)
         if isinstance(value, forms.Choice):
-            code, options = self._output(value.code), {forms.code_for(x): x for x in value.options}
-            return lambda found: options.get(found[code])
+            options = list(value.options)
+            return "choice", self._output(value.code), [*map(forms.code_for, options)], options
         if isinstance(value, forms.Poison):
             solid(value, "the result")
         if isinstance(value, Array):
             return self._array(value)
         if isinstance(value, Scalar):
-            number, kind = self._output(value.value), value.dtype.type
-            return operator.itemgetter(number) if value.weak else lambda found: kind(found[number])
+            number = self._output(value.value)
+            return ("take", number) if value.weak else ("scalar", number, value.dtype.name)
         if id(value) in self._given:
-            return operator.itemgetter(self._given[id(value)])
+            return "take", self._given[id(value)]
         if _tree.is_container(value):
             return self._content(value)
         if is_scalar(value) or (
             forms.is_plain(value) and not callable(value) and not isinstance(value, Foreign)
         ):
-            return lambda found: value
+            return "constant", value
         raise CompileError(
             f"compiled code cannot return {getattr(value, '_shown', 'this kind of object')}",
             "return arrays, numbers, and tuples, lists and dicts of them",
@@ -147,21 +127,34 @@ class Results:
 
         def check(inputs: list[Any]) -> bool:
             if ordered_at:
-                _check_row_major([inputs[k] for k in matrices], ordered_at)
+                _check_row_major(_on_host(inputs[k] for k in matrices), ordered_at)
             for k, reshaped, is_written, spans in targets:
                 target, others = inputs[k], [inputs[j] for j in numbers if j != k]
                 if any(other is target for other in others):
                     return False
-                if is_written:
-                    _check_writable(target, reshaped, spans)
-                _check_apart(target, others, spans)
+                if isinstance(target, np.ndarray):
+                    if is_written:
+                        _check_writable(target, reshaped, spans)
+                    _check_apart(target, _on_host(others), spans)
             return True
 
         return check
 
 
+def _rows(form: Any, numbers: Any) -> Recipe:
+    if not isinstance(form, forms.GroupForm):
+        return "column", numbers, getattr(form, "weak", False)
+    parts = [_rows(part, numbers[key]) for key, part in zip(form.keys, form.parts, strict=True)]
+    return "rows", form.kind, list(form.keys), parts
+
+
 def _spans(storage: Storage) -> tuple[Span, ...]:
     return (storage.written_at,) if storage.written_at else ()
+
+
+def _on_host(arrays: Iterable[Any]) -> list[Any]:
+    """An array on a device is dense, and no view of another."""
+    return [each for each in arrays if isinstance(each, np.ndarray)]
 
 
 def _check_writable(target: Any, reshaped: bool, spans: tuple[Span, ...]) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from mlir import ir
 
 from loopgrad import _programs, _tree
+from loopgrad._dtypes import kind_of
 from loopgrad.errors import CompileError
 from loopgrad.frontend import forms
 from loopgrad.frontend.forms import ArrayForm, ScalarForm
@@ -30,7 +31,7 @@ def _is_number(leaf: Any) -> bool:
 
 
 def is_float(leaf: Any) -> bool:
-    return _is_number(leaf) and dtype_of(leaf).kind == "f"
+    return _is_number(leaf) and kind_of(dtype_of(leaf)) == "f"
 
 
 def rebuilt(function: Callable[[Any], Any], value: Any) -> Any:
@@ -127,7 +128,7 @@ def _checked(given: Any, like: Any, extents: Iterable[Index | None], what: str) 
         elementwise.agree(b, pair, problem)
     # A Python number has no precision of its own.
     yields = (python_type(given) or python_type(like)) and dtype_of(given).kind == dtype.kind
-    if dtype_of(given) != dtype and not (yields or (python_type(given) and dtype.kind == "f")):
+    if dtype_of(given) != dtype and not (yields or (python_type(given) and kind_of(dtype) == "f")):
         raise CompileError(
             f"{what} has type {dtype_of(given)}, but must have {dtype}",
             f"convert it with `.astype(np.{dtype})`",

@@ -13,6 +13,7 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 from mlir import ir
 
+from loopgrad._dtypes import is_number
 from loopgrad.errors import CompileError
 from loopgrad.frontend import hints, views
 from loopgrad.frontend.storage import Sameness, Storage
@@ -20,7 +21,7 @@ from loopgrad.frontend.trace import Origins, current, prefer_static, refuse
 from loopgrad.ir import tensor, walk
 from loopgrad.ir.index import HIGHEST, LOWEST, Index, is_
 from loopgrad.ir.types import DTYPES, ELEMENTS, element_of, is_tensor, shape_of
-from loopgrad.ops import elementwise
+from loopgrad.ops import creation, elementwise
 
 DType = np.dtype[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -59,7 +60,8 @@ def element_for(dtype: Any) -> str:
     if found is None:
         raise CompileError(
             f"the type {np.dtype(dtype)} is not supported",
-            "use float32, float64, int32, int64 or bool, converting with `.astype(...)`",
+            "use float16, bfloat16, float32, float64, int32, int64 or bool, converting with "
+            "`.astype(...)`",
         )
     return found
 
@@ -234,7 +236,7 @@ def python_type(value: object) -> type | None:
 
 
 def is_scalar(value: object) -> bool:
-    return isinstance(value, Scalar | bool | int | float | np.number | np.bool_)
+    return isinstance(value, Scalar | bool | int | float) or is_number(value)
 
 
 def merge_origins(*every: Origins) -> Origins:
@@ -285,7 +287,7 @@ def to_ir(value: Any, element: str | None = None) -> ir.Value:
     if not data.ndim or not data.size:
         only = b.constant(data.item() if data.size else 0, element)
         return elementwise.broadcast_to(b, only, data.shape)
-    return b.array(data)
+    return creation.constant(b, data)
 
 
 def to_index(value: Any) -> Index:

@@ -13,7 +13,7 @@ from loopgrad.ir import affine, generic, tensor, traits, walk
 from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_
-from loopgrad.ir.types import is_tensor
+from loopgrad.ir.types import HALVES, element_of, is_tensor
 
 # This bounds the size of a kernel, and the depth of recursion in building it.
 _MAX_DEPTH = 100
@@ -44,7 +44,13 @@ class Node:
         if self.work.kind or self.parsed.gathers or self.is_costly:
             return False
         reads = any(is_tensor(value) for value, _ in self.work.inputs)
-        return len(self.parsed.code) <= (0 if reads else 4)
+        # Reading a 16-bit float and widening it costs no more than reading it widened.
+        code = [
+            op
+            for op in self.parsed.code
+            if op.name != "arith.extf" or element_of(op.operands[0]) not in HALVES
+        ]
+        return len(code) <= (0 if reads else 4)
 
     def sources(self) -> Iterator[tuple[ir.Value, Access, bool]]:
         """What it reads and how, and whether that is the start of its reduction."""

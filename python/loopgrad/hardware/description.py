@@ -1,32 +1,23 @@
-"""What the compiler knows of a CPU, and the file format that holds it."""
+"""What the compiler knows of a CPU, and the file format that describes any hardware."""
 
 from __future__ import annotations
 
-import dataclasses
-import difflib
 import functools
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from loopgrad._files import decode
 from loopgrad.errors import Error
+from loopgrad.hardware.devices import Gpu, Npu
+from loopgrad.hardware.fields import between, build, one_of, required
 from loopgrad.ir import _compiler
 
 FORMAT_VERSION = 1
-BUILT_IN = {
-    path.stem: path for path in sorted(Path(__file__).with_name("descriptions").glob("*.toml"))
-}
+_FOLDER = Path(__file__).with_name("descriptions")
+CPUS = {path.stem: path for path in sorted(_FOLDER.glob("*.toml"))}
+BUILT_IN = CPUS | {path.stem: path for path in sorted(_FOLDER.glob("devices/*.toml"))}
 
-_CHOICES: dict[str, tuple[object, ...]] = {
-    "family": ("cpu",),
-    "architecture": ("x86_64", "aarch64"),
-    "vector_bytes": (16, 32, 64),
-}
-_RANGES = {"vector_registers": (8, 64), "l1_bytes": (2**10, 2**24), "l2_bytes": (2**14, 2**30)}
-_KINDS: dict[str, type] = {"str": str, "int": int, "bool": bool}
-_KIND_NAMES = {str: "a string", int: "an integer", bool: "true or false", list: "a list of strings"}
 # The features that generated code and its calling convention cannot do without, or with.
 _BASELINES = {"x86_64": {"64bit", "64bit-mode", "sse2"}, "aarch64": {"fp-armv8", "neon"}}
 _UNUSABLE = {"16bit-mode", "32bit-mode", "soft-float"}
@@ -39,18 +30,20 @@ def _features(architecture: str, cpu: str, changes: str) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class Hardware:
-    family: str
-    name: str
-    architecture: str
-    llvm_cpu: str
+    """A CPU."""
+
+    family: str = one_of("cpu")
+    name: str = required()
+    architecture: str = one_of("x86_64", "aarch64")
+    llvm_cpu: str = required()
     """LLVM's name for the processor or the instruction level."""
-    requires: tuple[str, ...]
+    requires: tuple[str, ...] = required()
     """The features, by LLVM's names, that a machine needs to run the code."""
-    vector_bytes: int
-    vector_registers: int
-    fma: bool
-    l1_bytes: int
-    l2_bytes: int
+    vector_bytes: int = one_of(16, 32, 64)
+    vector_registers: int = between(8, 64)
+    fma: bool = required()
+    l1_bytes: int = between(2**10, 2**24)
+    l2_bytes: int = between(2**14, 2**30)
     """The data caches of one core."""
     llvm_features: str = ""
     """Changes to the processor's features, as in "+fma,-avx512f"."""
@@ -61,38 +54,26 @@ class Hardware:
         return _features(self.architecture, self.llvm_cpu, self.llvm_features)
 
 
-def _field_problem(name: str, value: Any, kind: type) -> str | None:
-    is_mixed = isinstance(value, list) and not all(isinstance(each, str) for each in value)
-    if is_mixed or _KIND_NAMES.get(type(value)) != _KIND_NAMES[kind]:
-        return f"must be {_KIND_NAMES[kind]}"
-    if value not in _CHOICES.get(name, [value]):
-        return f"must be one of {', '.join(map(str, _CHOICES[name]))}"
-    if name in _RANGES and not _RANGES[name][0] <= value <= _RANGES[name][1]:
-        return "must be from {} to {}".format(*_RANGES[name])
-    return None
+Description = Hardware | Gpu | Npu
+_FAMILIES: dict[str, type[Description]] = {"cpu": Hardware, "gpu": Gpu, "npu": Npu}
 
 
-def _parse(text: str) -> Hardware:
+def _parse(text: str) -> Description:
     """Raises ValueError for anything that is wrong."""
     entries = tomllib.loads(text)
     version = entries.pop("version", None)
     if type(version) is not int or version != FORMAT_VERSION:
         found = "no 'version'" if version is None else f"version {version!r}"
         raise ValueError(f"it has {found}, and this release reads version {FORMAT_VERSION}")
-    fields = {field.name: field for field in dataclasses.fields(Hardware)}
-    if unknown := entries.keys() - fields.keys():
-        close = difflib.get_close_matches(min(unknown).lower(), fields, 1)
-        hint = f"; did you mean '{close[0]}'?" if close else ""
-        raise ValueError(f"'{min(unknown)}' is not a field{hint}")
-    for name, field in fields.items():
-        value = entries.get(name, field.default)
-        if value is dataclasses.MISSING:
-            raise ValueError(f"'{name}' is missing")
-        if problem := _field_problem(name, value, _KINDS.get(str(field.type), list)):
-            raise ValueError(f"'{name}' {problem}, not {value!r}")
-    hardware = Hardware(requires=tuple(entries.pop("requires")), **entries)
-    _check_with_llvm(hardware)
-    return hardware
+    family = entries.get("family")
+    if not isinstance(family, str) or family not in _FAMILIES:
+        if "family" not in entries:
+            raise ValueError("'family' is missing")
+        raise ValueError(f"'family' must be one of {', '.join(_FAMILIES)}, not {family!r}")
+    made = build(_FAMILIES[family], entries)
+    if isinstance(made, Hardware):
+        _check_with_llvm(made)
+    return made
 
 
 def _check_with_llvm(hardware: Hardware) -> None:
@@ -109,7 +90,7 @@ def _check_with_llvm(hardware: Hardware) -> None:
         raise ValueError(f"'llvm_features' must not enable {min(unusable)}")
 
 
-def read(path: Path) -> Hardware:
+def read(path: Path) -> Description:
     try:
         return _parse(decode(path.read_bytes()))
     except (OSError, ValueError, RecursionError) as error:

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import os
 from pathlib import Path
+from typing import TypeVar
 
+from loopgrad._cores import thread_count as thread_count
+from loopgrad._cores import usable_cores as usable_cores
 from loopgrad.errors import Error
-from loopgrad.hardware.description import BUILT_IN, Hardware, read
+from loopgrad.hardware.description import BUILT_IN, CPUS, Description, Hardware, read
+from loopgrad.hardware.devices import CHIPS, Accelerator, Gpu
 from loopgrad.ir import _compiler
+from loopgrad.runtime import device
 
-_PLANNED = ("cuda", "opencl", "npu")
-_MAX_THREADS = 1024
+_Kind = TypeVar("_Kind")
+
+FAMILIAR = "cpu", "opencl", "cuda", "npu"
 # The families of features that LLVM uses without being asked. Virtual machines hide many others.
 _GENERATED = (
     *"sse ssse avx fma f16c xop bmi tbm lzcnt popcnt movbe gfni egpr ndd push2pop2 ccmp".split(),
     *"sve sme dotprod fullfp16 i8mm lse".split(),
 )
-_unfiled: dict[str, Hardware] = {}
+_unfiled: dict[str, Description] = {}
 
 
 @functools.cache
@@ -33,7 +40,16 @@ def host_features(sign: str = "+") -> frozenset[str]:
     return frozenset(flag[1:] for flag in flags if flag.startswith(sign))
 
 
-def runs_here(hardware: Hardware) -> bool:
+def open_device(hardware: Accelerator) -> device.Device:
+    """Raises Error, which says what to install, if there is none."""
+    return device.open_for(dataclasses.asdict(hardware))
+
+
+def runs_here(hardware: Description) -> bool:
+    if not isinstance(hardware, Hardware):
+        with contextlib.suppress(Error):
+            return bool(open_device(hardware))
+        return False
     architecture = host_triple().split("-")[0].replace("arm64", "aarch64")
     if hardware.architecture != architecture or not host_features().issuperset(hardware.requires):
         return False
@@ -58,7 +74,7 @@ def _cache_sizes() -> dict[int, int]:
 @functools.cache
 def host() -> Hardware:
     """The widest built-in description that runs here, with this machine's processor and caches."""
-    usable = [each for each in map(read, BUILT_IN.values()) if runs_here(each)]
+    usable = [x for x in map(read, CPUS.values()) if isinstance(x, Hardware) and runs_here(x)]
     if not usable:
         raise Error("this CPU is not supported: loopgrad needs x86-64 with SSE4.2, or 64-bit Arm")
     _, cpu, features = _compiler.host_machine()
@@ -73,45 +89,62 @@ def host() -> Hardware:
     )
 
 
-def name_for(hardware: Hardware) -> str:
+@functools.cache
+def _present_gpu(api: str) -> Gpu:
+    """This machine's GPU. Without one, a common kind, for which code can still be made."""
+    usual = read(BUILT_IN["sm_80" if api == "cuda" else "opencl-generic"])
+    assert isinstance(usual, Gpu)
+    try:
+        found = device.open_for({"family": "gpu", "api": api}).facts()
+    except Error:
+        return usual
+    if api == "cuda":
+        known = [chip for chip in CHIPS if int(chip[3:]) <= found["capability"]] or CHIPS[:1]
+        usual = dataclasses.replace(usual, chip=known[-1], tensor_cores=known[-1] != CHIPS[0])
+    return dataclasses.replace(
+        usual,
+        name=found["name"],
+        cores=found["cores"],
+        max_threads=min(usual.max_threads, found["max_threads"]),
+        shared_bytes=min(usual.shared_bytes, found["shared_bytes"]),
+        has_f64=found["has_f64"],
+        plain_barriers=found.get("plain_barriers", False),
+    )
+
+
+def name_for(hardware: Description) -> str:
     """A target's name, in this process, for a description that has no file. Passes take names."""
     name = f"<hardware {hash(hardware):x}>"
     _unfiled[name] = hardware
     return name
 
 
-def resolve(target: str) -> Hardware:
-    """The description for "cpu", for a built-in name, or in a file."""
+def resolve(target: str) -> Description:
+    """The description of this machine's hardware, of a built-in kind, or in a file."""
     if target == "cpu":
         return host()
     if target in _unfiled:
         return _unfiled[target]
-    if target in _PLANNED:
-        raise Error(f'the target "{target}" is not available in this release; use "cpu"')
+    if target in ("opencl", "cuda"):
+        return _present_gpu(target)
+    target = "npu-910b" if target == "npu" else target
     if target not in BUILT_IN and not os.path.exists(target):
-        known = ", ".join(f'"{name}"' for name in ("cpu", *BUILT_IN))
+        known = ", ".join(f'"{name}"' for name in (*FAMILIAR, *BUILT_IN))
         raise Error(
             f'unknown target "{target}": use {known}, or the path of a hardware description'
         )
     return read(BUILT_IN.get(target, Path(target)))
 
 
-def usable_cores() -> int:
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return max(1, min(cores, int(quota) // int(period)))
-    except (OSError, ValueError):
-        return cores
+def resolve_as(kind: type[_Kind], target: str) -> _Kind:
+    """As `resolve`, for a pass that serves one family."""
+    found = resolve(target)
+    if not isinstance(found, kind):
+        raise Error(f'this cannot be done for "{target}", whose family is {found.family}')
+    return found
 
 
-def thread_count() -> int:
-    """LOOPGRAD_NUM_THREADS, or else the number of cores that this process may use."""
-    text = os.environ.get("LOOPGRAD_NUM_THREADS", "").strip()
-    if not text:
-        return min(usable_cores(), _MAX_THREADS)
-    if not (text.isascii() and text.isdigit() and 1 <= int(text) <= _MAX_THREADS):
-        raise Error(f"LOOPGRAD_NUM_THREADS must be from 1 to {_MAX_THREADS}, not '{text}'")
-    return int(text)
+def accelerator(target: str) -> Accelerator:
+    if isinstance(found := resolve(target), Hardware):
+        raise Error(f'this cannot be done for "{target}", which is a CPU')
+    return found

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import json
+from dataclasses import astuple, fields
 from typing import NamedTuple
+from urllib.parse import quote, unquote
 
-from loopgrad.hardware.description import Hardware
+from loopgrad.hardware.description import Description, Hardware
+from loopgrad.hardware.devices import Accelerator, Gpu, Npu
+from loopgrad.hardware.fields import build
 
 
 class Machine(NamedTuple):
@@ -18,6 +23,10 @@ class Machine(NamedTuple):
     l1_bytes: int
     l2_bytes: int
     threads: int
+
+    @property
+    def accelerator(self) -> None:
+        return None
 
     @staticmethod
     def of(hardware: Hardware, threads: int) -> Machine:
@@ -43,6 +52,53 @@ class Machine(NamedTuple):
     def label(self) -> str:
         return f"{self.cpu}, {self.threads} thread{'s' * (self.threads > 1)}"
 
+    @property
+    def cached_bytes(self) -> int:
+        return self.l2_bytes * self.threads
+
+
+class DeviceMachine(NamedTuple):
+    """Its text is the description's values, in order."""
+
+    accelerator: Accelerator
+
+    @staticmethod
+    def parse(key: str) -> DeviceMachine:
+        kind, parts = _FAMILIES[key.partition("/")[0]], map(unquote, key.split("/"))
+        if key.count("/") >= len(fields(kind)):
+            raise ValueError(f"{key!r} does not name a machine")
+        pairs = zip(fields(kind), parts, strict=False)
+        return DeviceMachine(
+            build(kind, {x.name: y if x.type == "str" else json.loads(y) for x, y in pairs})
+        )
+
+    def __str__(self) -> str:
+        values = astuple(self.accelerator)
+        return "/".join(quote(x, safe="") if isinstance(x, str) else json.dumps(x) for x in values)
+
+    @property
+    def label(self) -> str:
+        return self.accelerator.name + ", simulated" * isinstance(self.accelerator, Npu)
+
+    @property
+    def cached_bytes(self) -> int:
+        return self.accelerator.l2_bytes
+
+
+AnyMachine = Machine | DeviceMachine
+_FAMILIES: dict[str, type[Accelerator]] = {"gpu": Gpu, "npu": Npu}
+
+
+def of(hardware: Description, threads: int) -> AnyMachine:
+    return (
+        Machine.of(hardware, threads) if isinstance(hardware, Hardware) else DeviceMachine(hardware)
+    )
+
+
+def parse(key: str) -> AnyMachine:
+    """Raises ValueError if it is not a key."""
+    return (DeviceMachine if key.partition("/")[0] in _FAMILIES else Machine).parse(key)
+
 
 class Rates(NamedTuple):
     """Measured with all threads, per second. They are the roofs of the roofline."""
@@ -53,7 +109,7 @@ class Rates(NamedTuple):
     """From the second cache."""
     memory_bytes: float
 
-    def least_seconds(self, machine: Machine, flops: float, itemsize: int, moved: int) -> float:
-        fits = moved <= machine.l2_bytes * machine.threads
+    def least_seconds(self, machine: AnyMachine, flops: float, itemsize: int, moved: int) -> float:
+        fits = moved <= machine.cached_bytes
         bandwidth = self.cache_bytes if fits else self.memory_bytes
         return max(flops * itemsize / 4 / self.flops, moved / bandwidth)

@@ -15,9 +15,11 @@ from loopgrad.ir.index import IndexMath
 from loopgrad.ir.types import (
     DTYPES,
     ELEMENTS,
+    HALVES,
     describe,
     element_of,
     integer_attr,
+    is_float,
     named,
     tensor_type,
     with_element,
@@ -214,6 +216,7 @@ class Builder:
     def array(self, data: np.ndarray[Any, Any]) -> ir.Value:
         """A constant tensor."""
         element = ELEMENTS[data.dtype]
+        assert element not in HALVES, "see `ops.creation.constant`"
         type_ = tensor_type(data.shape, element)
         return self._literal(ir.DenseElementsAttr.get(np.ascontiguousarray(data)), type_)
 
@@ -286,7 +289,7 @@ class Builder:
         if source == element:
             return value
         known = self.known(value)
-        if known is not None and not (source[0] == "f" and element[0] == "i"):
+        if known is not None and (is_float(element) or not is_float(source)):
             with np.errstate(all="ignore"):
                 return self.constant(np.array(known).astype(DTYPES[element]).item(), element)
         if element == "i1":
@@ -295,12 +298,14 @@ class Builder:
             if "i64" not in (source, element):
                 return self.convert(self.convert(value, "i64"), element)
             name = "index_cast"
-        elif source[0] == element[0]:
-            widens = int(element[1:]) > int(source[1:])
-            names = ("extf", "truncf") if source[0] == "f" else ("extsi", "trunci")
+        elif {source, element} == HALVES:
+            return self.convert(self.convert(value, "f32"), element)
+        elif is_float(source) == is_float(element):
+            widens = int(element.lstrip("bfi")) > int(source.lstrip("bfi"))
+            names = ("extf", "truncf") if is_float(source) else ("extsi", "trunci")
             name = "extui" if source == "i1" else names[not widens]
         else:
-            name = "fptosi" if source[0] == "f" else "uitofp" if source == "i1" else "sitofp"
+            name = "fptosi" if is_float(source) else "uitofp" if source == "i1" else "sitofp"
         return self.value("arith." + name, [value], with_element(value.type, element))
 
     def check(self, condition: ir.Value, error: type[BaseException], message: str) -> None:

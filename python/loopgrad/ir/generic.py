@@ -18,7 +18,16 @@ from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder, Number
 from loopgrad.ir.context import cached
 from loopgrad.ir.index import Index, is_, static
-from loopgrad.ir.types import DTYPES, element_of, integer_attr, is_tensor, named, segments, shape_of
+from loopgrad.ir.types import (
+    DTYPES,
+    element_of,
+    integer_attr,
+    is_float,
+    is_tensor,
+    named,
+    segments,
+    shape_of,
+)
 
 Position = Callable[[int], Index]
 """Gives the index along a dimension."""
@@ -38,14 +47,18 @@ _COMBINERS = {
 KINDS = {f"arith.{name}": kind for kind, names in _COMBINERS.items() for name in names}
 
 
+def combiner(kind: str, element: str) -> str:
+    return f"arith.{_COMBINERS[kind][not is_float(element)]}"
+
+
 def combine(b: Builder, kind: str, left: ir.Value, right: ir.Value) -> ir.Value:
-    return b.arith(_COMBINERS[kind][element_of(left)[0] != "f"], left, right)
+    return b.value(combiner(kind, element_of(left)), [left, b.like(right, left)])
 
 
 def neutral(kind: str, element: str) -> Number:
     """The value that a reduction can start from without changing its result."""
     if kind in ("max", "min"):
-        if element[0] == "f":
+        if is_float(element):
             return -math.inf if kind == "max" else math.inf
         limits = np.iinfo(DTYPES[element])
         return int(limits.min if kind == "max" else limits.max)

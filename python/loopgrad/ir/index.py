@@ -70,6 +70,10 @@ class IndexMath:
         x = self.fold(x)
         return ({}, x) if isinstance(x, int) else self._forms.get(x) or ({x: 1}, 0)
 
+    def linear(self, x: Index) -> _Linear:
+        """Some values with their factors, and a constant, whose sum it is."""
+        return self._form(x)
+
     def _combine(self, *weighted: tuple[int, Index]) -> _Linear:
         terms: dict[ir.Value, int] = {}
         constant = 0

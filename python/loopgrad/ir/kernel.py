@@ -12,6 +12,7 @@ from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Input
 from loopgrad.ir.index import Index, dynamic, mixed
+from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import (
     element_of,
     integer_attr,
@@ -93,6 +94,10 @@ def copy(b: Builder, extents: Sequence[Index], source: Input, target: Output) ->
     return emit(b, Kernel(extents, 0, [source], [target], block))
 
 
+def scatters(op: ir.Operation) -> bool:
+    return any(each.name == "memref.atomic_rmw" for each in walk.ops(walk.body(op)))
+
+
 def kernels(block: ir.Block) -> list[ir.Operation]:
     """The kernels under a block."""
     found = []
@@ -106,3 +111,9 @@ def kernels(block: ir.Block) -> list[ir.Operation]:
 
 def in_module(module: ir.Operation) -> list[ir.Operation]:
     return [op for each in walk.functions(module).values() for op in kernels(walk.body(each))]
+
+
+def require_plans(module: ir.Operation) -> None:
+    for op in in_module(module):
+        if len(op.results) or "plan" not in op.attributes:
+            raise InvalidIR(op, "run --plan-buffers and --choose-plans first")

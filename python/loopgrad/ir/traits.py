@@ -17,6 +17,13 @@ CHECKS_FINITE, PROFILED = "diff.check_finite", "diff.profile"
 STORED, RECOMPUTED = "diff.stored", "diff.recomputed"
 """In a profiled module, mark the ops that write a residual to a stack, or compute one again."""
 
+LAYOUT = "device.layout"
+"""Marks a module that is at the level of addresses."""
+SIGNATURE = "device.signature"
+"""The type that a function of such a module had before."""
+RESIDENT = "device.resident"
+"""Marks a loop that runs inside one of a device's tasks."""
+
 TRAPPING = frozenset(
     f"arith.{name}" for name in "divsi divui remsi remui floordivsi ceildivsi ceildivui".split()
 )
@@ -27,7 +34,14 @@ _CHEAP_MATH = frozenset(
     for name in "absf absi copysign floor ceil trunc round roundeven fma sqrt rsqrt".split()
 )
 _PURE_DIALECTS = ("arith.", "math.", "tensor.")
-_PURE = ("linalg.generic", "linalg.index", "sched.index", "sched.reduce")
+_PURE = (
+    "linalg.generic",
+    "linalg.index",
+    "sched.index",
+    "sched.reduce",
+    "device.view",
+    "device.load",
+)
 _EFFECTS = frozenset(
     f"diff.{name}"
     for name in "budget enter task report rewind save restore trim iteration require".split()
@@ -42,6 +56,11 @@ def in_iteration(number: int | str, line: int | None) -> str:
 def is_call(op: ir.Operation) -> bool:
     """Whether it is an op of `diff` that runs a function."""
     return op.name.startswith("diff.") and "callee" in op.attributes
+
+
+def is_resident(op: ir.Operation) -> bool:
+    """Whether it is inside a resident loop."""
+    return any(RESIDENT in outer.attributes for outer in walk.enclosing(op))
 
 
 def is_arithmetic(name: str) -> bool:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from mlir import ir
 
+from loopgrad._dtypes import dtype_named
 from loopgrad.ir.context import cached
 
 Shape = tuple[int | None, ...]
@@ -22,10 +23,14 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "i1": np.dtype(np.bool_),
     "i32": np.dtype(np.int32),
     "i64": np.dtype(np.int64),
+    "f16": np.dtype(np.float16),
+    "bf16": dtype_named("bfloat16"),
     "f32": np.dtype(np.float32),
     "f64": np.dtype(np.float64),
 }
 ELEMENTS = {dtype: name for name, dtype in DTYPES.items() if name != "index"}
+HALVES = frozenset(("f16", "bf16"))
+"""These only store numbers. Arithmetic on them is done in f32."""
 
 
 class TypeInfo(NamedTuple):
@@ -36,7 +41,7 @@ class TypeInfo(NamedTuple):
 
     @property
     def is_float(self) -> bool:
-        return self.element.startswith(("f", "bf"))
+        return is_float(self.element)
 
     @property
     def is_static(self) -> bool:
@@ -48,6 +53,10 @@ class TypeInfo(NamedTuple):
 
     def bytes(self, unknown: int = 1) -> int:
         return self.size(unknown) * itemsize(self.element)
+
+
+def is_float(element: str) -> bool:
+    return element.startswith(("f", "bf"))
 
 
 def itemsize(element: str) -> int:

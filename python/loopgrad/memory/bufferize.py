@@ -12,7 +12,7 @@ from mlir import ir
 
 from loopgrad.ir import control, functions, memref, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
-from loopgrad.ir.passes import InvalidIR, Pass, in_own_pipeline, structured_functions
+from loopgrad.ir.passes import InvalidIR, Pass, in_own_pipeline, option, structured_functions
 from loopgrad.ir.types import element_of, info, is_tensor, shape_of
 from loopgrad.memory import buffers
 from loopgrad.memory.arrays import ArrayOps, borrowed, buffer_type
@@ -24,17 +24,8 @@ Slots = Sequence[View | None]
 """For each of some passed values, its slot if it is a small tensor."""
 
 
-def _needs_slot(value: ir.Value) -> bool:
-    return is_tensor(value) and buffers.is_small(info(value))
-
-
 def _passed_types(values: Sequence[ir.Value], slots: Slots) -> list[ir.Type]:
     return [buffer_type(x.type) for x, slot in zip(values, slots, strict=True) if slot is None]
-
-
-def _is_handed_over(argument: ir.Value, number: int, owned: int) -> bool:
-    """Whether a callee gets a tensor's buffer to keep. A small one it copies to its own frame."""
-    return number < owned and is_tensor(argument) and not _needs_slot(argument)
 
 
 def _is_consumed(value: ir.Value) -> bool:
@@ -46,12 +37,19 @@ def _is_consumed(value: ir.Value) -> bool:
 
 
 class _Function(ArrayOps):
-    def run(self, old: ir.Operation, new: ir.Operation, owned: int) -> None:
+    def _needs_slot(self, value: ir.Value) -> bool:
+        return is_tensor(value) and self.scope.allocator.is_small(info(value))
+
+    def _is_handed_over(self, argument: ir.Value, number: int, owned: int) -> bool:
+        """Whether a callee gets a tensor's buffer to keep. A small one it copies to its frame."""
+        return number < owned and is_tensor(argument) and not self._needs_slot(argument)
+
+    def run(self, old: ir.Operation, new: ir.Operation, owned: int, small: int) -> None:
         b, entry = self.b, walk.body(old)
-        self.scope = Scope(b, Allocator(b), entry)
+        self.scope = Scope(b, Allocator(b, small), entry)
         pairs = zip(walk.arguments(entry), walk.arguments(walk.body(new)), strict=True)
         for number, (value, given) in enumerate(pairs):
-            if is_tensor(value) and not _is_handed_over(value, number, owned):
+            if is_tensor(value) and not self._is_handed_over(value, number, owned):
                 self.scope.bind(value, borrowed(b, given))
             else:
                 self._receive([value], [None], [given])
@@ -77,7 +75,7 @@ class _Function(ArrayOps):
     def _slot_for(self, value: ir.Value) -> View | None:
         return (
             self.scope.fresh(View(shape_of(value), element_of(value)))
-            if _needs_slot(value)
+            if self._needs_slot(value)
             else None
         )
 
@@ -143,7 +141,9 @@ class _Function(ArrayOps):
 
     def _invoke(self, op: ir.Operation) -> None:
         scope, values, owned = self.scope, walk.operands(op), op.attributes["owned"].value
-        handed = {k: scope.view(x) for k, x in enumerate(values) if _is_handed_over(x, k, owned)}
+        handed = {
+            k: scope.view(x) for k, x in enumerate(values) if self._is_handed_over(x, k, owned)
+        }
         lent = {
             k: self.readable(x) for k, x in enumerate(values) if is_tensor(x) and k not in handed
         }
@@ -179,7 +179,7 @@ class _Function(ArrayOps):
         kept = {scope.view(value).buffer for value in captured}
         slots: list[View | None] = []
         for value in inits:
-            own = scope.view(value) if _needs_slot(value) else None
+            own = scope.view(value) if self._needs_slot(value) else None
             if own and own.is_whole and own.buffer not in kept and scope.vacate(own, own.size):
                 kept.add(own.buffer)
                 slots.append(own)
@@ -245,7 +245,7 @@ class _Function(ArrayOps):
                 for view in filter(None, origins)
                 if view.is_whole and view.buffer in handed.keys() - taken
             )
-            slot = next(usable, None) if _needs_slot(result) else None
+            slot = next(usable, None) if self._needs_slot(result) else None
             slots.append(slot or self._slot_for(result))
             taken.update(each.buffer for each in filter(None, slots[-1:]))
         passed_on = {
@@ -290,6 +290,7 @@ class PlanBuffers(Pass):
     """
 
     name = "plan-buffers"
+    small: int = option(buffers.SMALL_BYTES, "The most bytes of an array that is on the stack")
 
     def run(self, module: ir.Operation) -> None:
         if not in_own_pipeline():
@@ -308,5 +309,5 @@ class PlanBuffers(Pass):
             name = old.attributes["sym_name"].value
             new = add_function(module, name, inputs, private=name in owned)
             with Builder(walk.body(new), old.location) as b:
-                _Function(b, module).run(old, new, owned.get(name, 0))
+                _Function(b, module).run(old, new, owned.get(name, 0), self.small)
                 b.discard(old)

@@ -15,13 +15,9 @@ from loopgrad.ir.types import TypeInfo, element_of, info
 
 SMALL_BYTES = 1024
 """An array of at most this size lives on the stack, from where LLVM can take it into registers."""
-_STACK_BYTES = 128 << 10
+_STACK_ARRAYS = 128  # The stack has room for this many of the largest.
 # A copy of this size is a kernel, so that threads share it as they share the kernels around it.
 _SHARED_COPY_BYTES = 128 << 10
-
-
-def is_small(described: TypeInfo) -> bool:
-    return described.is_static and described.bytes() <= SMALL_BYTES
 
 
 @dataclass(eq=False)
@@ -103,18 +99,21 @@ def copy(b: Builder, source: View, target: View) -> None:
 class Allocator:
     """Gives out the buffers of one function. Those on the stack are used again once released."""
 
-    def __init__(self, b: Builder) -> None:
-        self._b = b
+    def __init__(self, b: Builder, small_bytes: int) -> None:
+        self._b, self._small_bytes = b, small_bytes
         self._spare: dict[ir.Type, list[Buffer]] = defaultdict(list)
         self._stack_bytes = 0
+
+    def is_small(self, described: TypeInfo) -> bool:
+        return described.is_static and described.bytes() <= self._small_bytes
 
     def new(self, extents: Sequence[Index], element: str, *, on_heap: bool = False) -> View:
         b, type_ = self._b, memref.dense_type(static(extents), element)
         described = TypeInfo("memref", element, static(extents))
-        if is_small(described) and not on_heap:
+        if self.is_small(described) and not on_heap:
             if self._spare[type_]:
                 return whole_view(self._spare[type_].pop(), extents)
-            if self._stack_bytes < _STACK_BYTES:
+            if self._stack_bytes < _STACK_ARRAYS * self._small_bytes:
                 self._stack_bytes += max(64, described.bytes())
                 with b.prologue():
                     memory = memref.allocate(b, "memref.alloca", extents, element)

@@ -1,14 +1,19 @@
-"""Arrays whose elements follow from their positions."""
+"""Constant arrays, and arrays whose elements follow from their positions."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 from mlir import ir
+from numpy.typing import NDArray
 
 from loopgrad.ir import generic
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
+from loopgrad.ir.types import ELEMENTS, HALVES
+from loopgrad.ops import elementwise
 
 
 def iota(b: Builder, extents: Sequence[Index], axis: int, element: str = "i64") -> ir.Value:
@@ -26,3 +31,11 @@ def band(b: Builder, rows: Index, columns: Index, predicate: str, diagonal: Inde
 
     offset = b.convert(b.index.value(diagonal), "i64")
     return generic.emit(b, generic.Generic([rows, columns], [(offset, ())], body))
+
+
+def constant(b: Builder, data: NDArray[Any]) -> ir.Value:
+    """MLIR's bindings cannot pass all 16-bit floats, so those are kept in 32."""
+    element = ELEMENTS[data.dtype]
+    return elementwise.convert(
+        b, b.array(data.astype(np.float32) if element in HALVES else data), element
+    )

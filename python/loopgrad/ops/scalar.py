@@ -8,7 +8,7 @@ from collections.abc import Callable
 from mlir import ir
 
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import DTYPES, element_of, info
+from loopgrad.ir.types import DTYPES, HALVES, element_of, info
 from loopgrad.ops import bits
 
 Function = Callable[..., ir.Value]
@@ -81,10 +81,19 @@ UFUNCS["fmin"] = _by_type("arith.minnumf", "arith.minsi", "arith.andi")
 absolute = UFUNCS["absolute"] = _by_type("math.absf", "math.absi")
 
 
+def apply_ufunc(b: Builder, name: str, output: str, *xs: ir.Value) -> ir.Value:
+    """A ufunc of several steps rounds 16-bit floats only once, as in NumPy."""
+    if name in ("add", "multiply") or HALVES.isdisjoint(map(element_of, xs)):
+        return UFUNCS[name](b, *xs)
+    wide = (b.convert(x, "f32") if element_of(x) in HALVES else x for x in xs)
+    return b.convert(UFUNCS[name](b, *wide), output)
+
+
 def cast(b: Builder, x: ir.Value, element: str) -> ir.Value:
     """As `astype`. A float that an integer type cannot hold gives its lowest value, as on x86."""
     if not info(x).is_float or DTYPES[element].kind != "i":
         return b.convert(x, element)
+    x = b.convert(x, "f32") if element_of(x) in HALVES else x
     lowest = -(2 ** (8 * DTYPES[element].itemsize - 1))
     fits = b.compare("lt", absolute(b, x), -float(lowest))
     return b.convert(b.select(fits, x, float(lowest)), element)

@@ -3,24 +3,16 @@
 from __future__ import annotations
 
 import builtins
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, Protocol
 
-import numpy as np
-
+from loopgrad._dtypes import dtype_named
 from loopgrad.errors import BudgetError, ConvergenceError, DriftError, NonFiniteError, Span
-from loopgrad.runtime import _native
+from loopgrad.runtime.ports import Port
 
 _OWN = {x.__name__: x for x in (BudgetError, ConvergenceError, DriftError, NonFiniteError)}
-
-
-class Port(NamedTuple):
-    """The type of an argument or a result."""
-
-    dtype: str
-    shape: Sequence[int] | None
-    """None for a scalar. An extent of -1 is dynamic."""
 
 
 class Check(NamedTuple):
@@ -39,9 +31,23 @@ class _Verbatim(str):
         return str(self)
 
 
+class Function(Protocol):
+    """Loaded code."""
+
+    def call(self, values: list[Any], /) -> list[Any]: ...
+
+    def observe(self, values: list[Any], /) -> tuple[list[Any], list[int], list[Any]]:
+        """The results, the counters, and for each budget what `profile.Observation` holds."""
+
+
+Exceptions = Mapping[str, type[BaseException]]
+"""The user's own kinds, by name."""
+
+
 @dataclass(frozen=True)
 class Executable:
     code: bytes
+    """A CPU's object file or shared library, or an accelerator's `Program`."""
     symbol: str
     arguments: Sequence[Port]
     results: Sequence[Port]
@@ -50,36 +56,59 @@ class Executable:
     plans: str = ""
     """The extents of its kernels, and a hash of the plans that were stored for such kernels."""
 
+    def _explain(self, exceptions: Exceptions, number: int, notes: Sequence[int] = ()) -> NoReturn:
+        message, span = self.checks[number]
+        for note in notes:
+            message = message.replace("{}", str(note), 1)
+        name, _, text = message.partition(": ")
+        kind = exceptions.get(name, _OWN.get(name, getattr(builtins, name, None)))
+        if not (isinstance(kind, type) and issubclass(kind, BaseException)):
+            kind, text = AssertionError, message
+        text = f"{text}\n{span.show()}" if span else text
+        raise kind(_Verbatim(text) if issubclass(kind, KeyError) else text)
+
     def bind(
         self,
         address: int,
         owner: object,
         threads: int,
-        exceptions: Mapping[str, type[BaseException]],
+        exceptions: Exceptions,
         memory_limit: int = 0,
-    ) -> _native.Function:
-        """The code loaded at `address`, which stays there while `owner` lives."""
+    ) -> Function:
+        """A CPU's code, loaded at `address`, which stays there while `owner` lives."""
+        from loopgrad.runtime import _native
 
-        def explain(number: int, notes: Sequence[int] = ()) -> NoReturn:
-            message, span = self.checks[number]
-            for note in notes:
-                message = message.replace("{}", str(note), 1)
-            name, _, text = message.partition(": ")
-            kind = exceptions.get(name, _OWN.get(name, getattr(builtins, name, None)))
-            if not (isinstance(kind, type) and issubclass(kind, BaseException)):
-                kind, text = AssertionError, message
-            text = f"{text}\n{span.show()}" if span else text
-            raise kind(_Verbatim(text) if issubclass(kind, KeyError) else text)
+        arguments, results = (
+            [(dtype_named(name), shape) for name, shape in ports]
+            for ports in (self.arguments, self.results)
+        )
+        explain = functools.partial(self._explain, exceptions)
+        return _native.Function(address, owner, arguments, results, explain, threads, memory_limit)
 
-        def ports(listed: Sequence[Port]) -> list[tuple[np.dtype[Any], Sequence[int] | None]]:
-            return [(np.dtype(dtype), shape) for dtype, shape in listed]
+    def on_device(self, exceptions: Exceptions, memory_limit: int = 0) -> Function:
+        """An accelerator's code, loaded."""
+        from loopgrad.runtime.device import function, program
 
-        return _native.Function(
-            address,
-            owner,
-            ports(self.arguments),
-            ports(self.results),
-            explain,
-            threads,
-            memory_limit,
+        ports, explain = (
+            (self.arguments, self.results),
+            functools.partial(self._explain, exceptions),
+        )
+        loaded = program.Program.from_bytes(self.code)
+        return function.Function(loaded, self.symbol, *ports, explain, memory_limit)
+
+    def described(self) -> list[Any]:
+        """All but the code, for JSON."""
+        return [self.symbol, self.arguments, self.results, self.checks, self.kernels, self.plans]
+
+    @staticmethod
+    def of(code: bytes, described: Sequence[Any]) -> Executable:
+        symbol, arguments, results, checks, kernels, plans = described
+        return Executable(
+            code,
+            symbol,
+            [Port(*port) for port in arguments],
+            [Port(*port) for port in results],
+            [Check(message, span and Span(*span)) for message, span in checks],
+            tuple(kernels),
+            plans,
         )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from loopgrad._sizes import show_bytes
 from loopgrad._tables import table
 from loopgrad.errors import Span
+from loopgrad.runtime.device.use import DeviceUse
 from loopgrad.runtime.executable import Check
 
 _SEPARATOR = "|"
@@ -73,6 +74,8 @@ class Profile:
     stored: list[Residual]
     recomputed: list[Residual]
     budgets: list[Budget]
+    device: DeviceUse | None = None
+    """On an accelerator. An NPU's times are simulated."""
 
     def _kernel_row(self, each: Kernel) -> list[str]:
         rates = (
@@ -88,6 +91,9 @@ class Profile:
     def __repr__(self) -> str:
         share = sum(each.seconds for each in self.kernels) / self.seconds
         lines = [f"{1e3 * self.seconds:.3f} ms, {share:.0%} of it in {len(self.kernels)} kernels"]
+        if self.device is not None:
+            lines[0] += " (simulated)" * bool(self.device.simulation)
+            lines.append(repr(self.device))
         columns = "Extents, Calls, ms, Share, FLOP/B, GFLOP/s, GB/s"
         slowest = self.kernels[:_KERNELS_SHOWN]
         lines += table("Kernels", columns, ((x.span, self._kernel_row(x)) for x in slowest))
@@ -114,6 +120,7 @@ class Observation(NamedTuple):
     nanoseconds: int
     counters: list[int]
     budgets: list[tuple[int, int, int, list[tuple[int, int, int, int, int]]]]
+    device: DeviceUse | None = None
 
     def rows(self) -> dict[str, dict[tuple[Span | None, str], dict[str, int]]]:
         """The counts, by the kind of row, the row and the column."""
@@ -154,4 +161,4 @@ class Observation(NamedTuple):
         overhead = 3 * sum(x["overhead"] for x in rows["kernel"].values())
         seconds = max((self.nanoseconds - overhead) / 1e9, sum(x.seconds for x in kernels), 1e-9)
         kernels.sort(key=lambda each: -each.seconds)
-        return Profile(result, seconds, kernels, stored, recomputed, budgets)
+        return Profile(result, seconds, kernels, stored, recomputed, budgets, self.device)

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from loopgrad.schedule.plan import Plan
-from loopgrad.schedule.shape import KernelShape
+from loopgrad.plans.plan import Plan
+from loopgrad.plans.shape import KernelShape
 
 Integers = NDArray[np.int64]
 
@@ -57,6 +57,10 @@ class Batch:
         return Plan(
             tuple(order), tuple(tiles), tuple(unroll), *vector, tuple(parallel), tuple(stage)
         )
+
+    @staticmethod
+    def plans_of(rows: Integers, shape: KernelShape) -> list[Plan]:
+        return [*map(Batch(rows, shape).plan, range(len(rows)))] if len(rows) else []
 
     @cached_property
     def widths(self) -> Integers:

@@ -15,8 +15,8 @@ from loopgrad.ir.index import static
 from loopgrad.ir.kernel import Kernel
 from loopgrad.ir.passes import InvalidIR, Pass, option
 from loopgrad.ir.types import info
-from loopgrad.schedule.defaults import default_plan
-from loopgrad.schedule.shape import shape_of_kernel, strides_of
+from loopgrad.plans.shape import shape_of_kernel, strides_of
+from loopgrad.schedule.families import default_plan
 
 
 def _merge_dimensions(b: Builder, work: Kernel) -> Kernel | None:

@@ -6,12 +6,14 @@ import itertools
 
 from mlir import ir
 
-from loopgrad.ir import control, kernel, memref, tensor, traits, walk
+from loopgrad.ir import affine, control, kernel, memref, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
 from loopgrad.ir.types import DTYPES, info, itemsize, named
 from loopgrad.runtime.profile import counter_name
+
+_RESIDENT_LOOP = "kernel", "0 loop"
 
 
 def _count(b: Builder, amount: Index, *name: object) -> None:
@@ -43,6 +45,25 @@ def _count_residual(b: Builder, op: ir.Operation, kind: str, value: ir.Value) ->
         control.branch(b, op.operands[2] if is_conditional else b.constant(True, "i1"), count)
 
 
+def _touched(b: Builder, work: kernel.Kernel, array: ir.Value, access: affine.Access) -> Index:
+    """A device's view does not know its dynamic extents."""
+    if info(array).is_static or walk.definer(array, "device.view") is None:
+        return _bytes(b, array)
+    extents = (work.extents[d] for d in affine.dimensions(access))
+    return b.index.product([itemsize(info(array).element), *extents])
+
+
+def _time(b: Builder, op: ir.Operation, name: tuple[str, str]) -> None:
+    with b.before(op):
+        # Two readings in a row measure what a reading costs.
+        first, second = (b.value("sched.clock", [], named("index")) for _ in range(2))
+    with b.at(ir.InsertionPoint.after(op)):
+        b.location = op.location
+        spent = b.arith("subi", b.value("sched.clock", [], named("index")), second)
+        _count(b, spent, *name, "time")
+        _count(b, b.arith("subi", second, first), *name, "overhead")
+
+
 def _time_kernel(b: Builder, op: ir.Operation, number: int) -> None:
     work = kernel.parse(op)
     shown = "x".join(str(n) if isinstance(n, int) else "?" for n in work.extents) or "1"
@@ -52,23 +73,15 @@ def _time_kernel(b: Builder, op: ir.Operation, number: int) -> None:
         for each in work.code
     )
     with b.before(op):
-        arrays = dict.fromkeys(x for x, _ in (*work.inputs, *work.outputs))
+        arrays = {x: how for x, how in (*work.inputs, *work.outputs) if info(x).kind == "memref"}
         _count(b, 1, *name, "calls")
         for d, extent in enumerate(work.extents):
             if not isinstance(extent, int):
                 _count(b, extent, *name, f"extent {d}")
         _count(b, b.index.product([flops, *work.extents]), *name, "flops")
-        _count(
-            b, b.index.sum(_bytes(b, x) for x in arrays if info(x).kind == "memref"), *name, "bytes"
-        )
-        # Two readings in a row measure what a reading costs.
-        first, second = (b.value("sched.clock", [], named("index")) for _ in range(2))
-    with b.at(ir.InsertionPoint.after(op)):
-        b.location = op.location
-        _count(
-            b, b.arith("subi", b.value("sched.clock", [], named("index")), second), *name, "time"
-        )
-        _count(b, b.arith("subi", second, first), *name, "overhead")
+        _count(b, b.index.sum(_touched(b, work, *x) for x in arrays.items()), *name, "bytes")
+    if not traits.is_resident(op):
+        _time(b, op, name)
 
 
 class CountResiduals(Pass):
@@ -89,7 +102,10 @@ class CountResiduals(Pass):
 
 
 class TimeKernels(Pass):
-    """Time each kernel at run time, and count its calls, arithmetic, bytes and dynamic extents."""
+    """Time each kernel at run time, and count its calls, arithmetic, bytes and dynamic extents.
+
+    A loop that is resident on a device is timed as a whole, and its kernels are only counted.
+    """
 
     name = "time-kernels"
 
@@ -97,7 +113,14 @@ class TimeKernels(Pass):
         numbers = itertools.count(1)
         for function in structured_functions(module):
             found = kernel.kernels(walk.body(function))
+            loops = [
+                op for op in walk.nested(walk.body(function)) if traits.RESIDENT in op.attributes
+            ]
             with Builder(walk.body(function), function.location) as b:
+                for op in loops:
+                    with b.before(op):
+                        _count(b, 1, *_RESIDENT_LOOP, "calls")
+                    _time(b, op, _RESIDENT_LOOP)
                 for op in found:
                     if len(op.results):
                         raise InvalidIR(op, "this kernel is on tensors: run --plan-buffers first")

@@ -7,8 +7,8 @@ import math
 
 from loopgrad.hardware.description import Hardware
 from loopgrad.ir.index import ceil_div
-from loopgrad.schedule.plan import Plan
-from loopgrad.schedule.shape import KernelShape, Operand, turning_dimension
+from loopgrad.plans.plan import Plan
+from loopgrad.plans.shape import KernelShape, Operand, turning_dimension
 
 # Independent sums that hide the latency of an addition, at two additions a cycle.
 _CHAINS = 8

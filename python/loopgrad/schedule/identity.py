@@ -15,7 +15,7 @@ from mlir import ir
 from loopgrad.ir import kernel, memref, walk
 from loopgrad.ir.index import static
 from loopgrad.ir.types import element_of, info, optional
-from loopgrad.schedule.shape import KernelShape, shape_of_kernel, strides_of
+from loopgrad.plans.shape import KernelShape, shape_of_kernel, strides_of
 
 
 class Identity(NamedTuple):

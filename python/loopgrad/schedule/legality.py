@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import math
 
+from loopgrad.hardware.devices import Accelerator, Gpu
+from loopgrad.plans import gpu, npu
+from loopgrad.plans.plan import Plan
+from loopgrad.plans.shape import KernelShape
 from loopgrad.runtime import _native
-from loopgrad.schedule.plan import Plan
-from loopgrad.schedule.shape import KernelShape
 
 _LANES = 1, 2, 4, 8, 16, 32, 64
 _MAX_UNROLL, _MAX_COPIES, _MAX_TILE = 64, 1024, 1 << 40
@@ -43,10 +45,14 @@ def _malformed(plan: Plan, shape: KernelShape) -> str | None:
     return None
 
 
-def problem(plan: Plan, shape: KernelShape) -> str | None:
+def problem(plan: Plan, shape: KernelShape, accelerator: Accelerator | None = None) -> str | None:
     """What is wrong with a plan, if anything."""
     if found := _malformed(plan, shape):
         return found
+    if isinstance(accelerator, Gpu):
+        return gpu.problem(plan, shape, accelerator)
+    if accelerator is not None:
+        return npu.problem(plan, shape, accelerator)
     every = range(len(shape.extents))
     tiled = {d for d in every if 0 < plan.tiles[d] < (shape.extents[d] or math.inf)}
     spans = [plan.tiles[d] if d in tiled else shape.extents[d] for d in every]

@@ -12,8 +12,8 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_, static
 from loopgrad.ir.passes import InvalidIR, Pass
 from loopgrad.ir.types import element_of, info, integer_attr, named
-from loopgrad.schedule.plan import from_attribute
-from loopgrad.schedule.shape import strides_of, turning_dimension
+from loopgrad.plans.plan import from_attribute
+from loopgrad.plans.shape import strides_of, turning_dimension
 
 _Point = dict[int, Index]
 _Box = dict[int, tuple[Index, Index]]

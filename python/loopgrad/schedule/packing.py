@@ -12,8 +12,8 @@ from loopgrad.ir import affine, control, kernel, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, option
 from loopgrad.ir.types import element_of, info, tensor_type
+from loopgrad.plans.shape import shape_of_kernel
 from loopgrad.schedule.defaults import panel_vectors
-from loopgrad.schedule.shape import shape_of_kernel
 
 
 def _outermost_loop_without(op: ir.Operation, value: ir.Value) -> ir.Operation | None:
@@ -80,6 +80,6 @@ class PackWeights(Pass):
     target: str = option("cpu", "The hardware description to plan for")
 
     def run_on_function(self, b: Builder, function: ir.Operation) -> None:
-        hardware = detect.resolve(self.target)
+        hardware = detect.resolve_as(Hardware, self.target)
         for op in kernel.kernels(walk.body(function)):
             _pack(b, op, hardware)

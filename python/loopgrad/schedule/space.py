@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loopgrad.hardware.description import Hardware
+from loopgrad.plans.shape import KernelShape, turning_dimension
 from loopgrad.schedule import defaults
 from loopgrad.schedule.batch import Batch, Integers, ceil_div
-from loopgrad.schedule.shape import KernelShape, turning_dimension
 
 _Mask = NDArray[np.bool_]
 

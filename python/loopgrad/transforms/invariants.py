@@ -9,7 +9,7 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import info, shape_of
 
 
-def _can_run_early(b: Builder, op: ir.Operation) -> bool:
+def can_run_early(b: Builder, op: ir.Operation) -> bool:
     """Whether the operation is safe without the checks that come before it."""
     name = op.name
     if traits.is_arithmetic(name):
@@ -60,7 +60,7 @@ def hoist_invariants(b: Builder, loop: ir.Operation, *, speculate: bool) -> None
         if (
             op.name in control.STRUCTURED
             or not varying.isdisjoint(walk.reads(op))
-            or not _can_run_early(b, op)
+            or not can_run_early(b, op)
             or not (certain or speculate or not info(results[0]).is_float)
         ):
             varying.update(results)

@@ -91,7 +91,7 @@ def _fold_extent(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
 
 def _keep_endless_loop(b: Builder, end: ir.Operation, code: list[ir.Operation]) -> None:
     """Give a loop that never ends an effect. Without one, upstream's passes would remove it."""
-    if not any(op.name == "cf.assert" for op in code):
+    if not any(op.name in ("cf.assert", "device.check") for op in code):
         with b.before(end):
             b.op("cf.assert", [end.operands[0]], attributes={"msg": ir.StringAttr.get("endless")})
 

@@ -14,9 +14,9 @@ from typing import NamedTuple, Protocol
 
 from loopgrad.driver import cache
 from loopgrad.hardware import detect
-from loopgrad.hardware.description import Hardware
+from loopgrad.hardware.description import Description, Hardware
+from loopgrad.plans.plan import Plan
 from loopgrad.runtime.executable import Executable
-from loopgrad.schedule.plan import Plan
 from loopgrad.tuning import runner, tasks
 from loopgrad.tuning.tasks import Task
 from loopgrad.tuning.workers import Failure, Worker
@@ -48,7 +48,7 @@ class Race(NamedTuple):
 class Bench(Protocol):
     """Machines of one kind."""
 
-    hardware: Hardware
+    hardware: Description
     threads: int
     batch: int
     """How many plans keep them busy."""
@@ -82,7 +82,7 @@ def turn(*, is_timing: bool, deadline: float) -> Iterator[None]:
 
 
 class LocalBench:
-    def __init__(self, hardware: Hardware, threads: int) -> None:
+    def __init__(self, hardware: Description, threads: int) -> None:
         self.hardware, self.threads = hardware, threads
         self._workers = [Worker() for _ in range(min(detect.usable_cores(), _MAX_WORKERS))]
         self.batch = max(8, 2 * len(self._workers))
@@ -147,6 +147,8 @@ class LocalBench:
             for number in range(rounds):
                 hopeless = math.inf if best is None else _LOSERS[0] * best * anchors[-1]
                 limit, found = _HANG_SECONDS + _HANG_RUNS * anchors[-1], {}
+                # A driver compiles what it is given, and a simulator is slower than its clock.
+                limit += 0 if isinstance(task.hardware, Hardware) else _BUILD_SECONDS
                 for k in list(running)[:: -1 if number % 2 else 1]:
                     try:
                         found[k] = sample(running[k], hopeless, limit)

@@ -13,10 +13,10 @@ from typing import Any
 
 from loopgrad.driver.database import COMPILER
 from loopgrad.errors import Error
-from loopgrad.hardware import detect
-from loopgrad.hardware.description import Hardware
-from loopgrad.hardware.machine import Machine
-from loopgrad.schedule.plan import Plan
+from loopgrad.hardware import detect, machine
+from loopgrad.hardware.description import Description
+from loopgrad.hardware.machine import AnyMachine
+from loopgrad.plans.plan import Plan
 from loopgrad.tuning.bench import Bench, LocalBench, Race, Timing
 from loopgrad.tuning.tasks import Task
 from loopgrad.tuning.workers import Failure, OutOfTime
@@ -35,12 +35,12 @@ _LOST = ray.exceptions.RayActorError, ray.exceptions.ActorUnschedulableError
 class Node:
     """An actor that holds all of a node's CPUs, so that Ray starts nothing there while it times."""
 
-    def __init__(self, hardware: Hardware | None, cpus: int) -> None:
+    def __init__(self, hardware: Description | None, cpus: int) -> None:
         hardware = hardware or detect.host()
         threads = min(cpus, detect.thread_count())
         self._bench = LocalBench(hardware, threads) if detect.runs_here(hardware) else None
 
-    def describe(self) -> tuple[str, tuple[Hardware, int, int] | None]:
+    def describe(self) -> tuple[str, tuple[Description, int, int] | None]:
         bench = self._bench
         return COMPILER, None if bench is None else (bench.hardware, bench.threads, bench.batch)
 
@@ -53,7 +53,7 @@ class Node:
 
 
 class ClusterBench:
-    def __init__(self, hardware: Hardware, threads: int, batch: int) -> None:
+    def __init__(self, hardware: Description, threads: int, batch: int) -> None:
         self.hardware, self.threads, self._share = hardware, threads, batch
         self.batch = 0
         self._losses: dict[Any, int] = {}
@@ -95,7 +95,7 @@ class ClusterBench:
                 (x for x, n in self._losses.items() if n <= _RESTARTS), key=self._losses.__getitem__
             )
             if not alive:
-                label = Machine.of(self.hardware, self.threads).label
+                label = machine.of(self.hardware, self.threads).label
                 raise Error(
                     f"every node of the kind '{label}' is lost; the trials so far are stored"
                 )
@@ -111,7 +111,7 @@ class ClusterBench:
         return Race(statistics.median(anchors), [timings[k] for k in range(len(plans))])
 
 
-def _start(hardware: Hardware | None, node: dict[str, Any]) -> Any:
+def _start(hardware: Description | None, node: dict[str, Any]) -> Any:
     cpus = int(node["Resources"]["CPU"])
     place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
     actor: Any = ray.remote(Node)
@@ -130,13 +130,13 @@ def _benches(target: str, stack: contextlib.ExitStack) -> list[Bench]:
         [actor.describe.remote() for actor in actors],
         time.monotonic() + _START_SECONDS,
     )
-    groups: dict[Machine, ClusterBench] = {}
+    groups: dict[AnyMachine, ClusterBench] = {}
     problems = []
     for node, actor, promise in zip(nodes, actors, promises, strict=True):
         try:
             compiler, facts = ray.get(promise, timeout=max(0.1, deadline - time.monotonic()))
             if compiler == COMPILER and facts is not None:
-                groups.setdefault(Machine.of(*facts[:2]), ClusterBench(*facts)).add(actor)
+                groups.setdefault(machine.of(*facts[:2]), ClusterBench(*facts)).add(actor)
                 continue
             problem = f'it cannot run "{target}"' if facts is None else f"it has {compiler}"
         except ray.exceptions.GetTimeoutError:
@@ -149,7 +149,7 @@ def _benches(target: str, stack: contextlib.ExitStack) -> list[Bench]:
         raise Error("; ".join(["no node of the cluster can tune", *problems]))
     for problem in problems:
         warnings.warn(problem, stacklevel=1)
-    own = Machine.of(hardware or detect.host(), detect.thread_count())
+    own = machine.of(hardware or detect.host(), detect.thread_count())
     return [groups[machine] for machine in sorted(groups, key=lambda each: (each != own, each))]
 
 

@@ -10,17 +10,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from loopgrad.costmodel import features
-from loopgrad.costmodel.model import Features
 from loopgrad.costmodel.transfer import Learner
 from loopgrad.driver.database import COMPILER
-from loopgrad.hardware.machine import Machine, Rates
-from loopgrad.schedule.batch import Batch, Integers, rows_of
-from loopgrad.schedule.plan import Plan
-from loopgrad.schedule.space import PlanSpace
+from loopgrad.hardware.machine import Rates
+from loopgrad.plans.plan import Plan
 from loopgrad.tuning import store
 from loopgrad.tuning.bench import Bench
 from loopgrad.tuning.runner import sample_seconds
 from loopgrad.tuning.search import Search
+from loopgrad.tuning.spaces import space_for
 from loopgrad.tuning.store import Record, Trial
 from loopgrad.tuning.tasks import Task
 
@@ -41,30 +39,19 @@ class Verdict(NamedTuple):
     """Over the default plan."""
 
 
-class KernelSpace(PlanSpace):
-    def __init__(self, task: Task, rates: Rates) -> None:
-        super().__init__(task.shape, task.hardware, task.threads)
-        self.machine, self.rates = Machine.of(task.hardware, task.threads), rates
-
-    def features(self, rows: Integers) -> Features:
-        return features.plan_features(rows, self.shape, self.machine, self.rates)
-
-    def plans(self, rows: Integers) -> list[Plan]:
-        return [*map(Batch(rows, self.shape).plan, range(len(rows)))] if len(rows) else []
-
-
 class KernelTuner:
     def __init__(
         self, task: Task, bench: Bench, rates: Rates, learner: Learner, strategy: str, seed: int
     ) -> None:
-        self.task, self._bench, self.space = task, bench, KernelSpace(task, rates)
+        self.task, self._bench, self.space = task, bench, space_for(task, rates)
         self.search = Search(self.space, learner, strategy, [seed, zlib.crc32(task.key.encode())])
         self.trials: dict[Plan, Trial] = {}
         self.pending: list[Plan] = []
         """Plans to try before any that the search proposes."""
         self.is_exhausted, self._fruitless = False, 0
+        self._rates = rates
         work = features.flops(task.shape), task.shape.itemsize, features.moved_bytes(task.shape)
-        self.roofline = rates.least_seconds(self.space.machine, *work)
+        self.roofline = rates.least_seconds(task.machine, *work)
 
     @property
     def best(self) -> float:
@@ -74,7 +61,8 @@ class KernelTuner:
     def round_seconds(self) -> float:
         """About how long it takes to time one plan once."""
         default = self.trials.get(self.task.default)
-        return sample_seconds(default.seconds if default else self.roofline)
+        seconds = default.seconds if default else self.roofline
+        return sample_seconds(0 if self.task.is_simulated else seconds)  # That is remembered.
 
     def claim(self, calls: int, guess: float) -> float:
         """The time that tuning might still save. `guess` stands for a call until one is timed."""
@@ -86,16 +74,14 @@ class KernelTuner:
         new = [each for each in trials if each.plan not in self.trials]
         if new:
             self.trials.update((each.plan, each) for each in new)
-            self.search.record(
-                rows_of([x.plan for x in new], self.task.shape), [x.seconds for x in new]
-            )
+            self.search.record(self.space.rows([x.plan for x in new]), [x.seconds for x in new])
 
     def _next(self, count: int, progress: float) -> list[Plan]:
         self.pending = [plan for plan in self.pending if plan not in self.trials]
         if self.pending:
             return self.pending[:count]
         if self.task.default not in self.trials:
-            self.search.exclude(rows_of([self.task.default], self.task.shape))
+            self.search.exclude(self.space.rows([self.task.default]))
         return self.space.plans(self.search.propose(count, progress))
 
     def step(self, count: int, progress: float, deadline: float) -> list[Trial]:
@@ -113,11 +99,9 @@ class KernelTuner:
             Trial(p, anchor.seconds * x.ratio, x.failure)
             for p, x in zip(plans, race.timings, strict=True)
         ]
-        space = self.space
+        task = self.task
         store.add_trials(
-            Record(
-                self.task.key, space.shape, space.machine, space.rates, COMPILER, [anchor, *trials]
-            )
+            Record(task.key, task.shape, task.machine, self._rates, COMPILER, [anchor, *trials])
         )
         self.remember([anchor, *trials])
         self._fruitless = 0 if self.best * _LEAST_GAIN < best else self._fruitless + len(trials)

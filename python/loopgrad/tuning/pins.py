@@ -11,13 +11,14 @@ from mlir import ir
 
 from loopgrad._tuned import Kernel
 from loopgrad.driver import pipeline
-from loopgrad.driver.pipeline import Target
+from loopgrad.driver.target import Target
 from loopgrad.errors import Error
 from loopgrad.hardware import detect
 from loopgrad.ir import kernel
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import span_of
-from loopgrad.schedule import legality, plan
+from loopgrad.plans import plan
+from loopgrad.schedule import legality
 from loopgrad.schedule.identity import identify
 from loopgrad.tuning import store, tasks
 from loopgrad.tuning.bench import LocalBench
@@ -57,7 +58,7 @@ def pin(chosen: Kernel, text: str | None, fields: Mapping[str, Any]) -> str:
     """Returns the whole plan. Where it can run here, it is checked against the default one."""
     machine, shape, task = chosen._context
     new = plan.changed(plan.changed(plan.parse(chosen.plan), text or {}), fields)
-    if problem := legality.problem(new, shape):
+    if problem := legality.problem(new, shape, machine.accelerator):
         raise ValueError(f"that plan does not suit the kernel {chosen.key}: {problem}")
     if task is not None and detect.runs_here(task.hardware):
         with contextlib.closing(LocalBench(task.hardware, task.threads)) as bench:

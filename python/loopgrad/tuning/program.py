@@ -12,7 +12,7 @@ from typing import Any
 
 from loopgrad._tuned import Tuning
 from loopgrad.driver import compiler
-from loopgrad.driver.pipeline import Target
+from loopgrad.driver.target import Target
 from loopgrad.hardware import detect
 from loopgrad.tuning import store
 from loopgrad.tuning.bench import Bench, LocalBench
@@ -79,7 +79,10 @@ def tune(
             from loopgrad.tuning import cluster
 
             here = Target.named(target)
-            here = here if detect.runs_here(here.hardware) else Target.named("cpu")
+            if not detect.runs_here(
+                here.hardware
+            ):  # Only a CPU's kernels can be counted on another.
+                here = compiler.runnable(target if here.machine.accelerator else "cpu")
             benches = stack.enter_context(cluster.connect(ray, target))
         call = Program(program, args, here)
         sessions = [Session(call, bench, settings) for bench in benches]

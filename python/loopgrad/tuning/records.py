@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from loopgrad.hardware.machine import Machine
-from loopgrad.schedule import plan
-from loopgrad.schedule.shape import KernelShape, Operand
+from loopgrad.hardware import machine
+from loopgrad.plans import plan
+from loopgrad.plans.shape import KernelShape, Operand
 
 _LARGEST = 1 << 48
 
@@ -23,7 +23,8 @@ def _integer(value: Any, least: int = 0) -> int:
 
 
 def shape_to_text(shape: KernelShape) -> str:
-    return json.dumps(asdict(shape), separators=(",", ":"))
+    entries = {name: x for name, x in asdict(shape).items() if x or name != "product"}
+    return json.dumps(entries, separators=(",", ":"))
 
 
 def shape_from_text(text: str) -> KernelShape:
@@ -49,8 +50,9 @@ def shape_from_text(text: str) -> KernelShape:
             _integer(found["sums"]),
             bool(found["is_costly"]),
             tuple(_integer(n, 1) for n in found["typical"]),
+            tuple(map(_integer, found.get("product", ()))),
         )
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"it is not a kernel's shape ({error})") from None
     count = len(shape.extents)
     lengths = {len(x.strides) for x in operands} | {len(shape.typical) or count}
@@ -58,6 +60,8 @@ def shape_from_text(text: str) -> KernelShape:
         not count
         or lengths != {count}
         or shape.rank > count
+        or len(shape.product) not in (0, 3)
+        or any(k >= len(operands) for k in shape.product[:2])
         or not any(x.is_output for x in operands)
     ):
         raise ValueError("the parts of the shape do not agree")
@@ -88,7 +92,7 @@ def _optional(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 _COLUMNS: dict[str, Callable[[Any], Any]] = {
-    "machine": lambda value: str(Machine.parse(_text(value))),
+    "machine": lambda value: str(machine.parse(_text(value))),
     "kernel": _kernel,
     "compiler": _text,
     "shape": lambda value: shape_to_text(shape_from_text(_text(value))),

@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from loopgrad._dtypes import finfo, is_float
 from loopgrad.driver.loading import link
+from loopgrad.hardware import detect
+from loopgrad.runtime.device.arrays import to_device
 from loopgrad.runtime.executable import Executable
 from loopgrad.tuning.tasks import Array, Task
 
@@ -17,6 +20,7 @@ _POISON = 0x7B  # In each byte. It makes a huge number of any type, and no valid
 _SAMPLE_SECONDS, _SAMPLES = 2e-4, 3
 _LONG_SECONDS = 5e-3  # A run this long needs no warming up, and is a sample by itself.
 _PERIOD = 100_003  # Random data repeats after this prime, which spares drawing it all.
+_MOST_SIMULATED = 1 << 25  # Points.
 _MAX_LOADED, _MAX_FIXTURES = 256, 4
 
 
@@ -35,7 +39,7 @@ def _random(dtype: str, count: int, is_signed: bool, rng: np.random.Generator) -
     if dtype == "bool":
         return rng.random(count) < 0.5
     numbers = rng.integers(1, 16, count) * (rng.choice([-1, 1], count) if is_signed else 1)
-    return (numbers / 16 if dtype.startswith("float") else numbers).astype(dtype)
+    return (numbers / 16 if "float" in dtype else numbers).astype(dtype)
 
 
 class _Fixture:
@@ -48,7 +52,7 @@ class _Fixture:
         ]
         pairs = zip(task.arguments, self._values, strict=True)
         self._outputs: list[Any] = [y for x, y in pairs if isinstance(x, Array) and x.is_output]
-        function = link(reference, task.threads, {})
+        function = link(reference, task.target, {})
         # A NaN would hide a mistake, so logarithms and roots get positive numbers.
         for is_signed in (True, False):
             self._fill(is_signed)
@@ -82,16 +86,18 @@ class _Fixture:
         differs = found.view(bits) != expected.view(bits)
         if not differs.any():
             return
-        if found.dtype.kind == "f":
+        if is_float(found.dtype):
             shape, poison = self._task.shape, int.from_bytes([_POISON] * found.itemsize)
             is_result = expected.view(bits) != poison
+            stored, found, expected = found.dtype, found.astype(float), expected.astype(float)
             scale = np.abs(expected[is_result & np.isfinite(expected)]).sum(dtype=float) / max(
                 1, is_result.sum()
             )
             # A sum may have been computed in float32, whatever it is stored as.
-            is_narrow = any(x.dtype == "float32" for x in self._task.arguments)
-            epsilon = float(np.finfo(np.float32 if is_narrow else found.dtype).eps)
+            is_narrow = any(x.dtype.endswith(("float32", "float16")) for x in self._task.arguments)
+            epsilon = float(np.finfo(np.float32 if is_narrow else stored).eps)
             tolerance = 16 * epsilon * math.sqrt(shape.size(shape.reduced))
+            tolerance += 2 * float(finfo(stored).eps)
             is_close = np.isclose(
                 found[differs], expected[differs], tolerance, tolerance * scale, equal_nan=True
             )
@@ -99,13 +105,17 @@ class _Fixture:
         if differs.any():
             raise WrongResult(f"{np.count_nonzero(differs):,} elements differ from the reference")
 
+    def _run_checked(self, function: Any) -> float:
+        seconds = self._run_poisoned(function)
+        with np.errstate(all="ignore"):
+            for found, expected in zip(self._outputs, self._expected, strict=True):
+                self._check(found, expected)
+        return seconds
+
     def sample(self, candidate: Executable, hopeless: float) -> float:
         if candidate.code not in self._loaded:
-            function = link(candidate, self._task.threads, {})
-            first = self._run_poisoned(function)
-            with np.errstate(all="ignore"):
-                for found, expected in zip(self._outputs, self._expected, strict=True):
-                    self._check(found, expected)
+            function = link(candidate, self._task.target, {})
+            first = self._run_checked(function)
             if first > max(hopeless, _LONG_SECONDS):
                 return first
             if len(self._loaded) >= _MAX_LOADED:
@@ -120,6 +130,62 @@ class _Fixture:
             return seconds
         samples = _SAMPLES if seconds < _LONG_SECONDS / _SAMPLES else 1
         return min(seconds, *(self._time(function, count) for _ in range(samples)))
+
+
+class _GpuFixture(_Fixture):
+    """The arrays stay on the device, and outputs come back only to be checked."""
+
+    def _fill(self, is_signed: bool) -> None:
+        super()._fill(is_signed)
+        assert self._task.machine.accelerator is not None
+        self._device = detect.open_device(self._task.machine.accelerator)
+        self._placed = [to_device(x, self._device) if np.ndim(x) else x for x in self._values]
+
+    def _time(self, function: Any, count: int) -> float:
+        start = self._device.clock()
+        function.call([count, *self._placed])
+        return (self._device.clock() - start) / count / 1e9
+
+    def _run_poisoned(self, function: Any) -> float:
+        pairs = zip(self._task.arguments, self._values, self._placed, strict=True)
+        outputs = [(x, y) for kind, x, y in pairs if isinstance(kind, Array) and kind.is_output]
+        for here, there in outputs:
+            here.view(np.uint8).fill(_POISON)
+            there[...] = here
+        seconds = self._time(function, 1)
+        for here, there in outputs:
+            here[...] = there
+        return seconds
+
+    def _run_checked(self, function: Any) -> float:
+        super()._run_checked(function)
+        return self._time(function, 1)  # The driver may have compiled it in the first run.
+
+
+class _NpuFixture(_GpuFixture):
+    """Cycles never vary. A large kernel's are counted without its data, so it is not checked."""
+
+    def __init__(self, task: Task, reference: Executable) -> None:
+        self._seconds: dict[bytes, float] = {}
+        super().__init__(task, reference)
+
+    def _run_poisoned(self, function: Any) -> float:
+        shape = self._task.shape
+        if shape.size(range(len(shape.extents))) <= _MOST_SIMULATED:
+            return super()._run_poisoned(function)
+        for output in self._outputs:
+            output.fill(0)
+        with self._device.only_timing():
+            return self._time(function, 1)
+
+    def sample(self, candidate: Executable, hopeless: float) -> float:
+        if candidate.code not in self._seconds:
+            function = link(candidate, self._task.target, {})
+            self._seconds[candidate.code] = _Fixture._run_checked(self, function)
+        return self._seconds[candidate.code]
+
+
+_FIXTURES = {"cpu": _Fixture, "gpu": _GpuFixture, "npu": _NpuFixture}
 
 
 def sample_seconds(seconds: float) -> float:
@@ -138,7 +204,7 @@ def sample(task: Task, reference: Executable, candidate: Executable, hopeless: f
 
     If that run takes longer than `hopeless`, it is the only one.
     """
-    fixture = _fixtures.pop(task) if task in _fixtures else _Fixture(task, reference)
+    fixture = _fixtures.pop(task, None) or _FIXTURES[task.hardware.family](task, reference)
     _fixtures[task] = fixture
     if len(_fixtures) > _MAX_FIXTURES:
         del _fixtures[next(iter(_fixtures))]

@@ -13,7 +13,8 @@ from loopgrad.costmodel import files
 from loopgrad.costmodel.model import Group
 from loopgrad.costmodel.transfer import Learner
 from loopgrad.driver.database import COMPILER
-from loopgrad.hardware.machine import Machine
+from loopgrad.hardware import machine
+from loopgrad.hardware.devices import Npu
 from loopgrad.tuning import rates, store, training
 from loopgrad.tuning.bench import Bench, turn
 from loopgrad.tuning.kernels import KernelTuner, Verdict
@@ -40,12 +41,13 @@ class Settings(NamedTuple):
 class Session:
     def __init__(self, program: Program, bench: Bench, settings: Settings) -> None:
         self._bench, self._settings = bench, settings
-        self.machine = Machine.of(bench.hardware, bench.threads)
+        self.machine = machine.of(bench.hardware, bench.threads)
         self._deadline = settings.start + settings.seconds
         start = time.monotonic()
         self._uses = program.uses(bench.hardware, bench.threads)
         self._rehearsal: Rehearsal | None = None
-        if self.machine == program.code.target.machine:
+        # In a simulator, kernels do not disturb each other.
+        if self.machine == program.code.target.machine and not isinstance(bench.hardware, Npu):
             self._rehearsal = Rehearsal(program, time.monotonic() - start, self._deadline)
         self._tuners: dict[str, KernelTuner] = {}
         self._history: list[Group] = []
@@ -60,7 +62,7 @@ class Session:
         known = store.rates_in(rows).get(str(self.machine)) or rates.measure(
             self._bench, self._deadline
         )
-        base = training.base_model(settings.model)[0] if settings.pretrained else None
+        base = training.start_for(self.machine, settings.model) if settings.pretrained else None
         self._learner = Learner(files.kind_named(settings.model), base, settings.seed)
         for use in self._uses:
             if use.task is not None:

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 from loopgrad.driver import database, plans
 from loopgrad.driver.database import COMPILER, PINNED
-from loopgrad.hardware.machine import Machine, Rates
-from loopgrad.schedule import legality, plan
-from loopgrad.schedule.plan import Plan
-from loopgrad.schedule.shape import KernelShape
+from loopgrad.hardware.machine import AnyMachine, Rates, parse
+from loopgrad.plans import plan
+from loopgrad.plans.plan import Plan
+from loopgrad.plans.shape import KernelShape
+from loopgrad.schedule import legality
 from loopgrad.tuning import records
 
 Rows = Mapping[str, Sequence[tuple[Any, ...]]]
@@ -33,7 +34,7 @@ class Record(NamedTuple):
 
     key: str
     shape: KernelShape
-    machine: Machine
+    machine: AnyMachine
     rates: Rates
     compiler: str
     trials: list[Trial]
@@ -56,7 +57,7 @@ def _merge(connection: sqlite3.Connection, rows: Rows) -> Counter[str]:
     )
 
 
-def _select(connection: sqlite3.Connection, machine: Machine | None) -> Rows:
+def _select(connection: sqlite3.Connection, machine: AnyMachine | None) -> Rows:
     found = {}
     for table, columns in records.TABLES.items():
         only = machine is not None and "machine" in columns
@@ -92,7 +93,7 @@ def add_trials(record: Record) -> None:
 
 
 def set_plans(
-    machine: Machine, chosen: Mapping[str, tuple[Plan, float] | None], *, pinned: bool = False
+    machine: AnyMachine, chosen: Mapping[str, tuple[Plan, float] | None], *, pinned: bool = False
 ) -> None:
     """Store plans with their speed-ups over the default, or with None remove them."""
 
@@ -109,7 +110,7 @@ def set_plans(
     plans.revision += 1
 
 
-def dump(machine: Machine | None = None) -> Rows:
+def dump(machine: AnyMachine | None = None) -> Rows:
     """Every row, or those that concern one machine, in the order of their writing."""
     found = database.transact(lambda connection: _select(connection, machine), writes=False)
     return found or dict.fromkeys(records.TABLES, ())
@@ -140,9 +141,8 @@ def records_in(rows: Rows) -> list[Record]:
                 Trial(plan.parse(text), float(t or math.inf), why)
                 for text, (t, why) in listed.items()
             ]
-            trials = [each for each in trials if not legality.problem(each.plan, shape)]
+            known = parse(machine)
+            trials = [x for x in trials if not legality.problem(x.plan, shape, known.accelerator)]
             if trials:
-                found.append(
-                    Record(key, shape, Machine.parse(machine), rates[machine], compiler, trials)
-                )
+                found.append(Record(key, shape, known, rates[machine], compiler, trials))
     return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import time
 from dataclasses import dataclass
@@ -9,21 +10,20 @@ from typing import Any, NoReturn
 
 from mlir import ir
 
-from loopgrad._compiled import inputs_for
 from loopgrad.driver import compiler, loading, pipeline
 from loopgrad.driver.loading import Code
-from loopgrad.driver.pipeline import Target
 from loopgrad.driver.plans import Plans
+from loopgrad.driver.target import Target
 from loopgrad.errors import Span, UnitExtent
 from loopgrad.frontend import entry
 from loopgrad.hardware import detect
-from loopgrad.hardware.description import Hardware
+from loopgrad.hardware.description import Description
 from loopgrad.ir import kernel
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import span_of
+from loopgrad.plans.plan import Plan, from_attribute
 from loopgrad.runtime.profile import Observation
 from loopgrad.schedule.identity import identify
-from loopgrad.schedule.plan import Plan, from_attribute
 from loopgrad.tuning import tasks
 from loopgrad.tuning.tasks import Task
 
@@ -53,6 +53,23 @@ class _Ran(Exception):
     """Leaves a call before its results are written to the arguments."""
 
 
+def _quickly(target: Target) -> contextlib.AbstractContextManager[None]:
+    """Nothing here reads the results."""
+    accelerator = target.machine.accelerator
+    return (
+        detect.open_device(accelerator).only_timing() if accelerator else contextlib.nullcontext()
+    )
+
+
+def _share_loops(seen: Observation, counts: dict[int, dict[str, int]]) -> None:
+    """A kernel in a resident loop has no clock. It is given a share of such loops' time."""
+    spent = sum(x["time"] for (_, row), x in seen.rows()["kernel"].items() if row.startswith("0 "))
+    inside = [x for x in counts.values() if "time" not in x]
+    total = sum(x["bytes"] for x in inside)
+    for each in inside:
+        each["time"] = spent * each["bytes"] // max(1, total)
+
+
 class Program:
     """A call that can be repeated. It never changes the user's arguments."""
 
@@ -61,7 +78,7 @@ class Program:
         while True:
             traced, self.code = compiler.load(program, args, {}, target, history)
             try:
-                traced.wrap(self._run_first)(inputs_for(traced.bind, program, args, {}))
+                traced.wrap(self._run_first)(compiler.inputs_for(traced.bind, program, args, {}))
             except UnitExtent:
                 continue
             except _Ran:
@@ -69,7 +86,8 @@ class Program:
 
     def _run_first(self, inputs: list[Any]) -> NoReturn:
         self.inputs, start = inputs, time.perf_counter()
-        self.code.run(inputs)
+        with _quickly(self.code.target):
+            self.code.run(inputs)
         self.seconds = time.perf_counter() - start
         raise _Ran
 
@@ -78,7 +96,7 @@ class Program:
         with compiling():
             return Code(ir.Module.parse(code.text), code.text, code.exceptions, target)
 
-    def uses(self, hardware: Hardware, threads: int) -> list[Use]:
+    def uses(self, hardware: Description, threads: int) -> list[Use]:
         """The kernels that it has on some machine, the slowest here first."""
         there = dataclasses.replace(Target.of(hardware, threads), memory=self.code.target.memory)
         # Any plan runs anywhere, so another machine's kernels can be counted on this one.
@@ -90,9 +108,11 @@ class Program:
             pipeline.plan(module.operation, there)
             timed = module.operation.clone().operation
             executable = pipeline.finish(timed, entry.ENTRY, here)
-        function = loading.link(executable, here.threads, self.code.exceptions)
-        loading.observing(function, executable, seen)(self.inputs)
+        function = loading.link(executable, here, self.code.exceptions)
+        with _quickly(here):
+            loading.observing(function, executable, seen)(self.inputs)
         counts = {int(row.split()[0]): x for (_, row), x in seen[0].rows()["kernel"].items()}
+        _share_loops(seen[0], counts)
         with compiling():
             equal: dict[str, list[tuple[ir.Operation, dict[str, int]]]] = {}
             for number, op in enumerate(kernel.in_module(module.operation), 1):

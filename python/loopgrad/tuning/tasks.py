@@ -11,20 +11,22 @@ from mlir import ir
 
 from loopgrad.costmodel.locality import byte_strides
 from loopgrad.driver import pipeline
-from loopgrad.driver.pipeline import Target
+from loopgrad.driver.target import Target
 from loopgrad.hardware import detect
-from loopgrad.hardware.description import Hardware
+from loopgrad.hardware.description import Description
+from loopgrad.hardware.devices import Npu
+from loopgrad.hardware.machine import AnyMachine
 from loopgrad.ir import affine, control, kernel, memref, traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.context import compiling
 from loopgrad.ir.generic import Input
 from loopgrad.ir.index import Index
-from loopgrad.ir.types import DTYPES, element_of, info, named
+from loopgrad.ir.types import DTYPES, HALVES, element_of, info, named
+from loopgrad.plans.plan import Plan
+from loopgrad.plans.shape import KernelShape
 from loopgrad.runtime.executable import Executable
-from loopgrad.schedule.defaults import default_plan
+from loopgrad.schedule.families import default_plan
 from loopgrad.schedule.identity import identify
-from loopgrad.schedule.plan import Plan
-from loopgrad.schedule.shape import KernelShape
 
 _SYMBOL = "kernel"
 _MARGIN = 64  # Elements on each side of an array. A candidate must leave an output's alone.
@@ -50,17 +52,29 @@ class Task(NamedTuple):
     text: str
     """A module whose function takes a count and the arguments, and runs the kernel that often."""
     arguments: tuple[Array | Scalar, ...]
-    hardware: Hardware
+    hardware: Description
     threads: int
 
     @property
     def default(self) -> Plan:
         return default_plan(replace(self.shape, typical=()), self.hardware, self.threads)
 
+    @property
+    def target(self) -> Target:
+        return Target(detect.name_for(self.hardware), self.hardware, self.threads)
+
+    @property
+    def machine(self) -> AnyMachine:
+        return self.target.machine
+
+    @property
+    def is_simulated(self) -> bool:
+        return isinstance(self.hardware, Npu)
+
 
 def reads_by_index(op: ir.Operation) -> bool:
     """Such a kernel cannot be timed on random data, whose indices would be out of range."""
-    return "memref.load" in traits.body_names(op)
+    return "memref.load" in traits.body_names(op) or kernel.scatters(op)
 
 
 def _skew(value: ir.Value) -> int:
@@ -88,8 +102,9 @@ class _Isolator:
         self.buffers: dict[int, tuple[ir.Value, int]] = {}
 
     def scalar(self, element: str, value: int | None = None) -> ir.Value:
-        self.arguments.append(Scalar(DTYPES[element].name, value))
-        return self.entry.add_argument(named(element), self.b.location)
+        passed = "f32" if element in HALVES else element
+        self.arguments.append(Scalar(DTYPES[passed].name, value))
+        return self.b.convert(self.entry.add_argument(named(passed), self.b.location), element)
 
     def _buffer(self, number: int, like: ir.Value) -> tuple[ir.Value, int]:
         """A flat array for all the operands that share one, and where their offsets count from."""
@@ -99,7 +114,10 @@ class _Isolator:
             if operand.array == number:
                 ends += [operand.offset + sum(pick(0, n) for n in moves) for pick in (min, max)]
         first = _MARGIN * (1 + math.ceil(-min(ends) / _MARGIN))
-        size, element = first + max(ends) + _MARGIN, element_of(like)
+        element, view = element_of(like), walk.definer(like, "device.view")
+        if view is not None:  # The code depends on what is known of its alignment.
+            first += view.attributes["alignment"].value // DTYPES[element].itemsize
+        size = first + max(ends) + _MARGIN
         is_output = shape.operands[number].is_output
         self.arguments.append(Array(DTYPES[element].name, size, is_output, _skew(like)))
         return self.entry.add_argument(memref.dense_type((size,), element), self.b.location), first
@@ -127,7 +145,7 @@ class _Isolator:
 
 
 def isolate(
-    op: ir.Operation, hardware: Hardware, threads: int, typical: Sequence[int] = ()
+    op: ir.Operation, hardware: Description, threads: int, typical: Sequence[int] = ()
 ) -> Task:
     """`typical` has the extents to time it with, if any is dynamic."""
     (key, shape), work, module = identify(op), kernel.parse(op), ir.Module.create()
@@ -164,5 +182,4 @@ def build(task: Task, plan: Plan) -> Executable:
         module = ir.Module.parse(task.text)
         (op,) = kernel.in_module(module.operation)
         op.attributes["plan"] = plan.to_attribute()
-        target = Target(detect.name_for(task.hardware), task.hardware, task.threads)
-        return pipeline.finish(module.operation, _SYMBOL, target)
+        return pipeline.finish(module.operation, _SYMBOL, task.target)

@@ -10,14 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loopgrad.costmodel import files
+from loopgrad.costmodel import devices, files
 from loopgrad.costmodel.features import feature_names, plan_features
 from loopgrad.costmodel.model import Group, Model, Samples
 from loopgrad.driver import cache
 from loopgrad.errors import Error
+from loopgrad.hardware.machine import AnyMachine, Machine
 from loopgrad.schedule.batch import rows_of
+from loopgrad.tuning import store
 from loopgrad.tuning.store import Record
 
+_BORROWED_TRIALS = 4000
 LEAST_TRIALS = 8
 """A kernel with fewer is left out of training and of judging."""
 
@@ -54,14 +57,38 @@ def base_model(kind: str) -> tuple[Model, Path]:
     return read_model(files.shipped(kind)), files.shipped(kind)
 
 
+def start_for(machine: AnyMachine, kind: str) -> Model | None:
+    """The model to tune from. An accelerator's learns from trials on others of its family."""
+    if machine.accelerator is None:
+        return base_model(kind)[0]
+    rows, family = store.dump(), f"{machine.accelerator.family}/"
+    others = [
+        row for row in rows["trials"] if str(row[0]).startswith(family) and row[0] != str(machine)
+    ]
+    found = _informative(store.records_in({**rows, "trials": others[-_BORROWED_TRIALS:]}))
+    return (
+        files.kind_named(kind).train(Samples([*map(group_of, found)]), 0, quickly=True)
+        if found
+        else None
+    )
+
+
 def group_of(record: Record) -> Group:
-    rows = rows_of([each.plan for each in record.trials], record.shape)
-    features = plan_features(rows, record.shape, record.machine, record.rates)
+    plans, machine = [each.plan for each in record.trials], record.machine
+    if isinstance(machine, Machine):
+        features = plan_features(rows_of(plans, record.shape), record.shape, machine, record.rates)
+    else:
+        features = devices.plan_features(plans, record.shape, machine.accelerator)
     return Group(features, np.array([each.seconds for each in record.trials]))
 
 
+def _informative(records: Sequence[Record]) -> list[Record]:
+    return [x for x in records if sum(not each.failure for each in x.trials) >= LEAST_TRIALS]
+
+
 def usable(records: Sequence[Record]) -> list[Record]:
-    found = [x for x in records if sum(not each.failure for each in x.trials) >= LEAST_TRIALS]
+    """Model files are for CPUs."""
+    found = _informative([each for each in records if each.machine.accelerator is None])
     if not found:
         raise Error(
             f"there is no kernel with {LEAST_TRIALS} trials or more; run `loopgrad tune` first"

@@ -10,9 +10,9 @@ func.func @first() {
 
 // -----
 
-// ERROR: error: the type f16 is not supported
-// expected-error @+1 {{the type f16 is not supported}}
-func.func @second(%x: f16) {
+// ERROR: error: the type f80 is not supported
+// expected-error @+1 {{the type f80 is not supported}}
+func.func @second(%x: f80) {
   return
 }
 

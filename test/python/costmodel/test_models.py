@@ -13,7 +13,7 @@ from loopgrad.costmodel import files
 from loopgrad.costmodel.features import feature_names
 from loopgrad.costmodel.model import Features, Group, Samples
 from loopgrad.costmodel.transfer import Learner
-from loopgrad.schedule import plan
+from loopgrad.plans import plan
 from loopgrad.schedule.batch import rows_of
 from loopgrad.tuning.kernels import KernelSpace
 from tuning_cases import RATES, arrays, product, task

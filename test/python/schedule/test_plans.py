@@ -9,8 +9,8 @@ import loopgrad as lg
 from loopgrad.driver import cache
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import BUILT_IN
+from loopgrad.plans.plan import Plan
 from loopgrad.schedule import choose
-from loopgrad.schedule.plan import Plan
 from oracle import check, normal
 
 TARGETS = [name for name in BUILT_IN if detect.runs_here(detect.resolve(name))]

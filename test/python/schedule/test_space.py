@@ -9,7 +9,8 @@ import pytest
 import loopgrad as lg
 from loopgrad import nn
 from loopgrad.hardware import detect
-from loopgrad.schedule import legality, plan
+from loopgrad.plans import plan
+from loopgrad.schedule import legality
 from loopgrad.schedule.batch import rows_of
 from loopgrad.tuning import tasks
 from loopgrad.tuning.bench import LocalBench

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from loopgrad.hardware import detect
-from loopgrad.schedule import plan
+from loopgrad.plans import plan
 from loopgrad.tuning import bench as benches
 from loopgrad.tuning import tasks
 from loopgrad.tuning.workers import Failure, OutOfTime, Worker

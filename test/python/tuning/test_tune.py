@@ -10,8 +10,8 @@ import pytest
 import loopgrad as lg
 from loopgrad.driver import database, pipeline
 from loopgrad.hardware import detect
+from loopgrad.plans.plan import Plan
 from loopgrad.schedule import choose
-from loopgrad.schedule.plan import Plan
 from loopgrad.tuning import kernels, program, rehearsal, session, store, tasks
 from processes import run, script
 from tuning_cases import FACTORS, ScriptedBench, arrays, product

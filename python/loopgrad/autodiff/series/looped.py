@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from mlir import ir
 
+from loopgrad._dtypes import finfo
 from loopgrad.autodiff.forward import zero_like
 from loopgrad.autodiff.series.orders import Linear, Nonlinear, Term
 from loopgrad.autodiff.series.recurrences import Orders, Recurrences
@@ -26,6 +27,7 @@ from loopgrad.ir.types import (
     tape_type,
     tensor_type,
 )
+from loopgrad.ops import creation
 
 _READS = ("tensor.extract", *tensor.VIEWS)
 
@@ -36,7 +38,7 @@ def _pascal(order: int, element: str) -> np.ndarray:
     table[:, 0] = 1
     for k in range(order):
         table[k + 1, 1:] = table[k, 1:] + table[k, :-1]
-    return np.where(table > np.finfo(DTYPES[element]).max, np.nan, table).astype(DTYPES[element])
+    return np.where(table > finfo(DTYPES[element]).max, np.nan, table).astype(DTYPES[element])
 
 
 class Stacked(Series):
@@ -50,7 +52,9 @@ class Stacked(Series):
     ) -> None:
         super().__init__(b, active, recurrences, orders)
         self._stacks = Stacks(b, self.order)
-        self._binomials = functools.cache(lambda element: b.array(_pascal(self.order, element)))
+        self._binomials = functools.cache(
+            lambda element: creation.constant(b, _pascal(self.order, element))
+        )
 
     def _stack(self, value: ir.Value) -> ir.Value:
         if value in self.parts:

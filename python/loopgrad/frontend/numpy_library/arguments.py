@@ -9,6 +9,7 @@ import numpy as np
 from mlir import ir
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from loopgrad._dtypes import is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
@@ -88,4 +89,4 @@ def promoted(*operands: Any, dtype: Any = None) -> list[ir.Value]:
 def inexact(a: Any) -> Any:
     """An array of floats: `a` itself, or float64 if it holds integers or booleans."""
     a = asarray(a)
-    return a if a.dtype.kind == "f" else a.astype(np.float64)
+    return a if is_float(a.dtype) else a.astype(np.float64)

@@ -9,6 +9,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad import _tree
+from loopgrad._dtypes import kind_of
 from loopgrad.errors import CompileError
 from loopgrad.frontend.lists import GrownList
 from loopgrad.frontend.numpy_library.arguments import (
@@ -138,7 +139,7 @@ def _item(a: Any, *position: Any) -> Any:
         a = a[position[0] if len(position) == 1 else position]
     origins, b = origins_of(a), current().b
     value = asarray(a).reshape(()).read()
-    element = {"f": "f64", "i": "index", "b": "i1"}[dtype_of(a).kind]
+    element = {"f": "f64", "i": "index", "b": "i1"}[kind_of(dtype_of(a))]
     return python_scalar(b.convert(value, element), origins)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad._dtypes import is_float
 from loopgrad.frontend.numpy_library import ufuncs
 from loopgrad.frontend.numpy_library.arguments import (
     axes_of,
@@ -93,7 +94,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     natural = np.result_type(np.int64, *map(dtype_of, bounds))
     dtype = natural if dtype is None else np.dtype(dtype)
     start, stop, step = (n.item() if hasattr(n, "item") else n for n in bounds)
-    if natural.kind == "f":
+    if is_float(natural):
         length = to_index(FUNCTIONS[math.ceil]((stop - start) / step))
     elif isinstance(step, int) and step == 1:
         length = to_extent(stop - start)

@@ -9,6 +9,7 @@ from typing import Any, TypeGuard
 import numpy as np
 from mlir import ir
 
+from loopgrad._dtypes import is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend import views
 from loopgrad.frontend.numpy_library import ufuncs
@@ -163,7 +164,7 @@ def get_item(array: Traced, key: Any) -> Any:
 
 def _assigned(value: Any, element: str, rank: int) -> ir.Value:
     """The right side of an assignment, without the leading unit axes that the target lacks."""
-    if is_scalar(value) and dtype_of(value).kind == "f" and DTYPES[element].kind == "i":
+    if is_scalar(value) and is_float(dtype_of(value)) and DTYPES[element].kind == "i":
         value = FUNCTIONS[int](value)  # NaN and infinity are errors.
     b, found = current().b, to_ir(ufuncs.operand(value), element)
     sizes = tensor.extents(b, found)

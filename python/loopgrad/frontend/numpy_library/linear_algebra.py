@@ -31,6 +31,8 @@ def _matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Any:
     left, right = asarray(x1), asarray(x2)
     if not (left.ndim and right.ndim):
         raise CompileError("`@` does not apply to scalars", "use `*`")
+    if dtype is None and "bf16" in (left.element, right.element):  # NumPy has no such loop.
+        dtype = np.matmul.resolve_dtypes((left.dtype, right.dtype, None))[-1]
     made = wrap(contract.matmul(current().b, *promoted(left, right, dtype=dtype)))
     if max(left.ndim, right.ndim) > 2:  # The batch axes are laid out as the operands' are.
         made.storage.row_major = left.row_major and right.row_major

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad._dtypes import finfo, is_float
 from loopgrad.frontend.numpy_library import routines, ufuncs
 from loopgrad.frontend.numpy_library.arguments import (
     inexact,
@@ -97,9 +98,9 @@ def _sinc(x: Any) -> Any:
 @provides(np.nan_to_num)
 def _nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = asarray(x)
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return x.copy()[()]
-    limits, found = np.finfo(x.dtype), x
+    limits, found = finfo(x.dtype), x
     for test, given, default in (
         (np.isnan(x), nan, 0),
         (x == math.inf, posinf, limits.max),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from loopgrad._dtypes import is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.numpy_library.arguments import (
     axes_of,
@@ -176,7 +177,7 @@ def _count(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
 
 def _quotient(total: Any, count: Any) -> Any:
     """`total / count`, in the type of `total`."""
-    if total.dtype.kind == "f":
+    if is_float(total.dtype):
         count = FUNCTIONS[total.dtype.type](count)
     with np.errstate(all="ignore"):
         return FUNCTIONS[total.dtype.type](np.divide(total, count))
@@ -251,7 +252,7 @@ def _nan_extreme(
     ufunc: np.ufunc, worst: float, a: Any, axis: Any = None, *, keepdims: bool = False
 ) -> Any:
     a = asarray(a)
-    if a.dtype.kind != "f":
+    if not is_float(a.dtype):
         return _extreme(ufunc, a, axis, keepdims=keepdims)
     missing = np.isnan(a)
     found = _extreme(ufunc, np.where(missing, worst, a), axis, keepdims=keepdims)

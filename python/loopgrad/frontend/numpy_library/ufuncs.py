@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from loopgrad._dtypes import is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.numpy_library.building import (
     require,
@@ -31,7 +32,7 @@ from loopgrad.frontend.values import (
     unsupported,
     wrap,
 )
-from loopgrad.ir.types import DTYPES, element_of, is_tensor
+from loopgrad.ir.types import DTYPES, HALVES, element_of, is_tensor
 from loopgrad.ops import elementwise, scalar
 
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
@@ -86,7 +87,7 @@ def check_combinable(ufunc: np.ufunc, dtype: DType) -> None:
     """Refuse a ufunc that `reduce`, `accumulate` and `at` cannot apply, or cannot check."""
     if ufunc.__name__ not in scalar.UFUNCS or ufunc.nin != 2:
         raise unsupported(ufunc)
-    if ufunc is np.power and dtype.kind != "f":
+    if ufunc is np.power and not is_float(dtype):
         raise CompileError("this method of np.power is not supported on integers", "write a loop")
 
 
@@ -105,10 +106,12 @@ def _compute(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
     if name not in scalar.UFUNCS:
         raise unsupported(ufunc)
     *elements, output = map(element_for, loop_types(ufunc, operands, dtype))
+    if name in ("nextafter", "spacing") and output in HALVES:
+        raise CompileError(f"np.{name} is not supported on 16-bit floats", "convert to float32")
     values = [to_ir(x, element) for x, element in zip(operands, elements, strict=True)]
     if name == "power" and output[0] == "i":
         _check_exponent(values[1])
-    result = elementwise.apply(b, functools.partial(scalar.UFUNCS[name], b), *values)
+    result = elementwise.apply(b, functools.partial(scalar.apply_ufunc, b, name, output), *values)
     if not is_tensor(result) and b.known(result) is None:
         return Scalar(result, origins=origins_of(*operands))
     made = wrap(result)

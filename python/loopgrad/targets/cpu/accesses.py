@@ -23,7 +23,7 @@ from loopgrad.targets.cpu.lanes import (
     mask_of,
     spread,
 )
-from loopgrad.targets.cpu.pointers import Array
+from loopgrad.targets.views import Array
 
 
 class Accesses:

@@ -3,22 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from mlir import ir
 
-from loopgrad.ir import control, memref, tensor, traits, walk
+from loopgrad.ir import control, memref, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import (
-    DTYPES,
-    describe,
-    element_of,
     info,
-    itemsize,
-    named,
-    optional,
     shape_of,
 )
 from loopgrad.targets.cpu import abi, pointers, records
@@ -26,7 +20,8 @@ from loopgrad.targets.cpu.lanes import uniform
 from loopgrad.targets.cpu.library import Library
 from loopgrad.targets.cpu.nests import NestLowering, iterations, operations
 from loopgrad.targets.cpu.outlining import Captures
-from loopgrad.targets.cpu.pointers import Array, pointer_type
+from loopgrad.targets.cpu.pointers import pointer_type
+from loopgrad.targets.views import Views, passed_types
 
 # A small nest is lowered in place, where its arrays can stay in registers. Others become functions,
 # and equal ones share theirs. LLVM's time grows faster than a function's size, hence the limits.
@@ -39,27 +34,10 @@ def _is_in_loop(op: ir.Operation) -> bool:
 
 
 def _parts(op: ir.Operation, types: Sequence[ir.Type]) -> list[ir.Type]:
-    """The types that values are passed as. A memref is a pointer, then its dynamic extents."""
-    found = []
-    for type_ in types:
-        described = describe(type_)
-        dense = described.kind != "memref" or isinstance(type_.layout, ir.AffineMapAttr)
-        if (
-            described.kind not in ("scalar", "memref", "tape", "budget")
-            or described.element not in DTYPES
-            or not dense
-        ):
-            raise InvalidIR(
-                op, f"a value of type {type_} cannot be passed; run --plan-buffers first"
-            )
-        found.append(type_ if described.kind == "scalar" else pointer_type())
-        found += (
-            [named("index")] * described.shape.count(None) if described.kind == "memref" else []
-        )
-    return found
+    return passed_types(op, types, pointer_type())
 
 
-class FunctionLowering(NestLowering):
+class FunctionLowering(NestLowering, Views):
     runtime: abi.Runtime
 
     def __init__(
@@ -87,13 +65,7 @@ class FunctionLowering(NestLowering):
             "memref.dealloc": self._dealloc,
             "memref.get_global": self._get_global,
             "memref.copy": self._copy,
-            "memref.dim": self._dim,
-            "memref.subview": self._subview,
-            "memref.extract_strided_metadata": self._metadata,
-            "memref.reinterpret_cast": self._reinterpret,
-            "memref.cast": self._reshape,
-            "memref.collapse_shape": self._reshape,
-            "memref.expand_shape": self._reshape,
+            **self.view_handlers(),
             "diff.invoke": self._invoke,
             **{name: functools.partial(lower, self) for name, lower in records.LOWERINGS.items()},
         }
@@ -108,39 +80,15 @@ class FunctionLowering(NestLowering):
     def scalar(self, value: ir.Value) -> ir.Value:
         return self.items.value(self.of(value).items[()])
 
-    def _index(self, value: Index) -> Index:
-        return value if isinstance(value, int) else self.b.index.fold(self.scalar(value))
+    def define(self, value: ir.Value, new: ir.Value) -> None:
+        self.values[value] = uniform(new)
 
-    def bind_dense(self, pointer: ir.Value, extents: Sequence[Index], like: ir.Value) -> None:
-        self.arrays[like] = Array(
-            pointer, extents, memref.row_major(self.b, extents), element_of(like)
-        )
-
-    def parts_of(self, values: Sequence[ir.Value]) -> list[ir.Value]:
-        found = []
-        for value in values:
-            if value in self.arrays:
-                array = self.arrays[value]
-                sizes = (
-                    n
-                    for n, known in zip(array.extents, shape_of(value), strict=True)
-                    if known is None
-                )
-                found += [array.pointer, *map(self.b.index.value, sizes)]
-            else:
-                found.append(self.scalar(value))
-        return found
-
-    def _receive(self, values: Sequence[ir.Value], given: Iterator[ir.Value]) -> None:
-        for value in values:
-            if info(value).kind == "memref":
-                self.bind_dense(next(given), mixed(shape_of(value), given), value)
-            else:
-                self.values[value] = uniform(next(given))
+    def advance(self, pointer: ir.Value, offset: Index, element: str) -> ir.Value:
+        return pointers.advance(self.b, pointer, offset, element)
 
     def _block(self, block: ir.Block, given: Sequence[ir.Value]) -> list[ir.Value]:
         """Lower a block's code. Returns what its terminator passes."""
-        self._receive(walk.arguments(block), iter(given))
+        self.receive(walk.arguments(block), iter(given))
         *code, end = walk.ops(block)
         for op in code:
             name = op.name
@@ -181,7 +129,7 @@ class FunctionLowering(NestLowering):
         b.op("func.call", [self._call, arguments, results], [], {"callee": op.attributes["callee"]})
         self._work += abi.POLL_PERIOD // 64  # The callee starts a count of its own.
         found = [pointers.load_slot(b, results, k, type_) for k, type_ in enumerate(types)]
-        self._receive(walk.results(op), iter(found))
+        self.receive(walk.results(op), iter(found))
 
     def _nest(self, op: ir.Operation) -> None:
         size, in_loop = iterations(walk.body(op)), _is_in_loop(op)
@@ -228,7 +176,7 @@ class FunctionLowering(NestLowering):
         given = self.parts_of(walk.operands(op))
         block = self._region(op, walk.body(op), control.static_trips(op))
         made = control.for_op(self.b, given[:3], given[3:], block)
-        self._receive(walk.results(op), iter(walk.results(made)))
+        self.receive(walk.results(op), iter(walk.results(made)))
 
     def _while(self, op: ir.Operation) -> None:
         given = self.parts_of(walk.operands(op))
@@ -236,7 +184,7 @@ class FunctionLowering(NestLowering):
         test = self._region(op, first, None)
         body = self._region(op, second, None if len(second.operations) > 2 else 1)
         made = control.while_op(self.b, given, test, body)
-        self._receive(walk.results(op), iter(walk.results(made)))
+        self.receive(walk.results(op), iter(walk.results(made)))
 
     def _if(self, op: ir.Operation) -> None:
         blocks = [self._region(op, old, 1) for old in walk.blocks(op)]
@@ -244,17 +192,14 @@ class FunctionLowering(NestLowering):
             blocks.append(self.b.block())
             control.close(self.b, blocks[1], [])
         made = control.if_op(self.b, self.scalar(op.operands[0]), *blocks)
-        self._receive(walk.results(op), iter(walk.results(made)))
+        self.receive(walk.results(op), iter(walk.results(made)))
 
     # Buffers.
-
-    def bytes_of(self, extents: Sequence[Index], element: str) -> Index:
-        return self.b.index.product([itemsize(element), *extents])
 
     def _alloc(self, op: ir.Operation) -> None:
         b, described = self.b, info(op.result)
         _parts(op, [op.result.type])
-        extents = mixed(described.shape, map(self._index, walk.operands(op)))
+        extents = mixed(described.shape, map(self.index, walk.operands(op)))
         # A size that overflows becomes -1, which the runtime reports as out of memory.
         size = b.constant(described.bytes() if described.bytes() < 2**62 else -1, "i64")
         for extent, known in zip(extents, described.shape, strict=True):
@@ -286,56 +231,3 @@ class FunctionLowering(NestLowering):
         self.count_copy(op, op.operands[0])
         size = self.bytes_of(source.extents, source.element)
         pointers.copy_bytes(self.b, source.pointer, target.pointer, size)
-
-    def _dim(self, op: ir.Operation) -> None:
-        extents, axis = self.arrays[op.operands[0]].extents, self._index(op.operands[1])
-        if not isinstance(axis, int) or not 0 <= axis < len(extents):
-            raise InvalidIR(op, "the axis must be a constant, and one that the buffer has")
-        self.values[op.result] = uniform(self.b.index.value(extents[axis]))
-
-    def _subview(self, op: ir.Operation) -> None:
-        ix, source = self.b.index, self.arrays[op.operands[0]]
-        window = list(zip(tensor.window_of(op), source.strides, strict=True))
-        offset = ix.sum(ix.mul(self._index(part.start), stride) for part, stride in window)
-        kept = [(part, stride) for part, stride in window if part.size is not None]
-        self.arrays[op.result] = Array(
-            pointers.advance(self.b, source.pointer, offset, source.element),
-            [self._index(part.size) for part, _ in kept],
-            [ix.mul(self._index(part.step), stride) for part, stride in kept],
-            source.element,
-        )
-
-    def _metadata(self, op: ir.Operation) -> None:
-        """An array's offset is folded into its pointer, so that is its base."""
-        array, (base, *numbers) = self.arrays[op.operands[0]], walk.results(op)
-        self.bind_dense(array.pointer, (), base)
-        for value, number in zip(numbers, (0, *array.extents, *array.strides), strict=True):
-            self.values[value] = uniform(self.b.index.value(number))
-
-    def _reinterpret(self, op: ir.Operation) -> None:
-        source, *rest = walk.operands(op)
-        array, given = self.arrays[source], iter([self._index(value) for value in rest])
-        (offset,), extents, strides = (
-            mixed(optional(walk.integers(op, f"static_{name}")), given)
-            for name in ("offsets", "sizes", "strides")
-        )
-        pointer = pointers.advance(self.b, array.pointer, offset, array.element)
-        self.arrays[op.result] = Array(pointer, extents, strides, array.element)
-
-    def _reshape(self, op: ir.Operation) -> None:
-        source, *sizes = walk.operands(op)
-        array, shape = self.arrays[source], shape_of(op.result)
-        if not memref.is_dense(source.type):
-            raise InvalidIR(op, "only dense buffers can be reshaped")
-        extents = array.extents
-        if op.name == "memref.expand_shape":
-            extents = mixed(
-                optional(walk.integers(op, "static_output_shape")), map(self._index, sizes)
-            )
-        elif op.name == "memref.collapse_shape":
-            extents = [self.b.index.product(extents[k] for k in g) for g in tensor.groups_of(op)]
-        self.bind_dense(
-            array.pointer,
-            [x if n is None else n for n, x in zip(shape, extents, strict=True)],
-            op.result,
-        )

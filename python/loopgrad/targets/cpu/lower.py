@@ -6,14 +6,17 @@ import numpy as np
 from mlir import ir
 
 from loopgrad.hardware import detect
+from loopgrad.hardware.description import Hardware
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
-from loopgrad.ir.passes import InvalidIR, Pass, option, structured_functions
-from loopgrad.ir.types import DTYPES, describe, integer_attr, named
-from loopgrad.targets.cpu import records
+from loopgrad.ir.passes import Pass, option, structured_functions
+from loopgrad.ir.types import describe, integer_attr, named
+from loopgrad.targets import budgets
+from loopgrad.targets.cpu import halves
 from loopgrad.targets.cpu.functions import FunctionLowering
 from loopgrad.targets.cpu.library import Library
 from loopgrad.targets.cpu.pointers import pointer_type, stored_as
+from loopgrad.targets.views import content_of
 
 CHECKS = "loopgrad.checks"
 """The attribute of a lowered module that lists the checks of each function, as named locations."""
@@ -27,18 +30,8 @@ TO_LLVM = [
 
 
 def _lower_global(op: ir.Operation) -> None:
-    described = describe(op.attributes["type"].value)
-    content = op.attributes["initial_value"] if "initial_value" in op.attributes else None
-    if not isinstance(content, ir.DenseElementsAttr) or described.element not in DTYPES:
-        raise InvalidIR(op, "a global must be a dense constant")
-    element, size = stored_as(described.element), described.size()
-    dtype = np.dtype(np.int8) if element == "i8" else DTYPES[element]
-    if content.is_splat:
-        data = np.full(size, content.get_splat_value().value).astype(dtype)
-    elif element == described.element:
-        data = np.array(content).reshape(size)
-    else:
-        data = np.array([int(content[k]) for k in range(size)]).astype(dtype)
+    data, element = content_of(op), stored_as(describe(op.attributes["type"].value).element)
+    size, data = data.size, data.astype(np.int8) if element == "i8" else data
     attributes = {
         "sym_name": op.attributes["sym_name"],
         "global_type": ir.TypeAttr.get(named(f"!llvm.array<{size} x {element}>")),
@@ -64,11 +57,12 @@ class LowerToCpu(Pass):
     target: str = option("cpu", "The hardware description to generate code for")
 
     def run(self, module: ir.Operation) -> None:
-        library = Library(module, detect.resolve(self.target))
+        library = Library(module, detect.resolve_as(Hardware, self.target))
         checks: list[ir.Attribute] = []  # Functions can call each other, so they share one list.
         functions = structured_functions(module)
+        has_bfloats = "bf16" in module.get_asm(assume_verified=True, large_elements_limit=1)
         names = [function.attributes["sym_name"].value for function in functions]
-        records.mark_lone_budget(functions)
+        budgets.mark_lone_budget(functions)
         for name, old in zip(names, functions, strict=True):
             is_private = walk.visibility(old) == "private"
             new = add_function(module, name, [pointer_type()] * 3, private=is_private)
@@ -78,6 +72,8 @@ class LowerToCpu(Pass):
                 FunctionLowering(b, library, call, checks).run(old, arguments, results)
                 finish_function(b, new, [])
             old.erase()
+        if has_bfloats:
+            halves.retype_bfloats(module)
         module.attributes[CHECKS] = ir.DictAttr.get(dict.fromkeys(names, ir.ArrayAttr.get(checks)))
         for op in walk.ops(walk.body(module)):
             if op.name == "memref.global":

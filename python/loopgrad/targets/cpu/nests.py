@@ -24,8 +24,9 @@ from loopgrad.targets.cpu.lanes import (
 )
 from loopgrad.targets.cpu.library import Library
 from loopgrad.targets.cpu.outlining import Captures
-from loopgrad.targets.cpu.pointers import Array, pointer_type
+from loopgrad.targets.cpu.pointers import pointer_type
 from loopgrad.targets.cpu.scalars import ScalarLowering
+from loopgrad.targets.views import Array
 
 _TYPICAL_TRIPS = 64  # The guess at a trip count that is known only at run time.
 _COSTLY_OP = 20  # In plain operations.

@@ -10,8 +10,8 @@ from mlir import ir
 from loopgrad.ir import walk
 from loopgrad.ir.index import dynamic, mixed, static
 from loopgrad.targets.cpu.lanes import uniform
-from loopgrad.targets.cpu.pointers import Array
 from loopgrad.targets.cpu.scalars import ScalarLowering
+from loopgrad.targets.views import Array
 
 
 class Captures:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 from mlir import ir
 
 from loopgrad.ir.builder import Builder
@@ -21,15 +18,6 @@ from loopgrad.ir.types import (
 )
 
 _DYNAMIC_INDEX = -(2**31)
-
-
-class Array(NamedTuple):
-    """A memref, taken apart at compile time. Strides count elements."""
-
-    pointer: ir.Value
-    extents: Sequence[Index]
-    strides: Sequence[Index]
-    element: str
 
 
 def pointer_type() -> ir.Type:

@@ -5,16 +5,16 @@ An array is recorded as its elements, padded to whole words, and a word for each
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from mlir import ir
 
-from loopgrad.errors import BudgetError
 from loopgrad.ir import control, memref, walk
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import element_of, info, itemsize, named
+from loopgrad.targets import budgets
 from loopgrad.targets.cpu import pointers
 from loopgrad.targets.cpu.lanes import uniform
 
@@ -23,9 +23,6 @@ if TYPE_CHECKING:
 
 _Place = Callable[[Index], ir.Value]
 """Gives the address of the next bytes to write or read."""
-
-_ALONE = "loopgrad.alone"
-_TOO_SMALL = "the memory budget is too small: the least that works is {} bytes"
 
 
 def _write_array(f: FunctionLowering, op: ir.Operation, value: ir.Value, place: _Place) -> None:
@@ -82,29 +79,9 @@ def _trim(f: FunctionLowering, op: ir.Operation) -> None:
     f.values[op.result] = f.of(op.operands[0])
 
 
-def mark_lone_budget(functions: Sequence[ir.Operation]) -> None:
-    """A budget that is opened only once can be reported too small at once."""
-    found = [
-        op for each in functions for op in walk.nested(walk.body(each)) if op.name == "diff.budget"
-    ]
-    if len(found) == 1:
-        around = [*walk.enclosing(found[0])]
-        function = (around[-1] if around else found[0]).parent.operation
-        if walk.visibility(function) != "private" and not any(
-            op.name in control.LOOPS for op in around
-        ):
-            found[0].attributes[_ALONE] = ir.UnitAttr.get()
-
-
 def _budget(f: FunctionLowering, op: ir.Operation) -> None:
-    given, parents = op.attributes, walk.integers(op, "parents")
-    check = f.add_check(f"{BudgetError.__name__}: {_TOO_SMALL}", op.location)
-    lines = list(map(ir.Location.from_attr, given["lines"])) if "lines" in given else []
-    for number in range(len(parents)):
-        f.add_check("loop", lines[number] if number < len(lines) else op.location)
-    settings = [check, given["memory"].value, given["shares"].value, "soft" in given]
-    settings += [given["segment"].value, _ALONE in given, len(parents), *parents]
-    f.values[op.result] = uniform(f.runtime.open_budget(settings))
+    settings, parents = budgets.settings_of(op, f.add_check)
+    f.values[op.result] = uniform(f.runtime.open_budget([*settings, len(parents), *parents]))
 
 
 def _event(f: FunctionLowering, op: ir.Operation) -> None:

@@ -8,7 +8,7 @@ from loopgrad.ir import traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import DTYPES, element_of, info, vector_type
-from loopgrad.targets.cpu import mathlib
+from loopgrad.targets.cpu import halves, mathlib
 from loopgrad.targets.cpu.accesses import Accesses
 from loopgrad.targets.cpu.lanes import (
     Copy,
@@ -26,7 +26,7 @@ from loopgrad.targets.cpu.lanes import (
     uniform,
 )
 from loopgrad.targets.cpu.library import Library
-from loopgrad.targets.cpu.pointers import Array
+from loopgrad.targets.views import Array
 
 
 class ScalarLowering:
@@ -91,6 +91,8 @@ class ScalarLowering:
                 return formula
             lanes = lanes_of(copy) if any(map(is_vector, given)) else 0
             values = [self.items.value(item, lanes) for item in given]
+            if halves.converts(op):
+                return halves.convert(b, self.library.hardware, values[0], element)
             if traits.is_costly(name):
                 return mathlib.lower(b, self.library, op, values)
             if name in traits.TRAPPING and lanes and (mask := mask_of(copy)) is not None:

@@ -16,6 +16,8 @@ from loopgrad.ir.types import DTYPES, Shape, element_of, info, itemsize
 
 TYPICAL_EXTENT = 256
 """The guess at an extent that is known only at run time."""
+TINY_POINTS, SMALL_POINTS = 16, 1 << 16
+"""On an accelerator, the most that one thread runs, and the most that one block or core does."""
 _COSTLY_OP = 20  # In plain arithmetic ops.
 
 
@@ -61,6 +63,8 @@ class KernelShape:
     is_costly: bool
     typical: tuple[int, ...] = ()
     """The mean extents in a run, if some are dynamic and it has been seen."""
+    product: tuple[int, ...] = ()
+    """If its one sum, in f32, is of two inputs' product: their numbers, and 1 if that is all."""
 
     def size(self, dimensions: Iterable[int]) -> int:
         extents = self.typical or self.extents
@@ -110,6 +114,28 @@ def strides_of(source: Input, extents: Shape) -> tuple[Shape, int | None]:
     return tuple(strides), offset
 
 
+def _unconverted(value: ir.Value, name: str) -> ir.Value:
+    op = walk.definer(value, name)
+    return value if op is None else op.operands[0]
+
+
+def _product(kernel: Kernel) -> tuple[int, ...]:
+    total, *others = (op for op in kernel.code if op.name == "sched.reduce")
+    term, numbers = walk.definer(total.operands[0], "arith.mulf"), walk.arguments(kernel.block)
+    if others or term is None or total.attributes["kind"].value != "add":
+        return ()
+    factors = [_unconverted(x, "arith.extf") for x in walk.operands(term)]
+    if element_of(total.result) != "f32" or len({x.type for x in factors}) > 1:
+        return ()
+    if not set(factors).issubset(numbers):
+        return ()
+    start, yielded = total.operands[1], walk.operands(walk.terminator(kernel.block))
+    start = kernel.inputs[numbers.index(start)][0] if start in numbers else start
+    is_all = [_unconverted(x, "arith.truncf") for x in yielded] == [total.result]
+    is_all = is_all and walk.constant(start) == 0 and element_of(yielded[0]) != "f64"
+    return (*map(numbers.index, factors), int(is_all))
+
+
 def shape_of_kernel(kernel: Kernel, outputs: list[ir.Value]) -> KernelShape:
     extents = static(kernel.extents)
     targets = [(value, access) for value, (_, access) in zip(outputs, kernel.outputs, strict=True)]
@@ -137,6 +163,7 @@ def shape_of_kernel(kernel: Kernel, outputs: list[ir.Value]) -> KernelShape:
             varying.add(op.result)
         if element != "index":
             widths.append(DTYPES[element].itemsize)
+    counts, product = (work[1], work[0], sums), _product(kernel) if sums else ()
     return KernelShape(
-        extents, kernel.rank, operands, max(4, *widths), work[1], work[0], sums, is_costly
+        extents, kernel.rank, operands, max([4, *widths]), *counts, is_costly, product=product
     )

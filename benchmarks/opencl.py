@@ -1,0 +1,98 @@
+"""A tuned float32 product on an OpenCL device, beside CLBlast on the same device.
+
+It needs CLBlast's shared library. If the system cannot find that, set CLBLAST to its path.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import ctypes.util
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+import loopgrad as lg
+from loopgrad.hardware import detect
+from timing import assert_close, compare
+
+SHAPES = (1024, 1024, 1024), (384, 768, 768), (251, 383, 509)
+_SECONDS, _TARGET = 90, 0.8
+_ROW_MAJOR, _AS_IT_IS = 101, 111
+
+
+def _peer(library: Any, device: Any, a: Any, b: Any) -> Callable[[], None]:
+    (m, k), n, flags = a.shape, b.shape[1], cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+    found = np.zeros((m, n), np.float32)
+    buffers = [cl.Buffer(device.context, flags, hostbuf=x) for x in (a, b, found)]
+    queue, size = ctypes.c_void_p(device.queue.int_ptr), ctypes.c_size_t
+
+    def call() -> None:
+        left, right, out = (
+            (ctypes.c_void_p(x.int_ptr), size(0), size(pitch))
+            for x, pitch in zip(buffers, (k, n, n), strict=True)
+        )
+        layout, one, zero = (_ROW_MAJOR, _AS_IT_IS, _AS_IT_IS), ctypes.c_float(1), ctypes.c_float(0)
+        status = library.CLBlastSgemm(
+            *layout,
+            size(m),
+            size(n),
+            size(k),
+            one,
+            *left,
+            *right,
+            zero,
+            *out,
+            ctypes.byref(queue),
+            None,
+        )
+        assert status == 0, f"CLBlast's status is {status}"
+        device.finish()
+
+    call()
+    cl.enqueue_copy(device.queue, found, buffers[2])
+    assert_close(found, a @ b)
+    return call
+
+
+def _row(library: Any, device: Any, shape: tuple[int, int, int], rounds: int) -> bool:
+    rng, (m, k, n) = np.random.default_rng(0), shape
+    a, b = rng.standard_normal((m, k), np.float32), rng.standard_normal((k, n), np.float32)
+    compiled, there = (
+        lg.jit(np.matmul, target="opencl"),
+        [lg.to_device(x, "opencl") for x in (a, b)],
+    )
+    peer = _peer(library, device, a, b)
+
+    def ours() -> None:
+        compiled(*there)
+        device.finish()
+
+    assert_close(np.asarray(compiled(*there)), a @ b)
+    untuned = compare(ours, peer, rounds)
+    trials = lg.tune(compiled, *there, seconds=_SECONDS, progress=False, table=False).trials
+    assert_close(np.asarray(compiled(*there)), a @ b)
+    tuned = compare(ours, peer, rounds)
+    times = f"{1e3 * tuned.theirs:.1f} | {1e3 * tuned.ours:.1f}"
+    print(
+        f"| {m} x {k} x {n} | {times} | {untuned.speedup:.2f} | {tuned.speedup:.2f} | {trials} |",
+        flush=True,
+    )
+    return tuned.speedup >= _TARGET
+
+
+def run(rounds: int) -> bool:
+    if not (path := os.environ.get("CLBLAST") or ctypes.util.find_library("clblast")):
+        print(f"{__doc__}\nCLBlast was not found.\n")
+        return False
+    library, device = ctypes.CDLL(path), detect.open_device(detect.accelerator("opencl"))
+    print(f"Beside CLBlast on {device.name}, after {_SECONDS} s of tuning (target {_TARGET})\n")
+    print(
+        "| Product | CLBlast, ms | Tuned, ms | Untuned speed-up | Tuned speed-up | Trials |\n|---|"
+        + "--:|" * 5
+    )
+    met = [_row(library, device, shape, rounds) for shape in SHAPES]
+    print()
+    return all(met)

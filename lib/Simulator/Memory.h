@@ -1,0 +1,50 @@
+// A core's memories. They know which pipe last touched each part, and so can see a race.
+#pragma once
+
+#include "Simulator/Instructions.h"
+
+#include <array>
+#include <stdexcept>
+
+namespace loopgrad::simulator {
+
+/// What a program did wrong.
+struct Fault : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+/// For each pipe, the last of its instructions that is known to be done.
+using Knowledge = std::array<int64_t, pipeCount>;
+
+struct Region {
+  Space space;
+  Type type;
+  int64_t address, rowStride, columnStride, rows, columns;
+};
+
+class Memories {
+public:
+  /// `capacities` has the bytes of each space. Global memory is the caller's.
+  Memories(char *globalMemory, const std::array<int64_t, spaceCount> &capacities);
+
+  /// The region's first element, if all of it is in range and aligned.
+  char *locate(const Region &region) const;
+
+  /// Notes an access by the instruction that `known[pipe]` numbers. It must come after all that
+  /// conflict with it.
+  void touch(const Region &region, bool writes, Pipe pipe, const Knowledge &known);
+
+private:
+  struct History {
+    Knowledge reads{};
+    int64_t write = 0;
+    Pipe writer = scalarPipe;
+  };
+
+  std::array<int64_t, spaceCount> capacities;
+  std::array<char *, spaceCount> starts;
+  std::array<std::vector<char>, spaceCount> scratchpads;
+  std::array<std::vector<History>, spaceCount> histories;
+};
+
+} // namespace loopgrad::simulator

@@ -1,0 +1,119 @@
+"""Writing a compiled call as an artifact."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from loopgrad import _tree
+from loopgrad._dtypes import dtype_named
+from loopgrad.driver import compiler, pipeline
+from loopgrad.driver.target import Target
+from loopgrad.errors import Error
+from loopgrad.frontend import entry
+from loopgrad.hardware import detect
+from loopgrad.hardware.description import Hardware
+from loopgrad.ir.context import compiling
+from loopgrad.ops import stretching
+from loopgrad.runtime import artifact, libraries, literals
+from loopgrad.runtime.signature import Pattern
+
+
+def _general_trace(program: Any, args: Any, kwargs: Any) -> entry.Traced:
+    """An artifact cannot be compiled again, so it allows for run-time extents that broadcast."""
+    added: set[str] = set()
+    try:
+        while (traced := compiler.trace(program, args, kwargs, {})).unstretched:
+            added |= traced.unstretched - stretching.needed
+            stretching.needed.update(traced.unstretched)
+        return traced
+    finally:
+        stretching.needed.difference_update(added)
+
+
+class _Patterns:
+    def __init__(self, traced: entry.Traced) -> None:
+        self._numbers = {path: k for k, path in enumerate(traced.paths)}
+        self._seen: dict[int, Pattern] = {}
+        self.used: set[int] = set()
+
+    def of(self, value: Any, path: str) -> Pattern:
+        if (number := self._numbers.get(path)) is not None:
+            self.used.add(number)
+        elif id(value) in self._seen:
+            return self._seen[id(value)]
+        found: Pattern = ["fixed", value] if number is None else ["input", number]
+        if _tree.is_container(value):
+            keys = _tree.keys(value)
+            parts = [self.of(value[key], f"{path}[{key!r}]") for key in keys]
+            found = ["group", isinstance(value, dict), keys, parts, number]
+        if number is not None and (found[0] == "group" or hasattr(value, "__dlpack__")):
+            self._seen[id(value)] = found
+        return found
+
+
+def _encoded(value: Any, role: str) -> Any:
+    try:
+        return literals.encode(value)
+    except TypeError as error:
+        raise Error(
+            f"an artifact cannot {role} {error}: use arrays, numbers, strings and None, and "
+            "tuples, lists and dicts of them"
+        ) from None
+
+
+def _cpu_parts(code: bytes, hardware: Hardware) -> tuple[str, bytes, dict[str, Any]]:
+    system = sys.platform if detect.runs_here(hardware) else "linux"
+    features = libraries.checkable(hardware.features)
+    needs = {"architecture": hardware.architecture, "system": system, "features": features}
+    library = libraries.linked(code, hardware.architecture)
+    return ("code.o", code, needs) if library is None else ("code.so", library, needs)
+
+
+def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -> None:
+    target = Target.named(target_name)
+    with compiling():
+        traced = _general_trace(program, args, kwargs)
+        patterns = _Patterns(traced)
+        arguments = _encoded([patterns.of(args, "args"), patterns.of(kwargs, "kwargs")], "take")
+        outcome = _encoded(list(traced.outcome), "return")
+        executable = pipeline.build(traced.module.operation, entry.ENTRY, target)
+    inputs = compiler.inputs_for(traced.bind, program, args, kwargs)
+    captured = [k for k in range(traced.outcome.inputs) if k not in patterns.used]
+    if any(number in captured for number, _ in traced.outcome.written):
+        raise Error(
+            "an artifact cannot write to a global or captured array: pass it as an argument"
+        )
+    ports, name, code, needs = (
+        executable.arguments,
+        "program.json",
+        executable.code,
+        dict[str, Any](),
+    )
+    if isinstance(target.hardware, Hardware):
+        name, code, needs = _cpu_parts(code, target.hardware)
+    arrays = [k for k in captured if ports[k].shape is not None]
+    manifest = {
+        "hardware": dataclasses.asdict(target.hardware),
+        "needs": needs,
+        "code": name,
+        "executable": executable.described(),
+        "arguments": arguments,
+        "outcome": outcome,
+        "arrays": arrays,
+        "numbers": [
+            (k, literals.encode(np.asarray(inputs[k])[()])) for k in captured if k not in arrays
+        ],
+        "exceptions": {
+            own: next(base.__name__ for base in kind.__mro__ if base.__module__ == "builtins")
+            for own, kind in traced.exceptions.items()
+        },
+    }
+    files = {
+        f"input{k}": np.asarray(inputs[k], dtype_named(ports[k].dtype)).tobytes() for k in arrays
+    }
+    artifact.write(path, manifest, {name: code, **files})

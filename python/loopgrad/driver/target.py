@@ -1,0 +1,42 @@
+"""All that decides a program's code, besides the program."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from loopgrad.driver import plans
+from loopgrad.driver.plans import Plans
+from loopgrad.hardware import detect, machine
+from loopgrad.hardware.description import Description, Hardware
+from loopgrad.hardware.machine import AnyMachine
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    hardware: Description
+    threads: int
+    memory: int = 0
+    """The budget of the gradients that have none, or 0 if they store all that they need."""
+    is_profiled: bool = False
+    plans: Plans = field(default_factory=Plans)
+
+    @staticmethod
+    def named(name: str) -> Target:
+        hardware = detect.resolve(name)
+        return Target.of(
+            hardware, detect.thread_count() if isinstance(hardware, Hardware) else 1, name
+        )
+
+    @staticmethod
+    def of(hardware: Description, threads: int, name: str | None = None) -> Target:
+        stored = plans.stored(machine.of(hardware, threads))
+        return Target(name or detect.name_for(hardware), hardware, threads, plans=stored)
+
+    @property
+    def machine(self) -> AnyMachine:
+        return machine.of(self.hardware, self.threads)
+
+    @property
+    def option(self) -> str:
+        return f'target="{self.name}"'

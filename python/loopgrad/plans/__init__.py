@@ -1,0 +1,1 @@
+"""Plans as data, and what they mean on each family of hardware."""

@@ -1,0 +1,178 @@
+"""A program that is loaded on its device, and the passing of its arguments and results."""
+
+from __future__ import annotations
+
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import astuple
+from typing import Any, NoReturn
+
+import numpy as np
+
+from loopgrad._dtypes import dtype_named, is_float
+from loopgrad.runtime.device import numbers, open_for
+from loopgrad.runtime.device.arrays import DeviceArray
+from loopgrad.runtime.device.call import Call, Failed
+from loopgrad.runtime.device.program import HEADER_BYTES, WORD, Program
+from loopgrad.runtime.device.use import DeviceUse
+from loopgrad.runtime.ports import Port
+
+_FIRST_TAPE_BYTES, _SLOWER_GROWTH_BYTES = 64 << 10, 1 << 20
+
+
+def _abandon(orphans: Any, areas: dict[str, int]) -> None:
+    orphans.extend(areas.values())
+
+
+class Function:
+    """It is called as `_native.Function` is. Results stay on the device if an argument is there."""
+
+    def __init__(
+        self,
+        program: Program,
+        symbol: str,
+        arguments: Sequence[Port],
+        results: Sequence[Port],
+        explain: Callable[[int, Sequence[int]], NoReturn],
+        memory_limit: int = 0,
+    ) -> None:
+        self._program, self._explain, self.memory_limit = program, explain, memory_limit
+        self._arguments, self._results = (
+            [(dtype_named(name), shape) for name, shape in ports] for ports in (arguments, results)
+        )
+        self.device = device = open_for(program.hardware)
+        with device.lock:
+            device.activate()
+            loaded = device.load(program)
+        self.launchers = {name: (loaded[name], x.threads) for name, x in program.tasks.items()}
+        scope = dict(numbers.SCOPE)
+        exec(compile(program.host, "<loopgrad host program>", "exec"), scope)
+        self._entry = scope[f"run_{symbol}"]
+        self._areas: dict[str, int] = {}
+        weakref.finalize(self, _abandon, device.pool.orphans, self._areas)
+        self._is_clean = False
+        self._step_bytes: Counter[int] = Counter()
+        for family, size in program.tapes:
+            self._step_bytes[family] += size
+        self._entries = {k: max(1, _FIRST_TAPE_BYTES // n) for k, n in self._step_bytes.items()}
+
+    def area(self, name: str) -> int:
+        """The address of memory that all calls share."""
+        if name not in self._areas:
+            constants = np.frombuffer(self._program.constants, np.uint8)
+            is_constant = name == "constants"
+            size = constants.size if is_constant else self._program.areas[name]
+            self._areas[name] = self.device.pool.allocate(size)
+            if is_constant:
+                self.device.upload(self._areas[name], constants)
+        return self._areas[name]
+
+    def tape_bytes(self, number: int) -> int:
+        family, size = self._program.tapes[number]
+        return self._entries[family] * size
+
+    def _grow(self, family: int) -> None:
+        is_small = self._entries[family] * self._step_bytes[family] < _SLOWER_GROWTH_BYTES
+        self._entries[family] *= 4 if is_small else 2
+
+    def _clear(self, name: str, size: int) -> None:
+        self.device.upload(self.area(name), np.zeros(size, np.uint8))
+
+    def _place(self, call: Call, values: Sequence[Any]) -> list[Any]:
+        given: list[Any] = []
+        for value, (dtype, shape) in zip(values, self._arguments, strict=True):
+            if shape is None:
+                given.append(float(value) if is_float(dtype) else int(value))
+                continue
+            if len(shape) != value.ndim or any(
+                0 <= n != found for n, found in zip(shape, value.shape, strict=True)
+            ):
+                raise ValueError("an array does not have the shape that the code was compiled for")
+            if isinstance(value, DeviceArray) and value._device is self.device:
+                given.append(value._address)
+            else:
+                array = np.ascontiguousarray(value, dtype)
+                given.append(call.allocate(array.nbytes))
+                self.device.upload(given[-1], array)
+            given += [found for n, found in zip(shape, value.shape, strict=True) if n < 0]
+        return given
+
+    def _collect(self, call: Call, found: Sequence[Any], stays: bool) -> list[Any]:
+        source, outputs = iter(found), list[Any]()
+        for dtype, shape in self._results:
+            first = next(source)
+            if shape is None:
+                outputs.append(bool(first) if dtype.kind == "b" else first)
+                continue
+            extents = tuple(next(source) if n < 0 else n for n in shape)
+            if stays:
+                call.disown(first)
+                outputs.append(DeviceArray._owning(self.device, first, extents, dtype))
+            else:
+                outputs.append(self.device.download(first, extents, dtype))
+        return outputs
+
+    def _attempt(self, call: Call, values: Sequence[Any], start: Callable[[], None]) -> list[Any]:
+        if not self._is_clean:
+            self._clear("cells", HEADER_BYTES)
+        self._clear("counters", self._program.areas["counters"])
+        self._is_clean = False
+        start()
+        with np.errstate(all="ignore"):
+            found = self._entry(call, *self._place(call, values))
+        self._is_clean = True
+        if call.exceeded:
+            raise Failed(call.exceeded[0].check, call.exceeded[1:])
+        return self._collect(call, found, any(isinstance(x, DeviceArray) for x in values))
+
+    def _run(
+        self, values: Sequence[Any], start: Callable[[], None] = lambda: None
+    ) -> tuple[list[Any], Call]:
+        self.device.activate()
+        while True:
+            call = Call(self)
+            try:
+                return self._attempt(call, values, start), call
+            except Failed as failed:
+                check, notes = failed.check, failed.notes
+            finally:
+                call.close()
+            if check >= 0:
+                self._explain(check, notes)
+            self._grow(-1 - check)
+
+    def call(self, values: list[Any]) -> list[Any]:
+        with self.device.lock:
+            return self._run(values)[0]
+
+    def observe(self, values: list[Any]) -> tuple[list[Any], list[int], list[Any]]:
+        outputs, _, counters, budgets, _ = self.watch(values)
+        return outputs, counters, budgets
+
+    def watch(self, values: list[Any]) -> tuple[list[Any], int, list[int], list[Any], DeviceUse]:
+        """The results, and then what `profile.Observation` holds."""
+        device, start = self.device, 0
+
+        def restart() -> None:
+            nonlocal start
+            device.start_recording()
+            start = device.clock()
+
+        with device.lock:
+            if not device.is_simulated:  # The driver may compile a task at its first launch.
+                self._run(values)
+            try:
+                outputs, call = self._run(values, restart)
+                spent = device.clock() - start
+            finally:
+                use = device.stop_recording()
+            count = self._program.areas["counters"] // WORD
+            counts = device.download(self.area("counters"), [count], np.int64).tolist()
+        call.counts.update(dict(enumerate(counts)))
+        counters = [call.counts[k] for k in range(1 + max(call.counts, default=-1))]
+        budgets = [
+            (check, each.peak, each.least, [*map(astuple, each.usage)])
+            for check, each in call.budgets.items()
+        ]
+        return outputs, spent, counters, budgets, use

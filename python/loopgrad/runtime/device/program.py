@@ -1,0 +1,59 @@
+"""A compiled program for an accelerator, as plain data. Artifacts store it."""
+
+from __future__ import annotations
+
+import base64
+import json
+from dataclasses import asdict, dataclass
+from typing import Any, NamedTuple
+
+WORD = 8
+MAX_NOTES = 7
+HEADER_BYTES = WORD * (1 + MAX_NOTES)
+"""The cells start with a status and its notes. The status is 0, or a failed check's."""
+
+
+def status_of(check: int) -> int:
+    return check + (check >= 0)
+
+
+def check_of(status: int) -> int:
+    return status - (status > 0)
+
+
+class Task(NamedTuple):
+    words: int
+    threads: int = 1
+    """Of each block of a GPU."""
+    unit: str = ""
+    cores: int = 0
+    """The kind of an NPU's cores that run it, and the most that do."""
+
+
+@dataclass(frozen=True)
+class Program:
+    hardware: dict[str, Any]
+    """The description that it was compiled for."""
+    host: str
+    """Python source. Its functions take a `Call` first."""
+    code: str
+    """The tasks: OpenCL C, PTX, or JSON with an NPU's instruction streams."""
+    tasks: dict[str, Task]
+    constants: bytes
+    areas: dict[str, int]
+    """The bytes of the "cells", the "stack", the "counters", and a GPU's "shared" memory."""
+    tapes: list[tuple[int, int]]
+    """For each tape, its family and the bytes of an entry. A family's tapes grow together."""
+    is_oblivious: bool
+    """Whether no address and no branch depends on an array's content."""
+
+    def to_bytes(self) -> bytes:
+        constants = base64.b64encode(self.constants).decode()
+        return json.dumps(asdict(self) | {"constants": constants}).encode()
+
+    @staticmethod
+    def from_bytes(data: bytes) -> Program:
+        fields = json.loads(data)
+        fields["constants"] = base64.b64decode(fields["constants"])
+        fields["tasks"] = {name: Task(*task) for name, task in fields["tasks"].items()}
+        return Program(**fields)

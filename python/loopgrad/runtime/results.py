@@ -1,0 +1,102 @@
+"""Building a call's result from a recipe, which is plain data so that an artifact can store it.
+
+The numbers in a recipe count in one list: the inputs, the arguments' lists and dicts, and then the
+compiled function's outputs.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loopgrad import _tree
+from loopgrad._dtypes import dtype_named
+
+Recipe = Sequence[Any]
+"""The name of one of `_MAKERS`, and its arguments."""
+Call = Callable[[list[Any]], list[Any]]
+_Maker = Callable[[list[Any]], Any]
+
+
+def _array(number: int, name: str) -> _Maker:
+    dtype = dtype_named(name)
+    return lambda found: np.array(found[number], dtype)
+
+
+def _scalar(number: int, name: str) -> _Maker:
+    kind = dtype_named(name).type
+    return lambda found: kind(found[number])
+
+
+def _group(kind: Any, keys: Sequence[Any], parts: Sequence[Recipe]) -> _Maker:
+    makers = [*map(_maker, parts)]
+    if kind in (tuple, list):
+        return lambda found: kind([make(found) for make in makers])
+    return lambda found: _tree.build(kind, keys, [make(found) for make in makers])
+
+
+def _column(number: int, is_weak: bool) -> _Maker:
+    return lambda found: list(
+        np.asarray(found[number]).tolist() if is_weak else np.asarray(found[number])
+    )
+
+
+def _rows(kind: Any, keys: Sequence[Any], parts: Sequence[Recipe]) -> _Maker:
+    """A list of containers, from a list for each of their entries."""
+    columns = _group(list, keys, parts)
+    return lambda found: [_tree.build(kind, keys, row) for row in zip(*columns(found), strict=True)]
+
+
+def _optional(flag: int, inner: Recipe) -> _Maker:
+    make = _maker(inner)
+    return lambda found: make(found) if found[flag] else None
+
+
+def _choice(number: int, codes: Sequence[int], values: Sequence[Any]) -> _Maker:
+    options = dict(zip(codes, values, strict=True))
+    return lambda found: options.get(found[number])
+
+
+_MAKERS: dict[str, Callable[..., _Maker]] = {
+    "take": operator.itemgetter,
+    "constant": lambda value: lambda found: value,
+    **{
+        each.__name__[1:]: each
+        for each in (_array, _scalar, _group, _column, _rows, _optional, _choice)
+    },
+}
+
+
+def _maker(recipe: Recipe) -> _Maker:
+    return _MAKERS[recipe[0]](*recipe[1:])
+
+
+class Outcome(NamedTuple):
+    """What a call gives back, and what it does to its arguments."""
+
+    result: Recipe
+    inputs: int
+    containers: int
+    written: Sequence[tuple[int, int]]
+    """The number of each input array that is written, and of the output with its content."""
+    refilled: Sequence[tuple[int, Recipe]]
+
+    def wrap(self, call: Call) -> Callable[[list[Any]], Any]:
+        """A function from the inputs and containers to the result."""
+        make, written, count = _maker(self.result), self.written, self.inputs
+        refilled = [(number, _maker(recipe)) for number, recipe in self.refilled]
+        if not (self.containers or written):
+            return lambda given: make(given + call(given))
+
+        def run(given: list[Any]) -> Any:
+            found = given + call(given[:count])
+            for target, source in written:
+                found[target][...] = found[source]
+            for container, content in [(found[k], build(found)) for k, build in refilled]:
+                _tree.refill(container, content)
+            return make(found)
+
+        return run

@@ -1,0 +1,1 @@
+"""Default plans, and spaces of plans, for GPUs and NPUs."""

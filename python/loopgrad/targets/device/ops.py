@@ -1,0 +1,82 @@
+"""Building the ops of the device dialect, and the words that scalars travel as."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from loopgrad.ir import walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index
+from loopgrad.ir.passes import InvalidIR
+from loopgrad.ir.types import HALVES, element_of, integer_attr, named
+
+TASK = "device.task"
+"""Marks a function that the device runs: on a "grid" of tiles, or as a "single" block or core."""
+
+
+def service(
+    b: Builder, name: str, inputs: Sequence[Index] = (), outputs: Sequence[str] = ()
+) -> list[ir.Value]:
+    given, types = [*map(b.index.value, inputs)], [*map(named, outputs)]
+    return walk.results(b.op("device.service", given, types, {"name": ir.StringAttr.get(name)}))
+
+
+def service_name(op: ir.Operation | None) -> str | None:
+    is_service = op is not None and op.name == "device.service"
+    return str(op.attributes["name"].value) if op is not None and is_service else None
+
+
+class Areas(dict[str, ir.Value]):
+    """The address of each area of memory that a function has asked for."""
+
+    def __init__(self, b: Builder) -> None:
+        self._b = b
+
+    def __missing__(self, name: str) -> ir.Value:
+        with self._b.prologue():
+            (self[name],) = service(self._b, name, [], ["index"])
+        return self[name]
+
+    def at(self, name: str, offset: int) -> ir.Value:
+        return self._b.index.value(self._b.index.add(self[name], offset))
+
+
+def load(b: Builder, address: Index, element: str) -> ir.Value:
+    return b.value("device.load", [b.index.value(address)], named(element))
+
+
+def store(b: Builder, value: ir.Value, address: Index) -> None:
+    b.op("device.store", [value, b.index.value(address)])
+
+
+def check(b: Builder, condition: ir.Value, number: int, notes: Sequence[ir.Value] = ()) -> None:
+    b.op("device.check", [condition, *notes], [], {"number": integer_attr(number)})
+
+
+def to_word(b: Builder, value: ir.Value) -> ir.Value:
+    value = b.convert(value, "f32") if element_of(value) in HALVES else value
+    if (element := element_of(value))[0] == "f":
+        value = b.value("arith.bitcast", [value], named(f"i{element[1:]}"))
+    return b.convert(value, "i64")
+
+
+def from_word(b: Builder, word: ir.Value, element: str) -> ir.Value:
+    carrier = "f32" if element in HALVES else element
+    if carrier[0] == "f":
+        word = b.value("arith.bitcast", [b.convert(word, f"i{carrier[1:]}")], named(carrier))
+    return b.convert(word, element)
+
+
+def tasks_in(module: ir.Operation) -> dict[str, ir.Operation]:
+    return {name: op for name, op in walk.functions(module).items() if TASK in op.attributes}
+
+
+def require_tasks(module: ir.Operation) -> dict[str, ir.Operation]:
+    for function in walk.functions(module).values():
+        if TASK not in function.attributes:
+            for op in walk.nested(walk.body(function)):
+                if op.name in ("sched.kernel", "device.load", "device.store"):
+                    raise InvalidIR(op, "run --outline-tasks first")
+    return tasks_in(module)

@@ -1,0 +1,44 @@
+"""The pass that refuses arrays of a type that an accelerator lacks."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from loopgrad.errors import CompileError
+from loopgrad.hardware import detect
+from loopgrad.ir import traits, walk
+from loopgrad.ir.passes import Pass, option, span_of, structured_functions
+from loopgrad.ir.types import info
+from loopgrad.transforms.dead_code import remove_dead_code
+
+
+def _has_wide_array(op: ir.Operation) -> bool:
+    """A growing list of Python floats is a tensor too, but one that nothing computes with."""
+    computes = op.name == "linalg.generic" and bool(traits.body_names(op))
+    return any(
+        x.kind == "tensor" and x.element == "f64" and x.shape and (x.is_static or computes)
+        for x in map(info, [*walk.operands(op), *walk.results(op)])
+    )
+
+
+class CheckTypes(Pass):
+    """Refuse arrays of float64 where the hardware has none. Scalars of that type are allowed."""
+
+    name = "check-types"
+    target: str = option("npu", "The accelerator's description")
+
+    def run(self, module: ir.Operation) -> None:
+        hardware = detect.accelerator(self.target)
+        for function in () if hardware.has_f64 else structured_functions(module):
+            remove_dead_code(function)
+            found = [
+                span_of(op.location)
+                for op in walk.nested(walk.body(function))
+                if _has_wide_array(op)
+            ]
+            if found:
+                raise CompileError(
+                    f"{hardware.name} has no arrays of float64",
+                    "pass float32 arrays, and give `dtype=np.float32` where arrays are made",
+                    tuple(filter(None, found))[:1],
+                )

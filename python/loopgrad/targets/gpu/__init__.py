@@ -1,0 +1,1 @@
+"""GPUs: one lowering to the `gpu` dialect, and from there PTX or C."""

@@ -1,0 +1,90 @@
+"""Reading and writing a GPU's memories, each of which is one array of bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from mlir import ir
+
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index
+from loopgrad.ir.types import (
+    element_of,
+    integer_attr,
+    integers_attr,
+    itemsize,
+    named,
+    shape_of,
+    vector_type,
+)
+
+_ADDRESSES = 1 << 48
+_STORED = {"i1": "i8", "index": "i64"}
+
+
+def memory_type(space: str, size: int = _ADDRESSES) -> ir.Type:
+    return named(f"memref<{size}xi8, #gpu.address_space<{space}>>")
+
+
+def lane(b: Builder, vector: ir.Value, *position: int) -> ir.Value:
+    attributes = {"static_position": integers_attr(position)}
+    return b.value("vector.extract", [vector], named(element_of(vector)), attributes)
+
+
+def pack(b: Builder, scalars: Sequence[ir.Value]) -> ir.Value:
+    type_ = vector_type(len(scalars), element_of(scalars[0]))
+    if len(set(scalars)) == 1:
+        return b.value("vector.broadcast", scalars[:1], type_)
+    return b.value("vector.from_elements", scalars, type_)
+
+
+def matrix(b: Builder, rows: Sequence[ir.Value]) -> ir.Value:
+    found = b.constant(0, named(f"vector<{len(rows)}x2x{element_of(rows[0])}>"))
+    for k, row in enumerate(rows):
+        found = b.value(
+            "vector.insert", [row, found], None, {"static_position": integers_attr([k])}
+        )
+    return found
+
+
+class Memory(NamedTuple):
+    b: Builder
+    bytes: ir.Value
+
+    def view(self, address: Index, stored: str) -> ir.Value:
+        type_ = named(f"memref<{stored}, {self.bytes.type.memory_space}>")
+        return self.b.value("memref.view", [self.bytes, self.b.index.value(address)], type_)
+
+    def load(self, address: Index, element: str, lanes: int = 1, alignment: int = 1) -> ir.Value:
+        b, stored = self.b, _STORED.get(element, element)
+        stored = f"vector<{lanes}x{stored}>" if lanes > 1 else stored
+        promise = {"alignment": integer_attr(max(alignment, itemsize(element)))}
+        found = b.value("memref.load", [self.view(address, stored)], named(stored), promise)
+        return b.compare("ne", found, 0) if element == "i1" else b.convert(found, element)
+
+    def store(self, value: ir.Value, address: Index, alignment: int = 1) -> None:
+        b, element = self.b, element_of(value)
+        if element == "i1":
+            value = b.value("arith.extui", [value], named("i8"))
+        elif not shape_of(value):
+            value = b.convert(value, _STORED.get(element, element))
+        promise = {"alignment": integer_attr(max(alignment, itemsize(element)))}
+        b.op("memref.store", [value, self.view(address, str(value.type))], [], promise)
+
+
+def can_pack(element: str) -> bool:
+    return element not in _STORED
+
+
+class Block(NamedTuple):
+    """What the code of a block's threads starts from."""
+
+    heap: Memory
+    shared: Memory
+    thread: Index
+    threads: int
+
+    def barrier(self) -> None:
+        if self.threads > 1:
+            self.heap.b.op("gpu.barrier")

@@ -1,0 +1,62 @@
+"""Rewriting a task's C so that it has one barrier, in one plain loop.
+
+PoCL miscompiles barriers in branches, and returns between barriers. Here a function without any
+runs from one to the next, and a structure keeps what must last.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from mlir import ir
+
+from loopgrad.ir import walk
+
+LOOP = "// A loop with barriers."
+"""The line before one. Its header counts as a stage of its own, since its end jumps back there."""
+_VARIABLE = re.compile(r"\bv\d+\w*")
+
+
+def has_barrier(block: ir.Block) -> bool:
+    return any(op.name == "gpu.barrier" for op in walk.nested(block))
+
+
+def is_intricate(entry: ir.Block) -> bool:
+    """Whether it has barriers and is not one kernel on a grid, whose barriers are all plain."""
+    names = {op.name for op in walk.nested(entry)}
+    return "gpu.barrier" in names and names.isdisjoint(("gpu.block_id", "nvgpu.mma.sync"))
+
+
+def in_stages(
+    name: str, lines: Sequence[str], types: Mapping[str, str], words: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """The function, and the kernel's body that calls it. `lines` declare no variables."""
+    pieces = re.split(rf"BARRIER\(\);|{LOOP}", text := "\n".join(lines))
+    counts = Counter(x for piece in pieces for x in set(_VARIABLE.findall(piece)))
+    counters = re.findall(rf"{LOOP}\s*for \((\w+)", text)
+    kept = {x: types[x] for x in types if counts[x] > 1 or x in counters}
+    text = _VARIABLE.sub(lambda found: f"kept->{found[0]}" if found[0] in kept else found[0], text)
+    first, *later = text.replace("return;", "return 0;").split("BARRIER();")
+    text = first + "".join(f"return {k}; stage{k}:;{x}" for k, x in enumerate(later, 1))
+    given = {"heap": "HEAP char *", "shared": "SHARED char *", "thread": "ulong "}
+    parameters = ", ".join(
+        [*(kind + x for x, kind in given.items()), *(f"ulong {x}" for x in words)]
+    )
+    function = [
+        "typedef struct {\n  int stage;",
+        *(f"  {kind} {x};" for x, kind in kept.items()),
+        f"}} {name}_kept;\n",
+        f"__attribute__((noinline)) int {name}_stage({name}_kept *kept, {parameters}) {{",
+        *(f"  {kind} {x};" for x, kind in types.items() if x not in kept),
+        "  switch (kept->stage) {",
+        *(f"  case {k + 1}: goto stage{k + 1};" for k in range(len(later))),
+        "  }",
+        text.replace("THREAD", "thread"),
+        "  return 0;",
+        "}\n",
+    ]
+    call = f"{name}_stage({', '.join(['&kept, heap, shared, THREAD', *words])})"
+    loop = ["do {", f"  kept.stage = {call};", "  BARRIER();", "} while (kept.stage);"]
+    return function, [f"  {x}" for x in (f"{name}_kept kept;", "kept.stage = 0;", *loop)]

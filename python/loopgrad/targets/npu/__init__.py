@@ -1,0 +1,1 @@
+"""NPUs: from tasks to the `npu` dialect, and from that to the simulator's instructions."""

@@ -1,0 +1,77 @@
+"""The pass after which 16-bit floats are only stored, selected and converted."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from loopgrad.ir import traits, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.passes import Pass, structured_functions
+from loopgrad.ir.types import HALVES, element_of, info, named
+
+_AS_THEY_ARE = "arith.constant", "arith.select", "arith.bitcast"
+
+
+def _is_half(value: ir.Value) -> bool:
+    return info(value).kind == "scalar" and element_of(value) in HALVES
+
+
+def _needs_widening(op: ir.Operation) -> bool:
+    name = op.name
+    if not (traits.is_arithmetic(name) or name == "sched.reduce") or name in _AS_THEY_ARE:
+        return False
+    values = [*walk.operands(op), *walk.results(op)]
+    is_plain = name in ("arith.extf", "arith.truncf") and "f32" in map(element_of, values)
+    return not is_plain and any(map(_is_half, values))
+
+
+def _to_odd(b: Builder, x: ir.Value) -> ir.Value:
+    """An f64 as an f32 whose last bit is set if it is inexact. Rounding that again is harmless."""
+    near = b.convert(x, "f32")
+    bits, back = b.value("arith.bitcast", [near], named("i32")), b.convert(near, "f64")
+    is_above = b.compare("gt", *(b.value("math.absf", [each]) for each in (back, x)))
+    odd = b.arith("ori", b.arith("subi", bits, b.convert(is_above, "i32")), 1)
+    return b.value("arith.bitcast", [b.select(b.compare("ne", back, x), odd, bits)], near.type)
+
+
+def _widen(b: Builder, op: ir.Operation, unrounded: dict[ir.Value, ir.Value]) -> ir.Value:
+    element = element_of(op.result)
+    # The terms of a sum are not rounded, as in NumPy's products.
+    given = [unrounded.get(x, x) if op.name == "sched.reduce" else x for x in walk.operands(op)]
+    wide = [b.convert(x, "f32") if _is_half(x) else x for x in given]
+    if op.name == "arith.extf":
+        return b.convert(wide[0], element)
+    if op.name == "arith.truncf":
+        return b.convert(_to_odd(b, wide[0]), element)
+    attributes = {name: op.attributes[name] for name in op.attributes}
+    found = b.value(op.name, wide, named("f32" if element in HALVES else element), attributes)
+    rounded = b.convert(found, element)
+    if op.name == "arith.mulf":
+        unrounded[rounded] = found
+    return rounded
+
+
+def has_halves(op: ir.Operation) -> bool:
+    """A quick test, which may say yes in vain."""
+    return "f16" in op.get_asm(assume_verified=True, large_elements_limit=1)
+
+
+class WidenHalves(Pass):
+    """Compute with f16 and bf16 in f32, and round each result, as NumPy does.
+
+    A reduction keeps its total in f32 throughout.
+    """
+
+    name = "widen-halves"
+
+    def run(self, module: ir.Operation) -> None:
+        for function in filter(has_halves, structured_functions(module)):
+            found = [op for op in walk.nested(walk.body(function)) if _needs_widening(op)]
+            unrounded: dict[ir.Value, ir.Value] = {}
+            with Builder(walk.body(function), function.location) as b:
+                for op in found:
+                    with b.before(op):
+                        b.replace(op, [_widen(b, op, unrounded)])
+                for rounded in unrounded:
+                    if not walk.uses(rounded):
+                        b.discard(rounded.owner.operation)

@@ -1,0 +1,51 @@
+"""The plans of a kernel on a machine, with the features that a model sees of them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from loopgrad.costmodel import devices, features
+from loopgrad.costmodel.model import Features
+from loopgrad.hardware.description import Hardware
+from loopgrad.hardware.devices import Accelerator, Gpu
+from loopgrad.hardware.machine import Machine, Rates
+from loopgrad.plans.plan import Plan
+from loopgrad.plans.shape import KernelShape
+from loopgrad.schedule.batch import Batch, Integers, rows_of
+from loopgrad.schedule.devices import gpu, npu
+from loopgrad.schedule.devices.knobs import KnobSpace
+from loopgrad.schedule.space import PlanSpace
+from loopgrad.tuning.tasks import Task
+
+
+class CpuSpace(PlanSpace):
+    def __init__(self, shape: KernelShape, hardware: Hardware, threads: int, rates: Rates) -> None:
+        super().__init__(shape, hardware, threads)
+        self._machine, self._rates = Machine.of(hardware, threads), rates
+
+    def features(self, rows: Integers) -> Features:
+        return features.plan_features(rows, self.shape, self._machine, self._rates)
+
+    def rows(self, plans: Sequence[Plan]) -> Integers:
+        return rows_of(plans, self.shape)
+
+    def plans(self, rows: Integers) -> list[Plan]:
+        return Batch.plans_of(rows, self.shape)
+
+
+class DeviceSpace(KnobSpace):
+    def __init__(self, shape: KernelShape, hardware: Accelerator) -> None:
+        super().__init__(
+            shape,
+            gpu.knobs(shape, hardware) if isinstance(hardware, Gpu) else npu.knobs(shape, hardware),
+        )
+        self._hardware = hardware
+
+    def features(self, rows: Integers) -> Features:
+        return devices.plan_features(self.plans(rows), self.shape, self._hardware)
+
+
+def space_for(task: Task, rates: Rates) -> CpuSpace | DeviceSpace:
+    if isinstance(task.hardware, Hardware):
+        return CpuSpace(task.shape, task.hardware, task.threads, rates)
+    return DeviceSpace(task.shape, task.hardware)

@@ -1,0 +1,218 @@
+"""Artifacts, and loading them where the compiler is not."""
+
+import collections
+import json
+import platform
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import loopgrad as lg
+import suite
+from loopgrad.hardware import detect
+from loopgrad.runtime import _native, _simulator, load
+from oracle import assert_same
+from suite import floats
+
+Pair = collections.namedtuple("Pair", "low high")
+WEIGHTS = floats(4, 4)
+
+
+def program(state, steps, *, mode):
+    x, trail = state["x"], []
+    for _ in range(steps):
+        x[:] = np.tanh(WEIGHTS @ x) * state["gain"]
+        trail.append(x.max())
+    return {"range": Pair(x.min(), x.max()), "trail": trail, "mode": mode, "last": x[steps]}
+
+
+def arguments(seed, steps):
+    return {"x": floats(4, seed=seed), "gain": 0.5 + seed}, steps
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "program.lgx"
+
+
+@pytest.mark.parametrize("target", ["cpu", "opencl", "npu"])
+def test_an_artifact_does_what_its_function_does(path, target):
+    lg.jit(program, target=target).export(path, *arguments(0, 1), mode="fast")
+    ours, theirs, artifact = arguments(1, 3), arguments(1, 3), load(path)
+    found, expected = artifact(*ours, mode="fast"), program(*theirs, mode="fast")
+    assert found["range"]._fields == Pair._fields
+    assert_same(found | {"range": Pair(*found["range"])}, expected)
+    assert_same(ours, theirs)
+    with pytest.raises(IndexError, match=r"(?s)out of bounds.*test_export.py"):
+        artifact(*arguments(1, 9), mode="fast")
+
+
+@pytest.mark.parametrize(
+    "args, mode, problem",
+    [
+        (
+            ({"x": floats(5), "gain": 1.0}, 1),
+            "fast",
+            r"args\[0\]\['x'\] must be an array of float32\[4\], not float32\[5\]",
+        ),
+        (({"x": np.ones(4), "gain": 1.0}, 1), "fast", r"not float64\[4\]"),
+        (({"x": floats(4)}, 1), "fast", "must be a dict with the keys"),
+        (arguments(0, 1.5), "fast", r"args\[1\] must be an integer, not 1.5"),
+        (arguments(0, 1)[:1], "fast", "length 2"),
+        (arguments(0, 1), "slow", "was 'fast' when this was exported, and cannot be 'slow'"),
+    ],
+)
+def test_other_arguments_are_refused(path, args, mode, problem):
+    lg.jit(program, target="npu").export(path, *arguments(0, 1), mode="fast")
+    with pytest.raises(TypeError, match=problem):
+        load(path)(*args, mode=mode)
+
+
+def test_sharing_between_arguments_must_be_as_it_was(path):
+    def shift(x, y):
+        x += y[::-1]
+
+    x = floats(4)
+    lg.jit(shift).export(path, x, floats(4))
+    with pytest.raises(ValueError, match="shares memory"):
+        load(path)(x, x[:])
+    lg.jit(shift).export(path, x, x)
+    with pytest.raises(TypeError, match="must be the same array"):
+        load(path)(x, x.copy())
+
+
+def test_a_run_time_extent_of_one_broadcasts(path):
+    def weigh(x):
+        return x[x > 0] * x[x < 0]
+
+    lg.jit(weigh).export(path, np.float32([1, 2, -1, -2]))
+    assert load(path)(np.float32([1, 2, 3, -2])).tolist() == [-2, -4, -6]
+
+
+def test_what_cannot_be_exported(path):
+    with pytest.raises(lg.Error, match="cannot take a value of type ufunc"):
+        lg.jit(lambda f, x: f(x)).export(path, np.sin, floats(3))
+    with pytest.raises(lg.Error, match="cannot write to a global"):
+        lg.jit(lambda x: WEIGHTS.fill(x)).export(path, 1.0)
+    with pytest.raises(lg.Error, match=r"cannot write .*No such file"):
+        lg.jit(np.sin).export(path / "inside", 1.0)
+    assert not path.exists()
+
+
+def rewritten(path, change):
+    with zipfile.ZipFile(path) as archive:
+        files = {name: archive.read(name) for name in archive.namelist()}
+    manifest = json.loads(files["manifest.json"])
+    change(manifest)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, data in (files | {"manifest.json": json.dumps(manifest)}).items():
+            archive.writestr(name, data)
+
+
+def test_a_bad_file_is_a_clear_error(path):
+    with pytest.raises(lg.Error, match="No such file"):
+        load(path)
+    lg.jit(np.sin).export(path, floats(3))
+    whole = path.read_bytes()
+    for damaged in (b"", whole[: len(whole) // 2], whole[:200] + b"\xff" * 50 + whole[250:]):
+        path.write_bytes(damaged)
+        with pytest.raises(lg.Error, match=r"cannot load .*program\.lgx: .*damaged"):
+            load(path)
+    path.write_bytes(whole)
+    rewritten(path, lambda manifest: manifest.update(version=2))
+    with pytest.raises(lg.Error, match="it has version 2, and this release reads version 1"):
+        load(path)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="needs an x86-64 machine")
+def test_the_wrong_machine_is_a_clear_error(path):
+    lg.grad(suite.rnn, target="neon").export(path, *suite.CASES["rnn, small"].args)
+    with zipfile.ZipFile(path) as archive:
+        (code,) = (archive.read(name) for name in archive.namelist() if name.startswith("code."))
+    assert code[:4] == b"\x7fELF" and code[18] == 183  # AArch64.
+    with pytest.raises(lg.Error, match="built for aarch64 on linux, and this machine is x86_64"):
+        load(path)
+    lg.jit(np.sin).export(path, floats(3))
+    rewritten(path, lambda manifest: manifest["needs"]["features"].append("xop"))
+    with pytest.raises(lg.Error, match="needs xop, which this CPU lacks"):
+        load(path)
+
+
+def bare_python(folder, *, native):
+    """A command for a Python that has NumPy, the package's own files, and nothing else."""
+    package = folder / "site" / "loopgrad"
+    shutil.copytree(
+        Path(lg.__file__).parent, package, ignore=shutil.ignore_patterns("*.so", "__pycache__")
+    )
+    for module in (_native, _simulator) if native else ():
+        shutil.copy(module.__file__, package / "runtime")
+    for each in Path(np.__file__).parents[1].glob("numpy*"):
+        (package.parent / each.name).symlink_to(each)
+    return [sys.executable, "-S", "-c"], package.parent
+
+
+def run_bare(folder, code, *, native):
+    command, site = bare_python(folder, native=native)
+    start = "import importlib.util, numpy as np\nassert not importlib.util.find_spec('mlir')\n"
+    done = subprocess.run([*command, start + code], cwd=site, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("target", ["cpu", "npu"])
+def test_loading_needs_no_mlir(tmp_path, path, target):
+    slope = lg.grad(suite.pendulum, memory=1024, target=target)
+    slope.export(path, floats(2), 5)
+    code = f"import loopgrad as lg\nprint(*lg.runtime.load({str(path)!r})(np.float32([1, 0]), 300))"
+    found = np.float32(run_bare(tmp_path, code, native=True).split())
+    assert found.tolist() == slope(np.float32([1, 0]), 300).tolist()
+
+
+@pytest.mark.parametrize(
+    "target, advice", [("cuda", "needs cuda-bindings"), ("opencl", 'extra "opencl"')]
+)
+def test_a_missing_package_is_named(tmp_path, path, target, advice):
+    lg.jit(np.sin, target=target).export(path, floats(3))
+    code = f"import loopgrad as lg\ntry: lg.runtime.load({str(path)!r})\n"
+    code += "except lg.Error as error: print(error)"
+    assert advice in run_bare(tmp_path, code, native=False)
+
+
+@pytest.mark.skipif(detect.runs_here(detect.resolve("cuda")), reason="this machine has a GPU")
+def test_a_missing_driver_is_named():
+    with pytest.raises(lg.Error, match=r"no CUDA device .* install its driver"):
+        lg.jit(np.sin, target="cuda")(floats(3))
+
+
+def test_a_cuda_artifact_needs_only_python_files(tmp_path, path):
+    """The driver is a stand-in that checks each launch against the PTX, and computes nothing."""
+    lg.grad(suite.wave, memory="3MiB", target="sm_80").export(path, *suite.CASES["wave"].args)
+    (tmp_path / "site" / "cuda" / "bindings").mkdir(parents=True)
+    shutil.copy(
+        Path(__file__).with_name("mock_driver.py"), tmp_path / "site/cuda/bindings/driver.py"
+    )
+    code = f"""
+from cuda.bindings import driver
+from loopgrad.runtime import load
+artifact, x = load({str(path)!r}), np.ones((300, 230), np.float32)
+there = artifact.to_device(x)
+found = artifact(there, x, 12)
+again = artifact.to_device(type("Other", (), dict(
+    __dlpack__=lambda _, **options: found.__dlpack__(**options),
+    __dlpack_device__=lambda _: found.__dlpack_device__(),
+))())
+print(found.shape, again._address == found._address, np.asarray(there).sum(), driver.launches > 50)
+"""
+    assert run_bare(tmp_path, code, native=False).strip() == "(300, 230) True 69000.0 True"
+
+
+@pytest.mark.parametrize("name", ["npu", "opencl"])
+def test_artifacts_of_version_1_still_run(name):
+    artifact = load(Path(__file__).with_name(f"version-1-{name}.lgx"))
+    x = floats(2)
+    assert_same(artifact(x, 200), lg.value_and_grad(suite.pendulum)(x, 200))
