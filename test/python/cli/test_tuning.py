@@ -84,7 +84,7 @@ def test_pins(loopgrad, report):
         ("tune model.py:lair", 1, "no function 'lair'"),
         ("tune none.py:f", 1, "no file none.py"),
         ("tune model.py:layer", 1, "argument"),
-        ("tune model.py:layer f16[3] f32[3]", 1, "must be one of"),
+        ("tune model.py:layer f8[3] f32[3]", 1, "must be one of"),
         ("tune model.py:layer --args nothing", 1, "no variable"),
         (f"{LAYER} --seconds -1", 2, "positive number"),
         (f"{LAYER} --plot model.py", 1, "exists"),

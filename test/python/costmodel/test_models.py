@@ -15,7 +15,7 @@ from loopgrad.costmodel.model import Features, Group, Samples
 from loopgrad.costmodel.transfer import Learner
 from loopgrad.plans import plan
 from loopgrad.schedule.batch import rows_of
-from loopgrad.tuning.kernels import KernelSpace
+from loopgrad.tuning.spaces import space_for
 from tuning_cases import RATES, arrays, product, task
 
 NAMES = "a", "b", "c", "d"
@@ -125,5 +125,5 @@ def test_the_shipped_model_knows_a_good_product(kind):
     big = task(product, *arrays((500, 600), (600, 700)), target="avx2")
     worse = ["unroll = [1, 4, 1]", "parallel = []", "unroll = [12, 1, 1], lanes = 4"]
     plans = [big.default, *(plan.changed(big.default, each) for each in worse)]
-    features = KernelSpace(big, RATES).features(rows_of(plans, big.shape))
+    features = space_for(big, RATES).features(rows_of(plans, big.shape))
     assert model.predict(features).mean.argmax() == 0

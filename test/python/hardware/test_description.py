@@ -14,8 +14,8 @@ def product(a, b):
     return np.maximum(a @ b, 0)
 
 
-@pytest.mark.parametrize("name", description.BUILT_IN)
-def test_each_built_in_description_runs_or_says_that_it_cannot(name):
+@pytest.mark.parametrize("name", description.CPUS)
+def test_each_built_in_cpu_runs_or_says_that_it_cannot(name):
     hardware, arguments = detect.resolve(name), (normal(7, 9), normal(9, 11))
     assert hardware.name == name
     assert hardware.features.issuperset(hardware.requires)
@@ -53,7 +53,7 @@ def test_files_saved_on_windows(tmp_path, encoding):
         ("= 32768", '= "32K"', "must be an integer"),
         ("vector_bytes = 32", "vector_bytes = 24", "one of 16, 32, 64"),
         ("vector_registers = 16", "vector_registers = 1000000", "from 8 to 64"),
-        ('"cpu"', '"gpu"', "'family' must be one of cpu"),
+        ('"cpu"', '"fpga"', "'family' must be one of cpu"),
         ('"bmi2"', "2", "a list of strings"),
         ('"bmi2"', '"bmi9"', "does not know the feature 'bmi9'"),
         ("x86-64-v3", "pentium9", "does not know the processor 'pentium9' on x86_64"),

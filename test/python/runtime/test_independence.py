@@ -10,7 +10,7 @@ from processes import run, script
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/self/maps")
 def test_loading_the_runtime_loads_neither_mlir_nor_llvm(tmp_path):
     code = """
-        import loopgrad.runtime.executable
+        import loopgrad.runtime._native, loopgrad.runtime._simulator
 
         print(*{os.path.basename(line.split()[-1]) for line in open("/proc/self/maps")})
     """

@@ -11,6 +11,7 @@ from loopgrad.hardware import detect
 from loopgrad.hardware.description import BUILT_IN
 from loopgrad.plans.plan import Plan
 from loopgrad.schedule import choose
+from loopgrad.targets.cpu import functions
 from oracle import check, normal
 
 TARGETS = [name for name in BUILT_IN if detect.runs_here(detect.resolve(name))]
@@ -149,3 +150,14 @@ def test_the_parts_of_a_very_long_sum_fit_the_scratch_memory():
 def test_a_long_product_is_summed_in_two_levels():
     a, n = np.full((1 << 21, 2), 0.1, np.float32), np.array([1 << 21])
     check(lambda a, n: a[: n[0]].T @ a[: n[0]], a, n, rtol=1e-3)
+
+
+def test_kernels_that_share_code_share_no_assumption_about_their_extents(monkeypatch, empty_store):
+    """One extent is a multiple of every vector's width, and the other is not."""
+    monkeypatch.setitem(functions._MAX_INLINED, False, 0)
+
+    def both(x, y):
+        whole, rest = np.repeat(x[x > 0], 256), y[y > 0]
+        return np.sum(np.sin(whole)), np.sum(np.sin(rest))
+
+    check(both, normal(9), np.arange(1.0, 8.0))

@@ -14,7 +14,7 @@ from loopgrad.schedule import legality
 from loopgrad.schedule.batch import rows_of
 from loopgrad.tuning import tasks
 from loopgrad.tuning.bench import LocalBench
-from loopgrad.tuning.kernels import KernelSpace
+from loopgrad.tuning.spaces import space_for
 from tuning_cases import RATES, arrays, product, task, uses
 
 
@@ -50,7 +50,7 @@ def spaces(name, **machine):
     function, *shapes = PROGRAMS[name]
     found = [use.task for use in uses(function, *arrays(*shapes), **machine) if use.task]
     assert found
-    return [(each, KernelSpace(each, RATES)) for each in found]
+    return [(each, space_for(each, RATES)) for each in found]
 
 
 def drawn(space, count):

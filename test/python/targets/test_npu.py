@@ -92,11 +92,11 @@ def flags(code, *names, pipes=("mte2", "vector")):
     "names, pipes, problem",
     [
         (["set_flag", "wait_flag"], ("mte2", "vector"), "a race: the read of .* ub by vector"),
-        (["set_flag", "wait_flag"], ("vector", "mte2"), "a race: the write of .* ub by mte2"),
+        (["set_flag", "wait_flag"], ("vector", "mte2"), "a race: .* ub by .* has no flag after"),
         (
             ["set_flag"],
             ("mte2", "vector"),
-            "a deadlock: nothing will set flag . from mte2 to vector",
+            "a deadlock: nothing will set .*flag . from mte2 to vector",
         ),
         (["wait_flag"], ("vector", "mte3"), "a race|set twice"),
     ],

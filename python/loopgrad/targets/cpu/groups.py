@@ -35,9 +35,14 @@ _Values = list[ir.Value]
 
 
 def _residues(value: ir.Value, modulus: int) -> set[int] | None:
-    """The remainders that an index can leave, if they are few."""
+    """The remainders that an index can leave, if they are few.
+
+    Equal nests share their code, so nothing may be learned from the code around one.
+    """
     if (known := walk.constant(value)) is not None:
         return {int(known) % modulus}
+    if not walk.block_of(value).owner.operation.name.startswith("sched."):
+        return None
     op = walk.definer(value)
     if op is None:
         loop = value.owner.owner.operation

@@ -36,7 +36,8 @@ func.func @stream(%x: tensor<1048576xf32>) -> tensor<1048576xf32> {
 // LOWERED: npu.cube {{.*}} size %{{.*}}, %{{.*}}, %c32
 func.func @product(%a: tensor<64x20xf32>, %b: tensor<20x64xf32>) -> tensor<64x64xf32> {
   %zero = arith.constant 0.0 : f32
-  %c = tensor.splat %zero : tensor<64x64xf32>
+  %empty = tensor.empty() : tensor<64x64xf32>
+  %c = linalg.fill ins(%zero : f32) outs(%empty : tensor<64x64xf32>) -> tensor<64x64xf32>
   %p = linalg.matmul ins(%a, %b : tensor<64x20xf32>, tensor<20x64xf32>) outs(%c : tensor<64x64xf32>) -> tensor<64x64xf32>
   return %p : tensor<64x64xf32>
 }
