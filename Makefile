@@ -4,8 +4,12 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CXX_FILES := $(shell find lib -name '*.cpp' -o -name '*.h')
 ODS_FILES := $(shell find dialects -name '*.td')
+# The CPU's differential tests that also run on OpenCL. All of them would take an hour on PoCL.
+ON_OPENCL := frontend/numpy_library memory test_nn.py \
+  $(addprefix autodiff/test_,control_flow.py higher_order.py loop_cases.py) \
+  $(addprefix frontend/test_,aliases.py containers.py control_flow.py idioms.py scalars.py)
 
-.PHONY: build demo test lint format docs bench pretrained clean
+.PHONY: build demo test test-opencl lint format docs bench pretrained clean
 
 build: $(VENV)/.built
 
@@ -27,6 +31,9 @@ demo: build
 test: build
 	$(BIN)/lit --succinct --verbose test/lit
 	$(BIN)/pytest --quiet --numprocesses=auto
+
+test-opencl: build
+	$(BIN)/pytest --quiet --numprocesses=auto --target=opencl $(addprefix test/python/,$(ON_OPENCL))
 
 lint: build
 	$(BIN)/ruff check .

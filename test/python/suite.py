@@ -182,6 +182,14 @@ def growing(x):
     return total
 
 
+def prefixes(x):
+    total = x[0, 0] * 0
+    for i in (3, 70):
+        part = x[: int(x[0, 0] * 0) + i]
+        total = total + np.sum(np.sin(part @ part.T @ part[:, :4])) + np.sum(np.cos(part.T @ part))
+    return total
+
+
 def nested(x, outer):
     for i in range(outer):
         for _ in range(i % 4):
@@ -284,6 +292,7 @@ CASES = {
     "branches, large": Case(branching, (_LARGE, 8), _GRADIENT),
     "ragged": Case(ragged, (floats(20, 20), floats(20)), _GRADIENT),
     "run-time shapes": Case(growing, (floats(9, scale=0.3),), _GRADIENT),
+    "run-time products": Case(prefixes, (floats(80, 40, scale=0.1),), _GRADIENT),
     "nested": Case(nested, (floats(30), 9), _GRADIENT),
     "wave": Case(wave, _WAVE, _GRADIENT),
     "embedding": Case(embedding, (floats(40, 8), places(1500, 40)), _GRADIENT),

@@ -41,6 +41,8 @@ _SLOT_BYTES = 64 << 10  # On an accelerator, a smaller array has a fixed place.
 
 
 class Backend(abc.ABC):
+    adds_halves = False
+
     def __init__(self, target: Target) -> None:
         self.target = target
 
@@ -179,6 +181,8 @@ class GpuBackend(_Device):
 
 
 class _Npu(_Device):
+    adds_halves = True
+
     def __init__(self, target: Target, hardware: Npu) -> None:
         self.target, self.hardware = target, hardware
 

@@ -46,7 +46,7 @@ def plan(module: ir.Operation, target: Target) -> list[str]:
         MergeWindows.name,
         *backend_for(target).preparing(),
         Fuse.name,
-        WidenHalves.name,
+        f"{WidenHalves.name}{{native={int(backend_for(target).adds_halves)}}}",
         *backend_for(target).planning(),
     ]
     run_pipeline(module, passes)

@@ -6,10 +6,11 @@ from mlir import ir
 
 from loopgrad.ir import traits, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.passes import Pass, structured_functions
+from loopgrad.ir.passes import Pass, option, structured_functions
 from loopgrad.ir.types import HALVES, element_of, info, named
 
 _AS_THEY_ARE = "arith.constant", "arith.select", "arith.bitcast"
+_BASIC = "arith.addf", "arith.subf", "arith.mulf"
 
 
 def _is_half(value: ir.Value) -> bool:
@@ -23,6 +24,11 @@ def _needs_widening(op: ir.Operation) -> bool:
     values = [*walk.operands(op), *walk.results(op)]
     is_plain = name in ("arith.extf", "arith.truncf") and "f32" in map(element_of, values)
     return not is_plain and any(map(_is_half, values))
+
+
+def _is_basic(op: ir.Operation) -> bool:
+    is_term = any(user.name == "sched.reduce" for user, _ in walk.uses(op.result))
+    return op.name in _BASIC and element_of(op.result) == "f16" and not is_term
 
 
 def _to_odd(b: Builder, x: ir.Value) -> ir.Value:
@@ -63,10 +69,12 @@ class WidenHalves(Pass):
     """
 
     name = "widen-halves"
+    native: int = option(0, "1 if the hardware adds and multiplies f16, with the same results")
 
     def run(self, module: ir.Operation) -> None:
         for function in filter(has_halves, structured_functions(module)):
             found = [op for op in walk.nested(walk.body(function)) if _needs_widening(op)]
+            found = [op for op in found if not (self.native and _is_basic(op))]
             unrounded: dict[ir.Value, ir.Value] = {}
             with Builder(walk.body(function), function.location) as b:
                 for op in found:

@@ -486,7 +486,7 @@ def test_a_run_time_error_shows_its_own_line():
         ("%r = nonsense.op %x : f64", "nonsense"),
         ("%r = arith.addi %x, %x : f64", "must be signless-integer-like"),
         ("%r = llvm.fneg %x : f64", "'llvm.fneg' is not supported"),
-        ("%h = arith.truncf %x : f64 to f80", "the type f80 is not supported"),
+        ("%h = arith.extf %x : f64 to f80", "the type f80 is not supported"),
         ("%m = memref.alloc() : memref<2xf64>", "the type memref<2xf64> is not supported"),
         ("%t = tensor.empty() : tensor<4294967296x4294967296xf64>", "elements"),
         ("%t = arith.constant sparse<[[0]], [1.0]> : tensor<2xf64> " + READ, "dense"),

@@ -60,7 +60,6 @@ _ROUNDED = {
     "truncf": "{a}",
     "sitofp": "float({a})",
     "uitofp": "float({u})",
-    "powf": "float(np.power({a}, {b}))",
     **{x: f"float(np.{x}({{a}}))" for x in "sqrt exp log sin cos tanh floor ceil trunc".split()},
 }
 _KNOWN = {*_EXACT, *_WRAPPED, *_ROUNDED, "cmpi", "cmpf", "bitcast", "constant"}

@@ -247,6 +247,8 @@ class _Writer:
         before, code = list[str](), self.lines[start:]
         if self._types is not None:
             before, code = stages.in_stages(name, code, self._types, words)
+        elif self._is_wary and stages.has_barrier(entry):
+            code.append("  BARRIER();")  # Or PoCL confuses the last branch with an early return.
         if before or walk.uses(shared):
             code.insert(0, f"  DECLARE_SHARED({info(shared).size()});")
         if any(each.name == "nvgpu.mma.sync" for each in walk.nested(entry)):

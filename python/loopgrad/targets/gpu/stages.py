@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 
 from mlir import ir
 
-from loopgrad.ir import walk
+from loopgrad.ir import control, walk
 
 LOOP = "// A loop with barriers."
 """The line before one. Its header counts as a stage of its own, since its end jumps back there."""
@@ -24,9 +24,13 @@ def has_barrier(block: ir.Block) -> bool:
 
 
 def is_intricate(entry: ir.Block) -> bool:
-    """Whether it has barriers and is not one kernel on a grid, whose barriers are all plain."""
-    names = {op.name for op in walk.nested(entry)}
-    return "gpu.barrier" in names and names.isdisjoint(("gpu.block_id", "nvgpu.mma.sync"))
+    """Whether it has barriers, unless it is a grid's kernel whose loops with them are static."""
+    code = list(walk.nested(entry))
+    names = {op.name for op in code}
+    if "gpu.barrier" not in names or "nvgpu.mma.sync" in names:
+        return False
+    around = (op for op in code if any(map(has_barrier, walk.blocks(op))))
+    return "gpu.block_id" not in names or not all(map(control.static_trips, around))
 
 
 def in_stages(

@@ -1,0 +1,37 @@
+"""The search, on a space whose times are a formula."""
+
+import numpy as np
+
+from loopgrad.costmodel.files import kind_named
+from loopgrad.costmodel.model import Features
+from loopgrad.costmodel.transfer import Learner
+from loopgrad.tuning.search import Search
+
+
+class Grid:
+    sizes = 2, 12, 12, 12
+
+    def sample(self, rng, count):
+        return rng.integers(self.sizes, size=(count, len(self.sizes)))
+
+    def contains(self, points):
+        return np.ones(len(points), bool)
+
+    def decode(self, points):
+        return points
+
+    encode = decode
+
+    def features(self, rows):
+        return Features(("a", "b", "c", "d"), rows.astype(np.float32))
+
+
+def test_a_choice_that_the_model_dislikes_still_gets_trials():
+    learner = Learner(kind_named("trees"), None, 0)
+    search = Search(Grid(), learner, "evolution", [0])
+    rows = Grid().sample(np.random.default_rng(0), 60)
+    rows[:, 0] = np.arange(60) < 3
+    search.record(rows, 1 + 9 * rows[:, 0] + rows[:, 1:].sum(axis=1) / 100)
+    learner.learn([search.group])
+    proposed = search.propose(8, 0.1)
+    assert 2 <= proposed[:, 0].sum() <= 4
