@@ -19,7 +19,7 @@ from mlir import ir
 
 from loopgrad import _programs, _tree
 from loopgrad._dtypes import is_number
-from loopgrad.errors import CompileError
+from loopgrad.errors import CompileError, Error
 from loopgrad.frontend import forms
 from loopgrad.frontend.binder import Binder, Script
 from loopgrad.frontend.frames import Closure, Partial
@@ -275,8 +275,7 @@ class Guards:
         if isinstance(value, np.ndarray | DeviceArray):
             return self._array(value, place)
         if is_foreign_array(value):
-            adopted = self._script.assign(f"{self._script.constant(adopt)}({place.code})")
-            return self._array(adopt(value), place._replace(code=adopted))
+            return self._adopted(value, place)
         if _tree.is_container(value):
             return self._container(value, place)
         if isinstance(value, types.FunctionType):
@@ -292,6 +291,18 @@ class Guards:
         if _is_method_of_data(value):
             return getattr(part("__self__"), part("__name__"))
         return Foreign(value)
+
+    def _adopted(self, value: Any, place: _Place) -> Any:
+        """Another library's array. If it cannot be borrowed, its attributes can still be used."""
+        try:
+            array = adopt(value)
+            element_for(array.dtype)
+        except (BufferError, Error) as error:
+            found = Foreign(value)
+            found._shown += f", which cannot be borrowed ({str(error).splitlines()[0]}),"
+            return found
+        code = self._script.assign(f"{self._script.constant(adopt)}({place.code})")
+        return self._array(array, place._replace(code=code))
 
     def _array(self, value: Any, place: _Place) -> Array:
         if type(value) not in (np.ndarray, np.memmap, DeviceArray):

@@ -109,6 +109,7 @@ def _present_gpu(api: str) -> Gpu:
         shared_bytes=min(usual.shared_bytes, found["shared_bytes"]),
         has_f64=found["has_f64"],
         plain_barriers=found.get("plain_barriers", False),
+        cpu_vector_bytes=found.get("cpu_vector_bytes", 0),
     )
 
 

@@ -28,6 +28,8 @@ class Gpu:
     """For CUDA, the oldest architecture that the code must run on, as in "sm_80"."""
     plain_barriers: bool = False
     """Whether the driver gets barriers in branches wrong, as PoCL does."""
+    cpu_vector_bytes: int = one_of(0, 16, 32, 64, default=0)
+    """If the device is a CPU, which runs a block's threads in turn: the width of its vectors."""
 
     def __post_init__(self) -> None:
         if self.api == "cuda" and self.chip not in CHIPS:

@@ -113,3 +113,20 @@ def test_the_pool_never_gives_out_a_byte_twice():
     for address in held:
         pool.release(address)
     assert pool.allocate(900_000)
+
+
+def test_an_array_that_cannot_be_borrowed_says_why():
+    class Guarded(Borrowable):
+        def __dlpack__(self, **options):
+            raise BufferError("detach it first")
+
+    x = Guarded(floats(3))
+    assert_same(lg.jit(lambda x: x.array * 2)(x), x.array * 2)
+    with pytest.raises(lg.CompileError, match=r"cannot be borrowed \(detach it first\)"):
+        lg.jit(np.sin)(x)
+
+
+def test_a_read_only_array_of_another_library_is_not_written():
+    x = np.broadcast_to(floats(3), (3,))
+    with pytest.raises(ValueError, match="read-only"):
+        lg.jit(lambda x: x.fill(2))(Borrowable(x))

@@ -73,6 +73,6 @@ def test_a_machine_s_key_gives_it_back(name):
 def test_the_keys_of_accelerators_stay_as_they_were_released():
     keys = [str(machine.of(detect.resolve(name), 1)) for name in ("sm_80", "npu-310b")]
     assert keys == [
-        "gpu/sm_80/cuda/108/256/49152/true/true/sm_80/false",
+        "gpu/sm_80/cuda/108/256/49152/true/true/sm_80/false/0",
         "npu/npu-310b/1/1/262144/1048576/65536/65536/131072/256/4/128/3072/256/500/30/4096/1000",
     ]

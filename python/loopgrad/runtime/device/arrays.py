@@ -157,7 +157,10 @@ def adopt(value: Any) -> NDArray[Any] | DeviceArray:
     """Another library's array, without a copy."""
     kind, number = map(int, value.__dlpack_device__())
     if kind in dlpack.ON_HOST:
-        return dlpack.Borrowed(value.__dlpack__()).on_host()
+        try:
+            return np.from_dlpack(value)
+        except (BufferError, RuntimeError):  # It does not know bfloat16.
+            return dlpack.Borrowed(value.__dlpack__()).on_host()
     device = open_for({"family": "gpu", "api": "cuda"}) if kind == dlpack.CUDA else None
     if device is None or device.dlpack != (kind, number):
         raise BufferError("only arrays on the host or on the first CUDA device can pass by DLPack")

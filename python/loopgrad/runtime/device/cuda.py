@@ -139,7 +139,7 @@ def open_device(description: Mapping[str, Any]) -> Device:
     except (
         Exception
     ) as error:  # Each release of the bindings has its own kind for a missing driver.
-        reason = str(error).partition("\n")[0][:120]
+        reason = str(error).partition("\n")[0].partition(". ")[0]
         raise Error(
             f"there is no CUDA device ({reason}): this needs an NVIDIA GPU; install its driver"
         ) from None

@@ -44,6 +44,7 @@ class OpenCl(Device):
 
     def facts(self) -> dict[str, Any]:
         chosen = self._chosen
+        is_cpu = bool(chosen.type & self._cl.device_type.CPU)
         return {
             "name": self.name,
             "cores": chosen.max_compute_units,
@@ -51,6 +52,7 @@ class OpenCl(Device):
             "shared_bytes": chosen.local_mem_size,
             "has_f64": bool(chosen.double_fp_config),
             "plain_barriers": chosen.platform.name == "Portable Computing Language",
+            "cpu_vector_bytes": min(64, max(16, 4 * chosen.native_vector_width_float)) * is_cpu,
         }
 
     @property

@@ -72,6 +72,15 @@ def _body(shape: KernelShape) -> int:
     return shape.inner_ops + shape.outer_ops + len(shape.operands)
 
 
+def _for_a_cpu(shape: KernelShape, product: Product, lanes: int) -> Plan:
+    """A few threads with wide tiles. A factor is staged only if that gives it whole vectors."""
+    _, right, m, n, k = product
+    has_vectors = shape.operands[right].strides[n] == 1 and not (shape.extents[n] or 1) % lanes
+    threads = {m: _at_most(16, -(-shape.size([m]) // 4))}
+    chunks, stage = ({}, []) if has_vectors else ({k: _at_most(128, shape.size([k]))}, [right])
+    return _plan(shape, threads, {m: 4, n: 2}, n, lanes, chunks, stage)
+
+
 def _products(shape: KernelShape, product: Product, gpu: Gpu) -> Iterator[Plan]:
     """From the largest tile that leaves every core work, down to the smallest."""
     m, n, k = product[2:]
@@ -90,6 +99,8 @@ def _products(shape: KernelShape, product: Product, gpu: Gpu) -> Iterator[Plan]:
         )
     if min(rows, columns, depth) < 8 or shape.size(range(len(shape.extents))) <= SMALL_POINTS:
         return
+    if gpu.cpu_vector_bytes and is_light:
+        yield _for_a_cpu(shape, product, gpu.cpu_vector_bytes // shape.itemsize)
     sides = [8] * (is_light and shape.itemsize == 4 and fills(128)) + [4] * (
         _body(shape) < 48 and fills(32)
     )
