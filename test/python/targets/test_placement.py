@@ -189,3 +189,20 @@ def test_a_profile_has_the_kernels_and_the_loops(accelerator):
     assert ("simulated" in str(profile).splitlines()[0]) == (accelerator == "npu")
     resident = lg.jit(decay, target=accelerator).profile(floats(100), 7).kernels
     assert resident[0].extents == "loop" and 7 in [each.calls for each in resident]
+
+
+def test_a_callee_returns_a_scalar_that_has_steered_its_loop(accelerator):
+    def steps(x, n):
+        flips = x[0] < 0
+        for _ in range(n):
+            x = -np.sin(x) if flips else x
+            flips = x[0] > 0
+        return x, flips
+
+    def loss(x, n):
+        x, flips = lg.checkpoint(steps)(x, n)
+        return np.sum(x * x) * np.where(flips, np.float32(2), np.float32(3))
+
+    for n in (1, 2, 1):
+        found = lg.value_and_grad(loss, target=accelerator)(-np.abs(LARGE), n)
+        assert_same(found, lg.value_and_grad(loss)(-np.abs(LARGE), n), rtol=1e-4)

@@ -32,9 +32,18 @@ _Move = tuple[ir.Value, ir.Value]
 class _Cells(dict[ir.Value, int]):
     """Where each of the device's scalars is kept between tasks."""
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, places: Places) -> None:
         self._layout = layout
         layout.reserve("cells", HEADER_BYTES)
+        for value in places.wanted:  # They come first, so that a fetch is short.
+            self[value] = self.new()
+        for op in places.driven:
+            lanes = [lane.targets for lane in control.lanes(op)]
+            # The blocks of a while never run at once, so they can use the same cells.
+            count = len(op.operands) * (op.name == "scf.while")
+            pairs = [[*x, *y] for x, y in zip(lanes[:count], lanes[count:], strict=False)]
+            for values in filter(places.on_device.issuperset, [*lanes, *pairs]):
+                self.update(dict.fromkeys(values, min(self[value] for value in values)))
 
     def new(self) -> int:
         return self._layout.reserve("cells", WORD)
@@ -42,9 +51,6 @@ class _Cells(dict[ir.Value, int]):
     def __missing__(self, value: ir.Value) -> int:
         self[value] = self.new()
         return self[value]
-
-    def share(self, values: Sequence[ir.Value]) -> None:
-        self.update(dict.fromkeys(values, min(self[value] for value in values)))
 
 
 class _Outliner:
@@ -124,9 +130,8 @@ class _Outliner:
         flag = walk.operands(end)[: end.name == "scf.condition"] if end is not None else []
         on_device = self._places.on_device
         steering = [*flag, *(x for x, target in moves if target not in on_device)]
-        self._fetch(
-            x for x in steering if walk.definer(x) is None
-        )  # Their cells may be overwritten.
+        # The cells of a block's arguments are about to be overwritten.
+        self._fetch(x for x in steering if walk.definer(x) is None)
         self._flush([move for move in moves if move[1] in on_device], end)
         return self._values(steering)
 
@@ -191,14 +196,6 @@ class _Outliner:
 
     def _structured(self, op: ir.Operation) -> None:
         b, lanes = self._b, control.lanes(op)
-        remote = [lane.targets for lane in lanes if lane.targets[0] in self._places.on_device]
-        for targets in remote:
-            self._cells.share(targets)
-        if op.name == "scf.while":  # Its blocks never run at once, so they can use the same cells.
-            for first, second in zip(lanes, lanes[len(op.operands) :], strict=False):
-                both = [*first.targets, *second.targets]
-                if len(first.targets) == 1 and not self._on_host(both):
-                    self._cells.share(both)
 
         def passed(source: ir.Operation) -> list[ir.Value]:
             moves = [
@@ -273,9 +270,8 @@ class OutlineTasks(Pass):
         if ops.tasks_in(module):
             return
         listed = structured_functions(module)
-        places, cells = Places(listed, hardware), _Cells(layout)
-        for value in places.wanted:  # They come first, so that a fetch is short.
-            cells[value] = cells.new()
+        places = Places(listed, hardware)
+        cells = _Cells(layout, places)
         made, hosts = Tasks(module, places.has_checks), []
         for old in listed:
             name, is_private = old.attributes["sym_name"].value, walk.visibility(old) == "private"

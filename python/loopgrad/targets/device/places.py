@@ -45,6 +45,8 @@ class Places:
                 for value in values:
                     self._want(value)
         self._spread()
+        self.driven = [op for op, _ in self._needs if op.name in control.STRUCTURED]
+        """The loops and branches that may be the host's."""
         self.has_checks = any(
             self.is_remote(*walk.operands(op)) or not self.resident.isdisjoint(walk.enclosing(op))
             for op in self._checks
