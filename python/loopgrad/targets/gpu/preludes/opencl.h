@@ -11,11 +11,18 @@
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 
 // For _f16 MMA
-float from_f16(ushort bits) { return vload_half(0, (half *)&bits); }
+// Not by vload_half on a private ushort, which PoCL miscompiles for AVX2.
+float from_f16(ushort bits) {
+  uint rest = bits & 0x7FFF;
+  uint wide = rest < 0x400 ? as_uint(rest * 0x1p-24f)
+                           : (rest << 13) + (rest < 0x7C00 ? 0x38000000 : 0x70000000);
+  return as_float(wide | (uint)(bits & 0x8000) << 16);
+}
 ushort to_f16(float x) {
-  ushort bits;
-  vstore_half_rte(x, 0, (half *)&bits);
-  return bits;
+  uint rest = as_uint(x) & 0x7FFFFFFF;
+  uint small = as_uint(as_float(rest) + 0.5f) - 0x3F000000;
+  uint normal = min((rest - 0x38000000 + 0xFFF + (rest >> 13 & 1)) >> 13, 0x7C00u);
+  return (x != x ? 0x7E00 : rest < 0x38800000 ? small : normal) | as_uint(x) >> 16 & 0x8000;
 }
 
 // For _bf16 MMA
