@@ -44,7 +44,8 @@ def _compiler_version() -> str:
     from loopgrad.runtime import _native
 
     digest = hashlib.sha256(_compiler.LLVM_VERSION.encode())
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+    package = Path(__file__).parents[1]
+    for path in sorted([*package.rglob("*.py"), *package.glob("targets/gpu/preludes/*.h")]):
         digest.update(path.read_bytes())
     for module in (_compiler, _native):
         status = os.stat(inspect.getfile(module))
