@@ -16,6 +16,8 @@ from loopgrad._api.core import (
 from loopgrad._api.custom_rules import custom_jvp, custom_vjp
 from loopgrad._api.devices import to_device
 from loopgrad._api.mapping import hessian, jacobian, vmap
+from loopgrad._api.models import from_onnx
+from loopgrad._routes import Routes, replace_operator, routes
 from loopgrad._api.solvers import fixed_point, reversible
 from loopgrad._api.taylor import taylor
 from loopgrad._api.tuning import kernels, pin, tune, unpin
@@ -28,6 +30,7 @@ from loopgrad.errors import (
     ConvergenceError,
     DriftError,
     Error,
+    FallbackWarning,
     NonFiniteError,
     SimulatorError,
 )
@@ -42,10 +45,12 @@ __all__ = [
     "DeviceArray",
     "DriftError",
     "Error",
+    "FallbackWarning",
     "Kernel",
     "Lowered",
     "NonFiniteError",
     "Profile",
+    "Routes",
     "SimulatorError",
     "Tuning",
     "check_grad",
@@ -55,6 +60,7 @@ __all__ = [
     "custom_vjp",
     "fixed_point",
     "from_mlir",
+    "from_onnx",
     "grad",
     "hessian",
     "jacobian",
@@ -63,7 +69,9 @@ __all__ = [
     "kernels",
     "nn",
     "pin",
+    "replace_operator",
     "reversible",
+    "routes",
     "stop_gradient",
     "taylor",
     "to_device",

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from loopgrad._programs import Staged, code_of, tracing
+from loopgrad._programs import Native, Staged, code_of, tracing
 from loopgrad.errors import UnitExtent
 
 if TYPE_CHECKING:
@@ -91,7 +91,10 @@ class Compiled(Staged):
                 self._target,
                 *map(os.environ.get, ("LOOPGRAD_NUM_THREADS", "LOOPGRAD_MEMORY")),
             )
-            self._family, self._is_shared = _family(code_of(self._program), *settings), True
+            # An imported model is never made again, and sharing would keep its weights alive.
+            if not isinstance(code := code_of(self._program), Native):
+                self._family = _family(code, *settings)
+            self._is_shared = True
         family = self._family
         for chosen in family.specializations:
             if (inputs := chosen[0](self._program, args, kwargs)) is not None:

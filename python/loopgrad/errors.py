@@ -87,9 +87,19 @@ class DriftError(Error, RuntimeError):
     """Undoing the steps of `reversible` did not lead back to their start."""
 
 
+class FallbackWarning(UserWarning):
+    """An operator of an imported model runs in its framework, and not as generated code."""
+
+
 class UnitExtent(ValueError):
     """Compiled code met an extent of 1 that it does not broadcast. The call is compiled again."""
 
 
 class SimulatorError(Error, RuntimeError):
     """The NPU's simulator has met a race, a deadlock, a misused flag or a bad address."""
+
+
+def first_line(error: BaseException) -> str:
+    """Enough of another library's error to name its cause."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    return lines[0][:300] if lines else type(error).__name__

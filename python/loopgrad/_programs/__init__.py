@@ -64,6 +64,16 @@ class MlirFunction(NamedTuple):
     file: str
 
 
+class Native:
+    """A function that compiled code calls as it is, with traced arguments. It never changes."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+
 class Staged:
     """A callable that is traced as its program when compiled code calls it."""
 
@@ -76,7 +86,7 @@ class Staged:
 
 def code_of(program: Any) -> Any:
     """What stays the same when a program's function is made again: its code object, if any."""
-    while not isinstance(program, MlirFunction):
+    while not isinstance(program, MlirFunction | Native):
         inner = (
             getattr(program, name, None) for name in ("_program", "function", "func", "__func__")
         )
@@ -96,6 +106,10 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 def native(function: _Function) -> _Function:
     NATIVE.add(function)
     return function
+
+
+def is_native(function: object) -> bool:
+    return isinstance(function, Native) or function in NATIVE
 
 
 class _Tracing(threading.local):

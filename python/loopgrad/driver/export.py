@@ -17,6 +17,7 @@ from loopgrad.errors import Error
 from loopgrad.frontend import entry
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Hardware
+from loopgrad.ir import packed, walk
 from loopgrad.ir.context import compiling
 from loopgrad.ops import stretching
 from loopgrad.runtime import artifact, libraries, literals
@@ -81,6 +82,7 @@ def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -
         patterns = _Patterns(traced)
         arguments = _encoded([patterns.of(args, "args"), patterns.of(kwargs, "kwargs")], "take")
         outcome = _encoded(list(traced.outcome), "return")
+        packed.thaw(walk.functions(traced.module.operation)[entry.ENTRY])
         executable = pipeline.build(traced.module.operation, entry.ENTRY, target)
     inputs = compiler.inputs_for(traced.bind, program, args, kwargs)
     captured = [k for k in range(traced.outcome.inputs) if k not in patterns.used]

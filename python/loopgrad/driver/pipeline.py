@@ -13,7 +13,7 @@ from loopgrad.driver.target import Target
 from loopgrad.fusion.batching import BatchProducts
 from loopgrad.fusion.fuse import Fuse
 from loopgrad.fusion.windows import MergeWindows
-from loopgrad.ir import traits, walk
+from loopgrad.ir import packed, traits, walk
 from loopgrad.ir.passes import run_pipeline, span_of
 from loopgrad.ir.types import DTYPES, describe
 from loopgrad.runtime.executable import Check, Executable
@@ -74,14 +74,15 @@ def _port(type_: ir.Type) -> Port:
 
 def finish(module: ir.Operation, symbol: str, target: Target) -> Executable:
     """Compile one function of a module whose kernels have plans. The module is used up."""
-    known = walk.functions(module)[symbol].attributes
+    function = walk.functions(module)[symbol]
+    known, packings = function.attributes, packed.packings(function)
     signature = known[traits.SIGNATURE if traits.SIGNATURE in known else "function_type"].value
     arguments, results = (
         [_port(t) for t in types] for types in (signature.inputs, signature.results)
     )
     code, places = backend_for(target).emit(module, symbol)
     checks = [Check(x.name_str, span_of(x)) for x in map(ir.Location.from_attr, places)]
-    return Executable(code, symbol, arguments, results, checks)
+    return Executable(code, symbol, arguments, results, checks, packings=packings)
 
 
 def build(module: ir.Operation, symbol: str, target: Target) -> Executable:

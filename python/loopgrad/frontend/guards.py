@@ -26,7 +26,9 @@ from loopgrad.frontend.frames import Closure, Partial
 from loopgrad.frontend.source import definition_of, library_of
 from loopgrad.frontend.storage import Storage
 from loopgrad.frontend.trace import Trace
-from loopgrad.frontend.values import FUNCTIONS, PYTHON_ELEMENTS, Array, Scalar, element_for
+from loopgrad.frontend.values import FUNCTIONS, PYTHON_ELEMENTS, Array, Scalar, element_for, new_array, to_ir
+from loopgrad.ir import packed
+from loopgrad.runtime.frozen import AnyLength, Frozen
 from loopgrad.ir.index import HIGHEST, LOWEST
 from loopgrad.ir.types import HALVES, array_type, named
 from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array
@@ -39,6 +41,7 @@ LIBRARIES = frozenset(
 """The packages that are taken never to change, and whose source is not traced."""
 MAX_NESTING = 100
 MAX_VALUES = 50_000
+_MAX_CONSTANT = 64  # The elements of an argument that can be taken as a constant.
 _BY_VALUE = (str, bytes, range, slice, complex, np.dtype, set, frozenset)
 _BY_IDENTITY = (types.NoneType, types.EllipsisType, type, enum.Enum, types.ModuleType, np.ufunc)
 
@@ -46,7 +49,7 @@ _BY_IDENTITY = (types.NoneType, types.EllipsisType, type, enum.Enum, types.Modul
 def is_known(function: Any) -> bool:
     """Whether a call of it needs no source."""
     try:
-        return function in FUNCTIONS or function in _programs.NATIVE
+        return function in FUNCTIONS or _programs.is_native(function)
     except TypeError:
         return False
 
@@ -305,16 +308,32 @@ class Guards:
         return self._array(array, place._replace(code=code))
 
     def _array(self, value: Any, place: _Place) -> Array:
-        if type(value) not in (np.ndarray, np.memmap, DeviceArray):
+        if type(value) not in (np.ndarray, np.memmap, DeviceArray, Frozen, AnyLength):
             raise CompileError(
                 f"a {type(value).__name__} is not supported", "convert it with `np.asarray`"
             )
         self._script.require(f"{place.code}.dtype == {self._script.constant(value.dtype)}")
-        self._script.require(f"{place.code}.shape == {value.shape}")
-        first = self._input(place, array_type(value.shape, element_for(value.dtype)))
+        shape = (None,) if isinstance(value, AnyLength) else value.shape
+        if None not in shape:
+            self._script.require(f"{place.code}.shape == {shape}")
+        if place.path in self._trace.static:
+            return self._constant_array(value, place)
+        if isinstance(value, Frozen):
+            packed.freeze(self._entry.owner.operation, len(self.inputs))
+        first = self._input(place, array_type(shape, element_for(value.dtype)))
         storage = Storage(first, outermost=True)
+        if isinstance(value, np.ndarray) and value.size <= _MAX_CONSTANT:
+            self._trace.small_arguments[storage] = place.path
         self.inputs[-1].storage, self.inputs[-1].first = storage, first
         return Array(storage)
+
+    def _constant_array(self, value: Any, place: _Place) -> Array:
+        self._script.require(f"{place.code}.tobytes() == {self._script.constant(value.tobytes())}")
+        found = new_array(to_ir(np.asarray(value)))
+        found.storage.refusal = CompileError(
+            "this array decides a shape, so it cannot be written", "write to a copy of it"
+        )
+        return found
 
     def _container(self, value: Any, place: _Place) -> Any:
         script, keys = self._script, _tree.keys(value)

@@ -86,7 +86,7 @@ def adopt(value: Any) -> Any:
 def _passes_values_on(function: Any) -> bool:
     """Whether it takes arguments as they are, also those that are None on some paths."""
     is_tuple_class = isinstance(function, type) and hasattr(function, "_fields")
-    return is_tuple_class or function in _programs.NATIVE or function in (isinstance, slice)
+    return is_tuple_class or _programs.is_native(function) or function in (isinstance, slice)
 
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

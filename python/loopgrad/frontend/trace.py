@@ -146,6 +146,8 @@ class Trace:
         self.module = module
         self.static = static
         """The arguments that are constants in this trace, and the loops that are unrolled."""
+        self.small_arguments: dict[Any, str] = {}
+        """The storages of the arrays that could be among them, and their paths."""
         self.regions: list[Region] = []
         self.spans: list[Span] = []
         """Where each active call is, in the user's code."""

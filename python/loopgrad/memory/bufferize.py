@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from loopgrad.ir import control, functions, memref, walk
+from loopgrad.ir import packed
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.passes import InvalidIR, Pass, in_own_pipeline, option, structured_functions
 from loopgrad.ir.types import element_of, info, is_tensor, shape_of
@@ -308,6 +309,7 @@ class PlanBuffers(Pass):
             inputs = [buffer_type(value.type) for value in walk.arguments(walk.body(old))]
             name = old.attributes["sym_name"].value
             new = add_function(module, name, inputs, private=name in owned)
+            packed.carry_over(old, new)
             with Builder(walk.body(new), old.location) as b:
                 _Function(b, module).run(old, new, owned.get(name, 0), self.small)
                 b.discard(old)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import TypeVar
 
 from mlir import ir
 
@@ -11,6 +13,8 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import element_of
 from loopgrad.ops import layout, reduce, scalar
+
+_T = TypeVar("_T")
 
 
 def _positions(
@@ -39,6 +43,19 @@ def _sliding(
     ]
 
 
+def _over_windows(
+    b: Builder, x: ir.Value, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> generic.Generic:
+    sizes = tensor.extents(b, x)
+    leading = len(sizes) - len(window)
+    places = _positions(b, sizes[leading:], window, strides, dilations)
+    return generic.Generic(
+        [*sizes[:leading], *places, *window],
+        [(x, (*affine.identity(leading), *_sliding(leading, len(sizes), strides, dilations)))],
+        lambda elements, _: elements[0],
+    )
+
+
 def correlate(
     b: Builder,
     x: ir.Value,
@@ -46,34 +63,50 @@ def correlate(
     strides: Sequence[int],
     dilations: Sequence[int],
     groups: int = 1,
+    *,
+    channels_last: bool = False,
 ) -> ir.Value:
     """What neural networks call convolution, without padding, as one kernel.
 
     The axes of `x` are batch, channels and space. Those of `weight` are filters, the channels of
-    one group, and space. The channels must already agree.
+    one group, and space. The channels must already agree. With `channels_last`, they are the last
+    axis of `x` and of the result.
     """
-    batch, _, *space = tensor.extents(b, x)
+
+    def arranged(channels: Sequence[_T], space: Sequence[_T]) -> list[_T]:
+        return [*space, *channels] if channels_last else [*channels, *space]
+
+    batch, *space = tensor.extents(b, x)
+    del space[-channels_last]
     filters, channels, *window = tensor.extents(b, weight)
     places = _positions(b, space, window, strides, dilations)
     split = [filters] if groups == 1 else [groups, b.index.divide(filters, groups)]
-    kept = [batch, *split, *places]
-    own = range(1, 1 + len(split))
+    kept = [batch, *arranged(split, places)]
     if groups > 1:
-        x = layout.reshape(b, x, [batch, groups, channels, *space])
+        x = layout.reshape(b, x, [batch, *arranged([groups, channels], space)])
         weight = layout.reshape(b, weight, [*split, channels, *window])
-    sliding = _sliding(own.stop, len(kept) + 1, strides, dilations)
-    summed = range(len(kept), len(kept) + 1 + len(window))
+    own = range(1 + len(places), len(kept)) if channels_last else range(1, 1 + len(split))
+    taps = len(kept) + (not channels_last)
+    inner = len(kept) + channels_last * len(window)
+    sliding = _sliding(1 if channels_last else own.stop, taps, strides, dilations)
     work = generic.Generic(
-        [*kept, channels, *window],
+        [*kept, *arranged([channels], window)],
         [
-            (x, (*affine.access([0, *own[:-1], summed[0]]), *sliding)),
-            (weight, affine.access([*own, *summed])),
+            (x, (affine.dim(0), *arranged(affine.access([*own[:-1], inner]), sliding))),
+            (weight, affine.access([*own, inner, *range(taps, taps + len(window))])),
         ],
         lambda elements, _: scalar.multiply(b, *elements),
         reduce.kind_for("add", element_of(x)),
-        len(summed),
+        1 + len(window),
     )
-    return layout.reshape(b, generic.emit(b, work), [batch, filters, *places])
+    return layout.reshape(b, generic.emit(b, work), [batch, *arranged([filters], places)])
+
+
+def patches(
+    b: Builder, x: ir.Value, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+) -> ir.Value:
+    """Every window. The last axes give way to those of its place, and then to those within it."""
+    return generic.emit(b, _over_windows(b, x, window, strides, dilations))
 
 
 def pool(
@@ -85,14 +118,6 @@ def pool(
     dilations: Sequence[int],
 ) -> ir.Value:
     """A reduction of some kind over each window, without padding."""
-    sizes = tensor.extents(b, x)
-    leading = len(sizes) - len(window)
-    places = _positions(b, sizes[leading:], window, strides, dilations)
-    work = generic.Generic(
-        [*sizes[:leading], *places, *window],
-        [(x, (*affine.identity(leading), *_sliding(leading, len(sizes), strides, dilations)))],
-        lambda elements, _: elements[0],
-        reduce.kind_for(kind, element_of(x)),
-        len(window),
-    )
-    return generic.emit(b, work)
+    work = _over_windows(b, x, window, strides, dilations)
+    kind = reduce.kind_for(kind, element_of(x))
+    return generic.emit(b, replace(work, kind=kind, reductions=len(window)))

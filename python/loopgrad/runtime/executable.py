@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn, Protocol
 
 from loopgrad._dtypes import dtype_named
 from loopgrad.errors import BudgetError, ConvergenceError, DriftError, NonFiniteError, Span
+from loopgrad.runtime.frozen import Layout, Packing, with_packed
 from loopgrad.runtime.ports import Port
 
 _OWN = {x.__name__: x for x in (BudgetError, ConvergenceError, DriftError, NonFiniteError)}
@@ -40,6 +41,17 @@ class Function(Protocol):
         """The results, the counters, and for each budget what `profile.Observation` holds."""
 
 
+class _Packing(NamedTuple):
+    function: Function
+    packings: Sequence[Packing]
+
+    def call(self, values: list[Any], /) -> list[Any]:
+        return self.function.call(with_packed(values, self.packings))
+
+    def observe(self, values: list[Any], /) -> tuple[list[Any], list[int], list[Any]]:
+        return self.function.observe(with_packed(values, self.packings))
+
+
 Exceptions = Mapping[str, type[BaseException]]
 """The user's own kinds, by name."""
 
@@ -55,6 +67,8 @@ class Executable:
     kernels: Sequence[str] = ()
     plans: str = ""
     """The extents of its kernels, and a hash of the plans that were stored for such kernels."""
+    packings: Sequence[Packing] = ()
+    """How its last arguments are made from the others. An artifact has none."""
 
     def _explain(self, exceptions: Exceptions, number: int, notes: Sequence[int] = ()) -> NoReturn:
         message, span = self.checks[number]
@@ -83,7 +97,8 @@ class Executable:
             for ports in (self.arguments, self.results)
         )
         explain = functools.partial(self._explain, exceptions)
-        return _native.Function(address, owner, arguments, results, explain, threads, memory_limit)
+        made = _native.Function(address, owner, arguments, results, explain, threads, memory_limit)
+        return _Packing(made, self.packings) if self.packings else made
 
     def on_device(self, exceptions: Exceptions, memory_limit: int = 0) -> Function:
         """An accelerator's code, loaded."""
@@ -98,11 +113,12 @@ class Executable:
 
     def described(self) -> list[Any]:
         """All but the code, for JSON."""
-        return [self.symbol, self.arguments, self.results, self.checks, self.kernels, self.plans]
+        found = [self.symbol, self.arguments, self.results, self.checks, self.kernels, self.plans]
+        return [*found, *self.packings]
 
     @staticmethod
     def of(code: bytes, described: Sequence[Any]) -> Executable:
-        symbol, arguments, results, checks, kernels, plans = described
+        symbol, arguments, results, checks, kernels, plans, *packings = described
         return Executable(
             code,
             symbol,
@@ -111,4 +127,5 @@ class Executable:
             [Check(message, span and Span(*span)) for message, span in checks],
             tuple(kernels),
             plans,
+            [(k, Layout(tuple(sizes), tuple(steps), at)) for k, (sizes, steps, at) in packings],
         )

@@ -1,18 +1,23 @@
-"""Repacking, once and outside a loop, the matrices that its products read in every iteration."""
+"""Repacking, once, the matrices that products read in every iteration of a loop or every call."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from mlir import ir
 
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Hardware
-from loopgrad.ir import affine, control, kernel, walk
+from loopgrad.ir import affine, control, kernel, packed, tensor, traits, walk
+from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import static
 from loopgrad.ir.passes import Pass, option
-from loopgrad.ir.types import element_of, info, tensor_type
+from loopgrad.ir.types import element_of, info, shape_of, tensor_type
 from loopgrad.plans.shape import shape_of_kernel
+from loopgrad.runtime.frozen import Layout, Packing
 from loopgrad.schedule.defaults import panel_vectors
 
 
@@ -25,27 +30,87 @@ def _outermost_loop_without(op: ir.Operation, value: ir.Value) -> ir.Operation |
     return found
 
 
-def _pack(b: Builder, op: ir.Operation, hardware: Hardware) -> None:
+def _dense(sizes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(math.prod(sizes[k + 1 :]) for k in range(len(sizes)))
+
+
+def _frozen_view(b: Builder, value: ir.Value, frozen: dict[ir.Value, int]) -> Packing | None:
+    """The frozen argument that a tensor is a view of, and where in that its elements are."""
+    sizes, op = tuple(n or 0 for n in shape_of(value)), walk.definer(value)
+    if value in frozen:
+        return frozen[value], Layout(sizes, _dense(sizes), 0)
+    is_view = op is not None and op.name in tensor.VIEWS and 0 not in sizes
+    if not is_view or (found := _frozen_view(b, op.operands[0], frozen)) is None:
+        return None
+    number, (outer, strides, offset) = found
+    if op.name in tensor.RESHAPES:
+        return (number, Layout(sizes, _dense(sizes), offset)) if strides == _dense(outer) else None
+    steps = []
+    for part, stride in zip(tensor.window_of(op), strides, strict=True):
+        start, step = b.index.fold(part.start), b.index.fold(part.step)
+        if not (isinstance(start, int) and isinstance(step, int)):
+            return None
+        offset += start * stride
+        steps += [step * stride] * (part.size is not None)
+    return number, Layout(sizes, tuple(steps), offset)
+
+
+def _seen_through(layout: Layout, access: Access, sizes: Sequence[int]) -> Layout:
+    flat = affine.combine(zip(layout.strides, access, strict=True), layout.offset)
+    factors = dict(flat.terms)
+    return Layout(tuple(sizes), tuple(factors.get(d, 0) for d in range(len(sizes))), flat.offset)
+
+
+def _split_columns(b: Builder, op: ir.Operation, first: int) -> list[ir.Operation]:
+    """One kernel for the first columns, and one for the rest."""
+    whole, made = kernel.parse(op), []
+    column, sizes = whole.rank - 1, whole.extents[: whole.rank]
+    with b.before(op):
+        results = [tensor.empty(b, sizes, element_of(each)) for each in walk.results(op)]
+        for start, count in ((0, first), (first, whole.extents[column] - first)):
+            copy, extents = b.clone(op, {}), list(whole.extents)
+            extents[column], moved = count, list(affine.identity(len(extents)))
+            moved[column] = moved[column]._replace(offset=start)
+            inputs = [(x, affine.compose(how, moved)) for x, how in whole.inputs]
+            shape, own = static(extents[: whole.rank]), affine.identity(whole.rank)
+            outputs = [(tensor_type(shape, element_of(each)), own) for each in results]
+            part = replace(kernel.parse(copy), extents=extents, inputs=inputs, outputs=outputs)
+            made.append(kernel.emit(b, part))
+            b.discard(copy)
+            window = tensor.replace_axis(tensor.whole(sizes), column, tensor.Range(start, count))
+            pairs = zip(walk.results(made[-1]), results, strict=True)
+            results = [tensor.insert_slice(b, x, target, window) for x, target in pairs]
+    b.replace(op, results)
+    return made
+
+
+def _pack(b: Builder, op: ir.Operation, hardware: Hardware, frozen: dict[ir.Value, int]) -> None:
     work = kernel.parse(op)
     if not (work.reductions and work.rank and len(op.results)) or work.uses_positions:
         return
     shape, column = shape_of_kernel(work, walk.results(op)), work.rank - 1
-    if None in shape.extents or work.plan is not None:
+    if None in shape.extents[column:] or 0 in shape.extents or work.plan is not None:
         return
     columns, lanes = shape.size([column]), hardware.vector_bytes // shape.itemsize
     for number, (value, access) in enumerate(work.inputs):
-        operand, loop = shape.operands[number], _outermost_loop_without(op, value)
+        operand = shape.operands[number]
         moving = [d for d in range(len(work.extents)) if operand.moves_along(d)]
-        is_matrix = (
-            column in moving and shape.is_inner(operand) and len(moving) == 1 + work.reductions
-        )
-        repeats = shape.footprint(operand) > info(value).bytes()
-        if loop is None or not is_matrix or moving[0] != column or repeats or 2 * columns <= lanes:
+        is_matrix = moving[:1] == [column] and shape.is_inner(operand)
+        is_matrix &= all(d in moving or shape.extents[d] == 1 for d in shape.reduced)
+        if not is_matrix or 2 * columns <= lanes or shape.footprint(operand) > info(value).bytes():
+            continue
+        view = _frozen_view(b, value, frozen)
+        loop = None if None in shape.extents else _outermost_loop_without(op, value)
+        if view is None and loop is None:
             continue
         width = lanes * panel_vectors(hardware, shape.size(range(column)))
         large = shape.footprint(operand) > hardware.l1_bytes
-        width = width if large and columns % width == 0 else columns
-        if width == columns and not operand.is_scattered_along(column):
+        if view and large and columns > width and columns % width:
+            for part in _split_columns(b, op, columns - columns % width):
+                _pack(b, part, hardware, frozen)
+            return
+        width = width if (large or view) and columns % width == 0 else columns
+        if width == columns and not (view or operand.is_scattered_along(column)):
             continue
 
         # The columns split into panels, whose number becomes the first dimension.
@@ -58,11 +123,15 @@ def _pack(b: Builder, op: ir.Operation, hardware: Hardware) -> None:
         source = affine.compose(
             affine.compose(access, split), affine.renumbering(axes, len(extents))
         )
-        with b.before(loop):
-            target = tensor_type(sizes, element_of(value)), affine.identity(len(axes))
-            packed = kernel.copy(b, sizes, (value, source), target).result
+        type_ = tensor_type(sizes, element_of(value))
+        if view is not None:
+            panels = packed.add_argument(op, type_, (view[0], _seen_through(view[1], source, sizes)))
+        else:
+            with b.before(loop):
+                target = type_, affine.identity(len(axes))
+                panels = kernel.copy(b, sizes, (value, source), target).result
         inputs = [(x, affine.compose(how, split)) for x, how in work.inputs]
-        inputs[number] = packed, affine.access(axes)
+        inputs[number] = panels, affine.access(axes)
         outputs = [(type_, affine.compose(how, split)) for type_, how in work.outputs]
         with b.before(op):
             made = kernel.emit(b, replace(work, extents=extents, inputs=inputs, outputs=outputs))
@@ -74,6 +143,7 @@ class PackWeights(Pass):
     """Copy a matrix that a loop multiplies by into panels, once, in front of the loop.
 
     Each panel is as wide as a register tile, and is read in order. A transposed matrix is turned.
+    The panels of a frozen argument become a further argument, which the runtime makes and keeps.
     """
 
     name = "pack-weights"
@@ -81,5 +151,7 @@ class PackWeights(Pass):
 
     def run_on_function(self, b: Builder, function: ir.Operation) -> None:
         hardware = detect.resolve_as(Hardware, self.target)
+        arguments = walk.arguments(walk.body(function))
+        frozen = {arguments[k]: k for k in packed.frozen(function) if 0 <= k < len(arguments)}
         for op in kernel.kernels(walk.body(function)):
-            _pack(b, op, hardware)
+            _pack(b, op, hardware, frozen)

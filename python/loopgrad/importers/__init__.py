@@ -1,0 +1,1 @@
+"""Models of PyTorch and ONNX, as graphs whose operators are compiled, replaced or handed back."""

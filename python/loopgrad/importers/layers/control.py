@@ -1,0 +1,81 @@
+"""Branches and loops over the bodies of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from loopgrad._programs import Native
+from loopgrad.frontend.trace import current
+from loopgrad.frontend.values import asarray, dtype_of, from_index, python_type, to_ir, wrap
+from loopgrad.importers.layers import routines
+from loopgrad.importers.layers.values import call, full
+from loopgrad.ops import elementwise
+
+_Values = Sequence[Any]
+_UNEQUAL = "the sequences of a scan differ in length"
+
+
+def _own(values: _Values) -> tuple[Any, ...]:
+    """As values that share no memory, so that the tracer has no aliases to follow."""
+    return tuple(x if python_type(x) else wrap(to_ir(x)) for x in values)
+
+
+def truth(x: Any) -> Any:
+    return x if python_type(x) else wrap(to_ir(asarray(x).reshape(()), "i1"))
+
+
+def branch(condition: Any, then: Callable[[], _Values], otherwise: Callable[[], _Values]) -> Any:
+    sides = Native(lambda: _own(then())), Native(lambda: _own(otherwise()))
+    return call(routines.branch, truth(condition), *sides)
+
+
+def repeat(goes_on: Callable[..., Any], step: Callable[..., _Values], state: _Values) -> Any:
+    test, body = Native(lambda *xs: truth(goes_on(*xs))), Native(lambda *xs: _own(step(*xs)))
+    return call(routines.repeat, test, body, _own(state))
+
+
+def scan(
+    step: Callable[[_Values, _Values], tuple[_Values, _Values]],
+    state: _Values,
+    sequences: _Values,
+    reads_back: Sequence[bool] = (),
+    writes_back: Sequence[bool] = (),
+) -> tuple[list[Any], list[Any]]:
+    """`step(state, items)` gives a new state and rows. Returns the last state and the stacks."""
+    b, sequences = current().b, [*map(asarray, sequences)]
+    count = from_index(elementwise.agree(b, [x.extents[0] for x in sequences], _UNEQUAL))
+
+    def places(k: Any, flags: Sequence[bool], number: int) -> list[Any]:
+        return [count - 1 - k if flags and flags[n] else k for n in range(number)]
+
+    def body(k: Any, carried: _Values) -> tuple[Any, ...]:
+        pairs = zip(sequences, places(k, reads_back, len(sequences)), strict=True)
+        following, rows = step(carried, [x[place] for x, place in pairs])
+        return _own(following), (*places(k, writes_back, len(rows)),), _own(rows)
+
+    # A trial step, in a block that is thrown away, gives the rows' types.
+    with b.at(b.block()):
+        trial = step(state, [full(x.shape[1:], 0, x.dtype) for x in sequences])[1]
+    stacks = [full((count, *np.shape(row)), 0, dtype_of(row)) for row in trial]
+    return [*call(routines.scan, Native(body), count, _own(state), tuple(stacks))], stacks
+
+
+def collect(
+    step: Callable[[Any, Any, _Values], tuple[Any, _Values, _Values]],
+    limit: Any,
+    goes_on: Any,
+    state: _Values,
+    stacks: int,
+) -> list[Any]:
+    """A loop that may stop early. `step(k, flag, state)` gives a flag, a state and rows."""
+
+    def body(k: Any, flag: Any, carried: _Values) -> tuple[Any, ...]:
+        flag, following, rows = step(wrap(to_ir(k, "i64")), flag, carried)
+        return truth(flag), _own(following), _own(rows)
+
+    lists = tuple(current().register([]) for _ in range(stacks))
+    last, found = call(routines.collect, Native(body), limit, truth(goes_on), _own(state), lists)
+    return [*last, *found]

@@ -1,0 +1,127 @@
+"""Convolution and pooling, on arrays with the axes batch, channels and space.
+
+They are computed with the channels last, and give transposed views. Vectors are then full whatever
+the size of the image.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from loopgrad.frontend.trace import current
+from loopgrad.frontend.values import asarray, new_array, to_ir
+from loopgrad.importers.framework import Unsupported
+from loopgrad.importers.layers.values import ALL, each, full, lowest, per_channel, positions
+from loopgrad.ir.index import HIGHEST
+from loopgrad.ops import padding, windows
+
+Margins = Sequence[tuple[Any, Any]]
+
+
+class Geometry(NamedTuple):
+    window: Sequence[int]
+    strides: Sequence[int]
+    dilations: Sequence[int]
+    margins: Margins
+
+    @property
+    def spans(self) -> list[int]:
+        return [(n - 1) * gap + 1 for n, gap in zip(self.window, self.dilations, strict=True)]
+
+    def overhang(self, sizes: Sequence[int]) -> list[int]:
+        """How far the last window reaches past the margin, if a partial one counts."""
+        found = []
+        for size, span, stride, (before, after) in zip(
+            sizes, self.spans, self.strides, self.margins, strict=True
+        ):
+            last = -(-(size + before + after - span) // stride) * stride
+            last -= stride if last >= size + before else 0
+            found.append(max(0, last + span - size - before - after))
+        return found
+
+    def rounded_up(self, sizes: Sequence[int]) -> Geometry:
+        pairs = zip(self.margins, self.overhang(sizes), strict=True)
+        return self._replace(margins=[(before, after + more) for (before, after), more in pairs])
+
+
+def padded(x: Any, margins: Margins, filler: Any = 0, mode: str = "constant") -> Any:
+    """With margins around its last axes. A negative one takes elements away."""
+    x = asarray(x)
+    margins = [*[(0, 0)] * (x.ndim - len(margins)), *((int(p), int(q)) for p, q in margins)]
+    widths, b = [(max(p, 0), max(q, 0)) for p, q in margins], current().b
+    if mode == "constant":
+        found = padding.with_constant(b, x.read(), widths, to_ir(filler, x.element))
+    else:
+        found = padding.with_copies(b, x.read(), widths, mode)
+    return new_array(found)[(..., *(slice(max(-p, 0), min(q, 0) or None) for p, q in margins))]
+
+
+def _channels_last(x: Any, margins: Margins, filler: Any) -> Any:
+    return to_ir(padded(np.moveaxis(asarray(x), 1, -1), [*margins, (0, 0)], filler))
+
+
+def convolve(x: Any, weight: Any, bias: Any, geometry: Geometry, groups: int = 1) -> Any:
+    if x.shape[1] != weight.shape[1] * groups or weight.shape[0] % groups:
+        raise Unsupported(f"filters of shape {weight.shape} do not fit an input of shape {x.shape}")
+    images, steps = _channels_last(x, geometry.margins, 0), (geometry.strides, geometry.dilations)
+    made = windows.correlate(current().b, images, to_ir(weight), *steps, groups, channels_last=True)
+    found = np.moveaxis(new_array(made), -1, 1)  # type: ignore[call-overload]
+    return found if bias is None else each(np.add, found, per_channel(bias, x.ndim))
+
+
+def convolve_transposed(x: Any, weight: Any, bias: Any, geometry: Geometry, groups: int) -> Any:
+    """The margins are cut from the result. The axes of `weight` are inputs, outputs and space."""
+    x, weight, rank = asarray(x), asarray(weight), len(geometry.window)
+    if any(stride > 1 for stride in geometry.strides):
+        sizes = [(n - 1) * stride + 1 for n, stride in zip(x.shape[2:], geometry.strides, strict=True)]
+        spread = np.moveaxis(full((x.shape[0], *sizes, x.shape[1]), 0, x.dtype), -1, 1)
+        spread[(ALL, ALL, *(slice(None, None, stride) for stride in geometry.strides))] = x
+        x = spread
+    inputs, outputs, *window = weight.shape
+    turned = np.swapaxes(weight.reshape(groups, inputs // groups, outputs, *window), 1, 2)
+    turned = np.flip(turned, tuple(range(3, 3 + rank))).reshape(groups * outputs, -1, *window)
+    pairs = zip(geometry.spans, geometry.margins, strict=True)
+    margins = [(span - 1 - before, span - 1 - after) for span, (before, after) in pairs]
+    return convolve(x, turned, bias, geometry._replace(strides=[1] * rank, margins=margins), groups)
+
+
+def pool(kind: str, x: Any, geometry: Geometry) -> Any:
+    """The "max" or the sum ("add") of each window."""
+    images = _channels_last(x, geometry.margins, lowest(x.dtype) if kind == "max" else 0)
+    found = windows.pool(current().b, kind, images, *([*each, 1] for each in geometry[:3]))
+    return np.moveaxis(new_array(found), -1, 1)  # type: ignore[call-overload]
+
+
+def average(x: Any, geometry: Geometry, rounds_up: bool, counts_margins: bool) -> Any:
+    sizes = x.shape[2:]
+    whole = geometry.rounded_up(sizes) if rounds_up else geometry
+    totals, count = pool("add", x, whole), x.dtype.type(1)
+    for axis, (before, after) in enumerate(geometry.margins):
+        low, high = (-before, sizes[axis] + after) if counts_margins else (0, sizes[axis])
+        taps = np.arange(geometry.window[axis]) * geometry.dilations[axis] - before
+        places = np.arange(totals.shape[2 + axis])[:, None] * geometry.strides[axis] + taps
+        inside = np.sum((places >= low) & (places < high), axis=1).astype(x.dtype)
+        count = count[..., None] * inside
+    return each(np.divide, totals, count.flat[0] if np.ptp(count) == 0 else count)
+
+
+def patches(x: Any, geometry: Geometry, filler: Any = 0) -> Any:
+    images = to_ir(padded(x, geometry.margins, filler))
+    return new_array(windows.patches(current().b, images, *geometry[:3]))
+
+
+def positions_of_maxima(x: Any, maxima: Any, geometry: Geometry) -> Any:
+    """Within each image, flattened. It is the first of equal maxima, or else the last NaN."""
+    sizes, within = x.shape[2:], tuple(range(-len(geometry.window), 0))
+    places = patches(positions(math.prod(sizes)).reshape(sizes), geometry, HIGHEST)
+
+    def rank(element: Any, best: Any, place: Any) -> Any:
+        return np.where(element != element, -1 - place, np.where(element == best, place, HIGHEST))
+
+    seen, best = patches(x, geometry, lowest(x.dtype)), maxima[(..., *[None] * len(within))]
+    first = np.min(each(rank, seen, best, places), within)
+    return np.where(first < 0, -1 - first, first)

@@ -1,0 +1,100 @@
+"""Consecutive nodes of a graph, as one compiled function."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from loopgrad._compiled import Compiled
+from loopgrad._programs import Native
+from loopgrad.errors import CompileError
+from loopgrad.frontend.trace import current, prefer_static
+from loopgrad.frontend.values import Scalar, asarray, from_index, to_index
+from loopgrad.hardware import detect
+from loopgrad.hardware.description import Hardware
+from loopgrad.importers import tracing
+from loopgrad.importers.framework import Framework
+from loopgrad.importers.graph import Graph, Node, Ref, needs
+from loopgrad.importers.settings import Settings
+from loopgrad.ir.index import HIGHEST
+from loopgrad.runtime.device import arrays
+from loopgrad.runtime.frozen import AnyLength, Frozen
+
+
+class Region:
+    def __init__(
+        self,
+        framework: Framework,
+        graph: Graph,
+        members: Sequence[Node],
+        outputs: Sequence[Ref],
+        settings: Settings,
+    ) -> None:
+        self.members, self.outputs = members, outputs
+        self._framework, self._settings = framework, settings
+        self.nodes = graph.with_free_nodes(members)
+        known = ((x, graph.constants[x]) for x in needs(self.nodes) if x in graph.constants)
+        self.constants = {ref: x for ref, x in known if framework.is_literal(x)}
+        self.inputs = [ref for ref in needs(self.nodes) if ref not in self.constants]
+        hardware = detect.resolve(settings.target)
+        self._accelerator = None if isinstance(hardware, Hardware) else hardware
+        names = (n for ref in self.inputs for n in (*ref.extents, ref.symbol) if isinstance(n, str))
+        self._use(list(dict.fromkeys(names)) if settings.dynamic and not self._accelerator else [])
+
+    def _use(self, symbols: list[str]) -> None:
+        """Compile for any values of these symbols, and for one value of the others at a time."""
+        self._symbols = symbols
+        program = Native(functools.partial(self._trace, symbols))
+        self.compiled = Compiled(program, self._settings.target)
+
+    def _trace(self, symbols: list[str], sizes: Any, *given: Any) -> list[Any]:
+        index, values = current().b.index, tracing.literals(self._framework, self.constants)
+        extents: dict[int | str, Any] = {
+            name: from_index(index.assume(to_index(sizes[k]), 0, HIGHEST))
+            for k, name in enumerate(symbols)
+        }
+        if not symbols:
+            pairs = zip(self.inputs, given, strict=True)
+            fixed = [x.origins for ref, x in pairs if ref.symbol and isinstance(x, Scalar)]
+            prefer_static(frozenset().union(*filter(None, fixed)))
+        for ref, value in zip(self.inputs, given, strict=True):
+            if symbols and ref.extents:
+                stored = (ref.extents[axis] for axis in ref.order or range(len(ref.extents)))
+                value = value.reshape([extents.get(n, n) for n in stored])
+            value = extents.get(ref.symbol or "", value)
+            values[ref] = value.transpose(np.argsort(ref.order).tolist()) if ref.order else value
+        tracing.evaluate(self._framework, self.nodes, values)
+        found = ((ref, asarray(values[ref])) for ref in self.outputs)
+        return [(x.transpose(ref.order) if ref.order else x).copy() for ref, x in found]
+
+    def arguments(self, given: Sequence[Any]) -> list[Any]:
+        """The compiled function's, given the framework's values of the inputs."""
+        settings, sizes = self._settings, {}
+        found = [
+            self._framework.to_array(value, ref, settings.target, settings.pack)
+            for ref, value in zip(self.inputs, given, strict=True)
+        ]
+        if self._accelerator:
+            device = detect.open_device(self._accelerator)
+            upload = functools.partial(arrays.to_device, device=device)
+            found = [x.kept(device, upload) if isinstance(x, Frozen) else x for x in found]
+        for k, ref in enumerate(self.inputs if self._symbols else ()):
+            if ref.symbol:
+                sizes[ref.symbol] = given[k]
+            elif ref.extents:
+                sizes.update(zip(ref.extents, given[k].shape, strict=True))  # type: ignore[arg-type]
+                found[k] = found[k].reshape(-1).view(AnyLength)
+        return [np.array([sizes[x] for x in self._symbols]) if self._symbols else None, *found]
+
+    def __call__(self, given: Sequence[Any]) -> list[Any]:
+        try:
+            found = self.compiled(*self.arguments(given))
+        except CompileError:
+            if not self._symbols:
+                raise
+            self._use([])
+            return self(given)
+        return [*map(self._framework.from_array, found, self.outputs)]

@@ -1,0 +1,121 @@
+"""Reductions along axes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from loopgrad.frontend.values import asarray
+from loopgrad.importers.layers import normalization
+from loopgrad.importers.layers.values import cast, each, widened
+from loopgrad.importers.torch.aten.registry import Context, axes_of, lowers
+from loopgrad.importers.torch.tensors import DTYPES
+
+
+def _converted(op: Context, x: Any) -> Any:
+    return asarray(widened(cast(x, DTYPES[op.node.outputs[0].meta.dtype])))
+
+
+def _define(names: str, function: Callable[..., Any]) -> None:
+    @lowers(names)
+    def _(op: Context, x: Any, dims: Any = None, keepdim: Any = False, *_: Any) -> Any:
+        dims = dims if isinstance(dims, int | list) else None  # Some overloads have a type here.
+        return function(_converted(op, x), axes_of(dims, x.ndim), keepdims=keepdim)
+
+
+_define("sum sum.dim_IntList", np.sum)
+_define("prod prod.dim_int", np.prod)
+_define("mean mean.dim", np.mean)
+_define("amax max", np.max)
+_define("amin min", np.min)
+_define("any any.dim", np.any)
+
+
+@lowers("any.dims")
+def _any(x: Any, dims: Any, keepdim: bool) -> Any:
+    return np.any(x, () if dims == [] else axes_of(dims, x.ndim), keepdims=keepdim)
+
+
+def _define_extreme(name: str) -> None:
+    @lowers(f"arg{name}", widens=True)
+    def position(x: Any, dim: int | None, keepdim: bool) -> Any:
+        return getattr(np, f"arg{name}")(x, dim, keepdims=keepdim) if x.ndim else 0
+
+    @lowers(f"{name}.dim", widens=True)
+    def _(x: Any, dim: int, keepdim: bool) -> Any:
+        best = getattr(np, name)(x, axes_of(dim, x.ndim), keepdims=keepdim)
+        return best, position(x, dim, keepdim)
+
+
+_define_extreme("max")
+_define_extreme("min")
+
+
+@lowers("var_mean.correction", widens=True)
+def _variance_and_mean(x: Any, dims: Any, correction: Any, keepdim: bool) -> Any:
+    axes = axes_of(dims, x.ndim)
+    mean, count = np.mean(x, axes, keepdims=True), math.prod(x.shape[axis] for axis in axes)
+    squares = np.sum(each(lambda y, m: (y - m) * (y - m), x, mean), axes, keepdims=keepdim)
+    freedom = np.maximum(cast(count - (1 if correction is None else correction), x.dtype), 0)
+    return squares / freedom, np.mean(x, axes, keepdims=keepdim)
+
+
+lowers("var.correction", widens=True)(lambda *args: _variance_and_mean(*args)[0])
+
+
+@lowers("var.dim", widens=True)
+def _variance(x: Any, dims: Any, is_unbiased: bool, keepdim: bool) -> Any:
+    return _variance_and_mean(x, dims, int(is_unbiased), keepdim)[0]
+
+
+def _define_running(name: str) -> None:
+    @lowers(name)
+    def _(op: Context, x: Any, dim: int, _: Any) -> Any:
+        return getattr(np, name)(_converted(op, x), dim) if x.ndim else x
+
+
+_define_running("cumsum")
+_define_running("cumprod")
+
+
+@lowers("_softmax", widens=True)
+def _softmax(x: Any, dim: int, _: bool) -> Any:
+    return normalization.softmax(np.atleast_1d(x), dim).reshape(x.shape)
+
+
+@lowers("_safe_softmax")
+def _safe_softmax(op: Context, x: Any, dim: int, _: Any) -> Any:
+    x = _converted(op, x)
+    return normalization.softmax(np.atleast_1d(x), dim, masked_rows_are_zero=True).reshape(x.shape)
+
+
+@lowers("_log_softmax", widens=True)
+def _log_softmax(x: Any, dim: int, _: bool) -> Any:
+    return normalization.log_softmax(np.atleast_1d(x), dim).reshape(x.shape)
+
+
+@lowers("linalg_vector_norm")
+def _norm(op: Context, x: Any, order: float, dims: Any, keepdim: bool, _: Any) -> Any:
+    return _p_norm(_converted(op, x), order, axes_of(dims, x.ndim), keepdim)
+
+
+def _p_norm(x: Any, order: float, axes: Any, keepdim: bool = False) -> Any:
+    if math.isinf(order):
+        return (np.max if order > 0 else np.min)(np.abs(x), axes, keepdims=keepdim)
+    if order in (0, 1):
+        return np.sum(np.abs(x) if order else cast(x != 0, x.dtype), axes, keepdims=keepdim)
+    total = np.sum(np.abs(x) ** order, axes, keepdims=keepdim)
+    return np.sqrt(total) if order == 2 else total ** (1 / order)
+
+
+@lowers("_cdist_forward", widens=True)
+def _distances(x: Any, y: Any, order: float, _: Any = None) -> Any:
+    return _p_norm(x[..., None, :] - y[..., None, :, :], order, -1)
+
+
+@lowers("_pdist_forward", widens=True)
+def _pairwise_distances(x: Any, order: float) -> Any:
+    return _distances(x, x, order)[np.triu_indices(int(x.shape[0]), 1)]

@@ -1,0 +1,57 @@
+"""PyTorch's models: the backend of `torch.compile`, and programs of `torch.export`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from loopgrad._api.models import needing, tune_calls
+from loopgrad._tuned import Tuning
+
+with needing("torch"):
+    import torch
+
+from loopgrad.importers import runner, settings
+from loopgrad.importers.torch import backend as _backend
+from loopgrad.importers.torch import exported, recurrent
+
+__all__ = ["backend", "load", "tune"]
+
+recurrent.let_dynamo_in()
+
+
+def backend(
+    graph: torch.fx.GraphModule,
+    examples: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """What `torch.compile(model, backend="loopgrad", options=...)` calls. It has no modes."""
+    chosen = settings.Settings().changed(options)
+    if settings.is_disabled():
+        return graph.forward
+    compiled: Callable[..., Any] = _backend.compile_graph(graph, examples, chosen)
+    return compiled
+
+
+def load(
+    program: torch.export.ExportedProgram | str | os.PathLike[str], **options: Any
+) -> Callable[..., Any]:
+    """A program of `torch.export`, or its .pt2 file, for inference. Loading a file can run code."""
+    chosen = settings.Settings().changed(options)
+    found = exported.read(program) if isinstance(program, str | os.PathLike) else program
+    if not isinstance(found, torch.export.ExportedProgram):
+        raise TypeError(f"expected an ExportedProgram or a path, not {type(found).__name__}")
+    return found.module() if settings.is_disabled() else exported.Exported(found, chosen)
+
+
+def tune(
+    function: Callable[..., Any], /, *args: Any, seconds: float = 30, progress: bool = True
+) -> list[Tuning]:
+    """Call `function(*args)` once, and tune the generated code that ran, a backward pass included."""
+    with runner.recording() as calls:
+        function(*args)
+    with torch.no_grad():
+        return tune_calls(calls, seconds, progress)
