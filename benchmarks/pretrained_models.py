@@ -23,7 +23,9 @@ RELATIVES = {
 """Others of those families. Nothing was adjusted to them."""
 
 _TOKENS, _DECODED = 128, 32
-_TEXT = "A compiler turns a model's operators into loops, and then tunes the loops for a chip. " * 16
+_TEXT = (
+    "A compiler turns a model's operators into loops, and then tunes the loops for a chip. " * 16
+)
 
 
 class Plain(torch.nn.Module):

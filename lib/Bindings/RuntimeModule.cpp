@@ -70,9 +70,10 @@ struct Port {
 private:
   py::object storeArray(py::handle value, Slot *&slot) const {
     using Api = py::detail::npy_api;
+    // It may start at any address, as the weights in a mapped file do. x86-64 and AArch64 load
+    // from there, and the code never claims the alignment of a whole vector for an argument.
     auto array = py::reinterpret_steal<py::array>(Api::get().PyArray_FromAny_(
-        value.ptr(), dtype.inc_ref().ptr(), 0, 0,
-        Api::NPY_ARRAY_C_CONTIGUOUS_ | Api::NPY_ARRAY_ALIGNED_, nullptr));
+        value.ptr(), dtype.inc_ref().ptr(), 0, 0, Api::NPY_ARRAY_C_CONTIGUOUS_, nullptr));
     if (!array)
       throw py::error_already_set();
     bool fits = size_t(array.ndim()) == shape->size();

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 
@@ -14,8 +16,18 @@ def decode(data: bytes, errors: str = "strict") -> str:
     return data.decode("utf-16" if is_wide else "utf-8-sig", errors)
 
 
+def write_all(files: Mapping[Path, bytes]) -> None:
+    """No file is replaced until all have been written in full."""
+    with contextlib.ExitStack() as cleanup:
+        drafts = {}
+        for path, data in files.items():
+            target = Path(os.path.realpath(path))
+            folder = tempfile.TemporaryDirectory(dir=target.parent, prefix=".loopgrad-")
+            drafts[target] = Path(cleanup.enter_context(folder), "draft")
+            drafts[target].write_bytes(data)
+        for target, draft in drafts.items():
+            draft.replace(target)
+
+
 def write_whole(path: Path, data: bytes) -> None:
-    target = Path(os.path.realpath(path))
-    with tempfile.TemporaryDirectory(dir=target.parent, prefix=".loopgrad-") as folder:
-        (draft := Path(folder, "draft")).write_bytes(data)
-        draft.replace(target)
+    write_all({path: data})

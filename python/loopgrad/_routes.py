@@ -40,8 +40,8 @@ def operator_name(operator: Any) -> str:
 
 
 def names(pattern: str, operator: str) -> bool:
-    """A name without an overload stands for all of them."""
-    return pattern in (operator, operator.rpartition(".")[0])
+    """A name without an overload stands for all of them, and "*" for all operators."""
+    return pattern in ("*", operator, operator.rpartition(".")[0])
 
 
 def replace_operator(

@@ -47,7 +47,9 @@ class Backend(base.Backend):
         return True
 
     @classmethod
-    def run_model(cls, model: Any, inputs: Any, device: str = "CPU", **options: Any) -> tuple[Any, ...]:
+    def run_model(
+        cls, model: Any, inputs: Any, device: str = "CPU", **options: Any
+    ) -> tuple[Any, ...]:
         return cls.prepare(model, device, **options).run(inputs)
 
     @classmethod
@@ -60,7 +62,11 @@ class Backend(base.Backend):
         **options: Any,
     ) -> tuple[Any, ...]:
         opsets = {node.domain: 1, "": options.pop("opset_version", onnx.defs.onnx_opset_version())}
-        given = inputs if isinstance(inputs, dict) else dict(zip(filter(None, node.input), inputs, strict=True))
+        given = (
+            inputs
+            if isinstance(inputs, dict)
+            else dict(zip(filter(None, node.input), inputs, strict=True))
+        )
         feeds = {name: np.asarray(value) for name, value in given.items()}
         types = {name: native.type_of(value) for name, value in feeds.items()}
         model = native.model_of(capture.Source(node, opsets, ()), types)
@@ -72,5 +78,9 @@ class Backend(base.Backend):
         return target is not None and detect.runs_here(detect.resolve(target))
 
 
-is_compatible, prepare, supports_device = Backend.is_compatible, Backend.prepare, Backend.supports_device
+is_compatible, prepare, supports_device = (
+    Backend.is_compatible,
+    Backend.prepare,
+    Backend.supports_device,
+)
 run_model, run_node = Backend.run_model, Backend.run_node

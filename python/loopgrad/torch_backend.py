@@ -48,10 +48,18 @@ def load(
 
 
 def tune(
-    function: Callable[..., Any], /, *args: Any, seconds: float = 30, progress: bool = True
+    function: Callable[..., Any],
+    /,
+    *args: Any,
+    seconds: float | None = None,
+    trials: int | None = None,
+    progress: bool = True,
 ) -> list[Tuning]:
-    """Call `function(*args)` once, and tune the generated code that ran, a backward pass included."""
+    """Call `function(*args)` once, and tune the generated code that ran, a backward pass included.
+
+    The limits are as for `lg.tune`, and are shared among the regions by the time that each takes.
+    """
     with runner.recording() as calls:
         function(*args)
     with torch.no_grad():
-        return tune_calls(calls, seconds, progress)
+        return tune_calls(calls, seconds, trials, progress)

@@ -40,3 +40,11 @@ def accelerator(request):
     if request.param == "cuda" and not detect.runs_here(detect.resolve("cuda")):
         pytest.skip("this machine has no NVIDIA GPU")
     return request.param
+
+
+@pytest.fixture
+def fresh_dynamo():
+    import torch
+
+    torch._dynamo.reset()
+    torch.manual_seed(0)

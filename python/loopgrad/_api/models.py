@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from loopgrad._api.tuning import tune
+from loopgrad._api.tuning import time_limit, tune
 from loopgrad._compiled import Compiled
 from loopgrad._tuned import Tuning
 from loopgrad.errors import Error
@@ -30,7 +31,9 @@ def needing(package: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         if error.name != package:
             raise
-        raise _Missing(f'this needs {package}: install loopgrad with its extra "{package}"') from None
+        raise _Missing(
+            f'this needs {package}: install loopgrad with its extra "{package}"'
+        ) from None
 
 
 def from_onnx(model: Any, *, target: str | os.PathLike[str] = "cpu") -> Compiled:
@@ -46,12 +49,15 @@ def from_onnx(model: Any, *, target: str | os.PathLike[str] = "cpu") -> Compiled
     return Compiled(function.program_of(model), target)
 
 
-def tune_calls(calls: Sequence[Call], seconds: float, progress: bool) -> list[Tuning]:
+def tune_calls(
+    calls: Sequence[Call], seconds: float | None, trials: int | None, progress: bool
+) -> list[Tuning]:
     """Share the time among the regions of these calls, by how long each takes."""
     from loopgrad.importers.region import Region
     from loopgrad.importers.runner import Step
 
-    end = time.monotonic() + seconds
+    limit = time_limit(seconds, trials)
+    end = time.monotonic() + limit
     spent: dict[Region, float] = {}
     inputs: dict[Region, list[Any]] = {}
 
@@ -66,10 +72,18 @@ def tune_calls(calls: Sequence[Call], seconds: float, progress: bool) -> list[Tu
     if not spent:
         raise Error("no generated code ran, so there is nothing to tune")
     found: list[Tuning] = []
+    total = sum(spent.values())
     for region in sorted(spent, key=spent.__getitem__, reverse=True):
         share = (end - time.monotonic()) * spent[region] / sum(spent.values())
+        count = trials and math.ceil(trials * spent[region] / total)
         del spent[region]
         if share >= _LEAST_SECONDS or not found:
-            arguments, share = region.arguments(inputs[region]), max(share, _LEAST_SECONDS)
-            found.append(tune(region.compiled, *arguments, seconds=share, progress=progress, table=False))
+            limits: Any = {
+                "seconds": max(share, _LEAST_SECONDS) if limit < math.inf else None,
+                "trials": count,
+            }
+            arguments = region.arguments(inputs[region])
+            found.append(
+                tune(region.compiled, *arguments, **limits, progress=progress, table=False)
+            )
     return found

@@ -18,6 +18,7 @@ from loopgrad._tuned import Kernel, Tuning
 _Target = str | os.PathLike[str] | None
 
 _DEFAULT_SECONDS = 30
+_WHOLE = "a whole number from 0 up"
 
 
 def _compiled(fn: Callable[..., Any], target: _Target) -> Compiled:
@@ -34,6 +35,13 @@ def _check(name: str, value: Any, kind: type, wanted: str) -> None:
         raise TypeError(f"`{name}` must be {wanted}, not {type(value).__name__}")
     if not 0 <= value < math.inf or (name == "seconds" and not value):  # type: ignore[operator]
         raise ValueError(f"`{name}` must be {wanted}, not {value}")
+
+
+def time_limit(seconds: float | None, trials: int | None) -> float:
+    if seconds is not None:
+        _check("seconds", seconds, numbers.Real, "a positive number")
+    _check("trials", 0 if trials is None else trials, numbers.Integral, _WHOLE)
+    return seconds or (_DEFAULT_SECONDS if trials is None else math.inf)
 
 
 def tune(
@@ -61,19 +69,13 @@ def tune(
     measure on. `progress` and the closing `table` are shown on standard error.
     """
     start, compiled = time.monotonic(), _compiled(fn, target)
-    if seconds is not None:
-        _check("seconds", seconds, numbers.Real, "a positive number")
-    for name, value in (("trials", 0 if trials is None else trials), ("seed", seed)):
-        _check(name, value, numbers.Integral, "a whole number from 0 up")
+    limits = time_limit(seconds, trials), math.inf if trials is None else trials
+    _check("seed", seed, numbers.Integral, _WHOLE)
     from loopgrad.costmodel import files
     from loopgrad.tuning import program
     from loopgrad.tuning.search import check_strategy
     from loopgrad.tuning.session import Settings
 
-    limits = (
-        seconds or (_DEFAULT_SECONDS if trials is None else math.inf),
-        math.inf if trials is None else trials,
-    )
     kind = files.kind_named(model or files.DEFAULT_KIND).kind
     settings = Settings(start, *limits, int(seed), kind, check_strategy(search), pretrained)
     result = program.tune(compiled._program, args, compiled._target, settings, ray, progress)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import math
 import os
 import re
-import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad import _tree
+from loopgrad._files import write_all
 from loopgrad.errors import Error
 
 _BOOLEANS = {"true": True, "false": False}
@@ -104,12 +105,7 @@ def check_outputs(paths: Sequence[Path], *, overwrite: bool) -> None:
 
 def save(paths: Sequence[Path], arrays: Sequence[Any]) -> None:
     """Write every array in full before any file is replaced."""
-    targets = [Path(os.path.realpath(path)) for path in paths]
-    with contextlib.ExitStack() as cleanup:
-        drafts = []
-        for target, array in zip(targets, arrays, strict=True):
-            folder = tempfile.TemporaryDirectory(dir=target.parent, prefix=".loopgrad-")
-            drafts.append(Path(cleanup.enter_context(folder), "draft.npy"))
-            np.save(drafts[-1], array, allow_pickle=False)
-        for draft, target in zip(drafts, targets, strict=True):
-            draft.replace(target)
+    contents = [io.BytesIO() for _ in paths]
+    for content, array in zip(contents, arrays, strict=True):
+        np.save(content, array, allow_pickle=False)
+    write_all({path: content.getvalue() for path, content in zip(paths, contents, strict=True)})

@@ -46,15 +46,21 @@ def _mlir_function(
     return name, lg.Compiled(MlirFunction(text, name, str(file)), target)
 
 
-def _python_function(
-    file: Path, wanted: str | None, target: str, how: str
-) -> tuple[str, lg.Compiled]:
-    # The module's name hides no other, and it sees its neighbours as a script does.
+def execute(file: Path) -> ModuleType:
+    """The module's name hides no other, and it sees its neighbours as a script does."""
     module = sys.modules[_MODULE] = ModuleType(_MODULE)
     module.__file__ = str(file.absolute())
     sys.path.insert(0, str(file.resolve().parent))
     exec(compile(file.read_bytes(), module.__file__, "exec", dont_inherit=True), vars(module))
-    found = {n: x for n, x in vars(module).items() if isinstance(x, FunctionType | lg.Compiled)}
+    return module
+
+
+def _python_function(
+    file: Path, wanted: str | None, target: str, how: str
+) -> tuple[str, lg.Compiled]:
+    found = {
+        n: x for n, x in vars(execute(file)).items() if isinstance(x, FunctionType | lg.Compiled)
+    }
     public = [n for n, x in found.items() if x.__module__ == _MODULE and not n.startswith("_")]
     name = _choose(file, wanted, list(found), public, how)
     return name, lg.jit(found[name], target=target)

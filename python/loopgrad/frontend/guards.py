@@ -26,12 +26,20 @@ from loopgrad.frontend.frames import Closure, Partial
 from loopgrad.frontend.source import definition_of, library_of
 from loopgrad.frontend.storage import Storage
 from loopgrad.frontend.trace import Trace
-from loopgrad.frontend.values import FUNCTIONS, PYTHON_ELEMENTS, Array, Scalar, element_for, new_array, to_ir
+from loopgrad.frontend.values import (
+    FUNCTIONS,
+    PYTHON_ELEMENTS,
+    Array,
+    Scalar,
+    element_for,
+    new_array,
+    to_ir,
+)
 from loopgrad.ir import packed
-from loopgrad.runtime.frozen import AnyLength, Frozen
 from loopgrad.ir.index import HIGHEST, LOWEST
 from loopgrad.ir.types import HALVES, array_type, named
 from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array
+from loopgrad.runtime.frozen import AnyLength, Frozen
 
 __all__ = ["LIBRARIES", "Binder", "Foreign", "Guards", "is_known"]
 

@@ -43,17 +43,30 @@ class Call(NamedTuple):
     inputs: Sequence[Any]
 
 
-_recordings: list[list[Call]] = []
+Handler = Callable[["Runner", Sequence[Any]], list[Any]]
+_handlers: list[Handler] = []
+
+
+@contextlib.contextmanager
+def intercepting(handler: Handler) -> Iterator[None]:
+    """Let a function stand in for every call of a graph."""
+    _handlers.append(handler)
+    try:
+        yield
+    finally:
+        _handlers.remove(handler)
 
 
 @contextlib.contextmanager
 def recording() -> Iterator[list[Call]]:
-    """Collect the calls of graphs."""
-    _recordings.append(calls := [])
-    try:
+    calls: list[Call] = []
+
+    def record(runner: Runner, inputs: Sequence[Any]) -> list[Any]:
+        calls.append(Call(runner, inputs))
+        return runner.run(inputs)
+
+    with intercepting(record):
         yield calls
-    finally:
-        _recordings[:] = [each for each in _recordings if each is not calls]
 
 
 def run_nodes(framework: Framework, nodes: Sequence[Node], values: dict[Ref, Any]) -> None:
@@ -158,7 +171,7 @@ class Runner:
     def _plan(self) -> None:
         state, routes = self._state, {node: self.route(node) for node in self.graph.nodes}
         for node, route in routes.items():
-            if route.kind == FALLBACK:
+            if route.kind == FALLBACK and "*" not in self.settings.exclude:
                 self._report(node, route)
         solid = frozenset(node for node, route in routes.items() if route.kind != GENERATED)
         graph = dataclasses.replace(self.graph, solid=solid)
@@ -232,6 +245,4 @@ class Runner:
         return found
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        for calls in _recordings:
-            calls.append(Call(self, inputs))
-        return self.run(inputs)
+        return _handlers[-1](self, inputs) if _handlers else self.run(inputs)

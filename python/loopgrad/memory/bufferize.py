@@ -10,8 +10,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from loopgrad.ir import control, functions, memref, walk
-from loopgrad.ir import packed
+from loopgrad.ir import control, functions, memref, packed, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.passes import InvalidIR, Pass, in_own_pipeline, option, structured_functions
 from loopgrad.ir.types import element_of, info, is_tensor, shape_of

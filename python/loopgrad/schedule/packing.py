@@ -10,7 +10,7 @@ from mlir import ir
 
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Hardware
-from loopgrad.ir import affine, control, kernel, packed, tensor, traits, walk
+from loopgrad.ir import affine, control, kernel, packed, tensor, walk
 from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import static
@@ -125,7 +125,9 @@ def _pack(b: Builder, op: ir.Operation, hardware: Hardware, frozen: dict[ir.Valu
         )
         type_ = tensor_type(sizes, element_of(value))
         if view is not None:
-            panels = packed.add_argument(op, type_, (view[0], _seen_through(view[1], source, sizes)))
+            panels = packed.add_argument(
+                op, type_, (view[0], _seen_through(view[1], source, sizes))
+            )
         else:
             with b.before(loop):
                 target = type_, affine.identity(len(axes))

@@ -7,7 +7,6 @@ import contextlib
 import copy
 import functools
 import os
-import warnings
 
 import numpy as np
 import pytest
@@ -47,6 +46,7 @@ _REACHED_BY = {
     "alias": "clone",
     "convolution": "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d",
     "detach": "clone",
+    "detach_copy": "clone",
     "embedding_dense": "embedding",
     "grid_sampler_3d": "grid_sample",
     "index": "__getitem__",
@@ -69,6 +69,7 @@ _IN_MODELS = {
 _ROUGH = (
     *("grid_sampler_2d", "grid_sampler_3d", "_native_batch_norm_legit_functional"),
     "_scaled_dot_product_flash_attention_for_cpu_backward",
+    *("grid_sampler_2d_backward", "grid_sampler_3d_backward"),
 )
 _UNINITIALIZED = ("empty", "empty_strided", "empty_permuted")
 
@@ -109,7 +110,11 @@ def _infos(names):
 
 
 def _spread(items, count):
-    return [items[k] for k in sorted(set(np.linspace(0, len(items) - 1, count, dtype=int)))] if items else []
+    return (
+        [items[k] for k in sorted(set(np.linspace(0, len(items) - 1, count, dtype=int)))]
+        if items
+        else []
+    )
 
 
 def _calls(info, dtype, is_backward):
@@ -125,25 +130,41 @@ def _calls(info, dtype, is_backward):
 
 def _adapted(op, seen, args, kwargs):
     """The arguments of a call of a relative, as `op` takes them."""
-    if op._opname in ("alias", "detach", "lift_fresh", "lift_fresh_copy", "sym_numel"):
+    if op._opname in (
+        "alias",
+        "detach",
+        "detach_copy",
+        "lift_fresh",
+        "lift_fresh_copy",
+        "sym_numel",
+    ):
         return args[:1], {}
     if op is torch.ops.aten.clamp.default and seen._opname == "clamp":
         return (args[0], *(x if x is None else x.float().mean().item() for x in args[1:])), {}
     if op._opname == "_native_batch_norm_legit_no_training" and len(args) == 8:
         return (*args[:5], *args[6:]), {}
-    if seen._opname.strip("_") not in op._opname.replace("_unsafe_", "") or "backward" in op._opname != seen._opname:
+    if (
+        seen._opname.strip("_") not in op._opname.replace("_unsafe_", "")
+        or "backward" in op._opname != seen._opname
+    ):
         return None
     wanted = op._schema.arguments
     if len(args) > len(wanted) or len(args) + len(kwargs) > len(wanted):
         return None
     numbers = [str(x.type) == "number" for x in wanted]
-    return [x.flatten()[0].item() if is_number and torch.is_tensor(x) and x.numel() else x for x, is_number in zip(args, numbers, strict=False)], kwargs
+    return [
+        x.flatten()[0].item() if is_number and torch.is_tensor(x) and x.numel() else x
+        for x, is_number in zip(args, numbers, strict=False)
+    ], kwargs
 
 
 def _expected(op, args, kwargs):
     """PyTorch rounds 16-bit floats in mid-operator too, so its float32 results are the reference."""
     found = op(*copy.deepcopy(args), **kwargs)
-    if not (torch.is_tensor(args[0]) and args[0].dtype == torch.bfloat16) or op._opname not in _ROUGH:
+    if (
+        not (torch.is_tensor(args[0]) and args[0].dtype == torch.bfloat16)
+        or op._opname not in _ROUGH
+    ):
         return found
     return op(*pytree.tree_map_only(torch.Tensor, torch.Tensor.float, args), **kwargs)
 
@@ -158,7 +179,9 @@ def _cases(op, dtype):
     own = [(args, kwargs) for seen, args, kwargs in calls if seen is op]
     for args, kwargs in own or filter(None, (_adapted(op, *call) for call in calls)):
         tensors = [x for x in pytree.tree_leaves(args) if torch.is_tensor(x)]
-        if kwargs.get("dtype", dtype) not in (*DTYPES, None) or any(x.dtype not in DTYPES or x.layout != torch.strided for x in tensors):
+        if kwargs.get("dtype", dtype) not in (*DTYPES, None) or any(
+            x.dtype not in DTYPES or x.layout != torch.strided for x in tensors
+        ):
             continue
         with contextlib.suppress(RuntimeError, TypeError, IndexError):
             yield args, kwargs, _expected(op, args, kwargs)
@@ -174,7 +197,9 @@ def _graph(op, args, kwargs):
         node.meta["val"] = mode.from_tensor(tensor)
         return node
 
-    node = graph.call_function(op, *pytree.tree_map_only(torch.Tensor, placeholder, (tuple(args), kwargs)))
+    node = graph.call_function(
+        op, *pytree.tree_map_only(torch.Tensor, placeholder, (tuple(args), kwargs))
+    )
     with mode, torch._dispatch.python.enable_python_dispatcher():
         args, kwargs = torch.fx.map_arg((node.args, node.kwargs), lambda x: x.meta["val"])
         node.meta["val"] = op(*args, **kwargs)
@@ -192,7 +217,9 @@ def _check(op, args, kwargs, expected, dtype):
     assert ran.generated == {str(op): 1}
     expected = [*capture.leaves(expected)]
     if op._opname in _UNINITIALIZED:
-        expected = [x.zero_() if not torch._debug_has_internal_overlap(x) else x * 0 for x in expected]
+        expected = [
+            x.zero_() if not torch._debug_has_internal_overlap(x) else x * 0 for x in expected
+        ]
     if op._opname in ("sort", "topk") and len(expected[0].unique()) < inputs[0].numel():
         # PyTorch leaves the order of equal elements open.
         dim = _arguments(graph)[-2 if op._opname == "sort" else 2]
@@ -200,8 +227,19 @@ def _check(op, args, kwargs, expected, dtype):
     rtol, atol = _TOLERANCES.get(dtype, (1e-6, 1e-6))
     for ours, theirs in zip(found, expected, strict=True):
         if ours is not None:
-            scale = theirs.nan_to_num(0, 0, 0).abs().max().item() if torch.is_tensor(theirs) and theirs.is_floating_point() and theirs.numel() else 0
-            torch.testing.assert_close(ours, theirs, rtol=rtol, atol=atol * max(1, scale / 8), equal_nan=True, check_dtype=op._opname not in _ROUGH)
+            scale = (
+                theirs.nan_to_num(0, 0, 0).abs().max().item()
+                if torch.is_tensor(theirs) and theirs.is_floating_point() and theirs.numel()
+                else 0
+            )
+            torch.testing.assert_close(
+                ours,
+                theirs,
+                rtol=rtol,
+                atol=atol * max(1, scale / 8),
+                equal_nan=True,
+                check_dtype=op._opname not in _ROUGH,
+            )
 
 
 def _shown(tensor):

@@ -24,7 +24,7 @@ def _own(values: _Values) -> tuple[Any, ...]:
 
 
 def truth(x: Any) -> Any:
-    return x if python_type(x) else wrap(to_ir(asarray(x).reshape(()), "i1"))
+    return wrap(to_ir(asarray(x).reshape(()), "i1"))
 
 
 def branch(condition: Any, then: Callable[[], _Values], otherwise: Callable[[], _Values]) -> Any:

@@ -77,6 +77,10 @@ def grid_sample(x: Any, grid: Any, mode: str, edges: str, corners: bool) -> Any:
     terms = []
     for corner in itertools.product(*axes):
         places, weights, inside = zip(*corner, strict=True)
-        seen = np.where(math.prod(inside)[..., None] != 0, x[(positions(x.shape[0], rank), *places)], 0)
-        terms.append(seen if mode == "nearest" else seen * cast(math.prod(weights), x.dtype)[..., None])
+        seen = np.where(
+            math.prod(inside)[..., None] != 0, x[(positions(x.shape[0], rank), *places)], 0
+        )
+        terms.append(
+            seen if mode == "nearest" else seen * cast(math.prod(weights), x.dtype)[..., None]
+        )
     return np.moveaxis(sum(terms[1:], terms[0]), -1, 1)

@@ -77,7 +77,9 @@ def convolve_transposed(x: Any, weight: Any, bias: Any, geometry: Geometry, grou
     """The margins are cut from the result. The axes of `weight` are inputs, outputs and space."""
     x, weight, rank = asarray(x), asarray(weight), len(geometry.window)
     if any(stride > 1 for stride in geometry.strides):
-        sizes = [(n - 1) * stride + 1 for n, stride in zip(x.shape[2:], geometry.strides, strict=True)]
+        sizes = [
+            (n - 1) * stride + 1 for n, stride in zip(x.shape[2:], geometry.strides, strict=True)
+        ]
         spread = np.moveaxis(full((x.shape[0], *sizes, x.shape[1]), 0, x.dtype), -1, 1)
         spread[(ALL, ALL, *(slice(None, None, stride) for stride in geometry.strides))] = x
         x = spread

@@ -14,8 +14,15 @@ from loopgrad.errors import Error, Span, first_line
 from loopgrad.importers.graph import Graph, Node, Ref, without_dead
 from loopgrad.runtime.frozen import Frozen
 
-_RANDOM = "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial".split()
-_CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
+_RANDOM = (
+    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial".split()
+)
+_CONSTANT_TYPES = {
+    "value_float": np.float32,
+    "value_floats": np.float32,
+    "value_int": np.int64,
+    "value_ints": np.int64,
+}
 
 
 class Source(NamedTuple):
@@ -69,7 +76,9 @@ def _captured(node: onnx.NodeProto) -> list[str]:
 
 
 class _Reader:
-    def __init__(self, opsets: Mapping[str, int], file: str | None, types: Mapping[str, Any]) -> None:
+    def __init__(
+        self, opsets: Mapping[str, int], file: str | None, types: Mapping[str, Any]
+    ) -> None:
         self._opsets, self._file, self._types = opsets, file, types
         self._refs: dict[str, Ref] = {}
         self._constants: dict[Ref, Any] = {}
@@ -85,7 +94,9 @@ class _Reader:
 
     def constant(self, name: str, array: Any) -> None:
         ref = self._define(name)
-        ref.meta = helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        ref.meta = helper.make_tensor_type_proto(
+            helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
+        )
         self._constants[ref] = array.view(Frozen)
 
     def _node(self, proto: onnx.NodeProto, number: int) -> Node | None:
@@ -97,7 +108,10 @@ class _Reader:
             else:
                 attributes[each.name] = _plain(helper.get_attribute_value(each))
         operator = ".".join(filter(None, (_domain(proto.domain), proto.op_type)))
-        if operator == "Constant" and (kind := next(iter(attributes), "")) in ("value", *_CONSTANT_TYPES):
+        if operator == "Constant" and (kind := next(iter(attributes), "")) in (
+            "value",
+            *_CONSTANT_TYPES,
+        ):
             self.constant(proto.output[0], np.asarray(attributes[kind], _CONSTANT_TYPES.get(kind)))
             return None
         return Node(
@@ -111,7 +125,9 @@ class _Reader:
             is_random=operator in _RANDOM,
         )
 
-    def graph(self, inputs: Iterable[str], protos: Iterable[onnx.NodeProto], outputs: Iterable[str]) -> Graph:
+    def graph(
+        self, inputs: Iterable[str], protos: Iterable[onnx.NodeProto], outputs: Iterable[str]
+    ) -> Graph:
         given = [self._define(name) for name in inputs if name not in self._refs]
         nodes = [x for k, proto in enumerate(protos, 1) if (x := self._node(proto, k))]
         results = [*map(self._find, outputs)]
@@ -178,7 +194,9 @@ def definition_of(source: Source, types: Sequence[onnx.TypeProto]) -> Graph:
     else:
         data = schema.get_function_with_opset_version(newest(schema.function_opset_versions))
     function = onnx.FunctionProto.FromString(data)
-    defaults = {name: x.default_value for name, x in schema.attributes.items() if x.default_value.type}
+    defaults = {
+        name: x.default_value for name, x in schema.attributes.items() if x.default_value.type
+    }
     _bind_attributes(function.node, defaults | {each.name: each for each in proto.attribute})
     reader = _Reader({**source.opsets, **_opsets(function.opset_import)}, None, {})
     wanted = [own if name else "" for own, name in zip(function.output, proto.output, strict=False)]

@@ -30,11 +30,15 @@ def read(model: Any) -> tuple[onnx.ModelProto, str]:
     if not (model.HasField("graph") and model.opset_import):
         raise Error(f"{shown} is truncated, or is not an ONNX model: it has no graph or no opset")
     _load_external_data(model, path)
-    return inliner.inline_local_functions(model) if model.functions else model, path.name if path else "onnx"
+    return inliner.inline_local_functions(
+        model
+    ) if model.functions else model, path.name if path else "onnx"
 
 
 def _load_external_data(model: onnx.ModelProto, path: Path | None) -> None:
-    for tensor in filter(external_data_helper.uses_external_data, external_data_helper._get_all_tensors(model)):
+    for tensor in filter(
+        external_data_helper.uses_external_data, external_data_helper._get_all_tensors(model)
+    ):
         location = next((x.value for x in tensor.external_data if x.key == "location"), "")
         problem = f"the weight {tensor.name!r} is in the external file {location!r}"
         if path is None:
@@ -58,7 +62,10 @@ def shape_of(kind: onnx.TypeProto | None) -> list[int | str] | None:
     if kind is None or not kind.tensor_type.HasField("shape"):
         return None
     axes = kind.tensor_type.shape.dim
-    return [x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param or "?" for x in axes]
+    return [
+        x.dim_value if x.HasField("dim_value") and x.dim_value >= 0 else x.dim_param or "?"
+        for x in axes
+    ]
 
 
 def check(ref: Ref, value: Any) -> None:
@@ -82,7 +89,9 @@ def bind(graph: Graph, args: Sequence[Any], named: Mapping[str, Any]) -> dict[Re
         raise TypeError(f"{len(args)} inputs are too many; the model has {names}")
     known = {ref.name: ref for ref in (*graph.constants, *graph.inputs[len(args) :])}
     if unknown := [name for name in named if name not in known]:
-        raise TypeError(f"the input {unknown[0]!r} is unknown or given twice; the model has {names}")
+        raise TypeError(
+            f"the input {unknown[0]!r} is unknown or given twice; the model has {names}"
+        )
     found = dict(zip(graph.inputs, args, strict=False)) | {known[x]: named[x] for x in named}
     if missing := [ref.name for ref in graph.inputs if ref not in found]:
         raise TypeError(f"the input {missing[0]!r} is missing; the model has {names}")

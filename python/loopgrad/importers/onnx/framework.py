@@ -12,16 +12,16 @@ from onnx import helper
 
 from loopgrad.frontend.trace import Origins, current
 from loopgrad.frontend.values import Array, Traced, constant_of, merge_origins, new_array
-from loopgrad.ir import tensor
-from loopgrad.ops.elementwise import agree
 from loopgrad.importers import tracing
 from loopgrad.importers.framework import Framework, Refusal, Unsupported
 from loopgrad.importers.graph import Graph, Node, Ref
-from loopgrad.importers.layers.values import is_traced, cast, wide_type, widened
+from loopgrad.importers.layers.values import cast, is_traced, wide_type, widened
 from loopgrad.importers.onnx import capture, files, native
 from loopgrad.importers.onnx.operators import LOWERINGS
 from loopgrad.importers.onnx.operators.registry import SMALL, Application, Context
+from loopgrad.ir import tensor
 from loopgrad.ir.types import ELEMENTS
+from loopgrad.ops.elementwise import agree
 
 _NEWEST_OPSET = 29
 """An operator that has changed since may mean something else."""
@@ -57,7 +57,10 @@ def _as_declared(value: Any, ref: Ref) -> Any:
     if isinstance(value, Array) and shape and len(shape) == value.ndim and is_traced(*value.shape):
         b, pairs = current().b, zip(value.extents, shape, strict=True)
         problem = f"{ref.name!r} does not have its declared shape"
-        sizes = [n if isinstance(n, int) or isinstance(m, str) else agree(b, [n, m], problem) for n, m in pairs]
+        sizes = [
+            n if isinstance(n, int) or isinstance(m, str) else agree(b, [n, m], problem)
+            for n, m in pairs
+        ]
         value = new_array(tensor.reshape(b, value.read(), sizes))
     return cast(value, dtype)
 
@@ -94,7 +97,9 @@ class Onnx(Framework):
             padded = [*args, *[None] * len(graph.inputs)][: len(graph.inputs)]
             found: Sequence[Any] = tracing.body(self, graph)(*padded)
         except Refusal as inner:
-            raise Unsupported(f"it needs {inner.node.operator}, and {inner.reason}") from inner.__cause__
+            raise Unsupported(
+                f"it needs {inner.node.operator}, and {inner.reason}"
+            ) from inner.__cause__
         return found
 
     def _apply(self, node: Node, args: list[Any]) -> Sequence[Any]:
@@ -146,10 +151,14 @@ class Onnx(Framework):
         found = function(*inputs[: len(node.source.proto.input)], **node.attributes)
         results = [np.asarray(x) for x in (found if isinstance(found, list | tuple) else [found])]
         if len(results) < len(node.outputs):
-            raise TypeError(f"the replacement for {node.operator} must give {len(node.outputs)} results")
+            raise TypeError(
+                f"the replacement for {node.operator} must give {len(node.outputs)} results"
+            )
         for value, ref in zip(results, node.outputs, strict=False):
             if (dtype := files.dtype_of(ref.meta)) is not None and dtype != value.dtype:
-                raise TypeError(f"the replacement for {node.operator} must give {dtype}, not {value.dtype}")
+                raise TypeError(
+                    f"the replacement for {node.operator} must give {dtype}, not {value.dtype}"
+                )
         return results[: len(node.outputs)]
 
     def to_array(self, value: Any, ref: Ref, target: str, freezes: bool) -> Any:

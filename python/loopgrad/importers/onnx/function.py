@@ -16,7 +16,9 @@ from loopgrad.importers.onnx import capture, files
 from loopgrad.importers.onnx.framework import ONNX
 
 
-def _call(graph: Graph, refs: Sequence[Ref], weights: Sequence[Any], /, *args: Any, **named: Any) -> Any:
+def _call(
+    graph: Graph, refs: Sequence[Ref], weights: Sequence[Any], /, *args: Any, **named: Any
+) -> Any:
     values = tracing.literals(ONNX, graph.constants) | dict(zip(refs, weights, strict=True))
     try:
         for ref, value in files.bind(graph, args, named).items():

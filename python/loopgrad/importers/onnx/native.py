@@ -28,7 +28,9 @@ def _runtime_session(model: onnx.ModelProto, spins: bool) -> Session:
     options.log_severity_level, options.intra_op_num_threads = _SILENT, detect.thread_count()
     options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spins)))
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    made = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    made = onnxruntime.InferenceSession(
+        model.SerializeToString(), options, ["CPUExecutionProvider"]
+    )
     return lambda feeds: made.run(None, feeds)
 
 

@@ -48,7 +48,9 @@ class Session(BackendRep):
         if isinstance(inputs, Mapping):
             given = files.bind(self.graph, (), inputs)
         else:
-            given = files.bind(self.graph, inputs if isinstance(inputs, list | tuple) else [inputs], {})
+            given = files.bind(
+                self.graph, inputs if isinstance(inputs, list | tuple) else [inputs], {}
+            )
         ordered = dict.fromkeys((*self.graph.inputs, *given))
         return {ref: _as_array(ref, given[ref]) for ref in ordered}
 

@@ -3,27 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
 from torch import fx
-from torch._decomp import core_aten_decompositions
 from torch._dynamo.backends.common import aot_autograd
 
 from loopgrad.importers.runner import Runner
 from loopgrad.importers.settings import Settings
-from loopgrad.importers.torch import capture, recurrent
-from loopgrad.importers.torch.aten import LOWERINGS
+from loopgrad.importers.torch import capture, decompositions, recurrent
 from loopgrad.importers.torch.framework import TORCH
-
-
-@functools.cache
-def decompositions() -> dict[Any, Callable[..., Any]]:
-    """PyTorch's way to Core ATen, for the operators that we do not have ourselves."""
-    return {op: rule for op, rule in core_aten_decompositions().items() if str(op) not in LOWERINGS}
 
 
 def compile_graph(module: fx.GraphModule, examples: Sequence[Any], settings: Settings) -> Any:
@@ -38,9 +29,9 @@ def compile_graph(module: fx.GraphModule, examples: Sequence[Any], settings: Set
         fw_compiler=for_training,
         bw_compiler=for_training,
         partition_fn=min_cut_rematerialization_partition,
-        decompositions=decompositions(),
+        decompositions=decompositions.table(),
     )(module, examples)
 
 
 def to_core(program: torch.export.ExportedProgram) -> torch.export.ExportedProgram:
-    return program.run_decompositions(decompositions() | recurrent.DECOMPOSITIONS)
+    return program.run_decompositions(decompositions.table() | recurrent.DECOMPOSITIONS)

@@ -175,5 +175,7 @@ def graph_of(module: fx.GraphModule) -> Graph:
             args = [*fx.map_arg(_arguments(source), found.__getitem__)]
             found[source] = _refs(source.name, source.meta.get("val"))
             node = _node(source, args, [*leaves(found[source])])
-            nodes += _split_dropout(node) if node.operator == APPLY_MASK and node.is_random else [node]
+            nodes += (
+                _split_dropout(node) if node.operator == APPLY_MASK and node.is_random else [node]
+            )
     return Graph(inputs, without_dead(nodes, outputs), outputs, constants, module)

@@ -28,8 +28,12 @@ def read(path: str | os.PathLike[str]) -> ExportedProgram:
             problem = "is truncated" if file.read(2) == b"PK" else "is not a .pt2 archive"
             raise Error(f"{path} {problem}; write it with torch.export.save")
         names = zipfile.ZipFile(file).namelist()
-        if any(name.endswith("/data.pkl") for name in names) and not any(".json" in x for x in names):
-            raise Error(f"{path} is from torch.save or TorchScript; write it with torch.export.save")
+        if any(name.endswith("/data.pkl") for name in names) and not any(
+            ".json" in x for x in names
+        ):
+            raise Error(
+                f"{path} is from torch.save or TorchScript; write it with torch.export.save"
+            )
         file.seek(0)
         log = logging.getLogger("torch.export")
         level = log.level
@@ -73,7 +77,9 @@ class Exported:
         signature, given = self.program.graph_signature, iter(self._flattened(args, kwargs))
         inputs = {
             spec.target or spec.arg.name: (
-                next(given) if spec.kind == InputKind.USER_INPUT else self._state.get(spec.target or "")
+                next(given)
+                if spec.kind == InputKind.USER_INPUT
+                else self._state.get(spec.target or "")
             )
             for spec in signature.input_specs
         }

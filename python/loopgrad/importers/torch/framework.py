@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
-from loopgrad._dtypes import is_float
-from loopgrad.frontend.values import Traced, asarray, python_type
+from loopgrad.frontend.values import asarray
 from loopgrad.importers import tracing
 from loopgrad.importers.framework import Framework, Unsupported
 from loopgrad.importers.graph import Graph, Node, Ref, substitute
@@ -55,7 +55,7 @@ def _widened(value: Any) -> Any:
 def _draw_mask(shape: Any, p: float, like: Ref) -> torch.Tensor:
     """As PyTorch's own dropout draws it."""
     sizes = shape.shape if isinstance(shape, torch.Tensor) else shape
-    order = like.order or range(len(sizes))
+    order = like.order or tuple(range(len(sizes)))
     mask = torch.empty_permuted(sizes, order, dtype=torch.bool, device=like.meta.device)
     return mask.bernoulli_(1 - p)
 
@@ -66,6 +66,11 @@ def _apply_mask(x: torch.Tensor, p: float, mask: torch.Tensor) -> torch.Tensor:
 
 class Torch(Framework):
     name = "PyTorch"
+
+    def __init__(self) -> None:
+        self._views: weakref.WeakKeyDictionary[Ref, tuple[object, Any]]
+        self._views = weakref.WeakKeyDictionary()
+        """Of the weight that each input last was. Making one takes longer than checking it."""
 
     def objection(self, node: Node) -> str | None:
         if node.operator not in LOWERINGS:
@@ -114,15 +119,21 @@ class Torch(Framework):
     def to_array(self, value: Any, ref: Ref, target: str, freezes: bool) -> Any:
         if not isinstance(value, torch.Tensor):
             return value
-        is_weight = freezes and isinstance(value, torch.nn.Parameter) and value.is_cpu
+        is_weight = isinstance(value, torch.nn.Parameter) and value.is_cpu
         value = value.permute(ref.order) if ref.order else value
-        if value.is_cuda and target == "cuda":
-            return arrays.adopt(value.detach().contiguous())
+        if not (is_weight and value.is_contiguous() and value.numel()):
+            is_there = target == "cuda" and value.is_cuda
+            return (
+                arrays.adopt(value.detach().contiguous()) if is_there else tensors.to_array(value)
+            )
         # Only a product's weights are packed, but a device keeps them all.
-        if is_weight and value.dim() >= 1 + (target == "cpu") and value.is_contiguous():
-            if value.numel() and (found := weights.frozen(value)) is not None:
+        if freezes and value.dim() > (target == "cpu"):
+            if (found := weights.frozen(value)) is not None:
                 return found
-        return tensors.to_array(value)
+        place = value.const_data_ptr(), value.shape
+        if (last := self._views.get(ref)) is None or last[0] != place:
+            last = self._views[ref] = place, tensors.borrow(value)
+        return last[1]
 
     def from_array(self, array: Any, ref: Ref) -> Any:
         if not isinstance(ref.meta, torch.Tensor):

@@ -20,7 +20,9 @@ def _forward(
 ) -> list[Tensor]:
     """The axes of `x` are time, batch and features. The state has an entry for each direction."""
     hidden, is_bidirectional = state if mode == "lstm" else state[0], len(state[0]) == 2
-    found = getattr(torch, mode)(x, hidden, weights, has_biases, 1, 0.0, False, is_bidirectional, False)
+    found = getattr(torch, mode)(
+        x, hidden, weights, has_biases, 1, 0.0, False, is_bidirectional, False
+    )
     return [each.contiguous() for each in found]
 
 
@@ -51,11 +53,16 @@ _pull_back = torch.library.custom_op("loopgrad::rnn_backward", _backward, mutate
 @_layer.register_fake
 def _(x: Tensor, state: Sequence[Tensor], *_: Any) -> list[Tensor]:
     directions, _, width = state[0].shape
-    return [x.new_empty(shape) for shape in ((*x.shape[:2], directions * width), *(y.shape for y in state))]
+    return [
+        x.new_empty(shape)
+        for shape in ((*x.shape[:2], directions * width), *(y.shape for y in state))
+    ]
 
 
 @_pull_back.register_fake
-def _(_: Any, x: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor], *rest: Any) -> list[Tensor]:
+def _(
+    _: Any, x: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor], *rest: Any
+) -> list[Tensor]:
     return [each.new_empty(each.shape) for each in (x, *state, *weights)]
 
 

@@ -7,6 +7,7 @@ of two marks, which any write removes, can be set on its memory. Others are read
 from __future__ import annotations
 
 import ctypes
+import functools
 import mmap
 import os
 import threading
@@ -16,13 +17,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from loopgrad.importers.torch import tensors
 from loopgrad.runtime.frozen import Frozen
 
-_PRESENT_FROM_FILE = 0b101  # The top three bits of an entry in Linux's page map.
+# The top byte of an entry in Linux's page map, for a page that is the file's or is not loaded.
+_FROM_FILE = bytes(range(0xA0, 0xC0))
+_UNWRITTEN = _FROM_FILE + bytes(range(0x20))
 
 
 def _mark_copy_on_write(tensor: torch.Tensor) -> bool:
@@ -40,33 +42,35 @@ def _is_copy_on_write(tensor: torch.Tensor) -> bool:
     return bool(torch._C._is_cow_tensor(tensor))
 
 
-def _is_in_private_file_mapping(tensor: torch.Tensor) -> bool:
-    start = tensor.const_data_ptr()
+def _is_in_watched_file(start: int, size: int) -> bool:
     try:
+        ctypes.string_at(start, 1)  # A kernel that reports pages at all now has this one.
+        if _page_flags(start, 1) < _FROM_FILE[:1]:
+            return False
         lines = Path("/proc/self/maps").read_bytes().splitlines()
     except OSError:
         return False
     for span, rights, _, _, inode, *_ in map(bytes.split, lines):
         low, high = (int(x, 16) for x in span.split(b"-"))
         if low <= start < high:
-            return rights.endswith(b"p") and inode != b"0" and start + tensor.nbytes <= high
+            return rights.endswith(b"p") and inode != b"0" and start + size <= high
     return False
+
+
+@functools.cache
+def _page_map(process: int) -> int:
+    """A child of a fork needs its own."""
+    return os.open("/proc/self/pagemap", os.O_RDONLY)
+
+
+def _page_flags(start: int, size: int) -> bytes:
+    first, last = start // mmap.PAGESIZE, (start + size - 1) // mmap.PAGESIZE
+    return os.pread(_page_map(os.getpid()), 8 * (last + 1 - first), 8 * first)[7::8]
 
 
 def _is_as_in_its_file(tensor: torch.Tensor) -> bool:
     """Weights from safetensors are a private mapping, in which a written page leaves the file."""
-    start = tensor.const_data_ptr()
-    first, last = start // mmap.PAGESIZE, (start + tensor.nbytes - 1) // mmap.PAGESIZE
-    # Reading the first page in tells a kernel that reports nothing from one that reports no writes.
-    ctypes.string_at(start, 1)
-    try:
-        with open("/proc/self/pagemap", "rb", buffering=0) as table:
-            entries = os.pread(table.fileno(), 8 * (last + 1 - first), 8 * first)
-    except OSError:
-        return False
-    flags = np.frombuffer(entries, np.uint64) >> 61
-    is_reported = len(flags) == last + 1 - first and flags[0] != 0
-    return bool(is_reported and np.all((flags == 0) | (flags == _PRESENT_FROM_FILE)))
+    return not _page_flags(tensor.const_data_ptr(), tensor.nbytes).translate(None, _UNWRITTEN)
 
 
 @dataclass
@@ -85,7 +89,8 @@ _lock = threading.Lock()
 def _start(tensor: torch.Tensor, address: int) -> _Watch:
     if _mark_copy_on_write(tensor):
         return _Watch(address, _is_copy_on_write)
-    return _Watch(address, _is_as_in_its_file if _is_in_private_file_mapping(tensor) else None)
+    is_mapped = _is_in_watched_file(address, tensor.untyped_storage().nbytes())
+    return _Watch(address, _is_as_in_its_file if is_mapped else None)
 
 
 def frozen(tensor: torch.Tensor) -> Frozen | None:

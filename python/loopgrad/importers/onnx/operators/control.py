@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.trace import prefer_static
-from loopgrad.frontend.values import asarray
-from loopgrad.importers.framework import Refusal, Unsupported
+from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers import control
 from loopgrad.importers.layers.values import is_traced
 from loopgrad.importers.onnx.operators.registry import Context, lowers

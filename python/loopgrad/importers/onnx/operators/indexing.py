@@ -69,7 +69,9 @@ def _compress(x: Any, condition: Any, *, axis: int | None = None) -> Any:
 
 
 @lowers("TopK")
-def _top(x: Any, count: Any = None, *, axis: int = -1, largest: int = 1, sorted: int = 1, k: int = 0) -> Any:
+def _top(
+    x: Any, count: Any = None, *, axis: int = -1, largest: int = 1, sorted: int = 1, k: int = 0
+) -> Any:
     return selection.ordered(x, axis, bool(largest), k if count is None else extents(count)[0])
 
 

@@ -18,7 +18,14 @@ lowers("Det", widens=True)(lambda x: np.linalg.det(x))
 
 @lowers("Gemm", widens=True)
 def _gemm(
-    x: Any, y: Any, bias: Any = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0
+    x: Any,
+    y: Any,
+    bias: Any = None,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
 ) -> Any:
     found = asarray(np.swapaxes(x, -1, -2) if transA and x.ndim > 1 else x) @ (y.T if transB else y)
     found = found if alpha == 1 else found * alpha
@@ -58,7 +65,13 @@ def _instance_norm(x: Any, weight: Any, bias: Any, *, epsilon: float = 1e-5) -> 
 
 @lowers("LayerNormalization", widens=True)
 def _layer_norm(
-    x: Any, weight: Any, bias: Any = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
 ) -> Any:
     found, *statistics = normalization.standardized(x, range(axis % x.ndim, x.ndim), epsilon)
     return normalization.affine(found, weight, bias), *statistics
@@ -71,7 +84,9 @@ def _unit(x: Any, *, axis: int = -1, p: int = 2) -> Any:
 
 
 @lowers("LRN", widens=True)
-def _local_response(x: Any, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Any:
+def _local_response(
+    x: Any, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
+) -> Any:
     geometry = windows.Geometry([size], [1], [1], [((size - 1) // 2, size // 2)])
     squares = windows.patches(np.moveaxis(x * x, 1, -1), geometry).sum(-1)
     return x / (bias + alpha / size * np.moveaxis(squares, -1, 1)) ** beta

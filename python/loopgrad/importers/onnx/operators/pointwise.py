@@ -12,7 +12,7 @@ from onnx import helper
 from loopgrad._dtypes import is_float
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers import activations
-from loopgrad.importers.layers.values import cast, each, special, truncated_quotient, widened
+from loopgrad.importers.layers.values import cast, each, special, truncated_quotient
 from loopgrad.importers.onnx.operators.registry import constants, lowers
 
 _Function = Callable[..., Any]
@@ -97,7 +97,10 @@ def _cast_like(x: Any, like: Any, *, saturate: int = 1, round_mode: str = "") ->
 
 @lowers("Clip", widens=True)
 def _clip(x: Any, low: Any = None, high: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    for function, limit in ((np.maximum, low if min is None else min), (np.minimum, high if max is None else max)):
+    for function, limit in (
+        (np.maximum, low if min is None else min),
+        (np.minimum, high if max is None else max),
+    ):
         x = x if limit is None else each(function, x, cast(limit, x.dtype))
     return x
 
@@ -129,7 +132,9 @@ def _gelu(x: Any, *, approximate: str = "none") -> Any:
 
 
 @lowers("Dropout")
-def _dropout(x: Any, rate: Any = None, is_training: Any = None, *, ratio: float = 0, seed: int = 0) -> Any:
+def _dropout(
+    x: Any, rate: Any = None, is_training: Any = None, *, ratio: float = 0, seed: int = 0
+) -> Any:
     if constants(is_training, [False])[0] and constants(rate, [0.5])[0]:
         raise Unsupported("it draws random numbers")
     return x, np.ones_like(x, bool)

@@ -12,11 +12,15 @@ from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers import activations as functions
 from loopgrad.importers.layers import recurrent
 from loopgrad.importers.layers.recurrent import Cell, project
-from loopgrad.importers.layers.values import each, full
+from loopgrad.importers.layers.values import full
 from loopgrad.importers.onnx.operators.registry import lowers
 
 _Activation = Callable[[Any], Any]
-_ACTIVATIONS: dict[str, _Activation] = {"sigmoid": functions.sigmoid, "tanh": np.tanh, "relu": functions.relu}
+_ACTIVATIONS: dict[str, _Activation] = {
+    "sigmoid": functions.sigmoid,
+    "tanh": np.tanh,
+    "relu": functions.relu,
+}
 
 
 class _Direction(NamedTuple):
@@ -40,7 +44,9 @@ def _gru(own: _Direction) -> Cell:
         (hidden,) = state
         opened = gate(x[:, gates] + project(hidden, own.weight[gates], own.bias[gates]))
         update, reset = np.split(opened, 2, axis=1)
-        recalled = project(hidden if own.resets_late else reset * hidden, own.weight[rest], own.bias[rest])
+        recalled = project(
+            hidden if own.resets_late else reset * hidden, own.weight[rest], own.bias[rest]
+        )
         new = squash(x[:, rest] + (reset * recalled if own.resets_late else recalled))
         return [(1 - update) * new + update * hidden]
 
@@ -83,16 +89,25 @@ def _define(name: str, make: Callable[[_Direction], Cell], defaults: Sequence[st
         count, width, size = across.shape
         biases = full([count, 2 * width], 0, x.dtype) if biases is None else biases
         starts = [
-            full([count, x.shape[1], size], 0, x.dtype) if start is None else np.swapaxes(start, 0, layout)
+            full([count, x.shape[1], size], 0, x.dtype)
+            if start is None
+            else np.swapaxes(start, 0, layout)
             for start in (hidden, memory)[: 1 + (name == "LSTM")]
         ]
         outputs, lasts = [], []
         for k in range(count):
             chosen = [_ACTIVATIONS[each] for each in names[k * len(defaults) :][: len(defaults)]]
             peeps = None if peepholes is None else peepholes[k]
-            cell = make(_Direction(across[k], biases[k, width:], chosen, peeps, bool(linear_before_reset)))
-            projected, is_reversed = project(x, inward[k], biases[k, :width]), k == 1 or direction == "reverse"
-            output, last = recurrent.run(cell, projected, [each[k] for each in starts], is_reversed, lengths)
+            cell = make(
+                _Direction(across[k], biases[k, width:], chosen, peeps, bool(linear_before_reset))
+            )
+            projected, is_reversed = (
+                project(x, inward[k], biases[k, :width]),
+                k == 1 or direction == "reverse",
+            )
+            output, last = recurrent.run(
+                cell, projected, [each[k] for each in starts], is_reversed, lengths
+            )
             outputs.append(output)
             lasts.append(last)
         every = np.stack(outputs, axis=1)

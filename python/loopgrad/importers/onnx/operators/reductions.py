@@ -9,9 +9,8 @@ import numpy as np
 
 from loopgrad.frontend.numpy_library.layers import peak
 from loopgrad.frontend.values import asarray
-from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers import normalization, windows
-from loopgrad.importers.layers.values import cast, each, widened, highest, lowest, positions
+from loopgrad.importers.layers.values import cast, each, highest, lowest, positions, widened
 from loopgrad.importers.onnx.operators.registry import LOWERINGS, Context, constants, lowers
 
 _Function = Callable[..., Any]
@@ -30,7 +29,14 @@ def _summing(before: _Function, after: _Function = lambda x: x) -> _Function:
 
 def _define(name: str, function: _Function) -> None:
     @lowers(f"Reduce{name}", widens=True)
-    def _(x: Any, given: Any = None, *, axes: Any = (), keepdims: int = 1, noop_with_empty_axes: int = 0) -> Any:
+    def _(
+        x: Any,
+        given: Any = None,
+        *,
+        axes: Any = (),
+        keepdims: int = 1,
+        noop_with_empty_axes: int = 0,
+    ) -> Any:
         chosen = constants(given, axes) or range(0 if noop_with_empty_axes else x.ndim)
         source = x if x.size else asarray(x)  # Of an empty mean, NumPy would warn.
         return cast(function(source, tuple(chosen), keepdims=bool(keepdims)), x.dtype)
@@ -65,7 +71,9 @@ def _log(op: Context, x: Any) -> Any:
 def _define_position(name: str, function: _Function) -> None:
     @lowers(name, widens=True)
     def _(x: Any, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Any:
-        found = function(np.flip(x, axis) if select_last_index else x, axis, keepdims=bool(keepdims))
+        found = function(
+            np.flip(x, axis) if select_last_index else x, axis, keepdims=bool(keepdims)
+        )
         return x.shape[axis] - 1 - found if select_last_index else found
 
 

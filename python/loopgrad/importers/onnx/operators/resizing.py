@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers import sampling
-from loopgrad.importers.layers.values import along
 from loopgrad.importers.onnx.operators.registry import Context, constants, lowers
 
 _Places = NDArray[np.float64]
@@ -101,10 +100,19 @@ def _resize(
         if np.array_equal(places, np.arange(old)):
             continue
         if mode == "nearest":
-            x = sampling.resampled(x, axis, np.clip(_ROUNDINGS[nearest_mode](places), 0, old - 1).astype(int))
+            x = sampling.resampled(
+                x, axis, np.clip(_ROUNDINGS[nearest_mode](places), 0, old - 1).astype(int)
+            )
         else:
-            stretch, a = max(1, 1 / scale) if antialias else 1, cubic_coeff_a if mode == "cubic" else None
-            x = sampling.resampled(x, axis, *_weights(places, old, stretch, a, bool(exclude_outside)))
+            stretch, a = (
+                max(1, 1 / scale) if antialias else 1,
+                cubic_coeff_a if mode == "cubic" else None,
+            )
+            x = sampling.resampled(
+                x, axis, *_weights(places, old, stretch, a, bool(exclude_outside))
+            )
         if how == "tf_crop_and_resize":
-            inside = inside & ((places >= 0) & (places <= old - 1))[(..., *[None] * (x.ndim - 1 - axis))]
+            inside = (
+                inside & ((places >= 0) & (places <= old - 1))[(..., *[None] * (x.ndim - 1 - axis))]
+            )
     return x if inside.all() else np.where(inside, x, x.dtype.type(extrapolation_value))

@@ -12,9 +12,9 @@ from onnx import helper
 
 from loopgrad.frontend.values import FUNCTIONS, asarray
 from loopgrad.importers.layers import windows
-from loopgrad.importers.layers.values import ALL, along, cast, full, is_traced, positions
+from loopgrad.importers.layers.values import ALL, along, cast, is_traced, positions
 from loopgrad.importers.onnx.operators.registry import SMALL, Context, constants, extents, lowers
-from loopgrad.ir.index import HIGHEST, is_
+from loopgrad.ir.index import is_
 
 
 def _for_size(x: Any, shape: Sequence[Any]) -> Any:
@@ -47,7 +47,9 @@ def _range(start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Any:
         (first,), (last,), (step,) = map(extents, (start, limit, delta))
         count = np.maximum(-((first - last) // step), 0)
     else:
-        (first,), (last,), (step,) = (np.array(constants(x), start.dtype) for x in (start, limit, delta))
+        (first,), (last,), (step,) = (
+            np.array(constants(x), start.dtype) for x in (start, limit, delta)
+        )
         count = max(math.ceil((last - first) / step), 0)
     counted = positions(count) if is_traced(count) or count > SMALL else np.arange(count)
     return cast(cast(counted, start.dtype) * step + first, start.dtype)
@@ -105,7 +107,15 @@ def _concatenate(*parts: Any, axis: int) -> Any:
 
 
 @lowers("Split")
-def _split(op: Context, x: Any, given: Any = None, *, axis: int = 0, split: Any = None, num_outputs: int = 0) -> Any:
+def _split(
+    op: Context,
+    x: Any,
+    given: Any = None,
+    *,
+    axis: int = 0,
+    split: Any = None,
+    num_outputs: int = 0,
+) -> Any:
     sizes = split if given is None else extents(given)
     if sizes and not is_traced(*sizes, x.shape[axis]) and sum(sizes) != x.shape[axis]:
         raise ValueError(f"the parts {sizes} do not add up to {x.shape[axis]}")
@@ -119,7 +129,12 @@ def _slice(x: Any, *given: Any, starts: Any = None, ends: Any = None, axes: Any 
     steps = None
     if given:
         first, last, which, strides, *_ = *given, None, None
-        starts, ends, axes, steps = extents(first), extents(last), constants(which), constants(strides)
+        starts, ends, axes, steps = (
+            extents(first),
+            extents(last),
+            constants(which),
+            constants(strides),
+        )
     parts = [ALL] * x.ndim
     for k, axis in enumerate(axes or range(len(starts))):
         step, start = steps[k] if steps else 1, starts[k]
@@ -152,7 +167,9 @@ def _pad(
 
 @lowers("Trilu")
 def _triangle(x: Any, k: Any = None, *, upper: int = 1) -> Any:
-    offsets = positions(x.shape[-1]) - positions(x.shape[-2], 1) - (0 if k is None else k.reshape(()))
+    offsets = (
+        positions(x.shape[-1]) - positions(x.shape[-2], 1) - (0 if k is None else k.reshape(()))
+    )
     return np.where(offsets >= 0 if upper else offsets <= 0, x, x.dtype.type(0))
 
 

@@ -109,14 +109,20 @@ def _define_pool(name: str) -> None:
         geometry = _geometry(x, kernel_shape, strides, dilations, pads, auto_pad)
         rounds_up = bool(ceil_mode) and auto_pad == "NOTSET"
         if rounds_up and count_include_pad and any(geometry.overhang(x.shape[2:])):
-            raise Unsupported("ONNX and its runtime differ on the mean of a window past the padding")
+            raise Unsupported(
+                "ONNX and its runtime differ on the mean of a window past the padding"
+            )
         if name == "AveragePool":
             return windows.average(x, geometry, rounds_up, bool(count_include_pad))
         geometry = geometry.rounded_up(x.shape[2:]) if rounds_up else geometry
         if name == "LpPool":
             return windows.pool("add", np.abs(x) ** p, geometry) ** (1 / p)
         maxima = windows.pool("max", x, geometry)
-        return maxima if op.outputs == 1 else (maxima, _indices(x, maxima, geometry, bool(storage_order)))
+        return (
+            maxima
+            if op.outputs == 1
+            else (maxima, _indices(x, maxima, geometry, bool(storage_order)))
+        )
 
 
 for _name in ("AveragePool", "LpPool", "MaxPool"):
@@ -129,7 +135,9 @@ def _over_space(function: Callable[..., Any], x: Any) -> Any:
 
 lowers("GlobalAveragePool", widens=True)(lambda x: _over_space(np.mean, x))
 lowers("GlobalMaxPool", widens=True)(lambda x: _over_space(np.max, x))
-lowers("GlobalLpPool", widens=True)(lambda x, *, p=2: _over_space(np.sum, np.abs(x) ** p) ** (1 / p))
+lowers("GlobalLpPool", widens=True)(
+    lambda x, *, p=2: _over_space(np.sum, np.abs(x) ** p) ** (1 / p)
+)
 
 
 @lowers("GridSample", widens=True)

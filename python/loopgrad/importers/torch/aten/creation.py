@@ -46,7 +46,7 @@ def _arange(op: Context, start: Any, end: Any, step: Any, *_: Any) -> Any:
     return np.arange(count) * step + start  # In float64, which a target may lack.
 
 
-@lowers("clone alias detach lift_fresh lift_fresh_copy _to_copy")
+@lowers("clone alias detach detach_copy lift_fresh lift_fresh_copy _to_copy")
 @lowers("convert_element_type", prefix="prims")
 def _same(x: Any, *_: Any) -> Any:
     return x

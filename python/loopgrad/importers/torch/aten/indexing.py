@@ -10,8 +10,16 @@ import numpy as np
 from loopgrad._dtypes import is_float
 from loopgrad.frontend.numpy_library.building import require
 from loopgrad.importers.layers import selection
-from loopgrad.importers.layers.values import ALL, along, cast, each, full, highest, lowest, positions
-from loopgrad.importers.torch.aten.registry import Context, lowers
+from loopgrad.importers.layers.values import (
+    ALL,
+    along,
+    cast,
+    each,
+    full,
+    highest,
+    lowest,
+)
+from loopgrad.importers.torch.aten.registry import lowers
 from loopgrad.ir.index import HIGHEST
 
 
@@ -102,12 +110,16 @@ def _nonzero(x: Any) -> Any:
 
 
 @lowers("embedding_dense_backward", widens=True)
-def _embedding_backward(slope: Any, indices: Any, count: Any, padding: int, by_frequency: bool) -> Any:
+def _embedding_backward(
+    slope: Any, indices: Any, count: Any, padding: int, by_frequency: bool
+) -> Any:
     if by_frequency:
         counts = selection.scattered(full([count], 0, slope.dtype), indices, 1, np.add)
         slope = slope / counts[indices][..., None]
     slope = slope if padding < 0 else np.where((indices == padding)[..., None], 0, slope)
-    return selection.scattered(full([count, slope.shape[-1]], 0, slope.dtype), indices, slope, np.add)
+    return selection.scattered(
+        full([count, slope.shape[-1]], 0, slope.dtype), indices, slope, np.add
+    )
 
 
 @lowers("sort")

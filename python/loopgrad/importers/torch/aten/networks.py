@@ -22,15 +22,28 @@ def _layer_norm(x: Any, shape: Sequence[Any], weight: Any, bias: Any, epsilon: f
 
 @lowers("native_group_norm", widens=True)
 def _group_norm(
-    x: Any, weight: Any, bias: Any, batch: Any, channels: Any, area: Any, groups: int, epsilon: float
+    x: Any,
+    weight: Any,
+    bias: Any,
+    batch: Any,
+    channels: Any,
+    area: Any,
+    groups: int,
+    epsilon: float,
 ) -> Any:
     grouped = x.reshape(batch, groups, channels // groups * area)
     found, mean, factor = normalization.standardized(grouped, [2], epsilon)
-    return normalization.by_channel(found.reshape(x.shape), weight, bias), mean[..., 0], factor[..., 0]
+    return (
+        normalization.by_channel(found.reshape(x.shape), weight, bias),
+        mean[..., 0],
+        factor[..., 0],
+    )
 
 
 @lowers("_native_batch_norm_legit_no_training", widens=True)
-def _batch_norm(x: Any, weight: Any, bias: Any, mean: Any, variance: Any, _: float, epsilon: float) -> Any:
+def _batch_norm(
+    x: Any, weight: Any, bias: Any, mean: Any, variance: Any, _: float, epsilon: float
+) -> Any:
     nothing = full([0], 0, x.dtype)
     return normalization.batch_norm(x, mean, variance, weight, bias, epsilon), nothing, nothing
 
@@ -74,7 +87,9 @@ def _cell(mode: str, weight: Any, bias: Any, projection: Any) -> recurrent.Cell:
         return [hidden if projection is None else recurrent.project(hidden, projection), memory]
 
     def gru(x: Any, state: Sequence[Any]) -> list[Any]:
-        given, own = (np.split(y, 3, axis=1) for y in (x, recurrent.project(state[0], weight, bias)))
+        given, own = (
+            np.split(y, 3, axis=1) for y in (x, recurrent.project(state[0], weight, bias))
+        )
         new = np.tanh(given[2] + sigmoid(given[0] + own[0]) * own[2])
         return [(state[0] - new) * sigmoid(given[1] + own[1]) + new]
 
@@ -103,7 +118,9 @@ def _rnn(x: Any, state: Sequence[Any], weights: Sequence[Any], mode: str, has_bi
 
 
 @lowers("rnn_backward", widens=True, prefix="loopgrad")
-def _rnn_backward(slopes: Any, x: Any, state: Any, weights: Any, mode: str, has_biases: bool) -> Any:
+def _rnn_backward(
+    slopes: Any, x: Any, state: Any, weights: Any, mode: str, has_biases: bool
+) -> Any:
     def layer(x: Any, *rest: Any) -> Any:
         return _rnn(x, rest[: len(state)], rest[len(state) :], mode, has_biases)
 

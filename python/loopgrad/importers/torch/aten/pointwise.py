@@ -75,7 +75,7 @@ _BINARY: dict[str, _Function] = {
     **{_overloads(f"bitwise_{x}"): getattr(np, f"bitwise_{x}") for x in ("and", "or", "xor")},
     **{name: getattr(np, name) for name in ("maximum", "minimum", "fmax", "fmin", "hypot")},
     _overloads("mul"): np.multiply,
-    _overloads("div"): np.divide,
+    f"{_overloads('div')} true_divide.Tensor": np.divide,
     _overloads("copysign"): np.copysign,
     "atan2": np.arctan2,
 }

@@ -34,7 +34,9 @@ class Lowering(NamedTuple):
 LOWERINGS: dict[str, Lowering] = {}
 
 
-def lowers(names: str, *, widens: bool = False, prefix: str = "aten") -> Callable[[_Function], _Function]:
+def lowers(
+    names: str, *, widens: bool = False, prefix: str = "aten"
+) -> Callable[[_Function], _Function]:
     """`names` are separated by spaces. With `widens`, 16-bit floats arrive as float32."""
 
     def register(function: _Function) -> _Function:

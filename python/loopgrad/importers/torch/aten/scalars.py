@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from loopgrad.frontend.numpy_library.building import require
-from loopgrad.frontend.values import FUNCTIONS, asarray, python_type
+from loopgrad.frontend.values import asarray, python_type
 from loopgrad.importers.layers import control
 from loopgrad.importers.layers.values import call, widened
-from loopgrad.importers.torch.aten.registry import Context, lowers
+from loopgrad.importers.torch.aten.registry import lowers
 
 _Body = Callable[..., Any]
 
@@ -78,7 +78,9 @@ def _while_stacked(test: _Body, step: _Body, state: Sequence[Any], others: Seque
 
 
 @lowers("scan", prefix="higher_order")
-def _scan(step: _Body, state: Sequence[Any], sequences: Sequence[Any], others: Sequence[Any]) -> Any:
+def _scan(
+    step: _Body, state: Sequence[Any], sequences: Sequence[Any], others: Sequence[Any]
+) -> Any:
     def body(before: Sequence[Any], items: Sequence[Any]) -> tuple[Any, Any]:
         found = _on_tensors(step)(*before, *items, *others)
         return found[: len(state)], [0 if x is None else x for x in found[len(state) :]]

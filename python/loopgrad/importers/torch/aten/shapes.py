@@ -10,7 +10,13 @@ import numpy as np
 
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers import selection, windows
-from loopgrad.importers.layers.values import along, cast, in_stored_order, is_traced, positions
+from loopgrad.importers.layers.values import (
+    along,
+    cast,
+    is_traced,
+    positions,
+    pullback,
+)
 from loopgrad.importers.torch.aten.registry import Context, axes_of, lowers
 from loopgrad.ir.index import is_
 
@@ -108,7 +114,9 @@ def _unfold(x: Any, dim: int, size: int, step: int) -> Any:
 def _as_strided(op: Context, x: Any, size: Any, stride: Any, offset: Any) -> Any:
     example, order = op.examples[0], op.node.args[0].order or range(x.ndim)
     owns_memory = example.untyped_storage().nbytes() == example.numel() * example.element_size()
-    if op.node.args[0].extents or not (owns_memory and example.permute(*order or [()]).is_contiguous()):
+    if op.node.args[0].extents or not (
+        owns_memory and example.permute(*order or [()]).is_contiguous()
+    ):
         raise Unsupported("it could reach memory outside its operand")
     steps = (positions(n, len(size) - 1 - k) * stride[k] for k, n in enumerate(size))
     return x.transpose(list(order)).reshape(-1)[sum(steps, offset or 0)]
@@ -131,3 +139,8 @@ def _reflect(x: Any, pad: Sequence[Any]) -> Any:
 @lowers("replication_pad1d replication_pad2d replication_pad3d")
 def _replicate(x: Any, pad: Sequence[Any]) -> Any:
     return windows.padded(x, _margins(pad), mode="edge")
+
+
+@lowers("replication_pad1d_backward replication_pad2d_backward", widens=True)
+def _replicate_backward(slope: Any, x: Any, pad: Sequence[Any]) -> Any:
+    return pullback(lambda y: _replicate(y, pad), [x], slope)

@@ -12,7 +12,7 @@ from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers import sampling, selection, windows
 from loopgrad.importers.layers.values import full, positions, pullback
 from loopgrad.importers.layers.windows import Geometry
-from loopgrad.importers.torch.aten.registry import Context, lowers
+from loopgrad.importers.torch.aten.registry import lowers
 
 _Numbers = Sequence[int] | int
 
@@ -79,6 +79,8 @@ def _batched(rank: int, function: Callable[..., Any], *tensors: Any) -> Any:
 def _adaptive_average(x: Any, sizes: Sequence[int]) -> Any:
     for axis, count in enumerate(sizes, x.ndim - len(sizes)):
         size = int(x.shape[axis])
+        if count == size:
+            continue
         if count and size % count == 0:
             parts = x.reshape(*x.shape[:axis], count, size // count, *x.shape[axis + 1 :])
             x = np.mean(parts, axis + 1)
@@ -98,9 +100,9 @@ lowers("adaptive_avg_pool1d _adaptive_avg_pool2d _adaptive_avg_pool3d", widens=T
 )
 
 
-@lowers("_adaptive_avg_pool2d_backward", widens=True)
+@lowers("_adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward", widens=True)
 def _adaptive_average_backward(slope: Any, x: Any) -> Any:
-    return pullback(lambda y: _adaptive_average(y, slope.shape[-2:]), [x], slope)
+    return pullback(lambda y: _adaptive_average(y, slope.shape[1:]), [x], slope)
 
 
 def _define_pools(rank: int) -> None:
@@ -118,7 +120,9 @@ def _define_pools(rank: int) -> None:
         if x.dtype.kind != "f":
             raise Unsupported("it averages integers")
         if divisor is None:
-            return _batched(rank, lambda y: windows.average(y, geometry, rounds_up, counts_margins), x)
+            return _batched(
+                rank, lambda y: windows.average(y, geometry, rounds_up, counts_margins), x
+            )
         whole = geometry.rounded_up(x.shape[-rank:]) if rounds_up else geometry
         return _batched(rank, lambda y: windows.pool("add", y, whole) / divisor, x)
 
@@ -143,9 +147,13 @@ def _define_pools(rank: int) -> None:
     @lowers(f"max_pool{rank}d_with_indices_backward", widens=True)
     def _(slope: Any, x: Any, *options: Any) -> Any:
         images = math.prod(x.shape[:-rank])
-        places, slopes = (y.reshape(images, math.prod(y.shape[-rank:])) for y in (options[-1], slope))
+        places, slopes = (
+            y.reshape(images, math.prod(y.shape[-rank:])) for y in (options[-1], slope)
+        )
         zeros = full([images, math.prod(x.shape[-rank:])], 0, x.dtype)
-        return selection.scattered(zeros, (positions(images, 1), places), slopes, np.add).reshape(x.shape)
+        return selection.scattered(zeros, (positions(images, 1), places), slopes, np.add).reshape(
+            x.shape
+        )
 
 
 for _rank in (1, 2, 3):
@@ -156,17 +164,25 @@ def _steps(x: Any, shape: Sequence[int], factors: Any) -> list[tuple[int, int, i
     """For each axis of space: its number, its size, the result's, and the step between results."""
     sizes = [(axis, int(x.shape[axis]), int(shape[axis])) for axis in range(2, x.ndim)]
     real = np.float64 if x.dtype == np.float64 else np.float32
-    return [(*each, real(1 / factors[k]) if factors else real(each[1]) / real(each[2])) for k, each in enumerate(sizes)]
+    return [
+        (*each, real(1 / factors[k]) if factors else real(each[1]) / real(each[2]))
+        for k, each in enumerate(sizes)
+    ]
 
 
 def _result_shape(x: Any, size: Any, factors: Any) -> list[Any]:
-    return [*x.shape[:2], *(size or (int(int(n) * k) for n, k in zip(x.shape[2:], factors, strict=True)))]
+    return [
+        *x.shape[:2],
+        *(size or (int(int(n) * k) for n, k in zip(x.shape[2:], factors, strict=True))),
+    ]
 
 
 @lowers("upsample_nearest2d.vec")
 def _nearest(x: Any, size: Any, factors: Any) -> Any:
     for axis, old, new, step in _steps(x, _result_shape(x, size, factors), factors):
-        places = np.arange(new, dtype=np.float32) * np.float32(old / new if new in (old, 2 * old) else step)
+        places = np.arange(new, dtype=np.float32) * np.float32(
+            old / new if new in (old, 2 * old) else step
+        )
         x = sampling.resampled(x, axis, np.minimum(places.astype(int), old - 1))
     return x
 
@@ -190,3 +206,8 @@ def _bilinear(x: Any, size: Any, corners: bool, factors: Any) -> Any:
 def _grid_sample(x: Any, grid: Any, mode: int, edges: int, corners: bool) -> Any:
     names = ("linear", "nearest", "cubic")[mode], ("zeros", "border", "reflection")[edges]
     return sampling.grid_sample(x, grid, *names, corners)
+
+
+@lowers("grid_sampler_2d_backward grid_sampler_3d_backward", widens=True)
+def _grid_sample_backward(slope: Any, x: Any, grid: Any, *options: Any) -> Any:
+    return pullback(lambda *xs: _grid_sample(*xs, *options[:3]), [x, grid], slope)

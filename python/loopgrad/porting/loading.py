@@ -1,0 +1,63 @@
+"""From what the command line names to a subject."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from loopgrad._api.models import needing
+from loopgrad.errors import Error
+from loopgrad.porting.subject import Subject
+
+_RETURN = "must return a model and its inputs: a tensor, a tuple of them, or a dict"
+
+
+def _torch_subject(
+    name: str, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Subject:
+    from loopgrad.porting.torch_subject import TorchSubject
+
+    return TorchSubject(name, model, args, kwargs)
+
+
+def _onnx_subject(name: str, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Subject:
+    with needing("onnx"):
+        from loopgrad.porting.onnx_subject import OnnxSubject
+
+    return OnnxSubject(name, model, args, kwargs)
+
+
+def from_file(path: Path, args: Sequence[Any], named: Mapping[str, Any]) -> Subject:
+    if path.suffix.lower() == ".onnx":
+        return _onnx_subject(path.name, path, args, named)
+    with needing("torch"):
+        from loopgrad.importers.torch import exported, tensors
+
+    program = exported.read(path)
+    if not (args or named) and program.example_inputs is None:
+        raise Error(f"{path} was saved without example inputs; give them with --input")
+    given = [
+        tensors.from_array(x) if isinstance(x, np.ndarray) else x for x in (*args, *named.values())
+    ]
+    inputs = (given[: len(args)], dict(zip(named, given[len(args) :], strict=True)))
+    return _torch_subject(path.name, program, *(inputs if given else program.example_inputs))
+
+
+def from_result(name: str, result: Any) -> Subject:
+    """`result` is what a user's function has returned."""
+    if not isinstance(result, tuple | list) or len(result) not in (2, 3):
+        raise Error(f"{name} {_RETURN}")
+    model, inputs, kwargs, *_ = *result, {}
+    if isinstance(inputs, Mapping):
+        inputs, kwargs = (), inputs
+    args = inputs if isinstance(inputs, tuple | list) else (inputs,)
+    onnx, torch = sys.modules.get("onnx"), sys.modules.get("torch")
+    if onnx and isinstance(model, onnx.ModelProto):
+        return _onnx_subject(name, model, args, kwargs)
+    if not (torch and callable(model) and isinstance(kwargs, Mapping)):
+        raise Error(f"{name} {_RETURN}. A {type(model).__name__} is no model of PyTorch or ONNX.")
+    return _torch_subject(name, model, args, kwargs)

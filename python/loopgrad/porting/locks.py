@@ -1,0 +1,94 @@
+"""What a validation held for, and what has changed since.
+
+Format 1 is a JSON object. Besides `format` and `version` it has the sections of `state_of`, each of
+which maps names to plain values.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from loopgrad._api.tuning import kernels
+from loopgrad._files import decode
+from loopgrad.errors import Error
+from loopgrad.hardware import detect
+from loopgrad.porting import stock
+from loopgrad.porting.study import Study
+
+_FORMAT, _VERSION = "loopgrad port lock", 1
+_SECTIONS = {
+    "model": "the model's",
+    "versions": "the version of",
+    "target": "the target's",
+    "routes": "the route of",
+    "plans": "the plan of kernel",
+}
+
+
+def state_of(study: Study) -> dict[str, Any]:
+    subject, regions = study.subject, dict(study.regions())
+    listed = (
+        x
+        for region, given in regions.items()
+        for x in kernels(region.compiled, *region.arguments(given))
+    )
+    routes: dict[str, set[str]] = {}
+    for node, route in study.routes().items():
+        routes.setdefault(node.operator, set()).add(route.kind)
+    found = {
+        "format": _FORMAT,
+        "version": _VERSION,
+        "exclude": list(study.settings.exclude),
+        "model": {
+            "weights": subject.fingerprint(),
+            "inputs": " ".join(f"{x.dtype}{list(x.shape)}" for x in subject.arrays(subject.inputs)),
+            "number of operators": study.counts.total(),
+        },
+        "versions": stock.versions(subject),
+        "target": dataclasses.asdict(study.hardware) | {"threads": detect.thread_count()},
+        "routes": {name: " and ".join(sorted(kinds)) for name, kinds in sorted(routes.items())},
+        "plans": dict(sorted((each.key, each.plan) for each in listed)),
+    }
+    plain: dict[str, Any] = json.loads(json.dumps(found, default=sorted))
+    return plain
+
+
+def read(path: Path) -> dict[str, Any]:
+    try:
+        found: dict[str, Any] = json.loads(decode(path.read_bytes()))
+        if found["format"] != _FORMAT:
+            raise KeyError
+        if found["version"] != _VERSION:
+            raise Error(f"{path} has format {found['version']}, and needs a newer loopgrad")
+        is_whole = all(isinstance(found[name], dict) for name in _SECTIONS)
+        if not (
+            is_whole
+            and isinstance(found["exclude"], list)
+            and all(isinstance(x, str) for x in found["exclude"])
+        ):
+            raise KeyError
+    except json.JSONDecodeError as error:
+        raise Error(f"{path}:{error.lineno}: the lock file is damaged: {error.msg}") from None
+    except (KeyError, TypeError, ValueError, RecursionError):
+        raise Error(f"{path} is not a lock file of `loopgrad port`") from None
+    return found
+
+
+def drift(locked: dict[str, Any], now: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for section, phrase in _SECTIONS.items():
+        for name in {**locked[section], **now[section]}:
+            before, after = (side[section].get(name) for side in (locked, now))
+            if before != after:
+                shown = ["absent" if x is None else x for x in (before, after)]
+                text = f"{phrase} {name}: {shown[0]} in the lock, {shown[1]} now"
+                yield {
+                    "section": section,
+                    "name": name,
+                    "locked": before,
+                    "now": after,
+                    "text": text,
+                }

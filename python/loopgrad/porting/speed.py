@@ -1,0 +1,159 @@
+"""Phase 4: the whole model and its hot operators, beside the native side."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from loopgrad._api.models import tune_calls
+from loopgrad.importers.region import Region
+from loopgrad.importers.runner import (
+    FALLBACK,
+    GENERATED,
+    Call,
+    Runner,
+    Step,
+    intercepting,
+)
+from loopgrad.porting.records import Record
+from loopgrad.porting.stock import GRAPH_BREAKS, seconds_by_operator
+from loopgrad.porting.study import Study, anywhere, part_of
+
+_ROUNDS, _OPERATOR_ROUNDS = 9, 3
+_ENOUGH_SECONDS = 10
+_SETTLE_SECONDS = 0.02  # Each side's threads spin for a while after a call.
+_HOT_SHARE, _MOST_HOT = 0.01, 10
+
+
+def interleaved(sides: Sequence[Callable[[], object]], rounds: int = _ROUNDS) -> list[float]:
+    """The median seconds of each. Every timed call follows one that is not."""
+    samples, end = [list[float]() for _ in sides], time.monotonic() + _ENOUGH_SECONDS
+    for k in range(rounds):
+        for side, found in zip(sides, samples, strict=True):
+            time.sleep(_SETTLE_SECONDS * (len(sides) > 1))
+            side()
+            start = time.perf_counter()
+            side()
+            found.append(time.perf_counter() - start)
+        if k >= 2 and time.monotonic() > end:
+            break
+    return [*map(statistics.median, samples)]
+
+
+def native_side(study: Study) -> Callable[[], object]:
+    return lambda: (study.subject.native(), study.subject.wait())  # type: ignore[func-returns-value]
+
+
+def _simulated(regions: Sequence[tuple[Region, list[Any]]]) -> float:
+    return sum(
+        region.compiled.profile(*region.arguments(given)).seconds for region, given in regions
+    )
+
+
+def _alone(study: Study, runner: Runner, inputs: list[Any]) -> float:
+    if not study.is_simulated:
+        return interleaved([lambda: runner.run(inputs)], _OPERATOR_ROUNDS)[0]
+    steps: list[tuple[Step, list[Any]]] = []
+    runner.run(inputs, lambda *pair: steps.append(pair))
+    return _simulated([(step.run, given) for step, given in steps if isinstance(step.run, Region)])
+
+
+def _hot_operators(study: Study, baseline: Record | None) -> list[dict[str, Any]]:
+    """Each is timed alone, so it is not fused, and pays for a call and for changes of layout."""
+    here, routes = seconds_by_operator(study), study.routes()
+    slowest = [name for name, spent in here.items() if spent >= _HOT_SHARE * sum(here.values())]
+    ported, kinds = dict.fromkeys(slowest[:_MOST_HOT], 0.0), defaultdict(set)
+    for visit in study.visits(lambda _: True):
+        for node in (x for x in visit.nodes if x.operator in ported):
+            part = anywhere(part_of(visit.graph, [node]))
+            runner = Runner(study.subject.framework, part, study.settings)
+            inputs = [visit.values[ref] for ref in part.inputs]
+            ported[node.operator] += study.counts[node] * _alone(study, runner, inputs)
+            kinds[node.operator].add(routes[node].kind)
+    if GRAPH_BREAKS in ported and not study.is_simulated:
+        ported[GRAPH_BREAKS], kinds[GRAPH_BREAKS] = here[GRAPH_BREAKS], {FALLBACK}
+    ported = {name: spent for name, spent in ported.items() if spent}
+    rest = (
+        0
+        if study.is_simulated
+        else sum(spent for name, spent in here.items() if name not in ported)
+    )
+    total, rows = sum(ported.values()) + rest, []
+    for name, spent in sorted(ported.items(), key=lambda pair: -pair[1]):
+        native = (baseline.operators if baseline else here).get(name)
+        ratio = None if study.is_simulated or native is None else native / spent
+        share = spent / total
+        rows.append(
+            {"operator": name, "route": FALLBACK if FALLBACK in kinds[name] else min(kinds[name])}
+            | {"native_seconds": native, "seconds": spent, "ratio": ratio, "share": share}
+            | {"amdahl_bound": 1 / (1 - share) if share < 1 else None}
+            | {
+                "gain_at_native_speed": None
+                if ratio is None
+                else 1 / (1 - share * max(0, 1 - ratio))
+            }
+        )
+    return rows
+
+
+def _next_steps(rows: list[dict[str, Any]], is_tuned: bool) -> list[dict[str, Any]]:
+    def advice(row: dict[str, Any]) -> str:
+        if row["operator"] == GRAPH_BREAKS:
+            return "Remove the graph breaks; `fullgraph=True` shows each."
+        if row["route"] == FALLBACK:
+            return "Move it off the framework: register a replacement, or rewrite it with other operators."
+        if row["route"] != GENERATED:
+            return "Speed up its replacement, or try generated code."
+        return (
+            "Register a vendor kernel as its replacement." if is_tuned else "Tune it, with --tune."
+        )
+
+    ranked = sorted(
+        rows,
+        key=lambda row: (
+            -(row["gain_at_native_speed"] or 1),
+            row["route"] != FALLBACK,
+            -row["share"],
+        ),
+    )
+    kept = ("operator", "gain_at_native_speed", "amdahl_bound")
+    return [{name: row[name] for name in kept} | {"action": advice(row)} for row in ranked]
+
+
+def tune(study: Study, seconds: float, progress: bool) -> dict[str, Any]:
+    calls = [Call(study.runner_for(call.runner.graph), call.inputs) for call in study.calls]
+    found = tune_calls(calls, seconds, None, progress) if study.regions() else []
+    return {"seconds": sum(x.seconds for x in found), "trials": sum(x.trials for x in found)}
+
+
+def measure(study: Study, least: float, baseline: Record | None, tuning: Any) -> dict[str, Any]:
+    def ported() -> None:
+        with intercepting(lambda own, inputs: study.runner_for(own.graph).run(inputs)):
+            study.subject.captured()
+
+    if study.is_simulated:
+        native = baseline.seconds if baseline else interleaved([native_side(study)])[0]
+        ours = _simulated(study.regions())
+    elif baseline:
+        native, ours = baseline.seconds, interleaved([ported])[0]
+    else:
+        native, ours = interleaved([native_side(study), ported])
+    ratio = None if study.is_simulated else native / ours
+    rows = _hot_operators(study, baseline)
+    return {
+        "native_side": f"baseline, on {baseline.device}"
+        if baseline
+        else study.subject.framework.name,
+        "native_seconds": native,
+        "seconds": ours,
+        "is_simulated": study.is_simulated,
+        "ratio": ratio,
+        "least": least,
+        "holds": True if not least else None if ratio is None else ratio >= least,
+        "tuning": tuning,
+        "operators": rows,
+        "next": _next_steps(rows, tuning is not None),
+    }
