@@ -4,18 +4,25 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from loopgrad._routes import operator_name
+from loopgrad.errors import FallbackWarning
 from loopgrad.hardware import detect
 
-SWITCH = "LOOPGRAD_DISABLE"
+_SWITCH = "LOOPGRAD_DISABLE"
 
 
 def is_disabled() -> bool:
-    return os.environ.get(SWITCH, "").strip().lower() not in ("", "0", "false", "no", "off")
+    """It warns if so, since no fallback is silent."""
+    is_set = os.environ.get(_SWITCH, "").strip().lower() not in ("", "0", "false", "no", "off")
+    if is_set:
+        message = f"{_SWITCH} is set, so the framework runs the whole model"
+        warnings.warn(message, FallbackWarning, stacklevel=3)
+    return is_set
 
 
 @dataclass(frozen=True)

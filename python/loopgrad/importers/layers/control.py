@@ -8,8 +8,11 @@ from typing import Any
 import numpy as np
 
 from loopgrad._programs import Native
+from loopgrad.frontend.lists import GrownList
+from loopgrad.frontend.native import solid
+from loopgrad.importers.framework import Unsupported
 from loopgrad.frontend.trace import current
-from loopgrad.frontend.values import asarray, dtype_of, from_index, python_type, to_ir, wrap
+from loopgrad.frontend.values import asarray, dtype_of, from_index, new_array, python_type, to_ir, wrap
 from loopgrad.importers.layers import routines
 from loopgrad.importers.layers.values import call, full
 from loopgrad.ops import elementwise
@@ -76,6 +79,9 @@ def collect(
         flag, following, rows = step(wrap(to_ir(k, "i64")), flag, carried)
         return truth(flag), _own(following), _own(rows)
 
-    lists = tuple(current().register([]) for _ in range(stacks))
-    last, found = call(routines.collect, Native(body), limit, truth(goes_on), _own(state), lists)
-    return [*last, *found]
+    last, found = call(routines.collect, Native(body), limit, truth(goes_on), _own(state))
+    if isinstance(rows := solid(found), GrownList):
+        return [*last, *map(new_array, rows.columns())]
+    if stacks and not rows:
+        raise Unsupported("it never takes a step, so its stacks have no shape")
+    return [*last, *(np.stack([*map(asarray, column)]) for column in zip(*rows, strict=True))]

@@ -29,12 +29,12 @@ def scan(step: _Body, count: Any, state: Any, stacks: Any) -> Any:
     return state
 
 
-def collect(step: _Body, limit: Any, goes_on: Any, state: Any, lists: Any) -> Any:
-    """As `scan`, but the step also says whether there is another."""
-    k = 0
+def collect(step: _Body, limit: Any, goes_on: Any, state: Any) -> Any:
+    """`step(k, flag, state)` gives whether there is another, the next state, and rows to keep."""
+    k, found = 0, []
     while k < limit and goes_on:
         goes_on, state, rows = step(k, goes_on, state)
-        for found, row in zip(lists, rows, strict=True):
-            found.append(row)
+        if rows:
+            found.append(rows)
         k += 1
-    return state, [np.array(rows) for rows in lists]
+    return state, found

@@ -19,7 +19,7 @@ aten = torch.ops.aten
 _BEYOND_CORE = """
     addmv native_batch_norm _batch_norm_no_update _batch_norm_with_update_functional
     batch_norm_backward upsample_bicubic2d upsample_bilinear2d upsample_trilinear3d permute_copy
-    view_copy narrow_copy unbind_copy diagonal_scatter new_empty_strided dist tril_indices
+    view_copy narrow_copy unbind_copy new_empty_strided dist tril_indices
     triu_indices upsample_nearest2d_backward
 """
 """PyTorch has rules for these, which its table for Core ATen leaves out."""

@@ -102,6 +102,14 @@ def _diagonal(x: Any, offset: int, first: int, second: int) -> Any:
     return np.diagonal(x, offset, first, second)
 
 
+@lowers("diagonal_scatter")
+def _diagonal_scatter(x: Any, source: Any, offset: int, first: int, second: int) -> Any:
+    places = positions(source.shape[-1])
+    where = ..., places + max(-offset, 0), places + max(offset, 0)
+    found = selection.scattered(np.moveaxis(x, (first, second), (-2, -1)), where, source)
+    return np.moveaxis(found, (-2, -1), (first, second))
+
+
 @lowers("unfold")
 def _unfold(x: Any, dim: int, size: int, step: int) -> Any:
     if not x.ndim:
