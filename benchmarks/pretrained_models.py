@@ -44,6 +44,9 @@ def load(name: str) -> tuple[torch.nn.Module, tuple[torch.Tensor, ...]]:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     model = getattr(transformers, kind).from_pretrained(repository)
+    for weight in model.parameters():
+        # In the mapped file they can be misaligned, which slows eager PyTorch down.
+        weight.data = weight.data.clone()
     if model.main_input_name == "pixel_values":
         torch.manual_seed(0)
         inputs = {"pixel_values": torch.randn(1, 3, 224, 224)}
@@ -55,3 +58,8 @@ def load(name: str) -> tuple[torch.nn.Module, tuple[torch.Tensor, ...]]:
             inputs["decoder_input_ids"] = ids[:, :_DECODED].clone()
     options = {"use_cache": False} if kind.endswith("LM") else {}
     return Plain(model, list(inputs), options).eval(), tuple(inputs.values())
+
+
+def minilm() -> tuple[torch.nn.Module, tuple[torch.Tensor, ...]]:
+    """For `loopgrad port benchmarks/pretrained_models.py:minilm`."""
+    return load("minilm")

@@ -24,6 +24,7 @@ SUITES = (
     "search",
     "npu",
     "opencl",
+    "models",
 )
 
 

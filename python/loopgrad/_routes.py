@@ -63,7 +63,8 @@ def replace_operator(
 def replacement_for(operator: str, target: str) -> Callable[..., Any] | None:
     for each in reversed(_replacements):
         if names(each.operator, operator) and each.target in (None, target):
-            return each.function
+            found: Callable[..., Any] = each.function
+            return found
     return None
 
 

@@ -26,7 +26,7 @@ def _target_for(device: str) -> str | None:
     return {"CPU": "cpu", "CUDA": "cuda", "CUDA:0": "cuda"}.get(device.upper())
 
 
-class Backend(base.Backend):
+class Backend(base.Backend):  # type: ignore[misc]
     """The options are those of `torch.compile`, except that fallback must be asked for."""
 
     @classmethod
@@ -47,9 +47,7 @@ class Backend(base.Backend):
         return True
 
     @classmethod
-    def run_model(
-        cls, model: Any, inputs: Any, device: str = "CPU", **options: Any
-    ) -> tuple[Any, ...]:
+    def run_model(cls, model: Any, inputs: Any, device: str = "CPU", **options: Any) -> Any:
         return cls.prepare(model, device, **options).run(inputs)
 
     @classmethod
@@ -60,7 +58,7 @@ class Backend(base.Backend):
         device: str = "CPU",
         outputs_info: Sequence[Any] | None = None,
         **options: Any,
-    ) -> tuple[Any, ...]:
+    ) -> Any:
         opsets = {node.domain: 1, "": options.pop("opset_version", onnx.defs.onnx_opset_version())}
         given = (
             inputs

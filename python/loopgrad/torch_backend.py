@@ -27,13 +27,12 @@ def backend(
     *,
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
-) -> Callable[..., Any]:
+) -> Any:
     """What `torch.compile(model, backend="loopgrad", options=...)` calls. It has no modes."""
     chosen = settings.Settings().changed(options)
     if settings.is_disabled():
         return graph.forward
-    compiled: Callable[..., Any] = _backend.compile_graph(graph, examples, chosen)
-    return compiled
+    return _backend.compile_graph(graph, examples, chosen)
 
 
 def load(

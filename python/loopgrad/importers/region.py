@@ -19,7 +19,7 @@ from loopgrad.importers import tracing
 from loopgrad.importers.framework import Framework
 from loopgrad.importers.graph import Graph, Node, Ref, needs
 from loopgrad.importers.settings import Settings
-from loopgrad.ir.index import HIGHEST
+from loopgrad.ir.index import HIGHEST, LOWEST
 from loopgrad.runtime.device import arrays
 from loopgrad.runtime.frozen import AnyLength, Frozen
 
@@ -52,8 +52,11 @@ class Region:
 
     def _trace(self, symbols: list[str], sizes: Any, *given: Any) -> list[Any]:
         index, values = current().b.index, tracing.literals(self._framework, self.constants)
+        lengths = {n for ref in self.inputs for n in ref.extents}  # Other integers may be negative.
         extents: dict[int | str, Any] = {
-            name: from_index(index.assume(to_index(sizes[k]), 0, HIGHEST))
+            name: from_index(
+                index.assume(to_index(sizes[k]), 0 if name in lengths else LOWEST, HIGHEST)
+            )
             for k, name in enumerate(symbols)
         }
         if not symbols:

@@ -16,7 +16,7 @@ _MEANINGS = {
     r"aten\.(sort|topk)\.": "Equal elements keep their order, which PyTorch leaves open.",
     r"aten\.empty": "Memory that PyTorch leaves as it is holds zeros.",
     r"aten\.(index_put|scatter)\.|Scatter": "Of several writes to one place, the last one wins.",
-    r"aten\.(maximum|minimum|amax|amin|clamp)\.|(Reduce)?M(ax|in)$": "Of 0.0 and -0.0 it may give either.",
+    r"aten\.(m..imum|am..|clamp)\.|(Reduce)?M(ax|in)$": "Of 0.0 and -0.0 it may give either.",
 }
 _ATOMIC = r"aten\.(index_put|scatter_add|scatter_reduce|embedding_dense_backward)\.|Scatter"
 

@@ -51,7 +51,7 @@ def from_result(name: str, result: Any) -> Subject:
     """`result` is what a user's function has returned."""
     if not isinstance(result, tuple | list) or len(result) not in (2, 3):
         raise Error(f"{name} {_RETURN}")
-    model, inputs, kwargs, *_ = *result, {}
+    model, inputs, kwargs = result[0], result[1], result[2] if result[2:] else {}
     if isinstance(inputs, Mapping):
         inputs, kwargs = (), inputs
     args = inputs if isinstance(inputs, tuple | list) else (inputs,)

@@ -23,6 +23,11 @@ def tag(name: str, *parts: object, **attributes: object) -> Html:
     return Html(f"<{name}{listed}>{join(*parts)}</{name}>")
 
 
+def prose(text: str) -> Html:
+    """One of our own sentences, with code between backticks."""
+    return join(*(tag("code", x) if k % 2 else x for k, x in enumerate(text.split("`"))))
+
+
 def table(columns: str, rows: Iterable[Sequence[object]]) -> Html:
     """A column's name starts with `>` if it holds numbers. Further rows unfold on a click."""
     names, listed = columns.split(", "), list(rows)

@@ -10,7 +10,7 @@ from typing import Any
 from loopgrad._sizes import show_bytes
 from loopgrad._tuned import show_seconds
 from loopgrad.porting import summary
-from loopgrad.porting.markup import Html, bars, join, table, tag
+from loopgrad.porting.markup import Html, bars, join, prose, table, tag
 from loopgrad.porting.summary import error, factor
 
 _Data = Mapping[str, Any]
@@ -19,7 +19,10 @@ _Parts = Iterator[Html]
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _CHARTED = 10
 _COLOURS = {True: "good", False: "bad", None: "open"}
-_ERRORS = ">Relative L2, >Largest over largest, >Absolute, >Framework's relative, >Framework's absolute, Result"
+_ERRORS = (
+    ">Relative L2, >Largest over largest, >Absolute, "
+    ">Framework's relative, >Framework's absolute, Result"
+)
 _DECADES = 10  # The chart of errors runs from 1e-10 to 1.
 
 
@@ -34,7 +37,8 @@ def _stock(stock: _Data) -> _Parts:
     versions = ", ".join(f"{name} {number}" for name, number in environment["versions"].items())
     yield tag(
         "p",
-        f"{environment['system']}, {environment['cpu']}, {environment['threads']} threads; {versions}.",
+        "{system}, {cpu}, {threads} threads; ".format_map(environment),
+        versions,
     )
     yield tag("h3", "Operators, by their time in the framework")
     yield tag("p", f"{supported['share']:.0%} of the {supported['operators']} kinds are supported.")
@@ -54,12 +58,13 @@ def _stock(stock: _Data) -> _Parts:
     apis = source["apis"]
     yield tag(
         "p",
-        f"{source['files']} files use {apis['used']} of PyTorch's names, of which {apis['share']:.0%} need no change.",
+        f"{source['files']} files use {apis['used']} of PyTorch's names, "
+        f"of which {apis['share']:.0%} need no change.",
     )
     yield table(
         "Place, Kind, Code, Replacement",
         (
-            (f"{x['file']}:{x['line']}", x["kind"], tag("code", x["code"]), x["replacement"])
+            (f"{x['file']}:{x['line']}", x["kind"], tag("code", x["code"]), prose(x["replacement"]))
             for x in source["findings"]
         ),
     )
@@ -116,7 +121,8 @@ def _precision(precision: _Data) -> _Parts:
     model, operators = precision["model"], worst_first(precision["operators"])
     yield tag(
         "p",
-        f"Against float64, with the limit {model['limit']:g}. The native side is {precision['native_side']}.",
+        f"Against float64, with the limit {model['limit']:g}. "
+        f"The native side is {precision['native_side']}.",
     )
     yield table(f"Checked, {_ERRORS}", [("The whole model", *_errors(model))])
     if not model["agrees_with_native"]:
@@ -124,7 +130,8 @@ def _precision(precision: _Data) -> _Parts:
     if names := precision["without_float64"]:
         yield tag(
             "p",
-            f"The framework cannot run these in float64, so their reference is narrower: {', '.join(names)}.",
+            f"The framework cannot run these in float64, so their reference is narrower: "
+            f"{', '.join(names)}.",
         )
     if faults := precision["faults"]:
         yield tag(
@@ -198,7 +205,7 @@ def _speed(speed: _Data) -> _Parts:
         (
             (
                 x["operator"],
-                x["action"],
+                prose(x["action"]),
                 factor(x["gain_at_native_speed"]),
                 factor(x["amdahl_bound"]),
             )
@@ -216,7 +223,7 @@ def _plan(plan: _Data) -> _Parts:
     yield table(
         "Risk, >Likelihood, >Impact, >Score, Action",
         (
-            [x[name] for name in ("risk", "likelihood", "impact", "score", "action")]
+            [*(x[name] for name in ("risk", "likelihood", "impact", "score")), prose(x["action"])]
             for x in plan["risks"]
         ),
     )

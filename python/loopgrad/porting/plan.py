@@ -153,6 +153,6 @@ def make(report: _Report, staffing: Staffing) -> dict[str, Any]:
         "milestones": [
             {"milestone": x, "passed": y, "detail": z} for x, y, z in _milestones(report)
         ],
-        "risks": sorted(risks, key=lambda each: -each["score"]),  # type: ignore[operator]
+        "risks": sorted(risks, key=lambda each: -each["score"]),
         "estimate": staffing._asdict() | {"operators_left": left, "days": days},
     }

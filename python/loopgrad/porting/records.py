@@ -36,7 +36,8 @@ class Record(NamedTuple):
 
 
 def to_bytes(record: Record) -> bytes:
-    manifest, arrays = {"format": _FORMAT, "version": _VERSION, **record._asdict()}, {}
+    manifest = {"format": _FORMAT, "version": _VERSION, **record._asdict()}
+    arrays: dict[str, Any] = {}
     for kind in ("input", "output"):
         listed = getattr(record, f"{kind}s")
         manifest[f"{kind}s"] = [each.dtype.name for each in listed]
@@ -44,7 +45,7 @@ def to_bytes(record: Record) -> bytes:
             f"{kind}{k}": np.float32(x) if x.dtype.kind == "V" else x for k, x in enumerate(listed)
         }
     data = io.BytesIO()
-    np.savez(data, manifest=np.frombuffer(json.dumps(manifest).encode(), np.uint8), **arrays)  # type: ignore[arg-type]
+    np.savez(data, manifest=np.frombuffer(json.dumps(manifest).encode(), np.uint8), **arrays)
     return data.getvalue()
 
 

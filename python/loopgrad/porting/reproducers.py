@@ -43,7 +43,7 @@ runpy.run_path({file!r})[{function!r}]()
 def write(
     study: Study, node: Node, args: list[Any], stem: str, limit: float, is_replaced: bool
 ) -> dict[str, bytes]:
-    """The script first, and then its data. There is none for an operator that cannot stand alone."""
+    """The script first, and then its data. An operator that cannot stand alone has none."""
     subject = study.subject
     if (made := subject.reproducer(node, args, stem)) is None:
         return {}

@@ -43,6 +43,11 @@ _SKIPPED = ("node_modules", "__pycache__", "site-packages")
 _MAX_BYTES = 16 << 20
 
 
+def _is_own(folder: Path) -> bool:
+    is_environment = os.path.exists(folder / "pyvenv.cfg")
+    return not (is_environment or folder.name.startswith(".") or folder.name in _SKIPPED)
+
+
 def _files(root: Path, unread: list[tuple[Path, str]]) -> Iterator[Path]:
     def note(error: OSError) -> None:
         unread.append((Path(error.filename), error.strerror or "it cannot be listed"))
@@ -51,10 +56,7 @@ def _files(root: Path, unread: list[tuple[Path, str]]) -> Iterator[Path]:
         yield root
         return
     for folder, inner, names in os.walk(root, onerror=note):
-        is_environment = lambda name: os.path.exists(os.path.join(folder, name, "pyvenv.cfg"))  # noqa: E731, B023
-        inner[:] = sorted(
-            x for x in inner if not (x.startswith(".") or x in _SKIPPED or is_environment(x))
-        )
+        inner[:] = sorted(name for name in inner if _is_own(Path(folder, name)))
         yield from (Path(folder, name) for name in sorted(names))
 
 

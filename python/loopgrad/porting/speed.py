@@ -104,7 +104,7 @@ def _next_steps(rows: list[dict[str, Any]], is_tuned: bool) -> list[dict[str, An
         if row["operator"] == GRAPH_BREAKS:
             return "Remove the graph breaks; `fullgraph=True` shows each."
         if row["route"] == FALLBACK:
-            return "Move it off the framework: register a replacement, or rewrite it with other operators."
+            return "Register a replacement, or rewrite it with other operators."
         if row["route"] != GENERATED:
             return "Speed up its replacement, or try generated code."
         return (

@@ -123,8 +123,10 @@ class Study:
         for _ in range(_TIMED_RUNS):
             for each in samples.values():
                 each.append(0)
-            start = time.perf_counter()
-            self.through(handle)
+            subject.reset()
+            with runner.intercepting(handle):
+                start = time.perf_counter()
+                subject.captured()
             samples[None][-1] += time.perf_counter() - start
         if not subject.graph_breaks:
             del samples[None]

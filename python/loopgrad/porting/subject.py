@@ -77,7 +77,7 @@ class Subject(abc.ABC):
     def reproducer(
         self, node: Node, args: list[Any], stem: str
     ) -> tuple[str, dict[str, bytes]] | None:
-        """Python that sets `found` and `exact`, given `HERE` and `OPTIONS`; and the files it reads."""
+        """Python that sets `found` and `exact` from `HERE` and `OPTIONS`, and its files."""
 
     def use_inputs(self, arrays: Sequence[NDArray[Any]]) -> None:
         self.inputs = [*map(self.like, arrays, self.inputs)]

@@ -34,20 +34,31 @@ def factor(value: float | None) -> str:
 def speed(data: _Data) -> str:
     ours, native = show_seconds(data["seconds"]), show_seconds(data["native_seconds"])
     if data["is_simulated"]:
-        return f"{ours} simulated, which is not compared with the {native} measured for {data['native_side']}"
-    return f"{ours} against {native} for {data['native_side']}: {data['ratio']:.0%} of native speed, and {data['least']:.0%} is asked"
+        return (
+            f"{ours} simulated, which is not compared with "
+            f"the {native} measured for {data['native_side']}"
+        )
+    return (
+        f"{ours} against {native} for {data['native_side']}: "
+        f"{data['ratio']:.0%} of native speed, and {data['least']:.0%} is asked"
+    )
 
 
 def estimate(data: _Data) -> str:
     rounds = f"ceil({len(data['operators_left'])} operators left / {data['people']} people)"
-    return f"{data['serial_days']:g} serial days + {rounds} x {data['days_each']:g} days each = {data['days']:g} days"
+    return (
+        f"{data['serial_days']:g} serial days + {rounds} "
+        f"x {data['days_each']:g} days each = {data['days']:g} days"
+    )
 
 
 def _errors(check: _Data) -> str:
     ours, own = check["ours"], check["framework"]
     return (
-        f"L2 {error(ours['l2'])}, largest {error(ours['peak'])}, absolute {error(ours['absolute'])}"
-        f"{', and mismatches' * bool(ours['mismatches'])} (the framework's own: {error(own['l2'])}, "
+        f"L2 {error(ours['l2'])}, largest {error(ours['peak'])}, "
+        f"absolute {error(ours['absolute'])}"
+        f"{', and mismatches' * bool(ours['mismatches'])} "
+        f"(the framework's own: {error(own['l2'])}, "
         f"{error(own['peak'])}, {error(own['absolute'])}); the limit is {check['limit']:g}"
     )
 
@@ -58,12 +69,14 @@ def _rows(report: _Data) -> Iterator[tuple[str, str]]:
         supported, count = stock["supported"], sum(x["count"] for x in stock["operators"])
         yield (
             "stock",
-            f"{count} operators of {supported['operators']} kinds; {supported['share']:.0%} of the kinds are supported",
+            f"{count} operators of {supported['operators']} kinds; "
+            f"{supported['share']:.0%} of the kinds are supported",
         )
         if source := stock["source"]:
             yield (
                 "",
-                f"{len(source['findings'])} ties to CUDA in {source['files']} files; {len(source['unread'])} not parsed",
+                f"{len(source['findings'])} ties to CUDA in {source['files']} files; "
+                f"{len(source['unread'])} not parsed",
             )
     if coverage := report.get("coverage"):
         yield "coverage", f"{coverage['by_count']:.1%} by count, {coverage['by_time']:.1%} by time"
@@ -78,12 +91,14 @@ def _rows(report: _Data) -> Iterator[tuple[str, str]]:
             yield "", DISAGREES
         yield (
             "",
-            f"{len(precision['operators'])} operators and {len(precision['regions'])} fused regions were checked",
+            f"{len(precision['operators'])} operators and "
+            f"{len(precision['regions'])} fused regions were checked",
         )
         for fault in precision["faults"]:
             yield (
                 "",
-                f"wrong, and sent to the framework: {fault['operator']} in {fault['module'] or 'the model'}: {_errors(fault)}",
+                f"wrong, and sent to the framework: {fault['operator']} "
+                f"in {fault['module'] or 'the model'}: {_errors(fault)}",
             )
     if "speed" in report:
         yield "speed", speed(report["speed"])

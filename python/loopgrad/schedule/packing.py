@@ -39,8 +39,9 @@ def _frozen_view(b: Builder, value: ir.Value, frozen: dict[ir.Value, int]) -> Pa
     sizes, op = tuple(n or 0 for n in shape_of(value)), walk.definer(value)
     if value in frozen:
         return frozen[value], Layout(sizes, _dense(sizes), 0)
-    is_view = op is not None and op.name in tensor.VIEWS and 0 not in sizes
-    if not is_view or (found := _frozen_view(b, op.operands[0], frozen)) is None:
+    if op is None or op.name not in tensor.VIEWS or 0 in sizes:
+        return None
+    if (found := _frozen_view(b, op.operands[0], frozen)) is None:
         return None
     number, (outer, strides, offset) = found
     if op.name in tensor.RESHAPES:

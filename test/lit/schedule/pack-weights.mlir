@@ -25,3 +25,16 @@ func.func @no_loop(%w: tensor<256x256xf32>) -> tensor<256x256xf32> {
       outs(%w : tensor<256x256xf32>) -> tensor<256x256xf32>
   return %0 : tensor<256x256xf32>
 }
+
+// A frozen matrix gets two packed arguments: whole panels, and the columns that are left.
+// CHECK-LABEL: @frozen
+// CHECK-SAME: %arg3: tensor<16x256x16xf32>, %arg4: tensor<1x256x7xf32>
+// CHECK-SAME: loopgrad.packed = [array<i64: 1, 0, 16, 256, 16, 16, 263, 1>, array<i64: 1, 256, 1, 256, 7, 7, 263, 1>]
+// CHECK-NOT: %arg1
+// CHECK: return
+func.func @frozen(%x: tensor<32x256xf32>, %w: tensor<256x263xf32>, %y: tensor<32x263xf32>)
+    -> tensor<32x263xf32> attributes {loopgrad.frozen = array<i64: 1>} {
+  %0 = linalg.matmul ins(%x, %w : tensor<32x256xf32>, tensor<256x263xf32>)
+      outs(%y : tensor<32x263xf32>) -> tensor<32x263xf32>
+  return %0 : tensor<32x263xf32>
+}

@@ -159,7 +159,7 @@ def _adapted(op, seen, args, kwargs):
 
 
 def _expected(op, args, kwargs):
-    """PyTorch rounds 16-bit floats in mid-operator too, so its float32 results are the reference."""
+    """PyTorch rounds 16-bit floats in mid-operator too, so float32 is the reference."""
     found = op(*copy.deepcopy(args), **kwargs)
     if (
         not (torch.is_tensor(args[0]) and args[0].dtype == torch.bfloat16)

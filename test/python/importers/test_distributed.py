@@ -14,8 +14,17 @@ import loopgrad as lg
 rank = int(sys.argv[1])
 dist.init_process_group("gloo", f"file://{sys.argv[2]}", rank=rank, world_size=2)
 torch.manual_seed(0)
-layers = [torch.nn.Linear(16, 64), torch.nn.Tanh(), torch.nn.Linear(64, 64), torch.nn.GELU()]
-model = torch.nn.Sequential(*layers, torch.nn.Linear(64, 1))
+layers = [torch.nn.Linear(16, 600), torch.nn.Tanh(), torch.nn.Linear(600, 600), torch.nn.GELU()]
+
+
+class Model(torch.nn.Sequential):
+    def forward(self, x):  # Within DDP, Dynamo skips PyTorch's own modules.
+        for layer in self:
+            x = layer(x)
+        return x
+
+
+model = Model(*layers, torch.nn.Linear(600, 1))
 alone, data = copy.deepcopy(model), torch.randn(3, 2, 8, 16)
 # Small buckets make Dynamo split the graph, so that gradients are sent while others are computed.
 shared = torch.nn.parallel.DistributedDataParallel(model, bucket_cap_mb=float(sys.argv[3]))
@@ -28,13 +37,14 @@ with lg.routes() as ran:
             (call(x) - 1).square().mean().backward()
             optimizer.step()
 torch.testing.assert_close([*model.parameters()], [*alone.parameters()])
-assert ran.generated["aten.addmm.default"] == 9 and ran.generated["aten.mm.default"] and not ran.fallback
+assert ran.generated["aten.addmm.default"] == 9 and ran.generated["aten.mm.default"]
+assert not ran.fallback
 dist.destroy_process_group()
 """
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it names Linux's loopback interface")
-@pytest.mark.parametrize("bucket_mb", ["25", "0.004"])
+@pytest.mark.parametrize("bucket_mb", ["25", "1"])
 def test_two_processes_train_as_one_does(tmp_path, bucket_mb):
     (script := tmp_path / "train.py").write_text(_SCRIPT)
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "LOOPGRAD_NUM_THREADS": "1"}

@@ -14,7 +14,8 @@ from suite import floats
 
 _LOOP = """(double[3] x, double[3,3] w, int64 n, double bound) => (double[3] y, double[?,3] all) {
   go = Constant<value = bool {1}>()
-  y, all = Loop(n, go, x) <body = step (int64 k, bool flag, double[3] h) => (bool more, double[3] next, double[3] row) {
+  y, all = Loop(n, go, x) <body = step (int64 k, bool flag, double[3] h)
+      => (bool more, double[3] next, double[3] row) {
     product = MatMul(h, w)
     total = ReduceSum<keepdims = 0>(product)
     zero = Constant<value = double {0}>()
@@ -39,7 +40,11 @@ _SCAN = """(double[2] h, double[2,5] xs, double[2,2] w) => (double[2] last, doub
 
 def _by_the_runtime(model, inputs):
     session = onnxruntime.InferenceSession(model.SerializeToString())
-    return tuple(session.run(None, {x.name: np.asarray(y) for x, y in zip(session.get_inputs(), inputs, strict=True)}))
+    return tuple(
+        session.run(
+            None, {x.name: np.asarray(y) for x, y in zip(session.get_inputs(), inputs, strict=True)}
+        )
+    )
 
 
 def _doubles(*shape, seed=0):
@@ -48,7 +53,10 @@ def _doubles(*shape, seed=0):
 
 @pytest.mark.parametrize("steps, bound", [(6, 1e9), (6, 0.0), (1, 1e9)])
 def test_a_loop_with_a_branch(steps, bound):
-    model, inputs = parsed(_LOOP), [_doubles(3), _doubles(3, 3, seed=2), np.int64(steps), np.float64(bound)]
+    model, inputs = (
+        parsed(_LOOP),
+        [_doubles(3), _doubles(3, 3, seed=2), np.int64(steps), np.float64(bound)],
+    )
     assert_same(tuple(onnx_backend.run_model(model, inputs)), _by_the_runtime(model, inputs))
     function = lg.from_onnx(model)
     lg.check_grad(lambda x, w: sum(map(np.sum, function(x, w, *inputs[2:]))), *inputs[:2])
@@ -72,8 +80,16 @@ def test_a_network_at_several_sizes():
 
 def test_a_network_s_gradient_by_its_weights():
     model, x = layers(np.float64), _doubles(2, 3, 8, 8)
-    function, start = lg.from_onnx(model), {x.name: numpy_helper.to_array(x) for x in model.graph.initializer}
-    lg.check_grad(lambda x, w, v: np.sum(function(x, filters=w, matrix=v) ** 2), x, start["filters"], start["matrix"])
+    function, start = (
+        lg.from_onnx(model),
+        {x.name: numpy_helper.to_array(x) for x in model.graph.initializer},
+    )
+    lg.check_grad(
+        lambda x, w, v: np.sum(function(x, filters=w, matrix=v) ** 2),
+        x,
+        start["filters"],
+        start["matrix"],
+    )
 
 
 def test_an_imported_model_can_be_exported(tmp_path):
@@ -84,11 +100,15 @@ def test_an_imported_model_can_be_exported(tmp_path):
 
 def test_accelerators(accelerator):
     model, x = layers(), floats(2, 3, 8, 8)
-    assert_same(onnx_backend.run_model(model, x, target=accelerator)[0], _by_the_runtime(model, [x])[0])
+    assert_same(
+        onnx_backend.run_model(model, x, target=accelerator)[0], _by_the_runtime(model, [x])[0]
+    )
 
 
 def test_an_input_that_decides_a_shape():
-    prepared = onnx_backend.prepare(parsed("(float[12] x, int64[2] s) => (float[?,?] y) { y = Reshape(x, s) }"))
+    prepared = onnx_backend.prepare(
+        parsed("(float[12] x, int64[2] s) => (float[?,?] y) { y = Reshape(x, s) }")
+    )
     for shape in ((3, 4), (2, -1), (3, 4)):
         assert_same(prepared.run([floats(12), np.array(shape)])[0], floats(12).reshape(shape))
 

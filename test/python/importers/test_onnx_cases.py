@@ -1,4 +1,4 @@
-"""The node cases that the onnx package builds. Each passes, or is refused by its operator's name."""
+"""The onnx package's node cases. Each passes, or is refused by its operator's name."""
 
 import functools
 import warnings
@@ -11,7 +11,6 @@ import loopgrad as lg
 from loopgrad import onnx_backend
 
 _PARTS = 16
-_RANDOM = {"Bernoulli", "RandomUniformLike"}
 
 
 @functools.cache
@@ -47,7 +46,7 @@ def passes(case):
             assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
             if ours.dtype.kind in "bi":
                 np.testing.assert_array_equal(ours, theirs)
-            elif not operators & _RANDOM:
+            else:
                 # As in ONNX's own runner, bfloat16 is allowed two units in the last place.
                 rtol = max(case.rtol, 2**-6) if ours.dtype.name == "bfloat16" else case.rtol
                 np.testing.assert_allclose(np.float64(ours), np.float64(theirs), rtol, case.atol)

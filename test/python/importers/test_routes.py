@@ -1,6 +1,5 @@
 """Replacements, generated code and fallback, in that order."""
 
-import numpy as np
 import pytest
 import torch
 from torch.nn.functional import gelu
@@ -18,7 +17,9 @@ def _mixed(x):
 
 def test_fallback_warns_once_and_names_the_line():
     run, x = compiled(_mixed, fallback=True), torch.randn(3, 4)
-    with pytest.warns(lg.FallbackWarning, match=r"aten.lgamma.default \(.*test_routes.py:\d+\)") as seen:
+    with pytest.warns(
+        lg.FallbackWarning, match=r"aten.lgamma.default \(.*test_routes.py:\d+\)"
+    ) as seen:
         with lg.routes() as ran:
             assert_close([run(x), run(x)], [_mixed(x)] * 2)
     assert sum(each.category is lg.FallbackWarning for each in seen) == 1
@@ -26,7 +27,9 @@ def test_fallback_warns_once_and_names_the_line():
 
 
 def test_fallback_can_be_an_error():
-    with pytest.raises(Exception, match=r"test_routes.py:\d+: aten.lgamma.default cannot be compiled"):
+    with pytest.raises(
+        Exception, match=r"test_routes.py:\d+: aten.lgamma.default cannot be compiled"
+    ):
         compiled(_mixed)(torch.randn(3, 4))
 
 
@@ -79,13 +82,18 @@ def test_a_replacement_for_another_target_is_not_used():
 
 @pytest.mark.parametrize("wrong", [lambda x: x[1:], torch.Tensor.double, lambda x: (x, x)])
 def test_a_replacement_s_result_is_checked(wrong):
-    with lg.replace_operator("aten.sin.default", wrong), pytest.raises(TypeError, match="must give"):
+    with (
+        lg.replace_operator("aten.sin.default", wrong),
+        pytest.raises(TypeError, match="must give"),
+    ):
         compiled(lambda x: x.sin() + 1)(torch.randn(3))
 
 
 def test_an_operator_can_be_excluded():
     with pytest.warns(lg.FallbackWarning, match="excluded"), lg.routes() as ran:
-        assert_close(compiled(lambda x: gelu(x) + 1, exclude=["aten.gelu"])(x := torch.randn(3)), gelu(x) + 1)
+        assert_close(
+            compiled(lambda x: gelu(x) + 1, exclude=["aten.gelu"])(x := torch.randn(3)), gelu(x) + 1
+        )
     assert ran.fallback == {"aten.gelu.default": 1}
 
 

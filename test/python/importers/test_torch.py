@@ -216,6 +216,16 @@ def test_numbers_that_depend_on_data():
             run(torch.ones(7))
 
 
+def test_integers_and_floats_that_vary():
+    def function(x, shift, scale):
+        return torch.roll(x, 1) * scale + shift // 2 + abs(shift) + max(shift, 0)
+
+    run, x = compiled(function), torch.randn(6)
+    for shift, scale in ((3, 0.5), (5, 1.5), (-7, -2.5), (-2, 3.5)):
+        with generated():
+            assert_close(run(x, shift, scale), function(x, shift, scale))
+
+
 def test_a_bad_index_names_the_line():
     run, table = compiled(lambda x, k: nn.functional.embedding(k, x)), torch.randn(4, 3)
     for bad in (4, -1):

@@ -7,13 +7,19 @@ import torch
 import transformers as hf
 
 from loopgrad import torch_backend
+from loopgrad.driver import compiler
 from loopgrad.importers.runner import recording
-from torch_checks import assert_close, compiled, generated, ir_of
+from torch_checks import assert_close, compiled, generated
 
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")
 
 _TEXT = {"vocab_size": 99, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
-_SIZES = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 40}
+_SIZES = {
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "intermediate_size": 40,
+}
 
 
 def _tokens(batch=2, length=9):
@@ -32,16 +38,35 @@ def _pairs():
 
 MODELS = {
     "resnet": (
-        lambda: hf.ResNetForImageClassification(hf.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[1, 2])),
+        lambda: hf.ResNetForImageClassification(
+            hf.ResNetConfig(embedding_size=8, hidden_sizes=[16, 32], depths=[1, 2])
+        ),
         _images,
     ),
-    "vit": (lambda: hf.ViTForImageClassification(hf.ViTConfig(image_size=32, patch_size=8, **_SIZES)), _images),
+    "vit": (
+        lambda: hf.ViTForImageClassification(hf.ViTConfig(image_size=32, patch_size=8, **_SIZES)),
+        _images,
+    ),
     "bert": (lambda: hf.BertModel(hf.BertConfig(**_TEXT, **_SIZES)), _tokens),
-    "gpt2": (lambda: hf.GPT2LMHeadModel(hf.GPT2Config(**_TEXT, n_embd=32, n_layer=2, n_head=4)), _tokens),
-    "llama": (lambda: hf.LlamaForCausalLM(hf.LlamaConfig(**_TEXT, **_SIZES, num_key_value_heads=2)), _tokens),
+    "gpt2": (
+        lambda: hf.GPT2LMHeadModel(hf.GPT2Config(**_TEXT, n_embd=32, n_layer=2, n_head=4)),
+        _tokens,
+    ),
+    "llama": (
+        lambda: hf.LlamaForCausalLM(hf.LlamaConfig(**_TEXT, **_SIZES, num_key_value_heads=2)),
+        _tokens,
+    ),
     "t5": (
         lambda: hf.T5ForConditionalGeneration(
-            hf.T5Config(**_TEXT, d_model=32, d_kv=8, d_ff=40, num_layers=2, num_heads=4, decoder_start_token_id=0)
+            hf.T5Config(
+                **_TEXT,
+                d_model=32,
+                d_kv=8,
+                d_ff=40,
+                num_layers=2,
+                num_heads=4,
+                decoder_start_token_id=0,
+            )
         ),
         _pairs,
     ),
@@ -63,7 +88,9 @@ def test_training(name):
     with generated():
         for module in (copy.deepcopy(model), model):
             torch.manual_seed(1)
-            (compiled(module) if module is not model else model)(**inputs)[0].sin().mean().backward()
+            (compiled(module) if module is not model else model)(**inputs)[
+                0
+            ].sin().mean().backward()
             seen.append([each.grad for each in module.parameters()])
     assert_close(*seen, 1e-4)
 
@@ -78,16 +105,24 @@ def test_an_exported_model(name):
 
 
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize("name, cache", [("gpt2", "dynamic"), ("llama", "static"), ("t5", "dynamic")])
-def test_generating_with_a_cache(name, cache):
+@pytest.mark.parametrize(
+    "name, cache", [("gpt2", "dynamic"), ("llama", "static"), ("t5", "dynamic")]
+)
+def test_generating_with_a_cache(name, cache, monkeypatch):
     model, inputs = MODELS[name][0]().eval(), _tokens()
-    options = {"do_sample": False, "min_new_tokens": 12, "max_new_tokens": 12, "cache_implementation": cache}
+    options = {
+        "do_sample": False,
+        "min_new_tokens": 12,
+        "max_new_tokens": 12,
+        "cache_implementation": cache,
+    }
     options |= {"return_dict_in_generate": True, "output_logits": True}
     expected = model.generate(**inputs, **options)
     model.forward = compiled(model.forward)
+    compiles, specialize = [], compiler.specialize
+    monkeypatch.setattr(compiler, "specialize", lambda *xs: compiles.append(1) or specialize(*xs))
     with generated(), recording() as calls:
         found = model.generate(**inputs, **options)
     assert_close((found.sequences, found.logits), (expected.sequences, expected.logits))
     assert len(calls) == 12
-    with torch.no_grad():
-        assert len(set(map(ir_of, calls))) <= 3, "the growing cache must not compile each time"
+    assert len(compiles) <= 3, "the growing cache must not compile each time"

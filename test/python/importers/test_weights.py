@@ -102,10 +102,14 @@ def test_two_weights_in_one_storage():
 @torch.no_grad()
 def test_a_misaligned_weight():
     memory = np.zeros(4 * 64 * 64 + 1, np.uint8)
-    weight = torch.nn.Parameter(torch.frombuffer(memory, dtype=torch.float32, offset=1).view(64, 64))
+    weight = torch.nn.Parameter(
+        torch.frombuffer(memory, dtype=torch.float32, offset=1).view(64, 64)
+    )
     weight.copy_(torch.randn(64, 64))
     x, expected = torch.randn(8, 64), weight.clone()
-    assert_close(compiled(lambda x, w: (x @ w, w[3] * 2))(x, weight), (x @ expected, expected[3] * 2))
+    assert_close(
+        compiled(lambda x, w: (x @ w, w[3] * 2))(x, weight), (x @ expected, expected[3] * 2)
+    )
 
 
 @torch.no_grad()

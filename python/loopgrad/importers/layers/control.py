@@ -10,9 +10,17 @@ import numpy as np
 from loopgrad._programs import Native
 from loopgrad.frontend.lists import GrownList
 from loopgrad.frontend.native import solid
-from loopgrad.importers.framework import Unsupported
 from loopgrad.frontend.trace import current
-from loopgrad.frontend.values import asarray, dtype_of, from_index, new_array, python_type, to_ir, wrap
+from loopgrad.frontend.values import (
+    asarray,
+    dtype_of,
+    from_index,
+    new_array,
+    python_type,
+    to_ir,
+    wrap,
+)
+from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers import routines
 from loopgrad.importers.layers.values import call, full
 from loopgrad.ops import elementwise

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -78,7 +79,9 @@ def grid_sample(x: Any, grid: Any, mode: str, edges: str, corners: bool) -> Any:
     for corner in itertools.product(*axes):
         places, weights, inside = zip(*corner, strict=True)
         seen = np.where(
-            math.prod(inside)[..., None] != 0, x[(positions(x.shape[0], rank), *places)], 0
+            functools.reduce(np.logical_and, inside)[..., None],
+            x[(positions(x.shape[0], rank), *places)],
+            0,
         )
         terms.append(
             seen if mode == "nearest" else seen * cast(math.prod(weights), x.dtype)[..., None]

@@ -29,7 +29,7 @@ def scattered(x: Any, where: Any, values: Any, combine: np.ufunc | None = None) 
 
 
 def ordered(x: Any, axis: int, descending: bool, count: Any = None) -> tuple[Any, Any]:
-    """The first elements in order, and where they were. Equal ones stay in order; NaN is highest."""
+    """The first elements in order, and where they were. Ties stay in order; NaN is highest."""
     x = asarray(x)
     if not descending:
         order = np.argsort(x, axis)

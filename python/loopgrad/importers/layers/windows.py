@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopgrad.frontend.trace import current
-from loopgrad.frontend.values import asarray, new_array, to_ir
+from loopgrad.frontend.values import asarray, to_ir, wrap
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers.values import ALL, each, full, lowest, per_channel, positions
 from loopgrad.ir.index import HIGHEST
@@ -57,7 +57,7 @@ def padded(x: Any, margins: Margins, filler: Any = 0, mode: str = "constant") ->
         found = padding.with_constant(b, x.read(), widths, to_ir(filler, x.element))
     else:
         found = padding.with_copies(b, x.read(), widths, mode)
-    return new_array(found)[(..., *(slice(max(-p, 0), min(q, 0) or None) for p, q in margins))]
+    return wrap(found)[(..., *(slice(max(-p, 0), min(q, 0) or None) for p, q in margins))]
 
 
 def _channels_last(x: Any, margins: Margins, filler: Any) -> Any:
@@ -69,7 +69,7 @@ def convolve(x: Any, weight: Any, bias: Any, geometry: Geometry, groups: int = 1
         raise Unsupported(f"filters of shape {weight.shape} do not fit an input of shape {x.shape}")
     images, steps = _channels_last(x, geometry.margins, 0), (geometry.strides, geometry.dilations)
     made = windows.correlate(current().b, images, to_ir(weight), *steps, groups, channels_last=True)
-    found = np.moveaxis(new_array(made), -1, 1)  # type: ignore[call-overload]
+    found = np.moveaxis(wrap(made), -1, 1)
     return found if bias is None else each(np.add, found, per_channel(bias, x.ndim))
 
 
@@ -95,7 +95,7 @@ def pool(kind: str, x: Any, geometry: Geometry) -> Any:
     """The "max" or the sum ("add") of each window."""
     images = _channels_last(x, geometry.margins, lowest(x.dtype) if kind == "max" else 0)
     found = windows.pool(current().b, kind, images, *([*each, 1] for each in geometry[:3]))
-    return np.moveaxis(new_array(found), -1, 1)  # type: ignore[call-overload]
+    return np.moveaxis(wrap(found), -1, 1)
 
 
 def average(x: Any, geometry: Geometry, rounds_up: bool, counts_margins: bool) -> Any:
@@ -113,7 +113,7 @@ def average(x: Any, geometry: Geometry, rounds_up: bool, counts_margins: bool) -
 
 def patches(x: Any, geometry: Geometry, filler: Any = 0) -> Any:
     images = to_ir(padded(x, geometry.margins, filler))
-    return new_array(windows.patches(current().b, images, *geometry[:3]))
+    return wrap(windows.patches(current().b, images, *geometry[:3]))
 
 
 def positions_of_maxima(x: Any, maxima: Any, geometry: Geometry) -> Any:

@@ -14,9 +14,6 @@ from loopgrad.errors import Error, Span, first_line
 from loopgrad.importers.graph import Graph, Node, Ref, without_dead
 from loopgrad.runtime.frozen import Frozen
 
-_RANDOM = (
-    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial".split()
-)
 _CONSTANT_TYPES = {
     "value_float": np.float32,
     "value_floats": np.float32,
@@ -122,7 +119,6 @@ class _Reader:
             attributes,
             Span(f"<{self._file}>", number) if self._file else None,
             proto.name,
-            is_random=operator in _RANDOM,
         )
 
     def graph(

@@ -25,7 +25,7 @@ def _as_array(ref: Ref, value: Any) -> Any:
     return found
 
 
-class Session(BackendRep):
+class Session(BackendRep):  # type: ignore[misc]
     def __init__(self, model: Any, settings: Settings) -> None:
         proto, file = files.read(model)
         self.graph, self._settings = capture.graph_of(proto, file), settings
@@ -54,7 +54,7 @@ class Session(BackendRep):
         ordered = dict.fromkeys((*self.graph.inputs, *given))
         return {ref: _as_array(ref, given[ref]) for ref in ordered}
 
-    def run(self, inputs: Any, **_: Any) -> tuple[Any, ...]:
+    def run(self, inputs: Any, **_: Any) -> Any:
         """The inputs are one array, a list of them, or a dict. Outputs can be looked up by name."""
         values = self.bind(inputs)
         if self._native:

@@ -60,7 +60,7 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
     norms, linears, (mask, mask_type, *_) = rest[7:11], rest[11:15], (*rest[15:], None, None)
 
     def attend(y: Tensor) -> Tensor:
-        return _attention(y, y, y, width, heads, *projections, mask, False, False, mask_type)[0]  # type: ignore[arg-type, call-arg]
+        return _attention(y, y, y, width, heads, *projections, mask, False, False, mask_type)[0]  # type: ignore[call-arg]
 
     def feed(y: Tensor) -> Tensor:
         hidden = functional.linear(y, *linears[:2])
@@ -78,7 +78,7 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
 
 def _draws(op: Any) -> bool:
     """A rule would draw other numbers from the same seed."""
-    return op._opname.startswith(("bernoulli", "rand", "normal", "uniform"))
+    return str(op._opname).startswith(("bernoulli", "rand", "normal", "uniform"))
 
 
 @functools.cache

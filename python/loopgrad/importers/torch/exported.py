@@ -63,7 +63,7 @@ class Exported:
         """The caller's inputs, once they are known to be what the program was exported for."""
         program = self.program
         try:
-            named, spec = program._get_flat_args_with_check(args, kwargs)
+            named, _ = program._get_flat_args_with_check(args, kwargs)
             pairs = zip(program.graph_signature.input_specs, self.runner.graph.inputs, strict=True)
             wanted = [ref for each, ref in pairs if each.kind == InputKind.USER_INPUT]
             for value, ref in zip(named, wanted, strict=True):
@@ -75,7 +75,7 @@ class Exported:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         signature, given = self.program.graph_signature, iter(self._flattened(args, kwargs))
-        inputs = {
+        inputs: dict[str, Any] = {
             spec.target or spec.arg.name: (
                 next(given)
                 if spec.kind == InputKind.USER_INPUT

@@ -50,19 +50,13 @@ _layer = torch.library.custom_op("loopgrad::rnn", _forward, mutates_args=())
 _pull_back = torch.library.custom_op("loopgrad::rnn_backward", _backward, mutates_args=())
 
 
-@_layer.register_fake
-def _(x: Tensor, state: Sequence[Tensor], *_: Any) -> list[Tensor]:
+def _shapes(x: Tensor, state: Sequence[Tensor], *_: Any) -> list[Tensor]:
     directions, _, width = state[0].shape
-    return [
-        x.new_empty(shape)
-        for shape in ((*x.shape[:2], directions * width), *(y.shape for y in state))
-    ]
+    shapes = (*x.shape[:2], directions * width), *(y.shape for y in state)
+    return [x.new_empty(shape) for shape in shapes]
 
 
-@_pull_back.register_fake
-def _(
-    _: Any, x: Tensor, state: Sequence[Tensor], weights: Sequence[Tensor], *rest: Any
-) -> list[Tensor]:
+def _slope_shapes(_: Any, x: Tensor, state: Any, weights: Any, *rest: Any) -> list[Tensor]:
     return [each.new_empty(each.shape) for each in (x, *state, *weights)]
 
 
@@ -78,6 +72,8 @@ def _derive(ctx: Any, cotangents: Sequence[Tensor]) -> tuple[Any, ...]:
     return x, rest[: ctx.parts], rest[ctx.parts :], None, None
 
 
+_layer.register_fake(_shapes)
+_pull_back.register_fake(_slope_shapes)
 _layer.register_autograd(_derive, setup_context=_save)
 
 
@@ -131,5 +127,5 @@ def keep_whole(module: fx.GraphModule) -> None:
 
 @functools.cache
 def let_dynamo_in() -> None:
-    """Dynamo has only a switch for all backends. Its value is set for each thread, or by default."""
-    torch._dynamo.config._config["allow_rnn"].default = True  # type: ignore[attr-defined]
+    """Dynamo has one switch for all backends. Only its default holds in every thread."""
+    torch._dynamo.config._config["allow_rnn"].default = True

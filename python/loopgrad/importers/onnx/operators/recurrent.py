@@ -81,7 +81,7 @@ def _define(name: str, make: Callable[[_Direction], Cell], defaults: Sequence[st
         layout: int = 0,
         linear_before_reset: int = 0,
     ) -> Any:
-        biases, lengths, hidden, memory, peepholes, *_ = *optional, *[None] * 5
+        biases, lengths, hidden, memory, peepholes, *_ = optional + (None,) * 5
         names = [each.lower() for each in activations or [*defaults] * 2]
         if input_forget or not set(names).issubset(_ACTIVATIONS):
             raise Unsupported("it has coupled gates, or an activation that is not supported")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -74,8 +75,8 @@ def _scattered(x: Any, dim: int, index: Any, source: Any, combine: np.ufunc | No
     return selection.scattered(target, where, cast(source, x.dtype), combine).reshape(x.shape)
 
 
-lowers("scatter.src scatter.value")(lambda *args: _scattered(*args))
-lowers("scatter_add", widens=True)(lambda *args: _scattered(*args, combine=np.add))
+lowers("scatter.src scatter.value")(_scattered)
+lowers("scatter_add", widens=True)(functools.partial(_scattered, combine=np.add))
 
 
 @lowers("scatter_reduce.two", widens=True)

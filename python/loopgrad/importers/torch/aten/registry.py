@@ -1,6 +1,6 @@
 """The table of lowerings.
 
-A lowering takes the operator's arguments in the order of its schema, with traced arrays for tensors.
+A lowering takes the operator's arguments in its schema's order, with traced arrays for tensors.
 Its results are converted to the types that PyTorch gives them, and their shapes are checked.
 """
 

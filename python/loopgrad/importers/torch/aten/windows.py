@@ -53,7 +53,7 @@ def _convolution(
 
 @lowers("convolution_backward", widens=True)
 def _convolution_backward(slope: Any, x: Any, weight: Any, _: Any, *options: Any) -> Any:
-    *options, wanted = options  # type: ignore[assignment]
+    options = options[:-1]  # The last says which results are wanted. The others are dead code.
     strides, padding, dilations, is_transposed, _, groups = options
     geometry = _geometry(x.ndim - 2, weight.shape[2:], strides, padding, dilations)
     if is_transposed:
