@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
-import io
 import os
 import statistics
 import tempfile
@@ -43,8 +41,7 @@ def _compiled(model: Any, inputs: Any, **options: Any) -> Callable[[], Any]:
 
 def _by_onnx_runtime(model: Any, inputs: Any, folder: str) -> Callable[[], Any]:
     path, options = Path(folder, "model.onnx"), onnxruntime.SessionOptions()
-    with contextlib.redirect_stdout(io.StringIO()):
-        torch.onnx.export(model, inputs, path, dynamo=True)
+    torch.onnx.export(model, inputs, path, dynamo=False)  # The newer exporter fails on T5.
     options.intra_op_num_threads = detect.thread_count()
     session = onnxruntime.InferenceSession(path, options)
     feeds = {x.name: y.numpy() for x, y in zip(session.get_inputs(), inputs, strict=True)}

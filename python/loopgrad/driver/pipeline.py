@@ -82,7 +82,7 @@ def finish(module: ir.Operation, symbol: str, target: Target) -> Executable:
     )
     code, places = backend_for(target).emit(module, symbol)
     checks = [Check(x.name_str, span_of(x)) for x in map(ir.Location.from_attr, places)]
-    return Executable(code, symbol, arguments, results, checks, packings=packings)
+    return Executable(code, symbol, arguments, results, checks, packings=tuple(packings))
 
 
 def build(module: ir.Operation, symbol: str, target: Target) -> Executable:

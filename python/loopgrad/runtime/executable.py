@@ -127,5 +127,7 @@ class Executable:
             [Check(message, span and Span(*span)) for message, span in checks],
             tuple(kernels),
             plans,
-            [(k, Layout(tuple(sizes), tuple(steps), at)) for k, (sizes, steps, at) in packings],
+            tuple(
+                (k, Layout(tuple(sizes), tuple(steps), at)) for k, (sizes, steps, at) in packings
+            ),
         )

@@ -166,7 +166,11 @@ def _expected(op, args, kwargs):
         or op._opname not in _ROUGH
     ):
         return found
-    return op(*pytree.tree_map_only(torch.Tensor, torch.Tensor.float, args), **kwargs)
+    args = [*pytree.tree_map_only(torch.Tensor, torch.Tensor.float, args)]
+    if "attention" in op._opname:  # It is also given the rounded results of the forward pass.
+        forward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+        args[4:6] = forward(*args[1:4], *args[6:], **kwargs)
+    return op(*args, **kwargs)
 
 
 def _cases(op, dtype):

@@ -87,6 +87,37 @@ def test_a_recurrent_layer_stays_a_loop(name):
         assert "scf.for" in text and text.count("linalg.generic") < 200
 
 
+def test_an_optimizer_s_step():
+    models, x, labels = [nn.Linear(8, 5)], torch.randn(6, 8), torch.randint(5, (6,))
+    models.append(copy.deepcopy(models[0]))
+    with generated():
+        for model, wrap in zip(models, (compiled, lambda step: step), strict=True):
+            optimizer = torch.optim.AdamW(model.parameters())
+            for _ in range(2):
+                wrap(nn.functional.cross_entropy)(model(x), labels, label_smoothing=0.1).backward()
+                (
+                    torch.compile(optimizer.step, backend="loopgrad")
+                    if wrap is compiled
+                    else optimizer.step
+                )()
+    assert_close(*([*model.parameters()] for model in models))
+
+
+@torch.no_grad()
+def test_masks_in_pytorch_s_fused_attention():
+    layer = nn.TransformerEncoderLayer(
+        16, 2, 32, 0, "gelu", batch_first=True, norm_first=True
+    ).eval()
+    x, later = torch.randn(3, 3, 16), torch.ones(3, 3).triu(1).bool()
+    for masks in ((later, None), (None, later.flip(0)), (later, later.flip(0))):
+        with generated():
+            assert_close(compiled(layer)(x, *masks), layer(x, *masks))
+            given = {"attn_mask": masks[0], "key_padding_mask": masks[1]}
+            assert_close(
+                compiled(layer.self_attn)(x, x, x, **given), layer.self_attn(x, x, x, **given)
+            )
+
+
 def test_dropout_draws_what_pytorch_draws():
     model = nn.Sequential(nn.Linear(8, 30), nn.Dropout(0.3), nn.Linear(30, 8), nn.Dropout(0.5))
     with lg.routes() as ran, recording() as calls:

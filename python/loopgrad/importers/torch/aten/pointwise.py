@@ -169,6 +169,11 @@ def _clamp(op: Context, x: Any, low: Any, high: Any) -> Any:
     return x
 
 
+@lowers("fma", prefix="prims")
+def _multiply_and_add(op: Context, *operands: Any) -> Any:
+    return _in_type(lambda x, y, z: x * y + z, op.dtype, *operands)
+
+
 @lowers("where.self")
 def _where(op: Context, condition: Any, x: Any, y: Any) -> Any:
     x, y = cast(x, op.dtype), cast(y, op.dtype)

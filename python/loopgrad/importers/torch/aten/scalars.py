@@ -22,7 +22,8 @@ def _define(prefix: str, name: str, function: _Body) -> None:
     lowers(name, prefix=prefix)(lambda *xs: call(function, *xs))
 
 
-for _name in "add sub mul truediv floordiv mod pow neg pos eq ne lt le gt ge and_ or_".split():
+_ARITHMETIC = "add sub mul truediv floordiv mod pow neg pos abs lshift rshift and_ or_"
+for _name in f"{_ARITHMETIC} eq ne lt le gt ge".split():
     _define("operator", _name, getattr(operator, _name))
 for _name in "ceil floor trunc sqrt".split():
     _define("math", _name, getattr(math, _name))
