@@ -11,11 +11,17 @@ ON_OPENCL := frontend/numpy_library memory test_nn.py \
 
 .PHONY: build demo test test-opencl lint format docs bench pretrained clean
 
-build: $(VENV)/.built
+build: $(VENV)/.built $(VENV)/.frameworks
 
 $(VENV)/.requirements: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python tools/requirements.py > $@.txt
+	$(BIN)/python -m pip install --quiet -r $@.txt
+	touch $@
+
+# These are large, and the demo does without them.
+$(VENV)/.frameworks: $(VENV)/.requirements
+	$(BIN)/python tools/requirements.py frameworks > $@.txt
 	$(BIN)/python -m pip install --quiet -r $@.txt
 	touch $@
 
@@ -25,7 +31,7 @@ $(VENV)/.built: $(VENV)/.requirements CMakeLists.txt $(CXX_FILES) $(ODS_FILES)
 	  --no-deps --config-settings=build-dir=build/cmake --editable .
 	touch $@
 
-demo: build
+demo: $(VENV)/.built
 	$(BIN)/loopgrad demo
 
 test: build

@@ -100,7 +100,7 @@ def run(
             found["speed"] = speed.measure(study, request.least_speed, request.baseline, tuning)
         if "plan" in phases:
             found["plan"] = plan.make(found, request.staffing)
-        if "precision" in phases and found["precision"]["model"]["holds"]:
+        if "precision" in phases and found["precision"]["holds"]:
             lock = locks.state_of(study)
     heading = {
         "format": _FORMAT,

@@ -174,6 +174,7 @@ def test_a_planted_fault(command, name, operator, how):
     (fault,) = report["precision"]["faults"]
     assert status == 3 and operator in output
     assert (fault["operator"], fault["found_by"], report["exclude"]) == (operator, how, [operator])
+    assert not Path("loopgrad-report/loopgrad.lock").exists()
     assert report["precision"]["model"]["holds"], "it holds once the operator has fallen back"
     assert command(f"port m.py:{name} {_QUICK} --exclude {operator} --out again")[0] == 0
     if how == "operator":
