@@ -51,10 +51,8 @@ def distance(found: _Array, exact: _Array) -> Distance:
         same = (ours == rounded) | (np.isnan(ours) & np.isnan(rounded))
         mismatches, reference = int(np.count_nonzero(~finite & ~same)), np.float64(exact[finite])
         errors = np.abs(ours[finite] - reference)
-        absolute, scale = (
-            float(np.max(errors, initial=0)),
-            float(np.max(np.abs(reference), initial=0)),
-        )
+        absolute = float(np.max(errors, initial=0))
+        scale = float(np.max(np.abs(reference), initial=0))
         if not (absolute and scale):
             relative = math.inf if absolute else 0
             return Distance(relative, relative, absolute, mismatches)

@@ -24,12 +24,10 @@ _UNINITIALIZED = re.compile(r"aten\.empty")
 
 class Precision:
     def __init__(self, study: Study, limits: Mapping[str, float], baseline: Record | None) -> None:
-        self._study, self._subject, self._limits, self._baseline = (
-            study,
-            study.subject,
-            limits,
-            baseline,
-        )
+        self._study = study
+        self._subject = study.subject
+        self._limits = limits
+        self._baseline = baseline
         self._narrow: set[str] = set()
         """The operators that the framework cannot run in float64."""
         self._faults: list[dict[str, Any]] = []
@@ -73,10 +71,8 @@ class Precision:
 
     def _blame(self, visit: Visit, node: Node, found: Comparison, how: str) -> None:
         """Send an operator to the framework, and write a reproducer."""
-        study, stem = (
-            self._study,
-            re.sub(r"\W+", "_", f"{len(self._faults) + 1}_{node.operator}")[:80],
-        )
+        study = self._study
+        stem = re.sub(r"\W+", "_", f"{len(self._faults) + 1}_{node.operator}")[:80]
         route = study.runner_for(visit.graph).route(node).kind
         args = substitute(node.args, visit.values.__getitem__)
         files = reproducers.write(study, node, args, stem, found.limit, route == REPLACED)

@@ -16,7 +16,6 @@ from loopgrad.importers.runner import (
     Call,
     Runner,
     Step,
-    intercepting,
 )
 from loopgrad.porting.records import Record
 from loopgrad.porting.stock import GRAPH_BREAKS, seconds_by_operator
@@ -131,7 +130,7 @@ def tune(study: Study, seconds: float, progress: bool) -> dict[str, Any]:
 
 def measure(study: Study, least: float, baseline: Record | None, tuning: Any) -> dict[str, Any]:
     def ported() -> None:
-        with intercepting(lambda own, inputs: study.runner_for(own.graph).run(inputs)):
+        with study.intercepting(lambda own, inputs: study.runner_for(own.graph).run(inputs)):
             study.subject.captured()
 
     if study.is_simulated:

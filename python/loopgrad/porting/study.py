@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import statistics
@@ -45,10 +46,8 @@ def last_reads(graph: Graph) -> dict[Node, list[Ref]]:
 def evaluate(
     graph: Graph, inputs: Sequence[Any], run: Callable[[Node, list[Any]], list[Any]]
 ) -> list[Any]:
-    values, spent = (
-        {**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))},
-        last_reads(graph),
-    )
+    values = {**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))}
+    spent = last_reads(graph)
     for node in graph.nodes:
         values.update(
             zip(node.outputs, run(node, substitute(node.args, values.__getitem__)), strict=True)
@@ -124,7 +123,7 @@ class Study:
             for each in samples.values():
                 each.append(0)
             subject.reset()
-            with runner.intercepting(handle):
+            with self.intercepting(handle):
                 start = time.perf_counter()
                 subject.captured()
             samples[None][-1] += time.perf_counter() - start
@@ -135,8 +134,18 @@ class Study:
     def through(self, handler: runner.Handler) -> list[Any]:
         """Run the model, with a function in place of each graph."""
         self.subject.reset()
-        with runner.intercepting(handler):
+        with self.intercepting(handler):
             return self.subject.captured()
+
+    def intercepting(self, handler: runner.Handler) -> contextlib.AbstractContextManager[None]:
+        known = {call.runner for call in self.calls}
+
+        def checked(own: Runner, inputs: Sequence[Any]) -> list[Any]:
+            if own not in known:
+                raise Error(f"{self.subject.name} keeps state, and runs other operators each time")
+            return handler(own, inputs)
+
+        return runner.intercepting(checked)
 
     def runner_for(self, graph: Graph, handed_back: Collection[Node] = ()) -> Runner:
         if handed_back:

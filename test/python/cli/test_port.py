@@ -74,6 +74,10 @@ def nothing_captured():
 def _hidden(x):
     return x.sin()
 
+def restless():
+    seen = []
+    return lambda x: (seen.append(1), x.sin() if len(seen) < 3 else x.cos())[1], torch.randn(3)
+
 def no_model():
     return 3, 4
 """
@@ -324,6 +328,7 @@ def test_bad_input_is_named_and_leaves_the_report(command):
         "m.py:absent": "has no variable or function 'absent'",
         "m.py:wrong_inputs": "does not run on its inputs.*shapes cannot be multiplied",
         "m.py:nothing_captured": "has captured no operator",
+        "m.py:restless": "runs other operators each time",
         "m.py:no_model": "is no model of PyTorch or ONNX",
         "m.py:good --source absent": "there is no folder",
         "m.py:good --target tpu": "tpu",

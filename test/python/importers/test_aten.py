@@ -281,3 +281,32 @@ _LIMITS = ("it has dropout", "it averages integers", "memory outside its operand
 
 def test_the_share_of_core_aten():
     assert sum(_is_core(name) for name in OVERLOADS if name not in _IN_MODELS) >= 150
+
+
+_EDGES = [0.0, -0.0, 0.5, -0.5, 1, -1, 2.5, -3, 1e-30, 90, -90, 1e30, np.inf, -np.inf, np.nan]
+_WHOLE_EDGES = [1, -1, 2, -2, 7, -7, 40]
+
+
+def _pointwise_overloads():
+    for name in OVERLOADS:
+        packet, _, overload = name.partition(".")
+        op = getattr(getattr(torch.ops.aten, packet), overload)
+        needed = [str(x.type) for x in op._schema.arguments if not x.has_default_value()]
+        if torch.Tag.pointwise in op.tags and set(needed) == {"Tensor"} and len(needed) <= 2:
+            yield pytest.param(op, len(needed), id=name)
+
+
+@pytest.mark.parametrize("op, count", [*_pointwise_overloads()])
+def test_the_edges_of_a_pointwise_overload(op, count):
+    checked = 0
+    for line in map(torch.tensor, (_EDGES, _WHOLE_EDGES)):
+        args = [x.clone() for x in torch.meshgrid([line] * count, indexing="ij")]
+        try:
+            expected = op(*args)
+        except RuntimeError:  # It does not take this type, or needs a further argument.
+            continue
+        graph, inputs = _graph(op, args, {})
+        (found,) = Runner(TORCH, graph, Settings(fallback=False))(*inputs)
+        torch.testing.assert_close(found, expected, equal_nan=True)
+        checked += 1
+    assert checked or op._opname == "clamp"

@@ -53,10 +53,8 @@ def _doubles(*shape, seed=0):
 
 @pytest.mark.parametrize("steps, bound", [(6, 1e9), (6, 0.0), (1, 1e9)])
 def test_a_loop_with_a_branch(steps, bound):
-    model, inputs = (
-        parsed(_LOOP),
-        [_doubles(3), _doubles(3, 3, seed=2), np.int64(steps), np.float64(bound)],
-    )
+    model = parsed(_LOOP)
+    inputs = [_doubles(3), _doubles(3, 3, seed=2), np.int64(steps), np.float64(bound)]
     assert_same(tuple(onnx_backend.run_model(model, inputs)), _by_the_runtime(model, inputs))
     function = lg.from_onnx(model)
     lg.check_grad(lambda x, w: sum(map(np.sum, function(x, w, *inputs[2:]))), *inputs[:2])
@@ -80,10 +78,8 @@ def test_a_network_at_several_sizes():
 
 def test_a_network_s_gradient_by_its_weights():
     model, x = layers(np.float64), _doubles(2, 3, 8, 8)
-    function, start = (
-        lg.from_onnx(model),
-        {x.name: numpy_helper.to_array(x) for x in model.graph.initializer},
-    )
+    function = lg.from_onnx(model)
+    start = {x.name: numpy_helper.to_array(x) for x in model.graph.initializer}
     lg.check_grad(
         lambda x, w, v: np.sum(function(x, filters=w, matrix=v) ** 2),
         x,

@@ -101,10 +101,8 @@ def _define(name: str, make: Callable[[_Direction], Cell], defaults: Sequence[st
             cell = make(
                 _Direction(across[k], biases[k, width:], chosen, peeps, bool(linear_before_reset))
             )
-            projected, is_reversed = (
-                project(x, inward[k], biases[k, :width]),
-                k == 1 or direction == "reverse",
-            )
+            projected = project(x, inward[k], biases[k, :width])
+            is_reversed = k == 1 or direction == "reverse"
             output, last = recurrent.run(
                 cell, projected, [each[k] for each in starts], is_reversed, lengths
             )

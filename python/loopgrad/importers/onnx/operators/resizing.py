@@ -104,10 +104,8 @@ def _resize(
                 x, axis, np.clip(_ROUNDINGS[nearest_mode](places), 0, old - 1).astype(int)
             )
         else:
-            stretch, a = (
-                max(1, 1 / scale) if antialias else 1,
-                cubic_coeff_a if mode == "cubic" else None,
-            )
+            stretch = max(1, 1 / scale) if antialias else 1
+            a = cubic_coeff_a if mode == "cubic" else None
             x = sampling.resampled(
                 x, axis, *_weights(places, old, stretch, a, bool(exclude_outside))
             )

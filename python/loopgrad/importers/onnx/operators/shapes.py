@@ -129,12 +129,10 @@ def _slice(x: Any, *given: Any, starts: Any = None, ends: Any = None, axes: Any 
     steps = None
     if given:
         first, last, which, strides, *_ = *given, None, None
-        starts, ends, axes, steps = (
-            extents(first),
-            extents(last),
-            constants(which),
-            constants(strides),
-        )
+        starts = extents(first)
+        ends = extents(last)
+        axes = constants(which)
+        steps = constants(strides)
     parts = [ALL] * x.ndim
     for k, axis in enumerate(axes or range(len(starts))):
         step, start = steps[k] if steps else 1, starts[k]
