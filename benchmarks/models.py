@@ -1,4 +1,4 @@
-"""Pretrained models beside eager PyTorch, Inductor and ONNX Runtime. It takes about 40 minutes."""
+"""Pretrained models beside eager PyTorch, Inductor and ONNX Runtime. It takes about 35 minutes."""
 
 from __future__ import annotations
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import warnings
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,16 @@ class Request:
     staffing: plan.Staffing
     say: Callable[[str], None] | None
     """Shows progress."""
+
+
+@contextlib.contextmanager
+def _studying(study: Study) -> Iterator[None]:
+    """Without warnings of fallback, which the report has."""
+    with (
+        study.subject.inferring(),
+        warnings.catch_warnings(action="ignore", category=FallbackWarning),
+    ):
+        yield
 
 
 def record(study: Study) -> bytes:
@@ -81,7 +92,7 @@ def run(
         _adopt(study, request.baseline)
     found: dict[str, Any] = {}
     files, tuning, lock = {}, None, None
-    with warnings.catch_warnings(action="ignore", category=FallbackWarning):  # The report has them.
+    with _studying(study):
         if "stock" in phases:
             say("taking stock")
             found["stock"] = stock.take(study, request.source)
@@ -117,7 +128,7 @@ def run(
 
 def check_lock(study: Study, locked: dict[str, Any]) -> list[dict[str, Any]]:
     compiler.runnable(study.settings.target)
-    with warnings.catch_warnings(action="ignore", category=FallbackWarning):
+    with _studying(study):
         return list(locks.drift(locked, locks.state_of(study)))
 
 

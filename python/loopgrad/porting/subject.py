@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import hashlib
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -40,6 +41,10 @@ class Subject(abc.ABC):
     @abc.abstractmethod
     def captured(self) -> list[Any]:
         """Run it through its graphs' runners."""
+
+    def inferring(self) -> contextlib.AbstractContextManager[Any]:
+        """The mode in which the framework runs its operators."""
+        return contextlib.nullcontext()
 
     def reset(self) -> None:  # noqa: B027
         """Make the next run give what the first one gave."""

@@ -114,6 +114,9 @@ class TorchSubject(Subject):
         super().use_inputs(arrays)
         self._buffers += [(x, x.clone()) for x in self.inputs]
 
+    def inferring(self) -> Any:
+        return torch.no_grad()
+
     def reset(self) -> None:
         torch.manual_seed(0)
         with torch.no_grad():

@@ -64,6 +64,10 @@ def amplified():
     inputs = torch.rand(9, 9), torch.rand(9, 9)
     return lambda x, w: (x.cos().tanh() @ w).abs() - (x.cos() * 0.9) @ w, inputs
 
+def learned_mask():
+    bias, x = nn.Parameter(torch.randn(5, 5)), torch.randn(1, 2, 5, 8)
+    return lambda x: F.scaled_dot_product_attention(x, x, x, bias * 2), x
+
 def wrong_inputs():
     return Net(), torch.randn(16, 31)
 
@@ -158,6 +162,10 @@ def test_a_graph_break_is_fallback(command):
     assert command("port m.py:broken --phase precision --no-fallback")[0] == 3
     report = _report()
     assert report["coverage"]["fallback"] == ["graph breaks"] and report["precision"]["holds"]
+
+
+def test_operators_are_checked_without_gradients(command):
+    assert command("port m.py:learned_mask --min-speed 0 --no-fallback")[0] == 0
 
 
 def test_speed_can_fail(command):

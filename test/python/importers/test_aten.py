@@ -305,6 +305,8 @@ def test_the_edges_of_a_pointwise_overload(op, count):
             expected = op(*args)
         except RuntimeError:  # It does not take this type, or needs a further argument.
             continue
+        if line.is_floating_point():  # PyTorch's float32 gives NaN for gelu(inf), among others.
+            expected = op(*(x.double() for x in args)).to(expected.dtype)
         graph, inputs = _graph(op, args, {})
         (found,) = Runner(TORCH, graph, Settings(fallback=False))(*inputs)
         torch.testing.assert_close(found, expected, equal_nan=True)

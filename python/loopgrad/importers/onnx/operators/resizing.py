@@ -37,9 +37,9 @@ def _places(mode: str, old: int, new: int, scale: float, crop: tuple[float, floa
         case "asymmetric":
             return counted / scale
         case "align_corners":
-            return counted * (old - 1) / (exact - 1) if new > 1 else counted
+            return counted * (old - 1) / (new - 1) if new > 1 else counted
         case "tf_crop_and_resize":
-            share = counted / (exact - 1) if new > 1 else counted + 0.5
+            share = counted / (new - 1) if new > 1 else counted + 0.5
             return (crop[0] + share * (crop[1] - crop[0])) * (old - 1)
     raise Unsupported(f"the mode {mode!r} is not supported")
 
