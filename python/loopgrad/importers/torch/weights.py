@@ -70,7 +70,9 @@ def _page_flags(start: int, size: int) -> bytes:
 
 def _is_as_in_its_file(tensor: torch.Tensor) -> bool:
     """Weights from safetensors are a private mapping, in which a written page leaves the file."""
-    return not _page_flags(tensor.const_data_ptr(), tensor.nbytes).translate(None, _UNWRITTEN)
+    flags = _page_flags(tensor.const_data_ptr(), tensor.nbytes)
+    is_whole = len(flags) * mmap.PAGESIZE >= tensor.nbytes
+    return is_whole and not flags.translate(None, _UNWRITTEN)
 
 
 @dataclass
