@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -12,13 +11,13 @@ from mlir import ir
 from loopgrad import _programs
 from loopgrad._dtypes import is_float
 from loopgrad.frontend import views
+from loopgrad.frontend.numpy_library.building import apply_scalar
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
     FUNCTIONS,
     Array,
     Scalar,
     Traced,
-    asarray,
     dtype_of,
     element_for,
     new_array,
@@ -110,12 +109,7 @@ def widened(x: Any) -> Any:
 
 def special(name: str, x: Any) -> Any:
     """A function of `ops.scalar` that NumPy itself lacks."""
-    b = current().b
-    return wrap(elementwise.apply(b, functools.partial(scalar.UFUNCS[name], b), to_ir(x)))
-
-
-def reshaped(x: Any, shape: Sequence[Any]) -> Any:
-    return asarray(x).reshape(tuple(shape))
+    return apply_scalar(scalar.UFUNCS[name], x)
 
 
 def lowest(dtype: Any) -> Any:

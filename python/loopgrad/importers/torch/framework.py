@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,17 +33,26 @@ def _tensor_objection(example: Any) -> str | None:
     return None
 
 
+def _shape_of(ref: Ref) -> tuple[int | str, ...]:
+    return ref.extents or tuple(map(int, ref.meta.shape))
+
+
+def _fits(shape: Sequence[Any], wanted: Sequence[int | str]) -> bool:
+    """An extent that varies on either side fits any."""
+    return len(shape) == len(wanted) and all(
+        n == m
+        for n, m in zip(shape, wanted, strict=True)
+        if isinstance(n, int) and isinstance(m, int)
+    )
+
+
 def _as_promised(found: Any, ref: Ref) -> Any:
     """A lowering's result, in the type that PyTorch gives it. Its shape is checked."""
     example = ref.meta
     if not isinstance(example, torch.Tensor):
         return None if example is None else found
     found = asarray(cast(found, tensors.DTYPES[example.dtype]))
-    wanted = ref.extents or tuple(map(int, example.shape))
-    if found.ndim != len(wanted) or any(
-        isinstance(n, int) and isinstance(m, int) and n != m
-        for n, m in zip(found.extents, wanted, strict=True)
-    ):
+    if not _fits(found.extents, wanted := _shape_of(ref)):
         raise Unsupported(f"its result would have the shape {found.shape}, not {wanted}")
     return found
 
@@ -158,11 +167,8 @@ def _checked(node: Node, value: Any, ref: Ref) -> Any:
         return value
     if not isinstance(value, torch.Tensor):
         value = tensors.from_array(np.array(value))
-    wanted = ref.extents or tuple(map(int, example.shape))
-    fits = value.dim() == len(wanted) and all(
-        isinstance(m, str) or n == m for n, m in zip(value.shape, wanted, strict=True)
-    )
-    if value.dtype != example.dtype or not fits:
+    wanted = _shape_of(ref)
+    if value.dtype != example.dtype or not _fits(value.shape, wanted):
         raise TypeError(
             f"the replacement for {node.operator} must give {example.dtype}{list(wanted)}, "
             f"not {value.dtype}{list(value.shape)}"
