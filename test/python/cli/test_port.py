@@ -64,6 +64,10 @@ def amplified():
     inputs = torch.rand(9, 9), torch.rand(9, 9)
     return lambda x, w: (x.cos().tanh() @ w).abs() - (x.cos() * 0.9) @ w, inputs
 
+def cancelled():
+    lg.replace_operator("aten.tanh", lambda x: x.tanh() * (1 + 5e-6))
+    return lambda x: (x * 2).tanh() - x * 2, torch.rand(9, 9) / 4 + 0.1
+
 def learned_mask():
     bias, x = nn.Parameter(torch.randn(5, 5)), torch.randn(1, 2, 5, 8)
     return lambda x: F.scaled_dot_product_attention(x, x, x, bias * 2), x
@@ -177,6 +181,7 @@ def test_speed_can_fail(command):
     [
         ("wrong_gelu", "aten.gelu.default", "operator"),
         ("one_logit_off", "aten.addmm.default", "operator"),
+        ("cancelled", "aten.tanh.default", "region"),
         ("amplified", "aten.tanh.default", "model"),
     ],
 )
