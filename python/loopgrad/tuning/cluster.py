@@ -58,10 +58,48 @@ class ClusterBench:
         self.batch = 0
         self._losses: dict[Any, int] = {}
         """For each actor, how many of its last calls were lost."""
+        self._restarts: dict[Any, tuple[Any, float]] = {}
+        """For a lost actor, a call that ends once it is back, and when to stop waiting for that."""
 
     def add(self, actor: Any) -> None:
         self._losses[actor] = 0
         self.batch += self._share
+
+    def _lose(self, actor: Any) -> None:
+        """Ray restarts it, unless its node is gone. Until then, calls without retries fail."""
+        self._losses[actor] += 1
+        if self._losses[actor] > _RESTARTS:
+            del self._losses[actor]
+        else:
+            back = actor.describe.options(max_task_retries=-1).remote()
+            self._restarts[actor] = back, time.monotonic() + _START_SECONDS
+
+    def _note_restarts(self) -> None:
+        for actor, (back, limit) in list(self._restarts.items()):
+            try:
+                ray.get(back, timeout=0)
+            except ray.exceptions.GetTimeoutError:
+                if time.monotonic() < limit:
+                    continue
+                del self._losses[actor]
+            except ray.exceptions.RayError:
+                del self._losses[actor]
+            del self._restarts[actor]
+
+    def _ready(self, deadline: float) -> list[Any]:
+        """The actors that can take a share, the most reliable first. It waits until there is one."""
+        while True:
+            self._note_restarts()
+            if ready := [actor for actor in self._losses if actor not in self._restarts]:
+                return sorted(ready, key=self._losses.__getitem__)
+            if not self._restarts:
+                label = machine.of(self.hardware, self.threads).label
+                raise Error(
+                    f"every node of the kind '{label}' is lost; the trials so far are stored"
+                )
+            if time.monotonic() > deadline:
+                raise OutOfTime
+            ray.wait([back for back, _ in self._restarts.values()], timeout=_GRACE_SECONDS)
 
     def _race_on(self, shares: dict[Any, list[int]], call: Any, deadline: float) -> dict[Any, Race]:
         """The races of the actors that live to the end."""
@@ -74,7 +112,7 @@ class ClusterBench:
             except ray.exceptions.GetTimeoutError:
                 raise OutOfTime from None
             except _LOST:
-                self._losses[actor] += 1
+                self._lose(actor)
         for each in found.values():
             if isinstance(each, Exception):
                 raise each
@@ -89,25 +127,15 @@ class ClusterBench:
             left = deadline - time.monotonic()
             return actor.race.remote(task, [plans[k] for k in share], rounds, best, left)
 
-        # What a lost actor had is shared out again. Ray restarts it, unless its node is gone.
+        # What a lost actor had is shared out again.
         while (missing := [k for k in range(len(plans)) if k not in timings]) or not anchors:
-            alive = sorted(
-                (x for x, n in self._losses.items() if n <= _RESTARTS), key=self._losses.__getitem__
-            )
-            if not alive:
-                label = machine.of(self.hardware, self.threads).label
-                raise Error(
-                    f"every node of the kind '{label}' is lost; the trials so far are stored"
-                )
+            alive = self._ready(deadline)
             # Plans that are compared round by round must be on one node.
             count = 1 if best is None else max(1, min(len(alive), len(missing)))
             shares = {actor: missing[k::count] for k, actor in enumerate(alive[:count])}
-            races = self._race_on(shares, call, deadline)
-            for actor, race in races.items():
+            for actor, race in self._race_on(shares, call, deadline).items():
                 timings.update(zip(shares[actor], race.timings, strict=True))
                 anchors.append(race.seconds)
-            if not races:
-                time.sleep(0.5)
         return Race(statistics.median(anchors), [timings[k] for k in range(len(plans))])
 
 

@@ -14,7 +14,7 @@ from tuning_cases import FACTORS, product
 
 # Ray's API server asks cloud metadata services where it is, even with usage statistics off.
 CLUSTER = """
-    import json, signal
+    import json, signal, time
     import ray
     from ray._private.node import Node
     from ray.cluster_utils import Cluster
@@ -25,32 +25,31 @@ CLUSTER = """
     settings = {"node_ip_address": "127.0.0.1", "object_store_memory": 80 << 20}
     cluster.add_node(num_cpus=2, include_dashboard=False, **settings)
     others = [cluster.add_node(num_cpus=1, **settings) for _ in range(2)]
-    race_on, calls, losses = benches.ClusterBench._race_on, [], []
+    race_on, losses = benches.ClusterBench._race_on, {1: [], 2: []}
+
+    class SlowToRestart(benches.Node):
+        def __init__(self, *arguments):
+            time.sleep(4 * ray.get_runtime_context().was_current_actor_reconstructed)
+            super().__init__(*arguments)
 
     def killing(self, shares, call, deadline):
-        '''Kill an actor in the second shared batch, and a whole node in the third.'''
-        calls.extend([1] * (len(shares) == 2))
-        if len(shares) < 2 or len(calls) not in (2, 3):
+        '''Kill the only actor of one kind, and a whole node of the kind that has two.'''
+        if losses[self.threads] or len(shares) != {1: 2, 2: 1}[self.threads]:
             return race_on(self, shares, call, deadline)
         victim = next(iter(shares))
-        pid = ray.get(victim.__ray_call__.remote(lambda _: os.getpid()))
-
-        def call_and_kill(actor, share):
-            promise = call(actor, share)
-            if actor == victim and len(calls) == 2:
-                os.kill(pid, signal.SIGKILL)
-            elif actor == victim:
-                cluster.remove_node(others[0])
-            return promise
-
-        found = race_on(self, shares, call_and_kill, deadline)
-        losses.append(len(shares) - len(found))
+        where = lambda _: (os.getpid(), ray.get_runtime_context().get_node_id())
+        pid, node = ray.get(victim.__ray_call__.remote(where))
+        os.kill(pid, signal.SIGKILL)
+        for doomed in (x for x in others if x.node_id == node):
+            cluster.remove_node(doomed)
+        found = race_on(self, shares, call, deadline)
+        losses[self.threads].append(len(shares) - len(found))
         return found
 
     def f(a, b):
         return a @ b
 
-    benches.ClusterBench._race_on = killing
+    benches.ClusterBench._race_on, benches.Node = killing, SlowToRestart
     args = np.ones((61, 83), "f"), np.ones((83, 97), "f")
     try:
         result = lg.tune(f, *args, trials=56, ray=cluster.address)
@@ -74,7 +73,7 @@ def test_nodes_are_grouped_and_losing_one_loses_no_trial(tmp_path, empty_store):
     groups, stored, losses = json.loads(done.stdout.splitlines()[-1])
     assert groups == [["2 threads", 56, 0, True], ["1 thread", 56, 0, False]]
     assert stored == [[1, 57], [2, 57]]
-    assert losses[0] == 1
+    assert losses == {"1": [1], "2": [1]}
 
 
 def test_an_address_where_nothing_listens(empty_store):
