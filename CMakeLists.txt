@@ -85,7 +85,9 @@ get_property(tablegen_outputs GLOBAL PROPERTY TABLEGEN_OUTPUTS)
 file(GLOB dialect_sources CONFIGURE_DEPENDS lib/Dialect/*.cpp)
 add_library(compiler_core OBJECT
   lib/Compiler/Codegen.cpp
+  lib/Compiler/DeadCode.cpp
   lib/Compiler/Passes.cpp
+  lib/Compiler/Queries.cpp
   ${dialect_sources}
   ${tablegen_outputs})
 target_include_directories(compiler_core PRIVATE lib ${GENERATED})

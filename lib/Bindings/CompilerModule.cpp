@@ -11,12 +11,22 @@ namespace {
 
 constexpr const char *contextCapsule = "mlir.ir.Context._CAPIPtr";
 constexpr const char *operationCapsule = "mlir.ir.Operation._CAPIPtr";
+constexpr const char *blockCapsule = "mlir.ir.Block._CAPIPtr";
+constexpr const char *typeCapsule = "mlir.ir.Type._CAPIPtr";
+constexpr const char *valueCapsule = "mlir.ir.Value._CAPIPtr";
 
 void *unwrap(py::handle object, const char *name) {
   void *pointer = PyCapsule_GetPointer(object.attr("_CAPIPtr").ptr(), name);
   if (!pointer)
     throw py::error_already_set();
   return pointer;
+}
+
+py::list capsules(const std::vector<void *> &pointers, const char *name) {
+  py::list made;
+  for (void *pointer : pointers)
+    made.append(py::capsule(pointer, name));
+  return made;
 }
 
 void check(const std::string &problem) {
@@ -47,9 +57,9 @@ void registerPythonPass(std::string name, std::string help, const std::vector<St
 
 /// Machine code linked into this process, until this object dies.
 struct Library {
-  Library(const py::bytes &object, const std::string &symbol) {
+  Library(const std::vector<std::string> &objects, const std::string &symbol) {
     void *opened = nullptr;
-    std::string problem = loadObject(object, symbol, opened, address);
+    std::string problem = loadObjects(objects, symbol, opened, address);
     handle.reset(opened);
     check(problem);
   }
@@ -58,12 +68,62 @@ struct Library {
   uint64_t address = 0;
 };
 
+/// LLVM IR. Making it uses MLIR's context, but compiling it does not.
+struct LlvmModule {
+  explicit LlvmModule(py::handle module) {
+    check(translate(unwrap(module, operationCapsule), translated));
+  }
+
+  py::bytes emit(const Strings &machine, const std::string &pipeline, bool assembly) {
+    std::shared_ptr<Translated> taken = std::move(translated);
+    check(taken ? "" : "the module is used up");
+    std::string output;
+    {
+      py::gil_scoped_release released;
+      const auto &[triple, cpu, features] = machine;
+      check(emitCode(*taken, {triple, cpu, features}, pipeline, assembly, output));
+      taken.reset();
+    }
+    return output;
+  }
+
+  std::shared_ptr<Translated> translated;
+};
+
+void defineWalks(py::module_ &m) {
+  m.def("find_operations", [](py::handle block, const std::vector<std::string> &names) {
+    return capsules(findOperations(unwrap(block, blockCapsule), names), operationCapsule);
+  });
+  m.def("count_operations",
+        [](py::handle block) { return countOperations(unwrap(block, blockCapsule)); });
+  m.def("free_values", [](py::iterable blocks) {
+    std::vector<void *> given;
+    for (py::handle block : blocks)
+      given.push_back(unwrap(block, blockCapsule));
+    py::list found;
+    for (auto [value, isResult] : freeValues(given))
+      found.append(py::make_tuple(py::capsule(value, valueCapsule), isResult));
+    return found;
+  });
+  m.def("types_under", [](py::handle op) {
+    return capsules(typesUnder(unwrap(op, operationCapsule)), typeCapsule);
+  });
+  m.def("fingerprint",
+        [](py::handle block) { return py::bytes(fingerprint(unwrap(block, blockCapsule))); });
+  m.def("remove_dead_code", [](py::handle block, py::function isPure) {
+    removeDeadCode(unwrap(block, blockCapsule), [&](void *op) {
+      return isPure(py::capsule(op, operationCapsule)).cast<bool>();
+    });
+  });
+}
+
 } // namespace
 
 PYBIND11_MODULE(_compiler, m) {
   m.attr("LLVM_VERSION") = llvmVersion();
   m.def("load_dialects", [](py::handle context) { loadDialects(unwrap(context, contextCapsule)); });
   m.def("drop_references", [](py::handle op) { dropReferences(unwrap(op, operationCapsule)); });
+  defineWalks(m);
   m.def("register_pass", registerPythonPass);
   m.def("parse_driver_arguments",
         [](std::vector<std::string> arguments, const std::string &overview) {
@@ -89,17 +149,10 @@ PYBIND11_MODULE(_compiler, m) {
     Machine host = hostMachine();
     return Strings(host.triple, host.cpu, host.features);
   });
-  m.def("emit_code", [](py::handle module, std::string triple, std::string cpu,
-                        std::string features, const std::string &pipeline, bool assembly) {
-    void *operation = unwrap(module, operationCapsule);
-    std::string output;
-    {
-      py::gil_scoped_release released;
-      check(emitCode(operation, {triple, cpu, features}, pipeline, assembly, output));
-    }
-    return py::bytes(output);
-  });
+  py::class_<LlvmModule>(m, "LlvmModule")
+      .def(py::init<py::handle>())
+      .def("emit", &LlvmModule::emit);
   py::class_<Library>(m, "Library")
-      .def(py::init<const py::bytes &, const std::string &>())
+      .def(py::init<const std::vector<std::string> &, const std::string &>())
       .def_readonly("address", &Library::address);
 }

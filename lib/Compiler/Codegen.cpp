@@ -87,8 +87,21 @@ std::string enabledFeatures(const Machine &machine, std::vector<std::string> &en
   return {};
 }
 
-std::string emitCode(void *source, const Machine &description, const std::string &pipeline,
-                     bool assembly, std::string &output) {
+struct Translated {
+  LLVMContext context;
+  std::unique_ptr<Module> module;
+};
+
+std::string translate(void *source, std::shared_ptr<Translated> &translated) {
+  translated = std::make_shared<Translated>();
+  translated->context.setDiscardValueNames(true);
+  translated->module =
+      mlir::translateModuleToLLVMIR(static_cast<mlir::Operation *>(source), translated->context);
+  return translated->module ? "" : "the module cannot be translated to LLVM IR";
+}
+
+std::string emitCode(Translated &translated, const Machine &description,
+                     const std::string &pipeline, bool assembly, std::string &output) {
   initializeTargets();
   Triple triple(description.triple);
   std::string problem;
@@ -98,16 +111,12 @@ std::string emitCode(void *source, const Machine &description, const std::string
   TargetOptions options;
   // Only an explicit fma is fused, so that recomputing a value gives the same bits.
   options.AllowFPOpFusion = FPOpFusion::Strict;
+  // The next level adds a scheduler after register allocation, for processors that reorder anyway.
   std::unique_ptr<TargetMachine> machine(
       target->createTargetMachine(triple, description.cpu, description.features, options,
-                                  Reloc::PIC_, std::nullopt, CodeGenOptLevel::Default));
+                                  Reloc::PIC_, std::nullopt, CodeGenOptLevel::Less));
 
-  LLVMContext context;
-  context.setDiscardValueNames(true);
-  std::unique_ptr<Module> module =
-      mlir::translateModuleToLLVMIR(static_cast<mlir::Operation *>(source), context);
-  if (!module)
-    return "the module cannot be translated to LLVM IR";
+  Module *module = translated.module.get();
   module->setTargetTriple(triple);
   module->setDataLayout(machine->createDataLayout());
   if (Error error = optimize(*module, *machine, pipeline))
@@ -124,8 +133,8 @@ std::string emitCode(void *source, const Machine &description, const std::string
   return {};
 }
 
-std::string loadObject(const std::string &object, const std::string &symbol, void *&library,
-                       uint64_t &address) {
+std::string loadObjects(const std::vector<std::string> &objects, const std::string &symbol,
+                        void *&library, uint64_t &address) {
   initializeTargets();
   if (!linker) {
     auto created = orc::LLJITBuilder().setPlatformSetUp(orc::setUpInactivePlatform).create();
@@ -138,8 +147,9 @@ std::string loadObject(const std::string &object, const std::string &symbol, voi
   if (!dylib)
     return toString(dylib.takeError());
   library = &*dylib;
-  if (Error error = linker->addObjectFile(*dylib, MemoryBuffer::getMemBufferCopy(object)))
-    return toString(std::move(error));
+  for (const std::string &object : objects)
+    if (Error error = linker->addObjectFile(*dylib, MemoryBuffer::getMemBufferCopy(object)))
+      return toString(std::move(error));
   auto found = linker->lookup(*dylib, symbol);
   if (!found)
     return toString(found.takeError());

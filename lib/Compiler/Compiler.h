@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,31 @@ void loadDialects(void *context);
 
 /// Takes an operation, and those inside it, off the use lists of their operands.
 void dropReferences(void *operation);
+
+/// The operations with these names, or of these dialects, under a block, each before the ones
+/// inside it.
+std::vector<void *> findOperations(void *block, const std::vector<std::string> &names);
+
+size_t countOperations(void *block);
+
+struct FreeValue {
+  void *value;
+  bool isResult;
+};
+
+/// The values that the blocks use but do not define, in order of first use.
+std::vector<FreeValue> freeValues(const std::vector<void *> &blocks);
+
+/// The types of all values that an operation and those inside it define.
+std::vector<void *> typesUnder(void *operation);
+
+/// Bytes that two blocks of one context share only if their code is the same, up to locations and
+/// the values other than constants that they capture.
+std::string fingerprint(void *block);
+
+/// Erases what a function's results and effects do not need. `isPure` is asked about one operation
+/// for each name, set of attributes and number of results.
+void removeDeadCode(void *entry, const std::function<bool(void *)> &isPure);
 
 struct DriverFiles {
   /// "-" is a standard stream. The input is empty if the flags need none.
@@ -59,14 +85,19 @@ std::string llvmVersion();
 /// names.
 std::string enabledFeatures(const Machine &machine, std::vector<std::string> &enabled);
 
-/// Translates a module in the LLVM dialect, runs `pipeline` on it, and emits an object file or
-/// assembly text.
-std::string emitCode(void *module, const Machine &machine, const std::string &pipeline,
+/// A module of LLVM IR with a context of its own, so that any one thread can compile it.
+struct Translated;
+
+/// Translates a module in the LLVM dialect.
+std::string translate(void *module, std::shared_ptr<Translated> &translated);
+
+/// Runs `pipeline` on a module, and emits an object file or assembly text.
+std::string emitCode(Translated &translated, const Machine &machine, const std::string &pipeline,
                      bool assembly, std::string &output);
 
-/// Links an object file into this process and finds `symbol` in it.
-std::string loadObject(const std::string &object, const std::string &symbol, void *&library,
-                       uint64_t &address);
+/// Links object files into this process and finds `symbol` in them.
+std::string loadObjects(const std::vector<std::string> &objects, const std::string &symbol,
+                        void *&library, uint64_t &address);
 
 void unloadObject(void *library);
 

@@ -48,15 +48,15 @@ class Lowered:
 
         That is MLIR, except that the last is OpenCL C for opencl and PTX for cuda.
         """
-        from loopgrad.driver import compiler
+        from loopgrad.driver import showing
 
-        return compiler.text_at(self._traced, stage, self._target)
+        return showing.text_at(self._traced, stage, self._target)
 
     def source(self, language: str) -> str:
         """A GPU target's kernels as C: "opencl", "cuda" or "hip"."""
-        from loopgrad.driver import compiler
+        from loopgrad.driver import showing
 
-        return compiler.source_of(self._traced, language, self._target)
+        return showing.source_of(self._traced, language, self._target)
 
 
 class Compiled(Staged):
@@ -123,9 +123,9 @@ class Compiled(Staged):
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Trace a call without running it."""
-        from loopgrad.driver import compiler
+        from loopgrad.driver import showing
 
-        return Lowered(compiler.trace_to_text(self._program, args, kwargs), self._target)
+        return Lowered(showing.trace_to_text(self._program, args, kwargs), self._target)
 
     def export(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
         """Write an artifact for such a call. `loopgrad.runtime.load` runs it with no compiler.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from loopgrad.errors import Error
 
 
+@functools.cache
 def dtype_named(name: str) -> np.dtype[Any]:
     if name != "bfloat16":
         return np.dtype(name)

@@ -23,12 +23,11 @@ def sink_reshapes(b: Builder, block: ir.Block) -> None:
     It then captures a tensor under one shape, and needs one cotangent for it. A reshape can be a
     copy, so none moves into a loop.
     """
-    for op in reversed(list(walk.nested(block))):
-        if op.name in tensor.RESHAPES:
-            for user, number in walk.uses(op.result):
-                if _is_in_branch_of(user, op.block):
-                    with b.before(user):
-                        user.operands[number] = b.clone(op, {}).result
+    for op in reversed(walk.find(block, *tensor.RESHAPES)):
+        for user, number in walk.uses(op.result):
+            if _is_in_branch_of(user, op.block):
+                with b.before(user):
+                    user.operands[number] = b.clone(op, {}).result
 
 
 def expand_into_loops(b: Builder, block: ir.Block, active: Set[ir.Value], *, gathers: bool) -> bool:
@@ -37,8 +36,8 @@ def expand_into_loops(b: Builder, block: ir.Block, active: Set[ir.Value], *, gat
     Those are products, extrema with an active start and, if `gathers`, gathers from active tensors.
     """
     changed = False
-    for op in list(walk.nested(block)):
-        if op.name == "linalg.generic" and op.result in active:
+    for op in walk.find(block, "linalg.generic"):
+        if op.result in active:
             parsed = generic.parse(b, op)
             work = parsed.generic
             reads = (each.result for each in parsed.code if each.name == "tensor.extract")
@@ -107,7 +106,7 @@ def count_steps(function: ir.Operation) -> dict[ir.Block, int]:
     Gives each one's first block, and the lane that counts its steps. A loop with tapes stays.
     """
     found = {}
-    loops = [op for op in walk.nested(walk.body(function)) if op.name == "scf.while"]
+    loops = walk.find(walk.body(function), "scf.while")
     with Builder(walk.body(function), function.location) as b:
         for op in reversed(loops):
             if not any(map(is_tape, (*walk.operands(op), *walk.results(op)))):

@@ -6,7 +6,7 @@ import dataclasses
 import inspect
 from typing import Any, NamedTuple
 
-from loopgrad.driver import compiler  # noqa: F401  (defining a pass registers it)
+from loopgrad.driver import compiler, pipeline  # noqa: F401  (defining a pass registers it)
 from loopgrad.ir.passes import REGISTRY
 
 

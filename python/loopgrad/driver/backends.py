@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+from collections.abc import Iterator
 
 from mlir import ir
 
@@ -11,7 +12,7 @@ from loopgrad.fusion.splitting import IsolateProducts, SplitSums
 from loopgrad.hardware.description import Hardware
 from loopgrad.hardware.devices import Accelerator, Gpu, Npu
 from loopgrad.ir import walk
-from loopgrad.ir.passes import run_pipeline
+from loopgrad.ir.passes import diagnosed, run_pipeline, run_upstream
 from loopgrad.memory.bufferize import PlanBuffers
 from loopgrad.runtime.device.program import Task
 from loopgrad.schedule.choose import ChoosePlans
@@ -19,7 +20,7 @@ from loopgrad.schedule.counters import TimeKernels
 from loopgrad.schedule.nest import ApplyPlans
 from loopgrad.schedule.packing import PackWeights
 from loopgrad.targets.cpu import codegen
-from loopgrad.targets.cpu.lower import CHECKS, TO_LLVM, LowerToCpu
+from loopgrad.targets.cpu.lower import CHECKS, TO_LLVM, LowerToCpu, in_parts
 from loopgrad.targets.device import program
 from loopgrad.targets.device.addresses import LowerToAddresses
 from loopgrad.targets.device.counters import LowerCounters
@@ -88,18 +89,32 @@ class _Cpu(Backend):
     def showing_plans(self) -> list[str]:
         return [ApplyPlans.name]
 
+    def _apply_plans(self, module: ir.Operation) -> None:
+        run_pipeline(module, [*[TimeKernels.name] * self.target.is_profiled, ApplyPlans.name])
+
     def _lower(self, module: ir.Operation) -> None:
-        nests = [*[TimeKernels.name] * self.target.is_profiled, ApplyPlans.name]
-        run_pipeline(module, [*nests, self._for_target(LowerToCpu.name), *TO_LLVM])
+        self._apply_plans(module)
+        run_pipeline(module, [self._for_target(LowerToCpu.name), *TO_LLVM])
+
+    def _parts(self, module: ir.Operation) -> Iterator[ir.Module]:
+        self._apply_plans(module)
+        with diagnosed():
+            for part in in_parts(module, self._hardware):
+                part.operation.verify()
+                run_upstream(part.operation, *TO_LLVM)
+                yield part
 
     def text(self, module: ir.Operation) -> str:
         self._lower(module)
         return str(module)
 
     def emit(self, module: ir.Operation, symbol: str) -> tuple[bytes, list[ir.Attribute]]:
-        self._lower(module)
-        checks = list(module.attributes[CHECKS][symbol])
-        return codegen.emit(module, self._hardware), checks
+        if self.target.is_exported:
+            self._lower(module)
+            code = codegen.emit(module, self._hardware)
+        else:
+            code = codegen.emit_all(self._parts(module), self._hardware)
+        return code, list(module.attributes[CHECKS][symbol])
 
 
 class _Device(Backend):

@@ -45,8 +45,10 @@ def _compiler_version() -> str:
 
     digest = hashlib.sha256(_compiler.LLVM_VERSION.encode())
     package = Path(__file__).parents[1]
-    for path in sorted([*package.rglob("*.py"), *package.glob("targets/gpu/preludes/*.h")]):
-        digest.update(path.read_bytes())
+    for folder, _, names in sorted(os.walk(package)):
+        for name in sorted(name for name in names if name.endswith((".py", ".h"))):
+            with open(os.path.join(folder, name), "rb", buffering=0) as file:
+                digest.update(file.read())
     for module in (_compiler, _native):
         status = os.stat(inspect.getfile(module))
         digest.update(f"{status.st_size} {status.st_mtime_ns}".encode())

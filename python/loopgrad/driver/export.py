@@ -76,7 +76,7 @@ def _cpu_parts(code: bytes, hardware: Hardware) -> tuple[str, bytes, dict[str, A
 
 
 def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -> None:
-    target = Target.named(target_name)
+    target = dataclasses.replace(Target.named(target_name), is_exported=True)
     with compiling():
         traced = _general_trace(program, args, kwargs)
         patterns = _Patterns(traced)

@@ -12,14 +12,14 @@ from mlir import ir
 
 from loopgrad._sizes import budget_bytes
 from loopgrad.autodiff.replay import budgets
-from loopgrad.driver import cache, pipeline, plans
+from loopgrad.driver import cache, plans
 from loopgrad.driver.target import Target
 from loopgrad.frontend import entry
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Description, Hardware
 from loopgrad.ir import _compiler
 from loopgrad.ir.context import compiling
-from loopgrad.runtime import _native
+from loopgrad.runtime import _native, bundles
 from loopgrad.runtime.device.function import Function as DeviceFunction
 from loopgrad.runtime.executable import Exceptions, Executable, Function
 from loopgrad.runtime.profile import Observation
@@ -51,7 +51,7 @@ def link(
 ) -> Function:
     if not isinstance(target.hardware, Hardware):
         return executable.on_device(exceptions, memory_limit)
-    library = _compiler.Library(executable.code, executable.symbol)
+    library = _compiler.Library(bundles.split(executable.code), executable.symbol)
     return executable.bind(library.address, library, target.threads, exceptions, memory_limit)
 
 
@@ -101,6 +101,8 @@ class Code:
         key = cache.key_for(self.text, *settings)
         executable = cache.load(key)
         if executable is None or executable.plans != target.plans.digest(executable.kernels):
+            from loopgrad.driver import pipeline  # The passes take long to import.
+
             module = ir.Module.parse(self.text) if module is None else module
             executable = pipeline.build(module.operation, entry.ENTRY, target)
             cache.store(key, executable)

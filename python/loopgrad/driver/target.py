@@ -19,6 +19,8 @@ class Target:
     memory: int = 0
     """The budget of the gradients that have none, or 0 if they store all that they need."""
     is_profiled: bool = False
+    is_exported: bool = False
+    """Whether a CPU's code must be one object file."""
     plans: Plans = field(default_factory=Plans)
 
     @staticmethod

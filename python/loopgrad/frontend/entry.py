@@ -22,7 +22,7 @@ from loopgrad.frontend import (  # noqa: F401  They fill the tables.
 from loopgrad.frontend.binder import Binder
 from loopgrad.frontend.guards import Guards
 from loopgrad.frontend.interpreter import Interpreter
-from loopgrad.frontend.numpy_library import special
+from loopgrad.frontend.numpy_library import conversion, special
 from loopgrad.frontend.overflows import Overflows
 from loopgrad.frontend.recursion import Outline, Plan
 from loopgrad.frontend.results import Results
@@ -166,6 +166,7 @@ def trace(
 ) -> Traced:
     """Trace a call. `history` is kept by the caller between traces of one program."""
     special.register()
+    conversion.register_scalar_types()
     traced = _until_settled(program, args, kwargs, plan := Plan(), history)
     if plan.suspect is None:
         return traced

@@ -20,7 +20,7 @@ from loopgrad.frontend.storage import Sameness, Storage
 from loopgrad.frontend.trace import Origins, current, prefer_static, refuse
 from loopgrad.ir import tensor, walk
 from loopgrad.ir.index import HIGHEST, LOWEST, Index, is_
-from loopgrad.ir.types import DTYPES, ELEMENTS, element_of, is_tensor, shape_of
+from loopgrad.ir.types import DTYPES, element_of, element_with, is_tensor, shape_of
 from loopgrad.ops import creation, elementwise
 
 DType = np.dtype[Any]
@@ -56,14 +56,14 @@ def method(*names: str) -> Callable[[_Function], _Function]:
 
 def element_for(dtype: Any) -> str:
     """The IR element type of a dtype, or of anything that names one."""
-    found = ELEMENTS.get(np.dtype(dtype).newbyteorder("="))
-    if found is None:
+    try:
+        return element_with(np.dtype(dtype).newbyteorder("="))
+    except KeyError:
         raise CompileError(
             f"the type {np.dtype(dtype)} is not supported",
             "use float16, bfloat16, float32, float64, int32, int64 or bool, converting with "
             "`.astype(...)`",
-        )
-    return found
+        ) from None
 
 
 class Traced:

@@ -255,7 +255,7 @@ def _sink_sums(loop: _Loop) -> None:
 
 def _loops(block: ir.Block) -> list[ir.Operation]:
     """The counted loops under a block, inner ones first."""
-    return [op for op in reversed(list(walk.nested(block))) if op.name == "scf.for"]
+    return walk.find(block, "scf.for")[::-1]
 
 
 class BatchProducts(Pass):

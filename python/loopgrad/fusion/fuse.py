@@ -59,7 +59,7 @@ def _emit(b: Builder, graph: Graph, item: grouping.Item, outputs: list[ir.Value]
 
 
 def _finish_derivatives(b: Builder, entry: ir.Block) -> None:
-    for op in list(walk.nested(entry)):
+    for op in walk.find(entry, "diff"):
         if op.name == "diff.stop_gradient":
             b.replace(op, walk.operands(op))
         elif traits.is_call(op) and op.name != "diff.invoke":

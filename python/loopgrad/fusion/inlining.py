@@ -105,7 +105,7 @@ class Graph:
 
     def __init__(self, b: Builder, entry: ir.Block) -> None:
         self._b = b
-        found = [op for op in walk.nested(entry) if op.name == "linalg.generic"]
+        found = walk.find(entry, "linalg.generic")
         self.nodes = {op.result: Node(op, generic.parse(b, op)) for op in found}
         self._readers: dict[ir.Value, list[tuple[Node, Access, bool]]] = {}
         for node in self.nodes.values():

@@ -195,16 +195,16 @@ def _merge_shifts(b: Builder, run: Sequence[_Update]) -> bool:
 
 def _merge_all_shifts(b: Builder, entry: ir.Block) -> None:
     merged: set[ir.Operation] = set()
-    for op in reversed(list(walk.nested(entry))):
-        if op.name == "tensor.insert_slice" and op not in merged:
+    for op in reversed(walk.find(entry, "tensor.insert_slice")):
+        if op not in merged:
             run = _run_ending_at(b, op)
             if len(run) > 1 and _merge_shifts(b, run):
                 merged.update(update.op for update in run)
 
 
 def _refill_all(b: Builder, entry: ir.Block) -> None:
-    for op in list(walk.nested(entry)):
-        if op.name == "linalg.generic" and (scalar := tensor.filler(b, op.result)) is not None:
+    for op in walk.find(entry, "linalg.generic"):
+        if (scalar := tensor.filler(b, op.result)) is not None:
             _refill(b, op, scalar)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -37,6 +38,7 @@ Access = tuple[Expr, ...]
 """An expression for each axis of an operand."""
 
 
+@functools.cache
 def dim(dimension: int) -> Expr:
     return Expr(((dimension, 1),))
 
@@ -54,12 +56,18 @@ def access(dimensions: Iterable[int]) -> Access:
     return tuple(dim(d) for d in dimensions)
 
 
+@functools.cache
 def identity(rank: int) -> Access:
     return access(range(rank))
 
 
 def compose(outer: Access, inner: Sequence[Expr]) -> Access:
     """`outer`, with each dimension replaced by the expression that `inner` has for it."""
+    return _composed(tuple(outer), tuple(inner))
+
+
+@functools.lru_cache(maxsize=4096)
+def _composed(outer: Access, inner: Access) -> Access:
     return tuple(expr.substitute(inner) for expr in outer)
 
 

@@ -14,10 +14,10 @@ from loopgrad.ir import _compiler, walk
 from loopgrad.ir.index import IndexMath
 from loopgrad.ir.types import (
     DTYPES,
-    ELEMENTS,
     HALVES,
     describe,
     element_of,
+    element_with,
     integer_attr,
     is_float,
     named,
@@ -215,7 +215,7 @@ class Builder:
 
     def array(self, data: np.ndarray[Any, Any]) -> ir.Value:
         """A constant tensor."""
-        element = ELEMENTS[data.dtype]
+        element = element_with(data.dtype)
         assert element not in HALVES, "see `ops.creation.constant`"
         type_ = tensor_type(data.shape, element)
         return self._literal(ir.DenseElementsAttr.get(np.ascontiguousarray(data)), type_)
@@ -231,9 +231,10 @@ class Builder:
         """The value of a scalar constant."""
         if isinstance(value, ir.BlockArgument):  # Not remembered: arguments do get erased.
             return None
-        if value not in self._numbers:
-            self._numbers[value] = walk.constant(value)
-        return self._numbers[value]
+        try:
+            return self._numbers[value]
+        except KeyError:
+            return self._numbers.setdefault(value, walk.constant(value))
 
     def like(self, value: ir.Value | Number, model: ir.Value) -> ir.Value:
         """`value`, which becomes a constant of `model`'s type if it is a Python number."""

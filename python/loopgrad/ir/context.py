@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import os
 import sys
 import threading
@@ -31,7 +32,6 @@ os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
 
-# Otherwise the bindings look for our op classes in vain, again for each op that they wrap.
 _cext.globals.append_dialect_search_prefix("loopgrad.ir.dialects")
 
 
@@ -73,9 +73,32 @@ def _deep_stack() -> Iterator[None]:
 
 
 @contextmanager
+def _without_overheads() -> Iterator[None]:
+    """No op classes, which are slow to import and to make and which nothing here uses.
+
+    No collection of cycles either: it would keep walking the objects that a pass is working on.
+    """
+    prefixes, collects = _cext.globals.dialect_search_modules, gc.isenabled()
+    _cext.globals.dialect_search_modules = []
+    gc.disable()
+    try:
+        yield
+    finally:
+        _cext.globals.dialect_search_modules = prefixes
+        if collects:
+            gc.enable()
+
+
+@contextmanager
 def compiling(foreign: ir.Context | None = None) -> Iterator[None]:
     """Enter our context, or one that loopgrad-opt made. One thread compiles at a time."""
-    with _lock, foreign or own_context(), ir.Location.unknown(), _deep_stack():
+    with (
+        _lock,
+        foreign or own_context(),
+        ir.Location.unknown(),
+        _deep_stack(),
+        _without_overheads(),
+    ):
         try:
             yield
         finally:

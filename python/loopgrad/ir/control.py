@@ -151,36 +151,6 @@ def count_trips(b: Builder, op: ir.Operation) -> tuple[ir.Value, ir.Operation]:
     return first, extend(b, op, [b.index.value(0)], [[first], [following]])[0]
 
 
-def narrow(b: Builder, op: ir.Operation, dropped: Sequence[Lane]) -> ir.Operation:
-    """Replace a structured op by one without some lanes, whose targets must have no uses."""
-    removed: dict[ir.Operation, set[int]] = {op: set()}
-    targets = {target for lane in dropped for target in lane.targets}
-    for lane in dropped:
-        for source, number in lane.sources:
-            removed.setdefault(source, set()).add(number)
-
-    def remaining(source: ir.Operation) -> Values:
-        return [v for k, v in enumerate(walk.operands(source)) if k not in removed[source]]
-
-    for end in removed:
-        if end != op:
-            with b.before(end):
-                b.op(end.name, remaining(end))
-            b.discard(end)
-    blocks = walk.blocks(op)
-    kept = [result for result in walk.results(op) if result not in targets]
-    with b.before(op):
-        new = b.adopt(op.name, remaining(op), walk.types(kept), blocks)
-    for old, result in zip(kept, walk.results(new), strict=True):
-        old.replace_all_uses_with(result)
-    b.discard(op)
-    for block in walk.blocks(new):
-        for number, argument in reversed(list(enumerate(walk.arguments(block)))):
-            if argument in targets:
-                block.erase_argument(number)
-    return new
-
-
 def static_trips(op: ir.Operation) -> int | None:
     """The trip count of a counted loop with constant bounds."""
     if op.name != "scf.for":

@@ -32,18 +32,7 @@ def result_types(function: ir.Operation) -> list[ir.Type]:
 
 def calls(function: ir.Operation) -> list[ir.Operation]:
     """The ops of `diff` in a function that run other functions."""
-    found = []
-
-    def visit(block: ir.Block) -> None:
-        for op in walk.ops(block):
-            if op.name.startswith("scf."):
-                for inner in walk.blocks(op):
-                    visit(inner)
-            elif traits.is_call(op):
-                found.append(op)
-
-    visit(walk.body(function))
-    return found
+    return [op for op in walk.find(walk.body(function), "diff") if traits.is_call(op)]
 
 
 def reachable(starts: Sequence[ir.Operation]) -> Iterator[ir.Operation]:

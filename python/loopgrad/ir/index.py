@@ -46,9 +46,14 @@ class IndexMath:
         self._b = builder
         self._ranges: dict[ir.Value, Range] = {}
         self._forms: dict[ir.Value, _Linear] = {}
+        self._constants: dict[int, ir.Value] = {}
 
     def value(self, x: Index) -> ir.Value:
-        return self._b.constant(x, "index") if isinstance(x, int) else x
+        if not isinstance(x, int):
+            return x
+        if x not in self._constants:
+            self._constants[x] = self._b.constant(x, "index")
+        return self._constants[x]
 
     def fold(self, x: Index) -> Index:
         """An int if `x` is a constant."""

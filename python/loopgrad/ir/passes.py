@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import traceback
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, dataclass_transform
 
 from mlir import ir
@@ -141,15 +142,24 @@ def compile_error(error: ir.MLIRError) -> CompileError:
     return _error_at(first.location, first.message)
 
 
+@contextlib.contextmanager
+def diagnosed() -> Iterator[None]:
+    """Make a CompileError of what a pass or the verifier finds wrong."""
+    try:
+        yield
+    except InvalidIR as error:
+        raise _error_at(error.location, str(error)) from None
+    except ir.MLIRError as error:
+        raise compile_error(error) from None
+
+
 def run_pipeline(module: ir.Operation, passes: Sequence[str]) -> None:
     """Run passes, ours or upstream's, given as in a textual pipeline. Each output is verified."""
     _failures.append([])
-    try:
-        PassManager.parse(f"builtin.module({','.join(passes)})").run(module)
-    except ir.MLIRError as error:
-        cause = next(iter(_failures[-1]), None)
-        if isinstance(cause, InvalidIR):
-            raise _error_at(cause.location, str(cause)) from None
-        raise cause or compile_error(error) from None
-    finally:
-        _failures.pop()
+    with diagnosed():
+        try:
+            PassManager.parse(f"builtin.module({','.join(passes)})").run(module)
+        except ir.MLIRError as error:
+            raise next(iter(_failures[-1]), error) from None
+        finally:
+            _failures.pop()

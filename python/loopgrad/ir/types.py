@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,17 +19,33 @@ Shape = tuple[int | None, ...]
 DYNAMIC = -(2**63)
 """How MLIR marks a dynamic entry in a list of static integers."""
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    "index": np.dtype(np.int64),
-    "i1": np.dtype(np.bool_),
-    "i32": np.dtype(np.int32),
-    "i64": np.dtype(np.int64),
-    "f16": np.dtype(np.float16),
-    "bf16": dtype_named("bfloat16"),
-    "f32": np.dtype(np.float32),
-    "f64": np.dtype(np.float64),
+_NUMPY_NAMES = {
+    "index": "int64",
+    "i1": "bool",
+    "i32": "int32",
+    "i64": "int64",
+    "f16": "float16",
+    "bf16": "bfloat16",
+    "f32": "float32",
+    "f64": "float64",
 }
-ELEMENTS = {dtype: name for name, dtype in DTYPES.items() if name != "index"}
+_ELEMENTS = {name: element for element, name in _NUMPY_NAMES.items() if element != "index"}
+
+
+class _Dtypes(Mapping[str, np.dtype[Any]]):
+    """Each is made on first use, since importing ml_dtypes can take a second."""
+
+    def __getitem__(self, element: str) -> np.dtype[Any]:
+        return dtype_named(_NUMPY_NAMES[element])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_NUMPY_NAMES)
+
+    def __len__(self) -> int:
+        return len(_NUMPY_NAMES)
+
+
+DTYPES = _Dtypes()
 HALVES = frozenset(("f16", "bf16"))
 """These only store numbers. Arithmetic on them is done in f32."""
 
@@ -59,8 +76,18 @@ def is_float(element: str) -> bool:
     return element.startswith(("f", "bf"))
 
 
+@functools.cache
 def itemsize(element: str) -> int:
     return DTYPES[element].itemsize
+
+
+@functools.cache
+def element_with(dtype: np.dtype[Any]) -> str:
+    """The element type of a dtype in native byte order. Raises KeyError if there is none."""
+    element = _ELEMENTS[dtype.name]
+    if dtype != DTYPES[element]:
+        raise KeyError(dtype)
+    return element
 
 
 @cached

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from mlir import ir
 
+from loopgrad.ir import _compiler
+from loopgrad.ir.context import cached
 from loopgrad.ir.types import describe
 
 
@@ -56,6 +58,17 @@ def nested(block: ir.Block) -> Iterator[ir.Operation]:
             yield from nested(inner)
 
 
+def find(block: ir.Block, *names: str) -> list[ir.Operation]:
+    """Those of `nested` that have one of the names, or are of such a dialect. It is much faster."""
+    return list(map(ir.Operation._CAPICreate, _compiler.find_operations(block, names)))
+
+
+def elements_under(op: ir.Operation) -> set[str]:
+    """The element types of all that an operation and those inside it define."""
+    found = (ir.Type._CAPICreate(each).maybe_downcast() for each in _compiler.types_under(op))
+    return {describe(type_).element for type_ in found}
+
+
 def definer(value: ir.Value, name: str | None = None) -> ir.Operation | None:
     """The operation that gives `value`. None if it has none, or none of the given name."""
     if not isinstance(value, ir.OpResult):
@@ -95,20 +108,10 @@ def uses(value: ir.Value) -> list[tuple[ir.Operation, int]]:
 
 def free_values(inside: Iterable[ir.Block]) -> list[ir.Value]:
     """The values that the blocks use but do not define, in order of first use."""
-    defined: set[ir.Value] = set()
-    free: dict[ir.Value, None] = {}
-
-    def visit(block: ir.Block) -> None:
-        defined.update(arguments(block))
-        for op in ops(block):
-            free.update((value, None) for value in operands(op) if value not in defined)
-            for inner in blocks(op):
-                visit(inner)
-            defined.update(results(op))
-
-    for block in inside:
-        visit(block)
-    return list(free)
+    return [
+        (ir.OpResult if is_result else ir.BlockArgument)(ir.Value._CAPICreate(value))
+        for value, is_result in _compiler.free_values(inside)
+    ]
 
 
 def reads(op: ir.Operation) -> list[ir.Value]:
@@ -124,12 +127,12 @@ class Reads(dict[ir.Operation, list[ir.Value]]):
 
     def __missing__(self, op: ir.Operation) -> list[ir.Value]:
         free: dict[ir.Value, None] = {}
-        for block in blocks(op):
+        for block in blocks(op) if op.name.startswith("scf.") else ():
             defined = set(arguments(block))
             for inner in ops(block):
                 free.update((value, None) for value in self[inner] if value not in defined)
                 defined.update(results(inner))
-        self[op] = [*operands(op), *free]
+        self[op] = [*operands(op), *free] if op.name.startswith("scf.") else reads(op)
         return self[op]
 
 
@@ -143,8 +146,12 @@ def constant(value: ir.Value) -> int | float | bool | None:
 
 
 def integers(op: ir.Operation, attribute: str) -> list[int]:
-    array = op.attributes[attribute]
-    return [array[k] for k in range(len(array))]
+    return list(_integers(op.attributes[attribute]))
+
+
+@cached
+def _integers(array: ir.Attribute) -> tuple[int, ...]:
+    return tuple(array[k] for k in range(len(array)))
 
 
 def functions(module: ir.Operation) -> dict[str, ir.Operation]:

@@ -275,11 +275,10 @@ def _origin(value: ir.Value) -> ir.Value:
 
 def _separate_empties(b: Builder, entry: ir.Block) -> None:
     """Give each use of a tensor.empty its own, so that each can be given memory early."""
-    for op in list(walk.nested(entry)):
-        if op.name == "tensor.empty":
-            for user, number in walk.uses(op.result)[1:]:
-                with b.before(op):
-                    user.operands[number] = b.clone(op, {}).result
+    for op in walk.find(entry, "tensor.empty"):
+        for user, number in walk.uses(op.result)[1:]:
+            with b.before(op):
+                user.operands[number] = b.clone(op, {}).result
 
 
 class PlanBuffers(Pass):

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from loopgrad.ir import generic
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
-from loopgrad.ir.types import ELEMENTS, HALVES
+from loopgrad.ir.types import HALVES, element_with
 from loopgrad.ops import elementwise
 
 
@@ -35,7 +35,7 @@ def band(b: Builder, rows: Index, columns: Index, predicate: str, diagonal: Inde
 
 def constant(b: Builder, data: NDArray[Any]) -> ir.Value:
     """MLIR's bindings cannot pass all 16-bit floats, so those are kept in 32."""
-    element = ELEMENTS[data.dtype]
+    element = element_with(data.dtype)
     return elementwise.convert(
         b, b.array(data.astype(np.float32) if element in HALVES else data), element
     )

@@ -59,7 +59,7 @@ Exceptions = Mapping[str, type[BaseException]]
 @dataclass(frozen=True)
 class Executable:
     code: bytes
-    """A CPU's object file or shared library, or an accelerator's `Program`."""
+    """A CPU's bundle of object files, or an artifact's library, or an accelerator's `Program`."""
     symbol: str
     arguments: Sequence[Port]
     results: Sequence[Port]

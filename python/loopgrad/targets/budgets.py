@@ -15,9 +15,7 @@ _TOO_SMALL = "the memory budget is too small: the least that works is {} bytes"
 
 def mark_lone_budget(functions: Sequence[ir.Operation]) -> None:
     """A budget that is opened only once can be reported too small at once."""
-    found = [
-        op for each in functions for op in walk.nested(walk.body(each)) if op.name == "diff.budget"
-    ]
+    found = [op for each in functions for op in walk.find(walk.body(each), "diff.budget")]
     if len(found) == 1:
         around = [*walk.enclosing(found[0])]
         function = (around[-1] if around else found[0]).parent.operation

@@ -57,11 +57,6 @@ def _widen(b: Builder, op: ir.Operation, unrounded: dict[ir.Value, ir.Value]) ->
     return rounded
 
 
-def has_halves(op: ir.Operation) -> bool:
-    """A quick test, which may say yes in vain."""
-    return "f16" in op.get_asm(assume_verified=True, large_elements_limit=1)
-
-
 class WidenHalves(Pass):
     """Compute with f16 and bf16 in f32, and round each result, as NumPy does.
 
@@ -72,7 +67,9 @@ class WidenHalves(Pass):
     native: int = option(0, "1 if the hardware adds and multiplies f16, with the same results")
 
     def run(self, module: ir.Operation) -> None:
-        for function in filter(has_halves, structured_functions(module)):
+        for function in structured_functions(module):
+            if HALVES.isdisjoint(walk.elements_under(function)):
+                continue
             found = [op for op in walk.nested(walk.body(function)) if _needs_widening(op)]
             found = [op for op in found if not (self.native and _is_basic(op))]
             unrounded: dict[ir.Value, ir.Value] = {}

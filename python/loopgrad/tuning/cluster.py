@@ -87,7 +87,7 @@ class ClusterBench:
             del self._restarts[actor]
 
     def _ready(self, deadline: float) -> list[Any]:
-        """The actors that can take a share, the most reliable first. It waits until there is one."""
+        """The actors that can take a share, the most reliable first. It waits for one."""
         while True:
             self._note_restarts()
             if ready := [actor for actor in self._losses if actor not in self._restarts]:

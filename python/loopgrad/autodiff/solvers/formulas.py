@@ -12,7 +12,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from loopgrad.ir import affine, generic, tensor
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import DTYPES, ELEMENTS, element_of, is_tensor, shape_of
+from loopgrad.ir.types import DTYPES, element_of, element_with, is_tensor, shape_of
 from loopgrad.ops import elementwise, reduce, scalar
 
 
@@ -41,7 +41,7 @@ class Term(NDArrayOperatorsMixin):
     ) -> Term:
         """All tensors have the same extents, so nothing is checked."""
         b = self.b
-        common = ELEMENTS[np.result_type(*(getattr(x, "dtype", x) for x in operands))]
+        common = element_with(np.result_type(*(getattr(x, "dtype", x) for x in operands)))
         values = [*first, *(value_of(b, x, common) for x in operands)]
         return Term(b, each(b, function, values))
 
@@ -64,4 +64,4 @@ def value_of(b: Builder, term: Any, element: str | None = None) -> ir.Value:
     """A term or a number, converted to `element` if that is given."""
     if isinstance(term, Term):
         return elementwise.convert(b, term.value, element or element_of(term.value))
-    return b.constant(term, element or ELEMENTS[term.dtype])
+    return b.constant(term, element or element_with(term.dtype))

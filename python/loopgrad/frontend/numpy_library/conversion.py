@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,7 @@ from loopgrad.frontend.values import (
     to_ir,
     wrap,
 )
-from loopgrad.ir.types import DTYPES, ELEMENTS, element_of
+from loopgrad.ir.types import DTYPES, element_of
 from loopgrad.ops import elementwise, layout
 
 
@@ -119,8 +120,12 @@ def _scalar(dtype: Any, x: Any = 0) -> Any:
     return found if found.ndim else wrap(found.read())
 
 
-for _dtype in ELEMENTS:
-    provides(_dtype.type)(functools.partial(_scalar, _dtype))
+def register_scalar_types() -> None:
+    """Call this before each trace. bfloat16 can be met only once ml_dtypes has been imported."""
+    for element in DTYPES:
+        if element != "bf16" or "ml_dtypes" in sys.modules:
+            if (dtype := DTYPES[element]).type not in FUNCTIONS:
+                provides(dtype.type)(functools.partial(_scalar, dtype))
 
 
 @provides(np.astype, method="astype")

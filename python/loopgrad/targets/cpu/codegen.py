@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+
 from mlir import ir
 
+from loopgrad import _cores
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Hardware
 from loopgrad.ir import _compiler
+from loopgrad.runtime import bundles
 
 # Kernels arrive vectorized and unrolled, so this is much less than -O2. It leaves out the SLP
 # vectorizer, which puts shuffles on the critical path of scalar recurrences. The loop vectorizer
@@ -31,7 +36,21 @@ def _triple(hardware: Hardware) -> str:
     return f"{hardware.architecture}-unknown-linux-gnu"
 
 
+def _machine(hardware: Hardware) -> tuple[str, str, str]:
+    return _triple(hardware), hardware.llvm_cpu, hardware.llvm_features
+
+
 def emit(module: ir.Operation, hardware: Hardware, *, assembly: bool = False) -> bytes:
     """An object file, or assembly text."""
-    machine = _triple(hardware), hardware.llvm_cpu, hardware.llvm_features
-    return bytes(_compiler.emit_code(module, *machine, _LLVM_PIPELINE, assembly))
+    return _compiler.LlvmModule(module).emit(_machine(hardware), _LLVM_PIPELINE, assembly)
+
+
+def emit_all(modules: Iterable[ir.Module], hardware: Hardware) -> bytes:
+    """A bundle of object files. Other threads compile each module as soon as it has come."""
+    settings = _machine(hardware), _LLVM_PIPELINE, False
+    pool = ThreadPoolExecutor(_cores.usable_cores())
+    try:
+        jobs = [pool.submit(_compiler.LlvmModule(x.operation).emit, *settings) for x in modules]
+        return bundles.join([job.result() for job in jobs])
+    finally:
+        pool.shutdown(cancel_futures=True)

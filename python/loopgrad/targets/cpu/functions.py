@@ -139,14 +139,14 @@ class FunctionLowering(NestLowering, Views):
             return self.nest(op)
         captured = Captures(self, op)
 
-        def define(b: Builder, call: ir.Value, *given: ir.Value) -> None:
+        def define(library: Library, b: Builder, call: ir.Value, *given: ir.Value) -> None:
             b.location = op.location
-            inner = FunctionLowering(b, self.library, call, self._checks)
+            inner = FunctionLowering(b, library, call, self._checks)
             captured.give_to(inner, iter(given))
             inner.nest(op)
 
-        name, operands = f"nest.{captured.fingerprint()}", [self._call, *captured.values]
-        self.library.call(self.b, name, operands, define, ("noinline",))
+        operands = [self._call, *captured.values]
+        self.library.call_nest(self.b, captured.fingerprint(), operands, define)
 
     def _count_dynamic_work(self, op: ir.Operation) -> None:
         """Count the elements of the arrays that an op touches, where only the run knows them."""

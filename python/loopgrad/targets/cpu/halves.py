@@ -84,6 +84,8 @@ def _as_bits(type_: ir.Type) -> ir.Type:
 
 def retype_bfloats(module: ir.Operation) -> None:
     """In a lowered module, let integers stand for bf16. LLVM converts one even to select it."""
+    if "bf16" not in walk.elements_under(module):
+        return
     for op in walk.nested(walk.body(module)):
         values = [
             *walk.results(op),

@@ -8,7 +8,6 @@ item is a scalar, a vector, or a Linear index that is kept as a formula until it
 from __future__ import annotations
 
 import itertools
-from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -30,11 +29,14 @@ class Linear(NamedTuple):
     per_lane: int = 0
 
     def plus(self, other: Linear, weight: int = 1) -> Linear:
-        terms = dict(self.terms)
-        for scalar, factor in other.terms:
-            terms[scalar] = wrapped(terms.get(scalar, 0) + weight * factor)
+        terms = self.terms
+        if other.terms:
+            sums = dict(terms)
+            for scalar, factor in other.terms:
+                sums[scalar] = wrapped(sums.get(scalar, 0) + weight * factor)
+            terms = tuple([term for term in sums.items() if term[1]])
         return Linear(
-            tuple(term for term in terms.items() if term[1]),
+            terms,
             wrapped(self.offset + weight * other.offset),
             wrapped(self.per_lane + weight * other.per_lane),
         )
@@ -71,7 +73,7 @@ class Spread(NamedTuple):
     items: dict[tuple[int, ...], Item]
 
     def at(self, copy: Copy) -> Item:
-        return self.items[tuple(copy[group] for group in self.groups)]
+        return self.items[tuple(map(copy.__getitem__, self.groups))]
 
 
 def uniform(item: Item) -> Spread:
@@ -92,7 +94,7 @@ def mask_of(copy: Copy) -> Mask | None:
 
 
 def lanes_of(copy: Copy | Sequence[Group]) -> int:
-    return max((group.lanes for group in copy), default=0)
+    return max([group.lanes for group in copy]) if copy else 0
 
 
 def is_irregular(item: Item) -> bool:
@@ -109,19 +111,20 @@ class Items:
 
     def __init__(self, b: Builder) -> None:
         self.b = b
-        self._made: ChainMap[Hashable, ir.Value] = ChainMap()
+        self._made: dict[Hashable, ir.Value] = {}
 
     @contextmanager
     def inside(self, block: ir.Block) -> Iterator[None]:
-        self._made = self._made.new_child()
+        outside = len(self._made)
         with self.b.at(block):
             yield
-        self._made = self._made.parents
+        while len(self._made) > outside:
+            self._made.popitem()
 
     def once(self, key: Hashable, make: Callable[[], ir.Value]) -> ir.Value:
-        if key not in self._made:
-            self._made[key] = make()
-        return self._made[key]
+        if (found := self._made.get(key)) is None:
+            found = self._made[key] = make()
+        return found
 
     def linear(self, item: Item | int) -> Linear:
         """An index that is not irregular, as a formula."""

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import functools
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -11,14 +14,28 @@ from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.types import named
 
+# The most math functions to inline in one function. LLVM's time grows faster than its size.
+_MAX_INLINED = 256
+
 Definition = Callable[..., Sequence[ir.Value] | None]
 """Takes a builder and the arguments, and gives the results."""
+
+
+class Nest(NamedTuple):
+    """A function that is called already, and can be defined later in any module."""
+
+    name: str
+    inputs: list[ir.Type]
+    body: Callable[..., None]
+    """Takes that module's library, a builder and the arguments."""
 
 
 class Library:
     def __init__(self, module: ir.Operation, hardware: Hardware) -> None:
         self.module, self.hardware = module, hardware
         self._results: dict[str, list[ir.Type]] = {}
+        self._pure_calls = Counter[Builder]()
+        self.nests: dict[Hashable, Nest] = {}
 
     def define(
         self, name: str, inputs: Sequence[ir.Type], body: Definition, hints: Sequence[str] = ()
@@ -59,23 +76,47 @@ class Library:
             function = self.define(name, walk.types(operands), body, hints)
             if pure:
                 function.attributes["llvm.readnone"] = ir.UnitAttr.get()
-        callee = {"callee": ir.FlatSymbolRefAttr.get(name)}
-        return walk.results(b.op("func.call", operands, self._results[name], callee))
+        attributes = {"callee": ir.FlatSymbolRefAttr.get(name)}
+        self._pure_calls[b] += pure
+        if pure and self._pure_calls[b] > _MAX_INLINED:
+            attributes["no_inline"] = ir.UnitAttr.get()
+        return walk.results(b.op("func.call", operands, self._results[name], attributes))
+
+    def call_nest(
+        self, b: Builder, key: Hashable, operands: Sequence[ir.Value], body: Callable[..., None]
+    ) -> None:
+        """Call a function that all calls with this key share. It is left to `define_nest`."""
+        if key not in self.nests:
+            self.nests[key] = Nest(f"loopgrad.nest.{len(self.nests)}", walk.types(operands), body)
+        b.op("func.call", operands, [], {"callee": ir.FlatSymbolRefAttr.get(self.nests[key].name)})
+
+    def define_nest(self, nest: Nest, *, shared: bool = False) -> None:
+        """With `shared`, other modules can call it."""
+        body = functools.partial(nest.body, self)
+        function = self.define(nest.name, nest.inputs, body, ("noinline",))
+        if shared:
+            del function.attributes["llvm.linkage"]
+
+    def declare(
+        self, name: str, inputs: Sequence[ir.Type], results: Sequence[ir.Type] = ()
+    ) -> ir.Operation:
+        self._results[name] = list(results)
+        attributes = {
+            "sym_name": ir.StringAttr.get(name),
+            "sym_visibility": ir.StringAttr.get("private"),
+            "function_type": ir.TypeAttr.get(ir.FunctionType.get(list(inputs), list(results))),
+        }
+        place = ir.InsertionPoint(walk.body(self.module))
+        return ir.Operation.create(
+            "func.func", attributes=attributes, regions=1, ip=place
+        ).operation
 
     def call_external(self, b: Builder, name: str, operands: Sequence[ir.Value]) -> ir.Value:
         """Call a pure function of the C library, whose result has the type of its first operand."""
         result = operands[0].type
         if name not in self._results:
-            self._results[name] = [result]
-            signature = ir.FunctionType.get(walk.types(operands), [result])
-            attributes = {
-                "sym_name": ir.StringAttr.get(name),
-                "sym_visibility": ir.StringAttr.get("private"),
-                "function_type": ir.TypeAttr.get(signature),
-                "llvm.readnone": ir.UnitAttr.get(),
-            }
-            with b.at(walk.body(self.module)):
-                b.op("func.func", attributes=attributes, regions=1)
+            declared = self.declare(name, walk.types(operands), [result])
+            declared.attributes["llvm.readnone"] = ir.UnitAttr.get()
         return b.value("func.call", operands, result, {"callee": ir.FlatSymbolRefAttr.get(name)})
 
     def address_of(self, b: Builder, function: ir.Operation) -> ir.Value:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import deque
+from collections.abc import Iterator
+
 import numpy as np
 from mlir import ir
 
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Hardware
-from loopgrad.ir import walk
+from loopgrad.ir import _compiler, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.passes import Pass, option, structured_functions
 from loopgrad.ir.types import describe, integer_attr, named
@@ -23,13 +26,15 @@ CHECKS = "loopgrad.checks"
 
 TO_LLVM = [
     "convert-scf-to-cf",
-    *(f"convert-{name}-to-llvm" for name in "vector math arith cf func ub".split()),
+    "convert-to-llvm{allow-pattern-rollback=false}",
     "reconcile-unrealized-casts",
 ]
 """Upstream's passes that take our output to the LLVM dialect alone."""
 
+_PART_OPERATIONS = 800  # Smaller parts would spend more on their own copies of the helpers.
 
-def _lower_global(op: ir.Operation) -> None:
+
+def _lower_global(op: ir.Operation, into: ir.Operation) -> None:
     data, element = content_of(op), stored_as(describe(op.attributes["type"].value).element)
     size, data = data.size, data.astype(np.int8) if element == "i8" else data
     attributes = {
@@ -40,10 +45,28 @@ def _lower_global(op: ir.Operation) -> None:
         "linkage": ir.Attribute.parse("#llvm.linkage<private>"),
         "alignment": integer_attr(64),
     }
-    ir.Operation.create(
-        "llvm.mlir.global", attributes=attributes, regions=1, ip=ir.InsertionPoint(op)
-    )
+    place = ir.InsertionPoint.at_block_begin(walk.body(into))
+    ir.Operation.create("llvm.mlir.global", attributes=attributes, regions=1, ip=place)
     op.erase()
+
+
+def _lower_functions(module: ir.Operation, library: Library) -> None:
+    """Add the functions and constants to the library's module, but not the nests that they call."""
+    checks: list[ir.Attribute] = []  # Functions can call each other, so they share one list.
+    functions = structured_functions(module)
+    names = [function.attributes["sym_name"].value for function in functions]
+    budgets.mark_lone_budget(functions)
+    for name, old in zip(names, functions, strict=True):
+        is_private = walk.visibility(old) == "private"
+        new = add_function(library.module, name, [pointer_type()] * 3, private=is_private)
+        library.set_hints(new, ("noinline",) if is_private else ())
+        call, arguments, results = walk.arguments(walk.body(new))
+        with Builder(walk.body(new), old.location) as b:
+            FunctionLowering(b, library, call, checks).run(old, arguments, results)
+            finish_function(b, new, [])
+    module.attributes[CHECKS] = ir.DictAttr.get(dict.fromkeys(names, ir.ArrayAttr.get(checks)))
+    for op in walk.find(walk.body(module), "memref.global"):
+        _lower_global(op, library.module)
 
 
 class LowerToCpu(Pass):
@@ -58,23 +81,38 @@ class LowerToCpu(Pass):
 
     def run(self, module: ir.Operation) -> None:
         library = Library(module, detect.resolve_as(Hardware, self.target))
-        checks: list[ir.Attribute] = []  # Functions can call each other, so they share one list.
         functions = structured_functions(module)
-        has_bfloats = "bf16" in module.get_asm(assume_verified=True, large_elements_limit=1)
-        names = [function.attributes["sym_name"].value for function in functions]
-        budgets.mark_lone_budget(functions)
-        for name, old in zip(names, functions, strict=True):
-            is_private = walk.visibility(old) == "private"
-            new = add_function(module, name, [pointer_type()] * 3, private=is_private)
-            library.set_hints(new, ("noinline",) if is_private else ())
-            call, arguments, results = walk.arguments(walk.body(new))
-            with Builder(walk.body(new), old.location) as b:
-                FunctionLowering(b, library, call, checks).run(old, arguments, results)
-                finish_function(b, new, [])
+        _lower_functions(module, library)
+        for nest in library.nests.values():
+            library.define_nest(nest)
+        for old in functions:
             old.erase()
-        if has_bfloats:
-            halves.retype_bfloats(module)
-        module.attributes[CHECKS] = ir.DictAttr.get(dict.fromkeys(names, ir.ArrayAttr.get(checks)))
-        for op in walk.ops(walk.body(module)):
-            if op.name == "memref.global":
-                _lower_global(op)
+        halves.retype_bfloats(module)
+
+
+def in_parts(module: ir.Operation, hardware: Hardware) -> Iterator[ir.Module]:
+    """What the pass gives, as modules to link. LLVM can compile one while the next is lowered.
+
+    The first has the functions of `module`, and the others only loop nests.
+    """
+
+    def is_full(part: ir.Module) -> bool:
+        return _compiler.count_operations(part.body) >= _PART_OPERATIONS
+
+    part = ir.Module.create()
+    library = Library(part.operation, hardware)
+    _lower_functions(module, library)
+    nests = deque(library.nests.values())
+    while nests and not is_full(part):
+        library.define_nest(nests.popleft())
+    for nest in nests:
+        library.declare(nest.name, nest.inputs)
+    while True:
+        halves.retype_bfloats(part.operation)
+        yield part
+        if not nests:
+            return
+        part = ir.Module.create()
+        library = Library(part.operation, hardware)
+        while nests and not is_full(part):
+            library.define_nest(nests.popleft(), shared=True)

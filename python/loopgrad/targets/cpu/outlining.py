@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from mlir import ir
 
-from loopgrad.ir import walk
+from loopgrad.ir import _compiler, walk
 from loopgrad.ir.index import dynamic, mixed, static
 from loopgrad.targets.cpu.lanes import uniform
 from loopgrad.targets.cpu.scalars import ScalarLowering
@@ -34,25 +33,7 @@ class Captures:
             strides = mixed(static(array.strides), given)
             inner.arrays[value] = Array(pointer, (), strides, array.element)
 
-    def fingerprint(self) -> str:
-        """A name that only blocks with the same code, given the same kinds of values, share."""
-        numbers = {value: k for k, value in enumerate([*self._scalars, *self._arrays])}
-        parts: list[object] = [str(value.type) for value in self._scalars]
-        parts += [(array.element, static(array.strides)) for array in self._arrays.values()]
-
-        def name(value: ir.Value) -> object:
-            return numbers[value] if value in numbers else str(value.owner.attributes["value"])
-
-        def visit(block: ir.Block) -> None:
-            numbers.update({x: len(numbers) + k for k, x in enumerate(walk.arguments(block))})
-            for op in walk.ops(block):
-                attributes = [(key, str(op.attributes[key])) for key in op.attributes]
-                results = walk.results(op)
-                types = [str(value.type) for value in results]
-                parts.append((op.name, attributes, list(map(name, walk.operands(op))), types))
-                for inner in walk.blocks(op):
-                    visit(inner)
-                numbers.update({x: len(numbers) + k for k, x in enumerate(results)})
-
-        visit(self._block)
-        return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
+    def fingerprint(self) -> Hashable:
+        """What only blocks with the same code, given the same kinds of values, share."""
+        arrays = ((array.element, static(array.strides)) for array in self._arrays.values())
+        return _compiler.fingerprint(self._block), *walk.types(self._scalars), *arrays

@@ -230,7 +230,7 @@ class AddressLowering(Views):
 
 
 def _expand_powers(function: ir.Operation) -> None:
-    found = [op for op in walk.nested(walk.body(function)) if op.name == "math.powf"]
+    found = walk.find(walk.body(function), "math.powf")
     with Builder(walk.body(function), function.location) as b:
         for op in found:
             if (exponent := powers.plain_exponent(op)) is not None:

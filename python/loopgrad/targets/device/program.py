@@ -19,7 +19,7 @@ def is_oblivious(module: ir.Operation) -> bool:
     """Whether no scalar code reads memory, and no kernel gathers. Ask before tasks are outlined."""
     if any("memref.load" in traits.body_names(op) for op in kernel.in_module(module)):
         return False
-    loads = (op for op in walk.nested(walk.body(module)) if op.name == "device.load")
+    loads = walk.find(walk.body(module), "device.load")
     # A value that is only returned steers nothing.
     return all(user.name == "func.return" for op in loads for user, _ in walk.uses(op.result))
 

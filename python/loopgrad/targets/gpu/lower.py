@@ -131,7 +131,7 @@ def _blocking(op: ir.Operation, gpu: Gpu) -> Blocking:
 
 
 def _expand_integer_powers(function: ir.Operation) -> None:
-    found = [op for op in walk.nested(walk.body(function)) if op.name == "math.ipowi"]
+    found = walk.find(walk.body(function), "math.ipowi")
     with Builder(walk.body(function), function.location) as b:
         for op in found:
             with b.before(op):

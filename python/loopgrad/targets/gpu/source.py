@@ -251,7 +251,7 @@ class _Writer:
             code.append("  BARRIER();")  # Or PoCL confuses the last branch with an early return.
         if before or walk.uses(shared):
             code.insert(0, f"  DECLARE_SHARED({info(shared).size()});")
-        if any(each.name == "nvgpu.mma.sync" for each in walk.nested(entry)):
+        if walk.find(entry, "nvgpu.mma.sync"):
             code.insert(0, f"  DECLARE_MMA({threads});")
         heading = self._language.heading.format(threads=threads, name=name)
         parameters = ", ".join(["HEAP char *heap", *(f"ulong {word}" for word in words)])

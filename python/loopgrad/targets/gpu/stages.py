@@ -20,7 +20,7 @@ _VARIABLE = re.compile(r"\bv\d+\w*")
 
 
 def has_barrier(block: ir.Block) -> bool:
-    return any(op.name == "gpu.barrier" for op in walk.nested(block))
+    return bool(walk.find(block, "gpu.barrier"))
 
 
 def is_intricate(entry: ir.Block) -> bool:

@@ -26,7 +26,7 @@ def _vector_section(body: Body, npu: Npu) -> ir.Block:
     while True:
         with body.b.at(section := body.b.block()):
             VectorLowering(body, section).run()
-        buffers = [op for op in walk.nested(section) if op.name == "npu.buffer"]
+        buffers = walk.find(section, "npu.buffer")
         if ops.total_bytes(buffers) <= npu.ub_bytes:
             return section
         tiles, vector = list(body.plan.tiles), body.plan.vector

@@ -83,7 +83,7 @@ def programs_in(module: ir.Operation) -> list[ir.Operation]:
 
 
 def named_ops(outer: ir.Operation, *names: str) -> list[ir.Operation]:
-    return [op for op in walk.nested(walk.body(outer)) if op.name in names]
+    return walk.find(walk.body(outer), *names)
 
 
 def ancestors(op: ir.Operation) -> Iterator[ir.Operation]:
