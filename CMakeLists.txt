@@ -10,6 +10,12 @@ find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
+set(SANITIZER "" CACHE STRING "address or thread: build only the runtime and the simulator, with it")
+if(SANITIZER)
+  add_compile_options(-fsanitize=${SANITIZER} -fno-omit-frame-pointer -g)
+  add_link_options(-fsanitize=${SANITIZER})
+endif()
+
 # The runtime links neither MLIR nor LLVM.
 pybind11_add_module(_native NO_EXTRAS
   lib/Bindings/RuntimeModule.cpp
@@ -32,6 +38,9 @@ target_include_directories(_simulator PRIVATE lib)
 # Its results must not depend on whether the host has fused multiply-adds.
 target_compile_options(_simulator PRIVATE -ffp-contract=off)
 install(TARGETS _native _simulator DESTINATION loopgrad/runtime)
+if(SANITIZER)
+  return()
+endif()
 
 # MLIR and LLVM come as Python packages. Set MLIR_ROOT and LLVM_ROOT to use another build.
 foreach(package mlir llvm)

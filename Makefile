@@ -9,7 +9,10 @@ ON_OPENCL := frontend/numpy_library memory test_nn.py \
   $(addprefix autodiff/test_,control_flow.py higher_order.py loop_cases.py) \
   $(addprefix frontend/test_,aliases.py containers.py control_flow.py idioms.py scalars.py)
 
-.PHONY: build demo test test-opencl lint format docs bench pretrained clean
+SANITIZED := $(addprefix test/python/,autodiff/test_budgets.py targets/test_npu.py \
+  $(addprefix runtime/test_,threads.py interrupts.py failures.py profile.py))
+
+.PHONY: build demo test test-opencl fuzz sanitize lint format docs bench pretrained clean
 
 build: $(VENV)/.built $(VENV)/.frameworks
 
@@ -41,6 +44,24 @@ test: build
 test-opencl: build
 	$(BIN)/pytest --quiet --numprocesses=auto --target=opencl $(addprefix test/python/,$(ON_OPENCL))
 
+fuzz: build
+	PYTHONPATH=test/python $(BIN)/python -m fuzzing
+	PYTHONPATH=test/python $(BIN)/python -m fuzzing.mutations
+
+sanitize: sanitize-address sanitize-thread
+
+# Python has no sanitizer built in, so its library is preloaded. This needs Linux and GCC.
+# ThreadSanitizer cannot start threads after a fork, and needs addresses that are not randomized.
+sanitize-%: build
+	PATH="$(abspath $(BIN)):$$PATH" cmake -G Ninja -B build/$* -DSANITIZER=$* \
+	  -DPython_EXECUTABLE=$(abspath $(BIN))/python \
+	  -Dpybind11_DIR=$$($(BIN)/python -m pybind11 --cmakedir)
+	$(BIN)/cmake --build build/$*
+	setarch -R env PYTHONPATH=test/sanitizers SANITIZED_BUILD=$(abspath build/$*) \
+	  LD_PRELOAD="$$($(CXX) -print-file-name=lib$(if $(filter address,$*),a,t)san.so) libstdc++.so.6" \
+	  ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1 \
+	  $(BIN)/pytest --quiet --capture=sys $(if $(filter thread,$*),-k "not fork") $(SANITIZED)
+
 lint: build
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -58,7 +79,7 @@ docs: build
 
 bench: build
 	$(BIN)/python tools/requirements.py bench | $(BIN)/python -m pip install --quiet -r /dev/stdin
-	$(BIN)/python benchmarks/run.py
+	$(BIN)/python benchmarks/run.py --write
 
 pretrained: build
 	$(BIN)/python benchmarks/pretrain.py train

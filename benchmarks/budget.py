@@ -6,6 +6,7 @@ Run this file itself to draw time against memory, into docs/budget.svg.
 from __future__ import annotations
 
 import statistics
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -121,6 +122,7 @@ def run(rounds: int) -> bool:
     print("|---|" + "--:|" * 9)
     met = [_row(name, min(rounds, 3)) for name in FIELDS]
     print("\nTargets: a ratio of 8, a speed-up of 1, and peaks of 80 and 128 MiB\n")
+    plot()
     return all(met)
 
 
@@ -138,7 +140,11 @@ def plot(name: str = "logistic") -> None:
         for found, _, _ in runs:
             assert_close(found, slope)
         points.append([*(seconds for _, _, seconds in runs), once(lambda: forward(START, 1.0))])
-        print(f"{memory / MIB:g} MiB:", *(f"{seconds:.2f} s" for seconds in points[-1]))
+        print(
+            f"{memory / MIB:g} MiB:",
+            *(f"{seconds:.2f} s" for seconds in points[-1]),
+            file=sys.stderr,
+        )
     figure, axes = plots.figure()
     labels = {
         "loopgrad's gradient": "o-",
@@ -154,7 +160,3 @@ def plot(name: str = "logistic") -> None:
         axis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
     axes.legend()
     plots.save(figure, "budget")
-
-
-if __name__ == "__main__":
-    plot()

@@ -8,22 +8,27 @@ import jax
 
 import loopgrad as lg
 import peer
+import plots
 import programs_jax
-from programs import PROGRAMS
+from programs import OTHER_KINDS, PROGRAMS
 from timing import assert_close
 
 
 def _gradient(name: str, rounds: int) -> float:
-    function, make_arguments = PROGRAMS[name]
+    function, make_arguments = (PROGRAMS | OTHER_KINDS)[name]
     args = make_arguments()
-    speedup = peer.row(name, lg.grad(function), jax.grad(getattr(programs_jax, name)), args, rounds)
+    ours, theirs = lg.grad(function), jax.grad(getattr(programs_jax, name))
+    speedup = peer.row(f"`{name}`", ours, theirs, args, rounds, first_calls=False)
     assert_close(lg.jit(function)(*args), function(*args))
     return speedup
 
 
 def run(rounds: int) -> bool:
-    peer.start_table("Gradients")
-    speedups = [_gradient(name, rounds) for name in PROGRAMS]
-    median = statistics.median(speedups)
-    print(f"\nMedian speed-up {median:.2f} (target 2), least {min(speedups):.2f} (target 1)\n")
-    return median >= 2 and min(speedups) >= 1
+    peer.start_table("Gradients", first_calls=False)
+    speedups = {name: _gradient(name, rounds) for name in PROGRAMS | OTHER_KINDS}
+    six = [speedups[name] for name in PROGRAMS]
+    median, least = statistics.median(six), min(six)
+    print(f"\nOf the first six, the median speed-up is {median:.2f} (target 3)", end="")
+    print(f" and the least {least:.2f} (target 1).\n")
+    plots.bars("loops", list(speedups), {"": list(speedups.values())}, "Speed-up over JAX")
+    return median >= 3 and min(speedups.values()) >= 1

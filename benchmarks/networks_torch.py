@@ -15,7 +15,20 @@ from pangu import WEIGHTS
 Params = dict[str, torch.Tensor]
 
 
-def fused_lstm(x: Any, from_input: Any, from_state: Any, bias: Any) -> Any:
+def lstm(params: Any, inputs: Any) -> Any:
+    """That of programs.py, cell by cell, which is the form that `torch.compile` traces."""
+    recurrent, projection, bias = params.values()
+    h = c = inputs.new_zeros(inputs.shape[1], len(recurrent))
+    loss = 0.0
+    for x in inputs:
+        i, f, g, o = (x @ projection + h @ recurrent + bias).chunk(4, 1)
+        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+        h = o.sigmoid() * c.tanh()
+        loss = loss + (h * h).sum()
+    return loss
+
+
+def _fused_lstm(x: Any, from_input: Any, from_state: Any, bias: Any) -> Any:
     """Without packed sequences this is oneDNN's kernel, which is the faster."""
     state = [x.new_zeros(1, x.shape[1], len(from_state))] * 2
     weights = [from_input.T.contiguous(), from_state.T.contiguous(), bias, torch.zeros_like(bias)]
@@ -24,7 +37,7 @@ def fused_lstm(x: Any, from_input: Any, from_state: Any, bias: Any) -> Any:
 
 def gnmt(p: Params, source: Any, source_lengths: Any, target: Any, target_lengths: Any) -> Any:
     def lstm(name: str, x: Any, k: Any = ...) -> Any:
-        return fused_lstm(x, *(p[f"{name}.{part}"][k] for part in ("input", "state", "bias")))
+        return _fused_lstm(x, *(p[f"{name}.{part}"][k] for part in ("input", "state", "bias")))
 
     source, target = source[: source_lengths.max()], target[: target_lengths.max()]
     left = source_lengths - 1 - torch.arange(len(source))[:, None]

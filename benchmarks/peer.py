@@ -12,17 +12,23 @@ import loopgrad as lg
 from timing import assert_close, compare, once
 
 
-def start_table(title: str) -> None:
+def start_table(title: str, first_calls: bool = True) -> None:
     # Neither side's first call should pay for loading its compiler.
     lg.jit(lambda x: x + 1)(1.0)
     jax.jit(lambda x: x + 1)(1.0)
     print(f"{title} beside JAX {jax.__version__}\n")
-    print("| Program | loopgrad, ms | JAX, ms | Speed-up | First call, s | JAX's first call, s |")
-    print("|---|--:|--:|--:|--:|--:|")
+    more = " First call, s | JAX's first call, s |" * first_calls
+    print(f"| Program | loopgrad, ms | JAX, ms | Speed-up |{more}")
+    print("|---|" + "--:|" * (3 + 2 * first_calls))
 
 
 def row(
-    name: str, ours: Callable[..., Any], theirs: Callable[..., Any], args: Any, rounds: int
+    name: str,
+    ours: Callable[..., Any],
+    theirs: Callable[..., Any],
+    args: Any,
+    rounds: int,
+    first_calls: bool = True,
 ) -> float:
     """Check that the two agree, print their times, and give the speed-up."""
     given, peer = jax.block_until_ready(jax.device_put(args)), jax.jit(theirs)
@@ -32,5 +38,5 @@ def row(
         assert_close(found, np.asarray(expected))
     result = compare(*calls, rounds)
     times = f"{result.ours * 1e3:.2f} | {result.theirs * 1e3:.2f} | {result.speedup:.2f}"
-    print(f"| {name} | {times} | {first[0]:.2f} | {first[1]:.2f} |")
+    print(f"| {name} | {times} |" + f" {first[0]:.2f} | {first[1]:.2f} |" * first_calls)
     return result.speedup

@@ -1,4 +1,4 @@
-"""Six loop programs in plain NumPy. Each gives a loss, to differentiate by the first argument."""
+"""Loop programs in plain NumPy. Each gives a loss, to differentiate by the first argument."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 Arguments = tuple[Any, ...]
 
-PENDULUM_STEPS, WAVE_STEPS = 100_000, 400
+PENDULUM_STEPS, WAVE_STEPS, BURGERS_STEPS, SWEEPS = 100_000, 400, 2000, 10
 
 
 def pendulum(params: Any, theta: Any, omega: Any) -> Any:
@@ -99,6 +99,33 @@ def kalman(params: Any, sensor: Any, measurements: Any) -> Any:
     return loss
 
 
+def burgers(start: Any, viscosity: float) -> Any:
+    u = start.copy()
+    for _ in range(BURGERS_STEPS):
+        flux = 0.25 * (u[1:] ** 2 + u[:-1] ** 2) - viscosity * (u[1:] - u[:-1])
+        u[1:-1] -= 0.2 * (flux[1:] - flux[:-1])
+    return np.sum(u**2)
+
+
+def hidden_markov(params: Any, symbols: Any) -> Any:
+    transition, emission = params
+    alpha = emission[symbols[0]]
+    for symbol in symbols[1:]:
+        paths = alpha[:, None] + transition
+        top = np.max(paths, axis=0)
+        alpha = top + np.log(np.sum(np.exp(paths - top), axis=0)) + emission[symbol]
+    return -np.max(alpha) - np.log(np.sum(np.exp(alpha - np.max(alpha))))
+
+
+def gauss_seidel(source: Any, start: Any) -> Any:
+    u = start.copy()
+    for _ in range(SWEEPS):
+        for i in range(1, u.shape[0] - 1):
+            for j in range(1, u.shape[1] - 1):
+                u[i, j] = (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1] + source[i, j]) / 4
+    return np.sum(u**2)
+
+
 def _normal(*shape: int, scale: float = 1.0, dtype: Any = np.float64, seed: int = 0) -> Any:
     return (scale * np.random.default_rng([seed, *shape]).normal(size=shape)).astype(dtype)
 
@@ -129,4 +156,17 @@ PROGRAMS: dict[str, tuple[Callable[..., Any], Callable[[], Arguments]]] = {
             _normal(5000),
         ),
     ),
+}
+
+# The compiler's defaults were settled before these were written.
+OTHER_KINDS: dict[str, tuple[Callable[..., Any], Callable[[], Arguments]]] = {
+    "burgers": (burgers, lambda: (np.sin(np.linspace(0, 2 * np.pi, 1024)), 0.6)),
+    "hidden_markov": (
+        hidden_markov,
+        lambda: (
+            (_normal(32, 32) - 4, _normal(20, 32) - 3),
+            np.random.default_rng(0).integers(20, size=2000),
+        ),
+    ),
+    "gauss_seidel": (gauss_seidel, lambda: (_normal(48, 48), _bump(48))),
 }

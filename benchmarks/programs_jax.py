@@ -1,4 +1,4 @@
-"""The same six programs for JAX, with `lax.scan`."""
+"""The same programs for JAX, with `lax.scan`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from programs import PENDULUM_STEPS, WAVE_STEPS
+from programs import BURGERS_STEPS, PENDULUM_STEPS, SWEEPS, WAVE_STEPS
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_platforms", "cpu")
@@ -94,3 +94,37 @@ def kalman(params: Any, sensor: Any, measurements: Any) -> Any:
         return following, 0.5 * (jnp.log(variance) + error**2 / variance)
 
     return lax.scan(step, (jnp.zeros(len(sensor)), jnp.eye(len(sensor))), measurements)[1].sum()
+
+
+def burgers(start: Any, viscosity: float) -> Any:
+    def step(u: Any, _: None) -> Any:
+        flux = 0.25 * (u[1:] ** 2 + u[:-1] ** 2) - viscosity * (u[1:] - u[:-1])
+        return u.at[1:-1].add(-0.2 * (flux[1:] - flux[:-1])), None
+
+    return jnp.sum(lax.scan(step, start, length=BURGERS_STEPS)[0] ** 2)
+
+
+def hidden_markov(params: Any, symbols: Any) -> Any:
+    transition, emission = params
+
+    def step(alpha: Any, emitted: Any) -> Any:
+        return jax.nn.logsumexp(alpha[:, None] + transition, axis=0) + emitted, None
+
+    return -jax.nn.logsumexp(lax.scan(step, emission[symbols[0]], emission[symbols[1:]])[0])
+
+
+def gauss_seidel(source: Any, start: Any) -> Any:
+    """By scans over rows and cells. Writes of single elements would be far slower to reverse."""
+
+    def cell(left: Any, others: Any) -> Any:
+        return ((left + others) / 4,) * 2
+
+    def row(above: Any, given: Any) -> Any:
+        old, below, added = given
+        _, inner = lax.scan(cell, old[0], above[1:-1] + below[1:-1] + old[2:] + added[1:-1])
+        return (old.at[1:-1].set(inner),) * 2
+
+    def sweep(u: Any, _: None) -> Any:
+        return u.at[1:-1].set(lax.scan(row, u[0], (u[1:-1], u[2:], source[1:-1]))[1]), None
+
+    return jnp.sum(lax.scan(sweep, start, length=SWEEPS)[0] ** 2)

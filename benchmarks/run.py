@@ -3,54 +3,73 @@
 from __future__ import annotations
 
 import argparse
-import importlib
-import multiprocessing
 import os
+import platform
+import re
+import subprocess
 import sys
 import tempfile
+from pathlib import Path
+
+import numpy as np
 
 from loopgrad.hardware import detect
 
-SUITES = (
-    "loops",
-    "matmul",
-    "call",
-    "budget",
-    "constant_memory",
-    "orders",
-    "mapping",
-    "tuned",
-    "metaschedule",
-    "search",
-    "npu",
-    "opencl",
-    "models",
-)
+_HERE = Path(__file__).parent
+PAGE = _HERE.parent / "docs" / "benchmarks.md"
+_BLOCK = re.compile(r"(?<=<!-- Written by the suite )(\w+)\. -->\n.*?(?=<!-- End\. -->)", re.S)
+_MISSED = 3
 
 
-def _run(suite: str, rounds: int) -> None:
-    sys.exit(0 if importlib.import_module(suite).run(rounds) else 1)
+def suites() -> list[str]:
+    """The page has a block for each suite."""
+    return _BLOCK.findall(PAGE.read_text(encoding="utf-8"))
 
 
-def _is_met(suite: str, rounds: int) -> bool:
-    """Each suite has a process of its own, since some change JAX's settings."""
-    process = multiprocessing.get_context("spawn").Process(target=_run, args=(suite, rounds))
-    process.start()
-    process.join()
-    return process.exitcode == 0
+def with_block(page: str, suite: str, text: str) -> str:
+    new = f"{suite}. -->\n\n{text.strip()}\n\n"
+    return _BLOCK.sub(lambda found: new if found[1] == suite else found[0], page)
+
+
+def _machine() -> str:
+    host, versions = detect.host(), f"Python {platform.python_version()}, NumPy {np.__version__}"
+    return f"*{host.llvm_cpu}, {host.name}, {detect.thread_count()} threads; {versions}*\n\n"
+
+
+def _run(suite: str, rounds: int) -> tuple[int, str]:
+    """Its status and its output. It has a process of its own, since some change JAX's settings."""
+    code = f"import {suite}; raise SystemExit(0 if {suite}.run({rounds}) else {_MISSED})"
+    lines = [_machine()]
+    print(lines[0], end="")
+    with tempfile.TemporaryDirectory() as empty:
+        folders = [str(_HERE), str(_HERE.parent / "examples"), os.environ.get("PYTHONPATH")]
+        paths = {"LOOPGRAD_CACHE_DIR": empty, "PYTHONPATH": os.pathsep.join(filter(None, folders))}
+        with subprocess.Popen(
+            [sys.executable, "-uc", code], env=os.environ | paths, stdout=subprocess.PIPE, text=True
+        ) as process:
+            for line in process.stdout or ():
+                print(line, end="", flush=True)
+                lines.append(line)
+    return process.returncode, "".join(lines)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", nargs="?", choices=SUITES, help="run only this one")
+    parser.add_argument("suites", nargs="*", help=f"run only these, of: {', '.join(suites())}")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--write", action="store_true", help="rewrite docs/benchmarks.md and plots")
     options = parser.parse_args()
-    print(f"{detect.host().llvm_cpu}, {detect.thread_count()} threads\n", flush=True)
-    with tempfile.TemporaryDirectory() as empty:
-        os.environ["LOOPGRAD_CACHE_DIR"] = empty
-        chosen = [options.suite] if options.suite else SUITES
-        met = [_is_met(name, options.rounds) for name in chosen]
-    return 0 if all(met) else 1
+    if unknown := set(options.suites) - set(suites()):
+        parser.error(f"there is no suite {min(unknown)}; there are {', '.join(suites())}")
+    os.environ["BENCHMARK_PLOTS"] = str(PAGE.parent if options.write else _HERE.parent / "build")
+    statuses = []
+    for suite in options.suites or suites():
+        status, text = _run(suite, options.rounds)
+        statuses.append(status)
+        if options.write and status in (0, _MISSED):
+            page = with_block(PAGE.read_text(encoding="utf-8"), suite, text)
+            PAGE.write_text(page, encoding="utf-8")
+    return int(any(statuses))
 
 
 if __name__ == "__main__":

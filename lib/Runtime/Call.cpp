@@ -162,7 +162,7 @@ Block *Call::detach(void *buffer) {
 
 void Call::release(void *buffer) {
   Block *block = detach(buffer);
-  if (block->sizeClass >= spareClasses)
+  if (block->sizeClass >= spareClasses || !pool::recycles)
     return pool::giveBack(block);
   block->next = spare[block->sizeClass];
   spare[block->sizeClass] = block;

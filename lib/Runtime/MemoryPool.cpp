@@ -36,7 +36,7 @@ struct Kept {
   std::mutex mutex;
   Block *lists[256] = {};
   size_t bytes = 0;
-  const size_t limit = machineBytes() / 8;
+  const size_t limit = recycles ? machineBytes() / 8 : 0;
 };
 
 size_t mappedBytes(size_t bytes) { return bytes + 2 * hugePage; }

@@ -19,6 +19,13 @@ struct alignas(64) Block {
 
 namespace pool {
 
+// AddressSanitizer sees a use after release only if the block really is freed.
+#ifdef __SANITIZE_ADDRESS__
+constexpr bool recycles = false;
+#else
+constexpr bool recycles = true;
+#endif
+
 /// Rounds `bytes` up to its size class, and returns the class's number.
 int roundUp(size_t &bytes);
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from mlir import ir
@@ -52,6 +52,17 @@ class Kernel:
     def is_reduced(self, access: Access) -> bool:
         """Whether an access moves along a reduced dimension."""
         return any(d >= self.rank for d in affine.dimensions(access))
+
+    def staged_code(self) -> Iterator[tuple[ir.Operation, bool]]:
+        """Each op, and whether it runs at each point rather than once for each result."""
+        given = zip(walk.arguments(self.block), self.inputs, strict=True)
+        varying = {x for x, (_, access) in given if self.is_reduced(access)}
+        for op in self.code:
+            moving = op.name == "sched.index" and op.attributes["dimension"].value >= self.rank
+            inner = moving or not self.reductions or not varying.isdisjoint(walk.operands(op))
+            if inner and op.name != "sched.reduce":
+                varying.add(op.result)
+            yield op, inner
 
 
 def parse(op: ir.Operation) -> Kernel:

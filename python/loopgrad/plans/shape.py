@@ -145,22 +145,12 @@ def shape_of_kernel(kernel: Kernel, outputs: list[ir.Value]) -> KernelShape:
         )
         for k, source in enumerate([*kernel.inputs, *targets])
     )
-    arguments = walk.arguments(kernel.block)
-    varying = {
-        x
-        for x, (_, access) in zip(arguments, kernel.inputs, strict=True)
-        if kernel.is_reduced(access)
-    }
     widths, work, sums, is_costly = [operand.itemsize for operand in operands], [0, 0], 0, False
-    for op in kernel.code:
+    for op, inner in kernel.staged_code():
         name, element = op.name, element_of(op.result)
-        moving = name == "sched.index" and op.attributes["dimension"].value >= kernel.rank
-        inner = moving or not kernel.reductions or not varying.isdisjoint(walk.operands(op))
         is_costly |= traits.is_costly(name)
         work[inner] += _COSTLY_OP if traits.is_costly(name) else 1
         sums += name == "sched.reduce"
-        if inner and name != "sched.reduce":
-            varying.add(op.result)
         if element != "index":
             widths.append(DTYPES[element].itemsize)
     counts, product = (work[1], work[0], sums), _product(kernel) if sums else ()

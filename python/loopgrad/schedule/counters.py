@@ -13,6 +13,7 @@ from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
 from loopgrad.ir.types import DTYPES, info, itemsize, named
 from loopgrad.runtime.profile import counter_name
 
+_NOT_ARITHMETIC = "memref.load", "arith.select"
 _RESIDENT_LOOP = "kernel", "0 loop"
 
 
@@ -68,17 +69,19 @@ def _time_kernel(b: Builder, op: ir.Operation, number: int) -> None:
     work = kernel.parse(op)
     shown = "x".join(str(n) if isinstance(n, int) else "?" for n in work.extents) or "1"
     name = "kernel", f"{number} {shown}{' reduced' if work.reductions else ''}"
-    flops = sum(
-        info(each.result).is_float and each.name not in ("memref.load", "arith.select")
-        for each in work.code
-    )
+    flops = [0, 0]  # For each result, and for each point.
+    for each, inner in work.staged_code():
+        flops[inner] += info(each.result).is_float and each.name not in _NOT_ARITHMETIC
     with b.before(op):
         arrays = {x: how for x, how in (*work.inputs, *work.outputs) if info(x).kind == "memref"}
         _count(b, 1, *name, "calls")
         for d, extent in enumerate(work.extents):
             if not isinstance(extent, int):
                 _count(b, extent, *name, f"extent {d}")
-        _count(b, b.index.product([flops, *work.extents]), *name, "flops")
+        per_result = b.index.add(flops[0], b.index.product([flops[1], *work.extents[work.rank :]]))
+        _count(
+            b, b.index.mul(b.index.product(work.extents[: work.rank]), per_result), *name, "flops"
+        )
         _count(b, b.index.sum(_touched(b, work, *x) for x in arrays.items()), *name, "bytes")
     if not traits.is_resident(op):
         _time(b, op, name)

@@ -19,6 +19,11 @@ FIRST = network.__code__.co_firstlineno
 X, W = normal(200), normal(200, 200) / 99
 
 
+def test_what_follows_a_sum_is_counted_once_for_each_result():
+    (only,) = lg.jit(lambda w, x: 2 * (w @ x) + 1).profile(W, X).kernels
+    assert only.flops == 200 * (2 * 200 + 2)
+
+
 def test_kernels():
     profile = lg.jit(network).profile(X, W, 30)
     assert_same(profile.result, network(X, W, 30))

@@ -25,7 +25,7 @@ from loopgrad.targets.views import Views, passed_types
 
 # A small nest is lowered in place, where its arrays can stay in registers. Others become functions,
 # and equal ones share theirs. LLVM's time grows faster than a function's size, hence the limits.
-_INLINED_ITERATIONS = 4096
+_INLINED_ITERATIONS = 64
 _MAX_INLINED = {False: 32, True: 256}  # Outside loops, and inside.
 
 

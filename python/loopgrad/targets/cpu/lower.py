@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Iterator
 
@@ -31,7 +32,8 @@ TO_LLVM = [
 ]
 """Upstream's passes that take our output to the LLVM dialect alone."""
 
-_PART_OPERATIONS = 800  # Smaller parts would spend more on their own copies of the helpers.
+# The first parts are small, so that LLVM starts soon. Each needs its own copies of the helpers.
+_PART_OPERATIONS = 250, 250, 500, 500, 1000
 
 
 def _lower_global(op: ir.Operation, into: ir.Operation) -> None:
@@ -96,15 +98,16 @@ def in_parts(module: ir.Operation, hardware: Hardware) -> Iterator[ir.Module]:
     The first has the functions of `module`, and the others only loop nests.
     """
 
-    def is_full(part: ir.Module) -> bool:
-        return _compiler.count_operations(part.body) >= _PART_OPERATIONS
+    def fill(library: Library, size: int, *, shared: bool) -> None:
+        while nests and _compiler.count_operations(walk.body(library.module)) < size:
+            library.define_nest(nests.popleft(), shared=shared)
 
+    sizes = itertools.chain(_PART_OPERATIONS, itertools.repeat(_PART_OPERATIONS[-1]))
     part = ir.Module.create()
     library = Library(part.operation, hardware)
     _lower_functions(module, library)
     nests = deque(library.nests.values())
-    while nests and not is_full(part):
-        library.define_nest(nests.popleft())
+    fill(library, next(sizes), shared=False)
     for nest in nests:
         library.declare(nest.name, nest.inputs)
     while True:
@@ -113,6 +116,4 @@ def in_parts(module: ir.Operation, hardware: Hardware) -> Iterator[ir.Module]:
         if not nests:
             return
         part = ir.Module.create()
-        library = Library(part.operation, hardware)
-        while nests and not is_full(part):
-            library.define_nest(nests.popleft(), shared=True)
+        fill(Library(part.operation, hardware), next(sizes), shared=True)

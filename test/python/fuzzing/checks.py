@@ -1,0 +1,185 @@
+"""Holding a generated program to NumPy: its values, its errors, and its derivatives."""
+
+import copy
+import re
+import runpy
+import warnings
+
+import numpy as np
+
+import loopgrad as lg
+from fuzzing import plans
+from fuzzing.expressions import DTYPES, is_float
+from loopgrad import _tree
+
+_RAISED = IndexError, ValueError, ZeroDivisionError, OverflowError
+_STEP = 1e-6
+
+
+def _argument(kind, shape, seed):
+    numbers = np.random.default_rng(seed).normal(size=shape)
+    numbers = numbers > 0 if kind == "bool" else numbers if is_float(kind) else 3 * numbers
+    return np.asarray(numbers).astype(DTYPES[kind])[()]
+
+
+def _differs(found, expected, tolerance):
+    for ours, theirs in zip(_tree.leaves(found), _tree.leaves(expected), strict=True):
+        bound = tolerance * max(1, np.max(np.abs(theirs), initial=0))
+        if np.shape(ours) != np.shape(theirs) or not np.allclose(ours, theirs, 0, bound):
+            return True
+    return False
+
+
+def _reference(path):
+    """NumPy can read what it has just written if one vector is assigned to another that overlaps.
+
+    Compiled code never does (docs/numpy.md), so the reference copies each source.
+    """
+    scope = {}
+    exec(re.sub(r"(?m)\] = (.*)$", r"] = np.copy(\1)[()]", path.read_text()), scope)
+    return scope["program"]
+
+
+class Case:
+    def __init__(self, path):
+        self.path, loaded = str(path), runpy.run_path(str(path))
+        self.program, self.settings = loaded["program"], loaded["SETTINGS"]
+        self._plain, self._precise = _reference(path), _reference(path)
+        self._precise.__globals__["f32"] = np.float64  # For differences.
+        described = self.settings["arguments"]
+        self.args = *(_argument(*x, k) for k, x in enumerate(described)), self.settings["n"]
+        self.direction = tuple(_argument(*x, 7 + k) for k, x in enumerate(described[:2]))
+        self.tolerance = 5e-4 if "f32" in self.settings["floats"] else 1e-9
+        self.target = self.settings["target"]
+
+    def in_numpy(self, step=0.0):
+        """The results, and the arguments afterwards. A step moves them, and widens their type."""
+        args = list(copy.deepcopy(self.args))
+        if step:
+            args = [x.astype(float) if np.result_type(x).kind == "f" else x for x in args]
+            args[:2] = (
+                x + step * d.astype(float) for x, d in zip(args, self.direction, strict=False)
+            )
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            return (self._precise if step else self._plain)(*args), args[:3]
+
+    def _loss_at(self, step):
+        return self.in_numpy(step)[0][0]
+
+    def _slope(self, step, at=0.0):
+        return (self._loss_at(at + step) - self._loss_at(at - step)) / (2 * step)
+
+    def is_ill_conditioned(self):
+        """Whether NumPy's own values or slopes change with the rounding, or near the arguments."""
+        try:
+            step = self.tolerance / 1e3
+            moved = [self.in_numpy(sign * step) for sign in (1, -1)]
+            slopes = [self._slope(_STEP), self._slope(_STEP, 2 * step), self._slope(10 * _STEP)]
+        except _RAISED:
+            return True
+        if any(_differs(each, self.in_numpy(), self.tolerance / 3) for each in moved):
+            return True
+        rough = _differs(slopes[1:], slopes[:1] * 2, max(self.tolerance, 1e-5) / 3)
+        return rough and self.settings["mode"] != "value"
+
+    def _along(self, gradient):
+        return sum(
+            np.sum(g * d, dtype=float) for g, d in zip(gradient, self.direction, strict=True)
+        )
+
+    def _within_budget(self, run):
+        """A budget that is too small must name one that works."""
+        try:
+            return run(self.settings["memory"])
+        except lg.BudgetError as error:
+            return run(int(re.search(r"works is (\d+) bytes", str(error))[1]))
+
+    def _loss(self):
+        program, (z, n) = self.program, self.args[2:]
+        return lambda x, y: program(x, y, z.copy(), n)[0]
+
+    def _reverse(self):
+        def run(memory):
+            options = {"has_aux": True, "memory": memory, "target": self.target}
+            return lg.value_and_grad(self.program, (0, 1), **options)(*self.args)
+
+        results, gradient = self._within_budget(run)
+        return results, self._along(gradient)
+
+    def _forward(self, function):
+        compiled = lg.jit(lambda at, along: lg.jvp(function, at, along), target=self.target)
+        return compiled(self.args[:2], self.direction)
+
+    def _second(self):
+        """The curvature along the direction, by forward mode over reverse, and by differences."""
+
+        def run(memory):
+            return self._forward(lg.grad(self._loss(), (0, 1), memory=memory))
+
+        gradient, product = self._within_budget(run)
+        found = [self._along(gradient), self._along(product)]
+        step = 100 * _STEP
+        coarse, fine = (
+            (self._slope(h, h) - self._slope(h, -h)) / (2 * h) for h in (3 * step, step)
+        )
+        is_smooth = not _differs(coarse, fine, 1e-4)
+        return found, [self._slope(_STEP), fine if is_smooth else found[1]]
+
+    def comparisons(self):
+        """What compiled code gives, what it should, and the tolerance."""
+        mode, loose = self.settings["mode"], max(self.tolerance, 1e-5)
+        if self.target == "cuda":  # There may be no GPU, so this only goes as far as PTX.
+            lowered = lg.grad(self._loss(), target="cuda").lower(*self.args[:2])
+            assert ".target sm_" in lowered.text("target")
+        elif mode == "value":
+            args = copy.deepcopy(self.args)
+            found = lg.jit(self.program, target=self.target)(*args), list(args[:3])
+            yield found, (expected := self.in_numpy()), self.tolerance
+            assert [x.dtype for x in found[0]] == [x.dtype for x in expected[0]]
+        elif mode == "second":
+            yield *self._second(), max(self.tolerance * 4, 1e-3)
+        else:
+            if mode != "forward":
+                results, reverse = self._reverse()
+                yield results, self.in_numpy()[0], self.tolerance
+                yield reverse, self._slope(_STEP), loose
+            if mode != "reverse":
+                value, forward = self._forward(self._loss())
+                yield value, self.in_numpy()[0][0], self.tolerance
+                yield forward, self._slope(_STEP), loose
+            if mode == "both":
+                yield forward, reverse, 10 * self.tolerance
+
+
+def _check(case):
+    try:
+        finite = all(np.all(np.abs(x) < 1e6) for x in _tree.leaves(case.in_numpy()))
+    except _RAISED as error:
+        if case.target == "cuda":
+            return "not run"
+        try:
+            lg.jit(case.program, target=case.target)(*case.args)
+        except type(error) as ours:
+            assert case.path in str(ours) or "prelude.py" in str(ours), ours
+            return "raised as NumPy does"
+        raise AssertionError(f"only NumPy raises {error!r}") from None
+    if not finite:
+        return "not run"
+    for found, expected, tolerance in case.comparisons():
+        if _differs(found, expected, tolerance):
+            assert case.is_ill_conditioned(), f"found {found}\nexpected {expected}"
+            return "ill-conditioned"
+    return "compiled" if case.target == "cuda" else "agreed"
+
+
+def check(path):
+    """How the program in a file fared. Anything that it raises is a fault."""
+    case = Case(path)
+    try:
+        with plans.drawn(case.settings["plans"]):
+            return _check(case)
+    except lg.CompileError as error:
+        # Only a refusal that is meant for users has a hint.
+        if not error.hint or not any(span.file == case.path for span in error.trace):
+            raise
+        return f"refused: {re.sub(r'`[^`]*`', '`_`', error.message)}"

@@ -1,0 +1,24 @@
+"""What generated programs import."""
+
+import math
+
+import numpy as np
+
+f64, f32, i64, i32 = np.float64, np.float32, np.int64, np.int32
+
+
+def weights(shape, dtype):
+    numbers = np.arange(math.prod(shape)).astype(dtype)
+    return ((numbers * 7 + 3) % 11 / 8 - 0.55).reshape(shape)[()]
+
+
+def score(value, dtype):
+    return np.sum(np.asarray(value, dtype) * weights(np.shape(value), dtype))
+
+
+def blend(target, source, count):
+    """Write to an argument, whose rows may overlap the other's."""
+    for k in range(len(target)):
+        if k == count:
+            return
+        target[k] = source[-1 - k].copy()
