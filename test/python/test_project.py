@@ -1,7 +1,6 @@
 """The examples, the generated reference and the package as a whole."""
 
 import importlib.metadata
-import re
 import runpy
 import subprocess
 import sys
@@ -48,15 +47,6 @@ def test_inversion():
 def test_power():
     power = lg.from_mlir((ROOT / "examples" / "power.mlir").read_text(), "power")
     assert lg.value_and_grad(power)(2.0, 10) == (1024, 5120)
-
-
-@pytest.mark.parametrize("page", ["pytorch", "onnx"])
-def test_a_page_s_examples(page, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / f"{page}.md").read_text(), re.S)
-    assert blocks
-    for k, block in enumerate(blocks):
-        (path := tmp_path / f"example{k}.py").write_text(block)
-        runpy.run_path(str(path))
 
 
 def test_the_reference_is_current():

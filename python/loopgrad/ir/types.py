@@ -25,9 +25,9 @@ _NUMPY_NAMES = {
     "i32": "int32",
     "i64": "int64",
     "f16": "float16",
-    "bf16": "bfloat16",
     "f32": "float32",
     "f64": "float64",
+    "bf16": "bfloat16",
 }
 _ELEMENTS = {name: element for element, name in _NUMPY_NAMES.items() if element != "index"}
 

@@ -80,7 +80,7 @@ class Case:
         if any(_differs(each, self.in_numpy(), self.tolerance / 3) for each in moved):
             return True
         rough = _differs(slopes[1:], slopes[:1] * 2, max(self.tolerance, 1e-5) / 3)
-        return rough and self.settings["mode"] != "value"
+        return rough and self.settings["mode"] not in ("value", "mapped")
 
     def _along(self, gradient):
         return sum(
@@ -110,11 +110,36 @@ class Case:
         compiled = lg.jit(lambda at, along: lg.jvp(function, at, along), target=self.target)
         return compiled(self.args[:2], self.direction)
 
+    def _mapped(self):
+        """Lanes that start apart take different paths. Those on a knife's edge are left out."""
+        steps = 1e-30, 0.3, -0.7
+        lanes = [
+            np.stack([x + s * d for s in steps])
+            for x, d in zip(self.args, self.direction, strict=False)
+        ]
+        try:
+            near = np.array(
+                [[self._loss_at(s * k) for s in steps] for k in (1, 1 + self.tolerance / 100)]
+            )
+        except _RAISED:
+            return [], [], 0
+        firm = np.isclose(*near, self.tolerance / 3) & (np.abs(near[0]) < 1e6)
+        found = lg.jit(lg.vmap(self._loss()), target=self.target)(*lanes)
+        return found[firm], near[0][firm], self.tolerance
+
     def _second(self):
-        """The curvature along the direction, by forward mode over reverse, and by differences."""
+        """The curvature along the direction, by either mode over reverse, and by differences."""
 
         def run(memory):
-            return self._forward(lg.grad(self._loss(), (0, 1), memory=memory))
+            slope, (dx, dy) = lg.grad(self._loss(), (0, 1), memory=memory), self.direction
+            if self.settings["n"] % 2:
+                return self._forward(slope)
+
+            def along(x, y):
+                by_x, by_y = slope(x, y)
+                return np.sum(by_x * dx) + np.sum(by_y * dy), (by_x, by_y)
+
+            return lg.grad(along, (0, 1), has_aux=True, target=self.target)(*self.args[:2])[::-1]
 
         gradient, product = self._within_budget(run)
         found = [self._along(gradient), self._along(product)]
@@ -136,6 +161,8 @@ class Case:
             found = lg.jit(self.program, target=self.target)(*args), list(args[:3])
             yield found, (expected := self.in_numpy()), self.tolerance
             assert [x.dtype for x in found[0]] == [x.dtype for x in expected[0]]
+        elif mode == "mapped":
+            yield self._mapped()
         elif mode == "second":
             yield *self._second(), max(self.tolerance * 4, 1e-3)
         else:

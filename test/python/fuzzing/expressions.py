@@ -141,6 +141,7 @@ class Expressions:
                 *("({x} * ({i} % 3 - 1))", "({y} / (1 + {x} ** 2))", "np.sin({x})", "(-{x})"),
                 *("np.maximum({x}, {y} + {c})", "abs({x} + {c})", "np.sqrt(1 + {x} ** 2)"),
                 *("np.exp(-({x} ** 2))", "np.log(1 + {x} ** 2)", "np.clip({x}, -0.83, 0.57)"),
+                *("({x} * t)", "relax({x}, {i})"),
             )
         else:
             forms = (

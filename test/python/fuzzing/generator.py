@@ -32,6 +32,11 @@ class _Program(Expressions):
             Variable("z", self.any_kind(), self.any_shape()),
         ]
         self.parameters = list(self.variables)
+        self._line("t = 0.7")
+        self._history = self._variable() if self.chance(2) else None
+        """What the list `history` holds."""
+        if self._history:
+            self._line(f"history = [{self._history.name}.copy()]")
 
     def _line(self, text):
         self.lines.append("    " * (self._depth + 1) + text)
@@ -63,7 +68,11 @@ class _Program(Expressions):
         name, form = self._name("v"), self.pick("new", "view", "new", "alias")
         old = self._variable(array=True)
         if form == "alias":
-            text, made = old.name, old._replace(name=name)
+            other = self.pick(*(x for x in self.variables if x[1:] == old[1:])).name
+            text = (
+                old.name if other == old.name else f"{old.name} if {self.condition()} else {other}"
+            )
+            made = old._replace(name=name)
         elif form == "view" and (text := self.view(old, shape := self._part_of(old))):
             made = Variable(name, old.kind, shape, is_view=True)
         else:
@@ -107,14 +116,24 @@ class _Program(Expressions):
         operator = self._operator(target.kind).replace("=", "") or "*"
         self._line(f"{target.name} {operator}= {self._bounded(target.kind, target.shape)}")
 
+    def _note(self):
+        """Change the Python float or the list."""
+        if self._history and self.chance(8):
+            self._line(f"history.append({self.of(*self._history[1:3], 1)}.copy())")
+        else:
+            self._line(f"t = 0.5 * t + 0.1 * float({self.of(self.kinds[0], (), 1)})")
+
     def _scatter(self):
         name, kind, shape, _ = self._variable(array=True)
-        form, count = self.pick(*range(5)), self.pick(*self.extents)
+        form, count = self.pick(*range(6)), self.pick(*self.extents)
         if form == 0 or not shape[0]:
             self._line(f"{name}[{self.of('bool', shape, 1)}] = {self.of(kind, (), 1)}")
         elif form == 1:
             part = self.pick(":{}", "{}:", "{}::2").format(self.counter())
             self._line(f"{name}[{part}] {self._operator(kind)} {self.of(kind, shape, 1)}[{part}]")
+        elif form == 5:
+            operands = f"{self.of(kind, shape, 1)}, {self.broadcast(kind, shape, 0)}"
+            self._line(f"np.add({operands}, out={self.pick(name, f'{name}[::-1]')})")
         elif form == 2:
             self._line(f"blend({name}, {self.of(kind, shape, 1)}, {self.counter()})")
         else:
@@ -171,6 +190,7 @@ class _Program(Expressions):
     def statement(self):
         self._left -= 1
         forms = [self._write, self._rebind, self._update, self._write, self._define, self._scatter]
+        forms += [self._note] * (1 + bool(self._history))
         if self._depth < _MAX_DEPTH and self._left > 0:
             forms += [self._loop] * (4 - self._depth) + [self._branch]
             forms += [self._leave] * (1 + self._in_loop)
@@ -179,7 +199,11 @@ class _Program(Expressions):
     def finish(self):
         """The result depends on each element of some of the variables."""
         scored = [*self.parameters[:2], *self.variables[3:][-2:]]
-        terms = (f"score({each.name}, {self.kinds[0]})" for each in scored)
+        names = [each.name for each in scored]
+        names += ["np.stack(history).sum(axis=0)", "history[n % len(history)]"] * bool(
+            self._history
+        )
+        terms = ["t", *(f"score({name}, {self.kinds[0]})" for name in names)]
         self._line(f"return {' + '.join(terms)}, z.copy()")
 
     def body(self):
@@ -191,7 +215,7 @@ class _Program(Expressions):
 
 _TEMPLATE = """import numpy as np
 
-from fuzzing.prelude import blend, f32, f64, i32, i64, score, weights
+from fuzzing.prelude import blend, f32, f64, i32, i64, relax, score, weights
 
 SETTINGS = {settings}
 
@@ -219,7 +243,7 @@ def cases(draw, targets=("cpu",)):
     )
     settings = {
         "target": target,
-        "mode": pick(*["value"] * 5, *["reverse"] * 5, "forward", "both", "second"),
+        "mode": pick(*["value"] * 5, *["reverse"] * 5, "forward", "both", "second", "mapped"),
         "memory": pick(None, None, None, 1, 2 << 10, 32 << 10, 1 << 20),
         "plans": pick(0, draw(strategies.integers(1, 999))),
         "arguments": [(each.kind, each.shape) for each in program.parameters],

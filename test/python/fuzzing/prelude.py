@@ -4,6 +4,8 @@ import math
 
 import numpy as np
 
+import loopgrad as lg
+
 f64, f32, i64, i32 = np.float64, np.float32, np.int64, np.int32
 
 
@@ -14,6 +16,13 @@ def weights(shape, dtype):
 
 def score(value, dtype):
     return np.sum(np.asarray(value, dtype) * weights(np.shape(value), dtype))
+
+
+@lg.checkpoint
+def relax(value, count):
+    for _ in range(count % 4):
+        value = value / (1 + value * value)
+    return value * 1
 
 
 def blend(target, source, count):

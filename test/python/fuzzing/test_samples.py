@@ -28,14 +28,27 @@ def test_programs(target, seed, count, tmp_path):
     assert outcomes["agreed"] + outcomes["compiled"] >= count / 2, outcomes
 
 
-def test_a_wrong_result_is_noticed(tmp_path, monkeypatch):
-    source = hypothesis.find(generator.cases(), lambda _: True)
-    (path := tmp_path / "program.py").write_text(source)
-    assert checks.check(path) == "agreed"
-    jit = checks.lg.jit
-    monkeypatch.setattr(checks.lg, "jit", lambda f, target: lambda x, *rest: jit(f)(2 * x, *rest))
+@pytest.mark.parametrize("mode", ["value", "reverse", "forward", "second", "mapped"])
+def test_a_wrong_result_is_noticed(mode, tmp_path):
+    settings = {
+        "target": "cpu",
+        "mode": mode,
+        "memory": None,
+        "plans": 0,
+        "floats": ["f64"],
+        "n": 1,
+    }
+    settings["arguments"] = [("f64", (3,))] * 3
+    (path := tmp_path / "program.py").write_text(
+        f"import numpy as np\nSETTINGS = {settings}\n"
+        # Only the reference, which is not run as a file, lacks this name.
+        "SCALE = 1.01 if '__file__' in globals() else 1\n"
+        "def program(x, y, z, n):\n    return SCALE * np.sum(np.exp(x) * y), z.copy()\n"
+    )
     with pytest.raises(AssertionError, match="expected"):
         checks.check(path)
+    path.write_text(path.read_text().replace("1.01", "1"))
+    assert checks.check(path) == "agreed"
 
 
 def test_damaged_files(tmp_path):

@@ -127,6 +127,31 @@ def test_memory_is_flat_over_many_calls_and_failures(tmp_path):
     assert int(run(script(tmp_path, code))[0]) < 6 << 20
 
 
+@needs_proc
+@pytest.mark.parametrize("target", ["cpu", "npu"])
+def test_memory_is_flat_over_a_hundred_thousand_calls(tmp_path, target):
+    code = f"""
+        def f(x, n):
+            for _ in range(n):
+                x = x - x * x
+            return np.sum(x)
+
+        options = {{"memory": "16KiB"}} if {target!r} == "cpu" else {{}}
+        slope = lg.value_and_grad(f, target={target!r}, **options)
+        x, most = (np.full(600, 0.5, "f"), 12) if options else (np.full(8, 0.5, "f"), 1)
+
+        def resident_after(count):
+            for k in range(count):
+                slope(x, k % most + 1)
+            return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+        before = resident_after(2000)
+        print(resident_after(100_000) - before)
+    """
+    # The smallest allocation, leaked in each call, would take 1.6 MB.
+    assert int(run(script(tmp_path, code))[0]) < 1 << 20
+
+
 @pytest.mark.parametrize("size", [3, 1000, 300_000])
 def test_results_own_their_memory(size):
     def twice(x):

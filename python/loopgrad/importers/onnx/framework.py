@@ -20,7 +20,7 @@ from loopgrad.importers.onnx import capture, files, native
 from loopgrad.importers.onnx.operators import LOWERINGS
 from loopgrad.importers.onnx.operators.registry import SMALL, Application, Context
 from loopgrad.ir import tensor
-from loopgrad.ir.types import ELEMENTS
+from loopgrad.ir.types import DTYPES
 from loopgrad.ops.elementwise import agree
 
 _NEWEST_OPSET = 29
@@ -31,7 +31,8 @@ def _type_objection(kind: onnx.TypeProto | None) -> str | None:
     if kind is not None and not kind.HasField("tensor_type"):
         return f"{kind.WhichOneof('value').replace('_', ' ')}s are not supported"
     dtype = files.dtype_of(kind)
-    return None if dtype is None or dtype in ELEMENTS else f"the type {dtype} is not supported"
+    is_known = dtype is None or any(dtype == each for each in DTYPES.values())
+    return None if is_known else f"the type {dtype} is not supported"
 
 
 def _known(value: Any) -> Any:
