@@ -52,6 +52,7 @@ sanitize: sanitize-address sanitize-thread
 
 # Python has no sanitizer built in, so its library is preloaded. This needs Linux and GCC.
 # ThreadSanitizer cannot start threads after a fork, and needs addresses that are not randomized.
+# It would also report the threads of OpenBLAS, whose synchronization it cannot see.
 sanitize-%: build
 	PATH="$(abspath $(BIN)):$$PATH" cmake -G Ninja -B build/$* -DSANITIZER=$* \
 	  -DPython_EXECUTABLE=$(abspath $(BIN))/python \
@@ -59,7 +60,7 @@ sanitize-%: build
 	$(BIN)/cmake --build build/$*
 	setarch -R env PYTHONPATH=test/sanitizers SANITIZED_BUILD=$(abspath build/$*) \
 	  LD_PRELOAD="$$($(CXX) -print-file-name=lib$(if $(filter address,$*),a,t)san.so) libstdc++.so.6" \
-	  ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1 \
+	  OPENBLAS_NUM_THREADS=1 ASAN_OPTIONS=detect_leaks=0 TSAN_OPTIONS=halt_on_error=1 \
 	  $(BIN)/pytest --quiet --capture=sys $(if $(filter thread,$*),-k "not fork") $(SANITIZED)
 
 lint: build

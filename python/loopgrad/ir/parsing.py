@@ -23,6 +23,12 @@ _TOKENS = re.compile(
     | (?P<operator>[-+*] | \b(?:mod|floordiv|ceildiv)\b)""",
     re.VERBOSE,
 )
+_ITERATORS = re.compile(
+    r"""//[^\n\r]* | (?P<op>"?\b(?:linalg\.generic|vector\.contract)\b"?)
+    | \biterator_types"?\s*=\s*\[(?P<kinds>[^\]]*)\]""",
+    re.VERBOSE,
+)
+_STRING_OR_ALIAS = re.compile(r"""//.* | "[^"\n]*" | \#\w+\b(?![.<]) | [\s,]""", re.VERBOSE)
 _ESCAPE = re.compile(rb"\\(?:([0-9A-Fa-f]{2})|.)")
 
 
@@ -41,6 +47,7 @@ def prepare(text: str, file: str) -> str:
     # An entry without a modification time is never checked against the disk.
     linecache.cache[file] = len(text), None, [line + "\n" for line in text.split("\n")], file
     _check_nesting(text, file)
+    _check_iterators(text, file)
     return text
 
 
@@ -61,6 +68,16 @@ def _check_nesting(text: str, file: str) -> None:
                 raise _error(
                     token, file, f"brackets or operators nest more than {MAX_NESTING} deep"
                 )
+
+
+def _check_iterators(text: str, file: str) -> None:
+    """Outside the generic syntax, upstream's parser aborts on a kind that is no string."""
+    is_generic = False
+    for token in _ITERATORS.finditer(text):
+        if token["op"]:
+            is_generic = token["op"].startswith('"')
+        elif token["kinds"] and not is_generic and _STRING_OR_ALIAS.sub("", token["kinds"]):
+            raise _error(token, file, 'each iterator type must be "parallel" or "reduction"')
 
 
 def _check_strings(text: str, file: str) -> None:

@@ -201,9 +201,20 @@ def _is_whole(b: Builder, value: ir.Value, window: Window) -> bool:
     return same_type and same_window(b, window, whole(extents(b, value)))
 
 
+def _is_empty(value: ir.Value, window: Window) -> bool:
+    """Whether a window certainly has no element. MLIR rejects one that starts at an axis's end."""
+    return any(
+        part.size is not None
+        and (is_(part.size, 0) or (size is not None and is_(part.start, size)))
+        for part, size in zip(window, shape_of(value), strict=True)
+    )
+
+
 def extract_slice(b: Builder, source: ir.Value, window: Window) -> ir.Value:
     if _is_whole(b, source, window):
         return source
+    if _is_empty(source, window):
+        return empty(b, window_extents(window), element_of(source))
     type_ = tensor_type(static(window_extents(window)), element_of(source))
     last = walk.definer(source, "tensor.insert_slice")
     if last is not None and last.operands[0].type == type_:
@@ -215,6 +226,8 @@ def extract_slice(b: Builder, source: ir.Value, window: Window) -> ir.Value:
 
 
 def insert_slice(b: Builder, part: ir.Value, target: ir.Value, window: Window) -> ir.Value:
+    if _is_empty(target, window):
+        return target
     if _is_whole(b, target, window):
         return cast(b, part, shape_of(target))
     last = _unread_write(b, target, "tensor.insert_slice")

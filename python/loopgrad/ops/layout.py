@@ -50,21 +50,10 @@ def merge_axes(b: Builder, value: ir.Value, axes: Sequence[int]) -> ir.Value:
     return reshape(b, rearrange(b, value, [*axes, *others]), extents)
 
 
-def _is_empty(value: ir.Value, window: tensor.Window) -> bool:
-    """Whether a window certainly has no element. MLIR rejects one that starts at an axis's end."""
-    return any(
-        part.size is not None
-        and (is_(part.size, 0) or (size is not None and is_(part.start, size)))
-        for part, size in zip(window, shape_of(value), strict=True)
-    )
-
-
 def read(b: Builder, value: ir.Value, window: tensor.Window) -> ir.Value:
     """A slice, or a scalar if the window keeps no axis."""
     if not window:
         return value
-    if _is_empty(value, window):
-        return tensor.empty(b, tensor.window_extents(window), element_of(value))
     if tensor.window_extents(window):
         return tensor.extract_slice(b, value, window)
     return tensor.extract(b, value, [part.start for part in window])
@@ -74,8 +63,6 @@ def write(b: Builder, target: ir.Value, window: tensor.Window, part: ir.Value) -
     """`target` with a window replaced by `part`, which has the window's shape."""
     if not window:
         return part
-    if _is_empty(target, window):
-        return target
     if is_tensor(part):
         return tensor.insert_slice(b, part, target, window)
     return tensor.insert(b, part, target, [each.start for each in window])

@@ -13,6 +13,15 @@ GOOD = b"""func.func @f(%x: tensor<4xf64>) -> tensor<4xf64> {
   return %0 : tensor<4xf64>
 }
 """
+GENERIC = b"""func.func @f(%%x: memref<4xf64>) {
+  linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = [%s]}
+      outs(%%x : memref<4xf64>) {
+  ^bb0(%%old: f64):
+    linalg.yield %%old : f64
+  }
+  return
+}
+"""
 
 
 def opt(*arguments, text=GOOD):
@@ -31,6 +40,10 @@ BAD = {
     "bytecode": ([], b"ML\xefR\x01\x02", "error"),
     "deep": ([], nested_branches(100_000), "<stdin>:1: error: brackets or operators nest"),
     "long sum": ([], b"#m = affine_map<(i) -> (i" + b" + i" * 100_000 + b")>", "nest more than"),
+    **{
+        f"iterator {kind}": ([], GENERIC % kind.encode(), "<stdin>:2: error: each iterator type")
+        for kind in ("@f", "1", '["parallel"]', "#linalg.iterator_type<parallel>")
+    },
     "unknown flag": (["--no-such-pass"], GOOD, "Unknown command line argument"),
     "unknown option": (["--differentiate=fn=f"], GOOD, "no such option fn"),
     "bad option": (["--simplify=speculate=yes"], GOOD, "must be an integer"),
@@ -52,6 +65,12 @@ def test_bad_input_gives_a_diagnostic_and_status_1(name):
     assert message in errors
     assert "Traceback" not in errors
     assert "crashed" not in errors
+
+
+def test_iterator_types_in_each_syntax():
+    aliased = b'#kind = "parallel"\n' + GENERIC % b"#kind // any comment\n"
+    status, generic, _ = opt("--mlir-print-op-generic", text=aliased)
+    assert status == 0 and opt(text=generic.encode())[0] == 0
 
 
 def test_a_pass_takes_the_deepest_nesting_allowed():
