@@ -126,13 +126,15 @@ class Reads(dict[ir.Operation, list[ir.Value]]):
     """
 
     def __missing__(self, op: ir.Operation) -> list[ir.Value]:
+        if not op.name.startswith("scf."):
+            return self.setdefault(op, reads(op))
         free: dict[ir.Value, None] = {}
-        for block in blocks(op) if op.name.startswith("scf.") else ():
+        for block in blocks(op):
             defined = set(arguments(block))
             for inner in ops(block):
                 free.update((value, None) for value in self[inner] if value not in defined)
                 defined.update(results(inner))
-        self[op] = [*operands(op), *free] if op.name.startswith("scf.") else reads(op)
+        self[op] = [*operands(op), *free]
         return self[op]
 
 

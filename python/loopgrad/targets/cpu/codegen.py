@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import threading
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 
 from mlir import ir
 
@@ -47,10 +49,26 @@ def emit(module: ir.Operation, hardware: Hardware, *, assembly: bool = False) ->
 
 def emit_all(modules: Iterable[ir.Module], hardware: Hardware) -> bytes:
     """A bundle of object files. Other threads compile each module as soon as it has come."""
-    settings = _machine(hardware), _LLVM_PIPELINE, False
-    pool = ThreadPoolExecutor(_cores.usable_cores())
+    cores, jobs = threading.Semaphore(_cores.usable_cores()), list[Future[bytes]]()
+
+    def work(module: _compiler.LlvmModule, job: Future[bytes]) -> None:
+        with cores:
+            try:
+                if job.set_running_or_notify_cancel():
+                    job.set_result(module.emit(_machine(hardware), _LLVM_PIPELINE, False))
+            except Exception as error:
+                job.set_exception(error)
+
     try:
-        jobs = [pool.submit(_compiler.LlvmModule(x.operation).emit, *settings) for x in modules]
+        for module in modules:
+            jobs.append(Future())
+            task = functools.partial(work, _compiler.LlvmModule(module.operation), jobs[-1])
+            # An executor would refuse work once the main thread has ended.
+            try:
+                threading.Thread(target=task, daemon=False).start()
+            except RuntimeError:  # There are no more threads to be had.
+                task()
         return bundles.join([job.result() for job in jobs])
     finally:
-        pool.shutdown(cancel_futures=True)
+        for job in jobs:
+            job.cancel()
