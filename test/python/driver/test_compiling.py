@@ -30,6 +30,13 @@ def test_equal_kernels_share_their_code_and_others_do_not(monkeypatch, empty_sto
     assert text.count("llvm.func internal @loopgrad.nest") < text.count("call @loopgrad.nest")
 
 
+def test_kernels_that_differ_only_in_a_stride():
+    def f(a, b, k):
+        return [np.sin(x[k % 3, :, :20]) for x in (a, b)]
+
+    check(f, normal(3, 30, 40), normal(3, 30, 50), 1)
+
+
 def test_where_no_thread_can_start(monkeypatch, empty_store):
     def refuse(_):
         raise RuntimeError("can't start new thread")
