@@ -109,7 +109,13 @@ void defineWalks(py::module_ &m) {
     return capsules(typesUnder(unwrap(op, operationCapsule)), typeCapsule);
   });
   m.def("fingerprint",
-        [](py::handle block) { return py::bytes(fingerprint(unwrap(block, blockCapsule))); });
+        [](py::handle op) { return py::bytes(fingerprint(unwrap(op, operationCapsule))); });
+  m.def("replace_operands", [](py::handle op, py::dict mapping) {
+    std::vector<std::pair<void *, void *>> pairs;
+    for (auto [old, other] : mapping)
+      pairs.emplace_back(unwrap(old, valueCapsule), unwrap(other, valueCapsule));
+    replaceOperands(unwrap(op, operationCapsule), pairs);
+  });
   m.def("remove_dead_code", [](py::handle block, py::function isPure) {
     removeDeadCode(unwrap(block, blockCapsule), [&](void *op) {
       return isPure(py::capsule(op, operationCapsule)).cast<bool>();

@@ -50,9 +50,12 @@ std::vector<FreeValue> freeValues(const std::vector<void *> &blocks);
 /// The types of all values that an operation and those inside it define.
 std::vector<void *> typesUnder(void *operation);
 
-/// Bytes that two blocks of one context share only if their code is the same, up to locations and
-/// the values other than constants that they capture.
-std::string fingerprint(void *block);
+/// Bytes that two operations of one context share only if their code is the same, up to locations
+/// and the values other than constants that they take from outside.
+std::string fingerprint(void *operation);
+
+/// Makes an operation, and those inside it, use the second value of each pair for the first.
+void replaceOperands(void *operation, const std::vector<std::pair<void *, void *>> &pairs);
 
 /// Erases what a function's results and effects do not need. `isPure` is asked about one operation
 /// for each name, set of attributes and number of results.

@@ -71,17 +71,9 @@ std::vector<void *> typesUnder(void *operation) {
   return found;
 }
 
-std::string fingerprint(void *block) {
+std::string fingerprint(void *operation) {
   std::string bytes;
   auto add = [&](auto word) { bytes.append(reinterpret_cast<const char *>(&word), sizeof word); };
-  // Names, types and attributes are uniqued by the context, so their addresses identify them.
-  auto addOperation = [&](Operation *op) {
-    add(op->getName().getAsOpaquePointer());
-    add(op->getAttrDictionary().getAsOpaquePointer());
-    add(op->getNumResults());
-    for (Type type : op->getResultTypes())
-      add(type.getAsOpaquePointer());
-  };
   DenseMap<Value, unsigned> numbers;
   auto addValue = [&](Value value) {
     auto [entry, isNew] = numbers.try_emplace(value, numbers.size());
@@ -90,23 +82,37 @@ std::string fingerprint(void *block) {
     if (isNew)
       add(constant ? constant.getValue().getAsOpaquePointer() : nullptr);
   };
-  std::function<void(Block &)> addBlock = [&](Block &each) {
-    add(each.getNumArguments());
-    llvm::for_each(each.getArguments(), addValue);
-    add(each.getOperations().size());
-    for (Operation &op : each) {
-      addOperation(&op);
-      add(op.getNumOperands());
-      llvm::for_each(op.getOperands(), addValue);
-      llvm::for_each(op.getResults(), addValue);
-      for (Region &region : op.getRegions()) {
-        add(region.getBlocks().size());
-        llvm::for_each(region, addBlock);
+  // Names, types and attributes are uniqued by the context, so their addresses identify them.
+  std::function<void(Operation &)> addOperation = [&](Operation &op) {
+    add(op.getName().getAsOpaquePointer());
+    add(op.getAttrDictionary().getAsOpaquePointer());
+    add(op.getNumResults());
+    for (Type type : op.getResultTypes())
+      add(type.getAsOpaquePointer());
+    add(op.getNumOperands());
+    llvm::for_each(op.getOperands(), addValue);
+    llvm::for_each(op.getResults(), addValue);
+    for (Region &region : op.getRegions()) {
+      add(region.getBlocks().size());
+      for (Block &block : region) {
+        add(block.getNumArguments());
+        llvm::for_each(block.getArguments(), addValue);
+        add(block.getOperations().size());
+        llvm::for_each(block, addOperation);
       }
     }
   };
-  addBlock(*asBlock(block));
+  addOperation(*static_cast<Operation *>(operation));
   return bytes;
+}
+
+void replaceOperands(void *operation, const std::vector<std::pair<void *, void *>> &pairs) {
+  DenseMap<void *, void *> mapping(pairs.begin(), pairs.end());
+  static_cast<Operation *>(operation)->walk([&](Operation *op) {
+    for (OpOperand &operand : op->getOpOperands())
+      if (void *other = mapping.lookup(operand.get().getAsOpaquePointer()))
+        operand.set(Value::getFromOpaquePointer(other));
+  });
 }
 
 } // namespace loopgrad

@@ -317,15 +317,16 @@ class Builder:
 
 
 def remap(op: ir.Operation, mapping: Mapping[ir.Value, ir.Value]) -> None:
-    """Make `op`, and the operations inside it, use the mapped values."""
+    """Make `op`, and the operations inside it, use the mapped values for those from outside."""
+    if len(op.regions):
+        return _compiler.replace_operands(
+            op, {x: mapping[x] for x in walk.reads(op) if x in mapping}
+        )
     listed = op.operands
     for number in range(len(listed)):
         new = mapping.get(listed[number])
         if new is not None:
             listed[number] = new
-    for block in walk.blocks(op):
-        for inner in walk.ops(block):
-            remap(inner, mapping)
 
 
 def add_function(

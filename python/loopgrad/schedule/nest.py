@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from mlir import ir
 
-from loopgrad.ir import affine, generic, kernel, memref, walk
+from loopgrad.ir import _compiler, affine, generic, kernel, memref, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_, static
 from loopgrad.ir.passes import InvalidIR, Pass
@@ -330,6 +330,13 @@ class _Nest:
             self._tiles(serial, box, self._tile)
 
 
+def _nest(b: Builder, op: ir.Operation) -> ir.Operation:
+    block = b.block()
+    with b.at(block):
+        _Nest(b, op).emit()
+    return b.adopt("sched.nest", [], [], [block], {"plan": op.attributes["plan"]})
+
+
 class ApplyPlans(Pass):
     """Replace each kernel by the loop nest that its plan gives.
 
@@ -340,12 +347,17 @@ class ApplyPlans(Pass):
     name = "apply-plans"
 
     def run_on_function(self, b: Builder, function: ir.Operation) -> None:
+        # Copying the nest of an equal kernel is several times faster than making it.
+        made: dict[Hashable, tuple[ir.Operation, _Values]] = {}
         for op in kernel.kernels(walk.body(function)):
             if len(op.results) or "plan" not in op.attributes:
                 raise InvalidIR(op, "run --plan-buffers and --choose-plans first")
+            reads = walk.reads(op)
+            key = _compiler.fingerprint(op), *walk.types(reads)
             with b.before(op):
-                block = b.block()
-                with b.at(block):
-                    _Nest(b, op).emit()
-                b.adopt("sched.nest", [], [], [block], {"plan": op.attributes["plan"]})
+                if key in made:
+                    nest, its_reads = made[key]
+                    b.clone(nest, dict(zip(its_reads, reads, strict=True))).location = op.location
+                else:
+                    made[key] = _nest(b, op), reads
             b.discard(op)

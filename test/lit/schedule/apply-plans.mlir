@@ -36,3 +36,51 @@ func.func @no_plan(%a: memref<4xf64>, %x: f64) {
   }
   return
 }
+
+// -----
+
+// A kernel that repeats has its own operands. One that differs in the operands that are the same,
+// or in a layout, is no repeat.
+
+#i = affine_map<(i) -> (i)>
+#plan = #sched.plan<order = [0], tiles = [0], unroll = [1], vector = 0, lanes = 1, parallel = [],
+                    stage = []>
+!dense = memref<?xf64>
+!spaced = memref<?xf64, strided<[2]>>
+
+// CHECK-LABEL: @repeats
+// CHECK-SAME: (%[[A:.*]]: memref<?xf64>, %[[B:.*]]: memref<?xf64>, %[[C:.*]]: memref<?xf64, {{.*}}>, %[[M:.*]]: index, %[[N:.*]]: index, %[[X:.*]]: f64, %[[Y:.*]]: f64)
+func.func @repeats(%a: !dense, %b: !dense, %c: !spaced, %m: index, %n: index, %x: f64, %y: f64) {
+  // CHECK: sched.loop {{.*}}%[[M]]
+  // CHECK: memref.load %[[A]]
+  // CHECK: arith.mulf %{{.*}}, %[[X]]
+  // CHECK: memref.store %{{.*}}, %[[A]]
+  sched.kernel [%m] reductions 0 ins(%a : !dense) outs(%a : !dense) maps [#i, #i] plan #plan {
+  ^bb0(%p: f64):
+    %r = arith.mulf %p, %x : f64
+    sched.yield %r : f64
+  }
+  // CHECK: sched.loop {{.*}}%[[N]]
+  // CHECK: memref.load %[[B]]
+  // CHECK: arith.mulf %{{.*}}, %[[Y]]
+  // CHECK: memref.store %{{.*}}, %[[B]]
+  sched.kernel [%n] reductions 0 ins(%b : !dense) outs(%b : !dense) maps [#i, #i] plan #plan {
+  ^bb0(%p: f64):
+    %r = arith.mulf %p, %y : f64
+    sched.yield %r : f64
+  }
+  // CHECK: memref.load %[[A]]
+  // CHECK: memref.store %{{.*}}, %[[B]]
+  sched.kernel [%n] reductions 0 ins(%a : !dense) outs(%b : !dense) maps [#i, #i] plan #plan {
+  ^bb0(%p: f64):
+    %r = arith.mulf %p, %y : f64
+    sched.yield %r : f64
+  }
+  // CHECK: memref.load %[[C]]{{.*}} strided<[2]>
+  sched.kernel [%n] reductions 0 ins(%c : !spaced) outs(%b : !dense) maps [#i, #i] plan #plan {
+  ^bb0(%p: f64):
+    %r = arith.mulf %p, %y : f64
+    sched.yield %r : f64
+  }
+  return
+}

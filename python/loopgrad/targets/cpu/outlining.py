@@ -17,8 +17,7 @@ class Captures:
     """What the block of an op takes from around it, as scalars and pointers to pass."""
 
     def __init__(self, outer: ScalarLowering, op: ir.Operation) -> None:
-        self._block = walk.body(op)
-        free = walk.free_values([self._block])
+        self._op, free = op, walk.free_values([walk.body(op)])
         self._arrays = {value: outer.arrays[value] for value in free if value in outer.arrays}
         self._scalars = [x for x in free if x not in self._arrays and walk.constant(x) is None]
         self.values = [outer.items.value(outer.single(x, op)) for x in self._scalars]
@@ -36,4 +35,4 @@ class Captures:
     def fingerprint(self) -> Hashable:
         """What only blocks with the same code, given the same kinds of values, share."""
         arrays = ((array.element, static(array.strides)) for array in self._arrays.values())
-        return _compiler.fingerprint(self._block), *walk.types(self._scalars), *arrays
+        return _compiler.fingerprint(self._op), *walk.types(self._scalars), *arrays
