@@ -66,7 +66,7 @@ def _row(name: str, rounds: int) -> tuple[float, float]:
         assert_close(value, np.asarray(peer()))
     _check_gradients(name, step, args)
     untuned = min(compare(ours, peer, (rounds + 1) // 2).speedup for peer in peers)
-    lg.tune(step, *args, seconds=_TUNING_SECONDS)
+    lg.tune(step, *args, seconds=_TUNING_SECONDS, progress=False, table=False)
     _check_gradients(name, step, args)
     results = [compare(ours, peer, rounds) for peer in peers]
     closest = min(results, key=lambda each: each.speedup)

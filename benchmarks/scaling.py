@@ -28,7 +28,7 @@ _SIZES = {
     "pangu": ("layers", (2, 8, 64)),
 }
 _OPERATIONS = 100, 1000, 10_000
-_TORCH_SECONDS = 90
+_TORCH_SECONDS, _TORCH_ROUNDS = 90, 3
 
 
 def _compile(loss: Any, args: tuple[Any, ...]) -> float:
@@ -66,17 +66,30 @@ def _torch(name: str, size: int) -> float:
                 os.killpg(process.pid, signal.SIGKILL)
 
 
+def _beside_torch(name: str, size: int) -> tuple[float, float]:
+    """Its median seconds, and the median ratio to them of our compiles just before and after."""
+    case = workloads.sized(name, size)
+    ours, theirs = [_compile(*case)], list[float]()
+    while len(theirs) < _TORCH_ROUNDS and math.inf not in theirs:
+        theirs.append(_torch(name, size))
+        ours.append(_compile(*case))
+    shares = np.convolve(ours, [0.5, 0.5], "valid") / np.minimum(theirs, _TORCH_SECONDS)
+    return float(np.median(theirs)), float(np.median(shares))
+
+
 def _flat(name: str, rounds: int, axes: Any) -> bool:
     unit, sizes = _SIZES[name]
     times, ratios = _rounds([workloads.sized(name, size) for size in sizes], rounds)
     theirs: dict[int, float] = {}
+    worst = 0.0
     for size, ours, ratio in zip(sizes, times, ratios, strict=True):
         shown = "|"
         if name != "gnmt" and math.inf not in theirs.values():  # Dynamo skips `torch.lstm`.
-            theirs[size] = seconds = _torch(name, size)
-            shown = f"{seconds:.1f} | {ours / seconds:.3f}"
+            seconds, share = _beside_torch(name, size)
+            theirs[size], worst = seconds, max(worst, share)
+            shown = f"{seconds:.1f} | {share:.3f}"
             if seconds == math.inf:
-                shown = f"over {_TORCH_SECONDS} | under {ours / _TORCH_SECONDS:.3f}"
+                shown = f"over {_TORCH_SECONDS} | under {share:.3f}"
         print(f"| `{name}` | {size:,} {unit} | {ours:.2f} | {ratio:.2f} | {shown} |", flush=True)
     (line,) = axes.loglog(sizes, times, "o-", label=name)
     for size, seconds in theirs.items():
@@ -84,10 +97,7 @@ def _flat(name: str, rounds: int, axes: Any) -> bool:
         label = f"{name}, torch.compile" if size == sizes[0] else None
         axes.plot(size, min(seconds, _TORCH_SECONDS), marker, color=line.get_color(), label=label)
     axes.set_xlabel(unit)
-    shares = (
-        ours / min(x, _TORCH_SECONDS) for ours, x in zip(times, theirs.values(), strict=False)
-    )
-    return max(ratios) / min(ratios) <= 1.2 and max(shares, default=0) <= 0.1
+    return bool(max(ratios) / min(ratios) <= 1.2) and worst <= 0.1
 
 
 def _linear(kind: str, axes: Any) -> bool:
