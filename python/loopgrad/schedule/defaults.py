@@ -24,6 +24,7 @@ _BYTES_PER_CYCLE = 24  # To or from the second cache. A line is read before it i
 # The terms in one partial sum. Summing in two levels keeps the rounding error of a long sum small.
 SUM_BLOCK = 1 << 14
 _MAX_STAGED_BYTES = 1 << 20
+_CROSSED_TILE = 64  # Where both factors are packed, the most rows of each.
 
 
 def lanes_for(shape: KernelShape, hardware: Hardware, d: int) -> int:
@@ -101,6 +102,8 @@ class _Planner:
         self.stage: list[int] = []
         self.rows: int | None = None
         """In a product, the dimension whose iterations share each vector that is loaded."""
+        self.columns: int | None = None
+        """The same for the other factor, if both give vectors: the last axis is then a batch."""
 
     def steps(self, d: int) -> int:
         """The scalars or vectors along a dimension."""
@@ -125,6 +128,32 @@ class _Planner:
         found = [row for x in streams for row in shape.reuse(x) if row != but]
         return max(found, key=lambda row: (shape.size([row]), row), default=None)
 
+    def _crossing(self, d: int, rows: int) -> int | None:
+        """The longest dimension along which an operand that moves with both is used again."""
+        shape = self.shape
+        streams = [x for x in shape.operands if shape.is_inner(x) and x.moves_along(d)]
+        found = [column for x in streams if x.moves_along(rows) for column in shape.reuse(x)]
+        return max(found, key=lambda column: (shape.size([column]), column), default=None)
+
+    def _tile_product(self, d: int, budget: int) -> None:
+        """Choose the results that stay in registers, with vectors along the kept dimension `d`."""
+        shape, registers = self.shape, self.hardware.vector_registers
+        self.rows = self._shared_rows(d) if budget > 1 else None
+        self.columns = None if self.rows is None else self._crossing(d, self.rows)
+        rows = 1 if self.rows is None else shape.size([self.rows])
+        if self.columns is None:
+            across, widest = d, min(panel_vectors(self.hardware, rows), budget)
+        else:
+            across, widest = self.columns, min(3 if registers < 32 else 4, budget)
+        steps = self.steps(across)
+        self.unroll[across] = width = _even(steps, widest) if steps < 4 * widest else widest
+        if self.rows is not None:
+            # Any term but a product, such as a squared difference, needs a register of its own.
+            each = shape.sums + (shape.inner_ops > 2 * shape.sums and not shape.product)
+            room = (registers - width - (2 if self.columns is None else 1)) // each
+            self.unroll[self.rows] = _even(rows, min(12, room // width))
+            self._place_last(self.columns, self.rows, d)
+
     def choose_registers(self) -> None:
         shape, d = self.shape, self.vector
         every = range(len(shape.extents))
@@ -144,14 +173,7 @@ class _Planner:
             return
         budget = max(1, _CHAINS // shape.sums) if shape.inner_ops < 8 else 1
         if d < shape.rank:
-            self.rows = self._shared_rows(d) if budget > 1 else None
-            rows = 1 if self.rows is None else shape.size([self.rows])
-            widest = min(panel_vectors(self.hardware, rows), budget)
-            self.unroll[d] = _even(self.steps(d), widest) if self.steps(d) < 4 * widest else widest
-            if self.rows is not None:
-                room = (self.hardware.vector_registers - self.unroll[d] - 2) // shape.sums
-                self.unroll[self.rows] = _even(rows, min(12, room // self.unroll[d]))
-                self._place_last(self.rows, d)
+            self._tile_product(d, budget)
         elif budget > 1:
             self.rows = self._shared_rows(d)
             other = None if self.rows is None else self._shared_rows(d, but=self.rows)
@@ -178,10 +200,21 @@ class _Planner:
             if operand.is_scattered_along(d) or (sparse and large):
                 self.stage.append(number)
                 for k in filter(operand.moves_along, shape.kept):
-                    self.tiles[k] = self.group(k)
+                    self.tiles[k] = self._panel_tile(k)
         if self.stage:
-            line = len(self.stage) * math.prod(n or 1 for n in self.tiles) * shape.itemsize
+            line = shape.itemsize * sum(
+                math.prod(self.tiles[k] or shape.size([k]) for k in shape.kept if x.moves_along(k))
+                for x in (shape.operands[number] for number in self.stage)
+            )
             self._tile_sums(max(1, min(self.hardware.l2_bytes // 2, _MAX_STAGED_BYTES) // line))
+
+    def _panel_tile(self, d: int) -> int:
+        """A panel is one register tile wide, unless that would end the other factor's reuse."""
+        if self.columns is None or d not in (self.rows, self.columns):
+            return self.group(d)
+        if self.shape.extents[d] is not None and self.shape.size([d]) <= _CROSSED_TILE:
+            return 0
+        return ceil_div(_even(self.shape.size([d]), _CROSSED_TILE), self.group(d)) * self.group(d)
 
     def _tile_sums(self, most: int) -> None:
         """Tile the reduced dimensions to at most this many terms."""
@@ -195,8 +228,10 @@ class _Planner:
             most = max(1, most // shape.size([d]))
         # The partial sums of a tile are staged too.
         for d in shape.kept:
-            shares_panel = self.stage and d == self.rows
-            self.tiles[d] = self.tiles[d] or self.group(d) * (64 if shares_panel else 1)
+            if not self.tiles[d] and self.stage and self.columns is not None:
+                self.tiles[d] = self._panel_tile(d)
+            elif not self.tiles[d]:
+                self.tiles[d] = self.group(d) * (64 if self.stage and d == self.rows else 1)
 
     def choose_threads(self) -> None:
         shape = self.shape

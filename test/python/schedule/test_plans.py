@@ -9,7 +9,7 @@ import loopgrad as lg
 from loopgrad.driver import cache
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import BUILT_IN
-from loopgrad.plans.plan import Plan
+from loopgrad.plans.plan import Plan, parse
 from loopgrad.schedule import choose
 from loopgrad.targets.cpu import functions
 from oracle import check, normal
@@ -109,6 +109,36 @@ def test_matmul(m, k, n, target):
 def test_batched_matmul_in_other_types(dtype):
     a, b = (normal(3, 29, 17) * 2).astype(dtype), (normal(3, 17, 35) * 2).astype(dtype)
     check(lambda x, y: x @ y, a, b)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    "m, k, n, batch", [(5, 3, 7, 9), (32, 32, 32, 32), (67, 301, 131, 19), (9, 2003, 70, 8)]
+)
+def test_products_whose_batch_is_the_last_axis(m, k, n, batch, target):
+    def products(a, b, at, rows):
+        some = np.einsum("ikc,jkc->ijc", a[: rows[0]], b)
+        return np.einsum("ikc,jkc->ijc", a, b), np.einsum("kic,jkc->ijc", at, b), some
+
+    a, b = normal(m, k, batch, dtype=np.float32), normal(n, k, batch, dtype=np.float32, seed=1)
+    check(products, a, b, a.transpose(1, 0, 2).copy(), np.array([m - 2]), target=target)
+
+
+def test_both_factors_of_such_a_product_are_reused():
+    a = normal(100, 100, 32, dtype=np.float32)
+    (kernel,) = lg.kernels(lambda x, y: np.einsum("ikc,jkc->ijc", x, y), a, a)
+    plan = parse(kernel.plan)
+    assert plan.vector == 2 and min(plan.unroll[:2]) > 1 and min(plan.tiles[:2]) >= 32
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_distances_between_all_pairs(target):
+    def distances(x, y):
+        gaps = x[:, None] - y
+        return np.sum(gaps**2, axis=-1), np.max(np.abs(gaps), axis=-1)
+
+    x, y = normal(131, 67, dtype=np.float32), normal(203, 67, dtype=np.float32, seed=1)
+    check(distances, x, y, target=target)
 
 
 def test_a_long_sum_keeps_its_precision():
