@@ -44,21 +44,33 @@ def _code_objects(code: CodeType) -> Iterator[CodeType]:
             yield from _code_objects(inner)
 
 
-@functools.lru_cache(maxsize=64)
-def _parse(file: str, text: str, future: int) -> tuple[dict[int, list[Definition]], list[CodeType]]:
-    """A file's functions by their first line, and the code that it compiles to."""
-    with warnings.catch_warnings(action="ignore"):
-        tree = ast.parse(text, file)
-        flags = future | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        code = compile(tree, file, "exec", flags, dont_inherit=True)
-    for loop in [node for node in ast.walk(tree) if isinstance(node, ast.For)]:
-        inline_generator(loop)
-    found: dict[int, list[Definition]] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef | ast.Lambda):
-            first = [*getattr(node, "decorator_list", []), node][0]
-            found.setdefault(first.lineno, []).append(node)
-    return found, list(_code_objects(code))
+def _first_line(node: ast.stmt | ast.expr) -> int:
+    return int([*getattr(node, "decorator_list", []), node][0].lineno)
+
+
+class _File:
+    """A parsed file. A walk of all its statements would take longer than tracing a function."""
+
+    def __init__(self, file: str, text: str, future: int) -> None:
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse(text, file)
+            flags = future | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+            self.code = list(_code_objects(compile(tree, file, "exec", flags, dont_inherit=True)))
+        self._unread = tree.body
+        self._functions: list[Definition] = []
+
+    def functions_at(self, line: int) -> list[Definition]:
+        for top in [x for x in self._unread if _first_line(x) <= line <= (x.end_lineno or line)]:
+            self._unread.remove(top)
+            for node in list(ast.walk(top)):
+                if isinstance(node, ast.For):
+                    inline_generator(node)
+                elif isinstance(node, ast.FunctionDef | ast.Lambda):
+                    self._functions.append(node)
+        return [node for node in self._functions if _first_line(node) == line]
+
+
+_parse = functools.lru_cache(maxsize=64)(_File)
 
 
 def _holds(node: Definition, code: CodeType) -> bool:
@@ -81,15 +93,15 @@ def _locate(code: CodeType, text: str) -> Definition | None:
     # In a notebook, an earlier cell may have asked for the feature.
     future = code.co_flags & __future__.annotations.compiler_flag
     try:
-        definitions, compiled = _parse(code.co_filename, text, future)
+        parsed = _parse(code.co_filename, text, future)
     except SyntaxError:
         return None
     # pytest rewrites assert statements, so the code of its test files matches no source.
     rewritten = any("@pytest_ar" in each.co_names for each in (code, *_code_objects(code)))
-    twins = (each for each in compiled if each.co_firstlineno == code.co_firstlineno)
+    twins = (each for each in parsed.code if each.co_firstlineno == code.co_firstlineno)
     if not rewritten and _fingerprint(code) not in map(_fingerprint, twins):
         return None
-    candidates = [node for node in definitions.get(code.co_firstlineno, []) if _holds(node, code)]
+    candidates = [node for node in parsed.functions_at(code.co_firstlineno) if _holds(node, code)]
     return max(candidates, key=lambda node: node.col_offset, default=None)
 
 
