@@ -35,7 +35,7 @@ def _device(target: str) -> str:
 
 def _examine(report: dict[str, Any]) -> None:
     """Add each section in turn, so that a failure leaves the earlier ones."""
-    from loopgrad.driver import cache
+    from loopgrad.driver import cache, database
     from loopgrad.hardware import description, detect
     from loopgrad.ir import _compiler
 
@@ -46,6 +46,11 @@ def _examine(report: dict[str, Any]) -> None:
         "writable": _can_write(cache.directory()),
         "entries": len(entries),
         "bytes": sum(status.st_size for _, status in entries),
+    }
+    store = database.path()
+    report["tuning"] = {
+        "store": str(store),
+        "bytes": store.stat().st_size if os.path.isfile(store) else 0,
     }
     host = detect.host()
     report["cpu"] = {

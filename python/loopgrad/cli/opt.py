@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from loopgrad._files import decode
 from loopgrad.errors import CompileError
 
 _NAME = "loopgrad-opt"
@@ -40,7 +41,8 @@ def _read(path: str, name: str) -> bytes:
         data = file.read()
     if data.startswith(_BYTECODE_MAGIC):
         return data
-    return parsing.prepare(parsing.decode(data), name).encode()
+    # A byte that is not UTF-8 is harmless in a comment, and the parser reports it anywhere else.
+    return parsing.prepare(decode(data, "replace"), name).encode()
 
 
 def _run(arguments: list[str]) -> bool:

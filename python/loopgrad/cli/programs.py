@@ -11,6 +11,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import loopgrad as lg
+from loopgrad._files import decode
 from loopgrad._programs import MlirFunction
 from loopgrad.errors import Error
 
@@ -35,10 +36,10 @@ def _mlir_function(
     file: Path, wanted: str | None, target: str, how: str
 ) -> tuple[str, lg.Compiled]:
     from loopgrad.frontend import imported
-    from loopgrad.ir import parsing, walk
+    from loopgrad.ir import walk
     from loopgrad.ir.context import compiling
 
-    text = parsing.decode(file.read_bytes())
+    text = decode(file.read_bytes(), "replace")
     with compiling():
         functions = imported.functions_of(text, str(file))
         public = [name for name, op in functions.items() if walk.visibility(op) == "public"]

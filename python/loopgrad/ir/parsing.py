@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import linecache
 import re
 
@@ -30,15 +29,6 @@ _ITERATORS = re.compile(
 )
 _STRING_OR_ALIAS = re.compile(r"""//.* | "[^"\n]*" | \#\w+\b(?![.<]) | [\s,]""", re.VERBOSE)
 _ESCAPE = re.compile(rb"\\(?:([0-9A-Fa-f]{2})|.)")
-
-
-def decode(data: bytes) -> str:
-    """The text of a file in UTF-8, or in UTF-16 with a byte order mark.
-
-    A byte that is not UTF-8 is harmless in a comment, and the parser reports it anywhere else.
-    """
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_wide else "utf-8", errors="replace")
 
 
 def prepare(text: str, file: str) -> str:

@@ -80,6 +80,7 @@ def test_doctor(loopgrad, monkeypatch):
     assert (status, report["problems"]) == (0, [])
     assert report["cpu"]["level"] in report["targets"]["run"]
     assert report["cache"]["directory"].startswith(os.environ["LOOPGRAD_CACHE_DIR"])
+    assert report["tuning"]["store"].startswith(os.environ["LOOPGRAD_CACHE_DIR"])
     monkeypatch.setenv("LOOPGRAD_NUM_THREADS", "many")
     monkeypatch.setenv("LOOPGRAD_CACHE_DIR", "x.npy/cache")
     status, output, _ = loopgrad("doctor")
