@@ -49,6 +49,7 @@ class Point:
     """A generic, set up for building others over the same points that can use its values."""
 
     def __init__(self, b: Builder, op: ir.Operation) -> None:
+        assert not generic.captured_scalars(b, walk.body(op)), "only inputs get derivatives"
         self.b = b
         self.parsed = generic.parse(b, op)
         self.work = self.parsed.generic

@@ -15,7 +15,7 @@ from mlir import ir
 
 from loopgrad.ir import affine, control, tensor, walk
 from loopgrad.ir.affine import Access
-from loopgrad.ir.builder import Builder, Number
+from loopgrad.ir.builder import Builder, Number, remap
 from loopgrad.ir.context import cached
 from loopgrad.ir.index import Index, is_, static
 from loopgrad.ir.types import (
@@ -123,6 +123,12 @@ def _without_reduction(b: Builder, generic: Generic, kind: str) -> Generic:
     return Generic(generic.extents[:rank], inputs, body)
 
 
+def captured_scalars(b: Builder, block: ir.Block, *results: ir.Value) -> list[ir.Value]:
+    """Those that a body, or what it will yield, takes from outside. Constants do not count."""
+    outside = walk.free_values([block]) + [x for x in results if walk.block_of(x) != block]
+    return [x for x in dict.fromkeys(outside) if not is_tensor(x) and b.known(x) is None]
+
+
 def emit(b: Builder, generic: Generic) -> ir.Value:
     """Build the op, without the inputs and the code that its result does not need."""
     if generic.kind and all(is_(n, 1) for n in generic.extents[generic.rank :]):
@@ -150,6 +156,13 @@ def emit(b: Builder, generic: Generic) -> ir.Value:
         if elements[source] not in needed:
             del inputs[number]
             block.erase_argument(number)
+    # Folding can put a scalar from outside in the body, as for an element of a filled tensor.
+    if captured := captured_scalars(b, block, result):
+        given = {x: block.add_argument(x.type, b.location) for x in captured}
+        for op in walk.ops(block):
+            remap(op, given)
+        inputs += [(x, ()) for x in captured]
+        result = given.get(result, result)
 
     kind, rank, type_ = generic.kind, generic.rank, element_of(result)
     sizes, count = generic.extents[:rank], len(generic.extents)
@@ -161,7 +174,7 @@ def emit(b: Builder, generic: Generic) -> ir.Value:
         out = generic.init
     if 0 in static(generic.extents):
         return out
-    if kind is None and len(inputs) == 1 and result == elements[inputs[0]]:
+    if kind is None and len(inputs) == 1 and result == block.arguments[0]:
         source, access = inputs[0]
         if access == affine.identity(rank) and source.type == out.type:
             return source

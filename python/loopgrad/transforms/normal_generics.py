@@ -26,11 +26,7 @@ class _Parts:
         self.arguments = walk.arguments(block)
         *self.code, end = walk.ops(block)
         self.yielded = walk.operands(end)
-        self.scalars = [
-            value
-            for value in walk.free_values([block])
-            if not is_tensor(value) and b.known(value) is None
-        ]
+        self.scalars = generic.captured_scalars(b, block)
 
     def kept(self, access: Access) -> list[int] | None:
         """The dimension of each axis of an output, if those are just the parallel ones."""

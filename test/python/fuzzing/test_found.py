@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import loopgrad as lg
 from oracle import check, check_gradient, normal
 
 
@@ -16,3 +17,30 @@ def test_a_list_of_empty_arrays_grows(shape):
 
     check(f, 2.0, normal(*shape), 40)
     check_gradient(f, 2.0, normal(*shape), 40)
+
+
+def sorted_fill(z, places):
+    return np.sum(np.sort(np.full(5, z[0])) ** 2 * np.arange(5))
+
+
+def gathered_fill(z, places):
+    return np.sum(np.sin(np.full(3, z[1])[places]) * z[places])
+
+
+def gathered_write(z, places):
+    y = z.copy()
+    y[0] = z[1] * z[2]
+    return np.sum(np.sin(y[np.zeros(4, int)]) * z[places])
+
+
+def gathered_tangent(z, places):
+    """The tangent is filled, and the array is not."""
+    return lg.jvp(lambda x: np.sum(np.sin(x[places])), (z,), (np.full(3, z[0]),))[1]
+
+
+@pytest.mark.parametrize("f", [sorted_fill, gathered_fill, gathered_write, gathered_tangent])
+def test_a_gather_that_folds_to_a_scalar(f):
+    z, places = normal(3), np.array([2, 0, 2, 1])
+    check_gradient(f, z, places)
+    lanes = np.stack([z, 2 * z])
+    np.testing.assert_allclose(lg.vmap(f, (0, None))(lanes, places), [f(x, places) for x in lanes])
