@@ -35,7 +35,7 @@ def gathered_write(z, places):
 
 def gathered_tangent(z, places):
     """The tangent is filled, and the array is not."""
-    return lg.jvp(lambda x: np.sum(np.sin(x[places])), (z,), (np.full(3, z[0]),))[1]
+    return lg.jvp(lambda shift: np.sum(np.sin((z + shift)[places])), (0.5,), (z[0],))[1]
 
 
 @pytest.mark.parametrize("f", [sorted_fill, gathered_fill, gathered_write, gathered_tangent])
