@@ -52,9 +52,11 @@ class Case:
         self.tolerance = 5e-4 if "f32" in self.settings["floats"] else 1e-9
         self.target = self.settings["target"]
 
-    def in_numpy(self, step=0.0):
-        """The results, and the arguments afterwards. A step moves them, and widens their type."""
+    def in_numpy(self, step=0.0, *, with_third=False):
+        """The results, and the arguments afterwards. A step moves two, and widens their type."""
         args = list(copy.deepcopy(self.args))
+        if with_third and args[2].dtype.kind == "f":
+            args[2] = args[2].astype(float) * (1 + step)
         if step:
             args = [x.astype(float) if np.result_type(x).kind == "f" else x for x in args]
             args[:2] = (
@@ -73,7 +75,7 @@ class Case:
         """Whether NumPy's own values or slopes change with the rounding, or near the arguments."""
         try:
             step = self.tolerance / 1e3
-            moved = [self.in_numpy(sign * step) for sign in (1, -1)]
+            moved = [self.in_numpy(sign * step, with_third=True) for sign in (1, -1)]
             slopes = [self._slope(_STEP), self._slope(_STEP, 2 * step), self._slope(10 * _STEP)]
         except _RAISED:
             return True

@@ -44,3 +44,11 @@ def test_a_gather_that_folds_to_a_scalar(f):
     check_gradient(f, z, places)
     lanes = np.stack([z, 2 * z])
     np.testing.assert_allclose(lg.vmap(f, (0, None))(lanes, places), [f(x, places) for x in lanes])
+
+
+def test_a_sum_whose_term_is_a_product_from_outside_its_kernel():
+    def f(y, n):
+        return np.sum(np.sum(np.full((8, 5, 70), y[n] * 0.37)[n:], axis=0) ** 2)
+
+    check(f, normal(9), 3)
+    check_gradient(f, normal(9), 3)

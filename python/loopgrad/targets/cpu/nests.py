@@ -154,7 +154,7 @@ class NestLowering(ScalarLowering):
             for user, number in walk.uses(total):
                 product = walk.definer(user.operands[-1], "arith.mulf")
                 if user.name == "arith.addf" and not number and product is not None:
-                    if len(walk.uses(product.result)) == 1:
+                    if product.block == user.block and len(walk.uses(product.result)) == 1:
                         self.products[product.result] = walk.operands(product)
 
     def _loop(self, op: ir.Operation) -> None:
