@@ -1,7 +1,8 @@
 """Measure plans on this machine, and train the shipped cost models on all measurements so far.
 
-`collect` adds to trials.jsonl.xz, and `train` writes the models. Half of a kernel's plans are drawn
-uniformly, and the search chooses the rest, so that the models see both the space and its peaks.
+`collect` adds to trials.jsonl.xz, and `train` writes the models. Some of a kernel's plans are drawn
+uniformly, some are near its default plan, and a shipped model chooses the rest. So the next models
+see the space, its peaks, and the plans that these overrate.
 """
 
 from __future__ import annotations
@@ -24,7 +25,8 @@ from loopgrad.costmodel.transfer import Learner
 from loopgrad.hardware import detect
 from loopgrad.tuning import exchange, store, training
 from loopgrad.tuning.kernels import KernelTuner
-from measuring import TRIALS, rig
+from loopgrad.tuning.tasks import Task
+from measuring import TRIALS, Rig, rig
 from operators import Case
 
 _LEAST_SHARE = 0.08
@@ -112,6 +114,9 @@ class _Cases:
         yield self._convolution(int(self._rng.choice([1, 3])))
         yield self._generic(_STREAMS, rows(), "mn")
         yield operators.matmul(*self._sizes(5e7, 4e8, *[(64, 2048)] * 3))
+        long = [(256, 4096), (128, 4096)]
+        yield operators.matmul(*self._sizes(4e6, 6e7, *long, (4, 48)))
+        yield operators.matmul(*self._sizes(4e6, 6e7, (2, 48), *long))
         inner = self._convolution(3)
         slopes = lg.grad(lambda x, w: np.sum(inner.function(x, w) ** 2), (0, 1))
         yield inner._replace(name=f"gradient of {inner.name}", function=slopes)
@@ -121,34 +126,34 @@ class _Cases:
         return (x for _ in itertools.count() for x in self._round() if x.shapes not in held_out)
 
 
+def _explore(machine: Rig, task: Task, kind: str, seed: int) -> KernelTuner:
+    base = training.base_model(kind)[0] if files.shipped(kind).exists() else None
+    learner = Learner(files.kind_named(kind), base, seed)
+    tuner = KernelTuner(task, machine.bench, machine.rates, learner, "evolution", seed)
+    space, count = tuner.space, 32 if task.shape.reduced and len(task.shape.extents) > 2 else 8
+    near = tuner.search.mutate(space.encode(space.rows([task.default])).repeat(8 * count, axis=0))
+    drawn = space.sample(np.random.default_rng(seed), count)
+    tuner.step(16, 0, math.inf)  # What the model likes before it has seen this kernel.
+    for points in (drawn, near[space.contains(near)]):
+        tuner.pending += [*dict.fromkeys(space.plans(space.decode(points)))][:count]
+    tuner.pending = [*dict.fromkeys(tuner.pending)]
+    for progress in np.linspace(0, 1, 3 * count // 16 + 1):
+        tuner.step(16, progress, math.inf)
+        learner.learn([tuner.search.group] if tuner.search.group else [])
+    return tuner
+
+
 def collect(target: str, threads: int, seconds: float, seed: int) -> None:
     if TRIALS.exists():
         store.merge(exchange.read([TRIALS])[0])
-    end = time.monotonic() + seconds
+    end, rng = time.monotonic() + seconds, np.random.default_rng(seed)
     with rig(target, threads) as machine:
         for case in itertools.takewhile(lambda _: time.monotonic() < end, _Cases(seed)):
             for task in machine.tasks(case, _LEAST_SHARE):
-                base = training.base_model("trees")[0] if files.shipped("trees").exists() else None
-                learner = Learner(files.kind_named("trees"), base, seed)
-                tuner = KernelTuner(task, machine.bench, machine.rates, learner, "evolution", seed)
-                count = 48 if task.shape.reduced and len(task.shape.extents) > 2 else 16
-                drawn = tuner.space.decode(tuner.space.sample(np.random.default_rng(seed), count))
-                tuner.pending = list(dict.fromkeys(tuner.space.plans(drawn)))
-                for _ in range(count // 8):
-                    tuner.step(16, 0, math.inf)
-                    learner.learn([tuner.search.group] if tuner.search.group else [])
+                tuner = _explore(machine, task, str(rng.choice(files.KINDS)), seed)
                 failures = {each.failure for each in tuner.trials.values()} - {None}
-                gain = (
-                    max(x.seconds for x in tuner.trials.values() if x.plan == task.default)
-                    / tuner.best
-                    if tuner.trials
-                    else 1
-                )
-                print(
-                    f"{case.name}: {task.key}, {len(tuner.trials)} plans, {gain:.2f}",
-                    *failures,
-                    flush=True,
-                )
+                gain = tuner.trials[task.default].seconds / tuner.best if tuner.trials else 1
+                print(f"{case.name}: {len(tuner.trials)} plans, {gain:.2f}", *failures, flush=True)
     TRIALS.write_bytes(exchange.to_bytes(store.dump(), TRIALS))
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 import operators
 import plots
-from loopgrad.costmodel import files
+from loopgrad.costmodel import features, files
 from loopgrad.costmodel.model import Model
 from loopgrad.costmodel.transfer import Learner
 from loopgrad.hardware import detect
@@ -51,7 +51,8 @@ class Lab:
     """One kernel, and the times of its plans over that of its default plan."""
 
     def __init__(self, machine: Rig, case: operators.Case) -> None:
-        self._bench, self._task = machine.bench, machine.tasks(case)[0]
+        self._bench = machine.bench
+        self._task = max(machine.tasks(case), key=lambda task: features.flops(task.shape))
         self.space = space_for(self._task, machine.rates)
         self.seen: dict[Plan, float] = {}
         self.careful: dict[Plan, float] = {}

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.costmodel.bodies import Body
 from loopgrad.costmodel.locality import LINE, Floats, Locality, byte_strides, distinct
 from loopgrad.costmodel.model import Features
 from loopgrad.hardware.machine import Machine, Rates
@@ -184,6 +185,49 @@ class _Plans:
             "tile_groups": _log((self.groups / batch.counts)[:, :rank].prod(axis=1)),
         }
 
+    def body(self) -> _Named:
+        batch, shape, body = self.batch, self.shape, Body(self.batch)
+        copies, registers = body.copies.prod(axis=1), self.machine.vector_registers
+        sums = batch.unroll.prod(axis=1) * shape.sums
+        # The results' innermost loop decides what streams through the first cache.
+        steps = np.take_along_axis(body.steps, batch.order[:, : max(1, shape.rank)], axis=1)
+        last = steps.shape[1] - 1 - (steps[:, ::-1] > 1).argmax(axis=1)
+        across = batch.order[self.plans, last]
+        jumps = self.strides[:, across] * batch.groups[self.plans, across]
+        is_ragged = batch.extents % batch.spans > 0
+        return {
+            "body_copies": _log(copies),
+            "body_trips": _log(body.trips),
+            "body_is_sum": body.dimension >= shape.rank,
+            "body_margin": np.clip(_log(body.margin), -1, 3),
+            "body_terms": _log(body.copies[:, shape.rank :].prod(axis=1)),
+            "body_vector_loads": np.minimum(body.vector_loads / copies, 4),
+            "body_scalar_loads": np.minimum(body.scalar_loads / copies, 4),
+            "hoisted": np.minimum(body.hoisted / registers, 2),
+            "hoisted_pressure": np.minimum((body.hoisted + sums) / registers, 3),
+            "chains": np.minimum(sums / (_LATENCY * _PIPES), 2),
+            "result_trips": _log(steps[self.plans, last]),
+            "result_loop_is_vector": across == batch.vector,
+            "result_jump": _log(1 + jumps[-1] / LINE),
+            "ragged_results": is_ragged[:, : shape.rank].sum(axis=1),
+            "ragged_sums": is_ragged[:, shape.rank :].sum(axis=1),
+        }
+
+    def _sides(self, seen: Locality, name: str, level: Integers) -> _Named:
+        """What a cache takes in for the inputs that give vectors, and for the others."""
+        found = {}
+        inputs = [k for k in seen.runs if not self.shape.operands[k].is_output]
+        for side, wanted in (("vector", True), ("scalar", False)):
+            moved, runs = np.zeros(len(level)), np.zeros(len(level))
+            for k in inputs:
+                own = seen.at(seen.touched[k], level)
+                own = own * (self._of_vector(self.strides[k] != 0) == wanted)
+                moved, runs = moved + own, runs + own / seen.at(seen.runs[k], level)
+            each = seen.at(seen.points, level) * self.steps
+            found[f"{name}_{side}_bytes"] = _log(moved / each + 1 / 16)
+            found[f"{name}_{side}_runs"] = _log(runs / each + 2.0**-12)
+        return found
+
     def staging(self) -> _Named:
         batch, machine = self.batch, self.machine
         tiles = batch.counts.prod(axis=1, dtype=float)
@@ -232,6 +276,7 @@ class _Plans:
                 f"{name}_conflicts": _log(with_conflicts / traffic),
                 f"{name}_run": _log(seen.at(seen.total, level) / runs / LINE),
             }
+            found |= self._sides(seen, name, level) if name != "l3" else {}
         tile, turn = seen.tile_level, len(self.shape.reduced)
         return found | {
             "tile_in_l2": _log(seen.total[:, tile] / machine.l2_bytes),
@@ -283,7 +328,7 @@ class _Plans:
 def plan_features(rows: Integers, shape: KernelShape, machine: Machine, rates: Rates) -> Features:
     plans = _Plans(Batch(rows, shape), machine)
     named = _hardware(machine, rates) | _kernel(shape, machine)
-    named |= plans.registers() | plans.staging() | plans.caches() | plans.threads()
+    named |= plans.registers() | plans.body() | plans.staging() | plans.caches() | plans.threads()
     values = np.empty((len(rows), len(named)), np.float32)
     for column, value in enumerate(named.values()):
         values[:, column] = value

@@ -16,17 +16,18 @@ _MEMBERS, _WIDTHS = 6, (64, 32)
 _REACH = 6  # Features are clipped to this many deviations, so that a strange one cannot dominate.
 _OUTLIER = 0.3
 _LARGE = 1000
-_DECAY, _PENALTY, _LEAST_TRUST = 2e-3, 2.0, 0.02
+_LEAST_TRUST = 0.02
 
 
 class _Schedule(NamedTuple):
     steps: int
     batch: int
     rate: float
+    penalty: float
 
 
-_PRETRAINING, _FROM_NOTHING = _Schedule(4000, 128, 4e-3), _Schedule(100, 64, 5e-3)
-_FINE_TUNING = _Schedule(60, 64, 2e-3)
+_PRETRAINING, _FROM_NOTHING = _Schedule(10_000, 128, 4e-3, 2e-4), _Schedule(100, 64, 5e-3, 2e-3)
+_FINE_TUNING = _Schedule(60, 64, 2e-3, 2.0)
 
 
 def _forward(weights: list[Matrix], x: Matrix) -> list[Matrix]:
@@ -71,10 +72,8 @@ class Mlp(Model):
         found: Matrix = np.clip((features.select(self.names) - centre) / spread, -_REACH, _REACH)
         return found
 
-    def _fit(
-        self, samples: Samples, schedule: _Schedule, penalty: float, rng: np.random.Generator
-    ) -> Self:
-        """Adam on the squared error, plus `penalty` times the squared distance from the start.
+    def _fit(self, samples: Samples, schedule: _Schedule, rng: np.random.Generator) -> Self:
+        """Adam on the squared error, plus the penalty times the squared distance from the start.
 
         A group's best is unknown, so errors count only relative to the others of their run.
         """
@@ -93,7 +92,7 @@ class Mlp(Model):
             error = np.clip(error - error.mean(axis=2, keepdims=True), -_OUTLIER, _OUTLIER)
             error = (error - error.mean(axis=2, keepdims=True)).reshape(_MEMBERS, -1, 1)
             gradient = np.concatenate(_backward(weights, layers, error / schedule.batch), axis=None)
-            gradient += penalty * (flat - start)
+            gradient += schedule.penalty * (flat - start)
             first += 0.1 * (gradient - first)
             second += 0.01 * (gradient * gradient - second)
             rate = schedule.rate * min(1, 2 - 2 * step / (schedule.steps + 1))
@@ -115,11 +114,12 @@ class Mlp(Model):
         weights[0][:, ~varies] = 0
         blank = cls(names, scaling, weights, max(1e-3, float(samples.speeds.std())))
         schedule = _FROM_NOTHING if quickly or len(values) <= _LARGE else _PRETRAINING
-        return blank._fit(samples, schedule, _DECAY, rng)
+        return blank._fit(samples, schedule, rng)
 
     def adapt(self, samples: Samples, trust: float, seed: int) -> Self:
-        penalty = _PENALTY * max(trust, _LEAST_TRUST) / len(samples.speeds)
-        return self._fit(samples, _FINE_TUNING, penalty, np.random.default_rng(seed))
+        penalty = _FINE_TUNING.penalty * max(trust, _LEAST_TRUST) / len(samples.speeds)
+        schedule = _FINE_TUNING._replace(penalty=penalty)
+        return self._fit(samples, schedule, np.random.default_rng(seed))
 
     def predict(self, features: Features) -> Prediction:
         outputs = _forward(self._weights, self._inputs(features))[-1][..., 0] * np.float32(
