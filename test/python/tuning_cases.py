@@ -49,7 +49,7 @@ class ScriptedBench:
         ratios = [
             1 if plan == task.default else self.ratio(task, plan, best is None) for plan in plans
         ]
-        return Race(1e-3, [Timing((ratio,) * rounds) for ratio in ratios])
+        return Race(1e-3, [Timing((ratio,) * rounds, ratio) for ratio in ratios])
 
     def close(self):
         pass

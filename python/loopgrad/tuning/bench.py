@@ -32,11 +32,12 @@ _TURN_WAIT_SECONDS = 5.0
 class Timing(NamedTuple):
     ratios: tuple[float, ...] = ()
     """Its time over the default plan's, in each round. So the machine's drift cancels."""
-    failure: str | None = None
+    ratio: float = math.inf
+    """Its least time over the default plan's least.
 
-    @property
-    def ratio(self) -> float:
-        return math.inf if self.failure else statistics.median(self.ratios)
+    A busy neighbour only ever adds time, and unevenly, so this varies less than the median does.
+    """
+    failure: str | None = None
 
 
 class Race(NamedTuple):
@@ -134,7 +135,7 @@ class LocalBench:
             raise reference
         timings = [Timing(failure=str(x) if isinstance(x, Failure) else None) for x in built]
         running = {k: each for k, each in enumerate(built) if isinstance(each, Executable)}
-        anchors: list[float] = []
+        anchors, least = list[float](), dict.fromkeys(running, math.inf)
 
         def sample(code: Executable, hopeless: float, limit: float) -> float:
             arguments = task, reference, code, hopeless
@@ -158,7 +159,8 @@ class LocalBench:
                         sample(reference, math.inf, _REFERENCE_SECONDS)  # The worker is new.
                 anchors.append(sample(reference, math.inf, _REFERENCE_SECONDS))
                 for k, own in found.items():
-                    timings[k] = Timing((*timings[k].ratios, own / min(anchors[-2:])))
+                    least[k], latest = min(least[k], own), own / min(anchors[-2:])
+                    timings[k] = Timing((*timings[k].ratios, latest), least[k] / min(anchors))
                 if best is not None and running:
                     lead = min(best, *(timings[k].ratio for k in running))
                     most = lead * _LOSERS[min(number, len(_LOSERS) - 1)]

@@ -20,7 +20,9 @@ CLOSING_SHARE = 0.15
 _EPSILON, _STALLED_EPSILONS, _EXPLORED, _TOURNAMENT = 0.05, (0.25, 0.9), 32, 16
 _LEAST_GAIN, _PATIENCE = 1.01, 10
 _OPTIMISM = 1.0  # How many deviations of uncertainty count towards a candidate's score.
-_FRESH, _PARENTS, _CHILDREN, _GENERATIONS = 256, 48, 384, 3
+_FRESH, _PARENTS, _CHILDREN = 256, 16, 384
+# Later proposals go on from the leaders of the one before. The first has further to climb.
+_GENERATIONS, _FIRST_GENERATIONS = 4, 14
 _LEAST_VARIED, _TRIALS_PER_RIVAL = 3, 4
 _CHAINS, _MOVES = 128, 10
 
@@ -112,7 +114,7 @@ class Search:
             return self._points
         return self._points[np.argsort(self.group.seconds, kind="stable")[:count]]
 
-    def _mutate(self, points: Integers) -> Integers:
+    def mutate(self, points: Integers) -> Integers:
         """Turn a knob or two, each by a step or to anywhere."""
         rng, turnable = self._rng, np.flatnonzero(self._sizes > 1)
         points, every = points.copy(), np.arange(len(points))
@@ -130,20 +132,20 @@ class Search:
         points[:, list(pool.held)] = list(pool.held.values())
         pool.add(points[self.space.contains(points)])
 
-    def _evolve(self, pool: _Pool) -> None:
+    def _evolve(self, pool: _Pool, generations: int = _GENERATIONS) -> None:
         rng = self._rng
-        for _ in range(_GENERATIONS):
+        for _ in range(generations):
             parents = np.concatenate(
                 [pool.points[np.argsort(-pool.scores)[:_PARENTS]], self._fastest(8)]
             )
             one, other = (parents[rng.integers(len(parents), size=_CHILDREN)] for _ in range(2))
             crosses = (rng.random((_CHILDREN, 1)) < 0.3) & (rng.random(one.shape) < 0.5)
-            self._add(pool, self._mutate(np.where(crosses, other, one)))
+            self._add(pool, self.mutate(np.where(crosses, other, one)))
 
     def _anneal(self, pool: _Pool) -> None:
         current = np.argsort(-pool.scores)[:_CHAINS]
         for temperature in pool.scores[current].std() * np.linspace(1, 0.05, _MOVES):
-            moved = self._mutate(pool.points[current])
+            moved = self.mutate(pool.points[current])
             chains = np.flatnonzero(self.space.contains(moved))
             places = pool.add(moved[chains])
             loss = pool.scores[current[chains]] - pool.scores[places]
@@ -165,8 +167,10 @@ class Search:
         else:
             fresh = self.space.sample(self._rng, _FRESH)
             self._add(pool, np.concatenate([self._fastest(8), self._leaders, fresh]))
-            if len(pool.points):
-                (self._anneal if self._strategy == "annealing" else self._evolve)(pool)
+            if len(pool.points) and self._strategy == "annealing":
+                self._anneal(pool)
+            elif len(pool.points):
+                self._evolve(pool, _GENERATIONS if len(self._leaders) else _FIRST_GENERATIONS)
         self.scored += len(pool.points)
         ranked, scores = pool.ranked()
         self._leaders = self._leaders if is_closing else ranked[:_CHAINS]
