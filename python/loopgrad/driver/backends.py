@@ -37,6 +37,7 @@ from loopgrad.targets.npu.flags import InsertFlags
 from loopgrad.targets.npu.lower import LowerToNpu
 from loopgrad.targets.npu.ops import programs_in
 from loopgrad.transforms.conditions import FlattenConditions
+from loopgrad.transforms.sigmoids import ShortenSigmoids
 
 _SLOT_BYTES = 64 << 10  # On an accelerator, a smaller array has a fixed place.
 
@@ -200,6 +201,10 @@ class _Npu(_Device):
 
     def __init__(self, target: Target, hardware: Npu) -> None:
         self.target, self.hardware = target, hardware
+
+    def checking(self) -> list[str]:
+        # Each op is a pass over a tile here, so their number decides an element-wise kernel's time.
+        return [*super().checking(), ShortenSigmoids.name]
 
     def planning(self) -> list[str]:
         return self._planning([IsolateProducts.name], atomics=0)

@@ -46,6 +46,20 @@ def test_element_wise_work_runs_on_the_vector_unit_at_its_rate():
     assert seen.global_bytes == 3 * x.nbytes and seen.instructions["scalar"] < x.size / 100
 
 
+def test_a_sigmoid_takes_four_instructions_and_is_accurate_in_both_tails():
+    x = np.r_[np.linspace(-100, 100, 4093), np.inf, -np.inf, np.nan].astype(np.float32)
+    counts = [simulated(f, x).instructions["vector"] for f in (lg.nn.sigmoid, np.exp)]
+    assert counts[0] == 4 * counts[1]
+    found = lg.jit(lg.nn.sigmoid, target="npu")(x)
+    np.testing.assert_allclose(found, lg.nn.sigmoid(x.astype(float)), rtol=3e-7, atol=3e-45)
+
+
+def test_a_sigmoid_s_derivative_is_accurate_in_both_tails():
+    x = np.linspace(-80, 80, 641, dtype=np.float32)
+    slope = lg.grad(lambda x: np.sum(lg.nn.sigmoid(x)), target="npu")(x)
+    np.testing.assert_allclose(slope, 0.25 / np.cosh(x.astype(float) / 2) ** 2, rtol=1e-5)
+
+
 def test_a_resident_loop_uses_the_vector_unit():
     seen = simulated(suite.rnn, *CASES["rnn, small"].args)
     assert seen.instructions["vector"] >= 3 * 30
