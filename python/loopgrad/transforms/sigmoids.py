@@ -8,10 +8,10 @@ from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, structured_functions
 from loopgrad.ir.types import element_of, info
-from loopgrad.transforms.dead_code import remove_dead_code
 
 _SATURATED = 40  # From here on, the sigmoid rounds to 1 in f32 and in f64.
 _AT_LEAST = 3  # The predicate `oge`.
+_PARTS = "arith.addf", "arith.cmpf", "arith.negf", "arith.select", "math.exp"
 
 
 def _operands(value: ir.Value, name: str) -> list[ir.Value]:
@@ -38,6 +38,13 @@ def _argument(division: ir.Operation) -> ir.Value | None:
     return None
 
 
+def _sweep(block: ir.Block) -> None:
+    """The general removal of dead code does not look inside kernels."""
+    for op in reversed(walk.ops(block)):
+        if op.name in _PARTS and not walk.uses(op.result):
+            op.erase()
+
+
 class ShortenSigmoids(Pass):
     """Compute each sigmoid as `e / (e + 1)`, with `e = exp(min(x, 40))`.
 
@@ -52,12 +59,15 @@ class ShortenSigmoids(Pass):
         if any(op.name.startswith("diff.") for each in code.values() for op in each):
             return
         for function, ops in code.items():
+            changed = set()
             with Builder(walk.body(function), function.location) as b:
                 for op in [each for each in ops if each.name == "arith.divf"]:
                     x = _argument(op)
                     if x is None or info(x).kind != "scalar" or element_of(x) not in ("f32", "f64"):
                         continue
+                    changed.add(walk.block_of(op.result))
                     with b.before(op):
                         grown = b.value("math.exp", [b.arith("minimumf", x, _SATURATED)])
                         b.replace(op, [b.arith("divf", grown, b.arith("addf", grown, 1))])
-            remove_dead_code(function)
+            for block in changed:
+                _sweep(block)

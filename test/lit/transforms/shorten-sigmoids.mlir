@@ -1,7 +1,7 @@
 // RUN: loopgrad-opt %s --shorten-sigmoids | FileCheck %s
 
 // CHECK-LABEL: @sigmoid
-// CHECK-NOT: arith.select
+// CHECK-NOT: arith.{{cmpf|negf|select}}
 // CHECK: %[[CLIPPED:.*]] = arith.minimumf %arg0
 // CHECK-NEXT: %[[GROWN:.*]] = math.exp %[[CLIPPED]]
 // CHECK-NEXT: %[[SUM:.*]] = arith.addf %[[GROWN]]

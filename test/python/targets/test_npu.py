@@ -49,7 +49,7 @@ def test_element_wise_work_runs_on_the_vector_unit_at_its_rate():
 def test_a_sigmoid_takes_four_instructions_and_is_accurate_in_both_tails():
     x = np.r_[np.linspace(-100, 100, 4093), np.inf, -np.inf, np.nan].astype(np.float32)
     counts = [simulated(f, x).instructions["vector"] for f in (lg.nn.sigmoid, np.exp)]
-    assert counts[0] == 4 * counts[1]
+    assert counts[0] == counts[1] + 3
     found = lg.jit(lg.nn.sigmoid, target="npu")(x)
     np.testing.assert_allclose(found, lg.nn.sigmoid(x.astype(float)), rtol=3e-7, atol=3e-45)
 
