@@ -32,7 +32,7 @@ MOVED = [operators.BENCHMARK[k] for k in (2, 3, 5)]
 GOAL = 0.95
 _SAME = 0.98  # Two results this near are the same, as far as the machine's noise lets one tell.
 _RANDOM_TRIALS, _COLD_TRIALS, _WARM_TRIALS = 120, 96, 48
-_ROUNDS, _CAREFUL_ROUNDS, _CONTENDERS = 5, 15, 20
+_ROUNDS, _CAREFUL_ROUNDS, _CONTENDERS = 5, 45, 20
 
 
 class Arm(NamedTuple):

@@ -335,6 +335,13 @@ def plan_features(rows: Integers, shape: KernelShape, machine: Machine, rates: R
     return Features(tuple(named), values)
 
 
+def estimates(rows: Integers, shape: KernelShape, machine: Machine) -> Floats:
+    """Each plan's time over the ideal, from counted instructions and bytes alone."""
+    plans = _Plans(Batch(rows, shape), machine)
+    named = plans.registers() | plans.staging() | plans.caches() | plans.threads()
+    return np.exp2(np.asarray(named["estimate"], float))
+
+
 def feature_names() -> tuple[str, ...]:
     shape = KernelShape((1,), 1, (Operand((1,), 4, is_output=True),), 4, 1, 0, 0, False)
     rows = rows_of([Plan((0,), (0,), (1,))], shape)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +29,7 @@ _MAX_STAGED_BYTES = 2 << 20
 _LEAST_TERMS = 32  # In a tile of a sum.
 _LEAST_TASK_CYCLES = 1000
 _WHOLE = 1 << 40
-_DRAWS = 8
+_DRAWS = 24
 
 
 def _orders(dimensions: range, proper: Sequence[int]) -> list[tuple[int, ...]]:
@@ -234,7 +234,7 @@ class PlanSpace:
         is_idle = (batch.tiles > 0) & (batch.shared == 0) & (batch.widths == 1)
         return in_order & (turns | ~is_idle[:, : shape.rank].any(axis=1))
 
-    def contains(self, points: Integers) -> _Mask:
+    def _obeys_rules(self, points: Integers) -> _Mask:
         shape, batch = self.shape, Batch(self.decode(points), self.shape)
         body = shape.inner_ops + shape.outer_ops + len(shape.operands)
         is_short = (batch.code_copies * body <= _MAX_CODE) | (batch.unroll == 1).all(axis=1)
@@ -242,14 +242,26 @@ class PlanSpace:
         found &= self._sums_are_sound(batch) & self._staging_pays(batch)
         return found & self._threads_are_used(batch) & self._streams_in_order(batch)
 
+    def contains(self, points: Integers) -> _Mask:
+        return self._obeys_rules(points)
+
     def sample(self, rng: np.random.Generator, count: int) -> Integers:
         """Up to this many points, drawn uniformly from those that the space contains."""
+        return self._draw(rng, count, self.contains)
+
+    def scatter(self, rng: np.random.Generator, count: int) -> Integers:
+        """The same for the rules alone, which is quicker if a subclass leaves out more."""
+        return self._draw(rng, count, self._obeys_rules)
+
+    def _draw(
+        self, rng: np.random.Generator, count: int, accepts: Callable[[Integers], _Mask]
+    ) -> Integers:
         found = [np.zeros((0, len(self.sizes)), np.int64)]
         drawn = 4 * count
         for _ in range(_DRAWS if len(self._register_tiles) else 0):
             points = rng.integers(self.sizes, size=(drawn, len(self.sizes)))
             points[:, : 1 + self._count] = rng.choice(self._register_tiles, drawn)
-            found.append(points[self.contains(points)])
+            found.append(points[accepts(points)])
             missing = count - sum(map(len, found))
             if missing <= 0:
                 break

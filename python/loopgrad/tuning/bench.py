@@ -33,10 +33,7 @@ class Timing(NamedTuple):
     ratios: tuple[float, ...] = ()
     """Its time over the default plan's, in each round. So the machine's drift cancels."""
     ratio: float = math.inf
-    """Its least time over the default plan's least.
-
-    A busy neighbour only ever adds time, and unevenly, so this varies less than the median does.
-    """
+    """Its typical time over the default plan's."""
     failure: str | None = None
 
 
@@ -62,6 +59,14 @@ class Bench(Protocol):
         Losers are dropped early if `best`, the least ratio so far, is given. It raises OutOfTime,
         or Failure if the default plan itself fails.
         """
+
+
+def _typical(times: Sequence[float]) -> float:
+    """The mean of the faster two thirds.
+
+    A cold start or a busy neighbour spoils the slowest, and a brief rise of the clock the least.
+    """
+    return statistics.fmean(sorted(times)[: round(2 * len(times) / 3)])
 
 
 @contextlib.contextmanager
@@ -135,7 +140,7 @@ class LocalBench:
             raise reference
         timings = [Timing(failure=str(x) if isinstance(x, Failure) else None) for x in built]
         running = {k: each for k, each in enumerate(built) if isinstance(each, Executable)}
-        anchors, least = list[float](), dict.fromkeys(running, math.inf)
+        anchors, times = list[float](), {k: list[float]() for k in running}
 
         def sample(code: Executable, hopeless: float, limit: float) -> float:
             arguments = task, reference, code, hopeless
@@ -159,8 +164,9 @@ class LocalBench:
                         sample(reference, math.inf, _REFERENCE_SECONDS)  # The worker is new.
                 anchors.append(sample(reference, math.inf, _REFERENCE_SECONDS))
                 for k, own in found.items():
-                    least[k], latest = min(least[k], own), own / min(anchors[-2:])
-                    timings[k] = Timing((*timings[k].ratios, latest), least[k] / min(anchors))
+                    times[k].append(own)
+                    ratios = *timings[k].ratios, own / min(anchors[-2:])
+                    timings[k] = Timing(ratios, _typical(times[k]) / _typical(anchors))
                 if best is not None and running:
                     lead = min(best, *(timings[k].ratio for k in running))
                     most = lead * _LOSERS[min(number, len(_LOSERS) - 1)]

@@ -80,6 +80,8 @@ class TableSpace:
     def sample(self, rng: np.random.Generator, count: int) -> Integers:
         return rng.choice(self._points, min(count, len(self._points)), replace=False)
 
+    scatter = sample
+
     def contains(self, points: Integers) -> NDArray[np.bool_]:
         return self._find(points) >= 0
 

@@ -33,6 +33,9 @@ class Space(Protocol):
     sizes: tuple[int, ...]
 
     def sample(self, rng: np.random.Generator, count: int) -> Integers: ...
+    def scatter(self, rng: np.random.Generator, count: int) -> Integers:
+        """Like `sample`, but it may save time by giving some points that the space leaves out."""
+
     def contains(self, points: Integers) -> NDArray[np.bool_]: ...
     def decode(self, points: Integers) -> Integers: ...
     def encode(self, rows: Integers) -> Integers: ...
@@ -165,7 +168,7 @@ class Search:
         if is_closing:
             self._add(pool, self._neighbours())
         else:
-            fresh = self.space.sample(self._rng, _FRESH)
+            fresh = self.space.scatter(self._rng, _FRESH)
             self._add(pool, np.concatenate([self._fastest(8), self._leaders, fresh]))
             if len(pool.points) and self._strategy == "annealing":
                 self._anneal(pool)
@@ -232,7 +235,7 @@ class Search:
             return self._points
         knob, choice = min(shares, key=shares.__getitem__)
         pool = _Pool(self.space, self._learner, {knob: choice})
-        self._add(pool, np.concatenate([self._leaders, self.space.sample(self._rng, _FRESH)]))
+        self._add(pool, np.concatenate([self._leaders, self.space.scatter(self._rng, _FRESH)]))
         if len(pool.points):
             self._evolve(pool)
         self.scored += len(pool.points)

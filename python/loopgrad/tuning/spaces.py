@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
 
 from loopgrad.costmodel import devices, features
 from loopgrad.costmodel.model import Features
@@ -17,11 +21,32 @@ from loopgrad.schedule.devices.knobs import KnobSpace
 from loopgrad.schedule.space import PlanSpace
 from loopgrad.tuning.tasks import Task
 
+_MOST_ESTIMATED, _SCOUTS = 1.5, 1000
+_LEAST_KEPT = 0.03  # One outstanding scout must not make the others too rare to draw.
+
 
 class CpuSpace(PlanSpace):
+    """It leaves out the plans whose estimated time is far above the least of a fixed sample."""
+
     def __init__(self, shape: KernelShape, hardware: Hardware, threads: int, rates: Rates) -> None:
         super().__init__(shape, hardware, threads)
         self._machine, self._rates = Machine.of(hardware, threads), rates
+
+    def _estimates(self, points: Integers) -> NDArray[np.float64]:
+        return features.estimates(self.decode(points), self.shape, self._machine)
+
+    @cached_property
+    def _bound(self) -> float:
+        if not len(scouts := self.scatter(np.random.default_rng(0), _SCOUTS)):
+            return np.inf
+        least, low = np.quantile(self._estimates(scouts), [0, _LEAST_KEPT])
+        return float(max(_MOST_ESTIMATED * least, low))
+
+    def contains(self, points: Integers) -> NDArray[np.bool_]:
+        found = self._obeys_rules(points)
+        if found.any():
+            found[found] = self._estimates(points[found]) <= self._bound
+        return found
 
     def features(self, rows: Integers) -> Features:
         return features.plan_features(rows, self.shape, self._machine, self._rates)

@@ -89,6 +89,14 @@ def test_tiles_need_not_divide():
     assert len({x.tiles for x in space.plans(drawn(space, 200))}) > 50
 
 
+def test_hopeless_plans_are_left_out():
+    ((each, space),) = spaces("prime product", target="avx2")
+    no_reuse = plan.changed(each.default, "unroll = [1, 1, 4], tiles = [0, 0, 0], stage = []")
+    points = space.encode(space.rows([each.default, no_reuse]))
+    assert space.contains(points).tolist() == [True, False]
+    assert 0.01 < space.contains(space.scatter(np.random.default_rng(1), 1000)).mean() < 0.5
+
+
 def test_a_point_is_found_again_from_its_plan():
     ((_, space),) = spaces("prime product")
     rows = drawn(space, 200)

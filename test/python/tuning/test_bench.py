@@ -74,7 +74,7 @@ def test_clear_losers_are_timed_once(bench, monkeypatch):
 
 def test_a_disturbed_round_does_not_count_against_a_plan(bench, monkeypatch):
     # The default plan's time comes first, and then the candidate's and the default's in turn.
-    times, call = iter([4.0, 9.0, 4.0, 8.0, 5.0, 3.0, 6.0]), Worker.call
+    times, call = iter([4.0, 9.0, 4.0, 2.0, 7.0, 4.0, 8.0]), Worker.call
 
     def scripted(self, function, *args, **kwargs):
         return call(self, function, *args, **kwargs) if function is tasks.build else next(times)
@@ -82,7 +82,7 @@ def test_a_disturbed_round_does_not_count_against_a_plan(bench, monkeypatch):
     monkeypatch.setattr(Worker, "call", scripted)
     good = task()
     race = bench.race(good, [plan.changed(good.default, "lanes = 1")], 3, None, math.inf)
-    assert race.timings == [benches.Timing((9 / 4, 8 / 4, 3 / 5), 3 / 4)]
+    assert race.timings == [benches.Timing((9 / 4, 2 / 4, 4 / 7), 3 / 5)]
 
 
 def test_nothing_is_built_while_anything_is_timed(bench, monkeypatch):

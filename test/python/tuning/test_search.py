@@ -14,6 +14,8 @@ class Grid:
     def sample(self, rng, count):
         return rng.integers(self.sizes, size=(count, len(self.sizes)))
 
+    scatter = sample
+
     def contains(self, points):
         return np.ones(len(points), bool)
 

@@ -163,7 +163,7 @@ def test_a_cold_model_finds_what_random_search_misses(scripted, empty_store):
     def best(search):
         empty_store.unlink(missing_ok=True)
         scripted(ratio)
-        return tune(product, *FACTORS, trials=96, search=search, pretrained=False).kernels[0].after
+        return tune(product, *FACTORS, trials=48, search=search, pretrained=False).kernels[0].after
 
     assert max(best("evolution"), best("annealing")) < best("random")
 

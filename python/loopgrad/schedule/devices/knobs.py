@@ -92,3 +92,5 @@ class KnobSpace:
             if len(found := np.concatenate([found, points[self.contains(points)]])) >= count:
                 break
         return found[:count]
+
+    scatter = sample
