@@ -21,15 +21,28 @@ from loopgrad.runtime.device.program import Program
 
 _FIRST_BYTES = 16 << 20
 _MAX_QUEUED = 256
+_POCL = "Portable Computing Language"
 _INSTALL = 'install loopgrad with its extra "opencl", which brings pyopencl and PoCL'
+
+
+def _can_compile(device: Any) -> bool:
+    """PoCL 3.0 calls a processor that its LLVM does not know "generic", and then builds nothing."""
+    return not (device.platform.name == _POCL and device.version.endswith("-generic"))
 
 
 def _choose(cl: Any) -> Any:
     """The device that PYOPENCL_CTX names, or else a GPU, or else any."""
     if os.environ.get("PYOPENCL_CTX"):
-        return cl.choose_devices(interactive=False)[0]
-    found = [each for platform in cl.get_platforms() for each in platform.get_devices()]
-    return max(found, key=lambda each: bool(each.type & cl.device_type.GPU))
+        found = cl.choose_devices(interactive=False)[:1]
+    else:
+        found = [each for platform in cl.get_platforms() for each in platform.get_devices()]
+    chosen = max(found, key=lambda x: (_can_compile(x), bool(x.type & cl.device_type.GPU)))
+    if not _can_compile(chosen):
+        raise Error(
+            "this PoCL is too old for this processor: install a later one, such as the package "
+            "pocl-opencl-icd of Debian or Ubuntu"
+        )
+    return chosen
 
 
 class OpenCl(Device):
@@ -51,7 +64,7 @@ class OpenCl(Device):
             "max_threads": chosen.max_work_group_size,
             "shared_bytes": chosen.local_mem_size,
             "has_f64": bool(chosen.double_fp_config),
-            "plain_barriers": chosen.platform.name == "Portable Computing Language",
+            "plain_barriers": chosen.platform.name == _POCL,
             "cpu_vector_bytes": min(64, max(16, 4 * chosen.native_vector_width_float)) * is_cpu,
         }
 
