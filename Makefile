@@ -4,10 +4,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 CXX_FILES := $(shell find lib -name '*.cpp' -o -name '*.h')
 ODS_FILES := $(shell find dialects -name '*.td')
-# The CPU's differential tests that also run on OpenCL. All of them would take an hour on PoCL.
-ON_OPENCL := frontend/numpy_library memory test_nn.py \
-  $(addprefix autodiff/test_,control_flow.py higher_order.py loop_cases.py) \
-  $(addprefix frontend/test_,aliases.py containers.py control_flow.py idioms.py scalars.py)
+# The CPU's differential tests, which also run on OpenCL.
+ON_OPENCL := frontend autodiff memory fusion \
+  $(addprefix test_,nn.py vmap.py jacobian.py check_grad.py clip_gradient.py)
 
 SANITIZED := $(addprefix test/python/,autodiff/test_budgets.py targets/test_npu.py \
   $(addprefix runtime/test_,threads.py interrupts.py failures.py profile.py))
@@ -42,7 +41,8 @@ test: build
 	$(BIN)/pytest --quiet --numprocesses=auto
 
 test-opencl: build
-	$(BIN)/pytest --quiet --numprocesses=auto --target=opencl $(addprefix test/python/,$(ON_OPENCL))
+	$(BIN)/pytest --quiet --numprocesses=auto --timeout=900 --target=opencl \
+	  $(addprefix test/python/,$(ON_OPENCL))
 
 fuzz: build
 	PYTHONPATH=test/python $(BIN)/python -m fuzzing

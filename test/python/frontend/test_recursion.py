@@ -517,8 +517,9 @@ def test_too_deep(function, args):
 
 @pytest.mark.usefixtures("restored_limit")
 @pytest.mark.parametrize("compiled", [lg.jit(power), lg.grad(power)])
-def test_the_limit_is_pythons(compiled):
-    for limit in (300, 1_000_000, 300):
+def test_the_limit_is_pythons(compiled, pytestconfig):
+    # On a device the host drives each call, so a million would take ten minutes.
+    for limit in (300, 10_000 if pytestconfig.getoption("--target") else 1_000_000, 300):
         sys.setrecursionlimit(limit)
         assert compiled(1.0, limit - 1)
         with pytest.raises(RecursionError):
