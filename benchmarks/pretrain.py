@@ -11,6 +11,7 @@ import argparse
 import itertools
 import math
 import os
+import re
 import tempfile
 import time
 from collections.abc import Iterator
@@ -143,12 +144,13 @@ def _explore(machine: Rig, task: Task, kind: str, seed: int) -> KernelTuner:
     return tuner
 
 
-def collect(target: str, threads: int, seconds: float, seed: int) -> None:
+def collect(target: str, threads: int, seconds: float, seed: int, only: str) -> None:
     if TRIALS.exists():
         store.merge(exchange.read([TRIALS])[0])
     end, rng = time.monotonic() + seconds, np.random.default_rng(seed)
     with rig(target, threads) as machine:
-        for case in itertools.takewhile(lambda _: time.monotonic() < end, _Cases(seed)):
+        cases = itertools.takewhile(lambda _: time.monotonic() < end, _Cases(seed))
+        for case in (each for each in cases if re.search(only, each.name)):
             for task in machine.tasks(case, _LEAST_SHARE):
                 tuner = _explore(machine, task, str(rng.choice(files.KINDS)), seed)
                 failures = {each.failure for each in tuner.trials.values()} - {None}
@@ -173,11 +175,12 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=detect.thread_count())
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--seed", type=int, default=0, help="a new one gives new shapes")
+    parser.add_argument("--only", default="", metavar="REGEX", help="of the programs' names")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as empty:
         os.environ["LOOPGRAD_CACHE_DIR"] = empty
         if options.action == "collect":
-            collect(options.target, options.threads, options.seconds, options.seed)
+            collect(options.target, options.threads, options.seconds, options.seed, options.only)
         else:
             train()
 

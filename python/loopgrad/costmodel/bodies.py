@@ -24,7 +24,8 @@ class Body:
         strides = strides.reshape(-1, len(batch.extents))
         self.steps = ceil_div(batch.spans, batch.groups)
         """The trips of each dimension's loop in a tile."""
-        self.copies = np.minimum(batch.unroll, ceil_div(batch.spans, batch.widths)).astype(float)
+        most = ceil_div(batch.spans, batch.widths)
+        self.copies = np.minimum(batch.unroll, most).astype(float)
         """Along each dimension."""
         is_vector = strides[:, batch.vector] != 0
         sizes = np.where(is_vector, _LOAD_SIZE, _BROADCAST_SIZE)
@@ -42,13 +43,27 @@ class Body:
             self.dimension = np.where(is_open, d, self.dimension)
             self.margin = np.where(is_open, size / _UNROLLED_SIZE, self.margin)
             is_open &= is_flat
-            self.copies[plans, d] *= np.where(is_open, trips, 1)
+            self.copies[plans, d] = np.where(is_open, most[plans, d], self.copies[plans, d])
         loads = self._loads(strides)
         is_still = strides[:, self.dimension] == 0
         self.hoisted: Floats = (loads * is_still).sum(axis=0)
         self.vector_loads: Floats = (loads * (~is_still & is_vector)).sum(axis=0)
         self.scalar_loads: Floats = (loads * (~is_still & ~is_vector)).sum(axis=0)
         self.trips = self.steps[plans, self.dimension]
+        self.waiting: Floats = sum(map(self._waiting, strides), np.zeros(len(plans)))
+        """The loaded values that stay in registers for a later step of a sliding window."""
+
+    def _waiting(self, strides: np.ndarray) -> Floats:
+        """Of one operand. The further out the sliding loop is, the more values wait for it."""
+        batch, rank = self._batch, self._batch.shape.rank
+        places, found = np.argsort(batch.order, axis=1), np.zeros(len(self._plans))
+        for d in rank + np.flatnonzero(strides[rank:]):
+            is_along = (strides == strides[d]) & (batch.widths == 1)
+            shared = ((self.copies - 1) * is_along)[:, :rank].sum(axis=1)
+            at_once = np.where(places > places[:, [d]], self.copies, batch.unroll)
+            across = np.where(is_along | (strides == 0), 1, at_once).prod(axis=1)
+            found = np.maximum(found, shared * across * (self.copies[:, d] > 1) * is_along[:, d])
+        return found
 
     def _loads(self, strides: np.ndarray) -> Floats:
         """For each operand and plan, the different addresses in one run of the body."""

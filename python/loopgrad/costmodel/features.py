@@ -205,6 +205,8 @@ class _Plans:
             "body_scalar_loads": np.minimum(body.scalar_loads / copies, 4),
             "hoisted": np.minimum(body.hoisted / registers, 2),
             "hoisted_pressure": np.minimum((body.hoisted + sums) / registers, 3),
+            "waiting": np.minimum(body.waiting / registers, 2),
+            "body_excess": np.clip((body.waiting + body.hoisted + sums) / registers - 1, 0, 1.5),
             "chains": np.minimum(sums / (_LATENCY * _PIPES), 2),
             "result_trips": _log(steps[self.plans, last]),
             "result_loop_is_vector": across == batch.vector,

@@ -10,11 +10,12 @@ from scipy.stats import spearmanr
 
 import loopgrad as lg
 from loopgrad.costmodel import files
+from loopgrad.costmodel.bodies import Body
 from loopgrad.costmodel.features import feature_names
 from loopgrad.costmodel.model import Features, Group, Samples
 from loopgrad.costmodel.transfer import Learner
 from loopgrad.plans import plan
-from loopgrad.schedule.batch import rows_of
+from loopgrad.schedule.batch import Batch, rows_of
 from loopgrad.tuning.spaces import space_for
 from tuning_cases import RATES, arrays, product, task
 
@@ -127,3 +128,14 @@ def test_the_shipped_model_knows_a_good_product(kind):
     plans = [big.default, *(plan.changed(big.default, each) for each in worse)]
     features = space_for(big, RATES).features(rows_of(plans, big.shape))
     assert model.predict(features).mean.argmax() == 0
+
+
+def test_the_order_of_a_window_s_loops_decides_what_waits_in_registers():
+    def blur(x, w):
+        return lg.nn.conv2d(x, w, groups=8)
+
+    each = task(blur, *arrays((1, 8, 42, 34), (8, 1, 3, 3)), target="avx2")
+    rows = plan.changed(each.default, "unroll = [1, 1, 1, 5, 1, 1, 1, 1]")
+    orders = [{"order": [0, 1, 2, 3, 4, 5, *window]} for window in ((6, 7), (7, 6))]
+    body = Body(Batch(rows_of([plan.changed(rows, x) for x in orders], each.shape), each.shape))
+    assert body.waiting.tolist() == [4 * 3, 4]
