@@ -6,6 +6,7 @@ times is a lucky one, so every plan that decides a figure is measured again, in 
 
 from __future__ import annotations
 
+import itertools
 import math
 import statistics
 import time
@@ -84,8 +85,9 @@ class Lab:
         return [min(tried[: k + 1], key=self.seen.get) for k in range(len(tried))]
 
     def look_again(self, runs: dict[str, list[list[Plan]]], others: Iterable[Plan] = ()) -> None:
-        leaders = (plan for each in runs.values() for run in each for plan in self.incumbents(run))
-        near = 1.5 * min(self.seen.values())
+        leads = [self.incumbents(run) for each in runs.values() for run in each]
+        leaders = itertools.chain.from_iterable(leads)
+        near = 1.5 * statistics.median(self.seen[each[-1]] for each in leads)  # The least is luck.
         chosen = (plan for plan in (*leaders, *others) if self.seen[plan] <= near)
         self._measure(chosen, self.careful, _CAREFUL_ROUNDS, None)
 

@@ -19,13 +19,15 @@ from loopgrad.plans.plan import Plan
 from loopgrad.runtime.executable import Executable
 from loopgrad.tuning import runner, tasks
 from loopgrad.tuning.tasks import Task
-from loopgrad.tuning.workers import Failure, Worker
+from loopgrad.tuning.workers import Failure, OutOfTime, Worker
 
 _MAX_WORKERS, _MAX_BUILT = 16, 512
 _BUILD_SECONDS, _REFERENCE_SECONDS = 30.0, 600.0
 _HANG_SECONDS, _HANG_RUNS = 2.0, 30
 _LOSERS = 3.0, 1.5, 1.25, 1.15, 1.1
 """After each round, a candidate this many times slower than the best is timed no further."""
+_DISTURBED, _RECENT_RACES = 1.5, 5
+"""A race is disturbed if the default plan takes this many times as long as in the recent ones."""
 _TURN_WAIT_SECONDS = 5.0
 
 
@@ -93,6 +95,7 @@ class LocalBench:
         self._workers = [Worker() for _ in range(min(detect.usable_cores(), _MAX_WORKERS))]
         self.batch = max(8, 2 * len(self._workers))
         self._built: dict[tuple[Task, Plan], Executable | Failure] = {}
+        self._recent: dict[Task, list[float]] = {}
         self._threads = ThreadPoolExecutor(len(self._workers))
 
     def close(self) -> None:
@@ -138,6 +141,26 @@ class LocalBench:
         reference, *built = self._build(task, [task.default, *plans], deadline)
         if isinstance(reference, Failure):
             raise reference
+        race = self._time(task, reference, built, rounds, best, deadline)
+        recent = self._recent.get(task, [])
+        # A default plan that was held up would flatter all the others.
+        if recent and race.seconds > _DISTURBED * statistics.median(recent):
+            pairs = zip(built, race.timings, strict=True)
+            built = [Failure(timing.failure) if timing.failure else x for x, timing in pairs]
+            with contextlib.suppress(OutOfTime):
+                race = self._time(task, reference, built, rounds, best, deadline)
+        self._recent[task] = [*recent, race.seconds][-_RECENT_RACES:]
+        return race
+
+    def _time(
+        self,
+        task: Task,
+        reference: Executable,
+        built: Sequence[Executable | Failure],
+        rounds: int,
+        best: float | None,
+        deadline: float,
+    ) -> Race:
         timings = [Timing(failure=str(x) if isinstance(x, Failure) else None) for x in built]
         running = {k: each for k, each in enumerate(built) if isinstance(each, Executable)}
         anchors, times = list[float](), {k: list[float]() for k in running}
@@ -171,6 +194,6 @@ class LocalBench:
                     lead = min(best, *(timings[k].ratio for k in running))
                     most = lead * _LOSERS[min(number, len(_LOSERS) - 1)]
                     running = {k: x for k, x in running.items() if min(timings[k].ratios) <= most}
-                if plans and not running:
+                if built and not running:
                     break
         return Race(statistics.median(anchors), timings)

@@ -72,17 +72,39 @@ def test_clear_losers_are_timed_once(bench, monkeypatch):
     assert len(timing.ratios) == 1
 
 
-def test_a_disturbed_round_does_not_count_against_a_plan(bench, monkeypatch):
-    # The default plan's time comes first, and then the candidate's and the default's in turn.
-    times, call = iter([4.0, 9.0, 4.0, 2.0, 7.0, 4.0, 8.0]), Worker.call
+def scripted_races(bench, monkeypatch, times, rounds):
+    """The default plan's time comes first, and then the candidate's and the default's in turn."""
+    call, good = Worker.call, task()
 
     def scripted(self, function, *args, **kwargs):
-        return call(self, function, *args, **kwargs) if function is tasks.build else next(times)
+        if function is tasks.build:
+            return call(self, function, *args, **kwargs)
+        if not times:
+            raise OutOfTime
+        return times.pop(0)
 
     monkeypatch.setattr(Worker, "call", scripted)
-    good = task()
-    race = bench.race(good, [plan.changed(good.default, "lanes = 1")], 3, None, math.inf)
+    while times:
+        yield bench.race(good, [plan.changed(good.default, "lanes = 1")], rounds, None, math.inf)
+
+
+def test_a_disturbed_round_does_not_count_against_a_plan(bench, monkeypatch):
+    (race,) = scripted_races(bench, monkeypatch, [4.0, 9.0, 4.0, 2.0, 7.0, 4.0, 8.0], 3)
     assert race.timings == [benches.Timing((9 / 4, 2 / 4, 4 / 7), 3 / 5)]
+
+
+@pytest.mark.parametrize(
+    ("later", "ratio"),
+    [
+        ([5.0, 6.0, 5.0], 1.2),  # Drift.
+        ([12.0, 6.0, 12.0, 4.0, 6.0, 4.0], 1.5),
+        ([12.0, 6.0, 12.0, 12.0, 24.0, 12.0], 2.0),  # The machine stays slow.
+        ([12.0, 6.0, 12.0], 0.5),  # No time is left.
+    ],
+)
+def test_a_race_with_a_slow_default_plan_is_run_once_more(bench, monkeypatch, later, ratio):
+    _, race = scripted_races(bench, monkeypatch, [4.0, 6.0, 4.0, *later], 1)
+    assert race.timings[0].ratio == ratio
 
 
 def test_nothing_is_built_while_anything_is_timed(bench, monkeypatch):
