@@ -37,8 +37,6 @@ def _row(case: operators.Case, rounds: int) -> tuple[float, float]:
         found = compare(lambda: compiled(*args), peer, rounds)
         return found.speedup, found.theirs
 
-    with empty_store():
-        untuned, seconds = ratio()
     ratios, runs = [], []
     for seed in SEEDS:
         with empty_store():
@@ -46,6 +44,8 @@ def _row(case: operators.Case, rounds: int) -> tuple[float, float]:
                 lg.tune(compiled, *args, seconds=SECONDS, seed=seed, progress=False, table=False)
             )
             ratios.append(ratio()[0])
+    with empty_store():  # Last, since a process's history changes what the peer's allocations cost.
+        untuned, seconds = ratio()
     trials, gain = (
         statistics.median(getattr(x, key) for x in runs) for key in ("trials", "speedup")
     )
