@@ -159,17 +159,16 @@ def _adapted(op, seen, args, kwargs):
 
 
 def _expected(op, args, kwargs):
-    """PyTorch rounds 16-bit floats in mid-operator too, so float32 is the reference."""
+    """PyTorch's result, in a wider type where its own rounding would exceed the tolerance."""
     found = op(*copy.deepcopy(args), **kwargs)
-    if (
-        not (torch.is_tensor(args[0]) and args[0].dtype == torch.bfloat16)
-        or op._opname not in _ROUGH
-    ):
+    if op._opname not in _ROUGH:
         return found
-    args = [*pytree.tree_map_only(torch.Tensor, torch.Tensor.float, args)]
     if "attention" in op._opname:  # It is also given the rounded results of the forward pass.
+        args, kwargs = pytree.tree_map_only(torch.Tensor, torch.Tensor.double, ([*args], kwargs))
         forward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
         args[4:6] = forward(*args[1:4], *args[6:], **kwargs)
+    elif args[0].dtype == torch.bfloat16:
+        args = pytree.tree_map_only(torch.Tensor, torch.Tensor.float, args)
     return op(*args, **kwargs)
 
 
