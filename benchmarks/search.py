@@ -135,7 +135,8 @@ def _against_random(found: dict[str, dict[str, np.ndarray]], own: str) -> bool:
     for kernel, curves in found.items():
         print(f"| {kernel} |", *(f"{_shown(each, GOAL)} |" for each in curves.values()))
     shares = [_needed(x[own]) / min(_needed(x["random"]), _RANDOM_TRIALS) for x in found.values()]
-    print("\nShares of random's trials (target: a third):", *(f"{x:.2f}" for x in shares), "\n")
+    listed = ", ".join(f"{x:.2f}" if x < math.inf else "not reached" for x in shares)
+    print(f"\nShares of random's trials (target: a third): {listed}\n")
     return max(shares) <= 1 / 3
 
 
@@ -190,9 +191,9 @@ def _unseen_shapes(axes) -> bool:
             )
     means = np.mean(ranks, axis=0)
     print("| Mean | |", *(f"{x:.3f} |" for x in means), "\n\nTargets: 0.92 and 0.97\n")
-    print(
-        "Candidates scored a second, at the least (target 10,000):", np.min(rates, axis=0).round(-3)
-    )
+    least = zip(models, np.min(rates, axis=0).round(-3), strict=True)
+    listed = ", ".join(f"{kind} {rate:,.0f}" for kind, rate in least)
+    print(f"Candidates scored a second, at the least (target 10,000): {listed}")
     met = [_against_random(found, own), _against_cold(found, own, f"{own}, cold")]
     _draw(axes, "Unseen shapes", found)
     top1, top5 = means.reshape(-1, 2)[files.KINDS.index(own)]
