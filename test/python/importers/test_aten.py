@@ -220,9 +220,7 @@ def _check(op, args, kwargs, expected, dtype):
     assert ran.generated == {str(op): 1}
     expected = [*capture.leaves(expected)]
     if op._opname in _UNINITIALIZED:
-        expected = [
-            x.zero_() if not torch._debug_has_internal_overlap(x) else x * 0 for x in expected
-        ]
+        expected = [torch.zeros_like(x) for x in expected]
     if op._opname in ("sort", "topk") and len(expected[0].unique()) < inputs[0].numel():
         # PyTorch leaves the order of equal elements open.
         dim = _arguments(graph)[-2 if op._opname == "sort" else 2]
