@@ -66,9 +66,10 @@ _IN_MODELS = {
     *"_assert_async.default _assert_async.msg _assert_scalar.default copy.default".split(),
     *"native_dropout.default sym_size.int".split(),
 }
+_ATTENTION_GRADIENT = "_scaled_dot_product_flash_attention_for_cpu_backward"
 _ROUGH = (
     *("grid_sampler_2d", "grid_sampler_3d", "_native_batch_norm_legit_functional"),
-    "_scaled_dot_product_flash_attention_for_cpu_backward",
+    _ATTENTION_GRADIENT,
     *("grid_sampler_2d_backward", "grid_sampler_3d_backward"),
 )
 _UNINITIALIZED = ("empty", "empty_strided", "empty_permuted")
@@ -161,15 +162,15 @@ def _adapted(op, seen, args, kwargs):
 def _expected(op, args, kwargs):
     """PyTorch's result, in a wider type where its own rounding would exceed the tolerance."""
     found = op(*copy.deepcopy(args), **kwargs)
-    if op._opname not in _ROUGH:
-        return found
-    if "attention" in op._opname:  # It is also given the rounded results of the forward pass.
+    if op._opname == _ATTENTION_GRADIENT:
         args, kwargs = pytree.tree_map_only(torch.Tensor, torch.Tensor.double, ([*args], kwargs))
+        # It is also given the rounded results of the forward pass.
         forward = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
         args[4:6] = forward(*args[1:4], *args[6:], **kwargs)
-    elif args[0].dtype == torch.bfloat16:
-        args = pytree.tree_map_only(torch.Tensor, torch.Tensor.float, args)
-    return op(*args, **kwargs)
+        return op(*args, **kwargs)
+    if op._opname in _ROUGH and args[0].dtype == torch.bfloat16:
+        return op(*pytree.tree_map_only(torch.Tensor, torch.Tensor.float, args), **kwargs)
+    return found
 
 
 def _cases(op, dtype):
