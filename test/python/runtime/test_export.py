@@ -211,6 +211,20 @@ print(found.shape, again._address == found._address, np.asarray(there).sum(), dr
     assert run_bare(tmp_path, code, native=False).strip() == "(300, 230) True 69000.0 True"
 
 
+def test_the_script_for_a_gpu_machine_compares_its_artifacts_with_pytorch(tmp_path):
+    """OpenCL stands in for CUDA. The exit status of `time` depends on speeds, so it is not read."""
+    script = Path(__file__).parents[3] / "benchmarks" / "gpu_artifacts.py"
+    common = tmp_path, "--side=64"
+    subprocess.run([sys.executable, script, "export", *common, "--target=opencl"], check=True)
+    timed = subprocess.run(
+        [sys.executable, tmp_path / script.name, "time", *common], capture_output=True, text=True
+    )
+    rows = [line.strip("| ").split(" | ") for line in timed.stdout.splitlines()[2:]]
+    errors = {row[0]: float(row[2]) for row in rows}
+    assert [*errors] == ["matmul-f32", "matmul-f16", "softmax", "lstm-gradient"], timed.stderr
+    assert errors.pop("matmul-f16") < 2e-3 and max(errors.values()) < 1e-5
+
+
 @pytest.mark.parametrize("name", ["npu", "opencl"])
 def test_artifacts_of_version_1_still_run(name):
     artifact = load(Path(__file__).with_name(f"version-1-{name}.lgx"))

@@ -37,3 +37,20 @@ def test_a_choice_that_the_model_dislikes_still_gets_trials():
     learner.learn([search.group])
     proposed = search.propose(8, 0.1)
     assert 2 <= proposed[:, 0].sum() <= 4
+
+
+def test_the_closing_descent_turns_one_knob_of_the_best_at_a_time():
+    def seconds(rows):
+        return 1 + np.abs(rows - lowest).sum(axis=1)
+
+    lowest, learner = np.array([1, 3, 8, 5]), Learner(kind_named("trees"), None, 0)
+    search = Search(Grid(), learner, "evolution", [0])
+    rows = tried = Grid().sample(np.random.default_rng(0), 16)
+    assert seconds(tried).min() > 2
+    while seconds(tried).min() > 1:
+        search.record(rows, seconds(rows))
+        learner.learn([search.group])
+        rows = search.propose(4, 1.0)
+        best = tried[np.argmin(seconds(tried))]
+        assert (rows != best).sum(axis=1).tolist() == [1] * 4
+        tried = np.concatenate([tried, rows])
