@@ -72,6 +72,18 @@ def test_loads_are_vectors_and_nothing_is_fused_by_chance():
     )
 
 
+def test_square_roots_are_rounded_correctly_and_fractions_can_be_cut():
+    compiled = lg.jit(lambda x: (np.sqrt(x), np.trunc(x), np.modf(x)), target="sm_80")
+    text = compiled.lower(floats(100)).text("target")
+    assert "sqrt.rn.f32" in text and "approx" not in text and "cvt.rzi.f32.f32" in text
+
+
+def test_all_64_bits_of_a_shift_s_count_are_tested():
+    compiled = lg.jit(np.left_shift, target="sm_80")
+    text = compiled.lower(*np.ones((2, 128), np.int64)).text("target")
+    assert re.search(r"setp\.\w+\.u64\s.*, 6[34];", text)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, bfloat16])
 def test_the_fragments_of_tensor_cores_give_the_product(tmp_path, dtype):
     target, args = (

@@ -23,6 +23,7 @@ _TO_NVVM = [
     *("convert-gpu-to-nvvm{use-bare-ptr-memref-call-conv=1}", "convert-nvvm-to-llvm"),
     *("canonicalize", "cse", "reconcile-unrealized-casts"),
 ]
+_SHIFTS = {"arith.shli": "shl.b64", "arith.shrui": "shr.u64"}
 _BFLOAT_PRODUCT = {
     "shape": "#nvvm.shape<m = 16, n = 8, k = 16>",
     "layoutA": "#nvvm.mma_layout<row>",
@@ -72,6 +73,40 @@ def _lower_bfloat_product(op: ir.Operation) -> None:
         b.replace(op, [matrix(b, [pack(b, found[:2]), pack(b, found[2:])])])
 
 
+def _assembly(b: Builder, instruction: str, constraints: str, *operands: ir.Value) -> ir.Value:
+    """One PTX instruction, whose result has the type of its first operand."""
+    places = ", ".join(f"${k}" for k in range(len(operands) + 1))
+    attributes = {
+        "asm_string": ir.StringAttr.get(f"{instruction} {places};"),
+        "constraints": ir.StringAttr.get(constraints),
+    }
+    return b.value("llvm.inline_asm", operands, operands[0].type, attributes)
+
+
+def _replacement(b: Builder, op: ir.Operation) -> ir.Value | None:
+    """For the scalar ops that upstream lowers wrongly, or not at all."""
+    x, element = op.operands[0], element_of(op.result)
+    if op.name == "math.trunc":
+        return b.value("llvm.intr.trunc", [x])
+    if op.name == "math.sqrt" and element == "f32":  # libdevice's is approximate.
+        return _assembly(b, "sqrt.rn.f32", "=f,f", x)
+    if op.name in _SHIFTS and element == "i64" and b.known(op.operands[1]) is None:
+        # LLVM would drop a test for a count of 64 or more, and then cut the count to 32 bits.
+        count = b.value("arith.trunci", [op.operands[1]], named("i32"))
+        return _assembly(b, _SHIFTS[op.name], "=l,l,r", x, count)
+    return None
+
+
+def _lower_scalars(function: ir.Operation) -> None:
+    names = {"math.trunc", "math.sqrt", *_SHIFTS}
+    found = [op for op in walk.nested(walk.body(function)) if op.name in names]
+    with Builder(walk.body(function), function.location) as b:
+        for op in found:
+            with b.before(op):
+                if (new := _replacement(b, op)) is not None:
+                    b.replace(op, [new])
+
+
 def ptx_of(module: ir.Operation, gpu: Gpu) -> str:
     """One PTX module with all tasks. The module's `gpu` functions are used up."""
     functions, root = functions_in(module), toolkit()
@@ -83,6 +118,8 @@ def ptx_of(module: ir.Operation, gpu: Gpu) -> str:
             op.erase()
         elif op.name == "nvgpu.mma.sync" and element_of(op.operands[0]) == "bf16":
             _lower_bfloat_product(op)
+    for function in functions:
+        _lower_scalars(function)
     passes = [
         f'nvvm-attach-target{{chip={gpu.chip} features=+ptx80 O=3 l="{root / _LIBDEVICE}"}}',
         f"gpu.module({','.join(_TO_NVVM)})",
