@@ -19,6 +19,7 @@ from loopgrad.frontend.storage import AliasError, Storage
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import Array, Scalar, is_scalar
 from loopgrad.ir.types import HALVES, element_of, is_tensor
+from loopgrad.runtime.device.arrays import shares_memory
 from loopgrad.runtime.results import Outcome, Recipe
 
 
@@ -132,10 +133,9 @@ class Results:
                 target, others = inputs[k], [inputs[j] for j in numbers if j != k]
                 if any(other is target for other in others):
                     return False
-                if isinstance(target, np.ndarray):
-                    if is_written:
-                        _check_writable(target, reshaped, spans)
-                    _check_apart(target, _on_host(others), spans)
+                if is_written and isinstance(target, np.ndarray):
+                    _check_writable(target, reshaped, spans)
+                _check_apart(target, others, spans)
             return True
 
         return check
@@ -153,7 +153,7 @@ def _spans(storage: Storage) -> tuple[Span, ...]:
 
 
 def _on_host(arrays: Iterable[Any]) -> list[Any]:
-    """An array on a device is dense, and no view of another."""
+    """An array on a device is dense."""
     return [each for each in arrays if isinstance(each, np.ndarray)]
 
 
@@ -191,7 +191,7 @@ def _check_row_major(arrays: list[Any], span: Span) -> None:
 
 
 def _check_apart(target: Any, others: list[Any], spans: tuple[Span, ...]) -> None:
-    if any(np.may_share_memory(target, x) and np.shares_memory(target, x) for x in others):
+    if any(shares_memory(target, x) for x in others):
         raise CompileError(
             "an array that is written in place shares memory with another argument or global",
             "pass a copy of one, or pass the whole array and slice it inside the function",

@@ -10,7 +10,7 @@ import numpy as np
 
 from loopgrad import _tree
 from loopgrad._dtypes import dtype_named, is_float, is_number
-from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array
+from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array, shares_memory
 from loopgrad.runtime.ports import Port
 
 Pattern = Sequence[Any]
@@ -99,10 +99,7 @@ def check_writes(inputs: Sequence[Any], targets: Sequence[int]) -> None:
             on_host and not target.flags.writeable
         ):
             raise ValueError("an argument that is written in place is read-only")
-        if any(
-            x is target or (on_host and isinstance(x, np.ndarray) and np.shares_memory(x, target))
-            for x in others
-        ):
+        if any(x is target or shares_memory(x, target) for x in others):
             raise ValueError(
                 "an array that is written in place shares memory with another argument"
             )

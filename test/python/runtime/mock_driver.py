@@ -17,14 +17,37 @@ CUdevice_attribute = enum.Enum(
 )
 _OK = CUresult.CUDA_SUCCESS
 _blocks = {}
-launches = 0
+last_words = []
+launches = finished = idle_waits = context = 0
 
 
 def _succeed(*_):
     return _OK, 1
 
 
-cuInit = cuDeviceGet = cuDevicePrimaryCtxRetain = cuCtxSetCurrent = cuStreamSynchronize = _succeed
+cuInit = cuDeviceGet = cuDevicePrimaryCtxRetain = _succeed
+
+
+def cuCtxGetCurrent():
+    return _OK, context
+
+
+def cuCtxSetCurrent(chosen):
+    global context
+    context = chosen
+    return (_OK,)
+
+
+def cuStreamSynchronize(stream):
+    global finished
+    finished = launches
+    return (_OK,)
+
+
+def cuCtxSynchronize():
+    global idle_waits
+    idle_waits += 1
+    return (_OK,)
 
 
 def cuDeviceGetName(size, device):
@@ -33,6 +56,10 @@ def cuDeviceGetName(size, device):
 
 def cuDeviceGetAttribute(attribute, device):
     return _OK, attribute.value
+
+
+def cuDeviceTotalMem(device):
+    return _OK, 1 << 32
 
 
 def cuMemAlloc(size):
@@ -64,9 +91,9 @@ def cuModuleGetFunction(text, name):
 
 
 def cuLaunchKernel(kernel, blocks, _y, _z, threads, _ty, _tz, shared, stream, parameters, extra):
-    global launches
+    global launches, last_words
     places = (ctypes.c_void_p * kernel[0]).from_address(parameters)
-    heap, cells, *_ = (ctypes.c_int64.from_address(place).value for place in places)
-    assert (heap, threads) == (0, kernel[1]) and cells in _blocks and blocks > 0
+    heap, cells, *last_words = (ctypes.c_int64.from_address(place).value for place in places)
+    assert (heap, threads) == (0, kernel[1]) and cells in _blocks and blocks > 0 and context == 1
     launches += 1
     return (_OK,)

@@ -97,6 +97,13 @@ def test_what_cannot_go_on_a_device():
         lg.to_device(floats(3), "npu")[0] = 1
 
 
+@pytest.mark.filterwarnings("ignore::PendingDeprecationWarning")
+@pytest.mark.parametrize("make", [np.ma.masked_invalid, np.matrix])
+def test_an_array_with_a_meaning_of_its_own_is_refused(make):
+    with pytest.raises(TypeError, match="would lose its meaning"):
+        lg.to_device(make(floats(2, 2)), "npu")
+
+
 def test_the_pool_never_gives_out_a_byte_twice():
     pool, rng, held = Pool(Arena(1 << 20)), np.random.default_rng(0), {}
     for size in rng.integers(1, 100_000, 2000).tolist():

@@ -73,8 +73,7 @@ class DeviceArray:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("an array on a device reaches the host only as a copy")
-        with self._device.lock:
-            self._device.activate()
+        with self._device.lock, self._device.current():
             found = self._device.download(self._address, self.shape, self.dtype)
         return found.astype(dtype or self.dtype, copy=False)
 
@@ -95,14 +94,16 @@ class DeviceArray:
         if index is not ...:
             raise TypeError("outside compiled code, only all of it can be written: x[...] = y")
         device = self._device
-        with device.lock:
-            device.activate()
+        with device.lock, device.current():
             if _is_on(value, device) and (value.shape, value.dtype) == (self.shape, self.dtype):
                 if self.size and value._address != self._address:
-                    device.copy(value._address, self._address, self.nbytes)
+                    source = _filled(device, value) if shares_memory(value, self) else value
+                    device.copy(source._address, self._address, self.nbytes)
             else:
-                spread = np.broadcast_to(np.asarray(value), self.shape)
+                spread = np.broadcast_to(as_array(value), self.shape)
                 device.upload(self._address, np.ascontiguousarray(spread, self.dtype))
+            if self._lender is not None:  # Its library may read it next, on any stream.
+                device.finish()
 
     def __reduce__(self) -> Any:
         raise TypeError("a DeviceArray cannot be pickled; convert it with np.asarray")
@@ -129,10 +130,27 @@ class DeviceArray:
             host = np.asarray(self)
             return dlpack.export(host, host.ctypes.data, (dlpack.CPU, 0), host.shape, host.dtype)
         given = _filled(self._device, self) if copy else self
-        with self._device.lock:
-            self._device.activate()
-            self._device.finish()
-        return dlpack.export(given, given._address, place, self.shape, self.dtype)
+        _wait_for(self._device)
+        loan = DeviceArray._borrowing(self._device, given._address, self.shape, self.dtype, given)
+        if stream not in (None, dlpack.LEGACY_STREAM):
+            weakref.finalize(loan, self._device.hold_until_idle, given)
+        return dlpack.export(loan, loan._address, place, self.shape, self.dtype)
+
+
+def _wait_for(device: Device, *in_use: object) -> None:
+    """Takes no lock, since the garbage collector may call it from anywhere."""
+    with device.current():
+        device.finish()
+
+
+def shares_memory(first: Any, second: Any) -> bool:
+    """Whether two arrays, each NumPy's or a device's, have a byte in common."""
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return np.may_share_memory(first, second) and np.shares_memory(first, second)
+    if not (isinstance(first, DeviceArray) and _is_on(second, first._device)):
+        return False
+    end = min(x._address + x.nbytes for x in (first, second))
+    return bool(max(first._address, second._address) < end)
 
 
 def _is_on(value: Any, device: Device) -> bool:
@@ -141,8 +159,7 @@ def _is_on(value: Any, device: Device) -> bool:
 
 def _filled(device: Device, value: Any) -> DeviceArray:
     dtype = value.dtype.newbyteorder("=")
-    with device.lock:
-        device.activate()
+    with device.lock, device.current():
         made = DeviceArray._owning(device, device.pool.allocate(value.nbytes), value.shape, dtype)
     made[...] = value
     return made
@@ -168,12 +185,19 @@ def adopt(value: Any) -> NDArray[Any] | DeviceArray:
     if not lent.is_dense:
         raise BufferError("an array on a CUDA device must be contiguous, in C order")
     found = DeviceArray._borrowing(device, lent.address, lent.shape, lent.dtype, lent)
-    return _filled(device, found) if lent.address % dlpack.ALIGNMENT else found
+    # The library may reuse the memory once it has it back, so queued kernels finish first.
+    weakref.finalize(found, _wait_for, device, lent).atexit = False
+    return found
 
 
 def as_array(value: Any) -> NDArray[Any] | DeviceArray:
     if is_foreign_array(value):
         return adopt(value)
+    if isinstance(value, np.ma.MaskedArray | np.matrix):
+        raise TypeError(
+            f"a {type(value).__name__} would lose its meaning on a device: "
+            "convert it with `np.asarray`, or with `filled` if it has a mask"
+        )
     return value if isinstance(value, DeviceArray) else np.asarray(value)
 
 

@@ -87,8 +87,13 @@ class Device(abc.ABC):
             finally:
                 self._only_times = before
 
-    def activate(self) -> None:  # noqa: B027
-        """Make the device usable from this thread."""
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        """Makes the device usable from this thread, and then restores the one that was."""
+        yield
+
+    def hold_until_idle(self, array: object) -> None:  # noqa: B027
+        """Keep an array's memory from reuse while another library's stream may still read it."""
 
     @abc.abstractmethod
     def facts(self) -> dict[str, Any]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,9 +56,22 @@ class Cuda(Device):
         name = _checked(driver.cuDeviceGetName(256, self._handle))
         self.name = name.partition(b"\0")[0].decode()
         self._unused: list[Any] = []
+        self._held: list[object] = []
 
-    def activate(self) -> None:
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        previous = _checked(self._driver.cuCtxGetCurrent())
         _checked(self._driver.cuCtxSetCurrent(self._context))
+        try:
+            if count := len(self._held):
+                _checked(self._driver.cuCtxSynchronize())
+                del self._held[:count]
+            yield
+        finally:
+            _checked(self._driver.cuCtxSetCurrent(previous))
+
+    def hold_until_idle(self, array: object) -> None:
+        self._held.append(array)
 
     def facts(self) -> dict[str, Any]:
         def ask(name: str) -> int:

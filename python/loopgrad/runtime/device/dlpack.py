@@ -16,8 +16,6 @@ from loopgrad._dtypes import dtype_named
 CPU, CUDA, _PINNED = 1, 2, 3
 ON_HOST = CPU, _PINNED
 LEGACY_STREAM = 1
-ALIGNMENT = 16
-"""What compiled code assumes of an argument's address."""
 
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 6: "bool"}
 _FRESH, _USED = b"dltensor", b"used_dltensor"

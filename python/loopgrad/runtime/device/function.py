@@ -19,6 +19,8 @@ from loopgrad.runtime.device.use import DeviceUse
 from loopgrad.runtime.ports import Port
 
 _FIRST_TAPE_BYTES, _SLOWER_GROWTH_BYTES = 64 << 10, 1 << 20
+_ALIGNMENT = 16
+"""What compiled code assumes of an argument's address."""
 
 
 def _abandon(orphans: Any, areas: dict[str, int]) -> None:
@@ -42,8 +44,7 @@ class Function:
             [(dtype_named(name), shape) for name, shape in ports] for ports in (arguments, results)
         )
         self.device = device = open_for(program.hardware)
-        with device.lock:
-            device.activate()
+        with device.lock, device.current():
             loaded = device.load(program)
         self.launchers = {name: (loaded[name], x.threads) for name, x in program.tasks.items()}
         scope = dict(numbers.SCOPE)
@@ -79,6 +80,14 @@ class Function:
     def _clear(self, name: str, size: int) -> None:
         self.device.upload(self.area(name), np.zeros(size, np.uint8))
 
+    def _aligned(self, call: Call, array: DeviceArray) -> int:
+        """The address of the array, or of a copy if it is a view that starts at an odd place."""
+        if not array.size or not array._address % _ALIGNMENT:
+            return array._address
+        address = call.allocate(array.nbytes)
+        self.device.copy(array._address, address, array.nbytes)
+        return address
+
     def _place(self, call: Call, values: Sequence[Any]) -> list[Any]:
         given: list[Any] = []
         for value, (dtype, shape) in zip(values, self._arguments, strict=True):
@@ -90,7 +99,7 @@ class Function:
             ):
                 raise ValueError("an array does not have the shape that the code was compiled for")
             if isinstance(value, DeviceArray) and value._device is self.device:
-                given.append(value._address)
+                given.append(self._aligned(call, value))
             else:
                 array = np.ascontiguousarray(value, dtype)
                 given.append(call.allocate(array.nbytes))
@@ -129,7 +138,6 @@ class Function:
     def _run(
         self, values: Sequence[Any], start: Callable[[], None] = lambda: None
     ) -> tuple[list[Any], Call]:
-        self.device.activate()
         while True:
             call = Call(self)
             try:
@@ -143,7 +151,7 @@ class Function:
             self._grow(-1 - check)
 
     def call(self, values: list[Any]) -> list[Any]:
-        with self.device.lock:
+        with self.device.lock, self.device.current():
             return self._run(values)[0]
 
     def observe(self, values: list[Any]) -> tuple[list[Any], list[int], list[Any]]:
@@ -159,7 +167,7 @@ class Function:
             device.start_recording()
             start = device.clock()
 
-        with device.lock:
+        with device.lock, device.current():
             if not device.is_simulated:  # The driver may compile a task at its first launch.
                 self._run(values)
             try:
