@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from jax import lax
 from programs import BURGERS_STEPS, PENDULUM_STEPS, SWEEPS, WAVE_STEPS
 
 jax.config.update("jax_enable_x64", True)
-jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS", "cpu"))
 
 
 def pendulum(params: Any, theta: Any, omega: Any) -> Any:

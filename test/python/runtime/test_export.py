@@ -214,8 +214,12 @@ print(found.shape, again._address == found._address, np.asarray(there).sum(), dr
 def test_the_script_for_a_gpu_machine_compares_its_artifacts_with_pytorch(tmp_path):
     """OpenCL stands in for CUDA. The exit status of `time` depends on speeds, so it is not read."""
     script = Path(__file__).parents[3] / "benchmarks" / "gpu_artifacts.py"
-    common = tmp_path, "--side=64"
+    common = tmp_path, "--side=64", "--only=^(matmul|softmax|lstm-|flight|gather out|ufuncs, int32)"
     subprocess.run([sys.executable, script, "export", *common, "--target=opencl"], check=True)
+    checked = subprocess.run(
+        [sys.executable, tmp_path / script.name, "check", *common], capture_output=True, text=True
+    )
+    assert checked.stdout == "3 of 3 checks passed\n"
     timed = subprocess.run(
         [sys.executable, tmp_path / script.name, "time", *common], capture_output=True, text=True
     )
