@@ -208,6 +208,8 @@ PYBIND11_MODULE(_native, m) {
 
   m.attr("SCRATCH_BYTES") = scratchBytes;
   m.def("kept_bytes", pool::keptBytes);
+  m.def("release_kept", pool::trim);
+  m.def("set_control_groups", pool::setControlGroups);
   m.def("machine_bytes", pool::machineBytes);
   m.def("available_bytes", pool::availableBytes);
   py::class_<Function>(m, "Function")

@@ -3,6 +3,7 @@
 #include "Runtime/ThreadPool.h"
 
 #include <algorithm>
+#include <new>
 
 namespace loopgrad {
 namespace {
@@ -13,8 +14,18 @@ constexpr size_t largeBlock = 4 << 20;
 // Asking about interrupts takes the GIL, which another thread may hold for milliseconds.
 constexpr auto pollInterval = std::chrono::milliseconds(50);
 
+/// Runs a service that uses the C++ heap. An exception cannot unwind through compiled code.
+template <typename Service>
+auto guarded(Call *call, Service service) {
+  try {
+    return service();
+  } catch (const std::bad_alloc &) {
+  }
+  call->stop(Outcome::OutOfMemory, 0);
+}
+
 constexpr Services defaultServices = {
-    [](Call *call, int64_t bytes) { return call->allocate(bytes); },
+    [](Call *call, int64_t bytes) { return guarded(call, [&] { return call->allocate(bytes); }); },
     [](Call *call, void *buffer) { call->release(buffer); },
     [](Call *call, int64_t check) { call->stop(Outcome::CheckFailed, check); },
     [](Call *call) { call->poll(); },
@@ -26,22 +37,32 @@ constexpr Services defaultServices = {
     retreatTape,
     nullptr,
     trimTape,
-    [](Call *call, int64_t number) { call->notes.push_back(number); },
-    [](Call *call, const BudgetSettings *settings) { return call->openBudget(*settings); },
-    [](Call *, Budget *budget, int64_t loop, int64_t trips, int64_t fixed,
-       int64_t state) -> int64_t { return budget->enter(loop, trips, fixed, state); },
-    [](Call *, Budget *budget, int64_t loop, int64_t reached, int64_t running, int64_t bytes,
-       int64_t most, int64_t state) -> int64_t {
-      return budget->report(loop, reached, running, bytes, most, state);
+    [](Call *call, int64_t number) { guarded(call, [&] { call->notes.push_back(number); }); },
+    [](Call *call, const BudgetSettings *settings) {
+      return guarded(call, [&] { return call->openBudget(*settings); });
     },
-    [](Call *, Budget *budget, int64_t loop) -> int64_t { return budget->rewind(loop); },
-    [](Call *, Budget *budget, int64_t bytes) { return budget->save(bytes); },
+    [](Call *call, Budget *budget, int64_t loop, int64_t trips, int64_t fixed,
+       int64_t state) -> int64_t {
+      return guarded(call, [&] { return budget->enter(loop, trips, fixed, state); });
+    },
+    [](Call *call, Budget *budget, int64_t loop, int64_t reached, int64_t running, int64_t bytes,
+       int64_t most, int64_t state) -> int64_t {
+      return guarded(call,
+                     [&] { return budget->report(loop, reached, running, bytes, most, state); });
+    },
+    [](Call *call, Budget *budget, int64_t loop) -> int64_t {
+      return guarded(call, [&] { return budget->rewind(loop); });
+    },
+    [](Call *call, Budget *budget, int64_t bytes) {
+      return guarded(call, [&] { return budget->save(bytes); });
+    },
     [](Call *, Budget *budget, int64_t bytes) { return budget->restore(bytes); },
     [](Call *) -> int64_t {
       return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
     },
     [](Call *call, int64_t counter, int64_t amount) {
-      call->counters.resize(std::max<size_t>(call->counters.size(), counter + 1));
+      guarded(call,
+              [&] { call->counters.resize(std::max<size_t>(call->counters.size(), counter + 1)); });
       call->counters[counter] += amount;
     },
 };

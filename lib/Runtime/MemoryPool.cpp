@@ -49,13 +49,28 @@ void destroy(Block *block) {
 }
 
 /// The number after `key` in a file (its first word, for no key), or `fallback`.
-size_t readNumber(const char *path, const std::string &key, size_t fallback) {
+size_t readNumber(const std::string &path, const std::string &key, size_t fallback) {
   std::ifstream file(path);
   std::string word;
   while (!key.empty() && file >> word && word != key) {
   }
   size_t number;
   return file >> number ? number : fallback;
+}
+
+std::vector<std::string> &controlGroups() {
+  static auto *folders = new std::vector<std::string>; // A daemon thread may outlive statics.
+  return *folders;
+}
+
+/// What is left of a control group's limit, in either version of the interface. Cached files do
+/// not count as used, since the kernel evicts them.
+size_t roomIn(const std::string &group) {
+  size_t limit = std::min(readNumber(group + "/memory.max", "", SIZE_MAX),
+                          readNumber(group + "/memory.limit_in_bytes", "", SIZE_MAX));
+  std::string statistics = group + "/memory.stat";
+  size_t used = std::max(readNumber(statistics, "anon", 0), readNumber(statistics, "total_rss", 0));
+  return limit - std::min(limit, used);
 }
 
 } // namespace
@@ -140,13 +155,13 @@ size_t machineBytes() {
   return bytes;
 }
 
+void setControlGroups(std::vector<std::string> folders) { controlGroups() = std::move(folders); }
+
 size_t availableBytes() {
-  size_t machine = readNumber("/proc/meminfo", "MemAvailable:", physicalBytes() >> 10) << 10;
-  size_t limit = std::min(readNumber("/sys/fs/cgroup/memory.max", "", SIZE_MAX),
-                          readNumber("/sys/fs/cgroup/memory/memory.limit_in_bytes", "", SIZE_MAX));
-  size_t used = std::max(readNumber("/sys/fs/cgroup/memory.stat", "anon", 0),
-                         readNumber("/sys/fs/cgroup/memory/memory.stat", "total_rss", 0));
-  return std::min(machine, limit - std::min(limit, used));
+  size_t bytes = readNumber("/proc/meminfo", "MemAvailable:", physicalBytes() >> 10) << 10;
+  for (const std::string &group : controlGroups())
+    bytes = std::min(bytes, roomIn(group));
+  return bytes;
 }
 
 } // namespace loopgrad::pool

@@ -3,6 +3,8 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
+#include <vector>
 
 namespace loopgrad {
 
@@ -45,7 +47,10 @@ size_t keptBytes();
 /// The memory that was available at the first call.
 size_t machineBytes();
 
-/// How much more memory the process can touch, by the machine's and its control group's accounts.
+/// Names the folders of the control groups that limit this process's memory, before any call.
+void setControlGroups(std::vector<std::string> folders);
+
+/// How much more memory the process can touch, by the machine's and its control groups' accounts.
 size_t availableBytes();
 
 } // namespace pool

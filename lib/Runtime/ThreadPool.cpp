@@ -7,10 +7,10 @@
 #include <chrono>
 #include <condition_variable>
 #include <csignal>
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <pthread.h>
-#include <system_error>
 #include <thread>
 
 namespace loopgrad {
@@ -43,6 +43,16 @@ bool spinUntil(Predicate ready) {
       return false;
     std::this_thread::yield(); // The thread we wait for may need this very core.
   }
+}
+
+using Scratch = std::unique_ptr<Block, void (*)(Block *)>;
+
+/// Staging memory for one thread, or null.
+Scratch newScratch() {
+  size_t bytes = scratchBytes;
+  int sizeClass = pool::roundUp(bytes);
+  Block *kept = pool::reuse(sizeClass);
+  return {kept ? kept : pool::create(sizeClass, bytes), pool::giveBack};
 }
 
 /// One thread's iterations. The same thread gets the same share of each loop, so its data stays in
@@ -100,10 +110,10 @@ private:
       remaining.fetch_sub(finished, std::memory_order_release);
   }
 
-  void serve(int self) {
-    void *scratch = threadScratch();
+  /// A worker allocates nothing, not even thread-local data: glibc aborts if that fails.
+  void serve(int self, void *scratch) {
     auto ready = [&] { return !shares[self].empty(); };
-    while (scratch) { // Without scratch memory, the others take this thread's share.
+    while (true) {
       if (spinUntil(ready)) {
         work(self, scratch);
         continue;
@@ -123,12 +133,22 @@ private:
     sigset_t all, previous; // Workers inherit a mask that leaves signals to Python's threads.
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, &previous);
-    try {
-      for (; size < threads; ++size)
-        std::thread(&Pool::serve, this, size.load()).detach();
-    } catch (const std::system_error &) { // Make do with the threads we have.
-    }
+    while (size < threads && startWorker()) // Make do with the threads that can be had.
+      ++size;
     pthread_sigmask(SIG_SETMASK, &previous, nullptr);
+  }
+
+  bool startWorker() {
+    Scratch scratch = newScratch();
+    if (!scratch)
+      return false;
+    try {
+      std::thread(&Pool::serve, this, size.load(), scratch->data()).detach();
+    } catch (const std::exception &) {
+      return false;
+    }
+    scratch.release(); // The worker never ends.
+    return true;
   }
 
   Share shares[maxThreads];
@@ -161,13 +181,9 @@ void parallelFor(int threads, Task task, void *captures, int64_t count, void *sc
 }
 
 void *threadScratch() {
-  thread_local std::unique_ptr<Block, void (*)(Block *)> block(nullptr, pool::giveBack);
-  if (!block) {
-    size_t bytes = scratchBytes;
-    int sizeClass = pool::roundUp(bytes);
-    Block *kept = pool::reuse(sizeClass);
-    block.reset(kept ? kept : pool::create(sizeClass, bytes));
-  }
+  thread_local Scratch block(nullptr, pool::giveBack);
+  if (!block)
+    block = newScratch();
   return block ? block->data() : nullptr;
 }
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 
+from loopgrad import _cgroups
 from loopgrad.errors import Error
+
+VARIABLES = ("LOOPGRAD_NUM_THREADS", "OMP_NUM_THREADS")
+"""The environment variables that `thread_count` reads."""
 
 _MAX_THREADS = 1024
 
@@ -14,18 +17,20 @@ def usable_cores() -> int:
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return max(1, min(cores, int(quota) // int(period)))
-    except (OSError, ValueError):
-        return cores
+    return max(1, int(min([cores, *_cgroups.cpu_quotas()])))
+
+
+def _openmp_limit() -> int:
+    """OMP_NUM_THREADS, for the outermost level. Like OpenMP, this ignores an invalid value."""
+    text = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return (int(text) if text.isascii() and text.isdigit() else 0) or _MAX_THREADS
 
 
 def thread_count() -> int:
-    """LOOPGRAD_NUM_THREADS, or else the number of cores that this process may use."""
+    """LOOPGRAD_NUM_THREADS, or else the cores that this process may use, up to OMP_NUM_THREADS."""
     text = os.environ.get("LOOPGRAD_NUM_THREADS", "").strip()
     if not text:
-        return min(usable_cores(), _MAX_THREADS)
+        return min(usable_cores(), _openmp_limit(), _MAX_THREADS)
     if not (text.isascii() and text.isdigit() and 1 <= int(text) <= _MAX_THREADS):
         raise Error(f"LOOPGRAD_NUM_THREADS must be from 1 to {_MAX_THREADS}, not '{text}'")
     return int(text)
