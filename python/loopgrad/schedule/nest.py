@@ -14,6 +14,7 @@ from loopgrad.ir.passes import InvalidIR, Pass
 from loopgrad.ir.types import element_of, info, integer_attr, named
 from loopgrad.plans.plan import from_attribute
 from loopgrad.plans.shape import strides_of, turning_dimension
+from loopgrad.schedule import summation
 
 _Point = dict[int, Index]
 _Box = dict[int, tuple[Index, Index]]
@@ -184,13 +185,43 @@ class _Nest:
     def _combine(self, totals: _Values, terms: _Values) -> _Values:
         return list(map(functools.partial(generic.combine, self.b), self.kinds, totals, terms))
 
+    def _total_types(self, *, wide: bool) -> list[str]:
+        """The element type of each reduction's total. If `wide`, f32 sums are kept in f64."""
+        return [
+            "f64" if wide and summation.is_blocked(op) else element_of(op.result)
+            for op in self.sums
+        ]
+
+    def _converted(self, totals: _Values, *, wide: bool) -> _Values:
+        return list(map(self.b.convert, totals, self._total_types(wide=wide)))
+
     def _reduce(self, box: _Box, point: _Point, starts: _Values) -> _Values:
-        terms = [op.operands[0] for op in self.sums]
+        blocks = summation.blocks(self.work, self.plan)
+        return self._in_blocks(blocks, box, point, starts) if self.sums else []
+
+    def _in_blocks(
+        self, blocks: Sequence[summation.Block], box: _Box, point: _Point, starts: _Values
+    ) -> _Values:
+        """Reduce each block from the neutral values, and combine the blocks' results."""
+        ix, terms = self.b.index, [op.operands[0] for op in self.sums]
 
         def step(here: _Point, totals: _Values) -> _Values:
             return self._combine(totals, self._evaluate(terms, here, []))
 
-        return self._points(self.reduced, box, point, step, starts) if self.sums else []
+        if not blocks:
+            return self._points(self.reduced, box, point, step, starts)
+        (d, size, wide), *inner = blocks
+        shortest, longest = ix.span((1, box[d][1]), (-1, box[d][0]))
+        divides = size == 1 or (shortest == longest and longest % size == 0)
+
+        def add_block(start: Index, totals: _Values) -> _Values:
+            end = ix.add(start, size) if divides else ix.min(ix.add(start, size), box[d][1])
+            parts = self._in_blocks(inner, box | {d: (start, end)}, point, self._neutrals())
+            return self._combine(totals, self._converted(parts, wide=wide))
+
+        starts = self._converted(starts, wide=wide)
+        totals = self._loop("serial", box[d], add_block, starts, step=size)
+        return self._converted(totals, wide=False)
 
     def _finish(self, point: _Point, totals: _Values) -> None:
         results = self._evaluate(walk.operands(walk.terminator(self.work.block)), point, totals)
@@ -261,27 +292,29 @@ class _Nest:
                 box, lambda at: self._finish(at, self._reduce(box, at, self._starts(at)))
             )
         layout = self._vector_last(self.kept)
+        wide = summation.has_wide_partials(self.work, self.plan)
+
+        def start(number: int, at: _Point) -> ir.Value:
+            return self._converted(self._starts(at), wide=wide)[number]
+
         partial = [
-            self._stage(layout, box, element_of(op.result), lambda at, k=k: self._starts(at)[k])  # type: ignore[misc]
-            for k, op in enumerate(self.sums)
+            self._stage(layout, box, element, functools.partial(start, number))
+            for number, element in enumerate(self._total_types(wide=wide))
         ]
 
         def add_part(tile: _Box, at: _Point) -> None:
-            parts = self._reduce(tile, at, self._neutrals())
+            parts = self._converted(self._reduce(tile, at, self._neutrals()), wide=wide)
             totals = self._combine([each.load(at) for each in partial], parts)
             for each, total in zip(partial, totals, strict=True):
                 each.store(at, total)
 
+        def finish(at: _Point, _: _Values) -> None:
+            self._finish(at, self._converted([each.load(at) for each in partial], wide=False))
+
         self._tiles(
             tiled, box, lambda t: self._with_inputs_staged(t, functools.partial(add_part, t))
         )
-        self._points(
-            layout,
-            box,
-            {},
-            lambda at, _: self._finish(at, [x.load(at) for x in partial]),
-            unroll={},
-        )
+        self._points(layout, box, {}, finish, unroll={})
 
     def _shared_sum(self, d: int, box: _Box) -> None:
         """Threads share the tiles of a reduced dimension. Their parts are combined in order."""
@@ -305,13 +338,14 @@ class _Nest:
 
         def collect(at: _Point, _: _Values) -> None:
             def step(number: Index, totals: _Values) -> _Values:
-                return self._combine(totals, [part.load(at | {d: number}) for part in parts])
+                found = [part.load(at | {d: number}) for part in parts]
+                return self._combine(totals, self._converted(found, wide=True))
 
             # Several chains keep the rounding error small where there are many parts.
             chains = 8 if count > 64 else 1
-            self._finish(
-                at, self._loop("unrolled", (0, count), step, self._starts(at), unroll=chains)
-            )
+            starts = self._converted(self._starts(at), wide=True)
+            totals = self._loop("unrolled", (0, count), step, starts, unroll=chains)
+            self._finish(at, self._converted(totals, wide=False))
 
         self._shared_tiles([d], box, task)
         self._points(layout, box, {}, collect, unroll={})
@@ -341,7 +375,8 @@ class ApplyPlans(Pass):
     """Replace each kernel by the loop nest that its plan gives.
 
     Where a reduced dimension is tiled, each tile is summed from zero and then added to a staged
-    partial result, and the epilogue runs in loops of its own.
+    partial result, and the epilogue runs in loops of its own. Whatever the plan, a long f32 sum is
+    added up in blocks, which keeps its rounding error small.
     """
 
     name = "apply-plans"
