@@ -126,6 +126,13 @@ def test_kinks_and_ties_are_as_for_nested_derivatives(order):
 
 
 @both_forms
+def test_a_fractional_power_has_the_derivatives_that_exist_at_zero(order):
+    found = np.array(lg.taylor(lambda x: x + x**2.5 + (2 * x) ** 3.25, np.array([0.0, 1.0]), order))
+    assert found[:4, 0].tolist() == [0, 1, 0, np.inf]
+    assert_derivatives(found[:, 1], lambda x: x + x**2.5 + (2 * x) ** 3.25, 1.0, radius=0.5)
+
+
+@both_forms
 def test_what_does_not_move_has_no_derivative(order):
     def f(x):
         a, dead = x, x

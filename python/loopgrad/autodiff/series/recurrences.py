@@ -134,9 +134,10 @@ class _Closure:
             self.found[y] = _scalars(
                 "chain", [(xs[k], self._slope(op, k, needed - 1)) for k in moving]
             )
-            # A power's slope has the next lower power. For a constant exponent that is y / x. Any
-            # other may be whole, with x at zero, so there each power gets a slope of its own.
-            if op.name == "math.powf" and self.b.known(xs[1]) is not None:
+            # A power's slope has the next lower power, which is y / x. That is 0 / 0 at zero, so
+            # it is used only once the lower power is sure to be infinite there.
+            exponent = self.b.known(xs[1]) if op.name == "math.powf" else None
+            if exponent is not None and exponent < 1:
                 for lower, _ in self._pending[first:]:
                     if lower.name == "math.powf":
                         self.found[lower.result] = _scalars("quotient", [(xs[0], lower.result)], y)

@@ -22,7 +22,7 @@ from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import asarray, implements, new_array, wrap
 from loopgrad.ir import tensor
-from loopgrad.ir.types import element_of, shape_of
+from loopgrad.ir.types import HALVES, element_of, shape_of
 from loopgrad.ops import padding, scalar, windows
 
 
@@ -71,8 +71,11 @@ def _max_pool2d(
 
 @provides(nn.avg_pool2d)
 def _avg_pool2d(x: Any, kernel_size: Any, stride: Any = None, padding: Any = 0) -> Any:
-    geometry = nn._pooling(asarray(x), kernel_size, stride, padding, 1)
-    return _pool("add", x, geometry, 0) / math.prod(geometry.window)
+    x = inexact(x)
+    geometry = nn._pooling(x, kernel_size, stride, padding, 1)
+    wide = x.astype(np.float32) if x.element in HALVES else x
+    means = _pool("add", wide, geometry, 0) / math.prod(geometry.window)
+    return means.astype(x.dtype, copy=False)
 
 
 @implements(nn._peak)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ from loopgrad.frontend.values import (
     wrap,
 )
 from loopgrad.ir import generic, tensor
-from loopgrad.ir.types import element_of
+from loopgrad.ir.types import HALVES, element_of
 from loopgrad.ops import elementwise, layout, reduce, scalar, scan
 
 _KINDS = {
@@ -175,6 +176,15 @@ def _count(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
     return from_index(current().b.index.product(a.extents[k] for k in axes_of(axis, a.ndim)))
 
 
+def _moment_types(a: Any, dtype: Any) -> tuple[DType, DType]:
+    """The type of a mean or a variance, and the type to compute it in.
+
+    A 16-bit float can hold neither the sum nor the count of a large array.
+    """
+    result = np.dtype(dtype if dtype is not None else a.dtype if is_float(a.dtype) else np.float64)
+    return result, np.dtype(np.float32) if element_for(result) in HALVES else result
+
+
 def _quotient(total: Any, count: Any) -> Any:
     """`total / count`, in the type of `total`."""
     if is_float(total.dtype):
@@ -183,17 +193,22 @@ def _quotient(total: Any, count: Any) -> Any:
         return FUNCTIONS[total.dtype.type](np.divide(total, count))
 
 
+def _rounded(value: Any, dtype: DType) -> Any:
+    return value if value.dtype == dtype else FUNCTIONS[dtype.type](value)
+
+
 @_reduces(np.mean, method="mean")
 def _mean(
     a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
 ) -> Any:
-    a = inexact(a) if dtype is None else asarray(a)
-    total = _sum(a, axis, dtype, keepdims=keepdims, where=where)
-    return _quotient(total, _count(a, axis, keepdims, where))
+    a = asarray(a)
+    result, working = _moment_types(a, dtype)
+    total = _sum(a, axis, working, keepdims=keepdims, where=where)
+    return _rounded(_quotient(total, _count(a, axis, keepdims, where)), result)
 
 
-@_reduces(np.var, method="var")
-def _var(
+def _spread(
+    finish: Callable[[Any], Any],
     a: Any,
     axis: Any = None,
     dtype: Any = None,
@@ -202,17 +217,13 @@ def _var(
     keepdims: bool = False,
     where: Any = True,
 ) -> Any:
+    """A function of the variance, which is not rounded to 16 bits first."""
     a = asarray(a)
-    gap = a - _mean(a, axis, dtype, keepdims=True, where=where)
-    total = _sum(gap * gap, axis, dtype, keepdims=keepdims, where=where)
-    return _quotient(total, np.maximum(_count(a, axis, keepdims, where) - ddof, 0))
-
-
-@_reduces(np.std, method="std")
-@functools.wraps(_var)
-def _std(*args: Any, **kwargs: Any) -> Any:
-    variance = _var(*args, **kwargs)
-    return FUNCTIONS[variance.dtype.type](root(variance))
+    result, working = _moment_types(a, dtype)
+    gap = a - _mean(a, axis, working, keepdims=True, where=where)
+    total = _sum(gap * gap, axis, working, keepdims=keepdims, where=where)
+    freedom = np.maximum(_count(a, axis, keepdims, where) - ddof, 0)
+    return _rounded(finish(_quotient(total, freedom)), result)
 
 
 def root(squares: Any) -> Any:
@@ -220,19 +231,24 @@ def root(squares: Any) -> Any:
     return apply_scalar(scalar.safe_root, inexact(squares))
 
 
+_reduces(np.var, method="var")(functools.partial(_spread, lambda variance: variance))
+_reduces(np.std, method="std")(functools.partial(_spread, root))
+
+
 @provides(np.average)
 def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
     if weights is None:
         return _mean(a, axis, keepdims=keepdims)
     b, a, weights = current().b, inexact(a), asarray(weights)
-    weights = weights.astype(np.result_type(a.dtype, weights.dtype))
+    result, working = _moment_types(a, np.result_type(a.dtype, weights.dtype))
+    weights = weights.astype(working)
     axes = range(a.ndim) if weights.ndim == a.ndim else [axis_of(axis, a.ndim)]
     for k, size in zip(axes, weights.extents, strict=True):
         elementwise.agree(b, [a.extents[k], size], "the weights do not match the array's shape")
     weights = np.expand_dims(weights, [k for k in range(a.ndim) if k not in axes])
     scale = _sum(weights, axis, keepdims=keepdims)
     require(scale != 0, ZeroDivisionError, "the weights sum to zero")
-    return _sum(a * weights, axis, keepdims=keepdims) / scale
+    return _rounded(_sum(a * weights, axis, keepdims=keepdims) / scale, result)
 
 
 # Ignoring NaNs.

@@ -110,25 +110,85 @@ def solve(a: Any, b: Any) -> Any:
     return x
 
 
+def _bring_largest(m: Any, k: Any) -> Any:
+    """Swap the largest element from row and column `k` on into `m[k, k]`.
+
+    Returns whether that keeps the sign of the determinant.
+    """
+    row, column = k, k
+    for i in range(k, len(m)):
+        for j in range(k, len(m)):
+            if abs(m[i, j]) > abs(m[row, column]) or m[i, j] != m[i, j]:
+                row, column = i, j
+    _swap_rows(m, k, row)
+    _swap_rows(m.T, k, column)
+    return (row == k) == (column == k)
+
+
 def pivots(a: Any) -> Any:
     """Numbers whose product is the determinant.
 
-    Complete pivoting leaves a zero pivot for last, so the derivative is right at a singular matrix.
+    Complete pivoting leaves a zero pivot for last, so the gradient is right at a singular matrix.
     """
     n, m = len(a), a.copy()
     found = np.zeros(n)
     for k in range(n):
-        row, column = k, k
-        for i in range(k, n):
-            for j in range(k, n):
-                if abs(m[i, j]) > abs(m[row, column]) or m[i, j] != m[i, j]:
-                    row, column = i, j
-        _swap_rows(m, k, row)
-        _swap_rows(m.T, k, column)
-        found[k] = m[k, k] if (row == k) == (column == k) else -m[k, k]
+        keeps_sign = _bring_largest(m, k)
+        found[k] = m[k, k] if keeps_sign else -m[k, k]
         if m[k, k] != 0:
             _eliminate(m, k)
     return found
+
+
+def _by_minors(m: Any) -> Any:
+    """The determinant by Laplace's expansion, which does not divide.
+
+    Each set of columns is a bit mask, and has the minor that it forms with the first rows.
+    """
+    minors = np.ones(1 << len(m))
+    for columns in range(1, len(minors)):
+        row = -1
+        for j in range(len(m)):
+            row += (columns >> j) & 1
+        total = 0.0
+        for j in range(len(m)):
+            if (columns >> j) & 1:
+                total = m[row, j] * minors[columns ^ (1 << j)] - total
+        minors[columns] = total
+    return minors[-1]
+
+
+_MOST_EXPANDED = 12
+"""The most rows that are expanded by minors. Each doubles the work."""
+
+
+def smooth_determinant(order: int, constant: Callable[[Any], Any], a: Any) -> Any:
+    """The determinant, with derivatives up to `order` that are right at any rank.
+
+    Dividing by a pivot `p` with `r` rows left gives derivative `k` terms of the size `p ** (r - k)`
+    that cancel. So the last `order` rows are reduced with factors that `constant` has stopped the
+    derivatives of, which leaves the determinant the same function, and are then expanded by minors.
+    """
+    n, m = len(a), a.copy()
+    split, product = max(n - min(order, _MOST_EXPANDED), 0), 1.0
+    for k in range(n):
+        if not _bring_largest(m, k):
+            product = -product
+        if k < split:
+            if order > _MOST_EXPANDED and n - k <= order and abs(m[k, k]) <= 1e-13 * abs(m[0, 0]):
+                raise np.linalg.LinAlgError(
+                    "det has no derivatives above order 12 where the rank is more than 12 short"
+                )
+            product *= m[k, k]
+            if m[k, k] != 0:
+                _eliminate(m, k)
+        elif m[k, k] != 0:
+            for i in range(k + 1, n):
+                factor = constant(m[i, k] / m[k, k])
+                for j in range(split, n):
+                    m[i, j] -= factor * m[k, j]
+                m[i, k] -= constant(m[i, k])  # Only rounding error is left there.
+    return product * _by_minors(m[split:, split:])
 
 
 def cholesky(a: Any) -> Any:

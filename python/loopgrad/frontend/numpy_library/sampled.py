@@ -22,8 +22,7 @@ from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.series import check_unrolling
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import asarray, from_index, new_array
-from loopgrad.ir.types import element_of
-from loopgrad.ops import elementwise, layout, padding, windows
+from loopgrad.ops import convolution, elementwise
 
 
 def _cut(a: Any, axis: int, start: int | None, stop: int | None) -> Any:
@@ -131,13 +130,8 @@ def _slide(flip: bool, a: Any, v: Any, mode: str) -> Any:
     else:
         start = spare if mode == "valid" else 0
         length = ix.sub(ix.add(longer, spare), ix.mul(start, 2))
-    signal, taps = promoted(a, v[::-1] if flip else v)
-    reach = ix.sub(m, 1)
-    widths = ix.sub(reach, start), ix.sub(ix.add(start, length), n)
-    signal = padding.with_constant(b, signal, [widths], b.constant(0, element_of(signal)))
-    signal, taps = (layout.rearrange(b, each, [None, None, 0]) for each in (signal, taps))
-    found = windows.correlate(b, signal, taps, [1], [1])
-    return new_array(layout.rearrange(b, found, [2]))
+    first, second = promoted(a, v if flip else v[::-1])
+    return new_array(convolution.convolve(b, first, second, start, length))
 
 
 provides(np.convolve)(lambda a, v, mode="full": _slide(True, a, v, mode))

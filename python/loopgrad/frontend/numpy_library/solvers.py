@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad import _programs
+from loopgrad.frontend.frames import Partial
 from loopgrad.frontend.numpy_library import routines
 from loopgrad.frontend.numpy_library.arguments import (
     inexact,
@@ -16,6 +18,7 @@ from loopgrad.frontend.numpy_library.building import (
 )
 from loopgrad.frontend.numpy_library.creation import eye
 from loopgrad.frontend.numpy_library.registry import provides
+from loopgrad.frontend.outlining import enclosing_orders
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import asarray
 from loopgrad.ops import elementwise
@@ -59,7 +62,11 @@ def _pivots(a: Any) -> Any:
 @provides(np.linalg.det)
 def _det(a: Any) -> Any:
     a = inexact(_square(a))
-    return _pivots(a).prod(-1).astype(a.dtype)
+    order = sum(n for n in enclosing_orders().values() if n > 0)
+    if order < 2:
+        return _pivots(a).prod(-1).astype(a.dtype)
+    routine = Partial(routines.smooth_determinant, (order, _programs.StopGradient()), {})
+    return asarray(run_batched(routine, [_wide(a)], 2, (), np.float64)).astype(a.dtype)[()]
 
 
 @provides(np.linalg.slogdet)

@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from numpy_cases import FLAGS, INTEGERS, M, V, check_dynamic, check_with_gradient, table
 from oracle import check
@@ -46,6 +47,31 @@ def test_gradients(function, args):
 )
 def test_values(function, args):
     check(function, *args)
+
+
+@pytest.mark.parametrize("slide", [np.convolve, np.correlate])
+def test_nan_and_inf_reach_only_the_results_that_they_are_terms_of(slide):
+    def function(long, short):
+        return [slide(*pair, mode) for pair in ((long, short), (short, long)) for mode in MODES]
+
+    long, short = np.arange(1.0, 10), np.array([2.0, 3, 5, 7])
+    for where, value in (0, np.inf), (-1, np.nan):
+        spoiled = long.copy(), short.copy()
+        for each in spoiled:
+            each[where] = value
+        check(function, spoiled[0], short)
+        check(function, long, spoiled[1])
+
+
+def test_either_operand_of_a_convolution_can_turn_out_the_shorter():
+    def function(x, y):
+        found = np.zeros((len(x), 2, len(x)))
+        for n in range(1, len(x) + 1):
+            found[n - 1, 0, : max(n, 3)] = np.convolve(x[:n], y, "same")
+            found[n - 1, 1, : max(n, 3)] = np.correlate(x[:n], y, "same")
+        return found
+
+    check(function, np.arange(1.0, 7), np.array([np.inf, 2, 3]))
 
 
 def test_dynamic_extents():

@@ -1,0 +1,68 @@
+"""The discrete convolution of two vectors."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from loopgrad.ir import affine, control, generic, tensor
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index, is_, static
+from loopgrad.ir.types import element_of
+from loopgrad.ops import layout, padding, reduce, scalar
+
+_SLIDING = (affine.combine([(1, affine.dim(0)), (1, affine.dim(1))]),)
+
+
+def _slid(b: Builder, signal: ir.Value, taps: ir.Value, start: Index, length: Index) -> ir.Value:
+    """The dot products of the taps with `length` windows of the signal, the first at `start`.
+
+    A window may reach past an end. Those taps are masked, since 0 times NaN or inf is not 0.
+    """
+    ix, element = b.index, element_of(signal)
+    (n,), (m,) = tensor.extents(b, signal), tensor.extents(b, taps)
+    end = ix.add(start, ix.add(length, ix.sub(m, 1)))
+    margins = ix.max(ix.sub(0, start), 0), ix.max(ix.sub(end, n), 0)
+    first = ix.max(start, 0)
+    size = ix.sub(ix.min(end, n), first)
+    part = layout.read(b, signal, (tensor.Range(first, size),))
+    zero, one = b.constant(0, element), b.constant(1, element)
+    padded = padding.with_constant(b, part, [margins], zero)
+    inputs = [(padded, _SLIDING), (taps, affine.access([1]))]
+    if not all(is_(margin, 0) for margin in margins):
+        inside = padding.with_constant(b, generic.fill(b, one, [size]), [margins], zero)
+        inputs.append((inside, _SLIDING))
+
+    def term(elements: list[ir.Value], _: generic.Position) -> ir.Value:
+        x, tap, *mask = elements
+        return scalar.multiply(b, x, b.select(b.convert(mask[0], "i1"), tap, 0) if mask else tap)
+
+    kind = reduce.kind_for("add", element)
+    return generic.emit(b, generic.Generic([length, m], inputs, term, kind, 1))
+
+
+def _ordered(b: Builder, long: ir.Value, short: ir.Value, start: Index, length: Index) -> ir.Value:
+    ix, (n,), (m,) = b.index, tensor.extents(b, long), tensor.extents(b, short)
+    reach = ix.sub(m, 1)
+    taps = layout.read(b, short, (tensor.Range(reach, m, -1),))
+    before, whole = ix.sub(reach, start), ix.sub(n, reach)
+    after = ix.sub(ix.sub(length, before), whole)
+    # Only the two ends need masks.
+    runs = (ix.sub(0, before), before), (0, whole), (whole, after)
+    parts = [_slid(b, long, taps, first, count) for first, count in runs if not is_(count, 0)]
+    return tensor.cast(b, layout.concatenate(b, parts, 0), static([length]))
+
+
+def convolve(b: Builder, x: ir.Value, y: ir.Value, start: Index, length: Index) -> ir.Value:
+    """A part of the full convolution, which includes every place where the two overlap fully.
+
+    Neither may be empty. The shorter slides along the longer.
+    """
+    (n,), (m,) = tensor.extents(b, x), tensor.extents(b, y)
+    (found,) = control.branch(
+        b,
+        b.index.compare("lt", n, m),
+        lambda: [_ordered(b, y, x, start, length)],
+        lambda: [_ordered(b, x, y, start, length)],
+    )
+    b.extents[found] = [length]
+    return found
