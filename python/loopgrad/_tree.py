@@ -21,7 +21,8 @@ def keys(container: Any) -> list[Any]:
 def build(kind: Any, names: Iterable[Any], children: Iterable[Any]) -> Any:
     if issubclass(kind, dict):
         return kind(zip(names, children, strict=True))
-    return kind(*children) if hasattr(kind, "_fields") else kind(children)
+    # A named tuple's own `__new__` may change its fields, which it must not do a second time.
+    return tuple.__new__(kind, children) if issubclass(kind, tuple) else kind(children)
 
 
 def refill(container: Any, content: Any) -> None:

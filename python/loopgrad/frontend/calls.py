@@ -5,8 +5,10 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+import itertools
 import types
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from loopgrad import _programs, _tree
 from loopgrad.errors import CompileError
 from loopgrad.frontend import (
     derivatives,
+    foreign_arrays,
     guards,
     native,
     parameters,
@@ -22,6 +25,8 @@ from loopgrad.frontend import (
     prelude,
     programs,
 )
+from loopgrad.frontend.callbacks import Vectorized
+from loopgrad.frontend.forms import Optional
 from loopgrad.frontend.frames import Closure, Partial
 from loopgrad.frontend.guards import Foreign, Guards
 from loopgrad.frontend.lists import GrownList
@@ -29,17 +34,44 @@ from loopgrad.frontend.native import adopt, solid
 from loopgrad.frontend.recursion import Plan, Recursions
 from loopgrad.frontend.source import definition_of, library_of
 from loopgrad.frontend.trace import Trace
-from loopgrad.frontend.values import METHODS, Scalar, Traced, python_type
+from loopgrad.frontend.values import FUNCTIONS, METHODS, Scalar, Traced, python_type
+
+_REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+# These read their arguments when they are made. The others would do so as they are used.
+_EAGER_ITERTOOLS = (
+    *(itertools.product, itertools.permutations),
+    *(itertools.combinations, itertools.combinations_with_replacement),
+)
+_FUNCTIONS = (Closure, Partial, Vectorized, _programs.Staged, _programs.Program)
 
 
 def _is_users(owner: Any) -> bool:
     return library_of(owner) not in (*guards.LIBRARIES, "loopgrad", "collections", "enum")
 
 
+def _is_users_object(value: Any) -> bool:
+    """Whether it is a real object whose attributes can change, such as a key of a dict."""
+    if isinstance(value, types.ModuleType | type) or _tree.is_container(value):
+        return False
+    return isinstance(value, enum.Enum | types.SimpleNamespace) or _is_users(type(value))
+
+
+def _class_of(value: Traced) -> type:
+    return python_type(value) or (value.dtype.type if isinstance(value, Scalar) else np.ndarray)
+
+
+def _no_attributes() -> CompileError:
+    return CompileError("attributes of functions are not supported", "use a global or an argument")
+
+
 class Calls:
     def __init__(self, trace: Trace, outside: Guards, plan: Plan) -> None:
         self.trace, self.guards = trace, outside
         self._recursions = Recursions(trace, plan)
+
+    @property
+    def is_in_our_code(self) -> bool:
+        raise NotImplementedError
 
     def run(self, function: Closure, arguments: dict[str, Any]) -> Any:
         raise NotImplementedError
@@ -48,12 +80,14 @@ class Calls:
         function = self._callee(function)
         if isinstance(function, Closure):
             default = functools.partial(self._default, function)
-            arguments = parameters.bind(function.node, args, kwargs, default)
+            is_real = function.parent is None
+            optional = parameters.with_defaults(function.original) if is_real else function.defaults
+            arguments = parameters.bind(function.node, args, kwargs, optional, default)
             run = functools.partial(self.run, function)
             if function.is_ours:
                 return run(arguments)
             return self._recursions.call(function, arguments, run)
-        if isinstance(function, Partial | derivatives.Pullback):
+        if isinstance(function, Partial | Vectorized | derivatives.Pullback):
             return function(*args, **kwargs)
         if plain_calls.is_plain(function):
             return plain_calls.call(function, args, kwargs)
@@ -68,7 +102,37 @@ class Calls:
             return self._getattr(*args)
         if function is hasattr:
             return self._hasattr(*args)
-        return adopt(native.call(function, args, kwargs))
+        if function is isinstance or function is type:
+            self._check_type_test(function, args)
+        is_lazy = library_of(function) == "itertools" and function not in _EAGER_ITERTOOLS
+        with self.trace.early() if is_lazy and function not in FUNCTIONS else nullcontext():
+            found = native.call(function, args, kwargs)
+        if function is np.asarray or function is np.array:
+            return foreign_arrays.as_ndarray(found)
+        return adopt(found)
+
+    def _check_type_test(self, function: Any, args: Sequence[Any]) -> None:
+        value = args[0].value if args and isinstance(args[0], Optional) else next(iter(args), None)
+        if isinstance(value, Traced) and not self.is_in_our_code:
+            own = _class_of(value)
+            foreign_arrays.check_type_test(
+                value,
+                lambda kind: (
+                    function is isinstance and issubclass(kind, args[1]) == issubclass(own, args[1])
+                ),
+            )
+
+    def overload(self, name: str, *operands: Any) -> Any:
+        """An operator that the user's own named tuple or enum defines; else NotImplemented."""
+        reflected = _REFLECTED.get(name, f"r{name}")
+        for special, (owner, *others) in ((name, operands), (reflected, operands[::-1])):
+            if isinstance(owner, tuple | enum.Enum) and _is_users(kind := type(owner)):
+                method = getattr(kind, f"__{special}__", None)
+                if isinstance(method, types.FunctionType) and _is_users(method):
+                    traced = self.guards.member(kind, f".__{special}__", method)
+                    if (found := self.call(traced, (owner, *others), {})) is not NotImplemented:
+                        return found
+        return NotImplemented
 
     def _callee(self, function: Any) -> Any:
         while isinstance(function, _programs.Staged):
@@ -96,11 +160,15 @@ class Calls:
         owner = solid(owner)
         if isinstance(owner, Foreign):
             return self.guards.has(owner._real, name)
+        if isinstance(owner, types.ModuleType | type) or _is_users_object(owner):
+            return self.guards.has(owner, name)
+        if isinstance(owner, _FUNCTIONS):
+            raise _no_attributes()
         if isinstance(owner, Traced):
-            kind = python_type(owner) or (
-                owner.dtype.type if isinstance(owner, Scalar) else np.ndarray
-            )
-            return hasattr(kind, name)
+            found = hasattr(_class_of(owner), name)
+            if not self.is_in_our_code:
+                foreign_arrays.check_type_test(owner, lambda other: hasattr(other, name) == found)
+            return found
         return hasattr([] if isinstance(owner, GrownList) else owner, name)
 
     def _getattr(self, owner: Any, name: str, *default: Any) -> Any:
@@ -113,19 +181,21 @@ class Calls:
             method = getattr(type(owner), name, None)
             if guards.is_known(method):  # Such as `defvjp`, of a function that compiled code made.
                 return Partial(method, (owner,), {})
-        if isinstance(owner, (Closure, Partial, _programs.Staged, _programs.Program)):
-            raise CompileError(
-                "attributes of functions are not supported", "use a global or an argument"
-            )
+        if isinstance(owner, _FUNCTIONS):
+            raise _no_attributes()
         if isinstance(owner, Foreign):
             return self._of_instance(owner, owner._real, name)
-        if isinstance(owner, enum.Enum) or (_tree.is_container(owner) and _is_users(type(owner))):
+        if _is_users_object(owner) or (_tree.is_container(owner) and _is_users(type(owner))):
             return self._of_instance(owner, owner, name)
         if isinstance(owner, types.ModuleType | type) and _is_users(owner):
             if not (name.startswith("_") and hasattr(owner, "_fields")):
                 return self.guards.member(owner, f".{name}", getattr(owner, name))
+        if isinstance(owner, types.ModuleType) and not self.is_in_our_code:
+            return self.guards.library_member(owner, name)
         if isinstance(owner, np.generic) and name in METHODS:
             return functools.partial(METHODS[name], owner)
+        if isinstance(owner, Traced) and not self.is_in_our_code:
+            return foreign_arrays.attribute(owner, name)
         return getattr(owner.target if isinstance(owner, GrownList) else owner, name)
 
     def _of_instance(self, owner: Any, real: Any, name: str) -> Any:

@@ -1,11 +1,16 @@
-"""Comprehensions, rewritten as functions with loops, so that long ones need not be unrolled."""
+"""Comprehensions and generator expressions, rewritten as functions.
+
+A comprehension becomes loops, so that a long one need not be unrolled. A generator expression
+becomes a function for each clause, which whatever consumes it calls for one item at a time.
+"""
 
 from __future__ import annotations
 
 import ast
 import functools
+from typing import Any
 
-from loopgrad.frontend import liveness
+from loopgrad.frontend import liveness, series
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
@@ -18,10 +23,9 @@ _TEMPLATES = {
     "all": ("pass", "if not ITEM: return False", "return True"),
     "next": ("pass", "return (ITEM,)", "return None"),
 }
-SHORT_SERIES = 16
-"""A comprehension over at most this many items is unrolled."""
 SOURCE = "<source>"
 """The function's one parameter: the outermost iterable."""
+_NAME, _CLAUSE, _ITEM = "<comprehension>", "<clause>", "_loopgrad_item"
 
 
 class ShortLoop(ast.For):
@@ -58,31 +62,49 @@ def as_function(node: Comprehension, use: str) -> ast.FunctionDef:
         if clause is node.generators[0]:
             source = ast.copy_location(ast.Name(SOURCE, ast.Load()), source)
         inner = ast.copy_location(ShortLoop(clause.target, source, [inner], []), node)
-    parameters = ast.arguments([], [ast.arg(SOURCE)], None, [], [], None, [])
-    function = ast.FunctionDef("<comprehension>", parameters, [start, inner, end], [], None)
-    return ast.copy_location(function, node)
+    return ast.copy_location(_function(_NAME, [SOURCE], [start, inner, end]), node)
 
 
-def inline_generator(loop: ast.For) -> None:
-    """Rewrite a loop over a generator expression, whose items see what earlier iterations did."""
-    source = loop.iter
-    if not isinstance(source, ast.GeneratorExp):
-        return
-    first, *others = source.generators
-    parts = [source.elt, first.target, *first.ifs, *others]
-    inner = [node for part in parts for node in ast.walk(part)]
-    if any(isinstance(node, ast.Lambda | ast.NamedExpr) for node in inner):
-        return
-    if others and (loop.orelse or liveness.breaks(loop.body)):
-        return
-    own = liveness.bound(clause.target for clause in source.generators)
-    for node in inner:
-        if isinstance(node, ast.Name) and node.id in own:
-            node.id += f"@{source.lineno}:{source.col_offset}"
-    body = [ast.copy_location(ast.Assign([loop.target], source.elt), loop.target), *loop.body]
-    for clause in reversed(source.generators):
+def _parameters(names: list[str]) -> ast.arguments:
+    return ast.arguments([], [*map(ast.arg, names)], None, [], [], None, [])
+
+
+def _function(name: str, parameters: list[str], body: list[ast.stmt]) -> ast.FunctionDef:
+    return ast.FunctionDef(name, _parameters(parameters), body, [], None)
+
+
+def _call(function: Any, *args: ast.expr) -> ast.expr:
+    return ast.Call(ast.Constant(function), [*args], [])
+
+
+@functools.lru_cache(maxsize=4096)
+def as_generator(node: ast.GeneratorExp) -> ast.FunctionDef:
+    """`(f(x) for x in xs if p(x))` as a function that gives a lazy series, in effect:
+
+    def clause(item):
+        x = item
+        return Filtered(bool(p(x)), lambda: f(x))
+    return generate(clause, xs)
+    """
+    # A lambda that outlives its item sees the variable's later values, so that has one cell.
+    own = liveness.bound(clause.target for clause in node.generators)
+    shared = sorted(own & liveness.captured([*ast.iter_child_nodes(node)]))
+    body: list[ast.stmt] = [ast.Return(node.elt)]
+    for clause in reversed(node.generators):
+        *definitions, end = body
+        assert isinstance(end, ast.Return) and end.value
         for test in reversed(clause.ifs):
-            body = [ast.copy_location(ast.If(test, body, []), test)]
-        if clause is not first:
-            body = [ast.copy_location(ast.For(clause.target, clause.iter, body, []), source)]
-    loop.target, loop.iter, loop.body = first.target, first.iter, body
+            holds = ast.UnaryOp(ast.Not(), ast.UnaryOp(ast.Not(), test))
+            end.value = _call(series.Filtered, holds, ast.Lambda(_parameters([]), end.value))
+        assign = ast.Assign([clause.target], ast.Name(_ITEM, ast.Load()))
+        function = _function(_CLAUSE, [_ITEM], [ast.Nonlocal(shared), assign, *definitions, end])
+        is_first = clause is node.generators[0]
+        source = ast.Name(SOURCE, ast.Load()) if is_first else clause.iter
+        is_regular = not clause.ifs and clause is node.generators[-1]
+        items = _call(
+            series.generate, ast.Name(_CLAUSE, ast.Load()), source, ast.Constant(is_regular)
+        )
+        body = [function, ast.Return(items if is_first else _call(series.Nested, items))]
+    declared = [ast.Delete([ast.Name(name, ast.Del())]) for name in shared]
+    made = ast.copy_location(_function(_NAME, [SOURCE], [*declared, *body]), node)
+    return ast.fix_missing_locations(made)

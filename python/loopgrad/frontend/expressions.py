@@ -13,7 +13,7 @@ from mlir import ir
 
 from loopgrad import _tree
 from loopgrad.errors import CompileError
-from loopgrad.frontend import comprehensions, forms, lists, prelude
+from loopgrad.frontend import comprehensions, foreign_arrays, forms, lists, prelude
 from loopgrad.frontend.branches import branch
 from loopgrad.frontend.calls import Calls
 from loopgrad.frontend.forms import UNBOUND, Choice, Merged, Optional
@@ -61,6 +61,8 @@ OPERATORS = {
     ast.GtE: "ge",
 }
 _FUSED_BUILTINS = {sum: "sum", any: "any", all: "all"}
+# These take all of a generator's items before they do anything else, so a list does as well.
+_COLLECTORS = (list, tuple, dict, set, sorted, min, max)
 _LISTS = (list, GrownList)
 _NOT_SUPPORTED = {"Yield": "`yield`", "YieldFrom": "`yield from`", "Await": "`await`"}
 
@@ -104,6 +106,14 @@ class Expressions(Calls):
         function = self.frame.function
         if not function.is_ours:
             self.trace.locate(span_of(function.original.__code__.co_filename, node))
+
+    @property
+    def is_in_our_code(self) -> bool:
+        return self.frame.function.is_ours
+
+    def operate(self, name: str, *operands: Any) -> Any:
+        found = self.overload(name, *operands)
+        return apply(name, *operands) if found is NotImplemented else found
 
     def raw(self, node: ast.expr) -> Any:
         """An expression's value, to be passed on. It may be None on some paths, or poison."""
@@ -229,17 +239,18 @@ class Expressions(Calls):
             raise CompileError("`:=` is not supported in a comprehension", "write a `for` loop")
         source = self.raw(node.generators[0].iter)
         self.locate(node)
-        function = Closure(
-            comprehensions.as_function(node, use), self.frame.function.original, self.frame
-        )
+        if isinstance(node, ast.GeneratorExp) and use == "generator":
+            definition, source = comprehensions.as_generator(node), solid(source)
+        else:
+            definition = comprehensions.as_function(node, use)
+        function = Closure(definition, self.frame.function.original, self.frame)
         return self.run(function, {comprehensions.SOURCE: source})
 
     def _ListComp(self, node: ast.ListComp) -> Any:
         return self._comprehension(node, "list")
 
     def _GeneratorExp(self, node: ast.GeneratorExp) -> Any:
-        with self.trace.early():
-            return self._comprehension(node, "list")
+        return self._comprehension(node, "generator")
 
     def _DictComp(self, node: ast.DictComp) -> Any:
         return self._comprehension(node, "dict")
@@ -254,6 +265,8 @@ class Expressions(Calls):
         owner = solid(owner)  # Evaluating the key may have changed a list's form.
         if isinstance(owner, list | tuple) and isinstance(key, Scalar | Array):
             return lists.get_item(owner, key)
+        if isinstance(owner, Array) and hasattr(owner.real_class, "untyped_storage"):
+            return foreign_arrays.get_item(owner, key)
         if (owner is np.r_ or owner is np.c_) and _holds_run_time_values(key):
             return FUNCTIONS[type(owner)](all_solid(key))
         return adopt(natively(operator.getitem, owner, key))
@@ -276,7 +289,7 @@ class Expressions(Calls):
         if _is_reciprocal_power(node) and isinstance(right, Scalar):
             if python_type(left) is python_type(right) is int:
                 left = FUNCTIONS[float](left)
-        return apply(OPERATORS[type(node.op)], left, right)
+        return self.operate(OPERATORS[type(node.op)], left, right)
 
     def _UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
@@ -284,7 +297,7 @@ class Expressions(Calls):
             return python_scalar(self.trace.b.negate(condition), origins)
         operand = self.value(node.operand)
         self.locate(node)
-        return apply(OPERATORS[type(node.op)], operand)
+        return self.operate(OPERATORS[type(node.op)], operand)
 
     def _connective(
         self, node: ast.BoolOp, operands: Sequence[ast.expr], *, as_condition: bool
@@ -375,6 +388,8 @@ class Expressions(Calls):
                     found = self.trace.b.compare(name, one.code, forms.code_for(other))
                     return python_scalar(found, one.origins)
         left, right = solid(left), solid(right)
+        if (found := self.overload(name, left, right)) is not NotImplemented:
+            return found
         if _are_traced_sequences(left, right):
             return lists.compare(name, left, right)
         return apply(name, left, right)
@@ -415,7 +430,11 @@ class Expressions(Calls):
             default = self.items(node.args[1:])
             found = self._comprehension(node.args[0], "next")
             return self.call(prelude.found_or, (found, *default), {})
-        args = self.items(node.args)
+        is_collected = any(function is each for each in _COLLECTORS) and not node.keywords
+        if is_collected and len(node.args) == 1 and isinstance(node.args[0], ast.GeneratorExp):
+            args = [self._comprehension(node.args[0], "list")]
+        else:
+            args = self.items(node.args)
         kwargs: dict[str, Any] = {}
         for keyword in node.keywords:
             kwargs.update(

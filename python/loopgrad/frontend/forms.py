@@ -199,7 +199,22 @@ def is_same(one: Any, other: Any) -> bool:
         return bool(one == other) and math.copysign(1, one) == math.copysign(1, other)
     if isinstance(one, Exit):
         return one.code is None and one.ways == other.ways
-    return (is_scalar(one) or isinstance(one, str | range | frozenset)) and bool(one == other)
+    if isinstance(one, range | frozenset | complex | np.complexfloating):
+        return is_identical(one, other)
+    return (is_scalar(one) or isinstance(one, str)) and bool(one == other)
+
+
+def is_identical(one: Any, other: Any) -> bool:
+    """Whether no program can tell two constants apart, as it can 1 from 1.0, or 0.0 from -0.0."""
+    if one is other or type(one) is not type(other):
+        return one is other
+    if isinstance(one, range | slice):
+        one, other = ((x.start, x.stop, x.step) for x in (one, other))
+    elif isinstance(one, complex | np.complexfloating):
+        one, other = ((x.real, x.imag) for x in (one, other))
+    if isinstance(one, tuple | list | set | frozenset):
+        return len(one) == len(other) and all(map(is_identical, one, other))
+    return bool(one == other) if isinstance(one, bytes | np.dtype) else is_same(one, other)
 
 
 def show(form: Form) -> str:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
 from typing import Any
 
-from loopgrad.errors import CompileError
+from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.forms import ANY, UNBOUND, Exit
 from loopgrad.frontend.liveness import Liveness, parameters_of
 from loopgrad.frontend.source import Definition, library_of
@@ -32,19 +32,25 @@ class Binding:
 class Cell:
     """The slot of a variable."""
 
-    def __init__(self, name: str, value: Any = UNBOUND) -> None:
+    def __init__(self, name: str, value: Any = UNBOUND, *, place: Sequence[Span] = ()) -> None:
+        """One that is not the program's own variable is identified by the `place` that made it."""
         trace = current()
         self.name = name
         self.birth = trace.tick()
-        self.key: Hashable = trace.path, trace.iterations, name
+        self.key: Hashable = (trace.path, trace.iterations, name, *place)
+        self.last_write = -1
         self.state = Binding(value)
         trace.announce(self.key, self)
 
     def get(self) -> Any:
-        self.state.last_read = current().tick()
+        trace = current()
+        self.state.last_read = trace.tick()
+        if trace.is_early:
+            trace.read_early.append(self)
         return self.state.value
 
     def set(self, value: Any) -> None:
+        self.last_write = current().tick()
         current().assign(self, Binding(value))
 
 

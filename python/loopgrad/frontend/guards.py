@@ -10,6 +10,9 @@ from __future__ import annotations
 import builtins
 import enum
 import functools
+import gc
+import pickle
+import sys
 import types
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
@@ -20,8 +23,9 @@ from mlir import ir
 from loopgrad import _programs, _tree
 from loopgrad._dtypes import is_number
 from loopgrad.errors import CompileError, Error
-from loopgrad.frontend import forms
+from loopgrad.frontend import foreign_arrays, forms
 from loopgrad.frontend.binder import Binder, Script
+from loopgrad.frontend.callbacks import Vectorized
 from loopgrad.frontend.frames import Closure, Partial
 from loopgrad.frontend.source import definition_of, library_of
 from loopgrad.frontend.storage import Storage
@@ -31,6 +35,7 @@ from loopgrad.frontend.values import (
     PYTHON_ELEMENTS,
     Array,
     Scalar,
+    check_plain,
     element_for,
     new_array,
     to_ir,
@@ -46,12 +51,13 @@ __all__ = ["LIBRARIES", "Binder", "Foreign", "Guards", "is_known"]
 LIBRARIES = frozenset(
     "numpy math builtins scipy operator _operator itertools functools _functools copy".split()
 )
-"""The packages that are taken never to change, and whose source is not traced."""
+"""The packages whose functions are taken never to change, and whose source is not traced."""
 MAX_NESTING = 100
 MAX_VALUES = 50_000
 _MAX_CONSTANT = 64  # The elements of an argument that can be taken as a constant.
 _BY_VALUE = (str, bytes, range, slice, complex, np.dtype, set, frozenset)
 _BY_IDENTITY = (types.NoneType, types.EllipsisType, type, enum.Enum, types.ModuleType, np.ufunc)
+_STATELESS = (*_BY_IDENTITY, types.FunctionType)
 
 
 def is_known(function: Any) -> bool:
@@ -169,6 +175,22 @@ class Guards:
         """What a step such as `.name` reaches from a real object."""
         return self._capture(value, self._place_of(owner).then(step))
 
+    def library_member(self, module: types.ModuleType, name: str) -> Any:
+        """An attribute of a library's module, which a test or a plug-in may have replaced."""
+        value = getattr(module, name)
+        if library_of(value) in (*LIBRARIES, "loopgrad") or value is NotImplemented:
+            if not isinstance(value, np.ndarray | np.vectorize | _programs.Staged):
+                self._script.require_is(f"{self._script.constant(module)}.{name}", value)
+                return value
+        return self.member(module, f".{name}", value)
+
+    def module(self, name: str) -> types.ModuleType:
+        """A module that has been imported."""
+        self._script.require_is(
+            f"{self._script.constant(sys)}.modules[{name!r}]", sys.modules[name]
+        )
+        return sys.modules[name]
+
     def outer_name(self, function: types.FunctionType, name: str) -> Any:
         """A function's closure variable, global or builtin."""
         free, scope = function.__code__.co_freevars, function.__globals__
@@ -183,9 +205,10 @@ class Guards:
             place = _Place(self._script.constant(scope), f"<{id(scope)}>")
             return self._capture(scope[name], place.then(f"[{name!r}]"))
         elif hasattr(builtins, name):
-            if library_of(function) != "loopgrad":
-                self._script.require(f"{name!r} not in {self._script.constant(scope)}")
-            return getattr(builtins, name)
+            if library_of(function) == "loopgrad":
+                return getattr(builtins, name)
+            self._script.require(f"{name!r} not in {self._script.constant(scope)}")
+            return self.library_member(builtins, name)
         raise CompileError(f"the name `{name}` is not defined", "define or import it")
 
     # Further assumptions.
@@ -197,10 +220,14 @@ class Guards:
 
     def pin(self, value: Any) -> Any:
         """The real object, which must be the very same at each call."""
-        if not isinstance(value, Foreign):
+        if isinstance(value, Closure) and value.parent is None:
+            real = value.original
+        elif isinstance(value, Foreign):
+            real = value._real
+        else:
             return value
-        self._script.require_is(self._place_of(value._real).code, value._real)
-        return value._real
+        self._script.require_is(self._place_of(real).code, real)
+        return real
 
     def keep_apart(self) -> None:
         """Assume that lists and dicts that are different objects now always are."""
@@ -233,21 +260,52 @@ class Guards:
             seen = self._seen[id(value)]
             script.require(f"{place.code} is {seen.place.code}")
             return seen.traced
+        if isinstance(value, np.ufunc) and (function := _python_function_of(value)):
+            script.require_is(place.code, value)
+            inner = self._capture(function, _Place(script.constant(function), f"<{id(function)}>"))
+            return Vectorized(inner, functools.partial(_as_ufunc, value))
         if isinstance(value, _BY_IDENTITY) or _is_library_function(value):
             script.require_is(place.code, value)
+            self._keep_state(value)
             return value
         place = place._replace(code=script.assign(place.code))
         if type(value) in PYTHON_ELEMENTS or is_number(value):
             return self._number(value, place)
         script.require_is(f"type({place.code})", type(value))
         if isinstance(value, _BY_VALUE):
-            copy = frozenset(value) if isinstance(value, set) else value
-            script.require(f"{place.code} == {script.constant(copy)}")
-            return copy
+            self._require_identical(place.code, value)
+            return frozenset(value) if isinstance(value, set) else value
         found = self._object(value, place)
         if not isinstance(value, tuple):
             self._seen[id(value)] = _Seen(place, value, found)
         return found
+
+    def _require_identical(self, code: str, value: Any) -> None:
+        """Assume a constant. Where `==` says enough, it is much faster."""
+        script = self._script
+        if isinstance(value, set):
+            code, value = f"list({code})", list(value)
+        if all(type(x) is str for x in (value if isinstance(value, list) else [value])):
+            script.require(f"{code} == {script.constant(value)}")
+        else:
+            script.require(
+                f"{script.constant(forms.is_identical)}({code}, {script.constant(value)})"
+            )
+
+    def _keep_state(self, function: Any) -> None:
+        """Assume that a library's callable object, such as a polynomial, is not changed."""
+        if (
+            isinstance(function, _STATELESS)
+            or is_known(function)
+            or not hasattr(function, "__dict__")
+        ):
+            return
+        if library_of(type(function)) in ("numpy", "scipy") and not hasattr(
+            function, "__wrapped__"
+        ):
+            script = self._script
+            state = f"{script.constant(_state_of)}({script.constant(function)})"
+            script.require(f"{state} == {script.constant(_state_of(function))}")
 
     def _input(self, place: _Place, type_: ir.Type) -> ir.Value:
         """A scalar of 16 bits is passed in 32."""
@@ -299,6 +357,11 @@ class Guards:
             return Partial(part("__func__"), (part("__self__"),), {})
         if isinstance(value, functools.partial):
             return Partial(part("func"), part("args"), part("keywords"))
+        if isinstance(value, np.vectorize):
+            options = {
+                name: part(name, _Role.FIXED) for name in ("otypes", "excluded", "signature")
+            }
+            return Vectorized(part("pyfunc"), functools.partial(np.vectorize, **options))
         if _is_method_of_data(value):
             return getattr(part("__self__"), part("__name__"))
         return Foreign(value)
@@ -313,13 +376,12 @@ class Guards:
             found._shown += f", which cannot be borrowed ({str(error).splitlines()[0]}),"
             return found
         code = self._script.assign(f"{self._script.constant(adopt)}({place.code})")
-        return self._array(array, place._replace(code=code))
+        traced = self._array(array, place._replace(code=code))
+        foreign_arrays.note(value, traced)
+        return traced
 
     def _array(self, value: Any, place: _Place) -> Array:
-        if type(value) not in (np.ndarray, np.memmap, DeviceArray, Frozen, AnyLength):
-            raise CompileError(
-                f"a {type(value).__name__} is not supported", "convert it with `np.asarray`"
-            )
+        check_plain(value, DeviceArray, Frozen, AnyLength)
         self._script.require(f"{place.code}.dtype == {self._script.constant(value.dtype)}")
         shape = (None,) if isinstance(value, AnyLength) else value.shape
         if None not in shape:
@@ -346,7 +408,7 @@ class Guards:
     def _container(self, value: Any, place: _Place) -> Any:
         script, keys = self._script, _tree.keys(value)
         if isinstance(value, dict):
-            script.require(f"list({place.code}) == {script.constant(keys)}")
+            self._require_identical(f"list({place.code})", keys)
         else:
             script.require(f"len({place.code}) == {len(keys)}")
         role = _Role.FIXED if isinstance(value, _programs.Program) else place.role
@@ -371,14 +433,38 @@ def _refuse_change() -> NoReturn:
     )
 
 
+def _state_of(value: Any) -> bytes | None:
+    """None for an object that holds the user's functions, which compiled code cannot call."""
+    try:
+        return pickle.dumps(value)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return None
+
+
+def _python_function_of(ufunc: np.ufunc) -> Any:
+    """The function that `np.frompyfunc` made a ufunc from, which no attribute gives."""
+    if ufunc.types != ["O" * ufunc.nin + "->" + "O" * ufunc.nout]:
+        return None
+    return next(filter(callable, gc.get_referents(ufunc)), None)
+
+
+def _as_ufunc(model: np.ufunc, function: Any) -> np.ufunc:
+    return np.frompyfunc(function, model.nin, model.nout)
+
+
 def _is_method_of_data(value: Any) -> bool:
     is_builtin = isinstance(value, types.BuiltinMethodType)
     return is_builtin and isinstance(value.__self__, list | dict | np.ndarray)
 
 
 def _is_library_function(value: Any) -> bool:
-    holds_values = (_programs.Staged, functools.partial, types.MethodType)
+    holds_values = (_programs.Staged, functools.partial, types.MethodType, np.vectorize)
     if not callable(value) or isinstance(value, holds_values) or _is_method_of_data(value):
         return False
     is_builtin = isinstance(value, types.BuiltinFunctionType)
-    return is_builtin or is_known(value) or library_of(value) in LIBRARIES
+    return is_builtin or is_known(value) or _is_from_library(value)
+
+
+def _is_from_library(value: Any) -> bool:
+    is_users = library_of(value) == "builtins" and library_of(type(value)) != "builtins"
+    return library_of(value) in LIBRARIES and not is_users

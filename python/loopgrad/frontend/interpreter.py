@@ -11,15 +11,21 @@ from typing import Any, NamedTuple
 
 from mlir import ir
 
-from loopgrad.errors import CompileError
 from loopgrad.frontend import liveness
-from loopgrad.frontend.comprehensions import SHORT_SERIES, ShortLoop
+from loopgrad.frontend.comprehensions import ShortLoop
 from loopgrad.frontend.expressions import Condition
 from loopgrad.frontend.frames import BREAK, CONTINUE, NORMAL, Cell, leaving
 from loopgrad.frontend.liveness import Names
 from loopgrad.frontend.loop_variables import Hint, Loop
 from loopgrad.frontend.loops import trace_loop
-from loopgrad.frontend.series import Series, check_unrolling, series_of
+from loopgrad.frontend.series import (
+    SHORT_SERIES,
+    Filtered,
+    Nested,
+    Series,
+    check_unrolling,
+    series_of,
+)
 from loopgrad.frontend.statements import Statements
 from loopgrad.frontend.trace import MAX_STEPS, CannotUnroll, Origins, prefer_static, too_large
 from loopgrad.frontend.values import Array, python_scalar, truth
@@ -27,7 +33,7 @@ from loopgrad.ir import traits
 from loopgrad.ir.index import Index
 
 _Node = ast.For | ast.While
-_PEELED = -1
+_PEELED, _NESTED = -1, -2
 
 
 class _Survey(NamedTuple):
@@ -55,21 +61,17 @@ class Interpreter(Statements):
     """Each method takes a loop's node, and the series that it goes through if it is a `for`."""
 
     def _For(self, node: ast.For) -> None:
-        trace, count = self.trace, len(self.trace.read_early)
         iterable = self.value(node.iter)
         self.locate(node.iter)
         series = series_of(iterable)
-        sources, start = trace.read_early[count:], trace.tick()
         self._loop(node, series)
-        if any(storage.last_write > start for storage in sources):
-            self.locate(node.iter)
-            raise CompileError(
-                "this loop writes to an array that its iterator reads",
-                "loop over `range(...)` and index the array, or iterate over a copy of it",
-            )
+        if isinstance(iterable, Series) and not _survey(node).can_leave:
+            iterable.mark_exhausted()
+        self._else_clause(node)
 
     def _While(self, node: ast.While) -> None:
         self._loop(node, None)
+        self._else_clause(node)
 
     def _loop(self, node: _Node, series: Series | None) -> None:
         self.frame.loops.append(node)
@@ -80,7 +82,9 @@ class Interpreter(Statements):
                 self._run_time_loop(node, series, 0)
         finally:
             self.frame.loops.pop()
-        self._else_clause(node)
+        if isinstance(node, ast.For) and series is not None and series.read_early:
+            self.locate(node.iter)
+            series.check_early_reads()
 
     def _is_unrolled(self, node: _Node, series: Series | None) -> bool:
         if (self.trace.path, node) in self.trace.static:
@@ -124,12 +128,29 @@ class Interpreter(Statements):
     def _iteration(self, node: _Node, series: Series | None, number: Index, cause: Origins) -> None:
         if isinstance(node, ast.For) and series is not None:
             self.locate(node.target)
-            self.assign(node.target, series.at(number, cause))
-        self.block(node.body)
+            self._visit(node, series.at(number, cause))
+        else:
+            self.block(node.body)
         self.resume(CONTINUE)
         if isinstance(node, ast.For) and series is not None and series.lists:
             self.locate(node.iter)
             series.check_lists(self._goes_on())
+
+    def _visit(self, node: ast.For, item: Any) -> None:
+        """Run the body for an item, or for each of those that a generator's clause stands for."""
+        if isinstance(item, Filtered):
+            arms = [lambda: self._visit(node, item.item()), lambda: None]
+            self.choose(self.truth_of(item.holds), arms, self._at_head(node))
+        elif isinstance(item, Nested):
+            outer = self.trace.iterations
+            self.trace.iterations += (_NESTED,)
+            try:
+                self._loop(node, series_of(item.series))
+            finally:
+                self.trace.iterations = outer
+        else:
+            self.assign(node.target, item)
+            self.block(node.body)
 
     def _goes_on(self) -> ir.Value:
         """Whether the iteration ended without a break or a return."""
@@ -163,8 +184,9 @@ class Interpreter(Statements):
                     self._iteration(node, series, number, frozenset())
 
         self.locate(node)
-        check_unrolling(0 if series is None else len(series))
-        for number in itertools.count() if series is None else range(len(series)):
+        length = 0 if series is None else series.unrolled_length()
+        check_unrolling(length)
+        for number in itertools.count() if series is None else range(length):
             if finished or NORMAL not in self.ways:
                 break
             self.locate(node)
@@ -174,7 +196,7 @@ class Interpreter(Statements):
             cheapest = min(cheapest, self.trace.steps - before)
             # Reaching the limit takes seconds, so a loop that is on course for far more stops now.
             if number and series is not None and not _survey(node).can_leave:
-                if cheapest * (len(series) - number - 1) > 10 * MAX_STEPS:
+                if cheapest * (length - number - 1) > 10 * MAX_STEPS:
                     self.locate(node)
                     raise too_large()
 

@@ -254,7 +254,8 @@ def extend(target: list[Any], items: Any) -> None:
         for item in list(items):
             call_method(target, "append", [item], {})
     else:
-        current().call(prelude.extend, (target, items), {})
+        is_lazy = getattr(items, "is_iterator", False)
+        current().call(prelude.extend_lazily if is_lazy else prelude.extend, (target, items), {})
 
 
 def compare(name: str, left: Any, right: Any) -> Any:

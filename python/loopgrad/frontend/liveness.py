@@ -9,6 +9,8 @@ Names = frozenset[str]
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
+# These builtins have finished with a generator when they return.
+_CONSUMERS = frozenset("sum any all next list tuple dict set sorted min max".split())
 
 
 def in_scope(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
@@ -58,9 +60,8 @@ class Liveness:
         self.globals = {n for node in nodes if isinstance(node, ast.Global) for n in node.names}
         outer = {n for node in nodes if isinstance(node, ast.Nonlocal) for n in node.names}
         self.locals = (bound(body) | frozenset(parameters)) - self.globals - outer
-        inner = (f for node in body for f in ast.walk(node) if isinstance(f, _FUNCTIONS))
-        self.captured = self.locals & frozenset().union(*map(_captured_by, inner))
-        """The locals that inner functions can reach at any time."""
+        self.captured = self.locals & captured(body)
+        """The locals that inner functions and generators can reach at any time."""
         self.before: dict[ast.stmt, Names] = {}
         self.after: dict[ast.stmt, Names] = {}
         self.at_head: dict[ast.stmt, Names] = {}
@@ -118,7 +119,20 @@ def parameters_of(node: ast.FunctionDef | ast.Lambda) -> list[str]:
     return [each.arg for each in every if each]
 
 
-def _captured_by(function: ast.FunctionDef | ast.Lambda) -> Names:
+def captured(nodes: Iterable[ast.AST]) -> Names:
+    """The names that functions and generators among the nodes can use after they are made."""
+    every = [inner for node in nodes for inner in ast.walk(node)]
+    calls = (x for x in every if isinstance(x, ast.Call) and len(x.args) == 1)
+    used_up = {x.args[0] for x in calls if getattr(x.func, "id", None) in _CONSUMERS}
+    lasting = (x for x in every if isinstance(x, (*_FUNCTIONS, ast.GeneratorExp)))
+    return frozenset().union(*(_captured_by(x) for x in lasting if x not in used_up))
+
+
+def _captured_by(function: ast.FunctionDef | ast.Lambda | ast.GeneratorExp) -> Names:
+    if isinstance(function, ast.GeneratorExp):
+        first, *others = function.generators
+        targets = bound(clause.target for clause in function.generators)
+        return read(function.elt, first.target, *first.ifs, *others) - targets
     body = function.body if isinstance(function.body, list) else [function.body]
     outer = {n for node in ast.walk(function) if isinstance(node, ast.Nonlocal) for n in node.names}
     return (read(*body) - bound(body) - frozenset(parameters_of(function))) | outer

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from loopgrad.frontend.values import (
     METHODS,
     Array,
     Traced,
+    check_plain,
     constant_of,
     new_array,
     to_ir,
@@ -37,8 +38,12 @@ _OPERATORS = {
 }
 _CONSTANT_ONLY = {complex, bin, hex, ord, chr, repr, format, issubclass}
 # NumPy's functions that read the world, or whose result is not decided by their arguments' values.
-_IMPURE = ("load", "save", "from", "genfrom", "set", "get", "memmap", "ndarray", "info", "show")
-_IMPURE_NAMES = ("shares_memory", "may_share_memory", "nditer", "datetime64")
+_IMPURE = (
+    *("load", "save", "from", "genfrom", "set", "get", "memmap", "ndarray", "info", "show", "rand"),
+    *("read_", "write_", "open"),
+)
+_IMPURE_NAMES = ("shares_memory", "may_share_memory", "nditer", "datetime64", "DataSource")
+_IMPURE_MODULES = ("random", "ctypeslib", "testing", "f2py")
 
 
 def solid(value: Any, name: str = "this") -> Any:
@@ -96,6 +101,8 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
             "index with `[...]`, read an attribute such as `.shape` without `()`, and call "
             "functions without wrappers such as `functools.cache`",
         )
+    if not isinstance(function, Hashable):  # An object such as a polynomial.
+        return _call_on_constants(function, [*map(all_solid, args)], kwargs)
     owner = getattr(function, "__self__", None)
     if isinstance(owner, list | dict):
         name = function.__name__
@@ -134,7 +141,11 @@ def _call_library(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
 def _is_pure(function: Any) -> bool:
     name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
     modules = f"{getattr(function, '__module__', '')} {type(owner).__module__}"
-    if "random" in modules or name.startswith(_IMPURE) or name in _IMPURE_NAMES:
+    if (
+        any(x in modules for x in _IMPURE_MODULES)
+        or name.startswith(_IMPURE)
+        or name in _IMPURE_NAMES
+    ):
         return False
     return (
         library_of(function) in ("numpy", "math")
@@ -148,20 +159,33 @@ def _call_on_constants(function: Any, args: Sequence[Any], kwargs: dict[str, Any
     error = unsupported(function)
     if not _is_pure(function):
         raise error
+    return fold(function, args, kwargs, error)
+
+
+def known(value: Any, error: CompileError) -> Any:
+    """The real value behind a leaf. Refuse with `error` if only the run time has it."""
+    if not isinstance(value, Traced | GrownList):
+        return value
+    found = constant_of(value)
+    if found is None:
+        refuse(getattr(value, "origins", None), error.message, error.hint or "")
+    return found
+
+
+def fold(function: Any, args: Sequence[Any], kwargs: dict[str, Any], error: CompileError) -> Any:
+    """Run a function now, on real values. Refuse with `error` unless they are all known."""
     arrays: list[tuple[Array, Any]] = []
 
     def real(value: Any) -> Any:
-        if not isinstance(value, Traced | GrownList):
-            return value
-        found = constant_of(value)
-        if found is None or not isinstance(value, Array):
-            refuse(getattr(value, "origins", None), error.message, error.hint or "")
-        found.flags.writeable = False
-        arrays.append((value, found))
+        found = known(value, error)
+        if isinstance(value, Array):
+            found.flags.writeable = False
+            arrays.append((value, found))
         return found
 
     def traced(leaf: Any) -> Any:
         if isinstance(leaf, np.ndarray):
+            check_plain(leaf)
             for array, data in arrays:
                 if np.may_share_memory(leaf, data):
                     return array.detached(to_ir(leaf))

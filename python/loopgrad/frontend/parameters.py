@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from inspect import Parameter, Signature
+from types import FunctionType
 from typing import Any
 
 from loopgrad.frontend.source import Definition
@@ -21,9 +22,16 @@ def default_expressions(node: Definition) -> dict[str, ast.expr]:
     return {name.arg: expression for name, expression in pairs if expression}
 
 
+def with_defaults(function: FunctionType) -> list[str]:
+    """The parameters of a real function that have defaults. Its source may no longer tell."""
+    code = function.__code__
+    positional = code.co_varnames[: code.co_argcount][::-1][: len(function.__defaults__ or ())]
+    return [*positional, *(function.__kwdefaults__ or ())]
+
+
 @functools.lru_cache(maxsize=4096)
-def _signature(node: Definition) -> Signature:
-    listed, optional = node.args, default_expressions(node)
+def _signature(node: Definition, optional: tuple[str, ...]) -> Signature:
+    listed = node.args
     kinds = {
         Parameter.POSITIONAL_ONLY: listed.posonlyargs,
         Parameter.POSITIONAL_OR_KEYWORD: listed.args,
@@ -41,13 +49,18 @@ def _signature(node: Definition) -> Signature:
 
 
 def bind(
-    node: Definition, args: Sequence[Any], kwargs: dict[str, Any], default: Callable[[str], Any]
+    node: Definition,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    optional: Iterable[str],
+    default: Callable[[str], Any],
 ) -> dict[str, Any]:
     """The value of each parameter. Raises TypeError as Python does."""
+    optional = tuple(optional)
     try:
-        bound = _signature(node).bind(*args, **kwargs)
+        bound = _signature(node, optional).bind(*args, **kwargs)
     except TypeError as error:
         raise TypeError(f"{getattr(node, 'name', '<lambda>')}(): {error}") from None
-    missing = [name for name in default_expressions(node) if name not in bound.arguments]
+    missing = [name for name in optional if name not in bound.arguments]
     bound.apply_defaults()
     return bound.arguments | {name: default(name) for name in missing}

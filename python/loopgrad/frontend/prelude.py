@@ -75,6 +75,12 @@ def extend(target: list[Any], iterable: Iterable[Any]) -> None:
         target.append(item)
 
 
+def extend_lazily(target: list[Any], iterator: Iterable[Any]) -> None:
+    """Each item can see those before it in the list."""
+    for item in iterator:
+        target.append(item)
+
+
 def contains(iterable: Iterable[Any], wanted: Any) -> bool:
     return any(item == wanted for item in iterable)
 

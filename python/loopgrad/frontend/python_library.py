@@ -104,7 +104,8 @@ def _list(iterable: Any = ()) -> Any:
         return list(iterable)
     series = iterable if isinstance(iterable, Series) else series_of(iterable)
     is_long = series.length > MAX_UNROLL if isinstance(series.length, int) else not series.origins
-    return current().call(prelude.list_, (series,), {}) if is_long else list(series)
+    needs_loop = is_long or not series.is_regular
+    return current().call(prelude.list_, (series,), {}) if needs_loop else list(series)
 
 
 @implements(iter)
@@ -118,10 +119,17 @@ def _iter(iterable: Any, /) -> Series:
 def _next(iterator: Any, /, *default: Any) -> Any:
     if not (isinstance(iterator, Series) and iterator.is_iterator):
         raise CompileError(
-            "`next` takes an iterator, or a generator expression that is written inside the call",
-            "write `next(iter(...))`, or keep an index into a list",
+            "`next` takes an iterator", "write `next(iter(...))`, or keep an index into a list"
         )
-    found = current().call(prelude.first, (iterator,), {})
+    if iterator.is_regular:
+        rest = iterator.rest()
+        iterator.advance()
+        has_more = current().b.index.compare("gt", rest.length, 0)
+        arms = [lambda: (rest.at(0, frozenset()),), lambda: None]
+        found = branch(has_more, rest.origins, arms)
+        rest.check_early_reads()
+    else:
+        found = current().call(prelude.first, (iterator,), {})
     return current().call(prelude.found_or, (found, *default), {})
 
 

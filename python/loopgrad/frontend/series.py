@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlir import ir
 
+from loopgrad import _programs
 from loopgrad.errors import CompileError
-from loopgrad.frontend import forms, lists, scalars
+from loopgrad.frontend import forms, lists, prelude, scalars
+from loopgrad.frontend.frames import Cell
 from loopgrad.frontend.lists import GrownList
 from loopgrad.frontend.trace import MAX_UNROLL, CannotUnroll, Origins, current, natively, refuse
 from loopgrad.frontend.values import (
@@ -22,6 +24,7 @@ from loopgrad.frontend.values import (
     merge_origins,
     method,
     origins_of,
+    python_type,
     to_index,
 )
 from loopgrad.ir import walk
@@ -29,13 +32,40 @@ from loopgrad.ir.index import HIGHEST, Index, is_
 
 # A list of numbers longer than this is looped over rather than unrolled.
 _SHORT_LIST = 32
+_EXHAUSTED = HIGHEST // 2  # A position past every end, which `next` can still add to.
+SHORT_SERIES = 16
+"""A comprehension or a generator over at most this many items is unrolled."""
+
+
+@_programs.native
+@dataclass
+class Filtered:
+    """In place of an item of a series: one item if a condition holds, and otherwise none."""
+
+    holds: Any
+    item: Callable[[], Any]
+
+
+@_programs.native
+@dataclass
+class Nested:
+    """In place of an item of a series: all the items of another."""
+
+    series: Series
+
+
+class EarlyRead(NamedTuple):
+    """A storage, a list or a variable that an iterator has read sooner than Python would."""
+
+    slot: Any
+    time: int
 
 
 @dataclass(eq=False)
 class Series:
     length: Index
     at: Callable[[Index, Origins], Any]
-    """The item with a number, given what decides that number."""
+    """The item with a number, given what decides that number. It is computed by this call."""
     origins: Origins = frozenset()
     """What decides the length."""
     is_fixed: bool = False
@@ -43,11 +73,19 @@ class Series:
     lists: tuple[tuple[list[Any], Index], ...] = ()
     """The lists that it goes through, each with the length that it must keep."""
     is_iterator: bool = False
-    _birth: int = field(default_factory=lambda: current().tick(), init=False)
-    _used: bool = field(default=False, init=False)
+    is_regular: bool = True
+    """Whether no item is `Filtered` or `Nested`."""
+    read_early: tuple[EarlyRead, ...] = ()
+    renew: Callable[[], Series] | None = field(default=None, init=False)
+    """For a generator over a list: the same series, for the length that the list has by now."""
     _shown = "an iterator"
 
-    def __len__(self) -> int:
+    def __post_init__(self) -> None:
+        if self.is_iterator:
+            self._position = Cell("the position of an iterator", 0, place=current().spans[-1:])
+            """How many items have been taken. None if that is not known."""
+
+    def unrolled_length(self) -> int:
         if not isinstance(self.length, int):
             refuse(
                 self.origins,
@@ -56,10 +94,22 @@ class Series:
             )
         return self.length
 
+    def __len__(self) -> int:
+        if self.is_iterator:
+            raise TypeError("an iterator has no len()")
+        return self.unrolled_length()
+
     def __iter__(self) -> Iterator[Any]:
-        self.use()
-        check_unrolling(len(self))
-        return (self.at(k, frozenset()) for k in range(len(self)))
+        """For Python's own code, such as `tuple` or `itertools`, which may stop at any item."""
+        rest = series_of(self)
+        length = rest.unrolled_length()
+        check_unrolling(0 if current().is_early else length)
+        for number in range(length):
+            check_unrolling(number)
+            yield from _flattened(rest.at(number, frozenset()))
+            rest.check_lists(current().b.constant(True, "i1"))
+        rest.check_early_reads()
+        self.mark_exhausted()
 
     def __eq__(self, other: object) -> bool:
         refuse(self.origins, "a range or an iterator cannot be compared", "compare its bounds")
@@ -69,14 +119,54 @@ class Series:
 
     __hash__ = object.__hash__
 
-    def use(self) -> None:
-        repeated = any(start > self._birth for start in current().loop_starts())
-        if self.is_iterator and (self._used or repeated):
+    def _taken(self) -> Any:
+        position = self._position.get() if self.is_iterator else 0
+        if python_type(position) is not int:
+            raise _used_again("after a loop that may have left some items")
+        return position
+
+    def rest(self) -> Series:
+        """The items that are left, as a series that is no iterator."""
+        ix, taken = current().b.index, self._taken()
+        source, start = self.renew() if self.renew else self, to_index(taken)
+        parts = {f.name: getattr(source, f.name) for f in fields(Series) if f.init}
+        whole = Series(**parts | {"is_iterator": False})
+        if is_(start, 0):
+            whole.check_lists(current().b.constant(True, "i1"))
+            return whole
+        origins = origins_of(taken)
+
+        def at(number: Index, cause: Origins) -> Any:
+            return whole.at(ix.add(start, number), merge_origins(origins, cause))
+
+        is_over = isinstance(start, int) and start >= _EXHAUSTED
+        length = 0 if is_over else ix.max(ix.sub(whole.length, start), 0)
+        return replace(whole, length=length, at=at, origins=merge_origins(origins, whole.origins))
+
+    def use(self) -> Series:
+        """The items that are left, for a consumer that may take any number of them."""
+        found = self.rest()
+        if self.is_iterator:
+            if any(start > self._position.birth for start in current().loop_starts()):
+                raise _used_again("by the next iteration of a loop")
+            self._position.set(None)
+        return found
+
+    def advance(self) -> None:
+        """Note that `next` is about to take one item."""
+        self._position.set(self._taken() + 1)
+
+    def mark_exhausted(self) -> None:
+        if self.is_iterator:
+            self._position.set(_EXHAUSTED)
+
+    def check_early_reads(self) -> None:
+        """Call once the items have been used."""
+        if any(slot.last_write > time for slot, time in self.read_early):
             raise CompileError(
-                "this iterator is used a second time",
-                "make it where it is used, or keep its items with `list(...)` and index that",
+                "this goes through items while something that its iterator reads is changed",
+                "loop over `range(...)` and index the array, or iterate over a copy of it",
             )
-        self._used = True
 
     def check_lists(self, goes_on: ir.Value) -> None:
         """Call after an iteration. Python would follow a list's new length, and this does not."""
@@ -86,6 +176,22 @@ class Series:
             if b.known(goes_on) and b.known(kept) is not None and not b.known(kept):
                 raise CompileError(problem, "use `while` with an index, or loop over a copy")
             b.check(b.either(kept, b.negate(goes_on)), RuntimeError, problem)
+
+
+def _used_again(when: str) -> CompileError:
+    return CompileError(
+        f"this iterator is used a second time, {when}",
+        "make it where it is used, or keep its items with `list(...)` and index that",
+    )
+
+
+def _flattened(item: Any) -> Iterator[Any]:
+    if isinstance(item, Nested):
+        yield from item.series
+    elif not isinstance(item, Filtered):
+        yield item
+    elif item.holds:
+        yield from _flattened(item.item())
 
 
 def check_unrolling(count: int) -> None:
@@ -99,9 +205,7 @@ def check_unrolling(count: int) -> None:
 def series_of(iterable: Any) -> Series:
     """Any iterable as a series. An iterator is used up by this."""
     if isinstance(iterable, Series):
-        iterable.use()
-        # A plain one, which `replace` can copy.
-        return Series(**{f.name: getattr(iterable, f.name) for f in fields(Series) if f.init})
+        return iterable.use()
     if isinstance(iterable, range):
         return _counting(iterable.start, iterable.stop, iterable.step)
     if isinstance(iterable, Array) and iterable.extents:
@@ -135,16 +239,69 @@ def _table(rows: tuple[Any, ...]) -> Series:
     return Series(len(rows), at, is_iterator=True)
 
 
+def _eagerly(collect: Callable[[], Series]) -> Series:
+    """An iterator whose items are all computed now. It is refused later if that can be seen."""
+    trace, start = current(), current().tick()
+    with trace.early():
+        series = collect()
+    slots = [slot for slot in dict.fromkeys(trace.read_early) if slot.birth < start]
+    if not trace.is_early:
+        trace.read_early.clear()
+    # A variable that was set meanwhile is the iterator's own.
+    end = trace.tick()
+    reads = (EarlyRead(slot, end if isinstance(slot, Cell) else start) for slot in slots)
+    return replace(series, is_iterator=True, read_early=tuple(reads))
+
+
 def drained(iterator: Iterator[Any]) -> Series:
     """One of Python's own iterators, run to its end."""
-    with current().early():
+
+    def collect() -> Series:
         items = tuple(itertools.islice(iterator, MAX_UNROLL + 1))
-    if len(items) > _SHORT_LIST and _is_table(items):
-        items += tuple(itertools.islice(iterator, lists.MAX_LENGTH + 1 - len(items)))
-        if len(items) <= lists.MAX_LENGTH and _is_table(items):
-            return _table(items)
-    check_unrolling(len(items))
-    return replace(_items(current().register(items)), is_iterator=True)
+        if len(items) > _SHORT_LIST and _is_table(items):
+            items += tuple(itertools.islice(iterator, lists.MAX_LENGTH + 1 - len(items)))
+            if len(items) <= lists.MAX_LENGTH and _is_table(items):
+                return _table(items)
+        check_unrolling(len(items))
+        return _items(current().register(items))
+
+    return _eagerly(collect)
+
+
+def _regular(series: Series) -> Series:
+    """The same items, each of which can be had by its number."""
+    if series.is_regular:
+        return series
+    return _eagerly(lambda: _items(current().call(prelude.list_, (series,), {})))
+
+
+def _mapped(series: Series, function: Callable[[Any], Any]) -> Series:
+    """An iterator that applies a function to each item when that is reached."""
+
+    def convert(item: Any) -> Any:
+        if isinstance(item, Nested):
+            return Nested(_mapped(series_of(item.series), function))
+        if isinstance(item, Filtered):
+            return Filtered(item.holds, lambda: convert(item.item()))
+        return function(item)
+
+    return replace(series, at=lambda k, cause: convert(series.at(k, cause)), is_iterator=True)
+
+
+@_programs.native
+def generate(clause: Callable[[Any], Any], source: Any, is_regular: bool) -> Series:
+    """A generator expression, given the function that stands for its first clause."""
+
+    def begin() -> Series:
+        inner = series_of(source)
+        is_short = isinstance(inner.length, int) and inner.length <= SHORT_SERIES
+        is_fixed = inner.is_fixed or is_short
+        mapped = _mapped(inner, clause)
+        return replace(mapped, is_fixed=is_fixed, is_regular=is_regular and inner.is_regular)
+
+    made = begin()
+    made.renew = begin if isinstance(source, list | GrownList) else None
+    return made
 
 
 def _origins_of(length: Index) -> Origins:
@@ -252,6 +409,8 @@ def _cycle(iterable: Any) -> Series:
 
 @implements(reversed)
 def _reversed(iterable: Any) -> Series:
+    if isinstance(iterable, Series) and iterable.is_iterator:
+        raise TypeError("an iterator is not reversible")
     ix, inner = current().b.index, series_of(iterable)
     last = ix.sub(inner.length, 1)
 
@@ -265,6 +424,14 @@ def _reversed(iterable: Any) -> Series:
 @implements(enumerate)
 def _enumerate(iterable: Any, start: Any = 0) -> Series:
     inner, first = series_of(iterable), from_index(to_index(start), origins_of(start))
+    if not inner.is_regular:
+        count = Cell("the count of `enumerate`", first, place=current().spans[-1:])
+
+        def numbered(item: Any) -> Any:
+            count.set((number := count.get()) + 1)
+            return number, item
+
+        return _mapped(inner, numbered)
 
     def at(number: Index, cause: Origins) -> Any:
         return from_index(number, cause) + first, inner.at(number, cause)
@@ -274,7 +441,7 @@ def _enumerate(iterable: Any, start: Any = 0) -> Series:
 
 @implements(zip)
 def _zip(*iterables: Any, strict: bool = False) -> Series:
-    b, parts = current().b, list(map(series_of, iterables))
+    b, parts = current().b, [_regular(series_of(each)) for each in iterables]
     length: Index = parts[0].length if parts else 0
     origins: Origins = frozenset()
     for part in parts:
@@ -288,11 +455,13 @@ def _zip(*iterables: Any, strict: bool = False) -> Series:
         origins,
         is_fixed=any(part.is_fixed for part in parts),
         lists=tuple(each for part in parts for each in part.lists),
+        read_early=tuple(each for part in parts for each in part.read_early),
         is_iterator=True,
     )
 
 
 @implements(map)
 def _map(function: Any, *iterables: Any) -> Series:
-    inner = _zip(*iterables)
-    return replace(inner, at=lambda k, cause: current().call(function, inner.at(k, cause), {}))
+    if len(iterables) == 1:
+        return _mapped(series_of(*iterables), lambda item: current().call(function, [item], {}))
+    return _mapped(_zip(*iterables), lambda items: current().call(function, items, {}))

@@ -1,40 +1,45 @@
-"""Finding the syntax tree of a Python function."""
+"""Finding the syntax tree of a Python function.
+
+The file may have been edited since it was loaded, so a definition counts only if compiling it
+gives the function's own bytecode.
+"""
 
 from __future__ import annotations
 import __future__
 
 import ast
-import dis
+import contextlib
 import functools
+import itertools
 import linecache
+import os
+import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 
 from loopgrad.errors import CompileError, Span, source_lines
-from loopgrad.frontend.comprehensions import inline_generator
 
 Definition = ast.FunctionDef | ast.Lambda
 
-_TELLING = (
-    *("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_FAST", "LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR"),
-    *("LOAD_METHOD", "STORE_", "BINARY_", "COMPARE_", "UNARY_", "IS_", "RETURN_CONST"),
+_CODE_FIELDS = (
+    *("co_code", "co_exceptiontable", "co_flags", "co_names", "co_varnames", "co_freevars"),
+    *("co_cellvars", "co_argcount", "co_posonlyargcount", "co_kwonlyargcount"),
 )
+_HEAP_TYPE = 1 << 9
+_PYTEST = "_pytest.assertion.rewrite"
 
 
-def _fingerprint(code: CodeType) -> list[object]:
-    """The names, constants and operators of some code, with their lines.
-
-    Unlike the bytecode, these are the same whether a file is compiled whole or, as in a notebook,
-    one statement at a time.
-    """
-    return [
-        _fingerprint(step.argval)
-        if isinstance(step.argval, CodeType)
-        else (repr(step.argval), step.positions)
-        for step in dis.get_instructions(code)
-        if step.opname.startswith(_TELLING) and not isinstance(step.argval, frozenset)
-    ]
+def _fingerprint(constant: object) -> object:
+    """All that decides what a code object, or one of its constants, does. Positions do not."""
+    if isinstance(constant, CodeType):
+        fields = [getattr(constant, name) for name in _CODE_FIELDS]
+        return fields, _fingerprint(constant.co_consts)
+    if isinstance(constant, tuple):
+        return [*map(_fingerprint, constant)]
+    if isinstance(constant, frozenset):
+        return frozenset(map(repr, constant))
+    return hex(constant) if type(constant) is int else repr(constant)
 
 
 def _code_objects(code: CodeType) -> Iterator[CodeType]:
@@ -48,61 +53,88 @@ def _first_line(node: ast.stmt | ast.expr) -> int:
     return int([*getattr(node, "decorator_list", []), node][0].lineno)
 
 
+def _imports(nodes: Iterable[ast.AST]) -> Iterator[ast.stmt]:
+    """The import statements of a module's own scope, but for those of `__future__`."""
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            if getattr(node, "module", None) != "__future__":
+                yield node
+        elif not isinstance(node, ast.expr | ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
+            yield from _imports(ast.iter_child_nodes(node))
+
+
+def _move(node: Definition, lines: int) -> None:
+    """Move a lambda down the file, without the lambdas among its defaults."""
+    if isinstance(node, ast.Lambda):
+        node.lineno, node.end_lineno = node.lineno + lines, (node.end_lineno or 0) + lines
+        ast.increment_lineno(node.body, lines)
+
+
 class _File:
-    """A parsed file. A walk of all its statements would take longer than tracing a function."""
+    """A parsed file. Compiling or walking all of it would take longer than tracing a function."""
 
-    def __init__(self, file: str, text: str, future: int) -> None:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(text, file)
-            flags = future | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-            self.code = list(_code_objects(compile(tree, file, "exec", flags, dont_inherit=True)))
-        self._unread = tree.body
-        self._functions: list[Definition] = []
+    def __init__(self, file: str, text: str, *, rewrite_asserts: bool) -> None:
+        self._file, self._tree, self._length = file, ast.parse(text, file), text.count("\n") + 1
+        if rewrite_asserts:
+            sys.modules[_PYTEST].rewrite_asserts(self._tree, text.encode(), file)
+        self._imports = list(_imports(self._tree.body))
 
-    def functions_at(self, line: int) -> list[Definition]:
-        for top in [x for x in self._unread if _first_line(x) <= line <= (x.end_lineno or line)]:
-            self._unread.remove(top)
-            for node in list(ast.walk(top)):
-                if isinstance(node, ast.For):
-                    inline_generator(node)
-                elif isinstance(node, ast.FunctionDef | ast.Lambda):
-                    self._functions.append(node)
-        return [node for node in self._functions if _first_line(node) == line]
+    def definitions_at(self, line: int) -> dict[Definition, ast.stmt]:
+        """The definitions that start on a line, each with the top-level statement that holds it."""
+        return {
+            node: statement
+            for statement in self._tree.body
+            if _first_line(statement) <= line <= (statement.end_lineno or line)
+            for node in ast.walk(statement)
+            if isinstance(node, Definition) and _first_line(node) == line
+        }
+
+    def find(self, code: CodeType) -> Definition | None:
+        """The definition that compiles to `code`."""
+        # In a notebook, an earlier cell may have asked for the feature.
+        future = code.co_flags & __future__.annotations.compiler_flag
+        found, wanted = None, _fingerprint(code)
+        # A call such as `np.sin(x)` has other bytecode if `np` is known to be imported. That is so
+        # in a module, but not in a notebook, which compiles one statement at a time.
+        for imports, (node, statement) in itertools.product(
+            (self._imports, []), self.definitions_at(code.co_firstlineno).items()
+        ):
+            twin = self._compile(node, [*imports, statement], future)
+            if twin and _fingerprint(twin) == wanted:
+                found = node
+                if twin.co_linetable == code.co_linetable:  # Not just an equal lambda beside it.
+                    break
+        return found
+
+    def _compile(self, node: Definition, body: list[ast.stmt], future: int) -> CodeType | None:
+        """The code of a definition within some statements. None if it is optimized away."""
+        flags = future | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        # Code objects may lack columns, so a lambda is told from its neighbours by its own line.
+        _move(node, self._length)
+        try:
+            module = compile(ast.Module(body, []), self._file, "exec", flags, dont_inherit=True)
+            wanted = _first_line(node), getattr(node, "name", "<lambda>")
+        finally:
+            _move(node, -self._length)
+        return next(
+            (x for x in _code_objects(module) if (x.co_firstlineno, x.co_name) == wanted), None
+        )
 
 
 _parse = functools.lru_cache(maxsize=64)(_File)
 
 
-def _holds(node: Definition, code: CodeType) -> bool:
-    """Whether the instructions of `code` come from the body of a definition on its line."""
-    if isinstance(node, ast.FunctionDef):
-        return node.name == code.co_name
-    body = node.body
-    start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
-    places = [
-        step.positions for step in dis.get_instructions(code) if step.opname != "RETURN_VALUE"
-    ]
-    return code.co_name == "<lambda>" and all(
-        start <= (p.lineno, p.col_offset) and (p.end_lineno, p.end_col_offset) <= end
-        for p in places
-        if p and p.end_col_offset
-    )
-
-
 def _locate(code: CodeType, text: str) -> Definition | None:
-    # In a notebook, an earlier cell may have asked for the feature.
-    future = code.co_flags & __future__.annotations.compiler_flag
-    try:
-        parsed = _parse(code.co_filename, text, future)
-    except SyntaxError:
+    names = {name for each in (code, *_code_objects(code)) for name in each.co_names}
+    plain = _parse(code.co_filename, text, rewrite_asserts=False)
+    if "@pytest_ar" not in names:
+        return plain.find(code)
+    # pytest has rewritten its `assert` statements, which can be repeated only with the defaults.
+    is_repeatable = _PYTEST in sys.modules and "_call_assertion_pass" not in names
+    if is_repeatable and not _parse(code.co_filename, text, rewrite_asserts=True).find(code):
         return None
-    # pytest rewrites assert statements, so the code of its test files matches no source.
-    rewritten = any("@pytest_ar" in each.co_names for each in (code, *_code_objects(code)))
-    twins = (each for each in parsed.code if each.co_firstlineno == code.co_firstlineno)
-    if not rewritten and _fingerprint(code) not in map(_fingerprint, twins):
-        return None
-    candidates = [node for node in parsed.functions_at(code.co_firstlineno) if _holds(node, code)]
-    return max(candidates, key=lambda node: node.col_offset, default=None)
+    nodes = plain.definitions_at(code.co_firstlineno)
+    return next((node for node in nodes if getattr(node, "name", None) == code.co_name), None)
 
 
 # Equal code objects can come from different files, so the file is part of the key.
@@ -114,10 +146,14 @@ def definition_of(function: FunctionType) -> Definition:
     file = code.co_filename
 
     def search() -> Definition | None:
-        return _locate(code, "".join(source_lines(file, function.__globals__)))
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(SyntaxError):
+            return _locate(code, "".join(source_lines(file, function.__globals__)))
+        return None
 
     node = _found.get((file, code)) or search()
     if node is None:
+        if os.path.isfile(file):  # An edit may change neither its size nor its coarse time stamp.
+            linecache.cache.pop(file, None)
         linecache.checkcache(file)
         node = search()
     if node is None:
@@ -134,6 +170,10 @@ def library_of(value: object) -> str:
     """The top-level package that defines a module, a class or a function."""
     if isinstance(value, FunctionType):  # Its `__module__` may be that of a function it wraps.
         name = value.__globals__.get("__name__")
+    elif (
+        isinstance(value, type) and value.__module__ == "builtins" and value.__flags__ & _HEAP_TYPE
+    ):
+        name = None  # A class that was defined under `exec`, with no `__name__`.
     else:
         name = getattr(value, "__name__" if isinstance(value, ModuleType) else "__module__", None)
     return name.partition(".")[0] if isinstance(name, str) else ""

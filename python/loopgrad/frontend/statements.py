@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import ast
 import functools
-import importlib
+import importlib.util
 import operator
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -220,7 +219,7 @@ class Statements(Expressions):
             self.trace.mutate(used)
             apply(f"i{name}", used, other)
             return old
-        return apply(name, used, other)
+        return self.operate(name, used, other)
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
         target = node.target
@@ -259,12 +258,15 @@ class Statements(Expressions):
 
     def _Import(self, node: ast.Import) -> None:
         for alias in node.names:
-            module, top = importlib.import_module(alias.name), alias.name.partition(".")[0]
-            self.assign_name(alias.asname or top, module if alias.asname else sys.modules[top])
+            importlib.import_module(alias.name)
+            name = alias.name if alias.asname else alias.name.partition(".")[0]
+            self.assign_name(alias.asname or name, self.guards.module(name))
 
     def _ImportFrom(self, node: ast.ImportFrom) -> None:
         package = self.frame.function.original.__globals__.get("__package__")
-        module = importlib.import_module("." * node.level + (node.module or ""), package)
+        name = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+        importlib.import_module(name)
+        module = self.guards.module(name)
         for alias in node.names:
             self.assign_name(alias.asname or alias.name, self.attribute(module, alias.name))
 

@@ -167,8 +167,14 @@ class Trace:
         self.needs_row_major: Span | None = None
         """Where an array is written whose reshaping is a view only if the inputs are in C order."""
         self.read_early: list[Any] = []
-        """The storages read by iterators that Python would have run only as they are used."""
+        """The slots read by an iterator that is being run sooner than Python would run it."""
         self.is_early = False
+        self.foreign_arrays: dict[ir.Value, type] = {}
+        """The class of each input that is an array with another interface than NumPy's."""
+        self.needs_ndarrays = False
+        """Whether the trace might be wrong for such an input."""
+        self.reads_number_types = False
+        """Whether the program asks what type a run-time number has."""
         self.label_codes: dict[Hashable, int] = {}
         self.returned_at: Span | None = None
         """The last `return` of the outermost function."""
@@ -330,6 +336,8 @@ class Trace:
         if slot in self.stale:
             raise stale_container()
         slot.last_read = self.tick()
+        if self.is_early:
+            self.read_early.append(slot)
 
     def mutate(self, target: Any) -> None:
         """Call before changing a list or a dict."""

@@ -155,6 +155,9 @@ class Scalar(Traced):
 class Array(Traced):
     """A view of a storage."""
 
+    real_class: type | None = None
+    """What it is when not compiled, where that is known of another library's array."""
+
     def __init__(self, storage: Storage, steps: views.Steps = ()) -> None:
         self.storage, self.steps = storage, steps
         self.element = storage.element
@@ -263,6 +266,18 @@ def asarray(value: Any) -> Any:
     return FUNCTIONS[np.asarray](value)
 
 
+def check_plain(array: Any, *allowed: type) -> None:
+    """Refuse a subclass of ndarray, such as a masked array: its operations differ."""
+    if type(array) not in (np.ndarray, np.memmap, *allowed):
+        is_masked = hasattr(array, "filled")
+        raise CompileError(
+            f"a {type(array).__name__} is not supported",
+            "use its `.filled(...)` data and its mask as plain arrays, made outside compiled code"
+            if is_masked
+            else "convert it with `np.asarray`, outside compiled code",
+        )
+
+
 def to_ir(value: Any, element: str | None = None) -> ir.Value:
     """Anything array-like as a tensor or scalar, converted to `element` if that is given."""
     b = current().b
@@ -280,6 +295,8 @@ def to_ir(value: Any, element: str | None = None) -> ir.Value:
         return elementwise.convert(b, value.read(), element)
     if not (is_scalar(value) or isinstance(value, np.ndarray)):
         return to_ir(asarray(value), element)
+    if isinstance(value, np.ndarray):
+        check_plain(value)
     if not kind:
         element_for(value.dtype if isinstance(value, np.generic | np.ndarray) else type(value))
     with np.errstate(all="ignore"):

@@ -271,12 +271,7 @@ def test_a_loop_cannot_write_to_what_a_lazy_iterator_reads():
         for i, (a, b) in enumerate(itertools.pairwise(x)):  # here
             x[i + 1 :] += a * b
 
-    def generated(x):
-        for i, v in enumerate(x[k] * 2 for k in range(3)):  # here
-            x[i + 1] = v
-
-    for function in (pairs, generated):
-        refused(function, np.ones(4), match="its iterator reads")
+    refused(pairs, np.ones(4), match="its iterator reads")
 
 
 def test_a_growing_array_is_shown_with_its_first_shapes():

@@ -1,0 +1,41 @@
+"""NumPy's wrappers of the user's functions: `np.vectorize` and `np.frompyfunc`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from loopgrad import _tree
+from loopgrad.errors import CompileError
+from loopgrad.frontend import native
+from loopgrad.frontend.trace import current
+
+
+@dataclass(eq=False)
+class Vectorized:
+    """NumPy runs the wrapper on constants. The function is traced, so its globals are guarded."""
+
+    function: Any
+    wrap: Callable[[Callable[..., Any]], Callable[..., Any]]
+    """Makes the same wrapper around another function."""
+    _shown = "a function"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        error = CompileError(
+            "a vectorized Python function is supported only on constants",
+            "write a `for` loop or a comprehension",
+        )
+
+        def element(*given: Any, **named: Any) -> Any:
+            given, named = _tree.map_leaves(_traced, (given, named))
+            found = current().call(self.function, given, named)
+            return _tree.map_leaves(lambda leaf: native.known(leaf, error), found)
+
+        return native.adopt(native.fold(self.wrap(element), args, kwargs, error))
+
+
+def _traced(leaf: Any) -> Any:
+    return native.adopt(leaf) if isinstance(leaf, np.ndarray) else leaf
