@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from loopgrad import _cores
 from loopgrad._programs import Native, Staged, code_of, tracing
 from loopgrad.errors import UnitExtent
 
@@ -89,7 +90,7 @@ class Compiled(Staged):
         if not self._is_shared:
             settings = (
                 self._target,
-                *map(os.environ.get, ("LOOPGRAD_NUM_THREADS", "LOOPGRAD_MEMORY")),
+                *map(os.environ.get, (*_cores.VARIABLES, "LOOPGRAD_MEMORY")),
             )
             # An imported model is never made again, and sharing would keep its weights alive.
             if not isinstance(code := code_of(self._program), Native):

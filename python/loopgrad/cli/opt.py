@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import re
 import signal
 import sys
 from pathlib import Path
 from typing import NoReturn
 
 from loopgrad._files import decode
-from loopgrad.errors import CompileError
+from loopgrad.errors import CompileError, Error
 
 _NAME = "loopgrad-opt"
 _STANDARD_STREAM = "-"
@@ -18,6 +20,8 @@ _CRASH_MESSAGE = (
     f"{_NAME}: error: MLIR crashed on this input. An upstream pass may have been given IR that it "
     "does not support; --mlir-print-ir-before-all shows which.\n"
 )
+_PLUGIN_FLAG = re.compile(r"--?load-(pass|dialect)-plugin(?:=(.*))?", re.DOTALL)
+_PLUGIN_ENTRIES = {"pass": "mlirGetPassPluginInfo", "dialect": "mlirGetDialectPluginInfo"}
 
 
 def _overview() -> str:
@@ -45,16 +49,29 @@ def _read(path: str, name: str) -> bytes:
     return parsing.prepare(decode(data, "replace"), name).encode()
 
 
+def _check_plugins(arguments: list[str]) -> None:
+    """MLIR aborts on a plug-in that it cannot load, without saying why."""
+    for flag, following in zip(arguments, [*arguments[1:], ""], strict=False):
+        if not (match := _PLUGIN_FLAG.fullmatch(flag)):
+            continue
+        kind, path = match[1], following if match[2] is None else match[2]
+        try:
+            getattr(ctypes.CDLL(path, ctypes.RTLD_GLOBAL), _PLUGIN_ENTRIES[kind])
+        except (OSError, AttributeError) as error:
+            raise Error(f"cannot load the {kind} plug-in '{path}': {error}") from None
+
+
 def _run(arguments: list[str]) -> bool:
     from loopgrad.ir import _compiler
 
     # Our passes hold the interpreter's lock, so threads would only wait for each other.
     command = [_NAME, "--mlir-disable-threading", *arguments]
+    _check_plugins(arguments)
+    _compiler.exit_on_crash(_CRASH_MESSAGE)
     paths = _compiler.parse_driver_arguments([os.fsencode(x) for x in command], _overview())
     source, target = map(os.fsdecode, paths)
     name = "<stdin>" if source == _STANDARD_STREAM else source
     data = _read(source, name)
-    _compiler.exit_on_crash(_CRASH_MESSAGE)
     succeeded, output = _compiler.run_driver(os.fsencode(name), data)
     if target == _STANDARD_STREAM:
         with open(1, "wb", closefd=False) as stream:
@@ -73,6 +90,8 @@ def main() -> NoReturn:
         succeeded = _run(sys.argv[1:])
     except CompileError as error:
         print(f"{error.filename}:{error.lineno}: error: {error.message}", file=sys.stderr)
+    except (Error, MemoryError) as error:
+        print(f"{_NAME}: error: {str(error) or 'out of memory'}", file=sys.stderr)
     except OSError as error:
         subject = error.filename or "a standard stream"
         print(f"{_NAME}: error: {subject}: {error.strerror}", file=sys.stderr)

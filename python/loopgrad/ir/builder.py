@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import struct
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 from mlir import ir
 
-from loopgrad.ir import _compiler, walk
+from loopgrad.ir import _compiler, headroom, walk
 from loopgrad.ir.index import IndexMath
 from loopgrad.ir.types import (
     DTYPES,
@@ -31,6 +32,13 @@ Number = int | float | bool
 # The values of arith's predicate enumerations. Only "ne" and "nan" hold when an operand is NaN.
 _INT_PREDICATES = {"eq": 0, "ne": 1, "lt": 2, "le": 3, "gt": 4, "ge": 5, "ult": 6, "ule": 7}
 _FLOAT_PREDICATES = {"eq": 1, "gt": 2, "ge": 3, "lt": 4, "le": 5, "ne": 13, "nan": 14}
+
+_operations_built = itertools.count()
+
+
+def _count_operation() -> None:
+    if not next(_operations_built) % headroom.OPERATIONS_BETWEEN_CHECKS:
+        headroom.require()
 
 
 class Builder:
@@ -110,6 +118,7 @@ class Builder:
         attributes: Attributes | None = None,
         regions: int = 0,
     ) -> ir.Operation:
+        _count_operation()
         made = ir.Operation.create(
             name, types, operands, attributes, None, regions, self.location, self.ip
         )
@@ -155,6 +164,7 @@ class Builder:
 
     def clone(self, op: ir.Operation, mapping: dict[ir.Value, ir.Value]) -> ir.Operation:
         """Copy `op`, reading its inputs through `mapping`, which then gets its results."""
+        _count_operation()
         copy = op.clone(self.ip).operation
         remap(copy, mapping)
         mapping.update(zip(walk.results(op), walk.results(copy), strict=True))
@@ -218,6 +228,7 @@ class Builder:
         element = element_with(data.dtype)
         assert element not in HALVES, "see `ops.creation.constant`"
         type_ = tensor_type(data.shape, element)
+        headroom.require_for_constant(data.nbytes)
         return self._literal(ir.DenseElementsAttr.get(np.ascontiguousarray(data)), type_)
 
     def _literal(self, attribute: ir.Attribute, type_: ir.Type) -> ir.Value:

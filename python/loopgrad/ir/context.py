@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 from mlir import ir
 from mlir.dialects._ods_common import _cext
 
-from loopgrad.ir import _compiler
+from loopgrad.ir import _compiler, headroom
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -92,6 +92,8 @@ def _without_overheads() -> Iterator[None]:
 @contextmanager
 def compiling(foreign: ir.Context | None = None) -> Iterator[None]:
     """Enter our context, or one that loopgrad-opt made. One thread compiles at a time."""
+    if foreign is None and ir.Context.current is None:
+        headroom.require()
     with (
         _lock,
         foreign or own_context(),

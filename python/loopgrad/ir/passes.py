@@ -12,7 +12,7 @@ from mlir import ir
 from mlir.passmanager import PassManager
 
 from loopgrad.errors import CompileError, Error, Span
-from loopgrad.ir import _compiler, walk
+from loopgrad.ir import _compiler, headroom, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.context import compiling
 
@@ -47,6 +47,7 @@ def in_own_pipeline() -> bool:
 
 def run_upstream(op: ir.Operation, *passes: str) -> None:
     """Run some of upstream's passes from inside one of ours. No builder may be open."""
+    headroom.require(op)
     manager = PassManager.parse(f"{op.name}({','.join(passes)})")
     manager.enable_verifier(False)
     manager.run(op)
@@ -102,6 +103,7 @@ class Pass:
             module = ir.Operation._CAPICreate(operation).operation
             try:
                 cls._configure(module, options).run(module)
+                headroom.require(module)  # For the verifier and the passes that follow.
             except BaseException as error:
                 if _failures:
                     _failures[-1].append(error)
@@ -155,6 +157,7 @@ def diagnosed() -> Iterator[None]:
 
 def run_pipeline(module: ir.Operation, passes: Sequence[str]) -> None:
     """Run passes, ours or upstream's, given as in a textual pipeline. Each output is verified."""
+    headroom.require(module)
     _failures.append([])
     with diagnosed():
         try:

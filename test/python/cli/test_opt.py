@@ -7,6 +7,8 @@ import sysconfig
 
 import pytest
 
+from loopgrad.runtime import _native
+
 OPT = os.path.join(sysconfig.get_path("scripts"), "loopgrad-opt")
 GOOD = b"""func.func @f(%x: tensor<4xf64>) -> tensor<4xf64> {
   %0 = math.exp %x : tensor<4xf64>
@@ -49,6 +51,8 @@ BAD = {
     "bad option": (["--simplify=speculate=yes"], GOOD, "must be an integer"),
     "bad target": (["--choose-plans=target=nowhere"], GOOD, "unknown target"),
     "bad pipeline": (["--pass-pipeline=builtin.module(fuse"], GOOD, "error"),
+    "missing plug-in": (["--load-pass-plugin=absent.so"], GOOD, "pass plug-in 'absent.so'"),
+    "not a plug-in": (["-load-dialect-plugin", _native.__file__], GOOD, "mlirGetDialectPluginInfo"),
     "missing file": (["missing.mlir"], b"", "missing.mlir: No such file"),
     "folder as output": (["-o", "."], GOOD, "Is a directory"),
     "buffers before fusion": (["--plan-buffers"], GOOD, "error"),

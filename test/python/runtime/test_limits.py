@@ -1,11 +1,13 @@
 """The limits that the environment and the control groups set on threads and memory."""
 
 import os
+import sys
 
 import pytest
 
 from loopgrad import _cgroups, _cores
 from loopgrad.runtime import _native
+from processes import run, script
 
 
 @pytest.fixture
@@ -82,3 +84,29 @@ def test_openmp_limits_the_default_thread_count(groups, monkeypatch, text, threa
     assert _cores.thread_count() == threads
     monkeypatch.setenv("LOOPGRAD_NUM_THREADS", "7")
     assert _cores.thread_count() == 7
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/self/statm")
+def test_a_compile_without_address_space_raises_and_can_be_repeated(tmp_path):
+    code = """
+        import resource
+
+        def f(x):
+            for _ in range(3):
+                x = np.sin(x @ x) / 99
+            return x
+
+        lg.jit(lambda x: -x)(1.0)
+        x, compiled = np.eye(99), lg.jit(f)
+        for spare in (0, 3, 10, 25, 33, 35, 38, 90):
+            used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+            resource.setrlimit(resource.RLIMIT_AS, (used + (spare << 20), -1))
+            try:
+                found = compiled(x)
+            except MemoryError:
+                found = None
+            resource.setrlimit(resource.RLIMIT_AS, (-1, -1))
+            print("refused" if found is None else np.allclose(found, f(x)))
+    """
+    outcomes = run(script(tmp_path, code), LOOPGRAD_CACHE_DIR=str(tmp_path))
+    assert [*dict.fromkeys(outcomes)] == ["refused", "True"]

@@ -5,14 +5,14 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Iterable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 
 from mlir import ir
 
 from loopgrad import _cores
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Hardware
-from loopgrad.ir import _compiler
+from loopgrad.ir import _compiler, headroom
 from loopgrad.runtime import bundles
 
 # Kernels arrive vectorized and unrolled, so this is much less than -O2. It leaves out the SLP
@@ -44,12 +44,13 @@ def _machine(hardware: Hardware) -> tuple[str, str, str]:
 
 def emit(module: ir.Operation, hardware: Hardware, *, assembly: bool = False) -> bytes:
     """An object file, or assembly text."""
+    headroom.require(module)
     return _compiler.LlvmModule(module).emit(_machine(hardware), _LLVM_PIPELINE, assembly)
 
 
 def emit_all(modules: Iterable[ir.Module], hardware: Hardware) -> bytes:
     """A bundle of object files. Other threads compile each module as soon as it has come."""
-    cores, jobs = threading.Semaphore(_cores.usable_cores()), list[Future[bytes]]()
+    cores, jobs = threading.Semaphore(_cores.thread_count()), list[Future[bytes]]()
 
     def work(module: _compiler.LlvmModule, job: Future[bytes]) -> None:
         with cores:
@@ -62,6 +63,10 @@ def emit_all(modules: Iterable[ir.Module], hardware: Hardware) -> bytes:
     try:
         for module in modules:
             jobs.append(Future())
+            if not headroom.allows_threads(module.operation):
+                wait(jobs[:-1])
+                jobs[-1].set_result(emit(module.operation, hardware))
+                continue
             task = functools.partial(work, _compiler.LlvmModule(module.operation), jobs[-1])
             # An executor would refuse work once the main thread has ended.
             try:
