@@ -19,6 +19,9 @@ TIME = "time_ms"
 _FAILED = "", "nan", "inf", "na", "n/a", "#n/a", "null", "none", "failed"
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_DIGIT_SPACE = re.compile(
+    r"(?<=\d)[\u00a0\u202f](?=\d{3})"
+)  # A thousands separator in many locales.
 
 Cell = float | str
 
@@ -26,13 +29,17 @@ Cell = float | str
 class Table(NamedTuple):
     path: Path
     columns: dict[str, list[Cell]]
-    """The parameters."""
+    """The parameters, sorted by name. Names and words are in lower case."""
     times: NDArray[np.float64]
     """In milliseconds. A row that failed has infinity."""
 
 
 def _name(cell: str) -> str:
-    return cell.strip().lower()
+    return cell.strip().casefold()
+
+
+def _plain(cell: str) -> str:
+    return _DIGIT_SPACE.sub("", cell.strip())
 
 
 def _records(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
@@ -43,7 +50,7 @@ def _records(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
         )
         header = next((row for row in reader if TIME in map(_name, row)), None)
         if header is not None:
-            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+            rows = [(reader.line_num, [*map(_plain, row)]) for row in reader]
             return [*map(_name, header)], [(line, row) for line, row in rows if any(row)]
     raise ValueError(f"it has no column named {TIME}")
 
@@ -51,7 +58,8 @@ def _records(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
 def _cell(text: str) -> Cell:
     if _NUMBER.fullmatch(text) and math.isfinite(number := float(text.replace(",", "."))):
         return number
-    return {"true": 1.0, "false": 0.0}.get(text.lower(), text)
+    word = text.casefold()
+    return {"true": 1.0, "false": 0.0}.get(word, word)
 
 
 def _check_marks(name: str, cells: list[tuple[int, str]]) -> None:
@@ -96,7 +104,8 @@ def _parse(path: Path, text: str) -> Table:
     for name, column in cells.items():
         _check_marks(name, column)
     times = np.array([_time(*cell) for cell in cells.pop(TIME)])
-    return Table(path, {name: [_cell(text) for _, text in cells[name]] for name in cells}, times)
+    columns = {name: [_cell(text) for _, text in cells[name]] for name in sorted(cells)}
+    return Table(path, columns, times)
 
 
 def read(path: Path) -> Table:

@@ -110,6 +110,7 @@ def read(folder, text, encoding="utf-8"):
         "x;l;time_ms\r\n1;a;1,5\r\n2;b;\r\n4;a;1200\r\n;;\r\n",
         'x,l,time_ms\n1,a,"1,5"\n2,b\n4,a,"1,2e3"',
         "Measured, 2026\n\nTime_ms\tX \tL\n1.5\t1.0\ta\nNaN\t2\tb\n\n1200\t4\ta\n",
+        "L;time_ms;x\nA;1,5;1\nB;;2\na;1\u00a0200;4\n",
         ",x,l,time_ms\r0,1,a,1.5\r1,2,b,failed\r2,4,a,1200\r",
     ],
 )
@@ -119,6 +120,7 @@ def test_tables_as_people_save_them(tmp_path, text, encoding):
         {"x": [1, 2, 4], "l": ["a", "b", "a"]},
         [1.5, math.inf, 1200],
     )
+    assert list(columns) == ["l", "x"]
 
 
 @pytest.mark.parametrize(
