@@ -61,6 +61,32 @@ def test_a_loop_with_a_branch(steps, bound):
     assert all(op in function.lower(*inputs).text() for op in ("scf.while", "scf.if"))
 
 
+def _counted_loop(condition):
+    return parsed(f"""(int64 n, double[1] x) => (double[1] y)
+      <bool yes = {{1}}, double top = {{5}}> {{
+      y = Loop(n, "", x) <body = step (int64 k, bool flag, double[1] h)
+          => (bool more, double[1] z) {{
+        z = Add(h, h)
+        more = {condition}
+      }}>
+    }}""")
+
+
+@pytest.mark.parametrize("condition", ["Identity(flag)", "Identity(yes)", "And(flag, yes)"])
+def test_a_counted_loop_needs_no_condition(condition):
+    assert onnx_backend.run_model(_counted_loop(condition), [np.int64(6), np.ones(1)])[0] == 64
+
+
+@pytest.mark.parametrize("condition", ["Less(z, top)", "Not(flag)"])
+def test_a_condition_that_only_the_runtime_heeds_is_refused(condition):
+    model, inputs = _counted_loop(condition), [np.int64(6), np.ones(1)]
+    with pytest.raises(lg.CompileError, match=r"<onnx>:1: Loop .* ONNX Runtime stops on it"):
+        lg.from_onnx(model)(*inputs)
+    with pytest.warns(lg.FallbackWarning):
+        found = onnx_backend.run_model(model, inputs, fallback=True)
+    assert_same(tuple(found), _by_the_runtime(model, inputs))
+
+
 def test_a_scan():
     model, inputs = parsed(_SCAN), [_doubles(2), _doubles(2, 5), _doubles(2, 2)]
     function = lg.from_onnx(model)

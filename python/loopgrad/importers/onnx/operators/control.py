@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.frontend.values import constant_of
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers import control
 from loopgrad.importers.layers.values import is_traced
@@ -23,12 +24,21 @@ def _if(condition: Any, *, then_branch: _Body, else_branch: _Body) -> Any:
     return then_branch() if condition else else_branch()
 
 
+def _is_always_true(flag: Any) -> bool:
+    known = constant_of(flag) if is_traced(flag) else flag
+    return known is not None and bool(np.all(known))
+
+
 @lowers("Loop")
 def _loop(op: Context, limit: Any = None, goes_on: Any = None, *state: Any, body: _Body) -> Any:
     def step(k: Any, flag: Any, before: Sequence[Any]) -> tuple[Any, Any, Any]:
-        flag, *found = body(k, flag, *before)
-        # Without a first condition, the body's is ignored.
-        return np.True_ if goes_on is None else flag, found[: len(state)], found[len(state) :]
+        flag, *found = body(k, np.True_ if goes_on is None else flag, *before)
+        if goes_on is None and not _is_always_true(flag):
+            raise Unsupported(
+                "it has no condition among its inputs, so ONNX ignores its body's condition and "
+                "ONNX Runtime stops on it; give it a first condition of true to have it stop"
+            )
+        return flag, found[: len(state)], found[len(state) :]
 
     count = HIGHEST if limit is None else limit.reshape(())[()]
     first = np.True_ if goes_on is None else goes_on
