@@ -9,6 +9,7 @@ from ml_dtypes import bfloat16
 
 import loopgrad as lg
 from devices import described
+from loopgrad.ops.scalar import UFUNCS
 from loopgrad.targets.gpu.ptx import toolkit
 from oracle import assert_same
 from suite import CASES, Case, floats
@@ -76,6 +77,15 @@ def test_square_roots_are_rounded_correctly_and_fractions_can_be_cut():
     compiled = lg.jit(lambda x: (np.sqrt(x), np.trunc(x), np.modf(x)), target="sm_80")
     text = compiled.lower(floats(100)).text("target")
     assert "sqrt.rn.f32" in text and "approx" not in text and "cvt.rzi.f32.f32" in text
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64, np.float32, np.float64])
+def test_every_ufunc_compiles(dtype):
+    x = np.ones(100, dtype)
+    ufuncs = [getattr(np, name) for name in UFUNCS if hasattr(np, name)]
+    taken = [f for f in ufuncs if f"{x.dtype.char * f.nin}->" in " ".join(f.types)]
+    compiled = lg.jit(lambda *args: [f(*args[: f.nin]) for f in taken], target="sm_80")
+    assert len(taken) > 20 and ".entry" in compiled.lower(x, x + 1).text("target")
 
 
 def test_all_64_bits_of_a_shift_s_count_are_tested():

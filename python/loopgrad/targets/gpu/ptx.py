@@ -21,6 +21,7 @@ _LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
 _TO_NVVM = [
     *("arith-expand", "convert-nvgpu-to-nvvm", "convert-scf-to-cf"),
     *("convert-gpu-to-nvvm{use-bare-ptr-memref-call-conv=1}", "convert-nvvm-to-llvm"),
+    "convert-math-to-llvm",  # For what libdevice is not asked for, such as `trunc` and `absi`.
     *("canonicalize", "cse", "reconcile-unrealized-casts"),
 ]
 _SHIFTS = {"arith.shli": "shl.b64", "arith.shrui": "shr.u64"}
@@ -84,10 +85,8 @@ def _assembly(b: Builder, instruction: str, constraints: str, *operands: ir.Valu
 
 
 def _replacement(b: Builder, op: ir.Operation) -> ir.Value | None:
-    """For the scalar ops that upstream lowers wrongly, or not at all."""
+    """For the scalar ops that upstream lowers wrongly."""
     x, element = op.operands[0], element_of(op.result)
-    if op.name == "math.trunc":
-        return b.value("llvm.intr.trunc", [x])
     if op.name == "math.sqrt" and element == "f32":  # libdevice's is approximate.
         return _assembly(b, "sqrt.rn.f32", "=f,f", x)
     if op.name in _SHIFTS and element == "i64" and b.known(op.operands[1]) is None:
@@ -98,7 +97,7 @@ def _replacement(b: Builder, op: ir.Operation) -> ir.Value | None:
 
 
 def _lower_scalars(function: ir.Operation) -> None:
-    names = {"math.trunc", "math.sqrt", *_SHIFTS}
+    names = {"math.sqrt", *_SHIFTS}
     found = [op for op in walk.nested(walk.body(function)) if op.name in names]
     with Builder(walk.body(function), function.location) as b:
         for op in found:
