@@ -15,19 +15,19 @@ from pathlib import Path
 
 import hypothesis
 
-from fuzzing import checks, generator
+from fuzzing import families, generator
 
 TARGETS = (*["cpu"] * 34, *["npu"] * 4, "opencl", "cuda")
 _BATCH, _MOST_SECONDS = 100, 120
 _UNCOUNTED = "not run"
 
 
-def _run_batch(folder, seed, targets):
+def _run_batch(folder, seed, family, targets):
     """Each program's file gets its outcome beside it. One that has none ended the process."""
 
     @hypothesis.seed(seed)
     @hypothesis.settings(generator.SETTINGS, max_examples=_BATCH)
-    @hypothesis.given(generator.cases(targets))
+    @hypothesis.given(families.cases(family, targets))
     def run(source):
         # Hypothesis varies its examples, and programs that differ only in settings count as one.
         body = source.partition("def program")[2]
@@ -36,7 +36,7 @@ def _run_batch(folder, seed, targets):
             path.write_text(source)
             faulthandler.dump_traceback_later(_MOST_SECONDS, exit=True)
             try:
-                outcome = checks.check(path)
+                outcome = families.check(path)
             except Exception:
                 outcome = f"FAULT\n{traceback.format_exc()}"
             path.with_suffix(".txt").write_text(outcome)
@@ -80,12 +80,14 @@ def main():
     parser.add_argument("--jobs", type=int, default=os.cpu_count())
     parser.add_argument("--folder", type=Path, default=Path("build/fuzz"), help="a run resumes it")
     parser.add_argument("--targets", nargs="+", default=TARGETS)
+    parser.add_argument("--families", nargs="+", choices=families.NAMES, default=families.MIX)
     parser.add_argument("--batch", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
     for path in options.files:
-        print(f"{path}: {checks.check(path)}")
+        print(f"{path}: {families.check(path)}")
     if options.batch is not None:
-        _run_batch(options.folder, options.batch, options.targets)
+        family = options.families[options.batch % len(options.families)]
+        _run_batch(options.folder, options.batch, family, options.targets)
     elif not options.files:
         sys.exit(_run_all(options))
 

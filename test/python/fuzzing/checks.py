@@ -2,30 +2,35 @@
 
 import copy
 import re
-import runpy
 import warnings
 
 import numpy as np
 
 import loopgrad as lg
-from fuzzing import plans
+from fuzzing import plans, slopes
 from fuzzing.expressions import DTYPES, is_float
 from loopgrad import _tree
 
 _RAISED = IndexError, ValueError, ZeroDivisionError, OverflowError
 _STEP = 1e-6
+_POINTS = {
+    "ties": [0.0, 0.0, -0.0, 0.5, 0.5, -1.0],
+    "not finite": [0.0, 0.5, -1.0, 0.25, 2.0, -0.75, np.nan, np.inf, -np.inf],
+}
 
 
-def _argument(kind, shape, seed):
-    numbers = np.random.default_rng(seed).normal(size=shape)
+def _argument(kind, shape, seed, point="smooth"):
+    rng = np.random.default_rng(seed)
+    is_drawn = point == "smooth" or (point == "not finite" and not is_float(kind))
+    numbers = rng.normal(size=shape) if is_drawn else rng.choice(_POINTS[point], shape)
     numbers = numbers > 0 if kind == "bool" else numbers if is_float(kind) else 3 * numbers
     return np.asarray(numbers).astype(DTYPES[kind])[()]
 
 
 def _differs(found, expected, tolerance):
     for ours, theirs in zip(_tree.leaves(found), _tree.leaves(expected), strict=True):
-        bound = tolerance * max(1, np.max(np.abs(theirs), initial=0))
-        if np.shape(ours) != np.shape(theirs) or not np.allclose(ours, theirs, 0, bound):
+        bound = tolerance * np.max(np.abs(theirs), initial=1, where=np.isfinite(theirs))
+        if np.shape(ours) != np.shape(theirs) or not np.allclose(ours, theirs, 0, bound, True):
             return True
     return False
 
@@ -36,18 +41,19 @@ def _reference(path):
     Compiled code never does (docs/numpy.md), so the reference copies each source.
     """
     scope = {}
-    exec(re.sub(r"(?m)\] = (.*)$", r"] = np.copy(\1)[()]", path.read_text()), scope)
+    exec(re.sub(r"(?m)^( .*?\] = )(.*)$", r"\1np.copy(\2)[()]", path.read_text()), scope)
     return scope["program"]
 
 
 class Case:
-    def __init__(self, path):
-        self.path, loaded = str(path), runpy.run_path(str(path))
+    def __init__(self, path, loaded):
+        self.path = str(path)
         self.program, self.settings = loaded["program"], loaded["SETTINGS"]
         self._plain, self._precise = _reference(path), _reference(path)
         self._precise.__globals__["f32"] = np.float64  # For differences.
-        described = self.settings["arguments"]
-        self.args = *(_argument(*x, k) for k, x in enumerate(described)), self.settings["n"]
+        described, self.point = self.settings["arguments"], self.settings["point"]
+        arrays = (_argument(*x, k, self.point) for k, x in enumerate(described))
+        self.args = *arrays, self.settings["n"]
         self.direction = tuple(_argument(*x, 7 + k) for k, x in enumerate(described[:2]))
         self.tolerance = 5e-4 if "f32" in self.settings["floats"] else 1e-9
         self.target = self.settings["target"]
@@ -76,25 +82,32 @@ class Case:
         try:
             step = self.tolerance / 1e3
             moved = [self.in_numpy(sign * step, with_third=True) for sign in (1, -1)]
-            slopes = [self._slope(_STEP), self._slope(_STEP, 2 * step), self._slope(10 * _STEP)]
+            near = [self._slope(_STEP), self._slope(_STEP, 2 * step), self._slope(10 * _STEP)]
         except _RAISED:
             return True
         if any(_differs(each, self.in_numpy(), self.tolerance / 3) for each in moved):
             return True
-        rough = _differs(slopes[1:], slopes[:1] * 2, max(self.tolerance, 1e-5) / 3)
+        rough = _differs(near[1:], near[:1] * 2, max(self.tolerance, 1e-5) / 3)
         return rough and self.settings["mode"] not in ("value", "mapped")
+
+    def _run_quietly(self, function):
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+            return function(*copy.deepcopy(self.args))
+
+    def reads_what_it_overwrites(self):
+        """Whether `_reference` makes a difference."""
+        return _differs(self._run_quietly(self.program), self._run_quietly(self._plain), 0)
+
+    def converts_a_nan(self):
+        """What integer that gives is not defined."""
+        with np.errstate(all="warn"), warnings.catch_warnings(record=True, action="always") as seen:
+            self._plain(*copy.deepcopy(self.args))
+        return any("in cast" in str(each.message) for each in seen)
 
     def _along(self, gradient):
         return sum(
             np.sum(g * d, dtype=float) for g, d in zip(gradient, self.direction, strict=True)
         )
-
-    def _within_budget(self, run):
-        """A budget that is too small must name one that works."""
-        try:
-            return run(self.settings["memory"])
-        except lg.BudgetError as error:
-            return run(int(re.search(r"works is (\d+) bytes", str(error))[1]))
 
     def _loss(self):
         program, (z, n) = self.program, self.args[2:]
@@ -105,7 +118,7 @@ class Case:
             options = {"has_aux": True, "memory": memory, "target": self.target}
             return lg.value_and_grad(self.program, (0, 1), **options)(*self.args)
 
-        results, gradient = self._within_budget(run)
+        results, gradient = slopes.within_budget(run, self.settings["memory"])
         return results, self._along(gradient)
 
     def _forward(self, function):
@@ -143,7 +156,7 @@ class Case:
 
             return lg.grad(along, (0, 1), has_aux=True, target=self.target)(*self.args[:2])[::-1]
 
-        gradient, product = self._within_budget(run)
+        gradient, product = slopes.within_budget(run, self.settings["memory"])
         found = [self._along(gradient), self._along(product)]
         step = 100 * _STEP
         coarse, fine = (
@@ -182,7 +195,7 @@ class Case:
 
 def _check(case):
     try:
-        finite = all(np.all(np.abs(x) < 1e6) for x in _tree.leaves(case.in_numpy()))
+        results = _tree.leaves(case.in_numpy())
     except _RAISED as error:
         if case.target == "cuda":
             return "not run"
@@ -192,7 +205,11 @@ def _check(case):
             assert case.path in str(ours) or "prelude.py" in str(ours), ours
             return "raised as NumPy does"
         raise AssertionError(f"only NumPy raises {error!r}") from None
-    if not finite:
+    if case.point == "not finite":
+        if case.converts_a_nan():
+            return "not run"
+        results = [np.nan_to_num(x, posinf=0, neginf=0) for x in results]
+    if not all(np.all(np.abs(x) < 1e6) for x in results):
         return "not run"
     for found, expected, tolerance in case.comparisons():
         if _differs(found, expected, tolerance):
@@ -201,14 +218,7 @@ def _check(case):
     return "compiled" if case.target == "cuda" else "agreed"
 
 
-def check(path):
-    """How the program in a file fared. Anything that it raises is a fault."""
-    case = Case(path)
-    try:
-        with plans.drawn(case.settings["plans"]):
-            return _check(case)
-    except lg.CompileError as error:
-        # Only a refusal that is meant for users has a hint.
-        if not error.hint or not any(span.file == case.path for span in error.trace):
-            raise
-        return f"refused: {re.sub(r'`[^`]*`', '`_`', error.message)}"
+def check(path, loaded):
+    case = Case(path, loaded)
+    with plans.drawn(case.settings["plans"]):
+        return _check(case)

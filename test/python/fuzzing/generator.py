@@ -226,9 +226,7 @@ def program(x, y, z, n):
 
 
 @strategies.composite
-def cases(draw, targets=("cpu",)):
-    """The source of a file that `checks.check` takes."""
-
+def cases(draw, targets=("cpu",), family="programs"):
     def pick(*options):
         return draw(strategies.sampled_from(options))
 
@@ -241,9 +239,13 @@ def cases(draw, targets=("cpu",)):
         [*extents, pick(*_EXTENTS[:8])],
         pick(*range(2, 9), 13),
     )
+    mode = pick(*["value"] * 5, *["reverse"] * 5, "forward", "both", "second", "mapped")
+    points = ["smooth", "ties", *["not finite"] * (mode == "value")]
     settings = {
+        "family": family,
         "target": target,
-        "mode": pick(*["value"] * 5, *["reverse"] * 5, "forward", "both", "second", "mapped"),
+        "mode": mode,
+        "point": pick(*points) if family == "programs" else "smooth",
         "memory": pick(None, None, None, 1, 2 << 10, 32 << 10, 1 << 20),
         "plans": pick(0, draw(strategies.integers(1, 999))),
         "arguments": [(each.kind, each.shape) for each in program.parameters],

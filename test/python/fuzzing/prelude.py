@@ -31,3 +31,28 @@ def blend(target, source, count):
         if k == count:
             return
         target[k] = source[-1 - k].copy()
+
+
+def overwritten(values, mask, others):
+    values[mask] = others[mask]
+    return values
+
+
+def skipping(values, data):
+    total = 0.0
+    for value, datum in zip(values, data, strict=True):
+        term = np.sin(value * datum)
+        if np.isnan(term):
+            continue
+        total += term
+    return total
+
+
+def rejecting(values, data):
+    """A step is taken, and undone if it has gone wrong."""
+    state = values[0]
+    for k in range(len(values)):
+        trial = np.sin(state + values[k] * data[k])
+        if np.isfinite(trial):
+            state = trial
+    return state

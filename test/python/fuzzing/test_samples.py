@@ -6,23 +6,29 @@ import sys
 import hypothesis
 import pytest
 
-from fuzzing import checks, generator
+from fuzzing import families, generator
 from processes import run
 
 
 @pytest.mark.parametrize(
-    ("target", "seed", "count"),
-    [("cpu", 0, 40), ("cpu", 1, 40), ("npu", 2, 15), ("opencl", 3, 6), ("cuda", 4, 6)],
+    ("family", "target", "seed", "count"),
+    [
+        ("programs", "cpu", 0, 40),
+        ("programs", "cpu", 1, 40),
+        ("programs", "npu", 2, 15),
+        ("programs", "opencl", 3, 6),
+        ("programs", "cuda", 4, 6),
+    ],
 )
-def test_programs(target, seed, count, tmp_path):
+def test_programs(family, target, seed, count, tmp_path):
     outcomes = collections.Counter()
 
     @hypothesis.seed(seed)
     @hypothesis.settings(generator.SETTINGS, max_examples=count)
-    @hypothesis.given(generator.cases([target]))
+    @hypothesis.given(families.cases(family, [target]))
     def check(source):
         (path := tmp_path / f"program{len(list(tmp_path.iterdir()))}.py").write_text(source)
-        outcomes[checks.check(path)] += 1
+        outcomes[families.check(path)] += 1
 
     check()
     assert outcomes["agreed"] + outcomes["compiled"] >= count / 2, outcomes
@@ -31,6 +37,8 @@ def test_programs(target, seed, count, tmp_path):
 @pytest.mark.parametrize("mode", ["value", "reverse", "forward", "second", "mapped"])
 def test_a_wrong_result_is_noticed(mode, tmp_path):
     settings = {
+        "family": "programs",
+        "point": "smooth",
         "target": "cpu",
         "mode": mode,
         "memory": None,
@@ -46,9 +54,9 @@ def test_a_wrong_result_is_noticed(mode, tmp_path):
         "def program(x, y, z, n):\n    return SCALE * np.sum(np.exp(x) * y), z.copy()\n"
     )
     with pytest.raises(AssertionError, match="expected"):
-        checks.check(path)
+        families.check(path)
     path.write_text(path.read_text().replace("1.01", "1"))
-    assert checks.check(path) == "agreed"
+    assert families.check(path) == "agreed"
 
 
 def test_damaged_files(tmp_path):
