@@ -1,12 +1,15 @@
 """Calling compiled code. Nothing here imports the compiler."""
 
+import contextlib
 import os
 
 from loopgrad import _cgroups
-from loopgrad.runtime import _native
 from loopgrad.runtime.artifact import Artifact, load
 from loopgrad.runtime.device.arrays import DeviceArray
 
 __all__ = ["Artifact", "DeviceArray", "load"]
 
-_native.set_control_groups([*map(os.fsencode, _cgroups.folders("memory"))])
+with contextlib.suppress(ImportError):  # A GPU's artifact runs without this extension.
+    from loopgrad.runtime import _native
+
+    _native.set_control_groups([*map(os.fsencode, _cgroups.folders("memory"))])
