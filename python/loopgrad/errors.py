@@ -95,6 +95,10 @@ class UnitExtent(ValueError):
     """Compiled code met an extent of 1 that it does not broadcast. The call is compiled again."""
 
 
+class NanDerivative(FloatingPointError):
+    """Compiled code found a NaN in a derivative. The call is run again with careful derivatives."""
+
+
 class SimulatorError(Error, RuntimeError):
     """The NPU's simulator has met a race, a deadlock, a misused flag or a bad address."""
 

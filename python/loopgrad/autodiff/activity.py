@@ -17,7 +17,7 @@ _Graph = dict[ir.Value, list[ir.Value]]
 _FINAL = ("diff.invoke", "diff.save", "diff.restore")
 
 
-def _flows(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
+def flows(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
     """The pairs of values such that a change in the first moves the second."""
     name = op.name
     if name in control.STRUCTURED:
@@ -48,27 +48,45 @@ def _reached(graph: _Graph, starts: Iterable[ir.Value]) -> set[ir.Value]:
     return found
 
 
+class Flow:
+    """Which floating-point values under a block a change in which others can move."""
+
+    def __init__(self, block: ir.Block) -> None:
+        self._later: _Graph = defaultdict(list)
+        self._earlier: _Graph = defaultdict(list)
+        self.code = list(walk.nested(block))
+        for x, y in (pair for op in self.code for pair in flows(op)):
+            self.connect(x, y)
+
+    def connect(self, x: ir.Value, y: ir.Value) -> None:
+        source, target = info(x), info(y)
+        if source.is_float and target.is_float:
+            # Pushes and pops must stay paired, so a tape is active all along or not at all.
+            for one, other in [(x, y), (y, x)][: 1 + (source.kind == target.kind == "tape")]:
+                self._later[one].append(other)
+                self._earlier[other].append(one)
+
+    def after(self, values: Iterable[ir.Value]) -> set[ir.Value]:
+        """These values, and those that they can move."""
+        return _reached(self._later, values)
+
+    def before(self, values: Iterable[ir.Value]) -> set[ir.Value]:
+        """These values, and those that can move them."""
+        return _reached(self._earlier, values)
+
+
 def active_values(
     block: ir.Block, inputs: Iterable[ir.Value], outputs: Iterable[ir.Value]
 ) -> set[ir.Value]:
     """The floating-point values that depend on an input, and that an output depends on."""
-    later: _Graph = defaultdict(list)
-    earlier: _Graph = defaultdict(list)
-    unknown = []
-    for op in walk.nested(block):
+    flow = Flow(block)
+    active = flow.after(inputs) & flow.before(outputs)
+    for op in flow.code:
         if op.name in _FINAL:
             raise InvalidIR(op, "a replay has no derivative; differentiate the request for it")
-        if op.name not in RULES and (traits.is_arithmetic(op.name) or op.name == "sched.kernel"):
-            unknown.append(op)
-        for x, y in _flows(op):
-            source, target = info(x), info(y)
-            if source.is_float and target.is_float:
-                # Pushes and pops must stay paired, so a tape is active all along or not at all.
-                for one, other in [(x, y), (y, x)][: 1 + (source.kind == target.kind == "tape")]:
-                    later[one].append(other)
-                    earlier[other].append(one)
-    active = _reached(later, inputs) & _reached(earlier, outputs)
-    for op in unknown:
-        if not active.isdisjoint(walk.results(op)):
+        is_unknown = op.name not in RULES and (
+            traits.is_arithmetic(op.name) or op.name == "sched.kernel"
+        )
+        if is_unknown and not active.isdisjoint(walk.results(op)):
             raise InvalidIR(op, f"'{op.name}' has no derivative rule")
     return active

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Set
 
 from mlir import ir
 
 from loopgrad.autodiff import rules
-from loopgrad.ir import affine, generic, tensor, walk
+from loopgrad.ir import affine, generic, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import element_of
+from loopgrad.ir.types import HALVES, element_of
+from loopgrad.ops import elementwise
 
 Values = dict[ir.Value, ir.Value]
 
@@ -19,8 +19,13 @@ def add(b: Builder, total: ir.Value | None, term: ir.Value) -> ir.Value:
     return term if total is None or b.known(total) == 0 else b.arith("addf", total, term)
 
 
-def _partial(b: Builder, op: ir.Operation, number: int, t: ir.Value, primal: Values) -> ir.Value:
+def partial(b: Builder, op: ir.Operation, number: int, t: ir.Value, primal: Values) -> ir.Value:
+    """`t` times a scalar op's derivative by one operand. `primal` renames the op's values."""
     result, *operands = (primal.get(value, value) for value in (op.result, *walk.operands(op)))
+    if element_of(t) == "f32":  # It may be the sum of 16-bit cotangents.
+        result, *operands = (
+            b.convert(x, "f32") if element_of(x) in HALVES else x for x in (result, *operands)
+        )
     return rules.partial(b, op.name, number, t, result, operands)
 
 
@@ -29,20 +34,9 @@ def scalar_tangent(b: Builder, op: ir.Operation, tangents: Values, primal: Value
     total = None
     for number, operand in enumerate(walk.operands(op)):
         if operand in tangents and rules.RULES[op.name][number]:
-            total = add(b, total, _partial(b, op, number, tangents[operand], primal))
+            total = add(b, total, partial(b, op, number, tangents[operand], primal))
     element = element_of(op.result)
     return b.constant(0, element) if total is None else b.convert(total, element)
-
-
-def scalar_cotangents(
-    b: Builder, op: ir.Operation, active: Set[ir.Value], cotangents: Values, primal: Values
-) -> None:
-    """Pass the cotangent of a scalar op's result on to its active operands."""
-    t = cotangents.pop(op.result)
-    for number, operand in enumerate(walk.operands(op)):
-        if operand in active and rules.RULES[op.name][number]:
-            term = b.convert(_partial(b, op, number, t, primal), element_of(operand))
-            cotangents[operand] = add(b, cotangents.get(operand), term)
 
 
 class Point:
@@ -65,13 +59,17 @@ class Point:
         primal = dict(zip(parsed.arguments, elements, strict=False))
         generic.evaluate(self.b, parsed.code, primal, at)
         if self.work.kind is None and parsed.term not in parsed.arguments:
-            primal[parsed.term] = elements[len(self.inputs) - 1]
+            primal[parsed.term] = self.result(elements)
         return primal
+
+    def result(self, elements: list[ir.Value]) -> ir.Value:
+        """The result's element at a point."""
+        return elements[len(self.inputs) - 1]
 
     def if_extreme(self, t: ir.Value, elements: list[ir.Value], primal: Values) -> ir.Value:
         """`t` where this point's term is the maximum or minimum; NaN if that is NaN; else zero."""
-        b, best = self.b, elements[len(self.inputs) - 1]
-        rest = b.select(b.compare("nan", best, best), math.nan, b.like(0, best))
+        b, best = self.b, self.result(elements)
+        rest = b.select(b.compare("nan", best, best), math.nan, b.like(0, t))
         term = primal.get(self.parsed.term, self.parsed.term)
         return b.select(b.compare("eq", term, best), t, rest)
 
@@ -85,11 +83,8 @@ class Point:
         count = generic.emit(
             b, generic.Generic(work.extents, self.inputs, tie, "add", work.reductions)
         )
-        return generic.emit(
-            b,
-            generic.Generic(
-                tensor.extents(b, value),
-                [(value, self.own), (count, self.own)],
-                lambda xs, _: b.arith("divf", xs[0], b.arith("maximumf", xs[1], 1)),
-            ),
-        )
+
+        def share(t: ir.Value, ties: ir.Value) -> ir.Value:
+            return b.arith("divf", t, b.convert(b.arith("maximumf", ties, 1), element_of(t)))
+
+        return elementwise.alike(b, share, value, count)

@@ -8,6 +8,7 @@ from mlir import ir
 
 from loopgrad._programs.custom_rules import NO_FORWARD_MODE
 from loopgrad.autodiff.activity import active_values
+from loopgrad.autodiff.careful import nesting, strong_zeros
 from loopgrad.autodiff.composites import Composite, Derivatives
 from loopgrad.autodiff.expander import LowerComposites
 from loopgrad.autodiff.forward import zero_like
@@ -181,7 +182,10 @@ class _CustomVjp(_Custom):
         seeds = [
             cotangents[k] if k in cotangents else zero_like(b, found[k]) for k in _float_results(op)
         ]
-        moved = functions.inline(b, functions.callee(op, "pullback"), [*seeds, *found[count:]])
+        pullback = functions.callee(op, "pullback")
+        if nesting.is_careful(op):
+            pullback = strong_zeros.respecting(pullback, len(seeds))
+        moved = functions.inline(b, pullback, [*seeds, *found[count:]])
         pairs = zip(walk.integers(op, "wrt"), moved, strict=True)
         b.replace(op, found[:count])
         return {k: t for k, t in pairs if k in wanted}

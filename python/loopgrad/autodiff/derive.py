@@ -8,6 +8,7 @@ from mlir import ir
 
 from loopgrad.autodiff import finite
 from loopgrad.autodiff.activity import active_values
+from loopgrad.autodiff.careful.nesting import is_careful
 from loopgrad.autodiff.forward import Forward
 from loopgrad.autodiff.prepare import expand_into_loops, sink_reshapes
 from loopgrad.autodiff.reverse import Reverse
@@ -19,13 +20,18 @@ from loopgrad.ir.requests import Request
 def derive(
     function: ir.Operation,
     request: Request,
-    reverser: Callable[[Builder, set[ir.Value]], Reverse] = Reverse,
+    reverser: Callable[[Builder, set[ir.Value], bool], Reverse] = Reverse,
+    prepare: Callable[[list[ir.Value]], None] = lambda seeds: None,
 ) -> Forward | Reverse:
-    """Make a copy of a request's callee take the request's operands, and give its results."""
+    """Make a copy of a request's callee take the request's operands, and give its results.
+
+    `prepare` may rewrite the function, once that has its arguments for the seeds.
+    """
     entry, is_forward = walk.body(function), request.name == "diff.jvp"
     end, place = walk.terminator(entry), function.location
     inputs = [entry.arguments[k] for k in request.wrt]
     seeds = [entry.add_argument(seed.type, place) for seed in request.seeds]
+    prepare(seeds)
 
     def outputs() -> list[ir.Value]:  # Rewriting a loop renames its results.
         return [end.operands[k] for k in request.of]
@@ -46,7 +52,7 @@ def derive(
         mode = (
             Forward(b, active, dict(zip(inputs, seeds, strict=True)))
             if is_forward
-            else reverser(b, active)
+            else reverser(b, active, is_careful(function))
         )
         if stage is not None:
             mode.locate = stage.mark

@@ -8,11 +8,13 @@ A request that replays its callee counts as a composite.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 from mlir import ir
 
 from loopgrad.autodiff import finite
+from loopgrad.autodiff.careful.runtime_activity import hold_flat_values
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.derive import derive
 from loopgrad.autodiff.replay import budgets, reversal
@@ -150,7 +152,7 @@ class Expander:
         """A function that does what a request asks for, and replays nothing."""
         is_forward, waits = op.name == "diff.jvp", budgets.WAITS in op.attributes
         function = self.opened(op, checkpoints=is_forward, budgets=not waits)
-        derive(function, requests.parse(op))
+        derive(function, requests.parse(op), prepare=partial(hold_flat_values, function, op))
         budgets.hand_down(op, function)
         return function
 

@@ -45,7 +45,7 @@ class Forward:
             with b.at(ir.InsertionPoint.after(op)):
                 b.location = self.locate(op.location)
                 if op.name in rules.RULES:
-                    found = [bodies.scalar_tangent(b, op, self.tangents, {})]
+                    found = [self._scalar(op)]
                 elif op.name == "linalg.generic":
                     found = [self._generic(op)]
                 else:  # It only moves numbers, so it moves their tangents in the same way.
@@ -57,6 +57,9 @@ class Forward:
         return op.name == "scf.while" and any(
             not self.active.isdisjoint(walk.arguments(block)) for block in walk.blocks(op)
         )
+
+    def _scalar(self, op: ir.Operation) -> ir.Value:
+        return bodies.scalar_tangent(self.b, op, self.tangents, {})
 
     def _composite(self, op: ir.Operation) -> None:
         b, operands = self.b, walk.operands(op)

@@ -6,20 +6,21 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
-from loopgrad.autodiff import bodies, residuals
+from loopgrad.autodiff import accumulators, residuals
+from loopgrad.autodiff.careful.strong_zeros import StrongCotangents
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.residuals import Level
 from loopgrad.autodiff.transpose import TRANSPOSES, Cotangents
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
-from loopgrad.ir.types import is_tape, named
+from loopgrad.ir.types import element_of, is_tape, named
 
 
 class Reverse:
-    def __init__(self, b: Builder, active: set[ir.Value]) -> None:
+    def __init__(self, b: Builder, active: set[ir.Value], is_careful: bool) -> None:
         self.b, self.active = b, active
-        self.cotangents = Cotangents(b, active)
+        self.cotangents = (StrongCotangents if is_careful else Cotangents)(b, active)
         self._level: Level | None = None
         self._reads = walk.Reads()
         self.locate: Callable[[ir.Location], ir.Location] = lambda location: location
@@ -47,7 +48,7 @@ class Reverse:
             elif op.name in COMPOSITES:
                 self._composite(op)
             else:
-                bodies.scalar_cotangents(b, op, self.active, c.sums, {})
+                c.pass_on(op, c.sums, {})
 
     def _composite(self, op: ir.Operation) -> None:
         c, rule, operands = self.cotangents, COMPOSITES[op.name], walk.operands(op)
@@ -63,6 +64,19 @@ class Reverse:
         for value in found:
             self.cotangents.claim(value, op.block)
         return found
+
+    def _starts(
+        self, loop: ir.Operation, ends: Sequence[ir.Value], captured: Sequence[ir.Value]
+    ) -> list[ir.Value]:
+        """What a backward loop starts from: the cotangents of some results, then of `captured`."""
+        c, found = self.cotangents, [self._take_carried(value) for value in ends]
+        for value in captured:
+            element = accumulators.widest(c.element(value), accumulators.for_captured(value, loop))
+            found.append(c.take(value, element))
+        return found
+
+    def _take_carried(self, value: ir.Value) -> ir.Value:
+        return self.cotangents.take(value, accumulators.at_least_single(element_of(value)))
 
     def _lanes(self, lanes: Sequence[control.Lane]) -> list[control.Lane]:
         return [lane for lane in lanes if not self.active.isdisjoint(lane.targets)]
@@ -91,9 +105,11 @@ class Reverse:
         block, and the sums for the captured values.
         """
         c, given = self.cotangents, walk.arguments(level.backward)[1:]
-        c.sums.update(zip(captured, given[len(leaving) :], strict=True))
+        totals = dict(zip(captured, given[len(leaving) :], strict=True))
+        c.sums.update(totals)
         self._block(level, leaving, given[: len(leaving)])
-        return [c.take(value) for value in (*(lane.targets[0] for lane in entering), *captured)]
+        carried = [self._take_carried(lane.targets[0]) for lane in entering]
+        return carried + [c.take(value, element_of(total)) for value, total in totals.items()]
 
     def _finish(
         self, levels: list[Level], backward: ir.Operation, skip: int, owners: Sequence[ir.Value]
@@ -112,9 +128,8 @@ class Reverse:
 
     def _counted(self, op: ir.Operation, every: Sequence[control.Lane], trips: Index) -> Level:
         """Transpose a loop whose first block runs `trips` times, and feeds its own lanes."""
-        b, c = self.b, self.cotangents
-        lanes, captured = self._lanes(every), self._captured(op)
-        inits = [c.take(value) for value in (*(lane.targets[1] for lane in lanes), *captured)]
+        b, lanes, captured = self.b, self._lanes(every), self._captured(op)
+        inits = self._starts(op, [lane.targets[1] for lane in lanes], captured)
         block = b.block([named("index"), *walk.types(inits)])
         level, last = self._enter(op, walk.body(op), block), b.index.sub(trips, 1)
         with b.at(block):
@@ -130,11 +145,10 @@ class Reverse:
         return level
 
     def _while(self, op: ir.Operation) -> None:
-        b, c = self.b, self.cotangents
-        captured, count = self._captured(op), len(op.operands)
+        b, captured, count = self.b, self._captured(op), len(op.operands)
         ends = [lane.targets[1] for lane in self._lanes(control.lanes(op)[count:])]
         numbers = [end.result_number for end in ends]
-        inits = [c.take(value) for value in (*ends, *captured)]
+        inits = self._starts(op, ends, captured)
         _, op = control.count_trips(b, op)
         trips = op.results[-1]
         every = control.lanes(op)
@@ -142,7 +156,8 @@ class Reverse:
         starts = [op.operands[dict(lane.sources)[op]] for lane in inputs]
 
         test = b.block(walk.types([trips, *inits]))
-        body = b.block(walk.types([trips, *starts, *captured]))
+        carried = map(accumulators.carried_type, starts)
+        body = b.block([trips.type, *carried, *walk.types(inits[len(ends) :])])
         levels = [
             self._enter(op, forward, backward)
             for forward, backward in zip(walk.blocks(op), (test, body), strict=True)
@@ -162,7 +177,7 @@ class Reverse:
             for lane in self._lanes(control.lanes(op))
             if lane.targets[0] in c.sums or is_tape(lane.targets[0])
         ]
-        seeds, captured = [c.take(lane.targets[0]) for lane in lanes], self._captured(op)
+        seeds, captured = [c.take_unrounded(lane.targets[0]) for lane in lanes], self._captured(op)
         before = {value: c.sums.pop(value) for value in captured if value in c.sums}
         levels = [self._enter(op, block, b.block()) for block in walk.blocks(op)]
         outcomes = []
@@ -172,9 +187,13 @@ class Reverse:
                 self._block(level, lanes, seeds)
             outcomes.append({value: c.sums.pop(value) for value in captured if value in c.sums})
         touched = [value for value in captured if any(value in sums for sums in outcomes)]
+        elements = [
+            accumulators.widest(*(element_of(sums.get(value, value)) for sums in outcomes))
+            for value in touched
+        ]
         for level, sums in zip(levels, outcomes, strict=True):
             c.sums.update(sums)
             with b.at(level.backward):
-                b.op("scf.yield", [c.take(value) for value in touched])
+                b.op("scf.yield", list(map(c.take, touched, elements)))
         blocks = [level.backward for level in levels]
         self._finish(levels, control.if_op(b, op.operands[0], *blocks), 0, touched)

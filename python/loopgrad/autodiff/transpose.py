@@ -8,26 +8,37 @@ from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.autodiff import bodies
+from loopgrad.autodiff import bodies, rules
+from loopgrad.autodiff.accumulators import at_least_single, for_terms, widest
 from loopgrad.autodiff.forward import zero_like
 from loopgrad.ir import affine, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import element_of, is_tensor, shape_of
+from loopgrad.ir.types import HALVES, element_of, is_tape, is_tensor, shape_of
+from loopgrad.ops import elementwise
 
 
-def _sum(b: Builder, total: ir.Value | None, term: ir.Value) -> ir.Value:
+def _as(b: Builder, t: ir.Value, element: str) -> ir.Value:
+    if element_of(t) == element:
+        return t
+    if (known := tensor.known_element(b, t)) is not None and known == 0:
+        return generic.full_like(b, t, known, element)
+    return elementwise.alike(b, lambda x: b.convert(x, element), t)
+
+
+def _sum(
+    b: Builder, total: ir.Value | None, term: ir.Value, element: str | None = None
+) -> ir.Value:
+    """The sum, in `element`. By default that is the wider type of the two, and at least f32."""
     if total is None or tensor.known_element(b, total) == 0:
-        return term
+        return _as(b, term, element or widest(*map(element_of, filter(None, (total, term)))))
     if tensor.known_element(b, term) == 0:
-        return total
-    if not is_tensor(term):
-        return bodies.add(b, total, term)
-    own = affine.identity(len(shape_of(term)))
-    inputs = [(total, own), (term, own)]
-    work = generic.Generic(tensor.extents(b, total), inputs, lambda xs, _: b.arith("addf", *xs))
-    return generic.emit(b, work)
+        return _as(b, total, element or element_of(total))
+    element = element or at_least_single(widest(element_of(total), element_of(term)))
+    return elementwise.alike(
+        b, lambda *xs: b.arith("addf", *(b.convert(x, element) for x in xs)), total, term
+    )
 
 
 def _reshapings(value: ir.Value, block: ir.Block) -> list[ir.Value]:
@@ -45,7 +56,13 @@ def _reshapings(value: ir.Value, block: ir.Block) -> list[ir.Value]:
 
 
 class Cotangents:
-    """The cotangent of each value so far. One that is missing is zero."""
+    """The cotangent of each value so far. One that is missing is zero.
+
+    A sum may have a wider type than its value: see `accumulators`.
+    """
+
+    ZERO = 0.0
+    """The cotangent of a value that nothing uses."""
 
     def __init__(self, b: Builder, active: set[ir.Value]) -> None:
         self.b, self.active = b, active
@@ -56,9 +73,58 @@ class Cotangents:
             term = tensor.cast(self.b, term, shape_of(value)) if is_tensor(value) else term
             self.sums[value] = _sum(self.b, self.sums.get(value), term)
 
-    def take(self, value: ir.Value) -> ir.Value:
-        """The cotangent as a real value. It is forgotten here."""
-        return self.sums.pop(value) if value in self.sums else zero_like(self.b, value)
+    def element(self, value: ir.Value) -> str:
+        """The type of a value's sum so far."""
+        return element_of(self.sums.get(value, value))
+
+    def take(self, value: ir.Value, element: str | None = None) -> ir.Value:
+        """The cotangent as a real value, by default of the value's type. It is forgotten here."""
+        b, element = self.b, element or element_of(value)
+        if is_tape(value):
+            return self.sums.pop(value) if value in self.sums else zero_like(b, value)
+        if value in self.sums:
+            return _as(b, self.sums.pop(value), element)
+        return generic.full_like(b, value, self.ZERO, element)
+
+    def take_unrounded(self, value: ir.Value) -> ir.Value:
+        """As `take`, but a sum of 16-bit cotangents stays in f32, since more may be added to it."""
+        return self.take(value, self.element(value) if element_of(value) in HALVES else None)
+
+    def take_for_update(self, value: ir.Value, read: ir.Operation) -> ir.Value:
+        """The sum that the transpose of a partial read adds to."""
+        self.claim(value, read.block)
+        element = self.element(value)
+        # Converting costs the whole size. So a loop chooses for the values that it captures.
+        if walk.block_of(value) == read.block:
+            element = widest(element, for_terms(element_of(value), len(walk.uses(value))))
+        return self.take(value, element)
+
+    def partial(
+        self, op: ir.Operation, number: int, t: ir.Value, primal: bodies.Values
+    ) -> ir.Value:
+        """What the cotangent of a scalar op's result adds to that of one operand."""
+        return bodies.partial(self.b, op, number, t, primal)
+
+    def share(
+        self, point: bodies.Point, t: ir.Value, elements: list[ir.Value], primal: bodies.Values
+    ) -> ir.Value:
+        """What the cotangent of a maximum or a minimum adds to that of one term."""
+        return point.if_extreme(t, elements, primal)
+
+    def reduction(self, work: generic.Generic) -> ir.Value:
+        """Emit a generic that computes cotangents, and may sum them."""
+        return generic.emit(self.b, work)
+
+    def pass_on(self, op: ir.Operation, sums: bodies.Values, primal: bodies.Values) -> None:
+        """Pass the cotangent of a scalar op's result on to its active operands, within `sums`."""
+        b, t = self.b, sums.pop(op.result)
+        t = t if element_of(op.result) in HALVES else b.convert(t, element_of(op.result))
+        for number, x in enumerate(walk.operands(op)):
+            if x in self.active and rules.RULES[op.name][number]:
+                term = self.partial(op, number, t, primal)
+                if element_of(x) not in HALVES or element_of(term) == "f64":
+                    term = b.convert(term, at_least_single(element_of(x)))
+                sums[x] = _sum(b, sums.get(x), term)
 
     def claim(self, value: ir.Value, block: ir.Block) -> None:
         """Before a partial read in a block is transposed, find its tensor a sum to add to.
@@ -75,17 +141,16 @@ class Cotangents:
 
 def _extract(c: Cotangents, op: ir.Operation) -> None:
     b, (source, *indices) = c.b, walk.operands(op)
-    c.claim(source, op.block)
-    total = c.take(source)
-    updated = _sum(b, tensor.extract(b, total, indices), c.take(op.result))
+    total, t = c.take_for_update(source, op), c.take_unrounded(op.result)
+    updated = _sum(b, tensor.extract(b, total, indices), t, element_of(total))
     c.sums[source] = tensor.insert(b, updated, total, indices)
 
 
 def _insert(c: Cotangents, op: ir.Operation) -> None:
     b, (scalar, target, *indices) = c.b, walk.operands(op)
-    t = c.take(op.result)
+    t = c.take_unrounded(op.result)
     c.add(scalar, tensor.extract(b, t, indices))
-    c.add(target, tensor.insert(b, b.like(0, scalar), t, indices))
+    c.add(target, tensor.insert(b, b.constant(c.ZERO, element_of(t)), t, indices))
 
 
 def _add_to_window(
@@ -96,27 +161,26 @@ def _add_to_window(
 ) -> ir.Value:
     blank = tensor.known_element(b, total) == 0
     part = update(None if blank else tensor.extract_slice(b, total, window))
-    return tensor.insert_slice(b, part, total, window)
+    return tensor.insert_slice(b, _as(b, part, element_of(total)), total, window)
 
 
 def _extract_slice(c: Cotangents, op: ir.Operation) -> None:
-    b, source, t = c.b, op.operands[0], c.take(op.result)
-    window = tensor.window_of(op)
-    c.claim(source, op.block)
-    c.sums[source] = _add_to_window(b, c.take(source), window, lambda old: _sum(b, old, t))
+    b, source, t = c.b, op.operands[0], c.take_unrounded(op.result)
+    total, window = c.take_for_update(source, op), tensor.window_of(op)
+    c.sums[source] = _add_to_window(b, total, window, lambda old: _sum(b, old, t))
 
 
 def _insert_slice(c: Cotangents, op: ir.Operation) -> None:
     b, (part, target, *_) = c.b, walk.operands(op)
-    t, window = c.take(op.result), tensor.window_of(op)
+    t, window = c.take_unrounded(op.result), tensor.window_of(op)
     c.add(part, tensor.extract_slice(b, t, window))
     if target in c.active:
-        zeros = generic.fill(b, b.constant(0, element_of(t)), tensor.window_extents(window))
+        zeros = generic.fill(b, b.constant(c.ZERO, element_of(t)), tensor.window_extents(window))
         c.add(target, tensor.insert_slice(b, zeros, t, window))
 
 
 def _reshape(c: Cotangents, op: ir.Operation) -> None:
-    source, t = op.operands[0], c.take(op.result)
+    source, t = op.operands[0], c.take(op.result, c.element(op.result))
     if op.name != "tensor.cast":
         t = tensor.reshape(c.b, t, tensor.extents(c.b, source))
     c.add(source, t)
@@ -136,11 +200,19 @@ def _pop(c: Cotangents, op: ir.Operation) -> None:
     c.sums[op.operands[0]] = c.b.value("diff.push", [rest, entry], rest.type)
 
 
+def _widened(b: Builder, term: ir.Value, element: str) -> ir.Value:
+    """A term of a wider sum. A 16-bit product takes the form that matrix units compute."""
+    product = walk.definer(term, "arith.mulf")
+    if product is None or element_of(term) not in HALVES:
+        return b.convert(term, element)
+    return b.arith("mulf", *(b.convert(x, element) for x in walk.operands(product)))
+
+
 def _summed(
-    b: Builder, terms: generic.Generic, access: affine.Access, total: ir.Value | None
+    c: Cotangents, terms: generic.Generic, access: affine.Access, total: ir.Value | None
 ) -> ir.Value:
     """`total` plus each term, at the element given by `access`, which repeats no dimension."""
-    extents = list(terms.extents)
+    b, extents = c.b, list(terms.extents)
     kept = []
     for expr in access:
         if expr.plain is None:
@@ -148,10 +220,15 @@ def _summed(
         kept.append(len(extents) - 1 if expr.plain is None else expr.plain)
     rest = [d for d in range(len(terms.extents)) if d not in kept]
     work = replace(terms, extents=extents).reorder(kept, rest)
-    if rest and total is not None:
-        sizes = [*tensor.extents(b, total), *work.extents[len(kept) :]]
-        return generic.emit(b, replace(work, extents=sizes, init=total))
-    return _sum(b, total, generic.emit(b, work))
+    if not rest or total is None:
+        return _sum(b, total, c.reduction(work))
+    element = at_least_single(element_of(total))
+
+    def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
+        return _widened(b, work.body(elements, at), element)
+
+    sizes = [*tensor.extents(b, total), *work.extents[len(kept) :]]
+    return c.reduction(replace(work, extents=sizes, body=body, init=_as(b, total, element)))
 
 
 def _dimensions_to_fix(access: affine.Access, extents: list[Index]) -> list[int]:
@@ -173,13 +250,13 @@ def _scatter_add(c: Cotangents, source: generic.Input, terms: generic.Generic) -
     """Add each term to the cotangent of the element that an input has at that point."""
     b, (value, access) = c.b, source
     if not is_tensor(value):
-        c.add(value, tensor.extract(b, _summed(b, terms, (), None), []))
+        c.add(value, tensor.extract(b, _summed(c, terms, (), None), []))
         return
     plain = [
         expr.plain for expr, n in zip(access, shape_of(value), strict=True) if n != 1 or expr.terms
     ]
     if None not in plain and len(set(plain)) == len(plain):
-        total = _summed(b, terms, access, c.sums.get(value))
+        total = _summed(c, terms, access, c.sums.get(value))
         c.sums[value] = tensor.cast(b, total, shape_of(value))
         return
     fixed = _dimensions_to_fix(access, list(terms.extents))
@@ -188,15 +265,20 @@ def _scatter_add(c: Cotangents, source: generic.Input, terms: generic.Generic) -
         point = dict(zip(fixed, position, strict=True))
         part = generic.pin(b, terms, point)
         window, inner = generic.footprint(b, access, part.extents, point)
-        return [_add_to_window(b, carried[0], window, lambda old: _summed(b, part, inner, old))]
+        return [_add_to_window(b, carried[0], window, lambda old: _summed(c, part, inner, old))]
 
     trips = [terms.extents[d] for d in fixed]
-    (c.sums[value],) = generic.over_points(b, trips, [c.take(value)], step)
+    count = math.prod(n if isinstance(n, int) else math.inf for n in trips)
+    total = c.take(value, widest(c.element(value), for_terms(element_of(value), count)))
+    (c.sums[value],) = generic.over_points(b, trips, [total], step)
 
 
 def _generic(c: Cotangents, op: ir.Operation) -> None:
-    b, t, point = c.b, c.take(op.result), bodies.Point(c.b, op)
+    point = bodies.Point(c.b, op)
     parsed, work = point.parsed, point.work
+    # Matrix units need both factors of a product in 16 bits.
+    is_product = work.kind is not None and len(work.inputs) > 1
+    t = c.take(op.result) if is_product else c.take_unrounded(op.result)
     if work.kind == "add":
         c.add(work.init, t)
     inputs = [*point.inputs, (point.over_ties(t) if point.is_extremum else t, point.own)]
@@ -204,11 +286,11 @@ def _generic(c: Cotangents, op: ir.Operation) -> None:
     def by(argument: ir.Value) -> generic.Body:
         def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
             primal, seed = point.evaluate(elements, at), elements[-1]
-            seed = point.if_extreme(seed, elements, primal) if point.is_extremum else seed
+            seed = c.share(point, seed, elements, primal) if point.is_extremum else seed
             local = {parsed.term: seed}
             for inner in reversed(parsed.code):
                 if inner.result in local and inner.result in c.active:
-                    bodies.scalar_cotangents(b, inner, c.active, local, primal)
+                    c.pass_on(inner, local, primal)
             return local[argument]
 
         return body

@@ -45,6 +45,13 @@ def reachable(starts: Sequence[ir.Operation]) -> Iterator[ir.Operation]:
             found += [each for each in named if each not in found]
 
 
+def differentiates(function: ir.Operation) -> bool:
+    """Whether a function, or one that it names, asks for a derivative."""
+    return any(
+        op.name in traits.DERIVATIVES for each in reachable([function]) for op in calls(each)
+    )
+
+
 def define(
     near: ir.Operation,
     stem: str,

@@ -202,9 +202,13 @@ def fill(b: Builder, scalar: ir.Value, sizes: Sequence[Index]) -> ir.Value:
     return emit(b, Generic(sizes, [(scalar, ())], lambda elements, _: elements[0]))
 
 
+def full_like(b: Builder, value: ir.Value, number: Number, element: str | None = None) -> ir.Value:
+    scalar = b.constant(number, element or element_of(value))
+    return fill(b, scalar, tensor.extents(b, value)) if is_tensor(value) else scalar
+
+
 def zeros_like(b: Builder, value: ir.Value) -> ir.Value:
-    zero = b.constant(0, element_of(value))
-    return fill(b, zero, tensor.extents(b, value)) if is_tensor(value) else zero
+    return full_like(b, value, 0)
 
 
 def loop_extents(b: Builder, values: Sequence[ir.Value], accesses: Sequence[Access]) -> list[Index]:

@@ -9,10 +9,12 @@ from loopgrad.ir import walk
 REQUESTS = ("diff.grad", "diff.vjp", "diff.jvp")
 """The ops that ask for a derivative of their callee."""
 
+DERIVATIVES = (*REQUESTS, "diff.taylor")
+
 REPEATED = "diff.repeated"
 """Marks a call whose checks a later op makes again. It can go if its results are unused."""
 
-CHECKS_FINITE, PROFILED = "diff.check_finite", "diff.profile"
+CHECKS_FINITE, PROFILED, CAREFUL = "diff.check_finite", "diff.profile", "diff.careful"
 """Marks on a module, which `--differentiate` acts on."""
 STORED, RECOMPUTED = "diff.stored", "diff.recomputed"
 """In a profiled module, mark the ops that write a residual to a stack, or compute one again."""

@@ -71,6 +71,19 @@ def apply(b: Builder, function: Callable[..., ir.Value], *values: ir.Value) -> i
     return compute(b, generic.Generic(extents, inputs, lambda elements, _: function(*elements)))
 
 
+def alike(b: Builder, function: Callable[..., ir.Value], *values: ir.Value) -> ir.Value:
+    """As `apply`, for scalars and for tensors that are known to be equally large.
+
+    Nothing is checked, and the result has the shape of the first tensor, even at rank 0.
+    """
+    model = next(filter(is_tensor, values), None)
+    if model is None:
+        return function(*values)
+    inputs = [(x, affine.identity(len(shape_of(x)))) for x in values]
+    work = generic.Generic(tensor.extents(b, model), inputs, lambda xs, _: function(*xs))
+    return tensor.cast(b, generic.emit(b, work), shape_of(model))
+
+
 def convert(b: Builder, value: ir.Value, element: str) -> ir.Value:
     if element_of(value) == element:
         return value

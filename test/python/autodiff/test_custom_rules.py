@@ -181,7 +181,7 @@ def test_a_rule_that_is_plainly_linear_needs_no_check():
     f = lg.custom_jvp(lambda a, x: np.tanh(a @ x))
     f.defjvp(lambda p, t: (f(*p), np.where(p[1] > 0, t[0] @ p[1] + p[0] @ t[1], 0) / np.e))
     gradient = lg.grad(lambda a, x: np.sum(f(a, x)))
-    assert "cf.assert" not in gradient.lower(normal(3, 3), normal(3)).text("differentiated")
+    assert "not linear" not in gradient.lower(normal(3, 3), normal(3)).text("differentiated")
 
 
 def test_a_rule_that_solves_with_its_tangents():

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from mlir import ir
 
+from loopgrad.autodiff.careful.runtime_activity import hold_flat_values
 from loopgrad.autodiff.derive import derive
 from loopgrad.autodiff.prepare import as_steps, count_steps
 from loopgrad.autodiff.replay import budgets, sweeps
@@ -71,11 +72,12 @@ class _Replaying(Reverse):
         self,
         b: Builder,
         active: set[ir.Value],
+        is_careful: bool,
         marker: ir.Value,
         counters: dict[ir.Block, int] | None,
     ) -> None:
         """`counters` has each while loop's lane that counts steps. It is None without a budget."""
-        super().__init__(b, active)
+        super().__init__(b, active, is_careful)
         self.taping = _truth(b)
         self.loops: list[sweeps.Loop] = []
         """The loops that can take checkpoints, inner ones first."""
@@ -126,7 +128,7 @@ class _Replaying(Reverse):
         with b.at(level.backward):
             self._block(level, lanes, seeds)
             touched = [value for value in captured if value in c.sums]
-            b.op("scf.yield", [c.take(value) for value in touched])
+            b.op("scf.yield", [c.take(value, c.element(value)) for value in touched])
         self._is_replayed = outside
         del self.loops[first:]  # They come from single ops, such as a product.
         level.resolve()
@@ -214,9 +216,12 @@ def derive_replayed(op: ir.Operation, expander: Expander, segment: int) -> ir.Op
     opened = functools.partial(expander.opened, checkpoints=not forwards)
     function, budget = opened(op), budgets.budget_of(op)
     marker = _open_checkpoints(function, opened, budget is not None)
+    hold_flat_values(function, op)
     counters = None if budget is None else count_steps(function)
     reverse = derive(
-        function, requests.parse(op), lambda b, active: _Replaying(b, active, marker, counters)
+        function,
+        requests.parse(op),
+        functools.partial(_Replaying, marker=marker, counters=counters),
     )
     assert isinstance(reverse, _Replaying)
     if budget is None:

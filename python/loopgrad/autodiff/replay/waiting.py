@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from loopgrad.autodiff.careful import nesting
 from loopgrad.autodiff.composites import COMPOSITES, Composite, Derivatives
 from loopgrad.autodiff.forward import zero_like
 from loopgrad.autodiff.replay.budgets import WAITS, budget_of
@@ -56,7 +57,11 @@ def with_tangents(op: ir.Operation, wrt: Sequence[int], of: Sequence[int]) -> ir
         results, moved = requests.jvp(b, callee, given[: len(types)], tangents, of)
         return [*results, *moved]
 
-    return functions.define(op, "tangents", [*types, *(types[k] for k in wrt)], body)
+    wider = functions.define(op, "tangents", [*types, *(types[k] for k in wrt)], body)
+    if nesting.is_careful(op):
+        tangents = range(len(types), len(types) + len(wrt))
+        nesting.set_varied(wider, [*nesting.varied(callee), *tangents])
+    return wider
 
 
 class _Checkpoint(Composite):

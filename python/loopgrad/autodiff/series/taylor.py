@@ -6,6 +6,7 @@ from mlir import ir
 
 from loopgrad.autodiff import finite
 from loopgrad.autodiff.activity import active_values
+from loopgrad.autodiff.careful.runtime_activity import hold_flat_values
 from loopgrad.autodiff.expander import EXPANSIONS, Expander, LowerComposites
 from loopgrad.autodiff.prepare import expand_into_loops
 from loopgrad.autodiff.series import recurrences
@@ -75,6 +76,7 @@ def _derive_with_checks(function: ir.Operation, request: taylor.Taylor) -> None:
 
 def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
     function, request = expander.opened(op, checkpoints=True), taylor.parse(op)
+    hold_flat_values(function, op)
     if finite.is_checked(function):
         _derive_with_checks(function, request)
     else:

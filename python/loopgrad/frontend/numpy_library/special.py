@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any
 
@@ -19,12 +20,33 @@ from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.values import FUNCTIONS
 
 
-def _logsumexp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _finite_or_zero(x: Any) -> Any:
+    return np.where(np.isfinite(x), x, 0)
+
+
+def _logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
     a = inexact(a)
-    shift = peak(a, axis)
-    shift = np.where(np.isfinite(shift), shift, 0)
-    found = np.log(np.sum(np.exp(a - shift), axis, keepdims=True)) + shift
-    return found if keepdims else np.sum(found, axis)
+    if b is not None:
+        a, b = np.broadcast_arrays(a, b * np.ones((), a.dtype))
+        a = a.astype(b.dtype)
+    largest = peak(a, axis)
+    if b is None:
+        shift = _finite_or_zero(largest)
+        terms = np.exp(a - shift)
+    else:
+        # An element with a zero weight adds nothing, even if its exponential is not finite.
+        shift = _finite_or_zero(peak(np.where(b == 0, -np.inf, a), axis))
+        limit = math.log(np.finfo(np.float32 if a.dtype.name == "bfloat16" else a.dtype).max) - 1
+        terms = b * np.exp(np.where((b == 0) & ~(a - shift < limit), limit, a - shift))
+    total = np.sum(terms, axis, keepdims=True)
+    # Where all elements are -inf, the total is 0. Adding 1 there makes the derivative 0, not 0 / 0.
+    is_empty = largest == -np.inf
+    size = np.abs(total) if return_sign else total
+    found = np.log(size + is_empty) + np.where(is_empty, largest, shift)
+    results = [x if keepdims else np.sum(x, axis) for x in (found, np.sign(total))]
+    return (results[0], results[1]) if return_sign else results[0]
 
 
 def register() -> None:

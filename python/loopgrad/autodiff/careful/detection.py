@@ -1,0 +1,97 @@
+"""The pass that finds out whether a call needs careful derivatives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+
+from mlir import ir
+
+from loopgrad.autodiff import activity
+from loopgrad.errors import NanDerivative
+from loopgrad.ir import control, functions, traits, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.passes import Pass
+from loopgrad.ir.types import info, shape_of
+from loopgrad.ops import reduce
+from loopgrad.transforms.dead_code import remove_dead_code
+from loopgrad.transforms.normalize import require_normal_form
+
+_ABSORBING = ("arith.cmpf", "arith.fptosi", "arith.maxnumf", "arith.minnumf")
+"""The ops whose result does not show that an operand was NaN."""
+
+
+def _derivatives(op: ir.Operation) -> list[ir.Value]:
+    """The results of a call that are used, and that can be derivatives."""
+    callee, results = functions.callee(op), walk.results(op)
+    if not functions.differentiates(callee):
+        count = len(functions.result_types(callee))
+        results = results[count:] if op.name in traits.DERIVATIVES else []
+    return [x for x in results if info(x).is_float and info(x).kind != "tape" and walk.uses(x)]
+
+
+def _absorbed(function: ir.Operation) -> Iterator[ir.Value]:
+    """The values of a function whose NaN may change its course, and yet not reach its results."""
+    for op in walk.find(walk.body(function), *_ABSORBING):
+        yield from walk.operands(op)
+    for op in functions.calls(function):
+        reached = functions.reachable([functions.callee(op)])
+        if any(walk.find(walk.body(each), *_ABSORBING) for each in reached):
+            yield from walk.operands(op)
+
+
+def _places(function: ir.Operation, is_root: bool) -> dict[ir.Operation, list[ir.Value]]:
+    """The ops to check after, each with the results to check.
+
+    A NaN that is sure to flow on is checked later: by the caller, or after the loops around it.
+    """
+    found: dict[ir.Operation, list[ir.Value]] = {}
+    flow, absorbed = activity.Flow(walk.body(function)), set(_absorbed(function))
+    for op in functions.calls(function):
+        values = _derivatives(op)
+        loops = [outer for outer in walk.enclosing(op) if outer.name in control.LOOPS]
+        if is_root and not loops:
+            found[op] = values
+            continue
+        found[op] = [x for x in values if not absorbed.isdisjoint(flow.after([x]))]
+        if is_root:
+            later = flow.after(x for x in values if x not in found[op])
+            later.update(found.get(loops[-1], ()))
+            found[loops[-1]] = [x for x in walk.results(loops[-1]) if x in later and walk.uses(x)]
+    return {op: values for op, values in found.items() if values}
+
+
+def _check(b: Builder, values: Sequence[ir.Value]) -> None:
+    # A sum is the fastest reduction on every target. Its false alarms, for inf - inf, are harmless.
+    numbers = [x for x in values if info(x).kind != "tape"]
+    totals = [reduce.reduce(b, "add", x, range(len(shape_of(x)))) for x in numbers]
+    tests = [b.compare("eq", total, total) for total in totals]
+    passed = functools.reduce(b.both, tests, b.constant(True, "i1"))
+    b.check(passed, NanDerivative, "a derivative is NaN")
+
+
+class DetectNanDerivatives(Pass):
+    """Make a check fail if a derivative that the module asks for is NaN.
+
+    The caller then runs the module as `--careful-derivatives` gives it. Run `--differentiate` next.
+    """
+
+    name = "detect-nan-derivatives"
+
+    def run(self, module: ir.Operation) -> None:
+        every = list(walk.functions(module).values())
+        callers = [each for each in every if functions.differentiates(each)]
+        if not callers:
+            return
+        require_normal_form(module)
+        for function in callers:
+            remove_dead_code(function)
+        calls = [op for each in every for op in functions.calls(each)]
+        named = {functions.callee(op, name) for op in calls for name in walk.symbols(op)}
+        places = {each: _places(each, each not in named) for each in callers}
+        for function, found in places.items():
+            with Builder(walk.body(function), function.location) as b:
+                for op, values in found.items():
+                    with b.at(ir.InsertionPoint.after(op)):
+                        b.location = op.location
+                        _check(b, values)

@@ -1,0 +1,144 @@
+"""Reverse mode in which a value that the result does not use contributes exactly nothing.
+
+Such a value's cotangent is a *strong zero*, whose product with anything is zero. Any other zero
+came from arithmetic, and its product with an infinite slope is undecided: `sqrt(x) * sqrt(x)` at 0.
+
+A strong zero is -0.0, and a weak one +0.0. A sum is -0.0 only if all its terms are, so additions,
+tapes and loops need no change.
+"""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+
+from mlir import ir
+
+from loopgrad.autodiff import bodies
+from loopgrad.autodiff.activity import Flow
+from loopgrad.autodiff.transpose import Cotangents
+from loopgrad.ir import functions, generic, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ops import elementwise, scalar
+
+SATURATED = "diff.saturated"
+"""Marks an arith.select that stops a derivative because it is too small to be represented."""
+EXTREMA = frozenset(f"arith.{name}" for name in ("maximumf", "minimumf", "maxnumf", "minnumf"))
+_SCALING = {
+    "arith.mulf": ((0, 1), Builder.either),
+    "arith.divf": ((0,), Builder.either),
+    "arith.negf": ((0,), Builder.either),
+    "arith.subf": ((0, 1), Builder.both),
+}
+"""The linear ops that can change the sign of a zero, and which operands make the result strong."""
+
+
+def _is_strong(b: Builder, t: ir.Value) -> ir.Value:
+    return b.both(b.compare("eq", t, 0), scalar.UFUNCS["signbit"](b, t))
+
+
+# These two change only the sign of a zero. Unlike a select, they have the derivative 1 there too.
+def _weak(b: Builder, t: ir.Value) -> ir.Value:
+    return b.arith("addf", t, 0)
+
+
+def _strong(b: Builder, t: ir.Value) -> ir.Value:
+    return scalar.negative(b, b.arith("subf", 0, t))
+
+
+def weakened(b: Builder, value: ir.Value) -> ir.Value:
+    """A scalar or a tensor, with each zero made weak."""
+    return elementwise.alike(b, lambda t: _weak(b, t), value)
+
+
+def strengthened(b: Builder, value: ir.Value) -> ir.Value:
+    """A scalar or a tensor, with each zero made strong."""
+    return elementwise.alike(b, lambda t: _strong(b, t), value)
+
+
+def _signed(b: Builder, t: ir.Value, is_strong: ir.Value) -> ir.Value:
+    return b.select(is_strong, _strong(b, t), _weak(b, t))
+
+
+def _term(b: Builder, term: ir.Value, is_unused: ir.Value) -> ir.Value:
+    """A cotangent times a slope, as a strong zero if `is_unused`, and otherwise as none."""
+    return _signed(b, b.select(b.both(is_unused, scalar.isnan(b, term)), 0, term), is_unused)
+
+
+def respecting(pullback: ir.Operation, count: int) -> ir.Operation:
+    """A copy of a custom rule, whose products keep the strong zeros of its first arguments."""
+    types = walk.types(walk.arguments(walk.body(pullback)))
+    function = functions.define(
+        pullback, "pullback", types, lambda b, xs: functions.inline(b, pullback, xs)
+    )
+    entry = walk.body(function)
+    moving = Flow(entry).after(walk.arguments(entry)[:count])
+    found = [(op, walk.operands(op)) for op in walk.find(entry, *_SCALING) if op.result in moving]
+    with Builder(entry, function.location) as b:
+        for op, operands in found:
+            positions, combine = _SCALING[op.name]
+            users = walk.uses(op.result)
+            if any(map(_is_reduction_end, (user for user, _ in users))):
+                continue
+            with b.at(ir.InsertionPoint.after(op)):
+                b.location = op.location
+                tests = [
+                    _is_strong(b, op.operands[k]) if operands[k] in moving else b.constant(0, "i1")
+                    for k in positions
+                ]
+                term = _term(b, op.result, functools.reduce(functools.partial(combine, b), tests))
+            for user, number in users:
+                user.operands[number] = term
+    return function
+
+
+def _is_reduction_end(op: ir.Operation) -> bool:
+    return op.name == "linalg.yield" and bool(generic.reduced_dimensions(op.parent.operation))
+
+
+def is_passed_over(b: Builder, x: ir.Value, extreme: ir.Value) -> ir.Value:
+    """Whether a maximum or a minimum is not this operand. If it is NaN, all operands count."""
+    return b.both(b.compare("ne", x, extreme), b.compare("eq", extreme, extreme))
+
+
+class StrongCotangents(Cotangents):
+    ZERO = -0.0
+
+    def partial(
+        self, op: ir.Operation, number: int, t: ir.Value, primal: bodies.Values
+    ) -> ir.Value:
+        b = self.b
+        y, *xs = (primal.get(value, value) for value in (op.result, *walk.operands(op)))
+        if op.name == "arith.select":
+            if SATURATED in op.attributes:
+                # An infinite cotangent can outweigh the slope, as in the logarithm of a sigmoid.
+                return b.select(b.both(xs[0], scalar.isfinite(b, t)), self.ZERO, t)
+            return b.select(xs[0], *((t, self.ZERO) if number == 1 else (self.ZERO, t)))
+        term = super().partial(op, number, t, primal)
+        if term == t:
+            return t
+        is_unused = _is_strong(b, t)
+        if op.name in EXTREMA:
+            is_unused = b.either(is_unused, is_passed_over(b, xs[number], y))
+        return _term(b, term, is_unused)
+
+    def share(
+        self, point: bodies.Point, t: ir.Value, elements: list[ir.Value], primal: bodies.Values
+    ) -> ir.Value:
+        b, term = self.b, primal.get(point.parsed.term, point.parsed.term)
+        is_unused = b.either(_is_strong(b, t), is_passed_over(b, term, point.result(elements)))
+        return _term(b, super().share(point, t, elements, primal), is_unused)
+
+    def reduction(self, work: generic.Generic) -> ir.Value:
+        """A kernel's partial sums start from +0.0, so a second reduction finds the sign."""
+        b = self.b
+        if work.kind is None:
+            return super().reduction(work)
+
+        def counted(t: ir.Value) -> ir.Value:
+            return b.select(_is_strong(b, t), 0, b.like(1, t))
+
+        start = work.init and elementwise.alike(b, counted, work.init)
+        terms = replace(work, body=lambda xs, at: counted(work.body(xs, at)), init=start)
+        total, count = generic.emit(b, work), generic.emit(b, terms)
+        return elementwise.alike(b, lambda t, n: _signed(b, t, b.compare("eq", n, 0)), total, count)
