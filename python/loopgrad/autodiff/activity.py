@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from mlir import ir
 
@@ -14,6 +14,7 @@ from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import info
 
 _Graph = dict[ir.Value, list[ir.Value]]
+_Edges = Callable[[ir.Operation], Iterable[tuple[ir.Value, ir.Value]]]
 _FINAL = ("diff.invoke", "diff.save", "diff.restore")
 
 
@@ -49,13 +50,16 @@ def _reached(graph: _Graph, starts: Iterable[ir.Value]) -> set[ir.Value]:
 
 
 class Flow:
-    """Which floating-point values under a block a change in which others can move."""
+    """Which floating-point values under a block a change in which others can move.
 
-    def __init__(self, block: ir.Block) -> None:
+    `edges` gives the pairs of values that an op connects, to follow only some kinds of change.
+    """
+
+    def __init__(self, block: ir.Block, edges: _Edges = flows) -> None:
         self._later: _Graph = defaultdict(list)
         self._earlier: _Graph = defaultdict(list)
         self.code = list(walk.nested(block))
-        for x, y in (pair for op in self.code for pair in flows(op)):
+        for x, y in (pair for op in self.code for pair in edges(op)):
             self.connect(x, y)
 
     def connect(self, x: ir.Value, y: ir.Value) -> None:

@@ -17,6 +17,7 @@ from loopgrad.autodiff import finite
 from loopgrad.autodiff.careful.runtime_activity import hold_flat_values
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.derive import derive
+from loopgrad.autodiff.kinks import smoothing
 from loopgrad.autodiff.replay import budgets, reversal
 from loopgrad.autodiff.replay.waiting import can_wait
 from loopgrad.hardware import detect
@@ -130,6 +131,7 @@ class Expander:
         """A simplified copy of an op's callee, with only composites in it, ready to transform.
 
         Checkpoints are inlined unless `checkpoints`. Without `budgets`, requests become tapes.
+        In a function that is to be differentiated, kinks that cancel are smoothed.
         """
         function = self.copy(self.expanded_callee(op), op)
 
@@ -146,6 +148,8 @@ class Expander:
                     lower(function, each)
             self.expand(function)
         simplify(function)
+        if op.name in (*traits.REQUESTS, "diff.taylor"):
+            smoothing.smooth(function, walk.integers(op, "wrt"))
         return function
 
     def with_tapes(self, op: ir.Operation) -> ir.Operation:

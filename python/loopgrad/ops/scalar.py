@@ -225,14 +225,19 @@ def hypot(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
     far = 2.0 ** (600 if element_of(x) == "f64" else 90)
     edge = 2.0 ** (500 if element_of(x) == "f64" else 50)
     larger = b.arith("maxnumf", absolute(b, x), absolute(b, y))
-    scale = b.select(b.compare("lt", larger, 1 / edge), far, b.like(1, x))
+    # Zero is not scaled, or the second derivative of its square would overflow.
+    is_tiny = b.both(b.compare("lt", larger, 1 / edge), b.compare("gt", larger, 0))
+    scale = b.select(is_tiny, far, b.like(1, x))
     scale = b.select(b.compare("gt", larger, edge), 1 / far, scale)
     squares = add(b, *(_square(b, multiply(b, side, scale)) for side in (x, y)))
     return b.select(isinf(b, larger), math.inf, divide(b, safe_root(b, squares), scale))
 
 
 def safe_root(b: Builder, x: ir.Value) -> ir.Value:
-    """The square root of a sum of squares. At zero its derivative is 0 (a subgradient), not NaN."""
+    """The square root of a sum of squares. At zero its derivative is 0 (a subgradient), not NaN.
+
+    `autodiff.kinks.roots` recognizes this form.
+    """
     zero = b.compare("eq", x, 0)
     return b.select(zero, 0, b.value("math.sqrt", [b.select(zero, 1, x)]))
 

@@ -30,6 +30,8 @@ from loopgrad.frontend.values import (
 )
 from loopgrad.ops import bits, elementwise
 
+_SINC_TERMS = 10  # They give the derivatives at zero up to order 21.
+
 
 @provides(np.where)
 def where(condition: Any, *choices: Any) -> Any:
@@ -89,8 +91,11 @@ def _fix(x: Any) -> Any:
 def _sinc(x: Any) -> Any:
     angle = math.pi * inexact(x)
     # Near zero the quotient's derivatives cancel to noise, and those of the series do not.
-    near, square = abs(angle) < 0.05, angle * angle
-    series = 1 - square / 6 * (1 - square / 20 * (1 - square / 42 * (1 - square / 72)))
+    near = abs(angle) < 1
+    small = where(near, angle, 0)
+    square, series = small * small, 1
+    for k in range(_SINC_TERMS, 0, -1):
+        series = 1 - square * series * (1 / (2 * k * (2 * k + 1)))
     safe = where(near, 1, angle)
     return where(near, series, np.sin(safe) / safe)[()]
 

@@ -1,0 +1,191 @@
+"""Deciding whether the kinks in a formula cancel, as those of the stable softplus do.
+
+A *switch* is a quantity whose sign decides a piece: the operand of `abs`, or the difference that a
+maximum or a comparison looks at. With the side of each switch fixed, a formula is analytic. It is
+smooth across a switch if the pieces for both sides are one function, and two analytic functions
+that agree at random points are the same (identity testing). The points come from a fixed seed.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from mlir import ir
+
+_Samples = np.ndarray[Any, np.dtype[np.float64]]
+
+_SAMPLES, _WITNESSES = 64, 4
+_TOLERANCE = 1e-6  # Constants such as 0.1 and 10 are each other's inverse only up to rounding.
+_NOISE = 1e-13
+
+_NAMES = {name: name for name in "exp exp2 expm1 log log2 log10 log1p sqrt".split()}
+_NAMES |= {name: name for name in "sin cos sinh cosh tanh".split()} | {"powf": "power"}
+ANALYTIC: dict[str, Callable[..., Any]] = {
+    **{f"math.{name}": getattr(np, ufunc) for name, ufunc in _NAMES.items()},
+    **dict.fromkeys(("arith.extf", "arith.truncf", "arith.uitofp"), np.positive),
+    "arith.addf": np.add,
+    "arith.subf": np.subtract,
+    "arith.mulf": np.multiply,
+    "arith.andi": np.minimum,
+    "arith.ori": np.maximum,
+    "arith.divf": np.divide,
+    "arith.negf": np.negative,
+    "arith.select": np.where,
+}
+MAXIMA, MINIMA = ("arith.maximumf", "arith.maxnumf"), ("arith.minimumf", "arith.minnumf")
+KINKS = ("math.absf", *MAXIMA, *MINIMA)
+ORDERINGS = "gt", "ge", "lt", "le"
+
+
+@dataclass(eq=False)
+class Term:
+    """One number in a formula. Without a `name`, it is a constant or an unknown."""
+
+    name: str | None = None
+    """That of an op, one of `ORDERINGS`, or "sum" for its one operand summed over `key`."""
+    operands: Sequence[Term] = ()
+    op: ir.Operation | None = None
+    key: object = None
+    constant: float | None = None
+    is_boolean: bool = False
+    through: list[ir.Operation] = field(default_factory=list)
+    """The ops that hand on or hold its value."""
+
+
+class _State(enum.Enum):
+    CONSTANT = "does not depend on the switch's side"
+    KINKED = "differs between the sides"
+    SMOOTH = "depends on kinks that cancel"
+
+
+class _Switch(NamedTuple):
+    values: _Samples
+    sides: _Samples
+    """The side that each sample takes, as 1 or -1. It need not be the sign of the value."""
+
+
+class Smoothing(NamedTuple):
+    """How to rewrite a formula that is smooth across a switch."""
+
+    sides: dict[ir.Operation, bool]
+    """For each kink, whether a tie must count as a positive value of its own switch."""
+    terms: list[Term]
+    """The terms that depend on those kinks."""
+
+
+def _is_multiple(values: _Samples, of: _Samples) -> int:
+    """The sign of the constant ratio between two switches, or 0 if there is none."""
+    ratios = (values / of)[np.isfinite(values / of)]
+    if len(ratios) < _WITNESSES or not np.allclose(ratios, ratios[0], rtol=_TOLERANCE, atol=0):
+        return 0
+    return int(np.sign(ratios[0]))
+
+
+class Formula:
+    def __init__(self, root: Term) -> None:
+        self._random = np.random.default_rng(0)
+        self._values: dict[Term, _Samples] = {}
+        """Each term comes after its operands."""
+        self._switches: list[_Switch] = []
+        self._switch_of: dict[Term, tuple[int, int]] = {}
+        """The number of a term's switch, and -1 if the term looks at its negative."""
+        self._weights: dict[object, _Samples] = {}
+        self._root = root
+        with np.errstate(all="ignore"):
+            self._sample(root)
+
+    def _signs(self) -> _Samples:
+        return self._random.choice([-1.0, 1.0], _SAMPLES)
+
+    def _unknown(self) -> _Samples:
+        """Half of the samples are positive throughout, for the sake of roots and logarithms."""
+        sizes = 10 ** self._random.uniform(-1.5, 0.3, _SAMPLES)
+        return np.where(np.arange(_SAMPLES) % 2, sizes, sizes * self._signs())
+
+    def _find_switch(self, values: _Samples) -> tuple[int, int]:
+        for number, switch in enumerate(self._switches):
+            if sign := _is_multiple(values, switch.values):
+                return number, sign
+        self._switches.append(_Switch(values, self._signs()))
+        return len(self._switches) - 1, 1
+
+    def _sample(self, term: Term) -> _Samples:
+        if term not in self._values:
+            given = list(map(self._sample, term.operands))
+            if term.name in (*KINKS, *ORDERINGS):
+                self._switch_of[term] = self._find_switch(given[0] - sum(given[1:]))
+            elif term.name == "sum" and term.key not in self._weights:
+                self._weights[term.key] = self._unknown()
+            if term.name is not None:
+                found = self._apply(term, given)
+            elif term.constant is not None:
+                found = np.full(_SAMPLES, float(term.constant))
+            else:
+                found = (self._signs() + 1) / 2 if term.is_boolean else self._unknown()
+            self._values[term] = found
+        return self._values[term]
+
+    def _apply(self, term: Term, given: Sequence[_Samples], flipped: int | None = None) -> Any:
+        """A term from its operands, with one switch on the other side."""
+        if term.name == "sum":  # All that matters is that it is linear.
+            return self._weights[term.key] * given[0]
+        if term.name in ANALYTIC:
+            return ANALYTIC[term.name](*given)
+        number, sign = self._switch_of[term]
+        sides = self._switches[number].sides * (-sign if number == flipped else sign)
+        if term.name == "math.absf":
+            return sides * given[0]
+        if term.name in ORDERINGS:
+            return (1 + sides if term.name in ("gt", "ge") else 1 - sides) / 2
+        return np.where((sides > 0) == (term.name in MAXIMA), *given)
+
+    def _cancels(self, term: Term, other: dict[Term, _Samples], kinked: Term) -> bool:
+        """Whether a term is the same on both sides, although its operand `kinked` is not.
+
+        The change is measured against what that operand alone would cause, so that a small kink
+        beside a large value does not pass for none.
+        """
+        given = [self._values[x] for x in term.operands]
+        exponent = term.operands[-1].constant if term.name == "math.powf" else None
+        if term.name in ("math.cos", "math.cosh") or (exponent is not None and exponent % 2 == 0):
+            change, effect = abs(given[0] + other[kinked]), abs(given[0])
+        else:
+            alone = [*given]
+            alone[term.operands.index(kinked)] = other[kinked]
+            change, effect = (
+                abs(x - self._values[term]) for x in (other[term], self._apply(term, alone))
+            )
+        noise = _NOISE * (abs(self._values[term]) + sum(map(abs, given)))
+        valid = np.isfinite(change + effect + noise)
+        agrees = np.all(change <= _TOLERANCE * effect + noise, where=valid)
+        return bool(agrees and np.sum(valid & (_TOLERANCE * effect > noise)) >= _WITNESSES)
+
+    def _across(self, number: int) -> Smoothing | None:
+        own = {term: sign for term, (k, sign) in self._switch_of.items() if k == number}
+        other, states = dict(self._values), dict.fromkeys(self._values, _State.CONSTANT)
+        for term in self._values:
+            moving = [x for x in term.operands if states[x] != _State.CONSTANT]
+            if term in own or moving:
+                other[term] = self._apply(term, [other[x] for x in term.operands], number)
+                kinked = [x for x in moving if states[x] == _State.KINKED]
+                remains = term in own or (kinked and not self._cancels(term, other, kinked[0]))
+                states[term] = _State.KINKED if remains else _State.SMOOTH
+        # The kinks must take the side that the comparisons take at a tie, since those stay.
+        taken = {(x.name in ("ge", "lt")) == (own[x] > 0) for x in own if x.name in ORDERINGS}
+        # A selection on the switch shows each of its operands only one side.
+        is_guarded = self._root.name == "arith.select" and self._root.operands[0] in own
+        if not (states[self._root] == _State.SMOOTH or is_guarded) or len(taken) > 1:
+            return None
+        side = taken != {False}
+        sides = {x.op: side == (sign > 0) for x, sign in own.items() if x.name in KINKS}
+        return Smoothing(sides, [x for x, state in states.items() if state != _State.CONSTANT])
+
+    def smoothings(self) -> list[Smoothing]:
+        """One for each switch that has kinks, if they cancel."""
+        numbers = {k for term, (k, _) in self._switch_of.items() if term.name in KINKS}
+        with np.errstate(all="ignore"):
+            return [found for k in sorted(numbers) if (found := self._across(k)) is not None]

@@ -1,0 +1,159 @@
+"""Finding absolute values and square roots, and the places where they are squared."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Set
+from typing import NamedTuple, TypeAlias
+
+from mlir import ir
+
+from loopgrad.autodiff.activity import Flow
+from loopgrad.autodiff.kinks import elements
+from loopgrad.autodiff.kinks.elements import Element
+from loopgrad.ir import control, generic, walk
+from loopgrad.ir.types import is_tensor
+
+SCALING = {
+    "arith.mulf": (0, 1),
+    **dict.fromkeys(("arith.divf", "arith.negf", "arith.extf", "arith.truncf"), (0,)),
+}
+"""For each op, the operands that are factors of its result."""
+EXTREMA = "arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf"
+EVEN = "math.cos", "math.cosh"
+_PASSED_ON = SCALING | dict.fromkeys(EXTREMA, (0, 1)) | {"arith.select": (1, 2), "math.absf": (0,)}
+_DEEPEST = 5  # How many ops back a factor is looked for.
+
+
+class Product(NamedTuple):
+    """An op of `SCALING`, with the products that its operands are in turn."""
+
+    op: ir.Operation
+    parts: list[Factor]
+
+
+Factor: TypeAlias = "Product | Element"
+
+
+def leaves(factor: Factor, *, divisors: bool) -> Iterator[Element]:
+    if isinstance(factor, Element):
+        yield factor
+        return
+    for number, part in enumerate(factor.parts):
+        if divisors or number in SCALING[factor.op.name]:
+            yield from leaves(part, divisors=divisors)
+
+
+def _is_readable(element: Element, user: ir.Operation) -> bool:
+    return elements.generic_of(element.value) is None or walk.block_of(element.value) == user.block
+
+
+def _factor(element: Element, user: ir.Operation, depth: int) -> Factor:
+    """An element as a product of others that the op `user` can read."""
+    value, point = elements.origin(element)
+    op = walk.definer(value)
+    if depth and op is not None and op.name in SCALING and not is_tensor(value):
+        parts = [
+            _factor(elements.at(x, point), user, depth - 1 if k in SCALING[op.name] else 0)
+            for k, x in enumerate(walk.operands(op))
+        ]
+        found = Product(op, parts)
+        if all(_is_readable(leaf, user) for leaf in leaves(found, divisors=True)):
+            return found
+    while (before := elements.earlier(element)) is not None and _is_readable(before, user):
+        element = before
+    return element
+
+
+def _guarded_radicand(select: Element) -> Element | None:
+    """The `q` in `where(q == 0, 0, sqrt(q))`, which is how `ops.scalar.safe_root` writes a root.
+
+    The root's operand may have the same guard, and `q > 0` will do for a sum of squares.
+    """
+    condition, *sides = elements.operands(select, "arith.select")
+    compared = elements.operands(condition, "arith.cmpf")
+    if not compared or elements.constant(compared[1]) != 0:
+        return None
+    test, q = elements.predicate(elements.origin(condition).value.owner.operation), compared[0]
+    if test not in ("eq", "ne") and not (test in ("le", "gt") and elements.is_sum_of_squares(q)):
+        return None
+    nonzero = int(test in ("eq", "le"))
+    inner = elements.operands(sides[nonzero], "math.sqrt")
+    if not inner or elements.constant(sides[1 - nonzero]) != 0:
+        return None
+    guard = elements.operands(inner[0], "arith.select")
+    if guard and elements.origin(guard[0]) == elements.origin(condition):
+        inner = [guard[1 + nonzero]]
+    return q if elements.origin(inner[0]) == elements.origin(q) else None
+
+
+def _radicand(op: ir.Operation) -> Element | None:
+    """What an op's result is the square root of, if that may be zero."""
+    point = elements.own_point(op)
+    if op.name == "arith.select":
+        found = _guarded_radicand(Element(op.result, point))
+        return found if found is not None and _is_readable(found, op) else None
+    q, *exponent = (elements.at(x, point) for x in walk.operands(op))
+    is_shifted = any((elements.constant(x) or 0) > 0 for x in elements.operands(q, "arith.addf"))
+    return None if is_shifted or (exponent and elements.constant(exponent[0]) != 0.5) else q
+
+
+def _passes(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
+    """The pairs of values such that the second is the first, or a multiple of it."""
+    name = op.name
+    if name in control.STRUCTURED:
+        for lane in control.lanes(op):
+            yield from ((s.operands[k], t) for s, k in lane.sources for t in lane.targets)
+    elif name == "linalg.generic":
+        block = walk.body(op)
+        yield from zip(walk.operands(op)[:-1], walk.arguments(block), strict=False)
+        if not generic.reduced_dimensions(op):
+            yield walk.terminator(block).operands[0], op.result
+    elif name in _PASSED_ON:
+        yield from ((op.operands[k], op.result) for k in _PASSED_ON[name])
+    elif name.startswith("tensor."):
+        yield from ((x, op.result) for x in walk.operands(op))
+
+
+class Roots:
+    """The roots in a function, where they go, and the ops that square them."""
+
+    def __init__(self, entry: ir.Block, active: Set[ir.Value]) -> None:
+        def find(*names: str) -> list[ir.Operation]:
+            return [op for op in walk.find(entry, *names) if op.result in active]
+
+        found = (
+            (op.result, _radicand(op)) for op in find("math.sqrt", "math.powf", "arith.select")
+        )
+        self.radicands = {root: q for root, q in found if q is not None}
+        self.squares: dict[ir.Value, Factor] = {}
+        """For a product, its factors. For a power or an even function, its argument."""
+        self.needed: set[ir.Value] = set()
+        """The values by which a root gets to a square."""
+        starts = [*self.radicands, *(op.result for op in find("math.absf"))]
+        if not starts:
+            return
+        flow = Flow(entry, lambda op: (x for x in _passes(op) if x[1] not in self.radicands))
+        self._rooted = flow.after(starts)
+        self.rounded = flow.after(self.radicands)
+        """Those whose square is not exactly what it is replaced by, as that of `abs` is."""
+        squared = []
+        for op in find("arith.mulf", "math.powf", *EVEN):
+            if (factor := self._squared_by(op)) is not None:
+                self.squares[op.result] = factor
+                squared += [leaf.value for leaf in leaves(factor, divisors=False)]
+        self.needed = self._rooted & flow.before(squared)
+
+    def _squared_by(self, op: ir.Operation) -> Factor | None:
+        point, given = elements.own_point(op), walk.operands(op)
+        if op.name == "arith.mulf":
+            if not self._rooted.issuperset(given):
+                return None
+            product = _factor(Element(op.result, point), op, _DEEPEST)
+            counts = Counter(x for x in leaves(product, divisors=False) if x.value in self._rooted)
+            return product if max(counts.values(), default=0) > 1 else None
+        if given[0] not in (self.rounded if op.name in EVEN else self._rooted):
+            return None
+        exponent = elements.constant(elements.at(given[1], point)) if given[1:] else None
+        is_even = exponent is None or (exponent > 0 and exponent % 2 == 0)
+        return elements.at(given[0], point) if is_even else None
