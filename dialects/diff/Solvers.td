@@ -1,4 +1,4 @@
-// Loops whose derivatives need neither a tape nor a replay.
+// Loops and solvers whose derivatives need neither a tape nor a replay.
 
 def Diff_FixedPointOp : Diff_CallOp<"fixed_point"> {
   let summary = "The state that a function maps to itself, differentiated implicitly";
@@ -75,4 +75,54 @@ def Diff_UndoOp : Diff_CallOp<"undo"> {
     $callee `(` $inputs `)` `inverse` $inverse attr-dict `:` functional-type($inputs, $outputs)
   }];
   let hasVerifier = 1;
+}
+
+def Diff_RootOp : Diff_CallOp<"root"> {
+  let summary = "A known zero of a function, differentiated implicitly";
+  let description = [{
+    The callee takes a point and then parameters, and gives a residual with the point's types and
+    extents. `inputs` holds a point where that is zero, then the parameters. The results are the
+    same point, with the derivatives by the parameters that the implicit function theorem gives.
+
+    Each derivative is a `diff.linear_solve` with the callee's Jacobian. `solver` takes a right
+    side and then `inputs`, and solves that system. Reverse mode transposes `solver` if it is linear
+    in the right side. Otherwise it runs `transposed`, which has the same type, and checks the
+    residual of the result.
+
+    ```mlir
+    %x = diff.root @residual(%found, %a) solver @divide transposed @divide : (f64, f64) -> f64
+    ```
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$callee, FlatSymbolRefAttr:$solver,
+                       FlatSymbolRefAttr:$transposed, Variadic<AnyType>:$inputs);
+  let assemblyFormat = [{
+    $callee `(` $inputs `)` `solver` $solver `transposed` $transposed attr-dict
+    `:` functional-type($inputs, $outputs)
+  }];
+}
+
+def Diff_LinearSolveOp : Diff_CallOp<"linear_solve", [AttrSizedOperandSegments]> {
+  let summary = "The vector that a linear function maps to a given one, differentiated implicitly";
+  let description = [{
+    The callee takes a vector and then parameters, is linear in the vector, and gives one with the
+    same types and extents. `inputs` holds the right side and then the parameters. The results are
+    those of `solver` on `inputs`: the solution, then any auxiliary values, which have no
+    derivative. `transposed` does the same for the callee's transpose. Without it, reverse mode is
+    an error.
+
+    Each derivative is one more `diff.linear_solve`, so no solver is differentiated. Such an op has
+    a `size`. Its right side is scaled by a power of two to about that largest magnitude, to suit a
+    solver with an absolute tolerance, and a right side of zero gives zero without a solve.
+
+    ```mlir
+    %x = diff.linear_solve @product(%b, %a) solver @divide transposed @divide : (f64, f64) -> f64
+    ```
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$callee, FlatSymbolRefAttr:$solver,
+                       OptionalAttr<FlatSymbolRefAttr>:$transposed, Variadic<AnyType>:$inputs,
+                       Optional<F64>:$size);
+  let assemblyFormat = [{
+    $callee `(` $inputs `)` `solver` $solver (`transposed` $transposed^)? (`size` $size^)? attr-dict
+    `:` functional-type($inputs, $outputs)
+  }];
 }

@@ -57,3 +57,49 @@ LogicalResult UndoOp::verifySymbolUses(SymbolTableCollection &symbols) {
   return success(succeeded(verifyStep(*this, getCalleeAttr(), symbols)) &&
                  succeeded(verifyStep(*this, getInverseAttr(), symbols)));
 }
+
+/// Checks that `vector` is floating-point values, which the inputs start with.
+static LogicalResult verifyVector(Operation *op, TypeRange inputs, TypeRange vector) {
+  auto holdsFloats = [](Type type) { return isa<FloatType>(getElementTypeOrSelf(type)); };
+  if (vector.empty() || !llvm::all_of(vector, holdsFloats))
+    return op->emitOpError() << "needs a callee that gives floating-point values, and nothing else";
+  if (!llvm::equal(inputs.take_front(vector.size()), vector))
+    return op->emitOpError() << "needs inputs that start with the types of its callee's results";
+  return success();
+}
+
+LogicalResult RootOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (failed(verifyStep(*this, getCalleeAttr(), symbols)) ||
+      failed(verifyVector(*this, getInputs().getTypes(), getResultTypes())))
+    return failure();
+  SmallVector<Type> arguments(getResultTypes());
+  llvm::append_range(arguments, getInputs().getTypes());
+  for (FlatSymbolRefAttr name : {getSolverAttr(), getTransposedAttr()})
+    if (failed(verifySignature(*this, name, symbols, arguments, getResultTypes())))
+      return failure();
+  return success();
+}
+
+LogicalResult LinearSolveOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  FailureOr<FunctionType> product = signatureOf(*this, getCalleeAttr(), symbols);
+  if (failed(product))
+    return failure();
+  TypeRange inputs = getInputs().getTypes(), vector = product->getResults();
+  if (failed(verifySignature(*this, getCalleeAttr(), symbols, inputs, vector)) ||
+      failed(verifyVector(*this, inputs, vector)) ||
+      failed(verifyStep(*this, getSolverAttr(), symbols)))
+    return failure();
+  for (FlatSymbolRefAttr name : {getSolverAttr(), getTransposedAttr()}) {
+    if (!name)
+      continue;
+    FailureOr<FunctionType> solver = signatureOf(*this, name, symbols);
+    if (failed(solver))
+      return failure();
+    SmallVector<Type> results(vector);
+    if (solver->getNumResults() > vector.size())
+      llvm::append_range(results, solver->getResults().drop_front(vector.size()));
+    if (failed(verifySignature(*this, name, symbols, inputs, results)))
+      return failure();
+  }
+  return success();
+}

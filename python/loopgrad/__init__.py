@@ -17,7 +17,7 @@ from loopgrad._api.custom_rules import custom_jvp, custom_vjp
 from loopgrad._api.devices import to_device
 from loopgrad._api.mapping import hessian, jacobian, vmap
 from loopgrad._api.models import from_onnx
-from loopgrad._api.solvers import fixed_point, reversible
+from loopgrad._api.solvers import custom_linear_solve, custom_root, fixed_point, reversible
 from loopgrad._api.taylor import taylor
 from loopgrad._api.tuning import kernels, pin, tune, unpin
 from loopgrad._compiled import Compiled, Lowered
@@ -57,6 +57,8 @@ __all__ = [
     "checkpoint",
     "clip_gradient",
     "custom_jvp",
+    "custom_linear_solve",
+    "custom_root",
     "custom_vjp",
     "fixed_point",
     "from_mlir",

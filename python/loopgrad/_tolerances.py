@@ -36,12 +36,20 @@ def out_of_steps(solve: str) -> str:
     )
 
 
+def bad_vector(name: str) -> str:
+    return f"{name} must be numbers and arrays, alone or in tuples, lists and dicts"
+
+
+def needs_pair(role: str) -> str:
+    return f"with has_aux, {role} must return a pair of the solution and the auxiliary data"
+
+
 def changes_nesting(role: str) -> str:
-    return f"{role} must return a state that is nested as the one that it takes"
+    return f"{role} must return a value that is nested as the one that it takes"
 
 
 def changes_shape(role: str, old: object, new: object) -> str:
-    return f"{role} turns a part of the state with shape {old} into one with shape {new}"
+    return f"{role} turns a value with shape {old} into one with shape {new}"
 
 
 def is_nested_alike(old: Any, new: Any) -> bool:
@@ -80,6 +88,31 @@ def differs(x: Any, y: Any) -> Any:
 
 def _largest(numbers: Iterable[Any]) -> Any:
     return functools.reduce(np.maximum, numbers, _ZERO)
+
+
+def largest_size(leaves: Iterable[Any]) -> Any:
+    return _largest(map(size, leaves))
+
+
+def scaling(largest: Any, wanted: Any, dtypes: Iterable[np.dtype[Any]]) -> Any:
+    """The power of two that takes `largest` closest to `wanted`, and that all the types hold."""
+    limit = min(finfo(each).maxexp for each in dtypes) - 2
+    exponent = np.floor(np.log2(wanted) - np.log2(largest) + 0.5)
+    return np.exp2(np.minimum(np.maximum(exponent, -limit), limit))
+
+
+def misses_transpose(right: Sequence[Any], transposed: Sequence[Any], plain: Sequence[Any]) -> Any:
+    """Whether `v` fails to solve `Jᵀv = right`, given the products `Jᵀv` and `Jv`.
+
+    The solver's tolerance is not known. So `v` fails if it is far off, or if it solves the system
+    that is not transposed much better.
+    """
+    wanted, other = (
+        largest_size(y - x for x, y in zip(right, products, strict=True))
+        for products in (transposed, plain)
+    )
+    whole, eps = largest_size(right), _epsilon(x.dtype for x in right)
+    return (wanted > 0.1 * whole) | (wanted > np.maximum(10 * other, eps**0.5 * whole))
 
 
 def _tiny(x: Any) -> float:

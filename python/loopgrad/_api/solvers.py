@@ -1,4 +1,4 @@
-"""Loops whose derivatives need neither a tape nor a replay, and how they run uncompiled."""
+"""Loops and solvers whose derivatives need no tape and no replay, and how they run uncompiled."""
 
 from __future__ import annotations
 
@@ -19,17 +19,15 @@ def _copy(tree: Any) -> Any:
     return _tree.map_leaves(lambda x: x.copy() if isinstance(x, np.ndarray) else x, tree)
 
 
-def _arrays(state: Any) -> list[Any]:
+def _arrays(state: Any, problem: str = _tolerances.BAD_STATE) -> list[Any]:
     leaves = [leaf for leaf in _tree.leaves(state) if leaf is not None]
     if not leaves or not all(isinstance(x, np.ndarray | np.bool_ | numbers.Real) for x in leaves):
-        raise TypeError(_tolerances.BAD_STATE)
+        raise TypeError(problem)
     return [np.asarray(leaf) for leaf in leaves]
 
 
 def _follow(old: Any, new: Any) -> Any:
     """A leaf of the next state, in a type that also holds the last one."""
-    if np.shape(old) != np.shape(new):
-        raise ValueError(_tolerances.changes_shape("the step", np.shape(old), np.shape(new)))
     if old is None:
         return None
     _arrays(new)
@@ -39,10 +37,19 @@ def _follow(old: Any, new: Any) -> Any:
     return found[()] if hasattr(old, "dtype") or hasattr(new, "dtype") else found.item()
 
 
+def _check_follows(old: Any, new: Any, role: str) -> None:
+    def check_shape(x: Any, y: Any) -> None:
+        if np.shape(x) != np.shape(y):
+            raise ValueError(_tolerances.changes_shape(role, np.shape(x), np.shape(y)))
+
+    if not _tolerances.is_nested_alike(old, new):
+        raise ValueError(_tolerances.changes_nesting(role))
+    _tree.map_leaves(check_shape, old, new)
+
+
 def _apply(step: Callable[..., Any], state: Any, params: tuple[Any, ...]) -> Any:
     found = step(_copy(state), *_copy(params))
-    if not _tolerances.is_nested_alike(state, found):
-        raise ValueError(_tolerances.changes_nesting("the step"))
+    _check_follows(state, found, "the step")
     return _tree.map_leaves(_follow, state, found)
 
 
@@ -125,3 +132,62 @@ def reversible(
     for _ in range(n):
         state = _apply(step, state, params)
     return _copy(state)
+
+
+def _call_solver(
+    solve: Callable[..., Any], function: Callable[..., Any], given: Any, name: str, has_aux: bool
+) -> Any:
+    """Run the user's solver uncompiled, with the checks that compiled code makes."""
+    _arrays(given, _tolerances.bad_vector(name))
+    found = solve(function, _copy(given))
+    if has_aux and not (isinstance(found, tuple | list) and len(found) == 2):
+        raise TypeError(_tolerances.needs_pair("solve"))
+    _check_follows(given, found[0] if has_aux else found, "solve")
+    return _copy(tuple(found) if has_aux else found)
+
+
+@native
+def custom_root(
+    f: Callable[[Any], Any],
+    initial_guess: Any,
+    solve: Callable[..., Any],
+    tangent_solve: Callable[..., Any],
+    has_aux: bool = False,
+) -> Any:
+    """`solve(f, initial_guess)`, which must be an `x` with `f(x) == 0`. It works uncompiled too.
+
+    It is differentiated implicitly, by what `f` captures, and `solve` is never differentiated.
+    `tangent_solve(g, y)` gives the `v` with `g(v) == y`, where `g` multiplies by the Jacobian of
+    `f` at `x`; for a scalar it is `y / g(1.0)`. With `has_aux`, `solve` and this function return
+    `(x, aux)`, and `aux` has no derivative.
+    """
+    for each in f, solve, tangent_solve:
+        check_callable(each)
+    if tracing.call is not None:
+        program = solvers.Root(f, solve, tangent_solve, bool(has_aux))
+        return tracing.call(program, (initial_guess,), {})
+    return _call_solver(solve, f, initial_guess, "initial_guess", has_aux)
+
+
+@native
+def custom_linear_solve(
+    matvec: Callable[[Any], Any],
+    b: Any,
+    solve: Callable[..., Any],
+    transpose_solve: Callable[..., Any] | None = None,
+    symmetric: bool = False,
+    has_aux: bool = False,
+) -> Any:
+    """`solve(matvec, b)`, which must be the `x` with `matvec(x) == b`. It works uncompiled too.
+
+    `matvec` must be linear. Each derivative, by `b` and by what `matvec` captures, is another call
+    of a solver, and no solver is differentiated. Reverse mode needs `transpose_solve(vecmat, y)`,
+    which gets the transpose of `matvec`; with `symmetric`, `solve` is the default. With `has_aux`,
+    both solvers and this function return `(x, aux)`, and `aux` has no derivative.
+    """
+    for each in matvec, solve, solve if transpose_solve is None else transpose_solve:
+        check_callable(each)
+    if tracing.call is not None:
+        flags = bool(symmetric), bool(has_aux)
+        return tracing.call(solvers.LinearSolve(matvec, solve, transpose_solve, *flags), (b,), {})
+    return _call_solver(solve, matvec, b, "b", has_aux)

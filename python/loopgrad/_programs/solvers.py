@@ -1,4 +1,4 @@
-"""The calls of `fixed_point` and `reversible`."""
+"""The calls of `fixed_point`, `reversible`, `custom_root` and `custom_linear_solve`."""
 
 from __future__ import annotations
 
@@ -20,3 +20,24 @@ class Reversible(NamedTuple):
 
     function: Any
     inverse: Any
+
+
+@Program.register
+class Root(NamedTuple):
+    """Takes the first guess."""
+
+    function: Any
+    solve: Any
+    tangent_solve: Any
+    has_aux: bool
+
+
+@Program.register
+class LinearSolve(NamedTuple):
+    """Takes the right side."""
+
+    function: Any
+    solve: Any
+    transpose_solve: Any
+    symmetric: bool
+    has_aux: bool

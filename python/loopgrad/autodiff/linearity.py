@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from mlir import ir
 
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.expander import EXPANSIONS, Expander, lower
 from loopgrad.errors import CompileError
-from loopgrad.ir import control, functions, walk
+from loopgrad.ir import control, functions, linear_solves, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import InvalidIR, in_own_pipeline, span_of
-from loopgrad.ir.types import info, shape_of
+from loopgrad.ir.types import info, integers_attr, shape_of
 from loopgrad.ops import elementwise, reduce
 
 _Edges = dict[ir.Value, list[ir.Value]]
@@ -48,6 +48,9 @@ def _dependences(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
         block = walk.body(op)
         yield from zip(walk.operands(op), walk.arguments(block), strict=True)
         yield walk.terminator(block).operands[0], op.result
+    elif op.name == linear_solves.NAME:  # Its size only steers the rounding.
+        solve = linear_solves.parse(op)
+        yield from ((x, y) for x in (*solve.right, *solve.params) for y in walk.results(op))
     elif op.name != "tensor.dim":
         yield from ((x, y) for x in walk.operands(op) for y in walk.results(op))
 
@@ -80,7 +83,11 @@ class _Analysis:
         self._inputs = [self.entry.arguments[k] for k in wrt]
         self.moving = _spread(self._later, self._inputs)
 
-    def _is_linear(self, op: ir.Operation) -> bool:
+    def _is_linear(self, op: ir.Operation, between: set[ir.Value]) -> bool:
+        if op.name == linear_solves.NAME:
+            solve = linear_solves.parse(op)
+            aux = walk.results(op)[len(solve.right) :]
+            return self.moving.isdisjoint(solve.params) and between.isdisjoint(aux)
         if op.name == "arith.mulf":
             return not self.moving.issuperset(walk.operands(op))
         return op.operands[1] not in self.moving if op.name == "arith.divf" else _is_additive(op)
@@ -88,7 +95,7 @@ class _Analysis:
     def first_nonlinear(self) -> ir.Operation | None:
         between = self.moving & _spread(self._earlier, self.outputs)
         found = (op for op in self.code if not between.isdisjoint(walk.results(op)))
-        return next((op for op in found if not self._is_linear(op)), None)
+        return next((op for op in found if not self._is_linear(op, between)), None)
 
     def with_offsets(self) -> list[ir.Value]:
         """The results that may not be zero when the inputs are."""
@@ -96,11 +103,15 @@ class _Analysis:
         def is_source(op: ir.Operation) -> bool:
             if op.name == "arith.constant":
                 return walk.constant(op.result) != 0
-            return not (_is_additive(op) or op.name in ("arith.mulf", "arith.divf"))
+            return not (
+                _is_additive(op) or op.name in ("arith.mulf", "arith.divf", linear_solves.NAME)
+            )
 
         def enters(value: ir.Value, found: set[ir.Value]) -> bool:
             if (product := walk.definer(value, "arith.mulf")) is not None:
                 return found.issuperset(walk.operands(product))
+            if (solve := walk.definer(value, linear_solves.NAME)) is not None:
+                return not found.isdisjoint(linear_solves.parse(solve).right)
             quotient = walk.definer(value, "arith.divf")
             return info(value).is_float if quotient is None else quotient.operands[0] in found
 
@@ -120,21 +131,57 @@ def _check_zero(b: Builder, value: ir.Value) -> None:
     b.check(b.negate(off), ValueError, problem)
 
 
-def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
+def _skip_at_zero(function: ir.Operation, op: ir.Operation) -> None:
+    """Make a linear solve one of a derivative, which does not give zero to the user's solver."""
+    if (solve := linear_solves.parse(op)).size is None:
+        with Builder(walk.body(function), function.location) as b, b.before(op):
+            b.replace(op, solve._replace(size=b.constant(1, "f64")).emit(b))
+
+
+def _opened(expander: Expander, op: ir.Operation) -> ir.Operation:
+    """The callee of a diff.linear, whose inputs reach no composites other than linear solves."""
     while True:
         function = expander.opened(op, budgets=False)
-        analysis = _Analysis(function, walk.integers(op, "wrt"))
-        # The rule of a linear function calls that function, so transposing by rules would not end.
+        moving = _Analysis(function, walk.integers(op, "wrt")).moving
         reached = [
             each
             for each in functions.calls(function)
-            if each.name in COMPOSITES and not analysis.moving.isdisjoint(walk.operands(each))
+            if each.name in COMPOSITES and not moving.isdisjoint(walk.operands(each))
         ]
-        if not reached:
-            break
-        for each in reached:
+        # The rule of a linear function calls that function, so transposing by rules would not end.
+        others = [each for each in reached if each.name != linear_solves.NAME]
+        if not others:
+            for each in reached:
+                _skip_at_zero(function, each)
+            return function
+        for each in others:
             lower(function, each)
         op.attributes["callee"] = functions.symbol(function)
+
+
+def if_linear(
+    near: ir.Operation, function: ir.Operation, wrt: Sequence[int]
+) -> ir.Operation | None:
+    """A copy of a function that is ready to transpose, or None if it may not be linear in `wrt`.
+
+    A constant term is allowed, and the transpose leaves it out.
+    """
+    attributes = {"callee": functions.symbol(function), "wrt": integers_attr(wrt)}
+    types = functions.result_types(function)
+    holder = functions.define(
+        near,
+        "linear",
+        walk.types(walk.body(function).arguments),
+        lambda b, given: walk.results(b.op("diff.linear", given, types, attributes)),
+    )
+    opened = _opened(Expander(functions.module_of(near)), *functions.calls(holder))
+    holder.erase()
+    return opened if _Analysis(opened, wrt).first_nonlinear() is None else None
+
+
+def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
+    function = _opened(expander, op)
+    analysis = _Analysis(function, walk.integers(op, "wrt"))
     if (culprit := analysis.first_nonlinear()) is not None:
         raise refusal(
             culprit,

@@ -254,6 +254,7 @@ _AS_WRITTEN: dict[str, _Check] = {
         f"diff.{name}": _static_call
         for name in "custom_jvp custom_vjp linear fixed_point reversible undo taylor".split()
     },
+    **dict.fromkeys(("diff.root", "diff.linear_solve"), _static_call),
     **dict.fromkeys(("diff.budget", "diff.invoke"), _replay),
     "scf.for": _for,
     "sched.kernel": _kernel,

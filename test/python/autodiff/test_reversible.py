@@ -231,7 +231,7 @@ def test_bad_arguments(run):
 
 
 def test_an_inverse_of_another_shape_is_refused():
-    with pytest.raises(lg.CompileError, match="the inverse must return a state that is nested"):
+    with pytest.raises(lg.CompileError, match="the inverse must return a value that is nested"):
         lg.jit(swing)(1.0, normal(3), 1, lambda state, k: state[0])
 
 

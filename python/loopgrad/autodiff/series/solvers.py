@@ -1,52 +1,93 @@
-"""Taylor mode through fixed points and reversible loops, which keep their bounds on memory."""
+"""Taylor mode through solvers and reversible loops, which keep their bounds on memory."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.series.stacks import Stacks, padded
-from loopgrad.autodiff.solvers import fixed_point, reversible, steps, undo
+from loopgrad.autodiff.solvers import fixed_point, implicit, reversible, steps, undo
 from loopgrad.autodiff.solvers.steps import Values
 from loopgrad.ir import control, functions, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.taylor import Curves, Taylor, flat, grouped
 
 
+def _order_by_order(
+    b: Builder,
+    op: ir.Operation,
+    point: Values,
+    lanes: list[int],
+    moving: Curves,
+    right: Curves | None,
+    order: int,
+    solve: Callable[[Values], Values],
+) -> Curves:
+    """The derivatives of the `lanes` of `x`, where `point` is `x` and then the parameters.
+
+    Derivative `k` of the callee `F(x, p)` is `Fₓx⁽ᵏ⁾` plus a rest, which is what it would be if
+    `x⁽ᵏ⁾` were zero. `solve` gives `x⁽ᵏ⁾` from that rest, or from `right⁽ᵏ⁾` minus it.
+    """
+    stacks = Stacks(b, order)
+
+    def unpacked(carried: Values) -> Curves:
+        return {n: stacks.unpack(stack, point[n]) for n, stack in zip(lanes, carried, strict=True)}
+
+    def step(k: ir.Value, carried: Values) -> Values:
+        def picked(given: Curves) -> Values:
+            packed = {n: stacks.pack(point[n], given.get(n, ())) for n in lanes}
+            return [stacks.read(stack, point[n], k) for n, stack in packed.items()]
+
+        request = Taylor(functions.callee(op), point, unpacked(carried) | moving, lanes, order)
+        rest = picked(request.emit(b)[1])
+        found = solve(rest if right is None else steps.combine(b, "subf", picked(right), rest))
+        parts = zip(carried, lanes, found, strict=True)
+        return [stacks.write(stack, point[n], k, derivative) for stack, n, derivative in parts]
+
+    zeros = [stacks.pack(point[n]) for n in lanes]
+    return unpacked(control.loop(b, (1, order + 1, 1), zeros, step))
+
+
 def of_solution(
     b: Builder, op: ir.Operation, curves: Curves, wanted: Sequence[int], order: int
 ) -> tuple[Values, Curves]:
-    """For a fixed point or an undo. Each order in turn takes one linear solve, as a tangent does.
-
-    Derivative `k` of `F(x, p)` is `Fₓx⁽ᵏ⁾`, plus what it would be if `x⁽ᵏ⁾` were zero.
-    """
-    x, stacks, is_undo = walk.results(b.clone(op, {})), Stacks(b, order), op.name == "diff.undo"
+    """For a fixed point or an undo. Each order takes one linear solve, as a tangent does."""
+    x, is_undo = walk.results(b.clone(op, {})), op.name == "diff.undo"
     moving = {k: curves[k] for k in steps.parameters(op, curves)}
     if not (lanes := steps.moving_lanes(op, curves if is_undo else moving, wanted)):
         return x, {}
     point = [*x, *steps.inputs_of(op)[len(x) :]]
 
-    def unpacked(carried: Values) -> Curves:
-        return {n: stacks.unpack(stack, x[n]) for n, stack in zip(lanes, carried, strict=True)}
-
-    def solve(k: ir.Value, carried: Values) -> Values:
-        def picked(given: Curves) -> Values:
-            return [stacks.read(stacks.pack(x[n], given.get(n, ())), x[n], k) for n in lanes]
-
-        request = Taylor(functions.callee(op), point, unpacked(carried) | moving, lanes, order)
-        rest = picked(request.emit(b)[1])
+    def solve(right: Values) -> Values:
         if is_undo:
-            target = steps.combine(b, "subf", picked(curves), rest)
-            found = undo.linear_solve(b, op, x, lanes, target, "tangent")
-        else:
-            found = fixed_point.linear_solve(b, op, point, lanes, rest, "tangent")
-        parts = zip(carried, lanes, found, strict=True)
-        return [stacks.write(stack, x[n], k, derivative) for stack, n, derivative in parts]
+            return undo.linear_solve(b, op, x, lanes, right, "tangent")
+        return fixed_point.linear_solve(b, op, point, lanes, right, "tangent")
 
-    return x, unpacked(
-        control.loop(b, (1, order + 1, 1), [stacks.pack(x[n]) for n in lanes], solve)
+    return x, _order_by_order(
+        b, op, point, lanes, moving, curves if is_undo else None, order, solve
     )
+
+
+def of_implicit(
+    b: Builder, op: ir.Operation, curves: Curves, wanted: Sequence[int], order: int
+) -> tuple[Values, Curves]:
+    """For a root or a linear solve. Each order in turn takes one call of the user's solver."""
+    rule, results = COMPOSITES[op.name], walk.results(b.clone(op, {}))
+    assert isinstance(rule, implicit.Implicit)
+    lanes = rule.lanes(op)
+    x = results[: len(lanes)]
+    moving = {k: curves[k] for k in rule.parameters(op) if k in curves}
+    right = {k: curves[k] for k in rule.right_side(op) if k in curves}
+    if not moving and not right:
+        return results, {}
+    point, system = [*x, *steps.inputs_of(op)[len(x) :]], rule.system(b, op, x)
+
+    def solve(right: Values) -> Values:
+        return system._replace(right=right).emit(b)[: len(x)]
+
+    return results, _order_by_order(b, op, point, lanes, moving, right, order, solve)
 
 
 def of_reversible(

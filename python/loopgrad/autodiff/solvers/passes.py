@@ -1,9 +1,13 @@
-"""The passes that turn fixed points and reversible loops into plain loops."""
+"""The passes that turn fixed points, reversible loops and custom solvers into plain code."""
 
 from __future__ import annotations
 
 from loopgrad.autodiff.expander import LowerComposites
-from loopgrad.autodiff.solvers import fixed_point, reversible  # noqa: F401  They fill the tables.
+from loopgrad.autodiff.solvers import (  # noqa: F401  They fill the tables.
+    fixed_point,
+    implicit,
+    reversible,
+)
 
 
 class LowerFixedPoints(LowerComposites):
@@ -24,3 +28,13 @@ class LowerReversible(LowerComposites):
 
     name = "lower-reversible"
     ops = ("diff.reversible", "diff.undo")
+
+
+class LowerCustomSolvers(LowerComposites):
+    """Replace each `diff.linear_solve` by its solver, after expanding all derivative requests.
+
+    Each `diff.root` becomes the point that it is given.
+    """
+
+    name = "lower-custom-solvers"
+    ops = ("diff.root", "diff.linear_solve")

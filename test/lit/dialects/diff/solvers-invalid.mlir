@@ -99,3 +99,14 @@ func.func @g(%t: !diff.tape<f64>) {
   %0 = diff.undo @f(%t) inverse @f : (!diff.tape<f64>) -> !diff.tape<f64>
   return
 }
+
+// -----
+
+func.func @f(%n: index) -> index {
+  return %n : index
+}
+func.func @g(%n: index) {
+  // expected-error @+1 {{needs a callee that gives floating-point values}}
+  %0 = diff.linear_solve @f(%n) solver @f : (index) -> index
+  return
+}

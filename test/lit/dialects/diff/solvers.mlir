@@ -24,3 +24,26 @@ func.func @solvers(%x: tensor<?xf32>, %n: index, %a: f64) {
       : (tensor<?xf32>, index, f64) -> (tensor<?xf32>, index)
   return
 }
+
+func.func @product(%x: f64, %a: f64) -> f64 {
+  return %x : f64
+}
+func.func @counting(%b: f64, %a: f64) -> (f64, index) {
+  %count = arith.constant 1 : index
+  return %b, %count : f64, index
+}
+func.func @tangent(%y: f64, %x: f64, %a: f64) -> f64 {
+  return %y : f64
+}
+
+// CHECK-LABEL: @custom_solvers
+// CHECK: diff.root @product(%arg0, %arg1) solver @tangent transposed @tangent : (f64, f64) -> f64
+// CHECK: diff.linear_solve @product(%arg0, %arg1) solver @product : (f64, f64) -> f64
+// CHECK: diff.linear_solve @product(%arg0, %arg1) solver @counting transposed @product size %arg1 : (f64, f64) -> (f64, index)
+func.func @custom_solvers(%x: f64, %a: f64) {
+  %0 = diff.root @product(%x, %a) solver @tangent transposed @tangent : (f64, f64) -> f64
+  %1 = diff.linear_solve @product(%x, %a) solver @product : (f64, f64) -> f64
+  %2:2 = diff.linear_solve @product(%x, %a) solver @counting transposed @product size %a
+      : (f64, f64) -> (f64, index)
+  return
+}
