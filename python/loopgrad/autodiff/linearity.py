@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from mlir import ir
 
+from loopgrad.autodiff.careful.nesting import is_careful
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.expander import EXPANSIONS, Expander, lower
 from loopgrad.errors import CompileError
@@ -182,7 +183,8 @@ def if_linear(
 def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
     function = _opened(expander, op)
     analysis = _Analysis(function, walk.integers(op, "wrt"))
-    if (culprit := analysis.first_nonlinear()) is not None:
+    # Careful code tests its derivatives for zeros. The plain compile has proved it linear.
+    if not is_careful(op) and (culprit := analysis.first_nonlinear()) is not None:
         raise refusal(
             culprit,
             "this custom rule is not linear in the derivatives that it is given, so it cannot be "
