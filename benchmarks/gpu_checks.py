@@ -26,7 +26,7 @@ _EXACT = (
 ).split()
 _ROUNDED = (
     "cbrt exp exp2 expm1 log log2 log10 log1p sin cos tan tanh sinh cosh arcsin arccos arctan "
-    "arcsinh arccosh arctanh power arctan2 hypot logaddexp maximum minimum fmax fmin"
+    "arcsinh arccosh arctanh power arctan2 hypot maximum minimum fmax fmin"
 ).split()
 _INTEGER = (
     "floor_divide remainder fmod left_shift right_shift maximum minimum bitwise_xor multiply abs "
