@@ -16,6 +16,7 @@ from mlir import ir
 from loopgrad.autodiff import finite
 from loopgrad.autodiff.careful.runtime_activity import hold_flat_values
 from loopgrad.autodiff.composites import COMPOSITES
+from loopgrad.autodiff.convergence.transform import converge_derivatives
 from loopgrad.autodiff.derive import derive
 from loopgrad.autodiff.kinks import smoothing
 from loopgrad.autodiff.replay import budgets, reversal
@@ -53,6 +54,7 @@ class Expander:
         roots = self._roots()
         if memory:
             budgets.set_default(roots, memory)
+        converge_derivatives(roots, self.expand)
         for function in roots:
             self._finish(function, chosen)
         used = set(functions.reachable(roots))

@@ -1,0 +1,1 @@
+"""Derivatives of loops that stop on a tolerance. `transform` says how the modules fit together."""

@@ -1,0 +1,173 @@
+"""Finding the comparisons that end a loop once some quantity is small."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from mlir import ir
+
+from loopgrad.autodiff.convergence import dataflow
+from loopgrad.ir import generic, walk
+from loopgrad.ir.types import element_of, is_tensor
+
+LOOSEST = 0.05
+"""A constant threshold above this is a level, not a tolerance."""
+
+# arith's predicates, ordered and unordered.
+_LESS, _GREATER, _EQUAL, _UNEQUAL = (4, 5, 11, 12), (2, 3, 9, 10), (1, 8), (6, 13)
+_EQ, _NE, _GT = 0, 1, 4
+
+_Exits = Callable[[float], bool]
+"""Whether the loop ends if some integer or boolean has a given value."""
+
+
+class Comparison(NamedTuple):
+    """`quantity <= threshold` or `quantity == threshold`, for all elements, as a reason to stop."""
+
+    flag: ir.Operation
+    """Gives its outcome as one boolean."""
+    stops_if: bool
+    """The outcome that means that it holds."""
+    quantity: ir.Value
+    threshold: ir.Value
+    is_equality: bool
+    is_sufficient: bool
+    """Whether the loop ends when it holds, whatever the other conditions say."""
+
+
+def mask_of(flag: ir.Operation) -> ir.Value | None:
+    """The array of booleans, if the flag is its `all` or its `any`, or compares its count."""
+    if (reduction := _reduction(flag)) is None:
+        return None
+    mask = reduction.operands[0]
+    widening = dataflow.formula(mask)
+    if widening is not None and widening.name == "arith.extui":
+        mask = dataflow.inputs_of(widening)[0]
+    return mask if element_of(mask) == "i1" else None
+
+
+def _reduction(op: ir.Operation) -> ir.Operation | None:
+    """The reduction of one array to a scalar that an op reads."""
+    source = walk.definer(op.operands[0])
+    if source is None:
+        return None
+    if op.name in ("arith.cmpi", "arith.index_cast"):
+        return _reduction(source)
+    is_whole = op.name == "tensor.extract" and len(op.operands) == 1
+    if not is_whole or source.name != "linalg.generic" or not generic.reduced_dimensions(source):
+        return None
+    return source if len(source.operands) == len(walk.body(source).operations) == 2 else None
+
+
+def constant(value: ir.Value) -> float | None:
+    known = walk.constant(value)
+    return bool(known) if known is not None and element_of(value) == "i1" else known
+
+
+def _likelihood(value: ir.Value, exits: _Exits) -> int:
+    """1 if a value always ends the loop, -1 if it never does, and else 0."""
+    known = [constant(each) for each in dataflow.alternatives(value)]
+    outcomes = {0 if each is None else 1 if exits(each) else -1 for each in known}
+    return outcomes.pop() if len(outcomes) == 1 else 0
+
+
+def _tests_finiteness(value: ir.Value) -> bool:
+    op = walk.definer(value, "arith.cmpf")
+    return op is not None and walk.constant(op.operands[1]) == math.inf
+
+
+def oriented(op: ir.Operation, stops_if: bool) -> tuple[ir.Value, ir.Value, bool] | None:
+    """The quantity and the threshold of an `arith.cmpf`, and whether it asks for equality."""
+    predicate, (left, right) = op.attributes["predicate"].value, dataflow.inputs_of(op)
+    if any(dataflow.owner_of(x).name == "linalg.generic" for x in (left, right)):
+        return None
+    if predicate in (_EQUAL if stops_if else _UNEQUAL):
+        return (left, right, True) if walk.constant(left) is None else (right, left, True)
+    if predicate not in (*_LESS, *_GREATER):
+        return None
+    quantity, threshold = (left, right) if (predicate in _LESS) == stops_if else (right, left)
+    is_small = 0 <= (walk.constant(threshold) or 0) <= LOOSEST
+    return (quantity, threshold, False) if is_small and walk.constant(quantity) is None else None
+
+
+class _Search:
+    """Walks back from a condition, through the logic and the exit codes that it is made of."""
+
+    def __init__(self, following: dict[ir.Value, ir.Value]) -> None:
+        self._following = following
+        self._seen: set[ir.Value] = set()
+
+    def boolean(self, value: ir.Value, stops_if: bool, alone: bool) -> Iterator[Comparison]:
+        return self._visit(value, lambda x: x == stops_if, alone)
+
+    def _visit(self, value: ir.Value, exits: _Exits, alone: bool) -> Iterator[Comparison]:
+        if value in self._seen:
+            return
+        self._seen.add(value)
+        if value in self._following:
+            yield from self._visit(self._following[value], exits, alone)
+        elif (parts := dataflow.choice(value)) is not None:
+            condition, *sides = parts
+            first, second = (_likelihood(side, exits) for side in sides)
+            if first != second:
+                yield from self.boolean(condition, first > second, alone and 1 in (first, second))
+            yield from self._visit(sides[0], exits, alone and second == 1)
+            yield from self._visit(sides[1], exits, alone and first == 1)
+        elif element_of(value) == "i1" and (op := dataflow.formula(value)) is not None:
+            if exits(True) != exits(False):
+                yield from self._logic(op, exits(True), alone)
+
+    def _logic(self, op: ir.Operation, stops_if: bool, alone: bool) -> Iterator[Comparison]:
+        operands = dataflow.inputs_of(op)
+        if op.name == "arith.cmpf":
+            if (sides := oriented(op, stops_if)) is not None:
+                yield Comparison(op, stops_if, *sides, alone)
+        elif op.name in ("arith.andi", "arith.ori"):
+            is_either = stops_if == (op.name == "arith.ori") or any(
+                map(_tests_finiteness, operands)
+            )
+            for operand in operands:
+                yield from self.boolean(operand, stops_if, alone and is_either)
+        elif op.name == "arith.xori" and (known := constant(operands[1])) is not None:
+            yield from self.boolean(operands[0], stops_if != known, alone)
+        elif op.name == "arith.cmpi" and (code := constant(operands[1])) is not None:
+            predicate = op.attributes["predicate"].value
+            if (mask := mask_of(op)) is not None:
+                if code == 0 and predicate in ((_EQ,) if stops_if else (_NE, _GT)):
+                    yield from self._of_all_elements(op, stops_if, mask, False, alone)
+            elif predicate in (_EQ, _NE):
+                stops_at_code = stops_if == (predicate == _EQ)
+                yield from self._visit(operands[0], lambda x: (x == code) == stops_at_code, alone)
+        elif op.name == "tensor.extract" and (mask := mask_of(op)) is not None:
+            combiner = walk.ops(walk.body(walk.definer(operands[0])))[0]
+            if combiner.name == ("arith.andi" if stops_if else "arith.ori"):
+                yield from self._of_all_elements(op, stops_if, mask, stops_if, alone)
+
+    def _of_all_elements(
+        self, flag: ir.Operation, stops_if: bool, mask: ir.Value, is_met: bool, alone: bool
+    ) -> Iterator[Comparison]:
+        for each in self.boolean(mask, is_met, alone):
+            if is_tensor(each.quantity):
+                yield each._replace(flag=flag, stops_if=stops_if, is_sufficient=alone)
+
+
+def comparisons(
+    condition: ir.Value, stops_if: bool, following: dict[ir.Value, ir.Value]
+) -> list[Comparison]:
+    """Those that bring a condition to be `stops_if`.
+
+    `following` has the next value of each loop-carried one, since a flag may be read a step later.
+    """
+    found = [
+        each
+        for each in _Search(following).boolean(condition, stops_if, True)
+        if each.flag.parent.operation.name != "linalg.generic"
+    ]
+    # One flag may stand for several, as that of `allclose` does for a tolerance and an equality.
+    chosen: dict[ir.Operation, Comparison] = {}
+    for each in found:
+        if each.flag not in chosen or chosen[each.flag].is_equality:
+            chosen[each.flag] = each
+    return list(chosen.values())

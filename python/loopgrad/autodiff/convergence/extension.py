@@ -1,0 +1,397 @@
+"""Making a loop go on until its derivative has converged too, with the user's results unchanged.
+
+The loop's tests come to look at the probe as well. If that made the loop take further steps, a copy
+of the original runs too. It gives the values, and the longer run gives their derivatives.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from mlir import ir
+
+from loopgrad import _tree
+from loopgrad._dtypes import finfo
+from loopgrad.autodiff.convergence import criteria, exits
+from loopgrad.autodiff.convergence.criteria import History, Reading, Wait
+from loopgrad.autodiff.convergence.iterations import Iteration, Test
+from loopgrad.autodiff.convergence.probe import largest
+from loopgrad.autodiff.solvers.formulas import Term
+from loopgrad.errors import ConvergenceError
+from loopgrad.ir import control, tensor, traits, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.types import DTYPES, element_of, info, is_tensor
+from loopgrad.ops.elementwise import alike
+
+_PROBLEM = (
+    "this loop's value met its tolerance before its derivative did, and further steps did not make "
+    "the derivative converge; wrap the solver in `lg.custom_root`, or in `lg.custom_linear_solve` "
+    "if it solves a linear system"
+)
+_MOST_INNER_STEPS = 1 << 20
+"""A line search that needs a decrease would never end in a step that starts at the solution."""
+
+
+class _State(NamedTuple):
+    """The variables that are threaded through the loop and the branches around it."""
+
+    histories: list[History]
+    wait: Wait = Wait()
+    steps: Any = 0.0
+    is_waiting: Any = False
+    """Whether some test is."""
+    is_extended: Any = False
+    """Whether the run has left the user's path."""
+    has_run: Any = False
+    is_leaving: Any = False
+    """Whether a test in this step has already ended the loop."""
+
+
+def _values(tree: Any) -> list[ir.Value]:
+    return [term.value for term in _tree.leaves(tree)]
+
+
+def _pick(condition: Term, chosen: Any, otherwise: Any) -> Any:
+    source = iter(_tree.leaves(otherwise))
+    return _tree.map_leaves(lambda x: np.where(condition, x, next(source)), chosen)
+
+
+class _Extension:
+    def __init__(self, b: Builder, iteration: Iteration, order: int, depth: int) -> None:
+        self.b, self._iteration, self._order, self._depth = b, iteration, order, depth
+        self._loop, self._guards = iteration.loop, iteration.guards
+        self._outermost = iteration.outermost
+        self._tests = {test.flag: (test, k) for k, test in enumerate(iteration.tests)}
+        self._entry_tests = {test.flag: (test, k) for test, k in iteration.entry_tests}
+        self._around = {
+            op for flag in (*self._tests, *self._entry_tests) for op in walk.enclosing(flag)
+        }
+        tested = {element_of(test.gauges[0].result) for test in iteration.every_test}
+        self._element = "f64" if "f64" in tested else "f32"
+        arrays = {
+            element_of(x) for x in walk.results(self._loop) if is_tensor(x) and info(x).is_float
+        }
+        self._eps = max(float(finfo(DTYPES[element]).eps) for element in tested | arrays)
+        self.branches: list[ir.Operation] = []
+        """For each test, an op in the branch that reads its gauges."""
+
+    def run(self) -> None:
+        op = self._outermost
+        while (parent := op.parent.operation).name == "scf.if":
+            op = parent
+        code = walk.ops(op.block)
+        state = self._constants(_State([History()] * len(self._tests)))
+        # An entry test that is the same in each step of an outer loop has been moved out of that.
+        for flag in self._entry_tests:
+            if parent.name != "func.func" and not walk.is_inside(flag.result, parent):
+                with self.b.before(op):
+                    state = self._entry_test(flag, state)
+        self._thread(code[: code.index(op) + 1], state, is_inside=False)
+
+    # Terms.
+
+    def _constants(self, tree: Any) -> Any:
+        def term(number: float) -> Term:
+            element = "i1" if isinstance(number, bool) else self._element
+            return Term(self.b, self.b.constant(number, element))
+
+        return _tree.map_leaves(term, tree)
+
+    def _like(self, model: Any, values: Sequence[ir.Value]) -> Any:
+        source = iter(values)
+        return _tree.map_leaves(lambda _: Term(self.b, next(source)), model)
+
+    def _when(self, condition: Term, then: Callable[[], Any], otherwise: Any) -> Any:
+        found = control.branch(
+            self.b, condition.value, lambda: _values(then()), lambda: _values(otherwise)
+        )
+        return self._like(otherwise, found)
+
+    # Threading the state.
+
+    def _thread(self, code: Sequence[ir.Operation], state: _State, is_inside: bool) -> _State:
+        b = self.b
+        for op in code:
+            if op in self._tests or op in self._entry_tests:
+                with b.at(ir.InsertionPoint.after(op)):
+                    b.location = op.location
+                    state = (self._test if op in self._tests else self._entry_test)(op, state)
+            elif op == self._outermost:
+                with b.before(op):
+                    original = b.block()
+                    with b.at(original):
+                        copy = b.clone(op, {})
+                new, state = self._structured(op, state, is_inside)
+                with b.at(ir.InsertionPoint.after(new)):
+                    b.location = new.location
+                    self._restore_values(new, copy, state)
+            elif op in self._around:
+                _, state = self._structured(op, state, is_inside)
+            elif is_inside:
+                self._protect(op, state)
+        return state
+
+    def _structured(
+        self, op: ir.Operation, state: _State, is_inside: bool
+    ) -> tuple[ir.Operation, _State]:
+        if op == self._loop:
+            return self._while(op, state)
+        b, waiting = self.b, state
+        if op in self._guards:
+            waiting, state = self._guard(op, state)
+        path = [self._loop, *walk.enclosing(self._loop)] if not is_inside else []
+        ends = [
+            self._thread(code, waiting if set(code) & set(path) else state, is_inside)
+            for code in map(walk.ops, walk.blocks(op))
+        ]
+        new, extra = control.extend(b, op, [], [_values(end) for end in ends])
+        return new, self._like(state, extra)
+
+    def _guard(self, op: ir.Operation, state: _State) -> tuple[_State, _State]:
+        """Enter a branch if the derivative needs it. Gives the states inside it and beside it."""
+        b = self.b
+        inner = next(
+            x for x in (self._loop, *walk.enclosing(self._loop)) if x.parent.operation == op
+        )
+        enters_if = inner.block == walk.body(op)
+        with b.before(op):
+            condition = Term(b, op.operands[0])
+            enters = condition if enters_if else ~condition
+            is_extended = state.is_extended | (state.is_waiting & ~enters)
+            is_waiting = state.is_waiting & is_extended
+            histories = [
+                x._replace(
+                    is_waiting=x.is_waiting & is_waiting, has_waited=x.has_waited & is_waiting
+                )
+                for x in state.histories
+            ]
+            enters = enters | is_waiting
+            op.operands[0] = (enters if enters_if else ~enters).value
+        state = state._replace(histories=histories, is_waiting=is_waiting, is_extended=is_extended)
+        return state, state
+
+    def _while(self, op: ir.Operation, state: _State) -> tuple[ir.Operation, _State]:
+        b, (first, second) = self.b, walk.blocks(op)
+        *code, end = walk.ops(first)
+        inits = _values(state)
+        current, again = (
+            [x.add_argument(v.type, op.location) for v in inits] for x in (first, second)
+        )
+        with b.at(ir.InsertionPoint.at_block_begin(first)):
+            state = self._like(state, current)
+            state = state._replace(steps=state.steps + 1, is_leaving=self._constants(False))
+        state = self._thread(code, state, is_inside=True)
+        with b.before(end):
+            gives_up = state.is_waiting & (state.steps >= state.wait.deadline)
+            end.operands[0] = b.both(end.operands[0], (~gives_up).value)
+        new, extra = control.extend(b, op, inits, [_values(state), again])
+        state = self._like(state, extra)
+        return new, state._replace(has_run=self._constants(True))
+
+    def _protect(self, op: ir.Operation, state: _State) -> None:
+        """Keep the code of a step from ending the loop, failing or hanging while it waits."""
+        b, is_waiting = self.b, state.is_waiting.value
+        inside = (
+            [x for block in walk.blocks(op) for x in walk.nested(block)]
+            if op.name in control.STRUCTURED
+            else []
+        )
+        for inner in (op, *inside):
+            if inner in self._iteration.increments:
+                with b.before(inner):
+                    counter = next(x for x in walk.operands(inner) if walk.is_inside(x, self._loop))
+                    k = 1 - walk.operands(inner).index(counter)
+                    inner.operands[k] = b.select(is_waiting, 0, inner.operands[k])
+            elif _checks_division(inner):
+                with b.before(inner):  # The NaN that follows is reported with its remedy.
+                    inner.operands[0] = b.either(inner.operands[0], is_waiting)
+        for inner in reversed([x for x in (op, *inside) if x.name == "scf.while"]):
+            trips, inner = control.count_trips(b, inner)
+            with b.before(walk.terminator(walk.body(inner))):
+                b.location = self._loop.location
+                is_short = b.compare("lt", trips, _MOST_INNER_STEPS)
+                b.check(b.either(b.negate(is_waiting), is_short), ConvergenceError, _PROBLEM)
+
+    # Tests.
+
+    def _rules(self, test: Test) -> criteria.Rules:
+        covered = max(self._depth - test.is_stationary, 1)
+        unprobed = max(self._order - covered, 0)
+        return criteria.Rules(
+            self._eps, test.is_recurrent, self._iteration.has_bracket, self._order, unprobed
+        )
+
+    def _read(self, test: Test, holds: Term, state: _State) -> Reading:
+        b, degree = self.b, 1 if test.norm is None else test.norm.degree
+        gauges = [Term(b, b.convert(op.result, self._element)) for op in test.gauges]
+        if not math.isclose(degree, 1):
+            gauges = [np.sqrt(x) if degree == 2 else x ** (1 / degree) for x in gauges]
+        return Reading(holds, *gauges, state.steps)
+
+    def _holds(self, test: Test) -> Term:
+        outcome = Term(self.b, test.flag.result)
+        return outcome if test.comparison.stops_if else ~outcome
+
+    def _entry_test(self, flag: ir.Operation, state: _State) -> _State:
+        test, number = self._entry_tests[flag]
+        now = self._read(test, self._holds(test), state)
+        past = criteria.record(state.histories[number], now)
+        starts = criteria.lags(self._rules(test), past, now) & ~state.is_waiting
+        past = past._replace(
+            is_waiting=past.is_waiting | starts, has_waited=past.has_waited | starts
+        )
+        return _with_history(state, number, past)._replace(is_waiting=state.is_waiting | starts)
+
+    def _test(self, flag: ir.Operation, state: _State) -> _State:
+        test, number = self._tests[flag]
+        users, rules, past = walk.uses(flag.result), self._rules(test), state.histories[number]
+        holds = self._holds(test)
+
+        def judge() -> tuple[History, Wait, Term]:
+            now = self._read(test, holds, state)
+            later = criteria.record(past, now)
+            self.branches.append(walk.definer(later.first_slope.value))
+            starts = criteria.lags(rules, later, now) & ~(
+                state.is_waiting | state.is_leaving | past.has_waited
+            )
+
+            def wait() -> tuple[History, Wait, Term]:
+                before = _pick(starts, self._constants(Wait()), state.wait)
+                after, has_converged = criteria.follow(rules, later, before, now)
+                return (
+                    later._replace(is_waiting=~has_converged, has_waited=self._constants(True)),
+                    after,
+                    has_converged,
+                )
+
+            return self._when(starts | past.is_waiting, wait, (later, state.wait, holds))  # type: ignore[no-any-return]
+
+        is_due = holds | past.is_waiting | (past.first_slope == 0)
+        later, wait, passes = self._when(is_due, judge, (past, state.wait, holds))
+        others_wait = state.is_waiting & ~past.is_waiting
+        if test.comparison.is_sufficient:  # The loop must end in the way that the user's run does.
+            passes = passes & ~others_wait
+            state = state._replace(is_leaving=state.is_leaving | passes)
+        outcome = (passes if test.comparison.stops_if else ~passes).value
+        for user, k in users:
+            user.operands[k] = outcome
+        state = _with_history(state, number, later)._replace(
+            wait=wait,
+            is_waiting=others_wait | later.is_waiting,
+            is_extended=state.is_extended | later.is_waiting,
+        )
+        self._open_mask(test, outcome, state.is_waiting.value)
+        return state
+
+    def _open_mask(self, test: Test, outcome: ir.Value, is_waiting: ir.Value) -> None:
+        """Where a step updates only the elements that have not converged, update all in a wait."""
+        b, mask = self.b, exits.mask_of(test.flag)
+        if mask is None:
+            return
+        here = walk.definer(outcome)
+        users = [(user, k) for user, k in walk.uses(mask) if _comes_after(user, here)]
+        if users:
+            is_count = test.flag.name == "arith.cmpi"
+            unmet = b.constant(is_count or not test.comparison.stops_if, "i1")
+            opened = alike(b, lambda x, waits: b.select(waits, unmet, x), mask, is_waiting)
+            for user, k in users:
+                user.operands[k] = opened
+
+    # Results.
+
+    def _restore_values(self, op: ir.Operation, original: ir.Operation, state: _State) -> None:
+        """Follow the extended op by what gives the user's values, if it took further steps."""
+        b, iteration = self.b, self._iteration
+        longer = walk.results(op)[: iteration.result_count]
+        users = [walk.uses(value) for value in longer]
+
+        def rerun() -> list[ir.Value]:
+            is_fine = ~state.is_waiting | state.wait.is_event | ~state.has_run
+            b.location = self._location
+            b.check(is_fine.value, ConvergenceError, _PROBLEM)
+            b.move(original)
+            values = walk.results(original)[: len(longer)]
+            has_converged = state.has_run & ~state.is_waiting
+            for k, is_total in iteration.active_results.items():
+                tol = state.wait.tol if is_total else None
+                values[k] = self._combine(values[k], longer[k], has_converged, tol)
+            return values
+
+        for value, uses in zip(
+            control.branch(b, state.is_extended.value, rerun, lambda: longer), users, strict=True
+        ):
+            for user, k in uses:
+                user.operands[k] = value
+
+    @functools.cached_property
+    def _location(self) -> ir.Location:
+        return self._iteration.loop.location
+
+    def _combine(
+        self, value: ir.Value, longer: ir.Value, is_wanted: Term, tol: Term | None
+    ) -> ir.Value:
+        """`value`, with the derivatives of `longer` if they are wanted and it is the same limit."""
+        b = self.b
+
+        def grafted(x: ir.Value, y: ir.Value) -> ir.Value:
+            fixed_x, fixed_y = (b.value("diff.stop_gradient", [each]) for each in (x, y))
+            zero = b.arith("subf", fixed_y, y)
+            return b.select(b.compare("eq", zero, 0), b.arith("subf", fixed_x, zero), x)
+
+        def graft() -> list[ir.Value]:
+            return [alike(b, grafted, value, longer)]
+
+        def graft_if_settled() -> list[ir.Value]:
+            change = alike(b, lambda x, y: b.arith("subf", x, y), value, longer)
+            sizes = (Term(b, b.convert(largest(b, x), self._element)) for x in (change, value))
+            return control.branch(
+                b, criteria.has_settled(*sizes, tol).value, graft, lambda: [value]
+            )
+
+        condition = is_wanted.value
+        for one, other in zip(tensor.extents(b, value), tensor.extents(b, longer), strict=True):
+            condition = b.both(condition, b.index.compare("eq", one, other))
+        return control.branch(
+            b, condition, graft if tol is None else graft_if_settled, lambda: [value]
+        )[0]
+
+
+def _with_history(state: _State, number: int, history: History) -> _State:
+    histories = [history if k == number else old for k, old in enumerate(state.histories)]
+    return state._replace(histories=histories)
+
+
+def _checks_division(op: ir.Operation) -> bool:
+    if op.name != "cf.assert" or walk.definer(op.operands[0], "arith.cmpf") is None:
+        return False
+    return bool(op.attributes["msg"].value.startswith(ZeroDivisionError.__name__))
+
+
+def _comes_after(user: ir.Operation, op: ir.Operation) -> bool:
+    level = next((x for x in (user, *walk.enclosing(user)) if x.block == op.block), None)
+    return level is not None and op.is_before_in_block(level)
+
+
+def _sink_into(branch: ir.Operation) -> None:
+    """Move into a branch the code before it that nothing else needs."""
+    block = walk.body(branch)
+    code = walk.ops(branch.block)
+    for op in reversed(code[: code.index(branch)]):
+        if op.name.startswith("diff.") or op.name in control.STRUCTURED or not traits.is_pure(op):
+            continue
+        users = [user for value in walk.results(op) for user, _ in walk.uses(value)]
+        if all(any(x.block == block for x in (user, *walk.enclosing(user))) for user in users):
+            op.move_before(block.operations[0])
+
+
+def extend(function: ir.Operation, iteration: Iteration, order: int, depth: int) -> None:
+    """`order` is that of the highest derivative, and `depth` that of the probe."""
+    with Builder(walk.body(function), function.location) as b:
+        extension = _Extension(b, iteration, order, depth)
+        extension.run()
+    for op in extension.branches:
+        _sink_into(op.parent.operation)

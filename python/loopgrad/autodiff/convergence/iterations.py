@@ -1,0 +1,312 @@
+"""Telling iterations that stop on a tolerance from loops that end on an event or a step size."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from mlir import ir
+
+from loopgrad.autodiff.convergence import dataflow, exits
+from loopgrad.autodiff.convergence.dataflow import Carried
+from loopgrad.autodiff.convergence.norms import Norm, Recognizer
+from loopgrad.autodiff.convergence.scopes import Activity
+from loopgrad.ir import walk
+from loopgrad.ir.types import info, is_tape
+
+_SUMS = ("arith.addf", "arith.subf", "arith.addi", "arith.subi")
+_PRODUCTS = ("arith.mulf", "arith.divf")
+
+
+@dataclass
+class Test:
+    """A comparison of a residual with a tolerance."""
+
+    comparison: exits.Comparison
+    norm: Norm | None
+    """None if the residual is compared as it is, with its sign."""
+    is_recurrent: bool = False
+    """Whether each residual is made from the last, as a term of a series or a decaying level is."""
+    is_stationary: bool = False
+    """Whether it is the change in an objective, whose first derivative is zero at an optimum."""
+    gauges: list[ir.Operation] = field(default_factory=list)
+    """The ops that give the size of the residual, that of its probe tangent, and the tolerance."""
+
+    @property
+    def flag(self) -> ir.Operation:
+        return self.comparison.flag
+
+    @property
+    def residuals(self) -> list[ir.Value]:
+        if self.norm is not None:
+            return self.norm.residuals
+        return [
+            self.comparison.quantity,
+            *[self.comparison.threshold] * self.comparison.is_equality,
+        ]
+
+
+@dataclass
+class Iteration:
+    """A `while` that stops on a tolerance, with the branches around it that skip it on one.
+
+    Giving a loop or a branch more lanes replaces the op, so those are found again from the tests.
+    """
+
+    tests: list[Test]
+    entry_tests: list[tuple[Test, int]]
+    """The tests before the first step, each with the number of the loop's test that it is like."""
+    guard_levels: list[int]
+    """How far out each branch is that an entry test decides, the innermost being 0."""
+    increments: list[ir.Operation]
+    """Those of the counters that only limit the steps or number a log."""
+    has_bracket: bool
+    result_count: int = 0
+    """How many results `outermost` had in the user's program."""
+    active_results: dict[int, bool] = field(default_factory=dict)
+    """Those that have a derivative, and whether each may be a running total over the steps."""
+
+    @property
+    def loop(self) -> ir.Operation:
+        return next(op for op in walk.enclosing(self.tests[0].flag) if op.name == "scf.while")
+
+    @property
+    def guards(self) -> list[ir.Operation]:
+        around = list(walk.enclosing(self.loop))
+        return [around[level] for level in self.guard_levels]
+
+    @property
+    def outermost(self) -> ir.Operation:
+        return [self.loop, *self.guards][-1]
+
+    @property
+    def every_test(self) -> list[Test]:
+        return [*self.tests, *(test for test, _ in self.entry_tests)]
+
+
+def exit_comparisons(loop: ir.Operation) -> list[exits.Comparison]:
+    following = {each.current: each.next for each in dataflow.carried_values(loop)}
+    if not following or any(map(is_tape, following)):
+        return []
+    found = exits.comparisons(walk.terminator(walk.body(loop)).operands[0], False, following)
+    return [each for each in found if walk.is_inside(each.flag.result, loop)]
+
+
+class _Loop:
+    """What a loop's carried values do in one step."""
+
+    def __init__(self, op: ir.Operation, activity: Activity) -> None:
+        self.op, self._activity = op, activity
+        self.carried = dataflow.carried_values(op)
+        self._tangents = dataflow.derivative_graph(walk.body(op))
+        self._data = dataflow.data_graph(walk.body(op), conditions=False)
+        everything = dataflow.data_graph(walk.body(op), conditions=True)
+        self._changing = everything.after(each.current for each in self.carried)
+
+    def _updates(self, each: Carried) -> list[ir.Value]:
+        """What may replace a carried value. A constant fills the lane on a path that leaves."""
+        options = dataflow.alternatives(each.next)
+        return [x for x in options if x != each.current and walk.constant(x) is None]
+
+    def _changes_by(self, each: Carried, names: Sequence[str]) -> list[ir.Value] | None:
+        """If each update is one such op on the value itself, the other operands."""
+        others = []
+        for update in self._updates(each):
+            op = dataflow.formula(update)
+            if op is None or op.name not in names or each.current not in dataflow.inputs_of(op):
+                return None
+            left, right = dataflow.inputs_of(op)
+            if left != each.current and op.name not in ("arith.addf", "arith.addi", "arith.mulf"):
+                return None
+            others.append(right if left == each.current else left)
+        return others or None
+
+    def _is_progression(self, each: Carried, names: Sequence[str]) -> bool:
+        others = self._changes_by(each, names)
+        return others is not None and self._changing.isdisjoint(others)
+
+    @functools.cached_property
+    def clocks(self) -> list[Carried]:
+        """The values that grow by the same amount in each step."""
+        return [each for each in self.carried if self._is_progression(each, _SUMS)]
+
+    def _is_step_size(self, each: Carried, test: Test) -> bool:
+        """Whether it shrinks geometrically, or by a factor that the tested error decides."""
+        factors = self._changes_by(each, _PRODUCTS)
+        return factors is not None and (
+            self._changing.isdisjoint(factors)
+            or (test.norm is not None and test.comparison.quantity in self._data.before(factors))
+        )
+
+    def _feeding(self, values: Sequence[ir.Value]) -> list[Carried]:
+        """The carried values that move some values, in this step or in a later one."""
+        found: list[Carried] = []
+        while True:
+            sources = self._tangents.before([*values, *(each.next for each in found)])
+            if len(more := [each for each in self.carried if each.current in sources]) == len(
+                found
+            ):
+                return found
+            found = more
+
+    def _feeds_itself(self, each: Carried) -> bool:
+        return each in self._feeding(self._updates(each))
+
+    def _is_recurrent(self, residual: ir.Value) -> bool:
+        """Whether it is a carried value or a multiple of one, updated from its own last value."""
+        op = dataflow.formula(residual)
+        if op is not None and op.name == "tensor.extract":
+            return self._is_recurrent(op.operands[0])
+        for each in self.carried:
+            if residual in (each.current, *self._updates(each)):
+                others = {x for one in self.carried if one != each for x in self._updates(one)}
+                stops = others - set(self._updates(each))
+                return each.current in self._tangents.before(self._updates(each), stops)
+        if op is None or op.name not in _PRODUCTS:
+            return False
+        return self._is_recurrent(dataflow.inputs_of(op)[0])
+
+    def _is_change_of_objective(self, residual: ir.Value) -> bool:
+        """Whether it is the difference between two scalars that are computed from the iterates."""
+        op = walk.definer(residual)
+        if op is not None and op.name == "arith.divf":
+            return self._is_change_of_objective(op.operands[0])
+        if op is None or op.name != "arith.subf":
+            return False
+        for each in self.carried:
+            if {each.current, *self._updates(each)} >= set(walk.operands(op)):
+                return not self._feeds_itself(each)
+        one, other = map(walk.definer, walk.operands(op))
+        is_one_function = one is not None and other is not None and one.location == other.location
+        return is_one_function and self._changing.issuperset(walk.operands(op))
+
+    def as_test(self, comparison: exits.Comparison) -> Test | None:
+        """None unless it tests a residual of an iterate that has a derivative."""
+        test = _as_test(comparison, self._activity)
+        if test is None or not any(
+            each.current in self._activity.varied
+            and each not in self.clocks
+            and not self._is_step_size(each, test)
+            and self._feeds_itself(each)
+            for each in self._feeding(test.residuals)
+        ):
+            return None
+        moving = [x for x in test.residuals if x in self._changing]
+        test.is_recurrent = all(map(self._is_recurrent, moving))
+        test.is_stationary = any(map(self._is_change_of_objective, moving))
+        if comparison.is_equality and walk.constant(comparison.threshold) != 0:
+            test.is_recurrent = False
+        elif test.norm is None and (test.is_recurrent or comparison.threshold in self._changing):
+            return None  # A level that a value with a sign passes.
+        return test
+
+    def is_timed(self) -> bool:
+        """Whether a result that has a derivative combines the state with the time that it took."""
+        activity = self._activity
+        clocks = [each.result for each in self.clocks]
+        state = activity.graph.after(x for x in walk.results(self.op) if x not in clocks)
+        # Around an outer loop, the time would also reach this loop's own state.
+        timed = activity.data.after(clocks, set(walk.operands(self.op)))
+        return not (timed & state).isdisjoint(activity.useful)
+
+    def increments(self) -> Iterator[ir.Operation]:
+        """Those of the counters that can stand still without changing what a step computes."""
+        for each in self.clocks:
+            if not info(each.current).is_float:
+                numbers = (x for x in self._data.after([each.current]) if not info(x).is_float)
+                users = [user for x in numbers for user, _ in walk.uses(x)]
+                if all(map(_only_counts, users)):
+                    yield from (walk.definer(x) for x in self._updates(each))
+
+    def has_bracket(self) -> bool:
+        """Whether one new point replaces either of two carried values."""
+        kept = [x for x in self.carried if x.current in dataflow.alternatives(x.next)]
+        return any(
+            info(one.current).is_float and set(self._updates(one)) & set(self._updates(other))
+            for one, other in itertools.combinations(kept, 2)
+        )
+
+    def totals(self, tests: Sequence[Test]) -> list[ir.Value]:
+        """The results that build up over the steps, and that no test would see change."""
+        watched = self._feeding([x for test in tests for x in test.residuals])
+        return [
+            each.result
+            for each in self.carried
+            if each in self.clocks or (each not in watched and self._feeds_itself(each))
+        ]
+
+
+def _only_counts(user: ir.Operation) -> bool:
+    names = "arith.addi arith.subi arith.cmpi arith.index_cast arith.select".split()
+    return user.name in (*names, "tensor.insert", "tensor.insert_slice", "diff.iteration") or (
+        user.name in ("scf.yield", "scf.condition")
+    )
+
+
+def _as_test(comparison: exits.Comparison, activity: Activity) -> Test | None:
+    quantity, is_zero = comparison.quantity, walk.constant(comparison.threshold) == 0
+    if quantity not in activity.varied and not (
+        comparison.is_equality and comparison.threshold in activity.varied
+    ):
+        return None
+    if comparison.is_equality and not is_zero:
+        is_alike = walk.constant(comparison.threshold) is not None
+        return (
+            Test(comparison, None)
+            if is_alike or quantity.type == comparison.threshold.type
+            else None
+        )
+    norm = Recognizer(activity.varied).norm(quantity)
+    is_crossing = norm is None and is_zero and not comparison.is_equality
+    return None if is_crossing else Test(comparison, norm)
+
+
+def _are_alike(one: exits.Comparison, other: exits.Comparison) -> bool:
+    if one.flag.location == other.flag.location:
+        return True
+    return one.threshold == other.threshold and not (one.is_equality or other.is_equality)
+
+
+def _add_guards(iteration: Iteration, activity: Activity, taken: set[ir.Operation]) -> None:
+    """Find the branches that skip a loop by its own test, or by another with the same tolerance."""
+    inner = iteration.loop
+    for level, op in enumerate(walk.enclosing(inner)):
+        if op.name != "scf.if" or op in taken:
+            return
+        skips_if = inner.block != walk.body(op)
+        for comparison in exits.comparisons(op.operands[0], skips_if, {}):
+            alike = [
+                k for k, x in enumerate(iteration.tests) if _are_alike(x.comparison, comparison)
+            ]
+            if alike and (test := _as_test(comparison, activity)) is not None:
+                test.is_recurrent = iteration.tests[alike[0]].is_recurrent
+                iteration.entry_tests.append((test, alike[0]))
+                iteration.guard_levels = sorted({*iteration.guard_levels, level})
+        inner = op
+
+
+def find(function: ir.Operation, activity: Activity) -> list[Iteration]:
+    """A function's iterations whose derivatives matter, each after those that are inside it."""
+    found: list[Iteration] = []
+    taken: set[ir.Operation] = set()
+    for op in walk.find(walk.body(function), "scf.while"):
+        comparisons = exit_comparisons(op)
+        if not comparisons or activity.active.isdisjoint(walk.results(op)):
+            continue
+        loop = _Loop(op, activity)
+        tests = list(filter(None, map(loop.as_test, comparisons)))
+        if not tests or loop.is_timed():
+            continue
+        iteration = Iteration(tests, [], [], list(loop.increments()), loop.has_bracket())
+        _add_guards(iteration, activity, taken)
+        taken.update(iteration.guards)
+        results = walk.results(iteration.outermost)
+        totals = activity.graph.after(loop.totals(tests), set(results))
+        iteration.result_count = len(results)
+        iteration.active_results = {
+            k: x in totals for k, x in enumerate(results) if x in activity.active
+        }
+        found.append(iteration)
+    return sorted(found, key=lambda each: -len(list(walk.enclosing(each.outermost))))

@@ -1,0 +1,302 @@
+"""Taking a tested quantity apart into a norm and its residuals, to apply that norm to tangents.
+
+The tangent of a norm says nothing at a solution: that of `abs(r)` or of `r @ r` is zero there.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence, Set
+from typing import NamedTuple
+
+from mlir import ir
+
+from loopgrad.autodiff.convergence import dataflow
+from loopgrad.ir import control, generic, tensor, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.types import element_of, shape_of
+from loopgrad.ops.elementwise import alike
+
+_EXTREMA = tuple(f"arith.{name}" for name in "maximumf minimumf maxnumf minnumf".split())
+_MOVES = ("arith.extf", "arith.truncf", "tensor.extract", *tensor.VIEWS)
+_ROOTS = {"math.sqrt": 1 / 2, "math.cbrt": 1 / 3}
+_DEEPEST = 150
+
+
+class Norm(NamedTuple):
+    """A value that cannot be negative, and that vanishes with its residuals."""
+
+    degree: float
+    """The power of the residuals that it grows with."""
+    steps: dict[ir.Value, Sequence[ir.Value]]
+    """Each value on the way, with its inputs that are residuals or steps. The rest are scales."""
+
+    @property
+    def residuals(self) -> list[ir.Value]:
+        return [x for inputs in self.steps.values() for x in inputs if x not in self.steps]
+
+
+def _lane_sources(value: ir.Value) -> list[ir.Value] | None:
+    """What flows to a result or a block argument of a loop or a branch."""
+    op = walk.definer(value) or dataflow.owner_of(value)
+    if op.name not in control.STRUCTURED:
+        return None
+    lanes = (lane for lane in control.lanes(op) if value in lane.targets)
+    return [source.operands[k] for lane in lanes for source, k in lane.sources]
+
+
+class Recognizer:
+    def __init__(self, varied: Set[ir.Value]) -> None:
+        self._varied = varied
+        self._open: set[ir.Value] = set()
+        self._known: dict[ir.Value, Norm | None] = {}
+
+    def norm(self, value: ir.Value) -> Norm | None:
+        """None if the value may be negative."""
+        self._known.clear()
+        found = self._norm(value)
+        return found if found is not None and found.degree > 0 else None
+
+    def _norm(self, value: ir.Value) -> Norm | None:
+        if value in self._open:  # It accumulates in a loop, whose other inputs decide.
+            return Norm(0, {})
+        if value not in self._varied or len(self._open) > _DEEPEST:
+            return None
+        if value not in self._known:
+            self._open.add(value)
+            self._known[value] = self._parse(value)
+            self._open.remove(value)
+        return self._known[value]
+
+    def _of_norms(
+        self, value: ir.Value, inputs: Sequence[ir.Value], power: float = 1
+    ) -> Norm | None:
+        """A sum, a maximum, a choice or a power of norms and constants."""
+        parts = [self._norm(x) for x in inputs if x in self._varied]
+        if not parts or None in parts:
+            return None
+        steps = {x: y for part in parts if part for x, y in part.steps.items()}
+        return Norm(power * max(part.degree for part in parts if part), steps | {value: inputs})
+
+    def _of_residuals(self, value: ir.Value, inputs: Sequence[ir.Value], power: float) -> Norm:
+        """An absolute value, an even power or a product."""
+        steps = {value: inputs}
+        for product in filter(None, (walk.definer(x, "arith.mulf") for x in inputs)):
+            if _is_range_scale(product.operands[1]):
+                steps[product.result] = [product.operands[0]]
+        return Norm(power, steps)
+
+    def _parse(self, value: ir.Value) -> Norm | None:
+        if (sources := _lane_sources(value)) is not None:
+            return self._of_norms(value, sources)
+        if (op := walk.definer(value)) is None:
+            operand = dataflow.outside_generic(value)
+            return None if operand == value else self._of_norms(value, [operand])
+        name, operands = op.name, walk.operands(op)
+        if name == "linalg.generic":
+            return self._generic(op)
+        if name in ("arith.addf", *_EXTREMA):
+            return self._of_norms(value, operands)
+        if name == "arith.select":
+            return self._of_norms(value, operands[1:])
+        if name in (*_MOVES, *_ROOTS, "arith.divf"):
+            return self._of_norms(value, operands[:1], _ROOTS.get(name, 1))
+        if name == "math.absf":
+            return self._of_residuals(value, operands, 1)
+        if name == "math.powf" and (power := walk.constant(operands[1]) or 0) > 0:
+            return self._power(value, operands[:1], power)
+        return self._product(op) if name == "arith.mulf" else None
+
+    def _power(self, value: ir.Value, bases: Sequence[ir.Value], power: float) -> Norm | None:
+        is_even, maker = power % 2 == 0, dataflow.formula(bases[0])
+        if is_even and maker is not None and maker.name == "arith.mulf":  # It may have a sign.
+            return self._of_residuals(value, bases, power)
+        found = self._of_norms(value, bases, power)
+        return found or (self._of_residuals(value, bases, power) if is_even else None)
+
+    def _product(self, op: ir.Operation) -> Norm | None:
+        left, right = operands = walk.operands(op)
+        if dataflow.outside_generic(left) == dataflow.outside_generic(right):
+            return self._power(op.result, operands, 2)
+        # A scale that the loop does not change has been moved out of it.
+        first, second = sorted(operands, key=lambda x: -_nesting(dataflow.outside_generic(x)))
+        found = self._of_norms(op.result, [first]) or self._of_norms(op.result, [second])
+        if found is None and self._varied >= set(operands) and _is_weighted_square(op):
+            return self._of_residuals(op.result, operands, 2)
+        return found
+
+    def _generic(self, op: ir.Operation) -> Norm | None:
+        block = walk.body(op)
+        found = self._of_norms(op.result, walk.operands(walk.terminator(block)))
+        if found is None or walk.find(block, "tensor.extract"):
+            return None
+        steps = dict(found.steps)
+        # A residual inside the body must be an element of an operand, or a multiple of one.
+        for residual in (pending := found.residuals):
+            if residual in self._varied and dataflow.owner_of(residual) == op:
+                if (operand := dataflow.outside_generic(residual)) != residual:
+                    steps[residual] = [operand]
+                    continue
+                factors = [x for x in walk.operands(walk.definer(residual)) if x in self._varied]
+                if len(factors) > 1 or not walk.definer(residual, "arith.mulf"):
+                    return None
+                steps[residual] = factors
+                pending += factors
+        return found._replace(steps=steps)
+
+
+def _nesting(value: ir.Value) -> int:
+    owner = dataflow.owner_of(value)
+    return 0 if owner.name == "func.func" else 1 + len(list(walk.enclosing(owner)))
+
+
+def _is_weighted_square(product: ir.Operation) -> bool:
+    """Whether one factor is made from the other, as in `r @ (w * r)` or `w * r * r`."""
+
+    def is_made_from(value: ir.Value, source: ir.Value, depth: int) -> bool:
+        op = walk.definer(value)
+        if op is None or depth == 0:
+            return False
+        return any(x == source or is_made_from(x, source, depth - 1) for x in walk.operands(op))
+
+    left, right = dataflow.inputs_of(product)
+    return is_made_from(left, right, 2) or is_made_from(right, left, 2)
+
+
+def _is_range_scale(value: ir.Value) -> bool:
+    """Whether it is a choice between constants, with which `hypot` avoids overflow."""
+    options = dataflow.alternatives(value)
+    return len(options) > 1 and all(walk.constant(x) is not None for x in options)
+
+
+def stand_in(b: Builder, residual: ir.Value) -> ir.Value:
+    """A value whose own op keeps track of a residual, until its tangent can take its place."""
+    return alike(b, lambda x: b.value("arith.negf", [x]), residual)
+
+
+class Twin:
+    """Emits, beside some norms, the same norms of stand-ins for their residuals."""
+
+    def __init__(self, b: Builder, norms: Sequence[Norm], varied: Set[ir.Value]) -> None:
+        self.b, self._varied = b, set(varied)
+        self._steps = {x: list(y) for norm in norms for x, y in norm.steps.items()}
+        # Adding lanes to a loop renames its results, so inputs are remembered by their position.
+        self._positions = {
+            x: [k for k, operand in enumerate(walk.operands(op)) if operand in inputs]
+            for x, inputs in self._steps.items()
+            if (op := walk.definer(x)) is not None
+        }
+        self._twins: dict[ir.Value, ir.Value] = {}
+        self.stand_ins: list[ir.Operation] = []
+        self.renamed: dict[ir.Value, ir.Value] = {}
+
+    def of(self, value: ir.Value) -> ir.Value:
+        """The twin of a step, or the magnitude of a residual's stand-in."""
+        b = self.b
+        if value in self._twins:
+            return self._twins[value]
+        if value not in self._varied:
+            return generic.zeros_like(b, value)
+        return self.of_residual(value)
+
+    def of_residual(self, value: ir.Value) -> ir.Value:
+        b, made = self.b, stand_in(self.b, value)
+        self.stand_ins.append(walk.definer(made))
+        return alike(b, lambda x: b.value("math.absf", [x]), made)
+
+    def run(self, code: Sequence[ir.Operation]) -> None:
+        for op in code:
+            if op.name in control.STRUCTURED:
+                self._structured(op)
+            elif len(op.results) == 1 and op.result in self._steps:
+                with self.b.before(op):
+                    if op.name == "linalg.generic":
+                        self._twins[op.result] = self._generic(op)
+                    else:
+                        operands = walk.operands(op)
+                        given = {k: self.of(operands[k]) for k in self._positions[op.result]}
+                        self._twins[op.result] = self._step(op, operands, given)
+
+    def _step(
+        self, op: ir.Operation, operands: list[ir.Value], twins: dict[int, ir.Value]
+    ) -> ir.Value:
+        b = self.b
+        if op.name == "arith.select" and self._picks_larger(op.operands[0]):
+            return b.arith("maximumf", twins[1], twins[2])
+        if op.name in ("arith.mulf", "arith.divf") and len(twins) == 1:
+            ((number, twin),) = twins.items()
+            if _is_range_scale(op.operands[1 - number]):
+                return twin
+        made = b.clone(op, {})
+        for k, operand in enumerate(operands):
+            made.operands[k] = twins.get(k, operand)
+        return made.result
+
+    def _picks_larger(self, condition: ir.Value) -> bool:
+        """Whether a condition compares norms. It then ties at a solution, where tangents differ."""
+        op = walk.definer(condition, "arith.cmpf")
+        return op is not None and any(
+            x in self._steps or x in self._twins for x in walk.operands(op)
+        )
+
+    def _generic(self, op: ir.Operation) -> ir.Value:
+        b, parsed = self.b, generic.parse(self.b, op)
+        work = parsed.generic
+        measured = [
+            (argument, (self.of(value), access))
+            for argument, (value, access) in zip(parsed.arguments, work.inputs, strict=True)
+            if argument in self._steps
+        ]
+
+        def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
+            primal = dict(zip(parsed.arguments, elements, strict=False))
+            generic.evaluate(b, parsed.code, primal, at)
+            local = dict(zip((x for x, _ in measured), elements[len(work.inputs) :], strict=True))
+            for inner in parsed.code:
+                if inner.result in self._steps:
+                    operands = walk.operands(inner)
+                    given = {
+                        k: local.get(operands[k], b.like(0, operands[k]))
+                        for k in self._positions[inner.result]
+                    }
+                    local[inner.result] = self._step(
+                        inner, [primal.get(x, x) for x in operands], given
+                    )
+            return local.get(parsed.term, b.constant(0, element_of(op.result)))
+
+        inputs = [*work.inputs, *(source for _, source in measured)]
+        made = generic.emit(b, dataclasses.replace(work, inputs=inputs, body=body, init=None))
+        return tensor.cast(b, made, shape_of(op.result))
+
+    def _structured(self, op: ir.Operation) -> None:
+        b, blocks, old = self.b, walk.blocks(op), walk.results(op)
+        lanes = [lane for lane in control.lanes(op) if self._steps.keys() & set(lane.targets)]
+        for target in (target for lane in lanes for target in lane.targets):
+            if isinstance(target, ir.BlockArgument):
+                self._twins[target] = target.owner.add_argument(target.type, op.location)
+        for block in blocks:
+            self.run(walk.ops(block))
+        if not lanes:
+            return
+
+        def passed(lane: control.Lane, source: ir.Operation, number: int) -> ir.Value:
+            values = [end.operands[k] for end, k in lane.sources]
+            if op.name == "scf.if" and self._picks_larger(op.operands[0]):
+                if not any(walk.is_inside(x, op) for x in values):
+                    twins = [self.of(x) for x in values]
+                    return alike(b, lambda x, y: b.arith("maximumf", x, y), *twins)
+            return self.of(source.operands[number])
+
+        def passed_by(source: ir.Operation) -> list[ir.Value]:
+            with b.before(source):
+                return [
+                    passed(lane, x, k) for lane in lanes for x, k in lane.sources if x == source
+                ]
+
+        yields = [passed_by(walk.terminator(block)) for block in blocks]
+        new, extra = control.extend(b, op, passed_by(op), yields)
+        renamed = dict(zip(old, walk.results(new), strict=False))
+        self.renamed |= renamed
+        self._varied.update(y for x, y in renamed.items() if x in self._varied)
+        leaving = [renamed[x] for lane in lanes for x in lane.targets if x in renamed]
+        self._twins.update(zip(leaving, extra, strict=True))

@@ -1,0 +1,106 @@
+"""Which functions are differentiated, by what, and how often."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from mlir import ir
+
+from loopgrad.autodiff.convergence import dataflow
+from loopgrad.ir import functions, traits, walk
+from loopgrad.ir.types import info
+
+_CALLS = ("diff.map", "diff.checkpoint")
+"""The ops whose derivative is that of their callee, argument for argument."""
+_REPEATS = ("diff.fixed_point", "diff.reversible", "diff.recurse")
+"""Those that feed their callee its own results."""
+_RULES = ("rule", "pullback")
+"""The attributes that name a function that gives a first derivative."""
+
+
+class Scope(NamedTuple):
+    """What all the derivative ops around a function ask of it."""
+
+    order: int = 0
+    wrt: frozenset[int] = frozenset()
+    of: frozenset[int] = frozenset()
+
+    def __or__(self, other: Scope) -> Scope:
+        return Scope(max(self.order, other.order), self.wrt | other.wrt, self.of | other.of)
+
+
+class Activity:
+    """Activity analysis for a scope. It describes the function as that was when first asked."""
+
+    def __init__(self, function: ir.Operation, scope: Scope) -> None:
+        self._entry = entry = walk.body(function)
+        self.graph = dataflow.derivative_graph(entry) if scope.order else dataflow.Graph(())
+        self.outputs = [walk.terminator(entry).operands[k] for k in scope.of]
+        self.varied = self.graph.after(entry.arguments[k] for k in scope.wrt)
+        self.useful = self.graph.before(self.outputs)
+        self.active = self.varied & self.useful
+
+    @functools.cached_property
+    def data(self) -> dataflow.Graph:
+        return dataflow.data_graph(self._entry, conditions=False)
+
+
+def _floats(values: Sequence[ir.Value]) -> frozenset[int]:
+    return frozenset(k for k, value in enumerate(values) if info(value).is_float)
+
+
+def _whole(function: ir.Operation, order: int) -> Scope:
+    entry = walk.body(function)
+    outputs = walk.operands(walk.terminator(entry))
+    return Scope(order, _floats(walk.arguments(entry)), _floats(outputs)) if order > 0 else Scope()
+
+
+def _inner_scope(op: ir.Operation, attribute: str, outer: Scope, activity: Activity) -> Scope:
+    """That of the function which an attribute of an op names."""
+    wrt = frozenset(k for k, x in enumerate(walk.operands(op)) if x in activity.varied)
+    of = frozenset(k for k, y in enumerate(walk.results(op)) if y in activity.useful)
+    order = outer.order if wrt and of else 0
+    whole = _whole(functions.callee(op, attribute), 1)
+    passed = Scope(order, wrt & whole.wrt, of & whole.of) if order else Scope()
+    if op.name in (*traits.REQUESTS, "diff.taylor"):
+        own = op.attributes["order"].value if op.name == "diff.taylor" else 1
+        results = [0] if op.name == "diff.grad" else walk.integers(op, "of")
+        return passed | Scope(order + own, frozenset(walk.integers(op, "wrt")), frozenset(results))
+    if op.name in _CALLS:
+        return passed
+    if op.name in _REPEATS:
+        return _whole(functions.callee(op, attribute), order)
+    # A function that has a custom rule is never differentiated, and neither is a custom solver.
+    return _whole(functions.callee(op, attribute), order - 1 if attribute in _RULES else 0)
+
+
+def _callees(function: ir.Operation) -> Iterator[tuple[ir.Operation, str]]:
+    return ((op, attribute) for op in functions.calls(function) for attribute in walk.symbols(op))
+
+
+def find(roots: Sequence[ir.Operation]) -> dict[ir.Operation, Scope]:
+    """The scope of each function under the roots. A function comes after those that it runs."""
+    ordered: list[ir.Operation] = []
+    seen: set[ir.Operation] = set()
+
+    def visit(function: ir.Operation) -> None:
+        if function not in seen:
+            seen.add(function)
+            for op, attribute in _callees(function):
+                visit(functions.callee(op, attribute))
+            ordered.append(function)
+
+    for root in roots:
+        visit(root)
+    scopes = dict.fromkeys(ordered, Scope())
+    for function in reversed(ordered):
+        if callees := list(_callees(function)):
+            scope = scopes[function]
+            activity = Activity(function, scope)
+            for op, attribute in callees:
+                scopes[functions.callee(op, attribute)] |= _inner_scope(
+                    op, attribute, scope, activity
+                )
+    return scopes
