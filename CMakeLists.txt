@@ -22,6 +22,7 @@ pybind11_add_module(_native NO_EXTRAS
   lib/Runtime/Budget.cpp
   lib/Runtime/Call.cpp
   lib/Runtime/Checkpoints.cpp
+  lib/Runtime/Journal.cpp
   lib/Runtime/MemoryPool.cpp
   lib/Runtime/Tape.cpp
   lib/Runtime/ThreadPool.cpp)

@@ -217,6 +217,26 @@ def Sched_CountOp : Sched_Op<"count"> {
   let assemblyFormat = "$amount `,` $name attr-dict";
 }
 
+def Sched_JournalOp : Sched_Op<"journal", [SameVariadicOperandSize]> {
+  let summary = "Save a window of an argument, to be restored if the call fails";
+  let description = [{
+    Along each axis the window has `count` positions, from `start` and `step` apart. As in a loop
+    that indexes an array in Python, a negative position counts from the end, and the first that is
+    out of bounds ends the window. So it can be saved before its indices are checked.
+
+    ```mlir
+    sched.journal %a starts [%i, %c0] counts [%c1, %n] steps [%c1, %c1] : memref<8x64xf32>
+    ```
+  }];
+  let arguments = (ins AnyStaticShapeMemRef:$array, Variadic<Index>:$starts,
+                       Variadic<Index>:$counts, Variadic<Index>:$steps);
+  let assemblyFormat = [{
+    $array `starts` ` ` `[` $starts `]` `counts` ` ` `[` $counts `]` `steps` ` ` `[` $steps `]`
+    attr-dict `:` type($array)
+  }];
+  let hasVerifier = 1;
+}
+
 def Sched_YieldOp : Sched_Op<"yield", [
     Pure, Terminator, ParentOneOf<["KernelOp", "LoopOp", "StageOp"]>]> {
   let summary = "Ends the region of a kernel, a loop or a stage";

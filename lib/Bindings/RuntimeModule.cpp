@@ -15,6 +15,8 @@ namespace {
 
 using Shape = std::vector<py::ssize_t>; // -1 marks a dynamic extent.
 using Description = std::pair<py::dtype, std::optional<Shape>>;
+using Strides =
+    std::vector<std::optional<py::ssize_t>>; // In elements. Any stride fits an empty one.
 
 // Smaller results are copied into NumPy's memory, which is cheaper than lending ours.
 constexpr size_t lendFrom = 4096;
@@ -25,9 +27,12 @@ struct Port {
       : dtype(description.first), shape(description.second), kind(dtype.kind()),
         narrow(dtype.itemsize() == 4) {}
 
-  size_t slots() const { return 1 + (shape ? std::count(shape->begin(), shape->end(), -1) : 0); }
+  size_t slots() const {
+    return 1 + (shape ? std::count(shape->begin(), shape->end(), -1) : 0) +
+           std::count(strides.begin(), strides.end(), std::nullopt);
+  }
 
-  /// Writes `value` at `slot`. Returns the dense array that the slots point into, if any.
+  /// Writes `value` at `slot`. Returns the array that the slots point into, if any.
   py::object store(py::handle value, Slot *&slot) const {
     if (shape)
       return storeArray(value, slot);
@@ -67,13 +72,17 @@ struct Port {
     return py::array(dtype, extents, first.pointer, owner);
   }
 
+  /// Those of an argument that is not in C order.
+  Strides strides;
+
 private:
   py::object storeArray(py::handle value, Slot *&slot) const {
     using Api = py::detail::npy_api;
     // It may start at any address, as the weights in a mapped file do. x86-64 and AArch64 load
     // from there, and the code never claims the alignment of a whole vector for an argument.
-    auto array = py::reinterpret_steal<py::array>(Api::get().PyArray_FromAny_(
-        value.ptr(), dtype.inc_ref().ptr(), 0, 0, Api::NPY_ARRAY_C_CONTIGUOUS_, nullptr));
+    int order = strides.empty() ? Api::NPY_ARRAY_C_CONTIGUOUS_ : 0;
+    auto array = py::reinterpret_steal<py::array>(
+        Api::get().PyArray_FromAny_(value.ptr(), dtype.inc_ref().ptr(), 0, 0, order, nullptr));
     if (!array)
       throw py::error_already_set();
     bool fits = size_t(array.ndim()) == shape->size();
@@ -86,6 +95,14 @@ private:
     }
     if (!fits)
       throw py::value_error("an array does not have the shape that the code was compiled for");
+    for (size_t axis = 0; axis < strides.size(); ++axis) {
+      py::ssize_t bytes = array.strides(axis),
+                  stride = strides[axis].value_or(bytes / array.itemsize());
+      if (array.shape(axis) > 1 && stride * array.itemsize() != bytes)
+        throw py::value_error("an array does not have the strides that the code was compiled for");
+      if (!strides[axis])
+        slot++->integer = stride;
+    }
     return std::move(array);
   }
 
@@ -122,13 +139,15 @@ void resume(PyThreadState *state) {
 class Function {
 public:
   /// `owner` keeps the code alive. `explain` raises the exception for a failed check's number
-  /// and notes.
+  /// and notes. `layouts` has the strides of the arguments that are not in C order.
   Function(uint64_t address, py::object owner, const std::vector<Description> &arguments,
            const std::vector<Description> &results, py::function explain, int threads,
-           size_t memoryLimit)
+           size_t memoryLimit, const std::map<size_t, Strides> &layouts)
       : entry(reinterpret_cast<Entry>(address)), owner(std::move(owner)),
         arguments(arguments.begin(), arguments.end()), results(results.begin(), results.end()),
         explain(std::move(explain)), threads(threads), memoryLimit(memoryLimit) {
+    for (const auto &[number, strides] : layouts)
+      this->arguments.at(number).strides = strides;
     for (const Port &port : this->arguments)
       slots += port.slots();
     for (const Port &port : this->results)
@@ -199,6 +218,23 @@ private:
   size_t memoryLimit, slots = 0;
 };
 
+/// Stores in `target` the elements in which `after` differs from `before`, if all are dense arrays
+/// of one type and size. Returns whether they are.
+bool merge(py::handle target, py::handle before, py::handle after) {
+  for (py::handle each : {target, before, after})
+    if (!py::isinstance<py::array>(each))
+      return false;
+  auto to = py::reinterpret_borrow<py::array>(target),
+       was = py::reinterpret_borrow<py::array>(before),
+       is = py::reinterpret_borrow<py::array>(after);
+  for (const py::array *each : {&to, &was, &is})
+    if (!(each->flags() & py::array::c_style) || each->size() != to.size() ||
+        !(each->dtype().is(to.dtype()) || each->dtype().equal(to.dtype())))
+      return false;
+  mergeChanges(to.mutable_data(), was.data(), is.data(), to.size(), to.itemsize());
+  return true;
+}
+
 } // namespace
 
 PYBIND11_MODULE(_native, m) {
@@ -212,9 +248,14 @@ PYBIND11_MODULE(_native, m) {
   m.def("set_control_groups", pool::setControlGroups);
   m.def("machine_bytes", pool::machineBytes);
   m.def("available_bytes", pool::availableBytes);
+  m.def("merge", merge);
   py::class_<Function>(m, "Function")
       .def(py::init<uint64_t, py::object, const std::vector<Description> &,
-                    const std::vector<Description> &, py::function, int, size_t>())
+                    const std::vector<Description> &, py::function, int, size_t,
+                    const std::map<size_t, Strides> &>(),
+           py::arg("address"), py::arg("owner"), py::arg("arguments"), py::arg("results"),
+           py::arg("explain"), py::arg("threads"), py::arg("memory_limit"),
+           py::arg("layouts") = std::map<size_t, Strides>())
       .def("call", &Function::call)
       .def("observe", &Function::observe);
 }

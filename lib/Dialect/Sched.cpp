@@ -312,6 +312,12 @@ LogicalResult LoopOp::verifyRegions() {
   return verifyYield(*this, getTotals().getTypes());
 }
 
+LogicalResult JournalOp::verify() {
+  if (getNumOperands() != 1 + 3 * getArray().getType().getRank())
+    return emitOpError("needs a start, a count and a step for each axis");
+  return success();
+}
+
 LogicalResult StageOp::verifyRegions() {
   if (!(*this)->getParentOfType<NestOp>())
     return emitOpError("must be inside a sched.nest");

@@ -31,6 +31,19 @@ struct SweepTask {
   int64_t save, first, last, taping;
 };
 
+/// The operands of a `sched.journal`. A WindowAxis for each axis follows them in memory.
+struct Window {
+  char *data;
+  int64_t itemsize, rank;
+};
+
+/// The window has `count` positions along it. Negative ones count from the end, and it stops at
+/// the first that is out of bounds.
+struct WindowAxis {
+  int64_t extent, stride; // The array's, in elements.
+  int64_t start, count, step;
+};
+
 /// One iteration of a parallel loop. `scratch` is the running thread's staging memory.
 using Task = void (*)(void *captures, int64_t iteration, void *scratch);
 
@@ -58,10 +71,15 @@ struct Services {
   void *(*restore)(Call *, Budget *, int64_t bytes);
   int64_t (*clock)(Call *); // In nanoseconds.
   void (*count)(Call *, int64_t counter, int64_t amount);
+  /// Returns null, or the array's shadow, in which compiled code may then save elements itself.
+  /// That has the old elements in row-major order, and then a byte for each that is 1 once it is
+  /// saved.
+  char *(*journal)(Call *, const Window *);
 };
 
 /// A scalar fills one slot. An array is a pointer to dense row-major data, then one slot for each
-/// dynamic extent. Result arrays come from `allocate`, and pass to the caller.
+/// dynamic extent. A strided argument then has one for each dynamic stride, in elements. Result
+/// arrays come from `allocate`, and pass to the caller.
 union Slot {
   int64_t integer;
   int32_t integer32;

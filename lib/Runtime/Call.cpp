@@ -65,6 +65,9 @@ constexpr Services defaultServices = {
               [&] { call->counters.resize(std::max<size_t>(call->counters.size(), counter + 1)); });
       call->counters[counter] += amount;
     },
+    [](Call *call, const Window *window) {
+      return guarded(call, [&] { return call->journal.save(*window); });
+    },
 };
 
 void giveBackAll(Block *list) {
@@ -89,8 +92,10 @@ Call::~Call() {
 }
 
 Outcome Call::run(Entry entry, const Slot *arguments, Slot *results) {
-  if (_setjmp(exit))
+  if (_setjmp(exit)) {
+    journal.rollBack();
     return outcome;
+  }
   services.scratch = threadScratch();
   if (!services.scratch)
     stop(Outcome::OutOfMemory, scratchBytes);

@@ -2,6 +2,7 @@
 
 #include "Runtime/Abi.h"
 #include "Runtime/Budget.h"
+#include "Runtime/Journal.h"
 #include "Runtime/MemoryPool.h"
 
 #include <chrono>
@@ -44,6 +45,7 @@ struct Call {
   std::vector<int64_t> notes;
   std::vector<std::unique_ptr<Budget>> budgets;
   std::vector<int64_t> counters;
+  Journal journal{this};
 
 private:
   Block *fresh(int sizeClass, size_t bytes);

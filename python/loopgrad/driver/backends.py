@@ -14,6 +14,7 @@ from loopgrad.hardware.devices import Accelerator, Gpu, Npu
 from loopgrad.ir import walk
 from loopgrad.ir.passes import diagnosed, run_pipeline, run_upstream
 from loopgrad.memory.bufferize import PlanBuffers
+from loopgrad.memory.journals import PlaceJournals
 from loopgrad.runtime.device.program import Task
 from loopgrad.schedule.choose import ChoosePlans
 from loopgrad.schedule.counters import TimeKernels
@@ -85,7 +86,8 @@ class _Cpu(Backend):
         self.target, self._hardware = target, hardware
 
     def planning(self) -> list[str]:
-        return [self._for_target(PackWeights.name), PlanBuffers.name, self._choosing]
+        buffers = f"{PlanBuffers.name}{{by_reference=1}}"
+        return [self._for_target(PackWeights.name), buffers, PlaceJournals.name, self._choosing]
 
     def showing_plans(self) -> list[str]:
         return [ApplyPlans.name]

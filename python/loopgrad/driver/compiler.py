@@ -8,7 +8,8 @@ from typing import Any
 
 from mlir import ir
 
-from loopgrad.driver.loading import Code
+from loopgrad.driver import layouts
+from loopgrad.driver.loading import Code, text_of
 from loopgrad.driver.target import Target
 from loopgrad.errors import CompileError, Error
 from loopgrad.frontend import checkpoints, entry, imported
@@ -31,10 +32,6 @@ def trace(program: Any, args: Any, kwargs: Any, history: dict[str, Any]) -> entr
     except ir.MLIRError as error:
         raise compile_error(error) from None
     return traced
-
-
-def text_of(module: ir.Module) -> str:
-    return str(module.operation.get_asm(enable_debug_info=True, assume_verified=True))
 
 
 def inputs_for(
@@ -60,6 +57,9 @@ def load(
     with compiling():
         traced = trace(program, args, kwargs, history)
         module = traced.module
+        if large := layouts.large_arguments(module):
+            inputs = inputs_for(traced.bind, program, args, kwargs)
+            layouts.mark(module, dict(layouts.layouts_of(inputs, large)))
         return traced, Code(module, text_of(module), traced.exceptions, target, observations)
 
 
@@ -85,7 +85,7 @@ def specialize(
     """With `observations`, the code counts its work, and each call adds to that list."""
     target = dataclasses.replace(runnable(target_name), is_profiled=observations is not None)
     traced, code = load(program, args, kwargs, target, history, observations)
-    return traced.bind, traced.wrap(code.following_the_store())
+    return traced.bind, traced.wrap(layouts.dispatching(code, observations))
 
 
 def check_mlir(program: Any) -> None:

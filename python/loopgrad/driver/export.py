@@ -11,7 +11,7 @@ import numpy as np
 
 from loopgrad import _tree
 from loopgrad._dtypes import dtype_named
-from loopgrad.driver import compiler, pipeline
+from loopgrad.driver import compiler, layouts, pipeline
 from loopgrad.driver.target import Target
 from loopgrad.errors import Error
 from loopgrad.frontend import entry
@@ -83,8 +83,11 @@ def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -
         arguments = _encoded([patterns.of(args, "args"), patterns.of(kwargs, "kwargs")], "take")
         outcome = _encoded(list(traced.outcome), "return")
         packed.thaw(walk.functions(traced.module.operation)[entry.ENTRY])
+        inputs = compiler.inputs_for(traced.bind, program, args, kwargs)
+        # It cannot be compiled again, so it takes any strides wherever they cost little.
+        large = layouts.large_arguments(traced.module)
+        layouts.mark(traced.module, {k: (None,) * inputs[k].ndim for k in large})
         executable = pipeline.build(traced.module.operation, entry.ENTRY, target)
-    inputs = compiler.inputs_for(traced.bind, program, args, kwargs)
     captured = [k for k in range(traced.outcome.inputs) if k not in patterns.used]
     if any(number in captured for number, _ in traced.outcome.written):
         raise Error(

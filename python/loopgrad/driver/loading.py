@@ -17,11 +17,13 @@ from loopgrad.driver.target import Target
 from loopgrad.frontend import entry
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Description, Hardware
-from loopgrad.ir import _compiler
+from loopgrad.ir import _compiler, interface, walk
 from loopgrad.ir.context import compiling
 from loopgrad.runtime import _native, bundles
 from loopgrad.runtime.device.function import Function as DeviceFunction
 from loopgrad.runtime.executable import Exceptions, Executable, Function
+from loopgrad.runtime.passing import passing
+from loopgrad.runtime.ports import Update
 from loopgrad.runtime.profile import Observation
 
 Call = Callable[[list[Any]], list[Any]]
@@ -46,6 +48,10 @@ def default_budget(hardware: Description) -> int:
     return share // unit * unit
 
 
+def text_of(module: ir.Module) -> str:
+    return str(module.operation.get_asm(enable_debug_info=True, assume_verified=True))
+
+
 def link(
     executable: Executable, target: Target, exceptions: Exceptions, memory_limit: int = 0
 ) -> Function:
@@ -57,6 +63,7 @@ def link(
 
 def observing(function: Function, executable: Executable, seen: list[Observation]) -> Call:
     """Calls that add what the code has counted to a list."""
+    writes = any(port.update == Update.IN_PLACE for port in executable.arguments)
 
     def observe(inputs: list[Any]) -> list[Any]:
         outputs: list[Any] = []
@@ -64,7 +71,7 @@ def observing(function: Function, executable: Executable, seen: list[Observation
             outputs.clear()  # The second run then gets the first one's memory.
             start = time.perf_counter_ns()
             outputs, counters, used = function.observe(inputs)
-            if (spent := time.perf_counter_ns() - start) > _WARM_AFTER_NANOSECONDS:
+            if (spent := time.perf_counter_ns() - start) > _WARM_AFTER_NANOSECONDS or writes:
                 break
         seen.append(Observation(executable.checks, spent, counters, used))
         return outputs
@@ -75,7 +82,7 @@ def observing(function: Function, executable: Executable, seen: list[Observation
         seen.append(Observation(executable.checks, spent, counters, used, device))
         return outputs
 
-    return watch if isinstance(function, DeviceFunction) else observe
+    return passing(watch if isinstance(function, DeviceFunction) else observe, executable.arguments)
 
 
 class Code:
@@ -90,6 +97,8 @@ class Code:
         observations: list[Observation] | None = None,
     ) -> None:
         self.text, self.exceptions, self._observations = text, exceptions, observations
+        function = walk.functions(module.operation)[entry.ENTRY]
+        self.layouts = tuple(interface.strides(function).items())
         # Whole tapes are faster, and quicker to compile. So a budget waits until it is needed.
         is_unbounded = not target.memory and budgets.is_unbounded(module.operation)
         self._share = default_budget(target.hardware) if is_unbounded else 0
@@ -113,6 +122,7 @@ class Code:
         )
         self._call: Call = function.call if seen is None else observing(function, executable, seen)
         self.target, self._kernels, self._plans = target, executable.kernels, executable.plans
+        self.arguments = executable.arguments
 
     def run(self, inputs: list[Any]) -> list[Any]:
         """Call it with the plans that it has."""

@@ -13,7 +13,7 @@ from loopgrad.driver.target import Target
 from loopgrad.fusion.batching import BatchProducts
 from loopgrad.fusion.fuse import Fuse
 from loopgrad.fusion.windows import MergeWindows
-from loopgrad.ir import packed, traits, walk
+from loopgrad.ir import interface, memref, packed, traits, walk
 from loopgrad.ir.passes import run_pipeline, span_of
 from loopgrad.ir.types import DTYPES, describe
 from loopgrad.runtime.executable import Check, Executable
@@ -69,7 +69,9 @@ def text_at(module: ir.Operation, stage: str, target: Target) -> str:
 def _port(type_: ir.Type) -> Port:
     described = describe(type_)
     shape = [-1 if n is None else n for n in described.shape]
-    return Port(DTYPES[described.element].name, None if described.kind == "scalar" else shape)
+    port = Port(DTYPES[described.element].name, None if described.kind == "scalar" else shape)
+    is_strided = described.kind == "memref" and isinstance(type_.layout, ir.StridedLayoutAttr)
+    return port._replace(strides=memref.layout(type_)[0]) if is_strided else port
 
 
 def finish(module: ir.Operation, symbol: str, target: Target) -> Executable:
@@ -80,6 +82,10 @@ def finish(module: ir.Operation, symbol: str, target: Target) -> Executable:
     arguments, results = (
         [_port(t) for t in types] for types in (signature.inputs, signature.results)
     )
+    for number, update, result in interface.written(function):
+        arguments[number] = arguments[number]._replace(update=update, result=result)
+    for number in interface.lightly_used(function):
+        arguments[number] = arguments[number]._replace(is_lightly_used=True)
     code, places = backend_for(target).emit(module, symbol)
     checks = [Check(x.name_str, span_of(x)) for x in map(ir.Location.from_attr, places)]
     return Executable(code, symbol, arguments, results, checks, packings=tuple(packings))

@@ -9,6 +9,7 @@ from mlir import ir
 
 from loopgrad.driver import compiler, pipeline
 from loopgrad.driver.backends import GpuBackend
+from loopgrad.driver.loading import text_of
 from loopgrad.driver.target import Target
 from loopgrad.errors import Error
 from loopgrad.hardware.devices import Gpu
@@ -24,7 +25,7 @@ def trace_to_text(program: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
         module = compiler.trace(program, args, kwargs, {}).module
         for function in walk.functions(module.operation).values():
             remove_dead_code(function)
-        return compiler.text_of(module)
+        return text_of(module)
 
 
 def text_at(traced: str, stage: str, target_name: str) -> str:

@@ -24,7 +24,7 @@ class _Arm:
         self.stale = set(current().stale)
         self.ends: list[Any] = [ANY]
         """Its value, and then that of each variable, list and dict that either arm changes."""
-        self.parts = Parts()
+        self.parts = Parts.for_region()
         self.links: dict[Link, Sameness] = {}
         self.contents: list[Content] = []
         """Of each storage that either arm changes."""
@@ -112,7 +112,7 @@ def branch(
     if not reached:
         raise Unreachable
 
-    made, sides, results = Parts(), [arm.parts for arm in arms], iter(walk.results(op))
+    made, sides, results = Parts.for_region(), [arm.parts for arm in arms], iter(walk.results(op))
     sources = crossing.merged_origins(origins, *sides)
     outcome, *values = crossing.build_all(made, passed, results, sources, origins)
     crossing.inherit(made, sides)

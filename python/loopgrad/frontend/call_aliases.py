@@ -120,7 +120,7 @@ def _write_back(array: Any, content: ir.Value) -> None:
             "a recursive function writes to an argument whose type differs from call to call",
             "give it one type in every call",
         )
-    array.write(tensor.cast(current().b, content, static(array.extents)))
+    array.update(tensor.cast(current().b, content, static(array.extents)))
 
 
 class Site:

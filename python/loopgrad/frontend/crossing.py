@@ -11,7 +11,7 @@ from mlir import ir
 
 from loopgrad import _tree
 from loopgrad.errors import CompileError
-from loopgrad.frontend import forms, views
+from loopgrad.frontend import forms, placements, views
 from loopgrad.frontend.forms import (
     ANY,
     ArrayForm,
@@ -173,6 +173,13 @@ class Parts:
     origins: list[Origins] = field(default_factory=list)
     """For each scalar."""
     twins: dict[Twinning, None] = field(default_factory=dict)
+    has_placements: bool = False
+    """Whether each array's placement passes with it."""
+
+    @staticmethod
+    def for_region() -> Parts:
+        """Those that pass through a loop or a branch."""
+        return Parts(has_placements=placements.are_tracked())
 
     def add(self, form: Form, value: Any) -> None:
         """Take a value apart."""
@@ -185,6 +192,8 @@ class Parts:
                 found = _blank(element, shape) if value is ANY else to_ir(value, element)
                 self.values.append(tensor.cast(b, found, shape) if shape else found)
                 self.arrays.append(value)
+                if self.has_placements:
+                    self.values += placements.take_apart(form, value)
             case GroupForm(kind, keys, parts):
                 if not issubclass(kind, tuple):
                     self._add_container(value)
@@ -227,6 +236,9 @@ class Parts:
                 return Scalar(next(values), weak, next(origins))
             case ArrayForm():
                 self.arrays.append(new_array(next(values)))
+                self.arrays[-1].storage.is_merged = True
+                if self.has_placements:
+                    self.arrays[-1].storage.placement = placements.put_together(form, values)
                 return self.arrays[-1]
             case GroupForm(kind, keys, parts):
                 number = len(self.containers)

@@ -28,10 +28,11 @@ from loopgrad.frontend.recursion import Outline, Plan
 from loopgrad.frontend.results import Results
 from loopgrad.frontend.statements import explain
 from loopgrad.frontend.trace import CannotUnroll, NeedStatic, TooLarge, Trace, Unreachable
-from loopgrad.ir import _compiler, walk
+from loopgrad.ir import _compiler, interface, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.context import recursion_limit
 from loopgrad.ops import stretching
+from loopgrad.runtime.preconditions import Preconditions
 from loopgrad.runtime.results import Outcome
 
 ENTRY = "entry"
@@ -105,16 +106,18 @@ def _attempt(
                     value = trace.call(callee, given, named)
                 except Unreachable:
                     value = None
-                results = Results(outside)
-                outcome = results.outcome(value)
+                results = Results(outside, value)
+                outcome = results.outcome()
         except CompileError as error:
             error.trace = error.trace or ((trace.returned_at,) if trace.returned_at else ())
             raise
         finally:
             _programs.tracing.call = outer
         finish_function(b, function, results.outputs)
+    interface.set_written(function, results.written)
     bind = outside.binder(results.extra)
-    bind = _checked(bind, results.write_checker()) if results.needs_checking else bind
+    needed = Preconditions(*outcome.preconditions)
+    bind = _checked(bind, needed.checker()) if needed.targets or needed.ordered_at else bind
     if trace.recurses:
         limit = recursion_limit()
         bind = _checked(bind, lambda _: recursion_limit() == limit)

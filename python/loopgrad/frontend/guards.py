@@ -145,6 +145,7 @@ class Guards:
         self._seen: dict[int, _Seen] = {}
         """The objects that have an identity."""
         self._keeps_apart = False
+        self.has_device_arrays = False
         self.inputs: list[Input] = []
         self.containers: list[Given] = []
 
@@ -392,6 +393,7 @@ class Guards:
             packed.freeze(self._entry.owner.operation, len(self.inputs))
         first = self._input(place, array_type(shape, element_for(value.dtype)))
         storage = Storage(first, outermost=True)
+        self.has_device_arrays |= isinstance(value, DeviceArray)
         if isinstance(value, np.ndarray) and value.size <= _MAX_CONSTANT:
             self._trace.small_arguments[storage] = place.path
         self.inputs[-1].storage, self.inputs[-1].first = storage, first

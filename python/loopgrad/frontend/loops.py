@@ -57,7 +57,7 @@ class _Attempt:
         self._loop, self._trace, self._b = loop, current(), current().b
         self._variables = Variables(loop)
         # The variables before the loop, at the start of an iteration, and at its end.
-        self._entry, self._inner, self._back = Parts(), Parts(), Parts()
+        self._entry, self._inner, self._back = (Parts.for_region() for _ in range(3))
         for form, model in self._variables.models:
             self._entry.add(form, model)
         self.region = self._trace.new_region(is_loop=True, types=(named("index"),))
@@ -170,7 +170,7 @@ class _Attempt:
 
     def _leave(self, results: dict[ir.Value, ir.Value]) -> None:
         """Give the variables their values after the loop."""
-        loop, made = self._loop, Parts()
+        loop, made = self._loop, Parts.for_region()
         sides = [self._back] if loop.runs_at_least_once else [self._entry, self._back]
         origins = crossing.merged_origins(loop.origins, self._entry, self._back)
         given = (results[argument] for argument in self._arguments)

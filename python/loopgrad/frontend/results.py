@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
 from typing import Any
 
-import numpy as np
 from mlir import ir
 
 from loopgrad import _tree
@@ -15,34 +13,38 @@ from loopgrad.frontend.forms import Optional
 from loopgrad.frontend.guards import Foreign, Guards
 from loopgrad.frontend.lists import GrownList
 from loopgrad.frontend.native import solid
+from loopgrad.frontend.returned_views import ReturnedArrays
 from loopgrad.frontend.storage import AliasError, Storage
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import Array, Scalar, is_scalar
+from loopgrad.ir.interface import Written
 from loopgrad.ir.types import HALVES, element_of, is_tensor
-from loopgrad.runtime.device.arrays import shares_memory
+from loopgrad.runtime.ports import Update
+from loopgrad.runtime.preconditions import Place, Preconditions
 from loopgrad.runtime.results import Outcome, Recipe
 
 
 class Results:
-    def __init__(self, outside: Guards) -> None:
-        self._inputs = outside.inputs
-        self._needs_row_major = current().needs_row_major
+    def __init__(self, outside: Guards, value: Any) -> None:
+        self._inputs, self._value = outside.inputs, value
         self.extra = [each.variable for each in outside.containers]
         """The binder's variables that are needed besides the inputs."""
         self._given = {id(x.traced): k for k, x in enumerate(outside.containers, len(self._inputs))}
-        self._numbers: dict[Any, int] = {
-            each.storage: k for k, each in enumerate(self._inputs) if each.storage
-        }
         self._start = len(self._inputs) + len(self.extra)
+        self._storages = {each.storage: k for k, each in enumerate(self._inputs) if each.storage}
         self.outputs: list[ir.Value] = []
-        self.written: list[tuple[int, int]] = []
-        for k, each in enumerate(self._inputs):
-            if each.storage and each.storage.state.stale is not False:
-                error = AliasError(each.storage.state.stale)
-                error.trace = _spans(each.storage)
+        self.written: list[Written] = []
+        for storage in self._storages:
+            if storage.state.stale is not False:
+                error = AliasError(storage.state.stale)
+                error.trace = (storage.written_at,) if storage.written_at else ()
                 raise error
-            if each.storage and each.storage.read() != each.first:
-                self.written.append((k, self._output(each.storage.read())))
+        self._arrays = ReturnedArrays(
+            self._storages,
+            [value, *(given.traced for given in outside.containers)],
+            self._output,
+            has_views=not outside.has_device_arrays,
+        )
         for given in outside.containers:
             solid(given.traced)
         self.refilled = [
@@ -54,28 +56,30 @@ class Results:
         if self.refilled:
             outside.keep_apart()
 
-    @property
-    def needs_checking(self) -> bool:
-        storages = (each.storage for each in self._inputs if each.storage)
-        return bool(self._needs_row_major) or any(each.must_be_apart for each in storages)
+    def outcome(self) -> Outcome:
+        """Call it once. The written arrays' contents become the last outputs."""
+        result = self._recipe(self._value)
+        for storage, k in self._storages.items():
+            if (content := storage.read()) != self._inputs[k].first:
+                self.written.append(Written(k, _update(storage), len(self.outputs)))
+                self._output(content)
+        written = [(each.argument, self._start + each.result) for each in self.written]
+        counts = len(self._inputs), len(self.extra)
+        return Outcome(result, *counts, written, self.refilled, tuple(self._preconditions()))
 
-    def outcome(self, value: Any) -> Outcome:
-        return Outcome(
-            self._recipe(value), len(self._inputs), len(self.extra), self.written, self.refilled
-        )
+    def _preconditions(self) -> Preconditions:
+        targets = [
+            (k, storage.last_write > 0, storage.reshaped, _place(storage.written_at))
+            for storage, k in self._storages.items()
+            if storage.must_be_apart
+        ]
+        ordered_at = _place(current().needs_row_major)
+        return Preconditions(list(self._storages.values()), targets, ordered_at)
 
     def _output(self, value: ir.Value) -> int:
         is_half = not is_tensor(value) and element_of(value) in HALVES
         self.outputs.append(current().b.convert(value, "f32") if is_half else value)
         return self._start + len(self.outputs) - 1
-
-    def _array(self, array: Array) -> Recipe:
-        if array.steps or array.storage not in self._numbers:
-            number = self._output(array.read())
-            if not array.steps and array.extents:
-                self._numbers[array.storage] = number
-            return ("take", number) if array.extents else ("array", number, array.dtype.name)
-        return "take", self._numbers[array.storage]
 
     def _content(self, container: Any) -> Recipe:
         used = solid(container)
@@ -93,7 +97,7 @@ class Results:
         if isinstance(value, forms.Poison):
             solid(value, "the result")
         if isinstance(value, Array):
-            return self._array(value)
+            return self._arrays.recipe(value)
         if isinstance(value, Scalar):
             number = self._output(value.value)
             return ("take", number) if value.weak else ("scalar", number, value.dtype.name)
@@ -110,36 +114,6 @@ class Results:
             "return arrays, numbers, and tuples, lists and dicts of them",
         )
 
-    def write_checker(self) -> Callable[[list[Any]], bool]:
-        """A function of the inputs that raises if they cannot be written as the trace assumed.
-
-        It gives False if two of them are one array, which a new trace can honour.
-        """
-        arrays = {k: each.storage for k, each in enumerate(self._inputs) if each.storage}
-        numbers = list(arrays)
-        targets = [
-            (k, storage.reshaped, storage.last_write > 0, _spans(storage))
-            for k, storage in arrays.items()
-            if storage.must_be_apart
-        ]
-
-        ordered_at = self._needs_row_major
-        matrices = [k for k, storage in arrays.items() if len(storage.extents) > 1]
-
-        def check(inputs: list[Any]) -> bool:
-            if ordered_at:
-                _check_row_major(_on_host(inputs[k] for k in matrices), ordered_at)
-            for k, reshaped, is_written, spans in targets:
-                target, others = inputs[k], [inputs[j] for j in numbers if j != k]
-                if any(other is target for other in others):
-                    return False
-                if is_written and isinstance(target, np.ndarray):
-                    _check_writable(target, reshaped, spans)
-                _check_apart(target, others, spans)
-            return True
-
-        return check
-
 
 def _rows(form: Any, numbers: Any) -> Recipe:
     if not isinstance(form, forms.GroupForm):
@@ -148,52 +122,11 @@ def _rows(form: Any, numbers: Any) -> Recipe:
     return "rows", form.kind, list(form.keys), parts
 
 
-def _spans(storage: Storage) -> tuple[Span, ...]:
-    return (storage.written_at,) if storage.written_at else ()
+def _place(span: Span | None) -> Place:
+    return span and tuple(span)
 
 
-def _on_host(arrays: Iterable[Any]) -> list[Any]:
-    """An array on a device is dense."""
-    return [each for each in arrays if isinstance(each, np.ndarray)]
-
-
-def _check_writable(target: Any, reshaped: bool, spans: tuple[Span, ...]) -> None:
-    if not target.flags.writeable:
-        raise ValueError(
-            "\n".join(["assignment destination is read-only", *(span.show() for span in spans)])
-        )
-    if reshaped and not target.flags.c_contiguous:
-        raise CompileError(
-            "an argument that is reshaped and written in place must be in C order",
-            "pass `np.ascontiguousarray(...)` of it",
-            spans,
-        )
-    if target.size and any(
-        n > 1 and not stride for n, stride in zip(target.shape, target.strides, strict=True)
-    ):
-        raise CompileError(
-            "an array that is written in place has several elements in one place in memory",
-            "pass a copy of it",
-            spans,
-        )
-
-
-def _check_row_major(arrays: list[Any], span: Span) -> None:
-    """NumPy lays out a result as its operands are, which decides whether `reshape` gives a view."""
-    for array in arrays:
-        strides = [abs(step) for n, step in zip(array.shape, array.strides, strict=True) if n > 1]
-        if strides != sorted(strides, reverse=True):
-            raise CompileError(
-                "an array that is reshaped and written in place needs arguments in C order",
-                "pass `np.ascontiguousarray(...)` of them",
-                (span,),
-            )
-
-
-def _check_apart(target: Any, others: list[Any], spans: tuple[Span, ...]) -> None:
-    if any(shares_memory(target, x) for x in others):
-        raise CompileError(
-            "an array that is written in place shares memory with another argument or global",
-            "pass a copy of one, or pass the whole array and slice it inside the function",
-            spans,
-        )
+def _update(storage: Storage) -> Update:
+    if storage.is_overwritten:
+        return Update.WHOLE
+    return Update.INSERTIONS if storage.has_exact_writes else Update.CHANGES

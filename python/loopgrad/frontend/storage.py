@@ -10,7 +10,7 @@ write makes the other stale, and reading it is a CompileError.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, NoReturn, TypeAlias
 
 from mlir import ir
 
@@ -19,6 +19,11 @@ from loopgrad.frontend.trace import Origins, current, refuse
 from loopgrad.ir import control, tensor
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import element_of, shape_of
+
+if TYPE_CHECKING:
+    from loopgrad.frontend.placements import Placement
+    from loopgrad.frontend.values import Array
+    from loopgrad.frontend.views import Move
 
 Sameness: TypeAlias = "ir.Value | bool | None"
 """Whether two arrays are the same memory: known, a run-time flag, or None if they may overlap."""
@@ -52,7 +57,8 @@ class Storage:
     ) -> None:
         """With `outermost`, it has been there since before every loop and branch."""
         trace = current()
-        self.birth, self.region = (0, None) if outermost else (trace.tick(), trace.innermost)
+        self.number = trace.tick()
+        self.birth, self.region = (0, None) if outermost else (self.number, trace.innermost)
         self.state = Content(value, self.birth)
         self.element = element_of(value)
         self.extents = list(tensor.extents(trace.b, value) if extents is None else extents)
@@ -71,6 +77,16 @@ class Storage:
         """Whether a reshaped view of it was made, which needs C order to be a view."""
         self.must_be_apart = False
         """Whether the trace is wrong if it is an input that overlaps another input."""
+        self.is_overwritten = False
+        """Whether every call writes all of its elements."""
+        self.has_exact_writes = True
+        """Whether each insertion into it covers only elements that the program writes."""
+        self.made_from: tuple[Array, tuple[Move, ...]] | None = None
+        """The array that NumPy may make this one a view of, and how."""
+        self.is_merged = False
+        """Whether it stands for different arrays on different paths."""
+        self.placement: Placement | None = None
+        """Which it then stands for, if that is tracked."""
         self._partners: dict[Storage, Sameness] = {}
 
     @property
@@ -150,6 +166,7 @@ class Storage:
             trace.needs_row_major = self.written_at
         for other in self.partners:
             other.reshaped |= self.reshaped
+            other.has_exact_writes &= self.has_exact_writes
             other.fall_behind(self)
 
     def _note_write(self, span: Span | None) -> None:

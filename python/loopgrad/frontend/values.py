@@ -158,19 +158,33 @@ class Array(Traced):
     real_class: type | None = None
     """What it is when not compiled, where that is known of another library's array."""
 
-    def __init__(self, storage: Storage, steps: views.Steps = ()) -> None:
+    def __init__(
+        self, storage: Storage, steps: views.Steps = (), moves: tuple[views.Move, ...] | None = None
+    ) -> None:
         self.storage, self.steps = storage, steps
+        self.moves = tuple(map(views.move_for, steps)) if moves is None else moves
+        """How NumPy would make it. Unlike the steps, these hold for an input in any layout."""
         self.element = storage.element
         self.extents = functools.reduce(lambda n, step: step.extents(n), steps, storage.extents)
 
     def view(self, step: views.Step) -> Array:
-        return Array(self.storage, views.then(current().b, self.steps, step))
+        steps = views.then(current().b, self.steps, step)
+        if any(move is views.COMPACT for move in self.moves):
+            return Array(self.storage, steps, (*self.moves, views.move_for(step)))
+        return Array(self.storage, steps)
 
     def read(self) -> ir.Value:
         return views.read(current().b, self.storage.read(), self.steps)
 
     def write(self, value: ir.Value) -> None:
         """Replace the elements by `value`, which has this view's shape and element type."""
+        slices = views.slices_in(self.steps)
+        self.update(value, has_exact_writes=slices < 2)
+        self.storage.is_overwritten |= not slices and not current().regions
+
+    def update(self, value: ir.Value, *, has_exact_writes: bool = False) -> None:
+        """The same where the program writes only some elements, and `value` repeats the others."""
+        self.storage.has_exact_writes &= has_exact_writes
         self.storage.write(views.write(current().b, self.storage.read(), self.steps, value))
 
     def sameness(self, other: Storage) -> Sameness:

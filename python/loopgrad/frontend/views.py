@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from mlir import ir
 
@@ -60,6 +61,23 @@ Step = Slice | Permute | Reshape
 Steps = tuple[Step, ...]
 
 
+class Move(NamedTuple):
+    """One of `runtime.views.STEPS`, by which NumPy makes a view that a call returns."""
+
+    name: str
+    arguments: tuple[Any, ...] = ()
+
+
+COMPACT = Move("compact")
+"""A copy, unless the array is in C order."""
+
+
+def move_for(step: Step) -> Move:
+    if isinstance(step, Slice):
+        return Move("slice", step.window)
+    return Move("permute", step.axes) if isinstance(step, Permute) else Move("reshape", step.sizes)
+
+
 def then(b: Builder, steps: Steps, step: Step) -> Steps:
     """Add a step. Slices move to the front and merge, so that `a[i].T[j]` touches only its part."""
     last = steps[-1] if steps else None
@@ -77,11 +95,19 @@ def then(b: Builder, steps: Steps, step: Step) -> Steps:
             return tensor.Range(start, part.size, stride)
 
         return (*steps[:-1], Slice(tuple(map(within, last.window))))
-    if isinstance(step, Slice) and isinstance(last, Permute) and None not in last.axes:
-        window = tuple(step.window[last.axes.index(axis)] for axis in range(len(last.axes)))
-        kept = [axis for axis, part in enumerate(window) if part.size is not None]
-        order = tuple(kept.index(axis) for axis in last.axes if axis in kept)
-        return then(b, then(b, steps[:-1], Slice(window)), Permute(order))
+    if isinstance(step, Slice) and isinstance(last, Permute):
+        pairs = list(zip(last.axes, step.window, strict=True))
+        if all(part.size is None or is_(part.size, 1) for axis, part in pairs if axis is None):
+            parts = {axis: part for axis, part in pairs if axis is not None}
+            window = tuple(parts[axis] for axis in range(len(parts)))
+            kept = [axis for axis, part in enumerate(window) if part.size is not None]
+            axes = tuple(
+                None if axis is None else kept.index(axis)
+                for axis, part in pairs
+                if part.size is not None
+            )
+            sliced = then(b, steps[:-1], Slice(window)) if window else steps[:-1]
+            return then(b, sliced, Permute(axes))
     if isinstance(step, Permute) and isinstance(last, Permute):
         axes = tuple(None if axis is None else last.axes[axis] for axis in step.axes)
         return then(b, steps[:-1], Permute(axes))
@@ -103,6 +129,11 @@ def write(b: Builder, base: ir.Value, steps: Steps, part: ir.Value) -> ir.Value:
     if len(steps) > 1:
         part = write(b, steps[0].read(b, base), steps[1:], part)
     return steps[0].write(b, base, part)
+
+
+def slices_in(steps: Steps) -> int:
+    """With more than one, a write stores all of the first, changed or not."""
+    return sum(isinstance(step, Slice) for step in steps)
 
 
 def keeps_order(steps: Steps) -> bool:

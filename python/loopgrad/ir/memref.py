@@ -42,6 +42,8 @@ def layout(type_: ir.Type) -> tuple[Shape, int | None]:
 
 
 def _times(x: Index | None, y: int | None) -> int | None:
+    if (isinstance(x, int) and not x) or y == 0:  # As in MLIR's rule for a subview's type.
+        return 0
     return x * y if isinstance(x, int) and y is not None else None
 
 
@@ -95,6 +97,17 @@ def restride(
     operands = [described.results[0], offset, *dynamic(extents), *dynamic(strides)]
     type_ = strided_type(static(extents), element, static(strides), None)
     return b.value("memref.reinterpret_cast", operands, type_, attributes)
+
+
+def reshaped(b: Builder, source: ir.Value, shape: Sequence[int]) -> ir.Value:
+    """A dense buffer under another static shape."""
+    attributes = segments([0], [], [], []) | {
+        "static_offsets": integers_attr([0]),
+        "static_sizes": integers_attr(shape),
+        "static_strides": integers_attr(marked(row_major(b, shape))),
+    }
+    type_ = dense_type(tuple(shape), element_of(source))
+    return b.value("memref.reinterpret_cast", [source], type_, attributes)
 
 
 def origin(view: ir.Value) -> tuple[ir.Value, int]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.ir import affine, control, kernel, memref, tensor, traits, walk
+from loopgrad.ir import affine, control, journal, kernel, memref, tensor, traits, walk
 from loopgrad.ir.builder import Builder, remap
 from loopgrad.ir.index import Index, mixed, static
 from loopgrad.ir.passes import InvalidIR
@@ -54,6 +55,8 @@ class ArrayOps:
     def __init__(self, b: Builder, module: ir.Operation) -> None:
         self.b, self.module = b, module
         self.scalars: dict[ir.Value, ir.Value] = {}
+        self.versions: dict[ir.Value, View] = {}
+        """The successive contents of the arguments that are written in place, with that memory."""
         self._handlers = {
             "arith.constant": self._constant,
             "tensor.empty": self._empty,
@@ -136,6 +139,8 @@ class ArrayOps:
         self.scope.bind(op.result, view)
 
     def _reshape(self, op: ir.Operation) -> None:
+        if op.result in self.versions:
+            return self.scope.bind(op.result, self.versions[op.result])
         b, view, shape = self.b, self.scope.view(op.operands[0]), shape_of(op.result)
         attributes = {name: op.attributes[name] for name in op.attributes}
         sizes = [self.scalars[size] for size in walk.operands(op)[1:]]
@@ -155,7 +160,7 @@ class ArrayOps:
             memory = memref.restride(b, view.memory, 0, extents, memref.row_major(b, extents))
             self.scope.bind(op.result, replace(view, extents=extents, memory=memory, exact=False))
         else:
-            view = view if view.is_whole else self.scope.duplicate(view)
+            view = view if view.is_plain else self.scope.duplicate(view)
             name, type_ = op.name.replace("tensor", "memref"), buffer_type(op.result.type)
             memory = b.value(name, [view.memory, *sizes], type_, attributes)
             assert view.buffer is not None
@@ -177,8 +182,25 @@ class ArrayOps:
                         found.append(value)
         return found
 
-    def _writable(self, value: ir.Value, window: tensor.Window) -> View:
-        """A view with the tensor's content, in which the current operation may write a window."""
+    def _part_of(self, view: View, window: tensor.Window) -> View:
+        """A window of a whole view, for comparing with others. It emits nothing."""
+        is_all = tensor.same_window(self.b, window, tensor.whole(view.extents))
+        return view if is_all else replace(view, window=window, memory=None)
+
+    def _prepare_argument(
+        self, view: View, window: tensor.Window, spared: Sequence[ir.Value] = ()
+    ) -> View:
+        """Keep what is needed of a window of an argument, by later code or to undo the call."""
+        self.scope.evict(self._part_of(view, window), spared=spared)
+        axes = [journal.Positions(x.start, 1 if x.size is None else x.size, x.step) for x in window]
+        journal.emit(self.b, view.memory, axes, is_checked=True)
+        return view
+
+    def _writable(self, op: ir.Operation, window: tensor.Window) -> View:
+        """A view with the content of an insertion's target, in which it may write its window."""
+        if op.result in self.versions:
+            return self._prepare_argument(self.versions[op.result], window)
+        value = op.operands[1]
         scope, view = self.scope, self.scope.view(value)
         part = replace(view, window=window) if view.is_whole else view
         if scope.is_live(value) or not scope.vacate(
@@ -188,20 +210,19 @@ class ArrayOps:
         return view
 
     def _insert(self, op: ir.Operation) -> None:
-        scalar, target, *indices = walk.operands(op)
+        scalar, _, *indices = walk.operands(op)
         place = [self.scalars[index] for index in indices]
-        view = self._writable(target, tuple(map(tensor.Range, place)))
+        view = self._writable(op, tuple(map(tensor.Range, place)))
         memref.store(self.b, self.scalars[scalar], view.memory, place)
         self.scope.bind(op.result, view)
 
     def _insert_slice(self, op: ir.Operation) -> None:
         b, scope, window = self.b, self.scope, self._window(op)
         source, view = scope.view(op.operands[0]), scope.view(op.operands[1])
-        placed = view.is_whole and buffers.coincide(
-            b, source, replace(view, window=window, memory=None)
-        )
+        view = self.versions.get(op.result, view)
+        placed = view.is_whole and buffers.coincide(b, source, self._part_of(view, window))
         if source.buffer is not None and not placed:
-            view = self._writable(op.operands[1], window)
+            view = self._writable(op, window)
             part = buffers.slice_of(b, view, window)
             buffers.copy(
                 b, scope.duplicate(source) if buffers.overlap(b, source, part) else source, part
@@ -231,8 +252,8 @@ class ArrayOps:
             for view, how in reads
         )
 
-    def _destination(self, result: ir.Value) -> tuple[ir.Value, tensor.Window] | None:
-        """The tensor that a result is about to be inserted into, and where.
+    def _destination(self, result: ir.Value) -> tuple[ir.Operation, ir.Value] | None:
+        """The op that is about to insert a result, and the tensor that it goes into.
 
         Earlier insertions into other parts of it are looked through.
         """
@@ -259,7 +280,7 @@ class ArrayOps:
                 target = maker.operands[1]
             else:
                 return None
-        return (target, window) if len(scope.later_readers(target)) == 1 else None
+        return (op, target) if len(scope.later_readers(target)) == 1 else None
 
     def _in_destination(
         self, result: ir.Value, access: affine.Access, reads: list[_Read]
@@ -268,8 +289,15 @@ class ArrayOps:
         found = self._destination(result)
         if found is None:
             return None
-        target, window = found
-        view = scope.view(target)
+        op, target = found
+        view, window = scope.view(target), self._window(op)
+        if op.result in self.versions:
+            view = self.versions[op.result]
+            part = self._part_of(view, window)
+            if not self._is_safe_output(part, access, reads):
+                return None
+            self._prepare_argument(view, window, [target])
+            return view if part is view else buffers.slice_of(b, view, window)
         if view.buffer not in scope.tenants:  # The insertion would copy it anyway.
             view = scope.duplicate(view)
             scope.bind(target, view)

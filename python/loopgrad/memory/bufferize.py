@@ -6,18 +6,20 @@ two pointers. A small one has a fixed slot, and is copied there.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from mlir import ir
 
-from loopgrad.ir import control, functions, memref, packed, walk
+from loopgrad.ir import control, functions, interface, memref, packed, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.passes import InvalidIR, Pass, in_own_pipeline, option, structured_functions
-from loopgrad.ir.types import element_of, info, is_tensor, shape_of
-from loopgrad.memory import buffers
+from loopgrad.ir.types import Shape, describe, element_of, info, is_tensor, shape_of
+from loopgrad.memory import buffers, strides
 from loopgrad.memory.arrays import ArrayOps, borrowed, buffer_type
 from loopgrad.memory.buffers import Allocator, Buffer, View
 from loopgrad.memory.scope import Scope
+from loopgrad.memory.versions import find_versions
+from loopgrad.runtime.ports import Update
 from loopgrad.transforms.normalize import check_types
 
 Slots = Sequence[View | None]
@@ -44,16 +46,38 @@ class _Function(ArrayOps):
         """Whether a callee gets a tensor's buffer to keep. A small one it copies to its frame."""
         return number < owned and is_tensor(argument) and not self._needs_slot(argument)
 
-    def run(self, old: ir.Operation, new: ir.Operation, owned: int, small: int) -> None:
+    def _place_versions(self, versions: dict[ir.Value, int], given: Sequence[ir.Value]) -> None:
+        views: dict[tuple[int, Shape], View] = {}
+        held = {k: Buffer(given[k], False, is_written_argument=True) for k in versions.values()}
+        for value, number in versions.items():
+            shape, memory = shape_of(value), given[number]
+            if (number, shape) not in views:
+                sizes = [n or 0 for n in shape]
+                if shape != shape_of(memory):
+                    memory = memref.reshaped(self.b, memory, sizes)
+                views[number, shape] = buffers.whole_view(held[number], sizes, memory)
+            self.versions[value] = views[number, shape]
+
+    def run(
+        self,
+        old: ir.Operation,
+        new: ir.Operation,
+        owned: int,
+        small: int,
+        versions: dict[ir.Value, int],
+        dropped: Collection[int],
+    ) -> None:
+        """The `dropped` results are the last versions of the arguments."""
         b, entry = self.b, walk.body(old)
         self.scope = Scope(b, Allocator(b, small), entry)
+        self._place_versions(versions, walk.arguments(walk.body(new)))
         pairs = zip(walk.arguments(entry), walk.arguments(walk.body(new)), strict=True)
         for number, (value, given) in enumerate(pairs):
             if is_tensor(value) and not self._is_handed_over(value, number, owned):
-                self.scope.bind(value, borrowed(b, given))
+                self.scope.bind(value, self.versions.get(value) or borrowed(b, given))
             else:
                 self._receive([value], [None], [given])
-        outputs = walk.operands(self._code())
+        outputs = [x for k, x in enumerate(walk.operands(self._code())) if k not in dropped]
         finish_function(b, new, self._leave(outputs, [None] * len(outputs)))
 
     def _code(self) -> ir.Operation:
@@ -119,7 +143,7 @@ class _Function(ArrayOps):
         moves = [
             (views[x], slot)
             for x, slot in pairs
-            if slot and not buffers.coincide(b, views[x], slot)
+            if slot and not slot.is_written_argument and not buffers.coincide(b, views[x], slot)
         ]
         # A slot that is about to be overwritten may hold what another is waiting for.
         written = {slot.buffer for _, slot in moves}
@@ -147,7 +171,7 @@ class _Function(ArrayOps):
         lent = {
             k: self.readable(x) for k, x in enumerate(values) if is_tensor(x) and k not in handed
         }
-        lent = {k: view if view.is_whole else scope.duplicate(view) for k, view in lent.items()}
+        lent = {k: view if view.is_plain else scope.duplicate(view) for k, view in lent.items()}
         given = self._give_away(list(handed.values()), {view.buffer for view in lent.values()})
         memories = dict(zip(handed, given, strict=True)) | {k: x.memory for k, x in lent.items()}
         operands = [memories[k] if k in memories else self.scalars[x] for k, x in enumerate(values)]
@@ -163,6 +187,10 @@ class _Function(ArrayOps):
     ) -> tuple[Slots, list[ir.Value]]:
         scope = self.scope
         captured = [x for x in walk.free_values(walk.blocks(op)) if is_tensor(x)]
+        arguments = walk.arguments(walk.body(op))
+        homes = [self.versions.get(x) for x in arguments[len(arguments) - len(inits) :]]
+        for home in filter(None, homes):
+            scope.evict(home, also=captured)
         # A view that the loop reads must not hold on to a whole array that it writes.
         for value in captured:
             view = scope.view(value)
@@ -178,9 +206,11 @@ class _Function(ArrayOps):
                 scope.bind(value, scope.duplicate(view))
         kept = {scope.view(value).buffer for value in captured}
         slots: list[View | None] = []
-        for value in inits:
+        for value, home in zip(inits, homes, strict=True):
             own = scope.view(value) if self._needs_slot(value) else None
-            if own and own.is_whole and own.buffer not in kept and scope.vacate(own, own.size):
+            if home:
+                slots.append(home)
+            elif own and own.is_whole and own.buffer not in kept and scope.vacate(own, own.size):
                 kept.add(own.buffer)
                 slots.append(own)
             else:
@@ -214,8 +244,15 @@ class _Function(ArrayOps):
     def _while(self, op: ir.Operation) -> None:
         values, results = walk.operands(op), walk.results(op)
         first, inits = self._enter_loop(op, values)
+        entering = walk.arguments(walk.body(op))
+
+        def is_like(k: int, result: ir.Value) -> bool:
+            if k >= len(values) or result in self.versions or entering[k] in self.versions:
+                return False
+            return bool(values[k].type == result.type)
+
         second = [
-            first[k] if k < len(values) and values[k].type == x.type else self._slot_for(x)
+            first[k] if is_like(k, x) else self.versions.get(x) or self._slot_for(x)
             for k, x in enumerate(results)
         ]
         test = self._loop_block(walk.body(op), 0, first, second, [*first, *second])
@@ -227,6 +264,8 @@ class _Function(ArrayOps):
     def _if(self, op: ir.Operation) -> None:
         b, outer, results = self.b, self.scope, walk.results(op)
         captured = dict.fromkeys(outer.reads[outer.position])
+        for home in filter(None, map(self.versions.get, results)):
+            outer.evict(home)
         handed: dict[Buffer, View] = {}
         for value in captured:
             view = outer.view(value)
@@ -246,7 +285,7 @@ class _Function(ArrayOps):
                 if view.is_whole and view.buffer in handed.keys() - taken
             )
             slot = next(usable, None) if self._needs_slot(result) else None
-            slots.append(slot or self._slot_for(result))
+            slots.append(self.versions.get(result) or slot or self._slot_for(result))
             taken.update(each.buffer for each in filter(None, slots[-1:]))
         passed_on = {
             buffer for buffer in handed if buffer.on_heap and buffer not in taken | outer.pinned
@@ -281,15 +320,23 @@ def _separate_empties(b: Builder, entry: ir.Block) -> None:
                 user.operands[number] = b.clone(op, {}).result
 
 
+def _renumbered(written: interface.Written, dropped: Sequence[int]) -> interface.Written:
+    if written.result in dropped:
+        return written._replace(update=Update.IN_PLACE, result=-1)
+    return written._replace(result=written.result - sum(k < written.result for k in dropped))
+
+
 class PlanBuffers(Pass):
     """Give each tensor a place in memory, and update in place wherever the old value is dead.
 
     A kernel writes straight into the slice that its result is inserted into, or over an input that
-    dies there. Arguments are never written. Each array result is a new allocation.
+    dies there. Each array result is a new allocation. With `by_reference`, what the program
+    inserts into an argument is stored in that, after a `sched.journal`. Otherwise none is written.
     """
 
     name = "plan-buffers"
     small: int = option(buffers.SMALL_BYTES, "The most bytes of an array that is on the stack")
+    by_reference: int = option(0, "1 to use arguments in the caller's memory and layout")
 
     def run(self, module: ir.Operation) -> None:
         if not in_own_pipeline():
@@ -304,10 +351,27 @@ class PlanBuffers(Pass):
         for old in every:
             with Builder(walk.body(old), old.location) as b:
                 _separate_empties(b, walk.body(old))
-            inputs = [buffer_type(value.type) for value in walk.arguments(walk.body(old))]
-            name = old.attributes["sym_name"].value
-            new = add_function(module, name, inputs, private=name in owned)
-            packed.carry_over(old, new)
-            with Builder(walk.body(new), old.location) as b:
-                _Function(b, module).run(old, new, owned.get(name, 0), self.small)
-                b.discard(old)
+            self._convert(module, old, owned)
+
+    def _convert(self, module: ir.Operation, old: ir.Operation, owned: dict[str, int]) -> None:
+        name, written = old.attributes["sym_name"].value, interface.written(old)
+        inputs = [buffer_type(value.type) for value in walk.arguments(walk.body(old))]
+        versions: dict[ir.Value, int] = {}
+        light: list[int] = []
+        if self.by_reference and name not in owned:
+            versions = find_versions(old, written)
+            copied = {each.argument for each in written}.difference(versions.values())
+            light = strides.lightly_used(old, versions, copied)
+        for number, steps in interface.strides(old).items():
+            if number in light and strides.is_worth(old, number, versions, steps):
+                described = describe(inputs[number])
+                inputs[number] = memref.strided_type(described.shape, described.element, steps, 0)
+        in_place = set(versions.values())
+        dropped = [each.result for each in written if each.argument in in_place]
+        new = add_function(module, name, inputs, private=name in owned)
+        packed.carry_over(old, new)
+        interface.set_lightly_used(new, light)
+        interface.set_written(new, [_renumbered(each, dropped) for each in written])
+        with Builder(walk.body(new), old.location) as b:
+            _Function(b, module).run(old, new, owned.get(name, 0), self.small, versions, dropped)
+            b.discard(old)

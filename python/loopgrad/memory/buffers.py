@@ -24,6 +24,8 @@ _SHARED_COPY_BYTES = 128 << 10
 class Buffer:
     memory: ir.Value
     on_heap: bool
+    is_written_argument: bool = False
+    """No block owns such a buffer, since only the argument's own versions may be written there."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,15 @@ class View:
     @property
     def is_whole(self) -> bool:
         return self.buffer is not None and self.window is None
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a whole buffer in C order, as an argument need not be."""
+        return self.is_whole and isinstance(self.memory.type.layout, ir.AffineMapAttr)
+
+    @property
+    def is_written_argument(self) -> bool:
+        return self.buffer is not None and self.buffer.is_written_argument
 
     @property
     def size(self) -> int:

@@ -38,6 +38,8 @@ class Scope:
         """The tensors in each owned buffer. Some may be dead."""
         self.pinned: set[Buffer] = set()
         """Owned buffers that the block around this one releases."""
+        self._in_arguments: dict[ir.Value, None] = {}
+        """The tensors in the memory of a written argument. Some may be dead, or have moved."""
         self._touched: dict[Buffer | None, None] = {}
 
     def advance(self) -> ir.Operation:
@@ -57,6 +59,8 @@ class Scope:
 
     def own(self, view: View, *, pinned: bool = False) -> View:
         assert view.buffer is not None
+        if view.is_written_argument:
+            return view
         self.tenants.setdefault(view.buffer, {})
         self._touched[view.buffer] = None
         if pinned:
@@ -73,6 +77,8 @@ class Scope:
         self.views[value] = view
         if view.buffer in self.tenants:
             self.tenants[view.buffer][value] = None
+        elif view.is_written_argument:
+            self._in_arguments[value] = None
 
     def later_readers(self, value: ir.Value) -> list[int]:
         return [position for position in self.readers.get(value, ()) if position > self.position]
@@ -116,6 +122,18 @@ class Scope:
         for value in others:
             self.bind(value, self.duplicate(self.views[value]))
         return True
+
+    def evict(
+        self, part: View, *, also: Iterable[ir.Value] = (), spared: Iterable[ir.Value] = ()
+    ) -> None:
+        """Make part of a written argument free to write, whatever that takes.
+
+        The live tensors that overlap it move out, and `also` those that the current op reads.
+        """
+        self._in_arguments = {x: None for x in self._in_arguments if self.is_live(x)}
+        for value in dict.fromkeys([*self._in_arguments, *also]):
+            if value not in spared and buffers.overlap(self.b, self.view(value), part):
+                self.bind(value, self.duplicate(self.view(value)))
 
     def release_unused(self) -> None:
         touched, self._touched = self._touched, {}

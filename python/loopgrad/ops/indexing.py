@@ -116,8 +116,13 @@ class Selection:
         target: ir.Value,
         values: ir.Value,
         update: Callable[[ir.Value, ir.Value], ir.Value] | None = None,
+        read: Callable[[Builder, ir.Value, tensor.Window], ir.Value] = layout.read,
+        write: Callable[[Builder, ir.Value, tensor.Window, ir.Value], ir.Value] = layout.write,
     ) -> ir.Value:
-        """Write `values` in order, or `update(old, value)` for each. They are broadcast first."""
+        """Write `values` in order, or `update(old, value)` for each. They are broadcast first.
+
+        With other ways to `read` and `write` a window, the elements can be in a view of `target`.
+        """
         b, at = self._b, self._at
         values = elementwise.broadcast_to(b, values, self.extents)
 
@@ -130,8 +135,8 @@ class Selection:
             source = (*every[:at], *map(tensor.Range, point), *every[at + len(point) :])
             part = layout.read(b, values, source)
             if update is not None:
-                part = elementwise.apply(b, update, layout.read(b, carried[0], window), part)
-            return [layout.write(b, carried[0], window, part)]
+                part = elementwise.apply(b, update, read(b, carried[0], window), part)
+            return [write(b, carried[0], window, part)]
 
         return generic.over_points(b, self._picked, [target], step)[0]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import dataclasses
 import io
 import json
 import os
@@ -22,6 +23,8 @@ from loopgrad.runtime import libraries, literals, signature
 from loopgrad.runtime.device import arrays, open_for
 from loopgrad.runtime.device.arrays import DeviceArray
 from loopgrad.runtime.executable import Executable, Function
+from loopgrad.runtime.ports import Update
+from loopgrad.runtime.preconditions import Preconditions
 from loopgrad.runtime.results import Outcome
 
 FORMAT, FORMAT_VERSION = "loopgrad artifact", 1
@@ -38,6 +41,16 @@ def write(path: Path, manifest: Mapping[str, Any], files: Mapping[str, bytes]) -
         write_whole(path, content.getvalue())
     except OSError as error:
         raise Error(f"cannot write {path}: {error.strerror}") from None
+
+
+def _with_updates(executable: Executable, outcome: Outcome) -> tuple[Executable, Preconditions]:
+    """In the first artifacts of this version, only the outcome tells of the writes."""
+    ports = list(executable.arguments)
+    for number, output in outcome.written:
+        result = output - outcome.inputs - outcome.containers
+        ports[number] = ports[number]._replace(update=Update.CHANGES, result=result)
+    targets = [(number,) for number, _ in outcome.written]
+    return dataclasses.replace(executable, arguments=ports), Preconditions(targets=targets)
 
 
 class Artifact:
@@ -58,10 +71,14 @@ class Artifact:
         executable = Executable.of(archive.read(manifest["code"]), manifest["executable"])
         self._ports, self._patterns = executable.arguments, literals.decode(manifest["arguments"])
         self._outcome = Outcome(*literals.decode(manifest["outcome"]))
+        needed = Preconditions(*self._outcome.preconditions)
+        if not self._outcome.preconditions:
+            executable, needed = _with_updates(executable, self._outcome)
+        self._check = needed.checker()
         self._run = self._outcome.wrap(self._load(executable, manifest).call)
         self._captured = {number: literals.decode(value) for number, value in manifest["numbers"]}
         for number in manifest["arrays"]:
-            dtype, shape = self._ports[number]
+            dtype, shape, *_ = self._ports[number]
             data = np.frombuffer(bytearray(archive.read(f"input{number}")), dtype_named(dtype))
             self._captured[number] = data.reshape(shape or ())
         self._resident: dict[int, Any] = {}
@@ -103,6 +120,8 @@ class Artifact:
             for k in range(outcome.inputs + outcome.containers)
         ]
         signature.check_writes(given[: outcome.inputs], [number for number, _ in outcome.written])
+        if not self._check(given):
+            raise ValueError("two arguments are one array, as they were not when this was exported")
         return self._run(given)
 
     def __repr__(self) -> str:

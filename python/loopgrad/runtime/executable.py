@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import builtins
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from loopgrad._dtypes import dtype_named
 from loopgrad.errors import BudgetError, ConvergenceError, DriftError, NonFiniteError, Span
 from loopgrad.runtime.frozen import Layout, Packing, with_packed
+from loopgrad.runtime.passing import Merge, passing
 from loopgrad.runtime.ports import Port
 
 _OWN = {x.__name__: x for x in (BudgetError, ConvergenceError, DriftError, NonFiniteError)}
@@ -35,21 +36,28 @@ class _Verbatim(str):
 class Function(Protocol):
     """Loaded code."""
 
-    def call(self, values: list[Any], /) -> list[Any]: ...
+    @property
+    def call(self) -> Callable[[list[Any]], list[Any]]:
+        """Gives the results, and makes the program's writes unless it raises."""
 
-    def observe(self, values: list[Any], /) -> tuple[list[Any], list[int], list[Any]]:
-        """The results, the counters, and for each budget what `profile.Observation` holds."""
+    @property
+    def observe(self) -> Callable[[list[Any]], tuple[list[Any], list[int], list[Any]]]:
+        """Gives the results, the counters, and for each budget what `profile.Observation` holds.
+
+        The caller has to wrap it with `passing`.
+        """
 
 
-class _Packing(NamedTuple):
-    function: Function
-    packings: Sequence[Packing]
+class _Loaded:
+    """A CPU's code."""
 
-    def call(self, values: list[Any], /) -> list[Any]:
-        return self.function.call(with_packed(values, self.packings))
+    def __init__(self, native: Function, executable: Executable, merge: Merge) -> None:
+        def packing(call: Callable[[list[Any]], Any]) -> Callable[[list[Any]], Any]:
+            packings = executable.packings
+            return (lambda values: call(with_packed(values, packings))) if packings else call
 
-    def observe(self, values: list[Any], /) -> tuple[list[Any], list[int], list[Any]]:
-        return self.function.observe(with_packed(values, self.packings))
+        self.call = passing(packing(native.call), executable.arguments, merge)
+        self.observe = packing(native.observe)
 
 
 Exceptions = Mapping[str, type[BaseException]]
@@ -93,12 +101,15 @@ class Executable:
         from loopgrad.runtime import _native
 
         arguments, results = (
-            [(dtype_named(name), shape) for name, shape in ports]
+            [(dtype_named(port.dtype), port.shape) for port in ports]
             for ports in (self.arguments, self.results)
         )
         explain = functools.partial(self._explain, exceptions)
-        made = _native.Function(address, owner, arguments, results, explain, threads, memory_limit)
-        return _Packing(made, self.packings) if self.packings else made
+        layouts = {k: port.strides for k, port in enumerate(self.arguments) if port.strides}
+        made = _native.Function(
+            address, owner, arguments, results, explain, threads, memory_limit, layouts
+        )
+        return _Loaded(made, self, _native.merge)
 
     def on_device(self, exceptions: Exceptions, memory_limit: int = 0) -> Function:
         """An accelerator's code, loaded."""

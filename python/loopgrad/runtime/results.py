@@ -14,6 +14,7 @@ import numpy as np
 
 from loopgrad import _tree
 from loopgrad._dtypes import dtype_named
+from loopgrad.runtime import views
 
 Recipe = Sequence[Any]
 """The name of one of `_MAKERS`, and its arguments."""
@@ -60,12 +61,27 @@ def _choice(number: int, codes: Sequence[int], values: Sequence[Any]) -> _Maker:
     return lambda found: options.get(found[number])
 
 
+def _either(number: int, code: int, then: Recipe, otherwise: Recipe) -> _Maker:
+    first, second = _maker(then), _maker(otherwise)
+    return lambda found: (first if found[number] == code else second)(found)
+
+
+def _view(base: Recipe, steps: Sequence[Sequence[Any]]) -> _Maker:
+    """Each step is the name of one of `views.STEPS`, and a recipe for its arguments."""
+    make = _maker(base)
+    if all(arguments[0] == "constant" for _, arguments in steps):
+        fixed = [views.STEPS[name](*arguments[1]) for name, arguments in steps]
+        return lambda found: views.follow(make(found), fixed)
+    makers = [(views.STEPS[name], _maker(arguments)) for name, arguments in steps]
+    return lambda found: views.follow(make(found), [step(*get(found)) for step, get in makers])
+
+
 _MAKERS: dict[str, Callable[..., _Maker]] = {
     "take": operator.itemgetter,
     "constant": lambda value: lambda found: value,
     **{
         each.__name__[1:]: each
-        for each in (_array, _scalar, _group, _column, _rows, _optional, _choice)
+        for each in (_array, _scalar, _group, _column, _rows, _optional, _choice, _either, _view)
     },
 }
 
@@ -81,20 +97,23 @@ class Outcome(NamedTuple):
     inputs: int
     containers: int
     written: Sequence[tuple[int, int]]
-    """The number of each input array that is written, and of the output with its content."""
+    """The number of each input array that is written, and of the output with its content.
+
+    The loaded code makes these writes, as its ports say.
+    """
     refilled: Sequence[tuple[int, Recipe]]
+    preconditions: Sequence[Any] = ()
+    """The fields of its `Preconditions`."""
 
     def wrap(self, call: Call) -> Callable[[list[Any]], Any]:
         """A function from the inputs and containers to the result."""
-        make, written, count = _maker(self.result), self.written, self.inputs
+        make, count = _maker(self.result), self.inputs
         refilled = [(number, _maker(recipe)) for number, recipe in self.refilled]
-        if not (self.containers or written):
+        if not self.containers:
             return lambda given: make(given + call(given))
 
         def run(given: list[Any]) -> Any:
             found = given + call(given[:count])
-            for target, source in written:
-                found[target][...] = found[source]
             for container, content in [(found[k], build(found)) for k, build in refilled]:
                 _tree.refill(container, content)
             return make(found)

@@ -35,7 +35,7 @@ class Rehearsal:
     def _timed(self, code: Code, count: int) -> float:
         start = time.perf_counter()
         for _ in range(count):
-            code.run(self._program.inputs)
+            code.run(self._program.inputs())
         return (time.perf_counter() - start) / count
 
     def _compare(self, new: Mapping[str, Plan]) -> tuple[float, float]:

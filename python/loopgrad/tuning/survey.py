@@ -22,6 +22,7 @@ from loopgrad.ir import kernel
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import span_of
 from loopgrad.plans.plan import Plan, from_attribute
+from loopgrad.runtime.passing import copy_with_layout
 from loopgrad.runtime.profile import Observation
 from loopgrad.schedule.identity import identify
 from loopgrad.tuning import tasks
@@ -50,7 +51,7 @@ class Use:
 
 
 class _Ran(Exception):
-    """Leaves a call before its results are written to the arguments."""
+    """Leaves a call before the arguments' lists and dicts are changed."""
 
 
 def _quickly(target: Target) -> contextlib.AbstractContextManager[None]:
@@ -84,10 +85,15 @@ class Program:
             except _Ran:
                 return
 
+    def inputs(self) -> list[Any]:
+        """Those for one run, with a new copy of each that it writes."""
+        written = {k for k, port in enumerate(self.code.arguments) if port.update}
+        return [copy_with_layout(x) if k in written else x for k, x in enumerate(self._inputs)]
+
     def _run_first(self, inputs: list[Any]) -> NoReturn:
-        self.inputs, start = inputs, time.perf_counter()
+        self._inputs, start = inputs, time.perf_counter()
         with _quickly(self.code.target):
-            self.code.run(inputs)
+            self.code.run(self.inputs())
         self.seconds = time.perf_counter() - start
         raise _Ran
 
@@ -110,7 +116,7 @@ class Program:
             executable = pipeline.finish(timed, entry.ENTRY, here)
         function = loading.link(executable, here, self.code.exceptions)
         with _quickly(here):
-            loading.observing(function, executable, seen)(self.inputs)
+            loading.observing(function, executable, seen)(self.inputs())
         counts = {int(row.split()[0]): x for (_, row), x in seen[0].rows()["kernel"].items()}
         _share_loops(seen[0], counts)
         with compiling():

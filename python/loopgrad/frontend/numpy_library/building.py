@@ -19,6 +19,7 @@ from loopgrad.frontend.values import (
     to_ir,
     wrap,
 )
+from loopgrad.frontend.views import Move
 from loopgrad.ops import elementwise, layout, scalar
 
 
@@ -33,10 +34,10 @@ def apply_scalar(function: scalar.Function, a: Any) -> Any:
     return wrap(elementwise.apply(b, functools.partial(function, b), to_ir(a)))
 
 
-def read_only(source: Any, value: ir.Value, name: str) -> Any:
+def read_only(source: Any, value: ir.Value, name: str, move: Move) -> Any:
     """Stands in for one of NumPy's read-only views of `source`."""
     result = source.detached(value)
-    result.storage.row_major = False
+    result.storage.row_major, result.storage.made_from = False, (source, (move,))
     result.storage.refusal = CompileError(
         f"the result of {name} is read-only", "write to a copy of it, made with `.copy()`"
     )

@@ -33,6 +33,7 @@ from loopgrad.frontend.values import (
     to_index,
     to_ir,
 )
+from loopgrad.frontend.views import Move
 from loopgrad.ir.index import Index
 from loopgrad.ops import creation, elementwise, layout
 
@@ -208,8 +209,9 @@ provides(np.triu)(functools.partial(_triangle, "ge"))
 def diagonal(a: Any, offset: Any = 0, axis1: int = 0, axis2: int = 1) -> Any:
     a = asarray(a)
     first, second = axes_of((axis1, axis2), a.ndim)
-    value = layout.diagonal(current().b, a.read(), to_extent(offset), first, second)
-    return read_only(a, value, "taking a diagonal")
+    place = to_extent(offset), first, second
+    value = layout.diagonal(current().b, a.read(), *place)
+    return read_only(a, value, "taking a diagonal", Move("diagonal", place))
 
 
 @_creates(np.diag)

@@ -32,6 +32,7 @@ from loopgrad.frontend.values import (
     wrap,
 )
 from loopgrad.ir import tensor
+from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_
 from loopgrad.ir.types import DTYPES, shape_of
 from loopgrad.ops import elementwise, indexing, layout, scalar
@@ -174,6 +175,28 @@ def _assigned(value: Any, element: str, rank: int) -> ir.Value:
     return found
 
 
+def _scatter(
+    view: Array, selection: indexing.Selection, values: ir.Value, update: Any = None
+) -> None:
+    """Where it can, this inserts into the storage itself, and so touches nothing else of a view."""
+    steps = view.steps
+    if views.slices_in(steps) > 1 or any(isinstance(step, views.Reshape) for step in steps):
+        changed = selection.scatter(view.read(), values, update)
+        return view.update(changed, has_exact_writes=not views.slices_in(steps))
+
+    def within(b: Builder, window: tensor.Window) -> views.Steps:
+        return views.then(b, steps, views.Slice(window))
+
+    changed = selection.scatter(
+        view.storage.read(),
+        values,
+        update,
+        lambda b, base, window: views.read(b, base, within(b, window)),
+        lambda b, base, window, part: views.write(b, base, within(b, window), part),
+    )
+    Array(view.storage).update(changed, has_exact_writes=True)
+
+
 @method("__setitem__")
 def set_item(array: Traced, key: Any, value: Any) -> None:
     b = current().b
@@ -182,7 +205,7 @@ def set_item(array: Traced, key: Any, value: Any) -> None:
     new = _assigned(value, array.element, 0) if _is_mask(key) else None
     if new is not None and not shape_of(new) and key.ndim == array.ndim:
         _check_mask(key, array.extents)
-        return array.write(elementwise.apply(b, b.select, key.read(), new, array.read()))
+        return array.update(elementwise.apply(b, b.select, key.read(), new, array.read()))
     found = _parse(array, key)
     view, selection = found.view, found.selection
     if selection is None:
@@ -190,7 +213,7 @@ def set_item(array: Traced, key: Any, value: Any) -> None:
         view.write(elementwise.broadcast_to(b, new, view.extents))
     else:
         new = _assigned(value, array.element, len(selection.extents))
-        view.write(selection.scatter(view.read(), new))
+        _scatter(view, selection, new)
 
 
 @provides(ufunc_method="at")
@@ -214,4 +237,4 @@ def _at(ufunc: np.ufunc, array: Array, key: Any, value: Any) -> None:
             )
         )
     else:
-        view.write(found.selection.scatter(view.read(), new, update))
+        _scatter(view, found.selection, new, update)

@@ -88,14 +88,15 @@ def _is_view(a: Array, extents: list[Index], *, dense: bool) -> bool | None:
 
 def _reshaped(a: Array, extents: list[Index], *, dense: bool = False) -> Any:
     b, is_view = current().b, _is_view(a, extents, dense=dense)
+    moves = (views.COMPACT,) if dense else ()
     if is_view:
+        a = Array(a.storage, a.steps, (*a.moves, *moves)) if dense else a
         same = b.index.equal(a.extents, extents)
         return a if same else a.view(views.Reshape(tuple(extents)))
     value = layout.reshape(b, a.read(), extents)
-    if is_view is not None:
-        return new_array(value)
-    made = a.detached(value)
-    made.storage.row_major = False
+    made = a.detached(value) if is_view is None else new_array(value)
+    made.storage.row_major = is_view is not None
+    made.storage.made_from = a, (*moves, views.Move("reshape", tuple(extents)))
     return made
 
 

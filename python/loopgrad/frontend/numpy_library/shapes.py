@@ -22,7 +22,7 @@ from loopgrad.frontend.numpy_library.building import (
 from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import PROPERTIES, asarray
-from loopgrad.ir.index import is_
+from loopgrad.ir.index import Index, is_
 from loopgrad.ops import elementwise
 
 
@@ -133,17 +133,22 @@ def _rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
     return m
 
 
+def _broadcast(a: Any, extents: list[Index]) -> Any:
+    value = elementwise.broadcast_to(current().b, a.read(), extents)
+    return read_only(a, value, "broadcasting", views.Move("broadcast", tuple(extents)))
+
+
 @provides(np.broadcast_to, fold=False)
 def _broadcast_to(array: Any, shape: Any) -> Any:
-    array = asarray(array)
-    value = elementwise.broadcast_to(current().b, array.read(), extents_of(shape))
-    return read_only(array, value, "broadcasting")
+    return _broadcast(asarray(array), extents_of(shape))
 
 
 @provides(np.broadcast_arrays)
 def _broadcast_arrays(*args: Any) -> Any:
     b, arrays = current().b, list(map(asarray, args))
     extents = elementwise.broadcast_extents(b, [a.extents for a in arrays])
-    return tuple(
-        read_only(a, elementwise.broadcast_to(b, a.read(), extents), "broadcasting") for a in arrays
-    )
+
+    def fits(a: Any) -> bool:
+        return a.ndim == len(extents) and b.index.equal(a.extents, extents)
+
+    return tuple(a if fits(a) else _broadcast(a, extents) for a in arrays)

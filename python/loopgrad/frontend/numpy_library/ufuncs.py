@@ -77,9 +77,11 @@ def store(value: ir.Value, out: Any, where: Any) -> Any:
             f"make the array {dtype} from the start, or write `x = x + y` for `x += y`",
         )
     value = elementwise.convert(b, value, out.element)
-    if where is not True:
+    if where is True:
+        out.write(elementwise.broadcast_to(b, value, out.extents))
+    else:
         value = elementwise.apply(b, b.select, to_ir(where, "i1"), value, out.read())
-    out.write(elementwise.broadcast_to(b, value, out.extents))
+        out.update(elementwise.broadcast_to(b, value, out.extents))
     return out
 
 

@@ -16,6 +16,7 @@ from loopgrad.runtime.device.arrays import DeviceArray
 from loopgrad.runtime.device.call import Call, Failed
 from loopgrad.runtime.device.program import HEADER_BYTES, WORD, Program
 from loopgrad.runtime.device.use import DeviceUse
+from loopgrad.runtime.passing import passing
 from loopgrad.runtime.ports import Port
 
 _FIRST_TAPE_BYTES, _SLOWER_GROWTH_BYTES = 64 << 10, 1 << 20
@@ -41,8 +42,9 @@ class Function:
     ) -> None:
         self._program, self._explain, self.memory_limit = program, explain, memory_limit
         self._arguments, self._results = (
-            [(dtype_named(name), shape) for name, shape in ports] for ports in (arguments, results)
+            [(dtype_named(x.dtype), x.shape) for x in ports] for ports in (arguments, results)
         )
+        self._ports, self._writes = arguments, any(port.update for port in arguments)
         self.device = device = open_for(program.hardware)
         with device.lock, device.current():
             loaded = device.load(program)
@@ -151,8 +153,11 @@ class Function:
             self._grow(-1 - check)
 
     def call(self, values: list[Any]) -> list[Any]:
+        # All of a DeviceArray is written back, so no other call may come between.
         with self.device.lock, self.device.current():
-            return self._run(values)[0]
+            if not self._writes:
+                return self._run(values)[0]
+            return passing(lambda given: self._run(given)[0], self._ports)(values)
 
     def observe(self, values: list[Any]) -> tuple[list[Any], list[int], list[Any]]:
         outputs, _, counters, budgets, _ = self.watch(values)

@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
-from loopgrad.ir import control, walk
+from loopgrad.ir import control, memref, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
-from loopgrad.ir.types import named
+from loopgrad.ir.types import itemsize, named
 from loopgrad.targets.cpu import pointers
 from loopgrad.targets.cpu.library import Library
 from loopgrad.targets.cpu.pointers import load_slot, pointer_type, store_slot
+from loopgrad.targets.views import Array
 
 SCRATCH_BYTES = 4 << 20
 POLL_PERIOD = 1 << 22
@@ -20,10 +21,10 @@ POLL_PERIOD = 1 << 22
 
 _SERVICES = """
     allocate release fail poll parallel resetTape advanceTape retreatTape scratch trimTape note
-    openBudget enter report rewind save restore clock count
+    openBudget enter report rewind save restore clock count journal
 """.split()
 _RESULTS = {
-    **dict.fromkeys(("allocate", "openBudget", "save", "restore"), "!llvm.ptr"),
+    **dict.fromkeys(("allocate", "openBudget", "save", "restore", "journal"), "!llvm.ptr"),
     **dict.fromkeys(("enter", "report", "rewind", "clock"), "i64"),
 }
 _CURSOR, _BEGIN, _END = range(3)
@@ -95,6 +96,48 @@ class Runtime:
         for slot, number in enumerate(settings):
             store_slot(self._b, place, slot, self._integer(number))
         return self._service("openBudget", place)[0]
+
+    def journal(self, data: ir.Value, element: str, axes: Sequence[Sequence[Index]]) -> ir.Value:
+        """Save a window of an argument. `axes` has the fields of each `WindowAxis`."""
+        b, fields = self._b, [itemsize(element), len(axes), *(n for axis in axes for n in axis)]
+        window = pointers.reserve(b, 1 + len(fields), "i64")
+        store_slot(b, window, 0, data)
+        for slot, field in enumerate(fields, 1):
+            store_slot(b, window, slot, self._integer(field))
+        return self._service("journal", window)[0]
+
+    def journal_element(self, array: Array, point: Sequence[Index]) -> None:
+        """The same for one element. Once the array has a shadow, that takes no call."""
+        b, ix, element = self._b, self._b.index, array.element
+        known = pointers.reserve(b, 1, "i64")
+        with b.prologue():
+            store_slot(b, known, 0, self._integer(0))
+        number, offset = (
+            ix.sum(map(ix.mul, point, strides))
+            for strides in (memref.row_major(b, array.extents), array.strides)
+        )
+
+        def in_runtime() -> None:
+            axes = zip(array.extents, array.strides, point, strict=True)
+            shadow = self.journal(array.pointer, element, [(*axis, 1, 1) for axis in axes])
+            store_slot(b, known, 0, shadow)
+
+        def in_shadow() -> None:
+            shadow = load_slot(b, known, 0, pointer_type())
+            flags = pointers.advance(b, shadow, ix.product(array.extents), element)
+            flag = pointers.advance(b, flags, number, "i1")
+
+            def save() -> None:
+                source = pointers.advance(b, array.pointer, offset, element)
+                target = pointers.advance(b, shadow, number, element)
+                pointers.copy_bytes(b, source, target, itemsize(element))
+                pointers.store(b, b.constant(True, "i1"), flag)
+
+            control.branch(b, b.negate(pointers.load(b, flag, "i1")), save)
+
+        has_none = b.compare("eq", _address(b, known, 0), 0)
+        is_rare = b.value("llvm.intr.expect", [has_none, b.constant(False, "i1")])
+        control.branch(b, is_rare, in_runtime, in_shadow)
 
     def ask(self, name: str, budget: ir.Value, *numbers: Index) -> ir.Value:
         """One of a budget's services."""

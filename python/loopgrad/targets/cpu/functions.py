@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 
 from mlir import ir
 
-from loopgrad.ir import control, memref, traits, walk
+from loopgrad.ir import control, journal, memref, traits, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.index import Index, mixed
+from loopgrad.ir.index import Index, is_, mixed
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import (
     info,
+    named,
     shape_of,
 )
 from loopgrad.targets.cpu import abi, pointers, records
@@ -21,7 +23,7 @@ from loopgrad.targets.cpu.library import Library
 from loopgrad.targets.cpu.nests import NestLowering, iterations, operations
 from loopgrad.targets.cpu.outlining import Captures
 from loopgrad.targets.cpu.pointers import pointer_type
-from loopgrad.targets.views import Views, passed_types
+from loopgrad.targets.views import Array, Views, passed_types
 
 # A small nest is lowered in place, where its arrays can stay in registers. Others become functions,
 # and equal ones share theirs. LLVM's time grows faster than a function's size, hence the limits.
@@ -31,6 +33,10 @@ _MAX_INLINED = {False: 32, True: 256}  # Outside loops, and inside.
 
 def _is_in_loop(op: ir.Operation) -> bool:
     return any(outer.name in control.LOOPS for outer in walk.enclosing(op))
+
+
+def _is_strided(type_: ir.Type) -> bool:
+    return isinstance(type_.layout, ir.StridedLayoutAttr) and memref.layout(type_)[1] == 0
 
 
 def _parts(op: ir.Operation, types: Sequence[ir.Type]) -> list[ir.Type]:
@@ -54,6 +60,7 @@ class FunctionLowering(NestLowering, Views):
             "diff.require": self._assert,
             "sched.clock": self._clock,
             "sched.count": self._count,
+            journal.NAME: self._journal,
             "scf.for": self._for,
             "scf.while": self._while,
             "scf.if": self._if,
@@ -72,9 +79,20 @@ class FunctionLowering(NestLowering, Views):
 
     def run(self, function: ir.Operation, arguments: ir.Value, results: ir.Value) -> None:
         b, entry = self.b, walk.body(function)
-        types = _parts(function, walk.types(walk.arguments(entry)))
-        given = [pointers.load_slot(b, arguments, k, type_) for k, type_ in enumerate(types)]
-        for number, value in enumerate(self._block(entry, given)):
+        slots = itertools.count()
+
+        def take(type_: ir.Type) -> ir.Value:
+            return pointers.load_slot(b, arguments, next(slots), type_)
+
+        for value in walk.arguments(entry):
+            described = info(value)
+            if described.kind == "memref" and described.is_static and _is_strided(value.type):
+                pointer, steps = take(pointer_type()), memref.layout(value.type)[0]
+                strides = [take(named("index")) if n is None else n for n in steps]
+                self.arrays[value] = Array(pointer, described.shape, strides, described.element)
+            else:
+                self.receive([value], map(take, _parts(function, [value.type])))
+        for number, value in enumerate(self._block(entry)):
             pointers.store_slot(b, results, number, value)
 
     def scalar(self, value: ir.Value) -> ir.Value:
@@ -86,9 +104,8 @@ class FunctionLowering(NestLowering, Views):
     def advance(self, pointer: ir.Value, offset: Index, element: str) -> ir.Value:
         return pointers.advance(self.b, pointer, offset, element)
 
-    def _block(self, block: ir.Block, given: Sequence[ir.Value]) -> list[ir.Value]:
+    def _block(self, block: ir.Block) -> list[ir.Value]:
         """Lower a block's code. Returns what its terminator passes."""
-        self.receive(walk.arguments(block), iter(given))
         *code, end = walk.ops(block)
         for op in code:
             name = op.name
@@ -164,7 +181,8 @@ class FunctionLowering(NestLowering, Views):
         b, outside = self.b, self._work
         block, self._work = b.block(_parts(op, walk.types(walk.arguments(old)))), 1
         with self.items.inside(block):
-            passed = self._block(old, walk.arguments(block))
+            self.receive(walk.arguments(old), iter(walk.arguments(block)))
+            passed = self._block(old)
             if trips is None or (trips > 1 and trips * self._work > abi.POLL_PERIOD):
                 self.runtime.spend(min(self._work, 2 * abi.POLL_PERIOD))
                 trips = 0
@@ -218,6 +236,16 @@ class FunctionLowering(NestLowering, Views):
 
     def _dealloc(self, op: ir.Operation) -> None:
         self.runtime.release(self.arrays[op.operands[0]].pointer)
+
+    def _journal(self, op: ir.Operation) -> None:
+        value, old = journal.parse(op)
+        array, window = self.arrays[value], [[*map(self.index, axis)] for axis in old]
+        if journal.CHECKED in op.attributes and all(is_(length, 1) for _, length, _ in window):
+            self.runtime.journal_element(array, [start for start, _, _ in window])
+        else:
+            axes = zip(array.extents, array.strides, window, strict=True)
+            fields = [(extent, stride, *axis) for extent, stride, axis in axes]
+            self.runtime.journal(array.pointer, array.element, fields)
 
     def _get_global(self, op: ir.Operation) -> None:
         name = {"global_name": op.attributes["name"]}

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.ir import affine, control, kernel, memref, traits, walk
+from loopgrad.ir import affine, control, interface, kernel, memref, traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function, remap
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
@@ -265,6 +265,7 @@ class LowerToAddresses(Pass):
             made.append(new := add_function(module, name, inputs, private=is_private))
             if not is_private:
                 new.attributes[traits.SIGNATURE] = old.attributes["function_type"]
+                interface.set_written(new, interface.written(old))
             with Builder(walk.body(new), old.location) as b:
                 lowering = AddressLowering(b, layout, constants, families)
                 finish_function(

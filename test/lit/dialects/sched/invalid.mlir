@@ -382,3 +382,11 @@ func.func @g(%n: index, %x: f32) {
   }
   return
 }
+
+// -----
+
+func.func @g(%a: memref<4x4xf32>, %i: index) {
+  // expected-error @+1 {{needs a start, a count and a step for each axis}}
+  sched.journal %a starts [%i] counts [%i] steps [%i] : memref<4x4xf32>
+  return
+}

@@ -1,0 +1,64 @@
+"""Code for the layouts of a call's large arguments, where that saves copying them into C order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from loopgrad.driver.loading import Call, Code, text_of
+from loopgrad.frontend import entry
+from loopgrad.ir import interface, walk
+from loopgrad.ir.context import compiling
+from loopgrad.ir.types import Shape, info, is_tensor
+from loopgrad.runtime.passing import strides_of
+from loopgrad.runtime.ports import LARGE_BYTES
+from loopgrad.runtime.profile import Observation
+
+Layouts = tuple[tuple[int, Shape], ...]
+"""The number and the strides of each argument that is not in C order."""
+
+_MAX_VARIANTS = 8  # Any further layouts are copied.
+
+
+def large_arguments(module: ir.Module) -> list[int]:
+    values = walk.arguments(walk.body(walk.functions(module.operation)[entry.ENTRY]))
+    return [k for k, x in enumerate(values) if is_tensor(x) and info(x).bytes() >= LARGE_BYTES]
+
+
+def layouts_of(inputs: Sequence[Any], numbers: Iterable[int]) -> Layouts:
+    found: Layouts = ()
+    for k in numbers:
+        array = inputs[k]
+        if isinstance(array, np.ndarray) and not array.flags.c_contiguous:
+            found += ((k, strides),) if (strides := strides_of(array)) else ()
+    return found
+
+
+def mark(module: ir.Module, layouts: Mapping[int, Shape]) -> None:
+    interface.set_strides(walk.functions(module.operation)[entry.ENTRY], layouts)
+
+
+def dispatching(code: Code, observations: list[Observation] | None) -> Call:
+    """Calls that compile a variant of `code` for each new set of layouts."""
+    first = code.layouts
+    light = (k for k, port in enumerate(code.arguments) if port.is_lightly_used)
+    numbers = sorted({*light, *dict(first)})
+    variants = {first: code.following_the_store()}
+
+    def compile_for(layouts: Layouts) -> Call:
+        if layouts and len(variants) >= _MAX_VARIANTS:
+            return variants.get(()) or compile_for(())
+        with compiling():
+            module = ir.Module.parse(code.text)
+            mark(module, dict(layouts))
+            made = Code(module, text_of(module), code.exceptions, code.target, observations)
+        return variants.setdefault(layouts, made.following_the_store())
+
+    def call(inputs: list[Any]) -> list[Any]:
+        layouts = layouts_of(inputs, numbers)
+        return (variants.get(layouts) or compile_for(layouts))(inputs)
+
+    return call if numbers else variants[first]

@@ -1,0 +1,105 @@
+"""Which tensors are the successive contents of a written argument, and so can live in its memory.
+
+They lead from the argument to the result with its last content, through insertions, reshapes,
+loops and branches. Each must be made from the one before, or the memory could not hold both.
+"""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from loopgrad.ir import control, tensor, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.interface import Written
+from loopgrad.ir.types import info, is_tensor, segments, shape_of
+from loopgrad.runtime.ports import Update
+
+INSERTIONS = ("tensor.insert", "tensor.insert_slice")
+# A loop works on a copy of an array up to this size. That takes a few microseconds, and the copy
+# needs no journal and can stay in registers.
+_COPIED_BYTES = 64 << 10
+
+
+def _sources(value: ir.Value) -> list[ir.Value] | None:
+    """The tensors that a value is, or is an update of. None if it is made afresh."""
+    op = walk.definer(value) or value.owner.owner.operation
+    if op.name in control.STRUCTURED:
+        lane = next(lane for lane in control.lanes(op) if value in lane.targets)
+        return [*(user.operands[number] for user, number in lane.sources), *lane.targets]
+    if op.name in INSERTIONS:
+        return [op.operands[1]]
+    return [op.operands[0]] if op.name in tensor.RESHAPES else None
+
+
+def _ancestors(last: ir.Value, argument: ir.Value) -> set[ir.Value] | None:
+    found, pending = {argument}, [last]
+    while pending:
+        if (value := pending.pop()) not in found:
+            found.add(value)
+            if not info(value).is_static or (sources := _sources(value)) is None:
+                return None
+            pending += sources
+    return found
+
+
+def _latest(
+    block: ir.Block, versions: set[ir.Value], current: set[ir.Value]
+) -> set[ir.Value] | None:
+    """The versions that the memory holds at a block's end. None if an older one is updated."""
+    for op in walk.ops(block):
+        if op.name in control.STRUCTURED:
+            lanes = [lane for lane in control.lanes(op) if not versions.isdisjoint(lane.targets)]
+            if not lanes:
+                continue
+            if len(lanes) != 1 + (op.name == "scf.while"):
+                return None
+            at = {op: current}
+            for inner in walk.blocks(op):
+                start = versions.intersection(walk.arguments(inner)) or current
+                if (end := _latest(inner, versions, start)) is None:
+                    return None
+                at[walk.terminator(inner)] = end
+            if any(user.operands[k] not in at[user] for x in lanes for user, k in x.sources):
+                return None
+            current = versions.intersection(walk.results(op))
+        elif op.name in (*INSERTIONS, *tensor.RESHAPES) and op.result in versions:
+            if op.operands[op.name in INSERTIONS] not in current:
+                return None
+            current = {op.result} if op.name in INSERTIONS else current | {op.result}
+    return current
+
+
+def _is_carried(value: ir.Value) -> bool:
+    op = walk.definer(value)
+    return op is not None and op.name in control.LOOPS
+
+
+def _overwrite(b: Builder, end: ir.Operation, result: int, argument: ir.Value) -> ir.Value:
+    """Make a result an insertion into all of the argument, which `tensor` would fold away."""
+    groups, attributes = tensor.window_operands(tensor.whole(shape_of(argument)))
+    attributes |= segments([0], [0], *groups)
+    with b.before(end):
+        made = b.value(
+            "tensor.insert_slice", [end.operands[result], argument], argument.type, attributes
+        )
+    end.operands[result] = made
+    return made
+
+
+def find_versions(function: ir.Operation, written: list[Written]) -> dict[ir.Value, int]:
+    """The versions of the arguments that can be written in place, and whose each is."""
+    entry, found = walk.body(function), dict[ir.Value, int]()
+    end = walk.terminator(entry)
+    for number, update, result in written:
+        argument, last = entry.arguments[number], end.operands[result]
+        if not (is_tensor(argument) and info(argument).is_static and info(argument).size()):
+            continue
+        if update == Update.WHOLE:
+            with Builder(entry, function.location) as b:
+                found |= dict.fromkeys([argument, _overwrite(b, end, result, argument)], number)
+        elif update == Update.INSERTIONS and (versions := _ancestors(last, argument)):
+            if info(argument).bytes() <= _COPIED_BYTES and any(map(_is_carried, versions)):
+                continue
+            if last in (_latest(entry, versions, {argument}) or ()):
+                found |= dict.fromkeys(versions, number)
+    return found
