@@ -57,6 +57,7 @@ STEPS: dict[str, Callable[..., Step]] = {
     "compact": lambda: lambda array: array if array.flags.c_contiguous else array.copy(),
     "broadcast": lambda *sizes: lambda array: np.broadcast_to(array, sizes),
     "diagonal": lambda *place: lambda array: array.diagonal(*place),
+    "einsum": lambda *axes: lambda array: np.einsum(array, *axes),
     "place": lambda *place: lambda array: _placed(array, *place),
 }
 """Artifacts store these names and their arguments."""

@@ -29,6 +29,11 @@ def read_only_views(a, n):
 
 
 @program
+def lookalikes(a, n):
+    return np.einsum("ii->i", a[:, :4]), a[np.array(n)], np.take(a, n, 0)
+
+
+@program
 def views_of_a_new_array(a, n):
     b = a * 2
     return b[n:], b.T, b, (a + 1)[0], a[[0, 1]]

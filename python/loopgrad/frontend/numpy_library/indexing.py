@@ -160,7 +160,12 @@ def get_item(array: Traced, key: Any) -> Any:
         made = new_array(found.selection.gather(found.view.read()))
         made.storage.row_major = found.keeps_order
         return made
-    return wrap(found.view.read()) if found.is_element else found.view
+    if found.is_element:
+        return wrap(found.view.read())
+    items = key if isinstance(key, tuple) else (key,)
+    if any(isinstance(item, Array | np.ndarray) for item in items):  # Even one with no axes.
+        return found.view.copy("K")
+    return found.view
 
 
 def _assigned(value: Any, element: str, rank: int) -> ir.Value:

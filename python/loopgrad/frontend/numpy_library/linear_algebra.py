@@ -23,6 +23,7 @@ from loopgrad.frontend.numpy_library.reductions import root
 from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import FUNCTIONS, Array, asarray, wrap
+from loopgrad.frontend.views import Move
 from loopgrad.ops import contract, elementwise, layout
 
 
@@ -178,6 +179,10 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
     made = arrays[0].detached(value) if is_view else wrap(value)
     if isinstance(made, Array):
         made.storage.row_major = False
+    if is_view:
+        numbers = {label: k for k, label in enumerate(dict.fromkeys(inputs[0]))}
+        axes = tuple(tuple(numbers[label] for label in side) for side in (inputs[0], output))
+        made.storage.made_from = arrays[0], (Move("einsum", axes),)
     return made
 
 
