@@ -189,8 +189,8 @@ class _Function(ArrayOps):
         captured = [x for x in walk.free_values(walk.blocks(op)) if is_tensor(x)]
         arguments = walk.arguments(walk.body(op))
         homes = [self.versions.get(x) for x in arguments[len(arguments) - len(inits) :]]
-        for home in filter(None, homes):
-            scope.evict(home, also=captured)
+        for memory in filter(None, homes):
+            scope.evict(memory, also=captured)
         # A view that the loop reads must not hold on to a whole array that it writes.
         for value in captured:
             view = scope.view(value)

@@ -46,7 +46,7 @@ def _placed(array: Array, offset: int, *axes: Sequence[int]) -> Array:
         second = np.unravel_index(offset + stride, array.shape)
         return int(np.subtract(second, first) @ array.strides)
 
-    start = array[(*(slice(k, k + 1) for k in first), ...)]
+    start = _slice(*((k, 1, 1) for k in first))(array)
     return as_strided(start, sizes, [in_bytes(stride) if size > 1 else 0 for size, stride in axes])
 
 
