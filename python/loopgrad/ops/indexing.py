@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from mlir import ir
 
@@ -96,7 +96,8 @@ class Selection:
         others = [n for axis, n in enumerate(sizes) if axis not in indices]
         self.extents = [*others[:at], *self._picked, *others[at:]]
 
-    def gather(self, source: ir.Value) -> ir.Value:
+    def gather(self, source: ir.Value, axes: Sequence[int] | None = None) -> ir.Value:
+        """With `axes`, the elements are picked from that transpose of `source`."""
         b, end = self._b, self._at + len(self._picked)
 
         def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
@@ -106,6 +107,7 @@ class Selection:
                 b.convert(given[axis], "index") if axis in given else at(next(others))
                 for axis in range(len(self._sizes))
             ]
+            point = point if axes is None else [point[axes.index(k)] for k in range(len(point))]
             return tensor.extract(b, source, point)
 
         inputs = [elementwise.stretched(p, self.extents[:end]) for p in self._places.values()]

@@ -274,7 +274,7 @@ def sparse(a, i):
     for j in range(i):
         a[j, 0] = j
     a[7][np.arange(3) * i] = 8
-    return a[3, 4], a[:, 5].sum()
+    return a[3, 4], a[:, 5].sum(), a.T[np.array([i, 2]), 7].sum()
 
 
 def test_a_few_writes_make_no_copy():

@@ -151,13 +151,22 @@ def _parse(array: Any, key: Any) -> _Subscript:
     return _Subscript(view, is_element=not axes and not ellipses)
 
 
+def _gather(view: Array, selection: indexing.Selection) -> ir.Value:
+    """A transposed view is read where it is, since making it would touch every element."""
+    last = view.steps[-1] if view.steps else None
+    if isinstance(last, views.Permute) and None not in last.axes:
+        axes = [axis for axis in last.axes if axis is not None]
+        return selection.gather(Array(view.storage, view.steps[:-1]).read(), axes)
+    return selection.gather(view.read())
+
+
 @method("__getitem__")
 def get_item(array: Traced, key: Any) -> Any:
     if python_type(array):
         raise TypeError("a Python number cannot be indexed")
     found = _parse(array, key)
     if found.selection is not None:
-        made = new_array(found.selection.gather(found.view.read()))
+        made = new_array(_gather(found.view, found.selection))
         made.storage.row_major = found.keeps_order
         return made
     if found.is_element:
