@@ -30,6 +30,7 @@ _SWAPS = (
     *((" if ", " if not "), ("::-1", "::1"), ("t = 0.7", "t = -0.7")),
 )
 _EDITS = (*_SWAPS, *(pair[::-1] for pair in _SWAPS))
+_ENDS_A_LOOP = re.compile(r" *(while |i\d+ )")
 # The two of each pair compare equal, or are alike in another way.
 _SURROUNDINGS = (
     ("0.0", "-0.0", "np.copysign(1.0, {})"),
@@ -73,6 +74,7 @@ def cases(draw, targets):
         (len(head + name) + found.start(), old, new)
         for old, new in _EDITS
         for found in re.finditer(re.escape(old), body)
+        if not _ENDS_A_LOOP.match(body[: found.end()].rpartition("\n")[2])
     ]
     (before, after, use), holder = pick(*_SURROUNDINGS), pick(*_HOLDERS)
     kind = pick(*sorted({old for _, old, _ in spots}))
