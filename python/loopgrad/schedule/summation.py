@@ -59,6 +59,12 @@ def _shared_operands(work: Kernel) -> int:
     return sum(bool(kept - affine.dimensions(access)) for access in streams)
 
 
+def _block_size(steps: int, most: int) -> int:
+    """A size that gives few blocks. Equal ones are faster, since their loops have fixed counts."""
+    even = ceil_div(steps, ceil_div(steps, most))
+    return next((size for size in range(even, even // 2, -1) if steps % size == 0), even)
+
+
 def blocks(work: Kernel, plan: Plan) -> list[Block]:
     """The levels of blocks in one tile, from the outermost. A short sum has none."""
     if not _has_blocked_sum(work):
@@ -76,8 +82,7 @@ def blocks(work: Kernel, plan: Plan) -> list[Block]:
         while not wide and most * _FAN_IN < terms:
             most *= _FAN_IN
         d = next(d for d in reduced if steps[d] > 1)
-        count = ceil_div(steps[d], max(1, most // (terms // steps[d])))
-        steps[d] = ceil_div(steps[d], count)
+        steps[d] = _block_size(steps[d], max(1, most // (terms // steps[d])))
         found.append(Block(d, steps[d] * groups[d], wide))
     return found
 

@@ -91,6 +91,7 @@ def guarded(x):
     stored=(stored_in_a_loop, lambda x: 4 * squares(x)),
     carried=(carried, lambda x: squares(x) / 64),
     mapped=(lambda x: lg.vmap(norm)(x) ** 2, lambda x: squares(x, 1)),
+    from_zero=(lambda x: sum([np.copysign(x, -1)]) ** 2, np.square),
     huber=(huber, lambda x: squares(x) / 2),
     even=(
         lambda x: np.cos(2 * norm(x)) + np.cosh(abs(x)) + np.sinc(norm(x)),
@@ -120,6 +121,12 @@ def with_branches(x):
     return total
 
 
+def with_returns(z):
+    if z > 0:
+        return z + tail(z)
+    return tail(z)
+
+
 def stable_sigmoid(x):
     small = np.exp(-abs(x))
     return np.where(x >= 0, 1 / (1 + small), small / (1 + small))
@@ -136,6 +143,7 @@ def stable_sigmoid(x):
         lambda x: softplus(x[0, 0]) + softplus(x[1, 0]),
     ),
     branches=(with_branches, lambda x: softplus(x).sum()),
+    returns=(lambda x: with_returns(x[0, 0]), lambda x: softplus(x[0, 0])),
     sharpness=(lambda x: np.maximum(x, 0) + 0.1 * tail(10 * x), lambda x: softplus(10 * x) / 10),
     log_sigmoid=(lambda x: np.minimum(x, 0) - tail(x), lambda x: -softplus(-x)),
     logaddexp=(

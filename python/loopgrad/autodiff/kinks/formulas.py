@@ -32,6 +32,7 @@ ANALYTIC: dict[str, Callable[..., Any]] = {
     "arith.mulf": np.multiply,
     "arith.andi": np.minimum,
     "arith.ori": np.maximum,
+    "arith.cmpi": lambda x, y: 1.0 * (x == y),
     "arith.divf": np.divide,
     "arith.negf": np.negative,
     "arith.select": np.where,
@@ -176,8 +177,10 @@ class Formula:
                 states[term] = _State.KINKED if remains else _State.SMOOTH
         # The kinks must take the side that the comparisons take at a tie, since those stay.
         taken = {(x.name in ("ge", "lt")) == (own[x] > 0) for x in own if x.name in ORDERINGS}
-        # A selection on the switch shows each of its operands only one side.
-        is_guarded = self._root.name == "arith.select" and self._root.operands[0] in own
+        # In `where(x > 0, x, expm1(minimum(x, 0)))`, the kink is seen from one side only.
+        test, *choices = self._root.operands
+        is_guarded = self._root.name == "arith.select" and test in own
+        is_guarded = is_guarded and [states[x] for x in choices].count(_State.KINKED) == 1
         if not (states[self._root] == _State.SMOOTH or is_guarded) or len(taken) > 1:
             return None
         side = taken != {False}

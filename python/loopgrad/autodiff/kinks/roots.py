@@ -21,7 +21,14 @@ SCALING = {
 """For each op, the operands that are factors of its result."""
 EXTREMA = "arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf"
 EVEN = "math.cos", "math.cosh"
-_PASSED_ON = SCALING | dict.fromkeys(EXTREMA, (0, 1)) | {"arith.select": (1, 2), "math.absf": (0,)}
+SIGNING = "math.absf", "math.copysign"
+"""The ops that change only the sign of their first operand."""
+_PASSED_ON = {
+    **SCALING,
+    **dict.fromkeys(EXTREMA, (0, 1)),
+    **dict.fromkeys(SIGNING, (0,)),
+    "arith.select": (1, 2),
+}
 _DEEPEST = 5  # How many ops back a factor is looked for.
 
 
@@ -111,6 +118,8 @@ def _passes(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
             yield walk.terminator(block).operands[0], op.result
     elif name in _PASSED_ON:
         yield from ((op.operands[k], op.result) for k in _PASSED_ON[name])
+    elif name in ("arith.addf", "arith.subf") and 0 in map(walk.constant, walk.operands(op)):
+        yield from ((x, op.result) for x in walk.operands(op))
     elif name.startswith("tensor."):
         yield from ((x, op.result) for x in walk.operands(op))
 
@@ -130,7 +139,7 @@ class Roots:
         """For a product, its factors. For a power or an even function, its argument."""
         self.needed: set[ir.Value] = set()
         """The values by which a root gets to a square."""
-        starts = [*self.radicands, *(op.result for op in find("math.absf"))]
+        starts = [*self.radicands, *(op.result for op in find(*SIGNING))]
         if not starts:
             return
         flow = Flow(entry, lambda op: (x for x in _passes(op) if x[1] not in self.radicands))

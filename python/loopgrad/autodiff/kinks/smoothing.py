@@ -8,12 +8,13 @@ from mlir import ir
 
 from loopgrad.autodiff.activity import active_values
 from loopgrad.autodiff.kinks.formulas import KINKS
+from loopgrad.autodiff.kinks.roots import SIGNING
 from loopgrad.autodiff.kinks.squares import smooth_squares
 from loopgrad.autodiff.kinks.ties import smooth_ties
 from loopgrad.ir import walk
 from loopgrad.transforms.simplify import simplify
 
-_REWRITES = (smooth_squares, ("math.absf", "math.sqrt", "math.powf")), (smooth_ties, KINKS)
+_REWRITES = (smooth_squares, (*SIGNING, "math.sqrt", "math.powf")), (smooth_ties, KINKS)
 """Each with the ops that it starts from."""
 
 

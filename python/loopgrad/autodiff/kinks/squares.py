@@ -119,7 +119,7 @@ class _Rewriter:
         if op.result in self.roots.radicands:
             q = read(self.roots.radicands[op.result])[0]
             return q if which == 1 else b.select(b.compare("lt", q, 0), math.nan, b.like(1, q))
-        if op.name == "math.absf":
+        if op.name in roots.SIGNING:
             return own[0]
         if op.name in roots.EXTREMA:  # A tie is a true kink, and stays one.
             first, second = (b.compare("eq", each[0], value) for each in given)

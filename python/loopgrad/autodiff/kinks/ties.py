@@ -19,10 +19,11 @@ from loopgrad.autodiff.kinks.elements import Element
 from loopgrad.autodiff.kinks.formulas import KINKS, Formula, Smoothing, Term
 from loopgrad.ir import affine, generic, traits, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import element_of, is_tensor, shape_of
+from loopgrad.ir.types import element_of, info, is_tensor, shape_of
 
 _FARTHEST = 10  # The most ops between a kink and the place where it cancels.
 _MOST_TERMS = 60
+_EQUAL = 0  # The predicate `eq`.
 _LINEAR = "arith.addf", "arith.subf", "arith.negf", "arith.extf", "arith.truncf"
 
 
@@ -30,6 +31,13 @@ def _is_repeatable(branch: ir.Operation) -> bool:
     harmless = "scf.if", "scf.yield", "linalg.yield", "cf.assert"
     code = (op for block in walk.blocks(branch) for op in walk.nested(block))
     return all(op.name in harmless or traits.is_pure(op) for op in code)
+
+
+def _is_modelled(op: ir.Operation) -> bool:
+    """Of integer ops, formulas have only logic, and the test for a `return` or a `break`."""
+    if op.name == "arith.cmpi":
+        return op.attributes["predicate"].value == _EQUAL and walk.constant(op.operands[1]) == 0
+    return info(op.result).is_float or element_of(op.result) == "i1"
 
 
 class _Reader:
@@ -101,9 +109,7 @@ class _Reader:
             term.name, term.operands = "arith.select", [self._term(x, False) for x in given]
         elif name == "nan" or (name == "eq" and walk.constant(op.operands[1]) == math.inf):
             term.constant = False  # Only finite numbers have derivatives.
-        elif name in (*formulas.ANALYTIC, *KINKS, *formulas.ORDERINGS):
-            if name in ("arith.andi", "arith.ori") and not term.is_boolean:
-                return
+        elif name in (*formulas.ANALYTIC, *KINKS, *formulas.ORDERINGS) and _is_modelled(op):
             given = [elements.at(x, point) for x in walk.operands(op)]
             sums = [x.value in self._summed for x in given]
             is_scaled = name in ("arith.mulf", "arith.divf") and sums.count(True) == 1
