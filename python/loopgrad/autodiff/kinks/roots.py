@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from mlir import ir
 
-from loopgrad.autodiff.activity import Flow
+from loopgrad.autodiff.activity import Flow, flows
 from loopgrad.autodiff.kinks import elements
 from loopgrad.autodiff.kinks.elements import Element
 from loopgrad.ir import control, generic, walk
@@ -108,20 +108,14 @@ def _radicand(op: ir.Operation) -> Element | None:
 def _passes(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
     """The pairs of values such that the second is the first, or a multiple of it."""
     name = op.name
-    if name in control.STRUCTURED:
-        for lane in control.lanes(op):
-            yield from ((s.operands[k], t) for s, k in lane.sources for t in lane.targets)
-    elif name == "linalg.generic":
-        block = walk.body(op)
-        yield from zip(walk.operands(op)[:-1], walk.arguments(block), strict=False)
-        if not generic.reduced_dimensions(op):
-            yield walk.terminator(block).operands[0], op.result
+    if name == "linalg.generic" and generic.reduced_dimensions(op):
+        yield from zip(walk.operands(op)[:-1], walk.arguments(walk.body(op)), strict=False)
     elif name in _PASSED_ON:
         yield from ((op.operands[k], op.result) for k in _PASSED_ON[name])
     elif name in ("arith.addf", "arith.subf") and 0 in map(walk.constant, walk.operands(op)):
         yield from ((x, op.result) for x in walk.operands(op))
-    elif name.startswith("tensor."):
-        yield from ((x, op.result) for x in walk.operands(op))
+    elif name in (*control.STRUCTURED, "linalg.generic") or name.startswith("tensor."):
+        yield from flows(op)
 
 
 class Roots:

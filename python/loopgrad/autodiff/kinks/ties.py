@@ -225,7 +225,7 @@ def _rewrite(b: Builder, value: ir.Value, smoothings: list[Smoothing]) -> None:
     outermost = [op for op in held if held.keys().isdisjoint(walk.enclosing(op))]
     reads = {op: walk.reads(op) for op in outermost}
     copies: dict[ir.Value, ir.Value] = {}
-    kinks = []
+    kinks: list[tuple[ir.Operation, bool]] = []
 
     def copy(result: ir.Value) -> None:
         op = walk.definer(result)
