@@ -11,7 +11,7 @@ from mlir import ir
 
 from loopgrad import _tree
 from loopgrad.errors import CompileError
-from loopgrad.frontend import forms, placements, views
+from loopgrad.frontend import forms, placements, unions, views
 from loopgrad.frontend.forms import (
     ANY,
     ArrayForm,
@@ -28,13 +28,24 @@ from loopgrad.frontend.forms import (
     Rows,
     RowsForm,
     ScalarForm,
+    UnionForm,
 )
 from loopgrad.frontend.storage import MAX_FLAGS, AliasError, Phantom, Sameness, Storage
 from loopgrad.frontend.trace import Container, Origins, Slot, Unreachable, current
-from loopgrad.frontend.values import Array, Scalar, Traced, merge_origins, new_array, to_ir
+from loopgrad.frontend.values import (
+    ROUNDED,
+    Array,
+    Traced,
+    Union,
+    merge_origins,
+    new_array,
+    to_ir,
+    truth,
+    wrap,
+)
 from loopgrad.ir import tensor
 from loopgrad.ir.index import HIGHEST, Index, static
-from loopgrad.ir.types import DTYPES, Shape, array_type, shape_of
+from loopgrad.ir.types import DTYPES, Shape, array_type, element_of, shape_of
 from loopgrad.ops import creation, elementwise, layout
 
 Link: TypeAlias = "tuple[int, int | Storage]"
@@ -43,10 +54,19 @@ Twinning: TypeAlias = "tuple[int, int | Container]"
 """The same for a passed list or dict."""
 
 
-def leaf_forms(form: Form) -> list[ScalarForm | ArrayForm]:
+def number_forms(form: Form) -> list[ScalarForm | ArrayForm]:
     if isinstance(form, GroupForm):
-        return [leaf for part in form.parts for leaf in leaf_forms(part)]
+        return [leaf for part in form.parts for leaf in number_forms(part)]
     return [form] if isinstance(form, ScalarForm | ArrayForm) else []
+
+
+def leaf_forms(form: Form) -> list[ScalarForm | ArrayForm]:
+    """One for each IR value."""
+    return [
+        part
+        for leaf in number_forms(form)
+        for part in (unions.component_forms(leaf) if isinstance(leaf, ScalarForm) else [leaf])
+    ]
 
 
 def _blank(element: str, shape: Shape) -> ir.Value:
@@ -54,17 +74,50 @@ def _blank(element: str, shape: Shape) -> ir.Value:
 
 
 def _scalar(value: Any, element: str) -> ir.Value:
+    if isinstance(value, Union) and value.element == element:
+        return value.read()
     try:
         return _blank(element, ()) if value is ANY else to_ir(value, element)
     except Unreachable:  # A constant does not fit, so this side raises before it passes anything.
         return _blank(element, ())
 
 
+def _check_not_rounded(value: Any, element: str) -> None:
+    """Call before converting an array because another path has one of this type."""
+    if _is_array(value) and (value.element, element) == ("i64", "f64"):
+        kept = value.astype(np.float64).astype(np.int64) == value
+        current().b.check(truth(kept.all()), OverflowError, ROUNDED)
+
+
+def converted(rows: Rows, element: Form) -> list[ir.Value]:
+    """The buffers, for items of another form."""
+    b, source, found = current().b, iter(rows.buffers), []
+
+    def check(buffer: ir.Value) -> None:
+        window = tensor.whole([rows.count, *tensor.extents(b, buffer)[1:]])
+        used = new_array(elementwise.convert(b, tensor.extract_slice(b, buffer, window), "i64"))
+        _check_not_rounded(used, "f64")
+
+    for old, new in zip(number_forms(rows.element), number_forms(element), strict=True):
+        own = [next(source) for _ in leaf_forms(old)]
+        if new.element == "f64" and not isinstance(new, UnionForm):
+            for buffer in (x for x in own if element_of(x) in ("i64", "index")):
+                check(buffer)
+        if old != new and UnionForm in (type(old), type(new)):
+            sides = (
+                x if isinstance(x, ScalarForm) else ScalarForm(x.element, False) for x in (old, new)
+            )
+            found += unions.convert_columns(next(sides), next(sides), own)
+        else:
+            found += own if old == new else [elementwise.convert(b, *own, new.element)]
+    return found
+
+
 def resized(rows: Rows, element: Form, capacity: Index) -> Rows:
     """The same items, with another capacity or in a wider form."""
     b, buffers = current().b, []
-    for old, leaf in zip(rows.buffers, leaf_forms(element), strict=True):
-        old, (size, *rest) = elementwise.convert(b, old, leaf.element), tensor.extents(b, old)
+    for old, leaf in zip(converted(rows, element), leaf_forms(element), strict=True):
+        size, *rest = tensor.extents(b, old)
         if not b.index.equal([size], [capacity]):
             window = tensor.whole([rows.count, *rest])
             fresh = tensor.empty(b, [capacity, *rest], leaf.element)
@@ -133,11 +186,17 @@ def column(numbers: Sequence[Any], element: str) -> ir.Value:
     return found
 
 
+def columns(numbers: Sequence[Any], form: ScalarForm) -> list[ir.Value]:
+    """Some numbers as a tensor for each component of a form."""
+    parts = zip(*(unions.components(form, number) for number in numbers), strict=True)
+    return [column(x, leaf.element) for x, leaf in zip(parts, leaf_forms(form), strict=True)]
+
+
 def as_rows(form: RowsForm, items: Any) -> Rows:
     """A list's content in a given form."""
     b, rows = current().b, forms.rows_of(items)
     if rows is None and isinstance(form.element, ScalarForm) and items is not ANY and items:
-        rows = Rows(form.element, [column(items, form.element.element)], len(items), form.aliases)
+        rows = Rows(form.element, columns(items, form.element), len(items), form.aliases)
     if rows is not None:
         if rows.aliases is not form.aliases:
             if rows.aliases.state.stale is not False:
@@ -185,10 +244,19 @@ class Parts:
         """Take a value apart."""
         b = current().b
         match form:
-            case ScalarForm(element, _):
-                self.values.append(_scalar(value, element))
+            case ScalarForm():
+                number = (
+                    wrap(value.read())
+                    if _is_array(value) and isinstance(form, UnionForm)
+                    else value
+                )
+                for part, leaf in zip(
+                    unions.components(form, number), leaf_forms(form), strict=True
+                ):
+                    self.values.append(_scalar(part, leaf.element))
                 self.origins.append(value.origins if isinstance(value, Traced) else frozenset())
             case ArrayForm(element, shape):
+                _check_not_rounded(value, element)
                 found = _blank(element, shape) if value is ANY else to_ir(value, element)
                 self.values.append(tensor.cast(b, found, shape) if shape else found)
                 self.arrays.append(value)
@@ -232,8 +300,8 @@ class Parts:
         """Put a value together. What is the same on all paths comes from `model`."""
         b = current().b
         match form:
-            case ScalarForm(_, weak):
-                return Scalar(next(values), weak, next(origins))
+            case ScalarForm():
+                return unions.put_together(form, values, next(origins))
             case ArrayForm():
                 self.arrays.append(new_array(next(values)))
                 self.arrays[-1].storage.is_merged = True

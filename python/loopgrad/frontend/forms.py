@@ -6,6 +6,7 @@ A form says which parts of a value are the same on every path, and what IR types
 from __future__ import annotations
 
 import enum
+import functools
 import math
 import types
 from collections.abc import Iterable
@@ -18,18 +19,22 @@ from mlir import ir
 from loopgrad import _tree
 from loopgrad._dtypes import is_float
 from loopgrad.errors import CompileError
+from loopgrad.frontend import number_types
+from loopgrad.frontend.number_types import Variant
 from loopgrad.frontend.storage import Phantom
 from loopgrad.frontend.trace import Origins, current
 from loopgrad.frontend.values import (
     PYTHON_ELEMENTS,
     Array,
     Traced,
+    Union,
     dtype_of,
     element_for,
     is_scalar,
     python_type,
+    variant_of,
 )
-from loopgrad.ir.index import Index, static
+from loopgrad.ir.index import HIGHEST, LOWEST, Index, static
 from loopgrad.ir.types import DTYPES, Shape, shape_of
 from loopgrad.ops.elementwise import show_shape
 
@@ -128,6 +133,25 @@ def length_of(items: Any) -> Index:
 class ScalarForm:
     element: str
     weak: bool
+
+
+@dataclass(frozen=True)
+class UnionForm(ScalarForm):
+    """That of a `Union`. Its own `element` is the type that narrows no variant."""
+
+    variants: tuple[Variant, ...]
+
+    @functools.cached_property
+    def promoted(self) -> str:
+        return number_types.promoted(self.variants)
+
+
+def for_variants(variants: Iterable[Variant]) -> ScalarForm:
+    found = number_types.merged(variants)
+    if len(found) == 1 and not found[0].is_huge:
+        return ScalarForm(found[0].element, found[0].weak)
+    single = number_types.single(found)
+    return UnionForm(single.element, single.weak, found)
 
 
 @dataclass(frozen=True)
@@ -254,6 +278,10 @@ def general(value: Any, *, keep_plain: bool = True) -> Form:
         return RowsForm(rows.element, shape_of(rows.buffers[0])[0], rows.aliases)
     if isinstance(value, Array):
         return ArrayForm(value.element, static(value.extents))
+    if isinstance(value, Union):
+        return for_variants(value.variants)
+    if type(value) is int and not LOWEST <= value <= HIGHEST:
+        return for_variants([variant_of(value)])
     if kind := python_type(value):
         return ScalarForm(PYTHON_ELEMENTS[kind], weak=True)
     if is_scalar(value):
@@ -271,20 +299,10 @@ def general(value: Any, *, keep_plain: bool = True) -> Form:
     return Conflict(shown, "something else")
 
 
-def _common_element(one: ScalarForm | ArrayForm, other: ScalarForm | ArrayForm) -> str | None:
-    forms = one, other
-    weak = [isinstance(form, ScalarForm) and form.weak for form in forms]
-    if one.element == other.element:
-        return one.element
-    if all(weak):
-        return max(one.element, other.element, key=["i1", "index", "f64"].index)
-    if any(form.element == "i1" and not is_weak for form, is_weak in zip(forms, weak, strict=True)):
-        return None  # NumPy's booleans add up differently from its numbers.
-    dtypes = (
-        DTYPES[f.element].type(0).item() if w else DTYPES[f.element]
-        for f, w in zip(forms, weak, strict=True)
-    )
-    return element_for(np.result_type(*dtypes))
+def _variants(form: ScalarForm | ArrayForm) -> tuple[Variant, ...]:
+    if isinstance(form, UnionForm):
+        return form.variants
+    return (Variant(form.element, isinstance(form, ScalarForm) and form.weak),)
 
 
 def _join_numbers(one: ScalarForm | ArrayForm, other: ScalarForm | ArrayForm) -> Form:
@@ -292,12 +310,40 @@ def _join_numbers(one: ScalarForm | ArrayForm, other: ScalarForm | ArrayForm) ->
     pairs = list(zip(*shapes, strict=False))
     if len(shapes[0]) != len(shapes[1]) or any(x != y and None not in (x, y) for x, y in pairs):
         return Conflict(show(one), show(other), is_shape=True)
-    element = _common_element(one, other)
-    if element is None:
-        return Conflict(f"of type {DTYPES[one.element]}", f"of type {DTYPES[other.element]}")
+    variants = *_variants(one), *_variants(other)
     if isinstance(one, ArrayForm) and isinstance(other, ArrayForm):
+        if (one.element == "i1") != (other.element == "i1"):
+            # NumPy's booleans add up differently from its numbers.
+            return Conflict(f"of type {DTYPES[one.element]}", f"of type {DTYPES[other.element]}")
+        element = one.element if one.element == other.element else number_types.promoted(variants)
         return ArrayForm(element, tuple(x if x == y else None for x, y in pairs))
-    return ScalarForm(element, all(isinstance(f, ScalarForm) and f.weak for f in (one, other)))
+    return for_variants(variants)
+
+
+def without_unions(form: Form) -> Form:
+    """A form in which each number has one type, as those that a derivative takes and gives do."""
+    match form:
+        case UnionForm(element, weak, variants):
+            # If a Python float makes it this wide, it should go on yielding to arrays.
+            is_float = any(each.weak and each.element == "f64" for each in variants)
+            return ScalarForm(element, weak or (is_float and element != form.promoted))
+        case GroupForm(_, _, parts):
+            return replace(form, parts=tuple(map(without_unions, parts)))
+        case OptionalForm(inner, _):
+            return replace(form, inner=without_unions(inner))
+        case RowsForm(element=item):
+            return replace(form, element=without_unions(item))
+    return form
+
+
+def promote(one: Form, other: Form) -> Form:
+    """As `join` for two numbers or arrays, but in the one type that NumPy's promotion gives."""
+    found = join(without_unions(one), without_unions(other))
+    if not isinstance(found, UnionForm):
+        return found
+    if Variant("i1", weak=False) in found.variants and found.promoted != "i1":
+        return Conflict(show(one), show(other))
+    return ScalarForm(found.promoted, found.weak)
 
 
 def _group(kind: type, keys: tuple[Any, ...], parts: list[Form]) -> Form:
@@ -389,8 +435,12 @@ def _without_same(form: Form, model: Any) -> Form:
     return form
 
 
-def widen(form: Form, model: Any, value: Any) -> Form:
-    """The least form that holds `value` and all that `form` does. SAME stands for `model`."""
+def widen(form: Form, model: Any, value: Any, *, is_guess: bool = False) -> Form:
+    """The least form that holds `value` and all that `form` does. SAME stands for `model`.
+
+    A loop checks the form by tracing again, so it can ask for a guess: that a number which turns
+    out to be a union has the model's type only while it is the model.
+    """
     if value is ANY or (form is SAME and is_same(model, value)):
         return form
     if form is SAME and _tree.is_container(model) and not rows_of(model):
@@ -400,7 +450,21 @@ def widen(form: Form, model: Any, value: Any) -> Form:
         for x in (model, value)
     ):
         parts = [
-            widen(part, model[k], value[k]) for k, part in zip(form.keys, form.parts, strict=True)
+            widen(part, model[k], value[k], is_guess=is_guess)
+            for k, part in zip(form.keys, form.parts, strict=True)
         ]
         return _group(form.kind, form.keys, parts)
-    return join(_without_same(form, model), general(value, keep_plain=False))
+    found = join(own := _without_same(form, model), general(value, keep_plain=False))
+    if not (isinstance(found, UnionForm) and isinstance(own, ScalarForm) and is_scalar(value)):
+        return found
+    # A variant that is a constant needs no IR value.
+    later = _exact_variants(value)
+    if form is SAME:
+        return for_variants([*_exact_variants(model), *later])
+    if is_guess and type(own) is ScalarForm and is_scalar(model) and own == general(model):
+        return for_variants([variant_of(model), *(x for x in later if x not in _variants(own))])
+    return for_variants([*_variants(own), *later])
+
+
+def _exact_variants(number: Any) -> tuple[Variant, ...]:
+    return number.variants if isinstance(number, Union) else (variant_of(number),)

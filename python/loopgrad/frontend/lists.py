@@ -12,7 +12,7 @@ from mlir import ir
 
 from loopgrad import _tree
 from loopgrad.errors import CompileError
-from loopgrad.frontend import crossing, forms, prelude
+from loopgrad.frontend import crossing, forms, prelude, unions
 from loopgrad.frontend.branches import branch
 from loopgrad.frontend.crossing import Parts
 from loopgrad.frontend.forms import ANY, Form, Rows, RowsForm, ScalarForm
@@ -119,16 +119,23 @@ class GrownList:
         part = indexing.slice_range(current().b, start, stop, step, self.length)
         return [replace(self._rows, buffers=self._read(part), count=part.size)]
 
-    def columns(self) -> Any:
-        """A tree like an item, whose leaves are tensors that hold that leaf of every item."""
-        found = iter(self._read(tensor.Range(0, self.length)))
+    def columns(self, *, keep_unions: bool = False) -> Any:
+        """A tree like an item, whose leaves are tensors that hold that leaf of every item.
+
+        With `keep_unions`, a number whose type varies has a list of tensors, for its components.
+        """
+        rows = replace(self._rows, buffers=self._read(tensor.Range(0, self.length)))
+        element = forms.without_unions(rows.element)
+        found = iter(rows.buffers if keep_unions else crossing.converted(rows, element))
 
         def build(form: Form) -> Any:
             if isinstance(form, forms.GroupForm):
                 return _tree.build(form.kind, form.keys, map(build, form.parts))
+            if isinstance(form, forms.UnionForm):
+                return [next(found) for _ in crossing.leaf_forms(form)]
             return next(found)
 
-        return build(self._rows.element)
+        return build(rows.element if keep_unions else element)
 
     def copy(self) -> list[Any]:
         made: list[Any] = current().register([self._rows])
@@ -289,6 +296,11 @@ def number_form(items: Sequence[Any]) -> ScalarForm | None:
     return form if isinstance(form, ScalarForm) else None
 
 
+def _column_at(numbers: Sequence[Any], element: str, place: Index) -> ir.Value:
+    b, column = current().b, crossing.column(numbers, element.replace("index", "i64"))
+    return b.convert(tensor.extract(b, column, [place]), element)
+
+
 def item_at(items: Sequence[Any], place: Index, origins: Origins) -> Any:
     """The item at a position that is known to be there."""
     b = current().b
@@ -299,10 +311,13 @@ def item_at(items: Sequence[Any], place: Index, origins: Origins) -> Any:
     if isinstance(place, int):
         return items[place]
     if form := number_form(items):
-        column = crossing.column(items, form.element.replace("index", "i64"))
-        found = b.convert(tensor.extract(b, column, [place]), form.element)
+        parts = zip(*(unions.components(form, item) for item in items), strict=True)
+        found = [
+            _column_at(part, leaf.element, place)
+            for part, leaf in zip(parts, unions.component_forms(form), strict=True)
+        ]
         is_constant = not any(isinstance(item, Scalar) for item in items)
-        return Scalar(found, form.weak, origins if is_constant else None)
+        return unions.put_together(form, found, origins if is_constant else None)
     _check_cases(items, origins)
 
     def among(low: int, high: int) -> Any:

@@ -147,7 +147,7 @@ class Variables:
             end = ANY if isinstance(slot, Cell) and self._loop.is_dead(slot) else value_of(slot)
             if slot in self._forms:
                 seen = crossing.as_seen(self._models[slot], region.before, end, {})
-                form = forms.widen(self._forms[slot], *seen)
+                form = forms.widen(self._forms[slot], *seen, is_guess=True)
                 settled &= self._learn(slot, form, self._starts[slot], end)
                 self._ends[slot] = end
             else:

@@ -168,12 +168,18 @@ class _Attempt:
         op = control.while_op(b, [b.index.value(loop.first), *firsts], block, again)
         return dict(zip(arguments, walk.results(op)[1:], strict=True))
 
+    def _final(self, argument: ir.Value, result: ir.Value) -> ir.Value:
+        """A flag that every iteration sets alike, such as a union's tag, is known afterwards."""
+        last = self._nexts.get(argument, argument)
+        is_known = last.type == named("i1") and self._b.known(last) is not None
+        return last if is_known and self._loop.runs_at_least_once else result
+
     def _leave(self, results: dict[ir.Value, ir.Value]) -> None:
         """Give the variables their values after the loop."""
         loop, made = self._loop, Parts.for_region()
         sides = [self._back] if loop.runs_at_least_once else [self._entry, self._back]
         origins = crossing.merged_origins(loop.origins, self._entry, self._back)
-        given = (results[argument] for argument in self._arguments)
+        given = (self._final(argument, results[argument]) for argument in self._arguments)
         values = crossing.build_all(made, self._variables.models, given, origins, loop.origins)
         crossing.inherit(made, sides)
         for link, argument in self.aliases.flags.items():

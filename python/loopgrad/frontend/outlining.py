@@ -36,7 +36,7 @@ def put_together(form: Form, model: Any, values: Sequence[ir.Value]) -> Any:
 
 
 def form_of(value: Any, what: str) -> Form:
-    form = forms.general(value)
+    form = forms.without_unions(forms.general(value))
     if isinstance(form, forms.Conflict):
         shown = f"{form.first} or {form.second}" if isinstance(value, Poison) else form.first
         raise CompileError(

@@ -10,7 +10,8 @@ from collections.abc import Callable
 from typing import Any
 
 from loopgrad.errors import UnitExtent
-from loopgrad.frontend.scalars import NEGATIVE_POWER, TOO_WIDE
+from loopgrad.frontend.scalars import NEGATIVE_POWER
+from loopgrad.frontend.values import TOO_WIDE
 
 
 def _integers(inputs: list[Any]) -> tuple[int, ...]:

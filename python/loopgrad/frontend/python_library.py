@@ -16,7 +16,7 @@ from mlir import ir
 from loopgrad import _tree
 from loopgrad._dtypes import is_float
 from loopgrad.errors import CompileError
-from loopgrad.frontend import forms, lists, prelude, scalars
+from loopgrad.frontend import forms, lists, prelude, scalars, union_dispatch, unions
 from loopgrad.frontend.branches import branch
 from loopgrad.frontend.lists import GrownList
 from loopgrad.frontend.native import solid
@@ -27,6 +27,7 @@ from loopgrad.frontend.values import (
     Array,
     Scalar,
     Traced,
+    Union,
     from_index,
     implements,
     is_scalar,
@@ -169,8 +170,10 @@ def _float(value: Any) -> Any:
     return python_scalar(_number(value), origins_of(value))
 
 
-def _rounded(rounding: str | None) -> Callable[[Any], Any]:
+def _rounded(rounding: str | None, original: Any = int) -> Callable[[Any], Any]:
     def convert(value: Any) -> Any:
+        if isinstance(value, Union):
+            return union_dispatch.for_each_case(FUNCTIONS[original], [value])
         if not is_float(value.dtype):
             return from_index(to_index(value), value.origins)
         return scalars.to_integer(_number(value), value.origins, rounding)
@@ -179,8 +182,8 @@ def _rounded(rounding: str | None) -> Callable[[Any], Any]:
 
 
 _when_traced(int, math.trunc)(_rounded(None))
-_when_traced(math.floor)(_rounded("floor"))
-_when_traced(math.ceil)(_rounded("ceil"))
+_when_traced(math.floor)(_rounded("floor", math.floor))
+_when_traced(math.ceil)(_rounded("ceil", math.ceil))
 _when_traced(abs)(operator.abs)
 _when_traced(pow)(operator.pow)
 _when_traced(math.gcd)(_traced_by(prelude.gcd))
@@ -191,17 +194,19 @@ _when_traced(divmod)(lambda x, y: (x // y, x % y))
 def _round(value: Any, ndigits: Any = None) -> Any:
     if ndigits is not None:
         raise CompileError("`round` to some digits is not supported", "use `np.round`")
-    return _rounded("roundeven")(value)
+    return _rounded("roundeven", round)(value)
 
 
 def _better(best: Any, item: Any, largest: bool) -> Any:
     """Python keeps the earlier of two unless the later is strictly better."""
-    b, form = current().b, forms.join(forms.general(best), forms.general(item))
-    traced = isinstance(best, Traced) or isinstance(item, Traced)
-    if not traced:
-        return (max if largest else min)(best, item)
+    if not (isinstance(best, Traced) or isinstance(item, Traced)) or best is item:
+        return best if best is item else (max if largest else min)(best, item)
+    b, form = current().b, forms.widen(forms.SAME, best, item)
     if not isinstance(form, forms.ScalarForm):
         return current().call(prelude.extreme, ((best, item), largest, None), {})
+    if isinstance(form, forms.UnionForm):
+        is_better = truth(item > best if largest else item < best)
+        return unions.select(form, is_better, item, best, origins_of(best, item))
     old, new = (to_ir(x, form.element) for x in (best, item))
     if form.element == "index":
         return from_index(
@@ -248,11 +253,13 @@ def _isinstance(value: Any, kinds: Any) -> Any:
     if isinstance(value, forms.Optional):
         arms = [lambda: _isinstance(value.value, kinds), lambda: isinstance(None, kinds)]
         return branch(value.present, None, arms)
+    if isinstance(value, Union):
+        return union_dispatch.any_case(value, lambda case: isinstance(_stand_in(case), kinds))
     return isinstance(_stand_in(solid(value)), kinds)
 
 
 FUNCTIONS[callable] = lambda value: callable(_stand_in(value))
-FUNCTIONS[type] = lambda value: type(_stand_in(value))
+FUNCTIONS[type] = lambda value: union_dispatch.for_each_case(lambda x: type(_stand_in(x)), [value])
 FUNCTIONS[np.isscalar] = lambda value: np.isscalar(_stand_in(value))
 
 

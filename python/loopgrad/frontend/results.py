@@ -8,7 +8,7 @@ from mlir import ir
 
 from loopgrad import _tree
 from loopgrad.errors import CompileError, Span
-from loopgrad.frontend import forms
+from loopgrad.frontend import forms, unions
 from loopgrad.frontend.forms import Optional
 from loopgrad.frontend.guards import Foreign, Guards
 from loopgrad.frontend.lists import GrownList
@@ -16,9 +16,9 @@ from loopgrad.frontend.native import solid
 from loopgrad.frontend.returned_views import ReturnedArrays
 from loopgrad.frontend.storage import AliasError, Storage
 from loopgrad.frontend.trace import current
-from loopgrad.frontend.values import Array, Scalar, is_scalar
+from loopgrad.frontend.values import Array, Scalar, Union, is_scalar
 from loopgrad.ir.interface import Written
-from loopgrad.ir.types import HALVES, element_of, is_tensor
+from loopgrad.ir.types import DTYPES, HALVES, element_of, is_tensor
 from loopgrad.runtime.ports import Update
 from loopgrad.runtime.preconditions import Place, Preconditions
 from loopgrad.runtime.results import Outcome, Recipe
@@ -84,7 +84,9 @@ class Results:
     def _content(self, container: Any) -> Recipe:
         used = solid(container)
         if isinstance(used, GrownList):
-            return _rows(container[0].element, _tree.map_leaves(self._output, used.columns()))
+            return _rows(
+                container[0].element, _tree.map_leaves(self._output, used.columns(keep_unions=True))
+            )
         keys = _tree.keys(container)
         return "group", type(container), keys, [self._recipe(container[key]) for key in keys]
 
@@ -98,6 +100,11 @@ class Results:
             solid(value, "the result")
         if isinstance(value, Array):
             return self._arrays.recipe(value)
+        if isinstance(value, Union):
+            found = self._recipe(value.cases[-1].value)
+            for holds, number in value.cases[:-1]:
+                found = "either", self._output(holds), True, self._recipe(number), found
+            return found
         if isinstance(value, Scalar):
             number = self._output(value.value)
             return ("take", number) if value.weak else ("scalar", number, value.dtype.name)
@@ -116,6 +123,10 @@ class Results:
 
 
 def _rows(form: Any, numbers: Any) -> Recipe:
+    if isinstance(form, forms.UnionForm):
+        flags, sources = unions.sources(form, numbers)
+        types = [(DTYPES[x.element].name, x.weak, x.constant) for x in form.variants]
+        return "union_column", flags, sources, types
     if not isinstance(form, forms.GroupForm):
         return "column", numbers, getattr(form, "weak", False)
     parts = [_rows(part, numbers[key]) for key, part in zip(form.keys, form.parts, strict=True)]

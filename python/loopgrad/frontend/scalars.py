@@ -5,6 +5,7 @@ An int has 64 bits here, so one that leaves them raises OverflowError.
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,7 @@ from mlir import ir
 from loopgrad.errors import CompileError
 from loopgrad.frontend.trace import current, natively
 from loopgrad.frontend.values import (
+    TOO_WIDE,
     Traced,
     origins_of,
     python_scalar,
@@ -27,7 +29,6 @@ from loopgrad.ops import scalar
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _DIVISIONS = ("truediv", "floordiv", "mod")
-TOO_WIDE = "a Python integer does not fit in 64 bits"
 NEGATIVE_POWER = "an int to a negative power is a float; in compiled code, make the base a float"
 _MAX_EXPANDED_POWER = 64
 
@@ -182,6 +183,32 @@ def _is_negative(exponent: Any) -> bool:
     return low < 0 and high <= 0
 
 
+def _settle_tie(name: str, x: Any, y: Any, left: ir.Value, right: ir.Value) -> ir.Value:
+    """Compare two numbers, given as floats too. Python compares an int with a float exactly."""
+    b, found = current().b, current().b.compare(name, left, right)
+    integer, other = (x, right) if python_type(x) is int else (y, left)
+    known = b.known(other)
+    if python_type(integer) is not int or (
+        known is not None and not 2**53 <= abs(known) < math.inf
+    ):
+        return found
+    if isinstance(integer, Traced):
+        low, high = b.index.range(integer.read())
+        if max(-low, high) <= 2**53:
+            return found
+        # What the conversion has lost. Only the highest integers round up to 2**63.
+        rounded = left if integer is x else right
+        is_top = b.compare("eq", rounded, 2.0**63)
+        back = scalar.cast(b, rounded, "i64")
+        lost = b.select(is_top, -1, b.arith("subi", to_ir(integer, "i64"), back))
+    elif float(integer) == integer:
+        return found
+    else:
+        lost = b.constant(1 if integer > float(integer) else -1, "i64")
+    sides = (lost, b.like(0, lost)) if integer is x else (b.like(0, lost), lost)
+    return b.select(b.compare("eq", left, right), b.compare(name, *sides), found)
+
+
 def binary(name: str, x: Any, y: Any) -> Any:
     """An operator, by its name in the `operator` module, on Python scalars that may be traced."""
     if not (isinstance(x, Traced) or isinstance(y, Traced)):
@@ -201,7 +228,7 @@ def binary(name: str, x: Any, y: Any) -> Any:
         if name in _DIVISIONS:
             b.check(truth(y), ZeroDivisionError, "division by zero")
         if name in COMPARISONS:
-            result = b.compare(name, left, right)
+            result = _settle_tie(name, x, y, left, right)
         else:
             result = _ON_FLOATS[name](b, left, right)
     else:

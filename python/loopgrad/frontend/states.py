@@ -29,7 +29,7 @@ def converted(form: forms.Form, value: Any) -> Any:
 
 
 def zero_like(leaf: Any) -> Any:
-    form = forms.general(leaf)
+    form = forms.without_unions(forms.general(leaf))
     zeros = [generic.zeros_like(current().b, value) for value in take_apart(form, leaf)]
     return put_together(form, leaf, zeros)
 
@@ -37,12 +37,12 @@ def zero_like(leaf: Any) -> Any:
 def _follow_leaf(old: Any, new: Any, role: str, promote: bool) -> Any:
     if old is None:
         return None
-    b, new, form = current().b, solid(new), forms.general(old)
+    b, new, form = current().b, solid(new), forms.without_unions(forms.general(old))
     if not is_numeric(new):
         raise CompileError(_tolerances.BAD_STATE, f"return only those from {role}")
     before, after = (getattr(leaf, "extents", []) for leaf in (old, new))
     problem = _tolerances.changes_shape(role, *map(elementwise.show_shape, (before, after)))
-    joined = forms.join(form, forms.general(new))
+    joined = forms.promote(form, forms.general(new))
     if isinstance(joined, forms.Conflict):
         problem = problem if joined.is_shape else f"{role} mixes booleans and numbers in the state"
         raise CompileError(problem, "start from a state with the shapes and types of the result")

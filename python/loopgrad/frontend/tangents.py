@@ -9,7 +9,7 @@ from mlir import ir
 
 from loopgrad import _tree
 from loopgrad.frontend import forms
-from loopgrad.frontend.outlining import put_together, take_apart
+from loopgrad.frontend.outlining import form_of, put_together, take_apart
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import Traced
 from loopgrad.ir import generic, tensor
@@ -21,7 +21,7 @@ def tangent_of(form: forms.Form, value: Any, derivatives: Iterable[ir.Value]) ->
     b, source = current().b, iter(derivatives)
     # The count of a list and the flag of an optional value are structure, which the tangent shares.
     leaves = (leaf for leaf in _tree.leaves(value) if isinstance(leaf, Traced))
-    numbers = {part for leaf in leaves for part in take_apart(forms.general(leaf), leaf)}
+    numbers = {part for leaf in leaves for part in take_apart(form_of(leaf, "it"), leaf)}
 
     def moved(part: ir.Value) -> ir.Value:
         if not info(part).is_float:

@@ -174,7 +174,7 @@ class Trace:
         self.needs_ndarrays = False
         """Whether the trace might be wrong for such an input."""
         self.reads_number_types = False
-        """Whether the program asks what type a run-time number has."""
+        """Whether the program asks what type a run-time number has, or gives an array that type."""
         self.label_codes: dict[Hashable, int] = {}
         self.returned_at: Span | None = None
         """The last `return` of the outermost function."""

@@ -7,21 +7,22 @@ Their operators and methods, and the NumPy functions that take them, are in the 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
-from typing import Any, NoReturn, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn, TypeVar
 
 import numpy as np
 from mlir import ir
 
-from loopgrad._dtypes import is_number
+from loopgrad._dtypes import is_float, is_number
 from loopgrad.errors import CompileError
-from loopgrad.frontend import hints, views
+from loopgrad.frontend import hints, number_types, views
+from loopgrad.frontend.number_types import Variant
 from loopgrad.frontend.storage import Sameness, Storage
 from loopgrad.frontend.trace import Origins, current, prefer_static, refuse
 from loopgrad.ir import tensor, walk
 from loopgrad.ir.index import HIGHEST, LOWEST, Index, is_
 from loopgrad.ir.types import DTYPES, element_of, element_with, is_tensor, shape_of
-from loopgrad.ops import creation, elementwise
+from loopgrad.ops import creation, elementwise, scalar
 
 DType = np.dtype[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -33,7 +34,13 @@ PROPERTIES: dict[str, Callable[[Any], Any]] = {}
 """The methods (special ones too) and the properties of traced arrays and scalars."""
 
 PYTHON_ELEMENTS: dict[type, str] = {bool: "i1", int: "index", float: "f64"}
+_INTEGERS = ("i32", "i64", "index")
 _PYTHON_TYPES = {element: kind for kind, element in PYTHON_ELEMENTS.items()}
+TOO_WIDE = "a Python integer does not fit in 64 bits"
+ROUNDED = (
+    "an integer that float64 would round has to share one type with the floats of another path; "
+    "make it an integer on all paths, or convert it to a float"
+)
 
 
 def implements(*originals: Any) -> Callable[[_Function], _Function]:
@@ -150,6 +157,89 @@ class Scalar(Traced):
 
     def read(self) -> ir.Value:
         return self.value
+
+
+class Case(NamedTuple):
+    holds: ir.Value
+    value: Any
+    """A constant or a plain `Scalar`. It means nothing unless the case holds."""
+
+
+class Union(Scalar):
+    """A number whose type depends on the path taken at run time: a tagged union.
+
+    Exactly one of its cases holds. Operators and ufuncs follow each, in `union_dispatch`. To other
+    code it is a `Scalar` of a type that narrows none of them.
+    """
+
+    def __init__(self, cases: Sequence[Case], promoted: ir.Value, origins: Origins) -> None:
+        self.cases, self.origins, self.extents = cases, origins, []
+        self.promoted = promoted
+        """The number in NumPy's promotion of the cases' types, which may round it."""
+        self.variants = number_types.merged(variant_of(case.value) for case in cases)
+        single = number_types.single(self.variants)
+        self.element, self.weak = single.element, single.weak
+
+    @staticmethod
+    def select(cases: Sequence[Case], element: str) -> ir.Value:
+        """The value of the case that holds, if any does, converted with no check."""
+        b = current().b
+
+        def converted(value: Any) -> ir.Value:
+            if isinstance(value, Scalar):
+                return scalar.cast(b, value.value, element)
+            return b.constant(number_types.cast(value, element).item(), element)
+
+        found = converted(cases[-1].value if cases else 0)
+        for case in cases[:-1]:
+            found = b.select(case.holds, converted(case.value), found)
+        return found
+
+    def cast(self, element: str) -> ir.Value:
+        own = element_of(self.promoted)
+        if element == own or all(number_types.holds(own, each) for each in self.variants):
+            return scalar.cast(current().b, self.promoted, element)
+        return self.select(self.cases, element)
+
+    def checked(self, element: str) -> ir.Value:
+        """As `cast`, with the error for a Python int that does not fit."""
+        b = current().b
+        for holds, value in self.cases:
+            if python_type(value) is int and element in _INTEGERS:
+                fine = b.either(b.negate(holds), _fits(value, element))
+                b.check(fine, OverflowError, _out_of_bounds(element))
+        return self.cast(element)
+
+    def check_not_rounded(self) -> None:
+        """Call before taking it as a float just because another path has one."""
+        b = current().b
+        for case in self.cases:
+            if is_float(self.dtype) and variant_of(case.value).is_wide_integer:
+                exact = self.select([case], "i64")
+                kept = b.compare("eq", scalar.cast(b, b.convert(exact, "f64"), "i64"), exact)
+                b.check(b.either(b.negate(case.holds), kept), OverflowError, ROUNDED)
+
+    def read(self) -> ir.Value:
+        self.check_not_rounded()
+        return self.checked(self.element)
+
+    value = property(read)  # type: ignore[assignment]
+
+
+def cases_of(number: Any) -> Sequence[Case]:
+    if isinstance(number, Union):
+        return number.cases
+    return [Case(current().b.constant(True, "i1"), number)]
+
+
+def variant_of(number: Any) -> Variant:
+    """The type of a constant or a plain `Scalar`."""
+    if isinstance(number, Traced):
+        return Variant(number.element, getattr(number, "weak", False))
+    if kind := python_type(number):
+        return Variant(PYTHON_ELEMENTS[kind], True, number)
+    dtype = dtype_of(number)
+    return Variant(element_for(dtype), False, dtype.type(number))
 
 
 class Array(Traced):
@@ -271,9 +361,35 @@ def dtype_of(value: Any) -> DType:
     return np.dtype(type(value)) if python_type(value) else asarray(value).dtype
 
 
+def inferred_dtype(value: Any) -> DType:
+    """As `dtype_of`, for a value that decides the type of a new array."""
+    if isinstance(value, Union):
+        value.check_not_rounded()
+    if isinstance(value, Scalar) and value.weak:
+        current().reads_number_types = True
+    return dtype_of(value)
+
+
 def result_type(*values: Any) -> DType:
     """NumPy's promotion, in which Python scalars yield to the other operands' precision."""
-    return np.result_type(*(kind() if (kind := python_type(v)) else dtype_of(v) for v in values))
+    options = [*map(_stand_ins, values)]
+    found = np.result_type(*(each for listed in options for each in listed))
+    unions = [value for value in values if isinstance(value, Union)]
+    if not unions:
+        return found
+    if not any(is_float(dtype_of(v)) for v in values if not isinstance(v, Union)):
+        for union in unions:
+            union.check_not_rounded()
+    weak = [[each for each in listed if not isinstance(each, np.dtype)] for listed in options]
+    if all(weak):  # On some path there may be nothing to yield to.
+        return np.result_type(found, np.result_type(*(each for listed in weak for each in listed)))
+    return found
+
+
+def _stand_ins(value: Any) -> list[Any]:
+    if isinstance(value, Union):
+        return [each.stand_in for each in number_types.deciding(value.variants)]
+    return [kind() if (kind := python_type(value)) else dtype_of(value)]
 
 
 def asarray(value: Any) -> Any:
@@ -292,19 +408,33 @@ def check_plain(array: Any, *allowed: type) -> None:
         )
 
 
+def _out_of_bounds(element: str) -> str:
+    return f"a Python integer is out of bounds for {DTYPES[element]}"
+
+
+def _fits(integer: Any, element: str) -> ir.Value:
+    b = current().b
+    low, high = (-(2**31), 2**31 - 1) if element == "i32" else (LOWEST, HIGHEST)
+    if not isinstance(integer, Scalar):
+        return b.constant(low <= integer <= high, "i1")
+    index = to_index(integer)
+    return b.both(b.index.compare("ge", index, low), b.index.compare("le", index, high))
+
+
 def to_ir(value: Any, element: str | None = None) -> ir.Value:
     """Anything array-like as a tensor or scalar, converted to `element` if that is given."""
     b = current().b
+    if isinstance(value, Union):
+        return (
+            value.checked(element) if element else b.convert(value.read(), element_for(value.dtype))
+        )
     kind = python_type(value)
     element = element or element_for(dtype_of(value))
-    if kind is int and element in ("i32", "i64", "index"):
-        low, high = (-(2**31), 2**31 - 1) if element == "i32" else (LOWEST, HIGHEST)
-        problem = f"a Python integer is out of bounds for {DTYPES[element]}"
-        if not isinstance(value, Scalar) and not low <= value <= high:
-            current().fail(OverflowError, problem)
-        index = to_index(value)
-        inside = b.both(b.index.compare("ge", index, low), b.index.compare("le", index, high))
-        b.check(inside, OverflowError, problem)
+    if kind is int and element in _INTEGERS:
+        inside = _fits(value, element)
+        if not isinstance(value, Scalar) and not b.known(inside):
+            current().fail(OverflowError, _out_of_bounds(element))
+        b.check(inside, OverflowError, _out_of_bounds(element))
     if isinstance(value, Traced):
         return elementwise.convert(b, value.read(), element)
     if not (is_scalar(value) or isinstance(value, np.ndarray)):
@@ -345,6 +475,8 @@ def truth(value: Any) -> ir.Value:
     b = current().b
     if not isinstance(value, Traced):
         return b.constant(bool(value), "i1")
+    if isinstance(value, Union):
+        return value.cast("i1")
     if any(not is_(n, 1) for n in value.extents):
         raise CompileError(
             "the truth value of an array with more than one element is ambiguous",

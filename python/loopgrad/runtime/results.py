@@ -56,6 +56,22 @@ def _optional(flag: int, inner: Recipe) -> _Maker:
     return lambda found: make(found) if found[flag] else None
 
 
+def _union_column(flags: Sequence[int], sources: Sequence[int], types: Sequence[Any]) -> _Maker:
+    """A list of numbers. Each type is a dtype's name, whether it is Python's, and any constant."""
+
+    def make(found: list[Any]) -> list[Any]:
+        columns = [np.asarray(found[number]) for number in sources]
+        set_flags = [*(np.asarray(found[number]) for number in flags), np.ones(len(columns[0]))]
+        items = []
+        for row, case in enumerate(np.argmax(set_flags, axis=0)):
+            name, is_weak, constant = types[case]
+            number = columns[case][row].astype(dtype_named(name)) if constant is None else constant
+            items.append(number.item() if is_weak and constant is None else number)
+        return items
+
+    return make
+
+
 def _choice(number: int, codes: Sequence[int], values: Sequence[Any]) -> _Maker:
     options = dict(zip(codes, values, strict=True))
     return lambda found: options.get(found[number])
@@ -78,6 +94,7 @@ def _view(base: Recipe, steps: Sequence[Sequence[Any]]) -> _Maker:
 
 _MAKERS: dict[str, Callable[..., _Maker]] = {
     "take": operator.itemgetter,
+    "union_column": _union_column,
     "constant": lambda value: lambda found: value,
     **{
         each.__name__[1:]: each

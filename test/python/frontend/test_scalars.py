@@ -189,7 +189,7 @@ def status_string(x, n):
 
 
 def test_a_constant_that_does_not_fit_raises_only_on_its_path():
-    compiled = lg.jit(lambda n: np.int32(3) if n else 2**40)
+    compiled = lg.jit(lambda n: (3 if n else 2**40) + np.int32(0))
     assert compiled(1) == 3
     with pytest.raises(OverflowError, match="int32"):
         compiled(0)

@@ -28,6 +28,7 @@ from loopgrad.frontend.values import (
     Traced,
     dtype_of,
     element_for,
+    inferred_dtype,
     is_scalar,
     new_array,
     origins_of,
@@ -77,7 +78,7 @@ def asarray(a: Any, dtype: Any = None) -> Any:
     leaves = _tree.leaves(tree)
     if not any(isinstance(leaf, Traced) for leaf in leaves):
         return new_array(to_ir(np.array(tree, dtype)))
-    dtype = np.result_type(*map(dtype_of, leaves)) if dtype is None else dtype
+    dtype = np.result_type(*map(inferred_dtype, leaves)) if dtype is None else dtype
     return new_array(_stacked(tree, element_for(dtype), 0))
 
 

@@ -27,6 +27,7 @@ from loopgrad.frontend.values import (
     dtype_of,
     element_for,
     from_index,
+    inferred_dtype,
     new_array,
     result_type,
     to_extent,
@@ -43,7 +44,7 @@ _creates = functools.partial(provides, fold=False)
 @_creates(np.full, c_order=True)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
     one_of("order", order, "C", "F")
-    value = to_ir(fill_value, element_for(dtype_of(fill_value) if dtype is None else dtype))
+    value = to_ir(fill_value, element_for(inferred_dtype(fill_value) if dtype is None else dtype))
     made = new_array(elementwise.broadcast_to(current().b, value, extents_of(shape)))
     made.storage.row_major = order == "C"
     return made

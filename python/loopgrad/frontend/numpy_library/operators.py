@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend import scalars
+from loopgrad.frontend import scalars, union_dispatch
 from loopgrad.frontend.numpy_library import ufuncs
-from loopgrad.frontend.values import METHODS, Array, Scalar, Traced, method, python_type
+from loopgrad.frontend.values import METHODS, Array, Scalar, Traced, Union, method, python_type
 
 _BINARY = {
     "add": np.add,
@@ -35,8 +36,25 @@ _BINARY = {
 _UNARY = {"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert}
 
 
+def _may_be_python(value: Any) -> bool:
+    if isinstance(value, Union):
+        return any(variant.weak for variant in value.variants)
+    return python_type(value) is not None
+
+
+def _is_float_arithmetic(name: str, pair: tuple[Any, Any]) -> bool:
+    """Whether Python's numbers are converted to floats, whichever types they have."""
+    has_float = any(python_type(x) is float and not isinstance(x, Union) for x in pair)
+    is_float = name == "truediv" or (has_float and name not in scalars.COMPARISONS)
+    return is_float and all(map(python_type, pair))
+
+
 def _binary(name: str, left: Any, right: Any) -> Any:
     pair = left, right
+    if union_dispatch.has_union(pair) and all(map(_may_be_python, pair)):
+        if not _is_float_arithmetic(name, pair):
+            real = getattr(operator, f"__{name}__")
+            return union_dispatch.apply(functools.partial(_binary, name), real, pair)
     if name != "matmul" and all(map(python_type, pair)):
         return scalars.binary(name, left, right)
     sequence = next((x for x in pair if isinstance(x, list | tuple)), None)
@@ -55,7 +73,12 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     return ufuncs.call(_BINARY[name], left, right)
 
 
-def _unary(name: str, value: Traced) -> Any:
+def _unary(name: str, value: Any) -> Any:
+    real = getattr(operator, name)
+    if isinstance(value, Union):
+        return union_dispatch.apply(functools.partial(_unary, name), real, [value])
+    if not isinstance(value, Traced):
+        return real(value)
     return scalars.unary(name, value) if python_type(value) else ufuncs.call(_UNARY[name], value)
 
 

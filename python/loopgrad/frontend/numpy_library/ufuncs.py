@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from mlir import ir
 
 from loopgrad._dtypes import is_float
 from loopgrad.errors import CompileError
+from loopgrad.frontend import number_types, union_dispatch
 from loopgrad.frontend.numpy_library.building import (
     require,
 )
@@ -21,6 +23,7 @@ from loopgrad.frontend.values import (
     DType,
     Scalar,
     Traced,
+    Union,
     asarray,
     dtype_of,
     element_for,
@@ -30,6 +33,7 @@ from loopgrad.frontend.values import (
     python_type,
     to_ir,
     unsupported,
+    variant_of,
     wrap,
 )
 from loopgrad.ir.types import DTYPES, HALVES, element_of, is_tensor
@@ -59,6 +63,34 @@ def loop_types(ufunc: np.ufunc, operands: list[Any], dtype: Any = None) -> tuple
         return ufunc.resolve_dtypes(unknown)
     signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
     return ufunc.resolve_dtypes(unknown, signature=signature)
+
+
+def _common_loop(ufunc: np.ufunc, operands: list[Any], dtype: Any) -> tuple[DType, ...] | None:
+    """As `loop_types`, for every type that a `Union` may have. None if no one loop will do."""
+    has_arrays = any(getattr(x, "extents", None) for x in operands)
+
+    def options(value: Any) -> list[Any]:
+        if not isinstance(value, Union):
+            return [value]
+        numbers = [case.value for case in value.cases]
+        variants = [*map(variant_of, numbers)]
+        kept = number_types.deciding(variants, may_round=True) if has_arrays else variants
+        return [x for x, variant in zip(numbers, variants, strict=True) if variant in kept]
+
+    if any(isinstance(x, Union) and any(v.is_huge for v in x.variants) for x in operands):
+        if ufunc in _COMPARISONS:
+            return None
+    loops = {loop_types(ufunc, [*xs], dtype) for xs in itertools.product(*map(options, operands))}
+    if len(loops) == 1:
+        return loops.pop()
+    # An array has one type on all paths, so it is computed in the widest.
+    if has_arrays and all(each.kind == "f" for loop in loops for each in loop):
+        return max(loops, key=lambda loop: loop[-1].itemsize)
+    return None
+
+
+def _is_huge(value: Any) -> bool:
+    return type(value) is int and variant_of(value).is_huge
 
 
 def _may_be_wide(value: Any) -> bool:
@@ -107,7 +139,15 @@ def _compute(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
         return ufunc(*operands, dtype=dtype)
     if name not in scalar.UFUNCS:
         raise unsupported(ufunc)
-    *elements, output = map(element_for, loop_types(ufunc, operands, dtype))
+    if ufunc in _COMPARISONS and any(map(_is_huge, operands)):
+        if not any(isinstance(x, Traced) and is_float(x.dtype) for x in operands):
+            operands = [np.sign(x) * np.inf if _is_huge(x) else x for x in operands]
+    if (loop := _common_loop(ufunc, operands, dtype)) is None:
+        traced, real = (
+            functools.partial(f, dtype=dtype) for f in (functools.partial(_compute, ufunc), ufunc)
+        )
+        return union_dispatch.apply(traced, real, operands)
+    *elements, output = map(element_for, loop)
     if name in ("nextafter", "spacing") and output in HALVES:
         raise CompileError(f"np.{name} is not supported on 16-bit floats", "convert to float32")
     values = [to_ir(x, element) for x, element in zip(operands, elements, strict=True)]
