@@ -70,7 +70,7 @@ def _measure(name: str, rounds: int) -> dict[str, float]:
 
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.environ["LOOPGRAD_CACHE_DIR"] = folder
-        options = {"backend": "loopgrad", "options": {"fallback": False}}
+        options = {"backend": "loopgrad", "options": {"fallback": False, "pack": True}}
         ours = side("untuned", lambda: _compiled(model, inputs, **options), _LIMIT)
         with lg.routes() as ran:
             ours()

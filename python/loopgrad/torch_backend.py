@@ -18,6 +18,9 @@ from loopgrad.importers.torch import exported, recurrent
 
 __all__ = ["backend", "load", "tune"]
 
+# A tensor can be written in ways that leave no trace, so only the user knows that packing is safe.
+_DEFAULTS = settings.Settings(pack=False)
+
 recurrent.let_dynamo_in()
 
 
@@ -29,7 +32,7 @@ def backend(
     mode: str | None = None,
 ) -> Any:
     """What `torch.compile(model, backend="loopgrad", options=...)` calls. It has no modes."""
-    chosen = settings.Settings().changed(options)
+    chosen = _DEFAULTS.changed(options)
     if settings.is_disabled():
         return graph.forward
     return _backend.compile_graph(graph, examples, chosen)
@@ -39,7 +42,7 @@ def load(
     program: torch.export.ExportedProgram | str | os.PathLike[str], **options: Any
 ) -> Callable[..., Any]:
     """A program of `torch.export`, or its .pt2 file, for inference. Loading a file can run code."""
-    chosen = settings.Settings().changed(options)
+    chosen = _DEFAULTS.changed(options)
     found = exported.read(program) if isinstance(program, str | os.PathLike) else program
     if not isinstance(found, torch.export.ExportedProgram):
         raise TypeError(f"expected an ExportedProgram or a path, not {type(found).__name__}")

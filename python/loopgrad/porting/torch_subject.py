@@ -60,6 +60,9 @@ class TorchSubject(Subject):
         self, name: str, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> None:
         super().__init__(name)
+        self.notes.append(
+            'Weights are packed or uploaded once here. Pass the option "pack": True for the same.'
+        )
         self._leaves, self._spec = pytree.tree_flatten((tuple(args), dict(kwargs)))
         self.inputs = _tensors(self._leaves)
         self._captured: Callable[..., Any]

@@ -31,11 +31,18 @@ class _Memory:
         }
 
 
+def addresses(tensor: torch.Tensor) -> NDArray[Any]:
+    """Where the elements of a tensor of any type and device are. It must not be read."""
+    return np.asarray(_Memory(tensor, tensor))
+
+
 def borrow(tensor: torch.Tensor, owner: object = None) -> NDArray[Any]:
     """A read-only view of a CPU tensor. It keeps only `owner` alive."""
     dtype = DTYPES[tensor.dtype]
     if not tensor.numel():
         return np.empty(tuple(tensor.shape), dtype)
+    if not tensor.untyped_storage().nbytes():
+        raise RuntimeError(f"the storage of a tensor of shape {list(tensor.shape)} has been freed")
     return np.asarray(_Memory(tensor, owner)).view(dtype)
 
 
