@@ -69,7 +69,11 @@ class Region:
                 value = value.reshape([extents.get(n, n) for n in stored])
             value = extents.get(ref.symbol or "", value)
             values[ref] = value.transpose(np.argsort(ref.order).tolist()) if ref.order else value
-        tracing.evaluate(self._framework, self.nodes, values)
+        token = tracing.has_float64.set(self._accelerator is None or self._accelerator.has_f64)
+        try:
+            tracing.evaluate(self._framework, self.nodes, values)
+        finally:
+            tracing.has_float64.reset(token)
         found = ((ref, asarray(values[ref])) for ref in self.outputs)
         return [(x.transpose(ref.order) if ref.order else x).copy() for ref, x in found]
 

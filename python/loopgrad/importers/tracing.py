@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,9 @@ from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.trace import Signal, current
 from loopgrad.importers.framework import Framework, Refusal, Unsupported
 from loopgrad.importers.graph import Graph, Node, Ref, substitute
+
+has_float64 = contextvars.ContextVar("has_float64", default=True)
+"""Whether the target of the region that is being traced has arrays of that type."""
 
 
 @contextlib.contextmanager

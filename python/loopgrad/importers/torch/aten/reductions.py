@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from loopgrad.frontend.values import asarray
-from loopgrad.importers.layers import normalization
-from loopgrad.importers.layers.values import cast, each, widened
+from loopgrad.importers import tracing
+from loopgrad.importers.layers import normalization, statistics
+from loopgrad.importers.layers.values import cast, widened
 from loopgrad.importers.torch.aten.registry import Context, axes_of, lowers
 from loopgrad.importers.torch.tensors import DTYPES
 
@@ -54,31 +55,36 @@ _define_extreme("max")
 _define_extreme("min")
 
 
-@lowers("var_mean.correction", widens=True)
-def _variance_and_mean(x: Any, dims: Any, correction: Any, keepdim: bool) -> Any:
-    axes = axes_of(dims, x.ndim)
-    mean, count = np.mean(x, axes, keepdims=True), math.prod(x.shape[axis] for axis in axes)
-    squares = np.sum(each(lambda y, m: (y - m) * (y - m), x, mean), axes, keepdims=keepdim)
-    freedom = np.maximum(cast(count - (1 if correction is None else correction), x.dtype), 0)
-    return squares / freedom, np.mean(x, axes, keepdims=keepdim)
+def _in_double(x: Any) -> Any:
+    """PyTorch's CPU kernels keep variances and running totals of float32 in float64."""
+    return cast(x, np.float64) if x.dtype == np.float32 and tracing.has_float64.get() else x
 
 
-lowers("var.correction", widens=True)(lambda *args: _variance_and_mean(*args)[0])
+def _spread(x: Any, dims: Any, correction: Any, keepdim: bool, *, root: bool) -> Any:
+    axes, correction = axes_of(dims, x.ndim), 1 if correction is None else correction
+    found = statistics.spread(_in_double(x), axes, correction, root=root)
+    return found if keepdim else [np.squeeze(y, axes) for y in found]
+
+
+lowers("var_mean.correction", widens=True)(lambda *args: _spread(*args, root=False))
+lowers("std_mean.correction", widens=True)(lambda *args: _spread(*args, root=True))
+lowers("var.correction", widens=True)(lambda *args: _spread(*args, root=False)[0])
+lowers("std.correction", widens=True)(lambda *args: _spread(*args, root=True)[0])
 
 
 @lowers("var.dim", widens=True)
 def _variance(x: Any, dims: Any, is_unbiased: bool, keepdim: bool) -> Any:
-    return _variance_and_mean(x, dims, int(is_unbiased), keepdim)[0]
+    return _spread(x, dims, int(is_unbiased), keepdim, root=False)[0]
 
 
-def _define_running(name: str) -> None:
+def _define_running(name: str, function: Callable[[Any, int], Any]) -> None:
     @lowers(name)
     def _(op: Context, x: Any, dim: int, _: Any) -> Any:
-        return getattr(np, name)(_converted(op, x), dim) if x.ndim else x
+        return function(_in_double(_converted(op, x)), dim % x.ndim) if x.ndim else x
 
 
-_define_running("cumsum")
-_define_running("cumprod")
+_define_running("cumsum", statistics.running_sum)
+_define_running("cumprod", np.cumprod)
 
 
 @lowers("_softmax", widens=True)
