@@ -16,12 +16,12 @@ from loopgrad._api.core import (
 from loopgrad._api.custom_rules import custom_jvp, custom_vjp
 from loopgrad._api.devices import to_device
 from loopgrad._api.mapping import hessian, jacobian, vmap
-from loopgrad._api.models import from_onnx
+from loopgrad._api.models import from_onnx, replace_operator
 from loopgrad._api.solvers import custom_linear_solve, custom_root, fixed_point, reversible
 from loopgrad._api.taylor import taylor
 from loopgrad._api.tuning import kernels, pin, tune, unpin
 from loopgrad._compiled import Compiled, Lowered
-from loopgrad._routes import Routes, replace_operator, routes
+from loopgrad._routes import Routes, routes
 from loopgrad._tuned import Kernel, Tuning
 from loopgrad._version import __version__ as __version__
 from loopgrad.errors import (

@@ -44,20 +44,16 @@ def names(pattern: str, operator: str) -> bool:
     return pattern in ("*", operator, operator.rpartition(".")[0])
 
 
-def replace_operator(
-    operator: Any, function: Callable[..., Any], *, target: str | None = None
-) -> Replacement:
-    """Run `function` in place of an operator of PyTorch or ONNX, on one target or on all.
-
-    It is called as the operator is: with tensors for PyTorch, and with arrays and attributes for
-    ONNX. The result has `remove()`, and is a context manager that calls it.
-    """
+def register(replacement: Replacement) -> Replacement:
     global revision
-    if not callable(function):
-        raise TypeError(f"expected a function, not {type(function).__name__}")
-    _replacements.append(Replacement(operator_name(operator), function, target))
+    _replacements.append(replacement)
     revision += 1
-    return _replacements[-1]
+    return replacement
+
+
+def replaced(target: str) -> list[str]:
+    """The names that have a replacement on a target."""
+    return [each.operator for each in _replacements if each.target in (None, target)]
 
 
 def replacement_for(operator: str, target: str) -> Callable[..., Any] | None:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from loopgrad import _routes
 from loopgrad._api.tuning import time_limit, tune
 from loopgrad._compiled import Compiled
 from loopgrad._tuned import Tuning
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from loopgrad.importers.runner import Call
 
 _LEAST_SECONDS = 1
+_TORCH_NAMESPACES = "aten", "prims", "higher_order", "torch", "loopgrad"
+_ONNX_DOMAIN = "ai.onnx."
 
 
 class _Missing(Error, ImportError):
@@ -47,6 +51,55 @@ def from_onnx(model: Any, *, target: str | os.PathLike[str] = "cpu") -> Compiled
     from loopgrad.importers.onnx import function
 
     return Compiled(function.program_of(model), target)
+
+
+def _objection(name: str) -> str | None:
+    """Why no graph can hold an operator of this name. Users' own operators cannot be known yet."""
+    namespace, _, rest = name.partition(".")
+    if namespace in _TORCH_NAMESPACES:
+        with needing("torch"):
+            import torch  # noqa: F401
+        from loopgrad.importers.torch import names
+
+        return names.objection(name)
+    if rest or name == "*":
+        return None
+    with needing("onnx"):
+        from onnx import defs
+
+    if defs.has(name):
+        return None
+    known = {each.name.lower(): each.name for each in defs.get_all_schemas() if not each.domain}
+    close = [known[x] for x in difflib.get_close_matches(name.lower(), known, 1)]
+    return (
+        f"ONNX has no such operator{''.join(f' (is it {x}?)' for x in close)}. PyTorch's names "
+        f"start with aten., and your own operator in ONNX's domain is {_ONNX_DOMAIN}{name}"
+    )
+
+
+def replace_operator(
+    operator: Any, function: Callable[..., Any], *, target: str | None = None
+) -> _routes.Replacement:
+    """Run `function` in place of an operator of PyTorch or ONNX, on one target or on all.
+
+    It is called as the operator is: with tensors for PyTorch, and with arrays and attributes for
+    ONNX. The result has `remove()`, and is a context manager that calls it. A name that no graph
+    can hold, such as that of an operator which is always decomposed, raises `lg.Error`.
+    """
+    name = _routes.operator_name(operator)
+    if not callable(function):
+        raise TypeError(f"expected a function, not {type(function).__name__}")
+    if reason := _objection(name):
+        raise Error(
+            f"{name} cannot be replaced: {reason}\n"
+            "Hint: `lg.routes()` and `loopgrad port` list the operators that a model runs"
+        )
+    if target is not None:
+        from loopgrad.hardware import detect
+
+        detect.resolve(target := os.fspath(target))
+    name = name if name.count(".") != 2 else name.removeprefix(_ONNX_DOMAIN)
+    return _routes.register(_routes.Replacement(name, function, target))
 
 
 def tune_calls(

@@ -89,6 +89,49 @@ def test_a_replacement_s_result_is_checked(wrong):
         compiled(lambda x: x.sin() + 1)(torch.randn(3))
 
 
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("aten.linear", "decomposed"),
+        ("aten.lstm", "decomposed"),
+        (torch.ops.aten.layer_norm.default, "decomposed"),
+        ("aten.relu_", "in place"),
+        ("aten.sigmod", "is it aten.sigmoid"),
+        ("aten.add.Tenor", "no such operator"),
+        ("higher_order.loop", "no such operator"),
+        ("torch.nn.functional.gelu", "not functions"),
+        ("softmax", "is it Softmax"),
+    ],
+)
+def test_a_name_that_cannot_match_is_refused(name, reason):
+    with pytest.raises(lg.Error, match=reason):
+        lg.replace_operator(name, print)
+
+
+@pytest.mark.parametrize(
+    "name",
+    "aten.addmm aten._fft_r2c aten.rand_like higher_order.cond loopgrad.rnn operator.add "
+    "later::defined Conv ai.onnx.ml.Scaler com.microsoft.Gelu".split(),
+)
+def test_a_name_that_can_match_is_taken(name):
+    with lg.replace_operator(name, print) as replacement:
+        assert replacement.operator == name.replace("::", ".")
+
+
+def test_a_replacement_for_an_unknown_target_is_refused():
+    with pytest.raises(lg.Error, match="unknown target"):
+        lg.replace_operator("aten.sin", print, target="gpu")
+
+
+def test_a_replacement_that_only_export_can_use_warns():
+    x, attend = torch.randn(1, 1, 4, 8), torch.nn.functional.scaled_dot_product_attention
+    with (
+        lg.replace_operator("aten.scaled_dot_product_attention", print),
+        pytest.warns(UserWarning, match="no effect under torch.compile"),
+    ):
+        compiled(lambda x: attend(x, x, x))(x)
+
+
 def test_an_operator_can_be_excluded():
     with pytest.warns(lg.FallbackWarning, match="excluded"), lg.routes() as ran:
         assert_close(

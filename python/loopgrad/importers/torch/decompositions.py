@@ -12,13 +12,14 @@ from torch import Tensor
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch.nn import functional
 
+from loopgrad.importers.torch import interpolation
 from loopgrad.importers.torch.aten import LOWERINGS
 
 aten = torch.ops.aten
 
 _BEYOND_CORE = """
     addmv native_batch_norm _batch_norm_no_update _batch_norm_with_update_functional
-    batch_norm_backward upsample_bicubic2d upsample_bilinear2d upsample_trilinear3d permute_copy
+    batch_norm_backward upsample_bicubic2d permute_copy
     view_copy narrow_copy unbind_copy new_empty_strided dist tril_indices
     triu_indices upsample_nearest2d_backward
 """
@@ -88,5 +89,5 @@ def table() -> dict[Any, Callable[..., Any]]:
         aten._native_multi_head_attention.default: _attention,
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,
     }
-    rules = {**further, **core_aten_decompositions(), **own}
+    rules = {**further, **core_aten_decompositions(), **interpolation.rules(), **own}
     return {op: rule for op, rule in rules.items() if str(op) not in LOWERINGS and not _draws(op)}

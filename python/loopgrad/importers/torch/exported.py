@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 from loopgrad.errors import Error, first_line
 from loopgrad.importers.runner import Runner
 from loopgrad.importers.settings import Settings
-from loopgrad.importers.torch import backend, capture
+from loopgrad.importers.torch import backend, capture, overlap
 from loopgrad.importers.torch.framework import TORCH
 
 
@@ -58,6 +58,11 @@ class Exported:
             self.program = backend.to_core(program)
         self._state = {**program.state_dict, **self.program.constants}
         self.runner = Runner(TORCH, capture.graph_of(self.program.graph_module), settings)
+        self._original, signature = program, self.program.graph_signature
+        changed = {x.target for x in signature.output_specs if x.kind != OutputKind.USER_OUTPUT}
+        self._written = {
+            k for k, x in enumerate(signature.input_specs) if (x.target or x.arg.name) in changed
+        }
 
     def _flattened(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """The caller's inputs, once they are known to be what the program was exported for."""
@@ -85,6 +90,9 @@ class Exported:
         }
         results = []
         with torch.no_grad():
+            if self._written and overlap.pairs([*inputs.values()], self._written):
+                overlap.report_fallback(self.runner.settings.fallback)
+                return self._original.module()(*args, **kwargs)
             found = self.runner(*inputs.values())
             for spec, value in zip(signature.output_specs, found, strict=True):
                 if spec.kind == OutputKind.USER_OUTPUT:

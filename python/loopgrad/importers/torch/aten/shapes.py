@@ -118,16 +118,31 @@ def _unfold(x: Any, dim: int, size: int, step: int) -> Any:
     return np.moveaxis(found, -2, dim % x.ndim)
 
 
-@lowers("as_strided")
-def _as_strided(op: Context, x: Any, size: Any, stride: Any, offset: Any) -> Any:
-    example, order = op.examples[0], op.node.args[0].order or range(x.ndim)
+def _in_memory(op: Context, size: Any, stride: Any, offset: Any) -> tuple[list[int], Any]:
+    """The order in which the operand's axes are stored, and the places of a strided view."""
+    example = op.examples[0]
+    order = op.node.args[0].order or range(example.dim())
     owns_memory = example.untyped_storage().nbytes() == example.numel() * example.element_size()
     if op.node.args[0].extents or not (
         owns_memory and example.permute(*order or [()]).is_contiguous()
     ):
         raise Unsupported("it could reach memory outside its operand")
     steps = (positions(n, len(size) - 1 - k) * stride[k] for k, n in enumerate(size))
-    return x.transpose(list(order)).reshape(-1)[sum(steps, offset or 0)]
+    return list(order), sum(steps, offset or 0)
+
+
+@lowers("as_strided")
+def _as_strided(op: Context, x: Any, *view: Any) -> Any:
+    order, places = _in_memory(op, *view)
+    return x.transpose(order).reshape(-1)[places]
+
+
+@lowers("as_strided_scatter")
+def _as_strided_scatter(op: Context, x: Any, source: Any, *view: Any) -> Any:
+    order, places = _in_memory(op, *view)
+    stored = x.transpose(order)
+    found = selection.scattered(stored.reshape(-1), places, source)
+    return found.reshape(stored.shape).transpose(np.argsort(order).tolist())
 
 
 def _margins(pad: Sequence[Any]) -> windows.Margins:

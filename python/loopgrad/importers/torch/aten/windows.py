@@ -12,7 +12,8 @@ from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers import sampling, selection, windows
 from loopgrad.importers.layers.values import full, positions, pullback
 from loopgrad.importers.layers.windows import Geometry
-from loopgrad.importers.torch.aten.registry import lowers
+from loopgrad.importers.torch import interpolation
+from loopgrad.importers.torch.aten.registry import Context, lowers
 
 _Numbers = Sequence[int] | int
 
@@ -160,45 +161,32 @@ for _rank in (1, 2, 3):
     _define_pools(_rank)
 
 
-def _steps(x: Any, shape: Sequence[int], factors: Any) -> list[tuple[int, int, int, Any]]:
-    """For each axis of space: its number, its size, the result's, and the step between results."""
-    sizes = [(axis, int(x.shape[axis]), int(shape[axis])) for axis in range(2, x.ndim)]
-    real = np.float64 if x.dtype == np.float64 else np.float32
-    return [
-        (*each, real(1 / factors[k]) if factors else real(each[1]) / real(each[2]))
-        for k, each in enumerate(sizes)
-    ]
-
-
-def _result_shape(x: Any, size: Any, factors: Any) -> list[Any]:
-    return [
-        *x.shape[:2],
-        *(size or (int(int(n) * k) for n, k in zip(x.shape[2:], factors, strict=True))),
-    ]
+def _resizing(
+    op: Context, x: Any, size: Any, factors: Any
+) -> tuple[list[int], list[int], Any, Any]:
+    """The operand's shape, the result's size, the scales, and PyTorch's type of the elements."""
+    shape = [1, int(x.shape[1]), *map(int, x.shape[2:])]
+    size = size or [n * factor for n, factor in zip(shape[2:], factors, strict=True)]
+    return shape, [*map(int, size)], factors or [None, None], op.examples[0].dtype
 
 
 @lowers("upsample_nearest2d.vec")
-def _nearest(x: Any, size: Any, factors: Any) -> Any:
-    for axis, old, new, step in _steps(x, _result_shape(x, size, factors), factors):
-        places = np.arange(new, dtype=np.float32) * np.float32(
-            old / new if new in (old, 2 * old) else step
-        )
-        x = sampling.resampled(x, axis, np.minimum(places.astype(int), old - 1))
+def _nearest(op: Context, x: Any, size: Any, factors: Any) -> Any:
+    channels_last = op.node.args[0].order == (0, 2, 3, 1)
+    places = interpolation.nearest_places(
+        *_resizing(op, x, size, factors), channels_last=channels_last
+    )
+    for axis, place in enumerate(places, 2):
+        x = sampling.resampled(x, axis, place.numpy())
     return x
 
 
 @lowers("upsample_bilinear2d.vec", widens=True)
-def _bilinear(x: Any, size: Any, corners: bool, factors: Any) -> Any:
-    for axis, old, new, step in _steps(x, _result_shape(x, size, factors), factors):
-        counted = np.arange(new, dtype=step.dtype)
-        if corners or new == old:
-            exact = counted * (step.dtype.type(old - 1) / max(1, new - 1))
-        else:
-            exact = np.maximum((counted + 0.5) * step - 0.5, 0)
-        low = np.minimum(exact.astype(int), old - 1)
-        share = np.clip(exact - low, 0, 1)
-        places = np.stack([low, np.minimum(low + 1, old - 1)], 1)
-        x = sampling.resampled(x, axis, places, np.stack([1 - share, share], 1))
+def _bilinear(op: Context, x: Any, size: Any, corners: bool, factors: Any) -> Any:
+    shape, size, scales, dtype = _resizing(op, x, size, factors)
+    for axis, each in enumerate(zip(shape[2:], size, scales, strict=True), 2):
+        low, high, share = (y.numpy() for y in interpolation.linear_taps(*each, corners, dtype))
+        x = sampling.resampled(x, axis, np.stack([low, high], 1), np.stack([1 - share, share], 1))
     return x
 
 
