@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
+import inspect
 import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from loopgrad import _tree
+from loopgrad import _programs, _tree
 from loopgrad._dtypes import dtype_named
 from loopgrad.driver import compiler, layouts, pipeline
 from loopgrad.driver.target import Target
@@ -21,7 +23,8 @@ from loopgrad.ir import packed, walk
 from loopgrad.ir.context import compiling
 from loopgrad.ops import stretching
 from loopgrad.runtime import artifact, libraries, literals
-from loopgrad.runtime.signature import Pattern
+from loopgrad.runtime.device.arrays import DeviceArray
+from loopgrad.runtime.signature import Pattern, type_name
 
 
 def _general_trace(program: Any, args: Any, kwargs: Any) -> entry.Traced:
@@ -47,14 +50,35 @@ class _Patterns:
             self.used.add(number)
         elif id(value) in self._seen:
             return self._seen[id(value)]
-        found: Pattern = ["fixed", value] if number is None else ["input", number]
+        found: Pattern = ["fixed", value] if number is None else ["input", number, type_name(value)]
         if _tree.is_container(value):
             keys = _tree.keys(value)
             parts = [self.of(value[key], f"{path}[{key!r}]") for key in keys]
-            found = ["group", isinstance(value, dict), keys, parts, number]
+            found = ["group", isinstance(value, dict), keys, parts, number, type_name(value)]
         if number is not None and (found[0] == "group" or hasattr(value, "__dlpack__")):
             self._seen[id(value)] = found
         return found
+
+
+def _private(value: Any, made: dict[int, Any]) -> Any:
+    """A copy of the arguments, so that the trace cannot take one for the global that it is now."""
+    if id(value) not in made:
+        if _tree.is_container(value):
+            keys = _tree.keys(value)
+            made[id(value)] = _tree.build(
+                type(value), keys, [_private(value[k], made) for k in keys]
+            )
+        elif isinstance(value, np.ndarray | DeviceArray):
+            made[id(value)] = copy.deepcopy(value)
+        else:
+            made[id(value)] = copy.copy(value) if hasattr(value, "__dlpack__") else value
+    return made[id(value)]
+
+
+def _names_its_keywords(program: Any) -> bool:
+    """If so, the order in which they are given cannot matter."""
+    flags = getattr(_programs.code_of(program), "co_flags", inspect.CO_VARKEYWORDS)
+    return not flags & inspect.CO_VARKEYWORDS
 
 
 def _encoded(value: Any, role: str) -> Any:
@@ -77,10 +101,13 @@ def _cpu_parts(code: bytes, hardware: Hardware) -> tuple[str, bytes, dict[str, A
 
 def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -> None:
     target = dataclasses.replace(Target.named(target_name), is_exported=True)
+    args, kwargs = _private((args, kwargs), {})
     with compiling():
         traced = _general_trace(program, args, kwargs)
         patterns = _Patterns(traced)
-        arguments = _encoded([patterns.of(args, "args"), patterns.of(kwargs, "kwargs")], "take")
+        positional, keywords = patterns.of(args, "args"), patterns.of(kwargs, "kwargs")
+        keywords = [*keywords[:-1], None] if _names_its_keywords(program) else keywords
+        arguments = _encoded([positional, keywords], "take")
         outcome = _encoded(list(traced.outcome), "return")
         packed.thaw(walk.functions(traced.module.operation)[entry.ENTRY])
         inputs = compiler.inputs_for(traced.bind, program, args, kwargs)
@@ -108,6 +135,7 @@ def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -
         "code": name,
         "executable": executable.described(),
         "arguments": arguments,
+        "assumes": [each.name for each in traced.assumptions],
         "outcome": outcome,
         "arrays": arrays,
         "numbers": [

@@ -34,6 +34,7 @@ from loopgrad.ir.context import recursion_limit
 from loopgrad.ops import stretching
 from loopgrad.runtime.preconditions import Preconditions
 from loopgrad.runtime.results import Outcome
+from loopgrad.runtime.signature import Assumption
 
 ENTRY = "entry"
 
@@ -50,6 +51,8 @@ class Traced:
     outcome: Outcome
     paths: list[str]
     """How each thing that `bind` returns was reached."""
+    assumptions: list[Assumption]
+    """Those that an artifact must check, since it cannot be compiled again."""
     unstretched: frozenset[str] = frozenset()
     """The places that assume that a run-time extent is not a 1 that broadcasts."""
 
@@ -122,7 +125,13 @@ def _attempt(
         limit = recursion_limit()
         bind = _checked(bind, lambda _: recursion_limit() == limit)
     paths = [x.path for x in outside.inputs] + [x.path for x in outside.containers]
-    traced = Traced(module, bind, outcome.wrap, trace.exceptions, outcome, paths)
+    made = {
+        Assumption.NDARRAYS: trace.needs_ndarrays,
+        Assumption.NUMBER_TYPES: trace.reads_number_types,
+        Assumption.DISTINCT: outside.keeps_apart,
+    }
+    assumptions = [each for each, is_made in made.items() if is_made]
+    traced = Traced(module, bind, outcome.wrap, trace.exceptions, outcome, paths, assumptions)
     places = stretching.assumed.pop(b, None)
     return _until_stretched(traced, places) if places else traced
 

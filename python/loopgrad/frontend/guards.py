@@ -144,7 +144,7 @@ class Guards:
         self._by_path: dict[str, Any] = {}
         self._seen: dict[int, _Seen] = {}
         """The objects that have an identity."""
-        self._keeps_apart = False
+        self.keeps_apart = False
         self.has_device_arrays = False
         self.inputs: list[Input] = []
         self.containers: list[Given] = []
@@ -232,12 +232,12 @@ class Guards:
 
     def keep_apart(self) -> None:
         """Assume that lists and dicts that are different objects now always are."""
-        self._keeps_apart = True
+        self.keeps_apart = True
 
     def binder(self, extra: list[str]) -> Binder:
         """The generated function. After the inputs, it gives the `extra` variables."""
         listed = [x.place.code for x in self._seen.values() if isinstance(x.traced, list | dict)]
-        if self._keeps_apart and len(listed) > 1:
+        if self.keeps_apart and len(listed) > 1:
             self._script.require(f"len(set(map(id, [{', '.join(listed)}]))) == {len(listed)}")
         return self._script.finish([*(each.variable for each in self.inputs), *extra])
 

@@ -64,12 +64,13 @@ class Artifact:
             raise Error("it is not a loopgrad artifact")
         if manifest["version"] != FORMAT_VERSION:
             raise Error(
-                f"it has version {manifest['version']}, "
+                f"it has version {manifest['version']!r}, "
                 f"and this release reads version {FORMAT_VERSION}"
             )
         self._hardware, self.target = manifest["hardware"], manifest["hardware"]["name"]
         executable = Executable.of(archive.read(manifest["code"]), manifest["executable"])
-        self._ports, self._patterns = executable.arguments, literals.decode(manifest["arguments"])
+        self._ports, patterns = executable.arguments, literals.decode(manifest["arguments"])
+        self._signature = signature.Signature(patterns, self._ports, manifest.get("assumes", ()))
         self._outcome = Outcome(*literals.decode(manifest["outcome"]))
         needed = Preconditions(*self._outcome.preconditions)
         if not self._outcome.preconditions:
@@ -102,11 +103,7 @@ class Artifact:
         return arrays.to_device(array, open_for(self._hardware))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        found, outcome = dict[int, Any](), self._outcome
-        for pattern, value, name in zip(
-            self._patterns, (args, kwargs), ("args", "kwargs"), strict=True
-        ):
-            signature.collect(pattern, value, name, self._ports, found)
+        found, outcome = self._signature.bind(args, kwargs), self._outcome
         captured = self._captured
         if self._hardware["family"] != "cpu" and any(
             isinstance(x, DeviceArray) for x in found.values()

@@ -2,92 +2,187 @@
 
 from __future__ import annotations
 
-import numbers
+import enum
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from loopgrad import _tree
-from loopgrad._dtypes import dtype_named, is_float, is_number
+from loopgrad._dtypes import dtype_named, is_number, kind_of
 from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array, shares_memory
+from loopgrad.runtime.interchange import follows_numpy
 from loopgrad.runtime.ports import Port
+
+_NAMES = "args", "kwargs"
+_PYTHON_NUMBERS = {"bool": "a bool", "int": "an integer", "float": "a float"}
 
 Pattern = Sequence[Any]
 """One of these. The numbers count as in a result's recipe.
 
-- "input", its number
+- "input", its number, and the `type_name` that it had
 - "fixed", a value that the code assumes
-- "group", whether it is a dict, its keys, their patterns, and its own number or None
+- "group", whether it is a dict, its keys, their patterns, its own number or None, and its
+  `type_name`, which is None for keywords that may come in any order
+
+The first artifacts of version 1 have no type names.
 """
 
 
+class Assumption(enum.StrEnum):
+    """What the code relies on, beyond the patterns."""
+
+    NDARRAYS = "arrays have NumPy's methods"
+    NUMBER_TYPES = "numbers keep their exact types"
+    DISTINCT = "different lists and dicts stay different"
+
+
+def type_name(value: Any) -> str:
+    """A named tuple is known by its name and its fields, since its class is not stored."""
+    kind = type(value)
+    if isinstance(value, np.generic):
+        return f"np.{value.dtype.name}"
+    is_named = isinstance(value, tuple) and hasattr(kind, "_fields")
+    return f"{kind.__name__}({', '.join(kind._fields)})" if is_named else kind.__name__
+
+
+def _is_plain_array(value: Any) -> bool:
+    return type(value) in (np.ndarray, np.memmap, DeviceArray)
+
+
 def _shown(value: Any) -> str:
-    if hasattr(value, "shape") and hasattr(value, "dtype"):
+    if _is_plain_array(value):
         return f"{value.dtype}{list(value.shape)}"
-    return (
-        repr(value)
-        if isinstance(value, numbers.Number | str | None)
-        else f"a {type(value).__name__}"
-    )
+    if is_number(value) or type(value) in (bool, int, float, str, type(None)):
+        return repr(value)
+    return f"a {type_name(value)}"
 
 
-def _checked(value: Any, port: Port, name: str) -> Any:
-    dtype = dtype_named(port.dtype)
-    value = adopt(value) if is_foreign_array(value) else value
-    is_array = isinstance(value, DeviceArray) or type(value) in (np.ndarray, np.memmap)
-    if port.shape is not None:
-        if not is_array or (value.dtype.name, list(value.shape)) != (dtype.name, list(port.shape)):
-            raise TypeError(
-                f"{name} must be an array of {dtype}{list(port.shape)}, not {_shown(value)}"
-            )
-        return value
-    number = np.asarray(value)[()] if is_array and not value.shape else value
-    kind = "a float" if is_float(dtype) else "a bool" if dtype.kind == "b" else "an integer"
-    if not (is_number(number) or type(number) in (bool, int, float)) or (
-        not np.can_cast(np.asarray(number).dtype, dtype, "same_kind")
-    ):
-        raise TypeError(f"{name} must be {kind}, not {_shown(value)}")
-    if dtype.kind == "i" and not np.iinfo(dtype).min <= int(number) <= np.iinfo(dtype).max:
-        raise OverflowError(f"{name} is out of bounds for {dtype}")
-    return value
+def _is_fixed(value: Any, expected: Any) -> bool:
+    return type(value) is type(expected) and repr(value) == repr(expected)
 
 
-def collect(
-    pattern: Pattern, value: Any, name: str, ports: Sequence[Port], found: dict[int, Any]
-) -> None:
-    """Put the inputs and containers in a value into `found`."""
-    kind, *parts = pattern
-    if kind == "fixed":
-        if type(value) is not type(parts[0]) or repr(value) != repr(parts[0]):
-            raise TypeError(
-                f"{name} was {parts[0]!r} when this was exported, and cannot be {_shown(value)}"
-            )
-    elif kind == "input":
-        if parts[0] in found:
-            if found[parts[0]] is not value:
+class Signature:
+    def __init__(
+        self, patterns: Sequence[Pattern], ports: Sequence[Port], assumptions: Sequence[str]
+    ) -> None:
+        self._patterns, self._ports = patterns, ports
+        self._assumptions = {Assumption[name] for name in assumptions}
+        self._narrow = {
+            kind_of(dtype)
+            for dtype in (dtype_named(port.dtype) for port in ports)
+            if dtype.itemsize < 8
+        } - {"b"}
+        """The kinds of the inputs that have fewer than 64 bits."""
+
+    def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[int, Any]:
+        """The inputs, lists and dicts of a call, by their numbers."""
+        found: dict[int, Any] = {}
+        given: dict[int, tuple[Any, str]] = {}
+        for pattern, value, name in zip(self._patterns, (args, kwargs), _NAMES, strict=True):
+            self._collect(pattern, value, name, found, given)
+        if Assumption.DISTINCT in self._assumptions:
+            names: dict[int, str] = {}
+            for value, name in given.values():
+                if isinstance(value, list | dict) and names.setdefault(id(value), name) != name:
+                    raise TypeError(
+                        f"{name} cannot be the same object as {names[id(value)]}, "
+                        "which it was not when exported"
+                    )
+        return found
+
+    def _collect(
+        self,
+        pattern: Pattern,
+        value: Any,
+        name: str,
+        found: dict[int, Any],
+        given: dict[int, tuple[Any, str]],
+    ) -> None:
+        """Fill `found`, and `given` with each value as it was passed and its first name."""
+        kind, *parts = pattern
+        if kind == "fixed":
+            if not _is_fixed(value, parts[0]):
                 raise TypeError(
-                    f"{name} must be the same array as another argument, as it was when exported"
+                    f"{name} was {parts[0]!r} when this was exported, and cannot be {_shown(value)}"
                 )
-        else:
-            found[parts[0]] = _checked(value, ports[parts[0]], name)
-    else:
-        is_dict, keys, patterns, number = parts
-        if (
-            not _tree.is_container(value)
-            or isinstance(value, dict) != is_dict
-            or set(_tree.keys(value)) != set(keys)
-        ):
-            wanted = (
-                f"a dict with the keys {keys}"
-                if is_dict
-                else f"a tuple or list of length {len(keys)}"
-            )
-            raise TypeError(f"{name} must be {wanted}")
+            return
+        number = parts[0 if kind == "input" else 3]
+        if number in given:
+            if given[number][0] is not value:
+                what = "array" if kind == "input" else "object"
+                raise TypeError(
+                    f"{name} must be the same {what} as {given[number][1]}, as it was when exported"
+                )
+            return
         if number is not None:
-            found[number] = value
+            given[number], found[number] = (value, name), value
+        if kind == "input":
+            found[number] = self._input(value, name, self._ports[number], *parts[1:])
+            return
+        is_dict, keys, patterns, _, *exported = parts
+        _check_group(value, name, is_dict, keys, *exported)
         for key, each in zip(keys, patterns, strict=True):
-            collect(each, value[key], f"{name}[{key!r}]", ports, found)
+            self._collect(each, value[key], f"{name}[{key!r}]", found, given)
+
+    def _input(self, value: Any, name: str, port: Port, exported: str = "") -> Any:
+        dtype = dtype_named(port.dtype)
+        if is_foreign_array(value):
+            differs = type_name(value) != exported and not follows_numpy(value)
+            if differs and Assumption.NDARRAYS in self._assumptions:
+                raise TypeError(
+                    f"{name} cannot be {_shown(value)}, since the function uses methods that may "
+                    "mean something else for it; convert it with `np.asarray`"
+                )
+            value = adopt(value)
+        was_number = exported in _PYTHON_NUMBERS or exported.startswith("np.")
+        if port.shape is None and (was_number or not _is_plain_array(value)):
+            return self._number(value, name, dtype, exported if was_number else f"np.{dtype}")
+        shape = list(port.shape or ())
+        if not _is_plain_array(value) or (value.dtype.name, [*value.shape]) != (dtype.name, shape):
+            raise TypeError(f"{name} must be an array of {dtype}{shape}, not {_shown(value)}")
+        return value
+
+    def _number(self, value: Any, name: str, dtype: np.dtype[Any], exported: str) -> Any:
+        if type(value) is int and dtype.kind == "i":
+            if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
+                raise OverflowError(f"{name} is out of bounds for {dtype}")
+        if type_name(value) != exported and not self._can_stand_in(value, dtype, exported):
+            wanted = _PYTHON_NUMBERS.get(exported, f"a number of type {exported}")
+            if is_number(value) and exported in _PYTHON_NUMBERS:
+                wanted = f"Python's own {exported}"
+            raise TypeError(f"{name} must be {wanted}, not {_shown(value)}")
+        return value
+
+    def _can_stand_in(self, value: Any, dtype: np.dtype[Any], exported: str) -> bool:
+        """Whether the code narrows nothing that the function would compute from this number."""
+        if Assumption.NUMBER_TYPES in self._assumptions or dtype.itemsize < 8:
+            return False
+        if isinstance(value, np.generic):
+            # A Python number yields to narrower arrays, and NumPy's does not.
+            is_safe = not (exported in _PYTHON_NUMBERS and self._narrow)
+            return value.dtype == dtype and is_safe
+        if type(value) is int and dtype.kind == "f":
+            return abs(value) <= 2**53 and "i" not in self._narrow
+        return type(value) is type(dtype.type(0).item())
+
+
+def _check_group(
+    value: Any, name: str, is_dict: bool, keys: Sequence[Any], exported: str | None = ""
+) -> None:
+    is_like = _tree.is_container(value) and isinstance(value, dict) == is_dict
+    if not is_like or (exported and type_name(value) != exported):
+        wanted = exported or ("dict" if is_dict else "tuple or list")
+        raise TypeError(f"{name} must be a {wanted}, not {_shown(value)}")
+    own = _tree.keys(value)
+    if not is_dict:
+        if len(own) != len(keys):
+            raise TypeError(f"{name} must have length {len(keys)}, not {len(own)}")
+    elif own != keys or not all(map(_is_fixed, own, keys)):
+        is_permuted = sorted(map(repr, own)) == sorted(map(repr, keys))
+        if not (is_permuted and name == "kwargs" and not exported):
+            order = " in that order" if is_permuted else ""
+            raise TypeError(f"{name} must be a dict with the keys {keys}{order}, not {own}")
 
 
 def check_writes(inputs: Sequence[Any], targets: Sequence[int]) -> None:

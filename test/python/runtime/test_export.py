@@ -73,6 +73,71 @@ def test_other_arguments_are_refused(path, args, mode, problem):
         load(path)(*args, mode=mode)
 
 
+LISTED = [1.0]
+
+
+def described(x):
+    return isinstance(x, int)
+
+
+@pytest.mark.parametrize(
+    "function, first, later, problem",
+    [
+        (lambda d: [*d.values()], ({"u": 1, "v": 2},), ({"v": 2, "u": 1},), "in that order"),
+        (lambda d: [*d], ({1: 0},), ({1.0: 0},), r"keys \[1\], not \[1.0\]"),
+        (lambda d: d["u"], ({"u": 1},), (collections.Counter(u=1),), "a dict, not a Counter"),
+        (lambda xs: xs + xs, ([1],), ((1,),), "must be a list, not a tuple"),
+        (
+            lambda p: p.low,
+            (Pair(1, 2),),
+            (collections.namedtuple("Pair", "high low")(1, 2),),
+            r"Pair\(low, high\), not a Pair\(high, low\)",
+        ),
+        (lambda a, b: a.append(2.0), ([1.0], [1.0]), (LISTED, LISTED), "cannot be the same"),
+        (lambda a, b: a.append(2.0), (LISTED, LISTED), ([1.0], [1.0]), "must be the same"),
+        (lambda k: k * k, (np.int32(1),), (100_000,), "type np.int32, not 100000"),
+        (np.log, (np.float32(1),), (1e-60,), "type np.float32, not 1e-60"),
+        (lambda k: k % 2, (1.0,), (2**53 + 1,), "must be a float"),
+        (lambda x, k: x * k, (floats(2), 1.0), (floats(2), np.float64(1e-60)), "own float"),
+        (described, (1.0,), (1,), "must be a float, not 1"),
+        (lambda k: k + k, (True,), (np.True_,), "own bool, not np.True_"),
+        (np.sum, (np.ones(2),), (np.ma.ones(2),), r"float64\[2\], not a MaskedArray"),
+        (np.sum, (1.0,), (np.ma.array(1.0),), "a float, not a MaskedArray"),
+    ],
+)
+def test_a_call_that_would_give_other_values_is_refused(path, function, first, later, problem):
+    lg.jit(function, target="opencl").export(path, *first)
+    with pytest.raises(TypeError, match=problem):
+        load(path)(*later)
+
+
+def test_what_can_differ_from_the_exported_call(path):
+    lg.jit(lambda x, *, gain, k: WEIGHTS * gain + x * k).export(path, WEIGHTS, gain=1.0, k=1)
+    assert_same(load(path)(x := floats(4, 4, seed=1), k=3, gain=2), WEIGHTS * 2 + x * 3)
+    lg.jit(lambda **named: [*named.values()]).export(path, u=1.0, v=2)
+    assert load(path)(u=np.float64(3), v=np.int64(4)) == [3, 4]
+    with pytest.raises(TypeError, match="in that order"):
+        load(path)(v=2, u=1.0)
+
+
+def test_a_tensor_is_refused_where_its_methods_differ(path):
+    x = pytest.importorskip("torch").arange(3.0)
+    lg.jit(lambda x: x.sum()).export(path, x.numpy())
+    assert load(path)(x) == 3
+    lg.jit(lambda x: x.std()).export(path, x.numpy())
+    with pytest.raises(TypeError, match="cannot be a Tensor"):
+        load(path)(x)
+
+
+def test_a_number_comes_back_in_the_type_of_its_path(path):
+    def floored(x):
+        return max(0, x[0]), [max(1e-60, v) for v in x]
+
+    lg.jit(floored).export(path, floats(20))
+    for x in (floats(20), -floats(20)):
+        assert_same(load(path)(x), floored(x))
+
+
 def test_sharing_between_arguments_must_be_as_it_was(path):
     def shift(x, y):
         x += y[::-1]
