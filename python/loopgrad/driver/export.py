@@ -13,12 +13,12 @@ import numpy as np
 
 from loopgrad import _programs, _tree
 from loopgrad._dtypes import dtype_named
-from loopgrad.driver import compiler, layouts, pipeline
+from loopgrad.driver import compiler, layouts, loading, pipeline
 from loopgrad.driver.target import Target
 from loopgrad.errors import Error
 from loopgrad.frontend import entry
 from loopgrad.hardware import detect
-from loopgrad.hardware.description import Hardware
+from loopgrad.hardware.description import Description, Hardware
 from loopgrad.ir import packed, walk
 from loopgrad.ir.context import compiling
 from loopgrad.ops import stretching
@@ -91,7 +91,10 @@ def _encoded(value: Any, role: str) -> Any:
         ) from None
 
 
-def _cpu_parts(code: bytes, hardware: Hardware) -> tuple[str, bytes, dict[str, Any]]:
+def _parts(code: bytes, hardware: Description) -> tuple[str, bytes, dict[str, Any]]:
+    """The name and the content of the file for some code, and what it needs of a CPU."""
+    if not isinstance(hardware, Hardware):
+        return "program.json", code, {}
     system = sys.platform if detect.runs_here(hardware) else "linux"
     features = libraries.checkable(hardware.features)
     needs = {"architecture": hardware.architecture, "system": system, "features": features}
@@ -114,20 +117,16 @@ def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -
         # It cannot be compiled again, so it takes any strides wherever they cost little.
         large = layouts.large_arguments(traced.module)
         layouts.mark(traced.module, {k: (None,) * inputs[k].ndim for k in large})
-        executable = pipeline.build(traced.module.operation, entry.ENTRY, target)
+        modules = [traced.module]
+        if loading.can_take_care(traced.module.operation):
+            modules.append(loading.careful_module(compiler.text_of(traced.module)))
+        executable, *careful = (pipeline.build(x.operation, entry.ENTRY, target) for x in modules)
     captured = [k for k in range(traced.outcome.inputs) if k not in patterns.used]
     if any(number in captured for number, _ in traced.outcome.written):
         raise Error(
             "an artifact cannot write to a global or captured array: pass it as an argument"
         )
-    ports, name, code, needs = (
-        executable.arguments,
-        "program.json",
-        executable.code,
-        dict[str, Any](),
-    )
-    if isinstance(target.hardware, Hardware):
-        name, code, needs = _cpu_parts(code, target.hardware)
+    ports, (name, code, needs) = executable.arguments, _parts(executable.code, target.hardware)
     arrays = [k for k in captured if ports[k].shape is not None]
     manifest = {
         "hardware": dataclasses.asdict(target.hardware),
@@ -149,4 +148,8 @@ def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -
     files = {
         f"input{k}": np.asarray(inputs[k], dtype_named(ports[k].dtype)).tobytes() for k in arrays
     }
+    for each in careful:
+        suffix, content, _ = _parts(each.code, target.hardware)
+        files[f"careful.{suffix}"] = content
+        manifest["careful"] = {"code": f"careful.{suffix}", "executable": each.described()}
     artifact.write(path, manifest, {name: code, **files})

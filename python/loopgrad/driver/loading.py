@@ -17,9 +17,10 @@ from loopgrad.driver.target import Target
 from loopgrad.frontend import entry
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Description, Hardware
-from loopgrad.ir import _compiler, interface, walk
+from loopgrad.ir import _compiler, interface, traits, walk
 from loopgrad.ir.context import compiling
 from loopgrad.runtime import _native, bundles
+from loopgrad.runtime.careful import with_fallback
 from loopgrad.runtime.device.function import Function as DeviceFunction
 from loopgrad.runtime.executable import Exceptions, Executable, Function
 from loopgrad.runtime.passing import passing
@@ -85,6 +86,19 @@ def observing(function: Function, executable: Executable, seen: list[Observation
     return passing(watch if isinstance(function, DeviceFunction) else observe, executable.arguments)
 
 
+def can_take_care(module: ir.Operation) -> bool:
+    """Whether a module has derivatives, and they are not yet careful ones."""
+    has_derivatives = bool(walk.find(walk.body(module), *traits.DERIVATIVES))
+    return has_derivatives and traits.CAREFUL not in module.attributes
+
+
+def careful_module(text: str) -> ir.Module:
+    """A traced module, marked for `--careful-derivatives`."""
+    module = ir.Module.parse(text)
+    module.operation.attributes[traits.CAREFUL] = ir.UnitAttr.get()
+    return module
+
+
 class Code:
     """A traced module's machine code. Make it while `compiling`; it uses the module up."""
 
@@ -102,6 +116,9 @@ class Code:
         # Whole tapes are faster, and quicker to compile. So a budget waits until it is needed.
         is_unbounded = not target.memory and budgets.is_unbounded(module.operation)
         self._share = default_budget(target.hardware) if is_unbounded else 0
+        self._has_fallback = can_take_care(module.operation)
+        self.careful: Code | None = None
+        """The same module with careful derivatives, once a call has needed those."""
         self._revision, self._next_look = -1, 0.0
         self._load(target, module)
 
@@ -120,9 +137,18 @@ class Code:
             link(executable, target, self.exceptions, limit),
             self._observations,
         )
-        self._call: Call = function.call if seen is None else observing(function, executable, seen)
+        call = function.call if seen is None else observing(function, executable, seen)
+        self._call: Call = with_fallback(call, self._run_carefully) if self._has_fallback else call
         self.target, self._kernels, self._plans = target, executable.kernels, executable.plans
         self.arguments = executable.arguments
+
+    def _run_carefully(self, inputs: list[Any]) -> list[Any]:
+        with compiling():
+            if self.careful is None:
+                module = careful_module(self.text)
+                text = module.operation.get_asm(enable_debug_info=True)
+                self.careful = Code(module, text, self.exceptions, self.target, self._observations)
+        return self.careful.following_the_store()(inputs)
 
     def run(self, inputs: list[Any]) -> list[Any]:
         """Call it with the plans that it has."""

@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from mlir import ir
 
+from loopgrad.autodiff.careful.detection import DetectNanDerivatives
+from loopgrad.autodiff.careful.nesting import CarefulDerivatives
 from loopgrad.autodiff.differentiate import Differentiate
 from loopgrad.autodiff.finite import CheckFinite
 from loopgrad.driver.backends import backend_for
@@ -28,9 +30,11 @@ STAGES = ("input", "differentiated", "scheduled", "target")
 def _differentiating(module: ir.Operation, target: Target) -> list[str]:
     if target.is_profiled:
         module.attributes[traits.PROFILED] = ir.UnitAttr.get()
+    is_careful = traits.CAREFUL in module.attributes
     return [
         "symbol-dce",
         *backend_for(target).checking(),
+        CarefulDerivatives.name if is_careful else DetectNanDerivatives.name,
         *[CheckFinite.name] * (traits.CHECKS_FINITE in module.attributes),
         f"{Differentiate.name}{{{target.option} memory={target.memory}}}",
     ]

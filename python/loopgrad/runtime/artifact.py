@@ -20,6 +20,7 @@ from loopgrad._dtypes import dtype_named
 from loopgrad._files import write_whole
 from loopgrad.errors import Error
 from loopgrad.runtime import libraries, literals, signature
+from loopgrad.runtime.careful import with_fallback
 from loopgrad.runtime.device import arrays, open_for
 from loopgrad.runtime.device.arrays import DeviceArray
 from loopgrad.runtime.executable import Executable, Function
@@ -76,7 +77,11 @@ class Artifact:
         if not self._outcome.preconditions:
             executable, needed = _with_updates(executable, self._outcome)
         self._check = needed.checker()
-        self._run = self._outcome.wrap(self._load(executable, manifest).call)
+        call = self._load(executable, manifest).call
+        if second := manifest.get("careful"):
+            careful = Executable.of(archive.read(second["code"]), second["executable"])
+            call = with_fallback(call, self._load(careful, manifest | second).call)
+        self._run = self._outcome.wrap(call)
         self._captured = {number: literals.decode(value) for number, value in manifest["numbers"]}
         for number in manifest["arrays"]:
             dtype, shape, *_ = self._ports[number]

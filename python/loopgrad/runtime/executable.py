@@ -9,12 +9,22 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from loopgrad._dtypes import dtype_named
-from loopgrad.errors import BudgetError, ConvergenceError, DriftError, NonFiniteError, Span
+from loopgrad.errors import (
+    BudgetError,
+    ConvergenceError,
+    DriftError,
+    NanDerivative,
+    NonFiniteError,
+    Span,
+)
 from loopgrad.runtime.frozen import Layout, Packing, with_packed
 from loopgrad.runtime.passing import Merge, passing
 from loopgrad.runtime.ports import Port
 
-_OWN = {x.__name__: x for x in (BudgetError, ConvergenceError, DriftError, NonFiniteError)}
+_OWN = {
+    x.__name__: x
+    for x in (BudgetError, ConvergenceError, DriftError, NanDerivative, NonFiniteError)
+}
 
 
 class Check(NamedTuple):

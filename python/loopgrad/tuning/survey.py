@@ -94,6 +94,9 @@ class Program:
         self._inputs, start = inputs, time.perf_counter()
         with _quickly(self.code.target):
             self.code.run(self.inputs())
+        if self.code.careful is not None:  # It is the code that finishes this call.
+            self.code = self.code.careful
+            self._run_first(inputs)
         self.seconds = time.perf_counter() - start
         raise _Ran
 

@@ -224,12 +224,12 @@ def test_where_passes_a_derivative_to_the_chosen_side_only():
     assert lg.jvp(f, (x, y), (np.ones(2), y))[1] == 11
 
 
-def test_where_does_not_hide_an_infinite_slope_unless_its_input_is_guarded():
+def test_where_hides_an_infinite_slope_whether_or_not_its_input_is_guarded():
     def guarded(x):
         return np.sum(np.where(x > 0, np.sqrt(np.where(x > 0, x, 1.0)), 0.0))
 
     x = np.array([0.0, 4.0])
-    assert_same(lg.grad(lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0.0)))(x), np.r_[NAN, 0.25])
+    assert_same(lg.grad(lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0.0)))(x), np.r_[0, 0.25])
     assert_same(lg.grad(guarded)(x), np.r_[0, 0.25])
 
 

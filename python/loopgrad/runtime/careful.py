@@ -1,0 +1,26 @@
+"""Running a call again with careful derivatives, once plain ones have met a NaN."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from loopgrad.errors import ConvergenceError, NanDerivative
+
+_Call = Callable[[list[Any]], list[Any]]
+
+# A solver may meet the NaN before the check of the derivative does.
+_SIGNS_OF_NAN = NanDerivative, ConvergenceError
+
+
+def with_fallback(plain: _Call, careful: _Call) -> _Call:
+    """Calls of `plain`, and then of `careful` if needed. A failed call writes nothing."""
+
+    def call(inputs: list[Any]) -> list[Any]:
+        try:
+            return plain(inputs)
+        except _SIGNS_OF_NAN:
+            pass  # Outside the handler, an error of the second run is not chained to this one.
+        return careful(inputs)
+
+    return call
