@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from mlir import ir
 
-from loopgrad.ir import control, generic, tensor, walk
+from loopgrad.ir import control, functions, generic, tensor, traits, walk
 from loopgrad.ir.types import (
     HALVES,
     element_of,
@@ -25,14 +25,11 @@ from loopgrad.ir.types import (
     tensor_type,
 )
 
-_WIDER = {"f16": "f32", "bf16": "f32", "f32": "f64"}
-_MOST_TERMS = {"f16": 4, "bf16": 4, "f32": 4096}
-"""How many terms may be added one by one in each type."""
-_LARGE, _MOST_FOR_LARGE = 1024, 1 << 16
-"""An array of so many bytes takes more terms in float32, from products or from partial reads.
-
-Products are much slower in float64, and the rows of a table seldom get all the terms.
-"""
+_FEW_TERMS = 4
+"""So many may be added one by one in 16 bits."""
+# How many may be added one by one in float32 depends on what float64 would cost.
+_CHEAP, _ELEMENTWISE, _COSTLY = 256, 4096, 65536
+_LARGE_BYTES = 1024
 _INDEX_ARITHMETIC = ("arith.addi", "arith.subi", "arith.muli", "arith.index_cast", "arith.select")
 
 
@@ -40,9 +37,18 @@ def widest(*elements: str) -> str:
     return max(elements, key=itemsize)
 
 
-def for_terms(element: str, count: float) -> str:
-    """The type in which to add so many terms one by one."""
-    return _WIDER[element] if count > _MOST_TERMS.get(element, math.inf) else element
+def _in_double(value: ir.Value) -> str:
+    """float64, but for an array on hardware that has none of that type."""
+    module = functions.module_of(walk.block_of(value).owner.operation)
+    return "f32" if is_tensor(value) and traits.NO_F64_ARRAYS in module.attributes else "f64"
+
+
+def for_terms(value: ir.Value, count: float) -> str:
+    """The type in which to add so many terms to a value's cotangent, one by one."""
+    element = element_of(value)
+    if element == "f32" and count > _ELEMENTWISE:
+        return _in_double(value)
+    return at_least_single(element) if count > _FEW_TERMS else element
 
 
 def at_least_single(element: str) -> str:
@@ -99,17 +105,21 @@ def _additions(value: ir.Value, loop: ir.Operation) -> Iterator[tuple[ir.Operati
             yield user, math.prod(map(_trips, repeating))
 
 
+def _load(value: ir.Value, user: ir.Operation, terms: float) -> float:
+    """Some terms that an op adds to a float32 cotangent, over the most that it may add."""
+    is_large = info(value).bytes(_LARGE_BYTES) >= _LARGE_BYTES
+    if not is_tensor(value):
+        return terms / _CHEAP
+    if user.name != "linalg.generic":  # The rows of a large table seldom get all the terms.
+        return terms / (_COSTLY if is_large else _CHEAP)
+    if is_large and len(shape_of(value)) > 1 and generic.reduced_dimensions(user):
+        return 0 if terms == math.inf else terms / _COSTLY  # A product is far slower in float64.
+    return terms / _ELEMENTWISE
+
+
 def for_captured(value: ir.Value, loop: ir.Operation) -> str:
     """The type in which to sum the cotangent of a value that a loop reads from outside."""
-    element, count = element_of(value), 0.0
-    if element not in _WIDER or is_tape(value):
-        return element
-    is_large = element == "f32" and info(value).bytes(_LARGE) >= _LARGE
-    for user, times in _additions(value, loop):
-        is_generic = user.name == "linalg.generic"
-        is_product = is_generic and len(shape_of(value)) > 1 and generic.reduced_dimensions(user)
-        if is_large and (is_product or not is_generic) and times <= _MOST_FOR_LARGE:
-            continue
-        if not (is_large and is_product and times == math.inf):
-            count += times
-    return for_terms(element, count)
+    if element_of(value) != "f32" or is_tape(value):
+        return at_least_single(element_of(value))
+    load = sum(_load(value, user, terms) for user, terms in _additions(value, loop))
+    return _in_double(value) if load > 1 else "f32"

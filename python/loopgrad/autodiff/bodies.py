@@ -85,6 +85,6 @@ class Point:
         )
 
         def share(t: ir.Value, ties: ir.Value) -> ir.Value:
-            return b.arith("divf", t, b.convert(b.arith("maximumf", ties, 1), element_of(t)))
+            return b.arith("divf", t, b.convert(b.arith("maxnumf", ties, 1), element_of(t)))
 
         return elementwise.alike(b, share, value, count)

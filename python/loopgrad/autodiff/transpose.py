@@ -96,7 +96,7 @@ class Cotangents:
         element = self.element(value)
         # Converting costs the whole size. So a loop chooses for the values that it captures.
         if walk.block_of(value) == read.block:
-            element = widest(element, for_terms(element_of(value), len(walk.uses(value))))
+            element = widest(element, for_terms(value, len(walk.uses(value))))
         return self.take(value, element)
 
     def partial(
@@ -269,7 +269,7 @@ def _scatter_add(c: Cotangents, source: generic.Input, terms: generic.Generic) -
 
     trips = [terms.extents[d] for d in fixed]
     count = math.prod(n if isinstance(n, int) else math.inf for n in trips)
-    total = c.take(value, widest(c.element(value), for_terms(element_of(value), count)))
+    total = c.take(value, widest(c.element(value), for_terms(value, count)))
     (c.sums[value],) = generic.over_points(b, trips, [total], step)
 
 

@@ -19,6 +19,8 @@ CHECKS_FINITE, PROFILED, CAREFUL = "diff.check_finite", "diff.profile", "diff.ca
 STORED, RECOMPUTED = "diff.stored", "diff.recomputed"
 """In a profiled module, mark the ops that write a residual to a stack, or compute one again."""
 
+NO_F64_ARRAYS = "device.no_f64_arrays"
+"""Marks a module whose hardware has none, so that derivatives add none for their sums."""
 LAYOUT = "device.layout"
 """Marks a module that is at the level of addresses."""
 SIGNATURE = "device.signature"

@@ -87,6 +87,16 @@ def test_uses_in_straight_code():
     np.testing.assert_array_equal(lg.grad(f)(np.ones(3, np.float16)), [4100] * 3)
 
 
+def test_windows_that_overlap():
+    def f(w, n):
+        s = np.float32(0)
+        for k in range(n):
+            s += total(w[k : k + 1000])
+        return s
+
+    assert lg.grad(f)(np.ones(2000, ml_dtypes.bfloat16), 1000)[999] == 1000
+
+
 def test_long_float32_sums():
     def f(a, v, table, n):
         s = 0.0

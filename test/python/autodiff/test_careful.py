@@ -79,7 +79,7 @@ def clamped(x):
 
 
 def largest(x):
-    return np.max(np.log(np.maximum(x - 1, 0))) + np.nanmin(np.sqrt(x - 1))
+    return np.max(np.log(np.maximum(x - 1, 0))) + np.nansum(np.min(np.outer(x * OBSERVED, x), 1))
 
 
 def masked_product(x):
@@ -88,7 +88,7 @@ def masked_product(x):
 
 
 def zero_factor(x):
-    return np.sum(np.sqrt(x[0] * TIMES / x[1] * x[2]))
+    return np.sum(np.sqrt(x[0] * TIMES / x[1] * x[2])) + np.sqrt(np.prod(x * TIMES))
 
 
 def zero_start(x):
@@ -101,7 +101,7 @@ def zero_start(x):
 
 def saturated(x):
     z = x * np.array([-1200.0, 1.0, 500.0])
-    return np.sum(1 / (1 + np.exp(-z)) + np.sqrt(np.exp(-z * z)) + 1 / np.cosh(z))
+    return np.sum(1 / (1 + np.exp(-z)) + np.sqrt(np.exp(-z * z)) + (x - POINT) / np.cosh(z))
 
 
 def unreachable_states(x):
@@ -179,6 +179,10 @@ def test_an_infinite_slope_stays_infinite_beside_zeros():
         found = lg.jacobian(np.sqrt, mode=mode)(np.array([0.0, 4.0]))
         np.testing.assert_array_equal(found, [[np.inf, 0], [0, 0.25]])
         assert not np.signbit(found).any()
+
+
+def test_a_fixed_exponent_leaves_the_slope_by_a_negative_base():
+    assert lg.jvp(lambda x, n: x**n, (-2.0, 2.0), (1.0, 0.0))[1] == -4
 
 
 def test_a_zero_that_an_outer_derivative_varies_is_no_constant():

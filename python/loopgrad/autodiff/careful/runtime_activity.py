@@ -9,7 +9,7 @@ does. Where its level shows a value to be flat, the value is *held*: replaced by
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from mlir import ir
@@ -19,6 +19,7 @@ from loopgrad.autodiff.activity import Flow
 from loopgrad.autodiff.careful import nesting
 from loopgrad.autodiff.careful.strong_zeros import EXTREMA, SATURATED, is_passed_over
 from loopgrad.autodiff.forward import Forward
+from loopgrad.autodiff.prepare import expand_into_loops
 from loopgrad.ir import affine, functions, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, shape_of
@@ -62,12 +63,14 @@ def _saturates(
         is_special, at_limit = _is_extreme, b.either(is_zero, scalar.isinf(b, y))
     else:
         return b.constant(False, "i1")
-    # An operand that varies and is zero or infinite only passes through that value.
-    passing = [
-        b.both(b.compare("eq", level, _VARYING), is_special(b, x))
+    # An operand that varies only passes through 0 or infinity. One that does not holds `y` there.
+    pairs = [
+        (is_special(b, x), b.compare("eq", level, _VARYING))
         for x, level in zip(xs, levels, strict=True)
     ]
-    return b.both(at_limit, b.negate(_any(b, passing)))
+    passes = _any(b, [b.both(special, varies) for special, varies in pairs])
+    holds = _any(b, [b.both(special, b.negate(varies)) for special, varies in pairs])
+    return b.both(at_limit, b.either(holds, b.negate(passes)))
 
 
 def _level(
@@ -128,6 +131,10 @@ class _Levels(Forward):
         pairs = enumerate(zip(operands, rules.RULES[op.name], strict=True))
         given = {k: levels[x] for k, (x, rule) in pairs if rule and x in levels}
         level = levels[op.result] = _level(b, op, y, xs, given) if given else b.like(0, y)
+        if op.name == "math.powf" and 1 in given:
+            # The slope by the exponent is NaN for a negative base, even if its tangent is zero.
+            fixed = b.value(op.name, [xs[0], b.value("diff.stop_gradient", [xs[1]])])
+            y = b.select(b.compare("eq", given[1], _CONSTANT), fixed, y)
         if op.name not in _LINEAR:
             primal[op.result] = _held(b, y, level)
 
@@ -170,8 +177,6 @@ class _Levels(Forward):
             if work.kind in ("max", "min"):
                 level = b.select(is_passed_over(b, x, total), _CONSTANT, level)
             is_pole = b.both(b.compare("eq", level, _VARYING), scalar.isinf(b, x))
-            if work.kind == "mul":
-                is_pole = b.compare("eq", level, _VARYING)
             return b.select(is_pole, _POLE, level)
 
         def of_total(level: ir.Value, total: ir.Value) -> ir.Value:
@@ -196,6 +201,14 @@ class _Levels(Forward):
                 self.tangents[y] = generic.full_like(b, y, _VARYING)
 
 
+def _tracked(entry: ir.Block, inputs: Iterable[ir.Value]) -> set[ir.Value]:
+    """The values that get levels: those that would be active if no gradient were stopped."""
+    flow = Flow(entry)
+    for op in walk.find(entry, "diff.stop_gradient"):
+        flow.connect(op.operands[0], op.result)
+    return flow.after(inputs) & flow.before(walk.operands(walk.terminator(entry)))
+
+
 def hold_flat_values(
     function: ir.Operation, op: ir.Operation, seeds: Sequence[ir.Value] = ()
 ) -> None:
@@ -210,11 +223,10 @@ def hold_flat_values(
     outer = nesting.varied(functions.callee(op))
     fixed = dict(zip(wrt, seeds, strict=False)) if nesting.FIXED_SEEDS in op.attributes else {}
     inputs = {k: entry.arguments[k] for k in (*wrt, *outer)}
-    flow = Flow(entry)
-    for each in walk.find(entry, "diff.stop_gradient"):
-        flow.connect(each.operands[0], each.result)
-    active = flow.after(inputs.values()) & flow.before(walk.operands(walk.terminator(entry)))
-    code = walk.ops(entry)
+    active = _tracked(entry, inputs.values())
+    with Builder(entry, function.location) as b:
+        expanded = expand_into_loops(b, entry, active, gathers=False)
+    active, code = _tracked(entry, inputs.values()) if expanded else active, walk.ops(entry)
     with Builder(entry, function.location) as b:
         levels: bodies.Values = {}
         with b.before(code[0]):

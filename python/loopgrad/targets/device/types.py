@@ -29,7 +29,10 @@ class CheckTypes(Pass):
 
     def run(self, module: ir.Operation) -> None:
         hardware = detect.accelerator(self.target)
-        for function in () if hardware.has_f64 else structured_functions(module):
+        if hardware.has_f64:
+            return
+        module.attributes[traits.NO_F64_ARRAYS] = ir.UnitAttr.get()
+        for function in structured_functions(module):
             remove_dead_code(function)
             found = [
                 span_of(op.location)
