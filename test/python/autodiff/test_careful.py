@@ -87,6 +87,11 @@ def masked_product(x):
     return np.sum(y[::2] @ x)
 
 
+def zeros_in_a_product(x):
+    triangle = np.triu(np.ones((3, 3)), 1)
+    return np.sum(triangle @ np.cbrt(x - POINT[0]) + np.sqrt(triangle @ x))
+
+
 def zero_factor(x):
     return np.sum(np.sqrt(x[0] * TIMES / x[1] * x[2])) + np.sqrt(np.prod(x * TIMES))
 
@@ -118,6 +123,7 @@ def unreachable_states(x):
 FINITE = [
     *(where, nansum, mask, where_argument, overwritten, indexed, skipped, rejected, last_carry),
     *(clamped, largest, masked_product, zero_factor, zero_start, saturated, unreachable_states),
+    zeros_in_a_product,
 ]
 
 
@@ -153,25 +159,29 @@ def test_second_derivatives_are_finite(f):
     assert_close(curvature, TIMES @ hessian @ TIMES)
 
 
+def cube(y):
+    return y * y * y
+
+
 UNDECIDED = {
-    "product of roots": (lambda x: np.sqrt(x) * np.sqrt(x), 0.0),
-    "cancelling cotangents": (lambda x: (lambda y: (1 + y) * (1 - y))(np.sqrt(x)), 0.0),
-    "cancelling in a sum": (lambda x: np.sum(np.exp(np.sqrt(x) * np.array([1.0, -1.0]))), 0.0),
-    "negative factor": (lambda x: -np.cos(np.sqrt(x)), 0.0),
-    "root of a cube": (lambda x: np.cbrt(x * x * x), 0.0),
-    "through a pole": (lambda x: 1 / (1 + 1 / x), 0.0),
-    "through a logarithm": (lambda x: logsumexp(np.log(x * np.ones(2)) + TIMES[:2]), 0.0),
-    "exponential of that": (lambda x: np.exp(logsumexp(np.log(x * np.ones(2)))), 0.0),
-    "logarithm of an overflow": (lambda x: np.log(1 + np.exp(x)), 800.0),
-    "logarithm of a saturation": (lambda x: np.log(1 / (1 + np.exp(-x))), -800.0),
+    "product of roots": (lambda x: cube(np.cbrt(x)), 0, 1),
+    "negative factor": (lambda x: -cube(np.cbrt(x)), 0, -1),
+    "root of a cube": (lambda x: np.cbrt(cube(x)), 0, 1),
+    "cancelling cotangents": (lambda x: np.sin(1 + np.sqrt(x)) + np.sin(1 - np.sqrt(x)), 0, -0.841),
+    "cancelling in a sum": (lambda x: np.sum(np.exp(np.sqrt(x) * np.array([1.0, -1.0]))), 0, 1),
+    "in a matrix product": (lambda x: np.cbrt(x + TIMES[:1]) @ np.cbrt(x + TIMES[:1]) ** 2, 0, 1),
+    "through a pole": (lambda x: 1 / (1 + 1 / x), 0, 1),
+    "through a logarithm": (lambda x: np.exp(logsumexp(np.log(x * np.ones(2)))), 0, 2),
+    "logarithm of an overflow": (lambda x: np.log(2 + np.exp(x)), 800, 1),
+    "logarithm of a saturation": (lambda x: np.log(1 / (2 + np.exp(-x))), -800, 1),
 }
 
 
 @pytest.mark.parametrize("name", UNDECIDED)
-def test_an_undecided_product_is_never_zero(name):
-    f, at = UNDECIDED[name]
-    found = lg.jit(lambda x: (lg.grad(f)(x), lg.jvp(f, (x,), (1.0,))[1]))(np.float64(at))
-    assert not np.isfinite(found).any()
+def test_an_undecided_product_is_right_or_not_finite(name):
+    f, at, truth = UNDECIDED[name]
+    for found in lg.jit(lambda x: (lg.grad(f)(x), lg.jvp(f, (x,), (1.0,))[1]))(np.float64(at)):
+        assert not np.isfinite(found) or found == pytest.approx(truth, 1e-3)
 
 
 def test_an_infinite_slope_stays_infinite_beside_zeros():

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import functools
 from dataclasses import replace
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -21,7 +22,7 @@ from loopgrad.ir import functions, generic, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ops import elementwise, scalar
 
-SATURATED = "diff.saturated"
+SATURATION = "diff.saturated"
 """Marks an arith.select that stops a derivative because it is too small to be represented."""
 EXTREMA = frozenset(f"arith.{name}" for name in ("maximumf", "minimumf", "maxnumf", "minnumf"))
 _SCALING = {
@@ -60,9 +61,9 @@ def _signed(b: Builder, t: ir.Value, is_strong: ir.Value) -> ir.Value:
     return b.select(is_strong, _strong(b, t), _weak(b, t))
 
 
-def _term(b: Builder, term: ir.Value, is_unused: ir.Value) -> ir.Value:
-    """A cotangent times a slope, as a strong zero if `is_unused`, and otherwise as none."""
-    return _signed(b, b.select(b.both(is_unused, scalar.isnan(b, term)), 0, term), is_unused)
+def _without_nan(b: Builder, term: ir.Value, is_unused: ir.Value) -> ir.Value:
+    """A cotangent times a slope, which is zero or NaN if `is_unused`, and then becomes zero."""
+    return b.select(b.both(is_unused, scalar.isnan(b, term)), 0, term)
 
 
 def respecting(pullback: ir.Operation, count: int) -> ir.Operation:
@@ -86,7 +87,8 @@ def respecting(pullback: ir.Operation, count: int) -> ir.Operation:
                     _is_strong(b, op.operands[k]) if operands[k] in moving else b.constant(0, "i1")
                     for k in positions
                 ]
-                term = _term(b, op.result, functools.reduce(functools.partial(combine, b), tests))
+                is_unused = functools.reduce(functools.partial(combine, b), tests)
+                term = _signed(b, _without_nan(b, op.result, is_unused), is_unused)
             for user, number in users:
                 user.operands[number] = term
     return function
@@ -101,33 +103,53 @@ def is_passed_over(b: Builder, x: ir.Value, extreme: ir.Value) -> ir.Value:
     return b.both(b.compare("ne", x, extreme), b.compare("eq", extreme, extreme))
 
 
+class _Parts(NamedTuple):
+    number: ir.Value
+    """The cotangent, but that a zero may have either sign."""
+    is_strong: ir.Value
+
+
 class StrongCotangents(Cotangents):
     ZERO = -0.0
+
+    def __init__(self, b: Builder, active: set[ir.Value]) -> None:
+        super().__init__(b, active)
+        # The next rule uses these, so the sign is encoded only where a cotangent is stored.
+        self._parts: dict[ir.Value, _Parts] = {}
+
+    def _split(self, t: ir.Value) -> _Parts:
+        return self._parts.get(t) or _Parts(t, _is_strong(self.b, t))
+
+    def _join(self, number: ir.Value, is_strong: ir.Value) -> ir.Value:
+        t = _signed(self.b, number, is_strong)
+        self._parts[t] = _Parts(number, is_strong)
+        return t
 
     def partial(
         self, op: ir.Operation, number: int, t: ir.Value, primal: bodies.Values
     ) -> ir.Value:
-        b = self.b
+        b, (plain, is_unused) = self.b, self._split(t)
         y, *xs = (primal.get(value, value) for value in (op.result, *walk.operands(op)))
         if op.name == "arith.select":
-            if SATURATED in op.attributes:
+            stops = xs[0] if number == 2 else b.negate(xs[0])
+            if SATURATION in op.attributes:
                 # An infinite cotangent can outweigh the slope, as in the logarithm of a sigmoid.
-                return b.select(b.both(xs[0], scalar.isfinite(b, t)), self.ZERO, t)
-            return b.select(xs[0], *((t, self.ZERO) if number == 1 else (self.ZERO, t)))
-        term = super().partial(op, number, t, primal)
-        if term == t:
+                stops = b.both(stops, scalar.isfinite(b, plain))
+            return self._join(b.select(stops, 0, plain), b.either(is_unused, stops))
+        term = super().partial(op, number, plain, primal)
+        if term == plain:
             return t
-        is_unused = _is_strong(b, t)
         if op.name in EXTREMA:
             is_unused = b.either(is_unused, is_passed_over(b, xs[number], y))
-        return _term(b, term, is_unused)
+        return self._join(_without_nan(b, term, is_unused), is_unused)
 
     def share(
         self, point: bodies.Point, t: ir.Value, elements: list[ir.Value], primal: bodies.Values
     ) -> ir.Value:
         b, term = self.b, primal.get(point.parsed.term, point.parsed.term)
         is_unused = b.either(_is_strong(b, t), is_passed_over(b, term, point.result(elements)))
-        return _term(b, super().share(point, t, elements, primal), is_unused)
+        share = super().share(point, t, elements, primal)
+        return self._join(_without_nan(b, share, is_unused), is_unused)
 
     def reduction(self, work: generic.Generic) -> ir.Value:
         """A kernel's partial sums start from +0.0, so a second reduction finds the sign."""
@@ -135,10 +157,13 @@ class StrongCotangents(Cotangents):
         if work.kind is None:
             return super().reduction(work)
 
+        def number(elements: list[ir.Value], at: generic.Position) -> ir.Value:
+            return self._split(work.body(elements, at)).number
+
         def counted(t: ir.Value) -> ir.Value:
-            return b.select(_is_strong(b, t), 0, b.like(1, t))
+            return b.select(self._split(t).is_strong, 0, b.like(1, t))
 
         start = work.init and elementwise.alike(b, counted, work.init)
         terms = replace(work, body=lambda xs, at: counted(work.body(xs, at)), init=start)
-        total, count = generic.emit(b, work), generic.emit(b, terms)
+        total, count = generic.emit(b, replace(work, body=number)), generic.emit(b, terms)
         return elementwise.alike(b, lambda t, n: _signed(b, t, b.compare("eq", n, 0)), total, count)
