@@ -92,6 +92,79 @@ def test_a_straight_through_rule_is_not_a_derivative():
             lg.check_grad(rounded, x)
 
 
+def through_iterations(solve, slopes):
+    """`solve`, with the wrong derivative that differentiating its iterations gives."""
+    wrapped = lg.custom_jvp(solve)
+    wrapped.defjvps(lambda t, y, x: np.sum(slopes * t))
+    return wrapped
+
+
+def halving(a, tol):
+    low, width = 0.0, 4.0
+    while width > tol:
+        width /= 2
+        low += width * ((low + width) ** 3 < a)
+    return low
+
+
+def newton_from_rest(load):
+    u = 1.0
+    while abs(residual := u**3 - load) > 1e-7:
+        u -= residual / (3 * u * u)
+    return u
+
+
+def steepest_descent(b):
+    """It is exact after one step if `b` is uniform."""
+    a, x = np.array([[3.0, 1.0], [1.0, 3.0]]), np.zeros(2)
+    while (r := b - a @ x) @ r > 1e-18:
+        x += (r @ r) / (r @ a @ r) * r
+    return x[0]
+
+
+@pytest.mark.parametrize(
+    ("solve", "x", "wrong", "right"),
+    [
+        (lambda a: halving(a, 1e-9), 5.0, 0.0, 5 ** (-2 / 3) / 3),
+        (newton_from_rest, 1.0, 0.0, 1 / 3),
+        (steepest_descent, np.ones(2), np.array([0.25, 0.0]), np.array([0.375, -0.125])),
+    ],
+)
+def test_a_derivative_that_holds_only_within_a_loop_s_tolerance(solve, x, wrong, right):
+    lg.check_grad(through_iterations(solve, right), x)
+    with pytest.raises(AssertionError, match=r"where the function jumps.*lg\.custom_root"):
+        lg.check_grad(through_iterations(solve, wrong), x)
+
+
+def test_a_tolerance_among_the_arguments_never_turns_negative():
+    """The loop would never end."""
+    wrapped = lg.custom_jvp(halving)
+    wrapped.defjvps(lambda t, y, *_: t / (3 * y * y), None)
+    for tol in 1e-7, 2.0**-30, 1e-13:
+        lg.check_grad(wrapped, 5.0, tol)
+
+
+def distance_to_landing(speed):
+    x, y, up = 0.0, 0.0, speed
+    while y >= 0:
+        x, y, up = x + 1e-4 * speed, y + 1e-4 * up, up - 1e-4 * 9.81
+    return x
+
+
+@pytest.mark.parametrize(
+    ("function", "x"),
+    [
+        (distance_to_landing, 3.3),
+        (lambda x: x + 1e-6 * np.sin(1e6 * x), 1.0),
+        (lambda x: np.sign(x) * np.maximum(abs(x) - 1e-6, 0), 0.0),
+        (lambda x: np.where(x > 1, x, 2 * x - 1 - 1e-7), 1.0001),
+    ],
+    ids=["an event", "ripples", "a narrow plateau", "one jump"],
+)
+def test_a_fine_structure_that_is_the_function_s_own(function, x):
+    lg.check_grad(function, x)
+
+
 def test_orders():
     lg.check_grad(sine(1.0, 2.0), 1.0)
     with pytest.raises(AssertionError, match=r"order 2.* reverse over reverse mode"):

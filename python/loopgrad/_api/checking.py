@@ -155,11 +155,11 @@ class _Check:
             floats[number] = _like(model, model + step * shift)
             return _wide(plain(tuple(floats)))
 
-        for scale in relative, np.clip(1, relative, relative / np.cbrt(epsilon)):
+        for scale in relative, np.clip(1, relative, relative / (4 * np.cbrt(epsilon))):
             unit = float(np.max(scale))
             direction = _like(model, self._signs(model) * scale / unit)
             along = functools.partial(moved, np.float64(unit) * direction)
-            yield number, direction, Line(along, unit, epsilon)
+            yield number, direction, Line(along, unit, float(np.min(relative / scale)) / 2, epsilon)
 
     def _compare(
         self,
@@ -208,9 +208,15 @@ def _show(best: Estimate, found: float) -> str:
     if np.isnan(best.slope):
         return "finite differences give no number: the function fails or is not finite nearby"
     gap = abs(found - best.slope)
-    return (
+    text = (
         f"finite differences give {best.slope:.9g} (within {best.error:.1g}): they differ by "
         f"{gap:.3g}, or {gap / max(abs(found), abs(best.slope)):.3g} of the larger"
+    )
+    if best.jump is None:
+        return text
+    return (
+        f"{text}. Only steps below {best.jump:.1g}, where the function jumps, bear it out; if a "
+        "loop stops on a tolerance, use lg.custom_root, lg.custom_linear_solve or lg.fixed_point"
     )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -15,6 +16,9 @@ _LARGEST_STEP = 1 / 16
 _RATIO = 2.3
 """Between steps. With a power of two, the roundings of neighbouring steps would be alike."""
 _SAFETY = 5
+_COARSE_STEP = 2e-3
+"""A loop's tolerance does not show at this step, and a smooth function's curvature hardly does."""
+_COARSE_RTOL = 1e-3
 
 
 class Estimate(NamedTuple):
@@ -23,6 +27,8 @@ class Estimate(NamedTuple):
     size: float
     """The norm of the terms that `slope` is the sum of, in which nothing cancels."""
     step: float
+    jump: float | None = None
+    """If smaller steps give another slope: the distance at which the function jumps."""
 
     @property
     def is_settled(self) -> bool:
@@ -44,25 +50,34 @@ def _norm(terms: np.ndarray[Any, Any]) -> float:
 
 
 class Line:
-    """A function of a step, which gives arrays. A step of 1 moves its input by `unit`."""
+    """A function of a step, which gives arrays. A step of 1 moves its input by `unit`.
 
-    def __init__(self, function: Callable[[float], Arrays], unit: float, epsilon: float) -> None:
-        self._function, self._unit, self._epsilon = function, unit, epsilon
-        self._known: dict[float, tuple[Arrays, Arrays] | None] = {}
+    No step up to `reach` changes the sign of an element of the input.
+    """
+
+    def __init__(
+        self, function: Callable[[float], Arrays], unit: float, reach: float, epsilon: float
+    ) -> None:
+        self._function, self._unit, self._reach, self._epsilon = function, unit, reach, epsilon
+        self._known: dict[float, Arrays | None] = {}
         # A small input may be added to something larger, which then decides the scale.
         largest = _LARGEST_STEP / min(1, max(unit, epsilon))
         count = int(math.log(largest / (8 * epsilon), _RATIO))
         self._steps = [largest / _RATIO**k for k in range(count, -1, -1)]
         self._usual = min(self._steps, key=lambda h: abs(math.log(h**3 / epsilon)))
 
-    def _ends(self, step: float, output: int) -> tuple[Any, Any] | None:
+    def _at(self, step: float, output: int) -> Any:
         if step not in self._known:
             try:
-                self._known[step] = self._function(step), self._function(-step)
+                self._known[step] = self._function(step)
             except Exception:  # The step has left the function's domain.
                 self._known[step] = None
         found = self._known[step]
-        return None if found is None else (found[0][output], found[1][output])
+        return None if found is None else found[output]
+
+    def _ends(self, step: float, output: int) -> tuple[Any, Any] | None:
+        ends = self._at(step, output), self._at(-step, output)
+        return None if any(end is None for end in ends) else ends
 
     def _quotient(self, step: float, output: int, weights: Any, epsilon: float) -> Estimate:
         """The central difference of a weighted sum, with the least error that rounding gives it."""
@@ -86,21 +101,99 @@ class Line:
     ) -> Estimate | None:
         """The best estimate of a weighted sum's slope, if it rules out `found`."""
         first = self._quotient(self._usual, output, weights, epsilon)
-        if abs(found - first.slope) <= rtol * first.size:
-            return None
-        ladder = [self._quotient(step, output, weights, epsilon) for step in self._steps]
-        estimates = [e for e in _extrapolated(ladder) if math.isfinite(e.slope + e.error)]
+        if not abs(found - first.slope) <= rtol * first.size:
+            judge = functools.partial(self._judge, found, output, weights, rtol, epsilon)
+            # An input with no derivative may be a tolerance. Negative, it would never end its loop.
+            near = [step for step in self._steps if step <= self._reach]
+            if (found != 0 or judge(near)) and (best := judge(self._steps)):
+                return best
+        return self._beyond_jumps(found, output, weights, rtol, epsilon)
+
+    def _estimates(
+        self, steps: Sequence[float], output: int, weights: Any, epsilon: float
+    ) -> list[Estimate]:
+        ladder = [self._quotient(step, output, weights, epsilon) for step in steps]
+        return [each for each in _extrapolated(ladder) if math.isfinite(each.slope + each.error)]
+
+    def _judge(
+        self,
+        found: float,
+        output: int,
+        weights: Any,
+        rtol: float,
+        epsilon: float,
+        steps: Sequence[float],
+    ) -> Estimate | None:
+        """As `objection`, from a range of steps. The smallest that settle have the last word."""
+        estimates = self._estimates(steps, output, weights, epsilon)
         if not estimates:
             return _UNKNOWN
         best = _best(_with_noise(estimates, 100 * epsilon * _norm(weights)))
         # Rounding inside the function can make small steps agree on a wrong slope.
         rivals = [e for e in estimates if e.is_settled and not e.agrees(best)]
         rival = min(rivals, key=lambda each: each.error, default=best)
-        if best.admits(found, rtol) or rival.admits(found, rtol):
+        # A long loop can have so much of it that only a few steps, none settled, do any better.
+        better = [] if best.is_settled else [e for e in estimates if e.error < best.error]
+        if any(each.admits(found, rtol) for each in (best, rival, *better)):
             return None
         # A derivative of zero has no scale to be relative to, and comes out as rounding noise.
         is_zero = best.admits(0, rtol) and abs(found) <= max(epsilon, self._epsilon) ** (2 / 3)
         return None if is_zero else best
+
+    def _beyond_jumps(
+        self, found: float, output: int, weights: Any, rtol: float, epsilon: float
+    ) -> Estimate | None:
+        """The slope at large steps, if `found` holds only between two tiny jumps around the point.
+
+        A loop that stops on a tolerance makes such jumps, where its iterations or branches change.
+        Between them, small steps confirm the derivative of the iterations that happened to run.
+        A narrow but continuous feature, or a kink, is part of the function and is not reported.
+        """
+        if self._reach < _LARGEST_STEP:
+            return None
+        coarse, rtol = self._quotient(_COARSE_STEP, output, weights, epsilon), rtol + _COARSE_RTOL
+        if coarse.admits(found, rtol) or not math.isfinite(coarse.slope):
+            return None
+        jumps = [self._jump(side, found, coarse, output, weights) for side in (1, -1)]
+        if jumps[0] is None or jumps[1] is None or not any(jumps):
+            return None
+        steps = [_LARGEST_STEP / _RATIO**k for k in range(6, -1, -1)]
+        for each in self._estimates(steps, output, weights, epsilon):
+            if each.error < _COARSE_RTOL * max(each.size, abs(found)):
+                distance = max(jumps[0], jumps[1]) * self._unit
+                return None if each.admits(found, rtol) else each._replace(jump=distance)
+        return None
+
+    def _jump(
+        self, side: int, found: float, coarse: Estimate, output: int, weights: Any
+    ) -> float | None:
+        """The step at which one-sided differences leave `found` by a jump, or None if they do not.
+
+        It is 0 if they do not give `found` even at the least step that rounding allows.
+        """
+        middle, gap = self._at(0, output), abs(coarse.slope - found)
+
+        def departure(step: float) -> float:
+            """From `found`, as a share of the gap."""
+            end = self._at(side * step, output)
+            if middle is None or end is None or not end.shape == middle.shape == weights.shape:
+                return math.nan
+            return (
+                float(np.sum(weights * (end - middle))) / (side * step * self._unit) - found
+            ) / gap
+
+        # Rounding errors grow as the step shrinks, and must stay a small share of the gap.
+        low, high = 0.0, 100 * max(_COARSE_STEP * coarse.error / gap, self._epsilon)
+        while abs(departure(high)) <= 0.1:
+            if high > _COARSE_STEP:
+                return None
+            low, high = high, 16 * high
+        if not low:
+            return 0.0
+        for _ in range(12):
+            step = math.sqrt(low * high)
+            low, high = (step, high) if abs(departure(step)) <= 0.1 else (low, step)
+        return high if abs(departure(high) - departure(low)) > 0.05 else None
 
 
 def _extrapolated(ladder: Sequence[Estimate]) -> list[Estimate]:
