@@ -1,4 +1,4 @@
-"""When a fixed point is reached, and when a reversed loop has drifted.
+"""When a fixed point is reached, and the other tolerances of the solvers.
 
 These are formulas without branches. They run on NumPy's values, and on the terms of
 `autodiff.solvers.formulas` to build IR, so compiled and uncompiled code decide alike.
@@ -23,6 +23,9 @@ BAD_COUNT = "the number of steps must not be negative"
 _ZERO, _ONE = np.float64(0), np.float64(1)
 _MOST_CREEP = 1e-5
 """Under a loose tolerance, a faster creep could be a slow part of the solution that matters."""
+_HORIZON = 1e6
+"""A slow part of the error can hide behind a fast one. It is allowed for if it shrinks by a factor
+of e within this many steps, or within `max_steps`."""
 
 
 def not_finite(solve: str) -> str:
@@ -59,17 +62,17 @@ def is_nested_alike(old: Any, new: Any) -> bool:
     return set(keys) == set(_tree.keys(new)) and all(is_nested_alike(old[k], new[k]) for k in keys)
 
 
-def _epsilon(dtypes: Iterable[np.dtype[Any]]) -> float:
+def epsilon(dtypes: Iterable[np.dtype[Any]]) -> float:
     """That of the coarsest float type, whose rounding errors can reach the whole state."""
     return max(float(finfo(each).eps) for each in (*dtypes, _ONE.dtype) if is_float(each))
 
 
 def default_solve_tol(dtypes: Iterable[np.dtype[Any]]) -> float:
-    return 1e-12 if _epsilon(dtypes) < 1e-12 else 1e-6
+    return 1e-12 if epsilon(dtypes) < 1e-12 else 1e-6
 
 
 def default_drift_tol(dtypes: Iterable[np.dtype[Any]]) -> float:
-    return 1e-6 if _epsilon(dtypes) < 1e-12 else 1e-3
+    return 1e-6 if epsilon(dtypes) < 1e-12 else 1e-3
 
 
 def size(x: Any) -> Any:
@@ -78,7 +81,7 @@ def size(x: Any) -> Any:
 
 def nudged(x: Any) -> Any:
     """With one rounding error."""
-    return x * (1 + _epsilon([x.dtype]))
+    return x * (1 + epsilon([x.dtype]))
 
 
 def differs(x: Any, y: Any) -> Any:
@@ -86,12 +89,12 @@ def differs(x: Any, y: Any) -> Any:
     return size(np.where(x == y, _ZERO, _ONE))
 
 
-def _largest(numbers: Iterable[Any]) -> Any:
+def greatest(numbers: Iterable[Any]) -> Any:
     return functools.reduce(np.maximum, numbers, _ZERO)
 
 
 def largest_size(leaves: Iterable[Any]) -> Any:
-    return _largest(map(size, leaves))
+    return greatest(map(size, leaves))
 
 
 def scaling(largest: Any, wanted: Any, dtypes: Iterable[np.dtype[Any]]) -> Any:
@@ -111,17 +114,17 @@ def misses_transpose(right: Sequence[Any], transposed: Sequence[Any], plain: Seq
         largest_size(y - x for x, y in zip(right, products, strict=True))
         for products in (transposed, plain)
     )
-    whole, eps = largest_size(right), _epsilon(x.dtype for x in right)
+    whole, eps = largest_size(right), epsilon(x.dtype for x in right)
     return (wanted > 0.1 * whole) | (wanted > np.maximum(10 * other, eps**0.5 * whole))
 
 
-def _tiny(x: Any) -> float:
+def tiny(x: Any) -> float:
     return float(finfo(x.dtype).tiny)
 
 
 def _share(gap: Any, scale: Any) -> Any:
     """`gap / scale`, but at most 1, and 0 if both are 0."""
-    return gap / np.maximum(np.maximum(scale, _tiny(gap)), gap)
+    return gap / np.maximum(np.maximum(scale, tiny(gap)), gap)
 
 
 class Progress(NamedTuple):
@@ -144,6 +147,10 @@ class Progress(NamedTuple):
     """How far those steps have led from the anchors, relative to a leaf's size."""
     shrunk: Any = _ZERO
     """The last step in which a leaf's size halved."""
+    creeping: Any = _ZERO
+    """The steps in a row in which a derivative has only crept."""
+    may_creep: Any = _ONE
+    """0 once a creep has proved to be a slow part of the solution."""
 
 
 class Trail(NamedTuple):
@@ -156,6 +163,8 @@ class Trail(NamedTuple):
     low: Any
     """The leaf's size when that last halved, or reached a new top."""
     anchor: Any
+    pace: Any
+    """The last change of each element that has moved steadily since the anchor was set, or 0."""
 
 
 class Verdict(NamedTuple):
@@ -163,10 +172,13 @@ class Verdict(NamedTuple):
     trails: list[Trail]
     is_finite: Any
     has_converged: Any
+    only_creeps: Any
+    """Whether a derivative has converged but for a creep, which `is_harmless_creep` must judge."""
 
 
 def first_trails(state: Sequence[Any]) -> list[Trail]:
-    return [Trail(np.zeros_like(x), _ZERO, _ZERO, x) for x in state if is_float(x.dtype)]
+    floats = [x for x in state if is_float(x.dtype)]
+    return [Trail(np.zeros_like(x), _ZERO, _ZERO, x, np.zeros_like(x)) for x in floats]
 
 
 def stride(past: Progress, max_steps: Any) -> Any:
@@ -195,12 +207,19 @@ def _lasting(count: Any, taken: Any) -> Any:
 
 def _follow(trail: Trail, x: Any, y: Any, extent: Any, level: Any, fresh: Any) -> Trail:
     is_marked = (extent >= trail.top) | (2 * level < trail.low)
+    is_steady = 2 * np.abs(y - x - trail.pace) <= np.abs(trail.pace)
     return Trail(
         peaks=np.maximum(trail.peaks, np.abs(y)),
         top=np.maximum(trail.top, extent),
         low=np.where(is_marked, level, trail.low),
         anchor=np.where(fresh, x, trail.anchor),
+        pace=np.where(fresh | is_steady, y - x, np.zeros_like(y)),
     )
+
+
+def _safe_change(tol: Any, max_steps: Any) -> Any:
+    """The change in a step that adds up to at most `tol`, even for the slowest part allowed for."""
+    return tol / np.maximum(max_steps, _HORIZON)
 
 
 def judge(
@@ -214,26 +233,30 @@ def judge(
     is_derivative: bool = False,
 ) -> Verdict:
     """Take in a `stride` of a solve, whose last step led from the leaves `old` to `new`."""
-    pairs, eps = list(zip(old, new, strict=True)), _epsilon(y.dtype for y in new)
+    pairs, eps = list(zip(old, new, strict=True)), epsilon(y.dtype for y in new)
     floats = [(x, y, size(y)) for x, y in pairs if is_float(y.dtype)]
-    whole = _largest([_ONE, *(extent for _, _, extent in floats)])
-    change = _largest(differs(x, y) for x, y in pairs if not is_float(y.dtype))
+    whole = greatest([_ONE, *(extent for _, _, extent in floats)])
+    change = greatest(differs(x, y) for x, y in pairs if not is_float(y.dtype))
     fresh, near, later = past.idle == 0, np.maximum(tol, eps), []
     spread = np.maximum(change, np.where(fresh, _ZERO, past.spread))
-    has_shrunk = is_vanishing = np.False_
+    has_shrunk = is_vanishing = is_drifting = np.False_
+    stir, unseen = _ZERO, eps / 4  # No number of full size can change by less than that.
     for (x, y, extent), before in zip(floats, trails, strict=True):
         level = np.maximum(extent, size(x))
         later.append(trail := _follow(before, x, y, extent, level, fresh))
         has_shrunk = has_shrunk | (2 * level < before.low)
         # An element that has always been small has a scale of its own.
-        own = size(_share(np.abs(y - x), np.minimum(trail.peaks, extent)))
+        scales = np.minimum(trail.peaks, extent)
+        own = size(_share(np.abs(y - x), scales))
         # A leaf that tends to 0, as a velocity does, has no relative error. It goes on while it
         # shrinks, and its rounding errors are those of what it has been.
         gone = level <= near * np.minimum(trail.top, 1)
         is_vanishing = is_vanishing | (gone & (own > near))
         change = np.maximum(change, np.where(gone, _ZERO, own))
-        away = _share(size(y - trail.anchor), np.minimum(trail.top, whole))
-        spread = np.maximum(spread, away)
+        is_drifting = is_drifting | (~gone & (size(_share(np.abs(trail.pace), scales)) > unseen))
+        scale = np.minimum(trail.top, whole)
+        spread = np.maximum(spread, _share(size(y - trail.anchor), scale))
+        stir = np.maximum(stir, _share(size(y - x), scale))
 
     taken = stride(past, max_steps)
     now = _record(past, change, taken)
@@ -241,59 +264,64 @@ def judge(
     # has lulls, so that must hold for n steps.
     ahead = np.where(now.period > 0, 1.5 * np.maximum(now.period, now.age), max_steps)
     is_calm, wait = change * ahead <= tol, np.maximum(now.period - 1, 0)
+    creeps = np.False_
     if is_derivative:
         # Where solutions are not isolated, as Sinkhorn's are free in scale, the error of the solve
         # before makes this one creep along them. A slow start has `change * steps` near 1 instead.
-        creep = _largest(_share(size(y - x), extent) for x, y, extent in floats)
+        creep = greatest(_share(size(y - x), extent) for x, y, extent in floats)
         is_steady = (2 * now.age >= now.steps) & (4 * change * now.steps <= 1)
-        creeps = is_steady & (creep <= np.minimum(np.maximum(tol, 64 * eps), _MOST_CREEP))
-        is_calm, wait = is_calm | creeps, np.where(is_calm, wait, now.steps / 2)
+        is_slight = creep <= np.minimum(np.maximum(tol, 64 * eps), _MOST_CREEP)
+        creeps = is_steady & is_slight & (past.may_creep > 0)
+    creeping = np.where(creeps, _lasting(past.creeping, taken), _ZERO)
     calm = np.where(is_calm, _lasting(past.calm, taken), _ZERO)
-    is_close = (calm > wait) | (change <= eps)
-    # An iteration that is still going somewhere moves by at least one rounding error a step.
     idle = np.where(now.least < past.least, _ZERO, _lasting(past.idle, taken))
-    is_stuck = (idle >= 4) & (spread <= np.minimum(idle * eps, eps**0.5))
-    idle = np.where(idle < 4 + now.steps / 8, idle, _ZERO)
+    # That estimate sees only the part of the error that moves most. So the solve goes on until a
+    # slow part behind it could not matter, or the step's own noise is all that is left, or the
+    # steps run out while the change is still halving.
+    is_safe = change <= _safe_change(tol, max_steps)
+    is_noise = (idle >= 4) & (4 * spread <= idle * stir) & (calm > wait)
+    is_last = (now.steps >= max_steps) & (now.age <= 2 * now.period)
+    is_close = ((calm > wait) & (is_safe | is_last)) | (change <= unseen)
+    # An iteration that is still going somewhere moves by at least one rounding error a step, or has
+    # an element that moves steadily. The anchors stay until that one stops.
+    is_still = is_noise | ((idle >= 4) & (spread <= np.minimum(idle * eps, eps**0.5)))
+    is_stuck = is_still & ~is_drifting
+    idle = np.where((idle < 4 + now.steps / 8) | (is_still & is_drifting), idle, _ZERO)
     shrunk = np.where(has_shrunk, now.steps, past.shrunk)
     is_final = (now.steps > 1.25 * shrunk + 3) | (now.steps >= max_steps)
+    has_converged = (is_close & ~is_vanishing) | ((is_close | is_stuck) & is_final)
     return Verdict(
-        progress=now._replace(calm=calm, idle=idle, spread=spread, shrunk=shrunk),
+        progress=now._replace(
+            calm=calm, creeping=creeping, idle=idle, spread=spread, shrunk=shrunk
+        ),
         trails=later,
         is_finite=np.isfinite(whole),
-        has_converged=(is_close & ~is_vanishing) | ((is_close | is_stuck) & is_final),
+        has_converged=has_converged,
+        only_creeps=(creeping > now.steps / 2) & (is_final | ~is_vanishing) & ~has_converged,
     )
 
 
-def is_rebuilt(
-    start: Sequence[Any],
-    rebuilt: Sequence[Any],
-    peaks: Sequence[Any],
-    firsts: Sequence[Any],
-    primal: int,
+def magnified(change: Any) -> Any:
+    """A change so large that a linear solve's step treats it as if it had no constant term."""
+    return change * epsilon([change.dtype]) ** -2
+
+
+def is_harmless_creep(
+    state: Sequence[Any],
+    midway: Sequence[Any],
+    end: Sequence[Any],
     steps: Any,
     tol: Any,
+    max_steps: Any,
 ) -> Any:
-    """Whether undoing a loop has led back to the float leaves `start`.
+    """Whether the last change of a linear solve runs along solutions that are all as good.
 
-    For each leaf, `peaks` has its largest size in the loop, and `firsts` its size after one step.
-    The leaves after the first `primal` are derivatives.
+    `midway` and `end` are what `steps` steps, and as many again, make of the `magnified` change.
+    Such a change stays as it is, and rounding noise dies out. A slow part does neither.
     """
-    sizes = [size(x) for x in start]
-    # The start can be 0, so later sizes count. But after exponential growth they would excuse a
-    # start that is all error, so they count only up to what steady growth could reach.
-    at_rest = [own <= 1e-3 * first for own, first in zip(sizes, firsts, strict=True)]
-    push = _largest(np.where(*pair, _ZERO) for pair in zip(at_rest, firsts, strict=True))
-    largest = _largest(sizes)
-    reach = _largest([largest, steps * push, _ONE])
-    scales = [
-        np.maximum(own, np.minimum(peak, np.where(rests, reach, largest)))
-        for own, peak, rests in zip(sizes, peaks, at_rest, strict=True)
-    ]
-    # A leaf that stays 0, as many derivatives do, still picks up the others' rounding errors.
-    eps, whole, verdict = _epsilon(x.dtype for x in start), _largest(scales), np.True_
-    for k, (x, y, own, scale) in enumerate(zip(start, rebuilt, sizes, scales, strict=True)):
-        noise = np.where(own == 0, 16 * eps * np.sqrt(steps), _ZERO) if k < primal else eps**0.5
-        drift, allowed = size(y - x), tol * np.maximum(scale, _tiny(x))
-        is_near = drift <= np.maximum(allowed, np.minimum(noise, tol) * whole)
-        verdict = verdict & np.isfinite(drift) & is_near
+    eps, verdict = epsilon(x.dtype for x in state), np.True_
+    slack = 16 * steps * np.maximum(_safe_change(tol, max_steps), eps)
+    for x, first, second in zip(state, midway, end, strict=True):
+        stays = size(second - first) <= slack * size(first)
+        verdict = verdict & (stays | (size(second) <= magnified(eps * size(x))))
     return verdict

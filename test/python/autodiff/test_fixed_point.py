@@ -209,6 +209,74 @@ def test_tol_bounds_the_error_and_not_the_last_change(start):
     assert slope == pytest.approx(1e4, rel=1e-6)
 
 
+TURN = np.array([[0.8, -0.6], [0.6, 0.8]])
+
+
+def two_modes(rates, axes, target, start, tol=None, max_steps=10_000):
+    """The solution is `target`. The error along each column of `axes` shrinks by its rate."""
+    pull = axes * (1 - rates) @ axes.T
+    return lg.fixed_point(lambda x: x + pull @ (target - x), start, tol=tol, max_steps=max_steps)
+
+
+@both_ways
+@pytest.mark.parametrize("axes", [np.eye(2), TURN], ids=["apart", "mixed"])
+@pytest.mark.parametrize(
+    ("dtype", "slow", "error", "tol"),
+    [
+        (np.float32, 0.9999, 5e-3, None),
+        (np.float64, 0.9999, 1e-4, 1e-6),
+        (float, 0.9999, 1e-9, None),
+    ],
+)
+def test_a_slow_mode_behind_a_fast_one(run, axes, dtype, slow, error, tol):
+    rates, axes, target = np.array([0.2, slow], dtype), axes.astype(dtype), np.ones(2, dtype)
+    start = target + axes @ np.array([1, error], dtype)
+    with pytest.raises(lg.ConvergenceError, match="within max_steps"):
+        run(two_modes)(rates, axes, target, start, tol, 500)
+    if run is lg.jit:
+        found = run(two_modes)(rates, axes, target, start, tol, 10**6)
+        rounding = 2 * np.finfo(dtype).eps / (1 - slow)
+        assert_same(found, target, rtol=max(tol or 0, rounding))
+
+
+@both_ways
+def test_a_slow_element_below_the_rounding_of_a_large_one(run):
+    rates, target = np.float32([0.2, 0.9999]), np.float32([1e4, 1])
+    with pytest.raises(lg.ConvergenceError, match="within max_steps"):
+        run(two_modes)(rates, np.eye(2, dtype=np.float32), target, np.float32([0, 1.02]), None, 500)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "weight", "tol"), [(np.float32, 0.02, None), (np.float64, 1e-3, 1e-6)]
+)
+def test_a_slow_mode_of_a_derivative(dtype, weight, tol):
+    rates, axes = np.array([0.2, 0.9999], dtype), TURN.astype(dtype)
+    direction = axes @ np.array([1, weight], dtype)
+
+    def tangent(target, max_steps):
+        def solve(x):
+            return two_modes(rates, axes, x, target, tol, max_steps)
+
+        return lg.jvp(solve, (target,), (direction,))[1]
+
+    with pytest.raises(lg.ConvergenceError, match="tangent solve"):
+        lg.jit(tangent)(np.ones(2, dtype), 500)
+    assert_same(lg.jit(tangent)(np.ones(2, dtype), 10**6), direction, rtol=tol or 2e-3)
+
+
+@both_ways
+def test_a_step_with_noise_of_its_own_stops_at_that_noise(run):
+    def solve(shift):
+        return lg.fixed_point(lambda x: x / 2 + shift + 1e-9 * np.sin(1e13 * x), shift, tol=1e-6)
+
+    assert_same(run(solve)(1 + np.arange(50.0) / 50), 2 + np.arange(50.0) / 25, rtol=1e-8)
+
+
+@both_ways
+def test_the_estimate_is_enough_when_the_steps_run_out(run):
+    assert run(affine)(0.5, 1.0, 0.0, 1e-6, 25) == pytest.approx(2, rel=1e-6)
+
+
 @pytest.mark.parametrize(("rate", "start"), [(0.999, 0), (0.999, 1010), (-0.99, 0), (0.5, 2)])
 def test_float32_gets_as_far_as_rounding_allows(rate, start):
     rate, one = np.float32(rate), np.float32(1)

@@ -206,6 +206,49 @@ def test_each_leaf_is_checked_by_itself():
             lg.grad(end)(1.0, *wrong)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("large", [1e4, 1e10])
+def test_each_element_is_checked_at_its_own_scale(dtype, large):
+    def end(rate, start, is_exact):
+        def step(s):
+            s[1] /= 1 + rate * s[1] * s[0] / start[0]
+            return s
+
+        def back(s):
+            change = rate * s[1] * s[0] / start[0]
+            s[1] = s[1] / (1 - change) if is_exact else s[1] * (1 + change)
+            return s
+
+        return lg.reversible(step, back, start, 30)[1]
+
+    start = np.array([large, 0.01], dtype)
+    assert lg.grad(end)(10.0, start, True) == pytest.approx(-30e-4 / 4**2, rel=1e-4)
+    with pytest.raises(lg.DriftError):
+        lg.grad(end)(10.0, start, False)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rounding_errors_that_spread_to_small_elements_are_no_drift(dtype):
+    def step(s, c):
+        return s[1], 2 * s[1] - s[0] + c * (np.roll(s[1], 1) - 2 * s[1] + np.roll(s[1], -1))
+
+    def back(s, c):
+        return step(s[::-1], c)[::-1]
+
+    def wave(c, pulse, n):
+        return np.sum(lg.reversible(step, back, (pulse, pulse), n, c)[1][:210] ** 2)
+
+    def plain(c, pulse, n):
+        state = pulse, pulse
+        for _ in range(n):
+            state = step(state, c)
+        return np.sum(state[1][:210] ** 2)
+
+    pulse = np.exp(-(np.linspace(-25, 25, 400) ** 2)).astype(dtype)
+    for n in 3, 40, 300:
+        assert_same(*(lg.grad(f)(0.3, pulse, n) for f in (wave, plain)), rtol=1e-3)
+
+
 @pytest.mark.parametrize("modes", ["fr", "rf", "rr"])
 def test_derivatives_are_checked_too(modes):
     """The state rests at 1, where undoing is exact. Its derivatives lose their digits."""

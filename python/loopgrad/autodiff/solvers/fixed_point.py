@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
 from mlir import ir
 
 from loopgrad import _tolerances, _tree
@@ -46,6 +47,40 @@ def _last_two(
 
     unread = [tensor.blank(b, value.type) for value in state]
     return steps.split(control.loop(b, (0, count, 1), [*unread, *state], body), state, state)
+
+
+def _judge_creep(
+    b: Builder,
+    apply: Callable[[Values], Values],
+    verdict: _tolerances.Verdict,
+    last_two: Sequence[Values],
+    limits: Sequence[Term],
+) -> _tolerances.Verdict:
+    """If a linear solve only creeps, iterate on its last change to see whether it may stop."""
+    old, new = last_two
+    count = np.ceil(verdict.progress.steps / 3)
+
+    def probe() -> Values:
+        def later(start: Values) -> Values:
+            trips = b.convert(value_of(b, count), "index")
+            return control.loop(b, (0, trips, 1), start, lambda _, vector: apply(vector))
+
+        changes = terms(b, steps.combine(b, "subf", new, old))
+        start = [
+            steps.same_type(b, value_of(b, _tolerances.magnified(change)), x)
+            for change, x in zip(changes, new, strict=True)
+        ]
+        midway, end = _last_two(b, later, start, b.index.value(2))
+        vectors = (terms(b, vector) for vector in (new, midway, end))
+        return [value_of(b, _tolerances.is_harmless_creep(*vectors, count, *limits))]
+
+    is_due = value_of(b, verdict.only_creeps)
+    (stops,) = terms(b, control.branch(b, is_due, probe, lambda: [is_due]))
+    may_creep = np.where(verdict.only_creeps, 0.0, verdict.progress.may_creep)
+    return verdict._replace(
+        progress=verdict.progress._replace(may_creep=may_creep),
+        has_converged=verdict.has_converged | stops,
+    )
 
 
 class _FixedPoint(Composite):
@@ -104,6 +139,8 @@ class _FixedPoint(Composite):
                 most,
                 is_derivative=solve != "forward",
             )
+            if solve != "forward":
+                verdict = _judge_creep(b, apply, verdict, (old, new), (Term(b, tol), most))
             may_go_on = verdict.has_converged | (verdict.progress.steps < most)
             b.check(value_of(b, verdict.is_finite), ConvergenceError, _tolerances.not_finite(solve))
             b.check(value_of(b, may_go_on), ConvergenceError, _tolerances.out_of_steps(solve))

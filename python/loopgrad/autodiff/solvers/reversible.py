@@ -13,18 +13,12 @@ from mlir import ir
 
 from loopgrad import _tolerances
 from loopgrad.autodiff.composites import Composite, Derivatives
-from loopgrad.autodiff.solvers import steps, undo
-from loopgrad.autodiff.solvers.formulas import Term, terms, value_of
+from loopgrad.autodiff.solvers import drift, steps, undo
+from loopgrad.autodiff.solvers.formulas import Term, value_of
 from loopgrad.autodiff.solvers.steps import Values
-from loopgrad.errors import DriftError
 from loopgrad.ir import control, functions, requests, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import info, integer_attr, integers_attr, segments
-
-_DRIFTED = (
-    "the state that the inverse of reversible rebuilds has drifted past tol, or is not finite; "
-    "check that the inverse undoes the step, and that neither amplifies rounding errors"
-)
+from loopgrad.ir.types import integer_attr, integers_attr, segments
 
 
 class Loop(NamedTuple):
@@ -188,35 +182,10 @@ class _Reversible(Composite):
         loop = parse(op)
         steps.check_tol(b, loop.tol)
         b.check(b.index.compare("ge", loop.count, 0), ValueError, _tolerances.BAD_COUNT)
-        floats = sorted(k for k, value in loop.expected.items() if info(value).is_float)
-        zeros = [b.constant(0, "f64")] * len(floats)
 
-        def body(index: ir.Value, carried: Values) -> Values:
-            state, peaks, latest = steps.split(carried, loop.state, floats, floats)
+        def step(state: Values) -> Values:
+            return functions.inline(b, loop.step, [*state, *loop.params])
 
-            def measure() -> Values:
-                sizes = [value_of(b, _tolerances.size(Term(b, state[k])), "f64") for k in floats]
-                return [*steps.combine(b, "maximumf", peaks, sizes), *sizes]
-
-            seen = [*peaks, *latest]
-            if floats:  # Only when the steps left are a power of two, so that it costs nothing.
-                left = b.arith("subi", loop.count, index)
-                is_due = b.compare("eq", b.arith("andi", left, b.arith("subi", left, 1)), 0)
-                seen = control.branch(b, is_due, measure, lambda: [*peaks, *latest])
-            return [*functions.inline(b, loop.step, [*state, *loop.params]), *seen]
-
-        results = control.loop(b, (0, loop.count, 1), [*loop.state, *zeros, *zeros], body)
-        state, peaks, firsts = steps.split(results, loop.state, floats, floats)
-        verdict = _tolerances.is_rebuilt(
-            terms(b, [loop.expected[k] for k in floats]),
-            terms(b, [state[k] for k in floats]),
-            terms(b, peaks),
-            terms(b, firsts),
-            sum(k < loop.primal for k in floats),
-            Term(b, b.convert(loop.count, "f64")),
-            Term(b, loop.tol),
+        return drift.checked_loop(
+            b, step, loop.state, loop.count, loop.expected, loop.primal, loop.tol
         )
-        for k in sorted(loop.expected.keys() - floats):
-            verdict = verdict & (_tolerances.differs(*terms(b, [loop.expected[k], state[k]])) == 0)
-        b.check(value_of(b, verdict), DriftError, _DRIFTED)
-        return state
