@@ -90,3 +90,19 @@ def test_fractional_scales_with_open_extents():
     run = torch.compile(Resize(), backend="loopgrad", dynamic=True, options={"fallback": False})
     for shape in ((23, 31), (27, 12), (7, 6)):
         assert_close(run(x := torch.randn(1, 2, *shape)), Resize()(x))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("how", ["compile", "export"])
+def test_images_of_bytes_are_resized_as_in_eager_mode(how):
+    class Bytes(torch.nn.Module):
+        def forward(self, x):
+            modes = "nearest", "bilinear", "bicubic"
+            return [interpolate(x, scale_factor=(1.1, 1.7), mode=mode) for mode in modes]
+
+    x = torch.randint(256, (1, 3, 8, 12), dtype=torch.uint8)
+    if how == "export":
+        run = torch_backend.load(torch.export.export(Bytes(), (x,)))
+    else:
+        run = compiled(Bytes(), fallback=True)
+    assert_close(run(x), Bytes()(x))

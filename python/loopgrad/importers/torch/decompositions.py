@@ -19,7 +19,7 @@ aten = torch.ops.aten
 
 _BEYOND_CORE = """
     addmv native_batch_norm _batch_norm_no_update _batch_norm_with_update_functional
-    batch_norm_backward upsample_bicubic2d permute_copy
+    batch_norm_backward permute_copy
     view_copy narrow_copy unbind_copy new_empty_strided dist tril_indices
     triu_indices upsample_nearest2d_backward
 """

@@ -1,4 +1,4 @@
-"""Nearest and linear interpolation, reading the pixels that PyTorch's CPU kernels read.
+"""Interpolation that reads the pixels that PyTorch's CPU kernels read.
 
 PyTorch's own decompositions always step by the given scale. Its kernels ignore the scale in some
 cases, and round coordinates in two ways. Extents here may be symbols.
@@ -21,6 +21,7 @@ from torch.fx.experimental.symbolic_shapes import guard_or_false
 
 aten = torch.ops.aten
 
+_Rule = Callable[..., Any]
 _Scales = Sequence[float | None]
 
 _SMALL_IMAGE = 128  # A result's height plus its width.
@@ -110,48 +111,66 @@ def _linear(x: Tensor, size: Sequence[int], corners: bool, scales: _Scales) -> T
     return found
 
 
-def _rule(op: Any, function: Callable[..., Tensor], options: int) -> Callable[..., Tensor]:
-    """An overload's decomposition. It has so many `options` between its size and its scales."""
-    (usual,) = get_decompositions([op.overloadpacket.default]).values()
+def _rule(op: Any, function: _Rule | None) -> _Rule:
+    """The decomposition of a default overload. Without a `function`, PyTorch's own is right."""
+    (usual,) = get_decompositions([op]).values()
     names = [each.name for each in op._schema.arguments]
+    blends = "align_corners" in names
 
-    def rule(*args: Any, **kwargs: Any) -> Tensor:
+    def rule(*args: Any, **kwargs: Any) -> Any:
         x, size, *rest = *args, *map(kwargs.get, names[len(args) :])
-        scales = rest[options:]
-        if op._overloadname == "vec":
-            size = upsample_compute_output_size(x.shape, size, scales[0])
-            scales = scales[0] or [None] * len(size)
-        if not (x.is_cpu and x.is_floating_point()):
-            return usual(x, size, *rest[:options], *scales)
-        found = function(x, size, *rest[:options], scales)
+        if blends and not x.is_floating_point():
+            return NotImplemented  # Its kernel for bytes rounds in fixed point, so it falls back.
+        if function is None or not x.is_cpu:
+            return usual(*args, **kwargs)
+        found = function(x, size, *rest[:blends], rest[blends:])
         return found.to(x.dtype).contiguous(memory_format=suggest_memory_format(x))
 
     return rule
 
 
+def _or_whole(op: Any, rule: _Rule, *args: Any, **kwargs: Any) -> Any:
+    """What a rule gives, or the operator itself where the rule declines."""
+    if (found := rule(*args, **kwargs)) is not NotImplemented:
+        return found
+    with torch._C._AutoDispatchBelowAutograd():
+        return op(*args, **kwargs)
+
+
+def _with_lists(default: _Rule, input: Tensor, output_size: Any, *rest: Any) -> Any:
+    """The overload `vec`, which has a list of scales or a size."""
+    *options, scales = rest
+    size = upsample_compute_output_size(input.shape, output_size, scales)
+    return default(input, size, *options, *(scales or [None] * len(size)))
+
+
 @functools.cache
-def rules() -> dict[Any, Callable[..., Tensor]]:
-    found = {}
+def rules() -> dict[Any, _Rule]:
+    functions: dict[str, _Rule | None] = {"upsample_bicubic2d": None}
     for rank, linear in enumerate(("linear", "bilinear", "trilinear"), 1):
-        for name, function, options in (
-            (f"upsample_nearest{rank}d", functools.partial(_nearest, is_exact=False), 0),
-            (f"_upsample_nearest_exact{rank}d", functools.partial(_nearest, is_exact=True), 0),
-            (f"upsample_{linear}{rank}d", _linear, 1),
-        ):
-            packet = getattr(aten, name)
-            found |= {op: _rule(op, function, options) for op in (packet.default, packet.vec)}
+        functions |= {
+            f"upsample_nearest{rank}d": functools.partial(_nearest, is_exact=False),
+            f"_upsample_nearest_exact{rank}d": functools.partial(_nearest, is_exact=True),
+            f"upsample_{linear}{rank}d": _linear,
+        }
+    found: dict[Any, _Rule] = {}
+    for name, function in functions.items():
+        packet = getattr(aten, name)
+        found[packet.default] = rule = _rule(packet.default, function)
+        default = functools.partial(_or_whole, packet.default, rule)
+        found[packet.vec] = functools.partial(_with_lists, default)
     return found
 
 
 @contextlib.contextmanager
 def as_in_eager_mode() -> Iterator[None]:
     """While AOTAutograd traces, use these rules where it would not ask a table for one."""
-    saved = {op: dict(op.py_kernels) for op in rules()}
+    saved = {op: op.py_kernels for op in rules()}
     try:
         for op, rule in rules().items():
-            op.py_kernels |= dict.fromkeys(
-                (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd), rule
-            )
+            composite = [DispatchKey.CompositeImplicitAutograd] if op._can_decompose() else []
+            kernel = functools.partial(_or_whole, op, rule)
+            op.py_kernels = saved[op] | dict.fromkeys([DispatchKey.Autograd, *composite], kernel)
             op._dispatch_cache.clear()
         yield
     finally:

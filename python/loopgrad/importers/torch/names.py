@@ -13,8 +13,10 @@ from loopgrad import _routes
 from loopgrad.importers.torch import capture, decompositions, recurrent
 from loopgrad.importers.torch.aten import LOWERINGS
 
-_SOMETIMES_KEPT = ("aten.adaptive_max_pool2d", "aten.adaptive_max_pool3d")
-"""Their decompositions decline some shapes."""
+_SOMETIMES_KEPT = (
+    "adaptive_max_pool2d adaptive_max_pool3d upsample_bilinear2d upsample_bicubic2d".split()
+)
+"""Their decompositions decline some shapes or types."""
 
 
 def _overloads(name: str) -> list[Any]:
@@ -34,7 +36,7 @@ def _is_dispatched(op: Any) -> bool:
 
 def _survives(op: Any) -> bool:
     is_decomposed = op in decompositions.table() or op in recurrent.DECOMPOSITIONS
-    is_kept = not is_decomposed or str(op.overloadpacket) in _SOMETIMES_KEPT
+    is_kept = not is_decomposed or op._opname in _SOMETIMES_KEPT
     return _is_dispatched(op) and is_kept and not op._schema.is_mutable
 
 
