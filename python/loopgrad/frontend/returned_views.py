@@ -18,7 +18,7 @@ from loopgrad.frontend.views import COMPACT, Move
 from loopgrad.ir import tensor
 from loopgrad.runtime.results import Recipe
 
-_MAX_COMPARED = 32
+_MAX_COMPARED = 32  # More views of one storage than this are taken to overlap.
 
 
 def _arrays_in(value: Any) -> Iterator[Array]:
@@ -127,11 +127,14 @@ class ReturnedArrays:
         return self._or_partners(storage, moves, found)
 
     def _or_partners(self, storage: Storage, moves: tuple[Move, ...], found: Recipe) -> Recipe:
-        """Allow for the paths on which a storage is another one, or a view of that."""
-        for other, sameness in self._sources(storage):
+        """Allow for the paths on which a storage is another one, or a view of that.
+
+        The oldest is tried first, since the others then stand for it too.
+        """
+        for other, sameness in sorted(self._sources(storage), key=lambda pair: -pair[0].birth):
             if sameness is not None:
-                base = self._or_partners(other, (), self._whole(other))
-                found = "either", self._output(flag(sameness)), True, self._view(base, moves), found
+                view = self._view(self._whole(other), moves)
+                found = "either", self._output(flag(sameness)), True, view, found
             elif self._has_views and not other.is_merged:
                 placements.require()
                 if storage.placement is not None:

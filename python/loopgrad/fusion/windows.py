@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.ir import affine, control, generic, tensor, walk
+from loopgrad.ir import affine, control, generic, interface, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, structured_functions
 from loopgrad.ir.types import element_of, info, shape_of
@@ -155,12 +155,21 @@ def _run_ending_at(b: Builder, op: ir.Operation) -> list[_Update]:
     return run
 
 
-def _merge_shifts(b: Builder, run: Sequence[_Update]) -> bool:
+def _covers(boxes: Iterable[_Box], whole: _Box) -> bool:
+    rest = [whole]
+    for box in boxes:
+        rest = [part for each in rest for part in _without(each, box)]
+    return not rest
+
+
+def _merge_shifts(b: Builder, run: Sequence[_Update], *, is_argument: bool) -> bool:
     """Do a run of updates in one pass, that reads the array with a border around it."""
     sides = list(zip(*(update.box for update in run), strict=True))
     hull = tuple(range(min(s.start for s in side), max(s.stop for s in side)) for side in sides)
     source, target, sizes = run[0].source, run[0].op.operands[1], shape_of(run[0].source)
     if not _MIN_ELEMENTS <= _size(hull) <= 1.5 * _size(run[0].box):
+        return False
+    if is_argument and not _covers((update.box for update in run), hull):
         return False
     margins = [len(side) - (n or 0) for side, n in zip(hull, sizes, strict=True)]
     inner = tuple(range(m, len(side)) for m, side in zip(margins, hull, strict=True))
@@ -195,10 +204,12 @@ def _merge_shifts(b: Builder, run: Sequence[_Update]) -> bool:
 
 def _merge_all_shifts(b: Builder, entry: ir.Block) -> None:
     merged: set[ir.Operation] = set()
+    function = entry.owner.operation
+    held = {x for each in interface.written(function) for x in interface.contents(function, each)}
     for op in reversed(walk.find(entry, "tensor.insert_slice")):
         if op not in merged:
             run = _run_ending_at(b, op)
-            if len(run) > 1 and _merge_shifts(b, run):
+            if len(run) > 1 and _merge_shifts(b, run, is_argument=op.result in held):
                 merged.update(update.op for update in run)
 
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.ir.types import Shape, integers_attr, marked, optional
+from loopgrad.ir import control, tensor, walk
+from loopgrad.ir.types import Shape, info, integers_attr, marked, optional
 from loopgrad.runtime.ports import Update
 
 UPDATES = "loopgrad.updates"
@@ -42,6 +43,36 @@ def written(function: ir.Operation) -> list[Written]:
 
 def set_written(function: ir.Operation, every: Iterable[Written]) -> None:
     _set_rows(function, UPDATES, every)
+
+
+def _sources(value: ir.Value) -> list[ir.Value] | None:
+    """The tensors that a value is, or is an update of. None if it is made afresh."""
+    op = walk.definer(value) or value.owner.owner.operation
+    if op.name in control.STRUCTURED:
+        lane = next(lane for lane in control.lanes(op) if value in lane.targets)
+        return [*(user.operands[number] for user, number in lane.sources), *lane.targets]
+    if op.name in tensor.INSERTIONS:
+        return [op.operands[1]]
+    return [op.operands[0]] if op.name in tensor.RESHAPES else None
+
+
+def contents(function: ir.Operation, written: Written) -> set[ir.Value]:
+    """The tensors on the way from an argument to its last content, if only insertions lead there.
+
+    A pass must not widen those insertions, since they may be made in the caller's memory.
+    """
+    if written.update != Update.INSERTIONS:
+        return set()
+    entry = walk.body(function)
+    found = {entry.arguments[written.argument]}
+    pending = [walk.terminator(entry).operands[written.result]]
+    while pending:
+        if (value := pending.pop()) not in found:
+            found.add(value)
+            if not info(value).is_static or (sources := _sources(value)) is None:
+                return set()
+            pending += sources
+    return found
 
 
 def strides(function: ir.Operation) -> dict[int, Shape]:

@@ -24,6 +24,7 @@ from loopgrad.ir.types import (
     tensor_type,
 )
 
+INSERTIONS = ("tensor.insert", "tensor.insert_slice")
 RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape", "tensor.cast")
 VIEWS = ("tensor.extract_slice", *RESHAPES)
 """The ops whose result can share its first operand's memory."""

@@ -8,38 +8,15 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.ir import control, tensor, walk
+from loopgrad.ir import control, interface, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.interface import Written
 from loopgrad.ir.types import info, is_tensor, segments, shape_of
 from loopgrad.runtime.ports import Update
 
-INSERTIONS = ("tensor.insert", "tensor.insert_slice")
 # A loop works on a copy of an array up to this size. That takes a few microseconds, and the copy
 # needs no journal and can stay in registers.
 _COPIED_BYTES = 64 << 10
-
-
-def _sources(value: ir.Value) -> list[ir.Value] | None:
-    """The tensors that a value is, or is an update of. None if it is made afresh."""
-    op = walk.definer(value) or value.owner.owner.operation
-    if op.name in control.STRUCTURED:
-        lane = next(lane for lane in control.lanes(op) if value in lane.targets)
-        return [*(user.operands[number] for user, number in lane.sources), *lane.targets]
-    if op.name in INSERTIONS:
-        return [op.operands[1]]
-    return [op.operands[0]] if op.name in tensor.RESHAPES else None
-
-
-def _ancestors(last: ir.Value, argument: ir.Value) -> set[ir.Value] | None:
-    found, pending = {argument}, [last]
-    while pending:
-        if (value := pending.pop()) not in found:
-            found.add(value)
-            if not info(value).is_static or (sources := _sources(value)) is None:
-                return None
-            pending += sources
-    return found
 
 
 def _latest(
@@ -62,10 +39,10 @@ def _latest(
             if any(user.operands[k] not in at[user] for x in lanes for user, k in x.sources):
                 return None
             current = versions.intersection(walk.results(op))
-        elif op.name in (*INSERTIONS, *tensor.RESHAPES) and op.result in versions:
-            if op.operands[op.name in INSERTIONS] not in current:
+        elif op.name in (*tensor.INSERTIONS, *tensor.RESHAPES) and op.result in versions:
+            if op.operands[op.name in tensor.INSERTIONS] not in current:
                 return None
-            current = {op.result} if op.name in INSERTIONS else current | {op.result}
+            current = {op.result} if op.name in tensor.INSERTIONS else current | {op.result}
     return current
 
 
@@ -90,14 +67,15 @@ def find_versions(function: ir.Operation, written: list[Written]) -> dict[ir.Val
     """The versions of the arguments that can be written in place, and whose each is."""
     entry, found = walk.body(function), dict[ir.Value, int]()
     end = walk.terminator(entry)
-    for number, update, result in written:
+    for each in written:
+        number, update, result = each
         argument, last = entry.arguments[number], end.operands[result]
         if not (is_tensor(argument) and info(argument).is_static and info(argument).size()):
             continue
         if update == Update.WHOLE:
             with Builder(entry, function.location) as b:
                 found |= dict.fromkeys([argument, _overwrite(b, end, result, argument)], number)
-        elif update == Update.INSERTIONS and (versions := _ancestors(last, argument)):
+        elif versions := interface.contents(function, each):
             if info(argument).bytes() <= _COPIED_BYTES and any(map(_is_carried, versions)):
                 continue
             if last in (_latest(entry, versions, {argument}) or ()):

@@ -55,6 +55,14 @@ def an_argument_on_some_paths(a, n):
 
 
 @program
+def each_may_be_the_one_before(a, n):
+    found = [a]
+    for k in (1, 0, 2, 0, 1):
+        found.append(found[-1] if k == n or k == 0 else found[-1] + 1)
+    return found
+
+
+@program
 def a_view_on_some_paths(a, n):
     if n == 0:
         return (a[0],)
@@ -122,7 +130,10 @@ def test_a_view_put_into_an_argument_s_list():
 def test_transformed_functions_return_new_arrays():
     a, rest = np.ones((3, 4)), lambda x: x[1:]
     found = [*lg.jvp(rest, (a,), (a,)), lg.vmap(rest)(a), lg.vjp(rest, a)[0]]
-    assert not any(np.shares_memory(x, a) for x in found)
+    found += [lg.vmap(lambda _, y: y, in_axes=(0, None))(a, a), lg.jacobian(rest)(a)]
+    found += lg.grad(lambda x, y: np.sum(x + y), argnums=(0, 1))(a, a)
+    assert all(x.flags.writeable for x in found)
+    assert not any(np.shares_memory(x, y) for x, y in itertools.combinations([a, *found], 2))
 
 
 def test_a_view_of_an_array_on_a_device_is_a_copy_there(accelerator, tmp_path):
