@@ -29,7 +29,8 @@ _FEW_TERMS = 4
 """So many may be added one by one in 16 bits."""
 # How many may be added one by one in float32 depends on what float64 would cost.
 _CHEAP, _ELEMENTWISE, _COSTLY = 256, 4096, 65536
-_LARGE_BYTES = 1024
+_SMALL, _MEDIUM = 256, 16384
+"""Numbers of elements. A larger array is not widened for a trip count that may well be low."""
 _INDEX_ARITHMETIC = ("arith.addi", "arith.subi", "arith.muli", "arith.index_cast", "arith.select")
 
 
@@ -105,21 +106,29 @@ def _additions(value: ir.Value, loop: ir.Operation) -> Iterator[tuple[ir.Operati
             yield user, math.prod(map(_trips, repeating))
 
 
-def _load(value: ir.Value, user: ir.Operation, terms: float) -> float:
-    """Some terms that an op adds to a float32 cotangent, over the most that it may add."""
-    is_large = info(value).bytes(_LARGE_BYTES) >= _LARGE_BYTES
-    if not is_tensor(value):
-        return terms / _CHEAP
-    if user.name != "linalg.generic":  # The rows of a large table seldom get all the terms.
-        return terms / (_COSTLY if is_large else _CHEAP)
-    if is_large and len(shape_of(value)) > 1 and generic.reduced_dimensions(user):
-        return 0 if terms == math.inf else terms / _COSTLY  # A product is far slower in float64.
-    return terms / _ELEMENTWISE
+def _is_factor(value: ir.Value) -> bool:
+    """Whether a matrix, or a part of it, goes into a sum of products."""
+    for user, _ in walk.uses(value) if len(shape_of(value)) > 1 else ():
+        if user.name == "linalg.generic" and generic.reduced_dimensions(user):
+            if "arith.mulf" in traits.body_names(user):
+                return True
+        elif user.name in tensor.VIEWS and _is_factor(user.result):
+            return True
+    return False
 
 
 def for_captured(value: ir.Value, loop: ir.Operation) -> str:
     """The type in which to sum the cotangent of a value that a loop reads from outside."""
     if element_of(value) != "f32" or is_tape(value):
         return at_least_single(element_of(value))
-    load = sum(_load(value, user, terms) for user, terms in _additions(value, loop))
-    return _in_double(value) if load > 1 else "f32"
+    size, additions = info(value).size(_SMALL), list(_additions(value, loop))
+    terms = sum(count for _, count in additions)
+    is_whole = is_tensor(value) and any(user.name == "linalg.generic" for user, _ in additions)
+    is_factor = size >= _SMALL and _is_factor(value)  # A product is far slower in float64.
+    if terms == math.inf:
+        is_long = size <= _MEDIUM and not is_factor
+    elif is_whole and not is_factor:
+        is_long = terms > _ELEMENTWISE
+    else:  # The rows of a large table seldom get all the terms.
+        is_long = terms > (_CHEAP if size < _SMALL else _COSTLY)
+    return _in_double(value) if is_long else "f32"

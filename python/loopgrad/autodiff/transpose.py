@@ -209,9 +209,16 @@ def _widened(b: Builder, term: ir.Value, element: str) -> ir.Value:
 
 
 def _summed(
-    c: Cotangents, terms: generic.Generic, access: affine.Access, total: ir.Value | None
+    c: Cotangents,
+    terms: generic.Generic,
+    access: affine.Access,
+    total: ir.Value | None,
+    element: str,
 ) -> ir.Value:
-    """`total` plus each term, at the element given by `access`, which repeats no dimension."""
+    """`total` plus each term, at the element given by `access`, which repeats no dimension.
+
+    `element` is the type of the value whose cotangent this is. Terms in f32 are summed as such.
+    """
     b, extents = c.b, list(terms.extents)
     kept = []
     for expr in access:
@@ -220,15 +227,15 @@ def _summed(
         kept.append(len(extents) - 1 if expr.plain is None else expr.plain)
     rest = [d for d in range(len(terms.extents)) if d not in kept]
     work = replace(terms, extents=extents).reorder(kept, rest)
-    if not rest or total is None:
+    if not rest or total is None or element_of(total) == "f64" != element:
         return _sum(b, total, c.reduction(work))
-    element = at_least_single(element_of(total))
+    wide = at_least_single(element_of(total))
 
     def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
-        return _widened(b, work.body(elements, at), element)
+        return _widened(b, work.body(elements, at), wide)
 
     sizes = [*tensor.extents(b, total), *work.extents[len(kept) :]]
-    return c.reduction(replace(work, extents=sizes, body=body, init=_as(b, total, element)))
+    return c.reduction(replace(work, extents=sizes, body=body, init=_as(b, total, wide)))
 
 
 def _dimensions_to_fix(access: affine.Access, extents: list[Index]) -> list[int]:
@@ -248,15 +255,15 @@ def _dimensions_to_fix(access: affine.Access, extents: list[Index]) -> list[int]
 
 def _scatter_add(c: Cotangents, source: generic.Input, terms: generic.Generic) -> None:
     """Add each term to the cotangent of the element that an input has at that point."""
-    b, (value, access) = c.b, source
+    b, (value, access), element = c.b, source, element_of(source[0])
     if not is_tensor(value):
-        c.add(value, tensor.extract(b, _summed(c, terms, (), None), []))
+        c.add(value, tensor.extract(b, _summed(c, terms, (), None, element), []))
         return
     plain = [
         expr.plain for expr, n in zip(access, shape_of(value), strict=True) if n != 1 or expr.terms
     ]
     if None not in plain and len(set(plain)) == len(plain):
-        total = _summed(c, terms, access, c.sums.get(value))
+        total = _summed(c, terms, access, c.sums.get(value), element)
         c.sums[value] = tensor.cast(b, total, shape_of(value))
         return
     fixed = _dimensions_to_fix(access, list(terms.extents))
@@ -265,7 +272,9 @@ def _scatter_add(c: Cotangents, source: generic.Input, terms: generic.Generic) -
         point = dict(zip(fixed, position, strict=True))
         part = generic.pin(b, terms, point)
         window, inner = generic.footprint(b, access, part.extents, point)
-        return [_add_to_window(b, carried[0], window, lambda old: _summed(c, part, inner, old))]
+        return [
+            _add_to_window(b, carried[0], window, lambda old: _summed(c, part, inner, old, element))
+        ]
 
     trips = [terms.extents[d] for d in fixed]
     count = math.prod(n if isinstance(n, int) else math.inf for n in trips)
