@@ -102,6 +102,11 @@ class Calls:
             return self._getattr(*args)
         if function is hasattr:
             return self._hasattr(*args)
+        if (function is abs or function is len) and len(args) == 1:
+            if (found := self.special_method(args[0], function.__name__)) is not NotImplemented:
+                return found
+        if isinstance(function, type) and issubclass(function, tuple):
+            self.guards.assume_outer_names(function.__new__)
         if function is isinstance or function is type:
             self._check_type_test(function, args)
         is_lazy = library_of(function) == "itertools" and function not in _EAGER_ITERTOOLS
@@ -122,17 +127,21 @@ class Calls:
                 ),
             )
 
-    def overload(self, name: str, *operands: Any) -> Any:
-        """An operator that the user's own named tuple or enum defines; else NotImplemented."""
-        reflected = _REFLECTED.get(name, f"r{name}")
-        for special, (owner, *others) in ((name, operands), (reflected, operands[::-1])):
-            if isinstance(owner, tuple | enum.Enum) and _is_users(kind := type(owner)):
-                method = getattr(kind, f"__{special}__", None)
-                if isinstance(method, types.FunctionType) and _is_users(method):
-                    traced = self.guards.member(kind, f".__{special}__", method)
-                    if (found := self.call(traced, (owner, *others), {})) is not NotImplemented:
-                        return found
+    def special_method(self, owner: Any, name: str, *args: Any) -> Any:
+        """Trace one that the user's named tuple or enum defines. NotImplemented if it has none."""
+        if isinstance(owner, tuple | enum.Enum) and _is_users(kind := type(owner)):
+            method = getattr(kind, f"__{name}__", None)
+            if isinstance(method, types.FunctionType) and _is_users(method):
+                traced = self.guards.member(kind, f".__{name}__", method)
+                return self.call(traced, (owner, *args), {})
         return NotImplemented
+
+    def overload(self, name: str, left: Any, *right: Any) -> Any:
+        """As `special_method`, for an operator that either operand may define."""
+        found = self.special_method(left, name, *right)
+        if found is NotImplemented and right:
+            return self.special_method(right[0], _REFLECTED.get(name, f"r{name}"), left)
+        return found
 
     def _callee(self, function: Any) -> Any:
         while isinstance(function, _programs.Staged):

@@ -19,7 +19,7 @@ from loopgrad.frontend.calls import Calls
 from loopgrad.frontend.forms import UNBOUND, Choice, Merged, Optional
 from loopgrad.frontend.frames import Closure, Frame
 from loopgrad.frontend.lists import GrownList
-from loopgrad.frontend.native import adopt, all_solid, solid
+from loopgrad.frontend.native import adopt, all_solid, check_printable, solid
 from loopgrad.frontend.parameters import default_expressions
 from loopgrad.frontend.series import Series
 from loopgrad.frontend.source import Definition, span_of
@@ -76,6 +76,8 @@ def apply(name: str, *operands: Any) -> Any:
             if isinstance(items, list | tuple) and isinstance(count, int | Scalar):
                 if isinstance(count, int) or count.element[0] == "i":
                     lists.check_length(len(items) * int(count))
+    if name == "mod" and isinstance(operands[0], str):
+        check_printable(operands[1])
     return adopt(natively(getattr(operator, f"__{name}__"), *operands))
 
 
@@ -197,8 +199,7 @@ class Expressions(Calls):
 
     def _FormattedValue(self, node: ast.FormattedValue) -> str:
         found = self.value(node.value)
-        if _tree.is_container(found):  # Its text has the repr of each item, which never refuses.
-            _tree.map_leaves(str, found)
+        check_printable(found)
         convert = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(node.conversion)
         if convert and not isinstance(found, Traced):
             found = convert(found)
@@ -263,6 +264,8 @@ class Expressions(Calls):
 
     def get_item(self, owner: Any, key: Any) -> Any:
         owner = solid(owner)  # Evaluating the key may have changed a list's form.
+        if (found := self.special_method(owner, "getitem", key)) is not NotImplemented:
+            return found
         if isinstance(owner, list | tuple) and isinstance(key, Scalar | Array):
             return lists.get_item(owner, key)
         if isinstance(owner, Array) and hasattr(owner.real_class, "untyped_storage"):

@@ -245,10 +245,14 @@ def show(form: Form) -> str:
     match form:
         case ScalarForm(element, _):
             return f"a scalar ({DTYPES[element]})"
+        case ArrayForm(element, ()):
+            return f"an array of shape () ({DTYPES[element]})"
         case ArrayForm(element, shape):
             return f"an array of shape {show_shape(shape)}"
         case GroupForm(kind, keys, _) if issubclass(kind, dict):
             return f"a {kind.__name__} with keys {list(keys)}"
+        case GroupForm(kind, _, _) if names := getattr(kind, "_fields", None):
+            return f"a {kind.__name__}({', '.join(names)})"
         case GroupForm(kind, keys, _):
             return f"a {kind.__name__} of {len(keys)}"
         case OptionalForm(inner, _):
@@ -369,7 +373,8 @@ def _as_list(form: Form) -> tuple[Iterable[Form], int | None] | None:
 def _join_lists(one: Form, other: Form) -> Form:
     left, right = _as_list(one), _as_list(other)
     if not (left and right):
-        return Conflict(show(one), show(other))
+        first, second = show(one), show(other)
+        return Conflict(first, "one of another class of that name" if first == second else second)
     element = join_all([*left[0], *right[0]])
     if not _fits_rows(element):
         return Conflict(
@@ -417,7 +422,7 @@ def join(one: Form, other: Form) -> Form:
 
 
 def _match(form: GroupForm, kind: type, keys: Any) -> bool:
-    return form.kind is kind and form.keys == tuple(keys)
+    return form.kind is kind and is_identical(form.keys, tuple(keys))
 
 
 def _without_same(form: Form, model: Any) -> Form:

@@ -29,12 +29,13 @@ from loopgrad.frontend.callbacks import Vectorized
 from loopgrad.frontend.frames import Closure, Partial
 from loopgrad.frontend.source import definition_of, library_of
 from loopgrad.frontend.storage import Storage
-from loopgrad.frontend.trace import Trace
+from loopgrad.frontend.trace import Trace, refuse
 from loopgrad.frontend.values import (
     FUNCTIONS,
     PYTHON_ELEMENTS,
     Array,
     Scalar,
+    Traced,
     check_plain,
     element_for,
     new_array,
@@ -229,6 +230,24 @@ class Guards:
             return value
         self._script.require_is(self._place_of(real).code, real)
         return real
+
+    def assume_outer_names(self, function: Any) -> None:
+        """Assume the globals and closure variables of a function that is run rather than traced."""
+        if not isinstance(function, types.FunctionType):
+            return
+        code = function.__code__
+        for name in (*code.co_freevars, *(x for x in code.co_names if x in function.__globals__)):
+            for leaf in _tree.leaves(self.outer_name(function, name)):
+                is_library = isinstance(leaf, types.ModuleType) and library_of(leaf) in LIBRARIES
+                if (
+                    isinstance(leaf, Traced | Foreign | Closure | types.ModuleType)
+                    and not is_library
+                ):
+                    refuse(
+                        leaf.origins if isinstance(leaf, Traced) else None,
+                        f"{function.__qualname__} is not compiled, so it cannot read `{name}`",
+                        "make the tuple in an ordinary function, which can",
+                    )
 
     def keep_apart(self) -> None:
         """Assume that lists and dicts that are different objects now always are."""

@@ -88,6 +88,13 @@ def adopt(value: Any) -> Any:
     return current().register(value)
 
 
+def check_printable(tree: Any) -> None:
+    """A container's text has the `repr` of each item, which for a run-time value never refuses."""
+    for leaf in _tree.leaves(tree):
+        if isinstance(leaf, Traced | forms.Merged):
+            str(leaf)
+
+
 def _passes_values_on(function: Any) -> bool:
     """Whether it takes arguments as they are, also those that are None on some paths."""
     is_tuple_class = isinstance(function, type) and hasattr(function, "_fields")
@@ -123,6 +130,8 @@ def _call_library(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
         return METHODS["__array_ufunc__"](function, "__call__", *args, **kwargs)
     if isinstance(owner, np.ufunc):
         return METHODS["__array_ufunc__"](owner, function.__name__, *args, **kwargs)
+    if function is str or (isinstance(owner, str) and function.__name__ == "format"):
+        check_printable((tuple(args), kwargs))
     if function in FUNCTIONS:
         return FUNCTIONS[function](*args, **kwargs)
     if (

@@ -6,6 +6,7 @@ import copy
 import functools
 import math
 import operator
+import types
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,7 @@ from loopgrad._dtypes import is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend import forms, lists, prelude, scalars, union_dispatch, unions
 from loopgrad.frontend.branches import branch
+from loopgrad.frontend.frames import Closure, Partial
 from loopgrad.frontend.lists import GrownList
 from loopgrad.frontend.native import solid
 from loopgrad.frontend.series import Series, series_of
@@ -241,11 +243,24 @@ def _stand_in(value: Any) -> Any:
     """A real object of the type that a traced one has when it is not compiled."""
     if isinstance(value, Array):
         return np.empty(0)
+    if isinstance(value, Closure):
+        return value.original
     if isinstance(value, Series):
         return iter(()) if value.is_iterator else range(0)
     if isinstance(value, Scalar):
         return (python_type(value) or value.dtype.type)(0)
     return [] if isinstance(value, GrownList) else getattr(value, "_real", value)
+
+
+_MAY_STAND_FOR: dict[type, tuple[type, ...]] = {
+    Partial: (functools.partial, types.MethodType),
+    frozenset: (set, frozenset),
+    Series: (types.GeneratorType, zip, map, enumerate, reversed, type(iter(()))),
+}
+
+
+def _kind_of(value: Any) -> type:
+    return range if isinstance(value, Series) and not value.is_iterator else type(value)
 
 
 @implements(isinstance)
@@ -255,7 +270,13 @@ def _isinstance(value: Any, kinds: Any) -> Any:
         return branch(value.present, None, arms)
     if isinstance(value, Union):
         return union_dispatch.any_case(value, lambda case: isinstance(_stand_in(case), kinds))
-    return isinstance(_stand_in(solid(value)), kinds)
+    answers = {issubclass(each, kinds) for each in _MAY_STAND_FOR.get(_kind_of(solid(value)), ())}
+    if len(answers) > 1:
+        raise CompileError(
+            "compiled code does not keep the exact class of a set, an iterator or a method",
+            "test for a class of `collections.abc`, or with `callable`",
+        )
+    return answers.pop() if answers else isinstance(_stand_in(solid(value)), kinds)
 
 
 FUNCTIONS[callable] = lambda value: callable(_stand_in(value))

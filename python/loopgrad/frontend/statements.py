@@ -219,7 +219,8 @@ class Statements(Expressions):
             self.trace.mutate(used)
             apply(f"i{name}", used, other)
             return old
-        return self.operate(name, used, other)
+        found = self.special_method(used, f"i{name}", other)
+        return self.operate(name, used, other) if found is NotImplemented else found
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
         target = node.target

@@ -478,8 +478,10 @@ def truth(value: Any) -> ir.Value:
     if isinstance(value, Union):
         return value.cast("i1")
     if any(not is_(n, 1) for n in value.extents):
+        is_many = all(isinstance(n, int) and n for n in value.extents)
+        which = "with more than one element" if is_many else "that may not have exactly one element"
         raise CompileError(
-            "the truth value of an array with more than one element is ambiguous",
+            f"the truth value of an array {which} is ambiguous",
             "use `.any()` or `.all()`; or, element by element, `np.where`, `np.maximum`, "
             "`np.minimum`, `&` and `|`",
         )

@@ -30,7 +30,7 @@ def agree(b: Builder, sizes: Sequence[Index], problem: str) -> Index:
     _check_constants(sizes, problem)
     common = next((n for n in sizes if isinstance(n, int)), sizes[0])
     for n in sizes:
-        b.check(b.index.compare("eq", n, common), ValueError, problem)
+        b.check(b.index.compare("eq", n, common), ValueError, stretching.explained(problem))
     return common
 
 

@@ -35,9 +35,14 @@ def common(b: Builder, one: Index, other: Index) -> Index:
     return b.index.select(b.index.compare("eq", one, 1), other, one)
 
 
+def explained(problem: str) -> str:
+    """For a check at run time. Two shapes that are shown as (?,) would seem to agree."""
+    return f"{problem}, where each ? is known only at run time" if "?" in problem else problem
+
+
 def check(b: Builder, sizes: Sequence[Index], wanted: Index, problem: str) -> None:
     """Raise ValueError unless each of `sizes` is 1 or `wanted`."""
-    ix = b.index
+    ix, problem = b.index, explained(problem)
     for size in sizes:
         same = ix.compare("eq", size, wanted)
         if b.known(same):

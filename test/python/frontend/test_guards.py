@@ -287,6 +287,11 @@ class Point(typing.NamedTuple):
     x: float
     def __mul__(self, other):
         return Point(self.x * other * K)
+    def __abs__(self):
+        return self.x * K
+class Scaled(Point):
+    def __new__(cls, x):
+        return super().__new__(cls, x * K)
 """
 
 
@@ -306,6 +311,8 @@ class Point(typing.NamedTuple):
         ("p = np.poly1d([1.0, 2])", "p(3.0) * x", "p[0] = 7"),
         ("p = np.polynomial.Polynomial([1.0, 2])", "p.coef * x", "p.coef[0] = 7"),
         (f"K = 1{POINT}", "(Point(x) * 2).x", "K = 3"),
+        (f"K = 1{POINT}", "abs(Point(x))", "K = 3"),
+        (f"K = 2{POINT}", "Scaled(x)", "K = 3"),
         ("make = lambda: lambda: 0\ng = h = make()", "x * (g is h)", "h = make()"),
         ("make = lambda: lambda: 0\ng, h = make(), make()", "x * (g is h)", "h = g"),
     ],

@@ -274,6 +274,20 @@ def test_a_loop_cannot_write_to_what_a_lazy_iterator_reads():
     refused(pairs, np.ones(4), match="its iterator reads")
 
 
+@pytest.mark.parametrize(
+    "function, problem",
+    [
+        (lambda x: {1: 0} if x[0] else {1.0: 0}, r"keys \[1\] or a dict with keys \[1.0\]"),
+        (lambda x: bool(x[x > 0]), "may not have exactly one element"),
+        (lambda x: str([x[0]]), "a string cannot depend on run-time data"),
+        (lambda x: isinstance({1}, set), "does not keep the exact class"),
+    ],
+)
+def test_what_the_trace_does_not_know_is_refused(function, problem):
+    with pytest.raises(lg.CompileError, match=problem):
+        lg.jit(function)(np.ones(2))
+
+
 def test_a_growing_array_is_shown_with_its_first_shapes():
     def doubling(x):
         for _ in range(3):  # here

@@ -41,6 +41,9 @@ class _Flat(Series):
         size = self._array.size
         super().__init__(to_index(size), self._at, origins_of(size), is_iterator=True)
 
+    def __len__(self) -> int:
+        return self.unrolled_length()
+
     def _at(self, number: Index, _: Origins) -> Any:
         return self._array[_point(from_index(number), self._array.shape)]
 
