@@ -16,7 +16,7 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import static
 from loopgrad.ir.passes import Pass, option
 from loopgrad.ir.types import element_of, info, shape_of, tensor_type
-from loopgrad.plans.shape import shape_of_kernel
+from loopgrad.plans.shape import KernelShape, shape_of_kernel
 from loopgrad.runtime.frozen import Layout, Packing
 from loopgrad.schedule.defaults import panel_vectors
 
@@ -85,6 +85,15 @@ def _split_columns(b: Builder, op: ir.Operation, first: int) -> list[ir.Operatio
     return made
 
 
+def _has_sliding_filters(shape: KernelShape, number: int) -> bool:
+    """Whether an operand is a convolution's filters, which a plan would turn for each row again."""
+    column, operand = shape.reduced[0] - 1, shape.operands[number]
+    taps, rows = (
+        [d for d in dims if shape.extents[d] != 1] for dims in (shape.reduced, range(column))
+    )
+    return len(taps) > 1 and len(rows) > 1 and operand.is_scattered_along(column)
+
+
 def _pack(b: Builder, op: ir.Operation, hardware: Hardware, frozen: dict[ir.Value, int]) -> None:
     work = kernel.parse(op)
     if not (work.reductions and work.rank and len(op.results)) or work.uses_positions:
@@ -102,6 +111,8 @@ def _pack(b: Builder, op: ir.Operation, hardware: Hardware, frozen: dict[ir.Valu
             continue
         view = _frozen_view(b, value, frozen)
         loop = None if None in shape.extents else _outermost_loop_without(op, value)
+        if loop is None and _has_sliding_filters(shape, number):
+            loop = op  # Its own loop over rows.
         if view is None and loop is None:
             continue
         width = lanes * panel_vectors(hardware, shape.size(range(column)))
@@ -146,6 +157,7 @@ class PackWeights(Pass):
     """Copy a matrix that a loop multiplies by into panels, once, in front of the loop.
 
     Each panel is as wide as a register tile, and is read in order. A transposed matrix is turned.
+    So are a convolution's filters, in front of the kernel, if its channels are last.
     The panels of a frozen argument become a further argument, which the runtime makes and keeps.
     """
 

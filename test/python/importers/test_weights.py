@@ -1,14 +1,16 @@
 """Weights are read in each call, or on request packed once for each change."""
 
 import gc
+import re
 import weakref
 
 import numpy as np
 import pytest
 import torch
 
+from loopgrad.importers import runner
 from loopgrad.runtime.frozen import Layout
-from torch_checks import assert_close, compiled
+from torch_checks import assert_close, compiled, ir_of
 
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")
 
@@ -138,3 +140,13 @@ def test_a_weight_is_not_kept_alive():
     del weight
     gc.collect()
     assert storage() is None
+
+
+@torch.no_grad()
+def test_filters_are_turned_once_in_a_call():
+    layer, x = torch.nn.Conv2d(96, 128, 3, padding=1), torch.randn(2, 96, 5, 5)
+    with runner.recording() as calls:
+        assert_close(compiled(layer)(x), layer(x))
+    assert re.search(
+        r"memref\.alloc\(\) : memref<\d+x3x3x96x\d+xf32>", ir_of(calls[0], "scheduled")
+    )
