@@ -13,24 +13,25 @@ VARIABLES = ("LOOPGRAD_NUM_THREADS", "OMP_NUM_THREADS")
 _MAX_THREADS = 1024
 
 
-def usable_cores() -> int:
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    return max(1, int(min([cores, *_cgroups.cpu_quotas()])))
-
-
 def _openmp_limit() -> int:
     """OMP_NUM_THREADS, for the outermost level. Like OpenMP, this ignores an invalid value."""
     text = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return (int(text) if text.isascii() and text.isdigit() else 0) or _MAX_THREADS
 
 
+def usable_cores() -> int:
+    """Those of the affinity mask, within the control groups' quotas and OMP_NUM_THREADS."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    return max(1, int(min([cores, _openmp_limit(), *_cgroups.cpu_quotas()])))
+
+
 def thread_count() -> int:
-    """LOOPGRAD_NUM_THREADS, or else the cores that this process may use, up to OMP_NUM_THREADS."""
+    """LOOPGRAD_NUM_THREADS, or else the number of cores that this process may use."""
     text = os.environ.get("LOOPGRAD_NUM_THREADS", "").strip()
     if not text:
-        return min(usable_cores(), _openmp_limit(), _MAX_THREADS)
+        return min(usable_cores(), _MAX_THREADS)
     if not (text.isascii() and text.isdigit() and 1 <= int(text) <= _MAX_THREADS):
         raise Error(f"LOOPGRAD_NUM_THREADS must be from 1 to {_MAX_THREADS}, not '{text}'")
     return int(text)

@@ -188,3 +188,14 @@ def test_external_data(tmp_path):
     (tmp_path / "weights").unlink()
     with pytest.raises(lg.Error, match="'weights', which is missing"):
         lg.from_onnx(path)
+
+
+def test_external_data_stays_in_the_folder(tmp_path, monkeypatch):
+    (folder := tmp_path / "model").mkdir()
+    onnx.save(layers(), folder / "m.onnx", save_as_external_data=True, location="weights")
+    (folder / "weights").symlink_to((folder / "weights").rename(tmp_path / "outside"))
+    with pytest.raises(lg.Error, match="'weights', which cannot be read"):
+        lg.from_onnx(folder / "m.onnx")
+    monkeypatch.setattr(onnx, "__version__", "1.20.1")
+    with pytest.raises(lg.Error, match=r"needs onnx 1\.24"):
+        lg.from_onnx(folder / "m.onnx")

@@ -10,10 +10,14 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
+from numpy.lib import NumpyVersion
 from onnx import external_data_helper, helper, inliner
 
 from loopgrad.errors import Error, first_line
 from loopgrad.importers.graph import Graph, Ref
+
+_SAFE_ONNX = "1.24.0"
+"""Older releases can follow a link out of the model's folder."""
 
 
 def read(model: Any) -> tuple[onnx.ModelProto, str]:
@@ -43,6 +47,10 @@ def _load_external_data(model: onnx.ModelProto, path: Path | None) -> None:
         problem = f"the weight {tensor.name!r} is in the external file {location!r}"
         if path is None:
             raise Error(f"{problem}, so the model must be given by its path")
+        if NumpyVersion(onnx.__version__) < _SAFE_ONNX:
+            raise Error(
+                f"{problem}, which needs onnx {_SAFE_ONNX} or later, not {onnx.__version__}"
+            )
         if not (path.parent / location).is_file():
             raise Error(f"{problem}, which is missing beside {path}")
         try:

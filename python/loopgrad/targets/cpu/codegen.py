@@ -50,7 +50,7 @@ def emit(module: ir.Operation, hardware: Hardware, *, assembly: bool = False) ->
 
 def emit_all(modules: Iterable[ir.Module], hardware: Hardware) -> bytes:
     """A bundle of object files. Other threads compile each module as soon as it has come."""
-    cores, jobs = threading.Semaphore(_cores.thread_count()), list[Future[bytes]]()
+    cores, jobs = threading.Semaphore(_cores.usable_cores()), list[Future[bytes]]()
 
     def work(module: _compiler.LlvmModule, job: Future[bytes]) -> None:
         with cores:
