@@ -9,6 +9,7 @@ from mlir import ir
 from loopgrad.autodiff import finite
 from loopgrad.autodiff.activity import active_values
 from loopgrad.autodiff.careful.nesting import is_careful
+from loopgrad.autodiff.convergence import stand_ins
 from loopgrad.autodiff.forward import Forward
 from loopgrad.autodiff.prepare import expand_into_loops, sink_reshapes
 from loopgrad.autodiff.reverse import Reverse
@@ -36,13 +37,17 @@ def derive(
     def outputs() -> list[ir.Value]:  # Rewriting a loop renames its results.
         return [end.operands[k] for k in request.of]
 
+    def find_active() -> set[ir.Value]:
+        return active_values(entry, inputs, [*outputs(), *stand_ins.sources(watched)])
+
+    watched = stand_ins.find(entry) if is_forward else []
     with Builder(entry, place) as b:
         sink_reshapes(b, entry)
-    active = active_values(entry, inputs, outputs())
+    active = find_active()
     with Builder(entry, place) as b:
         expanded = expand_into_loops(b, entry, active, gathers=not is_forward)
     if expanded:
-        active = active_values(entry, inputs, outputs())
+        active = find_active()
     stage = finite.Stage.after(function, not is_forward) if finite.is_checked(function) else None
     if stage is not None:
         finite.name_iterations(function)
@@ -57,7 +62,9 @@ def derive(
         if stage is not None:
             mode.locate = stage.mark
         if isinstance(mode, Forward):
+            stand_ins.announce(mode, watched)
             mode.run(code)
+            stand_ins.resolve(mode, watched)
             finish_function(b, function, [*walk.operands(end), *map(mode.of, outputs())])
             mode.finish()
         else:

@@ -25,6 +25,8 @@ class Forward:
         self.b, self.active, self.tangents = b, active, seeds
         self.locate: Callable[[ir.Location], ir.Location] = lambda location: location
         """Gives the location of an op's tangent from the op's own."""
+        self.entered: list[ir.Operation] = []
+        """Loops and branches with tangents inside that are wanted, even if no result is active."""
         self._replaced: list[tuple[ir.Operation, Sequence[ir.Value]]] = []
 
     def of(self, value: ir.Value) -> ir.Value:
@@ -54,8 +56,9 @@ class Forward:
             self.tangents.update(zip(results, found, strict=True))
 
     def _carries_active(self, op: ir.Operation) -> bool:
-        return op.name == "scf.while" and any(
-            not self.active.isdisjoint(walk.arguments(block)) for block in walk.blocks(op)
+        return op in self.entered or (
+            op.name == "scf.while"
+            and any(not self.active.isdisjoint(walk.arguments(x)) for x in walk.blocks(op))
         )
 
     def _scalar(self, op: ir.Operation) -> ir.Value:

@@ -13,7 +13,7 @@ import numpy as np
 _LAG_PER_STEP, _MOST_LAG, _RECURRENT_LAG_PER_STEP = 8, 512, 64
 """In tolerances. A tangent that converges with its value lags by a factor linear in the steps."""
 _TIGHT = 256
-"""A threshold is a tolerance if the residual's tangent has been this many times larger."""
+"""A threshold is only a level unless the tangent has been this many times the residual."""
 _NEGLIGIBLE = 1e-8
 """A tangent that has shrunk by this factor has converged, whatever the tolerance."""
 _FAR = 128
@@ -88,6 +88,11 @@ def record(past: History, now: Reading) -> History:
     )
 
 
+def may_lag(rules: Rules, now: Reading) -> Any:
+    """A quick test that most solves fail."""
+    return now.holds if rules.unprobed else now.holds & (now.slope > _LAG_PER_STEP * now.tol)
+
+
 def lags(rules: Rules, past: History, now: Reading) -> Any:
     """Whether the residual is within a tolerance that is tiny beside its tangent."""
     if rules.is_recurrent:
@@ -95,7 +100,7 @@ def lags(rules: Rules, past: History, now: Reading) -> Any:
     else:
         lag = np.minimum(_LAG_PER_STEP * (now.steps + 1), _MOST_LAG)
     floor = max(_NEGLIGIBLE, 64 * rules.eps) * past.first_slope
-    is_tight = _TIGHT * now.tol < past.first_slope
+    is_tight = _TIGHT * np.maximum(now.size, now.tol / 8) < past.first_slope
     is_behind = is_tight & (now.slope > np.maximum(lag * now.tol, floor)) & (now.slope < math.inf)
     if rules.unprobed and not rules.is_recurrent:
         # Few steps cannot have reached a high order. Many mean a linear rate, where all orders lag.

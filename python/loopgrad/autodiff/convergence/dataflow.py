@@ -149,9 +149,10 @@ def carried_values(loop: ir.Operation) -> list[Carried]:
     second = walk.body(loop, 1)
     numbers = {argument: k for k, argument in enumerate(walk.arguments(second))}
     returned = walk.operands(walk.terminator(second))
-    if len(second.operations) > 1 or not numbers.keys() >= set(returned):
+    if any(op.name != "arith.addi" for op in walk.ops(second)[:-1]):  # `check_finite` counts there.
         return []
     return [
         Carried(first, current, passed[numbers[x] + 1], results[numbers[x]])
         for first, current, x in zip(walk.operands(loop), arguments, returned, strict=True)
+        if x in numbers
     ]

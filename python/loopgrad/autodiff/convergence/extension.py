@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from mlir import ir
@@ -18,8 +18,8 @@ from loopgrad import _tree
 from loopgrad._dtypes import finfo
 from loopgrad.autodiff.convergence import criteria, exits
 from loopgrad.autodiff.convergence.criteria import History, Reading, Wait
+from loopgrad.autodiff.convergence.gauges import largest
 from loopgrad.autodiff.convergence.iterations import Iteration, Test
-from loopgrad.autodiff.convergence.probe import largest
 from loopgrad.autodiff.solvers.formulas import Term
 from loopgrad.errors import ConvergenceError
 from loopgrad.ir import control, tensor, traits, walk
@@ -34,6 +34,21 @@ _PROBLEM = (
 )
 _MOST_INNER_STEPS = 1 << 20
 """A line search that needs a decrease would never end in a step that starts at the solution."""
+
+_Tree = TypeVar("_Tree")
+_Verdict = tuple[History, Wait, Term]
+"""The state after a test, and whether the test is now met."""
+
+
+class Tangents(NamedTuple):
+    """What the tangents that reach the tests stand for."""
+
+    order: int
+    """That of the highest derivative that will be taken."""
+    depth: int
+    """The highest order among them."""
+    unit: ir.Value | None
+    """How many times larger they are than a probe. None for a probe."""
 
 
 class _State(NamedTuple):
@@ -61,16 +76,15 @@ def _pick(condition: Term, chosen: Any, otherwise: Any) -> Any:
 
 
 class _Extension:
-    def __init__(self, b: Builder, iteration: Iteration, order: int, depth: int) -> None:
-        self.b, self._iteration, self._order, self._depth = b, iteration, order, depth
+    def __init__(self, b: Builder, iteration: Iteration, tangents: Tangents) -> None:
+        self.b, self._iteration, self._tangents = b, iteration, tangents
         self._loop, self._guards = iteration.loop, iteration.guards
         self._outermost = iteration.outermost
-        self._tests = {test.flag: (test, k) for k, test in enumerate(iteration.tests)}
-        self._entry_tests = {test.flag: (test, k) for test, k in iteration.entry_tests}
-        self._around = {
-            op for flag in (*self._tests, *self._entry_tests) for op in walk.enclosing(flag)
-        }
-        tested = {element_of(test.gauges[0].result) for test in iteration.every_test}
+        # An op's hash changes with its operands, so ops are kept in lists.
+        self._flags = [test.flag for test in iteration.tests]
+        self._entry_flags = [test.flag for test, _ in iteration.entry_tests]
+        self._around = [op for test in iteration.every_test for op in walk.enclosing(test.flag)]
+        tested = {element_of(test.gauges.size.result) for test in iteration.every_test}
         self._element = "f64" if "f64" in tested else "f32"
         arrays = {
             element_of(x) for x in walk.results(self._loop) if is_tensor(x) and info(x).is_float
@@ -84,9 +98,9 @@ class _Extension:
         while (parent := op.parent.operation).name == "scf.if":
             op = parent
         code = walk.ops(op.block)
-        state = self._constants(_State([History()] * len(self._tests)))
+        state = self._constants(_State([History()] * len(self._flags)))
         # An entry test that is the same in each step of an outer loop has been moved out of that.
-        for flag in self._entry_tests:
+        for flag in self._entry_flags:
             if parent.name != "func.func" and not walk.is_inside(flag.result, parent):
                 with self.b.before(op):
                     state = self._entry_test(flag, state)
@@ -101,11 +115,12 @@ class _Extension:
 
         return _tree.map_leaves(term, tree)
 
-    def _like(self, model: Any, values: Sequence[ir.Value]) -> Any:
+    def _like(self, model: _Tree, values: Sequence[ir.Value]) -> _Tree:
         source = iter(values)
-        return _tree.map_leaves(lambda _: Term(self.b, next(source)), model)
+        found: _Tree = _tree.map_leaves(lambda _: Term(self.b, next(source)), model)
+        return found
 
-    def _when(self, condition: Term, then: Callable[[], Any], otherwise: Any) -> Any:
+    def _when(self, condition: Term, then: Callable[[], _Tree], otherwise: _Tree) -> _Tree:
         found = control.branch(
             self.b, condition.value, lambda: _values(then()), lambda: _values(otherwise)
         )
@@ -116,10 +131,10 @@ class _Extension:
     def _thread(self, code: Sequence[ir.Operation], state: _State, is_inside: bool) -> _State:
         b = self.b
         for op in code:
-            if op in self._tests or op in self._entry_tests:
+            if op in self._flags or op in self._entry_flags:
                 with b.at(ir.InsertionPoint.after(op)):
                     b.location = op.location
-                    state = (self._test if op in self._tests else self._entry_test)(op, state)
+                    state = (self._test if op in self._flags else self._entry_test)(op, state)
             elif op == self._outermost:
                 with b.before(op):
                     original = b.block()
@@ -140,39 +155,27 @@ class _Extension:
     ) -> tuple[ir.Operation, _State]:
         if op == self._loop:
             return self._while(op, state)
-        b, waiting = self.b, state
         if op in self._guards:
-            waiting, state = self._guard(op, state)
-        path = [self._loop, *walk.enclosing(self._loop)] if not is_inside else []
-        ends = [
-            self._thread(code, waiting if set(code) & set(path) else state, is_inside)
-            for code in map(walk.ops, walk.blocks(op))
-        ]
-        new, extra = control.extend(b, op, [], [_values(end) for end in ends])
+            state = self._guard(op, state)
+        ends = [self._thread(walk.ops(block), state, is_inside) for block in walk.blocks(op)]
+        new, extra = control.extend(self.b, op, [], [_values(end) for end in ends])
         return new, self._like(state, extra)
 
-    def _guard(self, op: ir.Operation, state: _State) -> tuple[_State, _State]:
-        """Enter a branch if the derivative needs it. Gives the states inside it and beside it."""
-        b = self.b
-        inner = next(
-            x for x in (self._loop, *walk.enclosing(self._loop)) if x.parent.operation == op
-        )
-        enters_if = inner.block == walk.body(op)
+    def _guard(self, op: ir.Operation, state: _State) -> _State:
+        """Enter a branch if the derivative needs it. If the user's run enters it, nothing waits."""
+        b, path = self.b, (self._loop, *walk.enclosing(self._loop))
+        enters_if = walk.body(op) in [inner.block for inner in path]
         with b.before(op):
             condition = Term(b, op.operands[0])
             enters = condition if enters_if else ~condition
             is_extended = state.is_extended | (state.is_waiting & ~enters)
-            is_waiting = state.is_waiting & is_extended
+            waits = state.is_waiting & is_extended
             histories = [
-                x._replace(
-                    is_waiting=x.is_waiting & is_waiting, has_waited=x.has_waited & is_waiting
-                )
+                x._replace(is_waiting=x.is_waiting & waits, has_waited=x.has_waited & waits)
                 for x in state.histories
             ]
-            enters = enters | is_waiting
-            op.operands[0] = (enters if enters_if else ~enters).value
-        state = state._replace(histories=histories, is_waiting=is_waiting, is_extended=is_extended)
-        return state, state
+            op.operands[0] = (condition | waits if enters_if else condition & ~waits).value
+        return state._replace(histories=histories, is_waiting=waits, is_extended=is_extended)
 
     def _while(self, op: ir.Operation, state: _State) -> tuple[ir.Operation, _State]:
         b, (first, second) = self.b, walk.blocks(op)
@@ -219,10 +222,14 @@ class _Extension:
     # Tests.
 
     def _rules(self, test: Test) -> criteria.Rules:
-        covered = max(self._depth - test.is_stationary, 1)
-        unprobed = max(self._order - covered, 0)
+        covered = max(self._tangents.depth - test.is_stationary, 1)
+        unprobed = max(self._tangents.order - covered, 0)
         return criteria.Rules(
-            self._eps, test.is_recurrent, self._iteration.has_bracket, self._order, unprobed
+            self._eps,
+            test.is_recurrent,
+            self._iteration.has_bracket,
+            self._tangents.order,
+            unprobed,
         )
 
     def _read(self, test: Test, holds: Term, state: _State) -> Reading:
@@ -230,45 +237,52 @@ class _Extension:
         gauges = [Term(b, b.convert(op.result, self._element)) for op in test.gauges]
         if not math.isclose(degree, 1):
             gauges = [np.sqrt(x) if degree == 2 else x ** (1 / degree) for x in gauges]
-        return Reading(holds, *gauges, state.steps)
+        size, slope, tol = gauges
+        if (unit := self._tangents.unit) is not None:
+            slope = slope * (1 / Term(b, b.convert(unit, self._element)))
+        return Reading(holds, size, slope, tol, state.steps)
 
     def _holds(self, test: Test) -> Term:
         outcome = Term(self.b, test.flag.result)
         return outcome if test.comparison.stops_if else ~outcome
 
+    def _starts_waiting(self, test: Test, past: History, now: Reading, state: _State) -> Term:
+        rules = self._rules(test)
+
+        def lags() -> Term:
+            is_free = ~(state.is_waiting | state.is_leaving | past.has_waited)
+            return criteria.lags(rules, past, now) & is_free
+
+        return self._when(criteria.may_lag(rules, now), lags, self._constants(False))
+
     def _entry_test(self, flag: ir.Operation, state: _State) -> _State:
-        test, number = self._entry_tests[flag]
+        test, number = self._iteration.entry_tests[self._entry_flags.index(flag)]
         now = self._read(test, self._holds(test), state)
         past = criteria.record(state.histories[number], now)
-        starts = criteria.lags(self._rules(test), past, now) & ~state.is_waiting
+        starts = self._starts_waiting(test, past, now, state)
         past = past._replace(
             is_waiting=past.is_waiting | starts, has_waited=past.has_waited | starts
         )
         return _with_history(state, number, past)._replace(is_waiting=state.is_waiting | starts)
 
     def _test(self, flag: ir.Operation, state: _State) -> _State:
-        test, number = self._tests[flag]
-        users, rules, past = walk.uses(flag.result), self._rules(test), state.histories[number]
+        number, users = self._flags.index(flag), walk.uses(flag.result)
+        test, past = self._iteration.tests[number], state.histories[number]
         holds = self._holds(test)
 
-        def judge() -> tuple[History, Wait, Term]:
+        def judge() -> _Verdict:
             now = self._read(test, holds, state)
             later = criteria.record(past, now)
             self.branches.append(walk.definer(later.first_slope.value))
-            starts = criteria.lags(rules, later, now) & ~(
-                state.is_waiting | state.is_leaving | past.has_waited
-            )
+            starts = self._starts_waiting(test, later, now, state)
 
-            def wait() -> tuple[History, Wait, Term]:
+            def wait() -> _Verdict:
                 before = _pick(starts, self._constants(Wait()), state.wait)
-                after, has_converged = criteria.follow(rules, later, before, now)
-                return (
-                    later._replace(is_waiting=~has_converged, has_waited=self._constants(True)),
-                    after,
-                    has_converged,
-                )
+                after, is_done = criteria.follow(self._rules(test), later, before, now)
+                history = later._replace(is_waiting=~is_done, has_waited=self._constants(True))
+                return history, after, is_done
 
-            return self._when(starts | past.is_waiting, wait, (later, state.wait, holds))  # type: ignore[no-any-return]
+            return self._when(starts | past.is_waiting, wait, (later, state.wait, holds))
 
         is_due = holds | past.is_waiting | (past.first_slope == 0)
         later, wait, passes = self._when(is_due, judge, (past, state.wait, holds))
@@ -381,17 +395,17 @@ def _sink_into(branch: ir.Operation) -> None:
     block = walk.body(branch)
     code = walk.ops(branch.block)
     for op in reversed(code[: code.index(branch)]):
-        if op.name.startswith("diff.") or op.name in control.STRUCTURED or not traits.is_pure(op):
+        is_plain = op.name == "diff.stop_gradient" or not op.name.startswith(("diff.", "scf."))
+        if not (is_plain and traits.is_pure(op)):
             continue
         users = [user for value in walk.results(op) for user, _ in walk.uses(value)]
         if all(any(x.block == block for x in (user, *walk.enclosing(user))) for user in users):
             op.move_before(block.operations[0])
 
 
-def extend(function: ir.Operation, iteration: Iteration, order: int, depth: int) -> None:
-    """`order` is that of the highest derivative, and `depth` that of the probe."""
+def extend(function: ir.Operation, iteration: Iteration, tangents: Tangents) -> None:
     with Builder(walk.body(function), function.location) as b:
-        extension = _Extension(b, iteration, order, depth)
+        extension = _Extension(b, iteration, tangents)
         extension.run()
     for op in extension.branches:
         _sink_into(op.parent.operation)

@@ -6,6 +6,7 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -20,6 +21,15 @@ _SUMS = ("arith.addf", "arith.subf", "arith.addi", "arith.subi")
 _PRODUCTS = ("arith.mulf", "arith.divf")
 
 
+class Gauges(NamedTuple):
+    """The ops that give what a test needs to judge a derivative."""
+
+    size: ir.Operation
+    slope: ir.Operation
+    """For the norm of the residual's tangent."""
+    tol: ir.Operation
+
+
 @dataclass
 class Test:
     """A comparison of a residual with a tolerance."""
@@ -31,8 +41,7 @@ class Test:
     """Whether each residual is made from the last, as a term of a series or a decaying level is."""
     is_stationary: bool = False
     """Whether it is the change in an objective, whose first derivative is zero at an optimum."""
-    gauges: list[ir.Operation] = field(default_factory=list)
-    """The ops that give the size of the residual, that of its probe tangent, and the tolerance."""
+    gauges: Gauges = field(init=False)
 
     @property
     def flag(self) -> ir.Operation:
@@ -263,10 +272,18 @@ def _as_test(comparison: exits.Comparison, activity: Activity) -> Test | None:
     return None if is_crossing else Test(comparison, norm)
 
 
-def _are_alike(one: exits.Comparison, other: exits.Comparison) -> bool:
-    if one.flag.location == other.flag.location:
-        return True
-    return one.threshold == other.threshold and not (one.is_equality or other.is_equality)
+def _like_tests(comparison: exits.Comparison, tests: Sequence[Test]) -> list[int]:
+    """The numbers of those with the same source or the same tolerance, the most alike first."""
+
+    def likeness(other: exits.Comparison) -> int:
+        is_exact = comparison.is_equality or other.is_equality
+        shares_tol = comparison.threshold == other.threshold and not is_exact
+        if comparison.flag.location != other.flag.location:
+            return int(shares_tol)
+        return 2 + shares_tol + (comparison.is_equality == other.is_equality)
+
+    scores = {k: score for k, test in enumerate(tests) if (score := likeness(test.comparison))}
+    return sorted(scores, key=lambda k: -scores[k])
 
 
 def _add_guards(iteration: Iteration, activity: Activity, taken: set[ir.Operation]) -> None:
@@ -277,9 +294,7 @@ def _add_guards(iteration: Iteration, activity: Activity, taken: set[ir.Operatio
             return
         skips_if = inner.block != walk.body(op)
         for comparison in exits.comparisons(op.operands[0], skips_if, {}):
-            alike = [
-                k for k, x in enumerate(iteration.tests) if _are_alike(x.comparison, comparison)
-            ]
+            alike = _like_tests(comparison, iteration.tests)
             if alike and (test := _as_test(comparison, activity)) is not None:
                 test.is_recurrent = iteration.tests[alike[0]].is_recurrent
                 iteration.entry_tests.append((test, alike[0]))

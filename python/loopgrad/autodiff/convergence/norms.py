@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.autodiff.convergence import dataflow
+from loopgrad.autodiff.convergence import dataflow, stand_ins
 from loopgrad.ir import control, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, shape_of
@@ -169,11 +169,6 @@ def _is_range_scale(value: ir.Value) -> bool:
     return len(options) > 1 and all(walk.constant(x) is not None for x in options)
 
 
-def stand_in(b: Builder, residual: ir.Value) -> ir.Value:
-    """A value whose own op keeps track of a residual, until its tangent can take its place."""
-    return alike(b, lambda x: b.value("arith.negf", [x]), residual)
-
-
 class Twin:
     """Emits, beside some norms, the same norms of stand-ins for their residuals."""
 
@@ -187,7 +182,6 @@ class Twin:
             if (op := walk.definer(x)) is not None
         }
         self._twins: dict[ir.Value, ir.Value] = {}
-        self.stand_ins: list[ir.Operation] = []
         self.renamed: dict[ir.Value, ir.Value] = {}
 
     def of(self, value: ir.Value) -> ir.Value:
@@ -200,9 +194,8 @@ class Twin:
         return self.of_residual(value)
 
     def of_residual(self, value: ir.Value) -> ir.Value:
-        b, made = self.b, stand_in(self.b, value)
-        self.stand_ins.append(walk.definer(made))
-        return alike(b, lambda x: b.value("math.absf", [x]), made)
+        b = self.b
+        return alike(b, lambda x: b.value("math.absf", [x]), stand_ins.make(b, value))
 
     def run(self, code: Sequence[ir.Operation]) -> None:
         for op in code:

@@ -26,9 +26,18 @@ class Scope(NamedTuple):
     order: int = 0
     wrt: frozenset[int] = frozenset()
     of: frozenset[int] = frozenset()
+    needs_probe: bool = False
+    """False if only a `diff.jvp` differentiates it, whose own tangents can then be watched."""
+    is_mapped: bool = False
 
     def __or__(self, other: Scope) -> Scope:
-        return Scope(max(self.order, other.order), self.wrt | other.wrt, self.of | other.of)
+        return Scope(
+            max(self.order, other.order),
+            self.wrt | other.wrt,
+            self.of | other.of,
+            self.needs_probe or other.needs_probe,
+            self.is_mapped or other.is_mapped,
+        )
 
 
 class Activity:
@@ -100,7 +109,10 @@ def find(roots: Sequence[ir.Operation]) -> dict[ir.Operation, Scope]:
             scope = scopes[function]
             activity = Activity(function, scope)
             for op, attribute in callees:
-                scopes[functions.callee(op, attribute)] |= _inner_scope(
-                    op, attribute, scope, activity
-                )
+                inner = _inner_scope(op, attribute, scope, activity)
+                is_mapped = scope.is_mapped or op.name == "diff.map"
+                # Under a map, tangents that differ would split up a loop that the batch shares.
+                is_plain = op.name == "diff.jvp" and inner.order == 1 and not is_mapped
+                inner = inner._replace(needs_probe=not is_plain, is_mapped=is_mapped)
+                scopes[functions.callee(op, attribute)] |= inner
     return scopes

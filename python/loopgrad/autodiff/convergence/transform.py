@@ -11,7 +11,15 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
-from loopgrad.autodiff.convergence import bisection, extension, flags, iterations, probe, scopes
+from loopgrad.autodiff.convergence import (
+    bisection,
+    extension,
+    flags,
+    gauges,
+    iterations,
+    probe,
+    scopes,
+)
 from loopgrad.autodiff.replay import budgets
 from loopgrad.ir import control, functions, traits, walk
 from loopgrad.ir.builder import Builder
@@ -49,18 +57,22 @@ def converge_derivatives(
             with Builder(walk.body(function), function.location) as b:
                 bisection.refuse(b, searches)
         if loops := [each for each in loops if each.loop not in searches]:
-            found.append(
-                (function, scope, loops, probe.add_gauges(function, loops, activity.varied))
+            gauges.add(
+                function, [test for each in loops for test in each.every_test], activity.varied
             )
+            found.append((function, scope, loops))
     # A probe may need an inner request expanded, which must know its budget by then.
     for function in reversed(every) if found else ():
         for op in functions.calls(function):
             if op.name in traits.REQUESTS:
                 budgets.hand_down(op, functions.callee(op))
-    for function, scope, loops, stand_ins in found:
+    for function, scope, loops in found:
         is_stationary = any(test.is_stationary for each in loops for test in each.tests)
-        depth = min(scope.order + is_stationary, _DEEPEST_PROBE)
-        probe.carry(function, loops, scope.wrt, stand_ins, depth, expand)
+        depth, unit = min(scope.order + is_stationary, _DEEPEST_PROBE), None
+        if scope.needs_probe or is_stationary:
+            probe.carry(function, loops, scope.wrt, depth, expand)
+        else:
+            unit = gauges.size_of_tangents(function, scope.wrt)
         for each in loops:
-            extension.extend(function, each, scope.order, depth)
+            extension.extend(function, each, extension.Tangents(scope.order, depth, unit))
         remove_dead_code(function)

@@ -1,0 +1,73 @@
+"""Measuring, at each test, the residual, its tangent and the tolerance."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence, Set
+
+from mlir import ir
+
+from loopgrad.autodiff.convergence import stand_ins
+from loopgrad.autodiff.convergence.iterations import Gauges, Test
+from loopgrad.autodiff.convergence.norms import Twin
+from loopgrad.ir import walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.types import element_of, is_tensor, shape_of
+from loopgrad.ops import reduce
+from loopgrad.ops.elementwise import alike
+
+
+def largest(b: Builder, value: ir.Value) -> ir.Value:
+    """The largest magnitude in a scalar or a tensor."""
+    sizes = alike(b, lambda x: b.value("math.absf", [x]), value)
+    if not is_tensor(value):
+        return sizes
+    zero = b.constant(0, element_of(value))
+    return reduce.reduce(b, "max", sizes, range(len(shape_of(value))), zero)
+
+
+def _move_up(flag: ir.Operation) -> None:
+    """Test as early as possible, so that no array's tangent must outlive a write to it."""
+    makers = (walk.definer(x) for x in walk.operands(flag))
+    local = [op.results[0] for op in makers if op is not None and op.block == flag.block]
+    if local:
+        flag.move_after(walk.definer(functools.reduce(walk.later, local)))
+
+
+def _measure(b: Builder, test: Test, twin: Twin) -> Gauges:
+    comparison = test.comparison
+    quantity, threshold = (
+        twin.renamed.get(x, x) for x in (comparison.quantity, comparison.threshold)
+    )
+    if comparison.is_equality and test.norm is None:
+        quantity = alike(b, lambda x, y: b.arith("subf", x, y), quantity, threshold)
+        threshold = b.constant(0, element_of(quantity))
+    slope = twin.of_residual(quantity) if test.norm is None else twin.of(quantity)
+    return Gauges(*(walk.definer(largest(b, x)) for x in (quantity, slope, threshold)))
+
+
+def add(function: ir.Operation, tests: Sequence[Test], varied: Set[ir.Value]) -> None:
+    """Give each test its gauges. They read stand-ins for the tangents."""
+    for test in tests:
+        _move_up(test.flag)
+    code = walk.ops(walk.body(function))
+    with Builder(walk.body(function), function.location) as b:
+        twin = Twin(b, [test.norm for test in tests if test.norm], varied)
+        twin.run(code)
+        for test in tests:
+            with b.before(test.flag):
+                test.gauges = _measure(b, test, twin)
+
+
+def size_of_tangents(function: ir.Operation, wrt: Set[int]) -> ir.Value:
+    """How large the tangents of some arguments are, in multiples of a probe."""
+    entry = walk.body(function)
+    inputs = [entry.arguments[k] for k in sorted(wrt)]
+    element = "f64" if "f64" in map(element_of, inputs) else "f32"
+    with Builder(entry, function.location) as b, b.after(inputs[0]):
+
+        def relative(x: ir.Value) -> ir.Value:
+            size = b.arith("maximumf", largest(b, x), 1)
+            return b.convert(b.arith("divf", largest(b, stand_ins.make(b, x)), size), element)
+
+        return functools.reduce(functools.partial(b.arith, "maximumf"), map(relative, inputs))
