@@ -88,10 +88,7 @@ class _Search:
         return frozenset(decision for decision in path if decision[0] in self._steered)
 
     def _sources(self, each: Carried) -> list[Carried]:
-        """The points that the next value is made from, in up to two steps."""
-        near = self._tangents.before([each.next])
-        far = self._tangents.before(x.next for x in self._points if x.current in near)
-        return [x for x in self._points if x.current in near or x.current in far]
+        return dataflow.feeding(self._tangents, self._points, [each.next])
 
     def _moves_one_end(self, one: Carried, other: Carried) -> bool:
         sides = self._kept_if(one), self._kept_if(other)

@@ -99,7 +99,7 @@ def lags(rules: Rules, past: History, now: Reading) -> Any:
         lag = _RECURRENT_LAG_PER_STEP * (now.steps + 1)
     else:
         lag = np.minimum(_LAG_PER_STEP * (now.steps + 1), _MOST_LAG)
-    floor = max(_NEGLIGIBLE, 64 * rules.eps) * past.first_slope
+    floor = max(_NEGLIGIBLE, 16 * rules.eps) * past.first_slope
     is_tight = _TIGHT * np.maximum(now.size, now.tol / 8) < past.first_slope
     is_behind = is_tight & (now.slope > np.maximum(lag * now.tol, floor)) & (now.slope < math.inf)
     if rules.unprobed and not rules.is_recurrent:
@@ -114,11 +114,12 @@ def follow(rules: Rules, past: History, wait: Wait, now: Reading) -> tuple[Wait,
     scale, noise = past.first_slope, math.sqrt(rules.eps)
     has_gained = now.slope < _PROGRESS * wait.best
     best_step = np.where(has_gained, now.steps, wait.best_step)
-    has_fallen = wait.last - now.slope > max(1e-9, 64 * rules.eps) * now.slope
+    has_fallen = wait.last - now.slope > max(1e-9, 8 * rules.eps) * now.slope
     last_fall = np.where(has_fallen, now.steps, wait.last_fall)
 
-    is_small = now.slope <= np.maximum(now.tol, 64 * rules.eps * scale)
-    is_noise = (now.slope <= max(1e-6, noise) * scale) & (now.steps > 1.25 * best_step + 8)
+    is_small = now.slope <= np.maximum(now.tol, 4 * rules.eps * scale)
+    is_stuck = ~has_fallen & (now.steps > 1.25 * best_step + 8)
+    is_noise = is_stuck & (now.slope <= max(1e-6, noise) * scale)
     has_converged = is_small | is_noise
     if not (rules.is_recurrent or rules.has_bracket):
         # Where only some inputs have a solution, as in Sinkhorn's iteration, the probe drifts for
@@ -130,17 +131,15 @@ def follow(rules: Rules, past: History, wait: Wait, now: Reading) -> tuple[Wait,
     reached = now.steps + rules.unprobed * (1 + now.steps / 8)
     goal = np.where(has_converged & ~is_far, np.minimum(wait.goal, reached), wait.goal)
 
-    has_diverged = (is_far & (now.slope > 64 * scale)) | ~(
-        now.slope + now.size <= 1e4 * scale + _FAR * now.tol
-    )
+    is_bounded = now.slope + now.size <= 1e4 * scale + _FAR * now.tol
+    has_diverged = ~is_bounded | (is_far & (now.slope > 64 * scale))
     deadline = np.where(goal < math.inf, goal + _PATIENCE, 1.25 * best_step + _PATIENCE)
     is_event = wait.is_event
     if rules.has_bracket:  # A safeguard may throw the iterate far off, and it then comes back.
         has_diverged = np.isnan(now.slope + now.size)
     else:
-        is_event = (
-            is_event | is_far | (now.size > np.maximum(4 * now.tol, noise * scale))
-        ) & ~has_diverged
+        has_left = now.size > np.maximum(4 * now.tol, noise * scale)
+        is_event = (is_event | has_left) & ~has_diverged
         deadline = np.where(is_far, now.steps, deadline)
     later = Wait(
         best=np.where(has_gained, now.slope, wait.best),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from typing import NamedTuple
 
 from mlir import ir
@@ -156,3 +156,14 @@ def carried_values(loop: ir.Operation) -> list[Carried]:
         for first, current, x in zip(walk.operands(loop), arguments, returned, strict=True)
         if x in numbers
     ]
+
+
+def feeding(step: Graph, carried: Sequence[Carried], values: Sequence[ir.Value]) -> list[Carried]:
+    """The carried values that reach some values of a body, in this step or in a later one."""
+    found: list[Carried] = []
+    while True:
+        sources = step.before([*values, *(each.next for each in found)])
+        more = [each for each in carried if each.current in sources]
+        if len(more) == len(found):
+            return found
+        found = more

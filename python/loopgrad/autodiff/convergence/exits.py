@@ -78,9 +78,16 @@ def _tests_finiteness(value: ir.Value) -> bool:
     return op is not None and walk.constant(op.operands[1]) == math.inf
 
 
+def _compared(value: ir.Value) -> ir.Value:
+    """An operand of a comparison as it is known outside a generic, which may have widened it."""
+    widening = walk.definer(value, "arith.extf")
+    is_in_generic = widening is not None and dataflow.owner_of(value).name == "linalg.generic"
+    return dataflow.outside_generic(widening.operands[0] if widening and is_in_generic else value)
+
+
 def oriented(op: ir.Operation, stops_if: bool) -> tuple[ir.Value, ir.Value, bool] | None:
     """The quantity and the threshold of an `arith.cmpf`, and whether it asks for equality."""
-    predicate, (left, right) = op.attributes["predicate"].value, dataflow.inputs_of(op)
+    predicate, (left, right) = op.attributes["predicate"].value, map(_compared, walk.operands(op))
     if any(dataflow.owner_of(x).name == "linalg.generic" for x in (left, right)):
         return None
     if predicate in (_EQUAL if stops_if else _UNEQUAL):

@@ -6,7 +6,6 @@ of the original runs too. It gives the values, and the longer run gives their de
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -16,13 +15,12 @@ from mlir import ir
 
 from loopgrad import _tree
 from loopgrad._dtypes import finfo
-from loopgrad.autodiff.convergence import criteria, exits
+from loopgrad.autodiff.convergence import criteria, exits, grafting
 from loopgrad.autodiff.convergence.criteria import History, Reading, Wait
-from loopgrad.autodiff.convergence.gauges import largest
 from loopgrad.autodiff.convergence.iterations import Iteration, Test
 from loopgrad.autodiff.solvers.formulas import Term
 from loopgrad.errors import ConvergenceError
-from loopgrad.ir import control, tensor, traits, walk
+from loopgrad.ir import control, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import DTYPES, element_of, info, is_tensor
 from loopgrad.ops.elementwise import alike
@@ -70,9 +68,8 @@ def _values(tree: Any) -> list[ir.Value]:
     return [term.value for term in _tree.leaves(tree)]
 
 
-def _pick(condition: Term, chosen: Any, otherwise: Any) -> Any:
-    source = iter(_tree.leaves(otherwise))
-    return _tree.map_leaves(lambda x: np.where(condition, x, next(source)), chosen)
+def _pick(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    return _tree.map_leaves(lambda x, y: np.where(condition, x, y), chosen, otherwise)
 
 
 class _Extension:
@@ -136,14 +133,12 @@ class _Extension:
                     b.location = op.location
                     state = (self._test if op in self._flags else self._entry_test)(op, state)
             elif op == self._outermost:
-                with b.before(op):
-                    original = b.block()
-                    with b.at(original):
-                        copy = b.clone(op, {})
+                with b.at(b.block()):
+                    copy = b.clone(op, {})
                 new, state = self._structured(op, state, is_inside)
                 with b.at(ir.InsertionPoint.after(new)):
                     b.location = new.location
-                    self._restore_values(new, copy, state)
+                    self._conclude(new, copy, state)
             elif op in self._around:
                 _, state = self._structured(op, state, is_inside)
             elif is_inside:
@@ -198,11 +193,7 @@ class _Extension:
     def _protect(self, op: ir.Operation, state: _State) -> None:
         """Keep the code of a step from ending the loop, failing or hanging while it waits."""
         b, is_waiting = self.b, state.is_waiting.value
-        inside = (
-            [x for block in walk.blocks(op) for x in walk.nested(block)]
-            if op.name in control.STRUCTURED
-            else []
-        )
+        inside = [x for block in walk.blocks(op) for x in walk.nested(block)]
         for inner in (op, *inside):
             if inner in self._iteration.increments:
                 with b.before(inner):
@@ -246,10 +237,10 @@ class _Extension:
         outcome = Term(self.b, test.flag.result)
         return outcome if test.comparison.stops_if else ~outcome
 
-    def _starts_waiting(self, test: Test, past: History, now: Reading, state: _State) -> Term:
+    def _starts_waiting(self, test: Test, past: History, now: Reading, state: _State) -> Any:
         rules = self._rules(test)
 
-        def lags() -> Term:
+        def lags() -> Any:
             is_free = ~(state.is_waiting | state.is_leaving | past.has_waited)
             return criteria.lags(rules, past, now) & is_free
 
@@ -315,63 +306,23 @@ class _Extension:
             for user, k in users:
                 user.operands[k] = opened
 
-    # Results.
-
-    def _restore_values(self, op: ir.Operation, original: ir.Operation, state: _State) -> None:
+    def _conclude(self, op: ir.Operation, original: ir.Operation, state: _State) -> None:
         """Follow the extended op by what gives the user's values, if it took further steps."""
         b, iteration = self.b, self._iteration
         longer = walk.results(op)[: iteration.result_count]
         users = [walk.uses(value) for value in longer]
 
         def rerun() -> list[ir.Value]:
+            b.location = iteration.loop.location
             is_fine = ~state.is_waiting | state.wait.is_event | ~state.has_run
-            b.location = self._location
             b.check(is_fine.value, ConvergenceError, _PROBLEM)
-            b.move(original)
-            values = walk.results(original)[: len(longer)]
-            has_converged = state.has_run & ~state.is_waiting
-            for k, is_total in iteration.active_results.items():
-                tol = state.wait.tol if is_total else None
-                values[k] = self._combine(values[k], longer[k], has_converged, tol)
-            return values
+            has_converged = (state.has_run & ~state.is_waiting).value
+            return grafting.results(b, iteration, original, longer, has_converged, state.wait.tol)
 
-        for value, uses in zip(
-            control.branch(b, state.is_extended.value, rerun, lambda: longer), users, strict=True
-        ):
+        results = control.branch(b, state.is_extended.value, rerun, lambda: longer)
+        for value, uses in zip(results, users, strict=True):
             for user, k in uses:
                 user.operands[k] = value
-
-    @functools.cached_property
-    def _location(self) -> ir.Location:
-        return self._iteration.loop.location
-
-    def _combine(
-        self, value: ir.Value, longer: ir.Value, is_wanted: Term, tol: Term | None
-    ) -> ir.Value:
-        """`value`, with the derivatives of `longer` if they are wanted and it is the same limit."""
-        b = self.b
-
-        def grafted(x: ir.Value, y: ir.Value) -> ir.Value:
-            fixed_x, fixed_y = (b.value("diff.stop_gradient", [each]) for each in (x, y))
-            zero = b.arith("subf", fixed_y, y)
-            return b.select(b.compare("eq", zero, 0), b.arith("subf", fixed_x, zero), x)
-
-        def graft() -> list[ir.Value]:
-            return [alike(b, grafted, value, longer)]
-
-        def graft_if_settled() -> list[ir.Value]:
-            change = alike(b, lambda x, y: b.arith("subf", x, y), value, longer)
-            sizes = (Term(b, b.convert(largest(b, x), self._element)) for x in (change, value))
-            return control.branch(
-                b, criteria.has_settled(*sizes, tol).value, graft, lambda: [value]
-            )
-
-        condition = is_wanted.value
-        for one, other in zip(tensor.extents(b, value), tensor.extents(b, longer), strict=True):
-            condition = b.both(condition, b.index.compare("eq", one, other))
-        return control.branch(
-            b, condition, graft if tol is None else graft_if_settled, lambda: [value]
-        )[0]
 
 
 def _with_history(state: _State, number: int, history: History) -> _State:

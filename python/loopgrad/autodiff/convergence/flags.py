@@ -100,12 +100,14 @@ def add_tests(function: ir.Operation) -> None:
     sweeps = _sweeps(function)
     with Builder(walk.body(function), function.location) as b:
         for flag, done, test, outcome in sweeps:
-            sides, users = (exits.oriented(test, outcome) or ())[:2], walk.uses(flag)
+            oriented, users = exits.oriented(test, outcome), walk.uses(flag)
+            assert oriented is not None
+            sides = oriented[:2]
             zeros = [b.like(0, side) for side in sides]
             maxima = _running_maxima(b, walk.definer(flag), test, sides, zeros)
             with b.after(maxima[0]):
                 b.location = test.location
-                kept = walk.definer(maxima[0]).results[flag.result_number]
+                kept = maxima[0].owner.results[flag.result_number]
                 tol = maxima[1] if walk.constant(sides[1]) is None else sides[1]
                 holds = b.compare("le", maxima[0], tol)
                 both = b.both(kept, holds) if done else b.either(kept, b.negate(holds))

@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.autodiff.convergence import dataflow, exits
+from loopgrad.autodiff.convergence import dataflow, exits, histories
 from loopgrad.autodiff.convergence.dataflow import Carried
 from loopgrad.autodiff.convergence.norms import Norm, Recognizer
 from loopgrad.autodiff.convergence.scopes import Activity
-from loopgrad.ir import walk
+from loopgrad.ir import control, walk
 from loopgrad.ir.types import info, is_tape
 
 _SUMS = ("arith.addf", "arith.subf", "arith.addi", "arith.subi")
+_WRITES = ("tensor.insert", "tensor.insert_slice")
 _PRODUCTS = ("arith.mulf", "arith.divf")
+
+
+class Role(enum.Enum):
+    """What further steps would do to a result."""
+
+    LIMIT = enum.auto()
+    """It converges with the tested residual."""
+    TOTAL = enum.auto()
+    """It builds up over the steps, and may or may not converge."""
+    LOG = enum.auto()
+    """It gets an entry for each step."""
 
 
 class Gauges(NamedTuple):
@@ -72,10 +85,11 @@ class Iteration:
     increments: list[ir.Operation]
     """Those of the counters that only limit the steps or number a log."""
     has_bracket: bool
+    is_grouped: bool = False
     result_count: int = 0
     """How many results `outermost` had in the user's program."""
-    active_results: dict[int, bool] = field(default_factory=dict)
-    """Those that have a derivative, and whether each may be a running total over the steps."""
+    active_results: dict[int, Role] = field(default_factory=dict)
+    """Those that have a derivative."""
 
     @property
     def loop(self) -> ir.Operation:
@@ -88,7 +102,9 @@ class Iteration:
 
     @property
     def outermost(self) -> ir.Operation:
-        return [self.loop, *self.guards][-1]
+        """The op whose results the user's run and the longer one are compared by."""
+        op = [self.loop, *self.guards][-1]
+        return op.parent.operation if self.is_grouped else op
 
     @property
     def every_test(self) -> list[Test]:
@@ -150,15 +166,7 @@ class _Loop:
         )
 
     def _feeding(self, values: Sequence[ir.Value]) -> list[Carried]:
-        """The carried values that move some values, in this step or in a later one."""
-        found: list[Carried] = []
-        while True:
-            sources = self._tangents.before([*values, *(each.next for each in found)])
-            if len(more := [each for each in self.carried if each.current in sources]) == len(
-                found
-            ):
-                return found
-            found = more
+        return dataflow.feeding(self._tangents, self.carried, values)
 
     def _feeds_itself(self, each: Carried) -> bool:
         return each in self._feeding(self._updates(each))
@@ -215,10 +223,13 @@ class _Loop:
         """Whether a result that has a derivative combines the state with the time that it took."""
         activity = self._activity
         clocks = [each.result for each in self.clocks]
-        state = activity.graph.after(x for x in walk.results(self.op) if x not in clocks)
-        # Around an outer loop, the time would also reach this loop's own state.
-        timed = activity.data.after(clocks, set(walk.operands(self.op)))
-        return not (timed & state).isdisjoint(activity.useful)
+        # A count of steps may choose the next step of an outer loop, which is not to measure time.
+        around = (op for op in walk.enclosing(self.op) if op.name in control.LOOPS)
+        stops = {x for op in around for lane in control.lanes(op) for x in lane.targets}
+        counted = activity.data.after(clocks, stops)
+        times = [*clocks, *(x for x in counted if walk.definer(x, "arith.sitofp"))]
+        state = activity.graph.after((x for x in walk.results(self.op) if x not in clocks), stops)
+        return not (activity.graph.after(times, stops) & state).isdisjoint(activity.useful)
 
     def increments(self) -> Iterator[ir.Operation]:
         """Those of the counters that can stand still without changing what a step computes."""
@@ -237,6 +248,16 @@ class _Loop:
             for one, other in itertools.combinations(kept, 2)
         )
 
+    def logs(self) -> set[ir.Value]:
+        """The results that get a new entry in each step."""
+        counts = self._data.after(x.current for x in self.clocks if not info(x.current).is_float)
+        return {
+            each.result
+            for each in self.carried
+            for op in map(walk.definer, self._updates(each))
+            if op is not None and op.name in _WRITES and _is_numbered(op, counts)
+        }
+
     def totals(self, tests: Sequence[Test]) -> list[ir.Value]:
         """The results that build up over the steps, and that no test would see change."""
         watched = self._feeding([x for test in tests for x in test.residuals])
@@ -247,11 +268,16 @@ class _Loop:
         ]
 
 
+def _is_numbered(write: ir.Operation, counts: Set[ir.Value]) -> bool:
+    """Whether it is at an index that only grows, and so does not come round again."""
+    indices = [x for x in walk.operands(write)[2:] if x in counts]
+    makers = (walk.definer(x) for x in indices)
+    return any(op is None or op.name in ("arith.addi", "arith.index_cast") for op in makers)
+
+
 def _only_counts(user: ir.Operation) -> bool:
     names = "arith.addi arith.subi arith.cmpi arith.index_cast arith.select".split()
-    return user.name in (*names, "tensor.insert", "tensor.insert_slice", "diff.iteration") or (
-        user.name in ("scf.yield", "scf.condition")
-    )
+    return user.name in (*names, *_WRITES, "diff.iteration", "scf.yield", "scf.condition")
 
 
 def _as_test(comparison: exits.Comparison, activity: Activity) -> Test | None:
@@ -317,11 +343,14 @@ def find(function: ir.Operation, activity: Activity) -> list[Iteration]:
         iteration = Iteration(tests, [], [], list(loop.increments()), loop.has_bracket())
         _add_guards(iteration, activity, taken)
         taken.update(iteration.guards)
-        results = walk.results(iteration.outermost)
+        iteration.is_grouped = histories.is_group(iteration.outermost.parent.operation)
+        results, logs = walk.results(iteration.outermost), loop.logs()
         totals = activity.graph.after(loop.totals(tests), set(results))
         iteration.result_count = len(results)
-        iteration.active_results = {
-            k: x in totals for k, x in enumerate(results) if x in activity.active
-        }
+        for k, x in enumerate(results):
+            if x in activity.active:
+                role = Role.TOTAL if x in totals else Role.LIMIT
+                is_log = not logs.isdisjoint(dataflow.alternatives(x))
+                iteration.active_results[k] = Role.LOG if is_log else role
         found.append(iteration)
     return sorted(found, key=lambda each: -len(list(walk.enclosing(each.outermost))))

@@ -137,8 +137,9 @@ class Recognizer:
                 if (operand := dataflow.outside_generic(residual)) != residual:
                     steps[residual] = [operand]
                     continue
-                factors = [x for x in walk.operands(walk.definer(residual)) if x in self._varied]
-                if len(factors) > 1 or not walk.definer(residual, "arith.mulf"):
+                maker = residual.owner.operation
+                factors = [x for x in walk.operands(maker) if x in self._varied]
+                if len(factors) > 1 or maker.name not in ("arith.mulf", "arith.extf"):
                     return None
                 steps[residual] = factors
                 pending += factors

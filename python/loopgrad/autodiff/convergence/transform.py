@@ -16,15 +16,20 @@ from loopgrad.autodiff.convergence import (
     extension,
     flags,
     gauges,
+    histories,
     iterations,
     probe,
     scopes,
 )
+from loopgrad.autodiff.convergence.iterations import Iteration
+from loopgrad.autodiff.convergence.scopes import Scope
 from loopgrad.autodiff.replay import budgets
 from loopgrad.ir import control, functions, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.simplify import simplify
+
+_Expand = Callable[[ir.Operation], None]
 
 _DEEPEST_PROBE = 2
 """Each order doubles the probe's cost, so higher ones are reached by counting steps."""
@@ -37,42 +42,53 @@ def _has_candidates(function: ir.Operation) -> bool:
     )
 
 
-def converge_derivatives(
-    roots: Sequence[ir.Operation], expand: Callable[[ir.Operation], None]
+def _prepare(function: ir.Operation, scope: Scope) -> list[Iteration]:
+    """Refuse a function's searches. Gives its iterations, whose tests then have their gauges."""
+    simplify(function)
+    flags.add_tests(function)
+    while True:
+        activity = scopes.Activity(function, scope)
+        found = iterations.find(function, activity)
+        loose = (each.outermost for each in found if not each.is_grouped)
+        if not any(histories.group_reads(function, op) for op in loose):
+            break
+    guesses = {x for each in found for x in walk.operands(each.loop)}
+    if searches := bisection.find(function, activity, guesses):
+        with Builder(walk.body(function), function.location) as b:
+            bisection.refuse(b, searches)
+    if found := [each for each in found if each.loop not in searches]:
+        gauges.add(function, [test for each in found for test in each.every_test], activity.varied)
+    return found
+
+
+def _rewrite(
+    function: ir.Operation, scope: Scope, found: Sequence[Iteration], expand: _Expand
 ) -> None:
+    is_stationary = any(test.is_stationary for each in found for test in each.tests)
+    depth, unit = min(scope.order + is_stationary, _DEEPEST_PROBE), None
+    if scope.needs_probe or is_stationary:
+        probe.carry(function, found, scope.wrt, depth, expand)
+    else:
+        unit = gauges.size_of_tangents(function, scope.wrt)
+    for each in found:
+        extension.extend(function, each, extension.Tangents(scope.order, depth, unit))
+    remove_dead_code(function)
+
+
+def converge_derivatives(roots: Sequence[ir.Operation], expand: _Expand) -> None:
     """Rewrite the functions under the roots. `expand` expands the derivative ops in a function."""
     candidates = set(filter(_has_candidates, functions.reachable(roots)))
-    if not candidates:
-        return
-    every, found = scopes.find(roots), []
-    for function, scope in every.items():
-        if function not in candidates or not scope.order:
-            continue
-        simplify(function)
-        flags.add_tests(function)
-        activity = scopes.Activity(function, scope)
-        loops = iterations.find(function, activity)
-        guesses = {x for each in loops for x in walk.operands(each.loop)}
-        if searches := bisection.find(function, activity, guesses):
-            with Builder(walk.body(function), function.location) as b:
-                bisection.refuse(b, searches)
-        if loops := [each for each in loops if each.loop not in searches]:
-            gauges.add(
-                function, [test for each in loops for test in each.every_test], activity.varied
-            )
-            found.append((function, scope, loops))
+    every = scopes.find(roots) if candidates else {}
+    # All loops are found first, since expanding an op brings its callee's loops into a function.
+    work = [
+        (function, scope, found)
+        for function, scope in every.items()
+        if function in candidates and scope.order and (found := _prepare(function, scope))
+    ]
     # A probe may need an inner request expanded, which must know its budget by then.
-    for function in reversed(every) if found else ():
+    for function in reversed(every) if work else ():
         for op in functions.calls(function):
             if op.name in traits.REQUESTS:
                 budgets.hand_down(op, functions.callee(op))
-    for function, scope, loops in found:
-        is_stationary = any(test.is_stationary for each in loops for test in each.tests)
-        depth, unit = min(scope.order + is_stationary, _DEEPEST_PROBE), None
-        if scope.needs_probe or is_stationary:
-            probe.carry(function, loops, scope.wrt, depth, expand)
-        else:
-            unit = gauges.size_of_tangents(function, scope.wrt)
-        for each in loops:
-            extension.extend(function, each, extension.Tangents(scope.order, depth, unit))
-        remove_dead_code(function)
+    for function, scope, found in work:
+        _rewrite(function, scope, found, expand)
