@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import functools
+
 from mlir import ir
 
 from loopgrad.ir import affine, control, generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_, static
-from loopgrad.ir.types import element_of
-from loopgrad.ops import layout, padding, reduce, scalar
+from loopgrad.ir.types import element_of, info
+from loopgrad.ops import elementwise, layout, padding, reduce, scalar
 
+_FEW_TAPS = 32  # With more, masks are slow enough to be left out where all taps are finite.
 _SLIDING = (affine.combine([(1, affine.dim(0)), (1, affine.dim(1))]),)
 
 
-def _slid(b: Builder, signal: ir.Value, taps: ir.Value, start: Index, length: Index) -> ir.Value:
+def _slid(
+    b: Builder, signal: ir.Value, taps: ir.Value, start: Index, length: Index, *, masked: bool
+) -> ir.Value:
     """The dot products of the taps with `length` windows of the signal, the first at `start`.
 
-    A window may reach past an end. Those taps are masked, since 0 times NaN or inf is not 0.
+    A window may reach past an end, where the signal is zero. If `masked`, so are the taps there.
     """
     ix, element = b.index, element_of(signal)
     (n,), (m,) = tensor.extents(b, signal), tensor.extents(b, taps)
@@ -28,7 +33,7 @@ def _slid(b: Builder, signal: ir.Value, taps: ir.Value, start: Index, length: In
     zero, one = b.constant(0, element), b.constant(1, element)
     padded = padding.with_constant(b, part, [margins], zero)
     inputs = [(padded, _SLIDING), (taps, affine.access([1]))]
-    if not all(is_(margin, 0) for margin in margins):
+    if masked:
         inside = padding.with_constant(b, generic.fill(b, one, [size]), [margins], zero)
         inputs.append((inside, _SLIDING))
 
@@ -46,9 +51,25 @@ def _ordered(b: Builder, long: ir.Value, short: ir.Value, start: Index, length: 
     taps = layout.read(b, short, (tensor.Range(reach, m, -1),))
     before, whole = ix.sub(reach, start), ix.sub(n, reach)
     after = ix.sub(ix.sub(length, before), whole)
-    # Only the two ends need masks.
-    runs = (ix.sub(0, before), before), (0, whole), (whole, after)
-    parts = [_slid(b, long, taps, first, count) for first, count in runs if not is_(count, 0)]
+
+    def end(first: Index, count: Index) -> ir.Value:
+        """Zero times NaN or inf is not zero, so such taps must be masked past the ends."""
+        slid = functools.partial(_slid, b, long, taps, first, count)
+        if not info(taps).is_float or ix.decide("le", m, _FEW_TAPS):
+            return slid(masked=info(taps).is_float)
+        finite = elementwise.apply(b, functools.partial(scalar.isfinite, b), taps)
+        is_plain = reduce.reduce(b, "and", finite, [0])
+        (found,) = control.branch(
+            b, is_plain, lambda: [slid(masked=False)], lambda: [slid(masked=True)]
+        )
+        b.extents[found] = [count]
+        return found
+
+    parts = [_slid(b, long, taps, 0, whole, masked=False)]
+    if not is_(before, 0):
+        parts.insert(0, end(ix.sub(0, before), before))
+    if not is_(after, 0):
+        parts.append(end(whole, after))
     return tensor.cast(b, layout.concatenate(b, parts, 0), static([length]))
 
 

@@ -42,7 +42,7 @@ class _Staged:
 class _Nest:
     def __init__(self, b: Builder, op: ir.Operation) -> None:
         self.b, self.op, self.work = b, op, kernel.parse(op)
-        self.plan = from_attribute(self.work.plan)
+        self.plan = summation.with_factors_in_order(self.work, from_attribute(self.work.plan))
         self.kept = self.plan.order[: self.work.rank]
         self.reduced = self.plan.order[self.work.rank :]
         self.code = {each.result: each for each in self.work.code}

@@ -1,8 +1,9 @@
-"""Blocked summation: how a long f32 sum is split, so that its rounding error stays small.
+"""The order in which a reduction combines its terms, where accuracy depends on that.
 
-The error of a sum grows with the number of terms that go into one accumulator. So each block of
-terms is summed from zero, and the blocks' totals are added in f64, or in further levels of blocks.
-Blocks are no part of a plan: every plan gets them, and they stage nothing.
+The error of a sum grows with the number of terms that go into one accumulator. So a long f32
+sum is blocked: each block is summed from zero, and the blocks' totals are added in f64, or in
+further levels of blocks. Blocks are no part of a plan: every plan gets them, and they stage
+nothing.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from mlir import ir
 from loopgrad.ir import affine
 from loopgrad.ir.index import ceil_div, is_
 from loopgrad.ir.kernel import Kernel
-from loopgrad.ir.types import element_of
+from loopgrad.ir.types import element_of, info
 from loopgrad.plans.plan import Plan
 
 # The most terms in one accumulator. NumPy's pairwise sum and PyTorch's cascade sum both have 16.
@@ -91,3 +92,24 @@ def has_wide_partials(work: Kernel, plan: Plan) -> bool:
     """Whether the staged totals that a tiled sum adds its tiles to are kept in f64."""
     results = math.prod(_span(work, plan, d) for d in range(work.rank))
     return _has_blocked_sum(work) and results <= _MOST_WIDE_PARTIALS
+
+
+def with_factors_in_order(work: Kernel, plan: Plan) -> Plan:
+    """The plan, but multiplying the factors of a product of floats one by one, as NumPy does.
+
+    In another order a partial product can overflow, as that of every other factor in 2, 1/2, 2, ...
+    """
+    reductions = (op for op in work.code if op.name == "sched.reduce")
+    if not any(
+        op.attributes["kind"].value == "mul" and info(op.result).is_float for op in reductions
+    ):
+        return plan
+    rank, count = work.rank, work.reductions
+    return Plan(
+        (*plan.order[:rank], *range(rank, rank + count)),
+        (*plan.tiles[:rank], *[0] * count),
+        (*plan.unroll[:rank], *[1] * count),
+        plan.vector,
+        plan.lanes if plan.vector < rank else 1,
+        tuple(d for d in plan.parallel if d < rank),
+    )

@@ -92,6 +92,7 @@ def guarded(x):
     carried=(carried, lambda x: squares(x) / 64),
     mapped=(lambda x: lg.vmap(norm)(x) ** 2, lambda x: squares(x, 1)),
     from_zero=(lambda x: sum([np.copysign(x, -1)]) ** 2, np.square),
+    clipped=(lambda x: np.clip(norm(x, axis=1), 0, 9) ** 2, lambda x: squares(x, 1)),
     huber=(huber, lambda x: squares(x) / 2),
     even=(
         lambda x: np.cos(2 * norm(x)) + np.cosh(abs(x)) + np.sinc(norm(x)),

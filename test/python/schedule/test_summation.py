@@ -62,3 +62,8 @@ def test_small_terms_survive_a_large_one_in_a_product():
 def test_whatever_the_plan(plan, monkeypatch, empty_store):
     monkeypatch.setattr(choose, "default_plan", lambda *_: plan)
     assert error(lambda x: x[:, :, :301].sum((1, 2)), tenths(5, 203, 310)) < 4 * EPS
+
+
+def test_a_product_does_not_overflow_where_numpys_does_not():
+    x = np.tile(np.float32([4, 0.25]), (3, 20_000))
+    assert error(lambda x: (x.prod(), x.prod(1)[2], x.T.prod(0)[1]), x) == 0

@@ -147,6 +147,17 @@ class Roots:
                 squared += [leaf.value for leaf in leaves(factor, divisors=False)]
         self.needed = self._rooted & flow.before(squared)
 
+    def unclamped(self, op: ir.Operation) -> int | None:
+        """The operand that an op always gives, if it is `maximum(root, 0)`."""
+        given = [elements.at(x, elements.own_point(op)) for x in walk.operands(op)]
+        for number, (one, other) in enumerate((given, given[::-1])):
+            is_root = elements.origin(one).value in self.radicands or elements.operands(
+                one, "math.absf"
+            )
+            if op.name.startswith("arith.max") and is_root and elements.constant(other) == 0:
+                return number
+        return None
+
     def _squared_by(self, op: ir.Operation) -> Factor | None:
         point, given = elements.own_point(op), walk.operands(op)
         if op.name == "arith.mulf":

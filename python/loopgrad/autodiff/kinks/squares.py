@@ -121,6 +121,8 @@ class _Rewriter:
             return q if which == 1 else b.select(b.compare("lt", q, 0), math.nan, b.like(1, q))
         if op.name in roots.SIGNING:
             return own[0]
+        if op.name in roots.EXTREMA and (number := self.roots.unclamped(op)) is not None:
+            return own[number]
         if op.name in roots.EXTREMA:  # A tie is a true kink, and stays one.
             first, second = (b.compare("eq", each[0], value) for each in given)
             return b.select(b.arith("xori", first, second), b.select(first, *own), value)

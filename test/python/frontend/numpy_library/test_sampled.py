@@ -63,6 +63,15 @@ def test_nan_and_inf_reach_only_the_results_that_they_are_terms_of(slide):
         check(function, long, spoiled[1])
 
 
+def test_many_taps():
+    def function(a, v):
+        return np.convolve(a, v)
+
+    a, v = np.arange(50.0) + 1, np.arange(40.0) + 1
+    check(function, a, v)
+    check(function, a, np.where(v == 7, np.nan, v))
+
+
 def test_either_operand_of_a_convolution_can_turn_out_the_shorter():
     def function(x, y):
         found = np.zeros((len(x), 2, len(x)))
