@@ -68,6 +68,8 @@ def _private(value: Any, made: dict[int, Any]) -> Any:
             made[id(value)] = _tree.build(
                 type(value), keys, [_private(value[k], made) for k in keys]
             )
+        elif isinstance(value, np.ndarray) and not value.flags.writeable:
+            made[id(value)] = value.view()  # It may be broadcast, and too large to copy.
         elif isinstance(value, np.ndarray | DeviceArray):
             made[id(value)] = copy.deepcopy(value)
         else:
@@ -119,7 +121,7 @@ def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -
         layouts.mark(traced.module, {k: (None,) * inputs[k].ndim for k in large})
         modules = [traced.module]
         if loading.can_take_care(traced.module.operation):
-            modules.append(loading.careful_module(compiler.text_of(traced.module)))
+            modules.append(loading.careful_module(loading.text_of(traced.module)))
         executable, *careful = (pipeline.build(x.operation, entry.ENTRY, target) for x in modules)
     captured = [k for k in range(traced.outcome.inputs) if k not in patterns.used]
     if any(number in captured for number, _ in traced.outcome.written):

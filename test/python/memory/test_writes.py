@@ -245,6 +245,18 @@ def test_a_call_that_is_run_again_writes_once(monkeypatch, empty_store, on_a_cpu
     assert a.sum() == 3
 
 
+def test_a_call_that_is_run_again_after_a_nan_writes_once(tmp_path):
+    def step(a, x):
+        a[3] += 1
+        a[4:6] += lg.grad(lambda x: np.sum(np.where(x > 0, np.sqrt(x), 0)))(x)
+
+    a, x = np.zeros(8), np.array([-1.0, 0.25])
+    lg.jit(step)(a, x)
+    lg.jit(step).export(tmp_path / "a.lgx", a, x)
+    load(tmp_path / "a.lgx")(a, x)
+    assert a.tolist() == [0, 0, 0, 2, 0, 2, 0, 0]
+
+
 def test_processes_fill_one_memory_map(tmp_path, on_a_cpu):
     disk, compiled = np.memmap(tmp_path / "map", float, "w+", shape=SHAPE), lg.jit(by_elements)
     expected = plain(by_elements, disk)
