@@ -96,7 +96,9 @@ def _root(program: solvers.Root, args: Sequence[Any], _: dict[str, Any]) -> Any:
             )
             return states.follow(right, found, "tangent_solve", promote=False)
 
-        return _outline(code, (rule_values.copied(x), x), "tangent_solve")
+        # Like a custom rule, this is part of a derivative, so it may transpose a custom_vjp.
+        inputs = rule_values.copied(x), x
+        return outline(lambda given, _: code(given), inputs, role="tangent_solve", orders=-1)
 
     residual = _outline(f, x, "f")
     parts = [residual, solver(_jacobian), solver(_transposed_jacobian)]

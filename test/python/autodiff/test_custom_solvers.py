@@ -133,6 +133,13 @@ def test_trees_and_auxiliary_data():
     assert_same(lg.grad(solve)(params), {"w": w * c**2 / 2, "c": float(w @ w * c / 2)})
 
 
+def test_an_equation_with_a_rule_for_reverse_mode_only():
+    exp = lg.custom_vjp(np.exp)
+    exp.defvjp(lambda x: (np.exp(x), x), lambda x, g: (g * np.exp(x),))
+    log = lg.grad(lambda a: lg.custom_root(lambda x: exp(x) - a, 0.0, bisect, divide))
+    assert log(4.0) == pytest.approx(0.25)
+
+
 def equilibrium(a, b, tangent_solve):
     def f(x):
         return a @ x + 0.1 * np.sin(x) - b
