@@ -36,6 +36,10 @@ class Composite(abc.ABC):
         """The pairs of an operand and a result that it can move."""
         return ((x, y) for y in walk.results(op) for x in walk.operands(op))
 
+    def has_transposed_rules(self, op: ir.Operation) -> bool:
+        """Whether forward mode can give the exact transpose of what reverse mode gives."""
+        return True
+
     def forward(
         self, b: Builder, op: ir.Operation, tangents: Derivatives, wanted: Sequence[int]
     ) -> tuple[Sequence[ir.Value], Derivatives]:

@@ -12,7 +12,7 @@ from loopgrad.autodiff.careful import nesting, strong_zeros
 from loopgrad.autodiff.composites import Composite, Derivatives
 from loopgrad.autodiff.expander import LowerComposites
 from loopgrad.autodiff.forward import zero_like
-from loopgrad.autodiff.linearity import refusal
+from loopgrad.autodiff.linearity import is_strictly_linear, refusal
 from loopgrad.ir import functions, requests, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import info, integers_attr
@@ -154,6 +154,14 @@ class _CustomJvp(_Custom):
 
 class _CustomVjp(_Custom):
     names = ("diff.custom_vjp",)
+
+    def has_transposed_rules(self, op: ir.Operation) -> bool:
+        if "pullback" not in op.attributes:
+            return True
+        if "tangents" in op.attributes and op.attributes["tangents"].value == "callee":
+            return False
+        pullback, count = functions.callee(op, "pullback"), len(_float_results(op))
+        return is_strictly_linear(op, pullback, range(count))
 
     def forward(
         self, b: Builder, op: ir.Operation, tangents: Derivatives, wanted: Sequence[int]

@@ -19,8 +19,10 @@ from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.convergence.transform import converge_derivatives
 from loopgrad.autodiff.derive import derive
 from loopgrad.autodiff.kinks import smoothing
-from loopgrad.autodiff.replay import budgets, reversal
+from loopgrad.autodiff.replay import budgets, limits, reversal
+from loopgrad.autodiff.replay.budgets import WAITS, hard_limit
 from loopgrad.autodiff.replay.waiting import can_wait
+from loopgrad.autodiff.reverse import Reverse
 from loopgrad.hardware import detect
 from loopgrad.ir import functions, requests, traits, walk
 from loopgrad.ir.builder import Builder
@@ -128,11 +130,17 @@ class Expander:
         )
 
     def opened(
-        self, op: ir.Operation, *, checkpoints: bool = False, budgets: bool = True
+        self,
+        op: ir.Operation,
+        *,
+        checkpoints: bool = False,
+        budgets: bool = True,
+        limit: int | None = None,
     ) -> ir.Operation:
         """A simplified copy of an op's callee, with only composites in it, ready to transform.
 
-        Checkpoints are inlined unless `checkpoints`. Without `budgets`, requests become tapes.
+        Checkpoints are inlined unless `checkpoints`. A request becomes tapes if it has no rule for
+        `op`, or without `budgets`. Its budget bounds those tapes, or `limit` if `op` waits for it.
         In a function that is to be differentiated, kinks that cancel are smoothed.
         """
         function = self.copy(self.expanded_callee(op), op)
@@ -145,7 +153,8 @@ class Expander:
         while going := list(filter(must_go, functions.calls(function))):
             for each in going:
                 if each.name in traits.REQUESTS:
-                    _substitute(function, each, self.with_tapes(each))
+                    own = limit if WAITS in op.attributes else hard_limit(each)
+                    _substitute(function, each, self.with_tapes(each, own))
                 else:
                     lower(function, each)
             self.expand(function)
@@ -154,11 +163,17 @@ class Expander:
             smoothing.smooth(function, walk.integers(op, "wrt"))
         return function
 
-    def with_tapes(self, op: ir.Operation) -> ir.Operation:
-        """A function that does what a request asks for, and replays nothing."""
-        is_forward, waits = op.name == "diff.jvp", budgets.WAITS in op.attributes
-        function = self.opened(op, checkpoints=is_forward, budgets=not waits)
-        derive(function, requests.parse(op), prepare=partial(hold_flat_values, function, op))
+    def with_tapes(self, op: ir.Operation, limit: int | None = None) -> ir.Operation:
+        """A function that does what a request asks for, and replays nothing.
+
+        It raises if its tapes take more than `limit` bytes.
+        """
+        is_forward, waits = op.name == "diff.jvp", WAITS in op.attributes
+        function = self.opened(op, checkpoints=is_forward, budgets=not waits, limit=limit)
+        limit = limits.limit_of(function) if limit is None else limit
+        reverser = Reverse if limit is None else limits.TapesOnly
+        derive(function, requests.parse(op), reverser, partial(hold_flat_values, function, op))
+        limits.enforce(function, limit)
         budgets.hand_down(op, function)
         return function
 

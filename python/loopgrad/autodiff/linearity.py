@@ -180,6 +180,22 @@ def if_linear(
     return opened if _Analysis(opened, wrt).first_nonlinear() is None else None
 
 
+def is_strictly_linear(near: ir.Operation, function: ir.Operation, wrt: Sequence[int]) -> bool:
+    """Whether a function is linear in `wrt`, with no constant term or custom rule on the way."""
+    moving = _Analysis(function, wrt).moving
+    for op in functions.calls(function):
+        inner = (
+            x for each in functions.reachable([functions.callee(op)]) for x in functions.calls(each)
+        )
+        is_ruled = any(
+            x.name in COMPOSITES and not COMPOSITES[x.name].is_exact for x in (op, *inner)
+        )
+        if is_ruled and not moving.isdisjoint(walk.operands(op)):
+            return False
+    opened = if_linear(near, function, wrt)
+    return opened is not None and not _Analysis(opened, wrt).with_offsets()
+
+
 def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
     function = _opened(expander, op)
     analysis = _Analysis(function, walk.integers(op, "wrt"))

@@ -62,6 +62,7 @@ class Level:
     backward: ir.Block
     taping: ir.Value | None = None
     """If the block will be replayed: the condition under which it stores, and then on tapes."""
+    tapes_only: bool = False
     iteration: Index = 0
     """In a counted loop, the forward iteration that the backward block is undoing."""
     renamed: dict[ir.Value, ir.Value] = field(default_factory=dict)
@@ -193,7 +194,8 @@ class Level:
         if self.op.name == "scf.if" and not (self.chain and is_tensor(value)):
             self.exported.append((value, b.placeholder(value.type)))
             return self.exported[-1][1]
-        if self.taping is not None or self._box is None or not described.is_static:
+        needs_tape = self.tapes_only or self.taping is not None or not described.is_static
+        if needs_tape or self._box is None:
             tape, entering = (b.placeholder(tape_type(value.type)) for _ in range(2))
             with b.after(value):
                 condition = [] if self.taping is None else [self.taping]

@@ -257,6 +257,43 @@ def test_reverse_mode_over_a_gradient_with_custom_rules():
     assert_same(lg.grad(norm)(normal(10), "16KiB"), lg.grad(norm)(normal(10), None))
 
 
+def test_whole_tapes_that_outgrow_a_budget_raise():
+    def first(x, n):
+        return np.sum(lg.grad(clipped, memory="16KiB")(x, n) ** 2)
+
+    for derivative in lg.grad(first), lg.grad(first, memory="16KiB"):
+        with pytest.raises(lg.BudgetError, match=r"(?s)budget of 16.0 KiB.*test_budgets"):
+            derivative(normal(10), 200)
+
+
+def untrue_sines():
+    """Sines whose rules are linear, but not their derivatives."""
+    by_jvp, by_vjp = lg.custom_jvp(np.sin), lg.custom_vjp(np.sin)
+    by_jvp.defjvps(lambda t, y, x: t * (y + x))
+    by_vjp.defvjp(lambda x: (by_vjp(x), x), lambda x, g: (g * (np.sin(x) + x[::-1]),))
+    return by_jvp, by_vjp
+
+
+@pytest.mark.parametrize("sine", untrue_sines(), ids=["jvp", "vjp"])
+@pytest.mark.parametrize("outer", [lg.grad, lambda f: lambda x: lg.taylor(f, x, 2)])
+def test_derivatives_of_a_gradient_with_linear_rules_keep_its_budget(sine, outer):
+    def run(x):
+        for _ in range(2000):
+            x = x + 1e-4 * sine(x)
+        return np.sum(x * x)
+
+    def profile(memory):
+        def norm(x):
+            value, slope = lg.value_and_grad(run, memory=memory)(x)
+            return value + np.sum(slope**2)
+
+        return lg.jit(outer(norm)).profile(normal(10))
+
+    bounded, whole = profile("16KiB"), profile(None)
+    assert_same(bounded.result, whole.result)
+    assert bounded.budgets and max(each.peak_bytes for each in bounded.budgets) <= 16 << 10
+
+
 def descent(rate, x, n):
     for _ in range(n):
         x = x - rate * lg.grad(counted)(x, n)

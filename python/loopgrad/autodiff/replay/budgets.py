@@ -42,6 +42,14 @@ def budget_of(request: ir.Operation) -> Budget | None:
     return Budget(attributes["memory"].value, shares, "soft" in attributes)
 
 
+def hard_limit(request: ir.Operation) -> int | None:
+    """The bytes of a budget that the user gave to a request, or to the one that it waits for."""
+    while WAITS in request.attributes:
+        (request,) = functions.calls(functions.callee(request))
+    budget = budget_of(request)
+    return None if budget is None or budget.soft else budget.bytes
+
+
 def requests_under(starts: Sequence[ir.Operation]) -> Iterator[ir.Operation]:
     """The reverse-mode requests that some functions can run."""
     for function in functions.reachable(starts):

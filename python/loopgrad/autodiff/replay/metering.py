@@ -26,6 +26,11 @@ def saved_bytes(b: Builder, values: Iterable[ir.Value]) -> Index:
     return total
 
 
+def pushed_bytes(b: Builder, push: ir.Operation) -> Index:
+    entry = push.operands[1]
+    return saved_bytes(b, [entry]) if is_tensor(entry) else info(entry).bytes()
+
+
 def most_pushed(op: ir.Operation) -> int | None:
     """A bound on the bytes that an op pushes, if there is a static one."""
     if is_replayed_push(op):
@@ -48,9 +53,8 @@ def count_pushed(b: Builder, block: ir.Block) -> Index:
     sizes: list[Index] = []
     for op in walk.ops(block):
         if is_replayed_push(op):
-            entry = op.operands[1]
             with b.before(op):
-                sizes.append(saved_bytes(b, [entry]) if is_tensor(entry) else info(entry).bytes())
+                sizes.append(pushed_bytes(b, op))
         elif op.name in control.STRUCTURED:
             sizes.append(_count_inside(b, op))
     with b.before(walk.terminator(block)):

@@ -15,7 +15,7 @@ from mlir import ir
 from loopgrad.autodiff.careful.runtime_activity import hold_flat_values
 from loopgrad.autodiff.derive import derive
 from loopgrad.autodiff.prepare import as_steps, count_steps
-from loopgrad.autodiff.replay import budgets, sweeps
+from loopgrad.autodiff.replay import budgets, limits, sweeps
 from loopgrad.autodiff.replay.metering import most_pushed
 from loopgrad.autodiff.residuals import Level
 from loopgrad.autodiff.reverse import Reverse
@@ -216,6 +216,7 @@ def derive_replayed(op: ir.Operation, expander: Expander, segment: int) -> ir.Op
     opened = functools.partial(expander.opened, checkpoints=not forwards)
     function, budget = opened(op), budgets.budget_of(op)
     marker = _open_checkpoints(function, opened, budget is not None)
+    limit = limits.limit_of(function)
     hold_flat_values(function, op)
     counters = None if budget is None else count_steps(function)
     reverse = derive(
@@ -225,6 +226,7 @@ def derive_replayed(op: ir.Operation, expander: Expander, segment: int) -> ir.Op
     )
     assert isinstance(reverse, _Replaying)
     if budget is None:
+        limits.enforce(function, limit)
         return function
     for jvp in reversed(forwards):
         _add_tangents(function, reverse.loops, jvp, expander)
@@ -246,4 +248,5 @@ def derive_replayed(op: ir.Operation, expander: Expander, segment: int) -> ir.Op
     if loops:
         settings = budget.attributes | {"segment": integer_attr(segment)}
         sweeps.schedule(function, loops, reverse.taping, settings)
+    limits.enforce(function, limit)
     return function

@@ -1,8 +1,9 @@
 """The derivatives of checkpoints, and of the requests that replay their callee.
 
 Taping a replay would lose its bound on memory. So each derivative of such a request is again one
-such request, on the callee's forward derivative, and a schedule is never differentiated. That
-needs true derivatives. With a custom rule, forward mode waits until there are tapes.
+such request, on the callee's forward derivative, and a schedule is never differentiated. In forward
+mode that needs true derivatives, so with a custom rule forward mode waits until there are tapes.
+Reverse mode only needs each rule to have a transpose. The other cases are left to `limits`.
 """
 
 from __future__ import annotations
@@ -15,22 +16,34 @@ from loopgrad.autodiff.careful import nesting
 from loopgrad.autodiff.composites import COMPOSITES, Composite, Derivatives
 from loopgrad.autodiff.forward import zero_like
 from loopgrad.autodiff.replay.budgets import WAITS, budget_of
-from loopgrad.ir import functions, requests, traits, walk
+from loopgrad.ir import functions, requests, taylor, traits, walk
 from loopgrad.ir.builder import Attributes, Builder
 
+_MOST_NESTED = 3
+"""The highest order for which Taylor mode nests forward mode, which doubles the code each time."""
 
-def _is_exact(request: ir.Operation) -> bool:
-    return all(
-        op.name not in COMPOSITES or COMPOSITES[op.name].is_exact
-        for function in functions.reachable([functions.callee(request)])
-        for op in functions.calls(function)
-    )
+
+def _composites(request: ir.Operation) -> list[ir.Operation]:
+    reached = functions.reachable([functions.callee(request)])
+    return [op for function in reached for op in functions.calls(function) if op.name in COMPOSITES]
+
+
+def is_exact(request: ir.Operation) -> bool:
+    return all(COMPOSITES[op.name].is_exact for op in _composites(request))
 
 
 def can_wait(request: ir.Operation, outer: ir.Operation) -> bool:
     """Whether a replayed request has a rule for the op that is about to transform it."""
-    is_bounded = WAITS in request.attributes or budget_of(request) is not None
-    return (outer.name == "diff.jvp" and is_bounded) or _is_exact(request)
+    if is_exact(request):
+        return True
+    if WAITS not in request.attributes and budget_of(request) is None:
+        return False
+    if outer.name == "diff.taylor":
+        return taylor.parse(outer).order <= _MOST_NESTED
+    return outer.name == "diff.jvp" or (
+        WAITS not in request.attributes
+        and all(COMPOSITES[op.name].has_transposed_rules(op) for op in _composites(request))
+    )
 
 
 def _forward_later(
@@ -111,7 +124,7 @@ class _Replayed(Composite):
 
         The gradient of that by `ẋ` is `g` itself.
         """
-        if op.name == "diff.jvp" or not _is_exact(op):
+        if op.name == "diff.jvp" or not is_exact(op):
             return _forward_later(b, op, tangents, wanted)
         request, count = requests.parse(op), len(op.results) - len(walk.integers(op, "wrt"))
         inputs, wrt = request.inputs, request.wrt
@@ -135,6 +148,17 @@ class _Replayed(Composite):
         seeds, directions = _split(cotangents, count)
         by = [k for k in wanted if k < len(inputs)]
         operands, moved = inputs, {}
+        if is_exact(op):
+            op.attributes[traits.REPEATED] = ir.UnitAttr.get()
+        else:  # The request itself stays, to refuse a rule that it cannot transpose.
+            for each in _composites(op):
+                if each.name == "diff.custom_vjp":
+                    each.attributes["tangents"] = ir.StringAttr.get("pullback")
+            # All the rules that the request runs must run again, since they also give its values.
+            directions = {
+                n: directions[n] if n in directions else zero_like(b, inputs[k])
+                for n, k in enumerate(request.wrt)
+            }
         if directions:
             callee = with_tangents(op, [request.wrt[k] for k in directions], request.of)
             operands = [*inputs, *directions.values()]
@@ -144,7 +168,6 @@ class _Replayed(Composite):
             moved = dict(zip(by, found, strict=True))
         else:
             results = functions.inline(b, callee, operands)
-        op.attributes[traits.REPEATED] = ir.UnitAttr.get()
         of_seeds = enumerate(results[count:], len(inputs))
         return moved | {k: t for k, t in of_seeds if k in wanted}
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from mlir import ir
 
 from loopgrad.autodiff.replay.budgets import budget_of
+from loopgrad.autodiff.replay.waiting import is_exact
 from loopgrad.autodiff.series import solvers
 from loopgrad.autodiff.series.stacks import padded
 from loopgrad.autodiff.solvers import steps
@@ -86,6 +87,8 @@ def _replayed(
 
     With `n` for the order, the gradient of `⟨y, s⟩⁽ⁿ⁾` by `x⁽ⁿ⁻ᵏ⁾` is `C(n, k)·g⁽ᵏ⁾`.
     """
+    if not is_exact(op):
+        return _by_forward_rule(b, op, curves, wanted, order)
     request, budget = requests.parse(op), budget_of(op)
     inputs, count = request.inputs, len(op.results) - len(request.wrt)
     moving = {k: curve for k, curve in curves.items() if k < len(inputs)}

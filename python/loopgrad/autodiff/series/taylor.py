@@ -9,6 +9,7 @@ from loopgrad.autodiff.activity import active_values
 from loopgrad.autodiff.careful.runtime_activity import hold_flat_values
 from loopgrad.autodiff.expander import EXPANSIONS, Expander, LowerComposites
 from loopgrad.autodiff.prepare import expand_into_loops
+from loopgrad.autodiff.replay import limits
 from loopgrad.autodiff.series import recurrences
 from loopgrad.autodiff.series.looped import Stacked
 from loopgrad.autodiff.series.stacks import padded
@@ -82,6 +83,7 @@ def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
     else:
         orders = recurrences.Orders(request.order, lambda location, _: location)
         _derive(function, request, orders, Unrolled if request.order <= _MOST_UNROLLED else Stacked)
+    limits.enforce(function, limits.limit_of(function))
     return function
 
 
