@@ -82,16 +82,32 @@ def test_an_input_that_overlaps_a_written_buffer():
     assert_close(run(ours.state[2:5]), theirs(theirs.state[2:5]))
 
 
+def test_results_that_are_views_of_overlapping_inputs():
+    def f(x, y):
+        return x.neg_(), y[1:], x[::2]
+
+    run = compiled(f)
+    for name in ("ahead", "behind", "apart"):
+        assert_alike(run, f, PARTS[name])
+    run(*PARTS["behind"](base := torch.ones(12)))[1].zero_()
+    assert base.tolist() == [1, 1, 1, 1, 0, 0, 0, -1, -1, 1, 1, 1]
+
+
+def _as_two_types(base):
+    return base[:4], base[2:6].view(torch.int32)
+
+
 def _through_numpy(base):
     return [torch.from_numpy(np.asarray(base)[k : k + 4]) for k in (0, 2)]
 
 
-def test_overlap_that_pytorch_cannot_trace_falls_back():
+@pytest.mark.parametrize("parts", [_as_two_types, _through_numpy])
+def test_overlap_that_pytorch_cannot_trace_falls_back(parts):
     with pytest.warns(lg.FallbackWarning, match="overlaps another"):
-        assert_alike(compiled(shift, fallback=True), shift, _through_numpy)
+        assert_alike(compiled(shift, fallback=True), shift, parts)
     base = torch.zeros(12)
     with pytest.raises(lg.CompileError, match="overlaps another"):
-        compiled(shift)(*_through_numpy(base))
+        compiled(shift)(*parts(base))
     assert not base.any()
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Sequence
@@ -77,6 +78,17 @@ def _separated(module: fx.GraphModule, examples: Sequence[Any]) -> list[Any]:
     return found
 
 
+def _for_separate_inputs(
+    module: fx.GraphModule, examples: Sequence[Any], settings: Settings
+) -> tuple[_Function, list[bool]]:
+    """AOTAutograd merges or refuses overlapping examples, and later calls may not be like them."""
+    with contextlib.suppress(AssertionError):  # One with another cause is raised again below.
+        function, writes = _through_aot(module, examples, settings)
+        if not any(writes) or len(writes) >= len(examples):
+            return function, writes
+    return _through_aot(module, _separated(module, examples), settings)
+
+
 def _base_layout(x: torch.Tensor) -> object:
     base = x._base
     return x.untyped_storage().nbytes() if base is None else (base.shape, base.stride())
@@ -98,10 +110,7 @@ class _Graph:
 
     def __init__(self, module: fx.GraphModule, examples: Sequence[Any], settings: Settings) -> None:
         self._module, self._settings = module, settings
-        self._function, writes = _through_aot(module, examples, settings)
-        if any(writes) and len(writes) < len(examples):
-            # AOTAutograd has merged overlapping examples, and later calls may not be like them.
-            self._function, writes = _through_aot(module, _separated(module, examples), settings)
+        self._function, writes = _for_separate_inputs(module, examples, settings)
         # A subclass is passed in parts, and then the positions are not those of the inputs.
         flags = writes if len(writes) == len(examples) else [any(writes)] * len(examples)
         self._written: Collection[int] = {k for k, flag in enumerate(flags) if flag}
@@ -115,7 +124,9 @@ class _Graph:
         layout = _layout(inputs, pairs)
         if layout not in self._for_layouts and len(self._for_layouts) < _MAX_LAYOUTS:
             try:
-                function, _ = _through_aot(self._module, inputs, self._settings)
+                # It would replay a result's views on the merged base, not on the viewed input.
+                with torch._functorch.config.patch(view_replay_for_aliased_outputs=False):
+                    function, _ = _through_aot(self._module, inputs, self._settings)
             except (RuntimeError, AssertionError):  # It refuses views of different types, for one.
                 function = None
             self._for_layouts[layout] = function

@@ -118,7 +118,7 @@ def _rule(op: Any, function: _Rule | None) -> _Rule:
     blends = "align_corners" in names
 
     def rule(*args: Any, **kwargs: Any) -> Any:
-        x, size, *rest = *args, *map(kwargs.get, names[len(args) :])
+        x, size, *rest = args + tuple(map(kwargs.get, names[len(args) :]))
         if blends and not x.is_floating_point():
             return NotImplemented  # Its kernel for bytes rounds in fixed point, so it falls back.
         if function is None or not x.is_cpu:

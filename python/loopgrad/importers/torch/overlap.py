@@ -38,8 +38,9 @@ def _bounds(tensor: torch.Tensor) -> tuple[int, int]:
 
 
 def _share_elements(one: torch.Tensor, other: torch.Tensor) -> bool:
+    arrays = tensors.addresses(one), tensors.addresses(other)
     try:
-        return np.shares_memory(tensors.addresses(one), tensors.addresses(other), _MAX_WORK)
+        return np.shares_memory(*arrays, max_work=_MAX_WORK)  # type: ignore[arg-type]
     except np.exceptions.TooHardError:
         return True
 
@@ -51,11 +52,9 @@ def pairs(inputs: Sequence[Any], written: Collection[int]) -> list[tuple[int, in
     reaching: list[tuple[int, int]] = []
     for start, end, k in spans:
         reaching = [each for each in reaching if each[0] > start]
-        found += [
-            (j, k)
-            for _, j in reaching
-            if (j in written or k in written) and _share_elements(inputs[j], inputs[k])
-        ]
+        for _, j in reaching:
+            if (j in written or k in written) and _share_elements(inputs[j], inputs[k]):
+                found.append((j, k))
         reaching.append((end, k))
     return found
 
