@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from mlir import ir
 
 from loopgrad.ir import control, functions, generic, tensor, traits, walk
+from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import (
     HALVES,
     element_of,
@@ -24,6 +25,7 @@ from loopgrad.ir.types import (
     shape_of,
     tensor_type,
 )
+from loopgrad.ops import elementwise
 
 _FEW_TERMS = 4
 """So many may be added one by one in 16 bits."""
@@ -52,8 +54,37 @@ def for_terms(value: ir.Value, count: float) -> str:
     return at_least_single(element) if count > _FEW_TERMS else element
 
 
+def for_whole_terms(value: ir.Value) -> str:
+    """The type in which to add any number of terms, each of the value's whole size."""
+    if element_of(value) == "f32" and info(value).size(_SMALL) < _SMALL:
+        return _in_double(value)
+    return at_least_single(element_of(value))
+
+
 def at_least_single(element: str) -> str:
     return "f32" if element in HALVES else element
+
+
+def converted(b: Builder, t: ir.Value, element: str) -> ir.Value:
+    if element_of(t) == element:
+        return t
+    if (known := tensor.known_element(b, t)) is not None and known == 0:
+        return generic.full_like(b, t, known, element)
+    return elementwise.alike(b, lambda x: b.convert(x, element), t)
+
+
+def accumulate(
+    b: Builder, total: ir.Value | None, term: ir.Value, element: str | None = None
+) -> ir.Value:
+    """The sum, in `element`. By default that is the wider type of the two, and at least f32."""
+    if total is None or tensor.known_element(b, total) == 0:
+        return converted(b, term, element or widest(*map(element_of, filter(None, (total, term)))))
+    if tensor.known_element(b, term) == 0:
+        return converted(b, total, element or element_of(total))
+    element = element or at_least_single(widest(element_of(total), element_of(term)))
+    return elementwise.alike(
+        b, lambda *xs: b.arith("addf", *(b.convert(x, element) for x in xs)), total, term
+    )
 
 
 def carried_type(value: ir.Value) -> ir.Type:

@@ -9,36 +9,13 @@ from dataclasses import replace
 from mlir import ir
 
 from loopgrad.autodiff import bodies, rules
-from loopgrad.autodiff.accumulators import at_least_single, for_terms, widest
+from loopgrad.autodiff.accumulators import accumulate, at_least_single, converted, for_terms, widest
 from loopgrad.autodiff.forward import zero_like
 from loopgrad.ir import affine, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import HALVES, element_of, is_tape, is_tensor, shape_of
-from loopgrad.ops import elementwise
-
-
-def _as(b: Builder, t: ir.Value, element: str) -> ir.Value:
-    if element_of(t) == element:
-        return t
-    if (known := tensor.known_element(b, t)) is not None and known == 0:
-        return generic.full_like(b, t, known, element)
-    return elementwise.alike(b, lambda x: b.convert(x, element), t)
-
-
-def _sum(
-    b: Builder, total: ir.Value | None, term: ir.Value, element: str | None = None
-) -> ir.Value:
-    """The sum, in `element`. By default that is the wider type of the two, and at least f32."""
-    if total is None or tensor.known_element(b, total) == 0:
-        return _as(b, term, element or widest(*map(element_of, filter(None, (total, term)))))
-    if tensor.known_element(b, term) == 0:
-        return _as(b, total, element or element_of(total))
-    element = element or at_least_single(widest(element_of(total), element_of(term)))
-    return elementwise.alike(
-        b, lambda *xs: b.arith("addf", *(b.convert(x, element) for x in xs)), total, term
-    )
 
 
 def _reshapings(value: ir.Value, block: ir.Block) -> list[ir.Value]:
@@ -71,7 +48,7 @@ class Cotangents:
     def add(self, value: ir.Value, term: ir.Value) -> None:
         if value in self.active:
             term = tensor.cast(self.b, term, shape_of(value)) if is_tensor(value) else term
-            self.sums[value] = _sum(self.b, self.sums.get(value), term)
+            self.sums[value] = accumulate(self.b, self.sums.get(value), term)
 
     def element(self, value: ir.Value) -> str:
         """The type of a value's sum so far."""
@@ -83,7 +60,7 @@ class Cotangents:
         if is_tape(value):
             return self.sums.pop(value) if value in self.sums else zero_like(b, value)
         if value in self.sums:
-            return _as(b, self.sums.pop(value), element)
+            return converted(b, self.sums.pop(value), element)
         return generic.full_like(b, value, self.ZERO, element)
 
     def take_unrounded(self, value: ir.Value) -> ir.Value:
@@ -124,7 +101,7 @@ class Cotangents:
                 term = self.partial(op, number, t, primal)
                 if element_of(x) not in HALVES or element_of(term) == "f64":
                     term = b.convert(term, at_least_single(element_of(x)))
-                sums[x] = _sum(b, sums.get(x), term)
+                sums[x] = accumulate(b, sums.get(x), term)
 
     def claim(self, value: ir.Value, block: ir.Block) -> None:
         """Before a partial read in a block is transposed, find its tensor a sum to add to.
@@ -142,7 +119,7 @@ class Cotangents:
 def _extract(c: Cotangents, op: ir.Operation) -> None:
     b, (source, *indices) = c.b, walk.operands(op)
     total, t = c.take_for_update(source, op), c.take_unrounded(op.result)
-    updated = _sum(b, tensor.extract(b, total, indices), t, element_of(total))
+    updated = accumulate(b, tensor.extract(b, total, indices), t, element_of(total))
     c.sums[source] = tensor.insert(b, updated, total, indices)
 
 
@@ -161,13 +138,13 @@ def _add_to_window(
 ) -> ir.Value:
     blank = tensor.known_element(b, total) == 0
     part = update(None if blank else tensor.extract_slice(b, total, window))
-    return tensor.insert_slice(b, _as(b, part, element_of(total)), total, window)
+    return tensor.insert_slice(b, converted(b, part, element_of(total)), total, window)
 
 
 def _extract_slice(c: Cotangents, op: ir.Operation) -> None:
     b, source, t = c.b, op.operands[0], c.take_unrounded(op.result)
     total, window = c.take_for_update(source, op), tensor.window_of(op)
-    c.sums[source] = _add_to_window(b, total, window, lambda old: _sum(b, old, t))
+    c.sums[source] = _add_to_window(b, total, window, lambda old: accumulate(b, old, t))
 
 
 def _insert_slice(c: Cotangents, op: ir.Operation) -> None:
@@ -228,14 +205,14 @@ def _summed(
     rest = [d for d in range(len(terms.extents)) if d not in kept]
     work = replace(terms, extents=extents).reorder(kept, rest)
     if not rest or total is None or element_of(total) == "f64" != element:
-        return _sum(b, total, c.reduction(work))
+        return accumulate(b, total, c.reduction(work))
     wide = at_least_single(element_of(total))
 
     def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
         return _widened(b, work.body(elements, at), wide)
 
     sizes = [*tensor.extents(b, total), *work.extents[len(kept) :]]
-    return c.reduction(replace(work, extents=sizes, body=body, init=_as(b, total, wide)))
+    return c.reduction(replace(work, extents=sizes, body=body, init=converted(b, total, wide)))
 
 
 def _dimensions_to_fix(access: affine.Access, extents: list[Index]) -> list[int]:

@@ -97,6 +97,18 @@ def test_windows_that_overlap():
     assert lg.grad(f)(np.ones(2000, ml_dtypes.bfloat16), 1000)[999] == 1000
 
 
+@pytest.mark.parametrize(("dtype", "count"), [(np.float16, COUNT), (np.float32, 10**6)])
+def test_a_parameter_of_a_reversible_loop(dtype, count):
+    def step(x, a):
+        return x + 0.1 * float(a) ** 2
+
+    def f(a):
+        return lg.reversible(step, lambda x, a: x - step(0.0, a), 1.0, count, a)
+
+    both = lg.value_and_grad(lambda a: lg.grad(f)(a))(dtype(1))
+    np.testing.assert_allclose(both, count / 5, rtol=2 * np.finfo(dtype).eps)
+
+
 def test_long_float32_sums():
     def f(a, v, table, n):
         s = 0.0

@@ -12,13 +12,15 @@ from typing import NamedTuple
 from mlir import ir
 
 from loopgrad import _tolerances
+from loopgrad.autodiff import accumulators
+from loopgrad.autodiff.accumulators import accumulate, converted
 from loopgrad.autodiff.composites import Composite, Derivatives
 from loopgrad.autodiff.solvers import drift, steps, undo
 from loopgrad.autodiff.solvers.formulas import Term, value_of
 from loopgrad.autodiff.solvers.steps import Values
-from loopgrad.ir import control, functions, requests, walk
+from loopgrad.ir import control, functions, generic, requests, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import integer_attr, integers_attr, segments
+from loopgrad.ir.types import element_of, integer_attr, integers_attr, segments
 
 
 class Loop(NamedTuple):
@@ -139,7 +141,12 @@ class _Reversible(Composite):
         if not lanes:
             return {}
 
+        given = walk.operands(op)
+        elements = {k: accumulators.for_whole_terms(given[k]) for k in by}
+        widened = {k for k in by if elements[k] != element_of(given[k])}
+
         # A parameter's sum is its seed, so a step that reads one row adds to one row, in place.
+        # A sum of a wider type cannot be, and each step's term is added to it.
         def with_parameters(b: Builder, inputs: Values) -> Values:
             return [*functions.inline(b, loop.step, inputs), *inputs[size:]]
 
@@ -147,7 +154,9 @@ class _Reversible(Composite):
 
         def pull(b: Builder, point: Values, seeds: Values, wrt: list[int]) -> Values:
             cotangents = dict(zip([*lanes, *by], seeds, strict=True))
-            return requests.vjp(b, wider, point, cotangents, wrt)[1]
+            sums = {k: cotangents.pop(k) for k in sorted(widened)}
+            terms = zip(wrt, requests.vjp(b, wider, point, cotangents, wrt)[1], strict=True)
+            return [accumulate(b, sums[k], term) if k in sums else term for k, term in terms]
 
         def back(b: Builder, x: Values, t: Values, totals: Values, p: Values) -> Values:
             before = undo.emit(b, loop.step, loop.inverse, x, p)
@@ -162,7 +171,7 @@ class _Reversible(Composite):
         if not loop.expected:
             _check_last_step(b, loop, end)
         seeds = steps.filled(b, cotangents, end, lanes)
-        totals = steps.filled(b, {}, walk.operands(op), by)
+        totals = [generic.full_like(b, given[k], 0, elements[k]) for k in by]
         groups, state = [end, seeds, totals, loop.params], [*end, *seeds, *totals]
         backward = loop._replace(
             step=steps.define(op, "adjoint", groups, back),
@@ -176,7 +185,7 @@ class _Reversible(Composite):
         if loop.expected and (driven := [n for n, k in enumerate(lanes, size) if k not in known]):
             _check_conditioning(b, backward, results, driven)
         found = zip([*lanes, *by], results[size:], strict=True)
-        return {k: t for k, t in found if k in wanted}
+        return {k: converted(b, t, element_of(given[k])) for k, t in found if k in wanted}
 
     def lower(self, b: Builder, op: ir.Operation) -> Sequence[ir.Value]:
         loop = parse(op)
