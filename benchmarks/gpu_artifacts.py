@@ -49,9 +49,9 @@ def _export(folder: Path, target: str, side: int, is_wanted: Callable[[str], Any
 
 def _check_here(folder: Path, name: str) -> None:
     if name in gpu_sharing.CHECKS:
-        gpu_sharing.run(folder / "sharing", name)
+        gpu_sharing.verify(folder / "sharing", name)
     else:
-        gpu_checks.run(folder / "checks" / f"{name}.lgx")
+        gpu_checks.verify(folder / "checks" / f"{name}.lgx")
 
 
 def _check(folder: Path, is_wanted: Callable[[str], Any]) -> bool:

@@ -1,6 +1,6 @@
 """Artifacts with known results, to hold a real GPU to what the tests cannot run without one.
 
-`export` writes each artifact beside a pickle of its arguments and its expected outcome. `run`
+`export` writes each artifact beside a pickle of its arguments and its expected outcome. `verify`
 needs no compiler.
 """
 
@@ -182,7 +182,7 @@ def _compare(found: Any, expected: Any, tolerance: float, is_elementwise: bool, 
         np.testing.assert_array_equal(np.signbit(found[zeros]), np.signbit(expected[zeros]), place)
 
 
-def run(path: Path) -> None:
+def verify(path: Path) -> None:
     """Raises if the artifact is wrong. The second call reuses the memory of the first."""
     artifact = lg.runtime.load(path)
     with gzip.open(path.with_suffix(".expected")) as file:

@@ -92,7 +92,7 @@ CHECKS = {
 }
 
 
-def run(folder: Path, name: str) -> None:
+def verify(folder: Path, name: str) -> None:
     import torch
 
     CHECKS[name](torch, lambda program: lg.runtime.load(folder / f"{program.__name__}.lgx"))

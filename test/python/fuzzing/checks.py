@@ -83,11 +83,13 @@ class Case:
             step = self.tolerance / 1e3
             moved = [self.in_numpy(sign * step, with_third=True) for sign in (1, -1)]
             near = [self._slope(_STEP), self._slope(_STEP, 2 * step), self._slope(10 * _STEP)]
+            if self.point == "ties":  # A maximum or a sort of equal elements has a true kink.
+                near += [self._slope(_STEP, side * 2 * _STEP) for side in (1, -1)]
         except _RAISED:
             return True
         if any(_differs(each, self.in_numpy(), self.tolerance / 3) for each in moved):
             return True
-        rough = _differs(near[1:], near[:1] * 2, max(self.tolerance, 1e-5) / 3)
+        rough = _differs(near[1:], near[:1] * (len(near) - 1), max(self.tolerance, 1e-5) / 3)
         return rough and self.settings["mode"] not in ("value", "mapped")
 
     def _run_quietly(self, function):
