@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -35,6 +36,13 @@ class Vectorized:
             return _tree.map_leaves(lambda leaf: native.known(leaf, error), found)
 
         return native.adopt(native.fold(self.wrap(element), args, kwargs, error))
+
+
+def python_function_of(ufunc: np.ufunc) -> Any:
+    """The function that `np.frompyfunc` made a ufunc from, which no attribute gives. Else None."""
+    if ufunc.types != ["O" * ufunc.nin + "->" + "O" * ufunc.nout]:
+        return None
+    return next(filter(callable, gc.get_referents(ufunc)), None)
 
 
 def _traced(leaf: Any) -> Any:

@@ -109,7 +109,7 @@ def converted(rows: Rows, element: Form) -> list[ir.Value]:
             )
             found += unions.convert_columns(next(sides), next(sides), own)
         else:
-            found += own if old == new else [elementwise.convert(b, *own, new.element)]
+            found += own if old == new else [elementwise.convert(b, own[0], new.element)]
     return found
 
 

@@ -41,7 +41,7 @@ def as_ndarray(value: Any) -> Any:
     return value
 
 
-def get_item(array: Array, key: Any) -> Any:
+def get_item(array: Any, key: Any) -> Any:
     """An element of a tensor is a view, which sees later writes and passes its own on."""
     found = array[key]
     if not isinstance(found, Array):

@@ -10,7 +10,6 @@ from __future__ import annotations
 import builtins
 import enum
 import functools
-import gc
 import pickle
 import sys
 import types
@@ -25,7 +24,7 @@ from loopgrad._dtypes import is_number
 from loopgrad.errors import CompileError, Error
 from loopgrad.frontend import foreign_arrays, forms
 from loopgrad.frontend.binder import Binder, Script
-from loopgrad.frontend.callbacks import Vectorized
+from loopgrad.frontend.callbacks import Vectorized, python_function_of
 from loopgrad.frontend.frames import Closure, Partial
 from loopgrad.frontend.source import definition_of, library_of
 from loopgrad.frontend.storage import Storage
@@ -280,10 +279,10 @@ class Guards:
             seen = self._seen[id(value)]
             script.require(f"{place.code} is {seen.place.code}")
             return seen.traced
-        if isinstance(value, np.ufunc) and (function := _python_function_of(value)):
+        if isinstance(value, np.ufunc) and (function := python_function_of(value)):
             script.require_is(place.code, value)
             inner = self._capture(function, _Place(script.constant(function), f"<{id(function)}>"))
-            return Vectorized(inner, functools.partial(_as_ufunc, value))
+            return Vectorized(inner, lambda each: np.frompyfunc(each, value.nin, value.nout))
         if isinstance(value, _BY_IDENTITY) or _is_library_function(value):
             script.require_is(place.code, value)
             self._keep_state(value)
@@ -460,17 +459,6 @@ def _state_of(value: Any) -> bytes | None:
         return pickle.dumps(value)
     except (pickle.PicklingError, AttributeError, TypeError):
         return None
-
-
-def _python_function_of(ufunc: np.ufunc) -> Any:
-    """The function that `np.frompyfunc` made a ufunc from, which no attribute gives."""
-    if ufunc.types != ["O" * ufunc.nin + "->" + "O" * ufunc.nout]:
-        return None
-    return next(filter(callable, gc.get_referents(ufunc)), None)
-
-
-def _as_ufunc(model: np.ufunc, function: Any) -> np.ufunc:
-    return np.frompyfunc(function, model.nin, model.nout)
 
 
 def _is_method_of_data(value: Any) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -108,7 +108,9 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
             "index with `[...]`, read an attribute such as `.shape` without `()`, and call "
             "functions without wrappers such as `functools.cache`",
         )
-    if not isinstance(function, Hashable):  # An object such as a polynomial.
+    if function.__hash__ is None and not isinstance(
+        function, type
+    ):  # An object such as a polynomial.
         return _call_on_constants(function, [*map(all_solid, args)], kwargs)
     owner = getattr(function, "__self__", None)
     if isinstance(owner, list | dict):

@@ -130,7 +130,8 @@ class Series:
         ix, taken = current().b.index, self._taken()
         source, start = self.renew() if self.renew else self, to_index(taken)
         parts = {f.name: getattr(source, f.name) for f in fields(Series) if f.init}
-        whole = Series(**parts | {"is_iterator": False})
+        parts["is_iterator"] = False
+        whole = Series(**parts)
         if is_(start, 0):
             whole.check_lists(current().b.constant(True, "i1"))
             return whole
@@ -405,6 +406,23 @@ def _cycle(iterable: Any) -> Series:
         return lists.item_at(items, current().b.index.remainder(number, len(items)), cause)
 
     return Series(HIGHEST if items else 0, at, is_iterator=True)
+
+
+@implements(itertools.islice)
+def _islice(iterable: Any, *bounds: Any) -> Series:
+    """A prefix is lazy. Otherwise there are items to skip, which Python computes all the same."""
+    is_regular = isinstance(iterable, Series) and iterable.is_regular
+    if not is_regular or len(bounds) != 1 or bounds[0] is None:
+        with current().early():
+            if isinstance(iterable, list | dict):
+                current().look_at(iterable)
+        known = [int(bound) if isinstance(bound, Traced) else bound for bound in bounds]
+        return drained(natively(itertools.islice, iterable, *known))
+    b, inner, stop = current().b, series_of(iterable), to_index(*bounds)
+    b.check(b.index.compare("ge", stop, 0), ValueError, "islice() needs a count of at least 0")
+    origins = merge_origins(inner.origins, origins_of(*bounds))
+    length = b.index.max(b.index.min(stop, inner.length), 0)
+    return replace(inner, length=length, origins=origins, is_iterator=True)
 
 
 @implements(reversed)

@@ -223,7 +223,7 @@ class Union(Scalar):
         self.check_not_rounded()
         return self.checked(self.element)
 
-    value = property(read)  # type: ignore[assignment]
+    value = property(read)
 
 
 def cases_of(number: Any) -> Sequence[Case]:

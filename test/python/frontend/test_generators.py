@@ -86,6 +86,14 @@ def stops_before_an_item_that_would_fail(x, n):
 
 
 @program
+def is_cut_short(x, n):
+    state = x[0]
+    for value in itertools.islice((state * 0.5 + k for k in itertools.count()), n + 30):
+        state = value
+    return state, list(itertools.islice(x, 1, n, 2))
+
+
+@program
 def is_used_up(x, n):
     squares, doubles = (v * v for v in x), (2 * v for v in x)
     first, second = next(squares), next(squares)
