@@ -7,6 +7,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from loopgrad.importers import runner
 from loopgrad.runtime.frozen import Layout
@@ -105,6 +106,23 @@ def test_packing_happens_once_for_each_change(packed):
     for _ in range(2):
         assert_close(run(x), layer(x))
     assert len(packed) == 2 * first
+
+
+@torch.no_grad()
+def test_shared_memory_is_not_packed_but_a_mapped_file_is(packed, tmp_path):
+    layer, x = torch.nn.Linear(200, 300), torch.randn(8, 200)
+    run = compiled(layer, pack=True)
+    run(x)
+    packed.clear()
+    layer.weight.detach().numpy()[3, 4] += 1
+    assert_close(run(x), layer(x))
+    layer.weight.data = torch.randn(300, 200).share_memory_()
+    assert_close(run(x), layer(x))
+    assert not packed
+    save_file(layer.state_dict(), tmp_path / "weights")
+    layer.load_state_dict(load_file(tmp_path / "weights"), assign=True)
+    assert_close(run(x), layer(x))
+    assert packed
 
 
 @torch.no_grad()

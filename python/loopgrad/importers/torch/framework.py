@@ -137,7 +137,8 @@ class Torch(Framework):
             )
         # Only a product's weights are packed, but a device keeps them all.
         if freezes and value.dim() > (target == "cpu"):
-            return weights.frozen(value)
+            if (found := weights.frozen(value)) is not None:
+                return found
         place = value.const_data_ptr(), value.shape
         if (last := self._views.get(ref)) is None or last[0] != place:
             last = self._views[ref] = place, tensors.borrow(value)

@@ -1,6 +1,6 @@
 """Keeping what is made from a weight, for users who ask for that with the option `pack`.
 
-PyTorch cannot tell of every write: its version counter misses those through `.data`, NumPy or
+PyTorch cannot tell of every write: its version counter misses those through `.data` or
 DLPack, and a fused optimizer's. A sample of the elements catches most of these, and the option is
 a promise about the rest.
 """
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import threading
 import weakref
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -20,16 +21,33 @@ _SAMPLES = 64
 
 
 class _Entry(NamedTuple):
-    address: int
     version: int
     sample: bytes
     array: Frozen
 
 
-# For each storage, by the part of it that a weight is. An entry does not keep its storage alive.
-_entries: weakref.WeakKeyDictionary[Any, dict[tuple[object, ...], _Entry]]
-_entries = weakref.WeakKeyDictionary()
+class _Storage(NamedTuple):
+    address: int
+    is_private_file: bool
+    entries: dict[tuple[object, ...], _Entry]
+    """By the part of the storage that a weight is. They do not keep the storage alive."""
+
+
+_storages: weakref.WeakKeyDictionary[Any, _Storage] = weakref.WeakKeyDictionary()
 _lock = threading.Lock()
+
+
+def _is_in_private_file(address: int) -> bool:
+    """As the weights from safetensors are. Only Linux tells."""
+    try:
+        lines = Path("/proc/self/maps").read_bytes().splitlines()
+    except OSError:
+        return False
+    for span, rights, _, _, inode, *_ in map(bytes.split, lines):
+        low, high = (int(x, 16) for x in span.split(b"-"))
+        if low <= address < high:
+            return rights.endswith(b"p") and inode != b"0"
+    return False
 
 
 def _sample(array: Frozen) -> bytes:
@@ -37,18 +55,24 @@ def _sample(array: Frozen) -> bytes:
     return array.flat[:: array.size // _SAMPLES | 1].tobytes()
 
 
-def frozen(tensor: torch.Tensor) -> Frozen:
-    """A dense CPU tensor's content, as the same object until it is seen to have changed."""
-    address, version = tensor.const_data_ptr(), 0 if tensor.is_inference() else tensor._version
-    part = tensor.storage_offset(), tensor.shape, tensor.dtype
+def frozen(tensor: torch.Tensor) -> Frozen | None:
+    """A dense CPU tensor's content, as the same object until it is seen to have changed.
+
+    It is None for memory that is known to be shared with NumPy or with another process.
+    """
+    storage, offset = tensor.untyped_storage(), tensor.storage_offset()
+    address = tensor.const_data_ptr() - offset * tensor.element_size()
+    version, is_own = 0 if tensor.is_inference() else tensor._version, storage.resizable()
     with _lock:
-        parts = _entries.setdefault(tensor.untyped_storage(), {})
-        entry = parts.get(part)
-        if (
-            entry is None
-            or (entry.address, entry.version) != (address, version)
-            or entry.sample != _sample(entry.array)
-        ):
+        known = _storages.get(storage)
+        if known is None or known.address != address:
+            is_file = not is_own and _is_in_private_file(address)
+            known = _storages[storage] = _Storage(address, is_file, {})
+        if not known.is_private_file and (storage.is_shared() or not is_own):
+            known.entries.clear()
+            return None
+        entry = known.entries.get(part := (offset, tensor.shape, tensor.dtype))
+        if entry is None or entry.version != version or entry.sample != _sample(entry.array):
             array = tensors.borrow(tensor).view(Frozen)
-            entry = parts[part] = _Entry(address, version, _sample(array), array)
+            entry = known.entries[part] = _Entry(version, _sample(array), array)
         return entry.array
