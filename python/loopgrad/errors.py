@@ -80,7 +80,7 @@ class NonFiniteError(Error, FloatingPointError):
 
 
 class ConvergenceError(Error, RuntimeError):
-    """A solve of `fixed_point` met a NaN or an infinity, or ran out of steps."""
+    """A solve, or the derivative of a loop that stops on a tolerance, did not converge."""
 
 
 class DriftError(Error, RuntimeError):

@@ -103,7 +103,16 @@ def keeps_its_iterates(a):
     return xs[-1]
 
 
+def idles_once_converged(a):
+    x = 2.0
+    for _ in range(60):
+        if abs(x * x * x - a) > 1e-12:
+            x = relaxed(x, a)
+    return x
+
+
 SPELLINGS = [
+    idles_once_converged,
     newton,
     residual_after_the_step,
     relative_change,
@@ -153,7 +162,7 @@ def test_values_and_counts_are_those_of_the_function():
     assert slope == pytest.approx(1 / 12, rel=1e-5)
 
 
-def test_the_further_steps_do_not_count_towards_a_limit_or_enter_a_log():
+def test_the_further_steps_do_not_enter_a_log():
     def solve(a):
         x, steps, log = 2.0, 0, np.zeros(3)
         while abs(x * x * x - a) > 1e-12 and steps < 3:
@@ -175,6 +184,40 @@ def test_a_loop_that_runs_out_of_steps_has_the_derivative_of_those_steps():
 
     two_steps = lg.grad(lambda a: relaxed(relaxed(2.0, a), a))
     assert lg.grad(solve)(9.0) == pytest.approx(two_steps(9.0), rel=1e-14)
+
+
+def leaves_when_steady(source):
+    y = 2.0
+    for _ in range(10):
+        change = 0.01 * (source - y * y * y)
+        if abs(change) < 1e-14:
+            break
+        y += change
+    return y
+
+
+def leaves_when_steady_or_late(source):
+    y, t = 2.0, 0.0
+    while t < 0.095 and abs(source - y * y * y) > 1e-12:
+        y, t = y + 0.01 * (source - y * y * y), t + 0.01
+    return y
+
+
+@pytest.mark.parametrize("run", [leaves_when_steady, leaves_when_steady_or_late], **by_name)
+def test_the_further_steps_end_where_those_of_a_nearby_input_would(run):
+    assert lg.grad(run)(8.0) == pytest.approx((1 - 0.88**10) / 12)
+
+
+def test_a_limit_that_would_raise_is_lifted():
+    def solve(a):
+        x, steps = 2.0, 0
+        while abs(x * x * x - a) > 1e-12:
+            x, steps = relaxed(x, a), steps + 1
+            if steps > 3:
+                raise RuntimeError("no convergence")
+        return x
+
+    assert lg.grad(solve)(8.0) == pytest.approx(1 / 12)
 
 
 def test_one_step_lands_on_the_value_but_not_on_the_derivative():
@@ -221,6 +264,7 @@ ARRAY_TESTS = {
     "allclose": lambda y, a, tol: np.allclose(y, a, rtol=0, atol=tol),
     "any": lambda y, a, tol: not np.any(abs(y - a) > tol),
     "count": lambda y, a, tol: np.sum(abs(y - a) > tol) == 0,
+    "weighted": lambda y, a, tol: np.sqrt(np.mean(((y - a) / (tol + tol * abs(a))) ** 2)) < 1,
     "hypot": lambda y, a, tol: math.hypot(y[0] - a[0], y[2] - a[2]) < tol,
     "each": lambda y, a, tol: abs(y[2] - a[2]) < tol and abs(y[0] - a[0]) < tol,
 }
@@ -267,6 +311,29 @@ def test_elements_that_stop_one_by_one():
 
     a = ROOTS**3 + [0, 1, 0]
     np.testing.assert_allclose(lg.grad(solve)(a), cube_root_derivative(a, 1))
+
+
+def test_elements_that_idle_in_a_counted_loop():
+    def solve(a):
+        x = ROOTS.copy()
+        for _ in range(20):
+            residual = x * x * x - a
+            x = np.where(abs(residual) < 1e-12, x, x - residual / (3 * x * x))
+        return np.sum(x)
+
+    a = ROOTS**3 + [0, 1, 0]
+    np.testing.assert_allclose(lg.grad(solve)(a), cube_root_derivative(a, 1))
+
+
+def test_power_iteration_that_stops_on_a_cosine():
+    def tilt(coupling):
+        matrix, v = np.array([[3.0, coupling], [coupling, 1.0]]), np.array([1.0, 0.0])
+        while True:
+            old, v = v, matrix @ v / np.linalg.norm(matrix @ v)
+            if 1 - v @ old < 1e-14:
+                return v[1]
+
+    assert lg.grad(tilt)(0.0) == pytest.approx(0.5, rel=1e-6)
 
 
 def largest_change(source):

@@ -71,6 +71,8 @@ class Wait(NamedTuple):
     """The step to give up at."""
     is_event: Any = False
     """Whether the residual has left the tolerance, so that giving up is no error."""
+    is_moving: Any = False
+    """Whether the last step changed the slope."""
     tol: Any = 0.0
 
 
@@ -149,9 +151,15 @@ def follow(rules: Rules, past: History, wait: Wait, now: Reading) -> tuple[Wait,
         goal=goal,
         deadline=np.where(has_diverged, now.steps, deadline),
         is_event=is_event,
+        is_moving=now.slope != wait.last,
         tol=now.tol,
     )
     return later, (now.steps >= goal) & ~is_far & ~has_diverged
+
+
+def has_run_out(wait: Wait, steps: Any) -> Any:
+    """Whether a wait was going well when the loop's own limit ended it."""
+    return wait.is_moving & ~wait.is_event & (steps < wait.deadline)
 
 
 def has_settled(change: Any, size: Any, tol: Any) -> Any:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 from mlir import ir
 
 from loopgrad.autodiff.convergence import dataflow
-from loopgrad.ir import generic, walk
-from loopgrad.ir.types import element_of, is_tensor
+from loopgrad.ir import control, generic, walk
+from loopgrad.ir.types import element_of, info, is_tensor
 
-LOOSEST = 0.05
+_LOOSEST = 0.05
 """A constant threshold above this is a level, not a tolerance."""
 
 # arith's predicates, ordered and unordered.
@@ -85,6 +85,16 @@ def _compared(value: ir.Value) -> ir.Value:
     return dataflow.outside_generic(widening.operands[0] if widening and is_in_generic else value)
 
 
+def _is_quotient(value: ir.Value, depth: int = 10) -> bool:
+    """Whether it may be a norm of `error / (atol + rtol * abs(x))`, with its tolerance inside."""
+    op = dataflow.formula(value)
+    if op is None or depth == 0 or op.name in ("arith.addf", "arith.subf", *control.STRUCTURED):
+        return False
+    if op.name == "arith.divf" and (walk.constant(op.operands[1]) or 0) <= _LOOSEST:
+        return True
+    return any(_is_quotient(x, depth - 1) for x in dataflow.inputs_of(op) if info(x).is_float)
+
+
 def oriented(op: ir.Operation, stops_if: bool) -> tuple[ir.Value, ir.Value, bool] | None:
     """The quantity and the threshold of an `arith.cmpf`, and whether it asks for equality."""
     predicate, (left, right) = op.attributes["predicate"].value, map(_compared, walk.operands(op))
@@ -95,7 +105,8 @@ def oriented(op: ir.Operation, stops_if: bool) -> tuple[ir.Value, ir.Value, bool
     if predicate not in (*_LESS, *_GREATER):
         return None
     quantity, threshold = (left, right) if (predicate in _LESS) == stops_if else (right, left)
-    is_small = 0 <= (walk.constant(threshold) or 0) <= LOOSEST
+    known = walk.constant(threshold) or 0
+    is_small = 0 <= known <= _LOOSEST or (known == 1 and _is_quotient(quantity))
     return (quantity, threshold, False) if is_small and walk.constant(quantity) is None else None
 
 
@@ -158,6 +169,11 @@ class _Search:
         for each in self.boolean(mask, is_met, alone):
             if is_tensor(each.quantity):
                 yield each._replace(flag=flag, stops_if=stops_if, is_sufficient=alone)
+
+
+def tolerances(condition: ir.Value, stops_if: bool) -> list[Comparison]:
+    """The inequalities that bring a boolean, or each element of a mask, to be `stops_if`."""
+    return [each for each in _Search({}).boolean(condition, stops_if, True) if not each.is_equality]
 
 
 def comparisons(

@@ -314,9 +314,12 @@ class _Extension:
 
         def rerun() -> list[ir.Value]:
             b.location = iteration.loop.location
-            is_fine = ~state.is_waiting | state.wait.is_event | ~state.has_run
+            is_done = ~state.is_waiting
+            if iteration.may_run_out:
+                is_done = is_done | criteria.has_run_out(state.wait, state.steps)
+            is_fine = is_done | state.wait.is_event | ~state.has_run
             b.check(is_fine.value, ConvergenceError, _PROBLEM)
-            has_converged = (state.has_run & ~state.is_waiting).value
+            has_converged = (state.has_run & is_done).value
             return grafting.results(b, iteration, original, longer, has_converged, state.wait.tol)
 
         results = control.branch(b, state.is_extended.value, rerun, lambda: longer)

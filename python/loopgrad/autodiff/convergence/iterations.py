@@ -16,7 +16,7 @@ from loopgrad.autodiff.convergence.dataflow import Carried
 from loopgrad.autodiff.convergence.norms import Norm, Recognizer
 from loopgrad.autodiff.convergence.scopes import Activity
 from loopgrad.ir import control, walk
-from loopgrad.ir.types import info, is_tape
+from loopgrad.ir.types import info, is_tape, is_tensor, shape_of
 
 _SUMS = ("arith.addf", "arith.subf", "arith.addi", "arith.subi")
 _WRITES = ("tensor.insert", "tensor.insert_slice")
@@ -53,7 +53,7 @@ class Test:
     is_recurrent: bool = False
     """Whether each residual is made from the last, as a term of a series or a decaying level is."""
     is_stationary: bool = False
-    """Whether it is the change in an objective, whose first derivative is zero at an optimum."""
+    """Whether its first derivative may be zero at the solution, as an objective's is."""
     gauges: Gauges = field(init=False)
 
     @property
@@ -83,8 +83,9 @@ class Iteration:
     guard_levels: list[int]
     """How far out each branch is that an entry test decides, the innermost being 0."""
     increments: list[ir.Operation]
-    """Those of the counters that only limit the steps or number a log."""
+    """Those of the counters that stand still in the further steps."""
     has_bracket: bool
+    may_run_out: bool
     is_grouped: bool = False
     result_count: int = 0
     """How many results `outermost` had in the user's program."""
@@ -127,8 +128,8 @@ class _Loop:
         self.carried = dataflow.carried_values(op)
         self._tangents = dataflow.derivative_graph(walk.body(op))
         self._data = dataflow.data_graph(walk.body(op), conditions=False)
-        everything = dataflow.data_graph(walk.body(op), conditions=True)
-        self._changing = everything.after(each.current for each in self.carried)
+        self._everything = dataflow.data_graph(walk.body(op), conditions=True)
+        self._changing = self._everything.after(each.current for each in self.carried)
 
     def _updates(self, each: Carried) -> list[ir.Value]:
         """What may replace a carried value. A constant fills the lane on a path that leaves."""
@@ -185,11 +186,26 @@ class _Loop:
             return False
         return self._is_recurrent(dataflow.inputs_of(op)[0])
 
-    def _is_change_of_objective(self, residual: ir.Value) -> bool:
-        """Whether it is the difference between two scalars that are computed from the iterates."""
+    def _sums_up_arrays(self, residual: ir.Value) -> bool:
+        """Whether it is one number that a reduction makes of array iterates, as a cosine is."""
+        if is_tensor(residual) or not any(is_tensor(x.current) for x in self._feeding([residual])):
+            return False
+        stops = {x for each in self.carried for x in self._updates(each) if is_tensor(x)}
+        makers = (
+            walk.definer(x, "linalg.generic") for x in self._tangents.before([residual], stops)
+        )
+        return any(op is not None and not shape_of(op.result) for op in makers)
+
+    def _may_be_stationary(self, residual: ir.Value) -> bool:
+        """Whether it is an objective or the change in one, and not an error with a sign."""
         op = walk.definer(residual)
         if op is not None and op.name == "arith.divf":
-            return self._is_change_of_objective(op.operands[0])
+            return self._may_be_stationary(op.operands[0])
+        if op is not None and op.name == "arith.mulf":  # As Newton's decrement is.
+            if self._changing.issuperset(walk.operands(op)):
+                return True
+        if self._sums_up_arrays(residual):
+            return True
         if op is None or op.name != "arith.subf":
             return False
         for each in self.carried:
@@ -212,7 +228,7 @@ class _Loop:
             return None
         moving = [x for x in test.residuals if x in self._changing]
         test.is_recurrent = all(map(self._is_recurrent, moving))
-        test.is_stationary = any(map(self._is_change_of_objective, moving))
+        test.is_stationary = not test.is_recurrent and any(map(self._may_be_stationary, moving))
         if comparison.is_equality and walk.constant(comparison.threshold) != 0:
             test.is_recurrent = False
         elif test.norm is None and (test.is_recurrent or comparison.threshold in self._changing):
@@ -239,6 +255,29 @@ class _Loop:
                 users = [user for x in numbers for user, _ in walk.uses(x)]
                 if all(map(_only_counts, users)):
                     yield from (walk.definer(x) for x in self._updates(each))
+
+    def may_run_out(self, tests: Sequence[Test]) -> bool:
+        """Whether further steps may end at the loop's limit, as its steps at a nearby input would.
+
+        The limit must lead where the tests do. A Krylov method behaves differently nearby.
+        """
+        block, clocks = walk.body(self.op), self.clocks
+        others = [each.current for each in self.carried if each not in clocks]
+        deciding = self._everything.before(
+            control.controls(self.op), {x.flag.result for x in tests}
+        )
+        counts = self._everything.after((each.current for each in clocks), set(others))
+        codes = (x for x in walk.results(self.op) if not info(x).is_float and walk.uses(x))
+        return (
+            deciding.isdisjoint(others)
+            and {each.result for each in clocks}.issuperset(codes)
+            and not any(_can_fail(op, counts) for op in walk.find(block, "cf.assert"))
+            and not any(test.is_recurrent for test in tests)
+            and not any(
+                self._sums_up_arrays(op.operands[1]) for op in walk.find(block, "arith.divf")
+            )
+            and not self.has_bracket()
+        )
 
     def has_bracket(self) -> bool:
         """Whether one new point replaces either of two carried values."""
@@ -273,6 +312,16 @@ def _is_numbered(write: ir.Operation, counts: Set[ir.Value]) -> bool:
     indices = [x for x in walk.operands(write)[2:] if x in counts]
     makers = (walk.definer(x) for x in indices)
     return any(op is None or op.name in ("arith.addi", "arith.index_cast") for op in makers)
+
+
+def _can_fail(check: ir.Operation, counts: Set[ir.Value]) -> bool:
+    """Whether a large count can fail a check, such as an index into a log or the user's `raise`."""
+    if check.attributes["msg"].value.startswith(OverflowError.__name__):
+        return False
+    branches = (op.operands[0] for op in walk.enclosing(check) if op.name == "scf.if")
+    return check.operands[0] in counts or (
+        walk.constant(check.operands[0]) is not None and not counts.isdisjoint(branches)
+    )
 
 
 def _only_counts(user: ir.Operation) -> bool:
@@ -340,7 +389,9 @@ def find(function: ir.Operation, activity: Activity) -> list[Iteration]:
         tests = list(filter(None, map(loop.as_test, comparisons)))
         if not tests or loop.is_timed():
             continue
-        iteration = Iteration(tests, [], [], list(loop.increments()), loop.has_bracket())
+        may_run_out = loop.may_run_out(tests)
+        increments = [] if may_run_out else list(loop.increments())
+        iteration = Iteration(tests, [], [], increments, loop.has_bracket(), may_run_out)
         _add_guards(iteration, activity, taken)
         taken.update(iteration.guards)
         iteration.is_grouped = histories.is_group(iteration.outermost.parent.operation)

@@ -17,6 +17,7 @@ from loopgrad.autodiff.convergence import (
     flags,
     gauges,
     histories,
+    idling,
     iterations,
     probe,
     scopes,
@@ -37,7 +38,9 @@ _DEEPEST_PROBE = 2
 
 def _has_candidates(function: ir.Operation) -> bool:
     return flags.has_sweeps(function) or any(
-        bisection.may_be_search(op) or (op.name == "scf.while" and iterations.exit_comparisons(op))
+        bisection.may_be_search(op)
+        or idling.idle_condition(op)
+        or (op.name == "scf.while" and iterations.exit_comparisons(op))
         for op in walk.find(walk.body(function), *control.LOOPS)
     )
 
@@ -46,6 +49,7 @@ def _prepare(function: ir.Operation, scope: Scope) -> list[Iteration]:
     """Refuse a function's searches. Gives its iterations, whose tests then have their gauges."""
     simplify(function)
     flags.add_tests(function)
+    idling.add_exits(function)
     while True:
         activity = scopes.Activity(function, scope)
         found = iterations.find(function, activity)
