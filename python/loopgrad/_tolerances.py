@@ -222,6 +222,71 @@ def _safe_change(tol: Any, max_steps: Any) -> Any:
     return tol / np.maximum(max_steps, _HORIZON)
 
 
+class _Motion(NamedTuple):
+    """What the last step of a solve did."""
+
+    trails: list[Trail]
+    change: Any
+    """The largest change of an element, relative to its own scale."""
+    stir: Any
+    """The largest change of a leaf, in the units of `spread`."""
+    spread: Any
+    """As in `Progress`."""
+    is_finite: Any
+    has_shrunk: Any
+    is_vanishing: Any
+    is_drifting: Any
+    """Whether an element has moved steadily since the anchors were set."""
+
+
+def _least_change(eps: float) -> float:
+    """No element at its full scale can change by less than this and not stay the same."""
+    return eps / 4
+
+
+def _measure(
+    past: Progress, trails: Sequence[Trail], old: Sequence[Any], new: Sequence[Any], tol: Any
+) -> _Motion:
+    pairs, eps = list(zip(old, new, strict=True)), epsilon(y.dtype for y in new)
+    floats = [(x, y, size(y)) for x, y in pairs if is_float(y.dtype)]
+    whole = greatest([_ONE, *(extent for _, _, extent in floats)])
+    change = greatest(differs(x, y) for x, y in pairs if not is_float(y.dtype))
+    fresh, near, later = past.idle == 0, np.maximum(tol, eps), []
+    stir, spread = _ZERO, np.maximum(change, np.where(fresh, _ZERO, past.spread))
+    has_shrunk = is_vanishing = is_drifting = np.False_
+    for (x, y, extent), before in zip(floats, trails, strict=True):
+        level = np.maximum(extent, size(x))
+        later.append(trail := _follow(before, x, y, extent, level, fresh))
+        has_shrunk = has_shrunk | (2 * level < before.low)
+        # An element that has always been small has a scale of its own.
+        scales = np.minimum(trail.peaks, extent)
+        own, pace = (size(_share(np.abs(moved), scales)) for moved in (y - x, trail.pace))
+        # A leaf that tends to 0, as a velocity does, has no relative error. It goes on while it
+        # shrinks, and its rounding errors are those of what it has been.
+        gone = level <= near * np.minimum(trail.top, 1)
+        is_vanishing = is_vanishing | (gone & (own > near))
+        change = np.maximum(change, np.where(gone, _ZERO, own))
+        is_drifting = is_drifting | (~gone & (pace > _least_change(eps)))
+        scale = np.minimum(trail.top, whole)
+        spread = np.maximum(spread, _share(size(y - trail.anchor), scale))
+        stir = np.maximum(stir, _share(size(y - x), scale))
+    flags = np.isfinite(whole), has_shrunk, is_vanishing, is_drifting
+    return _Motion(later, change, stir, spread, *flags)
+
+
+def _creeps(now: Progress, change: Any, old: Sequence[Any], new: Sequence[Any], tol: Any) -> Any:
+    """Whether a derivative moves slightly, and at a steady rate.
+
+    Where solutions are not isolated, as Sinkhorn's are free in scale, the error of the solve before
+    makes this one creep along them. A slow start has `change * steps` near 1 instead.
+    """
+    eps = epsilon(y.dtype for y in new)
+    creep = greatest(_share(size(y - x), size(y)) for x, y in zip(old, new, strict=True))
+    is_steady = (2 * now.age >= now.steps) & (4 * change * now.steps <= 1)
+    is_slight = creep <= np.minimum(np.maximum(tol, 64 * eps), _MOST_CREEP)
+    return is_steady & is_slight & (now.may_creep > 0)
+
+
 def judge(
     past: Progress,
     trails: Sequence[Trail],
@@ -233,45 +298,15 @@ def judge(
     is_derivative: bool = False,
 ) -> Verdict:
     """Take in a `stride` of a solve, whose last step led from the leaves `old` to `new`."""
-    pairs, eps = list(zip(old, new, strict=True)), epsilon(y.dtype for y in new)
-    floats = [(x, y, size(y)) for x, y in pairs if is_float(y.dtype)]
-    whole = greatest([_ONE, *(extent for _, _, extent in floats)])
-    change = greatest(differs(x, y) for x, y in pairs if not is_float(y.dtype))
-    fresh, near, later = past.idle == 0, np.maximum(tol, eps), []
-    spread = np.maximum(change, np.where(fresh, _ZERO, past.spread))
-    has_shrunk = is_vanishing = is_drifting = np.False_
-    stir, unseen = _ZERO, eps / 4  # No number of full size can change by less than that.
-    for (x, y, extent), before in zip(floats, trails, strict=True):
-        level = np.maximum(extent, size(x))
-        later.append(trail := _follow(before, x, y, extent, level, fresh))
-        has_shrunk = has_shrunk | (2 * level < before.low)
-        # An element that has always been small has a scale of its own.
-        scales = np.minimum(trail.peaks, extent)
-        own = size(_share(np.abs(y - x), scales))
-        # A leaf that tends to 0, as a velocity does, has no relative error. It goes on while it
-        # shrinks, and its rounding errors are those of what it has been.
-        gone = level <= near * np.minimum(trail.top, 1)
-        is_vanishing = is_vanishing | (gone & (own > near))
-        change = np.maximum(change, np.where(gone, _ZERO, own))
-        is_drifting = is_drifting | (~gone & (size(_share(np.abs(trail.pace), scales)) > unseen))
-        scale = np.minimum(trail.top, whole)
-        spread = np.maximum(spread, _share(size(y - trail.anchor), scale))
-        stir = np.maximum(stir, _share(size(y - x), scale))
-
+    motion, eps = _measure(past, trails, old, new, tol), epsilon(y.dtype for y in new)
+    change, spread = motion.change, motion.spread
     taken = stride(past, max_steps)
     now = _record(past, change, taken)
     # A change that halves every n steps adds up to less than 1.5 n times itself. An oscillation
     # has lulls, so that must hold for n steps.
     ahead = np.where(now.period > 0, 1.5 * np.maximum(now.period, now.age), max_steps)
     is_calm, wait = change * ahead <= tol, np.maximum(now.period - 1, 0)
-    creeps = np.False_
-    if is_derivative:
-        # Where solutions are not isolated, as Sinkhorn's are free in scale, the error of the solve
-        # before makes this one creep along them. A slow start has `change * steps` near 1 instead.
-        creep = greatest(_share(size(y - x), extent) for x, y, extent in floats)
-        is_steady = (2 * now.age >= now.steps) & (4 * change * now.steps <= 1)
-        is_slight = creep <= np.minimum(np.maximum(tol, 64 * eps), _MOST_CREEP)
-        creeps = is_steady & is_slight & (past.may_creep > 0)
+    creeps = _creeps(now, change, old, new, tol) if is_derivative else np.False_
     creeping = np.where(creeps, _lasting(past.creeping, taken), _ZERO)
     calm = np.where(is_calm, _lasting(past.calm, taken), _ZERO)
     idle = np.where(now.least < past.least, _ZERO, _lasting(past.idle, taken))
@@ -279,25 +314,26 @@ def judge(
     # slow part behind it could not matter, or the step's own noise is all that is left, or the
     # steps run out while the change is still halving.
     is_safe = change <= _safe_change(tol, max_steps)
-    is_noise = (idle >= 4) & (4 * spread <= idle * stir) & (calm > wait)
+    is_noise = (idle >= 4) & (4 * spread <= idle * motion.stir) & (calm > wait)
     is_last = (now.steps >= max_steps) & (now.age <= 2 * now.period)
-    is_close = ((calm > wait) & (is_safe | is_last)) | (change <= unseen)
+    is_close = ((calm > wait) & (is_safe | is_last)) | (change <= _least_change(eps))
     # An iteration that is still going somewhere moves by at least one rounding error a step, or has
     # an element that moves steadily. The anchors stay until that one stops.
     is_still = is_noise | ((idle >= 4) & (spread <= np.minimum(idle * eps, eps**0.5)))
-    is_stuck = is_still & ~is_drifting
-    idle = np.where((idle < 4 + now.steps / 8) | (is_still & is_drifting), idle, _ZERO)
-    shrunk = np.where(has_shrunk, now.steps, past.shrunk)
+    is_stuck = is_still & ~motion.is_drifting
+    idle = np.where((idle < 4 + now.steps / 8) | (is_still & motion.is_drifting), idle, _ZERO)
+    shrunk = np.where(motion.has_shrunk, now.steps, past.shrunk)
     is_final = (now.steps > 1.25 * shrunk + 3) | (now.steps >= max_steps)
-    has_converged = (is_close & ~is_vanishing) | ((is_close | is_stuck) & is_final)
+    has_converged = (is_close & ~motion.is_vanishing) | ((is_close | is_stuck) & is_final)
+    only_creeps = (creeping > now.steps / 2) & (is_final | ~motion.is_vanishing) & ~has_converged
     return Verdict(
         progress=now._replace(
             calm=calm, creeping=creeping, idle=idle, spread=spread, shrunk=shrunk
         ),
-        trails=later,
-        is_finite=np.isfinite(whole),
+        trails=motion.trails,
+        is_finite=motion.is_finite,
         has_converged=has_converged,
-        only_creeps=(creeping > now.steps / 2) & (is_final | ~is_vanishing) & ~has_converged,
+        only_creeps=only_creeps,
     )
 
 

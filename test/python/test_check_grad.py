@@ -107,9 +107,9 @@ def halving(a, tol):
     return low
 
 
-def newton_from_rest(load):
+def newton_from_rest(load, tol):
     u = 1.0
-    while abs(residual := u**3 - load) > 1e-7:
+    while abs(residual := u**3 - load) > tol:
         u -= residual / (3 * u * u)
     return u
 
@@ -126,7 +126,7 @@ def steepest_descent(b):
     ("solve", "x", "wrong", "right"),
     [
         (lambda a: halving(a, 1e-9), 5.0, 0.0, 5 ** (-2 / 3) / 3),
-        (newton_from_rest, 1.0, 0.0, 1 / 3),
+        (lambda load: newton_from_rest(load, 1e-7), 1.0, 0.0, 1 / 3),
         (steepest_descent, np.ones(2), np.array([0.25, 0.0]), np.array([0.375, -0.125])),
     ],
 )
@@ -134,6 +134,10 @@ def test_a_derivative_that_holds_only_within_a_loop_s_tolerance(solve, x, wrong,
     lg.check_grad(through_iterations(solve, right), x)
     with pytest.raises(AssertionError, match=r"where the function jumps.*lg\.custom_root"):
         lg.check_grad(through_iterations(solve, wrong), x)
+
+
+def test_a_true_derivative_passes_where_a_loose_tolerance_hides_small_steps():
+    lg.check_grad(through_iterations(lambda load: newton_from_rest(load, 3e-3), 1 / 3), 1.0)
 
 
 def test_a_tolerance_among_the_arguments_never_turns_negative():

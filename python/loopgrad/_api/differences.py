@@ -106,7 +106,7 @@ class Line:
             # An input with no derivative may be a tolerance. Negative, it would never end its loop.
             near = [step for step in self._steps if step <= self._reach]
             if (found != 0 or judge(near)) and (best := judge(self._steps)):
-                return best
+                return None if self._holds_at_large(found, best, output, weights, epsilon) else best
         return self._beyond_jumps(found, output, weights, rtol, epsilon)
 
     def _estimates(
@@ -139,6 +139,19 @@ class Line:
         # A derivative of zero has no scale to be relative to, and comes out as rounding noise.
         is_zero = best.admits(0, rtol) and abs(found) <= max(epsilon, self._epsilon) ** (2 / 3)
         return None if is_zero else best
+
+    def _holds_at_large(
+        self, found: float, best: Estimate, output: int, weights: Any, epsilon: float
+    ) -> bool:
+        """Whether the largest steps give `found`, where small ones give quite another slope.
+
+        A loop that starts within its tolerance does not respond to small steps at all.
+        """
+        steps = _LARGEST_STEP, _LARGEST_STEP / _RATIO
+        return all(
+            abs(found - each.slope) <= min(0.05 * each.size, 0.1 * abs(found - best.slope))
+            for each in (self._quotient(step, output, weights, epsilon) for step in steps)
+        )
 
     def _beyond_jumps(
         self, found: float, output: int, weights: Any, rtol: float, epsilon: float

@@ -13,6 +13,7 @@ from loopgrad import _programs
 from loopgrad.errors import CompileError, Span, UnitExtent
 from loopgrad.frontend import (  # noqa: F401  They fill the tables.
     custom_rules,
+    implicit,
     imported,
     mapping,
     python_library,

@@ -11,7 +11,7 @@ from mlir import ir
 from loopgrad import _tolerances, _tree
 from loopgrad._programs import solvers
 from loopgrad.errors import CompileError
-from loopgrad.frontend import implicit, states  # noqa: F401  It fills the tables.
+from loopgrad.frontend import states
 from loopgrad.frontend.native import solid
 from loopgrad.frontend.outlining import Outlined, form_of, outline
 from loopgrad.frontend.programs import traces

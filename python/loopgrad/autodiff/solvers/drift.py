@@ -121,8 +121,8 @@ def _run(
         def measure() -> Values:
             sizes = [value_of(b, size(Term(b, now[k])), "f64") for k in floats]
             higher = [
-                _typed(b, np.maximum(Term(b, high), np.abs(Term(b, now[k]))), high)
-                for k, high in zip(fine, highs, strict=True)
+                _typed(b, np.maximum(high, np.abs(Term(b, now[k]))), now[k])
+                for k, high in zip(fine, terms(b, highs), strict=True)
             ]
             return [*steps.combine(b, "maximumf", peaks, sizes), *sizes, *higher]
 
@@ -180,7 +180,7 @@ def checked_loop(
     if not fine:
         return end
 
-    def like(number: Any, k: int) -> Term:
+    def like(number: Any, k: int) -> Any:
         """A scalar in the type of a leaf, so that no array is widened."""
         return Term(b, value_of(b, number, element_of(state[k])))
 

@@ -54,7 +54,7 @@ def _judge_creep(
     apply: Callable[[Values], Values],
     verdict: _tolerances.Verdict,
     last_two: Sequence[Values],
-    limits: Sequence[Term],
+    limits: tuple[Term, Term],
 ) -> _tolerances.Verdict:
     """If a linear solve only creeps, iterate on its last change to see whether it may stop."""
     old, new = last_two
@@ -71,8 +71,8 @@ def _judge_creep(
             for change, x in zip(changes, new, strict=True)
         ]
         midway, end = _last_two(b, later, start, b.index.value(2))
-        vectors = (terms(b, vector) for vector in (new, midway, end))
-        return [value_of(b, _tolerances.is_harmless_creep(*vectors, count, *limits))]
+        state, first, second = (terms(b, vector) for vector in (new, midway, end))
+        return [value_of(b, _tolerances.is_harmless_creep(state, first, second, count, *limits))]
 
     is_due = value_of(b, verdict.only_creeps)
     (stops,) = terms(b, control.branch(b, is_due, probe, lambda: [is_due]))
