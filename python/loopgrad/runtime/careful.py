@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from loopgrad.errors import ConvergenceError, NanDerivative
+from loopgrad.errors import BudgetError, ConvergenceError, NanDerivative
 
 _Call = Callable[[list[Any]], list[Any]]
 
 # A solver may meet the NaN before the check of the derivative does.
 _SIGNS_OF_NAN = NanDerivative, ConvergenceError
+_LARGER_BUDGET = ", since this call meets a NaN, and careful derivatives store more"
 
 
 def with_fallback(plain: _Call, careful: _Call) -> _Call:
@@ -21,6 +22,11 @@ def with_fallback(plain: _Call, careful: _Call) -> _Call:
             return plain(inputs)
         except _SIGNS_OF_NAN:
             pass  # Outside the handler, an error of the second run is not chained to this one.
-        return careful(inputs)
+        try:
+            return careful(inputs)
+        except BudgetError as error:
+            heading, newline, place = str(error).partition("\n")
+            error.args = (f"{heading}{_LARGER_BUDGET}{newline}{place}",)
+            raise
 
     return call

@@ -1,6 +1,7 @@
 """An infinity or a NaN that does not reach the result leaves the derivative finite."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -146,7 +147,7 @@ def test_both_modes_are_finite(f):
     assert_close(tangent, gradient @ TIMES)
 
 
-@pytest.mark.parametrize("f", [where, skipped, masked_product, zero_factor, saturated])
+@pytest.mark.parametrize("f", [where, skipped, masked_product, saturated, zero_start])
 def test_second_derivatives_are_finite(f):
     def three_ways(x):
         by_reverse = lg.grad(lambda y: lg.grad(f)(y) @ TIMES)(x)
@@ -230,6 +231,19 @@ def test_under_a_budget():
     assert_close(gradient(POINT, TIMES, 900), differences(lambda x: long_fit(x, TIMES, 900), POINT))
     found = lg.jvp(lambda x: gradient(x, TIMES, 900), (POINT,), (np.ones(3),))[1]
     assert_close(found, differences(lambda x: gradient(x, TIMES, 900), POINT).sum(0))
+
+
+def test_a_budget_too_small_for_careful_code_says_so():
+    def run(memory):
+        return lg.grad(long_fit, memory=memory)(POINT, TIMES, 50)
+
+    def least(memory, reason):
+        with pytest.raises(lg.BudgetError, match=rf"works is \d+ bytes{reason}") as caught:
+            run(memory)
+        return int(re.search(r"works is (\d+)", str(caught.value))[1])
+
+    found = run(least(least(1, "\n"), ", since this call meets a NaN"))
+    assert_close(found, differences(lambda x: long_fit(x, TIMES, 50), POINT))
 
 
 def test_through_a_checkpoint():

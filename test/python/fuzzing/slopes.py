@@ -18,12 +18,22 @@ _STENCILS = {
 }
 
 
+def _least(error):
+    return int(re.search(r"works is (\d+) bytes", str(error))[1])
+
+
 def within_budget(run, memory):
-    """A budget that is too small must name one that works."""
+    """A budget that is too small must name one that works, unless that call then meets a NaN."""
     try:
         return run(memory)
     except lg.BudgetError as error:
-        return run(int(re.search(r"works is (\d+) bytes", str(error))[1]))
+        least = _least(error)
+    try:
+        return run(least)
+    except lg.BudgetError as error:
+        if "meets a NaN" not in str(error):
+            raise
+        return run(_least(error))
 
 
 def _difference(function, x, direction, order):
