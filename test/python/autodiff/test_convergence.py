@@ -541,6 +541,22 @@ def passes_a_target(pull, steps=None):
     return x + v, k
 
 
+def swings_through_rest(rest, steps=None):
+    x, v, k = 0.95, 0.0, 0
+    while abs(x - 1) > 1e-3 if steps is None else k < steps:
+        v += 0.01 * (rest - x - 0.5 * v)
+        x, k = x + 0.01 * v, k + 1
+    return v, k
+
+
+def collides(mass, steps=None):
+    x, v, k = np.array([0.0, 1.0]), np.zeros(2), 0
+    while abs(x[1] - x[0]) > 1e-2 if steps is None else k < steps:
+        v = v + 1e-4 * np.array([mass, -1.0]) / (x[1] - x[0]) ** 2
+        x, k = x + 1e-4 * v, k + 1
+    return x[0], k
+
+
 def coasts_to_a_halt(drag, steps=None):
     x, v, k = 0.0, 1.0, 0
     while abs(v) > 1e-4 if steps is None else k < steps:
@@ -583,6 +599,8 @@ def shrinks_its_step(y, steps=None):
     "run",
     [
         passes_a_target,
+        swings_through_rest,
+        collides,
         coasts_to_a_halt,
         lands_exactly,
         measures_its_time,

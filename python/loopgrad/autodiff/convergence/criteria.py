@@ -16,6 +16,8 @@ _TIGHT = 256
 """A threshold is only a level unless the tangent has been this many times the residual."""
 _NEGLIGIBLE = 1e-8
 """A tangent that has shrunk by this factor has converged, whatever the tolerance."""
+_SURE = 1e5
+"""At a residual this many times smaller than its tangent, it is no chance that the loop ended."""
 _FAR = 128
 """A residual that grows to this many tolerances has passed through zero, not converged to it."""
 _PATIENCE = 5000
@@ -28,7 +30,7 @@ class Rules(NamedTuple):
 
     eps: float
     is_recurrent: bool
-    has_bracket: bool
+    is_solver: bool
     order: int
     unprobed: int
     """How many of the highest orders the probe does not cover."""
@@ -71,6 +73,8 @@ class Wait(NamedTuple):
     """The step to give up at."""
     is_event: Any = False
     """Whether the residual has left the tolerance, so that giving up is no error."""
+    is_loose: Any = False
+    """Whether the wait began at a residual so large that an event may have ended the loop."""
     is_moving: Any = False
     """Whether the last step changed the slope."""
     tol: Any = 0.0
@@ -123,25 +127,26 @@ def follow(rules: Rules, past: History, wait: Wait, now: Reading) -> tuple[Wait,
     is_stuck = ~has_fallen & (now.steps > 1.25 * best_step + 8)
     is_noise = is_stuck & (now.slope <= max(1e-6, noise) * scale)
     has_converged = is_small | is_noise
-    if not (rules.is_recurrent or rules.has_bracket):
+    if not (rules.is_recurrent or rules.is_solver):
         # Where only some inputs have a solution, as in Sinkhorn's iteration, the probe drifts for
         # ever. All that can converge has done so, if the values had to converge too.
         has_contracted = (past.first_size > 1e4 * now.tol) & (last_fall > 4)
         has_converged = has_converged | (has_contracted & (now.steps > 1.25 * last_fall + 4))
-    is_far = now.size > np.maximum(_FAR * now.tol, noise * scale)
+    is_loose = np.where(wait.last < math.inf, wait.is_loose, _SURE * now.size > scale)
+    has_left = now.size > np.maximum(4 * now.tol, noise * scale)
+    is_far = has_left & (is_loose | (now.size > _FAR * now.tol))
     # Each further step gains at least one order at a fast rate, and each eighth at a linear one.
     reached = now.steps + rules.unprobed * (1 + now.steps / 8)
-    goal = np.where(has_converged & ~is_far, np.minimum(wait.goal, reached), wait.goal)
+    goal = np.where(has_converged & ~has_left, np.minimum(wait.goal, reached), wait.goal)
 
     is_bounded = now.slope + now.size <= 1e4 * scale + _FAR * now.tol
     has_diverged = ~is_bounded | (is_far & (now.slope > 64 * scale))
     deadline = np.where(goal < math.inf, goal + _PATIENCE, 1.25 * best_step + _PATIENCE)
     is_event = wait.is_event
-    if rules.has_bracket:  # A safeguard may throw the iterate far off, and it then comes back.
-        has_diverged = np.isnan(now.slope + now.size)
+    if rules.is_solver:  # Its residual may rise for a while, and then comes back.
+        has_diverged = ~is_bounded
     else:
-        has_left = now.size > np.maximum(4 * now.tol, noise * scale)
-        is_event = (is_event | has_left) & ~has_diverged
+        is_event = np.where(has_diverged, is_loose, is_event | has_left)
         deadline = np.where(is_far, now.steps, deadline)
     later = Wait(
         best=np.where(has_gained, now.slope, wait.best),
@@ -151,10 +156,11 @@ def follow(rules: Rules, past: History, wait: Wait, now: Reading) -> tuple[Wait,
         goal=goal,
         deadline=np.where(has_diverged, now.steps, deadline),
         is_event=is_event,
+        is_loose=is_loose,
         is_moving=now.slope != wait.last,
         tol=now.tol,
     )
-    return later, (now.steps >= goal) & ~is_far & ~has_diverged
+    return later, (now.steps >= goal) & ~has_left & ~has_diverged
 
 
 def has_run_out(wait: Wait, steps: Any) -> Any:

@@ -218,7 +218,7 @@ class _Extension:
         return criteria.Rules(
             self._eps,
             test.is_recurrent,
-            self._iteration.has_bracket,
+            self._iteration.is_solver,
             self._tangents.order,
             unprobed,
         )

@@ -6,6 +6,7 @@ The tangent of a norm says nothing at a solution: that of `abs(r)` or of `r @ r`
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
@@ -170,6 +171,11 @@ def _is_range_scale(value: ir.Value) -> bool:
     return len(options) > 1 and all(walk.constant(x) is not None for x in options)
 
 
+def _larger(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+    """As Python's `max`, which is one instruction in a sweep's innermost loop."""
+    return b.select(b.compare("gt", y, x), y, x)
+
+
 class Twin:
     """Emits, beside some norms, the same norms of stand-ins for their residuals."""
 
@@ -216,7 +222,7 @@ class Twin:
     ) -> ir.Value:
         b = self.b
         if op.name == "arith.select" and self._picks_larger(op.operands[0]):
-            return b.arith("maximumf", twins[1], twins[2])
+            return _larger(b, twins[1], twins[2])
         if op.name in ("arith.mulf", "arith.divf") and len(twins) == 1:
             ((number, twin),) = twins.items()
             if _is_range_scale(op.operands[1 - number]):
@@ -278,7 +284,7 @@ class Twin:
             if op.name == "scf.if" and self._picks_larger(op.operands[0]):
                 if not any(walk.is_inside(x, op) for x in values):
                     twins = [self.of(x) for x in values]
-                    return alike(b, lambda x, y: b.arith("maximumf", x, y), *twins)
+                    return alike(b, functools.partial(_larger, b), *twins)
             return self.of(source.operands[number])
 
         def passed_by(source: ir.Operation) -> list[ir.Value]:

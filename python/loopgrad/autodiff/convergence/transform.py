@@ -1,8 +1,9 @@
 """Preparing the loops that stop on a tolerance, before any derivative op is expanded.
 
-`scopes` finds what is differentiated, and `iterations` the loops there that test a residual.
+`scopes` finds what is differentiated, and `detection` the loops there that test a residual.
 `probe` carries a tangent to those tests, and `extension` makes the loop wait for it by the
 `criteria`. The result is ordinary code, so every mode, order, budget and target works on it.
+`flags`, `idling` and `histories` first bring other spellings of such a loop to a common form.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from mlir import ir
 
 from loopgrad.autodiff.convergence import (
     bisection,
+    detection,
     extension,
     flags,
     gauges,
@@ -52,7 +54,7 @@ def _prepare(function: ir.Operation, scope: Scope) -> list[Iteration]:
     idling.add_exits(function)
     while True:
         activity = scopes.Activity(function, scope)
-        found = iterations.find(function, activity)
+        found = detection.find(function, activity)
         loose = (each.outermost for each in found if not each.is_grouped)
         if not any(histories.group_reads(function, op) for op in loose):
             break
