@@ -78,7 +78,8 @@ def accumulate(
 ) -> ir.Value:
     """The sum, in `element`. By default that is the wider type of the two, and at least f32."""
     if total is None or tensor.known_element(b, total) == 0:
-        return converted(b, term, element or widest(*map(element_of, filter(None, (total, term)))))
+        start = term if total is None else total
+        return converted(b, term, element or widest(element_of(start), element_of(term)))
     if tensor.known_element(b, term) == 0:
         return converted(b, total, element or element_of(total))
     element = element or at_least_single(widest(element_of(total), element_of(term)))

@@ -164,7 +164,15 @@ def cube(y):
     return y * y * y
 
 
+def solved_root(x):
+    def residual(y):
+        return y - np.cbrt(x)
+
+    return lg.custom_root(residual, 0.0, lambda f, y: -f(y), lambda g, b: b / g(1.0))
+
+
 UNDECIDED = {
+    "through a solve": (lambda x: cube(solved_root(x)), 0, 1),
     "product of roots": (lambda x: cube(np.cbrt(x)), 0, 1),
     "negative factor": (lambda x: -cube(np.cbrt(x)), 0, -1),
     "root of a cube": (lambda x: np.cbrt(cube(x)), 0, 1),

@@ -11,11 +11,10 @@ from loopgrad.autodiff.replay.budgets import budget_of
 from loopgrad.autodiff.replay.waiting import is_exact
 from loopgrad.autodiff.series import solvers
 from loopgrad.autodiff.series.stacks import padded
-from loopgrad.autodiff.solvers import steps
-from loopgrad.autodiff.solvers.formulas import each
 from loopgrad.ir import functions, requests, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.taylor import Curves, Taylor, flat, grouped
+from loopgrad.ops import elementwise
 
 Expanded = tuple[Sequence[ir.Value], Curves]
 """The values that replace an op's results, and the derivatives of the wanted ones."""
@@ -77,7 +76,7 @@ def _checkpoint(
 def _scaled(b: Builder, value: ir.Value, name: str, number: int) -> ir.Value:
     if number == 1:
         return value
-    return steps.same_type(b, each(b, lambda x: b.arith(name, x, number), [value]), value)
+    return elementwise.alike(b, lambda x: b.arith(name, x, number), value)
 
 
 def _replayed(

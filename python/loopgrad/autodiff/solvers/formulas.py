@@ -10,9 +10,9 @@ import numpy as np
 from mlir import ir
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from loopgrad.ir import affine, generic, tensor
+from loopgrad.ir import generic
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import DTYPES, element_of, element_with, is_tensor, shape_of
+from loopgrad.ir.types import DTYPES, element_of, element_with, shape_of
 from loopgrad.ops import elementwise, reduce, scalar
 
 
@@ -43,17 +43,7 @@ class Term(NDArrayOperatorsMixin):
         b = self.b
         common = element_with(np.result_type(*(getattr(x, "dtype", x) for x in operands)))
         values = [*first, *(value_of(b, x, common) for x in operands)]
-        return Term(b, each(b, function, values))
-
-
-def each(b: Builder, function: Callable[..., ir.Value], values: Sequence[ir.Value]) -> ir.Value:
-    """`function` of the elements of scalars, and of tensors that are known to be equally large."""
-    model = next(filter(is_tensor, values), None)
-    if model is None:
-        return function(*values)
-    extents = tensor.extents(b, model)
-    inputs = [(x, affine.identity(len(shape_of(x)))) for x in values]
-    return generic.emit(b, generic.Generic(extents, inputs, lambda xs, _: function(*xs)))
+        return Term(b, elementwise.alike(b, function, *values))
 
 
 def terms(b: Builder, values: Sequence[ir.Value]) -> list[Any]:

@@ -15,6 +15,7 @@ from mlir import ir
 
 from loopgrad import _tolerances
 from loopgrad.autodiff import linearity
+from loopgrad.autodiff.careful.strong_zeros import weakened
 from loopgrad.autodiff.composites import Composite, Derivatives
 from loopgrad.autodiff.forward import zero_like
 from loopgrad.autodiff.solvers import steps
@@ -107,10 +108,11 @@ class Implicit(Composite):
             transposed=system.solver,
             right=steps.filled(b, cotangents, x, lanes),
         ).emit(b)[: len(lanes)]
-        found = {k: adjoint[k] for k in self.right_side(op) if k in wanted}
+        # A solve mixes elements and flips signs, so the sign of a zero no longer tells its kind.
+        found = {k: weakened(b, adjoint[k]) for k in self.right_side(op) if k in wanted}
         if by := [k for k in self.parameters(op) if k in wanted]:
             point = [*x, *steps.inputs_of(op)[len(x) :]]
-            seeds = dict(enumerate(steps.combine(b, "negf", adjoint)))
+            seeds = {k: weakened(b, t) for k, t in enumerate(steps.combine(b, "negf", adjoint))}
             pulled = requests.vjp(b, functions.callee(op), point, seeds, by)[1]
             found.update(zip(by, pulled, strict=True))
         return found

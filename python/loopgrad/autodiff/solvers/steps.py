@@ -10,10 +10,10 @@ from loopgrad import _tolerances
 from loopgrad.autodiff.activity import active_values
 from loopgrad.autodiff.composites import Derivatives
 from loopgrad.autodiff.forward import zero_like
-from loopgrad.autodiff.solvers.formulas import each
 from loopgrad.ir import functions, requests, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import info, is_tensor, shape_of
+from loopgrad.ops import elementwise
 
 Values = list[ir.Value]
 
@@ -71,7 +71,7 @@ def combine(b: Builder, name: str, *vectors: Values) -> Values:
     def apply(*elements: ir.Value) -> ir.Value:
         return b.value(f"arith.{name}", elements)
 
-    return [same_type(b, each(b, apply, xs), xs[0]) for xs in zip(*vectors, strict=True)]
+    return [elementwise.alike(b, apply, *xs) for xs in zip(*vectors, strict=True)]
 
 
 def same_type(b: Builder, value: ir.Value, model: ir.Value) -> ir.Value:
