@@ -19,6 +19,7 @@ from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
 
 from loopgrad.errors import CompileError, Span, source_lines
+from loopgrad.frontend.mangling import mangled
 
 Definition = ast.FunctionDef | ast.Lambda
 
@@ -101,7 +102,7 @@ class _File:
         ):
             twin = self._compile(node, [*imports, statement], future)
             if twin and _fingerprint(twin) == wanted:
-                found = node
+                found = mangled(node, statement)
                 if twin.co_linetable == code.co_linetable:  # Not just an equal lambda beside it.
                     break
         return found
@@ -133,8 +134,10 @@ def _locate(code: CodeType, text: str) -> Definition | None:
     is_repeatable = _PYTEST in sys.modules and "_call_assertion_pass" not in names
     if is_repeatable and not _parse(code.co_filename, text, rewrite_asserts=True).find(code):
         return None
-    nodes = plain.definitions_at(code.co_firstlineno)
-    return next((node for node in nodes if getattr(node, "name", None) == code.co_name), None)
+    for node, statement in plain.definitions_at(code.co_firstlineno).items():
+        if getattr(node, "name", None) == code.co_name:
+            return mangled(node, statement)
+    return None
 
 
 # Equal code objects can come from different files, so the file is part of the key.
