@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad._api.models import needing
+from loopgrad._api.models import needing, with_options
 from loopgrad.errors import Error
 
 with needing("onnx"):
@@ -35,7 +35,7 @@ class Backend(base.Backend):  # type: ignore[misc]
             raise ValueError(f"the device must be CPU or CUDA, not {device!r}; pass `target=`")
         for name in ("rtol", "atol"):  # ONNX's test runner passes these on.
             options.pop(name, None)
-        return Session(model, Settings(target, fallback=False).changed(options))
+        return Session(model, with_options(Settings(target, fallback=False), options))
 
     @classmethod
     def is_compatible(cls, model: Any, device: str = "CPU", **options: Any) -> bool:

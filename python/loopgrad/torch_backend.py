@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from loopgrad._api.models import needing, tune_calls
+from loopgrad._api.models import needing, tune_calls, with_options
 from loopgrad._tuned import Tuning
 
 with needing("torch"):
@@ -32,7 +32,7 @@ def backend(
     mode: str | None = None,
 ) -> Any:
     """What `torch.compile(model, backend="loopgrad", options=...)` calls. It has no modes."""
-    chosen = _DEFAULTS.changed(options)
+    chosen = with_options(_DEFAULTS, options)
     if settings.is_disabled():
         return graph.forward
     return _backend.compile_graph(graph, examples, chosen)
@@ -42,7 +42,7 @@ def load(
     program: torch.export.ExportedProgram | str | os.PathLike[str], **options: Any
 ) -> Callable[..., Any]:
     """A program of `torch.export`, or its .pt2 file, for inference. Loading a file can run code."""
-    chosen = _DEFAULTS.changed(options)
+    chosen = with_options(_DEFAULTS, options)
     found = exported.read(program) if isinstance(program, str | os.PathLike) else program
     if not isinstance(found, torch.export.ExportedProgram):
         raise TypeError(f"expected an ExportedProgram or a path, not {type(found).__name__}")

@@ -7,7 +7,7 @@ import difflib
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from loopgrad import _routes
@@ -18,6 +18,7 @@ from loopgrad.errors import Error
 
 if TYPE_CHECKING:
     from loopgrad.importers.runner import Call
+    from loopgrad.importers.settings import Settings
 
 _LEAST_SECONDS = 1
 _TORCH_NAMESPACES = "aten", "prims", "higher_order", "torch", "loopgrad"
@@ -77,6 +78,23 @@ def _objection(name: str) -> str | None:
     )
 
 
+def checked_name(operator: Any, participle: str) -> str:
+    """An operator's name as graphs have it. `participle` says what the user wants done to it."""
+    name = _routes.operator_name(operator)
+    if reason := _objection(name):
+        raise Error(
+            f"{name} cannot be {participle}: {reason}\n"
+            "Hint: `lg.routes()` and `loopgrad port` list the operators that a model runs"
+        )
+    return name if name.count(".") != 2 else name.removeprefix(_ONNX_DOMAIN)
+
+
+def with_options(defaults: Settings, options: Mapping[str, Any] | None) -> Settings:
+    """The settings for a user's options. A name in `exclude` that no graph can hold is refused."""
+    chosen = defaults.changed(options)
+    return chosen.changed({"exclude": [checked_name(x, "excluded") for x in chosen.exclude]})
+
+
 def replace_operator(
     operator: Any, function: Callable[..., Any], *, target: str | None = None
 ) -> _routes.Replacement:
@@ -86,19 +104,13 @@ def replace_operator(
     ONNX. The result has `remove()`, and is a context manager that calls it. A name that no graph
     can hold, such as that of an operator which is always decomposed, raises `lg.Error`.
     """
-    name = _routes.operator_name(operator)
     if not callable(function):
         raise TypeError(f"expected a function, not {type(function).__name__}")
-    if reason := _objection(name):
-        raise Error(
-            f"{name} cannot be replaced: {reason}\n"
-            "Hint: `lg.routes()` and `loopgrad port` list the operators that a model runs"
-        )
+    name = checked_name(operator, "replaced")
     if target is not None:
         from loopgrad.hardware import detect
 
         detect.resolve(target := os.fspath(target))
-    name = name if name.count(".") != 2 else name.removeprefix(_ONNX_DOMAIN)
     return _routes.register(_routes.Replacement(name, function, target))
 
 

@@ -6,6 +6,7 @@ import argparse
 import json
 import random
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -172,10 +173,13 @@ def _subject(model: str, words: list[str]) -> Subject:
     return loading.from_file(path, *_inputs(words))
 
 
-def _study(arguments: argparse.Namespace, exclude: list[str]) -> Study:
+def _study(arguments: argparse.Namespace, locked: Sequence[str] = ()) -> Study:
+    """`locked` are the operators that a lock file excludes."""
+    from loopgrad._api.models import checked_name
     from loopgrad.importers.settings import Settings
     from loopgrad.porting.study import Study
 
+    exclude = [*locked, *(checked_name(name, "excluded") for name in arguments.exclude)]
     settings = Settings(dynamic=False).changed({"target": arguments.target, "exclude": exclude})
     return Study(_subject(arguments.model, arguments.input), settings)
 
@@ -184,7 +188,7 @@ def _check_lock(arguments: argparse.Namespace, path: Path) -> tuple[dict[str, An
     from loopgrad.porting import command, locks
 
     locked = locks.read(path)
-    found = command.check_lock(_study(arguments, [*locked["exclude"], *arguments.exclude]), locked)
+    found = command.check_lock(_study(arguments, locked["exclude"]), locked)
     lines = [f"drift: {each['text']}" for each in found] or [f"Nothing differs from {path}."]
     return {"drift": found}, "\n".join(lines), _STATUS["fails" if found else "holds"]
 
@@ -218,7 +222,7 @@ def _report(arguments: argparse.Namespace, lock_path: Path) -> tuple[dict[str, A
         plan.Staffing(arguments.serial_days, arguments.people, arguments.days_each),
         None if arguments.quiet else lambda line: print(f"loopgrad: {line}", file=sys.stderr),
     )
-    report, further, lock = command.run(_study(arguments, arguments.exclude), request)
+    report, further, lock = command.run(_study(arguments), request)
     further |= {"report.json": command.to_json(report), "report.html": page.render(report)}
     files = {out / name: data for name, data in further.items()}
     files |= {lock_path: command.to_json(lock)} if lock else {}

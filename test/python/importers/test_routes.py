@@ -132,6 +132,13 @@ def test_a_replacement_that_only_export_can_use_warns():
         compiled(lambda x: attend(x, x, x))(x)
 
 
+@pytest.mark.parametrize("name", ["aten.gelo", "aten.add_", "gelu"])
+def test_a_name_that_cannot_match_is_not_excluded(name):
+    program = torch.export.export(torch.nn.GELU(), (torch.ones(2),))
+    with pytest.raises(lg.Error, match=f"{name} cannot be excluded"):
+        torch_backend.load(program, exclude=[name])
+
+
 def test_an_operator_can_be_excluded():
     with pytest.warns(lg.FallbackWarning, match="excluded"), lg.routes() as ran:
         assert_close(

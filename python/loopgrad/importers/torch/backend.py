@@ -22,6 +22,7 @@ from loopgrad.importers.torch import (
     decompositions,
     interpolation,
     names,
+    offsets,
     overlap,
     recurrent,
 )
@@ -110,6 +111,7 @@ class _Graph:
 
     def __init__(self, module: fx.GraphModule, examples: Sequence[Any], settings: Settings) -> None:
         self._module, self._settings = module, settings
+        self._addressed = offsets.addressed(module)
         self._function, writes = _for_separate_inputs(module, examples, settings)
         # A subclass is passed in parts, and then the positions are not those of the inputs.
         flags = writes if len(writes) == len(examples) else [any(writes)] * len(examples)
@@ -136,11 +138,14 @@ class _Graph:
         if self._revision != _routes.revision:
             self._revision = _routes.revision
             names.warn_of_export_only(_routes.replaced(self._settings.target))
+        if self._addressed and offsets.any_shifted(inputs, self._addressed):
+            overlap.report_fallback(self._settings.fallback, *offsets.FALLBACK)
+            return self._module(*inputs)
         if not (self._written and (pairs := overlap.pairs(inputs, self._written))):
             return self._function(*inputs)
         if merged := self._merged(inputs, pairs):
             return merged(*inputs)
-        overlap.report_fallback(self._settings.fallback)
+        overlap.report_fallback(self._settings.fallback, *overlap.FALLBACK)
         return self._module(*inputs)
 
 

@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 from loopgrad.errors import Error, first_line
 from loopgrad.importers.runner import Runner
 from loopgrad.importers.settings import Settings
-from loopgrad.importers.torch import backend, capture, overlap
+from loopgrad.importers.torch import backend, capture, offsets, overlap
 from loopgrad.importers.torch.framework import TORCH
 
 
@@ -63,6 +63,18 @@ class Exported:
         self._written = {
             k for k, x in enumerate(signature.input_specs) if (x.target or x.arg.name) in changed
         }
+        specs = program.graph_signature.input_specs
+        found = (specs[k] for k in offsets.addressed(program.graph_module))
+        addressed = {x.target or x.arg.name for x in found}
+        self._addressed = [
+            k for k, x in enumerate(signature.input_specs) if (x.target or x.arg.name) in addressed
+        ]
+
+    def _objection(self, inputs: list[Any]) -> tuple[str, str] | None:
+        """Why only PyTorch can run the program on these inputs, and the remedy."""
+        if offsets.any_shifted(inputs, self._addressed):
+            return offsets.FALLBACK
+        return overlap.FALLBACK if self._written and overlap.pairs(inputs, self._written) else None
 
     def _flattened(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """The caller's inputs, once they are known to be what the program was exported for."""
@@ -90,8 +102,8 @@ class Exported:
         }
         results = []
         with torch.no_grad():
-            if self._written and overlap.pairs([*inputs.values()], self._written):
-                overlap.report_fallback(self.runner.settings.fallback)
+            if objection := self._objection([*inputs.values()]):
+                overlap.report_fallback(self.runner.settings.fallback, *objection)
                 return self._original.module()(*args, **kwargs)
             found = self.runner(*inputs.values())
             for spec, value in zip(signature.output_specs, found, strict=True):

@@ -16,6 +16,9 @@ import torch
 from loopgrad.errors import CompileError, FallbackWarning
 from loopgrad.importers.torch import tensors
 
+FALLBACK = "it writes an input that overlaps another", "pass a clone of the one that is only read"
+"""The reason and the remedy."""
+
 _MAX_WORK = 100_000  # Deciding whether strided tensors interleave can take exponential time.
 
 
@@ -59,12 +62,10 @@ def pairs(inputs: Sequence[Any], written: Collection[int]) -> list[tuple[int, in
     return found
 
 
-def report_fallback(is_allowed: bool) -> None:
-    """For a call with overlapping inputs that only PyTorch can run."""
-    reason = "it writes an input that overlaps another"
+def report_fallback(is_allowed: bool, reason: str, remedy: str) -> None:
+    """For a call that only PyTorch can run, because of where its inputs lie in memory."""
     if not is_allowed:
         raise CompileError(
-            f"the graph cannot be compiled for this call: {reason}",
-            "pass a clone of the one that is only read, or allow fallback",
+            f"the graph cannot be compiled for this call: {reason}", f"{remedy}, or allow fallback"
         )
     warnings.warn(f"the whole graph runs in PyTorch: {reason}", FallbackWarning, stacklevel=2)
