@@ -161,6 +161,8 @@ class Expander:
         simplify(function)
         if op.name in (*traits.REQUESTS, "diff.taylor"):
             smoothing.smooth(function, walk.integers(op, "wrt"))
+        elif op.name == "diff.checkpoint":
+            smoothing.smooth(function, range(len(op.operands)))
         return function
 
     def with_tapes(self, op: ir.Operation, limit: int | None = None) -> ir.Operation:

@@ -93,6 +93,14 @@ def guarded(x):
     mapped=(lambda x: lg.vmap(norm)(x) ** 2, lambda x: squares(x, 1)),
     from_zero=(lambda x: sum([np.copysign(x, -1)]) ** 2, np.square),
     clipped=(lambda x: np.clip(norm(x, axis=1), 0, 9) ** 2, lambda x: squares(x, 1)),
+    higher_roots=(
+        lambda x: norm(x.ravel(), 4) ** 4 + norm(x, 6, axis=1) ** 6 + ((1 + x[0, 0]) ** 0.2) ** 10,
+        lambda x: (x**4).sum() + (x**6).sum(1) + (1 + x[0, 0]) ** 2,
+    ),
+    checkpointed=(
+        lambda x: lg.checkpoint(lambda x: norm(x, axis=1))(x) ** 2,
+        lambda x: squares(x, 1),
+    ),
     huber=(huber, lambda x: squares(x) / 2),
     even=(
         lambda x: np.cos(2 * norm(x)) + np.cosh(abs(x)) + np.sinc(norm(x)),
@@ -128,6 +136,11 @@ def with_returns(z):
     return tail(z)
 
 
+def stable_tanh(x):
+    small = np.exp(-2 * abs(x))
+    return np.sign(x) * (1 - small) / (1 + small)
+
+
 def stable_sigmoid(x):
     small = np.exp(-abs(x))
     return np.where(x >= 0, 1 / (1 + small), small / (1 + small))
@@ -157,6 +170,34 @@ def stable_sigmoid(x):
     never_negative=(lambda x: abs(x * x) + np.maximum(0, squares(x)), lambda x: x * x + squares(x)),
     guarded=(lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))), lambda x: np.exp(x) - 1),
     sigmoid=(stable_sigmoid, lambda x: 1 / (1 + np.exp(-x))),
+    stacked=(
+        lambda x: (
+            np.max([x, np.zeros_like(x)], axis=0) + np.stack([0 * x, x], 2).max(2) + 2 * tail(x)
+        ),
+        lambda x: 2 * softplus(x),
+    ),
+    listed=(lambda x: np.max([0, x[0, 0]]) + tail(x[0, 0]), lambda x: softplus(x[0, 0])),
+    both_extrema=(
+        lambda x: x.max(1) + np.log1p(np.exp(x.min(1) - x.max(1))),
+        lambda x: np.log(np.exp(x).sum(1)),
+    ),
+    shifted=(
+        lambda x: x.max() + np.log(np.exp(x - x.max()).sum()),
+        lambda x: np.log(np.exp(x).sum()),
+    ),
+    heaviside=(
+        lambda x: x * np.heaviside(x, 0.5) + tail(x) + (tail(x) - x * np.heaviside(-x, 0)) * 3,
+        lambda x: softplus(x) + 3 * softplus(-x),
+    ),
+    only_steps=(lambda x: x * np.heaviside(x, 1) + np.log1p(np.exp(-np.sign(x) * x)), softplus),
+    odd=(
+        lambda x: stable_tanh(x) * stable_tanh(x) + stable_tanh(x[0, 0]),
+        lambda x: np.tanh(x) ** 2 + np.tanh(x[0, 0]),
+    ),
+    signed=(
+        lambda x: np.sign(x) * abs(x) ** 3 + np.sin(abs(x)) * np.sign(-x),
+        lambda x: x**3 - np.sin(x),
+    ),
     separate_sums=(
         lambda x: np.maximum(x, 0).mean() - x[0, 0] + tail(x).sum() / 6,
         lambda x: softplus(x).mean() - x[0, 0],
@@ -186,6 +227,51 @@ def test_rounding_error_in_place_of_zero_does_not_spoil_high_orders():
 def test_a_run_time_exponent():
     curvature = lg.grad(lg.grad(lambda x, p: abs(x) ** p))
     assert [curvature(0.0, 2.0), curvature(0.0, 4.0), curvature(-2.0, 3.0)] == [2, 0, 12]
+
+
+def test_odd_functions_have_a_slope_though_their_curvature_jumps():
+    def function(x):
+        return np.sum(np.sign(x) * np.log1p(3 * abs(x)) + np.sign(x) * np.minimum(abs(x), 0.5))
+
+    assert_same(lg.grad(function)(np.array([0.0, -1.0, 1.0])), np.array([4, 0.75, 0.75]))
+
+
+def test_steps_keep_their_values_at_a_tie():
+    def function(x):
+        sides = np.heaviside(x, 0) + np.heaviside(-x, 0)
+        return np.array(
+            [np.sign(x) * np.sign(x) * np.exp(x), sides * np.exp(x), np.sign(x) * np.exp(abs(x))]
+        )
+
+    assert not np.any(lg.taylor(function, 0.0, 1))
+    assert np.isnan(lg.jvp(function, (np.nan,), (1.0,))[0]).all()
+
+
+def test_springs_whose_rest_length_is_zero_at_run_time():
+    def energy(x, rest):
+        stretch = norm(x, axis=1) - rest
+        return np.sum(0.5 * stretch * stretch) + (rest[0] - abs(x[0, 0])) ** 2
+
+    x, rest = np.array([[0.0, 0], [3, 0], [0, 0]]), np.array([0.0, 0, 2])
+    assert_same(lg.hessian(energy)(x, rest).reshape(6, 6), np.diag([3.0, 1, 1, 1, 0, 0]))
+    assert_same(lg.grad(energy, 1)(x, rest), np.array([0.0, -3, 2]))
+    assert_same(lg.hessian(energy, 1)(x, rest), np.diag([3.0, 1, 1]))
+
+
+@pytest.mark.parametrize("memory", [None, "1MiB"])
+def test_roots_in_checkpoints(memory):
+    root = lg.checkpoint(lambda x: (x + 1, np.sqrt(x), np.sqrt(2 * x) ** 2))
+    outer = lg.checkpoint(lambda x: 2 * root(x)[1])
+
+    def function(x):
+        more, r, square = root(x)
+        return more + r * r + square + outer(x) ** 2
+
+    slope = lg.grad(function, memory=memory)
+    assert_same(np.array([slope(0.0), slope(2.0)]), np.full(2, 8.0))
+    length = lg.checkpoint(lambda x: norm(x))
+    gradient = lg.grad(lambda x: length(x) ** 2 + length(x), memory=memory)
+    assert_same(lg.jvp(gradient, (ZERO,), (DIRECTION,))[1], 2 * DIRECTION)
 
 
 def test_under_a_budget_and_a_map():

@@ -6,13 +6,15 @@ is written once for scalars and for tensors.
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from mlir import ir
 
 from loopgrad.ir import affine, generic, tensor, walk
 from loopgrad.ir.affine import Access
-from loopgrad.ir.types import is_tensor
+from loopgrad.ir.index import is_
+from loopgrad.ir.types import is_tensor, shape_of
 
 
 class Element(NamedTuple):
@@ -72,6 +74,27 @@ def earlier(element: Element) -> Element | None:
     return _in_source(op, element.point) if op.name == "tensor.extract_slice" else None
 
 
+def before_insertion(element: Element) -> Element | None:
+    """The same number in the part or in the target of an insertion, if it is certain which."""
+    op = walk.definer(element.value)
+    if op is None or op.name not in ("tensor.insert", "tensor.insert_slice"):
+        return None
+    part, target, *indices = walk.operands(op)
+    window = tensor.window_of(op) if is_tensor(part) else [*map(tensor.Range, indices)]
+    inner, is_inside = [], True
+    for axis, index, extent in zip(window, element.point, shape_of(target), strict=True):
+        start = axis.start if isinstance(axis.start, int) else walk.constant(axis.start)
+        if start == 0 and is_(axis.step, 1) and extent is not None and is_(axis.size, extent):
+            inner.append(index)
+        elif start is None or index.terms or not (axis.size is None or is_(axis.size, 1)):
+            is_inside = False
+        elif index.offset != start:
+            return Element(target, element.point)
+        elif axis.size is not None:
+            inner.append(affine.Expr())
+    return Element(part, tuple(inner)) if is_inside else None
+
+
 def origin(element: Element) -> Element:
     """The earliest name of the same number."""
     while (found := earlier(element)) is not None:
@@ -94,6 +117,37 @@ def predicate(comparison: ir.Operation) -> str | None:
     """The name that `Builder.compare` has for the predicate of an `arith.cmpf`."""
     names = {1: "eq", 2: "gt", 3: "ge", 4: "lt", 5: "le", 13: "ne", 14: "nan"}
     return names.get(comparison.attributes["predicate"].value)
+
+
+def _tested(select: Element, test: str) -> tuple[Element, Element, Element] | None:
+    """The `x`, `a` and `b` of `where(x test 0, a, b)`."""
+    given = operands(select, "arith.select")
+    compared = operands(given[0], "arith.cmpf") if given else []
+    if not compared or constant(compared[1]) != 0:
+        return None
+    is_test = predicate(origin(given[0]).value.owner.operation) == test
+    return (compared[0], given[1], given[2]) if is_test else None
+
+
+def _signed(element: Element) -> Element | None:
+    """The `x` of `sign(x)`."""
+    above = _tested(element, "gt")
+    below = above and _tested(above[2], "lt")
+    if not (above and below) or (constant(above[1]), constant(below[1])) != (1, -1):
+        return None
+    rest = operands(below[2], "arith.select")
+    is_sign = rest and constant(rest[2]) == 0 and math.isnan(constant(rest[1]) or 0)
+    return above[0] if is_sign and origin(above[0]) == origin(below[0]) else None
+
+
+def step(element: Element) -> tuple[str, Element] | None:
+    """The name and the operand of `sign` or `heaviside`, as `ops.scalar` writes them."""
+    if (x := _signed(element)) is not None:
+        return "sign", x
+    tested = _tested(element, "eq")
+    ramp = operands(tested[2], "arith.maximumf") if tested else []
+    x = _signed(ramp[0]) if ramp and constant(ramp[1]) == 0 else None
+    return ("heaviside", tested[0]) if tested and x and origin(x) == origin(tested[0]) else None
 
 
 def is_sum_of_squares(element: Element, depth: int = 6) -> bool:

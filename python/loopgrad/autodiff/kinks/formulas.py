@@ -9,7 +9,7 @@ that agree at random points are the same (identity testing). The points come fro
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ _Samples = np.ndarray[Any, np.dtype[np.float64]]
 _SAMPLES, _WITNESSES = 64, 4
 _TOLERANCE = 1e-6  # Constants such as 0.1 and 10 are each other's inverse only up to rounding.
 _NOISE = 1e-13
+_NEAR, _SLOPE_TOLERANCE = 1e-8, 1e-3  # For difference quotients beside a tie.
 
 _NAMES = {name: name for name in "exp exp2 expm1 log log2 log10 log1p sqrt".split()}
 _NAMES |= {name: name for name in "sin cos sinh cosh tanh".split()} | {"powf": "power"}
@@ -39,6 +40,8 @@ ANALYTIC: dict[str, Callable[..., Any]] = {
 }
 MAXIMA, MINIMA = ("arith.maximumf", "arith.maxnumf"), ("arith.minimumf", "arith.minnumf")
 KINKS = ("math.absf", *MAXIMA, *MINIMA)
+STEPS = "sign", "heaviside"
+"""At a tie, these have a third value, which is that of neither side."""
 ORDERINGS = "gt", "ge", "lt", "le"
 
 
@@ -47,7 +50,7 @@ class Term:
     """One number in a formula. Without a `name`, it is a constant or an unknown."""
 
     name: str | None = None
-    """That of an op, one of `ORDERINGS`, or "sum" for its one operand summed over `key`."""
+    """That of an op, one of `STEPS` or `ORDERINGS`, or "sum" for a sum over `key`."""
     operands: Sequence[Term] = ()
     op: ir.Operation | None = None
     key: object = None
@@ -76,6 +79,10 @@ class Smoothing(NamedTuple):
     """For each kink, whether a tie must count as a positive value of its own switch."""
     terms: list[Term]
     """The terms that depend on those kinks."""
+
+    @property
+    def has_steps(self) -> bool:
+        return any(term.name in STEPS and term.op in self.sides for term in self.terms)
 
 
 def _is_multiple(values: _Samples, of: _Samples) -> int:
@@ -117,7 +124,7 @@ class Formula:
     def _sample(self, term: Term) -> _Samples:
         if term not in self._values:
             given = list(map(self._sample, term.operands))
-            if term.name in (*KINKS, *ORDERINGS):
+            if term.name in (*KINKS, *STEPS, *ORDERINGS):
                 self._switch_of[term] = self._find_switch(given[0] - sum(given[1:]))
             elif term.name == "sum" and term.key not in self._weights:
                 self._weights[term.key] = self._unknown()
@@ -140,8 +147,10 @@ class Formula:
         sides = self._switches[number].sides * (-sign if number == flipped else sign)
         if term.name == "math.absf":
             return sides * given[0]
-        if term.name in ORDERINGS:
-            return (1 + sides if term.name in ("gt", "ge") else 1 - sides) / 2
+        if term.name == "sign":
+            return sides
+        if term.name in (*ORDERINGS, "heaviside"):
+            return (1 + sides if term.name in ("gt", "ge", "heaviside") else 1 - sides) / 2
         return np.where((sides > 0) == (term.name in MAXIMA), *given)
 
     def _cancels(self, term: Term, other: dict[Term, _Samples], kinked: Term) -> bool:
@@ -165,7 +174,32 @@ class Formula:
         agrees = np.all(change <= _TOLERANCE * effect + noise, where=valid)
         return bool(agrees and np.sum(valid & (_TOLERANCE * effect > noise)) >= _WITNESSES)
 
-    def _across(self, number: int) -> Smoothing | None:
+    def _beside_tie(self, number: int, scale: float, *, is_flipped: bool = False) -> _Samples:
+        """The formula's values with the absolute values of one switch scaled down."""
+        found: dict[Term, _Samples] = {}
+        for term, values in self._values.items():
+            given = [found[x] for x in term.operands]
+            if term.name == "math.absf" and self._switch_of[term][0] == number:
+                values = scale * abs(given[0])
+            elif term.name is not None:
+                values = self._apply(term, given, number if is_flipped else None)
+            found[term] = values
+        return found[self._root]
+
+    def _is_odd_with_slope(self, number: int, own: Collection[Term]) -> bool:
+        """Whether it is `sign(x) * f(abs(x))`, where `f` passes through 0 with a slope.
+
+        Its first derivative then exists, even if a higher one jumps, as that of `log1p` does.
+        """
+        if self._root.name != "arith.mulf" or {x.name for x in own} != {"sign", "math.absf"}:
+            return False
+        near, farther = (self._beside_tie(number, k * _NEAR) for k in (1, 2))
+        opposite = self._beside_tie(number, _NEAR, is_flipped=True)
+        is_odd = np.allclose(opposite, -near, rtol=_TOLERANCE, atol=0, equal_nan=True)
+        has_slope = abs(farther - 2 * near) < _SLOPE_TOLERANCE * abs(near)
+        return bool(is_odd and has_slope.sum() >= _WITNESSES)
+
+    def _across(self, number: int, with_odd: bool) -> Smoothing | None:
         own = {term: sign for term, (k, sign) in self._switch_of.items() if k == number}
         other, states = dict(self._values), dict.fromkeys(self._values, _State.CONSTANT)
         for term in self._values:
@@ -181,14 +215,17 @@ class Formula:
         test, *choices = self._root.operands
         is_guarded = self._root.name == "arith.select" and test in own
         is_guarded = is_guarded and [states[x] for x in choices].count(_State.KINKED) == 1
-        if not (states[self._root] == _State.SMOOTH or is_guarded) or len(taken) > 1:
+        is_smooth = states[self._root] == _State.SMOOTH
+        is_smooth = is_smooth or (with_odd and self._is_odd_with_slope(number, own))
+        if not (is_smooth or is_guarded) or len(taken) > 1:
             return None
         side = taken != {False}
-        sides = {x.op: side == (sign > 0) for x, sign in own.items() if x.name in KINKS}
+        sides = {x.op: side == (sign > 0) for x, sign in own.items() if x.name not in ORDERINGS}
         return Smoothing(sides, [x for x, state in states.items() if state != _State.CONSTANT])
 
-    def smoothings(self) -> list[Smoothing]:
-        """One for each switch that has kinks, if they cancel."""
-        numbers = {k for term, (k, _) in self._switch_of.items() if term.name in KINKS}
+    def smoothings(self, *, with_odd: bool = False) -> list[Smoothing]:
+        """One for each switch whose kinks cancel. `with_odd` adds those of odd functions."""
+        numbers = {k for term, (k, _) in self._switch_of.items() if term.name not in ORDERINGS}
         with np.errstate(all="ignore"):
-            return [found for k in sorted(numbers) if (found := self._across(k)) is not None]
+            found = [self._across(k, with_odd) for k in sorted(numbers)]
+        return [each for each in found if each is not None]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
-from collections.abc import Iterator, Set
+from collections.abc import Collection, Iterable, Iterator, Set
 from typing import NamedTuple, TypeAlias
 
 from mlir import ir
@@ -29,6 +30,7 @@ _PASSED_ON = {
     **dict.fromkeys(SIGNING, (0,)),
     "arith.select": (1, 2),
 }
+_ULP = 2e-7  # Of float32, in which 1 / 3 may have been rounded.
 _DEEPEST = 5  # How many ops back a factor is looked for.
 
 
@@ -118,10 +120,42 @@ def _passes(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
         yield from flows(op)
 
 
-class Roots:
-    """The roots in a function, where they go, and the ops that square them."""
+def _shifts(differences: Iterable[ir.Operation], rooted: Set[ir.Value]) -> dict[ir.Value, int]:
+    found = {}
+    for op in differences:
+        given = [elements.at(x, elements.own_point(op)) for x in walk.operands(op)]
+        is_root = [x in rooted for x in walk.operands(op)]
+        if is_root.count(True) == 1 and elements.constant(given[is_root.index(False)]) is None:
+            found[op.result] = is_root.index(True)
+    return found
 
-    def __init__(self, entry: ir.Block, active: Set[ir.Value]) -> None:
+
+def _undone_root(op: ir.Operation) -> tuple[Element, int] | None:
+    """The `q` and the whole number `a * b` in `(q ** a) ** b`, for `a` between 0 and 1."""
+    base, outer = (elements.at(x, elements.own_point(op)) for x in walk.operands(op))
+    inner = elements.operands(base, "math.powf")
+    if not inner or not _is_readable(inner[0], op):
+        return None
+    fraction = elements.constant(inner[1]) or 0
+    total = fraction * (elements.constant(outer) or 0)
+    if not (0 < fraction < 1 and fraction != 0.5 and 0.5 < total < math.inf):
+        return None
+    return (inner[0], round(total)) if math.isclose(total, round(total), rel_tol=_ULP) else None
+
+
+class Roots:
+    """The roots in a function, where they go, and the ops that square them.
+
+    `received` are the roots that checkpoints give, and `returned` those that a caller squares.
+    """
+
+    def __init__(
+        self,
+        entry: ir.Block,
+        active: Set[ir.Value],
+        received: Collection[ir.Value] = (),
+        returned: Collection[ir.Value] = (),
+    ) -> None:
         def find(*names: str) -> list[ir.Operation]:
             return [op for op in walk.find(entry, *names) if op.result in active]
 
@@ -133,19 +167,31 @@ class Roots:
         """For a product, its factors. For a power or an even function, its argument."""
         self.needed: set[ir.Value] = set()
         """The values by which a root gets to a square."""
-        starts = [*self.radicands, *(op.result for op in find(*SIGNING))]
+        self.exponents: dict[ir.Value, int] = {}
+        """For a power that undoes a higher root: what is left for the radicand, in `squares`."""
+        for op in find("math.powf"):
+            if undone := _undone_root(op):
+                self.squares[op.result], self.exponents[op.result] = undone
+        self.rooted: set[ir.Value] = set()
+        """The values that may be a root, or a multiple of one."""
+        starts = [*self.radicands, *received, *(op.result for op in find(*SIGNING))]
         if not starts:
             return
         flow = Flow(entry, lambda op: (x for x in _passes(op) if x[1] not in self.radicands))
-        self._rooted = flow.after(starts)
-        self.rounded = flow.after(self.radicands)
+        self._angles = flow.after([*self.radicands, *received])
+        self.shifts = _shifts(find("arith.subf"), flow.after(starts))
+        """For a difference between a root and a run-time value, which operand is the root."""
+        for difference, number in self.shifts.items():
+            flow.connect(difference.owner.operands[number], difference)
+        self.rooted = flow.after(starts)
+        self.rounded = flow.after(self._angles)
         """Those whose square is not exactly what it is replaced by, as that of `abs` is."""
-        squared = []
+        squared = list(returned)
         for op in find("arith.mulf", "math.powf", *EVEN):
-            if (factor := self._squared_by(op)) is not None:
+            if op.result not in self.exponents and (factor := self._squared_by(op)) is not None:
                 self.squares[op.result] = factor
                 squared += [leaf.value for leaf in leaves(factor, divisors=False)]
-        self.needed = self._rooted & flow.before(squared)
+        self.needed = self.rooted & flow.before(squared)
 
     def unclamped(self, op: ir.Operation) -> int | None:
         """The operand that an op always gives, if it is `maximum(root, 0)`."""
@@ -161,12 +207,12 @@ class Roots:
     def _squared_by(self, op: ir.Operation) -> Factor | None:
         point, given = elements.own_point(op), walk.operands(op)
         if op.name == "arith.mulf":
-            if not self._rooted.issuperset(given):
+            if not self.rooted.issuperset(given):
                 return None
             product = _factor(Element(op.result, point), op, _DEEPEST)
-            counts = Counter(x for x in leaves(product, divisors=False) if x.value in self._rooted)
+            counts = Counter(x for x in leaves(product, divisors=False) if x.value in self.rooted)
             return product if max(counts.values(), default=0) > 1 else None
-        if given[0] not in (self.rounded if op.name in EVEN else self._rooted):
+        if given[0] not in (self._angles if op.name in EVEN else self.rooted):
             return None
         exponent = elements.constant(elements.at(given[1], point)) if given[1:] else None
         is_even = exponent is None or (exponent > 0 and exponent % 2 == 0)

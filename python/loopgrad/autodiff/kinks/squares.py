@@ -8,24 +8,28 @@ are kept, not their product, because that could overflow where `r` is scaled dow
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 
 from mlir import ir
 
+from loopgrad.autodiff.activity import Flow
 from loopgrad.autodiff.kinks import elements, roots
 from loopgrad.autodiff.kinks.elements import Element
 from loopgrad.autodiff.kinks.roots import Factor, Roots
-from loopgrad.ir import control, generic, tensor, walk
-from loopgrad.ir.builder import Builder
+from loopgrad.ir import control, functions, generic, tensor, walk
+from loopgrad.ir.builder import Builder, finish_function
 from loopgrad.ir.types import shape_of
+from loopgrad.transforms.simplify import simplify
 
 _Versions = Sequence[ir.Value]
 """A value, then its two cofactors."""
 _Reader = Callable[[Element], _Versions]
 
+_CHECKPOINT = "diff.checkpoint"
 _COSINE_TERMS = 8  # They give the derivatives up to order 17.
 
 
@@ -74,14 +78,26 @@ def _cosine(b: Builder, name: str, angle: _Versions, original: ir.Value) -> ir.V
     return b.select(is_zero, total, original)
 
 
+def _shifted(b: Builder, which: int, value: ir.Value, root: _Versions, shift: ir.Value) -> ir.Value:
+    """A cofactor of `root - shift`. Where both are 0, its square is that of each, added.
+
+    The mixed term is left out, since it is a true kink whose derivatives count as 0.
+    """
+    is_zero = b.both(b.compare("eq", root[0], 0), b.compare("eq", shift, 0))
+    if which == 2:
+        return b.select(is_zero, 1, value)
+    square = b.arith("addf", b.arith("mulf", *root[1:]), b.arith("mulf", shift, shift))
+    return b.select(is_zero, square, value)
+
+
 class _Rewriter:
     def __init__(self, b: Builder, found: Roots) -> None:
         self.b, self.roots = b, found
         self.cofactors: dict[ir.Value, Sequence[ir.Value]] = {}
-        self.replaced: list[tuple[ir.Operation, ir.Value]] = []
+        self.replaced: list[tuple[ir.Operation, list[ir.Value]]] = []
         self._renamed: dict[ir.Value, ir.Value] = {}
 
-    def _versions(self, value: ir.Value) -> _Versions:
+    def versions(self, value: ir.Value) -> _Versions:
         value = self._renamed.get(value, value)
         return [value, *self.cofactors.get(value, (value, value))]
 
@@ -91,6 +107,10 @@ class _Rewriter:
         self, op: ir.Operation, original: ir.Value, given: Sequence[_Versions], read: _Reader
     ) -> ir.Value:
         b, factor = self.b, self.roots.squares[op.result]
+        if (exponent := self.roots.exponents.get(op.result)) is not None:
+            q = read(next(roots.leaves(factor, divisors=False)))[0]
+            smooth = q if exponent == 1 else b.value("math.powf", [q, b.like(exponent, q)])
+            return _with_value(b, smooth, original)
         if op.name in roots.EVEN:
             return _cosine(b, op.name, given[0], original)
         if op.name == "math.powf":
@@ -119,6 +139,8 @@ class _Rewriter:
         if op.result in self.roots.radicands:
             q = read(self.roots.radicands[op.result])[0]
             return q if which == 1 else b.select(b.compare("lt", q, 0), math.nan, b.like(1, q))
+        if (number := self.roots.shifts.get(op.result)) is not None:
+            return _shifted(b, which, value, given[number], given[1 - number][0])
         if op.name in roots.SIGNING:
             return own[0]
         if op.name in roots.EXTREMA and (number := self.roots.unclamped(op)) is not None:
@@ -153,7 +175,7 @@ class _Rewriter:
             if inner.result in self.roots.radicands:
                 wanted.append(self.roots.radicands[inner.result])
         outer = [x for x in dict.fromkeys(wanted) if elements.generic_of(x.value) is None]
-        inputs = [(each, x.point) for x in outer for each in self._versions(x.value)]
+        inputs = [(each, x.point) for x in outer for each in self.versions(x.value)]
 
         def body(which: int, given: list[ir.Value], at: generic.Position) -> ir.Value:
             loaded = {x: given[3 * k : 3 * k + 3] for k, x in enumerate(outer)}
@@ -163,7 +185,7 @@ class _Rewriter:
             }
 
             def of(value: ir.Value) -> _Versions:
-                return local.get(value) or self._versions(value)
+                return local.get(value) or self.versions(value)
 
             for inner in parsed.code:
                 if inner.name == "linalg.index":
@@ -196,13 +218,28 @@ class _Rewriter:
 
         def passed_by(source: ir.Operation) -> list[ir.Value]:
             numbers = (k for lane in lanes for each, k in lane.sources if each == source)
-            return [x for k in numbers for x in self._versions(source.operands[k])[1:]]
+            return [x for k in numbers for x in self.versions(source.operands[k])[1:]]
 
         yields = [passed_by(walk.terminator(block)) for block in blocks]
         new, extra = control.extend(b, op, passed_by(op), yields)
         self._renamed.update(zip(old, walk.results(new), strict=False))
         leaving = [self._renamed[x] for x in targets if x in self._renamed]
         self.cofactors.update({x: extra[2 * k : 2 * k + 2] for k, x in enumerate(leaving)})
+
+    def _checkpoint(self, op: ir.Operation) -> None:
+        """Have it return the cofactors of its roots too."""
+        b, old = self.b, walk.results(op)
+        numbers = [k for k, x in enumerate(old) if x in self.roots.needed]
+        callee = _opened(op)
+        _rewrite(callee, _moving(callee), numbers)
+        with b.before(op):
+            attributes = {name: op.attributes[name] for name in op.attributes}
+            attributes["callee"] = functions.symbol(callee)
+            types = functions.result_types(callee)
+            new = walk.results(b.op(op.name, walk.operands(op), types, attributes))
+        extra = new[len(old) :]
+        self.cofactors.update({old[n]: extra[2 * k : 2 * k + 2] for k, n in enumerate(numbers)})
+        self.replaced.append((op, new[: len(old)]))
 
     def _has_square(self, op: ir.Operation) -> bool:
         code = walk.ops(walk.body(op)) if op.name == "linalg.generic" else [op]
@@ -212,30 +249,79 @@ class _Rewriter:
         for op in code:
             if op.name in control.STRUCTURED:
                 self._structured(op)
+            elif op.name == _CHECKPOINT and not self.roots.needed.isdisjoint(walk.results(op)):
+                self._checkpoint(op)
             elif self._has_square(op) or not self.roots.needed.isdisjoint(walk.results(op)):
                 with self.b.at(ir.InsertionPoint.after(op)):
                     self.b.location = op.location
                     if op.name == "linalg.generic":
                         value, *cofactors = self._generic(op)
                     else:
-                        given = list(map(self._versions, walk.operands(op)))
+                        given = list(map(self.versions, walk.operands(op)))
                         value, *cofactors = self._scalar(
-                            op, given, lambda x: self._versions(x.value)
+                            op, given, lambda x: self.versions(x.value)
                         )
                 if op.result in self.roots.needed:
                     self.cofactors[op.result] = cofactors
                 if value != op.result:
-                    self.replaced.append((op, value))
+                    self.replaced.append((op, [value]))
+
+
+def may_have_roots(entry: ir.Block) -> bool:
+    return bool(walk.find(entry, *roots.SIGNING, "math.sqrt", "math.powf", _CHECKPOINT))
+
+
+def _opened(checkpoint: ir.Operation) -> ir.Operation:
+    """A simplified copy of its callee."""
+    callee, types = functions.callee(checkpoint), walk.types(walk.operands(checkpoint))
+    copy = functions.define(
+        checkpoint, "roots", types, lambda b, xs: functions.inline(b, callee, xs)
+    )
+    simplify(copy)
+    return copy
+
+
+def _moving(function: ir.Operation) -> set[ir.Value]:
+    entry = walk.body(function)
+    return Flow(entry).after(walk.arguments(entry))
+
+
+def _received(entry: ir.Block, active: Set[ir.Value]) -> Iterator[ir.Value]:
+    """The results of checkpoints that are roots."""
+    for op in walk.find(entry, _CHECKPOINT):
+        results = walk.results(op)
+        if not active.isdisjoint(results) and may_have_roots(walk.body(functions.callee(op))):
+            callee = _opened(op)
+            block, moving = walk.body(callee), _moving(callee)
+            rooted = Roots(block, moving, list(_received(block, moving))).rooted
+            flags = [x in rooted for x in walk.operands(walk.terminator(block))]
+            callee.erase()
+            yield from (x for x in itertools.compress(results, flags) if x in active)
+
+
+def _rewrite(function: ir.Operation, active: Set[ir.Value], returned: Sequence[int]) -> bool:
+    """The function also returns the cofactors of the results with the numbers `returned`."""
+    entry = walk.body(function)
+    code, end = walk.ops(entry), walk.terminator(entry)
+    found = Roots(
+        entry, active, list(_received(entry, active)), [end.operands[k] for k in returned]
+    )
+    if not (found.squares or returned):
+        return False
+    with Builder(entry, function.location) as b:
+        rewriter = _Rewriter(b, found)
+        rewriter.run(code)
+        if returned:
+            cofactors = [x for k in returned for x in rewriter.versions(end.operands[k])[1:]]
+            results = [*walk.operands(end), *cofactors]
+            end.erase()
+            with b.at(entry):
+                finish_function(b, function, results)
+        for op, values in rewriter.replaced:
+            b.replace(op, values)
+    return True
 
 
 def smooth_squares(function: ir.Operation, active: Set[ir.Value]) -> bool:
     """Rewrite the active squares of a function, and say whether it has any."""
-    entry = walk.body(function)
-    found, code = Roots(entry, active), walk.ops(entry)
-    if found.squares:
-        with Builder(entry, function.location) as b:
-            rewriter = _Rewriter(b, found)
-            rewriter.run(code)
-            for op, value in rewriter.replaced:
-                b.replace(op, [value])
-    return bool(found.squares)
+    return _rewrite(function, active, [])
