@@ -18,6 +18,10 @@ from processes import run
         ("programs", "npu", 2, 15),
         ("programs", "opencl", 3, 6),
         ("programs", "cuda", 4, 6),
+        ("singular", "cpu", 5, 15),
+        ("iterations", "cpu", 6, 12),
+        ("long_sums", "cpu", 7, 15),
+        ("edits", "cpu", 8, 8),
     ],
 )
 def test_programs(family, target, seed, count, tmp_path):
