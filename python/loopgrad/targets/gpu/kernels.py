@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ from loopgrad.ir import control, generic, walk
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import element_of
 from loopgrad.plans.gpu import RADIX, Blocking
+from loopgrad.plans.products import any_product
 from loopgrad.targets.device.bodies import Body, kind_of, repeat
 from loopgrad.targets.gpu import staging
 from loopgrad.targets.gpu.memory import Block, lane, pack
@@ -19,6 +21,8 @@ from loopgrad.targets.gpu.points import Axis, Copy, Points, alignment_of
 
 Values = list[ir.Value]
 _SLOT_BYTES = 8
+_MOST_PLAIN_TERMS = 16
+"""A thread that adds more terms to a float32 sum also keeps track of their rounding errors."""
 
 
 class Sum(NamedTuple):
@@ -27,6 +31,8 @@ class Sum(NamedTuple):
     op: ir.Operation
     copy: Copy
     is_packed: bool
+    is_compensated: bool = False
+    """Whether a second value, after all the totals, adds up its rounding errors."""
 
 
 class KernelLowering:
@@ -63,32 +69,74 @@ class KernelLowering:
 
     # Sums.
 
+    def _has_long_sums(self) -> bool:
+        """Matrix products do not count: they have no registers or arithmetic to spare."""
+        shape = self.body.shape
+        is_known = all(shape.extents[d] is not None for d in shape.reduced)
+        is_short = shape.size(shape.reduced) <= _MOST_PLAIN_TERMS * self.blocking.partials
+        return not (is_known and is_short) and any_product(shape) is None
+
     def sums(self, points: Points) -> list[Sum]:
-        found = []
+        found, is_long = [], self._has_long_sums()
         for op in self.body.sums:
             moving = self.body.dimensions(op.result)
             is_packed = points.is_packed(op.operands[0]) and points.vector in moving
             is_packed &= kind_of(op) == "add" and element_of(op.result) in ("f32", "f64")
-            found += [Sum(op, x, is_packed) for x in points.copies(moving, by_vectors=is_packed)]
+            is_compensated = is_long and kind_of(op) == "add" and element_of(op.result) == "f32"
+            copies = points.copies(moving, by_vectors=is_packed)
+            found += [Sum(op, x, is_packed, is_compensated) for x in copies]
         return found
 
-    def _add_term(self, points: Points, total: Sum, value: ir.Value, along: Copy) -> ir.Value:
+    def _with_term(self, points: Points, total: Sum, value: ir.Value, along: Copy) -> ir.Value:
         b, term, kind = self.b, total.op.operands[0], kind_of(total.op)
         get, copy = points.packed if total.is_packed else points.scalar, {**total.copy, **along}
         factors = walk.definer(term, "arith.mulf") if term in self.body.code else None
         if kind == "add" and factors is not None:
-            new = b.value("math.fma", [*(get(x, copy) for x in walk.operands(factors)), value])
-        else:
-            new = generic.combine(b, kind, value, get(term, copy))
-        return b.select(points.is_inside(along), new, value)
+            return b.value("math.fma", [*(get(x, copy) for x in walk.operands(factors)), value])
+        return generic.combine(b, kind, value, get(term, copy))
 
     def step(self, points: Points, sums: Sequence[Sum], values: Values) -> Values:
-        """Add the terms that a thread has at once."""
+        """Add the terms that a thread has at once.
+
+        A rounding error is found as in Fast2Sum. The next addition does not wait for it.
+        """
+        b, values = self.b, values.copy()
         for along in points.copies(self.body.shape.reduced):
-            values = [
-                self._add_term(points, *pair, along) for pair in zip(sums, values, strict=True)
-            ]
+            errors = iter(range(len(sums), len(values)))
+            for k, total in enumerate(sums):
+                old = values[k]
+                new = self._with_term(points, total, old, along)
+                values[k] = b.select(points.is_inside(along), new, old)
+                if total.is_compensated:
+                    lost = self._with_term(points, total, b.value("arith.subf", [old, new]), along)
+                    n = next(errors)
+                    error = generic.combine(b, "add", values[n], lost)
+                    values[n] = b.select(points.is_inside(along), error, values[n])
         return values
+
+    def _corrected(self, total: ir.Value, error: ir.Value) -> ir.Value:
+        """The error of a total that is not finite is not finite either, and is left out."""
+        b = self.b
+        is_finite = b.compare("lt", b.value("math.absf", [error]), math.inf)
+        return b.select(is_finite, b.arith("addf", total, error), total)
+
+    def _own_totals(self, points: Points) -> tuple[list[Sum], Values]:
+        """The thread's share of each sum, as scalars."""
+        b, neutral, running = self.b, self.body.neutral, self.sums(points)
+        inits = [
+            pack(b, [neutral(x.op)] * points.lanes) if x.is_packed else neutral(x.op)
+            for x in (*running, *(x for x in running if x.is_compensated))
+        ]
+        found = self._reduce(points, running, inits)
+        sums, values, errors = list[Sum](), Values(), iter(found[len(running) :])
+        for total, value in zip(running, found, strict=False):
+            parts = [value, next(errors)] if total.is_compensated else [value]
+            for k in range(points.lanes if total.is_packed else 1):
+                moved = {points.vector: total.copy[points.vector] + k} if k else {}
+                sums.append(Sum(total.op, {**total.copy, **moved}, False))
+                own = [lane(b, x, k) if total.is_packed else x for x in parts]
+                values.append(self._corrected(*own) if total.is_compensated else own[0])
+        return sums, values
 
     def _nest(
         self,
@@ -187,7 +235,7 @@ class KernelLowering:
 
     def _finish(self, points: Points, sums: Sequence[Sum], values: Values) -> None:
         b, body, heap, kept = self.b, self.body, self.block.heap, self.body.shape.kept
-        for (op, copy, _), value in zip(sums, values, strict=True):
+        for (op, copy, *_), value in zip(sums, values, strict=True):
             start = points.scalar(op.operands[1], copy)
             points.known[points.key(op.result, copy)] = generic.combine(
                 b, kind_of(op), start, value
@@ -223,16 +271,7 @@ class KernelLowering:
         points = Points(body, self.blocking, self.block, axes)
         sums, values = list[Sum](), Values()
         if body.sums:
-            running = self.sums(points)
-            inits = [
-                pack(b, [body.neutral(x.op)] * points.lanes) if x.is_packed else body.neutral(x.op)
-                for x in running
-            ]
-            for total, value in zip(running, self._reduce(points, running, inits), strict=True):
-                for k in range(points.lanes if total.is_packed else 1):
-                    moved = {points.vector: total.copy[points.vector] + k} if k else {}
-                    sums.append(Sum(total.op, {**total.copy, **moved}, False))
-                    values.append(lane(b, value, k) if total.is_packed else value)
+            sums, values = self._own_totals(points)
         elif not body.shape.reduced:
             staging.fill(points, self.thread)
         totals: Callable[[], Values]
