@@ -138,6 +138,11 @@ def _expand_integer_powers(function: ir.Operation) -> None:
                 b.replace(op, powers.integer_power(b, *walk.operands(op)))
 
 
+def runs_alone(function: ir.Operation) -> bool:
+    """Whether a `gpu.func` is one block. Unless ptxas is told, it may spill to fit more blocks."""
+    return "known_grid_size" in function.attributes
+
+
 def _to_gpu_function(function: ir.Operation, container: ir.Operation, threads: int) -> None:
     entry = walk.body(function)
     end, parameters = walk.terminator(entry), walk.types(walk.arguments(entry)[:-1])
@@ -151,6 +156,8 @@ def _to_gpu_function(function: ir.Operation, container: ir.Operation, threads: i
         "workgroup_attributions": integer_attr(1),
         "workgroup_attrib_attrs": ir.Attribute.parse(f"[{{llvm.align = {VECTOR_BYTES}}}]"),
     }
+    if function.attributes[ops.TASK].value != "grid":
+        attributes["known_grid_size"] = ir.DenseI32ArrayAttr.get([1, 1, 1])
     made = ir.Operation.create(
         "gpu.func", attributes=attributes, regions=1, ip=ir.InsertionPoint(walk.body(container))
     )

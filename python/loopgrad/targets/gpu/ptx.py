@@ -14,7 +14,7 @@ from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import run_pipeline
 from loopgrad.ir.types import element_of, integers_attr, named, segments
-from loopgrad.targets.gpu.lower import functions_in
+from loopgrad.targets.gpu.lower import functions_in, runs_alone
 from loopgrad.targets.gpu.memory import lane, matrix, pack
 
 _LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
@@ -119,6 +119,8 @@ def ptx_of(module: ir.Operation, gpu: Gpu) -> str:
             _lower_bfloat_product(op)
     for function in functions:
         _lower_scalars(function)
+        if runs_alone(function):
+            function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(named("i32"), 1)
     passes = [
         f'nvvm-attach-target{{chip={gpu.chip} features=+ptx80 O=3 l="{root / _LIBDEVICE}"}}',
         f"gpu.module({','.join(_TO_NVVM)})",

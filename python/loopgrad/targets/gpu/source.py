@@ -19,7 +19,7 @@ from loopgrad.ir import control, walk
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import DTYPES, HALVES, describe, element_of, info, shape_of
 from loopgrad.targets.gpu import spelling, stages
-from loopgrad.targets.gpu.lower import functions_in
+from loopgrad.targets.gpu.lower import functions_in, runs_alone
 
 
 class _Language(NamedTuple):
@@ -34,7 +34,7 @@ class _Language(NamedTuple):
 
 _CUDA = _Language(
     ("cuda.h", "cuda_like.h"),
-    'extern "C" __global__ void __launch_bounds__({threads}) {name}',
+    'extern "C" __global__ void __launch_bounds__({bounds}) {name}',
     "vec<{element}, {lanes}>",
     "{type}{{{{{items}}}}}",
     "{vector}.s[{number}]",
@@ -253,7 +253,8 @@ class _Writer:
             code.insert(0, f"  DECLARE_SHARED({info(shared).size()});")
         if walk.find(entry, "nvgpu.mma.sync"):
             code.insert(0, f"  DECLARE_MMA({threads});")
-        heading = self._language.heading.format(threads=threads, name=name)
+        bounds = f"{threads}, 1" if runs_alone(op) else threads
+        heading = self._language.heading.format(threads=threads, bounds=bounds, name=name)
         parameters = ", ".join(["HEAP char *heap", *(f"ulong {word}" for word in words)])
         self.lines[start:] = [*before, f"{heading}({parameters}) {{", *code, "}\n"]
 
