@@ -233,13 +233,16 @@ def hypot(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
     return b.select(isinf(b, larger), math.inf, divide(b, safe_root(b, squares), scale))
 
 
-def safe_root(b: Builder, x: ir.Value) -> ir.Value:
-    """The square root of a sum of squares. At zero its derivative is 0 (a subgradient), not NaN.
+def safe_root(b: Builder, x: ir.Value, degree: float = 2) -> ir.Value:
+    """The root of a sum of powers. Where it is zero its derivative is 0 (a subgradient), not NaN.
 
     `autodiff.kinks.roots` recognizes this form.
     """
-    zero = b.compare("eq", x, 0)
-    return b.select(zero, 0, b.value("math.sqrt", [b.select(zero, 1, x)]))
+    zero = b.compare("eq", x, 0 if degree > 0 else math.inf)
+    safe = b.select(zero, 1, x)
+    if degree == 2:
+        return b.select(zero, 0, b.value("math.sqrt", [safe]))
+    return b.select(zero, 0, b.value("math.powf", [safe, b.like(1 / degree, safe)]))
 
 
 def _log_of_sum(exponential: str, unit: float) -> Function:

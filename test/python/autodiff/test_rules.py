@@ -267,6 +267,7 @@ def test_an_operation_without_a_rule_is_refused(monkeypatch):
     [
         (lambda x: max(x[0], x[1]) + 2 * min(x[0], x[1]), [1, 1], [3, 0]),
         (lambda x: np.linalg.norm(x) + np.hypot(x[0], x[1]), [0, 0], [0, 0]),
+        (lambda x: sum(np.linalg.norm(x, p) for p in (4, 3, 1.5, 0.5, -2)), [0, 0], [0, 0]),
         (lambda x: np.sum(np.sign(x) + np.round(x) + x // 2), [0, 2], [0, 0]),
         (lambda x: np.sum(x % 2), [-4, -0.5], [1, 1]),
         (lambda x: np.logaddexp(x[0], x[1]), [800, 800], [0.5, 0.5]),

@@ -74,34 +74,37 @@ def _factor(element: Element, user: ir.Operation, depth: int) -> Factor:
     return element
 
 
-def _guarded_radicand(select: Element) -> Element | None:
-    """The `q` in `where(q == 0, 0, sqrt(q))`, which is how `ops.scalar.safe_root` writes a root.
+def _guarded(select: Element, name: str) -> list[Element]:
+    """The operands of the op `name` in `where(q == 0, 0, name(q, ...))`, or none.
 
-    The root's operand may have the same guard, and `q > 0` will do for a sum of squares.
+    That is how `ops.scalar.safe_root` writes a root. The root's operand may have the same guard,
+    and `q > 0` will do for a sum of squares.
     """
-    condition, *sides = elements.operands(select, "arith.select")
+    if not (parts := elements.operands(select, "arith.select")):
+        return []
+    condition, *sides = parts
     compared = elements.operands(condition, "arith.cmpf")
     if not compared or elements.constant(compared[1]) != 0:
-        return None
+        return []
     test, q = elements.predicate(elements.origin(condition).value.owner.operation), compared[0]
     if test not in ("eq", "ne") and not (test in ("le", "gt") and elements.is_sum_of_squares(q)):
-        return None
+        return []
     nonzero = int(test in ("eq", "le"))
-    inner = elements.operands(sides[nonzero], "math.sqrt")
+    inner = elements.operands(sides[nonzero], name)
     if not inner or elements.constant(sides[1 - nonzero]) != 0:
-        return None
+        return []
     guard = elements.operands(inner[0], "arith.select")
     if guard and elements.origin(guard[0]) == elements.origin(condition):
-        inner = [guard[1 + nonzero]]
-    return q if elements.origin(inner[0]) == elements.origin(q) else None
+        inner = [guard[1 + nonzero], *inner[1:]]
+    return [q, *inner[1:]] if elements.origin(inner[0]) == elements.origin(q) else []
 
 
 def _radicand(op: ir.Operation) -> Element | None:
     """What an op's result is the square root of, if that may be zero."""
     point = elements.own_point(op)
     if op.name == "arith.select":
-        found = _guarded_radicand(Element(op.result, point))
-        return found if found is not None and _is_readable(found, op) else None
+        found = _guarded(Element(op.result, point), "math.sqrt")
+        return found[0] if found and _is_readable(found[0], op) else None
     q, *exponent = (elements.at(x, point) for x in walk.operands(op))
     is_shifted = any((elements.constant(x) or 0) > 0 for x in elements.operands(q, "arith.addf"))
     return None if is_shifted or (exponent and elements.constant(exponent[0]) != 0.5) else q
@@ -133,7 +136,7 @@ def _shifts(differences: Iterable[ir.Operation], rooted: Set[ir.Value]) -> dict[
 def _undone_root(op: ir.Operation) -> tuple[Element, int] | None:
     """The `q` and the whole number `a * b` in `(q ** a) ** b`, for `a` between 0 and 1."""
     base, outer = (elements.at(x, elements.own_point(op)) for x in walk.operands(op))
-    inner = elements.operands(base, "math.powf")
+    inner = elements.operands(base, "math.powf") or _guarded(base, "math.powf")
     if not inner or not _is_readable(inner[0], op):
         return None
     fraction = elements.constant(inner[1]) or 0

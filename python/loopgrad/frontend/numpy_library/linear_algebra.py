@@ -200,7 +200,7 @@ def _vector_norm(x: Any, ord: Any, axis: Any, keepdims: bool) -> Any:
         return np.sum(x != 0, axis, x.dtype, keepdims=keepdims)
     if ord == 1:
         return np.sum(abs(x), axis, keepdims=keepdims)
-    return np.sum(abs(x) ** float(ord), axis, keepdims=keepdims) ** (1 / float(ord))
+    return root(np.sum(abs(x) ** float(ord), axis, keepdims=keepdims), float(ord))
 
 
 @provides(np.linalg.norm)

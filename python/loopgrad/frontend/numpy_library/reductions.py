@@ -226,9 +226,9 @@ def _spread(
     return _rounded(finish(_quotient(total, freedom)), result)
 
 
-def root(squares: Any) -> Any:
-    """The square root of a sum of squares, with the derivative 0 at zero."""
-    return apply_scalar(scalar.safe_root, inexact(squares))
+def root(powers: Any, degree: float = 2) -> Any:
+    """The root of a sum of powers, with the derivative 0 where it is zero."""
+    return apply_scalar(functools.partial(scalar.safe_root, degree=degree), inexact(powers))
 
 
 _reduces(np.var, method="var")(functools.partial(_spread, lambda variance: variance))

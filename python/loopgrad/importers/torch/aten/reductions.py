@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.frontend.numpy_library import reductions
 from loopgrad.frontend.values import asarray
 from loopgrad.importers import tracing
 from loopgrad.importers.layers import normalization, statistics
@@ -113,8 +114,7 @@ def _p_norm(x: Any, order: float, axes: Any, keepdim: bool = False) -> Any:
         return (np.max if order > 0 else np.min)(np.abs(x), axes, keepdims=keepdim)
     if order in (0, 1):
         return np.sum(np.abs(x) if order else cast(x != 0, x.dtype), axes, keepdims=keepdim)
-    total = np.sum(np.abs(x) ** order, axes, keepdims=keepdim)
-    return np.sqrt(total) if order == 2 else total ** (1 / order)
+    return reductions.root(np.sum(np.abs(x) ** order, axes, keepdims=keepdim), order)
 
 
 @lowers("_cdist_forward", widens=True)
