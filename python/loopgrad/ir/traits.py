@@ -16,6 +16,8 @@ REPEATED = "diff.repeated"
 
 CHECKS_FINITE, PROFILED, CAREFUL = "diff.check_finite", "diff.profile", "diff.careful"
 """Marks on a module, which `--differentiate` acts on."""
+DETECTS_NAN = "diff.detects_nan"
+"""Marks a module whose call is run again with careful derivatives if it raises `NanDerivative`."""
 STORED, RECOMPUTED = "diff.stored", "diff.recomputed"
 """In a profiled module, mark the ops that write a residual to a stack, or compute one again."""
 

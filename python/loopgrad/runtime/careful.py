@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from loopgrad.errors import BudgetError, ConvergenceError, NanDerivative
+from loopgrad.errors import BudgetError, NanDerivative
 
 _Call = Callable[[list[Any]], list[Any]]
 
-# A solver may meet the NaN before the check of the derivative does.
-_SIGNS_OF_NAN = NanDerivative, ConvergenceError
 _LARGER_BUDGET = ", since this call meets a NaN, and careful derivatives store more"
 
 
@@ -20,7 +18,7 @@ def with_fallback(plain: _Call, careful: _Call) -> _Call:
     def call(inputs: list[Any]) -> list[Any]:
         try:
             return plain(inputs)
-        except _SIGNS_OF_NAN:
+        except NanDerivative:
             pass  # Outside the handler, an error of the second run is not chained to this one.
         try:
             return careful(inputs)

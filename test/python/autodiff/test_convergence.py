@@ -501,6 +501,31 @@ def test_the_error_is_at_the_loop_and_names_the_remedy(solve):
         lg.grad(solve)(8.0)
 
 
+@pytest.fixture
+def no_careful_code(monkeypatch):
+    monkeypatch.setattr(
+        "loopgrad.driver.loading.careful_module", lambda _: pytest.fail("it was compiled again")
+    )
+
+
+@pytest.mark.usefixtures("no_careful_code")
+@pytest.mark.parametrize("solve", [bisection, repelling], **by_name)
+def test_an_error_that_no_nan_caused_needs_no_second_compile(solve):
+    with pytest.raises(lg.ConvergenceError):
+        lg.grad(solve)(8.0)
+
+
+def test_a_nan_in_the_further_steps_that_does_not_matter_is_no_error():
+    def solve(a):
+        x = 2.0
+        while abs(x * x * x - a) > 1e-12:
+            x = relaxed(x, a) + np.sqrt(np.maximum(x - 5, 0))
+        return x
+
+    assert lg.jvp(solve, (8.0,), (1.0,))[1] == pytest.approx(1 / 12)
+
+
+@pytest.mark.usefixtures("no_careful_code")
 def test_conjugate_gradients_is_right_or_raises():
     matrix = 2 * np.eye(8) - np.eye(8, k=1) - np.eye(8, k=-1)
 

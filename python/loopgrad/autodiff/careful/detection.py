@@ -19,6 +19,7 @@ from loopgrad.transforms.normalize import require_normal_form
 
 _ABSORBING = ("arith.cmpf", "arith.fptosi", "arith.maxnumf", "arith.minnumf")
 """The ops whose result does not show that an operand was NaN."""
+_PROBLEM = "a derivative is NaN"
 
 
 def _derivatives(op: ir.Operation) -> list[ir.Value]:
@@ -61,13 +62,19 @@ def _places(function: ir.Operation, is_root: bool) -> dict[ir.Operation, list[ir
     return {op: values for op, values in found.items() if values}
 
 
+def retry_unless(b: Builder, near: ir.Operation, condition: ir.Value) -> None:
+    """For a solver that may meet a NaN first: leave the verdict to careful code, if there is any."""
+    if traits.DETECTS_NAN in functions.module_of(near).attributes:
+        b.check(condition, NanDerivative, _PROBLEM)
+
+
 def _check(b: Builder, values: Sequence[ir.Value]) -> None:
     # A sum is the fastest reduction on every target. Its false alarms, for inf - inf, are harmless.
     numbers = [x for x in values if info(x).kind != "tape"]
     totals = [reduce.reduce(b, "add", x, range(len(shape_of(x)))) for x in numbers]
     tests = [b.compare("eq", total, total) for total in totals]
     passed = functools.reduce(b.both, tests, b.constant(True, "i1"))
-    b.check(passed, NanDerivative, "a derivative is NaN")
+    b.check(passed, NanDerivative, _PROBLEM)
 
 
 class DetectNanDerivatives(Pass):
@@ -84,6 +91,7 @@ class DetectNanDerivatives(Pass):
         if not callers:
             return
         require_normal_form(module)
+        module.attributes[traits.DETECTS_NAN] = ir.UnitAttr.get()
         for function in callers:
             remove_dead_code(function)
         calls = [op for each in every for op in functions.calls(each)]

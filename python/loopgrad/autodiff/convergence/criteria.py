@@ -77,6 +77,8 @@ class Wait(NamedTuple):
     """Whether the wait began at a residual so large that an event may have ended the loop."""
     is_moving: Any = False
     """Whether the last step changed the slope."""
+    has_lost_slope: Any = False
+    """Whether the slope is not finite although the residual is, as after a 0 * inf in a tangent."""
     tol: Any = 0.0
 
 
@@ -158,6 +160,7 @@ def follow(rules: Rules, past: History, wait: Wait, now: Reading) -> tuple[Wait,
         is_event=is_event,
         is_loose=is_loose,
         is_moving=now.slope != wait.last,
+        has_lost_slope=(now.size < math.inf) & ~(now.slope < math.inf),
         tol=now.tol,
     )
     return later, (now.steps >= goal) & ~has_left & ~has_diverged

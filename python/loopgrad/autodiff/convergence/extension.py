@@ -15,6 +15,7 @@ from mlir import ir
 
 from loopgrad import _tree
 from loopgrad._dtypes import finfo
+from loopgrad.autodiff.careful.detection import retry_unless
 from loopgrad.autodiff.convergence import criteria, exits, grafting
 from loopgrad.autodiff.convergence.criteria import History, Reading, Wait
 from loopgrad.autodiff.convergence.iterations import Iteration, Test
@@ -318,6 +319,7 @@ class _Extension:
             if iteration.may_run_out:
                 is_done = is_done | criteria.has_run_out(state.wait, state.steps)
             is_fine = is_done | state.wait.is_event | ~state.has_run
+            retry_unless(b, op, (is_fine | ~state.wait.has_lost_slope).value)
             b.check(is_fine.value, ConvergenceError, _PROBLEM)
             has_converged = (state.has_run & is_done).value
             return grafting.results(b, iteration, original, longer, has_converged, state.wait.tol)

@@ -8,6 +8,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad import _tolerances, _tree
+from loopgrad.autodiff.careful.detection import retry_unless
 from loopgrad.autodiff.composites import Composite, Derivatives
 from loopgrad.autodiff.expander import Expander
 from loopgrad.autodiff.solvers import steps
@@ -142,6 +143,7 @@ class _FixedPoint(Composite):
             if solve != "forward":
                 verdict = _judge_creep(b, apply, verdict, (old, new), (Term(b, tol), most))
             may_go_on = verdict.has_converged | (verdict.progress.steps < most)
+            retry_unless(b, op, value_of(b, verdict.is_finite))
             b.check(value_of(b, verdict.is_finite), ConvergenceError, _tolerances.not_finite(solve))
             b.check(value_of(b, may_go_on), ConvergenceError, _tolerances.out_of_steps(solve))
             kept = zip(_tree.leaves(verdict[:2]), carried, strict=True)
