@@ -20,6 +20,9 @@ from loopgrad.plans.shape import KernelShape, shape_of_kernel
 from loopgrad.runtime.frozen import Layout, Packing
 from loopgrad.schedule.defaults import panel_vectors
 
+_Copies = dict[tuple[tuple[ir.Value, Access], tuple[int, ...]], list[tuple[ir.Operation, ir.Value]]]
+"""For a matrix and the shape of its panels, the loops that have them in front."""
+
 
 def _outermost_loop_without(op: ir.Operation, value: ir.Value) -> ir.Operation | None:
     found = None
@@ -94,7 +97,38 @@ def _has_sliding_filters(shape: KernelShape, number: int) -> bool:
     return len(taps) > 1 and len(rows) > 1 and operand.is_scattered_along(column)
 
 
-def _pack(b: Builder, op: ir.Operation, hardware: Hardware, frozen: dict[ir.Value, int]) -> None:
+def _is_matrix(shape: KernelShape, number: int, value: ir.Value) -> bool:
+    """Whether an operand is the right side of a product, and a copy of it would be no larger."""
+    column, operand = shape.reduced[0] - 1, shape.operands[number]
+    moving = [d for d in range(len(shape.extents)) if operand.moves_along(d)]
+    return (
+        moving[:1] == [column]
+        and shape.is_inner(operand)
+        and all(d in moving or shape.extents[d] == 1 for d in shape.reduced)
+        and shape.footprint(operand) <= info(value).bytes()
+    )
+
+
+def _copy(
+    b: Builder,
+    copies: _Copies,
+    loop: ir.Operation,
+    source: tuple[ir.Value, Access],
+    sizes: tuple[int, ...],
+) -> ir.Value:
+    """Panels in front of a loop, which its kernels share."""
+    known = copies.setdefault((source, sizes), [])
+    if (panels := next((x for user, x in known if user == loop), None)) is None:
+        with b.before(loop):
+            target = tensor_type(sizes, element_of(source[0])), affine.identity(len(sizes))
+            panels = kernel.copy(b, sizes, source, target).result
+        known.append((loop, panels))
+    return panels
+
+
+def _pack(
+    b: Builder, op: ir.Operation, hardware: Hardware, frozen: dict[ir.Value, int], copies: _Copies
+) -> None:
     work = kernel.parse(op)
     if not (work.reductions and work.rank and len(op.results)) or work.uses_positions:
         return
@@ -104,10 +138,7 @@ def _pack(b: Builder, op: ir.Operation, hardware: Hardware, frozen: dict[ir.Valu
     columns, lanes = shape.size([column]), hardware.vector_bytes // shape.itemsize
     for number, (value, access) in enumerate(work.inputs):
         operand = shape.operands[number]
-        moving = [d for d in range(len(work.extents)) if operand.moves_along(d)]
-        is_matrix = moving[:1] == [column] and shape.is_inner(operand)
-        is_matrix &= all(d in moving or shape.extents[d] == 1 for d in shape.reduced)
-        if not is_matrix or 2 * columns <= lanes or shape.footprint(operand) > info(value).bytes():
+        if 2 * columns <= lanes or not _is_matrix(shape, number, value):
             continue
         view = _frozen_view(b, value, frozen)
         loop = None if None in shape.extents else _outermost_loop_without(op, value)
@@ -119,7 +150,7 @@ def _pack(b: Builder, op: ir.Operation, hardware: Hardware, frozen: dict[ir.Valu
         large = shape.footprint(operand) > hardware.l1_bytes
         if view and large and columns > width and columns % width:
             for part in _split_columns(b, op, columns - columns % width):
-                _pack(b, part, hardware, frozen)
+                _pack(b, part, hardware, frozen, copies)
             return
         width = width if (large or view) and columns % width == 0 else columns
         if width == columns and not (view or operand.is_scattered_along(column)):
@@ -132,20 +163,23 @@ def _pack(b: Builder, op: ir.Operation, hardware: Hardware, frozen: dict[ir.Valu
         extents[column + 1] = width
         axes = [0, *(d + 1 for d in shape.reduced), column + 1]
         sizes = tuple(extents[d] for d in axes)
-        source = affine.compose(
-            affine.compose(access, split), affine.renumbering(axes, len(extents))
-        )
-        type_ = tensor_type(sizes, element_of(value))
+        to_panels = affine.compose(tuple(split), affine.renumbering(axes, len(extents)))
+        source = affine.compose(access, to_panels)
         if view is not None:
+            type_ = tensor_type(sizes, element_of(value))
             panels = packed.add_argument(
                 op, type_, (view[0], _seen_through(view[1], source, sizes))
             )
         else:
-            with b.before(loop):
-                target = type_, affine.identity(len(axes))
-                panels = kernel.copy(b, sizes, (value, source), target).result
+            panels = _copy(b, copies, loop, (value, source), sizes)
         inputs = [(x, affine.compose(how, split)) for x, how in work.inputs]
         inputs[number] = panels, affine.access(axes)
+        # A sum of products, such as the tangent of one, would turn its other matrices in each step.
+        for k, (other, how) in enumerate(work.inputs) if loop is not None else ():
+            is_turned = _is_matrix(shape, k, other) and shape.operands[k].is_scattered_along(column)
+            if k != number and is_turned and (around := _outermost_loop_without(op, other)):
+                turned = other, affine.compose(how, to_panels)
+                inputs[k] = _copy(b, copies, around, turned, sizes), affine.access(axes)
         outputs = [(type_, affine.compose(how, split)) for type_, how in work.outputs]
         with b.before(op):
             made = kernel.emit(b, replace(work, extents=extents, inputs=inputs, outputs=outputs))
@@ -168,5 +202,6 @@ class PackWeights(Pass):
         hardware = detect.resolve_as(Hardware, self.target)
         arguments = walk.arguments(walk.body(function))
         frozen = {arguments[k]: k for k in packed.frozen(function) if 0 <= k < len(arguments)}
+        copies: _Copies = {}
         for op in kernel.kernels(walk.body(function)):
-            _pack(b, op, hardware, frozen)
+            _pack(b, op, hardware, frozen, copies)

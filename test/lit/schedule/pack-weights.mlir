@@ -17,6 +17,39 @@ func.func @invariant_weights(%x: tensor<32x256xf32>, %w: tensor<256x256xf32>, %n
   return %0 : tensor<32x256xf32>
 }
 
+// Both matrices of a sum of products are turned, and two kernels share one copy.
+// CHECK-LABEL: @several_products
+// CHECK-COUNT-2: sched.kernel {{.*}} reductions 0 ins(%{{.*}} : tensor<40x40xf32>
+// CHECK-NOT: sched.kernel {{.*}}40x40xf32
+// CHECK: scf.for
+// CHECK-NOT: tensor<40x40xf32>
+// CHECK: return
+#matrix = affine_map<(i, k) -> (i, k)>
+#vector = affine_map<(i, k) -> (k)>
+#result = affine_map<(i, k) -> (i)>
+func.func @several_products(%x: tensor<40xf32>, %v: tensor<40x40xf32>, %w: tensor<40x40xf32>,
+    %n: index) -> tensor<40xf32> {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %0 = scf.for %i = %c0 to %n step %c1 iter_args(%h = %x) -> tensor<40xf32> {
+    %1 = linalg.matvec ins(%w, %h : tensor<40x40xf32>, tensor<40xf32>)
+        outs(%x : tensor<40xf32>) -> tensor<40xf32>
+    %2 = linalg.generic {indexing_maps = [#matrix, #vector, #matrix, #vector, #result],
+                         iterator_types = ["parallel", "reduction"]}
+        ins(%v, %h, %w, %1 : tensor<40x40xf32>, tensor<40xf32>, tensor<40x40xf32>, tensor<40xf32>)
+        outs(%x : tensor<40xf32>) {
+    ^bb0(%a: f32, %b: f32, %c: f32, %d: f32, %sum: f32):
+      %ab = arith.mulf %a, %b : f32
+      %cd = arith.mulf %c, %d : f32
+      %term = arith.addf %ab, %cd : f32
+      %next = arith.addf %sum, %term : f32
+      linalg.yield %next : f32
+    } -> tensor<40xf32>
+    scf.yield %2 : tensor<40xf32>
+  }
+  return %0 : tensor<40xf32>
+}
+
 // CHECK-LABEL: @no_loop
 // CHECK-NEXT: sched.kernel {{.*}} reductions 1
 // CHECK-NOT: sched.kernel
