@@ -62,7 +62,13 @@ class Forward:
         )
 
     def _scalar(self, op: ir.Operation) -> ir.Value:
-        return bodies.scalar_tangent(self.b, op, self.tangents, {})
+        return self._by_rule(op, self.tangents, {})
+
+    def _by_rule(
+        self, op: ir.Operation, tangents: bodies.Values, primal: bodies.Values
+    ) -> ir.Value:
+        """The tangent of a scalar op, in a generic or outside one."""
+        return bodies.scalar_tangent(self.b, op, tangents, primal)
 
     def _composite(self, op: ir.Operation) -> None:
         b, operands = self.b, walk.operands(op)
@@ -104,7 +110,7 @@ class Forward:
                     place = [primal.get(index, index) for index in indices]
                     local[inner.result] = tensor.extract(b, self.tangents[source], place)
                 else:
-                    local[inner.result] = bodies.scalar_tangent(b, inner, local, primal)
+                    local[inner.result] = self._by_rule(inner, local, primal)
             t = local.get(parsed.term, b.like(0, parsed.term))
             return point.if_extreme(t, elements, primal) if point.is_extremum else t
 

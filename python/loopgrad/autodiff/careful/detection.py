@@ -63,7 +63,7 @@ def _places(function: ir.Operation, is_root: bool) -> dict[ir.Operation, list[ir
 
 
 def retry_unless(b: Builder, near: ir.Operation, condition: ir.Value) -> None:
-    """For a solver that may meet a NaN first: leave the verdict to careful code, if there is any."""
+    """For a solver that may meet a NaN first: leave the verdict to careful code, if any."""
     if traits.DETECTS_NAN in functions.module_of(near).attributes:
         b.check(condition, NanDerivative, _PROBLEM)
 

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from mlir import ir
 
 from loopgrad.autodiff.activity import active_values
+from loopgrad.autodiff.bodies import Values
 from loopgrad.autodiff.careful.nesting import is_careful
 from loopgrad.autodiff.convergence import stand_ins
 from loopgrad.autodiff.convergence.iterations import Iteration
@@ -86,6 +87,15 @@ class _Probe(Forward):
                 self.seed(walk.results(op))
             else:
                 super().run([op])
+
+    def _by_rule(self, op: ir.Operation, tangents: Values, primal: Values) -> ir.Value:
+        """Divisions are most of the time of a Newton step, so a quotient's tangent has only one."""
+        b, operands = self.b, walk.operands(op)
+        if op.name != "arith.divf" or not all(x in tangents for x in operands):
+            return super()._by_rule(op, tangents, primal)
+        quotient, divisor = (primal.get(x, x) for x in (op.result, operands[1]))
+        above, below = (tangents[x] for x in operands)
+        return b.arith("divf", b.arith("subf", above, b.arith("mulf", below, quotient)), divisor)
 
     def _scalar(self, op: ir.Operation) -> ir.Value:
         return self._finite(op, super()._scalar(op))

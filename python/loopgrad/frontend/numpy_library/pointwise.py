@@ -20,6 +20,7 @@ from loopgrad.frontend.numpy_library.building import (
 from loopgrad.frontend.numpy_library.registry import provides
 from loopgrad.frontend.trace import current
 from loopgrad.frontend.values import (
+    Array,
     asarray,
     element_for,
     from_index,
@@ -121,7 +122,9 @@ provides(np.isneginf)(lambda x: asarray(x) == -math.inf)
 
 @provides(np.isclose)
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    a, b = ufuncs.operand(a), ufuncs.operand(b) * 1.0
+    a, b = ufuncs.operand(a), ufuncs.operand(b)
+    if not (isinstance(b, Array) and b.dtype.kind == "f"):  # For those it would be a mere copy.
+        b = b * 1.0
     near = np.less_equal(abs(a - b), atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return near | np.isnan(a) & np.isnan(b) if equal_nan else near
 
