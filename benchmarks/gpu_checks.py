@@ -18,7 +18,7 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 import loopgrad as lg
-from loopgrad import _tree
+from loopgrad.support import trees
 
 _EXACT = (
     "sqrt floor ceil rint trunc fix sign signbit isnan isinf isfinite reciprocal square abs "
@@ -164,8 +164,8 @@ def export(folder: Path, target: str, is_wanted: Callable[[str], Any]) -> None:
 
 
 def _compare(found: Any, expected: Any, tolerance: float, is_elementwise: bool, place: str) -> None:
-    if _tree.is_container(expected):
-        for key in _tree.keys(expected):
+    if trees.is_container(expected):
+        for key in trees.keys(expected):
             _compare(found[key], expected[key], tolerance, is_elementwise, f"{place}[{key!r}]")
         return
     found, expected = np.asarray(found), np.asarray(expected)

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import loopgrad as lg
-from loopgrad import _tree, nn
+from loopgrad import nn
+from loopgrad.support import trees
 from programs import OTHER_KINDS, PROGRAMS
 
 _TARGETS = {"PyTorch": 0.8, "JAX": 3.0}
@@ -148,11 +149,11 @@ def start_table() -> None:
 def row(path: Path, case: Case) -> bool:
     """Print a row of the table. Returns whether the result is right and the target is met."""
     artifact, args = lg.runtime.load(path), case.arguments()
-    ours = _tree.map_leaves(lambda x: artifact.to_device(x) if np.ndim(x) else x, args)
-    device = _tree.leaves(ours)[0]._device
+    ours = trees.map_leaves(lambda x: artifact.to_device(x) if np.ndim(x) else x, args)
+    device = trees.leaves(ours)[0]._device
     prepare = _in_jax if case.peer == "JAX" else _in_pytorch
     theirs, expected = prepare(case, args, device.dlpack is not None)
-    found = _tree.leaves(artifact(*ours))
+    found = trees.leaves(artifact(*ours))
     error = max(_error(*pair) for pair in zip(found, expected, strict=True))
     device.start_recording()
     artifact(*ours)

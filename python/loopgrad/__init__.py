@@ -1,9 +1,10 @@
 """Compile and differentiate plain NumPy functions, loops and branches included."""
 
 from loopgrad import nn
-from loopgrad._api.checking import check_grad
-from loopgrad._api.clipping import clip_gradient
-from loopgrad._api.core import (
+from loopgrad._version import __version__ as __version__
+from loopgrad.api.checking import check_grad
+from loopgrad.api.clipping import clip_gradient
+from loopgrad.api.core import (
     checkpoint,
     from_mlir,
     grad,
@@ -13,17 +14,14 @@ from loopgrad._api.core import (
     value_and_grad,
     vjp,
 )
-from loopgrad._api.custom_rules import custom_jvp, custom_vjp
-from loopgrad._api.devices import to_device
-from loopgrad._api.mapping import hessian, jacobian, vmap
-from loopgrad._api.models import from_onnx, replace_operator
-from loopgrad._api.solvers import custom_linear_solve, custom_root, fixed_point, reversible
-from loopgrad._api.taylor import taylor
-from loopgrad._api.tuning import kernels, pin, tune, unpin
-from loopgrad._compiled import Compiled, Lowered
-from loopgrad._routes import Routes, routes
-from loopgrad._tuned import Kernel, Tuning
-from loopgrad._version import __version__ as __version__
+from loopgrad.api.custom_rules import custom_jvp, custom_vjp
+from loopgrad.api.devices import to_device
+from loopgrad.api.models import from_onnx, replace_operator
+from loopgrad.api.solvers import custom_linear_solve, custom_root, fixed_point, reversible
+from loopgrad.api.taylor import taylor
+from loopgrad.api.tuning import kernels, pin, tune, unpin
+from loopgrad.api.vmap import hessian, jacobian, vmap
+from loopgrad.driver.compiled import Compiled, Lowered
 from loopgrad.errors import (
     BudgetError,
     CompileError,
@@ -34,8 +32,10 @@ from loopgrad.errors import (
     NonFiniteError,
     SimulatorError,
 )
+from loopgrad.importers.routing import Routes, routes
 from loopgrad.runtime import DeviceArray
 from loopgrad.runtime.profile import Profile
+from loopgrad.tuning.results import Kernel, Tuning
 
 __all__ = [
     "BudgetError",

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad._api.models import needing, with_options
+from loopgrad.api.models import needing, with_options
 from loopgrad.errors import Error
 
 with needing("onnx"):

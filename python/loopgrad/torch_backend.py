@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from loopgrad._api.models import needing, tune_calls, with_options
-from loopgrad._tuned import Tuning
+from loopgrad.api.models import needing, tune_calls, with_options
+from loopgrad.tuning.results import Tuning
 
 with needing("torch"):
     import torch

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from loopgrad import _tree
+from loopgrad.support import trees
 
 
 def by_cauchy(function, x, order, direction, radius=0.1):
     """The derivatives, and a bound on their rounding errors. No branch may change on the circle."""
 
     def moved(t):
-        return function(_tree.map_leaves(lambda p, d: p + t * d, x, direction))
+        return function(trees.map_leaves(lambda p, d: p + t * d, x, direction))
 
     values = np.array([moved(t) for t in radius * np.exp(2j * np.pi * np.arange(64) / 64)])
     scales = [math.factorial(k) / radius**k for k in range(order + 1)]

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 
 import loopgrad as lg
-from loopgrad import _tree
+from loopgrad.support import trees
 
 
 def normal(*shape, dtype=np.float64, seed=0):
@@ -14,10 +14,10 @@ def normal(*shape, dtype=np.float64, seed=0):
 
 def assert_same(found, expected, *, strict=True, rtol=None):
     """The same nesting, shapes and values up to rounding; with `strict`, the same types too."""
-    if _tree.is_container(expected):
+    if trees.is_container(expected):
         assert type(found) is type(expected)
-        assert _tree.keys(found) == _tree.keys(expected)
-        for key in _tree.keys(expected):
+        assert trees.keys(found) == trees.keys(expected)
+        for key in trees.keys(expected):
             assert_same(found[key], expected[key], strict=strict, rtol=rtol)
     elif expected is None or isinstance(expected, str):
         assert found == expected
@@ -49,17 +49,17 @@ def check(function, *args, strict=True, rtol=None, target="cpu"):
 def check_gradient(function, *args, argnums=0, rtol=1e-6):
     """Along a random direction, both modes agree with central differences in NumPy."""
     rng = np.random.default_rng(1)
-    direction = _tree.map_leaves(lambda x: rng.normal(size=np.shape(x))[()], args[argnums])
+    direction = trees.map_leaves(lambda x: rng.normal(size=np.shape(x))[()], args[argnums])
 
     def moved(step):
-        point = _tree.map_leaves(lambda x, d: x + step * d, args[argnums], direction)
+        point = trees.map_leaves(lambda x, d: x + step * d, args[argnums], direction)
         return function(*copy.deepcopy(_with(args, argnums, point)))
 
     before = copy.deepcopy(args)
     value, gradient = lg.value_and_grad(function, argnums)(*args)
     assert_same(args, before)
-    products = _tree.map_leaves(lambda g, d: np.sum(g * d), gradient, direction)
-    reverse, expected = sum(_tree.leaves(products)), (moved(1e-6) - moved(-1e-6)) / 2e-6
+    products = trees.map_leaves(lambda g, d: np.sum(g * d), gradient, direction)
+    reverse, expected = sum(trees.leaves(products)), (moved(1e-6) - moved(-1e-6)) / 2e-6
     np.testing.assert_allclose(value, moved(0.0), rtol=1e-9, atol=1e-12)
     np.testing.assert_allclose(reverse, expected, rtol=rtol, atol=1e-8 * max(1, abs(value)))
 

@@ -6,16 +6,17 @@ from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
-from loopgrad._programs.custom_rules import NO_FORWARD_MODE
 from loopgrad.autodiff.activity import active_values
 from loopgrad.autodiff.careful import nesting, strong_zeros
 from loopgrad.autodiff.composites import Composite, Derivatives
 from loopgrad.autodiff.expander import LowerComposites
 from loopgrad.autodiff.forward import zero_like
 from loopgrad.autodiff.linearity import is_strictly_linear, refusal
-from loopgrad.ir import functions, requests, tensor, walk
+from loopgrad.ir import functions, tensor, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import derivative_ops
 from loopgrad.ir.types import info, integers_attr
+from loopgrad.staging.custom_rules import NO_FORWARD_MODE
 
 
 def _float_results(op: ir.Operation) -> list[int]:
@@ -63,7 +64,7 @@ def _transpose(
         )
 
     checked = functions.define(op, "linear", walk.types(operands), body)
-    return requests.vjp(b, checked, operands, seeds, wanted)[1]
+    return derivative_ops.vjp(b, checked, operands, seeds, wanted)[1]
 
 
 class _Custom(Composite):
@@ -174,7 +175,7 @@ class _CustomVjp(_Custom):
         if "tangents" not in op.attributes:
             raise refusal(op, NO_FORWARD_MODE, "use reverse mode, or custom_jvp")
         if op.attributes["tangents"].value == "callee":
-            _, moved = requests.jvp(b, functions.callee(op), operands, tangents, wanted)
+            _, moved = derivative_ops.jvp(b, functions.callee(op), operands, tangents, wanted)
             return walk.results(b.clone(op, {})), dict(zip(wanted, moved, strict=True))
         found, pullback = functions.inline(b, rule, operands), functions.callee(op, "pullback")
         models, numbers = [found[k] for k in floats], [floats.index(k) for k in wanted]

@@ -15,7 +15,7 @@ from loopgrad.autodiff.prepare import expand_into_loops, sink_reshapes
 from loopgrad.autodiff.reverse import Reverse
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder, finish_function
-from loopgrad.ir.requests import Request
+from loopgrad.ir.diff.derivative_ops import Request
 
 
 def derive(

@@ -6,10 +6,10 @@ from mlir import ir
 
 from loopgrad.autodiff import custom_rules  # noqa: F401  They fill the tables.
 from loopgrad.autodiff.expander import Expander, LowerComposites
-from loopgrad.autodiff.lanes import mapping  # noqa: F401  They fill the tables.
 from loopgrad.autodiff.recursion import expansion  # noqa: F401  They fill the tables.
-from loopgrad.autodiff.series import taylor  # noqa: F401  They fill the tables.
 from loopgrad.autodiff.solvers import passes  # noqa: F401  They fill the tables.
+from loopgrad.autodiff.taylor import expand  # noqa: F401
+from loopgrad.autodiff.vmap import mapping  # noqa: F401
 from loopgrad.ir import traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.passes import InvalidIR, Pass, option

@@ -15,17 +15,18 @@ from mlir import ir
 
 from loopgrad.autodiff import finite
 from loopgrad.autodiff.careful.runtime_activity import hold_flat_values
+from loopgrad.autodiff.checkpointing import budgets, limits, reversal
+from loopgrad.autodiff.checkpointing.budgets import WAITS, hard_limit
+from loopgrad.autodiff.checkpointing.deferred import can_wait
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.convergence.transform import converge_derivatives
 from loopgrad.autodiff.derive import derive
 from loopgrad.autodiff.kinks import smoothing
-from loopgrad.autodiff.replay import budgets, limits, reversal
-from loopgrad.autodiff.replay.budgets import WAITS, hard_limit
-from loopgrad.autodiff.replay.waiting import can_wait
 from loopgrad.autodiff.reverse import Reverse
 from loopgrad.hardware import detect
-from loopgrad.ir import functions, requests, traits, walk
+from loopgrad.ir import functions, traits, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import derivative_ops
 from loopgrad.ir.passes import InvalidIR, Pass
 from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.normalize import require_normal_form
@@ -174,7 +175,9 @@ class Expander:
         function = self.opened(op, checkpoints=is_forward, budgets=not waits, limit=limit)
         limit = limits.limit_of(function) if limit is None else limit
         reverser = Reverse if limit is None else limits.TapesOnly
-        derive(function, requests.parse(op), reverser, partial(hold_flat_values, function, op))
+        derive(
+            function, derivative_ops.parse(op), reverser, partial(hold_flat_values, function, op)
+        )
         limits.enforce(function, limit)
         budgets.hand_down(op, function)
         return function

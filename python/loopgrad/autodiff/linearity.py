@@ -11,8 +11,9 @@ from loopgrad.autodiff.careful.nesting import is_careful
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.expander import EXPANSIONS, Expander, lower
 from loopgrad.errors import CompileError
-from loopgrad.ir import control, functions, linear_solves, walk
+from loopgrad.ir import control, functions, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import linear_solves
 from loopgrad.ir.passes import InvalidIR, in_own_pipeline, span_of
 from loopgrad.ir.types import info, integers_attr, shape_of
 from loopgrad.ops import elementwise, reduce

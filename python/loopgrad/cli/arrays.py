@@ -14,9 +14,9 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad import _tree
-from loopgrad._files import write_all
 from loopgrad.errors import Error
+from loopgrad.support import trees
+from loopgrad.support.files import write_all
 
 _BOOLEANS = {"true": True, "false": False}
 _DTYPES = {
@@ -72,8 +72,8 @@ def read_or_draw(word: str, rng: np.random.Generator) -> Any:
 
 def flatten(value: Any, path: str = "result") -> Iterator[tuple[str, Any]]:
     """Each array or number in a result, with the expression that selects it."""
-    if _tree.is_container(value):
-        for key in _tree.keys(value):
+    if trees.is_container(value):
+        for key in trees.keys(value):
             yield from flatten(value[key], f"{path}[{key!r}]")
     elif value is not None:
         array = np.asarray(value)

@@ -10,8 +10,8 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from loopgrad._files import decode
 from loopgrad.errors import CompileError, Error
+from loopgrad.support.files import decode
 
 _NAME = "loopgrad-opt"
 _STANDARD_STREAM = "-"

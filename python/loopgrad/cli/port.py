@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from loopgrad._files import write_all
 from loopgrad.cli import arrays, options, programs
 from loopgrad.errors import Error
+from loopgrad.support.files import write_all
 
 if TYPE_CHECKING:
     from loopgrad.porting.study import Study
@@ -175,7 +175,7 @@ def _subject(model: str, words: list[str]) -> Subject:
 
 def _study(arguments: argparse.Namespace, locked: Sequence[str] = ()) -> Study:
     """`locked` are the operators that a lock file excludes."""
-    from loopgrad._api.models import checked_name
+    from loopgrad.api.models import checked_name
     from loopgrad.importers.settings import Settings
     from loopgrad.porting.study import Study
 

@@ -11,9 +11,9 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 import loopgrad as lg
-from loopgrad._files import decode
-from loopgrad._programs import MlirFunction
 from loopgrad.errors import Error
+from loopgrad.staging import MlirFunction
+from loopgrad.support.files import decode
 
 _MODULE = "__loopgrad_run__"
 
@@ -35,7 +35,7 @@ def _choose(
 def _mlir_function(
     file: Path, wanted: str | None, target: str, how: str
 ) -> tuple[str, lg.Compiled]:
-    from loopgrad.frontend import imported
+    from loopgrad.frontend.transforms import imported
     from loopgrad.ir import walk
     from loopgrad.ir.context import compiling
 

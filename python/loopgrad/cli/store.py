@@ -8,9 +8,9 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from loopgrad._files import write_whole
 from loopgrad.cli import arrays, options
 from loopgrad.errors import Error
+from loopgrad.support.files import write_whole
 
 if TYPE_CHECKING:
     from loopgrad.tuning.exchange import BadLine

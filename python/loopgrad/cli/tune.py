@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 import loopgrad as lg
-from loopgrad._tables import table
-from loopgrad._tuned import new_figure
 from loopgrad.cli import arrays, options, programs
 from loopgrad.errors import Error
+from loopgrad.support.tables import table
+from loopgrad.tuning.results import new_figure
 
 
 def _numbers(word: str) -> tuple[int, ...]:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
-from loopgrad._files import write_whole
 from loopgrad.costmodel.model import Features, Model
 from loopgrad.errors import Error
+from loopgrad.support.files import write_whole
 
 FORMAT, FORMAT_VERSION = "loopgrad cost model", 1
 KINDS = "mlp", "trees"

@@ -12,8 +12,9 @@ from loopgrad.driver import layouts
 from loopgrad.driver.loading import Code, text_of
 from loopgrad.driver.target import Target
 from loopgrad.errors import CompileError, Error
-from loopgrad.frontend import checkpoints, entry, imported
-from loopgrad.frontend.guards import Binder
+from loopgrad.frontend import entry
+from loopgrad.frontend.boundary.guards import Binder
+from loopgrad.frontend.transforms import checkpoints, imported
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Hardware
 from loopgrad.ir.context import compiling

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad import _programs, _tree
-from loopgrad._dtypes import dtype_named
+from loopgrad import staging
 from loopgrad.driver import compiler, layouts, loading, pipeline
 from loopgrad.driver.target import Target
+from loopgrad.dtypes import dtype_named
 from loopgrad.errors import Error
 from loopgrad.frontend import entry
 from loopgrad.hardware import detect
@@ -25,6 +25,7 @@ from loopgrad.ops import stretching
 from loopgrad.runtime import artifact, libraries, literals
 from loopgrad.runtime.device.arrays import DeviceArray
 from loopgrad.runtime.signature import Pattern, type_name
+from loopgrad.support import trees
 
 
 def _general_trace(program: Any, args: Any, kwargs: Any) -> entry.Traced:
@@ -51,8 +52,8 @@ class _Patterns:
         elif id(value) in self._seen:
             return self._seen[id(value)]
         found: Pattern = ["fixed", value] if number is None else ["input", number, type_name(value)]
-        if _tree.is_container(value):
-            keys = _tree.keys(value)
+        if trees.is_container(value):
+            keys = trees.keys(value)
             parts = [self.of(value[key], f"{path}[{key!r}]") for key in keys]
             found = ["group", isinstance(value, dict), keys, parts, number, type_name(value)]
         if number is not None and (found[0] == "group" or hasattr(value, "__dlpack__")):
@@ -63,9 +64,9 @@ class _Patterns:
 def _private(value: Any, made: dict[int, Any]) -> Any:
     """A copy of the arguments, so that the trace cannot take one for the global that it is now."""
     if id(value) not in made:
-        if _tree.is_container(value):
-            keys = _tree.keys(value)
-            made[id(value)] = _tree.build(
+        if trees.is_container(value):
+            keys = trees.keys(value)
+            made[id(value)] = trees.build(
                 type(value), keys, [_private(value[k], made) for k in keys]
             )
         elif isinstance(value, np.ndarray) and not value.flags.writeable:
@@ -79,7 +80,7 @@ def _private(value: Any, made: dict[int, Any]) -> Any:
 
 def _names_its_keywords(program: Any) -> bool:
     """If so, the order in which they are given cannot matter."""
-    flags = getattr(_programs.code_of(program), "co_flags", inspect.CO_VARKEYWORDS)
+    flags = getattr(staging.code_of(program), "co_flags", inspect.CO_VARKEYWORDS)
     return not flags & inspect.CO_VARKEYWORDS
 
 

@@ -10,8 +10,7 @@ from typing import Any
 
 from mlir import ir
 
-from loopgrad._sizes import budget_bytes
-from loopgrad.autodiff.replay import budgets
+from loopgrad.autodiff.checkpointing import budgets
 from loopgrad.driver import cache, plans
 from loopgrad.driver.target import Target
 from loopgrad.frontend import entry
@@ -26,6 +25,7 @@ from loopgrad.runtime.executable import Exceptions, Executable, Function
 from loopgrad.runtime.passing import passing
 from loopgrad.runtime.ports import Update
 from loopgrad.runtime.profile import Observation
+from loopgrad.support.sizes import budget_bytes
 
 Call = Callable[[list[Any]], list[Any]]
 

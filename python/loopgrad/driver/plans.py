@@ -17,8 +17,8 @@ from loopgrad.driver import database
 from loopgrad.errors import Error
 from loopgrad.hardware import detect
 from loopgrad.hardware.machine import AnyMachine, of
-from loopgrad.ir import kernel
 from loopgrad.ir.passes import Pass, option
+from loopgrad.ir.sched import kernel
 from loopgrad.plans import plan
 from loopgrad.plans.plan import Plan
 from loopgrad.schedule import identity, legality

@@ -9,26 +9,27 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from loopgrad import _programs
+from loopgrad import staging
 from loopgrad.errors import CompileError, Span, UnitExtent
-from loopgrad.frontend import (  # noqa: F401  They fill the tables.
-    custom_rules,
-    implicit,
-    imported,
-    mapping,
-    python_library,
-    solvers,
-    taylor,
+from loopgrad.frontend.boundary.binder import Binder
+from loopgrad.frontend.boundary.guards import Guards
+from loopgrad.frontend.boundary.results import Results
+from loopgrad.frontend.interpreter.interpreter import Interpreter
+from loopgrad.frontend.library import layers, python  # noqa: F401
+from loopgrad.frontend.library.numpy import conversion
+from loopgrad.frontend.library.scipy import special
+from loopgrad.frontend.recursion.detection import Outline, Plan
+from loopgrad.frontend.recursion.overflows import Overflows
+from loopgrad.frontend.tracer.hints import explain
+from loopgrad.frontend.tracer.trace import CannotUnroll, NeedStatic, TooLarge, Trace, Unreachable
+from loopgrad.frontend.transforms import (
+    custom_rules,  # noqa: F401
+    implicit,  # noqa: F401
+    imported,  # noqa: F401
+    solvers,  # noqa: F401
+    taylor,  # noqa: F401
+    vmap,  # noqa: F401
 )
-from loopgrad.frontend.binder import Binder
-from loopgrad.frontend.guards import Guards
-from loopgrad.frontend.interpreter import Interpreter
-from loopgrad.frontend.numpy_library import conversion, special
-from loopgrad.frontend.overflows import Overflows
-from loopgrad.frontend.recursion import Outline, Plan
-from loopgrad.frontend.results import Results
-from loopgrad.frontend.statements import explain
-from loopgrad.frontend.trace import CannotUnroll, NeedStatic, TooLarge, Trace, Unreachable
 from loopgrad.ir import _compiler, interface, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.context import recursion_limit
@@ -101,8 +102,8 @@ def _attempt(
     with Builder(walk.body(function)) as b:
         trace = Trace(b, module.operation, static)
         outside = Guards(trace, walk.body(function), history)
-        outer, trace.call = _programs.tracing.call, Interpreter(trace, outside, plan).call
-        _programs.tracing.call = trace.call
+        outer, trace.call = staging.tracing.call, Interpreter(trace, outside, plan).call
+        staging.tracing.call = trace.call
         try:
             with trace.active(), np.errstate(all="ignore"):
                 callee, given, named = outside.call(program, args, kwargs)
@@ -116,7 +117,7 @@ def _attempt(
             error.trace = error.trace or ((trace.returned_at,) if trace.returned_at else ())
             raise
         finally:
-            _programs.tracing.call = outer
+            staging.tracing.call = outer
         finish_function(b, function, results.outputs)
     interface.set_written(function, results.written)
     bind = outside.binder(results.extra)
@@ -138,7 +139,7 @@ def _attempt(
 
 
 def _definition(program: Any) -> tuple[Span, ...]:
-    code = _programs.code_of(program)
+    code = staging.code_of(program)
     return (Span(code.co_filename, code.co_firstlineno),) if hasattr(code, "co_filename") else ()
 
 

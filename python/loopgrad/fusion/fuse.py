@@ -8,11 +8,12 @@ from mlir import ir
 
 from loopgrad.fusion import grouping
 from loopgrad.fusion.inlining import Graph, Node
-from loopgrad.ir import affine, kernel, traits, walk
+from loopgrad.ir import affine, traits, walk
 from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
+from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of, integer_attr, named
 from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.normalize import require_normal_form

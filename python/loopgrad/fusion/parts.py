@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 from mlir import ir
 
-from loopgrad.ir import affine, kernel, walk
+from loopgrad.ir import affine, walk
 from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Input
 from loopgrad.ir.index import Index, static
-from loopgrad.ir.kernel import Kernel
+from loopgrad.ir.sched import kernel
+from loopgrad.ir.sched.kernel import Kernel
 from loopgrad.ir.types import element_of, integer_attr, named, tensor_type
 
 

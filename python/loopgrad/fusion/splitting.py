@@ -7,11 +7,12 @@ from mlir import ir
 from loopgrad.fusion.parts import Part, sums_of, yielded
 from loopgrad.hardware import detect
 from loopgrad.hardware.devices import Accelerator, Npu
-from loopgrad.ir import affine, generic, kernel, walk
+from loopgrad.ir import affine, generic, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import static
-from loopgrad.ir.kernel import Kernel
 from loopgrad.ir.passes import Pass, option
+from loopgrad.ir.sched import kernel
+from loopgrad.ir.sched.kernel import Kernel
 from loopgrad.ir.types import HALVES, element_of, is_tensor
 from loopgrad.plans import npu
 from loopgrad.plans.products import any_product, plain_product

@@ -7,11 +7,11 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from loopgrad._files import decode
 from loopgrad.errors import Error
 from loopgrad.hardware.devices import Gpu, Npu
 from loopgrad.hardware.fields import between, build, one_of, required
 from loopgrad.ir import _compiler
+from loopgrad.support.files import decode
 
 FORMAT_VERSION = 1
 _FOLDER = Path(__file__).with_name("descriptions")

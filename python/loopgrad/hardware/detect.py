@@ -9,13 +9,13 @@ import os
 from pathlib import Path
 from typing import TypeVar
 
-from loopgrad._cores import thread_count as thread_count
-from loopgrad._cores import usable_cores as usable_cores
 from loopgrad.errors import Error
 from loopgrad.hardware.description import BUILT_IN, CPUS, Description, Hardware, read
 from loopgrad.hardware.devices import CHIPS, Accelerator, Gpu
 from loopgrad.ir import _compiler
 from loopgrad.runtime import device
+from loopgrad.support.cores import thread_count as thread_count
+from loopgrad.support.cores import usable_cores as usable_cores
 
 _Kind = TypeVar("_Kind")
 

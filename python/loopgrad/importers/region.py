@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad._compiled import Compiled
-from loopgrad._programs import Native
+from loopgrad.driver.compiled import Compiled
 from loopgrad.errors import CompileError
-from loopgrad.frontend.trace import current, prefer_static
-from loopgrad.frontend.values import Scalar, asarray, from_index, to_index
+from loopgrad.frontend.tracer.trace import current, prefer_static
+from loopgrad.frontend.tracer.values import Scalar, asarray, from_index, to_index
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Hardware
 from loopgrad.importers import tracing
@@ -22,6 +21,7 @@ from loopgrad.importers.settings import Settings
 from loopgrad.ir.index import HIGHEST, LOWEST
 from loopgrad.runtime.device import arrays
 from loopgrad.runtime.frozen import AnyLength, Frozen
+from loopgrad.staging import Native
 
 
 class Region:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from loopgrad import _routes
 from loopgrad.errors import CompileError, FallbackWarning
+from loopgrad.importers import routing
 from loopgrad.importers.framework import Framework, Refusal
 from loopgrad.importers.graph import Graph, Node, Ref, needs, refs_in, substitute
 from loopgrad.importers.region import Region
@@ -109,10 +109,10 @@ class Runner:
 
     def route(self, node: Node) -> Route:
         settings, memory = self.settings, self._memory
-        is_excluded = any(_routes.names(each, node.operator) for each in settings.exclude)
+        is_excluded = any(routing.names(each, node.operator) for each in settings.exclude)
         if is_excluded or node in memory.handed_back:
             return Route(FALLBACK, EXCLUDED)
-        if function := _routes.replacement_for(node.operator, settings.target):
+        if function := routing.replacement_for(node.operator, settings.target):
             return Route(REPLACED, function=function)
         if node.is_random:
             return Route(RANDOM)
@@ -166,7 +166,7 @@ class Runner:
 
     @property
     def _state(self) -> tuple[int, int]:
-        return _routes.revision, len(self._memory.refused)
+        return routing.revision, len(self._memory.refused)
 
     def _plan(self) -> None:
         state, routes = self._state, {node: self.route(node) for node in self.graph.nodes}
@@ -223,7 +223,7 @@ class Runner:
                 raise
             self._stand_ins[step.members[0]] = self._stand_in(step.run, error)
         else:
-            for counts in _routes.counting:
+            for counts in routing.counting:
                 getattr(counts, step.route.kind).update(node.operator for node in step.members)
             if observe:
                 observe(step, given)

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from loopgrad._routes import operator_name
 from loopgrad.errors import FallbackWarning
 from loopgrad.hardware import detect
+from loopgrad.importers.routing import operator_name
 
 _SWITCH = "LOOPGRAD_DISABLE"
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad._programs import Native
 from loopgrad.errors import CompileError, Span
-from loopgrad.frontend.trace import Signal, current
+from loopgrad.frontend.tracer.trace import Signal, current
 from loopgrad.importers.framework import Framework, Refusal, Unsupported
 from loopgrad.importers.graph import Graph, Node, Ref, substitute
+from loopgrad.staging import Native
 
 has_float64 = contextvars.ContextVar("has_float64", default=True)
 """Whether the target of the region that is being traced has arrays of that type."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from mlir import ir
 
-from loopgrad._dtypes import dtype_named
+from loopgrad.dtypes import dtype_named
 from loopgrad.ir.context import cached
 
 Shape = tuple[int | None, ...]

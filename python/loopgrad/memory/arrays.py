@@ -7,10 +7,11 @@ from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.ir import affine, control, journal, kernel, memref, tensor, traits, walk
+from loopgrad.ir import affine, control, memref, tensor, traits, walk
 from loopgrad.ir.builder import Builder, remap
 from loopgrad.ir.index import Index, mixed, static
 from loopgrad.ir.passes import InvalidIR
+from loopgrad.ir.sched import journal, kernel
 from loopgrad.ir.types import (
     describe,
     element_of,

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from loopgrad.ir import affine, kernel, memref, tensor
+from loopgrad.ir import affine, memref, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, static
+from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import TypeInfo, element_of, info
 
 SMALL_BYTES = 1024

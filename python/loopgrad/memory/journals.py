@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.ir import control, functions, journal, traits, walk
+from loopgrad.ir import control, functions, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import is_
-from loopgrad.ir.journal import Positions
 from loopgrad.ir.passes import Pass
+from loopgrad.ir.sched import journal
+from loopgrad.ir.sched.journal import Positions
 from loopgrad.ir.types import element_of, shape_of
 
 _MAX_DEPTH = 24  # Of the arithmetic behind an index.

@@ -6,8 +6,9 @@ import math
 
 from mlir import ir
 
-from loopgrad.ir import control, kernel, packed, tensor, walk
+from loopgrad.ir import control, packed, tensor, walk
 from loopgrad.ir.index import static
+from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import Shape, info, is_tensor
 from loopgrad.runtime.ports import LARGE_BYTES
 

@@ -11,7 +11,7 @@ from mlir import ir
 from loopgrad.ir import memref, traits, walk
 from loopgrad.ir.generic import Input
 from loopgrad.ir.index import static
-from loopgrad.ir.kernel import Kernel
+from loopgrad.ir.sched.kernel import Kernel
 from loopgrad.ir.types import DTYPES, Shape, element_of, info, itemsize
 
 TYPICAL_EXTENT = 256

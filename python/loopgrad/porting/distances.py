@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loopgrad._dtypes import is_float
+from loopgrad.dtypes import is_float
 
 LIMITS = {"float64": 1e-12, "float32": 1e-5, "float16": 1e-2, "bfloat16": 8e-2}
 """For 16 bits, that is ten units of rounding."""

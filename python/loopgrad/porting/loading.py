@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad._api.models import needing
+from loopgrad.api.models import needing
 from loopgrad.errors import Error
 from loopgrad.porting.subject import Subject
 

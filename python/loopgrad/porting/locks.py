@@ -12,12 +12,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from loopgrad._api.tuning import kernels
-from loopgrad._files import decode
+from loopgrad.api.tuning import kernels
 from loopgrad.errors import Error
 from loopgrad.hardware import detect
 from loopgrad.porting import stock
 from loopgrad.porting.study import Study
+from loopgrad.support.files import decode
 
 _FORMAT, _VERSION = "loopgrad port lock", 1
 _SECTIONS = {

@@ -11,7 +11,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, numpy_helper
 
-from loopgrad._dtypes import is_float
+from loopgrad.dtypes import is_float
 from loopgrad.errors import Error
 from loopgrad.importers.graph import Node, Ref
 from loopgrad.importers.onnx import capture, files, native

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from importlib import resources
 from typing import Any
 
-from loopgrad._sizes import show_bytes
-from loopgrad._tuned import show_seconds
 from loopgrad.porting import summary
 from loopgrad.porting.markup import Html, bars, join, prose, table, tag
 from loopgrad.porting.summary import error, factor
+from loopgrad.support.sizes import show_bytes
+from loopgrad.tuning.results import show_seconds
 
 _Data = Mapping[str, Any]
 _Parts = Iterator[Html]

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loopgrad._dtypes import dtype_named
+from loopgrad.dtypes import dtype_named
 from loopgrad.errors import Error
 
 _FORMAT, _VERSION = "loopgrad port record", 1

@@ -14,10 +14,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from loopgrad._files import decode
 from loopgrad.errors import first_line
 from loopgrad.porting import ties
 from loopgrad.porting.ties import Tie
+from loopgrad.support.files import decode
 
 _PYTHON = (".py", ".pyw", ".ipynb")
 _KERNELS = (".cu", ".cuh")

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from loopgrad._api.models import tune_calls
+from loopgrad.api.models import tune_calls
 from loopgrad.importers.region import Region
 from loopgrad.importers.runner import (
     FALLBACK,

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from loopgrad._tuned import show_seconds
+from loopgrad.tuning.results import show_seconds
 
 _Data = Mapping[str, Any]
 

@@ -15,9 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad import _cores
-from loopgrad._dtypes import dtype_named
-from loopgrad._files import write_whole
+from loopgrad.dtypes import dtype_named
 from loopgrad.errors import Error
 from loopgrad.runtime import libraries, literals, signature
 from loopgrad.runtime.careful import with_fallback
@@ -27,6 +25,8 @@ from loopgrad.runtime.executable import Executable, Function
 from loopgrad.runtime.ports import Update
 from loopgrad.runtime.preconditions import Preconditions
 from loopgrad.runtime.results import Outcome
+from loopgrad.support import cores
+from loopgrad.support.files import write_whole
 
 FORMAT, FORMAT_VERSION = "loopgrad artifact", 1
 _MANIFEST = "manifest.json"
@@ -99,7 +99,7 @@ class Artifact:
         loaded = libraries.load(
             executable.code, manifest["code"].endswith(".so"), executable.symbol
         )
-        return executable.bind(*loaded, _cores.thread_count(), exceptions)
+        return executable.bind(*loaded, cores.thread_count(), exceptions)
 
     def to_device(self, array: Any) -> DeviceArray:
         """As `loopgrad.to_device`, for this artifact's device."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, Protocol
 
-from loopgrad._dtypes import dtype_named
+from loopgrad.dtypes import dtype_named
 from loopgrad.errors import (
     BudgetError,
     ConvergenceError,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad._dtypes import dtype_named, is_number
+from loopgrad.dtypes import dtype_named, is_number
 
 _KINDS = {kind.__name__: kind for kind in (tuple, list, dict, collections.OrderedDict)}
 

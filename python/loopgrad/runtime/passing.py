@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from loopgrad._dtypes import dtype_named
+from loopgrad.dtypes import dtype_named
 from loopgrad.errors import Error
 from loopgrad.runtime.ports import Port, Update
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from loopgrad._sizes import show_bytes
-from loopgrad._tables import table
 from loopgrad.errors import Span
 from loopgrad.runtime.device.use import DeviceUse
 from loopgrad.runtime.executable import Check
+from loopgrad.support.sizes import show_bytes
+from loopgrad.support.tables import table
 
 _SEPARATOR = "|"
 _KERNELS_SHOWN = 20

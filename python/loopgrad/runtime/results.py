@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopgrad import _tree
-from loopgrad._dtypes import dtype_named
+from loopgrad.dtypes import dtype_named
 from loopgrad.runtime import views
+from loopgrad.support import trees
 
 Recipe = Sequence[Any]
 """The name of one of `_MAKERS`, and its arguments."""
@@ -36,7 +36,7 @@ def _group(kind: Any, keys: Sequence[Any], parts: Sequence[Recipe]) -> _Maker:
     makers = [*map(_maker, parts)]
     if kind in (tuple, list):
         return lambda found: kind([make(found) for make in makers])
-    return lambda found: _tree.build(kind, keys, [make(found) for make in makers])
+    return lambda found: trees.build(kind, keys, [make(found) for make in makers])
 
 
 def _column(number: int, is_weak: bool) -> _Maker:
@@ -48,7 +48,7 @@ def _column(number: int, is_weak: bool) -> _Maker:
 def _rows(kind: Any, keys: Sequence[Any], parts: Sequence[Recipe]) -> _Maker:
     """A list of containers, from a list for each of their entries."""
     columns = _group(list, keys, parts)
-    return lambda found: [_tree.build(kind, keys, row) for row in zip(*columns(found), strict=True)]
+    return lambda found: [trees.build(kind, keys, row) for row in zip(*columns(found), strict=True)]
 
 
 def _optional(flag: int, inner: Recipe) -> _Maker:
@@ -132,7 +132,7 @@ class Outcome(NamedTuple):
         def run(given: list[Any]) -> Any:
             found = given + call(given[:count])
             for container, content in [(found[k], build(found)) for k, build in refilled]:
-                _tree.refill(container, content)
+                trees.refill(container, content)
             return make(found)
 
         return run

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad import _tree
-from loopgrad._dtypes import dtype_named, is_number, kind_of
+from loopgrad.dtypes import dtype_named, is_number, kind_of
 from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array, shares_memory
 from loopgrad.runtime.interchange import follows_numpy
 from loopgrad.runtime.ports import Port
+from loopgrad.support import trees
 
 _NAMES = "args", "kwargs"
 _PYTHON_NUMBERS = {"bool": "a bool", "int": "an integer", "float": "a float"}
@@ -170,11 +170,11 @@ class Signature:
 def _check_group(
     value: Any, name: str, is_dict: bool, keys: Sequence[Any], exported: str | None = ""
 ) -> None:
-    is_like = _tree.is_container(value) and isinstance(value, dict) == is_dict
+    is_like = trees.is_container(value) and isinstance(value, dict) == is_dict
     if not is_like or (exported and type_name(value) != exported):
         wanted = exported or ("dict" if is_dict else "tuple or list")
         raise TypeError(f"{name} must be a {wanted}, not {_shown(value)}")
-    own = _tree.keys(value)
+    own = trees.keys(value)
     if not is_dict:
         if len(own) != len(keys):
             raise TypeError(f"{name} must have length {len(keys)}, not {len(own)}")

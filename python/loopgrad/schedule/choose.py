@@ -8,12 +8,13 @@ from dataclasses import replace
 from mlir import ir
 
 from loopgrad.hardware import detect
-from loopgrad.ir import affine, kernel, memref, walk
+from loopgrad.ir import affine, memref, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Input
 from loopgrad.ir.index import static
-from loopgrad.ir.kernel import Kernel
 from loopgrad.ir.passes import InvalidIR, Pass, option
+from loopgrad.ir.sched import kernel
+from loopgrad.ir.sched.kernel import Kernel
 from loopgrad.ir.types import info
 from loopgrad.plans.shape import shape_of_kernel, strides_of
 from loopgrad.schedule.families import default_plan

@@ -6,10 +6,11 @@ import itertools
 
 from mlir import ir
 
-from loopgrad.ir import affine, control, kernel, memref, tensor, traits, walk
+from loopgrad.ir import affine, control, memref, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
+from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import DTYPES, info, itemsize, named
 from loopgrad.runtime.profile import counter_name
 

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.ir import kernel, memref, walk
+from loopgrad.ir import memref, walk
 from loopgrad.ir.index import static
+from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of, info, optional
 from loopgrad.plans.shape import KernelShape, shape_of_kernel, strides_of
 

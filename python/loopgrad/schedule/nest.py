@@ -7,10 +7,11 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from mlir import ir
 
-from loopgrad.ir import _compiler, affine, generic, kernel, memref, walk
+from loopgrad.ir import _compiler, affine, generic, memref, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_, static
 from loopgrad.ir.passes import InvalidIR, Pass
+from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of, info, integer_attr, named
 from loopgrad.plans.plan import from_attribute
 from loopgrad.plans.shape import strides_of, turning_dimension

@@ -10,11 +10,12 @@ from mlir import ir
 
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Hardware
-from loopgrad.ir import affine, control, kernel, packed, tensor, walk
+from loopgrad.ir import affine, control, packed, tensor, walk
 from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import static
 from loopgrad.ir.passes import Pass, option
+from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of, info, shape_of, tensor_type
 from loopgrad.plans.shape import KernelShape, shape_of_kernel
 from loopgrad.runtime.frozen import Layout, Packing

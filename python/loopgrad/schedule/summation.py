@@ -15,7 +15,7 @@ from mlir import ir
 
 from loopgrad.ir import affine
 from loopgrad.ir.index import ceil_div, is_
-from loopgrad.ir.kernel import Kernel
+from loopgrad.ir.sched.kernel import Kernel
 from loopgrad.ir.types import element_of, info
 from loopgrad.plans.plan import Plan
 

@@ -9,8 +9,9 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
-from loopgrad.ir import control, generic, recursion, tensor, traits, walk
+from loopgrad.ir import control, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder, finish_function
+from loopgrad.ir.diff import recursion
 from loopgrad.ir.functions import define
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR, Pass, in_own_pipeline, run_upstream, structured_functions

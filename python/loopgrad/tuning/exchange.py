@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from loopgrad._files import decode
 from loopgrad.errors import Error
+from loopgrad.support.files import decode
 from loopgrad.tuning import records
 from loopgrad.tuning.store import Rows
 

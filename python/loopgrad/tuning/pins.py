@@ -9,19 +9,19 @@ from typing import Any
 
 from mlir import ir
 
-from loopgrad._tuned import Kernel
 from loopgrad.driver import pipeline
 from loopgrad.driver.target import Target
 from loopgrad.errors import Error
 from loopgrad.hardware import detect
-from loopgrad.ir import kernel
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import span_of
+from loopgrad.ir.sched import kernel
 from loopgrad.plans import plan
 from loopgrad.schedule import legality
 from loopgrad.schedule.identity import identify
 from loopgrad.tuning import store, tasks
 from loopgrad.tuning.bench import LocalBench
+from loopgrad.tuning.results import Kernel
 from loopgrad.tuning.workers import Failure
 
 

@@ -10,12 +10,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from loopgrad._tuned import Tuning
 from loopgrad.driver import compiler
 from loopgrad.driver.target import Target
 from loopgrad.hardware import detect
 from loopgrad.tuning import store
 from loopgrad.tuning.bench import Bench, LocalBench
+from loopgrad.tuning.results import Tuning
 from loopgrad.tuning.session import Session, Settings
 from loopgrad.tuning.survey import Program
 

@@ -13,8 +13,8 @@ from loopgrad.hardware import machine
 from loopgrad.hardware.description import Hardware
 from loopgrad.hardware.devices import Npu
 from loopgrad.hardware.machine import Rates
-from loopgrad.ir import kernel
 from loopgrad.ir.context import compiling
+from loopgrad.ir.sched import kernel
 from loopgrad.plans.npu import SIDE
 from loopgrad.tuning import tasks
 from loopgrad.tuning.bench import Bench

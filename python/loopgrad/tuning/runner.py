@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loopgrad._dtypes import finfo, is_float
 from loopgrad.driver.loading import link
+from loopgrad.dtypes import finfo, is_float
 from loopgrad.hardware import detect
 from loopgrad.runtime.device.arrays import to_device
 from loopgrad.runtime.executable import Executable

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from loopgrad._tuned import TunedKernel, Tuning
 from loopgrad.costmodel import files
 from loopgrad.costmodel.model import Group
 from loopgrad.costmodel.transfer import Learner
@@ -19,6 +18,7 @@ from loopgrad.tuning import rates, store, training
 from loopgrad.tuning.bench import Bench, turn
 from loopgrad.tuning.kernels import KernelTuner, Verdict
 from loopgrad.tuning.rehearsal import Rehearsal
+from loopgrad.tuning.results import TunedKernel, Tuning
 from loopgrad.tuning.survey import Program, Use
 from loopgrad.tuning.workers import Failure, OutOfTime
 

@@ -18,9 +18,9 @@ from loopgrad.errors import Span, UnitExtent
 from loopgrad.frontend import entry
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Description
-from loopgrad.ir import kernel
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import span_of
+from loopgrad.ir.sched import kernel
 from loopgrad.plans.plan import Plan, from_attribute
 from loopgrad.runtime.passing import copy_with_layout
 from loopgrad.runtime.profile import Observation

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from loopgrad._files import decode
 from loopgrad.errors import Error
+from loopgrad.support.files import decode
 
 TIME = "time_ms"
 _FAILED = "", "nan", "inf", "na", "n/a", "#n/a", "null", "none", "failed"

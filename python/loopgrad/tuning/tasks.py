@@ -16,11 +16,12 @@ from loopgrad.hardware import detect
 from loopgrad.hardware.description import Description
 from loopgrad.hardware.devices import Npu
 from loopgrad.hardware.machine import AnyMachine
-from loopgrad.ir import affine, control, kernel, memref, traits, walk
+from loopgrad.ir import affine, control, memref, traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.context import compiling
 from loopgrad.ir.generic import Input
 from loopgrad.ir.index import Index
+from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import DTYPES, HALVES, element_of, info, named
 from loopgrad.plans.plan import Plan
 from loopgrad.plans.shape import KernelShape

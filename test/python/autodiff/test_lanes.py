@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from loopgrad.autodiff.lanes import costs
+from loopgrad.autodiff.vmap import costs
 from oracle import assert_same, normal
 
 W = normal(4, 4, seed=3) / 2

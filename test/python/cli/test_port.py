@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import loopgrad as lg
-from loopgrad import _routes
+from loopgrad.importers import routing
 from loopgrad.importers.torch.aten import LOWERINGS
 from onnx_models import layers
 
@@ -94,7 +94,7 @@ _QUICK = "--quiet --phase precision"
 
 @pytest.fixture(autouse=True)
 def models(command, monkeypatch):
-    monkeypatch.setattr(_routes, "_replacements", [])
+    monkeypatch.setattr(routing, "_replacements", [])
     Path("m.py").write_text(_MODELS)
 
 

@@ -8,7 +8,8 @@ import pytest
 
 import loopgrad as lg
 from frontend_checks import cell, collector, refused
-from loopgrad.frontend import statements, values
+from loopgrad.frontend.interpreter import statements
+from loopgrad.frontend.tracer import values
 from oracle import check
 
 PROGRAMS = []

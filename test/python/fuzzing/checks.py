@@ -9,7 +9,7 @@ import numpy as np
 import loopgrad as lg
 from fuzzing import plans, slopes
 from fuzzing.expressions import DTYPES, is_float
-from loopgrad import _tree
+from loopgrad.support import trees
 
 _RAISED = IndexError, ValueError, ZeroDivisionError, OverflowError
 _STEP = 1e-6
@@ -28,7 +28,7 @@ def _argument(kind, shape, seed, point="smooth"):
 
 
 def _differs(found, expected, tolerance):
-    for ours, theirs in zip(_tree.leaves(found), _tree.leaves(expected), strict=True):
+    for ours, theirs in zip(trees.leaves(found), trees.leaves(expected), strict=True):
         bound = tolerance * np.max(np.abs(theirs), initial=1, where=np.isfinite(theirs))
         if np.shape(ours) != np.shape(theirs) or not np.allclose(ours, theirs, 0, bound, True):
             return True
@@ -197,7 +197,7 @@ class Case:
 
 def _check(case):
     try:
-        results = _tree.leaves(case.in_numpy())
+        results = trees.leaves(case.in_numpy())
     except _RAISED as error:
         if case.target == "cuda":
             return "not run"

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from loopgrad import _cgroups, _cores
 from loopgrad.runtime import _native
+from loopgrad.support import cgroups, cores
 from processes import run, script
 
 
@@ -14,10 +14,10 @@ from processes import run, script
 def groups(tmp_path, monkeypatch):
     """Gives this process 16 cores, and a function that puts it into mock control groups."""
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(16), raising=False)
-    for name in _cores.VARIABLES:
+    for name in cores.VARIABLES:
         monkeypatch.delenv(name, raising=False)
-    real = _cgroups.folders("memory")
-    monkeypatch.setattr(_cgroups, "_PROCESS", tmp_path)
+    real = cgroups.folders("memory")
+    monkeypatch.setattr(cgroups, "_PROCESS", tmp_path)
 
     def enter(membership, root, kind, files):
         mount = tmp_path / "control groups"
@@ -29,7 +29,7 @@ def groups(tmp_path, monkeypatch):
         for name, text in files.items():
             (mount / name).parent.mkdir(parents=True, exist_ok=True)
             (mount / name).write_text(f"{text}\n")
-        _native.set_control_groups([*map(os.fsencode, _cgroups.folders("memory"))])
+        _native.set_control_groups([*map(os.fsencode, cgroups.folders("memory"))])
 
     yield enter
     _native.set_control_groups([*map(os.fsencode, real)])
@@ -59,7 +59,7 @@ def v1_quota(folder, microseconds):
 )
 def test_the_tightest_cpu_quota_holds(groups, membership, root, kind, files, threads):
     groups(membership, root, kind, files)
-    assert _cores.thread_count() == threads
+    assert cores.thread_count() == threads
 
 
 @pytest.mark.parametrize("limited", ["job", "job/step"])
@@ -81,9 +81,9 @@ def test_the_tightest_memory_limit_holds(groups, limited, membership, kind, limi
 )
 def test_openmp_limits_the_default_thread_count(groups, monkeypatch, text, threads):
     monkeypatch.setenv("OMP_NUM_THREADS", text)
-    assert _cores.thread_count() == threads
+    assert cores.thread_count() == threads
     monkeypatch.setenv("LOOPGRAD_NUM_THREADS", "7")
-    assert _cores.thread_count() == 7
+    assert cores.thread_count() == 7
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/self/statm")

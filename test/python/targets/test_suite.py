@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from loopgrad import _tree
+from loopgrad.support import trees
 from oracle import assert_same, check
 from suite import CASES
 
@@ -32,5 +32,5 @@ def test_case(name, accelerator):
     found = lg.jit(derive(function), target=accelerator)(*copy.deepcopy(args))
     roomy = lg.value_and_grad if name.startswith("budget") else derive  # For twice the bytes.
     expected = lg.jit(roomy(function))(*map(_widened, args))
-    assert all(np.asarray(x).dtype == np.float32 for x in _tree.leaves(found))
+    assert all(np.asarray(x).dtype == np.float32 for x in trees.leaves(found))
     assert_same(found, expected, strict=False, rtol=TOLERANCE)

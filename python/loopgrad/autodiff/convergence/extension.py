@@ -13,18 +13,18 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from mlir import ir
 
-from loopgrad import _tree
-from loopgrad._dtypes import finfo
 from loopgrad.autodiff.careful.detection import retry_unless
 from loopgrad.autodiff.convergence import criteria, exits, grafting
 from loopgrad.autodiff.convergence.criteria import History, Reading, Wait
 from loopgrad.autodiff.convergence.iterations import Iteration, Test
 from loopgrad.autodiff.solvers.formulas import Term
+from loopgrad.dtypes import finfo
 from loopgrad.errors import ConvergenceError
 from loopgrad.ir import control, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import DTYPES, element_of, info, is_tensor
 from loopgrad.ops.elementwise import alike
+from loopgrad.support import trees
 
 _PROBLEM = (
     "this loop's value met its tolerance before its derivative did, and further steps did not make "
@@ -66,11 +66,11 @@ class _State(NamedTuple):
 
 
 def _values(tree: Any) -> list[ir.Value]:
-    return [term.value for term in _tree.leaves(tree)]
+    return [term.value for term in trees.leaves(tree)]
 
 
 def _pick(condition: Any, chosen: Any, otherwise: Any) -> Any:
-    return _tree.map_leaves(lambda x, y: np.where(condition, x, y), chosen, otherwise)
+    return trees.map_leaves(lambda x, y: np.where(condition, x, y), chosen, otherwise)
 
 
 class _Extension:
@@ -111,11 +111,11 @@ class _Extension:
             element = "i1" if isinstance(number, bool) else self._element
             return Term(self.b, self.b.constant(number, element))
 
-        return _tree.map_leaves(term, tree)
+        return trees.map_leaves(term, tree)
 
     def _like(self, model: _Tree, values: Sequence[ir.Value]) -> _Tree:
         source = iter(values)
-        found: _Tree = _tree.map_leaves(lambda _: Term(self.b, next(source)), model)
+        found: _Tree = trees.map_leaves(lambda _: Term(self.b, next(source)), model)
         return found
 
     def _when(self, condition: Term, then: Callable[[], _Tree], otherwise: _Tree) -> _Tree:

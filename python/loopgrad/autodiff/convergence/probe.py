@@ -19,8 +19,9 @@ from loopgrad.autodiff.convergence import stand_ins
 from loopgrad.autodiff.convergence.iterations import Iteration
 from loopgrad.autodiff.forward import Forward
 from loopgrad.autodiff.prepare import expand_into_loops
-from loopgrad.ir import affine, functions, generic, requests, tensor, traits, walk
+from loopgrad.ir import affine, functions, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import derivative_ops
 from loopgrad.ir.types import element_of, is_tensor, shape_of
 from loopgrad.ops import scalar
 from loopgrad.ops.elementwise import alike
@@ -117,7 +118,7 @@ class _Probe(Forward):
         wanted = [k for k, y in enumerate(walk.results(op)) if y in self.active]
         if given and wanted:
             with self.b.before(op):
-                _, found = requests.jvp(self.b, functions.callee(op), operands, given, wanted)
+                _, found = derivative_ops.jvp(self.b, functions.callee(op), operands, given, wanted)
             self.tangents.update((op.results[k], t) for k, t in zip(wanted, found, strict=True))
 
 

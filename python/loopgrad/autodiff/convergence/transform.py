@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from loopgrad.autodiff.checkpointing import budgets
 from loopgrad.autodiff.convergence import (
     bisection,
     detection,
@@ -26,7 +27,6 @@ from loopgrad.autodiff.convergence import (
 )
 from loopgrad.autodiff.convergence.iterations import Iteration
 from loopgrad.autodiff.convergence.scopes import Scope
-from loopgrad.autodiff.replay import budgets
 from loopgrad.ir import control, functions, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.transforms.dead_code import remove_dead_code

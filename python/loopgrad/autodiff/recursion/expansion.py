@@ -25,8 +25,9 @@ from loopgrad.autodiff.recursion.graph import (
 )
 from loopgrad.autodiff.recursion.stack import Stack
 from loopgrad.autodiff.recursion.variables import Place, Variables
-from loopgrad.ir import control, functions, recursion, tensor, walk
+from loopgrad.ir import control, functions, tensor, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import recursion
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import describe, named
 from loopgrad.transforms.simplify import simplify

@@ -13,7 +13,8 @@ from typing import NamedTuple, TypeAlias
 
 from mlir import ir
 
-from loopgrad.ir import recursion, walk
+from loopgrad.ir import walk
+from loopgrad.ir.diff import recursion
 
 _EQUALITY = {0: True, 1: False}
 """What the predicates "eq" and "ne" give for equal operands."""

@@ -18,8 +18,9 @@ from loopgrad.autodiff.recursion.graph import (
     Step,
     successors,
 )
-from loopgrad.ir import control, recursion, tensor, traits, walk
+from loopgrad.ir import control, tensor, traits, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import recursion
 
 Live = dict[ir.Value, None]
 

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from loopgrad._tolerances import differs, epsilon, greatest, size, tiny
 from loopgrad.autodiff.solvers import steps
 from loopgrad.autodiff.solvers.formulas import Term, terms, value_of
 from loopgrad.autodiff.solvers.steps import Values
@@ -21,6 +20,7 @@ from loopgrad.ir import control, generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, info, is_tensor
 from loopgrad.ops import creation
+from loopgrad.staging.tolerances import differs, epsilon, greatest, size, tiny
 
 _DRIFTED = (
     "the state that the inverse of reversible rebuilds has drifted past tol, or is not finite; "

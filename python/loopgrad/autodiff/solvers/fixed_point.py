@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 from mlir import ir
 
-from loopgrad import _tolerances, _tree
 from loopgrad.autodiff.careful.detection import retry_unless
 from loopgrad.autodiff.composites import Composite, Derivatives
 from loopgrad.autodiff.expander import Expander
@@ -16,9 +15,12 @@ from loopgrad.autodiff.solvers.formulas import Term, terms, value_of
 from loopgrad.autodiff.solvers.staging import stage
 from loopgrad.autodiff.solvers.steps import Values
 from loopgrad.errors import ConvergenceError
-from loopgrad.ir import control, functions, requests, tensor, walk
+from loopgrad.ir import control, functions, tensor, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import derivative_ops
 from loopgrad.ir.types import element_of
+from loopgrad.staging import tolerances
+from loopgrad.support import trees
 
 
 def linear_solve(
@@ -53,10 +55,10 @@ def _last_two(
 def _judge_creep(
     b: Builder,
     apply: Callable[[Values], Values],
-    verdict: _tolerances.Verdict,
+    verdict: tolerances.Verdict,
     last_two: Sequence[Values],
     limits: tuple[Term, Term],
-) -> _tolerances.Verdict:
+) -> tolerances.Verdict:
     """If a linear solve only creeps, iterate on its last change to see whether it may stop."""
     old, new = last_two
     count = np.ceil(verdict.progress.steps / 3)
@@ -68,12 +70,12 @@ def _judge_creep(
 
         changes = terms(b, steps.combine(b, "subf", new, old))
         start = [
-            steps.same_type(b, value_of(b, _tolerances.magnified(change)), x)
+            steps.same_type(b, value_of(b, tolerances.magnified(change)), x)
             for change, x in zip(changes, new, strict=True)
         ]
         midway, end = _last_two(b, later, start, b.index.value(2))
         state, first, second = (terms(b, vector) for vector in (new, midway, end))
-        return [value_of(b, _tolerances.is_harmless_creep(state, first, second, count, *limits))]
+        return [value_of(b, tolerances.is_harmless_creep(state, first, second, count, *limits))]
 
     is_due = value_of(b, verdict.only_creeps)
     (stops,) = terms(b, control.branch(b, is_due, probe, lambda: [is_due]))
@@ -98,7 +100,7 @@ class _FixedPoint(Composite):
         if not (lanes := steps.moving_lanes(op, moving, wanted)):
             return solution, {}
         point = [*solution, *steps.inputs_of(op)[len(solution) :]]
-        _, direct = requests.jvp(b, functions.callee(op), point, moving, lanes)
+        _, direct = derivative_ops.jvp(b, functions.callee(op), point, moving, lanes)
         found = linear_solve(b, op, point, lanes, direct, "tangent")
         return solution, dict(zip(lanes, found, strict=True))
 
@@ -111,27 +113,27 @@ class _FixedPoint(Composite):
         point = [*solution, *steps.inputs_of(op)[len(solution) :]]
         direct = steps.filled(b, cotangents, solution, lanes)
         seeds = dict(zip(lanes, linear_solve(b, op, point, lanes, direct, "adjoint"), strict=True))
-        _, found = requests.vjp(b, functions.callee(op), point, seeds, by)
+        _, found = derivative_ops.vjp(b, functions.callee(op), point, seeds, by)
         return dict(zip(by, found, strict=True))
 
     def lower(self, b: Builder, op: ir.Operation) -> Sequence[ir.Value]:
         guess, (tol, limit) = walk.operands(op)[: len(op.results)], walk.operands(op)[-2:]
         solve = op.attributes["solve"].value
         steps.check_tol(b, tol)
-        b.check(b.index.compare("ge", limit, 1), ValueError, _tolerances.BAD_MAX_STEPS)
+        b.check(b.index.compare("ge", limit, 1), ValueError, tolerances.BAD_MAX_STEPS)
         step, most = functions.callee(op), Term(b, b.convert(limit, "f64"))
         Expander(functions.module_of(op)).expand(step)
         apply = stage(b, step, steps.inputs_of(op)[len(guess) :])
-        memory = _tolerances.Progress(), _tolerances.first_trails(terms(b, guess))
-        inits = [*guess, *(value_of(b, leaf) for leaf in _tree.leaves(memory))]
+        memory = tolerances.Progress(), tolerances.first_trails(terms(b, guess))
+        inits = [*guess, *(value_of(b, leaf) for leaf in trees.leaves(memory))]
         test, body = b.block(walk.types(inits)), b.block(walk.types(inits))
         with b.at(test):
             old, carried = walk.arguments(test)[: len(guess)], walk.arguments(test)[len(guess) :]
             source = iter(terms(b, carried))
-            progress, trails = _tree.map_leaves(lambda _: next(source), memory)
-            stride = b.convert(value_of(b, _tolerances.stride(progress, most)), "index")
+            progress, trails = trees.map_leaves(lambda _: next(source), memory)
+            stride = b.convert(value_of(b, tolerances.stride(progress, most)), "index")
             old, new = _last_two(b, apply, old, stride)
-            verdict = _tolerances.judge(
+            verdict = tolerances.judge(
                 progress,
                 trails,
                 terms(b, old),
@@ -144,9 +146,9 @@ class _FixedPoint(Composite):
                 verdict = _judge_creep(b, apply, verdict, (old, new), (Term(b, tol), most))
             may_go_on = verdict.has_converged | (verdict.progress.steps < most)
             retry_unless(b, op, value_of(b, verdict.is_finite))
-            b.check(value_of(b, verdict.is_finite), ConvergenceError, _tolerances.not_finite(solve))
-            b.check(value_of(b, may_go_on), ConvergenceError, _tolerances.out_of_steps(solve))
-            kept = zip(_tree.leaves(verdict[:2]), carried, strict=True)
+            b.check(value_of(b, verdict.is_finite), ConvergenceError, tolerances.not_finite(solve))
+            b.check(value_of(b, may_go_on), ConvergenceError, tolerances.out_of_steps(solve))
+            kept = zip(trees.leaves(verdict[:2]), carried, strict=True)
             passed = [steps.same_type(b, value_of(b, x, element_of(y)), y) for x, y in kept]
             b.op("scf.condition", [value_of(b, ~verdict.has_converged), *new, *passed])
         control.close(b, body, walk.arguments(body))

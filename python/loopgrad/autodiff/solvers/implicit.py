@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from loopgrad import _tolerances
 from loopgrad.autodiff import linearity
 from loopgrad.autodiff.careful.strong_zeros import weakened
 from loopgrad.autodiff.composites import Composite, Derivatives
@@ -22,10 +21,12 @@ from loopgrad.autodiff.solvers import steps
 from loopgrad.autodiff.solvers.formulas import Term, terms, value_of
 from loopgrad.autodiff.solvers.steps import Values
 from loopgrad.errors import ConvergenceError
-from loopgrad.ir import control, functions, linear_solves, requests, tensor, walk
+from loopgrad.ir import control, functions, tensor, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.linear_solves import LinearSolve
+from loopgrad.ir.diff import derivative_ops, linear_solves
+from loopgrad.ir.diff.linear_solves import LinearSolve
 from loopgrad.ir.types import element_of
+from loopgrad.staging import tolerances
 
 _NOT_TRANSPOSED = (
     "reverse mode gave the transposed Jacobian to the tangent_solve of custom_root, which did not "
@@ -83,7 +84,7 @@ class Implicit(Composite):
         right = steps.filled(b, given, x, lanes)
         if moving:
             point = [*x, *steps.inputs_of(op)[len(x) :]]
-            direct = requests.jvp(b, functions.callee(op), point, moving, lanes)[1]
+            direct = derivative_ops.jvp(b, functions.callee(op), point, moving, lanes)[1]
             right = steps.combine(b, "subf", right, direct)
         found = self.system(b, op, x)._replace(right=right).emit(b)
         return results, dict(zip(lanes, found, strict=False))
@@ -113,7 +114,7 @@ class Implicit(Composite):
         if by := [k for k in self.parameters(op) if k in wanted]:
             point = [*x, *steps.inputs_of(op)[len(x) :]]
             seeds = {k: weakened(b, t) for k, t in enumerate(steps.combine(b, "negf", adjoint))}
-            pulled = requests.vjp(b, functions.callee(op), point, seeds, by)[1]
+            pulled = derivative_ops.vjp(b, functions.callee(op), point, seeds, by)[1]
             found.update(zip(by, pulled, strict=True))
         return found
 
@@ -131,7 +132,7 @@ def _checked_adjoint(op: ir.Operation, x: Values, point: Values) -> ir.Operation
             terms(b, steps.product(b, residual, point, lanes, found, mode))
             for mode in ("adjoint", "tangent")
         )
-        is_wrong = _tolerances.misses_transpose(terms(b, right), wanted, other)
+        is_wrong = tolerances.misses_transpose(terms(b, right), wanted, other)
         b.check(value_of(b, ~is_wrong), ConvergenceError, _NOT_TRANSPOSED)
         return found
 
@@ -171,7 +172,7 @@ class _LinearSolve(Implicit):
         if solve.size is not None:
             return solve
         # An absolute tolerance was chosen for the first right side. But that may be nearly zero.
-        size = np.maximum(_tolerances.largest_size(terms(b, solve.right)), 1)
+        size = np.maximum(tolerances.largest_size(terms(b, solve.right)), 1)
         return solve._replace(size=b.value("diff.stop_gradient", [value_of(b, size, "f64")]))
 
     def lower(self, b: Builder, op: ir.Operation) -> Sequence[ir.Value]:
@@ -179,7 +180,7 @@ class _LinearSolve(Implicit):
         if solve.size is None:
             return functions.inline(b, solve.solver, [*solve.right, *solve.params])
         right, count = terms(b, solve.right), len(solve.right)
-        largest = _tolerances.largest_size(right)
+        largest = tolerances.largest_size(right)
 
         def scaled(values: Sequence[ir.Value], ufunc: np.ufunc, factor: Any) -> Values:
             factors = [Term(b, value_of(b, factor, element_of(x))) for x in values]
@@ -187,7 +188,7 @@ class _LinearSolve(Implicit):
             return [steps.same_type(b, y.value, x) for x, y in zip(values, made, strict=True)]
 
         def run(size: ir.Value = solve.size) -> Values:
-            factor = _tolerances.scaling(largest, Term(b, size), [x.dtype for x in right])
+            factor = tolerances.scaling(largest, Term(b, size), [x.dtype for x in right])
             inputs = [*scaled(solve.right, np.multiply, factor), *solve.params]
             found = functions.inline(b, solve.solver, inputs)
             return [*scaled(found[:count], np.divide, factor), *found[count:]]

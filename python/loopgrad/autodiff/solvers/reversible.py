@@ -11,16 +11,17 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad import _tolerances
 from loopgrad.autodiff import accumulators
 from loopgrad.autodiff.accumulators import accumulate, converted
 from loopgrad.autodiff.composites import Composite, Derivatives
 from loopgrad.autodiff.solvers import drift, steps, undo
 from loopgrad.autodiff.solvers.formulas import Term, value_of
 from loopgrad.autodiff.solvers.steps import Values
-from loopgrad.ir import control, functions, generic, requests, walk
+from loopgrad.ir import control, functions, generic, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import derivative_ops
 from loopgrad.ir.types import element_of, integer_attr, integers_attr, segments
+from loopgrad.staging import tolerances
 
 
 class Loop(NamedTuple):
@@ -82,7 +83,7 @@ def _check_conditioning(b: Builder, loop: Loop, end: Values, lanes: list[int]) -
     """
     end = list(end)
     for k in lanes:
-        end[k] = steps.same_type(b, value_of(b, _tolerances.nudged(Term(b, end[k]))), end[k])
+        end[k] = steps.same_type(b, value_of(b, tolerances.nudged(Term(b, end[k]))), end[k])
     expected = {k: loop.state[k] for k in lanes}
     loop._replace(step=loop.inverse, inverse=loop.step, state=end, expected=expected).emit(b)
 
@@ -107,7 +108,7 @@ class _Reversible(Composite):
 
         def ahead(b: Builder, x: Values, t: Values, p: Values, dp: Values) -> Values:
             moving = dict(zip([*lanes, *by], [*t, *dp], strict=True))
-            after, moved = requests.jvp(b, loop.step, [*x, *p], moving, lanes)
+            after, moved = derivative_ops.jvp(b, loop.step, [*x, *p], moving, lanes)
             return [*after, *moved]
 
         def back(b: Builder, x: Values, t: Values, p: Values, dp: Values) -> Values:
@@ -155,7 +156,7 @@ class _Reversible(Composite):
         def pull(b: Builder, point: Values, seeds: Values, wrt: list[int]) -> Values:
             cotangents = dict(zip([*lanes, *by], seeds, strict=True))
             sums = {k: cotangents.pop(k) for k in sorted(widened)}
-            terms = zip(wrt, requests.vjp(b, wider, point, cotangents, wrt)[1], strict=True)
+            terms = zip(wrt, derivative_ops.vjp(b, wider, point, cotangents, wrt)[1], strict=True)
             return [accumulate(b, sums[k], term) if k in sums else term for k, term in terms]
 
         def back(b: Builder, x: Values, t: Values, totals: Values, p: Values) -> Values:
@@ -190,7 +191,7 @@ class _Reversible(Composite):
     def lower(self, b: Builder, op: ir.Operation) -> Sequence[ir.Value]:
         loop = parse(op)
         steps.check_tol(b, loop.tol)
-        b.check(b.index.compare("ge", loop.count, 0), ValueError, _tolerances.BAD_COUNT)
+        b.check(b.index.compare("ge", loop.count, 0), ValueError, tolerances.BAD_COUNT)
 
         def step(state: Values) -> Values:
             return functions.inline(b, loop.step, [*state, *loop.params])

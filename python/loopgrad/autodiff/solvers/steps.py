@@ -6,14 +6,15 @@ from collections.abc import Callable, Iterable, Sequence
 
 from mlir import ir
 
-from loopgrad import _tolerances
 from loopgrad.autodiff.activity import active_values
 from loopgrad.autodiff.composites import Derivatives
 from loopgrad.autodiff.forward import zero_like
-from loopgrad.ir import functions, requests, tensor, walk
+from loopgrad.ir import functions, tensor, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import derivative_ops
 from loopgrad.ir.types import info, is_tensor, shape_of
 from loopgrad.ops import elementwise
+from loopgrad.staging import tolerances
 
 Values = list[ir.Value]
 
@@ -61,7 +62,7 @@ def product(
     b: Builder, function: ir.Operation, point: Values, lanes: list[int], vector: Values, mode: str
 ) -> Values:
     """A "tangent" or "adjoint" product with the Jacobian of some lanes by the same lanes."""
-    request = requests.jvp if mode == "tangent" else requests.vjp
+    request = derivative_ops.jvp if mode == "tangent" else derivative_ops.vjp
     return request(b, function, point, dict(zip(lanes, vector, strict=True)), lanes)[1]
 
 
@@ -94,4 +95,4 @@ def split(values: Sequence[ir.Value], *groups: Sequence[object]) -> list[Values]
 def check_tol(b: Builder, tol: ir.Value) -> None:
     known = b.known(tol)
     holds = b.compare("ge", tol, 0) if known is None else b.constant(known >= 0, "i1")
-    b.check(holds, ValueError, _tolerances.BAD_TOL)
+    b.check(holds, ValueError, tolerances.BAD_TOL)

@@ -9,8 +9,9 @@ from mlir import ir
 from loopgrad.autodiff.composites import Composite, Derivatives
 from loopgrad.autodiff.solvers import steps
 from loopgrad.autodiff.solvers.steps import Values
-from loopgrad.ir import functions, requests, walk
+from loopgrad.ir import functions, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import derivative_ops
 
 
 def emit(b: Builder, step: ir.Operation, inverse: ir.Operation, y: Values, p: Values) -> Values:
@@ -24,7 +25,7 @@ def less_direct(
     """The tangent of a step's result, without what the `moving` parameters add to it."""
     if not moving:
         return t
-    return steps.combine(b, "subf", t, requests.jvp(b, step, point, moving, lanes)[1])
+    return steps.combine(b, "subf", t, derivative_ops.jvp(b, step, point, moving, lanes)[1])
 
 
 def linear_solve(
@@ -70,7 +71,11 @@ class _Undo(Composite):
             point = [*x, *walk.operands(op)[len(x) :]]
             seeds = dict(zip(lanes, steps.combine(b, "negf", pulled), strict=True))
             found.update(
-                zip(by, requests.vjp(b, functions.callee(op), point, seeds, by)[1], strict=True)
+                zip(
+                    by,
+                    derivative_ops.vjp(b, functions.callee(op), point, seeds, by)[1],
+                    strict=True,
+                )
             )
         return {k: t for k, t in found.items() if k in wanted}
 

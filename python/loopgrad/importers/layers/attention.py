@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.numpy_library.layers import peak
+from loopgrad.frontend.library.layers import peak
 from loopgrad.importers.layers.values import cast, each, positions, widened
 
 

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad._programs import Native
-from loopgrad.frontend.lists import GrownList
-from loopgrad.frontend.native import solid
-from loopgrad.frontend.trace import current
-from loopgrad.frontend.values import (
+from loopgrad.frontend.control.lists import GrownList
+from loopgrad.frontend.library.native import solid
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import (
     asarray,
     dtype_of,
     from_index,
@@ -24,6 +23,7 @@ from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers import routines
 from loopgrad.importers.layers.values import call, full
 from loopgrad.ops import elementwise
+from loopgrad.staging import Native
 
 _Values = Sequence[Any]
 _UNEQUAL = "the sequences of a scan differ in length"

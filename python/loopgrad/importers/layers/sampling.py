@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loopgrad.frontend.values import asarray
+from loopgrad.frontend.tracer.values import asarray
 from loopgrad.importers.layers.values import ALL, along, cast, each, positions
 
 

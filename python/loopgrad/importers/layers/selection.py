@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad._dtypes import is_float
-from loopgrad.frontend.values import asarray
+from loopgrad.dtypes import is_float
+from loopgrad.frontend.tracer.values import asarray
 from loopgrad.importers.layers.values import along, positions
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.values import asarray
+from loopgrad.frontend.tracer.values import asarray
 from loopgrad.importers.layers.values import along, cast, each
 
 

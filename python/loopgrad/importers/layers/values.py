@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from loopgrad import _programs
-from loopgrad._dtypes import is_float
-from loopgrad.frontend import views
-from loopgrad.frontend.numpy_library.building import apply_scalar
-from loopgrad.frontend.trace import current
-from loopgrad.frontend.values import (
+from loopgrad import staging
+from loopgrad.dtypes import is_float
+from loopgrad.frontend.library.building import apply_scalar
+from loopgrad.frontend.tracer import views
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import (
     FUNCTIONS,
     Array,
     Scalar,
@@ -133,7 +133,7 @@ def call(routine: Callable[..., Any], *args: Any) -> Any:
 
 def pullback(function: Callable[..., Any], primals: Sequence[Any], cotangents: Any) -> Any:
     """The cotangents of a lowering's operands, by loopgrad's own differentiation."""
-    program = _programs.Vjp(_programs.Native(function), False)
+    program = staging.Vjp(staging.Native(function), False)
     # A copy is a value of its own, whatever it was a view of.
     own = [new_array(to_ir(x)) for x in primals]
     return current().call(program, own, {})[1](cotangents)

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopgrad.frontend.trace import current
-from loopgrad.frontend.values import asarray, to_ir, wrap
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import asarray, to_ir, wrap
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers.values import ALL, each, full, lowest, per_channel, positions
 from loopgrad.ir.index import HIGHEST

@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from loopgrad.frontend.trace import Origins, current
-from loopgrad.frontend.values import Array, Traced, constant_of, merge_origins, new_array
+from loopgrad.frontend.tracer.trace import Origins, current
+from loopgrad.frontend.tracer.values import Array, Traced, constant_of, merge_origins, new_array
 from loopgrad.importers import tracing
 from loopgrad.importers.framework import Framework, Refusal, Unsupported
 from loopgrad.importers.graph import Graph, Node, Ref

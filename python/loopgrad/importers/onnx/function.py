@@ -6,14 +6,14 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from loopgrad._programs import Native
 from loopgrad.errors import CompileError
-from loopgrad.frontend.values import asarray, python_type
+from loopgrad.frontend.tracer.values import asarray, python_type
 from loopgrad.importers import tracing
 from loopgrad.importers.graph import Graph, Ref, needs, refs_in
 from loopgrad.importers.layers.values import cast
 from loopgrad.importers.onnx import capture, files
 from loopgrad.importers.onnx.framework import ONNX
+from loopgrad.staging import Native
 
 
 def _call(

@@ -14,7 +14,7 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext, detect_fake_mode
 
-from loopgrad import _routes
+from loopgrad.importers import routing
 from loopgrad.importers.runner import Runner
 from loopgrad.importers.settings import Settings
 from loopgrad.importers.torch import (
@@ -135,9 +135,9 @@ class _Graph:
         return self._for_layouts.get(layout)
 
     def __call__(self, *inputs: Any) -> Any:
-        if self._revision != _routes.revision:
-            self._revision = _routes.revision
-            names.warn_of_export_only(_routes.replaced(self._settings.target))
+        if self._revision != routing.revision:
+            self._revision = routing.revision
+            names.warn_of_export_only(routing.replaced(self._settings.target))
         if self._addressed and offsets.any_shifted(inputs, self._addressed):
             overlap.report_fallback(self._settings.fallback, *offsets.FALLBACK)
             return self._module(*inputs)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from loopgrad.frontend.values import asarray
+from loopgrad.frontend.tracer.values import asarray
 from loopgrad.importers import tracing
 from loopgrad.importers.framework import Framework, Unsupported
 from loopgrad.importers.graph import Graph, Node, Ref, substitute

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from loopgrad import _routes
+from loopgrad.importers import routing
 from loopgrad.importers.torch import capture, decompositions, recurrent
 from loopgrad.importers.torch.aten import LOWERINGS
 
@@ -26,7 +26,7 @@ def _overloads(name: str) -> list[Any]:
     if not isinstance(packet, torch._ops.OpOverloadPacket):
         return []
     found = (getattr(packet, each) for each in packet.overloads())
-    return [op for op in found if _routes.names(name, str(op))]
+    return [op for op in found if routing.names(name, str(op))]
 
 
 def _is_dispatched(op: Any) -> bool:
@@ -42,7 +42,7 @@ def _survives(op: Any) -> bool:
 
 def objection(name: str) -> str | None:
     """Why no graph can hold an operator of this name."""
-    if name == capture.DRAW_MASK or any(_routes.names(name, each) for each in LOWERINGS):
+    if name == capture.DRAW_MASK or any(routing.names(name, each) for each in LOWERINGS):
         return None
     namespace, _, rest = name.partition(".")
     if namespace == "higher_order":

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from loopgrad._dtypes import dtype_named
+from loopgrad.dtypes import dtype_named
 
 DTYPES: dict[torch.dtype, np.dtype[Any]] = {
     getattr(torch, name): dtype_named(name)

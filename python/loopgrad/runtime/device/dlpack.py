@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from loopgrad._dtypes import dtype_named
+from loopgrad.dtypes import dtype_named
 
 CPU, CUDA, _PINNED = 1, 2, 3
 ON_HOST = CPU, _PINNED

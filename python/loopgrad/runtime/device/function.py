@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from loopgrad._dtypes import dtype_named, is_float
+from loopgrad.dtypes import dtype_named, is_float
 from loopgrad.runtime.device import numbers, open_for
 from loopgrad.runtime.device.arrays import DeviceArray
 from loopgrad.runtime.device.call import Call, Failed

@@ -7,7 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Protocol
 
-from loopgrad._sizes import show_bytes
+from loopgrad.support.sizes import show_bytes
 
 ALIGNMENT = 256
 _CLASSES_PER_DOUBLING = 8

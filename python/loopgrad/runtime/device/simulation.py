@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from loopgrad._files import write_whole
+from loopgrad.support.files import write_whole
 
 _MAX_EVENTS = 200_000
 _CUBE_PIPES = "mte1", "cube", "fix"

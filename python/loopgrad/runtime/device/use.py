@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from loopgrad._sizes import show_bytes
 from loopgrad.runtime.device.simulation import Simulation
+from loopgrad.support.sizes import show_bytes
 
 
 @dataclass(frozen=True, repr=False)

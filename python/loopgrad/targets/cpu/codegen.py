@@ -9,11 +9,11 @@ from concurrent.futures import Future, wait
 
 from mlir import ir
 
-from loopgrad import _cores
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Hardware
 from loopgrad.ir import _compiler, headroom
 from loopgrad.runtime import bundles
+from loopgrad.support.cores import usable_cores
 
 # Kernels arrive vectorized and unrolled, so this is much less than -O2. It leaves out the SLP
 # vectorizer, which puts shuffles on the critical path of scalar recurrences. The loop vectorizer
@@ -50,7 +50,7 @@ def emit(module: ir.Operation, hardware: Hardware, *, assembly: bool = False) ->
 
 def emit_all(modules: Iterable[ir.Module], hardware: Hardware) -> bytes:
     """A bundle of object files. Other threads compile each module as soon as it has come."""
-    cores, jobs = threading.Semaphore(_cores.usable_cores()), list[Future[bytes]]()
+    cores, jobs = threading.Semaphore(usable_cores()), list[Future[bytes]]()
 
     def work(module: _compiler.LlvmModule, job: Future[bytes]) -> None:
         with cores:

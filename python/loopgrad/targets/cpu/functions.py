@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
-from loopgrad.ir import control, journal, memref, traits, walk
+from loopgrad.ir import control, memref, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_, mixed
 from loopgrad.ir.passes import InvalidIR
+from loopgrad.ir.sched import journal
 from loopgrad.ir.types import (
     info,
     named,

@@ -9,10 +9,11 @@ from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.ir import affine, control, interface, kernel, memref, traits, walk
+from loopgrad.ir import affine, control, interface, memref, traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function, remap
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
+from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import info, integer_attr, is_tape, itemsize, named, shape_of
 from loopgrad.targets import budgets, powers
 from loopgrad.targets.device import ops, records

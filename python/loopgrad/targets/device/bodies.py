@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.ir import control, generic, kernel, memref, traits, walk
+from loopgrad.ir import control, generic, memref, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_, mixed
 from loopgrad.ir.passes import InvalidIR
+from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of, info, itemsize
 from loopgrad.plans import plan
 from loopgrad.plans.shape import shape_of_kernel

@@ -6,8 +6,9 @@ from mlir import ir
 
 from loopgrad.hardware import detect
 from loopgrad.hardware.devices import Accelerator, Npu
-from loopgrad.ir import control, kernel, traits, walk
+from loopgrad.ir import control, traits, walk
 from loopgrad.ir.passes import Pass, option, structured_functions
+from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import TypeInfo, optional
 from loopgrad.plans import npu, plan
 from loopgrad.plans.shape import SMALL_POINTS, TINY_POINTS, TYPICAL_EXTENT

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.ir import affine, control, kernel, memref, tensor, traits, walk
+from loopgrad.ir import affine, control, memref, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Input
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import Pass, option, structured_functions
+from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of, info, integer_attr, named, shape_of
 
 _LEAST_POINTS, _LEAST_ATOMIC_POINTS = 64, 1024

@@ -8,10 +8,11 @@ from mlir import ir
 
 from loopgrad.hardware import detect
 from loopgrad.hardware.devices import Accelerator
-from loopgrad.ir import control, kernel, traits, walk
+from loopgrad.ir import control, traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.index import Index, dynamic
 from loopgrad.ir.passes import InvalidIR, Pass, option, structured_functions
+from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of
 from loopgrad.plans import plan
 from loopgrad.runtime.device.program import HEADER_BYTES, WORD

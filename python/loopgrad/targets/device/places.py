@@ -12,9 +12,10 @@ from collections.abc import Sequence
 from mlir import ir
 
 from loopgrad.hardware.devices import Accelerator
-from loopgrad.ir import control, kernel, traits, walk
+from loopgrad.ir import control, traits, walk
 from loopgrad.ir.index import dynamic
 from loopgrad.ir.passes import InvalidIR
+from loopgrad.ir.sched import kernel
 from loopgrad.targets.device import grain, host
 
 

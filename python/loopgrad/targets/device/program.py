@@ -7,7 +7,8 @@ import dataclasses
 from mlir import ir
 
 from loopgrad.hardware.devices import Accelerator
-from loopgrad.ir import kernel, traits, walk
+from loopgrad.ir import traits, walk
+from loopgrad.ir.sched import kernel
 from loopgrad.runtime.device.program import Program, Task
 from loopgrad.targets.device import host
 from loopgrad.targets.device.layout import Layout

@@ -8,9 +8,10 @@ from mlir import ir
 
 from loopgrad.hardware import detect
 from loopgrad.hardware.devices import Gpu
-from loopgrad.ir import control, kernel, walk
+from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import InvalidIR, Pass, option, run_upstream
+from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of, integer_attr, named
 from loopgrad.plans import gpu as meaning
 from loopgrad.plans import plan

@@ -8,9 +8,10 @@ from mlir import ir
 
 from loopgrad.hardware import detect
 from loopgrad.hardware.devices import Npu
-from loopgrad.ir import kernel, walk
+from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import InvalidIR, Pass, option
+from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import integer_attr
 from loopgrad.plans import npu as meaning
 from loopgrad.targets.device import ops as device

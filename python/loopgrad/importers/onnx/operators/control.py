@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.values import constant_of
+from loopgrad.frontend.tracer.values import constant_of
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers import control
 from loopgrad.importers.layers.values import is_traced

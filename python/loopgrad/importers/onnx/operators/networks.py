@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.values import asarray
+from loopgrad.frontend.tracer.values import asarray
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers import normalization, windows
 from loopgrad.importers.layers.values import cast

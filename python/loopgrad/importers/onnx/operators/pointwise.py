@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from loopgrad._dtypes import is_float
+from loopgrad.dtypes import is_float
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers import activations
 from loopgrad.importers.layers.values import cast, each, special, truncated_quotient

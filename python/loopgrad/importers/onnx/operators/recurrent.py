@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from loopgrad.frontend.values import asarray
+from loopgrad.frontend.tracer.values import asarray
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers import activations as functions
 from loopgrad.importers.layers import recurrent

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.numpy_library.layers import peak
-from loopgrad.frontend.values import asarray
+from loopgrad.frontend.library.layers import peak
+from loopgrad.frontend.tracer.values import asarray
 from loopgrad.importers.layers import normalization, windows
 from loopgrad.importers.layers.values import cast, each, highest, lowest, positions, widened
 from loopgrad.importers.onnx.operators.registry import LOWERINGS, Context, constants, lowers

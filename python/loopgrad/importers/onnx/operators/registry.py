@@ -12,8 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from loopgrad.frontend.trace import prefer_static, refuse
-from loopgrad.frontend.values import Traced
+from loopgrad.frontend.tracer.trace import prefer_static, refuse
+from loopgrad.frontend.tracer.values import Traced
 from loopgrad.ir.index import is_
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])

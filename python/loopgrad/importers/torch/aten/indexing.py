@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad._dtypes import is_float
-from loopgrad.frontend.numpy_library.building import require
+from loopgrad.dtypes import is_float
+from loopgrad.frontend.library.building import require
 from loopgrad.importers.layers import selection
 from loopgrad.importers.layers.values import (
     ALL,

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from loopgrad._dtypes import is_float
-from loopgrad.frontend.numpy_library.building import require
-from loopgrad.frontend.values import asarray, python_type
+from loopgrad.dtypes import is_float
+from loopgrad.frontend.library.building import require
+from loopgrad.frontend.tracer.values import asarray, python_type
 from loopgrad.importers.layers import activations
 from loopgrad.importers.layers.values import cast, each, special, truncated_quotient, wide_type
 from loopgrad.importers.torch.aten.registry import Context, lowers

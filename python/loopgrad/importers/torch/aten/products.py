@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.trace import current
-from loopgrad.frontend.values import new_array, to_ir
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import new_array, to_ir
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.layers import attention
 from loopgrad.importers.layers.values import cast, each, pullback

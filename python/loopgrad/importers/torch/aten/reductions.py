@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.numpy_library import reductions
-from loopgrad.frontend.values import asarray
+from loopgrad.frontend.library.numpy import reductions
+from loopgrad.frontend.tracer.values import asarray
 from loopgrad.importers import tracing
 from loopgrad.importers.layers import normalization, statistics
 from loopgrad.importers.layers.values import cast, widened

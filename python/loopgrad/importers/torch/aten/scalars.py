@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.numpy_library.building import require
-from loopgrad.frontend.values import asarray, python_type
+from loopgrad.frontend.library.building import require
+from loopgrad.frontend.tracer.values import asarray, python_type
 from loopgrad.importers.layers import control
 from loopgrad.importers.layers.values import call, widened
 from loopgrad.importers.torch.aten.registry import lowers

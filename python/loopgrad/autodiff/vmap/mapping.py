@@ -1,0 +1,212 @@
+"""From a `diff.map` to a function that does what it asks for."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mlir import ir
+
+from loopgrad.autodiff import finite
+from loopgrad.autodiff.expander import EXPANSIONS, Expander, LowerComposites
+from loopgrad.autodiff.vmap import costs, masks
+from loopgrad.autodiff.vmap.stacks import Stacks, Values
+from loopgrad.autodiff.vmap.variance import Variance
+from loopgrad.autodiff.vmap.widening import Widener
+from loopgrad.ir import control, functions, tensor, walk
+from loopgrad.ir.builder import Builder, finish_function
+from loopgrad.ir.diff import maps
+from loopgrad.ir.index import Index, is_
+from loopgrad.ir.passes import InvalidIR
+from loopgrad.ir.types import is_tape
+from loopgrad.ops import elementwise
+from loopgrad.transforms.dead_code import remove_dead_code
+from loopgrad.transforms.simplify import simplify
+
+_MIN_LANES = 2
+
+
+def _keep_results(function: ir.Operation, numbers: Sequence[int]) -> None:
+    end = walk.terminator(walk.body(function))
+    with Builder(walk.body(function), function.location) as b, b.before(end):
+        finish_function(b, function, [end.operands[k] for k in numbers])
+        b.discard(end)
+    remove_dead_code(function)
+
+
+def _callee(expander: Expander, op: ir.Operation) -> ir.Operation:
+    """A copy to work on. Nothing is differentiated here, so each request keeps its budget."""
+    function = expander.copy(expander.expanded_callee(op), op)
+    simplify(function)
+    return function
+
+
+def _cut_to_shared(function: ir.Operation, asked: maps.Map) -> bool:
+    """Make a callee give only the shared results, from the other inputs. Says whether it can."""
+    entry = walk.body(function)
+    variance = Variance(entry, (entry.arguments[k] for k in asked.mapped))
+    going = [op for op in variance.wide(entry) if not variance.is_open(op)]
+    # What depends on a lane becomes an argument, which must turn out to be unused.
+    with Builder(entry, function.location) as b:
+        for op in reversed(going):
+            b.replace(op, [entry.add_argument(x.type, op.location) for x in walk.results(op)])
+    _keep_results(function, asked.shared)
+    for k in sorted([*asked.mapped, *range(len(asked.inputs), len(entry.arguments))], reverse=True):
+        if walk.uses(entry.arguments[k]):
+            return False
+        entry.erase_argument(k)
+    return True
+
+
+def _shared_part(expander: Expander, op: ir.Operation) -> ir.Operation:
+    # All results of a request that is kept whole count as depending on all its inputs.
+    for make in (_callee, functools.partial(Expander.opened, budgets=False)):
+        function = make(expander, op)
+        if _cut_to_shared(function, maps.parse(op)):
+            return function
+        function.erase()
+    raise InvalidIR(
+        op, "a result that is not stacked (out_axes is None) depends on a mapped argument"
+    )
+
+
+def _analysed(function: ir.Operation, mapped: Sequence[int]) -> Variance:
+    """The variance of a function, once the branches that are worth it have been flattened."""
+    entry = walk.body(function)
+    while True:
+        variance = Variance(entry, (entry.arguments[k] for k in mapped))
+        costs.isolate_loops(variance)
+        masked = [op for op in variance.wide(entry) if variance.is_masked(op)]
+        if not masked or finite.is_checked(function):
+            return variance
+        with Builder(entry, function.location) as b:
+            for op in masked:
+                with b.before(op):
+                    masks.flatten(b, op)
+
+
+@dataclass
+class _Lanes:
+    """Emits a function's code for all lanes, a group of them at a time."""
+
+    every: Stacks
+    variance: Variance
+    values: dict[ir.Value, ir.Value]
+
+    def __post_init__(self) -> None:
+        *self._code, end = walk.ops(self.variance.entry)
+        self._outputs = walk.operands(end)
+        self._is_checked = finite.is_checked(end)
+        """Whether NaN is an error. That names its lane, and must not come from a masked branch."""
+        self._mapped = [value for value in self.values if value in self.variance.varying]
+
+    def blanks(self) -> Values:
+        return [self.every.blank(value.type) for value in self._outputs]
+
+    def emit(self) -> Values:
+        count, most = self.every.count, costs.width(self.variance)
+        if is_(count, 1) or most < _MIN_LANES or self._is_checked:
+            self._hoist()
+            return self.every.collect(walk.types(self._outputs), self._one)
+        if most >= self.every.b.index.range(count)[1]:
+            return self._group(tensor.Range(0, count), most)
+        self._hoist()
+        return self._in_groups(most)
+
+    def _hoist(self) -> None:
+        """Emit now what is the same for all groups. A tape can be read only once, so it stays."""
+        left = []
+        for op in self._code:
+            is_ready = op not in self.variance.touched and not any(map(is_tape, walk.results(op)))
+            if is_ready and all(value in self.values for value in self.variance.reads(op)):
+                self.every.b.clone(op, self.values)
+            else:
+                left.append(op)
+        self._code = left
+
+    def _one(self, number: Index) -> Values:
+        if self._is_checked:
+            self.every.b.op("diff.iteration", [number])
+        own = self.values | {
+            x: self.every.lane(self.values[x], number, x.type) for x in self._mapped
+        }
+        for op in self._code:
+            self.every.b.clone(op, own)
+        return [own[value] for value in self._outputs]
+
+    def _group(self, lanes: tensor.Range, most: int) -> Values:
+        b, count = self.every.b, lanes.size
+        assert count is not None
+        last = costs.lanes_last(self.variance, count if isinstance(count, int) else most)
+        stacks = Stacks(b, count, last)
+        given = {
+            x: stacks.from_leading(self.every.read(self.values[x], lanes)) for x in self._mapped
+        }
+        widener = Widener(stacks, self.variance, self.values | given)
+        with b.at(b.ip):  # It restores the location.
+            widener.run(self._code)
+        return [stacks.to_leading(widener.stack(value)) for value in self._outputs]
+
+    def _in_groups(self, most: int) -> Values:
+        b, count = self.every.b, self.every.count
+
+        def run(lanes: tensor.Range, stacks: Values) -> Values:
+            pairs = zip(stacks, self._group(lanes, most), strict=True)
+            return [self.every.write(stack, lanes, part) for stack, part in pairs]
+
+        if not isinstance(count, int):
+            return control.loop(
+                b,
+                (0, count, most),
+                self.blanks(),
+                lambda k, xs: run(tensor.Range(k, b.index.min(b.index.sub(count, k), most)), xs),
+            )
+        # Lanes that are left over need code of their own.
+        size = next((n for n in range(most, most // 3, -1) if n > 1 and count % n == 0), most)
+        end = count - count % size
+        found = control.loop(
+            b, (0, end, size), self.blanks(), lambda k, xs: run(tensor.Range(k, size), xs)
+        )
+        return found if end == count else run(tensor.Range(end, count - end), found)
+
+
+def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
+    asked, function = maps.parse(op), _callee(expander, op)
+    common = _shared_part(expander, op) if asked.shared else None
+    stacked = [k for k in range(len(op.results)) if k not in asked.shared]
+    _keep_results(function, stacked)
+    variance = _analysed(function, asked.mapped)
+
+    def body(b: Builder, inputs: Values) -> Values:
+        lengths = [tensor.extents(b, inputs[k])[0] for k in asked.mapped]
+        count = elementwise.agree(b, lengths, "the mapped inputs differ in length")
+        values = dict(zip(walk.arguments(variance.entry), inputs, strict=True))
+        lanes = _Lanes(Stacks(b, count), variance, values)
+        found = control.branch(b, b.index.compare("gt", count, 0), lanes.emit, lanes.blanks)
+        results = dict(zip(stacked, found, strict=True))
+        if common is not None:
+            others = [value for k, value in enumerate(inputs) if k not in asked.mapped]
+            results.update(zip(asked.shared, functions.inline(b, common, others), strict=True))
+        return [results[k] for k in range(len(results))]
+
+    made = functions.define(op, "lanes", walk.types(asked.inputs), body)
+    for used in filter(None, (function, common)):
+        used.erase()
+    return made
+
+
+EXPANSIONS["diff.map"] = _expand
+
+
+class ExpandMaps(LowerComposites):
+    """Expand `diff.map` into operations on all lanes at once, and loops over the lanes.
+
+    A generic gets one more dimension, scalar code becomes generics, and what no mapped input
+    affects runs once. Short branches of scalar code become selections. Other code whose control or
+    shapes depend on the lane runs in a loop over the lanes, as do the ops that have derivative
+    rules of their own. Where all lanes at once would take much memory, they run in groups.
+    """
+
+    name = "expand-maps"
+    ops = ()

@@ -1,0 +1,254 @@
+"""Copying a function's code so that it works on stacks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from mlir import ir
+
+from loopgrad.autodiff.vmap.stacks import Stacks, Values
+from loopgrad.autodiff.vmap.variance import Variance
+from loopgrad.ir import affine, control, functions, generic, tensor, traits, walk
+from loopgrad.ir.diff import maps
+from loopgrad.ir.index import Index, mixed
+from loopgrad.ir.types import describe, is_tensor, shape_of
+from loopgrad.ops import layout, reduce
+
+
+class Widener:
+    """`values` has a stack for each varying value of the old code, and a copy of each other one."""
+
+    def __init__(
+        self, stacks: Stacks, variance: Variance, values: dict[ir.Value, ir.Value]
+    ) -> None:
+        self.b, self.stacks, self.variance, self.values = stacks.b, stacks, variance, values
+        self._rules: dict[str, Callable[[ir.Operation], Values]] = {
+            **dict.fromkeys(control.STRUCTURED, self._structured),
+            **dict.fromkeys(tensor.RESHAPES, self._reshape),
+            **dict.fromkeys(("tensor.extract", "tensor.extract_slice"), self._read),
+            **dict.fromkeys(("tensor.insert", "tensor.insert_slice"), self._write),
+            "tensor.dim": self._dim,
+            "linalg.generic": self._generic,
+            "cf.assert": self._assert,
+            "diff.checkpoint": self._checkpoint,
+        }
+
+    def _varies(self, value: Index) -> bool:
+        return value in self.variance.varying
+
+    def stack(self, value: ir.Value) -> ir.Value:
+        found = self.values[value]
+        return found if self._varies(value) else self.stacks.repeat(found)
+
+    def _lane(self, value: Index, number: Index) -> Index:
+        if isinstance(value, int):
+            return value
+        found = self.values[value]
+        return self.stacks.lane(found, number, value.type) if self._varies(value) else found
+
+    def _extents(self, value: ir.Value) -> list[Index]:
+        found = self.values[value]
+        return self.stacks.extents(found) if self._varies(value) else tensor.extents(self.b, found)
+
+    def run(self, code: Sequence[ir.Operation]) -> None:
+        b, variance = self.b, self.variance
+        waiting: list[ir.Operation] = []
+        for op in code:
+            if op in variance.serial:
+                waiting.append(op)
+                continue
+            if op not in variance.tied and (op in variance.touched or not traits.is_pure(op)):
+                self._in_turn(waiting)
+                waiting = []
+            b.location = op.location
+            if op not in variance.touched:
+                b.clone(op, self.values)
+                continue
+            otherwise = self._scalar if traits.is_arithmetic(op.name) else self._same
+            found = self._rules.get(op.name, otherwise)(op)
+            for old, new in zip(walk.results(op), found, strict=True):
+                if self._varies(old) and is_tensor(new):
+                    new = tensor.cast(b, new, describe(self.stacks.type_for(old.type)).shape)
+                self.values[old] = new
+        self._in_turn(waiting)
+
+    def _in_turn(self, code: list[ir.Operation]) -> None:
+        """Run some ops in one loop over the lanes."""
+        if not code:
+            return
+        b, inside = self.b, set(code)
+        made = dict.fromkeys(result for op in code for result in walk.results(op))
+        inputs = dict.fromkeys(x for op in code for x in self.variance.reads(op) if x not in made)
+        outputs = [
+            value
+            for value in made
+            if any(inside.isdisjoint([op, *walk.enclosing(op)]) for op, _ in walk.uses(value))
+        ]
+
+        def step(number: Index) -> Values:
+            own = {value: self._lane(value, number) for value in inputs}
+            for op in code:
+                b.clone(op, own)
+            return [own[value] for value in outputs]
+
+        b.location = code[-1].location
+        found = self.stacks.collect(walk.types(outputs), step)
+        self.values.update(zip(outputs, found, strict=True))
+
+    def _types(self, values: Sequence[ir.Value]) -> list[ir.Type]:
+        return [self.stacks.type_for(x.type) if self._varies(x) else x.type for x in values]
+
+    def _same(self, op: ir.Operation) -> Values:
+        """An op that does not look into its operands."""
+        operands = [self.stack(value) for value in walk.operands(op)]
+        return walk.results(self.b.op(op.name, operands, self._types(walk.results(op))))
+
+    def _structured(self, op: ir.Operation) -> Values:
+        b, lanes = self.b, control.lanes(op)
+        wide = {
+            source for lane in lanes if self._varies(lane.targets[0]) for source in lane.sources
+        }
+
+        def passed_by(source: ir.Operation) -> Values:
+            numbered = enumerate(walk.operands(source))
+            return [self.stack(x) if (source, k) in wide else self.values[x] for k, x in numbered]
+
+        operands, blocks = passed_by(op), []
+        for old in walk.blocks(op):
+            *code, end = walk.ops(old)
+            blocks.append(b.block(self._types(walk.arguments(old))))
+            self.values.update(zip(walk.arguments(old), walk.arguments(blocks[-1]), strict=True))
+            with b.at(blocks[-1]):
+                self.run(code)
+                b.op(end.name, passed_by(end))
+        return walk.results(b.adopt(op.name, operands, self._types(walk.results(op)), blocks))
+
+    def _pointwise(self, values: Sequence[ir.Value], body: generic.Body) -> ir.Value:
+        """A scalar for each lane, from some others."""
+        inputs = [(self.values[x], affine.identity(self._varies(x))) for x in values]
+        return generic.emit(self.b, generic.Generic([self.stacks.count], inputs, body))
+
+    def _scalar(self, op: ir.Operation) -> Values:
+        operands = walk.operands(op)
+
+        def body(elements: Values, _: generic.Position) -> ir.Value:
+            return self.b.clone(op, dict(zip(operands, elements, strict=True))).result
+
+        return [self._pointwise(operands, body)]
+
+    def _assert(self, op: ir.Operation) -> Values:
+        (holds,) = walk.operands(op)
+        self.b.clone(op, {holds: reduce.reduce(self.b, "and", self.values[holds], [0])})
+        return []
+
+    def _dim(self, op: ir.Operation) -> Values:
+        source, axis = walk.operands(op)
+        return [self.b.index.value(self._extents(source)[int(walk.constant(axis) or 0)])]
+
+    def _reshape(self, op: ir.Operation) -> Values:
+        ix, (source, *given) = self.b.index, walk.operands(op)
+        if op.name == "tensor.cast":
+            return [self.values[source]]
+        if op.name == "tensor.expand_shape":
+            sizes = mixed(shape_of(op.result), (self.values[n] for n in given))
+        else:
+            old = self._extents(source)
+            sizes = [ix.product(old[axis] for axis in group) for group in tensor.groups_of(op)]
+        extents = self.stacks.join(self.stacks.count, sizes)
+        return [tensor.reshape(self.b, self.values[source], extents)]
+
+    def _window(self, own: tensor.Window, number: Index = 0) -> tensor.Window:
+        """An old window, as one lane has it."""
+        return tuple(
+            tensor.Range(*(None if n is None else self._lane(n, number) for n in part))
+            for part in own
+        )
+
+    def _read(self, op: ir.Operation) -> Values:
+        b, stacks, (source, *indices) = self.b, self.stacks, walk.operands(op)
+        found, own = self.values[source], _place(op)
+        if not any(map(self._varies, indices)):
+            return [layout.read(b, found, stacks.window(self._window(own)))]
+
+        def element(place: Values, at: generic.Position) -> ir.Value:
+            return tensor.extract(b, found, stacks.join(at(0), place) if is_stack else place)
+
+        def part(number: Index) -> Values:
+            window = self._window(own, number)
+            window = stacks.join(tensor.Range(number), window) if is_stack else window
+            return [layout.read(b, found, window)]
+
+        is_stack = self._varies(source)
+        if op.name == "tensor.extract":
+            return [self._pointwise(indices, element)]
+        return stacks.collect([op.result.type], part)
+
+    def _write(self, op: ir.Operation) -> Values:
+        b, stacks, (part, target, *indices) = self.b, self.stacks, walk.operands(op)
+        found, own = self.stack(target), _place(op)
+        if not any(map(self._varies, indices)):
+            return [layout.write(b, found, stacks.window(self._window(own)), self.stack(part))]
+
+        def step(number: ir.Value, carried: Values) -> Values:
+            window = stacks.join(tensor.Range(number), self._window(own, number))
+            return [layout.write(b, carried[0], window, self._lane(part, number))]
+
+        return control.loop(b, (0, stacks.count, 1), [found], step)
+
+    def _generic(self, op: ir.Operation) -> Values:
+        b, stacks = self.b, self.stacks
+        # Parsing would otherwise ask the old tensors for their extents.
+        b.extents.update((value, self._extents(value)) for value in walk.operands(op))
+        parsed = generic.parse(b, op)
+        work = parsed.generic
+        lane = work.rank if stacks.last else 0
+        moved = affine.access(d + (d >= lane) for d in range(len(work.extents)))
+
+        def widened(value: ir.Value, access: affine.Access) -> generic.Input:
+            own = affine.compose(access, moved)
+            whole = stacks.join(affine.dim(lane), own) if self._varies(value) else own
+            return self.values[value], whole
+
+        def body(elements: Values, at: generic.Position) -> ir.Value:
+            own = {value: self.values[value] for value in self.variance.reads(op)}
+            own.update(zip(parsed.arguments, elements, strict=True))
+            for inner in parsed.code:
+                if inner.name == "tensor.extract" and self._varies(inner.operands[0]):
+                    source, *place = (own[value] for value in walk.operands(inner))
+                    own[inner.result] = tensor.extract(b, source, stacks.join(at(lane), place))
+                else:
+                    generic.evaluate(b, [inner], own, lambda d: at(d + (d >= lane)))
+            return own[parsed.term]
+
+        wide = replace(
+            work,
+            extents=[*work.extents[:lane], stacks.count, *work.extents[lane:]],
+            inputs=[widened(*source) for source in work.inputs],
+            body=body,
+            init=None if work.init is None else self.stack(work.init),
+        )
+        return [generic.emit(b, wide)]
+
+    def _checkpoint(self, op: ir.Operation) -> Values:
+        """A checkpoint of the map, in place of a map of the checkpoint."""
+        stacks, old = self.stacks, walk.operands(op)
+        mapped = [k for k, value in enumerate(old) if self._varies(value)]
+        inputs = [self.values[value] for value in old]
+        inputs = [stacks.to_leading(x) if k in mapped else x for k, x in enumerate(inputs)]
+        callee = functions.define(
+            op,
+            "lanes",
+            walk.types(inputs),
+            lambda b, given: maps.Map(functions.callee(op), given, mapped).emit(b),
+        )
+        attributes = {"callee": functions.symbol(callee)}
+        made = self.b.op(op.name, inputs, functions.result_types(callee), attributes)
+        return [stacks.from_leading(result) for result in walk.results(made)]
+
+
+def _place(op: ir.Operation) -> tensor.Window:
+    """What an op reads or writes, be that a slice or one element."""
+    if op.name.endswith("_slice"):
+        return tensor.window_of(op)
+    return tuple(map(tensor.Range, walk.operands(op)[1 + (op.name == "tensor.insert") :]))

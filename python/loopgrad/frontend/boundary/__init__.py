@@ -1,0 +1,1 @@
+"""What a trace takes from its caller, and what it gives back."""

@@ -1,0 +1,150 @@
+"""What a call gives back: its results as Python objects, and its writes to its arguments."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mlir import ir
+
+from loopgrad.errors import CompileError, Span
+from loopgrad.frontend.boundary.guards import Foreign, Guards
+from loopgrad.frontend.boundary.returned_views import ReturnedArrays
+from loopgrad.frontend.control.lists import GrownList
+from loopgrad.frontend.library.native import solid
+from loopgrad.frontend.tracer import abstract_values, unions
+from loopgrad.frontend.tracer.abstract_values import Optional
+from loopgrad.frontend.tracer.storage import AliasError, Storage
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import Array, Scalar, Union, is_scalar
+from loopgrad.ir.interface import Written
+from loopgrad.ir.types import DTYPES, HALVES, element_of, is_tensor
+from loopgrad.runtime.ports import Update
+from loopgrad.runtime.preconditions import Place, Preconditions
+from loopgrad.runtime.results import Outcome, Recipe
+from loopgrad.support import trees
+
+
+class Results:
+    def __init__(self, outside: Guards, value: Any) -> None:
+        self._inputs, self._value = outside.inputs, value
+        self.extra = [each.variable for each in outside.containers]
+        """The binder's variables that are needed besides the inputs."""
+        self._given = {id(x.traced): k for k, x in enumerate(outside.containers, len(self._inputs))}
+        self._start = len(self._inputs) + len(self.extra)
+        self._storages = {each.storage: k for k, each in enumerate(self._inputs) if each.storage}
+        self.outputs: list[ir.Value] = []
+        self.written: list[Written] = []
+        for storage in self._storages:
+            if storage.state.stale is not False:
+                error = AliasError(storage.state.stale)
+                error.trace = (storage.written_at,) if storage.written_at else ()
+                raise error
+        self._arrays = ReturnedArrays(
+            self._storages,
+            [value, *(given.traced for given in outside.containers)],
+            self._output,
+            has_views=not outside.has_device_arrays,
+        )
+        for given in outside.containers:
+            solid(given.traced)
+        self.refilled = [
+            (self._given[id(made)], self._content(made))
+            for _, made, first, _ in outside.containers
+            if trees.keys(made) != trees.keys(first)
+            or any(made[k] is not first[k] for k in trees.keys(made))
+        ]
+        if self.refilled:
+            outside.keep_apart()
+
+    def outcome(self) -> Outcome:
+        """Call it once. The written arrays' contents become the last outputs."""
+        result = self._recipe(self._value)
+        for storage, k in self._storages.items():
+            if (content := storage.read()) != self._inputs[k].first:
+                self.written.append(Written(k, _update(storage), len(self.outputs)))
+                self._output(content)
+        written = [(each.argument, self._start + each.result) for each in self.written]
+        counts = len(self._inputs), len(self.extra)
+        return Outcome(result, *counts, written, self.refilled, tuple(self._preconditions()))
+
+    def _preconditions(self) -> Preconditions:
+        targets = [
+            (k, storage.last_write > 0, storage.reshaped, _place(storage.written_at))
+            for storage, k in self._storages.items()
+            if storage.must_be_apart
+        ]
+        ordered_at = _place(current().needs_row_major)
+        return Preconditions(list(self._storages.values()), targets, ordered_at)
+
+    def _output(self, value: ir.Value) -> int:
+        is_half = not is_tensor(value) and element_of(value) in HALVES
+        self.outputs.append(current().b.convert(value, "f32") if is_half else value)
+        return self._start + len(self.outputs) - 1
+
+    def _content(self, container: Any) -> Recipe:
+        used = solid(container)
+        if isinstance(used, GrownList):
+            return _rows(
+                container[0].element, trees.map_leaves(self._output, used.columns(keep_unions=True))
+            )
+        keys = trees.keys(container)
+        return "group", type(container), keys, [self._recipe(container[key]) for key in keys]
+
+    def _recipe(self, value: Any) -> Recipe:
+        if isinstance(value, Optional):
+            return "optional", self._output(value.present), self._recipe(value.value)
+        if isinstance(value, abstract_values.Choice):
+            options = list(value.options)
+            return (
+                "choice",
+                self._output(value.code),
+                [*map(abstract_values.code_for, options)],
+                options,
+            )
+        if isinstance(value, abstract_values.Poison):
+            solid(value, "the result")
+        if isinstance(value, Array):
+            return self._arrays.recipe(value)
+        if isinstance(value, Union):
+            found = self._recipe(value.cases[-1].value)
+            for holds, number in value.cases[:-1]:
+                found = "either", self._output(holds), True, self._recipe(number), found
+            return found
+        if isinstance(value, Scalar):
+            number = self._output(value.value)
+            return ("take", number) if value.weak else ("scalar", number, value.dtype.name)
+        if id(value) in self._given:
+            return "take", self._given[id(value)]
+        if trees.is_container(value):
+            return self._content(value)
+        if is_scalar(value) or (
+            abstract_values.is_plain(value)
+            and not callable(value)
+            and not isinstance(value, Foreign)
+        ):
+            return "constant", value
+        raise CompileError(
+            f"compiled code cannot return {getattr(value, '_shown', 'this kind of object')}",
+            "return arrays, numbers, and tuples, lists and dicts of them",
+        )
+
+
+def _rows(form: Any, numbers: Any) -> Recipe:
+    if isinstance(form, abstract_values.UnionForm):
+        flags, sources = unions.sources(form, numbers)
+        types = [(DTYPES[x.element].name, x.weak, x.constant) for x in form.variants]
+        return "union_column", flags, sources, types
+    if not isinstance(form, abstract_values.GroupForm):
+        return "column", numbers, getattr(form, "weak", False)
+    parts = [_rows(part, numbers[key]) for key, part in zip(form.keys, form.parts, strict=True)]
+    return "rows", form.kind, list(form.keys), parts
+
+
+def _place(span: Span | None) -> Place:
+    return span and tuple(span)
+
+
+def _update(storage: Storage) -> Update:
+    if storage.is_overwritten:
+        return Update.WHOLE
+    return Update.INSERTIONS if storage.has_exact_writes else Update.CHANGES

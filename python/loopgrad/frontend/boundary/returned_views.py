@@ -1,0 +1,147 @@
+"""The recipes for returned arrays. One that shares memory under NumPy shares it here too."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from mlir import ir
+
+from loopgrad.frontend.tracer import placements
+from loopgrad.frontend.tracer.abstract_values import Optional
+from loopgrad.frontend.tracer.storage import Sameness, Storage, flag
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import Array
+from loopgrad.frontend.tracer.views import COMPACT, Move
+from loopgrad.ir import tensor
+from loopgrad.runtime.results import Recipe
+from loopgrad.support import trees
+
+_MAX_COMPARED = 32  # More views of one storage than this are taken to overlap.
+
+
+def _arrays_in(value: Any) -> Iterator[Array]:
+    if isinstance(value, Array):
+        yield value
+    elif isinstance(value, Optional):
+        yield from _arrays_in(value.value)
+    elif trees.is_container(value):
+        for key in trees.keys(value):
+            yield from _arrays_in(value[key])
+
+
+def _are_disjoint(one: tuple[Move, ...], other: tuple[Move, ...]) -> bool:
+    windows = [moves[0].arguments for moves in (one, other) if moves and moves[0].name == "slice"]
+    return len(windows) == 2 and tensor.disjoint(current().b, *windows)
+
+
+class ReturnedArrays:
+    def __init__(
+        self,
+        inputs: Mapping[Storage, int],
+        returned: Iterable[Any],
+        output: Callable[[ir.Value], int],
+        *,
+        has_views: bool,
+    ) -> None:
+        """`output` adds one of the compiled function's. Without `has_views`, each is a copy."""
+        self._inputs, self._output, self._has_views = inputs, output, has_views
+        self._shared: dict[Storage, bool] = {}
+        self._numbers = dict(inputs)
+        """The input or output that is all of each storage."""
+        arrays = {id(array): array for value in returned for array in _arrays_in(value)}
+        self._views: dict[Storage, list[tuple[Move, ...]]] = {}
+        """The ways in which each storage is returned."""
+        for storage, moves in map(self._route, arrays.values()):
+            self._views.setdefault(storage, []).append(moves)
+        for storage in list(self._views):
+            for other, _ in self._sources(storage):
+                self._views.setdefault(other, []).append(())
+
+    def _sources(self, storage: Storage) -> list[tuple[Storage, Sameness]]:
+        """The inputs and the older returned storages that one shares memory with on some paths."""
+        return [
+            (other, sameness)
+            for other, sameness in storage.partners.items()
+            if other.birth < storage.birth
+            if sameness is not None or storage.is_merged
+            if other in self._inputs or other in self._views
+        ]
+
+    def _route(self, array: Array) -> tuple[Storage, tuple[Move, ...]]:
+        """The storage that NumPy would make an array from, and how."""
+        own = array.storage
+        if own.made_from and own.last_write < 0 and own.made_from[0].storage.last_write < own.birth:
+            source, moves = own.made_from
+            storage, earlier = self._route(source)
+            # Whether reshaping copies depends on the layout, which only an input has from NumPy.
+            if storage in self._inputs or all(move.name != "reshape" for move in moves):
+                return storage, (*earlier, *moves, *array.moves)
+        return own, array.moves
+
+    def _numbers_in(self, value: Any) -> Recipe:
+        if isinstance(value, tuple):
+            parts = [*map(self._numbers_in, value)]
+            if all(part[0] == "constant" for part in parts):
+                return "constant", tuple(part[1] for part in parts)
+            return "group", tuple, list(range(len(parts))), parts
+        value = value if value is None else current().b.index.fold(value)
+        return ("take", self._output(value)) if isinstance(value, ir.Value) else ("constant", value)
+
+    def _view(self, base: Recipe, moves: Iterable[Move]) -> Recipe:
+        steps = [(move.name, self._numbers_in(move.arguments)) for move in moves]
+        return ("view", base, steps) if steps else base
+
+    def _copy(self, array: Array) -> Recipe:
+        number = self._output(array.read())
+        return ("take", number) if array.extents else ("array", number, array.dtype.name)
+
+    def _whole(self, storage: Storage) -> Recipe:
+        if storage not in self._numbers:
+            if not storage.extents:
+                return self._copy(Array(storage))
+            self._numbers[storage] = self._output(storage.read())
+        return "take", self._numbers[storage]
+
+    def _is_shared(self, storage: Storage) -> bool:
+        """If not, only the parts that are returned need be computed."""
+        if storage not in self._shared:
+            views = self._views.get(storage, [])
+            is_apart = len(views) <= _MAX_COMPARED and all(
+                _are_disjoint(*pair) for pair in itertools.combinations(views, 2)
+            )
+            self._shared[storage] = storage in self._inputs or not is_apart
+        return self._shared[storage]
+
+    def recipe(self, array: Array) -> Recipe:
+        if not self._has_views:
+            found = self._copy(array) if array.steps else self._whole(array.storage)
+            return found if array.steps else self._or_partners(array.storage, (), found)
+        array.storage.read()  # It refuses an array that has missed a write.
+        storage, moves = self._route(array)
+        if self._is_shared(storage) or not moves:
+            found = self._view(self._whole(storage), moves)
+        else:
+            found = self._copy(array)
+        return self._or_partners(storage, moves, found)
+
+    def _or_partners(self, storage: Storage, moves: tuple[Move, ...], found: Recipe) -> Recipe:
+        """Allow for the paths on which a storage is another one, or a view of that.
+
+        The oldest is tried first, since the others then stand for it too.
+        """
+        for other, sameness in sorted(self._sources(storage), key=lambda pair: -pair[0].birth):
+            if sameness is not None:
+                view = self._view(self._whole(other), moves)
+                found = "either", self._output(flag(sameness)), True, view, found
+            elif self._has_views and not other.is_merged:
+                placements.require()
+                if storage.placement is not None:
+                    root, offset, strides = storage.placement
+                    place = Move("place", (offset, *zip(storage.extents, strides, strict=True)))
+                    number, base = self._output(root), self._whole(other)
+                    for code, first in ((other.number, ()), (-other.number, (COMPACT,))):
+                        view = self._view(base, (*first, place, *moves))
+                        found = "either", number, code, view, found
+        return found

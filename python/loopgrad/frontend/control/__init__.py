@@ -1,0 +1,1 @@
+"""Run-time branches and loops, and the lists and iterables that they work on."""

@@ -1,0 +1,130 @@
+"""Run-time branches: trace both arms, then merge all that either changed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from mlir import ir
+
+from loopgrad.frontend.syntax.frames import Cell, set_value, value_of
+from loopgrad.frontend.tracer import abstract_values, flattening
+from loopgrad.frontend.tracer.abstract_values import ANY, SAME, Form
+from loopgrad.frontend.tracer.flattening import Link, Parts
+from loopgrad.frontend.tracer.storage import Content, Sameness, Storage, flag
+from loopgrad.frontend.tracer.trace import Origins, Slot, Unreachable, current
+from loopgrad.ir import control, walk
+
+
+class _Arm:
+    def __init__(self, origins: Origins) -> None:
+        self.region = current().new_region(is_loop=False, origins=origins)
+        self.changes: dict[Slot, Any] = {}
+        self.stale = set(current().stale)
+        self.ends: list[Any] = [ANY]
+        """Its value, and then that of each variable, list and dict that either arm changes."""
+        self.parts = Parts.for_region()
+        self.links: dict[Link, Sameness] = {}
+        self.contents: list[Content] = []
+        """Of each storage that either arm changes."""
+
+    @contextmanager
+    def inside(self) -> Iterator[None]:
+        """Go on from where this arm has come."""
+        trace = current()
+        outside, trace.stale = trace.stale, self.stale
+        try:
+            with trace.inside(self.region, self.changes if self.region.reachable else {}):
+                yield
+        finally:
+            self.stale, trace.stale = trace.stale, outside
+
+    def read(self, slots: Sequence[Any], is_dead: Callable[[Cell], bool]) -> None:
+        with self.inside():
+            for slot in slots:
+                unused = not self.region.reachable or (isinstance(slot, Cell) and is_dead(slot))
+                self.ends.append(ANY if unused else value_of(slot))
+
+    def take_apart(self, passed: Sequence[Form], storages: Sequence[Storage], start: int) -> None:
+        shapes = [leaf for form in passed for leaf in flattening.array_forms(form)]
+        with self.inside():
+            for form, value in zip(passed, self.ends, strict=True):
+                self.parts.add(form, value)
+            self.parts.find_twins(start)
+            self.links = self.parts.links(start, shapes)
+            self.contents = [each.state._replace(value=each.raw()) for each in storages]
+
+    def close(self, flagged: Sequence[Link], written: Sequence[int]) -> None:
+        flags = [flag(self.links.get(link, False)) for link in flagged]
+        values = [*self.parts.values, *flags, *(self.contents[k].value for k in written)]
+        control.close(current().b, self.region.block, values)
+        self.region.closed = True
+
+
+def _form(arms: Sequence[_Arm], position: int, original: Any) -> tuple[Form, Any]:
+    """The form that holds a value of each arm, and a model for it."""
+    ends = [arm.ends[position] for arm in arms]
+    if all(end is ANY or end is original for end in ends):
+        return SAME, original
+    one, other = flattening.as_seen(ends[0], arms[0].changes, ends[1], arms[1].changes)
+    if one is ANY or other is ANY:
+        model = other if one is ANY else one
+        return abstract_values.general(model), model
+    return abstract_values.widen(SAME, one, other), one
+
+
+def branch(
+    condition: ir.Value,
+    origins: Origins,
+    code: Sequence[Callable[[], Any]],
+    is_dead: Callable[[Cell], bool] = lambda cell: False,
+) -> Any:
+    """The value of the first piece of code if `condition` holds, else of the second.
+
+    `is_dead` is asked at the end of each.
+    """
+    trace, b = current(), current().b
+    if (known := b.known(condition)) is not None:
+        return code[not known]()
+    arms: list[_Arm] = []
+    for piece in code:
+        arms.append(_Arm(origins))
+        with arms[-1].inside():
+            arms[-1].ends = [piece()]
+    reached = [arm for arm in arms if arm.region.reachable]
+    changed = dict.fromkeys(slot for arm in reached for slot in arm.changes)
+    storages = [slot for slot in changed if isinstance(slot, Storage)]
+    slots: list[Any] = [slot for slot in changed if not isinstance(slot, Storage)]
+
+    for arm in arms:
+        arm.read(slots, is_dead)
+    originals = [ANY, *(slot.state.value if isinstance(slot, Cell) else ANY for slot in slots)]
+    passed = [_form(arms, k, original) for k, original in enumerate(originals)]
+    for arm in arms:
+        arm.take_apart([form for form, _ in passed], storages, arms[0].region.start)
+    links = flattening.flagged([arm.links for arm in arms])
+    pairs = enumerate(zip(arms[0].contents, arms[1].contents, strict=True))
+    written = [k for k, (one, other) in pairs if one.value != other.value]
+    for arm in arms:
+        arm.close([link for link, exact in links.items() if exact], written)
+    op = control.if_op(b, condition, arms[0].region.block, arms[1].region.block)
+    if not reached:
+        raise Unreachable
+
+    made, sides, results = Parts.for_region(), [arm.parts for arm in arms], iter(walk.results(op))
+    sources = flattening.merged_origins(origins, *sides)
+    outcome, *values = flattening.build_all(made, passed, results, sources, origins)
+    flattening.inherit(made, sides)
+    for link, exact in links.items():
+        flattening.connect(made, link, next(results) if exact else None)
+    for k in written:
+        storages[k].store(next(results))
+    for arm in reached:
+        trace.stale |= arm.stale
+        for storage, content in zip(storages, arm.contents, strict=True):
+            if content.stale is not False:
+                storage.spoil(content.stale)
+    for slot, value in zip(slots, values, strict=True):
+        set_value(slot, value)
+    return outcome

@@ -1,0 +1,372 @@
+"""Lists that are kept in tensors, because a length or an index is a run-time value."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+from mlir import ir
+
+from loopgrad.errors import CompileError
+from loopgrad.frontend.control import prelude
+from loopgrad.frontend.control.branches import branch
+from loopgrad.frontend.tracer import abstract_values, flattening, unions
+from loopgrad.frontend.tracer.abstract_values import ANY, Form, Rows, RowsForm, ScalarForm
+from loopgrad.frontend.tracer.flattening import Parts
+from loopgrad.frontend.tracer.storage import Phantom
+from loopgrad.frontend.tracer.trace import MAX_UNROLL, Origins, current, natively, prefer_static
+from loopgrad.frontend.tracer.values import Array, Scalar, Traced, from_index, is_scalar, to_index
+from loopgrad.ir import control, tensor
+from loopgrad.ir.index import Index
+from loopgrad.ir.types import shape_of
+from loopgrad.ops import indexing, layout
+from loopgrad.support import trees
+
+MAX_LENGTH = 100_000
+"""How many items a list can be given when compiling."""
+MAX_CASES = 64
+"""Among how many items that are not numbers a run-time index can choose."""
+_MIN_CAPACITY = 8
+# A list this short may be a shape, so an argument that indexes it becomes a constant.
+_SHAPE_LENGTH = 16
+_MUTATORS = {
+    *("append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse"),
+    *("update", "setdefault", "popitem", "move_to_end"),
+}
+
+
+def check_length(length: int) -> None:
+    if length > MAX_LENGTH:
+        raise CompileError(
+            f"this list would have more than {MAX_LENGTH:,} items",
+            "use an array, such as `np.zeros(n)` or `np.arange(n)`",
+        )
+
+
+def _with_room(rows: Rows, element: Form) -> Rows:
+    """The same items, with room for one more."""
+    b = current().b
+    capacity = tensor.extents(b, rows.buffers[0])[0]
+    if b.index.decide("lt", rows.count, capacity):
+        return flattening.resized(rows, element, capacity)
+    if isinstance(rows.count, int):
+        return flattening.resized(rows, element, rows.count + 1)
+    rows = flattening.resized(rows, element, b.index.value(capacity))
+
+    def doubled() -> list[ir.Value]:
+        larger = b.index.value(b.index.max(b.index.mul(capacity, 2), _MIN_CAPACITY))
+        return flattening.resized(rows, element, larger).buffers
+
+    full = b.index.compare("eq", rows.count, capacity)
+    return replace(rows, buffers=control.branch(b, full, doubled, lambda: rows.buffers))
+
+
+def _position(index: Any, length: Index) -> Index:
+    b, place = current().b, to_index(index)
+    if isinstance(place, int) and isinstance(length, int) and not -length <= place < length:
+        current().fail(IndexError, "list index out of range")
+    return indexing.position(b, place, length, 0)
+
+
+class GrownList:
+    """Stands in for a list whose content is a `Rows`, while that list is being used."""
+
+    _shown = "a list of varying length"
+
+    def __init__(self, target: list[Any]) -> None:
+        self.target = target
+
+    @property
+    def _rows(self) -> Rows:
+        rows: Rows = self.target[0]
+        return rows
+
+    @property
+    def length(self) -> Index:
+        return self._rows.count
+
+    @property
+    def holds_arrays(self) -> bool:
+        return isinstance(self._rows.element, abstract_values.ArrayForm)
+
+    # Reading.
+
+    def _read(self, part: tensor.Range) -> list[ir.Value]:
+        self._rows.aliases.read()
+        return [
+            layout.read(current().b, buffer, (part, *tensor.whole(shape_of(buffer)[1:])))
+            for buffer in self._rows.buffers
+        ]
+
+    def at(self, place: Index) -> Any:
+        """The item at a position that is known to be there."""
+        made, rows = Parts(), self._rows
+        values = iter(self._read(tensor.Range(place)))
+        item = made.build(rows.element, ANY, values, itertools.repeat(None))
+        for array in made.arrays:
+            flattening.note_aliases(array.storage, rows.aliases)
+        for container in made.containers:
+            flattening.seal(container, rows.aliases)
+        return item
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, slice):
+            return self.at(_position(key, self.length))
+        start, stop = (None if n is None else to_index(n) for n in (key.start, key.stop))
+        step = 1 if key.step is None else to_index(key.step)
+        part = indexing.slice_range(current().b, start, stop, step, self.length)
+        return [replace(self._rows, buffers=self._read(part), count=part.size)]
+
+    def columns(self, *, keep_unions: bool = False) -> Any:
+        """A tree like an item, whose leaves are tensors that hold that leaf of every item.
+
+        With `keep_unions`, a number whose type varies has a list of tensors, for its components.
+        """
+        rows = replace(self._rows, buffers=self._read(tensor.Range(0, self.length)))
+        element = abstract_values.without_unions(rows.element)
+        found = iter(rows.buffers if keep_unions else flattening.converted(rows, element))
+
+        def build(form: Form) -> Any:
+            if isinstance(form, abstract_values.GroupForm):
+                return trees.build(form.kind, form.keys, map(build, form.parts))
+            if isinstance(form, abstract_values.UnionForm):
+                return [next(found) for _ in flattening.leaf_forms(form)]
+            return next(found)
+
+        return build(rows.element if keep_unions else element)
+
+    def copy(self) -> list[Any]:
+        made: list[Any] = current().register([self._rows])
+        return made
+
+    def __len__(self) -> int:
+        if not isinstance(self.length, int) or self.length > MAX_UNROLL:
+            self._refuse("taking it apart")
+        return self.length
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.at, range(len(self)))
+
+    def __add__(self, items: Any) -> Any:
+        return _joined(self, items) if isinstance(items, list | GrownList) else NotImplemented
+
+    def __radd__(self, items: Any) -> Any:
+        return _joined(items, self) if isinstance(items, list) else NotImplemented
+
+    def __mul__(self, count: Any) -> Any:
+        return list(self) * count
+
+    __rmul__ = __mul__
+
+    def __eq__(self, other: object) -> Any:
+        if isinstance(other, Traced):
+            return NotImplemented
+        return isinstance(other, list | GrownList) and compare("eq", self, other)
+
+    # Changing.
+
+    def _become(self, rows: Rows) -> None:
+        current().mutate(self.target)
+        self.target[0] = rows
+
+    def _element_with(self, item: Any) -> Form:
+        """The form that holds the present items and this one."""
+        form = abstract_values.join(
+            abstract_values.general(self.target), abstract_values.general([item], keep_plain=False)
+        )
+        if not isinstance(form, RowsForm):
+            self._rows.aliases.refuse(
+                "this list is kept in an array, so each of its items must be "
+                + abstract_values.show(self._rows.element),
+                "store only numbers, or arrays of one shape, or tuples of those",
+            )
+        return form.element
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        if isinstance(key, slice):
+            self.spread("assigning to a slice")[key] = list(item)
+            return
+        rows, place = self._rows, _position(key, self.length)
+        capacity = tensor.extents(current().b, rows.buffers[0])[0]
+        rows = flattening.resized(rows, self._element_with(item), capacity)
+        self._become(flattening.placed(rows, place, item))
+
+    def __delitem__(self, key: Any) -> None:
+        if isinstance(key, slice):
+            natively(operator.delitem, self.spread("`del` of a slice"), key)
+        else:
+            self.pop(key)
+
+    def append(self, item: Any) -> None:
+        self._become(flattening.pushed(_with_room(self._rows, self._element_with(item)), item))
+
+    def pop(self, index: Any = -1) -> Any:
+        ix, place = current().b.index, _position(index, self.length)
+        item, rows, count = self.at(place), self._rows, ix.sub(self.length, 1)
+        if isinstance(index, Traced) or index != -1:
+            rows = self._moved(ix.add(place, 1), place, ix.sub(count, place))
+        self._become(replace(rows, count=count))
+        return item
+
+    def insert(self, index: Any, item: Any) -> None:
+        b = current().b
+        before = indexing.slice_range(b, None, to_index(index), 1, self.length).size
+        assert before is not None
+        after = b.index.sub(self.length, before)
+        self.append(item)
+        self._become(self._moved(before, b.index.add(before, 1), after))
+        self[from_index(before)] = item
+
+    def _moved(self, source: Index, target: Index, count: Index) -> Rows:
+        """With some items copied to another position."""
+        b, parts = current().b, self._read(tensor.Range(source, count))
+        buffers = [
+            layout.write(
+                b, buffer, (tensor.Range(target, count), *tensor.whole(shape_of(part)[1:])), part
+            )
+            for buffer, part in zip(self._rows.buffers, parts, strict=True)
+        ]
+        return replace(self._rows, buffers=buffers)
+
+    def clear(self) -> None:
+        self._become(replace(self._rows, count=0))
+
+    def reverse(self) -> None:
+        self._become(self[::-1][0])
+
+    def spread(self, purpose: str) -> list[Any]:
+        """Make it an ordinary list again, which is about to be changed."""
+        if not isinstance(self.length, int):
+            self._refuse(purpose)
+        items = list(self)
+        current().mutate(self.target)
+        self.target[:] = items
+        return self.target
+
+    def _refuse(self, purpose: str) -> NoReturn:
+        self._rows.aliases.refuse(
+            f"{purpose} is not supported on a list that a run-time loop or branch builds",
+            "use indexing, slices, `append`, `insert`, `pop` and loops, or `np.array` of it",
+        )
+
+
+def _joined(first: Any, second: Any) -> list[Any]:
+    made: list[Any] = current().register(first.copy())
+    extend(made, second)
+    return made
+
+
+def extend(target: list[Any], items: Any) -> None:
+    if isinstance(items, list | tuple):
+        for item in list(items):
+            call_method(target, "append", [item], {})
+    else:
+        is_lazy = getattr(items, "is_iterator", False)
+        current().call(prelude.extend_lazily if is_lazy else prelude.extend, (target, items), {})
+
+
+def compare(name: str, left: Any, right: Any) -> Any:
+    """Compare two lists or two tuples, by the name of an operator."""
+    return current().call(prelude.compare, (getattr(operator, name), left, right), {})
+
+
+def call_method(owner: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call a method of a list or a dict, which may have changed form since that was looked up."""
+    current().look_at(owner)
+    if name == "extend":
+        return extend(owner, *args, **kwargs)
+    if abstract_values.rows_of(owner):
+        grown = GrownList(owner)
+        if hasattr(grown, name):
+            return getattr(grown, name)(*args, **kwargs)
+        owner = grown.spread(f"`{name}`") if name in _MUTATORS else list(grown)
+    elif name in _MUTATORS:
+        current().mutate(owner)
+    return natively(getattr(owner, name), *args, **kwargs)
+
+
+# Run-time indices into ordinary lists and tuples.
+
+
+def number_form(items: Sequence[Any]) -> ScalarForm | None:
+    """The one form that holds all these items, if they are numbers."""
+    if not (items and all(map(is_scalar, items))):
+        return None
+    form = abstract_values.join_all(map(abstract_values.general, items))
+    return form if isinstance(form, ScalarForm) else None
+
+
+def _column_at(numbers: Sequence[Any], element: str, place: Index) -> ir.Value:
+    b, column = current().b, flattening.column(numbers, element.replace("index", "i64"))
+    return b.convert(tensor.extract(b, column, [place]), element)
+
+
+def item_at(items: Sequence[Any], place: Index, origins: Origins) -> Any:
+    """The item at a position that is known to be there."""
+    b = current().b
+    if isinstance(items, list):
+        current().look_at(items)
+        if abstract_values.rows_of(items):
+            return GrownList(items).at(place)
+    if isinstance(place, int):
+        return items[place]
+    if form := number_form(items):
+        parts = zip(*(unions.components(form, item) for item in items), strict=True)
+        found = [
+            _column_at(part, leaf.element, place)
+            for part, leaf in zip(parts, unions.component_forms(form), strict=True)
+        ]
+        is_constant = not any(isinstance(item, Scalar) for item in items)
+        return unions.put_together(form, found, origins if is_constant else None)
+    _check_cases(items, origins)
+
+    def among(low: int, high: int) -> Any:
+        if high - low == 1:
+            return items[low]
+        middle = (low + high) // 2
+        arms = [lambda: among(low, middle), lambda: among(middle, high)]
+        return branch(b.index.compare("lt", place, middle), None, arms)
+
+    return among(0, len(items))
+
+
+def _check_cases(items: Sequence[Any], origins: Origins) -> None:
+    prefer_static(origins)
+    if len(items) > MAX_CASES:
+        raise CompileError(
+            f"a list of more than {MAX_CASES} items that are not numbers is indexed by a run-time "
+            "value",
+            "make it an array",
+        )
+
+
+def get_item(items: Sequence[Any], index: Scalar | Array) -> Any:
+    if not items:
+        current().fail(IndexError, "list index out of range")
+    return item_at(items, _position(index, len(items)), index.origins)
+
+
+def set_item(items: list[Any], index: Scalar | Array, value: Any) -> None:
+    trace, form = current(), number_form(items)
+    if len(items) <= _SHAPE_LENGTH and all(isinstance(each, str) for each in index.origins or ()):
+        prefer_static(index.origins)
+    if form and is_scalar(value):
+        rows = flattening.as_rows(
+            RowsForm(form, len(items), Phantom(index.origins), len(items)), items
+        )
+        trace.mutate(items)
+        items[:] = [rows]
+        GrownList(items)[index] = value
+        return
+    _check_cases(items, index.origins)
+    place = _position(index, len(items))
+    chosen = [_either(trace.b.index.compare("eq", place, k), value, x) for k, x in enumerate(items)]
+    trace.mutate(items)
+    items[:] = chosen
+
+
+def _either(condition: ir.Value, one: Any, other: Any) -> Any:
+    return branch(condition, None, [lambda: one, lambda: other])

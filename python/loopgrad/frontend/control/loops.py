@@ -1,0 +1,188 @@
+"""Run-time loops.
+
+The body is traced once, on a guess at what the loop carries and in which forms. If the trace shows
+the guess too narrow, it is widened and the body traced again. The forms are kept for when an outer
+loop retries, so nesting does not multiply the attempts.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from mlir import ir
+
+from loopgrad.errors import CompileError
+from loopgrad.frontend.control.loop_aliases import Aliases, Learned
+from loopgrad.frontend.control.loop_variables import Loop, Retry, Variables
+from loopgrad.frontend.tracer import flattening
+from loopgrad.frontend.tracer.flattening import Parts
+from loopgrad.frontend.tracer.storage import AliasError, Content, Storage, flag
+from loopgrad.frontend.tracer.trace import Slot, Unreachable, current
+from loopgrad.ir import control, walk
+from loopgrad.ir.index import HIGHEST
+from loopgrad.ir.types import named
+
+_MAX_ATTEMPTS = 50
+
+
+def trace_loop(loop: Loop) -> bool:
+    """Emit a loop. Gives False, with nothing done, if its first iteration must be traced apart."""
+    trace, learned = current(), Learned(loop.hint.moves)
+    stale, span = set(trace.stale), trace.spans[-1]
+    for _ in range(_MAX_ATTEMPTS):
+        if loop.hint.peel:
+            return False
+        attempt = _Attempt(loop, learned)
+        try:
+            attempt.run()
+            return True
+        except Retry:
+            pass
+        except AliasError:
+            # A view that enters the loop may be replaced by a new array in the first iteration.
+            if not (loop.may_peel and attempt.aliases.enters_with_view):
+                raise
+            loop.hint.peel = True
+        attempt.region.closed = True
+        trace.stale = set(stale)
+        trace.locate(span)
+    raise CompileError(
+        "the types of this loop's variables do not settle",
+        "give each variable its final type before the loop",
+    )
+
+
+class _Attempt:
+    def __init__(self, loop: Loop, learned: Learned) -> None:
+        self._loop, self._trace, self._b = loop, current(), current().b
+        self._variables = Variables(loop)
+        # The variables before the loop, at the start of an iteration, and at its end.
+        self._entry, self._inner, self._back = (Parts.for_region() for _ in range(3))
+        for form, model in self._variables.models:
+            self._entry.add(form, model)
+        self.region = self._trace.new_region(is_loop=True, types=(named("index"),))
+        self.aliases = Aliases(learned, self._inner, self.region.start, self._carry)
+        self._arguments: list[ir.Value] = []
+        """The block argument for each of the variables' values."""
+        self._firsts: dict[ir.Value, ir.Value] = {}
+        self._nexts: dict[ir.Value, ir.Value] = {}
+        """For each block argument, its first value and its next. By default it stays as it is."""
+
+    def run(self) -> None:
+        trace, b, region = self._trace, self._b, self.region
+        span, location = trace.spans[-1], b.location
+        changes: dict[Slot, Any] = {}
+        go_on = b.constant(False, "i1")
+        self._take_entry()
+        with trace.inside(region, changes):
+            go_on = self._loop.body(self._enter())
+            trace.locate(span)
+            trace.catch_up()
+            self._variables.review(region)
+        for form, first in self._variables.leaving:
+            self._entry.add(form, first)
+        self._take_entry()
+        changes = changes if region.reachable else {}
+        with trace.inside(region, changes):
+            b.location = location
+            self._go_back()
+        contents = {slot: state for slot, state in changes.items() if isinstance(slot, Storage)}
+        self._finish(contents, go_on)
+
+    def _carry(self, first: ir.Value) -> ir.Value:
+        argument = self.region.block.add_argument(first.type, self._b.location)
+        self._firsts[argument] = first
+        return argument
+
+    def _take_entry(self) -> None:
+        """Give the loop the values that have been added to its entry."""
+        self._arguments += map(self._carry, self._entry.values[len(self._arguments) :])
+        self._entry.find_twins(self.region.start)
+        self.aliases.at_entry = self._entry.links(self.region.start, self._variables.array_forms)
+
+    def _enter(self) -> ir.Value:
+        """Start an iteration. Returns its number."""
+        loop, ix, number = self._loop, self._b.index, self.region.block.arguments[0]
+        ix.assume(number, loop.first, ix.range(HIGHEST if loop.end is None else loop.end)[1] - 1)
+        origins = flattening.merged_origins(loop.origins, self._entry)
+        passed, given = self._variables.models, iter(self._arguments)
+        values = flattening.build_all(self._inner, passed, given, origins, None)
+        flattening.inherit(self._inner, [self._entry])
+        self.aliases.enter()
+        self._variables.assign(values, ix.sub(number, loop.first) if loop.hint.growth else 0)
+        return number
+
+    def _go_back(self) -> None:
+        """End an iteration: find the next value of each variable and flag."""
+        for form, end in self._variables.ends:
+            self._back.add(form, end)
+        flattening.check_writes(self._inner, self._back)
+        self.aliases.settle_twins(self._entry, self._back)
+        self.aliases.settle_links(self._back, self._variables.array_forms)
+        self._nexts.update(zip(self._arguments, self._back.values, strict=True))
+        for link, argument in self.aliases.flags.items():
+            if argument is not None:
+                self._nexts[argument] = flag(self.aliases.at_end.get(link, False))
+
+    def _finish(self, contents: dict[Storage, Content], go_on: ir.Value) -> None:
+        """Emit the loop, given the state of each outer storage that an iteration changes."""
+        region = self.region
+        for storage, content in contents.items():
+            if content.stale is not False and storage.last_read > region.start:
+                raise AliasError(content.stale)
+        written = [storage for storage, content in contents.items() if content.time > region.start]
+        for storage, argument in region.placeholders.items():
+            self._firsts[argument] = storage.raw()
+            if storage in written:
+                self._nexts[argument] = contents[storage].value
+            else:
+                argument.replace_all_uses_with(storage.raw())
+        region.closed = True
+        results = self._emit(go_on)
+        if not region.reachable and self._loop.runs_at_least_once:
+            raise Unreachable
+        self._leave(results)
+        for storage, content in contents.items():
+            if storage in written:
+                storage.store(results[region.placeholders[storage]])
+            if content.stale is not False:
+                storage.spoil(content.stale)
+
+    def _emit(self, go_on: ir.Value) -> dict[ir.Value, ir.Value]:
+        """Build the op. Returns the result for each block argument."""
+        loop, b, block = self._loop, self._b, self.region.block
+        number, *arguments = walk.arguments(block)
+        firsts = [self._firsts[argument] for argument in arguments]
+        nexts = [self._nexts.get(argument, argument) for argument in arguments]
+        if not loop.can_leave:
+            control.close(b, block, nexts)
+            op = control.for_op(b, (loop.first, loop.end, 1), firsts, block)
+            return dict(zip(arguments, walk.results(op), strict=True))
+        with b.at(block):
+            count = b.index.value(b.index.add(number, 1))
+            if loop.end is not None:
+                go_on = b.both(go_on, b.index.compare("lt", count, loop.end))
+            b.op("scf.condition", [go_on, count, *nexts])
+        again = b.block(walk.types([number, *arguments]))
+        control.close(b, again, walk.arguments(again))
+        op = control.while_op(b, [b.index.value(loop.first), *firsts], block, again)
+        return dict(zip(arguments, walk.results(op)[1:], strict=True))
+
+    def _final(self, argument: ir.Value, result: ir.Value) -> ir.Value:
+        """A flag that every iteration sets alike, such as a union's tag, is known afterwards."""
+        last = self._nexts.get(argument, argument)
+        is_known = last.type == named("i1") and self._b.known(last) is not None
+        return last if is_known and self._loop.runs_at_least_once else result
+
+    def _leave(self, results: dict[ir.Value, ir.Value]) -> None:
+        """Give the variables their values after the loop."""
+        loop, made = self._loop, Parts.for_region()
+        sides = [self._back] if loop.runs_at_least_once else [self._entry, self._back]
+        origins = flattening.merged_origins(loop.origins, self._entry, self._back)
+        given = (self._final(argument, results[argument]) for argument in self._arguments)
+        values = flattening.build_all(made, self._variables.models, given, origins, loop.origins)
+        flattening.inherit(made, sides)
+        for link, argument in self.aliases.flags.items():
+            if link in self.aliases.at_end or not loop.runs_at_least_once:
+                flattening.connect(made, link, None if argument is None else results[argument])
+        self._variables.assign(values, loop.trips or 0)

@@ -1,0 +1,101 @@
+"""Operations on a `Union`, which do for each of its cases what they do for that type."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from loopgrad.frontend.control.branches import branch
+from loopgrad.frontend.tracer import number_types, unions
+from loopgrad.frontend.tracer.number_types import Variant
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import Case, Scalar, Traced, Union, origins_of, variant_of
+from loopgrad.ir.types import element_of
+
+
+def has_union(operands: Sequence[Any]) -> bool:
+    return any(isinstance(each, Union) for each in operands)
+
+
+def _with(operands: Sequence[Any], union: Union, value: Any) -> list[Any]:
+    return [value if each is union else each for each in operands]
+
+
+def for_each_case(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    """Trace `function` in a branch for each type that the operands may have."""
+    union = next((each for each in operands if isinstance(each, Union)), None)
+    if union is None:
+        return function(*operands)
+
+    def among(cases: Sequence[Case]) -> Any:
+        first = functools.partial(for_each_case, function, _with(operands, union, cases[0].value))
+        if len(cases) == 1:
+            return first()
+        return branch(cases[0].holds, union.origins, [first, lambda: among(cases[1:])])
+
+    return among(union.cases)
+
+
+def apply(function: Callable[..., Any], real: Callable[..., Any], operands: Sequence[Any]) -> Any:
+    """As `for_each_case`, for an operator or a ufunc. `real` is the same one for constants."""
+    found = _without_branches(function, real, operands)
+    return for_each_case(function, operands) if found is None else found
+
+
+def _is_float_or_constant(union: Union, element: str, *, needs_weak: bool) -> bool:
+    variants = [variant_of(case.value) for case in union.cases]
+    varying = [each for each in variants if each.constant is None]
+    constants = [each for each in variants if each.constant is not None]
+    is_float = element[0] != "i" and varying == [Variant(element, weak=False)]
+    yields = not needs_weak or all(each.weak for each in constants)
+    return is_float and yields and element_of(union.promoted) == element
+
+
+def _without_branches(
+    function: Callable[..., Any], real: Callable[..., Any], operands: Sequence[Any]
+) -> Any:
+    """For `2 * max(0, x)` and the like, where each operand is a constant or one type of float.
+
+    NumPy raises nothing for its floats, so that case can be computed on every path.
+    """
+    b, traced = current().b, {id(x): x for x in operands if isinstance(x, Traced)}
+    found = [x for x in traced.values() if isinstance(x, Union)]
+    element, needs_weak = element_of(found[0].promoted), len(found) > 1
+    if len(found) < len(traced) or not all(
+        _is_float_or_constant(x, element, needs_weak=needs_weak) for x in found
+    ):
+        return None
+
+    def given(values: Iterable[Any]) -> list[Any]:
+        chosen = dict(zip(traced, values, strict=True))
+        return [chosen.get(id(x), x) for x in operands]
+
+    cases, agrees = [], True
+    constants = ([case for case in x.cases if not isinstance(case.value, Scalar)] for x in found)
+    for combination in itertools.product(*constants):
+        conditions, values = zip(*combination, strict=True)
+        try:
+            exact = real(*given(values))
+            close = real(*given(number_types.cast(x, element) for x in values))
+        except (ArithmeticError, ValueError, TypeError):
+            return None
+        if isinstance(exact, complex):
+            return None
+        agrees &= number_types.cast(exact, variant_of(close).element).tobytes() == close.tobytes()
+        cases.append(Case(functools.reduce(b.both, conditions), exact))
+    result = function(*given(Scalar(x.promoted, origins=x.origins) for x in found))
+    is_constant = functools.reduce(b.either, (case.holds for case in cases))
+    cases.append(Case(b.negate(is_constant), result))
+    is_promoted = agrees and isinstance(result, Scalar)
+    return unions.make(cases, origins_of(*operands), result.value if is_promoted else None)
+
+
+def any_case(union: Union, test: Callable[[Any], bool]) -> Any:
+    """The run-time value of a test whose answer is known for each case."""
+    b = current().b
+    chosen = [case.holds for case in union.cases if test(case.value)]
+    if len(chosen) in (0, len(union.cases)):
+        return bool(chosen)
+    return Scalar(functools.reduce(b.either, chosen), True, union.origins)

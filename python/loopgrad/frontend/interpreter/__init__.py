@@ -1,0 +1,1 @@
+"""The interpreter of syntax trees: expressions, statements, loops and calls."""

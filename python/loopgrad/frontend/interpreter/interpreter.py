@@ -1,0 +1,280 @@
+"""The interpreter's last part: `for` and `while`, which it unrolls or leaves for run time."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from mlir import ir
+
+from loopgrad.frontend.control.iterables import (
+    SHORT_SERIES,
+    Filtered,
+    Nested,
+    Series,
+    check_unrolling,
+    series_of,
+)
+from loopgrad.frontend.control.loop_variables import Hint, Loop
+from loopgrad.frontend.control.loops import trace_loop
+from loopgrad.frontend.interpreter.comprehensions import ShortLoop
+from loopgrad.frontend.interpreter.expressions import Condition
+from loopgrad.frontend.interpreter.statements import Statements
+from loopgrad.frontend.syntax import liveness
+from loopgrad.frontend.syntax.frames import BREAK, CONTINUE, NORMAL, Cell, leaving
+from loopgrad.frontend.syntax.liveness import Names
+from loopgrad.frontend.tracer.trace import (
+    MAX_STEPS,
+    CannotUnroll,
+    Origins,
+    prefer_static,
+    too_large,
+)
+from loopgrad.frontend.tracer.values import Array, python_scalar, truth
+from loopgrad.ir import traits
+from loopgrad.ir.index import Index
+
+_Node = ast.For | ast.While
+_PEELED, _NESTED = -1, -2
+
+
+class _Survey(NamedTuple):
+    passed: Names
+    """The names that the body both reads and binds."""
+    only_updated: Names
+    """Those of them that only `+=` and the like bind, which for an array or a list is in place."""
+    can_leave: bool
+
+
+@functools.lru_cache(maxsize=4096)
+def _survey(node: _Node) -> _Survey:
+    parts = [*node.body, node.test] if isinstance(node, ast.While) else node.body
+    inner = list(liveness.in_scope(parts))
+    updated = [each.target for each in inner if isinstance(each, ast.AugAssign)]
+    read = liveness.read(*parts) | liveness.bound(updated)
+    targets = liveness.bound([node.target]) if isinstance(node, ast.For) else frozenset()
+    passed = (liveness.bound(parts) & read) - targets
+    returns = any(isinstance(each, ast.Return) for each in inner)
+    can_leave = isinstance(node, ast.While) or returns or liveness.breaks(node.body)
+    return _Survey(passed, passed - liveness.bound(parts, augmented=False), can_leave)
+
+
+class Interpreter(Statements):
+    """Each method takes a loop's node, and the series that it goes through if it is a `for`."""
+
+    def _For(self, node: ast.For) -> None:
+        iterable = self.value(node.iter)
+        self.locate(node.iter)
+        series = series_of(iterable)
+        self._loop(node, series)
+        if isinstance(iterable, Series) and not _survey(node).can_leave:
+            iterable.mark_exhausted()
+        self._else_clause(node)
+
+    def _While(self, node: ast.While) -> None:
+        self._loop(node, None)
+        self._else_clause(node)
+
+    def _loop(self, node: _Node, series: Series | None) -> None:
+        self.frame.loops.append(node)
+        try:
+            if self._is_unrolled(node, series):
+                self._unroll(node, series)
+            else:
+                self._run_time_loop(node, series, 0)
+        finally:
+            self.frame.loops.pop()
+        if isinstance(node, ast.For) and series is not None and series.read_early:
+            self.locate(node.iter)
+            series.check_early_reads()
+
+    def _is_unrolled(self, node: _Node, series: Series | None) -> bool:
+        if (self.trace.path, node) in self.trace.static:
+            return True
+        if series is None:
+            return False
+        is_short = isinstance(series.length, int) and series.length <= SHORT_SERIES
+        return series.is_fixed or (is_short and isinstance(node, ShortLoop))
+
+    def _else_clause(self, node: _Node) -> None:
+        """Go on after the loop's own breaks. A `break` in the clause belongs to the outer loop."""
+        frame, state = self.frame, self.frame.exit.get()
+
+        def clause() -> None:
+            self.resume(BREAK)
+            self.block(node.orelse)
+
+        def skip() -> None:
+            frame.exit.set(leaving(NORMAL))
+
+        if not node.orelse or BREAK not in state.ways:
+            clause()
+        elif state.ways == {BREAK}:
+            skip()
+        else:
+            broke = self.trace.b.compare("eq", state.code, BREAK)
+            self.choose((broke, None), [skip, clause], lambda: frame.liveness.after[node])
+
+    # One iteration.
+
+    def _at_head(self, node: _Node) -> Callable[[], Names]:
+        return lambda: self.frame.liveness.at_head[node]
+
+    def _test(self, node: _Node, series: Series | None, number: int) -> Condition:
+        """Whether an iteration runs, if the loop has come so far."""
+        if series is not None:
+            return self.trace.b.index.compare("lt", number, series.length), series.origins
+        assert isinstance(node, ast.While)
+        return self.condition(node.test)
+
+    def _iteration(self, node: _Node, series: Series | None, number: Index, cause: Origins) -> None:
+        if isinstance(node, ast.For) and series is not None:
+            self.locate(node.target)
+            self._visit(node, series.at(number, cause))
+        else:
+            self.block(node.body)
+        self.resume(CONTINUE)
+        if isinstance(node, ast.For) and series is not None and series.lists:
+            self.locate(node.iter)
+            series.check_lists(self._goes_on())
+
+    def _visit(self, node: ast.For, item: Any) -> None:
+        """Run the body for an item, or for each of those that a generator's clause stands for."""
+        if isinstance(item, Filtered):
+            arms = [lambda: self._visit(node, item.item()), lambda: None]
+            self.choose(self.truth_of(item.holds), arms, self._at_head(node))
+        elif isinstance(item, Nested):
+            outer = self.trace.iterations
+            self.trace.iterations += (_NESTED,)
+            try:
+                self._loop(node, series_of(item.series))
+            finally:
+                self.trace.iterations = outer
+        else:
+            self.assign(node.target, item)
+            self.block(node.body)
+
+    def _goes_on(self) -> ir.Value:
+        """Whether the iteration ended without a break or a return."""
+        state = self.frame.exit.get()
+        if NORMAL in state.ways and len(state.ways) > 1:
+            return self.trace.b.compare("eq", state.code, NORMAL)
+        return truth(NORMAL in state.ways)
+
+    @contextmanager
+    def _numbered(self, node: _Node, iteration: int, key: int) -> Iterator[None]:
+        trace = self.trace
+        saved = trace.iterations, trace.unrolled
+        trace.iterations += (key,)
+        if traits.CHECKS_FINITE in trace.module.attributes and not self.frame.function.is_ours:
+            trace.unrolled = traits.in_iteration(iteration, node.lineno) + trace.unrolled
+        try:
+            yield
+        finally:
+            trace.iterations, trace.unrolled = saved
+
+    # Unrolled loops.
+
+    def _unroll(self, node: _Node, series: Series | None) -> None:
+        finished, cheapest = False, MAX_STEPS
+
+        def step(number: int) -> None:
+            nonlocal finished
+            finished = series is None and not self._known_test(node)
+            if not finished:
+                with self._numbered(node, number, key=number):
+                    self._iteration(node, series, number, frozenset())
+
+        self.locate(node)
+        length = 0 if series is None else series.unrolled_length()
+        check_unrolling(length)
+        for number in itertools.count() if series is None else range(length):
+            if finished or NORMAL not in self.ways:
+                break
+            self.locate(node)
+            check_unrolling(number)
+            before = self.trace.steps
+            self.unless_left(functools.partial(step, number), self._at_head(node))
+            cheapest = min(cheapest, self.trace.steps - before)
+            # Reaching the limit takes seconds, so a loop that is on course for far more stops now.
+            if number and series is not None and not _survey(node).can_leave:
+                if cheapest * (length - number - 1) > 10 * MAX_STEPS:
+                    self.locate(node)
+                    raise too_large()
+
+    def _known_test(self, node: _Node) -> bool:
+        holds, origins = self._test(node, None, 0)
+        known = self.trace.b.known(holds)
+        if known is None:
+            prefer_static(origins)
+            raise CannotUnroll(
+                "this loop must be unrolled, but its condition depends on run-time data",
+                "index arrays in it, rather than lists of them",
+            )
+        return bool(known)
+
+    # Run-time loops.
+
+    def _run_time_loop(self, node: _Node, series: Series | None, first: int) -> None:
+        """Trace the iterations from number `first` on."""
+
+        def peel() -> None:
+            with self._numbered(node, first, key=_PEELED):
+                self._iteration(node, series, first, frozenset())
+            self.unless_left(
+                lambda: self._run_time_loop(node, series, first + 1), self._at_head(node)
+            )
+
+        def loop() -> bool:
+            self.locate(node)
+            return trace_loop(self._describe(node, series, first))
+
+        def if_it_runs(code: Callable[[], Any]) -> None:
+            self.choose(test, [code, lambda: None], self._at_head(node))
+
+        test = self._test(node, series, first)
+        if _survey(node).can_leave or self.trace.b.known(test[0]) is not None:
+            if_it_runs(lambda: None if loop() else peel())
+        elif not loop():
+            if_it_runs(peel)
+
+    def _describe(self, node: _Node, series: Series | None, first: int) -> Loop:
+        trace, frame, head = self.trace, self.frame, self._at_head(node)
+        known = frozenset() if series is None else series.origins
+        origins = None if known is None else known | {(trace.path, node)}
+
+        def body(number: Index) -> ir.Value:
+            frame.exit.set(leaving(NORMAL))
+            self._iteration(node, series, number, origins)
+            if series is not None:
+                return self._goes_on()
+            return truth(self.unless_left(lambda: python_scalar(*self._test(node, None, 0)), head))
+
+        place = trace.path, trace.iterations, node
+        whole = trace.hints.setdefault((*place, 0), Hint())
+        return Loop(
+            hint=trace.hints.setdefault((*place, first), Hint(conflicts=whole.conflicts)),
+            body=body,
+            first=first,
+            end=None if series is None else series.length,
+            can_leave=_survey(node).can_leave,
+            assigned=self._probably_carried(node),
+            is_dead=lambda cell: frame.is_dead(cell, head()),
+            origins=origins,
+        )
+
+    def _probably_carried(self, node: _Node) -> list[Cell]:
+        survey, frame = _survey(node), self.frame
+        live = frame.liveness.at_head[node] | frame.liveness.captured
+        return [
+            cell
+            for name in sorted(survey.passed & live)
+            if (cell := frame.cells.get(name))
+            and not (
+                name in survey.only_updated and isinstance(cell.state.value, Array | list | dict)
+            )
+        ]

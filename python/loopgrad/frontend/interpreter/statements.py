@@ -1,0 +1,336 @@
+"""Executing statements.
+
+After a `break`, `continue` or `return` under a run-time condition, the frame's exit is a run-time
+value, and the statements that follow run in a branch on it.
+"""
+
+from __future__ import annotations
+
+import ast
+import functools
+import importlib.util
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from loopgrad.errors import CompileError, Span
+from loopgrad.frontend.control import lists
+from loopgrad.frontend.control.branches import branch
+from loopgrad.frontend.control.lists import GrownList
+from loopgrad.frontend.interpreter.expressions import OPERATORS, Condition, Expressions, apply
+from loopgrad.frontend.library.native import all_solid, solid
+from loopgrad.frontend.syntax.frames import BREAK, CONTINUE, NORMAL, RETURN, Closure, Frame, leaving
+from loopgrad.frontend.syntax.liveness import Names
+from loopgrad.frontend.tracer import hints
+from loopgrad.frontend.tracer.abstract_values import ANY, UNBOUND, Exit
+from loopgrad.frontend.tracer.trace import MAX_CALL_DEPTH, Signal, natively
+from loopgrad.frontend.tracer.values import METHODS, Array, Scalar
+
+_INSTEAD = {
+    "Try": ("`try`", "test the condition with `if` beforehand"),
+    "TryStar": ("`try`", "test the condition with `if` beforehand"),
+    "Match": ("`match`", "use `if` and `elif`"),
+    "ClassDef": ("`class`", "define the class outside, or use a dict or a tuple"),
+    "With": ("`with`", "move it outside the compiled function"),
+}
+
+
+class Statements(Expressions):
+    def run(self, function: Closure, arguments: dict[str, Any]) -> Any:
+        trace = self.trace
+        outer: Any = getattr(self, "frame", None)
+        if len(trace.path) >= MAX_CALL_DEPTH:
+            trace.too_deep(f"calls are nested more than {MAX_CALL_DEPTH} deep")
+        saved, depth = (trace.path, trace.b.location), len(trace.spans)
+        trace.path += ((trace.spans[-1] if trace.spans else None, function.node),)
+        if not function.is_ours:
+            trace.spans.append(Span(function.original.__code__.co_filename, function.node.lineno))
+        frame = self.frame = Frame(function, arguments)
+        try:
+            self.block(frame.body)
+        except CompileError as error:
+            error.trace = error.trace or tuple(trace.spans)
+            raise
+        finally:
+            self.frame, (trace.path, trace.b.location) = outer, saved
+            del trace.spans[depth:]
+        return frame.result.get()
+
+    # Blocks.
+
+    @property
+    def ways(self) -> frozenset[int]:
+        """How the current block may have been left."""
+        found: frozenset[int] = self.frame.exit.state.value.ways
+        return found
+
+    def choose(
+        self,
+        condition: Condition,
+        arms: Sequence[Callable[[], Any]],
+        following: Callable[[], Names],
+    ) -> Any:
+        """A branch between statements. `following` gives what is live if an arm ends normally."""
+        frame = self.frame
+        return branch(*condition, arms, lambda cell: frame.is_dead(cell, following()))
+
+    def unless_left(self, code: Callable[[], Any], following: Callable[[], Names]) -> Any:
+        """Run some code on the paths that have not left the block. On the others, give False."""
+        frame, state = self.frame, self.frame.exit.get()
+        if state.ways == {NORMAL} or NORMAL not in state.ways:
+            return NORMAL in state.ways and code()
+
+        def go_on() -> Any:
+            frame.exit.set(leaving(NORMAL))
+            frame.result.set(ANY)
+            return code()
+
+        def skip() -> bool:
+            rest = state.ways - {NORMAL}
+            frame.exit.set(Exit(rest, state.code if len(rest) > 1 else None))
+            return False
+
+        return self.choose(
+            (self.trace.b.compare("eq", state.code, NORMAL), None), [go_on, skip], following
+        )
+
+    def resume(self, way: int) -> None:
+        """Go on normally on the paths that left in this way."""
+        b, state = self.trace.b, self.frame.exit.get()
+        if way in state.ways:
+            ways = state.ways - {way} | {NORMAL}
+            code = (
+                b.select(b.compare("eq", state.code, way), NORMAL, state.code)
+                if len(ways) > 1
+                else None
+            )
+            self.frame.exit.set(Exit(ways, code))
+
+    def block(self, statements: Sequence[ast.stmt]) -> None:
+        position = 0
+
+        def stretch() -> bool:
+            nonlocal position
+            while position < len(statements) and self.ways == {NORMAL}:
+                position += 1
+                self.statement(statements[position - 1])
+            return False
+
+        while position < len(statements) and NORMAL in self.ways:
+            self.unless_left(stretch, lambda: self.frame.liveness.after[statements[position - 1]])
+
+    def statement(self, node: ast.stmt) -> None:
+        self.locate(node)
+        kind = "For" if isinstance(node, ast.For) else type(node).__name__
+        try:
+            getattr(self, f"_{kind}", self._unsupported)(node)
+        except (CompileError, Signal, MemoryError):
+            raise
+        except OverflowError as error:  # A constant does not fit its type.
+            self.trace.fail(OverflowError, str(error))
+        except Exception as error:
+            raise hints.explain(error) from error
+
+    def _unsupported(self, node: ast.stmt) -> None:
+        name, hint = _INSTEAD.get(type(node).__name__, ("this statement", "move it outside"))
+        raise CompileError(f"{name} is not supported in compiled code", hint)
+
+    # Assignment.
+
+    def _set_item(self, owner: Any, key: Any, value: Any) -> None:
+        owner = solid(owner)  # Evaluating the value or the key may have changed a list's form.
+        if isinstance(owner, list) and isinstance(key, Scalar | Array):
+            return lists.set_item(owner, key, value)
+        if isinstance(owner, list | dict):
+            self.trace.mutate(owner)
+        if isinstance(owner, Array):
+            value = all_solid(value)
+        natively(operator.setitem, owner, key, solid(value) if isinstance(key, slice) else value)
+
+    def _unpack(self, targets: Sequence[ast.expr], value: Any) -> list[Any]:
+        items = list(solid(value))
+        star = next((k for k, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
+        if star is not None and len(items) >= len(targets) - 1:
+            end = len(items) - (len(targets) - star - 1)
+            items[star:end] = [self.trace.register(items[star:end])]
+        if len(items) != len(targets):
+            raise CompileError(
+                f"{len(items)} values cannot be unpacked into {len(targets)} names",
+                "make the numbers agree",
+            )
+        return items
+
+    def assign(self, target: ast.expr, value: Any) -> None:
+        if isinstance(target, ast.Name):
+            self.assign_name(target.id, value)
+        elif isinstance(target, ast.Tuple | ast.List):
+            self.locate(target)
+            for inner, item in zip(target.elts, self._unpack(target.elts, value), strict=True):
+                self.assign(inner.value if isinstance(inner, ast.Starred) else inner, item)
+        elif isinstance(target, ast.Subscript):
+            owner, key = self.value(target.value), self.value(target.slice)
+            self.locate(target)
+            self._set_item(owner, key, value)
+        else:
+            self.locate(target)
+            raise CompileError(
+                "compiled code cannot assign to an attribute",
+                "keep the state in variables or a dict, and return it",
+            )
+
+    def _Assign(self, node: ast.Assign) -> None:
+        value = self.raw(node.value)
+        for target in node.targets:
+            self.assign(target, value)
+
+    def _AnnAssign(self, node: ast.AnnAssign) -> None:
+        if node.value:
+            self.assign(node.target, self.raw(node.value))
+
+    def _update(self, node: ast.AugAssign, old: Any) -> Any:
+        """The new value of the target of `+=` or the like; `old` if that changed in place."""
+        name, used, other = OPERATORS[type(node.op)], solid(old), self.value(node.value)
+        self.locate(node)
+        if isinstance(used, Array):
+            METHODS["__inplace__"](name, used, other)
+            return used
+        if isinstance(used, list | GrownList) and name == "add" and not isinstance(other, Array):
+            lists.extend(used.target if isinstance(used, GrownList) else used, other)
+            return old
+        if isinstance(used, GrownList) and name == "mul":
+            used = used.spread("`*=`")
+        if isinstance(used, list | dict) and not isinstance(other, Array):
+            self.trace.mutate(used)
+            apply(f"i{name}", used, other)
+            return old
+        found = self.special_method(used, f"i{name}", other)
+        return self.operate(name, used, other) if found is NotImplemented else found
+
+    def _AugAssign(self, node: ast.AugAssign) -> None:
+        target = node.target
+        if isinstance(target, ast.Subscript):
+            owner, key = self.value(target.value), self.value(target.slice)
+            self.locate(target)
+            old = self.get_item(owner, key)
+            new = self._update(node, old)
+            # The elements that an array of indices picks are a copy, which must be put back.
+            is_view = isinstance(old, Array) and old.storage is getattr(owner, "storage", None)
+            if not (new is old and (is_view or isinstance(owner, list | dict))):
+                self._set_item(owner, key, new)
+        else:
+            old = self.raw(target)
+            new = self._update(node, old)
+            if new is not old:
+                self.assign(target, new)
+
+    def _Delete(self, node: ast.Delete) -> None:
+        for target in node.targets:
+            if isinstance(target, ast.Subscript):
+                owner, key = self.value(target.value), self.value(target.slice)
+                if isinstance(owner, list | dict):
+                    self.trace.mutate(owner)
+                natively(operator.delitem, owner, key)
+            else:
+                self.assign(target, UNBOUND)
+
+    def _FunctionDef(self, node: ast.FunctionDef) -> None:
+        decorators = [self.value(each) for each in node.decorator_list]
+        function = self.closure(node)
+        made = functools.reduce(
+            lambda f, wrap: self.call(wrap, (f,), {}), decorators[::-1], function
+        )
+        self.assign_name(node.name, made)
+
+    def _Import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            importlib.import_module(alias.name)
+            name = alias.name if alias.asname else alias.name.partition(".")[0]
+            self.assign_name(alias.asname or name, self.guards.module(name))
+
+    def _ImportFrom(self, node: ast.ImportFrom) -> None:
+        package = self.frame.function.original.__globals__.get("__package__")
+        name = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+        importlib.import_module(name)
+        module = self.guards.module(name)
+        for alias in node.names:
+            self.assign_name(alias.asname or alias.name, self.attribute(module, alias.name))
+
+    # The rest.
+
+    def _Expr(self, node: ast.Expr) -> None:
+        self.raw(node.value)
+
+    def _Pass(self, node: ast.stmt) -> None:
+        pass
+
+    _Global = _Nonlocal = _Pass
+
+    def _With(self, node: ast.With) -> None:
+        """`np.errstate` may silence warnings, which compiled code never gives anyway."""
+        for item in node.items:
+            call = item.context_expr
+            if not isinstance(call, ast.Call) or self.value(call.func) is not np.errstate:
+                self._unsupported(node)
+            elif any(self.value(each.value) not in ("ignore", "warn") for each in call.keywords):
+                self._unsupported(node)
+        self.block(node.body)
+
+    def _If(self, node: ast.If) -> None:
+        arms = [functools.partial(self.block, arm) for arm in (node.body, node.orelse)]
+        self.choose(self.condition(node.test), arms, lambda: self.frame.liveness.after[node])
+
+    def _Return(self, node: ast.Return) -> None:
+        self.frame.result.set(self.raw(node.value) if node.value else None)
+        self.frame.exit.set(leaving(RETURN))
+        if len(self.trace.path) == 1 and self.trace.spans:
+            self.locate(node)
+            self.trace.returned_at = self.trace.spans[-1]
+
+    def _Break(self, node: ast.Break) -> None:
+        self.frame.exit.set(leaving(BREAK))
+
+    def _Continue(self, node: ast.Continue) -> None:
+        self.frame.exit.set(leaving(CONTINUE))
+
+    @contextmanager
+    def _message(self) -> Iterator[None]:
+        self.trace.in_message = True
+        try:
+            yield
+        finally:
+            self.trace.in_message = False
+
+    def _Raise(self, node: ast.Raise) -> None:
+        with self._message():
+            error = self.value(node.exc) if node.exc else None
+        error = error() if isinstance(error, type) else error
+        self.locate(node)
+        if not isinstance(error, BaseException):
+            raise CompileError(
+                "only an exception that is made here can be raised",
+                'write `raise ValueError("...")`',
+            )
+        try:
+            type(error)("")
+        except TypeError:
+            raise CompileError(
+                f"{type(error).__name__} cannot be raised here, as it needs more than a message",
+                "raise an exception that takes one string",
+            ) from None
+        self.trace.fail(type(error), str(error.args[0]) if error.args else "")
+
+    def _Assert(self, node: ast.Assert) -> None:
+        if not __debug__:
+            return
+        holds, _ = self.condition(node.test)
+
+        def fail() -> None:
+            with self._message():
+                text = str(self.value(node.msg)) if node.msg else "assertion failed"
+            self.locate(node)
+            self.trace.fail(AssertionError, text)
+
+        branch(holds, None, [lambda: None, fail])

@@ -1,0 +1,69 @@
+"""The steps that library functions are built from, besides NumPy's own functions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from loopgrad.errors import CompileError
+from loopgrad.frontend.library import routines
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import (
+    FUNCTIONS,
+    from_index,
+    new_array,
+    to_ir,
+    wrap,
+)
+from loopgrad.frontend.tracer.views import Move
+from loopgrad.ops import elementwise, layout, scalar
+
+
+def require(condition: Any, error: type[Exception], problem: str) -> None:
+    """Raise `error` at run time unless `condition` holds for every element."""
+    current().b.check(to_ir(np.all(condition)), error, problem)
+
+
+def apply_scalar(function: scalar.Function, a: Any) -> Any:
+    """A function of `ops.scalar`'s kind, applied to each element."""
+    b = current().b
+    return wrap(elementwise.apply(b, functools.partial(function, b), to_ir(a)))
+
+
+def read_only(source: Any, value: ir.Value, name: str, move: Move) -> Any:
+    """Stands in for one of NumPy's read-only views of `source`."""
+    result = source.detached(value)
+    result.storage.row_major, result.storage.made_from = False, (source, (move,))
+    result.storage.refusal = CompileError(
+        f"the result of {name} is read-only", "write to a copy of it, made with `.copy()`"
+    )
+    return result
+
+
+def run(routine: Callable[..., Any], *args: Any) -> Any:
+    """Trace a function of `routines`."""
+    return current().call(routine, args, {})
+
+
+def run_batched(
+    routine: Callable[..., Any], operands: list[Any], rank: int, shape: tuple[Any, ...], dtype: Any
+) -> Any:
+    """Apply a routine to the last `rank` axes of operands, whose other axes are broadcast.
+
+    `shape` and `dtype` are those of the routine's result.
+    """
+    b = current().b
+    batch = elementwise.broadcast_extents(b, [x.extents[:-rank] for x in operands])
+    if not batch:
+        return run(routine, *operands)
+    count, stacks = b.index.product(batch), []
+    for x in operands:
+        value = elementwise.broadcast_to(b, x.read(), [*batch, *x.extents[-rank:]])
+        stacks.append(new_array(layout.reshape(b, value, [count, *x.extents[-rank:]])))
+    results = FUNCTIONS[np.zeros]((from_index(count), *shape), dtype)
+    run(routines.for_each, routine, results, *stacks)
+    return new_array(layout.reshape(b, results.read(), [*batch, *results.extents[1:]]))

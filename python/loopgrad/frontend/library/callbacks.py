@@ -1,0 +1,49 @@
+"""NumPy's wrappers of the user's functions: `np.vectorize` and `np.frompyfunc`."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from loopgrad.errors import CompileError
+from loopgrad.frontend.library import native
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.support import trees
+
+
+@dataclass(eq=False)
+class Vectorized:
+    """NumPy runs the wrapper on constants. The function is traced, so its globals are guarded."""
+
+    function: Any
+    wrap: Callable[[Callable[..., Any]], Callable[..., Any]]
+    """Makes the same wrapper around another function."""
+    _shown = "a function"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        error = CompileError(
+            "a vectorized Python function is supported only on constants",
+            "write a `for` loop or a comprehension",
+        )
+
+        def element(*given: Any, **named: Any) -> Any:
+            given, named = trees.map_leaves(_traced, (given, named))
+            found = current().call(self.function, given, named)
+            return trees.map_leaves(lambda leaf: native.known(leaf, error), found)
+
+        return native.adopt(native.fold(self.wrap(element), args, kwargs, error))
+
+
+def python_function_of(ufunc: np.ufunc) -> Any:
+    """The function that `np.frompyfunc` made a ufunc from, which no attribute gives. Else None."""
+    if ufunc.types != ["O" * ufunc.nin + "->" + "O" * ufunc.nout]:
+        return None
+    return next(filter(callable, gc.get_referents(ufunc)), None)
+
+
+def _traced(leaf: Any) -> Any:
+    return native.adopt(leaf) if isinstance(leaf, np.ndarray) else leaf

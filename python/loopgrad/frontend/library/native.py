@@ -1,0 +1,208 @@
+"""Calling what is not traced from source: builtins, NumPy, and the methods of built-in types."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from loopgrad import staging
+from loopgrad.errors import CompileError
+from loopgrad.frontend.control import iterables, lists
+from loopgrad.frontend.control.lists import GrownList
+from loopgrad.frontend.syntax.source import library_of
+from loopgrad.frontend.tracer import abstract_values, hints
+from loopgrad.frontend.tracer.abstract_values import Choice, Optional, Poison
+from loopgrad.frontend.tracer.trace import current, natively, refuse
+from loopgrad.frontend.tracer.values import (
+    FUNCTIONS,
+    METHODS,
+    Array,
+    Traced,
+    check_plain,
+    constant_of,
+    new_array,
+    to_ir,
+    unsupported,
+)
+from loopgrad.support import trees
+
+# These only move values around, so they work on traced ones as they are.
+_STRUCTURAL = {tuple, dict, OrderedDict, slice, sorted, str, frozenset}
+_OPERATORS = {
+    getattr(operator, name)
+    for name in "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift neg pos "
+    "abs invert eq ne lt le gt ge index itemgetter".split()
+}
+_CONSTANT_ONLY = {complex, bin, hex, ord, chr, repr, format, issubclass}
+# NumPy's functions that read the world, or whose result is not decided by their arguments' values.
+_IMPURE = (
+    *("load", "save", "from", "genfrom", "set", "get", "memmap", "ndarray", "info", "show", "rand"),
+    *("read_", "write_", "open"),
+)
+_IMPURE_NAMES = ("shares_memory", "may_share_memory", "nditer", "datetime64", "DataSource")
+_IMPURE_MODULES = ("random", "ctypeslib", "testing", "f2py")
+
+
+def solid(value: Any, name: str = "this") -> Any:
+    """A value that is about to be used, rather than passed on."""
+    if isinstance(value, Poison):
+        first, second = value.conflict.first, value.conflict.second
+        refuse(
+            value.origins,
+            f"{name} is {first} or {second}, depending on the path taken at run time",
+            hints.for_paths(first, second),
+        )
+    if isinstance(value, Choice):
+        options = abstract_values.show(abstract_values.general(value))
+        refuse(
+            value.origins,
+            f"{name} is {options}, depending on the path taken at run time",
+            "only compare it with `==`, or return it",
+        )
+    if isinstance(value, Optional):
+        current().b.check(value.present, TypeError, f"{name} is None")
+        return solid(value.value, name)
+    if isinstance(value, list | dict):
+        current().look_at(value)
+    return GrownList(value) if abstract_values.rows_of(value) else value
+
+
+def all_solid(value: Any) -> Any:
+    """As `solid`, for the items of tuples and lists too. The result may be a copy."""
+    value = solid(value)
+    return type(value)(map(all_solid, value)) if type(value) in (list, tuple) else value
+
+
+def adopt(value: Any) -> Any:
+    """The result of running real Python or NumPy code, as a value of the trace."""
+    if isinstance(value, np.ndarray):
+        return new_array(to_ir(value))
+    if isinstance(value, Iterator):
+        return iterables.drained(map(adopt, value))
+    if trees.is_container(value) and not current().known_container(value):
+        if any(isinstance(value[key], np.ndarray) for key in trees.keys(value)):
+            value = trees.map_leaves(adopt, value)
+    return current().register(value)
+
+
+def check_printable(tree: Any) -> None:
+    """A container's text has the `repr` of each item, which for a run-time value never refuses."""
+    for leaf in trees.leaves(tree):
+        if isinstance(leaf, Traced | abstract_values.Merged):
+            str(leaf)
+
+
+def _passes_values_on(function: Any) -> bool:
+    """Whether it takes arguments as they are, also those that are None on some paths."""
+    is_tuple_class = isinstance(function, type) and hasattr(function, "_fields")
+    return is_tuple_class or staging.is_native(function) or function in (isinstance, slice)
+
+
+def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    if isinstance(function, Traced) or not callable(function):
+        raise CompileError(
+            "this is not a function that compiled code can call",
+            "index with `[...]`, read an attribute such as `.shape` without `()`, and call "
+            "functions without wrappers such as `functools.cache`",
+        )
+    if function.__hash__ is None and not isinstance(
+        function, type
+    ):  # An object such as a polynomial.
+        return _call_on_constants(function, [*map(all_solid, args)], kwargs)
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, list | dict):
+        name = function.__name__
+        passes_on = name in ("append", "insert", "setdefault", "get", "pop")
+        return lists.call_method(owner, name, args if passes_on else [*map(solid, args)], kwargs)
+    if _passes_values_on(function):
+        return FUNCTIONS.get(function, function)(*args, **kwargs)
+    if library_of(function) in ("builtins", "itertools", "_functools", "copy", "collections"):
+        # These may give back or change the lists inside their arguments, which must not be copied.
+        return _call_library(function, [*map(solid, args)], kwargs)
+    kwargs = {name: all_solid(value) for name, value in kwargs.items()}
+    return _call_library(function, [*map(all_solid, args)], kwargs)
+
+
+def _call_library(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    owner = getattr(function, "__self__", None)
+    if isinstance(function, np.ufunc):
+        return METHODS["__array_ufunc__"](function, "__call__", *args, **kwargs)
+    if isinstance(owner, np.ufunc):
+        return METHODS["__array_ufunc__"](owner, function.__name__, *args, **kwargs)
+    if function is str or (isinstance(owner, str) and function.__name__ == "format"):
+        check_printable((tuple(args), kwargs))
+    if function in FUNCTIONS:
+        return FUNCTIONS[function](*args, **kwargs)
+    if (
+        isinstance(function, functools.partial | operator.itemgetter)  # A partial is our method.
+        or (isinstance(function, type) and issubclass(function, BaseException))
+        or isinstance(owner, tuple | str | frozenset | range | slice | np.dtype)
+        or (isinstance(owner, type) and function.__name__ in ("fromkeys", "_make", "from_iterable"))
+        or function in _STRUCTURAL
+        or function in _OPERATORS
+        or library_of(function) == "itertools"
+    ):
+        return natively(function, *args, **kwargs)
+    return _call_on_constants(function, args, kwargs)
+
+
+def _is_pure(function: Any) -> bool:
+    name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+    modules = f"{getattr(function, '__module__', '')} {type(owner).__module__}"
+    if (
+        any(x in modules for x in _IMPURE_MODULES)
+        or name.startswith(_IMPURE)
+        or name in _IMPURE_NAMES
+    ):
+        return False
+    return (
+        library_of(function) in ("numpy", "math")
+        or function in _CONSTANT_ONLY
+        or isinstance(owner, int | float | np.generic)
+    )
+
+
+def _call_on_constants(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Run a pure library function that has no traced form, if its arguments are all known."""
+    error = unsupported(function)
+    if not _is_pure(function):
+        raise error
+    return fold(function, args, kwargs, error)
+
+
+def known(value: Any, error: CompileError) -> Any:
+    """The real value behind a leaf. Refuse with `error` if only the run time has it."""
+    if not isinstance(value, Traced | GrownList):
+        return value
+    found = constant_of(value)
+    if found is None:
+        refuse(getattr(value, "origins", None), error.message, error.hint or "")
+    return found
+
+
+def fold(function: Any, args: Sequence[Any], kwargs: dict[str, Any], error: CompileError) -> Any:
+    """Run a function now, on real values. Refuse with `error` unless they are all known."""
+    arrays: list[tuple[Array, Any]] = []
+
+    def real(value: Any) -> Any:
+        found = known(value, error)
+        if isinstance(value, Array):
+            found.flags.writeable = False
+            arrays.append((value, found))
+        return found
+
+    def traced(leaf: Any) -> Any:
+        if isinstance(leaf, np.ndarray):
+            check_plain(leaf)
+            for array, data in arrays:
+                if np.may_share_memory(leaf, data):
+                    return array.detached(to_ir(leaf))
+        return leaf
+
+    real_args, real_kwargs = trees.map_leaves(real, (list(args), kwargs))
+    return trees.map_leaves(traced, natively(function, *real_args, **real_kwargs))

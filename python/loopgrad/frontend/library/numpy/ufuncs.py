@@ -1,0 +1,198 @@
+"""Calling ufuncs. NumPy itself says which types they compute in."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from loopgrad.dtypes import is_float
+from loopgrad.errors import CompileError
+from loopgrad.frontend.control import union_dispatch
+from loopgrad.frontend.library.building import (
+    require,
+)
+from loopgrad.frontend.library.registry import UFUNC_METHODS, call_checked, provides
+from loopgrad.frontend.tracer import number_types
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import (
+    FUNCTIONS,
+    Array,
+    DType,
+    Scalar,
+    Traced,
+    Union,
+    asarray,
+    dtype_of,
+    element_for,
+    is_scalar,
+    method,
+    origins_of,
+    python_type,
+    to_ir,
+    unsupported,
+    variant_of,
+    wrap,
+)
+from loopgrad.ir.types import DTYPES, HALVES, element_of, is_tensor
+from loopgrad.ops import elementwise, scalar
+
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+
+
+def operand(value: Any) -> Any:
+    """Anything array-like, as a scalar or a traced array."""
+    return value if is_scalar(value) or isinstance(value, Traced) else asarray(value)
+
+
+def loop_types(ufunc: np.ufunc, operands: list[Any], dtype: Any = None) -> tuple[DType, ...]:
+    """The type of each operand and result. A Python int or float yields to the other operands."""
+    kinds = [k if (k := python_type(x)) in (int, float) else dtype_of(x) for x in operands]
+    if ufunc in _COMPARISONS and all(np.dtype(kind).kind in "ib" for kind in kinds):
+        # A Python int can be compared with an array whose type cannot hold it.
+        kinds = [
+            np.dtype(np.int64) if _may_be_wide(x) else k
+            for x, k in zip(operands, kinds, strict=True)
+        ]
+    if not any(isinstance(kind, np.dtype) for kind in kinds):
+        kinds = [dtype_of(x) for x in operands]
+    unknown = (*kinds, *[None] * ufunc.nout)
+    if dtype is None:
+        return ufunc.resolve_dtypes(unknown)
+    signature = (None,) * ufunc.nin + (np.dtype(dtype),) * ufunc.nout
+    return ufunc.resolve_dtypes(unknown, signature=signature)
+
+
+def _common_loop(ufunc: np.ufunc, operands: list[Any], dtype: Any) -> tuple[DType, ...] | None:
+    """As `loop_types`, for every type that a `Union` may have. None if no one loop will do."""
+    has_arrays = any(getattr(x, "extents", None) for x in operands)
+
+    def options(value: Any) -> list[Any]:
+        if not isinstance(value, Union):
+            return [value]
+        numbers = [case.value for case in value.cases]
+        variants = [*map(variant_of, numbers)]
+        kept = number_types.deciding(variants, may_round=True) if has_arrays else variants
+        return [x for x, variant in zip(numbers, variants, strict=True) if variant in kept]
+
+    if any(isinstance(x, Union) and any(v.is_huge for v in x.variants) for x in operands):
+        if ufunc in _COMPARISONS:
+            return None
+    loops = {loop_types(ufunc, [*xs], dtype) for xs in itertools.product(*map(options, operands))}
+    if len(loops) == 1:
+        return loops.pop()
+    # An array has one type on all paths, so it is computed in the widest.
+    if has_arrays and all(each.kind == "f" for loop in loops for each in loop):
+        return max(loops, key=lambda loop: loop[-1].itemsize)
+    return None
+
+
+def _is_huge(value: Any) -> bool:
+    return type(value) is int and variant_of(value).is_huge
+
+
+def _may_be_wide(value: Any) -> bool:
+    return python_type(value) is int and not (isinstance(value, int) and abs(value) < 2**31)
+
+
+def store(value: ir.Value, out: Any, where: Any) -> Any:
+    """Write a result to an `out` argument, with NumPy's rule for casting."""
+    b, dtype = current().b, DTYPES[element_of(value)]
+    out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
+    if not isinstance(out, Array):
+        raise CompileError("`out` must be an array", "assign the result to a variable instead")
+    if not np.can_cast(dtype, out.dtype, "same_kind"):
+        raise CompileError(
+            f"a {dtype} result cannot be written in place to an array of {out.dtype}",
+            f"make the array {dtype} from the start, or write `x = x + y` for `x += y`",
+        )
+    value = elementwise.convert(b, value, out.element)
+    if where is True:
+        out.write(elementwise.broadcast_to(b, value, out.extents))
+    else:
+        value = elementwise.apply(b, b.select, to_ir(where, "i1"), value, out.read())
+        out.update(elementwise.broadcast_to(b, value, out.extents))
+    return out
+
+
+def check_combinable(ufunc: np.ufunc, dtype: DType) -> None:
+    """Refuse a ufunc that `reduce`, `accumulate` and `at` cannot apply, or cannot check."""
+    if ufunc.__name__ not in scalar.UFUNCS or ufunc.nin != 2:
+        raise unsupported(ufunc)
+    if ufunc is np.power and not is_float(dtype):
+        raise CompileError("this method of np.power is not supported on integers", "write a loop")
+
+
+def _check_exponent(exponent: ir.Value) -> None:
+    b = current().b
+    known = b.known(exponent)
+    if known is None or known < 0:
+        problem = "integers to negative integer powers are not allowed"
+        require(wrap(exponent) >= 0, ValueError, problem)
+
+
+def _compute(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
+    b, name, operands = current().b, ufunc.__name__, list(map(operand, inputs))
+    if not any(isinstance(x, Traced) for x in operands):
+        return ufunc(*operands, dtype=dtype)
+    if name not in scalar.UFUNCS:
+        raise unsupported(ufunc)
+    if ufunc in _COMPARISONS and any(map(_is_huge, operands)):
+        if not any(isinstance(x, Traced) and is_float(x.dtype) for x in operands):
+            operands = [np.sign(x) * np.inf if _is_huge(x) else x for x in operands]
+    if (loop := _common_loop(ufunc, operands, dtype)) is None:
+        traced, real = (
+            functools.partial(f, dtype=dtype) for f in (functools.partial(_compute, ufunc), ufunc)
+        )
+        return union_dispatch.apply(traced, real, operands)
+    *elements, output = map(element_for, loop)
+    if name in ("nextafter", "spacing") and output in HALVES:
+        raise CompileError(f"np.{name} is not supported on 16-bit floats", "convert to float32")
+    values = [to_ir(x, element) for x, element in zip(operands, elements, strict=True)]
+    if name == "power" and output[0] == "i":
+        _check_exponent(values[1])
+    result = elementwise.apply(b, functools.partial(scalar.apply_ufunc, b, name, output), *values)
+    if not is_tensor(result) and b.known(result) is None:
+        return Scalar(result, origins=origins_of(*operands))
+    made = wrap(result)
+    if isinstance(made, Array):
+        made.storage.row_major = all(x.row_major for x in operands if isinstance(x, Array))
+    return made
+
+
+def call(ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, **options: Any) -> Any:
+    if len(args) < ufunc.nin:
+        raise TypeError(f"np.{ufunc.__name__} takes {ufunc.nin} operands")
+    if len(args) > ufunc.nin:
+        args, out = args[: ufunc.nin], args[ufunc.nin :]
+    if ufunc in FUNCTIONS:
+        found = FUNCTIONS[ufunc](*args, **options)
+    else:
+        found = call_checked(f"np.{ufunc.__name__}", _compute, ufunc, *args, **options)
+    if out is not None:
+        return store(to_ir(found), out, where)
+    if where is not True:
+        raise CompileError(
+            "`where` without `out` leaves elements undefined", "pass `out`, or use `np.where`"
+        )
+    return found
+
+
+@provides(ufunc_method="outer", out=True)
+def _outer(ufunc: np.ufunc, A: Any, B: Any, *, dtype: Any = None) -> Any:
+    left, right = asarray(A), asarray(B)
+    return call(ufunc, left[(..., *[None] * right.ndim)], right, dtype=dtype)
+
+
+@method("__array_ufunc__")
+def _dispatch(ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
+    if how == "__call__":
+        return call(ufunc, *args, **kwargs)
+    if how not in UFUNC_METHODS:
+        raise CompileError(
+            f"np.{ufunc.__name__}.{how} is not supported in compiled code", "write it as a loop"
+        )
+    return UFUNC_METHODS[how](ufunc, *args, **kwargs)

@@ -1,0 +1,364 @@
+"""Python's builtins and its math module, on traced values."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import math
+import operator
+import types
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from loopgrad.dtypes import is_float
+from loopgrad.errors import CompileError
+from loopgrad.frontend.control import lists, prelude, union_dispatch
+from loopgrad.frontend.control.branches import branch
+from loopgrad.frontend.control.iterables import Series, series_of
+from loopgrad.frontend.control.lists import GrownList
+from loopgrad.frontend.library.native import solid
+from loopgrad.frontend.syntax.frames import Closure, Partial
+from loopgrad.frontend.tracer import abstract_values, scalars, unions
+from loopgrad.frontend.tracer.trace import MAX_UNROLL, current, natively
+from loopgrad.frontend.tracer.values import (
+    FUNCTIONS,
+    Array,
+    Scalar,
+    Traced,
+    Union,
+    from_index,
+    implements,
+    is_scalar,
+    origins_of,
+    python_scalar,
+    python_type,
+    to_index,
+    to_ir,
+    truth,
+)
+from loopgrad.ir.builder import Builder
+from loopgrad.ops import scalar
+from loopgrad.support import trees
+
+# `min` and `max` of this many numbers need no loop.
+_FEW = 256
+
+
+def _when_traced(*originals: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """As `implements`, but a call with constant arguments goes to the original."""
+
+    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+        def dispatch(original: Any, *args: Any, **kwargs: Any) -> Any:
+            traced = any(isinstance(value, Traced) for value in args)
+            return function(*args, **kwargs) if traced else natively(original, *args, **kwargs)
+
+        FUNCTIONS.update({each: functools.partial(dispatch, each) for each in originals})
+        return function
+
+    return register
+
+
+def _number(value: Any, element: str = "f64") -> ir.Value:
+    if not is_scalar(value) and not (isinstance(value, Array) and not value.extents):
+        raise CompileError("this needs a scalar", "use NumPy's function of the same name on arrays")
+    return to_ir(value, element)
+
+
+def _traced_by(function: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: current().call(function, args, kwargs)
+
+
+FUNCTIONS[any] = _traced_by(prelude.any_)
+FUNCTIONS[all] = _traced_by(prelude.all_)
+FUNCTIONS[math.prod] = _traced_by(prelude.prod)
+FUNCTIONS[functools.reduce] = _traced_by(prelude.reduce)
+FUNCTIONS[set] = frozenset
+
+
+@implements(sum)
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    b = current().b
+    if isinstance(iterable, GrownList) and is_scalar(start) and iterable.holds_arrays:
+        problem = "the sum of no arrays is a scalar; write `sum(items, np.zeros(shape))`"
+        b.check(b.index.compare("gt", iterable.length, 0), ValueError, problem)
+        iterable, start = iterable[1:], start + iterable[0]
+    return current().call(prelude.sum_, (iterable, start), {})
+
+
+@implements(len)
+def _len(value: Any) -> Any:
+    if isinstance(value, GrownList):
+        return from_index(value.length)
+    if isinstance(value, Series) and not value.is_iterator:
+        return from_index(value.length, value.origins)
+    return value.shape[0] if isinstance(value, Array) and value.extents else len(value)
+
+
+@implements(list)
+def _list(iterable: Any = ()) -> Any:
+    if isinstance(iterable, GrownList):
+        return iterable.copy()
+    if isinstance(iterable, range):
+        lists.check_length(len(iterable))
+    if not isinstance(iterable, Series | Array):
+        return list(iterable)
+    series = iterable if isinstance(iterable, Series) else series_of(iterable)
+    is_long = series.length > MAX_UNROLL if isinstance(series.length, int) else not series.origins
+    needs_loop = is_long or not series.is_regular
+    return current().call(prelude.list_, (series,), {}) if needs_loop else list(series)
+
+
+@implements(iter)
+def _iter(iterable: Any, /) -> Series:
+    if isinstance(iterable, Series) and iterable.is_iterator:
+        return iterable
+    return replace(series_of(iterable), is_iterator=True)
+
+
+@implements(next)
+def _next(iterator: Any, /, *default: Any) -> Any:
+    if not (isinstance(iterator, Series) and iterator.is_iterator):
+        raise CompileError(
+            "`next` takes an iterator", "write `next(iter(...))`, or keep an index into a list"
+        )
+    if iterator.is_regular:
+        rest = iterator.rest()
+        iterator.advance()
+        has_more = current().b.index.compare("gt", rest.length, 0)
+        arms = [lambda: (rest.at(0, frozenset()),), lambda: None]
+        found = branch(has_more, rest.origins, arms)
+        rest.check_early_reads()
+    else:
+        found = current().call(prelude.first, (iterator,), {})
+    return current().call(prelude.found_or, (found, *default), {})
+
+
+@implements(copy.copy)
+def _copy(value: Any) -> Any:
+    if isinstance(value, Array | list | dict | GrownList):
+        return value.copy()
+    if hasattr(value, "_real"):
+        raise CompileError(f"{value._shown} cannot be copied", "copy the arrays that it holds")
+    return value
+
+
+@implements(copy.deepcopy)
+def _deepcopy(value: Any) -> Any:
+    copies: dict[int, Any] = {}
+
+    def visit(part: Any) -> Any:
+        if id(part) not in copies:
+            used = solid(part)
+            if trees.is_container(used):
+                keys = trees.keys(used)
+                copies[id(part)] = trees.build(type(used), keys, [visit(used[k]) for k in keys])
+            else:
+                copies[id(part)] = _copy(used)
+        return copies[id(part)]
+
+    return visit(value)
+
+
+@_when_traced(bool)
+def _bool(value: Any) -> Any:
+    return python_scalar(truth(value), origins_of(value))
+
+
+@_when_traced(float)
+def _float(value: Any) -> Any:
+    return python_scalar(_number(value), origins_of(value))
+
+
+def _rounded(rounding: str | None, original: Any = int) -> Callable[[Any], Any]:
+    def convert(value: Any) -> Any:
+        if isinstance(value, Union):
+            return union_dispatch.for_each_case(FUNCTIONS[original], [value])
+        if not is_float(value.dtype):
+            return from_index(to_index(value), value.origins)
+        return scalars.to_integer(_number(value), value.origins, rounding)
+
+    return convert
+
+
+_when_traced(int, math.trunc)(_rounded(None))
+_when_traced(math.floor)(_rounded("floor", math.floor))
+_when_traced(math.ceil)(_rounded("ceil", math.ceil))
+_when_traced(abs)(operator.abs)
+_when_traced(pow)(operator.pow)
+_when_traced(math.gcd)(_traced_by(prelude.gcd))
+_when_traced(divmod)(lambda x, y: (x // y, x % y))
+
+
+@_when_traced(round)
+def _round(value: Any, ndigits: Any = None) -> Any:
+    if ndigits is not None:
+        raise CompileError("`round` to some digits is not supported", "use `np.round`")
+    return _rounded("roundeven", round)(value)
+
+
+def _better(best: Any, item: Any, largest: bool) -> Any:
+    """Python keeps the earlier of two unless the later is strictly better."""
+    if not (isinstance(best, Traced) or isinstance(item, Traced)) or best is item:
+        return best if best is item else (max if largest else min)(best, item)
+    b, form = current().b, abstract_values.widen(abstract_values.SAME, best, item)
+    if not isinstance(form, abstract_values.ScalarForm):
+        return current().call(prelude.extreme, ((best, item), largest, None), {})
+    if isinstance(form, abstract_values.UnionForm):
+        is_better = truth(item > best if largest else item < best)
+        return unions.select(form, is_better, item, best, origins_of(best, item))
+    old, new = (to_ir(x, form.element) for x in (best, item))
+    if form.element == "index":
+        return from_index(
+            (b.index.max if largest else b.index.min)(old, new), origins_of(best, item)
+        )
+    wins = scalar.UFUNCS["greater" if largest else "less"](b, new, old)
+    return Scalar(b.select(wins, new, old), form.weak, origins_of(best, item))
+
+
+def _extreme(largest: bool, *args: Any, key: Any = None, **options: Any) -> Any:
+    items = args[0] if len(args) == 1 else args
+    is_few = isinstance(items, list | tuple) and 0 < len(items) <= _FEW
+    if key is None and is_few and all(map(is_scalar, items)):
+        return functools.reduce(lambda best, item: _better(best, item, largest), items)
+    found = current().call(prelude.extreme, (items, largest, key), {})
+    problem = f"{'max' if largest else 'min'}() of an empty sequence"
+    if found is None:
+        return options["default"] if "default" in options else current().fail(ValueError, problem)
+    if not isinstance(found, abstract_values.Optional):
+        return found
+    if "default" in options:
+        return branch(found.present, None, [lambda: found.value, lambda: options["default"]])
+    current().b.check(found.present, ValueError, problem)
+    return found.value
+
+
+FUNCTIONS[max] = functools.partial(_extreme, True)
+FUNCTIONS[min] = functools.partial(_extreme, False)
+
+
+def _stand_in(value: Any) -> Any:
+    """A real object of the type that a traced one has when it is not compiled."""
+    if isinstance(value, Array):
+        return np.empty(0)
+    if isinstance(value, Closure):
+        return value.original
+    if isinstance(value, Series):
+        return iter(()) if value.is_iterator else range(0)
+    if isinstance(value, Scalar):
+        return (python_type(value) or value.dtype.type)(0)
+    return [] if isinstance(value, GrownList) else getattr(value, "_real", value)
+
+
+_MAY_STAND_FOR: dict[type, tuple[type, ...]] = {
+    Partial: (functools.partial, types.MethodType),
+    frozenset: (set, frozenset),
+    Series: (types.GeneratorType, zip, map, enumerate, reversed, type(iter(()))),
+}
+
+
+def _kind_of(value: Any) -> type:
+    return range if isinstance(value, Series) and not value.is_iterator else type(value)
+
+
+@implements(isinstance)
+def _isinstance(value: Any, kinds: Any) -> Any:
+    if isinstance(value, abstract_values.Optional):
+        arms = [lambda: _isinstance(value.value, kinds), lambda: isinstance(None, kinds)]
+        return branch(value.present, None, arms)
+    if isinstance(value, Union):
+        return union_dispatch.any_case(value, lambda case: isinstance(_stand_in(case), kinds))
+    answers = {issubclass(each, kinds) for each in _MAY_STAND_FOR.get(_kind_of(solid(value)), ())}
+    if len(answers) > 1:
+        raise CompileError(
+            "compiled code does not keep the exact class of a set, an iterator or a method",
+            "test for a class of `collections.abc`, or with `callable`",
+        )
+    return answers.pop() if answers else isinstance(_stand_in(solid(value)), kinds)
+
+
+FUNCTIONS[callable] = lambda value: callable(_stand_in(value))
+FUNCTIONS[type] = lambda value: union_dispatch.for_each_case(lambda x: type(_stand_in(x)), [value])
+FUNCTIONS[np.isscalar] = lambda value: np.isscalar(_stand_in(value))
+
+
+@implements(print)
+def _print(*_: Any, **__: Any) -> None:
+    raise CompileError(
+        "`print` is not supported in compiled code", "return the value and print it outside"
+    )
+
+
+# The math module.
+
+_Domain = Callable[[Builder, ir.Value], ir.Value]
+
+
+def _outside(predicate: str, bound: float, *, magnitude: bool = False) -> _Domain:
+    return lambda b, x: b.compare(predicate, scalar.absolute(b, x) if magnitude else x, bound)
+
+
+_EXCLUDED: dict[str, _Domain | None] = {
+    **dict.fromkeys(("log", "log2", "log10"), _outside("le", 0)),
+    **dict.fromkeys(("sin", "cos", "tan"), scalar.isinf),
+    **dict.fromkeys(("asin", "acos"), _outside("gt", 1, magnitude=True)),
+    "sqrt": _outside("lt", 0),
+    "log1p": _outside("le", -1),
+    "acosh": _outside("lt", 1),
+    "atanh": _outside("ge", 1, magnitude=True),
+    **dict.fromkeys("exp exp2 expm1 sinh cosh tanh atan atan2 asinh erf erfc cbrt fabs".split()),
+    **dict.fromkeys("copysign degrees radians isnan isinf isfinite".split()),
+}
+"""The functions that NumPy has too, each with the arguments that are a domain error."""
+_OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh")
+
+
+def _math(name: str, *args: Any) -> Any:
+    b, values = current().b, [_number(value) for value in args]
+    if name == "log" and len(args) == 2:
+        return scalars.binary("truediv", *(FUNCTIONS[math.log](value) for value in args))
+    getattr(math, name)(*[1.0 if name == "acosh" else 0.5] * len(args))  # Checks their number.
+    if excluded := _EXCLUDED[name]:
+        b.check(b.negate(excluded(b, values[0])), ValueError, "math domain error")
+    result = scalar.UFUNCS[name if name in scalar.UFUNCS else f"arc{name[1:]}"](b, *values)
+    if name in _OVERFLOWING:
+        scalars.check_range(b, result, *values)
+    return python_scalar(result, origins_of(*args))
+
+
+for _name in _EXCLUDED:
+    _when_traced(getattr(math, _name))(functools.partial(_math, _name))
+
+
+@_when_traced(math.pow)
+def _pow(x: Any, y: Any) -> Any:
+    result = scalars.float_power(current().b, _number(x), _number(y), at_zero=ValueError)
+    return python_scalar(result, origins_of(x, y))
+
+
+@_when_traced(math.fmod)
+def _fmod(x: Any, y: Any) -> Any:
+    b, left, right = current().b, _number(x), _number(y)
+    undefined = b.either(scalar.isinf(b, left), b.compare("eq", right, 0))
+    has_nan = b.either(scalar.isnan(b, left), scalar.isnan(b, right))
+    b.check(b.either(has_nan, b.negate(undefined)), ValueError, "math domain error")
+    return python_scalar(scalar.fmod(b, left, right), origins_of(x, y))
+
+
+@_when_traced(math.hypot)
+def _hypot(*sides: Any) -> Any:
+    b = current().b
+    first, *rest = map(_number, sides)
+    result = functools.reduce(functools.partial(scalar.hypot, b), rest or [b.like(0, first)], first)
+    return python_scalar(result, origins_of(*sides))
+
+
+@_when_traced(math.isclose)
+def _isclose(x: Any, y: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    x, y = FUNCTIONS[float](x), FUNCTIONS[float](y)
+    gap = abs(x - y)
+    near = (gap <= rel_tol * abs(x)) | (gap <= rel_tol * abs(y)) | (gap <= abs_tol)
+    return (x == y) | (near & (gap < math.inf))

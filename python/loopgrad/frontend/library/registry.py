@@ -1,0 +1,104 @@
+"""Registering the traced forms of NumPy's functions, and refusing what they do not take."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import (
+    FUNCTIONS,
+    METHODS,
+    Array,
+    asarray,
+    dtype_of,
+    to_ir,
+)
+from loopgrad.ops import elementwise
+from loopgrad.support import trees
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_PLAIN = (int, float, str, range, type, type(None), np.generic, np.dtype, np.ndarray)
+
+UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
+"""`reduce`, `at` and the like. Each takes the ufunc first."""
+
+
+def provides(
+    *originals: Any,
+    method: str | None = None,
+    ufunc_method: str | None = None,
+    out: bool = False,
+    fold: bool = True,
+    c_order: bool = False,
+) -> Callable[[_Function], _Function]:
+    """Trace these functions, and a method of arrays or of ufuncs, with the decorated one.
+
+    Its parameters are those of NumPy's that it supports, in NumPy's order and with NumPy's names. A
+    call with any other is refused. With `out`, the keyword of that name is handled here.
+
+    With `fold`, a call on Python values alone goes to NumPy, so that `np.prod(x.shape)` is a
+    constant. Turn it off where the result can be much larger than the arguments.
+
+    Unless `c_order` is set, a new result is known to be in C order only if the arguments are.
+    """
+
+    def register(function: _Function) -> _Function:
+        def call(name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+            leaves = trees.leaves((args, kwargs))
+            if fold and original and all(isinstance(leaf, _PLAIN) for leaf in leaves):
+                return original(*args, **kwargs)
+            target = kwargs.pop("out", None) if out else None
+            start = current().tick()
+            result = call_checked(name, function, *args, **kwargs)
+            if not (c_order or all(x.row_major for x in leaves if isinstance(x, Array))):
+                for made in trees.leaves(result):
+                    if isinstance(made, Array) and made.storage.birth > start:
+                        made.storage.row_major = False
+            return result if target is None else _write_out(result, target)
+
+        for original in originals:
+            module = getattr(original, "__module__", "numpy").replace("numpy", "np")
+            name = f"{module}.{original.__name__}"
+            FUNCTIONS[original] = functools.partial(call, name, original)
+        if method:
+            METHODS[method] = functools.partial(call, f".{method}()", None)
+        if ufunc_method:
+            UFUNC_METHODS[ufunc_method] = functools.partial(call, f"ufunc.{ufunc_method}", None)
+        return function
+
+    return register
+
+
+def call_checked(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function`, and explain under `name` if it does not take these arguments."""
+    try:
+        return function(*args, **kwargs)
+    except TypeError:
+        signature = inspect.signature(function)
+        try:
+            signature.bind(*args, **kwargs)
+        except TypeError as error:
+            unknown = [key for key in kwargs if key not in signature.parameters]
+            problem = f"the argument `{unknown[0]}` is not supported" if unknown else error
+            known = ", ".join(each for each in signature.parameters if each != "ufunc")
+            raise CompileError(f"{name}: {problem}", f"pass only {known}") from None
+        raise
+
+
+def _write_out(result: Any, target: Any) -> Any:
+    b, value, dtype = current().b, to_ir(result), dtype_of(result)
+    if not (isinstance(target, Array) and target.dtype == dtype and target.ndim == np.ndim(result)):
+        raise CompileError(
+            f"`out` must be an array with the result's shape and type ({dtype})",
+            "assign the result instead, as in `out[...] = result`",
+        )
+    for pair in zip(target.extents, asarray(result).extents, strict=True):
+        elementwise.agree(b, pair, "`out` does not have the result's shape")
+    target.write(elementwise.broadcast_to(b, value, target.extents))
+    return target

@@ -1,0 +1,58 @@
+"""The functions of scipy.special that are not ufuncs. Its ufuncs are in `ops.scalar`, by name."""
+
+from __future__ import annotations
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from loopgrad import nn
+from loopgrad.frontend.library.arguments import (
+    inexact,
+)
+from loopgrad.frontend.library.building import (
+    run,
+)
+from loopgrad.frontend.library.layers import peak
+from loopgrad.frontend.library.registry import provides
+from loopgrad.frontend.tracer.values import FUNCTIONS
+
+
+def _finite_or_zero(x: Any) -> Any:
+    return np.where(np.isfinite(x), x, 0)
+
+
+def _logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
+) -> Any:
+    a = inexact(a)
+    if b is not None:
+        a, b = np.broadcast_arrays(a, b * np.ones((), a.dtype))
+        a = a.astype(b.dtype)
+    largest = peak(a, axis)
+    if b is None:
+        shift = _finite_or_zero(largest)
+        terms = np.exp(a - shift)
+    else:
+        # An element with a zero weight adds nothing, even if its exponential is not finite.
+        shift = _finite_or_zero(peak(np.where(b == 0, -np.inf, a), axis))
+        limit = math.log(np.finfo(np.float32 if a.dtype.name == "bfloat16" else a.dtype).max) - 1
+        terms = b * np.exp(np.where((b == 0) & ~(a - shift < limit), limit, a - shift))
+    total = np.sum(terms, axis, keepdims=True)
+    # Where all elements are -inf, the total is 0. Adding 1 there makes the derivative 0, not 0 / 0.
+    is_empty = largest == -np.inf
+    size = np.abs(total) if return_sign else total
+    found = np.log(size + is_empty) + np.where(is_empty, largest, shift)
+    results = [x if keepdims else np.sum(x, axis) for x in (found, np.sign(total))]
+    return (results[0], results[1]) if return_sign else results[0]
+
+
+def register() -> None:
+    """Add them to the tables, if the program has imported SciPy. Importing it is slow."""
+    special = sys.modules.get("scipy.special")
+    if special is not None and special.logsumexp not in FUNCTIONS:
+        provides(special.logsumexp)(_logsumexp)
+        provides(special.softmax)(lambda x, axis=None: run(nn.softmax, x, axis))
+        provides(special.log_softmax)(lambda x, axis=None: run(nn.log_softmax, x, axis))

@@ -1,0 +1,229 @@
+"""Tracing a function that calls itself at run time.
+
+As with a loop, the body is traced on a guess at what passes in and out and in which forms, and
+again if the guess was too narrow. Until a path is known that returns, a call is taken never to.
+The variables, lists, dicts and arrays from outside that the function changes pass in and out too.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from mlir import ir
+
+from loopgrad.errors import CompileError
+from loopgrad.frontend.recursion import call_aliases, signatures
+from loopgrad.frontend.recursion.call_aliases import Aliases, Site
+from loopgrad.frontend.recursion.signatures import Passed
+from loopgrad.frontend.syntax.frames import Cell, set_value, value_of
+from loopgrad.frontend.tracer import abstract_values, flattening
+from loopgrad.frontend.tracer.abstract_values import SAME, Conflict
+from loopgrad.frontend.tracer.storage import AliasError, Storage
+from loopgrad.frontend.tracer.trace import Container, Region, Slot, Unreachable, current
+from loopgrad.ir import walk
+from loopgrad.ir.diff import recursion
+
+_MAX_ATTEMPTS = 50
+_RESULT = "<result>"
+
+_Key = str | Cell | Container
+"""A parameter's name, the result, or something outside that the function changes."""
+
+
+class ArgumentsDiffer(CompileError):
+    """An argument has no one form. If only the first call is different, that can be inlined."""
+
+
+def _refusal(key: _Key, conflict: Conflict) -> CompileError:
+    name = key.name if isinstance(key, Cell) else key
+    what = f"`{name}`" if isinstance(name, str) else "a list or dict"
+    what = "the result" if key is _RESULT else what
+    kind = ArgumentsDiffer if isinstance(key, str) and key is not _RESULT else CompileError
+    return kind(
+        f"{what} is {conflict.first} or {conflict.second}, depending on the call of this "
+        "recursive function",
+        "use numbers and arrays, or tuples, lists and dicts of them, with the same nesting and "
+        "number of axes in every call",
+    )
+
+
+class Recursion:
+    def __init__(self, name: str, arguments: Mapping[str, Any]) -> None:
+        self.name, self._trace = name, current()
+        self._parameters = list(arguments)
+        self._variables: list[Cell | Container] = []
+        self._storages: list[Storage] = []
+        self._models: dict[_Key, Any] = dict(arguments.items())
+        self._forms: dict[_Key, Any] = dict.fromkeys(arguments, SAME)
+        self._aliases = Aliases()
+        self._is_settled = True
+        self._spoiled: dict[Storage, Any] = {}
+        self.sites: list[Site] = []
+        self.read: set[Storage] = set()
+        self.changed: set[Slot] = set()
+        self.block: ir.Block
+        self.count = 0
+        """How many of the block's arguments, from the first, a call passes."""
+
+    # Forms.
+
+    @property
+    def _entering(self) -> list[_Key]:
+        return [*self._parameters, *self._variables]
+
+    @property
+    def _leaving(self) -> list[_Key]:
+        return [_RESULT, *self._variables]
+
+    def _unsettle(self) -> None:
+        self._is_settled, self._aliases = False, Aliases()
+
+    def _widen(self, key: _Key, value: Any) -> None:
+        old = self._forms.get(key)
+        if old is None:
+            new, self._models[key] = abstract_values.general(value), value
+        else:
+            new = signatures.widen(old, self._models[key], value)
+        if isinstance(new, Conflict):
+            raise _refusal(key, new)
+        if new != old:
+            self._forms[key] = new
+            self._unsettle()
+
+    def _forget_extents(self) -> bool:
+        """Those guessed for the result may be why two paths differ. Returns whether it had any."""
+        form = self._forms.get(_RESULT)
+        if (loose := signatures.without_extents(form)) != form:
+            self._forms[_RESULT] = loose
+            self._unsettle()
+        return bool(loose != form)
+
+    def _take_apart(self, keys: Sequence[_Key], named: Mapping[str, Any]) -> Passed:
+        """Ends the path if the guess does not hold these values, as the attempt will not count."""
+        values = {key: named[key] if isinstance(key, str) else value_of(key) for key in keys}
+        before, parts = dict(self._forms), Passed()
+        for key, value in values.items():
+            self._widen(key, value)
+        if self._forms != before:
+            raise Unreachable
+        for key, value in values.items():
+            parts.add(self._forms[key], value)
+        return parts
+
+    def _put_together(
+        self, keys: Sequence[_Key], values: Iterator[ir.Value]
+    ) -> tuple[Passed, dict[str, Any]]:
+        """Give the variables their values. Returns the other keys'."""
+        made, named = Passed(), {}
+        for key in keys:
+            value = made.build(self._forms[key], self._models[key], values, itertools.repeat(None))
+            if isinstance(key, str):
+                named[key] = value
+            else:
+                set_value(key, value)
+        for k, container in enumerate(made.containers):
+            self._trace.container(container, (self.name, k))
+        return made, named
+
+    def _array_forms(self, keys: Sequence[_Key]) -> list[abstract_values.ArrayForm]:
+        return [leaf for key in keys for leaf in flattening.array_forms(self._forms[key])]
+
+    # Calls.
+
+    def operands(self, arguments: Mapping[str, Any]) -> tuple[Passed, list[ir.Value]]:
+        given = self._take_apart(self._entering, arguments)
+        self.sites.append(Site(given, self._aliases.written))
+        return given, [*given.values, *(storage.read() for storage in self._storages)]
+
+    def call(self, given: Passed, operands: Sequence[ir.Value], frames: int = 1) -> Any:
+        b = self._trace.b
+        if _RESULT not in self._forms:
+            recursion.call(b, self.name, operands, [], frames)
+            raise Unreachable
+        types = [each for key in self._leaving for each in signatures.types(self._forms[key])]
+        types += walk.types(storage.raw() for storage in self._storages)
+        types += self._aliases.types(self._array_forms(self._entering))
+        results = iter(recursion.call(b, self.name, operands, types, frames))
+        made, named = self._put_together(self._leaving, results)
+        for storage in self._storages:
+            storage.write(next(results))
+        self._aliases.apply(given, made, results)
+        return named[_RESULT]
+
+    def spoil(self) -> None:
+        """After the first call, mark what it has left unreadable."""
+        for storage, written_at in self._spoiled.items():
+            storage.spoil(written_at)
+
+    # The body.
+
+    def settle(self, run: Callable[[dict[str, Any]], Any]) -> None:
+        """Trace the body, which `run` does for given arguments, until the guess holds."""
+        trace, stale = self._trace, set(self._trace.stale)
+        for _ in range(_MAX_ATTEMPTS):
+            self._is_settled, self.sites = True, []
+            region = trace.new_region(is_loop=True)
+            try:
+                self._attempt(region, run)
+            except CompileError:
+                if self._is_settled and not self._forget_extents():
+                    raise
+            region.closed = True
+            if self._is_settled:
+                return
+            trace.stale = set(stale)
+        raise CompileError(
+            "the types of this recursive function's arguments and results do not settle",
+            "give each its final type in the first call",
+        )
+
+    def _attempt(self, region: Region, run: Callable[[dict[str, Any]], Any]) -> None:
+        trace, b = self._trace, self._trace.b
+        changes: dict[Slot, Any] = {}
+        self.block, outputs = region.block, None
+        types = [each for key in self._entering for each in signatures.types(self._forms[key])]
+        values = [region.block.add_argument(each, b.location) for each in types]
+        self.count = len(values) + len(self._storages)
+        with trace.inside(region, changes):
+            for storage in self._storages:
+                storage.raw()
+            inner, arguments = self._put_together(self._entering, iter(values))
+            call_aliases.forget_layout(inner)
+            for container in inner.containers:
+                trace.container(container).refusal = call_aliases.refuse_change
+            outputs = self._leave(inner, run(arguments), region.start)
+        self._review(region, changes)
+        if self._is_settled:
+            with b.at(region.block):
+                b.op("scf.yield", outputs or [])
+
+    def _leave(self, inner: Passed, result: Any, start: int) -> list[ir.Value]:
+        out = self._take_apart(self._leaving, {_RESULT: result})
+        shapes = self._array_forms([*self._entering, *self._leaving])
+        more = self._aliases.learn(inner, out, shapes, start) if self._is_settled else None
+        self._is_settled = more is not None
+        return [*out.values, *(storage.read() for storage in self._storages), *(more or ())]
+
+    def _review(self, region: Region, changes: Mapping[Slot, Any]) -> None:
+        """Find what the attempt read and changed outside the function."""
+        self._spoiled = {}
+        for slot, state in changes.items():
+            if isinstance(slot, Cell | Container) and slot not in self._forms:
+                self._variables.append(slot)
+                self._forms[slot], self._models[slot] = SAME, value_of(slot)
+                self._widen(slot, value_of(slot))
+                self._unsettle()
+            elif isinstance(slot, Storage):
+                if state.stale is not False:
+                    if slot.last_read > region.start:
+                        raise AliasError(state.stale)
+                    self._spoiled[slot] = state.stale
+                elif state.time > region.start and slot not in self._storages:
+                    self._storages.append(slot)
+                    self._is_settled = False
+        self.read, self.changed = set(region.placeholders), {*self._variables, *self._storages}
+        for storage, argument in region.placeholders.items():
+            if self._is_settled and storage not in self._storages:
+                argument.replace_all_uses_with(storage.raw())

@@ -1,0 +1,1 @@
+"""A function's syntax tree, its variables and its parameters."""

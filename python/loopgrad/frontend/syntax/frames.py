@@ -1,0 +1,154 @@
+"""Variables, calls in progress, and functions as the interpreter sees them."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from types import FunctionType
+from typing import Any
+
+from loopgrad.errors import CompileError, Span
+from loopgrad.frontend.syntax.liveness import Liveness, parameters_of
+from loopgrad.frontend.syntax.source import Definition, library_of
+from loopgrad.frontend.tracer.abstract_values import ANY, UNBOUND, Exit
+from loopgrad.frontend.tracer.trace import Container, current
+
+NORMAL, CONTINUE, BREAK, RETURN = range(4)
+"""The ways to leave a block."""
+
+
+def leaving(way: int) -> Exit:
+    return Exit(frozenset([way]))
+
+
+@dataclass(eq=False)
+class Binding:
+    value: Any
+    last_read: int = -1
+
+
+class Cell:
+    """The slot of a variable."""
+
+    def __init__(self, name: str, value: Any = UNBOUND, *, place: Sequence[Span] = ()) -> None:
+        """One that is not the program's own variable is identified by the `place` that made it."""
+        trace = current()
+        self.name = name
+        self.birth = trace.tick()
+        self.key: Hashable = (trace.path, trace.iterations, name, *place)
+        self.last_write = -1
+        self.state = Binding(value)
+        trace.announce(self.key, self)
+
+    def get(self) -> Any:
+        trace = current()
+        self.state.last_read = trace.tick()
+        if trace.is_early:
+            trace.read_early.append(self)
+        return self.state.value
+
+    def set(self, value: Any) -> None:
+        self.last_write = current().tick()
+        current().assign(self, Binding(value))
+
+
+def value_of(slot: Cell | Container) -> Any:
+    return slot.get() if isinstance(slot, Cell) else slot.state
+
+
+def set_value(slot: Cell | Container, value: Any) -> None:
+    if isinstance(slot, Cell):
+        slot.set(value)
+    elif not isinstance(value, list | dict):
+        raise CompileError(
+            "a run-time loop or branch changes the keys of a dict, or the kind of an item of a "
+            "list or dict",
+            "give it all its keys beforehand, and keep each item's shape the same",
+        )
+    else:
+        current().assign(slot, value)
+
+
+@dataclass(eq=False)
+class Closure:
+    """A function with its surroundings."""
+
+    node: Definition
+    original: FunctionType
+    """The real function that it is, or that it was defined inside of."""
+    parent: Frame | None = None
+    defaults: dict[str, Any] = field(default_factory=dict)
+    _shown = "a function"
+
+    @property
+    def name(self) -> str:
+        return getattr(self.node, "name", "<lambda>")
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether it is loopgrad's own. Errors inside it point at the user's call."""
+        return library_of(self.original) == "loopgrad"
+
+    @property
+    def _is_plain(self) -> bool:
+        return self.parent is None
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return current().call(self, args, kwargs)
+
+
+@dataclass(eq=False)
+class Partial:
+    """A functools.partial, or a bound method."""
+
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    _shown = "a function"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return current().call(self.function, (*self.args, *args), self.kwargs | kwargs)
+
+
+@functools.lru_cache(maxsize=4096)
+def analyse(node: Definition) -> tuple[list[ast.stmt], Liveness]:
+    """A function's statements, ending in a return, and its liveness."""
+    if isinstance(node, ast.Lambda):
+        body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
+    else:
+        body = [*node.body, ast.copy_location(ast.Return(None), node.body[-1])]
+    return body, Liveness(body, parameters_of(node))
+
+
+class Frame:
+    def __init__(self, function: Closure, arguments: dict[str, Any]) -> None:
+        self.function = function
+        self.body, self.liveness = analyse(function.node)
+        self.cells = {
+            name: Cell(name, arguments.get(name, UNBOUND)) for name in sorted(self.liveness.locals)
+        }
+        if keywords := function.node.args.kwarg:
+            current().register(arguments[keywords.arg])
+        self.exit = Cell("<exit>", leaving(NORMAL))
+        self.result = Cell("the return value", ANY)
+        self.loops: list[ast.stmt] = []
+
+    def find(self, name: str) -> Cell | None:
+        """The variable of this call or of one around it."""
+        if name in self.liveness.globals:
+            return None
+        parent = self.function.parent
+        return self.cells.get(name) or (parent.find(name) if parent else None)
+
+    def is_dead(self, cell: Cell, following: frozenset[str]) -> bool:
+        """Whether nothing will read a variable, if `following` is live where the block goes on."""
+        name, liveness, ways = cell.name, self.liveness, self.exit.state.value.ways
+        if self.cells.get(name) is not cell or name in liveness.captured:
+            return False
+        return not (
+            (NORMAL in ways and name in following)
+            or (CONTINUE in ways and name in liveness.at_head[self.loops[-1]])
+            or (BREAK in ways and name in liveness.after[self.loops[-1]])
+        )

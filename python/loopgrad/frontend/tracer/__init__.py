@@ -1,0 +1,1 @@
+"""Traced values, the memory behind arrays, and the state of a trace."""

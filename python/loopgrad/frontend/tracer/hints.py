@@ -1,0 +1,83 @@
+"""What to write instead of a call that is refused, or of a line that Python itself would reject."""
+
+from __future__ import annotations
+
+import difflib
+from typing import Any
+
+import numpy as np
+
+from loopgrad.errors import CompileError
+
+_OUTSIDE = "write it with loops and supported operations, or call it outside and pass in the result"
+_LOOP = "write a `for` loop or a comprehension"
+_NAMED_TUPLE = "use a `typing.NamedTuple` with `_replace`, or a dict; or make the object outside"
+_BY_NAME = {
+    "deque": "use a list, with `append` and `pop(0)`",
+    "defaultdict": "use a dict that has all its keys from the start",
+    "filter": "test with `if` inside the loop or the comprehension",
+    "vectorize": _LOOP,
+    "apply_along_axis": _LOOP,
+    "nditer": "loop over `a.flat` or `np.ndindex(a.shape)`",
+    "insert": "join slices with `np.concatenate`",
+    "lstsq": "solve the normal equations with `np.linalg.solve`",
+    "pinv": "use `np.linalg.solve` or `np.linalg.inv`",
+    "fsum": "use `sum` or `np.sum`",
+    "warn": "return a flag and warn outside, or `raise`",
+}
+_BY_TEXT = {
+    "cannot be interpreted as an integer": "divide with `//`, or convert it with `int(...)`",
+    "as a data type": "a shape is one tuple, as in `np.zeros((2, 3))`, and the type comes after it",
+    "ufunc 'bitwise_xor'": "a power is written `**`; `^` is for integers and booleans",
+    "ufunc 'bitwise_": "put each comparison in brackets, as in `(x > 0) & (x < 1)`",
+    "required argument": "give the arguments that the function's definition names",
+    "positional argument": "give the arguments that the function's definition names",
+    "keyword argument": "give the arguments that the function's definition names",
+}
+
+
+def for_call(function: Any, module: str, name: str) -> str:
+    if "random" in module:
+        return "draw the numbers outside, and pass them in as an array"
+    if module.startswith("scipy.linalg") and hasattr(np.linalg, name):
+        return f"use `np.linalg.{name}` if docs/numpy.md lists it; otherwise {_OUTSIDE}"
+    is_library = module.partition(".")[0] in ("np", "scipy", "builtins", "collections")
+    if module == "dataclasses" or (isinstance(function, type) and not is_library):
+        return _NAMED_TUPLE
+    return _BY_NAME.get(name, _OUTSIDE)
+
+
+def for_error(error: Exception) -> str:
+    if isinstance(error, AttributeError) and error.name and not hasattr(np.ndarray, error.name):
+        known = dir(np.ndarray if hasattr(error.obj, "extents") else error.obj)
+        if close := difflib.get_close_matches(error.name, known, 1, 0.75):
+            return f"did you mean `{close[0]}`?"
+    return next(
+        (hint for text, hint in _BY_TEXT.items() if text in str(error)),
+        "run the function uncompiled: if that works, write this line with what docs/language.md "
+        "and docs/numpy.md list",
+    )
+
+
+def explain(error: Exception) -> CompileError:
+    """An exception that tracing met, as a refusal."""
+    message = f"{type(error).__name__}: {error}"
+    if isinstance(error, TypeError | ValueError | AttributeError | ImportError):
+        refusal = CompileError(message, for_error(error))
+    else:
+        refusal = CompileError(
+            f"internal error in loopgrad ({message})",
+            "write this line another way, and please report the program",
+        )
+    refusal.__cause__ = error
+    return refusal
+
+
+def for_paths(first: str, second: str) -> str:
+    """For a variable that is one of two things, as `abstract_values.show` describes them."""
+    if "with keys" in first and "with keys" in second:
+        return "give it the same keys, in the same order, on every path"
+    hint = "give it the same shape and kind on every path, also when a loop does not run"
+    if all(kind in first + second for kind in ("a scalar", "an array")):
+        return f"{hint}: start a total, or `sum`, from `np.zeros(shape)` rather than from 0"
+    return hint

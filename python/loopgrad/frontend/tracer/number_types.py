@@ -1,0 +1,138 @@
+"""The types that one number may have on different paths, and which types can hold them all."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from loopgrad.dtypes import finfo, is_float
+from loopgrad.ir.index import HIGHEST, LOWEST
+from loopgrad.ir.types import DTYPES, element_with
+
+_PYTHON_ORDER = ["i1", "index", "f64"]
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A type of NumPy's, or of Python's if `weak`."""
+
+    element: str
+    weak: bool
+    constant: Any = field(default=None, compare=False)
+    """Its one value, if that is known."""
+    _shown: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        # Unlike `==`, this tells 0.0 from -0.0 and finds NaN equal to itself.
+        object.__setattr__(self, "_shown", repr(self.constant))
+
+    @property
+    def is_huge(self) -> bool:
+        """Whether it is a Python int that only a constant can be."""
+        return type(self.constant) is int and not LOWEST <= self.constant <= HIGHEST
+
+    @property
+    def is_wide_integer(self) -> bool:
+        """Whether it may be an integer that float64 would round."""
+        is_known = self.constant is not None and _keeps("f64", self.constant)
+        return self.element in ("index", "i64") and not is_known
+
+    @property
+    def stand_in(self) -> Any:
+        """What `np.result_type` takes for it."""
+        dtype = DTYPES[self.element]
+        return dtype.type(0).item() if self.weak else dtype
+
+    @property
+    def _kind(self) -> tuple[str, bool, bool]:
+        # A float and a float64 give the same values, so they need not be told apart.
+        return self.element, self.weak and self.element != "f64", self.is_huge
+
+
+def cast(number: Any, element: str) -> Any:
+    """A constant in a type, which may round it or wrap it around."""
+    if type(number) is int and not LOWEST <= number <= HIGHEST:
+        number = float(number) if is_float(DTYPES[element]) else number % 2
+    with np.errstate(all="ignore"):
+        return np.array(number).astype(DTYPES[element])[()]
+
+
+def _keeps(element: str, number: Any) -> bool:
+    exact = number.item() if isinstance(number, np.generic) else number
+    return bool(cast(number, element).item() == exact or exact != exact)
+
+
+def _rounds(element: str, number: Any) -> bool:
+    """Whether a float type has a number to its usual precision."""
+    limits = finfo(DTYPES[element])
+    return float(limits.tiny) <= abs(float(number)) <= float(limits.max)
+
+
+def merged(variants: Iterable[Variant]) -> tuple[Variant, ...]:
+    """One variant for each kind among these, in a fixed order."""
+    found: dict[Any, Variant] = {}
+    for variant in variants:
+        other = found.setdefault(variant._kind, variant)
+        if other != variant:
+            del found[variant._kind]
+            general = Variant(variant.element, variant.weak and other.weak)
+            found[general._kind] = general
+    return tuple(found[kind] for kind in sorted(found, key=lambda kind: (not kind[1], kind)))
+
+
+def matching(variants: Sequence[Variant], own: Variant) -> Variant:
+    """The one of some merged variants that has taken in another."""
+    kinds = own._kind, Variant(own.element, own.weak)._kind
+    return next(each for kind in kinds for each in variants if each._kind == kind)
+
+
+def _common(stand_ins: Iterable[Any]) -> str:
+    try:
+        return element_with(np.result_type(*stand_ins))
+    except np.exceptions.DTypePromotionError:  # NumPy has no rule for bfloat16 with some types.
+        return "f64"
+
+
+def promoted(variants: Sequence[Variant]) -> str:
+    """NumPy's promotion, in which Python's numbers yield. It may not hold those."""
+    if all(each.weak for each in variants):
+        return max((each.element for each in variants), key=_PYTHON_ORDER.index)
+    return _common([each.stand_in for each in variants])
+
+
+def holds(element: str, variant: Variant) -> bool:
+    """Whether a type has every value of a variant."""
+    if variant.constant is not None:
+        return _keeps(element, variant.constant)
+    if variant.is_wide_integer:
+        return element in ("index", "i64")
+    return bool(np.can_cast(DTYPES[variant.element], DTYPES[element]))
+
+
+def deciding(variants: Sequence[Variant], *, may_round: bool = False) -> list[Variant]:
+    """Without constants that the others' float type holds, such as the 0 that a sum starts from."""
+    varying = [each for each in variants if each.constant is None]
+    if varying and is_float(DTYPES[element := _widest(varying)]):
+        constants = (each.constant for each in variants if each.constant is not None)
+        if all(_keeps(element, x) or (may_round and _rounds(element, x)) for x in constants):
+            return varying
+    return list(variants)
+
+
+def _widest(variants: Sequence[Variant]) -> str:
+    if all(each.weak for each in variants):
+        return promoted(variants)
+    return _common([DTYPES[each.element] for each in variants])
+
+
+@functools.lru_cache(maxsize=1024)
+def single(variants: tuple[Variant, ...]) -> Variant:
+    """The type to use where there can be only one. It narrows none of them."""
+    chosen = deciding(variants)
+    is_weak = all(each.weak for each in variants)
+    element = _widest(variants if is_weak else chosen)
+    return Variant("i64" if element == "index" and not is_weak else element, is_weak)

@@ -1,0 +1,284 @@
+"""Tracing a call into a function of its own, which takes all that it captures as arguments."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from mlir import ir
+
+from loopgrad import staging
+from loopgrad.dtypes import is_float
+from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer import abstract_values
+from loopgrad.frontend.tracer.abstract_values import ArrayForm, Form, Optional, Poison, ScalarForm
+from loopgrad.frontend.tracer.flattening import Parts
+from loopgrad.frontend.tracer.storage import Storage
+from loopgrad.frontend.tracer.trace import Region, Slot, Unreachable, current
+from loopgrad.frontend.tracer.values import Array, dtype_of, new_array, to_ir
+from loopgrad.ir import functions, tensor, walk
+from loopgrad.ir.builder import Builder, add_function, finish_function, remap
+from loopgrad.ir.types import element_of, info, shape_of
+from loopgrad.ops import elementwise
+from loopgrad.support import trees
+
+
+def take_apart(form: Form, value: Any) -> list[ir.Value]:
+    parts = Parts()
+    parts.add(form, value)
+    return parts.values
+
+
+def put_together(form: Form, model: Any, values: Sequence[ir.Value]) -> Any:
+    return current().register(Parts().build(form, model, iter(values), itertools.repeat(None)))
+
+
+def form_of(value: Any, what: str) -> Form:
+    form = abstract_values.without_unions(abstract_values.general(value))
+    if isinstance(form, abstract_values.Conflict):
+        shown = f"{form.first} or {form.second}" if isinstance(value, Poison) else form.first
+        raise CompileError(
+            f"{what} is {shown}", "use arrays and numbers, or tuples, lists and dicts of them"
+        )
+    return form
+
+
+class _Copies:
+    """Gives a function arguments of its own, so that it cannot change the caller's."""
+
+    def __init__(self, role: str) -> None:
+        self._role = role
+        self._arrays: list[tuple[Storage, Storage]] = []
+        """The storage of each original, and of its copy."""
+        self._containers: dict[int, Any] = {}
+
+    def note(self, originals: Sequence[Array], copies: Sequence[Array]) -> None:
+        self._arrays += [(x.storage, y.storage) for x, y in zip(originals, copies, strict=True)]
+
+    def of(self, value: Any) -> Any:
+        if isinstance(value, Array):
+            copy = new_array(value.read())
+            self.note([value], [copy])
+            return copy
+        if not trees.is_container(value) or isinstance(value, staging.Program):
+            return value
+        if id(value) not in self._containers:
+            keys = trees.keys(value)
+            made = trees.build(type(value), keys, [self.of(value[k]) for k in keys])
+            self._containers[id(value)] = current().register(made)
+        return self._containers[id(value)]
+
+    def check(self) -> None:
+        """Refuse if a write to a copy would have been seen through another name."""
+        for original, copy in self._arrays:
+            if not copy.first_write:
+                continue
+            others = [other for other, its in self._arrays if its is not copy]
+            for each in (original, *original.partners):
+                each.must_be_apart, each.written_at = True, each.written_at or copy.written_at
+                if each in others or each.last_read > copy.first_write:
+                    raise CompileError(
+                        f"{self._role} writes to an argument that shares memory with another "
+                        "argument, or with an array from outside it",
+                        "pass a copy of it",
+                        (copy.written_at,) if copy.written_at else (),
+                    )
+
+
+@dataclass
+class Outlined:
+    function: ir.Operation
+    operands: list[ir.Value]
+    input_form: Form
+    inputs: Any
+    count: int
+    """How many of the operands, from the first, are the inputs'. The rest are captured."""
+    output_form: abstract_values.GroupForm
+    output: Any
+    """A pair of the value and the auxiliary data."""
+    types: list[ir.Type]
+    floats: list[int]
+    """The results that are the value's floating-point leaves."""
+
+    @property
+    def symbol(self) -> ir.Attribute:
+        return functions.symbol(self.function)
+
+    def rebuild(self, results: Sequence[ir.Value]) -> Any:
+        return put_together(self.output_form, self.output, results)
+
+    def as_inputs(self, values: Sequence[ir.Value]) -> Any:
+        b = current().b
+        for value, operand in zip(values, self.operands, strict=False):
+            if None in shape_of(value):
+                b.extents[value] = tensor.extents(b, operand)
+        return put_together(self.input_form, self.inputs, values)
+
+
+def _lift(
+    block: ir.Block, results: Sequence[ir.Value], shared: Sequence[ir.Value] = ()
+) -> tuple[ir.Operation, list[ir.Value]]:
+    """Make a block the body of a new function. Returns it and what the block captured."""
+    trace = current()
+    with trace.b.at(block):
+        trace.b.op("scf.yield", results)
+    free = walk.free_values([block])
+    constants = {x: op for x in free if (op := walk.definer(x, "arith.constant")) is not None}
+    captured = list(dict.fromkeys([*shared, *(x for x in free if x not in constants)]))
+    name = f"derived.{len(walk.body(trace.module).operations)}"
+    own = walk.arguments(block)
+    function = add_function(trace.module, name, walk.types([*own, *captured]), private=True)
+    given = walk.arguments(walk.body(function))
+    with Builder(walk.body(function), trace.b.location) as b:
+        mapping = dict(zip(captured, given[len(own) :], strict=True))
+        for constant in constants.values():
+            b.clone(constant, mapping)
+        for op in walk.ops(block):
+            remap(op, mapping)
+        finish_function(b, function, b.splice(block, given[: len(own)]))
+    return function, captured
+
+
+_orders: WeakKeyDictionary[Region, int] = WeakKeyDictionary()
+
+
+def enclosing_orders() -> dict[Region, int]:
+    """The `orders` of each function that is being outlined, from the outermost."""
+    return {region: _orders[region] for region in current().regions if region in _orders}
+
+
+def outline_values(
+    call: Callable[[Any, Any], Sequence[ir.Value]],
+    inputs: Any,
+    others: Any = (),
+    *,
+    role: str,
+    orders: int = 1,
+    shared: Sequence[ir.Value] = (),
+) -> tuple[ir.Operation, list[ir.Value], list[ir.Value]]:
+    """As `outline`, for a call that gives IR values. It captures `shared` first, used or not.
+
+    Returns the function, the inputs' numbers, and what it captures.
+    """
+    trace, b = current(), current().b
+    input_form = form_of(inputs, f"an argument of {role}")
+    given, made, copies = Parts(), Parts(), _Copies(role)
+    given.add(input_form, inputs)
+    values = given.values
+    region = trace.new_region(is_loop=False, types=tuple(walk.types(values)))
+    _orders[region] = orders
+    own = walk.arguments(region.block)
+    b.extents.update(
+        (x, tensor.extents(b, y)) for x, y in zip(own, values, strict=True) if None in shape_of(y)
+    )
+    changes: dict[Slot, Any] = {}
+    with trace.inside(region, changes):
+        inner = trace.register(made.build(input_form, inputs, iter(own), itertools.repeat(None)))
+        copies.note(given.arrays, made.arrays)
+        results = call(inner, copies.of(others))
+        copies.check()
+    region.closed = True
+    if not region.reachable:
+        with b.at(region.block):
+            b.op("scf.yield")
+        b.splice(region.block, values)
+        raise Unreachable
+    if any(
+        not isinstance(slot, Storage) or state.time > region.start
+        for slot, state in changes.items()
+    ):
+        raise CompileError(
+            f"{role} changes a variable or an array from outside it",
+            "pass the array as an argument, or write to a copy; return more results instead",
+        )
+    function, captured = _lift(region.block, results, shared)
+    return function, values, captured
+
+
+def outline(
+    call: Callable[[Any, Any], Any],
+    inputs: Any,
+    others: Any = (),
+    *,
+    role: str,
+    has_aux: bool = False,
+    orders: int = 1,
+) -> Outlined:
+    """Trace `call(inputs, others)`, on copies of both, into a function of the inputs' numbers.
+
+    `role` names the function in errors, as in "a function that is differentiated". `orders` is how
+    many times, at most, the op that runs the function differentiates it.
+    """
+    output: tuple[Any, ...] = ()
+    forms_: list[Form] = []
+    floats: list[int] = []
+
+    def numbers(inner: Any, rest: Any) -> list[ir.Value]:
+        nonlocal output
+        found = call(inner, rest)
+        if isinstance(found, Optional):
+            current().b.check(found.present, TypeError, "the function returned None")
+            found = found.value
+        if has_aux and not (isinstance(found, tuple | list) and len(found) == 2):
+            raise CompileError(
+                "with has_aux, the function must return a pair", "return `(value, aux)`"
+            )
+        output = tuple(found) if has_aux else (found, None)
+        forms_.extend(form_of(part, "the function's result") for part in output)
+        main, aux = map(take_apart, forms_, output)
+        floats.extend(k for k, value in enumerate(main) if info(value).is_float)
+        return [*main, *aux]
+
+    input_form = form_of(inputs, f"an argument of {role}")
+    function, values, captured = outline_values(numbers, inputs, others, role=role, orders=orders)
+    return Outlined(
+        function,
+        [*values, *captured],
+        input_form,
+        inputs,
+        len(values),
+        abstract_values.GroupForm(tuple, (0, 1), tuple(forms_)),
+        output,
+        functions.result_types(function),
+        floats,
+    )
+
+
+def _seed(given: Any, like: ir.Value, what: str) -> ir.Value:
+    b = current().b
+    value = to_ir(given, element_of(like))
+    wanted, found = tensor.extents(b, like), tensor.extents(b, value)
+    shapes = map(elementwise.show_shape, (found, wanted))
+    problem = "a {} has shape {}, but must have {}".format(what, *shapes)
+    if len(wanted) != len(found):
+        raise CompileError(problem, "give it the shape of the value that it goes with")
+    for pair in zip(wanted, found, strict=True):
+        elementwise.agree(b, pair, problem)
+    return tensor.cast(b, value, shape_of(like)) if wanted else value
+
+
+def seeds_for(given: Any, model: Any, what: str) -> list[ir.Value]:
+    """A tangent or a cotangent for each floating-point leaf of `model`."""
+    found = []
+
+    def visit(leaf: Any, seed: Any) -> None:
+        if abstract_values.rows_of([leaf]) or isinstance(leaf, Optional):
+            raise CompileError(
+                f"a {what} needs a value of fixed structure", "stack the list into an array"
+            )
+        if isinstance(abstract_values.general(leaf), ScalarForm | ArrayForm) and is_float(
+            dtype_of(leaf)
+        ):
+            found.append(_seed(seed, to_ir(leaf), what))
+
+    try:
+        trees.map_leaves(visit, model, given)
+    except ValueError as error:
+        raise CompileError(
+            f"the {what}s are not nested as their values are: {error}",
+            "use the same tuples, lists and dicts",
+        ) from None
+    return found

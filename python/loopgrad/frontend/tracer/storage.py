@@ -1,0 +1,213 @@
+"""The memory behind arrays, as a changing SSA value.
+
+Views of one array share a Storage, so they see each other's writes. A name that is rebound in a
+run-time loop or branch gets a new Storage, which at run time may or may not be the same memory as
+an older one. Such storages are partners. Where both are whole arrays, a run-time flag says whether
+they are the same, and a write to one is copied to the other when that is next read. Otherwise the
+write makes the other stale, and reading it is a CompileError.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple, NoReturn, TypeAlias
+
+from mlir import ir
+
+from loopgrad.errors import CompileError, Span
+from loopgrad.frontend.tracer.trace import Origins, current, refuse
+from loopgrad.ir import control, tensor
+from loopgrad.ir.index import Index
+from loopgrad.ir.types import element_of, shape_of
+
+if TYPE_CHECKING:
+    from loopgrad.frontend.tracer.placements import Placement
+    from loopgrad.frontend.tracer.values import Array
+    from loopgrad.frontend.tracer.views import Move
+
+Sameness: TypeAlias = "ir.Value | bool | None"
+"""Whether two arrays are the same memory: known, a run-time flag, or None if they may overlap."""
+
+# Each flag costs a result on every later branch and loop, so their number is capped.
+MAX_FLAGS = 8
+
+
+class AliasError(CompileError):
+    def __init__(self, written_at: Span | None = None) -> None:
+        where = f" (on line {written_at.line})" if written_at else ""
+        super().__init__(
+            f"this array may share memory with another that is written in place{where}, depending "
+            "on the path taken at run time",
+            "give it memory of its own with `.copy()` where it is bound or appended",
+        )
+
+
+class Content(NamedTuple):
+    value: ir.Value
+    time: int
+    behind: tuple[Storage, ...] = ()
+    """The partners written since, the latest last."""
+    stale: Span | Literal[False] | None = False
+    """Where an overlapping partner was written; False if none was."""
+
+
+class Storage:
+    def __init__(
+        self, value: ir.Value, extents: Sequence[Index] | None = None, *, outermost: bool = False
+    ) -> None:
+        """With `outermost`, it has been there since before every loop and branch."""
+        trace = current()
+        self.number = trace.tick()
+        self.birth, self.region = (0, None) if outermost else (self.number, trace.innermost)
+        self.state = Content(value, self.birth)
+        self.element = element_of(value)
+        self.extents = list(tensor.extents(trace.b, value) if extents is None else extents)
+        self.last_read = -1
+        self.last_write = -1
+        self.first_write = 0
+        """From when on a write may have run, which for one in a loop is the loop's start."""
+        self.written_at: Span | None = None
+        self.refusal: CompileError | None = None
+        """Why it cannot be written."""
+        self.row_major = True
+        """Whether NumPy would certainly lay it out in C order, given arguments in C order."""
+        self.has_gaps = False
+        """Whether it may stand for a view with gaps, of which NumPy's reshaping makes a copy."""
+        self.reshaped = False
+        """Whether a reshaped view of it was made, which needs C order to be a view."""
+        self.must_be_apart = False
+        """Whether the trace is wrong if it is an input that overlaps another input."""
+        self.is_overwritten = False
+        """Whether every call writes all of its elements."""
+        self.has_exact_writes = True
+        """Whether each insertion into it covers only elements that the program writes."""
+        self.made_from: tuple[Array, tuple[Move, ...]] | None = None
+        """The array that NumPy may make this one a view of, and how."""
+        self.is_merged = False
+        """Whether it stands for different arrays on different paths."""
+        self.placement: Placement | None = None
+        """Which it then stands for, if that is tracked."""
+        self._partners: dict[Storage, Sameness] = {}
+
+    @property
+    def partners(self) -> dict[Storage, Sameness]:
+        """Those that exist on this path: not one from the other arm of a branch, say."""
+        self._partners = {
+            other: flag
+            for other, flag in self._partners.items()
+            if not (other.region and other.region.closed)
+        }
+        is_open = current().is_open
+        return {other: flag for other, flag in self._partners.items() if is_open(other.region)}
+
+    def link(self, other: Storage, sameness: Sameness) -> None:
+        if other is not self and sameness is not False:
+            self._partners[other] = other._partners[self] = sameness
+
+    def sameness(self, other: Storage) -> Sameness:
+        return other is self or self._partners.get(other, False)
+
+    def raw(self) -> ir.Value:
+        """The value last stored. In a loop entered since, a block argument stands for it."""
+        trace, value = current(), self.state.value
+        for region in trace.regions:
+            if region.is_loop and region.start > self.state.time:
+                if self not in region.placeholders:
+                    region.placeholders[self] = region.block.add_argument(
+                        value.type, trace.b.location
+                    )
+                value = region.placeholders[self]
+                if None in shape_of(value):
+                    trace.b.extents[value] = self.extents
+        return value
+
+    def catch_up(self) -> ir.Value:
+        """The value, after copying the writes to each partner that turns out to be this memory."""
+        value, trace = self.raw(), current()
+        if self.state.behind:
+            for other in self.state.behind:
+                value = copy_if(self._partners[other], other.raw(), value)
+            self.store(value)
+        trace.lagging.pop(self, None)
+        return value
+
+    def read(self) -> ir.Value:
+        if self.state.stale is not False:
+            raise AliasError(self.state.stale)
+        trace = current()
+        self.last_read = trace.tick()
+        if trace.is_early:
+            trace.read_early.append(self)
+        return self.catch_up()
+
+    def store(self, value: ir.Value) -> None:
+        """Set the value, without telling the partners."""
+        trace = current()
+        if None in shape_of(value):
+            trace.b.extents[value] = self.extents
+        trace.assign(self, Content(value, trace.tick(), (), self.state.stale))
+
+    def check_writable(self) -> None:
+        if self.refusal:
+            raise self.refusal
+        if self.reshaped and self.has_gaps:
+            raise CompileError(
+                "this array is reshaped and written in place, but on some path it is a view with "
+                "gaps",
+                "give it memory of its own with `.copy()` where it is bound",
+            )
+
+    def write(self, value: ir.Value) -> None:
+        self.check_writable()
+        trace = current()
+        self.store(tensor.cast(trace.b, value, shape_of(self.state.value)))
+        self._note_write(trace.spans[-1] if trace.spans else None)
+        if self.reshaped and len(self.extents) > 1:
+            trace.needs_row_major = self.written_at
+        for other in self.partners:
+            other.reshaped |= self.reshaped
+            other.has_exact_writes &= self.has_exact_writes
+            other.fall_behind(self)
+
+    def _note_write(self, span: Span | None) -> None:
+        self.written_at, self.last_write, self.must_be_apart = span, current().tick(), True
+        loops = [start for start in current().loop_starts() if start > self.birth]
+        self.first_write = self.first_write or min([*loops, self.last_write])
+
+    def fall_behind(self, other: Storage) -> None:
+        trace = current()
+        self._note_write(other.written_at)
+        if self._partners[other] is None:
+            self.spoil(other.written_at)
+        else:
+            behind = (*(each for each in self.state.behind if each is not other), other)
+            trace.assign(self, self.state._replace(behind=behind))
+            trace.lagging[self] = None
+
+    def spoil(self, written_at: Span | None) -> None:
+        current().assign(self, self.state._replace(stale=written_at))
+
+
+class Phantom(Storage):
+    """A storage with no content. It stands for the arrays in a list, and goes stale with them."""
+
+    def __init__(self, origins: Origins = None) -> None:
+        super().__init__(current().b.constant(False, "i1"), outermost=True)
+        self.origins = origins
+        """What, if it were known when compiling, would leave the list an ordinary one."""
+
+    def refuse(self, message: str, hint: str) -> NoReturn:
+        refuse(self.origins, message, hint)
+
+
+def flag(sameness: Sameness) -> ir.Value:
+    assert sameness is not None
+    return current().b.constant(sameness, "i1") if isinstance(sameness, bool) else sameness
+
+
+def copy_if(sameness: Sameness, source: ir.Value, otherwise: ir.Value) -> ir.Value:
+    b = current().b
+    shape = shape_of(otherwise)
+    return control.branch(
+        b, flag(sameness), lambda: [tensor.cast(b, source, shape)], lambda: [otherwise]
+    )[0]

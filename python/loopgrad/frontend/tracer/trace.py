@@ -1,0 +1,367 @@
+"""The state of one trace: the builder, the open regions, and what changed inside each."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, Protocol
+
+from mlir import ir
+
+from loopgrad.errors import CompileError, Span
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.passes import location_of
+from loopgrad.support import trees
+
+MAX_DEPTH = 128
+"""How deep run-time loops and branches can nest."""
+MAX_CALL_DEPTH = 200
+MAX_UNROLL = 2_000
+"""How many iterations of one loop can be unrolled."""
+MAX_STEPS = 100_000
+"""How many expressions one trace can evaluate, counting every unrolled iteration and call."""
+
+Origins = frozenset[Hashable] | None
+"""The arguments (each a str) and loops (each a tuple) that decide a value; None if data does."""
+
+
+class Signal(Exception):
+    """Steers the tracer. It never reaches the user."""
+
+
+class NeedStatic(Signal):
+    """Restart the trace with these arguments taken as constants and these loops unrolled."""
+
+    def __init__(self, origins: frozenset[Hashable], reason: CompileError | None) -> None:
+        self.origins, self.reason = origins, reason
+
+
+class CannotUnroll(CompileError):
+    """If the loop is unrolled only to avoid another refusal, the user is shown that one."""
+
+
+class TooLarge(CompileError):
+    """If calls are inlined only to avoid another refusal, the user is shown that one."""
+
+
+class Unreachable(Signal):
+    """The path being traced always raises at run time, so nothing after this point matters."""
+
+
+def prefer_static(origins: Origins, reason: CompileError | None = None) -> None:
+    """Restart the trace, if that makes the origins' values known when compiling."""
+    if origins and not origins <= current().static:
+        raise NeedStatic(origins, reason)
+
+
+def refuse(origins: Origins, message: str, hint: str) -> NoReturn:
+    """Refuse the program, unless knowing the origins' values at compile time could help."""
+    error = CompileError(message, hint, tuple(current().spans))
+    prefer_static(origins, error)
+    raise error
+
+
+def natively(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a builtin. Python would raise its error only if this path is taken, and so do we."""
+    try:
+        return function(*args, **kwargs)
+    except (LookupError, ArithmeticError, ValueError) as error:
+        if error.__traceback__ and error.__traceback__.tb_next:
+            raise  # It comes from Python code that the builtin called, such as our own.
+        current().fail(type(error), str(error))
+
+
+class Slot(Protocol):
+    """Something that traced code can change."""
+
+    birth: int
+    state: Any
+
+
+class Container:
+    """The slot of a list or a dict."""
+
+    def __init__(self, target: Any, birth: int, region: Region | None, key: Hashable) -> None:
+        self.target, self.birth, self.region = target, birth, region
+        self.key = key
+        """The same for the containers that one place in the program makes on each retrace."""
+        self.last_read = self.last_write = -1
+        self.refusal: Callable[[], NoReturn] | None = None
+        """Says why it cannot be changed."""
+        self._twins: dict[Container, None] = {}
+
+    @property
+    def twins(self) -> list[Container]:
+        """Those that may be this very object, depending on the path taken at run time."""
+        return [twin for twin in self._twins if current().is_open(twin.region)]
+
+    def pair(self, other: Container) -> None:
+        self._twins[other] = other._twins[self] = None
+        self.refusal = self.refusal or other.refusal
+
+    @property
+    def state(self) -> Any:
+        return self.target.copy()
+
+    @state.setter
+    def state(self, content: Any) -> None:
+        trees.refill(self.target, content)
+
+
+@dataclass(eq=False)
+class Region:
+    """A block that runs conditionally or repeatedly."""
+
+    block: ir.Block
+    start: int
+    is_loop: bool
+    origins: Origins = None
+    """What decides whether a branch runs."""
+    before: dict[Slot, Any] = field(default_factory=dict)
+    """The earlier state of each outer slot that the region changed."""
+    placeholders: dict[Any, ir.Value] = field(default_factory=dict)
+    """In a loop, the block argument that stands for each outer storage that it reads."""
+    closed: bool = False
+    reachable: bool = True
+    """Whether its end is ever reached."""
+
+
+_active: list[Trace] = []
+
+
+def current() -> Trace:
+    if not _active:
+        raise CompileError(
+            "a traced value was used after its function had been compiled",
+            "return it from the compiled function instead of storing it elsewhere",
+        )
+    return _active[-1]
+
+
+class Trace:
+    def __init__(self, b: Builder, module: ir.Operation, static: set[Hashable]) -> None:
+        self.b = b
+        self.module = module
+        self.static = static
+        """The arguments that are constants in this trace, and the loops that are unrolled."""
+        self.small_arguments: dict[Any, str] = {}
+        """The storages of the arrays that could be among them, and their paths."""
+        self.regions: list[Region] = []
+        self.spans: list[Span] = []
+        """Where each active call is, in the user's code."""
+        self.path: tuple[Hashable, ...] = ()
+        """The active calls' sites."""
+        self.iterations: tuple[int, ...] = ()
+        """The iteration of each unrolled loop in progress."""
+        self.unrolled = ""
+        """The same in words, for the locations that `check_finite` reports."""
+        self.hints: dict[Hashable, Any] = {}
+        """What earlier attempts learned about each loop."""
+        self.lagging: dict[Any, None] = {}
+        """The storages that may have missed a write to an alias."""
+        self.stale: set[Container] = set()
+        """The lists and dicts that may have missed a change to a twin."""
+        self.exceptions: dict[str, type[BaseException]] = {}
+        self.needs_row_major: Span | None = None
+        """Where an array is written whose reshaping is a view only if the inputs are in C order."""
+        self.read_early: list[Any] = []
+        """The slots read by an iterator that is being run sooner than Python would run it."""
+        self.is_early = False
+        self.foreign_arrays: dict[ir.Value, type] = {}
+        """The class of each input that is an array with another interface than NumPy's."""
+        self.needs_ndarrays = False
+        """Whether the trace might be wrong for such an input."""
+        self.reads_number_types = False
+        """Whether the program asks what type a run-time number has, or gives an array that type."""
+        self.label_codes: dict[Hashable, int] = {}
+        self.returned_at: Span | None = None
+        """The last `return` of the outermost function."""
+        self.recurses = False
+        """Whether the code depends on Python's recursion limit."""
+        self.steps = 0
+        self.in_message = False
+        """Whether an exception's text is being made, which may leave run-time values out."""
+        self.call: Callable[[Any, Sequence[Any], dict[str, Any]], Any]
+        """Traces a call of anything callable."""
+        self._clock = itertools.count(1)
+        self._containers: dict[int, Container] = {}
+        self._slots: dict[Hashable, tuple[Any, Region | None]] = {}
+        self._locations: dict[Span, ir.Location] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        _active.append(self)
+        try:
+            yield
+        finally:
+            _active.pop()
+
+    @contextmanager
+    def early(self) -> Iterator[None]:
+        """Run a lazy iterator to its end now."""
+        saved, self.is_early = self.is_early, True
+        try:
+            yield
+        finally:
+            self.is_early = saved
+
+    def tick(self) -> int:
+        return next(self._clock)
+
+    def locate(self, span: Span) -> None:
+        """Attribute what follows to this place in the innermost call."""
+        self.spans[-1] = span
+        if span not in self._locations:
+            self._locations[span] = location_of(span)
+        plain = self._locations[span]
+        self.b.location = ir.Location.name(self.unrolled, plain) if self.unrolled else plain
+
+    def fail(self, error: type[BaseException], message: str) -> NoReturn:
+        """End this path with an exception at run time."""
+        self.exceptions[error.__name__] = error
+        self.b.check(self.b.constant(False, "i1"), error, message)
+        raise Unreachable
+
+    # The journal.
+
+    def record(self, slot: Slot) -> None:
+        """Call before changing a slot, so that the innermost region can undo the change."""
+        if self.regions:
+            region = self.regions[-1]
+            if slot.birth < region.start and slot not in region.before:
+                region.before[slot] = slot.state
+
+    def assign(self, slot: Slot, state: Any) -> None:
+        self.record(slot)
+        slot.state = state
+
+    def catch_up(self) -> None:
+        """Bring every storage up to date. No storage lags across the edge of a region."""
+        for storage in list(self.lagging):
+            storage.catch_up()
+
+    def is_open(self, region: Region | None) -> bool:
+        return region is None or region in self.regions
+
+    def loop_starts(self) -> list[int]:
+        """When each loop around this point was entered."""
+        return [region.start for region in self.regions if region.is_loop]
+
+    def too_deep(self, message: str) -> NoReturn:
+        """Refuse, unless this is a recursion that known arguments would end."""
+        error = TooLarge(
+            message,
+            "look a long chain of cases up in an array; let a recursive function call itself "
+            "directly, and pass on the functions and objects that it was given",
+            tuple(self.spans),
+        )
+        origins = (region.origins for region in reversed(self.regions) if region.origins)
+        prefer_static(next(origins, None), error)
+        raise error
+
+    def new_region(
+        self, *, is_loop: bool, types: tuple[ir.Type, ...] = (), origins: Origins = None
+    ) -> Region:
+        self.catch_up()
+        if len(self.regions) >= MAX_DEPTH:
+            self.too_deep(f"run-time loops and branches are nested more than {MAX_DEPTH} deep")
+        return Region(self.b.block(types), self.tick(), is_loop, origins)
+
+    @contextmanager
+    def inside(self, region: Region, changes: dict[Slot, Any]) -> Iterator[None]:
+        """Trace into a region, from the states in `changes`.
+
+        On leaving, outer slots get their earlier states back, and `changes` has the later ones.
+        """
+        self.regions.append(region)
+        region.before = {}
+        try:
+            for slot, state in changes.items():
+                self.assign(slot, state)
+            with self.b.at(region.block):
+                yield
+                self.catch_up()
+        except Unreachable:
+            region.reachable = False
+        finally:
+            self.lagging.clear()
+            self.regions.pop()
+            for slot, state in region.before.items():
+                changes[slot] = slot.state
+                slot.state = state
+
+    @property
+    def innermost(self) -> Region | None:
+        return self.regions[-1] if self.regions else None
+
+    def announce(self, key: Hashable, slot: Slot) -> None:
+        """Record the slot that a place in the program has just made."""
+        self._slots[key] = slot, self.innermost
+
+    def slot_for(self, key: Hashable) -> Any:
+        """The slot that a place made last, unless its region has ended."""
+        slot, region = self._slots.get(key, (None, None))
+        return slot if self.is_open(region) else None
+
+    def known_container(self, target: Any) -> Container | None:
+        return self._containers.get(id(target))
+
+    def container(
+        self, target: Any, trail: tuple[Any, ...] = (), *, outermost: bool = False
+    ) -> Container:
+        """The slot of a list or dict. The first call marks its birth, unless it is from outside."""
+        found = self._containers.get(id(target))
+        if found is None:
+            place = self.spans[-1] if self.spans else len(self._containers)
+            key = self.path, self.iterations, place, trail
+            birth, region = (0, None) if outermost else (self.tick(), self.innermost)
+            found = self._containers[id(target)] = Container(target, birth, region, key)
+            self._slots[key] = found, region
+        return found
+
+    def register(self, value: Any, trail: tuple[Any, ...] = ()) -> Any:
+        """Mark the birth of the lists and dicts in a new value."""
+        if trees.is_container(value) and id(value) not in self._containers:
+            if not isinstance(value, tuple):
+                self.container(value, trail)
+            for key in trees.keys(value):
+                self.register(value[key], (*trail, key))
+        return value
+
+    def look_at(self, target: Any) -> None:
+        """Call before reading a list or a dict."""
+        slot = self.container(target)
+        if slot in self.stale:
+            raise stale_container()
+        slot.last_read = self.tick()
+        if self.is_early:
+            self.read_early.append(slot)
+
+    def mutate(self, target: Any) -> None:
+        """Call before changing a list or a dict."""
+        slot = self.container(target)
+        if slot.refusal:
+            slot.refusal()
+        for twin in slot.twins:
+            self.stale.add(twin)
+            if any(twin.birth < start < twin.last_read for start in self.loop_starts()):
+                raise stale_container()
+        slot.last_write = self.tick()
+        self.record(slot)
+
+
+def too_large() -> CompileError:
+    return TooLarge(
+        f"unrolling loops and inlining calls gives more than {MAX_STEPS:,} operations",
+        "keep the data in arrays, which a loop can index without unrolling",
+    )
+
+
+def stale_container() -> CompileError:
+    return CompileError(
+        "this list or dict may be the same object as another that is changed, depending on the "
+        "path taken at run time",
+        "copy it where the second name is bound, as in `b = list(a)`",
+    )

@@ -1,0 +1,506 @@
+"""Traced scalars and arrays, and conversion between Python values and IR values.
+
+Their operators and methods, and the NumPy functions that take them, are in the tables below, which
+`library` and `scalars` fill.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, NoReturn, TypeVar
+
+import numpy as np
+from mlir import ir
+
+from loopgrad.dtypes import is_float, is_number
+from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer import hints, number_types, views
+from loopgrad.frontend.tracer.number_types import Variant
+from loopgrad.frontend.tracer.storage import Sameness, Storage
+from loopgrad.frontend.tracer.trace import Origins, current, prefer_static, refuse
+from loopgrad.ir import tensor, walk
+from loopgrad.ir.index import HIGHEST, LOWEST, Index, is_
+from loopgrad.ir.types import DTYPES, element_of, element_with, is_tensor, shape_of
+from loopgrad.ops import creation, elementwise, scalar
+
+DType = np.dtype[Any]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+"""The traced implementation of each library function."""
+METHODS: dict[str, Callable[..., Any]] = {}
+PROPERTIES: dict[str, Callable[[Any], Any]] = {}
+"""The methods (special ones too) and the properties of traced arrays and scalars."""
+
+PYTHON_ELEMENTS: dict[type, str] = {bool: "i1", int: "index", float: "f64"}
+_INTEGERS = ("i32", "i64", "index")
+_PYTHON_TYPES = {element: kind for kind, element in PYTHON_ELEMENTS.items()}
+TOO_WIDE = "a Python integer does not fit in 64 bits"
+ROUNDED = (
+    "an integer that float64 would round has to share one type with the floats of another path; "
+    "make it an integer on all paths, or convert it to a float"
+)
+
+
+def implements(*originals: Any) -> Callable[[_Function], _Function]:
+    """Trace calls of these library functions with the decorated one."""
+
+    def register(function: _Function) -> _Function:
+        FUNCTIONS.update(dict.fromkeys(originals, function))
+        return function
+
+    return register
+
+
+def method(*names: str) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        METHODS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def element_for(dtype: Any) -> str:
+    """The IR element type of a dtype, or of anything that names one."""
+    try:
+        return element_with(np.dtype(dtype).newbyteorder("="))
+    except KeyError:
+        raise CompileError(
+            f"the type {np.dtype(dtype)} is not supported",
+            "use float16, bfloat16, float32, float64, int32, int64 or bool, converting with "
+            "`.astype(...)`",
+        ) from None
+
+
+class Traced:
+    """A value that is known only at run time."""
+
+    origins: Origins = None
+    element: str
+    extents: list[Index]
+
+    def read(self) -> ir.Value:
+        raise NotImplementedError
+
+    @property
+    def dtype(self) -> DType:
+        return DTYPES[self.element]
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(map(from_index, self.extents))
+
+    @property
+    def ndim(self) -> int:
+        return len(self.extents)
+
+    @property
+    def size(self) -> Any:
+        return from_index(current().b.index.product(self.extents))
+
+    def __getattr__(self, name: str) -> Any:
+        if name in PROPERTIES:
+            return PROPERTIES[name](self)
+        if name in METHODS:
+            return functools.partial(METHODS[name], self)
+        raise AttributeError(f"compiled arrays and scalars have no attribute '{name}'")
+
+    def __array_ufunc__(self, ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
+        return METHODS["__array_ufunc__"](ufunc, how, *args, **kwargs)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        if function not in FUNCTIONS:
+            raise unsupported(function)
+        return FUNCTIONS[function](*args, **kwargs)
+
+    def _not_known(self, *_: Any, **__: Any) -> NoReturn:
+        refuse(
+            self.origins,
+            "this needs a value that is known when compiling, but it depends on run-time data",
+            "compute it from shapes, constants and integer arguments only",
+        )
+
+    __bool__ = __index__ = __int__ = __float__ = __array__ = __hash__ = _not_known
+
+    def __repr__(self) -> str:
+        return "<run-time value>"
+
+    def __format__(self, _: str = "") -> str:
+        if not current().in_message:
+            refuse(self.origins, "a string cannot depend on run-time data", "return the number")
+        return repr(self)
+
+    __str__ = __format__
+
+
+def _special(name: str) -> Callable[..., Any]:
+    return lambda *args: METHODS[name](*args)
+
+
+_ARITHMETIC = "add sub mul truediv floordiv mod divmod pow matmul and or xor lshift rshift".split()
+for _name in [
+    *_ARITHMETIC,
+    *(f"r{name}" for name in _ARITHMETIC),
+    *"eq ne lt le gt ge neg pos abs invert getitem setitem".split(),
+]:
+    setattr(Traced, f"__{_name}__", _special(f"__{_name}__"))
+
+
+class Scalar(Traced):
+    """A NumPy scalar, or a Python one if `weak`. A Python int has the IR type `index`."""
+
+    def __init__(self, value: ir.Value, weak: bool = False, origins: Origins = None) -> None:
+        self.value, self.weak, self.origins = value, weak, origins
+        self.element = element_of(value)
+        self.extents = []
+
+    def read(self) -> ir.Value:
+        return self.value
+
+
+class Case(NamedTuple):
+    holds: ir.Value
+    value: Any
+    """A constant or a plain `Scalar`. It means nothing unless the case holds."""
+
+
+class Union(Scalar):
+    """A number whose type depends on the path taken at run time: a tagged union.
+
+    Exactly one of its cases holds. Operators and ufuncs follow each, in `union_dispatch`. To other
+    code it is a `Scalar` of a type that narrows none of them.
+    """
+
+    def __init__(self, cases: Sequence[Case], promoted: ir.Value, origins: Origins) -> None:
+        self.cases, self.origins, self.extents = cases, origins, []
+        self.promoted = promoted
+        """The number in NumPy's promotion of the cases' types, which may round it."""
+        self.variants = number_types.merged(variant_of(case.value) for case in cases)
+        single = number_types.single(self.variants)
+        self.element, self.weak = single.element, single.weak
+
+    @staticmethod
+    def select(cases: Sequence[Case], element: str) -> ir.Value:
+        """The value of the case that holds, if any does, converted with no check."""
+        b = current().b
+
+        def converted(value: Any) -> ir.Value:
+            if isinstance(value, Scalar):
+                return scalar.cast(b, value.value, element)
+            return b.constant(number_types.cast(value, element).item(), element)
+
+        found = converted(cases[-1].value if cases else 0)
+        for case in cases[:-1]:
+            found = b.select(case.holds, converted(case.value), found)
+        return found
+
+    def cast(self, element: str) -> ir.Value:
+        own = element_of(self.promoted)
+        if element == own or all(number_types.holds(own, each) for each in self.variants):
+            return scalar.cast(current().b, self.promoted, element)
+        return self.select(self.cases, element)
+
+    def checked(self, element: str) -> ir.Value:
+        """As `cast`, with the error for a Python int that does not fit."""
+        b = current().b
+        for holds, value in self.cases:
+            if python_type(value) is int and element in _INTEGERS:
+                fine = b.either(b.negate(holds), _fits(value, element))
+                b.check(fine, OverflowError, _out_of_bounds(element))
+        return self.cast(element)
+
+    def check_not_rounded(self) -> None:
+        """Call before taking it as a float just because another path has one."""
+        b = current().b
+        for case in self.cases:
+            if is_float(self.dtype) and variant_of(case.value).is_wide_integer:
+                exact = self.select([case], "i64")
+                kept = b.compare("eq", scalar.cast(b, b.convert(exact, "f64"), "i64"), exact)
+                b.check(b.either(b.negate(case.holds), kept), OverflowError, ROUNDED)
+
+    def read(self) -> ir.Value:
+        self.check_not_rounded()
+        return self.checked(self.element)
+
+    value = property(read)
+
+
+def cases_of(number: Any) -> Sequence[Case]:
+    if isinstance(number, Union):
+        return number.cases
+    return [Case(current().b.constant(True, "i1"), number)]
+
+
+def variant_of(number: Any) -> Variant:
+    """The type of a constant or a plain `Scalar`."""
+    if isinstance(number, Traced):
+        return Variant(number.element, getattr(number, "weak", False))
+    if kind := python_type(number):
+        return Variant(PYTHON_ELEMENTS[kind], True, number)
+    dtype = dtype_of(number)
+    return Variant(element_for(dtype), False, dtype.type(number))
+
+
+class Array(Traced):
+    """A view of a storage."""
+
+    real_class: type | None = None
+    """What it is when not compiled, where that is known of another library's array."""
+
+    def __init__(
+        self, storage: Storage, steps: views.Steps = (), moves: tuple[views.Move, ...] | None = None
+    ) -> None:
+        self.storage, self.steps = storage, steps
+        self.moves = tuple(map(views.move_for, steps)) if moves is None else moves
+        """How NumPy would make it. Unlike the steps, these hold for an input in any layout."""
+        self.element = storage.element
+        self.extents = functools.reduce(lambda n, step: step.extents(n), steps, storage.extents)
+
+    def view(self, step: views.Step) -> Array:
+        steps = views.then(current().b, self.steps, step)
+        if any(move is views.COMPACT for move in self.moves):
+            return Array(self.storage, steps, (*self.moves, views.move_for(step)))
+        return Array(self.storage, steps)
+
+    def read(self) -> ir.Value:
+        return views.read(current().b, self.storage.read(), self.steps)
+
+    def write(self, value: ir.Value) -> None:
+        """Replace the elements by `value`, which has this view's shape and element type."""
+        slices = views.slices_in(self.steps)
+        self.update(value, has_exact_writes=slices < 2)
+        self.storage.is_overwritten |= not slices and not current().regions
+
+    def update(self, value: ir.Value, *, has_exact_writes: bool = False) -> None:
+        """The same where the program writes only some elements, and `value` repeats the others."""
+        self.storage.has_exact_writes &= has_exact_writes
+        self.storage.write(views.write(current().b, self.storage.read(), self.steps, value))
+
+    def sameness(self, other: Storage) -> Sameness:
+        found = self.storage.sameness(other)
+        return None if self.steps and found is not False else found
+
+    def detached(self, value: ir.Value) -> Array:
+        """An array that NumPy might make a view of this one. A write to either spoils the other."""
+        result = new_array(value)
+        for other in (self.storage, *self.storage.partners):
+            result.storage.link(other, None)
+        return result
+
+    @property
+    def row_major(self) -> bool:
+        return self.ndim < 2 or (self.storage.row_major and views.keeps_order(self.steps))
+
+    def __len__(self) -> int:
+        if not self.extents:
+            raise TypeError("a 0-d array has no length")
+        return int(self.shape[0])
+
+    def __iter__(self) -> Iterator[Any]:
+        items: Iterator[Any] = METHODS["__iter__"](self)
+        return items
+
+
+def unsupported(function: Any) -> CompileError:
+    module = (getattr(function, "__module__", None) or "").replace("numpy", "np")
+    name = getattr(function, "__name__", type(function).__name__)
+    public = module.partition("._")[0].lstrip("_")
+    shown = name if public in ("", "builtins", "main__") else f"{public}.{name}"
+    return CompileError(
+        f"{shown} is not supported in compiled code", hints.for_call(function, module, name)
+    )
+
+
+def new_array(value: ir.Value) -> Array:
+    return Array(Storage(value))
+
+
+def wrap(value: ir.Value) -> Any:
+    """A new array for a tensor, or a NumPy scalar."""
+    if is_tensor(value):
+        return new_array(value)
+    known = current().b.known(value)
+    return Scalar(value) if known is None else DTYPES[element_of(value)].type(known)
+
+
+def python_scalar(value: ir.Value, origins: Origins = None) -> Any:
+    known = current().b.known(value)
+    return (
+        Scalar(value, True, origins) if known is None else _PYTHON_TYPES[element_of(value)](known)
+    )
+
+
+def from_index(index: Index, origins: Origins = None) -> Any:
+    return index if isinstance(index, int) else python_scalar(index, origins)
+
+
+def python_type(value: object) -> type | None:
+    """bool, int or float, for a Python scalar whether traced or not."""
+    if isinstance(value, Scalar):
+        return _PYTHON_TYPES[value.element] if value.weak else None
+    return type(value) if type(value) in PYTHON_ELEMENTS else None
+
+
+def is_scalar(value: object) -> bool:
+    return isinstance(value, Scalar | bool | int | float) or is_number(value)
+
+
+def merge_origins(*every: Origins) -> Origins:
+    known = [origins for origins in every if origins is not None]
+    return frozenset().union(*known) if len(known) == len(every) else None
+
+
+def origins_of(*values: object) -> Origins:
+    return merge_origins(*(value.origins for value in values if isinstance(value, Traced)))
+
+
+def dtype_of(value: Any) -> DType:
+    if isinstance(value, Traced | np.generic | np.ndarray):
+        return value.dtype
+    return np.dtype(type(value)) if python_type(value) else asarray(value).dtype
+
+
+def inferred_dtype(value: Any) -> DType:
+    """As `dtype_of`, for a value that decides the type of a new array."""
+    if isinstance(value, Union):
+        value.check_not_rounded()
+    if isinstance(value, Scalar) and value.weak:
+        current().reads_number_types = True
+    return dtype_of(value)
+
+
+def result_type(*values: Any) -> DType:
+    """NumPy's promotion, in which Python scalars yield to the other operands' precision."""
+    options = [*map(_stand_ins, values)]
+    found = np.result_type(*(each for listed in options for each in listed))
+    unions = [value for value in values if isinstance(value, Union)]
+    if not unions:
+        return found
+    if not any(is_float(dtype_of(v)) for v in values if not isinstance(v, Union)):
+        for union in unions:
+            union.check_not_rounded()
+    weak = [[each for each in listed if not isinstance(each, np.dtype)] for listed in options]
+    if all(weak):  # On some path there may be nothing to yield to.
+        return np.result_type(found, np.result_type(*(each for listed in weak for each in listed)))
+    return found
+
+
+def _stand_ins(value: Any) -> list[Any]:
+    if isinstance(value, Union):
+        return [each.stand_in for each in number_types.deciding(value.variants)]
+    return [kind() if (kind := python_type(value)) else dtype_of(value)]
+
+
+def asarray(value: Any) -> Any:
+    return FUNCTIONS[np.asarray](value)
+
+
+def check_plain(array: Any, *allowed: type) -> None:
+    """Refuse a subclass of ndarray, such as a masked array: its operations differ."""
+    if type(array) not in (np.ndarray, np.memmap, *allowed):
+        is_masked = hasattr(array, "filled")
+        raise CompileError(
+            f"a {type(array).__name__} is not supported",
+            "use its `.filled(...)` data and its mask as plain arrays, made outside compiled code"
+            if is_masked
+            else "convert it with `np.asarray`, outside compiled code",
+        )
+
+
+def _out_of_bounds(element: str) -> str:
+    return f"a Python integer is out of bounds for {DTYPES[element]}"
+
+
+def _fits(integer: Any, element: str) -> ir.Value:
+    b = current().b
+    low, high = (-(2**31), 2**31 - 1) if element == "i32" else (LOWEST, HIGHEST)
+    if not isinstance(integer, Scalar):
+        return b.constant(low <= integer <= high, "i1")
+    index = to_index(integer)
+    return b.both(b.index.compare("ge", index, low), b.index.compare("le", index, high))
+
+
+def to_ir(value: Any, element: str | None = None) -> ir.Value:
+    """Anything array-like as a tensor or scalar, converted to `element` if that is given."""
+    b = current().b
+    if isinstance(value, Union):
+        return (
+            value.checked(element) if element else b.convert(value.read(), element_for(value.dtype))
+        )
+    kind = python_type(value)
+    element = element or element_for(dtype_of(value))
+    if kind is int and element in _INTEGERS:
+        inside = _fits(value, element)
+        if not isinstance(value, Scalar) and not b.known(inside):
+            current().fail(OverflowError, _out_of_bounds(element))
+        b.check(inside, OverflowError, _out_of_bounds(element))
+    if isinstance(value, Traced):
+        return elementwise.convert(b, value.read(), element)
+    if not (is_scalar(value) or isinstance(value, np.ndarray)):
+        return to_ir(asarray(value), element)
+    if isinstance(value, np.ndarray):
+        check_plain(value)
+    if not kind:
+        element_for(value.dtype if isinstance(value, np.generic | np.ndarray) else type(value))
+    with np.errstate(all="ignore"):
+        data = np.asarray(value).astype(DTYPES[element])
+    if not data.ndim or not data.size:
+        only = b.constant(data.item() if data.size else 0, element)
+        return elementwise.broadcast_to(b, only, data.shape)
+    return creation.constant(b, data)
+
+
+def to_index(value: Any) -> Index:
+    """An integer, as an index or an extent."""
+    if isinstance(value, Traced) and not value.extents and value.element[0] == "i":
+        return current().b.index.fold(current().b.convert(value.read(), "index"))
+    if isinstance(value, int | np.integer):
+        return max(LOWEST, min(int(value), HIGHEST))
+    shown = dtype_of(value) if isinstance(value, Traced) else type(value).__name__
+    shown = f"an array of {shown}" if isinstance(value, Array) else shown
+    raise CompileError(f"expected an integer here, not {shown}", "convert it with `int(...)`")
+
+
+def to_extent(value: Any) -> Index:
+    """An integer, as a new array's extent. One that only arguments decide becomes a constant."""
+    origins = origins_of(value)
+    if origins and all(isinstance(origin, str) for origin in origins - current().static):
+        prefer_static(origins)
+    return to_index(value)
+
+
+def truth(value: Any) -> ir.Value:
+    """Whether a number, or an array of one element, counts as true."""
+    b = current().b
+    if not isinstance(value, Traced):
+        return b.constant(bool(value), "i1")
+    if isinstance(value, Union):
+        return value.cast("i1")
+    if any(not is_(n, 1) for n in value.extents):
+        is_many = all(isinstance(n, int) and n for n in value.extents)
+        which = "with more than one element" if is_many else "that may not have exactly one element"
+        raise CompileError(
+            f"the truth value of an array {which} is ambiguous",
+            "use `.any()` or `.all()`; or, element by element, `np.where`, `np.maximum`, "
+            "`np.minimum`, `&` and `|`",
+        )
+    found = value.read()
+    found = tensor.extract(b, found, [0] * value.ndim) if value.ndim else found
+    return b.index.compare("ne", found, 0) if value.element == "index" else b.convert(found, "i1")
+
+
+def constant_of(value: Any) -> Any:
+    """The content of a traced array as an ndarray, if it is known. Otherwise None."""
+    if not isinstance(value, Array) or value.steps:
+        return None
+    b, content = current().b, value.read()
+    known = tensor.known_element(b, content)
+    if known is not None and None not in shape_of(content):
+        return np.broadcast_to(np.array(known, value.dtype), value.shape)
+    op = walk.definer(content, "arith.constant")
+    if op is None:
+        return None
+    if op.attributes["value"].is_splat:
+        return np.full(value.shape, op.attributes["value"].get_splat_value().value, value.dtype)
+    return np.array(op.attributes["value"], value.dtype)

@@ -1,0 +1,1 @@
+"""Tracing loopgrad's own functions: derivatives, `vmap`, `taylor`, solvers and custom rules."""

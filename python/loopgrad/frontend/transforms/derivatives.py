@@ -1,0 +1,140 @@
+"""Derivatives taken inside a trace. Each is a request on an outlined function."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from mlir import ir
+
+from loopgrad import staging
+from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer import abstract_values
+from loopgrad.frontend.tracer.abstract_values import ArrayForm, ScalarForm
+from loopgrad.frontend.tracer.outlining import (
+    Outlined,
+    form_of,
+    outline,
+    put_together,
+    seeds_for,
+    take_apart,
+)
+from loopgrad.frontend.tracer.programs import traces
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.transforms.argnums import Chosen
+from loopgrad.frontend.transforms.tangents import tangent_of
+from loopgrad.ir import tensor, traits, walk
+from loopgrad.ir.diff import derivative_ops
+from loopgrad.ir.types import info, integer_attr, shape_of
+
+
+def outline_floats(
+    call: Callable[[Any, Any], Any], inputs: Any, others: Any, has_aux: bool
+) -> Outlined:
+    values = take_apart(form_of(inputs, "an argument to differentiate by"), inputs)
+    if not values or not all(info(value).is_float for value in values):
+        raise CompileError(
+            "an argument to differentiate by must hold floating-point numbers, and nothing else",
+            "pass floats such as `1.0` and float arrays, alone or in tuples, named tuples, lists "
+            "and dicts; or choose other arguments with `argnums`",
+        )
+    return outline(call, inputs, others, role="a function that is differentiated", has_aux=has_aux)
+
+
+def _request(
+    outlined: Outlined, name: str, seeds: Sequence[ir.Value], memory: int | None = None
+) -> tuple[Any, list[ir.Value]]:
+    """The function's output, and the derivatives."""
+    wanted = derivative_ops.Request(
+        name, outlined.function, outlined.operands, range(outlined.count), outlined.floats, seeds
+    )
+    options = {} if memory is None else {"memory": integer_attr(memory)}
+    results, derivatives = wanted.emit(current().b, options)
+    return outlined.rebuild(results), derivatives
+
+
+@traces(staging.Gradient)
+def _gradient(program: staging.Gradient, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    chosen = Chosen(program.argnums, args, kwargs)
+    call = functools.partial(chosen.call, program.function)
+    outlined = outline_floats(call, chosen.values, chosen.others, program.has_aux)
+    form = outlined.output_form.parts[0]
+    is_scalar = isinstance(form, ScalarForm) or (isinstance(form, ArrayForm) and not form.shape)
+    if not is_scalar or outlined.floats != [0]:
+        shown = "None" if outlined.output[0] is None else abstract_values.show(form)
+        raise CompileError(
+            f"grad needs a function that returns a floating-point scalar, not {shown}",
+            "reduce it with `np.sum`, use `has_aux=True` for further results, or use `lg.vjp`",
+        )
+    (value, aux), found = _request(outlined, "diff.grad", [], program.memory)
+    gradient = chosen.arrange(outlined.as_inputs(found))
+    if program.with_value:
+        return (value, aux) if program.has_aux else value, gradient
+    return (gradient, aux) if program.has_aux else gradient
+
+
+def _outline_all(program: staging.Jvp | staging.Vjp, primals: Any) -> Outlined:
+    outlined = outline_floats(
+        lambda xs, _: current().call(program.function, xs, {}), tuple(primals), (), program.has_aux
+    )
+    if not outlined.floats:
+        raise CompileError(
+            "the function has no floating-point result to differentiate",
+            "return a float or a float array",
+        )
+    return outlined
+
+
+@traces(staging.Jvp)
+def _jvp(program: staging.Jvp, args: Sequence[Any], _: dict[str, Any]) -> Any:
+    primals, tangents = args
+    outlined = _outline_all(program, primals)
+    seeds = seeds_for(tuple(tangents), tuple(primals), "tangent")
+    (value, aux), found = _request(outlined, "diff.jvp", seeds)
+    tangent = tangent_of(outlined.output_form.parts[0], value, found)
+    return (value, tangent, aux) if program.has_aux else (value, tangent)
+
+
+@dataclass
+class Pullback:
+    _outlined: Outlined
+    _value: Any
+    _memory: int | None
+    _shown = "a pullback"
+
+    def __call__(self, cotangent: Any) -> Any:
+        outlined = self._outlined
+        seeds = seeds_for(cotangent, self._value, "cotangent")
+        _, found = _request(outlined, "diff.vjp", seeds, self._memory)
+        return outlined.as_inputs(found)
+
+
+@traces(staging.Vjp)
+def _vjp(program: staging.Vjp, primals: Sequence[Any], _: dict[str, Any]) -> Any:
+    outlined = _outline_all(program, primals)
+    results = current().b.inline(walk.body(outlined.function), outlined.operands)
+    value, aux = outlined.rebuild(results)
+    pullback = Pullback(outlined, outlined.rebuild(results)[0], program.memory)
+    return (value, pullback, aux) if program.has_aux else (value, pullback)
+
+
+@traces(staging.StopGradient)
+def _stop_gradient(program: staging.StopGradient, args: Sequence[Any], _: dict[str, Any]) -> Any:
+    (value,) = args
+    b, form = current().b, form_of(value, "the argument of stop_gradient")
+    values = take_apart(form, value)
+    stopped = [b.value("diff.stop_gradient", [x]) if info(x).is_float else x for x in values]
+    b.extents.update(
+        (y, tensor.extents(b, x))
+        for x, y in zip(values, stopped, strict=True)
+        if None in shape_of(x)
+    )
+    return put_together(form, value, stopped)
+
+
+@traces(staging.CheckFinite)
+def _check_finite(program: staging.CheckFinite, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    current().module.attributes[traits.CHECKS_FINITE] = ir.UnitAttr.get()
+    return current().call(program.function, args, kwargs)

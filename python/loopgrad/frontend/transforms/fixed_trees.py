@@ -1,0 +1,32 @@
+"""Values whose nesting must be known when compiling, since each leaf gets another shape."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from loopgrad.frontend.control.lists import GrownList
+from loopgrad.frontend.library.native import solid
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import Array, is_scalar
+from loopgrad.support import trees
+
+
+def fixed(value: Any, what: str) -> Any:
+    """A value as a leaf or a plain container."""
+    value = solid(value, what)
+    return list(value) if isinstance(value, GrownList) else value
+
+
+def fixed_tree(value: Any, what: str) -> Any:
+    value = fixed(value, what)
+    if not trees.is_container(value):
+        return value
+    keys = trees.keys(value)
+    made = trees.build(type(value), keys, [fixed_tree(value[key], what) for key in keys])
+    return current().register(made)
+
+
+def is_numeric(leaf: Any) -> bool:
+    return is_scalar(leaf) or isinstance(leaf, Array | np.ndarray)

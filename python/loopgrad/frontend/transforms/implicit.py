@@ -1,0 +1,166 @@
+"""Tracing `custom_root` and `custom_linear_solve`.
+
+Where no derivative is being taken, each is just a call of its solver.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from loopgrad import staging
+from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer.outlining import Outlined, enclosing_orders, form_of, outline
+from loopgrad.frontend.tracer.programs import traces
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.transforms import rule_values, states
+from loopgrad.frontend.transforms.fixed_trees import fixed_tree
+from loopgrad.ir import functions, walk
+from loopgrad.ir.diff.linear_solves import LinearSolve
+from loopgrad.staging import Native, solvers, tolerances
+from loopgrad.support import trees
+
+
+def _call(function: Any, *args: Any) -> Any:
+    return current().call(function, args, {})
+
+
+def _stopped(value: Any) -> Any:
+    return _call(staging.StopGradient(), value)
+
+
+def _numbers(tree: Any, what: str) -> Any:
+    tree = fixed_tree(tree, what)
+    leaves = [leaf for leaf in trees.leaves(tree) if leaf is not None]
+    if not leaves or not all(map(states.is_numeric, leaves)):
+        raise CompileError(tolerances.bad_vector(what), "let the functions capture anything else")
+    return tree
+
+
+def _solved(solve: Any, function: Any, given: Any, role: str, has_aux: bool) -> tuple[Any, Any]:
+    """Call a solver. Returns its solution, which has the shapes of `given`, and its aux or None."""
+    found, aux = _call(solve, function, rule_values.copied(given)), None
+    if has_aux:
+        found = fixed_tree(found, f"the result of {role}")
+        if not (isinstance(found, tuple | list) and len(found) == 2):
+            raise CompileError(tolerances.needs_pair(role), "return `(solution, aux)`")
+        found, aux = found
+    found = fixed_tree(found, f"the result of {role}")
+    states.follow(given, found, role, promote=True)
+    return found, aux
+
+
+def _is_differentiated() -> bool:
+    return any(enclosing_orders().values())
+
+
+def _require_floats(solution: Any) -> None:
+    if not all(leaf is None or rule_values.is_float(leaf) for leaf in trees.leaves(solution)):
+        raise CompileError(
+            "solve must return floating-point numbers for its solution to have a derivative",
+            "start from floats such as `0.0`, and return anything else with `has_aux=True`",
+        )
+
+
+def _typed(function: Any, role: str) -> Native:
+    """A function of a vector, whose result gets that vector's nesting and types."""
+    return Native(lambda x: states.follow(x, _call(function, x), role, promote=False))
+
+
+def _jacobian(function: Any, x: Any) -> Native:
+    return Native(lambda v: _call(staging.Jvp(function, False), (x,), (v,))[1])
+
+
+def _transposed_jacobian(function: Any, x: Any) -> Native:
+    return Native(lambda v: _call(staging.Vjp(function, False), x)[1](v)[0])
+
+
+def _outline(code: Callable[[Any], Any], inputs: Any, role: str, has_aux: bool = False) -> Outlined:
+    return outline(lambda given, _: code(given), inputs, role=role, has_aux=has_aux, orders=0)
+
+
+@traces(solvers.Root)
+def _root(program: solvers.Root, args: Sequence[Any], _: dict[str, Any]) -> Any:
+    guess = _numbers(args[0], "initial_guess")
+    # The solver is ordinary code, which no derivative enters. The op only marks its result.
+    x, aux = _solved(program.solve, program.function, guess, "solve", program.has_aux)
+    if not _is_differentiated():
+        return rule_values.copied((x, aux) if program.has_aux else x)
+    _require_floats(x)
+    (x, aux), f = _stopped((x, aux)), _typed(program.function, "f")
+
+    def solver(linearize: Callable[[Any, Any], Native]) -> Outlined:
+        def code(given: Any) -> Any:
+            right, point = given
+            found, _ = _solved(
+                program.tangent_solve, linearize(f, point), right, "tangent_solve", False
+            )
+            return states.follow(right, found, "tangent_solve", promote=False)
+
+        # Like a custom rule, this is part of a derivative, so it may transpose a custom_vjp.
+        inputs = rule_values.copied(x), x
+        return outline(lambda given, _: code(given), inputs, role="tangent_solve", orders=-1)
+
+    residual = _outline(f, x, "f")
+    parts = [residual, solver(_jacobian), solver(_transposed_jacobian)]
+    captured, made = states.with_shared_captures(parts)
+    symbols = dict(
+        zip(("callee", "solver", "transposed"), map(functions.symbol, made), strict=True)
+    )
+    operands = [*residual.operands[: residual.count], *captured]
+    op = current().b.op("diff.root", operands, residual.types, symbols)
+    x = residual.as_inputs(walk.results(op))
+    return (x, aux) if program.has_aux else x
+
+
+@traces(solvers.LinearSolve)
+def _linear_solve(program: solvers.LinearSolve, args: Sequence[Any], _: dict[str, Any]) -> Any:
+    right, has_aux = _numbers(args[0], "b"), program.has_aux
+    if not _is_differentiated():
+        x, aux = _solved(program.solve, program.function, right, "solve", has_aux)
+        return rule_values.copied((x, aux) if has_aux else x)
+    solutions = []
+
+    def solver(solve: Any, function: Any, role: str, promote: bool) -> Outlined:
+        def code(given: Any) -> tuple[Any, Any]:
+            x, aux = _solved(solve, function, given, role, has_aux)
+            solutions.append((form_of(x, f"the result of {role}"), x))
+            return states.follow(given, x, role, promote=promote), aux
+
+        return _outline(code, right, role, has_aux=True)
+
+    # The right sides of derivatives are like the solution, so `b` takes a type that holds both.
+    while True:
+        first = solver(program.solve, program.function, "solve", promote=True)
+        if (form := first.output_form.parts[0]) == form_of(right, "b"):
+            break
+        right = states.converted(form, right)
+    _require_floats(right)
+    matvec = _typed(program.function, "matvec")
+    parts = [_outline(matvec, right, "matvec"), first]
+    if program.transpose_solve is not None:
+        vecmat = program.function if program.symmetric else _transpose(matvec, right)
+        parts.append(solver(program.transpose_solve, vecmat, "transpose_solve", promote=False))
+    captured, made = states.with_shared_captures(parts)
+    transposed = made[2] if len(made) > 2 else made[1] if program.symmetric else None
+    solve = LinearSolve(made[0], made[1], transposed, first.operands[: first.count], captured)
+    results = solve.emit(current().b)
+    form, model = solutions[0]
+    x = states.converted(form, _ordered_as(model, first.as_inputs(results[: first.count])))
+    return (x, first.rebuild(results)[1]) if has_aux else x
+
+
+def _transpose(matvec: Native, model: Any) -> Native:
+    """A linear function has the same Jacobian everywhere, so this takes the one at zero."""
+
+    def product(vector: Any) -> Any:
+        vector = states.follow(model, vector, "transpose_solve", promote=False)
+        origin = trees.map_leaves(states.zero_like, vector)
+        return _transposed_jacobian(matvec, current().register(origin))(vector)
+
+    return Native(product)
+
+
+def _ordered_as(model: Any, value: Any) -> Any:
+    """`value`, in the kinds of container that `model` has."""
+    return current().register(trees.map_leaves(lambda _, leaf: leaf, model, value))

@@ -1,0 +1,174 @@
+"""The trees of values that go into a custom rule, and the checks of those that come out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from mlir import ir
+
+from loopgrad import staging
+from loopgrad.dtypes import kind_of
+from loopgrad.errors import CompileError
+from loopgrad.frontend.library.native import solid
+from loopgrad.frontend.tracer import abstract_values
+from loopgrad.frontend.tracer.abstract_values import ArrayForm, ScalarForm
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import (
+    Array,
+    dtype_of,
+    is_scalar,
+    new_array,
+    python_type,
+    to_ir,
+)
+from loopgrad.ir import generic, tensor
+from loopgrad.ir.index import Index, static
+from loopgrad.ir.types import DTYPES
+from loopgrad.ops import elementwise
+from loopgrad.support import trees
+
+
+def _is_tree(value: Any) -> bool:
+    is_data = not isinstance(value, staging.Program) and not abstract_values.rows_of(value)
+    return trees.is_container(value) and is_data
+
+
+def _is_number(leaf: Any) -> bool:
+    return isinstance(leaf, Array) or is_scalar(leaf)
+
+
+def is_float(leaf: Any) -> bool:
+    return _is_number(leaf) and kind_of(dtype_of(leaf)) == "f"
+
+
+def rebuilt(function: Callable[[Any], Any], value: Any) -> Any:
+    """A new tree, with `function` of each leaf."""
+    if isinstance(value, list | dict):
+        current().look_at(value)
+    if not _is_tree(value):
+        return (
+            current().register(list(value)) if abstract_values.rows_of(value) else function(value)
+        )
+    keys = trees.keys(value)
+    made = trees.build(type(value), keys, [rebuilt(function, value[key]) for key in keys])
+    return current().register(made)
+
+
+def spread(value: Any) -> Any:
+    """A tree with an ordinary list for each that a loop has built, if its length is known."""
+    if (rows := abstract_values.rows_of(value)) and isinstance(rows.count, int):
+        return current().register(list(solid(value)))
+    if not _is_tree(value):
+        return value
+    keys = trees.keys(solid(value))
+    return current().register(trees.build(type(value), keys, [spread(value[k]) for k in keys]))
+
+
+def _copy(leaf: Any) -> Any:
+    return new_array(leaf.read()) if isinstance(leaf, Array) else leaf
+
+
+def copied(value: Any) -> Any:
+    return rebuilt(_copy, value)
+
+
+def floats_of(value: Any) -> tuple[Any, ...]:
+    if _is_tree(value):
+        return tuple(leaf for key in trees.keys(value) for leaf in floats_of(value[key]))
+    return (value,) if is_float(value) else ()
+
+
+def with_floats(value: Any, floats: Iterable[Any]) -> Any:
+    """A copy of a tree, with other floating-point leaves."""
+    source = iter(floats)
+    return rebuilt(lambda leaf: next(source) if is_float(leaf) else _copy(leaf), value)
+
+
+def as_derivative(model: Any, floats: Iterable[Any]) -> Any:
+    """A tangent or cotangent of a tree. It is zero for an integer, and None for no number."""
+    source = iter(floats)
+
+    def of(leaf: Any) -> Any:
+        if is_float(leaf):
+            return next(source)
+        if isinstance(leaf, Array):
+            return new_array(generic.zeros_like(current().b, leaf.read()))
+        return 0 if is_scalar(leaf) else None
+
+    return rebuilt(of, model)
+
+
+def shown(value: Any) -> str:
+    return (
+        "None"
+        if value is None
+        else abstract_values.show(abstract_values.general(value, keep_plain=False))
+    )
+
+
+def _pairs(given: Any, model: Any, what: str) -> Iterator[tuple[Any, Any, str]]:
+    """Each leaf of `model`, between what is in its place in `given` and that place's name."""
+    if not _is_tree(model):
+        yield given, model, what
+        return
+    keys = trees.keys(model)
+    if given is not None:
+        given = solid(given, what)
+        if not _is_tree(given) or set(trees.keys(given)) != set(keys):
+            raise CompileError(
+                f"{what} is {shown(given)}, but must be {shown(model)}",
+                "use the same tuples, lists and dicts",
+            )
+    for key in keys:
+        yield from _pairs(None if given is None else given[key], model[key], f"{what}[{key!r}]")
+
+
+def _checked(given: Any, like: Any, extents: Iterable[Index | None], what: str) -> ir.Value:
+    """`given` in the type of `like`. An extent that is None can be any."""
+    b, form, wanted = current().b, abstract_values.general(like), list(extents)
+    assert isinstance(form, ScalarForm | ArrayForm)
+    if not _is_number(given := solid(given, what)):
+        raise CompileError(
+            f"{what} is {shown(given)}, but must be {shown(like)}", "return a number or an array"
+        )
+    found, dtype = getattr(given, "extents", []), DTYPES[form.element]
+    shapes = map(elementwise.show_shape, (found, wanted))
+    problem = "{} has shape {}, but must have {}".format(what, *shapes)
+    pairs = [(m, n) for m, n in zip(found, wanted, strict=False) if n is not None]
+    if len(found) != len(wanted) or any(m != n and None not in static([m, n]) for m, n in pairs):
+        raise CompileError(problem, "sum over the axes that were broadcast, or broadcast it")
+    for pair in pairs:
+        elementwise.agree(b, pair, problem)
+    # A Python number has no precision of its own.
+    yields = (python_type(given) or python_type(like)) and dtype_of(given).kind == dtype.kind
+    if dtype_of(given) != dtype and not (yields or (python_type(given) and kind_of(dtype) == "f")):
+        raise CompileError(
+            f"{what} has type {dtype_of(given)}, but must have {dtype}",
+            f"convert it with `.astype(np.{dtype})`",
+        )
+    value = to_ir(given, form.element)
+    return tensor.cast(b, value, form.shape) if isinstance(form, ArrayForm) and wanted else value
+
+
+def checked_value(given: Any, model: Any, what: str) -> list[ir.Value]:
+    """The numbers of what a rule gives for `model`, which another function has computed."""
+    found = []
+    for leaf, like, place in _pairs(spread(given), model, what):
+        if _is_number(like):
+            found.append(_checked(leaf, like, static(getattr(like, "extents", [])), place))
+        elif not abstract_values.is_plain(like):
+            raise CompileError(
+                "a function with a custom rule must return a value of fixed structure",
+                "stack a list into an array, and do not return None on some paths only",
+            )
+    return found
+
+
+def checked_derivative(given: Any, model: Any, what: str) -> list[ir.Value | None]:
+    """For each floating-point leaf of `model`, what a rule gives as its derivative, if anything."""
+    return [
+        None if leaf is None else _checked(leaf, like, getattr(like, "extents", []), place)
+        for leaf, like, place in _pairs(spread(given), model, what)
+        if is_float(like)
+    ]

@@ -1,0 +1,87 @@
+"""The trees of numbers that a solver's functions take, and give back with the same shapes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from mlir import ir
+
+from loopgrad.errors import CompileError
+from loopgrad.frontend.library.native import solid
+from loopgrad.frontend.tracer import abstract_values
+from loopgrad.frontend.tracer.abstract_values import ArrayForm, ScalarForm
+from loopgrad.frontend.tracer.outlining import Outlined, put_together, take_apart
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.ir import functions, generic, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ops import elementwise
+from loopgrad.staging import tolerances
+from loopgrad.support import trees
+
+
+def is_numeric(leaf: Any) -> bool:
+    return isinstance(abstract_values.general(leaf), ScalarForm | ArrayForm)
+
+
+def converted(form: abstract_values.Form, value: Any) -> Any:
+    return put_together(form, value, take_apart(form, value))
+
+
+def zero_like(leaf: Any) -> Any:
+    form = abstract_values.without_unions(abstract_values.general(leaf))
+    zeros = [generic.zeros_like(current().b, value) for value in take_apart(form, leaf)]
+    return put_together(form, leaf, zeros)
+
+
+def _follow_leaf(old: Any, new: Any, role: str, promote: bool) -> Any:
+    if old is None:
+        return None
+    b, new, form = (
+        current().b,
+        solid(new),
+        abstract_values.without_unions(abstract_values.general(old)),
+    )
+    if not is_numeric(new):
+        raise CompileError(tolerances.BAD_STATE, f"return only those from {role}")
+    before, after = (getattr(leaf, "extents", []) for leaf in (old, new))
+    problem = tolerances.changes_shape(role, *map(elementwise.show_shape, (before, after)))
+    joined = abstract_values.promote(form, abstract_values.general(new))
+    if isinstance(joined, abstract_values.Conflict):
+        problem = problem if joined.is_shape else f"{role} mixes booleans and numbers in the state"
+        raise CompileError(problem, "start from a state with the shapes and types of the result")
+    for pair in zip(before, after, strict=True):
+        elementwise.agree(b, pair, problem)
+    if isinstance(joined, ArrayForm) and isinstance(form, ArrayForm):
+        joined = dataclasses.replace(joined, shape=form.shape)
+    return converted(joined if promote else form, new)
+
+
+def follow(old: Any, new: Any, role: str, *, promote: bool) -> Any:
+    """`new`, which must have the nesting and shapes of `old`, converted to the types of `old`.
+
+    With `promote`, it is converted to types that hold both.
+    """
+    new = solid(new)
+    if not tolerances.is_nested_alike(old, new):
+        raise CompileError(tolerances.changes_nesting(role), "use the same tuples, lists and dicts")
+    found = trees.map_leaves(lambda x, y: _follow_leaf(x, y, role, promote), old, new)
+    return current().register(found)
+
+
+def with_shared_captures(parts: Sequence[Outlined]) -> tuple[list[ir.Value], list[ir.Operation]]:
+    """All that some functions capture, and a copy of each that takes all of it after its inputs."""
+    captured = list(dict.fromkeys(x for part in parts for x in part.operands[part.count :]))
+
+    def taking_all(part: Outlined) -> ir.Operation:
+        count = part.count
+
+        def body(b: Builder, given: list[ir.Value]) -> list[ir.Value]:
+            own = [given[count + captured.index(value)] for value in part.operands[count:]]
+            return functions.inline(b, part.function, [*given[:count], *own])
+
+        types = walk.types([*part.operands[:count], *captured])
+        return functions.define(part.function, "step", types, body)
+
+    return captured, [taking_all(part) for part in parts]

@@ -1,0 +1,34 @@
+"""Giving the derivatives of a function's results the nesting of those results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from mlir import ir
+
+from loopgrad.frontend.tracer import abstract_values
+from loopgrad.frontend.tracer.outlining import form_of, put_together, take_apart
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import Traced
+from loopgrad.ir import generic, tensor
+from loopgrad.ir.types import info, shape_of
+from loopgrad.support import trees
+
+
+def tangent_of(form: abstract_values.Form, value: Any, derivatives: Iterable[ir.Value]) -> Any:
+    """A value like `value`, with the derivatives for its floats and zeros for its integers."""
+    b, source = current().b, iter(derivatives)
+    # The count of a list and the flag of an optional value are structure, which the tangent shares.
+    leaves = (leaf for leaf in trees.leaves(value) if isinstance(leaf, Traced))
+    numbers = {part for leaf in leaves for part in take_apart(form_of(leaf, "it"), leaf)}
+
+    def moved(part: ir.Value) -> ir.Value:
+        if not info(part).is_float:
+            return generic.zeros_like(b, part) if part in numbers else part
+        derivative = next(source)
+        if None in shape_of(part):
+            b.extents[derivative] = tensor.extents(b, part)
+        return derivative
+
+    return put_together(form, value, [moved(part) for part in take_apart(form, value)])

@@ -1,0 +1,56 @@
+"""Tracing `lg.taylor`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from mlir import ir
+
+from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer.outlining import form_of, outline, seeds_for, take_apart
+from loopgrad.frontend.tracer.programs import traces
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.transforms.tangents import tangent_of
+from loopgrad.ir import functions, generic, tensor
+from loopgrad.ir.diff.taylor import Curves, Taylor
+from loopgrad.ir.types import element_of, info, is_tensor, shape_of
+from loopgrad.staging import taylor as programs
+
+
+def _ones_like(value: ir.Value) -> ir.Value:
+    b = current().b
+    one = b.constant(1, element_of(value))
+    if not is_tensor(value):
+        return one
+    return tensor.cast(b, generic.fill(b, one, tensor.extents(b, value)), shape_of(value))
+
+
+@traces(programs.Taylor)
+def _taylor(program: programs.Taylor, args: Sequence[Any], _: dict[str, Any]) -> Any:
+    (x, direction), trace, b = args, current(), current().b
+    points = take_apart(form_of(x, "the point of taylor"), x)
+    if not points or not all(info(value).is_float for value in points):
+        raise CompileError(
+            "the point of taylor must hold floating-point numbers, and nothing else",
+            "pass floats such as `1.0` and float arrays, alone or in tuples, lists and dicts",
+        )
+    seeds = map(_ones_like, points) if direction is None else seeds_for(direction, x, "direction")
+    curves = {k: [seed] for k, seed in enumerate(seeds)}
+    outlined = outline(
+        lambda inputs, _: trace.call(program.function, inputs, {}),
+        (x,),
+        role="a function that is differentiated",
+        orders=program.order,
+    )
+    found: Curves = {}
+    if program.order:
+        request = Taylor(
+            outlined.function, outlined.operands, curves, outlined.floats, program.order
+        )
+        results, found = request.emit(b)
+    else:
+        results = functions.inline(b, outlined.function, outlined.operands)
+    value, form = outlined.rebuild(results)[0], outlined.output_form.parts[0]
+    rows = ([curve[k] for curve in found.values()] for k in range(program.order))
+    return trace.register([value, *(tangent_of(form, value, row) for row in rows)])

@@ -1,0 +1,155 @@
+"""`vmap` inside a trace: a `diff.map` on an outlined function."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from mlir import ir
+
+from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer import abstract_values
+from loopgrad.frontend.tracer.outlining import form_of, outline, put_together
+from loopgrad.frontend.tracer.programs import traces
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import Array, Scalar, is_scalar, new_array, to_ir
+from loopgrad.frontend.transforms import jacobians  # noqa: F401
+from loopgrad.frontend.transforms.fixed_trees import fixed, fixed_tree, is_numeric
+from loopgrad.ir import control, tensor
+from loopgrad.ir.diff import maps
+from loopgrad.ir.index import Index, static
+from loopgrad.ir.types import array_type, element_of, shape_of
+from loopgrad.ops import elementwise, layout
+from loopgrad.staging.vmap import Mapped
+from loopgrad.support import trees
+
+
+def _with_axes(visit: Callable[[Any, Any, str], Any], tree: Any, axes: Any, place: str) -> Any:
+    """A tree with `visit(leaf, axis, place)` for each leaf that has an axis."""
+    if axes is None or tree is None:
+        return tree
+    tree = fixed(tree, place)
+    keys = trees.keys(tree) if trees.is_container(tree) else None
+    if trees.is_container(axes) and (keys is None or set(keys) != set(trees.keys(axes))):
+        raise CompileError(
+            f"the axes {axes!r} are not nested as {place} is: "
+            f"{abstract_values.show(abstract_values.general(tree))}"
+            if keys is not None or is_numeric(tree)
+            else f"the axes {axes!r} are for a container, but {place} is not one",
+            "give one axis or None for it, or a container with an entry for each of its own",
+        )
+    if keys is None:
+        return visit(tree, axes, place)
+    children = [
+        _with_axes(visit, tree[k], axes[k] if trees.is_container(axes) else axes, f"{place}[{k!r}]")
+        for k in keys
+    ]
+    return current().register(trees.build(type(tree), keys, children))
+
+
+def _axis(axis: int, rank: int, name: str, place: str) -> int:
+    if not -rank <= axis < rank:
+        raise CompileError(
+            f"{name} is {axis} for {place}, which has {rank} {'axis' if rank == 1 else 'axes'}",
+            "choose an axis that it has, or None if it is the same in all lanes",
+        )
+    return axis % rank
+
+
+def _first_lane(stack: ir.Value) -> Any:
+    """What a lane's value is like. It is computed only if the function always raises."""
+    b = current().b
+    count, *sizes = tensor.extents(b, stack)
+    (found,) = control.branch(
+        b,
+        b.index.compare("gt", count, 0),
+        lambda: [layout.read(b, stack, (tensor.Range(0), *tensor.whole(sizes)))],
+        lambda: [tensor.blank(b, array_type(static(sizes), element_of(stack)))],
+    )
+    b.extents[found] = sizes
+    return new_array(found) if sizes else Scalar(found)
+
+
+def _lane_count(stacks: dict[str, ir.Value]) -> Index:
+    b = current().b
+    if not stacks:
+        raise CompileError(
+            "vmap has no array to map over", "give at least one array an axis in `in_axes`"
+        )
+    lengths = {place: tensor.extents(b, stack)[0] for place, stack in stacks.items()}
+    known = {n: place for place, n in reversed(lengths.items()) if isinstance(n, int)}
+    problem = "the mapped axes differ in length"
+    if len(known) > 1:
+        shown = ", ".join(f"{n} in {place}" for n, place in reversed(known.items()))
+        raise CompileError(f"{problem}: {shown}", "use None in `in_axes` for what all lanes share")
+    return elementwise.agree(b, list(lengths.values()), problem)
+
+
+def _as_numpy(leaf: Any, *_: object) -> Any:
+    """A Python number gets the type that `np.stack` would give it."""
+    return Scalar(to_ir(leaf)) if is_scalar(leaf) else leaf
+
+
+def _move_lanes(leaf: Any, axis: int, place: str) -> Any:
+    if not isinstance(leaf, Array):
+        return leaf
+    order = list(range(1, leaf.ndim))
+    order.insert(_axis(axis, leaf.ndim, "out_axes", place), 0)
+    return new_array(layout.rearrange(current().b, leaf.read(), order))
+
+
+@traces(Mapped)
+def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    b, in_axes, out_axes = current().b, program.in_axes, program.out_axes
+    if isinstance(in_axes, tuple) and len(in_axes) != len(args):
+        raise CompileError(
+            f"in_axes has {len(in_axes)} entries, but the call has {len(args)} positional "
+            "arguments",
+            "give an axis or None for each; keyword arguments are always mapped along axis 0",
+        )
+    stacks: dict[str, ir.Value] = {}
+
+    def arguments(visit: Callable[[Any, int, str], Any], given: Any) -> tuple[Any, Any]:
+        return _with_axes(visit, given[0], in_axes, "args"), _with_axes(
+            visit, given[1], 0, "kwargs"
+        )
+
+    def note(leaf: Any, axis: int, place: str) -> None:
+        rank = leaf.ndim if isinstance(leaf, Array | np.ndarray) else 0
+        axis = _axis(axis, rank, "in_axes", place)
+        others = [k for k in range(rank) if k != axis]
+        stacks[place] = layout.rearrange(b, to_ir(leaf), [axis, *others])
+
+    def call(lanes: Any, given: Any) -> Any:
+        own = dict(zip(stacks, lanes, strict=True))
+        positional, named = arguments(lambda _, __, place: own[place], given)
+        output = fixed_tree(current().call(program.function, positional, named), "the result")
+        return _with_axes(_as_numpy, output, out_axes, "result")
+
+    arguments(note, (tuple(args), kwargs))
+    count = _lane_count(stacks)
+    inputs = [tensor.cast(b, x, (*static([count]), *shape_of(x)[1:])) for x in stacks.values()]
+    lanes = tuple(map(_first_lane, inputs))
+    outlined = outline(call, lanes, (tuple(args), kwargs), role="a mapped function", orders=0)
+
+    output = outlined.output[0]
+    # Leaves that have an axis become None, so those that keep their numbers are the shared ones.
+    numbers = itertools.count()
+    numbered = trees.map_leaves(lambda leaf: next(numbers) if is_numeric(leaf) else None, output)
+    left = trees.leaves(_with_axes(lambda *_: None, numbered, out_axes, "result"))
+    shared = [number for number in left if number is not None]
+    operands = [*inputs, *outlined.operands[outlined.count :]]
+    results = maps.Map(outlined.function, operands, range(len(inputs)), shared).emit(b)
+
+    def result(leaf: Any, number: int | None) -> Any:
+        if number is None:
+            return leaf
+        if number in shared:
+            return put_together(form_of(leaf, "the result"), leaf, [results[number]])
+        b.extents[results[number]] = [count, *tensor.extents(b, results[number])[1:]]
+        return new_array(results[number])
+
+    stacked = trees.map_leaves(result, output, numbered)
+    return current().register(_with_axes(_move_lanes, stacked, out_axes, "result"))
