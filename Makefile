@@ -5,8 +5,8 @@ BIN := $(VENV)/bin
 CXX_FILES := $(shell find lib -name '*.cpp' -o -name '*.h')
 ODS_FILES := $(shell find dialects -name '*.td')
 # The CPU's differential tests, which also run on OpenCL.
-ON_OPENCL := frontend autodiff memory fusion \
-  $(addprefix test_,nn.py vmap.py jacobian.py check_grad.py clip_gradient.py)
+ON_OPENCL := frontend autodiff memory fusion nn \
+  $(addprefix api/test_,vmap.py jacobian.py check_grad.py clip_gradient.py)
 
 SANITIZED := $(addprefix test/python/,autodiff/test_budgets.py targets/test_npu.py \
   $(addprefix runtime/test_,threads.py interrupts.py failures.py profile.py))

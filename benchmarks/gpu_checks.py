@@ -54,7 +54,7 @@ def _in_float64(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _suite() -> Iterator[tuple[str, Check]]:
     sys.path.append(str(Path(__file__).parents[1] / "test" / "python"))
-    from suite import CASES
+    from helpers.suite import CASES
 
     for name, (function, args, derive) in CASES.items():
         if derive is None:

@@ -24,7 +24,7 @@ sys.path += [str(ROOT / folder) for folder in ("benchmarks", "examples", "test/p
 
 import programs  # noqa: E402
 import workloads  # noqa: E402
-from suite import CASES  # noqa: E402
+from helpers.suite import CASES  # noqa: E402
 
 TARGETS = ("avx2", "sm_90", "opencl-generic", "npu-910b")
 Case = tuple[str, Callable[..., Any], tuple[Any, ...]]

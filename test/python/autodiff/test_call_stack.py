@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from oracle import assert_same, normal
+from helpers.oracle import assert_same, normal
 
 TREE = """
 func.func @tree(%x: f64, %n: index) -> f64 {

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from oracle import assert_same, check, check_gradient, normal
+from helpers.oracle import assert_same, check, check_gradient, normal
 
 
 @lg.checkpoint

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from differences import check_reverse
-from oracle import assert_same, check_gradient, normal
+from helpers.differences import check_reverse
+from helpers.oracle import assert_same, check_gradient, normal
 
 # `{i}` is this level's counter, and `{outer}` that of the level around it.
 HEADERS = {

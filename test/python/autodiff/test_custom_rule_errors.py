@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from frontend_checks import marked_line, refused
+from helpers.frontend_checks import marked_line, refused
 
 X = np.arange(1.0, 4.0)
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
+from helpers.oracle import assert_same, check, check_gradient, normal
 from loopgrad.driver import compiler
-from oracle import assert_same, check, check_gradient, normal
 
 
 @lg.custom_jvp

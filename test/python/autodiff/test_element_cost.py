@@ -5,11 +5,11 @@ import pytest
 from mlir import ir
 
 import loopgrad as lg
-from differences import check_reverse
+from helpers.differences import check_reverse
+from helpers.oracle import normal
 from loopgrad.ir import control, walk
 from loopgrad.ir.context import compiling
 from loopgrad.ir.types import info
-from oracle import normal
 
 SIDE = 24
 BULK = ("memref.alloc", "memref.copy", "sched.nest", "diff.push", "diff.pop")

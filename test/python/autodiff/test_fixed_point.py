@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from oracle import assert_same, check, check_gradient, normal
+from helpers.oracle import assert_same, check, check_gradient, normal
 
 both_ways = pytest.mark.parametrize("run", [lambda f: f, lg.jit], ids=["numpy", "compiled"])
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from cauchy import assert_derivatives
+from helpers.cauchy import assert_derivatives
+from helpers.oracle import assert_same, normal
 from loopgrad import nn
-from oracle import assert_same, normal
 
 norm = np.linalg.norm
 ZERO, DIRECTION, WEIGHTS = np.zeros((3, 2)), normal(3, 2), normal(3)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from oracle import assert_same, check_gradient, normal
+from helpers.oracle import assert_same, check_gradient, normal
 
 
 @pytest.mark.parametrize("bounds", [(9, 0, -4), (9, 1, -4), (0, 9, -4), (-1, -11, -3), (2, 10, 7)])

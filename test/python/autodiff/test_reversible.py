@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from oracle import assert_same, check, check_gradient, normal
-from processes import run, script
+from helpers.oracle import assert_same, check, check_gradient, normal
+from helpers.processes import run, script
 
 
 def leapfrog(state, k, dt=0.01):

@@ -7,9 +7,9 @@ import pytest
 import scipy.special
 
 import loopgrad as lg
-from cauchy import assert_derivatives
+from helpers.cauchy import assert_derivatives
+from helpers.oracle import assert_same
 from loopgrad.autodiff.rules import RULES
-from oracle import assert_same
 
 INF, NAN = math.inf, math.nan
 ANY, POSITIVE, UNIT = [-2.3, -0.4, 0.7, 1.9], [0.3, 0.8, 1.7, 4.1], [-0.8, -0.2, 0.3, 0.6]

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from cauchy import assert_derivatives
-from oracle import assert_same, normal
+from helpers.cauchy import assert_derivatives
+from helpers.oracle import assert_same, normal
 
 both_forms = pytest.mark.parametrize("order", [3, 7])
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from cauchy import assert_derivatives
-from oracle import assert_same
+from helpers.cauchy import assert_derivatives
+from helpers.oracle import assert_same
 
 both_forms = pytest.mark.parametrize("order", [2, 7])
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from differences import check_reverse
-from oracle import assert_same, check_gradient, normal
+from helpers.differences import check_reverse
+from helpers.oracle import assert_same, check_gradient, normal
 
 PLACES = np.array([2, 0, 2, -1])
 

@@ -13,9 +13,9 @@ import pytest
 import torch
 
 import loopgrad as lg
+from helpers.onnx_models import layers
 from loopgrad.importers import routing
 from loopgrad.importers.torch.aten import LOWERINGS
-from onnx_models import layers
 
 _MODELS = """
 import torch

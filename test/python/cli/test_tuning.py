@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from helpers.tuning_cases import ScriptedBench
 from loopgrad.tuning import program
-from tuning_cases import ScriptedBench
 
 MODEL = """import numpy as np
 

@@ -9,6 +9,7 @@ import pytest
 from scipy.stats import spearmanr
 
 import loopgrad as lg
+from helpers.tuning_cases import RATES, arrays, product, task
 from loopgrad.costmodel import files
 from loopgrad.costmodel.bodies import Body
 from loopgrad.costmodel.features import feature_names
@@ -17,7 +18,6 @@ from loopgrad.costmodel.transfer import Learner
 from loopgrad.plans import plan
 from loopgrad.schedule.batch import Batch, rows_of
 from loopgrad.tuning.spaces import space_for
-from tuning_cases import RATES, arrays, product, task
 
 NAMES = "a", "b", "c", "d"
 

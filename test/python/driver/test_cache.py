@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from helpers.processes import run, script
 from loopgrad.driver import cache
 from loopgrad.errors import Span
 from loopgrad.runtime.executable import Check, Executable, Port
-from processes import run, script
 
 KEY, OTHER_KEY, TRIMMING_KEY = "a" * 64, "b" * 64, "0" * 64
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
+from helpers.oracle import check, check_gradient, normal
+from helpers.processes import run, script
 from loopgrad.ir import _compiler
-from oracle import check, check_gradient, normal
-from processes import run, script
 
 
 def layers(x, w):

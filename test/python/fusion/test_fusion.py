@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from oracle import check, check_gradient, normal
+from helpers.oracle import check, check_gradient, normal
 
 
 def kernels(function, *args):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from oracle import check, check_gradient, normal
+from helpers.oracle import check, check_gradient, normal
 
 
 @pytest.mark.parametrize("shape", [(0,), (0, 3), (2, 0)])

@@ -7,7 +7,7 @@ import hypothesis
 import pytest
 
 from fuzzing import families, generator
-from processes import run
+from helpers.processes import run
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
+from helpers.oracle import check, normal
 from loopgrad.hardware import description, detect
-from oracle import check, normal
 
 AVX2 = description.BUILT_IN["avx2"].read_text()
 

@@ -7,10 +7,10 @@ import pytest
 from onnx import numpy_helper
 
 import loopgrad as lg
+from helpers.onnx_models import layers, parsed
+from helpers.oracle import assert_same
+from helpers.suite import floats
 from loopgrad import onnx_backend, runtime
-from onnx_models import layers, parsed
-from oracle import assert_same
-from suite import floats
 
 _LOOP = """(double[3] x, double[3,3] w, int64 n, double bound) => (double[3] y, double[?,3] all) {
   go = Constant<value = bool {1}>()

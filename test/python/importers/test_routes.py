@@ -5,8 +5,8 @@ import torch
 from torch.nn.functional import gelu
 
 import loopgrad as lg
+from helpers.torch_checks import assert_close, compiled, generated
 from loopgrad import torch_backend
-from torch_checks import assert_close, compiled, generated
 
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")
 

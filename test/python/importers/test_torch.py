@@ -10,9 +10,9 @@ from torch import nn
 from torch._higher_order_ops.scan import scan
 
 import loopgrad as lg
+from helpers.torch_checks import assert_close, assert_trains_alike, compiled, generated, ir_of
 from loopgrad import torch_backend
 from loopgrad.importers.runner import recording
-from torch_checks import assert_close, assert_trains_alike, compiled, generated, ir_of
 
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")
 

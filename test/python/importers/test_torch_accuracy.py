@@ -7,9 +7,9 @@ import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch.nn.functional import interpolate
 
+from helpers.torch_checks import assert_close, compiled
 from loopgrad import torch_backend
 from loopgrad.importers.torch import interpolation
-from torch_checks import assert_close, compiled
 
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import loopgrad as lg
+from helpers.torch_checks import assert_close, compiled, generated
 from loopgrad import torch_backend
-from torch_checks import assert_close, compiled, generated
 
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")
 

@@ -6,10 +6,10 @@ import pytest
 import torch
 import transformers as hf
 
+from helpers.torch_checks import assert_close, compiled, generated
 from loopgrad import torch_backend
 from loopgrad.driver import compiler
 from loopgrad.importers.runner import recording
-from torch_checks import assert_close, compiled, generated
 
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")
 

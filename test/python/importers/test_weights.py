@@ -9,9 +9,9 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from helpers.torch_checks import assert_close, compiled, ir_of
 from loopgrad.importers import runner
 from loopgrad.runtime.frozen import Layout
-from torch_checks import assert_close, compiled, ir_of
 
 pytestmark = pytest.mark.usefixtures("fresh_dynamo")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from oracle import normal
+from helpers.oracle import normal
 
 FAR = 10**12
 

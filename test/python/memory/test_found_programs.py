@@ -3,7 +3,7 @@
 import numpy as np
 
 import loopgrad as lg
-from oracle import assert_same, check, normal
+from helpers.oracle import assert_same, check, normal
 
 
 def assert_curvature(f, x):

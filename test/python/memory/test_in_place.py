@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from differences import check_reverse
-from oracle import check, normal
-from ownership import check_ownership
+from helpers.differences import check_reverse
+from helpers.oracle import check, normal
+from helpers.ownership import check_ownership
 
 
 def rotation(u, v, trips):

@@ -12,7 +12,7 @@ import pytest
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
 import loopgrad as lg
-from frontend_checks import agrees, collector, refused
+from helpers.frontend_checks import agrees, collector, refused
 from loopgrad.runtime import load
 
 WORKERS = 4

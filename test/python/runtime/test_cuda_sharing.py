@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
+from helpers import mock_driver as driver
 from loopgrad.runtime import device
 from loopgrad.runtime.device import dlpack
 from loopgrad.runtime.device.cuda import Cuda
-from runtime import mock_driver as driver
 
 
 @pytest.fixture

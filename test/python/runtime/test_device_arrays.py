@@ -7,10 +7,10 @@ import pytest
 from ml_dtypes import bfloat16
 
 import loopgrad as lg
-from devices import device_of, use_of
+from helpers.devices import device_of, use_of
+from helpers.oracle import assert_same
+from helpers.suite import floats
 from loopgrad.runtime.device.pool import Arena, Pool
-from oracle import assert_same
-from suite import floats
 
 
 class Borrowable:

@@ -13,11 +13,11 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-import suite
+from helpers import suite
+from helpers.oracle import assert_same
+from helpers.suite import floats
 from loopgrad.hardware import detect
 from loopgrad.runtime import _native, _simulator, load
-from oracle import assert_same
-from suite import floats
 
 Pair = collections.namedtuple("Pair", "low high")
 WEIGHTS = floats(4, 4)
@@ -259,7 +259,8 @@ def test_a_cuda_artifact_needs_only_python_files(tmp_path, path):
     lg.grad(suite.wave, memory="3MiB", target="sm_80").export(path, *suite.CASES["wave"].args)
     (tmp_path / "site" / "cuda" / "bindings").mkdir(parents=True)
     shutil.copy(
-        Path(__file__).with_name("mock_driver.py"), tmp_path / "site/cuda/bindings/driver.py"
+        Path(__file__).parents[1] / "helpers/mock_driver.py",
+        tmp_path / "site/cuda/bindings/driver.py",
     )
     code = f"""
 from cuda.bindings import driver

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from processes import run, script
+from helpers.processes import run, script
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/self/maps")

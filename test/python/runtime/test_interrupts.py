@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from processes import run, script
+from helpers.processes import run, script
 
 
 def endless_while(x, n):

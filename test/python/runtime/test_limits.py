@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
+from helpers.processes import run, script
 from loopgrad.runtime import _native
 from loopgrad.support import cgroups, cores
-from processes import run, script
 
 
 @pytest.fixture

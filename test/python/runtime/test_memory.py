@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from processes import run, script
+from helpers.processes import run, script
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/self/statm")
 

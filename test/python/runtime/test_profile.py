@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 import loopgrad as lg
-from oracle import assert_same, normal
+from helpers.oracle import assert_same, normal
 
 
 def network(x, w, n):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from oracle import assert_same, normal
-from processes import run, script
+from helpers.oracle import assert_same, normal
+from helpers.processes import run, script
 
 
 def test_threads_compile_and_call_at_once(monkeypatch):

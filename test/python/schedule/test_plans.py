@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
+from helpers.oracle import check, normal
 from loopgrad.driver import cache
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import BUILT_IN
 from loopgrad.plans.plan import Plan, parse
 from loopgrad.schedule import choose
 from loopgrad.targets.cpu import functions
-from oracle import check, normal
 
 TARGETS = [name for name in BUILT_IN if detect.runs_here(detect.resolve(name))]
 

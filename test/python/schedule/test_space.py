@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
+from helpers.tuning_cases import RATES, arrays, product, task, uses
 from loopgrad import nn
 from loopgrad.hardware import detect
 from loopgrad.plans import plan
@@ -15,7 +16,6 @@ from loopgrad.schedule.batch import rows_of
 from loopgrad.tuning import tasks
 from loopgrad.tuning.bench import LocalBench
 from loopgrad.tuning.spaces import space_for
-from tuning_cases import RATES, arrays, product, task, uses
 
 
 def triangle(a, b):

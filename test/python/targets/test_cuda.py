@@ -8,11 +8,11 @@ import pytest
 from ml_dtypes import bfloat16
 
 import loopgrad as lg
-from devices import described
+from helpers.devices import described
+from helpers.oracle import assert_same
+from helpers.suite import CASES, Case, floats
 from loopgrad.ops.scalar import UFUNCS
 from loopgrad.targets.gpu.ptx import toolkit
-from oracle import assert_same
-from suite import CASES, Case, floats
 
 
 def product(a, b, bias):

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
+from helpers.oracle import assert_same
+from helpers.suite import floats
 from loopgrad.hardware import detect
 from loopgrad.tuning import store
 from loopgrad.tuning.spaces import DeviceSpace
-from oracle import assert_same
-from suite import floats
 
 KERNELS = {
     "product": (lambda a, b, c: np.abs(a @ b + c), [(37, 70), (70, 52), (52,)]),

@@ -5,8 +5,8 @@ import pytest
 from ml_dtypes import bfloat16, finfo
 
 import loopgrad as lg
+from helpers.suite import floats
 from loopgrad.hardware import detect
-from suite import floats
 
 pytestmark = pytest.mark.parametrize("dtype", [np.float16, bfloat16])
 

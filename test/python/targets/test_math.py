@@ -6,11 +6,11 @@ import pytest
 from mlir import ir
 
 import loopgrad as lg
-import ulps
+from helpers import ulps
+from helpers.oracle import check, normal
 from loopgrad.hardware import detect
 from loopgrad.ir.context import compiling
 from loopgrad.targets.cpu import codegen
-from oracle import check, normal
 
 BOUNDS = {
     **dict.fromkeys(("exp2", "log", "power"), 1.0),

@@ -8,14 +8,14 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-import suite
-from devices import described, device_of, use_of
+from helpers import suite
+from helpers.devices import described, device_of, use_of
+from helpers.oracle import assert_same, check
+from helpers.suite import CASES, floats
 from loopgrad.hardware import detect
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.targets.npu import assembly
-from oracle import assert_same, check
-from suite import CASES, floats
 
 MATRICES = floats(256, 256).astype(np.float16), floats(256, 256, seed=1).astype(np.float16)
 

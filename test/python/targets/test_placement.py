@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-import suite
-from devices import described, device_of, launch_count, use_of
-from oracle import assert_same, check
-from suite import floats
+from helpers import suite
+from helpers.devices import described, device_of, launch_count, use_of
+from helpers.oracle import assert_same, check
+from helpers.suite import floats
 
 LARGE = floats(1 << 18)
 

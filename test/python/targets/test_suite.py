@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
+from helpers.oracle import assert_same, check
+from helpers.suite import CASES
 from loopgrad.support import trees
-from oracle import assert_same, check
-from suite import CASES
 
 TOLERANCE = 1e-5
 

@@ -9,8 +9,8 @@ import sys
 import pytest
 
 import loopgrad as lg
-from processes import script
-from tuning_cases import FACTORS, product
+from helpers.processes import script
+from helpers.tuning_cases import FACTORS, product
 
 # Ray's API server asks cloud metadata services where it is, even with usage statistics off.
 CLUSTER = """

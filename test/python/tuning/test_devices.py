@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from devices import use_of
+from helpers.devices import use_of
+from helpers.oracle import assert_same
+from helpers.suite import floats
 from loopgrad.hardware import detect, machine
 from loopgrad.hardware.description import BUILT_IN
 from loopgrad.tuning import exchange, store, training
-from oracle import assert_same
-from suite import floats
 
 MATRICES = floats(300, 500).astype(np.float16), floats(500, 700).astype(np.float16)
 

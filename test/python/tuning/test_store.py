@@ -13,10 +13,10 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
+from helpers.processes import script
+from helpers.tuning_cases import FACTORS, product
 from loopgrad.driver import database
 from loopgrad.tuning import exchange, store
-from processes import script
-from tuning_cases import FACTORS, product
 
 pytestmark = pytest.mark.usefixtures("empty_store")
 

@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
+from helpers.processes import run, script
+from helpers.tuning_cases import FACTORS, ScriptedBench, arrays, product
 from loopgrad.driver import database, pipeline
 from loopgrad.hardware import detect
 from loopgrad.plans.plan import Plan
 from loopgrad.schedule import choose
 from loopgrad.tuning import kernels, program, rehearsal, session, store, tasks
-from processes import run, script
-from tuning_cases import FACTORS, ScriptedBench, arrays, product
 
 pytestmark = pytest.mark.usefixtures("empty_store")
 

@@ -34,7 +34,7 @@ class Retry(Signal):
 class Hint:
     """What is known of a loop from earlier attempts."""
 
-    abstract_values: dict[Hashable, Form] = field(default_factory=dict)
+    forms: dict[Hashable, Form] = field(default_factory=dict)
     growth: dict[Hashable, int | None] = field(default_factory=dict)
     """How many items each list gains in an iteration; None if that varies."""
     moves: set[tuple[int, int]] = field(default_factory=set)

@@ -1,0 +1,144 @@
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import loopgrad as lg
+from helpers.oracle import assert_same, check, check_gradient, normal
+from loopgrad import nn
+
+
+def _naive_windows(x, window, stride, padding, dilation, filler):
+    """For each place of the window, its position in the result and the elements under it."""
+    n, c, *space = x.shape
+    stride, padding, dilation = (np.broadcast_to(each, 2) for each in (stride, padding, dilation))
+    places = (space + 2 * padding - dilation * (np.array(window) - 1) - 1) // stride + 1
+    found = np.full((n, c, *places, *window), filler)
+    for i, j, p, q in np.ndindex(*places, *window):
+        row, column = stride * (i, j) + dilation * (p, q) - padding
+        if 0 <= row < space[0] and 0 <= column < space[1]:
+            found[:, :, i, j, p, q] = x[:, :, row, column]
+    return found
+
+
+def _naive_conv2d(x, weight, bias, stride=1, padding=0, dilation=1, groups=1):
+    windows = _naive_windows(x, weight.shape[2:], stride, padding, dilation, 0.0)
+    filters, channels = weight.shape[:2]
+    result = np.zeros((len(x), filters, *windows.shape[2:4]))
+    for n, o, i, j in np.ndindex(result.shape):
+        first = o // (filters // groups) * channels
+        result[n, o, i, j] = bias[o] + np.sum(
+            windows[n, first : first + channels, i, j] * weight[o]
+        )
+    return result
+
+
+@pytest.mark.parametrize(
+    ("filters", "options"),
+    [
+        ((3, 4, 3, 3), {}),
+        ((5, 4, 1, 1), {"stride": 2}),
+        ((2, 4, 3, 2), {"stride": (2, 3), "padding": (1, 2), "dilation": (1, 2)}),
+        ((6, 2, 2, 3), {"groups": 2, "padding": 1}),
+        ((4, 1, 3, 3), {"groups": 4, "stride": 2}),
+    ],
+)
+def test_conv2d(filters, options):
+    def layer(operands):
+        return nn.conv2d(*operands, **options)
+
+    operands = normal(2, 4, 7, 9), normal(*filters), normal(filters[0])
+    assert_same(layer(operands), _naive_conv2d(*operands, **options))
+    check(layer, operands)
+    check_gradient(lambda operands: np.sum(np.sin(layer(operands))), operands)
+
+
+def test_conv2d_keeps_float32_and_takes_one_image_and_named_padding():
+    def layer(x, weight, stride):
+        return nn.conv2d(x, weight, padding="same"), nn.conv2d(x, weight, None, stride, "valid")
+
+    x, weight = normal(2, 5, 19, dtype="f"), normal(3, 2, 2, 3, dtype="f")
+    same, _ = check(layer, x, weight, 2)
+    assert same.dtype == np.float32
+    expected = _naive_conv2d(x[None], weight, np.zeros(3), padding=1)[0, :, 1:]
+    assert_same(same, expected.astype("f"))
+
+
+def test_convolution_is_one_kernel():
+    compiled = lg.jit(lambda x, weight: nn.conv2d(x, weight, stride=2))
+    text = compiled.lower(normal(1, 2, 9, 9), normal(3, 2, 3, 3)).text("input")
+    assert text.count('"reduction", "reduction", "reduction"') == 1
+    assert "scf.for" not in text
+
+
+@pytest.mark.parametrize(
+    ("window", "stride", "padding", "dilation"), [((2, 2), None, 0, 1), ((3, 2), (2, 1), 1, (1, 2))]
+)
+def test_pooling(window, stride, padding, dilation):
+    def layers(x):
+        largest = nn.max_pool2d(x, window, stride, padding, dilation)
+        return largest, nn.avg_pool2d(x, window, stride, padding)
+
+    x, steps = normal(2, 3, 7, 8), stride or window
+    largest = _naive_windows(x, window, steps, padding, dilation, -math.inf).max((4, 5))
+    mean = _naive_windows(x, window, steps, padding, 1, 0.0).mean((4, 5))
+    assert_same(layers(x), (largest, mean))
+    check(layers, x)
+    check_gradient(lambda x: sum(np.sum(np.sin(y)) for y in layers(x)), x)
+
+
+def _others(x):
+    activations = nn.sigmoid(x), nn.relu(x), nn.gelu(x), nn.gelu(x, "tanh")
+    return *activations, nn.softmax(x), nn.log_softmax(x, 0), nn.layer_norm(x, x[0], x[1])
+
+
+def test_the_other_layers_follow_their_definitions():
+    x = normal(3, 5)
+    expected = (
+        1 / (1 + np.exp(-x)),
+        np.maximum(x, 0),
+        x / 2 * (1 + np.vectorize(math.erf)(x / math.sqrt(2))),
+        x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))),
+        np.exp(x) / np.exp(x).sum(1)[:, None],
+        np.log(np.exp(x) / np.exp(x).sum(0)),
+        (x - x.mean(1)[:, None]) / np.sqrt(x.var(1)[:, None] + 1e-5) * x[0] + x[1],
+    )
+    assert_same(_others(x), expected)
+    check(_others, x)
+    check_gradient(lambda x: sum(np.sum(np.sin(y)) for y in _others(x)), x)
+
+
+def test_large_inputs_stay_finite():
+    x = normal(3, 5, dtype="f") * 1000
+    assert all(y.dtype == np.float32 and np.isfinite(y).all() for y in check(_others, x))
+    assert np.isfinite(lg.grad(lambda x: sum(np.sum(y) for y in _others(x)))(x)).all()
+
+
+def test_scalars_and_the_derivatives_at_zero():
+    check(lambda x: (nn.sigmoid(x), nn.relu(x), nn.gelu(x)), 0.5)
+    assert lg.grad(lambda x: nn.relu(x) + nn.sigmoid(x))(0.0) == 0.25
+
+
+@pytest.mark.parametrize(
+    ("function", "match"),
+    [
+        (lambda x: nn.conv2d(x, x[:, :1]), "must have 1 channels"),
+        (lambda x: nn.conv2d(x, x, dilation=2), "larger than the padded input"),
+        (lambda x: nn.conv2d(x, x, stride=0), "`stride`"),
+        (lambda x: nn.conv2d(x, x, np.ones(3)), "bias"),
+        (lambda x: nn.max_pool2d(x, 2, padding=2), "at most half"),
+        (lambda x: nn.avg_pool2d(x[0, 0], 2), "must have the axes"),
+    ],
+)
+def test_bad_arguments(function, match):
+    with pytest.raises(ValueError, match=match):
+        function(normal(1, 2, 4, 4))
+    with pytest.raises(lg.CompileError, match=match):
+        lg.jit(function)(normal(1, 2, 4, 4))
+
+
+def test_using_it_loads_neither_the_compiler_nor_scipy():
+    code = "import sys, loopgrad.nn as nn; nn.gelu(1.0); print({'mlir', 'scipy'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
