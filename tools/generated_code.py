@@ -27,6 +27,7 @@ import workloads  # noqa: E402
 from helpers.suite import CASES  # noqa: E402
 
 TARGETS = ("avx2", "sm_90", "opencl-generic", "npu-910b")
+_LOCATION = re.compile(r"^#loc.*\n", re.MULTILINE)  # It names a file of this checkout.
 Case = tuple[str, Callable[..., Any], tuple[Any, ...]]
 
 
@@ -69,7 +70,7 @@ def main() -> None:
                 code = (
                     compiled.lower(*args).text("target") if is_cpu else _device_code(compiled, args)
                 )
-                (options.folder / file).write_text(code)
+                (options.folder / file).write_text(_LOCATION.sub("", code))
 
 
 if __name__ == "__main__":
