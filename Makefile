@@ -8,7 +8,7 @@ ODS_FILES := $(shell find dialects -name '*.td')
 ON_OPENCL := frontend autodiff memory fusion nn \
   $(addprefix api/test_,vmap.py jacobian.py check_grad.py clip_gradient.py)
 
-SANITIZED := $(addprefix test/python/,autodiff/test_budgets.py targets/test_npu.py \
+SANITIZED := $(addprefix test/python/,autodiff/checkpointing/test_budgets.py targets/test_npu.py \
   $(addprefix runtime/test_,threads.py interrupts.py failures.py profile.py))
 
 .PHONY: build demo test test-opencl fuzz sanitize lint format docs bench pretrained clean

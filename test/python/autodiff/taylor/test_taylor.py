@@ -2,7 +2,6 @@
 
 import math
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ import pytest
 import loopgrad as lg
 from helpers.cauchy import assert_derivatives
 from helpers.oracle import assert_same, normal
+from helpers.paths import EXAMPLES
 
 both_forms = pytest.mark.parametrize("order", [3, 7])
 
@@ -250,7 +250,7 @@ def test_bad_arguments(args, error, message):
 
 
 def test_the_beam_example():
-    example = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "beam.py"))
+    example = runpy.run_path(str(EXAMPLES / "beam.py"))
     x = np.linspace(0, 1, 11)
     found = example["deflection"](example["fit"](), x)
     np.testing.assert_allclose(found, example["exact"](x), atol=1e-2 * example["exact"](0.5))

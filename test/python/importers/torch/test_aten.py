@@ -61,7 +61,7 @@ _REACHED_BY = {
     "upsample_nearest2d": "upsample_nearest interpolate",
     **{f"{x}_pad{n}d": "pad" for x in ("reflection", "replication") for n in (1, 2, 3)},
 }
-# test_torch.py has these, which no OpInfo calls.
+# test_backend.py has these, which no OpInfo calls.
 _IN_MODELS = {
     *"_assert_async.default _assert_async.msg _assert_scalar.default copy.default".split(),
     *"native_dropout.default sym_size.int".split(),

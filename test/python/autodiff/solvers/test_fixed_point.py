@@ -4,13 +4,13 @@ import math
 import pickle
 import re
 import runpy
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import loopgrad as lg
 from helpers.oracle import assert_same, check, check_gradient, normal
+from helpers.paths import EXAMPLES
 
 both_ways = pytest.mark.parametrize("run", [lambda f: f, lg.jit], ids=["numpy", "compiled"])
 
@@ -378,5 +378,5 @@ def test_bad_states(step, start, error, message):
 
 
 def test_the_example_trains():
-    example = runpy.run_path(str(Path(__file__).parents[3] / "examples" / "equilibrium.py"))
+    example = runpy.run_path(str(EXAMPLES / "equilibrium.py"))
     assert example["train"]() > 0.95
