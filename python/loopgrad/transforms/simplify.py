@@ -11,9 +11,9 @@ from mlir import ir
 from loopgrad.ir import control, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, option, run_upstream, structured_functions
+from loopgrad.transforms.congruence import merge_congruent_values
 from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.invariants import hoist_invariants
-from loopgrad.transforms.twins import merge_twins
 
 
 def _bypass_lanes(op: ir.Operation) -> None:
@@ -144,7 +144,7 @@ def simplify(function: ir.Operation, *, speculate: bool = False) -> None:
     with Builder(walk.body(function), function.location) as b:
         _fold(b, code, speculate)
     run_upstream(function, "cse")
-    while merge_twins(walk.body(function)):
+    while merge_congruent_values(walk.body(function)):
         run_upstream(function, "cse")
     remove_dead_code(function)
 

@@ -51,10 +51,10 @@ func.func @a_division_stays_behind_its_check(%x: i64, %y: i64, %ok: i1, %n: inde
 
 // The first two lanes are always equal. The third starts equal, and so does the fourth, which only
 // parts from them in the second iteration.
-// CHECK-LABEL: @twin_lanes
+// CHECK-LABEL: @congruent_carried_values
 // CHECK: %[[R:.*]]:3 = scf.for
 // CHECK: return %[[R]]#0, %[[R]]#0, %[[R]]#1, %[[R]]#2
-func.func @twin_lanes(%x: f64, %n: index) -> (f64, f64, f64, f64) {
+func.func @congruent_carried_values(%x: f64, %n: index) -> (f64, f64, f64, f64) {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %0:4 = scf.for %i = %c0 to %n step %c1 iter_args(%a = %x, %b = %x, %c = %x, %d = %x)

@@ -1,6 +1,7 @@
-"""Finding equal values that CSE cannot, such as those that a counted loop carries twice.
+"""Optimistic value numbering, for congruent values that CSE misses.
 
-A derivative of a derivative stores again much of what the first has stored.
+The usual case is an `scf.for` that carries one value twice. That arises in a second derivative,
+which stores again much of what the first derivative has stored.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from mlir import ir
 from loopgrad.ir import control, traits, walk
 
 _Pairs = list[tuple[ir.Value, ir.Value]]
+"""Redundant values, each with the congruent value that replaces it."""
 
 
 def _leaders(keys: Sequence[Hashable]) -> list[int]:
@@ -20,14 +22,14 @@ def _leaders(keys: Sequence[Hashable]) -> list[int]:
     return [first.setdefault(key, k) for k, key in enumerate(keys)]
 
 
-def _equal_lanes(loop: ir.Operation) -> _Pairs:
-    """Lanes that start equal are taken to be equal, until an iteration tells them apart."""
+def _congruent_carried_values(loop: ir.Operation) -> _Pairs:
+    """Assume that carried values with equal initial values are congruent, and refine that."""
     leaders = _leaders(walk.operands(loop)[3:])
     if len(set(leaders)) == len(leaders):
         return []
     carried = walk.arguments(walk.body(loop))[1:]
     *code, end = walk.ops(walk.body(loop))
-    plain = [
+    pure_ops = [
         (
             op.result,
             walk.operands(op),
@@ -38,12 +40,14 @@ def _equal_lanes(loop: ir.Operation) -> _Pairs:
         if len(op.results) == 1
     ]
     while True:
-        same = {value: carried[k] for value, k in zip(carried, leaders, strict=True)}
+        representative = {value: carried[k] for value, k in zip(carried, leaders, strict=True)}
         seen: dict[Hashable, ir.Value] = {}
-        for result, operands, kind in plain:
-            same[result] = seen.setdefault((kind, *(same.get(x, x) for x in operands)), result)
-        passed = (same.get(x, x) for x in walk.operands(end))
-        refined = _leaders(list(zip(leaders, passed, strict=True)))
+        for result, operands, kind in pure_ops:
+            representative[result] = seen.setdefault(
+                (kind, *(representative.get(x, x) for x in operands)), result
+            )
+        yielded = (representative.get(x, x) for x in walk.operands(end))
+        refined = _leaders(list(zip(leaders, yielded, strict=True)))
         if refined == leaders:
             break
         leaders = refined
@@ -51,7 +55,7 @@ def _equal_lanes(loop: ir.Operation) -> _Pairs:
     return [(values[n], values[k]) for values in lists for n, k in enumerate(leaders) if n != k]
 
 
-def _equal_index(op: ir.Operation) -> _Pairs:
+def _congruent_index(op: ir.Operation) -> _Pairs:
     """`max(max(x, y), y)` and `x - (x - y)`, which reversing a reversed loop gives."""
     left, right = walk.operands(op)
     if op.name == "arith.maxsi":
@@ -63,18 +67,22 @@ def _equal_index(op: ir.Operation) -> _Pairs:
     return [(op.result, inner.operands[1])]
 
 
-_FINDERS = {"scf.for": _equal_lanes, "arith.maxsi": _equal_index, "arith.subi": _equal_index}
+_FINDERS = {
+    "scf.for": _congruent_carried_values,
+    "arith.maxsi": _congruent_index,
+    "arith.subi": _congruent_index,
+}
 
 
-def merge_twins(block: ir.Block) -> bool:
-    """Use one of each set of equal values in place of the rest. Says whether anything changed."""
+def merge_congruent_values(block: ir.Block) -> bool:
+    """Replace each class of congruent values by its first. Returns whether anything changed."""
     changed = False
     for op in walk.ops(block):
         name = op.name
-        for twin, value in _FINDERS[name](op) if name in _FINDERS else ():
-            changed = changed or bool(walk.uses(twin))
-            twin.replace_all_uses_with(value)
+        for redundant, value in _FINDERS[name](op) if name in _FINDERS else ():
+            changed = changed or bool(walk.uses(redundant))
+            redundant.replace_all_uses_with(value)
         if name in control.STRUCTURED:
             for inner in walk.blocks(op):
-                changed |= merge_twins(inner)
+                changed |= merge_congruent_values(inner)
     return changed
