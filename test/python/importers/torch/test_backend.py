@@ -260,7 +260,7 @@ def test_integers_and_floats_that_vary():
 def test_a_bad_index_names_the_line():
     run, table = compiled(lambda x, k: nn.functional.embedding(k, x)), torch.randn(4, 3)
     for bad in (4, -1):
-        with pytest.raises(IndexError, match=r"test_torch\.py"):
+        with pytest.raises(IndexError, match=r"test_backend\.py"):
             run(table, torch.tensor([0, bad]))
 
 
