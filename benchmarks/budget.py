@@ -1,7 +1,4 @@
-"""The gradient of a long `while` under a memory budget, beside Equinox's checkpointed loop.
-
-Run this file itself to draw time against memory, into docs/budget.svg.
-"""
+"""The gradient of a long `while` under a memory budget, beside Equinox's checkpointed loop."""
 
 from __future__ import annotations
 
@@ -13,13 +10,14 @@ from typing import Any
 import numpy as np
 
 import loopgrad as lg
+from thresholds import above, at_most
 from timing import assert_close, footprint, in_fresh_process, once
 
 STEPS, SIZE, MIB = 1_000_000, 1_000, 1 << 20
 BUDGET = 64 * MIB
 START = np.linspace(0.1, 0.9, SIZE)
 
-# The cheap step is the hard case, since storing costs the same whatever the step does.
+# The cheap step is the hard case, since storing a step costs the same whatever it computes.
 FIELDS: dict[str, Callable[[Any, Any], Any]] = {
     "logistic": lambda xp, x: x * (1 - x),
     "sine": lambda xp, x: xp.sin(x),
@@ -51,7 +49,7 @@ def hessian_product(name: str, memory: int) -> Callable[[float], np.ndarray]:
 
 
 def equinox(name: str, memory: int) -> Callable[[float], np.ndarray]:
-    """It gets as many checkpoints as fit the budget."""
+    """Equinox's gradient, with as many checkpoints as fit the budget."""
     import equinox.internal
     import jax
 
@@ -71,15 +69,18 @@ def equinox(name: str, memory: int) -> Callable[[float], np.ndarray]:
     return lambda until: np.asarray(gradient(START, until))
 
 
-def _cold(make: Callable[[str, int], Any], name: str, memory: int) -> tuple[Any, float, float]:
+def _measure_one_call(
+    make: Callable[[str, int], Any], name: str, memory: int
+) -> tuple[Any, float, float]:
     call = make(name, memory)
-    if make is not equinox:  # That is compiled already, and would touch all its memory here.
+    # Compile with a short run. Equinox is compiled already, and would touch all its memory in one.
+    if make is not equinox:
         call(5 / STEPS)
     return footprint(lambda: call(1.0))
 
 
 def _expected(name: str) -> tuple[np.ndarray, np.ndarray]:
-    """Each element evolves alone, so forward mode gives both derivatives, and stores nothing."""
+    """The first and second derivatives by forward mode, which works as elements are independent."""
     field = FIELDS[name]
 
     def final(x: np.ndarray) -> np.ndarray:
@@ -95,7 +96,7 @@ def _row(name: str, rounds: int) -> bool:
     slope, curvature = _expected(name)
     peaks = []
     for make, expected in ((ours, slope), (equinox, slope), (hessian_product, curvature)):
-        found, growth, seconds = in_fresh_process(_cold, make, name, BUDGET)
+        found, growth, seconds = in_fresh_process(_measure_one_call, make, name, BUDGET)
         assert_close(found, expected)
         peaks.append(growth)
     forward = lg.jit(program(name))
@@ -110,7 +111,13 @@ def _row(name: str, rounds: int) -> bool:
         f"| {name} | {plain:.2f} | {own:.2f} | {cost:.1f} | {peaks[0]:.0f} | {peer:.1f} "
         f"| {peaks[1]:.0f} | {speedup:.1f} | {seconds:.2f} | {peaks[2]:.0f} |"
     )
-    return cost <= 8 and speedup > 1 and peaks[0] <= 80 and peaks[2] <= 2 * BUDGET / MIB
+    met = [
+        at_most(f"{name}: the gradient's time over the forward time", cost, 8),
+        above(f"{name}: the speed-up over Equinox", speedup, 1),
+        at_most(f"{name}: the gradient's peak in MiB", peaks[0], 80),
+        at_most(f"{name}: the Hessian-vector product's peak in MiB", peaks[2], 2 * BUDGET / MIB),
+    ]
+    return all(met)
 
 
 def run(rounds: int) -> bool:
@@ -121,7 +128,7 @@ def run(rounds: int) -> bool:
     )
     print("|---|" + "--:|" * 9)
     met = [_row(name, min(rounds, 3)) for name in FIELDS]
-    print("\nTargets: a ratio of 8, a speed-up of 1, and peaks of 80 and 128 MiB\n")
+    print()
     plot()
     return all(met)
 
@@ -136,7 +143,7 @@ def plot(name: str = "logistic") -> None:
     forward(START, 0.01)
     points = []
     for memory in budgets:
-        runs = [in_fresh_process(_cold, make, name, memory) for make in (ours, equinox)]
+        runs = [in_fresh_process(_measure_one_call, make, name, memory) for make in (ours, equinox)]
         for found, _, _ in runs:
             assert_close(found, slope)
         points.append([*(seconds for _, _, seconds in runs), once(lambda: forward(START, 1.0))])

@@ -8,6 +8,7 @@ import timeit
 import numpy as np
 
 import loopgrad as lg
+from thresholds import below
 from timing import assert_close
 
 
@@ -16,5 +17,5 @@ def run(rounds: int) -> bool:
     assert_close(compiled(0.5, 2.0), np.sin(0.5) * 2.0)
     times = timeit.repeat(lambda: compiled(0.5, 2.0), number=20_000, repeat=rounds)
     microseconds = statistics.median(times) / 20_000 * 1e6
-    print(f"A call of a compiled scalar function takes {microseconds:.2f} us (target 5)\n")
-    return microseconds < 5
+    print(f"A call of a compiled scalar function takes {microseconds:.2f} us.\n")
+    return below("a call's time in us", microseconds, 5)

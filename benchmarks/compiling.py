@@ -13,6 +13,7 @@ import numpy as np
 
 import plots
 from programs import PROGRAMS
+from thresholds import at_most
 from workloads import NETWORKS
 
 _MOST_ROUNDS = 3
@@ -24,7 +25,7 @@ def command(*arguments: object) -> list[str]:
 
 
 def _round(name: str) -> list[list[float]]:
-    """The start and the call of a cold process, of JAX's, and of one that finds the cache."""
+    """The start-up time and first-call time of loopgrad cold, of JAX, and of loopgrad cached."""
     with tempfile.TemporaryDirectory() as cache:
         variables = os.environ | {"LOOPGRAD_CACHE_DIR": cache}
         variables.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
@@ -48,11 +49,14 @@ def run(rounds: int) -> bool:
         print(f"| `{name}` |", *(f"{x:.2f} |" for x in row), flush=True)
     medians = [statistics.median(column) for column in zip(*ratios.values(), strict=True)]
     print("| Median | | | |", *(f"{x:.2f} |" for x in medians))
-    print("| Target | | | | 1, towards 0.5 | 0.25 | | |")
     cold, theirs, cached = np.median(starts, axis=0)
     print(
         f"\nThe start takes {cold:.2f} s cold, {cached:.2f} s cached, and {theirs:.2f} s in JAX.\n"
     )
     series = {"cold": [x[0] for x in ratios.values()], "cached": [x[1] for x in ratios.values()]}
     plots.bars("first-calls", list(ratios), series, "First call, over JAX's")
-    return medians[0] <= 1 and medians[1] <= 0.25
+    met = [
+        at_most("the median cold first call over JAX's", medians[0], 1),
+        at_most("the median cached first call over JAX's", medians[1], 0.25),
+    ]
+    return all(met)

@@ -10,6 +10,7 @@ import math
 import numpy as np
 
 import loopgrad as lg
+from thresholds import at_most
 from timing import assert_close, footprint, in_fresh_process
 
 COUNTS = 100, 100_000
@@ -49,7 +50,7 @@ def oscillators(k: np.ndarray, iterations: int) -> float:
 
 
 def oscillators_gradient(k: np.ndarray, iterations: int) -> np.ndarray:
-    """Each step turns the phase by `2 asin(h)`."""
+    """The closed form: each leapfrog step advances the phase by `2 asin(h)`."""
     h = np.sqrt(k) / (2 * iterations)
     return -np.sin(2 * iterations * np.arcsin(h)) * iterations * h / (k * np.sqrt(1 - h * h))
 
@@ -80,5 +81,5 @@ def run(_rounds: int) -> bool:
         for count, (growth, seconds) in zip(COUNTS, rows, strict=True):
             print(f"| `{name}` | {count:,} | {growth:.2f} | {seconds * 1e3:.2f} |")
         excess = max(excess, rows[-1][0] - rows[0][0])
-    print(f"\nMore iterations take at most {excess:.2f} MiB more (target {SLACK_MIB})\n")
-    return excess <= SLACK_MIB
+    print(f"\nMore iterations take at most {excess:.2f} MiB more.\n")
+    return at_most("the further MiB for more iterations", excess, SLACK_MIB)

@@ -89,7 +89,12 @@ def main() -> int:
     parser.add_argument("action", choices=("export", "check", "time"))
     parser.add_argument("folder", type=Path)
     parser.add_argument("--target", default="sm_90")
-    parser.add_argument("--side", type=int, default=4096, help="the same for export and time")
+    parser.add_argument(
+        "--side",
+        type=int,
+        default=4096,
+        help="the extent of the timed matrices; give export and time the same one",
+    )
     parser.add_argument("--only", type=re.compile, default="", help="a pattern for the names")
     parser.add_argument("--here", metavar="NAME", help="run one check, in this process")
     options = parser.parse_args()

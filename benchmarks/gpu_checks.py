@@ -1,4 +1,4 @@
-"""Artifacts with known results, to hold a real GPU to what the tests cannot run without one.
+"""Artifacts with known results, to check on a real GPU what the tests cannot run without one.
 
 `export` writes each artifact beside a pickle of its arguments and its expected outcome. `verify`
 needs no compiler.

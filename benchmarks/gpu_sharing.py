@@ -1,4 +1,4 @@
-"""Checks that CUDA artifacts share memory with PyTorch rightly, on any of its streams."""
+"""Checks that CUDA artifacts share memory with PyTorch correctly, on any of its streams."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _bump_and_sum(x: Any, y: Any) -> Any:
 
 
 def _slowly_doubled(x: Any) -> Any:
-    """It reads its argument last, long after the call has returned."""
+    """Its last kernel reads the argument, long after the first kernel was launched."""
     y = np.ones_like(x)
     for _ in range(40):
         y = np.sqrt(y[::-1])

@@ -17,7 +17,7 @@ from loopgrad import nn
 from loopgrad.support import trees
 from programs import OTHER_KINDS, PROGRAMS
 
-_TARGETS = {"PyTorch": 0.8, "JAX": 3.0}
+_LEAST_SPEEDUPS = {"PyTorch": 0.8, "JAX": 3.0}
 _ROUNDS, _TURN_SECONDS = 9, 0.1
 _TOLERANCES = {2: 2e-3, 4: 1e-4, 8: 1e-8}
 _ENSEMBLE_STEPS = 200
@@ -147,7 +147,7 @@ def start_table() -> None:
 
 
 def row(path: Path, case: Case) -> bool:
-    """Print a row of the table. Returns whether the result is right and the target is met."""
+    """Print a row of the table. Returns whether the result is right and fast enough."""
     artifact, args = lg.runtime.load(path), case.arguments()
     ours = trees.map_leaves(lambda x: artifact.to_device(x) if np.ndim(x) else x, args)
     device = trees.leaves(ours)[0]._device
@@ -158,7 +158,7 @@ def row(path: Path, case: Case) -> bool:
     device.start_recording()
     artifact(*ours)
     launches = sum(device.stop_recording().launches.values())
-    # PyTorch's default stream is ours, so one wait serves both sides.
+    # We launch on PyTorch's default stream, so one wait serves both sides.
     sides = (lambda: artifact(*ours), theirs)
     counts = [1 + int(_TURN_SECONDS / _seconds(each, device.finish, 2)) for each in sides]
     pairs = [
@@ -172,4 +172,4 @@ def row(path: Path, case: Case) -> bool:
         f"| {case.peer} | {other:.3f} | {speedup:.2f} |",
         flush=True,
     )
-    return error < _TOLERANCES[found[0].dtype.itemsize] and speedup >= _TARGETS[case.peer]
+    return error < _TOLERANCES[found[0].dtype.itemsize] and speedup >= _LEAST_SPEEDUPS[case.peer]

@@ -11,6 +11,7 @@ import peer
 import plots
 import programs_jax
 from programs import OTHER_KINDS, PROGRAMS
+from thresholds import at_least
 from timing import assert_close
 
 
@@ -28,7 +29,11 @@ def run(rounds: int) -> bool:
     speedups = {name: _gradient(name, rounds) for name in PROGRAMS | OTHER_KINDS}
     six = [speedups[name] for name in PROGRAMS]
     median, least = statistics.median(six), min(six)
-    print(f"\nOf the first six, the median speed-up is {median:.2f} (target 3)", end="")
-    print(f" and the least {least:.2f} (target 1).\n")
+    print(f"\nOf the first six, the median speed-up is {median:.2f}", end="")
+    print(f" and the least {least:.2f}.\n")
     plots.bars("loops", list(speedups), {"": list(speedups.values())}, "Speed-up over JAX")
-    return median >= 3 and min(speedups.values()) >= 1
+    met = [
+        at_least("the median speed-up of the first six", median, 3),
+        at_least("the least speed-up", min(speedups.values()), 1),
+    ]
+    return all(met)

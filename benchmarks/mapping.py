@@ -14,6 +14,7 @@ from jax import lax
 
 import loopgrad as lg
 import peer
+from thresholds import at_most
 from timing import once
 
 _STEPS, _DT = 500, 1e-3
@@ -169,5 +170,5 @@ def run(rounds: int) -> bool:
         theirs = once(functools.partial(jax.jit(jax.vmap(_nested_jax(depth))), xs))
         print(f"| {depth} | {first[depth]:.3f} | {theirs:.3f} |")
     growth = first[40] / first[20]
-    print(f"\nTwice the depth takes {growth:.2f} times as long (target 2.5 at most)\n")
-    return growth <= 2.5
+    print(f"\nTwice the depth takes {growth:.2f} times as long.\n")
+    return at_most("the growth of the first call from depth 20 to 40", growth, 2.5)

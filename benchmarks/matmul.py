@@ -9,6 +9,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import loopgrad as lg
 from loopgrad.hardware import detect
+from thresholds import at_least
 from timing import assert_close, compare
 
 SHAPES = {
@@ -41,7 +42,7 @@ def _product(kind: str, m: int, k: int, n: int, rounds: int) -> float:
     left, right = (rng.standard_normal(shape, np.float32) for shape in ((m, k), (k, n)))
     ours = lg.jit(lambda x, y: x @ y)
     assert_close(ours(left, right), left @ right)
-    out = left @ right  # The peer does not pay for fresh pages.
+    out = left @ right  # BLAS reuses its output array, so it pays for no page faults.
     result = compare(lambda: ours(left, right), lambda: np.matmul(left, right, out=out), rounds)
     rates = (f"{2e-9 * m * k * n / seconds:.0f}" for seconds in (result.ours, result.theirs))
     print(f"| {kind} | {m} x {k} x {n} | {' | '.join(rates)} | {result.speedup:.2f} |")
@@ -49,7 +50,6 @@ def _product(kind: str, m: int, k: int, n: int, rounds: int) -> float:
 
 
 def run(rounds: int) -> bool:
-
     with threadpool_limits(detect.thread_count(), "blas"):
         blas = next(each for each in threadpool_info() if each["user_api"] == "blas")
         peer = f"{blas['internal_api']} {blas['version']}"
@@ -58,5 +58,5 @@ def run(rounds: int) -> bool:
         print("|---|---|--:|--:|--:|")
         ratios = [_product(kind, *shape, rounds) for kind in SHAPES for shape in SHAPES[kind]]
     mean = statistics.geometric_mean(ratios)
-    print(f"\nGeometric mean {mean:.2f} (target 0.8)\n")
-    return mean >= 0.8
+    print(f"\nThe geometric mean of the ratios is {mean:.2f}.\n")
+    return at_least("the geometric mean", mean, 0.8)

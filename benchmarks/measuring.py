@@ -1,4 +1,4 @@
-"""Reaching a program's kernels one by one, to train the tuner or to study its parts."""
+"""Measuring a program's kernels one at a time, to train cost models or to evaluate the search."""
 
 from __future__ import annotations
 
@@ -36,12 +36,12 @@ def empty_store() -> Iterator[None]:
         yield
 
 
-class Rig(NamedTuple):
+class Testbed(NamedTuple):
     bench: LocalBench
     rates: Rates
 
     def tasks(self, case: Case, least_share: float = 0.0) -> list[Task]:
-        """The case's kernels that take this share of its time, the slowest first."""
+        """The case's kernels that take at least this share of its time, the slowest first."""
         machine = self.bench.hardware, self.bench.threads
         program = Program(case.function, tuple(case.arguments()), Target.of(*machine))
         uses = program.uses(*machine)
@@ -50,6 +50,6 @@ class Rig(NamedTuple):
 
 
 @contextlib.contextmanager
-def rig(target: str, threads: int) -> Iterator[Rig]:
+def testbed(target: str, threads: int) -> Iterator[Testbed]:
     with contextlib.closing(LocalBench(detect.resolve(target), threads)) as bench:
-        yield Rig(bench, rates.measure(bench, math.inf))
+        yield Testbed(bench, rates.measure(bench, math.inf))

@@ -15,11 +15,13 @@ import loopgrad as lg
 import operators
 from loopgrad.hardware import detect
 from measuring import SEEDS, empty_store
+from thresholds import at_least
 from timing import assert_close, compare, in_fresh_process
 
 CASES = [operators.BENCHMARK[k] for k in (1, 3, 5)]
 TRIALS = 256
-_LEAST_ROUNDS = 15  # A virtual machine's two cores now and then share one, for a whole round.
+# A virtual machine's two cores sometimes share one physical core for a whole round.
+_LEAST_ROUNDS = 15
 
 
 def _definition(shapes: tuple[tuple[int, ...], ...]) -> Any:
@@ -37,11 +39,11 @@ def _definition(shapes: tuple[tuple[int, ...], ...]) -> Any:
 def _tune(shapes: tuple[tuple[int, ...], ...], cpu: str, threads: int, library: str) -> float:
     """Writes the best schedule's code. Returns the seconds that tuning took."""
     import tvm
-    import tvm.s_tir.tensor_intrin  # Tuning loads it, and that minute is not counted.
+    import tvm.s_tir.tensor_intrin  # Tuning needs this slow import, which is not timed.
     from tvm.s_tir import meta_schedule
 
     def build(module: Any, target: Any, _: Any) -> Any:
-        # The default also imports TVM's tensor intrinsics, which takes a minute in each worker.
+        # TVM's default builder also imports the intrinsics, which takes a minute in each worker.
         from tvm.driver import build
         from tvm.s_tir.transform import RemoveWeightLayoutRewriteBlock
 
@@ -53,7 +55,7 @@ def _tune(shapes: tuple[tuple[int, ...], ...], cpu: str, threads: int, library: 
     target = tvm.target.Target({"kind": "llvm", "mcpu": cpu, "num-cores": threads})
     builder = meta_schedule.builder.LocalBuilder(max_workers=threads, f_build=build)
     with tempfile.TemporaryDirectory() as folder, open(os.devnull, "w") as nowhere:
-        os.dup2(nowhere.fileno(), 1)  # Its log.
+        os.dup2(nowhere.fileno(), 1)  # Silence TVM's log.
         start = time.perf_counter()
         database = meta_schedule.tune_tir(
             function, target, folder, TRIALS, builder=builder, num_tuning_cores=threads, seed=0
@@ -91,12 +93,12 @@ def _row(case: operators.Case, library: str, seconds: float, rounds: int) -> boo
         f"| {1e3 * ours:.2f} | {speedup:.2f} | {worst:.2f} |",
         flush=True,
     )
-    return speedup >= 1
+    return at_least(f"{case.name}: the speed-up", speedup, 1)
 
 
 def run(rounds: int) -> bool:
     os.environ["TVM_NUM_THREADS"] = str(detect.thread_count())
-    print(f"Beside TVM's MetaSchedule after {TRIALS} trials (target: a speed-up of 1)\n")
+    print(f"Beside TVM's MetaSchedule after {TRIALS} trials\n")
     print(
         "| Kernel | TVM's tuning, s | Its result, ms | Our tuning, s | Our result, ms "
         "| Speed-up | Worst seed |"

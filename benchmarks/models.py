@@ -19,6 +19,7 @@ import loopgrad as lg
 from loopgrad import torch_backend
 from loopgrad.hardware import detect
 from pretrained_models import MODELS, RELATIVES, load
+from thresholds import at_least, below
 from timing import compare, in_fresh_process
 
 _TUNING_SECONDS = 300
@@ -103,8 +104,12 @@ def run(rounds: int) -> bool:
         for label in ("untuned", "tuned", "inductor", "onnx")
     }
     print("\nGeometric means:", ", ".join(f"{label} {x:.2f}" for label, x in means.items()), "\n")
-    return (
-        min(row["untuned"] for row in rows.values()) >= _LEAST_UNTUNED
-        and means["tuned"] >= _MEAN_TUNED
-        and all(rows[x]["untuned compile"] < rows[x]["inductor compile"] for x in MODELS)
-    )
+    met = [
+        at_least(f"{name}: the untuned speed-up", row["untuned"], _LEAST_UNTUNED)
+        for name, row in rows.items()
+    ]
+    met.append(at_least("the mean tuned speed-up", means["tuned"], _MEAN_TUNED))
+    for name in MODELS:
+        ours, inductors = rows[name]["untuned compile"], rows[name]["inductor compile"]
+        met.append(below(f"{name}: the compile time in s", ours, inductors))
+    return all(met)

@@ -15,13 +15,14 @@ import networks_torch
 import plots
 import training
 import workloads
+from thresholds import at_least
 from timing import assert_close, compare
 
 _TUNING_SECONDS = 60
 
 
 def _stepping(step: Any, args: Any, wait: Callable[[Any], Any]) -> Callable[[], Any]:
-    """Each call takes the last one's parameters and moments, and gives the loss."""
+    """Returns a function that takes one more training step at each call, and returns its loss."""
     state, rest = list(args[:2]), args[2:]
 
     def call() -> Any:
@@ -83,7 +84,7 @@ def run(rounds: int) -> bool:
     print("| Network | Parameters | loopgrad, ms | JAX, ms | PyTorch, ms | Untuned | Tuned |")
     print("|---|" + "--:|" * 6)
     untuned, tuned = zip(*(_row(name, rounds) for name in workloads.NETWORKS), strict=True)
-    print(f"\nThe least speed-up after tuning is {min(tuned):.2f} (target 1.2).\n")
+    print(f"\nThe least speed-up after tuning is {min(tuned):.2f}.\n")
     series = {"untuned": untuned, "tuned": tuned}
     plots.bars("networks", list(workloads.NETWORKS), series, "Speed-up over the faster peer")
-    return min(tuned) >= 1.2
+    return at_least("the least tuned speed-up", min(tuned), 1.2)

@@ -96,7 +96,7 @@ def _evoformer_block(state: Any, p: Any) -> Any:
 
 
 def alphafold(p: Any, letters: Any, distances: Any) -> Any:
-    """A `while` cannot be reversed, so recycling is a scan that skips the cycles it can spare."""
+    """JAX cannot reverse a `while`, so recycling is a scan that skips cycles once it converges."""
     stacks = {key.removeprefix("block."): x for key, x in p.items() if "block." in key}
     places = jnp.arange(letters.shape[1])
     offsets = jnp.clip(places[:, None] - places, -DISTANCES, DISTANCES) + DISTANCES
@@ -115,10 +115,10 @@ def alphafold(p: Any, letters: Any, distances: Any) -> Any:
     return jnp.mean(_cross_entropy((pair + pair.swapaxes(0, 1)) @ p["distance"], distances))
 
 
-def _decoder_layer(x: Any, weights: Any, asking: Any = None) -> Any:
+def _decoder_layer(x: Any, weights: Any, queries_from: Any = None) -> Any:
     norm1, query, key, value, out, norm2, up, up_bias, down, down_bias = weights
     normed = _norm(x, norm1)
-    q = jnp.einsum("btn,nhc->bthc", normed if asking is None else asking, query)
+    q = jnp.einsum("btn,nhc->bthc", normed if queries_from is None else queries_from, query)
     k, v = (jnp.einsum("btn,nhc->bthc", normed, w) for w in (key, value))
     x += jnp.einsum("bthc,hcn->btn", nn.dot_product_attention(q, k, v, is_causal=True), out)
     return x + nn.gelu(_norm(x, norm2) @ up + up_bias) @ down + down_bias, None
@@ -127,13 +127,13 @@ def _decoder_layer(x: Any, weights: Any, asking: Any = None) -> Any:
 def pangu(p: Any, words: Any, following: Any) -> Any:
     x = p["word"][words] + p["position"]
     x, _ = lax.scan(_decoder_layer, x, [p[f"layers.{name}"] for name in WEIGHTS])
-    asking = jnp.broadcast_to(p["next position"], x.shape)
-    x, _ = _decoder_layer(x, [p[f"top.{name}"] for name in WEIGHTS], asking)
+    queries_from = jnp.broadcast_to(p["next position"], x.shape)
+    x, _ = _decoder_layer(x, [p[f"top.{name}"] for name in WEIGHTS], queries_from)
     return jnp.mean(_cross_entropy(_norm(x, p["norm"]) @ p["word"].T, following))
 
 
 def adam(loss: Callable[..., Any]) -> Callable[..., Any]:
-    """The step of examples/training.py. It takes over the memory of its parameters and moments."""
+    """The step of examples/training.py. Its parameters and moments are donated."""
 
     def step(params: Any, moments: Any, count: Any, rate: Any, *batch: Any) -> Any:
         value, slopes = jax.value_and_grad(loss)(params, *batch)

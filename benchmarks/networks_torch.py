@@ -16,7 +16,7 @@ Params = dict[str, torch.Tensor]
 
 
 def lstm(params: Any, inputs: Any) -> Any:
-    """That of programs.py, cell by cell, which is the form that `torch.compile` traces."""
+    """The LSTM of programs.py, written step by step so that `torch.compile` traces it."""
     recurrent, projection, bias = params.values()
     h = c = inputs.new_zeros(inputs.shape[1], len(recurrent))
     loss = 0.0
@@ -29,7 +29,7 @@ def lstm(params: Any, inputs: Any) -> Any:
 
 
 def _fused_lstm(x: Any, from_input: Any, from_state: Any, bias: Any) -> Any:
-    """Without packed sequences this is oneDNN's kernel, which is the faster."""
+    """Without packed sequences PyTorch uses oneDNN's kernel, which is faster."""
     state = [x.new_zeros(1, x.shape[1], len(from_state))] * 2
     weights = [from_input.T.contiguous(), from_state.T.contiguous(), bias, torch.zeros_like(bias)]
     return torch.lstm(x, state, weights, True, 1, 0.0, True, False, False)[0]
@@ -110,14 +110,14 @@ def alphafold(p: Params, letters: Any, distances: Any) -> Any:
     return functional.cross_entropy(logits.flatten(0, 1), distances.flatten())
 
 
-def _decoder_layer(weights: Any, x: Any, asking: Any = None) -> Any:
+def _decoder_layer(weights: Any, x: Any, queries_from: Any = None) -> Any:
     norm1, query, key, value, out, norm2, up, up_bias, down, down_bias = weights
 
     def heads(source: Any, w: Any) -> Any:
         return (source @ w.flatten(1)).unflatten(-1, w.shape[1:]).transpose(1, 2)
 
     normed = _norm(x, norm1)
-    q = heads(normed if asking is None else asking.expand(x.shape), query)
+    q = heads(normed if queries_from is None else queries_from.expand(x.shape), query)
     mixed = functional.scaled_dot_product_attention(
         q, heads(normed, key), heads(normed, value), is_causal=True
     )
@@ -136,7 +136,7 @@ def pangu(p: Params, words: Any, following: Any) -> Any:
 
 
 def value_and_grad(loss: Callable[..., Any], params: Any, *batch: Any) -> tuple[Any, Any]:
-    """It takes and gives NumPy's arrays."""
+    """The loss and its gradient. Arguments and results are NumPy arrays."""
     leaves = {name: torch.tensor(x, requires_grad=True) for name, x in params.items()}
     value = loss(leaves, *map(torch.tensor, batch))
     value.backward()

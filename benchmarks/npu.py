@@ -13,10 +13,11 @@ from loopgrad.hardware import detect, machine
 from loopgrad.runtime.device.simulation import Simulation
 from loopgrad.tuning import store
 from measuring import SEEDS, empty_store
+from thresholds import at_least
 from timing import assert_close
 
 _SIDE, _ELEMENTS = 4096, 1 << 24
-_STREAMS = {
+_ELEMENTWISE = {
     "x + y": (lambda x, y: x + y, 2, np.float32),
     "x + y, f16": (lambda x, y: x + y, 2, np.float16),
     "x * y + z": (lambda x, y, z: x * y + z, 3, np.float32),
@@ -41,7 +42,7 @@ def _tune(*args: Any, **options: Any) -> lg.Tuning:
 
 
 def _simulated(compiled: lg.Compiled, args: Any, expected: Any = None) -> Simulation:
-    """With `expected`, the data is simulated too, and checked."""
+    """Simulates one call. With `expected`, it also computes the result and checks it."""
     device = detect.open_device(detect.accelerator(compiled._target))
     if expected is None:
         with device.only_timing():
@@ -60,7 +61,7 @@ def _single_buffered(compiled: lg.Compiled, args: Any) -> int:
 
 
 def _product() -> bool:
-    print(f"A {_SIDE}³ product in f16 (target: the cube 85% busy)\n")
+    print(f"A {_SIDE}³ product in f16\n")
     print(
         "| NPU | Untuned, cube busy | Tuned | Cycles | Gain from double buffers |\n|---|"
         + "--:|" * 4
@@ -76,34 +77,34 @@ def _product() -> bool:
         print(
             f"| {target} | {before:.1%} | {busy:.1%} | {seen.cycles:,} | {gain:.2f} |", flush=True
         )
-        met &= busy >= 0.85
+        met &= at_least(f"{target}: the cube's busy share", busy, 0.85)
     return met
 
 
-def _streams() -> bool:
-    print(f"\nUntuned kernels of {_ELEMENTS:,} elements (target: 80% of the bandwidth)\n")
+def _elementwise() -> bool:
+    print(f"\nUntuned kernels of {_ELEMENTS:,} elements\n")
     print(
         "| Kernel | npu-910b, bandwidth | Gain from double buffers | npu-310b | Gain |\n|---|"
         + "--:|" * 4
     )
     met = True
-    for name, (function, count, dtype) in _STREAMS.items():
+    for name, (function, count, dtype) in _ELEMENTWISE.items():
         args, cells = [_random(dtype, _ELEMENTS, seed=k) for k in range(count)], []
         for target in ("npu-910b", "npu-310b"):
             compiled = lg.jit(function, target=target)
             seen = _simulated(compiled, args, function(*args).astype(np.float32))
-            assert seen.global_bytes == (count + 1) * args[0].nbytes, "it moves nothing twice"
+            assert seen.global_bytes == (count + 1) * args[0].nbytes, "an array was moved twice"
             cells += [
                 f"{seen.bandwidth:.1%}",
                 f"{_single_buffered(compiled, args) / seen.cycles:.2f}",
             ]
-            met &= seen.bandwidth >= 0.8
+            met &= at_least(f"{name}, {target}: the share of the bandwidth", seen.bandwidth, 0.8)
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
     return met
 
 
 def _curve(shape: tuple[int, int, int], rows: store.Rows, **options: Any) -> list[float]:
-    """The least time after each trial on the 310B. The default plan does not count."""
+    """The best time so far after each trial on npu-310b, leaving out the default plan."""
     with empty_store():
         store.merge(rows)
         _tune(np.matmul, *_factors(*shape), target="npu-310b", trials=_TRIALS, **options)
@@ -134,7 +135,7 @@ def _transfer() -> None:
 
 def run(rounds: int) -> bool:
     print("Simulated figures\n")
-    met = [_product(), _streams()]
+    met = [_product(), _elementwise()]
     _transfer()
     print()
     return all(met)

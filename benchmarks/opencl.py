@@ -16,11 +16,12 @@ import pyopencl as cl
 
 import loopgrad as lg
 from loopgrad.hardware import detect
+from thresholds import at_least
 from timing import assert_close, compare
 
 SHAPES = (1024, 1024, 1024), (384, 768, 768), (251, 383, 509)
-_SECONDS, _TARGET = 90, 0.8
-_ROW_MAJOR, _AS_IT_IS = 101, 111
+_SECONDS, _LEAST_SPEEDUP = 90, 0.8
+_ROW_MAJOR, _NO_TRANSPOSE = 101, 111
 
 
 def _peer(library: Any, device: Any, a: Any, b: Any) -> Callable[[], None]:
@@ -34,7 +35,11 @@ def _peer(library: Any, device: Any, a: Any, b: Any) -> Callable[[], None]:
             (ctypes.c_void_p(x.int_ptr), size(0), size(pitch))
             for x, pitch in zip(buffers, (k, n, n), strict=True)
         )
-        layout, one, zero = (_ROW_MAJOR, _AS_IT_IS, _AS_IT_IS), ctypes.c_float(1), ctypes.c_float(0)
+        layout, one, zero = (
+            (_ROW_MAJOR, _NO_TRANSPOSE, _NO_TRANSPOSE),
+            ctypes.c_float(1),
+            ctypes.c_float(0),
+        )
         status = library.CLBlastSgemm(
             *layout,
             size(m),
@@ -60,27 +65,27 @@ def _peer(library: Any, device: Any, a: Any, b: Any) -> Callable[[], None]:
 def _row(library: Any, device: Any, shape: tuple[int, int, int], rounds: int) -> bool:
     rng, (m, k, n) = np.random.default_rng(0), shape
     a, b = rng.standard_normal((m, k), np.float32), rng.standard_normal((k, n), np.float32)
-    compiled, there = (
+    compiled, on_device = (
         lg.jit(np.matmul, target="opencl"),
         [lg.to_device(x, "opencl") for x in (a, b)],
     )
     peer = _peer(library, device, a, b)
 
     def ours() -> None:
-        compiled(*there)
+        compiled(*on_device)
         device.finish()
 
-    assert_close(np.asarray(compiled(*there)), a @ b)
+    assert_close(np.asarray(compiled(*on_device)), a @ b)
     untuned = compare(ours, peer, rounds)
-    trials = lg.tune(compiled, *there, seconds=_SECONDS, progress=False, table=False).trials
-    assert_close(np.asarray(compiled(*there)), a @ b)
+    trials = lg.tune(compiled, *on_device, seconds=_SECONDS, progress=False, table=False).trials
+    assert_close(np.asarray(compiled(*on_device)), a @ b)
     tuned = compare(ours, peer, rounds)
     times = f"{1e3 * tuned.theirs:.1f} | {1e3 * tuned.ours:.1f}"
     print(
         f"| {m} x {k} x {n} | {times} | {untuned.speedup:.2f} | {tuned.speedup:.2f} | {trials} |",
         flush=True,
     )
-    return tuned.speedup >= _TARGET
+    return at_least(f"{m} x {k} x {n}: the tuned speed-up", tuned.speedup, _LEAST_SPEEDUP)
 
 
 def run(rounds: int) -> bool:
@@ -88,7 +93,7 @@ def run(rounds: int) -> bool:
         print(f"{__doc__}\nCLBlast was not found.\n")
         return False
     library, device = ctypes.CDLL(path), detect.open_device(detect.accelerator("opencl"))
-    print(f"Beside CLBlast on {device.name}, after {_SECONDS} s of tuning (target {_TARGET})\n")
+    print(f"Beside CLBlast on {device.name}, after {_SECONDS} s of tuning\n")
     print(
         "| Product | CLBlast, ms | Tuned, ms | Untuned speed-up | Tuned speed-up | Trials |\n|---|"
         + "--:|" * 5

@@ -15,7 +15,7 @@ class Case(NamedTuple):
     function: Callable[..., Any]
     shapes: tuple[tuple[int, ...], ...]
     in_torch: Callable[..., Any] | None = None
-    """The same, given `torch` and then the arguments."""
+    """The same function in PyTorch. It takes the module `torch`, and then the arguments."""
     dtype: type = np.float32
 
     def arguments(self) -> list[np.ndarray]:
@@ -101,4 +101,4 @@ BENCHMARK = (
     dense(128, 768, 3072),
     stencil(1024, 1024),
 )
-"""No model is trained on these shapes."""
+"""The held-out programs: no cost model is trained on these shapes."""

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import loopgrad as lg
+from thresholds import at_most, below
 from timing import assert_close, in_fresh_process
 
 _STEPS, _POINT, _HIGHEST, _TAYLOR_ORDER = 10, 0.3, 6, 16
@@ -50,15 +51,18 @@ def _first_call(function: Callable[..., Any], *args: Any) -> tuple[Any, float]:
 
 
 def _nested(state: str) -> list[list[float]]:
-    """JAX cannot reverse a loop of run-time length, so both of ours stand beside its scan."""
+    """For each order, the first-call times with a static and a run-time trip count, and JAX's.
+
+    JAX cannot reverse a loop of run-time length, so both are compared with its scan.
+    """
     weights, ours, theirs, rows = _WEIGHTS[state], scan, scan_jax, []
     for _ in range(_HIGHEST):
         ours, theirs = lg.grad(ours), jax.grad(theirs)
-        expected, limit = _first_call(jax.jit(theirs), _POINT, weights)
+        expected, jax_seconds = _first_call(jax.jit(theirs), _POINT, weights)
         calls = [_first_call(ours, _POINT, weights, *steps) for steps in ((), (_STEPS,))]
         for found, _ in calls:
             assert_close(found, expected)
-        rows.append([*(seconds for _, seconds in calls), limit])
+        rows.append([*(seconds for _, seconds in calls), jax_seconds])
     return rows
 
 
@@ -93,7 +97,7 @@ def run(rounds: int) -> bool:
     def repeated(*call: Any) -> np.ndarray:
         return np.array([in_fresh_process(_cold, *call) for _ in range(min(rounds, 3))])
 
-    print(f"First calls of nested grad, beside JAX {jax.__version__} (target: order 5 no slower)\n")
+    print(f"First calls of nested grad, beside JAX {jax.__version__}\n")
     print("| State | Order | Static trip count, s | Run-time trip count, s | JAX's scan, s |")
     print("|---|--:|--:|--:|--:|")
     met = []
@@ -101,12 +105,13 @@ def run(rounds: int) -> bool:
         times = repeated(_nested, state)
         for order, row in enumerate(np.median(times, axis=0), 1):
             print(f"| {state} | {order} | {row[0]:.2f} | {row[1]:.2f} | {row[2]:.2f} |")
-        met.append(np.median(times[:, 4, :2] / times[:, 4, 2:], axis=0).max() <= 1)
-    print(f"\nFirst calls of taylor to order {_TAYLOR_ORDER} (target: under 2 s)\n")
+        ratio = np.median(times[:, 4, :2] / times[:, 4, 2:], axis=0).max()
+        met.append(at_most(f"{state}: the first call at order 5 over JAX's", ratio, 1))
+    print(f"\nFirst calls of taylor to order {_TAYLOR_ORDER}\n")
     print("| Program | State | Time, s |\n|---|---|--:|")
     for program, state in itertools.product((scan, dozen), _WEIGHTS):
         seconds = np.median(repeated(_taylor, program, state))
         print(f"| {program.__name__} | {state} | {seconds:.2f} |")
-        met.append(seconds < 2)
+        met.append(below(f"{program.__name__}, {state}: the first call in s", seconds, 2))
     print()
     return all(met)

@@ -1,4 +1,4 @@
-"""One row of a table that sets a compiled function beside its like in JAX."""
+"""One row of a table that compares a compiled function with the same function in JAX."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ def figure(
 
 
 def save(drawn: Any, name: str) -> None:
-    """Into docs/, unless run.py has named another folder."""
+    """Writes the figure into docs/, unless run.py has named another folder."""
     path = Path(
         os.environ.get("BENCHMARK_PLOTS", Path(__file__).parents[1] / "docs"), f"{name}.svg"
     )
@@ -30,7 +30,7 @@ def save(drawn: Any, name: str) -> None:
 def bars(
     name: str, labels: Sequence[str], series: Mapping[str, Sequence[float]], title: str
 ) -> None:
-    """Ratios to a peer, with a line where they would be level."""
+    """A bar chart of ratios to a peer, with a line at 1."""
     drawn, axes = figure(size=(6.4, 0.9 + 0.3 * len(labels)))
     height, places = 0.8 / len(series), np.arange(len(labels))
     for k, (label, ratios) in enumerate(series.items()):

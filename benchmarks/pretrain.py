@@ -1,8 +1,8 @@
 """Measure plans on this machine, and train the shipped cost models on all measurements so far.
 
 `collect` adds to trials.jsonl.xz, and `train` writes the models. Some of a kernel's plans are drawn
-uniformly, some are near its default plan, and a shipped model chooses the rest. So the next models
-see the space, its peaks, and the plans that these overrate.
+uniformly, some are near its default plan, and a shipped model chooses the rest. The data therefore
+covers the whole space, its fastest regions, and the plans that the current models overrate.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from loopgrad.hardware import detect
 from loopgrad.tuning import exchange, store, training
 from loopgrad.tuning.kernels import KernelTuner
 from loopgrad.tuning.tasks import Task
-from measuring import TRIALS, Rig, rig
+from measuring import TRIALS, Testbed, testbed
 from operators import Case
 
 _LEAST_SHARE = 0.08
@@ -37,7 +37,7 @@ _PRODUCTS = {
     "relu layer": (lambda a, b, c: nn.relu(a @ b + c), "mk kn n"),
     "distances": (lambda a, b: np.sum((a[:, None] - b) ** 2, axis=2), "mk nk"),
 }
-_STREAMS = {
+_MEMORY_BOUND = {
     "matrix times vector": (lambda a, v: a @ v, "mn n"),
     "vector times matrix": (lambda v, a: v @ a, "m mn"),
     "squared error": (lambda a, b: np.sum((a - b) ** 2), "mn mn"),
@@ -49,13 +49,13 @@ _STREAMS = {
 
 
 class _Cases:
-    """Programs of random sizes, none of them the benchmark's."""
+    """Programs of random sizes. The shapes of `operators.BENCHMARK` are held out."""
 
     def __init__(self, seed: int) -> None:
         self._rng = np.random.default_rng(seed)
 
     def _size(self, least: int, most: int) -> int:
-        """A power of two, a round number or any number."""
+        """A random extent: a power of two, a multiple of 16 or any integer."""
         drawn, kind = (
             math.exp(self._rng.uniform(math.log(least), math.log(most))),
             self._rng.random(),
@@ -104,7 +104,7 @@ class _Cases:
 
         yield operators.matmul(*product(1e7, 1e8))
         yield self._convolution(3)
-        yield self._generic(_STREAMS, rows(), "mn")
+        yield self._generic(_MEMORY_BOUND, rows(), "mn")
         yield operators.matmul(*self._sizes(2e6, 5e7, (3, 64), *[(16, 256)] * 3))
         yield self._convolution(int(self._rng.choice([3, 3, 5])), is_depthwise=True)
         yield self._generic(_PRODUCTS, product(1e6, 5e7), "mkn")
@@ -113,7 +113,7 @@ class _Cases:
         )
         yield operators.matmul(*product(2e5, 2e7))
         yield self._convolution(int(self._rng.choice([1, 3])))
-        yield self._generic(_STREAMS, rows(), "mn")
+        yield self._generic(_MEMORY_BOUND, rows(), "mn")
         yield operators.matmul(*self._sizes(5e7, 4e8, *[(64, 2048)] * 3))
         long = [(256, 4096), (128, 4096)]
         yield operators.matmul(*self._sizes(4e6, 6e7, *long, (4, 48)))
@@ -127,14 +127,14 @@ class _Cases:
         return (x for _ in itertools.count() for x in self._round() if x.shapes not in held_out)
 
 
-def _explore(machine: Rig, task: Task, kind: str, seed: int) -> KernelTuner:
+def _explore(machine: Testbed, task: Task, kind: str, seed: int) -> KernelTuner:
     base = training.base_model(kind)[0] if files.shipped(kind).exists() else None
     learner = Learner(files.kind_named(kind), base, seed)
     tuner = KernelTuner(task, machine.bench, machine.rates, learner, "evolution", seed)
     space, count = tuner.space, 32 if task.shape.reduced and len(task.shape.extents) > 2 else 8
     near = tuner.search.mutate(space.encode(space.rows([task.default])).repeat(8 * count, axis=0))
     drawn = space.sample(np.random.default_rng(seed), count)
-    tuner.step(16, 0, math.inf)  # What the model likes before it has seen this kernel.
+    tuner.step(16, 0, math.inf)  # The model's first choices, before it has seen this kernel.
     for points in (drawn, near[space.contains(near)]):
         tuner.pending += [*dict.fromkeys(space.plans(space.decode(points)))][:count]
     tuner.pending = [*dict.fromkeys(tuner.pending)]
@@ -148,7 +148,7 @@ def collect(target: str, threads: int, seconds: float, seed: int, only: str) -> 
     if TRIALS.exists():
         store.merge(exchange.read([TRIALS])[0])
     end, rng = time.monotonic() + seconds, np.random.default_rng(seed)
-    with rig(target, threads) as machine:
+    with testbed(target, threads) as machine:
         cases = itertools.takewhile(lambda _: time.monotonic() < end, _Cases(seed))
         for case in (each for each in cases if re.search(only, each.name)):
             for task in machine.tasks(case, _LEAST_SHARE):

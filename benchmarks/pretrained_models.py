@@ -20,7 +20,7 @@ RELATIVES = {
     "flan-t5": ("google/flan-t5-small", "AutoModelForSeq2SeqLM"),
     "dinov2": ("facebook/dinov2-small", "AutoModel"),
 }
-"""Others of those families. Nothing was adjusted to them."""
+"""Held-out models of the same families. No default of the compiler was adjusted to them."""
 
 _TOKENS, _DECODED = 128, 32
 _TEXT = (
@@ -29,7 +29,7 @@ _TEXT = (
 
 
 class Plain(torch.nn.Module):
-    """Takes tensors by position, and gives the first output."""
+    """Wraps a model so that it takes tensors by position, and returns only its first output."""
 
     def __init__(self, model: torch.nn.Module, names: list[str], options: dict[str, Any]) -> None:
         super().__init__()
@@ -45,7 +45,7 @@ def load(name: str) -> tuple[torch.nn.Module, tuple[torch.Tensor, ...]]:
     transformers.logging.disable_progress_bar()
     model = getattr(transformers, kind).from_pretrained(repository)
     for weight in model.parameters():
-        # In the mapped file they can be misaligned, which slows eager PyTorch down.
+        # In the mapped file the weights can be misaligned, which slows eager PyTorch down.
         weight.data = weight.data.clone()
     if model.main_input_name == "pixel_values":
         torch.manual_seed(0)

@@ -115,7 +115,7 @@ def hidden_markov(params: Any, symbols: Any) -> Any:
 
 
 def gauss_seidel(source: Any, start: Any) -> Any:
-    """By scans over rows and cells. Writes of single elements would be far slower to reverse."""
+    """Uses scans over rows and elements, since JAX reverses single writes far more slowly."""
 
     def cell(left: Any, others: Any) -> Any:
         return ((left + others) / 4,) * 2

@@ -1,4 +1,7 @@
-"""Measure loopgrad beside its peers. The exit status is 1 if a target is missed."""
+"""Compare loopgrad with other systems.
+
+The exit status is 1 if a result is wrong, or if a figure does not meet its suite's threshold.
+"""
 
 from __future__ import annotations
 
@@ -18,11 +21,11 @@ from loopgrad.hardware import detect
 _HERE = Path(__file__).parent
 PAGE = _HERE.parent / "docs" / "benchmarks.md"
 _BLOCK = re.compile(r"(?<=<!-- Written by the suite )(\w+)\. -->\n.*?(?=<!-- End\. -->)", re.S)
-_MISSED = 3
+_TOO_SLOW = 3  # The exit status of a suite that ran to its end, but was too slow.
 
 
 def suites() -> list[str]:
-    """The page has a block for each suite."""
+    """The names of the suites, read from the markers of their blocks in the page."""
     return _BLOCK.findall(PAGE.read_text(encoding="utf-8"))
 
 
@@ -37,8 +40,11 @@ def _machine() -> str:
 
 
 def _run(suite: str, rounds: int) -> tuple[int, str]:
-    """Its status and its output. It has a process of its own, since some change JAX's settings."""
-    code = f"import {suite}; raise SystemExit(0 if {suite}.run({rounds}) else {_MISSED})"
+    """Returns a suite's exit status and its output.
+
+    Each suite runs in its own process, since some change JAX's settings.
+    """
+    code = f"import {suite}; raise SystemExit(0 if {suite}.run({rounds}) else {_TOO_SLOW})"
     lines = [_machine()]
     print(lines[0], end="")
     with tempfile.TemporaryDirectory() as empty:
@@ -66,7 +72,7 @@ def main() -> int:
     for suite in options.suites or suites():
         status, text = _run(suite, options.rounds)
         statuses.append(status)
-        if options.write and status in (0, _MISSED):
+        if options.write and status in (0, _TOO_SLOW):
             page = with_block(PAGE.read_text(encoding="utf-8"), suite, text)
             PAGE.write_text(page, encoding="utf-8")
     return int(any(statuses))

@@ -20,6 +20,7 @@ import workloads
 from compiling import command
 from loopgrad.driver import compiler
 from measuring import empty_store
+from thresholds import at_most
 from timing import once
 
 _SIZES = {
@@ -45,7 +46,7 @@ def _rounds(cases: Sequence[Any], rounds: int) -> tuple[Any, Any]:
 
 
 def _torch(name: str, size: int) -> float:
-    """Infinity if it takes too long."""
+    """The seconds of a first call under `torch.compile`, or infinity if it times out."""
     with (
         tempfile.TemporaryDirectory() as cache,
         subprocess.Popen(
@@ -67,7 +68,10 @@ def _torch(name: str, size: int) -> float:
 
 
 def _beside_torch(name: str, size: int) -> tuple[float, float]:
-    """Its median seconds, and the median ratio to them of our compiles just before and after."""
+    """The median seconds of `torch.compile`, and the median ratio of our compile time to them.
+
+    Our time for each ratio is the mean of the compiles just before and just after that run.
+    """
     case = workloads.sized(name, size)
     ours, theirs = [_compile(*case)], list[float]()
     while len(theirs) < _TORCH_ROUNDS and math.inf not in theirs:
@@ -97,7 +101,11 @@ def _flat(name: str, rounds: int, axes: Any) -> bool:
         label = f"{name}, torch.compile" if size == sizes[0] else None
         axes.plot(size, min(seconds, _TORCH_SECONDS), marker, color=line.get_color(), label=label)
     axes.set_xlabel(unit)
-    return bool(max(ratios) / min(ratios) <= 1.2) and worst <= 0.1
+    met = [
+        at_most(f"{name}: the longest compile over the shortest", max(ratios) / min(ratios), 1.2),
+        at_most(f"{name}: the compile time over torch.compile's", worst, 0.1),
+    ]
+    return all(met)
 
 
 def _linear(kind: str, axes: Any) -> bool:
@@ -106,7 +114,7 @@ def _linear(kind: str, axes: Any) -> bool:
     print(f"| {kind} |", *(f"{x:.2f} |" for x in (*times, power)), flush=True)
     axes.loglog(_OPERATIONS, times, "o-", label=kind)
     axes.set_xlabel("operations")
-    return power <= 1.15
+    return at_most(f"{kind}: the exponent of growth", power, 1.15)
 
 
 def run(rounds: int) -> bool:
@@ -117,7 +125,7 @@ def run(rounds: int) -> bool:
     )
     print("|---|---|--:|--:|--:|--:|")
     met = [_flat(name, rounds, panels[int(name == "pangu")]) for name in _SIZES]
-    print("\nThe targets are a spread of at most 20%, and a tenth of `torch.compile`'s time.\n")
+    print()
     print(
         "| Operations on |", *(f"{n:,}, s |" for n in _OPERATIONS), "Power over the last decade |"
     )

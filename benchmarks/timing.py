@@ -1,4 +1,4 @@
-"""Checking results, and timing two things in turn so that the machine's noise falls on both."""
+"""Checking results, and timing two things in turn so that noise affects both alike."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-_SETTLE_SECONDS, _LOOK_SECONDS, _MOST_LOOKS = 0.15, 0.02, 100
+_SETTLE_SECONDS, _POLL_SECONDS, _MOST_POLLS = 0.15, 0.02, 100
 _TURN_SECONDS = 0.05
 
 
@@ -39,10 +39,10 @@ def once(function: Callable[[], object]) -> float:
 def _settle() -> None:
     """Wait until the other side's worker threads have stopped spinning. TVM's take longest."""
     time.sleep(_SETTLE_SECONDS)
-    for _ in range(_MOST_LOOKS):
+    for _ in range(_MOST_POLLS):
         before = time.process_time()
-        time.sleep(_LOOK_SECONDS)
-        if time.process_time() - before < _LOOK_SECONDS / 4:
+        time.sleep(_POLL_SECONDS)
+        if time.process_time() - before < _POLL_SECONDS / 4:
             return
 
 
@@ -67,7 +67,7 @@ def _peak_mib() -> float:
 
 def footprint(function: Callable[[], Any]) -> tuple[Any, float, float]:
     """A call's result, the MiB that it adds to the peak resident set, and its seconds (Linux)."""
-    # This resets the peak. Otherwise the compiler's could hide what the call takes.
+    # This resets the peak. Otherwise the compiler's peak could hide the call's.
     Path("/proc/self/clear_refs").write_text("5")
     before, start = _peak_mib(), time.perf_counter()
     result = function()

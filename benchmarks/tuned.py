@@ -14,6 +14,7 @@ import loopgrad as lg
 import operators
 from loopgrad.hardware import detect
 from measuring import SEEDS, empty_store
+from thresholds import at_least
 from timing import assert_close, compare
 
 SECONDS = 30
@@ -44,7 +45,8 @@ def _row(case: operators.Case, rounds: int) -> tuple[float, float]:
                 lg.tune(compiled, *args, seconds=SECONDS, seed=seed, progress=False, table=False)
             )
             ratios.append(ratio()[0])
-    with empty_store():  # Last, since a process's history changes what the peer's allocations cost.
+    # Time the default plan last, since earlier work changes what the peer's allocations cost.
+    with empty_store():
         untuned, seconds = ratio()
     trials, gain = (
         statistics.median(getattr(x, key) for x in runs) for key in ("trials", "speedup")
@@ -71,7 +73,11 @@ def run(rounds: int) -> bool:
         )
     before, after = map(statistics.geometric_mean, (untuned, tuned))
     print(
-        f"\nGeometric mean {before:.2f} untuned and {after:.2f} tuned (target 1), "
-        f"least {min(tuned):.2f} (target 0.8)\n"
+        f"\nThe geometric mean is {before:.2f} untuned and {after:.2f} tuned. "
+        f"The least tuned speed-up is {min(tuned):.2f}.\n"
     )
-    return after >= 1 and min(tuned) >= 0.8
+    met = [
+        at_least("the mean tuned speed-up", after, 1),
+        at_least("the least tuned speed-up", min(tuned), 0.8),
+    ]
+    return all(met)

@@ -34,7 +34,7 @@ def step_arguments(name: str) -> tuple[Any, ...]:
 
 
 def sized(name: str, size: int) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-    """A loss and its arguments, with this many steps, or for PanGu layers."""
+    """A loss and its arguments, with `size` time steps, or `size` layers for PanGu."""
     if name == "lstm":
         params, inputs = programs.PROGRAMS[name][1]()
         return programs.lstm, (params, np.resize(inputs, (size, *inputs.shape[1:])))

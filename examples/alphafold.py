@@ -58,7 +58,7 @@ def parameters(size, rng):
 
 
 def attention(w, x, pair=None):
-    """Gated attention along the second axis. The pairs bias its scores."""
+    """Gated attention along the second axis. The pair representation biases its scores."""
     x = nn.layer_norm(x, *w["norm"])
     heads = (x @ w["in"]).reshape(*x.shape[:2], 4, HEADS, -1)
     q, k, v, gate = (heads[:, :, part] for part in range(4))
@@ -85,7 +85,7 @@ def triangle_update(w, pair, edges):
     return nn.sigmoid(gate) * (nn.layer_norm(third) @ w["out"])
 
 
-def turned(x):
+def transposed(x):
     return np.swapaxes(x, 0, 1)
 
 
@@ -95,18 +95,18 @@ def evoformer_block(params, k, alignment, pair):
         return {key.removeprefix(prefix): x[k] for key, x in params.items() if prefix in key}
 
     alignment = alignment + attention(w("row"), alignment, pair)
-    alignment = alignment + turned(attention(w("column"), turned(alignment)))
+    alignment = alignment + transposed(attention(w("column"), transposed(alignment)))
     alignment = alignment + transition(w("alignment"), alignment)
     pair = pair + outer_product_mean(w("outer"), alignment)
     pair = pair + triangle_update(w("outgoing"), pair, "ikc,jkc->ijc")
     pair = pair + triangle_update(w("incoming"), pair, "kic,kjc->ijc")
     pair = pair + attention(w("starting"), pair, pair)
-    pair = pair + turned(attention(w("ending"), turned(pair), turned(pair)))
+    pair = pair + transposed(attention(w("ending"), transposed(pair), transposed(pair)))
     return alignment, pair + transition(w("pair"), pair)
 
 
 def fold(params, letters):
-    """The pairs once recycling has converged, and the cycles that this took."""
+    """The pair representation once recycling has converged, and the number of cycles."""
     places = np.arange(letters.shape[1])
     offsets = np.clip(places[:, None] - places, -DISTANCES, DISTANCES) + DISTANCES
     first = params["left"][letters[0], None] + params["right"][letters[0]]
@@ -125,7 +125,9 @@ def fold(params, letters):
 
 def loss(params, letters, distances):
     pair, _ = fold(params, letters)
-    return np.mean(training.cross_entropy((pair + turned(pair)) @ params["distance"], distances))
+    return np.mean(
+        training.cross_entropy((pair + transposed(pair)) @ params["distance"], distances)
+    )
 
 
 def batch(size, rng):

@@ -23,7 +23,7 @@ def deflection(params, x):
 
 
 def loss(params, x):
-    # Each point moves only its own deflection, so the default direction of ones serves them all.
+    # Each deflection depends on one point only, so a direction of ones gives all the derivatives.
     fourth = lg.taylor(lambda x: deflection(params, x), x, 4)[4]
     return np.mean((fourth - load(x)) ** 2) / np.mean(load(x) ** 2)
 

@@ -37,7 +37,7 @@ def spirals(rng, count):
 
 
 def train(width=24, steps=400, rate=0.5):
-    """The accuracy on points that training has not seen."""
+    """Returns the accuracy on points that training has not seen."""
     rng = np.random.default_rng(0)
     params = {
         "input": rng.normal(size=(2, width)),

@@ -36,7 +36,7 @@ misfit_and_slope = lg.value_and_grad(misfit, memory="2MiB")
 
 
 def invert(rounds=40):
-    """The misfit, and the error in the medium, each as a share of what it was at first."""
+    """Returns the final misfit and error in the medium, each relative to its initial value."""
     y, x = np.ogrid[:SIZE, :SIZE]
     truth = 0.2 + 0.04 * np.exp(-((y - 20) ** 2 + (x - 28) ** 2) / 50)
     observed = np.stack([record(truth, source) for source in SOURCES])

@@ -1,6 +1,6 @@
 """Learn a spiral with a neural ODE, through a solver that chooses its own steps.
 
-The number of steps depends on the weights, and a step that is too rough is tried again.
+The number of steps depends on the weights, and a step with too large an error is tried again.
 """
 
 import numpy as np
@@ -35,7 +35,7 @@ def loss(weights, starts, ends, duration):
 
 
 def train(steps=300, duration=1.0):
-    """The loss before and after."""
+    """Returns the loss before and after training."""
     rng = np.random.default_rng(0)
     starts = rng.uniform(-1, 1, (64, 2))
     turned = (starts @ [1, 1j]) * np.exp((-0.3 + 1.5j) * duration)

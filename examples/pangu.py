@@ -1,7 +1,7 @@
 """A decoder like PanGu-alpha's at a reduced size, not the trained model. It learns to count.
 
 Its layers are one loop over stacked weights, so their number does not change the code. The query
-layer on top asks with the embedding of the next position, where the others ask with their input.
+layer on top takes its queries from the embedding of the next position, and not from its input.
 """
 
 from typing import NamedTuple
@@ -48,10 +48,10 @@ def parameters(size, rng):
     return params
 
 
-def layer(weights, x, asking=None):
+def layer(weights, x, queries_from=None):
     norm1, query, key, value, out, norm2, up, up_bias, down, down_bias = weights
     normed, places = nn.layer_norm(x, *norm1), np.arange(x.shape[1])
-    q = np.einsum("btn,nhc->bthc", normed if asking is None else asking, query)
+    q = np.einsum("btn,nhc->bthc", normed if queries_from is None else queries_from, query)
     k, v = np.einsum("btn,nhc->bthc", normed, key), np.einsum("btn,nhc->bthc", normed, value)
     scores = np.einsum("bthc,bshc->bhts", q, k) / q.shape[-1] ** 0.5
     shares = nn.softmax(np.where(places[:, None] >= places, scores, -np.inf))
@@ -63,8 +63,8 @@ def logits(params, words):
     x = params["word"][words] + params["position"]
     for weights in zip(*(params[f"layers.{name}"] for name in WEIGHTS), strict=True):
         x = layer(weights, x)
-    asking = np.broadcast_to(params["next position"], x.shape)
-    x = layer([params[f"top.{name}"] for name in WEIGHTS], x, asking)
+    queries_from = np.broadcast_to(params["next position"], x.shape)
+    x = layer([params[f"top.{name}"] for name in WEIGHTS], x, queries_from)
     return nn.layer_norm(x, *params["norm"]) @ params["word"].T
 
 

@@ -25,7 +25,7 @@ def cross_entropy(logits, labels):
 
 
 def adam(loss, memory=None, target="cpu"):
-    """A compiled step, `(params, moments, count, rate, *batch)` to new params, moments and loss."""
+    """A compiled step: `(params, moments, count, rate, *batch)` to `(params, moments, loss)`."""
     gradient = lg.value_and_grad(loss, memory=memory)
 
     def step(params, moments, count, rate, *batch):
@@ -57,7 +57,7 @@ def fit(step, params, batches, rate):
 
 
 def options(description, size, steps):
-    """A size, with an option for each of its fields; the steps to train for; and the target."""
+    """Parses the command line into a network's size, the number of steps and the target."""
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
