@@ -10,7 +10,7 @@ from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.boundary.guards import Foreign, Guards
 from loopgrad.frontend.boundary.returned_views import ReturnedArrays
 from loopgrad.frontend.control.lists import GrownList
-from loopgrad.frontend.library.native import solid
+from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.tracer import abstract_values, unions
 from loopgrad.frontend.tracer.abstract_values import Optional
 from loopgrad.frontend.tracer.storage import AliasError, Storage
@@ -46,7 +46,7 @@ class Results:
             has_views=not outside.has_device_arrays,
         )
         for given in outside.containers:
-            solid(given.traced)
+            materialize(given.traced)
         self.refilled = [
             (self._given[id(made)], self._content(made))
             for _, made, first, _ in outside.containers
@@ -82,7 +82,7 @@ class Results:
         return self._start + len(self.outputs) - 1
 
     def _content(self, container: Any) -> Recipe:
-        used = solid(container)
+        used = materialize(container)
         if isinstance(used, GrownList):
             return _rows(
                 container[0].element, trees.map_leaves(self._output, used.columns(keep_unions=True))
@@ -102,7 +102,7 @@ class Results:
                 options,
             )
         if isinstance(value, abstract_values.Poison):
-            solid(value, "the result")
+            materialize(value, "the result")
         if isinstance(value, Array):
             return self._arrays.recipe(value)
         if isinstance(value, Union):
@@ -129,15 +129,15 @@ class Results:
         )
 
 
-def _rows(form: Any, numbers: Any) -> Recipe:
-    if isinstance(form, abstract_values.UnionForm):
-        flags, sources = unions.sources(form, numbers)
-        types = [(DTYPES[x.element].name, x.weak, x.constant) for x in form.variants]
+def _rows(aval: Any, numbers: Any) -> Recipe:
+    if isinstance(aval, abstract_values.AbstractUnion):
+        flags, sources = unions.sources(aval, numbers)
+        types = [(DTYPES[x.element].name, x.weak, x.constant) for x in aval.variants]
         return "union_column", flags, sources, types
-    if not isinstance(form, abstract_values.GroupForm):
-        return "column", numbers, getattr(form, "weak", False)
-    parts = [_rows(part, numbers[key]) for key, part in zip(form.keys, form.parts, strict=True)]
-    return "rows", form.kind, list(form.keys), parts
+    if not isinstance(aval, abstract_values.AbstractContainer):
+        return "column", numbers, getattr(aval, "weak", False)
+    parts = [_rows(part, numbers[key]) for key, part in zip(aval.keys, aval.parts, strict=True)]
+    return "rows", aval.kind, list(aval.keys), parts
 
 
 def _place(span: Span | None) -> Place:

@@ -10,7 +10,7 @@ from mlir import ir
 
 from loopgrad.frontend.tracer import placements
 from loopgrad.frontend.tracer.abstract_values import Optional
-from loopgrad.frontend.tracer.storage import Sameness, Storage, flag
+from loopgrad.frontend.tracer.storage import Aliasing, Storage, flag
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array
 from loopgrad.frontend.tracer.views import COMPACT, Move
@@ -59,13 +59,13 @@ class ReturnedArrays:
             for other, _ in self._sources(storage):
                 self._views.setdefault(other, []).append(())
 
-    def _sources(self, storage: Storage) -> list[tuple[Storage, Sameness]]:
+    def _sources(self, storage: Storage) -> list[tuple[Storage, Aliasing]]:
         """The inputs and the older returned storages that one shares memory with on some paths."""
         return [
-            (other, sameness)
-            for other, sameness in storage.partners.items()
+            (other, aliasing)
+            for other, aliasing in storage.may_alias.items()
             if other.birth < storage.birth
-            if sameness is not None or storage.is_merged
+            if aliasing is not None or storage.is_merged
             if other in self._inputs or other in self._views
         ]
 
@@ -117,24 +117,24 @@ class ReturnedArrays:
     def recipe(self, array: Array) -> Recipe:
         if not self._has_views:
             found = self._copy(array) if array.steps else self._whole(array.storage)
-            return found if array.steps else self._or_partners(array.storage, (), found)
+            return found if array.steps else self._or_aliases(array.storage, (), found)
         array.storage.read()  # It refuses an array that has missed a write.
         storage, moves = self._route(array)
         if self._is_shared(storage) or not moves:
             found = self._view(self._whole(storage), moves)
         else:
             found = self._copy(array)
-        return self._or_partners(storage, moves, found)
+        return self._or_aliases(storage, moves, found)
 
-    def _or_partners(self, storage: Storage, moves: tuple[Move, ...], found: Recipe) -> Recipe:
+    def _or_aliases(self, storage: Storage, moves: tuple[Move, ...], found: Recipe) -> Recipe:
         """Allow for the paths on which a storage is another one, or a view of that.
 
         The oldest is tried first, since the others then stand for it too.
         """
-        for other, sameness in sorted(self._sources(storage), key=lambda pair: -pair[0].birth):
-            if sameness is not None:
+        for other, aliasing in sorted(self._sources(storage), key=lambda pair: -pair[0].birth):
+            if aliasing is not None:
                 view = self._view(self._whole(other), moves)
-                found = "either", self._output(flag(sameness)), True, view, found
+                found = "either", self._output(flag(aliasing)), True, view, found
             elif self._has_views and not other.is_merged:
                 placements.require()
                 if storage.placement is not None:

@@ -10,9 +10,9 @@ from mlir import ir
 
 from loopgrad.frontend.syntax.frames import Cell, set_value, value_of
 from loopgrad.frontend.tracer import abstract_values, flattening
-from loopgrad.frontend.tracer.abstract_values import ANY, SAME, Form
-from loopgrad.frontend.tracer.flattening import Link, Parts
-from loopgrad.frontend.tracer.storage import Content, Sameness, Storage, flag
+from loopgrad.frontend.tracer.abstract_values import ANY, SAME, AbstractValue
+from loopgrad.frontend.tracer.flattening import Flattened, Link
+from loopgrad.frontend.tracer.storage import Aliasing, Content, Storage, flag
 from loopgrad.frontend.tracer.trace import Origins, Slot, Unreachable, current
 from loopgrad.ir import control, walk
 
@@ -24,8 +24,8 @@ class _Arm:
         self.stale = set(current().stale)
         self.ends: list[Any] = [ANY]
         """Its value, and then that of each variable, list and dict that either arm changes."""
-        self.parts = Parts.for_region()
-        self.links: dict[Link, Sameness] = {}
+        self.parts = Flattened.for_region()
+        self.links: dict[Link, Aliasing] = {}
         self.contents: list[Content] = []
         """Of each storage that either arm changes."""
 
@@ -46,12 +46,14 @@ class _Arm:
                 unused = not self.region.reachable or (isinstance(slot, Cell) and is_dead(slot))
                 self.ends.append(ANY if unused else value_of(slot))
 
-    def take_apart(self, passed: Sequence[Form], storages: Sequence[Storage], start: int) -> None:
-        shapes = [leaf for form in passed for leaf in flattening.array_forms(form)]
+    def flatten(
+        self, passed: Sequence[AbstractValue], storages: Sequence[Storage], start: int
+    ) -> None:
+        shapes = [leaf for aval in passed for leaf in flattening.array_avals(aval)]
         with self.inside():
-            for form, value in zip(passed, self.ends, strict=True):
-                self.parts.add(form, value)
-            self.parts.find_twins(start)
+            for aval, value in zip(passed, self.ends, strict=True):
+                self.parts.flatten(aval, value)
+            self.parts.find_container_links(start)
             self.links = self.parts.links(start, shapes)
             self.contents = [each.state._replace(value=each.raw()) for each in storages]
 
@@ -62,15 +64,15 @@ class _Arm:
         self.region.closed = True
 
 
-def _form(arms: Sequence[_Arm], position: int, original: Any) -> tuple[Form, Any]:
-    """The form that holds a value of each arm, and a model for it."""
+def _join_arms(arms: Sequence[_Arm], position: int, original: Any) -> tuple[AbstractValue, Any]:
+    """The abstract value that holds a value of each arm, and a model for it."""
     ends = [arm.ends[position] for arm in arms]
     if all(end is ANY or end is original for end in ends):
         return SAME, original
     one, other = flattening.as_seen(ends[0], arms[0].changes, ends[1], arms[1].changes)
     if one is ANY or other is ANY:
         model = other if one is ANY else one
-        return abstract_values.general(model), model
+        return abstract_values.abstract(model), model
     return abstract_values.widen(SAME, one, other), one
 
 
@@ -100,9 +102,9 @@ def branch(
     for arm in arms:
         arm.read(slots, is_dead)
     originals = [ANY, *(slot.state.value if isinstance(slot, Cell) else ANY for slot in slots)]
-    passed = [_form(arms, k, original) for k, original in enumerate(originals)]
+    passed = [_join_arms(arms, k, original) for k, original in enumerate(originals)]
     for arm in arms:
-        arm.take_apart([form for form, _ in passed], storages, arms[0].region.start)
+        arm.flatten([aval for aval, _ in passed], storages, arms[0].region.start)
     links = flattening.flagged([arm.links for arm in arms])
     pairs = enumerate(zip(arms[0].contents, arms[1].contents, strict=True))
     written = [k for k, (one, other) in pairs if one.value != other.value]
@@ -112,9 +114,13 @@ def branch(
     if not reached:
         raise Unreachable
 
-    made, sides, results = Parts.for_region(), [arm.parts for arm in arms], iter(walk.results(op))
+    made, sides, results = (
+        Flattened.for_region(),
+        [arm.parts for arm in arms],
+        iter(walk.results(op)),
+    )
     sources = flattening.merged_origins(origins, *sides)
-    outcome, *values = flattening.build_all(made, passed, results, sources, origins)
+    outcome, *values = flattening.unflatten_all(made, passed, results, sources, origins)
     flattening.inherit(made, sides)
     for link, exact in links.items():
         flattening.connect(made, link, next(results) if exact else None)
@@ -124,7 +130,7 @@ def branch(
         trace.stale |= arm.stale
         for storage, content in zip(storages, arm.contents, strict=True):
             if content.stale is not False:
-                storage.spoil(content.stale)
+                storage.invalidate(content.stale)
     for slot, value in zip(slots, values, strict=True):
         set_value(slot, value)
     return outcome

@@ -41,14 +41,14 @@ from loopgrad.ir.index import HIGHEST, Index, is_
 # A list of numbers longer than this is looped over rather than unrolled.
 _SHORT_LIST = 32
 _EXHAUSTED = HIGHEST // 2  # A position past every end, which `next` can still add to.
-SHORT_SERIES = 16
+SHORT_ITERABLE = 16
 """A comprehension or a generator over at most this many items is unrolled."""
 
 
 @staging.native
 @dataclass
 class Filtered:
-    """In place of an item of a series: one item if a condition holds, and otherwise none."""
+    """In place of an item of an iterable: one item if a condition holds, and otherwise none."""
 
     holds: Any
     item: Callable[[], Any]
@@ -57,9 +57,9 @@ class Filtered:
 @staging.native
 @dataclass
 class Nested:
-    """In place of an item of a series: all the items of another."""
+    """In place of an item of an iterable: all the items of another."""
 
-    series: Series
+    indexed: IndexedIterable
 
 
 class EarlyRead(NamedTuple):
@@ -70,7 +70,7 @@ class EarlyRead(NamedTuple):
 
 
 @dataclass(eq=False)
-class Series:
+class IndexedIterable:
     length: Index
     at: Callable[[Index, Origins], Any]
     """The item with a number, given what decides that number. It is computed by this call."""
@@ -84,8 +84,8 @@ class Series:
     is_regular: bool = True
     """Whether no item is `Filtered` or `Nested`."""
     read_early: tuple[EarlyRead, ...] = ()
-    renew: Callable[[], Series] | None = field(default=None, init=False)
-    """For a generator over a list: the same series, for the length that the list has by now."""
+    renew: Callable[[], IndexedIterable] | None = field(default=None, init=False)
+    """For a generator over a list: the same iterable, for the length that the list has by now."""
     _shown = "an iterator"
 
     def __post_init__(self) -> None:
@@ -109,7 +109,7 @@ class Series:
 
     def __iter__(self) -> Iterator[Any]:
         """For Python's own code, such as `tuple` or `itertools`, which may stop at any item."""
-        rest = series_of(self)
+        rest = as_indexed(self)
         length = rest.unrolled_length()
         check_unrolling(0 if current().is_early else length)
         for number in range(length):
@@ -133,13 +133,13 @@ class Series:
             raise _used_again("after a loop that may have left some items")
         return position
 
-    def rest(self) -> Series:
-        """The items that are left, as a series that is no iterator."""
+    def rest(self) -> IndexedIterable:
+        """The items that are left, as an iterable that is no iterator."""
         ix, taken = current().b.index, self._taken()
         source, start = self.renew() if self.renew else self, to_index(taken)
-        parts = {f.name: getattr(source, f.name) for f in fields(Series) if f.init}
+        parts = {f.name: getattr(source, f.name) for f in fields(IndexedIterable) if f.init}
         parts["is_iterator"] = False
-        whole = Series(**parts)
+        whole = IndexedIterable(**parts)
         if is_(start, 0):
             whole.check_lists(current().b.constant(True, "i1"))
             return whole
@@ -152,7 +152,7 @@ class Series:
         length = 0 if is_over else ix.max(ix.sub(whole.length, start), 0)
         return replace(whole, length=length, at=at, origins=merge_origins(origins, whole.origins))
 
-    def use(self) -> Series:
+    def use(self) -> IndexedIterable:
         """The items that are left, for a consumer that may take any number of them."""
         found = self.rest()
         if self.is_iterator:
@@ -196,7 +196,7 @@ def _used_again(when: str) -> CompileError:
 
 def _flattened(item: Any) -> Iterator[Any]:
     if isinstance(item, Nested):
-        yield from item.series
+        yield from item.indexed
     elif not isinstance(item, Filtered):
         yield item
     elif item.holds:
@@ -211,9 +211,9 @@ def check_unrolling(count: int) -> None:
         )
 
 
-def series_of(iterable: Any) -> Series:
-    """Any iterable as a series. An iterator is used up by this."""
-    if isinstance(iterable, Series):
+def as_indexed(iterable: Any) -> IndexedIterable:
+    """Any iterable as an iterable. An iterator is used up by this."""
+    if isinstance(iterable, IndexedIterable):
         return iterable.use()
     if isinstance(iterable, range):
         return _counting(iterable.start, iterable.stop, iterable.step)
@@ -226,7 +226,7 @@ def series_of(iterable: Any) -> Series:
     if isinstance(iterable, list | tuple):
         return _items(iterable)
     # The views of a dict show the values that it has when each is reached.
-    return Series(len(iterable), lambda k, _: list(iterable)[k], is_fixed=True)
+    return IndexedIterable(len(iterable), lambda k, _: list(iterable)[k], is_fixed=True)
 
 
 def _is_table(rows: tuple[Any, ...]) -> bool:
@@ -239,33 +239,33 @@ def _is_table(rows: tuple[Any, ...]) -> bool:
     )
 
 
-def _table(rows: tuple[Any, ...]) -> Series:
+def _table(rows: tuple[Any, ...]) -> IndexedIterable:
     columns = list(zip(*rows, strict=True))
 
     def at(number: Index, cause: Origins) -> Any:
         return tuple(lists.item_at(column, number, cause) for column in columns)
 
-    return Series(len(rows), at, is_iterator=True)
+    return IndexedIterable(len(rows), at, is_iterator=True)
 
 
-def _eagerly(collect: Callable[[], Series]) -> Series:
+def _eagerly(collect: Callable[[], IndexedIterable]) -> IndexedIterable:
     """An iterator whose items are all computed now. It is refused later if that can be seen."""
     trace, start = current(), current().tick()
     with trace.early():
-        series = collect()
+        indexed = collect()
     slots = [slot for slot in dict.fromkeys(trace.read_early) if slot.birth < start]
     if not trace.is_early:
         trace.read_early.clear()
     # A variable that was set meanwhile is the iterator's own.
     end = trace.tick()
     reads = (EarlyRead(slot, end if isinstance(slot, Cell) else start) for slot in slots)
-    return replace(series, is_iterator=True, read_early=tuple(reads))
+    return replace(indexed, is_iterator=True, read_early=tuple(reads))
 
 
-def drained(iterator: Iterator[Any]) -> Series:
+def drained(iterator: Iterator[Any]) -> IndexedIterable:
     """One of Python's own iterators, run to its end."""
 
-    def collect() -> Series:
+    def collect() -> IndexedIterable:
         items = tuple(itertools.islice(iterator, MAX_UNROLL + 1))
         if len(items) > _SHORT_LIST and _is_table(items):
             items += tuple(itertools.islice(iterator, lists.MAX_LENGTH + 1 - len(items)))
@@ -277,33 +277,33 @@ def drained(iterator: Iterator[Any]) -> Series:
     return _eagerly(collect)
 
 
-def _regular(series: Series) -> Series:
+def _regular(indexed: IndexedIterable) -> IndexedIterable:
     """The same items, each of which can be had by its number."""
-    if series.is_regular:
-        return series
-    return _eagerly(lambda: _items(current().call(prelude.list_, (series,), {})))
+    if indexed.is_regular:
+        return indexed
+    return _eagerly(lambda: _items(current().call(prelude.list_, (indexed,), {})))
 
 
-def _mapped(series: Series, function: Callable[[Any], Any]) -> Series:
+def _mapped(indexed: IndexedIterable, function: Callable[[Any], Any]) -> IndexedIterable:
     """An iterator that applies a function to each item when that is reached."""
 
     def convert(item: Any) -> Any:
         if isinstance(item, Nested):
-            return Nested(_mapped(series_of(item.series), function))
+            return Nested(_mapped(as_indexed(item.indexed), function))
         if isinstance(item, Filtered):
             return Filtered(item.holds, lambda: convert(item.item()))
         return function(item)
 
-    return replace(series, at=lambda k, cause: convert(series.at(k, cause)), is_iterator=True)
+    return replace(indexed, at=lambda k, cause: convert(indexed.at(k, cause)), is_iterator=True)
 
 
 @staging.native
-def generate(clause: Callable[[Any], Any], source: Any, is_regular: bool) -> Series:
+def generate(clause: Callable[[Any], Any], source: Any, is_regular: bool) -> IndexedIterable:
     """A generator expression, given the function that stands for its first clause."""
 
-    def begin() -> Series:
-        inner = series_of(source)
-        is_short = isinstance(inner.length, int) and inner.length <= SHORT_SERIES
+    def begin() -> IndexedIterable:
+        inner = as_indexed(source)
+        is_short = isinstance(inner.length, int) and inner.length <= SHORT_ITERABLE
         is_fixed = inner.is_fixed or is_short
         mapped = _mapped(inner, clause)
         return replace(mapped, is_fixed=is_fixed, is_regular=is_regular and inner.is_regular)
@@ -317,26 +317,26 @@ def _origins_of(length: Index) -> Origins:
     return frozenset() if isinstance(length, int) else None
 
 
-def _rows(array: Array) -> Series:
+def _rows(array: Array) -> IndexedIterable:
     def at(number: Index, _: Origins) -> Any:
         return METHODS["__getitem__"](array, from_index(number))
 
-    return Series(array.extents[0], at, _origins_of(array.extents[0]))
+    return IndexedIterable(array.extents[0], at, _origins_of(array.extents[0]))
 
 
 @method("__iter__")
 def _iterate(array: Array) -> Iterator[Any]:
-    return iter(series_of(array))
+    return iter(as_indexed(array))
 
 
-def _items(items: list[Any] | tuple[Any, ...]) -> Series:
+def _items(items: list[Any] | tuple[Any, ...]) -> IndexedIterable:
     length = abstract_values.length_of(items)
-    is_long = len(items) > _SHORT_LIST and lists.number_form(items)
-    return Series(
+    is_long = len(items) > _SHORT_LIST and lists.number_aval(items)
+    return IndexedIterable(
         length,
         lambda number, cause: lists.item_at(items, number, cause),
         _origins_of(length),
-        is_fixed=not (is_long or abstract_values.rows_of(items)),
+        is_fixed=not (is_long or abstract_values.tensor_list_of(items)),
         lists=((items, length),) if isinstance(items, list) else (),
     )
 
@@ -375,7 +375,7 @@ def _count_of(start: Index, stop: Index, step: Index, rising: ir.Value) -> Index
     return ix.select(ix.compare("gt", span, 0), count, 0)
 
 
-def _counting(first: Any, end: Any, stride: Any = 1) -> Series:
+def _counting(first: Any, end: Any, stride: Any = 1) -> IndexedIterable:
     b, origins = current().b, origins_of(first, end, stride)
     ix, (start, stop, step) = b.index, map(to_index, (first, end, stride))
     b.check(ix.compare("ne", step, 0), ValueError, "range() arg 3 must not be zero")
@@ -389,44 +389,44 @@ def _counting(first: Any, end: Any, stride: Any = 1) -> Series:
             _bounded(value, ix.range(stop)[0] + 1, ix.range(start)[1])
         return from_index(value, merge_origins(origins, cause))
 
-    return Series(_count_of(start, stop, step, rising), at, origins)
+    return IndexedIterable(_count_of(start, stop, step, rising), at, origins)
 
 
 @implements(itertools.count)
-def _count(start: Any = 0, step: Any = 1) -> Series:
+def _count(start: Any = 0, step: Any = 1) -> IndexedIterable:
     def at(number: Index, cause: Origins) -> Any:
         return start + from_index(number, cause) * step
 
-    return Series(HIGHEST, at, is_iterator=True)
+    return IndexedIterable(HIGHEST, at, is_iterator=True)
 
 
 @implements(itertools.repeat)
-def _repeat(item: Any, times: Any = HIGHEST) -> Series:
+def _repeat(item: Any, times: Any = HIGHEST) -> IndexedIterable:
     length = current().b.index.max(to_index(times), 0)
-    return Series(length, lambda *_: item, origins_of(times), is_iterator=True)
+    return IndexedIterable(length, lambda *_: item, origins_of(times), is_iterator=True)
 
 
 @implements(itertools.cycle)
-def _cycle(iterable: Any) -> Series:
+def _cycle(iterable: Any) -> IndexedIterable:
     items = tuple(iterable)
 
     def at(number: Index, cause: Origins) -> Any:
         return lists.item_at(items, current().b.index.remainder(number, len(items)), cause)
 
-    return Series(HIGHEST if items else 0, at, is_iterator=True)
+    return IndexedIterable(HIGHEST if items else 0, at, is_iterator=True)
 
 
 @implements(itertools.islice)
-def _islice(iterable: Any, *bounds: Any) -> Series:
+def _islice(iterable: Any, *bounds: Any) -> IndexedIterable:
     """A prefix is lazy. Otherwise there are items to skip, which Python computes all the same."""
-    is_regular = isinstance(iterable, Series) and iterable.is_regular
+    is_regular = isinstance(iterable, IndexedIterable) and iterable.is_regular
     if not is_regular or len(bounds) != 1 or bounds[0] is None:
         with current().early():
             if isinstance(iterable, list | dict):
                 current().look_at(iterable)
         known = [int(bound) if isinstance(bound, Traced) else bound for bound in bounds]
         return drained(natively(itertools.islice, iterable, *known))
-    b, inner, stop = current().b, series_of(iterable), to_index(*bounds)
+    b, inner, stop = current().b, as_indexed(iterable), to_index(*bounds)
     b.check(b.index.compare("ge", stop, 0), ValueError, "islice() needs a count of at least 0")
     origins = merge_origins(inner.origins, origins_of(*bounds))
     length = b.index.max(b.index.min(stop, inner.length), 0)
@@ -434,10 +434,10 @@ def _islice(iterable: Any, *bounds: Any) -> Series:
 
 
 @implements(reversed)
-def _reversed(iterable: Any) -> Series:
-    if isinstance(iterable, Series) and iterable.is_iterator:
+def _reversed(iterable: Any) -> IndexedIterable:
+    if isinstance(iterable, IndexedIterable) and iterable.is_iterator:
         raise TypeError("an iterator is not reversible")
-    ix, inner = current().b.index, series_of(iterable)
+    ix, inner = current().b.index, as_indexed(iterable)
     last = ix.sub(inner.length, 1)
 
     def at(number: Index, cause: Origins) -> Any:
@@ -448,8 +448,8 @@ def _reversed(iterable: Any) -> Series:
 
 
 @implements(enumerate)
-def _enumerate(iterable: Any, start: Any = 0) -> Series:
-    inner, first = series_of(iterable), from_index(to_index(start), origins_of(start))
+def _enumerate(iterable: Any, start: Any = 0) -> IndexedIterable:
+    inner, first = as_indexed(iterable), from_index(to_index(start), origins_of(start))
     if not inner.is_regular:
         count = Cell("the count of `enumerate`", first, place=current().spans[-1:])
 
@@ -466,8 +466,8 @@ def _enumerate(iterable: Any, start: Any = 0) -> Series:
 
 
 @implements(zip)
-def _zip(*iterables: Any, strict: bool = False) -> Series:
-    b, parts = current().b, [_regular(series_of(each)) for each in iterables]
+def _zip(*iterables: Any, strict: bool = False) -> IndexedIterable:
+    b, parts = current().b, [_regular(as_indexed(each)) for each in iterables]
     length: Index = parts[0].length if parts else 0
     origins: Origins = frozenset()
     for part in parts:
@@ -475,7 +475,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Series:
             equal = b.index.compare("eq", part.length, parts[0].length)
             b.check(equal, ValueError, "zip() arguments have different lengths")
         length, origins = b.index.min(length, part.length), merge_origins(origins, part.origins)
-    return Series(
+    return IndexedIterable(
         length,
         lambda number, cause: tuple(part.at(number, cause) for part in parts),
         origins,
@@ -487,7 +487,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Series:
 
 
 @implements(map)
-def _map(function: Any, *iterables: Any) -> Series:
+def _map(function: Any, *iterables: Any) -> IndexedIterable:
     if len(iterables) == 1:
-        return _mapped(series_of(*iterables), lambda item: current().call(function, [item], {}))
+        return _mapped(as_indexed(*iterables), lambda item: current().call(function, [item], {}))
     return _mapped(_zip(*iterables), lambda items: current().call(function, items, {}))

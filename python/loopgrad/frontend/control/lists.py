@@ -14,9 +14,15 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.control import prelude
 from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.tracer import abstract_values, flattening, unions
-from loopgrad.frontend.tracer.abstract_values import ANY, Form, Rows, RowsForm, ScalarForm
-from loopgrad.frontend.tracer.flattening import Parts
-from loopgrad.frontend.tracer.storage import Phantom
+from loopgrad.frontend.tracer.abstract_values import (
+    ANY,
+    AbstractScalar,
+    AbstractTensorList,
+    AbstractValue,
+    TensorList,
+)
+from loopgrad.frontend.tracer.flattening import Flattened
+from loopgrad.frontend.tracer.storage import AliasToken
 from loopgrad.frontend.tracer.trace import MAX_UNROLL, Origins, current, natively, prefer_static
 from loopgrad.frontend.tracer.values import Array, Scalar, Traced, from_index, is_scalar, to_index
 from loopgrad.ir import control, tensor
@@ -46,22 +52,22 @@ def check_length(length: int) -> None:
         )
 
 
-def _with_room(rows: Rows, element: Form) -> Rows:
+def _with_room(tensors: TensorList, element: AbstractValue) -> TensorList:
     """The same items, with room for one more."""
     b = current().b
-    capacity = tensor.extents(b, rows.buffers[0])[0]
-    if b.index.decide("lt", rows.count, capacity):
-        return flattening.resized(rows, element, capacity)
-    if isinstance(rows.count, int):
-        return flattening.resized(rows, element, rows.count + 1)
-    rows = flattening.resized(rows, element, b.index.value(capacity))
+    capacity = tensor.extents(b, tensors.buffers[0])[0]
+    if b.index.decide("lt", tensors.count, capacity):
+        return flattening.resized(tensors, element, capacity)
+    if isinstance(tensors.count, int):
+        return flattening.resized(tensors, element, tensors.count + 1)
+    tensors = flattening.resized(tensors, element, b.index.value(capacity))
 
     def doubled() -> list[ir.Value]:
         larger = b.index.value(b.index.max(b.index.mul(capacity, 2), _MIN_CAPACITY))
-        return flattening.resized(rows, element, larger).buffers
+        return flattening.resized(tensors, element, larger).buffers
 
-    full = b.index.compare("eq", rows.count, capacity)
-    return replace(rows, buffers=control.branch(b, full, doubled, lambda: rows.buffers))
+    full = b.index.compare("eq", tensors.count, capacity)
+    return replace(tensors, buffers=control.branch(b, full, doubled, lambda: tensors.buffers))
 
 
 def _position(index: Any, length: Index) -> Index:
@@ -72,7 +78,7 @@ def _position(index: Any, length: Index) -> Index:
 
 
 class GrownList:
-    """Stands in for a list whose content is a `Rows`, while that list is being used."""
+    """Stands in for a list whose content is a `TensorList`, while that list is being used."""
 
     _shown = "a list of varying length"
 
@@ -80,36 +86,36 @@ class GrownList:
         self.target = target
 
     @property
-    def _rows(self) -> Rows:
-        rows: Rows = self.target[0]
-        return rows
+    def _tensors(self) -> TensorList:
+        tensors: TensorList = self.target[0]
+        return tensors
 
     @property
     def length(self) -> Index:
-        return self._rows.count
+        return self._tensors.count
 
     @property
     def holds_arrays(self) -> bool:
-        return isinstance(self._rows.element, abstract_values.ArrayForm)
+        return isinstance(self._tensors.item, abstract_values.AbstractArray)
 
     # Reading.
 
     def _read(self, part: tensor.Range) -> list[ir.Value]:
-        self._rows.aliases.read()
+        self._tensors.token.read()
         return [
             layout.read(current().b, buffer, (part, *tensor.whole(shape_of(buffer)[1:])))
-            for buffer in self._rows.buffers
+            for buffer in self._tensors.buffers
         ]
 
     def at(self, place: Index) -> Any:
         """The item at a position that is known to be there."""
-        made, rows = Parts(), self._rows
+        made, tensors = Flattened(), self._tensors
         values = iter(self._read(tensor.Range(place)))
-        item = made.build(rows.element, ANY, values, itertools.repeat(None))
+        item = made.unflatten(tensors.item, ANY, values, itertools.repeat(None))
         for array in made.arrays:
-            flattening.note_aliases(array.storage, rows.aliases)
+            flattening.note_aliases(array.storage, tensors.token)
         for container in made.containers:
-            flattening.seal(container, rows.aliases)
+            flattening.seal(container, tensors.token)
         return item
 
     def __getitem__(self, key: Any) -> Any:
@@ -118,28 +124,28 @@ class GrownList:
         start, stop = (None if n is None else to_index(n) for n in (key.start, key.stop))
         step = 1 if key.step is None else to_index(key.step)
         part = indexing.slice_range(current().b, start, stop, step, self.length)
-        return [replace(self._rows, buffers=self._read(part), count=part.size)]
+        return [replace(self._tensors, buffers=self._read(part), count=part.size)]
 
     def columns(self, *, keep_unions: bool = False) -> Any:
         """A tree like an item, whose leaves are tensors that hold that leaf of every item.
 
         With `keep_unions`, a number whose type varies has a list of tensors, for its components.
         """
-        rows = replace(self._rows, buffers=self._read(tensor.Range(0, self.length)))
-        element = abstract_values.without_unions(rows.element)
-        found = iter(rows.buffers if keep_unions else flattening.converted(rows, element))
+        tensors = replace(self._tensors, buffers=self._read(tensor.Range(0, self.length)))
+        element = abstract_values.without_unions(tensors.item)
+        found = iter(tensors.buffers if keep_unions else flattening.converted(tensors, element))
 
-        def build(form: Form) -> Any:
-            if isinstance(form, abstract_values.GroupForm):
-                return trees.build(form.kind, form.keys, map(build, form.parts))
-            if isinstance(form, abstract_values.UnionForm):
-                return [next(found) for _ in flattening.leaf_forms(form)]
+        def build(aval: AbstractValue) -> Any:
+            if isinstance(aval, abstract_values.AbstractContainer):
+                return trees.build(aval.kind, aval.keys, map(build, aval.parts))
+            if isinstance(aval, abstract_values.AbstractUnion):
+                return [next(found) for _ in flattening.leaf_avals(aval)]
             return next(found)
 
-        return build(rows.element if keep_unions else element)
+        return build(tensors.item if keep_unions else element)
 
     def copy(self) -> list[Any]:
-        made: list[Any] = current().register([self._rows])
+        made: list[Any] = current().register([self._tensors])
         return made
 
     def __len__(self) -> int:
@@ -168,31 +174,32 @@ class GrownList:
 
     # Changing.
 
-    def _become(self, rows: Rows) -> None:
+    def _become(self, tensors: TensorList) -> None:
         current().mutate(self.target)
-        self.target[0] = rows
+        self.target[0] = tensors
 
-    def _element_with(self, item: Any) -> Form:
-        """The form that holds the present items and this one."""
-        form = abstract_values.join(
-            abstract_values.general(self.target), abstract_values.general([item], keep_plain=False)
+    def _element_with(self, item: Any) -> AbstractValue:
+        """The abstract value that holds the present items and this one."""
+        aval = abstract_values.join(
+            abstract_values.abstract(self.target),
+            abstract_values.abstract([item], keep_plain=False),
         )
-        if not isinstance(form, RowsForm):
-            self._rows.aliases.refuse(
+        if not isinstance(aval, AbstractTensorList):
+            self._tensors.token.refuse(
                 "this list is kept in an array, so each of its items must be "
-                + abstract_values.show(self._rows.element),
+                + abstract_values.show(self._tensors.item),
                 "store only numbers, or arrays of one shape, or tuples of those",
             )
-        return form.element
+        return aval.item
 
     def __setitem__(self, key: Any, item: Any) -> None:
         if isinstance(key, slice):
             self.spread("assigning to a slice")[key] = list(item)
             return
-        rows, place = self._rows, _position(key, self.length)
-        capacity = tensor.extents(current().b, rows.buffers[0])[0]
-        rows = flattening.resized(rows, self._element_with(item), capacity)
-        self._become(flattening.placed(rows, place, item))
+        tensors, place = self._tensors, _position(key, self.length)
+        capacity = tensor.extents(current().b, tensors.buffers[0])[0]
+        tensors = flattening.resized(tensors, self._element_with(item), capacity)
+        self._become(flattening.placed(tensors, place, item))
 
     def __delitem__(self, key: Any) -> None:
         if isinstance(key, slice):
@@ -201,14 +208,14 @@ class GrownList:
             self.pop(key)
 
     def append(self, item: Any) -> None:
-        self._become(flattening.pushed(_with_room(self._rows, self._element_with(item)), item))
+        self._become(flattening.pushed(_with_room(self._tensors, self._element_with(item)), item))
 
     def pop(self, index: Any = -1) -> Any:
         ix, place = current().b.index, _position(index, self.length)
-        item, rows, count = self.at(place), self._rows, ix.sub(self.length, 1)
+        item, tensors, count = self.at(place), self._tensors, ix.sub(self.length, 1)
         if isinstance(index, Traced) or index != -1:
-            rows = self._moved(ix.add(place, 1), place, ix.sub(count, place))
-        self._become(replace(rows, count=count))
+            tensors = self._moved(ix.add(place, 1), place, ix.sub(count, place))
+        self._become(replace(tensors, count=count))
         return item
 
     def insert(self, index: Any, item: Any) -> None:
@@ -220,19 +227,19 @@ class GrownList:
         self._become(self._moved(before, b.index.add(before, 1), after))
         self[from_index(before)] = item
 
-    def _moved(self, source: Index, target: Index, count: Index) -> Rows:
+    def _moved(self, source: Index, target: Index, count: Index) -> TensorList:
         """With some items copied to another position."""
         b, parts = current().b, self._read(tensor.Range(source, count))
         buffers = [
             layout.write(
                 b, buffer, (tensor.Range(target, count), *tensor.whole(shape_of(part)[1:])), part
             )
-            for buffer, part in zip(self._rows.buffers, parts, strict=True)
+            for buffer, part in zip(self._tensors.buffers, parts, strict=True)
         ]
-        return replace(self._rows, buffers=buffers)
+        return replace(self._tensors, buffers=buffers)
 
     def clear(self) -> None:
-        self._become(replace(self._rows, count=0))
+        self._become(replace(self._tensors, count=0))
 
     def reverse(self) -> None:
         self._become(self[::-1][0])
@@ -247,7 +254,7 @@ class GrownList:
         return self.target
 
     def _refuse(self, purpose: str) -> NoReturn:
-        self._rows.aliases.refuse(
+        self._tensors.token.refuse(
             f"{purpose} is not supported on a list that a run-time loop or branch builds",
             "use indexing, slices, `append`, `insert`, `pop` and loops, or `np.array` of it",
         )
@@ -274,11 +281,11 @@ def compare(name: str, left: Any, right: Any) -> Any:
 
 
 def call_method(owner: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Call a method of a list or a dict, which may have changed form since that was looked up."""
+    """Call a method of a list or a dict, which may have become a tensor list since the lookup."""
     current().look_at(owner)
     if name == "extend":
         return extend(owner, *args, **kwargs)
-    if abstract_values.rows_of(owner):
+    if abstract_values.tensor_list_of(owner):
         grown = GrownList(owner)
         if hasattr(grown, name):
             return getattr(grown, name)(*args, **kwargs)
@@ -291,12 +298,12 @@ def call_method(owner: Any, name: str, args: Sequence[Any], kwargs: dict[str, An
 # Run-time indices into ordinary lists and tuples.
 
 
-def number_form(items: Sequence[Any]) -> ScalarForm | None:
-    """The one form that holds all these items, if they are numbers."""
+def number_aval(items: Sequence[Any]) -> AbstractScalar | None:
+    """The one abstract value that holds all these items, if they are numbers."""
     if not (items and all(map(is_scalar, items))):
         return None
-    form = abstract_values.join_all(map(abstract_values.general, items))
-    return form if isinstance(form, ScalarForm) else None
+    aval = abstract_values.join_all(map(abstract_values.abstract, items))
+    return aval if isinstance(aval, AbstractScalar) else None
 
 
 def _column_at(numbers: Sequence[Any], element: str, place: Index) -> ir.Value:
@@ -309,18 +316,18 @@ def item_at(items: Sequence[Any], place: Index, origins: Origins) -> Any:
     b = current().b
     if isinstance(items, list):
         current().look_at(items)
-        if abstract_values.rows_of(items):
+        if abstract_values.tensor_list_of(items):
             return GrownList(items).at(place)
     if isinstance(place, int):
         return items[place]
-    if form := number_form(items):
-        parts = zip(*(unions.components(form, item) for item in items), strict=True)
+    if aval := number_aval(items):
+        parts = zip(*(unions.components(aval, item) for item in items), strict=True)
         found = [
             _column_at(part, leaf.element, place)
-            for part, leaf in zip(parts, unions.component_forms(form), strict=True)
+            for part, leaf in zip(parts, unions.component_avals(aval), strict=True)
         ]
         is_constant = not any(isinstance(item, Scalar) for item in items)
-        return unions.put_together(form, found, origins if is_constant else None)
+        return unions.unflatten(aval, found, origins if is_constant else None)
     _check_cases(items, origins)
 
     def among(low: int, high: int) -> Any:
@@ -350,15 +357,15 @@ def get_item(items: Sequence[Any], index: Scalar | Array) -> Any:
 
 
 def set_item(items: list[Any], index: Scalar | Array, value: Any) -> None:
-    trace, form = current(), number_form(items)
+    trace, aval = current(), number_aval(items)
     if len(items) <= _SHAPE_LENGTH and all(isinstance(each, str) for each in index.origins or ()):
         prefer_static(index.origins)
-    if form and is_scalar(value):
-        rows = flattening.as_rows(
-            RowsForm(form, len(items), Phantom(index.origins), len(items)), items
+    if aval and is_scalar(value):
+        tensors = flattening.as_tensor_list(
+            AbstractTensorList(aval, len(items), AliasToken(index.origins), len(items)), items
         )
         trace.mutate(items)
-        items[:] = [rows]
+        items[:] = [tensors]
         GrownList(items)[index] = value
         return
     _check_cases(items, index.origins)

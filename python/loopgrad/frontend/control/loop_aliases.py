@@ -13,9 +13,9 @@ from mlir import ir
 
 from loopgrad.frontend.control.loop_variables import Retry
 from loopgrad.frontend.tracer import flattening
-from loopgrad.frontend.tracer.abstract_values import ArrayForm
-from loopgrad.frontend.tracer.flattening import Link, Parts, Twinning
-from loopgrad.frontend.tracer.storage import Phantom, Sameness, Storage, flag
+from loopgrad.frontend.tracer.abstract_values import AbstractArray
+from loopgrad.frontend.tracer.flattening import ContainerLink, Flattened, Link
+from loopgrad.frontend.tracer.storage import Aliasing, AliasToken, Storage, flag
 from loopgrad.frontend.tracer.trace import current
 
 
@@ -26,40 +26,40 @@ class Learned:
     moves: set[tuple[int, int]]
     """The loop's `Hint.moves`. Unlike links, these still apply when an outer loop retries."""
     links: dict[Link, bool] = field(default_factory=dict)
-    twins: dict[Twinning, None] = field(default_factory=dict)
+    container_links: dict[ContainerLink, None] = field(default_factory=dict)
 
 
 class Aliases:
     """The links and twins of one attempt."""
 
     def __init__(
-        self, learned: Learned, inner: Parts, start: int, carry: Callable[[ir.Value], ir.Value]
+        self, learned: Learned, inner: Flattened, start: int, carry: Callable[[ir.Value], ir.Value]
     ) -> None:
         """`inner` is what an iteration starts with. `carry` adds a block argument."""
         self._learned, self._inner, self._start, self._carry = learned, inner, start, carry
-        self.at_entry: dict[Link, Sameness] = {}
-        self.at_end: dict[Link, Sameness] = {}
+        self.at_entry: dict[Link, Aliasing] = {}
+        self.at_end: dict[Link, Aliasing] = {}
         self.flags: dict[Link, ir.Value | None] = {}
         """For each link, the block argument that says whether it holds, if one can."""
 
     @property
     def enters_with_view(self) -> bool:
-        return any(sameness is None for sameness in self.at_entry.values())
+        return any(aliasing is None for aliasing in self.at_entry.values())
 
     def enter(self) -> None:
         expected = flattening.flagged([self.at_entry, self._moved()])
         for link, exact in (expected | self._learned.links).items():
             self._add(link, exact)
-        flattening.pair_up(self._inner, self._learned.twins)
+        flattening.link_containers(self._inner, self._learned.container_links)
 
-    def _moved(self) -> dict[Link, Sameness]:
+    def _moved(self) -> dict[Link, Aliasing]:
         """The links that the known moves will bring about."""
         types = [array.storage.state.value.type for array in self._inner.arrays]
         return {
-            (taker, other): None if sameness is None else False
+            (taker, other): None if aliasing is None else False
             for taker, giver in sorted(self._learned.moves)
             if max(taker, giver) < len(types) and types[taker] == types[giver]
-            for (number, other), sameness in self.at_entry.items()
+            for (number, other), aliasing in self.at_entry.items()
             if number == giver and isinstance(other, Storage)
         }
 
@@ -74,11 +74,11 @@ class Aliases:
         """Whether the body wrote to a storage, or passed it on to one that needed its links."""
         carried = [array.storage for array in self._inner.arrays]
         return storage.last_write > self._start or any(
-            isinstance(other, Phantom) or (other.birth > self._start and other not in carried)
-            for other in storage.partners
+            isinstance(other, AliasToken) or (other.birth > self._start and other not in carried)
+            for other in storage.may_alias
         )
 
-    def settle_links(self, back: Parts, shapes: Sequence[ArrayForm]) -> None:
+    def settle_links(self, back: Flattened, shapes: Sequence[AbstractArray]) -> None:
         """Add the links that only later iterations have."""
         while True:
             self.at_end = back.links(self._start, shapes)
@@ -102,16 +102,16 @@ class Aliases:
             if missed:
                 raise Retry
 
-    def settle_twins(self, entry: Parts, back: Parts) -> None:
+    def settle_container_links(self, entry: Flattened, back: Flattened) -> None:
         """Retry if a list or dict can be another one in a later iteration than in the first."""
         trace, count = current(), len(self._inner.containers)
         for mine, passed in zip(self._inner.containers, back.containers, strict=False):
             source = trace.known_container(passed)
             if source and source.refusal and trace.container(mine).last_write > self._start:
                 source.refusal()
-        back.find_twins(self._start)
-        known = entry.twins | self._learned.twins
-        new = [each for each in back.twins if each[0] < count and each not in known]
+        back.find_container_links(self._start)
+        known = entry.container_links | self._learned.container_links
+        new = [each for each in back.container_links if each[0] < count and each not in known]
         if new:
-            self._learned.twins.update(dict.fromkeys(new))
+            self._learned.container_links.update(dict.fromkeys(new))
             raise Retry

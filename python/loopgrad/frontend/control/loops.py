@@ -1,8 +1,8 @@
 """Run-time loops.
 
-The body is traced once, on a guess at what the loop carries and in which forms. If the trace shows
-the guess too narrow, it is widened and the body traced again. The forms are kept for when an outer
-loop retries, so nesting does not multiply the attempts.
+The body is traced once, on a guess at the loop-carried values and their abstract values. If the
+trace shows the guess too narrow, it is widened and the body traced again. The abstract values are
+kept for when an outer loop retries, so nesting does not multiply the attempts.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.control.loop_aliases import Aliases, Learned
 from loopgrad.frontend.control.loop_variables import Loop, Retry, Variables
 from loopgrad.frontend.tracer import flattening
-from loopgrad.frontend.tracer.flattening import Parts
+from loopgrad.frontend.tracer.flattening import Flattened
 from loopgrad.frontend.tracer.storage import AliasError, Content, Storage, flag
 from loopgrad.frontend.tracer.trace import Slot, Unreachable, current
 from loopgrad.ir import control, walk
@@ -57,9 +57,9 @@ class _Attempt:
         self._loop, self._trace, self._b = loop, current(), current().b
         self._variables = Variables(loop)
         # The variables before the loop, at the start of an iteration, and at its end.
-        self._entry, self._inner, self._back = (Parts.for_region() for _ in range(3))
-        for form, model in self._variables.models:
-            self._entry.add(form, model)
+        self._entry, self._inner, self._back = (Flattened.for_region() for _ in range(3))
+        for aval, model in self._variables.models:
+            self._entry.flatten(aval, model)
         self.region = self._trace.new_region(is_loop=True, types=(named("index"),))
         self.aliases = Aliases(learned, self._inner, self.region.start, self._carry)
         self._arguments: list[ir.Value] = []
@@ -79,8 +79,8 @@ class _Attempt:
             trace.locate(span)
             trace.catch_up()
             self._variables.review(region)
-        for form, first in self._variables.leaving:
-            self._entry.add(form, first)
+        for aval, first in self._variables.leaving:
+            self._entry.flatten(aval, first)
         self._take_entry()
         changes = changes if region.reachable else {}
         with trace.inside(region, changes):
@@ -97,8 +97,8 @@ class _Attempt:
     def _take_entry(self) -> None:
         """Give the loop the values that have been added to its entry."""
         self._arguments += map(self._carry, self._entry.values[len(self._arguments) :])
-        self._entry.find_twins(self.region.start)
-        self.aliases.at_entry = self._entry.links(self.region.start, self._variables.array_forms)
+        self._entry.find_container_links(self.region.start)
+        self.aliases.at_entry = self._entry.links(self.region.start, self._variables.array_avals)
 
     def _enter(self) -> ir.Value:
         """Start an iteration. Returns its number."""
@@ -106,7 +106,7 @@ class _Attempt:
         ix.assume(number, loop.first, ix.range(HIGHEST if loop.end is None else loop.end)[1] - 1)
         origins = flattening.merged_origins(loop.origins, self._entry)
         passed, given = self._variables.models, iter(self._arguments)
-        values = flattening.build_all(self._inner, passed, given, origins, None)
+        values = flattening.unflatten_all(self._inner, passed, given, origins, None)
         flattening.inherit(self._inner, [self._entry])
         self.aliases.enter()
         self._variables.assign(values, ix.sub(number, loop.first) if loop.hint.growth else 0)
@@ -114,11 +114,11 @@ class _Attempt:
 
     def _go_back(self) -> None:
         """End an iteration: find the next value of each variable and flag."""
-        for form, end in self._variables.ends:
-            self._back.add(form, end)
+        for aval, end in self._variables.ends:
+            self._back.flatten(aval, end)
         flattening.check_writes(self._inner, self._back)
-        self.aliases.settle_twins(self._entry, self._back)
-        self.aliases.settle_links(self._back, self._variables.array_forms)
+        self.aliases.settle_container_links(self._entry, self._back)
+        self.aliases.settle_links(self._back, self._variables.array_avals)
         self._nexts.update(zip(self._arguments, self._back.values, strict=True))
         for link, argument in self.aliases.flags.items():
             if argument is not None:
@@ -146,7 +146,7 @@ class _Attempt:
             if storage in written:
                 storage.store(results[region.placeholders[storage]])
             if content.stale is not False:
-                storage.spoil(content.stale)
+                storage.invalidate(content.stale)
 
     def _emit(self, go_on: ir.Value) -> dict[ir.Value, ir.Value]:
         """Build the op. Returns the result for each block argument."""
@@ -176,11 +176,13 @@ class _Attempt:
 
     def _leave(self, results: dict[ir.Value, ir.Value]) -> None:
         """Give the variables their values after the loop."""
-        loop, made = self._loop, Parts.for_region()
+        loop, made = self._loop, Flattened.for_region()
         sides = [self._back] if loop.runs_at_least_once else [self._entry, self._back]
         origins = flattening.merged_origins(loop.origins, self._entry, self._back)
         given = (self._final(argument, results[argument]) for argument in self._arguments)
-        values = flattening.build_all(made, self._variables.models, given, origins, loop.origins)
+        values = flattening.unflatten_all(
+            made, self._variables.models, given, origins, loop.origins
+        )
         flattening.inherit(made, sides)
         for link, argument in self.aliases.flags.items():
             if link in self.aliases.at_end or not loop.runs_at_least_once:

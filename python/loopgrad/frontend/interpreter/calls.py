@@ -21,7 +21,7 @@ from loopgrad.frontend.control import prelude
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library import native
 from loopgrad.frontend.library.callbacks import Vectorized
-from loopgrad.frontend.library.native import adopt, solid
+from loopgrad.frontend.library.native import adopt, materialize
 from loopgrad.frontend.recursion.detection import Plan, Recursions
 from loopgrad.frontend.syntax import parameters
 from loopgrad.frontend.syntax.frames import Closure, Partial
@@ -163,7 +163,7 @@ class Calls:
     # Attributes.
 
     def _hasattr(self, owner: Any, name: str) -> bool:
-        owner = solid(owner)
+        owner = materialize(owner)
         if isinstance(owner, Foreign):
             return self.guards.has(owner._real, name)
         if isinstance(owner, types.ModuleType | type) or _is_users_object(owner):
@@ -180,7 +180,7 @@ class Calls:
     def _getattr(self, owner: Any, name: str, *default: Any) -> Any:
         if default and not self._hasattr(owner, name):
             return default[0]
-        return self.attribute(solid(owner), name)
+        return self.attribute(materialize(owner), name)
 
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, staging.Staged):

@@ -80,7 +80,7 @@ def _call(function: Any, *args: ast.expr) -> ast.expr:
 
 @functools.lru_cache(maxsize=4096)
 def as_generator(node: ast.GeneratorExp) -> ast.FunctionDef:
-    """`(f(x) for x in xs if p(x))` as a function that gives a lazy series, in effect:
+    """`(f(x) for x in xs if p(x))` as a function that gives a lazy iterable, in effect:
 
     def clause(item):
         x = item

@@ -14,11 +14,11 @@ from mlir import ir
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import lists, prelude
 from loopgrad.frontend.control.branches import branch
-from loopgrad.frontend.control.iterables import Series
+from loopgrad.frontend.control.iterables import IndexedIterable
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.interpreter import comprehensions
 from loopgrad.frontend.interpreter.calls import Calls
-from loopgrad.frontend.library.native import adopt, all_solid, check_printable, solid
+from loopgrad.frontend.library.native import adopt, check_printable, materialize, materialize_all
 from loopgrad.frontend.syntax.frames import Closure, Frame
 from loopgrad.frontend.syntax.parameters import default_expressions
 from loopgrad.frontend.syntax.source import Definition, span_of
@@ -146,7 +146,9 @@ class Expressions(Calls):
         if isinstance(found, Merged | list | dict):
             self.locate(node)
             is_container = isinstance(found, list | dict)
-            return solid(found) if is_container else solid(found, f"`{ast.unparse(node)}`")
+            return (
+                materialize(found) if is_container else materialize(found, f"`{ast.unparse(node)}`")
+            )
         return found
 
     def truth_of(self, value: Any) -> Condition:
@@ -154,10 +156,12 @@ class Expressions(Calls):
         if isinstance(value, Optional):
             arms = [lambda: python_scalar(self.truth_of(value.value)[0]), lambda: False]
             return truth(branch(value.present, None, arms)), None
-        value = solid(value)
-        if isinstance(value, GrownList) or (isinstance(value, Series) and not value.is_iterator):
+        value = materialize(value)
+        if isinstance(value, GrownList) or (
+            isinstance(value, IndexedIterable) and not value.is_iterator
+        ):
             return b.index.compare("gt", value.length, 0), None
-        return truth(isinstance(value, Series) or value), origins_of(value)
+        return truth(isinstance(value, IndexedIterable) or value), origins_of(value)
 
     def condition(self, node: ast.expr) -> Condition:
         """Whether an expression is true. Unlike its value, that has one type on every path."""
@@ -250,7 +254,7 @@ class Expressions(Calls):
         source = self.raw(node.generators[0].iter)
         self.locate(node)
         if isinstance(node, ast.GeneratorExp) and use == "generator":
-            definition, source = comprehensions.as_generator(node), solid(source)
+            definition, source = comprehensions.as_generator(node), materialize(source)
         else:
             definition = comprehensions.as_function(node, use)
         function = Closure(definition, self.frame.function.original, self.frame)
@@ -266,13 +270,13 @@ class Expressions(Calls):
         return self._comprehension(node, "dict")
 
     def _SetComp(self, node: ast.SetComp) -> Any:
-        return frozenset(solid(self._comprehension(node, "list")))
+        return frozenset(materialize(self._comprehension(node, "list")))
 
     def _Slice(self, node: ast.Slice) -> slice:
         return slice(*(part and self.raw(part) for part in (node.lower, node.upper, node.step)))
 
     def get_item(self, owner: Any, key: Any) -> Any:
-        owner = solid(owner)  # Evaluating the key may have changed a list's form.
+        owner = materialize(owner)  # Evaluating the key may have changed a list's abstract value.
         if (found := self.special_method(owner, "getitem", key)) is not NotImplemented:
             return found
         if isinstance(owner, list | tuple) and isinstance(key, Scalar | Array):
@@ -280,7 +284,7 @@ class Expressions(Calls):
         if isinstance(owner, Array) and hasattr(owner.real_class, "untyped_storage"):
             return foreign_arrays.get_item(owner, key)
         if (owner is np.r_ or owner is np.c_) and _holds_run_time_values(key):
-            return FUNCTIONS[type(owner)](all_solid(key))
+            return FUNCTIONS[type(owner)](materialize_all(key))
         return adopt(natively(operator.getitem, owner, key))
 
     def _Subscript(self, node: ast.Subscript) -> Any:
@@ -352,16 +356,16 @@ class Expressions(Calls):
             ):
                 return self._order("eq", one, other)
         if left is None or right is None:
-            return solid(left) is solid(right)
+            return materialize(left) is materialize(right)
         if isinstance(left, list | dict) and isinstance(right, list | dict):
-            if self.trace.container(left) in self.trace.container(right).twins:
+            if self.trace.container(left) in self.trace.container(right).may_alias:
                 raise stale_container()
             self.guards.keep_apart()
             return left is right
         for one, other in ((left, right), (right, left)):
             if isinstance(other, bool) and python_type(one) is bool:
                 return one == other
-        left, right = (self.guards.pin(solid(value)) for value in (left, right))
+        left, right = (self.guards.pin(materialize(value)) for value in (left, right))
         arrays = isinstance(left, Array) and isinstance(right, Array)
         if left is not right and (arrays or isinstance(left, Scalar) or isinstance(right, Scalar)):
             refuse(origins_of(left, right), "`is` cannot compare run-time values", "use `==`")
@@ -369,7 +373,7 @@ class Expressions(Calls):
 
     def _contains(self, container: Any, item: Any) -> Any:
         if not isinstance(container, list | tuple | frozenset):
-            item = solid(item)
+            item = materialize(item)
         if isinstance(container, Array):
             return (container == item).any()
         if isinstance(container, list | tuple | frozenset):
@@ -377,7 +381,7 @@ class Expressions(Calls):
                 found = functools.reduce(operator.or_, (item == x for x in container), False)
                 return python_scalar(truth(found), origins_of(found))
         is_traced = _holds_run_time_values(container, item)
-        if isinstance(container, GrownList | Series) or (
+        if isinstance(container, GrownList | IndexedIterable) or (
             is_traced and not isinstance(container, dict)
         ):
             return self.call(prelude.contains, (container, item), {})
@@ -387,7 +391,7 @@ class Expressions(Calls):
         if isinstance(op, ast.Is | ast.IsNot):
             found = self._is(left, right)
         elif isinstance(op, ast.In | ast.NotIn):
-            found = self._contains(solid(right), left)
+            found = self._contains(materialize(right), left)
         else:
             return self._order(OPERATORS[type(op)], left, right)
         return found ^ True if isinstance(op, ast.IsNot | ast.NotIn) else found
@@ -405,7 +409,7 @@ class Expressions(Calls):
                 ):
                     found = self.trace.b.compare(name, one.code, abstract_values.code_for(other))
                     return python_scalar(found, one.origins)
-        left, right = solid(left), solid(right)
+        left, right = materialize(left), materialize(right)
         if (found := self.overload(name, left, right)) is not NotImplemented:
             return found
         if _are_traced_sequences(left, right):

@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 from mlir import ir
 
 from loopgrad.frontend.control.iterables import (
-    SHORT_SERIES,
+    SHORT_ITERABLE,
     Filtered,
+    IndexedIterable,
     Nested,
-    Series,
+    as_indexed,
     check_unrolling,
-    series_of,
 )
 from loopgrad.frontend.control.loop_variables import Hint, Loop
 from loopgrad.frontend.control.loops import trace_loop
@@ -64,14 +64,14 @@ def _survey(node: _Node) -> _Survey:
 
 
 class Interpreter(Statements):
-    """Each method takes a loop's node, and the series that it goes through if it is a `for`."""
+    """Each method takes a loop's node, and the iterable that it goes through if it is a `for`."""
 
     def _For(self, node: ast.For) -> None:
         iterable = self.value(node.iter)
         self.locate(node.iter)
-        series = series_of(iterable)
-        self._loop(node, series)
-        if isinstance(iterable, Series) and not _survey(node).can_leave:
+        indexed = as_indexed(iterable)
+        self._loop(node, indexed)
+        if isinstance(iterable, IndexedIterable) and not _survey(node).can_leave:
             iterable.mark_exhausted()
         self._else_clause(node)
 
@@ -79,26 +79,26 @@ class Interpreter(Statements):
         self._loop(node, None)
         self._else_clause(node)
 
-    def _loop(self, node: _Node, series: Series | None) -> None:
+    def _loop(self, node: _Node, indexed: IndexedIterable | None) -> None:
         self.frame.loops.append(node)
         try:
-            if self._is_unrolled(node, series):
-                self._unroll(node, series)
+            if self._is_unrolled(node, indexed):
+                self._unroll(node, indexed)
             else:
-                self._run_time_loop(node, series, 0)
+                self._run_time_loop(node, indexed, 0)
         finally:
             self.frame.loops.pop()
-        if isinstance(node, ast.For) and series is not None and series.read_early:
+        if isinstance(node, ast.For) and indexed is not None and indexed.read_early:
             self.locate(node.iter)
-            series.check_early_reads()
+            indexed.check_early_reads()
 
-    def _is_unrolled(self, node: _Node, series: Series | None) -> bool:
+    def _is_unrolled(self, node: _Node, indexed: IndexedIterable | None) -> bool:
         if (self.trace.path, node) in self.trace.static:
             return True
-        if series is None:
+        if indexed is None:
             return False
-        is_short = isinstance(series.length, int) and series.length <= SHORT_SERIES
-        return series.is_fixed or (is_short and isinstance(node, ShortLoop))
+        is_short = isinstance(indexed.length, int) and indexed.length <= SHORT_ITERABLE
+        return indexed.is_fixed or (is_short and isinstance(node, ShortLoop))
 
     def _else_clause(self, node: _Node) -> None:
         """Go on after the loop's own breaks. A `break` in the clause belongs to the outer loop."""
@@ -124,23 +124,25 @@ class Interpreter(Statements):
     def _at_head(self, node: _Node) -> Callable[[], Names]:
         return lambda: self.frame.liveness.at_head[node]
 
-    def _test(self, node: _Node, series: Series | None, number: int) -> Condition:
+    def _test(self, node: _Node, indexed: IndexedIterable | None, number: int) -> Condition:
         """Whether an iteration runs, if the loop has come so far."""
-        if series is not None:
-            return self.trace.b.index.compare("lt", number, series.length), series.origins
+        if indexed is not None:
+            return self.trace.b.index.compare("lt", number, indexed.length), indexed.origins
         assert isinstance(node, ast.While)
         return self.condition(node.test)
 
-    def _iteration(self, node: _Node, series: Series | None, number: Index, cause: Origins) -> None:
-        if isinstance(node, ast.For) and series is not None:
+    def _iteration(
+        self, node: _Node, indexed: IndexedIterable | None, number: Index, cause: Origins
+    ) -> None:
+        if isinstance(node, ast.For) and indexed is not None:
             self.locate(node.target)
-            self._visit(node, series.at(number, cause))
+            self._visit(node, indexed.at(number, cause))
         else:
             self.block(node.body)
         self.resume(CONTINUE)
-        if isinstance(node, ast.For) and series is not None and series.lists:
+        if isinstance(node, ast.For) and indexed is not None and indexed.lists:
             self.locate(node.iter)
-            series.check_lists(self._goes_on())
+            indexed.check_lists(self._goes_on())
 
     def _visit(self, node: ast.For, item: Any) -> None:
         """Run the body for an item, or for each of those that a generator's clause stands for."""
@@ -151,7 +153,7 @@ class Interpreter(Statements):
             outer = self.trace.iterations
             self.trace.iterations += (_NESTED,)
             try:
-                self._loop(node, series_of(item.series))
+                self._loop(node, as_indexed(item.indexed))
             finally:
                 self.trace.iterations = outer
         else:
@@ -179,20 +181,20 @@ class Interpreter(Statements):
 
     # Unrolled loops.
 
-    def _unroll(self, node: _Node, series: Series | None) -> None:
+    def _unroll(self, node: _Node, indexed: IndexedIterable | None) -> None:
         finished, cheapest = False, MAX_STEPS
 
         def step(number: int) -> None:
             nonlocal finished
-            finished = series is None and not self._known_test(node)
+            finished = indexed is None and not self._known_test(node)
             if not finished:
                 with self._numbered(node, number, key=number):
-                    self._iteration(node, series, number, frozenset())
+                    self._iteration(node, indexed, number, frozenset())
 
         self.locate(node)
-        length = 0 if series is None else series.unrolled_length()
+        length = 0 if indexed is None else indexed.unrolled_length()
         check_unrolling(length)
-        for number in itertools.count() if series is None else range(length):
+        for number in itertools.count() if indexed is None else range(length):
             if finished or NORMAL not in self.ways:
                 break
             self.locate(node)
@@ -201,7 +203,7 @@ class Interpreter(Statements):
             self.unless_left(functools.partial(step, number), self._at_head(node))
             cheapest = min(cheapest, self.trace.steps - before)
             # Reaching the limit takes seconds, so a loop that is on course for far more stops now.
-            if number and series is not None and not _survey(node).can_leave:
+            if number and indexed is not None and not _survey(node).can_leave:
                 if cheapest * (length - number - 1) > 10 * MAX_STEPS:
                     self.locate(node)
                     raise too_large()
@@ -219,38 +221,38 @@ class Interpreter(Statements):
 
     # Run-time loops.
 
-    def _run_time_loop(self, node: _Node, series: Series | None, first: int) -> None:
+    def _run_time_loop(self, node: _Node, indexed: IndexedIterable | None, first: int) -> None:
         """Trace the iterations from number `first` on."""
 
         def peel() -> None:
             with self._numbered(node, first, key=_PEELED):
-                self._iteration(node, series, first, frozenset())
+                self._iteration(node, indexed, first, frozenset())
             self.unless_left(
-                lambda: self._run_time_loop(node, series, first + 1), self._at_head(node)
+                lambda: self._run_time_loop(node, indexed, first + 1), self._at_head(node)
             )
 
         def loop() -> bool:
             self.locate(node)
-            return trace_loop(self._describe(node, series, first))
+            return trace_loop(self._describe(node, indexed, first))
 
         def if_it_runs(code: Callable[[], Any]) -> None:
             self.choose(test, [code, lambda: None], self._at_head(node))
 
-        test = self._test(node, series, first)
+        test = self._test(node, indexed, first)
         if _survey(node).can_leave or self.trace.b.known(test[0]) is not None:
             if_it_runs(lambda: None if loop() else peel())
         elif not loop():
             if_it_runs(peel)
 
-    def _describe(self, node: _Node, series: Series | None, first: int) -> Loop:
+    def _describe(self, node: _Node, indexed: IndexedIterable | None, first: int) -> Loop:
         trace, frame, head = self.trace, self.frame, self._at_head(node)
-        known = frozenset() if series is None else series.origins
+        known = frozenset() if indexed is None else indexed.origins
         origins = None if known is None else known | {(trace.path, node)}
 
         def body(number: Index) -> ir.Value:
             frame.exit.set(leaving(NORMAL))
-            self._iteration(node, series, number, origins)
-            if series is not None:
+            self._iteration(node, indexed, number, origins)
+            if indexed is not None:
                 return self._goes_on()
             return truth(self.unless_left(lambda: python_scalar(*self._test(node, None, 0)), head))
 
@@ -260,7 +262,7 @@ class Interpreter(Statements):
             hint=trace.hints.setdefault((*place, first), Hint(conflicts=whole.conflicts)),
             body=body,
             first=first,
-            end=None if series is None else series.length,
+            end=None if indexed is None else indexed.length,
             can_leave=_survey(node).can_leave,
             assigned=self._probably_carried(node),
             is_dead=lambda cell: frame.is_dead(cell, head()),

@@ -21,7 +21,7 @@ from loopgrad.frontend.control import lists
 from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.interpreter.expressions import OPERATORS, Condition, Expressions, apply
-from loopgrad.frontend.library.native import all_solid, solid
+from loopgrad.frontend.library.native import materialize, materialize_all
 from loopgrad.frontend.syntax.frames import BREAK, CONTINUE, NORMAL, RETURN, Closure, Frame, leaving
 from loopgrad.frontend.syntax.liveness import Names
 from loopgrad.frontend.tracer import hints
@@ -141,17 +141,21 @@ class Statements(Expressions):
     # Assignment.
 
     def _set_item(self, owner: Any, key: Any, value: Any) -> None:
-        owner = solid(owner)  # Evaluating the value or the key may have changed a list's form.
+        owner = materialize(
+            owner
+        )  # Evaluating the value or the key may have changed a list's abstract value.
         if isinstance(owner, list) and isinstance(key, Scalar | Array):
             return lists.set_item(owner, key, value)
         if isinstance(owner, list | dict):
             self.trace.mutate(owner)
         if isinstance(owner, Array):
-            value = all_solid(value)
-        natively(operator.setitem, owner, key, solid(value) if isinstance(key, slice) else value)
+            value = materialize_all(value)
+        natively(
+            operator.setitem, owner, key, materialize(value) if isinstance(key, slice) else value
+        )
 
     def _unpack(self, targets: Sequence[ast.expr], value: Any) -> list[Any]:
-        items = list(solid(value))
+        items = list(materialize(value))
         star = next((k for k, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
         if star is not None and len(items) >= len(targets) - 1:
             end = len(items) - (len(targets) - star - 1)
@@ -192,7 +196,7 @@ class Statements(Expressions):
 
     def _update(self, node: ast.AugAssign, old: Any) -> Any:
         """The new value of the target of `+=` or the like; `old` if that changed in place."""
-        name, used, other = OPERATORS[type(node.op)], solid(old), self.value(node.value)
+        name, used, other = OPERATORS[type(node.op)], materialize(old), self.value(node.value)
         self.locate(node)
         if isinstance(used, Array):
             METHODS["__inplace__"](name, used, other)

@@ -48,7 +48,7 @@ _IMPURE_NAMES = ("shares_memory", "may_share_memory", "nditer", "datetime64", "D
 _IMPURE_MODULES = ("random", "ctypeslib", "testing", "f2py")
 
 
-def solid(value: Any, name: str = "this") -> Any:
+def materialize(value: Any, name: str = "this") -> Any:
     """A value that is about to be used, rather than passed on."""
     if isinstance(value, Poison):
         first, second = value.conflict.first, value.conflict.second
@@ -58,7 +58,7 @@ def solid(value: Any, name: str = "this") -> Any:
             hints.for_paths(first, second),
         )
     if isinstance(value, Choice):
-        options = abstract_values.show(abstract_values.general(value))
+        options = abstract_values.show(abstract_values.abstract(value))
         refuse(
             value.origins,
             f"{name} is {options}, depending on the path taken at run time",
@@ -66,16 +66,16 @@ def solid(value: Any, name: str = "this") -> Any:
         )
     if isinstance(value, Optional):
         current().b.check(value.present, TypeError, f"{name} is None")
-        return solid(value.value, name)
+        return materialize(value.value, name)
     if isinstance(value, list | dict):
         current().look_at(value)
-    return GrownList(value) if abstract_values.rows_of(value) else value
+    return GrownList(value) if abstract_values.tensor_list_of(value) else value
 
 
-def all_solid(value: Any) -> Any:
-    """As `solid`, for the items of tuples and lists too. The result may be a copy."""
-    value = solid(value)
-    return type(value)(map(all_solid, value)) if type(value) in (list, tuple) else value
+def materialize_all(value: Any) -> Any:
+    """As `materialize`, for the items of tuples and lists too. The result may be a copy."""
+    value = materialize(value)
+    return type(value)(map(materialize_all, value)) if type(value) in (list, tuple) else value
 
 
 def adopt(value: Any) -> Any:
@@ -113,19 +113,21 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if function.__hash__ is None and not isinstance(
         function, type
     ):  # An object such as a polynomial.
-        return _call_on_constants(function, [*map(all_solid, args)], kwargs)
+        return _call_on_constants(function, [*map(materialize_all, args)], kwargs)
     owner = getattr(function, "__self__", None)
     if isinstance(owner, list | dict):
         name = function.__name__
         passes_on = name in ("append", "insert", "setdefault", "get", "pop")
-        return lists.call_method(owner, name, args if passes_on else [*map(solid, args)], kwargs)
+        return lists.call_method(
+            owner, name, args if passes_on else [*map(materialize, args)], kwargs
+        )
     if _passes_values_on(function):
         return FUNCTIONS.get(function, function)(*args, **kwargs)
     if library_of(function) in ("builtins", "itertools", "_functools", "copy", "collections"):
         # These may give back or change the lists inside their arguments, which must not be copied.
-        return _call_library(function, [*map(solid, args)], kwargs)
-    kwargs = {name: all_solid(value) for name, value in kwargs.items()}
-    return _call_library(function, [*map(all_solid, args)], kwargs)
+        return _call_library(function, [*map(materialize, args)], kwargs)
+    kwargs = {name: materialize_all(value) for name, value in kwargs.items()}
+    return _call_library(function, [*map(materialize_all, args)], kwargs)
 
 
 def _call_library(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

@@ -18,9 +18,9 @@ from loopgrad.dtypes import is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import lists, prelude, union_dispatch
 from loopgrad.frontend.control.branches import branch
-from loopgrad.frontend.control.iterables import Series, series_of
+from loopgrad.frontend.control.iterables import IndexedIterable, as_indexed
 from loopgrad.frontend.control.lists import GrownList
-from loopgrad.frontend.library.native import solid
+from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.tracer import abstract_values, scalars, unions
 from loopgrad.frontend.tracer.trace import MAX_UNROLL, current, natively
@@ -93,7 +93,7 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
 def _len(value: Any) -> Any:
     if isinstance(value, GrownList):
         return from_index(value.length)
-    if isinstance(value, Series) and not value.is_iterator:
+    if isinstance(value, IndexedIterable) and not value.is_iterator:
         return from_index(value.length, value.origins)
     return value.shape[0] if isinstance(value, Array) and value.extents else len(value)
 
@@ -104,24 +104,26 @@ def _list(iterable: Any = ()) -> Any:
         return iterable.copy()
     if isinstance(iterable, range):
         lists.check_length(len(iterable))
-    if not isinstance(iterable, Series | Array):
+    if not isinstance(iterable, IndexedIterable | Array):
         return list(iterable)
-    series = iterable if isinstance(iterable, Series) else series_of(iterable)
-    is_long = series.length > MAX_UNROLL if isinstance(series.length, int) else not series.origins
-    needs_loop = is_long or not series.is_regular
-    return current().call(prelude.list_, (series,), {}) if needs_loop else list(series)
+    indexed = iterable if isinstance(iterable, IndexedIterable) else as_indexed(iterable)
+    is_long = (
+        indexed.length > MAX_UNROLL if isinstance(indexed.length, int) else not indexed.origins
+    )
+    needs_loop = is_long or not indexed.is_regular
+    return current().call(prelude.list_, (indexed,), {}) if needs_loop else list(indexed)
 
 
 @implements(iter)
-def _iter(iterable: Any, /) -> Series:
-    if isinstance(iterable, Series) and iterable.is_iterator:
+def _iter(iterable: Any, /) -> IndexedIterable:
+    if isinstance(iterable, IndexedIterable) and iterable.is_iterator:
         return iterable
-    return replace(series_of(iterable), is_iterator=True)
+    return replace(as_indexed(iterable), is_iterator=True)
 
 
 @implements(next)
 def _next(iterator: Any, /, *default: Any) -> Any:
-    if not (isinstance(iterator, Series) and iterator.is_iterator):
+    if not (isinstance(iterator, IndexedIterable) and iterator.is_iterator):
         raise CompileError(
             "`next` takes an iterator", "write `next(iter(...))`, or keep an index into a list"
         )
@@ -152,7 +154,7 @@ def _deepcopy(value: Any) -> Any:
 
     def visit(part: Any) -> Any:
         if id(part) not in copies:
-            used = solid(part)
+            used = materialize(part)
             if trees.is_container(used):
                 keys = trees.keys(used)
                 copies[id(part)] = trees.build(type(used), keys, [visit(used[k]) for k in keys])
@@ -204,19 +206,19 @@ def _better(best: Any, item: Any, largest: bool) -> Any:
     """Python keeps the earlier of two unless the later is strictly better."""
     if not (isinstance(best, Traced) or isinstance(item, Traced)) or best is item:
         return best if best is item else (max if largest else min)(best, item)
-    b, form = current().b, abstract_values.widen(abstract_values.SAME, best, item)
-    if not isinstance(form, abstract_values.ScalarForm):
+    b, aval = current().b, abstract_values.widen(abstract_values.SAME, best, item)
+    if not isinstance(aval, abstract_values.AbstractScalar):
         return current().call(prelude.extreme, ((best, item), largest, None), {})
-    if isinstance(form, abstract_values.UnionForm):
+    if isinstance(aval, abstract_values.AbstractUnion):
         is_better = truth(item > best if largest else item < best)
-        return unions.select(form, is_better, item, best, origins_of(best, item))
-    old, new = (to_ir(x, form.element) for x in (best, item))
-    if form.element == "index":
+        return unions.select(aval, is_better, item, best, origins_of(best, item))
+    old, new = (to_ir(x, aval.element) for x in (best, item))
+    if aval.element == "index":
         return from_index(
             (b.index.max if largest else b.index.min)(old, new), origins_of(best, item)
         )
     wins = scalar.UFUNCS["greater" if largest else "less"](b, new, old)
-    return Scalar(b.select(wins, new, old), form.weak, origins_of(best, item))
+    return Scalar(b.select(wins, new, old), aval.weak, origins_of(best, item))
 
 
 def _extreme(largest: bool, *args: Any, key: Any = None, **options: Any) -> Any:
@@ -246,7 +248,7 @@ def _stand_in(value: Any) -> Any:
         return np.empty(0)
     if isinstance(value, Closure):
         return value.original
-    if isinstance(value, Series):
+    if isinstance(value, IndexedIterable):
         return iter(()) if value.is_iterator else range(0)
     if isinstance(value, Scalar):
         return (python_type(value) or value.dtype.type)(0)
@@ -256,12 +258,12 @@ def _stand_in(value: Any) -> Any:
 _MAY_STAND_FOR: dict[type, tuple[type, ...]] = {
     Partial: (functools.partial, types.MethodType),
     frozenset: (set, frozenset),
-    Series: (types.GeneratorType, zip, map, enumerate, reversed, type(iter(()))),
+    IndexedIterable: (types.GeneratorType, zip, map, enumerate, reversed, type(iter(()))),
 }
 
 
 def _kind_of(value: Any) -> type:
-    return range if isinstance(value, Series) and not value.is_iterator else type(value)
+    return range if isinstance(value, IndexedIterable) and not value.is_iterator else type(value)
 
 
 @implements(isinstance)
@@ -271,13 +273,15 @@ def _isinstance(value: Any, kinds: Any) -> Any:
         return branch(value.present, None, arms)
     if isinstance(value, Union):
         return union_dispatch.any_case(value, lambda case: isinstance(_stand_in(case), kinds))
-    answers = {issubclass(each, kinds) for each in _MAY_STAND_FOR.get(_kind_of(solid(value)), ())}
+    answers = {
+        issubclass(each, kinds) for each in _MAY_STAND_FOR.get(_kind_of(materialize(value)), ())
+    }
     if len(answers) > 1:
         raise CompileError(
             "compiled code does not keep the exact class of a set, an iterator or a method",
             "test for a class of `collections.abc`, or with `callable`",
         )
-    return answers.pop() if answers else isinstance(_stand_in(solid(value)), kinds)
+    return answers.pop() if answers else isinstance(_stand_in(materialize(value)), kinds)
 
 
 FUNCTIONS[callable] = lambda value: callable(_stand_in(value))

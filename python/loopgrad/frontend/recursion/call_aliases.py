@@ -1,6 +1,7 @@
 """Which arrays, lists and dicts that leave a recursive function may be ones that its caller has.
 
-All are numbered as in one `Parts`: first those that enter the function, then those that leave it.
+All are numbered as in one `Flattened`: first those that enter the function, then those that
+leave it.
 """
 
 from __future__ import annotations
@@ -12,9 +13,9 @@ from typing import Any, NoReturn
 from mlir import ir
 
 from loopgrad.errors import CompileError
-from loopgrad.frontend.tracer.abstract_values import ArrayForm
-from loopgrad.frontend.tracer.flattening import Link, Parts, Twinning
-from loopgrad.frontend.tracer.storage import Sameness, Storage, flag
+from loopgrad.frontend.tracer.abstract_values import AbstractArray
+from loopgrad.frontend.tracer.flattening import ContainerLink, Flattened, Link
+from loopgrad.frontend.tracer.storage import Aliasing, Storage, flag
 from loopgrad.frontend.tracer.trace import Slot, current
 from loopgrad.frontend.tracer.values import Array
 from loopgrad.ir import tensor
@@ -31,17 +32,17 @@ def refuse_change() -> NoReturn:
     )
 
 
-def forget_layout(made: Parts) -> None:
+def forget_layout(made: Flattened) -> None:
     for array in made.arrays:
         array.storage.row_major, array.storage.has_gaps = False, True
 
 
-def _share(array: Array, source: Array, sameness: Sameness) -> None:
-    """Record that a new array is `source` where `sameness` holds."""
+def _share(array: Array, source: Array, aliasing: Aliasing) -> None:
+    """Record that a new array is `source` where `aliasing` holds."""
     b, storage = current().b, array.storage
     storage.refusal = storage.refusal or source.storage.refusal
-    for other in (source.storage, *source.storage.partners):
-        ways = sameness, source.sameness(other), storage.sameness(other)
+    for other in (source.storage, *source.storage.may_alias):
+        ways = aliasing, source.aliasing(other), storage.aliasing(other)
         if array.element != source.element or any(way is None for way in ways):
             storage.link(other, None)
         else:
@@ -50,34 +51,36 @@ def _share(array: Array, source: Array, sameness: Sameness) -> None:
 
 @dataclass
 class Aliases:
-    """What attempts have shown, for one set of forms."""
+    """What attempts have shown, for one set of abstract values."""
 
     written: set[int] = field(default_factory=set)
     """The entering arrays that are written. Their last content goes back to the caller."""
     links: dict[Link, bool] = field(default_factory=dict)
     """Whether a flag that the function returns stands for each."""
-    twins: dict[Twinning, None] = field(default_factory=dict)
+    container_links: dict[ContainerLink, None] = field(default_factory=dict)
     fixed: dict[int, CompileError] = field(default_factory=dict)
     """Why a leaving array cannot be written."""
 
     def _extent(self) -> tuple[int, ...]:
-        return *map(len, (self.written, self.links, self.twins, self.fixed)), len(self._flagged)
+        return *map(len, (self.written, self.links, self.container_links, self.fixed)), len(
+            self._flagged
+        )
 
     @property
     def _flagged(self) -> list[Link]:
         return [link for link, is_exact in self.links.items() if is_exact]
 
     def learn(
-        self, inner: Parts, out: Parts, shapes: Sequence[ArrayForm], start: int
+        self, inner: Flattened, out: Flattened, shapes: Sequence[AbstractArray], start: int
     ) -> list[ir.Value] | None:
         """What the function must also return. None if the attempt knew too little."""
-        both = Parts([], [*inner.arrays, *out.arrays], [*inner.containers, *out.containers])
+        both = Flattened([], [*inner.arrays, *out.arrays], [*inner.containers, *out.containers])
         before, found = self._extent(), both.links(start, shapes)
         self.written |= {k for k, x in enumerate(inner.arrays) if x.storage.last_write > 0}
-        for link, sameness in found.items():
-            self.links[link] = self.links.get(link, True) and sameness is not None
-        both.find_twins(start)
-        self.twins |= both.twins
+        for link, aliasing in found.items():
+            self.links[link] = self.links.get(link, True) and aliasing is not None
+        both.find_container_links(start)
+        self.container_links |= both.container_links
         for k, array in enumerate(both.arrays):
             if isinstance(array, Array) and array.storage.refusal:
                 self.fixed[k] = array.storage.refusal
@@ -86,12 +89,12 @@ class Aliases:
         contents = [inner.arrays[k].read() for k in sorted(self.written)]
         return [*contents, *(flag(found.get(link, False)) for link in self._flagged)]
 
-    def types(self, shapes: Sequence[ArrayForm]) -> list[ir.Type]:
-        """Those of what `learn` returns, given the forms of the entering arrays."""
+    def types(self, shapes: Sequence[AbstractArray]) -> list[ir.Type]:
+        """Those of what `learn` returns, given the abstract values of the entering arrays."""
         contents = [array_type(shapes[k].shape, shapes[k].element) for k in sorted(self.written)]
         return contents + [named("i1")] * len(self._flagged)
 
-    def apply(self, given: Parts, made: Parts, values: Iterator[ir.Value]) -> None:
+    def apply(self, given: Flattened, made: Flattened, values: Iterator[ir.Value]) -> None:
         """After a call, do to the caller's arrays what the function did to its own."""
         trace, arrays = current(), [*given.arrays, *made.arrays]
         for k in sorted(self.written):
@@ -100,16 +103,16 @@ class Aliases:
         for k, array in enumerate(made.arrays, len(given.arrays)):
             array.storage.refusal = self.fixed.get(k)
         for (k, other), is_exact in self.links.items():
-            sameness = next(values) if is_exact else None
+            aliasing = next(values) if is_exact else None
             source = arrays[other] if isinstance(other, int) else Array(other)
             if isinstance(source, Array):
-                _share(arrays[k], source, sameness)
+                _share(arrays[k], source, aliasing)
         containers = [*given.containers, *made.containers]
-        for k, twin in self.twins:
-            slot = trace.known_container(containers[twin]) if isinstance(twin, int) else twin
-            for each in (slot, *slot.twins) if slot else ():
+        for k, alias in self.container_links:
+            slot = trace.known_container(containers[alias]) if isinstance(alias, int) else alias
+            for each in (slot, *slot.may_alias) if slot else ():
                 if each is not trace.container(containers[k]):
-                    trace.container(containers[k]).pair(each)
+                    trace.container(containers[k]).link(each)
 
 
 def _write_back(array: Any, content: ir.Value) -> None:
@@ -126,15 +129,15 @@ def _write_back(array: Any, content: ir.Value) -> None:
 class Site:
     """What one call passes by value. The function cannot see that it is part of anything else."""
 
-    def __init__(self, given: Parts, written: set[int]) -> None:
+    def __init__(self, given: Flattened, written: set[int]) -> None:
         trace = current()
         self._arrays = [
-            ({array.storage, *array.storage.partners}, k in written)
+            ({array.storage, *array.storage.may_alias}, k in written)
             for k, array in enumerate(given.arrays)
             if isinstance(array, Array)
         ]
         slots = filter(None, map(trace.known_container, given.containers))
-        self._containers = {each for slot in slots for each in (slot, *slot.twins)}
+        self._containers = {each for slot in slots for each in (slot, *slot.may_alias)}
         self._spans = tuple(trace.spans)
 
     def check(self, read: set[Storage], changed: set[Slot]) -> None:

@@ -201,5 +201,5 @@ class Recursions:
         unfinished = [each.recursion for each in self._calls[:-1] if each.recursion]
         captured = lifting.lift(recursion, self._traced, unfinished)
         result = recursion.call(given, [*operands, *captured])
-        recursion.spoil()
+        recursion.invalidate()
         return result

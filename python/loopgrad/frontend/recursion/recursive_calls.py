@@ -1,7 +1,7 @@
 """Tracing a function that calls itself at run time.
 
-As with a loop, the body is traced on a guess at what passes in and out and in which forms, and
-again if the guess was too narrow. Until a path is known that returns, a call is taken never to.
+As with a loop, the body is traced on a guess at the abstract values that pass in and out, and again
+if the guess was too narrow. Until a path is known that returns, a call is taken never to.
 The variables, lists, dicts and arrays from outside that the function changes pass in and out too.
 """
 
@@ -33,7 +33,7 @@ _Key = str | Cell | Container
 
 
 class ArgumentsDiffer(CompileError):
-    """An argument has no one form. If only the first call is different, that can be inlined."""
+    """An argument's abstract values conflict. If only the first call differs, it can be inlined."""
 
 
 def _refusal(key: _Key, conflict: Conflict) -> CompileError:
@@ -56,10 +56,10 @@ class Recursion:
         self._variables: list[Cell | Container] = []
         self._storages: list[Storage] = []
         self._models: dict[_Key, Any] = dict(arguments.items())
-        self._forms: dict[_Key, Any] = dict.fromkeys(arguments, SAME)
+        self._avals: dict[_Key, Any] = dict.fromkeys(arguments, SAME)
         self._aliases = Aliases()
         self._is_settled = True
-        self._spoiled: dict[Storage, Any] = {}
+        self._invalidated: dict[Storage, Any] = {}
         self.sites: list[Site] = []
         self.read: set[Storage] = set()
         self.changed: set[Slot] = set()
@@ -67,7 +67,7 @@ class Recursion:
         self.count = 0
         """How many of the block's arguments, from the first, a call passes."""
 
-    # Forms.
+    # Abstract values.
 
     @property
     def _entering(self) -> list[_Key]:
@@ -81,44 +81,46 @@ class Recursion:
         self._is_settled, self._aliases = False, Aliases()
 
     def _widen(self, key: _Key, value: Any) -> None:
-        old = self._forms.get(key)
+        old = self._avals.get(key)
         if old is None:
-            new, self._models[key] = abstract_values.general(value), value
+            new, self._models[key] = abstract_values.abstract(value), value
         else:
             new = signatures.widen(old, self._models[key], value)
         if isinstance(new, Conflict):
             raise _refusal(key, new)
         if new != old:
-            self._forms[key] = new
+            self._avals[key] = new
             self._unsettle()
 
     def _forget_extents(self) -> bool:
         """Those guessed for the result may be why two paths differ. Returns whether it had any."""
-        form = self._forms.get(_RESULT)
-        if (loose := signatures.without_extents(form)) != form:
-            self._forms[_RESULT] = loose
+        aval = self._avals.get(_RESULT)
+        if (loose := signatures.without_extents(aval)) != aval:
+            self._avals[_RESULT] = loose
             self._unsettle()
-        return bool(loose != form)
+        return bool(loose != aval)
 
-    def _take_apart(self, keys: Sequence[_Key], named: Mapping[str, Any]) -> Passed:
+    def _flatten(self, keys: Sequence[_Key], named: Mapping[str, Any]) -> Passed:
         """Ends the path if the guess does not hold these values, as the attempt will not count."""
         values = {key: named[key] if isinstance(key, str) else value_of(key) for key in keys}
-        before, parts = dict(self._forms), Passed()
+        before, parts = dict(self._avals), Passed()
         for key, value in values.items():
             self._widen(key, value)
-        if self._forms != before:
+        if self._avals != before:
             raise Unreachable
         for key, value in values.items():
-            parts.add(self._forms[key], value)
+            parts.flatten(self._avals[key], value)
         return parts
 
-    def _put_together(
+    def _unflatten(
         self, keys: Sequence[_Key], values: Iterator[ir.Value]
     ) -> tuple[Passed, dict[str, Any]]:
         """Give the variables their values. Returns the other keys'."""
         made, named = Passed(), {}
         for key in keys:
-            value = made.build(self._forms[key], self._models[key], values, itertools.repeat(None))
+            value = made.unflatten(
+                self._avals[key], self._models[key], values, itertools.repeat(None)
+            )
             if isinstance(key, str):
                 named[key] = value
             else:
@@ -127,35 +129,35 @@ class Recursion:
             self._trace.container(container, (self.name, k))
         return made, named
 
-    def _array_forms(self, keys: Sequence[_Key]) -> list[abstract_values.ArrayForm]:
-        return [leaf for key in keys for leaf in flattening.array_forms(self._forms[key])]
+    def _array_avals(self, keys: Sequence[_Key]) -> list[abstract_values.AbstractArray]:
+        return [leaf for key in keys for leaf in flattening.array_avals(self._avals[key])]
 
     # Calls.
 
     def operands(self, arguments: Mapping[str, Any]) -> tuple[Passed, list[ir.Value]]:
-        given = self._take_apart(self._entering, arguments)
+        given = self._flatten(self._entering, arguments)
         self.sites.append(Site(given, self._aliases.written))
         return given, [*given.values, *(storage.read() for storage in self._storages)]
 
     def call(self, given: Passed, operands: Sequence[ir.Value], frames: int = 1) -> Any:
         b = self._trace.b
-        if _RESULT not in self._forms:
+        if _RESULT not in self._avals:
             recursion.call(b, self.name, operands, [], frames)
             raise Unreachable
-        types = [each for key in self._leaving for each in signatures.types(self._forms[key])]
+        types = [each for key in self._leaving for each in signatures.types(self._avals[key])]
         types += walk.types(storage.raw() for storage in self._storages)
-        types += self._aliases.types(self._array_forms(self._entering))
+        types += self._aliases.types(self._array_avals(self._entering))
         results = iter(recursion.call(b, self.name, operands, types, frames))
-        made, named = self._put_together(self._leaving, results)
+        made, named = self._unflatten(self._leaving, results)
         for storage in self._storages:
             storage.write(next(results))
         self._aliases.apply(given, made, results)
         return named[_RESULT]
 
-    def spoil(self) -> None:
+    def invalidate(self) -> None:
         """After the first call, mark what it has left unreadable."""
-        for storage, written_at in self._spoiled.items():
-            storage.spoil(written_at)
+        for storage, written_at in self._invalidated.items():
+            storage.invalidate(written_at)
 
     # The body.
 
@@ -183,13 +185,13 @@ class Recursion:
         trace, b = self._trace, self._trace.b
         changes: dict[Slot, Any] = {}
         self.block, outputs = region.block, None
-        types = [each for key in self._entering for each in signatures.types(self._forms[key])]
+        types = [each for key in self._entering for each in signatures.types(self._avals[key])]
         values = [region.block.add_argument(each, b.location) for each in types]
         self.count = len(values) + len(self._storages)
         with trace.inside(region, changes):
             for storage in self._storages:
                 storage.raw()
-            inner, arguments = self._put_together(self._entering, iter(values))
+            inner, arguments = self._unflatten(self._entering, iter(values))
             call_aliases.forget_layout(inner)
             for container in inner.containers:
                 trace.container(container).refusal = call_aliases.refuse_change
@@ -200,26 +202,26 @@ class Recursion:
                 b.op("scf.yield", outputs or [])
 
     def _leave(self, inner: Passed, result: Any, start: int) -> list[ir.Value]:
-        out = self._take_apart(self._leaving, {_RESULT: result})
-        shapes = self._array_forms([*self._entering, *self._leaving])
+        out = self._flatten(self._leaving, {_RESULT: result})
+        shapes = self._array_avals([*self._entering, *self._leaving])
         more = self._aliases.learn(inner, out, shapes, start) if self._is_settled else None
         self._is_settled = more is not None
         return [*out.values, *(storage.read() for storage in self._storages), *(more or ())]
 
     def _review(self, region: Region, changes: Mapping[Slot, Any]) -> None:
         """Find what the attempt read and changed outside the function."""
-        self._spoiled = {}
+        self._invalidated = {}
         for slot, state in changes.items():
-            if isinstance(slot, Cell | Container) and slot not in self._forms:
+            if isinstance(slot, Cell | Container) and slot not in self._avals:
                 self._variables.append(slot)
-                self._forms[slot], self._models[slot] = SAME, value_of(slot)
+                self._avals[slot], self._models[slot] = SAME, value_of(slot)
                 self._widen(slot, value_of(slot))
                 self._unsettle()
             elif isinstance(slot, Storage):
                 if state.stale is not False:
                     if slot.last_read > region.start:
                         raise AliasError(state.stale)
-                    self._spoiled[slot] = state.stale
+                    self._invalidated[slot] = state.stale
                 elif state.time > region.start and slot not in self._storages:
                     self._storages.append(slot)
                     self._is_settled = False

@@ -1,4 +1,4 @@
-"""The forms in which values enter and leave a recursive function.
+"""The abstract values in which values enter and leave a recursive function.
 
 Beyond those of a loop, an extent may differ from call to call, and a slice of one array passes as
 its bounds, so that it is neither copied nor cut off from the array.
@@ -16,12 +16,12 @@ from loopgrad.frontend.tracer import abstract_values, views
 from loopgrad.frontend.tracer.abstract_values import (
     ANY,
     SAME,
-    ArrayForm,
+    AbstractArray,
+    AbstractContainer,
+    AbstractOptional,
     Conflict,
-    GroupForm,
-    OptionalForm,
 )
-from loopgrad.frontend.tracer.flattening import Parts
+from loopgrad.frontend.tracer.flattening import Flattened
 from loopgrad.frontend.tracer.trace import Origins, current
 from loopgrad.frontend.tracer.values import Array
 from loopgrad.ir import tensor, walk
@@ -32,7 +32,7 @@ _SIZE = tensor.Range._fields.index("size")
 
 
 @dataclass(frozen=True)
-class SliceForm:
+class AbstractSlice:
     """A slice of the storage that the model is a slice of."""
 
     varying: frozenset[tuple[int, int]]
@@ -66,100 +66,100 @@ def _differences(model: Any, value: Any) -> frozenset[tuple[int, int]] | None:
 def _is_like(value: Any, kind: type, keys: Any) -> bool:
     return (
         type(value) is kind
-        and not abstract_values.rows_of(value)
+        and not abstract_values.tensor_list_of(value)
         and trees.keys(value) == list(keys)
     )
 
 
-def _by_value(form: Any, model: Any) -> Any:
-    if form is SAME or isinstance(form, SliceForm):
-        return abstract_values.general(model, keep_plain=False)
-    if isinstance(form, GroupForm) and _is_like(model, form.kind, form.keys):
-        parts = map(_by_value, form.parts, (model[key] for key in form.keys))
-        return replace(form, parts=tuple(parts))
-    return form
+def _by_value(aval: Any, model: Any) -> Any:
+    if aval is SAME or isinstance(aval, AbstractSlice):
+        return abstract_values.abstract(model, keep_plain=False)
+    if isinstance(aval, AbstractContainer) and _is_like(model, aval.kind, aval.keys):
+        parts = map(_by_value, aval.parts, (model[key] for key in aval.keys))
+        return replace(aval, parts=tuple(parts))
+    return aval
 
 
-def _group(form: GroupForm, parts: list[Any]) -> Any:
+def _group(aval: AbstractContainer, parts: list[Any]) -> Any:
     conflicts = (part for part in parts if isinstance(part, Conflict))
-    return next(conflicts, None) or replace(form, parts=tuple(parts))
+    return next(conflicts, None) or replace(aval, parts=tuple(parts))
 
 
-def _loosened(form: Any, other: Any) -> Any:
-    """A form without the extents in which another differs from it."""
-    inner = other.inner if isinstance(other, OptionalForm) else other
-    match form, inner:
-        case OptionalForm(), _:
-            return replace(form, inner=_loosened(form.inner, inner))
-        case ArrayForm(_, shape), ArrayForm(_, its) if len(shape) == len(its):
+def _loosened(aval: Any, other: Any) -> Any:
+    """An abstract value without the extents in which another differs from it."""
+    inner = other.inner if isinstance(other, AbstractOptional) else other
+    match aval, inner:
+        case AbstractOptional(), _:
+            return replace(aval, inner=_loosened(aval.inner, inner))
+        case AbstractArray(_, shape), AbstractArray(_, its) if len(shape) == len(its):
             agreed = (x if x == y else None for x, y in zip(shape, its, strict=True))
-            return replace(form, shape=tuple(agreed))
-        case GroupForm(), GroupForm() if form.keys == inner.keys:
-            return replace(form, parts=tuple(map(_loosened, form.parts, inner.parts)))
-    return form
+            return replace(aval, shape=tuple(agreed))
+        case AbstractContainer(), AbstractContainer() if aval.keys == inner.keys:
+            return replace(aval, parts=tuple(map(_loosened, aval.parts, inner.parts)))
+    return aval
 
 
-def without_extents(form: Any) -> Any:
-    match form:
-        case OptionalForm(inner, _):
-            return replace(form, inner=without_extents(inner))
-        case ArrayForm(_, shape):
-            return replace(form, shape=(None,) * len(shape))
-        case GroupForm(_, _, parts):
-            return replace(form, parts=tuple(map(without_extents, parts)))
-    return form
+def without_extents(aval: Any) -> Any:
+    match aval:
+        case AbstractOptional(inner, _):
+            return replace(aval, inner=without_extents(inner))
+        case AbstractArray(_, shape):
+            return replace(aval, shape=(None,) * len(shape))
+        case AbstractContainer(_, _, parts):
+            return replace(aval, parts=tuple(map(without_extents, parts)))
+    return aval
 
 
-def widen(form: Any, model: Any, value: Any) -> Any:
-    """The least form that holds `value` and all that `form` does. SAME stands for `model`."""
-    if value is ANY or (form is SAME and abstract_values.is_same(model, value)):
-        return form
-    if form is SAME or isinstance(form, SliceForm):
+def widen(aval: Any, model: Any, value: Any) -> Any:
+    """The least upper bound of `aval` and `value`. SAME stands for `model`."""
+    if value is ANY or (aval is SAME and abstract_values.is_same(model, value)):
+        return aval
+    if aval is SAME or isinstance(aval, AbstractSlice):
         if (varying := _differences(model, value)) is not None:
-            varying |= form.varying if isinstance(form, SliceForm) else frozenset()
-            return SliceForm(varying) if varying else SAME
-    if form is SAME and trees.is_container(model):
-        form = GroupForm(type(model), tuple(trees.keys(model)), (SAME,) * len(model))
-        form = abstract_values.general(model) if abstract_values.rows_of(model) else form
-    if isinstance(form, GroupForm) and all(
-        _is_like(each, form.kind, form.keys) for each in (model, value)
+            varying |= aval.varying if isinstance(aval, AbstractSlice) else frozenset()
+            return AbstractSlice(varying) if varying else SAME
+    if aval is SAME and trees.is_container(model):
+        aval = AbstractContainer(type(model), tuple(trees.keys(model)), (SAME,) * len(model))
+        aval = abstract_values.abstract(model) if abstract_values.tensor_list_of(model) else aval
+    if isinstance(aval, AbstractContainer) and all(
+        _is_like(each, aval.kind, aval.keys) for each in (model, value)
     ):
-        pairs = zip(form.parts, form.keys, strict=True)
-        return _group(form, [widen(part, model[key], value[key]) for part, key in pairs])
-    other = abstract_values.general(value, keep_plain=False)
-    return abstract_values.join(_loosened(_by_value(form, model), other), other)
+        pairs = zip(aval.parts, aval.keys, strict=True)
+        return _group(aval, [widen(part, model[key], value[key]) for part, key in pairs])
+    other = abstract_values.abstract(value, keep_plain=False)
+    return abstract_values.join(_loosened(_by_value(aval, model), other), other)
 
 
-class Passed(Parts):
-    """Parts that also know the form of a slice."""
+class Passed(Flattened):
+    """Parts that also know the abstract value of a slice."""
 
-    def add(self, form: Any, value: Any) -> None:
-        if not isinstance(form, SliceForm):
-            return super().add(form, value)
+    def flatten(self, aval: Any, value: Any) -> None:
+        if not isinstance(aval, AbstractSlice):
+            return super().flatten(aval, value)
         window: Any = _window(value)
-        numbers = (window[axis][k] for axis, k in sorted(form.varying))
+        numbers = (window[axis][k] for axis, k in sorted(aval.varying))
         self.values += map(current().b.index.value, numbers)
 
-    def build(
-        self, form: Any, model: Any, values: Iterator[ir.Value], origins: Iterator[Origins]
+    def unflatten(
+        self, aval: Any, model: Any, values: Iterator[ir.Value], origins: Iterator[Origins]
     ) -> Any:
-        if not isinstance(form, SliceForm):
-            return super().build(form, model, values, origins)
+        if not isinstance(aval, AbstractSlice):
+            return super().unflatten(aval, model, values, origins)
         ix, window = current().b.index, [list(part) for part in _window(model) or ()]
-        for axis, k in sorted(form.varying):
+        for axis, k in sorted(aval.varying):
             window[axis][k] = number = next(values)
             if k == _SIZE:
                 ix.assume(number, 0, ix.range(model.storage.extents[axis])[1])
         return Array(model.storage, (views.Slice(tuple(tensor.Range(*each) for each in window)),))
 
 
-def types(form: Any) -> list[ir.Type]:
-    """Those of the IR values that stand for a value of this form."""
-    if isinstance(form, SliceForm):
-        return [named("index")] * len(form.varying)
-    if isinstance(form, GroupForm):
-        return [each for part in form.parts for each in types(part)]
-    blank = Parts()
+def types(aval: Any) -> list[ir.Type]:
+    """Those of the IR values that stand for a value of this abstract value."""
+    if isinstance(aval, AbstractSlice):
+        return [named("index")] * len(aval.varying)
+    if isinstance(aval, AbstractContainer):
+        return [each for part in aval.parts for each in types(part)]
+    blank = Flattened()
     with current().b.at(current().b.block()):
-        blank.add(form, ANY)
+        blank.flatten(aval, ANY)
     return walk.types(blank.values)

@@ -1,6 +1,7 @@
-"""The forms that values take to pass through a run-time loop or branch.
+"""The abstract values that values take to pass through a run-time loop or branch.
 
-A form says which parts of a value are the same on every path, and what IR types the rest have.
+An abstract value says which parts of a value are the same on every path, and what IR types the
+rest have.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from loopgrad.dtypes import is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import number_types
 from loopgrad.frontend.tracer.number_types import Variant
-from loopgrad.frontend.tracer.storage import Phantom
+from loopgrad.frontend.tracer.storage import AliasToken
 from loopgrad.frontend.tracer.trace import Origins, current
 from loopgrad.frontend.tracer.values import (
     PYTHON_ELEMENTS,
@@ -95,7 +96,7 @@ class Optional(Merged):
 
 @dataclass(frozen=True, eq=False)
 class Poison(Merged):
-    """A variable that has no one form. It is an error only if it is read."""
+    """A variable that has no one abstract value. It is an error only if it is read."""
 
     conflict: Conflict
     origins: Origins
@@ -110,33 +111,37 @@ class Exit:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows(Merged):
+class TensorList(Merged):
     """The content of a list that is kept in tensors. It is that list's only item."""
 
-    element: Form
+    item: AbstractValue
     buffers: list[ir.Value]
     """For each leaf of an element, a tensor whose first axis has room for at least `count`."""
     count: Index
-    aliases: Phantom
+    token: AliasToken
 
 
-def rows_of(value: object) -> Rows | None:
-    return value[0] if type(value) is list and len(value) == 1 and type(value[0]) is Rows else None
+def tensor_list_of(value: object) -> TensorList | None:
+    return (
+        value[0]
+        if type(value) is list and len(value) == 1 and type(value[0]) is TensorList
+        else None
+    )
 
 
 def length_of(items: Any) -> Index:
-    rows = rows_of(items)
-    return len(items) if rows is None else rows.count
+    tensors = tensor_list_of(items)
+    return len(items) if tensors is None else tensors.count
 
 
 @dataclass(frozen=True)
-class ScalarForm:
+class AbstractScalar:
     element: str
     weak: bool
 
 
 @dataclass(frozen=True)
-class UnionForm(ScalarForm):
+class AbstractUnion(AbstractScalar):
     """That of a `Union`. Its own `element` is the type that narrows no variant."""
 
     variants: tuple[Variant, ...]
@@ -146,49 +151,49 @@ class UnionForm(ScalarForm):
         return number_types.promoted(self.variants)
 
 
-def for_variants(variants: Iterable[Variant]) -> ScalarForm:
+def for_variants(variants: Iterable[Variant]) -> AbstractScalar:
     found = number_types.merged(variants)
     if len(found) == 1 and not found[0].is_huge:
-        return ScalarForm(found[0].element, found[0].weak)
+        return AbstractScalar(found[0].element, found[0].weak)
     single = number_types.single(found)
-    return UnionForm(single.element, single.weak, found)
+    return AbstractUnion(single.element, single.weak, found)
 
 
 @dataclass(frozen=True)
-class ArrayForm:
+class AbstractArray:
     element: str
     shape: Shape
 
 
 @dataclass(frozen=True)
-class GroupForm:
+class AbstractContainer:
     kind: type
     keys: tuple[Any, ...]
-    parts: tuple[Form, ...]
+    parts: tuple[AbstractValue, ...]
 
 
 @dataclass(frozen=True)
-class OptionalForm:
-    inner: Form
+class AbstractOptional:
+    inner: AbstractValue
     absent: Any
 
 
 @dataclass(frozen=True)
-class RowsForm:
-    element: Form
+class AbstractTensorList:
+    item: AbstractValue
     capacity: int | None
-    aliases: Phantom = field(compare=False)
+    token: AliasToken = field(compare=False)
     length: int | None = None
     """If it is the same on every path. The capacity is then the same as this."""
 
 
 @dataclass(frozen=True)
-class ChoiceForm:
+class AbstractChoice:
     options: frozenset[Label]
 
 
 @dataclass(frozen=True)
-class ExitForm:
+class AbstractExit:
     ways: frozenset[int]
 
 
@@ -199,11 +204,18 @@ class Conflict:
     is_shape: bool = False
 
 
-Form: TypeAlias = (
-    Marker | ScalarForm | ArrayForm | GroupForm | OptionalForm | RowsForm | ChoiceForm | ExitForm
+AbstractValue: TypeAlias = (
+    Marker
+    | AbstractScalar
+    | AbstractArray
+    | AbstractContainer
+    | AbstractOptional
+    | AbstractTensorList
+    | AbstractChoice
+    | AbstractExit
 ) | Conflict
 
-# Each number or array in an item of a `Rows` has a tensor of its own.
+# Each number or array in an item of a `TensorList` has a tensor of its own.
 _MAX_ITEM_PARTS = 64
 _PLAIN = (str, bytes, type, range, np.dtype, np.ufunc, enum.Enum, types.ModuleType)
 _PLAIN_TYPES = (types.NoneType, types.EllipsisType, types.BuiltinFunctionType, types.FunctionType)
@@ -241,232 +253,240 @@ def is_identical(one: Any, other: Any) -> bool:
     return bool(one == other) if isinstance(one, bytes | np.dtype) else is_same(one, other)
 
 
-def show(form: Form) -> str:
-    match form:
-        case ScalarForm(element, _):
+def show(aval: AbstractValue) -> str:
+    match aval:
+        case AbstractScalar(element, _):
             return f"a scalar ({DTYPES[element]})"
-        case ArrayForm(element, ()):
+        case AbstractArray(element, ()):
             return f"an array of shape () ({DTYPES[element]})"
-        case ArrayForm(element, shape):
+        case AbstractArray(element, shape):
             return f"an array of shape {show_shape(shape)}"
-        case GroupForm(kind, keys, _) if issubclass(kind, dict):
+        case AbstractContainer(kind, keys, _) if issubclass(kind, dict):
             return f"a {kind.__name__} with keys {list(keys)}"
-        case GroupForm(kind, _, _) if names := getattr(kind, "_fields", None):
+        case AbstractContainer(kind, _, _) if names := getattr(kind, "_fields", None):
             return f"a {kind.__name__}({', '.join(names)})"
-        case GroupForm(kind, keys, _):
+        case AbstractContainer(kind, keys, _):
             return f"a {kind.__name__} of {len(keys)}"
-        case OptionalForm(inner, _):
+        case AbstractOptional(inner, _):
             return show(inner)
-        case ChoiceForm(options):
+        case AbstractChoice(options):
             return " or ".join(sorted(map(repr, options)))
         case Conflict(first, _, _):
             return first
     return "a list"
 
 
-def general(value: Any, *, keep_plain: bool = True) -> Form:
-    """The form in which each number and array of a value may change."""
+def abstract(value: Any, *, keep_plain: bool = True) -> AbstractValue:
+    """The abstract value in which each number and array of a value may change."""
     if value is ANY:
         return Marker.ANY
     if isinstance(value, Poison):
         return value.conflict
     if isinstance(value, Exit):
-        return ExitForm(value.ways)
+        return AbstractExit(value.ways)
     if isinstance(value, Choice):
-        return ChoiceForm(value.options)
+        return AbstractChoice(value.options)
     if isinstance(value, Optional):
-        return OptionalForm(general(value.value, keep_plain=False), value.absent)
-    if rows := rows_of(value):
-        if isinstance(rows.count, int):
-            return RowsForm(rows.element, rows.count, rows.aliases, rows.count)
-        return RowsForm(rows.element, shape_of(rows.buffers[0])[0], rows.aliases)
+        return AbstractOptional(abstract(value.value, keep_plain=False), value.absent)
+    if tensors := tensor_list_of(value):
+        if isinstance(tensors.count, int):
+            return AbstractTensorList(tensors.item, tensors.count, tensors.token, tensors.count)
+        return AbstractTensorList(tensors.item, shape_of(tensors.buffers[0])[0], tensors.token)
     if isinstance(value, Array):
-        return ArrayForm(value.element, static(value.extents))
+        return AbstractArray(value.element, static(value.extents))
     if isinstance(value, Union):
         return for_variants(value.variants)
     if type(value) is int and not LOWEST <= value <= HIGHEST:
         return for_variants([variant_of(value)])
     if kind := python_type(value):
-        return ScalarForm(PYTHON_ELEMENTS[kind], weak=True)
+        return AbstractScalar(PYTHON_ELEMENTS[kind], weak=True)
     if is_scalar(value):
-        return ScalarForm(element_for(dtype_of(value)), weak=False)
+        return AbstractScalar(element_for(dtype_of(value)), weak=False)
     if trees.is_container(value):
         keys = tuple(trees.keys(value))
-        return _group(type(value), keys, [general(value[k], keep_plain=keep_plain) for k in keys])
+        return _group(type(value), keys, [abstract(value[k], keep_plain=keep_plain) for k in keys])
     if keep_plain and is_plain(value):
         return SAME
     if is_label(value):
-        return ChoiceForm(frozenset([value]))
+        return AbstractChoice(frozenset([value]))
     if value is None or value is UNBOUND:
-        return OptionalForm(ANY, value)
+        return AbstractOptional(ANY, value)
     shown = getattr(value, "_shown", None) or f"a {type(value).__name__}"
     return Conflict(shown, "something else")
 
 
-def _variants(form: ScalarForm | ArrayForm) -> tuple[Variant, ...]:
-    if isinstance(form, UnionForm):
-        return form.variants
-    return (Variant(form.element, isinstance(form, ScalarForm) and form.weak),)
+def _variants(aval: AbstractScalar | AbstractArray) -> tuple[Variant, ...]:
+    if isinstance(aval, AbstractUnion):
+        return aval.variants
+    return (Variant(aval.element, isinstance(aval, AbstractScalar) and aval.weak),)
 
 
-def _join_numbers(one: ScalarForm | ArrayForm, other: ScalarForm | ArrayForm) -> Form:
-    shapes = [form.shape if isinstance(form, ArrayForm) else () for form in (one, other)]
+def _join_numbers(
+    one: AbstractScalar | AbstractArray, other: AbstractScalar | AbstractArray
+) -> AbstractValue:
+    shapes = [aval.shape if isinstance(aval, AbstractArray) else () for aval in (one, other)]
     pairs = list(zip(*shapes, strict=False))
     if len(shapes[0]) != len(shapes[1]) or any(x != y and None not in (x, y) for x, y in pairs):
         return Conflict(show(one), show(other), is_shape=True)
     variants = *_variants(one), *_variants(other)
-    if isinstance(one, ArrayForm) and isinstance(other, ArrayForm):
+    if isinstance(one, AbstractArray) and isinstance(other, AbstractArray):
         if (one.element == "i1") != (other.element == "i1"):
             # NumPy's booleans add up differently from its numbers.
             return Conflict(f"of type {DTYPES[one.element]}", f"of type {DTYPES[other.element]}")
         element = one.element if one.element == other.element else number_types.promoted(variants)
-        return ArrayForm(element, tuple(x if x == y else None for x, y in pairs))
+        return AbstractArray(element, tuple(x if x == y else None for x, y in pairs))
     return for_variants(variants)
 
 
-def without_unions(form: Form) -> Form:
-    """A form in which each number has one type, as those that a derivative takes and gives do."""
-    match form:
-        case UnionForm(element, weak, variants):
+def without_unions(aval: AbstractValue) -> AbstractValue:
+    """Give each number one type, as the arguments and results of a derivative need."""
+    match aval:
+        case AbstractUnion(element, weak, variants):
             # If a Python float makes it this wide, it should go on yielding to arrays.
             is_float = any(each.weak and each.element == "f64" for each in variants)
-            return ScalarForm(element, weak or (is_float and element != form.promoted))
-        case GroupForm(_, _, parts):
-            return replace(form, parts=tuple(map(without_unions, parts)))
-        case OptionalForm(inner, _):
-            return replace(form, inner=without_unions(inner))
-        case RowsForm(element=item):
-            return replace(form, element=without_unions(item))
-    return form
+            return AbstractScalar(element, weak or (is_float and element != aval.promoted))
+        case AbstractContainer(_, _, parts):
+            return replace(aval, parts=tuple(map(without_unions, parts)))
+        case AbstractOptional(inner, _):
+            return replace(aval, inner=without_unions(inner))
+        case AbstractTensorList(item=item):
+            return replace(aval, item=without_unions(item))
+    return aval
 
 
-def promote(one: Form, other: Form) -> Form:
+def promote(one: AbstractValue, other: AbstractValue) -> AbstractValue:
     """As `join` for two numbers or arrays, but in the one type that NumPy's promotion gives."""
     found = join(without_unions(one), without_unions(other))
-    if not isinstance(found, UnionForm):
+    if not isinstance(found, AbstractUnion):
         return found
     if Variant("i1", weak=False) in found.variants and found.promoted != "i1":
         return Conflict(show(one), show(other))
-    return ScalarForm(found.promoted, found.weak)
+    return AbstractScalar(found.promoted, found.weak)
 
 
-def _group(kind: type, keys: tuple[Any, ...], parts: list[Form]) -> Form:
+def _group(kind: type, keys: tuple[Any, ...], parts: list[AbstractValue]) -> AbstractValue:
     conflicts = (part for part in parts if isinstance(part, Conflict))
-    return next(conflicts, None) or GroupForm(kind, keys, tuple(parts))
+    return next(conflicts, None) or AbstractContainer(kind, keys, tuple(parts))
 
 
-def _fits_rows(form: Form) -> bool:
-    if isinstance(form, GroupForm):
-        return 0 < len(form.parts) <= _MAX_ITEM_PARTS and all(map(_fits_rows, form.parts))
-    return isinstance(form, ScalarForm) or (isinstance(form, ArrayForm) and None not in form.shape)
+def _fits_tensor_list(aval: AbstractValue) -> bool:
+    if isinstance(aval, AbstractContainer):
+        return 0 < len(aval.parts) <= _MAX_ITEM_PARTS and all(map(_fits_tensor_list, aval.parts))
+    return isinstance(aval, AbstractScalar) or (
+        isinstance(aval, AbstractArray) and None not in aval.shape
+    )
 
 
-def _as_list(form: Form) -> tuple[Iterable[Form], int | None] | None:
-    """The forms of a list's items, and its length."""
-    if isinstance(form, RowsForm):
-        return [form.element], form.length
-    if isinstance(form, GroupForm) and form.kind is list:
-        return form.parts, len(form.parts)
+def _as_list(aval: AbstractValue) -> tuple[Iterable[AbstractValue], int | None] | None:
+    """The abstract values of a list's items, and its length."""
+    if isinstance(aval, AbstractTensorList):
+        return [aval.item], aval.length
+    if isinstance(aval, AbstractContainer) and aval.kind is list:
+        return aval.parts, len(aval.parts)
     return None
 
 
-def _join_lists(one: Form, other: Form) -> Form:
+def _join_lists(one: AbstractValue, other: AbstractValue) -> AbstractValue:
     left, right = _as_list(one), _as_list(other)
     if not (left and right):
         first, second = show(one), show(other)
         return Conflict(first, "one of another class of that name" if first == second else second)
     element = join_all([*left[0], *right[0]])
-    if not _fits_rows(element):
+    if not _fits_tensor_list(element):
         return Conflict(
             "a list", "a longer one of other things than numbers or arrays of one shape"
         )
-    rows = [form for form in (one, other) if isinstance(form, RowsForm)]
-    aliases, length = rows[0].aliases if rows else Phantom(), left[1]
+    tensors = [aval for aval in (one, other) if isinstance(aval, AbstractTensorList)]
+    token, length = tensors[0].token if tensors else AliasToken(), left[1]
     if length is not None and length == right[1]:
-        return RowsForm(element, length, aliases, length)
-    same = len(rows) == 2 and rows[0].capacity == rows[1].capacity
-    return RowsForm(element, rows[0].capacity if same else None, aliases)
+        return AbstractTensorList(element, length, token, length)
+    same = len(tensors) == 2 and tensors[0].capacity == tensors[1].capacity
+    return AbstractTensorList(element, tensors[0].capacity if same else None, token)
 
 
-def join_all(every: Iterable[Form]) -> Form:
-    found: Form = ANY
-    for form in dict.fromkeys(every):
-        found = join(found, form)
+def join_all(every: Iterable[AbstractValue]) -> AbstractValue:
+    found: AbstractValue = ANY
+    for aval in dict.fromkeys(every):
+        found = join(found, aval)
     return found
 
 
-def join(one: Form, other: Form) -> Form:
-    """The least form that holds both. Neither has a part that is SAME."""
+def join(one: AbstractValue, other: AbstractValue) -> AbstractValue:
+    """The least abstract value that holds both. Neither has a part that is SAME."""
     if one is ANY or isinstance(other, Conflict):
         return other
     if other is ANY or isinstance(one, Conflict):
         return one
-    if isinstance(one, OptionalForm) or isinstance(other, OptionalForm):
-        absent = {form.absent for form in (one, other) if isinstance(form, OptionalForm)}
+    if isinstance(one, AbstractOptional) or isinstance(other, AbstractOptional):
+        absent = {aval.absent for aval in (one, other) if isinstance(aval, AbstractOptional)}
         inner = join(
-            *(form.inner if isinstance(form, OptionalForm) else form for form in (one, other))
+            *(aval.inner if isinstance(aval, AbstractOptional) else aval for aval in (one, other))
         )
         if len(absent) > 1:
             return Conflict("None", "unbound")
-        return inner if isinstance(inner, Conflict) else OptionalForm(inner, absent.pop())
-    if isinstance(one, ChoiceForm) and isinstance(other, ChoiceForm):
-        return ChoiceForm(one.options | other.options)
-    if isinstance(one, ExitForm) and isinstance(other, ExitForm):
-        return ExitForm(one.ways | other.ways)
-    if isinstance(one, ScalarForm | ArrayForm) and isinstance(other, ScalarForm | ArrayForm):
+        return inner if isinstance(inner, Conflict) else AbstractOptional(inner, absent.pop())
+    if isinstance(one, AbstractChoice) and isinstance(other, AbstractChoice):
+        return AbstractChoice(one.options | other.options)
+    if isinstance(one, AbstractExit) and isinstance(other, AbstractExit):
+        return AbstractExit(one.ways | other.ways)
+    if isinstance(one, AbstractScalar | AbstractArray) and isinstance(
+        other, AbstractScalar | AbstractArray
+    ):
         return _join_numbers(one, other)
-    if isinstance(one, GroupForm) and isinstance(other, GroupForm):
+    if isinstance(one, AbstractContainer) and isinstance(other, AbstractContainer):
         if _match(one, other.kind, other.keys):
             return _group(one.kind, one.keys, list(map(join, one.parts, other.parts)))
     return _join_lists(one, other)
 
 
-def _match(form: GroupForm, kind: type, keys: Any) -> bool:
-    return form.kind is kind and is_identical(form.keys, tuple(keys))
+def _match(aval: AbstractContainer, kind: type, keys: Any) -> bool:
+    return aval.kind is kind and is_identical(aval.keys, tuple(keys))
 
 
-def _without_same(form: Form, model: Any) -> Form:
-    if form is SAME:
-        return general(model, keep_plain=False)
+def _without_same(aval: AbstractValue, model: Any) -> AbstractValue:
+    if aval is SAME:
+        return abstract(model, keep_plain=False)
     if (
-        isinstance(form, GroupForm)
+        isinstance(aval, AbstractContainer)
         and trees.is_container(model)
-        and not rows_of(model)
-        and _match(form, type(model), trees.keys(model))
+        and not tensor_list_of(model)
+        and _match(aval, type(model), trees.keys(model))
     ):
         return replace(
-            form, parts=tuple(map(_without_same, form.parts, (model[k] for k in form.keys)))
+            aval, parts=tuple(map(_without_same, aval.parts, (model[k] for k in aval.keys)))
         )
-    return form
+    return aval
 
 
-def widen(form: Form, model: Any, value: Any, *, is_guess: bool = False) -> Form:
-    """The least form that holds `value` and all that `form` does. SAME stands for `model`.
+def widen(aval: AbstractValue, model: Any, value: Any, *, is_guess: bool = False) -> AbstractValue:
+    """The least upper bound of `aval` and `value`. SAME stands for `model`.
 
-    A loop checks the form by tracing again, so it can ask for a guess: that a number which turns
-    out to be a union has the model's type only while it is the model.
+    A loop checks the abstract value by tracing again, so it can ask for a guess: that a number
+    which turns out to be a union has the model's type only while it is the model.
     """
-    if value is ANY or (form is SAME and is_same(model, value)):
-        return form
-    if form is SAME and trees.is_container(model) and not rows_of(model):
-        form = GroupForm(type(model), tuple(trees.keys(model)), (SAME,) * len(model))
-    if isinstance(form, GroupForm) and all(
-        trees.is_container(x) and not rows_of(x) and _match(form, type(x), trees.keys(x))
+    if value is ANY or (aval is SAME and is_same(model, value)):
+        return aval
+    if aval is SAME and trees.is_container(model) and not tensor_list_of(model):
+        aval = AbstractContainer(type(model), tuple(trees.keys(model)), (SAME,) * len(model))
+    if isinstance(aval, AbstractContainer) and all(
+        trees.is_container(x) and not tensor_list_of(x) and _match(aval, type(x), trees.keys(x))
         for x in (model, value)
     ):
         parts = [
             widen(part, model[k], value[k], is_guess=is_guess)
-            for k, part in zip(form.keys, form.parts, strict=True)
+            for k, part in zip(aval.keys, aval.parts, strict=True)
         ]
-        return _group(form.kind, form.keys, parts)
-    found = join(own := _without_same(form, model), general(value, keep_plain=False))
-    if not (isinstance(found, UnionForm) and isinstance(own, ScalarForm) and is_scalar(value)):
+        return _group(aval.kind, aval.keys, parts)
+    found = join(own := _without_same(aval, model), abstract(value, keep_plain=False))
+    if not (
+        isinstance(found, AbstractUnion) and isinstance(own, AbstractScalar) and is_scalar(value)
+    ):
         return found
     # A variant that is a constant needs no IR value.
     later = _exact_variants(value)
-    if form is SAME:
+    if aval is SAME:
         return for_variants([*_exact_variants(model), *later])
-    if is_guess and type(own) is ScalarForm and is_scalar(model) and own == general(model):
+    if is_guess and type(own) is AbstractScalar and is_scalar(model) and own == abstract(model):
         return for_variants([variant_of(model), *(x for x in later if x not in _variants(own))])
     return for_variants([*_variants(own), *later])
 

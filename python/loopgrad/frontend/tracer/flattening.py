@@ -13,23 +13,23 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import abstract_values, placements, unions, views
 from loopgrad.frontend.tracer.abstract_values import (
     ANY,
-    ArrayForm,
+    AbstractArray,
+    AbstractChoice,
+    AbstractContainer,
+    AbstractExit,
+    AbstractOptional,
+    AbstractScalar,
+    AbstractTensorList,
+    AbstractUnion,
+    AbstractValue,
     Choice,
-    ChoiceForm,
     Conflict,
     Exit,
-    ExitForm,
-    Form,
-    GroupForm,
     Optional,
-    OptionalForm,
     Poison,
-    Rows,
-    RowsForm,
-    ScalarForm,
-    UnionForm,
+    TensorList,
 )
-from loopgrad.frontend.tracer.storage import MAX_FLAGS, AliasError, Phantom, Sameness, Storage
+from loopgrad.frontend.tracer.storage import MAX_FLAGS, AliasError, Aliasing, AliasToken, Storage
 from loopgrad.frontend.tracer.trace import Container, Origins, Slot, Unreachable, current
 from loopgrad.frontend.tracer.values import (
     ROUNDED,
@@ -50,22 +50,22 @@ from loopgrad.support import trees
 
 Link: TypeAlias = "tuple[int, int | Storage]"
 """A passed array's number, with an earlier one's or with a storage from outside."""
-Twinning: TypeAlias = "tuple[int, int | Container]"
+ContainerLink: TypeAlias = "tuple[int, int | Container]"
 """The same for a passed list or dict."""
 
 
-def number_forms(form: Form) -> list[ScalarForm | ArrayForm]:
-    if isinstance(form, GroupForm):
-        return [leaf for part in form.parts for leaf in number_forms(part)]
-    return [form] if isinstance(form, ScalarForm | ArrayForm) else []
+def number_avals(aval: AbstractValue) -> list[AbstractScalar | AbstractArray]:
+    if isinstance(aval, AbstractContainer):
+        return [leaf for part in aval.parts for leaf in number_avals(part)]
+    return [aval] if isinstance(aval, AbstractScalar | AbstractArray) else []
 
 
-def leaf_forms(form: Form) -> list[ScalarForm | ArrayForm]:
+def leaf_avals(aval: AbstractValue) -> list[AbstractScalar | AbstractArray]:
     """One for each IR value."""
     return [
         part
-        for leaf in number_forms(form)
-        for part in (unions.component_forms(leaf) if isinstance(leaf, ScalarForm) else [leaf])
+        for leaf in number_avals(aval)
+        for part in (unions.component_avals(leaf) if isinstance(leaf, AbstractScalar) else [leaf])
     ]
 
 
@@ -89,23 +89,24 @@ def _check_not_rounded(value: Any, element: str) -> None:
         current().b.check(truth(kept.all()), OverflowError, ROUNDED)
 
 
-def converted(rows: Rows, element: Form) -> list[ir.Value]:
-    """The buffers, for items of another form."""
-    b, source, found = current().b, iter(rows.buffers), []
+def converted(tensors: TensorList, element: AbstractValue) -> list[ir.Value]:
+    """The buffers, for items of another abstract value."""
+    b, source, found = current().b, iter(tensors.buffers), []
 
     def check(buffer: ir.Value) -> None:
-        window = tensor.whole([rows.count, *tensor.extents(b, buffer)[1:]])
+        window = tensor.whole([tensors.count, *tensor.extents(b, buffer)[1:]])
         used = new_array(elementwise.convert(b, tensor.extract_slice(b, buffer, window), "i64"))
         _check_not_rounded(used, "f64")
 
-    for old, new in zip(number_forms(rows.element), number_forms(element), strict=True):
-        own = [next(source) for _ in leaf_forms(old)]
-        if new.element == "f64" and not isinstance(new, UnionForm):
+    for old, new in zip(number_avals(tensors.item), number_avals(element), strict=True):
+        own = [next(source) for _ in leaf_avals(old)]
+        if new.element == "f64" and not isinstance(new, AbstractUnion):
             for buffer in (x for x in own if element_of(x) in ("i64", "index")):
                 check(buffer)
-        if old != new and UnionForm in (type(old), type(new)):
+        if old != new and AbstractUnion in (type(old), type(new)):
             sides = (
-                x if isinstance(x, ScalarForm) else ScalarForm(x.element, False) for x in (old, new)
+                x if isinstance(x, AbstractScalar) else AbstractScalar(x.element, False)
+                for x in (old, new)
             )
             found += unions.convert_columns(next(sides), next(sides), own)
         else:
@@ -113,63 +114,65 @@ def converted(rows: Rows, element: Form) -> list[ir.Value]:
     return found
 
 
-def resized(rows: Rows, element: Form, capacity: Index) -> Rows:
-    """The same items, with another capacity or in a wider form."""
+def resized(tensors: TensorList, element: AbstractValue, capacity: Index) -> TensorList:
+    """The same items, with another capacity or in a wider abstract value."""
     b, buffers = current().b, []
-    for old, leaf in zip(converted(rows, element), leaf_forms(element), strict=True):
+    for old, leaf in zip(converted(tensors, element), leaf_avals(element), strict=True):
         size, *rest = tensor.extents(b, old)
         if not b.index.equal([size], [capacity]):
-            window = tensor.whole([rows.count, *rest])
+            window = tensor.whole([tensors.count, *rest])
             fresh = tensor.empty(b, [capacity, *rest], leaf.element)
             old = tensor.insert_slice(b, tensor.extract_slice(b, old, window), fresh, window)
         buffers.append(tensor.cast(b, old, static([capacity, *rest])))
-    return replace(rows, element=element, buffers=buffers)
+    return replace(tensors, item=element, buffers=buffers)
 
 
-def note_aliases(aliases: Storage, storage: Storage) -> None:
+def note_aliases(token: Storage, storage: Storage) -> None:
     """Make a list go stale when an array in it is written."""
     loops = current().loop_starts()
-    for other in (storage, *storage.partners):
-        aliases.link(other, None)
+    for other in (storage, *storage.may_alias):
+        token.link(other, None)
         # The next iteration repeats a write that came earlier in this one.
-        if other is not aliases and any(other.birth < start < other.last_write for start in loops):
-            aliases.spoil(other.written_at)
+        if other is not token and any(other.birth < start < other.last_write for start in loops):
+            token.invalidate(other.written_at)
 
 
-def seal(container: Any, aliases: Phantom) -> None:
-    """Forbid changes to a list or dict that is an item of a `Rows`, which has only a copy of it."""
+def seal(container: Any, token: AliasToken) -> None:
+    """Forbid changes to a list or dict in a `TensorList`, which holds only a copy of it."""
 
     def refuse_change() -> NoReturn:
-        aliases.refuse(
+        token.refuse(
             "this changes a list or dict that is an item of a list that a run-time loop builds",
             "append a copy of it, or keep the table in an array",
         )
 
     slot, loops = current().container(container), current().loop_starts()
-    for each in (slot, *slot.twins):
+    for each in (slot, *slot.may_alias):
         each.refusal = each.refusal or refuse_change
         if any(each.birth < start < each.last_write for start in loops):
             refuse_change()
 
 
-def placed(rows: Rows, place: Index, item: Any) -> Rows:
+def placed(tensors: TensorList, place: Index, item: Any) -> TensorList:
     """With an item at a position that the tensors have."""
-    b, parts = current().b, Parts()
-    parts.add(rows.element, item)
+    b, parts = current().b, Flattened()
+    parts.flatten(tensors.item, item)
     for array in filter(_is_array, parts.arrays):
-        note_aliases(rows.aliases, array.storage)
+        note_aliases(tensors.token, array.storage)
     for container in parts.containers:
-        seal(container, rows.aliases)
+        seal(container, tensors.token)
     buffers = [
         layout.write(b, buffer, (tensor.Range(place), *tensor.whole(shape_of(part))), part)
-        for buffer, part in zip(rows.buffers, parts.values, strict=True)
+        for buffer, part in zip(tensors.buffers, parts.values, strict=True)
     ]
-    return replace(rows, buffers=buffers)
+    return replace(tensors, buffers=buffers)
 
 
-def pushed(rows: Rows, item: Any) -> Rows:
+def pushed(tensors: TensorList, item: Any) -> TensorList:
     """With one more item, for which there must be room."""
-    return replace(placed(rows, rows.count, item), count=current().b.index.add(rows.count, 1))
+    return replace(
+        placed(tensors, tensors.count, item), count=current().b.index.add(tensors.count, 1)
+    )
 
 
 def column(numbers: Sequence[Any], element: str) -> ir.Value:
@@ -186,35 +189,35 @@ def column(numbers: Sequence[Any], element: str) -> ir.Value:
     return found
 
 
-def columns(numbers: Sequence[Any], form: ScalarForm) -> list[ir.Value]:
-    """Some numbers as a tensor for each component of a form."""
-    parts = zip(*(unions.components(form, number) for number in numbers), strict=True)
-    return [column(x, leaf.element) for x, leaf in zip(parts, leaf_forms(form), strict=True)]
+def columns(numbers: Sequence[Any], aval: AbstractScalar) -> list[ir.Value]:
+    """Some numbers as a tensor for each component of an abstract value."""
+    parts = zip(*(unions.components(aval, number) for number in numbers), strict=True)
+    return [column(x, leaf.element) for x, leaf in zip(parts, leaf_avals(aval), strict=True)]
 
 
-def as_rows(form: RowsForm, items: Any) -> Rows:
-    """A list's content in a given form."""
-    b, rows = current().b, abstract_values.rows_of(items)
-    if rows is None and isinstance(form.element, ScalarForm) and items is not ANY and items:
-        rows = Rows(form.element, columns(items, form.element), len(items), form.aliases)
-    if rows is not None:
-        if rows.aliases is not form.aliases:
-            if rows.aliases.state.stale is not False:
-                raise AliasError(rows.aliases.state.stale)
-            note_aliases(form.aliases, rows.aliases)
-        present = b.index.value(tensor.extents(b, rows.buffers[0])[0])
-        rows = resized(rows, form.element, present if form.capacity is None else form.capacity)
-        return replace(rows, aliases=form.aliases)
+def as_tensor_list(aval: AbstractTensorList, items: Any) -> TensorList:
+    """A list's content in a given abstract value."""
+    b, tensors = current().b, abstract_values.tensor_list_of(items)
+    if tensors is None and isinstance(aval.item, AbstractScalar) and items is not ANY and items:
+        tensors = TensorList(aval.item, columns(items, aval.item), len(items), aval.token)
+    if tensors is not None:
+        if tensors.token is not aval.token:
+            if tensors.token.state.stale is not False:
+                raise AliasError(tensors.token.state.stale)
+            note_aliases(aval.token, tensors.token)
+        present = b.index.value(tensor.extents(b, tensors.buffers[0])[0])
+        tensors = resized(tensors, aval.item, present if aval.capacity is None else aval.capacity)
+        return replace(tensors, token=aval.token)
     items = [] if items is ANY else items
-    capacity = b.index.value(len(items)) if form.capacity is None else form.capacity
+    capacity = b.index.value(len(items)) if aval.capacity is None else aval.capacity
     buffers = [
         tensor.empty(b, [capacity, *getattr(leaf, "shape", ())], leaf.element)
-        for leaf in leaf_forms(form.element)
+        for leaf in leaf_avals(aval.item)
     ]
-    rows = Rows(form.element, buffers, 0, form.aliases)
+    tensors = TensorList(aval.item, buffers, 0, aval.token)
     for item in items:
-        rows = pushed(rows, item)
-    return rows
+        tensors = pushed(tensors, item)
+    return tensors
 
 
 def _is_array(value: object) -> bool:
@@ -222,7 +225,7 @@ def _is_array(value: object) -> bool:
 
 
 @dataclass
-class Parts:
+class Flattened:
     """Some values on one side of a crossing: their IR values, and what of them has an identity."""
 
     values: list[ir.Value] = field(default_factory=list)
@@ -231,53 +234,53 @@ class Parts:
     """Both have ANY for one that this side lacks."""
     origins: list[Origins] = field(default_factory=list)
     """For each scalar."""
-    twins: dict[Twinning, None] = field(default_factory=dict)
+    container_links: dict[ContainerLink, None] = field(default_factory=dict)
     has_placements: bool = False
     """Whether each array's placement passes with it."""
 
     @staticmethod
-    def for_region() -> Parts:
+    def for_region() -> Flattened:
         """Those that pass through a loop or a branch."""
-        return Parts(has_placements=placements.are_tracked())
+        return Flattened(has_placements=placements.are_tracked())
 
-    def add(self, form: Form, value: Any) -> None:
+    def flatten(self, aval: AbstractValue, value: Any) -> None:
         """Take a value apart."""
         b = current().b
-        match form:
-            case ScalarForm():
+        match aval:
+            case AbstractScalar():
                 number = (
                     wrap(value.read())
-                    if _is_array(value) and isinstance(form, UnionForm)
+                    if _is_array(value) and isinstance(aval, AbstractUnion)
                     else value
                 )
                 for part, leaf in zip(
-                    unions.components(form, number), leaf_forms(form), strict=True
+                    unions.components(aval, number), leaf_avals(aval), strict=True
                 ):
                     self.values.append(_scalar(part, leaf.element))
                 self.origins.append(value.origins if isinstance(value, Traced) else frozenset())
-            case ArrayForm(element, shape):
+            case AbstractArray(element, shape):
                 _check_not_rounded(value, element)
                 found = _blank(element, shape) if value is ANY else to_ir(value, element)
                 self.values.append(tensor.cast(b, found, shape) if shape else found)
                 self.arrays.append(value)
                 if self.has_placements:
-                    self.values += placements.take_apart(form, value)
-            case GroupForm(kind, keys, parts):
+                    self.values += placements.flatten(aval, value)
+            case AbstractContainer(kind, keys, parts):
                 if not issubclass(kind, tuple):
                     self._add_container(value)
                 for key, part in zip(keys, parts, strict=True):
-                    self.add(part, ANY if value is ANY else value[key])
-            case OptionalForm(inner, absent):
+                    self.flatten(part, ANY if value is ANY else value[key])
+            case AbstractOptional(inner, absent):
                 known = b.constant(value is not absent, "i1")
                 self.values.append(value.present if isinstance(value, Optional) else known)
                 inside = value.value if isinstance(value, Optional) else value
-                self.add(inner, ANY if value is absent else inside)
-            case RowsForm(length=length):
+                self.flatten(inner, ANY if value is absent else inside)
+            case AbstractTensorList(length=length):
                 self._add_container(value)
-                rows = as_rows(form, value)
-                self.values += [b.index.value(rows.count)] if length is None else []
-                self.values += rows.buffers
-            case ChoiceForm(options) if len(options) > 1:
+                tensors = as_tensor_list(aval, value)
+                self.values += [b.index.value(tensors.count)] if length is None else []
+                self.values += tensors.buffers
+            case AbstractChoice(options) if len(options) > 1:
                 if isinstance(value, Choice):
                     self.values.append(value.code)
                 else:
@@ -285,7 +288,7 @@ class Parts:
                         b.index.value(0 if value is ANY else abstract_values.code_for(value))
                     )
                 self.origins.append(getattr(value, "origins", frozenset()))
-            case ExitForm(ways) if len(ways) > 1:
+            case AbstractExit(ways) if len(ways) > 1:
                 state = Exit(ways) if value is ANY else value
                 self.values.append(
                     b.index.value(min(state.ways) if state.code is None else state.code)
@@ -296,73 +299,77 @@ class Parts:
             current().look_at(value)
         self.containers.append(value)
 
-    def build(
-        self, form: Form, model: Any, values: Iterator[ir.Value], origins: Iterator[Origins]
+    def unflatten(
+        self,
+        aval: AbstractValue,
+        model: Any,
+        values: Iterator[ir.Value],
+        origins: Iterator[Origins],
     ) -> Any:
         """Put a value together. What is the same on all paths comes from `model`."""
         b = current().b
-        match form:
-            case ScalarForm():
-                return unions.put_together(form, values, next(origins))
-            case ArrayForm():
+        match aval:
+            case AbstractScalar():
+                return unions.unflatten(aval, values, next(origins))
+            case AbstractArray():
                 self.arrays.append(new_array(next(values)))
                 self.arrays[-1].storage.is_merged = True
                 if self.has_placements:
-                    self.arrays[-1].storage.placement = placements.put_together(form, values)
+                    self.arrays[-1].storage.placement = placements.unflatten(aval, values)
                 return self.arrays[-1]
-            case GroupForm(kind, keys, parts):
+            case AbstractContainer(kind, keys, parts):
                 number = len(self.containers)
                 self.containers += [] if issubclass(kind, tuple) else [None]
                 children = [
-                    self.build(part, model[key] if _holds(model, key) else ANY, values, origins)
+                    self.unflatten(part, model[key] if _holds(model, key) else ANY, values, origins)
                     for key, part in zip(keys, parts, strict=True)
                 ]
                 made = trees.build(kind, keys, children)
                 if not issubclass(kind, tuple):
                     self.containers[number] = made
                 return made
-            case OptionalForm(inner, absent):
+            case AbstractOptional(inner, absent):
                 present = next(values)
-                return Optional(present, self.build(inner, ANY, values, origins), absent)
-            case RowsForm(element, capacity, aliases, length):
+                return Optional(present, self.unflatten(inner, ANY, values, origins), absent)
+            case AbstractTensorList(element, capacity, token, length):
                 most = HIGHEST - 1 if capacity is None else capacity
                 count = b.index.assume(next(values), 0, most) if length is None else length
-                buffers = [next(values) for _ in leaf_forms(element)]
-                self.containers.append([Rows(element, buffers, count, aliases)])
+                buffers = [next(values) for _ in leaf_avals(element)]
+                self.containers.append([TensorList(element, buffers, count, token)])
                 return self.containers[-1]
-            case ChoiceForm(options) if len(options) > 1:
+            case AbstractChoice(options) if len(options) > 1:
                 return Choice(options, next(values), next(origins))
-            case ChoiceForm(options):
+            case AbstractChoice(options):
                 return next(iter(options))
-            case ExitForm(ways):
+            case AbstractExit(ways):
                 return Exit(ways, next(values) if len(ways) > 1 else None)
-        return model if form is abstract_values.SAME else ANY
+        return model if aval is abstract_values.SAME else ANY
 
-    def links(self, start: int, made: Sequence[ArrayForm]) -> dict[Link, Sameness]:
+    def links(self, start: int, made: Sequence[AbstractArray]) -> dict[Link, Aliasing]:
         """Which of these arrays may share memory with each other, or with an older storage."""
-        found: dict[Link, Sameness] = {}
+        found: dict[Link, Aliasing] = {}
         for k, array in enumerate(self.arrays):
             if array is ANY:
                 continue
             kept = array.element == made[k].element
-            for other in (array.storage, *array.storage.partners):
+            for other in (array.storage, *array.storage.may_alias):
                 if other.birth < start:
-                    found[k, other] = array.sameness(other) if kept else None
+                    found[k, other] = array.aliasing(other) if kept else None
             for j, other in enumerate(self.arrays[:k]):
-                if other is not ANY and (relation := array.sameness(other.storage)) is not False:
+                if other is not ANY and (relation := array.aliasing(other.storage)) is not False:
                     exact = kept and not other.steps and made[j].element == array.element
                     found[k, j] = relation if exact else None
         return found
 
-    def find_twins(self, start: int) -> None:
+    def find_container_links(self, start: int) -> None:
         """Note which of these lists and dicts may be another of them, or an older one."""
-        found: list[Twinning] = []
+        found: list[ContainerLink] = []
         slots = list(map(current().known_container, self.containers))
         for k, slot in enumerate(slots):
-            related = [slot, *slot.twins] if slot else []
+            related = [slot, *slot.may_alias] if slot else []
             found += [(k, other) for other in related if other.birth < start]
             found += [(k, j) for j in range(k) if slots[j] in related]
-        self.twins = dict.fromkeys(found)
+        self.container_links = dict.fromkeys(found)
 
 
 def _holds(model: Any, key: Any) -> bool:
@@ -371,12 +378,12 @@ def _holds(model: Any, key: Any) -> bool:
     )
 
 
-def array_forms(form: Form) -> list[ArrayForm]:
-    if isinstance(form, GroupForm):
-        return [leaf for part in form.parts for leaf in array_forms(part)]
-    if isinstance(form, OptionalForm):
-        return array_forms(form.inner)
-    return [form] if isinstance(form, ArrayForm) else []
+def array_avals(aval: AbstractValue) -> list[AbstractArray]:
+    if isinstance(aval, AbstractContainer):
+        return [leaf for part in aval.parts for leaf in array_avals(part)]
+    if isinstance(aval, AbstractOptional):
+        return array_avals(aval.inner)
+    return [aval] if isinstance(aval, AbstractArray) else []
 
 
 def _rank(link: Link) -> int:
@@ -384,7 +391,7 @@ def _rank(link: Link) -> int:
     return -1 if isinstance(link[1], int) else link[1].birth
 
 
-def flagged(sides: Sequence[dict[Link, Sameness]]) -> dict[Link, bool]:
+def flagged(sides: Sequence[dict[Link, Aliasing]]) -> dict[Link, bool]:
     """Each link that some side has, and whether a run-time flag can stand for it."""
     found: dict[Link, bool] = {}
     counts: dict[int, int] = {}
@@ -395,13 +402,13 @@ def flagged(sides: Sequence[dict[Link, Sameness]]) -> dict[Link, bool]:
     return found
 
 
-def connect(made: Parts, link: Link, sameness: Sameness) -> tuple[Storage, Storage]:
+def connect(made: Flattened, link: Link, aliasing: Aliasing) -> tuple[Storage, Storage]:
     number, other = link
     pair = (
         made.arrays[number].storage,
         made.arrays[other].storage if isinstance(other, int) else other,
     )
-    pair[0].link(pair[1], sameness)
+    pair[0].link(pair[1], aliasing)
     return pair
 
 
@@ -433,10 +440,10 @@ def as_seen(
     return rebuilt(one, left, 0), rebuilt(other, right, 1)
 
 
-def pair_up(made: Parts, twins: Iterable[Twinning]) -> None:
+def link_containers(made: Flattened, container_links: Iterable[ContainerLink]) -> None:
     slots = [current().container(each) for each in made.containers]
-    for number, other in twins:
-        slots[number].pair(slots[other] if isinstance(other, int) else other)
+    for number, other in container_links:
+        slots[number].link(slots[other] if isinstance(other, int) else other)
 
 
 def _has_gaps(array: Array) -> bool:
@@ -444,7 +451,7 @@ def _has_gaps(array: Array) -> bool:
     return storage.has_gaps or not views.is_dense(current().b, storage.extents, array.steps)
 
 
-def inherit(made: Parts, sides: Sequence[Parts]) -> None:
+def inherit(made: Flattened, sides: Sequence[Flattened]) -> None:
     """Give new arrays and containers what they take over from those that they may be."""
     trace = current()
     for array, *sources in zip(made.arrays, *(side.arrays for side in sides), strict=True):
@@ -462,10 +469,10 @@ def inherit(made: Parts, sides: Sequence[Parts]) -> None:
         slot = trace.container(container, ("passed", k))
         for source in filter(None, (trace.known_container(side.containers[k]) for side in sides)):
             slot.refusal = slot.refusal or source.refusal
-    pair_up(made, [each for side in sides for each in side.twins])
+    link_containers(made, [each for side in sides for each in side.container_links])
 
 
-def check_writes(made: Parts, later: Parts) -> None:
+def check_writes(made: Flattened, later: Flattened) -> None:
     """Refuse a write to a carried array that what it becomes in later iterations does not allow."""
     for array, source in zip(made.arrays, later.arrays, strict=False):
         if _is_array(source) and array.storage.last_write > 0:
@@ -474,22 +481,22 @@ def check_writes(made: Parts, later: Parts) -> None:
             array.storage.check_writable()
 
 
-def merged_origins(first: Origins, *sides: Parts) -> Iterator[Origins]:
+def merged_origins(first: Origins, *sides: Flattened) -> Iterator[Origins]:
     for found in zip(*(side.origins for side in sides), strict=True):
         yield merge_origins(first, *found)
 
 
-def build_all(
-    made: Parts,
-    passed: Sequence[tuple[Form, Any]],
+def unflatten_all(
+    made: Flattened,
+    passed: Sequence[tuple[AbstractValue, Any]],
     values: Iterator[ir.Value],
     origins: Iterator[Origins],
     cause: Origins,
 ) -> list[Any]:
-    """A value for each form and model. One with no form becomes poison, that `cause` decides."""
+    """Unflatten each abstract value and model. A conflict becomes poison, which `cause` decides."""
     return [
-        Poison(form, cause)
-        if isinstance(form, Conflict)
-        else made.build(form, model, values, origins)
-        for form, model in passed
+        Poison(aval, cause)
+        if isinstance(aval, Conflict)
+        else made.unflatten(aval, model, values, origins)
+        for aval, model in passed
     ]

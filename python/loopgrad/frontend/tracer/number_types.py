@@ -79,8 +79,8 @@ def merged(variants: Iterable[Variant]) -> tuple[Variant, ...]:
         other = found.setdefault(variant._kind, variant)
         if other != variant:
             del found[variant._kind]
-            general = Variant(variant.element, variant.weak and other.weak)
-            found[general._kind] = general
+            abstract = Variant(variant.element, variant.weak and other.weak)
+            found[abstract._kind] = abstract
     return tuple(found[kind] for kind in sorted(found, key=lambda kind: (not kind[1], kind)))
 
 

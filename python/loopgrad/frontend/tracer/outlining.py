@@ -14,8 +14,14 @@ from loopgrad import staging
 from loopgrad.dtypes import is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import abstract_values
-from loopgrad.frontend.tracer.abstract_values import ArrayForm, Form, Optional, Poison, ScalarForm
-from loopgrad.frontend.tracer.flattening import Parts
+from loopgrad.frontend.tracer.abstract_values import (
+    AbstractArray,
+    AbstractScalar,
+    AbstractValue,
+    Optional,
+    Poison,
+)
+from loopgrad.frontend.tracer.flattening import Flattened
 from loopgrad.frontend.tracer.storage import Storage
 from loopgrad.frontend.tracer.trace import Region, Slot, Unreachable, current
 from loopgrad.frontend.tracer.values import Array, dtype_of, new_array, to_ir
@@ -26,24 +32,26 @@ from loopgrad.ops import elementwise
 from loopgrad.support import trees
 
 
-def take_apart(form: Form, value: Any) -> list[ir.Value]:
-    parts = Parts()
-    parts.add(form, value)
+def flatten(aval: AbstractValue, value: Any) -> list[ir.Value]:
+    parts = Flattened()
+    parts.flatten(aval, value)
     return parts.values
 
 
-def put_together(form: Form, model: Any, values: Sequence[ir.Value]) -> Any:
-    return current().register(Parts().build(form, model, iter(values), itertools.repeat(None)))
+def unflatten(aval: AbstractValue, model: Any, values: Sequence[ir.Value]) -> Any:
+    return current().register(
+        Flattened().unflatten(aval, model, iter(values), itertools.repeat(None))
+    )
 
 
-def form_of(value: Any, what: str) -> Form:
-    form = abstract_values.without_unions(abstract_values.general(value))
-    if isinstance(form, abstract_values.Conflict):
-        shown = f"{form.first} or {form.second}" if isinstance(value, Poison) else form.first
+def aval_of(value: Any, what: str) -> AbstractValue:
+    aval = abstract_values.without_unions(abstract_values.abstract(value))
+    if isinstance(aval, abstract_values.Conflict):
+        shown = f"{aval.first} or {aval.second}" if isinstance(value, Poison) else aval.first
         raise CompileError(
             f"{what} is {shown}", "use arrays and numbers, or tuples, lists and dicts of them"
         )
-    return form
+    return aval
 
 
 class _Copies:
@@ -77,7 +85,7 @@ class _Copies:
             if not copy.first_write:
                 continue
             others = [other for other, its in self._arrays if its is not copy]
-            for each in (original, *original.partners):
+            for each in (original, *original.may_alias):
                 each.must_be_apart, each.written_at = True, each.written_at or copy.written_at
                 if each in others or each.last_read > copy.first_write:
                     raise CompileError(
@@ -92,11 +100,11 @@ class _Copies:
 class Outlined:
     function: ir.Operation
     operands: list[ir.Value]
-    input_form: Form
+    input_aval: AbstractValue
     inputs: Any
     count: int
     """How many of the operands, from the first, are the inputs'. The rest are captured."""
-    output_form: abstract_values.GroupForm
+    output_aval: abstract_values.AbstractContainer
     output: Any
     """A pair of the value and the auxiliary data."""
     types: list[ir.Type]
@@ -108,14 +116,14 @@ class Outlined:
         return functions.symbol(self.function)
 
     def rebuild(self, results: Sequence[ir.Value]) -> Any:
-        return put_together(self.output_form, self.output, results)
+        return unflatten(self.output_aval, self.output, results)
 
     def as_inputs(self, values: Sequence[ir.Value]) -> Any:
         b = current().b
         for value, operand in zip(values, self.operands, strict=False):
             if None in shape_of(value):
                 b.extents[value] = tensor.extents(b, operand)
-        return put_together(self.input_form, self.inputs, values)
+        return unflatten(self.input_aval, self.inputs, values)
 
 
 def _lift(
@@ -164,9 +172,9 @@ def outline_values(
     Returns the function, the inputs' numbers, and what it captures.
     """
     trace, b = current(), current().b
-    input_form = form_of(inputs, f"an argument of {role}")
-    given, made, copies = Parts(), Parts(), _Copies(role)
-    given.add(input_form, inputs)
+    input_aval = aval_of(inputs, f"an argument of {role}")
+    given, made, copies = Flattened(), Flattened(), _Copies(role)
+    given.flatten(input_aval, inputs)
     values = given.values
     region = trace.new_region(is_loop=False, types=tuple(walk.types(values)))
     _orders[region] = orders
@@ -176,7 +184,9 @@ def outline_values(
     )
     changes: dict[Slot, Any] = {}
     with trace.inside(region, changes):
-        inner = trace.register(made.build(input_form, inputs, iter(own), itertools.repeat(None)))
+        inner = trace.register(
+            made.unflatten(input_aval, inputs, iter(own), itertools.repeat(None))
+        )
         copies.note(given.arrays, made.arrays)
         results = call(inner, copies.of(others))
         copies.check()
@@ -213,7 +223,7 @@ def outline(
     many times, at most, the op that runs the function differentiates it.
     """
     output: tuple[Any, ...] = ()
-    forms_: list[Form] = []
+    output_avals: list[AbstractValue] = []
     floats: list[int] = []
 
     def numbers(inner: Any, rest: Any) -> list[ir.Value]:
@@ -227,20 +237,20 @@ def outline(
                 "with has_aux, the function must return a pair", "return `(value, aux)`"
             )
         output = tuple(found) if has_aux else (found, None)
-        forms_.extend(form_of(part, "the function's result") for part in output)
-        main, aux = map(take_apart, forms_, output)
+        output_avals.extend(aval_of(part, "the function's result") for part in output)
+        main, aux = map(flatten, output_avals, output)
         floats.extend(k for k, value in enumerate(main) if info(value).is_float)
         return [*main, *aux]
 
-    input_form = form_of(inputs, f"an argument of {role}")
+    input_aval = aval_of(inputs, f"an argument of {role}")
     function, values, captured = outline_values(numbers, inputs, others, role=role, orders=orders)
     return Outlined(
         function,
         [*values, *captured],
-        input_form,
+        input_aval,
         inputs,
         len(values),
-        abstract_values.GroupForm(tuple, (0, 1), tuple(forms_)),
+        abstract_values.AbstractContainer(tuple, (0, 1), tuple(output_avals)),
         output,
         functions.result_types(function),
         floats,
@@ -265,11 +275,11 @@ def seeds_for(given: Any, model: Any, what: str) -> list[ir.Value]:
     found = []
 
     def visit(leaf: Any, seed: Any) -> None:
-        if abstract_values.rows_of([leaf]) or isinstance(leaf, Optional):
+        if abstract_values.tensor_list_of([leaf]) or isinstance(leaf, Optional):
             raise CompileError(
                 f"a {what} needs a value of fixed structure", "stack the list into an array"
             )
-        if isinstance(abstract_values.general(leaf), ScalarForm | ArrayForm) and is_float(
+        if isinstance(abstract_values.abstract(leaf), AbstractScalar | AbstractArray) and is_float(
             dtype_of(leaf)
         ):
             found.append(_seed(seed, to_ir(leaf), what))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from mlir import ir
 
 from loopgrad.frontend.tracer import views
-from loopgrad.frontend.tracer.abstract_values import ArrayForm
+from loopgrad.frontend.tracer.abstract_values import AbstractArray
 from loopgrad.frontend.tracer.trace import current, prefer_static
 from loopgrad.frontend.tracer.values import Array
 from loopgrad.ir import memref
@@ -56,11 +56,11 @@ def _placement(array: Array) -> Placement | None:
     return None if storage.placement else Placement(-storage.number, offset, strides)
 
 
-def take_apart(form: ArrayForm, value: Any) -> list[ir.Value]:
-    is_kept = isinstance(value, Array) and value.element == form.element
-    root, offset, strides = (is_kept and _placement(value)) or (0, 0, [0] * len(form.shape))
+def flatten(aval: AbstractArray, value: Any) -> list[ir.Value]:
+    is_kept = isinstance(value, Array) and value.element == aval.element
+    root, offset, strides = (is_kept and _placement(value)) or (0, 0, [0] * len(aval.shape))
     return [current().b.index.value(number) for number in (root, offset, *strides)]
 
 
-def put_together(form: ArrayForm, values: Iterator[ir.Value]) -> Placement:
-    return Placement(next(values), next(values), [next(values) for _ in form.shape])
+def unflatten(aval: AbstractArray, values: Iterator[ir.Value]) -> Placement:
+    return Placement(next(values), next(values), [next(values) for _ in aval.shape])

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from loopgrad.frontend.tracer.values import Array
     from loopgrad.frontend.tracer.views import Move
 
-Sameness: TypeAlias = "ir.Value | bool | None"
+Aliasing: TypeAlias = "ir.Value | bool | None"
 """Whether two arrays are the same memory: known, a run-time flag, or None if they may overlap."""
 
 # Each flag costs a result on every later branch and loop, so their number is capped.
@@ -87,25 +87,25 @@ class Storage:
         """Whether it stands for different arrays on different paths."""
         self.placement: Placement | None = None
         """Which it then stands for, if that is tracked."""
-        self._partners: dict[Storage, Sameness] = {}
+        self._may_alias: dict[Storage, Aliasing] = {}
 
     @property
-    def partners(self) -> dict[Storage, Sameness]:
+    def may_alias(self) -> dict[Storage, Aliasing]:
         """Those that exist on this path: not one from the other arm of a branch, say."""
-        self._partners = {
+        self._may_alias = {
             other: flag
-            for other, flag in self._partners.items()
+            for other, flag in self._may_alias.items()
             if not (other.region and other.region.closed)
         }
         is_open = current().is_open
-        return {other: flag for other, flag in self._partners.items() if is_open(other.region)}
+        return {other: flag for other, flag in self._may_alias.items() if is_open(other.region)}
 
-    def link(self, other: Storage, sameness: Sameness) -> None:
-        if other is not self and sameness is not False:
-            self._partners[other] = other._partners[self] = sameness
+    def link(self, other: Storage, aliasing: Aliasing) -> None:
+        if other is not self and aliasing is not False:
+            self._may_alias[other] = other._may_alias[self] = aliasing
 
-    def sameness(self, other: Storage) -> Sameness:
-        return other is self or self._partners.get(other, False)
+    def aliasing(self, other: Storage) -> Aliasing:
+        return other is self or self._may_alias.get(other, False)
 
     def raw(self) -> ir.Value:
         """The value last stored. In a loop entered since, a block argument stands for it."""
@@ -126,7 +126,7 @@ class Storage:
         value, trace = self.raw(), current()
         if self.state.behind:
             for other in self.state.behind:
-                value = copy_if(self._partners[other], other.raw(), value)
+                value = copy_if(self._may_alias[other], other.raw(), value)
             self.store(value)
         trace.lagging.pop(self, None)
         return value
@@ -164,7 +164,7 @@ class Storage:
         self._note_write(trace.spans[-1] if trace.spans else None)
         if self.reshaped and len(self.extents) > 1:
             trace.needs_row_major = self.written_at
-        for other in self.partners:
+        for other in self.may_alias:
             other.reshaped |= self.reshaped
             other.has_exact_writes &= self.has_exact_writes
             other.fall_behind(self)
@@ -177,18 +177,18 @@ class Storage:
     def fall_behind(self, other: Storage) -> None:
         trace = current()
         self._note_write(other.written_at)
-        if self._partners[other] is None:
-            self.spoil(other.written_at)
+        if self._may_alias[other] is None:
+            self.invalidate(other.written_at)
         else:
             behind = (*(each for each in self.state.behind if each is not other), other)
             trace.assign(self, self.state._replace(behind=behind))
             trace.lagging[self] = None
 
-    def spoil(self, written_at: Span | None) -> None:
+    def invalidate(self, written_at: Span | None) -> None:
         current().assign(self, self.state._replace(stale=written_at))
 
 
-class Phantom(Storage):
+class AliasToken(Storage):
     """A storage with no content. It stands for the arrays in a list, and goes stale with them."""
 
     def __init__(self, origins: Origins = None) -> None:
@@ -200,14 +200,14 @@ class Phantom(Storage):
         refuse(self.origins, message, hint)
 
 
-def flag(sameness: Sameness) -> ir.Value:
-    assert sameness is not None
-    return current().b.constant(sameness, "i1") if isinstance(sameness, bool) else sameness
+def flag(aliasing: Aliasing) -> ir.Value:
+    assert aliasing is not None
+    return current().b.constant(aliasing, "i1") if isinstance(aliasing, bool) else aliasing
 
 
-def copy_if(sameness: Sameness, source: ir.Value, otherwise: ir.Value) -> ir.Value:
+def copy_if(aliasing: Aliasing, source: ir.Value, otherwise: ir.Value) -> ir.Value:
     b = current().b
     shape = shape_of(otherwise)
     return control.branch(
-        b, flag(sameness), lambda: [tensor.cast(b, source, shape)], lambda: [otherwise]
+        b, flag(aliasing), lambda: [tensor.cast(b, source, shape)], lambda: [otherwise]
     )[0]

@@ -90,15 +90,15 @@ class Container:
         self.last_read = self.last_write = -1
         self.refusal: Callable[[], NoReturn] | None = None
         """Says why it cannot be changed."""
-        self._twins: dict[Container, None] = {}
+        self._may_alias: dict[Container, None] = {}
 
     @property
-    def twins(self) -> list[Container]:
+    def may_alias(self) -> list[Container]:
         """Those that may be this very object, depending on the path taken at run time."""
-        return [twin for twin in self._twins if current().is_open(twin.region)]
+        return [alias for alias in self._may_alias if current().is_open(alias.region)]
 
-    def pair(self, other: Container) -> None:
-        self._twins[other] = other._twins[self] = None
+    def link(self, other: Container) -> None:
+        self._may_alias[other] = other._may_alias[self] = None
         self.refusal = self.refusal or other.refusal
 
     @property
@@ -162,7 +162,7 @@ class Trace:
         self.lagging: dict[Any, None] = {}
         """The storages that may have missed a write to an alias."""
         self.stale: set[Container] = set()
-        """The lists and dicts that may have missed a change to a twin."""
+        """The lists and dicts that may have missed a change to an alias."""
         self.exceptions: dict[str, type[BaseException]] = {}
         self.needs_row_major: Span | None = None
         """Where an array is written whose reshaping is a view only if the inputs are in C order."""
@@ -344,9 +344,9 @@ class Trace:
         slot = self.container(target)
         if slot.refusal:
             slot.refusal()
-        for twin in slot.twins:
-            self.stale.add(twin)
-            if any(twin.birth < start < twin.last_read for start in self.loop_starts()):
+        for alias in slot.may_alias:
+            self.stale.add(alias)
+            if any(alias.birth < start < alias.last_read for start in self.loop_starts()):
                 raise stale_container()
         slot.last_write = self.tick()
         self.record(slot)

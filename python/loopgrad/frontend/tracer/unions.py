@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 from mlir import ir
 
 from loopgrad.frontend.tracer import abstract_values, number_types
-from loopgrad.frontend.tracer.abstract_values import ANY, ScalarForm, UnionForm
+from loopgrad.frontend.tracer.abstract_values import ANY, AbstractScalar, AbstractUnion
 from loopgrad.frontend.tracer.number_types import Variant
 from loopgrad.frontend.tracer.trace import Origins, current
 from loopgrad.frontend.tracer.values import (
@@ -33,62 +33,62 @@ from loopgrad.ops import elementwise, scalar
 _Part = TypeVar("_Part")
 
 
-def _copied(form: UnionForm) -> list[Variant]:
-    held = functools.partial(number_types.holds, form.promoted)
-    return [x for x in form.variants if x.constant is None and not held(x)]
+def _copied(aval: AbstractUnion) -> list[Variant]:
+    held = functools.partial(number_types.holds, aval.promoted)
+    return [x for x in aval.variants if x.constant is None and not held(x)]
 
 
-def component_forms(form: ScalarForm) -> list[ScalarForm]:
-    if not isinstance(form, UnionForm):
-        return [form]
-    flags = ["i1"] * (len(form.variants) - 1)
-    elements = [form.promoted, *flags, *(x.element for x in _copied(form))]
-    return [ScalarForm(element, weak=False) for element in elements]
+def component_avals(aval: AbstractScalar) -> list[AbstractScalar]:
+    if not isinstance(aval, AbstractUnion):
+        return [aval]
+    flags = ["i1"] * (len(aval.variants) - 1)
+    elements = [aval.promoted, *flags, *(x.element for x in _copied(aval))]
+    return [AbstractScalar(element, weak=False) for element in elements]
 
 
-def components(form: ScalarForm, value: Any) -> list[Any]:
+def components(aval: AbstractScalar, value: Any) -> list[Any]:
     """Those of a number, which are constants if that is one."""
-    if not isinstance(form, UnionForm):
+    if not isinstance(aval, AbstractUnion):
         return [value]
     if value is ANY:
-        return [ANY] * len(component_forms(form))
+        return [ANY] * len(component_avals(aval))
     if not isinstance(value, Scalar):
-        own = number_types.matching(form.variants, variant_of(value))
-        flags = [each is own for each in form.variants[:-1]]
-        copies = [value if each is own else 0 for each in _copied(form)]
-        return [number_types.cast(value, form.promoted), *flags, *copies]
+        own = number_types.matching(aval.variants, variant_of(value))
+        flags = [each is own for each in aval.variants[:-1]]
+        copies = [value if each is own else 0 for each in _copied(aval)]
+        return [number_types.cast(value, aval.promoted), *flags, *copies]
     b, never = current().b, current().b.constant(False, "i1")
-    groups: dict[Variant, list[Case]] = {each: [] for each in form.variants}
+    groups: dict[Variant, list[Case]] = {each: [] for each in aval.variants}
     for case in cases_of(value):
-        own = number_types.matching(form.variants, variant_of(case.value))
+        own = number_types.matching(aval.variants, variant_of(case.value))
         if variant_of(case.value).is_huge and not own.is_huge:
             b.check(b.negate(case.holds), OverflowError, TOO_WIDE)
         groups[own].append(case)
     conditions = [
         functools.reduce(b.either, (case.holds for case in groups[each]), never)
-        for each in form.variants[:-1]
+        for each in aval.variants[:-1]
     ]
-    selected = [Union.select(groups[each], each.element) for each in _copied(form)]
+    selected = [Union.select(groups[each], each.element) for each in _copied(aval)]
     if isinstance(value, Union):
-        promoted = value.cast(form.promoted)
+        promoted = value.cast(aval.promoted)
     else:
-        promoted = Union.select(cases_of(value), form.promoted)
+        promoted = Union.select(cases_of(value), aval.promoted)
     return [*map(Scalar, (promoted, *conditions, *selected))]
 
 
-def sources(form: UnionForm, parts: Sequence[_Part]) -> tuple[list[_Part], list[_Part]]:
+def sources(aval: AbstractUnion, parts: Sequence[_Part]) -> tuple[list[_Part], list[_Part]]:
     """Among the components, the flags, and the one that has each variant's value."""
-    count = len(form.variants)
-    copies = dict(zip(_copied(form), parts[count:], strict=True))
-    return [*parts[1:count]], [copies.get(each, parts[0]) for each in form.variants]
+    count = len(aval.variants)
+    copies = dict(zip(_copied(aval), parts[count:], strict=True))
+    return [*parts[1:count]], [copies.get(each, parts[0]) for each in aval.variants]
 
 
-def put_together(form: ScalarForm, values: Iterable[ir.Value], origins: Origins) -> Any:
+def unflatten(aval: AbstractScalar, values: Iterable[ir.Value], origins: Origins) -> Any:
     """A number, from the next few of some values."""
-    b, parts = current().b, [*itertools.islice(values, len(component_forms(form)))]
-    if not isinstance(form, UnionForm):
-        return Scalar(parts[0], form.weak, origins)
-    flags, numbers = sources(form, parts)
+    b, parts = current().b, [*itertools.islice(values, len(component_avals(aval)))]
+    if not isinstance(aval, AbstractUnion):
+        return Scalar(parts[0], aval.weak, origins)
+    flags, numbers = sources(aval, parts)
     flags.append(b.negate(functools.reduce(b.either, flags, b.constant(False, "i1"))))
 
     def case(holds: ir.Value, variant: Variant, number: ir.Value) -> Case:
@@ -96,7 +96,7 @@ def put_together(form: ScalarForm, values: Iterable[ir.Value], origins: Origins)
             return Case(holds, variant.constant)
         return Case(holds, Scalar(scalar.cast(b, number, variant.element), variant.weak, origins))
 
-    return make([*map(case, flags, form.variants, numbers)], origins, parts[0])
+    return make([*map(case, flags, aval.variants, numbers)], origins, parts[0])
 
 
 def make(cases: Sequence[Case], origins: Origins, promoted: ir.Value | None = None) -> Any:
@@ -105,32 +105,34 @@ def make(cases: Sequence[Case], origins: Origins, promoted: ir.Value | None = No
     possible = [case for case in cases if b.known(case.holds) != 0]
     if len(possible) == 1:
         return possible[0].value
-    form = abstract_values.for_variants(variant_of(case.value) for case in possible)
-    element = form.promoted if isinstance(form, UnionForm) else form.element
+    aval = abstract_values.for_variants(variant_of(case.value) for case in possible)
+    element = aval.promoted if isinstance(aval, AbstractUnion) else aval.element
     if promoted is None or element_of(promoted) != element:
         promoted = Union.select(possible, element)
-    if not isinstance(form, UnionForm):
-        return Scalar(promoted, form.weak, origins)
+    if not isinstance(aval, AbstractUnion):
+        return Scalar(promoted, aval.weak, origins)
     return Union(possible, promoted, origins)
 
 
-def select(form: UnionForm, condition: ir.Value, one: Any, other: Any, origins: Origins) -> Any:
+def select(aval: AbstractUnion, condition: ir.Value, one: Any, other: Any, origins: Origins) -> Any:
     """`one if condition else other`, with no branch."""
     triples = zip(
-        component_forms(form), components(form, one), components(form, other), strict=True
+        component_avals(aval), components(aval, one), components(aval, other), strict=True
     )
     chosen = [
         current().b.select(condition, to_ir(x, part.element), to_ir(y, part.element))
         for part, x, y in triples
     ]
-    return put_together(form, chosen, origins)
+    return unflatten(aval, chosen, origins)
 
 
-def convert_columns(old: ScalarForm, new: ScalarForm, columns: list[ir.Value]) -> list[ir.Value]:
-    """The tensors of components for a list of numbers, in another form."""
+def convert_columns(
+    old: AbstractScalar, new: AbstractScalar, columns: list[ir.Value]
+) -> list[ir.Value]:
+    """The tensors of components for a list of numbers, in another abstract value."""
 
     def component(k: int, *values: ir.Value) -> ir.Value:
-        number, element = put_together(old, values, None), component_forms(new)[k].element
+        number, element = unflatten(old, values, None), component_avals(new)[k].element
         found = components(new, number)[k]
         return (
             found.cast(element)
@@ -140,5 +142,5 @@ def convert_columns(old: ScalarForm, new: ScalarForm, columns: list[ir.Value]) -
 
     return [
         elementwise.apply(current().b, functools.partial(component, k), *columns)
-        for k in range(len(component_forms(new)))
+        for k in range(len(component_avals(new)))
     ]

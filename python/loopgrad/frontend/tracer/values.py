@@ -17,7 +17,7 @@ from loopgrad.dtypes import is_float, is_number
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import hints, number_types, views
 from loopgrad.frontend.tracer.number_types import Variant
-from loopgrad.frontend.tracer.storage import Sameness, Storage
+from loopgrad.frontend.tracer.storage import Aliasing, Storage
 from loopgrad.frontend.tracer.trace import Origins, current, prefer_static, refuse
 from loopgrad.ir import tensor, walk
 from loopgrad.ir.index import HIGHEST, LOWEST, Index, is_
@@ -277,14 +277,14 @@ class Array(Traced):
         self.storage.has_exact_writes &= has_exact_writes
         self.storage.write(views.write(current().b, self.storage.read(), self.steps, value))
 
-    def sameness(self, other: Storage) -> Sameness:
-        found = self.storage.sameness(other)
+    def aliasing(self, other: Storage) -> Aliasing:
+        found = self.storage.aliasing(other)
         return None if self.steps and found is not False else found
 
     def detached(self, value: ir.Value) -> Array:
         """An array that NumPy might make a view of this one. A write to either spoils the other."""
         result = new_array(value)
-        for other in (self.storage, *self.storage.partners):
+        for other in (self.storage, *self.storage.may_alias):
             result.storage.link(other, None)
         return result
 

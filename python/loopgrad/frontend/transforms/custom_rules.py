@@ -18,7 +18,7 @@ from mlir import ir
 
 from loopgrad import staging
 from loopgrad.errors import CompileError, Span
-from loopgrad.frontend.library.native import solid
+from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.syntax.source import Definition
 from loopgrad.frontend.tracer.hints import explain
@@ -26,7 +26,7 @@ from loopgrad.frontend.tracer.outlining import (
     enclosing_orders,
     outline,
     outline_values,
-    put_together,
+    unflatten,
 )
 from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import Unreachable, current
@@ -116,7 +116,7 @@ def _stopped(leaf: Any) -> Any:
 
 
 def _pair(output: Any, rule: str, shape: str) -> tuple[Any, Any]:
-    output = solid(output, f"the result of {rule}")
+    output = materialize(output, f"the result of {rule}")
     if not (isinstance(output, tuple | list) and len(output) == 2):
         shown = rule_values.shown(output)
         raise CompileError(f"{rule} must return a pair, not {shown}", f"return `{shape}`")
@@ -178,7 +178,7 @@ class _Call:
         """What a rule gives as the function's value: its numbers, and a tree of them."""
         model = self.callee.output[0]
         values = checked_value(given, model, f"the value from {rule}")
-        return values, put_together(self.callee.output_form.parts[0], model, values)
+        return values, unflatten(self.callee.output_aval.parts[0], model, values)
 
     def outline_rule(self, code: Callable[[Any], Sequence[ir.Value]], inputs: Any) -> ir.Attribute:
         function, _, self.captured = outline_values(
@@ -248,7 +248,9 @@ def _vjp_rule(call: _Call) -> Attributes:
 
     def backward(value: Any, residuals: Any, primals: Any, cotangents: Any) -> list[ir.Value]:
         given = (*copied((*call.fixed, residuals)), as_derivative(value, cotangents))
-        output = solid(spread(current().call(program.pullback, given, {})), "the bwd rule's result")
+        output = materialize(
+            spread(current().call(program.pullback, given, {})), "the bwd rule's result"
+        )
         if not (isinstance(output, tuple | list) and len(output) == len(primals)):
             raise CompileError(
                 f"the bwd rule must return a tuple of {len(primals)}, with a cotangent for each "

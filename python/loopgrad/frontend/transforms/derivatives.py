@@ -12,14 +12,14 @@ from mlir import ir
 from loopgrad import staging
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import abstract_values
-from loopgrad.frontend.tracer.abstract_values import ArrayForm, ScalarForm
+from loopgrad.frontend.tracer.abstract_values import AbstractArray, AbstractScalar
 from loopgrad.frontend.tracer.outlining import (
     Outlined,
-    form_of,
+    aval_of,
+    flatten,
     outline,
-    put_together,
     seeds_for,
-    take_apart,
+    unflatten,
 )
 from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import current
@@ -33,7 +33,7 @@ from loopgrad.ir.types import info, integer_attr, shape_of
 def outline_floats(
     call: Callable[[Any, Any], Any], inputs: Any, others: Any, has_aux: bool
 ) -> Outlined:
-    values = take_apart(form_of(inputs, "an argument to differentiate by"), inputs)
+    values = flatten(aval_of(inputs, "an argument to differentiate by"), inputs)
     if not values or not all(info(value).is_float for value in values):
         raise CompileError(
             "an argument to differentiate by must hold floating-point numbers, and nothing else",
@@ -60,10 +60,12 @@ def _gradient(program: staging.Gradient, args: Sequence[Any], kwargs: dict[str, 
     chosen = Chosen(program.argnums, args, kwargs)
     call = functools.partial(chosen.call, program.function)
     outlined = outline_floats(call, chosen.values, chosen.others, program.has_aux)
-    form = outlined.output_form.parts[0]
-    is_scalar = isinstance(form, ScalarForm) or (isinstance(form, ArrayForm) and not form.shape)
+    aval = outlined.output_aval.parts[0]
+    is_scalar = isinstance(aval, AbstractScalar) or (
+        isinstance(aval, AbstractArray) and not aval.shape
+    )
     if not is_scalar or outlined.floats != [0]:
-        shown = "None" if outlined.output[0] is None else abstract_values.show(form)
+        shown = "None" if outlined.output[0] is None else abstract_values.show(aval)
         raise CompileError(
             f"grad needs a function that returns a floating-point scalar, not {shown}",
             "reduce it with `np.sum`, use `has_aux=True` for further results, or use `lg.vjp`",
@@ -93,7 +95,7 @@ def _jvp(program: staging.Jvp, args: Sequence[Any], _: dict[str, Any]) -> Any:
     outlined = _outline_all(program, primals)
     seeds = seeds_for(tuple(tangents), tuple(primals), "tangent")
     (value, aux), found = _request(outlined, "diff.jvp", seeds)
-    tangent = tangent_of(outlined.output_form.parts[0], value, found)
+    tangent = tangent_of(outlined.output_aval.parts[0], value, found)
     return (value, tangent, aux) if program.has_aux else (value, tangent)
 
 
@@ -123,15 +125,15 @@ def _vjp(program: staging.Vjp, primals: Sequence[Any], _: dict[str, Any]) -> Any
 @traces(staging.StopGradient)
 def _stop_gradient(program: staging.StopGradient, args: Sequence[Any], _: dict[str, Any]) -> Any:
     (value,) = args
-    b, form = current().b, form_of(value, "the argument of stop_gradient")
-    values = take_apart(form, value)
+    b, aval = current().b, aval_of(value, "the argument of stop_gradient")
+    values = flatten(aval, value)
     stopped = [b.value("diff.stop_gradient", [x]) if info(x).is_float else x for x in values]
     b.extents.update(
         (y, tensor.extents(b, x))
         for x, y in zip(values, stopped, strict=True)
         if None in shape_of(x)
     )
-    return put_together(form, value, stopped)
+    return unflatten(aval, value, stopped)
 
 
 @traces(staging.CheckFinite)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad.frontend.control.lists import GrownList
-from loopgrad.frontend.library.native import solid
+from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, is_scalar
 from loopgrad.support import trees
@@ -15,7 +15,7 @@ from loopgrad.support import trees
 
 def fixed(value: Any, what: str) -> Any:
     """A value as a leaf or a plain container."""
-    value = solid(value, what)
+    value = materialize(value, what)
     return list(value) if isinstance(value, GrownList) else value
 
 

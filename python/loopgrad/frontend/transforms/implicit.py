@@ -10,7 +10,7 @@ from typing import Any
 
 from loopgrad import staging
 from loopgrad.errors import CompileError
-from loopgrad.frontend.tracer.outlining import Outlined, enclosing_orders, form_of, outline
+from loopgrad.frontend.tracer.outlining import Outlined, aval_of, enclosing_orders, outline
 from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.transforms import rule_values, states
@@ -124,7 +124,7 @@ def _linear_solve(program: solvers.LinearSolve, args: Sequence[Any], _: dict[str
     def solver(solve: Any, function: Any, role: str, promote: bool) -> Outlined:
         def code(given: Any) -> tuple[Any, Any]:
             x, aux = _solved(solve, function, given, role, has_aux)
-            solutions.append((form_of(x, f"the result of {role}"), x))
+            solutions.append((aval_of(x, f"the result of {role}"), x))
             return states.follow(given, x, role, promote=promote), aux
 
         return _outline(code, right, role, has_aux=True)
@@ -132,9 +132,9 @@ def _linear_solve(program: solvers.LinearSolve, args: Sequence[Any], _: dict[str
     # The right sides of derivatives are like the solution, so `b` takes a type that holds both.
     while True:
         first = solver(program.solve, program.function, "solve", promote=True)
-        if (form := first.output_form.parts[0]) == form_of(right, "b"):
+        if (aval := first.output_aval.parts[0]) == aval_of(right, "b"):
             break
-        right = states.converted(form, right)
+        right = states.converted(aval, right)
     _require_floats(right)
     matvec = _typed(program.function, "matvec")
     parts = [_outline(matvec, right, "matvec"), first]
@@ -145,8 +145,8 @@ def _linear_solve(program: solvers.LinearSolve, args: Sequence[Any], _: dict[str
     transposed = made[2] if len(made) > 2 else made[1] if program.symmetric else None
     solve = LinearSolve(made[0], made[1], transposed, first.operands[: first.count], captured)
     results = solve.emit(current().b)
-    form, model = solutions[0]
-    x = states.converted(form, _ordered_as(model, first.as_inputs(results[: first.count])))
+    aval, model = solutions[0]
+    x = states.converted(aval, _ordered_as(model, first.as_inputs(results[: first.count])))
     return (x, first.rebuild(results)[1]) if has_aux else x
 
 

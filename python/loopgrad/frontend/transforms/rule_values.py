@@ -10,9 +10,9 @@ from mlir import ir
 from loopgrad import staging
 from loopgrad.dtypes import kind_of
 from loopgrad.errors import CompileError
-from loopgrad.frontend.library.native import solid
+from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.tracer import abstract_values
-from loopgrad.frontend.tracer.abstract_values import ArrayForm, ScalarForm
+from loopgrad.frontend.tracer.abstract_values import AbstractArray, AbstractScalar
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
     Array,
@@ -30,7 +30,7 @@ from loopgrad.support import trees
 
 
 def _is_tree(value: Any) -> bool:
-    is_data = not isinstance(value, staging.Program) and not abstract_values.rows_of(value)
+    is_data = not isinstance(value, staging.Program) and not abstract_values.tensor_list_of(value)
     return trees.is_container(value) and is_data
 
 
@@ -48,7 +48,9 @@ def rebuilt(function: Callable[[Any], Any], value: Any) -> Any:
         current().look_at(value)
     if not _is_tree(value):
         return (
-            current().register(list(value)) if abstract_values.rows_of(value) else function(value)
+            current().register(list(value))
+            if abstract_values.tensor_list_of(value)
+            else function(value)
         )
     keys = trees.keys(value)
     made = trees.build(type(value), keys, [rebuilt(function, value[key]) for key in keys])
@@ -57,11 +59,11 @@ def rebuilt(function: Callable[[Any], Any], value: Any) -> Any:
 
 def spread(value: Any) -> Any:
     """A tree with an ordinary list for each that a loop has built, if its length is known."""
-    if (rows := abstract_values.rows_of(value)) and isinstance(rows.count, int):
-        return current().register(list(solid(value)))
+    if (tensors := abstract_values.tensor_list_of(value)) and isinstance(tensors.count, int):
+        return current().register(list(materialize(value)))
     if not _is_tree(value):
         return value
-    keys = trees.keys(solid(value))
+    keys = trees.keys(materialize(value))
     return current().register(trees.build(type(value), keys, [spread(value[k]) for k in keys]))
 
 
@@ -103,7 +105,7 @@ def shown(value: Any) -> str:
     return (
         "None"
         if value is None
-        else abstract_values.show(abstract_values.general(value, keep_plain=False))
+        else abstract_values.show(abstract_values.abstract(value, keep_plain=False))
     )
 
 
@@ -114,7 +116,7 @@ def _pairs(given: Any, model: Any, what: str) -> Iterator[tuple[Any, Any, str]]:
         return
     keys = trees.keys(model)
     if given is not None:
-        given = solid(given, what)
+        given = materialize(given, what)
         if not _is_tree(given) or set(trees.keys(given)) != set(keys):
             raise CompileError(
                 f"{what} is {shown(given)}, but must be {shown(model)}",
@@ -126,13 +128,13 @@ def _pairs(given: Any, model: Any, what: str) -> Iterator[tuple[Any, Any, str]]:
 
 def _checked(given: Any, like: Any, extents: Iterable[Index | None], what: str) -> ir.Value:
     """`given` in the type of `like`. An extent that is None can be any."""
-    b, form, wanted = current().b, abstract_values.general(like), list(extents)
-    assert isinstance(form, ScalarForm | ArrayForm)
-    if not _is_number(given := solid(given, what)):
+    b, aval, wanted = current().b, abstract_values.abstract(like), list(extents)
+    assert isinstance(aval, AbstractScalar | AbstractArray)
+    if not _is_number(given := materialize(given, what)):
         raise CompileError(
             f"{what} is {shown(given)}, but must be {shown(like)}", "return a number or an array"
         )
-    found, dtype = getattr(given, "extents", []), DTYPES[form.element]
+    found, dtype = getattr(given, "extents", []), DTYPES[aval.element]
     shapes = map(elementwise.show_shape, (found, wanted))
     problem = "{} has shape {}, but must have {}".format(what, *shapes)
     pairs = [(m, n) for m, n in zip(found, wanted, strict=False) if n is not None]
@@ -147,8 +149,10 @@ def _checked(given: Any, like: Any, extents: Iterable[Index | None], what: str) 
             f"{what} has type {dtype_of(given)}, but must have {dtype}",
             f"convert it with `.astype(np.{dtype})`",
         )
-    value = to_ir(given, form.element)
-    return tensor.cast(b, value, form.shape) if isinstance(form, ArrayForm) and wanted else value
+    value = to_ir(given, aval.element)
+    return (
+        tensor.cast(b, value, aval.shape) if isinstance(aval, AbstractArray) and wanted else value
+    )
 
 
 def checked_value(given: Any, model: Any, what: str) -> list[ir.Value]:

@@ -9,8 +9,8 @@ import numpy as np
 from mlir import ir
 
 from loopgrad.errors import CompileError
-from loopgrad.frontend.library.native import solid
-from loopgrad.frontend.tracer.outlining import Outlined, form_of, outline
+from loopgrad.frontend.library.native import materialize
+from loopgrad.frontend.tracer.outlining import Outlined, aval_of, outline
 from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import to_index, to_ir
@@ -36,10 +36,10 @@ def _outline_step(function: Any, state: Any, params: Any) -> Outlined:
         raise CompileError(tolerances.BAD_STATE, "pass anything else as a parameter")
     while True:
         step = _outline(function, state, params, "the step", promote=True)
-        form = step.output_form.parts[0]
-        if form == form_of(state, "the state"):
+        aval = step.output_aval.parts[0]
+        if aval == aval_of(state, "the state"):
             return step
-        state = states.converted(form, state)
+        state = states.converted(aval, state)
 
 
 def _tolerance(
@@ -47,7 +47,9 @@ def _tolerance(
 ) -> ir.Value:
     if tol is None:
         tol = default(DTYPES[element_of(value)] for value in step.operands[: step.count])
-    if not states.is_numeric(tol := solid(tol, "tol")) or is_tensor(found := to_ir(tol, "f64")):
+    if not states.is_numeric(tol := materialize(tol, "tol")) or is_tensor(
+        found := to_ir(tol, "f64")
+    ):
         raise CompileError("tol must be a number", "pass one tolerance for the whole state")
     return found
 
@@ -56,8 +58,8 @@ def _tolerance(
 def _fixed_point(program: solvers.FixedPoint, args: Sequence[Any], _: dict[str, Any]) -> Any:
     guess, params, tol, max_steps = args
     b = current().b
-    step = _outline_step(program.function, solid(guess), params)
-    limit = b.index.value(to_index(solid(max_steps, "max_steps")))
+    step = _outline_step(program.function, materialize(guess), params)
+    limit = b.index.value(to_index(materialize(max_steps, "max_steps")))
     operands = [*step.operands, _tolerance(tol, step, tolerances.default_solve_tol), limit]
     attributes = {"callee": step.symbol, "solve": ir.StringAttr.get("forward")}
     return step.as_inputs(walk.results(b.op("diff.fixed_point", operands, step.types, attributes)))
@@ -67,10 +69,13 @@ def _fixed_point(program: solvers.FixedPoint, args: Sequence[Any], _: dict[str, 
 def _reversible(program: solvers.Reversible, args: Sequence[Any], _: dict[str, Any]) -> Any:
     state, params, tol, n = args
     b = current().b
-    step = _outline_step(program.function, solid(state), params)
+    step = _outline_step(program.function, materialize(state), params)
     inverse = _outline(program.inverse, step.inputs, params, "the inverse", promote=False)
     captured, (ahead, back) = states.with_shared_captures([step, inverse])
-    inputs, count = step.operands[: step.count] + captured, b.index.value(to_index(solid(n, "n")))
+    inputs, count = (
+        step.operands[: step.count] + captured,
+        b.index.value(to_index(materialize(n, "n"))),
+    )
     operands = [*inputs, count, _tolerance(tol, step, tolerances.default_drift_tol)]
     attributes = {"callee": functions.symbol(ahead), "inverse": functions.symbol(back)}
     attributes |= segments(inputs, [n], [tol], [])

@@ -9,10 +9,10 @@ from typing import Any
 from mlir import ir
 
 from loopgrad.errors import CompileError
-from loopgrad.frontend.library.native import solid
+from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.tracer import abstract_values
-from loopgrad.frontend.tracer.abstract_values import ArrayForm, ScalarForm
-from loopgrad.frontend.tracer.outlining import Outlined, put_together, take_apart
+from loopgrad.frontend.tracer.abstract_values import AbstractArray, AbstractScalar
+from loopgrad.frontend.tracer.outlining import Outlined, flatten, unflatten
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.ir import functions, generic, walk
 from loopgrad.ir.builder import Builder
@@ -22,40 +22,40 @@ from loopgrad.support import trees
 
 
 def is_numeric(leaf: Any) -> bool:
-    return isinstance(abstract_values.general(leaf), ScalarForm | ArrayForm)
+    return isinstance(abstract_values.abstract(leaf), AbstractScalar | AbstractArray)
 
 
-def converted(form: abstract_values.Form, value: Any) -> Any:
-    return put_together(form, value, take_apart(form, value))
+def converted(aval: abstract_values.AbstractValue, value: Any) -> Any:
+    return unflatten(aval, value, flatten(aval, value))
 
 
 def zero_like(leaf: Any) -> Any:
-    form = abstract_values.without_unions(abstract_values.general(leaf))
-    zeros = [generic.zeros_like(current().b, value) for value in take_apart(form, leaf)]
-    return put_together(form, leaf, zeros)
+    aval = abstract_values.without_unions(abstract_values.abstract(leaf))
+    zeros = [generic.zeros_like(current().b, value) for value in flatten(aval, leaf)]
+    return unflatten(aval, leaf, zeros)
 
 
 def _follow_leaf(old: Any, new: Any, role: str, promote: bool) -> Any:
     if old is None:
         return None
-    b, new, form = (
+    b, new, aval = (
         current().b,
-        solid(new),
-        abstract_values.without_unions(abstract_values.general(old)),
+        materialize(new),
+        abstract_values.without_unions(abstract_values.abstract(old)),
     )
     if not is_numeric(new):
         raise CompileError(tolerances.BAD_STATE, f"return only those from {role}")
     before, after = (getattr(leaf, "extents", []) for leaf in (old, new))
     problem = tolerances.changes_shape(role, *map(elementwise.show_shape, (before, after)))
-    joined = abstract_values.promote(form, abstract_values.general(new))
+    joined = abstract_values.promote(aval, abstract_values.abstract(new))
     if isinstance(joined, abstract_values.Conflict):
         problem = problem if joined.is_shape else f"{role} mixes booleans and numbers in the state"
         raise CompileError(problem, "start from a state with the shapes and types of the result")
     for pair in zip(before, after, strict=True):
         elementwise.agree(b, pair, problem)
-    if isinstance(joined, ArrayForm) and isinstance(form, ArrayForm):
-        joined = dataclasses.replace(joined, shape=form.shape)
-    return converted(joined if promote else form, new)
+    if isinstance(joined, AbstractArray) and isinstance(aval, AbstractArray):
+        joined = dataclasses.replace(joined, shape=aval.shape)
+    return converted(joined if promote else aval, new)
 
 
 def follow(old: Any, new: Any, role: str, *, promote: bool) -> Any:
@@ -63,7 +63,7 @@ def follow(old: Any, new: Any, role: str, *, promote: bool) -> Any:
 
     With `promote`, it is converted to types that hold both.
     """
-    new = solid(new)
+    new = materialize(new)
     if not tolerances.is_nested_alike(old, new):
         raise CompileError(tolerances.changes_nesting(role), "use the same tuples, lists and dicts")
     found = trees.map_leaves(lambda x, y: _follow_leaf(x, y, role, promote), old, new)

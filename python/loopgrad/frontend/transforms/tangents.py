@@ -8,7 +8,7 @@ from typing import Any
 from mlir import ir
 
 from loopgrad.frontend.tracer import abstract_values
-from loopgrad.frontend.tracer.outlining import form_of, put_together, take_apart
+from loopgrad.frontend.tracer.outlining import aval_of, flatten, unflatten
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Traced
 from loopgrad.ir import generic, tensor
@@ -16,12 +16,14 @@ from loopgrad.ir.types import info, shape_of
 from loopgrad.support import trees
 
 
-def tangent_of(form: abstract_values.Form, value: Any, derivatives: Iterable[ir.Value]) -> Any:
+def tangent_of(
+    aval: abstract_values.AbstractValue, value: Any, derivatives: Iterable[ir.Value]
+) -> Any:
     """A value like `value`, with the derivatives for its floats and zeros for its integers."""
     b, source = current().b, iter(derivatives)
     # The count of a list and the flag of an optional value are structure, which the tangent shares.
     leaves = (leaf for leaf in trees.leaves(value) if isinstance(leaf, Traced))
-    numbers = {part for leaf in leaves for part in take_apart(form_of(leaf, "it"), leaf)}
+    numbers = {part for leaf in leaves for part in flatten(aval_of(leaf, "it"), leaf)}
 
     def moved(part: ir.Value) -> ir.Value:
         if not info(part).is_float:
@@ -31,4 +33,4 @@ def tangent_of(form: abstract_values.Form, value: Any, derivatives: Iterable[ir.
             b.extents[derivative] = tensor.extents(b, part)
         return derivative
 
-    return put_together(form, value, [moved(part) for part in take_apart(form, value)])
+    return unflatten(aval, value, [moved(part) for part in flatten(aval, value)])

@@ -8,7 +8,7 @@ from typing import Any
 from mlir import ir
 
 from loopgrad.errors import CompileError
-from loopgrad.frontend.tracer.outlining import form_of, outline, seeds_for, take_apart
+from loopgrad.frontend.tracer.outlining import aval_of, flatten, outline, seeds_for
 from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.transforms.tangents import tangent_of
@@ -29,7 +29,7 @@ def _ones_like(value: ir.Value) -> ir.Value:
 @traces(programs.Taylor)
 def _taylor(program: programs.Taylor, args: Sequence[Any], _: dict[str, Any]) -> Any:
     (x, direction), trace, b = args, current(), current().b
-    points = take_apart(form_of(x, "the point of taylor"), x)
+    points = flatten(aval_of(x, "the point of taylor"), x)
     if not points or not all(info(value).is_float for value in points):
         raise CompileError(
             "the point of taylor must hold floating-point numbers, and nothing else",
@@ -51,6 +51,6 @@ def _taylor(program: programs.Taylor, args: Sequence[Any], _: dict[str, Any]) ->
         results, found = request.emit(b)
     else:
         results = functions.inline(b, outlined.function, outlined.operands)
-    value, form = outlined.rebuild(results)[0], outlined.output_form.parts[0]
+    value, aval = outlined.rebuild(results)[0], outlined.output_aval.parts[0]
     rows = ([curve[k] for curve in found.values()] for k in range(program.order))
-    return trace.register([value, *(tangent_of(form, value, row) for row in rows)])
+    return trace.register([value, *(tangent_of(aval, value, row) for row in rows)])

@@ -11,7 +11,7 @@ from mlir import ir
 
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import abstract_values
-from loopgrad.frontend.tracer.outlining import form_of, outline, put_together
+from loopgrad.frontend.tracer.outlining import aval_of, outline, unflatten
 from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, Scalar, is_scalar, new_array, to_ir
@@ -35,7 +35,7 @@ def _with_axes(visit: Callable[[Any, Any, str], Any], tree: Any, axes: Any, plac
     if trees.is_container(axes) and (keys is None or set(keys) != set(trees.keys(axes))):
         raise CompileError(
             f"the axes {axes!r} are not nested as {place} is: "
-            f"{abstract_values.show(abstract_values.general(tree))}"
+            f"{abstract_values.show(abstract_values.abstract(tree))}"
             if keys is not None or is_numeric(tree)
             else f"the axes {axes!r} are for a container, but {place} is not one",
             "give one axis or None for it, or a container with an entry for each of its own",
@@ -58,8 +58,8 @@ def _axis(axis: int, rank: int, name: str, place: str) -> int:
     return axis % rank
 
 
-def _first_lane(stack: ir.Value) -> Any:
-    """What a lane's value is like. It is computed only if the function always raises."""
+def _first_element(stack: ir.Value) -> Any:
+    """What a batch element's value is like. It is computed only if the function always raises."""
     b = current().b
     count, *sizes = tensor.extents(b, stack)
     (found,) = control.branch(
@@ -72,7 +72,7 @@ def _first_lane(stack: ir.Value) -> Any:
     return new_array(found) if sizes else Scalar(found)
 
 
-def _lane_count(stacks: dict[str, ir.Value]) -> Index:
+def _batch_size(stacks: dict[str, ir.Value]) -> Index:
     b = current().b
     if not stacks:
         raise CompileError(
@@ -92,7 +92,7 @@ def _as_numpy(leaf: Any, *_: object) -> Any:
     return Scalar(to_ir(leaf)) if is_scalar(leaf) else leaf
 
 
-def _move_lanes(leaf: Any, axis: int, place: str) -> Any:
+def _move_batch_axis(leaf: Any, axis: int, place: str) -> Any:
     if not isinstance(leaf, Array):
         return leaf
     order = list(range(1, leaf.ndim))
@@ -122,17 +122,17 @@ def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
         others = [k for k in range(rank) if k != axis]
         stacks[place] = layout.rearrange(b, to_ir(leaf), [axis, *others])
 
-    def call(lanes: Any, given: Any) -> Any:
-        own = dict(zip(stacks, lanes, strict=True))
+    def call(elements: Any, given: Any) -> Any:
+        own = dict(zip(stacks, elements, strict=True))
         positional, named = arguments(lambda _, __, place: own[place], given)
         output = fixed_tree(current().call(program.function, positional, named), "the result")
         return _with_axes(_as_numpy, output, out_axes, "result")
 
     arguments(note, (tuple(args), kwargs))
-    count = _lane_count(stacks)
+    count = _batch_size(stacks)
     inputs = [tensor.cast(b, x, (*static([count]), *shape_of(x)[1:])) for x in stacks.values()]
-    lanes = tuple(map(_first_lane, inputs))
-    outlined = outline(call, lanes, (tuple(args), kwargs), role="a mapped function", orders=0)
+    elements = tuple(map(_first_element, inputs))
+    outlined = outline(call, elements, (tuple(args), kwargs), role="a mapped function", orders=0)
 
     output = outlined.output[0]
     # Leaves that have an axis become None, so those that keep their numbers are the shared ones.
@@ -147,9 +147,9 @@ def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
         if number is None:
             return leaf
         if number in shared:
-            return put_together(form_of(leaf, "the result"), leaf, [results[number]])
+            return unflatten(aval_of(leaf, "the result"), leaf, [results[number]])
         b.extents[results[number]] = [count, *tensor.extents(b, results[number])[1:]]
         return new_array(results[number])
 
     stacked = trees.map_leaves(result, output, numbered)
-    return current().register(_with_axes(_move_lanes, stacked, out_axes, "result"))
+    return current().register(_with_axes(_move_batch_axis, stacked, out_axes, "result"))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad.frontend.control.lists import GrownList
-from loopgrad.frontend.library.native import solid
+from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
     asarray,
@@ -88,7 +88,7 @@ def collect(
         return truth(flag), _own(following), _own(rows)
 
     last, found = call(routines.collect, Native(body), limit, truth(goes_on), _own(state))
-    if isinstance(rows := solid(found), GrownList):
+    if isinstance(rows := materialize(found), GrownList):
         return [*last, *map(new_array, rows.columns())]
     if stacks and not rows:
         raise Unsupported("it never takes a step, so its stacks have no shape")

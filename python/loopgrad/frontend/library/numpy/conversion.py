@@ -11,7 +11,7 @@ from mlir import ir
 
 from loopgrad.dtypes import kind_of
 from loopgrad.errors import CompileError
-from loopgrad.frontend.control.iterables import Series, check_unrolling
+from loopgrad.frontend.control.iterables import IndexedIterable, check_unrolling
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library.arguments import (
     is_sequence,
@@ -58,7 +58,7 @@ def _nested(value: Any) -> Any:
         return new_array(_stacked(columns, element_for(dtype), 1))
     if isinstance(value, range):
         return FUNCTIONS[np.arange](value.start, value.stop, value.step)
-    if isinstance(value, Series) and not value.is_iterator:
+    if isinstance(value, IndexedIterable) and not value.is_iterator:
         return _nested(list(value))
     if isinstance(value, list | tuple):
         return [_nested(item) for item in value]

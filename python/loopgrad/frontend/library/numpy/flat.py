@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.control.iterables import Series
+from loopgrad.frontend.control.iterables import IndexedIterable
 from loopgrad.frontend.library.arguments import count_of, items_of
 from loopgrad.frontend.library.numpy.creation import arange
 from loopgrad.frontend.tracer.trace import Origins, current
@@ -35,7 +35,7 @@ def _point(number: Any, shape: Sequence[Any]) -> tuple[Any, ...]:
     return (number, *reversed(places)) if shape else ()
 
 
-class _Flat(Series):
+class _Flat(IndexedIterable):
     def __init__(self, array: Any) -> None:
         self._array = asarray(array)
         size = self._array.size
@@ -65,7 +65,7 @@ PROPERTIES["flat"] = _Flat
 
 
 @implements(np.ndindex)
-def _ndindex(*extents: Any) -> Series:
+def _ndindex(*extents: Any) -> IndexedIterable:
     given = items_of(extents[0]) if len(extents) == 1 else extents
     shape = [from_index(count_of(n), origins_of(n)) for n in given]
     size = math.prod(shape)
@@ -73,11 +73,11 @@ def _ndindex(*extents: Any) -> Series:
     def at(number: Index, cause: Origins) -> Any:
         return _point(from_index(number, cause), shape)
 
-    return Series(to_index(size), at, origins_of(size), is_iterator=True)
+    return IndexedIterable(to_index(size), at, origins_of(size), is_iterator=True)
 
 
 @implements(np.ndenumerate)
-def _ndenumerate(arr: Any) -> Series:
+def _ndenumerate(arr: Any) -> IndexedIterable:
     array = asarray(arr)
     points = _ndindex(array.shape)
 
@@ -85,4 +85,4 @@ def _ndenumerate(arr: Any) -> Series:
         point = points.at(number, cause)
         return point, array[point]
 
-    return Series(points.length, at, points.origins, is_iterator=True)
+    return IndexedIterable(points.length, at, points.origins, is_iterator=True)
