@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from mlir import ir
 
-from loopgrad.ir import control, functions, generic, tensor, traits, walk
+from loopgrad.ir import control, functions, generic, marks, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import (
     HALVES,
@@ -43,7 +43,7 @@ def widest(*elements: str) -> str:
 def _in_double(value: ir.Value) -> str:
     """float64, but for an array on hardware that has none of that type."""
     module = functions.module_of(walk.block_of(value).owner.operation)
-    return "f32" if is_tensor(value) and traits.NO_F64_ARRAYS in module.attributes else "f64"
+    return "f32" if is_tensor(value) and marks.NO_F64_ARRAYS in module.attributes else "f64"
 
 
 def for_terms(value: ir.Value, count: float) -> str:

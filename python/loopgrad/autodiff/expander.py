@@ -24,7 +24,7 @@ from loopgrad.autodiff.derive import derive
 from loopgrad.autodiff.kinks import smoothing
 from loopgrad.autodiff.reverse import Reverse
 from loopgrad.hardware import detect
-from loopgrad.ir import functions, traits, walk
+from loopgrad.ir import functions, marks, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import derivative_ops
 from loopgrad.ir.passes import InvalidIR, Pass
@@ -87,7 +87,7 @@ class Expander:
     def _finish(self, function: ir.Operation, chosen: Callable[[ir.Operation], bool]) -> None:
         while True:
             self.expand(function)
-            if any(traits.REPEATED in op.attributes for op in functions.calls(function)):
+            if any(marks.REPEATED in op.attributes for op in functions.calls(function)):
                 remove_dead_code(function)
             left = [op for op in functions.calls(function) if op.name in COMPOSITES and chosen(op)]
             if not left:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from loopgrad.errors import NonFiniteError
-from loopgrad.ir import affine, control, functions, generic, tensor, traits, walk
+from loopgrad.ir import affine, control, functions, generic, marks, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, span_of, structured_functions
 from loopgrad.ir.types import info, is_tensor
@@ -27,7 +27,7 @@ _RULES = {("diff.custom_vjp", "pullback"): True, ("diff.custom_jvp", "rule"): Fa
 
 
 def is_checked(op: ir.Operation) -> bool:
-    return traits.CHECKS_FINITE in functions.module_of(op).attributes
+    return marks.CHECKS_FINITE in functions.module_of(op).attributes
 
 
 class Stage(NamedTuple):
@@ -162,9 +162,9 @@ def name_iterations(function: ir.Operation, *, last: bool = False) -> None:
 
     def visit(block: ir.Block, around: list[ir.Operation]) -> None:
         code = walk.ops(block)
-        marks = [op for op in code if op.name == "diff.iteration"]
-        every.extend(marks)
-        around = marks[:1] + around
+        iterations = [op for op in code if op.name == "diff.iteration"]
+        every.extend(iterations)
+        around = iterations[:1] + around
         for op in code:
             if op.name == "diff.require":
                 found.append((op, around))
@@ -175,14 +175,14 @@ def name_iterations(function: ir.Operation, *, last: bool = False) -> None:
     with Builder(walk.body(function), function.location) as b:
         for op, around in found:
             # A loop with the check's own location is inside a library function.
-            marks = [x for x in around if x.location != op.location][len(op.operands) - 1 :]
+            iterations = [x for x in around if x.location != op.location][len(op.operands) - 1 :]
             message = op.attributes["msg"].value
-            for mark in marks:
-                span = span_of(mark.location)
-                message += traits.in_iteration("{}", span.line if span else None)
-            if marks:
+            for each in iterations:
+                span = span_of(each.location)
+                message += marks.in_iteration("{}", span.line if span else None)
+            if iterations:
                 with b.before(op):
-                    operands = [*walk.operands(op), *(mark.operands[0] for mark in marks)]
+                    operands = [*walk.operands(op), *(each.operands[0] for each in iterations)]
                     b.op(op.name, operands, attributes={"msg": ir.StringAttr.get(message)})
                 b.discard(op)
         for mark in every if last else ():
@@ -200,7 +200,7 @@ class CheckFinite(Pass):
 
     def run(self, module: ir.Operation) -> None:
         require_normal_form(module)
-        module.attributes[traits.CHECKS_FINITE] = ir.UnitAttr.get()
+        module.attributes[marks.CHECKS_FINITE] = ir.UnitAttr.get()
         every = structured_functions(module)
         stages = {
             functions.callee(op, attribute): Stage(1, _RULES[op.name, attribute])

@@ -13,7 +13,7 @@ from functools import cached_property
 from mlir import ir
 
 from loopgrad.autodiff.mincut import cheapest_cut
-from loopgrad.ir import control, functions, generic, tensor, traits, walk
+from loopgrad.ir import control, functions, generic, marks, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, static
 from loopgrad.ir.types import element_of, info, is_tape, is_tensor, tape_type, tensor_type
@@ -84,7 +84,7 @@ class Level:
     def _is_profiled(self) -> bool:
         if self.parent is not None:
             return self.parent._is_profiled
-        return traits.PROFILED in functions.module_of(self.op).attributes
+        return marks.PROFILED in functions.module_of(self.op).attributes
 
     def mark(self, op: ir.Operation | None, name: str) -> None:
         if self._is_profiled and op is not None:
@@ -174,7 +174,7 @@ class Level:
                     else:
                         copy = b.clone(recipes[value], mapping)
                         if not copy.name.startswith("tensor."):
-                            self.mark(copy, traits.RECOMPUTED)
+                            self.mark(copy, marks.RECOMPUTED)
         for value, new in mapping.items():
             for user, number in uses[value]:
                 user.operands[number] = new
@@ -216,7 +216,7 @@ class Level:
         with b.after(walk.later(value, b.index.value(self._position))):
             part = tensor.extract(b, value, []) if is_tensor(value) and not sizes else value
             written = layout.write(b, stack, place, part)
-        self.mark(walk.definer(written), traits.STORED)
+        self.mark(walk.definer(written), marks.STORED)
         self.stores.append(Store(extents, Strand(stack, written), Strand(filled, filled)))
         found = layout.read(b, filled, window([level.iteration for level in self.chain]))
         return found if found.type == value.type else generic.fill(b, found, [])

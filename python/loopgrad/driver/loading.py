@@ -16,7 +16,7 @@ from loopgrad.driver.target import Target
 from loopgrad.frontend import entry
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Description, Hardware
-from loopgrad.ir import _compiler, interface, traits, walk
+from loopgrad.ir import _compiler, interface, marks, traits, walk
 from loopgrad.ir.context import compiling
 from loopgrad.runtime import _native, bundles
 from loopgrad.runtime.careful import with_fallback
@@ -89,13 +89,13 @@ def observing(function: Function, executable: Executable, seen: list[Observation
 def can_take_care(module: ir.Operation) -> bool:
     """Whether a module has derivatives, and they are not yet careful ones."""
     has_derivatives = bool(walk.find(walk.body(module), *traits.DERIVATIVES))
-    return has_derivatives and traits.CAREFUL not in module.attributes
+    return has_derivatives and marks.CAREFUL not in module.attributes
 
 
 def careful_module(text: str) -> ir.Module:
     """A traced module, marked for `--careful-derivatives`."""
     module = ir.Module.parse(text)
-    module.operation.attributes[traits.CAREFUL] = ir.UnitAttr.get()
+    module.operation.attributes[marks.CAREFUL] = ir.UnitAttr.get()
     return module
 
 

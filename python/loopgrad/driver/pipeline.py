@@ -15,7 +15,7 @@ from loopgrad.driver.target import Target
 from loopgrad.fusion.batching import BatchProducts
 from loopgrad.fusion.fuse import Fuse
 from loopgrad.fusion.windows import MergeWindows
-from loopgrad.ir import interface, memref, packed, traits, walk
+from loopgrad.ir import interface, marks, memref, packed, walk
 from loopgrad.ir.passes import run_pipeline, span_of
 from loopgrad.ir.types import DTYPES, describe
 from loopgrad.runtime.executable import Check, Executable
@@ -29,13 +29,13 @@ STAGES = ("input", "differentiated", "scheduled", "target")
 
 def _differentiating(module: ir.Operation, target: Target) -> list[str]:
     if target.is_profiled:
-        module.attributes[traits.PROFILED] = ir.UnitAttr.get()
-    is_careful = traits.CAREFUL in module.attributes
+        module.attributes[marks.PROFILED] = ir.UnitAttr.get()
+    is_careful = marks.CAREFUL in module.attributes
     return [
         "symbol-dce",
         *backend_for(target).checking(),
         CarefulDerivatives.name if is_careful else DetectNanDerivatives.name,
-        *[CheckFinite.name] * (traits.CHECKS_FINITE in module.attributes),
+        *[CheckFinite.name] * (marks.CHECKS_FINITE in module.attributes),
         f"{Differentiate.name}{{{target.option} memory={target.memory}}}",
     ]
 
@@ -82,7 +82,7 @@ def finish(module: ir.Operation, symbol: str, target: Target) -> Executable:
     """Compile one function of a module whose kernels have plans. The module is used up."""
     function = walk.functions(module)[symbol]
     known, packings = function.attributes, packed.packings(function)
-    signature = known[traits.SIGNATURE if traits.SIGNATURE in known else "function_type"].value
+    signature = known[marks.SIGNATURE if marks.SIGNATURE in known else "function_type"].value
     arguments, results = (
         [_port(t) for t in types] for types in (signature.inputs, signature.results)
     )

@@ -4,31 +4,12 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.ir import walk
+from loopgrad.ir import marks, walk
 
 REQUESTS = ("diff.grad", "diff.vjp", "diff.jvp")
 """The ops that ask for a derivative of their callee."""
 
 DERIVATIVES = (*REQUESTS, "diff.taylor")
-
-REPEATED = "diff.repeated"
-"""Marks a call whose checks a later op makes again. It can go if its results are unused."""
-
-CHECKS_FINITE, PROFILED, CAREFUL = "diff.check_finite", "diff.profile", "diff.careful"
-"""Marks on a module, which `--differentiate` acts on."""
-DETECTS_NAN = "diff.detects_nan"
-"""Marks a module whose call is run again with careful derivatives if it raises `NanDerivative`."""
-STORED, RECOMPUTED = "diff.stored", "diff.recomputed"
-"""In a profiled module, mark the ops that write a residual to a stack, or compute one again."""
-
-NO_F64_ARRAYS = "device.no_f64_arrays"
-"""Marks a module whose hardware has none, so that derivatives add none for their sums."""
-LAYOUT = "device.layout"
-"""Marks a module that is at the level of addresses."""
-SIGNATURE = "device.signature"
-"""The type that a function of such a module had before."""
-RESIDENT = "device.resident"
-"""Marks a loop that runs inside one of a device's tasks."""
 
 TRAPPING = frozenset(
     f"arith.{name}" for name in "divsi divui remsi remui floordivsi ceildivsi ceildivui".split()
@@ -54,19 +35,9 @@ _EFFECTS = frozenset(
 )
 
 
-def in_iteration(number: int | str, line: int | None) -> str:
-    """Part of a message of `check_finite`. In an unrolled loop it is also the locations' name."""
-    return f", in iteration {number}" + (f" of the loop at line {line}" if line else "")
-
-
 def is_call(op: ir.Operation) -> bool:
     """Whether it is an op of `diff` that runs a function."""
     return op.name.startswith("diff.") and "callee" in op.attributes
-
-
-def is_resident(op: ir.Operation) -> bool:
-    """Whether it is inside a resident loop."""
-    return any(RESIDENT in outer.attributes for outer in walk.enclosing(op))
 
 
 def is_arithmetic(name: str) -> bool:
@@ -84,7 +55,7 @@ def is_pure(op: ir.Operation) -> bool:
     if name in ("linalg.generic", "sched.kernel"):
         return len(op.results) > 0
     if name.startswith("diff."):  # A callee may have checks.
-        return REPEATED in op.attributes if is_call(op) else name not in _EFFECTS
+        return marks.REPEATED in op.attributes if is_call(op) else name not in _EFFECTS
     return name.startswith(_PURE_DIALECTS) or name in _PURE
 
 

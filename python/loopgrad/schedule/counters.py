@@ -6,7 +6,7 @@ import itertools
 
 from mlir import ir
 
-from loopgrad.ir import affine, control, memref, tensor, traits, walk
+from loopgrad.ir import affine, control, marks, memref, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
@@ -84,7 +84,7 @@ def _time_kernel(b: Builder, op: ir.Operation, number: int) -> None:
             b, b.index.mul(b.index.product(work.extents[: work.rank]), per_result), *name, "flops"
         )
         _count(b, b.index.sum(_touched(b, work, *x) for x in arrays.items()), *name, "bytes")
-    if not traits.is_resident(op):
+    if not marks.is_resident(op):
         _time(b, op, name)
 
 
@@ -97,9 +97,9 @@ class CountResiduals(Pass):
         for op in list(walk.nested(walk.body(function))):
             if op.name == "diff.push":
                 _count_residual(b, op, "stored", op.operands[1])
-            elif traits.STORED in op.attributes:
+            elif marks.STORED in op.attributes:
                 _count_residual(b, op, "stored", op.operands[0])
-            elif traits.RECOMPUTED in op.attributes:
+            elif marks.RECOMPUTED in op.attributes:
                 for value in walk.results(op):
                     if info(value).is_float and info(value).kind != "tape":
                         _count_residual(b, op, "recomputed", value)
@@ -118,7 +118,7 @@ class TimeKernels(Pass):
         for function in structured_functions(module):
             found = kernel.kernels(walk.body(function))
             loops = [
-                op for op in walk.nested(walk.body(function)) if traits.RESIDENT in op.attributes
+                op for op in walk.nested(walk.body(function)) if marks.RESIDENT in op.attributes
             ]
             with Builder(walk.body(function), function.location) as b:
                 for op in loops:

@@ -9,7 +9,7 @@ from mlir import ir
 
 from loopgrad.autodiff import activity
 from loopgrad.errors import NanDerivative
-from loopgrad.ir import control, functions, traits, walk
+from loopgrad.ir import control, functions, marks, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass
 from loopgrad.ir.types import info, shape_of
@@ -64,7 +64,7 @@ def _places(function: ir.Operation, is_root: bool) -> dict[ir.Operation, list[ir
 
 def retry_unless(b: Builder, near: ir.Operation, condition: ir.Value) -> None:
     """For a solver that may meet a NaN first: leave the verdict to careful code, if any."""
-    if traits.DETECTS_NAN in functions.module_of(near).attributes:
+    if marks.DETECTS_NAN in functions.module_of(near).attributes:
         b.check(condition, NanDerivative, _PROBLEM)
 
 
@@ -91,7 +91,7 @@ class DetectNanDerivatives(Pass):
         if not callers:
             return
         require_normal_form(module)
-        module.attributes[traits.DETECTS_NAN] = ir.UnitAttr.get()
+        module.attributes[marks.DETECTS_NAN] = ir.UnitAttr.get()
         for function in callers:
             remove_dead_code(function)
         calls = [op for each in every for op in functions.calls(each)]

@@ -12,7 +12,7 @@ from mlir import ir
 
 from loopgrad.autodiff import activity
 from loopgrad.autodiff.careful import strong_zeros
-from loopgrad.ir import functions, traits, walk
+from loopgrad.ir import functions, marks, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass
 from loopgrad.ir.types import integers_attr
@@ -30,7 +30,7 @@ _SAME_ARGUMENTS = (*traits.DERIVATIVES, *_ITERATING, "diff.map", "diff.checkpoin
 
 
 def is_careful(op: ir.Operation) -> bool:
-    return traits.CAREFUL in functions.module_of(op).attributes
+    return marks.CAREFUL in functions.module_of(op).attributes
 
 
 def varied(callee: ir.Operation) -> list[int]:
@@ -102,7 +102,7 @@ class CarefulDerivatives(Pass):
 
     def run(self, module: ir.Operation) -> None:
         require_normal_form(module)
-        module.attributes[traits.CAREFUL] = ir.UnitAttr.get()
+        module.attributes[marks.CAREFUL] = ir.UnitAttr.get()
         every = list(walk.functions(module).values())
         operands, arguments = _Variation(every).operands, dict[ir.Operation, set[int]]()
         for function in every:

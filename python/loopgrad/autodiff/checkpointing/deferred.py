@@ -16,7 +16,7 @@ from loopgrad.autodiff.careful import nesting
 from loopgrad.autodiff.checkpointing.budgets import WAITS, budget_of
 from loopgrad.autodiff.composites import COMPOSITES, Composite, Derivatives
 from loopgrad.autodiff.forward import zero_like
-from loopgrad.ir import functions, traits, walk
+from loopgrad.ir import functions, marks, traits, walk
 from loopgrad.ir.builder import Attributes, Builder
 from loopgrad.ir.diff import derivative_ops, taylor
 
@@ -152,7 +152,7 @@ class _Replayed(Composite):
         by = [k for k in wanted if k < len(inputs)]
         operands, moved = inputs, {}
         if is_exact(op):
-            op.attributes[traits.REPEATED] = ir.UnitAttr.get()
+            op.attributes[marks.REPEATED] = ir.UnitAttr.get()
         else:  # The request itself stays, to refuse a rule that it cannot transpose.
             for each in _composites(op):
                 if each.name == "diff.custom_vjp":

@@ -19,7 +19,7 @@ from loopgrad.autodiff.derive import derive
 from loopgrad.autodiff.prepare import as_steps, count_steps
 from loopgrad.autodiff.residuals import Level
 from loopgrad.autodiff.reverse import Reverse
-from loopgrad.ir import control, functions, tensor, traits, walk
+from loopgrad.ir import control, functions, marks, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import derivative_ops
 from loopgrad.ir.index import Index
@@ -168,7 +168,7 @@ class _Replaying(Reverse):
 
         b.location = op.location
         again = call(True)
-        level.mark(walk.definer(again[0]), traits.RECOMPUTED)
+        level.mark(walk.definer(again[0]), marks.RECOMPUTED)
         for (_, placeholder), value in zip(level.exported, again[len(op.results) :], strict=True):
             placeholder.replace_all_uses_with(value)
         with b.before(op):

@@ -35,7 +35,7 @@ from loopgrad.frontend.tracer.trace import (
     too_large,
 )
 from loopgrad.frontend.tracer.values import Array, python_scalar, truth
-from loopgrad.ir import traits
+from loopgrad.ir import marks
 from loopgrad.ir.index import Index
 
 _Node = ast.For | ast.While
@@ -172,8 +172,8 @@ class Interpreter(Statements):
         trace = self.trace
         saved = trace.iterations, trace.unrolled
         trace.iterations += (key,)
-        if traits.CHECKS_FINITE in trace.module.attributes and not self.frame.function.is_ours:
-            trace.unrolled = traits.in_iteration(iteration, node.lineno) + trace.unrolled
+        if marks.CHECKS_FINITE in trace.module.attributes and not self.frame.function.is_ours:
+            trace.unrolled = marks.in_iteration(iteration, node.lineno) + trace.unrolled
         try:
             yield
         finally:

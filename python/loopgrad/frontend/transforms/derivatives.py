@@ -25,7 +25,7 @@ from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.transforms.argnums import Chosen
 from loopgrad.frontend.transforms.tangents import tangent_of
-from loopgrad.ir import tensor, traits, walk
+from loopgrad.ir import marks, tensor, walk
 from loopgrad.ir.diff import derivative_ops
 from loopgrad.ir.types import info, integer_attr, shape_of
 
@@ -138,5 +138,5 @@ def _stop_gradient(program: staging.StopGradient, args: Sequence[Any], _: dict[s
 
 @traces(staging.CheckFinite)
 def _check_finite(program: staging.CheckFinite, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    current().module.attributes[traits.CHECKS_FINITE] = ir.UnitAttr.get()
+    current().module.attributes[marks.CHECKS_FINITE] = ir.UnitAttr.get()
     return current().call(program.function, args, kwargs)

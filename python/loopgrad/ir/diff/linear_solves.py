@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.ir import functions, traits, walk
+from loopgrad.ir import functions, marks, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import segments
 
@@ -32,7 +32,7 @@ class LinearSolve(NamedTuple):
         attributes = {k: functions.symbol(f) for k, f in named.items() if f is not None}
         attributes |= segments(inputs, size)
         if size:  # A derivative that nothing uses need not be solved for.
-            attributes[traits.REPEATED] = ir.UnitAttr.get()
+            attributes[marks.REPEATED] = ir.UnitAttr.get()
         types = functions.result_types(self.solver)
         return walk.results(b.op(NAME, [*inputs, *size], types, attributes))
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.ir import affine, control, interface, memref, traits, walk
+from loopgrad.ir import affine, control, interface, marks, memref, traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function, remap
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
@@ -249,7 +249,7 @@ class LowerToAddresses(Pass):
     name = "lower-to-addresses"
 
     def run(self, module: ir.Operation) -> None:
-        if traits.LAYOUT in module.attributes:
+        if marks.LAYOUT in module.attributes:
             return
         layout, constants, functions = Layout(), {}, structured_functions(module)
         globals_ = [op for op in walk.ops(walk.body(module)) if op.name == "memref.global"]
@@ -265,7 +265,7 @@ class LowerToAddresses(Pass):
             inputs = _parts(old, walk.arguments(walk.body(old)))
             made.append(new := add_function(module, name, inputs, private=is_private))
             if not is_private:
-                new.attributes[traits.SIGNATURE] = old.attributes["function_type"]
+                new.attributes[marks.SIGNATURE] = old.attributes["function_type"]
                 interface.set_written(new, interface.written(old))
             with Builder(walk.body(new), old.location) as b:
                 lowering = AddressLowering(b, layout, constants, families)

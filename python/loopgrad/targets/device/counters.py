@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.ir import traits, walk
+from loopgrad.ir import marks, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
 from loopgrad.runtime.device.program import WORD
@@ -13,7 +13,7 @@ from loopgrad.targets.device.layout import Layout
 
 
 def _lower(b: Builder, op: ir.Operation, areas: ops.Areas, layout: Layout) -> list[ir.Value]:
-    is_resident = traits.is_resident(op)
+    is_resident = marks.is_resident(op)
     if op.name == "sched.clock":
         if is_resident:
             raise InvalidIR(op, "a resident loop has no clock")

@@ -6,7 +6,7 @@ from mlir import ir
 
 from loopgrad.hardware import detect
 from loopgrad.hardware.devices import Accelerator, Npu
-from loopgrad.ir import control, traits, walk
+from loopgrad.ir import control, marks, walk
 from loopgrad.ir.passes import Pass, option, structured_functions
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import TypeInfo, optional
@@ -68,7 +68,7 @@ class PlaceLoops(Pass):
         def place(block: ir.Block) -> None:
             for op in walk.ops(block):
                 if op.name in control.LOOPS and is_small(op, hardware):
-                    op.attributes[traits.RESIDENT] = ir.UnitAttr.get()
+                    op.attributes[marks.RESIDENT] = ir.UnitAttr.get()
                 elif op.name in control.STRUCTURED:
                     for inner in walk.blocks(op):
                         place(inner)

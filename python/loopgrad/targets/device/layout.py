@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from mlir import ir
 
-from loopgrad.ir import traits
+from loopgrad.ir import marks
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import integer_attr, integers_attr
 
@@ -47,13 +47,13 @@ class Layout:
         }
         if self.constants:
             entries["constants"] = ir.DenseElementsAttr.get(np.frombuffer(self.constants, np.int8))
-        module.attributes[traits.LAYOUT] = ir.DictAttr.get(entries)
+        module.attributes[marks.LAYOUT] = ir.DictAttr.get(entries)
 
     @staticmethod
     def read(module: ir.Operation) -> Layout:
-        if traits.LAYOUT not in module.attributes:
+        if marks.LAYOUT not in module.attributes:
             raise InvalidIR(module, "run --lower-to-addresses first")
-        entries = module.attributes[traits.LAYOUT]
+        entries = module.attributes[marks.LAYOUT]
         return Layout(
             list(entries["checks"]),
             {each.name: each.attr.value for each in entries["areas"]},

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from loopgrad.hardware.devices import Accelerator
-from loopgrad.ir import control, traits, walk
+from loopgrad.ir import control, marks, walk
 from loopgrad.ir.index import dynamic
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.sched import kernel
@@ -68,7 +68,7 @@ class Places:
     def _scan(self, block: ir.Block) -> None:
         for op in walk.ops(block)[:-1]:
             name, operands, results = op.name, walk.operands(op), walk.results(op)
-            if traits.RESIDENT in op.attributes:
+            if marks.RESIDENT in op.attributes:
                 if not grain.is_small(op, self._hardware):
                     raise InvalidIR(
                         op, "a resident loop can hold only small kernels and scalar code"

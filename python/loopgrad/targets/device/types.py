@@ -6,7 +6,7 @@ from mlir import ir
 
 from loopgrad.errors import CompileError
 from loopgrad.hardware import detect
-from loopgrad.ir import traits, walk
+from loopgrad.ir import marks, traits, walk
 from loopgrad.ir.passes import Pass, option, span_of, structured_functions
 from loopgrad.ir.types import info
 from loopgrad.transforms.dead_code import remove_dead_code
@@ -31,7 +31,7 @@ class CheckTypes(Pass):
         hardware = detect.accelerator(self.target)
         if hardware.has_f64:
             return
-        module.attributes[traits.NO_F64_ARRAYS] = ir.UnitAttr.get()
+        module.attributes[marks.NO_F64_ARRAYS] = ir.UnitAttr.get()
         for function in structured_functions(module):
             remove_dead_code(function)
             found = [

@@ -1,0 +1,48 @@
+"""The discardable attributes by which one pass leaves a note for a later one."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from loopgrad.ir import walk
+
+# On a module.
+
+CHECKS_FINITE = "diff.check_finite"
+"""`--differentiate` checks that each derivative is finite."""
+PROFILED = "diff.profile"
+"""`--differentiate` marks residuals as `STORED` or `RECOMPUTED`."""
+CAREFUL = "diff.careful"
+"""`--differentiate` builds careful derivatives."""
+DETECTS_NAN = "diff.detects_nan"
+"""A call that raises `NanDerivative` is run again with careful derivatives."""
+NO_F64_ARRAYS = "device.no_f64_arrays"
+"""The hardware has no f64 arrays, so derivatives must not use any for their sums."""
+LAYOUT = "device.layout"
+"""The module is lowered to addresses. The value describes the device's memory."""
+
+# On a function.
+
+SIGNATURE = "device.signature"
+"""The function's type before it was lowered to addresses."""
+
+# On other ops.
+
+REPEATED = "diff.repeated"
+"""A later op makes this call's checks again, so the call has no effects of its own."""
+STORED = "diff.stored"
+"""The op writes a residual to a stack."""
+RECOMPUTED = "diff.recomputed"
+"""The op computes a residual again."""
+RESIDENT = "device.resident"
+"""The loop runs inside one of a device's tasks."""
+
+
+def is_resident(op: ir.Operation) -> bool:
+    """Whether an op is inside a resident loop."""
+    return any(RESIDENT in outer.attributes for outer in walk.enclosing(op))
+
+
+def in_iteration(number: int | str, line: int | None) -> str:
+    """Part of a message of `check_finite`. In an unrolled loop it is also the locations' name."""
+    return f", in iteration {number}" + (f" of the loop at line {line}" if line else "")
