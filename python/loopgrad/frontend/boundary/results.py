@@ -85,7 +85,7 @@ class Results:
         used = materialize(container)
         if isinstance(used, GrownList):
             return _rows(
-                container[0].element, trees.map_leaves(self._output, used.columns(keep_unions=True))
+                container[0].item, trees.map_leaves(self._output, used.columns(keep_unions=True))
             )
         keys = trees.keys(container)
         return "group", type(container), keys, [self._recipe(container[key]) for key in keys]
