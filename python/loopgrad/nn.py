@@ -1,6 +1,7 @@
 """Layers of neural networks, on NumPy arrays. They work both in compiled code and on their own.
 
-Images and filters are laid out as in PyTorch.
+Images and filters are laid out as in PyTorch. The code here runs on plain arrays, and defines the
+results. Compiled code gets `frontend/library/layers`, which imported models also use.
 """
 
 from __future__ import annotations
@@ -167,7 +168,7 @@ def _inexact(x: ArrayLike) -> NDArray[Any]:
 
 
 def _peak(x: NDArray[Any], axis: int | tuple[int, ...] | None) -> Any:
-    """A shift that keeps exponentials in range. It cancels, so it is not differentiated."""
+    """A shift that keeps exponentials in range."""
     return np.max(x, axis, keepdims=True, initial=-math.inf)
 
 

@@ -15,7 +15,8 @@ from loopgrad.frontend.boundary.binder import Binder
 from loopgrad.frontend.boundary.guards import Guards
 from loopgrad.frontend.boundary.results import Results
 from loopgrad.frontend.interpreter.interpreter import Interpreter
-from loopgrad.frontend.library import layers, python  # noqa: F401
+from loopgrad.frontend.library import python  # noqa: F401
+from loopgrad.frontend.library.layers import public  # noqa: F401
 from loopgrad.frontend.library.numpy import conversion
 from loopgrad.frontend.library.scipy import special
 from loopgrad.frontend.recursion.detection import Outline, Plan

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.tracer.trace import Signal, current
+from loopgrad.frontend.tracer.values import new_array, to_ir
 from loopgrad.importers.framework import Framework, Refusal, Unsupported
 from loopgrad.importers.graph import Graph, Node, Ref, substitute
-from loopgrad.staging import Native
+from loopgrad.staging import Native, Vjp
 
 has_float64 = contextvars.ContextVar("has_float64", default=True)
 """Whether the target of the region that is being traced has arrays of that type."""
@@ -75,3 +76,11 @@ def body(framework: Framework, graph: Graph, captured: Sequence[Any] = ()) -> Na
         return tuple(substitute(graph.outputs, values.__getitem__))
 
     return Native(call)
+
+
+def pullback(function: Callable[..., Any], primals: Sequence[Any], cotangents: Any) -> Any:
+    """The cotangents of a lowering's operands, by loopgrad's own differentiation."""
+    program = Vjp(Native(function), False)
+    # A copy is a value of its own, whatever it was a view of.
+    own = [new_array(to_ir(x)) for x in primals]
+    return current().call(program, own, {})[1](cotangents)

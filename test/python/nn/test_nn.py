@@ -142,3 +142,41 @@ def test_bad_arguments(function, match):
 def test_using_it_loads_neither_the_compiler_nor_scipy():
     code = "import sys, loopgrad.nn as nn; nn.gelu(1.0); print({'mlir', 'scipy'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(("filters", "result"), [(4, "2x4x5x7x"), (16, "2x5x7x16x")])
+def test_many_filters_are_computed_with_the_channels_last(filters, result):
+    def layers(operands):
+        y = nn.conv2d(*operands, padding=1)
+        return y, nn.max_pool2d(y, 2), nn.avg_pool2d(y[0], 2, padding=1)
+
+    operands = normal(2, 3, 5, 7), normal(filters, 3, 3, 3), normal(filters)
+    kernels = lg.jit(layers).lower(operands).text("input").split("linalg.generic")
+    assert result in next(x for x in kernels if '"reduction", "reduction", "reduction"' in x)
+    assert all(y.flags.c_contiguous for y in check(layers, operands))
+    check_gradient(lambda operands: sum(np.sum(np.sin(y)) for y in layers(operands)), operands)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "i4"])
+def test_axes_layouts_and_python_numbers(dtype):
+    def layers(x, eps):
+        flipped = x.transpose(2, 0, 1)
+        return (
+            nn.softmax(flipped, (0, 2)),
+            nn.log_softmax(flipped, None),
+            nn.layer_norm(flipped, 2.0, 1, eps, (-1, 0)),
+            nn.layer_norm(flipped, [1.0, 2.0, 3.0]),
+            nn.relu(x > 0),
+            nn.softmax(x[:, :0], 1),
+        )
+
+    x = (3 * normal(2, 3, 4)).astype(dtype)
+    for found, expected in zip(lg.jit(layers)(x, 0.5), layers(x, 0.5), strict=True):
+        tolerance = 4e-3 if dtype == "f2" else 1e-6
+        np.testing.assert_allclose(found, expected, tolerance, tolerance, strict=True)
+
+
+def test_small_results_keep_their_digits():
+    found = lg.jit(lambda x: (nn.gelu(x)[0], nn.log_softmax(x)[1]))(np.float32([-8, 22]))
+    expected = -4 * math.erfc(8 / math.sqrt(2)), -math.exp(-30)
+    np.testing.assert_allclose(found, expected, rtol=1e-4)

@@ -10,12 +10,12 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from loopgrad.frontend.library.layers.values import cast, is_traced, wide_type, widened
 from loopgrad.frontend.tracer.trace import Origins, current
 from loopgrad.frontend.tracer.values import Array, Traced, constant_of, merge_origins, new_array
 from loopgrad.importers import tracing
 from loopgrad.importers.framework import Framework, Refusal, Unsupported
 from loopgrad.importers.graph import Graph, Node, Ref
-from loopgrad.importers.layers.values import cast, is_traced, wide_type, widened
 from loopgrad.importers.onnx import capture, files, native
 from loopgrad.importers.onnx.operators import LOWERINGS
 from loopgrad.importers.onnx.operators.registry import SMALL, Application, Context

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from loopgrad.errors import CompileError
+from loopgrad.frontend.library.layers.values import cast
 from loopgrad.frontend.tracer.values import asarray, python_type
 from loopgrad.importers import tracing
 from loopgrad.importers.graph import Graph, Ref, needs, refs_in
-from loopgrad.importers.layers.values import cast
 from loopgrad.importers.onnx import capture, files
 from loopgrad.importers.onnx.framework import ONNX
 from loopgrad.staging import Native

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from loopgrad.frontend.library.layers.values import cast, wide_type, widened
 from loopgrad.frontend.tracer.values import asarray
 from loopgrad.importers import tracing
 from loopgrad.importers.framework import Framework, Unsupported
 from loopgrad.importers.graph import Graph, Node, Ref, substitute
-from loopgrad.importers.layers.values import cast, wide_type, widened
 from loopgrad.importers.torch import capture, recurrent, tensors, weights
 from loopgrad.importers.torch.aten import LOWERINGS
 from loopgrad.importers.torch.aten.registry import Context

@@ -8,14 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad import nn
 from loopgrad.frontend.library.arguments import (
     inexact,
 )
-from loopgrad.frontend.library.building import (
-    run,
-)
-from loopgrad.frontend.library.layers import peak
+from loopgrad.frontend.library.layers import public
+from loopgrad.frontend.library.layers.normalization import peak
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.values import FUNCTIONS
 
@@ -54,5 +51,5 @@ def register() -> None:
     special = sys.modules.get("scipy.special")
     if special is not None and special.logsumexp not in FUNCTIONS:
         provides(special.logsumexp)(_logsumexp)
-        provides(special.softmax)(lambda x, axis=None: run(nn.softmax, x, axis))
-        provides(special.log_softmax)(lambda x, axis=None: run(nn.log_softmax, x, axis))
+        provides(special.softmax)(lambda x, axis=None: public.softmax(x, axis))
+        provides(special.log_softmax)(lambda x, axis=None: public.log_softmax(x, axis))

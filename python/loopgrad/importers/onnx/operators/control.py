@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.frontend.library.layers.values import is_traced
 from loopgrad.frontend.tracer.values import constant_of
+from loopgrad.importers import control
 from loopgrad.importers.framework import Unsupported
-from loopgrad.importers.layers import control
-from loopgrad.importers.layers.values import is_traced
 from loopgrad.importers.onnx.operators.registry import Context, lowers
 from loopgrad.ir.index import HIGHEST
 

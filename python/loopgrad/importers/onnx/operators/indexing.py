@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.frontend.library.layers import selection
+from loopgrad.frontend.library.layers.values import along, cast, is_traced, positions
 from loopgrad.frontend.tracer.values import asarray
 from loopgrad.importers.framework import Unsupported
-from loopgrad.importers.layers import selection
-from loopgrad.importers.layers.values import along, cast, is_traced, positions
 from loopgrad.importers.onnx.operators.registry import constants, extents, lowers
 
 _COMBINERS = {"none": None, "add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.frontend.library.layers import normalization, windows
+from loopgrad.frontend.library.layers.values import cast
 from loopgrad.frontend.tracer.values import asarray
 from loopgrad.importers.framework import Unsupported
-from loopgrad.importers.layers import normalization, windows
-from loopgrad.importers.layers.values import cast
 from loopgrad.importers.onnx.operators.registry import Context, lowers
 
 lowers("MatMul", widens=True)(lambda x, y: asarray(x) @ y)

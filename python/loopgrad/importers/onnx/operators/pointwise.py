@@ -10,9 +10,9 @@ import numpy as np
 from onnx import helper
 
 from loopgrad.dtypes import is_float
+from loopgrad.frontend.library.layers import activations
+from loopgrad.frontend.library.layers.values import cast, each, special, truncated_quotient
 from loopgrad.importers.framework import Unsupported
-from loopgrad.importers.layers import activations
-from loopgrad.importers.layers.values import cast, each, special, truncated_quotient
 from loopgrad.importers.onnx.operators.registry import constants, lowers
 
 _Function = Callable[..., Any]

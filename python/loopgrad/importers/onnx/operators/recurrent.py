@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from loopgrad.frontend.library.layers import activations as functions
+from loopgrad.frontend.library.layers.values import full
 from loopgrad.frontend.tracer.values import asarray
+from loopgrad.importers import recurrent
 from loopgrad.importers.framework import Unsupported
-from loopgrad.importers.layers import activations as functions
-from loopgrad.importers.layers import recurrent
-from loopgrad.importers.layers.recurrent import Cell, project
-from loopgrad.importers.layers.values import full
 from loopgrad.importers.onnx.operators.registry import lowers
+from loopgrad.importers.recurrent import Cell, project
 
 _Activation = Callable[[Any], Any]
 _ACTIVATIONS: dict[str, _Activation] = {

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.library.layers import peak
+from loopgrad.frontend.library.layers import normalization, windows
+from loopgrad.frontend.library.layers.normalization import peak
+from loopgrad.frontend.library.layers.values import cast, each, highest, lowest, positions, widened
 from loopgrad.frontend.tracer.values import asarray
-from loopgrad.importers.layers import normalization, windows
-from loopgrad.importers.layers.values import cast, each, highest, lowest, positions, widened
 from loopgrad.importers.onnx.operators.registry import LOWERINGS, Context, constants, lowers
 
 _Function = Callable[..., Any]
@@ -93,15 +93,8 @@ def _hardmax(x: Any, axis: int) -> Any:
     return cast(np.argmax(x, axis, keepdims=True) == places, x.dtype)
 
 
-def _softmax(x: Any, axis: int) -> Any:
-    """By ONNX's definition, 16-bit floats are rounded after each step."""
-    if x.dtype.itemsize > 2:
-        return normalization.softmax(x, axis)
-    weights = np.exp(asarray(x) - peak(asarray(x), axis))
-    return weights / np.sum(weights, axis, keepdims=True)
-
-
 def _define_softmax(name: str, function: _Function) -> None:
+    # ONNX defines Softmax as steps that each round to the operand's type.
     @lowers(name, widens=name != "Softmax")
     def _(op: Context, x: Any, *, axis: int | None = None) -> Any:
         if op.version >= 13:
@@ -114,6 +107,6 @@ _define_position("ArgMax", np.argmax)
 _define_position("ArgMin", np.argmin)
 _define_running("CumSum", np.cumsum, 0)
 _define_running("CumProd", np.cumprod, 1)
-_define_softmax("Softmax", _softmax)
+_define_softmax("Softmax", normalization.softmax)
 _define_softmax("LogSoftmax", normalization.log_softmax)
 _define_softmax("Hardmax", _hardmax)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from loopgrad.frontend.library.layers import sampling
 from loopgrad.importers.framework import Unsupported
-from loopgrad.importers.layers import sampling
 from loopgrad.importers.onnx.operators.registry import Context, constants, lowers
 
 _Places = NDArray[np.float64]

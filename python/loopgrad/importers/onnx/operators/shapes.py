@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from loopgrad.frontend.library.layers import windows
+from loopgrad.frontend.library.layers.values import ALL, along, cast, is_traced, positions
 from loopgrad.frontend.tracer.values import FUNCTIONS, asarray
-from loopgrad.importers.layers import windows
-from loopgrad.importers.layers.values import ALL, along, cast, is_traced, positions
 from loopgrad.importers.onnx.operators.registry import SMALL, Context, constants, extents, lowers
 from loopgrad.ir.index import is_
 

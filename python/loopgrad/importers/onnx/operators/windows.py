@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.frontend.library.layers import sampling, windows
+from loopgrad.frontend.library.layers.values import positions
+from loopgrad.frontend.library.layers.windows import Geometry
 from loopgrad.importers.framework import Unsupported
-from loopgrad.importers.layers import sampling, windows
-from loopgrad.importers.layers.values import positions
-from loopgrad.importers.layers.windows import Geometry
 from loopgrad.importers.onnx.operators.registry import Context, lowers
 
 _Numbers = Sequence[int]

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from loopgrad.dtypes import is_float
+from loopgrad.frontend.library.layers.values import cast, full, is_traced, positions
 from loopgrad.frontend.tracer.values import python_type
 from loopgrad.importers.framework import Unsupported
-from loopgrad.importers.layers.values import cast, full, is_traced, positions
 from loopgrad.importers.torch.aten.registry import Context, lowers
 
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from loopgrad.dtypes import is_float
 from loopgrad.frontend.library.building import require
-from loopgrad.importers.layers import selection
-from loopgrad.importers.layers.values import (
+from loopgrad.frontend.library.layers import selection
+from loopgrad.frontend.library.layers.values import (
     ALL,
     along,
     cast,

@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.importers.layers import activations, normalization, recurrent
-from loopgrad.importers.layers.activations import sigmoid
-from loopgrad.importers.layers.values import each, full, pullback
+from loopgrad.frontend.library.layers import activations, normalization
+from loopgrad.frontend.library.layers.activations import sigmoid
+from loopgrad.frontend.library.layers.values import each, full
+from loopgrad.importers import recurrent
 from loopgrad.importers.torch.aten.registry import lowers
+from loopgrad.importers.tracing import pullback
 
 
 @lowers("native_layer_norm", widens=True)

@@ -11,9 +11,15 @@ import torch
 
 from loopgrad.dtypes import is_float
 from loopgrad.frontend.library.building import require
+from loopgrad.frontend.library.layers import activations
+from loopgrad.frontend.library.layers.values import (
+    cast,
+    each,
+    special,
+    truncated_quotient,
+    wide_type,
+)
 from loopgrad.frontend.tracer.values import asarray, python_type
-from loopgrad.importers.layers import activations
-from loopgrad.importers.layers.values import cast, each, special, truncated_quotient, wide_type
 from loopgrad.importers.torch.aten.registry import Context, lowers
 from loopgrad.importers.torch.tensors import DTYPES
 

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.frontend.library.layers import attention
+from loopgrad.frontend.library.layers.values import cast, each
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import new_array, to_ir
 from loopgrad.importers.framework import Unsupported
-from loopgrad.importers.layers import attention
-from loopgrad.importers.layers.values import cast, each, pullback
 from loopgrad.importers.torch.aten.registry import Context, lowers
+from loopgrad.importers.tracing import pullback
 from loopgrad.ops import contract
 
 

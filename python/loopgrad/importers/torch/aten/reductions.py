@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.frontend.library.layers import normalization, statistics
+from loopgrad.frontend.library.layers.values import cast, widened
 from loopgrad.frontend.library.numpy import reductions
 from loopgrad.frontend.tracer.values import asarray
 from loopgrad.importers import tracing
-from loopgrad.importers.layers import normalization, statistics
-from loopgrad.importers.layers.values import cast, widened
 from loopgrad.importers.torch.aten.registry import Context, axes_of, lowers
 from loopgrad.importers.torch.tensors import DTYPES
 

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.library.building import require
+from loopgrad.frontend.library.building import require, run
+from loopgrad.frontend.library.layers.values import widened
 from loopgrad.frontend.tracer.values import asarray, python_type
-from loopgrad.importers.layers import control
-from loopgrad.importers.layers.values import call, widened
+from loopgrad.importers import control
 from loopgrad.importers.torch.aten.registry import lowers
 
 _Body = Callable[..., Any]
 
 
 def _define(prefix: str, name: str, function: _Body) -> None:
-    lowers(name, prefix=prefix)(lambda *xs: call(function, *xs))
+    lowers(name, prefix=prefix)(lambda *xs: run(function, *xs))
 
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow neg pos abs lshift rshift and_ or_"

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.importers.framework import Unsupported
-from loopgrad.importers.layers import selection, windows
-from loopgrad.importers.layers.values import (
+from loopgrad.frontend.library.layers import selection, windows
+from loopgrad.frontend.library.layers.values import (
     along,
     cast,
     is_traced,
     positions,
-    pullback,
 )
+from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.torch.aten.registry import Context, axes_of, lowers
+from loopgrad.importers.tracing import pullback
 from loopgrad.ir.index import is_
 
 

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.frontend.library.layers import sampling, selection, windows
+from loopgrad.frontend.library.layers.values import full, positions
+from loopgrad.frontend.library.layers.windows import Geometry
 from loopgrad.importers.framework import Unsupported
-from loopgrad.importers.layers import sampling, selection, windows
-from loopgrad.importers.layers.values import full, positions, pullback
-from loopgrad.importers.layers.windows import Geometry
 from loopgrad.importers.torch import interpolation
 from loopgrad.importers.torch.aten.registry import Context, lowers
+from loopgrad.importers.tracing import pullback
 
 _Numbers = Sequence[int] | int
 

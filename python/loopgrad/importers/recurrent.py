@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.importers.layers import control
-from loopgrad.importers.layers.values import positions
+from loopgrad.frontend.library.layers.values import positions
+from loopgrad.importers import control
 
 Cell = Callable[[Any, Sequence[Any]], Sequence[Any]]
 """From a step's projected input and the state to the next state, whose first part is the output."""

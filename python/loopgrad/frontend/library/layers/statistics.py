@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.frontend.library.layers.values import along, cast, each
 from loopgrad.frontend.tracer.values import asarray
-from loopgrad.importers.layers.values import along, cast, each
 
 
 def spread(x: Any, axes: tuple[int, ...], correction: Any, *, root: bool) -> tuple[Any, Any]:

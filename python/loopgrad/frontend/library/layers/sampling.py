@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from loopgrad.frontend.library.layers.values import ALL, along, cast, each, positions
 from loopgrad.frontend.tracer.values import asarray
-from loopgrad.importers.layers.values import ALL, along, cast, each, positions
 
 
 def resampled(x: Any, axis: int, places: NDArray[Any], weights: NDArray[Any] | None = None) -> Any:

@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.importers.framework import Unsupported
-from loopgrad.importers.layers.values import special
+from loopgrad.frontend.library.layers.values import special
 
 
 def sigmoid(x: Any) -> Any:
@@ -29,7 +28,7 @@ def softplus(x: Any) -> Any:
 
 def gelu(x: Any, approximate: str) -> Any:
     if approximate == "none":
-        return 0.5 * x * (1 + special("erf", x * math.sqrt(0.5)))
+        return x * special("ndtr", x)  # Unlike `1 + erf`, this keeps its digits where x < 0.
     if approximate != "tanh":
-        raise Unsupported(f"the approximation {approximate!r} is not known")
+        raise ValueError("`approximate` must be 'none' or 'tanh'")
     return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.library.layers import peak
-from loopgrad.importers.layers.values import cast, each, positions, widened
+from loopgrad.frontend.library.layers.normalization import peak
+from loopgrad.frontend.library.layers.values import cast, each, positions, widened
 
 
 def _for_heads(x: Any, query: Any) -> Any:

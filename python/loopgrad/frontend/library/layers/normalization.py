@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.library.layers import peak
-from loopgrad.frontend.tracer.values import asarray
-from loopgrad.importers.layers.values import each, per_channel
+from loopgrad.frontend.library.layers.values import each, in_stored_order, per_channel
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import asarray, wrap
+from loopgrad.ir import tensor
 
 
-def softmax(x: Any, axis: int, *, masked_rows_are_zero: bool = False) -> Any:
+def peak(x: Any, axis: Any) -> Any:
+    """A shift that keeps exponentials in range. It cancels, so it is not differentiated."""
+    b = current().b
+    largest = asarray(np.max(x, axis, keepdims=True, initial=-math.inf)).read()
+    fixed = b.value("diff.stop_gradient", [largest])
+    b.extents[fixed] = tensor.extents(b, largest)
+    return wrap(fixed)
+
+
+def softmax(x: Any, axis: Any, *, masked_rows_are_zero: bool = False) -> Any:
     """A row that is all -inf gives NaN, unless that is asked to be zero."""
     x = asarray(x)
     shift = peak(x, axis)
@@ -22,7 +34,8 @@ def softmax(x: Any, axis: int, *, masked_rows_are_zero: bool = False) -> Any:
     total = np.sum(weights, axis, keepdims=True)
     if masked_rows_are_zero:
         total = each(lambda s: np.where(s == 0, s.dtype.type(1), s), total)
-    return weights * (1 / total)
+    # The reciprocal of a large total has too few digits in 16 bits.
+    return weights / total if x.dtype.itemsize == 2 else weights * (1 / total)
 
 
 def log_of_total(x: Any, shift: Any, axes: Any) -> Any:
@@ -35,7 +48,7 @@ def log_of_total(x: Any, shift: Any, axes: Any) -> Any:
     return np.log1p(rest + (np.sum(each(is_top, x, shift), axes, keepdims=True) - 1))
 
 
-def log_softmax(x: Any, axis: int) -> Any:
+def log_softmax(x: Any, axis: Any) -> Any:
     x = asarray(x)
     shift = peak(x, axis)
     return each(lambda y, m, s: y - m - s, x, shift, log_of_total(x, shift, axis))
@@ -47,16 +60,16 @@ def moments(x: Any, axes: Sequence[int]) -> tuple[Any, Any]:
     return mean, np.mean(each(lambda y, m: (y - m) * (y - m), x, mean), tuple(axes), keepdims=True)
 
 
-def inverse_deviation(variance: Any, epsilon: float) -> Any:
-    return each(lambda v: 1 / np.sqrt(v + epsilon), variance)
+def inverse_deviation(variance: Any, epsilon: Any) -> Any:
+    return in_stored_order(lambda v, e: 1 / np.sqrt(v + e), variance, epsilon)
 
 
 def affine(x: Any, weight: Any, bias: Any) -> Any:
-    x = x if weight is None else each(np.multiply, x, weight)
-    return x if bias is None else each(np.add, x, bias)
+    x = x if weight is None else in_stored_order(operator.mul, x, weight)
+    return x if bias is None else in_stored_order(operator.add, x, bias)
 
 
-def standardized(x: Any, axes: Sequence[int], epsilon: float) -> tuple[Any, Any, Any]:
+def standardized(x: Any, axes: Sequence[int], epsilon: Any) -> tuple[Any, Any, Any]:
     """With mean 0 and variance 1 along some axes. Also gives the mean and the factor."""
     mean, variance = moments(x, axes)
     factor = inverse_deviation(variance, epsilon)

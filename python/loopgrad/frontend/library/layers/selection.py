@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from loopgrad.dtypes import is_float
+from loopgrad.frontend.library.layers.values import along, positions
 from loopgrad.frontend.tracer.values import asarray
-from loopgrad.importers.layers.values import along, positions
 
 
 def subscript(index: Any, axis: int) -> tuple[Any, ...]:

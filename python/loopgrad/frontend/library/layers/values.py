@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from mlir import ir
 
-from loopgrad import staging
 from loopgrad.dtypes import is_float
 from loopgrad.frontend.library.building import apply_scalar
 from loopgrad.frontend.tracer import views
@@ -18,9 +17,9 @@ from loopgrad.frontend.tracer.values import (
     Array,
     Scalar,
     Traced,
+    asarray,
     dtype_of,
     element_for,
-    new_array,
     to_ir,
     wrap,
 )
@@ -52,7 +51,7 @@ def per_channel(x: Any, rank: int) -> Any:
     return x[(..., *[None] * (rank - 2))]
 
 
-def _stored_order(x: Any) -> tuple[int, ...] | None:
+def stored_order(x: Any) -> tuple[int, ...] | None:
     """The axes of a transposed array, as they lie in memory."""
     step = x.steps[-1] if isinstance(x, Array) and x.steps else None
     if isinstance(step, views.Permute) and None not in step.axes:
@@ -66,10 +65,13 @@ def in_stored_order(function: Callable[..., Any], *operands: Any) -> Any:
     That keeps the channels last from one convolution to the next.
     """
     rank = max(map(np.ndim, operands))
-    order = _stored_order(next(x for x in operands if np.ndim(x) == rank))
+    order = stored_order(next(x for x in operands if np.ndim(x) == rank))
     if order is None:
         return function(*operands)
-    aligned = (x[(None,) * (rank - x.ndim)].transpose(order) if np.ndim(x) else x for x in operands)
+    aligned = (
+        asarray(x)[(None,) * (rank - np.ndim(x))].transpose(order) if np.ndim(x) else x
+        for x in operands
+    )
     return function(*aligned).transpose(np.argsort(order).tolist())
 
 
@@ -124,16 +126,3 @@ def highest(dtype: Any) -> Any:
 
 def truncated_quotient(x: Any, y: Any) -> Any:
     return np.trunc(x / y) if is_float(dtype_of(x)) else (x - np.fmod(x, y)) // y
-
-
-def call(routine: Callable[..., Any], *args: Any) -> Any:
-    """Trace a function of `routines`."""
-    return current().call(routine, args, {})
-
-
-def pullback(function: Callable[..., Any], primals: Sequence[Any], cotangents: Any) -> Any:
-    """The cotangents of a lowering's operands, by loopgrad's own differentiation."""
-    program = staging.Vjp(staging.Native(function), False)
-    # A copy is a value of its own, whatever it was a view of.
-    own = [new_array(to_ir(x)) for x in primals]
-    return current().call(program, own, {})[1](cotangents)

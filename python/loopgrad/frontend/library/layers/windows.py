@@ -1,7 +1,7 @@
 """Convolution and pooling, on arrays with the axes batch, channels and space.
 
 They are computed with the channels last, and give transposed views. Vectors are then full whatever
-the size of the image.
+the size of the image. Too few channels would leave vectors mostly empty, so those stay first.
 """
 
 from __future__ import annotations
@@ -12,14 +12,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from loopgrad.frontend.library.layers.values import (
+    ALL,
+    each,
+    full,
+    lowest,
+    per_channel,
+    positions,
+    stored_order,
+)
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import asarray, to_ir, wrap
-from loopgrad.importers.framework import Unsupported
-from loopgrad.importers.layers.values import ALL, each, full, lowest, per_channel, positions
 from loopgrad.ir.index import HIGHEST
 from loopgrad.ops import padding, windows
 
 Margins = Sequence[tuple[Any, Any]]
+
+_VECTOR_CHANNELS = 16
 
 
 class Geometry(NamedTuple):
@@ -60,16 +69,25 @@ def padded(x: Any, margins: Margins, filler: Any = 0, mode: str = "constant") ->
     return wrap(found)[(..., *(slice(max(-p, 0), min(q, 0) or None) for p, q in margins))]
 
 
+def _stays_channels_first(x: Any, channels: Any) -> bool:
+    return isinstance(channels, int) and channels < _VECTOR_CHANNELS and stored_order(x) is None
+
+
 def _channels_last(x: Any, margins: Margins, filler: Any) -> Any:
     return to_ir(padded(np.moveaxis(asarray(x), 1, -1), [*margins, (0, 0)], filler))
 
 
 def convolve(x: Any, weight: Any, bias: Any, geometry: Geometry, groups: int = 1) -> Any:
     if x.shape[1] != weight.shape[1] * groups or weight.shape[0] % groups:
-        raise Unsupported(f"filters of shape {weight.shape} do not fit an input of shape {x.shape}")
-    images, steps = _channels_last(x, geometry.margins, 0), (geometry.strides, geometry.dilations)
-    made = windows.correlate(current().b, images, to_ir(weight), *steps, groups, channels_last=True)
-    found = np.moveaxis(wrap(made), -1, 1)
+        raise ValueError(f"filters of shape {weight.shape} do not fit an input of shape {x.shape}")
+    b, steps = current().b, (geometry.strides, geometry.dilations)
+    if _stays_channels_first(x, weight.shape[0]):
+        images = to_ir(padded(x, geometry.margins))
+        found = wrap(windows.correlate(b, images, to_ir(weight), *steps, groups))
+    else:
+        images = _channels_last(x, geometry.margins, 0)
+        made = windows.correlate(b, images, to_ir(weight), *steps, groups, channels_last=True)
+        found = np.moveaxis(wrap(made), -1, 1)
     return found if bias is None else each(np.add, found, per_channel(bias, x.ndim))
 
 
@@ -93,8 +111,12 @@ def convolve_transposed(x: Any, weight: Any, bias: Any, geometry: Geometry, grou
 
 def pool(kind: str, x: Any, geometry: Geometry) -> Any:
     """The "max" or the sum ("add") of each window."""
-    images = _channels_last(x, geometry.margins, lowest(x.dtype) if kind == "max" else 0)
-    found = windows.pool(current().b, kind, images, *([*each, 1] for each in geometry[:3]))
+    b, filler = current().b, lowest(x.dtype) if kind == "max" else 0
+    if _stays_channels_first(x, x.shape[1]):
+        images = to_ir(padded(x, geometry.margins, filler))
+        return wrap(windows.pool(b, kind, images, *geometry[:3]))
+    images = _channels_last(x, geometry.margins, filler)
+    found = windows.pool(b, kind, images, *([*each, 1] for each in geometry[:3]))
     return np.moveaxis(wrap(found), -1, 1)
 
 

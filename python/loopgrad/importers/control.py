@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from loopgrad.frontend.control.lists import GrownList
+from loopgrad.frontend.library.building import run
+from loopgrad.frontend.library.layers.values import full
 from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
@@ -19,9 +21,8 @@ from loopgrad.frontend.tracer.values import (
     to_ir,
     wrap,
 )
+from loopgrad.importers import routines
 from loopgrad.importers.framework import Unsupported
-from loopgrad.importers.layers import routines
-from loopgrad.importers.layers.values import call, full
 from loopgrad.ops import elementwise
 from loopgrad.staging import Native
 
@@ -40,12 +41,12 @@ def truth(x: Any) -> Any:
 
 def branch(condition: Any, then: Callable[[], _Values], otherwise: Callable[[], _Values]) -> Any:
     sides = Native(lambda: _own(then())), Native(lambda: _own(otherwise()))
-    return call(routines.branch, truth(condition), *sides)
+    return run(routines.branch, truth(condition), *sides)
 
 
 def repeat(goes_on: Callable[..., Any], step: Callable[..., _Values], state: _Values) -> Any:
     test, body = Native(lambda *xs: truth(goes_on(*xs))), Native(lambda *xs: _own(step(*xs)))
-    return call(routines.repeat, test, body, _own(state))
+    return run(routines.repeat, test, body, _own(state))
 
 
 def scan(
@@ -71,7 +72,7 @@ def scan(
     with b.at(b.block()):
         trial = step(state, [full(x.shape[1:], 0, x.dtype) for x in sequences])[1]
     stacks = [full((count, *np.shape(row)), 0, dtype_of(row)) for row in trial]
-    return [*call(routines.scan, Native(body), count, _own(state), tuple(stacks))], stacks
+    return [*run(routines.scan, Native(body), count, _own(state), tuple(stacks))], stacks
 
 
 def collect(
@@ -87,7 +88,7 @@ def collect(
         flag, following, rows = step(wrap(to_ir(k, "i64")), flag, carried)
         return truth(flag), _own(following), _own(rows)
 
-    last, found = call(routines.collect, Native(body), limit, truth(goes_on), _own(state))
+    last, found = run(routines.collect, Native(body), limit, truth(goes_on), _own(state))
     if isinstance(rows := materialize(found), GrownList):
         return [*last, *map(new_array, rows.columns())]
     if stacks and not rows:
