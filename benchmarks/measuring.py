@@ -12,7 +12,7 @@ from typing import NamedTuple
 from unittest import mock
 
 from loopgrad.driver import plans
-from loopgrad.driver.target import Target
+from loopgrad.driver.options import CompileOptions
 from loopgrad.hardware import detect
 from loopgrad.hardware.machine import Rates
 from loopgrad.tuning import rates
@@ -43,7 +43,7 @@ class Testbed(NamedTuple):
     def tasks(self, case: Case, least_share: float = 0.0) -> list[Task]:
         """The case's kernels that take at least this share of its time, the slowest first."""
         machine = self.bench.hardware, self.bench.threads
-        program = Program(case.function, tuple(case.arguments()), Target.of(*machine))
+        program = Program(case.function, tuple(case.arguments()), CompileOptions.of(*machine))
         uses = program.uses(*machine)
         least = least_share * sum(use.seconds for use in uses)
         return [use.task for use in uses if use.task and use.seconds >= least]

@@ -17,12 +17,13 @@ import numpy as np
 
 import operators
 import plots
-from loopgrad.costmodel import features, files
+from loopgrad.costmodel import files
 from loopgrad.costmodel.model import Model
 from loopgrad.costmodel.transfer import Learner
 from loopgrad.hardware import detect
-from loopgrad.plans.plan import Plan
 from loopgrad.schedule.batch import rows_of
+from loopgrad.schedule.plan import Plan
+from loopgrad.targets.cpu.plans import features
 from loopgrad.tuning import exchange, store, training
 from loopgrad.tuning.search import Search
 from loopgrad.tuning.spaces import space_for

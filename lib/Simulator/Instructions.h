@@ -1,4 +1,4 @@
-// The instruction stream. python/loopgrad/targets/npu/assembly.py writes it.
+// The instruction stream. python/loopgrad/targets/npu/lowering/assembly.py writes it.
 //
 // Artifacts store these numbers, so the enumerations, and the functions in Numbers.cpp, only grow
 // at their ends.

@@ -7,36 +7,36 @@ from collections.abc import Iterator
 
 from mlir import ir
 
-from loopgrad.driver.target import Target
-from loopgrad.fusion.splitting import IsolateProducts, SplitSums
-from loopgrad.hardware.description import Hardware
+from loopgrad.driver.options import CompileOptions
+from loopgrad.hardware.description import Cpu
 from loopgrad.hardware.devices import Accelerator, Gpu, Npu
 from loopgrad.ir import walk
 from loopgrad.ir.passes import diagnosed, run_pipeline, run_upstream
 from loopgrad.memory.bufferize import PlanBuffers
 from loopgrad.memory.journals import PlaceJournals
 from loopgrad.runtime.device.program import Task
-from loopgrad.schedule.choose import ChoosePlans
 from loopgrad.schedule.counters import TimeKernels
-from loopgrad.schedule.nest import ApplyPlans
-from loopgrad.schedule.packing import PackWeights
-from loopgrad.targets.cpu import codegen
-from loopgrad.targets.cpu.lower import CHECKS, TO_LLVM, LowerToCpu, in_parts
+from loopgrad.targets.choose import ChoosePlans
+from loopgrad.targets.cpu.lowering import codegen
+from loopgrad.targets.cpu.lowering.lower import CHECKS, TO_LLVM, LowerToCpu, in_parts
+from loopgrad.targets.cpu.passes.nest import ApplyPlans
+from loopgrad.targets.cpu.passes.packing import PackWeights
 from loopgrad.targets.device import program
 from loopgrad.targets.device.addresses import LowerToAddresses
 from loopgrad.targets.device.counters import LowerCounters
-from loopgrad.targets.device.grain import PlaceLoops
 from loopgrad.targets.device.layout import Layout
+from loopgrad.targets.device.loop_placement import PlaceLoops
 from loopgrad.targets.device.loops import MergeLoops
 from loopgrad.targets.device.outline import OutlineTasks
+from loopgrad.targets.device.splitting import IsolateProducts, SplitSums
 from loopgrad.targets.device.types import CheckTypes
-from loopgrad.targets.gpu import ptx, source
-from loopgrad.targets.gpu.lower import LowerToGpu, functions_in
-from loopgrad.targets.npu import assembly
-from loopgrad.targets.npu.buffers import AssignAddresses, DoubleBuffer, SplitCores
-from loopgrad.targets.npu.flags import InsertFlags
-from loopgrad.targets.npu.lower import LowerToNpu
+from loopgrad.targets.gpu.lowering import ptx, source
+from loopgrad.targets.gpu.lowering.lower import LowerToGpu, functions_in
+from loopgrad.targets.npu.lowering import assembly
+from loopgrad.targets.npu.lowering.lower import LowerToNpu
 from loopgrad.targets.npu.ops import programs_in
+from loopgrad.targets.npu.passes.buffers import AssignAddresses, DoubleBuffer, SplitCores
+from loopgrad.targets.npu.passes.flags import InsertFlags
 from loopgrad.transforms.conditions import FlattenConditions
 from loopgrad.transforms.sigmoids import ShortenSigmoids
 
@@ -46,7 +46,7 @@ _SLOT_BYTES = 64 << 10  # On an accelerator, a smaller array has a fixed place.
 class Backend(abc.ABC):
     adds_halves = False
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: CompileOptions) -> None:
         self.target = target
 
     def _for_target(self, name: str) -> str:
@@ -82,7 +82,7 @@ class Backend(abc.ABC):
 
 
 class _Cpu(Backend):
-    def __init__(self, target: Target, hardware: Hardware) -> None:
+    def __init__(self, target: CompileOptions, hardware: Cpu) -> None:
         self.target, self._hardware = target, hardware
 
     def planning(self) -> list[str]:
@@ -168,7 +168,7 @@ class _Device(Backend):
 class GpuBackend(_Device):
     hardware: Gpu
 
-    def __init__(self, target: Target, hardware: Gpu) -> None:
+    def __init__(self, target: CompileOptions, hardware: Gpu) -> None:
         self.target, self.hardware = target, hardware
 
     def planning(self) -> list[str]:
@@ -201,7 +201,7 @@ class GpuBackend(_Device):
 class _Npu(_Device):
     adds_halves = True
 
-    def __init__(self, target: Target, hardware: Npu) -> None:
+    def __init__(self, target: CompileOptions, hardware: Npu) -> None:
         self.target, self.hardware = target, hardware
 
     def checking(self) -> list[str]:
@@ -232,8 +232,8 @@ class _Npu(_Device):
         return str(module)
 
 
-def backend_for(target: Target) -> Backend:
+def backend_for(target: CompileOptions) -> Backend:
     hardware = target.hardware
-    if isinstance(hardware, Hardware):
+    if isinstance(hardware, Cpu):
         return _Cpu(target, hardware)
     return GpuBackend(target, hardware) if isinstance(hardware, Gpu) else _Npu(target, hardware)

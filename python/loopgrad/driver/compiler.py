@@ -10,13 +10,13 @@ from mlir import ir
 
 from loopgrad.driver import layouts
 from loopgrad.driver.loading import Code, text_of
-from loopgrad.driver.target import Target
+from loopgrad.driver.options import CompileOptions
 from loopgrad.errors import CompileError, Error
 from loopgrad.frontend import entry
 from loopgrad.frontend.boundary.guards import Binder
 from loopgrad.frontend.transforms import checkpoints, imported
 from loopgrad.hardware import detect
-from loopgrad.hardware.description import Hardware
+from loopgrad.hardware.description import Cpu
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import compile_error
 from loopgrad.runtime.profile import Observation
@@ -51,7 +51,7 @@ def load(
     program: Any,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    target: Target,
+    target: CompileOptions,
     history: dict[str, Any],
     observations: list[Observation] | None = None,
 ) -> tuple[entry.Traced, Code]:
@@ -64,9 +64,9 @@ def load(
         return traced, Code(module, text_of(module), traced.exceptions, target, observations)
 
 
-def runnable(target_name: str) -> Target:
-    target = Target.named(target_name)
-    if not isinstance(target.hardware, Hardware):
+def runnable(target_name: str) -> CompileOptions:
+    target = CompileOptions.named(target_name)
+    if not isinstance(target.hardware, Cpu):
         detect.open_device(target.hardware)
     elif not detect.runs_here(target.hardware):
         raise Error(

@@ -13,12 +13,12 @@ import numpy as np
 
 from loopgrad import staging
 from loopgrad.driver import compiler, layouts, loading, pipeline
-from loopgrad.driver.target import Target
+from loopgrad.driver.options import CompileOptions
 from loopgrad.dtypes import dtype_named
 from loopgrad.errors import Error
 from loopgrad.frontend import entry
 from loopgrad.hardware import detect
-from loopgrad.hardware.description import Description, Hardware
+from loopgrad.hardware.description import Cpu, Description
 from loopgrad.ir import packed, walk
 from loopgrad.ir.context import compiling
 from loopgrad.ops import stretching
@@ -96,7 +96,7 @@ def _encoded(value: Any, role: str) -> Any:
 
 def _parts(code: bytes, hardware: Description) -> tuple[str, bytes, dict[str, Any]]:
     """The name and the content of the file for some code, and what it needs of a CPU."""
-    if not isinstance(hardware, Hardware):
+    if not isinstance(hardware, Cpu):
         return "program.json", code, {}
     system = sys.platform if detect.runs_here(hardware) else "linux"
     features = libraries.checkable(hardware.features)
@@ -106,7 +106,7 @@ def _parts(code: bytes, hardware: Description) -> tuple[str, bytes, dict[str, An
 
 
 def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -> None:
-    target = dataclasses.replace(Target.named(target_name), is_exported=True)
+    target = dataclasses.replace(CompileOptions.named(target_name), is_exported=True)
     args, kwargs = _private((args, kwargs), {})
     with compiling():
         traced = _general_trace(program, args, kwargs)

@@ -12,10 +12,10 @@ from mlir import ir
 
 from loopgrad.autodiff.checkpointing import budgets
 from loopgrad.driver import cache, plans
-from loopgrad.driver.target import Target
+from loopgrad.driver.options import CompileOptions
 from loopgrad.frontend import entry
 from loopgrad.hardware import detect
-from loopgrad.hardware.description import Description, Hardware
+from loopgrad.hardware.description import Cpu, Description
 from loopgrad.ir import _compiler, interface, marks, traits, walk
 from loopgrad.ir.context import compiling
 from loopgrad.runtime import _native, bundles
@@ -41,7 +41,7 @@ def default_budget(hardware: Description) -> int:
     """
     if chosen := os.environ.get("LOOPGRAD_MEMORY"):
         return max(1, budget_bytes(chosen, "LOOPGRAD_MEMORY") or 0)
-    if isinstance(hardware, Hardware):
+    if isinstance(hardware, Cpu):
         share = _native.machine_bytes() // 8
     else:
         share = detect.open_device(hardware).memory_bytes // 8
@@ -54,9 +54,9 @@ def text_of(module: ir.Module) -> str:
 
 
 def link(
-    executable: Executable, target: Target, exceptions: Exceptions, memory_limit: int = 0
+    executable: Executable, target: CompileOptions, exceptions: Exceptions, memory_limit: int = 0
 ) -> Function:
-    if not isinstance(target.hardware, Hardware):
+    if not isinstance(target.hardware, Cpu):
         return executable.on_device(exceptions, memory_limit)
     library = _compiler.Library(bundles.split(executable.code), executable.symbol)
     return executable.bind(library.address, library, target.threads, exceptions, memory_limit)
@@ -107,7 +107,7 @@ class Code:
         module: ir.Module,
         text: str,
         exceptions: Exceptions,
-        target: Target,
+        target: CompileOptions,
         observations: list[Observation] | None = None,
     ) -> None:
         self.text, self.exceptions, self._observations = text, exceptions, observations
@@ -122,7 +122,7 @@ class Code:
         self._revision, self._next_look = -1, 0.0
         self._load(target, module)
 
-    def _load(self, target: Target, module: ir.Module | None = None) -> None:
+    def _load(self, target: CompileOptions, module: ir.Module | None = None) -> None:
         settings = target.hardware, target.threads, target.memory, target.is_profiled
         key = cache.key_for(self.text, *settings)
         executable = cache.load(key)

@@ -11,7 +11,7 @@ from loopgrad.autodiff.careful.nesting import CarefulDerivatives
 from loopgrad.autodiff.differentiate import Differentiate
 from loopgrad.autodiff.finite import CheckFinite
 from loopgrad.driver.backends import backend_for
-from loopgrad.driver.target import Target
+from loopgrad.driver.options import CompileOptions
 from loopgrad.fusion.batching import BatchProducts
 from loopgrad.fusion.fuse import Fuse
 from loopgrad.fusion.windows import MergeWindows
@@ -27,7 +27,7 @@ from loopgrad.transforms.simplify import Simplify
 STAGES = ("input", "differentiated", "scheduled", "target")
 
 
-def _differentiating(module: ir.Operation, target: Target) -> list[str]:
+def _differentiating(module: ir.Operation, target: CompileOptions) -> list[str]:
     if target.is_profiled:
         module.attributes[marks.PROFILED] = ir.UnitAttr.get()
     is_careful = marks.CAREFUL in module.attributes
@@ -40,7 +40,7 @@ def _differentiating(module: ir.Operation, target: Target) -> list[str]:
     ]
 
 
-def plan(module: ir.Operation, target: Target) -> list[str]:
+def plan(module: ir.Operation, target: CompileOptions) -> list[str]:
     """Take a module in normal form to kernels with plans. Returns the extents that they have."""
     passes = [
         *_differentiating(module, target),
@@ -58,7 +58,7 @@ def plan(module: ir.Operation, target: Target) -> list[str]:
     return target.plans.apply(module, target.machine)
 
 
-def text_at(module: ir.Operation, stage: str, target: Target) -> str:
+def text_at(module: ir.Operation, stage: str, target: CompileOptions) -> str:
     """Take a module in normal form from "input" to a stage."""
     if stage == "differentiated":
         run_pipeline(module, _differentiating(module, target))
@@ -78,7 +78,7 @@ def _port(type_: ir.Type) -> Port:
     return port._replace(strides=memref.layout(type_)[0]) if is_strided else port
 
 
-def finish(module: ir.Operation, symbol: str, target: Target) -> Executable:
+def finish(module: ir.Operation, symbol: str, target: CompileOptions) -> Executable:
     """Compile one function of a module whose kernels have plans. The module is used up."""
     function = walk.functions(module)[symbol]
     known, packings = function.attributes, packed.packings(function)
@@ -95,7 +95,7 @@ def finish(module: ir.Operation, symbol: str, target: Target) -> Executable:
     return Executable(code, symbol, arguments, results, checks, packings=tuple(packings))
 
 
-def build(module: ir.Operation, symbol: str, target: Target) -> Executable:
+def build(module: ir.Operation, symbol: str, target: CompileOptions) -> Executable:
     """Compile one function of a module in normal form. The module is used up."""
     kernels = tuple(plan(module, target))
     made = finish(module, symbol, target)

@@ -19,9 +19,8 @@ from loopgrad.hardware import detect
 from loopgrad.hardware.machine import AnyMachine, of
 from loopgrad.ir.passes import Pass, option
 from loopgrad.ir.sched import kernel
-from loopgrad.plans import plan
-from loopgrad.plans.plan import Plan
-from loopgrad.schedule import identity, legality
+from loopgrad.schedule import identity, legality, plan
+from loopgrad.schedule.plan import Plan
 
 # A file can change again within one tick of its time stamp, and some file systems tick this slowly.
 _SETTLED_SECONDS = 2

@@ -10,12 +10,12 @@ from mlir import ir
 from loopgrad.driver import compiler, pipeline
 from loopgrad.driver.backends import GpuBackend
 from loopgrad.driver.loading import text_of
-from loopgrad.driver.target import Target
+from loopgrad.driver.options import CompileOptions
 from loopgrad.errors import Error
 from loopgrad.hardware.devices import Gpu
 from loopgrad.ir import walk
 from loopgrad.ir.context import compiling
-from loopgrad.targets.gpu.source import LANGUAGES
+from loopgrad.targets.gpu.lowering.source import LANGUAGES
 from loopgrad.transforms.dead_code import remove_dead_code
 
 
@@ -33,17 +33,17 @@ def text_at(traced: str, stage: str, target_name: str) -> str:
         raise ValueError(f"the stage must be one of {', '.join(pipeline.STAGES)}, not {stage!r}")
     with compiling():
         module = ir.Module.parse(traced)
-        return pipeline.text_at(module.operation, stage, Target.named(target_name))
+        return pipeline.text_at(module.operation, stage, CompileOptions.named(target_name))
 
 
 def source_of(traced: str, language: str, target_name: str) -> str:
     if language not in LANGUAGES:
         raise ValueError(f"the language must be one of {', '.join(LANGUAGES)}, not {language!r}")
-    target = Target.named(target_name)
+    target = CompileOptions.named(target_name)
     if not isinstance(hardware := target.hardware, Gpu):
         raise Error(f'only a GPU\'s kernels can be written as C, and "{target_name}" is not one')
     if language == "hip" and hardware.tensor_cores:
-        target = Target.of(hardware := dataclasses.replace(hardware, tensor_cores=False), 1)
+        target = CompileOptions.of(hardware := dataclasses.replace(hardware, tensor_cores=False), 1)
     with compiling():
         module = ir.Module.parse(traced)
         pipeline.plan(module.operation, target)

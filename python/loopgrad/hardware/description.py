@@ -29,7 +29,7 @@ def _features(architecture: str, cpu: str, changes: str) -> frozenset[str]:
 
 
 @dataclass(frozen=True)
-class Hardware:
+class Cpu:
     """A CPU."""
 
     family: str = one_of("cpu")
@@ -54,8 +54,8 @@ class Hardware:
         return _features(self.architecture, self.llvm_cpu, self.llvm_features)
 
 
-Description = Hardware | Gpu | Npu
-_FAMILIES: dict[str, type[Description]] = {"cpu": Hardware, "gpu": Gpu, "npu": Npu}
+Description = Cpu | Gpu | Npu
+_FAMILIES: dict[str, type[Description]] = {"cpu": Cpu, "gpu": Gpu, "npu": Npu}
 
 
 def _parse(text: str) -> Description:
@@ -71,12 +71,12 @@ def _parse(text: str) -> Description:
             raise ValueError("'family' is missing")
         raise ValueError(f"'family' must be one of {', '.join(_FAMILIES)}, not {family!r}")
     made = build(_FAMILIES[family], entries)
-    if isinstance(made, Hardware):
+    if isinstance(made, Cpu):
         _check_with_llvm(made)
     return made
 
 
-def _check_with_llvm(hardware: Hardware) -> None:
+def _check_with_llvm(hardware: Cpu) -> None:
     """LLVM ends the process if it is asked for code for a processor that it cannot serve."""
     required = ",".join(f"+{name}" for name in hardware.requires)
     try:

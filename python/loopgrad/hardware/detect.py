@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from loopgrad.errors import Error
-from loopgrad.hardware.description import BUILT_IN, CPUS, Description, Hardware, read
+from loopgrad.hardware.description import BUILT_IN, CPUS, Cpu, Description, read
 from loopgrad.hardware.devices import CHIPS, Accelerator, Gpu
 from loopgrad.ir import _compiler
 from loopgrad.runtime import device
@@ -46,7 +46,7 @@ def open_device(hardware: Accelerator) -> device.Device:
 
 
 def runs_here(hardware: Description) -> bool:
-    if not isinstance(hardware, Hardware):
+    if not isinstance(hardware, Cpu):
         with contextlib.suppress(Error):
             return bool(open_device(hardware))
         return False
@@ -72,9 +72,9 @@ def _cache_sizes() -> dict[int, int]:
 
 
 @functools.cache
-def host() -> Hardware:
+def host() -> Cpu:
     """The widest built-in description that runs here, with this machine's processor and caches."""
-    usable = [x for x in map(read, CPUS.values()) if isinstance(x, Hardware) and runs_here(x)]
+    usable = [x for x in map(read, CPUS.values()) if isinstance(x, Cpu) and runs_here(x)]
     if not usable:
         raise Error("this CPU is not supported: loopgrad needs x86-64 with SSE4.2, or 64-bit Arm")
     _, cpu, features = _compiler.host_machine()
@@ -146,6 +146,6 @@ def resolve_as(kind: type[_Kind], target: str) -> _Kind:
 
 
 def accelerator(target: str) -> Accelerator:
-    if isinstance(found := resolve(target), Hardware):
+    if isinstance(found := resolve(target), Cpu):
         raise Error(f'this cannot be done for "{target}", which is a CPU')
     return found

@@ -7,7 +7,7 @@ from dataclasses import astuple, fields
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from loopgrad.hardware.description import Description, Hardware
+from loopgrad.hardware.description import Cpu, Description
 from loopgrad.hardware.devices import Accelerator, Gpu, Npu
 from loopgrad.hardware.fields import build
 
@@ -29,7 +29,7 @@ class Machine(NamedTuple):
         return None
 
     @staticmethod
-    def of(hardware: Hardware, threads: int) -> Machine:
+    def of(hardware: Cpu, threads: int) -> Machine:
         vectors = hardware.vector_bytes, hardware.vector_registers, int(hardware.fma)
         caches = hardware.l1_bytes, hardware.l2_bytes
         return Machine(hardware.architecture, hardware.llvm_cpu, *vectors, *caches, threads)
@@ -90,9 +90,7 @@ _FAMILIES: dict[str, type[Accelerator]] = {"gpu": Gpu, "npu": Npu}
 
 
 def of(hardware: Description, threads: int) -> AnyMachine:
-    return (
-        Machine.of(hardware, threads) if isinstance(hardware, Hardware) else DeviceMachine(hardware)
-    )
+    return Machine.of(hardware, threads) if isinstance(hardware, Cpu) else DeviceMachine(hardware)
 
 
 def parse(key: str) -> AnyMachine:

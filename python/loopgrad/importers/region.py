@@ -13,7 +13,7 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer.trace import current, prefer_static
 from loopgrad.frontend.tracer.values import Scalar, asarray, from_index, to_index
 from loopgrad.hardware import detect
-from loopgrad.hardware.description import Hardware
+from loopgrad.hardware.description import Cpu
 from loopgrad.importers import tracing
 from loopgrad.importers.framework import Framework
 from loopgrad.importers.graph import Graph, Node, Ref, needs
@@ -40,7 +40,7 @@ class Region:
         self.constants = {ref: x for ref, x in known if framework.is_literal(x)}
         self.inputs = [ref for ref in needs(self.nodes) if ref not in self.constants]
         hardware = detect.resolve(settings.target)
-        self._accelerator = None if isinstance(hardware, Hardware) else hardware
+        self._accelerator = None if isinstance(hardware, Cpu) else hardware
         names = (n for ref in self.inputs for n in (*ref.extents, ref.symbol) if isinstance(n, str))
         self._use(list(dict.fromkeys(names)) if settings.dynamic and not self._accelerator else [])
 

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from loopgrad.hardware.description import Hardware
+from loopgrad.hardware.description import Cpu
 from loopgrad.importers.graph import Ref
 from loopgrad.importers.runner import FALLBACK, GENERATED, RANDOM, REPLACED, Step
 from loopgrad.porting.stock import GRAPH_BREAKS
@@ -24,7 +24,7 @@ _ATOMIC = r"aten\.(index_put|scatter_add|scatter_reduce|embedding_dense_backward
 def _meanings(study: Study, rows: list[dict[str, Any]]) -> list[dict[str, str]]:
     found, subject = [], study.subject
     patterns = dict(_MEANINGS)
-    if not (isinstance(study.hardware, Hardware) or study.is_simulated):
+    if not (isinstance(study.hardware, Cpu) or study.is_simulated):
         patterns[_ATOMIC] = "A GPU adds in any order, so the last bits vary from run to run."
     for row in rows:
         changes = [text for pattern, text in patterns.items() if re.match(pattern, row["operator"])]
@@ -92,6 +92,6 @@ def measure(study: Study) -> dict[str, Any]:
         "graph_breaks": sum(breaks.values()),
         "operators": listed,
         "transfers": transfers,
-        "transfers_copy": not isinstance(study.hardware, Hardware),
+        "transfers_copy": not isinstance(study.hardware, Cpu),
         "changes_of_meaning": _meanings(study, listed),
     }

@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from loopgrad.plans.plan import Plan
-from loopgrad.plans.shape import KernelShape
+from loopgrad.schedule.plan import Plan
+from loopgrad.schedule.shape import KernelShape
 
 Integers = NDArray[np.int64]
 

@@ -16,7 +16,7 @@ from loopgrad.ir import memref, walk
 from loopgrad.ir.index import static
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of, info, optional
-from loopgrad.plans.shape import KernelShape, shape_of_kernel, strides_of
+from loopgrad.schedule.shape import KernelShape, shape_of_kernel, strides_of
 
 
 class Identity(NamedTuple):

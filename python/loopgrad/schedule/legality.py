@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 
 from loopgrad.hardware.devices import Accelerator, Gpu
-from loopgrad.plans import gpu, npu
-from loopgrad.plans.plan import Plan
-from loopgrad.plans.shape import KernelShape
 from loopgrad.runtime import _native
+from loopgrad.schedule.plan import Plan
+from loopgrad.schedule.shape import KernelShape
+from loopgrad.targets.gpu.plans import meaning as gpu
+from loopgrad.targets.npu.plans import meaning as npu
 
 _LANES = 1, 2, 4, 8, 16, 32, 64
 _MAX_UNROLL, _MAX_COPIES, _MAX_TILE = 64, 1024, 1 << 40

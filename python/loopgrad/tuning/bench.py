@@ -14,9 +14,9 @@ from typing import NamedTuple, Protocol
 
 from loopgrad.driver import cache
 from loopgrad.hardware import detect
-from loopgrad.hardware.description import Description, Hardware
-from loopgrad.plans.plan import Plan
+from loopgrad.hardware.description import Cpu, Description
 from loopgrad.runtime.executable import Executable
+from loopgrad.schedule.plan import Plan
 from loopgrad.tuning import runner, tasks
 from loopgrad.tuning.tasks import Task
 from loopgrad.tuning.workers import Failure, OutOfTime, Worker
@@ -177,7 +177,7 @@ class LocalBench:
                 hopeless = math.inf if best is None else _LOSERS[0] * best * anchors[-1]
                 limit, found = _HANG_SECONDS + _HANG_RUNS * anchors[-1], {}
                 # A driver compiles what it is given, and a simulator is slower than its clock.
-                limit += 0 if isinstance(task.hardware, Hardware) else _BUILD_SECONDS
+                limit += 0 if isinstance(task.hardware, Cpu) else _BUILD_SECONDS
                 for k in list(running)[:: -1 if number % 2 else 1]:
                     try:
                         found[k] = sample(running[k], hopeless, limit)

@@ -16,7 +16,7 @@ from loopgrad.errors import Error
 from loopgrad.hardware import detect, machine
 from loopgrad.hardware.description import Description
 from loopgrad.hardware.machine import AnyMachine
-from loopgrad.plans.plan import Plan
+from loopgrad.schedule.plan import Plan
 from loopgrad.tuning.bench import Bench, LocalBench, Race, Timing
 from loopgrad.tuning.tasks import Task
 from loopgrad.tuning.workers import Failure, OutOfTime

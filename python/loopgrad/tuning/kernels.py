@@ -9,11 +9,11 @@ import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from loopgrad.costmodel import features
 from loopgrad.costmodel.transfer import Learner
 from loopgrad.driver.database import COMPILER
 from loopgrad.hardware.machine import Rates
-from loopgrad.plans.plan import Plan
+from loopgrad.schedule.plan import Plan
+from loopgrad.targets.cpu.plans import features
 from loopgrad.tuning import store
 from loopgrad.tuning.bench import Bench
 from loopgrad.tuning.runner import sample_seconds

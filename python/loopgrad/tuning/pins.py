@@ -10,14 +10,13 @@ from typing import Any
 from mlir import ir
 
 from loopgrad.driver import pipeline
-from loopgrad.driver.target import Target
+from loopgrad.driver.options import CompileOptions
 from loopgrad.errors import Error
 from loopgrad.hardware import detect
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import span_of
 from loopgrad.ir.sched import kernel
-from loopgrad.plans import plan
-from loopgrad.schedule import legality
+from loopgrad.schedule import legality, plan
 from loopgrad.schedule.identity import identify
 from loopgrad.tuning import store, tasks
 from loopgrad.tuning.bench import LocalBench
@@ -26,7 +25,7 @@ from loopgrad.tuning.workers import Failure
 
 
 def kernels(traced: str, target_name: str) -> list[Kernel]:
-    target, found = Target.named(target_name), dict[str, Kernel]()
+    target, found = CompileOptions.named(target_name), dict[str, Kernel]()
     with compiling():
         module = ir.Module.parse(traced)
         pipeline.plan(module.operation, target)

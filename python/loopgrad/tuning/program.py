@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from loopgrad.driver import compiler
-from loopgrad.driver.target import Target
+from loopgrad.driver.options import CompileOptions
 from loopgrad.hardware import detect
 from loopgrad.tuning import store
 from loopgrad.tuning.bench import Bench, LocalBench
@@ -78,7 +78,7 @@ def tune(
         else:
             from loopgrad.tuning import cluster
 
-            here = Target.named(target)
+            here = CompileOptions.named(target)
             if not detect.runs_here(
                 here.hardware
             ):  # Only a CPU's kernels can be counted on another.

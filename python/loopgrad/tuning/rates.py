@@ -8,14 +8,14 @@ from pathlib import Path
 
 from mlir import ir
 
-from loopgrad.costmodel import features
 from loopgrad.hardware import machine
-from loopgrad.hardware.description import Hardware
+from loopgrad.hardware.description import Cpu
 from loopgrad.hardware.devices import Npu
 from loopgrad.hardware.machine import Rates
 from loopgrad.ir.context import compiling
 from loopgrad.ir.sched import kernel
-from loopgrad.plans.npu import SIDE
+from loopgrad.targets.cpu.plans import features
+from loopgrad.targets.npu.plans.meaning import SIDE
 from loopgrad.tuning import tasks
 from loopgrad.tuning.bench import Bench
 
@@ -45,7 +45,7 @@ def measure(bench: Bench, deadline: float) -> Rates:
         return min(race.seconds for race in races), task
 
     seconds, product = seconds_and_task(
-        0, _ROWS * (threads if isinstance(hardware, Hardware) else min(hardware.cores, 8)), 12
+        0, _ROWS * (threads if isinstance(hardware, Cpu) else min(hardware.cores, 8)), 12
     )
     sizes = (machine.of(hardware, threads).cached_bytes // 2, 6), (_MEMORY_BYTES, 1)
     bandwidths = (size / seconds_and_task(1, size // 16, rounds)[0] for size, rounds in sizes)

@@ -10,8 +10,8 @@ from dataclasses import asdict
 from typing import Any
 
 from loopgrad.hardware import machine
-from loopgrad.plans import plan
-from loopgrad.plans.shape import KernelShape, Operand
+from loopgrad.schedule import plan
+from loopgrad.schedule.shape import KernelShape, Operand
 
 _LARGEST = 1 << 48
 

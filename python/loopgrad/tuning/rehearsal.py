@@ -11,7 +11,7 @@ from typing import NamedTuple
 from loopgrad.driver import plans
 from loopgrad.driver.loading import Code
 from loopgrad.driver.plans import Plans
-from loopgrad.plans.plan import Plan
+from loopgrad.schedule.plan import Plan
 from loopgrad.tuning.bench import turn
 from loopgrad.tuning.survey import Program
 

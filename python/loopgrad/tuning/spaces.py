@@ -8,17 +8,19 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from loopgrad.costmodel import devices, features
 from loopgrad.costmodel.model import Features
-from loopgrad.hardware.description import Hardware
+from loopgrad.hardware.description import Cpu
 from loopgrad.hardware.devices import Accelerator, Gpu
 from loopgrad.hardware.machine import Machine, Rates
-from loopgrad.plans.plan import Plan
-from loopgrad.plans.shape import KernelShape
 from loopgrad.schedule.batch import Batch, Integers, rows_of
-from loopgrad.schedule.devices import gpu, npu
-from loopgrad.schedule.devices.knobs import KnobSpace
-from loopgrad.schedule.space import PlanSpace
+from loopgrad.schedule.knobs import KnobSpace
+from loopgrad.schedule.plan import Plan
+from loopgrad.schedule.shape import KernelShape
+from loopgrad.targets.cpu.plans import features
+from loopgrad.targets.cpu.plans.space import PlanSpace
+from loopgrad.targets.device import features as devices
+from loopgrad.targets.gpu.plans import space as gpu
+from loopgrad.targets.npu.plans import space as npu
 from loopgrad.tuning.tasks import Task
 
 _MOST_ESTIMATED, _SCOUTS = 1.5, 1000
@@ -28,7 +30,7 @@ _LEAST_KEPT = 0.03  # One outstanding scout must not make the others too rare to
 class CpuSpace(PlanSpace):
     """It leaves out the plans whose estimated time is far above the least of a fixed sample."""
 
-    def __init__(self, shape: KernelShape, hardware: Hardware, threads: int, rates: Rates) -> None:
+    def __init__(self, shape: KernelShape, hardware: Cpu, threads: int, rates: Rates) -> None:
         super().__init__(shape, hardware, threads)
         self._machine, self._rates = Machine.of(hardware, threads), rates
 
@@ -71,6 +73,6 @@ class DeviceSpace(KnobSpace):
 
 
 def space_for(task: Task, rates: Rates) -> CpuSpace | DeviceSpace:
-    if isinstance(task.hardware, Hardware):
+    if isinstance(task.hardware, Cpu):
         return CpuSpace(task.shape, task.hardware, task.threads, rates)
     return DeviceSpace(task.shape, task.hardware)

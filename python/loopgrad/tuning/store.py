@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 from loopgrad.driver import database, plans
 from loopgrad.driver.database import COMPILER, PINNED
 from loopgrad.hardware.machine import AnyMachine, Rates, parse
-from loopgrad.plans import plan
-from loopgrad.plans.plan import Plan
-from loopgrad.plans.shape import KernelShape
-from loopgrad.schedule import legality
+from loopgrad.schedule import legality, plan
+from loopgrad.schedule.plan import Plan
+from loopgrad.schedule.shape import KernelShape
 from loopgrad.tuning import records
 
 Rows = Mapping[str, Sequence[tuple[Any, ...]]]

@@ -12,8 +12,8 @@ from mlir import ir
 
 from loopgrad.driver import compiler, loading, pipeline
 from loopgrad.driver.loading import Code
+from loopgrad.driver.options import CompileOptions
 from loopgrad.driver.plans import Plans
-from loopgrad.driver.target import Target
 from loopgrad.errors import Span, UnitExtent
 from loopgrad.frontend import entry
 from loopgrad.hardware import detect
@@ -21,10 +21,10 @@ from loopgrad.hardware.description import Description
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import span_of
 from loopgrad.ir.sched import kernel
-from loopgrad.plans.plan import Plan, from_attribute
 from loopgrad.runtime.passing import copy_with_layout
 from loopgrad.runtime.profile import Observation
 from loopgrad.schedule.identity import identify
+from loopgrad.schedule.plan import Plan, from_attribute
 from loopgrad.tuning import tasks
 from loopgrad.tuning.tasks import Task
 
@@ -54,7 +54,7 @@ class _Ran(Exception):
     """Leaves a call before the arguments' lists and dicts are changed."""
 
 
-def _quickly(target: Target) -> contextlib.AbstractContextManager[None]:
+def _quickly(target: CompileOptions) -> contextlib.AbstractContextManager[None]:
     """Nothing here reads the results."""
     accelerator = target.machine.accelerator
     return (
@@ -74,7 +74,7 @@ def _share_loops(seen: Observation, counts: dict[int, dict[str, int]]) -> None:
 class Program:
     """A call that can be repeated. It never changes the user's arguments."""
 
-    def __init__(self, program: Any, args: tuple[Any, ...], target: Target) -> None:
+    def __init__(self, program: Any, args: tuple[Any, ...], target: CompileOptions) -> None:
         history: dict[str, Any] = {}
         while True:
             traced, self.code = compiler.load(program, args, {}, target, history)
@@ -107,10 +107,14 @@ class Program:
 
     def uses(self, hardware: Description, threads: int) -> list[Use]:
         """The kernels that it has on some machine, the slowest here first."""
-        there = dataclasses.replace(Target.of(hardware, threads), memory=self.code.target.memory)
+        there = dataclasses.replace(
+            CompileOptions.of(hardware, threads), memory=self.code.target.memory
+        )
         # Any plan runs anywhere, so another machine's kernels can be counted on this one.
         host = hardware if detect.runs_here(hardware) else detect.host()
-        here = Target(detect.name_for(host), host, self.code.target.threads, is_profiled=True)
+        here = CompileOptions(
+            detect.name_for(host), host, self.code.target.threads, is_profiled=True
+        )
         seen: list[Observation] = []
         with compiling():
             module = ir.Module.parse(self.code.text)
@@ -131,7 +135,7 @@ class Program:
         return sorted(found, key=lambda use: -use.seconds)
 
 
-def _use(key: str, equal: list[tuple[ir.Operation, dict[str, int]]], target: Target) -> Use:
+def _use(key: str, equal: list[tuple[ir.Operation, dict[str, int]]], target: CompileOptions) -> Use:
     def total(column: str) -> int:
         return sum(counts[column] for _, counts in equal)
 

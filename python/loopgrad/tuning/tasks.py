@@ -9,9 +9,8 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.costmodel.locality import byte_strides
 from loopgrad.driver import pipeline
-from loopgrad.driver.target import Target
+from loopgrad.driver.options import CompileOptions
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Description
 from loopgrad.hardware.devices import Npu
@@ -23,11 +22,12 @@ from loopgrad.ir.generic import Input
 from loopgrad.ir.index import Index
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import DTYPES, HALVES, element_of, info, named
-from loopgrad.plans.plan import Plan
-from loopgrad.plans.shape import KernelShape
 from loopgrad.runtime.executable import Executable
-from loopgrad.schedule.families import default_plan
 from loopgrad.schedule.identity import identify
+from loopgrad.schedule.plan import Plan
+from loopgrad.schedule.shape import KernelShape
+from loopgrad.targets.cpu.plans.locality import byte_strides
+from loopgrad.targets.families import default_plan
 
 _SYMBOL = "kernel"
 _MARGIN = 64  # Elements on each side of an array. A candidate must leave an output's alone.
@@ -61,8 +61,8 @@ class Task(NamedTuple):
         return default_plan(replace(self.shape, typical=()), self.hardware, self.threads)
 
     @property
-    def target(self) -> Target:
-        return Target(detect.name_for(self.hardware), self.hardware, self.threads)
+    def target(self) -> CompileOptions:
+        return CompileOptions(detect.name_for(self.hardware), self.hardware, self.threads)
 
     @property
     def machine(self) -> AnyMachine:

@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from loopgrad.costmodel import devices, files
-from loopgrad.costmodel.features import feature_names, plan_features
+from loopgrad.costmodel import files
 from loopgrad.costmodel.model import Group, Model, Samples
 from loopgrad.driver import cache
 from loopgrad.errors import Error
 from loopgrad.hardware.machine import AnyMachine, Machine
 from loopgrad.schedule.batch import rows_of
+from loopgrad.targets.cpu.plans.features import feature_names, plan_features
+from loopgrad.targets.device import features as devices
 from loopgrad.tuning import store
 from loopgrad.tuning.store import Record
 

@@ -11,12 +11,12 @@ from scipy.stats import spearmanr
 import loopgrad as lg
 from helpers.tuning_cases import RATES, arrays, product, task
 from loopgrad.costmodel import files
-from loopgrad.costmodel.bodies import Body
-from loopgrad.costmodel.features import feature_names
 from loopgrad.costmodel.model import Features, Group, Samples
 from loopgrad.costmodel.transfer import Learner
-from loopgrad.plans import plan
+from loopgrad.schedule import plan
 from loopgrad.schedule.batch import Batch, rows_of
+from loopgrad.targets.cpu.plans.bodies import Body
+from loopgrad.targets.cpu.plans.features import feature_names
 from loopgrad.tuning.spaces import space_for
 
 NAMES = "a", "b", "c", "d"

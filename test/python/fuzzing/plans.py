@@ -7,10 +7,11 @@ from unittest import mock
 
 import numpy as np
 
-from loopgrad.hardware.description import Hardware
-from loopgrad.plans.plan import Plan
-from loopgrad.schedule import choose, legality
-from loopgrad.schedule.families import default_plan
+from loopgrad.hardware.description import Cpu
+from loopgrad.schedule import legality
+from loopgrad.schedule.plan import Plan
+from loopgrad.targets import choose
+from loopgrad.targets.families import default_plan
 from loopgrad.tuning.spaces import DeviceSpace
 
 _MAX_COPIES, _DRAWS = 8, 10
@@ -46,7 +47,7 @@ def drawn(seed):
         default = default_plan(shape, hardware, threads)
         if not (seed and shape.extents) or 0 in shape.extents or rng.random() < 0.5:
             return default
-        if not isinstance(hardware, Hardware):
+        if not isinstance(hardware, Cpu):
             return _for_device(shape, hardware, rng) or default
         for plan in (_for_cpu(shape, rng) for _ in range(_DRAWS)):
             if math.prod(plan.unroll) <= _MAX_COPIES and not legality.problem(plan, shape):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from loopgrad.driver.target import Target
+from loopgrad.driver.options import CompileOptions
 from loopgrad.hardware import detect
 from loopgrad.hardware.machine import Rates
 from loopgrad.tuning.bench import Race, Timing
@@ -25,7 +25,7 @@ FACTORS = arrays((61, 83), (83, 97))
 
 def uses(function, *args, target="cpu", threads=2):
     hardware = detect.resolve(target)
-    return Program(function, args, Target.named("cpu")).uses(hardware, threads)
+    return Program(function, args, CompileOptions.named("cpu")).uses(hardware, threads)
 
 
 def task(function=product, *args, **machine):

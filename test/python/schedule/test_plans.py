@@ -10,9 +10,9 @@ from helpers.oracle import check, normal
 from loopgrad.driver import cache
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import BUILT_IN
-from loopgrad.plans.plan import Plan, parse
-from loopgrad.schedule import choose
-from loopgrad.targets.cpu import functions
+from loopgrad.schedule.plan import Plan, parse
+from loopgrad.targets import choose
+from loopgrad.targets.cpu.lowering import functions
 
 TARGETS = [name for name in BUILT_IN if detect.runs_here(detect.resolve(name))]
 

@@ -10,8 +10,7 @@ import loopgrad as lg
 from helpers.tuning_cases import RATES, arrays, product, task, uses
 from loopgrad import nn
 from loopgrad.hardware import detect
-from loopgrad.plans import plan
-from loopgrad.schedule import legality
+from loopgrad.schedule import legality, plan
 from loopgrad.schedule.batch import rows_of
 from loopgrad.tuning import tasks
 from loopgrad.tuning.bench import LocalBench

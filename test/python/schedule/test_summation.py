@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from loopgrad.plans.plan import Plan
-from loopgrad.schedule import choose
+from loopgrad.schedule.plan import Plan
+from loopgrad.targets import choose
 
 EPS = np.finfo(np.float32).eps
 

@@ -12,7 +12,7 @@ from helpers.devices import described
 from helpers.oracle import assert_same
 from helpers.suite import CASES, Case, floats
 from loopgrad.ops.scalar import UFUNCS
-from loopgrad.targets.gpu.ptx import toolkit
+from loopgrad.targets.gpu.lowering.ptx import toolkit
 
 
 def product(a, b, bias):

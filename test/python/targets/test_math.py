@@ -10,7 +10,7 @@ from helpers import ulps
 from helpers.oracle import check, normal
 from loopgrad.hardware import detect
 from loopgrad.ir.context import compiling
-from loopgrad.targets.cpu import codegen
+from loopgrad.targets.cpu.lowering import codegen
 
 BOUNDS = {
     **dict.fromkeys(("exp2", "log", "power"), 1.0),

@@ -15,7 +15,7 @@ from helpers.suite import CASES, floats
 from loopgrad.hardware import detect
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
-from loopgrad.targets.npu import assembly
+from loopgrad.targets.npu.lowering import assembly
 
 MATRICES = floats(256, 256).astype(np.float16), floats(256, 256, seed=1).astype(np.float16)
 

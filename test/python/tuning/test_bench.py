@@ -12,7 +12,7 @@ import pytest
 
 from helpers.tuning_cases import arrays, task
 from loopgrad.hardware import detect
-from loopgrad.plans import plan
+from loopgrad.schedule import plan
 from loopgrad.tuning import bench as benches
 from loopgrad.tuning import tasks
 from loopgrad.tuning.workers import Failure, OutOfTime, Worker

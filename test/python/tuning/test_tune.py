@@ -12,8 +12,8 @@ from helpers.processes import run, script
 from helpers.tuning_cases import FACTORS, ScriptedBench, arrays, product
 from loopgrad.driver import database, pipeline
 from loopgrad.hardware import detect
-from loopgrad.plans.plan import Plan
-from loopgrad.schedule import choose
+from loopgrad.schedule.plan import Plan
+from loopgrad.targets import choose
 from loopgrad.tuning import kernels, program, rehearsal, session, store, tasks
 
 pytestmark = pytest.mark.usefixtures("empty_store")
@@ -295,7 +295,7 @@ def test_bad_pins(text, message):
 
 
 def test_a_stored_plan_that_does_not_fit_is_passed_over():
-    machine = pipeline.Target.named("cpu").machine
+    machine = pipeline.CompileOptions.named("cpu").machine
     store.set_plans(machine, {plan_of().key: (Plan((0,), (0,), (1,)), 2.0)})
     with pytest.warns(UserWarning, match="is not used"):
         found = lg.jit(lambda a, b: a @ b)(*FACTORS)

@@ -15,17 +15,17 @@ from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import info, integer_attr, is_tape, itemsize, named, shape_of
-from loopgrad.targets import budgets, powers
-from loopgrad.targets.device import ops, records
+from loopgrad.targets.common import budgets, powers
+from loopgrad.targets.common.views import Array, Views, content_of, passed_types
+from loopgrad.targets.device import ops, tapes
 from loopgrad.targets.device.layout import ALIGNMENT, Layout, padded
-from loopgrad.targets.views import Array, Views, content_of, passed_types
 from loopgrad.transforms.simplify import simplify
 
 _PASSED_ON = "sched.count", "sched.clock"
 
 
 def _parts(op: ir.Operation, values: Sequence[ir.Value]) -> list[ir.Type]:
-    return passed_types(op, walk.types(values), named("index"), len(records.Tape._fields))
+    return passed_types(op, walk.types(values), named("index"), len(tapes.Tape._fields))
 
 
 class AddressLowering(Views):
@@ -36,7 +36,7 @@ class AddressLowering(Views):
     ) -> None:
         self.b, self.layout, self.families, self._constants = b, layout, families, constants
         self.arrays, self._areas = {}, ops.Areas(b)
-        self.tapes: dict[ir.Value, records.Tape] = {}
+        self.tapes: dict[ir.Value, tapes.Tape] = {}
         self._values: dict[ir.Value, ir.Value] = {}
         self.factors: dict[ir.Value, int] = {}
         """What some addresses and offsets are known to be multiples of."""
@@ -54,7 +54,7 @@ class AddressLowering(Views):
             "memref.copy": self._copy,
             "diff.invoke": self._invoke,
             **self.view_handlers(),
-            **{name: functools.partial(lower, self) for name, lower in records.LOWERINGS.items()},
+            **{name: functools.partial(lower, self) for name, lower in tapes.LOWERINGS.items()},
         }
 
     def scalar(self, value: ir.Value) -> ir.Value:
@@ -93,7 +93,7 @@ class AddressLowering(Views):
     def receive(self, values: Sequence[ir.Value], given: Iterator[ir.Value]) -> None:
         for value in values:
             if is_tape(value):
-                self.tapes[value] = records.Tape._make(next(given) for _ in records.Tape._fields)
+                self.tapes[value] = tapes.Tape._make(next(given) for _ in tapes.Tape._fields)
             elif info(value).kind == "memref":
                 self.bind_whole(next(given), mixed(shape_of(value), given), value)
             else:
@@ -258,7 +258,7 @@ class LowerToAddresses(Pass):
             constants[op.attributes["sym_name"].value] = len(layout.constants)
             layout.constants += data.ljust(padded(len(data)), b"\0")
         budgets.mark_lone_budget(functions)
-        families, made = records.families(functions), []
+        families, made = tapes.families(functions), []
         for old in functions:
             _expand_powers(old)
             name, is_private = old.attributes["sym_name"].value, walk.visibility(old) == "private"

@@ -13,8 +13,8 @@ from loopgrad.ir.index import Index, is_, mixed
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of, info, itemsize
-from loopgrad.plans import plan
-from loopgrad.plans.shape import shape_of_kernel
+from loopgrad.schedule import plan
+from loopgrad.schedule.shape import shape_of_kernel
 
 Step = Callable[[Index, list[ir.Value]], Sequence[ir.Value] | None]
 

@@ -14,11 +14,11 @@ from loopgrad.ir.index import Index, dynamic
 from loopgrad.ir.passes import InvalidIR, Pass, option, structured_functions
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of
-from loopgrad.plans import plan
 from loopgrad.runtime.device.program import HEADER_BYTES, WORD
-from loopgrad.targets.device import grain, ops, tasks
+from loopgrad.schedule import plan
+from loopgrad.targets.device import loop_placement, ops, tasks
 from loopgrad.targets.device.layout import Layout
-from loopgrad.targets.device.places import Places
+from loopgrad.targets.device.scalar_placement import Places
 from loopgrad.targets.device.tasks import Tasks, Work
 from loopgrad.transforms.dead_code import remove_dead_code
 
@@ -145,16 +145,18 @@ class _Outliner:
         """A scalar loop shares no task with wide kernels, all of whose threads would run it."""
         queue = self._queue
         if op.name == "sched.kernel" or op.name in control.STRUCTURED:
-            if grain.is_wide(op):
-                clashes = any(x.name in control.LOOPS and not grain.is_wide(x) for x in queue)
+            if loop_placement.is_wide(op):
+                clashes = any(
+                    x.name in control.LOOPS and not loop_placement.is_wide(x) for x in queue
+                )
             else:
-                clashes = op.name in control.LOOPS and any(map(grain.is_wide, queue))
+                clashes = op.name in control.LOOPS and any(map(loop_placement.is_wide, queue))
             if clashes or sum(x.name == "sched.kernel" for x in queue) >= _MAX_KERNELS:
                 self._flush()
         self._queue.append(op)
 
     def _kernel(self, op: ir.Operation) -> None:
-        if not grain.needs_grid(op, self._hardware):
+        if not loop_placement.needs_grid(op, self._hardware):
             return self._enqueue(op)
         ix, work = self._b.index, kernel.parse(op)
         self._fetch(dynamic(work.extents[: work.rank]))
@@ -168,7 +170,7 @@ class _Outliner:
             return self._enqueue(op)
         b, (condition, *notes) = self._b, self._values(walk.operands(op))
         # The first error is the one to raise, so the device's earlier checks must have started.
-        earlier = (x for op in self._queue for x in (op, *grain.inside(op)))
+        earlier = (x for op in self._queue for x in (op, *loop_placement.inside(op)))
         if any(each.name == "device.check" for each in earlier):
             self._flush()
         number = op.attributes["number"].value

@@ -11,7 +11,7 @@ from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.types import element_of, named
 from loopgrad.runtime.device.program import MAX_NOTES, WORD, status_of
-from loopgrad.targets.device import grain, ops
+from loopgrad.targets.device import loop_placement, ops
 
 _AREAS = "stack", "constants", "counters"
 
@@ -125,7 +125,9 @@ class Tasks:
             return b.clone(op, new)
 
         for op in [*map(copy, work.code)]:
-            for check in [each for each in (op, *grain.inside(op)) if each.name == "device.check"]:
+            for check in [
+                each for each in (op, *loop_placement.inside(op)) if each.name == "device.check"
+            ]:
                 _lower_check(b, check, base)
         for value, offset in work.stores:
             ops.store(b, ops.to_word(b, provide(value)), b.index.add(base, offset))

@@ -21,7 +21,7 @@ from loopgrad.targets.cpu.elementary import (
     trigonometric,
 )
 from loopgrad.targets.cpu.elementary.terms import Term
-from loopgrad.targets.cpu.library import Library
+from loopgrad.targets.cpu.lowering.library import Library
 
 FUNCTIONS: dict[str, Callable[..., Term]] = {
     "math.exp": exponential.exp,

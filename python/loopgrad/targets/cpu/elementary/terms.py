@@ -13,7 +13,7 @@ from mlir import ir
 from loopgrad.ir import control
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, info, named, shape_of, with_element
-from loopgrad.targets.cpu.library import Library
+from loopgrad.targets.cpu.lowering.library import Library
 
 Operand: TypeAlias = "Term | float"
 

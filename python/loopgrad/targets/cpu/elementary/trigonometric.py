@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import partial
 
-from loopgrad.targets.cpu import libm
 from loopgrad.targets.cpu.elementary.coefficients import COS, HALF_PI, SIN
 from loopgrad.targets.cpu.elementary.terms import Term, branch, evaluate, split
+from loopgrad.targets.cpu.lowering import libm
 
 # Where the nearest multiple of pi / 2 is the zeroth, or the first, however the quotient rounds.
 _ZEROTH_UNTIL, _FIRST_FROM, _FIRST_UNTIL = 0.785, 0.786, 2.356

@@ -1,1 +1,0 @@
-"""Plans as data, and what they mean on each family of hardware."""

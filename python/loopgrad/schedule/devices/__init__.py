@@ -1,1 +1,0 @@
-"""Default plans, and spaces of plans, for GPUs and NPUs."""

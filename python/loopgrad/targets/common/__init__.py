@@ -1,0 +1,1 @@
+"""Lowering helpers that every family uses."""

@@ -1,0 +1,174 @@
+"""Loads and stores for the copies of a loop body: scalar, whole vectors, masked, or strided."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from mlir import ir
+
+from loopgrad.ir.types import element_of, info, integers_attr, vector_type
+from loopgrad.targets.common.views import Array
+from loopgrad.targets.cpu.lowering import pointers
+from loopgrad.targets.cpu.lowering.lanes import (
+    Copy,
+    Group,
+    Item,
+    Items,
+    Linear,
+    Spread,
+    copies,
+    is_irregular,
+    is_vector,
+    lanes_of,
+    mask_of,
+    spread,
+)
+
+
+class Accesses:
+    def __init__(self, items: Items) -> None:
+        self._b, self._items = items.b, items
+        self.avoid_masks = False
+        """Whether to use narrower accesses for masked ones, where the mask is known.
+
+        They take more instructions. But LLVM can keep their values in registers, and the processor
+        can forward such a store to the next load, which is what counts for tiny arrays.
+        """
+
+    def _offset(self, array: Array, indices: Sequence[Item], lanes: int) -> Item:
+        b, items, total, irregular = self._b, self._items, Linear(), []
+
+        def times(start: ir.Value, stride: ir.Value) -> ir.Value:
+            return items.once(("times", start, stride), lambda: b.arith("muli", start, stride))
+
+        for index, stride in zip(indices, array.strides, strict=True):
+            form = None if is_irregular(index) else items.linear(index)
+            if form is not None and isinstance(stride, int):
+                total = total.plus(form, stride)
+            elif form is not None and not form.per_lane:
+                moved = times(items.value(Linear(form.terms)), stride)
+                total = total.plus(Linear(((moved, 1), (stride, form.offset))))
+            else:
+                step = items.value(b.index.value(stride), lanes)
+                irregular.append(times(items.value(index, lanes), step))
+        if not irregular:
+            return total
+        found = items.value(total, lanes)
+        for part in irregular:
+            found = b.arith("addi", found, part)
+        return found
+
+    def _address(self, array: Array, offset: Item, lanes: int = 0) -> ir.Value:
+        """A pointer for a scalar or for consecutive lanes. Otherwise a vector of pointers."""
+        b, items, element = self._b, self._items, array.element
+        if not isinstance(offset, Linear):
+            return pointers.advance(b, array.pointer, offset, element)
+        base = array.pointer
+        if offset.terms:
+            moving = Linear(offset.terms)
+            base = items.once(
+                ("address", base, moving, element),
+                lambda: pointers.advance(b, array.pointer, items.value(moving), element),
+            )
+        first = pointers.advance(b, base, offset.offset, element)
+        if offset.per_lane in (0, 1):
+            return first
+        return pointers.advance(b, first, items.lane_numbers(lanes, offset.per_lane), element)
+
+    def _shuffle(self, left: ir.Value, right: ir.Value, picks: Sequence[int]) -> ir.Value:
+        type_ = vector_type(len(picks), element_of(left))
+        return self._b.value("vector.shuffle", [left, right], type_, {"mask": integers_attr(picks)})
+
+    def _reverse(self, vector: ir.Value) -> ir.Value:
+        return self._shuffle(vector, vector, range(info(vector).size())[::-1])
+
+    def _place(
+        self, array: Array, offset: Item, copy: Copy
+    ) -> tuple[ir.Value, ir.Value | None, bool, int | None]:
+        """How to access a vector: the address, the mask, whether reversed, and a narrower width."""
+        lanes, mask = lanes_of(copy), mask_of(copy)
+        step = offset.per_lane if isinstance(offset, Linear) else None
+        if mask is not None and mask.lanes and step == 1 and self.avoid_masks:
+            return self._address(array, offset), None, False, mask.lanes
+        bits = None if mask is None else mask.value
+        if isinstance(offset, Linear) and step == -1:
+            offset = Linear(offset.terms, offset.offset - lanes + 1, 1)
+            bits = None if bits is None else self._reverse(bits)
+        return self._address(array, offset, lanes), bits, step == -1, None
+
+    def _load(self, array: Array, offset: Item, copy: Copy) -> ir.Value:
+        b, lanes = self._b, lanes_of(copy)
+        if not is_vector(offset):
+            return pointers.load(b, self._address(array, offset), array.element)
+        address, mask, backward, narrow = self._place(array, offset, copy)
+        found = pointers.load(b, address, array.element, narrow or lanes, mask)
+        if narrow:
+            return self._shuffle(found, b.like(0, found), [min(k, narrow) for k in range(lanes)])
+        return self._reverse(found) if backward else found
+
+    def _load_turned(
+        self, array: Array, first: Linear, count: int, rows: int, lanes: int
+    ) -> list[ir.Value]:
+        """Strided vectors at `count` consecutive offsets. Each lane's row is loaded and turned."""
+        b = self._b
+        starts = (Linear(first.terms, first.offset + k * first.per_lane) for k in range(rows))
+        found = [pointers.load(b, self._address(array, x), array.element, count) for x in starts]
+        found += [b.like(0, found[0])] * (lanes - rows)
+        while len(found) > count:
+            both = range(2 * count * lanes // len(found))
+            found = [self._shuffle(*p, both) for p in zip(found[::2], found[1::2], strict=True)]
+        for _ in range(count.bit_length() - 1):
+            pairs = list(zip(found[::2], found[1::2], strict=True))
+            found = [self._shuffle(*p, range(odd, 2 * lanes, 2)) for odd in (0, 1) for p in pairs]
+        return found
+
+    def _turn(self, array: Array, offsets: list[Linear], rows: int, lanes: int) -> dict[Item, Item]:
+        """Those of some strided vectors that are better loaded by rows than gathered."""
+        wanted = set(offsets)
+        found: dict[Item, Item] = {}
+        for first in sorted(offsets, key=lambda offset: offset.offset):
+            run = [first._replace(offset=first.offset + k) for k in range(lanes)]
+            count = len(list(itertools.takewhile(wanted.__contains__, run)))
+            if count > (0 if self.avoid_masks else 1):
+                run = run[: 1 << (count.bit_length() - 1)]
+                vectors = self._load_turned(array, first, len(run), rows, lanes)
+                found.update(zip(run, vectors, strict=True))
+                wanted.difference_update(run)
+        return found
+
+    def load(self, array: Array, indices: Sequence[Spread], groups: Sequence[Group]) -> Spread:
+        lanes = lanes_of(groups)
+        offsets = spread(groups, lambda c: self._offset(array, [i.at(c) for i in indices], lanes))
+
+        def rows(copy: Copy) -> int | None:
+            """The lanes to load, if the vector is strided and they are known."""
+            offset, mask = offsets.at(copy), mask_of(copy)
+            if isinstance(offset, Linear) and abs(offset.per_lane) > 1:
+                return lanes if mask is None else mask.lanes
+            return None
+
+        strided: dict[int, list[Linear]] = {}
+        for copy in copies(groups):
+            if count := rows(copy):
+                strided.setdefault(count, []).append(offsets.at(copy))
+        turned = {count: self._turn(array, each, count, lanes) for count, each in strided.items()}
+
+        def one(copy: Copy) -> Item:
+            count, offset = rows(copy), offsets.at(copy)
+            found = turned[count].get(offset) if count else None
+            return self._load(array, offset, copy) if found is None else found
+
+        return spread(groups, one)
+
+    def store(self, item: Item, array: Array, indices: Sequence[Item], copy: Copy) -> None:
+        b, items, lanes = self._b, self._items, lanes_of(copy)
+        offset = self._offset(array, indices, lanes)
+        if not (is_vector(item) or is_vector(offset)):
+            return pointers.store(b, items.value(item), self._address(array, offset))
+        # If every lane writes the one element, a scatter does so in order, as the loop would.
+        offset = offset if is_vector(offset) else items.value(offset, lanes)
+        address, mask, backward, narrow = self._place(array, offset, copy)
+        value = items.value(item, lanes)
+        value = self._shuffle(value, value, range(narrow)) if narrow else value
+        pointers.store(b, self._reverse(value) if backward else value, address, mask)

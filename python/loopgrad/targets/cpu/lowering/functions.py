@@ -1,0 +1,262 @@
+"""Lowering a function's buffers, tapes, checks and control flow."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+
+from mlir import ir
+
+from loopgrad.ir import control, memref, traits, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index, is_, mixed
+from loopgrad.ir.passes import InvalidIR
+from loopgrad.ir.sched import journal
+from loopgrad.ir.types import (
+    info,
+    named,
+    shape_of,
+)
+from loopgrad.targets.common.views import Array, Views, passed_types
+from loopgrad.targets.cpu.lowering import abi, pointers, tapes
+from loopgrad.targets.cpu.lowering.lanes import uniform
+from loopgrad.targets.cpu.lowering.library import Library
+from loopgrad.targets.cpu.lowering.nests import NestLowering, iterations, operations
+from loopgrad.targets.cpu.lowering.outlining import Captures
+from loopgrad.targets.cpu.lowering.pointers import pointer_type
+
+# A small nest is lowered in place, where its arrays can stay in registers. Others become functions,
+# and equal ones share theirs. LLVM's time grows faster than a function's size, hence the limits.
+_INLINED_ITERATIONS = 64
+_MAX_INLINED = {False: 32, True: 256}  # Outside loops, and inside.
+
+
+def _is_in_loop(op: ir.Operation) -> bool:
+    return any(outer.name in control.LOOPS for outer in walk.enclosing(op))
+
+
+def _is_strided(type_: ir.Type) -> bool:
+    return isinstance(type_.layout, ir.StridedLayoutAttr) and memref.layout(type_)[1] == 0
+
+
+def _parts(op: ir.Operation, types: Sequence[ir.Type]) -> list[ir.Type]:
+    return passed_types(op, types, pointer_type())
+
+
+class FunctionLowering(NestLowering, Views):
+    runtime: abi.Runtime
+
+    def __init__(
+        self, b: Builder, library: Library, call: ir.Value, checks: list[ir.Attribute]
+    ) -> None:
+        self.runtime = abi.Runtime(b, library, call)
+        super().__init__(b, library, self.runtime.scratch)
+        self._call, self._checks = call, checks
+        self._inlined = dict.fromkeys(_MAX_INLINED, 0)
+        self._work = 0
+        """Operations emitted in the current loop body that have not been counted towards a poll."""
+        self._handlers: dict[str, Callable[[ir.Operation], None]] = {
+            "cf.assert": self._assert,
+            "diff.require": self._assert,
+            "sched.clock": self._clock,
+            "sched.count": self._count,
+            journal.NAME: self._journal,
+            "scf.for": self._for,
+            "scf.while": self._while,
+            "scf.if": self._if,
+            "sched.nest": self._nest,
+            "memref.load": self.load,
+            "memref.store": self.store,
+            "memref.alloc": self._alloc,
+            "memref.alloca": self._alloca,
+            "memref.dealloc": self._dealloc,
+            "memref.get_global": self._get_global,
+            "memref.copy": self._copy,
+            **self.view_handlers(),
+            "diff.invoke": self._invoke,
+            **{name: functools.partial(lower, self) for name, lower in tapes.LOWERINGS.items()},
+        }
+
+    def run(self, function: ir.Operation, arguments: ir.Value, results: ir.Value) -> None:
+        b, entry = self.b, walk.body(function)
+        slots = itertools.count()
+
+        def take(type_: ir.Type) -> ir.Value:
+            return pointers.load_slot(b, arguments, next(slots), type_)
+
+        for value in walk.arguments(entry):
+            described = info(value)
+            if described.kind == "memref" and described.is_static and _is_strided(value.type):
+                pointer, steps = take(pointer_type()), memref.layout(value.type)[0]
+                strides = [take(named("index")) if n is None else n for n in steps]
+                self.arrays[value] = Array(pointer, described.shape, strides, described.element)
+            else:
+                self.receive([value], map(take, _parts(function, [value.type])))
+        for number, value in enumerate(self._block(entry)):
+            pointers.store_slot(b, results, number, value)
+
+    def scalar(self, value: ir.Value) -> ir.Value:
+        return self.items.value(self.of(value).items[()])
+
+    def define(self, value: ir.Value, new: ir.Value) -> None:
+        self.values[value] = uniform(new)
+
+    def advance(self, pointer: ir.Value, offset: Index, element: str) -> ir.Value:
+        return pointers.advance(self.b, pointer, offset, element)
+
+    def _block(self, block: ir.Block) -> list[ir.Value]:
+        """Lower a block's code. Returns what its terminator passes."""
+        *code, end = walk.ops(block)
+        for op in code:
+            name = op.name
+            if name not in self._handlers and not traits.is_arithmetic(name):
+                raise InvalidIR(op, f"'{name}' cannot be lowered; run the earlier passes first")
+            self.b.location = op.location
+            self._work += 1 if name in control.STRUCTURED else operations(op)
+            self._handlers.get(name, self.arithmetic)(op)
+        _parts(end, walk.types(walk.operands(end)))
+        return self.parts_of(walk.operands(end))
+
+    # Control flow.
+
+    def _assert(self, op: ir.Operation) -> None:
+        condition, *notes = map(self.scalar, walk.operands(op))
+        self.runtime.check(
+            condition, self.add_check(op.attributes["msg"].value, op.location), notes
+        )
+
+    def add_check(self, message: str, location: ir.Location) -> int:
+        """The number of a new check or counter, by which the runtime finds its text and line."""
+        self._checks.append(ir.Location.name(message, location).attr)
+        return len(self._checks) - 1
+
+    def _clock(self, op: ir.Operation) -> None:
+        self.values[op.result] = uniform(self.b.convert(self.runtime.clock(), "index"))
+
+    def _count(self, op: ir.Operation) -> None:
+        number = self.add_check(op.attributes["name"].value, op.location)
+        self.runtime.count(number, self.scalar(op.operands[0]))
+
+    def _invoke(self, op: ir.Operation) -> None:
+        b, given = self.b, self.parts_of(walk.operands(op))
+        types = _parts(op, walk.types(walk.results(op)))
+        arguments, results = (pointers.reserve(b, len(each) + 1, "i64") for each in (given, types))
+        for number, value in enumerate(given):
+            pointers.store_slot(b, arguments, number, value)
+        b.op("func.call", [self._call, arguments, results], [], {"callee": op.attributes["callee"]})
+        self._work += abi.POLL_PERIOD // 64  # The callee starts a count of its own.
+        found = [pointers.load_slot(b, results, k, type_) for k, type_ in enumerate(types)]
+        self.receive(walk.results(op), iter(found))
+
+    def _nest(self, op: ir.Operation) -> None:
+        size, in_loop = iterations(walk.body(op)), _is_in_loop(op)
+        self._count_dynamic_work(op)
+        if size <= _INLINED_ITERATIONS and self._inlined[in_loop] < _MAX_INLINED[in_loop]:
+            self._inlined[in_loop] += 1
+            return self.nest(op)
+        captured = Captures(self, op)
+
+        def define(library: Library, b: Builder, call: ir.Value, *given: ir.Value) -> None:
+            b.location = op.location
+            inner = FunctionLowering(b, library, call, self._checks)
+            captured.give_to(inner, iter(given))
+            inner.nest(op)
+
+        operands = [self._call, *captured.values]
+        self.library.call_nest(self.b, captured.fingerprint(), operands, define)
+
+    def _count_dynamic_work(self, op: ir.Operation) -> None:
+        """Count the elements of the arrays that an op touches, where only the run knows them."""
+        arrays = (x for x in walk.reads(op) if x in self.arrays and not info(x).is_static)
+        sizes = {tuple(self.arrays[x].extents): None for x in arrays}
+        if sizes and _is_in_loop(op):
+            self.runtime.spend(self.b.index.sum(map(self.b.index.product, sizes)))
+
+    def count_copy(self, op: ir.Operation, array: ir.Value) -> None:
+        self._work += info(array).size()
+        self._count_dynamic_work(op)
+
+    def _region(self, op: ir.Operation, old: ir.Block, trips: int | None) -> ir.Block:
+        """A lowered block that runs `trips` times. If that may take long, it looks for Ctrl-C."""
+        b, outside = self.b, self._work
+        block, self._work = b.block(_parts(op, walk.types(walk.arguments(old)))), 1
+        with self.items.inside(block):
+            self.receive(walk.arguments(old), iter(walk.arguments(block)))
+            passed = self._block(old)
+            if trips is None or (trips > 1 and trips * self._work > abi.POLL_PERIOD):
+                self.runtime.spend(min(self._work, 2 * abi.POLL_PERIOD))
+                trips = 0
+            b.op(walk.terminator(old).name, passed)
+        self._work = outside + trips * self._work
+        return block
+
+    def _for(self, op: ir.Operation) -> None:
+        given = self.parts_of(walk.operands(op))
+        block = self._region(op, walk.body(op), control.static_trips(op))
+        made = control.for_op(self.b, given[:3], given[3:], block)
+        self.receive(walk.results(op), iter(walk.results(made)))
+
+    def _while(self, op: ir.Operation) -> None:
+        given = self.parts_of(walk.operands(op))
+        first, second = walk.blocks(op)
+        test = self._region(op, first, None)
+        body = self._region(op, second, None if len(second.operations) > 2 else 1)
+        made = control.while_op(self.b, given, test, body)
+        self.receive(walk.results(op), iter(walk.results(made)))
+
+    def _if(self, op: ir.Operation) -> None:
+        blocks = [self._region(op, old, 1) for old in walk.blocks(op)]
+        if len(blocks) == 1:
+            blocks.append(self.b.block())
+            control.close(self.b, blocks[1], [])
+        made = control.if_op(self.b, self.scalar(op.operands[0]), *blocks)
+        self.receive(walk.results(op), iter(walk.results(made)))
+
+    # Buffers.
+
+    def _alloc(self, op: ir.Operation) -> None:
+        b, described = self.b, info(op.result)
+        _parts(op, [op.result.type])
+        extents = mixed(described.shape, map(self.index, walk.operands(op)))
+        # A size that overflows becomes -1, which the runtime reports as out of memory.
+        size = b.constant(described.bytes() if described.bytes() < 2**62 else -1, "i64")
+        for extent, known in zip(extents, described.shape, strict=True):
+            if known is None:
+                factors = [size, b.convert(b.index.value(extent), "i64")]
+                low, high = walk.results(b.op("arith.mului_extended", factors, [size.type] * 2))
+                size = b.select(b.compare("eq", high, 0), low, -1)
+        self.bind_dense(self.runtime.allocate(size), extents, op.result)
+
+    def _alloca(self, op: ir.Operation) -> None:
+        described = info(op.result)
+        if not described.is_static or described.bytes() > 1 << 16:
+            raise InvalidIR(op, "memory on the stack must have a static size of at most 64 KiB")
+        pointer = pointers.reserve(self.b, described.size(), described.element)
+        self.bind_dense(pointer, described.shape, op.result)
+
+    def _dealloc(self, op: ir.Operation) -> None:
+        self.runtime.release(self.arrays[op.operands[0]].pointer)
+
+    def _journal(self, op: ir.Operation) -> None:
+        value, old = journal.parse(op)
+        array, window = self.arrays[value], [[*map(self.index, axis)] for axis in old]
+        if journal.CHECKED in op.attributes and all(is_(length, 1) for _, length, _ in window):
+            self.runtime.journal_element(array, [start for start, _, _ in window])
+        else:
+            axes = zip(array.extents, array.strides, window, strict=True)
+            fields = [(extent, stride, *axis) for extent, stride, axis in axes]
+            self.runtime.journal(array.pointer, array.element, fields)
+
+    def _get_global(self, op: ir.Operation) -> None:
+        name = {"global_name": op.attributes["name"]}
+        pointer = self.b.value("llvm.mlir.addressof", [], pointer_type(), name)
+        self.bind_dense(pointer, shape_of(op.result), op.result)
+
+    def _copy(self, op: ir.Operation) -> None:
+        if not all(memref.is_dense(value.type) for value in walk.operands(op)):
+            raise InvalidIR(op, "only dense buffers can be copied this way; use a kernel")
+        source, target = (self.arrays[value] for value in walk.operands(op))
+        self.count_copy(op, op.operands[0])
+        size = self.bytes_of(source.extents, source.element)
+        pointers.copy_bytes(self.b, source.pointer, target.pointer, size)

@@ -1,0 +1,184 @@
+"""Lowering an unrolled or vector loop: whole groups of iterations, then a remainder."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from mlir import ir
+
+from loopgrad.ir import control, generic, walk
+from loopgrad.ir.index import Index, ceil_div
+from loopgrad.ir.passes import InvalidIR
+from loopgrad.ir.types import element_of, info, named, vector_type
+from loopgrad.targets.cpu.lowering.lanes import (
+    Group,
+    Linear,
+    Mask,
+    Spread,
+    copies,
+    lanes_of,
+    spread,
+    uniform,
+)
+
+if TYPE_CHECKING:
+    from loopgrad.targets.cpu.lowering.nests import NestLowering
+
+_MAX_COPIES = 1024
+_MAX_RESIDUES = 4
+_LANE_KINDS = {"add": "add", "mul": "mul", "and": "and", "or": "or", "max": "maxsi", "min": "minsi"}
+_FLOAT_LANE_KINDS = _LANE_KINDS | {"max": "maximumf", "min": "minimumf"}
+
+_Values = list[ir.Value]
+
+
+def _residues(value: ir.Value, modulus: int) -> set[int] | None:
+    """The remainders that an index can leave, if they are few.
+
+    Equal nests share their code, so nothing may be learned from the code around one.
+    """
+    if (known := walk.constant(value)) is not None:
+        return {int(known) % modulus}
+    if not walk.block_of(value).owner.operation.name.startswith("sched."):
+        return None
+    op = walk.definer(value)
+    if op is None:
+        loop = value.owner.owner.operation
+        whole_steps = loop.name == "sched.loop" and loop.attributes["step"].value % modulus == 0
+        return (
+            _residues(loop.operands[0], modulus) if whole_steps and not value.arg_number else None
+        )
+    if op.name not in ("arith.addi", "arith.muli", "arith.minsi"):
+        return None
+    left, right = (_residues(operand, modulus) for operand in walk.operands(op))
+    if op.name == "arith.muli":
+        return {0} if {0} in (left, right) else None
+    if left is None or right is None:
+        return None
+    found = (
+        left | right
+        if op.name == "arith.minsi"
+        else {(x + y) % modulus for x in left for y in right}
+    )
+    return found if len(found) <= _MAX_RESIDUES else None
+
+
+class GroupedLoop:
+    """An unrolled or vector loop. Each copy, and each lane, has partial results of its own."""
+
+    def __init__(self, nest: NestLowering, op: ir.Operation, start: Linear, length: Index) -> None:
+        self.nest, self.op, self.start, self.length = nest, op, start, length
+        self.width = op.attributes["lanes"].value
+        self.lanes = self.width if self.width > 1 else 0
+        count = op.attributes["unroll"].value
+        if isinstance(length, int):
+            count = max(1, min(count, ceil_div(length, self.width)))
+        self.full = Group([None] * count, self.lanes)
+        self.groups = [*nest.groups, self.full]
+        self.kinds = [kind.value for kind in op.attributes["kinds"]]
+        if math.prod(len(group.masks) for group in self.groups) > _MAX_COPIES:
+            raise InvalidIR(op, f"the loops here unroll to more than {_MAX_COPIES} copies")
+
+    def _step(self, group: Group, offset: Index, partial: _Values) -> _Values:
+        """Run one group of iterations. It may have fewer copies than a full one."""
+        nest, b = self.nest, self.nest.b
+        first = self.start.plus(nest.items.linear(offset))
+        steps = Linear(per_lane=int(self.lanes > 0))
+        index = spread([group], lambda c: first.plus(steps._replace(offset=c[group] * self.width)))
+        totals = nest.unflatten(partial, len(self.kinds), self.groups)
+        own = (*nest.groups, group)
+        nest.groups.append(group)
+        updated = nest.run_body(self.op, index, [Spread(own, each.items) for each in totals])
+        nest.groups.pop()
+        for total, new in zip(totals, updated, strict=True):
+            for copy in copies(own):
+                key, mask = tuple(copy.values()), group.masks[copy[group]]
+                value = nest.items.value(new.at(copy), lanes_of(own))
+                total.items[key] = (
+                    value if mask is None else b.select(mask.value, value, total.items[key])
+                )
+        return nest.flatten(totals, self.groups)
+
+    def _short_group(self, iterations: int) -> Group:
+        masks: list[Mask | None] = [None] * (iterations // self.width)
+        if rest := iterations % self.width:
+            type_ = vector_type(self.width, "i1")
+            bits = ir.DenseElementsAttr.get(
+                [ir.BoolAttr.get(k < rest) for k in range(self.width)], type_
+            )
+            value = self.nest.b.value("arith.constant", [], type_, {"value": bits})
+            masks.append(Mask(value, rest))
+        return Group(masks, self.lanes)
+
+    def _remainder(self, done: Index, partial: _Values) -> _Values:
+        nest, b, size = self.nest, self.nest.b, self.width * len(self.full.masks)
+        if isinstance(self.length, int):
+            rest = max(0, self.length) % size
+            return self._step(self._short_group(rest), done, partial) if rest else partial
+        starts, ends = (_residues(bound, size) for bound in walk.operands(self.op)[:2])
+        if starts is not None and ends is not None:
+            left = b.index.sub(self.length, done)
+            for rest in sorted({(end - start) % size for start in starts for end in ends} - {0}):
+                then, otherwise = b.block(), b.block()
+                with nest.items.inside(then):
+                    b.op("scf.yield", self._step(self._short_group(rest), done, partial))
+                control.close(b, otherwise, partial)
+                partial = walk.results(
+                    control.if_op(b, b.index.compare("eq", left, rest), then, otherwise)
+                )
+            return partial
+
+        def one(offset: Index, carried: _Values) -> _Values:
+            mask = None
+            if self.lanes:
+                left = nest.items.value(b.index.value(b.index.sub(self.length, offset)), self.lanes)
+                mask = Mask(b.compare("lt", nest.items.lane_numbers(self.lanes), left))
+            return self._step(Group([mask], self.lanes), offset, carried)
+
+        return nest.repeat((done, self.length, self.width), partial, one)
+
+    def _collect(self, kind: str, parts: _Values) -> ir.Value:
+        b = self.nest.b
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=False)
+            parts = [
+                *(generic.combine(b, kind, *pair) for pair in pairs),
+                *parts[len(parts) & ~1 :],
+            ]
+        if not self.lanes:
+            return parts[0]
+        names = _FLOAT_LANE_KINDS if info(parts[0]).is_float else _LANE_KINDS
+        attributes = {"kind": ir.Attribute.parse(f"#vector.kind<{names[kind]}>")}
+        attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<reassoc>")
+        return b.value("vector.reduction", parts, named(element_of(parts[0])), attributes)
+
+    def emit(self, inits: Sequence[Spread]) -> list[Spread]:
+        nest, b, count = self.nest, self.nest.b, len(self.full.masks)
+        elements = [element_of(result) for result in walk.results(self.op)]
+        neutrals = [
+            uniform(b.constant(generic.neutral(kind, element), element))
+            for kind, element in zip(self.kinds, elements, strict=True)
+        ]
+        size = self.width * count
+        done = b.index.mul(b.index.divide(b.index.max(self.length, 0), size), size)
+        partial = nest.repeat(
+            (0, done, size),
+            nest.flatten(neutrals, self.groups),
+            lambda offset, carried: self._step(self.full, offset, carried),
+        )
+        source, lanes = iter(self._remainder(done, partial)), lanes_of(nest.groups)
+
+        def total(kind: str, init: Spread) -> Spread:
+            return spread(
+                nest.groups,
+                lambda copy: generic.combine(
+                    b,
+                    kind,
+                    nest.items.value(init.at(copy), lanes),
+                    self._collect(kind, [next(source) for _ in range(count)]),
+                ),
+            )
+
+        return list(map(total, self.kinds, inits))

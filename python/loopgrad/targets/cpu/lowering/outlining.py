@@ -1,0 +1,38 @@
+"""Moving a block's code into a function of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from mlir import ir
+
+from loopgrad.ir import _compiler, walk
+from loopgrad.ir.index import dynamic, mixed, static
+from loopgrad.targets.common.views import Array
+from loopgrad.targets.cpu.lowering.lanes import uniform
+from loopgrad.targets.cpu.lowering.scalars import ScalarLowering
+
+
+class Captures:
+    """What the block of an op takes from around it, as scalars and pointers to pass."""
+
+    def __init__(self, outer: ScalarLowering, op: ir.Operation) -> None:
+        self._op, free = op, walk.free_values([walk.body(op)])
+        self._arrays = {value: outer.arrays[value] for value in free if value in outer.arrays}
+        self._scalars = [x for x in free if x not in self._arrays and walk.constant(x) is None]
+        self.values = [outer.items.value(outer.single(x, op)) for x in self._scalars]
+        for array in self._arrays.values():
+            self.values += [array.pointer, *dynamic(array.strides)]
+
+    def give_to(self, inner: ScalarLowering, given: Iterator[ir.Value]) -> None:
+        """Let another function's lowering see them, given its own values for `values`."""
+        inner.values.update((value, uniform(next(given))) for value in self._scalars)
+        for value, array in self._arrays.items():
+            pointer = next(given)
+            strides = mixed(static(array.strides), given)
+            inner.arrays[value] = Array(pointer, (), strides, array.element)
+
+    def fingerprint(self) -> Hashable:
+        """What only blocks with the same code, given the same kinds of values, share."""
+        arrays = ((array.element, static(array.strides)) for array in self._arrays.values())
+        return _compiler.fingerprint(self._op), *walk.types(self._scalars), *arrays

@@ -1,0 +1,125 @@
+"""Lowering tapes, and the checkpoints and schedule of a budget.
+
+An array is recorded as its elements, padded to whole words, and a word for each dynamic extent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from mlir import ir
+
+from loopgrad.ir import control, memref, walk
+from loopgrad.ir.index import Index
+from loopgrad.ir.passes import InvalidIR
+from loopgrad.ir.types import element_of, info, itemsize, named
+from loopgrad.targets.common import budgets
+from loopgrad.targets.cpu.lowering import pointers
+from loopgrad.targets.cpu.lowering.lanes import uniform
+
+if TYPE_CHECKING:
+    from loopgrad.targets.cpu.lowering.functions import FunctionLowering
+
+_Place = Callable[[Index], ir.Value]
+"""Gives the address of the next bytes to write or read."""
+
+
+def _write_array(f: FunctionLowering, op: ir.Operation, value: ir.Value, place: _Place) -> None:
+    array = f.arrays[value]
+    if not memref.is_dense(value.type):
+        raise InvalidIR(op, "only a dense buffer can be recorded")
+    f.count_copy(op, value)
+    size = f.bytes_of(array.extents, array.element)
+    pointers.copy_bytes(f.b, array.pointer, place(f.b.index.in_words(size)), size)
+
+
+def _read(
+    f: FunctionLowering, value: ir.Value, scalar: Callable[[str], ir.Value], place: _Place
+) -> None:
+    described = info(value)
+    if described.kind == "scalar":
+        f.values[value] = uniform(scalar(described.element))
+    else:
+        extents = [scalar("index") if n is None else n for n in described.shape]
+        size = f.b.index.in_words(f.bytes_of(extents, described.element))
+        f.bind_dense(place(size), extents, value)
+
+
+def _tape(f: FunctionLowering, op: ir.Operation) -> None:
+    f.values[op.result] = uniform(f.runtime.new_tape())
+
+
+def _push(f: FunctionLowering, op: ir.Operation) -> None:
+    b, tape, (entry, *condition) = f.b, f.scalar(op.operands[0]), walk.operands(op)[1:]
+    scalars = f.parts_of([entry])[entry in f.arrays :]
+
+    def push() -> None:
+        if entry in f.arrays:
+            _write_array(f, op, entry, lambda size: f.runtime.push(tape, size))
+        for scalar in reversed(scalars):
+            pointers.store(b, scalar, f.runtime.push(tape, itemsize(element_of(scalar))))
+
+    control.branch(b, f.scalar(condition[0]) if condition else b.constant(True, "i1"), push)
+    f.values[op.result] = uniform(tape)
+
+
+def _pop(f: FunctionLowering, op: ir.Operation) -> None:
+    tape, (rest, entry) = f.scalar(op.operands[0]), walk.results(op)
+
+    def scalar(element: str) -> ir.Value:
+        return pointers.load(f.b, f.runtime.pop(tape, itemsize(element)), element)
+
+    _read(f, entry, scalar, lambda size: f.runtime.pop(tape, size))
+    f.values[rest] = uniform(tape)
+
+
+def _trim(f: FunctionLowering, op: ir.Operation) -> None:
+    f.runtime.trim(f.scalar(op.operands[0]))
+    f.values[op.result] = f.of(op.operands[0])
+
+
+def _budget(f: FunctionLowering, op: ir.Operation) -> None:
+    settings, parents = budgets.settings_of(op, f.add_check)
+    f.values[op.result] = uniform(f.runtime.open_budget([*settings, len(parents), *parents]))
+
+
+def _event(f: FunctionLowering, op: ir.Operation) -> None:
+    budget, *numbers = map(f.scalar, walk.operands(op))
+    name = op.name.removeprefix("diff.")
+    answer = f.runtime.ask(name, budget, op.attributes["loop"].value, *numbers)
+    f.values[op.result] = uniform(f.b.convert(answer, "i1"))
+
+
+def _task(f: FunctionLowering, op: ir.Operation) -> None:
+    for slot, value in enumerate(walk.results(op)):
+        found = pointers.load_slot(f.b, f.scalar(op.operands[0]), slot, named("i64"))
+        f.values[value] = uniform(f.b.convert(found, element_of(value)))
+
+
+def _save(f: FunctionLowering, op: ir.Operation) -> None:
+    budget, value = f.scalar(op.operands[0]), op.operands[1]
+    for scalar in f.parts_of([value])[value in f.arrays :]:
+        pointers.store(f.b, scalar, f.runtime.ask("save", budget, 8))
+    if value in f.arrays:
+        _write_array(f, op, value, lambda size: f.runtime.ask("save", budget, size))
+
+
+def _restore(f: FunctionLowering, op: ir.Operation) -> None:
+    def place(size: Index) -> ir.Value:
+        return f.runtime.ask("restore", f.scalar(op.operands[0]), size)
+
+    _read(f, op.result, lambda element: pointers.load(f.b, place(8), element), place)
+
+
+LOWERINGS: dict[str, Callable[[FunctionLowering, ir.Operation], None]] = {
+    "diff.tape": _tape,
+    "diff.push": _push,
+    "diff.pop": _pop,
+    "diff.trim": _trim,
+    "diff.budget": _budget,
+    **dict.fromkeys(("diff.enter", "diff.report", "diff.rewind"), _event),
+    "diff.task": _task,
+    "diff.save": _save,
+    "diff.restore": _restore,
+}

@@ -1,0 +1,1 @@
+"""A CPU's plans: the default, the search space, and the cost model's features."""

@@ -1,0 +1,79 @@
+"""Whether some work is worth a launch of its own, and the pass that places loops by that."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from loopgrad.hardware import detect
+from loopgrad.hardware.devices import Accelerator, Npu
+from loopgrad.ir import control, marks, walk
+from loopgrad.ir.passes import Pass, option, structured_functions
+from loopgrad.ir.sched import kernel
+from loopgrad.ir.types import TypeInfo, optional
+from loopgrad.schedule import plan
+from loopgrad.schedule.shape import SMALL_POINTS, TINY_POINTS, TYPICAL_EXTENT
+from loopgrad.targets.npu.plans import meaning
+
+_ON_HOST = "device.service", "func.call"
+
+
+def _box(op: ir.Operation) -> TypeInfo:
+    return TypeInfo("tensor", "", optional(walk.integers(op, "static_extents")))
+
+
+def _is_large(op: ir.Operation, hardware: Accelerator) -> bool:
+    """A cube's product is large too, since the other kernels run on another kind of core."""
+    chosen = plan.from_attribute(op.attributes["plan"])
+    is_cube = isinstance(hardware, Npu) and meaning.uses_cube(chosen)
+    return is_cube or kernel.scatters(op) or _box(op).size(TYPICAL_EXTENT) > SMALL_POINTS
+
+
+def needs_grid(op: ir.Operation, hardware: Accelerator) -> bool:
+    """Whether a kernel that the host reaches gets a launch of its own."""
+    return _is_large(op, hardware) or not _box(op).is_static
+
+
+def is_small(op: ir.Operation, hardware: Accelerator) -> bool:
+    """Whether one block or core can run all of a loop or a branch."""
+    if op.name == "sched.kernel":
+        return not _is_large(op, hardware)
+    inner = (each for block in walk.blocks(op) for each in walk.ops(block))
+    return op.name not in _ON_HOST and all(is_small(each, hardware) for each in inner)
+
+
+def inside(op: ir.Operation) -> list[ir.Operation]:
+    """All that a loop or a branch holds."""
+    blocks = walk.blocks(op) if op.name in control.STRUCTURED else ()
+    return [each for block in blocks for each in walk.nested(block)]
+
+
+def is_wide(op: ir.Operation) -> bool:
+    """Whether it has work for more than one thread."""
+    found = (each for each in (op, *inside(op)) if each.name == "sched.kernel")
+    return any(_box(each).size(TYPICAL_EXTENT) > TINY_POINTS for each in found)
+
+
+class PlaceLoops(Pass):
+    """Mark each loop of small steps as `device.resident`, to run inside one task.
+
+    A step is small if it allocates nothing and its kernels have at most 65,536 points each. The
+    host drives the other loops.
+    """
+
+    name = "place-loops"
+    target: str = option("opencl-generic", "The accelerator's description")
+
+    def run(self, module: ir.Operation) -> None:
+        hardware = detect.accelerator(self.target)
+
+        def place(block: ir.Block) -> None:
+            for op in walk.ops(block):
+                if op.name in control.LOOPS and is_small(op, hardware):
+                    op.attributes[marks.RESIDENT] = ir.UnitAttr.get()
+                elif op.name in control.STRUCTURED:
+                    for inner in walk.blocks(op):
+                        place(inner)
+
+        kernel.require_plans(module)
+        for function in structured_functions(module):
+            place(walk.body(function))

@@ -1,0 +1,1 @@
+"""From tasks to the `gpu` dialect, and from there to PTX or C."""

@@ -1,0 +1,1 @@
+"""From tasks to the `npu` dialect, and from that to the simulator's instructions."""

@@ -1,0 +1,1 @@
+"""The passes that only an NPU runs, besides its lowering."""
