@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
 
-from loopgrad.driver import plans
 from loopgrad.driver.options import CompileOptions
 from loopgrad.hardware import detect
 from loopgrad.hardware.machine import Rates
+from loopgrad.store import plans
 from loopgrad.tuning import rates
 from loopgrad.tuning.bench import LocalBench
-from loopgrad.tuning.survey import Program
+from loopgrad.tuning.extraction import Program
 from loopgrad.tuning.tasks import Task
 from operators import Case
 
@@ -44,7 +44,7 @@ class Testbed(NamedTuple):
         """The case's kernels that take at least this share of its time, the slowest first."""
         machine = self.bench.hardware, self.bench.threads
         program = Program(case.function, tuple(case.arguments()), CompileOptions.of(*machine))
-        uses = program.uses(*machine)
+        uses = program.extract_tasks(*machine)
         least = least_share * sum(use.seconds for use in uses)
         return [use.task for use in uses if use.task and use.seconds >= least]
 

@@ -11,7 +11,7 @@ import loopgrad as lg
 from loopgrad import nn
 from loopgrad.hardware import detect, machine
 from loopgrad.runtime.device.simulation import Simulation
-from loopgrad.tuning import store
+from loopgrad.store import queries
 from measuring import SEEDS, empty_store
 from thresholds import at_least
 from timing import assert_close
@@ -103,12 +103,12 @@ def _elementwise() -> bool:
     return met
 
 
-def _curve(shape: tuple[int, int, int], rows: store.Rows, **options: Any) -> list[float]:
+def _curve(shape: tuple[int, int, int], rows: queries.Rows, **options: Any) -> list[float]:
     """The best time so far after each trial on npu-310b, leaving out the default plan."""
     with empty_store():
-        store.merge(rows)
+        queries.merge(rows)
         _tune(np.matmul, *_factors(*shape), target="npu-310b", trials=_TRIALS, **options)
-        (record,) = store.records_in(store.dump(machine.of(detect.resolve("npu-310b"), 1)))
+        (record,) = queries.trials_in(queries.dump(machine.of(detect.resolve("npu-310b"), 1)))
     return np.minimum.accumulate([trial.seconds for trial in record.trials[1:]]).tolist()
 
 
@@ -118,7 +118,7 @@ def _transfer() -> None:
     with empty_store():
         for shape in _LEARNED:
             _tune(np.matmul, *_factors(*shape), target="npu-910b", trials=_TRIALS)
-        learned = store.dump()
+        learned = queries.dump()
     for shape in _UNSEEN:
         ways = ({}, "random"), ({}, "evolution"), (learned, "evolution")
         curves = [

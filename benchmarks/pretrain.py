@@ -24,7 +24,8 @@ from loopgrad import nn
 from loopgrad.costmodel import files
 from loopgrad.costmodel.transfer import Learner
 from loopgrad.hardware import detect
-from loopgrad.tuning import exchange, store, training
+from loopgrad.store import exchange, queries
+from loopgrad.tuning import training
 from loopgrad.tuning.kernels import KernelTuner
 from loopgrad.tuning.tasks import Task
 from measuring import TRIALS, Testbed, testbed
@@ -146,7 +147,7 @@ def _explore(machine: Testbed, task: Task, kind: str, seed: int) -> KernelTuner:
 
 def collect(target: str, threads: int, seconds: float, seed: int, only: str) -> None:
     if TRIALS.exists():
-        store.merge(exchange.read([TRIALS])[0])
+        queries.merge(exchange.read([TRIALS])[0])
     end, rng = time.monotonic() + seconds, np.random.default_rng(seed)
     with testbed(target, threads) as machine:
         cases = itertools.takewhile(lambda _: time.monotonic() < end, _Cases(seed))
@@ -156,11 +157,11 @@ def collect(target: str, threads: int, seconds: float, seed: int, only: str) -> 
                 failures = {each.failure for each in tuner.trials.values()} - {None}
                 gain = tuner.trials[task.default].seconds / tuner.best if tuner.trials else 1
                 print(f"{case.name}: {len(tuner.trials)} plans, {gain:.2f}", *failures, flush=True)
-    TRIALS.write_bytes(exchange.to_bytes(store.dump(), TRIALS))
+    TRIALS.write_bytes(exchange.to_bytes(queries.dump(), TRIALS))
 
 
 def train() -> None:
-    records = store.records_in(exchange.read([TRIALS])[0])
+    records = queries.trials_in(exchange.read([TRIALS])[0])
     for kind in files.KINDS:
         files.write(training.train(records, kind, seed=0), files.shipped(kind))
     print(

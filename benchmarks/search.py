@@ -23,8 +23,9 @@ from loopgrad.costmodel.transfer import Learner
 from loopgrad.hardware import detect
 from loopgrad.schedule.batch import rows_of
 from loopgrad.schedule.plan import Plan
+from loopgrad.store import exchange, queries
 from loopgrad.targets.cpu.plans import features
-from loopgrad.tuning import exchange, store, training
+from loopgrad.tuning import training
 from loopgrad.tuning.search import Search
 from loopgrad.tuning.spaces import space_for
 from measuring import SEEDS, TRIALS, Testbed, testbed
@@ -214,7 +215,7 @@ def _unseen_shapes(axes) -> bool:
 
 
 def _other_hardware(axes) -> bool:
-    records, own = store.records_in(exchange.read([TRIALS])[0]), files.DEFAULT_KIND
+    records, own = queries.trials_in(exchange.read([TRIALS])[0]), files.DEFAULT_KIND
     narrow = [x for x in records if (x.machine.vector_bytes, x.machine.threads) == (16, 1)]
     variants = {
         "cold": Variant(own, None),

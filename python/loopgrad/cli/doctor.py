@@ -35,9 +35,10 @@ def _device(target: str) -> str:
 
 def _examine(report: dict[str, Any]) -> None:
     """Add each section in turn, so that a failure leaves the earlier ones."""
-    from loopgrad.driver import cache, database
+    from loopgrad.driver import cache
     from loopgrad.hardware import description, detect
     from loopgrad.ir import _compiler
+    from loopgrad.store import database
 
     report["versions"]["llvm"] = _compiler.LLVM_VERSION
     entries = cache.entries()

@@ -14,7 +14,7 @@ from loopgrad.errors import Error
 
 if TYPE_CHECKING:
     from loopgrad.costmodel.model import Model
-    from loopgrad.tuning.store import Record
+    from loopgrad.store.queries import KernelTrials
 
 _Report = tuple[dict[str, Any], str]
 
@@ -38,11 +38,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_force(parser)
 
 
-def _records(arguments: argparse.Namespace) -> list[Record]:
-    from loopgrad.tuning import store, training
+def _records(arguments: argparse.Namespace) -> list[KernelTrials]:
+    from loopgrad.store import queries
+    from loopgrad.tuning import training
 
     return training.usable(
-        store.records_in(read_files(arguments.files)[0] if arguments.files else store.dump())
+        queries.trials_in(read_files(arguments.files)[0] if arguments.files else queries.dump())
     )
 
 

@@ -17,8 +17,8 @@ from loopgrad.errors import Error
 from loopgrad.support.files import write_all
 
 if TYPE_CHECKING:
-    from loopgrad.porting.study import Study
-    from loopgrad.porting.subject import Subject
+    from loopgrad.porting.models.base import Model
+    from loopgrad.porting.runs import Runs
 
 _PHASES = ("stock", "coverage", "precision", "speed", "plan")
 _STATUS = {"holds": 0, "fails": 3, "undecided": 4}
@@ -142,8 +142,8 @@ def _inputs(words: list[str]) -> tuple[list[Any], dict[str, Any]]:
     return args, named
 
 
-def _from_function(file: Path, name: str) -> Subject:
-    from loopgrad.porting import loading
+def _from_function(file: Path, name: str) -> Model:
+    from loopgrad.porting.models import loading
 
     programs.check(file)
     with programs.user_code(file):
@@ -153,13 +153,13 @@ def _from_function(file: Path, name: str) -> Subject:
         np.random.seed(0)
         if torch := sys.modules.get("torch"):
             torch.manual_seed(0)
-        subject = loading.from_result(f"{file.name}:{name}", programs.variable(file, name)())
-    subject.origin = str(file.resolve()), name
-    return subject
+        model = loading.from_result(f"{file.name}:{name}", programs.variable(file, name)())
+    model.origin = str(file.resolve()), name
+    return model
 
 
-def _subject(model: str, words: list[str]) -> Subject:
-    from loopgrad.porting import loading
+def _model(model: str, words: list[str]) -> Model:
+    from loopgrad.porting.models import loading
 
     file, colon, function = model.rpartition(":")
     if colon and file.lower().endswith(".py"):
@@ -173,22 +173,22 @@ def _subject(model: str, words: list[str]) -> Subject:
     return loading.from_file(path, *_inputs(words))
 
 
-def _study(arguments: argparse.Namespace, locked: Sequence[str] = ()) -> Study:
+def _runs(arguments: argparse.Namespace, locked: Sequence[str] = ()) -> Runs:
     """`locked` are the operators that a lock file excludes."""
     from loopgrad.api.models import checked_name
     from loopgrad.importers.settings import Settings
-    from loopgrad.porting.study import Study
+    from loopgrad.porting.runs import Runs
 
     exclude = [*locked, *(checked_name(name, "excluded") for name in arguments.exclude)]
     settings = Settings(dynamic=False).changed({"target": arguments.target, "exclude": exclude})
-    return Study(_subject(arguments.model, arguments.input), settings)
+    return Runs(_model(arguments.model, arguments.input), settings)
 
 
 def _check_lock(arguments: argparse.Namespace, path: Path) -> tuple[dict[str, Any], str, int]:
     from loopgrad.porting import command, locks
 
     locked = locks.read(path)
-    found = command.check_lock(_study(arguments, locked["exclude"]), locked)
+    found = command.check_lock(_runs(arguments, locked["exclude"]), locked)
     lines = [f"drift: {each['text']}" for each in found] or [f"Nothing differs from {path}."]
     return {"drift": found}, "\n".join(lines), _STATUS["fails" if found else "holds"]
 
@@ -197,12 +197,13 @@ def _record(arguments: argparse.Namespace) -> tuple[dict[str, Any], str, int]:
     from loopgrad.porting import command
 
     arrays.check_outputs([arguments.record], overwrite=arguments.force)
-    write_all({arguments.record: command.record(_study(arguments, []))})
+    write_all({arguments.record: command.record(_runs(arguments, []))})
     return {"record": str(arguments.record)}, f"Wrote {arguments.record}; pass it as --baseline.", 0
 
 
 def _report(arguments: argparse.Namespace, lock_path: Path) -> tuple[dict[str, Any], str, int]:
-    from loopgrad.porting import command, distances, page, plan, records, summary
+    from loopgrad.porting import baselines, command, distances, plan
+    from loopgrad.porting.report import page, summary
 
     out, phases = arguments.out, arguments.phase or _PHASES
     if arguments.source and not arguments.source.exists():
@@ -218,11 +219,11 @@ def _report(arguments: argparse.Namespace, lock_path: Path) -> tuple[dict[str, A
         arguments.min_speed,
         not arguments.no_fallback,
         arguments.tune,
-        arguments.baseline and records.read(arguments.baseline),
+        arguments.baseline and baselines.read(arguments.baseline),
         plan.Staffing(arguments.serial_days, arguments.people, arguments.days_each),
         None if arguments.quiet else lambda line: print(f"loopgrad: {line}", file=sys.stderr),
     )
-    report, further, lock = command.run(_study(arguments), request)
+    report, further, lock = command.run(_runs(arguments), request)
     further |= {"report.json": command.to_json(report), "report.html": page.render(report)}
     files = {out / name: data for name, data in further.items()}
     files |= {lock_path: command.to_json(lock)} if lock else {}

@@ -13,8 +13,8 @@ from loopgrad.errors import Error
 from loopgrad.support.files import write_whole
 
 if TYPE_CHECKING:
-    from loopgrad.tuning.exchange import BadLine
-    from loopgrad.tuning.store import Rows
+    from loopgrad.store.exchange import BadLine
+    from loopgrad.store.queries import Rows
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def read_files(files: list[Path]) -> tuple[Rows, list[BadLine]]:
-    from loopgrad.tuning import exchange
+    from loopgrad.store import exchange
 
     rows, bad = exchange.read(files)
     for each in bad:
@@ -48,20 +48,19 @@ def _check(arguments: argparse.Namespace) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    from loopgrad.driver import database
-    from loopgrad.tuning import exchange, store
+    from loopgrad.store import database, exchange, queries
 
     _check(arguments)
     action, files = arguments.action, arguments.files
     output = files[0] if action == "export" else arguments.output
     if output is not None:
         arrays.check_outputs([output], overwrite=arguments.force)
-    rows, bad = read_files(files) if action in ("import", "merge") else (store.dump(), [])
+    rows, bad = read_files(files) if action in ("import", "merge") else (queries.dump(), [])
     if action == "merge":
-        rows = store.merged(rows)
+        rows = queries.merged(rows)
     counts = {table: len(listed) for table, listed in rows.items()}
     if action == "import":
-        added = store.merge(rows)
+        added = queries.merge(rows)
         counts = {table: added[table] for table in rows}
     if output is not None:
         write_whole(output, exchange.to_bytes(rows, output))

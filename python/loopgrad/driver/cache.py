@@ -17,6 +17,7 @@ import time
 from pathlib import Path
 
 from loopgrad.runtime.executable import Executable
+from loopgrad.support.files import cache_root
 
 _HEADER = b"loopgrad compile cache 2\n"
 _DIGEST_BYTES = 32
@@ -25,16 +26,8 @@ _ABANDONED_AFTER_SECONDS = 3600
 MAX_BYTES = 1 << 30
 
 
-def root() -> Path:
-    """LOOPGRAD_CACHE_DIR, or else loopgrad's folder in the user's cache."""
-    if chosen := os.environ.get("LOOPGRAD_CACHE_DIR"):
-        return Path(os.path.expanduser(chosen))
-    shared = os.environ.get("XDG_CACHE_HOME", "")
-    return Path(shared if os.path.isabs(shared) else os.path.expanduser("~/.cache"), "loopgrad")
-
-
 def directory() -> Path:
-    return root() / "compiled"
+    return cache_root() / "compiled"
 
 
 @functools.cache

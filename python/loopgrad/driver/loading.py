@@ -11,7 +11,7 @@ from typing import Any
 from mlir import ir
 
 from loopgrad.autodiff.checkpointing import budgets
-from loopgrad.driver import cache, plans
+from loopgrad.driver import cache
 from loopgrad.driver.options import CompileOptions
 from loopgrad.frontend import entry
 from loopgrad.hardware import detect
@@ -25,6 +25,7 @@ from loopgrad.runtime.executable import Exceptions, Executable, Function
 from loopgrad.runtime.passing import passing
 from loopgrad.runtime.ports import Update
 from loopgrad.runtime.profile import Observation
+from loopgrad.store import plans
 from loopgrad.support.sizes import budget_bytes
 
 Call = Callable[[list[Any]], list[Any]]

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from loopgrad.driver import plans
-from loopgrad.driver.plans import Plans
 from loopgrad.hardware import detect, machine
 from loopgrad.hardware.description import Cpu, Description
 from loopgrad.hardware.machine import AnyMachine
+from loopgrad.store import plans
+from loopgrad.store.plans import Plans
 
 
 @dataclass(frozen=True)

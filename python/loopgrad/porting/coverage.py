@@ -9,8 +9,8 @@ from typing import Any
 from loopgrad.hardware.description import Cpu
 from loopgrad.importers.graph import Ref
 from loopgrad.importers.runner import FALLBACK, GENERATED, RANDOM, REPLACED, Step
-from loopgrad.porting.stock import GRAPH_BREAKS
-from loopgrad.porting.study import Study
+from loopgrad.porting.inventory import GRAPH_BREAKS
+from loopgrad.porting.runs import Runs
 
 _MEANINGS = {
     r"aten\.(sort|topk)\.": "Equal elements keep their order, which PyTorch leaves open.",
@@ -21,10 +21,10 @@ _MEANINGS = {
 _ATOMIC = r"aten\.(index_put|scatter_add|scatter_reduce|embedding_dense_backward)\.|Scatter"
 
 
-def _meanings(study: Study, rows: list[dict[str, Any]]) -> list[dict[str, str]]:
-    found, subject = [], study.subject
+def _meanings(runs: Runs, rows: list[dict[str, Any]]) -> list[dict[str, str]]:
+    found, model = [], runs.model
     patterns = dict(_MEANINGS)
-    if not (isinstance(study.hardware, Cpu) or study.is_simulated):
+    if not (isinstance(runs.hardware, Cpu) or runs.is_simulated):
         patterns[_ATOMIC] = "A GPU adds in any order, so the last bits vary from run to run."
     for row in rows:
         changes = [text for pattern, text in patterns.items() if re.match(pattern, row["operator"])]
@@ -38,15 +38,15 @@ def _meanings(study: Study, rows: list[dict[str, Any]]) -> list[dict[str, str]]:
         found += [
             {"operator": row["operator"], "change": text} for text in by_route.get(row["route"], ())
         ]
-    given = subject.arrays(value for call in study.calls for value in call.inputs)
-    if any(each.dtype.name in ("float16", "bfloat16") for each in (*given, *subject.weights())):
+    given = model.arrays(value for call in runs.calls for value in call.inputs)
+    if any(each.dtype.name in ("float16", "bfloat16") for each in (*given, *model.weights())):
         found.append(
             {"operator": "", "change": "16-bit floats are computed with, and summed, in float32."}
         )
     return found
 
 
-def _transfers(study: Study) -> list[dict[str, Any]]:
+def _transfers(runs: Runs) -> list[dict[str, Any]]:
     """The tensors that pass between generated code and an operator that takes another route."""
     makers: dict[Ref, Step] = {}
     moved: dict[str, list[int]] = defaultdict(list)
@@ -54,30 +54,30 @@ def _transfers(study: Study) -> list[dict[str, Any]]:
     def note(step: Step, given: list[Any]) -> None:
         for ref, value in zip(step.inputs, given, strict=True):
             ends = [x for x in (makers.get(ref, step), step) if x.route.kind != GENERATED]
-            if len(ends) == 1 and (array := study.subject.array(value)) is not None:
+            if len(ends) == 1 and (array := runs.model.array(value)) is not None:
                 moved[ends[0].members[0].operator].append(array.nbytes)
         makers.update(dict.fromkeys(step.outputs, step))
 
-    study.ported(observe=note)
+    runs.ported(observe=note)
     return [
         {"operator": name, "tensors": len(sizes), "bytes": sum(sizes)}
         for name, sizes in moved.items()
     ]
 
 
-def measure(study: Study) -> dict[str, Any]:
-    transfers = _transfers(study) if study.can_run else None
-    seconds, rows = study.native_seconds, dict[tuple[str, str, str], list[float]]()
-    for node, route in study.routes().items():
+def measure(runs: Runs) -> dict[str, Any]:
+    transfers = _transfers(runs) if runs.can_run else None
+    seconds, rows = runs.native_seconds, dict[tuple[str, str, str], list[float]]()
+    for node, route in runs.routes().items():
         row = rows.setdefault((node.operator, route.kind, route.reason), [0, 0])
-        row[:] = row[0] + study.counts[node], row[1] + seconds[node]
-    breaks = study.subject.graph_breaks
+        row[:] = row[0] + runs.counts[node], row[1] + seconds[node]
+    breaks = runs.model.graph_breaks
     for reason, count in breaks.items():
         rows[GRAPH_BREAKS, FALLBACK, reason] = [count, seconds[None] * count / sum(breaks.values())]
     count_in_all, time_in_all = (sum(row[k] for row in rows.values()) or 1 for k in (0, 1))
-    places = {GENERATED: study.settings.target, REPLACED: "the replacement"}
+    places = {GENERATED: runs.settings.target, REPLACED: "the replacement"}
     listed: list[dict[str, Any]] = [
-        {"operator": name, "route": kind, "runs_on": places.get(kind, study.subject.framework.name)}
+        {"operator": name, "route": kind, "runs_on": places.get(kind, runs.model.framework.name)}
         | {"reason": reason, "count": count, "share": spent / time_in_all}
         for (name, kind, reason), (count, spent) in sorted(
             rows.items(), key=lambda pair: -pair[1][1]
@@ -85,13 +85,13 @@ def measure(study: Study) -> dict[str, Any]:
     ]
     left = [row for row in listed if row["route"] == FALLBACK]
     return {
-        "has_run": study.can_run,
+        "has_run": runs.can_run,
         "by_count": 1 - sum(row["count"] for row in left) / count_in_all,
         "by_time": 1 - sum(row["share"] for row in left),
         "fallback": list(dict.fromkeys(row["operator"] for row in left)),
         "graph_breaks": sum(breaks.values()),
         "operators": listed,
         "transfers": transfers,
-        "transfers_copy": not isinstance(study.hardware, Cpu),
-        "changes_of_meaning": _meanings(study, listed),
+        "transfers_copy": not isinstance(runs.hardware, Cpu),
+        "changes_of_meaning": _meanings(runs, listed),
     }

@@ -15,8 +15,8 @@ from typing import Any
 from loopgrad.api.tuning import kernels
 from loopgrad.errors import Error
 from loopgrad.hardware import detect
-from loopgrad.porting import stock
-from loopgrad.porting.study import Study
+from loopgrad.porting import inventory
+from loopgrad.porting.runs import Runs
 from loopgrad.support.files import decode
 
 _FORMAT, _VERSION = "loopgrad port lock", 1
@@ -29,27 +29,27 @@ _SECTIONS = {
 }
 
 
-def state_of(study: Study) -> dict[str, Any]:
-    subject, regions = study.subject, dict(study.regions())
+def state_of(runs: Runs) -> dict[str, Any]:
+    model, regions = runs.model, dict(runs.regions())
     listed = (
         x
         for region, given in regions.items()
         for x in kernels(region.compiled, *region.arguments(given))
     )
     routes: dict[str, set[str]] = {}
-    for node, route in study.routes().items():
+    for node, route in runs.routes().items():
         routes.setdefault(node.operator, set()).add(route.kind)
     found = {
         "format": _FORMAT,
         "version": _VERSION,
-        "exclude": list(study.settings.exclude),
+        "exclude": list(runs.settings.exclude),
         "model": {
-            "weights": subject.fingerprint(),
-            "inputs": " ".join(f"{x.dtype}{list(x.shape)}" for x in subject.arrays(subject.inputs)),
-            "number of operators": study.counts.total(),
+            "weights": model.fingerprint(),
+            "inputs": " ".join(f"{x.dtype}{list(x.shape)}" for x in model.arrays(model.inputs)),
+            "number of operators": runs.counts.total(),
         },
-        "versions": stock.versions(subject),
-        "target": dataclasses.asdict(study.hardware) | {"threads": detect.thread_count()},
+        "versions": inventory.versions(model),
+        "target": dataclasses.asdict(runs.hardware) | {"threads": detect.thread_count()},
         "routes": {name: " and ".join(sorted(kinds)) for name, kinds in sorted(routes.items())},
         "plans": dict(sorted((each.key, each.plan) for each in listed)),
     }

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from loopgrad.porting.stock import GRAPH_BREAKS
+from loopgrad.porting.inventory import GRAPH_BREAKS
 
 _Report = Mapping[str, Any]
 

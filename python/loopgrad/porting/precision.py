@@ -13,19 +13,19 @@ from numpy.typing import NDArray
 from loopgrad.importers.graph import Graph, Node, Ref, substitute
 from loopgrad.importers.runner import GENERATED, REPLACED, Runner
 from loopgrad.porting import distances, reproducers
+from loopgrad.porting.baselines import Baseline
 from loopgrad.porting.distances import Comparison
-from loopgrad.porting.records import Record
-from loopgrad.porting.stock import place_of
-from loopgrad.porting.study import Study, Visit, anywhere, evaluate, part_of
+from loopgrad.porting.inventory import place_of
+from loopgrad.porting.runs import Runs, Visit, anywhere, evaluate, part_of
 
 _MOST_REPAIRS = 8
 _UNINITIALIZED = re.compile(r"aten\.empty")
 
 
 class Precision:
-    def __init__(self, study: Study, limits: Mapping[str, float], baseline: Record | None) -> None:
-        self._study = study
-        self._subject = study.subject
+    def __init__(self, runs: Runs, limits: Mapping[str, float], baseline: Baseline | None) -> None:
+        self._runs = runs
+        self._model = runs.model
         self._limits = limits
         self._baseline = baseline
         self._narrow: set[str] = set()
@@ -35,22 +35,22 @@ class Precision:
         self.files: dict[str, bytes] = {}
 
     def _exactly(self, node: Node, args: list[Any]) -> list[Any]:
-        subject = self._subject
+        model = self._model
         if not node.is_random:
             with contextlib.suppress(Exception):
-                return subject.run_widened(node, args)
+                return model.run_widened(node, args)
             self._narrow.add(node.operator)
-        return subject.framework.run(node, self._narrowed(node.args, args))
+        return model.framework.run(node, self._narrowed(node.args, args))
 
     def _narrowed(self, pattern: Any, value: Any) -> Any:
         if isinstance(pattern, list | tuple):
             return [*map(self._narrowed, pattern, value)]
-        return self._subject.narrowed(value, pattern.meta) if isinstance(pattern, Ref) else value
+        return self._model.narrowed(value, pattern.meta) if isinstance(pattern, Ref) else value
 
     def _compare(
         self, found: Iterable[Any], own: Iterable[Any], exact: Iterable[Any], least: float
     ) -> Comparison:
-        ours, theirs, reference = map(self._subject.arrays, (found, own, exact))
+        ours, theirs, reference = map(self._model.arrays, (found, own, exact))
         return distances.compare(ours, theirs, reference, self._limits, least)
 
     def _check_part(
@@ -58,24 +58,24 @@ class Precision:
     ) -> Comparison:
         part = part_of(visit.graph, members)
         inputs, own = ([visit.values[ref] for ref in refs] for refs in (part.inputs, part.outputs))
-        made = self._subject.arrays(visit.values[ref] for node in members for ref in node.outputs)
+        made = self._model.arrays(visit.values[ref] for node in members for ref in node.outputs)
         least = max((self._limits.get(x.dtype.name, 0) for x in made), default=0)
         self._coarsest = max(self._coarsest, least)
         runner = Runner(
-            self._subject.framework,
+            self._model.framework,
             part if handed_back else anywhere(part),
-            self._study.settings,
+            self._runs.settings,
             handed_back,
         )
         return self._compare(runner.run(inputs), own, evaluate(part, inputs, self._exactly), least)
 
     def _blame(self, visit: Visit, node: Node, found: Comparison, how: str) -> None:
         """Send an operator to the framework, and write a reproducer."""
-        study = self._study
+        runs = self._runs
         stem = re.sub(r"\W+", "_", f"{len(self._faults) + 1}_{node.operator}")[:80]
-        route = study.runner_for(visit.graph).route(node).kind
+        route = runs.runner_for(visit.graph).route(node).kind
         args = substitute(node.args, visit.values.__getitem__)
-        files = reproducers.write(study, node, args, stem, found.limit, route == REPLACED)
+        files = reproducers.write(runs, node, args, stem, found.limit, route == REPLACED)
         self.files |= files
         self._faults.append(
             {
@@ -86,10 +86,10 @@ class Precision:
             }
             | {"found_by": how, "reproducer": next(iter(files), None), **found.plain()}
         )
-        study.exclude(node.operator)
+        runs.exclude(node.operator)
 
     def _is_checked(self, graph: Graph, node: Node) -> bool:
-        kind = self._study.runner_for(graph).route(node).kind
+        kind = self._runs.runner_for(graph).route(node).kind
         return kind in (GENERATED, REPLACED) and not (
             node.is_free or _UNINITIALIZED.match(node.operator)
         )
@@ -120,70 +120,68 @@ class Precision:
 
     def _reference(self) -> list[Any]:
         """The model's results in float64. Between its graphs, code sees the usual types."""
-        subject, wide = self._subject, dict[int, tuple[Any, Any, Any]]()
+        model, wide = self._model, dict[int, tuple[Any, Any, Any]]()
 
         def exact_form(value: Any) -> Any:
             """Unless the code between the graphs has written to it."""
             _, exact, meta = wide.get(id(value), (None, None, None))
-            rounded = None if meta is None else subject.array(subject.narrowed(exact, meta))
-            return exact if _equal(rounded, subject.array(value)) else value
+            rounded = None if meta is None else model.array(model.narrowed(exact, meta))
+            return exact if _equal(rounded, model.array(value)) else value
 
         def handle(own: Runner, inputs: Sequence[Any]) -> list[Any]:
             found = evaluate(own.graph, [*map(exact_form, inputs)], self._exactly)
             metas = [ref.meta if isinstance(ref, Ref) else None for ref in own.graph.outputs]
-            narrowed = [*map(subject.narrowed, found, metas)]
+            narrowed = [*map(model.narrowed, found, metas)]
             wide.update((id(each[0]), each) for each in zip(narrowed, found, metas, strict=True))
             return narrowed
 
-        return [*map(exact_form, self._study.through(handle))]
+        return [*map(exact_form, self._runs.through(handle))]
 
     def _check_model(self) -> dict[str, Any]:
-        study, subject = self._study, self._subject
-        exact = [x.copy() for x in subject.arrays(self._reference())]
-        subject.reset()
+        runs, model = self._runs, self._model
+        exact = [x.copy() for x in model.arrays(self._reference())]
+        model.reset()
         own = (
             self._baseline.outputs
             if self._baseline
-            else [x.copy() for x in subject.arrays(subject.native())]
+            else [x.copy() for x in model.arrays(model.native())]
         )
 
         def check(handed_back: Collection[Node] = ()) -> Comparison:
             return distances.compare(
-                subject.arrays(study.ported(handed_back)), own, exact, self._limits, self._coarsest
+                model.arrays(runs.ported(handed_back)), own, exact, self._limits, self._coarsest
             )
 
-        found, by_nodes = check(), check(study.counts)
+        found, by_nodes = check(), check(runs.counts)
         for _ in range(_MOST_REPAIRS):
             if found.holds or not by_nodes.holds:
                 break
             suspects = [
                 x
-                for x, route in study.routes().items()
+                for x, route in runs.routes().items()
                 if route.kind in (GENERATED, REPLACED) and not x.is_free
             ]
             culprit = _first_to_fail(suspects, check)
-            visit = next(each for each in study.visits(lambda _: True) if culprit in each.nodes)
+            visit = next(each for each in runs.visits(lambda _: True) if culprit in each.nodes)
             self._blame(visit, culprit, found, "model")
             found = check()
         # The reference comes from the captured graphs, so it must also be near the native side.
         bound = max(found.limit, by_nodes.ours.l2, by_nodes.ours.peak)
-        gap = distances.worst(
-            map(distances.distance, subject.arrays(study.ported(study.counts)), own)
-        )
+        gap = distances.worst(map(distances.distance, model.arrays(runs.ported(runs.counts)), own))
         is_same = gap.relative <= 2 * bound
         return found.plain() | {"agrees_with_native": is_same, "holds": found.holds and is_same}
 
     def run(self) -> dict[str, Any]:
-        study = self._study
-        study.ported()  # It settles the routes.
+        runs = self._runs
+        runs.ported()  # It settles the routes.
         operators: list[Any] = []
         regions: list[Any] = []
-        for visit in study.visits(lambda node: not self._subject.is_elementwise(node)):
+        for visit in runs.visits(lambda node: not self._model.is_elementwise(node)):
             self._check_group(visit, operators, regions)
         model = self._check_model()
         return {
             "limits": dict(self._limits),
-            "native_side": "baseline" if self._baseline else self._subject.framework.name,
+            "native_side": "baseline" if self._baseline else self._model.framework.name,
             "operators": operators,
             "regions": regions,
             "model": model,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from loopgrad.importers.graph import Node
-from loopgrad.porting.study import Study
+from loopgrad.porting.runs import Runs
 
 FOLDER = "reproducers"
 
@@ -41,16 +41,16 @@ runpy.run_path({file!r})[{function!r}]()
 
 
 def write(
-    study: Study, node: Node, args: list[Any], stem: str, limit: float, is_replaced: bool
+    runs: Runs, node: Node, args: list[Any], stem: str, limit: float, is_replaced: bool
 ) -> dict[str, bytes]:
     """The script first, and then its data. An operator that cannot stand alone has none."""
-    subject = study.subject
-    if (made := subject.reproducer(node, args, stem)) is None:
+    model = runs.model
+    if (made := model.reproducer(node, args, stem)) is None:
         return {}
     setup = ""
-    if is_replaced and subject.origin:
-        setup = _SETUP.format(file=subject.origin[0], function=subject.origin[1])
-    options = {"target": study.settings.target, "fallback": False}
+    if is_replaced and model.origin:
+        setup = _SETUP.format(file=model.origin[0], function=model.origin[1])
+    options = {"target": runs.settings.target, "fallback": False}
     script = _SCRIPT.format(options=options, limit=limit, setup=setup, body=made[0])
     return {
         f"{FOLDER}/{name}": data

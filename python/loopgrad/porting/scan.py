@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from loopgrad.errors import first_line
-from loopgrad.porting import ties
-from loopgrad.porting.ties import Tie
+from loopgrad.porting import cuda_dependencies
+from loopgrad.porting.cuda_dependencies import Dependency
 from loopgrad.support.files import decode
 
 _PYTHON = (".py", ".pyw", ".ipynb")
@@ -78,7 +78,7 @@ def _notebook_code(text: str) -> str:
 
 class _Visitor(ast.NodeVisitor):
     def __init__(self, tree: ast.AST) -> None:
-        self.found: list[tuple[int, Tie]] = []
+        self.found: list[tuple[int, Dependency]] = []
         self.apis: set[str] = set()
         self._names: dict[str, str] = {}
         for node in ast.walk(tree):
@@ -92,10 +92,10 @@ class _Visitor(ast.NodeVisitor):
                     whole = self._names[alias.asname or alias.name] = f"{node.module}.{alias.name}"  # type: ignore[attr-defined]
                 else:
                     continue
-                self._note(alias, ties.of_name(whole))
+                self._note(alias, cuda_dependencies.of_name(whole))
         self.visit(tree)
 
-    def _note(self, node: Any, tie: Tie | None) -> None:
+    def _note(self, node: Any, tie: Dependency | None) -> None:
         self.found += [(node.lineno, tie)] if tie else []
 
     def _dotted(self, node: ast.expr) -> str | None:
@@ -107,10 +107,14 @@ class _Visitor(ast.NodeVisitor):
         name = self._dotted(node)
         if name and name.startswith("torch."):
             self.apis.add(name)
-            self._note(node, ties.of_name(name))
+            self._note(node, cuda_dependencies.of_name(name))
         elif isinstance(node, ast.Attribute):
-            if node.attr in ties.ATTRIBUTES and not (name and ties.of_name(name)):
-                self.found.append((node.end_lineno or node.lineno, ties.ATTRIBUTES[node.attr]))
+            if node.attr in cuda_dependencies.ATTRIBUTES and not (
+                name and cuda_dependencies.of_name(name)
+            ):
+                self.found.append(
+                    (node.end_lineno or node.lineno, cuda_dependencies.ATTRIBUTES[node.attr])
+                )
             self.visit(node.value)
 
     visit_Attribute = visit_Name
@@ -120,25 +124,27 @@ class _Visitor(ast.NodeVisitor):
             self.visit(node.value)
 
     def visit_Constant(self, node: ast.Constant) -> None:
-        self._note(node, ties.of_string(node.value) if isinstance(node.value, str) else None)
+        self._note(
+            node, cuda_dependencies.of_string(node.value) if isinstance(node.value, str) else None
+        )
 
 
-def _in_lines(text: str) -> list[tuple[int, Tie]]:
+def _in_lines(text: str) -> list[tuple[int, Dependency]]:
     lines = enumerate(re.split(r"\r\n|\r|\n", text), 1)
     return [
         (k, tie)
         for k, line in lines
         if not line.lstrip().startswith("#") or "include" in line
-        for tie in ties.in_text(line)
+        for tie in cuda_dependencies.in_text(line)
     ]
 
 
 def _in_file(
     path: Path, apis: set[str], unread: list[tuple[Path, str]]
-) -> Iterator[tuple[int, Tie, str]]:
+) -> Iterator[tuple[int, Dependency, str]]:
     suffix = path.suffix.lower()
     if suffix in _KERNELS:
-        yield 1, ties.KERNEL_FILE, ""
+        yield 1, cuda_dependencies.KERNEL_FILE, ""
         return
     if not path.is_file() or path.stat().st_size > _MAX_BYTES:
         unread += [(path, "it is not a plain file of at most 16 MiB")] * (suffix in _PYTHON)
@@ -180,7 +186,7 @@ def scan(root: Path) -> dict[str, Any]:
                     )
             except OSError as error:
                 unread.append((path, error.strerror or "it cannot be read"))
-    tied = sorted(filter(ties.of_name, apis))
+    tied = sorted(filter(cuda_dependencies.of_name, apis))
     return {
         "files": count,
         "findings": findings,

@@ -17,9 +17,9 @@ from loopgrad.importers.runner import (
     Runner,
     Step,
 )
-from loopgrad.porting.records import Record
-from loopgrad.porting.stock import GRAPH_BREAKS, seconds_by_operator
-from loopgrad.porting.study import Study, anywhere, part_of
+from loopgrad.porting.baselines import Baseline
+from loopgrad.porting.inventory import GRAPH_BREAKS, seconds_by_operator
+from loopgrad.porting.runs import Runs, anywhere, part_of
 
 _ROUNDS, _OPERATOR_ROUNDS = 9, 3
 _ENOUGH_SECONDS = 10
@@ -42,8 +42,8 @@ def interleaved(sides: Sequence[Callable[[], object]], rounds: int = _ROUNDS) ->
     return [*map(statistics.median, samples)]
 
 
-def native_side(study: Study) -> Callable[[], object]:
-    return lambda: (study.subject.native(), study.subject.wait())  # type: ignore[func-returns-value]
+def native_side(runs: Runs) -> Callable[[], object]:
+    return lambda: (runs.model.native(), runs.model.wait())  # type: ignore[func-returns-value]
 
 
 def _simulated(regions: Sequence[tuple[Region, list[Any]]]) -> float:
@@ -52,38 +52,36 @@ def _simulated(regions: Sequence[tuple[Region, list[Any]]]) -> float:
     )
 
 
-def _alone(study: Study, runner: Runner, inputs: list[Any]) -> float:
-    if not study.is_simulated:
+def _alone(runs: Runs, runner: Runner, inputs: list[Any]) -> float:
+    if not runs.is_simulated:
         return interleaved([lambda: runner.run(inputs)], _OPERATOR_ROUNDS)[0]
     steps: list[tuple[Step, list[Any]]] = []
     runner.run(inputs, lambda *pair: steps.append(pair))
     return _simulated([(step.run, given) for step, given in steps if isinstance(step.run, Region)])
 
 
-def _hot_operators(study: Study, baseline: Record | None) -> list[dict[str, Any]]:
+def _hot_operators(runs: Runs, baseline: Baseline | None) -> list[dict[str, Any]]:
     """Each is timed alone, so it is not fused, and pays for a call and for changes of layout."""
-    here, routes = seconds_by_operator(study), study.routes()
+    here, routes = seconds_by_operator(runs), runs.routes()
     slowest = [name for name, spent in here.items() if spent >= _HOT_SHARE * sum(here.values())]
     ported, kinds = dict.fromkeys(slowest[:_MOST_HOT], 0.0), defaultdict(set)
-    for visit in study.visits(lambda _: True):
+    for visit in runs.visits(lambda _: True):
         for node in (x for x in visit.nodes if x.operator in ported):
             part = anywhere(part_of(visit.graph, [node]))
-            runner = Runner(study.subject.framework, part, study.settings)
+            runner = Runner(runs.model.framework, part, runs.settings)
             inputs = [visit.values[ref] for ref in part.inputs]
-            ported[node.operator] += study.counts[node] * _alone(study, runner, inputs)
+            ported[node.operator] += runs.counts[node] * _alone(runs, runner, inputs)
             kinds[node.operator].add(routes[node].kind)
-    if GRAPH_BREAKS in ported and not study.is_simulated:
+    if GRAPH_BREAKS in ported and not runs.is_simulated:
         ported[GRAPH_BREAKS], kinds[GRAPH_BREAKS] = here[GRAPH_BREAKS], {FALLBACK}
     ported = {name: spent for name, spent in ported.items() if spent}
     rest = (
-        0
-        if study.is_simulated
-        else sum(spent for name, spent in here.items() if name not in ported)
+        0 if runs.is_simulated else sum(spent for name, spent in here.items() if name not in ported)
     )
     total, rows = sum(ported.values()) + rest, []
     for name, spent in sorted(ported.items(), key=lambda pair: -pair[1]):
         native = (baseline.operators if baseline else here).get(name)
-        ratio = None if study.is_simulated or native is None else native / spent
+        ratio = None if runs.is_simulated or native is None else native / spent
         share = spent / total
         rows.append(
             {"operator": name, "route": FALLBACK if FALLBACK in kinds[name] else min(kinds[name])}
@@ -122,33 +120,31 @@ def _next_steps(rows: list[dict[str, Any]], is_tuned: bool) -> list[dict[str, An
     return [{name: row[name] for name in kept} | {"action": advice(row)} for row in ranked]
 
 
-def tune(study: Study, seconds: float, progress: bool) -> dict[str, Any]:
-    calls = [Call(study.runner_for(call.runner.graph), call.inputs) for call in study.calls]
-    found = tune_calls(calls, seconds, None, progress) if study.regions() else []
+def tune(runs: Runs, seconds: float, progress: bool) -> dict[str, Any]:
+    calls = [Call(runs.runner_for(call.runner.graph), call.inputs) for call in runs.calls]
+    found = tune_calls(calls, seconds, None, progress) if runs.regions() else []
     return {"seconds": sum(x.seconds for x in found), "trials": sum(x.trials for x in found)}
 
 
-def measure(study: Study, least: float, baseline: Record | None, tuning: Any) -> dict[str, Any]:
+def measure(runs: Runs, least: float, baseline: Baseline | None, tuning: Any) -> dict[str, Any]:
     def ported() -> None:
-        with study.intercepting(lambda own, inputs: study.runner_for(own.graph).run(inputs)):
-            study.subject.captured()
+        with runs.intercepting(lambda own, inputs: runs.runner_for(own.graph).run(inputs)):
+            runs.model.captured()
 
-    if study.is_simulated:
-        native = baseline.seconds if baseline else interleaved([native_side(study)])[0]
-        ours = _simulated(study.regions())
+    if runs.is_simulated:
+        native = baseline.seconds if baseline else interleaved([native_side(runs)])[0]
+        ours = _simulated(runs.regions())
     elif baseline:
         native, ours = baseline.seconds, interleaved([ported])[0]
     else:
-        native, ours = interleaved([native_side(study), ported])
-    ratio = None if study.is_simulated else native / ours
-    rows = _hot_operators(study, baseline)
+        native, ours = interleaved([native_side(runs), ported])
+    ratio = None if runs.is_simulated else native / ours
+    rows = _hot_operators(runs, baseline)
     return {
-        "native_side": f"baseline, on {baseline.device}"
-        if baseline
-        else study.subject.framework.name,
+        "native_side": f"baseline, on {baseline.device}" if baseline else runs.model.framework.name,
         "native_seconds": native,
         "seconds": ours,
-        "is_simulated": study.is_simulated,
+        "is_simulated": runs.is_simulated,
         "ratio": ratio,
         "least": least,
         "holds": True if not least else None if ratio is None else ratio >= least,

@@ -1,4 +1,4 @@
-"""Reading text as editors save it, and writing a file whole or not at all."""
+"""The cache's folder, reading text as editors save it, and writing a file whole or not at all."""
 
 from __future__ import annotations
 
@@ -8,6 +8,14 @@ import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
+
+
+def cache_root() -> Path:
+    """LOOPGRAD_CACHE_DIR, or else loopgrad's folder in the user's cache."""
+    if chosen := os.environ.get("LOOPGRAD_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen))
+    shared = os.environ.get("XDG_CACHE_HOME", "")
+    return Path(shared if os.path.isabs(shared) else os.path.expanduser("~/.cache"), "loopgrad")
 
 
 def decode(data: bytes, errors: str = "strict") -> str:

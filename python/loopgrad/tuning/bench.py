@@ -12,11 +12,11 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Protocol
 
-from loopgrad.driver import cache
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Cpu, Description
 from loopgrad.runtime.executable import Executable
 from loopgrad.schedule.plan import Plan
+from loopgrad.support.files import cache_root
 from loopgrad.tuning import runner, tasks
 from loopgrad.tuning.tasks import Task
 from loopgrad.tuning.workers import Failure, OutOfTime, Worker
@@ -76,7 +76,7 @@ def turn(*, is_timing: bool, deadline: float) -> Iterator[None]:
     """Tuners that share a store take turns: any number build at once, or else one times."""
     with contextlib.ExitStack() as held:
         with contextlib.suppress(OSError):
-            file = held.enter_context((cache.root() / "tuning.lock").open("a"))
+            file = held.enter_context((cache_root() / "tuning.lock").open("a"))
             until = min(deadline, time.monotonic() + _TURN_WAIT_SECONDS)
             while time.monotonic() < until:  # The other one may have been suspended.
                 try:

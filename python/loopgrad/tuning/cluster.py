@@ -11,12 +11,12 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from loopgrad.driver.database import COMPILER
 from loopgrad.errors import Error
 from loopgrad.hardware import detect, machine
 from loopgrad.hardware.description import Description
 from loopgrad.hardware.machine import AnyMachine
 from loopgrad.schedule.plan import Plan
+from loopgrad.store.database import COMPILER
 from loopgrad.tuning.bench import Bench, LocalBench, Race, Timing
 from loopgrad.tuning.tasks import Task
 from loopgrad.tuning.workers import Failure, OutOfTime

@@ -10,20 +10,20 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from loopgrad.costmodel.transfer import Learner
-from loopgrad.driver.database import COMPILER
 from loopgrad.hardware.machine import Rates
 from loopgrad.schedule.plan import Plan
+from loopgrad.store import queries
+from loopgrad.store.database import COMPILER
+from loopgrad.store.queries import KernelTrials, Trial
 from loopgrad.targets.cpu.plans import features
-from loopgrad.tuning import store
 from loopgrad.tuning.bench import Bench
 from loopgrad.tuning.runner import sample_seconds
 from loopgrad.tuning.search import Search
 from loopgrad.tuning.spaces import space_for
-from loopgrad.tuning.store import Record, Trial
 from loopgrad.tuning.tasks import Task
 
 _LEAST_ROUNDS, _MOST_ROUNDS, _CONTENDER_SECONDS = 3, 7, 0.02
-_PLAYOFF_ROUNDS, _DUEL_ROUNDS = 9, 15
+_FINAL_ROUNDS, _AB_ROUNDS = 9, 15
 _FINALISTS = 5
 _LEAST_GAIN, _LEAST_WINS = 1.01, 0.75
 _LEAST_ROOM = 0.05  # No kernel is taken to be nearer to its roofline than this.
@@ -100,8 +100,10 @@ class KernelTuner:
             for p, x in zip(plans, race.timings, strict=True)
         ]
         task = self.task
-        store.add_trials(
-            Record(task.key, task.shape, task.machine, self._rates, COMPILER, [anchor, *trials])
+        queries.add_trials(
+            KernelTrials(
+                task.key, task.shape, task.machine, self._rates, COMPILER, [anchor, *trials]
+            )
         )
         self.remember([anchor, *trials])
         self._fruitless = 0 if self.best * _LEAST_GAIN < best else self._fruitless + len(trials)
@@ -121,9 +123,7 @@ class KernelTuner:
         return [each.plan for each in faster[:_FINALISTS]]
 
     def confirming_seconds(self) -> float:
-        return self.round_seconds * (
-            (_FINALISTS + 1) * (_PLAYOFF_ROUNDS + 1) + 3 * (_DUEL_ROUNDS + 1)
-        )
+        return self.round_seconds * ((_FINALISTS + 1) * (_FINAL_ROUNDS + 1) + 3 * (_AB_ROUNDS + 1))
 
     def confirm(self, current: Plan, deadline: float) -> Verdict | None:
         """The best of many noisy times is a lucky one. So the winner is measured afresh."""
@@ -135,12 +135,12 @@ class KernelTuner:
         if not (plans := self.finalists(current)):
             return None
         if len(plans) > 1:
-            count = rounds(_PLAYOFF_ROUNDS, len(plans))
+            count = rounds(_FINAL_ROUNDS, len(plans))
             timings = self._bench.race(
                 self.task, plans, count, 1.0, deadline - time.monotonic()
             ).timings
             plans = [min(zip(plans, timings, strict=True), key=lambda pair: pair[1].ratio)[0]]
-        count = rounds(_DUEL_ROUNDS, 2)
+        count = rounds(_AB_ROUNDS, 2)
         race = self._bench.race(
             self.task, [current, *plans], count, None, deadline - time.monotonic()
         )

@@ -18,7 +18,8 @@ from loopgrad.ir.passes import span_of
 from loopgrad.ir.sched import kernel
 from loopgrad.schedule import legality, plan
 from loopgrad.schedule.identity import identify
-from loopgrad.tuning import store, tasks
+from loopgrad.store import queries
+from loopgrad.tuning import tasks
 from loopgrad.tuning.bench import LocalBench
 from loopgrad.tuning.results import Kernel
 from loopgrad.tuning.workers import Failure
@@ -67,9 +68,9 @@ def pin(chosen: Kernel, text: str | None, fields: Mapping[str, Any]) -> str:
                 failure = str(error)
         if failure:
             raise Error(f"that plan fails on the kernel {chosen.key}: {failure}")
-    store.set_plans(machine, {chosen.key: (new, 1.0)}, pinned=True)
+    queries.set_plans(machine, {chosen.key: (new, 1.0)}, pinned=True)
     return str(new)
 
 
 def unpin(chosen: Kernel) -> None:
-    store.set_plans(chosen._context[0], {chosen.key: None}, pinned=True)
+    queries.set_plans(chosen._context[0], {chosen.key: None}, pinned=True)

@@ -13,11 +13,11 @@ from typing import Any
 from loopgrad.driver import compiler
 from loopgrad.driver.options import CompileOptions
 from loopgrad.hardware import detect
-from loopgrad.tuning import store
+from loopgrad.store import queries
 from loopgrad.tuning.bench import Bench, LocalBench
+from loopgrad.tuning.extraction import Program
 from loopgrad.tuning.results import Tuning
 from loopgrad.tuning.session import Session, Settings
-from loopgrad.tuning.survey import Program
 
 _LOG_EVERY_SECONDS = 2
 
@@ -67,7 +67,7 @@ def tune(
     ray: str | None,
     is_shown: bool,
 ) -> Tuning:
-    store.merge({})  # If the store cannot be written, say so before any work.
+    queries.merge({})  # If the store cannot be written, say so before any work.
     with contextlib.ExitStack() as stack:
         benches: list[Bench]
         if ray is None:

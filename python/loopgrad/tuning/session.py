@@ -11,15 +11,16 @@ from typing import NamedTuple
 from loopgrad.costmodel import files
 from loopgrad.costmodel.model import Group
 from loopgrad.costmodel.transfer import Learner
-from loopgrad.driver.database import COMPILER
 from loopgrad.hardware import machine
 from loopgrad.hardware.devices import Npu
-from loopgrad.tuning import rates, store, training
+from loopgrad.store import queries
+from loopgrad.store.database import COMPILER
+from loopgrad.tuning import rates, training
 from loopgrad.tuning.bench import Bench, turn
+from loopgrad.tuning.extraction import KernelGroup, Program
 from loopgrad.tuning.kernels import KernelTuner, Verdict
-from loopgrad.tuning.rehearsal import Rehearsal
 from loopgrad.tuning.results import TunedKernel, Tuning
-from loopgrad.tuning.survey import Program, Use
+from loopgrad.tuning.validation import Validation
 from loopgrad.tuning.workers import Failure, OutOfTime
 
 _HISTORY_TRIALS = 600  # Of other kernels on this machine.
@@ -44,11 +45,11 @@ class Session:
         self.machine = machine.of(bench.hardware, bench.threads)
         self._deadline = settings.start + settings.seconds
         start = time.monotonic()
-        self._uses = program.uses(bench.hardware, bench.threads)
-        self._rehearsal: Rehearsal | None = None
+        self._groups = program.extract_tasks(bench.hardware, bench.threads)
+        self._validation: Validation | None = None
         # In a simulator, kernels do not disturb each other.
         if self.machine == program.code.target.machine and not isinstance(bench.hardware, Npu):
-            self._rehearsal = Rehearsal(program, time.monotonic() - start, self._deadline)
+            self._validation = Validation(program, time.monotonic() - start, self._deadline)
         self._tuners: dict[str, KernelTuner] = {}
         self._history: list[Group] = []
         self.trials = self.failed = 0
@@ -58,27 +59,27 @@ class Session:
     # Starting.
 
     def _prepare(self) -> None:
-        settings, rows = self._settings, store.dump(self.machine)
-        known = store.rates_in(rows).get(str(self.machine)) or rates.measure(
+        settings, rows = self._settings, queries.dump(self.machine)
+        known = queries.rates_in(rows).get(str(self.machine)) or rates.measure(
             self._bench, self._deadline
         )
         base = training.start_for(self.machine, settings.model) if settings.pretrained else None
         self._learner = Learner(files.kind_named(settings.model), base, settings.seed)
-        for use in self._uses:
-            if use.task is not None:
+        for group in self._groups:
+            if group.task is not None:
                 tuner = KernelTuner(
-                    use.task, self._bench, known, self._learner, settings.strategy, settings.seed
+                    group.task, self._bench, known, self._learner, settings.strategy, settings.seed
                 )
-                self._tuners[use.key] = tuner
-                tuner.pending += [use.plan] * (use.plan != use.task.default)
+                self._tuners[group.key] = tuner
+                tuner.pending += [group.plan] * (group.plan != group.task.default)
         self._recall(rows)
         self._learn()
 
-    def _recall(self, rows: store.Rows) -> None:
+    def _recall(self, rows: queries.Rows) -> None:
         """Resume these kernels, and learn from the latest trials of others."""
         own = [row for row in rows["trials"] if row[1] in self._tuners]
         others = [row for row in rows["trials"] if row[1] not in self._tuners]
-        for record in store.records_in({**rows, "trials": own + others[-_HISTORY_TRIALS:]}):
+        for record in queries.trials_in({**rows, "trials": own + others[-_HISTORY_TRIALS:]}):
             tuner = self._tuners.get(record.key)
             if tuner is not None and record.compiler == COMPILER:
                 tuner.remember(record.trials)
@@ -96,33 +97,37 @@ class Session:
 
     # Searching.
 
-    def _tuned(self) -> list[tuple[Use, KernelTuner]]:
-        return [(use, self._tuners[use.key]) for use in self._uses if use.key in self._tuners]
+    def _tuned(self) -> list[tuple[KernelGroup, KernelTuner]]:
+        return [
+            (group, self._tuners[group.key]) for group in self._groups if group.key in self._tuners
+        ]
 
     def _speedup(self) -> float:
         """Of all the kernels together, by their trials."""
-        before = sum(use.seconds for use in self._uses)
-        after = before - sum(use.seconds * tuner.saving(use.plan) for use, tuner in self._tuned())
+        before = sum(group.seconds for group in self._groups)
+        after = before - sum(
+            group.seconds * tuner.saving(group.plan) for group, tuner in self._tuned()
+        )
         return before / after if after else 1.0
 
     def _closing_seconds(self) -> float:
         confirming = sum(
-            x.confirming_seconds() for use, x in self._tuned() if x.finalists(use.plan)
+            x.confirming_seconds() for group, x in self._tuned() if x.finalists(group.plan)
         )
-        rehearsing = self._rehearsal.seconds if self._rehearsal else 0
-        return min(self._settings.seconds / 2, 1.5 * confirming + rehearsing + _SPARE_SECONDS)
+        validating = self._validation.seconds if self._validation else 0
+        return min(self._settings.seconds / 2, 1.5 * confirming + validating + _SPARE_SECONDS)
 
-    def _neediest(self) -> tuple[Use, KernelTuner] | None:
-        open_ = [(use, tuner) for use, tuner in self._tuned() if not tuner.is_exhausted]
+    def _neediest(self) -> tuple[KernelGroup, KernelTuner] | None:
+        open_ = [(group, tuner) for group, tuner in self._tuned() if not tuner.is_exhausted]
         return max(open_, key=lambda x: x[1].claim(x[0].calls, x[0].seconds_each), default=None)
 
     def _search(self, report: Callable[[Session], None]) -> None:
         settings, start = self._settings, time.monotonic()
         per_trial: dict[str, float] = {}
         while not self.stopped.is_set() and (chosen := self._neediest()):
-            use, tuner = chosen
+            group, tuner = chosen
             now, end = time.monotonic(), self._deadline - self._closing_seconds()
-            affordable = (end - now) / 1.2 / per_trial.get(use.key, 0.05 + 6 * use.seconds_each)
+            affordable = (end - now) / 1.2 / per_trial.get(group.key, 0.05 + 6 * group.seconds_each)
             count = int(min(self._bench.batch, settings.trials - self.trials, affordable))
             if count < 1:
                 return
@@ -130,7 +135,7 @@ class Session:
             try:
                 trials = tuner.step(count, progress, min(self._deadline, end + 0.2))
             except Failure as failure:
-                tuner.is_exhausted, use.note = True, f"cannot be timed: {failure}"
+                tuner.is_exhausted, group.note = True, f"cannot be timed: {failure}"
                 continue
             self.trials += len(trials)
             self.failed += sum(bool(each.failure) for each in trials)
@@ -138,52 +143,58 @@ class Session:
             report(self)
             with turn(is_timing=False, deadline=self._deadline):
                 self._learn()
-            per_trial[use.key] = (time.monotonic() - now) / max(1, len(trials))
+            per_trial[group.key] = (time.monotonic() - now) / max(1, len(trials))
 
     # Closing.
 
     def _confirm(self) -> dict[str, Verdict]:
         """The plans that beat the current ones again, those that promised most first."""
         found: dict[str, Verdict] = {}
-        rehearsing = self._rehearsal.seconds if self._rehearsal else 0
-        deadline = self._deadline - min(rehearsing, self._settings.seconds / 4)
-        for use, tuner in sorted(
+        validating = self._validation.seconds if self._validation else 0
+        deadline = self._deadline - min(validating, self._settings.seconds / 4)
+        for group, tuner in sorted(
             self._tuned(), key=lambda x: -x[0].seconds * x[1].saving(x[0].plan)
         ):
             try:
-                verdict = None if self.stopped.is_set() else tuner.confirm(use.plan, deadline)
+                verdict = None if self.stopped.is_set() else tuner.confirm(group.plan, deadline)
             except Failure as failure:
-                use.note = f"cannot be timed: {failure}"
+                group.note = f"cannot be timed: {failure}"
             except OutOfTime:
-                use.note = "out of time; tune again"
+                group.note = "out of time; tune again"
             else:
-                found |= {use.key: verdict} if verdict else {}
+                found |= {group.key: verdict} if verdict else {}
         return found
 
-    def _row(self, use: Use, verdict: Verdict | None) -> TunedKernel:
-        tuner, before = self._tuners.get(use.key), use.seconds_each
-        if tuner is not None and use.plan in tuner.trials and not tuner.trials[use.plan].failure:
-            before = tuner.trials[use.plan].seconds
-        plan, before, after, _ = verdict or (use.plan, before, before, 1)
+    def _row(self, group: KernelGroup, verdict: Verdict | None) -> TunedKernel:
+        tuner, before = self._tuners.get(group.key), group.seconds_each
+        if (
+            tuner is not None
+            and group.plan in tuner.trials
+            and not tuner.trials[group.plan].failure
+        ):
+            before = tuner.trials[group.plan].seconds
+        plan, before, after, _ = verdict or (group.plan, before, before, 1)
         trials, roofline = (len(tuner.trials), tuner.roofline) if tuner else (0, None)
-        figures = use.calls, trials, before, after, roofline
-        return TunedKernel(use.key, use.span, *figures, str(plan), bool(verdict), use.note)
+        figures = group.calls, trials, before, after, roofline
+        return TunedKernel(group.key, group.span, *figures, str(plan), bool(verdict), group.note)
 
     def run(self, report: Callable[[Session], None]) -> Tuning:
-        if any(use.task for use in self._uses):
+        if any(group.task for group in self._groups):
             with contextlib.suppress(OutOfTime):
                 self._prepare()
                 self._search(report)
         verdicts, before, after = self._confirm(), None, None
-        if self._rehearsal is not None and not self.stopped.is_set():
-            before, after, kept = self._rehearsal.run({k: x.plan for k, x in verdicts.items()})
-            for use in self._uses:
-                if use.key in verdicts and use.key not in kept:
-                    del verdicts[use.key]
-                    use.note = "faster alone, but not in the program"
+        if self._validation is not None and not self.stopped.is_set():
+            before, after, kept = self._validation.run({k: x.plan for k, x in verdicts.items()})
+            for group in self._groups:
+                if group.key in verdicts and group.key not in kept:
+                    del verdicts[group.key]
+                    group.note = "faster alone, but not in the program"
         if verdicts and not self.stopped.is_set():
-            store.set_plans(self.machine, {key: (x.plan, x.speedup) for key, x in verdicts.items()})
-        rows = [self._row(use, verdicts.get(use.key)) for use in self._uses]
+            queries.set_plans(
+                self.machine, {key: (x.plan, x.speedup) for key, x in verdicts.items()}
+            )
+        rows = [self._row(group, verdicts.get(group.key)) for group in self._groups]
         counts = self.trials, self.failed, sum(x.search.scored for x in self._tuners.values())
         seconds = time.monotonic() - self._settings.start
         return Tuning(self.machine.label, before, after, rows, *counts, seconds, self.curve)

@@ -12,14 +12,14 @@ import numpy as np
 
 from loopgrad.costmodel import files
 from loopgrad.costmodel.model import Group, Model, Samples
-from loopgrad.driver import cache
 from loopgrad.errors import Error
 from loopgrad.hardware.machine import AnyMachine, Machine
 from loopgrad.schedule.batch import rows_of
+from loopgrad.store import queries
+from loopgrad.store.queries import KernelTrials
+from loopgrad.support.files import cache_root
 from loopgrad.targets.cpu.plans.features import feature_names, plan_features
 from loopgrad.targets.device import features as devices
-from loopgrad.tuning import store
-from loopgrad.tuning.store import Record
 
 _BORROWED_TRIALS = 4000
 LEAST_TRIALS = 8
@@ -35,7 +35,7 @@ class Quality(NamedTuple):
 
 
 def installed(kind: str) -> Path:
-    return cache.root() / "models" / f"{kind}.npz"
+    return cache_root() / "models" / f"{kind}.npz"
 
 
 def read_model(path: Path) -> Model:
@@ -62,11 +62,11 @@ def start_for(machine: AnyMachine, kind: str) -> Model | None:
     """The model to tune from. An accelerator's learns from trials on others of its family."""
     if machine.accelerator is None:
         return base_model(kind)[0]
-    rows, family = store.dump(), f"{machine.accelerator.family}/"
+    rows, family = queries.dump(), f"{machine.accelerator.family}/"
     others = [
         row for row in rows["trials"] if str(row[0]).startswith(family) and row[0] != str(machine)
     ]
-    found = _informative(store.records_in({**rows, "trials": others[-_BORROWED_TRIALS:]}))
+    found = _informative(queries.trials_in({**rows, "trials": others[-_BORROWED_TRIALS:]}))
     return (
         files.kind_named(kind).train(Samples([*map(group_of, found)]), 0, quickly=True)
         if found
@@ -74,7 +74,7 @@ def start_for(machine: AnyMachine, kind: str) -> Model | None:
     )
 
 
-def group_of(record: Record) -> Group:
+def group_of(record: KernelTrials) -> Group:
     plans, machine = [each.plan for each in record.trials], record.machine
     if isinstance(machine, Machine):
         features = plan_features(rows_of(plans, record.shape), record.shape, machine, record.rates)
@@ -83,11 +83,11 @@ def group_of(record: Record) -> Group:
     return Group(features, np.array([each.seconds for each in record.trials]))
 
 
-def _informative(records: Sequence[Record]) -> list[Record]:
+def _informative(records: Sequence[KernelTrials]) -> list[KernelTrials]:
     return [x for x in records if sum(not each.failure for each in x.trials) >= LEAST_TRIALS]
 
 
-def usable(records: Sequence[Record]) -> list[Record]:
+def usable(records: Sequence[KernelTrials]) -> list[KernelTrials]:
     """Model files are for CPUs."""
     found = _informative([each for each in records if each.machine.accelerator is None])
     if not found:
@@ -97,7 +97,9 @@ def usable(records: Sequence[Record]) -> list[Record]:
     return found
 
 
-def train(records: Sequence[Record], kind: str, seed: int, base: Model | None = None) -> Model:
+def train(
+    records: Sequence[KernelTrials], kind: str, seed: int, base: Model | None = None
+) -> Model:
     """Jointly on all their machines: from nothing, or by adapting `base`."""
     samples = Samples([group_of(record) for record in usable(records)])
     return (
@@ -107,7 +109,7 @@ def train(records: Sequence[Record], kind: str, seed: int, base: Model | None = 
     )
 
 
-def judge(model: Model, record: Record) -> Quality:
+def judge(model: Model, record: KernelTrials) -> Quality:
     group = group_of(record)
     scores = model.predict(group.features).mean
     seconds = group.seconds[np.argsort(-scores, kind="stable")]

@@ -140,14 +140,3 @@ def test_trimming_removes_what_a_killed_writer_left_but_not_a_write_in_progress(
     os.utime(abandoned, (1, 1))
     stored(TRIMMING_KEY)
     assert (abandoned.exists(), current.exists(), len(cache.entries())) == (False, True, 2)
-
-
-def test_where_the_cache_is(monkeypatch, tmp_path):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("LOOPGRAD_CACHE_DIR", "~/chosen")
-    assert cache.root() == tmp_path / "chosen"
-    monkeypatch.delenv("LOOPGRAD_CACHE_DIR")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "xdg"))
-    assert cache.root() == tmp_path / "xdg" / "loopgrad"
-    monkeypatch.setenv("XDG_CACHE_HOME", "relative")
-    assert cache.root() == tmp_path / ".cache" / "loopgrad"

@@ -6,7 +6,7 @@ from loopgrad.driver.options import CompileOptions
 from loopgrad.hardware import detect
 from loopgrad.hardware.machine import Rates
 from loopgrad.tuning.bench import Race, Timing
-from loopgrad.tuning.survey import Program
+from loopgrad.tuning.extraction import Program
 
 RATES = Rates(1e11, 1e11, 2e10)
 

@@ -7,7 +7,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 import loopgrad as lg
-from loopgrad.porting import locks, records
+from loopgrad.porting import baselines, locks
 
 _RECORD = {
     "format": "loopgrad port record",
@@ -35,13 +35,13 @@ _LOCK = {
 def _record(path, **changes):
     manifest = np.frombuffer(json.dumps(_RECORD | changes).encode(), np.uint8)
     np.savez(path, manifest=manifest, input0=np.arange(3), output0=np.float32([0.5, 3]))
-    return records.read(path)
+    return baselines.read(path)
 
 
 def test_a_record(tmp_path):
     found = _record(tmp_path / "old.npz")
-    (tmp_path / "new").write_bytes(records.to_bytes(found))
-    for each in (found, records.read(tmp_path / "new")):
+    (tmp_path / "new").write_bytes(baselines.to_bytes(found))
+    for each in (found, baselines.read(tmp_path / "new")):
         assert each[:5] == ("ab12", "a GPU", {"torch": "2.13.0"}, 0.5, {"aten.mm.default": 0.25})
         assert each.inputs[0].tolist() == [0, 1, 2]
         assert each.outputs[0].tobytes() == np.array([0.5, 3], bfloat16).tobytes()

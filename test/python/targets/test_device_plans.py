@@ -7,7 +7,7 @@ import loopgrad as lg
 from helpers.oracle import assert_same
 from helpers.suite import floats
 from loopgrad.hardware import detect
-from loopgrad.tuning import store
+from loopgrad.store import queries
 from loopgrad.tuning.spaces import DeviceSpace
 
 KERNELS = {
@@ -31,7 +31,7 @@ def test_drawn_plans(empty_store, name, target, count):
         plans = space.plans(space.decode(space.sample(np.random.default_rng(0), count)))
         assert len(plans) == count
         for plan in plans:
-            store.set_plans(machine, {kernel.key: (plan, 1.0)}, pinned=True)
+            queries.set_plans(machine, {kernel.key: (plan, 1.0)}, pinned=True)
             assert_same(compiled(*args), function(*args))
 
 

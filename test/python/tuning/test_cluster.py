@@ -18,7 +18,8 @@ CLUSTER = """
     import ray
     from ray._private.node import Node
     from ray.cluster_utils import Cluster
-    from loopgrad.tuning import cluster as benches, store
+    from loopgrad.store import queries
+    from loopgrad.tuning import cluster as benches
 
     Node.start_api_server = lambda *_, **__: None
     cluster = Cluster()
@@ -57,7 +58,7 @@ CLUSTER = """
         cluster.shutdown()
     kinds = result, *result.others
     groups = [(x.machine.split(", ")[1], x.trials, x.failed, bool(x.before)) for x in kinds]
-    stored = sorted((x.machine.threads, len(x.trials)) for x in store.records_in(store.dump()))
+    stored = sorted((x.machine.threads, len(x.trials)) for x in queries.trials_in(queries.dump()))
     print(json.dumps([groups, stored, losses]))
 """
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}

@@ -9,7 +9,8 @@ from helpers.oracle import assert_same
 from helpers.suite import floats
 from loopgrad.hardware import detect, machine
 from loopgrad.hardware.description import BUILT_IN
-from loopgrad.tuning import exchange, store, training
+from loopgrad.store import exchange, queries
+from loopgrad.tuning import training
 
 MATRICES = floats(300, 500).astype(np.float16), floats(500, 700).astype(np.float16)
 
@@ -46,7 +47,7 @@ def test_one_npu_learns_from_another(empty_store):
     assert training.start_for(other, "mlp") is None
     tune(np.matmul, *MATRICES, target="npu", trials=48, search="random")
     tune(np.matmul, *MATRICES, target="npu-310b", trials=48, search="random")
-    (record,) = store.records_in(store.dump(other))
+    (record,) = queries.trials_in(queries.dump(other))
     assert training.judge(training.start_for(other, "mlp"), record).pairs > 0.75
 
 
@@ -59,9 +60,9 @@ def test_opencl(empty_store):
 
 def test_an_accelerator_s_trials_are_exported_and_read_back(empty_store, tmp_path):
     tune(np.matmul, *MATRICES, target="npu", trials=8)
-    (path := tmp_path / "store.jsonl").write_bytes(exchange.to_bytes(store.dump(), path))
+    (path := tmp_path / "store.jsonl").write_bytes(exchange.to_bytes(queries.dump(), path))
     rows, problems = exchange.read([path])
-    assert not problems and store.records_in(rows) == store.records_in(store.dump())
+    assert not problems and queries.trials_in(rows) == queries.records_in(queries.dump())
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

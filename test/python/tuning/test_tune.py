@@ -10,11 +10,12 @@ import pytest
 import loopgrad as lg
 from helpers.processes import run, script
 from helpers.tuning_cases import FACTORS, ScriptedBench, arrays, product
-from loopgrad.driver import database, pipeline
+from loopgrad.driver import pipeline
 from loopgrad.hardware import detect
 from loopgrad.schedule.plan import Plan
+from loopgrad.store import database, queries
 from loopgrad.targets import choose
-from loopgrad.tuning import kernels, program, rehearsal, session, store, tasks
+from loopgrad.tuning import kernels, program, session, tasks, validation
 
 pytestmark = pytest.mark.usefixtures("empty_store")
 
@@ -35,7 +36,7 @@ def scripted(monkeypatch):
     def install(ratio=lambda task, plan, _: 0.4 + 0.1 * abs(plan.unroll[0] - 3), overall=2.0):
         monkeypatch.setattr(program, "LocalBench", bench := ScriptedBench(ratio))
         monkeypatch.setattr(
-            rehearsal.Rehearsal, "_compare", lambda _, found: (1.0, 1 / overall if found else 1.0)
+            validation.Validation, "_compare", lambda _, found: (1.0, 1 / overall if found else 1.0)
         )
         return bench
 
@@ -296,7 +297,7 @@ def test_bad_pins(text, message):
 
 def test_a_stored_plan_that_does_not_fit_is_passed_over():
     machine = pipeline.CompileOptions.named("cpu").machine
-    store.set_plans(machine, {plan_of().key: (Plan((0,), (0,), (1,)), 2.0)})
+    queries.set_plans(machine, {plan_of().key: (Plan((0,), (0,), (1,)), 2.0)})
     with pytest.warns(UserWarning, match="is not used"):
         found = lg.jit(lambda a, b: a @ b)(*FACTORS)
     np.testing.assert_allclose(found, product(*FACTORS), atol=1e-4)

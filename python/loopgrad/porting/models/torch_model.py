@@ -17,7 +17,7 @@ from loopgrad.errors import Error, first_line
 from loopgrad.importers.graph import Node
 from loopgrad.importers.torch import backend, capture, exported, recurrent, tensors
 from loopgrad.importers.torch.framework import TORCH
-from loopgrad.porting.subject import CAPTURING, Subject
+from loopgrad.porting.models.base import CAPTURING, Model
 
 _NEARLY_ELEMENTWISE = ("aten._native_batch_norm_legit_no_training.default", "aten._to_copy.default")
 
@@ -52,7 +52,7 @@ def _tensors(tree: Any) -> list[torch.Tensor]:
     return [each for each in pytree.tree_leaves(tree) if isinstance(each, torch.Tensor)]
 
 
-class TorchSubject(Subject):
+class TorchModel(Model):
     framework = TORCH
     packages = ("torch",)
 

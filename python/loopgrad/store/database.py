@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from loopgrad._version import __version__
-from loopgrad.driver import cache
 from loopgrad.errors import Error
 from loopgrad.ir import _compiler
+from loopgrad.support.files import cache_root
 
 FORMAT_VERSION = 1
 COMPILER = f"loopgrad {__version__}, LLVM {_compiler.LLVM_VERSION}"
@@ -37,7 +37,7 @@ _Result = TypeVar("_Result")
 
 
 def path() -> Path:
-    return cache.root() / "tuning.sqlite"
+    return cache_root() / "tuning.sqlite"
 
 
 def create_tables(connection: sqlite3.Connection) -> None:

@@ -6,24 +6,28 @@ import re
 from typing import NamedTuple
 
 
-class Tie(NamedTuple):
+class Dependency(NamedTuple):
     kind: str
     replacement: str
 
 
-def _cuda(replacement: str) -> Tie:
-    return Tie("torch.cuda", replacement)
+def _cuda(replacement: str) -> Dependency:
+    return Dependency("torch.cuda", replacement)
 
 
-_NCCL = Tie("NCCL", 'The backend "gloo", or the collectives of the new chip\'s vendor')
-_CUDNN = Tie("cuDNN", "Remove it: loopgrad generates convolutions, and `--tune` picks their plans")
-_DEVICE = Tie("CUDA device", 'A device that is configured; pass loopgrad `options={"target": ...}`')
+_NCCL = Dependency("NCCL", 'The backend "gloo", or the collectives of the new chip\'s vendor')
+_CUDNN = Dependency(
+    "cuDNN", "Remove it: loopgrad generates convolutions, and `--tune` picks their plans"
+)
+_DEVICE = Dependency(
+    "CUDA device", 'A device that is configured; pass loopgrad `options={"target": ...}`'
+)
 _OWN_KERNELS = "The same in PyTorch's operators, or a kernel given to `lg.replace_operator`"
 
-KERNEL_FILE = Tie("CUDA source", _OWN_KERNELS)
+KERNEL_FILE = Dependency("CUDA source", _OWN_KERNELS)
 ATTRIBUTES = {
-    "cuda": Tie(".cuda()", "`.to(device)`, with a device that is configured"),
-    "is_cuda": Tie("is_cuda", "`x.device.type == device.type`, or no test at all"),
+    "cuda": Dependency(".cuda()", "`.to(device)`, with a device that is configured"),
+    "is_cuda": Dependency("is_cuda", "`x.device.type == device.type`, or no test at all"),
 }
 
 _NAMES = {
@@ -73,7 +77,7 @@ _PACKAGES = {
         ("triton", "pycuda", "numba.cuda", "cutlass", "cuda", "tinycudann"), _OWN_KERNELS
     ),
 }
-_PACKAGE_TIES = {name: Tie("CUDA-only package", text) for name, text in _PACKAGES.items()}
+_PACKAGE_TIES = {name: Dependency("CUDA-only package", text) for name, text in _PACKAGES.items()}
 _TEXT = {
     r"torch\.cuda\b": _cuda("`torch.accelerator`, or code that takes its device as a setting"),
     r"\.cuda\(": ATTRIBUTES["cuda"],
@@ -90,20 +94,20 @@ _TEXT = {
 }
 
 
-def _first(table: dict[str, Tie], text: str) -> Tie | None:
+def _first(table: dict[str, Dependency], text: str) -> Dependency | None:
     return next((tie for pattern, tie in table.items() if re.match(pattern, text)), None)
 
 
-def of_name(dotted: str) -> Tie | None:
+def of_name(dotted: str) -> Dependency | None:
     """For a module, or something in one."""
     packages = (tie for name, tie in _PACKAGE_TIES.items() if f"{dotted}.".startswith(f"{name}."))
     return _first(_NAMES, dotted) or next(packages, None)
 
 
-def of_string(text: str) -> Tie | None:
+def of_string(text: str) -> Dependency | None:
     return _first(_STRINGS, text)
 
 
-def in_text(line: str) -> list[Tie]:
+def in_text(line: str) -> list[Dependency]:
     """For what is not Python, or does not parse."""
     return [tie for pattern, tie in _TEXT.items() if re.search(pattern, line[:2000])]

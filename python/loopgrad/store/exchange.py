@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from loopgrad.errors import Error
+from loopgrad.store import schema
+from loopgrad.store.queries import Rows
 from loopgrad.support.files import decode
-from loopgrad.tuning import records
-from loopgrad.tuning.store import Rows
 
 FORMAT_VERSION = 1
 
@@ -26,7 +26,7 @@ class BadLine(NamedTuple):
 
 
 def _lines(rows: Rows) -> Iterator[str]:
-    for table, columns in records.TABLES.items():
+    for table, columns in schema.TABLES.items():
         for row in rows[table]:
             entry = {
                 "version": FORMAT_VERSION,
@@ -54,14 +54,14 @@ def _parse(line: str) -> tuple[str, tuple[Any, ...]]:
         raise ValueError(
             f"it has version {found!r}, and this release reads version {FORMAT_VERSION}"
         )
-    if (table := str(entry.get("table"))) not in records.TABLES:
-        raise ValueError(f"'table' must be one of {', '.join(records.TABLES)}")
-    return table, records.checked(table, entry)
+    if (table := str(entry.get("table"))) not in schema.TABLES:
+        raise ValueError(f"'table' must be one of {', '.join(schema.TABLES)}")
+    return table, schema.checked(table, entry)
 
 
 def read(paths: list[Path]) -> tuple[Rows, list[BadLine]]:
     """The good rows of some files, and what is wrong with the others."""
-    rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in records.TABLES}
+    rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in schema.TABLES}
     bad = []
     for path in paths:
         try:

@@ -19,7 +19,7 @@ CAPTURING = Settings(exclude=("*",))
 """Under these, a model's graphs are only captured. The phases intercept their calls."""
 
 
-class Subject(abc.ABC):
+class Model(abc.ABC):
     framework: Framework
     name: str
     inputs: list[Any]

@@ -24,7 +24,7 @@ from loopgrad.errors import Error
 _FORMAT, _VERSION = "loopgrad port record", 1
 
 
-class Record(NamedTuple):
+class Baseline(NamedTuple):
     weights: str
     """Their fingerprint."""
     device: str
@@ -35,7 +35,7 @@ class Record(NamedTuple):
     outputs: Sequence[NDArray[Any]]
 
 
-def to_bytes(record: Record) -> bytes:
+def to_bytes(record: Baseline) -> bytes:
     manifest = {"format": _FORMAT, "version": _VERSION, **record._asdict()}
     arrays: dict[str, Any] = {}
     for kind in ("input", "output"):
@@ -49,7 +49,7 @@ def to_bytes(record: Record) -> bytes:
     return data.getvalue()
 
 
-def read(path: Path) -> Record:
+def read(path: Path) -> Baseline:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as data:
             manifest = json.loads(data["manifest"].tobytes())
@@ -60,7 +60,7 @@ def read(path: Path) -> Record:
             for kind in ("input", "output"):
                 names = enumerate(manifest[f"{kind}s"])
                 manifest[f"{kind}s"] = [data[f"{kind}{k}"].astype(dtype_named(x)) for k, x in names]
-            found = Record(*(manifest[name] for name in Record._fields))
+            found = Baseline(*(manifest[name] for name in Baseline._fields))
             if not all(0 <= x < math.inf for x in (found.seconds, *found.operators.values())):
                 raise ValueError
             return found

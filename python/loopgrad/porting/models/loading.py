@@ -1,4 +1,4 @@
-"""From what the command line names to a subject."""
+"""From what the command line names to a model."""
 
 from __future__ import annotations
 
@@ -11,29 +11,27 @@ import numpy as np
 
 from loopgrad.api.models import needing
 from loopgrad.errors import Error
-from loopgrad.porting.subject import Subject
+from loopgrad.porting.models.base import Model
 
 _RETURN = "must return a model and its inputs: a tensor, a tuple of them, or a dict"
 
 
-def _torch_subject(
-    name: str, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> Subject:
-    from loopgrad.porting.torch_subject import TorchSubject
+def _torch_model(name: str, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Model:
+    from loopgrad.porting.models.torch_model import TorchModel
 
-    return TorchSubject(name, model, args, kwargs)
+    return TorchModel(name, model, args, kwargs)
 
 
-def _onnx_subject(name: str, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Subject:
+def _onnx_model(name: str, model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Model:
     with needing("onnx"):
-        from loopgrad.porting.onnx_subject import OnnxSubject
+        from loopgrad.porting.models.onnx_model import OnnxModel
 
-    return OnnxSubject(name, model, args, kwargs)
+    return OnnxModel(name, model, args, kwargs)
 
 
-def from_file(path: Path, args: Sequence[Any], named: Mapping[str, Any]) -> Subject:
+def from_file(path: Path, args: Sequence[Any], named: Mapping[str, Any]) -> Model:
     if path.suffix.lower() == ".onnx":
-        return _onnx_subject(path.name, path, args, named)
+        return _onnx_model(path.name, path, args, named)
     with needing("torch"):
         from loopgrad.importers.torch import exported, tensors
 
@@ -44,10 +42,10 @@ def from_file(path: Path, args: Sequence[Any], named: Mapping[str, Any]) -> Subj
         tensors.from_array(x) if isinstance(x, np.ndarray) else x for x in (*args, *named.values())
     ]
     inputs = (given[: len(args)], dict(zip(named, given[len(args) :], strict=True)))
-    return _torch_subject(path.name, program, *(inputs if given else program.example_inputs))
+    return _torch_model(path.name, program, *(inputs if given else program.example_inputs))
 
 
-def from_result(name: str, result: Any) -> Subject:
+def from_result(name: str, result: Any) -> Model:
     """`result` is what a user's function has returned."""
     if not isinstance(result, tuple | list) or len(result) not in (2, 3):
         raise Error(f"{name} {_RETURN}")
@@ -57,7 +55,7 @@ def from_result(name: str, result: Any) -> Subject:
     args = inputs if isinstance(inputs, tuple | list) else (inputs,)
     onnx, torch = sys.modules.get("onnx"), sys.modules.get("torch")
     if onnx and isinstance(model, onnx.ModelProto):
-        return _onnx_subject(name, model, args, kwargs)
+        return _onnx_model(name, model, args, kwargs)
     if not (torch and callable(model) and isinstance(kwargs, Mapping)):
         raise Error(f"{name} {_RETURN}. A {type(model).__name__} is no model of PyTorch or ONNX.")
-    return _torch_subject(name, model, args, kwargs)
+    return _torch_model(name, model, args, kwargs)

@@ -15,8 +15,7 @@ import pytest
 import loopgrad as lg
 from helpers.processes import script
 from helpers.tuning_cases import FACTORS, product
-from loopgrad.driver import database
-from loopgrad.tuning import exchange, store
+from loopgrad.store import database, exchange, queries
 
 pytestmark = pytest.mark.usefixtures("empty_store")
 
@@ -37,7 +36,7 @@ def start(folder, trials, seed):
 
 
 def stored_plans():
-    return {row[3] for row in store.dump()["trials"]}
+    return {row[3] for row in queries.dump()["trials"]}
 
 
 def is_running(pid):
@@ -73,7 +72,7 @@ def test_a_stopped_run_keeps_its_trials_and_leaves_no_worker(tmp_path, stop):
 def fill():
     rows, bad = exchange.read([VERSION_1])
     assert not bad
-    store.merge(rows)
+    queries.merge(rows)
 
 
 def truncate(path):
@@ -132,8 +131,8 @@ def test_a_folder_that_cannot_be_written(empty_store):
 
 def test_version_1_opens_whole():
     fill()
-    assert exchange.to_bytes(store.dump(), VERSION_1) == VERSION_1.read_bytes()
-    (record,) = store.records_in(store.dump())
+    assert exchange.to_bytes(queries.dump(), VERSION_1) == VERSION_1.read_bytes()
+    (record,) = queries.trials_in(queries.dump())
     assert len(record.trials) == len(stored_plans())
     assert lg.kernels(product, *FACTORS, target="avx2")[0].source == "pinned"
 
@@ -160,10 +159,10 @@ def test_bad_lines_are_numbered_and_the_rest_is_kept(tmp_path):
 
 def test_merging_adds_what_is_new_and_keeps_the_faster_plan():
     fill()
-    assert not +store.merge(exchange.read([VERSION_1])[0])
-    machine, key, _, plan, _ = store.dump()["plans"][0]
+    assert not +queries.merge(exchange.read([VERSION_1])[0])
+    machine, key, _, plan, _ = queries.dump()["plans"][0]
     for name, speedup in (("slow", 1.1), ("fast", 1.5), ("middling", 1.2)):
-        store.merge(
+        queries.merge(
             {
                 "plans": [
                     (machine, key, "some compiler", name, speedup),
@@ -171,4 +170,4 @@ def test_merging_adds_what_is_new_and_keeps_the_faster_plan():
                 ]
             }
         )
-    assert [row[3] for row in store.dump()["plans"]] == [plan, "fast"]
+    assert [row[3] for row in queries.dump()["plans"]] == [plan, "fast"]

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from importlib import resources
 from typing import Any
 
-from loopgrad.porting import summary
-from loopgrad.porting.markup import Html, bars, join, prose, table, tag
-from loopgrad.porting.summary import error, factor
+from loopgrad.porting.report import summary
+from loopgrad.porting.report.markup import Html, bars, join, prose, table, tag
+from loopgrad.porting.report.summary import error, factor
 from loopgrad.support.sizes import show_bytes
 from loopgrad.tuning.results import show_seconds
 

@@ -9,13 +9,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from loopgrad.driver import database, plans
-from loopgrad.driver.database import COMPILER, PINNED
 from loopgrad.hardware.machine import AnyMachine, Rates, parse
 from loopgrad.schedule import legality, plan
 from loopgrad.schedule.plan import Plan
 from loopgrad.schedule.shape import KernelShape
-from loopgrad.tuning import records
+from loopgrad.store import database, plans, schema
+from loopgrad.store.database import COMPILER, PINNED
 
 Rows = Mapping[str, Sequence[tuple[Any, ...]]]
 """By table, with the columns of `records.TABLES`."""
@@ -28,7 +27,7 @@ class Trial(NamedTuple):
     failure: str | None = None
 
 
-class Record(NamedTuple):
+class KernelTrials(NamedTuple):
     """The trials of one kernel on one machine, by one compiler."""
 
     key: str
@@ -45,7 +44,7 @@ _UNLESS_SLOWER = """ON CONFLICT (machine, kernel, compiler)
 
 
 def _insert(connection: sqlite3.Connection, table: str, rows: Iterable[Any]) -> int:
-    marks = ", ".join("?" * len(records.TABLES[table]))
+    marks = ", ".join("?" * len(schema.TABLES[table]))
     clash = _UNLESS_SLOWER if table == "plans" else "ON CONFLICT DO NOTHING"
     return connection.executemany(f"INSERT INTO {table} VALUES ({marks}) {clash}", rows).rowcount
 
@@ -58,7 +57,7 @@ def _merge(connection: sqlite3.Connection, rows: Rows) -> Counter[str]:
 
 def _select(connection: sqlite3.Connection, machine: AnyMachine | None) -> Rows:
     found = {}
-    for table, columns in records.TABLES.items():
+    for table, columns in schema.TABLES.items():
         only = machine is not None and "machine" in columns
         query = (
             f"SELECT {', '.join(columns)} FROM {table} {'WHERE machine = ?' * only} ORDER BY rowid"
@@ -82,12 +81,12 @@ def merged(rows: Rows) -> Rows:
         return _select(connection, None)
 
 
-def add_trials(record: Record) -> None:
+def add_trials(record: KernelTrials) -> None:
     names = str(record.machine), record.key, record.compiler
     trials = [
         (*names, str(x.plan), None if x.failure else x.seconds, x.failure) for x in record.trials
     ]
-    kernels = [(record.key, records.shape_to_text(record.shape))]
+    kernels = [(record.key, schema.shape_to_text(record.shape))]
     merge({"kernels": kernels, "machines": [(names[0], *record.rates)], "trials": trials})
 
 
@@ -112,21 +111,21 @@ def set_plans(
 def dump(machine: AnyMachine | None = None) -> Rows:
     """Every row, or those that concern one machine, in the order of their writing."""
     found = database.transact(lambda connection: _select(connection, machine), writes=False)
-    return found or dict.fromkeys(records.TABLES, ())
+    return found or dict.fromkeys(schema.TABLES, ())
 
 
 def rates_in(rows: Rows) -> dict[str, Rates]:
     found = {}
     for row in rows["machines"]:
         with contextlib.suppress(ValueError):
-            key, *rates = records.checked(
-                "machines", dict(zip(records.TABLES["machines"], row, strict=True))
+            key, *rates = schema.checked(
+                "machines", dict(zip(schema.TABLES["machines"], row, strict=True))
             )
             found[key] = Rates(*rates)
     return found
 
 
-def records_in(rows: Rows) -> list[Record]:
+def trials_in(rows: Rows) -> list[KernelTrials]:
     """The trials that can be learned from: those whose kernel and machine are known, and fit."""
     shapes, rates = dict[str, str](rows["kernels"]), rates_in(rows)
     grouped: dict[tuple[str, str, str], dict[str, Any]] = defaultdict(dict)
@@ -135,7 +134,7 @@ def records_in(rows: Rows) -> list[Record]:
     found = []
     for (machine, key, compiler), listed in grouped.items():
         with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError):
-            shape = records.shape_from_text(shapes[key])
+            shape = schema.shape_from_text(shapes[key])
             trials = [
                 Trial(plan.parse(text), float(t or math.inf), why)
                 for text, (t, why) in listed.items()
@@ -143,5 +142,5 @@ def records_in(rows: Rows) -> list[Record]:
             known = parse(machine)
             trials = [x for x in trials if not legality.problem(x.plan, shape, known.accelerator)]
             if trials:
-                found.append(Record(key, shape, known, rates[machine], compiler, trials))
+                found.append(KernelTrials(key, shape, known, rates[machine], compiler, trials))
     return found

@@ -13,7 +13,6 @@ from collections.abc import Iterable, Mapping
 
 from mlir import ir
 
-from loopgrad.driver import database
 from loopgrad.errors import Error
 from loopgrad.hardware import detect
 from loopgrad.hardware.machine import AnyMachine, of
@@ -21,6 +20,7 @@ from loopgrad.ir.passes import Pass, option
 from loopgrad.ir.sched import kernel
 from loopgrad.schedule import identity, legality, plan
 from loopgrad.schedule.plan import Plan
+from loopgrad.store import database
 
 # A file can change again within one tick of its time stamp, and some file systems tick this slowly.
 _SETTLED_SECONDS = 2

@@ -18,7 +18,7 @@ from loopgrad.importers.onnx import capture, files, native
 from loopgrad.importers.onnx.framework import ONNX
 from loopgrad.importers.onnx.operators import LOWERINGS, pointwise
 from loopgrad.importers.runner import Runner
-from loopgrad.porting.subject import CAPTURING, Subject
+from loopgrad.porting.models.base import CAPTURING, Model
 
 _NARROW = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
@@ -63,7 +63,7 @@ def _drawn(ref: Ref, rng: np.random.Generator) -> NDArray[Any]:
     return (rng.standard_normal(sizes) if is_float(dtype) else np.ones(sizes)).astype(dtype)
 
 
-class OnnxSubject(Subject):
+class OnnxModel(Model):
     framework = ONNX
     packages = ("onnx", "onnxruntime")
 

@@ -8,12 +8,12 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from loopgrad.driver import plans
 from loopgrad.driver.loading import Code
-from loopgrad.driver.plans import Plans
 from loopgrad.schedule.plan import Plan
+from loopgrad.store import plans
+from loopgrad.store.plans import Plans
 from loopgrad.tuning.bench import turn
-from loopgrad.tuning.survey import Program
+from loopgrad.tuning.extraction import Program
 
 _ROUNDS, _SAMPLE_SECONDS, _LONG_SECONDS = 9, 2e-3, 0.05
 _TOLERATED = 0.98  # It may seem this fast and pass, since most of the program may be unchanged.
@@ -25,7 +25,7 @@ class Outcome(NamedTuple):
     kept: list[str]
 
 
-class Rehearsal:
+class Validation:
     def __init__(self, program: Program, compile_seconds: float, deadline: float) -> None:
         self._program, self._deadline = program, deadline
         wanted = 2 * _ROUNDS * max(program.seconds, _SAMPLE_SECONDS)

@@ -19,7 +19,7 @@ from loopgrad.importers.graph import Graph, Node, Ref, needs, refs_in, substitut
 from loopgrad.importers.region import Region
 from loopgrad.importers.runner import Call, Observer, Runner, Step
 from loopgrad.importers.settings import Settings
-from loopgrad.porting.subject import Subject
+from loopgrad.porting.models.base import Model
 
 _TIMED_RUNS = 3
 
@@ -75,9 +75,9 @@ def anywhere(part: Graph) -> Graph:
     return dataclasses.replace(part, nodes=[dataclasses.replace(x, span=None) for x in part.nodes])
 
 
-class Study:
-    def __init__(self, subject: Subject, settings: Settings) -> None:
-        self.subject, self.settings = subject, settings
+class Runs:
+    def __init__(self, model: Model, settings: Settings) -> None:
+        self.model, self.settings = model, settings
         self.hardware = detect.resolve(settings.target)
         self.is_simulated = isinstance(self.hardware, Npu)
         self.can_run = detect.runs_here(self.hardware)
@@ -86,14 +86,14 @@ class Study:
     @functools.cached_property
     def calls(self) -> list[Call]:
         """Of its graphs, in one run by the framework."""
-        self.subject.reset()
-        self.subject.native()
-        self.subject.reset()
+        self.model.reset()
+        self.model.native()
+        self.model.reset()
         with runner.recording() as calls:
-            self.subject.captured()
+            self.model.captured()
         if not calls:
-            why = "".join(f": {reason}" for reason in list(self.subject.graph_breaks)[:1])
-            raise Error(f"PyTorch has captured no operator of {self.subject.name}{why}")
+            why = "".join(f": {reason}" for reason in list(self.model.graph_breaks)[:1])
+            raise Error(f"PyTorch has captured no operator of {self.model.name}{why}")
         return calls
 
     @functools.cached_property
@@ -103,13 +103,13 @@ class Study:
     @functools.cached_property
     def native_seconds(self) -> dict[Node | None, float]:
         """Of each node in all its calls, and under None of what runs between the graphs."""
-        subject, samples = self.subject, dict[Node | None, list[float]]()
+        model, samples = self.model, dict[Node | None, list[float]]()
         samples = {node: [] for node in (*self.counts, None)}
 
         def timed(node: Node, args: list[Any]) -> list[Any]:
             start = time.perf_counter()
-            found = subject.framework.run(node, args)
-            subject.wait()
+            found = model.framework.run(node, args)
+            model.wait()
             samples[node][-1] += time.perf_counter() - start
             return found
 
@@ -122,36 +122,36 @@ class Study:
         for _ in range(_TIMED_RUNS):
             for each in samples.values():
                 each.append(0)
-            subject.reset()
+            model.reset()
             with self.intercepting(handle):
                 start = time.perf_counter()
-                subject.captured()
+                model.captured()
             samples[None][-1] += time.perf_counter() - start
-        if not subject.graph_breaks:
+        if not model.graph_breaks:
             del samples[None]
         return {node: statistics.median(each) for node, each in samples.items()}
 
     def through(self, handler: runner.Handler) -> list[Any]:
         """Run the model, with a function in place of each graph."""
-        self.subject.reset()
+        self.model.reset()
         with self.intercepting(handler):
-            return self.subject.captured()
+            return self.model.captured()
 
     def intercepting(self, handler: runner.Handler) -> contextlib.AbstractContextManager[None]:
         known = {call.runner for call in self.calls}
 
         def checked(own: Runner, inputs: Sequence[Any]) -> list[Any]:
             if own not in known:
-                raise Error(f"{self.subject.name} keeps state, and runs other operators each time")
+                raise Error(f"{self.model.name} keeps state, and runs other operators each time")
             return handler(own, inputs)
 
         return runner.intercepting(checked)
 
     def runner_for(self, graph: Graph, handed_back: Collection[Node] = ()) -> Runner:
         if handed_back:
-            return Runner(self.subject.framework, graph, self.settings, handed_back)
+            return Runner(self.model.framework, graph, self.settings, handed_back)
         if (key := (graph, self.settings)) not in self._runners:
-            self._runners[key] = Runner(self.subject.framework, graph, self.settings)
+            self._runners[key] = Runner(self.model.framework, graph, self.settings)
         return self._runners[key]
 
     def ported(
@@ -196,7 +196,7 @@ class Study:
                     groups.append([])
                 groups[-1].append(node)
             for group in groups:
-                runner.run_nodes(self.subject.framework, group, values)
+                runner.run_nodes(self.model.framework, group, values)
                 yield Visit(graph, [node for node in group if not node.is_free], values)
                 for ref in (ref for node in group for ref in spent[node]):
                     del values[ref]

@@ -13,7 +13,6 @@ from mlir import ir
 from loopgrad.driver import compiler, loading, pipeline
 from loopgrad.driver.loading import Code
 from loopgrad.driver.options import CompileOptions
-from loopgrad.driver.plans import Plans
 from loopgrad.errors import Span, UnitExtent
 from loopgrad.frontend import entry
 from loopgrad.hardware import detect
@@ -25,6 +24,7 @@ from loopgrad.runtime.passing import copy_with_layout
 from loopgrad.runtime.profile import Observation
 from loopgrad.schedule.identity import identify
 from loopgrad.schedule.plan import Plan, from_attribute
+from loopgrad.store.plans import Plans
 from loopgrad.tuning import tasks
 from loopgrad.tuning.tasks import Task
 
@@ -32,7 +32,7 @@ _TINY = 64  # A kernel with so few points lives in registers, where it cannot be
 
 
 @dataclass
-class Use:
+class KernelGroup:
     """The equal kernels of a program."""
 
     key: str
@@ -105,7 +105,7 @@ class Program:
         with compiling():
             return Code(ir.Module.parse(code.text), code.text, code.exceptions, target)
 
-    def uses(self, hardware: Description, threads: int) -> list[Use]:
+    def extract_tasks(self, hardware: Description, threads: int) -> list[KernelGroup]:
         """The kernels that it has on some machine, the slowest here first."""
         there = dataclasses.replace(
             CompileOptions.of(hardware, threads), memory=self.code.target.memory
@@ -131,17 +131,19 @@ class Program:
             for number, op in enumerate(kernel.in_module(module.operation), 1):
                 if number in counts:
                     equal.setdefault(identify(op).key, []).append((op, counts[number]))
-            found = [_use(key, listed, there) for key, listed in equal.items()]
-        return sorted(found, key=lambda use: -use.seconds)
+            found = [_group_of(key, listed, there) for key, listed in equal.items()]
+        return sorted(found, key=lambda group: -group.seconds)
 
 
-def _use(key: str, equal: list[tuple[ir.Operation, dict[str, int]]], target: CompileOptions) -> Use:
+def _group_of(
+    key: str, equal: list[tuple[ir.Operation, dict[str, int]]], target: CompileOptions
+) -> KernelGroup:
     def total(column: str) -> int:
         return sum(counts[column] for _, counts in equal)
 
     op, calls = equal[0][0], total("calls")
     seconds = max(0, total("time") - total("overhead")) / 1e9
-    use = Use(
+    group = KernelGroup(
         key, span_of(op.location), from_attribute(op.attributes["plan"]), calls, seconds, None
     )
     shape = identify(op).shape
@@ -152,11 +154,11 @@ def _use(key: str, equal: list[tuple[ir.Operation, dict[str, int]]], target: Com
         )
         shape = dataclasses.replace(shape, typical=tuple(means))
     if key in target.plans.pinned:
-        use.note = "pinned"
+        group.note = "pinned"
     elif shape.size(range(len(shape.extents))) <= _TINY:
-        use.note = "too small to time"
+        group.note = "too small to time"
     elif tasks.reads_by_index(op):
-        use.note = "reads by index"
+        group.note = "reads by index"
     else:
-        use.task = tasks.isolate(op, target.hardware, target.threads, shape.typical)
-    return use
+        group.task = tasks.isolate(op, target.hardware, target.threads, shape.typical)
+    return group

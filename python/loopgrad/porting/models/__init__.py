@@ -1,0 +1,1 @@
+"""The model that is being ported, in each framework."""

@@ -1,0 +1,1 @@
+"""What a port found: as typed records, as a web page and as text."""
