@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from mlir import ir
 
+from loopgrad.autodiff import dispatch
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.rules import RULES
 from loopgrad.ir import control, traits, walk
@@ -15,7 +16,6 @@ from loopgrad.ir.types import info
 
 _Graph = dict[ir.Value, list[ir.Value]]
 _Edges = Callable[[ir.Operation], Iterable[tuple[ir.Value, ir.Value]]]
-_FINAL = ("diff.invoke", "diff.save", "diff.restore")
 
 
 def flows(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
@@ -34,8 +34,8 @@ def flows(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
                 yield operand, op.result
     elif name in COMPOSITES:
         yield from COMPOSITES[name].flows(op)
-    else:
-        yield from ((x, y) for y in walk.results(op) for x in walk.operands(op))
+    elif traits.of(name).derivative is not traits.Derivative.ZERO:
+        yield from ((x, y) for y in walk.results(op) for x in walk.reads(op))
 
 
 def _reached(graph: _Graph, starts: Iterable[ir.Value]) -> set[ir.Value]:
@@ -79,18 +79,29 @@ class Flow:
         return _reached(self._earlier, values)
 
 
+def _require_rule(op: ir.Operation, varied: set[ir.Value], active: set[ir.Value]) -> None:
+    """Raise if an op has no rule, and a derivative could pass through it."""
+    name = op.name
+    if dispatch.is_covered(name):
+        return
+    if traits.of(name).derivative is traits.Derivative.FORBIDDEN:
+        raise InvalidIR(op, "a replay has no derivative; differentiate the request for it")
+    # What an op with effects is given may come back through memory, as another op's result.
+    escapes = not traits.is_pure(op) and not varied.isdisjoint(walk.reads(op))
+    if escapes or not active.isdisjoint(walk.results(op)):
+        raise dispatch.missing(op)
+
+
 def active_values(
     block: ir.Block, inputs: Iterable[ir.Value], outputs: Iterable[ir.Value]
 ) -> set[ir.Value]:
-    """The floating-point values that depend on an input, and that an output depends on."""
+    """The floating-point values that depend on an input, and that an output depends on.
+
+    It is an error if an op on the way has no derivative rule.
+    """
     flow = Flow(block)
-    active = flow.after(inputs) & flow.before(outputs)
+    varied = flow.after(inputs)
+    active = varied & flow.before(outputs)
     for op in flow.code:
-        if op.name in _FINAL:
-            raise InvalidIR(op, "a replay has no derivative; differentiate the request for it")
-        is_unknown = op.name not in RULES and (
-            traits.is_arithmetic(op.name) or op.name == "sched.kernel"
-        )
-        if is_unknown and not active.isdisjoint(walk.results(op)):
-            raise InvalidIR(op, f"'{op.name}' has no derivative rule")
+        _require_rule(op, varied, active)
     return active

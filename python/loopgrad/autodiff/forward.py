@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
-from loopgrad.autodiff import bodies, rules
+from loopgrad.autodiff import bodies, dispatch
 from loopgrad.autodiff.composites import COMPOSITES
+from loopgrad.autodiff.dispatch import Rule
 from loopgrad.ir import control, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import info, is_tape, shape_of
@@ -38,21 +39,21 @@ class Forward:
             results = walk.results(op)
             if self.active.isdisjoint(results) and not self._carries_active(op):
                 continue
-            if op.name in control.STRUCTURED:
+            rule = dispatch.rule_for(op)
+            if rule is Rule.CONTROL_FLOW:
                 self._structured(op)
                 continue
-            if op.name in COMPOSITES:
+            if rule is Rule.COMPOSITE:
                 self._composite(op)
                 continue
             with b.at(ir.InsertionPoint.after(op)):
                 b.location = self.locate(op.location)
-                if op.name in rules.RULES:
+                if rule is Rule.SCALAR:
                     found = [self._scalar(op)]
-                elif op.name == "linalg.generic":
+                elif rule is Rule.GENERIC:
                     found = [self._generic(op)]
-                else:  # It only moves numbers, so it moves their tangents in the same way.
-                    moved = {x: self.of(x) for x in walk.operands(op) if info(x).is_float}
-                    found = walk.results(b.clone(op, moved))
+                else:
+                    found = self._linear(op)
             self.tangents.update(zip(results, found, strict=True))
 
     def _carries_active(self, op: ir.Operation) -> bool:
@@ -60,6 +61,11 @@ class Forward:
             op.name == "scf.while"
             and any(not self.active.isdisjoint(walk.arguments(x)) for x in walk.blocks(op))
         )
+
+    def _linear(self, op: ir.Operation) -> list[ir.Value]:
+        """The tangents of a linear op's results are its results on the operands' tangents."""
+        tangents = {x: self.of(x) for x in walk.operands(op) if info(x).is_float}
+        return walk.results(self.b.clone(op, tangents))
 
     def _scalar(self, op: ir.Operation) -> ir.Value:
         return self._by_rule(op, self.tangents, {})

@@ -11,7 +11,7 @@ from loopgrad.autodiff.careful.nesting import is_careful
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.expander import EXPANSIONS, Expander, lower
 from loopgrad.errors import CompileError
-from loopgrad.ir import control, functions, walk
+from loopgrad.ir import control, functions, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import linear_solves
 from loopgrad.ir.passes import InvalidIR, in_own_pipeline, span_of
@@ -19,13 +19,6 @@ from loopgrad.ir.types import info, integers_attr, shape_of
 from loopgrad.ops import elementwise, reduce
 
 _Edges = dict[ir.Value, list[ir.Value]]
-
-_ADDITIVE = {
-    *control.STRUCTURED,
-    *(f"arith.{name}" for name in "addf subf negf extf truncf select".split()),
-    *"linalg.generic diff.tape diff.push diff.pop".split(),
-}
-"""With the ops of `tensor`, those that are linear in all their floating-point operands at once."""
 
 
 def refusal(op: ir.Operation, message: str, hint: str = "") -> Exception:
@@ -37,7 +30,9 @@ def refusal(op: ir.Operation, message: str, hint: str = "") -> Exception:
 
 
 def _is_additive(op: ir.Operation) -> bool:
-    return op.name in _ADDITIVE or op.name.startswith("tensor.")
+    """Whether an op is linear in all its floating-point operands at once, if its regions are."""
+    name = op.name
+    return traits.is_linear(name) or name in (*control.STRUCTURED, "linalg.generic", "tensor.empty")
 
 
 def _dependences(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:

@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
-from loopgrad.autodiff import accumulators, residuals
+from loopgrad.autodiff import accumulators, dispatch, residuals
 from loopgrad.autodiff.careful.strong_zeros import StrongCotangents
 from loopgrad.autodiff.composites import COMPOSITES
+from loopgrad.autodiff.dispatch import Rule
 from loopgrad.autodiff.residuals import Level
 from loopgrad.autodiff.transpose import TRANSPOSES, Cotangents
 from loopgrad.ir import control, walk
@@ -41,14 +42,17 @@ class Reverse:
             if c.sums.keys().isdisjoint(results) and not (pops and self.active & set(results)):
                 continue
             b.location = self.locate(op.location)
-            if op.name in structured:
+            rule = dispatch.rule_for(op)
+            if rule is Rule.CONTROL_FLOW:
                 structured[op.name](op)
+            elif rule is Rule.SCALAR:
+                c.pass_on(op, c.sums, {})
+            elif rule is Rule.COMPOSITE:
+                self._composite(op)
             elif op.name in TRANSPOSES:
                 TRANSPOSES[op.name](c, op)
-            elif op.name in COMPOSITES:
-                self._composite(op)
             else:
-                c.pass_on(op, c.sums, {})
+                raise dispatch.missing(op, "reverse mode")
 
     def _composite(self, op: ir.Operation) -> None:
         c, rule, operands = self.cotangents, COMPOSITES[op.name], walk.operands(op)

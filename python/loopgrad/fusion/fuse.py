@@ -63,7 +63,7 @@ def _finish_derivatives(b: Builder, entry: ir.Block) -> None:
     for op in walk.find(entry, "diff"):
         if op.name == "diff.stop_gradient":
             b.replace(op, walk.operands(op))
-        elif traits.is_call(op) and op.name != "diff.invoke":
+        elif traits.is_call(op) and not traits.of(op.name).is_lowered_call:
             raise InvalidIR(op, "run --differentiate before --fuse")
 
 

@@ -1,25 +1,163 @@
-"""What transformations need to know about an operation, by its name."""
+"""The properties of ops that passes decide by.
+
+Memory effects and speculatability come from ODS, by way of MLIR. `TABLE` has what ODS cannot say.
+The default for each property is the safe one, so an op needs a row only to claim something.
+"""
 
 from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
 
 from mlir import ir
 
 from loopgrad.ir import marks, walk
+
+
+class Derivative(enum.Enum):
+    """How an op's results depend on its floating-point operands."""
+
+    BY_RULE = enum.auto()
+    """As its rule in `autodiff` says. If it has none, differentiating it is an error."""
+    LINEAR = enum.auto()
+    """Linearly, in all of them at once. So its tangent is the same op on their tangents."""
+    PIECEWISE_LINEAR = enum.auto()
+    """As its rule says, with second derivatives of zero."""
+    ZERO = enum.auto()
+    """Not at all, or only in steps. So it is with an op that has no floating-point results."""
+    EXPANDED = enum.auto()
+    """`--differentiate` replaces it by other ops, and differentiates those."""
+    FORBIDDEN = enum.auto()
+    """A function that holds it cannot be differentiated, whatever its operands are."""
+
+
+class Batching(enum.Enum):
+    """How `vmap` runs an op on a batch."""
+
+    LOOP = enum.auto()
+    """In a loop over the batch elements, which is right for any op."""
+    ELEMENTWISE = enum.auto()
+    """As the body of a generic."""
+    SAME_OP = enum.auto()
+    """On whole batches, since it does not look into its operands."""
+    BY_RULE = enum.auto()
+    """As its rule in `autodiff.vmap` says."""
+
+
+@dataclass(frozen=True)
+class Traits:
+    derivative: Derivative = Derivative.BY_RULE
+    batching: Batching = Batching.LOOP
+    is_costly: bool = False
+    """A scalar op that takes much longer than a load, as exp and sin do."""
+    can_trap: bool = False
+    """A bad operand can stop the process, even if ODS calls the op speculatable."""
+    is_instrumentation: bool = False
+    """It only serves a profile, so its effects must not change how other ops are compiled."""
+    is_lowered_call: bool = False
+    """A call of `diff` that stays a call, for the targets to lower."""
+
+
+def _rows(dialect: str, names: str, traits: Traits) -> dict[str, Traits]:
+    return {f"{dialect}.{name}": traits for name in names.split()}
+
+
+def _scalar(derivative: Derivative, *, is_costly: bool = False, can_trap: bool = False) -> Traits:
+    return Traits(derivative, Batching.ELEMENTWISE, is_costly, can_trap)
+
+
+_BY_RULE, _LINEAR, _ZERO = Derivative.BY_RULE, Derivative.LINEAR, Derivative.ZERO
+_PIECEWISE = Derivative.PIECEWISE_LINEAR
+
+TABLE: dict[str, Traits] = {
+    # Scalars.
+    **_rows("arith", "addf subf negf extf truncf select", _scalar(_LINEAR)),
+    **_rows("arith", "maximumf minimumf maxnumf minnumf", _scalar(_PIECEWISE)),
+    **_rows("arith", "remf", _scalar(_PIECEWISE, is_costly=True)),
+    **_rows("arith", "constant cmpf cmpi fptosi fptoui sitofp uitofp", _scalar(_ZERO)),
+    **_rows("arith", "extsi extui trunci index_cast index_castui", _scalar(_ZERO)),
+    **_rows("arith", "addi subi muli maxsi maxui minsi minui", _scalar(_ZERO)),
+    **_rows("arith", "andi ori xori shli shrsi shrui", _scalar(_ZERO)),
+    **_rows("arith", "divsi divui remsi remui", _scalar(_ZERO, can_trap=True)),
+    **_rows("arith", "floordivsi ceildivsi ceildivui", _scalar(_ZERO, can_trap=True)),
+    **_rows("math", "fma sqrt rsqrt", _scalar(_BY_RULE)),
+    **_rows("math", "absf copysign", _scalar(_PIECEWISE)),
+    **_rows("math", "absi floor ceil trunc round roundeven", _scalar(_ZERO)),
+    **_rows("math", "ipowi ctlz cttz ctpop isnormal", _scalar(_ZERO, is_costly=True)),
+    # Tensors.
+    **_rows("tensor", "extract extract_slice", Traits(_LINEAR, Batching.BY_RULE, can_trap=True)),
+    **_rows("tensor", "insert insert_slice", Traits(_LINEAR, Batching.BY_RULE, can_trap=True)),
+    **_rows("tensor", "cast collapse_shape expand_shape", Traits(_LINEAR, Batching.BY_RULE)),
+    **_rows("tensor", "dim", Traits(_ZERO, Batching.BY_RULE)),
+    **_rows("tensor", "empty", Traits(_ZERO)),
+    **_rows("linalg", "generic", Traits(_BY_RULE, Batching.BY_RULE)),
+    **_rows("linalg", "index", Traits(_ZERO)),
+    # Terminators. The op around each passes on the derivatives of its operands.
+    **_rows("scf", "yield condition", Traits(_ZERO)),
+    **_rows("linalg", "yield", Traits(_ZERO)),
+    **_rows("func", "return", Traits(_ZERO)),
+    # Checks.
+    **_rows("cf", "assert", Traits(_ZERO, Batching.BY_RULE)),
+    **_rows("diff", "require iteration", Traits(_ZERO)),
+    # Derivatives. A call that is not here is a `Composite`.
+    **_rows("diff", "map taylor recurse linear", Traits(Derivative.EXPANDED)),
+    **_rows("diff", "checkpoint", Traits(_BY_RULE, Batching.BY_RULE)),
+    **_rows("diff", "stop_gradient", Traits(_ZERO, Batching.SAME_OP)),
+    **_rows("diff", "tape push pop", Traits(_LINEAR, Batching.SAME_OP)),
+    **_rows("diff", "trim", Traits(_LINEAR)),
+    # Replays. Floats pass through a budget's checkpoints, where activity analysis cannot see them.
+    **_rows("diff", "budget enter task report rewind", Traits(_ZERO)),
+    **_rows("diff", "save restore", Traits(Derivative.FORBIDDEN)),
+    **_rows("diff", "invoke", Traits(Derivative.FORBIDDEN, is_lowered_call=True)),
+    # Profiles.
+    **_rows("sched", "clock count", Traits(_ZERO, is_instrumentation=True)),
+}
+
+_DEFAULTS = {"arith": _scalar(_BY_RULE), "math": _scalar(_BY_RULE, is_costly=True)}
+"""For the ops of a dialect that have no row."""
 
 REQUESTS = ("diff.grad", "diff.vjp", "diff.jvp")
 """The ops that ask for a derivative of their callee."""
 
 DERIVATIVES = (*REQUESTS, "diff.taylor")
 
-TRAPPING = frozenset(
-    f"arith.{name}" for name in "divsi divui remsi remui floordivsi ceildivsi ceildivui".split()
-)
-"""Arithmetic that can stop the process on a bad operand. It stays behind its check."""
+EXTREMA = ("arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf")
 
-_CHEAP_MATH = frozenset(
-    f"math.{name}"
-    for name in "absf absi copysign floor ceil trunc round roundeven fma sqrt rsqrt".split()
-)
+_NO_CLAIMS = Traits()
+
+
+def of(name: str) -> Traits:
+    return TABLE.get(name) or _DEFAULTS.get(name.partition(".")[0], _NO_CLAIMS)
+
+
+def is_arithmetic(name: str) -> bool:
+    return name.startswith(("arith.", "math."))
+
+
+def is_costly(name: str) -> bool:
+    return of(name).is_costly
+
+
+def is_linear(name: str) -> bool:
+    return of(name).derivative is Derivative.LINEAR
+
+
+def is_call(op: ir.Operation) -> bool:
+    """Whether it is an op of `diff` that runs a function."""
+    return op.name.startswith("diff.") and "callee" in op.attributes
+
+
+def body_names(op: ir.Operation) -> set[str]:
+    """The names of the operations in a generic's or a kernel's body."""
+    return {inner.name for inner in walk.ops(walk.body(op))[:-1]}
+
+
+def body_can_trap(op: ir.Operation) -> bool:
+    """Whether a generic or a kernel relies on the checks that come before it."""
+    return any(of(name).can_trap for name in body_names(op))
+
+
+TRAPPING = frozenset(name for name in TABLE if is_arithmetic(name) and of(name).can_trap)
 _PURE_DIALECTS = ("arith.", "math.", "tensor.")
 _PURE = (
     "linalg.generic",
@@ -35,20 +173,6 @@ _EFFECTS = frozenset(
 )
 
 
-def is_call(op: ir.Operation) -> bool:
-    """Whether it is an op of `diff` that runs a function."""
-    return op.name.startswith("diff.") and "callee" in op.attributes
-
-
-def is_arithmetic(name: str) -> bool:
-    return name.startswith(("arith.", "math."))
-
-
-def is_costly(name: str) -> bool:
-    """Whether a scalar op takes much longer than a load, as exp and sin do."""
-    return name == "arith.remf" or (name.startswith("math.") and name not in _CHEAP_MATH)
-
-
 def is_pure(op: ir.Operation) -> bool:
     """Whether an operation that is not a loop or a branch can go if its results are unused."""
     name = op.name
@@ -57,8 +181,3 @@ def is_pure(op: ir.Operation) -> bool:
     if name.startswith("diff."):  # A callee may have checks.
         return marks.REPEATED in op.attributes if is_call(op) else name not in _EFFECTS
     return name.startswith(_PURE_DIALECTS) or name in _PURE
-
-
-def body_names(op: ir.Operation) -> set[str]:
-    """The names of the operations in a generic's or a kernel's body."""
-    return {inner.name for inner in walk.ops(walk.body(op))[:-1]}

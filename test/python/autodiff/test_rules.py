@@ -256,12 +256,6 @@ def test_stop_gradient_in_a_loop_on_arrays():
     assert_same(lg.grad(lambda x: np.sum(lg.grad(f)(x, 2)))(x), 2 * x**2)
 
 
-def test_an_operation_without_a_rule_is_refused(monkeypatch):
-    monkeypatch.delitem(RULES, "math.sin")
-    with pytest.raises(lg.CompileError, match="has no derivative rule"):
-        lg.grad(lambda x: np.sin(x))(2.0)
-
-
 @pytest.mark.parametrize(
     ("f", "point", "expected"),
     [

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.autodiff.careful.strong_zeros import EXTREMA, SATURATION, is_passed_over
-from loopgrad.ir import generic
+from loopgrad.autodiff.careful.strong_zeros import SATURATION, is_passed_over
+from loopgrad.ir import generic, traits
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of
 from loopgrad.ops import elementwise, scalar
@@ -72,7 +72,7 @@ def of_scalar(
     levels = [b.convert(given[k], element) if k in given else b.like(0, y) for k in range(len(xs))]
     if op.name == "arith.select":
         return levels[2] if SATURATION in op.attributes else b.select(xs[0], *levels[1:])
-    if op.name in EXTREMA:
+    if op.name in traits.EXTREMA:
         levels = [b.select(is_passed_over(b, x, y), 0, n) for x, n in zip(xs, levels, strict=True)]
     level = functools.reduce(functools.partial(scalar.maximum, b), [levels[k] for k in given])
     saturates = _saturates(b, op.name, y, xs, levels)

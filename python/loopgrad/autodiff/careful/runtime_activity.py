@@ -15,19 +15,18 @@ from functools import partial
 
 from mlir import ir
 
-from loopgrad.autodiff import bodies, rules
+from loopgrad.autodiff import bodies, dispatch, rules
 from loopgrad.autodiff.activity import Flow
 from loopgrad.autodiff.careful import levels, nesting
 from loopgrad.autodiff.careful.levels import CONSTANT, SATURATED, VARYING
 from loopgrad.autodiff.careful.strong_zeros import SATURATION, is_passed_over
 from loopgrad.autodiff.forward import Forward
 from loopgrad.autodiff.prepare import expand_into_loops
-from loopgrad.ir import affine, functions, generic, tensor, walk
+from loopgrad.ir import affine, functions, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import shape_of
 from loopgrad.ops import elementwise, scalar
 
-_LINEAR = tuple(f"arith.{name}" for name in "addf subf negf extf truncf select".split())
 _MOST_TAYLOR_TERMS = 1 << 20
 """Taylor mode stores each term of a product whose factors are held, so a larger one is not held."""
 
@@ -73,6 +72,8 @@ class _Levels(Forward):
 
             known[op.result] = elementwise.alike(b, kept, xs[0], known[operands[0]])
             return
+        if op.name not in rules.RULES:
+            raise dispatch.missing(op)
         pairs = enumerate(zip(operands, rules.RULES[op.name], strict=True))
         given = {k: known[x] for k, (x, rule) in pairs if rule and x in known}
         level = known[op.result] = levels.of_scalar(b, op, y, xs, given) if given else b.like(0, y)
@@ -80,7 +81,7 @@ class _Levels(Forward):
             # The slope by the exponent is NaN for a negative base, even if its tangent is zero.
             fixed = b.value(op.name, [xs[0], b.value("diff.stop_gradient", [xs[1]])])
             y = b.select(b.compare("eq", given[1], CONSTANT), fixed, y)
-        if op.name not in _LINEAR:
+        if not traits.is_linear(op.name):
             primal[op.result] = _held(b, y, level)
 
     def _scalar(self, op: ir.Operation) -> ir.Value:

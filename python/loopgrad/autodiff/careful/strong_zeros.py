@@ -18,13 +18,13 @@ from mlir import ir
 from loopgrad.autodiff import bodies
 from loopgrad.autodiff.activity import Flow
 from loopgrad.autodiff.transpose import Cotangents
-from loopgrad.ir import functions, generic, walk
+from loopgrad.ir import functions, generic, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ops import elementwise, scalar
 
 SATURATION = "diff.saturated"
 """Marks an arith.select that stops a derivative because it is too small to be represented."""
-EXTREMA = frozenset(f"arith.{name}" for name in ("maximumf", "minimumf", "maxnumf", "minnumf"))
+
 _SCALING = {
     "arith.mulf": ((0, 1), Builder.either),
     "arith.divf": ((0,), Builder.either),
@@ -139,7 +139,7 @@ class StrongCotangents(Cotangents):
         term = super().partial(op, number, plain, primal)
         if term == plain:
             return t
-        if op.name in EXTREMA:
+        if op.name in traits.EXTREMA:
             is_unused = b.either(is_unused, is_passed_over(b, xs[number], y))
         return self._join(_without_nan(b, term, is_unused), is_unused)
 

@@ -13,12 +13,11 @@ from typing import NamedTuple
 from mlir import ir
 
 from loopgrad.autodiff.convergence import dataflow, stand_ins
-from loopgrad.ir import control, generic, tensor, walk
+from loopgrad.ir import control, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, shape_of
 from loopgrad.ops.elementwise import alike
 
-_EXTREMA = tuple(f"arith.{name}" for name in "maximumf minimumf maxnumf minnumf".split())
 _MOVES = ("arith.extf", "arith.truncf", "tensor.extract", *tensor.VIEWS)
 _ROOTS = {"math.sqrt": 1 / 2, "math.cbrt": 1 / 3}
 _DEEPEST = 150
@@ -96,7 +95,7 @@ class Recognizer:
         name, operands = op.name, walk.operands(op)
         if name == "linalg.generic":
             return self._generic(op)
-        if name in ("arith.addf", *_EXTREMA):
+        if name in ("arith.addf", *traits.EXTREMA):
             return self._of_norms(value, operands)
         if name == "arith.select":
             return self._of_norms(value, operands[1:])

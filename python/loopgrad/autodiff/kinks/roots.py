@@ -12,7 +12,7 @@ from mlir import ir
 from loopgrad.autodiff.activity import Flow, flows
 from loopgrad.autodiff.kinks import elements
 from loopgrad.autodiff.kinks.elements import Element
-from loopgrad.ir import control, generic, walk
+from loopgrad.ir import control, generic, traits, walk
 from loopgrad.ir.types import is_tensor
 
 SCALING = {
@@ -20,13 +20,12 @@ SCALING = {
     **dict.fromkeys(("arith.divf", "arith.negf", "arith.extf", "arith.truncf"), (0,)),
 }
 """For each op, the operands that are factors of its result."""
-EXTREMA = "arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf"
 EVEN = "math.cos", "math.cosh"
 SIGNING = "math.absf", "math.copysign"
 """The ops that change only the sign of their first operand."""
 _PASSED_ON = {
     **SCALING,
-    **dict.fromkeys(EXTREMA, (0, 1)),
+    **dict.fromkeys(traits.EXTREMA, (0, 1)),
     **dict.fromkeys(SIGNING, (0,)),
     "arith.select": (1, 2),
 }

@@ -20,7 +20,7 @@ from loopgrad.autodiff.activity import Flow
 from loopgrad.autodiff.kinks import elements, roots
 from loopgrad.autodiff.kinks.elements import Element
 from loopgrad.autodiff.kinks.roots import Factor, Roots
-from loopgrad.ir import control, functions, generic, tensor, walk
+from loopgrad.ir import control, functions, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder, finish_function
 from loopgrad.ir.types import shape_of
 from loopgrad.transforms.simplify import simplify
@@ -143,9 +143,9 @@ class _Rewriter:
             return _shifted(b, which, value, given[number], given[1 - number][0])
         if op.name in roots.SIGNING:
             return own[0]
-        if op.name in roots.EXTREMA and (number := self.roots.unclamped(op)) is not None:
+        if op.name in traits.EXTREMA and (number := self.roots.unclamped(op)) is not None:
             return own[number]
-        if op.name in roots.EXTREMA:  # A tie is a true kink, and stays one.
+        if op.name in traits.EXTREMA:  # A tie is a true kink, and stays one.
             first, second = (b.compare("eq", each[0], value) for each in given)
             return b.select(b.arith("xori", first, second), b.select(first, *own), value)
         if op.name == "arith.divf":

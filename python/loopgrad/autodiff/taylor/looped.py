@@ -30,6 +30,7 @@ from loopgrad.ir.types import (
 from loopgrad.ops import creation
 
 _READS = ("tensor.extract", *tensor.VIEWS)
+_ON_TAPES = ("diff.tape", "diff.push", "diff.pop", "diff.trim")
 
 
 def _pascal(order: int, element: str) -> np.ndarray:
@@ -86,13 +87,13 @@ class Stacked(Series):
     def emit_alone(self, op: ir.Operation) -> bool:
         """An op that moves numbers moves whole stacks, so that it costs only the size it moves."""
         b, name, xs, y = self.b, op.name, walk.operands(op), op.results[0]
-        if not name.startswith(("tensor.", "diff.")):
+        if name not in (*_READS, *tensor.INSERTIONS, *_ON_TAPES):
             return False
         if name in _READS and xs[0] not in self.parts:  # It is made in the same run.
             return False
         with b.at(ir.InsertionPoint.after(op)):
             b.location = op.location
-            if name.startswith("diff."):
+            if name in _ON_TAPES:
                 types = [type_ for x in walk.results(op) for type_ in self.part_types(x.type)]
                 made = walk.results(b.op(name, [self._stack(x) for x in xs], types))
                 self.parts.update((x, [s]) for x, s in zip(walk.results(op), made, strict=True))

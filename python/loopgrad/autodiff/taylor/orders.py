@@ -8,28 +8,29 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.autodiff import bodies, rules
+from loopgrad.autodiff import bodies, dispatch
+from loopgrad.autodiff.dispatch import Rule
 from loopgrad.autodiff.forward import Forward
 from loopgrad.autodiff.taylor.recurrences import Recurrence
 from loopgrad.ir import affine, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Generic, Input
-from loopgrad.ir.types import element_of, info, is_tensor, shape_of
+from loopgrad.ir.types import element_of, is_tensor, shape_of
 
 
 class Linear(Forward):
     """For ops without a recurrence, any order is forward mode. `tangents` has that order."""
 
     def derive(self, op: ir.Operation) -> None:
-        b, reads = self.b, walk.reads(op)
-        if op.name in rules.RULES:
-            found = [bodies.scalar_tangent(b, op, self.tangents, {})]
-        elif op.name == "linalg.generic":
-            gathered = [x for x in reads[len(op.operands) :] if x in self.active]
+        rule = dispatch.rule_for(op)
+        if rule is Rule.SCALAR:
+            found = [bodies.scalar_tangent(self.b, op, self.tangents, {})]
+        elif rule is Rule.GENERIC:
+            gathered = [x for x in walk.reads(op)[len(op.operands) :] if x in self.active]
             self.tangents.update({x: self.of(x) for x in gathered})
             found = [self._generic(op)]
         else:
-            found = walk.results(b.clone(op, {x: self.of(x) for x in reads if info(x).is_float}))
+            found = self._linear(op)
         self.tangents.update(zip(walk.results(op), found, strict=True))
 
 

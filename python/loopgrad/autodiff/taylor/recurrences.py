@@ -13,16 +13,11 @@ from typing import NamedTuple
 from mlir import ir
 
 from loopgrad.autodiff import rules
-from loopgrad.ir import affine, generic, tensor, walk
+from loopgrad.ir import affine, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Input
 from loopgrad.ir.types import info, shape_of
 
-_PIECEWISE_LINEAR = {
-    *(f"arith.{name}" for name in "addf subf negf remf extf truncf select".split()),
-    *(f"arith.{name}" for name in "maximumf minimumf maxnumf minnumf".split()),
-    *("math.absf", "math.copysign"),
-}
 _MOST_MULTIPLIED = 1024
 
 
@@ -62,6 +57,12 @@ def _scalars(
     kind: str, pairs: Sequence[tuple[ir.Value, ir.Value]], extra: ir.Value | None = None
 ) -> Recurrence:
     return Recurrence(kind, [((p, ()), (q, ())) for p, q in pairs], extra and (extra, ()))
+
+
+def _is_curved(op: ir.Operation) -> bool:
+    """Whether a scalar op may have a second derivative that is not zero."""
+    flat = traits.Derivative.LINEAR, traits.Derivative.PIECEWISE_LINEAR
+    return traits.of(op.name).derivative not in flat
 
 
 def _multiplied_out(b: Builder, x: ir.Value, exponent: int) -> ir.Value:
@@ -129,7 +130,7 @@ class _Closure:
         elif op.name == "arith.divf":
             if 1 in moving:
                 self.found[y] = _scalars("quotient", [(xs[1], y)], xs[0])
-        elif op.name not in _PIECEWISE_LINEAR:
+        elif _is_curved(op):
             first = len(self._pending)
             self.found[y] = _scalars(
                 "chain", [(xs[k], self._slope(op, k, needed - 1)) for k in moving]
@@ -144,7 +145,7 @@ class _Closure:
 
 
 def _of_scalar(b: Builder, active: set[ir.Value], op: ir.Operation, orders: Orders) -> Recurrences:
-    if op.name not in rules.RULES or op.name in _PIECEWISE_LINEAR or op.result not in active:
+    if op.name not in rules.RULES or not _is_curved(op) or op.result not in active:
         return {}
     exponent = b.known(op.operands[1]) if op.name == "math.powf" else None
     if exponent is None or exponent not in range(2, _MOST_MULTIPLIED + 1):

@@ -12,15 +12,6 @@ from loopgrad.ir import control, tensor, traits, walk
 from loopgrad.ir.index import dynamic
 from loopgrad.ir.types import info, is_tape
 
-_WIDE = {
-    *(f"tensor.{name}" for name in "dim extract insert extract_slice insert_slice".split()),
-    *(f"diff.{name}" for name in "stop_gradient tape push pop checkpoint".split()),
-    *tensor.RESHAPES,
-    "linalg.generic",
-    "cf.assert",
-}
-"""Besides arithmetic, loops and branches, what can run on all lanes at once."""
-
 
 def _deciders(op: ir.Operation) -> list[ir.Value]:
     """The operands that decide the shapes in an op, or which of its code runs."""
@@ -34,7 +25,7 @@ def _deciders(op: ir.Operation) -> list[ir.Value]:
 def _can_widen(op: ir.Operation) -> bool:
     if traits.is_call(op) and not all(info(result).is_static for result in walk.results(op)):
         return False
-    return op.name in _WIDE or traits.is_arithmetic(op.name)
+    return traits.of(op.name).batching is not traits.Batching.LOOP
 
 
 class Variance:

@@ -12,6 +12,7 @@ from loopgrad.autodiff.vmap.variance import Variance
 from loopgrad.ir import affine, control, functions, generic, tensor, traits, walk
 from loopgrad.ir.diff import maps
 from loopgrad.ir.index import Index, mixed
+from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import describe, is_tensor, shape_of
 from loopgrad.ops import layout, reduce
 
@@ -65,13 +66,21 @@ class Widener:
             if op not in variance.touched:
                 b.clone(op, self.values)
                 continue
-            otherwise = self._scalar if traits.is_arithmetic(op.name) else self._same
-            found = self._rules.get(op.name, otherwise)(op)
-            for old, new in zip(walk.results(op), found, strict=True):
+            for old, new in zip(walk.results(op), self._batched(op), strict=True):
                 if self._varies(old) and is_tensor(new):
                     new = tensor.cast(b, new, describe(self.stacks.type_for(old.type)).shape)
                 self.values[old] = new
         self._in_turn(waiting)
+
+    def _batched(self, op: ir.Operation) -> Values:
+        batching = traits.of(op.name).batching
+        if batching is traits.Batching.ELEMENTWISE:
+            return self._scalar(op)
+        if batching is traits.Batching.SAME_OP:
+            return self._same(op)
+        if op.name not in self._rules:
+            raise InvalidIR(op, f"'{op.name}' has no rule for vmap")
+        return self._rules[op.name](op)
 
     def _in_turn(self, code: list[ir.Operation]) -> None:
         """Run some ops in one loop over the lanes."""
