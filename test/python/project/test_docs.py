@@ -16,20 +16,6 @@ import run as benchmarks
 ROOT = Path(__file__).parents[3]
 PAGES = {path.stem: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
 
-# What the shorter examples take for granted.
-_LOSS = """
-w, x = np.full((40, 40), 0.01, "f"), np.ones((40, 40), "f")
-def loss(w, x):
-    return np.sum(np.tanh(x @ w))
-"""
-GIVEN = {
-    "differentiation": "x = np.arange(3.0)",
-    "export": _LOSS,
-    "language": "steps, old, new = 2, np.ones(5), np.ones(5)",
-    "memory": "simulate = np.sum",
-    "targets": _LOSS,
-    "tuning": f"{_LOSS}product, a, b = np.matmul, w, x",
-}
 # There may be no GPU, and there is little time.
 CHANGED = {'"sm_90"': '"cpu"', "seconds=20": "trials=2", "seconds=5": "trials=2"}
 
@@ -52,7 +38,7 @@ def run_examples(page, folder):
     for old, new in CHANGED.items():
         code = code.replace(old, new)
     path = folder / "examples.py"
-    path.write_text(f"import numpy as np, loopgrad as lg\n{GIVEN.get(page, '')}\n{code}")
+    path.write_text(code)
     return runpy.run_path(str(path))
 
 
