@@ -19,6 +19,7 @@ import plots
 import workloads
 from compiling import command
 from loopgrad.driver import compiler
+from loopgrad.staging.assumptions import History
 from measuring import empty_store
 from thresholds import at_most
 from timing import once
@@ -36,7 +37,7 @@ def _compile(loss: Any, args: tuple[Any, ...]) -> float:
     """The seconds to trace, compile and load a gradient, without running it."""
     program = lg.value_and_grad(loss)._program
     with empty_store():
-        return once(lambda: compiler.specialize(program, args, {}, "cpu", {}))
+        return once(lambda: compiler.specialize(program, args, {}, "cpu", History()))
 
 
 def _rounds(cases: Sequence[Any], rounds: int) -> tuple[Any, Any]:

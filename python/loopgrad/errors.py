@@ -94,6 +94,10 @@ class FallbackWarning(UserWarning):
 class UnitExtent(ValueError):
     """Compiled code met an extent of 1 that it does not broadcast. The call is compiled again."""
 
+    def __init__(self, message: str, span: Span | None = None) -> None:
+        super().__init__(message)
+        self.span = span
+
 
 class NanDerivative(FloatingPointError):
     """Compiled code found a NaN in a derivative. The call is run again with careful derivatives."""

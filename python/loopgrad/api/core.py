@@ -11,7 +11,7 @@ from typing import Any, overload
 import numpy as np
 
 from loopgrad import staging
-from loopgrad.driver.compiled import Compiled
+from loopgrad.driver.compiled import Compiled, Snapshot
 from loopgrad.dtypes import is_float
 from loopgrad.runtime import DeviceArray
 from loopgrad.staging import native, tracing
@@ -115,12 +115,12 @@ def jvp(
     return Compiled(program, "cpu")(tuple(primals), tuple(tangents))
 
 
-def _value(primals: tuple[Any, ...], program: Any) -> Any:
+def _value(program: Any, *primals: Any) -> Any:
     found = program(*primals)
     return found[0], found[2:]
 
 
-def _pull_back(cotangent: Any, primals: tuple[Any, ...], program: Any) -> Any:
+def _pull_back(program: Any, cotangent: Any, *primals: Any) -> Any:
     return program(*primals)[1](cotangent)
 
 
@@ -148,10 +148,12 @@ def vjp(
     program = checked(staging.Vjp(fn, bool(has_aux), budget_bytes(memory)), check_finite)
     if tracing.call is not None:
         return tracing.call(program, primals, {})
-    value, aux = Compiled(_value, "cpu")(primals, program)
+    forward, backward = (
+        Compiled(functools.partial(f, program), "cpu") for f in (_value, _pull_back)
+    )
+    value, aux = forward(*primals)
     model = trees.map_leaves(lambda leaf: np.zeros_like(leaf) if _is_float(leaf) else None, value)
-    run, inputs = Compiled(_pull_back, "cpu")._prepare((model, primals, program), {})
-    inputs = [each.copy() if isinstance(each, np.ndarray) else each for each in inputs]
+    snapshot = Snapshot(backward, (model, *primals), like=forward)
 
     def seed(like: Any, given: Any) -> Any:
         if like is not None and np.shape(given) != like.shape:
@@ -161,7 +163,7 @@ def vjp(
     def pullback(cotangent: Any) -> Any:
         # The cotangent is the first argument, so its arrays are the first inputs.
         seeds = [x for x in trees.leaves(trees.map_leaves(seed, model, cotangent)) if x is not None]
-        return run([*seeds, *inputs[len(seeds) :]])
+        return snapshot.run(seeds)
 
     return value, pullback, *aux
 

@@ -148,7 +148,6 @@ def tune_calls(
                 "trials": count,
             }
             arguments = region.arguments(inputs[region])
-            found.append(
-                tune(region.compiled, *arguments, **limits, progress=progress, table=False)
-            )
+            compiled = region.compiled_for(arguments)
+            found.append(tune(compiled, *arguments, **limits, progress=progress, table=False))
     return found

@@ -5,37 +5,26 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from loopgrad.errors import UnitExtent
-from loopgrad.staging import Native, Staged, code_of, tracing
-from loopgrad.support import cores
+import numpy as np
+
+from loopgrad.driver.specialization import (
+    Environment,
+    Family,
+    Specialization,
+    bind_first_call,
+    environment_for,
+    family_of,
+)
+from loopgrad.errors import Error
+from loopgrad.staging import Staged, tracing
+from loopgrad.staging.assumptions import History, Retry
+from loopgrad.staging.identity import label_of
 
 if TYPE_CHECKING:
-    from loopgrad.driver.compiler import Specialization
     from loopgrad.runtime.profile import Observation, Profile
-
-_MAX_SPECIALIZATIONS = 64
-
-
-@dataclass
-class _Family:
-    """The compiled forms of the programs that share their code, the most recently used first."""
-
-    specializations: tuple[Specialization, ...] = ()
-    history: dict[str, Any] = field(default_factory=dict)
-
-    def prefer(self, chosen: Specialization) -> None:
-        others = (each for each in self.specializations if each is not chosen)
-        self.specializations = (chosen, *others)[:_MAX_SPECIALIZATIONS]
-
-
-@functools.lru_cache(maxsize=1024)
-def _family(*key: object) -> _Family:
-    return _Family()
 
 
 class Lowered:
@@ -66,67 +55,66 @@ class Compiled(Staged):
     def __init__(self, program: Any, target: str | os.PathLike[str], model: Any = None) -> None:
         functools.update_wrapper(self, model, updated=())
         self._program, self._target = program, os.fspath(target)
-        self._family = _Family()
-        self._is_shared = False
+        self._family: Family | None = None
+        self._environment: Environment | None = None
+        self._latest: Specialization | None = None
+        """The specialization of the last call, which the next one tries first."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if tracing.call is not None:
             return tracing.call(self._program, args, kwargs)
         while True:
+            chosen = self._latest
+            if chosen is None or (inputs := chosen.bind(self._program, args, kwargs)) is None:
+                chosen, inputs = self._select(args, kwargs)
             try:
-                for bind, run in self._family.specializations[:1]:
-                    inputs = bind(self._program, args, kwargs)
-                    if inputs is not None:
-                        return run(inputs)
-                run, inputs = self._prepare(args, kwargs)
-                return run(inputs)
-            except UnitExtent:
-                pass  # Nothing has been written, and that code no longer takes this call.
+                return chosen.run(inputs)
+            except Retry:
+                pass  # No argument was written yet, so recompile without the assumption and retry.
 
-    def _prepare(
+    def _get_family(self) -> Family:
+        if self._family is None:
+            self._family = family_of(self._program, self._target)
+        return self._family
+
+    def _select(
         self, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Callable[[list[Any]], Any], list[Any]]:
-        """The code for a call, and its inputs."""
-        if not self._is_shared:
-            settings = (
-                self._target,
-                *map(os.environ.get, (*cores.VARIABLES, "LOOPGRAD_MEMORY")),
-            )
-            # An imported model is never made again, and sharing would keep its weights alive.
-            if not isinstance(code := code_of(self._program), Native):
-                self._family = _family(code, *settings)
-            self._is_shared = True
-        family = self._family
-        for chosen in family.specializations:
-            if (inputs := chosen[0](self._program, args, kwargs)) is not None:
-                break
-        else:
-            from loopgrad.driver import compiler
+    ) -> tuple[Specialization, list[Any]]:
+        """Find or compile the specialization for a call. Returns it and the call's inputs."""
+        family, program, found = self._get_family(), self._program, None
+        if self._environment is not None:
+            found = family.find(program, args, kwargs, self._environment)
+        if found is None:  # Reading the environment is slow, so a call that has code does not.
+            environment = environment_for(self._target)
+            if environment != self._environment:
+                self._environment = environment
+                found = family.find(program, args, kwargs, environment)
+            found = found or family.compile(program, args, kwargs, environment)
+        self._latest = found[0]
+        return found
 
-            chosen = compiler.specialize(self._program, args, kwargs, self._target, family.history)
-            inputs = compiler.inputs_for(chosen[0], self._program, args, kwargs)
-        family.prefer(chosen)
-        return chosen[1], inputs
+    def _history_for_one_call(self) -> History:
+        return self._get_family().history.for_one_call()
 
     def profile(self, /, *args: Any, **kwargs: Any) -> Profile:
         """Make a call that times its kernels, and counts what its gradients store and recompute."""
-        from loopgrad.driver import compiler
+        from loopgrad.driver import compiler, recompiles
 
         seen: list[Observation] = []
-        history: dict[str, Any] = {}
+        program, history = self._program, self._history_for_one_call()
         while True:
-            bind, run = compiler.specialize(
-                self._program, args, kwargs, self._target, history, seen
-            )
-            with contextlib.suppress(UnitExtent):
-                result = run(compiler.inputs_for(bind, self._program, args, kwargs))
+            code = compiler.specialize(program, args, kwargs, self._target, history, seen)
+            with contextlib.suppress(Retry):
+                result = code.run(bind_first_call(code, program, args, kwargs))
                 return seen[-1].profile(result)
+            recompiles.log(label_of(program), code.explain(program, args, kwargs))
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Trace a call without running it."""
         from loopgrad.driver import showing
 
-        return Lowered(showing.trace_to_text(self._program, args, kwargs), self._target)
+        text = showing.trace_to_text(self._program, args, kwargs, self._history_for_one_call())
+        return Lowered(text, self._target)
 
     def export(self, path: str | os.PathLike[str], /, *args: Any, **kwargs: Any) -> None:
         """Write an artifact for such a call. `loopgrad.runtime.load` runs it with no compiler.
@@ -139,3 +127,39 @@ class Compiled(Staged):
 
     def __repr__(self) -> str:
         return f"<loopgrad.Compiled {getattr(self, '__qualname__', '')}>"
+
+
+class Snapshot:
+    """A call that is made later, with copies of its arguments and globals as they are now."""
+
+    def __init__(self, compiled: Compiled, args: tuple[Any, ...], like: Compiled) -> None:
+        """`like` has just run the same user code, so what it has learned applies here too."""
+        compiled._get_family().history.broadcasts.update(like._get_family().history.broadcasts)
+        self._compiled, self._args = compiled, args
+        self._code, inputs = compiled._select(args, {})
+        self._inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
+
+    def run(self, first_inputs: list[Any]) -> Any:
+        """Make the call, with new values for its first inputs."""
+        while True:
+            with contextlib.suppress(Retry):
+                return self._code.run([*first_inputs, *self._inputs[len(first_inputs) :]])
+            self._recompile()
+
+    def _recompile(self) -> None:
+        """A new trace reads the present values, so what it takes as constant must be unchanged."""
+        saved = dict(zip(self._code.paths, self._inputs, strict=True))
+        now = self._code.run_guards(self._compiled._program, self._args, {})
+        if now is not None:
+            code, _ = self._compiled._select(self._args, {})
+            present = dict(zip(self._code.paths, now, strict=True))
+            constants = saved.keys() - code.paths
+            if saved.keys() >= {*code.paths} and all(
+                np.array_equal(saved[path], present[path]) for path in constants
+            ):
+                self._code, self._inputs = code, [saved[path] for path in code.paths]
+                return
+        raise Error(
+            "this pullback has to be compiled again, but a value that its function reads has "
+            "changed since `lg.vjp`: call `lg.vjp` again"
+        )

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad import staging
 from loopgrad.driver import compiler, layouts, loading, pipeline
 from loopgrad.driver.options import CompileOptions
+from loopgrad.driver.specialization import bind_first_call
 from loopgrad.dtypes import dtype_named
 from loopgrad.errors import Error
 from loopgrad.frontend import entry
@@ -21,28 +21,26 @@ from loopgrad.hardware import detect
 from loopgrad.hardware.description import Cpu, Description
 from loopgrad.ir import packed, walk
 from loopgrad.ir.context import compiling
-from loopgrad.ops import stretching
 from loopgrad.runtime import artifact, libraries, literals
 from loopgrad.runtime.device.arrays import DeviceArray
 from loopgrad.runtime.signature import Pattern, type_name
+from loopgrad.staging.assumptions import Assumption, Failure, History
+from loopgrad.staging.identity import innermost
 from loopgrad.support import trees
 
 
-def _general_trace(program: Any, args: Any, kwargs: Any) -> entry.Traced:
-    """An artifact cannot be compiled again, so it allows for run-time extents that broadcast."""
-    added: set[str] = set()
-    try:
-        while (traced := compiler.trace(program, args, kwargs, {})).unstretched:
-            added |= traced.unstretched - stretching.needed
-            stretching.needed.update(traced.unstretched)
-        return traced
-    finally:
-        stretching.needed.difference_update(added)
+def _general_trace(program: Any, args: Any, kwargs: Any) -> entry.TracedCall:
+    """An artifact cannot be compiled again, so it has dynamic broadcasting wherever it applies."""
+    history = History()
+    failure = Failure(Assumption.NO_DYNAMIC_BROADCAST, "an artifact cannot assume this")
+    while (traced := compiler.trace(program, args, kwargs, history)).no_broadcast_sites:
+        history.broadcasts.update(dict.fromkeys(traced.no_broadcast_sites, failure))
+    return traced
 
 
 class _Patterns:
-    def __init__(self, traced: entry.Traced) -> None:
-        self._numbers = {path: k for k, path in enumerate(traced.paths)}
+    def __init__(self, traced: entry.TracedCall) -> None:
+        self._numbers = {place.path: k for k, place in enumerate(traced.places)}
         self._seen: dict[int, Pattern] = {}
         self.used: set[int] = set()
 
@@ -80,8 +78,8 @@ def _private(value: Any, made: dict[int, Any]) -> Any:
 
 def _names_its_keywords(program: Any) -> bool:
     """If so, the order in which they are given cannot matter."""
-    flags = getattr(staging.code_of(program), "co_flags", inspect.CO_VARKEYWORDS)
-    return not flags & inspect.CO_VARKEYWORDS
+    function = innermost(program)
+    return inspect.isfunction(function) and not function.__code__.co_flags & inspect.CO_VARKEYWORDS
 
 
 def _encoded(value: Any, role: str) -> Any:
@@ -116,7 +114,7 @@ def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -
         arguments = _encoded([positional, keywords], "take")
         outcome = _encoded(list(traced.outcome), "return")
         packed.thaw(walk.functions(traced.module.operation)[entry.ENTRY])
-        inputs = compiler.inputs_for(traced.bind, program, args, kwargs)
+        inputs = bind_first_call(traced, program, args, kwargs)
         # It cannot be compiled again, so it takes any strides wherever they cost little.
         large = layouts.large_arguments(traced.module)
         layouts.mark(traced.module, {k: (None,) * inputs[k].ndim for k in large})
@@ -137,7 +135,7 @@ def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -
         "code": name,
         "executable": executable.described(),
         "arguments": arguments,
-        "assumes": [each.name for each in traced.assumptions],
+        "assumes": [each.name for each in traced.requirements],
         "outcome": outcome,
         "arrays": arrays,
         "numbers": [

@@ -8,14 +8,17 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from loopgrad.driver import recompiles
 from loopgrad.driver.loading import Call, Code, text_of
 from loopgrad.frontend import entry
+from loopgrad.frontend.boundary.places import Place
 from loopgrad.ir import interface, walk
 from loopgrad.ir.context import compiling
 from loopgrad.ir.types import Shape, info, is_tensor
 from loopgrad.runtime.passing import strides_of
 from loopgrad.runtime.ports import LARGE_BYTES
 from loopgrad.runtime.profile import Observation
+from loopgrad.staging.assumptions import Assumption, Failure
 
 Layouts = tuple[tuple[int, Shape], ...]
 """The number and the strides of each argument that is not in C order."""
@@ -41,7 +44,24 @@ def mark(module: ir.Module, layouts: Mapping[int, Shape]) -> None:
     interface.set_strides(walk.functions(module.operation)[entry.ENTRY], layouts)
 
 
-def dispatching(code: Code, observations: list[Observation] | None) -> Call:
+def _changes(old: Layouts, new: Layouts, places: Sequence[Place]) -> list[Failure]:
+    def show(strides: Shape | None) -> str:
+        return f"strides of {strides} elements" if strides else "C order"
+
+    before, after = dict(old), dict(new)
+    return [
+        Failure(
+            Assumption.LAYOUT,
+            f"{places[k]} changed from {show(before.get(k))} to {show(after.get(k))}",
+        )
+        for k in sorted(before | after)
+        if before.get(k) != after.get(k)
+    ]
+
+
+def dispatching(
+    code: Code, places: Sequence[Place], observations: list[Observation] | None
+) -> Call:
     """Calls that compile a variant of `code` for each new set of layouts."""
     first = code.layouts
     light = (k for k, port in enumerate(code.arguments) if port.is_lightly_used)
@@ -51,10 +71,12 @@ def dispatching(code: Code, observations: list[Observation] | None) -> Call:
     def compile_for(layouts: Layouts) -> Call:
         if layouts and len(variants) >= _MAX_VARIANTS:
             return variants.get(()) or compile_for(())
+        recompiles.log(code.label, _changes(first, layouts, places))
         with compiling():
             module = ir.Module.parse(code.text)
             mark(module, dict(layouts))
-            made = Code(module, text_of(module), code.exceptions, code.target, observations)
+            text = text_of(module)
+            made = Code(module, text, code.label, code.exceptions, code.target, observations)
         return variants.setdefault(layouts, made.following_the_store())
 
     def call(inputs: list[Any]) -> list[Any]:

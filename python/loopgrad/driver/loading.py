@@ -11,7 +11,7 @@ from typing import Any
 from mlir import ir
 
 from loopgrad.autodiff.checkpointing import budgets
-from loopgrad.driver import cache
+from loopgrad.driver import cache, recompiles
 from loopgrad.driver.options import CompileOptions
 from loopgrad.frontend import entry
 from loopgrad.hardware import detect
@@ -25,8 +25,10 @@ from loopgrad.runtime.executable import Exceptions, Executable, Function
 from loopgrad.runtime.passing import passing
 from loopgrad.runtime.ports import Update
 from loopgrad.runtime.profile import Observation
+from loopgrad.staging.assumptions import Assumption, Failure
+from loopgrad.staging.identity import Label
 from loopgrad.store import plans
-from loopgrad.support.sizes import budget_bytes
+from loopgrad.support.sizes import budget_bytes, show_bytes
 
 Call = Callable[[list[Any]], list[Any]]
 
@@ -107,11 +109,13 @@ class Code:
         self,
         module: ir.Module,
         text: str,
+        label: Label,
         exceptions: Exceptions,
         target: CompileOptions,
         observations: list[Observation] | None = None,
     ) -> None:
-        self.text, self.exceptions, self._observations = text, exceptions, observations
+        self.text, self.label, self.exceptions = text, label, exceptions
+        self._observations = observations
         function = walk.functions(module.operation)[entry.ENTRY]
         self.layouts = tuple(interface.strides(function).items())
         # Whole tapes are faster, and quicker to compile. So a budget waits until it is needed.
@@ -143,12 +147,19 @@ class Code:
         self.target, self._kernels, self._plans = target, executable.kernels, executable.plans
         self.arguments = executable.arguments
 
+    def _log(self, assumption: Assumption, detail: str) -> None:
+        recompiles.log(self.label, [Failure(assumption, detail)])
+
     def _run_carefully(self, inputs: list[Any]) -> list[Any]:
         with compiling():
             if self.careful is None:
+                detail = "a derivative was NaN, so careful derivatives check it for 0 * inf"
+                self._log(Assumption.NO_NAN_DERIVATIVE, detail)
                 module = careful_module(self.text)
                 text = module.operation.get_asm(enable_debug_info=True)
-                self.careful = Code(module, text, self.exceptions, self.target, self._observations)
+                self.careful = Code(
+                    module, text, self.label, self.exceptions, self.target, self._observations
+                )
         return self.careful.following_the_store()(inputs)
 
     def run(self, inputs: list[Any]) -> list[Any]:
@@ -161,12 +172,16 @@ class Code:
                 raise
         with compiling():
             if not self.target.memory:
+                budget = show_bytes(self._share)
+                detail = f"a gradient's tapes outgrew the default budget of {budget}"
+                self._log(Assumption.TAPES_FIT, detail)
                 self._load(dataclasses.replace(self.target, memory=self._share))
         return self._call(inputs)
 
     def _refresh(self) -> None:
         revision, now = plans.revision, plans.stored(self.target.machine)
         if now.digest(self._kernels) != self._plans:
+            self._log(Assumption.STORED_PLANS, "a tuned or pinned plan of its kernels changed")
             with compiling():
                 self._load(dataclasses.replace(self.target, plans=now))
         self._revision, self._next_look = revision, time.monotonic() + _LOOK_EVERY_SECONDS

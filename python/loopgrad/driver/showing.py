@@ -15,14 +15,17 @@ from loopgrad.errors import Error
 from loopgrad.hardware.devices import Gpu
 from loopgrad.ir import walk
 from loopgrad.ir.context import compiling
+from loopgrad.staging.assumptions import History
 from loopgrad.targets.gpu.lowering.source import LANGUAGES
 from loopgrad.transforms.dead_code import remove_dead_code
 
 
-def trace_to_text(program: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+def trace_to_text(
+    program: Any, args: tuple[Any, ...], kwargs: dict[str, Any], history: History
+) -> str:
     """The traced module, with its locations."""
     with compiling():
-        module = compiler.trace(program, args, kwargs, {}).module
+        module = compiler.trace(program, args, kwargs, history).module
         for function in walk.functions(module.operation).values():
             remove_dead_code(function)
         return text_of(module)

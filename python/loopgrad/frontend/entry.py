@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,14 +11,14 @@ from mlir import ir
 
 from loopgrad import staging
 from loopgrad.errors import CompileError, Span, UnitExtent
-from loopgrad.frontend.boundary.binder import Binder
+from loopgrad.frontend.boundary.binder import Binder, Script
 from loopgrad.frontend.boundary.guards import Guards
+from loopgrad.frontend.boundary.places import Place
 from loopgrad.frontend.boundary.results import Results
 from loopgrad.frontend.interpreter.interpreter import Interpreter
 from loopgrad.frontend.library import python  # noqa: F401
 from loopgrad.frontend.library.layers import public  # noqa: F401
 from loopgrad.frontend.library.numpy import conversion
-from loopgrad.frontend.library.scipy import special
 from loopgrad.frontend.recursion.detection import Outline, Plan
 from loopgrad.frontend.recursion.overflows import Overflows
 from loopgrad.frontend.tracer.hints import explain
@@ -34,114 +34,118 @@ from loopgrad.frontend.transforms import (
 from loopgrad.ir import _compiler, interface, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.context import recursion_limit
-from loopgrad.ops import stretching
 from loopgrad.runtime.preconditions import Preconditions
 from loopgrad.runtime.results import Outcome
-from loopgrad.runtime.signature import Assumption
+from loopgrad.runtime.signature import Requirement
+from loopgrad.staging.assumptions import Assumption, Condition, Failure, History, Retry
+from loopgrad.staging.identity import Label, label_of
 
 ENTRY = "entry"
 
 _Call = Callable[[list[Any]], list[Any]]
+_Run = Callable[[list[Any]], Any]
 
 
 @dataclass
-class Traced:
+class TracedCall:
+    """A traced module, with what is needed to call it for any call that meets its assumptions."""
+
     module: ir.Module
-    bind: Binder
-    wrap: Callable[[_Call], Callable[[list[Any]], Any]]
-    """Given the compiled function, gives one from what `bind` returns to the program's result."""
+    label: Label
     exceptions: dict[str, type[BaseException]]
     outcome: Outcome
-    paths: list[str]
-    """How each thing that `bind` returns was reached."""
-    assumptions: list[Assumption]
-    """Those that an artifact must check, since it cannot be compiled again."""
-    unstretched: frozenset[str] = frozenset()
-    """The places that assume that a run-time extent is not a 1 that broadcasts."""
+    places: list[Place]
+    """Where each value that `bind` returns comes from."""
+    script: Script
+    bind: Binder
+    """Runs the guards of `script`, and then the `conditions`."""
+    wrap: Callable[[_Call], _Run]
+    """Turns the compiled function into one from what `bind` returns to the program's result."""
+    requirements: list[Requirement]
+    """What an artifact must check for itself, since it has no guards."""
+    no_broadcast_sites: frozenset[str]
+    """The locations that assume that no run-time extent is a 1 that broadcasts."""
+    conditions: list[Condition] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.run_guards = self.bind
+
+    def assume(self, condition: Condition) -> None:
+        earlier, holds = self.bind, condition.holds
+
+        def bind(program: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any] | None:
+            inputs = earlier(program, args, kwargs)
+            return inputs if inputs is not None and holds(inputs) else None
+
+        self.bind = bind
+        self.conditions.append(condition)
+
+    def explainer(self) -> Callable[[Any, tuple[Any, ...], dict[str, Any]], list[Failure]]:
+        """A function that says why `bind` rejects a call. It does not keep the module alive."""
+        script, run_guards, conditions = self.script, self.run_guards, self.conditions
+
+        def explain(program: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Failure]:
+            if (inputs := run_guards(program, args, kwargs)) is None:
+                return script.explain(program, args, kwargs)
+            failed = next((each for each in conditions if not each.holds(inputs)), None)
+            return [failed.explain(inputs)] if failed else []
+
+        return explain
 
 
-def _checked(bind: Binder, check: Callable[[list[Any]], bool]) -> Binder:
-    def bind_and_check(
-        program: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> list[Any] | None:
-        found = bind(program, args, kwargs)
-        return found if found is not None and check(found) else None
+def _assume_separate_arrays(traced: TracedCall, preconditions: Preconditions) -> None:
+    """Assume that an array that is written in place is not also another input."""
+    places = traced.places
 
-    return bind_and_check
+    def explain(inputs: list[Any]) -> Failure:
+        number, other, span = preconditions.find_duplicate(inputs)
+        detail = f"{places[number]} is written in place, and is now also {places[other]}"
+        return Failure(Assumption.ALIASING, detail, span)
+
+    traced.assume(Condition(preconditions.checker(), explain))
 
 
-def _until_stretched(traced: Traced, places: set[str]) -> Traced:
-    """A trace that is given up once one of these places has to broadcast a run-time extent."""
+def _assume_recursion_limit(traced: TracedCall) -> None:
+    limit = recursion_limit()
 
-    def wrap(call: _Call) -> Callable[[list[Any]], Any]:
-        def noting(inputs: list[Any]) -> list[Any]:
+    def explain(_: list[Any]) -> Failure:
+        detail = f"Python's recursion limit changed from {limit} to {recursion_limit()}"
+        return Failure(Assumption.RECURSION_LIMIT, detail)
+
+    traced.assume(Condition(lambda _: recursion_limit() == limit, explain))
+
+
+def _assume_no_dynamic_broadcast(traced: TracedCall, history: History) -> None:
+    """After one failure, all of the trace's sites broadcast. That bounds the number of compiles."""
+    sites, failed, wrap = traced.no_broadcast_sites, history.broadcasts, traced.wrap
+
+    def watch(call: _Call) -> _Run:
+        def run(inputs: list[Any]) -> list[Any]:
             try:
                 return call(inputs)
-            except UnitExtent:
-                stretching.needed.update(places)
-                raise
+            except UnitExtent as error:
+                detail = "an extent that is known only at run time was 1, and has to broadcast"
+                failure = Failure(Assumption.NO_DYNAMIC_BROADCAST, detail, error.span)
+                failed.update(dict.fromkeys(sites, failure))
+                raise Retry from None
 
-        return traced.wrap(noting)
+        return wrap(run)
 
-    bind = _checked(traced.bind, lambda _: places.isdisjoint(stretching.needed))
-    exceptions = traced.exceptions | {UnitExtent.__name__: UnitExtent}
-    return replace(
-        traced, bind=bind, wrap=wrap, exceptions=exceptions, unstretched=frozenset(places)
-    )
+    def explain(_: list[Any]) -> Failure:
+        return next(failed[site] for site in sites if site in failed)
+
+    traced.assume(Condition(lambda _: sites.isdisjoint(failed), explain))
+    traced.exceptions = traced.exceptions | {UnitExtent.__name__: UnitExtent}
+    traced.wrap = watch
 
 
-def _attempt(
-    module: ir.Module,
-    program: Any,
-    args: Any,
-    kwargs: Any,
-    static: set[Hashable],
-    plan: Plan,
-    history: dict[str, Any],
-) -> Traced:
-    function = add_function(module.operation, ENTRY, [])
-    with Builder(walk.body(function)) as b:
-        trace = Trace(b, module.operation, static)
-        outside = Guards(trace, walk.body(function), history)
-        outer, trace.call = staging.tracing.call, Interpreter(trace, outside, plan).call
-        staging.tracing.call = trace.call
-        try:
-            with trace.active(), np.errstate(all="ignore"):
-                callee, given, named = outside.call(program, args, kwargs)
-                try:
-                    value = trace.call(callee, given, named)
-                except Unreachable:
-                    value = None
-                results = Results(outside, value)
-                outcome = results.outcome()
-        except CompileError as error:
-            error.trace = error.trace or ((trace.returned_at,) if trace.returned_at else ())
-            raise
-        finally:
-            staging.tracing.call = outer
-        finish_function(b, function, results.outputs)
-    interface.set_written(function, results.written)
-    bind = outside.binder(results.extra)
-    needed = Preconditions(*outcome.preconditions)
-    bind = _checked(bind, needed.checker()) if needed.targets or needed.ordered_at else bind
-    if trace.recurses:
-        limit = recursion_limit()
-        bind = _checked(bind, lambda _: recursion_limit() == limit)
-    paths = [x.path for x in outside.inputs] + [x.path for x in outside.containers]
-    made = {
-        Assumption.NDARRAYS: trace.needs_ndarrays,
-        Assumption.NUMBER_TYPES: trace.reads_number_types,
-        Assumption.DISTINCT: outside.keeps_apart,
+def _requirements(trace: Trace, guards: Guards) -> list[Requirement]:
+    is_required = {
+        Requirement.NDARRAYS: trace.needs_ndarrays,
+        Requirement.NUMBER_TYPES: trace.reads_number_types,
+        Requirement.DISTINCT: guards.needs_distinct_containers,
     }
-    assumptions = [each for each, is_made in made.items() if is_made]
-    traced = Traced(module, bind, outcome.wrap, trace.exceptions, outcome, paths, assumptions)
-    places = stretching.assumed.pop(b, None)
-    return _until_stretched(traced, places) if places else traced
-
-
-def _definition(program: Any) -> tuple[Span, ...]:
-    code = staging.code_of(program)
-    return (Span(code.co_filename, code.co_firstlineno),) if hasattr(code, "co_filename") else ()
+    return [each for each in Requirement if is_required[each]]
 
 
 def _for_the_user(error: BaseException, program: Any) -> BaseException:
@@ -149,48 +153,110 @@ def _for_the_user(error: BaseException, program: Any) -> BaseException:
     if isinstance(error, TypeError | MemoryError) or not isinstance(error, Exception):
         return error
     refusal = error if isinstance(error, CompileError) else explain(error)
-    refusal.trace = refusal.trace or _definition(program)
-    # It shows the user's own calls. The tracer's hundreds of frames would bury them.
+    if not refusal.trace and (span := label_of(program).span):
+        refusal.trace = (span,)
+    # The error shows the user's own calls. The tracer's hundreds of frames would bury them.
     return refusal.with_traceback(None)
 
 
-def _until_settled(
-    program: Any, args: Any, kwargs: Any, plan: Plan, history: dict[str, Any]
-) -> Traced:
-    static: set[Hashable] = set()
-    reason: CompileError | None = None
-    while True:
-        module, plan.suspect = ir.Module.create(), None
+@dataclass
+class _Tracer:
+    """Traces one call, and starts again whenever an attempt learns that it assumed too much."""
+
+    program: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    history: History
+    plan: Plan
+    static: dict[Hashable, Span | None] = field(default_factory=dict)
+    """The arguments to take as constants and the loops to unroll, each with the line that asked."""
+
+    def run(self) -> TracedCall:
+        reason: CompileError | None = None
+        plan = self.plan
+        while True:
+            module, plan.suspect = ir.Module.create(), None
+            try:
+                return self._attempt(module)
+            except BaseException as error:
+                _compiler.drop_references(module.operation)
+                if isinstance(error, NeedStatic):
+                    self.static = dict.fromkeys(error.origins, error.span) | self.static
+                    reason = error.reason
+                elif not isinstance(error, Outline):
+                    shown = reason if reason and isinstance(error, CannotUnroll) else error
+                    if isinstance(shown, TooLarge) and plan.refused:
+                        shown = next(reversed(plan.refused.values()))
+                    elif isinstance(shown, CompileError) and plan.inline_suspect(shown):
+                        continue
+                    raise _for_the_user(shown, self.program) from shown.__cause__
+
+    def _attempt(self, module: ir.Module) -> TracedCall:
+        function, label = add_function(module.operation, ENTRY, []), label_of(self.program)
+        with Builder(walk.body(function)) as b:
+            b.broadcast_sites = frozenset(self.history.broadcasts)
+            trace = Trace(b, module.operation, set(self.static))
+            guards = Guards(trace, walk.body(function), self.history, self.static)
+            results, outcome = self._interpret(trace, guards, label)
+            finish_function(b, function, results.outputs)
+        interface.set_written(function, results.written)
+        traced = TracedCall(
+            module=module,
+            label=label,
+            exceptions=trace.exceptions,
+            outcome=outcome,
+            places=guards.bound_places,
+            script=guards.script,
+            bind=guards.binder(),
+            wrap=outcome.wrap,
+            requirements=_requirements(trace, guards),
+            no_broadcast_sites=frozenset(b.no_broadcast_sites),
+        )
+        preconditions = Preconditions(*outcome.preconditions)
+        if preconditions.targets or preconditions.ordered_at:
+            _assume_separate_arrays(traced, preconditions)
+        if trace.recurses:
+            _assume_recursion_limit(traced)
+        if traced.no_broadcast_sites:
+            _assume_no_dynamic_broadcast(traced, self.history)
+        return traced
+
+    def _interpret(self, trace: Trace, guards: Guards, label: Label) -> tuple[Results, Outcome]:
+        outer, trace.call = staging.tracing.call, Interpreter(trace, guards, self.plan).call
+        staging.tracing.call = trace.call
         try:
-            return _attempt(module, program, args, kwargs, static, plan, history)
-        except BaseException as error:
-            _compiler.drop_references(module.operation)
-            if isinstance(error, NeedStatic):
-                static, reason = static | error.origins, error.reason
-            elif not isinstance(error, Outline):
-                shown = reason if reason and isinstance(error, CannotUnroll) else error
-                if isinstance(shown, TooLarge) and plan.refused:
-                    shown = next(reversed(plan.refused.values()))
-                elif isinstance(shown, CompileError) and plan.inline_suspect(shown):
-                    continue
-                raise _for_the_user(shown, program) from shown.__cause__
+            with trace.active(), np.errstate(all="ignore"):
+                callee, args, kwargs = guards.call(self.program, self.args, self.kwargs, label)
+                try:
+                    value = trace.call(callee, args, kwargs)
+                except Unreachable:
+                    value = None
+                results = Results(guards, value)
+                return results, results.outcome()
+        except CompileError as error:
+            if not error.trace and trace.returned_at:
+                error.trace = (trace.returned_at,)
+            raise
+        finally:
+            staging.tracing.call = outer
 
 
 def trace(
-    program: Any, args: tuple[Any, ...], kwargs: dict[str, Any], history: dict[str, Any]
-) -> Traced:
-    """Trace a call. `history` is kept by the caller between traces of one program."""
-    special.register()
+    program: Any, args: tuple[Any, ...], kwargs: dict[str, Any], history: History
+) -> TracedCall:
+    """Trace a call. The caller keeps `history` between the traces of one function."""
     conversion.register_scalar_types()
-    traced = _until_settled(program, args, kwargs, plan := Plan(), history)
-    if plan.suspect is None:
+    traced = _Tracer(program, args, kwargs, history, plan := Plan()).run()
+    if plan.suspect is None:  # It has no run-time recursion.
         return traced
-    overflows = history.setdefault("overflows", Overflows())
+    overflows = Overflows(history)
     inputs = traced.bind(program, args, kwargs)
     if inputs is not None and not overflows.allows(inputs):
         try:
-            return _until_settled(program, args, kwargs, Plan(may_outline=False), history)
+            return _Tracer(program, args, kwargs, history, Plan(may_outline=False)).run()
         except CompileError:
             overflows.give_up(inputs)
-    bind = _checked(traced.bind, overflows.allows)
-    return replace(traced, bind=bind, wrap=lambda call: overflows.noting(traced.wrap(call)))
+    wrap, span = traced.wrap, plan.suspect.span
+    traced.assume(overflows.condition())
+    traced.wrap = lambda call: overflows.watch(wrap(call), span)
+    return traced

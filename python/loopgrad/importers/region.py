@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.driver import recompiles
 from loopgrad.driver.compiled import Compiled
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer.trace import current, prefer_static
@@ -19,9 +20,20 @@ from loopgrad.importers.framework import Framework
 from loopgrad.importers.graph import Graph, Node, Ref, needs
 from loopgrad.importers.settings import Settings
 from loopgrad.ir.index import HIGHEST, LOWEST
+from loopgrad.runtime import frozen
 from loopgrad.runtime.device import arrays
-from loopgrad.runtime.frozen import AnyLength, Frozen
 from loopgrad.staging import Native
+from loopgrad.staging.arguments import FROZEN, STATIC, ArraySpec, Specified
+from loopgrad.staging.assumptions import Assumption, Failure
+from loopgrad.staging.identity import Label
+
+
+def label_for(nodes: Sequence[Node], parameters: tuple[str, ...] = ()) -> Label:
+    """What the log calls some consecutive nodes of a graph."""
+    name = nodes[0].operator
+    if len(nodes) > 1:
+        name = f"the {len(nodes)} operators from {name} to {nodes[-1].operator}"
+    return Label(name, next((node.span for node in nodes if node.span), None), parameters)
 
 
 class Region:
@@ -39,6 +51,7 @@ class Region:
         known = ((x, graph.constants[x]) for x in needs(self.nodes) if x in graph.constants)
         self.constants = {ref: x for ref, x in known if framework.is_literal(x)}
         self.inputs = [ref for ref in needs(self.nodes) if ref not in self.constants]
+        self.label = label_for(members, ("sizes", *(ref.name for ref in self.inputs)))
         hardware = detect.resolve(settings.target)
         self._accelerator = None if isinstance(hardware, Cpu) else hardware
         names = (n for ref in self.inputs for n in (*ref.extents, ref.symbol) if isinstance(n, str))
@@ -47,8 +60,21 @@ class Region:
     def _use(self, symbols: list[str]) -> None:
         """Compile for any values of these symbols, and for one value of the others at a time."""
         self._symbols = symbols
-        program = Native(functools.partial(self._trace, symbols))
-        self.compiled = Compiled(program, self._settings.target)
+        name, span, parameters, _ = self.label
+        self._function = Native(functools.partial(self._trace, symbols), name, parameters, span)
+        self._by_frozen: dict[tuple[bool, ...], Compiled] = {}
+
+    def compiled_for(self, arguments: Sequence[Any]) -> Compiled:
+        """The function whose argument specification says which of these arguments are frozen."""
+        are_frozen = tuple(map(frozen.is_frozen, arguments)) if self._settings.pack else ()
+        if are_frozen not in self._by_frozen:
+            spec = [FROZEN if each else STATIC for each in are_frozen or [False] * len(arguments)]
+            for k, ref in enumerate(self.inputs, 1):
+                if self._symbols and ref.extents:  # It is passed flat, and `_trace` reshapes it.
+                    spec[k] = ArraySpec(symbols=(f"size of {ref.name}",))
+            program = Specified(self._function, tuple(spec))
+            self._by_frozen[are_frozen] = Compiled(program, self._settings.target)
+        return self._by_frozen[are_frozen]
 
     def _trace(self, symbols: list[str], sizes: Any, *given: Any) -> list[Any]:
         index, values = current().b.index, tracing.literals(self._framework, self.constants)
@@ -87,21 +113,26 @@ class Region:
         if self._accelerator:
             device = detect.open_device(self._accelerator)
             upload = functools.partial(arrays.to_device, device=device)
-            found = [x.kept(device, upload) if isinstance(x, Frozen) else x for x in found]
+            for k, array in enumerate(found):
+                if settings.pack and frozen.is_frozen(array):
+                    found[k] = frozen.cached_copy(array, device, upload)
         for k, ref in enumerate(self.inputs if self._symbols else ()):
             if ref.symbol:
                 sizes[ref.symbol] = given[k]
             elif ref.extents:
                 sizes.update(zip(ref.extents, given[k].shape, strict=True))  # type: ignore[arg-type]
-                found[k] = found[k].reshape(-1).view(AnyLength)
+                found[k] = found[k].reshape(-1)
         return [np.array([sizes[x] for x in self._symbols]) if self._symbols else None, *found]
 
     def __call__(self, given: Sequence[Any]) -> list[Any]:
         try:
-            found = self.compiled(*self.arguments(given))
-        except CompileError:
+            arguments = self.arguments(given)
+            found = self.compiled_for(arguments)(*arguments)
+        except CompileError as error:
             if not self._symbols:
                 raise
+            detail = f"it needs static shapes, since {error.message}"
+            recompiles.log(self.label, [Failure(Assumption.SYMBOLIC_EXTENTS, detail)])
             self._use([])
             return self(given)
         return [*map(self._framework.from_array, found, self.outputs)]

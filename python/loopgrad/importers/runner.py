@@ -9,12 +9,14 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from loopgrad.driver import recompiles
 from loopgrad.errors import CompileError, FallbackWarning
 from loopgrad.importers import routing
 from loopgrad.importers.framework import Framework, Refusal
 from loopgrad.importers.graph import Graph, Node, Ref, needs, refs_in, substitute
-from loopgrad.importers.region import Region
+from loopgrad.importers.region import Region, label_for
 from loopgrad.importers.settings import Settings
+from loopgrad.staging.assumptions import Assumption, Failure
 
 GENERATED, REPLACED, FALLBACK, RANDOM = "generated", "replaced", "fallback", "random"
 EXCLUDED = "it is excluded"
@@ -105,6 +107,7 @@ class Runner:
     ) -> None:
         self.framework, self.graph, self.settings = framework, graph, settings
         self._memory, self._cut = memory or _Memory(set(handed_back)), cut
+        self._routes: dict[Node, Route] = {}
         self._plan()
 
     def route(self, node: Node) -> Route:
@@ -184,8 +187,20 @@ class Runner:
                 step = self._together(graph, members, wanted)
             steps.append((step, [x for x in (*step.inputs, *step.outputs) if x not in wanted]))
             wanted.update(step.inputs)
+        self._log_new_routes(routes)
+        self._routes = routes
         self._stand_ins: dict[Node, Runner] = {}
         self._schedule, self._planned_for = (steps[::-1], closing), state
+
+    def _log_new_routes(self, routes: dict[Node, Route]) -> None:
+        """An operator that starts or stops being generated code changes the regions around it."""
+        failures = {}
+        for node, old in self._routes.items():
+            if (old.kind == GENERATED) != (routes[node].kind == GENERATED):
+                detail = f"{node.operator} changed route from {old.kind} to {routes[node].kind}"
+                failures[detail] = Failure(Assumption.ROUTES, detail, node.span)
+        if failures:
+            recompiles.log(label_for(self.graph.nodes), [*failures.values()])
 
     def _report(self, node: Node, route: Route) -> None:
         if not self.settings.fallback and route.reason != EXCLUDED:
@@ -206,12 +221,15 @@ class Runner:
             refused[members[0]] = error.message
         else:
             cut = members[len(members) // 2]
+        detail = f"it was refused as a whole, so it is split up: {error.message}"
         part = Graph(region.inputs, region.nodes, region.outputs, region.constants)
         try:
-            return Runner(self.framework, part, self.settings, memory=self._memory, cut=cut)
+            runner = Runner(self.framework, part, self.settings, memory=self._memory, cut=cut)
         except Refusal as refusal:
             del refused[refusal.node]  # Other inputs may yet be fine.
             raise refusal from error.__cause__
+        recompiles.log(region.label, [Failure(Assumption.ROUTES, detail)])
+        return runner
 
     def _take(self, step: Step, given: list[Any], observe: Observer | None) -> list[Any]:
         if stand_in := self._stand_ins.get(step.members[0]):

@@ -64,6 +64,10 @@ class Builder:
         """Known extents of tensors with dynamic shapes."""
         self.fills: dict[ir.Value, ir.Value | None] = {}
         """What `tensor.filler` has found."""
+        self.broadcast_sites: frozenset[str] = frozenset()
+        """The locations at which `ops.dynamic_broadcasting` broadcasts a run-time extent of 1."""
+        self.no_broadcast_sites: set[str] = set()
+        """The locations at which it has emitted a check that there is no such extent."""
 
     def __enter__(self) -> Self:
         return self

@@ -12,7 +12,7 @@ from loopgrad.ir import affine, generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_, static
 from loopgrad.ir.types import element_of, is_tensor, shape_of
-from loopgrad.ops import scalar, stretching
+from loopgrad.ops import dynamic_broadcasting, scalar
 
 
 def show_shape(extents: Sequence[object]) -> str:
@@ -30,7 +30,11 @@ def agree(b: Builder, sizes: Sequence[Index], problem: str) -> Index:
     _check_constants(sizes, problem)
     common = next((n for n in sizes if isinstance(n, int)), sizes[0])
     for n in sizes:
-        b.check(b.index.compare("eq", n, common), ValueError, stretching.explained(problem))
+        b.check(
+            b.index.compare("eq", n, common),
+            ValueError,
+            dynamic_broadcasting.run_time_message(problem),
+        )
     return common
 
 
@@ -41,12 +45,14 @@ def broadcast_extents(b: Builder, shapes: Sequence[Sequence[Index]]) -> list[Ind
     for back in range(max(map(len, shapes)), 0, -1):
         sizes = [s[-back] for s in shapes if len(s) >= back and not is_(s[-back], 1)]
         _check_constants(sizes, problem)
-        result.append(functools.reduce(functools.partial(stretching.common, b), sizes or [1]))
-        stretching.check(b, sizes, result[-1], problem)
+        result.append(
+            functools.reduce(functools.partial(dynamic_broadcasting.common_extent, b), sizes or [1])
+        )
+        dynamic_broadcasting.check(b, sizes, result[-1], problem)
     return result
 
 
-def stretched(value: ir.Value, extents: Sequence[Index]) -> generic.Input:
+def broadcast_input(value: ir.Value, extents: Sequence[Index]) -> generic.Input:
     """`value` as an input that is broadcast over the trailing dimensions of `extents`."""
     shape = shape_of(value)
     first = len(extents) - len(shape)
@@ -67,7 +73,9 @@ def apply(b: Builder, function: Callable[..., ir.Value], *values: ir.Value) -> i
     if not any(map(is_tensor, values)):
         return function(*values)
     extents = broadcast_extents(b, [tensor.extents(b, value) for value in values])
-    inputs = [stretched(stretching.fitted(b, value, extents), extents) for value in values]
+    inputs = [
+        broadcast_input(dynamic_broadcasting.expand(b, value, extents), extents) for value in values
+    ]
     return compute(b, generic.Generic(extents, inputs, lambda elements, _: function(*elements)))
 
 
@@ -100,7 +108,9 @@ def broadcast_to(b: Builder, value: ir.Value, extents: Sequence[Index]) -> ir.Va
     for size, wanted in zip(reversed(sizes), reversed(extents), strict=False):
         if not is_(size, 1):
             _check_constants([wanted, size], problem)
-            stretching.check(b, [size], wanted, problem)
-    value = stretching.fitted(b, value, extents)
-    copy = generic.Generic(extents, [stretched(value, extents)], lambda elements, _: elements[0])
+            dynamic_broadcasting.check(b, [size], wanted, problem)
+    value = dynamic_broadcasting.expand(b, value, extents)
+    copy = generic.Generic(
+        extents, [broadcast_input(value, extents)], lambda elements, _: elements[0]
+    )
     return tensor.cast(b, compute(b, copy), static(extents))

@@ -10,7 +10,7 @@ from loopgrad.ir import control, generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import HIGHEST, Index
 from loopgrad.ir.types import element_of, shape_of
-from loopgrad.ops import elementwise, layout, reduce, stretching
+from loopgrad.ops import dynamic_broadcasting, elementwise, layout, reduce
 
 Indices = Mapping[int, ir.Value]
 """An integer array or scalar for some axes."""
@@ -90,7 +90,9 @@ class Selection:
             b, [tensor.extents(b, index) for index in indices.values()]
         )
         self._places = {
-            axis: _positions(b, stretching.fitted(b, index, self._picked), sizes[axis], axis)
+            axis: _positions(
+                b, dynamic_broadcasting.expand(b, index, self._picked), sizes[axis], axis
+            )
             for axis, index in indices.items()
         }
         others = [n for axis, n in enumerate(sizes) if axis not in indices]
@@ -110,7 +112,7 @@ class Selection:
             point = point if axes is None else [point[axes.index(k)] for k in range(len(point))]
             return tensor.extract(b, source, point)
 
-        inputs = [elementwise.stretched(p, self.extents[:end]) for p in self._places.values()]
+        inputs = [elementwise.broadcast_input(p, self.extents[:end]) for p in self._places.values()]
         return elementwise.compute(b, generic.Generic(self.extents, inputs, body))
 
     def scatter(
@@ -131,7 +133,9 @@ class Selection:
         def step(point: list[Index], carried: list[ir.Value]) -> list[ir.Value]:
             window = tensor.whole(self._sizes)
             for axis, places in self._places.items():
-                place = generic.element_at(b, elementwise.stretched(places, self._picked), point)
+                place = generic.element_at(
+                    b, elementwise.broadcast_input(places, self._picked), point
+                )
                 window = tensor.replace_axis(window, axis, tensor.Range(b.convert(place, "index")))
             every = tensor.whole(self.extents)
             source = (*every[:at], *map(tensor.Range, point), *every[at + len(point) :])

@@ -16,6 +16,7 @@ from loopgrad.errors import (
     NanDerivative,
     NonFiniteError,
     Span,
+    UnitExtent,
 )
 from loopgrad.runtime.frozen import Layout, Packing, with_packed
 from loopgrad.runtime.passing import Merge, passing
@@ -97,6 +98,8 @@ class Executable:
         if not (isinstance(kind, type) and issubclass(kind, BaseException)):
             kind, text = AssertionError, message
         text = f"{text}\n{span.show()}" if span else text
+        if issubclass(kind, UnitExtent):
+            raise kind(text, span)
         raise kind(_Verbatim(text) if issubclass(kind, KeyError) else text)
 
     def bind(

@@ -1,7 +1,8 @@
-"""Arguments that come with a promise about their content or their length."""
+"""Frozen arrays, whose content never changes, and the packed copies that are kept of them."""
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,23 +12,33 @@ from numpy.typing import NDArray
 
 _CACHE_LINE = 64
 
-
-class Frozen(np.ndarray[Any, Any]):
-    """An array whose content never changes, so that what is made from it can be kept."""
-
-    copies: dict[Hashable, Any]
-
-    def __array_finalize__(self, _: Any) -> None:
-        self.copies = {}
-
-    def kept(self, key: Hashable, make: Callable[[NDArray[Any]], Any]) -> Any:
-        if key not in self.copies:
-            self.copies[key] = make(self.view(np.ndarray))
-        return self.copies[key]
+_copies: dict[int, dict[Hashable, Any]] = {}
+"""What has been made from each live frozen array, by its `id`. All functions share these copies."""
 
 
-class AnyLength(np.ndarray[Any, Any]):
-    """A vector whose length the code does not assume."""
+def _copies_of(array: NDArray[Any]) -> dict[Hashable, Any]:
+    if (found := _copies.get(id(array))) is None:
+        found = _copies.setdefault(id(array), {})
+        weakref.finalize(array, _copies.pop, id(array), None).atexit = False
+    return found
+
+
+def freeze(array: NDArray[Any]) -> NDArray[Any]:
+    """A new view of an array, with the promise that its content stays while that view is used."""
+    _copies_of(view := array.view())
+    return view
+
+
+def is_frozen(array: object) -> bool:
+    return id(array) in _copies
+
+
+def cached_copy(array: NDArray[Any], key: Hashable, make: Callable[[NDArray[Any]], Any]) -> Any:
+    """`make(array)`, computed once while a frozen array lives. It must not refer to the array."""
+    copies = _copies_of(array)
+    if key not in copies:
+        copies[key] = make(array)
+    return copies[key]
 
 
 class Layout(NamedTuple):
@@ -40,16 +51,16 @@ class Layout(NamedTuple):
     def pack(self, array: NDArray[Any]) -> NDArray[Any]:
         steps = [n * array.itemsize for n in self.strides]
         source = as_strided(array.reshape(-1)[self.offset :], self.sizes, steps, writeable=False)
-        room = np.empty(source.nbytes + _CACHE_LINE, np.uint8)
-        start = -room.ctypes.data % _CACHE_LINE
-        packed = room[start : start + source.nbytes].view(array.dtype).reshape(self.sizes)
+        buffer = np.empty(source.nbytes + _CACHE_LINE, np.uint8)
+        start = -buffer.ctypes.data % _CACHE_LINE
+        packed = buffer[start : start + source.nbytes].view(array.dtype).reshape(self.sizes)
         packed[...] = source
         return packed
 
 
 Packing = tuple[int, Layout]
-"""An argument's number, and how a further argument is made from it."""
+"""The number of a frozen argument, and the layout of an extra argument that is packed from it."""
 
 
 def with_packed(values: list[Any], packings: Sequence[Packing]) -> list[Any]:
-    return values + [values[number].kept(layout, layout.pack) for number, layout in packings]
+    return values + [cached_copy(values[k], layout, layout.pack) for k, layout in packings]

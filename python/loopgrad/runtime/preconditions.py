@@ -64,6 +64,15 @@ class Preconditions(NamedTuple):
 
         return check
 
+    def find_duplicate(self, inputs: Sequence[Any]) -> tuple[int, int, Span | None]:
+        """Why the check gave False: a target, another input that is the same array, and a write."""
+        return next(
+            (number, k, Span(*place) if place else None)
+            for number, _, _, place in (Target(*each) for each in self.targets)
+            for k in self.arrays
+            if k != number and inputs[k] is inputs[number]
+        )
+
 
 def _spans(place: Place) -> tuple[Span, ...]:
     return (Span(*place),) if place else ()

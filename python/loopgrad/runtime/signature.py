@@ -29,8 +29,8 @@ The first artifacts of version 1 have no type names.
 """
 
 
-class Assumption(enum.StrEnum):
-    """What the code relies on, beyond the patterns."""
+class Requirement(enum.StrEnum):
+    """What the code assumes, beyond the patterns. An artifact stores the members' names."""
 
     NDARRAYS = "arrays have NumPy's methods"
     NUMBER_TYPES = "numbers keep their exact types"
@@ -64,10 +64,10 @@ def _is_fixed(value: Any, expected: Any) -> bool:
 
 class Signature:
     def __init__(
-        self, patterns: Sequence[Pattern], ports: Sequence[Port], assumptions: Sequence[str]
+        self, patterns: Sequence[Pattern], ports: Sequence[Port], requirements: Sequence[str]
     ) -> None:
         self._patterns, self._ports = patterns, ports
-        self._assumptions = {Assumption[name] for name in assumptions}
+        self._requirements = {Requirement[name] for name in requirements}
         self._narrow = {
             kind_of(dtype)
             for dtype in (dtype_named(port.dtype) for port in ports)
@@ -81,7 +81,7 @@ class Signature:
         given: dict[int, tuple[Any, str]] = {}
         for pattern, value, name in zip(self._patterns, (args, kwargs), _NAMES, strict=True):
             self._collect(pattern, value, name, found, given)
-        if Assumption.DISTINCT in self._assumptions:
+        if Requirement.DISTINCT in self._requirements:
             names: dict[int, str] = {}
             for value, name in given.values():
                 if isinstance(value, list | dict) and names.setdefault(id(value), name) != name:
@@ -129,7 +129,7 @@ class Signature:
         dtype = dtype_named(port.dtype)
         if is_foreign_array(value):
             differs = type_name(value) != exported and not follows_numpy(value)
-            if differs and Assumption.NDARRAYS in self._assumptions:
+            if differs and Requirement.NDARRAYS in self._requirements:
                 raise TypeError(
                     f"{name} cannot be {_shown(value)}, since the function uses methods that may "
                     "mean something else for it; convert it with `np.asarray`"
@@ -156,7 +156,7 @@ class Signature:
 
     def _can_stand_in(self, value: Any, dtype: np.dtype[Any], exported: str) -> bool:
         """Whether the code narrows nothing that the function would compute from this number."""
-        if Assumption.NUMBER_TYPES in self._assumptions or dtype.itemsize < 8:
+        if Requirement.NUMBER_TYPES in self._requirements or dtype.itemsize < 8:
             return False
         if isinstance(value, np.generic):
             # A Python number yields to narrower arrays, and NumPy's does not.

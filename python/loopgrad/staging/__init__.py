@@ -5,8 +5,10 @@ from __future__ import annotations
 import abc
 import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeVar
+
+from loopgrad.errors import Span
 
 
 class Program(abc.ABC):  # noqa: B024
@@ -67,8 +69,18 @@ class MlirFunction(NamedTuple):
 class Native:
     """A function that compiled code calls as it is, with traced arguments. It never changes."""
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str = "function",
+        parameters: tuple[str, ...] = (),
+        span: Span | None = None,
+    ) -> None:
         self._function = function
+        self.name, self.parameters, self.span = name, parameters, span
+        """What the log calls it and its arguments."""
+        self.families: dict[Hashable, Any] = {}
+        """The driver keeps here the code of the programs that contain this function."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._function(*args, **kwargs)
@@ -82,19 +94,6 @@ class Staged:
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
-
-
-def code_of(program: Any) -> Any:
-    """What stays the same when a program's function is made again: its code object, if any."""
-    while not isinstance(program, MlirFunction | Native):
-        inner = (
-            getattr(program, name, None) for name in ("_program", "function", "func", "__func__")
-        )
-        found = next((each for each in inner if callable(each) or isinstance(each, Program)), None)
-        if found is None:
-            return getattr(program, "__code__", type(program))
-        program = found
-    return program
 
 
 NATIVE: set[object] = set()

@@ -13,7 +13,8 @@ from mlir import ir
 from loopgrad.driver import compiler, loading, pipeline
 from loopgrad.driver.loading import Code
 from loopgrad.driver.options import CompileOptions
-from loopgrad.errors import Span, UnitExtent
+from loopgrad.driver.specialization import bind_first_call
+from loopgrad.errors import Span
 from loopgrad.frontend import entry
 from loopgrad.hardware import detect
 from loopgrad.hardware.description import Description
@@ -24,6 +25,7 @@ from loopgrad.runtime.passing import copy_with_layout
 from loopgrad.runtime.profile import Observation
 from loopgrad.schedule.identity import identify
 from loopgrad.schedule.plan import Plan, from_attribute
+from loopgrad.staging.assumptions import History, Retry
 from loopgrad.store.plans import Plans
 from loopgrad.tuning import tasks
 from loopgrad.tuning.tasks import Task
@@ -75,12 +77,12 @@ class Program:
     """A call that can be repeated. It never changes the user's arguments."""
 
     def __init__(self, program: Any, args: tuple[Any, ...], target: CompileOptions) -> None:
-        history: dict[str, Any] = {}
+        history = History()
         while True:
             traced, self.code = compiler.load(program, args, {}, target, history)
             try:
-                traced.wrap(self._run_first)(compiler.inputs_for(traced.bind, program, args, {}))
-            except UnitExtent:
+                traced.wrap(self._run_first)(bind_first_call(traced, program, args, {}))
+            except Retry:
                 continue
             except _Ran:
                 return
@@ -103,7 +105,7 @@ class Program:
     def with_plans(self, plans: Plans) -> Code:
         code, target = self.code, dataclasses.replace(self.code.target, plans=plans)
         with compiling():
-            return Code(ir.Module.parse(code.text), code.text, code.exceptions, target)
+            return Code(ir.Module.parse(code.text), code.text, code.label, code.exceptions, target)
 
     def extract_tasks(self, hardware: Description, threads: int) -> list[KernelGroup]:
         """The kernels that it has on some machine, the slowest here first."""

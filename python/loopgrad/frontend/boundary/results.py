@@ -7,7 +7,8 @@ from typing import Any
 from mlir import ir
 
 from loopgrad.errors import CompileError, Span
-from loopgrad.frontend.boundary.guards import Foreign, Guards
+from loopgrad.frontend.boundary.guards import Guards
+from loopgrad.frontend.boundary.objects import Foreign
 from loopgrad.frontend.boundary.returned_views import ReturnedArrays
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library.native import materialize
@@ -25,12 +26,10 @@ from loopgrad.support import trees
 
 
 class Results:
-    def __init__(self, outside: Guards, value: Any) -> None:
-        self._inputs, self._value = outside.inputs, value
-        self.extra = [each.variable for each in outside.containers]
-        """The binder's variables that are needed besides the inputs."""
-        self._given = {id(x.traced): k for k, x in enumerate(outside.containers, len(self._inputs))}
-        self._start = len(self._inputs) + len(self.extra)
+    def __init__(self, guards: Guards, value: Any) -> None:
+        self._inputs, self._value = guards.inputs, value
+        self._given = {id(x.traced): k for k, x in enumerate(guards.containers, len(self._inputs))}
+        self._start = len(self._inputs) + len(self._given)
         self._storages = {each.storage: k for k, each in enumerate(self._inputs) if each.storage}
         self.outputs: list[ir.Value] = []
         self.written: list[Written] = []
@@ -41,20 +40,20 @@ class Results:
                 raise error
         self._arrays = ReturnedArrays(
             self._storages,
-            [value, *(given.traced for given in outside.containers)],
+            [value, *(given.traced for given in guards.containers)],
             self._output,
-            has_views=not outside.has_device_arrays,
+            has_views=not guards.has_device_arrays,
         )
-        for given in outside.containers:
+        for given in guards.containers:
             materialize(given.traced)
         self.refilled = [
             (self._given[id(made)], self._content(made))
-            for _, made, first, _ in outside.containers
+            for _, made, first in guards.containers
             if trees.keys(made) != trees.keys(first)
             or any(made[k] is not first[k] for k in trees.keys(made))
         ]
         if self.refilled:
-            outside.keep_apart()
+            guards.needs_distinct_containers = True
 
     def outcome(self) -> Outcome:
         """Call it once. The written arrays' contents become the last outputs."""
@@ -64,7 +63,7 @@ class Results:
                 self.written.append(Written(k, _update(storage), len(self.outputs)))
                 self._output(content)
         written = [(each.argument, self._start + each.result) for each in self.written]
-        counts = len(self._inputs), len(self.extra)
+        counts = len(self._inputs), len(self._given)
         return Outcome(result, *counts, written, self.refilled, tuple(self._preconditions()))
 
     def _preconditions(self) -> Preconditions:

@@ -15,13 +15,16 @@ import numpy as np
 
 from loopgrad import staging
 from loopgrad.errors import CompileError
-from loopgrad.frontend.boundary import guards
-from loopgrad.frontend.boundary.guards import Foreign, Guards
+from loopgrad.frontend.boundary import objects
+from loopgrad.frontend.boundary.guards import Guards
+from loopgrad.frontend.boundary.objects import Foreign
 from loopgrad.frontend.control import prelude
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library import native
 from loopgrad.frontend.library.callbacks import Vectorized
 from loopgrad.frontend.library.native import adopt, materialize
+from loopgrad.frontend.library.numpy import conversion
+from loopgrad.frontend.library.scipy import special
 from loopgrad.frontend.recursion.detection import Plan, Recursions
 from loopgrad.frontend.syntax import parameters
 from loopgrad.frontend.syntax.frames import Closure, Partial
@@ -40,10 +43,12 @@ _EAGER_ITERTOOLS = (
     *(itertools.combinations, itertools.combinations_with_replacement),
 )
 _FUNCTIONS = (Closure, Partial, Vectorized, staging.Staged, staging.Program)
+_OPTIONAL_LIBRARIES = {"scipy": special.register, "ml_dtypes": conversion.register_scalar_types}
+"""Each is registered when it is called, since the traced function may be the first to import it."""
 
 
 def _is_users(owner: Any) -> bool:
-    return library_of(owner) not in (*guards.LIBRARIES, "loopgrad", "collections", "enum")
+    return library_of(owner) not in (*objects.LIBRARIES, "loopgrad", "collections", "enum")
 
 
 def _is_users_object(value: Any) -> bool:
@@ -106,7 +111,10 @@ class Calls:
             self.guards.assume_outer_names(function.__new__)
         if function is isinstance or function is type:
             self._check_type_test(function, args)
-        is_lazy = library_of(function) == "itertools" and function not in _EAGER_ITERTOOLS
+        library = library_of(function)
+        if library in _OPTIONAL_LIBRARIES:
+            _OPTIONAL_LIBRARIES[library]()
+        is_lazy = library == "itertools" and function not in _EAGER_ITERTOOLS
         with self.trace.early() if is_lazy and function not in FUNCTIONS else nullcontext():
             found = native.call(function, args, kwargs)
         if function is np.asarray or function is np.array:
@@ -146,19 +154,14 @@ class Calls:
         if isinstance(function, Foreign):
             return self.attribute(function, "__call__")
         is_ours = isinstance(function, types.FunctionType) and library_of(function) == "loopgrad"
-        if is_ours and not guards.is_known(function):
+        if is_ours and not objects.is_known(function):
             return Closure(definition_of(function), function)
         return function
 
     def _default(self, function: Closure, name: str) -> Any:
         if function.parent is not None:
             return function.defaults[name]
-        real = function.original
-        keywords, positional = real.__kwdefaults__ or {}, real.__defaults__ or ()
-        if name in keywords:
-            return self.guards.member(real, f".__kwdefaults__[{name!r}]", keywords[name])
-        back = real.__code__.co_varnames.index(name) - real.__code__.co_argcount
-        return self.guards.member(real, f".__defaults__[{back}]", positional[back])
+        return self.guards.default(function.original, name)
 
     # Attributes.
 
@@ -185,7 +188,7 @@ class Calls:
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(owner, staging.Staged):
             method = getattr(type(owner), name, None)
-            if guards.is_known(method):  # Such as `defvjp`, of a function that compiled code made.
+            if objects.is_known(method):  # Such as `defvjp`, of a function that compiled code made.
                 return Partial(method, (owner,), {})
         if isinstance(owner, _FUNCTIONS):
             raise _no_attributes()

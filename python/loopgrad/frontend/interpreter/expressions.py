@@ -360,7 +360,7 @@ class Expressions(Calls):
         if isinstance(left, list | dict) and isinstance(right, list | dict):
             if self.trace.container(left) in self.trace.container(right).may_alias:
                 raise stale_container()
-            self.guards.keep_apart()
+            self.guards.needs_distinct_containers = True
             return left is right
         for one, other in ((left, right), (right, left)):
             if isinstance(other, bool) and python_type(one) is bool:

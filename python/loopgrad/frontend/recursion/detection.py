@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from loopgrad.errors import CompileError
-from loopgrad.frontend.boundary.guards import Foreign
+from loopgrad.errors import CompileError, Span
+from loopgrad.frontend.boundary.objects import Foreign
 from loopgrad.frontend.recursion import lifting
 from loopgrad.frontend.recursion.recursive_calls import ArgumentsDiffer, Recursion
 from loopgrad.frontend.syntax.frames import Closure
@@ -47,8 +47,12 @@ class Outline(Signal):
 
 class _Key(NamedTuple):
     path: Hashable
-    site: Hashable
+    site: tuple[Span | None, Hashable]
     """The place of the call, and the function."""
+
+    @property
+    def span(self) -> Span | None:
+        return self.site[0]
 
 
 @dataclass

@@ -36,6 +36,7 @@ class NeedStatic(Signal):
 
     def __init__(self, origins: frozenset[Hashable], reason: CompileError | None) -> None:
         self.origins, self.reason = origins, reason
+        self.span = next(reversed(current().spans), None)
 
 
 class CannotUnroll(CompileError):

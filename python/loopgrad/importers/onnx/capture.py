@@ -12,7 +12,7 @@ from onnx import AttributeProto, defs, helper, numpy_helper
 
 from loopgrad.errors import Error, Span, first_line
 from loopgrad.importers.graph import Graph, Node, Ref, without_dead
-from loopgrad.runtime.frozen import Frozen
+from loopgrad.runtime.frozen import freeze
 
 _CONSTANT_TYPES = {
     "value_float": np.float32,
@@ -94,7 +94,7 @@ class _Reader:
         ref.meta = helper.make_tensor_type_proto(
             helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
         )
-        self._constants[ref] = array.view(Frozen)
+        self._constants[ref] = freeze(array)
 
     def _node(self, proto: onnx.NodeProto, number: int) -> Node | None:
         captured, attributes = _captured(proto), {}

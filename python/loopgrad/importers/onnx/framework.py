@@ -163,7 +163,7 @@ class Onnx(Framework):
         return results[: len(node.outputs)]
 
     def to_array(self, value: Any, ref: Ref, target: str, freezes: bool) -> Any:
-        return value if freezes or not isinstance(value, np.ndarray) else np.asarray(value)
+        return np.asarray(value) if isinstance(value, np.ndarray) else value
 
     def from_array(self, array: Any, ref: Ref) -> Any:
         return np.asarray(array)

@@ -14,6 +14,7 @@ from loopgrad.importers.graph import Graph, Ref, needs, refs_in
 from loopgrad.importers.onnx import capture, files
 from loopgrad.importers.onnx.framework import ONNX
 from loopgrad.staging import Native
+from loopgrad.staging.arguments import FROZEN, Specified
 
 
 def _call(
@@ -39,4 +40,6 @@ def program_of(model: Any) -> Any:
     read = dict.fromkeys([*needs(graph.nodes), *refs_in(graph.outputs)])
     refs = [x for x in read if x in graph.constants and not ONNX.is_literal(graph.constants[x])]
     weights = tuple(graph.constants[ref] for ref in refs)
-    return functools.partial(Native(functools.partial(_call, graph, refs)), weights)
+    parameters = "weights", *(ref.name for ref in graph.inputs)
+    function = Native(functools.partial(_call, graph, refs), "the ONNX model", parameters)
+    return Specified(function, (FROZEN,), (weights,))

@@ -9,11 +9,14 @@ import numpy as np
 import onnx
 from onnx.backend.base import BackendRep, namedtupledict
 
+from loopgrad.driver import recompiles
 from loopgrad.importers.graph import Graph, Ref
 from loopgrad.importers.onnx import capture, files, native
 from loopgrad.importers.onnx.framework import ONNX
 from loopgrad.importers.runner import Runner
 from loopgrad.importers.settings import Settings, is_disabled
+from loopgrad.staging.assumptions import Assumption, Failure
+from loopgrad.staging.identity import Label
 
 
 def _as_array(ref: Ref, value: Any) -> Any:
@@ -39,6 +42,10 @@ class Session(BackendRep):  # type: ignore[misc]
         """Initializers among the inputs are no longer constants."""
         if inputs not in self._runners:
             graph = self.graph
+            if self._runners:
+                names = ", ".join(f"`{ref.name}`" for ref in inputs if ref in graph.constants)
+                detail = f"the call replaces the initializers {names}"
+                recompiles.log(Label("the ONNX model"), [Failure(Assumption.CONSTANT, detail)])
             constants = {ref: x for ref, x in graph.constants.items() if ref not in inputs}
             changed = Graph(inputs, graph.nodes, graph.outputs, constants)
             self._runners[inputs] = Runner(ONNX, changed, self._settings)

@@ -12,8 +12,10 @@ import torch
 from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
 from torch import fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._guards import TracingContext, detect_fake_mode
+from torch._guards import CompileContext, TracingContext, detect_fake_mode
 
+from loopgrad.driver import recompiles
+from loopgrad.errors import Span
 from loopgrad.importers import routing
 from loopgrad.importers.runner import Runner
 from loopgrad.importers.settings import Settings
@@ -27,6 +29,8 @@ from loopgrad.importers.torch import (
     recurrent,
 )
 from loopgrad.importers.torch.framework import TORCH
+from loopgrad.staging.assumptions import Assumption, Failure
+from loopgrad.staging.identity import Label
 
 _Function = Callable[..., Any]
 
@@ -106,11 +110,24 @@ def _layout(inputs: Sequence[Any], pairs: Sequence[tuple[int, int]]) -> tuple[ob
     )
 
 
+def _label_of_frame() -> Label:
+    """The Python function that Dynamo is compiling, if Dynamo is the caller."""
+    if not (codes := TracingContext.get_traced_code()):
+        return Label("the PyTorch graph")
+    code = codes[0]
+    return Label(code.co_qualname, Span(code.co_filename, code.co_firstlineno))
+
+
 class _Graph:
     """A graph of Dynamo's, compiled for separate inputs, and again for each way they overlap."""
 
     def __init__(self, module: fx.GraphModule, examples: Sequence[Any], settings: Settings) -> None:
         self._module, self._settings = module, settings
+        self._label = _label_of_frame()
+        compile_id = CompileContext.current_compile_id()
+        if compile_id is not None and compile_id.frame_compile_id:
+            detail = "Dynamo captured a new graph, and TORCH_LOGS=recompiles shows why"
+            recompiles.log(self._label, [Failure(Assumption.DYNAMO_GUARDS, detail)])
         self._addressed = offsets.addressed(module)
         self._function, writes = _for_separate_inputs(module, examples, settings)
         # A subclass is passed in parts, and then the positions are not those of the inputs.
@@ -119,12 +136,21 @@ class _Graph:
         self._for_layouts: dict[tuple[object, ...], _Function | None] = {}
         self._revision = -1
 
+    def _log_overlap(self, pairs: list[tuple[int, int]]) -> None:
+        nodes = self._module.graph.find_nodes(op="placeholder")
+        details = (
+            f"the inputs `{nodes[j].name}` and `{nodes[k].name}` overlap, and one is written"
+            for j, k in pairs
+        )
+        recompiles.log(self._label, [Failure(Assumption.ALIASING, each) for each in details])
+
     def _merged(self, inputs: Sequence[Any], pairs: list[tuple[int, int]]) -> _Function | None:
         """AOTAutograd traces views of one storage as such, with their offsets as constants."""
         if any(_storage(inputs[j]) != _storage(inputs[k]) for j, k in pairs):
             return None
         layout = _layout(inputs, pairs)
         if layout not in self._for_layouts and len(self._for_layouts) < _MAX_LAYOUTS:
+            self._log_overlap(pairs)
             try:
                 # It would replay a result's views on the merged base, not on the viewed input.
                 with torch._functorch.config.patch(view_replay_for_aliased_outputs=False):

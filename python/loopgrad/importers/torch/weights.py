@@ -13,9 +13,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from numpy.typing import NDArray
 
 from loopgrad.importers.torch import tensors
-from loopgrad.runtime.frozen import Frozen
+from loopgrad.runtime.frozen import freeze
 
 _SAMPLES = 64
 
@@ -23,7 +24,7 @@ _SAMPLES = 64
 class _Entry(NamedTuple):
     version: int
     sample: bytes
-    array: Frozen
+    array: NDArray[Any]
 
 
 class _Storage(NamedTuple):
@@ -50,12 +51,12 @@ def _is_in_private_file(address: int) -> bool:
     return False
 
 
-def _sample(array: Frozen) -> bytes:
+def _sample(array: NDArray[Any]) -> bytes:
     # An odd step does not stay in one column of the usual matrices.
     return array.flat[:: array.size // _SAMPLES | 1].tobytes()
 
 
-def frozen(tensor: torch.Tensor) -> Frozen | None:
+def frozen(tensor: torch.Tensor) -> NDArray[Any] | None:
     """A dense CPU tensor's content, as the same object until it is seen to have changed.
 
     It is None for memory that is known to be shared with NumPy or with another process.
@@ -73,6 +74,6 @@ def frozen(tensor: torch.Tensor) -> Frozen | None:
             return None
         entry = known.entries.get(part := (offset, tensor.shape, tensor.dtype))
         if entry is None or entry.version != version or entry.sample != _sample(entry.array):
-            array = tensors.borrow(tensor).view(Frozen)
+            array = freeze(tensors.borrow(tensor))
             entry = known.entries[part] = _Entry(version, _sample(array), array)
         return entry.array

@@ -1,0 +1,408 @@
+"""Capturing a value from outside a trace: as an input, or as a constant with a guard."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from mlir import ir
+
+from loopgrad import staging
+from loopgrad.dtypes import is_number
+from loopgrad.errors import CompileError, Error, Span
+from loopgrad.frontend.boundary import objects
+from loopgrad.frontend.boundary.binder import Change, Guard, Script
+from loopgrad.frontend.boundary.objects import Foreign
+from loopgrad.frontend.boundary.places import Place, Role
+from loopgrad.frontend.library.callbacks import Vectorized, python_function_of
+from loopgrad.frontend.syntax.frames import Closure, Partial
+from loopgrad.frontend.syntax.source import definition_of
+from loopgrad.frontend.tracer import abstract_values, foreign_arrays
+from loopgrad.frontend.tracer.storage import Storage
+from loopgrad.frontend.tracer.trace import Trace
+from loopgrad.frontend.tracer.values import (
+    PYTHON_ELEMENTS,
+    Array,
+    Scalar,
+    check_plain,
+    element_for,
+    new_array,
+    to_ir,
+)
+from loopgrad.ir import packed, tensor
+from loopgrad.ir.index import HIGHEST, LOWEST
+from loopgrad.ir.types import HALVES, array_type, named
+from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array
+from loopgrad.staging.arguments import ArgumentSpec, Specified, spec_at
+from loopgrad.staging.assumptions import Assumption, History
+from loopgrad.staging.identity import Label, label_of, name_of
+from loopgrad.support import trees
+
+MAX_NESTING = 100
+MAX_VALUES = 50_000
+_MAX_CONSTANT_ELEMENTS = 64  # A larger array argument is never made a constant.
+
+
+class Captured(NamedTuple):
+    place: Place
+    real: Any
+    traced: Any
+
+
+@dataclass(eq=False)
+class Input:
+    """An argument of the compiled function."""
+
+    place: Place
+    storage: Storage | None = None
+    first: ir.Value | None = None
+    """For an array: its storage, and its content on entry."""
+
+
+class ContainerArgument(NamedTuple):
+    """A list or dict among the arguments, which the function may change."""
+
+    place: Place
+    traced: Any
+    first: Any
+    """A copy of `traced` as it was on entry."""
+
+
+class _Axis(NamedTuple):
+    place: Place
+    value: ir.Value
+    number: int
+    extent: int
+
+
+class Capture:
+    def __init__(
+        self,
+        trace: Trace,
+        entry: ir.Block,
+        history: History,
+        static_spans: Mapping[Hashable, Span | None],
+    ) -> None:
+        self._trace, self._entry, self._history = trace, entry, history
+        self._static_spans = static_spans
+        """For each path in `trace.static`, the line that needs its value when compiling."""
+        self.script = Script()
+        self._by_path: dict[str, Any] = {}
+        self._by_id: dict[int, Captured] = {}
+        """The objects whose identity matters."""
+        self._symbols: dict[str, _Axis] = {}
+        """The first axis that has each symbolic extent."""
+        self.has_device_arrays = False
+        self.inputs: list[Input] = []
+        self.containers: list[ContainerArgument] = []
+
+    # Guards.
+
+    def _require(
+        self,
+        condition: str,
+        assumption: Assumption,
+        place: Place,
+        problem: Change | str,
+        note: str = "",
+    ) -> None:
+        spans = self._trace.spans
+        span = self._static_spans.get(place.path) or (spans[-1] if spans else None)
+        self.script.require(condition, Guard(assumption, place, problem, span, note))
+
+    def _require_is(self, place: Place, value: Any, step: str = "") -> None:
+        code = place.code + step
+        condition = f"{code} is {self.script.constant(value)}"
+        self._require(condition, Assumption.CONSTANT, place, Change("", value, code))
+
+    def _require_type(self, place: Place, kind: type) -> None:
+        code = f"type({place.code})"
+        condition = f"{code} is {self.script.constant(kind)}"
+        self._require(condition, Assumption.TYPE, place, Change("type", kind, code))
+
+    def _require_identical(self, assumption: Assumption, place: Place, change: Change) -> None:
+        """Require that `change.observed` still gives `change.expected`, which is a constant."""
+        script, code, value = self.script, change.observed, change.expected
+        if isinstance(value, set):
+            code, value = f"list({code})", list(value)
+            change = change._replace(expected=set(value))
+        if all(type(x) is str for x in (value if isinstance(value, list) else [value])):
+            condition = f"{code} == {script.constant(value)}"  # Much faster, and exact for strings.
+        else:
+            is_identical = script.constant(abstract_values.is_identical)
+            condition = f"{is_identical}({code}, {script.constant(value)})"
+        self._require(condition, assumption, place, change)
+
+    # Each kind of value.
+
+    def _capture(self, value: Any, place: Place) -> Any:
+        """What the trace uses in place of `value`."""
+        if place.path in self._by_path:
+            return self._by_path[place.path]
+        if place.depth > MAX_NESTING or len(self._by_path) > MAX_VALUES:
+            raise CompileError(
+                f"the arguments and globals nest more than {MAX_NESTING} deep, or hold more than "
+                f"{MAX_VALUES:,} values",
+                "put long lists of numbers into arrays",
+            )
+        found = self._by_path[place.path] = self._value(value, place)
+        return found
+
+    def _value(self, value: Any, place: Place) -> Any:
+        script = self.script
+        if earlier := self._by_id.get(id(value)):
+            problem = f"is no longer the same object as {earlier.place}"
+            condition = f"{place.code} is {earlier.place.code}"
+            self._require(condition, Assumption.ALIASING, place, problem)
+            return earlier.traced
+        if isinstance(value, np.ufunc) and (function := python_function_of(value)):
+            self._require_is(place, value)
+            root = Place(script.constant(function), f"<{id(function)}>", place.kind, place.name)
+            inner = self._capture(function, root)
+            return Vectorized(inner, lambda each: np.frompyfunc(each, value.nin, value.nout))
+        if isinstance(value, objects.BY_IDENTITY) or objects.is_library_function(value):
+            self._require_is(place, value)
+            if objects.has_state(value):
+                state = f"{script.constant(objects.state_of)}({script.constant(value)})"
+                condition = f"{state} == {script.constant(objects.state_of(value))}"
+                self._require(condition, Assumption.CONSTANT, place, "was changed in place")
+            return value
+        place = script.assign(place)
+        if type(value) in PYTHON_ELEMENTS or is_number(value):
+            return self._number(value, place)
+        self._require_type(place, type(value))
+        if isinstance(value, objects.BY_VALUE):
+            self._require_identical(Assumption.CONSTANT, place, Change("", value, place.code))
+            return frozenset(value) if isinstance(value, set) else value
+        found = self._object(value, place)
+        if not isinstance(value, tuple):
+            self._by_id[id(value)] = Captured(place, value, found)
+        return found
+
+    def _input(self, place: Place, type_: ir.Type) -> ir.Value:
+        """Add an argument to the compiled function. A 16-bit scalar is passed in 32 bits."""
+        self.inputs.append(Input(place))
+        is_half = str(type_) in HALVES
+        found = self._entry.add_argument(named("f32") if is_half else type_, ir.Location.unknown())
+        with self._trace.b.prologue():
+            return self._trace.b.convert(found, str(type_)) if is_half else found
+
+    def _is_input(self, number: Any, place: Place) -> bool:
+        if place.path in self._trace.static or place.role is Role.FIXED:
+            return False
+        if type(number) is int and not LOWEST <= number <= HIGHEST:
+            return False
+        if place.role is Role.ARGUMENT:
+            return True
+        first = self._history.numbers.setdefault(place.path, number)
+        return not abstract_values.is_same(first, number)
+
+    def _static_note(self, place: Place) -> str:
+        return (
+            ", and its value is needed when compiling" if place.path in self._trace.static else ""
+        )
+
+    def _number(self, value: Any, place: Place) -> Any:
+        script, variable, kind = self.script, place.code, type(value)
+        if not self._is_input(value, place):
+            constant, same = script.constant(value), script.constant(abstract_values.is_same)
+            condition = f"{variable} is {constant} or {same}({variable}, {constant})"
+            change, note = Change("", value, variable), self._static_note(place)
+            self._require(condition, Assumption.CONSTANT, place, change, note)
+            return value
+        self._require_type(place, kind)
+        if kind is int:
+            condition = f"{LOWEST} <= {variable} <= {HIGHEST}"
+            self._require(condition, Assumption.TYPE, place, "no longer fits in 64 bits")
+        weak = kind in PYTHON_ELEMENTS
+        element = PYTHON_ELEMENTS[kind] if weak else element_for(value.dtype)
+        return Scalar(self._input(place, named(element)), weak, frozenset([place.path]))
+
+    def _object(self, value: Any, place: Place) -> Any:
+        def part(name: str, role: Role = Role.CAPTURED) -> Any:
+            return self._capture(getattr(value, name), place.attribute(f".{name}", role))
+
+        def wrapped(name: str, role: Role = Role.CAPTURED) -> Any:
+            """As `part`, for a function that the user knows by its wrapper's name."""
+            inner = place.attribute(f".{name}", role).called(place.kind, place.name)
+            return self._capture(getattr(value, name), inner)
+
+        if isinstance(value, np.ndarray | DeviceArray):
+            return self._array(value, place)
+        if is_foreign_array(value):
+            return self._foreign_array(value, place)
+        if trees.is_container(value):
+            return self._container(value, place)
+        if isinstance(value, types.FunctionType):
+            self._require_is(place, value.__code__, ".__code__")
+            condition = f"{place.code}.__globals__ is {self.script.constant(value.__globals__)}"
+            self._require(condition, Assumption.CONSTANT, place, "has other globals")
+            return Closure(definition_of(value), value)
+        if isinstance(value, staging.Staged):
+            return wrapped("_program", Role.FIXED)
+        if isinstance(value, Specified):
+            return self._specified(value, wrapped("function"), place)
+        if isinstance(value, types.MethodType):
+            function = wrapped("__func__")
+            owner = place.attribute(".__self__").called("object", "self")
+            return Partial(function, (self._capture(value.__self__, owner),), {})
+        if isinstance(value, functools.partial):
+            return Partial(wrapped("func"), part("args"), part("keywords"))
+        if isinstance(value, np.vectorize):
+            options = {name: part(name, Role.FIXED) for name in ("otypes", "excluded", "signature")}
+            return Vectorized(wrapped("pyfunc"), functools.partial(np.vectorize, **options))
+        if objects.is_method_of_data(value):
+            return getattr(part("__self__"), part("__name__"))
+        return Foreign(value)
+
+    def _specified(self, value: Specified, function: Any, place: Place) -> Any:
+        code, show = f"{place.code}.spec", functools.partial(_show_spec, label_of(value.function))
+        change = Change("its argument specification", value.spec, code, show)
+        condition = f"{code} == {self.script.constant(value.spec)}"
+        self._require(condition, Assumption.ARGUMENT_SPEC, place, change)
+        bound = self.script.assign(place.attribute(".args"))
+        self._require_length(bound, len(value.args))
+        args = [
+            self._capture(
+                x, bound.item(k, str(k), bound.role)._replace(spec=spec_at(value.spec, k))
+            )
+            for k, x in enumerate(value.args)
+        ]
+        return Partial(function, tuple(args), {})
+
+    def _foreign_array(self, value: Any, place: Place) -> Any:
+        """Another library's array. If it cannot be borrowed, its attributes can still be used."""
+        try:
+            array = adopt(value)
+            element_for(array.dtype)
+        except (BufferError, Error) as error:
+            found = Foreign(value)
+            found._shown += f", which cannot be borrowed ({str(error).splitlines()[0]}),"
+            return found
+        borrowed = place._replace(code=f"{self.script.constant(adopt)}({place.code})")
+        traced = self._array(array, self.script.assign(borrowed))
+        foreign_arrays.note(value, traced)
+        return traced
+
+    def _array(self, value: Any, place: Place) -> Array:
+        check_plain(value, DeviceArray)
+        code = f"{place.code}.dtype"
+        condition = f"{code} == {self.script.constant(value.dtype)}"
+        self._require(condition, Assumption.DTYPE, place, Change("dtype", value.dtype, code))
+        if place.path in self._trace.static:
+            self._require_shape(place, value.shape, ())
+            return self._constant_array(value, place)
+        shape = self._require_shape(place, value.shape, place.spec.symbols)
+        if place.spec.is_frozen:
+            packed.freeze(self._entry.owner.operation, len(self.inputs))
+        first = self._input(place, array_type(shape, element_for(value.dtype)))
+        self._share_symbols(place, value.shape, first)
+        storage = Storage(first, outermost=True)
+        self.has_device_arrays |= isinstance(value, DeviceArray)
+        if isinstance(value, np.ndarray) and value.size <= _MAX_CONSTANT_ELEMENTS:
+            self._trace.small_arguments[storage] = place.path
+        self.inputs[-1].storage, self.inputs[-1].first = storage, first
+        return Array(storage)
+
+    def _require_shape(
+        self, place: Place, shape: tuple[int, ...], symbols: tuple[str | None, ...]
+    ) -> tuple[int | None, ...]:
+        """Guard the rank and the static extents. Returns the shape, with None for each symbol."""
+        code = f"{place.code}.shape"
+        change = Change("shape", shape, code)
+        if not symbols:
+            self._require(f"{code} == {shape}", Assumption.SHAPE, place, change)
+            return shape
+        if len(symbols) != len(shape):
+            raise TypeError(f"{place} must have {len(symbols)} axes, but has shape {shape}")
+        static = tuple(None if symbol else n for n, symbol in zip(shape, symbols, strict=True))
+        extents = (f"{code}[{axis}] == {n}" for axis, n in enumerate(static) if n is not None)
+        condition = " and ".join([f"len({code}) == {len(shape)}", *extents])
+        self._require(condition, Assumption.SHAPE, place, change)
+        return static
+
+    def _share_symbols(self, place: Place, shape: tuple[int, ...], value: ir.Value) -> None:
+        """Use one IR value for the extents that have the same symbol, and guard their equality."""
+        b = self._trace.b
+        for axis, symbol in enumerate(place.spec.symbols):
+            if symbol is None:
+                continue
+            own = _Axis(place, value, axis, shape[axis])
+            if (first := self._symbols.setdefault(symbol, own)) is own:
+                continue
+            problem = f"has another extent `{symbol}` than {first.place}"
+            if first.extent != own.extent:
+                raise TypeError(f"{place} {problem}: {own.extent}, not {first.extent}")
+            condition = f"{place.code}.shape[{axis}] == {first.place.code}.shape[{first.number}]"
+            self._require(condition, Assumption.SHAPE, place, problem)
+            extents = tensor.extents(b, value)
+            extents[axis] = tensor.extents(b, first.value)[first.number]
+            b.extents[value] = extents
+
+    def _constant_array(self, value: Any, place: Place) -> Array:
+        def show(content: bytes) -> str:
+            return str(np.frombuffer(content, dtype).tolist())
+
+        dtype, code = value.dtype, f"{place.code}.tobytes()"
+        change = Change("", value.tobytes(), code, show)
+        condition = f"{code} == {self.script.constant(change.expected)}"
+        self._require(condition, Assumption.CONSTANT, place, change, self._static_note(place))
+        found = new_array(to_ir(np.asarray(value)))
+        found.storage.refusal = CompileError(
+            "this array decides a shape, so it cannot be written", "write to a copy of it"
+        )
+        return found
+
+    def _require_length(self, place: Place, length: int) -> None:
+        code = f"len({place.code})"
+        change = Change("length", length, code)
+        self._require(f"{code} == {length}", Assumption.STRUCTURE, place, change)
+
+    def _item_place(self, container: Any, place: Place, key: Any, role: Role) -> Place:
+        item = place.item(key, self.script.constant(key), role)
+        if not (fields := getattr(type(container), "_fields", ())):
+            return item
+        if not isinstance(container, staging.Program):
+            return item.called(place.kind, f"{place.name}.{fields[key]}")
+        if fields[key] == "function":
+            is_root = place.kind == "function"
+            return item.called(place.kind, name_of(container) if is_root else place.name)
+        return item.called("option", fields[key])
+
+    def _container(self, value: Any, place: Place) -> Any:
+        keys = trees.keys(value)
+        if isinstance(value, dict):
+            change = Change("keys", keys, f"list({place.code})")
+            self._require_identical(Assumption.STRUCTURE, place, change)
+        else:
+            self._require_length(place, len(keys))
+        role = Role.FIXED if isinstance(value, staging.Program) else place.role
+        children = [self._capture(value[k], self._item_place(value, place, k, role)) for k in keys]
+        made = trees.build(type(value), keys, children)
+        if not isinstance(made, tuple):
+            slot = self._trace.container(made, (place.path,), outermost=True)
+            if role is Role.ARGUMENT:
+                self.containers.append(ContainerArgument(place, made, made.copy()))
+            else:
+                slot.refusal = _refuse_change
+        return made
+
+
+def _show_spec(label: Label, spec: ArgumentSpec) -> str:
+    frozen = [label.argument(k) for k, each in enumerate(spec) if each.is_frozen]
+    shown = [f"frozen {', '.join(frozen) or 'nothing'}"]
+    for k, each in enumerate(spec):
+        if each.symbols:
+            shown.append(f"{label.argument(k)}[{', '.join(x or '_' for x in each.symbols)}]")
+    return f"({', '.join(shown)})"
+
+
+def _refuse_change() -> NoReturn:
+    raise CompileError(
+        "compiled code cannot change a global or captured list or dict",
+        "change a copy of it, or pass it as an argument",
+    )

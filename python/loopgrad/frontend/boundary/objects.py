@@ -1,0 +1,95 @@
+"""Classifying the objects that a trace meets: a library's functions, and the user's own objects."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import pickle
+import types
+from typing import Any, NoReturn
+
+import numpy as np
+
+from loopgrad import staging
+from loopgrad.errors import CompileError
+from loopgrad.frontend.syntax.source import library_of
+from loopgrad.frontend.tracer.values import FUNCTIONS
+
+LIBRARIES = frozenset(
+    "numpy math builtins scipy operator _operator itertools functools _functools copy".split()
+)
+"""The packages whose functions are assumed never to change, and whose source is not traced."""
+
+BY_VALUE = (str, bytes, range, slice, complex, np.dtype, set, frozenset)
+BY_IDENTITY = (types.NoneType, types.EllipsisType, type, enum.Enum, types.ModuleType, np.ufunc)
+"""The types of the constants that a guard compares by value, and by identity."""
+
+
+def is_known(function: Any) -> bool:
+    """Whether a call of it can be traced without its source."""
+    try:
+        return function in FUNCTIONS or staging.is_native(function)
+    except TypeError:
+        return False
+
+
+class Foreign:
+    """A proxy for one of the user's own objects. Only its attributes can be used."""
+
+    _is_plain = True
+
+    def __init__(self, real: Any) -> None:
+        self._real, self._shown = real, f"an object of type {type(real).__name__}"
+
+    def __bool__(self) -> bool:
+        kind = type(self._real)
+        if hasattr(kind, "__bool__") or hasattr(kind, "__len__"):
+            self._refuse()
+        return True
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise CompileError(
+            f"{self._shown} cannot be used this way in compiled code",
+            "pass arrays, numbers, and tuples, lists or dicts of them; of other objects, use the "
+            "attributes and methods",
+        )
+
+    __eq__ = __ne__ = __hash__ = __str__ = __format__ = __array__ = _refuse
+    __iter__ = __getitem__ = __setitem__ = __len__ = _refuse
+
+
+def has_state(function: Any) -> bool:
+    """Whether it is a library's callable object that can be changed, such as a polynomial."""
+    if isinstance(function, (*BY_IDENTITY, types.FunctionType)) or is_known(function):
+        return False
+    return (
+        hasattr(function, "__dict__")
+        and library_of(type(function)) in ("numpy", "scipy")
+        and not hasattr(function, "__wrapped__")
+    )
+
+
+def state_of(value: Any) -> bytes | None:
+    """None for an object that holds the user's functions, which compiled code cannot call."""
+    try:
+        return pickle.dumps(value)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return None
+
+
+def is_method_of_data(value: Any) -> bool:
+    is_builtin = isinstance(value, types.BuiltinMethodType)
+    return is_builtin and isinstance(value.__self__, list | dict | np.ndarray)
+
+
+def is_library_function(value: Any) -> bool:
+    holds_values = (staging.Staged, functools.partial, types.MethodType, np.vectorize)
+    if not callable(value) or isinstance(value, holds_values) or is_method_of_data(value):
+        return False
+    is_builtin = isinstance(value, types.BuiltinFunctionType)
+    return is_builtin or is_known(value) or _is_from_library(value)
+
+
+def _is_from_library(value: Any) -> bool:
+    is_users = library_of(value) == "builtins" and library_of(type(value)) != "builtins"
+    return library_of(value) in LIBRARIES and not is_users
