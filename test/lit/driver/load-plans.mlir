@@ -1,5 +1,5 @@
 // RUN: rm -rf %t
-// RUN: env LOOPGRAD_CACHE_DIR=%t loopgrad store import %S/../../python/store/store-version-1.jsonl
+// RUN: env LOOPGRAD_CACHE_DIR=%t loopgrad store import %S/../../python/released/earlier/store.jsonl
 // RUN: env LOOPGRAD_CACHE_DIR=%t loopgrad-opt %s %{choose-plans} \
 // RUN:   --load-plans="target=avx2 threads=2" | FileCheck %s
 // RUN: env LOOPGRAD_CACHE_DIR=%t loopgrad-opt %s %{choose-plans} \

@@ -4,3 +4,4 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[3]
 EXAMPLES = ROOT / "examples"
+RELEASED = ROOT / "test" / "python" / "released"

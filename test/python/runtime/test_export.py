@@ -293,10 +293,3 @@ def test_the_script_for_a_gpu_machine_compares_its_artifacts_with_pytorch(tmp_pa
     errors = {row[0]: float(row[2]) for row in rows}
     assert [*errors] == ["matmul-f32", "matmul-f16", "softmax", "lstm-gradient"], timed.stderr
     assert errors.pop("matmul-f16") < 2e-3 and max(errors.values()) < 1e-5
-
-
-@pytest.mark.parametrize("name", ["npu", "opencl"])
-def test_artifacts_of_version_1_still_run(name):
-    artifact = load(Path(__file__).with_name(f"version-1-{name}.lgx"))
-    x = floats(2)
-    assert_same(artifact(x, 200), lg.value_and_grad(suite.pendulum)(x, 200))

@@ -13,13 +13,14 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
+from helpers.paths import RELEASED
 from helpers.processes import script
 from helpers.tuning_cases import FACTORS, product
 from loopgrad.store import database, exchange, queries
 
 pytestmark = pytest.mark.usefixtures("empty_store")
 
-VERSION_1 = Path(__file__).with_name("store-version-1.jsonl")
+VERSION_1 = RELEASED / "earlier" / "store.jsonl"
 TUNER = """
     def f(a, b):
         return a @ b
