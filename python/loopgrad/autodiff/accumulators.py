@@ -28,11 +28,11 @@ from loopgrad.ir.types import (
 from loopgrad.ops import elementwise
 
 _FEW_TERMS = 4
-"""So many may be added one by one in 16 bits."""
-# How many may be added one by one in float32 depends on what float64 would cost.
+"""The most terms that may be added one by one in 16 bits."""
+# The most terms that may be added one by one in float32, by how much float64 would cost.
 _CHEAP, _ELEMENTWISE, _COSTLY = 256, 4096, 65536
 _SMALL, _MEDIUM = 256, 16384
-"""Numbers of elements. A larger array is not widened for a trip count that may well be low."""
+"""Sizes of arrays, in elements. Above `_MEDIUM`, an unknown trip count is no reason for float64."""
 _INDEX_ARITHMETIC = ("arith.addi", "arith.subi", "arith.muli", "arith.index_cast", "arith.select")
 
 
@@ -41,7 +41,7 @@ def widest(*elements: str) -> str:
 
 
 def _in_double(value: ir.Value) -> str:
-    """float64, but for an array on hardware that has none of that type."""
+    """float64, except for an array on hardware without float64 arrays."""
     module = functions.module_of(walk.block_of(value).owner.operation)
     return "f32" if is_tensor(value) and marks.NO_F64_ARRAYS in module.attributes else "f64"
 

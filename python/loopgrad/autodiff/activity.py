@@ -1,4 +1,4 @@
-"""Which values have derivatives that matter: those between the chosen inputs and outputs."""
+"""Activity analysis: the values that depend on the chosen inputs, and affect the chosen outputs."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ _Edges = Callable[[ir.Operation], Iterable[tuple[ir.Value, ir.Value]]]
 
 
 def flows(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
-    """The pairs of values such that a change in the first moves the second."""
+    """The pairs of values such that the second depends differentiably on the first."""
     name = op.name
     if name in control.STRUCTURED:
-        for lane in control.lanes(op):
-            yield from ((s.operands[k], t) for s, k in lane.sources for t in lane.targets)
+        for carry in control.carries(op):
+            yield from ((s.operands[k], t) for s, k in carry.sources for t in carry.targets)
     elif name == "linalg.generic":
         block = walk.body(op)
         yield from zip(walk.operands(op), walk.arguments(block), strict=True)
@@ -50,7 +50,7 @@ def _reached(graph: _Graph, starts: Iterable[ir.Value]) -> set[ir.Value]:
 
 
 class Flow:
-    """Which floating-point values under a block a change in which others can move.
+    """The graph of differentiable dependences among the floating-point values under a block.
 
     `edges` gives the pairs of values that an op connects, to follow only some kinds of change.
     """
@@ -71,11 +71,11 @@ class Flow:
                 self._earlier[other].append(one)
 
     def after(self, values: Iterable[ir.Value]) -> set[ir.Value]:
-        """These values, and those that they can move."""
+        """These values, and those that depend on them."""
         return _reached(self._later, values)
 
     def before(self, values: Iterable[ir.Value]) -> set[ir.Value]:
-        """These values, and those that can move them."""
+        """These values, and those that they depend on."""
         return _reached(self._earlier, values)
 
 
@@ -85,7 +85,9 @@ def _require_rule(op: ir.Operation, varied: set[ir.Value], active: set[ir.Value]
     if dispatch.is_covered(name):
         return
     if traits.of(name).derivative is traits.Derivative.FORBIDDEN:
-        raise InvalidIR(op, "a replay has no derivative; differentiate the request for it")
+        raise InvalidIR(
+            op, "a replay has no derivative; differentiate the op that it was expanded from"
+        )
     # What an op with effects is given may come back through memory, as another op's result.
     escapes = not traits.is_pure(op) and not varied.isdisjoint(walk.reads(op))
     if escapes or not active.isdisjoint(walk.results(op)):

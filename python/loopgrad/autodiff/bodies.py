@@ -1,4 +1,4 @@
-"""Differentiating the scalar code of a generic, and what both modes do for a maximum."""
+"""Differentiating the scalar code of a generic, and both modes' rule for a maximum."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def scalar_tangent(b: Builder, op: ir.Operation, tangents: Values, primal: Value
 
 
 class Point:
-    """A generic, set up for building others over the same points that can use its values."""
+    """A generic, prepared for building its derivatives over the same iteration space."""
 
     def __init__(self, b: Builder, op: ir.Operation) -> None:
         assert not generic.captured_scalars(b, walk.body(op)), "only inputs get derivatives"
@@ -74,7 +74,7 @@ class Point:
         return b.select(b.compare("eq", term, best), t, rest)
 
     def over_ties(self, value: ir.Value) -> ir.Value:
-        """Something shaped like the result, divided by the number of terms that tie for it."""
+        """A tensor of the result's shape, divided by the number of terms that tie."""
         b, work = self.b, self.work
 
         def tie(elements: list[ir.Value], at: generic.Position) -> ir.Value:

@@ -1,6 +1,6 @@
 """The ops of `diff` that are differentiated as a whole, by rules of their own.
 
-A rule emits ordinary code, requests and more such ops. The expander then goes on with those.
+A rule emits ordinary code, derivative ops and more composites, which the expander then expands.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ COMPOSITES: dict[str, Composite] = {}
 
 
 class Composite(abc.ABC):
-    """Defining a subclass registers it. Its methods insert in front of the op, but for one."""
+    """Defining a subclass registers it. `forward` and `lower` insert their code before the op."""
 
     names: ClassVar[tuple[str, ...]] = ()
     is_exact: ClassVar[bool] = True
@@ -33,7 +33,7 @@ class Composite(abc.ABC):
             COMPOSITES.update(dict.fromkeys(cls.names, cls()))
 
     def flows(self, op: ir.Operation) -> Iterable[tuple[ir.Value, ir.Value]]:
-        """The pairs of an operand and a result that it can move."""
+        """Each pair of an operand and a result whose derivative depends on it."""
         return ((x, y) for y in walk.results(op) for x in walk.operands(op))
 
     def has_transposed_rules(self, op: ir.Operation) -> bool:

@@ -81,7 +81,7 @@ class _Custom(Composite):
 
 
 def _is_blank(b: Builder, op: ir.Operation) -> bool:
-    """Whether it is better made again than passed on, which would hide that it is zero."""
+    """Whether an op gives a constant or an empty tensor. As an argument, a zero would be hidden."""
     if op.name == "linalg.generic":
         return tensor.filler(b, op.result) is not None
     return op.name in ("arith.constant", "tensor.empty")
@@ -116,7 +116,7 @@ class _CustomJvp(_Custom):
     def reverse(
         self, b: Builder, op: ir.Operation, cotangents: Derivatives, wanted: Sequence[int]
     ) -> Derivatives:
-        """The forward code gets the part of the rule that needs no tangent, to run only once."""
+        """The part of the rule that reads no tangent moves to the forward code, and runs once."""
         entry, wrt, count = walk.body(_rule(op, wanted)), walk.integers(op, "wrt"), len(op.results)
         *code, end = walk.ops(entry)
         arguments, returned = walk.arguments(entry), walk.operands(end)
@@ -201,9 +201,9 @@ class _CustomVjp(_Custom):
 
 
 class LowerCustomRules(LowerComposites):
-    """Expand the derivative requests, then replace each call that has a custom rule by its callee.
+    """Expand the derivative ops, then replace each call that has a custom rule by its callee.
 
-    A request meets `diff.custom_jvp` and `diff.custom_vjp` before they go, and so uses their rules.
+    Derivatives are taken before `diff.custom_jvp` and `diff.custom_vjp` go, and so use their rules.
     """
 
     name = "lower-custom-rules"

@@ -15,27 +15,27 @@ from loopgrad.autodiff.prepare import expand_into_loops, sink_reshapes
 from loopgrad.autodiff.reverse import Reverse
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder, finish_function
-from loopgrad.ir.diff.derivative_ops import Request
+from loopgrad.ir.diff.derivative_ops import DerivativeOp
 
 
 def derive(
     function: ir.Operation,
-    request: Request,
+    diff_op: DerivativeOp,
     reverser: Callable[[Builder, set[ir.Value], bool], Reverse] = Reverse,
     prepare: Callable[[list[ir.Value]], None] = lambda seeds: None,
 ) -> Forward | Reverse:
-    """Make a copy of a request's callee take the request's operands, and give its results.
+    """Rewrite a copy of a derivative op's callee to take the op's operands and give its results.
 
     `prepare` may rewrite the function, once that has its arguments for the seeds.
     """
-    entry, is_forward = walk.body(function), request.name == "diff.jvp"
+    entry, is_forward = walk.body(function), diff_op.name == "diff.jvp"
     end, place = walk.terminator(entry), function.location
-    inputs = [entry.arguments[k] for k in request.wrt]
-    seeds = [entry.add_argument(seed.type, place) for seed in request.seeds]
+    inputs = [entry.arguments[k] for k in diff_op.wrt]
+    seeds = [entry.add_argument(seed.type, place) for seed in diff_op.seeds]
     prepare(seeds)
 
     def outputs() -> list[ir.Value]:  # Rewriting a loop renames its results.
-        return [end.operands[k] for k in request.of]
+        return [end.operands[k] for k in diff_op.of]
 
     def find_active() -> set[ir.Value]:
         return active_values(entry, inputs, [*outputs(), *stand_ins.sources(watched)])

@@ -1,4 +1,4 @@
-"""The pass that expands derivative requests."""
+"""The pass that expands derivative ops."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from mlir import ir
 
 from loopgrad.autodiff import custom_rules  # noqa: F401  They fill the tables.
 from loopgrad.autodiff.expander import Expander, LowerComposites
-from loopgrad.autodiff.recursion import expansion  # noqa: F401  They fill the tables.
+from loopgrad.autodiff.recursion import expand_recursion  # noqa: F401
 from loopgrad.autodiff.solvers import passes  # noqa: F401  They fill the tables.
-from loopgrad.autodiff.taylor import expand  # noqa: F401
-from loopgrad.autodiff.vmap import mapping  # noqa: F401
+from loopgrad.autodiff.taylor import expand_taylor  # noqa: F401
+from loopgrad.autodiff.vmap import expand_maps  # noqa: F401
 from loopgrad.ir import traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.passes import InvalidIR, Pass, option
@@ -30,7 +30,9 @@ class Differentiate(Pass):
     func: str = option("", "A function to add the gradient of")
     wrt: str = option("0", "The numbers of its arguments to differentiate by, with commas")
     keep: str = option("", "Ops to leave once nothing differentiates them, as in `grad,vjp`")
-    memory: int = option(0, "A soft budget in bytes, for the requests that have none; 0 for none")
+    memory: int = option(
+        0, "A soft budget in bytes, for the derivative ops that have none; 0 for none"
+    )
     target: str = option("cpu", "The hardware description whose cache taped segments must suit")
 
     def run(self, module: ir.Operation) -> None:
@@ -58,17 +60,17 @@ class Differentiate(Pass):
         numbers = [int(text) for text in wanted]
         gradient = add_function(module, name, walk.types(inputs))
         with Builder(walk.body(gradient), function.location) as b:
-            request = b.op(
+            diff_op = b.op(
                 "diff.grad",
                 walk.arguments(walk.body(gradient)),
                 walk.types([*outputs, *(inputs[k] for k in numbers)]),
                 {"callee": ir.FlatSymbolRefAttr.get(self.func), "wrt": integers_attr(numbers)},
             )
-            finish_function(b, gradient, walk.results(request)[len(outputs) :])
+            finish_function(b, gradient, walk.results(diff_op)[len(outputs) :])
 
 
 class ScheduleReplay(LowerComposites):
-    """Expand the requests that have a `memory` budget, or a `diff.checkpoint` under them.
+    """Expand the derivative ops that have a `memory` budget, or a `diff.checkpoint` under them.
 
     Each loop becomes a function that runs a range of its steps, with or without taping. A
     `diff.budget` decides at run time which ranges, and where to take checkpoints. `--differentiate`

@@ -1,8 +1,9 @@
 """The order in which the ops of `diff` are expanded.
 
-Requests and the ops in `EXPANSIONS` go from the innermost outwards, so that each sees plain code.
-Composites stay until nothing is left to differentiate them, and then go from the outermost inwards.
-A request that replays its callee counts as a composite.
+Derivative ops and the ops in `EXPANSIONS` are expanded from the innermost outwards, so that each
+sees plain code. The expansion of a composite is deferred until nothing is left to differentiate it,
+and composites are then lowered from the outermost inwards. A derivative op that replays its callee
+counts as a composite.
 """
 
 from __future__ import annotations
@@ -16,8 +17,8 @@ from mlir import ir
 from loopgrad.autodiff import finite
 from loopgrad.autodiff.careful.runtime_activity import hold_flat_values
 from loopgrad.autodiff.checkpointing import budgets, limits, reversal
-from loopgrad.autodiff.checkpointing.budgets import WAITS, hard_limit
-from loopgrad.autodiff.checkpointing.deferred import can_wait
+from loopgrad.autodiff.checkpointing.budgets import DEFERRED, hard_limit
+from loopgrad.autodiff.checkpointing.deferred import can_defer
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.convergence.transform import converge_derivatives
 from loopgrad.autodiff.derive import derive
@@ -33,7 +34,7 @@ from loopgrad.transforms.normalize import require_normal_form
 from loopgrad.transforms.simplify import simplify
 
 EXPANSIONS: dict[str, Callable[[Expander, ir.Operation], ir.Operation]] = {}
-"""For an op's name, what makes a new function that takes its operands and gives its results."""
+"""For an op's name, the rule that builds a function from the op's operands to its results."""
 
 
 def _substitute(function: ir.Operation, op: ir.Operation, replacement: ir.Operation) -> None:
@@ -53,7 +54,7 @@ class Expander:
         self._open: set[ir.Operation] = set()
 
     def run(self, chosen: Callable[[ir.Operation], bool], memory: int = 0) -> None:
-        """Expand all that can be, but of the composites only the chosen ones."""
+        """Expand every derivative op, and lower the chosen composites."""
         roots = self._roots()
         if memory:
             budgets.set_default(roots, memory)
@@ -70,7 +71,11 @@ class Expander:
                 function.erase()
 
     def _roots(self) -> list[ir.Operation]:
-        """The functions that stay. An op that names one gets a copy, whose composites can wait."""
+        """The functions that stay in the module: the public ones, and those that no op calls.
+
+        An op that calls a public function gets a copy, so that lowering the composites of the
+        original does not hide their rules from that op.
+        """
         every, named = walk.functions(self.module), set()
         copies: dict[str, ir.Operation] = {}
         for function in (pending := list(every.values())):
@@ -103,7 +108,7 @@ class Expander:
             self._finish(each, chosen)
 
     def expand(self, function: ir.Operation) -> None:
-        """Leave only composites in a function."""
+        """Expand the ops of `diff` in a function, until only composites are left."""
         self._open.add(function)
         while ready := [op for op in functions.calls(function) if self._is_ready(op)]:
             for op in ready:
@@ -113,7 +118,7 @@ class Expander:
     def _is_ready(self, op: ir.Operation) -> bool:
         if op.name not in traits.REQUESTS:
             return op.name in EXPANSIONS
-        budgets.hand_down(op, functions.callee(op))
+        budgets.propagate(op, functions.callee(op))
         return not budgets.is_replayed(op, self.expanded_callee(op))
 
     def expanded_callee(self, op: ir.Operation) -> ir.Operation:
@@ -130,7 +135,7 @@ class Expander:
             near, "copy", types, lambda b, xs: functions.inline(b, function, xs)
         )
 
-    def opened(
+    def prepared_callee(
         self,
         op: ir.Operation,
         *,
@@ -140,21 +145,22 @@ class Expander:
     ) -> ir.Operation:
         """A simplified copy of an op's callee, with only composites in it, ready to transform.
 
-        Checkpoints are inlined unless `checkpoints`. A request becomes tapes if it has no rule for
-        `op`, or without `budgets`. Its budget bounds those tapes, or `limit` if `op` waits for it.
-        In a function that is to be differentiated, kinks that cancel are smoothed.
+        Checkpoints are inlined unless `checkpoints`. A replayed derivative op is expanded with
+        whole tapes if it has no rule for `op`, or if `budgets` is false. Those tapes must fit its
+        own budget, or `limit` if `op` is its deferred tangent. In a function that is to be
+        differentiated, kinks that cancel are smoothed.
         """
         function = self.copy(self.expanded_callee(op), op)
 
         def must_go(each: ir.Operation) -> bool:
             if each.name in traits.REQUESTS:
-                return not (budgets and can_wait(each, op))
+                return not (budgets and can_defer(each, op))
             return each.name == "diff.checkpoint" and not checkpoints
 
         while going := list(filter(must_go, functions.calls(function))):
             for each in going:
                 if each.name in traits.REQUESTS:
-                    own = limit if WAITS in op.attributes else hard_limit(each)
+                    own = limit if DEFERRED in op.attributes else hard_limit(each)
                     _substitute(function, each, self.with_tapes(each, own))
                 else:
                     lower(function, each)
@@ -167,30 +173,32 @@ class Expander:
         return function
 
     def with_tapes(self, op: ir.Operation, limit: int | None = None) -> ir.Operation:
-        """A function that does what a request asks for, and replays nothing.
+        """Expand a derivative op into a function that stores whole tapes, and replays nothing.
 
         It raises if its tapes take more than `limit` bytes.
         """
-        is_forward, waits = op.name == "diff.jvp", WAITS in op.attributes
-        function = self.opened(op, checkpoints=is_forward, budgets=not waits, limit=limit)
+        is_forward, is_deferred = op.name == "diff.jvp", DEFERRED in op.attributes
+        function = self.prepared_callee(
+            op, checkpoints=is_forward, budgets=not is_deferred, limit=limit
+        )
         limit = limits.limit_of(function) if limit is None else limit
         reverser = Reverse if limit is None else limits.TapesOnly
         derive(
             function, derivative_ops.parse(op), reverser, partial(hold_flat_values, function, op)
         )
         limits.enforce(function, limit)
-        budgets.hand_down(op, function)
+        budgets.propagate(op, function)
         return function
 
     def _with_replay(self, op: ir.Operation) -> ir.Operation:
-        """A function that does what a request asks for, within its budget."""
+        """Expand a derivative op into a function that keeps its budget by checkpointing."""
         segment = detect.resolve(self.target).l2_bytes
         function = reversal.derive_replayed(op, self, segment)
         return self.with_tapes(op) if function is None else function
 
 
 class LowerComposites(Pass):
-    """The base of the passes that each lower some composites, after expanding all requests."""
+    """The base of the passes that expand all derivative ops, and then lower some composites."""
 
     ops: ClassVar[tuple[str, ...]]
 

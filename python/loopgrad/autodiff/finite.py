@@ -22,7 +22,7 @@ from loopgrad.transforms.normalize import require_normal_form
 
 _ORDER = "derivative order "
 _MOVES = ("arith.constant", "arith.select", "arith.cmpf", "arith.maximumf", "arith.minimumf")
-# What a custom rule's function computes, by its op and attribute.
+# Whether a custom rule's function runs in the backward pass, by its op and attribute.
 _RULES = {("diff.custom_vjp", "pullback"): True, ("diff.custom_jvp", "rule"): False}
 
 
@@ -48,7 +48,7 @@ class Stage(NamedTuple):
 
     @staticmethod
     def after(function: ir.Operation, is_backward: bool) -> Stage:
-        """That of a function's derivative."""
+        """The stage of a function's derivative."""
         orders = (Stage.of(op.location).order for op in walk.nested(walk.body(function)))
         return Stage(max(orders) + 1, is_backward)
 
@@ -81,7 +81,7 @@ def _magnitude(b: Builder, value: ir.Value) -> ir.Value:
 
 
 def _check(b: Builder, value: ir.Value, inputs: Iterable[ir.Value], stage: Stage) -> None:
-    """An infinity is an overflow only if none came in."""
+    """Fail for a NaN, and for an infinity unless one of the inputs is infinite."""
 
     def require(condition: ir.Value, problem: str) -> None:
         message = ir.StringAttr.get(f"{NonFiniteError.__name__}: {problem} at {stage}{unrolled}")
@@ -156,7 +156,7 @@ def _number_iterations(b: Builder, loop: ir.Operation) -> None:
 
 
 def name_iterations(function: ir.Operation, *, last: bool = False) -> None:
-    """Let each check name the loops that have come to be around it. At `last`, drop the marks."""
+    """Add the enclosing loops to the message of each check. `last` erases `diff.iteration`."""
     found: list[tuple[ir.Operation, list[ir.Operation]]] = []
     every: list[ir.Operation] = []
 

@@ -15,7 +15,7 @@ from loopgrad.ir.types import info, is_tape, shape_of
 
 
 def zero_like(b: Builder, value: ir.Value) -> ir.Value:
-    """The derivative of something that has none. For a tape, that is an empty tape."""
+    """A zero derivative for a value. For a tape, that is an empty tape."""
     if is_tape(value):
         return b.value("diff.tape", [], value.type)
     return generic.zeros_like(b, value)
@@ -27,7 +27,7 @@ class Forward:
         self.locate: Callable[[ir.Location], ir.Location] = lambda location: location
         """Gives the location of an op's tangent from the op's own."""
         self.entered: list[ir.Operation] = []
-        """Loops and branches with tangents inside that are wanted, even if no result is active."""
+        """Loops and branches to differentiate inside, even if none of their results is active."""
         self._replaced: list[tuple[ir.Operation, Sequence[ir.Value]]] = []
 
     def of(self, value: ir.Value) -> ir.Value:
@@ -130,9 +130,11 @@ class Forward:
 
     def _structured(self, op: ir.Operation) -> None:
         b, blocks, old = self.b, walk.blocks(op), walk.results(op)
-        lanes = [lane for lane in control.lanes(op) if not self.active.isdisjoint(lane.targets)]
-        for lane in lanes:
-            for target in lane.targets:
+        carries = [
+            carry for carry in control.carries(op) if not self.active.isdisjoint(carry.targets)
+        ]
+        for carry in carries:
+            for target in carry.targets:
                 if isinstance(target, ir.BlockArgument):
                     self.tangents[target] = target.owner.add_argument(target.type, op.location)
         for block in blocks:
@@ -140,11 +142,11 @@ class Forward:
 
         def passed_by(source: ir.Operation) -> list[ir.Value]:
             with b.before(source):
-                numbers = (k for lane in lanes for each, k in lane.sources if each == source)
+                numbers = (k for carry in carries for each, k in carry.sources if each == source)
                 return [self.of(source.operands[k]) for k in numbers]
 
         yields = [passed_by(walk.terminator(block)) for block in blocks]
         new, extra = control.extend(b, op, passed_by(op), yields)
         renamed = dict(zip(old, walk.results(new), strict=False))
-        leaving = [renamed[t] for lane in lanes for t in lane.targets if t in renamed]
+        leaving = [renamed[t] for carry in carries for t in carry.targets if t in renamed]
         self.tangents.update(zip(leaving, extra, strict=True))

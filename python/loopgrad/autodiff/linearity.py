@@ -38,9 +38,9 @@ def _is_additive(op: ir.Operation) -> bool:
 def _dependences(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
     """The pairs of values such that the first decides the second, in any way."""
     if op.name in control.STRUCTURED:
-        for lane in control.lanes(op):
-            sources = [*control.controls(op), *(each.operands[k] for each, k in lane.sources)]
-            yield from ((x, y) for x in sources for y in lane.targets)
+        for carry in control.carries(op):
+            sources = [*control.controls(op), *(each.operands[k] for each, k in carry.sources)]
+            yield from ((x, y) for x in sources for y in carry.targets)
     elif op.name == "linalg.generic":
         block = walk.body(op)
         yield from zip(walk.operands(op), walk.arguments(block), strict=True)
@@ -57,7 +57,7 @@ def _spread(
     starts: Iterable[ir.Value],
     enters: Callable[[ir.Value, set[ir.Value]], bool] = lambda *_: True,
 ) -> set[ir.Value]:
-    """The values that edges lead to, through those that `enters` admits given the ones so far."""
+    """The values reachable from `starts`. `enters(value, found)` says whether to add a value."""
     found = set(pending := list(starts))
     while pending:
         for value in edges[pending.pop()]:
@@ -129,7 +129,7 @@ def _check_zero(b: Builder, value: ir.Value) -> None:
 
 
 def _skip_at_zero(function: ir.Operation, op: ir.Operation) -> None:
-    """Make a linear solve one of a derivative, which does not give zero to the user's solver."""
+    """Mark a linear solve as a derivative's, so that a zero right side skips the user's solver."""
     if (solve := linear_solves.parse(op)).size is None:
         with Builder(walk.body(function), function.location) as b, b.before(op):
             b.replace(op, solve._replace(size=b.constant(1, "f64")).emit(b))
@@ -138,7 +138,7 @@ def _skip_at_zero(function: ir.Operation, op: ir.Operation) -> None:
 def _opened(expander: Expander, op: ir.Operation) -> ir.Operation:
     """The callee of a diff.linear, whose inputs reach no composites other than linear solves."""
     while True:
-        function = expander.opened(op, budgets=False)
+        function = expander.prepared_callee(op, budgets=False)
         moving = _Analysis(function, walk.integers(op, "wrt")).moving
         reached = [
             each

@@ -55,9 +55,10 @@ def expand_into_loops(b: Builder, block: ir.Block, active: Set[ir.Value], *, gat
 def _next_or_last(
     b: Builder, goes_on: ir.Value, second: ir.Block, results: list[ir.Value]
 ) -> tuple[list[ir.Value], list[int]]:
-    """A while loop's next inputs, or else its results. Also gives the lane of each result.
+    """A while loop's next inputs, or else its results. Also returns the position of each result.
 
-    The two share lanes. Otherwise the second block could not update an array in place.
+    Inputs and results share carried values. Otherwise the second block could not update an array
+    in place.
     """
     types, places = walk.types(walk.operands(walk.terminator(second))), []
     count = len(types)
@@ -66,33 +67,33 @@ def _next_or_last(
         places.append(next(free, len(types)))
         types += [value.type] * (places[-1] == len(types))
     last = dict(zip(places, results, strict=True))
-    lanes = control.branch(
+    carries = control.branch(
         b,
         goes_on,
         lambda: [*b.splice(second, results), *(tensor.blank(b, t) for t in types[count:])],
         lambda: [last[k] if k in last else tensor.blank(b, t) for k, t in enumerate(types)],
     )
-    return lanes, places
+    return carries, places
 
 
 def as_steps(b: Builder, op: ir.Operation) -> ir.Block:
-    """Rebuild a while loop with all its code in the first block, and a last lane that counts."""
+    """Rebuild a while loop with all its code in the first block, and a final step counter."""
     (first, second), inits = walk.blocks(op), walk.operands(op)
     block = b.block(walk.types(inits))
     with b.at(block):
         goes_on, *results = b.splice(first, walk.arguments(block))
         if len(second.operations) == 1:
-            lanes = b.splice(second, results)
-            lanes += [value for value in dict.fromkeys(results) if value not in lanes]
-            places = list(map(lanes.index, results))
+            carries = b.splice(second, results)
+            carries += [value for value in dict.fromkeys(results) if value not in carries]
+            places = list(map(carries.index, results))
         else:
-            lanes, places = _next_or_last(b, goes_on, second, results)
-        others = lanes[len(inits) :]
+            carries, places = _next_or_last(b, goes_on, second, results)
+        others = carries[len(inits) :]
         for value in others:
             block.add_argument(value.type, op.location)
-        lanes.append(b.arith("addi", block.add_argument(named("index"), op.location), 1))
-        b.op("scf.condition", [goes_on, *lanes])
-    again = b.block(walk.types(lanes))
+        carries.append(b.arith("addi", block.add_argument(named("index"), op.location), 1))
+        b.op("scf.condition", [goes_on, *carries])
+    again = b.block(walk.types(carries))
     control.close(b, again, walk.arguments(again))
     starts = [*inits, *(tensor.blank(b, value.type) for value in others), b.index.value(0)]
     made = control.while_op(b, starts, block, again)
@@ -103,7 +104,8 @@ def as_steps(b: Builder, op: ir.Operation) -> ir.Block:
 def count_steps(function: ir.Operation) -> dict[ir.Block, int]:
     """Make each while loop a run of whole steps, which can stop and resume between any two.
 
-    Gives each one's first block, and the lane that counts its steps. A loop with tapes stays.
+    Returns each loop's first block, with the position of its step counter. A loop that carries
+    tapes is left as it is.
     """
     found = {}
     loops = walk.find(walk.body(function), "scf.while")

@@ -24,8 +24,8 @@ _TYPICAL_EXTENT, _TYPICAL_TRIPS = 256, 16
 
 
 @dataclass
-class Strand:
-    """A tape or a stack on its way through the loops and branches around one block."""
+class Threaded:
+    """A tape or a stack that is being threaded through the loops and branches around a block."""
 
     entering: ir.Value
     """A placeholder for its state before the block."""
@@ -37,8 +37,8 @@ class Store:
     """Where one forward value goes: a tensor indexed by the iteration, or else a tape."""
 
     extents: list[Index] | None
-    forward: Strand
-    backward: Strand
+    forward: Threaded
+    backward: Threaded
 
 
 def _can_recompute(op: ir.Operation) -> bool:
@@ -61,7 +61,7 @@ class Level:
     forward: ir.Block
     backward: ir.Block
     taping: ir.Value | None = None
-    """If the block will be replayed: the condition under which it stores, and then on tapes."""
+    """If the block will be replayed, the condition of its stores. They then all go to tapes."""
     tapes_only: bool = False
     iteration: Index = 0
     """In a counted loop, the forward iteration that the backward block is undoing."""
@@ -70,7 +70,7 @@ class Level:
     preamble: ir.Operation | None = None
     """The last of the backward block's ops that compute `iteration` and `renamed`."""
     stores: list[Store] = field(default_factory=list)
-    """Those that pass through this block, its inner blocks' included."""
+    """The stores of this block and of its inner blocks."""
     exported: list[tuple[ir.Value, ir.Value]] = field(default_factory=list)
     """In a branch, the values that leave as results, each with its placeholder."""
 
@@ -154,7 +154,7 @@ class Level:
         b, code = self.b, walk.ops(self.forward)[:-1]
         order = [*walk.arguments(self.forward), *(x for op in code for x in walk.results(op))]
         local = set(order) - self.renamed.keys()
-        # Outside loops, recomputing spares a scalar the way out through each branch around it.
+        # Outside loops only scalars are recomputed, so that they need not leave each branch.
         cheap = (op for op in code if self.chain or traits.is_arithmetic(op.name))
         recipes = {op.result: op for op in cheap if _can_recompute(op)}
         uses = {value: self._backward_uses(value) for value in order}
@@ -201,7 +201,7 @@ class Level:
                 condition = [] if self.taping is None else [self.taping]
                 pushed = b.value("diff.push", [tape, value, *condition], tape.type)
             rest, entry = walk.results(b.op("diff.pop", [entering], [tape.type, value.type]))
-            self.stores.append(Store(None, Strand(tape, pushed), Strand(entering, rest)))
+            self.stores.append(Store(None, Threaded(tape, pushed), Threaded(entering, rest)))
             return entry
 
         def window(position: list[Index]) -> tensor.Window:
@@ -217,37 +217,37 @@ class Level:
             part = tensor.extract(b, value, []) if is_tensor(value) and not sizes else value
             written = layout.write(b, stack, place, part)
         self.mark(walk.definer(written), marks.STORED)
-        self.stores.append(Store(extents, Strand(stack, written), Strand(filled, filled)))
+        self.stores.append(Store(extents, Threaded(stack, written), Threaded(filled, filled)))
         found = layout.read(b, filled, window([level.iteration for level in self.chain]))
         return found if found.type == value.type else generic.fill(b, found, [])
 
 
-def _thread(b: Builder, op: ir.Operation, strands: list[list[Strand]]) -> ir.Operation:
-    """Pass each block's strands through a structured op, to lie in the block around it."""
-    every = [strand for own in strands for strand in own]
+def _thread(b: Builder, op: ir.Operation, by_block: list[list[Threaded]]) -> ir.Operation:
+    """Thread each block's tapes and stacks through an scf op, out to the block around it."""
+    every = [threaded for own in by_block for threaded in own]
     if not every:
         return op
     yields = []
     for number, block in enumerate(walk.blocks(op)):
-        own = strands[number] if number < len(strands) else []
+        own = by_block[number] if number < len(by_block) else []
         passed, mine = [], set(map(id, own))
-        for strand in every:
-            state = strand.entering
+        for threaded in every:
+            state = threaded.entering
             if op.name in control.LOOPS:
                 state = block.add_argument(state.type, op.location)
-                if id(strand) in mine:
-                    strand.entering.replace_all_uses_with(state)
-            passed.append(strand.leaving if id(strand) in mine else state)
+                if id(threaded) in mine:
+                    threaded.entering.replace_all_uses_with(state)
+            passed.append(threaded.leaving if id(threaded) in mine else state)
         yields.append(passed)
-    inits = [strand.entering for strand in every if op.name in control.LOOPS]
+    inits = [threaded.entering for threaded in every if op.name in control.LOOPS]
     op, results = control.extend(b, op, inits, yields)
-    for strand, result in zip(every, results, strict=True):
-        strand.leaving = result
+    for threaded, result in zip(every, results, strict=True):
+        threaded.leaving = result
     return op
 
 
 def _blank(b: Builder, value: ir.Value) -> ir.Value:
-    """Anything of the value's type, for the branch that does not make it."""
+    """A placeholder of the value's type, for the branch that does not define it."""
     return b.value("diff.tape", [], value.type) if is_tape(value) else tensor.blank(b, value.type)
 
 
@@ -266,7 +266,7 @@ def _export(b: Builder, op: ir.Operation, levels: list[Level]) -> ir.Operation:
 
 
 def connect(b: Builder, levels: list[Level], backward: ir.Operation) -> ir.Operation:
-    """Carry what a structured op's blocks store to its backward op. Returns that op's successor."""
+    """Pass an scf op's residuals to its backward op. Returns the op that replaces that one."""
     for level in levels:
         level.resolve()
     forward = _export(b, levels[0].op, levels)

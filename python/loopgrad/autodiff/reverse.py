@@ -72,7 +72,7 @@ class Reverse:
     def _starts(
         self, loop: ir.Operation, ends: Sequence[ir.Value], captured: Sequence[ir.Value]
     ) -> list[ir.Value]:
-        """What a backward loop starts from: the cotangents of some results, then of `captured`."""
+        """A backward loop's initial values: the cotangents of some results, then of `captured`."""
         c, found = self.cotangents, [self._take_carried(value) for value in ends]
         for value in captured:
             element = accumulators.widest(c.element(value), accumulators.for_captured(value, loop))
@@ -82,16 +82,16 @@ class Reverse:
     def _take_carried(self, value: ir.Value) -> ir.Value:
         return self.cotangents.take(value, accumulators.at_least_single(element_of(value)))
 
-    def _lanes(self, lanes: Sequence[control.Lane]) -> list[control.Lane]:
-        return [lane for lane in lanes if not self.active.isdisjoint(lane.targets)]
+    def _active_carries(self, carries: Sequence[control.Carry]) -> list[control.Carry]:
+        return [carry for carry in carries if not self.active.isdisjoint(carry.targets)]
 
     def _block(
-        self, level: Level, lanes: Sequence[control.Lane], seeds: Sequence[ir.Value]
+        self, level: Level, carries: Sequence[control.Carry], seeds: Sequence[ir.Value]
     ) -> None:
-        """Transpose a block, given the cotangent of what it passes to each lane."""
+        """Transpose a block, given the cotangent of each value that it yields."""
         *code, end = walk.ops(level.forward)
-        for lane, seed in zip(lanes, seeds, strict=True):
-            self.cotangents.add(end.operands[dict(lane.sources)[end]], seed)
+        for carry, seed in zip(carries, seeds, strict=True):
+            self.cotangents.add(end.operands[dict(carry.sources)[end]], seed)
         outer, self._level = self._level, level
         self.run(code)
         self._level = outer
@@ -99,20 +99,20 @@ class Reverse:
     def _loop_block(
         self,
         level: Level,
-        leaving: Sequence[control.Lane],
-        entering: Sequence[control.Lane],
+        leaving: Sequence[control.Carry],
+        entering: Sequence[control.Carry],
         captured: Sequence[ir.Value],
     ) -> list[ir.Value]:
         """Transpose a block of a loop. Gives the cotangents of its arguments, then of `captured`.
 
-        The backward block's arguments are a counter, one for each lane that leaves the forward
-        block, and the sums for the captured values.
+        The backward block's arguments are a counter, a cotangent for each value that the forward
+        block yields, and the sums for the captured values.
         """
         c, given = self.cotangents, walk.arguments(level.backward)[1:]
         totals = dict(zip(captured, given[len(leaving) :], strict=True))
         c.sums.update(totals)
         self._block(level, leaving, given[: len(leaving)])
-        carried = [self._take_carried(lane.targets[0]) for lane in entering]
+        carried = [self._take_carried(carry.targets[0]) for carry in entering]
         return carried + [c.take(value, element_of(total)) for value, total in totals.items()]
 
     def _finish(
@@ -128,12 +128,12 @@ class Reverse:
         return Level(self.b, self._level, op, forward, backward)
 
     def _for(self, op: ir.Operation) -> None:
-        self._counted(op, control.lanes(op), self.b.index.trip_count(*control.controls(op)))
+        self._counted(op, control.carries(op), self.b.index.trip_count(*control.controls(op)))
 
-    def _counted(self, op: ir.Operation, every: Sequence[control.Lane], trips: Index) -> Level:
-        """Transpose a loop whose first block runs `trips` times, and feeds its own lanes."""
-        b, lanes, captured = self.b, self._lanes(every), self._captured(op)
-        inits = self._starts(op, [lane.targets[1] for lane in lanes], captured)
+    def _counted(self, op: ir.Operation, every: Sequence[control.Carry], trips: Index) -> Level:
+        """Transpose a loop whose first block runs `trips` times, and yields its next arguments."""
+        b, carries, captured = self.b, self._active_carries(every), self._captured(op)
+        inits = self._starts(op, [carry.targets[1] for carry in carries], captured)
         block = b.block([named("index"), *walk.types(inits)])
         level, last = self._enter(op, walk.body(op), block), b.index.sub(trips, 1)
         with b.at(block):
@@ -143,21 +143,24 @@ class Reverse:
                 index = b.index.add(lower, b.index.mul(level.iteration, step))
                 level.renamed[level.forward.arguments[0]] = b.index.value(index)
             level.preamble = next(reversed(walk.ops(block)), None)
-            b.op("scf.yield", self._loop_block(level, lanes, lanes, captured))
-        starts = [op.operands[dict(lane.sources)[op]] for lane in lanes]
+            b.op("scf.yield", self._loop_block(level, carries, carries, captured))
+        starts = [op.operands[dict(carry.sources)[op]] for carry in carries]
         self._finish([level], control.for_op(b, (0, trips, 1), inits, block), 0, starts + captured)
         return level
 
     def _while(self, op: ir.Operation) -> None:
         b, captured, count = self.b, self._captured(op), len(op.operands)
-        ends = [lane.targets[1] for lane in self._lanes(control.lanes(op)[count:])]
+        ends = [carry.targets[1] for carry in self._active_carries(control.carries(op)[count:])]
         numbers = [end.result_number for end in ends]
         inits = self._starts(op, ends, captured)
         _, op = control.count_trips(b, op)
         trips = op.results[-1]
-        every = control.lanes(op)
-        inputs, outputs = self._lanes(every[:count]), [every[count + 1 + k] for k in numbers]
-        starts = [op.operands[dict(lane.sources)[op]] for lane in inputs]
+        every = control.carries(op)
+        inputs, outputs = (
+            self._active_carries(every[:count]),
+            [every[count + 1 + k] for k in numbers],
+        )
+        starts = [op.operands[dict(carry.sources)[op]] for carry in inputs]
 
         test = b.block(walk.types([trips, *inits]))
         carried = map(accumulators.carried_type, starts)
@@ -176,19 +179,22 @@ class Reverse:
 
     def _if(self, op: ir.Operation) -> None:
         b, c = self.b, self.cotangents
-        lanes = [
-            lane
-            for lane in self._lanes(control.lanes(op))
-            if lane.targets[0] in c.sums or is_tape(lane.targets[0])
+        carries = [
+            carry
+            for carry in self._active_carries(control.carries(op))
+            if carry.targets[0] in c.sums or is_tape(carry.targets[0])
         ]
-        seeds, captured = [c.take_unrounded(lane.targets[0]) for lane in lanes], self._captured(op)
+        seeds, captured = (
+            [c.take_unrounded(carry.targets[0]) for carry in carries],
+            self._captured(op),
+        )
         before = {value: c.sums.pop(value) for value in captured if value in c.sums}
         levels = [self._enter(op, block, b.block()) for block in walk.blocks(op)]
         outcomes = []
         for level in levels:
             c.sums.update(before)
             with b.at(level.backward):
-                self._block(level, lanes, seeds)
+                self._block(level, carries, seeds)
             outcomes.append({value: c.sums.pop(value) for value in captured if value in c.sums})
         touched = [value for value in captured if any(value in sums for sums in outcomes)]
         elements = [

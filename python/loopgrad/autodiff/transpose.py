@@ -55,7 +55,7 @@ class Cotangents:
         return element_of(self.sums.get(value, value))
 
     def take(self, value: ir.Value, element: str | None = None) -> ir.Value:
-        """The cotangent as a real value, by default of the value's type. It is forgotten here."""
+        """Remove a value's cotangent and return it, by default in the value's type."""
         b, element = self.b, element or element_of(value)
         if is_tape(value):
             return self.sums.pop(value) if value in self.sums else zero_like(b, value)
@@ -71,7 +71,7 @@ class Cotangents:
         """The sum that the transpose of a partial read adds to."""
         self.claim(value, read.block)
         element = self.element(value)
-        # Converting costs the whole size. So a loop chooses for the values that it captures.
+        # Converting touches every element, so for a captured value the loop has chosen the type.
         if walk.block_of(value) == read.block:
             element = widest(element, for_terms(value, len(walk.uses(value))))
         return self.take(value, element)
@@ -104,9 +104,9 @@ class Cotangents:
                 sums[x] = accumulate(b, sums.get(x), term)
 
     def claim(self, value: ir.Value, block: ir.Block) -> None:
-        """Before a partial read in a block is transposed, find its tensor a sum to add to.
+        """Before a partial read is transposed, take over the cotangent of a reshape of its tensor.
 
-        Reshapes of one tensor can share one sum. Starting a second would cost the whole size.
+        Reshapes of one tensor can share one sum. A second sum would touch every element.
         """
         if is_tensor(value) and value not in self.sums:
             for other in _reshapings(value, block):
@@ -216,7 +216,7 @@ def _summed(
 
 
 def _dimensions_to_fix(access: affine.Access, extents: list[Index]) -> list[int]:
-    """The dimensions to loop over, so that the others each move one axis, and alone."""
+    """The dimensions to loop over, so that each other one alone indexes one axis."""
 
     def length(d: int) -> float:
         size = extents[d]

@@ -60,7 +60,7 @@ def repeat(
     inits: Sequence[ir.Value],
     step: Callable[[Values], tuple[ir.Value, Sequence[ir.Value]]],
 ) -> Values:
-    """A loop that runs at least once. `step(carried)` gives whether to go on, and what with."""
+    """A loop that runs at least once. `step(carried)` returns a condition and the next values."""
     first, again = (b.block(walk.types(inits)) for _ in range(2))
     with b.at(first):
         goes_on, passed = step(walk.arguments(first))
@@ -85,8 +85,8 @@ def branch(
     return walk.results(if_op(b, condition, *blocks))
 
 
-class Lane(NamedTuple):
-    """One position in the lists of values that enter or leave the regions of an scf op."""
+class Carry(NamedTuple):
+    """A loop-carried value or a result of a branch: one position in the values that scf passes."""
 
     sources: list[tuple[ir.Operation, int]]
     """The operands that flow in: an operation and an operand number each."""
@@ -94,21 +94,21 @@ class Lane(NamedTuple):
     """The block arguments and results that they flow to."""
 
 
-def lanes(op: ir.Operation) -> list[Lane]:
-    """How values pass through a structured op. A while has its inputs' lanes, then its results'."""
+def carries(op: ir.Operation) -> list[Carry]:
+    """The values that an scf op carries. A while lists those of its inputs, then of its results."""
     blocks, results = walk.blocks(op), walk.results(op)
     ends = [walk.terminator(block) for block in blocks]
     if op.name == "scf.if":
-        return [Lane([(end, k) for end in ends], [result]) for k, result in enumerate(results)]
+        return [Carry([(end, k) for end in ends], [result]) for k, result in enumerate(results)]
     first = walk.arguments(blocks[0])
     if op.name == "scf.for":
         return [
-            Lane([(op, k + 3), (ends[0], k)], [first[k + 1], result])
+            Carry([(op, k + 3), (ends[0], k)], [first[k + 1], result])
             for k, result in enumerate(results)
         ]
     second = walk.arguments(blocks[1])
-    return [Lane([(op, k), (ends[1], k)], [argument]) for k, argument in enumerate(first)] + [
-        Lane([(ends[0], k + 1)], [second[k], result]) for k, result in enumerate(results)
+    return [Carry([(op, k), (ends[1], k)], [argument]) for k, argument in enumerate(first)] + [
+        Carry([(ends[0], k + 1)], [second[k], result]) for k, result in enumerate(results)
     ]
 
 
@@ -141,7 +141,7 @@ def extend(
 
 
 def count_trips(b: Builder, op: ir.Operation) -> tuple[ir.Value, ir.Operation]:
-    """Give a while loop a last lane that counts the runs of its second block.
+    """Give a while loop one more carried value, which counts the runs of its second block.
 
     Returns that count as the first block sees it, and the new op.
     """

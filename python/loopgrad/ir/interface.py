@@ -49,8 +49,8 @@ def _sources(value: ir.Value) -> list[ir.Value] | None:
     """The tensors that a value is, or is an update of. None if it is made afresh."""
     op = walk.definer(value) or value.owner.owner.operation
     if op.name in control.STRUCTURED:
-        lane = next(lane for lane in control.lanes(op) if value in lane.targets)
-        return [*(user.operands[number] for user, number in lane.sources), *lane.targets]
+        carry = next(carry for carry in control.carries(op) if value in carry.targets)
+        return [*(user.operands[number] for user, number in carry.sources), *carry.targets]
     if op.name in tensor.INSERTIONS:
         return [op.operands[1]]
     return [op.operands[0]] if op.name in tensor.RESHAPES else None

@@ -25,10 +25,12 @@ def _latest(
     """The versions that the memory holds at a block's end. None if an older one is updated."""
     for op in walk.ops(block):
         if op.name in control.STRUCTURED:
-            lanes = [lane for lane in control.lanes(op) if not versions.isdisjoint(lane.targets)]
-            if not lanes:
+            carries = [
+                carry for carry in control.carries(op) if not versions.isdisjoint(carry.targets)
+            ]
+            if not carries:
                 continue
-            if len(lanes) != 1 + (op.name == "scf.while"):
+            if len(carries) != 1 + (op.name == "scf.while"):
                 return None
             at = {op: current}
             for inner in walk.blocks(op):
@@ -36,7 +38,7 @@ def _latest(
                 if (end := _latest(inner, versions, start)) is None:
                     return None
                 at[walk.terminator(inner)] = end
-            if any(user.operands[k] not in at[user] for x in lanes for user, k in x.sources):
+            if any(user.operands[k] not in at[user] for x in carries for user, k in x.sources):
                 return None
             current = versions.intersection(walk.results(op))
         elif op.name in (*tensor.INSERTIONS, *tensor.RESHAPES) and op.result in versions:

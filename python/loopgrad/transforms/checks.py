@@ -133,7 +133,7 @@ def _generic(b: Builder, op: ir.Operation) -> None:
             b.check(holds, IndexError, problem)
 
 
-# Loops and requests.
+# Loops and derivative ops.
 
 
 def _for(b: Builder, op: ir.Operation) -> None:
@@ -148,7 +148,7 @@ def _for(b: Builder, op: ir.Operation) -> None:
         ix.assume(position, ix.range(lower)[0], ix.range(upper)[1] - 1)
 
 
-def _request(b: Builder, op: ir.Operation) -> None:
+def _derivative_op(b: Builder, op: ir.Operation) -> None:
     count, values = walk.integers(op, "operandSegmentSizes")[0], walk.operands(op)
     seeds = values[count:]
     if op.name == "diff.jvp":
@@ -249,7 +249,7 @@ _AS_WRITTEN: dict[str, _Check] = {
     **dict.fromkeys(("tensor.extract", "tensor.insert"), _element),
     **dict.fromkeys(("tensor.extract_slice", "tensor.insert_slice"), _slice),
     **dict.fromkeys(("tensor.empty", "tensor.generate", "tensor.splat"), _creation),
-    **dict.fromkeys(("diff.jvp", "diff.vjp"), _request),
+    **dict.fromkeys(("diff.jvp", "diff.vjp"), _derivative_op),
     **{
         f"diff.{name}": _static_call
         for name in "custom_jvp custom_vjp linear fixed_point reversible undo taylor".split()

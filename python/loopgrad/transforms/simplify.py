@@ -16,27 +16,27 @@ from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.invariants import hoist_invariants
 
 
-def _bypass_lanes(op: ir.Operation) -> None:
+def _bypass_carries(op: ir.Operation) -> None:
     """Where only one value can reach a lane, use that value directly."""
-    lanes = control.lanes(op)
-    sources = [{source.operands[k] for source, k in lane.sources} for lane in lanes]
+    carries = control.carries(op)
+    sources = [{source.operands[k] for source, k in carry.sources} for carry in carries]
     if op.name == "scf.while":
         # An input comes round again if a result passes it on unchanged.
-        for lane, found in zip(lanes, sources, strict=True):
-            for other, passed in zip(lanes, sources, strict=True):
-                if len(other.targets) == 2 and passed == set(lane.targets):
+        for carry, found in zip(carries, sources, strict=True):
+            for other, passed in zip(carries, sources, strict=True):
+                if len(other.targets) == 2 and passed == set(carry.targets):
                     found -= set(other.targets)
-    for lane, found in zip(lanes, sources, strict=True):
-        if op.name == "scf.while" and len(lane.targets) == 2:
-            end, number = lane.sources[0]
+    for carry, found in zip(carries, sources, strict=True):
+        if op.name == "scf.while" and len(carry.targets) == 2:
+            end, number = carry.sources[0]
             passed_on = end.operands[number]
             if walk.block_of(passed_on) == walk.body(op):
                 continue
             found = {passed_on}
-        found -= set(lane.targets)
+        found -= set(carry.targets)
         if len(found) == 1:
             only = found.pop()
-            for target in lane.targets:
+            for target in carry.targets:
                 target.replace_all_uses_with(only)
 
 
@@ -110,10 +110,10 @@ def _fold(b: Builder, code: list[ir.Operation], speculate: bool) -> None:
     for op in code:
         name, found = op.name, None
         if name in control.STRUCTURED:
-            _bypass_lanes(op)
+            _bypass_carries(op)
             for block in walk.blocks(op):
                 _fold(b, walk.ops(block), speculate)
-            _bypass_lanes(op)
+            _bypass_carries(op)
             with b.before(op):
                 found = _fold_structure(b, op)
             if found is None and name in control.LOOPS:

@@ -32,7 +32,7 @@ def _derivatives(op: ir.Operation) -> list[ir.Value]:
 
 
 def _absorbed(function: ir.Operation) -> Iterator[ir.Value]:
-    """The values of a function whose NaN may change its course, and yet not reach its results."""
+    """The values whose NaN may change control flow, and yet not reach the function's results."""
     for op in walk.find(walk.body(function), *_ABSORBING):
         yield from walk.operands(op)
     for op in functions.calls(function):
@@ -63,7 +63,7 @@ def _places(function: ir.Operation, is_root: bool) -> dict[ir.Operation, list[ir
 
 
 def retry_unless(b: Builder, near: ir.Operation, condition: ir.Value) -> None:
-    """For a solver that may meet a NaN first: leave the verdict to careful code, if any."""
+    """Where a solver meets a NaN, ask for careful derivatives before it raises its own error."""
     if marks.DETECTS_NAN in functions.module_of(near).attributes:
         b.check(condition, NanDerivative, _PROBLEM)
 

@@ -17,7 +17,7 @@ from loopgrad.ops import elementwise, scalar
 CONSTANT = 0
 """The value is the same for all inputs near these."""
 SATURATED = 1
-"""So it is as computed, because something overflowed, underflowed, or met a fixed infinity."""
+"""The value is constant in floating point, after an overflow, an underflow or a fixed infinity."""
 VARYING = 2
 _POLE = 3
 """Only within a sum: a term that varies and is infinite, as `1 / x` at 0."""

@@ -1,7 +1,7 @@
 """The pass that asks for careful derivatives, and notes what enclosing derivatives vary.
 
 A derivative may treat a value as a constant only if no derivative around it varies that value.
-Requests are expanded from the innermost, so this is worked out beforehand.
+Derivative ops are expanded from the innermost, so this is worked out beforehand.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from loopgrad.ir.types import integers_attr
 from loopgrad.transforms.normalize import require_normal_form
 
 _VARIED = "diff.varied"
-"""On a callee, the arguments that the derivatives around its request vary."""
+"""On a callee, the arguments that the derivatives around its op vary."""
 FIXED_SEEDS = "diff.fixed_seeds"
 """Marks a diff.jvp whose tangents no derivative varies. Where one is zero, its input is fixed."""
 
@@ -34,10 +34,10 @@ def is_careful(op: ir.Operation) -> bool:
 
 
 def varied(callee: ir.Operation) -> list[int]:
-    """The arguments of a request's callee that a derivative around the request may vary."""
+    """The arguments of a derivative op's callee that an enclosing derivative may vary."""
     if _VARIED in callee.attributes:
         return walk.integers(callee, _VARIED)
-    return list(range(len(walk.body(callee).arguments)))  # A rule made it, and passes anything.
+    return list(range(len(walk.body(callee).arguments)))  # A rule built it: any may vary.
 
 
 def set_varied(callee: ir.Operation, numbers: Iterable[int]) -> None:

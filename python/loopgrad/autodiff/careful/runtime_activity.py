@@ -181,7 +181,7 @@ def _tracked(entry: ir.Block, inputs: Iterable[ir.Value]) -> set[ir.Value]:
 def hold_flat_values(
     function: ir.Operation, op: ir.Operation, seeds: Sequence[ir.Value] = ()
 ) -> None:
-    """Prepare a copy of the callee of `op`, a request or a diff.taylor, for careful derivatives.
+    """Prepare a copy of the callee of a derivative op or a diff.taylor for careful derivatives.
 
     `seeds` are the tangents of a diff.jvp, as arguments of `function`. In a module that does not
     ask for careful derivatives, this does nothing.

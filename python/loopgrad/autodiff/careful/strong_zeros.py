@@ -105,7 +105,7 @@ def is_passed_over(b: Builder, x: ir.Value, extreme: ir.Value) -> ir.Value:
 
 class _Parts(NamedTuple):
     number: ir.Value
-    """The cotangent, but that a zero may have either sign."""
+    """The cotangent, except that a zero may have either sign."""
     is_strong: ir.Value
 
 

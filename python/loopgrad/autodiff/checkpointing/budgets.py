@@ -1,4 +1,4 @@
-"""Which requests replay their callee, and how a memory budget passes to the requests inside one."""
+"""Which derivative ops replay their callee, and how a memory budget passes to nested ones."""
 
 from __future__ import annotations
 
@@ -10,8 +10,11 @@ from mlir import ir
 from loopgrad.ir import control, functions, walk
 from loopgrad.ir.types import integer_attr
 
-WAITS = "diff.waits"
-"""Marks a diff.jvp whose callee is just one replayed request, or another such diff.jvp."""
+DEFERRED = "diff.deferred"
+"""Marks a diff.jvp that is expanded together with the only op of its callee.
+
+That op is a replayed derivative op, or another deferred diff.jvp.
+"""
 _REVERSE = ("diff.grad", "diff.vjp")
 
 
@@ -34,53 +37,53 @@ class Budget(NamedTuple):
         return found | {"soft": ir.UnitAttr.get()} if self.soft else found
 
 
-def budget_of(request: ir.Operation) -> Budget | None:
-    attributes = request.attributes
+def budget_of(diff_op: ir.Operation) -> Budget | None:
+    attributes = diff_op.attributes
     if "memory" not in attributes:
         return None
     shares = attributes["shares"].value if "shares" in attributes else 1
     return Budget(attributes["memory"].value, shares, "soft" in attributes)
 
 
-def hard_limit(request: ir.Operation) -> int | None:
-    """The bytes of a budget that the user gave to a request, or to the one that it waits for."""
-    while WAITS in request.attributes:
-        (request,) = functions.calls(functions.callee(request))
-    budget = budget_of(request)
+def hard_limit(diff_op: ir.Operation) -> int | None:
+    """The bytes of the user's budget for a derivative op, looking through deferred diff.jvp ops."""
+    while DEFERRED in diff_op.attributes:
+        (diff_op,) = functions.calls(functions.callee(diff_op))
+    budget = budget_of(diff_op)
     return None if budget is None or budget.soft else budget.bytes
 
 
-def requests_under(starts: Sequence[ir.Operation]) -> Iterator[ir.Operation]:
-    """The reverse-mode requests that some functions can run."""
+def reverse_ops_under(starts: Sequence[ir.Operation]) -> Iterator[ir.Operation]:
+    """The reverse-mode ops that some functions can run."""
     for function in functions.reachable(starts):
         yield from (op for op in functions.calls(function) if op.name in _REVERSE)
 
 
-def tighten(request: ir.Operation, budget: Budget) -> None:
-    """Give a request a budget, unless it has a stricter one."""
-    own = budget_of(request)
+def tighten(diff_op: ir.Operation, budget: Budget) -> None:
+    """Give a derivative op a budget, unless it has a stricter one."""
+    own = budget_of(diff_op)
     if own is None or budget.laxity < own.laxity:
         if own is not None and own.soft:
-            del request.attributes["soft"]
+            del diff_op.attributes["soft"]
         for name, attribute in budget.attributes.items():
-            request.attributes[name] = attribute
+            diff_op.attributes[name] = attribute
 
 
 def set_default(roots: Sequence[ir.Operation], memory: int) -> None:
-    for request in requests_under(roots):
-        tighten(request, Budget(memory, soft=True))
+    for diff_op in reverse_ops_under(roots):
+        tighten(diff_op, Budget(memory, soft=True))
 
 
 def is_unbounded(module: ir.Operation) -> bool:
-    """Whether a module has a reverse-mode request without a budget."""
+    """Whether a module has a reverse-mode op without a budget."""
     every = (op for each in walk.functions(module).values() for op in functions.calls(each))
     return any(op.name in _REVERSE and budget_of(op) is None for op in every)
 
 
-def hand_down(request: ir.Operation, function: ir.Operation) -> None:
-    """Bind the requests under a function to the budget, if any, of the request that runs it."""
-    if (budget := budget_of(request)) is not None:
-        for inner in requests_under([function]):
+def propagate(diff_op: ir.Operation, function: ir.Operation) -> None:
+    """Give a derivative op's budget, if it has one, to the reverse-mode ops under a function."""
+    if (budget := budget_of(diff_op)) is not None:
+        for inner in reverse_ops_under([function]):
             tighten(inner, budget)
 
 
@@ -97,7 +100,7 @@ def has_checkpoints(function: ir.Operation) -> bool:
     return any(op.name == "diff.checkpoint" for each in reached for op in functions.calls(each))
 
 
-def is_replayed(request: ir.Operation, callee: ir.Operation) -> bool:
-    if request.name not in _REVERSE:
-        return WAITS in request.attributes
-    return (budget_of(request) is not None and has_loops(callee)) or has_checkpoints(callee)
+def is_replayed(diff_op: ir.Operation, callee: ir.Operation) -> bool:
+    if diff_op.name not in _REVERSE:
+        return DEFERRED in diff_op.attributes
+    return (budget_of(diff_op) is not None and has_loops(callee)) or has_checkpoints(callee)

@@ -1,9 +1,10 @@
-"""The derivatives of checkpoints, and of the requests that replay their callee.
+"""The derivatives of checkpoints, and of the derivative ops that replay their callee.
 
-Taping a replay would lose its bound on memory. So each derivative of such a request is again one
-such request, on the callee's forward derivative, and a schedule is never differentiated. In forward
-mode that needs true derivatives, so with a custom rule forward mode waits until there are tapes.
-Reverse mode only needs each rule to have a transpose. The other cases are left to `limits`.
+Taping a replay would lose its bound on memory. So each derivative of a replayed op is again one
+replayed op, on the callee's forward derivative, and a schedule is never differentiated. In forward
+mode that identity needs true derivatives. So with a custom rule, forward mode is deferred: it is
+applied to the taped loops, just before they are scheduled. Reverse mode only needs each rule to
+have a transpose. `limits` handles the other cases.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from loopgrad.autodiff.careful import nesting
-from loopgrad.autodiff.checkpointing.budgets import WAITS, budget_of
+from loopgrad.autodiff.checkpointing.budgets import DEFERRED, budget_of
 from loopgrad.autodiff.composites import COMPOSITES, Composite, Derivatives
 from loopgrad.autodiff.forward import zero_like
 from loopgrad.ir import functions, marks, traits, walk
@@ -24,42 +25,42 @@ _MOST_NESTED = 3
 """The highest order for which Taylor mode nests forward mode, which doubles the code each time."""
 
 
-def _composites(request: ir.Operation) -> list[ir.Operation]:
-    reached = functions.reachable([functions.callee(request)])
+def _composites(diff_op: ir.Operation) -> list[ir.Operation]:
+    reached = functions.reachable([functions.callee(diff_op)])
     return [op for function in reached for op in functions.calls(function) if op.name in COMPOSITES]
 
 
-def is_exact(request: ir.Operation) -> bool:
-    return all(COMPOSITES[op.name].is_exact for op in _composites(request))
+def is_exact(diff_op: ir.Operation) -> bool:
+    return all(COMPOSITES[op.name].is_exact for op in _composites(diff_op))
 
 
-def can_wait(request: ir.Operation, outer: ir.Operation) -> bool:
-    """Whether a replayed request has a rule for the op that is about to transform it."""
-    if is_exact(request):
+def can_defer(diff_op: ir.Operation, outer: ir.Operation) -> bool:
+    """Whether a replayed op has a rule for `outer`, so that its own expansion can be deferred."""
+    if is_exact(diff_op):
         return True
-    if WAITS not in request.attributes and budget_of(request) is None:
+    if DEFERRED not in diff_op.attributes and budget_of(diff_op) is None:
         return False
     if outer.name == "diff.taylor":
         return taylor.parse(outer).order <= _MOST_NESTED
     return outer.name == "diff.jvp" or (
-        WAITS not in request.attributes
-        and all(COMPOSITES[op.name].has_transposed_rules(op) for op in _composites(request))
+        DEFERRED not in diff_op.attributes
+        and all(COMPOSITES[op.name].has_transposed_rules(op) for op in _composites(diff_op))
     )
 
 
-def _forward_later(
+def _defer_forward(
     b: Builder, op: ir.Operation, tangents: Derivatives, wanted: Sequence[int]
 ) -> tuple[Sequence[ir.Value], Derivatives]:
     def body(inner: Builder, given: list[ir.Value]) -> list[ir.Value]:
         attributes = {name: op.attributes[name] for name in op.attributes}
         return walk.results(inner.op(op.name, given, walk.types(walk.results(op)), attributes))
 
-    callee = functions.define(op, "request", walk.types(walk.operands(op)), body)
+    callee = functions.define(op, "deferred", walk.types(walk.operands(op)), body)
     seeds = list(tangents.values())
-    request = derivative_ops.Request(
+    diff_op = derivative_ops.DerivativeOp(
         "diff.jvp", callee, walk.operands(op), list(tangents), wanted, seeds
     )
-    results, moved = request.emit(b, {WAITS: ir.UnitAttr.get()})
+    results, moved = diff_op.emit(b, {DEFERRED: ir.UnitAttr.get()})
     return results, dict(zip(wanted, moved, strict=True))
 
 
@@ -81,7 +82,7 @@ def with_tangents(op: ir.Operation, wrt: Sequence[int], of: Sequence[int]) -> ir
 
 
 class _Checkpoint(Composite):
-    """Reverse mode has no rule here: `reversal` opens the op."""
+    """Reverse mode has no rule here: `reversal` inlines the op."""
 
     names = ("diff.checkpoint",)
 
@@ -112,30 +113,32 @@ def _split(derivatives: Derivatives, count: int) -> tuple[Derivatives, Derivativ
 
 
 class _Replayed(Composite):
-    """A request gives `y = f(x)` and `g = Jᵀs`. For any `v`, the product `⟨v, g⟩` is `⟨Jv, s⟩`."""
+    """The op gives `y = f(x)` and `g = Jᵀs`. For any `v`, the product `⟨v, g⟩` is `⟨Jv, s⟩`."""
 
     names = traits.REQUESTS
 
     @staticmethod
-    def _seeds(b: Builder, op: ir.Operation, request: derivative_ops.Request) -> list[ir.Value]:
-        return [b.like(1, op.results[0])] if op.name == "diff.grad" else list(request.seeds)
+    def _seeds(
+        b: Builder, op: ir.Operation, diff_op: derivative_ops.DerivativeOp
+    ) -> list[ir.Value]:
+        return [b.like(1, op.results[0])] if op.name == "diff.grad" else list(diff_op.seeds)
 
     def forward(
         self, b: Builder, op: ir.Operation, tangents: Derivatives, wanted: Sequence[int]
     ) -> tuple[Sequence[ir.Value], Derivatives]:
-        """Second derivatives are symmetric, so `g` moves by the gradient of `⟨Jẋ, s⟩ + ⟨y, ṡ⟩`.
+        """Second derivatives are symmetric, so `ġ` is the gradient of `⟨Jẋ, s⟩ + ⟨y, ṡ⟩`.
 
         The gradient of that by `ẋ` is `g` itself.
         """
         if op.name == "diff.jvp" or not is_exact(op):
-            return _forward_later(b, op, tangents, wanted)
-        request, count = derivative_ops.parse(op), len(op.results) - len(walk.integers(op, "wrt"))
-        inputs, wrt = request.inputs, request.wrt
+            return _defer_forward(b, op, tangents, wanted)
+        diff_op, count = derivative_ops.parse(op), len(op.results) - len(walk.integers(op, "wrt"))
+        inputs, wrt = diff_op.inputs, diff_op.wrt
         moving, seed_tangents = _split(tangents, len(inputs))
         moving = {k: zero_like(b, inputs[k]) for k in wrt if k not in moving} | moving
-        of = list(dict.fromkeys([*request.of, *(k for k in wanted if k < count)]))
-        seeds = {request.of[k]: t for k, t in seed_tangents.items()}
-        seeds |= dict(enumerate(self._seeds(b, op, request), count))
+        of = list(dict.fromkeys([*diff_op.of, *(k for k in wanted if k < count)]))
+        seeds = {diff_op.of[k]: t for k, t in seed_tangents.items()}
+        seeds |= dict(enumerate(self._seeds(b, op, diff_op), count))
         by = [*(len(inputs) + list(moving).index(k) for k in wrt), *wrt]
         wider, operands = with_tangents(op, list(moving), of), [*inputs, *moving.values()]
         results, found = derivative_ops.vjp(b, wider, operands, seeds, by, _options(op))
@@ -146,26 +149,26 @@ class _Replayed(Composite):
     def reverse(
         self, b: Builder, op: ir.Operation, cotangents: Derivatives, wanted: Sequence[int]
     ) -> Derivatives:
-        request, count = derivative_ops.parse(op), len(op.results) - len(walk.integers(op, "wrt"))
-        callee, inputs = request.callee, list(request.inputs)
+        diff_op, count = derivative_ops.parse(op), len(op.results) - len(walk.integers(op, "wrt"))
+        callee, inputs = diff_op.callee, list(diff_op.inputs)
         seeds, directions = _split(cotangents, count)
         by = [k for k in wanted if k < len(inputs)]
         operands, moved = inputs, {}
         if is_exact(op):
             op.attributes[marks.REPEATED] = ir.UnitAttr.get()
-        else:  # The request itself stays, to refuse a rule that it cannot transpose.
+        else:  # The op itself stays, and refuses a rule that it cannot transpose.
             for each in _composites(op):
                 if each.name == "diff.custom_vjp":
                     each.attributes["tangents"] = ir.StringAttr.get("pullback")
-            # All the rules that the request runs must run again, since they also give its values.
+            # All the rules that the op runs must run again, since they also give its values.
             directions = {
                 n: directions[n] if n in directions else zero_like(b, inputs[k])
-                for n, k in enumerate(request.wrt)
+                for n, k in enumerate(diff_op.wrt)
             }
         if directions:
-            callee = with_tangents(op, [request.wrt[k] for k in directions], request.of)
+            callee = with_tangents(op, [diff_op.wrt[k] for k in directions], diff_op.of)
             operands = [*inputs, *directions.values()]
-            seeds |= dict(enumerate(self._seeds(b, op, request), count))
+            seeds |= dict(enumerate(self._seeds(b, op, diff_op), count))
         if by:
             results, found = derivative_ops.vjp(b, callee, operands, seeds, by, _options(op))
             moved = dict(zip(by, found, strict=True))
@@ -175,4 +178,4 @@ class _Replayed(Composite):
         return moved | {k: t for k, t in of_seeds if k in wanted}
 
     def lower(self, b: Builder, op: ir.Operation) -> Sequence[ir.Value]:
-        raise AssertionError("the expander derives a request itself")
+        raise AssertionError("the expander expands a derivative op itself")

@@ -36,7 +36,7 @@ _MARGIN = 3
 
 
 def _truth(b: Builder, block: ir.Block | None = None) -> ir.Value:
-    """A constant that is told from the others by its identity, until the next simplification."""
+    """A new `true`, which serves as a marker until simplification merges equal constants."""
     with b.prologue() if block is None else b.at(ir.InsertionPoint.at_block_begin(block)):
         return b.value("arith.constant", [], named("i1"), {"value": ir.BoolAttr.get(True)})
 
@@ -77,7 +77,7 @@ class _Replaying(Reverse):
         marker: ir.Value,
         counters: dict[ir.Block, int] | None,
     ) -> None:
-        """`counters` has each while loop's lane that counts steps. It is None without a budget."""
+        """`counters` locates each while loop's step counter. It is None without a budget."""
         super().__init__(b, active, is_careful)
         self.taping = _truth(b)
         self.loops: list[sweeps.Loop] = []
@@ -98,10 +98,12 @@ class _Replaying(Reverse):
             walk.terminator(walk.body(op)),
             zip(walk.arguments(walk.body(op)), walk.results(op), strict=True),
         )
-        lanes = [control.Lane([(op, k), (end, k + 1)], list(pair)) for k, pair in enumerate(pairs)]
-        self._counted(op, lanes, op.results[self._counters[walk.body(op)]])
+        carries = [
+            control.Carry([(op, k), (end, k + 1)], list(pair)) for k, pair in enumerate(pairs)
+        ]
+        self._counted(op, carries, op.results[self._counters[walk.body(op)]])
 
-    def _counted(self, op: ir.Operation, every: Sequence[control.Lane], trips: Index) -> Level:
+    def _counted(self, op: ir.Operation, every: Sequence[control.Carry], trips: Index) -> Level:
         # A loop that carries a tape of the program's own has no state that could be saved.
         first, carries_tape = len(self.loops), any(map(is_tape, walk.results(op)))
         level = super()._counted(op, every, trips)
@@ -122,23 +124,27 @@ class _Replaying(Reverse):
         if op.operands[0] != self._marker:
             return super()._if(op)
         b, c = self.b, self.cotangents
-        lanes = [lane for lane in self._lanes(control.lanes(op)) if lane.targets[0] in c.sums]
-        seeds, captured = [c.take(lane.targets[0]) for lane in lanes], self._captured(op)
+        carries = [
+            carry
+            for carry in self._active_carries(control.carries(op))
+            if carry.targets[0] in c.sums
+        ]
+        seeds, captured = [c.take(carry.targets[0]) for carry in carries], self._captured(op)
         level = Level(b, None, op, walk.body(op), b.block())
         outside, first, self._is_replayed = self._is_replayed, len(self.loops), True
         with b.at(level.backward):
-            self._block(level, lanes, seeds)
+            self._block(level, carries, seeds)
             touched = [value for value in captured if value in c.sums]
             b.op("scf.yield", [c.take(value, c.element(value)) for value in touched])
         self._is_replayed = outside
-        del self.loops[first:]  # They come from single ops, such as a product.
+        del self.loops[first:]  # These loops implement single ops, such as `prod`.
         level.resolve()
         self._recompute(op, level)
         c.sums.update(zip(touched, b.splice(level.backward), strict=True))
         self.checkpoints += 1
 
     def _recompute(self, op: ir.Operation, level: Level) -> None:
-        """Call a checkpoint's code in its place, and again here for what the transpose needs."""
+        """Outline a checkpoint. Call it in the forward code, and again here for its residuals."""
         b, (*code, end) = self.b, walk.ops(level.forward)
         outputs = [*walk.operands(end), *(value for value, _ in level.exported)]
         # A tape lives in the frame of the function that makes it, and these must outlive the call.
@@ -206,7 +212,7 @@ def _add_tangents(
 
 
 def derive_replayed(op: ir.Operation, expander: Expander, segment: int) -> ir.Operation | None:
-    """A function for a request, or None if whole tapes are certain to fit its budget.
+    """Expand a derivative op with checkpointing. Returns None if whole tapes surely fit.
 
     `segment` is the bytes of tape that suit the cache.
     """
@@ -214,7 +220,7 @@ def derive_replayed(op: ir.Operation, expander: Expander, segment: int) -> ir.Op
     while op.name == "diff.jvp":
         forwards.append(op)
         (op,) = functions.calls(functions.callee(op))
-    opened = functools.partial(expander.opened, checkpoints=not forwards)
+    opened = functools.partial(expander.prepared_callee, checkpoints=not forwards)
     function, budget = opened(op), budgets.budget_of(op)
     marker = _open_checkpoints(function, opened, budget is not None)
     limit = limits.limit_of(function)
@@ -234,7 +240,7 @@ def derive_replayed(op: ir.Operation, expander: Expander, segment: int) -> ir.Op
     loops = _scheduled(reverse.loops)
     inner = [
         each
-        for each in budgets.requests_under([function])
+        for each in budgets.reverse_ops_under([function])
         if budgets.has_loops(functions.callee(each))
     ]
     if not inner and not reverse.checkpoints:
@@ -242,7 +248,7 @@ def derive_replayed(op: ir.Operation, expander: Expander, segment: int) -> ir.Op
         if None not in sizes and _MARGIN * sum(filter(None, sizes)) <= budget.bytes:
             function.erase()
             return None
-    if loops and inner:  # Those run while these loops hold their checkpoints.
+    if loops and inner:  # Inner gradients run while these loops hold their checkpoints.
         budget = budget._replace(shares=2 * budget.shares)
     for each in inner:
         budgets.tighten(each, budget)

@@ -23,15 +23,15 @@ _Values = list[ir.Value]
 
 @dataclass(eq=False)
 class Loop:
-    """Passing more values through a loop replaces its op. So it is known by an op inside it."""
+    """A loop and its backward loop, found from ops inside them, since rewrites replace loops."""
 
     in_forward: ir.Operation
     in_backward: ir.Operation
     counter: int | None
-    """In a while loop, the lane that counts the steps."""
+    """In a while loop, the position of the carried value that counts the steps."""
     parent: Loop | None = None
     saved: list[int] = field(default_factory=list)
-    """The lanes that a checkpoint holds."""
+    """The positions of the carried values that a checkpoint holds."""
 
     @property
     def op(self) -> ir.Operation:
@@ -50,18 +50,18 @@ class Loop:
         return walk.arguments(self.forward)[self.counter is None :]
 
 
-def _lanes_to_save(loop: Loop) -> list[int]:
-    """Those that decide what is pushed, what fails, and which memory is touched.
+def _carries_to_save(loop: Loop) -> list[int]:
+    """The carried values that decide what is pushed, what fails, and which memory is touched.
 
-    The rest, such as an array of outputs, hold anything in a replay.
+    The rest, such as an array of outputs, may be uninitialized in a replay.
     """
     sources: dict[ir.Value, _Values] = {}
     pending = [x for x in loop.carried if is_tensor(x) and not info(x).is_static]
     for op in (loop.op, *walk.nested(loop.forward)):
         if op.name in control.STRUCTURED:
-            for lane in control.lanes(op):
-                given = [source.operands[k] for source, k in lane.sources]
-                sources.update(dict.fromkeys(lane.targets, given))
+            for carry in control.carries(op):
+                given = [source.operands[k] for source, k in carry.sources]
+                sources.update(dict.fromkeys(carry.targets, given))
         elif len(op.results) and traits.is_pure(op) and not is_replayed_push(op):
             sources.update(dict.fromkeys(walk.results(op), walk.reads(op)))
             if op.name == "linalg.generic" and not traits.body_names(op).isdisjoint(
@@ -89,7 +89,7 @@ def _is_in_generic(value: ir.Value) -> bool:
 
 
 def _out_of_branches(b: Builder, op: ir.Operation, values: _Values) -> _Values:
-    """Some values that an op sees from outside all loops, where the whole function can use them."""
+    """Yield values out of the branches around an op, so that the whole function can use them."""
     for inner in [op, *walk.enclosing(op)]:
         branch = inner.parent.operation
         own = [x for x in values if walk.block_of(x) == inner.block]
@@ -104,14 +104,14 @@ def _out_of_branches(b: Builder, op: ir.Operation, values: _Values) -> _Values:
     return values
 
 
-def _tapes(lanes: Sequence[ir.Value]) -> _Values:
+def _tapes(carries: Sequence[ir.Value]) -> _Values:
     """A loop and its backward loop carry the same tapes, in the same order."""
-    return list(filter(is_tape, lanes))
+    return list(filter(is_tape, carries))
 
 
-def _with_tapes(lanes: Sequence[ir.Value], tapes: Sequence[ir.Value]) -> _Values:
+def _with_tapes(carries: Sequence[ir.Value], tapes: Sequence[ir.Value]) -> _Values:
     source = iter(tapes)
-    return [next(source) if is_tape(value) else value for value in lanes]
+    return [next(source) if is_tape(value) else value for value in carries]
 
 
 class _Rewriter:
@@ -134,14 +134,14 @@ class _Rewriter:
         ]
         self.captured = Captured(b, (value for value in free if value != taping))
         self.fixed = [value for value in self.captured.passed if is_in_loop(value)]
-        """What a replay needs besides the state, and cannot find where it runs."""
+        """The captured values that an outer loop defines. They are saved once, for all replays."""
         self.sizes = sizes
         types = [*walk.types(loop.carried), named("index"), named("index"), named("i1")]
         types += walk.types(self.captured.passed)
         self.steps = functions.define(loop.op, "steps", types, self._define_steps)
 
     def _define_steps(self, b: Builder, given: _Values) -> _Values:
-        """Takes the lanes, a task and the captured values. Gives the lanes, then a report."""
+        """Takes the carried values, a task and the captures. Gives the first and a report."""
         loop, count = self.loop, len(self.loop.carried)
         first, last, taping = given[count : count + 3]
         outer = self.captured.receive(b, given[count + 3 :]) | {self.taping: taping}
@@ -188,10 +188,10 @@ class _Rewriter:
             control.branch(self.b, condition, save)
 
     def _sweep(
-        self, lanes: Sequence[ir.Value], captured: Sequence[ir.Value]
+        self, carries: Sequence[ir.Value], captured: Sequence[ir.Value]
     ) -> tuple[ir.Value, _Values]:
-        """Run tasks until none is left. Gives the first step of the last, and the lanes."""
-        b, count = self.b, len(lanes)
+        """Run all tasks. Returns the last task's first step, and the carried values."""
+        b, count = self.b, len(carries)
 
         def task(carried: _Values) -> tuple[ir.Value, _Values]:
             types = [named(name) for name in ("i1", "index", "index", "i1")]
@@ -200,7 +200,7 @@ class _Rewriter:
             found = functions.invoke(b, self.steps, [*carried[:count], *todo, *captured], count)
             return self._event("diff.report", *found[count:]), [*found[:count], todo[0]]
 
-        *passed, first = control.repeat(b, [*lanes, b.index.value(0)], task)
+        *passed, first = control.repeat(b, [*carries, b.index.value(0)], task)
         return first, passed
 
     def forward(self) -> None:
@@ -230,28 +230,28 @@ class _Rewriter:
                 for k, x in enumerate(loop.carried)
             ]
             captured = [values[x] for x in self.captured.passed]
-            first, lanes = self._sweep(_with_tapes(state, tapes), captured)
-            return [first, *_tapes(lanes)]
+            first, carries = self._sweep(_with_tapes(state, tapes), captured)
+            return [first, *_tapes(carries)]
 
         def segment(carried: _Values) -> tuple[ir.Value, _Values]:
-            done, _, *lanes = carried
-            tapes, replays = _tapes(lanes), self._event("diff.rewind")
+            done, _, *carries = carried
+            tapes, replays = _tapes(carries), self._event("diff.rewind")
             first, *tapes = control.branch(
                 b, replays, lambda: replay(tapes), lambda: [b.index.value(0), *tapes]
             )
             upto = b.arith("subi", trips, first)
-            undone = control.for_op(b, (done, upto, 1), _with_tapes(lanes, tapes), loop.backward)
+            undone = control.for_op(b, (done, upto, 1), _with_tapes(carries, tapes), loop.backward)
             return b.compare("gt", first, 0), [upto, replays, *walk.results(undone)]
 
         with b.before(op):
             start = [b.index.value(0), b.constant(False, "i1"), *inits]
-            _, replayed, *lanes = control.repeat(b, start, segment)
-            tapes = _tapes(lanes)
+            _, replayed, *carries = control.repeat(b, start, segment)
+            tapes = _tapes(carries)
             if loop.parent is not None:
                 tapes = control.branch(
                     b, replayed, lambda: [b.value("diff.trim", [t]) for t in tapes], lambda: tapes
                 )
-            b.replace(op, _with_tapes(lanes, tapes))
+            b.replace(op, _with_tapes(carries, tapes))
 
 
 def schedule(
@@ -262,7 +262,7 @@ def schedule(
     `taping` is the condition of their pushes, and `settings` the attributes of the budget.
     """
     for loop in loops:
-        loop.saved = _lanes_to_save(loop)
+        loop.saved = _carries_to_save(loop)
     parents = [-1 if loop.parent is None else loops.index(loop.parent) for loop in loops]
     lines = ir.ArrayAttr.get([loop.op.location.attr for loop in loops])
     attributes = {**settings, "parents": integers_attr(parents), "lines": lines}

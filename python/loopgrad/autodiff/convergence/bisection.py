@@ -21,7 +21,7 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import info, is_tensor
 
 _FEWEST_STEPS = 8
-"""A counted loop with fewer is a quantizer, whose derivative is zero."""
+"""A counted loop with fewer steps than this is a quantizer, whose derivative is zero."""
 _PROBLEM = (
     "this loop narrows an interval by comparisons, as bisection does, so its derivative is not "
     "that of the point that it finds; wrap the search in `lg.custom_root`, or pass its result "
@@ -69,7 +69,7 @@ class _Search:
             others.update(each.current for each in going)
             self._points = [each for each in self._points if each not in going]
         self._probed = self._tangents.after(each.current for each in self._points)
-        # Other lanes may keep the function's values at the points.
+        # Other carried values may keep the function's values at the points.
         kept = (each.current for each in carried if each.next in self._probed)
         evaluated = self._probed | self._tangents.after(kept)
         data = dataflow.data_graph(block, conditions=True)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _LAG_PER_STEP, _MOST_LAG, _RECURRENT_LAG_PER_STEP = 8, 512, 64
-"""In tolerances. A tangent that converges with its value lags by a factor linear in the steps."""
+"""The allowed lag, in tolerances. A converging tangent lags by a factor linear in the steps."""
 _TIGHT = 256
 """A threshold is only a level unless the tangent has been this many times the residual."""
 _NEGLIGIBLE = 1e-8
@@ -53,12 +53,12 @@ class History(NamedTuple):
 
     first_size: Any = 0.0
     first_slope: Any = 0.0
-    is_waiting: Any = False
+    is_catching_up: Any = False
     """Whether the loop goes on only for this test's derivative."""
-    has_waited: Any = False
+    has_lagged: Any = False
 
 
-class Wait(NamedTuple):
+class CatchUp(NamedTuple):
     """The progress of the steps that a loop takes for its derivative alone."""
 
     best: Any = math.inf
@@ -74,7 +74,7 @@ class Wait(NamedTuple):
     is_event: Any = False
     """Whether the residual has left the tolerance, so that giving up is no error."""
     is_loose: Any = False
-    """Whether the wait began at a residual so large that an event may have ended the loop."""
+    """Whether catching up began at a residual so large that an event may have ended the loop."""
     is_moving: Any = False
     """Whether the last step changed the slope."""
     has_lost_slope: Any = False
@@ -87,11 +87,11 @@ def _larger(old: Any, new: Any) -> Any:
 
 
 def record(past: History, now: Reading) -> History:
-    """Take in the scale of the residual and of its tangent, until a wait begins."""
+    """Take in the scale of the residual and of its tangent, until catching up begins."""
     return past._replace(
-        first_size=np.where(past.has_waited, past.first_size, _larger(past.first_size, now.size)),
+        first_size=np.where(past.has_lagged, past.first_size, _larger(past.first_size, now.size)),
         first_slope=np.where(
-            past.has_waited, past.first_slope, _larger(past.first_slope, now.slope)
+            past.has_lagged, past.first_slope, _larger(past.first_slope, now.slope)
         ),
     )
 
@@ -117,13 +117,13 @@ def lags(rules: Rules, past: History, now: Reading) -> Any:
     return now.holds & (now.size <= 2 * now.tol) & is_behind
 
 
-def follow(rules: Rules, past: History, wait: Wait, now: Reading) -> tuple[Wait, Any]:
-    """Take in a step of a wait. Also gives whether the derivative has converged."""
+def follow(rules: Rules, past: History, catch_up: CatchUp, now: Reading) -> tuple[CatchUp, Any]:
+    """Take in a step of catching up. Also gives whether the derivative has converged."""
     scale, noise = past.first_slope, math.sqrt(rules.eps)
-    has_gained = now.slope < _PROGRESS * wait.best
-    best_step = np.where(has_gained, now.steps, wait.best_step)
-    has_fallen = wait.last - now.slope > max(1e-9, 8 * rules.eps) * now.slope
-    last_fall = np.where(has_fallen, now.steps, wait.last_fall)
+    has_gained = now.slope < _PROGRESS * catch_up.best
+    best_step = np.where(has_gained, now.steps, catch_up.best_step)
+    has_fallen = catch_up.last - now.slope > max(1e-9, 8 * rules.eps) * now.slope
+    last_fall = np.where(has_fallen, now.steps, catch_up.last_fall)
 
     is_small = now.slope <= np.maximum(now.tol, 4 * rules.eps * scale)
     is_stuck = ~has_fallen & (now.steps > 1.25 * best_step + 8)
@@ -134,24 +134,24 @@ def follow(rules: Rules, past: History, wait: Wait, now: Reading) -> tuple[Wait,
         # ever. All that can converge has done so, if the values had to converge too.
         has_contracted = (past.first_size > 1e4 * now.tol) & (last_fall > 4)
         has_converged = has_converged | (has_contracted & (now.steps > 1.25 * last_fall + 4))
-    is_loose = np.where(wait.last < math.inf, wait.is_loose, _SURE * now.size > scale)
+    is_loose = np.where(catch_up.last < math.inf, catch_up.is_loose, _SURE * now.size > scale)
     has_left = now.size > np.maximum(4 * now.tol, noise * scale)
     is_far = has_left & (is_loose | (now.size > _FAR * now.tol))
     # Each further step gains at least one order at a fast rate, and each eighth at a linear one.
     reached = now.steps + rules.unprobed * (1 + now.steps / 8)
-    goal = np.where(has_converged & ~has_left, np.minimum(wait.goal, reached), wait.goal)
+    goal = np.where(has_converged & ~has_left, np.minimum(catch_up.goal, reached), catch_up.goal)
 
     is_bounded = now.slope + now.size <= 1e4 * scale + _FAR * now.tol
     has_diverged = ~is_bounded | (is_far & (now.slope > 64 * scale))
     deadline = np.where(goal < math.inf, goal + _PATIENCE, 1.25 * best_step + _PATIENCE)
-    is_event = wait.is_event
+    is_event = catch_up.is_event
     if rules.is_solver:  # Its residual may rise for a while, and then comes back.
         has_diverged = ~is_bounded
     else:
         is_event = np.where(has_diverged, is_loose, is_event | has_left)
         deadline = np.where(is_far, now.steps, deadline)
-    later = Wait(
-        best=np.where(has_gained, now.slope, wait.best),
+    later = CatchUp(
+        best=np.where(has_gained, now.slope, catch_up.best),
         best_step=best_step,
         last=now.slope,
         last_fall=last_fall,
@@ -159,16 +159,16 @@ def follow(rules: Rules, past: History, wait: Wait, now: Reading) -> tuple[Wait,
         deadline=np.where(has_diverged, now.steps, deadline),
         is_event=is_event,
         is_loose=is_loose,
-        is_moving=now.slope != wait.last,
+        is_moving=now.slope != catch_up.last,
         has_lost_slope=(now.size < math.inf) & ~(now.slope < math.inf),
         tol=now.tol,
     )
     return later, (now.steps >= goal) & ~has_left & ~has_diverged
 
 
-def has_run_out(wait: Wait, steps: Any) -> Any:
-    """Whether a wait was going well when the loop's own limit ended it."""
-    return wait.is_moving & ~wait.is_event & (steps < wait.deadline)
+def has_run_out(catch_up: CatchUp, steps: Any) -> Any:
+    """Whether catching up was going well when the loop's own limit ended it."""
+    return catch_up.is_moving & ~catch_up.is_event & (steps < catch_up.deadline)
 
 
 def has_settled(change: Any, size: Any, tol: Any) -> Any:

@@ -141,7 +141,7 @@ class Carried(NamedTuple):
 
 
 def carried_values(loop: ir.Operation) -> list[Carried]:
-    """Those of a `for`, or of a `while` that has all its code in the first block, as ours do."""
+    """The carried values of a `for`, or of a `while` with all its code in the first block."""
     block, results = walk.body(loop), walk.results(loop)
     arguments, passed = walk.arguments(block), walk.operands(walk.terminator(block))
     if loop.name == "scf.for":

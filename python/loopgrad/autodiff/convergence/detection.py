@@ -33,7 +33,7 @@ class _Loop:
         self._changing = self._everything.after(each.current for each in self.carried)
 
     def _updates(self, each: Carried) -> list[ir.Value]:
-        """What may replace a carried value. A constant fills the lane on a path that leaves."""
+        """What may replace a carried value. On a path that leaves, that is a constant."""
         options = dataflow.alternatives(each.next)
         return [x for x in options if x != each.current and walk.constant(x) is None]
 
@@ -144,14 +144,14 @@ class _Loop:
         clocks = [each.result for each in self.clocks]
         # A count of steps may choose the next step of an outer loop, which is not to measure time.
         around = (op for op in walk.enclosing(self.op) if op.name in control.LOOPS)
-        stops = {x for op in around for lane in control.lanes(op) for x in lane.targets}
+        stops = {x for op in around for carry in control.carries(op) for x in carry.targets}
         counted = activity.data.after(clocks, stops)
         times = [*clocks, *(x for x in counted if walk.definer(x, "arith.sitofp"))]
         state = activity.graph.after((x for x in walk.results(self.op) if x not in clocks), stops)
         return not (activity.graph.after(times, stops) & state).isdisjoint(activity.useful)
 
     def increments(self) -> Iterator[ir.Operation]:
-        """Those of the counters that can stand still without changing what a step computes."""
+        """The increments of the counters that can stand still without changing a step."""
         for each in self.clocks:
             if not info(each.current).is_float:
                 numbers = (x for x in self._data.after([each.current]) if not info(x).is_float)

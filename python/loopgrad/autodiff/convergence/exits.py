@@ -179,7 +179,7 @@ def tolerances(condition: ir.Value, stops_if: bool) -> list[Comparison]:
 def comparisons(
     condition: ir.Value, stops_if: bool, following: dict[ir.Value, ir.Value]
 ) -> list[Comparison]:
-    """Those that bring a condition to be `stops_if`.
+    """The comparisons that bring a condition to be `stops_if`.
 
     `following` has the next value of each loop-carried one, since a flag may be read a step later.
     """

@@ -15,7 +15,7 @@ from mlir import ir
 
 from loopgrad.autodiff.careful.detection import retry_unless
 from loopgrad.autodiff.convergence import criteria, exits, grafting
-from loopgrad.autodiff.convergence.criteria import History, Reading, Wait
+from loopgrad.autodiff.convergence.criteria import CatchUp, History, Reading
 from loopgrad.autodiff.convergence.iterations import Iteration, Test
 from loopgrad.autodiff.solvers.formulas import Term
 from loopgrad.dtypes import finfo
@@ -35,7 +35,7 @@ _MOST_INNER_STEPS = 1 << 20
 """A line search that needs a decrease would never end in a step that starts at the solution."""
 
 _Tree = TypeVar("_Tree")
-_Verdict = tuple[History, Wait, Term]
+_Verdict = tuple[History, CatchUp, Term]
 """The state after a test, and whether the test is now met."""
 
 
@@ -43,7 +43,7 @@ class Tangents(NamedTuple):
     """What the tangents that reach the tests stand for."""
 
     order: int
-    """That of the highest derivative that will be taken."""
+    """The order of the highest derivative that will be taken."""
     depth: int
     """The highest order among them."""
     unit: ir.Value | None
@@ -54,10 +54,10 @@ class _State(NamedTuple):
     """The variables that are threaded through the loop and the branches around it."""
 
     histories: list[History]
-    wait: Wait = Wait()
+    catch_up: CatchUp = CatchUp()
     steps: Any = 0.0
-    is_waiting: Any = False
-    """Whether some test is."""
+    is_catching_up: Any = False
+    """Whether some test's derivative is catching up."""
     is_extended: Any = False
     """Whether the run has left the user's path."""
     has_run: Any = False
@@ -158,20 +158,27 @@ class _Extension:
         return new, self._like(state, extra)
 
     def _guard(self, op: ir.Operation, state: _State) -> _State:
-        """Enter a branch if the derivative needs it. If the user's run enters it, nothing waits."""
+        """Also enter a branch that the user's run skips, if the derivative must catch up."""
         b, path = self.b, (self._loop, *walk.enclosing(self._loop))
         enters_if = walk.body(op) in [inner.block for inner in path]
         with b.before(op):
             condition = Term(b, op.operands[0])
             enters = condition if enters_if else ~condition
-            is_extended = state.is_extended | (state.is_waiting & ~enters)
-            waits = state.is_waiting & is_extended
+            is_extended = state.is_extended | (state.is_catching_up & ~enters)
+            catches_up = state.is_catching_up & is_extended
             histories = [
-                x._replace(is_waiting=x.is_waiting & waits, has_waited=x.has_waited & waits)
+                x._replace(
+                    is_catching_up=x.is_catching_up & catches_up,
+                    has_lagged=x.has_lagged & catches_up,
+                )
                 for x in state.histories
             ]
-            op.operands[0] = (condition | waits if enters_if else condition & ~waits).value
-        return state._replace(histories=histories, is_waiting=waits, is_extended=is_extended)
+            op.operands[0] = (
+                condition | catches_up if enters_if else condition & ~catches_up
+            ).value
+        return state._replace(
+            histories=histories, is_catching_up=catches_up, is_extended=is_extended
+        )
 
     def _while(self, op: ir.Operation, state: _State) -> tuple[ir.Operation, _State]:
         b, (first, second) = self.b, walk.blocks(op)
@@ -185,31 +192,31 @@ class _Extension:
             state = state._replace(steps=state.steps + 1, is_leaving=self._constants(False))
         state = self._thread(code, state, is_inside=True)
         with b.before(end):
-            gives_up = state.is_waiting & (state.steps >= state.wait.deadline)
+            gives_up = state.is_catching_up & (state.steps >= state.catch_up.deadline)
             end.operands[0] = b.both(end.operands[0], (~gives_up).value)
         new, extra = control.extend(b, op, inits, [_values(state), again])
         state = self._like(state, extra)
         return new, state._replace(has_run=self._constants(True))
 
     def _protect(self, op: ir.Operation, state: _State) -> None:
-        """Keep the code of a step from ending the loop, failing or hanging while it waits."""
-        b, is_waiting = self.b, state.is_waiting.value
+        """Keep a step from ending the loop, failing or hanging while the derivative catches up."""
+        b, is_catching_up = self.b, state.is_catching_up.value
         inside = [x for block in walk.blocks(op) for x in walk.nested(block)]
         for inner in (op, *inside):
             if inner in self._iteration.increments:
                 with b.before(inner):
                     counter = next(x for x in walk.operands(inner) if walk.is_inside(x, self._loop))
                     k = 1 - walk.operands(inner).index(counter)
-                    inner.operands[k] = b.select(is_waiting, 0, inner.operands[k])
+                    inner.operands[k] = b.select(is_catching_up, 0, inner.operands[k])
             elif _checks_division(inner):
                 with b.before(inner):  # The NaN that follows is reported with its remedy.
-                    inner.operands[0] = b.either(inner.operands[0], is_waiting)
+                    inner.operands[0] = b.either(inner.operands[0], is_catching_up)
         for inner in reversed([x for x in (op, *inside) if x.name == "scf.while"]):
             trips, inner = control.count_trips(b, inner)
             with b.before(walk.terminator(walk.body(inner))):
                 b.location = self._loop.location
                 is_short = b.compare("lt", trips, _MOST_INNER_STEPS)
-                b.check(b.either(b.negate(is_waiting), is_short), ConvergenceError, _PROBLEM)
+                b.check(b.either(b.negate(is_catching_up), is_short), ConvergenceError, _PROBLEM)
 
     # Tests.
 
@@ -238,11 +245,11 @@ class _Extension:
         outcome = Term(self.b, test.flag.result)
         return outcome if test.comparison.stops_if else ~outcome
 
-    def _starts_waiting(self, test: Test, past: History, now: Reading, state: _State) -> Any:
+    def _starts_catching_up(self, test: Test, past: History, now: Reading, state: _State) -> Any:
         rules = self._rules(test)
 
         def lags() -> Any:
-            is_free = ~(state.is_waiting | state.is_leaving | past.has_waited)
+            is_free = ~(state.is_catching_up | state.is_leaving | past.has_lagged)
             return criteria.lags(rules, past, now) & is_free
 
         return self._when(criteria.may_lag(rules, now), lags, self._constants(False))
@@ -251,11 +258,13 @@ class _Extension:
         test, number = self._iteration.entry_tests[self._entry_flags.index(flag)]
         now = self._read(test, self._holds(test), state)
         past = criteria.record(state.histories[number], now)
-        starts = self._starts_waiting(test, past, now, state)
+        starts = self._starts_catching_up(test, past, now, state)
         past = past._replace(
-            is_waiting=past.is_waiting | starts, has_waited=past.has_waited | starts
+            is_catching_up=past.is_catching_up | starts, has_lagged=past.has_lagged | starts
         )
-        return _with_history(state, number, past)._replace(is_waiting=state.is_waiting | starts)
+        return _with_history(state, number, past)._replace(
+            is_catching_up=state.is_catching_up | starts
+        )
 
     def _test(self, flag: ir.Operation, state: _State) -> _State:
         number, users = self._flags.index(flag), walk.uses(flag.result)
@@ -266,35 +275,37 @@ class _Extension:
             now = self._read(test, holds, state)
             later = criteria.record(past, now)
             self.branches.append(walk.definer(later.first_slope.value))
-            starts = self._starts_waiting(test, later, now, state)
+            starts = self._starts_catching_up(test, later, now, state)
 
-            def wait() -> _Verdict:
-                before = _pick(starts, self._constants(Wait()), state.wait)
+            def catch_up() -> _Verdict:
+                before = _pick(starts, self._constants(CatchUp()), state.catch_up)
                 after, is_done = criteria.follow(self._rules(test), later, before, now)
-                history = later._replace(is_waiting=~is_done, has_waited=self._constants(True))
+                history = later._replace(is_catching_up=~is_done, has_lagged=self._constants(True))
                 return history, after, is_done
 
-            return self._when(starts | past.is_waiting, wait, (later, state.wait, holds))
+            return self._when(
+                starts | past.is_catching_up, catch_up, (later, state.catch_up, holds)
+            )
 
-        is_due = holds | past.is_waiting | (past.first_slope == 0)
-        later, wait, passes = self._when(is_due, judge, (past, state.wait, holds))
-        others_wait = state.is_waiting & ~past.is_waiting
+        is_due = holds | past.is_catching_up | (past.first_slope == 0)
+        later, catch_up, passes = self._when(is_due, judge, (past, state.catch_up, holds))
+        others_catch_up = state.is_catching_up & ~past.is_catching_up
         if test.comparison.is_sufficient:  # The loop must end in the way that the user's run does.
-            passes = passes & ~others_wait
+            passes = passes & ~others_catch_up
             state = state._replace(is_leaving=state.is_leaving | passes)
         outcome = (passes if test.comparison.stops_if else ~passes).value
         for user, k in users:
             user.operands[k] = outcome
         state = _with_history(state, number, later)._replace(
-            wait=wait,
-            is_waiting=others_wait | later.is_waiting,
-            is_extended=state.is_extended | later.is_waiting,
+            catch_up=catch_up,
+            is_catching_up=others_catch_up | later.is_catching_up,
+            is_extended=state.is_extended | later.is_catching_up,
         )
-        self._open_mask(test, outcome, state.is_waiting.value)
+        self._open_mask(test, outcome, state.is_catching_up.value)
         return state
 
-    def _open_mask(self, test: Test, outcome: ir.Value, is_waiting: ir.Value) -> None:
-        """Where a step updates only the elements that have not converged, update all in a wait."""
+    def _open_mask(self, test: Test, outcome: ir.Value, is_catching_up: ir.Value) -> None:
+        """If a step updates only the unconverged elements, update all of them to catch up."""
         b, mask = self.b, exits.mask_of(test.flag)
         if mask is None:
             return
@@ -303,7 +314,9 @@ class _Extension:
         if users:
             is_count = test.flag.name == "arith.cmpi"
             unmet = b.constant(is_count or not test.comparison.stops_if, "i1")
-            opened = alike(b, lambda x, waits: b.select(waits, unmet, x), mask, is_waiting)
+            opened = alike(
+                b, lambda x, catches_up: b.select(catches_up, unmet, x), mask, is_catching_up
+            )
             for user, k in users:
                 user.operands[k] = opened
 
@@ -315,14 +328,16 @@ class _Extension:
 
         def rerun() -> list[ir.Value]:
             b.location = iteration.loop.location
-            is_done = ~state.is_waiting
+            is_done = ~state.is_catching_up
             if iteration.may_run_out:
-                is_done = is_done | criteria.has_run_out(state.wait, state.steps)
-            is_fine = is_done | state.wait.is_event | ~state.has_run
-            retry_unless(b, op, (is_fine | ~state.wait.has_lost_slope).value)
+                is_done = is_done | criteria.has_run_out(state.catch_up, state.steps)
+            is_fine = is_done | state.catch_up.is_event | ~state.has_run
+            retry_unless(b, op, (is_fine | ~state.catch_up.has_lost_slope).value)
             b.check(is_fine.value, ConvergenceError, _PROBLEM)
             has_converged = (state.has_run & is_done).value
-            return grafting.results(b, iteration, original, longer, has_converged, state.wait.tol)
+            return grafting.results(
+                b, iteration, original, longer, has_converged, state.catch_up.tol
+            )
 
         results = control.branch(b, state.is_extended.value, rerun, lambda: longer)
         for value, uses in zip(results, users, strict=True):

@@ -9,7 +9,7 @@ from mlir import ir
 
 from loopgrad.autodiff.convergence import stand_ins
 from loopgrad.autodiff.convergence.iterations import Gauges, Test
-from loopgrad.autodiff.convergence.norms import Twin
+from loopgrad.autodiff.convergence.norms import TangentNorms
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, is_tensor, shape_of
@@ -34,15 +34,15 @@ def _move_up(flag: ir.Operation) -> None:
         flag.move_after(walk.definer(functools.reduce(walk.later, local)))
 
 
-def _measure(b: Builder, test: Test, twin: Twin) -> Gauges:
+def _measure(b: Builder, test: Test, tangent_norms: TangentNorms) -> Gauges:
     comparison = test.comparison
     quantity, threshold = (
-        twin.renamed.get(x, x) for x in (comparison.quantity, comparison.threshold)
+        tangent_norms.renamed.get(x, x) for x in (comparison.quantity, comparison.threshold)
     )
     if comparison.is_equality and test.norm is None:
         quantity = alike(b, lambda x, y: b.arith("subf", x, y), quantity, threshold)
         threshold = b.constant(0, element_of(quantity))
-    slope = twin.of_residual(quantity) if test.norm is None else twin.of(quantity)
+    slope = tangent_norms.of_residual(quantity) if test.norm is None else tangent_norms.of(quantity)
     return Gauges(*(walk.definer(largest(b, x)) for x in (quantity, slope, threshold)))
 
 
@@ -52,11 +52,11 @@ def add(function: ir.Operation, tests: Sequence[Test], varied: Set[ir.Value]) ->
         _move_up(test.flag)
     code = walk.ops(walk.body(function))
     with Builder(walk.body(function), function.location) as b:
-        twin = Twin(b, [test.norm for test in tests if test.norm], varied)
-        twin.run(code)
+        tangent_norms = TangentNorms(b, [test.norm for test in tests if test.norm], varied)
+        tangent_norms.run(code)
         for test in tests:
             with b.before(test.flag):
-                test.gauges = _measure(b, test, twin)
+                test.gauges = _measure(b, test, tangent_norms)
 
 
 def size_of_tangents(function: ir.Operation, wrt: Set[int]) -> ir.Value:

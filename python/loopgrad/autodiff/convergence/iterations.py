@@ -65,7 +65,7 @@ class Test:
 class Iteration:
     """A `while` that stops on a tolerance, with the branches around it that skip it on one.
 
-    Giving a loop or a branch more lanes replaces the op, so those are found again from the tests.
+    Adding carried values replaces a loop or a branch, so those ops are found from the tests.
     """
 
     tests: list[Test]
@@ -74,7 +74,7 @@ class Iteration:
     guard_levels: list[int]
     """How far out each branch is that an entry test decides, the innermost being 0."""
     increments: list[ir.Operation]
-    """Those of the counters that stand still in the further steps."""
+    """The increments of the counters that stand still in the further steps."""
     is_solver: bool
     """Whether it is known not to be waiting for an event."""
     may_run_out: bool
@@ -83,7 +83,7 @@ class Iteration:
     result_count: int = 0
     """How many results `outermost` had in the user's program."""
     active_results: dict[int, Role] = field(default_factory=dict)
-    """Those that have a derivative."""
+    """The results that have a derivative, with their roles."""
 
     @property
     def loop(self) -> ir.Operation:

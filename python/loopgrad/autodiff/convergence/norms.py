@@ -36,13 +36,13 @@ class Norm(NamedTuple):
         return [x for inputs in self.steps.values() for x in inputs if x not in self.steps]
 
 
-def _lane_sources(value: ir.Value) -> list[ir.Value] | None:
+def _carry_sources(value: ir.Value) -> list[ir.Value] | None:
     """What flows to a result or a block argument of a loop or a branch."""
     op = walk.definer(value) or dataflow.owner_of(value)
     if op.name not in control.STRUCTURED:
         return None
-    lanes = (lane for lane in control.lanes(op) if value in lane.targets)
-    return [source.operands[k] for lane in lanes for source, k in lane.sources]
+    carries = (carry for carry in control.carries(op) if value in carry.targets)
+    return [source.operands[k] for carry in carries for source, k in carry.sources]
 
 
 class Recognizer:
@@ -87,7 +87,7 @@ class Recognizer:
         return Norm(power, steps)
 
     def _parse(self, value: ir.Value) -> Norm | None:
-        if (sources := _lane_sources(value)) is not None:
+        if (sources := _carry_sources(value)) is not None:
             return self._of_norms(value, sources)
         if (op := walk.definer(value)) is None:
             operand = dataflow.outside_generic(value)
@@ -175,26 +175,26 @@ def _larger(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
     return b.select(b.compare("gt", y, x), y, x)
 
 
-class Twin:
+class TangentNorms:
     """Emits, beside some norms, the same norms of stand-ins for their residuals."""
 
     def __init__(self, b: Builder, norms: Sequence[Norm], varied: Set[ir.Value]) -> None:
         self.b, self._varied = b, set(varied)
         self._steps = {x: list(y) for norm in norms for x, y in norm.steps.items()}
-        # Adding lanes to a loop renames its results, so inputs are remembered by their position.
+        # Adding carried values renames a loop's results, so inputs are remembered by position.
         self._positions = {
             x: [k for k, operand in enumerate(walk.operands(op)) if operand in inputs]
             for x, inputs in self._steps.items()
             if (op := walk.definer(x)) is not None
         }
-        self._twins: dict[ir.Value, ir.Value] = {}
+        self._copies: dict[ir.Value, ir.Value] = {}
         self.renamed: dict[ir.Value, ir.Value] = {}
 
     def of(self, value: ir.Value) -> ir.Value:
-        """The twin of a step, or the magnitude of a residual's stand-in."""
+        """The copy of a step of the norm, or the magnitude of a residual's stand-in."""
         b = self.b
-        if value in self._twins:
-            return self._twins[value]
+        if value in self._copies:
+            return self._copies[value]
         if value not in self._varied:
             return generic.zeros_like(b, value)
         return self.of_residual(value)
@@ -210,32 +210,32 @@ class Twin:
             elif len(op.results) == 1 and op.result in self._steps:
                 with self.b.before(op):
                     if op.name == "linalg.generic":
-                        self._twins[op.result] = self._generic(op)
+                        self._copies[op.result] = self._generic(op)
                     else:
                         operands = walk.operands(op)
                         given = {k: self.of(operands[k]) for k in self._positions[op.result]}
-                        self._twins[op.result] = self._step(op, operands, given)
+                        self._copies[op.result] = self._step(op, operands, given)
 
     def _step(
-        self, op: ir.Operation, operands: list[ir.Value], twins: dict[int, ir.Value]
+        self, op: ir.Operation, operands: list[ir.Value], copies: dict[int, ir.Value]
     ) -> ir.Value:
         b = self.b
         if op.name == "arith.select" and self._picks_larger(op.operands[0]):
-            return _larger(b, twins[1], twins[2])
-        if op.name in ("arith.mulf", "arith.divf") and len(twins) == 1:
-            ((number, twin),) = twins.items()
+            return _larger(b, copies[1], copies[2])
+        if op.name in ("arith.mulf", "arith.divf") and len(copies) == 1:
+            ((number, tangent_norms),) = copies.items()
             if _is_range_scale(op.operands[1 - number]):
-                return twin
+                return tangent_norms
         made = b.clone(op, {})
         for k, operand in enumerate(operands):
-            made.operands[k] = twins.get(k, operand)
+            made.operands[k] = copies.get(k, operand)
         return made.result
 
     def _picks_larger(self, condition: ir.Value) -> bool:
         """Whether a condition compares norms. It then ties at a solution, where tangents differ."""
         op = walk.definer(condition, "arith.cmpf")
         return op is not None and any(
-            x in self._steps or x in self._twins for x in walk.operands(op)
+            x in self._steps or x in self._copies for x in walk.operands(op)
         )
 
     def _generic(self, op: ir.Operation) -> ir.Value:
@@ -269,27 +269,32 @@ class Twin:
 
     def _structured(self, op: ir.Operation) -> None:
         b, blocks, old = self.b, walk.blocks(op), walk.results(op)
-        lanes = [lane for lane in control.lanes(op) if self._steps.keys() & set(lane.targets)]
-        for target in (target for lane in lanes for target in lane.targets):
+        carries = [
+            carry for carry in control.carries(op) if self._steps.keys() & set(carry.targets)
+        ]
+        for target in (target for carry in carries for target in carry.targets):
             if isinstance(target, ir.BlockArgument):
-                self._twins[target] = target.owner.add_argument(target.type, op.location)
+                self._copies[target] = target.owner.add_argument(target.type, op.location)
         for block in blocks:
             self.run(walk.ops(block))
-        if not lanes:
+        if not carries:
             return
 
-        def passed(lane: control.Lane, source: ir.Operation, number: int) -> ir.Value:
-            values = [end.operands[k] for end, k in lane.sources]
+        def passed(carry: control.Carry, source: ir.Operation, number: int) -> ir.Value:
+            values = [end.operands[k] for end, k in carry.sources]
             if op.name == "scf.if" and self._picks_larger(op.operands[0]):
                 if not any(walk.is_inside(x, op) for x in values):
-                    twins = [self.of(x) for x in values]
-                    return alike(b, functools.partial(_larger, b), *twins)
+                    copies = [self.of(x) for x in values]
+                    return alike(b, functools.partial(_larger, b), *copies)
             return self.of(source.operands[number])
 
         def passed_by(source: ir.Operation) -> list[ir.Value]:
             with b.before(source):
                 return [
-                    passed(lane, x, k) for lane in lanes for x, k in lane.sources if x == source
+                    passed(carry, x, k)
+                    for carry in carries
+                    for x, k in carry.sources
+                    if x == source
                 ]
 
         yields = [passed_by(walk.terminator(block)) for block in blocks]
@@ -297,5 +302,5 @@ class Twin:
         renamed = dict(zip(old, walk.results(new), strict=False))
         self.renamed |= renamed
         self._varied.update(y for x, y in renamed.items() if x in self._varied)
-        leaving = [renamed[x] for lane in lanes for x in lane.targets if x in renamed]
-        self._twins.update(zip(leaving, extra, strict=True))
+        leaving = [renamed[x] for carry in carries for x in carry.targets if x in renamed]
+        self._copies.update(zip(leaving, extra, strict=True))

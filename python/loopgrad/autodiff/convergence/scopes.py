@@ -15,7 +15,7 @@ from loopgrad.ir.types import info
 _CALLS = ("diff.map", "diff.checkpoint")
 """The ops whose derivative is that of their callee, argument for argument."""
 _REPEATS = ("diff.fixed_point", "diff.reversible", "diff.recurse")
-"""Those that feed their callee its own results."""
+"""The ops that feed their callee its own results."""
 _RULES = ("rule", "pullback")
 """The attributes that name a function that gives a first derivative."""
 
@@ -67,7 +67,7 @@ def _whole(function: ir.Operation, order: int) -> Scope:
 
 
 def _inner_scope(op: ir.Operation, attribute: str, outer: Scope, activity: Activity) -> Scope:
-    """That of the function which an attribute of an op names."""
+    """The scope of the function that an attribute of an op names."""
     wrt = frozenset(k for k, x in enumerate(walk.operands(op)) if x in activity.varied)
     of = frozenset(k for k, y in enumerate(walk.results(op)) if y in activity.useful)
     order = outer.order if wrt and of else 0

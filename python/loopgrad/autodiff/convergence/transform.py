@@ -1,7 +1,7 @@
 """Preparing the loops that stop on a tolerance, before any derivative op is expanded.
 
 `scopes` finds what is differentiated, and `detection` the loops there that test a residual.
-`probe` carries a tangent to those tests, and `extension` makes the loop wait for it by the
+`probe` carries a tangent to those tests, and `extension` makes the loop go on until that meets the
 `criteria`. The result is ordinary code, so every mode, order, budget and target works on it.
 `flags`, `idling` and `histories` first bring other spellings of such a loop to a common form.
 """
@@ -91,10 +91,10 @@ def converge_derivatives(roots: Sequence[ir.Operation], expand: _Expand) -> None
         for function, scope in every.items()
         if function in candidates and scope.order and (found := _prepare(function, scope))
     ]
-    # A probe may need an inner request expanded, which must know its budget by then.
+    # A probe may need an inner derivative op expanded, which must know its budget by then.
     for function in reversed(every) if work else ():
         for op in functions.calls(function):
             if op.name in traits.REQUESTS:
-                budgets.hand_down(op, functions.callee(op))
+                budgets.propagate(op, functions.callee(op))
     for function, scope, found in work:
         _rewrite(function, scope, found, expand)

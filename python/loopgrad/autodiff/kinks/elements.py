@@ -103,7 +103,7 @@ def origin(element: Element) -> Element:
 
 
 def operands(element: Element, name: str) -> list[Element]:
-    """Those of the scalar op that computes an element. Empty unless the op has this name."""
+    """The operands of the op that computes an element. Empty unless the op has this name."""
     value, point = origin(element)
     op = None if is_tensor(value) else walk.definer(value, name)
     return [] if op is None else [at(x, point) for x in walk.operands(op)]

@@ -29,7 +29,7 @@ _PASSED_ON = {
     **dict.fromkeys(SIGNING, (0,)),
     "arith.select": (1, 2),
 }
-_ULP = 2e-7  # Of float32, in which 1 / 3 may have been rounded.
+_ULP = 2e-7  # Allows for an exponent such as 1 / 3 in float32.
 _DEEPEST = 5  # How many ops back a factor is looked for.
 
 
@@ -187,7 +187,7 @@ class Roots:
             flow.connect(difference.owner.operands[number], difference)
         self.rooted = flow.after(starts)
         self.rounded = flow.after(self._angles)
-        """Those whose square is not exactly what it is replaced by, as that of `abs` is."""
+        """The roots whose square differs from its replacement by rounding, unlike that of `abs`."""
         squared = list(returned)
         for op in find("arith.mulf", "math.powf", *EVEN):
             if op.result not in self.exponents and (factor := self._squared_by(op)) is not None:

@@ -206,18 +206,18 @@ class _Rewriter:
 
     def _structured(self, op: ir.Operation) -> None:
         b, blocks, old = self.b, walk.blocks(op), walk.results(op)
-        lanes = [x for x in control.lanes(op) if not self.roots.needed.isdisjoint(x.targets)]
-        targets = [target for lane in lanes for target in lane.targets]
+        carries = [x for x in control.carries(op) if not self.roots.needed.isdisjoint(x.targets)]
+        targets = [target for carry in carries for target in carry.targets]
         for x in targets:
             if isinstance(x, ir.BlockArgument):
                 self.cofactors[x] = [x.owner.add_argument(x.type, op.location) for _ in range(2)]
         for block in blocks:
             self.run(walk.ops(block))
-        if not lanes:
+        if not carries:
             return
 
         def passed_by(source: ir.Operation) -> list[ir.Value]:
-            numbers = (k for lane in lanes for each, k in lane.sources if each == source)
+            numbers = (k for carry in carries for each, k in carry.sources if each == source)
             return [x for k in numbers for x in self.versions(source.operands[k])[1:]]
 
         yields = [passed_by(walk.terminator(block)) for block in blocks]

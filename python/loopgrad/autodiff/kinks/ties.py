@@ -28,7 +28,7 @@ from loopgrad.ops.elementwise import alike
 _FARTHEST = 10  # The most ops between a kink and the place where it cancels.
 
 
-class _Survey:
+class _Candidates:
     """Finds the values where kinks may cancel: those that get one by two ways."""
 
     def __init__(self, entry: ir.Block, active: Set[ir.Value]) -> None:
@@ -198,16 +198,18 @@ def has_ties(entry: ir.Block) -> bool:
 def smooth_ties(function: ir.Operation, active: Set[ir.Value]) -> bool:
     """Rewrite the active formulas whose kinks cancel, and say whether there are any."""
     entry = walk.body(function)
-    survey = _Survey(entry, active)
+    candidates = _Candidates(entry, active)
     kinks = [op for op in walk.find(entry, *KINKS) if op.result in active]
     fixed = [(op, side) for op in kinks if (side := _side_never_left(op)) is not None]
     with Builder(entry, function.location) as b:
         rewriter = _Rewriter(b)
-        for value, summed in itertools.product(survey.candidates, (frozenset(), survey.summed)):
+        for value, summed in itertools.product(
+            candidates.candidates, (frozenset(), candidates.summed)
+        ):
             if not summed or value in summed:
                 rewriter.attempt(value, summed)
         # These come last, since they may be a part of a formula that is smooth at every order.
-        for value in survey.candidates if survey.steps else ():
+        for value in candidates.candidates if candidates.steps else ():
             if walk.definer(value) not in rewriter.copied:
                 rewriter.attempt(value, frozenset(), with_odd=True)
         for op, side in fixed:

@@ -30,7 +30,7 @@ Step: TypeAlias = ir.Operation | Move
 
 @dataclass(eq=False)
 class Node:
-    """Straight code, and where it leads."""
+    """A basic block: code without branches, and its terminator."""
 
     steps: list[Step] = field(default_factory=list)
     exit: Jump | Branch | Call | Return = field(init=False)
@@ -87,7 +87,7 @@ class _Facts:
 
 
 def _shorten(node: Node) -> None:
-    """Follow jumps while the way is known, as it is after an early `return`."""
+    """Jump threading: follow branches whose outcome is known, as after an early `return`."""
     facts, seen = _Facts(node.steps), {node}
     while isinstance(node.exit, Jump) and (target := node.exit.target) not in seen:
         if isinstance(way := target.exit, Call) or not all(map(_is_light, target.steps)):
@@ -130,7 +130,7 @@ class Graph:
             for node in self.nodes
             if isinstance(way := node.exit, Call) and way.resume
         }
-        """The call that each node goes on from."""
+        """For each node that follows a call, that call."""
         ways_in = Counter(each for node in self.nodes for each in successors(node))
         joins = [node for node in self.nodes if ways_in[node] > 1]
         self.states = list(dict.fromkeys([*self.entries.values(), *self.resumed, *joins]))
@@ -140,7 +140,7 @@ class Graph:
         return recursion.closure(self.entries.values(), successors)
 
     def _tests_path(self, op: ir.Operation) -> bool:
-        """Whether it is a branch on what an earlier one gave, such as whether it has returned."""
+        """Whether an op branches on an earlier branch's result, such as the flag of a `return`."""
         test = walk.definer(op.operands[0], "arith.cmpi") if op.name == "scf.if" else None
         return test is not None and walk.definer(test.operands[0], "scf.if") in self._cut
 

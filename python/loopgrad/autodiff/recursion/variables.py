@@ -61,17 +61,17 @@ class Variables:
         self._graph = graph
         self.invariants = _invariants(graph, first)
         self.recipes: dict[ir.Value, ir.Operation] = {}
-        """The values that are made again at each use, since that is cheaper than keeping them."""
+        """The values that are rematerialized at each use, which is cheaper than keeping them."""
         for op in (op for block in graph.bodies.values() for op in walk.nested(block)):
             if self._is_remade(b, op):
                 self.recipes[op.result] = op
         self._numbers: dict[Hashable, int] = {}
         self._parents: dict[int, int] = {}
-        self._weave()
+        self._build_webs()
         self.live: dict[Node, Live] = {node: {} for node in graph.nodes}
-        """What each node needs on entry."""
+        """The live values on entry to each node."""
         self.steps: dict[Node, list[Step]] = {}
-        """Those of its steps that are needed."""
+        """The steps of each node that are not dead."""
         while any([self._update(node) for node in reversed(graph.nodes)]):
             pass
 
@@ -98,7 +98,7 @@ class Variables:
         return {x: value for x, value in pairs if x in self.live[self._graph.entries[name]]}
 
     def saved(self, resume: Node) -> list[ir.Value]:
-        """What must outlast the call that a node goes on from."""
+        """The values that are live across the call before a node."""
         results = set(walk.results(self._graph.resumed[resume]))
         return [value for value in self.live[resume] if value not in results]
 
@@ -113,7 +113,7 @@ class Variables:
         return self._needs([*tested, *(x for each in successors(node) for x in self.live[each])])
 
     def _update(self, node: Node) -> bool:
-        """Find what a node needs from what its successors do. Returns whether that grew."""
+        """Compute a node's live values from its successors'. Returns whether they grew."""
         live, steps = self._at_exit(node), []
         for step in reversed(node.steps):
             if isinstance(step, Move):
@@ -147,7 +147,7 @@ class Variables:
             if self._varies(value) and (one := self._web(name)) != (other := self._web(value)):
                 self._parents[max(one, other)] = min(one, other)
 
-    def _weave(self) -> None:
+    def _build_webs(self) -> None:
         """Group the values that are copies or updates of each other.
 
         Only those share places. An array that is passed along thus stays where it is, and a
@@ -159,8 +159,8 @@ class Variables:
             self._connect(((name, k) for k in range(len(returned))), returned)
             for op in walk.nested(block):
                 if op.name in control.STRUCTURED:
-                    for lane in control.lanes(op):
-                        linked = [*lane.targets, *(x.operands[k] for x, k in lane.sources)]
+                    for carry in control.carries(op):
+                        linked = [*carry.targets, *(x.operands[k] for x, k in carry.sources)]
                         self._connect([linked[0]] * len(linked), linked)
                 elif op.name.startswith("tensor.insert"):
                     self._connect([op.result], [op.operands[1]])

@@ -28,7 +28,7 @@ _DRIFTED = (
 )
 _ZERO, _ONE = np.float64(0), np.float64(1)
 _NUDGE = 64
-"""The rounding errors by which a second run moves large elements in each step. It has a margin."""
+"""By how many rounding errors a second run perturbs large elements in each step, with a margin."""
 _LEAST_SAMPLES = 16
 """A loop with fewer steps is run again several times, since one nudge can cancel by chance."""
 
@@ -74,25 +74,25 @@ def _noise(
     The loop runs twice in lockstep, and one run gets such errors in each step. An element gets none
     of its own while its magnitude is below its entry in `spared`.
     """
-    lanes, models = list(spared), [state[k] for k in spared]
+    leaves, models = list(spared), [state[k] for k in spared]
     amplitude = _NUDGE * epsilon(Term(b, x).dtype for x in models)
 
     def swap(_: ir.Value, pair: Values) -> Values:  # One copy of the step serves both runs.
         return [*pair[len(state) :], *step(pair[: len(state)])]
 
     def trial(number: ir.Value, gaps: Values) -> Values:
-        seeds = {k: b.arith("addi", b.arith("muli", number, len(state)), k) for k in lanes}
-        nudges = {k: amplitude * _pattern(b, state[k], seeds[k]) for k in lanes}
+        seeds = {k: b.arith("addi", b.arith("muli", number, len(state)), k) for k in leaves}
+        nudges = {k: amplitude * _pattern(b, state[k], seeds[k]) for k in leaves}
 
         def both(index: ir.Value, carried: Values) -> Values:
-            plain, moved, gaps = steps.split(carried, state, state, lanes)
+            plain, moved, gaps = steps.split(carried, state, state, leaves)
             sign = _pattern(b, b.constant(0, "f32"), index)
-            for k in lanes:
+            for k in leaves:
                 x, factor = terms(b, [moved[k], value_of(b, sign, element_of(moved[k]))])
                 nudged = np.where(np.abs(x) < spared[k], x, x + x * (nudges[k] * factor))
                 moved[k] = _typed(b, nudged, moved[k])
             pair = control.loop(b, (0, 2, 1), [*plain, *moved], swap)
-            for n, k in enumerate(lanes):
+            for n, k in enumerate(leaves):
                 gap, x, y = terms(b, [gaps[n], pair[k], pair[len(state) + k]])
                 gaps[n] = _typed(b, np.maximum(gap, np.abs(y - x)), gaps[n])
             return [*pair, *gaps]
@@ -196,7 +196,7 @@ def checked_loop(
     def look_closer() -> None:
         # A suspect gets no errors of its own, which would excuse it if undoing amplifies them.
         spared = {k: np.where(suspects[k], 4 * owns[k], 0) for k in fine}
-        # So those that suspects pass to much smaller ones are allowed for apart.
+        # So allow separately for the errors that suspects pass on to much smaller elements.
         passed = np.minimum(rounding, tol / 8) * greatest(map(size, spared.values()))
         for k, gap in zip(fine, _noise(b, step, state, count, spared), strict=True):
             is_unexplained = suspects[k] & (gap <= allowed[k])

@@ -12,7 +12,7 @@ from loopgrad.autodiff.composites import Composite, Derivatives
 from loopgrad.autodiff.expander import Expander
 from loopgrad.autodiff.solvers import steps
 from loopgrad.autodiff.solvers.formulas import Term, terms, value_of
-from loopgrad.autodiff.solvers.staging import stage
+from loopgrad.autodiff.solvers.hoisting import stage
 from loopgrad.autodiff.solvers.steps import Values
 from loopgrad.errors import ConvergenceError
 from loopgrad.ir import control, functions, tensor, walk
@@ -24,14 +24,14 @@ from loopgrad.support import trees
 
 
 def linear_solve(
-    b: Builder, op: ir.Operation, point: Values, lanes: list[int], constant: Values, mode: str
+    b: Builder, op: ir.Operation, point: Values, leaves: list[int], constant: Values, mode: str
 ) -> Values:
     """The `v` that is `constant` plus the product of `v` with the step's Jacobian at a point."""
     step = functions.callee(op)
 
     def body(b: Builder, vector: Values, point: Values, constant: Values) -> Values:
         return steps.combine(
-            b, "addf", steps.product(b, step, point, lanes, vector, mode), constant
+            b, "addf", steps.product(b, step, point, leaves, vector, mode), constant
         )
 
     function = steps.define(op, mode, [constant, point, constant], body)
@@ -59,7 +59,7 @@ def _judge_creep(
     last_two: Sequence[Values],
     limits: tuple[Term, Term],
 ) -> tolerances.Verdict:
-    """If a linear solve only creeps, iterate on its last change to see whether it may stop."""
+    """If a linear solve changes only slowly, iterate on its last change to see if it may stop."""
     old, new = last_two
     count = np.ceil(verdict.progress.steps / 3)
 
@@ -97,22 +97,24 @@ class _FixedPoint(Composite):
     ) -> tuple[Sequence[ir.Value], Derivatives]:
         solution = walk.results(b.clone(op, {}))
         moving = {k: tangents[k] for k in steps.parameters(op, tangents)}
-        if not (lanes := steps.moving_lanes(op, moving, wanted)):
+        if not (leaves := steps.active_leaves(op, moving, wanted)):
             return solution, {}
         point = [*solution, *steps.inputs_of(op)[len(solution) :]]
-        _, direct = derivative_ops.jvp(b, functions.callee(op), point, moving, lanes)
-        found = linear_solve(b, op, point, lanes, direct, "tangent")
-        return solution, dict(zip(lanes, found, strict=True))
+        _, direct = derivative_ops.jvp(b, functions.callee(op), point, moving, leaves)
+        found = linear_solve(b, op, point, leaves, direct, "tangent")
+        return solution, dict(zip(leaves, found, strict=True))
 
     def reverse(
         self, b: Builder, op: ir.Operation, cotangents: Derivatives, wanted: Sequence[int]
     ) -> Derivatives:
         solution, by = walk.results(op), steps.parameters(op, wanted)
-        if not (lanes := steps.moving_lanes(op, by, cotangents)):
+        if not (leaves := steps.active_leaves(op, by, cotangents)):
             return {}
         point = [*solution, *steps.inputs_of(op)[len(solution) :]]
-        direct = steps.filled(b, cotangents, solution, lanes)
-        seeds = dict(zip(lanes, linear_solve(b, op, point, lanes, direct, "adjoint"), strict=True))
+        direct = steps.filled(b, cotangents, solution, leaves)
+        seeds = dict(
+            zip(leaves, linear_solve(b, op, point, leaves, direct, "adjoint"), strict=True)
+        )
         _, found = derivative_ops.vjp(b, functions.callee(op), point, seeds, by)
         return dict(zip(by, found, strict=True))
 

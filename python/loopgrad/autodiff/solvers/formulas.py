@@ -1,4 +1,4 @@
-"""Building IR from the NumPy formulas of `_tolerances`."""
+"""Building IR from the NumPy formulas of `staging.tolerances`."""
 
 from __future__ import annotations
 

@@ -37,12 +37,12 @@ _NOT_TRANSPOSED = (
 
 def _transpose(near: ir.Operation, linear: ir.Operation, vector: Values) -> ir.Operation:
     """The transpose of a function that is linear in its first arguments, typed as `vector`."""
-    lanes = list(range(len(vector)))
+    leaves = list(range(len(vector)))
 
     def body(b: Builder, given: Values) -> Values:
-        seeds, params = given[: len(lanes)], given[len(lanes) :]
+        seeds, params = given[: len(leaves)], given[len(leaves) :]
         origin = [zero_like(b, seed) for seed in seeds]
-        return steps.product(b, linear, [*origin, *params], lanes, seeds, "adjoint")
+        return steps.product(b, linear, [*origin, *params], leaves, seeds, "adjoint")
 
     return functions.define(near, "transposed", walk.types(walk.body(linear).arguments), body)
 
@@ -59,43 +59,43 @@ class Implicit(Composite):
         """The numbers of the operands that are the equation's right side, if that is not zero."""
 
     @staticmethod
-    def lanes(op: ir.Operation) -> list[int]:
+    def leaves(op: ir.Operation) -> list[int]:
         """The numbers of the results that are the solution."""
         return list(range(len(functions.result_types(functions.callee(op)))))
 
     def parameters(self, op: ir.Operation) -> list[int]:
         """The numbers of the operands that the equation depends on. Only solvers use the rest."""
         arguments = walk.arguments(walk.body(functions.callee(op)))
-        return [k for k in range(len(self.lanes(op)), len(arguments)) if walk.uses(arguments[k])]
+        return [k for k in range(len(self.leaves(op)), len(arguments)) if walk.uses(arguments[k])]
 
     def flows(self, op: ir.Operation) -> Iterable[tuple[ir.Value, ir.Value]]:
         sources = [op.operands[k] for k in (*self.right_side(op), *self.parameters(op))]
-        return [(x, op.results[k]) for x in sources for k in self.lanes(op)]
+        return [(x, op.results[k]) for x in sources for k in self.leaves(op)]
 
     def forward(
         self, b: Builder, op: ir.Operation, tangents: Derivatives, wanted: Sequence[int]
     ) -> tuple[Sequence[ir.Value], Derivatives]:
-        results, lanes = walk.results(b.clone(op, {})), self.lanes(op)
-        x = results[: len(lanes)]
+        results, leaves = walk.results(b.clone(op, {})), self.leaves(op)
+        x = results[: len(leaves)]
         given = {k: tangents[k] for k in self.right_side(op) if k in tangents}
         moving = {k: tangents[k] for k in self.parameters(op) if k in tangents}
         if not given and not moving:
             return results, {}
-        right = steps.filled(b, given, x, lanes)
+        right = steps.filled(b, given, x, leaves)
         if moving:
             point = [*x, *steps.inputs_of(op)[len(x) :]]
-            direct = derivative_ops.jvp(b, functions.callee(op), point, moving, lanes)[1]
+            direct = derivative_ops.jvp(b, functions.callee(op), point, moving, leaves)[1]
             right = steps.combine(b, "subf", right, direct)
         found = self.system(b, op, x)._replace(right=right).emit(b)
-        return results, dict(zip(lanes, found, strict=False))
+        return results, dict(zip(leaves, found, strict=False))
 
     def reverse(
         self, b: Builder, op: ir.Operation, cotangents: Derivatives, wanted: Sequence[int]
     ) -> Derivatives:
-        lanes = self.lanes(op)
-        if cotangents.keys().isdisjoint(lanes):
+        leaves = self.leaves(op)
+        if cotangents.keys().isdisjoint(leaves):
             return {}
-        x = walk.results(op)[: len(lanes)]
+        x = walk.results(op)[: len(leaves)]
         system = self.system(b, op, x)
         if system.transposed is None:
             raise linearity.refusal(
@@ -107,8 +107,8 @@ class Implicit(Composite):
             matvec=_transpose(op, system.matvec, x),
             solver=system.transposed,
             transposed=system.solver,
-            right=steps.filled(b, cotangents, x, lanes),
-        ).emit(b)[: len(lanes)]
+            right=steps.filled(b, cotangents, x, leaves),
+        ).emit(b)[: len(leaves)]
         # A solve mixes elements and flips signs, so the sign of a zero no longer tells its kind.
         found = {k: weakened(b, adjoint[k]) for k in self.right_side(op) if k in wanted}
         if by := [k for k in self.parameters(op) if k in wanted]:
@@ -124,12 +124,12 @@ def _checked_adjoint(op: ir.Operation, x: Values, point: Values) -> ir.Operation
 
     It is the user's tangent solver on another function, and that solver may ignore its function.
     """
-    residual, lanes = functions.callee(op), list(range(len(x)))
+    residual, leaves = functions.callee(op), list(range(len(x)))
 
     def body(b: Builder, right: Values, point: Values) -> Values:
         found = functions.inline(b, functions.callee(op, "transposed"), [*right, *point])
         wanted, other = (
-            terms(b, steps.product(b, residual, point, lanes, found, mode))
+            terms(b, steps.product(b, residual, point, leaves, found, mode))
             for mode in ("adjoint", "tangent")
         )
         is_wrong = tolerances.misses_transpose(terms(b, right), wanted, other)
@@ -147,12 +147,12 @@ class _Root(Implicit):
 
     def system(self, b: Builder, op: ir.Operation, x: Values) -> LinearSolve:
         residual, solver = functions.callee(op), functions.callee(op, "solver")
-        lanes, point = self.lanes(op), [*x, *walk.operands(op)[len(x) :]]
+        leaves, point = self.leaves(op), [*x, *walk.operands(op)[len(x) :]]
 
         def product(b: Builder, vector: Values, point: Values) -> Values:
-            return steps.product(b, residual, point, lanes, vector, "tangent")
+            return steps.product(b, residual, point, leaves, vector, "tangent")
 
-        linear = linearity.if_linear(op, solver, lanes)
+        linear = linearity.if_linear(op, solver, leaves)
         transposed = _checked_adjoint(op, x, point) if linear is None else _transpose(op, linear, x)
         matvec = steps.define(op, "jacobian", [x, point], product)
         return LinearSolve(matvec, solver, transposed, [], point, b.constant(1, "f64"))
@@ -165,7 +165,7 @@ class _LinearSolve(Implicit):
     names = (linear_solves.NAME,)
 
     def right_side(self, op: ir.Operation) -> range:
-        return range(len(self.lanes(op)))
+        return range(len(self.leaves(op)))
 
     def system(self, b: Builder, op: ir.Operation, x: Values) -> LinearSolve:
         solve = linear_solves.parse(op)

@@ -11,7 +11,7 @@ from loopgrad.autodiff.solvers import (  # noqa: F401  They fill the tables.
 
 
 class LowerFixedPoints(LowerComposites):
-    """Turn each `diff.fixed_point` into a `while` loop, after expanding all derivative requests.
+    """Turn each `diff.fixed_point` into a `while` loop, after expanding all derivative ops.
 
     What the step computes from its parameters alone goes in front of the loop.
     """
@@ -21,7 +21,7 @@ class LowerFixedPoints(LowerComposites):
 
 
 class LowerReversible(LowerComposites):
-    """Turn each `diff.reversible` into a `for` loop, after expanding all derivative requests.
+    """Turn each `diff.reversible` into a `for` loop, after expanding all derivative ops.
 
     A check of the expected values follows the loop. Each `diff.undo` becomes its inverse's code.
     """
@@ -31,7 +31,7 @@ class LowerReversible(LowerComposites):
 
 
 class LowerCustomSolvers(LowerComposites):
-    """Replace each `diff.linear_solve` by its solver, after expanding all derivative requests.
+    """Replace each `diff.linear_solve` by its solver, after expanding all derivative ops.
 
     Each `diff.root` becomes the point that it is given.
     """

@@ -66,7 +66,7 @@ def parse(op: ir.Operation) -> Loop:
 
 
 def _check_last_step(b: Builder, loop: Loop, end: Values) -> None:
-    """A wrong inverse can still find the start, if that attracts it as 0 does a halving."""
+    """Check the last step alone. A wrong inverse can still converge to the right start."""
 
     def there_and_back() -> None:
         before = functions.inline(b, loop.inverse, [*end, *loop.params])
@@ -75,16 +75,16 @@ def _check_last_step(b: Builder, loop: Loop, end: Values) -> None:
     control.branch(b, b.index.compare("gt", loop.count, 0), there_and_back)
 
 
-def _check_conditioning(b: Builder, loop: Loop, end: Values, lanes: list[int]) -> None:
-    """Undo some lanes of a loop, from its end with a rounding error.
+def _check_conditioning(b: Builder, loop: Loop, end: Values, leaves: list[int]) -> None:
+    """Check that some leaves still return to their start if their end has a rounding error.
 
     Reversing a backward loop takes cotangents through the inverse, and they cancel later. That
     loses as many digits as drift would, even where the states are rebuilt exactly.
     """
     end = list(end)
-    for k in lanes:
+    for k in leaves:
         end[k] = steps.same_type(b, value_of(b, tolerances.nudged(Term(b, end[k]))), end[k])
-    expected = {k: loop.state[k] for k in lanes}
+    expected = {k: loop.state[k] for k in leaves}
     loop._replace(step=loop.inverse, inverse=loop.step, state=end, expected=expected).emit(b)
 
 
@@ -92,7 +92,7 @@ class _Reversible(Composite):
     names = ("diff.reversible",)
 
     def flows(self, op: ir.Operation) -> Iterable[tuple[ir.Value, ir.Value]]:
-        """The expected values move nothing, but the check of a tangent needs theirs."""
+        """No result depends on the expected values, but checking a tangent needs their tangents."""
         loop = parse(op)
         sources = [*loop.state, *loop.params, *loop.expected.values()]
         return ((x, y) for x in sources for y in walk.results(op))
@@ -102,24 +102,24 @@ class _Reversible(Composite):
     ) -> tuple[Sequence[ir.Value], Derivatives]:
         loop, operands = parse(op), walk.operands(op)
         size, by = len(loop.state), steps.parameters(op, tangents)
-        lanes = steps.moving_lanes(op, [*(k for k in tangents if k < size), *by], wanted)
-        if not lanes:
+        leaves = steps.active_leaves(op, [*(k for k in tangents if k < size), *by], wanted)
+        if not leaves:
             return loop.emit(b), {}
 
         def ahead(b: Builder, x: Values, t: Values, p: Values, dp: Values) -> Values:
-            moving = dict(zip([*lanes, *by], [*t, *dp], strict=True))
-            after, moved = derivative_ops.jvp(b, loop.step, [*x, *p], moving, lanes)
+            moving = dict(zip([*leaves, *by], [*t, *dp], strict=True))
+            after, moved = derivative_ops.jvp(b, loop.step, [*x, *p], moving, leaves)
             return [*after, *moved]
 
         def back(b: Builder, x: Values, t: Values, p: Values, dp: Values) -> Values:
             before = functions.inline(b, loop.inverse, [*x, *p])
             moving = dict(zip(by, dp, strict=True))
-            t = undo.less_direct(b, loop.step, [*before, *p], lanes, t, moving)
-            return [*before, *steps.product(b, loop.inverse, [*x, *p], lanes, t, "tangent")]
+            t = undo.less_direct(b, loop.step, [*before, *p], leaves, t, moving)
+            return [*before, *steps.product(b, loop.inverse, [*x, *p], leaves, t, "tangent")]
 
-        seeds, dp = steps.filled(b, tangents, operands, lanes), [tangents[k] for k in by]
+        seeds, dp = steps.filled(b, tangents, operands, leaves), [tangents[k] for k in by]
         groups = [loop.state, seeds, loop.params, dp]
-        place = {k: size + number for number, k in enumerate(lanes)}
+        place = {k: size + number for number, k in enumerate(leaves)}
         first = len(operands) - len(loop.expected)
         ends = {place[k]: n for n, k in enumerate(loop.expected, first) if k in place}
         moved = dict(zip(ends, steps.filled(b, tangents, operands, ends.values()), strict=True))
@@ -131,15 +131,15 @@ class _Reversible(Composite):
             expected=loop.expected | moved,
             sums=[*loop.sums, *(place[k] for k in loop.sums if k in place)],
         ).emit(b)
-        return results[:size], dict(zip(lanes, results[size:], strict=True))
+        return results[:size], dict(zip(leaves, results[size:], strict=True))
 
     def reverse(
         self, b: Builder, op: ir.Operation, cotangents: Derivatives, wanted: Sequence[int]
     ) -> Derivatives:
         loop, end = parse(op), walk.results(op)
         size, by = len(end), steps.parameters(op, wanted)
-        lanes = steps.moving_lanes(op, [*(k for k in wanted if k < size), *by], cotangents)
-        if not lanes:
+        leaves = steps.active_leaves(op, [*(k for k in wanted if k < size), *by], cotangents)
+        if not leaves:
             return {}
 
         given = walk.operands(op)
@@ -147,31 +147,31 @@ class _Reversible(Composite):
         widened = {k for k in by if elements[k] != element_of(given[k])}
 
         # A parameter's sum is its seed, so a step that reads one row adds to one row, in place.
-        # A sum of a wider type cannot be, and each step's term is added to it.
+        # A sum of a wider type cannot be a seed, so each step's term is added to it afterwards.
         def with_parameters(b: Builder, inputs: Values) -> Values:
             return [*functions.inline(b, loop.step, inputs), *inputs[size:]]
 
         wider = steps.define(op, "step", [steps.inputs_of(op)], with_parameters)
 
         def pull(b: Builder, point: Values, seeds: Values, wrt: list[int]) -> Values:
-            cotangents = dict(zip([*lanes, *by], seeds, strict=True))
+            cotangents = dict(zip([*leaves, *by], seeds, strict=True))
             sums = {k: cotangents.pop(k) for k in sorted(widened)}
             terms = zip(wrt, derivative_ops.vjp(b, wider, point, cotangents, wrt)[1], strict=True)
             return [accumulate(b, sums[k], term) if k in sums else term for k, term in terms]
 
         def back(b: Builder, x: Values, t: Values, totals: Values, p: Values) -> Values:
             before = undo.emit(b, loop.step, loop.inverse, x, p)
-            return [*before, *pull(b, [*before, *p], [*t, *totals], [*lanes, *by])]
+            return [*before, *pull(b, [*before, *p], [*t, *totals], [*leaves, *by])]
 
         def ahead(b: Builder, x: Values, t: Values, totals: Values, p: Values) -> Values:
             after = functions.inline(b, loop.step, [*x, *p])
-            t = steps.product(b, loop.inverse, [*after, *p], lanes, t, "adjoint")
+            t = steps.product(b, loop.inverse, [*after, *p], leaves, t, "adjoint")
             less = pull(b, [*x, *p], [*steps.combine(b, "negf", t), *totals], by) if by else []
             return [*after, *t, *less]
 
         if not loop.expected:
             _check_last_step(b, loop, end)
-        seeds = steps.filled(b, cotangents, end, lanes)
+        seeds = steps.filled(b, cotangents, end, leaves)
         totals = [generic.full_like(b, given[k], 0, elements[k]) for k in by]
         groups, state = [end, seeds, totals, loop.params], [*end, *seeds, *totals]
         backward = loop._replace(
@@ -179,13 +179,13 @@ class _Reversible(Composite):
             inverse=steps.define(op, "adjoint_inverse", groups, ahead),
             state=state,
             expected=loop.checks(loop.state),
-            sums=[*loop.sums, *range(size + len(lanes), len(state))],
+            sums=[*loop.sums, *range(size + len(leaves), len(state))],
         )
         results = backward.emit(b)
         known = {*loop.expected, *loop.sums}
-        if loop.expected and (driven := [n for n, k in enumerate(lanes, size) if k not in known]):
+        if loop.expected and (driven := [n for n, k in enumerate(leaves, size) if k not in known]):
             _check_conditioning(b, backward, results, driven)
-        found = zip([*lanes, *by], results[size:], strict=True)
+        found = zip([*leaves, *by], results[size:], strict=True)
         return {k: converted(b, t, element_of(given[k])) for k, t in found if k in wanted}
 
     def lower(self, b: Builder, op: ir.Operation) -> Sequence[ir.Value]:

@@ -1,4 +1,7 @@
-"""What the ops share whose callee maps a state and parameters to the next state."""
+"""Helpers for the ops whose callee maps a state and parameters to the next state.
+
+A state is a flat list of scalars and tensors, its *leaves*. They are named by their numbers.
+"""
 
 from __future__ import annotations
 
@@ -24,8 +27,8 @@ def inputs_of(op: ir.Operation) -> Values:
     return walk.operands(op)[: len(walk.body(functions.callee(op)).arguments)]
 
 
-def moving_lanes(op: ir.Operation, sources: Iterable[int], sinks: Iterable[int]) -> list[int]:
-    """The parts of the state by which, over many steps, some inputs move some results.
+def active_leaves(op: ir.Operation, sources: Iterable[int], sinks: Iterable[int]) -> list[int]:
+    """The leaves of the state through which, over many steps, some results depend on some inputs.
 
     The others must stay out of a derivative, where their zeros could meet an infinite slope.
     """
@@ -54,20 +57,20 @@ def filled(b: Builder, given: Derivatives, models: Values, numbers: Iterable[int
 
 
 def parameters(op: ir.Operation, numbers: Iterable[int]) -> list[int]:
-    """Those of some operand numbers that are parameters'."""
+    """The operand numbers, among `numbers`, that belong to parameters."""
     return [k for k in numbers if len(op.results) <= k < len(inputs_of(op))]
 
 
 def product(
-    b: Builder, function: ir.Operation, point: Values, lanes: list[int], vector: Values, mode: str
+    b: Builder, function: ir.Operation, point: Values, leaves: list[int], vector: Values, mode: str
 ) -> Values:
-    """A "tangent" or "adjoint" product with the Jacobian of some lanes by the same lanes."""
-    request = derivative_ops.jvp if mode == "tangent" else derivative_ops.vjp
-    return request(b, function, point, dict(zip(lanes, vector, strict=True)), lanes)[1]
+    """A "tangent" or "adjoint" product with the Jacobian of some leaves by the same leaves."""
+    diff_op = derivative_ops.jvp if mode == "tangent" else derivative_ops.vjp
+    return diff_op(b, function, point, dict(zip(leaves, vector, strict=True)), leaves)[1]
 
 
 def combine(b: Builder, name: str, *vectors: Values) -> Values:
-    """An op of arith, such as "addf", on each element of each lane."""
+    """An op of arith, such as "addf", on each element of each leaf."""
 
     def apply(*elements: ir.Value) -> ir.Value:
         return b.value(f"arith.{name}", elements)

@@ -57,21 +57,21 @@ def _by_forward_rule(
     return results[:count], found
 
 
-def _as_function(near: ir.Operation, request: Taylor) -> ir.Operation:
+def _as_function(near: ir.Operation, diff_op: Taylor) -> ir.Operation:
     def body(b: Builder, given: list[ir.Value]) -> list[ir.Value]:
-        results, found = request.on(given).emit(b)
+        results, found = diff_op.on(given).emit(b)
         return [*results, *flat(found)]
 
-    return functions.define(near, "series", walk.types(request.operands), body)
+    return functions.define(near, "taylor", walk.types(diff_op.operands), body)
 
 
 def _checkpoint(
     b: Builder, op: ir.Operation, curves: Curves, wanted: Sequence[int], order: int
 ) -> Expanded:
-    request = Taylor(functions.callee(op), walk.operands(op), curves, wanted, order)
-    wider = _as_function(op, request)
+    diff_op = Taylor(functions.callee(op), walk.operands(op), curves, wanted, order)
+    wider = _as_function(op, diff_op)
     types, callee = functions.result_types(wider), functions.symbol(wider)
-    return request.split(walk.results(b.op(op.name, request.operands, types, {"callee": callee})))
+    return diff_op.split(walk.results(b.op(op.name, diff_op.operands, types, {"callee": callee})))
 
 
 def _scaled(b: Builder, value: ir.Value, name: str, number: int) -> ir.Value:
@@ -83,26 +83,26 @@ def _scaled(b: Builder, value: ir.Value, name: str, number: int) -> ir.Value:
 def _replayed(
     b: Builder, op: ir.Operation, curves: Curves, wanted: Sequence[int], order: int
 ) -> Expanded:
-    """A request gives `y = f(x)` and `g = Jᵀs`. This is one such request, within the same budget.
+    """The op gives `y = f(x)` and `g = Jᵀs`. Its expansion is one diff.vjp with the same budget.
 
     With `n` for the order, the gradient of `⟨y, s⟩⁽ⁿ⁾` by `x⁽ⁿ⁻ᵏ⁾` is `C(n, k)·g⁽ᵏ⁾`.
     """
     if not is_exact(op):
         return _by_forward_rule(b, op, curves, wanted, order)
-    request, budget = derivative_ops.parse(op), budget_of(op)
-    inputs, count = request.inputs, len(op.results) - len(request.wrt)
+    diff_op, budget = derivative_ops.parse(op), budget_of(op)
+    inputs, count = diff_op.inputs, len(op.results) - len(diff_op.wrt)
     moving = {k: curve for k, curve in curves.items() if k < len(inputs)}
-    moving |= {k: padded(b, curves.get(k, ()), inputs[k], order) for k in request.wrt}
-    of = list(dict.fromkeys([*request.of, *(k for k in wanted if k < count)]))
-    inner = Taylor(request.callee, inputs, moving, of, order)
+    moving |= {k: padded(b, curves.get(k, ()), inputs[k], order) for k in diff_op.wrt}
+    of = list(dict.fromkeys([*diff_op.of, *(k for k in wanted if k < count)]))
+    inner = Taylor(diff_op.callee, inputs, moving, of, order)
     cotangents = {}
-    for n, seed in enumerate(request.seeds or [b.like(1, op.results[0])]):
+    for n, seed in enumerate(diff_op.seeds or [b.like(1, op.results[0])]):
         places = [of[n], *range(count + n * order, count + (n + 1) * order)]
         for k, derivative in enumerate([seed, *curves.get(len(inputs) + n, ())]):
             cotangents[places[order - k]] = _scaled(b, derivative, "mulf", math.comb(order, k))
     degrees = {k: len(curve) for k, curve in moving.items()}
     numbers = grouped(range(len(inputs), len(inner.operands)), degrees)
-    by = [n for k in request.wrt for n in (*reversed(numbers[k]), k)]
+    by = [n for k in diff_op.wrt for n in (*reversed(numbers[k]), k)]
     function, options = _as_function(op, inner), budget and budget.attributes
     outputs, gradients = derivative_ops.vjp(b, function, inner.operands, cotangents, by, options)
     results, found = inner.split(outputs)

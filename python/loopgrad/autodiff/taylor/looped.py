@@ -12,7 +12,7 @@ from loopgrad.autodiff.forward import zero_like
 from loopgrad.autodiff.taylor.orders import Linear, Nonlinear, Term
 from loopgrad.autodiff.taylor.recurrences import Orders, Recurrences
 from loopgrad.autodiff.taylor.stacks import Stacks
-from loopgrad.autodiff.taylor.unrolled import Series, Values
+from loopgrad.autodiff.taylor.unrolled import TaylorMode, Values
 from loopgrad.dtypes import finfo
 from loopgrad.ir import control, tensor, walk
 from loopgrad.ir.builder import Builder
@@ -42,10 +42,10 @@ def _pascal(order: int, element: str) -> np.ndarray:
     return np.where(table > finfo(DTYPES[element]).max, np.nan, table).astype(DTYPES[element])
 
 
-class Stacked(Series):
-    """The one part of a value is a *stack* of its derivatives, along a new first axis.
+class Stacked(TaylorMode):
+    """A value's derivatives are one tensor, a *stack*, whose first axis is the order.
 
-    A run gets a loop over the orders, and in that one loop for the sums of all its recurrences.
+    Each run of ops gets a loop over the orders. One inner loop sums all its recurrences.
     """
 
     def __init__(
@@ -85,7 +85,7 @@ class Stacked(Series):
         return tensor.Range(0, self.order), *own
 
     def emit_alone(self, op: ir.Operation) -> bool:
-        """An op that moves numbers moves whole stacks, so that it costs only the size it moves."""
+        """A read, write or reshape is applied to whole stacks, so it costs only what it touches."""
         b, name, xs, y = self.b, op.name, walk.operands(op), op.results[0]
         if name not in (*_READS, *tensor.INSERTIONS, *_ON_TAPES):
             return False

@@ -50,7 +50,7 @@ class Nonlinear:
     def __init__(self, b: Builder, op: ir.Operation, recurrence: Recurrence) -> None:
         self.b, self.result, self.recurrence = b, op.result, recurrence
         self.shift = int(recurrence.kind == "chain")
-        """What to take from both numbers of a binomial."""
+        """The recurrence uses the binomial `C(k - shift, j - shift)`."""
         self._work = generic.parse(b, op).generic if is_tensor(op.result) else None
 
     def _emit(self, work: Generic) -> ir.Value:

@@ -98,7 +98,7 @@ class _Closure:
         return [k for k, (x, rule) in enumerate(pairs) if rule and x in self.active]
 
     def _add(self, code: Callable[[], ir.Value], needed: int) -> ir.Value:
-        """Emit some code, without the ops that are there already. That ends `sin`, `cos`, `sin`."""
+        """Emit code, reusing equal ops. That closes cycles of slopes, as of `sin` and `cos`."""
         b, block = self.b, self.b.block()
         with b.at(block):
             end = b.op("scf.yield", [code()])
@@ -210,7 +210,7 @@ def _split(b: Builder, op: ir.Operation, inner: Recurrences) -> Recurrences:
 def find(
     b: Builder, code: Sequence[ir.Operation], active: set[ir.Value], orders: Orders
 ) -> Recurrences:
-    """Add the slopes that some code needs, and give its recurrences. That outdates `active`."""
+    """Add the slopes that some code needs, and give its recurrences. Recompute `active` after."""
     found: Recurrences = {}
     for op in code:
         if op.name == "linalg.generic":

@@ -22,7 +22,7 @@ def padded(
 
 
 class Stacks(NamedTuple):
-    """A stack holds the derivatives 1 to `order` of a `value`, which lends it its extents."""
+    """A stack holds the derivatives 1 to `order` of a `value`, and takes its extents from it."""
 
     b: Builder
     order: int

@@ -28,8 +28,8 @@ Values = list[ir.Value]
 _WRITES = ("tensor.insert", "tensor.insert_slice", "diff.push")
 
 
-class Series(abc.ABC):
-    """The walk over the code. A subclass says which *parts* hold the derivatives of a value."""
+class TaylorMode(abc.ABC):
+    """Walks the code. A subclass decides which *parts* (IR values) hold a value's derivatives."""
 
     def __init__(
         self, b: Builder, active: set[ir.Value], recurrences: Recurrences, orders: Orders
@@ -43,7 +43,7 @@ class Series(abc.ABC):
 
     @abc.abstractmethod
     def derivatives(self, value: ir.Value) -> Values:
-        """Those from the first on. The ones that are left out are zero."""
+        """A value's derivatives, from the first on. Those that are missing at the end are zero."""
 
     @abc.abstractmethod
     def assign(self, value: ir.Value, derivatives: Values) -> None:
@@ -59,10 +59,10 @@ class Series(abc.ABC):
 
     @abc.abstractmethod
     def emit_run(self, run: Sequence[ir.Operation], nonlinear: dict[ir.Value, Nonlinear]) -> None:
-        """Give their parts to the results of some active ops."""
+        """Emit the derivatives of a run of active ops."""
 
     def emit_alone(self, op: ir.Operation) -> bool:
-        """Do so for an op ahead of the run that it would join, if that is better."""
+        """Emit the derivatives of one op now, outside any run, and return True; or decline."""
         return False
 
     def walk(self, code: Sequence[ir.Operation]) -> None:
@@ -115,10 +115,12 @@ class Series(abc.ABC):
 
     def _structured(self, op: ir.Operation) -> None:
         b, blocks, old = self.b, walk.blocks(op), walk.results(op)
-        lanes = [lane for lane in control.lanes(op) if not self.active.isdisjoint(lane.targets)]
-        if not lanes:
+        carries = [
+            carry for carry in control.carries(op) if not self.active.isdisjoint(carry.targets)
+        ]
+        if not carries:
             return
-        targets = [target for lane in lanes for target in lane.targets]
+        targets = [target for carry in carries for target in carry.targets]
         for x in targets:
             if isinstance(x, ir.BlockArgument):
                 types = self.part_types(x.type)
@@ -127,7 +129,7 @@ class Series(abc.ABC):
             self.walk(walk.ops(block))
 
         def passed_by(source: ir.Operation) -> Values:
-            numbers = (k for lane in lanes for each, k in lane.sources if each == source)
+            numbers = (k for carry in carries for each, k in carry.sources if each == source)
             with b.before(source):
                 return [part for k in numbers for part in self.all_parts(source.operands[k])]
 
@@ -141,7 +143,7 @@ class Series(abc.ABC):
                 self.parts[self._renamed[x]] = [next(parts) for _ in self.part_types(x.type)]
 
 
-class Unrolled(Series):
+class Unrolled(TaylorMode):
     """Each derivative is a value of its own. That runs fastest, and keeps zeros symbolic."""
 
     def derivatives(self, value: ir.Value) -> Values:

@@ -1,1 +1,1 @@
-"""Running the code of a `diff.map` on many lanes at once."""
+"""Running the code of a `diff.map` on the whole batch at once."""

@@ -1,4 +1,4 @@
-"""Turning a short branch of scalar code into selections, so that all lanes can run it at once."""
+"""If-conversion: turning a short branch of scalar code into selections, which can be batched."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from loopgrad.ir import traits, walk
 from loopgrad.ir.builder import Builder, remap
 from loopgrad.ir.types import info
 
-_MAX_OPS = 48  # Every lane runs both sides, so a longer branch is faster in a loop over the lanes.
+_MAX_OPS = 48  # Both sides always run, so a longer branch is faster in a loop over the batch.
 _STRUCTURE = ("scf.if", "scf.yield", "cf.assert")
 
 
@@ -28,7 +28,7 @@ def can_flatten(op: ir.Operation) -> bool:
 
 
 def _side(b: Builder, block: ir.Block, taken: ir.Value) -> list[ir.Value]:
-    """Move a block's code out, where it has no effect unless `taken`. Gives what it yields."""
+    """Move a block's code out, where it has no effect unless `taken`. Returns its results."""
     *code, end = walk.ops(block)
     # These stop the cotangents of a side that is not taken, which can be NaN.
     guarded = {

@@ -1,4 +1,4 @@
-"""Derivatives taken inside a trace. Each is a request on an outlined function."""
+"""Derivatives taken inside a trace. Each is a derivative op on an outlined function."""
 
 from __future__ import annotations
 
@@ -43,11 +43,11 @@ def outline_floats(
     return outline(call, inputs, others, role="a function that is differentiated", has_aux=has_aux)
 
 
-def _request(
+def _derivative_op(
     outlined: Outlined, name: str, seeds: Sequence[ir.Value], memory: int | None = None
 ) -> tuple[Any, list[ir.Value]]:
     """The function's output, and the derivatives."""
-    wanted = derivative_ops.Request(
+    wanted = derivative_ops.DerivativeOp(
         name, outlined.function, outlined.operands, range(outlined.count), outlined.floats, seeds
     )
     options = {} if memory is None else {"memory": integer_attr(memory)}
@@ -70,7 +70,7 @@ def _gradient(program: staging.Gradient, args: Sequence[Any], kwargs: dict[str, 
             f"grad needs a function that returns a floating-point scalar, not {shown}",
             "reduce it with `np.sum`, use `has_aux=True` for further results, or use `lg.vjp`",
         )
-    (value, aux), found = _request(outlined, "diff.grad", [], program.memory)
+    (value, aux), found = _derivative_op(outlined, "diff.grad", [], program.memory)
     gradient = chosen.arrange(outlined.as_inputs(found))
     if program.with_value:
         return (value, aux) if program.has_aux else value, gradient
@@ -94,7 +94,7 @@ def _jvp(program: staging.Jvp, args: Sequence[Any], _: dict[str, Any]) -> Any:
     primals, tangents = args
     outlined = _outline_all(program, primals)
     seeds = seeds_for(tuple(tangents), tuple(primals), "tangent")
-    (value, aux), found = _request(outlined, "diff.jvp", seeds)
+    (value, aux), found = _derivative_op(outlined, "diff.jvp", seeds)
     tangent = tangent_of(outlined.output_aval.parts[0], value, found)
     return (value, tangent, aux) if program.has_aux else (value, tangent)
 
@@ -109,7 +109,7 @@ class Pullback:
     def __call__(self, cotangent: Any) -> Any:
         outlined = self._outlined
         seeds = seeds_for(cotangent, self._value, "cotangent")
-        _, found = _request(outlined, "diff.vjp", seeds, self._memory)
+        _, found = _derivative_op(outlined, "diff.vjp", seeds, self._memory)
         return outlined.as_inputs(found)
 
 

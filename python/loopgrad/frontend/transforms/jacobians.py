@@ -59,7 +59,7 @@ def _unit(b: Builder, position: Index, sizes: Sequence[Index], element: str) -> 
 def _derivatives(
     outlined: Outlined, name: str, seeded: _Shapes, options: Attributes
 ) -> list[ir.Value]:
-    """The stacked derivatives that a request gives, for each element of its seeds set to 1."""
+    """The stacked results of a derivative op, for each element of its seeds set to 1."""
     outer, operands = current().b, outlined.operands
     own = [outlined.types[k] for k in outlined.floats]
     own = walk.types(operands[: outlined.count]) if name == "diff.jvp" else own
@@ -74,7 +74,7 @@ def _derivatives(
             for part, sizes, type_ in zip(_parts(b, shapes), shapes, own, strict=True)
         ]
         wrt, of = range(outlined.count), outlined.floats
-        return derivative_ops.Request(name, outlined.function, inputs, wrt, of, seeds).emit(
+        return derivative_ops.DerivativeOp(name, outlined.function, inputs, wrt, of, seeds).emit(
             b, options
         )[1]
 

@@ -45,10 +45,10 @@ def _taylor(program: programs.Taylor, args: Sequence[Any], _: dict[str, Any]) ->
     )
     found: Curves = {}
     if program.order:
-        request = Taylor(
+        diff_op = Taylor(
             outlined.function, outlined.operands, curves, outlined.floats, program.order
         )
-        results, found = request.emit(b)
+        results, found = diff_op.emit(b)
     else:
         results = functions.inline(b, outlined.function, outlined.operands)
     value, aval = outlined.rebuild(results)[0], outlined.output_aval.parts[0]

@@ -53,7 +53,7 @@ def _axis(axis: int, rank: int, name: str, place: str) -> int:
     if not -rank <= axis < rank:
         raise CompileError(
             f"{name} is {axis} for {place}, which has {rank} {'axis' if rank == 1 else 'axes'}",
-            "choose an axis that it has, or None if it is the same in all lanes",
+            "choose an axis that it has, or None if it is the same for the whole batch",
         )
     return axis % rank
 
@@ -83,7 +83,9 @@ def _batch_size(stacks: dict[str, ir.Value]) -> Index:
     problem = "the mapped axes differ in length"
     if len(known) > 1:
         shown = ", ".join(f"{n} in {place}" for n, place in reversed(known.items()))
-        raise CompileError(f"{problem}: {shown}", "use None in `in_axes` for what all lanes share")
+        raise CompileError(
+            f"{problem}: {shown}", "use None in `in_axes` for what the whole batch shares"
+        )
     return elementwise.agree(b, list(lengths.values()), problem)
 
 

@@ -1,4 +1,4 @@
-"""diff.grad, diff.vjp and diff.jvp, as data."""
+"""The derivative ops, diff.grad, diff.vjp and diff.jvp, as data."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from loopgrad.ir.builder import Attributes, Builder
 from loopgrad.ir.types import integers_attr, segments
 
 
-class Request(NamedTuple):
+class DerivativeOp(NamedTuple):
     name: str
     callee: ir.Operation
     inputs: Sequence[ir.Value]
     wrt: Sequence[int]
     of: Sequence[int]
     seeds: Sequence[ir.Value]
-    """None for a diff.grad."""
+    """The tangents or cotangents. A diff.grad has none."""
 
     def emit(
         self, b: Builder, options: Attributes | None = None
@@ -38,11 +38,13 @@ class Request(NamedTuple):
         return found[: len(types)], found[len(types) :]
 
 
-def parse(op: ir.Operation) -> Request:
+def parse(op: ir.Operation) -> DerivativeOp:
     callee, values = functions.callee(op), walk.operands(op)
     count = len(walk.body(callee).arguments)
     of = [0] if op.name == "diff.grad" else walk.integers(op, "of")
-    return Request(op.name, callee, values[:count], walk.integers(op, "wrt"), of, values[count:])
+    return DerivativeOp(
+        op.name, callee, values[:count], walk.integers(op, "wrt"), of, values[count:]
+    )
 
 
 def jvp(
@@ -53,7 +55,9 @@ def jvp(
     of: Sequence[int],
 ) -> tuple[list[ir.Value], list[ir.Value]]:
     """A function's results, and the tangents of those in `of`. `tangents` go by argument number."""
-    return Request("diff.jvp", callee, inputs, list(tangents), of, list(tangents.values())).emit(b)
+    return DerivativeOp(
+        "diff.jvp", callee, inputs, list(tangents), of, list(tangents.values())
+    ).emit(b)
 
 
 def vjp(
@@ -66,4 +70,4 @@ def vjp(
 ) -> tuple[list[ir.Value], list[ir.Value]]:
     """A function's results, and the cotangents of the arguments in `wrt`."""
     of, seeds = list(cotangents), list(cotangents.values())
-    return Request("diff.vjp", callee, inputs, wrt, of, seeds).emit(b, options)
+    return DerivativeOp("diff.vjp", callee, inputs, wrt, of, seeds).emit(b, options)

@@ -19,10 +19,13 @@ class Map(NamedTuple):
     shared: Sequence[int] = ()
 
     def emit(self, b: Builder) -> list[ir.Value]:
-        lanes, types = shape_of(self.inputs[self.mapped[0]])[0], functions.result_types(self.callee)
+        batch_size, types = (
+            shape_of(self.inputs[self.mapped[0]])[0],
+            functions.result_types(self.callee),
+        )
         for k, own in enumerate(map(describe, types)):
             if k not in self.shared:
-                types[k] = tensor_type((lanes, *own.shape), own.element)
+                types[k] = tensor_type((batch_size, *own.shape), own.element)
         attributes = {"callee": functions.symbol(self.callee), "mapped": integers_attr(self.mapped)}
         if self.shared:
             attributes["shared"] = integers_attr(self.shared)

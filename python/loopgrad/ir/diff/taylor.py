@@ -27,7 +27,7 @@ class Taylor(NamedTuple):
         return [*self.inputs, *flat(self.curves)]
 
     def on(self, operands: Sequence[ir.Value]) -> Taylor:
-        """The same request, on other operands."""
+        """The same op, on other operands."""
         count = len(self.inputs)
         degrees = {k: len(curve) for k, curve in self.curves.items()}
         return self._replace(inputs=operands[:count], curves=grouped(operands[count:], degrees))

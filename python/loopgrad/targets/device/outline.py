@@ -39,11 +39,11 @@ class _Cells(dict[ir.Value, int]):
         for value in places.wanted:  # They come first, so that a fetch is short.
             self[value] = self.new()
         for op in places.driven:
-            lanes = [lane.targets for lane in control.lanes(op)]
+            carries = [carry.targets for carry in control.carries(op)]
             # The blocks of a while never run at once, so they can use the same cells.
             count = len(op.operands) * (op.name == "scf.while")
-            pairs = [[*x, *y] for x, y in zip(lanes[:count], lanes[count:], strict=False)]
-            for values in filter(places.on_device.issuperset, [*lanes, *pairs]):
+            pairs = [[*x, *y] for x, y in zip(carries[:count], carries[count:], strict=False)]
+            for values in filter(places.on_device.issuperset, [*carries, *pairs]):
                 self.update(dict.fromkeys(values, min(self[value] for value in values)))
 
     def new(self) -> int:
@@ -198,11 +198,11 @@ class _Outliner:
         self._flush([pair for pair in pairs if pair[1] in self._places.on_device])
 
     def _structured(self, op: ir.Operation) -> None:
-        b, lanes = self._b, control.lanes(op)
+        b, carries = self._b, control.carries(op)
 
         def passed(source: ir.Operation) -> list[ir.Value]:
             moves = [
-                (x.operands[k], y.targets[0]) for y in lanes for x, k in y.sources if x == source
+                (x.operands[k], y.targets[0]) for y in carries for x, k in y.sources if x == source
             ]
             return self._pass(moves, None if source == op else source)
 

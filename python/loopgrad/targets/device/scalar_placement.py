@@ -100,8 +100,8 @@ class Places:
     def _scan_structured(self, op: ir.Operation) -> None:
         for inner in walk.blocks(op):
             self._scan(inner)
-        for lane in control.lanes(op):
-            self._flow([source.operands[k] for source, k in lane.sources], lane.targets)
+        for carry in control.carries(op):
+            self._flow([source.operands[k] for source, k in carry.sources], carry.targets)
         self._needs.append((op, control.controls(op)))
         if op.name == "scf.if" and loop_placement.is_small(op, self._hardware):
             self._branches.append(op)

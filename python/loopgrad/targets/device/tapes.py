@@ -56,8 +56,8 @@ def families(listed: Sequence[ir.Operation]) -> dict[ir.Value, int]:
             continue
         tapes += filter(is_tape, values)
         if op.name in control.STRUCTURED:
-            for lane in control.lanes(op):
-                join([*(source.operands[k] for source, k in lane.sources), *lane.targets])
+            for carry in control.carries(op):
+                join([*(source.operands[k] for source, k in carry.sources), *carry.targets])
         elif op.name == "diff.invoke":
             body = walk.body(functions.callee(op))
             inside = [*walk.arguments(body), *walk.operands(walk.terminator(body))]

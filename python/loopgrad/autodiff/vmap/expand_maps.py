@@ -1,4 +1,4 @@
-"""From a `diff.map` to a function that does what it asks for."""
+"""Expanding `diff.map` into a function of the whole batch."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from mlir import ir
 from loopgrad.autodiff import finite
 from loopgrad.autodiff.expander import EXPANSIONS, Expander, LowerComposites
 from loopgrad.autodiff.vmap import costs, masks
+from loopgrad.autodiff.vmap.batching import Batcher
 from loopgrad.autodiff.vmap.stacks import Stacks, Values
 from loopgrad.autodiff.vmap.variance import Variance
-from loopgrad.autodiff.vmap.widening import Widener
 from loopgrad.ir import control, functions, tensor, walk
 from loopgrad.ir.builder import Builder, finish_function
 from loopgrad.ir.diff import maps
@@ -24,7 +24,7 @@ from loopgrad.ops import elementwise
 from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.simplify import simplify
 
-_MIN_LANES = 2
+_MIN_GROUP = 2
 
 
 def _keep_results(function: ir.Operation, numbers: Sequence[int]) -> None:
@@ -36,18 +36,18 @@ def _keep_results(function: ir.Operation, numbers: Sequence[int]) -> None:
 
 
 def _callee(expander: Expander, op: ir.Operation) -> ir.Operation:
-    """A copy to work on. Nothing is differentiated here, so each request keeps its budget."""
+    """A copy of the callee, whose derivative ops stay unexpanded and keep their budgets."""
     function = expander.copy(expander.expanded_callee(op), op)
     simplify(function)
     return function
 
 
 def _cut_to_shared(function: ir.Operation, asked: maps.Map) -> bool:
-    """Make a callee give only the shared results, from the other inputs. Says whether it can."""
+    """Make a callee compute its shared results from its unmapped inputs, and say if it can."""
     entry = walk.body(function)
     variance = Variance(entry, (entry.arguments[k] for k in asked.mapped))
-    going = [op for op in variance.wide(entry) if not variance.is_open(op)]
-    # What depends on a lane becomes an argument, which must turn out to be unused.
+    going = [op for op in variance.batched_ops(entry) if not variance.is_uniform(op)]
+    # Each value that varies over the batch becomes an argument, which must turn out to be unused.
     with Builder(entry, function.location) as b:
         for op in reversed(going):
             b.replace(op, [entry.add_argument(x.type, op.location) for x in walk.results(op)])
@@ -60,8 +60,9 @@ def _cut_to_shared(function: ir.Operation, asked: maps.Map) -> bool:
 
 
 def _shared_part(expander: Expander, op: ir.Operation) -> ir.Operation:
-    # All results of a request that is kept whole count as depending on all its inputs.
-    for make in (_callee, functools.partial(Expander.opened, budgets=False)):
+    # An unexpanded derivative op's results count as depending on all its inputs, so the second
+    # attempt expands those ops.
+    for make in (_callee, functools.partial(Expander.prepared_callee, budgets=False)):
         function = make(expander, op)
         if _cut_to_shared(function, maps.parse(op)):
             return function
@@ -77,7 +78,7 @@ def _analysed(function: ir.Operation, mapped: Sequence[int]) -> Variance:
     while True:
         variance = Variance(entry, (entry.arguments[k] for k in mapped))
         costs.isolate_loops(variance)
-        masked = [op for op in variance.wide(entry) if variance.is_masked(op)]
+        masked = [op for op in variance.batched_ops(entry) if variance.is_masked(op)]
         if not masked or finite.is_checked(function):
             return variance
         with Builder(entry, function.location) as b:
@@ -87,8 +88,8 @@ def _analysed(function: ir.Operation, mapped: Sequence[int]) -> Variance:
 
 
 @dataclass
-class _Lanes:
-    """Emits a function's code for all lanes, a group of them at a time."""
+class _Batch:
+    """Emits a function's code for the whole batch, a group of elements at a time."""
 
     every: Stacks
     variance: Variance
@@ -98,15 +99,15 @@ class _Lanes:
         *self._code, end = walk.ops(self.variance.entry)
         self._outputs = walk.operands(end)
         self._is_checked = finite.is_checked(end)
-        """Whether NaN is an error. That names its lane, and must not come from a masked branch."""
+        """Whether NaN is an error. It names a batch element, and no masked branch may raise it."""
         self._mapped = [value for value in self.values if value in self.variance.varying]
 
     def blanks(self) -> Values:
         return [self.every.blank(value.type) for value in self._outputs]
 
     def emit(self) -> Values:
-        count, most = self.every.count, costs.width(self.variance)
-        if is_(count, 1) or most < _MIN_LANES or self._is_checked:
+        count, most = self.every.count, costs.group_size(self.variance)
+        if is_(count, 1) or most < _MIN_GROUP or self._is_checked:
             self._hoist()
             return self.every.collect(walk.types(self._outputs), self._one)
         if most >= self.every.b.index.range(count)[1]:
@@ -115,10 +116,10 @@ class _Lanes:
         return self._in_groups(most)
 
     def _hoist(self) -> None:
-        """Emit now what is the same for all groups. A tape can be read only once, so it stays."""
+        """Emit the code that all groups share. A tape is not shared: it can be read only once."""
         left = []
         for op in self._code:
-            is_ready = op not in self.variance.touched and not any(map(is_tape, walk.results(op)))
+            is_ready = op not in self.variance.affected and not any(map(is_tape, walk.results(op)))
             if is_ready and all(value in self.values for value in self.variance.reads(op)):
                 self.every.b.clone(op, self.values)
             else:
@@ -129,31 +130,31 @@ class _Lanes:
         if self._is_checked:
             self.every.b.op("diff.iteration", [number])
         own = self.values | {
-            x: self.every.lane(self.values[x], number, x.type) for x in self._mapped
+            x: self.every.element(self.values[x], number, x.type) for x in self._mapped
         }
         for op in self._code:
             self.every.b.clone(op, own)
         return [own[value] for value in self._outputs]
 
-    def _group(self, lanes: tensor.Range, most: int) -> Values:
-        b, count = self.every.b, lanes.size
+    def _group(self, group: tensor.Range, most: int) -> Values:
+        b, count = self.every.b, group.size
         assert count is not None
-        last = costs.lanes_last(self.variance, count if isinstance(count, int) else most)
+        last = costs.batch_axis_last(self.variance, count if isinstance(count, int) else most)
         stacks = Stacks(b, count, last)
         given = {
-            x: stacks.from_leading(self.every.read(self.values[x], lanes)) for x in self._mapped
+            x: stacks.from_leading(self.every.read(self.values[x], group)) for x in self._mapped
         }
-        widener = Widener(stacks, self.variance, self.values | given)
+        batcher = Batcher(stacks, self.variance, self.values | given)
         with b.at(b.ip):  # It restores the location.
-            widener.run(self._code)
-        return [stacks.to_leading(widener.stack(value)) for value in self._outputs]
+            batcher.run(self._code)
+        return [stacks.to_leading(batcher.stack(value)) for value in self._outputs]
 
     def _in_groups(self, most: int) -> Values:
         b, count = self.every.b, self.every.count
 
-        def run(lanes: tensor.Range, stacks: Values) -> Values:
-            pairs = zip(stacks, self._group(lanes, most), strict=True)
-            return [self.every.write(stack, lanes, part) for stack, part in pairs]
+        def run(group: tensor.Range, stacks: Values) -> Values:
+            pairs = zip(stacks, self._group(group, most), strict=True)
+            return [self.every.write(stack, group, part) for stack, part in pairs]
 
         if not isinstance(count, int):
             return control.loop(
@@ -162,7 +163,7 @@ class _Lanes:
                 self.blanks(),
                 lambda k, xs: run(tensor.Range(k, b.index.min(b.index.sub(count, k), most)), xs),
             )
-        # Lanes that are left over need code of their own.
+        # Prefer a size that divides the batch, since a remainder needs a second copy of the code.
         size = next((n for n in range(most, most // 3, -1) if n > 1 and count % n == 0), most)
         end = count - count % size
         found = control.loop(
@@ -182,15 +183,15 @@ def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
         lengths = [tensor.extents(b, inputs[k])[0] for k in asked.mapped]
         count = elementwise.agree(b, lengths, "the mapped inputs differ in length")
         values = dict(zip(walk.arguments(variance.entry), inputs, strict=True))
-        lanes = _Lanes(Stacks(b, count), variance, values)
-        found = control.branch(b, b.index.compare("gt", count, 0), lanes.emit, lanes.blanks)
+        batch = _Batch(Stacks(b, count), variance, values)
+        found = control.branch(b, b.index.compare("gt", count, 0), batch.emit, batch.blanks)
         results = dict(zip(stacked, found, strict=True))
         if common is not None:
             others = [value for k, value in enumerate(inputs) if k not in asked.mapped]
             results.update(zip(asked.shared, functions.inline(b, common, others), strict=True))
         return [results[k] for k in range(len(results))]
 
-    made = functions.define(op, "lanes", walk.types(asked.inputs), body)
+    made = functions.define(op, "batched", walk.types(asked.inputs), body)
     for used in filter(None, (function, common)):
         used.erase()
     return made
@@ -200,12 +201,12 @@ EXPANSIONS["diff.map"] = _expand
 
 
 class ExpandMaps(LowerComposites):
-    """Expand `diff.map` into operations on all lanes at once, and loops over the lanes.
+    """Expand `diff.map` into operations on the whole batch, and loops over the batch.
 
     A generic gets one more dimension, scalar code becomes generics, and what no mapped input
     affects runs once. Short branches of scalar code become selections. Other code whose control or
-    shapes depend on the lane runs in a loop over the lanes, as do the ops that have derivative
-    rules of their own. Where all lanes at once would take much memory, they run in groups.
+    shapes vary over the batch runs for one batch element at a time, as do the ops that have
+    derivative rules of their own. A batch that would take much memory runs in groups.
     """
 
     name = "expand-maps"

@@ -1,7 +1,7 @@
-"""Doing once what a step would compute from its parameters in every iteration.
+"""Loop-invariant code motion for a solver's step: what depends on the parameters alone runs once.
 
-A solve runs its step at least once, so checks, gathers, branches and inner solves can go early.
-In a tangent or an adjoint solve that is all the nonlinear work, but for the step's own loops.
+A solve runs its step at least once, so checks, gathers, branches and inner solves can be hoisted.
+In a tangent or an adjoint solve that is all the nonlinear work, except for the step's own loops.
 """
 
 from __future__ import annotations
@@ -57,7 +57,7 @@ def _split_off_slopes(b: Builder, op: ir.Operation, varying: set[ir.Value]) -> N
 
 
 def stage(b: Builder, step: ir.Operation, params: Values) -> Callable[[Values], Values]:
-    """Emit all of a step that does not depend on the state. Gives what emits the rest."""
+    """Emit all of a step that does not depend on the state. Returns an emitter for the rest."""
     block = walk.body(step)
     state, code = walk.arguments(block)[: len(block.arguments) - len(params)], walk.ops(block)
     varying = _varying(state, code)
@@ -75,7 +75,7 @@ def stage(b: Builder, step: ir.Operation, params: Values) -> Callable[[Values], 
             rest.append(op)
             continue
         made = walk.results(b.clone(op, early))
-        # A blank is as cheap to make again as to copy.
+        # An empty or constant tensor is as cheap to make again as to copy.
         if op.name == "tensor.empty" or (made and tensor.filler(b, made[0]) is not None):
             rest.append(op)
 

@@ -1,4 +1,4 @@
-"""Copying a function's code so that it works on stacks."""
+"""The batching rules: copying a function's code so that it works on stacks."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from loopgrad.ir.types import describe, is_tensor, shape_of
 from loopgrad.ops import layout, reduce
 
 
-class Widener:
+class Batcher:
     """`values` has a stack for each varying value of the old code, and a copy of each other one."""
 
     def __init__(
@@ -42,11 +42,11 @@ class Widener:
         found = self.values[value]
         return found if self._varies(value) else self.stacks.repeat(found)
 
-    def _lane(self, value: Index, number: Index) -> Index:
+    def _for_element(self, value: Index, number: Index) -> Index:
         if isinstance(value, int):
             return value
         found = self.values[value]
-        return self.stacks.lane(found, number, value.type) if self._varies(value) else found
+        return self.stacks.element(found, number, value.type) if self._varies(value) else found
 
     def _extents(self, value: ir.Value) -> list[Index]:
         found = self.values[value]
@@ -54,23 +54,23 @@ class Widener:
 
     def run(self, code: Sequence[ir.Operation]) -> None:
         b, variance = self.b, self.variance
-        waiting: list[ir.Operation] = []
+        serial: list[ir.Operation] = []
         for op in code:
             if op in variance.serial:
-                waiting.append(op)
+                serial.append(op)
                 continue
-            if op not in variance.tied and (op in variance.touched or not traits.is_pure(op)):
-                self._in_turn(waiting)
-                waiting = []
+            if op not in variance.tied and (op in variance.affected or not traits.is_pure(op)):
+                self._run_serially(serial)
+                serial = []
             b.location = op.location
-            if op not in variance.touched:
+            if op not in variance.affected:
                 b.clone(op, self.values)
                 continue
             for old, new in zip(walk.results(op), self._batched(op), strict=True):
                 if self._varies(old) and is_tensor(new):
                     new = tensor.cast(b, new, describe(self.stacks.type_for(old.type)).shape)
                 self.values[old] = new
-        self._in_turn(waiting)
+        self._run_serially(serial)
 
     def _batched(self, op: ir.Operation) -> Values:
         batching = traits.of(op.name).batching
@@ -82,8 +82,8 @@ class Widener:
             raise InvalidIR(op, f"'{op.name}' has no rule for vmap")
         return self._rules[op.name](op)
 
-    def _in_turn(self, code: list[ir.Operation]) -> None:
-        """Run some ops in one loop over the lanes."""
+    def _run_serially(self, code: list[ir.Operation]) -> None:
+        """Run some ops in one loop over the batch."""
         if not code:
             return
         b, inside = self.b, set(code)
@@ -96,7 +96,7 @@ class Widener:
         ]
 
         def step(number: Index) -> Values:
-            own = {value: self._lane(value, number) for value in inputs}
+            own = {value: self._for_element(value, number) for value in inputs}
             for op in code:
                 b.clone(op, own)
             return [own[value] for value in outputs]
@@ -109,14 +109,14 @@ class Widener:
         return [self.stacks.type_for(x.type) if self._varies(x) else x.type for x in values]
 
     def _same(self, op: ir.Operation) -> Values:
-        """An op that does not look into its operands."""
+        """Batch an op that works on any shape, such as a push: the same op, on stacks."""
         operands = [self.stack(value) for value in walk.operands(op)]
         return walk.results(self.b.op(op.name, operands, self._types(walk.results(op))))
 
     def _structured(self, op: ir.Operation) -> Values:
-        b, lanes = self.b, control.lanes(op)
+        b, carries = self.b, control.carries(op)
         wide = {
-            source for lane in lanes if self._varies(lane.targets[0]) for source in lane.sources
+            source for each in carries if self._varies(each.targets[0]) for source in each.sources
         }
 
         def passed_by(source: ir.Operation) -> Values:
@@ -134,7 +134,7 @@ class Widener:
         return walk.results(b.adopt(op.name, operands, self._types(walk.results(op)), blocks))
 
     def _pointwise(self, values: Sequence[ir.Value], body: generic.Body) -> ir.Value:
-        """A scalar for each lane, from some others."""
+        """The stack of a scalar function of some scalars, which may vary."""
         inputs = [(self.values[x], affine.identity(self._varies(x))) for x in values]
         return generic.emit(self.b, generic.Generic([self.stacks.count], inputs, body))
 
@@ -168,9 +168,9 @@ class Widener:
         return [tensor.reshape(self.b, self.values[source], extents)]
 
     def _window(self, own: tensor.Window, number: Index = 0) -> tensor.Window:
-        """An old window, as one lane has it."""
+        """A window of the unbatched code, with the offsets of one batch element."""
         return tuple(
-            tensor.Range(*(None if n is None else self._lane(n, number) for n in part))
+            tensor.Range(*(None if n is None else self._for_element(n, number) for n in part))
             for part in own
         )
 
@@ -201,7 +201,7 @@ class Widener:
 
         def step(number: ir.Value, carried: Values) -> Values:
             window = stacks.join(tensor.Range(number), self._window(own, number))
-            return [layout.write(b, carried[0], window, self._lane(part, number))]
+            return [layout.write(b, carried[0], window, self._for_element(part, number))]
 
         return control.loop(b, (0, stacks.count, 1), [found], step)
 
@@ -211,12 +211,12 @@ class Widener:
         b.extents.update((value, self._extents(value)) for value in walk.operands(op))
         parsed = generic.parse(b, op)
         work = parsed.generic
-        lane = work.rank if stacks.last else 0
-        moved = affine.access(d + (d >= lane) for d in range(len(work.extents)))
+        batch_axis = work.rank if stacks.last else 0
+        moved = affine.access(d + (d >= batch_axis) for d in range(len(work.extents)))
 
-        def widened(value: ir.Value, access: affine.Access) -> generic.Input:
+        def batched(value: ir.Value, access: affine.Access) -> generic.Input:
             own = affine.compose(access, moved)
-            whole = stacks.join(affine.dim(lane), own) if self._varies(value) else own
+            whole = stacks.join(affine.dim(batch_axis), own) if self._varies(value) else own
             return self.values[value], whole
 
         def body(elements: Values, at: generic.Position) -> ir.Value:
@@ -225,15 +225,17 @@ class Widener:
             for inner in parsed.code:
                 if inner.name == "tensor.extract" and self._varies(inner.operands[0]):
                     source, *place = (own[value] for value in walk.operands(inner))
-                    own[inner.result] = tensor.extract(b, source, stacks.join(at(lane), place))
+                    own[inner.result] = tensor.extract(
+                        b, source, stacks.join(at(batch_axis), place)
+                    )
                 else:
-                    generic.evaluate(b, [inner], own, lambda d: at(d + (d >= lane)))
+                    generic.evaluate(b, [inner], own, lambda d: at(d + (d >= batch_axis)))
             return own[parsed.term]
 
         wide = replace(
             work,
-            extents=[*work.extents[:lane], stacks.count, *work.extents[lane:]],
-            inputs=[widened(*source) for source in work.inputs],
+            extents=[*work.extents[:batch_axis], stacks.count, *work.extents[batch_axis:]],
+            inputs=[batched(*source) for source in work.inputs],
             body=body,
             init=None if work.init is None else self.stack(work.init),
         )
@@ -247,7 +249,7 @@ class Widener:
         inputs = [stacks.to_leading(x) if k in mapped else x for k, x in enumerate(inputs)]
         callee = functions.define(
             op,
-            "lanes",
+            "batched",
             walk.types(inputs),
             lambda b, given: maps.Map(functions.callee(op), given, mapped).emit(b),
         )

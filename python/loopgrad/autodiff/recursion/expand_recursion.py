@@ -1,7 +1,7 @@
 """Turning each cycle of calls into one loop with a stack, which any transformation can handle.
 
-An iteration runs one stretch of code: from a function's start, from the return of a call, or from
-where paths meet, up to the next such point.
+The loop is a state machine. An iteration runs the code from a function's start, from the return of
+a call, or from where paths meet, up to the next such point.
 """
 
 from __future__ import annotations
@@ -33,12 +33,12 @@ from loopgrad.ir.types import describe, named
 from loopgrad.transforms.simplify import simplify
 
 _Values = dict[ir.Value, ir.Value]
-_Lanes = dict[Hashable, ir.Value]
+_Carried = dict[Hashable, ir.Value]
 _DONE = -1
 
 
 class _Control(enum.Enum):
-    STATE = "the number of the stretch to run"
+    STATE = "the number of the state to run"
     DEPTH = "how deep the running call is, counting tail calls"
     TOP = "how many frames the stack holds"
 
@@ -47,7 +47,7 @@ STATE, DEPTH, TOP = _Control
 
 
 class _Machine:
-    """Builds the loop. Its lanes hold the control values, the variables and the stack's columns."""
+    """Builds the loop. It carries the control values, the variables and the stack's columns."""
 
     def __init__(self, b: Builder, graph: Graph, first: ir.Operation) -> None:
         self._b, self._graph, self._name = b, graph, recursion.callee_name(first)
@@ -79,17 +79,17 @@ class _Machine:
     def build(self, arguments: Sequence[ir.Value]) -> list[ir.Value]:
         b, ix = self._b, self._b.index
         self._invariants = {x: arguments[k] for x, k in self._variables.invariants.items()}
-        lanes: _Lanes = {place: tensor.blank(b, place.type) for place in self._places}
-        lanes |= {DEPTH: ix.value(1), TOP: ix.value(1)}
-        self._enter(lanes, self._name, arguments)
+        carried: _Carried = {place: tensor.blank(b, place.type) for place in self._places}
+        carried |= {DEPTH: ix.value(1), TOP: ix.value(1)}
+        self._enter(carried, self._name, arguments)
         columns = self._stack.new() if self._saved else {}
         if columns:
             self._stack.write(columns, ix.value(0), STATE, ix.value(_DONE))
-        inits = [*lanes.values(), *columns.values()]
+        inits = [*carried.values(), *columns.values()]
 
-        def split(values: Sequence[ir.Value]) -> tuple[_Lanes, _Lanes]:
-            return dict(zip(lanes, values, strict=False)), dict(
-                zip(columns, values[len(lanes) :], strict=True)
+        def split(values: Sequence[ir.Value]) -> tuple[_Carried, _Carried]:
+            return dict(zip(carried, values, strict=False)), dict(
+                zip(columns, values[len(carried) :], strict=True)
             )
 
         step, again = b.block(walk.types(inits)), b.block(walk.types(inits))
@@ -102,24 +102,26 @@ class _Machine:
         final, _ = split(walk.results(control.while_op(b, inits, step, again)))
         return [final[place] for place in self._variables.returned(self._name)]
 
-    def _dispatch(self, states: Sequence[Node], lanes: _Lanes, stack: _Lanes) -> list[ir.Value]:
+    def _dispatch(
+        self, states: Sequence[Node], carried: _Carried, stack: _Carried
+    ) -> list[ir.Value]:
         if len(states) == 1:
-            return self._start(states[0], dict(lanes), stack)
+            return self._start(states[0], dict(carried), stack)
         low, high = states[: len(states) // 2], states[len(states) // 2 :]
-        arms = (functools.partial(self._dispatch, half, lanes, stack) for half in (low, high))
-        is_low = self._b.compare("lt", lanes[STATE], self._numbers[high[0]])
+        arms = (functools.partial(self._dispatch, half, carried, stack) for half in (low, high))
+        is_low = self._b.compare("lt", carried[STATE], self._numbers[high[0]])
         return control.branch(self._b, is_low, *arms)
 
-    def _start(self, node: Node, lanes: _Lanes, stack: _Lanes) -> list[ir.Value]:
+    def _start(self, node: Node, carried: _Carried, stack: _Carried) -> list[ir.Value]:
         values = dict(self._invariants)
         for value, place in self._arriving[node].items():
-            # Passing the old content on would make each update of it a copy.
-            values[value], lanes[place] = lanes[place], tensor.blank(self._b, place.type)
+            # If the old content stayed live, each update of it would be a copy.
+            values[value], carried[place] = carried[place], tensor.blank(self._b, place.type)
         if node in self._saved:
-            top = lanes[TOP] = self._b.arith("subi", lanes[TOP], 1)
-            lanes[DEPTH] = self._stack.read(stack, top, DEPTH)
+            top = carried[TOP] = self._b.arith("subi", carried[TOP], 1)
+            carried[DEPTH] = self._stack.read(stack, top, DEPTH)
             values |= {x: self._stack.read(stack, top, at) for x, at in self._saved[node].items()}
-        return self._run(node, values, lanes, stack)
+        return self._run(node, values, carried, stack)
 
     def _clone(self, op: ir.Operation, values: _Values) -> list[ir.Value]:
         return walk.results(self._b.clone(op, {x: self._get(x, values) for x in walk.reads(op)}))
@@ -130,9 +132,11 @@ class _Machine:
         recipe = self._variables.recipes.get(value)
         return values[value] if recipe is None else self._clone(recipe, values)[0]
 
-    def _run(self, node: Node, values: _Values, lanes: _Lanes, stack: _Lanes) -> list[ir.Value]:
+    def _run(
+        self, node: Node, values: _Values, carried: _Carried, stack: _Carried
+    ) -> list[ir.Value]:
         """Emit a node and what follows it in this iteration. Returns the loop's next values."""
-        b, values, lanes, stack = self._b, dict(values), dict(lanes), dict(stack)
+        b, values, carried, stack = self._b, dict(values), dict(carried), dict(stack)
         for step in self._variables.steps[node]:
             if isinstance(step, Move):
                 moved = [self._get(source, values) for source in step.sources]
@@ -141,52 +145,56 @@ class _Machine:
                 values.update(zip(walk.results(step), self._clone(step, values), strict=True))
         match node.exit:
             case Jump(target):
-                return self._go_to(target, values, lanes, stack)
+                return self._go_to(target, values, carried, stack)
             case Branch(condition, then, otherwise):
                 arms = (
-                    functools.partial(self._go_to, arm, values, lanes, stack)
+                    functools.partial(self._go_to, arm, values, carried, stack)
                     for arm in (then, otherwise)
                 )
                 return control.branch(b, self._get(condition, values), *arms)
             case Call() as call:
-                self._call(call, values, lanes, stack)
+                self._call(call, values, carried, stack)
             case Return(name, results):
                 found = (self._get(result, values) for result in results)
-                lanes.update(zip(self._variables.returned(name), found, strict=True))
-                lanes[STATE] = b.index.value(_DONE)
+                carried.update(zip(self._variables.returned(name), found, strict=True))
+                carried[STATE] = b.index.value(_DONE)
                 if stack:
-                    lanes[STATE] = self._stack.read(stack, b.arith("subi", lanes[TOP], 1), STATE)
-        return [*lanes.values(), *stack.values()]
+                    carried[STATE] = self._stack.read(
+                        stack, b.arith("subi", carried[TOP], 1), STATE
+                    )
+        return [*carried.values(), *stack.values()]
 
-    def _go_to(self, node: Node, values: _Values, lanes: _Lanes, stack: _Lanes) -> list[ir.Value]:
+    def _go_to(
+        self, node: Node, values: _Values, carried: _Carried, stack: _Carried
+    ) -> list[ir.Value]:
         if node not in self._numbers:
-            return self._run(node, values, lanes, stack)
-        self._arrive(lanes := dict(lanes), node, values)
-        return [*lanes.values(), *stack.values()]
+            return self._run(node, values, carried, stack)
+        self._arrive(carried := dict(carried), node, values)
+        return [*carried.values(), *stack.values()]
 
-    def _arrive(self, lanes: _Lanes, node: Node, values: _Values) -> None:
-        lanes.update((place, values[x]) for x, place in self._arriving[node].items())
-        lanes[STATE] = self._b.index.value(self._numbers[node])
+    def _arrive(self, carried: _Carried, node: Node, values: _Values) -> None:
+        carried.update((place, values[x]) for x, place in self._arriving[node].items())
+        carried[STATE] = self._b.index.value(self._numbers[node])
 
-    def _enter(self, lanes: _Lanes, name: str, arguments: Sequence[ir.Value]) -> None:
-        self._arrive(lanes, self._graph.entries[name], self._variables.passed(name, arguments))
+    def _enter(self, carried: _Carried, name: str, arguments: Sequence[ir.Value]) -> None:
+        self._arrive(carried, self._graph.entries[name], self._variables.passed(name, arguments))
 
-    def _call(self, call: Call, values: _Values, lanes: _Lanes, stack: _Lanes) -> None:
+    def _call(self, call: Call, values: _Values, carried: _Carried, stack: _Carried) -> None:
         b, (op, resume) = self._b, call
         b.location, frames = op.location, op.attributes["frames"].value
-        has_room = b.compare("le", lanes[DEPTH], self._limit - frames)
+        has_room = b.compare("le", carried[DEPTH], self._limit - frames)
         b.check(has_room, RecursionError, "maximum recursion depth exceeded")
         if resume:
-            frame: _Lanes = {STATE: b.index.value(self._numbers[resume]), DEPTH: lanes[DEPTH]}
+            frame: _Carried = {STATE: b.index.value(self._numbers[resume]), DEPTH: carried[DEPTH]}
             frame |= {place: values[x] for x, place in self._saved[resume].items()}
             for key, value in frame.items():
-                self._stack.write(stack, lanes[TOP], key, value)
-            lanes[TOP] = b.arith("addi", lanes[TOP], 1)
-        lanes[DEPTH] = b.arith("addi", lanes[DEPTH], frames)
+                self._stack.write(stack, carried[TOP], key, value)
+            carried[TOP] = b.arith("addi", carried[TOP], 1)
+        carried[DEPTH] = b.arith("addi", carried[DEPTH], frames)
         name = recursion.callee_name(op)
         passed = self._variables.passed(name, walk.operands(op))
         found = {x: self._get(operand, values) for x, operand in passed.items()}
-        self._arrive(lanes, self._graph.entries[name], found)
+        self._arrive(carried, self._graph.entries[name], found)
 
 
 def _as_while(b: Builder, op: ir.Operation) -> list[ir.Value]:
