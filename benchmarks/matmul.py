@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import loopgrad as lg
-from loopgrad.hardware import detect
+from loopgrad.support import cores
 from thresholds import at_least
 from timing import assert_close, compare
 
@@ -50,7 +50,7 @@ def _product(kind: str, m: int, k: int, n: int, rounds: int) -> float:
 
 
 def run(rounds: int) -> bool:
-    with threadpool_limits(detect.thread_count(), "blas"):
+    with threadpool_limits(cores.thread_count(), "blas"):
         blas = next(each for each in threadpool_info() if each["user_api"] == "blas")
         peer = f"{blas['internal_api']} {blas['version']}"
         print(f"Untuned f32 matmul beside {peer}, with its {blas.get('architecture')} kernels\n")

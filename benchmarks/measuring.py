@@ -12,9 +12,9 @@ from typing import NamedTuple
 from unittest import mock
 
 from loopgrad.driver.options import CompileOptions
-from loopgrad.hardware import detect
-from loopgrad.hardware.machine import Rates
 from loopgrad.store import plans
+from loopgrad.targets import registry
+from loopgrad.targets.interface import Rates
 from loopgrad.tuning import rates
 from loopgrad.tuning.bench import LocalBench
 from loopgrad.tuning.extraction import Program
@@ -51,5 +51,5 @@ class Testbed(NamedTuple):
 
 @contextlib.contextmanager
 def testbed(target: str, threads: int) -> Iterator[Testbed]:
-    with contextlib.closing(LocalBench(detect.resolve(target), threads)) as bench:
+    with contextlib.closing(LocalBench(registry.resolve(target), threads)) as bench:
         yield Testbed(bench, rates.measure(bench, math.inf))

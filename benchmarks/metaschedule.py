@@ -13,7 +13,8 @@ import numpy as np
 
 import loopgrad as lg
 import operators
-from loopgrad.hardware import detect
+from loopgrad.support import cores
+from loopgrad.targets import registry
 from measuring import SEEDS, empty_store
 from thresholds import at_least
 from timing import assert_close, compare, in_fresh_process
@@ -67,7 +68,7 @@ def _tune(shapes: tuple[tuple[int, ...], ...], cpu: str, threads: int, library: 
 
 
 def _tune_all(libraries: list[str]) -> list[float]:
-    machine = detect.host().llvm_cpu, detect.thread_count()
+    machine = registry.host().llvm_cpu, cores.thread_count()
     return [_tune(x.shapes, *machine, path) for x, path in zip(CASES, libraries, strict=True)]
 
 
@@ -97,7 +98,7 @@ def _row(case: operators.Case, library: str, seconds: float, rounds: int) -> boo
 
 
 def run(rounds: int) -> bool:
-    os.environ["TVM_NUM_THREADS"] = str(detect.thread_count())
+    os.environ["TVM_NUM_THREADS"] = str(cores.thread_count())
     print(f"Beside TVM's MetaSchedule after {TRIALS} trials\n")
     print(
         "| Kernel | TVM's tuning, s | Its result, ms | Our tuning, s | Our result, ms "

@@ -17,7 +17,7 @@ import torch
 
 import loopgrad as lg
 from loopgrad import torch_backend
-from loopgrad.hardware import detect
+from loopgrad.support import cores
 from pretrained_models import MODELS, RELATIVES, load
 from thresholds import at_least, below
 from timing import compare, in_fresh_process
@@ -43,7 +43,7 @@ def _compiled(model: Any, inputs: Any, **options: Any) -> Callable[[], Any]:
 def _by_onnx_runtime(model: Any, inputs: Any, folder: str) -> Callable[[], Any]:
     path, options = Path(folder, "model.onnx"), onnxruntime.SessionOptions()
     torch.onnx.export(model, inputs, path, dynamo=False)  # The newer exporter fails on T5.
-    options.intra_op_num_threads = detect.thread_count()
+    options.intra_op_num_threads = cores.thread_count()
     session = onnxruntime.InferenceSession(path, options)
     feeds = {x.name: y.numpy() for x, y in zip(session.get_inputs(), inputs, strict=True)}
     return lambda: session.run(None, feeds)[0]
@@ -52,7 +52,7 @@ def _by_onnx_runtime(model: Any, inputs: Any, folder: str) -> Callable[[], Any]:
 @torch.no_grad()
 def _measure(name: str, rounds: int) -> dict[str, float]:
     warnings.simplefilter("ignore")
-    torch.set_num_threads(detect.thread_count())
+    torch.set_num_threads(cores.thread_count())
     model, inputs = load(name)
     exact = copy.deepcopy(model).double()(
         *(x.double() if x.is_floating_point() else x for x in inputs)

@@ -9,9 +9,9 @@ import numpy as np
 
 import loopgrad as lg
 from loopgrad import nn
-from loopgrad.hardware import detect, machine
 from loopgrad.runtime.device.simulation import Simulation
 from loopgrad.store import queries
+from loopgrad.targets import registry
 from measuring import SEEDS, empty_store
 from thresholds import at_least
 from timing import assert_close
@@ -43,7 +43,7 @@ def _tune(*args: Any, **options: Any) -> lg.Tuning:
 
 def _simulated(compiled: lg.Compiled, args: Any, expected: Any = None) -> Simulation:
     """Simulates one call. With `expected`, it also computes the result and checks it."""
-    device = detect.open_device(detect.accelerator(compiled._target))
+    device = registry.resolve(compiled._target).open_device()
     if expected is None:
         with device.only_timing():
             return compiled.profile(*args).device.simulation
@@ -108,7 +108,7 @@ def _curve(shape: tuple[int, int, int], rows: queries.Rows, **options: Any) -> l
     with empty_store():
         queries.merge(rows)
         _tune(np.matmul, *_factors(*shape), target="npu-310b", trials=_TRIALS, **options)
-        (record,) = queries.trials_in(queries.dump(machine.of(detect.resolve("npu-310b"), 1)))
+        (record,) = queries.trials_in(queries.dump(registry.resolve("npu-310b").machine(1)))
     return np.minimum.accumulate([trial.seconds for trial in record.trials[1:]]).tolist()
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import pyopencl as cl
 
 import loopgrad as lg
-from loopgrad.hardware import detect
+from loopgrad.targets import registry
 from thresholds import at_least
 from timing import assert_close, compare
 
@@ -92,7 +92,7 @@ def run(rounds: int) -> bool:
     if not (path := os.environ.get("CLBLAST") or ctypes.util.find_library("clblast")):
         print(f"{__doc__}\nCLBlast was not found.\n")
         return False
-    library, device = ctypes.CDLL(path), detect.open_device(detect.accelerator("opencl"))
+    library, device = ctypes.CDLL(path), registry.resolve("opencl").open_device()
     print(f"Beside CLBlast on {device.name}, after {_SECONDS} s of tuning\n")
     print(
         "| Product | CLBlast, ms | Tuned, ms | Untuned speed-up | Tuned speed-up | Trials |\n|---|"

@@ -23,8 +23,8 @@ import operators
 from loopgrad import nn
 from loopgrad.costmodel import files
 from loopgrad.costmodel.transfer import Learner
-from loopgrad.hardware import detect
 from loopgrad.store import exchange, queries
+from loopgrad.support import cores
 from loopgrad.tuning import training
 from loopgrad.tuning.kernels import KernelTuner
 from loopgrad.tuning.tasks import Task
@@ -173,7 +173,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=("collect", "train"))
     parser.add_argument("--target", default="cpu")
-    parser.add_argument("--threads", type=int, default=detect.thread_count())
+    parser.add_argument("--threads", type=int, default=cores.thread_count())
     parser.add_argument("--seconds", type=float, default=600)
     parser.add_argument("--seed", type=int, default=0, help="a new one gives new shapes")
     parser.add_argument("--only", default="", metavar="REGEX", help="of the programs' names")

@@ -16,7 +16,8 @@ from pathlib import Path
 
 import numpy as np
 
-from loopgrad.hardware import detect
+from loopgrad.support import cores
+from loopgrad.targets import registry
 
 _HERE = Path(__file__).parent
 PAGE = _HERE.parent / "docs" / "benchmarks.md"
@@ -35,8 +36,8 @@ def with_block(page: str, suite: str, text: str) -> str:
 
 
 def _machine() -> str:
-    host, versions = detect.host(), f"Python {platform.python_version()}, NumPy {np.__version__}"
-    return f"*{host.llvm_cpu}, {host.name}, {detect.thread_count()} threads; {versions}*\n\n"
+    host, versions = registry.host(), f"Python {platform.python_version()}, NumPy {np.__version__}"
+    return f"*{host.llvm_cpu}, {host.name}, {cores.thread_count()} threads; {versions}*\n\n"
 
 
 def _run(suite: str, rounds: int) -> tuple[int, str]:

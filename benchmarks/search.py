@@ -20,14 +20,13 @@ import plots
 from loopgrad.costmodel import files
 from loopgrad.costmodel.model import Model
 from loopgrad.costmodel.transfer import Learner
-from loopgrad.hardware import detect
 from loopgrad.schedule.batch import rows_of
 from loopgrad.schedule.plan import Plan
 from loopgrad.store import exchange, queries
+from loopgrad.support import cores
 from loopgrad.targets.cpu.plans import features
 from loopgrad.tuning import training
 from loopgrad.tuning.search import Search
-from loopgrad.tuning.spaces import space_for
 from measuring import SEEDS, TRIALS, Testbed, testbed
 from thresholds import at_least, at_most
 
@@ -59,7 +58,7 @@ class Experiment:
     def __init__(self, machine: Testbed, case: operators.Case) -> None:
         self._bench = machine.bench
         self._task = max(machine.tasks(case), key=lambda task: features.flops(task.shape))
-        self.space = space_for(self._task, machine.rates)
+        self.space = self._task.space(machine.rates)
         self.measured: dict[Plan, float] = {}
         self.remeasured: dict[Plan, float] = {}
 
@@ -180,7 +179,7 @@ def _unseen_shapes(axes) -> bool:
     print("| Kernel | Plans |", *(f"{kind}, top 1 | top 5 |" for kind in models))
     print("|---|" + "--:|" * (1 + 2 * len(models)))
     found, ranks, rates = {}, [], []
-    with testbed("cpu", detect.thread_count()) as machine:
+    with testbed("cpu", cores.thread_count()) as machine:
         for case in UNSEEN:
             experiment = Experiment(machine, case)
             runs = {

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 import loopgrad as lg
 import operators
-from loopgrad.hardware import detect
+from loopgrad.support import cores
 from measuring import SEEDS, empty_store
 from thresholds import at_least
 from timing import assert_close, compare
@@ -60,14 +60,14 @@ def _row(case: operators.Case, rounds: int) -> tuple[float, float]:
 
 
 def run(rounds: int) -> bool:
-    torch.set_num_threads(detect.thread_count())
+    torch.set_num_threads(cores.thread_count())
     print(f"Tuned for {SECONDS} s with {len(SEEDS)} seeds, beside PyTorch {torch.__version__}\n")
     print(
         "| Kernel | Peer | Its ms | Untuned | Tuned | Worst seed | Own gain | Trials "
         "| Measured | Longest run, s |"
     )
     print("|---|---|" + "--:|" * 8)
-    with threadpool_limits(detect.thread_count(), "blas"):
+    with threadpool_limits(cores.thread_count(), "blas"):
         untuned, tuned = zip(
             *(_row(case, min(rounds, 5)) for case in operators.BENCHMARK), strict=True
         )

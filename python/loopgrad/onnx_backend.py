@@ -14,10 +14,10 @@ with needing("onnx"):
     import onnx
     from onnx.backend import base
 
-from loopgrad.hardware import detect
 from loopgrad.importers.onnx import capture, native
 from loopgrad.importers.onnx.session import Session
 from loopgrad.importers.settings import Settings
+from loopgrad.targets import registry
 
 __all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -73,7 +73,7 @@ class Backend(base.Backend):  # type: ignore[misc]
     @classmethod
     def supports_device(cls, device: str) -> bool:
         target = _target_for(device)
-        return target is not None and detect.runs_here(detect.resolve(target))
+        return target is not None and registry.resolve(target).runs_here()
 
 
 is_compatible = Backend.is_compatible

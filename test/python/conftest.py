@@ -35,9 +35,9 @@ def chosen_target(request):
 @pytest.fixture(params=["opencl", "npu", "cuda"])
 def accelerator(request):
     """PoCL and the simulator are always there."""
-    from loopgrad.hardware import detect
+    from loopgrad.targets import registry
 
-    if request.param == "cuda" and not detect.runs_here(detect.resolve("cuda")):
+    if request.param == "cuda" and not registry.resolve("cuda").runs_here():
         pytest.skip("this machine has no NVIDIA GPU")
     return request.param
 

@@ -16,11 +16,11 @@ def to_device(array: Any, target: str | os.PathLike[str]) -> DeviceArray:
     It may be NumPy's, or any that supports DLPack. One that is there already is not copied.
     """
     from loopgrad.frontend.tracer.values import element_for
-    from loopgrad.hardware import detect
+    from loopgrad.targets import registry
 
     if tracing.call is not None:
         raise TypeError("`to_device` cannot be used inside compiled code")
-    device = detect.open_device(detect.accelerator(os.fspath(target)))
+    device = registry.resolve(os.fspath(target)).open_device()
     found = arrays.as_array(array)
     element_for(found.dtype)
     return arrays.to_device(found, device)

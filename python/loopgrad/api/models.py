@@ -108,9 +108,9 @@ def replace_operator(
         raise TypeError(f"expected a function, not {type(function).__name__}")
     name = checked_name(operator, "replaced")
     if target is not None:
-        from loopgrad.hardware import detect
+        from loopgrad.targets import registry
 
-        detect.resolve(target := os.fspath(target))
+        registry.resolve(target := os.fspath(target))
     return routing.register(routing.Replacement(name, function, target))
 
 

@@ -24,11 +24,11 @@ from loopgrad.autodiff.convergence.transform import converge_derivatives
 from loopgrad.autodiff.derive import derive
 from loopgrad.autodiff.kinks import smoothing
 from loopgrad.autodiff.reverse import Reverse
-from loopgrad.hardware import detect
 from loopgrad.ir import functions, marks, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import derivative_ops
 from loopgrad.ir.passes import InvalidIR, Pass
+from loopgrad.targets import registry
 from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.normalize import require_normal_form
 from loopgrad.transforms.simplify import simplify
@@ -192,7 +192,7 @@ class Expander:
 
     def _with_replay(self, op: ir.Operation) -> ir.Operation:
         """Expand a derivative op into a function that keeps its budget by checkpointing."""
-        segment = detect.resolve(self.target).l2_bytes
+        segment = registry.resolve(self.target).cache_bytes
         function = reversal.derive_replayed(op, self, segment)
         return self.with_tapes(op) if function is None else function
 

@@ -25,10 +25,10 @@ def _can_write(path: os.PathLike[str]) -> bool:
 
 def _device(target: str) -> str:
     """Its name, or what it lacks."""
-    from loopgrad.hardware import detect
+    from loopgrad.targets import registry
 
     try:
-        return detect.open_device(detect.accelerator(target)).name
+        return registry.resolve(target).open_device().name
     except lg.Error as error:
         return str(error)
 
@@ -36,9 +36,10 @@ def _device(target: str) -> str:
 def _examine(report: dict[str, Any]) -> None:
     """Add each section in turn, so that a failure leaves the earlier ones."""
     from loopgrad.driver import cache
-    from loopgrad.hardware import description, detect
     from loopgrad.ir import _compiler
     from loopgrad.store import database
+    from loopgrad.support import cores
+    from loopgrad.targets import registry
 
     report["versions"]["llvm"] = _compiler.LLVM_VERSION
     entries = cache.entries()
@@ -53,25 +54,17 @@ def _examine(report: dict[str, Any]) -> None:
         "store": str(store),
         "bytes": store.stat().st_size if os.path.isfile(store) else 0,
     }
-    host = detect.host()
-    report["cpu"] = {
-        "name": host.llvm_cpu,
-        "level": host.name,
-        "vector_bytes": host.vector_bytes,
-        "l1_bytes": host.l1_bytes,
-        "l2_bytes": host.l2_bytes,
-        "features": sorted(detect.host_features()),
-    }
-    runs = {
-        name: detect.runs_here(detect.resolve(name))
-        for name in (*detect.FAMILIAR, *description.BUILT_IN)
-    }
+    report["cpu"] = registry.host().summary()
+    targets = {x: registry.resolve(x) for x in (*registry.short_names(), *registry.files())}
+    runs = {name: hardware.runs_here() for name, hardware in targets.items()}
     report["targets"] = {
         "run": [name for name in runs if runs[name]],
         "lower_only": [name for name in runs if not runs[name]],
     }
-    report["devices"] = {name: _device(name) for name in detect.FAMILIAR[1:]}
-    report["cpu"]["threads"] = detect.thread_count()
+    report["devices"] = {
+        name: _device(name) for name in registry.short_names() if targets[name].has_device
+    }
+    report["cpu"]["threads"] = cores.thread_count()
     if (found := lg.grad(as_user_code().cube)(2.0)) != 12.0:
         raise lg.Error(f"the compiled derivative of x**3 at 2 is {found}, not 12")
 

@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 
 from loopgrad.driver import compiler, pipeline  # noqa: F401  (defining a pass registers it)
 from loopgrad.ir.passes import REGISTRY
+from loopgrad.targets import registry
+
+registry.register_passes()
 
 
 class Option(NamedTuple):

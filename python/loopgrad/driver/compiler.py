@@ -14,8 +14,6 @@ from loopgrad.driver.specialization import Specialization, bind_first_call, envi
 from loopgrad.errors import Error
 from loopgrad.frontend import entry
 from loopgrad.frontend.transforms import checkpoints, imported
-from loopgrad.hardware import detect
-from loopgrad.hardware.description import Cpu
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import compile_error
 from loopgrad.runtime.profile import Observation
@@ -52,9 +50,9 @@ def load(
 
 def runnable(target_name: str) -> CompileOptions:
     target = CompileOptions.named(target_name)
-    if not isinstance(target.hardware, Cpu):
-        detect.open_device(target.hardware)
-    elif not detect.runs_here(target.hardware):
+    if target.hardware.has_device:
+        target.hardware.open_device()
+    elif not target.hardware.runs_here():
         raise Error(
             f'code for "{target_name}" cannot run on this machine; `lower` can still show it'
         )

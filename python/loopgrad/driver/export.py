@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import inspect
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +16,9 @@ from loopgrad.driver.specialization import bind_first_call
 from loopgrad.dtypes import dtype_named
 from loopgrad.errors import Error
 from loopgrad.frontend import entry
-from loopgrad.hardware import detect
-from loopgrad.hardware.description import Cpu, Description
 from loopgrad.ir import packed, walk
 from loopgrad.ir.context import compiling
-from loopgrad.runtime import artifact, libraries, literals
+from loopgrad.runtime import artifact, literals
 from loopgrad.runtime.device.arrays import DeviceArray
 from loopgrad.runtime.signature import Pattern, type_name
 from loopgrad.staging.assumptions import Assumption, Failure, History
@@ -92,17 +89,6 @@ def _encoded(value: Any, role: str) -> Any:
         ) from None
 
 
-def _parts(code: bytes, hardware: Description) -> tuple[str, bytes, dict[str, Any]]:
-    """The name and the content of the file for some code, and what it needs of a CPU."""
-    if not isinstance(hardware, Cpu):
-        return "program.json", code, {}
-    system = sys.platform if detect.runs_here(hardware) else "linux"
-    features = libraries.checkable(hardware.features)
-    needs = {"architecture": hardware.architecture, "system": system, "features": features}
-    library = libraries.linked(code, hardware.architecture)
-    return ("code.o", code, needs) if library is None else ("code.so", library, needs)
-
-
 def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -> None:
     target = dataclasses.replace(CompileOptions.named(target_name), is_exported=True)
     args, kwargs = _private((args, kwargs), {})
@@ -127,7 +113,8 @@ def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -
         raise Error(
             "an artifact cannot write to a global or captured array: pass it as an argument"
         )
-    ports, (name, code, needs) = executable.arguments, _parts(executable.code, target.hardware)
+    ports = executable.arguments
+    name, code, needs = target.hardware.artifact_code(executable.code)
     arrays = [k for k in captured if ports[k].shape is not None]
     manifest = {
         "hardware": dataclasses.asdict(target.hardware),
@@ -150,7 +137,7 @@ def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -
         f"input{k}": np.asarray(inputs[k], dtype_named(ports[k].dtype)).tobytes() for k in arrays
     }
     for each in careful:
-        suffix, content, _ = _parts(each.code, target.hardware)
+        suffix, content, _ = target.hardware.artifact_code(each.code)
         files[f"careful.{suffix}"] = content
         manifest["careful"] = {"code": f"careful.{suffix}", "executable": each.described()}
     artifact.write(path, manifest, {name: code, **files})

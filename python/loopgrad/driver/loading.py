@@ -14,11 +14,8 @@ from loopgrad.autodiff.checkpointing import budgets
 from loopgrad.driver import cache, recompiles
 from loopgrad.driver.options import CompileOptions
 from loopgrad.frontend import entry
-from loopgrad.hardware import detect
-from loopgrad.hardware.description import Cpu, Description
-from loopgrad.ir import _compiler, interface, marks, traits, walk
+from loopgrad.ir import interface, marks, traits, walk
 from loopgrad.ir.context import compiling
-from loopgrad.runtime import _native, bundles
 from loopgrad.runtime.careful import with_fallback
 from loopgrad.runtime.device.function import Function as DeviceFunction
 from loopgrad.runtime.executable import Exceptions, Executable, Function
@@ -29,6 +26,7 @@ from loopgrad.staging.assumptions import Assumption, Failure
 from loopgrad.staging.identity import Label
 from loopgrad.store import plans
 from loopgrad.support.sizes import budget_bytes, show_bytes
+from loopgrad.targets.interface import Target
 
 Call = Callable[[list[Any]], list[Any]]
 
@@ -36,7 +34,7 @@ _WARM_AFTER_NANOSECONDS = 200_000_000
 _LOOK_EVERY_SECONDS = 0.05  # For the plans that other processes store.
 
 
-def default_budget(hardware: Description) -> int:
+def default_budget(hardware: Target) -> int:
     """LOOPGRAD_MEMORY, or an eighth of the available memory, rounded down to three bits.
 
     That is what the runtime keeps between calls. Larger tapes would get fresh pages in each call,
@@ -44,10 +42,7 @@ def default_budget(hardware: Description) -> int:
     """
     if chosen := os.environ.get("LOOPGRAD_MEMORY"):
         return max(1, budget_bytes(chosen, "LOOPGRAD_MEMORY") or 0)
-    if isinstance(hardware, Cpu):
-        share = _native.machine_bytes() // 8
-    else:
-        share = detect.open_device(hardware).memory_bytes // 8
+    share = hardware.memory_bytes() // 8
     unit = 1 << max(0, share.bit_length() - 3)  # The compile cache must find it the same next time.
     return share // unit * unit
 
@@ -59,10 +54,7 @@ def text_of(module: ir.Module) -> str:
 def link(
     executable: Executable, target: CompileOptions, exceptions: Exceptions, memory_limit: int = 0
 ) -> Function:
-    if not isinstance(target.hardware, Cpu):
-        return executable.on_device(exceptions, memory_limit)
-    library = _compiler.Library(bundles.split(executable.code), executable.symbol)
-    return executable.bind(library.address, library, target.threads, exceptions, memory_limit)
+    return target.hardware.load(executable, target.threads, exceptions, memory_limit)
 
 
 def observing(function: Function, executable: Executable, seen: list[Observation]) -> Call:
@@ -128,8 +120,7 @@ class Code:
         self._load(target, module)
 
     def _load(self, target: CompileOptions, module: ir.Module | None = None) -> None:
-        settings = target.hardware, target.threads, target.memory, target.is_profiled
-        key = cache.key_for(self.text, *settings)
+        key = cache.key_for(self.text, *target.cache_key)
         executable = cache.load(key)
         if executable is None or executable.plans != target.plans.digest(executable.kernels):
             from loopgrad.driver import pipeline  # The passes take long to import.

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from loopgrad.hardware import detect, machine
-from loopgrad.hardware.description import Cpu, Description
-from loopgrad.hardware.machine import AnyMachine
 from loopgrad.store import plans
 from loopgrad.store.plans import Plans
+from loopgrad.targets import registry
+from loopgrad.targets.interface import Backend, Machine, Target
 
 
 @dataclass(frozen=True)
 class CompileOptions:
     name: str
-    hardware: Description
+    hardware: Target
     threads: int
     memory: int = 0
     """The budget of the gradients that have none, or 0 if they store all that they need."""
@@ -25,19 +25,28 @@ class CompileOptions:
 
     @staticmethod
     def named(name: str) -> CompileOptions:
-        hardware = detect.resolve(name)
-        return CompileOptions.of(
-            hardware, detect.thread_count() if isinstance(hardware, Cpu) else 1, name
-        )
+        hardware = registry.resolve(name)
+        return CompileOptions.of(hardware, hardware.default_threads(), name)
 
     @staticmethod
-    def of(hardware: Description, threads: int, name: str | None = None) -> CompileOptions:
-        stored = plans.stored(machine.of(hardware, threads))
-        return CompileOptions(name or detect.name_for(hardware), hardware, threads, plans=stored)
+    def of(hardware: Target, threads: int, name: str | None = None) -> CompileOptions:
+        stored = plans.stored(hardware.machine(threads))
+        return CompileOptions(name or registry.name_for(hardware), hardware, threads, plans=stored)
 
     @property
-    def machine(self) -> AnyMachine:
-        return machine.of(self.hardware, self.threads)
+    def machine(self) -> Machine:
+        return self.hardware.machine(self.threads)
+
+    @property
+    def backend(self) -> Backend[Any]:
+        kind = self.hardware.backend_type()
+        return kind(self.hardware, self.name, self.threads, self.is_profiled, self.is_exported)
+
+    @property
+    def cache_key(self) -> tuple[object, ...]:
+        """What a cached program depends on, besides its text, its plans and loopgrad's version."""
+        provider = registry.provider(self.hardware)
+        return self.hardware, provider, self.threads, self.memory, self.is_profiled
 
     @property
     def option(self) -> str:

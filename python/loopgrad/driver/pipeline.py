@@ -1,4 +1,4 @@
-"""The passes between each stage and the next. Importing this registers all of them."""
+"""The passes between each stage and the next. Importing this registers those of no family."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from loopgrad.autodiff.careful.detection import DetectNanDerivatives
 from loopgrad.autodiff.careful.nesting import CarefulDerivatives
 from loopgrad.autodiff.differentiate import Differentiate
 from loopgrad.autodiff.finite import CheckFinite
-from loopgrad.driver.backends import backend_for
 from loopgrad.driver.options import CompileOptions
 from loopgrad.fusion.batching import BatchProducts
 from loopgrad.fusion.fuse import Fuse
@@ -33,7 +32,7 @@ def _differentiating(module: ir.Operation, target: CompileOptions) -> list[str]:
     is_careful = marks.CAREFUL in module.attributes
     return [
         "symbol-dce",
-        *backend_for(target).checking(),
+        *target.backend.checking(),
         CarefulDerivatives.name if is_careful else DetectNanDerivatives.name,
         *[CheckFinite.name] * (marks.CHECKS_FINITE in module.attributes),
         f"{Differentiate.name}{{{target.option} memory={target.memory}}}",
@@ -48,10 +47,10 @@ def plan(module: ir.Operation, target: CompileOptions) -> list[str]:
         BatchProducts.name,
         f"{Simplify.name}{{speculate=1}}",
         MergeWindows.name,
-        *backend_for(target).preparing(),
+        *target.backend.preparing(),
         Fuse.name,
-        f"{WidenHalves.name}{{native={int(backend_for(target).adds_halves)}}}",
-        *backend_for(target).planning(),
+        f"{WidenHalves.name}{{native={int(target.backend.adds_halves)}}}",
+        *target.backend.planning(),
     ]
     run_pipeline(module, passes)
     # This is --load-plans, but the tuner has plans of its own.
@@ -65,8 +64,9 @@ def text_at(module: ir.Operation, stage: str, target: CompileOptions) -> str:
     elif stage != "input":
         plan(module, target)
         if stage == "target":
-            return backend_for(target).text(module)
-        run_pipeline(module, backend_for(target).showing_plans())
+            run_pipeline(module, target.backend.lowering())
+            return target.backend.text(module)
+        run_pipeline(module, target.backend.showing_plans())
     return str(module)
 
 
@@ -90,7 +90,7 @@ def finish(module: ir.Operation, symbol: str, target: CompileOptions) -> Executa
         arguments[number] = arguments[number]._replace(update=update, result=result)
     for number in interface.lightly_used(function):
         arguments[number] = arguments[number]._replace(is_lightly_used=True)
-    code, places = backend_for(target).emit(module, symbol)
+    code, places = target.backend.emit(module, symbol)
     checks = [Check(x.name_str, span_of(x)) for x in map(ir.Location.from_attr, places)]
     return Executable(code, symbol, arguments, results, checks, packings=tuple(packings))
 

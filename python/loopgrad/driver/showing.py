@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import Any
 
 from mlir import ir
 
 from loopgrad.driver import compiler, pipeline
-from loopgrad.driver.backends import GpuBackend
 from loopgrad.driver.loading import text_of
 from loopgrad.driver.options import CompileOptions
-from loopgrad.errors import Error
-from loopgrad.hardware.devices import Gpu
 from loopgrad.ir import walk
 from loopgrad.ir.context import compiling
+from loopgrad.ir.passes import run_pipeline
 from loopgrad.staging.assumptions import History
-from loopgrad.targets.gpu.lowering.source import LANGUAGES
+from loopgrad.targets import registry
 from loopgrad.transforms.dead_code import remove_dead_code
 
 
@@ -40,14 +37,10 @@ def text_at(traced: str, stage: str, target_name: str) -> str:
 
 
 def source_of(traced: str, language: str, target_name: str) -> str:
-    if language not in LANGUAGES:
-        raise ValueError(f"the language must be one of {', '.join(LANGUAGES)}, not {language!r}")
-    target = CompileOptions.named(target_name)
-    if not isinstance(hardware := target.hardware, Gpu):
-        raise Error(f'only a GPU\'s kernels can be written as C, and "{target_name}" is not one')
-    if language == "hip" and hardware.tensor_cores:
-        target = CompileOptions.of(hardware := dataclasses.replace(hardware, tensor_cores=False), 1)
+    hardware = registry.resolve(target_name).for_source(language)
+    target = CompileOptions.of(hardware, hardware.default_threads())
     with compiling():
         module = ir.Module.parse(traced)
         pipeline.plan(module.operation, target)
-        return GpuBackend(target, hardware).source(module.operation, language)
+        run_pipeline(module.operation, target.backend.lowering())
+        return target.backend.source(module.operation, language)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MAX_SPECIALIZATIONS = 64
 
 _VARIABLES = (*cores.VARIABLES, "LOOPGRAD_MEMORY")
+_DEFAULT_TARGET = "cpu"  # It is never a file, so the commonest calls are spared a system call.
 
 Environment = tuple[object, ...]
 """What a compile reads outside the program: `_VARIABLES`, then the stamp of the target's file."""
@@ -31,7 +32,7 @@ Environment = tuple[object, ...]
 
 def environment_for(target: str) -> Environment:
     stamp = None
-    if target != "cpu":
+    if target != _DEFAULT_TARGET:
         with contextlib.suppress(OSError, ValueError):  # Most targets are names, and not files.
             status = os.stat(target)
             stamp = status.st_ino, status.st_size, status.st_mtime_ns

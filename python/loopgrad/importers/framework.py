@@ -8,6 +8,7 @@ from typing import Any
 
 from loopgrad.errors import CompileError
 from loopgrad.importers.graph import Node, Ref
+from loopgrad.targets.interface import Target
 
 
 class Unsupported(Exception):
@@ -46,7 +47,7 @@ class Framework(abc.ABC):
         """Run a replacement."""
 
     @abc.abstractmethod
-    def to_array(self, value: Any, ref: Ref, target: str, freezes: bool) -> Any:
+    def to_array(self, value: Any, ref: Ref, hardware: Target, freezes: bool) -> Any:
         """A value for compiled code, with its axes in the ref's order."""
 
     @abc.abstractmethod

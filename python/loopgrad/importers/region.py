@@ -13,8 +13,6 @@ from loopgrad.driver.compiled import Compiled
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer.trace import current, prefer_static
 from loopgrad.frontend.tracer.values import Scalar, asarray, from_index, to_index
-from loopgrad.hardware import detect
-from loopgrad.hardware.description import Cpu
 from loopgrad.importers import tracing
 from loopgrad.importers.framework import Framework
 from loopgrad.importers.graph import Graph, Node, Ref, needs
@@ -26,6 +24,7 @@ from loopgrad.staging import Native
 from loopgrad.staging.arguments import FROZEN, STATIC, ArraySpec, Specified
 from loopgrad.staging.assumptions import Assumption, Failure
 from loopgrad.staging.identity import Label
+from loopgrad.targets import registry
 
 
 def label_for(nodes: Sequence[Node], parameters: tuple[str, ...] = ()) -> Label:
@@ -52,10 +51,10 @@ class Region:
         self.constants = {ref: x for ref, x in known if framework.is_literal(x)}
         self.inputs = [ref for ref in needs(self.nodes) if ref not in self.constants]
         self.label = label_for(members, ("sizes", *(ref.name for ref in self.inputs)))
-        hardware = detect.resolve(settings.target)
-        self._accelerator = None if isinstance(hardware, Cpu) else hardware
+        self._hardware = registry.resolve(settings.target)
         names = (n for ref in self.inputs for n in (*ref.extents, ref.symbol) if isinstance(n, str))
-        self._use(list(dict.fromkeys(names)) if settings.dynamic and not self._accelerator else [])
+        is_dynamic = settings.dynamic and not self._hardware.has_device
+        self._use(list(dict.fromkeys(names)) if is_dynamic else [])
 
     def _use(self, symbols: list[str]) -> None:
         """Compile for any values of these symbols, and for one value of the others at a time."""
@@ -95,7 +94,7 @@ class Region:
                 value = value.reshape([extents.get(n, n) for n in stored])
             value = extents.get(ref.symbol or "", value)
             values[ref] = value.transpose(np.argsort(ref.order).tolist()) if ref.order else value
-        token = tracing.has_float64.set(self._accelerator is None or self._accelerator.has_f64)
+        token = tracing.has_float64.set(self._hardware.has_f64_arrays)
         try:
             tracing.evaluate(self._framework, self.nodes, values)
         finally:
@@ -107,11 +106,11 @@ class Region:
         """The compiled function's, given the framework's values of the inputs."""
         settings, sizes = self._settings, {}
         found = [
-            self._framework.to_array(value, ref, settings.target, settings.pack)
+            self._framework.to_array(value, ref, self._hardware, settings.pack)
             for ref, value in zip(self.inputs, given, strict=True)
         ]
-        if self._accelerator:
-            device = detect.open_device(self._accelerator)
+        if self._hardware.has_device:
+            device = self._hardware.open_device()
             upload = functools.partial(arrays.to_device, device=device)
             for k, array in enumerate(found):
                 if settings.pack and frozen.is_frozen(array):

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from loopgrad.errors import FallbackWarning
-from loopgrad.hardware import detect
 from loopgrad.importers.routing import operator_name
+from loopgrad.targets import registry
 
 _SWITCH = "LOOPGRAD_DISABLE"
 
@@ -44,7 +44,7 @@ class Settings:
                 raise TypeError(f"there is no option {name!r}; there are {', '.join(known)}")
             if name == "target":
                 given[name] = os.fspath(value)
-                detect.resolve(given[name])
+                registry.resolve(given[name])
             elif name == "exclude":
                 listed = value if isinstance(value, list | tuple | set | frozenset) else [value]
                 given[name] = tuple(map(operator_name, listed))

@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from typing import Any
 
-from loopgrad.hardware.description import Cpu
 from loopgrad.importers.graph import Ref
 from loopgrad.importers.runner import FALLBACK, GENERATED, RANDOM, REPLACED, Step
 from loopgrad.porting.inventory import GRAPH_BREAKS
@@ -24,7 +23,7 @@ _ATOMIC = r"aten\.(index_put|scatter_add|scatter_reduce|embedding_dense_backward
 def _meanings(runs: Runs, rows: list[dict[str, Any]]) -> list[dict[str, str]]:
     found, model = [], runs.model
     patterns = dict(_MEANINGS)
-    if not (isinstance(runs.hardware, Cpu) or runs.is_simulated):
+    if runs.hardware.has_device and not runs.is_simulated:
         patterns[_ATOMIC] = "A GPU adds in any order, so the last bits vary from run to run."
     for row in rows:
         changes = [text for pattern, text in patterns.items() if re.match(pattern, row["operator"])]
@@ -92,6 +91,6 @@ def measure(runs: Runs) -> dict[str, Any]:
         "graph_breaks": sum(breaks.values()),
         "operators": listed,
         "transfers": transfers,
-        "transfers_copy": not isinstance(runs.hardware, Cpu),
+        "transfers_copy": runs.hardware.has_device,
         "changes_of_meaning": _meanings(runs, listed),
     }

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from loopgrad._version import __version__
-from loopgrad.hardware import detect
 from loopgrad.importers.graph import Node
 from loopgrad.importers.runner import FALLBACK
 from loopgrad.ir import _compiler
 from loopgrad.porting import scan
 from loopgrad.porting.models.base import Model
 from loopgrad.porting.runs import Runs
+from loopgrad.support import cores
+from loopgrad.targets import registry
 
 GRAPH_BREAKS = "graph breaks"
 """The name under which code between a model's graphs is listed among its operators."""
@@ -40,8 +41,8 @@ def versions(model: Model) -> dict[str, str]:
 def environment(model: Model) -> dict[str, Any]:
     return {
         "system": f"{platform.system()} {platform.machine()}",
-        "cpu": detect.host().llvm_cpu,
-        "threads": detect.thread_count(),
+        "cpu": registry.host().summary()["name"],
+        "threads": cores.thread_count(),
         "native_device": model.device,
         "versions": versions(model),
     }

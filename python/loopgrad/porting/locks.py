@@ -14,9 +14,9 @@ from typing import Any
 
 from loopgrad.api.tuning import kernels
 from loopgrad.errors import Error
-from loopgrad.hardware import detect
 from loopgrad.porting import inventory
 from loopgrad.porting.runs import Runs
+from loopgrad.support import cores
 from loopgrad.support.files import decode
 
 _FORMAT, _VERSION = "loopgrad port lock", 1
@@ -49,7 +49,7 @@ def state_of(runs: Runs) -> dict[str, Any]:
             "number of operators": runs.counts.total(),
         },
         "versions": inventory.versions(model),
-        "target": dataclasses.asdict(runs.hardware) | {"threads": detect.thread_count()},
+        "target": dataclasses.asdict(runs.hardware) | {"threads": cores.thread_count()},
         "routes": {name: " and ".join(sorted(kinds)) for name, kinds in sorted(routes.items())},
         "plans": dict(sorted((each.key, each.plan) for each in listed)),
     }

@@ -12,14 +12,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from loopgrad.errors import Error
-from loopgrad.hardware import detect
-from loopgrad.hardware.devices import Npu
 from loopgrad.importers import runner
 from loopgrad.importers.graph import Graph, Node, Ref, needs, refs_in, substitute
 from loopgrad.importers.region import Region
 from loopgrad.importers.runner import Call, Observer, Runner, Step
 from loopgrad.importers.settings import Settings
 from loopgrad.porting.models.base import Model
+from loopgrad.targets import registry
 
 _TIMED_RUNS = 3
 
@@ -78,9 +77,9 @@ def anywhere(part: Graph) -> Graph:
 class Runs:
     def __init__(self, model: Model, settings: Settings) -> None:
         self.model, self.settings = model, settings
-        self.hardware = detect.resolve(settings.target)
-        self.is_simulated = isinstance(self.hardware, Npu)
-        self.can_run = detect.runs_here(self.hardware)
+        self.hardware = registry.resolve(settings.target)
+        self.is_simulated = self.hardware.is_simulated
+        self.can_run = self.hardware.runs_here()
         self._runners: dict[tuple[object, ...], Runner] = {}
 
     @functools.cached_property

@@ -19,7 +19,7 @@ from loopgrad.dtypes import dtype_named
 from loopgrad.errors import Error
 from loopgrad.runtime import libraries, literals, signature
 from loopgrad.runtime.careful import with_fallback
-from loopgrad.runtime.device import arrays, open_for
+from loopgrad.runtime.device import arrays, open_for, program
 from loopgrad.runtime.device.arrays import DeviceArray
 from loopgrad.runtime.executable import Executable, Function
 from loopgrad.runtime.ports import Update
@@ -69,6 +69,7 @@ class Artifact:
                 f"and this release reads version {FORMAT_VERSION}"
             )
         self._hardware, self.target = manifest["hardware"], manifest["hardware"]["name"]
+        self._is_for_device = manifest["code"] == program.FILE_NAME
         executable = Executable.of(archive.read(manifest["code"]), manifest["executable"])
         self._ports, patterns = executable.arguments, literals.decode(manifest["arguments"])
         self._signature = signature.Signature(patterns, self._ports, manifest.get("assumes", ()))
@@ -93,7 +94,7 @@ class Artifact:
         exceptions = {
             name: getattr(builtins, base) for name, base in manifest["exceptions"].items()
         }
-        if self._hardware["family"] != "cpu":
+        if self._is_for_device:
             return executable.on_device(exceptions)
         libraries.require_machine(manifest["needs"])
         loaded = libraries.load(
@@ -103,16 +104,14 @@ class Artifact:
 
     def to_device(self, array: Any) -> DeviceArray:
         """As `loopgrad.to_device`, for this artifact's device."""
-        if self._hardware["family"] == "cpu":
+        if not self._is_for_device:
             raise Error("this artifact runs on the CPU, which takes NumPy's arrays as they are")
         return arrays.to_device(array, open_for(self._hardware))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         found, outcome = self._signature.bind(args, kwargs), self._outcome
         captured = self._captured
-        if self._hardware["family"] != "cpu" and any(
-            isinstance(x, DeviceArray) for x in found.values()
-        ):
+        if self._is_for_device and any(isinstance(x, DeviceArray) for x in found.values()):
             self._resident = self._resident or {
                 k: self.to_device(x) if np.ndim(x) else x for k, x in captured.items()
             }

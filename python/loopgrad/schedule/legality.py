@@ -1,26 +1,22 @@
-"""Whether a plan can be applied to a kernel. Any plan that can gives the right numbers."""
+"""The rules that a plan must obey on every family of chips."""
 
 from __future__ import annotations
 
 import math
 
-from loopgrad.hardware.devices import Accelerator, Gpu
-from loopgrad.runtime import _native
 from loopgrad.schedule.plan import Plan
 from loopgrad.schedule.shape import KernelShape
-from loopgrad.targets.gpu.plans import meaning as gpu
-from loopgrad.targets.npu.plans import meaning as npu
 
 _LANES = 1, 2, 4, 8, 16, 32, 64
 _MAX_UNROLL, _MAX_COPIES, _MAX_TILE = 64, 1024, 1 << 40
-_LINE = 64
 
 
 def _is_subset(numbers: tuple[int, ...], limit: int) -> bool:
     return len(set(numbers)) == len(numbers) and all(0 <= n < limit for n in numbers)
 
 
-def _malformed(plan: Plan, shape: KernelShape) -> str | None:
+def malformation(plan: Plan, shape: KernelShape) -> str | None:
+    """What is wrong with a plan on any hardware. Each family has further rules."""
     count = len(shape.extents)
     inputs = sum(not operand.is_output for operand in shape.operands)
     if any(len(each) != count for each in (plan.order, plan.tiles, plan.unroll)):
@@ -43,36 +39,4 @@ def _malformed(plan: Plan, shape: KernelShape) -> str | None:
         return "parallel must list distinct, tiled dimensions"
     if not _is_subset(plan.stage, inputs):
         return f"stage must list distinct inputs, of which there are {inputs}"
-    return None
-
-
-def problem(plan: Plan, shape: KernelShape, accelerator: Accelerator | None = None) -> str | None:
-    """What is wrong with a plan, if anything."""
-    if found := _malformed(plan, shape):
-        return found
-    if isinstance(accelerator, Gpu):
-        return gpu.problem(plan, shape, accelerator)
-    if accelerator is not None:
-        return npu.problem(plan, shape, accelerator)
-    every = range(len(shape.extents))
-    tiled = {d for d in every if 0 < plan.tiles[d] < (shape.extents[d] or math.inf)}
-    spans = [plan.tiles[d] if d in tiled else shape.extents[d] for d in every]
-    buffers = [
-        [operand.itemsize, *(spans[d] for d in every if operand.moves_along(d))]
-        for operand in map(shape.operands.__getitem__, plan.stage)
-    ]
-    if split := tiled.intersection(shape.reduced):
-        parts: int | None = 1
-        if not split.isdisjoint(plan.parallel):
-            if len(tiled) > 1:
-                return "a parallel reduced dimension must be the only tiled one"
-            (d,) = split
-            extent = shape.extents[d]
-            parts = extent and -(-extent // plan.tiles[d])
-        buffers += [[shape.itemsize, parts, *spans[: shape.rank]]] * shape.sums
-    if any(None in sizes for sizes in buffers):
-        return "what is staged, partial sums included, must have its run-time extents tiled"
-    staged = sum(math.prod(n or 0 for n in sizes) + _LINE for sizes in buffers)
-    if staged > _native.SCRATCH_BYTES:
-        return f"it stages {staged:,} bytes, and a kernel can stage {_native.SCRATCH_BYTES:,}"
     return None

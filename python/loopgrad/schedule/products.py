@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from loopgrad.schedule.shape import KernelShape
 
+_LEAST_EXTENT, _LEAST_POINTS = 8, 16**3
+
 
 class Product(NamedTuple):
     """Two inputs. Only the left moves along `m`, only the right along `n`, and both along `k`."""
@@ -41,6 +43,13 @@ def any_product(shape: KernelShape) -> Product | None:
     inputs = [k for k, operand in enumerate(shape.operands) if not operand.is_output]
     found = (_roles(shape, *pair) for pair in itertools.combinations(inputs, 2))
     return plain_product(shape) or next(filter(None, found), None)
+
+
+def suits_matrix_unit(shape: KernelShape, product: Product) -> bool:
+    """Whether padding to a matrix unit's 16 x 16 x 16 leaves enough of the work useful."""
+    is_fixed = all(shape.extents[d] for d in shape.reduced if d != product.k)
+    is_thick = min(shape.size([d]) for d in product[2:]) >= _LEAST_EXTENT
+    return is_fixed and is_thick and shape.size(product[2:]) >= _LEAST_POINTS
 
 
 def contiguous_dimensions(shape: KernelShape) -> list[int]:

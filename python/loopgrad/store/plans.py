@@ -14,13 +14,13 @@ from collections.abc import Iterable, Mapping
 from mlir import ir
 
 from loopgrad.errors import Error
-from loopgrad.hardware import detect
-from loopgrad.hardware.machine import AnyMachine, of
 from loopgrad.ir.passes import Pass, option
 from loopgrad.ir.sched import kernel
-from loopgrad.schedule import identity, legality, plan
+from loopgrad.schedule import identity, plan
 from loopgrad.schedule.plan import Plan
 from loopgrad.store import database
+from loopgrad.targets import registry
+from loopgrad.targets.interface import Machine
 
 # A file can change again within one tick of its time stamp, and some file systems tick this slowly.
 _SETTLED_SECONDS = 2
@@ -43,7 +43,7 @@ class Plans:
         keys = (key for name in extents for key in self._by_extents.get(name, ()))
         return hashlib.sha256(repr([(key, self.by_key[key]) for key in keys]).encode()).hexdigest()
 
-    def apply(self, module: ir.Operation, machine: AnyMachine) -> list[str]:
+    def apply(self, module: ir.Operation, machine: Machine) -> list[str]:
         """Replace the plans of a module's kernels. Returns the extents that its kernels have."""
         names = set()
         for op in kernel.in_module(module):
@@ -53,14 +53,14 @@ class Plans:
             key, shape = identity.identify(op)
             if (chosen := self.by_key.get(key)) is None:
                 continue
-            if problem := legality.problem(chosen, shape, machine.accelerator):
+            if problem := machine.plan_problem(chosen, shape):
                 warnings.warn(f"the stored plan for {key} is not used: {problem}", stacklevel=1)
             else:
                 op.attributes["plan"] = chosen.to_attribute()
         return sorted(names)
 
 
-def _read(machine: AnyMachine) -> Plans:
+def _read(machine: Machine) -> Plans:
     def select(connection: sqlite3.Connection) -> list[tuple[str, str, bool]]:
         query = """SELECT kernel, plan, compiler = ? AS is_pinned FROM plans
             WHERE machine = ? AND compiler IN (?, ?) ORDER BY is_pinned"""
@@ -76,11 +76,11 @@ def _read(machine: AnyMachine) -> Plans:
 
 
 @functools.lru_cache(maxsize=16)
-def _remembered(machine: AnyMachine, *stamp: object) -> Plans:
+def _remembered(machine: Machine, *stamp: object) -> Plans:
     return _read(machine)
 
 
-def stored(machine: AnyMachine) -> Plans:
+def stored(machine: Machine) -> Plans:
     """The plans in the store now. Compiling goes on without them if it cannot be read."""
     try:
         status = os.stat(file := database.path())
@@ -103,5 +103,6 @@ class LoadPlans(Pass):
 
     def run(self, module: ir.Operation) -> None:
         kernel.require_plans(module)
-        machine = of(detect.resolve(self.target), self.threads or detect.thread_count())
+        hardware = registry.resolve(self.target)
+        machine = hardware.machine(self.threads or hardware.default_threads())
         stored(machine).apply(module, machine)

@@ -9,12 +9,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from loopgrad.hardware.machine import AnyMachine, Rates, parse
-from loopgrad.schedule import legality, plan
+from loopgrad.schedule import plan
 from loopgrad.schedule.plan import Plan
 from loopgrad.schedule.shape import KernelShape
 from loopgrad.store import database, plans, schema
 from loopgrad.store.database import COMPILER, PINNED
+from loopgrad.targets import registry
+from loopgrad.targets.interface import Machine, Rates
 
 Rows = Mapping[str, Sequence[tuple[Any, ...]]]
 """By table, with the columns of `records.TABLES`."""
@@ -32,7 +33,7 @@ class KernelTrials(NamedTuple):
 
     key: str
     shape: KernelShape
-    machine: AnyMachine
+    machine: Machine
     rates: Rates
     compiler: str
     trials: list[Trial]
@@ -55,7 +56,7 @@ def _merge(connection: sqlite3.Connection, rows: Rows) -> Counter[str]:
     )
 
 
-def _select(connection: sqlite3.Connection, machine: AnyMachine | None) -> Rows:
+def _select(connection: sqlite3.Connection, machine: Machine | None) -> Rows:
     found = {}
     for table, columns in schema.TABLES.items():
         only = machine is not None and "machine" in columns
@@ -91,7 +92,7 @@ def add_trials(record: KernelTrials) -> None:
 
 
 def set_plans(
-    machine: AnyMachine, chosen: Mapping[str, tuple[Plan, float] | None], *, pinned: bool = False
+    machine: Machine, chosen: Mapping[str, tuple[Plan, float] | None], *, pinned: bool = False
 ) -> None:
     """Store plans with their speed-ups over the default, or with None remove them."""
 
@@ -108,7 +109,7 @@ def set_plans(
     plans.revision += 1
 
 
-def dump(machine: AnyMachine | None = None) -> Rows:
+def dump(machine: Machine | None = None) -> Rows:
     """Every row, or those that concern one machine, in the order of their writing."""
     found = database.transact(lambda connection: _select(connection, machine), writes=False)
     return found or dict.fromkeys(schema.TABLES, ())
@@ -139,8 +140,8 @@ def trials_in(rows: Rows) -> list[KernelTrials]:
                 Trial(plan.parse(text), float(t or math.inf), why)
                 for text, (t, why) in listed.items()
             ]
-            known = parse(machine)
-            trials = [x for x in trials if not legality.problem(x.plan, shape, known.accelerator)]
+            known = registry.parse_machine(machine)
+            trials = [x for x in trials if not known.plan_problem(x.plan, shape)]
             if trials:
                 found.append(KernelTrials(key, shape, known, rates[machine], compiler, trials))
     return found

@@ -9,9 +9,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from loopgrad.hardware import machine
 from loopgrad.schedule import plan
 from loopgrad.schedule.shape import KernelShape, Operand
+from loopgrad.targets import registry
 
 _LARGEST = 1 << 48
 
@@ -92,7 +92,7 @@ def _optional(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 _COLUMNS: dict[str, Callable[[Any], Any]] = {
-    "machine": lambda value: str(machine.parse(_text(value))),
+    "machine": lambda value: str(registry.parse_machine(_text(value))),
     "kernel": _kernel,
     "compiler": _text,
     "shape": lambda value: shape_to_text(shape_from_text(_text(value))),

@@ -1,1 +1,1 @@
-"""The back ends. Each lowers scheduled IR, and makes the result callable."""
+"""The families of chips. Other packages use only `registry` and `interface`."""

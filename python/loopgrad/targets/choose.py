@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.hardware import detect
 from loopgrad.ir import affine, memref, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Input
@@ -17,7 +16,7 @@ from loopgrad.ir.sched import kernel
 from loopgrad.ir.sched.kernel import Kernel
 from loopgrad.ir.types import info
 from loopgrad.schedule.shape import shape_of_kernel, strides_of
-from loopgrad.targets.families import default_plan
+from loopgrad.targets import registry
 
 
 def _merge_dimensions(b: Builder, work: Kernel) -> Kernel | None:
@@ -66,7 +65,8 @@ class ChoosePlans(Pass):
     threads: int = option(0, "The number of threads; 0 stands for this machine's")
 
     def run_on_function(self, b: Builder, function: ir.Operation) -> None:
-        hardware, threads = detect.resolve(self.target), self.threads or detect.thread_count()
+        hardware = registry.resolve(self.target)
+        threads = self.threads or hardware.default_threads()
         for op in kernel.kernels(walk.body(function)):
             if len(op.results):
                 raise InvalidIR(op, "this kernel is on tensors: run --plan-buffers first")
@@ -78,4 +78,4 @@ class ChoosePlans(Pass):
                     old, op, work = op, kernel.emit(b, merged), merged
                     b.discard(old)
             shape = shape_of_kernel(work, [target for target, _ in work.outputs])
-            op.attributes["plan"] = default_plan(shape, hardware, threads).to_attribute()
+            op.attributes["plan"] = hardware.default_plan(shape, threads).to_attribute()

@@ -12,11 +12,11 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple, Protocol
 
-from loopgrad.hardware import detect
-from loopgrad.hardware.description import Cpu, Description
 from loopgrad.runtime.executable import Executable
 from loopgrad.schedule.plan import Plan
+from loopgrad.support import cores
 from loopgrad.support.files import cache_root
+from loopgrad.targets.interface import Target
 from loopgrad.tuning import runner, tasks
 from loopgrad.tuning.tasks import Task
 from loopgrad.tuning.workers import Failure, OutOfTime, Worker
@@ -48,7 +48,7 @@ class Race(NamedTuple):
 class Bench(Protocol):
     """Machines of one kind."""
 
-    hardware: Description
+    hardware: Target
     threads: int
     batch: int
     """How many plans keep them busy."""
@@ -90,9 +90,9 @@ def turn(*, is_timing: bool, deadline: float) -> Iterator[None]:
 
 
 class LocalBench:
-    def __init__(self, hardware: Description, threads: int) -> None:
+    def __init__(self, hardware: Target, threads: int) -> None:
         self.hardware, self.threads = hardware, threads
-        self._workers = [Worker() for _ in range(min(detect.usable_cores(), _MAX_WORKERS))]
+        self._workers = [Worker() for _ in range(min(cores.usable_cores(), _MAX_WORKERS))]
         self.batch = max(8, 2 * len(self._workers))
         self._built: dict[tuple[Task, Plan], Executable | Failure] = {}
         self._recent: dict[Task, list[float]] = {}
@@ -177,7 +177,7 @@ class LocalBench:
                 hopeless = math.inf if best is None else _LOSERS[0] * best * anchors[-1]
                 limit, found = _HANG_SECONDS + _HANG_RUNS * anchors[-1], {}
                 # A driver compiles what it is given, and a simulator is slower than its clock.
-                limit += 0 if isinstance(task.hardware, Cpu) else _BUILD_SECONDS
+                limit += _BUILD_SECONDS if task.hardware.has_device else 0
                 for k in list(running)[:: -1 if number % 2 else 1]:
                     try:
                         found[k] = sample(running[k], hopeless, limit)

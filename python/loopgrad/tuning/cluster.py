@@ -12,11 +12,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from loopgrad.errors import Error
-from loopgrad.hardware import detect, machine
-from loopgrad.hardware.description import Description
-from loopgrad.hardware.machine import AnyMachine
 from loopgrad.schedule.plan import Plan
 from loopgrad.store.database import COMPILER
+from loopgrad.support import cores
+from loopgrad.targets import registry
+from loopgrad.targets.interface import Machine, Target
 from loopgrad.tuning.bench import Bench, LocalBench, Race, Timing
 from loopgrad.tuning.tasks import Task
 from loopgrad.tuning.workers import Failure, OutOfTime
@@ -35,12 +35,12 @@ _LOST = ray.exceptions.RayActorError, ray.exceptions.ActorUnschedulableError
 class Node:
     """An actor that holds all of a node's CPUs, so that Ray starts nothing there while it times."""
 
-    def __init__(self, hardware: Description | None, cpus: int) -> None:
-        hardware = hardware or detect.host()
-        threads = min(cpus, detect.thread_count())
-        self._bench = LocalBench(hardware, threads) if detect.runs_here(hardware) else None
+    def __init__(self, hardware: Target | None, cpus: int) -> None:
+        hardware = hardware or registry.host()
+        threads = min(cpus, cores.thread_count())
+        self._bench = LocalBench(hardware, threads) if hardware.runs_here() else None
 
-    def describe(self) -> tuple[str, tuple[Description, int, int] | None]:
+    def describe(self) -> tuple[str, tuple[Target, int, int] | None]:
         bench = self._bench
         return COMPILER, None if bench is None else (bench.hardware, bench.threads, bench.batch)
 
@@ -53,7 +53,7 @@ class Node:
 
 
 class ClusterBench:
-    def __init__(self, hardware: Description, threads: int, batch: int) -> None:
+    def __init__(self, hardware: Target, threads: int, batch: int) -> None:
         self.hardware, self.threads, self._share = hardware, threads, batch
         self.batch = 0
         self._losses: dict[Any, int] = {}
@@ -93,7 +93,7 @@ class ClusterBench:
             if ready := [actor for actor in self._losses if actor not in self._restarts]:
                 return sorted(ready, key=self._losses.__getitem__)
             if not self._restarts:
-                label = machine.of(self.hardware, self.threads).label
+                label = self.hardware.machine(self.threads).label
                 raise Error(
                     f"every node of the kind '{label}' is lost; the trials so far are stored"
                 )
@@ -139,7 +139,7 @@ class ClusterBench:
         return Race(statistics.median(anchors), [timings[k] for k in range(len(plans))])
 
 
-def _start(hardware: Description | None, node: dict[str, Any]) -> Any:
+def _start(hardware: Target | None, node: dict[str, Any]) -> Any:
     cpus = int(node["Resources"]["CPU"])
     place = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
     actor: Any = ray.remote(Node)
@@ -149,7 +149,7 @@ def _start(hardware: Description | None, node: dict[str, Any]) -> Any:
 
 
 def _benches(target: str, stack: contextlib.ExitStack) -> list[Bench]:
-    hardware = None if target == "cpu" else detect.resolve(target)
+    hardware = None if target == registry.HOST else registry.resolve(target)
     nodes = [x for x in ray.nodes() if x["Alive"] and x["Resources"].get("CPU", 0) >= 1]
     actors = [_start(hardware, node) for node in nodes]
     for actor in actors:
@@ -158,13 +158,13 @@ def _benches(target: str, stack: contextlib.ExitStack) -> list[Bench]:
         [actor.describe.remote() for actor in actors],
         time.monotonic() + _START_SECONDS,
     )
-    groups: dict[AnyMachine, ClusterBench] = {}
+    groups: dict[Machine, ClusterBench] = {}
     problems = []
     for node, actor, promise in zip(nodes, actors, promises, strict=True):
         try:
             compiler, facts = ray.get(promise, timeout=max(0.1, deadline - time.monotonic()))
             if compiler == COMPILER and facts is not None:
-                groups.setdefault(machine.of(*facts[:2]), ClusterBench(*facts)).add(actor)
+                groups.setdefault(facts[0].machine(facts[1]), ClusterBench(*facts)).add(actor)
                 continue
             problem = f'it cannot run "{target}"' if facts is None else f"it has {compiler}"
         except ray.exceptions.GetTimeoutError:
@@ -177,8 +177,10 @@ def _benches(target: str, stack: contextlib.ExitStack) -> list[Bench]:
         raise Error("; ".join(["no node of the cluster can tune", *problems]))
     for problem in problems:
         warnings.warn(problem, stacklevel=1)
-    own = machine.of(hardware or detect.host(), detect.thread_count())
-    return [groups[machine] for machine in sorted(groups, key=lambda each: (each != own, each))]
+    own = (hardware or registry.host()).machine(cores.thread_count())
+    return [
+        groups[machine] for machine in sorted(groups, key=lambda each: (each != own, str(each)))
+    ]
 
 
 def _knock(address: str) -> None:

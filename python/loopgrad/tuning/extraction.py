@@ -16,8 +16,6 @@ from loopgrad.driver.options import CompileOptions
 from loopgrad.driver.specialization import bind_first_call
 from loopgrad.errors import Span
 from loopgrad.frontend import entry
-from loopgrad.hardware import detect
-from loopgrad.hardware.description import Description
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import span_of
 from loopgrad.ir.sched import kernel
@@ -27,6 +25,8 @@ from loopgrad.schedule.identity import identify
 from loopgrad.schedule.plan import Plan, from_attribute
 from loopgrad.staging.assumptions import History, Retry
 from loopgrad.store.plans import Plans
+from loopgrad.targets import registry
+from loopgrad.targets.interface import Target
 from loopgrad.tuning import tasks
 from loopgrad.tuning.tasks import Task
 
@@ -58,10 +58,9 @@ class _Ran(Exception):
 
 def _quickly(target: CompileOptions) -> contextlib.AbstractContextManager[None]:
     """Nothing here reads the results."""
-    accelerator = target.machine.accelerator
-    return (
-        detect.open_device(accelerator).only_timing() if accelerator else contextlib.nullcontext()
-    )
+    if target.hardware.is_simulated:
+        return target.hardware.open_device().only_timing()
+    return contextlib.nullcontext()
 
 
 def _share_loops(seen: Observation, counts: dict[int, dict[str, int]]) -> None:
@@ -107,15 +106,15 @@ class Program:
         with compiling():
             return Code(ir.Module.parse(code.text), code.text, code.label, code.exceptions, target)
 
-    def extract_tasks(self, hardware: Description, threads: int) -> list[KernelGroup]:
+    def extract_tasks(self, hardware: Target, threads: int) -> list[KernelGroup]:
         """The kernels that it has on some machine, the slowest here first."""
         there = dataclasses.replace(
             CompileOptions.of(hardware, threads), memory=self.code.target.memory
         )
         # Any plan runs anywhere, so another machine's kernels can be counted on this one.
-        host = hardware if detect.runs_here(hardware) else detect.host()
+        host = hardware if hardware.runs_here() else registry.host()
         here = CompileOptions(
-            detect.name_for(host), host, self.code.target.threads, is_profiled=True
+            registry.name_for(host), host, self.code.target.threads, is_profiled=True
         )
         seen: list[Observation] = []
         with compiling():

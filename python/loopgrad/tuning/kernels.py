@@ -10,16 +10,15 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from loopgrad.costmodel.transfer import Learner
-from loopgrad.hardware.machine import Rates
+from loopgrad.schedule import traffic
 from loopgrad.schedule.plan import Plan
 from loopgrad.store import queries
 from loopgrad.store.database import COMPILER
 from loopgrad.store.queries import KernelTrials, Trial
-from loopgrad.targets.cpu.plans import features
+from loopgrad.targets.interface import Rates
 from loopgrad.tuning.bench import Bench
 from loopgrad.tuning.runner import sample_seconds
 from loopgrad.tuning.search import Search
-from loopgrad.tuning.spaces import space_for
 from loopgrad.tuning.tasks import Task
 
 _LEAST_ROUNDS, _MOST_ROUNDS, _CONTENDER_SECONDS = 3, 7, 0.02
@@ -43,14 +42,14 @@ class KernelTuner:
     def __init__(
         self, task: Task, bench: Bench, rates: Rates, learner: Learner, strategy: str, seed: int
     ) -> None:
-        self.task, self._bench, self.space = task, bench, space_for(task, rates)
+        self.task, self._bench, self.space = task, bench, task.space(rates)
         self.search = Search(self.space, learner, strategy, [seed, zlib.crc32(task.key.encode())])
         self.trials: dict[Plan, Trial] = {}
         self.pending: list[Plan] = []
         """Plans to try before any that the search proposes."""
         self.is_exhausted, self._fruitless = False, 0
         self._rates = rates
-        work = features.flops(task.shape), task.shape.itemsize, features.moved_bytes(task.shape)
+        work = traffic.flops(task.shape), task.shape.itemsize, traffic.moved_bytes(task.shape)
         self.roofline = rates.least_seconds(task.machine, *work)
 
     @property

@@ -12,11 +12,10 @@ from mlir import ir
 from loopgrad.driver import pipeline
 from loopgrad.driver.options import CompileOptions
 from loopgrad.errors import Error
-from loopgrad.hardware import detect
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import span_of
 from loopgrad.ir.sched import kernel
-from loopgrad.schedule import legality, plan
+from loopgrad.schedule import plan
 from loopgrad.schedule.identity import identify
 from loopgrad.store import queries
 from loopgrad.tuning import tasks
@@ -58,9 +57,9 @@ def pin(chosen: Kernel, text: str | None, fields: Mapping[str, Any]) -> str:
     """Returns the whole plan. Where it can run here, it is checked against the default one."""
     machine, shape, task = chosen._context
     new = plan.changed(plan.changed(plan.parse(chosen.plan), text or {}), fields)
-    if problem := legality.problem(new, shape, machine.accelerator):
+    if problem := machine.plan_problem(new, shape):
         raise ValueError(f"that plan does not suit the kernel {chosen.key}: {problem}")
-    if task is not None and detect.runs_here(task.hardware):
+    if task is not None and task.hardware.runs_here():
         with contextlib.closing(LocalBench(task.hardware, task.threads)) as bench:
             try:
                 failure = bench.race(task, [new], 1, None, math.inf).timings[0].failure

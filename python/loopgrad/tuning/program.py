@@ -12,8 +12,8 @@ from typing import Any
 
 from loopgrad.driver import compiler
 from loopgrad.driver.options import CompileOptions
-from loopgrad.hardware import detect
 from loopgrad.store import queries
+from loopgrad.targets import registry
 from loopgrad.tuning.bench import Bench, LocalBench
 from loopgrad.tuning.extraction import Program
 from loopgrad.tuning.results import Tuning
@@ -79,10 +79,9 @@ def tune(
             from loopgrad.tuning import cluster
 
             here = CompileOptions.named(target)
-            if not detect.runs_here(
-                here.hardware
-            ):  # Only a CPU's kernels can be counted on another.
-                here = compiler.runnable(target if here.machine.accelerator else "cpu")
+            if not here.hardware.runs_here():
+                # Another processor's kernels can be counted on this one, but a device's cannot.
+                here = compiler.runnable(target if here.hardware.has_device else registry.HOST)
             benches = stack.enter_context(cluster.connect(ray, target))
         call = Program(program, args, here)
         sessions = [Session(call, bench, settings) for bench in benches]

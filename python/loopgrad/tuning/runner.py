@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from loopgrad.driver.loading import link
 from loopgrad.dtypes import finfo, is_float
-from loopgrad.hardware import detect
 from loopgrad.runtime.device.arrays import to_device
 from loopgrad.runtime.executable import Executable
 from loopgrad.tuning.tasks import Array, Task
@@ -132,13 +131,12 @@ class _Fixture:
         return min(seconds, *(self._time(function, count) for _ in range(samples)))
 
 
-class _GpuFixture(_Fixture):
+class _DeviceFixture(_Fixture):
     """The arrays stay on the device, and outputs come back only to be checked."""
 
     def _fill(self, is_signed: bool) -> None:
         super()._fill(is_signed)
-        assert self._task.machine.accelerator is not None
-        self._device = detect.open_device(self._task.machine.accelerator)
+        self._device = self._task.hardware.open_device()
         self._placed = [to_device(x, self._device) if np.ndim(x) else x for x in self._values]
 
     def _time(self, function: Any, count: int) -> float:
@@ -162,7 +160,7 @@ class _GpuFixture(_Fixture):
         return self._time(function, 1)  # The driver may have compiled it in the first run.
 
 
-class _NpuFixture(_GpuFixture):
+class _SimulatorFixture(_DeviceFixture):
     """Cycles never vary. A large kernel's are counted without its data, so it is not checked."""
 
     def __init__(self, task: Task, reference: Executable) -> None:
@@ -185,7 +183,10 @@ class _NpuFixture(_GpuFixture):
         return self._seconds[candidate.code]
 
 
-_FIXTURES = {"cpu": _Fixture, "gpu": _GpuFixture, "npu": _NpuFixture}
+def _fixture_for(task: Task, reference: Executable) -> _Fixture:
+    if task.hardware.is_simulated:
+        return _SimulatorFixture(task, reference)
+    return (_DeviceFixture if task.hardware.has_device else _Fixture)(task, reference)
 
 
 def sample_seconds(seconds: float) -> float:
@@ -204,7 +205,7 @@ def sample(task: Task, reference: Executable, candidate: Executable, hopeless: f
 
     If that run takes longer than `hopeless`, it is the only one.
     """
-    fixture = _fixtures.pop(task, None) or _FIXTURES[task.hardware.family](task, reference)
+    fixture = _fixtures.pop(task, None) or _fixture_for(task, reference)
     _fixtures[task] = fixture
     if len(_fixtures) > _MAX_FIXTURES:
         del _fixtures[next(iter(_fixtures))]

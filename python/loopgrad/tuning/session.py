@@ -11,8 +11,6 @@ from typing import NamedTuple
 from loopgrad.costmodel import files
 from loopgrad.costmodel.model import Group
 from loopgrad.costmodel.transfer import Learner
-from loopgrad.hardware import machine
-from loopgrad.hardware.devices import Npu
 from loopgrad.store import queries
 from loopgrad.store.database import COMPILER
 from loopgrad.tuning import rates, training
@@ -42,13 +40,13 @@ class Settings(NamedTuple):
 class Session:
     def __init__(self, program: Program, bench: Bench, settings: Settings) -> None:
         self._bench, self._settings = bench, settings
-        self.machine = machine.of(bench.hardware, bench.threads)
+        self.machine = bench.hardware.machine(bench.threads)
         self._deadline = settings.start + settings.seconds
         start = time.monotonic()
         self._groups = program.extract_tasks(bench.hardware, bench.threads)
         self._validation: Validation | None = None
         # In a simulator, kernels do not disturb each other.
-        if self.machine == program.code.target.machine and not isinstance(bench.hardware, Npu):
+        if self.machine == program.code.target.machine and not bench.hardware.is_simulated:
             self._validation = Validation(program, time.monotonic() - start, self._deadline)
         self._tuners: dict[str, KernelTuner] = {}
         self._history: list[Group] = []

@@ -11,10 +11,6 @@ from mlir import ir
 
 from loopgrad.driver import pipeline
 from loopgrad.driver.options import CompileOptions
-from loopgrad.hardware import detect
-from loopgrad.hardware.description import Description
-from loopgrad.hardware.devices import Npu
-from loopgrad.hardware.machine import AnyMachine
 from loopgrad.ir import affine, control, memref, traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.context import compiling
@@ -26,8 +22,9 @@ from loopgrad.runtime.executable import Executable
 from loopgrad.schedule.identity import identify
 from loopgrad.schedule.plan import Plan
 from loopgrad.schedule.shape import KernelShape
-from loopgrad.targets.cpu.plans.locality import byte_strides
-from loopgrad.targets.families import default_plan
+from loopgrad.schedule.traffic import byte_strides
+from loopgrad.targets import registry
+from loopgrad.targets.interface import Machine, PlanSpace, Rates, Target
 
 _SYMBOL = "kernel"
 _MARGIN = 64  # Elements on each side of an array. A candidate must leave an output's alone.
@@ -53,24 +50,27 @@ class Task(NamedTuple):
     text: str
     """A module whose function takes a count and the arguments, and runs the kernel that often."""
     arguments: tuple[Array | Scalar, ...]
-    hardware: Description
+    hardware: Target
     threads: int
 
     @property
     def default(self) -> Plan:
-        return default_plan(replace(self.shape, typical=()), self.hardware, self.threads)
+        return self.hardware.default_plan(replace(self.shape, typical=()), self.threads)
 
     @property
     def target(self) -> CompileOptions:
-        return CompileOptions(detect.name_for(self.hardware), self.hardware, self.threads)
+        return CompileOptions(registry.name_for(self.hardware), self.hardware, self.threads)
 
     @property
-    def machine(self) -> AnyMachine:
+    def machine(self) -> Machine:
         return self.target.machine
+
+    def space(self, rates: Rates) -> PlanSpace:
+        return self.hardware.plan_space(self.shape, self.threads, rates)
 
     @property
     def is_simulated(self) -> bool:
-        return isinstance(self.hardware, Npu)
+        return self.hardware.is_simulated
 
 
 def reads_by_index(op: ir.Operation) -> bool:
@@ -145,9 +145,7 @@ class _Isolator:
         )
 
 
-def isolate(
-    op: ir.Operation, hardware: Description, threads: int, typical: Sequence[int] = ()
-) -> Task:
+def isolate(op: ir.Operation, hardware: Target, threads: int, typical: Sequence[int] = ()) -> Task:
     """`typical` has the extents to time it with, if any is dynamic."""
     (key, shape), work, module = identify(op), kernel.parse(op), ir.Module.create()
     shape = replace(shape, typical=tuple(typical))

@@ -13,13 +13,11 @@ import numpy as np
 from loopgrad.costmodel import files
 from loopgrad.costmodel.model import Group, Model, Samples
 from loopgrad.errors import Error
-from loopgrad.hardware.machine import AnyMachine, Machine
-from loopgrad.schedule.batch import rows_of
 from loopgrad.store import queries
 from loopgrad.store.queries import KernelTrials
 from loopgrad.support.files import cache_root
-from loopgrad.targets.cpu.plans.features import feature_names, plan_features
-from loopgrad.targets.device import features as devices
+from loopgrad.targets import registry
+from loopgrad.targets.interface import Machine
 
 _BORROWED_TRIALS = 4000
 LEAST_TRIALS = 8
@@ -40,7 +38,7 @@ def installed(kind: str) -> Path:
 
 def read_model(path: Path) -> Model:
     model = files.read(path)
-    if unknown := set(model.names) - set(feature_names()):
+    if unknown := set(model.names) - set(registry.family(registry.HOST).model_file_features()):
         raise Error(
             f"the cost model {path} reads '{min(unknown)}', which this release does not compute"
         )
@@ -58,11 +56,15 @@ def base_model(kind: str) -> tuple[Model, Path]:
     return read_model(files.shipped(kind)), files.shipped(kind)
 
 
-def start_for(machine: AnyMachine, kind: str) -> Model | None:
+def _has_model_files(machine: Machine) -> bool:
+    return bool(registry.family(machine.family).model_file_features())
+
+
+def start_for(machine: Machine, kind: str) -> Model | None:
     """The model to tune from. An accelerator's learns from trials on others of its family."""
-    if machine.accelerator is None:
+    if _has_model_files(machine):
         return base_model(kind)[0]
-    rows, family = queries.dump(), f"{machine.accelerator.family}/"
+    rows, family = queries.dump(), f"{machine.family}/"
     others = [
         row for row in rows["trials"] if str(row[0]).startswith(family) and row[0] != str(machine)
     ]
@@ -75,11 +77,8 @@ def start_for(machine: AnyMachine, kind: str) -> Model | None:
 
 
 def group_of(record: KernelTrials) -> Group:
-    plans, machine = [each.plan for each in record.trials], record.machine
-    if isinstance(machine, Machine):
-        features = plan_features(rows_of(plans, record.shape), record.shape, machine, record.rates)
-    else:
-        features = devices.plan_features(plans, record.shape, machine.accelerator)
+    plans = [each.plan for each in record.trials]
+    features = record.machine.features(plans, record.shape, record.rates)
     return Group(features, np.array([each.seconds for each in record.trials]))
 
 
@@ -89,7 +88,7 @@ def _informative(records: Sequence[KernelTrials]) -> list[KernelTrials]:
 
 def usable(records: Sequence[KernelTrials]) -> list[KernelTrials]:
     """Model files are for CPUs."""
-    found = _informative([each for each in records if each.machine.accelerator is None])
+    found = _informative([each for each in records if _has_model_files(each.machine)])
     if not found:
         raise Error(
             f"there is no kernel with {LEAST_TRIALS} trials or more; run `loopgrad tune` first"

@@ -17,7 +17,6 @@ from loopgrad.schedule import plan
 from loopgrad.schedule.batch import Batch, rows_of
 from loopgrad.targets.cpu.plans.bodies import Body
 from loopgrad.targets.cpu.plans.features import feature_names
-from loopgrad.tuning.spaces import space_for
 
 NAMES = "a", "b", "c", "d"
 
@@ -126,7 +125,7 @@ def test_the_shipped_model_knows_a_good_product(kind):
     big = task(product, *arrays((500, 600), (600, 700)), target="avx2")
     worse = ["unroll = [1, 4, 1]", "parallel = []", "unroll = [12, 1, 1], lanes = 4"]
     plans = [big.default, *(plan.changed(big.default, each) for each in worse)]
-    features = space_for(big, RATES).features(rows_of(plans, big.shape))
+    features = big.space(RATES).features(rows_of(plans, big.shape))
     assert model.predict(features).mean.argmax() == 0
 
 

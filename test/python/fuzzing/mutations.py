@@ -18,7 +18,7 @@ import numpy as np
 
 import loopgrad as lg
 from loopgrad.cli import opt, passes  # noqa: F401  (each child then starts at once)
-from loopgrad.hardware import description, detect
+from loopgrad.targets import registry
 
 _LIT = Path(__file__).parents[2] / "lit"
 _NUMBERS = "0", "1", "2", "3", "-1", "7", "64", "1000", "65536", "4294967296", "9223372036854775807"
@@ -107,13 +107,13 @@ def _layer(a, b):
 
 
 def _try_description(rng, folder):
-    text = description.BUILT_IN[rng.choice(sorted(description.BUILT_IN))].read_text()
+    text = registry.files()[rng.choice(sorted(registry.files()))].read_text()
     (path := folder / "input.toml").write_text(mutated(re.sub(r"#.*\n", "\n", text), rng))
 
     def run():
         args = np.full((20, 33), 0.01, "f"), np.full((33, 40), 0.5, "f")
-        compiled, hardware = lg.jit(_layer, target=path), detect.resolve(str(path))
-        if hardware.family != "gpu" and detect.runs_here(hardware):
+        compiled, hardware = lg.jit(_layer, target=path), registry.resolve(str(path))
+        if hardware.family != "gpu" and hardware.runs_here():
             np.testing.assert_allclose(compiled(*args), _layer(*args), rtol=2e-3)
         else:
             compiled.export(folder / "layer.lgx", *args)

@@ -7,12 +7,10 @@ from unittest import mock
 
 import numpy as np
 
-from loopgrad.hardware.description import Cpu
-from loopgrad.schedule import legality
 from loopgrad.schedule.plan import Plan
-from loopgrad.targets import choose
-from loopgrad.targets.families import default_plan
-from loopgrad.tuning.spaces import DeviceSpace
+from loopgrad.targets import registry
+from loopgrad.targets.cpu.plans import meaning
+from loopgrad.targets.device.space import DeviceSpace
 
 _MAX_COPIES, _DRAWS = 8, 10
 
@@ -38,21 +36,28 @@ def _for_device(shape, hardware, rng):
     return next(iter(space.plans(space.decode(points))), None)
 
 
+def _method(function, first):
+    return lambda *others: function(first, *others)
+
+
 @contextlib.contextmanager
 def drawn(seed):
     """Unless the seed is 0, half of the kernels that are compiled meanwhile get a random plan."""
     rng = random.Random(seed)
 
-    def plan_for(shape, hardware, threads):
-        default = default_plan(shape, hardware, threads)
+    def plan_for(default_plan, hardware, shape, threads):
+        default = default_plan(hardware, shape, threads)
         if not (seed and shape.extents) or 0 in shape.extents or rng.random() < 0.5:
             return default
-        if not isinstance(hardware, Cpu):
+        if hardware.has_device:
             return _for_device(shape, hardware, rng) or default
         for plan in (_for_cpu(shape, rng) for _ in range(_DRAWS)):
-            if math.prod(plan.unroll) <= _MAX_COPIES and not legality.problem(plan, shape):
+            if math.prod(plan.unroll) <= _MAX_COPIES and not meaning.problem(plan, shape):
                 return plan
         return default
 
-    with mock.patch.object(choose, "default_plan", plan_for):
+    with contextlib.ExitStack() as stack:
+        for family in registry.families():
+            own = family.default_plan
+            stack.enter_context(mock.patch.object(family, "default_plan", _method(plan_for, own)))
         yield

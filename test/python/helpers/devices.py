@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from loopgrad.hardware import detect
+from loopgrad.targets import registry
 
 
 def device_of(target):
-    return detect.open_device(detect.accelerator(target))
+    return registry.resolve(target).open_device()
 
 
 def use_of(compiled, *args):
@@ -24,9 +24,13 @@ def launch_count(use):
 
 def described(folder, like, **changes):
     """The path of a built-in description with other values."""
-    from loopgrad.hardware.description import BUILT_IN
+    from loopgrad.targets import registry
 
-    lines = [x for x in BUILT_IN[like].read_text().splitlines() if x.split(" =")[0] not in changes]
+    lines = [
+        x
+        for x in registry.files()[like].read_text().splitlines()
+        if x.split(" =")[0] not in changes
+    ]
     spelled = {
         key: str(x).lower() if isinstance(x, bool | np.bool_) else repr(x)
         for key, x in changes.items()

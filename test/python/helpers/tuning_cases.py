@@ -3,8 +3,8 @@
 import numpy as np
 
 from loopgrad.driver.options import CompileOptions
-from loopgrad.hardware import detect
-from loopgrad.hardware.machine import Rates
+from loopgrad.targets import registry
+from loopgrad.targets.interface import Rates
 from loopgrad.tuning.bench import Race, Timing
 from loopgrad.tuning.extraction import Program
 
@@ -24,7 +24,7 @@ FACTORS = arrays((61, 83), (83, 97))
 
 
 def uses(function, *args, target="cpu", threads=2):
-    hardware = detect.resolve(target)
+    hardware = registry.resolve(target)
     return Program(function, args, CompileOptions.named("cpu")).uses(hardware, threads)
 
 

@@ -13,10 +13,10 @@ from helpers import suite
 from helpers.oracle import assert_same
 from helpers.paths import RELEASED
 from loopgrad.cli.main import main
-from loopgrad.hardware import detect
 from loopgrad.porting import baselines
 from loopgrad.runtime import load
 from loopgrad.store import queries
+from loopgrad.targets import registry
 
 FILES = RELEASED / "0.1.0"
 PROGRAM = runpy.run_path(str(FILES / "program.py"))
@@ -30,7 +30,7 @@ PIN = (
 PAIRS = {"mlp": 0.9967, "trees": 0.98}
 
 needs_avx2 = pytest.mark.skipif(
-    sys.platform != "linux" or not detect.runs_here(detect.resolve("avx2")),
+    sys.platform != "linux" or not registry.resolve("avx2").runs_here(),
     reason="it runs code for AVX2 on Linux",
 )
 
@@ -105,7 +105,7 @@ def test_a_cost_model_imports_and_scores_the_store(command, kind):
 
 def test_the_description_serves_as_a_target():
     target = str(FILES / "npu.toml")
-    chip = detect.resolve(target)
+    chip = registry.resolve(target)
     assert (chip.name, chip.cube_cores, chip.ub_bytes) == ("acme-x1", 8, 262144)
     np.testing.assert_allclose(lg.jit(product, target=target)(X, W), X @ W, atol=1e-6)
 

@@ -16,8 +16,8 @@ import loopgrad as lg
 from helpers import suite
 from helpers.oracle import assert_same
 from helpers.suite import floats
-from loopgrad.hardware import detect
 from loopgrad.runtime import _native, _simulator, load
+from loopgrad.targets import registry
 
 Pair = collections.namedtuple("Pair", "low high")
 WEIGHTS = floats(4, 4)
@@ -248,7 +248,7 @@ def test_a_missing_package_is_named(tmp_path, path, target, advice):
     assert advice in run_bare(tmp_path, code, native=False)
 
 
-@pytest.mark.skipif(detect.runs_here(detect.resolve("cuda")), reason="this machine has a GPU")
+@pytest.mark.skipif(registry.resolve("cuda").runs_here(), reason="this machine has a GPU")
 def test_a_missing_driver_is_named():
     with pytest.raises(lg.Error, match=r"no CUDA device .* install its driver"):
         lg.jit(np.sin, target="cuda")(floats(3))

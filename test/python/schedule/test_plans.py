@@ -8,13 +8,11 @@ import pytest
 import loopgrad as lg
 from helpers.oracle import check, normal
 from loopgrad.driver import cache
-from loopgrad.hardware import detect
-from loopgrad.hardware.description import BUILT_IN
 from loopgrad.schedule.plan import Plan, parse
-from loopgrad.targets import choose
+from loopgrad.targets import choose, registry
 from loopgrad.targets.cpu.lowering import functions
 
-TARGETS = [name for name in BUILT_IN if detect.runs_here(detect.resolve(name))]
+TARGETS = [name for name in registry.files() if registry.resolve(name).runs_here()]
 
 
 def random_plan(shape, rng):

@@ -9,12 +9,11 @@ import pytest
 import loopgrad as lg
 from helpers.tuning_cases import RATES, arrays, product, task, uses
 from loopgrad import nn
-from loopgrad.hardware import detect
-from loopgrad.schedule import legality, plan
+from loopgrad.schedule import plan
 from loopgrad.schedule.batch import rows_of
+from loopgrad.targets import registry
 from loopgrad.tuning import tasks
 from loopgrad.tuning.bench import LocalBench
-from loopgrad.tuning.spaces import space_for
 
 
 def triangle(a, b):
@@ -49,7 +48,7 @@ def spaces(name, **machine):
     function, *shapes = PROGRAMS[name]
     found = [use.task for use in uses(function, *arrays(*shapes), **machine) if use.task]
     assert found
-    return [(each, space_for(each, RATES)) for each in found]
+    return [(each, each.space(RATES)) for each in found]
 
 
 def drawn(space, count):
@@ -58,7 +57,7 @@ def drawn(space, count):
 
 @pytest.fixture(scope="module")
 def bench():
-    with contextlib.closing(LocalBench(detect.host(), 2)) as made:
+    with contextlib.closing(LocalBench(registry.host(), 2)) as made:
         yield made
 
 
@@ -77,7 +76,7 @@ def test_plans_are_legal_and_have_features(name, target, threads):
         rows = drawn(space, 200)
         plans = space.plans(rows)
         assert len(plans) == 200
-        assert {legality.problem(x, each.shape) for x in [each.default, *plans]} == {None}
+        assert {each.machine.plan_problem(x, each.shape) for x in [each.default, *plans]} == {None}
         assert threads > 1 or not any(x.parallel for x in plans)
         np.testing.assert_array_equal(rows_of(plans, each.shape), rows)
         assert np.isfinite(space.features(rows).values).all()
@@ -116,7 +115,7 @@ def test_legality_agrees_with_the_compiler():
                 "stage": [0][: rng.integers(2) * (count > 1)],
             }
             chosen = plan.changed(each.default, changes)
-            is_legal = legality.problem(chosen, each.shape) is None
+            is_legal = each.machine.plan_problem(chosen, each.shape) is None
             with contextlib.nullcontext() if is_legal else pytest.raises(lg.CompileError):
                 tasks.build(each, chosen)
             verdicts.add(is_legal)

@@ -6,9 +6,9 @@ import pytest
 import loopgrad as lg
 from helpers.oracle import assert_same
 from helpers.suite import floats
-from loopgrad.hardware import detect
 from loopgrad.store import queries
-from loopgrad.tuning.spaces import DeviceSpace
+from loopgrad.targets import registry
+from loopgrad.targets.device.space import DeviceSpace
 
 KERNELS = {
     "product": (lambda a, b, c: np.abs(a @ b + c), [(37, 70), (70, 52), (52,)]),
@@ -27,7 +27,7 @@ def test_drawn_plans(empty_store, name, target, count):
     compiled = lg.jit(function, target=target)
     for kernel in lg.kernels(compiled, *args):
         machine, shape, _ = kernel._context
-        space = DeviceSpace(shape, detect.accelerator(target))
+        space = DeviceSpace(shape, registry.resolve(target))
         plans = space.plans(space.decode(space.sample(np.random.default_rng(0), count)))
         assert len(plans) == count
         for plan in plans:

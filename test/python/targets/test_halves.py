@@ -6,14 +6,14 @@ from ml_dtypes import bfloat16, finfo
 
 import loopgrad as lg
 from helpers.suite import floats
-from loopgrad.hardware import detect
+from loopgrad.targets import registry
 
 pytestmark = pytest.mark.parametrize("dtype", [np.float16, bfloat16])
 
 
 @pytest.fixture(params=["cpu", "sse4", "opencl", "npu"])
 def target(request):
-    if not detect.runs_here(detect.resolve(request.param)):
+    if not registry.resolve(request.param).runs_here():
         pytest.skip(f"this machine cannot run {request.param}")
     return request.param
 

@@ -8,8 +8,8 @@ from mlir import ir
 import loopgrad as lg
 from helpers import ulps
 from helpers.oracle import check, normal
-from loopgrad.hardware import detect
 from loopgrad.ir.context import compiling
+from loopgrad.targets import registry
 from loopgrad.targets.cpu.lowering import codegen
 
 BOUNDS = {
@@ -26,7 +26,7 @@ each_type = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 def targets(*names):
     def runnable(name):
-        runs = detect.runs_here(detect.resolve(name))
+        runs = registry.resolve(name).runs_here()
         return pytest.param(name, marks=pytest.mark.skipif(not runs, reason=f"needs {name}"))
 
     return pytest.mark.parametrize("target", list(map(runnable, names)))
@@ -60,7 +60,7 @@ def assembly(compiled, target, *args):
     text = compiled.lower(*args).text("target")
     with compiling():
         module = ir.Module.parse(text)
-        return codegen.emit(module.operation, detect.resolve(target), assembly=True).decode()
+        return codegen.emit(module.operation, registry.resolve(target), assembly=True).decode()
 
 
 @each_function

@@ -12,9 +12,9 @@ from helpers import suite
 from helpers.devices import described, device_of, use_of
 from helpers.oracle import assert_same, check
 from helpers.suite import CASES, floats
-from loopgrad.hardware import detect
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
+from loopgrad.targets import registry
 from loopgrad.targets.npu.lowering import assembly
 
 MATRICES = floats(256, 256).astype(np.float16), floats(256, 256, seed=1).astype(np.float16)
@@ -185,7 +185,7 @@ def test_the_manual_s_third_npu(tmp_path, name):
     program = derive(function) if derive else function
     assert_same(lg.jit(program, target=path)(*args), lg.jit(program)(*args))
     cores = max(use_of(lg.jit(program, target=path), *args).launches)[0]
-    assert cores <= detect.resolve(str(path)).vector_cores == 6
+    assert cores <= registry.resolve(str(path)).vector_cores == 6
 
 
 @pytest.mark.parametrize(

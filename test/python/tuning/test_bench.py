@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from helpers.tuning_cases import arrays, task
-from loopgrad.hardware import detect
 from loopgrad.schedule import plan
+from loopgrad.targets import registry
 from loopgrad.tuning import bench as benches
 from loopgrad.tuning import tasks
 from loopgrad.tuning.workers import Failure, OutOfTime, Worker
@@ -20,7 +20,7 @@ from loopgrad.tuning.workers import Failure, OutOfTime, Worker
 
 @pytest.fixture
 def bench(empty_store):
-    with contextlib.closing(benches.LocalBench(detect.host(), 2)) as made:
+    with contextlib.closing(benches.LocalBench(registry.host(), 2)) as made:
         yield made
 
 

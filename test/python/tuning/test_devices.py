@@ -7,9 +7,8 @@ import loopgrad as lg
 from helpers.devices import use_of
 from helpers.oracle import assert_same
 from helpers.suite import floats
-from loopgrad.hardware import detect, machine
-from loopgrad.hardware.description import BUILT_IN
 from loopgrad.store import exchange, queries
+from loopgrad.targets import registry
 from loopgrad.tuning import training
 
 MATRICES = floats(300, 500).astype(np.float16), floats(500, 700).astype(np.float16)
@@ -43,7 +42,7 @@ def test_a_whole_gradient_is_tuned(empty_store):
 
 
 def test_one_npu_learns_from_another(empty_store):
-    other = machine.of(detect.resolve("npu-310b"), 1)
+    other = registry.resolve("npu-310b").machine(1)
     assert training.start_for(other, "mlp") is None
     tune(np.matmul, *MATRICES, target="npu", trials=48, search="random")
     tune(np.matmul, *MATRICES, target="npu-310b", trials=48, search="random")
@@ -65,14 +64,14 @@ def test_an_accelerator_s_trials_are_exported_and_read_back(empty_store, tmp_pat
     assert not problems and queries.trials_in(rows) == queries.records_in(queries.dump())
 
 
-@pytest.mark.parametrize("name", BUILT_IN)
+@pytest.mark.parametrize("name", registry.files())
 def test_a_machine_s_key_gives_it_back(name):
-    known = machine.of(detect.resolve(name), 1)
-    assert machine.parse(str(known)) == known
+    known = registry.resolve(name).machine(1)
+    assert registry.parse_machine(str(known)) == known
 
 
 def test_the_keys_of_accelerators_stay_as_they_were_released():
-    keys = [str(machine.of(detect.resolve(name), 1)) for name in ("sm_80", "npu-310b")]
+    keys = [str(registry.resolve(name).machine(1)) for name in ("sm_80", "npu-310b")]
     assert keys == [
         "gpu/sm_80/cuda/108/256/49152/true/true/sm_80/false/0",
         "npu/npu-310b/1/1/262144/1048576/65536/65536/131072/256/4/128/3072/256/500/30/4096/1000",

@@ -11,10 +11,9 @@ import loopgrad as lg
 from helpers.processes import run, script
 from helpers.tuning_cases import FACTORS, ScriptedBench, arrays, product
 from loopgrad.driver import pipeline
-from loopgrad.hardware import detect
 from loopgrad.schedule.plan import Plan
 from loopgrad.store import database, queries
-from loopgrad.targets import choose
+from loopgrad.targets import choose, registry
 from loopgrad.tuning import kernels, program, session, tasks, validation
 
 pytestmark = pytest.mark.usefixtures("empty_store")
@@ -317,7 +316,7 @@ def test_replay_stays_bit_identical_under_tuned_plans(scripted):
 
 
 def test_another_target_is_tuned_under_its_own_name(scripted):
-    if not detect.runs_here(detect.resolve("sse4")):
+    if not registry.resolve("sse4").runs_here():
         pytest.skip("it needs x86-64")
     scripted()
     with warnings.catch_warnings(action="error"):

@@ -22,6 +22,7 @@ from loopgrad.importers.onnx.operators.registry import SMALL, Application, Conte
 from loopgrad.ir import tensor
 from loopgrad.ir.types import DTYPES
 from loopgrad.ops.elementwise import agree
+from loopgrad.targets.interface import Target
 
 _NEWEST_OPSET = 29
 """An operator that has changed since may mean something else."""
@@ -162,7 +163,7 @@ class Onnx(Framework):
                 )
         return results[: len(node.outputs)]
 
-    def to_array(self, value: Any, ref: Ref, target: str, freezes: bool) -> Any:
+    def to_array(self, value: Any, ref: Ref, hardware: Target, freezes: bool) -> Any:
         return np.asarray(value) if isinstance(value, np.ndarray) else value
 
     def from_array(self, array: Any, ref: Ref) -> Any:

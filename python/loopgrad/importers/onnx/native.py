@@ -12,8 +12,8 @@ import onnx
 from onnx import helper
 
 from loopgrad.errors import Error, first_line
-from loopgrad.hardware import detect
 from loopgrad.importers.onnx.capture import Source
+from loopgrad.support import cores
 
 Session = Callable[[Mapping[str, Any]], list[Any]]
 
@@ -25,7 +25,7 @@ def _runtime_session(model: onnx.ModelProto, spins: bool) -> Session:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = _SILENT, detect.thread_count()
+    options.log_severity_level, options.intra_op_num_threads = _SILENT, cores.thread_count()
     options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spins)))
     options.add_session_config_entry("session.force_spinning_stop", "1")
     made = onnxruntime.InferenceSession(

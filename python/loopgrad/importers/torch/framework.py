@@ -19,6 +19,7 @@ from loopgrad.importers.torch import capture, recurrent, tensors, weights
 from loopgrad.importers.torch.aten import LOWERINGS
 from loopgrad.importers.torch.aten.registry import Context
 from loopgrad.runtime.device import arrays
+from loopgrad.targets.interface import Target
 
 _MAX_LITERAL = 256
 
@@ -125,18 +126,18 @@ class Torch(Framework):
             )
         return [*map(functools.partial(_checked, node), found, node.outputs)]
 
-    def to_array(self, value: Any, ref: Ref, target: str, freezes: bool) -> Any:
+    def to_array(self, value: Any, ref: Ref, hardware: Target, freezes: bool) -> Any:
         if not isinstance(value, torch.Tensor):
             return value
         is_weight = isinstance(value, torch.nn.Parameter) and value.is_cpu
         value = value.permute(ref.order) if ref.order else value
         if not (is_weight and value.is_contiguous() and value.numel()):
-            is_there = target == "cuda" and value.is_cuda
+            is_there = value.is_cuda and hardware.has_device and hardware.open_device().dlpack
             return (
                 arrays.adopt(value.detach().contiguous()) if is_there else tensors.to_array(value)
             )
         # Only a product's weights are packed, but a device keeps them all.
-        if freezes and value.dim() > (target == "cpu"):
+        if freezes and value.dim() > (0 if hardware.has_device else 1):
             if (found := weights.frozen(value)) is not None:
                 return found
         place = value.const_data_ptr(), value.shape

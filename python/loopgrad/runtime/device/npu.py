@@ -25,7 +25,7 @@ _RATES = """
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Only the pages that are touched count.
 
 
-class Npu(Device):
+class NpuSimulator(Device):
     is_simulated = True
 
     def __init__(self, description: Mapping[str, Any]) -> None:
@@ -65,10 +65,12 @@ class Npu(Device):
     def finish(self) -> None:
         """A launch has run by the time that it returns."""
 
-    def _launcher(self, stream: _simulator.Program, task: Task, is_oblivious: bool) -> Launcher:
+    def _launcher(
+        self, stream: _simulator.Program, task: Task, is_data_independent: bool
+    ) -> Launcher:
         def launch(tiles: int, words: Sequence[int]) -> int:
             cores, seen = min(tiles, task.cores), self.simulation
-            computes = not (self._only_times and is_oblivious)
+            computes = not (self._only_times and is_data_independent)
             try:
                 usage = self._simulator.run(
                     stream, words, cores, computes, seen._room if seen else 0
@@ -89,9 +91,9 @@ class Npu(Device):
                 stream = _simulator.Program(*map(base64.b64decode, parts))
             except _simulator.Fault as fault:
                 raise Error(f"cannot load {name}: {fault}") from None
-            found[name] = self._launcher(stream, program.tasks[name], program.is_oblivious)
+            found[name] = self._launcher(stream, program.tasks[name], program.is_data_independent)
         return found
 
 
 def open_device(description: Mapping[str, Any]) -> Device:
-    return Npu(description)
+    return NpuSimulator(description)

@@ -7,10 +7,13 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
+FILE_NAME = "program.json"
+"""Of a program in an artifact."""
 WORD = 8
 MAX_NOTES = 7
 HEADER_BYTES = WORD * (1 + MAX_NOTES)
 """The cells start with a status and its notes. The status is 0, or a failed check's."""
+_INDEPENDENCE_KEY = "is_oblivious"  # What the stored format calls `is_data_independent`.
 
 
 def status_of(check: int) -> int:
@@ -44,16 +47,19 @@ class Program:
     """The bytes of the "cells", the "stack", the "counters", and a GPU's "shared" memory."""
     tapes: list[tuple[int, int]]
     """For each tape, its family and the bytes of an entry. A family's tapes grow together."""
-    is_oblivious: bool
+    is_data_independent: bool
     """Whether no address and no branch depends on an array's content."""
 
     def to_bytes(self) -> bytes:
         constants = base64.b64encode(self.constants).decode()
-        return json.dumps(asdict(self) | {"constants": constants}).encode()
+        fields = asdict(self) | {"constants": constants}
+        fields[_INDEPENDENCE_KEY] = fields.pop("is_data_independent")
+        return json.dumps(fields).encode()
 
     @staticmethod
     def from_bytes(data: bytes) -> Program:
         fields = json.loads(data)
         fields["constants"] = base64.b64decode(fields["constants"])
         fields["tasks"] = {name: Task(*task) for name, task in fields["tasks"].items()}
+        fields["is_data_independent"] = fields.pop(_INDEPENDENCE_KEY)
         return Program(**fields)

@@ -1,1 +1,1 @@
-"""The CPU back end: `sched` to `scf`, `vector` and the LLVM dialect, then to machine code."""
+"""CPUs. Their code runs in this process."""

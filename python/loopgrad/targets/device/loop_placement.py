@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.hardware import detect
-from loopgrad.hardware.devices import Accelerator, Npu
 from loopgrad.ir import control, marks, walk
 from loopgrad.ir.passes import Pass, option, structured_functions
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import TypeInfo, optional
 from loopgrad.schedule import plan
 from loopgrad.schedule.shape import SMALL_POINTS, TINY_POINTS, TYPICAL_EXTENT
-from loopgrad.targets.npu.plans import meaning
+from loopgrad.targets.device.target import Accelerator, accelerator_named
 
 _ON_HOST = "device.service", "func.call"
 
@@ -22,10 +20,10 @@ def _box(op: ir.Operation) -> TypeInfo:
 
 
 def _is_large(op: ir.Operation, hardware: Accelerator) -> bool:
-    """A cube's product is large too, since the other kernels run on another kind of core."""
     chosen = plan.from_attribute(op.attributes["plan"])
-    is_cube = isinstance(hardware, Npu) and meaning.uses_cube(chosen)
-    return is_cube or kernel.scatters(op) or _box(op).size(TYPICAL_EXTENT) > SMALL_POINTS
+    if hardware.needs_own_task(chosen):
+        return True
+    return kernel.scatters(op) or _box(op).size(TYPICAL_EXTENT) > SMALL_POINTS
 
 
 def needs_grid(op: ir.Operation, hardware: Accelerator) -> bool:
@@ -64,7 +62,7 @@ class PlaceLoops(Pass):
     target: str = option("opencl-generic", "The accelerator's description")
 
     def run(self, module: ir.Operation) -> None:
-        hardware = detect.accelerator(self.target)
+        hardware = accelerator_named(self.target)
 
         def place(block: ir.Block) -> None:
             for op in walk.ops(block):

@@ -6,8 +6,6 @@ from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
-from loopgrad.hardware import detect
-from loopgrad.hardware.devices import Accelerator
 from loopgrad.ir import control, traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.index import Index, dynamic
@@ -19,6 +17,7 @@ from loopgrad.schedule import plan
 from loopgrad.targets.device import loop_placement, ops, tasks
 from loopgrad.targets.device.layout import Layout
 from loopgrad.targets.device.scalar_placement import Places
+from loopgrad.targets.device.target import Accelerator, accelerator_named
 from loopgrad.targets.device.tasks import Tasks, Work
 from loopgrad.transforms.dead_code import remove_dead_code
 
@@ -268,7 +267,7 @@ class OutlineTasks(Pass):
     target: str = option("opencl-generic", "The accelerator's description")
 
     def run(self, module: ir.Operation) -> None:
-        hardware, layout = detect.accelerator(self.target), Layout.read(module)
+        hardware, layout = accelerator_named(self.target), Layout.read(module)
         kernel.require_plans(module)
         if ops.tasks_in(module):
             return

@@ -11,12 +11,12 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from loopgrad.hardware.devices import Accelerator
 from loopgrad.ir import control, marks, walk
 from loopgrad.ir.index import dynamic
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.sched import kernel
 from loopgrad.targets.device import host, loop_placement
+from loopgrad.targets.device.target import Accelerator
 
 
 class Places:

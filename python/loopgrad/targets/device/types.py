@@ -5,10 +5,10 @@ from __future__ import annotations
 from mlir import ir
 
 from loopgrad.errors import CompileError
-from loopgrad.hardware import detect
 from loopgrad.ir import marks, traits, walk
 from loopgrad.ir.passes import Pass, option, span_of, structured_functions
 from loopgrad.ir.types import info
+from loopgrad.targets.device.target import accelerator_named
 from loopgrad.transforms.dead_code import remove_dead_code
 
 
@@ -28,8 +28,8 @@ class CheckTypes(Pass):
     target: str = option("npu", "The accelerator's description")
 
     def run(self, module: ir.Operation) -> None:
-        hardware = detect.accelerator(self.target)
-        if hardware.has_f64:
+        hardware = accelerator_named(self.target)
+        if hardware.has_f64_arrays:
             return
         module.attributes[marks.NO_F64_ARRAYS] = ir.UnitAttr.get()
         for function in structured_functions(module):

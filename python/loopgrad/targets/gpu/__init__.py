@@ -1,1 +1,1 @@
-"""GPUs: one lowering to the `gpu` dialect, and from there PTX or C."""
+"""GPUs, through OpenCL or CUDA."""

@@ -1,1 +1,1 @@
-"""NPUs: from tasks to the `npu` dialect, and from that to the simulator's instructions."""
+"""NPUs with cube cores, vector cores and scratchpads. Their code runs on a simulator."""

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.hardware.devices import ALIGNMENTS
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import info, named
+from loopgrad.targets.npu.target import ALIGNMENTS
 
 SHARED = "npu.shared"
 """Marks a loop over tiles, which `--split-cores` shares out."""

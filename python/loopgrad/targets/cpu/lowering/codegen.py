@@ -9,11 +9,11 @@ from concurrent.futures import Future, wait
 
 from mlir import ir
 
-from loopgrad.hardware import detect
-from loopgrad.hardware.description import Cpu
 from loopgrad.ir import _compiler, headroom
 from loopgrad.runtime import bundles
 from loopgrad.support.cores import usable_cores
+from loopgrad.targets.cpu import host
+from loopgrad.targets.cpu.target import Cpu
 
 # Kernels arrive vectorized and unrolled, so this is much less than -O2. It leaves out the SLP
 # vectorizer, which puts shuffles on the critical path of scalar recurrences. The loop vectorizer
@@ -33,8 +33,8 @@ _LLVM_PIPELINE = (
 
 
 def _triple(hardware: Cpu) -> str:
-    if detect.runs_here(hardware):
-        return detect.host_triple()
+    if hardware.runs_here():
+        return host.triple()
     return f"{hardware.architecture}-unknown-linux-gnu"
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import numpy as np
 from mlir import ir
 
-from loopgrad.hardware.description import Cpu
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import (
@@ -20,6 +19,7 @@ from loopgrad.ir.types import (
     shape_of,
     with_element,
 )
+from loopgrad.targets.cpu.target import Cpu
 
 
 def converts(op: ir.Operation) -> bool:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.hardware.description import Cpu
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.types import named
+from loopgrad.targets.cpu.target import Cpu
 
 # The most math functions to inline in one function. LLVM's time grows faster than its size.
 _MAX_INLINED = 256

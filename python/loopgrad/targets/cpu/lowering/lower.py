@@ -9,18 +9,18 @@ from collections.abc import Iterator
 import numpy as np
 from mlir import ir
 
-from loopgrad.hardware import detect
-from loopgrad.hardware.description import Cpu
 from loopgrad.ir import _compiler, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.passes import Pass, option, structured_functions
 from loopgrad.ir.types import describe, integer_attr, named
+from loopgrad.targets import registry
 from loopgrad.targets.common import budgets
 from loopgrad.targets.common.views import content_of
 from loopgrad.targets.cpu.lowering import halves
 from loopgrad.targets.cpu.lowering.functions import FunctionLowering
 from loopgrad.targets.cpu.lowering.library import Library
 from loopgrad.targets.cpu.lowering.pointers import pointer_type, stored_as
+from loopgrad.targets.cpu.target import Cpu
 
 CHECKS = "loopgrad.checks"
 """The attribute of a lowered module that lists the checks of each function, as named locations."""
@@ -82,7 +82,7 @@ class LowerToCpu(Pass):
     target: str = option("cpu", "The hardware description to generate code for")
 
     def run(self, module: ir.Operation) -> None:
-        library = Library(module, detect.resolve_as(Cpu, self.target))
+        library = Library(module, registry.resolve_as(Cpu, self.target))
         functions = structured_functions(module)
         _lower_functions(module, library)
         for nest in library.nests.values():

@@ -8,8 +8,6 @@ from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.hardware import detect
-from loopgrad.hardware.description import Cpu
 from loopgrad.ir import affine, control, packed, tensor, walk
 from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder
@@ -19,7 +17,9 @@ from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of, info, shape_of, tensor_type
 from loopgrad.runtime.frozen import Layout, Packing
 from loopgrad.schedule.shape import KernelShape, shape_of_kernel
+from loopgrad.targets import registry
 from loopgrad.targets.cpu.plans.defaults import panel_vectors
+from loopgrad.targets.cpu.target import Cpu
 
 _Copies = dict[tuple[tuple[ir.Value, Access], tuple[int, ...]], list[tuple[ir.Operation, ir.Value]]]
 """For a matrix and the shape of its panels, the loops that have them in front."""
@@ -200,7 +200,7 @@ class PackWeights(Pass):
     target: str = option("cpu", "The hardware description to plan for")
 
     def run_on_function(self, b: Builder, function: ir.Operation) -> None:
-        hardware = detect.resolve_as(Cpu, self.target)
+        hardware = registry.resolve_as(Cpu, self.target)
         arguments = walk.arguments(walk.body(function))
         frozen = {arguments[k]: k for k in packed.frozen(function) if 0 <= k < len(arguments)}
         copies: _Copies = {}

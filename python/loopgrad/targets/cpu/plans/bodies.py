@@ -9,7 +9,8 @@ from __future__ import annotations
 import numpy as np
 
 from loopgrad.schedule.batch import Batch, ceil_div
-from loopgrad.targets.cpu.plans.locality import Floats, byte_strides, distinct
+from loopgrad.schedule.traffic import byte_strides, distinct
+from loopgrad.targets.cpu.plans.locality import Floats
 
 _UNROLLED_SIZE = 300  # About the most instructions that LLVM unrolls a loop to.
 _LOAD_SIZE, _BROADCAST_SIZE = 1, 3

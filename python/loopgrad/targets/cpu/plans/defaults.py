@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import math
 
-from loopgrad.hardware.description import Cpu
 from loopgrad.ir.index import ceil_div
 from loopgrad.schedule.plan import Plan
 from loopgrad.schedule.shape import KernelShape, Operand, turning_dimension
+from loopgrad.targets.cpu.target import Cpu
 
 # Independent sums that hide the latency of an addition, at two additions a cycle.
 _CHAINS = 8

@@ -10,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from loopgrad.costmodel.model import Features
-from loopgrad.hardware.machine import Machine, Rates
 from loopgrad.schedule.batch import Batch, Integers, ceil_div, rows_of
 from loopgrad.schedule.plan import Plan
 from loopgrad.schedule.shape import KernelShape, Operand, turning_dimension
+from loopgrad.schedule.traffic import byte_strides, flops, moved_bytes
+from loopgrad.targets.cpu.machine import CpuMachine
 from loopgrad.targets.cpu.plans.bodies import Body
-from loopgrad.targets.cpu.plans.locality import LINE, Floats, Locality, byte_strides, distinct
+from loopgrad.targets.cpu.plans.locality import LINE, Floats, Locality
+from loopgrad.targets.interface import Rates
 
 _Named = dict[str, Any]
 """Each value is a number, or has one for each plan."""
@@ -29,22 +31,8 @@ def _log(x: Any) -> Any:
     return np.log2(np.maximum(x, 2.0**-12))
 
 
-def flops(shape: KernelShape) -> int:
-    return shape.size(shape.kept) * (shape.size(shape.reduced) * shape.inner_ops + shape.outer_ops)
-
-
-def moved_bytes(shape: KernelShape) -> int:
-    """What a kernel must read and write at the least."""
-    total = 0
-    for operand in map(shape.operands.__getitem__, distinct(shape)):
-        strides = enumerate(byte_strides(shape, operand))
-        reach = operand.itemsize + sum(s * (shape.size([d]) - 1) for d, s in strides)
-        total += min(reach, shape.footprint(operand))
-    return total
-
-
-def _hardware(machine: Machine, rates: Rates) -> _Named:
-    sizes = {name: _log(getattr(machine, name)) for name in Machine._fields[2:] if name != "fma"}
+def _hardware(machine: CpuMachine, rates: Rates) -> _Named:
+    sizes = {name: _log(getattr(machine, name)) for name in CpuMachine._fields[2:] if name != "fma"}
     # Measured rates are noisy, and only their magnitude tells machines apart.
     rounded = {
         name: np.round(_log(rate / machine.threads)) for name, rate in rates._asdict().items()
@@ -52,7 +40,7 @@ def _hardware(machine: Machine, rates: Rates) -> _Named:
     return {"fma": machine.fma, **sizes, **rounded}
 
 
-def _kernel(shape: KernelShape, machine: Machine) -> _Named:
+def _kernel(shape: KernelShape, machine: CpuMachine) -> _Named:
     return {
         "results": _log(shape.size(shape.kept)),
         "terms": _log(shape.size(shape.reduced)),
@@ -69,7 +57,7 @@ def _kernel(shape: KernelShape, machine: Machine) -> _Named:
 class _Plans:
     """Each method gives some features, and adds to an estimate of the cycles for each point."""
 
-    def __init__(self, batch: Batch, machine: Machine) -> None:
+    def __init__(self, batch: Batch, machine: CpuMachine) -> None:
         self.batch, self.shape, self.machine = batch, batch.shape, machine
         self.plans = np.arange(len(batch.vector))
         self.points = float(batch.extents.prod(dtype=float))
@@ -327,7 +315,9 @@ class _Plans:
         }
 
 
-def plan_features(rows: Integers, shape: KernelShape, machine: Machine, rates: Rates) -> Features:
+def plan_features(
+    rows: Integers, shape: KernelShape, machine: CpuMachine, rates: Rates
+) -> Features:
     plans = _Plans(Batch(rows, shape), machine)
     named = _hardware(machine, rates) | _kernel(shape, machine)
     named |= plans.registers() | plans.body() | plans.staging() | plans.caches() | plans.threads()
@@ -337,7 +327,7 @@ def plan_features(rows: Integers, shape: KernelShape, machine: Machine, rates: R
     return Features(tuple(named), values)
 
 
-def estimates(rows: Integers, shape: KernelShape, machine: Machine) -> Floats:
+def estimates(rows: Integers, shape: KernelShape, machine: CpuMachine) -> Floats:
     """Each plan's time over the ideal, from counted instructions and bytes alone."""
     plans = _Plans(Batch(rows, shape), machine)
     named = plans.registers() | plans.staging() | plans.caches() | plans.threads()
@@ -347,4 +337,4 @@ def estimates(rows: Integers, shape: KernelShape, machine: Machine) -> Floats:
 def feature_names() -> tuple[str, ...]:
     shape = KernelShape((1,), 1, (Operand((1,), 4, is_output=True),), 4, 1, 0, 0, False)
     rows = rows_of([Plan((0,), (0,), (1,))], shape)
-    return plan_features(rows, shape, Machine("", "", 16, 16, 0, 1, 1, 1), Rates(1, 1, 1)).names
+    return plan_features(rows, shape, CpuMachine("", "", 16, 16, 0, 1, 1, 1), Rates(1, 1, 1)).names

@@ -3,34 +3,17 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loopgrad.schedule.batch import Batch
-from loopgrad.schedule.shape import KernelShape, Operand
+from loopgrad.schedule.traffic import byte_strides, distinct
 
 Floats = NDArray[np.float64]
 
 LINE = 64
 _WAY = 4096  # Addresses this far apart compete for one set of the first cache.
-
-
-def byte_strides(shape: KernelShape, operand: Operand) -> list[int]:
-    """A stride that only the run knows is taken to be that of dense rows."""
-    known = [abs(s) * shape.size([d]) for d, s in enumerate(operand.strides) if s is not None]
-    reach, found = max([1, *known]), []
-    for d, stride in reversed(list(enumerate(operand.strides))):
-        found.append(reach if stride is None else abs(stride))
-        reach *= shape.size([d]) if stride is None else 1
-    return [stride * operand.itemsize for stride in reversed(found)]
-
-
-def distinct(shape: KernelShape) -> list[int]:
-    """The operands, but for those that read an earlier one's array in the same way."""
-    alike = [replace(operand, offset=0) for operand in shape.operands]
-    return [k for k, operand in enumerate(alike) if alike.index(operand) == k]
 
 
 def _touched(strides: list[int], itemsize: int, spans: Floats) -> tuple[Floats, Floats, Floats]:

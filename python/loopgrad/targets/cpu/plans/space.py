@@ -10,14 +10,18 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from loopgrad.hardware.description import Cpu
-from loopgrad.schedule.batch import Batch, Integers, ceil_div
+from loopgrad.costmodel.model import Features
+from loopgrad.schedule.batch import Batch, Integers, ceil_div, rows_of
+from loopgrad.schedule.plan import Plan
 from loopgrad.schedule.shape import KernelShape, turning_dimension
-from loopgrad.targets.cpu.plans import defaults
+from loopgrad.targets.cpu.plans import defaults, features
+from loopgrad.targets.cpu.target import Cpu
+from loopgrad.targets.interface import Rates
 
 _Mask = NDArray[np.bool_]
 
@@ -30,6 +34,8 @@ _LEAST_TERMS = 32  # In a tile of a sum.
 _LEAST_TASK_CYCLES = 1000
 _WHOLE = 1 << 40
 _DRAWS = 24
+_MOST_ESTIMATED, _SAMPLED = 1.5, 1000
+_LEAST_KEPT = 0.03  # One outstanding plan in the sample must not make the others too rare to draw.
 
 
 def _orders(dimensions: range, proper: Sequence[int]) -> list[tuple[int, ...]]:
@@ -44,7 +50,9 @@ def _tile_lengths(extent: int, lanes: int) -> list[int]:
     return [*(n for n in series if n * lanes < extent), _WHOLE]
 
 
-class PlanSpace:
+class RuleSpace:
+    """The points that obey the rules."""
+
     def __init__(self, shape: KernelShape, hardware: Cpu, threads: int) -> None:
         self.shape, self._hardware, self._threads = shape, hardware, threads
         self._count = count = len(shape.extents)
@@ -267,3 +275,36 @@ class PlanSpace:
                 break
             drawn = min(20_000, math.ceil(1.2 * missing * drawn / max(0.1, len(found[-1]))))
         return np.concatenate(found)[:count]
+
+
+class PrunedSpace(RuleSpace):
+    """It leaves out the plans whose estimated time is far above the least of a fixed sample."""
+
+    def __init__(self, shape: KernelShape, hardware: Cpu, threads: int, rates: Rates) -> None:
+        super().__init__(shape, hardware, threads)
+        self._machine, self._rates = hardware.machine(threads), rates
+
+    def _estimates(self, points: Integers) -> NDArray[np.float64]:
+        return features.estimates(self.decode(points), self.shape, self._machine)
+
+    @cached_property
+    def _bound(self) -> float:
+        if not len(sampled := self.scatter(np.random.default_rng(0), _SAMPLED)):
+            return np.inf
+        least, low = np.quantile(self._estimates(sampled), [0, _LEAST_KEPT])
+        return float(max(_MOST_ESTIMATED * least, low))
+
+    def contains(self, points: Integers) -> NDArray[np.bool_]:
+        found = self._obeys_rules(points)
+        if found.any():
+            found[found] = self._estimates(points[found]) <= self._bound
+        return found
+
+    def features(self, rows: Integers) -> Features:
+        return features.plan_features(rows, self.shape, self._machine, self._rates)
+
+    def rows(self, plans: Sequence[Plan]) -> Integers:
+        return rows_of(plans, self.shape)
+
+    def plans(self, rows: Integers) -> list[Plan]:
+        return Batch.plans_of(rows, self.shape)

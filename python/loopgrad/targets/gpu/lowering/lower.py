@@ -6,8 +6,6 @@ import functools
 
 from mlir import ir
 
-from loopgrad.hardware import detect
-from loopgrad.hardware.devices import Gpu
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import InvalidIR, Pass, option, run_upstream
@@ -15,6 +13,7 @@ from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of, integer_attr, named
 from loopgrad.schedule import plan
 from loopgrad.schedule.shape import shape_of_kernel
+from loopgrad.targets import registry
 from loopgrad.targets.common import powers
 from loopgrad.targets.device import loop_placement, ops
 from loopgrad.targets.device.bodies import Body
@@ -24,6 +23,7 @@ from loopgrad.targets.gpu.lowering.memory import Block, Memory, memory_type
 from loopgrad.targets.gpu.lowering.tensor_cores import TensorLowering
 from loopgrad.targets.gpu.plans import meaning as meaning
 from loopgrad.targets.gpu.plans.meaning import VECTOR_BYTES, WARP, Blocking
+from loopgrad.targets.gpu.target import Gpu
 from loopgrad.transforms.dead_code import remove_dead_code
 
 # What threads have done since their last barrier, and what each of those must wait for.
@@ -201,7 +201,7 @@ class LowerToGpu(Pass):
     target: str = option("opencl-generic", "The GPU's description")
 
     def run(self, module: ir.Operation) -> None:
-        gpu, layout = detect.resolve_as(Gpu, self.target), Layout.read(module)
+        gpu, layout = registry.resolve_as(Gpu, self.target), Layout.read(module)
         tasks = ops.require_tasks(module)
         if not tasks:
             return

@@ -9,13 +9,13 @@ from pathlib import Path
 from mlir import ir
 
 from loopgrad.errors import Error
-from loopgrad.hardware.devices import Gpu
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import run_pipeline
 from loopgrad.ir.types import element_of, integers_attr, named, segments
 from loopgrad.targets.gpu.lowering.lower import functions_in, runs_alone
 from loopgrad.targets.gpu.lowering.memory import lane, matrix, pack
+from loopgrad.targets.gpu.target import Gpu
 
 _LIBDEVICE = "nvvm/libdevice/libdevice.10.bc"
 _TO_NVVM = [

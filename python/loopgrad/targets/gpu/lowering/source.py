@@ -14,12 +14,12 @@ from typing import NamedTuple
 import numpy as np
 from mlir import ir
 
-from loopgrad.hardware.devices import Gpu
 from loopgrad.ir import control, walk
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import DTYPES, HALVES, describe, element_of, info, shape_of
 from loopgrad.targets.gpu.lowering import single_barrier, spelling
 from loopgrad.targets.gpu.lowering.lower import functions_in, runs_alone
+from loopgrad.targets.gpu.target import Gpu
 
 
 class _Language(NamedTuple):

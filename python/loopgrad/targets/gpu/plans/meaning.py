@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from loopgrad.hardware.devices import Gpu
 from loopgrad.schedule.plan import Plan
 from loopgrad.schedule.products import plain_product
 from loopgrad.schedule.shape import KernelShape
+from loopgrad.targets.gpu.target import Gpu
 
 WARP = 32
 """As a plan's `lanes`, it stands for the tensor cores."""

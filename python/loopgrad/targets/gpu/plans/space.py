@@ -6,13 +6,13 @@ import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from loopgrad.hardware.devices import Gpu
 from loopgrad.schedule.knobs import Knobs, powers_of_two
 from loopgrad.schedule.plan import Plan
 from loopgrad.schedule.products import Product, any_product, contiguous_dimensions
 from loopgrad.schedule.shape import SMALL_POINTS, TINY_POINTS, KernelShape
-from loopgrad.targets.gpu.plans import meaning as meaning
+from loopgrad.targets.gpu.plans import meaning
 from loopgrad.targets.gpu.plans.meaning import FRAGMENT, VECTOR_BYTES, WARP, Blocking
+from loopgrad.targets.gpu.target import Gpu
 
 _WHOLE = 1 << 30
 _THREADS = 256

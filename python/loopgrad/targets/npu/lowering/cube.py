@@ -10,7 +10,6 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from loopgrad.hardware.devices import Npu
 from loopgrad.ir import control
 from loopgrad.ir.index import Index
 from loopgrad.schedule.products import Product
@@ -18,6 +17,7 @@ from loopgrad.targets.device.bodies import Body, repeat
 from loopgrad.targets.npu import ops
 from loopgrad.targets.npu.ops import Side
 from loopgrad.targets.npu.plans.meaning import SIDE, cube_bytes
+from loopgrad.targets.npu.target import Npu
 
 
 class CubeLowering:

@@ -6,13 +6,12 @@ from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.hardware import detect
-from loopgrad.hardware.devices import Npu
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import InvalidIR, Pass, option
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import integer_attr
+from loopgrad.targets import registry
 from loopgrad.targets.device import ops as device
 from loopgrad.targets.device.bodies import Body
 from loopgrad.targets.npu import ops
@@ -20,6 +19,7 @@ from loopgrad.targets.npu.lowering import scalar
 from loopgrad.targets.npu.lowering.cube import CubeLowering
 from loopgrad.targets.npu.lowering.vector import VectorLowering
 from loopgrad.targets.npu.plans import meaning as meaning
+from loopgrad.targets.npu.target import Npu
 from loopgrad.transforms.dead_code import remove_dead_code
 
 
@@ -96,6 +96,6 @@ class LowerToNpu(Pass):
     target: str = option("npu", "The NPU's description")
 
     def run(self, module: ir.Operation) -> None:
-        npu = detect.resolve_as(Npu, self.target)
+        npu = registry.resolve_as(Npu, self.target)
         for function in device.require_tasks(module).values():
             _lower(function, npu)

@@ -6,12 +6,12 @@ from collections import Counter
 
 from mlir import ir
 
-from loopgrad.hardware.devices import ALIGNMENTS
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass
 from loopgrad.ir.types import integer_attr, named
 from loopgrad.targets.npu import ops
+from loopgrad.targets.npu.target import ALIGNMENTS
 
 
 class SplitCores(Pass):

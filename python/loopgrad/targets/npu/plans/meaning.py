@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
-from loopgrad.hardware.devices import Npu
 from loopgrad.schedule.plan import Plan
-from loopgrad.schedule.products import Product, plain_product
+from loopgrad.schedule.products import Product, plain_product, suits_matrix_unit
 from loopgrad.schedule.shape import KernelShape
+from loopgrad.targets.npu.target import Npu
 
 SIDE = 16
 """Of the cube. As a plan's `lanes`, it stands for the cube."""
 BURST = 32
-_LEAST_EXTENT, _LEAST_POINTS = 8, SIDE**3
 
 
 def uses_cube(plan: Plan) -> bool:
     return plan.lanes == SIDE
 
 
-def suits_cube(shape: KernelShape, product: Product) -> bool:
-    """Whether padding to the cube's shape leaves enough of its work useful."""
-    is_fixed = all(shape.extents[d] for d in shape.reduced if d != product.k)
-    is_thick = min(shape.size([d]) for d in product[2:]) >= _LEAST_EXTENT
-    return is_fixed and is_thick and shape.size(product[2:]) >= _LEAST_POINTS
-
-
 def cube_product(shape: KernelShape) -> Product | None:
     """The roles in a kernel that the cube can run alone."""
     product = plain_product(shape)
-    return product if product and shape.product[2] and suits_cube(shape, product) else None
+    return product if product and shape.product[2] and suits_matrix_unit(shape, product) else None
 
 
 def cube_bytes(plan: Plan, shape: KernelShape, product: Product) -> dict[str, int]:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 
-from loopgrad.hardware.devices import Npu
 from loopgrad.schedule.knobs import Knobs, powers_of_two
 from loopgrad.schedule.plan import Plan
 from loopgrad.schedule.products import Product, contiguous_dimensions
 from loopgrad.schedule.shape import SMALL_POINTS, KernelShape
-from loopgrad.targets.npu.plans import meaning as meaning
+from loopgrad.targets.npu.plans import meaning
 from loopgrad.targets.npu.plans.meaning import BURST, SIDE
+from loopgrad.targets.npu.target import Npu
 
 _LEAST_TILE = 1024  # Points. A transfer's latency outweighs the work on fewer.
 _TEMPORARIES = 3

@@ -24,8 +24,13 @@ def between(least: int, most: int, multiple: int = 1, default: Any = dataclasses
     return dataclasses.field(default=default, metadata={"range": (least, most, multiple)})
 
 
+def kind_of(field: dataclasses.Field[Any]) -> type:
+    """str, int or bool. Any other annotation stands for a list of strings."""
+    return _KINDS.get(getattr(field.type, "__name__", str(field.type)), list)
+
+
 def _problem(field: dataclasses.Field[Any], value: Any) -> str | None:
-    kind = _KINDS.get(str(field.type), list)
+    kind = kind_of(field)
     is_mixed = isinstance(value, list) and not all(isinstance(each, str) for each in value)
     if is_mixed or _KIND_NAMES.get(type(value)) != _KIND_NAMES[kind]:
         return f"must be {_KIND_NAMES[kind]}"

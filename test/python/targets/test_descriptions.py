@@ -5,22 +5,24 @@ import pytest
 
 import loopgrad as lg
 from helpers.oracle import check, normal
-from loopgrad.hardware import description, detect
+from loopgrad.support import cores
+from loopgrad.targets import registry
+from loopgrad.targets.cpu import host
 
-AVX2 = description.BUILT_IN["avx2"].read_text()
+AVX2 = registry.files()["avx2"].read_text()
 
 
 def product(a, b):
     return np.maximum(a @ b, 0)
 
 
-@pytest.mark.parametrize("name", description.CPUS)
+@pytest.mark.parametrize("name", registry.files_of(registry.family("cpu")))
 def test_each_built_in_cpu_runs_or_says_that_it_cannot(name):
-    hardware, arguments = detect.resolve(name), (normal(7, 9), normal(9, 11))
+    hardware, arguments = registry.resolve(name), (normal(7, 9), normal(9, 11))
     assert hardware.name == name
     assert hardware.features.issuperset(hardware.requires)
     assert "llvm.func" in lg.jit(product, target=name).lower(*arguments).text("target")
-    if detect.runs_here(hardware):
+    if hardware.runs_here():
         check(product, *arguments, target=name)
     else:
         with pytest.raises(lg.Error, match="cannot run on this machine"):
@@ -29,14 +31,14 @@ def test_each_built_in_cpu_runs_or_says_that_it_cannot(name):
 
 def test_a_path_is_a_target(tmp_path):
     path = tmp_path / "my machine, {2}.toml"
-    path.write_text(description.BUILT_IN[detect.host().name].read_text())
+    path.write_text(registry.files()[registry.host().name].read_text())
     check(product, normal(3, 4), normal(4, 5), target=path)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_saved_on_windows(tmp_path, encoding):
     (tmp_path / "a.toml").write_text(AVX2, encoding, newline="\r\n")
-    assert description.read(tmp_path / "a.toml") == detect.resolve("avx2")
+    assert registry.read(tmp_path / "a.toml") == registry.resolve("avx2")
 
 
 @pytest.mark.parametrize(
@@ -78,28 +80,28 @@ def test_what_is_not_a_description(tmp_path):
     (tmp_path / "deep").write_text("a = " + "[" * 100_000)
     for path in (tmp_path, tmp_path / "binary", tmp_path / "deep"):
         with pytest.raises(lg.Error, match="cannot use the hardware description"):
-            detect.resolve(str(path))
+            registry.resolve(str(path))
     with pytest.raises(lg.Error, match=r'unknown target "gpu".*"avx2"'):
-        detect.resolve("gpu")
+        registry.resolve("gpu")
 
 
-@pytest.mark.skipif(not detect.host_triple().startswith("x86_64"), reason="needs an x86 CPU")
+@pytest.mark.skipif(not host.triple().startswith("x86_64"), reason="needs an x86 CPU")
 def test_an_incomplete_requires_does_not_let_foreign_instructions_run():
     # No processor has both AMD's FMA4 and Intel's AVX-512.
-    hardware = dataclasses.replace(detect.resolve("sse4"), llvm_features="+fma4,+avx512f")
-    assert not detect.runs_here(hardware)
-    assert detect.runs_here(detect.host())
+    hardware = dataclasses.replace(registry.resolve("sse4"), llvm_features="+fma4,+avx512f")
+    assert not hardware.runs_here()
+    assert registry.host().runs_here()
 
 
 @pytest.mark.parametrize("text", ["0", "-1", "two", "1.5", "²", "100000"])
 def test_a_bad_thread_count(monkeypatch, text):
     monkeypatch.setenv("LOOPGRAD_NUM_THREADS", text)
     with pytest.raises(lg.Error, match="LOOPGRAD_NUM_THREADS must be from 1"):
-        detect.thread_count()
+        cores.thread_count()
 
 
 def test_the_thread_count(monkeypatch):
     monkeypatch.setenv("LOOPGRAD_NUM_THREADS", " 3 ")
-    assert detect.thread_count() == 3
+    assert cores.thread_count() == 3
     monkeypatch.setenv("LOOPGRAD_NUM_THREADS", "")
-    assert detect.thread_count() >= 1
+    assert cores.thread_count() >= 1

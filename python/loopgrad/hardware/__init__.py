@@ -1,1 +1,0 @@
-"""Descriptions of machines: read from TOML files, or detected."""

@@ -1,0 +1,54 @@
+"""A CPU's part of the pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from mlir import ir
+
+from loopgrad.ir.passes import diagnosed, run_pipeline, run_upstream
+from loopgrad.memory.bufferize import PlanBuffers
+from loopgrad.memory.journals import PlaceJournals
+from loopgrad.schedule.counters import TimeKernels
+from loopgrad.targets.choose import ChoosePlans
+from loopgrad.targets.cpu.lowering import codegen
+from loopgrad.targets.cpu.lowering.lower import CHECKS, TO_LLVM, LowerToCpu, in_parts
+from loopgrad.targets.cpu.passes.nest import ApplyPlans
+from loopgrad.targets.cpu.passes.packing import PackWeights
+from loopgrad.targets.cpu.target import Cpu
+from loopgrad.targets.interface import Backend
+
+
+class CpuBackend(Backend[Cpu]):
+    def planning(self) -> list[str]:
+        return [
+            self.for_target(PackWeights),
+            f"{PlanBuffers.name}{{by_reference=1}}",
+            PlaceJournals.name,
+            self.for_target(ChoosePlans, threads=self.threads),
+        ]
+
+    def showing_plans(self) -> list[str]:
+        return [ApplyPlans.name]
+
+    def _applying_plans(self) -> list[str]:
+        return [TimeKernels.name, ApplyPlans.name] if self.is_profiled else [ApplyPlans.name]
+
+    def lowering(self) -> list[str]:
+        return [*self._applying_plans(), self.for_target(LowerToCpu), *TO_LLVM]
+
+    def _parts(self, module: ir.Operation) -> Iterator[ir.Module]:
+        run_pipeline(module, self._applying_plans())
+        with diagnosed():
+            for part in in_parts(module, self.hardware):
+                part.operation.verify()
+                run_upstream(part.operation, *TO_LLVM)
+                yield part
+
+    def emit(self, module: ir.Operation, symbol: str) -> tuple[bytes, list[ir.Attribute]]:
+        if self.is_exported:  # An artifact needs one object file.
+            run_pipeline(module, self.lowering())
+            code = codegen.emit(module, self.hardware)
+        else:
+            code = codegen.emit_all(self._parts(module), self.hardware)
+        return code, list(module.attributes[CHECKS][symbol])
