@@ -178,13 +178,15 @@ def main() -> None:
         "",
         "from fractions import Fraction",
         "",
+        "from loopgrad.dtypes import F32, F64",
+        "",
         *(f'{name} = Fraction("{mp.nstr(value, 60)}")' for name, value in CONSTANTS.items()),
     ]
     for fit in FITS:
         lines += ["", f"# {fit.meaning}", f"{fit.name} = {{"]
         for element in fit.domains:
             numbers = [f"        {number!r}," for number in solve(fit, element)]
-            lines += [f'    "{element}": (', *numbers, "    ),"]
+            lines += [f"    {element.upper()}: (", *numbers, "    ),"]
         lines.append("}")
     OUTPUT.write_text("\n".join(lines) + "\n")
 

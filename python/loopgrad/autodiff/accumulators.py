@@ -12,16 +12,15 @@ from collections.abc import Iterator
 
 from mlir import ir
 
+from loopgrad.dtypes import F32, F64, DType
 from loopgrad.ir import control, functions, generic, marks, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import (
-    HALVES,
     element_of,
     info,
     is_tape,
     is_tensor,
-    itemsize,
-    named,
+    scalar_type,
     shape_of,
     tensor_type,
 )
@@ -36,36 +35,32 @@ _SMALL, _MEDIUM = 256, 16384
 _INDEX_ARITHMETIC = ("arith.addi", "arith.subi", "arith.muli", "arith.index_cast", "arith.select")
 
 
-def widest(*elements: str) -> str:
-    return max(elements, key=itemsize)
+def widest(*elements: DType) -> DType:
+    return max(elements, key=lambda element: element.itemsize)
 
 
-def _in_double(value: ir.Value) -> str:
+def _in_double(value: ir.Value) -> DType:
     """float64, except for an array on hardware without float64 arrays."""
     module = functions.module_of(walk.block_of(value).owner.operation)
-    return "f32" if is_tensor(value) and marks.NO_F64_ARRAYS in module.attributes else "f64"
+    return F32 if is_tensor(value) and marks.NO_F64_ARRAYS in module.attributes else F64
 
 
-def for_terms(value: ir.Value, count: float) -> str:
+def for_terms(value: ir.Value, count: float) -> DType:
     """The type in which to add so many terms to a value's cotangent, one by one."""
     element = element_of(value)
-    if element == "f32" and count > _ELEMENTWISE:
+    if element == F32 and count > _ELEMENTWISE:
         return _in_double(value)
-    return at_least_single(element) if count > _FEW_TERMS else element
+    return element.computed_as if count > _FEW_TERMS else element
 
 
-def for_whole_terms(value: ir.Value) -> str:
+def for_whole_terms(value: ir.Value) -> DType:
     """The type in which to add any number of terms, each of the value's whole size."""
-    if element_of(value) == "f32" and info(value).size(_SMALL) < _SMALL:
+    if element_of(value) == F32 and info(value).size(_SMALL) < _SMALL:
         return _in_double(value)
-    return at_least_single(element_of(value))
+    return element_of(value).computed_as
 
 
-def at_least_single(element: str) -> str:
-    return "f32" if element in HALVES else element
-
-
-def converted(b: Builder, t: ir.Value, element: str) -> ir.Value:
+def converted(b: Builder, t: ir.Value, element: DType) -> ir.Value:
     if element_of(t) == element:
         return t
     if (known := tensor.known_element(b, t)) is not None and known == 0:
@@ -74,7 +69,7 @@ def converted(b: Builder, t: ir.Value, element: str) -> ir.Value:
 
 
 def accumulate(
-    b: Builder, total: ir.Value | None, term: ir.Value, element: str | None = None
+    b: Builder, total: ir.Value | None, term: ir.Value, element: DType | None = None
 ) -> ir.Value:
     """The sum, in `element`. By default that is the wider type of the two, and at least f32."""
     if total is None or tensor.known_element(b, total) == 0:
@@ -82,7 +77,7 @@ def accumulate(
         return converted(b, term, element or widest(element_of(start), element_of(term)))
     if tensor.known_element(b, term) == 0:
         return converted(b, total, element or element_of(total))
-    element = element or at_least_single(widest(element_of(total), element_of(term)))
+    element = element or widest(element_of(total), element_of(term).computed_as)
     return elementwise.alike(
         b, lambda *xs: b.arith("addf", *(b.convert(x, element) for x in xs)), total, term
     )
@@ -90,10 +85,10 @@ def accumulate(
 
 def carried_type(value: ir.Value) -> ir.Type:
     """The type of the cotangent of a value that a loop carries. Each step may add to it."""
-    element = at_least_single(element_of(value))
+    element = element_of(value).computed_as
     if is_tensor(value):
         return tensor_type(shape_of(value), element)
-    return value.type if is_tape(value) else named(element)
+    return value.type if is_tape(value) else scalar_type(element)
 
 
 def _follows(index: ir.Value, counter: ir.Value) -> bool:
@@ -149,10 +144,10 @@ def _is_factor(value: ir.Value) -> bool:
     return False
 
 
-def for_captured(value: ir.Value, loop: ir.Operation) -> str:
+def for_captured(value: ir.Value, loop: ir.Operation) -> DType:
     """The type in which to sum the cotangent of a value that a loop reads from outside."""
-    if element_of(value) != "f32" or is_tape(value):
-        return at_least_single(element_of(value))
+    if element_of(value) != F32 or is_tape(value):
+        return element_of(value).computed_as
     size, additions = info(value).size(_SMALL), list(_additions(value, loop))
     terms = sum(count for _, count in additions)
     is_whole = is_tensor(value) and any(user.name == "linalg.generic" for user, _ in additions)
@@ -163,4 +158,4 @@ def for_captured(value: ir.Value, loop: ir.Operation) -> str:
         is_long = terms > _ELEMENTWISE
     else:  # The rows of a large table seldom get all the terms.
         is_long = terms > (_CHEAP if size < _SMALL else _COSTLY)
-    return _in_double(value) if is_long else "f32"
+    return _in_double(value) if is_long else F32

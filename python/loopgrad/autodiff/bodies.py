@@ -7,9 +7,10 @@ import math
 from mlir import ir
 
 from loopgrad.autodiff import rules
+from loopgrad.dtypes import F32
 from loopgrad.ir import affine, generic, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import HALVES, element_of
+from loopgrad.ir.types import element_of
 from loopgrad.ops import elementwise
 
 Values = dict[ir.Value, ir.Value]
@@ -22,9 +23,9 @@ def add(b: Builder, total: ir.Value | None, term: ir.Value) -> ir.Value:
 def partial(b: Builder, op: ir.Operation, number: int, t: ir.Value, primal: Values) -> ir.Value:
     """`t` times a scalar op's derivative by one operand. `primal` renames the op's values."""
     result, *operands = (primal.get(value, value) for value in (op.result, *walk.operands(op)))
-    if element_of(t) == "f32":  # It may be the sum of 16-bit cotangents.
+    if element_of(t) == F32:  # It may be the sum of 16-bit cotangents.
         result, *operands = (
-            b.convert(x, "f32") if element_of(x) in HALVES else x for x in (result, *operands)
+            b.convert(x, F32) if element_of(x).is_half else x for x in (result, *operands)
         )
     return rules.partial(b, op.name, number, t, result, operands)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, INDEX
 from loopgrad.errors import NonFiniteError
 from loopgrad.ir import affine, control, functions, generic, marks, tensor, traits, walk
 from loopgrad.ir.builder import Builder
@@ -89,7 +90,7 @@ def _check(b: Builder, value: ir.Value, inputs: Iterable[ir.Value], stage: Stage
 
     def look_closer() -> None:
         require(b.compare("eq", largest, largest), "NaN")
-        came_in = b.constant(False, "i1")
+        came_in = b.constant(False, BOOL)
         for each in inputs:
             came_in = b.either(came_in, b.compare("eq", _magnitude(b, each), math.inf))
         require(came_in, "an overflow or a division by zero")
@@ -152,7 +153,7 @@ def _number_iterations(b: Builder, loop: ir.Operation) -> None:
             number, _ = control.count_trips(b, loop)
     with b.at(ir.InsertionPoint.at_block_begin(block)):
         b.location = location
-        b.op("diff.iteration", [b.convert(number, "index")])
+        b.op("diff.iteration", [b.convert(number, INDEX)])
 
 
 def name_iterations(function: ir.Operation, *, last: bool = False) -> None:

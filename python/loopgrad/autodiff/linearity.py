@@ -10,6 +10,7 @@ from mlir import ir
 from loopgrad.autodiff.careful.nesting import is_careful
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.expander import EXPANSIONS, Expander, lower
+from loopgrad.dtypes import F64
 from loopgrad.errors import CompileError
 from loopgrad.ir import control, functions, traits, walk
 from loopgrad.ir.builder import Builder
@@ -132,7 +133,7 @@ def _skip_at_zero(function: ir.Operation, op: ir.Operation) -> None:
     """Mark a linear solve as a derivative's, so that a zero right side skips the user's solver."""
     if (solve := linear_solves.parse(op)).size is None:
         with Builder(walk.body(function), function.location) as b, b.before(op):
-            b.replace(op, solve._replace(size=b.constant(1, "f64")).emit(b))
+            b.replace(op, solve._replace(size=b.constant(1, F64)).emit(b))
 
 
 def _opened(expander: Expander, op: ir.Operation) -> ir.Operation:

@@ -6,9 +6,10 @@ from collections.abc import Set
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX
 from loopgrad.ir import control, generic, tensor, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import element_of, is_tape, named
+from loopgrad.ir.types import element_of, is_tape, scalar_type
 
 
 def _is_in_branch_of(op: ir.Operation, block: ir.Block) -> bool:
@@ -91,7 +92,7 @@ def as_steps(b: Builder, op: ir.Operation) -> ir.Block:
         others = carries[len(inits) :]
         for value in others:
             block.add_argument(value.type, op.location)
-        carries.append(b.arith("addi", block.add_argument(named("index"), op.location), 1))
+        carries.append(b.arith("addi", block.add_argument(scalar_type(INDEX), op.location), 1))
         b.op("scf.condition", [goes_on, *carries])
     again = b.block(walk.types(carries))
     control.close(b, again, walk.arguments(again))

@@ -12,10 +12,11 @@ from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.dispatch import Rule
 from loopgrad.autodiff.residuals import Level
 from loopgrad.autodiff.transpose import TRANSPOSES, Cotangents
+from loopgrad.dtypes import INDEX
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
-from loopgrad.ir.types import element_of, is_tape, named
+from loopgrad.ir.types import element_of, is_tape, scalar_type
 
 
 class Reverse:
@@ -80,7 +81,7 @@ class Reverse:
         return found
 
     def _take_carried(self, value: ir.Value) -> ir.Value:
-        return self.cotangents.take(value, accumulators.at_least_single(element_of(value)))
+        return self.cotangents.take(value, element_of(value).computed_as)
 
     def _active_carries(self, carries: Sequence[control.Carry]) -> list[control.Carry]:
         return [carry for carry in carries if not self.active.isdisjoint(carry.targets)]
@@ -134,7 +135,7 @@ class Reverse:
         """Transpose a loop whose first block runs `trips` times, and yields its next arguments."""
         b, carries, captured = self.b, self._active_carries(every), self._captured(op)
         inits = self._starts(op, [carry.targets[1] for carry in carries], captured)
-        block = b.block([named("index"), *walk.types(inits)])
+        block = b.block([scalar_type(INDEX), *walk.types(inits)])
         level, last = self._enter(op, walk.body(op), block), b.index.sub(trips, 1)
         with b.at(block):
             level.iteration = b.index.sub(last, block.arguments[0])

@@ -9,13 +9,14 @@ from dataclasses import replace
 from mlir import ir
 
 from loopgrad.autodiff import bodies, rules
-from loopgrad.autodiff.accumulators import accumulate, at_least_single, converted, for_terms, widest
+from loopgrad.autodiff.accumulators import accumulate, converted, for_terms, widest
 from loopgrad.autodiff.forward import zero_like
+from loopgrad.dtypes import F64, DType
 from loopgrad.ir import affine, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import HALVES, element_of, is_tape, is_tensor, shape_of
+from loopgrad.ir.types import element_of, is_tape, is_tensor, shape_of
 
 
 def _reshapings(value: ir.Value, block: ir.Block) -> list[ir.Value]:
@@ -50,11 +51,11 @@ class Cotangents:
             term = tensor.cast(self.b, term, shape_of(value)) if is_tensor(value) else term
             self.sums[value] = accumulate(self.b, self.sums.get(value), term)
 
-    def element(self, value: ir.Value) -> str:
+    def element(self, value: ir.Value) -> DType:
         """The type of a value's sum so far."""
         return element_of(self.sums.get(value, value))
 
-    def take(self, value: ir.Value, element: str | None = None) -> ir.Value:
+    def take(self, value: ir.Value, element: DType | None = None) -> ir.Value:
         """Remove a value's cotangent and return it, by default in the value's type."""
         b, element = self.b, element or element_of(value)
         if is_tape(value):
@@ -65,7 +66,7 @@ class Cotangents:
 
     def take_unrounded(self, value: ir.Value) -> ir.Value:
         """As `take`, but a sum of 16-bit cotangents stays in f32, since more may be added to it."""
-        return self.take(value, self.element(value) if element_of(value) in HALVES else None)
+        return self.take(value, self.element(value) if element_of(value).is_half else None)
 
     def take_for_update(self, value: ir.Value, read: ir.Operation) -> ir.Value:
         """The sum that the transpose of a partial read adds to."""
@@ -95,12 +96,12 @@ class Cotangents:
     def pass_on(self, op: ir.Operation, sums: bodies.Values, primal: bodies.Values) -> None:
         """Pass the cotangent of a scalar op's result on to its active operands, within `sums`."""
         b, t = self.b, sums.pop(op.result)
-        t = t if element_of(op.result) in HALVES else b.convert(t, element_of(op.result))
+        t = t if element_of(op.result).is_half else b.convert(t, element_of(op.result))
         for number, x in enumerate(walk.operands(op)):
             if x in self.active and rules.RULES[op.name][number]:
                 term = self.partial(op, number, t, primal)
-                if element_of(x) not in HALVES or element_of(term) == "f64":
-                    term = b.convert(term, at_least_single(element_of(x)))
+                if not element_of(x).is_half or element_of(term) == F64:
+                    term = b.convert(term, element_of(x).computed_as)
                 sums[x] = accumulate(b, sums.get(x), term)
 
     def claim(self, value: ir.Value, block: ir.Block) -> None:
@@ -177,10 +178,10 @@ def _pop(c: Cotangents, op: ir.Operation) -> None:
     c.sums[op.operands[0]] = c.b.value("diff.push", [rest, entry], rest.type)
 
 
-def _widened(b: Builder, term: ir.Value, element: str) -> ir.Value:
+def _widened(b: Builder, term: ir.Value, element: DType) -> ir.Value:
     """A term of a wider sum. A 16-bit product takes the form that matrix units compute."""
     product = walk.definer(term, "arith.mulf")
-    if product is None or element_of(term) not in HALVES:
+    if product is None or not element_of(term).is_half:
         return b.convert(term, element)
     return b.arith("mulf", *(b.convert(x, element) for x in walk.operands(product)))
 
@@ -190,7 +191,7 @@ def _summed(
     terms: generic.Generic,
     access: affine.Access,
     total: ir.Value | None,
-    element: str,
+    element: DType,
 ) -> ir.Value:
     """`total` plus each term, at the element given by `access`, which repeats no dimension.
 
@@ -204,9 +205,9 @@ def _summed(
         kept.append(len(extents) - 1 if expr.plain is None else expr.plain)
     rest = [d for d in range(len(terms.extents)) if d not in kept]
     work = replace(terms, extents=extents).reorder(kept, rest)
-    if not rest or total is None or element_of(total) == "f64" != element:
+    if not rest or total is None or element_of(total) == F64 != element:
         return accumulate(b, total, c.reduction(work))
-    wide = at_least_single(element_of(total))
+    wide = element_of(total).computed_as
 
     def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
         return _widened(b, work.body(elements, at), wide)

@@ -16,7 +16,7 @@ from loopgrad.fusion.fuse import Fuse
 from loopgrad.fusion.windows import MergeWindows
 from loopgrad.ir import interface, marks, memref, packed, walk
 from loopgrad.ir.passes import run_pipeline, span_of
-from loopgrad.ir.types import DTYPES, describe
+from loopgrad.ir.types import describe
 from loopgrad.runtime.executable import Check, Executable
 from loopgrad.runtime.ports import Port
 from loopgrad.schedule.counters import CountResiduals
@@ -73,7 +73,7 @@ def text_at(module: ir.Operation, stage: str, target: CompileOptions) -> str:
 def _port(type_: ir.Type) -> Port:
     described = describe(type_)
     shape = [-1 if n is None else n for n in described.shape]
-    port = Port(DTYPES[described.element].name, None if described.kind == "scalar" else shape)
+    port = Port(described.element.name, None if described.kind == "scalar" else shape)
     is_strided = described.kind == "memref" and isinstance(type_.layout, ir.StridedLayoutAttr)
     return port._replace(strides=memref.layout(type_)[0]) if is_strided else port
 

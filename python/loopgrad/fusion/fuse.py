@@ -6,6 +6,7 @@ import functools
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX
 from loopgrad.fusion import grouping
 from loopgrad.fusion.inlining import Graph, Node
 from loopgrad.ir import affine, traits, walk
@@ -14,7 +15,7 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
 from loopgrad.ir.sched import kernel
-from loopgrad.ir.types import element_of, integer_attr, named
+from loopgrad.ir.types import element_of, integer_attr, scalar_type
 from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.normalize import require_normal_form
 
@@ -26,7 +27,7 @@ def _emit(b: Builder, graph: Graph, item: grouping.Item, outputs: list[ir.Value]
 
     @functools.cache
     def position(d: int) -> ir.Value:
-        return b.value("sched.index", [], named("index"), {"dimension": integer_attr(d)})
+        return b.value("sched.index", [], scalar_type(INDEX), {"dimension": integer_attr(d)})
 
     def place(expr: affine.Expr) -> Index:
         return b.index.sum([*(b.index.mul(position(d), f) for d, f in expr.terms), expr.offset])
@@ -43,7 +44,7 @@ def _emit(b: Builder, graph: Graph, item: grouping.Item, outputs: list[ir.Value]
         if value in computed:
             return computed[value]
         inputs.append((value, access))
-        return block.add_argument(named(element_of(value)), b.location)
+        return block.add_argument(scalar_type(element_of(value)), b.location)
 
     with b.at(block):
         for node in item.members:

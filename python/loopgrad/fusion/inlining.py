@@ -13,7 +13,7 @@ from loopgrad.ir import affine, generic, tensor, traits, walk
 from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_
-from loopgrad.ir.types import HALVES, element_of, is_tensor
+from loopgrad.ir.types import element_of, is_tensor
 
 # This bounds the size of a kernel, and the depth of recursion in building it.
 _MAX_DEPTH = 100
@@ -48,7 +48,7 @@ class Node:
         code = [
             op
             for op in self.parsed.code
-            if op.name != "arith.extf" or element_of(op.operands[0]) not in HALVES
+            if op.name != "arith.extf" or not element_of(op.operands[0]).is_half
         ]
         return len(code) <= (0 if reads else 4)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX
 from loopgrad.ir import affine, walk
 from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder
@@ -13,7 +14,7 @@ from loopgrad.ir.generic import Input
 from loopgrad.ir.index import Index, static
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.sched.kernel import Kernel
-from loopgrad.ir.types import element_of, integer_attr, named, tensor_type
+from loopgrad.ir.types import element_of, integer_attr, scalar_type, tensor_type
 
 
 class Part:
@@ -36,10 +37,10 @@ class Part:
 
     def read(self, source: Input) -> ir.Value:
         self._inputs.append(source)
-        return self._block.add_argument(named(element_of(source[0])), self._b.location)
+        return self._block.add_argument(scalar_type(element_of(source[0])), self._b.location)
 
     def _position(self, d: int) -> ir.Value:
-        return self._b.value("sched.index", [], named("index"), {"dimension": integer_attr(d)})
+        return self._b.value("sched.index", [], scalar_type(INDEX), {"dimension": integer_attr(d)})
 
     def value(self, old: ir.Value) -> ir.Value:
         b, op = self._b, self._code.get(old)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.dtypes import BOOL, I64
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library.building import run
 from loopgrad.frontend.library.layers.values import full
@@ -36,7 +37,7 @@ def _own(values: _Values) -> tuple[Any, ...]:
 
 
 def truth(x: Any) -> Any:
-    return wrap(to_ir(asarray(x).reshape(()), "i1"))
+    return wrap(to_ir(asarray(x).reshape(()), BOOL))
 
 
 def branch(condition: Any, then: Callable[[], _Values], otherwise: Callable[[], _Values]) -> Any:
@@ -85,7 +86,7 @@ def collect(
     """A loop that may stop early. `step(k, flag, state)` gives a flag, a state and rows."""
 
     def body(k: Any, flag: Any, carried: _Values) -> tuple[Any, ...]:
-        flag, following, rows = step(wrap(to_ir(k, "i64")), flag, carried)
+        flag, following, rows = step(wrap(to_ir(k, I64)), flag, carried)
         return truth(flag), _own(following), _own(rows)
 
     last, found = run(routines.collect, Native(body), limit, truth(goes_on), _own(state))

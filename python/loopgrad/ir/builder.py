@@ -11,17 +11,15 @@ from typing import Any, Self
 import numpy as np
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, F32, I64, INDEX, DType, from_numpy
 from loopgrad.ir import _compiler, headroom, walk
 from loopgrad.ir.index import IndexMath
 from loopgrad.ir.types import (
-    DTYPES,
-    HALVES,
     describe,
     element_of,
-    element_with,
     integer_attr,
-    is_float,
     named,
+    scalar_type,
     tensor_type,
     with_element,
 )
@@ -207,18 +205,18 @@ class Builder:
 
     # Scalars and vectors.
 
-    def constant(self, number: Number, type_: ir.Type | str) -> ir.Value:
+    def constant(self, number: Number, type_: ir.Type | DType | str) -> ir.Value:
         """A scalar constant, or a vector with it in each lane."""
-        type_ = named(type_) if isinstance(type_, str) else type_
+        type_ = named(str(type_)) if isinstance(type_, DType | str) else type_
         described = describe(type_)
         # The bits tell 0.0 from -0.0, and let NaN equal itself.
         key = type_, struct.pack("d", number) if described.is_float else int(number)
         found = self._constants.get(key)
         if found is None:
-            element = named(described.element)
+            element = scalar_type(described.element)
             if described.is_float:
                 attribute = ir.FloatAttr.get(element, float(number))
-            elif described.element == "i1":
+            elif described.element == BOOL:
                 attribute = ir.BoolAttr.get(bool(number))
             else:
                 attribute = ir.IntegerAttr.get(element, int(number))
@@ -229,8 +227,8 @@ class Builder:
 
     def array(self, data: np.ndarray[Any, Any]) -> ir.Value:
         """A constant tensor."""
-        element = element_with(data.dtype)
-        assert element not in HALVES, "see `ops.creation.constant`"
+        element = from_numpy(data.dtype)
+        assert not element.is_half, "see `ops.creation.constant`"
         type_ = tensor_type(data.shape, element)
         headroom.require_for_constant(data.nbytes)
         return self._literal(ir.DenseElementsAttr.get(np.ascontiguousarray(data)), type_)
@@ -266,7 +264,7 @@ class Builder:
         return self.value(
             "arith.cmpf" if floats else "arith.cmpi",
             [left, self.like(right, left)],
-            with_element(left.type, "i1"),
+            with_element(left.type, BOOL),
             {"predicate": integer_attr(number)},
         )
 
@@ -296,32 +294,32 @@ class Builder:
     def negate(self, condition: ir.Value) -> ir.Value:
         known = self.known(condition)
         if known is not None:
-            return self.constant(not known, "i1")
+            return self.constant(not known, BOOL)
         return self.arith("xori", condition, True)
 
-    def convert(self, value: ir.Value, element: str) -> ir.Value:
+    def convert(self, value: ir.Value, element: DType) -> ir.Value:
         """Convert a scalar or a vector to another element type, as a C cast does."""
         source = element_of(value)
         if source == element:
             return value
         known = self.known(value)
-        if known is not None and (is_float(element) or not is_float(source)):
+        if known is not None and (element.is_float or not source.is_float):
             with np.errstate(all="ignore"):
-                return self.constant(np.array(known).astype(DTYPES[element]).item(), element)
-        if element == "i1":
+                return self.constant(np.array(known).astype(element.numpy).item(), element)
+        if element == BOOL:
             return self.compare("ne", value, 0)
-        if "index" in (source, element):
-            if "i64" not in (source, element):
-                return self.convert(self.convert(value, "i64"), element)
+        if INDEX in (source, element):
+            if I64 not in (source, element):
+                return self.convert(self.convert(value, I64), element)
             name = "index_cast"
-        elif {source, element} == HALVES:
-            return self.convert(self.convert(value, "f32"), element)
-        elif is_float(source) == is_float(element):
-            widens = int(element.lstrip("bfi")) > int(source.lstrip("bfi"))
-            names = ("extf", "truncf") if is_float(source) else ("extsi", "trunci")
-            name = "extui" if source == "i1" else names[not widens]
+        elif source.is_half and element.is_half:
+            return self.convert(self.convert(value, F32), element)
+        elif source.is_float == element.is_float:
+            widens = element.bits > source.bits
+            names = ("extf", "truncf") if source.is_float else ("extsi", "trunci")
+            name = "extui" if source == BOOL else names[not widens]
         else:
-            name = "fptosi" if is_float(source) else "uitofp" if source == "i1" else "sitofp"
+            name = "fptosi" if source.is_float else "uitofp" if source == BOOL else "sitofp"
         return self.value("arith." + name, [value], with_element(value.type, element))
 
     def check(self, condition: ir.Value, error: type[BaseException], message: str) -> None:

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
-from loopgrad.ir.types import named
+from loopgrad.ir.types import scalar_type
 
 Values = list[ir.Value]
 
@@ -47,7 +48,7 @@ def loop(
     step: Callable[[ir.Value, Values], Sequence[ir.Value]],
 ) -> Values:
     """A counted loop whose body is `step(index, carried)`."""
-    block = b.block([named("index"), *walk.types(inits)])
+    block = b.block([scalar_type(INDEX), *walk.types(inits)])
     index, *carried = walk.arguments(block)
     b.index.assume(index, b.index.range(bounds[0])[0], b.index.range(bounds[1])[1] - 1)
     with b.at(block):
@@ -145,7 +146,9 @@ def count_trips(b: Builder, op: ir.Operation) -> tuple[ir.Value, ir.Operation]:
 
     Returns that count as the first block sees it, and the new op.
     """
-    first, second = (block.add_argument(named("index"), op.location) for block in walk.blocks(op))
+    first, second = (
+        block.add_argument(scalar_type(INDEX), op.location) for block in walk.blocks(op)
+    )
     with b.after(second):
         following = b.arith("addi", second, 1)
     return first, extend(b, op, [b.index.value(0)], [[first], [following]])[0]

@@ -10,21 +10,19 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 from mlir import ir
 
+from loopgrad.dtypes import INDEX, DType
 from loopgrad.ir import affine, control, tensor, walk
 from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder, Number, remap
 from loopgrad.ir.context import cached
 from loopgrad.ir.index import Index, is_, static
 from loopgrad.ir.types import (
-    DTYPES,
     element_of,
     integer_attr,
-    is_float,
     is_tensor,
-    named,
+    scalar_type,
     segments,
     shape_of,
 )
@@ -47,21 +45,20 @@ _COMBINERS = {
 KINDS = {f"arith.{name}": kind for kind, names in _COMBINERS.items() for name in names}
 
 
-def combiner(kind: str, element: str) -> str:
-    return f"arith.{_COMBINERS[kind][not is_float(element)]}"
+def combiner(kind: str, element: DType) -> str:
+    return f"arith.{_COMBINERS[kind][not element.is_float]}"
 
 
 def combine(b: Builder, kind: str, left: ir.Value, right: ir.Value) -> ir.Value:
     return b.value(combiner(kind, element_of(left)), [left, b.like(right, left)])
 
 
-def neutral(kind: str, element: str) -> Number:
+def neutral(kind: str, element: DType) -> Number:
     """The value that a reduction can start from without changing its result."""
     if kind in ("max", "min"):
-        if is_float(element):
+        if element.is_float:
             return -math.inf if kind == "max" else math.inf
-        limits = np.iinfo(DTYPES[element])
-        return int(limits.min if kind == "max" else limits.max)
+        return element.lowest if kind == "max" else element.highest
     return {"add": 0, "mul": 1, "and": -1, "or": 0}[kind]
 
 
@@ -134,7 +131,7 @@ def emit(b: Builder, generic: Generic) -> ir.Value:
     if generic.kind and all(is_(n, 1) for n in generic.extents[generic.rank :]):
         generic = _without_reduction(b, generic, generic.kind)
     inputs = list(dict.fromkeys(generic.inputs))
-    block = b.block([named(element_of(value)) for value, _ in inputs])
+    block = b.block([scalar_type(element_of(value)) for value, _ in inputs])
     elements = dict(zip(inputs, walk.arguments(block), strict=True))
 
     def element(source: Input) -> ir.Value:
@@ -142,7 +139,7 @@ def emit(b: Builder, generic: Generic) -> ir.Value:
         return elements[source] if known is None else b.like(known, elements[source])
 
     def position(d: int) -> ir.Value:
-        return b.value("linalg.index", [], named("index"), {"dim": integer_attr(d)})
+        return b.value("linalg.index", [], scalar_type(INDEX), {"dim": integer_attr(d)})
 
     with b.at(block):
         result = generic.body([element(source) for source in generic.inputs], position)
@@ -202,7 +199,9 @@ def fill(b: Builder, scalar: ir.Value, sizes: Sequence[Index]) -> ir.Value:
     return emit(b, Generic(sizes, [(scalar, ())], lambda elements, _: elements[0]))
 
 
-def full_like(b: Builder, value: ir.Value, number: Number, element: str | None = None) -> ir.Value:
+def full_like(
+    b: Builder, value: ir.Value, number: Number, element: DType | None = None
+) -> ir.Value:
     scalar = b.constant(number, element or element_of(value))
     return fill(b, scalar, tensor.extents(b, value)) if is_tensor(value) else scalar
 
@@ -304,7 +303,7 @@ def element_at(b: Builder, source: Input, point: Sequence[Index]) -> ir.Value:
     return tensor.extract(b, value, [expr.evaluate(b, point) for expr in access])
 
 
-def as_loops(b: Builder, generic: Generic, element: str) -> ir.Value:
+def as_loops(b: Builder, generic: Generic, element: DType) -> ir.Value:
     """The generic's result, computed by scf loops over scalars."""
     kind, rank = generic.kind, generic.rank
 

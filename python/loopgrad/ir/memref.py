@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX, DType
 from loopgrad.ir import tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.context import cached
@@ -16,22 +17,22 @@ from loopgrad.ir.types import (
     element_of,
     integers_attr,
     marked,
-    named,
     optional,
+    scalar_type,
     segments,
     shape_of,
 )
 
 
 @cached
-def dense_type(shape: Shape, element: str) -> ir.Type:
-    return ir.MemRefType.get(marked(shape), named(element))
+def dense_type(shape: Shape, element: DType) -> ir.Type:
+    return ir.MemRefType.get(marked(shape), scalar_type(element))
 
 
 @cached
-def strided_type(shape: Shape, element: str, strides: Shape, offset: int | None) -> ir.Type:
+def strided_type(shape: Shape, element: DType, strides: Shape, offset: int | None) -> ir.Type:
     layout = ir.StridedLayoutAttr.get(DYNAMIC if offset is None else offset, marked(strides))
-    return ir.MemRefType.get(marked(shape), named(element), layout)
+    return ir.MemRefType.get(marked(shape), scalar_type(element), layout)
 
 
 @cached
@@ -59,7 +60,7 @@ def is_dense(type_: ir.Type) -> bool:
     return True
 
 
-def allocate(b: Builder, name: str, extents: Sequence[Index], element: str) -> ir.Value:
+def allocate(b: Builder, name: str, extents: Sequence[Index], element: DType) -> ir.Value:
     """A memref.alloc or a memref.alloca."""
     sizes = dynamic(extents)
     return b.value(name, sizes, dense_type(static(extents), element), segments(sizes, []))
@@ -85,7 +86,7 @@ def restride(
     b: Builder, source: ir.Value, shift: int, extents: Sequence[Index], strides: Sequence[Index]
 ) -> ir.Value:
     """A view of the same memory, that starts `shift` elements after `source` does."""
-    element, index = element_of(source), named("index")
+    element, index = element_of(source), scalar_type(INDEX)
     types = [dense_type((), element), *[index] * (1 + 2 * source.type.rank)]
     described = b.op("memref.extract_strided_metadata", [source], types)
     offset = b.index.value(b.index.add(described.results[1], shift))
@@ -150,7 +151,7 @@ def row_major(b: Builder, extents: Sequence[Index]) -> list[Index]:
 
 def load(b: Builder, source: ir.Value, indices: Sequence[Index]) -> ir.Value:
     positions = map(b.index.value, indices)
-    return b.value("memref.load", [source, *positions], named(element_of(source)))
+    return b.value("memref.load", [source, *positions], scalar_type(element_of(source)))
 
 
 def store(b: Builder, scalar: ir.Value, target: ir.Value, indices: Sequence[Index]) -> None:

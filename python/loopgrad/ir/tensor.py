@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad.dtypes import I64, INDEX, DType
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder, Number
 from loopgrad.ir.index import HIGHEST, Index, dynamic, is_, mixed, static
@@ -17,8 +18,8 @@ from loopgrad.ir.types import (
     integers_attr,
     is_tensor,
     marked,
-    named,
     optional,
+    scalar_type,
     segments,
     shape_of,
     tensor_type,
@@ -131,7 +132,7 @@ def _dynamic_extents(b: Builder, value: ir.Value, shape: Shape) -> list[Index]:
     with b.after(value):
         return [
             b.index.assume(
-                b.value("tensor.dim", [value, b.index.value(axis)], named("index")), 0, HIGHEST
+                b.value("tensor.dim", [value, b.index.value(axis)], scalar_type(INDEX)), 0, HIGHEST
             )
             if n is None
             else n
@@ -139,7 +140,7 @@ def _dynamic_extents(b: Builder, value: ir.Value, shape: Shape) -> list[Index]:
         ]
 
 
-def empty(b: Builder, sizes: Sequence[Index], element: str) -> ir.Value:
+def empty(b: Builder, sizes: Sequence[Index], element: DType) -> ir.Value:
     return b.value("tensor.empty", dynamic(sizes), tensor_type(static(sizes), element))
 
 
@@ -180,7 +181,7 @@ def extract(b: Builder, source: ir.Value, indices: Sequence[Index]) -> ir.Value:
     last = walk.definer(source, "tensor.insert")
     if last is not None and walk.operands(last)[2:] == positions:
         return last.operands[0]
-    return b.value("tensor.extract", [source, *positions], named(element_of(source)))
+    return b.value("tensor.extract", [source, *positions], scalar_type(element_of(source)))
 
 
 def _unread_write(b: Builder, value: ir.Value, name: str) -> ir.Operation | None:
@@ -253,7 +254,7 @@ def cast(b: Builder, value: ir.Value, shape: Shape) -> ir.Value:
 
 
 def grouping(groups: Sequence[Sequence[int]]) -> dict[str, ir.Attribute]:
-    rows = [[ir.IntegerAttr.get(named("i64"), axis) for axis in group] for group in groups]
+    rows = [[ir.IntegerAttr.get(scalar_type(I64), axis) for axis in group] for group in groups]
     return {"reassociation": ir.ArrayAttr.get([ir.ArrayAttr.get(row) for row in rows])}
 
 

@@ -1,16 +1,14 @@
-"""MLIR types in plain terms. An element type goes by its MLIR spelling, such as "f64"."""
+"""MLIR types in plain terms. An element type is a `DType`."""
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import dtype_named
+from loopgrad.dtypes import I64, INDEX, DType, spelled
 from loopgrad.ir.context import cached
 
 Shape = tuple[int | None, ...]
@@ -19,46 +17,20 @@ Shape = tuple[int | None, ...]
 DYNAMIC = -(2**63)
 """How MLIR marks a dynamic entry in a list of static integers."""
 
-_NUMPY_NAMES = {
-    "index": "int64",
-    "i1": "bool",
-    "i32": "int32",
-    "i64": "int64",
-    "f16": "float16",
-    "f32": "float32",
-    "f64": "float64",
-    "bf16": "bfloat16",
-}
-_ELEMENTS = {name: element for element, name in _NUMPY_NAMES.items() if element != "index"}
-
-
-class _Dtypes(Mapping[str, np.dtype[Any]]):
-    """Each is made on first use, since importing ml_dtypes can take a second."""
-
-    def __getitem__(self, element: str) -> np.dtype[Any]:
-        return dtype_named(_NUMPY_NAMES[element])
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(_NUMPY_NAMES)
-
-    def __len__(self) -> int:
-        return len(_NUMPY_NAMES)
-
-
-DTYPES = _Dtypes()
-HALVES = frozenset(("f16", "bf16"))
-"""These only store numbers. Arithmetic on them is done in f32."""
-
 
 class TypeInfo(NamedTuple):
     kind: str
     """"scalar", "vector", "tensor", "memref", "tape", "budget" or "other"."""
-    element: str
+    element: DType
     shape: Shape
 
     @property
     def is_float(self) -> bool:
-        return is_float(self.element)
+        return self.element.is_float
+
+    @property
+    def is_differentiable(self) -> bool:
+        return self.element.is_differentiable
 
     @property
     def is_static(self) -> bool:
@@ -69,46 +41,29 @@ class TypeInfo(NamedTuple):
         return math.prod(unknown if n is None else n for n in self.shape)
 
     def bytes(self, unknown: int = 1) -> int:
-        return self.size(unknown) * itemsize(self.element)
-
-
-def is_float(element: str) -> bool:
-    return element.startswith(("f", "bf"))
-
-
-@functools.cache
-def itemsize(element: str) -> int:
-    return DTYPES[element].itemsize
-
-
-@functools.cache
-def element_with(dtype: np.dtype[Any]) -> str:
-    """The element type of a dtype in native byte order. Raises KeyError if there is none."""
-    element = _ELEMENTS[dtype.name]
-    if dtype != DTYPES[element]:
-        raise KeyError(dtype)
-    return element
+        return self.size(unknown) * self.element.itemsize
 
 
 @cached
 def describe(type_: ir.Type) -> TypeInfo:
     if isinstance(type_, ir.FloatType | ir.IntegerType | ir.IndexType):
-        return TypeInfo("scalar", str(type_), ())
+        return TypeInfo("scalar", spelled(str(type_)), ())
     if isinstance(type_, ir.RankedTensorType | ir.MemRefType | ir.VectorType):
         kind = {ir.MemRefType: "memref", ir.VectorType: "vector"}.get(type(type_), "tensor")
-        return TypeInfo(kind, str(type_.element_type), optional(type_.shape))
+        return TypeInfo(kind, spelled(str(type_.element_type)), optional(type_.shape))
     if str(type_).startswith("!diff.tape<"):
         return describe(tape_entry(type_))._replace(kind="tape")
     if str(type_) == "!diff.budget":
-        return TypeInfo("budget", "index", ())
-    return TypeInfo("other", str(type_), ())
+        return TypeInfo("budget", INDEX, ())
+    return TypeInfo("other", spelled(str(type_)), ())
 
 
 def info(value: ir.Value) -> TypeInfo:
     return describe(value.type)
 
 
-def element_of(value: ir.Value) -> str:
+def element_of(value: ir.Value) -> DType:
+    """What the value's IR type reads as. It is signless: a traced value knows its exact type."""
     return describe(value.type).element
 
 
@@ -139,26 +94,31 @@ def named(spelling: str) -> ir.Type:
 
 
 @cached
-def tensor_type(shape: Shape, element: str) -> ir.Type:
-    return ir.RankedTensorType.get(marked(shape), named(element))
+def scalar_type(element: DType) -> ir.Type:
+    return named(element.spelling)
 
 
 @cached
-def array_type(shape: Shape, element: str) -> ir.Type:
+def tensor_type(shape: Shape, element: DType) -> ir.Type:
+    return ir.RankedTensorType.get(marked(shape), scalar_type(element))
+
+
+@cached
+def array_type(shape: Shape, element: DType) -> ir.Type:
     """A tensor type, or a scalar type for the empty shape."""
-    return tensor_type(shape, element) if shape else named(element)
+    return tensor_type(shape, element) if shape else scalar_type(element)
 
 
 @cached
-def vector_type(lanes: int, element: str) -> ir.Type:
-    return ir.VectorType.get([lanes], named(element))
+def vector_type(lanes: int, element: DType) -> ir.Type:
+    return ir.VectorType.get([lanes], scalar_type(element))
 
 
 @cached
-def with_element(type_: ir.Type, element: str) -> ir.Type:
+def with_element(type_: ir.Type, element: DType) -> ir.Type:
     """The scalar or vector type like `type_`, with another element type."""
     shape = describe(type_).shape
-    return ir.VectorType.get(list(shape), named(element)) if shape else named(element)
+    return ir.VectorType.get(list(shape), scalar_type(element)) if shape else scalar_type(element)
 
 
 @cached
@@ -172,8 +132,8 @@ def tape_entry(tape: ir.Type) -> ir.Type:
 
 
 @cached
-def integer_attr(value: int, element: str = "i64") -> ir.Attribute:
-    return ir.IntegerAttr.get(named(element), value)
+def integer_attr(value: int, element: DType = I64) -> ir.Attribute:
+    return ir.IntegerAttr.get(scalar_type(element), value)
 
 
 def integers_attr(values: Sequence[int]) -> ir.Attribute:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from mlir import ir
 
+from loopgrad.dtypes import DType
 from loopgrad.ir import _compiler
 from loopgrad.ir.context import cached
 from loopgrad.ir.types import describe
@@ -63,7 +64,7 @@ def find(block: ir.Block, *names: str) -> list[ir.Operation]:
     return list(map(ir.Operation._CAPICreate, _compiler.find_operations(block, names)))
 
 
-def elements_under(op: ir.Operation) -> set[str]:
+def elements_under(op: ir.Operation) -> set[DType]:
     """The element types of all that an operation and those inside it define."""
     found = (ir.Type._CAPICreate(each).maybe_downcast() for each in _compiler.types_under(op))
     return {describe(type_).element for type_ in found}

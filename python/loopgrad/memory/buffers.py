@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from loopgrad.dtypes import DType
 from loopgrad.ir import affine, memref, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, static
@@ -34,7 +35,7 @@ class View:
     """Where a tensor's elements are. A tensor with no content yet has no buffer."""
 
     extents: Sequence[Index]
-    element: str
+    element: DType
     buffer: Buffer | None = None
     memory: ir.Value = None
     base: ir.Value = None
@@ -119,7 +120,7 @@ class Allocator:
     def is_small(self, described: TypeInfo) -> bool:
         return described.is_static and described.bytes() <= self._small_bytes
 
-    def new(self, extents: Sequence[Index], element: str, *, on_heap: bool = False) -> View:
+    def new(self, extents: Sequence[Index], element: DType, *, on_heap: bool = False) -> View:
         b, type_ = self._b, memref.dense_type(static(extents), element)
         described = TypeInfo("memref", element, static(extents))
         if self.is_small(described) and not on_heap:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
+from loopgrad.dtypes import I64, INDEX
 from loopgrad.ir import control, functions, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import is_
@@ -61,7 +62,7 @@ class _Hoisting:
             degrees = [degree for degree in found if degree is not None]
             degree = sum(degrees) if op.name == "arith.muli" else max(degrees, default=0)
             is_affine = op.name in ("arith.addi", "arith.subi", "arith.muli", "arith.index_cast")
-            is_affine &= element_of(value) in ("index", "i64")
+            is_affine &= element_of(value) in (INDEX, I64)
             is_known = len(degrees) == len(found) and degree <= is_affine
             self._degrees[value] = degree if is_known else None
         return self._degrees.get(value)

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, I32
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import DTYPES, element_of, named
+from loopgrad.ir.types import element_of, scalar_type
 
 
 def _bitcast(b: Builder, x: ir.Value) -> ir.Value:
     element = element_of(x)
-    return b.value("arith.bitcast", [x], named(("i" if element[0] == "f" else "f") + element[1:]))
+    return b.value(
+        "arith.bitcast", [x], scalar_type(element.with_kind("i" if element.is_float else "f"))
+    )
 
 
 def _is_ordinary(b: Builder, x: ir.Value) -> ir.Value:
@@ -28,9 +30,9 @@ def _clamp(b: Builder, n: ir.Value, low: int, high: int) -> ir.Value:
 
 def ldexp(b: Builder, x: ir.Value, n: ir.Value) -> ir.Value:
     """`x * 2 ** n`, rounded once. The power is applied in factors that are all normal numbers."""
-    limits = np.finfo(DTYPES[element_of(x)])
+    limits = element_of(x).finfo
     bias = limits.maxexp - 1
-    rest = b.convert(_clamp(b, n, -3 * (bias - 1), 3 * bias), "i" + element_of(x)[1:])
+    rest = b.convert(_clamp(b, n, -3 * (bias - 1), 3 * bias), element_of(x).with_kind("i"))
     exponents = []
     for _ in range(3):
         exponents.append(_clamp(b, rest, 1 - bias, bias))
@@ -44,10 +46,10 @@ def ldexp(b: Builder, x: ir.Value, n: ir.Value) -> ir.Value:
 
 def exponent_of(b: Builder, x: ir.Value) -> ir.Value:
     """The exponent that frexp gives, as an i32."""
-    limits, size = np.finfo(DTYPES[element_of(x)]), b.value("math.absf", [x])
+    limits, size = element_of(x).finfo, b.value("math.absf", [x])
     subnormal = b.compare("lt", size, float(limits.tiny))
     normal = b.select(subnormal, b.arith("mulf", size, 2.0**limits.nmant), size)
-    stored = b.convert(b.arith("shrui", _bitcast(b, normal), limits.nmant), "i32")
+    stored = b.convert(b.arith("shrui", _bitcast(b, normal), limits.nmant), I32)
     exponent = b.arith("subi", stored, limits.maxexp - 2)
     exponent = b.select(subnormal, b.arith("subi", exponent, limits.nmant), exponent)
     return b.select(_is_ordinary(b, x), exponent, 0)
@@ -60,7 +62,7 @@ def _neighbour(b: Builder, x: ir.Value, outward: ir.Value) -> ir.Value:
 
 def nextafter(b: Builder, x: ir.Value, toward: ir.Value) -> ir.Value:
     fixed = b.value("diff.stop_gradient", [x])
-    least = float(np.finfo(DTYPES[element_of(x)]).smallest_subnormal)
+    least = float(element_of(x).finfo.smallest_subnormal)
     outward = b.arith("xori", b.compare("gt", toward, x), b.compare("lt", x, 0))
     from_zero = b.select(b.compare("gt", toward, 0), least, b.like(-least, x))
     found = b.select(b.compare("eq", x, 0), from_zero, _neighbour(b, fixed, outward))
@@ -74,4 +76,4 @@ def nextafter(b: Builder, x: ir.Value, toward: ir.Value) -> ir.Value:
 
 def spacing(b: Builder, x: ir.Value) -> ir.Value:
     x = b.arith("addf", b.value("diff.stop_gradient", [x]), 0)
-    return b.arith("subf", _neighbour(b, x, b.constant(True, "i1")), x)
+    return b.arith("subf", _neighbour(b, x, b.constant(True, BOOL)), x)

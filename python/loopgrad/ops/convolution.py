@@ -6,6 +6,7 @@ import functools
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL
 from loopgrad.ir import affine, control, generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_, static
@@ -39,7 +40,7 @@ def _slid(
 
     def term(elements: list[ir.Value], _: generic.Position) -> ir.Value:
         x, tap, *mask = elements
-        return scalar.multiply(b, x, b.select(b.convert(mask[0], "i1"), tap, 0) if mask else tap)
+        return scalar.multiply(b, x, b.select(b.convert(mask[0], BOOL), tap, 0) if mask else tap)
 
     kind = reduce.kind_for("add", element)
     return generic.emit(b, generic.Generic([length, m], inputs, term, kind, 1))

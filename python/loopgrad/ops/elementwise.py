@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import DType
 from loopgrad.errors import CompileError
 from loopgrad.ir import affine, generic, tensor
 from loopgrad.ir.builder import Builder
@@ -92,7 +93,7 @@ def alike(b: Builder, function: Callable[..., ir.Value], *values: ir.Value) -> i
     return tensor.cast(b, generic.emit(b, work), shape_of(model))
 
 
-def convert(b: Builder, value: ir.Value, element: str) -> ir.Value:
+def convert(b: Builder, value: ir.Value, element: DType) -> ir.Value:
     if element_of(value) == element:
         return value
     return apply(b, lambda x: scalar.cast(b, x, element), value)

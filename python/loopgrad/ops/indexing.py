@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, I64, INDEX
 from loopgrad.ir import control, generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import HIGHEST, Index
@@ -68,10 +69,10 @@ def slice_range(
 
 def _positions(b: Builder, indices: ir.Value, size: Index, axis: int) -> ir.Value:
     """Checked, non-negative positions."""
-    limit = b.convert(b.index.value(size), "i64")
+    limit = b.convert(b.index.value(size), I64)
 
     def wrap(index: ir.Value, length: ir.Value) -> ir.Value:
-        index = b.convert(index, "i64")
+        index = b.convert(index, I64)
         return b.select(b.compare("lt", index, 0), b.arith("addi", index, length), index)
 
     places = elementwise.apply(b, wrap, indices, limit)
@@ -106,7 +107,7 @@ class Selection:
             given = dict(zip(self._places, elements, strict=True))
             others = iter([*range(self._at), *range(end, len(self.extents))])
             point = [
-                b.convert(given[axis], "index") if axis in given else at(next(others))
+                b.convert(given[axis], INDEX) if axis in given else at(next(others))
                 for axis in range(len(self._sizes))
             ]
             point = point if axes is None else [point[axes.index(k)] for k in range(len(point))]
@@ -136,7 +137,7 @@ class Selection:
                 place = generic.element_at(
                     b, elementwise.broadcast_input(places, self._picked), point
                 )
-                window = tensor.replace_axis(window, axis, tensor.Range(b.convert(place, "index")))
+                window = tensor.replace_axis(window, axis, tensor.Range(b.convert(place, INDEX)))
             every = tensor.whole(self.extents)
             source = (*every[:at], *map(tensor.Range, point), *every[at + len(point) :])
             part = layout.read(b, values, source)
@@ -149,21 +150,21 @@ class Selection:
 
 def nonzero(b: Builder, mask: ir.Value) -> list[ir.Value]:
     """For each axis of a boolean tensor, the positions of its true elements."""
-    assert element_of(mask) == "i1"
+    assert element_of(mask) == BOOL
     sizes = tensor.extents(b, mask)
-    total = reduce.reduce(b, "add", elementwise.convert(b, mask, "i64"), range(len(sizes)))
-    count = b.index.assume(b.convert(total, "index"), 0, HIGHEST)
+    total = reduce.reduce(b, "add", elementwise.convert(b, mask, I64), range(len(sizes)))
+    count = b.index.assume(b.convert(total, INDEX), 0, HIGHEST)
 
     def step(point: list[Index], carried: list[ir.Value]) -> list[ir.Value]:
         def record() -> list[ir.Value]:
             found, *columns = carried
-            places = [b.convert(b.index.value(index), "i64") for index in point]
+            places = [b.convert(b.index.value(index), I64) for index in point]
             grown = (tensor.insert(b, p, c, [found]) for p, c in zip(places, columns, strict=True))
             return [b.index.value(b.index.add(found, 1)), *grown]
 
         return control.branch(b, tensor.extract(b, mask, point), record, lambda: carried)
 
-    inits = [b.index.value(0), *(tensor.empty(b, [count], "i64") for _ in sizes)]
+    inits = [b.index.value(0), *(tensor.empty(b, [count], I64) for _ in sizes)]
     columns = generic.over_points(b, sizes, inits, step)[1:]
     b.extents.update((column, [count]) for column in columns)
     return columns

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import I64, INDEX
 from loopgrad.errors import CompileError
 from loopgrad.ir import affine, generic, tensor
 from loopgrad.ir.builder import Builder
@@ -115,8 +116,8 @@ def roll(b: Builder, value: ir.Value, shift: Index, axis: int) -> ir.Value:
     if isinstance(shift, int) and isinstance(period, int):
         moved: Index = shift % period
     else:
-        rest = scalar.remainder(b, *(b.convert(ix.value(n), "i64") for n in (shift, period)))
-        moved = ix.assume(b.convert(rest, "index"), 0, ix.range(period)[1] - 1)
+        rest = scalar.remainder(b, *(b.convert(ix.value(n), I64) for n in (shift, period)))
+        moved = ix.assume(b.convert(rest, INDEX), 0, ix.range(period)[1] - 1)
     if is_(moved, 0):
         return value
     stay = ix.assume(ix.sub(size, moved), 0, HIGHEST)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import I64, INDEX
 from loopgrad.ir import generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_
@@ -64,11 +65,11 @@ def _margin(
 
     def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
         point = [at(d) for d in range(len(sizes))]
-        place = b.arith("addi", b.convert(b.index.value(point[axis]), "i64"), elements[0])
-        point[axis] = b.convert(MODES[mode](b, place, elements[1]), "index")
+        place = b.arith("addi", b.convert(b.index.value(point[axis]), I64), elements[0])
+        point[axis] = b.convert(MODES[mode](b, place, elements[1]), INDEX)
         return tensor.extract(b, value, point)
 
-    inputs = [(b.convert(b.index.value(n), "i64"), ()) for n in (start, sizes[axis])]
+    inputs = [(b.convert(b.index.value(n), I64), ()) for n in (start, sizes[axis])]
     return generic.emit(b, generic.Generic(extents, inputs, body))
 
 

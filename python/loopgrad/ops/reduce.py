@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, DType
 from loopgrad.errors import CompileError
 from loopgrad.ir import affine, generic, tensor
 from loopgrad.ir.builder import Builder
@@ -17,9 +18,9 @@ from loopgrad.ops import creation, elementwise, layout, scalar
 _ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
 
 
-def kind_for(kind: str, element: str) -> str:
+def kind_for(kind: str, element: DType) -> str:
     """On booleans, NumPy's sums and maxima are `or`; its products and minima are `and`."""
-    return _ON_BOOLEANS.get(kind, kind) if element == "i1" else kind
+    return _ON_BOOLEANS.get(kind, kind) if element == BOOL else kind
 
 
 def require_elements(b: Builder, value: ir.Value, axes: Sequence[int], name: str) -> None:

@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, F64, I32, DType
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import DTYPES, HALVES, element_of, info
+from loopgrad.ir.types import element_of, info
 from loopgrad.ops import bits
 
 Function = Callable[..., ir.Value]
@@ -30,7 +31,7 @@ def _by_type(floats: str | None, integers: str | None, booleans: str | None = No
 
     def emit(b: Builder, *xs: ir.Value) -> ir.Value:
         name = floats if info(xs[0]).is_float else integers
-        name = booleans if element_of(xs[0]) == "i1" else name
+        name = booleans if element_of(xs[0]) == BOOL else name
         return xs[0] if name is None else b.value(name, xs)
 
     return emit
@@ -38,15 +39,15 @@ def _by_type(floats: str | None, integers: str | None, booleans: str | None = No
 
 def _comparison(predicate: str) -> Function:
     def emit(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
-        if element_of(x) == "i1":  # As a signed bit, true would be less than false.
-            x, y = b.convert(x, "i32"), b.convert(y, "i32")
+        if element_of(x) == BOOL:  # As a signed bit, true would be less than false.
+            x, y = b.convert(x, I32), b.convert(y, I32)
         return b.compare(predicate, x, y)
 
     return emit
 
 
 def _logical(name: str) -> Function:
-    return lambda b, x, y: b.arith(name, b.convert(x, "i1"), b.convert(y, "i1"))
+    return lambda b, x, y: b.arith(name, b.convert(x, BOOL), b.convert(y, BOOL))
 
 
 def _scaled(factor: float) -> Function:
@@ -81,20 +82,20 @@ UFUNCS["fmin"] = _by_type("arith.minnumf", "arith.minsi", "arith.andi")
 absolute = UFUNCS["absolute"] = _by_type("math.absf", "math.absi")
 
 
-def apply_ufunc(b: Builder, name: str, output: str, *xs: ir.Value) -> ir.Value:
+def apply_ufunc(b: Builder, name: str, output: DType, *xs: ir.Value) -> ir.Value:
     """A ufunc of several steps rounds 16-bit floats only once, as in NumPy."""
-    if name in ("add", "multiply") or HALVES.isdisjoint(map(element_of, xs)):
+    if name in ("add", "multiply") or not any(element_of(x).is_half for x in xs):
         return UFUNCS[name](b, *xs)
-    wide = (b.convert(x, "f32") if element_of(x) in HALVES else x for x in xs)
+    wide = (b.convert(x, element_of(x).computed_as) for x in xs)
     return b.convert(UFUNCS[name](b, *wide), output)
 
 
-def cast(b: Builder, x: ir.Value, element: str) -> ir.Value:
+def cast(b: Builder, x: ir.Value, element: DType) -> ir.Value:
     """As `astype`. A float that an integer type cannot hold gives its lowest value, as on x86."""
-    if not info(x).is_float or DTYPES[element].kind != "i":
+    if not info(x).is_float or not element.is_integer:
         return b.convert(x, element)
-    x = b.convert(x, "f32") if element_of(x) in HALVES else x
-    lowest = -(2 ** (8 * DTYPES[element].itemsize - 1))
+    x = b.convert(x, element_of(x).computed_as)
+    lowest = element.lowest
     fits = b.compare("lt", absolute(b, x), -float(lowest))
     return b.convert(b.select(fits, x, float(lowest)), element)
 
@@ -111,13 +112,13 @@ def _square(b: Builder, x: ir.Value) -> ir.Value:
 
 @_ufunc("reciprocal")
 def _reciprocal(b: Builder, x: ir.Value) -> ir.Value:
-    wide = x if info(x).is_float else b.convert(x, "f64")
+    wide = x if info(x).is_float else b.convert(x, F64)
     return cast(b, b.arith("divf", 1, wide), element_of(x))
 
 
 @_ufunc("logical_not")
 def _logical_not(b: Builder, x: ir.Value) -> ir.Value:
-    return b.negate(b.convert(x, "i1"))
+    return b.negate(b.convert(x, BOOL))
 
 
 @_ufunc("invert")
@@ -140,17 +141,17 @@ def _heaviside(b: Builder, x: ir.Value, at_zero: ir.Value) -> ir.Value:
 
 @_ufunc("isnan")
 def isnan(b: Builder, x: ir.Value) -> ir.Value:
-    return b.compare("nan", x, x) if info(x).is_float else b.constant(False, "i1")
+    return b.compare("nan", x, x) if info(x).is_float else b.constant(False, BOOL)
 
 
 @_ufunc("isinf")
 def isinf(b: Builder, x: ir.Value) -> ir.Value:
-    return b.compare("eq", absolute(b, x), math.inf) if info(x).is_float else b.constant(0, "i1")
+    return b.compare("eq", absolute(b, x), math.inf) if info(x).is_float else b.constant(0, BOOL)
 
 
 @_ufunc("isfinite")
 def isfinite(b: Builder, x: ir.Value) -> ir.Value:
-    return b.compare("lt", absolute(b, x), math.inf) if info(x).is_float else b.constant(1, "i1")
+    return b.compare("lt", absolute(b, x), math.inf) if info(x).is_float else b.constant(1, BOOL)
 
 
 @_ufunc("signbit")
@@ -209,7 +210,7 @@ def floor_divide(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
 
 def _shift(name: str) -> Function:
     def emit(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
-        width = 8 * DTYPES[element_of(x)].itemsize
+        width = element_of(x).bits
         beyond = b.like(0, x) if name == "shli" else b.arith(name, x, width - 1)
         return b.select(b.compare("ult", y, width), b.arith(name, x, y), beyond)
 
@@ -222,8 +223,8 @@ UFUNCS |= {"left_shift": _shift("shli"), "right_shift": _shift("shrsi")}
 @_ufunc("hypot")
 def hypot(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
     # Scaling by a power of two is exact, and keeps the squares from overflowing or vanishing.
-    far = 2.0 ** (600 if element_of(x) == "f64" else 90)
-    edge = 2.0 ** (500 if element_of(x) == "f64" else 50)
+    far = 2.0 ** (600 if element_of(x) == F64 else 90)
+    edge = 2.0 ** (500 if element_of(x) == F64 else 50)
     larger = b.arith("maxnumf", absolute(b, x), absolute(b, y))
     # Zero is not scaled, or the second derivative of its square would overflow.
     is_tiny = b.both(b.compare("lt", larger, 1 / edge), b.compare("gt", larger, 0))

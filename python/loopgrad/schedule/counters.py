@@ -6,12 +6,13 @@ import itertools
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, INDEX
 from loopgrad.ir import affine, control, marks, memref, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
 from loopgrad.ir.sched import kernel
-from loopgrad.ir.types import DTYPES, info, itemsize, named
+from loopgrad.ir.types import info, scalar_type
 from loopgrad.runtime.profile import counter_name
 
 _NOT_ARITHMETIC = "memref.load", "arith.select"
@@ -27,13 +28,13 @@ def _count(b: Builder, amount: Index, *name: object) -> None:
 def _bytes(b: Builder, value: ir.Value) -> Index:
     described = info(value)
     sizes = memref.extents_of(b, value) if described.kind == "memref" else tensor.extents(b, value)
-    return b.index.product([itemsize(described.element), *sizes])
+    return b.index.product([described.element.itemsize, *sizes])
 
 
 def _shown(value: ir.Value) -> str:
     described = info(value)
     extents = ",".join("?" if n is None else str(n) for n in described.shape)
-    return DTYPES[described.element].name + (f"[{extents}]" if described.shape else "")
+    return described.element.name + (f"[{extents}]" if described.shape else "")
 
 
 def _count_residual(b: Builder, op: ir.Operation, kind: str, value: ir.Value) -> None:
@@ -44,7 +45,7 @@ def _count_residual(b: Builder, op: ir.Operation, kind: str, value: ir.Value) ->
     is_conditional = op.name == "diff.push" and len(op.operands) > 2
     with b.at(ir.InsertionPoint.after(op)):
         b.location = op.location
-        control.branch(b, op.operands[2] if is_conditional else b.constant(True, "i1"), count)
+        control.branch(b, op.operands[2] if is_conditional else b.constant(True, BOOL), count)
 
 
 def _touched(b: Builder, work: kernel.Kernel, array: ir.Value, access: affine.Access) -> Index:
@@ -52,16 +53,16 @@ def _touched(b: Builder, work: kernel.Kernel, array: ir.Value, access: affine.Ac
     if info(array).is_static or walk.definer(array, "device.view") is None:
         return _bytes(b, array)
     extents = (work.extents[d] for d in affine.dimensions(access))
-    return b.index.product([itemsize(info(array).element), *extents])
+    return b.index.product([info(array).element.itemsize, *extents])
 
 
 def _time(b: Builder, op: ir.Operation, name: tuple[str, str]) -> None:
     with b.before(op):
         # Two readings in a row measure what a reading costs.
-        first, second = (b.value("sched.clock", [], named("index")) for _ in range(2))
+        first, second = (b.value("sched.clock", [], scalar_type(INDEX)) for _ in range(2))
     with b.at(ir.InsertionPoint.after(op)):
         b.location = op.location
-        spent = b.arith("subi", b.value("sched.clock", [], named("index")), second)
+        spent = b.arith("subi", b.value("sched.clock", [], scalar_type(INDEX)), second)
         _count(b, spent, *name, "time")
         _count(b, b.arith("subi", second, first), *name, "overhead")
 

@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from loopgrad.dtypes import F32, F64, INDEX
 from loopgrad.ir import memref, traits, walk
 from loopgrad.ir.generic import Input
 from loopgrad.ir.index import static
 from loopgrad.ir.sched.kernel import Kernel
-from loopgrad.ir.types import DTYPES, Shape, element_of, info, itemsize
+from loopgrad.ir.types import Shape, element_of, info
 
 TYPICAL_EXTENT = 256
 """The guess at an extent that is known only at run time."""
@@ -125,14 +126,14 @@ def _product(kernel: Kernel) -> tuple[int, ...]:
     if others or term is None or total.attributes["kind"].value != "add":
         return ()
     factors = [_unconverted(x, "arith.extf") for x in walk.operands(term)]
-    if element_of(total.result) != "f32" or len({x.type for x in factors}) > 1:
+    if element_of(total.result) != F32 or len({x.type for x in factors}) > 1:
         return ()
     if not set(factors).issubset(numbers):
         return ()
     start, yielded = total.operands[1], walk.operands(walk.terminator(kernel.block))
     start = kernel.inputs[numbers.index(start)][0] if start in numbers else start
     is_all = [_unconverted(x, "arith.truncf") for x in yielded] == [total.result]
-    is_all = is_all and walk.constant(start) == 0 and element_of(yielded[0]) != "f64"
+    is_all = is_all and walk.constant(start) == 0 and element_of(yielded[0]) != F64
     return (*map(numbers.index, factors), int(is_all))
 
 
@@ -141,7 +142,7 @@ def shape_of_kernel(kernel: Kernel, outputs: list[ir.Value]) -> KernelShape:
     targets = [(value, access) for value, (_, access) in zip(outputs, kernel.outputs, strict=True)]
     operands = tuple(
         Operand(
-            strides_of(source, extents)[0], itemsize(element_of(source[0])), k >= len(kernel.inputs)
+            strides_of(source, extents)[0], element_of(source[0]).itemsize, k >= len(kernel.inputs)
         )
         for k, source in enumerate([*kernel.inputs, *targets])
     )
@@ -151,8 +152,8 @@ def shape_of_kernel(kernel: Kernel, outputs: list[ir.Value]) -> KernelShape:
         is_costly |= traits.is_costly(name)
         work[inner] += _COSTLY_OP if traits.is_costly(name) else 1
         sums += name == "sched.reduce"
-        if element != "index":
-            widths.append(DTYPES[element].itemsize)
+        if element != INDEX:
+            widths.append(element.itemsize)
     counts, product = (work[1], work[0], sums), _product(kernel) if sums else ()
     return KernelShape(
         extents, kernel.rank, operands, max([4, *widths]), *counts, is_costly, product=product

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, INDEX
 from loopgrad.ir import affine, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
-from loopgrad.ir.types import element_of, is_tape, is_tensor, itemsize, optional, shape_of
+from loopgrad.ir.types import element_of, is_tape, is_tensor, optional, shape_of
 from loopgrad.ops import elementwise
 from loopgrad.transforms.normalize import MAX_ELEMENTS, check_types, expand_upstream, padding_of
 
@@ -112,7 +113,7 @@ def _generic(b: Builder, op: ir.Operation) -> None:
     if accesses is None:
         return  # --normalize refuses it.
     extents = generic.loop_extents(b, values, accesses)
-    is_empty = b.constant(False, "i1")
+    is_empty = b.constant(False, BOOL)
     for extent in extents:
         is_empty = b.either(is_empty, ix.compare("eq", extent, 0))
     for value, access in zip(values, accesses, strict=True):
@@ -138,13 +139,13 @@ def _generic(b: Builder, op: ir.Operation) -> None:
 
 def _for(b: Builder, op: ir.Operation) -> None:
     ix = b.index
-    lower, upper, step = (b.convert(bound, "index") for bound in walk.operands(op)[:3])
+    lower, upper, step = (b.convert(bound, INDEX) for bound in walk.operands(op)[:3])
     b.check(ix.compare("gt", step, 0), ValueError, "a loop's step must be positive")
     for bound in (lower, upper, step):
         fits = _within(b, bound, -_MAX_BOUND, _MAX_BOUND)
         b.check(fits, OverflowError, "a loop's bound is too large")
     position = walk.body(op).arguments[0]
-    if element_of(position) == "index":
+    if element_of(position) == INDEX:
         ix.assume(position, ix.range(lower)[0], ix.range(upper)[1] - 1)
 
 
@@ -174,13 +175,9 @@ def _kernel(b: Builder, op: ir.Operation) -> None:
 # Arithmetic.
 
 
-def _bits(value: ir.Value) -> int:
-    return 1 if element_of(value) == "i1" else 8 * itemsize(element_of(value))
-
-
 def _differs(b: Builder, x: ir.Value, number: int) -> ir.Value:
     known = b.known(x)
-    return b.compare("ne", x, number) if known is None else b.constant(known != number, "i1")
+    return b.compare("ne", x, number) if known is None else b.constant(known != number, BOOL)
 
 
 def _require(
@@ -202,9 +199,9 @@ def _require(
 
 def _division(b: Builder, op: ir.Operation) -> None:
     def fits(x: ir.Value, y: ir.Value) -> ir.Value:
-        return b.either(_differs(b, y, -1), _differs(b, x, -(2 ** (_bits(x) - 1))))
+        return b.either(_differs(b, y, -1), _differs(b, x, -(2 ** (element_of(x).bits - 1))))
 
-    if element_of(op.result) == "i1":
+    if element_of(op.result) == BOOL:
         raise InvalidIR(op, f"'{op.name}' is not supported on i1")
     _require(b, op, lambda _, y: _differs(b, y, 0), ZeroDivisionError, "integer division by zero")
     if op.name.endswith("si"):
@@ -215,15 +212,15 @@ def _shift(b: Builder, op: ir.Operation) -> None:
     def fits(_: ir.Value, amount: ir.Value) -> ir.Value:
         known = b.known(amount)
         if known is None:
-            return b.compare("ult", amount, _bits(amount))
-        return b.constant(0 <= known < _bits(amount), "i1")
+            return b.compare("ult", amount, element_of(amount).bits)
+        return b.constant(0 <= known < element_of(amount).bits, BOOL)
 
     _require(b, op, fits, ValueError, "a shift's amount is negative, or not below the bit width")
 
 
 def _to_integer(b: Builder, op: ir.Operation) -> None:
     is_signed = op.name == "arith.fptosi"
-    limit = 2.0 ** (_bits(op.result) - is_signed)
+    limit = 2.0 ** (element_of(op.result).bits - is_signed)
 
     def fits(x: ir.Value) -> ir.Value:
         whole = b.value("math.trunc", [x])

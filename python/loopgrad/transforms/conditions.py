@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, structured_functions
+from loopgrad.ir.types import scalar_type
 from loopgrad.transforms.invariants import can_run_early
 
 
 def _is_harmless(b: Builder, op: ir.Operation) -> bool:
     """Whether it only gives booleans, and cannot fail."""
-    if op.name != "scf.if" or any(str(x.type) != "i1" for x in walk.results(op)):
+    if op.name != "scf.if" or any(x.type != scalar_type(BOOL) for x in walk.results(op)):
         return False
     code = [each for block in walk.blocks(op) for each in walk.ops(block)[:-1]]
     return all(can_run_early(b, each) or _is_harmless(b, each) for each in code)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from mlir import ir
 
+from loopgrad.dtypes import F16, F32, F64, I32
 from loopgrad.ir import traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, option, structured_functions
-from loopgrad.ir.types import HALVES, element_of, info, named
+from loopgrad.ir.types import element_of, info, scalar_type
 
 _AS_THEY_ARE = "arith.constant", "arith.select", "arith.bitcast"
 _BASIC = "arith.addf", "arith.subf", "arith.mulf"
 
 
 def _is_half(value: ir.Value) -> bool:
-    return info(value).kind == "scalar" and element_of(value) in HALVES
+    return info(value).kind == "scalar" and element_of(value).is_half
 
 
 def _needs_widening(op: ir.Operation) -> bool:
@@ -22,21 +23,21 @@ def _needs_widening(op: ir.Operation) -> bool:
     if not (traits.is_arithmetic(name) or name == "sched.reduce") or name in _AS_THEY_ARE:
         return False
     values = [*walk.operands(op), *walk.results(op)]
-    is_plain = name in ("arith.extf", "arith.truncf") and "f32" in map(element_of, values)
+    is_plain = name in ("arith.extf", "arith.truncf") and F32 in map(element_of, values)
     return not is_plain and any(map(_is_half, values))
 
 
 def _is_basic(op: ir.Operation) -> bool:
     is_term = any(user.name == "sched.reduce" for user, _ in walk.uses(op.result))
-    return op.name in _BASIC and element_of(op.result) == "f16" and not is_term
+    return op.name in _BASIC and element_of(op.result) == F16 and not is_term
 
 
 def _to_odd(b: Builder, x: ir.Value) -> ir.Value:
     """An f64 as an f32 whose last bit is set if it is inexact. Rounding that again is harmless."""
-    near = b.convert(x, "f32")
-    bits, back = b.value("arith.bitcast", [near], named("i32")), b.convert(near, "f64")
+    near = b.convert(x, F32)
+    bits, back = b.value("arith.bitcast", [near], scalar_type(I32)), b.convert(near, F64)
     is_above = b.compare("gt", *(b.value("math.absf", [each]) for each in (back, x)))
-    odd = b.arith("ori", b.arith("subi", bits, b.convert(is_above, "i32")), 1)
+    odd = b.arith("ori", b.arith("subi", bits, b.convert(is_above, I32)), 1)
     return b.value("arith.bitcast", [b.select(b.compare("ne", back, x), odd, bits)], near.type)
 
 
@@ -44,13 +45,13 @@ def _widen(b: Builder, op: ir.Operation, unrounded: dict[ir.Value, ir.Value]) ->
     element = element_of(op.result)
     # The terms of a sum are not rounded, as in NumPy's products.
     given = [unrounded.get(x, x) if op.name == "sched.reduce" else x for x in walk.operands(op)]
-    wide = [b.convert(x, "f32") if _is_half(x) else x for x in given]
+    wide = [b.convert(x, F32) if _is_half(x) else x for x in given]
     if op.name == "arith.extf":
         return b.convert(wide[0], element)
     if op.name == "arith.truncf":
         return b.convert(_to_odd(b, wide[0]), element)
     attributes = {name: op.attributes[name] for name in op.attributes}
-    found = b.value(op.name, wide, named("f32" if element in HALVES else element), attributes)
+    found = b.value(op.name, wide, scalar_type(element.computed_as), attributes)
     rounded = b.convert(found, element)
     if op.name == "arith.mulf":
         unrounded[rounded] = found
@@ -68,7 +69,7 @@ class WidenHalves(Pass):
 
     def run(self, module: ir.Operation) -> None:
         for function in structured_functions(module):
-            if HALVES.isdisjoint(walk.elements_under(function)):
+            if not any(x.is_half for x in walk.elements_under(function)):
                 continue
             found = [op for op in walk.nested(walk.body(function)) if _needs_widening(op)]
             found = [op for op in found if not (self.native and _is_basic(op))]

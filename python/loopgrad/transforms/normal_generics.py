@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL
 from loopgrad.ir import affine, generic, tensor, traits, walk
 from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder
@@ -40,7 +41,7 @@ class _Parts:
         op = walk.definer(result)
         if op is None or op.name not in generic.KINDS or len(walk.uses(result)) != 1:
             return None
-        if element_of(result) == "i1" and generic.KINDS[op.name] not in ("and", "or"):
+        if element_of(result) == BOOL and generic.KINDS[op.name] not in ("and", "or"):
             return None
         return op if [user for user, _ in walk.uses(total)] == [op] else None
 

@@ -9,13 +9,14 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, INDEX, SUPPORTED
 from loopgrad.ir import control, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder, finish_function
 from loopgrad.ir.diff import recursion
 from loopgrad.ir.functions import define
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR, Pass, in_own_pipeline, run_upstream, structured_functions
-from loopgrad.ir.types import DTYPES, element_of, info, is_tensor, optional, shape_of
+from loopgrad.ir.types import element_of, info, is_tensor, optional, shape_of
 from loopgrad.ops import elementwise, layout
 from loopgrad.transforms import normal_generics
 
@@ -96,13 +97,13 @@ def _for(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
     element = element_of(values[0])
     if "unsignedCmp" in op.attributes:
         raise InvalidIR(op, "loops with unsigned bounds are not supported")
-    if (step := b.known(values[2])) is not None and (step <= 0 or element == "i1"):
+    if (step := b.known(values[2])) is not None and (step <= 0 or element == BOOL):
         raise InvalidIR(op, "a loop's step must be positive")
-    if element == "index":
+    if element == INDEX:
         return None
     return control.loop(
         b,
-        [b.convert(bound, "index") for bound in values[:3]],
+        [b.convert(bound, INDEX) for bound in values[:3]],
         values[3:],
         lambda i, carried: b.splice(walk.body(op), [b.convert(i, element), *carried]),
     )
@@ -175,12 +176,12 @@ _REWRITES: dict[str, _Rewrite] = {
 def _check_types(op: ir.Operation, values: Sequence[ir.Value]) -> None:
     for value in values:
         described = info(value)
-        known = described.kind in _KINDS and described.element in DTYPES
+        known = described.kind in _KINDS and described.element.is_supported
         if not known or (described.kind == "tensor" and value.type.encoding is not None):
+            shown = ", ".join(map(str, (*SUPPORTED, INDEX)))
             raise InvalidIR(
                 op,
-                f"the type {value.type} is not supported: use {', '.join(DTYPES)}, or ranked "
-                "tensors of them",
+                f"the type {value.type} is not supported: use {shown}, or ranked tensors of them",
             )
         if math.prod(n for n in described.shape if n) > MAX_ELEMENTS:
             raise InvalidIR(op, f"the type {value.type} has more than {MAX_ELEMENTS:,} elements")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
+from loopgrad.dtypes import F32, F64
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, structured_functions
@@ -63,7 +64,7 @@ class ShortenSigmoids(Pass):
             with Builder(walk.body(function), function.location) as b:
                 for op in [each for each in ops if each.name == "arith.divf"]:
                     x = _argument(op)
-                    if x is None or info(x).kind != "scalar" or element_of(x) not in ("f32", "f64"):
+                    if x is None or info(x).kind != "scalar" or element_of(x) not in (F32, F64):
                         continue
                     changed.add(walk.block_of(op.result))
                     with b.before(op):

@@ -11,13 +11,14 @@ from mlir import ir
 
 from loopgrad.driver import pipeline
 from loopgrad.driver.options import CompileOptions
+from loopgrad.dtypes import INDEX, DType
 from loopgrad.ir import affine, control, memref, traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.context import compiling
 from loopgrad.ir.generic import Input
 from loopgrad.ir.index import Index
 from loopgrad.ir.sched import kernel
-from loopgrad.ir.types import DTYPES, HALVES, element_of, info, named
+from loopgrad.ir.types import element_of, info, scalar_type
 from loopgrad.runtime.executable import Executable
 from loopgrad.schedule.identity import identify
 from loopgrad.schedule.plan import Plan
@@ -81,7 +82,7 @@ def reads_by_index(op: ir.Operation) -> bool:
 def _skew(value: ir.Value) -> int:
     root, start = memref.origin(value)
     is_argument = isinstance(root, ir.BlockArgument) and root.owner.owner.name == "func.func"
-    return (_NUMPY_SKEW * is_argument + start * DTYPES[element_of(value)].itemsize) % 64
+    return (_NUMPY_SKEW * is_argument + start * element_of(value).itemsize) % 64
 
 
 class _Isolator:
@@ -89,7 +90,7 @@ class _Isolator:
         self.b, self.entry, self.shape = b, entry, shape
         self.arguments: list[Array | Scalar] = []
         self.extents = [
-            self.scalar("index", shape.size([d])) if n is None else n
+            self.scalar(INDEX, shape.size([d])) if n is None else n
             for d, n in enumerate(shape.extents)
         ]
         # Strides that only the run knows are those of dense rows, and are passed as arguments.
@@ -102,10 +103,12 @@ class _Isolator:
         ]
         self.buffers: dict[int, tuple[ir.Value, int]] = {}
 
-    def scalar(self, element: str, value: int | None = None) -> ir.Value:
-        passed = "f32" if element in HALVES else element
-        self.arguments.append(Scalar(DTYPES[passed].name, value))
-        return self.b.convert(self.entry.add_argument(named(passed), self.b.location), element)
+    def scalar(self, element: DType, value: int | None = None) -> ir.Value:
+        passed = element.computed_as
+        self.arguments.append(Scalar(passed.name, value))
+        return self.b.convert(
+            self.entry.add_argument(scalar_type(passed), self.b.location), element
+        )
 
     def _buffer(self, number: int, like: ir.Value) -> tuple[ir.Value, int]:
         """A flat array for all the operands that share one, and where their offsets count from."""
@@ -117,10 +120,10 @@ class _Isolator:
         first = _MARGIN * (1 + math.ceil(-min(ends) / _MARGIN))
         element, view = element_of(like), walk.definer(like, "device.view")
         if view is not None:  # The code depends on what is known of its alignment.
-            first += view.attributes["alignment"].value // DTYPES[element].itemsize
+            first += view.attributes["alignment"].value // element.itemsize
         size = first + max(ends) + _MARGIN
         is_output = shape.operands[number].is_output
-        self.arguments.append(Array(DTYPES[element].name, size, is_output, _skew(like)))
+        self.arguments.append(Array(element.name, size, is_output, _skew(like)))
         return self.entry.add_argument(memref.dense_type((size,), element), self.b.location), first
 
     def operand(self, number: int, like: ir.Value) -> Input:
@@ -132,7 +135,7 @@ class _Isolator:
         buffer, first = self.buffers[operand.array]
         moving = [d for d in range(len(self.extents)) if operand.moves_along(d)]
         strides: list[Index] = [
-            operand.strides[d] or self.scalar("index", self.steps[number][d]) for d in moving
+            operand.strides[d] or self.scalar(INDEX, self.steps[number][d]) for d in moving
         ]
         extents = [self.extents[d] for d in moving]
         view = memref.restride(self.b, buffer, first + operand.offset, extents, strides)
@@ -149,7 +152,7 @@ def isolate(op: ir.Operation, hardware: Target, threads: int, typical: Sequence[
     """`typical` has the extents to time it with, if any is dynamic."""
     (key, shape), work, module = identify(op), kernel.parse(op), ir.Module.create()
     shape = replace(shape, typical=tuple(typical))
-    function = add_function(module.operation, _SYMBOL, [named("index")])
+    function = add_function(module.operation, _SYMBOL, [scalar_type(INDEX)])
     entry = walk.body(function)
     with Builder(entry) as b:
         parts = _Isolator(b, entry, shape)

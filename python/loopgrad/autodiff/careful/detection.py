@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from mlir import ir
 
 from loopgrad.autodiff import activity
+from loopgrad.dtypes import BOOL
 from loopgrad.errors import NanDerivative
 from loopgrad.ir import control, functions, marks, traits, walk
 from loopgrad.ir.builder import Builder
@@ -73,7 +74,7 @@ def _check(b: Builder, values: Sequence[ir.Value]) -> None:
     numbers = [x for x in values if info(x).kind != "tape"]
     totals = [reduce.reduce(b, "add", x, range(len(shape_of(x)))) for x in numbers]
     tests = [b.compare("eq", total, total) for total in totals]
-    passed = functools.reduce(b.both, tests, b.constant(True, "i1"))
+    passed = functools.reduce(b.both, tests, b.constant(True, BOOL))
     b.check(passed, NanDerivative, _PROBLEM)
 
 

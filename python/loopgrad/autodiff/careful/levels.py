@@ -9,6 +9,7 @@ from dataclasses import replace
 from mlir import ir
 
 from loopgrad.autodiff.careful.strong_zeros import SATURATION, is_passed_over
+from loopgrad.dtypes import BOOL, F32
 from loopgrad.ir import generic, traits
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of
@@ -31,7 +32,7 @@ _WEIGHTS = {SATURATED: 2.0**-40, VARYING: 1.0, _POLE: 2.0**80}
 
 
 def _any(b: Builder, conditions: Sequence[ir.Value]) -> ir.Value:
-    return functools.reduce(b.either, conditions, b.constant(False, "i1"))
+    return functools.reduce(b.either, conditions, b.constant(False, BOOL))
 
 
 def _is_extreme(b: Builder, x: ir.Value) -> ir.Value:
@@ -53,7 +54,7 @@ def _saturates(
         is_zero = b.both(b.compare("eq", y, 0), _any(b, [_is_extreme(b, x) for x in xs]))
         is_special, at_limit = _is_extreme, b.either(is_zero, scalar.isinf(b, y))
     else:
-        return b.constant(False, "i1")
+        return b.constant(False, BOOL)
     # An operand that varies only passes through 0 or infinity. One that does not holds `y` there.
     pairs = [
         (is_special(b, x), b.compare("eq", level, VARYING))
@@ -111,7 +112,7 @@ def highest_of_products(
     """
 
     def weight(level: ir.Value) -> ir.Value:
-        found = b.constant(0, "f32")
+        found = b.constant(0, F32)
         for number, each in _WEIGHTS.items():
             found = b.select(b.compare("eq", level, number), each, found)
         return found

@@ -22,6 +22,7 @@ from loopgrad.autodiff.careful.levels import CONSTANT, SATURATED, VARYING
 from loopgrad.autodiff.careful.strong_zeros import SATURATION, is_passed_over
 from loopgrad.autodiff.forward import Forward
 from loopgrad.autodiff.prepare import expand_into_loops
+from loopgrad.dtypes import F32
 from loopgrad.ir import affine, functions, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import shape_of
@@ -207,7 +208,7 @@ def hold_flat_values(
         with b.before(code[0]):
             for k, x in inputs.items():
                 if x in active:
-                    seed = fixed[k] if k in fixed and k not in outer else b.constant(1, "f32")
+                    seed = fixed[k] if k in fixed and k not in outer else b.constant(1, F32)
                     analysis.tangents[x] = elementwise.alike(b, of_input, x, seed)
         analysis.run(code[:-1])
         analysis.finish()

@@ -18,6 +18,7 @@ from mlir import ir
 from loopgrad.autodiff import bodies
 from loopgrad.autodiff.activity import Flow
 from loopgrad.autodiff.transpose import Cotangents
+from loopgrad.dtypes import BOOL
 from loopgrad.ir import functions, generic, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ops import elementwise, scalar
@@ -84,7 +85,7 @@ def respecting(pullback: ir.Operation, count: int) -> ir.Operation:
             with b.at(ir.InsertionPoint.after(op)):
                 b.location = op.location
                 tests = [
-                    _is_strong(b, op.operands[k]) if operands[k] in moving else b.constant(0, "i1")
+                    _is_strong(b, op.operands[k]) if operands[k] in moving else b.constant(0, BOOL)
                     for k in positions
                 ]
                 is_unused = functools.reduce(functools.partial(combine, b), tests)

@@ -13,11 +13,12 @@ from mlir import ir
 from loopgrad.autodiff.checkpointing.metering import pushed_bytes
 from loopgrad.autodiff.residuals import Level
 from loopgrad.autodiff.reverse import Reverse
+from loopgrad.dtypes import INDEX
 from loopgrad.errors import BudgetError
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
-from loopgrad.ir.types import integer_attr, is_tape, named
+from loopgrad.ir.types import integer_attr, is_tape, scalar_type
 from loopgrad.support.sizes import show_bytes
 
 _LIMIT = "diff.limit"
@@ -71,7 +72,7 @@ class _Meter:
                 self.count(block, total)
             return total
         for block in walk.blocks(op):
-            start = block.add_argument(named("index"), op.location) if is_loop else total
+            start = block.add_argument(scalar_type(INDEX), op.location) if is_loop else total
             end = self.count(block, start)
             with b.before(walk.terminator(block)):
                 ends.append([b.index.value(end)])

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX
 from loopgrad.ir import control, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_
-from loopgrad.ir.types import info, is_tensor, itemsize, named
+from loopgrad.ir.types import info, is_tensor, scalar_type
 
 
 def is_replayed_push(op: ir.Operation) -> bool:
@@ -21,7 +22,7 @@ def saved_bytes(b: Builder, values: Iterable[ir.Value]) -> Index:
     total: Index = 0
     for value in values:
         described = info(value)
-        size = b.index.product([itemsize(described.element), *tensor.extents(b, value)])
+        size = b.index.product([described.element.itemsize, *tensor.extents(b, value)])
         total = b.index.sum([total, b.index.in_words(size), 8 * described.shape.count(None)])
     return total
 
@@ -70,7 +71,7 @@ def _count_inside(b: Builder, op: ir.Operation) -> Index:
         return control.extend(b, op, [], [[b.index.value(size)] for size in sizes])[1][0]
     totals = []
     for block, size in zip(blocks, sizes, strict=True):
-        before = block.add_argument(named("index"), op.location)
+        before = block.add_argument(scalar_type(INDEX), op.location)
         with b.before(walk.terminator(block)):
             totals.append([b.index.value(b.index.add(before, size))])
     return control.extend(b, op, [b.index.value(0)], totals)[1][0]

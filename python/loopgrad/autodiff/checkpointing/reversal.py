@@ -19,12 +19,13 @@ from loopgrad.autodiff.derive import derive
 from loopgrad.autodiff.prepare import as_steps, count_steps
 from loopgrad.autodiff.residuals import Level
 from loopgrad.autodiff.reverse import Reverse
+from loopgrad.dtypes import BOOL
 from loopgrad.ir import control, functions, marks, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import derivative_ops
 from loopgrad.ir.index import Index
 from loopgrad.ir.outlining import Captured
-from loopgrad.ir.types import integer_attr, is_tape, named
+from loopgrad.ir.types import integer_attr, is_tape, scalar_type
 
 if TYPE_CHECKING:
     from loopgrad.autodiff.expander import Expander
@@ -38,7 +39,7 @@ _MARGIN = 3
 def _truth(b: Builder, block: ir.Block | None = None) -> ir.Value:
     """A new `true`, which serves as a marker until simplification merges equal constants."""
     with b.prologue() if block is None else b.at(ir.InsertionPoint.at_block_begin(block)):
-        return b.value("arith.constant", [], named("i1"), {"value": ir.BoolAttr.get(True)})
+        return b.value("arith.constant", [], scalar_type(BOOL), {"value": ir.BoolAttr.get(True)})
 
 
 def _open_checkpoints(
@@ -169,7 +170,7 @@ class _Replaying(Reverse):
 
         def call(taping: bool) -> list[ir.Value]:
             blanks = [b.value("diff.tape", [], tape.type) for tape in tapes]
-            operands = [b.constant(taping, "i1"), *blanks, *captured.passed]
+            operands = [b.constant(taping, BOOL), *blanks, *captured.passed]
             return functions.invoke(b, function, operands, owned=0)
 
         b.location = op.location

@@ -12,11 +12,20 @@ from dataclasses import dataclass, field
 from mlir import ir
 
 from loopgrad.autodiff.checkpointing.metering import count_pushed, is_replayed_push, saved_bytes
+from loopgrad.dtypes import BOOL, INDEX
 from loopgrad.ir import control, functions, tensor, traits, walk
 from loopgrad.ir.builder import Attributes, Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.outlining import Captured, is_in_loop
-from loopgrad.ir.types import info, integer_attr, integers_attr, is_tape, is_tensor, named
+from loopgrad.ir.types import (
+    info,
+    integer_attr,
+    integers_attr,
+    is_tape,
+    is_tensor,
+    named,
+    scalar_type,
+)
 
 _Values = list[ir.Value]
 
@@ -136,7 +145,12 @@ class _Rewriter:
         self.fixed = [value for value in self.captured.passed if is_in_loop(value)]
         """The captured values that an outer loop defines. They are saved once, for all replays."""
         self.sizes = sizes
-        types = [*walk.types(loop.carried), named("index"), named("index"), named("i1")]
+        types = [
+            *walk.types(loop.carried),
+            scalar_type(INDEX),
+            scalar_type(INDEX),
+            scalar_type(BOOL),
+        ]
         types += walk.types(self.captured.passed)
         self.steps = functions.define(loop.op, "steps", types, self._define_steps)
 
@@ -155,7 +169,7 @@ class _Rewriter:
             updates = zip(("addi", "maxsi", "maxsi"), meters, (pushed, pushed, state), strict=True)
             return [mapping[x] for x in walk.operands(end)], [b.arith(*each) for each in updates]
 
-        inits, running = [*given[:count], *[b.index.value(0)] * 3], b.constant(True, "i1")
+        inits, running = [*given[:count], *[b.index.value(0)] * 3], b.constant(True, BOOL)
         if loop.counter is None:
             lower, stride = (outer[bound] for bound in control.controls(loop.op)[::2])
 
@@ -177,7 +191,7 @@ class _Rewriter:
 
     def _event(self, name: str, *numbers: Index) -> ir.Value:
         operands = [self.budget, *map(self.b.index.value, numbers)]
-        return self.b.value(name, operands, named("i1"), self.attributes)
+        return self.b.value(name, operands, scalar_type(BOOL), self.attributes)
 
     def _save_if(self, condition: ir.Value, values: Sequence[ir.Value]) -> None:
         def save() -> None:
@@ -194,7 +208,7 @@ class _Rewriter:
         b, count = self.b, len(carries)
 
         def task(carried: _Values) -> tuple[ir.Value, _Values]:
-            types = [named(name) for name in ("i1", "index", "index", "i1")]
+            types = [scalar_type(each) for each in (BOOL, INDEX, INDEX, BOOL)]
             save, *todo = walk.results(b.op("diff.task", [self.budget], types))
             self._save_if(save, [carried[k] for k in self.loop.saved])
             found = functions.invoke(b, self.steps, [*carried[:count], *todo, *captured], count)
@@ -244,7 +258,7 @@ class _Rewriter:
             return b.compare("gt", first, 0), [upto, replays, *walk.results(undone)]
 
         with b.before(op):
-            start = [b.index.value(0), b.constant(False, "i1"), *inits]
+            start = [b.index.value(0), b.constant(False, BOOL), *inits]
             _, replayed, *carries = control.repeat(b, start, segment)
             tapes = _tapes(carries)
             if loop.parent is not None:

@@ -15,6 +15,7 @@ from loopgrad.autodiff.convergence import dataflow
 from loopgrad.autodiff.convergence.dataflow import Carried
 from loopgrad.autodiff.convergence.iterations import exit_comparisons
 from loopgrad.autodiff.convergence.scopes import Activity
+from loopgrad.dtypes import BOOL
 from loopgrad.errors import ConvergenceError
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
@@ -131,7 +132,7 @@ def refuse(b: Builder, loops: Sequence[ir.Operation]) -> None:
     """Make it an error to reach one of these loops."""
     for loop in loops:
         with b.before(loop):
-            is_coarse = b.constant(False, "i1")
+            is_coarse = b.constant(False, BOOL)
             if loop.name == "scf.for":
                 trips = b.index.trip_count(*control.controls(loop))
                 is_coarse = b.index.compare("lt", trips, _FEWEST_STEPS)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from loopgrad.autodiff.convergence import dataflow
+from loopgrad.dtypes import BOOL
 from loopgrad.ir import control, generic, walk
 from loopgrad.ir.types import element_of, info, is_tensor
 
@@ -45,7 +46,7 @@ def mask_of(flag: ir.Operation) -> ir.Value | None:
     widening = dataflow.formula(mask)
     if widening is not None and widening.name == "arith.extui":
         mask = dataflow.inputs_of(widening)[0]
-    return mask if element_of(mask) == "i1" else None
+    return mask if element_of(mask) == BOOL else None
 
 
 def _reduction(op: ir.Operation) -> ir.Operation | None:
@@ -63,7 +64,7 @@ def _reduction(op: ir.Operation) -> ir.Operation | None:
 
 def constant(value: ir.Value) -> float | None:
     known = walk.constant(value)
-    return bool(known) if known is not None and element_of(value) == "i1" else known
+    return bool(known) if known is not None and element_of(value) == BOOL else known
 
 
 def _likelihood(value: ir.Value, exits: _Exits) -> int:
@@ -133,7 +134,7 @@ class _Search:
                 yield from self.boolean(condition, first > second, alone and 1 in (first, second))
             yield from self._visit(sides[0], exits, alone and second == 1)
             yield from self._visit(sides[1], exits, alone and first == 1)
-        elif element_of(value) == "i1" and (op := dataflow.formula(value)) is not None:
+        elif element_of(value) == BOOL and (op := dataflow.formula(value)) is not None:
             if exits(True) != exits(False):
                 yield from self._logic(op, exits(True), alone)
 

@@ -18,11 +18,11 @@ from loopgrad.autodiff.convergence import criteria, exits, grafting
 from loopgrad.autodiff.convergence.criteria import CatchUp, History, Reading
 from loopgrad.autodiff.convergence.iterations import Iteration, Test
 from loopgrad.autodiff.solvers.formulas import Term
-from loopgrad.dtypes import finfo
+from loopgrad.dtypes import BOOL, F32, F64, finfo
 from loopgrad.errors import ConvergenceError
 from loopgrad.ir import control, traits, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import DTYPES, element_of, info, is_tensor
+from loopgrad.ir.types import element_of, info, is_tensor
 from loopgrad.ops.elementwise import alike
 from loopgrad.support import trees
 
@@ -83,11 +83,11 @@ class _Extension:
         self._entry_flags = [test.flag for test, _ in iteration.entry_tests]
         self._around = [op for test in iteration.every_test for op in walk.enclosing(test.flag)]
         tested = {element_of(test.gauges.size.result) for test in iteration.every_test}
-        self._element = "f64" if "f64" in tested else "f32"
+        self._element = F64 if F64 in tested else F32
         arrays = {
             element_of(x) for x in walk.results(self._loop) if is_tensor(x) and info(x).is_float
         }
-        self._eps = max(float(finfo(DTYPES[element]).eps) for element in tested | arrays)
+        self._eps = max(float(finfo(element.numpy).eps) for element in tested | arrays)
         self.branches: list[ir.Operation] = []
         """For each test, an op in the branch that reads its gauges."""
 
@@ -108,7 +108,7 @@ class _Extension:
 
     def _constants(self, tree: Any) -> Any:
         def term(number: float) -> Term:
-            element = "i1" if isinstance(number, bool) else self._element
+            element = BOOL if isinstance(number, bool) else self._element
             return Term(self.b, self.b.constant(number, element))
 
         return trees.map_leaves(term, tree)
@@ -313,7 +313,7 @@ class _Extension:
         users = [(user, k) for user, k in walk.uses(mask) if _comes_after(user, here)]
         if users:
             is_count = test.flag.name == "arith.cmpi"
-            unmet = b.constant(is_count or not test.comparison.stops_if, "i1")
+            unmet = b.constant(is_count or not test.comparison.stops_if, BOOL)
             opened = alike(
                 b, lambda x, catches_up: b.select(catches_up, unmet, x), mask, is_catching_up
             )

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from mlir import ir
 
 from loopgrad.autodiff.convergence import dataflow, exits
+from loopgrad.dtypes import BOOL
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, is_tensor
@@ -64,7 +65,7 @@ def _sweeps(function: ir.Operation) -> list[tuple[ir.Value, bool, ir.Operation, 
         if around is None or around.name != "scf.while":
             continue
         for each in dataflow.carried_values(loop):
-            if element_of(each.first) == "i1" and not is_tensor(each.first):
+            if element_of(each.first) == BOOL and not is_tensor(each.first):
                 if (done := exits.constant(each.first)) is not None:
                     tests = _clearing(each.next, each.current, bool(done)) or []
                     if len(tests) == 1 and (sides := exits.oriented(*tests[0])) and not sides[2]:

@@ -10,6 +10,7 @@ from mlir import ir
 from loopgrad.autodiff.convergence import stand_ins
 from loopgrad.autodiff.convergence.iterations import Gauges, Test
 from loopgrad.autodiff.convergence.norms import TangentNorms
+from loopgrad.dtypes import F32, F64
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, is_tensor, shape_of
@@ -63,7 +64,7 @@ def size_of_tangents(function: ir.Operation, wrt: Set[int]) -> ir.Value:
     """How large the tangents of some arguments are, in multiples of a probe."""
     entry = walk.body(function)
     inputs = [entry.arguments[k] for k in sorted(wrt)]
-    element = "f64" if "f64" in map(element_of, inputs) else "f32"
+    element = F64 if F64 in map(element_of, inputs) else F32
     with Builder(entry, function.location) as b, b.after(inputs[0]):
 
         def relative(x: ir.Value) -> ir.Value:

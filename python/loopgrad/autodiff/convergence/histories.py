@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL
 from loopgrad.ir import control, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import info
@@ -45,7 +46,7 @@ def group_reads(function: ir.Operation, op: ir.Operation) -> bool:
             b.op("scf.yield", leaving)
         with b.at(otherwise):
             b.op("scf.yield", [tensor.blank(b, x.type) for x in leaving])
-        group = control.if_op(b, b.constant(True, "i1"), then, otherwise)
+        group = control.if_op(b, b.constant(True, BOOL), then, otherwise)
         for result, uses in zip(walk.results(group), users, strict=True):
             for user, k in uses:
                 if group not in list(walk.enclosing(user)):

@@ -19,6 +19,7 @@ from loopgrad.autodiff.convergence import stand_ins
 from loopgrad.autodiff.convergence.iterations import Iteration
 from loopgrad.autodiff.forward import Forward
 from loopgrad.autodiff.prepare import expand_into_loops
+from loopgrad.dtypes import F32, I32
 from loopgrad.ir import affine, functions, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import derivative_ops
@@ -42,10 +43,10 @@ def _direction(b: Builder, value: ir.Value, number: int) -> ir.Value:
         return b.arith("mulf", size, b.convert(factor, element_of(x)))
 
     def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
-        noise = b.constant(number * _GOLDEN % 1, "f32")
+        noise = b.constant(number * _GOLDEN % 1, F32)
         for axis in range(len(shape_of(value))):
-            position = b.arith("andi", b.convert(b.index.value(at(axis)), "i32"), _PERIOD - 1)
-            place = b.convert(position, "f32")
+            position = b.arith("andi", b.convert(b.index.value(at(axis)), I32), _PERIOD - 1)
+            place = b.convert(position, F32)
             spread = fraction(b.arith("addf", noise, b.arith("mulf", place, _GOLDEN)))
             noise = fraction(
                 b.arith("mulf", b.arith("mulf", spread, b.arith("addf", spread, 1)), 97)

@@ -11,6 +11,7 @@ from mlir import ir
 from loopgrad.autodiff.kinks import elements, formulas
 from loopgrad.autodiff.kinks.elements import Element
 from loopgrad.autodiff.kinks.formulas import KINKS, Term
+from loopgrad.dtypes import BOOL
 from loopgrad.ir import affine, generic, traits, walk
 from loopgrad.ir.types import element_of, info, is_tensor, shape_of
 
@@ -29,7 +30,7 @@ def _is_modelled(op: ir.Operation) -> bool:
     """Of integer ops, formulas have only logic, and the test for a `return` or a `break`."""
     if op.name == "arith.cmpi":
         return op.attributes["predicate"].value == _EQUAL and walk.constant(op.operands[1]) == 0
-    return info(op.result).is_float or element_of(op.result) == "i1"
+    return info(op.result).is_float or element_of(op.result) == BOOL
 
 
 def step_name(op: ir.Operation) -> str | None:
@@ -109,7 +110,7 @@ class Reader:
         is_linear = is_linear and element.value in self._summed
         if (element, is_linear) not in self._terms:
             value = element.value
-            made = Term(constant=walk.constant(value), is_boolean=element_of(value) == "i1")
+            made = Term(constant=walk.constant(value), is_boolean=element_of(value) == BOOL)
             self._terms[element, is_linear] = made
             self._pending.append((made, element, is_linear))
         self._terms[element, is_linear].through += through

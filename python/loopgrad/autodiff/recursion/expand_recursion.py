@@ -25,11 +25,12 @@ from loopgrad.autodiff.recursion.graph import (
 )
 from loopgrad.autodiff.recursion.stack import Stack
 from loopgrad.autodiff.recursion.variables import Place, Variables
+from loopgrad.dtypes import INDEX
 from loopgrad.ir import control, functions, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import recursion
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import describe, named
+from loopgrad.ir.types import describe, scalar_type
 from loopgrad.transforms.simplify import simplify
 
 _Values = dict[ir.Value, ir.Value]
@@ -58,7 +59,7 @@ class _Machine:
         self._arriving = {node: self._on_arrival(node) for node in graph.states}
         self._saved = {node: variables.places(variables.saved(node)) for node in graph.resumed}
         saved = [place for places in self._saved.values() for place in places.values()]
-        frame: dict[Hashable, ir.Type] = dict.fromkeys((STATE, DEPTH), named("index"))
+        frame: dict[Hashable, ir.Type] = dict.fromkeys((STATE, DEPTH), scalar_type(INDEX))
         self._stack = Stack(b, frame | {place: place.type for place in saved})
         self._places = dict.fromkeys(
             [

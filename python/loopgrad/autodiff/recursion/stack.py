@@ -10,10 +10,11 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX
 from loopgrad.ir import control, generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, mixed
-from loopgrad.ir.types import describe, element_of, is_tensor, named, shape_of
+from loopgrad.ir.types import describe, element_of, is_tensor, scalar_type, shape_of
 from loopgrad.ops import layout
 
 _FIRST_FRAMES, _FIRST_BYTES = 32, 4096
@@ -37,7 +38,7 @@ class Stack:
         """`types` has what a frame can hold, each under a key."""
         self._b, self._types = b, dict(types)
         for key, type_ in types.items():
-            self._types.update({(key, axis): named("index") for axis in _dynamic_axes(type_)})
+            self._types.update({(key, axis): scalar_type(INDEX) for axis in _dynamic_axes(type_)})
 
     def new(self) -> Columns:
         b, described = self._b, {key: describe(type_) for key, type_ in self._types.items()}

@@ -15,6 +15,7 @@ from mlir import ir
 from loopgrad.autodiff.solvers import steps
 from loopgrad.autodiff.solvers.formulas import Term, terms, value_of
 from loopgrad.autodiff.solvers.steps import Values
+from loopgrad.dtypes import F32, F64
 from loopgrad.errors import DriftError
 from loopgrad.ir import control, generic, tensor
 from loopgrad.ir.builder import Builder
@@ -51,9 +52,9 @@ def _leaf_scales(start: Sequence[Any], peaks: Sequence[Any], firsts: Sequence[An
 def _pattern(b: Builder, model: ir.Value, seed: ir.Value) -> Term:
     """Numbers from -1 to 1 that look random, with the extents and the type of `model`."""
     element, extents = element_of(model), tensor.extents(b, model)
-    phase: Any = Term(b, b.convert(seed, "f32"))
+    phase: Any = Term(b, b.convert(seed, F32))
     for axis in range(len(extents)):
-        position = Term(b, creation.iota(b, extents, axis, "f32"))
+        position = Term(b, creation.iota(b, extents, axis, F32))
         phase = np.sin(phase + position) * 1e4 + position
     return Term(b, value_of(b, np.sin(1e4 * np.sin(phase + 1)), element))
 
@@ -86,7 +87,7 @@ def _noise(
 
         def both(index: ir.Value, carried: Values) -> Values:
             plain, moved, gaps = steps.split(carried, state, state, leaves)
-            sign = _pattern(b, b.constant(0, "f32"), index)
+            sign = _pattern(b, b.constant(0, F32), index)
             for k in leaves:
                 x, factor = terms(b, [moved[k], value_of(b, sign, element_of(moved[k]))])
                 nudged = np.where(np.abs(x) < spared[k], x, x + x * (nudges[k] * factor))
@@ -119,7 +120,7 @@ def _run(
         now, peaks, _, highs = steps.split(carried, state, floats, floats, fine)
 
         def measure() -> Values:
-            sizes = [value_of(b, size(Term(b, now[k])), "f64") for k in floats]
+            sizes = [value_of(b, size(Term(b, now[k])), F64) for k in floats]
             higher = [
                 _typed(b, np.maximum(high, np.abs(Term(b, now[k]))), now[k])
                 for k, high in zip(fine, terms(b, highs), strict=True)
@@ -133,7 +134,7 @@ def _run(
             seen = control.branch(b, is_due, measure, lambda: carried[len(state) :])
         return [*step(now), *seen]
 
-    zeros = [b.constant(0, "f64")] * len(floats)
+    zeros = [b.constant(0, F64)] * len(floats)
     lows = [steps.same_type(b, generic.zeros_like(b, state[k]), state[k]) for k in fine]
     results = control.loop(b, (0, count, 1), [*state, *zeros, *zeros, *lows], body)
     return steps.split(results, state, floats, floats, fine)
@@ -167,7 +168,7 @@ def checked_loop(
         return end
     start = {k: Term(b, expected[k]) for k in floats}
     drifts = {k: np.abs(Term(b, end[k]) - start[k]) for k in floats}
-    n, tol = terms(b, [b.convert(count, "f64"), tolerance])
+    n, tol = terms(b, [b.convert(count, F64), tolerance])
     found = _leaf_scales(list(start.values()), terms(b, peaks), terms(b, firsts), n)
     scales, whole = dict(zip(floats, found, strict=True)), greatest(found)
     eps = epsilon(x.dtype for x in start.values())

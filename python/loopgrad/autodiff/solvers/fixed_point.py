@@ -14,6 +14,7 @@ from loopgrad.autodiff.solvers import steps
 from loopgrad.autodiff.solvers.formulas import Term, terms, value_of
 from loopgrad.autodiff.solvers.hoisting import stage
 from loopgrad.autodiff.solvers.steps import Values
+from loopgrad.dtypes import F64, INDEX
 from loopgrad.errors import ConvergenceError
 from loopgrad.ir import control, functions, tensor, walk
 from loopgrad.ir.builder import Builder
@@ -65,7 +66,7 @@ def _judge_creep(
 
     def probe() -> Values:
         def later(start: Values) -> Values:
-            trips = b.convert(value_of(b, count), "index")
+            trips = b.convert(value_of(b, count), INDEX)
             return control.loop(b, (0, trips, 1), start, lambda _, vector: apply(vector))
 
         changes = terms(b, steps.combine(b, "subf", new, old))
@@ -123,7 +124,7 @@ class _FixedPoint(Composite):
         solve = op.attributes["solve"].value
         steps.check_tol(b, tol)
         b.check(b.index.compare("ge", limit, 1), ValueError, tolerances.BAD_MAX_STEPS)
-        step, most = functions.callee(op), Term(b, b.convert(limit, "f64"))
+        step, most = functions.callee(op), Term(b, b.convert(limit, F64))
         Expander(functions.module_of(op)).expand(step)
         apply = stage(b, step, steps.inputs_of(op)[len(guess) :])
         memory = tolerances.Progress(), tolerances.first_trails(terms(b, guess))
@@ -133,7 +134,7 @@ class _FixedPoint(Composite):
             old, carried = walk.arguments(test)[: len(guess)], walk.arguments(test)[len(guess) :]
             source = iter(terms(b, carried))
             progress, trails = trees.map_leaves(lambda _: next(source), memory)
-            stride = b.convert(value_of(b, tolerances.stride(progress, most)), "index")
+            stride = b.convert(value_of(b, tolerances.stride(progress, most)), INDEX)
             old, new = _last_two(b, apply, old, stride)
             verdict = tolerances.judge(
                 progress,

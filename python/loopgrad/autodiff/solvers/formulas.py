@@ -10,9 +10,10 @@ import numpy as np
 from mlir import ir
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from loopgrad.dtypes import DType, from_numpy
 from loopgrad.ir import generic
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import DTYPES, element_of, element_with, shape_of
+from loopgrad.ir.types import element_of, shape_of
 from loopgrad.ops import elementwise, reduce, scalar
 
 
@@ -21,7 +22,7 @@ class Term(NDArrayOperatorsMixin):
 
     def __init__(self, b: Builder, value: ir.Value) -> None:
         self.b, self.value = b, value
-        self.dtype = DTYPES[element_of(value)]
+        self.dtype = element_of(value).numpy
 
     def __array_ufunc__(self, ufunc: np.ufunc, _: str, *operands: Any) -> Term:
         return self._apply(functools.partial(scalar.UFUNCS[ufunc.__name__], self.b), [], operands)
@@ -41,7 +42,7 @@ class Term(NDArrayOperatorsMixin):
     ) -> Term:
         """All tensors have the same extents, so nothing is checked."""
         b = self.b
-        common = element_with(np.result_type(*(getattr(x, "dtype", x) for x in operands)))
+        common = from_numpy(np.result_type(*(getattr(x, "dtype", x) for x in operands)))
         values = [*first, *(value_of(b, x, common) for x in operands)]
         return Term(b, elementwise.alike(b, function, *values))
 
@@ -50,8 +51,8 @@ def terms(b: Builder, values: Sequence[ir.Value]) -> list[Any]:
     return [Term(b, value) for value in values]
 
 
-def value_of(b: Builder, term: Any, element: str | None = None) -> ir.Value:
+def value_of(b: Builder, term: Any, element: DType | None = None) -> ir.Value:
     """A term or a number, converted to `element` if that is given."""
     if isinstance(term, Term):
         return elementwise.convert(b, term.value, element or element_of(term.value))
-    return b.constant(term, element or element_with(term.dtype))
+    return b.constant(term, element or from_numpy(term.dtype))

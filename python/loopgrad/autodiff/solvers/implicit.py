@@ -20,6 +20,7 @@ from loopgrad.autodiff.forward import zero_like
 from loopgrad.autodiff.solvers import steps
 from loopgrad.autodiff.solvers.formulas import Term, terms, value_of
 from loopgrad.autodiff.solvers.steps import Values
+from loopgrad.dtypes import F64
 from loopgrad.errors import ConvergenceError
 from loopgrad.ir import control, functions, tensor, walk
 from loopgrad.ir.builder import Builder
@@ -155,7 +156,7 @@ class _Root(Implicit):
         linear = linearity.if_linear(op, solver, leaves)
         transposed = _checked_adjoint(op, x, point) if linear is None else _transpose(op, linear, x)
         matvec = steps.define(op, "jacobian", [x, point], product)
-        return LinearSolve(matvec, solver, transposed, [], point, b.constant(1, "f64"))
+        return LinearSolve(matvec, solver, transposed, [], point, b.constant(1, F64))
 
     def lower(self, b: Builder, op: ir.Operation) -> Sequence[ir.Value]:
         return walk.operands(op)[: len(op.results)]
@@ -173,7 +174,7 @@ class _LinearSolve(Implicit):
             return solve
         # An absolute tolerance was chosen for the first right side. But that may be nearly zero.
         size = np.maximum(tolerances.largest_size(terms(b, solve.right)), 1)
-        return solve._replace(size=b.value("diff.stop_gradient", [value_of(b, size, "f64")]))
+        return solve._replace(size=b.value("diff.stop_gradient", [value_of(b, size, F64)]))
 
     def lower(self, b: Builder, op: ir.Operation) -> Sequence[ir.Value]:
         solve = linear_solves.parse(op)

@@ -12,6 +12,7 @@ from mlir import ir
 from loopgrad.autodiff.activity import active_values
 from loopgrad.autodiff.composites import Derivatives
 from loopgrad.autodiff.forward import zero_like
+from loopgrad.dtypes import BOOL
 from loopgrad.ir import functions, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import derivative_ops
@@ -97,5 +98,5 @@ def split(values: Sequence[ir.Value], *groups: Sequence[object]) -> list[Values]
 
 def check_tol(b: Builder, tol: ir.Value) -> None:
     known = b.known(tol)
-    holds = b.compare("ge", tol, 0) if known is None else b.constant(known >= 0, "i1")
+    holds = b.compare("ge", tol, 0) if known is None else b.constant(known >= 0, BOOL)
     b.check(holds, ValueError, tolerances.BAD_TOL)

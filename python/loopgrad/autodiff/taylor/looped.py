@@ -13,13 +13,12 @@ from loopgrad.autodiff.taylor.orders import Linear, Nonlinear, Term
 from loopgrad.autodiff.taylor.recurrences import Orders, Recurrences
 from loopgrad.autodiff.taylor.stacks import Stacks
 from loopgrad.autodiff.taylor.unrolled import TaylorMode, Values
-from loopgrad.dtypes import finfo
+from loopgrad.dtypes import DType, finfo
 from loopgrad.ir import control, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Input
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import (
-    DTYPES,
     describe,
     element_of,
     is_tape,
@@ -33,13 +32,13 @@ _READS = ("tensor.extract", *tensor.VIEWS)
 _ON_TAPES = ("diff.tape", "diff.push", "diff.pop", "diff.trim")
 
 
-def _pascal(order: int, element: str) -> np.ndarray:
+def _pascal(order: int, element: DType) -> np.ndarray:
     """The binomials. One that the type cannot hold is NaN, as infinity could pass for a result."""
     table = np.zeros((order + 1, order + 1))
     table[:, 0] = 1
     for k in range(order):
         table[k + 1, 1:] = table[k, 1:] + table[k, :-1]
-    return np.where(table > finfo(DTYPES[element]).max, np.nan, table).astype(DTYPES[element])
+    return np.where(table > finfo(element.numpy).max, np.nan, table).astype(element.numpy)
 
 
 class Stacked(TaylorMode):

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from mlir import ir
 
+from loopgrad.dtypes import DType
 from loopgrad.ir import affine, control, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, static
@@ -53,7 +54,7 @@ class Stacks:
         """The same window of every batch element."""
         return self.join(tensor.Range(0, self.count), own)
 
-    def empty(self, sizes: Sequence[Index], element: str) -> ir.Value:
+    def empty(self, sizes: Sequence[Index], element: DType) -> ir.Value:
         return tensor.empty(self.b, self.join(self.count, sizes), element)
 
     def blank(self, own: ir.Type) -> ir.Value:

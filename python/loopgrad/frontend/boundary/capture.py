@@ -12,7 +12,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad import staging
-from loopgrad.dtypes import is_number
+from loopgrad.dtypes import F32, is_number
 from loopgrad.errors import CompileError, Error, Span
 from loopgrad.frontend.boundary import objects
 from loopgrad.frontend.boundary.binder import Change, Guard, Script
@@ -35,7 +35,7 @@ from loopgrad.frontend.tracer.values import (
 )
 from loopgrad.ir import packed, tensor
 from loopgrad.ir.index import HIGHEST, LOWEST
-from loopgrad.ir.types import HALVES, array_type, named
+from loopgrad.ir.types import array_type, describe, scalar_type
 from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array
 from loopgrad.staging.arguments import ArgumentSpec, Specified, spec_at
 from loopgrad.staging.assumptions import Assumption, History
@@ -186,10 +186,13 @@ class Capture:
     def _input(self, place: Place, type_: ir.Type) -> ir.Value:
         """Add an argument to the compiled function. A 16-bit scalar is passed in 32 bits."""
         self.inputs.append(Input(place))
-        is_half = str(type_) in HALVES
-        found = self._entry.add_argument(named("f32") if is_half else type_, ir.Location.unknown())
+        kind, element, _ = describe(type_)
+        is_half = kind == "scalar" and element.is_half
+        found = self._entry.add_argument(
+            scalar_type(F32) if is_half else type_, ir.Location.unknown()
+        )
         with self._trace.b.prologue():
-            return self._trace.b.convert(found, str(type_)) if is_half else found
+            return self._trace.b.convert(found, element) if is_half else found
 
     def _is_input(self, number: Any, place: Place) -> bool:
         if place.path in self._trace.static or place.role is Role.FIXED:
@@ -220,7 +223,7 @@ class Capture:
             self._require(condition, Assumption.TYPE, place, "no longer fits in 64 bits")
         weak = kind in PYTHON_ELEMENTS
         element = PYTHON_ELEMENTS[kind] if weak else element_for(value.dtype)
-        return Scalar(self._input(place, named(element)), weak, frozenset([place.path]))
+        return Scalar(self._input(place, scalar_type(element)), weak, frozenset([place.path]))
 
     def _object(self, value: Any, place: Place) -> Any:
         def part(name: str, role: Role = Role.CAPTURED) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 from mlir import ir
 
+from loopgrad.dtypes import F32
 from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.boundary.guards import Guards
 from loopgrad.frontend.boundary.objects import Foreign
@@ -18,7 +19,7 @@ from loopgrad.frontend.tracer.storage import AliasError, Storage
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, Scalar, Union, is_scalar
 from loopgrad.ir.interface import Written
-from loopgrad.ir.types import DTYPES, HALVES, element_of, is_tensor
+from loopgrad.ir.types import element_of, is_tensor
 from loopgrad.runtime.ports import Update
 from loopgrad.runtime.preconditions import Place, Preconditions
 from loopgrad.runtime.results import Outcome, Recipe
@@ -76,8 +77,8 @@ class Results:
         return Preconditions(list(self._storages.values()), targets, ordered_at)
 
     def _output(self, value: ir.Value) -> int:
-        is_half = not is_tensor(value) and element_of(value) in HALVES
-        self.outputs.append(current().b.convert(value, "f32") if is_half else value)
+        is_half = not is_tensor(value) and element_of(value).is_half
+        self.outputs.append(current().b.convert(value, F32) if is_half else value)
         return self._start + len(self.outputs) - 1
 
     def _content(self, container: Any) -> Recipe:
@@ -131,7 +132,7 @@ class Results:
 def _rows(aval: Any, numbers: Any) -> Recipe:
     if isinstance(aval, abstract_values.AbstractUnion):
         flags, sources = unions.sources(aval, numbers)
-        types = [(DTYPES[x.element].name, x.weak, x.constant) for x in aval.variants]
+        types = [(x.element.name, x.weak, x.constant) for x in aval.variants]
         return "union_column", flags, sources, types
     if not isinstance(aval, abstract_values.AbstractContainer):
         return "column", numbers, getattr(aval, "weak", False)

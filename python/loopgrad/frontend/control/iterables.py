@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from mlir import ir
 
 from loopgrad import staging
+from loopgrad.dtypes import BOOL
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import lists, prelude
 from loopgrad.frontend.control.lists import GrownList
@@ -115,7 +116,7 @@ class IndexedIterable:
         for number in range(length):
             check_unrolling(number)
             yield from _flattened(rest.at(number, frozenset()))
-            rest.check_lists(current().b.constant(True, "i1"))
+            rest.check_lists(current().b.constant(True, BOOL))
         rest.check_early_reads()
         self.mark_exhausted()
 
@@ -141,7 +142,7 @@ class IndexedIterable:
         parts["is_iterator"] = False
         whole = IndexedIterable(**parts)
         if is_(start, 0):
-            whole.check_lists(current().b.constant(True, "i1"))
+            whole.check_lists(current().b.constant(True, BOOL))
             return whole
         origins = origins_of(taken)
 

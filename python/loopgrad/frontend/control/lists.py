@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from mlir import ir
 
+from loopgrad.dtypes import I64, INDEX, DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import prelude
 from loopgrad.frontend.control.branches import branch
@@ -306,8 +307,8 @@ def number_aval(items: Sequence[Any]) -> AbstractScalar | None:
     return aval if isinstance(aval, AbstractScalar) else None
 
 
-def _column_at(numbers: Sequence[Any], element: str, place: Index) -> ir.Value:
-    b, column = current().b, flattening.column(numbers, element.replace("index", "i64"))
+def _column_at(numbers: Sequence[Any], element: DType, place: Index) -> ir.Value:
+    b, column = current().b, flattening.column(numbers, I64 if element == INDEX else element)
     return b.convert(tensor.extract(b, column, [place]), element)
 
 

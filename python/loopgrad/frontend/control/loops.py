@@ -11,6 +11,7 @@ from typing import Any
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, INDEX
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control.loop_aliases import Aliases, Learned
 from loopgrad.frontend.control.loop_variables import Loop, Retry, Variables
@@ -20,7 +21,7 @@ from loopgrad.frontend.tracer.storage import AliasError, Content, Storage, flag
 from loopgrad.frontend.tracer.trace import Slot, Unreachable, current
 from loopgrad.ir import control, walk
 from loopgrad.ir.index import HIGHEST
-from loopgrad.ir.types import named
+from loopgrad.ir.types import scalar_type
 
 _MAX_ATTEMPTS = 50
 
@@ -60,7 +61,7 @@ class _Attempt:
         self._entry, self._inner, self._back = (Flattened.for_region() for _ in range(3))
         for aval, model in self._variables.models:
             self._entry.flatten(aval, model)
-        self.region = self._trace.new_region(is_loop=True, types=(named("index"),))
+        self.region = self._trace.new_region(is_loop=True, types=(scalar_type(INDEX),))
         self.aliases = Aliases(learned, self._inner, self.region.start, self._carry)
         self._arguments: list[ir.Value] = []
         """The block argument for each of the variables' values."""
@@ -72,7 +73,7 @@ class _Attempt:
         trace, b, region = self._trace, self._b, self.region
         span, location = trace.spans[-1], b.location
         changes: dict[Slot, Any] = {}
-        go_on = b.constant(False, "i1")
+        go_on = b.constant(False, BOOL)
         self._take_entry()
         with trace.inside(region, changes):
             go_on = self._loop.body(self._enter())
@@ -171,7 +172,7 @@ class _Attempt:
     def _final(self, argument: ir.Value, result: ir.Value) -> ir.Value:
         """A flag that every iteration sets alike, such as a union's tag, is known afterwards."""
         last = self._nexts.get(argument, argument)
-        is_known = last.type == named("i1") and self._b.known(last) is not None
+        is_known = last.type == scalar_type(BOOL) and self._b.known(last) is not None
         return last if is_known and self._loop.runs_at_least_once else result
 
     def _leave(self, results: dict[ir.Value, ir.Value]) -> None:

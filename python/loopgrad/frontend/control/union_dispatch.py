@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from loopgrad.dtypes import DType
 from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.tracer import number_types, unions
 from loopgrad.frontend.tracer.number_types import Variant
@@ -44,11 +45,11 @@ def apply(function: Callable[..., Any], real: Callable[..., Any], operands: Sequ
     return for_each_case(function, operands) if found is None else found
 
 
-def _is_float_or_constant(union: Union, element: str, *, needs_weak: bool) -> bool:
+def _is_float_or_constant(union: Union, element: DType, *, needs_weak: bool) -> bool:
     variants = [variant_of(case.value) for case in union.cases]
     varying = [each for each in variants if each.constant is None]
     constants = [each for each in variants if each.constant is not None]
-    is_float = element[0] != "i" and varying == [Variant(element, weak=False)]
+    is_float = element.is_float and varying == [Variant(element, weak=False)]
     yields = not needs_weak or all(each.weak for each in constants)
     return is_float and yields and element_of(union.promoted) == element
 

@@ -83,7 +83,7 @@ def apply(name: str, *operands: Any) -> Any:
     if name in ("mul", "imul"):
         for items, count in (operands, operands[::-1]):
             if isinstance(items, list | tuple) and isinstance(count, int | Scalar):
-                if isinstance(count, int) or count.element[0] == "i":
+                if isinstance(count, int) or not count.element.is_float:
                     lists.check_length(len(items) * int(count))
     if name == "mod" and isinstance(operands[0], str):
         check_printable(operands[1])

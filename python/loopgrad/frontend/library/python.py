@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import is_float
+from loopgrad.dtypes import F64, INDEX, DType, is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import lists, prelude, union_dispatch
 from loopgrad.frontend.control.branches import branch
@@ -62,7 +62,7 @@ def _when_traced(*originals: Any) -> Callable[[Callable[..., Any]], Callable[...
     return register
 
 
-def _number(value: Any, element: str = "f64") -> ir.Value:
+def _number(value: Any, element: DType = F64) -> ir.Value:
     if not is_scalar(value) and not (isinstance(value, Array) and not value.extents):
         raise CompileError("this needs a scalar", "use NumPy's function of the same name on arrays")
     return to_ir(value, element)
@@ -213,7 +213,7 @@ def _better(best: Any, item: Any, largest: bool) -> Any:
         is_better = truth(item > best if largest else item < best)
         return unions.select(aval, is_better, item, best, origins_of(best, item))
     old, new = (to_ir(x, aval.element) for x in (best, item))
-    if aval.element == "index":
+    if aval.element == INDEX:
         return from_index(
             (b.index.max if largest else b.index.min)(old, new), origins_of(best, item)
         )

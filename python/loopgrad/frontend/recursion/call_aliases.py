@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer.abstract_values import AbstractArray
 from loopgrad.frontend.tracer.flattening import ContainerLink, Flattened, Link
@@ -20,7 +21,7 @@ from loopgrad.frontend.tracer.trace import Slot, current
 from loopgrad.frontend.tracer.values import Array
 from loopgrad.ir import tensor
 from loopgrad.ir.index import static
-from loopgrad.ir.types import array_type, element_of, named
+from loopgrad.ir.types import array_type, element_of, scalar_type
 
 _INSTEAD = "pass the same array, or a slice of it, in every call; or write to a copy and return it"
 
@@ -92,7 +93,7 @@ class Aliases:
     def types(self, shapes: Sequence[AbstractArray]) -> list[ir.Type]:
         """Those of what `learn` returns, given the abstract values of the entering arrays."""
         contents = [array_type(shapes[k].shape, shapes[k].element) for k in sorted(self.written)]
-        return contents + [named("i1")] * len(self._flagged)
+        return contents + [scalar_type(BOOL)] * len(self._flagged)
 
     def apply(self, given: Flattened, made: Flattened, values: Iterator[ir.Value]) -> None:
         """After a call, do to the caller's arrays what the function did to its own."""

@@ -12,6 +12,7 @@ from typing import Any
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX
 from loopgrad.frontend.tracer import abstract_values, views
 from loopgrad.frontend.tracer.abstract_values import (
     ANY,
@@ -25,7 +26,7 @@ from loopgrad.frontend.tracer.flattening import Flattened
 from loopgrad.frontend.tracer.trace import Origins, current
 from loopgrad.frontend.tracer.values import Array
 from loopgrad.ir import tensor, walk
-from loopgrad.ir.types import named
+from loopgrad.ir.types import scalar_type
 from loopgrad.support import trees
 
 _SIZE = tensor.Range._fields.index("size")
@@ -156,7 +157,7 @@ class Passed(Flattened):
 def types(aval: Any) -> list[ir.Type]:
     """Those of the IR values that stand for a value of this abstract value."""
     if isinstance(aval, AbstractSlice):
-        return [named("index")] * len(aval.varying)
+        return [scalar_type(INDEX)] * len(aval.varying)
     if isinstance(aval, AbstractContainer):
         return [each for part in aval.parts for each in types(part)]
     blank = Flattened()

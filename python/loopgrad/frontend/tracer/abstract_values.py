@@ -17,7 +17,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import is_float
+from loopgrad.dtypes import BOOL, F64, DType, is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import number_types
 from loopgrad.frontend.tracer.number_types import Variant
@@ -35,7 +35,7 @@ from loopgrad.frontend.tracer.values import (
     variant_of,
 )
 from loopgrad.ir.index import HIGHEST, LOWEST, Index, static
-from loopgrad.ir.types import DTYPES, Shape, shape_of
+from loopgrad.ir.types import Shape, shape_of
 from loopgrad.ops.elementwise import show_shape
 from loopgrad.support import trees
 
@@ -136,7 +136,7 @@ def length_of(items: Any) -> Index:
 
 @dataclass(frozen=True)
 class AbstractScalar:
-    element: str
+    element: DType
     weak: bool
 
 
@@ -147,7 +147,7 @@ class AbstractUnion(AbstractScalar):
     variants: tuple[Variant, ...]
 
     @functools.cached_property
-    def promoted(self) -> str:
+    def promoted(self) -> DType:
         return number_types.promoted(self.variants)
 
 
@@ -161,7 +161,7 @@ def for_variants(variants: Iterable[Variant]) -> AbstractScalar:
 
 @dataclass(frozen=True)
 class AbstractArray:
-    element: str
+    element: DType
     shape: Shape
 
 
@@ -256,9 +256,9 @@ def is_identical(one: Any, other: Any) -> bool:
 def show(aval: AbstractValue) -> str:
     match aval:
         case AbstractScalar(element, _):
-            return f"a scalar ({DTYPES[element]})"
+            return f"a scalar ({element.name})"
         case AbstractArray(element, ()):
-            return f"an array of shape () ({DTYPES[element]})"
+            return f"an array of shape () ({element.name})"
         case AbstractArray(element, shape):
             return f"an array of shape {show_shape(shape)}"
         case AbstractContainer(kind, keys, _) if issubclass(kind, dict):
@@ -330,9 +330,9 @@ def _join_numbers(
         return Conflict(show(one), show(other), is_shape=True)
     variants = *_variants(one), *_variants(other)
     if isinstance(one, AbstractArray) and isinstance(other, AbstractArray):
-        if (one.element == "i1") != (other.element == "i1"):
+        if (one.element == BOOL) != (other.element == BOOL):
             # NumPy's booleans add up differently from its numbers.
-            return Conflict(f"of type {DTYPES[one.element]}", f"of type {DTYPES[other.element]}")
+            return Conflict(f"of type {one.element.name}", f"of type {other.element.name}")
         element = one.element if one.element == other.element else number_types.promoted(variants)
         return AbstractArray(element, tuple(x if x == y else None for x, y in pairs))
     return for_variants(variants)
@@ -343,7 +343,7 @@ def without_unions(aval: AbstractValue) -> AbstractValue:
     match aval:
         case AbstractUnion(element, weak, variants):
             # If a Python float makes it this wide, it should go on yielding to arrays.
-            is_float = any(each.weak and each.element == "f64" for each in variants)
+            is_float = any(each.weak and each.element == F64 for each in variants)
             return AbstractScalar(element, weak or (is_float and element != aval.promoted))
         case AbstractContainer(_, _, parts):
             return replace(aval, parts=tuple(map(without_unions, parts)))
@@ -359,7 +359,7 @@ def promote(one: AbstractValue, other: AbstractValue) -> AbstractValue:
     found = join(without_unions(one), without_unions(other))
     if not isinstance(found, AbstractUnion):
         return found
-    if Variant("i1", weak=False) in found.variants and found.promoted != "i1":
+    if Variant(BOOL, weak=False) in found.variants and found.promoted != BOOL:
         return Conflict(show(one), show(other))
     return AbstractScalar(found.promoted, found.weak)
 

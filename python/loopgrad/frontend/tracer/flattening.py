@@ -9,6 +9,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, F64, I64, INDEX, DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import abstract_values, placements, unions, views
 from loopgrad.frontend.tracer.abstract_values import (
@@ -44,7 +45,7 @@ from loopgrad.frontend.tracer.values import (
 )
 from loopgrad.ir import tensor
 from loopgrad.ir.index import HIGHEST, Index, static
-from loopgrad.ir.types import DTYPES, Shape, array_type, element_of, shape_of
+from loopgrad.ir.types import Shape, array_type, element_of, shape_of
 from loopgrad.ops import creation, elementwise, layout
 from loopgrad.support import trees
 
@@ -69,11 +70,11 @@ def leaf_avals(aval: AbstractValue) -> list[AbstractScalar | AbstractArray]:
     ]
 
 
-def _blank(element: str, shape: Shape) -> ir.Value:
+def _blank(element: DType, shape: Shape) -> ir.Value:
     return tensor.blank(current().b, array_type(shape, element))
 
 
-def _scalar(value: Any, element: str) -> ir.Value:
+def _scalar(value: Any, element: DType) -> ir.Value:
     if isinstance(value, Union) and value.element == element:
         return value.read()
     try:
@@ -82,9 +83,9 @@ def _scalar(value: Any, element: str) -> ir.Value:
         return _blank(element, ())
 
 
-def _check_not_rounded(value: Any, element: str) -> None:
+def _check_not_rounded(value: Any, element: DType) -> None:
     """Call before converting an array because another path has one of this type."""
-    if _is_array(value) and (value.element, element) == ("i64", "f64"):
+    if _is_array(value) and (value.element, element) == (I64, F64):
         kept = value.astype(np.float64).astype(np.int64) == value
         current().b.check(truth(kept.all()), OverflowError, ROUNDED)
 
@@ -95,13 +96,13 @@ def converted(tensors: TensorList, element: AbstractValue) -> list[ir.Value]:
 
     def check(buffer: ir.Value) -> None:
         window = tensor.whole([tensors.count, *tensor.extents(b, buffer)[1:]])
-        used = new_array(elementwise.convert(b, tensor.extract_slice(b, buffer, window), "i64"))
-        _check_not_rounded(used, "f64")
+        used = new_array(elementwise.convert(b, tensor.extract_slice(b, buffer, window), I64))
+        _check_not_rounded(used, F64)
 
     for old, new in zip(number_avals(tensors.item), number_avals(element), strict=True):
         own = [next(source) for _ in leaf_avals(old)]
-        if new.element == "f64" and not isinstance(new, AbstractUnion):
-            for buffer in (x for x in own if element_of(x) in ("i64", "index")):
+        if new.element == F64 and not isinstance(new, AbstractUnion):
+            for buffer in (x for x in own if element_of(x) in (I64, INDEX)):
                 check(buffer)
         if old != new and AbstractUnion in (type(old), type(new)):
             sides = (
@@ -175,10 +176,10 @@ def pushed(tensors: TensorList, item: Any) -> TensorList:
     )
 
 
-def column(numbers: Sequence[Any], element: str) -> ir.Value:
+def column(numbers: Sequence[Any], element: DType) -> ir.Value:
     """Some numbers as a tensor. Those that are constants cost nothing."""
     b = current().b
-    data = np.array([0 if isinstance(x, Traced) else x for x in numbers], DTYPES[element])
+    data = np.array([0 if isinstance(x, Traced) else x for x in numbers], element.numpy)
     if data.tobytes() == data[:1].tobytes() * len(data):
         found = elementwise.broadcast_to(b, b.constant(data[0].item(), element), data.shape)
     else:
@@ -271,7 +272,7 @@ class Flattened:
                 for key, part in zip(keys, parts, strict=True):
                     self.flatten(part, ANY if value is ANY else value[key])
             case AbstractOptional(inner, absent):
-                known = b.constant(value is not absent, "i1")
+                known = b.constant(value is not absent, BOOL)
                 self.values.append(value.present if isinstance(value, Optional) else known)
                 inside = value.value if isinstance(value, Optional) else value
                 self.flatten(inner, ANY if value is absent else inside)
@@ -459,7 +460,7 @@ def inherit(made: Flattened, sides: Sequence[Flattened]) -> None:
             array.storage.row_major &= source.row_major
             array.storage.has_gaps |= _has_gaps(source)
             array.storage.refusal = array.storage.refusal or source.storage.refusal
-            if DTYPES[source.element].kind != DTYPES[array.element].kind:
+            if source.element.numpy.kind != array.element.numpy.kind:
                 array.storage.refusal = CompileError(
                     f"this array is written in place, but it holds {source.dtype} on one path and "
                     f"{array.dtype} on another",

@@ -9,18 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.dtypes import finfo, is_float
+from loopgrad.dtypes import BOOL, F64, I64, INDEX, DType, promote
 from loopgrad.ir.index import HIGHEST, LOWEST
-from loopgrad.ir.types import DTYPES, element_with
 
-_PYTHON_ORDER = ["i1", "index", "f64"]
+_PYTHON_ORDER = [BOOL, INDEX, F64]
 
 
 @dataclass(frozen=True)
 class Variant:
     """A type of NumPy's, or of Python's if `weak`."""
 
-    element: str
+    element: DType
     weak: bool
     constant: Any = field(default=None, compare=False)
     """Its one value, if that is known."""
@@ -38,37 +37,36 @@ class Variant:
     @property
     def is_wide_integer(self) -> bool:
         """Whether it may be an integer that float64 would round."""
-        is_known = self.constant is not None and _keeps("f64", self.constant)
-        return self.element in ("index", "i64") and not is_known
+        is_known = self.constant is not None and _keeps(F64, self.constant)
+        return self.element in (INDEX, I64) and not is_known
 
     @property
     def stand_in(self) -> Any:
-        """What `np.result_type` takes for it."""
-        dtype = DTYPES[self.element]
-        return dtype.type(0).item() if self.weak else dtype
+        """What `dtypes.promote` takes for it."""
+        return self.element.numpy.type(0).item() if self.weak else self.element
 
     @property
     def _kind(self) -> tuple[str, bool, bool]:
         # A float and a float64 give the same values, so they need not be told apart.
-        return self.element, self.weak and self.element != "f64", self.is_huge
+        return self.element.spelling, self.weak and self.element != F64, self.is_huge
 
 
-def cast(number: Any, element: str) -> Any:
+def cast(number: Any, element: DType) -> Any:
     """A constant in a type, which may round it or wrap it around."""
     if type(number) is int and not LOWEST <= number <= HIGHEST:
-        number = float(number) if is_float(DTYPES[element]) else number % 2
+        number = float(number) if element.is_float else number % 2
     with np.errstate(all="ignore"):
-        return np.array(number).astype(DTYPES[element])[()]
+        return np.array(number).astype(element.numpy)[()]
 
 
-def _keeps(element: str, number: Any) -> bool:
+def _keeps(element: DType, number: Any) -> bool:
     exact = number.item() if isinstance(number, np.generic) else number
     return bool(cast(number, element).item() == exact or exact != exact)
 
 
-def _rounds(element: str, number: Any) -> bool:
+def _rounds(element: DType, number: Any) -> bool:
     """Whether a float type has a number to its usual precision."""
-    limits = finfo(DTYPES[element])
+    limits = element.finfo
     return float(limits.tiny) <= abs(float(number)) <= float(limits.max)
 
 
@@ -90,43 +88,43 @@ def matching(variants: Sequence[Variant], own: Variant) -> Variant:
     return next(each for kind in kinds for each in variants if each._kind == kind)
 
 
-def _common(stand_ins: Iterable[Any]) -> str:
+def _common(stand_ins: Iterable[Any]) -> DType:
     try:
-        return element_with(np.result_type(*stand_ins))
+        return promote(*stand_ins)
     except np.exceptions.DTypePromotionError:  # NumPy has no rule for bfloat16 with some types.
-        return "f64"
+        return F64
 
 
-def promoted(variants: Sequence[Variant]) -> str:
+def promoted(variants: Sequence[Variant]) -> DType:
     """NumPy's promotion, in which Python's numbers yield. It may not hold those."""
     if all(each.weak for each in variants):
         return max((each.element for each in variants), key=_PYTHON_ORDER.index)
     return _common([each.stand_in for each in variants])
 
 
-def holds(element: str, variant: Variant) -> bool:
+def holds(element: DType, variant: Variant) -> bool:
     """Whether a type has every value of a variant."""
     if variant.constant is not None:
         return _keeps(element, variant.constant)
     if variant.is_wide_integer:
-        return element in ("index", "i64")
-    return bool(np.can_cast(DTYPES[variant.element], DTYPES[element]))
+        return element in (INDEX, I64)
+    return bool(np.can_cast(variant.element.numpy, element.numpy))
 
 
 def deciding(variants: Sequence[Variant], *, may_round: bool = False) -> list[Variant]:
     """Without constants that the others' float type holds, such as the 0 that a sum starts from."""
     varying = [each for each in variants if each.constant is None]
-    if varying and is_float(DTYPES[element := _widest(varying)]):
+    if varying and (element := _widest(varying)).is_float:
         constants = (each.constant for each in variants if each.constant is not None)
         if all(_keeps(element, x) or (may_round and _rounds(element, x)) for x in constants):
             return varying
     return list(variants)
 
 
-def _widest(variants: Sequence[Variant]) -> str:
+def _widest(variants: Sequence[Variant]) -> DType:
     if all(each.weak for each in variants):
         return promoted(variants)
-    return _common([DTYPES[each.element] for each in variants])
+    return _common([each.element for each in variants])
 
 
 @functools.lru_cache(maxsize=1024)
@@ -135,4 +133,4 @@ def single(variants: tuple[Variant, ...]) -> Variant:
     chosen = deciding(variants)
     is_weak = all(each.weak for each in variants)
     element = _widest(variants if is_weak else chosen)
-    return Variant("i64" if element == "index" and not is_weak else element, is_weak)
+    return Variant(I64 if element == INDEX and not is_weak else element, is_weak)

@@ -12,6 +12,7 @@ from typing import Any
 
 from mlir import ir
 
+from loopgrad.dtypes import F64, I64, INDEX
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer.trace import current, natively
 from loopgrad.frontend.tracer.values import (
@@ -34,7 +35,7 @@ _MAX_EXPANDED_POWER = 64
 
 
 def _float(b: Builder, x: Index) -> ir.Value:
-    return b.convert(b.index.value(x), "f64")
+    return b.convert(b.index.value(x), F64)
 
 
 def _sum(b: Builder, x: Index, y: Index, sign: int) -> Index:
@@ -61,7 +62,7 @@ def _product(b: Builder, x: Index, y: Index) -> Index:
 
 
 def _on_i64(b: Builder, function: scalar.Function, *xs: Index) -> ir.Value:
-    return b.convert(function(b, *(b.convert(b.index.value(x), "i64") for x in xs)), "index")
+    return b.convert(function(b, *(b.convert(b.index.value(x), I64) for x in xs)), INDEX)
 
 
 def _quotient(b: Builder, x: Index, y: Index) -> Index:
@@ -199,12 +200,12 @@ def _settle_tie(name: str, x: Any, y: Any, left: ir.Value, right: ir.Value) -> i
         # What the conversion has lost. Only the highest integers round up to 2**63.
         rounded = left if integer is x else right
         is_top = b.compare("eq", rounded, 2.0**63)
-        back = scalar.cast(b, rounded, "i64")
-        lost = b.select(is_top, -1, b.arith("subi", to_ir(integer, "i64"), back))
+        back = scalar.cast(b, rounded, I64)
+        lost = b.select(is_top, -1, b.arith("subi", to_ir(integer, I64), back))
     elif float(integer) == integer:
         return found
     else:
-        lost = b.constant(1 if integer > float(integer) else -1, "i64")
+        lost = b.constant(1 if integer > float(integer) else -1, I64)
     sides = (lost, b.like(0, lost)) if integer is x else (b.like(0, lost), lost)
     return b.select(b.compare("eq", left, right), b.compare(name, *sides), found)
 
@@ -220,7 +221,7 @@ def binary(name: str, x: Any, y: Any) -> Any:
     if kinds == {bool} and name in ("and", "or", "xor"):
         result = b.arith(f"{name}i", to_ir(x), to_ir(y))
     elif float in kinds or name == "truediv" or negative_power:
-        left, right = to_ir(x, "f64"), to_ir(y, "f64")
+        left, right = to_ir(x, F64), to_ir(y, F64)
         if name not in (*_ON_FLOATS, *COMPARISONS):
             raise CompileError(
                 "this operator does not apply to floats", "convert them with `int(...)`"
@@ -232,7 +233,7 @@ def binary(name: str, x: Any, y: Any) -> Any:
         else:
             result = _ON_FLOATS[name](b, left, right)
     else:
-        left, right = (b.index.fold(to_ir(value, "index")) for value in (x, y))
+        left, right = (b.index.fold(to_ir(value, INDEX)) for value in (x, y))
         if name in COMPARISONS:
             result = b.index.compare(name, left, right)
         else:
@@ -248,7 +249,7 @@ def unary(name: str, x: Traced) -> Any:
         function = {"neg": "negative", "pos": "positive", "abs": "absolute"}[name]
         return python_scalar(scalar.UFUNCS[function](b, x.read()), x.origins)
     if name == "abs":
-        value, negated = (to_ir(each, "index") for each in (x, binary("sub", 0, x)))
+        value, negated = (to_ir(each, INDEX) for each in (x, binary("sub", 0, x)))
         found = b.index.assume(b.index.max(value, negated), 0, HIGHEST)
         return python_scalar(b.index.value(found), x.origins)
     return binary(*{"neg": ("sub", 0), "pos": ("add", 0), "invert": ("sub", -1)}[name], x)
@@ -256,9 +257,9 @@ def unary(name: str, x: Traced) -> Any:
 
 def to_integer(value: ir.Value, origins: Any, rounding: str | None = None) -> Any:
     """A float as a Python int, after an op of the math dialect if one is named."""
-    b, value = current().b, current().b.convert(value, "f64")
+    b, value = current().b, current().b.convert(value, F64)
     b.check(b.negate(scalar.isnan(b, value)), ValueError, "cannot convert float NaN to integer")
     value = b.value(f"math.{rounding}", [value]) if rounding else value
     inside = b.both(b.compare("ge", value, -(2.0**63)), b.compare("lt", value, 2.0**63))
     b.check(inside, OverflowError, "cannot convert this float to a 64-bit integer")
-    return python_scalar(b.convert(value, "index"), origins)
+    return python_scalar(b.convert(value, INDEX), origins)

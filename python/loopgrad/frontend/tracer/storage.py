@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, NoReturn, TypeAlias
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL
 from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.tracer.trace import Origins, current, refuse
 from loopgrad.ir import control, tensor
@@ -192,7 +193,7 @@ class AliasToken(Storage):
     """A storage with no content. It stands for the arrays in a list, and goes stale with them."""
 
     def __init__(self, origins: Origins = None) -> None:
-        super().__init__(current().b.constant(False, "i1"), outermost=True)
+        super().__init__(current().b.constant(False, BOOL), outermost=True)
         self.origins = origins
         """What, if it were known when compiling, would leave the list an ordinary one."""
 
@@ -202,7 +203,7 @@ class AliasToken(Storage):
 
 def flag(aliasing: Aliasing) -> ir.Value:
     assert aliasing is not None
-    return current().b.constant(aliasing, "i1") if isinstance(aliasing, bool) else aliasing
+    return current().b.constant(aliasing, BOOL) if isinstance(aliasing, bool) else aliasing
 
 
 def copy_if(aliasing: Aliasing, source: ir.Value, otherwise: ir.Value) -> ir.Value:

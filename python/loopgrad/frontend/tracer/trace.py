@@ -10,6 +10,7 @@ from typing import Any, NoReturn, Protocol
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL
 from loopgrad.errors import CompileError, Span
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import location_of
@@ -222,7 +223,7 @@ class Trace:
     def fail(self, error: type[BaseException], message: str) -> NoReturn:
         """End this path with an exception at run time."""
         self.exceptions[error.__name__] = error
-        self.b.check(self.b.constant(False, "i1"), error, message)
+        self.b.check(self.b.constant(False, BOOL), error, message)
         raise Unreachable
 
     # The journal.

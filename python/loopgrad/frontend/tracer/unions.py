@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL
 from loopgrad.frontend.tracer import abstract_values, number_types
 from loopgrad.frontend.tracer.abstract_values import ANY, AbstractScalar, AbstractUnion
 from loopgrad.frontend.tracer.number_types import Variant
@@ -41,7 +42,7 @@ def _copied(aval: AbstractUnion) -> list[Variant]:
 def component_avals(aval: AbstractScalar) -> list[AbstractScalar]:
     if not isinstance(aval, AbstractUnion):
         return [aval]
-    flags = ["i1"] * (len(aval.variants) - 1)
+    flags = [BOOL] * (len(aval.variants) - 1)
     elements = [aval.promoted, *flags, *(x.element for x in _copied(aval))]
     return [AbstractScalar(element, weak=False) for element in elements]
 
@@ -57,7 +58,7 @@ def components(aval: AbstractScalar, value: Any) -> list[Any]:
         flags = [each is own for each in aval.variants[:-1]]
         copies = [value if each is own else 0 for each in _copied(aval)]
         return [number_types.cast(value, aval.promoted), *flags, *copies]
-    b, never = current().b, current().b.constant(False, "i1")
+    b, never = current().b, current().b.constant(False, BOOL)
     groups: dict[Variant, list[Case]] = {each: [] for each in aval.variants}
     for case in cases_of(value):
         own = number_types.matching(aval.variants, variant_of(case.value))
@@ -89,7 +90,7 @@ def unflatten(aval: AbstractScalar, values: Iterable[ir.Value], origins: Origins
     if not isinstance(aval, AbstractUnion):
         return Scalar(parts[0], aval.weak, origins)
     flags, numbers = sources(aval, parts)
-    flags.append(b.negate(functools.reduce(b.either, flags, b.constant(False, "i1"))))
+    flags.append(b.negate(functools.reduce(b.either, flags, b.constant(False, BOOL))))
 
     def case(holds: ir.Value, variant: Variant, number: ir.Value) -> Case:
         if variant.constant is not None:

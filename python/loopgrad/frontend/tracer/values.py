@@ -13,7 +13,17 @@ from typing import Any, NamedTuple, NoReturn, TypeVar
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import is_float, is_number
+from loopgrad.dtypes import (
+    BOOL,
+    F64,
+    I64,
+    INDEX,
+    DType,
+    NumpyDType,
+    from_numpy,
+    is_float,
+    is_number,
+)
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import hints, number_types, views
 from loopgrad.frontend.tracer.number_types import Variant
@@ -21,10 +31,9 @@ from loopgrad.frontend.tracer.storage import Aliasing, Storage
 from loopgrad.frontend.tracer.trace import Origins, current, prefer_static, refuse
 from loopgrad.ir import tensor, walk
 from loopgrad.ir.index import HIGHEST, LOWEST, Index, is_
-from loopgrad.ir.types import DTYPES, element_of, element_with, is_tensor, shape_of
+from loopgrad.ir.types import element_of, is_tensor, shape_of
 from loopgrad.ops import creation, elementwise, scalar
 
-DType = np.dtype[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
@@ -33,8 +42,7 @@ METHODS: dict[str, Callable[..., Any]] = {}
 PROPERTIES: dict[str, Callable[[Any], Any]] = {}
 """The methods (special ones too) and the properties of traced arrays and scalars."""
 
-PYTHON_ELEMENTS: dict[type, str] = {bool: "i1", int: "index", float: "f64"}
-_INTEGERS = ("i32", "i64", "index")
+PYTHON_ELEMENTS: dict[type, DType] = {bool: BOOL, int: INDEX, float: F64}
 _PYTHON_TYPES = {element: kind for kind, element in PYTHON_ELEMENTS.items()}
 TOO_WIDE = "a Python integer does not fit in 64 bits"
 ROUNDED = (
@@ -61,10 +69,10 @@ def method(*names: str) -> Callable[[_Function], _Function]:
     return register
 
 
-def element_for(dtype: Any) -> str:
+def element_for(dtype: Any) -> DType:
     """The IR element type of a dtype, or of anything that names one."""
     try:
-        return element_with(np.dtype(dtype).newbyteorder("="))
+        return from_numpy(np.dtype(dtype).newbyteorder("="))
     except KeyError:
         raise CompileError(
             f"the type {np.dtype(dtype)} is not supported",
@@ -77,15 +85,15 @@ class Traced:
     """A value that is known only at run time."""
 
     origins: Origins = None
-    element: str
+    element: DType
     extents: list[Index]
 
     def read(self) -> ir.Value:
         raise NotImplementedError
 
     @property
-    def dtype(self) -> DType:
-        return DTYPES[self.element]
+    def dtype(self) -> NumpyDType:
+        return self.element.numpy
 
     @property
     def shape(self) -> tuple[Any, ...]:
@@ -181,7 +189,7 @@ class Union(Scalar):
         self.element, self.weak = single.element, single.weak
 
     @staticmethod
-    def select(cases: Sequence[Case], element: str) -> ir.Value:
+    def select(cases: Sequence[Case], element: DType) -> ir.Value:
         """The value of the case that holds, if any does, converted with no check."""
         b = current().b
 
@@ -195,17 +203,17 @@ class Union(Scalar):
             found = b.select(case.holds, converted(case.value), found)
         return found
 
-    def cast(self, element: str) -> ir.Value:
+    def cast(self, element: DType) -> ir.Value:
         own = element_of(self.promoted)
         if element == own or all(number_types.holds(own, each) for each in self.variants):
             return scalar.cast(current().b, self.promoted, element)
         return self.select(self.cases, element)
 
-    def checked(self, element: str) -> ir.Value:
+    def checked(self, element: DType) -> ir.Value:
         """As `cast`, with the error for a Python int that does not fit."""
         b = current().b
         for holds, value in self.cases:
-            if python_type(value) is int and element in _INTEGERS:
+            if python_type(value) is int and element.is_integer:
                 fine = b.either(b.negate(holds), _fits(value, element))
                 b.check(fine, OverflowError, _out_of_bounds(element))
         return self.cast(element)
@@ -215,8 +223,8 @@ class Union(Scalar):
         b = current().b
         for case in self.cases:
             if is_float(self.dtype) and variant_of(case.value).is_wide_integer:
-                exact = self.select([case], "i64")
-                kept = b.compare("eq", scalar.cast(b, b.convert(exact, "f64"), "i64"), exact)
+                exact = self.select([case], I64)
+                kept = b.compare("eq", scalar.cast(b, b.convert(exact, F64), I64), exact)
                 b.check(b.either(b.negate(case.holds), kept), OverflowError, ROUNDED)
 
     def read(self) -> ir.Value:
@@ -229,7 +237,7 @@ class Union(Scalar):
 def cases_of(number: Any) -> Sequence[Case]:
     if isinstance(number, Union):
         return number.cases
-    return [Case(current().b.constant(True, "i1"), number)]
+    return [Case(current().b.constant(True, BOOL), number)]
 
 
 def variant_of(number: Any) -> Variant:
@@ -321,7 +329,7 @@ def wrap(value: ir.Value) -> Any:
     if is_tensor(value):
         return new_array(value)
     known = current().b.known(value)
-    return Scalar(value) if known is None else DTYPES[element_of(value)].type(known)
+    return Scalar(value) if known is None else element_of(value).numpy.type(known)
 
 
 def python_scalar(value: ir.Value, origins: Origins = None) -> Any:
@@ -355,13 +363,13 @@ def origins_of(*values: object) -> Origins:
     return merge_origins(*(value.origins for value in values if isinstance(value, Traced)))
 
 
-def dtype_of(value: Any) -> DType:
+def dtype_of(value: Any) -> NumpyDType:
     if isinstance(value, Traced | np.generic | np.ndarray):
         return value.dtype
     return np.dtype(type(value)) if python_type(value) else asarray(value).dtype
 
 
-def inferred_dtype(value: Any) -> DType:
+def inferred_dtype(value: Any) -> NumpyDType:
     """As `dtype_of`, for a value that decides the type of a new array."""
     if isinstance(value, Union):
         value.check_not_rounded()
@@ -370,7 +378,7 @@ def inferred_dtype(value: Any) -> DType:
     return dtype_of(value)
 
 
-def result_type(*values: Any) -> DType:
+def result_type(*values: Any) -> NumpyDType:
     """NumPy's promotion, in which Python scalars yield to the other operands' precision."""
     options = [*map(_stand_ins, values)]
     found = np.result_type(*(each for listed in options for each in listed))
@@ -388,7 +396,8 @@ def result_type(*values: Any) -> DType:
 
 def _stand_ins(value: Any) -> list[Any]:
     if isinstance(value, Union):
-        return [each.stand_in for each in number_types.deciding(value.variants)]
+        deciding = number_types.deciding(value.variants)
+        return [each.stand_in if each.weak else each.element.numpy for each in deciding]
     return [kind() if (kind := python_type(value)) else dtype_of(value)]
 
 
@@ -408,20 +417,20 @@ def check_plain(array: Any, *allowed: type) -> None:
         )
 
 
-def _out_of_bounds(element: str) -> str:
-    return f"a Python integer is out of bounds for {DTYPES[element]}"
+def _out_of_bounds(element: DType) -> str:
+    return f"a Python integer is out of bounds for {element.name}"
 
 
-def _fits(integer: Any, element: str) -> ir.Value:
+def _fits(integer: Any, element: DType) -> ir.Value:
     b = current().b
-    low, high = (-(2**31), 2**31 - 1) if element == "i32" else (LOWEST, HIGHEST)
+    low, high = element.lowest, element.highest
     if not isinstance(integer, Scalar):
-        return b.constant(low <= integer <= high, "i1")
+        return b.constant(low <= integer <= high, BOOL)
     index = to_index(integer)
     return b.both(b.index.compare("ge", index, low), b.index.compare("le", index, high))
 
 
-def to_ir(value: Any, element: str | None = None) -> ir.Value:
+def to_ir(value: Any, element: DType | None = None) -> ir.Value:
     """Anything array-like as a tensor or scalar, converted to `element` if that is given."""
     b = current().b
     if isinstance(value, Union):
@@ -430,7 +439,7 @@ def to_ir(value: Any, element: str | None = None) -> ir.Value:
         )
     kind = python_type(value)
     element = element or element_for(dtype_of(value))
-    if kind is int and element in _INTEGERS:
+    if kind is int and element.is_integer:
         inside = _fits(value, element)
         if not isinstance(value, Scalar) and not b.known(inside):
             current().fail(OverflowError, _out_of_bounds(element))
@@ -444,7 +453,7 @@ def to_ir(value: Any, element: str | None = None) -> ir.Value:
     if not kind:
         element_for(value.dtype if isinstance(value, np.generic | np.ndarray) else type(value))
     with np.errstate(all="ignore"):
-        data = np.asarray(value).astype(DTYPES[element])
+        data = np.asarray(value).astype(element.numpy)
     if not data.ndim or not data.size:
         only = b.constant(data.item() if data.size else 0, element)
         return elementwise.broadcast_to(b, only, data.shape)
@@ -453,8 +462,8 @@ def to_ir(value: Any, element: str | None = None) -> ir.Value:
 
 def to_index(value: Any) -> Index:
     """An integer, as an index or an extent."""
-    if isinstance(value, Traced) and not value.extents and value.element[0] == "i":
-        return current().b.index.fold(current().b.convert(value.read(), "index"))
+    if isinstance(value, Traced) and not value.extents and value.element.kind in "bi":
+        return current().b.index.fold(current().b.convert(value.read(), INDEX))
     if isinstance(value, int | np.integer):
         return max(LOWEST, min(int(value), HIGHEST))
     shown = dtype_of(value) if isinstance(value, Traced) else type(value).__name__
@@ -474,9 +483,9 @@ def truth(value: Any) -> ir.Value:
     """Whether a number, or an array of one element, counts as true."""
     b = current().b
     if not isinstance(value, Traced):
-        return b.constant(bool(value), "i1")
+        return b.constant(bool(value), BOOL)
     if isinstance(value, Union):
-        return value.cast("i1")
+        return value.cast(BOOL)
     if any(not is_(n, 1) for n in value.extents):
         is_many = all(isinstance(n, int) and n for n in value.extents)
         which = "with more than one element" if is_many else "that may not have exactly one element"
@@ -487,7 +496,7 @@ def truth(value: Any) -> ir.Value:
         )
     found = value.read()
     found = tensor.extract(b, found, [0] * value.ndim) if value.ndim else found
-    return b.index.compare("ne", found, 0) if value.element == "index" else b.convert(found, "i1")
+    return b.index.compare("ne", found, 0) if value.element == INDEX else b.convert(found, BOOL)
 
 
 def constant_of(value: Any) -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 from mlir import ir
 
 from loopgrad import staging
+from loopgrad.dtypes import BOOL
 from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.ir import functions, walk
@@ -25,7 +26,7 @@ _MARK = "loopgrad.checkpoint"
 
 def _mark(b: Builder, is_start: bool) -> None:
     attributes = {"msg": ir.StringAttr.get(""), _MARK: ir.BoolAttr.get(is_start)}
-    b.op("cf.assert", [b.constant(True, "i1")], attributes=attributes)
+    b.op("cf.assert", [b.constant(True, BOOL)], attributes=attributes)
 
 
 @traces(staging.Checkpoint)

@@ -9,6 +9,7 @@ from typing import Any
 
 from mlir import ir
 
+from loopgrad.dtypes import I64, INDEX
 from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import current
@@ -17,7 +18,7 @@ from loopgrad.ir import generic, parsing, tensor, traits, walk
 from loopgrad.ir.context import recursion_limit
 from loopgrad.ir.diff import recursion
 from loopgrad.ir.passes import run_pipeline, span_of
-from loopgrad.ir.types import DTYPES, describe, element_of, is_tensor, shape_of
+from loopgrad.ir.types import describe, element_of, is_tensor, shape_of
 from loopgrad.ops import elementwise
 from loopgrad.staging import MlirFunction
 from loopgrad.transforms.checks import InsertChecks
@@ -95,7 +96,7 @@ def _copy_callees(calls: Sequence[ir.Operation], functions: dict[str, ir.Operati
 
 def _argument(value: Any, type_: ir.Type, number: int) -> ir.Value:
     b, wanted = current().b, describe(type_)
-    dtype, given = DTYPES[wanted.element], dtype_of(value)
+    dtype, given = wanted.element.numpy, dtype_of(value)
     if python_type(value) and _KINDS.index(given.kind) <= _KINDS.index(dtype.kind):
         found, given = to_ir(value, wanted.element), dtype
     else:
@@ -118,8 +119,8 @@ def _result(value: ir.Value) -> Any:
     b = current().b
     if is_tensor(value) and not shape_of(value):
         value = tensor.extract(b, value, [])
-    if element_of(value) == "index":
-        return wrap(elementwise.convert(b, value, "i64")) if is_tensor(value) else from_index(value)
+    if element_of(value) == INDEX:
+        return wrap(elementwise.convert(b, value, I64)) if is_tensor(value) else from_index(value)
     return wrap(value)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX, DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer.outlining import Outlined
 from loopgrad.frontend.tracer.programs import traces
@@ -19,7 +20,7 @@ from loopgrad.ir import functions, generic, tensor, walk
 from loopgrad.ir.builder import Attributes, Builder
 from loopgrad.ir.diff import derivative_ops, maps
 from loopgrad.ir.index import HIGHEST, Index, dynamic, mixed, static
-from loopgrad.ir.types import describe, element_of, integer_attr, named
+from loopgrad.ir.types import describe, element_of, integer_attr, scalar_type
 from loopgrad.ops import creation, elementwise, layout
 from loopgrad.staging.vmap import Jacobian
 from loopgrad.support import trees
@@ -41,7 +42,7 @@ def _size(b: Builder, shapes: _Shapes) -> Index:
     return b.index.sum(map(b.index.product, shapes))
 
 
-def _unit(b: Builder, position: Index, sizes: Sequence[Index], element: str) -> ir.Value:
+def _unit(b: Builder, position: Index, sizes: Sequence[Index], element: DType) -> ir.Value:
     """An array that is 1 at a flat position, if it has that, and else 0."""
 
     def body(given: list[ir.Value], at: generic.Position) -> ir.Value:
@@ -78,9 +79,9 @@ def _derivatives(
             b, options
         )[1]
 
-    types = [named("index"), *walk.types([*operands, *extents])]
+    types = [scalar_type(INDEX), *walk.types([*operands, *extents])]
     callee = functions.define(outlined.function, "row", types, row)
-    numbers = creation.iota(outer, [_size(outer, seeded)], 0, "index")
+    numbers = creation.iota(outer, [_size(outer, seeded)], 0, INDEX)
     return maps.Map(callee, [numbers, *operands, *extents], [0]).emit(outer)
 
 

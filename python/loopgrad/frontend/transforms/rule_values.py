@@ -24,7 +24,6 @@ from loopgrad.frontend.tracer.values import (
 )
 from loopgrad.ir import generic, tensor
 from loopgrad.ir.index import Index, static
-from loopgrad.ir.types import DTYPES
 from loopgrad.ops import elementwise
 from loopgrad.support import trees
 
@@ -134,7 +133,7 @@ def _checked(given: Any, like: Any, extents: Iterable[Index | None], what: str) 
         raise CompileError(
             f"{what} is {shown(given)}, but must be {shown(like)}", "return a number or an array"
         )
-    found, dtype = getattr(given, "extents", []), DTYPES[aval.element]
+    found, dtype = getattr(given, "extents", []), aval.element.numpy
     shapes = map(elementwise.show_shape, (found, wanted))
     problem = "{} has shape {}, but must have {}".format(what, *shapes)
     pairs = [(m, n) for m, n in zip(found, wanted, strict=False) if n is not None]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from loopgrad.dtypes import F64
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.tracer.outlining import Outlined, aval_of, outline
@@ -16,7 +17,7 @@ from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import to_index, to_ir
 from loopgrad.frontend.transforms import states
 from loopgrad.ir import functions, walk
-from loopgrad.ir.types import DTYPES, element_of, is_tensor, segments
+from loopgrad.ir.types import element_of, is_tensor, segments
 from loopgrad.staging import solvers, tolerances
 from loopgrad.support import trees
 
@@ -46,10 +47,8 @@ def _tolerance(
     tol: Any, step: Outlined, default: Callable[[Iterable[np.dtype[Any]]], float]
 ) -> ir.Value:
     if tol is None:
-        tol = default(DTYPES[element_of(value)] for value in step.operands[: step.count])
-    if not states.is_numeric(tol := materialize(tol, "tol")) or is_tensor(
-        found := to_ir(tol, "f64")
-    ):
+        tol = default(element_of(value).numpy for value in step.operands[: step.count])
+    if not states.is_numeric(tol := materialize(tol, "tol")) or is_tensor(found := to_ir(tol, F64)):
         raise CompileError("tol must be a number", "pass one tolerance for the whole state")
     return found
 

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from loopgrad.dtypes import SUPPORTED
 from loopgrad.frontend.library.layers.values import cast, is_traced, wide_type, widened
 from loopgrad.frontend.tracer.trace import Origins, current
 from loopgrad.frontend.tracer.values import Array, Traced, constant_of, merge_origins, new_array
@@ -20,7 +21,6 @@ from loopgrad.importers.onnx import capture, files, native
 from loopgrad.importers.onnx.operators import LOWERINGS
 from loopgrad.importers.onnx.operators.registry import SMALL, Application, Context
 from loopgrad.ir import tensor
-from loopgrad.ir.types import DTYPES
 from loopgrad.ops.elementwise import agree
 from loopgrad.targets.interface import Target
 
@@ -32,7 +32,7 @@ def _type_objection(kind: onnx.TypeProto | None) -> str | None:
     if kind is not None and not kind.HasField("tensor_type"):
         return f"{kind.WhichOneof('value').replace('_', ' ')}s are not supported"
     dtype = files.dtype_of(kind)
-    is_known = dtype is None or any(dtype == each for each in DTYPES.values())
+    is_known = dtype is None or any(dtype == each.numpy for each in SUPPORTED)
     return None if is_known else f"the type {dtype} is not supported"
 
 

@@ -18,8 +18,8 @@ from loopgrad.ir.types import (
     integer_attr,
     integers_attr,
     marked,
-    named,
     optional,
+    scalar_type,
     segments,
 )
 
@@ -99,7 +99,7 @@ def emit(b: Builder, kernel: Kernel) -> ir.Operation:
 
 def copy(b: Builder, extents: Sequence[Index], source: Input, target: Output) -> ir.Operation:
     """A kernel that only moves elements."""
-    block = b.block([named(element_of(source[0]))])
+    block = b.block([scalar_type(element_of(source[0]))])
     with b.at(block):
         b.op("sched.yield", walk.arguments(block))
     return emit(b, Kernel(extents, 0, [source], [target], block))

@@ -8,7 +8,7 @@ from mlir import ir
 
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import element_of, itemsize
+from loopgrad.ir.types import element_of
 
 _EXPANDED_POWERS = {halves / 2 for halves in range(-16, 33)}
 """Each has at most 16 rounding errors."""
@@ -52,5 +52,5 @@ def integer_power(b: Builder, x: ir.Value, n: ir.Value) -> list[ir.Value]:
         total = b.select(odd, b.arith("muli", total, base), total)
         return [total, b.arith("muli", base, base), b.arith("shrui", rest, 1)]
 
-    bits = 8 * itemsize(element_of(x))
+    bits = 8 * element_of(x).itemsize
     return control.loop(b, (0, bits, 1), [b.like(1, x), x, n], step)[:1]

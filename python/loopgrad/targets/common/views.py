@@ -9,11 +9,18 @@ import numpy as np
 from mlir import ir
 from numpy.typing import NDArray
 
+from loopgrad.dtypes import BF16, BOOL, INDEX, DType
 from loopgrad.ir import memref, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import DTYPES, describe, element_of, itemsize, named, optional, shape_of
+from loopgrad.ir.types import (
+    describe,
+    element_of,
+    optional,
+    scalar_type,
+    shape_of,
+)
 
 
 class Array(NamedTuple):
@@ -22,7 +29,7 @@ class Array(NamedTuple):
     pointer: ir.Value
     extents: Sequence[Index]
     strides: Sequence[Index]
-    element: str
+    element: DType
 
 
 def passed_types(
@@ -35,7 +42,7 @@ def passed_types(
         dense = described.kind != "memref" or isinstance(type_.layout, ir.AffineMapAttr)
         if (
             described.kind not in ("scalar", "memref", "tape", "budget")
-            or described.element not in DTYPES
+            or not described.element.is_supported
             or not dense
         ):
             raise InvalidIR(
@@ -43,7 +50,7 @@ def passed_types(
             )
         first = type_ if described.kind == "scalar" else pointer
         found += [first] * (tape_pointers if described.kind == "tape" else 1)
-        found += [named("index")] * described.shape.count(None) * (described.kind == "memref")
+        found += [scalar_type(INDEX)] * described.shape.count(None) * (described.kind == "memref")
     return found
 
 
@@ -51,14 +58,14 @@ def content_of(op: ir.Operation) -> NDArray[Any]:
     """The elements of a memref.global, flat."""
     described = describe(op.attributes["type"].value)
     content = op.attributes["initial_value"] if "initial_value" in op.attributes else None
-    if not isinstance(content, ir.DenseElementsAttr) or described.element not in DTYPES:
+    if not isinstance(content, ir.DenseElementsAttr) or not described.element.is_supported:
         raise InvalidIR(op, "a global must be a dense constant")
-    dtype, size = DTYPES[described.element], described.size()
+    dtype, size = described.element.numpy, described.size()
     if content.is_splat:
         return np.full(size, content.get_splat_value().value).astype(dtype)
-    if described.element in ("i1", "index"):
+    if described.element in (BOOL, INDEX):
         return np.array([int(content[k]) for k in range(size)]).astype(dtype)
-    if described.element == "bf16":
+    if described.element == BF16:
         raise InvalidIR(op, "a constant array cannot be bf16: truncate one of f32")
     return np.array(content).reshape(size)
 
@@ -76,7 +83,7 @@ class Views:
     def define(self, value: ir.Value, new: ir.Value) -> None:
         raise NotImplementedError
 
-    def advance(self, pointer: ir.Value, offset: Index, element: str) -> ir.Value:
+    def advance(self, pointer: ir.Value, offset: Index, element: DType) -> ir.Value:
         raise NotImplementedError
 
     def view_handlers(self) -> dict[str, Callable[[ir.Operation], None]]:
@@ -93,8 +100,8 @@ class Views:
     def index(self, value: Index) -> Index:
         return value if isinstance(value, int) else self.b.index.fold(self.scalar(value))
 
-    def bytes_of(self, extents: Sequence[Index], element: str) -> Index:
-        return self.b.index.product([itemsize(element), *extents])
+    def bytes_of(self, extents: Sequence[Index], element: DType) -> Index:
+        return self.b.index.product([element.itemsize, *extents])
 
     def bind_dense(self, pointer: ir.Value, extents: Sequence[Index], like: ir.Value) -> None:
         self.arrays[like] = Array(

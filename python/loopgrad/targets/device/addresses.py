@@ -9,12 +9,13 @@ from dataclasses import replace
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX, DType
 from loopgrad.ir import affine, control, interface, marks, memref, traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function, remap
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
 from loopgrad.ir.sched import kernel
-from loopgrad.ir.types import info, integer_attr, is_tape, itemsize, named, shape_of
+from loopgrad.ir.types import info, integer_attr, is_tape, scalar_type, shape_of
 from loopgrad.targets.common import budgets, powers
 from loopgrad.targets.common.views import Array, Views, content_of, passed_types
 from loopgrad.targets.device import ops, tapes
@@ -25,7 +26,7 @@ _PASSED_ON = "sched.count", "sched.clock"
 
 
 def _parts(op: ir.Operation, values: Sequence[ir.Value]) -> list[ir.Type]:
-    return passed_types(op, walk.types(values), named("index"), len(tapes.Tape._fields))
+    return passed_types(op, walk.types(values), scalar_type(INDEX), len(tapes.Tape._fields))
 
 
 class AddressLowering(Views):
@@ -76,9 +77,9 @@ class AddressLowering(Views):
             self.factors[number] = min(found, ALIGNMENT)
         return self.factors[number]
 
-    def advance(self, pointer: ir.Value, offset: Index, element: str) -> ir.Value:
+    def advance(self, pointer: ir.Value, offset: Index, element: DType) -> ir.Value:
         ix = self.b.index
-        return ix.value(ix.add(pointer, ix.mul(offset, itemsize(element))))
+        return ix.value(ix.add(pointer, ix.mul(offset, element.itemsize)))
 
     def bind_whole(self, pointer: ir.Value, extents: Sequence[Index], like: ir.Value) -> None:
         self.factors[pointer] = ALIGNMENT
@@ -132,7 +133,7 @@ class AddressLowering(Views):
     def _assert(self, op: ir.Operation) -> None:
         condition, *notes = map(self.scalar, walk.operands(op))
         number = self.layout.add_check(op.attributes["msg"].value, op.location)
-        ops.check(self.b, condition, number, [self.b.convert(x, "index") for x in notes])
+        ops.check(self.b, condition, number, [self.b.convert(x, INDEX) for x in notes])
 
     def _invoke(self, op: ir.Operation) -> None:
         given, types = self.parts_of(walk.operands(op)), _parts(op, walk.results(op))
@@ -145,8 +146,8 @@ class AddressLowering(Views):
         described = info(op.result)
         _parts(op, [op.result])
         extents = mixed(described.shape, map(self.index, walk.operands(op)))
-        factors = [itemsize(described.element), *extents]
-        self.bind_whole(ops.service(self.b, "allocate", factors, ["index"])[0], extents, op.result)
+        factors = [described.element.itemsize, *extents]
+        self.bind_whole(ops.service(self.b, "allocate", factors, [INDEX])[0], extents, op.result)
 
     def _alloca(self, op: ir.Operation) -> None:
         if not (described := info(op.result)).is_static:
@@ -183,7 +184,7 @@ class AddressLowering(Views):
         given = zip(array.strides, strides, strict=True)
         dynamic = [self.b.index.value(stride) for stride, known in given if known is None]
         type_ = memref.strided_type(tuple(shape), array.element, tuple(strides), 0)
-        alignment = integer_attr(max(self._factor(array.pointer), itemsize(array.element)))
+        alignment = integer_attr(max(self._factor(array.pointer), array.element.itemsize))
         return self.b.value(
             "device.view", [array.pointer, *dynamic], type_, {"alignment": alignment}
         )

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad.dtypes import DType
 from loopgrad.ir import control, generic, memref, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_, mixed
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.sched import kernel
-from loopgrad.ir.types import element_of, info, itemsize
+from loopgrad.ir.types import element_of, info
 from loopgrad.schedule import plan
 from loopgrad.schedule.shape import shape_of_kernel
 
@@ -24,12 +25,12 @@ class Place(NamedTuple):
 
     address: Index
     strides: Sequence[Index]
-    element: str
+    element: DType
     alignment: int
 
     def at(self, b: Builder, point: Mapping[int, Index] | Sequence[Index]) -> Index:
         steps = ((point[d], n) for d, n in enumerate(self.strides) if not is_(n, 0))
-        size = itemsize(self.element)
+        size = self.element.itemsize
         return b.index.sum(
             [self.address, *(b.index.mul(k, b.index.mul(n, size)) for k, n in steps)]
         )
@@ -84,7 +85,7 @@ class Body:
                 if not is_(self.extents[d], 1):
                     strides[d] = ix.add(strides[d], ix.mul(stride, factor))
         shift = axes._replace(address=0).at(self.b, [expr.offset for expr in access])
-        size = itemsize(element_of(view))
+        size = element_of(view).itemsize
         alignment = (
             min(axes.alignment, shift & -shift or axes.alignment)
             if isinstance(shift, int)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX
 from loopgrad.ir import marks, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
@@ -17,12 +18,12 @@ def _lower(b: Builder, op: ir.Operation, areas: ops.Areas, layout: Layout) -> li
     if op.name == "sched.clock":
         if is_resident:
             raise InvalidIR(op, "a resident loop has no clock")
-        return ops.service(b, "clock", [], ["index"])
+        return ops.service(b, "clock", [], [INDEX])
     number = layout.add_check(op.attributes["name"].value, op.location)
     if is_resident:
         layout.areas["counters"] = WORD * (number + 1)
         address = areas.at("counters", WORD * number)
-        ops.store(b, b.arith("addi", ops.load(b, address, "index"), op.operands[0]), address)
+        ops.store(b, b.arith("addi", ops.load(b, address, INDEX), op.operands[0]), address)
     else:
         ops.service(b, "count", [number, op.operands[0]])
     return []

@@ -11,14 +11,14 @@ from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, F32, I32
 from loopgrad.ir import control, walk
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import HALVES, element_of, info
+from loopgrad.ir.types import element_of, info
 from loopgrad.targets.device import ops
 from loopgrad.targets.device.comparisons import float_test, integer_test
 
 _MAX_DEPTH = 16  # Python nests at most 20 loops in a function.
-_BITS = {"i1": 1, "i32": 32, "i64": 64, "index": 64}
 
 # `a` and `b` are the operands, and `u` and `v` the same without their signs.
 _EXACT = {
@@ -71,9 +71,9 @@ def can_compute(op: ir.Operation) -> bool:
     if dialect not in ("arith", "math") or name not in _KNOWN:
         return False
     elements = [*map(element_of, walk.operands(op)), element_of(op.result)]
-    if "i1" in elements[:-1] and name in _SIGNED:  # There, true is -1.
+    if BOOL in elements[:-1] and name in _SIGNED:  # There, true is -1.
         return name == "cmpi" and int(op.attributes["predicate"].value) < 2
-    return name in ("constant", "extf", "select") or HALVES.isdisjoint(elements)
+    return name in ("constant", "extf", "select") or not any(x.is_half for x in elements)
 
 
 def _name_of(symbol: str) -> str:
@@ -108,7 +108,7 @@ class _Writer:
             element_of(op.result),
         )
         names = dict(zip("abc", map(self._name, operands), strict=False))
-        mask = (1 << _BITS.get(element_of(operands[0]), 0)) - 1
+        mask = (1 << element_of(operands[0]).bits) - 1
         names |= {x: f"({names[y]} & {mask:#x})" for x, y in ("ua", "vb") if y in names}
         if name == "bitcast":
             source = element_of(operands[0])
@@ -118,11 +118,11 @@ class _Writer:
         if name == "cmpf":
             return float_test(op, names["a"], names["b"])
         text = (_EXACT | _WRAPPED | _ROUNDED)[name].format(**names)
-        if name in _EXACT or (name == "index_cast" and element != "i32"):
+        if name in _EXACT or (name == "index_cast" and element != I32):
             return text
         if info(op.result).is_float:
-            return f"single({text})" if element == "f32" else text
-        half = 1 << _BITS[element] - 1
+            return f"single({text})" if element == F32 else text
+        half = 1 << element.bits - 1
         return (
             f"({text}) & 1"
             if half == 1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL
 from loopgrad.ir import control, marks, walk
 from loopgrad.ir.passes import Pass, option, structured_functions
 from loopgrad.ir.sched import kernel
@@ -16,7 +17,7 @@ _ON_HOST = "device.service", "func.call"
 
 
 def _box(op: ir.Operation) -> TypeInfo:
-    return TypeInfo("tensor", "", optional(walk.integers(op, "static_extents")))
+    return TypeInfo("tensor", BOOL, optional(walk.integers(op, "static_extents")))
 
 
 def _is_large(op: ir.Operation, hardware: Accelerator) -> bool:

@@ -8,17 +8,18 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad.dtypes import F32, F64, I32, I64, INDEX
 from loopgrad.ir import affine, control, memref, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Input
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import Pass, option, structured_functions
 from loopgrad.ir.sched import kernel
-from loopgrad.ir.types import element_of, info, integer_attr, named, shape_of
+from loopgrad.ir.types import element_of, info, integer_attr, scalar_type, shape_of
 
 _LEAST_POINTS, _LEAST_ATOMIC_POINTS = 64, 1024
 _ATOMIC_KINDS = {"arith.addf": 0, "arith.addi": 1}
-_ATOMIC_ELEMENTS = "f32", "f64", "i32", "i64"
+_ATOMIC_ELEMENTS = F32, F64, I32, I64
 _LINEAR = {"arith.addi": "add", "arith.subi": "sub", "arith.muli": "mul"}
 
 
@@ -94,7 +95,7 @@ class _Flat:
                 (self._loop if op.name == "scf.for" else self._kernel)(op)
 
     def _position(self, d: int, extent: int) -> ir.Value:
-        found = self._b.value("sched.index", [], named("index"), {"dimension": integer_attr(d)})
+        found = self._b.value("sched.index", [], scalar_type(INDEX), {"dimension": integer_attr(d)})
         return self._b.index.assume(found, 0, extent - 1)
 
     def _of(self, x: Index) -> Index:
@@ -135,7 +136,7 @@ class _Flat:
                 self._touch(op.operands[1], given[2:], given[0])
             elif name == "sched.index":
                 self._new[op.result] = self.point[self._depth + op.attributes["dimension"].value]
-            elif name in _LINEAR and element_of(op.result) == "index":
+            elif name in _LINEAR and element_of(op.result) == INDEX:
                 found = getattr(self._b.index, _LINEAR[name])(*given, exact=False)
                 self._new[op.result] = self._b.index.value(found)
             else:

@@ -6,20 +6,21 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import I64, INDEX, DType
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import HALVES, element_of, integer_attr, named
+from loopgrad.ir.types import element_of, integer_attr, scalar_type
 
 TASK = "device.task"
 """Marks a function that the device runs: on a "grid" of tiles, or as a "single" block or core."""
 
 
 def service(
-    b: Builder, name: str, inputs: Sequence[Index] = (), outputs: Sequence[str] = ()
+    b: Builder, name: str, inputs: Sequence[Index] = (), outputs: Sequence[DType] = ()
 ) -> list[ir.Value]:
-    given, types = [*map(b.index.value, inputs)], [*map(named, outputs)]
+    given, types = [*map(b.index.value, inputs)], [*map(scalar_type, outputs)]
     return walk.results(b.op("device.service", given, types, {"name": ir.StringAttr.get(name)}))
 
 
@@ -36,15 +37,15 @@ class Areas(dict[str, ir.Value]):
 
     def __missing__(self, name: str) -> ir.Value:
         with self._b.prologue():
-            (self[name],) = service(self._b, name, [], ["index"])
+            (self[name],) = service(self._b, name, [], [INDEX])
         return self[name]
 
     def at(self, name: str, offset: int) -> ir.Value:
         return self._b.index.value(self._b.index.add(self[name], offset))
 
 
-def load(b: Builder, address: Index, element: str) -> ir.Value:
-    return b.value("device.load", [b.index.value(address)], named(element))
+def load(b: Builder, address: Index, element: DType) -> ir.Value:
+    return b.value("device.load", [b.index.value(address)], scalar_type(element))
 
 
 def store(b: Builder, value: ir.Value, address: Index) -> None:
@@ -56,16 +57,18 @@ def check(b: Builder, condition: ir.Value, number: int, notes: Sequence[ir.Value
 
 
 def to_word(b: Builder, value: ir.Value) -> ir.Value:
-    value = b.convert(value, "f32") if element_of(value) in HALVES else value
-    if (element := element_of(value))[0] == "f":
-        value = b.value("arith.bitcast", [value], named(f"i{element[1:]}"))
-    return b.convert(value, "i64")
+    value = b.convert(value, element_of(value).computed_as)
+    if (element := element_of(value)).is_float:
+        value = b.value("arith.bitcast", [value], scalar_type(element.with_kind("i")))
+    return b.convert(value, I64)
 
 
-def from_word(b: Builder, word: ir.Value, element: str) -> ir.Value:
-    carrier = "f32" if element in HALVES else element
-    if carrier[0] == "f":
-        word = b.value("arith.bitcast", [b.convert(word, f"i{carrier[1:]}")], named(carrier))
+def from_word(b: Builder, word: ir.Value, element: DType) -> ir.Value:
+    carrier = element.computed_as
+    if carrier.is_float:
+        word = b.value(
+            "arith.bitcast", [b.convert(word, carrier.with_kind("i"))], scalar_type(carrier)
+        )
     return b.convert(word, element)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import I64
 from loopgrad.ir import control, traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.index import Index, dynamic
@@ -115,9 +116,7 @@ class _Outliner:
         missing = [x for x in missing if x in self._places.on_device]
         if missing or always:
             self._flush()
-            words = ops.service(
-                b, "fetch", [self._cells[x] for x in missing], ["i64"] * len(missing)
-            )
+            words = ops.service(b, "fetch", [self._cells[x] for x in missing], [I64] * len(missing))
             for value, word in zip(missing, words, strict=True):
                 self._known[value] = ops.from_word(b, word, element_of(value))
 

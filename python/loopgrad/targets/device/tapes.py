@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, INDEX, DType
 from loopgrad.ir import control, functions, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, mixed
@@ -87,7 +88,7 @@ def _tape(f: AddressLowering, op: ir.Operation) -> None:
     size = padded(max(1, size)) + _trailer_bytes(entry) if _is_array(op.result) else size
     f.layout.tapes.append((f.families[op.result], size))
     with f.b.prologue():
-        start, end = ops.service(f.b, "tape", [len(f.layout.tapes) - 1], ["index"] * 2)
+        start, end = ops.service(f.b, "tape", [len(f.layout.tapes) - 1], [INDEX] * 2)
     f.tapes[op.result] = Tape(start, start, end)
 
 
@@ -114,7 +115,7 @@ def _push(f: AddressLowering, op: ir.Operation) -> None:
             ops.store(b, extent, ix.sub(cursor, WORD * (k + 1)))
         return [cursor]
 
-    is_pushed = f.scalar(condition[0]) if condition else b.constant(True, "i1")
+    is_pushed = f.scalar(condition[0]) if condition else b.constant(True, BOOL)
     (cursor,) = control.branch(b, is_pushed, push, lambda: [tape.cursor])
     f.tapes[op.result] = tape._replace(cursor=cursor)
 
@@ -129,7 +130,7 @@ def _pop(f: AddressLowering, op: ir.Operation) -> None:
         f.define(entry, ops.load(b, cursor, described.element))
     else:
         places = (ix.sub(tape.cursor, WORD * (k + 1)) for k in range(len(described.shape)))
-        extents = mixed(described.shape, (ops.load(b, place, "index") for place in places))
+        extents = mixed(described.shape, (ops.load(b, place, INDEX) for place in places))
         size = _padded(b, f.bytes_of(extents, described.element))
         cursor = ix.value(ix.sub(tape.cursor, ix.add(size, _trailer_bytes(described))))
         f.bind_whole(cursor, extents, entry)
@@ -142,7 +143,7 @@ def _trim(f: AddressLowering, op: ir.Operation) -> None:
 
 def _budget(f: AddressLowering, op: ir.Operation) -> None:
     settings, parents = budgets.settings_of(op, f.layout.add_check)
-    f.define(op.result, ops.service(f.b, "budget", [*map(int, settings), *parents], ["index"])[0])
+    f.define(op.result, ops.service(f.b, "budget", [*map(int, settings), *parents], [INDEX])[0])
 
 
 def _event(f: AddressLowering, op: ir.Operation) -> None:
@@ -157,19 +158,19 @@ def _save(f: AddressLowering, op: ir.Operation) -> None:
     b, budget, value = f.b, f.scalar(op.operands[0]), op.operands[1]
     for scalar in f.parts_of([value])[value in f.arrays :]:
         if info(scalar).is_float:
-            ops.store(b, scalar, ops.service(b, "save", [budget, WORD], ["index"])[0])
+            ops.store(b, scalar, ops.service(b, "save", [budget, WORD], [INDEX])[0])
         else:
             ops.service(b, "save_integer", [budget, scalar])
     if value in f.arrays:
         array = f.dense(op, value)
         size = b.index.in_words(f.bytes_of(array.extents, array.element))
-        (address,) = ops.service(b, "save", [budget, size], ["index"])
+        (address,) = ops.service(b, "save", [budget, size], [INDEX])
         f.factors[address] = ALIGNMENT
         f.copy(array, address)
 
 
 def _restore(f: AddressLowering, op: ir.Operation) -> None:
-    def restore(element: str = "index") -> ir.Value:
+    def restore(element: DType = INDEX) -> ir.Value:
         return ops.service(f.b, "restore", [f.scalar(op.operands[0])], [element])[0]
 
     described = info(op.result)

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad.dtypes import I64, INDEX
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
-from loopgrad.ir.types import element_of, named
+from loopgrad.ir.types import element_of, scalar_type
 from loopgrad.runtime.device.program import MAX_NOTES, WORD, status_of
 from loopgrad.targets.device import loop_placement, ops
 
@@ -67,7 +68,7 @@ def _stop_after_failure(b: Builder, cells: ir.Value) -> None:
     def stop() -> None:
         b.op("device.stop")
 
-    control.branch(b, b.compare("ne", ops.load(b, cells, "i64"), 0), stop)
+    control.branch(b, b.compare("ne", ops.load(b, cells, I64), 0), stop)
 
 
 class Tasks:
@@ -80,7 +81,7 @@ class Tasks:
     def add(self, work: Work, given: Sequence[ir.Value], cells: Mapping[ir.Value, int]) -> str:
         """The name of a task that does this. Its other inputs are in the cells."""
         function = add_function(
-            self._module, "task", [named("i64")] * (1 + len(given)), private=True
+            self._module, "task", [scalar_type(I64)] * (1 + len(given)), private=True
         )
         function.attributes[ops.TASK] = ir.StringAttr.get("grid" if work.is_grid else "single")
         with Builder(walk.body(function)) as b:
@@ -102,13 +103,13 @@ class Tasks:
         given: Sequence[ir.Value],
         cells: Mapping[ir.Value, int],
     ) -> None:
-        base = b.convert(words[0], "index")
+        base = b.convert(words[0], INDEX)
         if self._has_checks:
             _stop_after_failure(b, base)
         new = {x: ops.from_word(b, w, element_of(x)) for x, w in zip(given, words[1:], strict=True)}
         for value in inputs_of(work):
             if value not in new:
-                word = ops.load(b, b.index.add(base, cells[value]), "i64")
+                word = ops.load(b, b.index.add(base, cells[value]), I64)
                 new[value] = ops.from_word(b, word, element_of(value))
 
         def provide(value: ir.Value) -> ir.Value:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
+from loopgrad.dtypes import F64
 from loopgrad.errors import CompileError
 from loopgrad.ir import marks, traits, walk
 from loopgrad.ir.passes import Pass, option, span_of, structured_functions
@@ -16,7 +17,7 @@ def _has_wide_array(op: ir.Operation) -> bool:
     """A growing list of Python floats is a tensor too, but one that nothing computes with."""
     computes = op.name == "linalg.generic" and bool(traits.body_names(op))
     return any(
-        x.kind == "tensor" and x.element == "f64" and x.shape and (x.is_static or computes)
+        x.kind == "tensor" and x.element == F64 and x.shape and (x.is_static or computes)
         for x in map(info, [*walk.operands(op), *walk.results(op)])
     )
 

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX, DType
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
-from loopgrad.ir.types import info, named
+from loopgrad.ir.types import info, named, scalar_type
 from loopgrad.targets.npu.target import ALIGNMENTS
 
 SHARED = "npu.shared"
@@ -30,7 +31,9 @@ class Side(NamedTuple):
     offset: Index = 0
 
 
-def buffer(b: Builder, space: str, size: int, element: str, *, is_staged: bool = False) -> ir.Value:
+def buffer(
+    b: Builder, space: str, size: int, element: DType, *, is_staged: bool = False
+) -> ir.Value:
     type_ = named(f'memref<{size}x{element}, #npu.space<"{space}">>')
     return b.value("npu.buffer", [], type_, {STAGED: ir.UnitAttr.get()} if is_staged else None)
 
@@ -45,7 +48,9 @@ def buffer_bytes(op: ir.Operation) -> int:
     return -(-info(op.result).bytes() // unit) * unit
 
 
-def dma(b: Builder, source: Side, target: Side, rows: Index, columns: Index, element: str) -> None:
+def dma(
+    b: Builder, source: Side, target: Side, rows: Index, columns: Index, element: DType
+) -> None:
     """The columns are taken along whichever way global memory is contiguous."""
     outer = [x for x in (source, target) if space_of(b.index.value(x.place)) == "global"]
     if (
@@ -57,7 +62,7 @@ def dma(b: Builder, source: Side, target: Side, rows: Index, columns: Index, ele
         rows, columns = columns, rows
     numbers = [n for x in (source, target) for n in (x.place, x.offset, x.row, x.column)]
     operands = [*map(b.index.value, [*numbers, rows, columns])]
-    b.op("npu.dma", operands, [], {"element": ir.TypeAttr.get(named(element))})
+    b.op("npu.dma", operands, [], {"element": ir.TypeAttr.get(scalar_type(element))})
 
 
 def pipe_of(op: ir.Operation) -> str:
@@ -69,7 +74,7 @@ def pipe_of(op: ir.Operation) -> str:
 
 
 def over_tiles(b: Builder, count: Index, code: Callable[[Index], None]) -> None:
-    block = b.block([named("index")])
+    block = b.block([scalar_type(INDEX)])
     (number,) = walk.arguments(block)
     b.index.assume(number, 0, b.index.range(count)[1] - 1)
     with b.at(block):

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import sys
 from typing import Any
 
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import kind_of
+from loopgrad.dtypes import BOOL, F64, INDEX, SUPPORTED, DType, kind_of
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control.iterables import IndexedIterable, check_unrolling
 from loopgrad.frontend.control.lists import GrownList
@@ -36,12 +35,12 @@ from loopgrad.frontend.tracer.values import (
     to_ir,
     wrap,
 )
-from loopgrad.ir.types import DTYPES, element_of
+from loopgrad.ir.types import element_of
 from loopgrad.ops import elementwise, layout
 from loopgrad.support import trees
 
 
-def _stacked(tree: Any, element: str, axis: int) -> ir.Value:
+def _stacked(tree: Any, element: DType, axis: int) -> ir.Value:
     b = current().b
     if isinstance(tree, list | tuple) and tree:
         return layout.stack(b, [_stacked(item, element, axis) for item in tree], axis)
@@ -54,7 +53,7 @@ def _nested(value: Any) -> Any:
     """Nested lists of scalars and arrays, with each list of varying length as one array."""
     if isinstance(value, GrownList):
         columns = value.columns()
-        dtype = np.result_type(*(DTYPES[element_of(x)] for x in trees.leaves(columns)))
+        dtype = np.result_type(*(element_of(x).numpy for x in trees.leaves(columns)))
         return new_array(_stacked(columns, element_for(dtype), 1))
     if isinstance(value, range):
         return FUNCTIONS[np.arange](value.start, value.stop, value.step)
@@ -123,10 +122,9 @@ def _scalar(dtype: Any, x: Any = 0) -> Any:
 
 def register_scalar_types() -> None:
     """Call this before each trace. bfloat16 can be met only once ml_dtypes has been imported."""
-    for element in DTYPES:
-        if element != "bf16" or "ml_dtypes" in sys.modules:
-            if (dtype := DTYPES[element]).type not in FUNCTIONS:
-                provides(dtype.type)(functools.partial(_scalar, dtype))
+    for element in SUPPORTED:
+        if element.is_loaded and element.numpy.type not in FUNCTIONS:
+            provides(element.numpy.type)(functools.partial(_scalar, element.numpy))
 
 
 @provides(np.astype, method="astype")
@@ -145,7 +143,7 @@ def _item(a: Any, *position: Any) -> Any:
         a = a[position[0] if len(position) == 1 else position]
     origins, b = origins_of(a), current().b
     value = asarray(a).reshape(()).read()
-    element = {"f": "f64", "i": "index", "b": "i1"}[kind_of(dtype_of(a))]
+    element = {"f": F64, "i": INDEX, "b": BOOL}[kind_of(dtype_of(a))]
     return python_scalar(b.convert(value, element), origins)
 
 

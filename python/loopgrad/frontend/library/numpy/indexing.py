@@ -9,7 +9,7 @@ from typing import Any, TypeGuard
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import is_float
+from loopgrad.dtypes import BOOL, I64, DType, is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library.numpy import ufuncs
 from loopgrad.frontend.library.registry import provides
@@ -34,7 +34,7 @@ from loopgrad.frontend.tracer.values import (
 from loopgrad.ir import tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_
-from loopgrad.ir.types import DTYPES, shape_of
+from loopgrad.ir.types import shape_of
 from loopgrad.ops import elementwise, indexing, layout, scalar
 
 
@@ -74,7 +74,7 @@ def _rank(item: Any) -> int:
 
 
 def _is_mask(item: Any) -> TypeGuard[Array]:
-    return isinstance(item, Array) and item.element == "i1"
+    return isinstance(item, Array) and item.element == BOOL
 
 
 def _axes_taken(item: Any) -> int:
@@ -133,7 +133,7 @@ def _parse(array: Any, key: Any) -> _Subscript:
             _check_mask(item, sizes)
             picked.update(enumerate(indexing.nonzero(b, item.read()), len(axes)))
         elif _picks(item) and advanced:
-            picked[len(axes)] = to_ir(item, "i64")
+            picked[len(axes)] = to_ir(item, I64)
         elif _picks(item):
             window.append(_position(item, sizes[0], len(window)))
             continue
@@ -177,9 +177,9 @@ def get_item(array: Traced, key: Any) -> Any:
     return found.view
 
 
-def _assigned(value: Any, element: str, rank: int) -> ir.Value:
+def _assigned(value: Any, element: DType, rank: int) -> ir.Value:
     """The right side of an assignment, without the leading unit axes that the target lacks."""
-    if is_scalar(value) and is_float(dtype_of(value)) and DTYPES[element].kind == "i":
+    if is_scalar(value) and is_float(dtype_of(value)) and element.numpy.kind == "i":
         value = FUNCTIONS[int](value)  # NaN and infinity are errors.
     b, found = current().b, to_ir(ufuncs.operand(value), element)
     sizes = tensor.extents(b, found)

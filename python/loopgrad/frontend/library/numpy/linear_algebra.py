@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.dtypes import BF16
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library.arguments import (
     axes_of,
@@ -32,7 +33,7 @@ def _matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Any:
     left, right = asarray(x1), asarray(x2)
     if not (left.ndim and right.ndim):
         raise CompileError("`@` does not apply to scalars", "use `*`")
-    if dtype is None and "bf16" in (left.element, right.element):  # NumPy has no such loop.
+    if dtype is None and BF16 in (left.element, right.element):  # NumPy has no such loop.
         dtype = np.matmul.resolve_dtypes((left.dtype, right.dtype, None))[-1]
     made = wrap(contract.matmul(current().b, *promoted(left, right, dtype=dtype)))
     if max(left.ndim, right.ndim) > 2:  # The batch axes are laid out as the operands' are.

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.dtypes import finfo, is_float
+from loopgrad.dtypes import BOOL, finfo, is_float
 from loopgrad.frontend.library import routines
 from loopgrad.frontend.library.arguments import (
     inexact,
@@ -43,7 +43,7 @@ def where(condition: Any, *choices: Any) -> Any:
         raise ValueError("np.where takes both of `x` and `y`, or neither")
     b, operands = current().b, list(map(ufuncs.operand, choices))
     values = [to_ir(x, element_for(result_type(*operands))) for x in operands]
-    return new_array(elementwise.apply(b, b.select, to_ir(condition, "i1"), *values))
+    return new_array(elementwise.apply(b, b.select, to_ir(condition, BOOL), *values))
 
 
 @provides(np.select)

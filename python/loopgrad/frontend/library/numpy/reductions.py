@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import is_float
+from loopgrad.dtypes import BOOL, NumpyDType, is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library.arguments import (
     axes_of,
@@ -26,7 +26,6 @@ from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
     FUNCTIONS,
-    DType,
     asarray,
     element_for,
     from_index,
@@ -34,7 +33,7 @@ from loopgrad.frontend.tracer.values import (
     wrap,
 )
 from loopgrad.ir import generic, tensor
-from loopgrad.ir.types import HALVES, element_of
+from loopgrad.ir.types import element_of
 from loopgrad.ops import elementwise, layout, reduce, scalar, scan
 
 _KINDS = {
@@ -50,9 +49,9 @@ _KINDS = {
 _reduces = functools.partial(provides, out=True)
 
 
-def _working_type(ufunc: np.ufunc, a: Any, dtype: Any) -> DType:
+def _working_type(ufunc: np.ufunc, a: Any, dtype: Any) -> NumpyDType:
     check_combinable(ufunc, np.dtype(a.dtype if dtype is None else dtype))
-    found: DType = ufunc.reduce(np.ones(1, a.dtype), dtype=dtype).dtype
+    found: NumpyDType = ufunc.reduce(np.ones(1, a.dtype), dtype=dtype).dtype
     return found
 
 
@@ -66,7 +65,7 @@ def _in_one_kernel(
     b, element = current().b, element_of(value)
     kind = reduce.kind_for(kind, element)
     if where is not True:
-        mask = elementwise.broadcast_to(b, to_ir(where, "i1"), tensor.extents(b, value))
+        mask = elementwise.broadcast_to(b, to_ir(where, BOOL), tensor.extents(b, value))
         neutral = b.constant(generic.neutral(kind, element), element)
         value = elementwise.apply(b, b.select, mask, value, neutral)
     return reduce.reduce(b, kind, value, axes, start)
@@ -176,13 +175,13 @@ def _count(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
     return from_index(current().b.index.product(a.extents[k] for k in axes_of(axis, a.ndim)))
 
 
-def _moment_types(a: Any, dtype: Any) -> tuple[DType, DType]:
+def _moment_types(a: Any, dtype: Any) -> tuple[NumpyDType, NumpyDType]:
     """The type of a mean or a variance, and the type to compute it in.
 
     A 16-bit float can hold neither the sum nor the count of a large array.
     """
     result = np.dtype(dtype if dtype is not None else a.dtype if is_float(a.dtype) else np.float64)
-    return result, np.dtype(np.float32) if element_for(result) in HALVES else result
+    return result, np.dtype(np.float32) if element_for(result).is_half else result
 
 
 def _quotient(total: Any, count: Any) -> Any:
@@ -193,7 +192,7 @@ def _quotient(total: Any, count: Any) -> Any:
         return FUNCTIONS[total.dtype.type](np.divide(total, count))
 
 
-def _rounded(value: Any, dtype: DType) -> Any:
+def _rounded(value: Any, dtype: NumpyDType) -> Any:
     return value if value.dtype == dtype else FUNCTIONS[dtype.type](value)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.dtypes import BOOL
 from loopgrad.frontend.library.arguments import (
     axis_of,
     count_of,
@@ -88,7 +89,7 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
 def _nonzero(a: Any) -> Any:
     if not asarray(a).ndim:
         raise ValueError("nonzero takes an array with at least one axis")
-    return tuple(map(new_array, indexing.nonzero(current().b, to_ir(a, "i1"))))
+    return tuple(map(new_array, indexing.nonzero(current().b, to_ir(a, BOOL))))
 
 
 @provides(np.flatnonzero)

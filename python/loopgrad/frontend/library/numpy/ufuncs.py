@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import is_float
+from loopgrad.dtypes import BOOL, NumpyDType, is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import union_dispatch
 from loopgrad.frontend.library.building import (
@@ -21,7 +21,6 @@ from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
     FUNCTIONS,
     Array,
-    DType,
     Scalar,
     Traced,
     Union,
@@ -37,7 +36,7 @@ from loopgrad.frontend.tracer.values import (
     variant_of,
     wrap,
 )
-from loopgrad.ir.types import DTYPES, HALVES, element_of, is_tensor
+from loopgrad.ir.types import element_of, is_tensor
 from loopgrad.ops import elementwise, scalar
 
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
@@ -48,7 +47,7 @@ def operand(value: Any) -> Any:
     return value if is_scalar(value) or isinstance(value, Traced) else asarray(value)
 
 
-def loop_types(ufunc: np.ufunc, operands: list[Any], dtype: Any = None) -> tuple[DType, ...]:
+def loop_types(ufunc: np.ufunc, operands: list[Any], dtype: Any = None) -> tuple[NumpyDType, ...]:
     """The type of each operand and result. A Python int or float yields to the other operands."""
     kinds = [k if (k := python_type(x)) in (int, float) else dtype_of(x) for x in operands]
     if ufunc in _COMPARISONS and all(np.dtype(kind).kind in "ib" for kind in kinds):
@@ -66,7 +65,7 @@ def loop_types(ufunc: np.ufunc, operands: list[Any], dtype: Any = None) -> tuple
     return ufunc.resolve_dtypes(unknown, signature=signature)
 
 
-def _common_loop(ufunc: np.ufunc, operands: list[Any], dtype: Any) -> tuple[DType, ...] | None:
+def _common_loop(ufunc: np.ufunc, operands: list[Any], dtype: Any) -> tuple[NumpyDType, ...] | None:
     """As `loop_types`, for every type that a `Union` may have. None if no one loop will do."""
     has_arrays = any(getattr(x, "extents", None) for x in operands)
 
@@ -100,7 +99,7 @@ def _may_be_wide(value: Any) -> bool:
 
 def store(value: ir.Value, out: Any, where: Any) -> Any:
     """Write a result to an `out` argument, with NumPy's rule for casting."""
-    b, dtype = current().b, DTYPES[element_of(value)]
+    b, dtype = current().b, element_of(value).numpy
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
     if not isinstance(out, Array):
         raise CompileError("`out` must be an array", "assign the result to a variable instead")
@@ -113,12 +112,12 @@ def store(value: ir.Value, out: Any, where: Any) -> Any:
     if where is True:
         out.write(elementwise.broadcast_to(b, value, out.extents))
     else:
-        value = elementwise.apply(b, b.select, to_ir(where, "i1"), value, out.read())
+        value = elementwise.apply(b, b.select, to_ir(where, BOOL), value, out.read())
         out.update(elementwise.broadcast_to(b, value, out.extents))
     return out
 
 
-def check_combinable(ufunc: np.ufunc, dtype: DType) -> None:
+def check_combinable(ufunc: np.ufunc, dtype: NumpyDType) -> None:
     """Refuse a ufunc that `reduce`, `accumulate` and `at` cannot apply, or cannot check."""
     if ufunc.__name__ not in scalar.UFUNCS or ufunc.nin != 2:
         raise unsupported(ufunc)
@@ -149,10 +148,10 @@ def _compute(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
         )
         return union_dispatch.apply(traced, real, operands)
     *elements, output = map(element_for, loop)
-    if name in ("nextafter", "spacing") and output in HALVES:
+    if name in ("nextafter", "spacing") and output.is_half:
         raise CompileError(f"np.{name} is not supported on 16-bit floats", "convert to float32")
     values = [to_ir(x, element) for x, element in zip(operands, elements, strict=True)]
-    if name == "power" and output[0] == "i":
+    if name == "power" and output.is_integer:
         _check_exponent(values[1])
     result = elementwise.apply(b, functools.partial(scalar.apply_ufunc, b, name, output), *values)
     if not is_tensor(result) and b.known(result) is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from loopgrad.dtypes import F32, F64
 from loopgrad.targets.cpu.elementary.coefficients import ERF, ERF_TAIL, ERFC
 from loopgrad.targets.cpu.elementary.exponential import (
     Exponential,
@@ -17,9 +18,9 @@ from loopgrad.targets.cpu.elementary.terms import (
 )
 
 # From here on erf rounds to 1. The tail's polynomial is fitted up to this point.
-_SATURATED = {"f32": 4, "f64": 6}
+_SATURATED = {F32: 4, F64: 6}
 # Likewise for erfc, which rounds to 0.
-_VANISHED = {"f32": 10.1, "f64": 27.3}
+_VANISHED = {F32: 10.1, F64: 27.3}
 
 
 def _leading_last(x: Term, coefficients: tuple[float, ...]) -> Term:

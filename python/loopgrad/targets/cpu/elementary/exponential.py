@@ -10,6 +10,7 @@ import math
 from fractions import Fraction
 from typing import NamedTuple
 
+from loopgrad.dtypes import F32, F64
 from loopgrad.targets.cpu.elementary.coefficients import EXP, LN2
 from loopgrad.targets.cpu.elementary.terms import (
     Term,
@@ -102,14 +103,14 @@ def precise_exponential(x: Term, error: Term | None = None) -> Exponential:
     """exp(x + error), for an x that `in_range` leaves as it is and an error of an ulp or so."""
     k, r, rest = _reduce(x)
     small = k.value() * rest if error is None else k.value().times_plus(rest, error)
-    if x.element == "f32" and not x.has_fma:  # The square of `small` would matter.
+    if x.element == F32 and not x.has_fma:  # The square of `small` would matter.
         r, small = sum_and_error(r, small)
     return _from_reduced(k, r, small)
 
 
 def exponential(x: Term) -> Exponential:
     """exp(x) in the quickest way. For f64 that is the precise one, whose chain is shorter."""
-    if x.element == "f64":
+    if x.element == F64:
         return precise_exponential(x)
     k, r, rest = _reduce(x)
     r = k.value().times_plus(rest, r)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from fractions import Fraction
 
+from loopgrad.dtypes import F32, F64
 from loopgrad.targets.cpu.elementary.coefficients import ATANH, LN2
 from loopgrad.targets.cpu.elementary.exponential import exponential, in_range, precise_exponential
 from loopgrad.targets.cpu.elementary.logarithm import (
@@ -38,7 +39,7 @@ def _extended_log(x: Term) -> tuple[Term, Term]:
     cubic_low = cube.times_plus(twelfth_low, cubic_low)
     cubic_low = square_low.times_plus(s, cube_low).times_plus(twelfth, cubic_low)
     slope = square.times_plus(square.times_plus(1 / 16, 1 / 4), 1)
-    first, *others = ATANH["f64"]
+    first, *others = ATANH[F64]
     rest = square.times_plus(evaluate(square, others), first)
     rest = (cube * square).times_plus(rest, s_low.times_plus(slope, cubic_low))
 
@@ -57,20 +58,20 @@ def _magnitude_f64(size: Term, y: Term) -> Term:
 
 
 def _magnitude_f32(size: Term, y: Term) -> Term:
-    wide = size.to("f64")
+    wide = size.to(F64)
     k, f = decompose(wide)
     s = f / f.times_plus(0.5, 1)
     square = s * s
-    series = square.times_plus(evaluate(square, ATANH["f32"]), 1 / 12)
+    series = square.times_plus(evaluate(square, ATANH[F32]), 1 / 12)
     log = k.times_plus(float(LN2), (s * square).times_plus(series, s))
-    exponent = with_limits(wide, log) * y.to("f64")
-    return exponential(exponent.at_most(128).at_least(-128)).ordinary().to("f32")
+    exponent = with_limits(wide, log) * y.to(F64)
+    return exponential(exponent.at_most(128).at_least(-128)).ordinary().to(F32)
 
 
 def power(x: Term, y: Term) -> Term:
     """With the special cases of C's pow."""
     size = abs(x)
-    found = (_magnitude_f32 if x.element == "f32" else _magnitude_f64)(size, y)
+    found = (_magnitude_f32 if x.element == F32 else _magnitude_f64)(size, y)
     found = found.unless(size.compare("eq", 1) | y.compare("eq", 0), 1)
     whole, half = y.apply("math.trunc"), y * 0.5
     is_odd = whole.compare("eq", y) & half.apply("math.trunc").compare("ne", half)

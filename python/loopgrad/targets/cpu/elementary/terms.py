@@ -10,9 +10,10 @@ from typing import NamedTuple, TypeAlias
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, F32, F64, DType
 from loopgrad.ir import control
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import element_of, info, named, shape_of, with_element
+from loopgrad.ir.types import element_of, info, scalar_type, shape_of, with_element
 from loopgrad.targets.cpu.lowering.library import Library
 
 Operand: TypeAlias = "Term | float"
@@ -39,7 +40,7 @@ class Format(NamedTuple):
         return 1.5 * 2.0**self.fraction_bits
 
 
-_FORMATS = {"f32": Format(32, 23, 127), "f64": Format(64, 52, 1023)}
+_FORMATS = {F32: Format(32, 23, 127), F64: Format(64, 52, 1023)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class Term:
     value: ir.Value
 
     @property
-    def element(self) -> str:
+    def element(self) -> DType:
         return element_of(self.value)
 
     @property
@@ -144,12 +145,12 @@ class Term:
         """`self * factor + addend`, with one rounding where the hardware has FMA."""
         return self.apply("math.fma", factor, addend) if self.has_fma else self * factor + addend
 
-    def to(self, element: str) -> Term:
+    def to(self, element: DType) -> Term:
         return self.of(self.b.convert(self.value, element))
 
     def reinterpreted(self) -> Term:
         """The bits of a float as an integer, or the reverse."""
-        element = ("i" if info(self.value).is_float else "f") + self.element[1:]
+        element = self.element.with_kind("i" if self.element.is_float else "f")
         type_ = with_element(self.value.type, element)
         return self.of(self.b.value("arith.bitcast", [self.value], type_))
 
@@ -162,7 +163,7 @@ class Term:
         """Whether a condition holds in some lane."""
         if self.is_scalar:
             return self
-        return self.of(self.b.value("llvm.intr.vector.reduce.or", [self.value], named("i1")))
+        return self.of(self.b.value("llvm.intr.vector.reduce.or", [self.value], scalar_type(BOOL)))
 
     def expecting(self, outcome: bool) -> Term:
         """A scalar condition, marked as nearly always having this outcome."""

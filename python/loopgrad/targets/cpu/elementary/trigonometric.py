@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from loopgrad.dtypes import F32, F64
 from loopgrad.targets.cpu.elementary.coefficients import COS, HALF_PI, SIN
 from loopgrad.targets.cpu.elementary.terms import Term, branch, evaluate, split
 from loopgrad.targets.cpu.lowering import libm
@@ -14,7 +15,7 @@ _ZEROTH_UNTIL, _FIRST_FROM, _FIRST_UNTIL = 0.785, 0.786, 2.356
 
 def _limit(x: Term) -> float:
     """The size up to which `_reduce` is accurate, even next to a multiple of pi / 2."""
-    if x.element == "f32":
+    if x.element == F32:
         return 2.0**16
     return 2.0**32 if x.has_fma else 2.0**20
 
@@ -23,11 +24,11 @@ def _reduce(x: Term, k: Term) -> tuple[Term, Term]:
     """x - k pi / 2 with one rounding, and a far smaller term to add to it."""
     if x.has_fma:
         parts = split(HALF_PI, *[x.format.precision] * 3)
-    elif x.element == "f64":  # Each product is exact, and so are the first two differences.
+    elif x.element == F64:  # Each product is exact, and so are the first two differences.
         parts = split(HALF_PI, 33, 19, 33, 53)
     else:
-        r, small = _reduce(x.to("f64"), k.to("f64"))
-        return r.to("f32"), small.to("f32")
+        r, small = _reduce(x.to(F64), k.to(F64))
+        return r.to(F32), small.to(F32)
     for part in parts[:-1]:
         x = k.times_plus(-part, x)
     return x, k * -parts[-1]

@@ -6,10 +6,11 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, I64, DType
 from loopgrad.ir import control, memref, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
-from loopgrad.ir.types import itemsize, named
+from loopgrad.ir.types import named, scalar_type
 from loopgrad.targets.common.views import Array
 from loopgrad.targets.cpu.lowering import pointers
 from loopgrad.targets.cpu.lowering.library import Library
@@ -36,11 +37,11 @@ def _unlikely(b: Builder, condition: ir.Value, code: Callable[[], object]) -> No
     def run() -> None:
         code()
 
-    control.branch(b, b.value("llvm.intr.expect", [condition, b.constant(False, "i1")]), run)
+    control.branch(b, b.value("llvm.intr.expect", [condition, b.constant(False, BOOL)]), run)
 
 
 def _address(b: Builder, tape: ir.Value, slot: int) -> ir.Value:
-    return b.value("llvm.ptrtoint", [load_slot(b, tape, slot, pointer_type())], named("i64"))
+    return b.value("llvm.ptrtoint", [load_slot(b, tape, slot, pointer_type())], scalar_type(I64))
 
 
 class Runtime:
@@ -66,7 +67,7 @@ class Runtime:
         return self._library.call(self._b, name, [self._call, *operands], body, hints)
 
     def _integer(self, value: Index) -> ir.Value:
-        return self._b.convert(self._b.index.value(value), "i64")
+        return self._b.convert(self._b.index.value(value), I64)
 
     def scratch(self) -> ir.Value:
         return load_slot(self._b, self._call, _SERVICES.index("scratch"), pointer_type())
@@ -92,15 +93,15 @@ class Runtime:
         self._service("count", self._integer(counter), self._integer(amount))
 
     def open_budget(self, settings: Sequence[int]) -> ir.Value:
-        place = pointers.reserve(self._b, len(settings), "i64")
+        place = pointers.reserve(self._b, len(settings), I64)
         for slot, number in enumerate(settings):
             store_slot(self._b, place, slot, self._integer(number))
         return self._service("openBudget", place)[0]
 
-    def journal(self, data: ir.Value, element: str, axes: Sequence[Sequence[Index]]) -> ir.Value:
+    def journal(self, data: ir.Value, element: DType, axes: Sequence[Sequence[Index]]) -> ir.Value:
         """Save a window of an argument. `axes` has the fields of each `WindowAxis`."""
-        b, fields = self._b, [itemsize(element), len(axes), *(n for axis in axes for n in axis)]
-        window = pointers.reserve(b, 1 + len(fields), "i64")
+        b, fields = self._b, [element.itemsize, len(axes), *(n for axis in axes for n in axis)]
+        window = pointers.reserve(b, 1 + len(fields), I64)
         store_slot(b, window, 0, data)
         for slot, field in enumerate(fields, 1):
             store_slot(b, window, slot, self._integer(field))
@@ -109,7 +110,7 @@ class Runtime:
     def journal_element(self, array: Array, point: Sequence[Index]) -> None:
         """The same for one element. Once the array has a shadow, that takes no call."""
         b, ix, element = self._b, self._b.index, array.element
-        known = pointers.reserve(b, 1, "i64")
+        known = pointers.reserve(b, 1, I64)
         with b.prologue():
             store_slot(b, known, 0, self._integer(0))
         number, offset = (
@@ -125,18 +126,18 @@ class Runtime:
         def in_shadow() -> None:
             shadow = load_slot(b, known, 0, pointer_type())
             flags = pointers.advance(b, shadow, ix.product(array.extents), element)
-            flag = pointers.advance(b, flags, number, "i1")
+            flag = pointers.advance(b, flags, number, BOOL)
 
             def save() -> None:
                 source = pointers.advance(b, array.pointer, offset, element)
                 target = pointers.advance(b, shadow, number, element)
-                pointers.copy_bytes(b, source, target, itemsize(element))
-                pointers.store(b, b.constant(True, "i1"), flag)
+                pointers.copy_bytes(b, source, target, element.itemsize)
+                pointers.store(b, b.constant(True, BOOL), flag)
 
-            control.branch(b, b.negate(pointers.load(b, flag, "i1")), save)
+            control.branch(b, b.negate(pointers.load(b, flag, BOOL)), save)
 
         has_none = b.compare("eq", _address(b, known, 0), 0)
-        is_rare = b.value("llvm.intr.expect", [has_none, b.constant(False, "i1")])
+        is_rare = b.value("llvm.intr.expect", [has_none, b.constant(False, BOOL)])
         control.branch(b, is_rare, in_runtime, in_shadow)
 
     def ask(self, name: str, budget: ir.Value, *numbers: Index) -> ir.Value:
@@ -150,11 +151,11 @@ class Runtime:
         """Count work towards the next look for Ctrl-C."""
         b, period = self._b, self._integer(POLL_PERIOD)
         if self._fuel is None:
-            self._fuel = pointers.reserve(b, 1, "i64")
+            self._fuel = pointers.reserve(b, 1, I64)
             with b.prologue():
                 pointers.store(b, period, self._fuel)
         fuel = self._fuel
-        left = b.arith("subi", pointers.load(b, fuel, "i64"), self._integer(operations))
+        left = b.arith("subi", pointers.load(b, fuel, I64), self._integer(operations))
         pointers.store(b, left, fuel)
 
         def refuel() -> None:
@@ -166,7 +167,7 @@ class Runtime:
     def new_tape(self) -> ir.Value:
         """An empty tape. It keeps the memory that it had when this code last ran."""
         b = self._b
-        tape, zero = pointers.reserve(b, _TAPE_SLOTS, "i64"), self._integer(0)
+        tape, zero = pointers.reserve(b, _TAPE_SLOTS, I64), self._integer(0)
         with b.prologue():
             for slot in range(_TAPE_SLOTS):
                 store_slot(b, tape, slot, zero)
@@ -185,7 +186,7 @@ class Runtime:
             full = b.compare("lt", room, size)
             _unlikely(b, full, lambda: runtime._service("advanceTape", tape, size, hints=_RARE))
             place = load_slot(b, tape, _CURSOR, pointer_type())
-            store_slot(b, tape, _CURSOR, pointers.advance(b, place, size, "i1"))
+            store_slot(b, tape, _CURSOR, pointers.advance(b, place, size, BOOL))
             return [place]
 
         return self._library.call(self._b, "push", [self._call, tape, self._integer(size)], body)[0]
@@ -198,7 +199,7 @@ class Runtime:
             empty = b.compare("eq", _address(b, tape, _CURSOR), _address(b, tape, _BEGIN))
             _unlikely(b, empty, lambda: runtime._service("retreatTape", tape, hints=_RARE))
             cursor = load_slot(b, tape, _CURSOR, pointer_type())
-            place = pointers.advance(b, cursor, b.arith("subi", 0, size), "i1")
+            place = pointers.advance(b, cursor, b.arith("subi", 0, size), BOOL)
             store_slot(b, tape, _CURSOR, place)
             return [place]
 

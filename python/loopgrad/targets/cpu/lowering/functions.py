@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import I64, INDEX, DType
 from loopgrad.ir import control, memref, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_, mixed
@@ -15,7 +16,7 @@ from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.sched import journal
 from loopgrad.ir.types import (
     info,
-    named,
+    scalar_type,
     shape_of,
 )
 from loopgrad.targets.common.views import Array, Views, passed_types
@@ -89,7 +90,7 @@ class FunctionLowering(NestLowering, Views):
             described = info(value)
             if described.kind == "memref" and described.is_static and _is_strided(value.type):
                 pointer, steps = take(pointer_type()), memref.layout(value.type)[0]
-                strides = [take(named("index")) if n is None else n for n in steps]
+                strides = [take(scalar_type(INDEX)) if n is None else n for n in steps]
                 self.arrays[value] = Array(pointer, described.shape, strides, described.element)
             else:
                 self.receive([value], map(take, _parts(function, [value.type])))
@@ -102,7 +103,7 @@ class FunctionLowering(NestLowering, Views):
     def define(self, value: ir.Value, new: ir.Value) -> None:
         self.values[value] = uniform(new)
 
-    def advance(self, pointer: ir.Value, offset: Index, element: str) -> ir.Value:
+    def advance(self, pointer: ir.Value, offset: Index, element: DType) -> ir.Value:
         return pointers.advance(self.b, pointer, offset, element)
 
     def _block(self, block: ir.Block) -> list[ir.Value]:
@@ -132,7 +133,7 @@ class FunctionLowering(NestLowering, Views):
         return len(self._checks) - 1
 
     def _clock(self, op: ir.Operation) -> None:
-        self.values[op.result] = uniform(self.b.convert(self.runtime.clock(), "index"))
+        self.values[op.result] = uniform(self.b.convert(self.runtime.clock(), INDEX))
 
     def _count(self, op: ir.Operation) -> None:
         number = self.add_check(op.attributes["name"].value, op.location)
@@ -141,7 +142,7 @@ class FunctionLowering(NestLowering, Views):
     def _invoke(self, op: ir.Operation) -> None:
         b, given = self.b, self.parts_of(walk.operands(op))
         types = _parts(op, walk.types(walk.results(op)))
-        arguments, results = (pointers.reserve(b, len(each) + 1, "i64") for each in (given, types))
+        arguments, results = (pointers.reserve(b, len(each) + 1, I64) for each in (given, types))
         for number, value in enumerate(given):
             pointers.store_slot(b, arguments, number, value)
         b.op("func.call", [self._call, arguments, results], [], {"callee": op.attributes["callee"]})
@@ -220,10 +221,10 @@ class FunctionLowering(NestLowering, Views):
         _parts(op, [op.result.type])
         extents = mixed(described.shape, map(self.index, walk.operands(op)))
         # A size that overflows becomes -1, which the runtime reports as out of memory.
-        size = b.constant(described.bytes() if described.bytes() < 2**62 else -1, "i64")
+        size = b.constant(described.bytes() if described.bytes() < 2**62 else -1, I64)
         for extent, known in zip(extents, described.shape, strict=True):
             if known is None:
-                factors = [size, b.convert(b.index.value(extent), "i64")]
+                factors = [size, b.convert(b.index.value(extent), I64)]
                 low, high = walk.results(b.op("arith.mului_extended", factors, [size.type] * 2))
                 size = b.select(b.compare("eq", high, 0), low, -1)
         self.bind_dense(self.runtime.allocate(size), extents, op.result)

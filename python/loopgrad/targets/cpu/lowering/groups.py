@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL
 from loopgrad.ir import control, generic, walk
 from loopgrad.ir.index import Index, ceil_div
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import element_of, info, named, vector_type
+from loopgrad.ir.types import element_of, info, scalar_type, vector_type
 from loopgrad.targets.cpu.lowering.lanes import (
     Group,
     Linear,
@@ -104,7 +105,7 @@ class GroupedLoop:
     def _short_group(self, iterations: int) -> Group:
         masks: list[Mask | None] = [None] * (iterations // self.width)
         if rest := iterations % self.width:
-            type_ = vector_type(self.width, "i1")
+            type_ = vector_type(self.width, BOOL)
             bits = ir.DenseElementsAttr.get(
                 [ir.BoolAttr.get(k < rest) for k in range(self.width)], type_
             )
@@ -152,7 +153,7 @@ class GroupedLoop:
         names = _FLOAT_LANE_KINDS if info(parts[0]).is_float else _LANE_KINDS
         attributes = {"kind": ir.Attribute.parse(f"#vector.kind<{names[kind]}>")}
         attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<reassoc>")
-        return b.value("vector.reduction", parts, named(element_of(parts[0])), attributes)
+        return b.value("vector.reduction", parts, scalar_type(element_of(parts[0])), attributes)
 
     def emit(self, inits: Sequence[Spread]) -> list[Spread]:
         nest, b, count = self.nest, self.nest.b, len(self.full.masks)

@@ -16,6 +16,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from mlir import ir
 
+from loopgrad.dtypes import I64, INDEX
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, wrapped
 from loopgrad.ir.types import element_of, shape_of, vector_type
@@ -135,10 +136,10 @@ class Items:
 
     def lane_numbers(self, lanes: int, step: int = 1) -> ir.Value:
         def make() -> ir.Value:
-            type_ = vector_type(lanes, "i64")
+            type_ = vector_type(lanes, I64)
             numbers = ir.DenseElementsAttr.get(np.arange(lanes, dtype=np.int64) * step, type=type_)
             return self.b.convert(
-                self.b.value("arith.constant", [], type_, {"value": numbers}), "index"
+                self.b.value("arith.constant", [], type_, {"value": numbers}), INDEX
             )
 
         return self.once(("lanes", lanes, step), make)

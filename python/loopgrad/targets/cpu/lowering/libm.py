@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import F32
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import element_of, info, integers_attr, named, shape_of
+from loopgrad.ir.types import element_of, info, integers_attr, scalar_type, shape_of
 from loopgrad.targets.cpu.lowering.library import Library
 
 FUNCTIONS = {"arith.remf": "fmod", "math.powf": "pow"} | {
@@ -18,12 +19,12 @@ FUNCTIONS = {"arith.remf": "fmod", "math.powf": "pow"} | {
 
 def _lane(b: Builder, vector: ir.Value, number: int) -> ir.Value:
     position = {"static_position": integers_attr([number])}
-    return b.value("vector.extract", [vector], named(element_of(vector)), position)
+    return b.value("vector.extract", [vector], scalar_type(element_of(vector)), position)
 
 
 def call(b: Builder, library: Library, name: str, operands: Sequence[ir.Value]) -> ir.Value:
     """The op called `name`, one of FUNCTIONS, by one call for each lane."""
-    function = FUNCTIONS[name] + ("f" if element_of(operands[0]) == "f32" else "")
+    function = FUNCTIONS[name] + ("f" if element_of(operands[0]) == F32 else "")
     if not shape_of(operands[0]):
         return library.call_external(b, function, operands)
     width = info(operands[0]).size()

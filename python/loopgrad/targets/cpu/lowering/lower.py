@@ -9,6 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from mlir import ir
 
+from loopgrad.dtypes import I8
 from loopgrad.ir import _compiler, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.passes import Pass, option, structured_functions
@@ -19,7 +20,7 @@ from loopgrad.targets.common.views import content_of
 from loopgrad.targets.cpu.lowering import halves
 from loopgrad.targets.cpu.lowering.functions import FunctionLowering
 from loopgrad.targets.cpu.lowering.library import Library
-from loopgrad.targets.cpu.lowering.pointers import pointer_type, stored_as
+from loopgrad.targets.cpu.lowering.pointers import pointer_type
 from loopgrad.targets.cpu.target import Cpu
 
 CHECKS = "loopgrad.checks"
@@ -37,8 +38,8 @@ _PART_OPERATIONS = 250, 250, 500, 500, 1000
 
 
 def _lower_global(op: ir.Operation, into: ir.Operation) -> None:
-    data, element = content_of(op), stored_as(describe(op.attributes["type"].value).element)
-    size, data = data.size, data.astype(np.int8) if element == "i8" else data
+    data, element = content_of(op), describe(op.attributes["type"].value).element.stored_as
+    size, data = data.size, data.astype(np.int8) if element == I8 else data
     attributes = {
         "sym_name": op.attributes["sym_name"],
         "global_type": ir.TypeAttr.get(named(f"!llvm.array<{size} x {element}>")),

@@ -6,11 +6,12 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, I64, INDEX
 from loopgrad.ir import control, memref, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, ceil_div
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import info, named
+from loopgrad.ir.types import info, scalar_type
 from loopgrad.targets.common.views import Array
 from loopgrad.targets.cpu.lowering import abi, pointers
 from loopgrad.targets.cpu.lowering.groups import GroupedLoop
@@ -104,7 +105,7 @@ class NestLowering(ScalarLowering):
         if described.bytes() <= _STACK_STAGE_BYTES:
             pointer = pointers.reserve(b, described.size(), described.element)
         else:
-            pointer = pointers.advance(b, self._scratch(), self._scratch_used, "i1")
+            pointer = pointers.advance(b, self._scratch(), self._scratch_used, BOOL)
             self._scratch_used += ceil_div(described.bytes(), 64) * 64
             if self._scratch_used > abi.SCRATCH_BYTES:
                 raise InvalidIR(op, f"a nest can stage at most {abi.SCRATCH_BYTES:,} bytes")
@@ -142,7 +143,7 @@ class NestLowering(ScalarLowering):
             return inits
         if shortest > 0 and b.index.decide("le", longest, step):
             return body(lower, inits)
-        block = b.block([named("index"), *walk.types(inits)])
+        block = b.block([scalar_type(INDEX), *walk.types(inits)])
         index, *carried = walk.arguments(block)
         with self.items.inside(block):
             b.op("scf.yield", body(index, carried))
@@ -183,7 +184,7 @@ class NestLowering(ScalarLowering):
         """Move the loop's body into a function of its own, that the runtime's threads call."""
         b, captured = self.b, Captures(self, op)
         passed = [self.items.value(start), *captured.values]
-        captures = pointers.reserve(b, len(passed), "i64")
+        captures = pointers.reserve(b, len(passed), I64)
         for number, value in enumerate(passed):
             pointers.store_slot(b, captures, number, value)
 
@@ -194,10 +195,12 @@ class NestLowering(ScalarLowering):
             given = iter([pointers.load_slot(b, slots, k, x.type) for k, x in enumerate(passed)])
             first = inner.items.linear(next(given))
             captured.give_to(inner, given)
-            moved = Linear(((b.convert(iteration, "index"), op.attributes["step"].value),))
+            moved = Linear(((b.convert(iteration, INDEX), op.attributes["step"].value),))
             inner.run_body(op, uniform(moved.plus(first if start.terms else start)), [])
 
         name = f"loopgrad.task.{len(walk.body(self.library.module).operations)}"
-        function = self.library.define(name, [pointer_type(), named("i64"), pointer_type()], task)
+        function = self.library.define(
+            name, [pointer_type(), scalar_type(I64), pointer_type()], task
+        )
         assert self.runtime is not None, "a parallel loop is outermost"
         self.runtime.parallel(self.library.address_of(b, function), captures, count)

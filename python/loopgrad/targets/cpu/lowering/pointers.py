@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, I8, I32, I64, DType
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.context import cached
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import (
+    describe,
     element_of,
     integer_attr,
-    itemsize,
     named,
+    scalar_type,
     shape_of,
     vector_type,
     with_element,
@@ -24,52 +26,48 @@ def pointer_type() -> ir.Type:
     return named("!llvm.ptr")
 
 
-def stored_as(element: str) -> str:
-    return {"i1": "i8", "index": "i64"}.get(element, element)
-
-
 @cached
-def _step_attributes(element: str, offset: int) -> dict[str, ir.Attribute]:
+def _step_attributes(element: DType, offset: int) -> dict[str, ir.Attribute]:
     return {
-        "elem_type": ir.TypeAttr.get(named(stored_as(element))),
+        "elem_type": ir.TypeAttr.get(scalar_type(element.stored_as)),
         "rawConstantIndices": ir.DenseI32ArrayAttr.get([offset]),
     }
 
 
-def advance(b: Builder, pointer: ir.Value, offset: Index, element: str) -> ir.Value:
+def advance(b: Builder, pointer: ir.Value, offset: Index, element: DType) -> ir.Value:
     """The address `offset` elements further on. A vector of offsets gives a vector of addresses."""
     if isinstance(offset, int) and abs(offset) < 2**28:
         if not offset:
             return pointer
         return b.value("llvm.getelementptr", [pointer], None, _step_attributes(element, offset))
-    offset = b.convert(b.index.value(offset), "i64")
+    offset = b.convert(b.index.value(offset), I64)
     lanes = shape_of(offset)
     type_ = named(f"vector<{lanes[0]}x!llvm.ptr>") if lanes else pointer_type()
     attributes = _step_attributes(element, _DYNAMIC_INDEX)
     return b.value("llvm.getelementptr", [pointer, offset], type_, attributes)
 
 
-def reserve(b: Builder, count: int, element: str) -> ir.Value:
+def reserve(b: Builder, count: int, element: DType) -> ir.Value:
     """Memory in the function's frame."""
     attributes = {
-        "elem_type": ir.TypeAttr.get(named(f"!llvm.array<{count} x {stored_as(element)}>")),
-        "alignment": integer_attr(64 if count * itemsize(element) >= 64 else 8),
+        "elem_type": ir.TypeAttr.get(named(f"!llvm.array<{count} x {element.stored_as}>")),
+        "alignment": integer_attr(64 if count * element.itemsize >= 64 else 8),
     }
-    one = b.constant(1, "i64")
+    one = b.constant(1, I64)
     with b.prologue():
         return b.value("llvm.alloca", [one], pointer_type(), attributes)
 
 
-def _from_memory(b: Builder, value: ir.Value, element: str) -> ir.Value:
-    if element == "i1":
+def _from_memory(b: Builder, value: ir.Value, element: DType) -> ir.Value:
+    if element == BOOL:
         return b.compare("ne", value, 0)
     return b.convert(value, element)
 
 
 def _for_memory(b: Builder, value: ir.Value) -> ir.Value:
-    if element_of(value) == "i1":
-        return b.value("arith.extui", [value], with_element(value.type, "i8"))
-    return b.convert(value, stored_as(element_of(value)))
+    if element_of(value) == BOOL:
+        return b.value("arith.extui", [value], with_element(value.type, I8))
+    return b.convert(value, element_of(value).stored_as)
 
 
 def _is_scattered(pointer: ir.Value) -> bool:
@@ -77,42 +75,42 @@ def _is_scattered(pointer: ir.Value) -> bool:
 
 
 def load(
-    b: Builder, pointer: ir.Value, element: str, lanes: int = 0, mask: ir.Value | None = None
+    b: Builder, pointer: ir.Value, element: DType, lanes: int = 0, mask: ir.Value | None = None
 ) -> ir.Value:
     """A scalar, or a vector if `lanes` is given. Lanes outside the mask are zero."""
-    type_ = vector_type(lanes, stored_as(element)) if lanes else named(stored_as(element))
+    type_ = vector_type(lanes, element.stored_as) if lanes else scalar_type(element.stored_as)
     if mask is None and not _is_scattered(pointer):
         found = b.value(
-            "llvm.load", [pointer], type_, {"alignment": integer_attr(itemsize(element))}
+            "llvm.load", [pointer], type_, {"alignment": integer_attr(element.itemsize)}
         )
     else:
         name = "llvm.intr.masked." + ("gather" if _is_scattered(pointer) else "load")
-        mask = b.constant(True, vector_type(lanes, "i1")) if mask is None else mask
-        alignment = {"alignment": integer_attr(itemsize(element), "i32")}
+        mask = b.constant(True, vector_type(lanes, BOOL)) if mask is None else mask
+        alignment = {"alignment": integer_attr(element.itemsize, I32)}
         found = b.value(name, [pointer, mask, b.constant(0, type_)], type_, alignment)
     return _from_memory(b, found, element)
 
 
 def store(b: Builder, value: ir.Value, pointer: ir.Value, mask: ir.Value | None = None) -> None:
-    size, value = itemsize(element_of(value)), _for_memory(b, value)
+    size, value = element_of(value).itemsize, _for_memory(b, value)
     if mask is None and not _is_scattered(pointer):
         b.op("llvm.store", [value, pointer], attributes={"alignment": integer_attr(size)})
     else:
         name = "llvm.intr.masked." + ("scatter" if _is_scattered(pointer) else "store")
-        mask = b.constant(True, with_element(value.type, "i1")) if mask is None else mask
-        b.op(name, [value, pointer, mask], attributes={"alignment": integer_attr(size, "i32")})
+        mask = b.constant(True, with_element(value.type, BOOL)) if mask is None else mask
+        b.op(name, [value, pointer, mask], attributes={"alignment": integer_attr(size, I32)})
 
 
 def load_slot(b: Builder, slots: ir.Value, number: int, type_: ir.Type) -> ir.Value:
     """A scalar or a pointer, from an array of 8-byte slots."""
-    place = advance(b, slots, number, "i64")
+    place = advance(b, slots, number, I64)
     if type_ == pointer_type():
         return b.value("llvm.load", [place], type_)
-    return load(b, place, str(type_))
+    return load(b, place, describe(type_).element)
 
 
 def store_slot(b: Builder, slots: ir.Value, number: int, value: ir.Value) -> None:
-    place = advance(b, slots, number, "i64")
+    place = advance(b, slots, number, I64)
     if value.type == pointer_type():
         b.op("llvm.store", [value, place])
     else:
@@ -120,7 +118,7 @@ def store_slot(b: Builder, slots: ir.Value, number: int, value: ir.Value) -> Non
 
 
 def copy_bytes(b: Builder, source: ir.Value, target: ir.Value, count: Index) -> None:
-    size = b.convert(b.index.value(count), "i64")
+    size = b.convert(b.index.value(count), I64)
     b.op(
         "llvm.intr.memcpy",
         [target, source, size],

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX
 from loopgrad.ir import traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import DTYPES, element_of, info, vector_type
+from loopgrad.ir.types import element_of, info, vector_type
 from loopgrad.targets.common.views import Array
 from loopgrad.targets.cpu.lowering import halves, mathlib
 from loopgrad.targets.cpu.lowering.accesses import Accesses
@@ -72,7 +73,7 @@ class ScalarLowering:
     def arithmetic(self, op: ir.Operation) -> None:
         b, name, result = self.b, op.name, op.results[0]
         element = element_of(result)
-        if len(op.results) > 1 or info(result).kind != "scalar" or element not in DTYPES:
+        if len(op.results) > 1 or info(result).kind != "scalar" or not element.is_supported:
             raise InvalidIR(op, f"'{name}' on the type {result.type} cannot be lowered")
         if not mathlib.is_supported(name):
             raise InvalidIR(op, f"'{name}' cannot be lowered")
@@ -83,7 +84,7 @@ class ScalarLowering:
         if name == "arith.addf" and sources[1] in self.products:
             name, sources, attributes = "math.fma", [*self.products[sources[1]], sources[0]], {}
         operands = [self.of(value) for value in sources]
-        is_formula = self.in_nest and element == "index" and name[6:] in ("addi", "subi", "muli")
+        is_formula = self.in_nest and element == INDEX and name[6:] in ("addi", "subi", "muli")
 
         def make(copy: Copy) -> Item:
             given = [operand.at(copy) for operand in operands]

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, I64, INDEX, DType
 from loopgrad.ir import control, memref, walk
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import element_of, info, itemsize, named
+from loopgrad.ir.types import element_of, info, scalar_type
 from loopgrad.targets.common import budgets
 from loopgrad.targets.cpu.lowering import pointers
 from loopgrad.targets.cpu.lowering.lanes import uniform
@@ -35,13 +36,13 @@ def _write_array(f: FunctionLowering, op: ir.Operation, value: ir.Value, place: 
 
 
 def _read(
-    f: FunctionLowering, value: ir.Value, scalar: Callable[[str], ir.Value], place: _Place
+    f: FunctionLowering, value: ir.Value, scalar: Callable[[DType], ir.Value], place: _Place
 ) -> None:
     described = info(value)
     if described.kind == "scalar":
         f.values[value] = uniform(scalar(described.element))
     else:
-        extents = [scalar("index") if n is None else n for n in described.shape]
+        extents = [scalar(INDEX) if n is None else n for n in described.shape]
         size = f.b.index.in_words(f.bytes_of(extents, described.element))
         f.bind_dense(place(size), extents, value)
 
@@ -58,17 +59,17 @@ def _push(f: FunctionLowering, op: ir.Operation) -> None:
         if entry in f.arrays:
             _write_array(f, op, entry, lambda size: f.runtime.push(tape, size))
         for scalar in reversed(scalars):
-            pointers.store(b, scalar, f.runtime.push(tape, itemsize(element_of(scalar))))
+            pointers.store(b, scalar, f.runtime.push(tape, element_of(scalar).itemsize))
 
-    control.branch(b, f.scalar(condition[0]) if condition else b.constant(True, "i1"), push)
+    control.branch(b, f.scalar(condition[0]) if condition else b.constant(True, BOOL), push)
     f.values[op.result] = uniform(tape)
 
 
 def _pop(f: FunctionLowering, op: ir.Operation) -> None:
     tape, (rest, entry) = f.scalar(op.operands[0]), walk.results(op)
 
-    def scalar(element: str) -> ir.Value:
-        return pointers.load(f.b, f.runtime.pop(tape, itemsize(element)), element)
+    def scalar(element: DType) -> ir.Value:
+        return pointers.load(f.b, f.runtime.pop(tape, element.itemsize), element)
 
     _read(f, entry, scalar, lambda size: f.runtime.pop(tape, size))
     f.values[rest] = uniform(tape)
@@ -88,12 +89,12 @@ def _event(f: FunctionLowering, op: ir.Operation) -> None:
     budget, *numbers = map(f.scalar, walk.operands(op))
     name = op.name.removeprefix("diff.")
     answer = f.runtime.ask(name, budget, op.attributes["loop"].value, *numbers)
-    f.values[op.result] = uniform(f.b.convert(answer, "i1"))
+    f.values[op.result] = uniform(f.b.convert(answer, BOOL))
 
 
 def _task(f: FunctionLowering, op: ir.Operation) -> None:
     for slot, value in enumerate(walk.results(op)):
-        found = pointers.load_slot(f.b, f.scalar(op.operands[0]), slot, named("i64"))
+        found = pointers.load_slot(f.b, f.scalar(op.operands[0]), slot, scalar_type(I64))
         f.values[value] = uniform(f.b.convert(found, element_of(value)))
 
 

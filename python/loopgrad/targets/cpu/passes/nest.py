@@ -7,12 +7,13 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import F64, INDEX, DType
 from loopgrad.ir import _compiler, affine, generic, memref, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_, static
 from loopgrad.ir.passes import InvalidIR, Pass
 from loopgrad.ir.sched import kernel
-from loopgrad.ir.types import element_of, info, integer_attr, named
+from loopgrad.ir.types import element_of, info, integer_attr, scalar_type
 from loopgrad.schedule.plan import from_attribute
 from loopgrad.schedule.shape import strides_of, turning_dimension
 from loopgrad.targets.cpu.passes import summation
@@ -66,7 +67,7 @@ class _Nest:
         length = b.index.span((1, bounds[1]), (-1, bounds[0]))
         if length[0] > 0 and length[1] <= step:
             return body(bounds[0], list(inits)) or []
-        block = b.block([named("index"), *walk.types(inits)])
+        block = b.block([scalar_type(INDEX), *walk.types(inits)])
         index, *carried = walk.arguments(block)
         b.index.assume(index, 0, b.index.range(bounds[1])[1] - 1)
         with b.at(block):
@@ -186,11 +187,10 @@ class _Nest:
     def _combine(self, totals: _Values, terms: _Values) -> _Values:
         return list(map(functools.partial(generic.combine, self.b), self.kinds, totals, terms))
 
-    def _total_types(self, *, wide: bool) -> list[str]:
+    def _total_types(self, *, wide: bool) -> list[DType]:
         """The element type of each reduction's total. If `wide`, f32 sums are kept in f64."""
         return [
-            "f64" if wide and summation.is_blocked(op) else element_of(op.result)
-            for op in self.sums
+            F64 if wide and summation.is_blocked(op) else element_of(op.result) for op in self.sums
         ]
 
     def _converted(self, totals: _Values, *, wide: bool) -> _Values:
@@ -238,7 +238,7 @@ class _Nest:
         self,
         dimensions: Sequence[int],
         box: _Box,
-        element: str,
+        element: DType,
         fill: Callable[[_Point], ir.Value] | None,
         sizes: Sequence[Index] | None = None,
         unroll: Mapping[int, int] | None = None,

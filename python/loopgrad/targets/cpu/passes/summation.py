@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad.dtypes import F32
 from loopgrad.ir import affine
 from loopgrad.ir.index import ceil_div, is_
 from loopgrad.ir.sched.kernel import Kernel
@@ -38,7 +39,7 @@ class Block(NamedTuple):
 
 
 def is_blocked(reduction: ir.Operation) -> bool:
-    return reduction.attributes["kind"].value == "add" and element_of(reduction.result) == "f32"
+    return reduction.attributes["kind"].value == "add" and element_of(reduction.result) == F32
 
 
 def _has_blocked_sum(work: Kernel) -> bool:

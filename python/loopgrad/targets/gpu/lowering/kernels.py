@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, F32, F64
 from loopgrad.ir import control, generic, walk
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import element_of
@@ -81,8 +82,8 @@ class KernelLowering:
         for op in self.body.sums:
             moving = self.body.dimensions(op.result)
             is_packed = points.is_packed(op.operands[0]) and points.vector in moving
-            is_packed &= kind_of(op) == "add" and element_of(op.result) in ("f32", "f64")
-            is_compensated = is_long and kind_of(op) == "add" and element_of(op.result) == "f32"
+            is_packed &= kind_of(op) == "add" and element_of(op.result) in (F32, F64)
+            is_compensated = is_long and kind_of(op) == "add" and element_of(op.result) == F32
             copies = points.copies(moving, by_vectors=is_packed)
             found += [Sum(op, x, is_packed, is_compensated) for x in copies]
         return found
@@ -260,7 +261,7 @@ class KernelLowering:
         value, address = points.scalar(term, copy), points.address(view, indices, copy)
 
         def add() -> None:
-            target = self.block.heap.view(address, element_of(value))
+            target = self.block.heap.view(address, value.type)
             self.b.op(op.name, [value, target], [value.type], {"kind": op.attributes["kind"]})
 
         return add
@@ -275,7 +276,7 @@ class KernelLowering:
         elif not body.shape.reduced:
             staging.fill(points, self.thread)
         totals: Callable[[], Values]
-        is_chosen, totals = b.constant(True, "i1"), values.copy
+        is_chosen, totals = b.constant(True, BOOL), values.copy
         if self.blocking.partials > 1:
             is_chosen, totals = self._join(sums, values)
         is_chosen = b.both(is_chosen, self._is_active) if self.blocking.has_barriers else is_chosen
@@ -292,5 +293,5 @@ class KernelLowering:
             count = b.index.product(map(body.tile_count, body.shape.kept))
             repeat(b, (0, count, 1), [], lambda k, _: self._tile(k))
 
-        is_all = b.constant(self.blocking.has_barriers, "i1")
+        is_all = b.constant(self.blocking.has_barriers, BOOL)
         control.branch(b, b.either(is_all, self._is_active), tiles)

@@ -6,11 +6,12 @@ import functools
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import InvalidIR, Pass, option, run_upstream
 from loopgrad.ir.sched import kernel
-from loopgrad.ir.types import element_of, integer_attr, named
+from loopgrad.ir.types import element_of, integer_attr, scalar_type
 from loopgrad.schedule import plan
 from loopgrad.schedule.shape import shape_of_kernel
 from loopgrad.targets import registry
@@ -33,7 +34,7 @@ _WAITS_FOR = {_READ: {_STORE, _KERNEL}, _STORE: {_READ, _KERNEL}, _KERNEL: {_REA
 
 def _number(b: Builder, name: str, limit: int) -> ir.Value:
     axis = {"dimension": ir.Attribute.parse("#gpu<dim x>")}
-    return b.index.assume(b.value(name, [], named("index"), axis), 0, limit - 1)
+    return b.index.assume(b.value(name, [], scalar_type(INDEX), axis), 0, limit - 1)
 
 
 def _stops(block: ir.Block) -> bool:

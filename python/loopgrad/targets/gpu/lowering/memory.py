@@ -7,20 +7,20 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, I8, DType
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import (
     element_of,
     integer_attr,
     integers_attr,
-    itemsize,
     named,
+    scalar_type,
     shape_of,
     vector_type,
 )
 
 _ADDRESSES = 1 << 48
-_STORED = {"i1": "i8", "index": "i64"}
 
 
 def memory_type(space: str, size: int = _ADDRESSES) -> ir.Type:
@@ -29,7 +29,7 @@ def memory_type(space: str, size: int = _ADDRESSES) -> ir.Type:
 
 def lane(b: Builder, vector: ir.Value, *position: int) -> ir.Value:
     attributes = {"static_position": integers_attr(position)}
-    return b.value("vector.extract", [vector], named(element_of(vector)), attributes)
+    return b.value("vector.extract", [vector], scalar_type(element_of(vector)), attributes)
 
 
 def pack(b: Builder, scalars: Sequence[ir.Value]) -> ir.Value:
@@ -52,29 +52,31 @@ class Memory(NamedTuple):
     b: Builder
     bytes: ir.Value
 
-    def view(self, address: Index, stored: str) -> ir.Value:
+    def view(self, address: Index, stored: ir.Type) -> ir.Value:
         type_ = named(f"memref<{stored}, {self.bytes.type.memory_space}>")
         return self.b.value("memref.view", [self.bytes, self.b.index.value(address)], type_)
 
-    def load(self, address: Index, element: str, lanes: int = 1, alignment: int = 1) -> ir.Value:
-        b, stored = self.b, _STORED.get(element, element)
-        stored = f"vector<{lanes}x{stored}>" if lanes > 1 else stored
-        promise = {"alignment": integer_attr(max(alignment, itemsize(element)))}
-        found = b.value("memref.load", [self.view(address, stored)], named(stored), promise)
-        return b.compare("ne", found, 0) if element == "i1" else b.convert(found, element)
+    def load(self, address: Index, element: DType, lanes: int = 1, alignment: int = 1) -> ir.Value:
+        b = self.b
+        stored = (
+            vector_type(lanes, element.stored_as) if lanes > 1 else scalar_type(element.stored_as)
+        )
+        promise = {"alignment": integer_attr(max(alignment, element.itemsize))}
+        found = b.value("memref.load", [self.view(address, stored)], stored, promise)
+        return b.compare("ne", found, 0) if element == BOOL else b.convert(found, element)
 
     def store(self, value: ir.Value, address: Index, alignment: int = 1) -> None:
         b, element = self.b, element_of(value)
-        if element == "i1":
-            value = b.value("arith.extui", [value], named("i8"))
+        if element == BOOL:
+            value = b.value("arith.extui", [value], scalar_type(I8))
         elif not shape_of(value):
-            value = b.convert(value, _STORED.get(element, element))
-        promise = {"alignment": integer_attr(max(alignment, itemsize(element)))}
-        b.op("memref.store", [value, self.view(address, str(value.type))], [], promise)
+            value = b.convert(value, element.stored_as)
+        promise = {"alignment": integer_attr(max(alignment, element.itemsize))}
+        b.op("memref.store", [value, self.view(address, value.type)], [], promise)
 
 
-def can_pack(element: str) -> bool:
-    return element not in _STORED
+def can_pack(element: DType) -> bool:
+    return element.stored_as == element
 
 
 class Block(NamedTuple):

@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL
 from loopgrad.ir import traits, walk
 from loopgrad.ir.index import Index, is_
-from loopgrad.ir.types import element_of, itemsize
+from loopgrad.ir.types import element_of
 from loopgrad.targets.device.bodies import Body, Place, dimension_of, place_of
 from loopgrad.targets.gpu.lowering.memory import Block, can_pack, lane, pack
 from loopgrad.targets.gpu.plans.meaning import VECTOR_BYTES, Blocking
@@ -38,7 +39,7 @@ class Axis(NamedTuple):
 
 def alignment_of(place: Place, along: int, lanes: int) -> int:
     """Of each vector of an array, whose positions along that dimension are multiples of `lanes`."""
-    size = itemsize(place.element)
+    size = place.element.itemsize
     steps = (n if isinstance(n, int) else 1 for d, n in enumerate(place.strides) if d != along)
     return math.gcd(VECTOR_BYTES, place.alignment, size * lanes, *(size * n for n in steps))
 
@@ -120,7 +121,7 @@ class Points:
         return self.known[key]
 
     def is_inside(self, copy: Copy) -> ir.Value:
-        b, found = self.b, self.b.constant(True, "i1")
+        b, found = self.b, self.b.constant(True, BOOL)
         for d in copy:
             if not self.axes[d].is_inside:
                 found = b.both(

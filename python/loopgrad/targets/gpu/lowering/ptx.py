@@ -8,11 +8,12 @@ from pathlib import Path
 
 from mlir import ir
 
+from loopgrad.dtypes import BF16, F32, I32, I64
 from loopgrad.errors import Error
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import run_pipeline
-from loopgrad.ir.types import element_of, integers_attr, named, segments
+from loopgrad.ir.types import element_of, integers_attr, named, scalar_type, segments
 from loopgrad.targets.gpu.lowering.lower import functions_in, runs_alone
 from loopgrad.targets.gpu.lowering.memory import lane, matrix, pack
 from loopgrad.targets.gpu.target import Gpu
@@ -58,7 +59,7 @@ def _lower_bfloat_product(op: ir.Operation) -> None:
             return [pack(b, [lane(b, whole, i, j) for j in (0, 1)]) for i in places]
 
         left, right = (
-            [b.value("llvm.bitcast", [x], named("i32")) for x in rows(each)]
+            [b.value("llvm.bitcast", [x], scalar_type(I32)) for x in rows(each)]
             for each in walk.operands(op)[:2]
         )
         sums = [lane(b, op.operands[2], i, j) for i in (0, 1) for j in (0, 1)]
@@ -68,7 +69,7 @@ def _lower_bfloat_product(op: ir.Operation) -> None:
             "nvvm.mma.sync", [*left, *right, *sums], type_, attributes | segments(left, right, sums)
         )
         found = [
-            b.value("llvm.extractvalue", [new], named("f32"), {"position": integers_attr([k])})
+            b.value("llvm.extractvalue", [new], scalar_type(F32), {"position": integers_attr([k])})
             for k in range(4)
         ]
         b.replace(op, [matrix(b, [pack(b, found[:2]), pack(b, found[2:])])])
@@ -87,11 +88,11 @@ def _assembly(b: Builder, instruction: str, constraints: str, *operands: ir.Valu
 def _replacement(b: Builder, op: ir.Operation) -> ir.Value | None:
     """For the scalar ops that upstream lowers wrongly."""
     x, element = op.operands[0], element_of(op.result)
-    if op.name == "math.sqrt" and element == "f32":  # libdevice's is approximate.
+    if op.name == "math.sqrt" and element == F32:  # libdevice's is approximate.
         return _assembly(b, "sqrt.rn.f32", "=f,f", x)
-    if op.name in _SHIFTS and element == "i64" and b.known(op.operands[1]) is None:
+    if op.name in _SHIFTS and element == I64 and b.known(op.operands[1]) is None:
         # LLVM would drop a test for a count of 64 or more, and then cut the count to 32 bits.
-        count = b.value("arith.trunci", [op.operands[1]], named("i32"))
+        count = b.value("arith.trunci", [op.operands[1]], scalar_type(I32))
         return _assembly(b, _SHIFTS[op.name], "=l,l,r", x, count)
     return None
 
@@ -115,12 +116,12 @@ def ptx_of(module: ir.Operation, gpu: Gpu) -> str:
         if op.name == "device.stop":
             ir.Operation.create("nvvm.exit", ip=ir.InsertionPoint(op))
             op.erase()
-        elif op.name == "nvgpu.mma.sync" and element_of(op.operands[0]) == "bf16":
+        elif op.name == "nvgpu.mma.sync" and element_of(op.operands[0]) == BF16:
             _lower_bfloat_product(op)
     for function in functions:
         _lower_scalars(function)
         if runs_alone(function):
-            function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(named("i32"), 1)
+            function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(scalar_type(I32), 1)
     passes = [
         f'nvvm-attach-target{{chip={gpu.chip} features=+ptx80 O=3 l="{root / _LIBDEVICE}"}}',
         f"gpu.module({','.join(_TO_NVVM)})",

@@ -14,9 +14,10 @@ from typing import NamedTuple
 import numpy as np
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, F32, F64, I8, I32, DType
 from loopgrad.ir import control, walk
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import DTYPES, HALVES, describe, element_of, info, shape_of
+from loopgrad.ir.types import describe, element_of, info, shape_of
 from loopgrad.targets.gpu.lowering import single_barrier, spelling
 from loopgrad.targets.gpu.lowering.lower import functions_in, runs_alone
 from loopgrad.targets.gpu.target import Gpu
@@ -56,15 +57,15 @@ _LANGUAGES = {
 LANGUAGES = tuple(_LANGUAGES)
 
 
-def _literal(number: float, element: str) -> str:
-    if element in HALVES:
-        return f"(ushort){np.array(number).astype(DTYPES[element]).view(np.uint16)}"
-    if element == "i1":
+def _literal(number: float, element: DType) -> str:
+    if element.is_half:
+        return f"(ushort){np.array(number).astype(element.numpy).view(np.uint16)}"
+    if element == BOOL:
         return "true" if number else "false"
-    if element not in ("f32", "f64"):
-        return f"{number}{'U' if element in ('i8', 'i32') else 'UL'}"
+    if element not in (F32, F64):
+        return f"{number}{'U' if element in (I8, I32) else 'UL'}"
     if math.isfinite(number):
-        return f"{number!r}{'f' * (element == 'f32')}"
+        return f"{number!r}{'f' if element == F32 else ''}"
     name = "NAN" if math.isnan(number) else "-INFINITY" if number < 0 else "INFINITY"
     return f"({spelling.TYPES[element]}){name}"
 

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from loopgrad.ir.types import HALVES, element_of, itemsize
+from loopgrad.dtypes import BF16, BOOL, F16, F32, F64, I8, I32, I64, INDEX, DType
+from loopgrad.ir.types import element_of
 from loopgrad.targets.device.comparisons import float_test, integer_test
 
 TYPES = {
-    **{"i1": "bool", "i8": "uchar", "i32": "uint", "i64": "ulong", "index": "ulong"},
-    **{"f16": "ushort", "bf16": "ushort", "f32": "float", "f64": "double"},
+    **{BOOL: "bool", I8: "uchar", I32: "uint", I64: "ulong", INDEX: "ulong"},
+    **{F16: "ushort", BF16: "ushort", F32: "float", F64: "double"},
 }
 
 # `a`, `b` and `c` are the operands, and `i` and `j` the first two with their signs.
@@ -62,8 +63,8 @@ _FORMULAS = {
 }
 
 
-def _signed(name: str, element: str) -> str:
-    return f"(-(int){name})" if element == "i1" else f"({TYPES[element][1:]}){name}"
+def _signed(name: str, element: DType) -> str:
+    return f"(-(int){name})" if element == BOOL else f"({TYPES[element][1:]}){name}"
 
 
 def expression(op: ir.Operation, operands: Sequence[str]) -> str | None:
@@ -72,9 +73,9 @@ def expression(op: ir.Operation, operands: Sequence[str]) -> str | None:
     names = dict(zip("abc", operands, strict=False))
     if name in _FUNCTIONS:
         return f"{_FUNCTIONS[name]}({', '.join(operands)})"
-    if name == "extf" and source in HALVES:
+    if name == "extf" and source.is_half:
         return f"({TYPES[target]})from_{source}({operands[0]})"
-    if name == "truncf" and target in HALVES:
+    if name == "truncf" and target.is_half:
         return f"to_{target}({operands[0]})"
     if name == "bitcast":
         return (
@@ -85,8 +86,8 @@ def expression(op: ir.Operation, operands: Sequence[str]) -> str | None:
     signed = {x: _signed(names[y], source) for x, y in ("ia", "jb") if y in names}
     if name == "cmpi":
         return integer_test(op, [*signed.values()], operands)
-    facts = {"type": TYPES[target], "mask": "1" if target == "i1" else "~0UL"}
+    facts = {"type": TYPES[target], "mask": "1" if target == BOOL else "~0UL"}
     if name in ("shli", "shrui", "shrsi"):
-        facts["last"] = str(8 * itemsize(target) - 1)
+        facts["last"] = str(8 * target.itemsize - 1)
     formula = _FORMULAS.get(name)
     return formula and formula.format(**names, **signed, **facts)

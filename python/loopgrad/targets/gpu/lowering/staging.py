@@ -6,9 +6,9 @@ import math
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL
 from loopgrad.ir import control
 from loopgrad.ir.index import Index, is_
-from loopgrad.ir.types import itemsize
 from loopgrad.targets.device.bodies import Place
 from loopgrad.targets.gpu.lowering.memory import can_pack, lane
 from loopgrad.targets.gpu.lowering.points import Points, alignment_of
@@ -22,13 +22,13 @@ def _copy(points: Points, source: Place, staged: Staged, thread: Index) -> None:
     extent, lanes = body.extents[fastest], 1
     if is_(source.strides[fastest], 1) and isinstance(extent, int) and can_pack(source.element):
         lanes = math.gcd(
-            extent, tiles[fastest], max(points.lanes, VECTOR_BYTES // itemsize(source.element))
+            extent, tiles[fastest], max(points.lanes, VECTOR_BYTES // source.element.itemsize)
         )
     strides = [staged.strides.get(d, 0) for d in range(len(tiles))]
     target = Place(staged.offset, strides, source.element, VECTOR_BYTES)
 
     def step(number: Index, _: list[ir.Value]) -> list[ir.Value]:
-        local, point, is_real = dict[int, Index](), dict[int, Index](), b.constant(True, "i1")
+        local, point, is_real = dict[int, Index](), dict[int, Index](), b.constant(True, BOOL)
         for d in (fastest, *reversed(slower)):
             width = lanes if d == fastest else 1
             local[d] = ix.mul(ix.remainder(number, tiles[d] // width), width)
@@ -51,7 +51,7 @@ def _copy(points: Points, source: Place, staged: Staged, thread: Index) -> None:
                 value, address, alignment_of(target, fastest, lanes) if lanes > 1 else 1
             )
         else:
-            apart = strides[fastest] * itemsize(source.element)
+            apart = strides[fastest] * source.element.itemsize
             for k in range(lanes):
                 block.shared.store(lane(b, value, k), ix.add(address, k * apart))
         return []

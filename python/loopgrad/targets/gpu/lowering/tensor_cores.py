@@ -12,8 +12,9 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import I64
 from loopgrad.ir.index import Index
-from loopgrad.ir.types import element_of, itemsize, named
+from loopgrad.ir.types import element_of, scalar_type
 from loopgrad.schedule.products import Product
 from loopgrad.targets.gpu.lowering.kernels import KernelLowering, Sum, Values
 from loopgrad.targets.gpu.lowering.memory import lane, matrix, pack
@@ -59,17 +60,19 @@ class TensorLowering(KernelLowering):
         element = element_of(self.body.arguments[number])
         row = ix.add(ix.add(self._corner(d), self._group), first)
         start = ix.add(ix.mul(row, staged.strides[d]), ix.add(depth, self._pair))
-        start = ix.add(ix.mul(start, itemsize(element)), staged.offset)
+        start = ix.add(ix.mul(start, element.itemsize), staged.offset)
         rows = range(0, self.blocking.widths[d], _HALF)
         shifts = (x * staged.strides[d] + y * staged.strides[k] for y in (0, _HALF) for x in rows)
-        addresses = (ix.add(start, shift * itemsize(element)) for shift in shifts)
+        addresses = (ix.add(start, shift * element.itemsize) for shift in shifts)
         return matrix(self.b, [self.block.shared.load(x, element, 2, 4) for x in addresses])
 
     def step(self, points: Points, sums: Sequence[Sum], values: Values) -> Values:
         b, (left, right, m, n, k), groups = self.b, self._product, self.blocking.groups
         totals = {(x.copy[m], x.copy[n]): value for x, value in zip(sums, values, strict=True)}
         shape = {
-            "mmaShape": ir.ArrayAttr.get([ir.IntegerAttr.get(named("i64"), x) for x in FRAGMENT])
+            "mmaShape": ir.ArrayAttr.get(
+                [ir.IntegerAttr.get(scalar_type(I64), x) for x in FRAGMENT]
+            )
         }
         for deeper in range(0, groups[k], FRAGMENT[2]):
             depth = b.index.add(points.axes[k].own, deeper)

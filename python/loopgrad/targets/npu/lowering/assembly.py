@@ -13,14 +13,15 @@ from collections.abc import Sequence
 import numpy as np
 from mlir import ir
 
+from loopgrad.dtypes import BF16, BOOL, F16, F32, F64, I32, I64, INDEX
 from loopgrad.ir import control, traits, walk
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import element_of, info, itemsize
+from loopgrad.ir.types import describe, element_of, info
 from loopgrad.runtime import _simulator
 from loopgrad.targets.npu import ops
 
-_TYPES = {name: k for k, name in enumerate("i1 i32 i64 f16 bf16 f32 f64".split())}
-_TYPES["index"] = _WORD = _TYPES["i64"]
+_TYPES = {element: k for k, element in enumerate((BOOL, I32, I64, F16, BF16, F32, F64))}
+_TYPES[INDEX] = _WORD = _TYPES[I64]
 _NO_SPACE = len(_simulator.SPACES)
 _LESS = 2  # The number of cmpi's predicate.
 
@@ -157,12 +158,12 @@ class _Assembler:
         spaces, types, registers = [], [], [self._of(rows), self._of(columns)]
         for place, offset, *strides in (sides[:4], sides[4:]):
             space, address = ops.space_of(place), self._of(place)
-            element = (
-                str(op.attributes["element"].value) if space == "global" else element_of(place)
-            )
+            element = describe(
+                op.attributes["element"].value if space == "global" else place.type
+            ).element
             if walk.constant(offset) != 0:
                 shift = self._integer(
-                    "arith.muli", self._of(offset), self._constant(itemsize(element))
+                    "arith.muli", self._of(offset), self._constant(element.itemsize)
                 )
                 address = self._integer("arith.addi", address, shift)
             spaces.append(_simulator.SPACES.index(space))

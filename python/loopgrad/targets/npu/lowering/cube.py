@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import F32
 from loopgrad.ir import control
 from loopgrad.ir.index import Index
 from loopgrad.schedule.products import Product
@@ -92,7 +93,7 @@ class CubeLowering:
             2 * cube_bytes(body.plan, body.shape, self._product)["l0c"] <= self._npu.l0c_bytes
         )
         sums = ops.buffer(
-            b, "l0c", self._tiles[m] * self._tiles[n], "f32", is_staged=self._is_staged and has_room
+            b, "l0c", self._tiles[m] * self._tiles[n], F32, is_staged=self._is_staged and has_room
         )
         rows, columns = (self._padded(self._size(d)) for d in (m, n))
 

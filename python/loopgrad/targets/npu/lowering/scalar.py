@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import F64
 from loopgrad.ir import generic, walk
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import element_of
@@ -20,7 +21,7 @@ def is_for_scalar_unit(body: Body) -> bool:
     if None not in shape.extents and shape.size(range(len(shape.extents))) <= _MOST_POINTS:
         return True
     return any(
-        "f64" in map(element_of, [value, *walk.operands(op)])
+        F64 in map(element_of, [value, *walk.operands(op)])
         and (body.dimensions(value) or value in totals)
         for value, op in body.code.items()
         if op.name != "memref.load"

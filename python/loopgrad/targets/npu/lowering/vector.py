@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX, DType
 from loopgrad.ir import generic, walk
 from loopgrad.ir.index import Index
-from loopgrad.ir.types import element_of, integers_attr, itemsize
+from loopgrad.ir.types import element_of, integers_attr
 from loopgrad.targets.device.bodies import Body, Place, dimension_of, kind_of, place_of, repeat
 from loopgrad.targets.npu import ops
 from loopgrad.targets.npu.lowering import scalar
@@ -66,13 +67,13 @@ class VectorLowering:
     def _size(self, along: Iterable[int]) -> int:
         return math.prod(self._body.plan.tiles[d] for d in along)
 
-    def _own(self, along: frozenset[int], element: str, *, is_staged: bool = False) -> _Item:
+    def _own(self, along: frozenset[int], element: DType, *, is_staged: bool = False) -> _Item:
         """A buffer that another pipe uses too."""
         return _Item(
             ops.buffer(self.b, "ub", self._size(along), element, is_staged=is_staged), along
         )
 
-    def _temporary(self, along: frozenset[int], element: str) -> _Item:
+    def _temporary(self, along: frozenset[int], element: DType) -> _Item:
         if spare := self._spare[along, element]:
             return _Item(spare.pop(), along, True)
         with self.b.at(ir.InsertionPoint.at_block_begin(self._section)):
@@ -143,10 +144,10 @@ class VectorLowering:
     def _gather(self, op: ir.Operation) -> _Item:
         b, (view, *indices) = self.b, walk.operands(op)
         place, along = place_of(view), self._along(op.result)
-        addresses, step = self._own(along, "index"), self._temporary(along, "index")
+        addresses, step = self._own(along, INDEX), self._temporary(along, INDEX)
         self._run("copy", addresses, [_Item(b.index.value(place.address))])
         for index, stride in zip(indices, place.strides, strict=True):
-            factor = _Item(b.index.value(b.index.mul(stride, itemsize(place.element))))
+            factor = _Item(b.index.value(b.index.mul(stride, place.element.itemsize)))
             self._run("arith.muli", step, [self._item(index), factor])
             self._run("arith.addi", addresses, [addresses, step])
         self._free(step)

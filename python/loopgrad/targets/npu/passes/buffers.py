@@ -6,10 +6,11 @@ from collections import Counter
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass
-from loopgrad.ir.types import integer_attr, named
+from loopgrad.ir.types import integer_attr, scalar_type
 from loopgrad.targets.npu import ops
 from loopgrad.targets.npu.target import ALIGNMENTS
 
@@ -27,7 +28,9 @@ class SplitCores(Pass):
                     del loop.attributes[ops.SHARED]
                     if program.attributes["cores"].value > 1:
                         with b.before(loop):
-                            number, count = walk.results(b.op("npu.core", [], [named("index")] * 2))
+                            number, count = walk.results(
+                                b.op("npu.core", [], [scalar_type(INDEX)] * 2)
+                            )
                             lower, _, step = walk.operands(loop)[:3]
                             loop.operands[0] = b.index.value(
                                 b.index.add(lower, b.index.mul(number, step))
@@ -53,7 +56,7 @@ class DoubleBuffer(Pass):
                 for op in found:
                     with b.before(op):
                         if op.block not in turns:
-                            turns[op.block] = b.value("npu.turn", [], named("index"))
+                            turns[op.block] = b.value("npu.turn", [], scalar_type(INDEX))
                         b.replace(op, [b.value(op.name, [turns[op.block]], op.result.type)])
 
 

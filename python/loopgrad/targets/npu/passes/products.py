@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from mlir import ir
 
+from loopgrad.dtypes import F32
 from loopgrad.fusion.parts import Part, sums_of, yielded
 from loopgrad.ir import affine, generic, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.sched.kernel import Kernel
-from loopgrad.ir.types import HALVES, element_of, is_tensor
+from loopgrad.ir.types import element_of, is_tensor
 from loopgrad.schedule.products import any_product, plain_product, suits_matrix_unit
 from loopgrad.schedule.shape import shape_of_kernel
 from loopgrad.targets.device.splitting import reductions_on_tensors
@@ -31,7 +32,7 @@ def _stored_factors(term: ir.Operation) -> list[ir.Value]:
     widened = [walk.definer(x, "arith.extf") for x in walk.operands(term)]
     narrow = [op.operands[0] for op in widened if op is not None]
     is_narrow = (
-        len(narrow) == 2 and len({x.type for x in narrow}) == 1 and element_of(narrow[0]) in HALVES
+        len(narrow) == 2 and len({x.type for x in narrow}) == 1 and element_of(narrow[0]).is_half
     )
     return narrow if is_narrow else walk.operands(term)
 
@@ -50,7 +51,7 @@ def _isolate(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
         others
         or term is None
         or total.attributes["kind"].value != "add"
-        or element_of(total.result) != "f32"
+        or element_of(total.result) != F32
     ):
         return None
     factors, roles = _stored_factors(term), plain_product(shape) or any_product(shape)
@@ -65,7 +66,7 @@ def _isolate(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
         if factor not in inputs or not is_tensor(inputs[factor][0]):
             given[factor] = _stored(b, work, factor, sorted(moving[factor]))
     alone = Part(b, work, affine.identity(count), given)
-    zero = b.constant(0, "f32")
+    zero = b.constant(0, F32)
     (sums,) = alone.emit(
         work.extents, work.reductions, lambda: [alone.reduce(total, alone.value(term.result), zero)]
     )
