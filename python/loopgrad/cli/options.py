@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import math
 
+TARGET_HELP = "cpu, opencl, cuda, npu, a built-in description, or the path of one (default cpu)"
+
 
 def whole(word: str) -> int:
     if not word.strip().isdecimal():

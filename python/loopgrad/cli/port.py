@@ -55,20 +55,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODEL",
         help="a .pt2, an .onnx, or FILE:FUNCTION that gives a model and inputs",
     )
-    add("--target", default="cpu", help="a target, or a hardware description")
+    add("--target", default="cpu", help=options.TARGET_HELP)
     add(
         "--phase",
         type=_phases,
         action="extend",
         metavar="NAME",
-        help=f"only these of {', '.join(_PHASES)}",
+        help=f"run only these phases, separated by commas: {', '.join(_PHASES)}",
     )
     add(
         "--out",
         type=Path,
         default=Path("loopgrad-report"),
         metavar="DIR",
-        help="where the report goes",
+        help="the report's folder (default: loopgrad-report)",
     )
     add(
         "--input",
@@ -77,13 +77,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="[NAME=]INPUT",
         help="a .npy file, a number, or a type such as f32[1,8]",
     )
-    add("--source", type=Path, metavar="DIR", help="scan this code for ties to CUDA")
+    add("--source", type=Path, metavar="DIR", help="scan the source in DIR for CUDA dependencies")
     add(
         "--exclude",
         action="append",
         default=[],
         metavar="OPERATOR",
-        help="leave it to the framework",
+        help="run this operator in the framework; may be repeated",
     )
     add("--no-fallback", action="store_true", help="fail if anything falls back")
     add(
@@ -99,33 +99,49 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_from_zero,
         default=0.8,
         metavar="RATIO",
-        help="of native speed; 0 for no limit",
+        help="the least acceptable share of native speed (default 0.8; 0 for no limit)",
     )
     add("--tune", type=options.positive, metavar="SECONDS", help="tune before checking and timing")
     add("--record", type=Path, metavar="FILE", help="only save the native outputs and timings")
-    add("--baseline", type=Path, metavar="FILE", help="take the native side from such a record")
+    add(
+        "--baseline",
+        type=Path,
+        metavar="FILE",
+        help="compare with a file that --record wrote, and not with the framework here",
+    )
     add(
         "--serial-days",
         type=_from_zero,
         default=5,
         metavar="DAYS",
-        help="work that cannot be shared",
+        help="for the estimate: days of work that cannot be divided (default 5)",
     )
     add(
         "--people",
         type=_people,
         default=2,
         metavar="N",
-        help="who share the operators that are left",
+        help="for the estimate: how many people port the remaining operators (default 2)",
     )
-    add("--days-each", type=_from_zero, default=2, metavar="DAYS", help="for one such operator")
-    add("--lock", type=Path, metavar="FILE", help=f"the lock file; {_LOCK} in the report's folder")
+    add(
+        "--days-each",
+        type=_from_zero,
+        default=2,
+        metavar="DAYS",
+        help="for the estimate: days to port one operator (default 2)",
+    )
+    add(
+        "--lock",
+        type=Path,
+        metavar="FILE",
+        help=f"the lock file (default: {_LOCK} in the report's folder)",
+    )
     add(
         "--check-lock",
         nargs="?",
         const="",
         metavar="FILE",
-        help="only name what differs from the lock",
+        help="only list what differs from the lock file",
     )
     add("--quiet", action="store_true", help="show no progress")
     options.add_force(parser)
@@ -148,7 +164,7 @@ def _from_function(file: Path, name: str) -> Model:
     programs.check(file)
     with programs.user_code(file):
         programs.execute(file)
-        # Weights and inputs that are drawn are then the same in every run.
+        # Seed the generators, so that random weights and inputs are the same in every run.
         random.seed(0)
         np.random.seed(0)
         if torch := sys.modules.get("torch"):
@@ -189,8 +205,9 @@ def _check_lock(arguments: argparse.Namespace, path: Path) -> tuple[dict[str, An
 
     locked = locks.read(path)
     found = command.check_lock(_runs(arguments, locked["exclude"]), locked)
-    lines = [f"drift: {each['text']}" for each in found] or [f"Nothing differs from {path}."]
-    return {"drift": found}, "\n".join(lines), _STATUS["fails" if found else "holds"]
+    lines = [f"drift: {each.text}" for each in found] or [f"Nothing differs from {path}."]
+    drift = [each._asdict() for each in found]
+    return {"drift": drift}, "\n".join(lines), _STATUS["fails" if found else "holds"]
 
 
 def _record(arguments: argparse.Namespace) -> tuple[dict[str, Any], str, int]:
@@ -223,18 +240,18 @@ def _report(arguments: argparse.Namespace, lock_path: Path) -> tuple[dict[str, A
         plan.Staffing(arguments.serial_days, arguments.people, arguments.days_each),
         None if arguments.quiet else lambda line: print(f"loopgrad: {line}", file=sys.stderr),
     )
-    report, further, lock = command.run(_runs(arguments), request)
-    further |= {"report.json": command.to_json(report), "report.html": page.render(report)}
-    files = {out / name: data for name, data in further.items()}
-    files |= {lock_path: command.to_json(lock)} if lock else {}
+    report, reproducers, lock = command.run(_runs(arguments), request)
+    content = report.to_json()
+    files = {out / name: data for name, data in reproducers.items()}
+    files[out / "report.json"] = command.to_json(content)
+    files[out / "report.html"] = page.render(report)
+    if lock:
+        files[lock_path] = command.to_json(lock)
     for path in files:
         path.parent.mkdir(parents=True, exist_ok=True)
     write_all(files)
-    return (
-        report,
-        f"{summary.text(report)}\nThe report is {out / 'report.html'}.",
-        _STATUS[report["verdict"]],
-    )
+    text = f"{summary.text(report)}\nThe report is {out / 'report.html'}."
+    return content, text, _STATUS[report.verdict]
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -245,9 +262,9 @@ def main(arguments: argparse.Namespace) -> int:
     with programs.user_code(Path(arguments.model.rpartition(":")[0] or arguments.model)):
         if checks:
             data, text, status = _check_lock(arguments, Path(arguments.check_lock or lock_path))
+        elif arguments.record:
+            data, text, status = _record(arguments)
         else:
-            data, text, status = (
-                _record(arguments) if arguments.record else _report(arguments, lock_path)
-            )
+            data, text, status = _report(arguments, lock_path)
     print(json.dumps(data) if arguments.json else text)
     return status

@@ -1,4 +1,4 @@
-"""A model's inputs, outputs and timings on its source machine.
+"""The file of `port --record`: a model's inputs, outputs and timings on its source machine.
 
 Format 1 is a NumPy .npz file, with no pickle: `manifest` holds JSON as bytes, and the arrays are
 `input0`, `input1`, ... and `output0`, .... An array of bfloat16 is stored as float32.
@@ -26,20 +26,21 @@ _FORMAT, _VERSION = "loopgrad port record", 1
 
 class Baseline(NamedTuple):
     weights: str
-    """Their fingerprint."""
+    """The fingerprint of the model's weights."""
     device: str
     versions: Mapping[str, str]
     seconds: float
     operators: Mapping[str, float]
+    """The seconds of each operator."""
     inputs: Sequence[NDArray[Any]]
     outputs: Sequence[NDArray[Any]]
 
 
-def to_bytes(record: Baseline) -> bytes:
-    manifest = {"format": _FORMAT, "version": _VERSION, **record._asdict()}
+def to_bytes(baseline: Baseline) -> bytes:
+    manifest = {"format": _FORMAT, "version": _VERSION, **baseline._asdict()}
     arrays: dict[str, Any] = {}
     for kind in ("input", "output"):
-        listed = getattr(record, f"{kind}s")
+        listed = getattr(baseline, f"{kind}s")
         manifest[f"{kind}s"] = [each.dtype.name for each in listed]
         arrays |= {
             f"{kind}{k}": np.float32(x) if x.dtype.kind == "V" else x for k, x in enumerate(listed)

@@ -8,20 +8,20 @@ import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from loopgrad.driver import compiler
 from loopgrad.errors import Error, FallbackWarning
 from loopgrad.porting import baselines, coverage, inventory, locks, plan, speed
-from loopgrad.porting.precision import Precision
+from loopgrad.porting.precision import PrecisionChecker
+from loopgrad.porting.report.records import Report, Verdict
 from loopgrad.porting.runs import Runs
-
-HOLDS, FAILS, UNDECIDED = "holds", "fails", "undecided"
-_FORMAT, _VERSION = "loopgrad port report", 1
 
 
 @dataclass(frozen=True)
 class Request:
+    """The command line's options."""
+
     phases: Collection[str]
     source: Path | None
     limits: Mapping[str, float]
@@ -31,12 +31,20 @@ class Request:
     baseline: baselines.Baseline | None
     staffing: plan.Staffing
     say: Callable[[str], None] | None
-    """Shows progress."""
+    """Shows a line of progress."""
+
+
+class Outcome(NamedTuple):
+    report: Report
+    reproducers: dict[str, bytes]
+    """By their paths in the report's folder."""
+    lock: dict[str, Any] | None
+    """The lock file's content, if precision was checked and holds."""
 
 
 @contextlib.contextmanager
 def _inferring(runs: Runs) -> Iterator[None]:
-    """Without warnings of fallback, which the report has."""
+    """Run in inference mode. Fallback warnings are silenced, since the report lists fallbacks."""
     with (
         runs.model.inferring(),
         warnings.catch_warnings(action="ignore", category=FallbackWarning),
@@ -45,9 +53,10 @@ def _inferring(runs: Runs) -> Iterator[None]:
 
 
 def record(runs: Runs) -> bytes:
+    """The file that --record writes and --baseline reads."""
     model, operators = runs.model, inventory.seconds_by_operator(runs)
     seconds, weights = speed.interleaved([speed.native_side(runs)])[0], model.fingerprint()
-    device = inventory.environment(model)["cpu"] if model.device == "cpu" else model.device
+    device = inventory.environment(model).cpu if model.device == "cpu" else model.device
     inputs = [each.copy() for each in model.arrays(model.inputs)]
     arrays = inputs, model.arrays(model.native())
     return baselines.to_bytes(
@@ -56,6 +65,7 @@ def record(runs: Runs) -> bytes:
 
 
 def _adopt(runs: Runs, baseline: baselines.Baseline) -> None:
+    """Give the model a baseline's inputs, and check that the baseline is of this model."""
     model = runs.model
     if baseline.weights != model.fingerprint():
         raise Error(f"the baseline was recorded with other weights than {model.name} has")
@@ -68,65 +78,70 @@ def _adopt(runs: Runs, baseline: baselines.Baseline) -> None:
         raise Error(f"the baseline's outputs do not have the shapes of those of {model.name}")
 
 
-def _verdict(report: Mapping[str, Any], allows_fallback: bool) -> str:
-    results = [report[name]["holds"] for name in ("precision", "speed") if name in report]
-    results += [not report["coverage"]["fallback"]] if not allows_fallback else []
-    return FAILS if False in results else UNDECIDED if None in results else HOLDS
+def _verdict(results: list[bool | None]) -> Verdict:
+    if False in results:
+        return Verdict.FAILS
+    return Verdict.UNDECIDED if None in results else Verdict.HOLDS
 
 
-def run(
-    runs: Runs, request: Request
-) -> tuple[dict[str, Any], dict[str, bytes], dict[str, Any] | None]:
-    """The report, the further files, and the lock if precision was validated."""
-    phases, say = set(request.phases), request.say or (lambda _: None)
-    phases |= (
-        {"stock", "coverage"}
-        if "plan" in phases
-        else set()
-        if request.allows_fallback
-        else {"coverage"}
-    )
+def _needed_phases(request: Request) -> set[str]:
+    phases = set(request.phases)
+    if "plan" in phases:
+        phases |= {"stock", "coverage"}
+    if not request.allows_fallback:
+        phases.add("coverage")
+    return phases
+
+
+def run(runs: Runs, request: Request) -> Outcome:
+    phases, say = _needed_phases(request), request.say or (lambda _: None)
     if phases & {"precision", "speed"}:
         compiler.runnable(runs.settings.target)
     if request.baseline:
         _adopt(runs, request.baseline)
-    found: dict[str, Any] = {}
-    files, tuning, lock = {}, None, None
+    stock = tuning = precision = covered = timed = planned = lock = None
+    checker = PrecisionChecker(runs, request.limits, request.baseline)
+    results: list[bool | None] = []
     with _inferring(runs):
         if "stock" in phases:
             say("taking stock")
-            found["stock"] = inventory.take(runs, request.source)
+            stock = inventory.take(runs, request.source)
         if "speed" in phases and request.tune:  # Precision is checked on the plans that will run.
             say("tuning")
             tuning = speed.tune(runs, request.tune, request.say is not None)
         if "precision" in phases:
             say("checking precision")
-            checker = Precision(runs, request.limits, request.baseline)
-            found["precision"], files = checker.run(), checker.files
+            precision = checker.run()
+            results.append(precision.holds)
         if "coverage" in phases:
             say("following each operator")
-            found["coverage"] = coverage.measure(runs)
+            covered = coverage.measure(runs)
+            results.append(request.allows_fallback or not covered.fallback)
         if "speed" in phases:
             say("measuring speed")
-            found["speed"] = speed.measure(runs, request.least_speed, request.baseline, tuning)
+            timed = speed.measure(runs, request.least_speed, request.baseline, tuning)
+            results.append(timed.holds)
         if "plan" in phases:
-            found["plan"] = plan.make(found, request.staffing)
-        if "precision" in phases and found["precision"]["holds"]:
+            assert stock and covered
+            planned = plan.make(plan.Evidence(stock, covered, precision, timed), request.staffing)
+        if precision and precision.holds:
             lock = locks.state_of(runs)
-    heading = {
-        "format": _FORMAT,
-        "version": _VERSION,
-        "model": runs.model.name,
-        "target": runs.settings.target,
-        "verdict": _verdict(found, request.allows_fallback),
-        "exclude": list(runs.settings.exclude),
-        "notes": runs.model.notes,
-    }
-    order = ("stock", "coverage", "precision", "speed", "plan")
-    return heading | {name: found[name] for name in order if name in found}, files, lock
+    report = Report(
+        model=runs.model.name,
+        target=runs.settings.target,
+        verdict=_verdict(results),
+        exclude=list(runs.settings.exclude),
+        notes=runs.model.notes,
+        stock=stock,
+        coverage=covered,
+        precision=precision,
+        speed=timed,
+        plan=planned,
+    )
+    return Outcome(report, checker.files, lock)
 
 
-def check_lock(runs: Runs, locked: dict[str, Any]) -> list[dict[str, Any]]:
+def check_lock(runs: Runs, locked: dict[str, Any]) -> list[locks.Drift]:
     compiler.runnable(runs.settings.target)
     with _inferring(runs):
         return list(locks.drift(locked, locks.state_of(runs)))

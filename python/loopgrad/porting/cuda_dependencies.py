@@ -1,4 +1,4 @@
-"""What ties source code to CUDA, and what to write instead."""
+"""The CUDA dependencies that source code can have, and what to write instead of each."""
 
 from __future__ import annotations
 
@@ -77,7 +77,9 @@ _PACKAGES = {
         ("triton", "pycuda", "numba.cuda", "cutlass", "cuda", "tinycudann"), _OWN_KERNELS
     ),
 }
-_PACKAGE_TIES = {name: Dependency("CUDA-only package", text) for name, text in _PACKAGES.items()}
+_PACKAGE_DEPENDENCIES = {
+    name: Dependency("CUDA-only package", text) for name, text in _PACKAGES.items()
+}
 _TEXT = {
     r"torch\.cuda\b": _cuda("`torch.accelerator`, or code that takes its device as a setting"),
     r"\.cuda\(": ATTRIBUTES["cuda"],
@@ -87,20 +89,26 @@ _TEXT = {
     r"CUDA_VISIBLE_DEVICES|[\"']cuda(:\d+)?[\"']|:\s*cuda(:\d+)?\s*$": _DEVICE,
     r"__global__|<cuda(_runtime)?\.h>|<cublas": KERNEL_FILE,
     **{
-        rf"(?i)(^[\s-]*|[\"']|import |from |install .*){name.replace('_', '[-_]')}\b": tie
-        for name, tie in _PACKAGE_TIES.items()
+        rf"(?i)(^[\s-]*|[\"']|import |from |install .*){name.replace('_', '[-_]')}\b": dependency
+        for name, dependency in _PACKAGE_DEPENDENCIES.items()
         if name != "cuda"
     },
 }
 
 
 def _first(table: dict[str, Dependency], text: str) -> Dependency | None:
-    return next((tie for pattern, tie in table.items() if re.match(pattern, text)), None)
+    return next(
+        (dependency for pattern, dependency in table.items() if re.match(pattern, text)), None
+    )
 
 
 def of_name(dotted: str) -> Dependency | None:
-    """For a module, or something in one."""
-    packages = (tie for name, tie in _PACKAGE_TIES.items() if f"{dotted}.".startswith(f"{name}."))
+    """The dependency that a module, or a name in one, stands for."""
+    packages = (
+        dependency
+        for name, dependency in _PACKAGE_DEPENDENCIES.items()
+        if f"{dotted}.".startswith(f"{name}.")
+    )
     return _first(_NAMES, dotted) or next(packages, None)
 
 
@@ -109,5 +117,5 @@ def of_string(text: str) -> Dependency | None:
 
 
 def in_text(line: str) -> list[Dependency]:
-    """For what is not Python, or does not parse."""
-    return [tie for pattern, tie in _TEXT.items() if re.search(pattern, line[:2000])]
+    """The dependencies in a line of a file that is not Python, or that does not parse."""
+    return [dependency for pattern, dependency in _TEXT.items() if re.search(pattern, line[:2000])]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import astuple, dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,31 +13,37 @@ from numpy.typing import NDArray
 from loopgrad.dtypes import is_float
 
 LIMITS = {"float64": 1e-12, "float32": 1e-5, "float16": 1e-2, "bfloat16": 8e-2}
-"""For 16 bits, that is ten units of rounding."""
+"""The relative errors allowed by default. For 16-bit types, that is ten units of rounding."""
 
 _Array = NDArray[Any]
 
 
-class Distance(NamedTuple):
-    """Of several arrays, the worst in each respect."""
+@dataclass(frozen=True)
+class Distance:
+    """The errors of an array. For several arrays, each field is the worst among them."""
 
     l2: float = 0
+    """The norm of the errors over the norm of the reference."""
     peak: float = 0
-    """The norm and the largest of the errors, over the norm and the largest of the reference."""
+    """The largest error over the largest element of the reference."""
     absolute: float = 0
     mismatches: int = 0
-    """Integers that differ, and places where only one side is NaN or infinite."""
+    """The integers that differ, and the places where only one side is NaN or infinite."""
 
     @property
     def relative(self) -> float:
-        return math.inf if self.mismatches else max(self.l2, self.peak)
+        """The relative error of the finite floats."""
+        return float(max(self.l2, self.peak))
 
-    def plain(self) -> dict[str, Any]:
-        return {name: x if math.isfinite(x) else None for name, x in self._asdict().items()}
+    @property
+    def error(self) -> float:
+        """What is held to a limit: the relative error, or infinity if there is a mismatch."""
+        return math.inf if self.mismatches else self.relative
 
 
 def worst(distances: Iterable[Distance]) -> Distance:
-    return Distance(*map(max, zip(Distance(), *distances, strict=True)))
+    rows = [astuple(each) for each in (Distance(), *distances)]
+    return Distance(*map(max, zip(*rows, strict=True)))
 
 
 def distance(found: _Array, exact: _Array) -> Distance:
@@ -45,7 +52,7 @@ def distance(found: _Array, exact: _Array) -> Distance:
     if not is_float(found.dtype):
         return Distance(mismatches=int(np.count_nonzero(found != exact)))
     with np.errstate(all="ignore"):
-        # What the narrower type cannot hold is rightly infinite.
+        # A reference that overflows the result's type must be infinite in the result.
         ours, rounded = found.astype(np.float64), exact.astype(found.dtype).astype(np.float64)
         finite = np.isfinite(ours) & np.isfinite(rounded)
         same = (ours == rounded) | (np.isnan(ours) & np.isnan(rounded))
@@ -60,54 +67,44 @@ def distance(found: _Array, exact: _Array) -> Distance:
     return Distance(l2, absolute / scale, absolute, mismatches)
 
 
-class Comparison(NamedTuple):
-    ours: Distance
-    own: Distance
-    """The framework's."""
-    limit: float
-    excess: float
-    """Our error in units of its limit, in the worst array."""
+@dataclass(frozen=True)
+class Comparison:
+    """Our results and the framework's, each against the float64 reference."""
 
-    @property
-    def holds(self) -> bool:
-        return self.excess <= 1
+    ours: Distance
+    framework: Distance
+    limit: float
+    holds: bool
+    """Whether each of our arrays is within the limit for its type."""
 
     @property
     def is_our_fault(self) -> bool:
-        """Whether handing it to the framework would help."""
-        return not self.holds and self.ours.relative > 2 * self.own.relative
+        """Whether it fails, and running it in the framework would help."""
+        return not self.holds and self.ours.error > 2 * self.framework.error
 
-    def plain(self) -> dict[str, Any]:
-        return {
-            "ours": self.ours.plain(),
-            "framework": self.own.plain(),
-            "limit": self.limit,
-            "holds": self.holds,
-        }
+
+def _our_distance(found: _Array, native: _Array, exact: _Array) -> Distance:
+    # Rounding may flip a comparison, so an integer may also agree with the framework.
+    references = [exact] if is_float(found.dtype) else [exact, native]
+    nearest = min((distance(found, each) for each in references), key=lambda each: each.error)
+    if found.dtype != native.dtype:
+        return worst([nearest, Distance(mismatches=max(1, found.size))])
+    return nearest
 
 
 def compare(
     found: Sequence[_Array],
-    own: Sequence[_Array],
+    native: Sequence[_Array],
     exact: Sequence[_Array],
     limits: Mapping[str, float],
     least: float = 0,
 ) -> Comparison:
     """`least` is the limit of the narrowest type that the results were computed through."""
-    ours, theirs, bounds = [], [], [least]
-    for x, y, z in zip(found, own, exact, strict=True):
-        # Rounding may flip a comparison, so an integer may also side with the framework.
-        sides = [z] if is_float(x.dtype) else [z, y]
-        wrong_type = [Distance(mismatches=max(1, x.size))] * (x.dtype != y.dtype)
-        ours.append(
-            worst(
-                [min((distance(x, side) for side in sides), key=lambda d: d.relative), *wrong_type]
-            )
-        )
-        theirs.append(distance(y, z))
-        bounds.append(max(least, limits.get(x.dtype.name, 0)))
-    excess = (
-        x.relative and x.relative / (bound or math.ulp(0))
-        for x, bound in zip(ours, bounds[1:], strict=True)
+    ours = [_our_distance(*arrays) for arrays in zip(found, native, exact, strict=True)]
+    bounds = [max(least, limits.get(each.dtype.name, 0)) for each in found]
+    return Comparison(
+        ours=worst(ours),
+        framework=worst(map(distance, native, exact)),
+        limit=max(bounds, default=least),
+        holds=all(each.error <= bound for each, bound in zip(ours, bounds, strict=True)),
     )
-    return Comparison(worst(ours), worst(theirs), max(bounds), max(excess, default=0))

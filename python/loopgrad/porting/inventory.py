@@ -1,4 +1,4 @@
-"""Phase 1: the environment, the source's ties to CUDA, and the model's operators."""
+"""The phase `stock`: the environment, the source's CUDA dependencies, and the operators."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import importlib.metadata
 import platform
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
 from loopgrad._version import __version__
 from loopgrad.importers.graph import Node
@@ -14,12 +13,16 @@ from loopgrad.importers.runner import FALLBACK
 from loopgrad.ir import _compiler
 from loopgrad.porting import scan
 from loopgrad.porting.models.base import Model
+from loopgrad.porting.report.records import (
+    GRAPH_BREAKS,
+    Environment,
+    Inventory,
+    OperatorUsage,
+    Support,
+)
 from loopgrad.porting.runs import Runs
 from loopgrad.support import cores
 from loopgrad.targets import registry
-
-GRAPH_BREAKS = "graph breaks"
-"""The name under which code between a model's graphs is listed among its operators."""
 
 _MODULES_SHOWN = 8
 
@@ -38,14 +41,14 @@ def versions(model: Model) -> dict[str, str]:
     return found
 
 
-def environment(model: Model) -> dict[str, Any]:
-    return {
-        "system": f"{platform.system()} {platform.machine()}",
-        "cpu": registry.host().summary()["name"],
-        "threads": cores.thread_count(),
-        "native_device": model.device,
-        "versions": versions(model),
-    }
+def environment(model: Model) -> Environment:
+    return Environment(
+        system=f"{platform.system()} {platform.machine()}",
+        cpu=registry.host().summary()["name"],
+        threads=cores.thread_count(),
+        native_device=model.device,
+        versions=versions(model),
+    )
 
 
 def place_of(node: Node) -> str:
@@ -53,42 +56,38 @@ def place_of(node: Node) -> str:
 
 
 def seconds_by_operator(runs: Runs) -> dict[str, float]:
-    """Natively, the slowest first."""
+    """Each operator's time in the framework, the slowest first."""
     found: dict[str, float] = defaultdict(float)
     for node, seconds in runs.native_seconds.items():
         found[node.operator if node else GRAPH_BREAKS] += seconds
     return dict(sorted(found.items(), key=lambda pair: -pair[1]))
 
 
-def _operators(runs: Runs) -> list[dict[str, Any]]:
+def _operators(runs: Runs) -> list[OperatorUsage]:
     seconds, nodes = seconds_by_operator(runs), defaultdict(list)
     for node in sorted(runs.counts, key=lambda node: -runs.native_seconds[node]):
         nodes[node.operator].append(node)
     breaks = sum(runs.model.graph_breaks.values())
     return [
-        {
-            "operator": name,
-            "count": sum(map(runs.counts.__getitem__, nodes[name])) or breaks,
-            "seconds": spent,
-            "share": spent / sum(seconds.values()),
-            "modules": [*dict.fromkeys(x.module for x in nodes[name] if x.module)][:_MODULES_SHOWN],
-            "source": next(map(place_of, nodes[name]), ""),
-        }
+        OperatorUsage(
+            operator=name,
+            count=breaks if name == GRAPH_BREAKS else sum(runs.counts[x] for x in nodes[name]),
+            seconds=spent,
+            share=spent / sum(seconds.values()),
+            modules=[*dict.fromkeys(x.module for x in nodes[name] if x.module)][:_MODULES_SHOWN],
+            source=next(map(place_of, nodes[name]), ""),
+        )
         for name, spent in seconds.items()
     ]
 
 
-def take(runs: Runs, source: Path | None) -> dict[str, Any]:
+def take(runs: Runs, source: Path | None) -> Inventory:
     routes = runs.routes()
     names = {node.operator for node in routes}
     missing = {node.operator for node, route in routes.items() if route.kind == FALLBACK}
-    return {
-        "environment": environment(runs.model),
-        "source": scan.scan(source) if source else None,
-        "operators": _operators(runs),
-        "supported": {
-            "operators": len(names),
-            "share": 1 - len(missing) / max(1, len(names)),
-            "missing": sorted(missing),
-        },
-    }
+    return Inventory(
+        environment=environment(runs.model),
+        source=scan.scan(source) if source else None,
+        operators=_operators(runs),
+        supported=Support(len(names), 1 - len(missing) / max(1, len(names)), sorted(missing)),
+    )

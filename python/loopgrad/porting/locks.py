@@ -1,4 +1,4 @@
-"""What a validation held for, and what has changed since.
+"""Lock files: the conditions under which a port was validated, and what has changed since.
 
 Format 1 is a JSON object. Besides `format` and `version` it has the sections of `state_of`, each of
 which maps names to plain values.
@@ -10,14 +10,13 @@ import dataclasses
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from loopgrad.api.tuning import kernels
 from loopgrad.errors import Error
 from loopgrad.porting import inventory
 from loopgrad.porting.runs import Runs
 from loopgrad.support import cores
-from loopgrad.support.files import decode
 
 _FORMAT, _VERSION = "loopgrad port lock", 1
 _SECTIONS = {
@@ -29,13 +28,22 @@ _SECTIONS = {
 }
 
 
+class Drift(NamedTuple):
+    """An entry that differs from the lock. A side that lacks it has None."""
+
+    section: str
+    name: str
+    locked: Any
+    now: Any
+    text: str
+
+
 def state_of(runs: Runs) -> dict[str, Any]:
-    model, regions = runs.model, dict(runs.regions())
-    listed = (
-        x
-        for region, given in regions.items()
-        for x in kernels(region.compiled, *region.arguments(given))
-    )
+    """The content of a lock file for the model as it runs now."""
+    model, plans = runs.model, dict[str, str]()
+    for region, given in dict(runs.regions()).items():
+        arguments = region.arguments(given)
+        plans |= {x.key: x.plan for x in kernels(region.compiled_for(arguments), *arguments)}
     routes: dict[str, set[str]] = {}
     for node, route in runs.routes().items():
         routes.setdefault(node.operator, set()).add(route.kind)
@@ -51,7 +59,7 @@ def state_of(runs: Runs) -> dict[str, Any]:
         "versions": inventory.versions(model),
         "target": dataclasses.asdict(runs.hardware) | {"threads": cores.thread_count()},
         "routes": {name: " and ".join(sorted(kinds)) for name, kinds in sorted(routes.items())},
-        "plans": dict(sorted((each.key, each.plan) for each in listed)),
+        "plans": dict(sorted(plans.items())),
     }
     plain: dict[str, Any] = json.loads(json.dumps(found, default=sorted))
     return plain
@@ -59,7 +67,7 @@ def state_of(runs: Runs) -> dict[str, Any]:
 
 def read(path: Path) -> dict[str, Any]:
     try:
-        found: dict[str, Any] = json.loads(decode(path.read_bytes()))
+        found: dict[str, Any] = json.loads(path.read_bytes())
         if found["format"] != _FORMAT:
             raise KeyError
         if found["version"] != _VERSION:
@@ -78,17 +86,11 @@ def read(path: Path) -> dict[str, Any]:
     return found
 
 
-def drift(locked: dict[str, Any], now: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def drift(locked: dict[str, Any], now: dict[str, Any]) -> Iterator[Drift]:
     for section, phrase in _SECTIONS.items():
         for name in {**locked[section], **now[section]}:
             before, after = (side[section].get(name) for side in (locked, now))
             if before != after:
                 shown = ["absent" if x is None else x for x in (before, after)]
                 text = f"{phrase} {name}: {shown[0]} in the lock, {shown[1]} now"
-                yield {
-                    "section": section,
-                    "name": name,
-                    "locked": before,
-                    "now": after,
-                    "text": text,
-                }
+                yield Drift(section, name, before, after, text)

@@ -1,15 +1,29 @@
-"""Phase 5: milestones, risks and an estimate."""
+"""The phase `plan`: milestones, risks and an estimate."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from loopgrad.porting.inventory import GRAPH_BREAKS
+from loopgrad.importers.runner import FALLBACK
+from loopgrad.porting.report.records import (
+    GRAPH_BREAKS,
+    Coverage,
+    Estimate,
+    Inventory,
+    Milestone,
+    PortingPlan,
+    Precision,
+    Risk,
+    SourceScan,
+    Speed,
+)
 
-_Report = Mapping[str, Any]
+_SHARE_STEPS = 0.01, 0.05, 0.2, 0.5
+"""A fallback's impact grows by 1 for each of these that its share of the time exceeds."""
+_DEPENDENCY_IMPACTS = {"CUDA source": 4, "CUDA-only package": 4, "NCCL": 3}
 
 
 class Staffing(NamedTuple):
@@ -18,141 +32,124 @@ class Staffing(NamedTuple):
     days_each: float
 
 
-def _milestones(report: _Report) -> Iterator[tuple[str, bool | None, str]]:
-    """Each one's name, whether it is passed or None if that is not known, and why."""
-    stock, coverage, precision, speed = map(report.get, ("stock", "coverage", "precision", "speed"))
-    assert stock and coverage
-    unread = len(stock["source"]["unread"]) if stock["source"] else 0
-    kinds = f"{stock['supported']['operators']} kinds of operator are listed"
-    yield (
-        "Stock is taken",
-        not unread,
-        kinds + f"; {unread} source files could not be parsed" * bool(unread),
-    )
-    has_run = coverage["has_run"] or None
-    yield (
-        "The model runs",
-        has_run,
-        "It has run on the target" if has_run else "This machine lacks the target",
-    )
-    left = len(coverage["fallback"])
-    found = (
-        "was not checked" if not precision else "holds" if precision["holds"] else "does not hold"
-    )
-    moved = False if left else precision and precision["holds"]
-    yield (
+class Evidence(NamedTuple):
+    """What the other phases found."""
+
+    inventory: Inventory
+    coverage: Coverage
+    precision: Precision | None
+    speed: Speed | None
+
+
+def _inventory_milestone(inventory: Inventory) -> Milestone:
+    detail = f"{inventory.supported.operators} kinds of operator are listed"
+    if unread := len(inventory.source.unread) if inventory.source else 0:
+        detail += f"; {unread} source files could not be parsed"
+    return Milestone("Stock is taken", not unread, detail)
+
+
+def _run_milestone(coverage: Coverage) -> Milestone:
+    if coverage.has_run:
+        return Milestone("The model runs", True, "It has run on the target")
+    return Milestone("The model runs", None, "This machine lacks the target")
+
+
+def _precision_milestone(coverage: Coverage, precision: Precision | None) -> Milestone:
+    holds = precision.holds if precision else None
+    outcome = {True: "holds", False: "does not hold", None: "was not checked"}[holds]
+    return Milestone(
         "Operators are moved, and precise",
-        moved,
-        f"Kinds that fall back: {left}. Precision {found}",
+        False if coverage.fallback else holds,
+        f"Kinds that fall back: {len(coverage.fallback)}. Precision {outcome}",
     )
-    if not speed or speed["ratio"] is None:
-        yield "Speed is reached", None, "Its time is simulated" if speed else "It was not measured"
-    else:
-        yield (
-            "Speed is reached",
-            speed["holds"],
-            f"{speed['ratio']:.0%} of native; {speed['least']:.0%} is asked",
-        )
 
 
-def _risks(report: _Report) -> Iterator[tuple[str, int, int, str]]:
-    """What may go wrong, its likelihood and its impact from 1 to 5, and what to do."""
-    stock, coverage, precision, speed = map(report.get, ("stock", "coverage", "precision", "speed"))
-    assert stock and coverage
-    for name in coverage["fallback"]:
+def _speed_milestone(speed: Speed | None) -> Milestone:
+    name = "Speed is reached"
+    if speed is None:
+        return Milestone(name, None, "It was not measured")
+    if speed.ratio is None:
+        return Milestone(name, None, "Its time is simulated")
+    return Milestone(name, speed.holds, f"{speed.ratio:.0%} of native; {speed.least:.0%} is asked")
+
+
+def _fallback_risks(coverage: Coverage) -> Iterator[Risk]:
+    for name in coverage.fallback:
         share = sum(
-            x["share"]
-            for x in coverage["operators"]
-            if x["operator"] == name and x["route"] == "fallback"
+            x.share for x in coverage.operators if (x.operator, x.route) == (name, FALLBACK)
         )
-        impact = min(
-            5, 1 + coverage["transfers_copy"] + sum(share > step for step in (0.01, 0.05, 0.2, 0.5))
-        )
-        action = (
-            "Rewrite the code that breaks the graph"
-            if name == GRAPH_BREAKS
-            else "Register a replacement"
-        )
-        yield f"{name}: {share:.0%} of the native time stays in the framework", 5, impact, action
-    if not precision:
-        yield "Precision has not been checked", 2, 5, "Run the phase `precision` on the target"
-    else:
-        for fault in precision["faults"]:
-            yield (
-                f"{fault['operator']} gives wrong numbers",
-                5,
-                5,
-                "Fix it with its reproducer, or exclude it",
-            )
-        model = precision["model"]
-        if not model["holds"]:
-            yield (
-                "The model's results are outside the limit",
-                5,
-                5,
-                "Look at the framework's own error first",
-            )
-        elif max(model["ours"]["l2"], model["ours"]["peak"]) > model["limit"] / 2:
-            yield "The model's error is near the limit", 3, 3, "Validate it on more inputs"
-    if not speed or speed["ratio"] is None:
-        yield (
-            "Speed has not been measured on the chip",
-            3,
-            4,
-            "Run the phase `speed` on real hardware",
-        )
-    elif not speed["holds"]:
-        yield (
-            f"It runs at {speed['ratio']:.0%} of native speed",
-            5,
-            4,
-            "Work down the list of next steps",
-        )
-    if source := stock["source"]:
-        for kind, count in Counter(each["kind"] for each in source["findings"]).items():
-            impact = (
-                4 if kind in ("CUDA source", "CUDA-only package") else 3 if kind == "NCCL" else 2
-            )
-            yield (
-                f"{kind}: {count} in the source",
-                4,
-                impact,
-                "Apply the replacements that the stock lists",
-            )
-        if source["unread"]:
-            yield "Some source files could not be parsed", 2, 2, "Read them for uses of CUDA"
-    if coverage["changes_of_meaning"]:
-        yield (
-            "Some operators differ in what the framework leaves open",
-            1,
-            3,
-            "Read the changes of meaning",
-        )
+        impact = (2 if coverage.transfers_copy else 1) + sum(share > x for x in _SHARE_STEPS)
+        action = "Register a replacement"
+        if name == GRAPH_BREAKS:
+            action = "Rewrite the code that breaks the graph"
+        risk = f"{name}: {share:.0%} of the native time stays in the framework"
+        yield Risk.of(risk, 5, min(5, impact), action)
 
 
-def make(report: _Report, staffing: Staffing) -> dict[str, Any]:
-    risks = [
-        {
-            "risk": risk,
-            "likelihood": likelihood,
-            "impact": impact,
-            "score": likelihood * impact,
-            "action": action,
-        }
-        for risk, likelihood, impact, action in _risks(report)
-    ]
-    slow = (report.get("speed") or {}) if not (report.get("speed") or {}).get("holds") else {}
-    lagging = (
-        x["operator"]
-        for x in slow.get("operators", ())
-        if x["ratio"] is not None and x["ratio"] < slow["least"]
-    )
-    left = list(dict.fromkeys([*report["coverage"]["fallback"], *lagging]))
+def _precision_risks(precision: Precision | None) -> Iterator[Risk]:
+    if precision is None:
+        action = "Run the phase `precision` on the target"
+        yield Risk.of("Precision has not been checked", 2, 5, action)
+        return
+    for fault in precision.faults:
+        action = "Fix it with its reproducer, or exclude it"
+        yield Risk.of(f"{fault.operator} gives wrong numbers", 5, 5, action)
+    if not precision.model.holds:
+        action = "Look at the framework's own error first"
+        yield Risk.of("The model's results are outside the limit", 5, 5, action)
+    elif precision.model.ours.relative > precision.model.limit / 2:
+        yield Risk.of("The model's error is near the limit", 3, 3, "Validate it on more inputs")
+
+
+def _speed_risks(speed: Speed | None) -> Iterator[Risk]:
+    if speed is None or speed.ratio is None:
+        action = "Run the phase `speed` on real hardware"
+        yield Risk.of("Speed has not been measured on the chip", 3, 4, action)
+    elif not speed.holds:
+        action = "Work down the list of next steps"
+        yield Risk.of(f"It runs at {speed.ratio:.0%} of native speed", 5, 4, action)
+
+
+def _source_risks(source: SourceScan) -> Iterator[Risk]:
+    for kind, count in Counter(each.kind for each in source.findings).items():
+        action = "Apply the replacements that the stock lists"
+        yield Risk.of(f"{kind}: {count} in the source", 4, _DEPENDENCY_IMPACTS.get(kind, 2), action)
+    if source.unread:
+        yield Risk.of("Some source files could not be parsed", 2, 2, "Read them for uses of CUDA")
+
+
+def _risks(evidence: Evidence) -> Iterator[Risk]:
+    yield from _fallback_risks(evidence.coverage)
+    yield from _precision_risks(evidence.precision)
+    yield from _speed_risks(evidence.speed)
+    if evidence.inventory.source:
+        yield from _source_risks(evidence.inventory.source)
+    if evidence.coverage.changes_of_meaning:
+        risk = "Some operators differ in what the framework leaves open"
+        yield Risk.of(risk, 1, 3, "Read the changes of meaning")
+
+
+def _estimate(coverage: Coverage, speed: Speed | None, staffing: Staffing) -> Estimate:
+    """Work is left on each operator that falls back, or that is slow in a model that is slow."""
+    left = list(coverage.fallback)
+    if speed and not speed.holds:
+        slow = (
+            x.operator for x in speed.operators if x.ratio is not None and x.ratio < speed.least
+        )
+        left = list(dict.fromkeys([*left, *slow]))
     days = staffing.serial_days + math.ceil(len(left) / staffing.people) * staffing.days_each
-    return {
-        "milestones": [
-            {"milestone": x, "passed": y, "detail": z} for x, y, z in _milestones(report)
+    return Estimate(*staffing, left, days)
+
+
+def make(evidence: Evidence, staffing: Staffing) -> PortingPlan:
+    inventory, coverage, precision, speed = evidence
+    return PortingPlan(
+        milestones=[
+            _inventory_milestone(inventory),
+            _run_milestone(coverage),
+            _precision_milestone(coverage, precision),
+            _speed_milestone(speed),
         ],
-        "risks": sorted(risks, key=lambda each: -each["score"]),
-        "estimate": staffing._asdict() | {"operators_left": left, "days": days},
-    }
+        risks=sorted(_risks(evidence), key=lambda each: -each.score),
+        estimate=_estimate(coverage, speed, staffing),
+    )

@@ -43,7 +43,7 @@ runpy.run_path({file!r})[{function!r}]()
 def write(
     runs: Runs, node: Node, args: list[Any], stem: str, limit: float, is_replaced: bool
 ) -> dict[str, bytes]:
-    """The script first, and then its data. An operator that cannot stand alone has none."""
+    """The files by path: the script, then its data. Empty if the operator cannot run alone."""
     model = runs.model
     if (made := model.reproducer(node, args, stem)) is None:
         return {}

@@ -32,7 +32,7 @@ class Visit(NamedTuple):
 
 
 def last_reads(graph: Graph) -> dict[Node, list[Ref]]:
-    """The values that nothing needs after each node. A view keeps its base."""
+    """The values that nothing needs after each node. A view keeps its base alive."""
     seen, found = set(needs(graph.free_nodes_for(refs_in(graph.outputs)))), {}
     seen.update(refs_in(graph.outputs))
     for node in reversed(graph.nodes):
@@ -46,19 +46,19 @@ def evaluate(
     graph: Graph, inputs: Sequence[Any], run: Callable[[Node, list[Any]], list[Any]]
 ) -> list[Any]:
     values = {**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))}
-    spent = last_reads(graph)
+    dead_after = last_reads(graph)
     for node in graph.nodes:
         values.update(
             zip(node.outputs, run(node, substitute(node.args, values.__getitem__)), strict=True)
         )
-        for ref in spent[node]:
+        for ref in dead_after[node]:
             del values[ref]
     found: list[Any] = substitute(graph.outputs, values.__getitem__)
     return found
 
 
 def part_of(graph: Graph, members: Sequence[Node]) -> Graph:
-    """Some nodes alone. It gives those of their results that are read later."""
+    """The subgraph of some nodes. Its outputs are those of their results that others read."""
     nodes, inside = graph.with_free_nodes(members), set(members)
     later = {
         *refs_in(graph.outputs),
@@ -69,12 +69,14 @@ def part_of(graph: Graph, members: Sequence[Node]) -> Graph:
     return Graph([ref for ref in needs(nodes) if ref not in constants], nodes, outputs, constants)
 
 
-def anywhere(part: Graph) -> Graph:
-    """Without places, so that equal parts share an entry of the compile cache."""
+def without_spans(part: Graph) -> Graph:
+    """Drop source locations, so that equal parts share an entry of the compile cache."""
     return dataclasses.replace(part, nodes=[dataclasses.replace(x, span=None) for x in part.nodes])
 
 
 class Runs:
+    """Runs a model in its framework and on the target, and caches what the phases share."""
+
     def __init__(self, model: Model, settings: Settings) -> None:
         self.model, self.settings = model, settings
         self.hardware = registry.resolve(settings.target)
@@ -84,7 +86,7 @@ class Runs:
 
     @functools.cached_property
     def calls(self) -> list[Call]:
-        """Of its graphs, in one run by the framework."""
+        """The calls of the model's graphs in one run by the framework."""
         self.model.reset()
         self.model.native()
         self.model.reset()
@@ -101,9 +103,9 @@ class Runs:
 
     @functools.cached_property
     def native_seconds(self) -> dict[Node | None, float]:
-        """Of each node in all its calls, and under None of what runs between the graphs."""
-        model, samples = self.model, dict[Node | None, list[float]]()
-        samples = {node: [] for node in (*self.counts, None)}
+        """Each node's time over all its calls. The key None has the time between the graphs."""
+        model = self.model
+        samples: dict[Node | None, list[float]] = {node: [] for node in (*self.counts, None)}
 
         def timed(node: Node, args: list[Any]) -> list[Any]:
             start = time.perf_counter()
@@ -156,7 +158,7 @@ class Runs:
     def ported(
         self, handed_back: Collection[Node] = (), observe: Observer | None = None
     ) -> list[Any]:
-        """Run the model on the target."""
+        """Run the model on the target, but the nodes `handed_back` in the framework."""
         return self.through(
             lambda own, xs: self.runner_for(own.graph, handed_back).run(xs, observe)
         )
@@ -167,7 +169,7 @@ class Runs:
         )
 
     def routes(self) -> dict[Node, runner.Route]:
-        """As far as they are known. A run on the target can still refuse an operator."""
+        """Each node's route as known so far. A run on the target can still refuse an operator."""
         runners = dict.fromkeys(self.runner_for(call.runner.graph) for call in self.calls)
         return {node: each.route(node) for each in runners for node in each.graph.nodes}
 
@@ -189,7 +191,7 @@ class Runs:
         """
         for graph, inputs in {call.runner.graph: call.inputs for call in self.calls}.items():
             values = {**graph.constants, **dict(zip(graph.inputs, inputs, strict=True))}
-            spent, groups = last_reads(graph), list[list[Node]]()
+            dead_after, groups = last_reads(graph), list[list[Node]]()
             for node in graph.nodes:
                 if not groups or (not node.is_free and starts_group(node)):
                     groups.append([])
@@ -197,5 +199,5 @@ class Runs:
             for group in groups:
                 runner.run_nodes(self.model.framework, group, values)
                 yield Visit(graph, [node for node in group if not node.is_free], values)
-                for ref in (ref for node in group for ref in spent[node]):
+                for ref in (ref for node in group for ref in dead_after[node]):
                     del values[ref]

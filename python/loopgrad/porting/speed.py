@@ -1,4 +1,4 @@
-"""Phase 4: the whole model and its hot operators, beside the native side."""
+"""The phase `speed`: the whole model and its hot operators, against the native side."""
 
 from __future__ import annotations
 
@@ -18,8 +18,15 @@ from loopgrad.importers.runner import (
     Step,
 )
 from loopgrad.porting.baselines import Baseline
-from loopgrad.porting.inventory import GRAPH_BREAKS, seconds_by_operator
-from loopgrad.porting.runs import Runs, anywhere, part_of
+from loopgrad.porting.inventory import seconds_by_operator
+from loopgrad.porting.report.records import (
+    GRAPH_BREAKS,
+    NextStep,
+    OperatorSpeed,
+    Speed,
+    TuningEffort,
+)
+from loopgrad.porting.runs import Runs, part_of, without_spans
 
 _ROUNDS, _OPERATOR_ROUNDS = 9, 3
 _ENOUGH_SECONDS = 10
@@ -28,11 +35,12 @@ _HOT_SHARE, _MOST_HOT = 0.01, 10
 
 
 def interleaved(sides: Sequence[Callable[[], object]], rounds: int = _ROUNDS) -> list[float]:
-    """The median seconds of each. Every timed call follows one that is not."""
+    """The median seconds of each function. Every timed call follows a warm-up call."""
     samples, end = [list[float]() for _ in sides], time.monotonic() + _ENOUGH_SECONDS
     for k in range(rounds):
         for side, found in zip(sides, samples, strict=True):
-            time.sleep(_SETTLE_SECONDS * (len(sides) > 1))
+            if len(sides) > 1:
+                time.sleep(_SETTLE_SECONDS)
             side()
             start = time.perf_counter()
             side()
@@ -43,34 +51,42 @@ def interleaved(sides: Sequence[Callable[[], object]], rounds: int = _ROUNDS) ->
 
 
 def native_side(runs: Runs) -> Callable[[], object]:
-    return lambda: (runs.model.native(), runs.model.wait())  # type: ignore[func-returns-value]
+    def run() -> None:
+        runs.model.native()
+        runs.model.wait()
+
+    return run
 
 
-def _simulated(regions: Sequence[tuple[Region, list[Any]]]) -> float:
-    return sum(
-        region.compiled.profile(*region.arguments(given)).seconds for region, given in regions
-    )
+def _simulated_seconds(regions: Sequence[tuple[Region, list[Any]]]) -> float:
+    seconds = 0.0
+    for region, given in regions:
+        arguments = region.arguments(given)
+        seconds += region.compiled_for(arguments).profile(*arguments).seconds
+    return seconds
 
 
-def _alone(runs: Runs, runner: Runner, inputs: list[Any]) -> float:
+def _seconds_alone(runs: Runs, runner: Runner, inputs: list[Any]) -> float:
     if not runs.is_simulated:
         return interleaved([lambda: runner.run(inputs)], _OPERATOR_ROUNDS)[0]
     steps: list[tuple[Step, list[Any]]] = []
     runner.run(inputs, lambda *pair: steps.append(pair))
-    return _simulated([(step.run, given) for step, given in steps if isinstance(step.run, Region)])
+    return _simulated_seconds(
+        [(step.run, given) for step, given in steps if isinstance(step.run, Region)]
+    )
 
 
-def _hot_operators(runs: Runs, baseline: Baseline | None) -> list[dict[str, Any]]:
-    """Each is timed alone, so it is not fused, and pays for a call and for changes of layout."""
+def _hot_operators(runs: Runs, baseline: Baseline | None) -> list[OperatorSpeed]:
+    """Time each hot operator alone. It is then unfused, and pays for a call and layout changes."""
     here, routes = seconds_by_operator(runs), runs.routes()
     slowest = [name for name, spent in here.items() if spent >= _HOT_SHARE * sum(here.values())]
     ported, kinds = dict.fromkeys(slowest[:_MOST_HOT], 0.0), defaultdict(set)
     for visit in runs.visits(lambda _: True):
         for node in (x for x in visit.nodes if x.operator in ported):
-            part = anywhere(part_of(visit.graph, [node]))
+            part = without_spans(part_of(visit.graph, [node]))
             runner = Runner(runs.model.framework, part, runs.settings)
             inputs = [visit.values[ref] for ref in part.inputs]
-            ported[node.operator] += runs.counts[node] * _alone(runs, runner, inputs)
+            ported[node.operator] += runs.counts[node] * _seconds_alone(runs, runner, inputs)
             kinds[node.operator].add(routes[node].kind)
     if GRAPH_BREAKS in ported and not runs.is_simulated:
         ported[GRAPH_BREAKS], kinds[GRAPH_BREAKS] = here[GRAPH_BREAKS], {FALLBACK}
@@ -83,72 +99,74 @@ def _hot_operators(runs: Runs, baseline: Baseline | None) -> list[dict[str, Any]
         native = (baseline.operators if baseline else here).get(name)
         ratio = None if runs.is_simulated or native is None else native / spent
         share = spent / total
+        gain = None if ratio is None else 1 / (1 - share * max(0, 1 - ratio))
         rows.append(
-            {"operator": name, "route": FALLBACK if FALLBACK in kinds[name] else min(kinds[name])}
-            | {"native_seconds": native, "seconds": spent, "ratio": ratio, "share": share}
-            | {"amdahl_bound": 1 / (1 - share) if share < 1 else None}
-            | {
-                "gain_at_native_speed": None
-                if ratio is None
-                else 1 / (1 - share * max(0, 1 - ratio))
-            }
+            OperatorSpeed(
+                operator=name,
+                route=FALLBACK if FALLBACK in kinds[name] else min(kinds[name]),
+                native_seconds=native,
+                seconds=spent,
+                ratio=ratio,
+                share=share,
+                amdahl_bound=1 / (1 - share) if share < 1 else None,
+                gain_at_native_speed=gain,
+            )
         )
     return rows
 
 
-def _next_steps(rows: list[dict[str, Any]], is_tuned: bool) -> list[dict[str, Any]]:
-    def advice(row: dict[str, Any]) -> str:
-        if row["operator"] == GRAPH_BREAKS:
-            return "Remove the graph breaks; `fullgraph=True` shows each."
-        if row["route"] == FALLBACK:
-            return "Register a replacement, or rewrite it with other operators."
-        if row["route"] != GENERATED:
-            return "Speed up its replacement, or try generated code."
-        return (
-            "Register a vendor kernel as its replacement." if is_tuned else "Tune it, with --tune."
-        )
-
-    ranked = sorted(
-        rows,
-        key=lambda row: (
-            -(row["gain_at_native_speed"] or 1),
-            row["route"] != FALLBACK,
-            -row["share"],
-        ),
-    )
-    kept = ("operator", "gain_at_native_speed", "amdahl_bound")
-    return [{name: row[name] for name in kept} | {"action": advice(row)} for row in ranked]
+def _advice(row: OperatorSpeed, is_tuned: bool) -> str:
+    if row.operator == GRAPH_BREAKS:
+        return "Remove the graph breaks; `fullgraph=True` shows each."
+    if row.route == FALLBACK:
+        return "Register a replacement, or rewrite it with other operators."
+    if row.route != GENERATED:
+        return "Speed up its replacement, or try generated code."
+    return "Register a vendor kernel as its replacement." if is_tuned else "Tune it, with --tune."
 
 
-def tune(runs: Runs, seconds: float, progress: bool) -> dict[str, Any]:
+def _next_steps(rows: list[OperatorSpeed], is_tuned: bool) -> list[NextStep]:
+    def priority(row: OperatorSpeed) -> tuple[float, bool, float]:
+        return -(row.gain_at_native_speed or 1), row.route != FALLBACK, -row.share
+
+    return [
+        NextStep(row.operator, row.gain_at_native_speed, row.amdahl_bound, _advice(row, is_tuned))
+        for row in sorted(rows, key=priority)
+    ]
+
+
+def tune(runs: Runs, seconds: float, progress: bool) -> TuningEffort:
     calls = [Call(runs.runner_for(call.runner.graph), call.inputs) for call in runs.calls]
     found = tune_calls(calls, seconds, None, progress) if runs.regions() else []
-    return {"seconds": sum(x.seconds for x in found), "trials": sum(x.trials for x in found)}
+    return TuningEffort(sum(x.seconds for x in found), sum(x.trials for x in found))
 
 
-def measure(runs: Runs, least: float, baseline: Baseline | None, tuning: Any) -> dict[str, Any]:
+def measure(
+    runs: Runs, least: float, baseline: Baseline | None, tuning: TuningEffort | None
+) -> Speed:
     def ported() -> None:
         with runs.intercepting(lambda own, inputs: runs.runner_for(own.graph).run(inputs)):
             runs.model.captured()
 
     if runs.is_simulated:
         native = baseline.seconds if baseline else interleaved([native_side(runs)])[0]
-        ours = _simulated(runs.regions())
+        ours = _simulated_seconds(runs.regions())
     elif baseline:
         native, ours = baseline.seconds, interleaved([ported])[0]
     else:
         native, ours = interleaved([native_side(runs), ported])
     ratio = None if runs.is_simulated else native / ours
     rows = _hot_operators(runs, baseline)
-    return {
-        "native_side": f"baseline, on {baseline.device}" if baseline else runs.model.framework.name,
-        "native_seconds": native,
-        "seconds": ours,
-        "is_simulated": runs.is_simulated,
-        "ratio": ratio,
-        "least": least,
-        "holds": True if not least else None if ratio is None else ratio >= least,
-        "tuning": tuning,
-        "operators": rows,
-        "next": _next_steps(rows, tuning is not None),
-    }
+    holds = None if ratio is None else ratio >= least
+    return Speed(
+        native_side=f"baseline, on {baseline.device}" if baseline else runs.model.framework.name,
+        native_seconds=native,
+        seconds=ours,
+        is_simulated=runs.is_simulated,
+        ratio=ratio,
+        least=least,
+        holds=holds if least else True,
+        tuning=tuning,
+        operators=rows,
+        next=_next_steps(rows, tuning is not None),
+    )

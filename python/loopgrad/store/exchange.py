@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import lzma
 from collections.abc import Iterator
@@ -37,7 +38,7 @@ def _lines(rows: Rows) -> Iterator[str]:
 
 
 def to_bytes(rows: Rows, path: Path) -> bytes:
-    """Compressed, if the file's name ends in .xz."""
+    """The content of the file `path`, which is compressed if its name ends in .xz."""
     data = "".join(_lines(rows)).encode()
     return lzma.compress(data) if path.suffix == ".xz" else data
 
@@ -60,7 +61,7 @@ def _parse(line: str) -> tuple[str, tuple[Any, ...]]:
 
 
 def read(paths: list[Path]) -> tuple[Rows, list[BadLine]]:
-    """The good rows of some files, and what is wrong with the others."""
+    """The valid rows of some files, and the lines that are not valid."""
     rows: dict[str, list[tuple[Any, ...]]] = {table: [] for table in schema.TABLES}
     bad = []
     for path in paths:
@@ -72,9 +73,10 @@ def read(paths: list[Path]) -> tuple[Rows, list[BadLine]]:
             raise Error(
                 f"{path} is a store itself; `loopgrad store export` writes it as JSON Lines"
             )
-        for number, line in enumerate(decode(data, "replace").encode().splitlines(), 1):
+        for number, line in enumerate(io.StringIO(decode(data, "replace"), newline=None), 1):
             try:
-                if content := line.decode("utf-8-sig").strip():
+                # Where files were joined, a byte-order mark can start any line.
+                if content := line.removeprefix("\ufeff").strip():
                     table, row = _parse(content)
                     rows[table].append(row)
             except ValueError as error:

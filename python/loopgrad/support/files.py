@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
+import json
 import os
 import tempfile
 from collections.abc import Mapping
@@ -19,13 +19,26 @@ def cache_root() -> Path:
 
 
 def decode(data: bytes, errors: str = "strict") -> str:
-    """UTF-8, or UTF-16 with a byte-order mark."""
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_wide else "utf-8-sig", errors)
+    """Text in a format that requires Unicode: UTF-8 or UTF-16, less any byte-order mark."""
+    return data.decode(json.detect_encoding(data), errors)
+
+
+def decode_legacy(data: bytes, legacy: str | None) -> str:
+    """Text that is Unicode or in the encoding `legacy`. With None, it may be in any encoding.
+
+    A byte that does not decode becomes U+FFFD, and so does not pass for another character.
+    """
+    import chardet  # It takes a while to load, and running an artifact does not need it.
+
+    allowed = None if legacy is None else ("utf-8", "utf-8-sig", "utf-16", legacy)
+    found = chardet.detect(
+        data, max_bytes=len(data) + 1, include_encodings=allowed, no_match_encoding="utf-8"
+    )
+    return data.decode(found["encoding"] or "utf-8", "replace")  # Binary data has no encoding.
 
 
 def write_all(files: Mapping[Path, bytes]) -> None:
-    """No file is replaced until all have been written in full."""
+    """Write several files. None is replaced until all have been written in full."""
     with contextlib.ExitStack() as cleanup:
         drafts = {}
         for path, data in files.items():

@@ -13,15 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from loopgrad.errors import Error
-from loopgrad.support.files import decode
+from loopgrad.support.files import decode_legacy
 
 TIME = "time_ms"
+_DELIMITERS = ";\t|,"
+"""If a header has several, the first of these counts. A comma is the likeliest to be in a name."""
+_HEADER = re.compile(rf'(^|[{_DELIMITERS}])[ "]*{TIME}[ "]*($|[{_DELIMITERS}])', re.IGNORECASE)
 _FAILED = "", "nan", "inf", "na", "n/a", "#n/a", "null", "none", "failed"
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?", re.ASCII)
-_GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
-_DIGIT_SPACE = re.compile(
-    r"(?<=\d)[\u00a0\u202f](?=\d{3})"
-)  # A thousands separator in many locales.
+_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+_THOUSANDS_SPACE = re.compile(r"(?<=\d)[\u00a0\u202f](?=\d{3})")
 
 Cell = float | str
 
@@ -39,20 +40,23 @@ def _name(cell: str) -> str:
 
 
 def _plain(cell: str) -> str:
-    return _DIGIT_SPACE.sub("", cell.strip())
+    return _THOUSANDS_SPACE.sub("", cell.strip())
 
 
-def _records(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
-    """The header, and the rows below it with their lines. The header shows the delimiter."""
-    for delimiter in ",;\t|":
-        reader = csv.reader(
-            io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True
-        )
-        header = next((row for row in reader if TIME in map(_name, row)), None)
-        if header is not None:
-            rows = [(reader.line_num, [*map(_plain, row)]) for row in reader]
-            return [*map(_name, header)], [(line, row) for line, row in rows if any(row)]
+def _header_line(lines: list[str]) -> int:
+    """The index of the first line that has a cell `time_ms`. A title may come before it."""
+    for index, line in enumerate(lines):
+        if _HEADER.search(line.rstrip("\r\n")):
+            return index
     raise ValueError(f"it has no column named {TIME}")
+
+
+def _delimiter(header: str) -> str:
+    if not set(header) & set(_DELIMITERS):
+        raise ValueError("it has no columns of parameters")
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_DELIMITERS)
+    return sniffer.sniff(header, _DELIMITERS).delimiter
 
 
 def _cell(text: str) -> Cell:
@@ -62,19 +66,24 @@ def _cell(text: str) -> Cell:
     return {"true": 1.0, "false": 0.0}.get(word, word)
 
 
-def _check_marks(name: str, cells: list[tuple[int, str]]) -> None:
-    """A column with both marks has thousands separators, and which is which would be a guess."""
+def _check_marks(name: str, cells: list[tuple[int, str]], delimiter: str) -> None:
+    """Refuse a column in which a point or a comma may separate thousands and not decimals."""
     numbers = [(line, text) for line, text in cells if _NUMBER.fullmatch(text)]
-    marked = [[each for each in numbers if mark in each[1]] for mark in ".,"]
-    if all(marked):
-        line, text = min(marked, key=len)[0]
+    points, commas = ([each for each in numbers if mark in each[1]] for mark in ".,")
+    if points and commas:
+        line, text = min(points, commas, key=len)[0]
         raise ValueError(f"line {line}: '{text}' has another decimal mark than the rest of {name}")
-    some = marked[0] or marked[1]
-    plain = [text for _, text in numbers if text.isdigit()]
-    if some and plain and max(map(len, plain)) <= 3 and all(_GROUPED.fullmatch(x) for _, x in some):
-        if len(plain) > len(some):
-            line, text = some[0]
-            raise ValueError(f"line {line}: write '{text}' without a thousands separator")
+    # Between commas, a point is always a decimal mark.
+    marked = commas if delimiter == "," else points + commas
+    digits = [len(text) for _, text in numbers if text.isdigit()]
+    # A spreadsheet that groups digits writes 900 and 1,200, which may also mean 900 and 1.2.
+    if marked and 0 < max(digits, default=0) <= 3:
+        if all(_MAYBE_THOUSANDS.fullmatch(text) for _, text in marked):
+            line, text = marked[0]
+            raise ValueError(
+                f"line {line}: write '{text}' without a thousands separator, "
+                f"or as '{text}0' if it has a decimal mark"
+            )
 
 
 def _time(line: int, text: str) -> float:
@@ -89,7 +98,15 @@ def _time(line: int, text: str) -> float:
 
 
 def _parse(path: Path, text: str) -> Table:
-    header, rows = _records(text)
+    lines = io.StringIO(text, newline="").readlines()
+    start = _header_line(lines)
+    delimiter = _delimiter(lines[start])
+    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True)
+    header = [_name(cell) for cell in next(reader)]
+    if TIME not in header:
+        raise ValueError(f"line {start + 1} has no column named {TIME} between its {delimiter!r}")
+    rows = [(start + reader.line_num, [_plain(cell) for cell in row]) for row in reader]
+    rows = [(line, row) for line, row in rows if any(row)]
     named = [name for name in header if name]
     if twice := [name for name in named if named.count(name) > 1]:
         raise ValueError(f"it has two columns named {twice[0]}")
@@ -102,7 +119,7 @@ def _parse(path: Path, text: str) -> Table:
         row += [""] * (len(header) - len(row))
     cells = {name: [(line, row[k]) for line, row in rows] for k, name in enumerate(header) if name}
     for name, column in cells.items():
-        _check_marks(name, column)
+        _check_marks(name, column, delimiter)
     times = np.array([_time(*cell) for cell in cells.pop(TIME)])
     columns = {name: [_cell(text) for _, text in cells[name]] for name in sorted(cells)}
     return Table(path, columns, times)
@@ -110,7 +127,7 @@ def _parse(path: Path, text: str) -> Table:
 
 def read(path: Path) -> Table:
     try:
-        return _parse(path, decode(path.read_bytes(), "replace"))
+        return _parse(path, decode_legacy(path.read_bytes(), "cp1252"))
     except (OSError, ValueError, csv.Error) as error:
         problem = error.strerror if isinstance(error, OSError) else error
         raise Error(f"cannot use the table {path}: {problem}") from None

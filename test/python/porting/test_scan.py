@@ -1,7 +1,9 @@
-"""The scan for ties to CUDA."""
+"""The scan for CUDA dependencies."""
 
 import json
 import os
+
+import pytest
 
 from loopgrad.porting.scan import scan
 
@@ -24,8 +26,8 @@ barracuda = "barracuda"
 
 def _found(root):
     result = scan(root)
-    assert all(each["replacement"] for each in result["findings"])
-    return result, {(x["file"], x["line"], x["kind"]) for x in result["findings"]}
+    assert all(each.replacement for each in result.findings)
+    return result, {(x.file, x.line, x.kind) for x in result.findings}
 
 
 def test_python(tmp_path):
@@ -41,7 +43,7 @@ def test_python(tmp_path):
     }
     listed = [*expected.items(), (12, "is_cuda"), (12, "torch.cuda")]
     assert found == {("train.py", *each) for each in listed}
-    assert result["apis"]["used"] == 5 and result["apis"]["share"] == 0.6
+    assert result.apis.used == 5 and result.apis.share == 0.6
 
 
 def test_other_files(tmp_path):
@@ -68,10 +70,26 @@ def test_encodings(tmp_path):
     for encoding in ("gbk", "utf-16", "utf-8-sig"):
         (tmp_path / f"{encoding}.py").write_bytes(code.encode(encoding))
     result, _ = _found(tmp_path)
-    assert [(x["line"], x["code"]) for x in result["findings"]] == [
-        (3, "x = 名字.cuda()  # 移到显卡")
-    ] * 3
-    assert not result["unread"]
+    assert [(x.line, x.code) for x in result.findings] == [(3, "x = 名字.cuda()  # 移到显卡")] * 3
+    assert not result.unread
+
+
+@pytest.mark.parametrize(
+    ("encoding", "head", "line"),
+    [
+        ("koi8-r", "# coding: koi8-r", "имя = x.cuda()"),
+        ("shift_jis", "#!/usr/bin/env python\n# -*- coding: shift_jis -*-", "x.cuda('表')"),
+        ("latin-1", "# coding=latin-1", "été = x.cuda()"),
+        ("utf-8", "open(path, encoding='gbk')", "名字 = x.cuda()"),
+        ("gbk", "model = Net(width=256, depth=4)\n" * 300, "x.cuda()  # 加载模型"),
+        ("utf-8", "#" * 300_000, "été = x.cuda()"),
+    ],
+    ids=["declared", "declared second", "latin", "not a declaration", "little GBK", "late UTF-8"],
+)
+def test_an_encoding_is_not_mistaken(tmp_path, encoding, head, line):
+    (tmp_path / "a.py").write_bytes(f"{head}\n{line}\n".encode(encoding))
+    result = scan(tmp_path)
+    assert [each.code for each in result.findings] == [line] and not result.unread
 
 
 def test_what_cannot_be_parsed_is_listed_and_searched(tmp_path):
@@ -83,6 +101,6 @@ def test_what_cannot_be_parsed_is_listed_and_searched(tmp_path):
     (tmp_path / "z.py").write_text("x.is_cuda")
     result, found = _found(tmp_path)
     assert found == {("old.py", 2, ".cuda()"), ("z.py", 1, "is_cuda")}
-    assert {x["file"] for x in result["unread"]} == {
+    assert {x.file for x in result.unread} == {
         f"{x}.py" for x in "old binary deep dangling pipe".split()
     }

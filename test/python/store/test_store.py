@@ -158,6 +158,15 @@ def test_bad_lines_are_numbered_and_the_rest_is_kept(tmp_path):
     assert rows == exchange.read([VERSION_1])[0]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_exports_as_editors_save_them_can_be_joined(tmp_path, encoding, newline):
+    lines = [line + newline for line in VERSION_1.read_text().splitlines()]
+    parts = ("".join(part).encode(encoding) for part in (lines[:3], lines[3:]))
+    (path := tmp_path / "a.jsonl").write_bytes(b"".join(parts))
+    assert exchange.read([path]) == exchange.read([VERSION_1])
+
+
 def test_merging_adds_what_is_new_and_keeps_the_faster_plan():
     fill()
     assert not +queries.merge(exchange.read([VERSION_1])[0])

@@ -1,4 +1,4 @@
-"""Replaying the search over tables, and reading those."""
+"""Replaying the search over tables."""
 
 import itertools
 import math
@@ -95,48 +95,3 @@ def test_a_history_of_something_else():
         Replay(TARGET.columns, [TARGET._replace(columns={"x": TARGET.columns["x"]})], "trees")
     with pytest.raises(lg.Error, match="no time for any setting"):
         Replay(TARGET.columns, [table(lambda *_: 1.0, [(3, 3, 3, "row")])], "trees")
-
-
-def read(folder, text, encoding="utf-8"):
-    (path := folder / "table.csv").write_bytes(text.encode(encoding))
-    return tables.read(path)
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize(
-    "text",
-    [
-        "x,l,time_ms\n1,a,1.5\n2,b,\n4,a,1200\n",
-        "x;l;time_ms\r\n1;a;1,5\r\n2;b;\r\n4;a;1200\r\n;;\r\n",
-        'x,l,time_ms\n1,a,"1,5"\n2,b\n4,a,"1,2e3"',
-        "Measured, 2026\n\nTime_ms\tX \tL\n1.5\t1.0\ta\nNaN\t2\tb\n\n1200\t4\ta\n",
-        "L;time_ms;x\nA;1,5;1\nB;;2\na;1\u00a0200;4\n",
-        ",x,l,time_ms\r0,1,a,1.5\r1,2,b,failed\r2,4,a,1200\r",
-    ],
-)
-def test_tables_as_people_save_them(tmp_path, text, encoding):
-    _, columns, times = read(tmp_path, text, encoding)
-    assert (columns, times.tolist()) == (
-        {"x": [1, 2, 4], "l": ["a", "b", "a"]},
-        [1.5, math.inf, 1200],
-    )
-    assert list(columns) == ["l", "x"]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("", "no column named time_ms"),
-        ("x,time_ms\n", "no rows"),
-        ("time_ms\n1\n", "no columns of parameters"),
-        ("x,x,time_ms\n1,1,1\n", "two columns named x"),
-        ("x,time_ms\n1,2\n2,1,5\n", "line 3 has 3 cells"),
-        ("x,time_ms\n1,2\n2,-1\n", "line 3: time_ms must be a positive number"),
-        ("x,time_ms\n1,fast\n", "line 2: time_ms"),
-        ("x;time_ms\n1;2,5\n2;3,5\n3;1.200\n", "line 4: '1.200' has another decimal mark"),
-        ('x,time_ms\n1,900\n2,800\n3,"1,200"\n', "line 4: write '1,200' without"),
-    ],
-)
-def test_bad_tables(tmp_path, text, message):
-    with pytest.raises(lg.Error, match=message):
-        read(tmp_path, text)

@@ -16,18 +16,19 @@ from loopgrad.importers.graph import Node
 from loopgrad.importers.settings import Settings
 
 CAPTURING = Settings(exclude=("*",))
-"""Under these, a model's graphs are only captured. The phases intercept their calls."""
+"""With these settings, a model's graphs are only captured. The phases intercept their calls."""
 
 
 class Model(abc.ABC):
     framework: Framework
     name: str
     inputs: list[Any]
-    """Its tensors, as the framework has them."""
+    """The input tensors, as values of the framework."""
     packages: Sequence[str]
+    """The packages whose versions the report and the lock file name."""
     device = "cpu"
     origin: tuple[str, str] | None = None
-    """The file and the function that gave it."""
+    """The file and the function that returned the model, if it came from a function."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -36,11 +37,11 @@ class Model(abc.ABC):
 
     @abc.abstractmethod
     def native(self) -> list[Any]:
-        """Run it as its framework does. Gives the tensors among its results."""
+        """Run the model in its framework. Returns the tensors among its results."""
 
     @abc.abstractmethod
     def captured(self) -> list[Any]:
-        """Run it through its graphs' runners."""
+        """Run the model through the runners of its captured graphs."""
 
     def inferring(self) -> contextlib.AbstractContextManager[Any]:
         """The mode in which the framework runs its operators."""
@@ -50,26 +51,26 @@ class Model(abc.ABC):
         """Make the next run give what the first one gave."""
 
     def wait(self) -> None:  # noqa: B027
-        """Until the framework's device has finished."""
+        """Wait until the framework's device has finished."""
 
     @abc.abstractmethod
     def weights(self) -> Iterable[NDArray[Any]]: ...
 
     @abc.abstractmethod
     def array(self, value: Any) -> NDArray[Any] | None:
-        """A value's numbers, if it has any."""
+        """A value of the framework as an array, or None if it is not numeric."""
 
     @abc.abstractmethod
-    def like(self, array: NDArray[Any], model: Any) -> Any:
-        """These numbers as a value of the framework, with another's type."""
+    def like(self, array: NDArray[Any], example: Any) -> Any:
+        """An array as a value of the framework, with the type and device of `example`."""
 
     @abc.abstractmethod
     def widened(self, value: Any) -> Any:
-        """In float64, if it holds floats."""
+        """The value in float64 if it holds floats, and otherwise unchanged."""
 
     @abc.abstractmethod
     def narrowed(self, value: Any, meta: Any) -> Any:
-        """In the type of the graph's value that it stands for."""
+        """A widened value back in the type that the graph's `meta` gives it."""
 
     @abc.abstractmethod
     def run_widened(self, node: Node, args: list[Any]) -> list[Any]:
@@ -82,7 +83,10 @@ class Model(abc.ABC):
     def reproducer(
         self, node: Node, args: list[Any], stem: str
     ) -> tuple[str, dict[str, bytes]] | None:
-        """Python that sets `found` and `exact` from `HERE` and `OPTIONS`, and its files."""
+        """The body of a reproducer, and its data files; None if the node cannot run alone.
+
+        The body reads the variables `HERE` and `OPTIONS`, and sets `found` and `exact`.
+        """
 
     def use_inputs(self, arrays: Sequence[NDArray[Any]]) -> None:
         self.inputs = [*map(self.like, arrays, self.inputs)]
@@ -91,7 +95,7 @@ class Model(abc.ABC):
         return [found for found in map(self.array, values) if found is not None]
 
     def fingerprint(self) -> str:
-        """Of its weights."""
+        """A hash of the weights."""
         digest = hashlib.sha256()
         for each in self.weights():
             digest.update(f"{each.dtype}{each.shape}".encode())

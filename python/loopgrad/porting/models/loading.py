@@ -1,4 +1,4 @@
-"""From what the command line names to a model."""
+"""Loading a model from a file, or from what a user's function returns."""
 
 from __future__ import annotations
 

@@ -42,8 +42,8 @@ def _widen_tensor(tensor: TensorProto) -> None:
 
 def _widen_node(node: onnx.NodeProto) -> None:
     for each in node.attribute:
-        if each.name in ("to", "dtype", "stash_type") and each.i in _NARROW:
-            each.i = TensorProto.DOUBLE if each.name != "stash_type" else each.i
+        if each.name in ("to", "dtype") and each.i in _NARROW:
+            each.i = TensorProto.DOUBLE
         elif each.HasField("t"):
             _widen_tensor(each.t)
         for tensor in each.g.initializer:
@@ -55,7 +55,7 @@ def _widen_node(node: onnx.NodeProto) -> None:
             _widen_node(inner)
 
 
-def _drawn(ref: Ref, rng: np.random.Generator) -> NDArray[Any]:
+def _random_input(ref: Ref, rng: np.random.Generator) -> NDArray[Any]:
     dtype, shape = files.dtype_of(ref.meta), files.shape_of(ref.meta)
     if dtype is None or shape is None or dtype.hasobject:
         raise Error(f"the input {ref.name!r} cannot be made up; give it with --input")
@@ -78,7 +78,7 @@ class OnnxModel(Model):
                 "No inputs were given: floats are random, and integers and open extents are 1."
             )
             rng = np.random.default_rng(0)
-            args = [_drawn(ref, rng) for ref in graph.inputs]
+            args = [_random_input(ref, rng) for ref in graph.inputs]
         try:
             given = files.bind(graph, args, kwargs)
             self.inputs = [np.asarray(given[ref]) for ref in graph.inputs]
@@ -104,8 +104,8 @@ class OnnxModel(Model):
         is_numeric = isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "OSU"
         return np.asarray(value) if is_numeric else None
 
-    def like(self, array: NDArray[Any], model: Any) -> Any:
-        return array.astype(model.dtype)
+    def like(self, array: NDArray[Any], example: Any) -> Any:
+        return array.astype(example.dtype)
 
     def widened(self, value: Any) -> Any:
         if isinstance(value, list):

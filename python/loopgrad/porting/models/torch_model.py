@@ -44,6 +44,8 @@ exact = [y.double().numpy() for y in exact]
 
 
 class _Code(str):
+    """Source text, which `repr` shows without quotes."""
+
     def __repr__(self) -> str:
         return str(self)
 
@@ -144,8 +146,8 @@ class TorchModel(Model):
             value = value.float() if value.is_floating_point() else value.long()
         return tensors.to_array(value)
 
-    def like(self, array: NDArray[Any], model: Any) -> Any:
-        return tensors.from_array(np.array(array)).to(model.device, model.dtype)
+    def like(self, array: NDArray[Any], example: Any) -> Any:
+        return tensors.from_array(np.array(array)).to(example.device, example.dtype)
 
     def widened(self, value: Any) -> Any:
         if isinstance(value, list):

@@ -1,113 +1,129 @@
-"""The report in a few lines."""
+"""The report in a few lines of text, and the phrases that the page shares with it."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
+from loopgrad.importers.runner import FALLBACK
+from loopgrad.porting.distances import Comparison
+from loopgrad.porting.report.records import (
+    Coverage,
+    Estimate,
+    Inventory,
+    Precision,
+    Report,
+    Speed,
+    Verdict,
+)
 from loopgrad.tuning.results import show_seconds
 
-_Data = Mapping[str, Any]
-
 VERDICTS = {
-    "holds": "The limits that were checked hold.",
-    "fails": "A limit does not hold.",
-    "undecided": "No limit has failed, but simulated time cannot show that the speed is reached.",
+    Verdict.HOLDS: "The limits that were checked hold.",
+    Verdict.FAILS: "A limit does not hold.",
+    Verdict.UNDECIDED: (
+        "No limit has failed, but simulated time cannot show that the speed is reached."
+    ),
 }
 DISAGREES = "The native side's results are not those of the captured graphs."
 
 
-def relative(distance: _Data) -> float:
-    figures = distance["l2"], distance["peak"]
-    return math.inf if None in figures else float(max(figures))
+def show_error(value: float) -> str:
+    if value == math.inf:
+        return "infinite"
+    return f"{value:.1e}" if value else "0"
 
 
-def error(value: float | None) -> str:
-    return "infinite" if value in (None, math.inf) else f"{value:.1e}" if value else "0"
-
-
-def factor(value: float | None) -> str:
-    return "" if value is None else f"{value:.2f}x"
-
-
-def speed(data: _Data) -> str:
-    ours, native = show_seconds(data["seconds"]), show_seconds(data["native_seconds"])
-    if data["is_simulated"]:
+def show_speed(speed: Speed) -> str:
+    ours, native = show_seconds(speed.seconds), show_seconds(speed.native_seconds)
+    if speed.is_simulated:
         return (
             f"{ours} simulated, which is not compared with "
-            f"the {native} measured for {data['native_side']}"
+            f"the {native} measured for {speed.native_side}"
         )
     return (
-        f"{ours} against {native} for {data['native_side']}: "
-        f"{data['ratio']:.0%} of native speed, and {data['least']:.0%} is asked"
+        f"{ours} against {native} for {speed.native_side}: "
+        f"{speed.ratio:.0%} of native speed, and {speed.least:.0%} is asked"
     )
 
 
-def estimate(data: _Data) -> str:
-    rounds = f"ceil({len(data['operators_left'])} operators left / {data['people']} people)"
+def show_estimate(estimate: Estimate) -> str:
+    rounds = f"ceil({len(estimate.operators_left)} operators left / {estimate.people} people)"
     return (
-        f"{data['serial_days']:g} serial days + {rounds} "
-        f"x {data['days_each']:g} days each = {data['days']:g} days"
+        f"{estimate.serial_days:g} serial days + {rounds} "
+        f"x {estimate.days_each:g} days each = {estimate.days:g} days"
     )
 
 
-def _errors(check: _Data) -> str:
-    ours, own = check["ours"], check["framework"]
+def _show_check(check: Comparison) -> str:
+    ours, theirs = check.ours, check.framework
+    mismatches = ", and mismatches" if ours.mismatches else ""
     return (
-        f"L2 {error(ours['l2'])}, largest {error(ours['peak'])}, "
-        f"absolute {error(ours['absolute'])}"
-        f"{', and mismatches' * bool(ours['mismatches'])} "
-        f"(the framework's own: {error(own['l2'])}, "
-        f"{error(own['peak'])}, {error(own['absolute'])}); the limit is {check['limit']:g}"
+        f"L2 {show_error(ours.l2)}, largest {show_error(ours.peak)}, "
+        f"absolute {show_error(ours.absolute)}{mismatches} "
+        f"(the framework's own: {show_error(theirs.l2)}, {show_error(theirs.peak)}, "
+        f"{show_error(theirs.absolute)}); the limit is {check.limit:g}"
     )
 
 
-def _rows(report: _Data) -> Iterator[tuple[str, str]]:
-    yield from (("note", note) for note in report["notes"])
-    if stock := report.get("stock"):
-        supported, count = stock["supported"], sum(x["count"] for x in stock["operators"])
+def _inventory_lines(inventory: Inventory) -> Iterator[str]:
+    supported, count = inventory.supported, sum(each.count for each in inventory.operators)
+    yield (
+        f"{count} operators of {supported.operators} kinds; "
+        f"{supported.share:.0%} of the kinds are supported"
+    )
+    if source := inventory.source:
         yield (
-            "stock",
-            f"{count} operators of {supported['operators']} kinds; "
-            f"{supported['share']:.0%} of the kinds are supported",
+            f"{len(source.findings)} ties to CUDA in {source.files} files; "
+            f"{len(source.unread)} not parsed"
         )
-        if source := stock["source"]:
-            yield (
-                "",
-                f"{len(source['findings'])} ties to CUDA in {source['files']} files; "
-                f"{len(source['unread'])} not parsed",
-            )
-    if coverage := report.get("coverage"):
-        yield "coverage", f"{coverage['by_count']:.1%} by count, {coverage['by_time']:.1%} by time"
-        yield from (
-            ("", f"falls back: {x['operator']} ({x['reason']})")
-            for x in coverage["operators"]
-            if x["route"] == "fallback"
-        )
-    if precision := report.get("precision"):
-        yield "precision", _errors(precision["model"])
-        if not precision["model"]["agrees_with_native"]:
-            yield "", DISAGREES
+
+
+def _coverage_lines(coverage: Coverage) -> Iterator[str]:
+    yield f"{coverage.by_count:.1%} by count, {coverage.by_time:.1%} by time"
+    for row in coverage.operators:
+        if row.route == FALLBACK:
+            yield f"falls back: {row.operator} ({row.reason})"
+
+
+def _precision_lines(precision: Precision) -> Iterator[str]:
+    yield _show_check(precision.model)
+    if not precision.model.agrees_with_native:
+        yield DISAGREES
+    yield (
+        f"{len(precision.operators)} operators and "
+        f"{len(precision.regions)} fused regions were checked"
+    )
+    for fault in precision.faults:
         yield (
-            "",
-            f"{len(precision['operators'])} operators and "
-            f"{len(precision['regions'])} fused regions were checked",
+            f"wrong, and sent to the framework: {fault.operator} "
+            f"in {fault.module or 'the model'}: {_show_check(fault)}"
         )
-        for fault in precision["faults"]:
-            yield (
-                "",
-                f"wrong, and sent to the framework: {fault['operator']} "
-                f"in {fault['module'] or 'the model'}: {_errors(fault)}",
-            )
-    if "speed" in report:
-        yield "speed", speed(report["speed"])
-    if plan := report.get("plan"):
-        passed = sum(each["passed"] is True for each in plan["milestones"])
-        yield "plan", f"{passed} of 4 milestones are passed; {estimate(plan['estimate'])}"
 
 
-def text(report: _Data) -> str:
-    lines = [f"{name:<11}{line}" for name, line in _rows(report)]
+def _sections(report: Report) -> Iterator[tuple[str, list[str]]]:
+    """Each section's label and lines."""
+    for note in report.notes:
+        yield "note", [note]
+    if report.stock:
+        yield "stock", list(_inventory_lines(report.stock))
+    if report.coverage:
+        yield "coverage", list(_coverage_lines(report.coverage))
+    if report.precision:
+        yield "precision", list(_precision_lines(report.precision))
+    if report.speed:
+        yield "speed", [show_speed(report.speed)]
+    if plan := report.plan:
+        passed = f"{sum(x.passed is True for x in plan.milestones)} of {len(plan.milestones)}"
+        yield "plan", [f"{passed} milestones are passed; {show_estimate(plan.estimate)}"]
+
+
+def text(report: Report) -> str:
+    lines = [
+        f"{'' if k else label:<11}{line}"
+        for label, section in _sections(report)
+        for k, line in enumerate(section)
+    ]
+    # Names come from the model, and must not send control codes to the terminal.
     printable = ("".join(x if x.isprintable() else "?" for x in line) for line in lines)
-    return "\n".join([*printable, VERDICTS[report["verdict"]]])
+    return "\n".join([*printable, VERDICTS[report.verdict]])
