@@ -171,7 +171,15 @@ class IndexMath:
 
     def ceil_divide(self, x: Index, y: Index) -> Index:
         """The quotient of a non-negative `x` by a positive `y`, rounded up."""
-        return self.divide(self.add(x, self.sub(y, 1)), y)
+        x, y = self.fold(x), self.fold(y)
+        if isinstance(x, int) and isinstance(y, int):
+            return ceil_div(x, y)
+        if is_(y, 1):
+            return x
+        # The padded dividend may pass HIGHEST. It stays below 2**64, so unsigned division is right.
+        padded = self.add(x, self.sub(y, 1), exact=False)
+        most = ceil_div(self.range(x)[1], max(1, self.range(y)[0]))
+        return self.assume(self._b.arith("divui", self.value(padded), self.value(y)), 0, most)
 
     def in_words(self, size: Index) -> Index:
         """A number of bytes, rounded up to one or more words of eight."""
@@ -218,7 +226,7 @@ class IndexMath:
         )
 
     def trip_count(self, lower: Index, upper: Index, step: Index) -> Index:
-        """How often a loop with a positive step runs."""
+        """How often a loop with a positive step runs. `upper - lower` must fit in 64 bits."""
         return self.ceil_divide(self.max(self.sub(upper, lower, exact=False), 0), step)
 
 
