@@ -7,11 +7,16 @@ ODS_FILES := $(shell find dialects -name '*.td')
 # The CPU's differential tests, which also run on OpenCL.
 ON_OPENCL := frontend autodiff memory fusion nn \
   $(addprefix api/test_,vmap.py jacobian.py check_grad.py clip_gradient.py)
+PYTEST := $(BIN)/pytest --quiet --numprocesses=auto --durations=10
+PYTEST_ON_OPENCL := $(PYTEST) --timeout=900 --target=opencl $(addprefix test/python/,$(ON_OPENCL))
 
 SANITIZED := $(addprefix test/python/,autodiff/checkpointing/test_budgets.py targets/test_npu.py \
   $(addprefix runtime/test_,threads.py interrupts.py failures.py profile.py))
 
-.PHONY: build demo test test-opencl fuzz sanitize lint format docs bench pretrained clean
+# Many tests start Python, and each would otherwise compile loopgrad's source again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: build demo test test-rest test-opencl sweep fuzz sanitize lint format docs bench pretrained clean
 
 build: $(VENV)/.built $(VENV)/.frameworks
 
@@ -36,13 +41,20 @@ $(VENV)/.built: $(VENV)/.requirements CMakeLists.txt $(CXX_FILES) $(ODS_FILES)
 demo: $(VENV)/.built
 	$(BIN)/loopgrad demo
 
+# docs/testing.md describes the tiers. `test` and `test-rest` together are what CI runs.
 test: build
 	$(BIN)/lit --succinct --verbose test/lit
-	$(BIN)/pytest --quiet --numprocesses=auto
+	$(PYTEST) --tier=quick
+
+test-rest: build
+	$(PYTEST) --tier=rest
+	$(PYTEST_ON_OPENCL) --one-in=8
 
 test-opencl: build
-	$(BIN)/pytest --quiet --numprocesses=auto --timeout=900 --target=opencl \
-	  $(addprefix test/python/,$(ON_OPENCL))
+	$(PYTEST_ON_OPENCL)
+
+sweep: build
+	$(PYTEST) --sweep
 
 fuzz: build
 	PYTHONPATH=test/python $(BIN)/python -m fuzzing

@@ -1,4 +1,19 @@
+import gc
+import os
+
 import pytest
+
+pytest_plugins = ["helpers.tiers", "pytester"]
+
+# The oracles compute on small arrays, and their idle threads would spin on the other workers'
+# cores. OMP_NUM_THREADS is left alone, because it would also limit loopgrad's own threads.
+os.environ |= {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from walking PyTorch's million objects again and again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")

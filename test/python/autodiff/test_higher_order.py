@@ -128,6 +128,7 @@ def descent(x):
     return y**3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("program", "mix", "exponents"),
     [

@@ -116,6 +116,7 @@ class _Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.slow
 def test_every_phase(command):
     status, output, _ = command(
         "port m.py:gap --quiet --json --min-speed 0 --people 3 --days-each 4 --source ."
@@ -176,6 +177,7 @@ def test_speed_can_fail(command):
     assert command("port m.py:good --phase speed --min-speed 1e6")[0] == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name, operator, how",
     [
@@ -200,6 +202,7 @@ def test_a_planted_fault(command, name, operator, how):
         assert done.returncode == 1 and done.stdout.startswith("relative error")
 
 
+@pytest.mark.slow
 def test_a_fault_in_generated_code(command, monkeypatch):
     name = "aten.gelu.default"
     right = LOWERINGS[name]
@@ -216,6 +219,7 @@ def test_a_fault_in_generated_code(command, monkeypatch):
     assert subprocess.run([sys.executable, script]).returncode == 0, "its own process has no fault"
 
 
+@pytest.mark.slow
 def test_simulated_time_is_no_pass(command):
     status, output, _ = command("port m.py:good --target npu --quiet")
     speed = _report()["speed"]
@@ -236,6 +240,7 @@ def _rewrite(path, change):
         )
 
 
+@pytest.mark.slow
 def test_a_baseline_is_the_native_side(command):
     assert command("port m.py:good --record source")[0] == 0
     assert "pass --force" in command("port m.py:good --record source")[2]
@@ -252,6 +257,7 @@ def test_a_baseline_is_the_native_side(command):
     assert "source is damaged" in command("port m.py:good --baseline source")[2]
 
 
+@pytest.mark.slow
 def test_the_lock_names_drift(command, empty_store):
     assert command(f"port m.py:good {_QUICK}")[0] == 0
     assert command("port m.py:good --check-lock")[:2] == (
@@ -276,6 +282,7 @@ def test_the_lock_names_drift(command, empty_store):
     assert "loopgrad.lock:2: the lock file is damaged" in command("port m.py:good --check-lock")[2]
 
 
+@pytest.mark.slow
 def test_tuning(command, empty_store):
     assert command("port m.py:good --phase speed --tune 1 --min-speed 0 --quiet")[0] == 0
     assert _report()["speed"]["tuning"]["seconds"] > 0
@@ -287,6 +294,7 @@ def _export():
     )
 
 
+@pytest.mark.slow
 def test_an_exported_program(command):
     _export()
     assert command("port m.pt2 --min-speed 0 --no-fallback")[0] == 0
@@ -294,6 +302,7 @@ def test_an_exported_program(command):
     assert command(f"port m.pt2 {_QUICK} --input f32[5,2,4]")[0] == 0
 
 
+@pytest.mark.slow
 def test_an_onnx_model(command):
     onnx.save(layers(), "m.onnx")
     assert command("port m.onnx --min-speed 0 --no-fallback --input x=f32[2,3,8,8]")[0] == 0
@@ -354,6 +363,7 @@ def test_bad_input_is_named_and_leaves_the_report(command):
     assert before == {path: path.read_bytes() for path in Path("loopgrad-report").iterdir()}
 
 
+@pytest.mark.slow
 def test_the_example(command):
     example = Path(__file__).parents[3] / "examples" / "port_me.py"
     assert command(f"port {example}:build --source {example} --phase plan,precision")[0] == 0

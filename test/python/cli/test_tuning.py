@@ -46,6 +46,7 @@ def tuned(report, monkeypatch):
     return report(f"{LAYER} --trials 24 --search random")
 
 
+@pytest.mark.slow
 def test_tune(loopgrad):
     status, output, errors = loopgrad(f"{LAYER} --trials 3 --plot curve.svg")
     assert status == 0 and "3 of 3 trials" in errors
@@ -71,6 +72,7 @@ def test_a_gradient_has_more_kernels(report):
     assert len(both) > len(plain) > 0
 
 
+@pytest.mark.slow
 def test_pins(loopgrad, report):
     (kernel,) = report(f"{LAYER} --pin 30x70 'unroll = [2, 2, 1]'")["kernels"]
     assert kernel["source"] == "pinned" and "unroll = [2, 2, 1]" in loopgrad(f"{LAYER} --list")[1]
@@ -116,6 +118,7 @@ def test_the_store_travels(tuned, loopgrad, report, empty_store):
     assert (report("store import b.jsonl.xz")["trials"], report("store show")["trials"]) == (0, 25)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["mlp", "trees"])
 def test_models_travel(tuned, loopgrad, report, kind):
     shipped = report(f"model eval --model {kind}")

@@ -48,6 +48,7 @@ def stored(key):
     return next(cache.directory().glob(f"{key}*"))
 
 
+@pytest.mark.slow
 def test_a_new_process_loads_the_entry_and_rebuilds_a_damaged_one(tmp_path):
     command = script(tmp_path, PROGRAM)
     assert run(command) == ["1", "6.0", "True"]
@@ -59,6 +60,7 @@ def test_a_new_process_loads_the_entry_and_rebuilds_a_damaged_one(tmp_path):
     assert run(command, SCALE="3")[1:] == ["27.0", "True"]
 
 
+@pytest.mark.slow
 def test_processes_that_compile_the_same_function_at_once(tmp_path):
     command = script(tmp_path, PROGRAM)
     children = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(3)]

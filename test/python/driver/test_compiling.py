@@ -68,6 +68,7 @@ def test_the_collector_is_left_as_it_was(setting):
         gc.enable()
 
 
+@pytest.mark.slow
 def test_slow_imports_wait_until_they_are_needed(tmp_path):
     code = """
         lg.grad(lambda x: np.sum(x * x))(np.ones(3))

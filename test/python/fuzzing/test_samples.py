@@ -1,15 +1,23 @@
-"""A quick, seeded sample of what `make fuzz` runs."""
+"""A seeded sample of what `make fuzz` runs."""
 
 import collections
 import sys
 
 import hypothesis
 import pytest
+from hypothesis.internal.conjecture import providers
 
 from fuzzing import families, generator
 from helpers.processes import run
 
 
+@pytest.fixture(autouse=True)
+def without_local_constants(monkeypatch):
+    """Hypothesis draws on the literals of imported modules, which would vary a seeded sample."""
+    monkeypatch.setattr(providers, "_get_local_constants", providers.Constants)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "target", "seed", "count"),
     [
@@ -36,6 +44,8 @@ def test_programs(family, target, seed, count, tmp_path):
 
     check()
     assert outcomes["agreed"] + outcomes["compiled"] >= count / 2, outcomes
+    refused = sum(n for outcome, n in outcomes.items() if outcome.startswith("refused"))
+    assert refused <= 0.05 * outcomes.total(), outcomes
 
 
 @pytest.mark.parametrize("mode", ["value", "reverse", "forward", "second", "mapped"])
@@ -63,6 +73,7 @@ def test_a_wrong_result_is_noticed(mode, tmp_path):
     assert families.check(path) == "agreed"
 
 
+@pytest.mark.slow
 def test_damaged_files(tmp_path):
     options = "--files=150", "--descriptions=30", f"--folder={tmp_path}"
     words = run(

@@ -67,6 +67,7 @@ def test_the_program_that_goes_through_each_stage(tmp_path, empty_store):
             assert any(re.fullmatch(pattern, each) for each in real), (stage, line)
 
 
+@pytest.mark.slow
 def test_commands_print_what_the_manual_shows(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     sessions = "".join(blocks("commands", "console"))

@@ -14,6 +14,8 @@ import pangu
 from helpers.oracle import assert_same
 from loopgrad.driver import compiler
 
+pytestmark = pytest.mark.slow
+
 TINY = {
     gnmt: gnmt.Size(width=8, vocabulary=7, length=6, batch=3),
     alphafold: alphafold.Size(width=8, layers=2, residues=5, sequences=3, memory="100KiB"),

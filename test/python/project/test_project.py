@@ -70,6 +70,7 @@ def test_importing_loads_no_compiler(module):
     assert [name for name in loaded.stdout.split() if name.startswith(compiler)] == []
 
 
+@pytest.mark.slow
 def test_layer(empty_store):
     result = runpy.run_path(str(ROOT / "examples" / "layer.py"))["tune"](trials=2)
     assert (result.trials, result.failed) == (2, 0)

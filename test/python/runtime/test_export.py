@@ -277,6 +277,7 @@ print(found.shape, again._address == found._address, np.asarray(there).sum(), dr
     assert run_bare(tmp_path, code, native=False).strip() == "(300, 230) True 69000.0 True"
 
 
+@pytest.mark.slow
 def test_the_script_for_a_gpu_machine_compares_its_artifacts_with_pytorch(tmp_path):
     """OpenCL stands in for CUDA. The exit status of `time` depends on speeds, so it is not read."""
     script = Path(__file__).parents[3] / "benchmarks" / "gpu_artifacts.py"

@@ -86,6 +86,7 @@ def test_openmp_limits_the_default_thread_count(groups, monkeypatch, text, threa
     assert cores.thread_count() == 7
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc/self/statm")
 def test_a_compile_without_address_space_raises_and_can_be_repeated(tmp_path):
     code = """

@@ -32,6 +32,7 @@ LONG_LOOP = """
 """
 
 
+@pytest.mark.slow
 @needs_proc
 def test_a_budget_bounds_the_peak_at_every_order(tmp_path):
     code = """
@@ -44,6 +45,7 @@ def test_a_budget_bounds_the_peak_at_every_order(tmp_path):
     assert max(map(int, run(script(tmp_path, LONG_LOOP + code)))) <= 12
 
 
+@pytest.mark.slow
 @needs_proc
 def test_a_long_loop_falls_back_on_the_default_budget(tmp_path):
     code = """
@@ -53,6 +55,7 @@ def test_a_long_loop_falls_back_on_the_default_budget(tmp_path):
     assert int(run(script(tmp_path, LONG_LOOP + code))[0]) <= 60  # That has a compile in it.
 
 
+@pytest.mark.slow
 @needs_proc
 def test_a_tape_that_the_system_refuses_is_replayed(tmp_path):
     code = """
@@ -90,6 +93,7 @@ def test_a_huge_array_raises(shape):
         lg.jit(f)(0)
 
 
+@pytest.mark.slow
 @needs_proc
 def test_memory_is_flat_over_many_calls_and_failures(tmp_path):
     code = """
@@ -127,6 +131,7 @@ def test_memory_is_flat_over_many_calls_and_failures(tmp_path):
     assert int(run(script(tmp_path, code))[0]) < 6 << 20
 
 
+@pytest.mark.slow
 @needs_proc
 @pytest.mark.parametrize("target", ["cpu", "npu"])
 def test_memory_is_flat_over_a_hundred_thousand_calls(tmp_path, target):

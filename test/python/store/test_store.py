@@ -46,6 +46,7 @@ def is_running(pid):
     return False
 
 
+@pytest.mark.slow
 def test_two_tuners_at_once(tmp_path):
     folders = [tmp_path / name for name in "ab"]
     tuners = [folder.mkdir() or start(folder, 16, seed) for seed, folder in enumerate(folders)]
@@ -54,6 +55,7 @@ def test_two_tuners_at_once(tmp_path):
     assert len(stored_plans()) == 1 + 32
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_run_keeps_its_trials_and_leaves_no_worker(tmp_path, stop):
     tuner = start(tmp_path, 10_000, 0)

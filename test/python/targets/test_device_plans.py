@@ -19,6 +19,7 @@ KERNELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", KERNELS)
 @pytest.mark.parametrize("target, count", [("opencl", 4), ("npu", 12)])
 def test_drawn_plans(empty_store, name, target, count):

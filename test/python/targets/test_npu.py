@@ -65,6 +65,7 @@ def test_a_resident_loop_uses_the_vector_unit():
     assert seen.instructions["vector"] >= 3 * 30
 
 
+@pytest.mark.slow
 def test_double_buffering_saves_cycles(empty_store):
     compiled, x = lg.jit(np.add, target="npu-310b"), floats(1 << 18)
     doubled = use_of(compiled, x, x + 1).simulation.cycles

@@ -47,6 +47,7 @@ def test_a_counted_loop_of_large_steps_transfers_nothing(accelerator, derive):
     assert many.uploaded_bytes == LARGE.nbytes
 
 
+@pytest.mark.slow
 def test_a_budget_keeps_its_checkpoints_on_the_device(accelerator):
     slope = lg.grad(decay, memory=8 * LARGE.nbytes, target=accelerator)
     few, many = (use_of(slope, LARGE, steps) for steps in (2, 24))

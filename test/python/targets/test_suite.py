@@ -17,6 +17,7 @@ def _widened(x):
     return x.astype(np.float64) if getattr(x, "dtype", None) == np.float32 else x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in CASES if "product" in name] + ["lstm", "layer"])
 def test_with_a_real_gpu_s_plans(name):
     """PoCL's own description gives products other plans."""

@@ -36,6 +36,7 @@ def race_with_faulty_code(bench, good, old, new):
     return faulty.failure
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("old", "new", "failure"),
     [
@@ -50,6 +51,7 @@ def test_a_faulty_candidate_fails_alone(bench, old, new, failure):
     assert failure in race_with_faulty_code(bench, task(), old, new)
 
 
+@pytest.mark.slow
 def test_nans_do_not_hide_a_mistake(bench):
     logs = task(lambda a: np.sum(np.log(a), axis=1), *arrays((50, 90)))
     assert "differ" in race_with_faulty_code(
@@ -57,12 +59,14 @@ def test_nans_do_not_hide_a_mistake(bench):
     )
 
 
+@pytest.mark.slow
 def test_a_plan_that_does_not_compile(bench):
     good = task()
     bad = plan.changed(good.default, {"tiles": [8, 8, 8], "parallel": [0, 2]})
     assert "did not compile" in bench.race(good, [bad], 1, None, math.inf).timings[0].failure
 
 
+@pytest.mark.slow
 def test_clear_losers_are_timed_once(bench, monkeypatch):
     monkeypatch.setattr(benches, "_LOSERS", (1e-3,))
     good = task()
@@ -88,11 +92,13 @@ def scripted_races(bench, monkeypatch, times, rounds):
         yield bench.race(good, [plan.changed(good.default, "lanes = 1")], rounds, None, math.inf)
 
 
+@pytest.mark.slow
 def test_a_disturbed_round_does_not_count_against_a_plan(bench, monkeypatch):
     (race,) = scripted_races(bench, monkeypatch, [4.0, 9.0, 4.0, 2.0, 7.0, 4.0, 8.0], 3)
     assert race.timings == [benches.Timing((9 / 4, 2 / 4, 4 / 7), 3 / 5)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("later", "ratio"),
     [
@@ -107,6 +113,7 @@ def test_a_race_with_a_slow_default_plan_is_run_once_more(bench, monkeypatch, la
     assert race.timings[0].ratio == ratio
 
 
+@pytest.mark.slow
 def test_nothing_is_built_while_anything_is_timed(bench, monkeypatch):
     events, call = [], Worker.call
 
@@ -132,6 +139,7 @@ def test_tuners_take_turns(empty_store):
             fcntl.flock(other, fcntl.LOCK_SH | fcntl.LOCK_NB)
 
 
+@pytest.mark.slow
 def test_a_worker_persists_until_it_is_lost():
     with contextlib.closing(Worker()) as worker:
 

@@ -64,6 +64,7 @@ CLUSTER = """
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_nodes_are_grouped_and_losing_one_loses_no_trial(tmp_path, empty_store):
     pytest.importorskip("ray")

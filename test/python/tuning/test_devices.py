@@ -18,6 +18,7 @@ def tune(*args, **options):
     return lg.tune(*args, progress=False, table=False, **options)
 
 
+@pytest.mark.slow
 def test_a_tuned_plan_saves_the_cycles_that_it_promises(empty_store):
     compiled = lg.jit(np.matmul, target="npu")
     expected, before = compiled(*MATRICES), use_of(compiled, *MATRICES).simulation.cycles
@@ -29,6 +30,7 @@ def test_a_tuned_plan_saves_the_cycles_that_it_promises(empty_store):
     assert lg.kernels(compiled, *MATRICES, target="npu-310b")[0].source == "default"
 
 
+@pytest.mark.slow
 def test_a_whole_gradient_is_tuned(empty_store):
     def loss(w, x):
         for _ in range(3):
@@ -41,6 +43,7 @@ def test_a_whole_gradient_is_tuned(empty_store):
     assert_same(slope(*args), lg.grad(loss)(*args))
 
 
+@pytest.mark.slow
 def test_one_npu_learns_from_another(empty_store):
     other = registry.resolve("npu-310b").machine(1)
     assert training.start_for(other, "mlp") is None
@@ -50,6 +53,7 @@ def test_one_npu_learns_from_another(empty_store):
     assert training.judge(training.start_for(other, "mlp"), record).pairs > 0.75
 
 
+@pytest.mark.slow
 def test_opencl(empty_store):
     a, b = floats(96, 128), floats(128, 160)
     result = tune(np.matmul, a, b, target="opencl", trials=3)
@@ -57,6 +61,7 @@ def test_opencl(empty_store):
     assert_same(lg.jit(np.matmul, target="opencl")(a, b), a @ b)
 
 
+@pytest.mark.slow
 def test_an_accelerator_s_trials_are_exported_and_read_back(empty_store, tmp_path):
     tune(np.matmul, *MATRICES, target="npu", trials=8)
     (path := tmp_path / "store.jsonl").write_bytes(exchange.to_bytes(queries.dump(), path))

@@ -46,6 +46,7 @@ def quality(replay, trials, strategy="evolution"):
     return tuple(map(statistics.fmean, zip(*found, strict=True)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["mlp", "trees"])
 def test_histories_help_and_bad_ones_are_overcome(model):
     cold, helped, misled = (Replay(TARGET.columns, each, model) for each in ([], ALIKE, UNLIKE))

@@ -55,6 +55,7 @@ def builds(monkeypatch):
     return found
 
 
+@pytest.mark.slow
 def test_it_beats_a_bad_default_for_real(monkeypatch, capsys):
     def scalar(shape, *_):
         count = len(shape.extents)
@@ -74,6 +75,7 @@ def test_it_beats_a_bad_default_for_real(monkeypatch, capsys):
     assert "8 of 8 trials" in shown.err and "a @ b" in shown.err and not shown.out
 
 
+@pytest.mark.slow
 def test_a_gradient_is_tuned_whole(scripted):
     def loss(w, xs):
         h = xs[0]
@@ -126,6 +128,7 @@ def test_a_plan_that_slows_the_program_is_not_kept(scripted):
     assert "not in the program" in kernel.note and plan_of().source == "default"
 
 
+@pytest.mark.slow
 def test_a_tuned_plan_stays_unless_it_is_beaten(scripted):
     scripted()
     first = tune(product, *FACTORS, trials=16).kernels[0].plan
@@ -155,6 +158,7 @@ def test_the_seed_decides_the_trials(scripted, empty_store, model, search):
     assert asked(1) == asked(1) != asked(2)
 
 
+@pytest.mark.slow
 def test_a_cold_model_finds_what_random_search_misses(scripted, empty_store):
     def ratio(task, plan, _):
         wanted = zip((*plan.unroll, *plan.tiles), (5, 2, 2, 10, 0, 0), strict=True)
@@ -168,6 +172,7 @@ def test_a_cold_model_finds_what_random_search_misses(scripted, empty_store):
     assert max(best("evolution"), best("annealing")) < best("random")
 
 
+@pytest.mark.slow
 def test_the_deadline_ends_the_search(scripted, monkeypatch):
     clock, bench = [0.0], scripted()
 
@@ -241,6 +246,7 @@ def test_earlier_functions_follow_at_their_next_call(scripted, builds):
     assert [str(plans[kernel.key]) for plans in builds] == [kernel.plan]
 
 
+@pytest.mark.slow
 def test_they_follow_another_process_too(tmp_path, builds):
     compiled = lg.jit(lambda a, b: a @ b)
     compiled(*FACTORS)
@@ -262,6 +268,7 @@ def test_plans_belong_to_their_hardware_and_threads(monkeypatch):
     assert plan_of(target="neon").source == "default"
 
 
+@pytest.mark.slow
 def test_a_pin_wins_until_it_is_removed(scripted):
     scripted()
     tuned = tune(product, *FACTORS, trials=8).kernels[0].plan
@@ -302,6 +309,7 @@ def test_a_stored_plan_that_does_not_fit_is_passed_over():
     np.testing.assert_allclose(found, product(*FACTORS), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_replay_stays_bit_identical_under_tuned_plans(scripted):
     def chaos(x, w):
         for _ in range(60):

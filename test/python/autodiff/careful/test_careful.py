@@ -147,6 +147,7 @@ def test_both_modes_are_finite(f):
     assert_close(tangent, gradient @ TIMES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("f", [where, skipped, masked_product, saturated, zero_start])
 def test_second_derivatives_are_finite(f):
     def three_ways(x):
@@ -234,6 +235,7 @@ def long_fit(x, times, n):
     return np.sum(y)
 
 
+@pytest.mark.slow
 def test_under_a_budget():
     gradient = lg.grad(long_fit, memory="16KB")
     assert_close(gradient(POINT, TIMES, 900), differences(lambda x: long_fit(x, TIMES, 900), POINT))

@@ -153,6 +153,7 @@ def chaotic(x, w, n):
     return total
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_replay_is_bit_identical(dtype):
     x, w, n = normal(37, dtype=dtype), normal(37, 37, dtype=dtype) / 9, 2000

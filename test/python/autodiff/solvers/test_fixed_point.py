@@ -99,6 +99,7 @@ def test_the_guess_has_no_derivative_even_if_it_is_the_solution():
     assert forward(lambda a: affine(0.5, 1.0, a))(2.0) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("modes", ["rr", "fr", "rf", "ff", "rfrfrf"])
 def test_any_order_in_any_mix(modes):
     f = root
@@ -151,6 +152,7 @@ def test_a_leaf_that_nothing_needs_is_not_differentiated():
     assert lg.grad(solve)(1.0) == forward(solve)(1.0) == pytest.approx(2)
 
 
+@pytest.mark.slow
 def test_the_adjoint_loop_has_no_nonlinear_work():
     def loss(u, neighbours):
         return np.sum(lg.fixed_point(lambda z: np.sin(0.5 * z[neighbours] + root(u[0]) * u), u))

@@ -78,6 +78,7 @@ def test_an_inverse_with_a_parameter_of_its_own(modes):
     assert derivative(power, modes)(2.0, 0.5) == pytest.approx(30 * 2.0**4)
 
 
+@pytest.mark.slow
 def test_a_counter_picks_each_layer_s_weights():
     def block(state, weights):
         state["y"] += np.tanh(weights[state["layer"]] @ state["x"])
@@ -111,6 +112,7 @@ def test_a_clock_is_not_differentiated():
     assert forward(travel)(2.0) == lg.grad(travel)(2.0) == pytest.approx(1 + math.sqrt(2))
 
 
+@pytest.mark.slow
 def test_in_a_loop_with_run_time_extents_under_a_budget():
     def total(k, q):
         found = 0.0
@@ -278,6 +280,7 @@ def test_an_inverse_of_another_shape_is_refused():
         lg.jit(swing)(1.0, normal(3), 1, lambda state, k: state[0])
 
 
+@pytest.mark.slow
 def test_second_derivatives_of_both_solvers_store_no_states(tmp_path):
     code = """
     import resource

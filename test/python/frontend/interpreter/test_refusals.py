@@ -158,6 +158,7 @@ def test_refused(function):
     refused(function, np.ones(3))
 
 
+@pytest.mark.slow
 def test_too_many_operations():
     def doubling(k):
         return 1 if k == 0 else doubling(k - 1) + doubling(k - 1)

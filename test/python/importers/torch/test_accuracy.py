@@ -11,7 +11,7 @@ from helpers.torch_checks import assert_close, compiled
 from loopgrad import torch_backend
 from loopgrad.importers.torch import interpolation
 
-pytestmark = pytest.mark.usefixtures("fresh_dynamo")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fresh_dynamo")]
 
 
 def assert_within_ulps(found, expected, ulps):

@@ -1,12 +1,12 @@
 """Each ATen operator that has a lowering, on PyTorch's own samples.
 
-`ATEN_SAMPLES=1000 pytest` takes all of them, and not a few that are spread out.
+`make sweep` takes all the samples. Otherwise each operator gets a few that are spread out.
 """
 
 import contextlib
 import copy
 import functools
-import os
+import random
 
 import numpy as np
 import pytest
@@ -24,8 +24,9 @@ from loopgrad.importers.torch.aten import LOWERINGS
 from loopgrad.importers.torch.framework import TORCH
 from loopgrad.importers.torch.tensors import DTYPES
 
-_SAMPLES = int(os.environ.get("ATEN_SAMPLES", 5))
-_SHARES = {torch.float32: 1, torch.int64: 0.4, torch.bool: 0.2, torch.bfloat16: 0.2}
+pytestmark = pytest.mark.slow
+
+_SAMPLES = {torch.float32: 3, torch.int64: 1, torch.bool: 1, torch.bfloat16: 1}
 _TOLERANCES = {torch.float32: (2e-5, 2e-5), torch.bfloat16: (2e-2, 2e-2)}
 
 # The OpInfos whose samples reach an operator, where their names differ from its own.
@@ -118,8 +119,19 @@ def _spread(items, count):
     )
 
 
+def _samples(info, dtype, requires_grad):
+    """Those of `info.sample_inputs`, which spends far longer on inspecting Python's stack."""
+    samples = iter(info.sample_inputs_func(info, "cpu", dtype, requires_grad))
+    while True:
+        for seed in (torch.default_generator.manual_seed, random.seed, np.random.seed):
+            seed(1234)
+        if (sample := next(samples, None)) is None:
+            return
+        yield sample
+
+
 def _calls(info, dtype, is_backward):
-    for sample in info.sample_inputs("cpu", dtype, requires_grad=is_backward):
+    for sample in _samples(info, dtype, is_backward):
         with contextlib.nullcontext() if is_backward else torch.inference_mode():
             with Recorder() as recorder, contextlib.suppress(RuntimeError):
                 found = info.op(sample.input, *sample.args, **sample.kwargs)
@@ -252,15 +264,15 @@ def _arguments(graph):
     return graph.nodes[0].args
 
 
-@pytest.mark.timeout(120 * _SAMPLES)
+@pytest.mark.timeout(600)
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", [x for x in OVERLOADS if x not in _IN_MODELS])
-def test_an_overload(name):
+def test_an_overload(name, sample_size):
     packet, _, overload = name.partition(".")
     op, checked = getattr(getattr(torch.ops.aten, packet), overload), 0
-    for dtype, share in _SHARES.items():
-        torch.manual_seed(0)
-        for args, kwargs, expected in _spread([*_cases(op, dtype)], round(share * _SAMPLES)):
+    for dtype, count in _SAMPLES.items():
+        cases = [*_cases(op, dtype)]
+        for args, kwargs, expected in _spread(cases, sample_size(count, len(cases))):
             try:
                 _check(op, args, kwargs, expected, dtype)
             except lg.CompileError as error:

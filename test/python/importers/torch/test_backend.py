@@ -52,6 +52,7 @@ RECURRENT = {
 }
 
 
+@pytest.mark.slow
 def test_the_entry_point_needs_no_import():
     code = (
         "import torch; f = torch.compile(torch.nn.GRU(2, 3), backend='loopgrad', fullgraph=True);"
@@ -70,12 +71,14 @@ def test_inference(name):
         assert_close(compiled(model)(x), model(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_training(name):
     make, draw = MODELS[name]
     assert_trains_alike(make(), draw())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RECURRENT)
 def test_a_recurrent_layer_stays_a_loop(name):
     model, x = RECURRENT[name](), torch.randn(13, 13, 5)
@@ -103,6 +106,7 @@ def test_an_optimizer_s_step():
     assert_close(*([*model.parameters()] for model in models))
 
 
+@pytest.mark.slow
 @torch.no_grad()
 def test_masks_in_pytorch_s_fused_attention():
     layer = nn.TransformerEncoderLayer(
@@ -153,6 +157,7 @@ def _scanning(x, w):
     return rows + last
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "function, op", [(_branching, "scf.if"), (_looping, "scf.while"), (_scanning, "scf.for")]
 )
@@ -181,6 +186,7 @@ def test_new_shapes_share_one_compile():
     assert len(compiles) == 2
 
 
+@pytest.mark.slow
 def test_new_shapes_in_training_and_in_convolutions():
     model = _cnn()
     run = compiled(twin := copy.deepcopy(model))
@@ -264,12 +270,14 @@ def test_a_bad_index_names_the_line():
             run(table, torch.tensor([0, bad]))
 
 
+@pytest.mark.slow
 def test_accelerators(accelerator):
     model, x = _encoder().eval(), torch.randn(2, 5, 16)
     with torch.no_grad(), generated():
         assert_close(compiled(model, target=accelerator)(x), model(x))
 
 
+@pytest.mark.slow
 def test_an_exported_program(tmp_path):
     class Counting(nn.Module):
         def __init__(self):
@@ -305,6 +313,7 @@ def test_bad_options(options, problem):
         compiled(torch.sin, **options)(torch.ones(3))
 
 
+@pytest.mark.slow
 def test_tuning_a_training_step(empty_store):
     model = compiled(nn.Linear(96, 128))
     found = torch_backend.tune(

@@ -7,7 +7,7 @@ import loopgrad as lg
 from helpers.torch_checks import assert_close, compiled, generated
 from loopgrad import torch_backend
 
-pytestmark = pytest.mark.usefixtures("fresh_dynamo")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fresh_dynamo")]
 
 
 def read(x):

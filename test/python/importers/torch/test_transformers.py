@@ -11,7 +11,7 @@ from loopgrad import torch_backend
 from loopgrad.driver import compiler
 from loopgrad.importers.runner import recording
 
-pytestmark = pytest.mark.usefixtures("fresh_dynamo")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fresh_dynamo")]
 
 _TEXT = {"vocab_size": 99, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 0}
 _SIZES = {

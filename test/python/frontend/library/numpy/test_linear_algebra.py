@@ -109,6 +109,7 @@ def test_values(function, args):
     check(function, *args)
 
 
+@pytest.mark.slow
 def test_dynamic_extents():
     def function(x):
         gram = x @ x.T

@@ -89,6 +89,7 @@ def test_gradients(function, args):
     check_with_gradient(function, *args)
 
 
+@pytest.mark.slow
 def test_dynamic_extents():
     def function(x):
         return x.mean(0), x.std(), x.max(1), x.prod(), x.cumsum(0), x.argmax(), x.argmin(0)

@@ -8,6 +8,7 @@ MODES = "full", "same", "valid"
 KNOTS = np.array([-1, 0, 0.5, 1.2])
 
 
+@pytest.mark.slow
 @table(
     diff=(lambda x: (np.diff(x), np.diff(x, 2, 0), np.diff(x, prepend=0, append=x[:, :1])), M),
     gradient=(lambda x: (*np.gradient(x, 0.5), np.gradient(x, KNOTS, axis=1)), M),
@@ -83,6 +84,7 @@ def test_either_operand_of_a_convolution_can_turn_out_the_shorter():
     check(function, np.arange(1.0, 7), np.array([np.inf, 2, 3]))
 
 
+@pytest.mark.slow
 def test_dynamic_extents():
     def function(x):
         return np.diff(x), np.gradient(x), np.convolve(x, x), np.convolve(x, [1, 2, 3], "same")

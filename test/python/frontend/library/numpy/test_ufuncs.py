@@ -189,6 +189,7 @@ def test_a_float_that_no_integer_holds_is_never_a_valid_index():
     check_refused(function, V, np.array([np.nan]), error=IndexError, match="out of bounds")
 
 
+@pytest.mark.slow
 def test_scipy_special():
     special = pytest.importorskip("scipy.special")
 
