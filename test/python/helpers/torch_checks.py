@@ -53,7 +53,8 @@ def ir_of(call, stage="input"):
 
     def note(step, given):
         if isinstance(step.run, Region):
-            texts.append(step.run.compiled.lower(*step.run.arguments(given)).text(stage))
+            arguments = step.run.arguments(given)
+            texts.append(step.run.compiled_for(arguments).lower(*arguments).text(stage))
 
     call.runner.run(call.inputs, note)
     return "".join(texts)
