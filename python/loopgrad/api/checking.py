@@ -21,11 +21,11 @@ _Function = Callable[..., Any]
 _MODES = ("reverse", "forward")
 _RESULT = "the result"
 _RTOL = {4: 2e-3, 8: 1e-6}
-"""By the bytes of the least precise float."""
+"""By the size in bytes of the least precise float type."""
 
 
 def _walk(visit: Callable[[str, Any], Any], tree: Any, name: str) -> Any:
-    """A tree with `visit` of each leaf's name and value. A traced function is a leaf too."""
+    """Map `visit(name, value)` over the leaves of a tree. A staged program counts as a leaf."""
     if not trees.is_container(tree) or isinstance(tree, Program):
         return visit(name, tree)
     keys = trees.keys(tree)
@@ -42,12 +42,13 @@ def _floats(tree: Any, name: str) -> dict[str, Any]:
     return {k: x for k, x in _leaves(tree, name).items() if _is_float(x) and np.size(x)}
 
 
-# From here to `_slopes` is also traced. A flat function takes and gives tuples of floats.
+# The functions from here to `_slopes` are also traced. A flat function is one that takes and
+# returns tuples of floats.
 
 
 @native
 def _replaced(args: Sequence[Any], names: Sequence[str], floats: Sequence[Any]) -> Any:
-    """Copies of the arguments, which a function may write to, with some other leaves."""
+    """Copies of the arguments, which the function may write to, with the named leaves replaced."""
     new = dict(zip(names, floats, strict=True))
 
     def leaf(name: str, old: Any) -> Any:
@@ -94,7 +95,7 @@ def _like(model: Any, data: Any) -> Any:
     return cast if isinstance(model, np.ndarray) else type(model)(cast)
 
 
-def _alone(models: Sequence[Any], number: int, data: Any) -> tuple[Any, ...]:
+def _one_hot(models: Sequence[Any], number: int, data: Any) -> tuple[Any, ...]:
     return tuple(_like(model, data if k == number else 0) for k, model in enumerate(models))
 
 
@@ -115,7 +116,7 @@ class _Check:
         self._random = np.random.default_rng(0)
 
     def _signs(self, model: Any) -> Any:
-        """Numbers of about 1, of either sign. A lone one is 1, so that errors show true slopes."""
+        """Random numbers near ±1. For a scalar it is 1, so that messages show the true slope."""
         shape, draw = np.shape(model), self._random
         drawn = draw.choice([-1, 1], shape) * draw.uniform(0.5, 1, shape)
         return drawn if np.size(model) > 1 else np.ones(shape)
@@ -123,7 +124,7 @@ class _Check:
     def run(
         self, function: _Function, plain: _Function, names: list[str], done: Sequence[str]
     ) -> Iterator[tuple[_Function, list[str], list[str]]]:
-        """Check a flat function. Gives its derivatives, their outputs' names and their modes."""
+        """Check a flat function. Yields each derivative, with its outputs' names and its modes."""
         values = stop_gradient(plain(self._floats))
         probes = [probe for k in range(len(self._floats)) for probe in self._lines(plain, k)]
         for mode in self._modes:
@@ -144,7 +145,7 @@ class _Check:
             yield functools.partial(derivative, function, seeds), inner, modes
 
     def _lines(self, plain: _Function, number: int) -> Iterator[tuple[int, Any, Line]]:
-        """Directions for an input: in proportion to its elements, and moving the small ones too."""
+        """Two directions for an input: in proportion to its elements, and one that is more even."""
         model = self._floats[number]
         sizes = np.nan_to_num(np.abs(np.asarray(model, np.float64)), nan=1, posinf=1)
         relative = np.where(sizes > 0, sizes, np.mean(sizes) or 1)
@@ -174,24 +175,24 @@ class _Check:
     ) -> None:
         value, moves = values[output], line.magnitudes(output)
         weights = self._signs(value)
-        if moves is not None:  # Large elements must not drown the others.
+        if moves is not None:  # Large elements must not hide errors in the others.
             weights *= np.min(floor := moves + 1e-3 * np.mean(moves)) / floor
         weights = np.asarray(_like(value, weights), np.float64)
         if modes[0] == "forward":
-            seeds = _alone(self._floats, number, direction)
+            seeds = _one_hot(self._floats, number, direction)
             again, tangents = jit(_forward)(function, seeds, self._floats)
             found = float(np.sum(weights * tangents[output]))
         else:
             again, gradients = jit(_reverse)(
-                function, _alone(values, output, weights), self._floats
+                function, _one_hot(values, output, weights), self._floats
             )
             found = float(np.sum(np.asarray(direction, np.float64) * gradients[number]))
         precision = _precision(*values, *self._floats)
         rtol = _RTOL[precision.dtype.itemsize] if self._rtol is None else self._rtol
         how = f"{' over '.join(modes)} mode"
-        if best := line.objection(found, output, weights, rtol, float(_precision(value).eps)):
+        if best := line.refute(found, output, weights, rtol, float(_precision(value).eps)):
             subject = f"at order {len(modes)}, the derivative of {name} by {self._names[number]}"
-            along = " along a random direction" * (np.size(value) * np.size(direction) > 1)
+            along = " along a random direction" if np.size(value) * np.size(direction) > 1 else ""
             raise AssertionError(
                 f"{subject} is {found:.9g} in {how}{along}, but {_show(best, found)}"
             )
@@ -221,7 +222,7 @@ def _show(best: Estimate, found: float) -> str:
 
 
 def _runnable(fn: _Function, args: tuple[Any, ...]) -> tuple[_Function, Any]:
-    """The function without its compiler if it runs so, and its result."""
+    """The uncompiled function if that runs, or else the compiled one, and its result."""
     plain = fn
     while isinstance(plain, Compiled) and callable(plain._program):
         plain = plain._program
@@ -242,10 +243,10 @@ def check_grad(
     modes: str | Sequence[str] | None = None,
     rtol: float | None = None,
 ) -> None:
-    """Raise AssertionError unless finite differences bear out the derivatives of `fn` at `args`.
+    """Raise AssertionError unless finite differences confirm the derivatives of `fn` at `args`.
 
     It checks each order up to `order`, by the floats in the arguments `argnums`, or in all. `modes`
-    has "reverse" or "forward"; by default both, but for forward mode where a custom_vjp refuses it.
+    has "reverse" or "forward"; by default both, without forward mode if a custom_vjp refuses it.
     """
     if tracing.call is not None:
         raise CompileError("check_grad cannot run in compiled code", "call it from outside")

@@ -1,4 +1,4 @@
-"""Bounding a cotangent. Compiled code traces these functions, as it does the user's."""
+"""Clipping a cotangent. Compiled code traces these functions, as it does the user's."""
 
 from __future__ import annotations
 

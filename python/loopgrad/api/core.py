@@ -191,7 +191,7 @@ class _Checkpointed(staging.Staged):
 def checkpoint(fn: _Function) -> _Function:
     """`fn`, whose intermediate values a gradient recomputes and does not store.
 
-    In all else it is `fn` itself, compiled or not. Usable as a decorator.
+    Otherwise it behaves as `fn` does, compiled or not. Usable as a decorator.
     """
     check_callable(fn)
     return _Checkpointed(fn)

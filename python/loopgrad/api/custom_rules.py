@@ -11,26 +11,27 @@ from typing import Any, TypeVar, overload
 from loopgrad.api.core import check_callable, stop_gradient
 from loopgrad.errors import CompileError
 from loopgrad.staging import Staged, native, tracing
-from loopgrad.staging.custom_rules import CustomJvp, CustomVjp, Surroundings
+from loopgrad.staging.custom_rules import CustomJvp, CustomVjp, EnclosingRegion
 
 _Function = Callable[..., Any]
 _Rule = TypeVar("_Rule", bound=_Function)
 
 
-def _surroundings() -> object:
-    return None if tracing.call is None else tracing.call(Surroundings(), (), {})
+def _enclosing_region() -> object:
+    return None if tracing.call is None else tracing.call(EnclosingRegion(), (), {})
 
 
 class _WithRule(Staged):
     def __init__(self, program: CustomJvp | CustomVjp) -> None:
         check_callable(program.function)
         functools.update_wrapper(self, program.function, updated=())
-        self._program, self._home = program, _surroundings()
+        self._program, self._region = program, _enclosing_region()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if tracing.call is not None:
             return tracing.call(self._program, args, kwargs)
-        # A derivative runs it on copies, and gets copies back. All calls must mean the same.
+        # Under a derivative, the function gets copies and returns copies. Copy here too, so that
+        # every call behaves the same.
         args, kwargs = stop_gradient((args, kwargs))
         return stop_gradient(self._program.function(*args, **kwargs))
 
@@ -38,7 +39,7 @@ class _WithRule(Staged):
         return self if instance is None else types.MethodType(self, instance)
 
     def _define(self, **fields: Any) -> None:
-        if _surroundings() is not self._home:
+        if _enclosing_region() is not self._region:
             raise CompileError(
                 "a rule cannot be defined in a run-time loop or branch that its function is not in",
                 "define it next to the function, and put the condition inside the rule",

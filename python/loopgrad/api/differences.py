@@ -1,4 +1,4 @@
-"""Judging a derivative by finite differences, whose own error is not known beforehand."""
+"""Checking a derivative against finite differences, whose own error has to be estimated."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ Arrays = list[np.ndarray[Any, Any]]
 
 _LARGEST_STEP = 1 / 16
 _RATIO = 2.3
-"""Between steps. With a power of two, the roundings of neighbouring steps would be alike."""
+"""The ratio of successive steps. With a power of two, their rounding errors would correlate."""
 _SAFETY = 5
 _COARSE_STEP = 2e-3
-"""A loop's tolerance does not show at this step, and a smooth function's curvature hardly does."""
+"""A step too large for a loop's tolerance to matter, and too small for curvature to."""
 _COARSE_RTOL = 1e-3
 
 
@@ -25,10 +25,10 @@ class Estimate(NamedTuple):
     slope: float
     error: float
     size: float
-    """The norm of the terms that `slope` is the sum of, in which nothing cancels."""
+    """The scale of `slope`: the norm of the terms that it sums, which has no cancellation."""
     step: float
     jump: float | None = None
-    """If smaller steps give another slope: the distance at which the function jumps."""
+    """The distance at which the function jumps, if smaller steps give another slope."""
 
     @property
     def is_settled(self) -> bool:
@@ -50,7 +50,7 @@ def _norm(terms: np.ndarray[Any, Any]) -> float:
 
 
 class Line:
-    """A function of a step, which gives arrays. A step of 1 moves its input by `unit`.
+    """A function along a line through its input. A step of 1 moves the input by `unit`.
 
     No step up to `reach` changes the sign of an element of the input.
     """
@@ -60,7 +60,7 @@ class Line:
     ) -> None:
         self._function, self._unit, self._reach, self._epsilon = function, unit, reach, epsilon
         self._known: dict[float, Arrays | None] = {}
-        # A small input may be added to something larger, which then decides the scale.
+        # A small input may be added to something larger, so also try steps that are large for it.
         largest = _LARGEST_STEP / min(1, max(unit, epsilon))
         count = int(math.log(largest / (8 * epsilon), _RATIO))
         self._steps = [largest / _RATIO**k for k in range(count, -1, -1)]
@@ -80,7 +80,7 @@ class Line:
         return None if any(end is None for end in ends) else ends
 
     def _quotient(self, step: float, output: int, weights: Any, epsilon: float) -> Estimate:
-        """The central difference of a weighted sum, with the least error that rounding gives it."""
+        """The central difference of a weighted sum, with a lower bound on its rounding error."""
         ends = self._ends(step, output)
         if ends is None or not ends[0].shape == ends[1].shape == weights.shape:
             return _UNKNOWN
@@ -96,26 +96,33 @@ class Line:
         moved = np.abs(ends[0] - ends[1]) + self._usual**2 * np.abs(ends[0])
         return moved if np.all(np.isfinite(moved)) and np.any(moved) else None
 
-    def objection(
+    def refute(
         self, found: float, output: int, weights: Any, rtol: float, epsilon: float
     ) -> Estimate | None:
         """The best estimate of a weighted sum's slope, if it rules out `found`."""
         first = self._quotient(self._usual, output, weights, epsilon)
         if not abs(found - first.slope) <= rtol * first.size:
-            judge = functools.partial(self._judge, found, output, weights, rtol, epsilon)
-            # An input with no derivative may be a tolerance. Negative, it would never end its loop.
+            refute_with = functools.partial(
+                self._refute_with, found, output, weights, rtol, epsilon
+            )
+            # An input whose derivative is zero may be a tolerance, and a negative one would never
+            # end its loop. So first try the steps that keep its sign.
             near = [step for step in self._steps if step <= self._reach]
-            if (found != 0 or judge(near)) and (best := judge(self._steps)):
-                return None if self._holds_at_large(found, best, output, weights, epsilon) else best
+            if (found != 0 or refute_with(near)) and (best := refute_with(self._steps)):
+                return (
+                    None
+                    if self._holds_for_large_steps(found, best, output, weights, epsilon)
+                    else best
+                )
         return self._beyond_jumps(found, output, weights, rtol, epsilon)
 
     def _estimates(
         self, steps: Sequence[float], output: int, weights: Any, epsilon: float
     ) -> list[Estimate]:
-        ladder = [self._quotient(step, output, weights, epsilon) for step in steps]
-        return [each for each in _extrapolated(ladder) if math.isfinite(each.slope + each.error)]
+        quotients = [self._quotient(step, output, weights, epsilon) for step in steps]
+        return [each for each in _extrapolated(quotients) if math.isfinite(each.slope + each.error)]
 
-    def _judge(
+    def _refute_with(
         self,
         found: float,
         output: int,
@@ -124,7 +131,7 @@ class Line:
         epsilon: float,
         steps: Sequence[float],
     ) -> Estimate | None:
-        """As `objection`, from a range of steps. The smallest that settle have the last word."""
+        """As `refute`, for a range of steps. The smallest steps that are settled decide."""
         estimates = self._estimates(steps, output, weights, epsilon)
         if not estimates:
             return _UNKNOWN
@@ -132,7 +139,8 @@ class Line:
         # Rounding inside the function can make small steps agree on a wrong slope.
         rivals = [e for e in estimates if e.is_settled and not e.agrees(best)]
         rival = min(rivals, key=lambda each: each.error, default=best)
-        # A long loop can have so much of it that only a few steps, none settled, do any better.
+        # A long loop can have so much rounding error that no estimate is settled. Then accept any
+        # that has a smaller error than the best.
         better = [] if best.is_settled else [e for e in estimates if e.error < best.error]
         if any(each.admits(found, rtol) for each in (best, rival, *better)):
             return None
@@ -140,10 +148,10 @@ class Line:
         is_zero = best.admits(0, rtol) and abs(found) <= max(epsilon, self._epsilon) ** (2 / 3)
         return None if is_zero else best
 
-    def _holds_at_large(
+    def _holds_for_large_steps(
         self, found: float, best: Estimate, output: int, weights: Any, epsilon: float
     ) -> bool:
-        """Whether the largest steps give `found`, where small ones give quite another slope.
+        """Whether the largest steps confirm `found`, although small ones give another slope.
 
         A loop that starts within its tolerance does not respond to small steps at all.
         """
@@ -180,14 +188,14 @@ class Line:
     def _jump(
         self, side: int, found: float, coarse: Estimate, output: int, weights: Any
     ) -> float | None:
-        """The step at which one-sided differences leave `found` by a jump, or None if they do not.
+        """The step at which one-sided differences jump away from `found`. None if they do not.
 
-        It is 0 if they do not give `found` even at the least step that rounding allows.
+        It is 0 if they differ from `found` even at the smallest step that rounding allows.
         """
         middle, gap = self._at(0, output), abs(coarse.slope - found)
 
         def departure(step: float) -> float:
-            """From `found`, as a share of the gap."""
+            """The one-sided difference minus `found`, as a fraction of the gap."""
             end = self._at(side * step, output)
             if middle is None or end is None or not end.shape == middle.shape == weights.shape:
                 return math.nan
@@ -209,21 +217,21 @@ class Line:
         return high if abs(departure(high) - departure(low)) > 0.05 else None
 
 
-def _extrapolated(ladder: Sequence[Estimate]) -> list[Estimate]:
-    """Richardson's estimates, from the smallest step, each with its distance to its neighbours."""
+def _extrapolated(quotients: Sequence[Estimate]) -> list[Estimate]:
+    """Richardson extrapolation, smallest step first. Errors include the neighbours' spread."""
     slopes = [
         near.slope + (near.slope - far.slope) / (_RATIO**2 - 1)
-        for near, far in itertools.pairwise(ladder)
+        for near, far in itertools.pairwise(quotients)
     ]
     found = []
     for k in range(2, len(slopes) - 1):
         spread = float(np.max(np.abs(np.subtract(slopes[k - 2 : k + 2], slopes[k]))))
-        found.append(ladder[k]._replace(slope=slopes[k], error=spread + ladder[k].error))
+        found.append(quotients[k]._replace(slope=slopes[k], error=spread + quotients[k].error))
     return found
 
 
 def _with_noise(estimates: Sequence[Estimate], most: float) -> list[Estimate]:
-    """With the rounding noise, up to `most`, that larger steps reveal.
+    """Raise the estimates' errors to the rounding noise that larger steps reveal, up to `most`.
 
     Steps that are too small to change a term such as `1 + x` all agree that it is constant.
     """
@@ -233,7 +241,7 @@ def _with_noise(estimates: Sequence[Estimate], most: float) -> list[Estimate]:
 
 
 def _best(estimates: Sequence[Estimate]) -> Estimate:
-    """The most exact that smaller steps bear out. Large ones can pass over all that happens."""
+    """The most precise estimate that smaller steps confirm. Large steps can miss a feature."""
     best = estimates[0]
     for each in estimates[1:]:
         if each.error <= best.error and each.agrees(best):

@@ -54,8 +54,8 @@ def from_onnx(model: Any, *, target: str | os.PathLike[str] = "cpu") -> Compiled
     return Compiled(function.program_of(model), target)
 
 
-def _objection(name: str) -> str | None:
-    """Why no graph can hold an operator of this name. Users' own operators cannot be known yet."""
+def _why_unknown(name: str) -> str | None:
+    """Why no graph can contain an operator of this name, or None. Custom operators always pass."""
     namespace, _, rest = name.partition(".")
     if namespace in _TORCH_NAMESPACES:
         with needing("torch"):
@@ -81,7 +81,7 @@ def _objection(name: str) -> str | None:
 def checked_name(operator: Any, participle: str) -> str:
     """An operator's name as graphs have it. `participle` says what the user wants done to it."""
     name = routing.operator_name(operator)
-    if reason := _objection(name):
+    if reason := _why_unknown(name):
         raise Error(
             f"{name} cannot be {participle}: {reason}\n"
             "Hint: `lg.routes()` and `loopgrad port` list the operators that a model runs"

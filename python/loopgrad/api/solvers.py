@@ -1,4 +1,4 @@
-"""Loops and solvers whose derivatives need no tape and no replay, and how they run uncompiled."""
+"""Loops and solvers whose derivatives need no tape or replay, with their uncompiled versions."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ def _arrays(state: Any, problem: str = tolerances.BAD_STATE) -> list[Any]:
     return [np.asarray(leaf) for leaf in leaves]
 
 
-def _follow(old: Any, new: Any) -> Any:
-    """A leaf of the next state, in a type that also holds the last one."""
+def _promote(old: Any, new: Any) -> Any:
+    """A leaf of the next state, promoted to a type that also holds the previous state's."""
     if old is None:
         return None
     _arrays(new)
@@ -37,7 +37,7 @@ def _follow(old: Any, new: Any) -> Any:
     return found[()] if hasattr(old, "dtype") or hasattr(new, "dtype") else found.item()
 
 
-def _check_follows(old: Any, new: Any, role: str) -> None:
+def _check_conforms(old: Any, new: Any, role: str) -> None:
     def check_shape(x: Any, y: Any) -> None:
         if np.shape(x) != np.shape(y):
             raise ValueError(tolerances.changes_shape(role, np.shape(x), np.shape(y)))
@@ -49,8 +49,8 @@ def _check_follows(old: Any, new: Any, role: str) -> None:
 
 def _apply(step: Callable[..., Any], state: Any, params: tuple[Any, ...]) -> Any:
     found = step(_copy(state), *_copy(params))
-    _check_follows(state, found, "the step")
-    return trees.map_leaves(_follow, state, found)
+    _check_conforms(state, found, "the step")
+    return trees.map_leaves(_promote, state, found)
 
 
 def _check_tol(tol: float | None) -> None:
@@ -62,23 +62,23 @@ def _solve(
     step: Callable[..., Any], x: Any, params: tuple[Any, ...], tol: float | None, max_steps: int
 ) -> Any:
     _arrays(x)
-    progress, trails = tolerances.Progress(), None
+    progress, histories = tolerances.Progress(), None
     while progress.steps < max_steps:
         for _ in range(int(tolerances.stride(progress, max_steps))):
             last, x = x, _apply(step, x, params)
         old, new = _arrays(last), _arrays(x)
         dtypes = [leaf.dtype for leaf in new]
-        if trails is None or dtypes != [leaf.dtype for leaf in old]:
+        if histories is None or dtypes != [leaf.dtype for leaf in old]:
             old = [leaf.astype(dtype) for leaf, dtype in zip(old, dtypes, strict=True)]
-            trails = tolerances.first_trails(old)
+            histories = tolerances.first_histories(old)
         within = np.float64(tolerances.default_solve_tol(dtypes) if tol is None else tol)
         with np.errstate(all="ignore"):
-            verdict = tolerances.judge(progress, trails, old, new, within, max_steps)
+            verdict = tolerances.check_convergence(progress, histories, old, new, within, max_steps)
         if not verdict.is_finite:
             raise ConvergenceError(tolerances.not_finite("forward"))
         if verdict.has_converged:
             return x
-        progress, trails = verdict.progress, verdict.trails
+        progress, histories = verdict.progress, verdict.histories
     raise ConvergenceError(tolerances.out_of_steps("forward"))
 
 
@@ -142,7 +142,7 @@ def _call_solver(
     found = solve(function, _copy(given))
     if has_aux and not (isinstance(found, tuple | list) and len(found) == 2):
         raise TypeError(tolerances.needs_pair("solve"))
-    _check_follows(given, found[0] if has_aux else found, "solve")
+    _check_conforms(given, found[0] if has_aux else found, "solve")
     return _copy(tuple(found) if has_aux else found)
 
 

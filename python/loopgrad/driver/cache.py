@@ -66,7 +66,7 @@ def entries() -> list[tuple[Path, os.stat_result]]:
 
 
 def _seal(key: str, content: bytes) -> bytes:
-    """What an entry starts with. It covers the key, so an entry is valid under one name only."""
+    """An entry's header and checksum. That covers the key, so a renamed entry is not valid."""
     return _HEADER + hashlib.sha256(key.encode() + content).digest()
 
 
@@ -89,7 +89,7 @@ def load(key: str) -> Executable | None:
 
 
 def _trim() -> None:
-    """Remove what killed writers left, and the entries used longest ago until the rest fit."""
+    """Remove abandoned partial files, then the least recently used entries until the rest fit."""
     for path, status in _files(_PARTIAL):
         if time.time() - status.st_mtime > _ABANDONED_AFTER_SECONDS:
             path.unlink(missing_ok=True)
@@ -101,7 +101,7 @@ def _trim() -> None:
 
 
 def store(key: str, executable: Executable) -> None:
-    """Write an entry whole or not at all. A cache that cannot be written is not used."""
+    """Write an entry atomically. If the cache cannot be written, nothing is cached."""
     content = json.dumps(executable.described()).encode() + b"\n" + executable.code
     with contextlib.suppress(OSError):
         directory().mkdir(parents=True, exist_ok=True, mode=0o700)

@@ -1,4 +1,4 @@
-"""From a call of a program to something that runs it."""
+"""Tracing and compiling one call of a program into a specialization."""
 
 from __future__ import annotations
 

@@ -57,7 +57,7 @@ class _Patterns:
 
 
 def _private(value: Any, made: dict[int, Any]) -> Any:
-    """A copy of the arguments, so that the trace cannot take one for the global that it is now."""
+    """A copy of the arguments, so that the trace does not assume that one aliases a global."""
     if id(value) not in made:
         if trees.is_container(value):
             keys = trees.keys(value)
@@ -74,7 +74,7 @@ def _private(value: Any, made: dict[int, Any]) -> Any:
 
 
 def _names_its_keywords(program: Any) -> bool:
-    """If so, the order in which they are given cannot matter."""
+    """Whether the function has no `**kwargs`, so that the order of keywords cannot matter."""
     function = innermost(program)
     return inspect.isfunction(function) and not function.__code__.co_flags & inspect.CO_VARKEYWORDS
 
@@ -101,11 +101,12 @@ def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -
         outcome = _encoded(list(traced.outcome), "return")
         packed.thaw(walk.functions(traced.module.operation)[entry.ENTRY])
         inputs = bind_first_call(traced, program, args, kwargs)
-        # It cannot be compiled again, so it takes any strides wherever they cost little.
+        # An artifact cannot be compiled again, so it takes run-time strides wherever they cost
+        # little.
         large = layouts.large_arguments(traced.module)
         layouts.mark(traced.module, {k: (None,) * inputs[k].ndim for k in large})
         modules = [traced.module]
-        if loading.can_take_care(traced.module.operation):
+        if loading.has_plain_derivatives(traced.module.operation):
             modules.append(loading.careful_module(loading.text_of(traced.module)))
         executable, *careful = (pipeline.build(x.operation, entry.ENTRY, target) for x in modules)
     captured = [k for k in range(traced.outcome.inputs) if k not in patterns.used]

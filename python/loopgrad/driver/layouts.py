@@ -1,4 +1,4 @@
-"""Code for the layouts of a call's large arguments, where that saves copying them into C order."""
+"""Specializing code on the strides of large arguments, to avoid copying them into C order."""
 
 from __future__ import annotations
 
@@ -62,11 +62,11 @@ def _changes(old: Layouts, new: Layouts, places: Sequence[Place]) -> list[Failur
 def dispatching(
     code: Code, places: Sequence[Place], observations: list[Observation] | None
 ) -> Call:
-    """Calls that compile a variant of `code` for each new set of layouts."""
+    """Returns a call that picks, or compiles, the variant of `code` for its inputs' layouts."""
     first = code.layouts
     light = (k for k, port in enumerate(code.arguments) if port.is_lightly_used)
     numbers = sorted({*light, *dict(first)})
-    variants = {first: code.following_the_store()}
+    variants = {first: code.with_stored_plans()}
 
     def compile_for(layouts: Layouts) -> Call:
         if layouts and len(variants) >= _MAX_VARIANTS:
@@ -77,7 +77,7 @@ def dispatching(
             mark(module, dict(layouts))
             text = text_of(module)
             made = Code(module, text, code.label, code.exceptions, code.target, observations)
-        return variants.setdefault(layouts, made.following_the_store())
+        return variants.setdefault(layouts, made.with_stored_plans())
 
     def call(inputs: list[Any]) -> list[Any]:
         layouts = layouts_of(inputs, numbers)

@@ -1,4 +1,4 @@
-"""From a traced module to loaded code, which is compiled again when its plans or budget change."""
+"""Compiling and loading a traced module, and again when an assumption about its code fails."""
 
 from __future__ import annotations
 
@@ -31,20 +31,20 @@ from loopgrad.targets.interface import Target
 Call = Callable[[list[Any]], list[Any]]
 
 _WARM_AFTER_NANOSECONDS = 200_000_000
-_LOOK_EVERY_SECONDS = 0.05  # For the plans that other processes store.
+_LOOK_EVERY_SECONDS = 0.05  # How often to look for plans that other processes have stored.
 
 
 def default_budget(hardware: Target) -> int:
     """LOOPGRAD_MEMORY, or an eighth of the available memory, rounded down to three bits.
 
-    That is what the runtime keeps between calls. Larger tapes would get fresh pages in each call,
-    which takes longer than a replay.
+    That is how much memory the runtime keeps between calls. Larger tapes would need fresh pages in
+    each call, which takes longer than a replay.
     """
     if chosen := os.environ.get("LOOPGRAD_MEMORY"):
         return max(1, budget_bytes(chosen, "LOOPGRAD_MEMORY") or 0)
-    share = hardware.memory_bytes() // 8
-    unit = 1 << max(0, share.bit_length() - 3)  # The compile cache must find it the same next time.
-    return share // unit * unit
+    budget = hardware.memory_bytes() // 8
+    unit = 1 << max(0, budget.bit_length() - 3)  # So the compile cache's key stays the same.
+    return budget // unit * unit
 
 
 def text_of(module: ir.Module) -> str:
@@ -58,7 +58,7 @@ def link(
 
 
 def observing(function: Function, executable: Executable, seen: list[Observation]) -> Call:
-    """Calls that add what the code has counted to a list."""
+    """Wrap a function so that each call appends its measurements to `seen`."""
     writes = any(port.update == Update.IN_PLACE for port in executable.arguments)
 
     def observe(inputs: list[Any]) -> list[Any]:
@@ -81,8 +81,8 @@ def observing(function: Function, executable: Executable, seen: list[Observation
     return passing(watch if isinstance(function, DeviceFunction) else observe, executable.arguments)
 
 
-def can_take_care(module: ir.Operation) -> bool:
-    """Whether a module has derivatives, and they are not yet careful ones."""
+def has_plain_derivatives(module: ir.Operation) -> bool:
+    """Whether a module has derivatives that are not careful ones yet."""
     has_derivatives = bool(walk.find(walk.body(module), *traits.DERIVATIVES))
     return has_derivatives and marks.CAREFUL not in module.attributes
 
@@ -95,7 +95,7 @@ def careful_module(text: str) -> ir.Module:
 
 
 class Code:
-    """A traced module's machine code. Make it while `compiling`; it uses the module up."""
+    """A traced module's machine code. Create it inside `compiling()`. It consumes the module."""
 
     def __init__(
         self,
@@ -110,10 +110,11 @@ class Code:
         self._observations = observations
         function = walk.functions(module.operation)[entry.ENTRY]
         self.layouts = tuple(interface.strides(function).items())
-        # Whole tapes are faster, and quicker to compile. So a budget waits until it is needed.
+        # Whole tapes run faster and compile sooner, so the default budget applies only once a call
+        # has outgrown it.
         is_unbounded = not target.memory and budgets.is_unbounded(module.operation)
-        self._share = default_budget(target.hardware) if is_unbounded else 0
-        self._has_fallback = can_take_care(module.operation)
+        self._default_budget = default_budget(target.hardware) if is_unbounded else 0
+        self._has_fallback = has_plain_derivatives(module.operation)
         self.careful: Code | None = None
         """The same module with careful derivatives, once a call has needed those."""
         self._revision, self._next_look = -1, 0.0
@@ -128,7 +129,7 @@ class Code:
             module = ir.Module.parse(self.text) if module is None else module
             executable = pipeline.build(module.operation, entry.ENTRY, target)
             cache.store(key, executable)
-        limit = 0 if target.memory else self._share
+        limit = 0 if target.memory else self._default_budget
         function, seen = (
             link(executable, target, self.exceptions, limit),
             self._observations,
@@ -151,11 +152,11 @@ class Code:
                 self.careful = Code(
                     module, text, self.label, self.exceptions, self.target, self._observations
                 )
-        return self.careful.following_the_store()(inputs)
+        return self.careful.with_stored_plans()(inputs)
 
     def run(self, inputs: list[Any]) -> list[Any]:
-        """Call it with the plans that it has."""
-        is_limited = self._share and not self.target.memory
+        """Call the code with its present plans. Recompile if it outgrows the default budget."""
+        is_limited = self._default_budget and not self.target.memory
         try:
             return self._call(inputs)
         except MemoryError:
@@ -163,10 +164,10 @@ class Code:
                 raise
         with compiling():
             if not self.target.memory:
-                budget = show_bytes(self._share)
+                budget = show_bytes(self._default_budget)
                 detail = f"a gradient's tapes outgrew the default budget of {budget}"
                 self._log(Assumption.TAPES_FIT, detail)
-                self._load(dataclasses.replace(self.target, memory=self._share))
+                self._load(dataclasses.replace(self.target, memory=self._default_budget))
         return self._call(inputs)
 
     def _refresh(self) -> None:
@@ -177,11 +178,11 @@ class Code:
                 self._load(dataclasses.replace(self.target, plans=now))
         self._revision, self._next_look = revision, time.monotonic() + _LOOK_EVERY_SECONDS
 
-    def _run_fresh(self, inputs: list[Any]) -> list[Any]:
+    def _run_with_stored_plans(self, inputs: list[Any]) -> list[Any]:
         if self._revision != plans.revision or time.monotonic() > self._next_look:
             self._refresh()
-        return self.run(inputs) if self._share else self._call(inputs)
+        return self.run(inputs) if self._default_budget else self._call(inputs)
 
-    def following_the_store(self) -> Call:
-        """Calls that use the plans which are stored by then."""
-        return self._run_fresh if self._kernels or self._share else self._call
+    def with_stored_plans(self) -> Call:
+        """Returns a call that first recompiles if the stored plans of its kernels have changed."""
+        return self._run_with_stored_plans if self._kernels or self._default_budget else self._call

@@ -19,7 +19,7 @@ from loopgrad.frontend.interpreter.interpreter import Interpreter
 from loopgrad.frontend.library import python  # noqa: F401
 from loopgrad.frontend.library.layers import public  # noqa: F401
 from loopgrad.frontend.library.numpy import conversion
-from loopgrad.frontend.recursion.detection import Outline, Plan
+from loopgrad.frontend.recursion.detection import Outline, RecursionPlan
 from loopgrad.frontend.recursion.overflows import Overflows
 from loopgrad.frontend.tracer.hints import explain
 from loopgrad.frontend.tracer.trace import CannotUnroll, NeedStatic, TooLarge, Trace, Unreachable
@@ -167,7 +167,7 @@ class _Tracer:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     history: History
-    plan: Plan
+    plan: RecursionPlan
     static: dict[Hashable, Span | None] = field(default_factory=dict)
     """The arguments to take as constants and the loops to unroll, each with the line that asked."""
 
@@ -246,14 +246,14 @@ def trace(
 ) -> TracedCall:
     """Trace a call. The caller keeps `history` between the traces of one function."""
     conversion.register_scalar_types()
-    traced = _Tracer(program, args, kwargs, history, plan := Plan()).run()
+    traced = _Tracer(program, args, kwargs, history, plan := RecursionPlan()).run()
     if plan.suspect is None:  # It has no run-time recursion.
         return traced
     overflows = Overflows(history)
     inputs = traced.bind(program, args, kwargs)
     if inputs is not None and not overflows.allows(inputs):
         try:
-            return _Tracer(program, args, kwargs, history, Plan(may_outline=False)).run()
+            return _Tracer(program, args, kwargs, history, RecursionPlan(may_outline=False)).run()
         except CompileError:
             overflows.give_up(inputs)
     wrap, span = traced.wrap, plan.suspect.span

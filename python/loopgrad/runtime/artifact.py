@@ -45,7 +45,7 @@ def write(path: Path, manifest: Mapping[str, Any], files: Mapping[str, bytes]) -
 
 
 def _with_updates(executable: Executable, outcome: Outcome) -> tuple[Executable, Preconditions]:
-    """In the first artifacts of this version, only the outcome tells of the writes."""
+    """Mark the written ports of an early artifact, which lists its writes only in its outcome."""
     ports = list(executable.arguments)
     for number, output in outcome.written:
         result = output - outcome.inputs - outcome.containers

@@ -13,13 +13,13 @@ _LARGER_BUDGET = ", since this call meets a NaN, and careful derivatives store m
 
 
 def with_fallback(plain: _Call, careful: _Call) -> _Call:
-    """Calls of `plain`, and then of `careful` if needed. A failed call writes nothing."""
+    """Call `plain`, and then `careful` if that met a NaN. The failed call has written nothing."""
 
     def call(inputs: list[Any]) -> list[Any]:
         try:
             return plain(inputs)
         except NanDerivative:
-            pass  # Outside the handler, an error of the second run is not chained to this one.
+            pass  # Leave the handler, so that an error of the second run is not chained to this.
         try:
             return careful(inputs)
         except BudgetError as error:

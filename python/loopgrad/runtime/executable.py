@@ -53,7 +53,7 @@ class Function(Protocol):
 
     @property
     def observe(self) -> Callable[[list[Any]], tuple[list[Any], list[int], list[Any]]]:
-        """Gives the results, the counters, and for each budget what `profile.Observation` holds.
+        """Returns the results, the counters, and the budgets' figures for `profile.Observation`.
 
         The caller has to wrap it with `passing`.
         """
@@ -72,7 +72,7 @@ class _Loaded:
 
 
 Exceptions = Mapping[str, type[BaseException]]
-"""The user's own kinds, by name."""
+"""The user's own exception classes, by name."""
 
 
 @dataclass(frozen=True)
@@ -85,9 +85,9 @@ class Executable:
     checks: Sequence[Check]
     kernels: Sequence[str] = ()
     plans: str = ""
-    """The extents of its kernels, and a hash of the plans that were stored for such kernels."""
+    """The extents of its kernels, and a hash of the stored plans for kernels with those extents."""
     packings: Sequence[Packing] = ()
-    """How its last arguments are made from the others. An artifact has none."""
+    """How its trailing arguments are packed from frozen ones. An artifact has none."""
 
     def _explain(self, exceptions: Exceptions, number: int, notes: Sequence[int] = ()) -> NoReturn:
         message, span = self.checks[number]
@@ -110,7 +110,7 @@ class Executable:
         exceptions: Exceptions,
         memory_limit: int = 0,
     ) -> Function:
-        """A CPU's code, loaded at `address`, which stays there while `owner` lives."""
+        """Bind a CPU's code, which is loaded at `address` and stays there while `owner` lives."""
         from loopgrad.runtime import _native
 
         arguments, results = (
@@ -136,7 +136,7 @@ class Executable:
         return function.Function(loaded, self.symbol, *ports, explain, memory_limit)
 
     def described(self) -> list[Any]:
-        """All but the code, for JSON."""
+        """Every field except the code, for JSON."""
         found = [self.symbol, self.arguments, self.results, self.checks, self.kernels, self.plans]
         return [*found, *self.packings]
 

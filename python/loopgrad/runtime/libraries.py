@@ -14,7 +14,7 @@ from typing import Any
 
 from loopgrad.errors import Error
 
-# LLVM's names of the features that its code may use, and Linux's where that differs.
+# LLVM's name of each feature that its code may use, and the flag for it in /proc/cpuinfo.
 _FLAGS = {
     **{"sse3": "pni", "bmi": "bmi1", "lzcnt": "abm"},
     **{"neon": "asimd", "dotprod": "asimddp", "fullfp16": "asimdhp", "lse": "atomics"},
@@ -80,7 +80,7 @@ def linked(code: bytes, architecture: str) -> bytes | None:
 
 
 def load(code: bytes, is_linked: bool, symbol: str) -> tuple[int, object]:
-    """The address of a function, and what keeps it there."""
+    """Returns a function's address, and the library object that must outlive its use."""
     library = code if is_linked else linked(code, _architecture())
     if library is None:
         raise Error(

@@ -1,4 +1,4 @@
-"""Passing arrays in the layouts that the code takes, and getting its writes to the caller.
+"""Passing arrays in the layouts that the code expects, and writing its changes back.
 
 A call stores no element that the program does not write, since other threads or processes may be
 writing those. A call that raises stores nothing, so it can be run again.
@@ -20,7 +20,7 @@ from loopgrad.runtime.ports import Port, Update
 
 Call = Callable[[list[Any]], list[Any]]
 Merge = Callable[[Any, Any, Any], bool]
-"""A faster `_store_changes`, which says whether it could take these arrays."""
+"""A native `_store_changes`. It returns whether it could handle these arrays."""
 
 
 def strides_of(array: Any) -> tuple[int, ...] | None:
@@ -38,9 +38,9 @@ def copy_with_layout(array: Any) -> Any:
     if not isinstance(array, np.ndarray) or array.flags.forc or strides_of(array) is None:
         return copy.deepcopy(array)
     low, high = np.lib.array_utils.byte_bounds(array)
-    room = np.empty((high - low) // array.itemsize, array.dtype)
+    buffer = np.empty((high - low) // array.itemsize, array.dtype)
     made = as_strided(
-        room[(array.ctypes.data - low) // array.itemsize :], array.shape, array.strides
+        buffer[(array.ctypes.data - low) // array.itemsize :], array.shape, array.strides
     )
     made[...] = array
     return made
@@ -65,46 +65,47 @@ def _is_strided(array: Any) -> bool:
 def passing(call: Call, ports: Sequence[Port], merge: Merge | None = None) -> Call:
     """Wrap loaded code, so that a call has made the program's writes when it returns."""
     dtypes = [dtype_named(port.dtype) for port in ports]
-    lent = [
+    borrowed = [
         (k, _is_dense if port.strides is None else _is_strided)
         for k, port in enumerate(ports)
         if port.update == Update.IN_PLACE or port.strides is not None
     ]
-    wholes = [(k, port.result) for k, port in enumerate(ports) if port.update == Update.WHOLE]
-    parts = [
+    overwritten = [(k, port.result) for k, port in enumerate(ports) if port.update == Update.WHOLE]
+    merged = [
         (k, port.result)
         for k, port in enumerate(ports)
         if port.update in (Update.CHANGES, Update.INSERTIONS)
     ]
 
     def with_copies(values: list[Any]) -> list[Any]:
-        given, worked_on = values.copy(), []
-        for k, is_usable in lent:
+        given, copied = values.copy(), []
+        for k, is_usable in borrowed:
             if not is_usable(values[k]):
                 given[k] = np.array(values[k], dtypes[k], order="C")
                 if ports[k].update == Update.IN_PLACE:
-                    worked_on.append((k, given[k].copy()))
-        # The code reads a snapshot, against which its own changes can be told from other threads'.
-        for k, _ in parts:
+                    copied.append((k, given[k].copy()))
+        # The code reads a snapshot, so that comparing with it finds the code's own changes, and not
+        # those of other threads.
+        for k, _ in merged:
             if isinstance(values[k], np.ndarray):
                 given[k] = np.array(values[k], dtypes[k], order="C")
         outputs = call(given)
         try:
-            for k, result in wholes:
+            for k, result in overwritten:
                 values[k][...] = outputs[result]
-            for k, result in parts:
+            for k, result in merged:
                 if not (merge and merge(values[k], given[k], outputs[result])):
                     _store_changes(values[k], given[k], outputs[result])
-            for k, before in worked_on:
+            for k, before in copied:
                 _store_changes(values[k], before, given[k])
-        except MemoryError as error:  # After one of those, the call would be run again.
+        except MemoryError as error:  # The driver would retry, and repeat the writes so far.
             raise Error("memory ran out while the arguments were being written") from error
         return outputs
 
     def directly(values: list[Any]) -> list[Any]:
-        for k, is_usable in lent:
+        for k, is_usable in borrowed:
             if not is_usable(values[k]):
                 return with_copies(values)
         return call(values)
 
-    return with_copies if wholes or parts else directly if lent else call
+    return with_copies if overwritten or merged else directly if borrowed else call

@@ -1,4 +1,4 @@
-"""What a compiled function takes and gives."""
+"""Ports: the types and calling conventions of a compiled function's arguments and results."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 LARGE_BYTES = 1 << 20
-"""A smaller argument is copied into C order, which costs too little to compile again for."""
+"""A smaller argument is always copied into C order, which is too cheap to recompile for."""
 
 
 class Update(enum.IntEnum):
@@ -15,13 +15,13 @@ class Update(enum.IntEnum):
 
     NONE = 0
     IN_PLACE = 1
-    """The code makes them itself, and undoes them if it fails."""
+    """The code writes the caller's memory itself, and undoes that if it fails."""
     WHOLE = 2
     """A result has the new content, and the program writes every element."""
     CHANGES = 3
     """A result has the new content. Only the elements in which that differs may be stored."""
     INSERTIONS = 4
-    """The same, and the insertions that lead to that result are exactly the program's writes."""
+    """As CHANGES, and the insertions that lead to the result are exactly the program's writes."""
 
 
 class Port(NamedTuple):
@@ -34,6 +34,6 @@ class Port(NamedTuple):
     result: int = -1
     """The number of the result with a written argument's new content."""
     strides: Sequence[int | None] | None = None
-    """In elements, if it is not in C order. One that is None can be anything."""
+    """The strides in elements, or None for C order. A stride of None is a run-time value."""
     is_lightly_used: bool = False
     """Whether code for another layout would be faster than a copy into this one."""

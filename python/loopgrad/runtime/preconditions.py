@@ -12,7 +12,7 @@ from loopgrad.errors import CompileError, Span
 from loopgrad.runtime.device.arrays import shares_memory
 
 Place = Sequence[Any] | None
-"""The fields of a Span. All here is plain data, so that an artifact can store it."""
+"""The fields of a Span. Everything here is plain data, so that an artifact can store it."""
 
 
 class Target(NamedTuple):
@@ -29,12 +29,12 @@ class Preconditions(NamedTuple):
     targets: Sequence[Sequence[Any]] = ()
     """The fields of each Target."""
     ordered_at: Place = None
-    """A write through a reshaped result, which is a view only if the inputs are in C order."""
+    """The place of a write through a reshaped array, which is a view only for C-order inputs."""
 
     def checker(self) -> Callable[[Sequence[Any]], bool]:
         """A function of the inputs that raises if they cannot be written as the trace assumed.
 
-        It gives False if two of them are one array, which a new trace can honour.
+        It returns False if two of them are the same array, which a new trace can handle.
         """
         targets = [Target(*each) for each in self.targets]
         pairs = [(each, [k for k in self.arrays if k != each.number]) for each in targets]
@@ -114,7 +114,7 @@ def _check_writable(array: NDArray[Any], is_reshaped: bool, place: Place) -> Non
 
 
 def _check_row_major(arrays: Sequence[Any], place: Place) -> None:
-    """NumPy lays out a result as its operands are. An array on a device is dense."""
+    """NumPy's results follow their operands' layout, so all must be row-major. A device's are."""
     for array in arrays:
         if isinstance(array, np.ndarray) and not array.flags.c_contiguous:
             pairs = zip(array.shape, array.strides, strict=True)

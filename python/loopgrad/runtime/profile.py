@@ -18,7 +18,7 @@ _KERNELS_SHOWN = 20
 
 
 def counter_name(*parts: object) -> str:
-    """A counter goes by a kind of row, the row's own name, and a column."""
+    """A counter's name consists of the kind of row, the row's own name, and the column."""
     return _SEPARATOR.join(map(str, parts))
 
 
@@ -28,9 +28,9 @@ class Kernel(NamedTuple):
     calls: int
     seconds: float
     flops: int
-    """In all calls. An op such as `exp` counts as one."""
+    """The total over all calls. An op such as `exp` counts as one."""
     bytes: int
-    """The sizes of its arrays, in all calls."""
+    """The sizes of its arrays, summed over all calls."""
 
 
 class Residual(NamedTuple):
@@ -40,7 +40,7 @@ class Residual(NamedTuple):
     type: str
     times: int
     bytes: int
-    """In all. Under a budget, only some are held at a time."""
+    """The total. Under a budget, only a part is held at a time."""
 
 
 class Loop(NamedTuple):
@@ -51,7 +51,7 @@ class Loop(NamedTuple):
     replayed: int
     """The steps that were run again, those that were taped included."""
     checkpoints: int
-    """The most at a time."""
+    """The largest number that was held at one time."""
     checkpoint_bytes: int
     segment_bytes: int
     """Its longest tape."""
@@ -92,7 +92,8 @@ class Profile:
         share = sum(each.seconds for each in self.kernels) / self.seconds
         lines = [f"{1e3 * self.seconds:.3f} ms, {share:.0%} of it in {len(self.kernels)} kernels"]
         if self.device is not None:
-            lines[0] += " (simulated)" * bool(self.device.simulation)
+            if self.device.simulation:
+                lines[0] += " (simulated)"
             lines.append(repr(self.device))
         columns = "Extents, Calls, ms, Share, FLOP/B, GFLOP/s, GB/s"
         slowest = self.kernels[:_KERNELS_SHOWN]
@@ -114,7 +115,7 @@ class Profile:
 
 
 class Observation(NamedTuple):
-    """A call, as the runtime saw it."""
+    """The raw measurements of one call."""
 
     checks: Sequence[Check]
     nanoseconds: int
@@ -151,7 +152,7 @@ class Observation(NamedTuple):
             )
             for kind in ("stored", "recomputed")
         )
-        # The entries after a budget's own have the lines of its loops.
+        # The checks that follow a budget's own hold the source lines of its loops.
         budgets = [
             Budget(
                 peak, least, [Loop(self.checks[k].span, *x) for k, x in enumerate(loops, check + 1)]

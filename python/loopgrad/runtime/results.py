@@ -1,7 +1,7 @@
 """Building a call's result from a recipe, which is plain data so that an artifact can store it.
 
-The numbers in a recipe count in one list: the inputs, the arguments' lists and dicts, and then the
-compiled function's outputs.
+The numbers in a recipe index one list: the inputs, then the lists and dicts among the arguments,
+and then the compiled function's outputs.
 """
 
 from __future__ import annotations
@@ -46,7 +46,7 @@ def _column(number: int, is_weak: bool) -> _Maker:
 
 
 def _rows(kind: Any, keys: Sequence[Any], parts: Sequence[Recipe]) -> _Maker:
-    """A list of containers, from a list for each of their entries."""
+    """Builds a list of containers from one list for each of their entries."""
     columns = _group(list, keys, parts)
     return lambda found: [trees.build(kind, keys, row) for row in zip(*columns(found), strict=True)]
 
@@ -108,7 +108,7 @@ def _maker(recipe: Recipe) -> _Maker:
 
 
 class Outcome(NamedTuple):
-    """What a call gives back, and what it does to its arguments."""
+    """What a call returns, and how it changes its arguments."""
 
     result: Recipe
     inputs: int

@@ -18,7 +18,7 @@ _NAMES = "args", "kwargs"
 _PYTHON_NUMBERS = {"bool": "a bool", "int": "an integer", "float": "a float"}
 
 Pattern = Sequence[Any]
-"""One of these. The numbers count as in a result's recipe.
+"""The pattern of one argument. Numbers index the same list as in a result's recipe.
 
 - "input", its number, and the `type_name` that it had
 - "fixed", a value that the code assumes
@@ -73,7 +73,7 @@ class Signature:
             for dtype in (dtype_named(port.dtype) for port in ports)
             if dtype.itemsize < 8
         } - {"b"}
-        """The kinds of the inputs that have fewer than 64 bits."""
+        """The dtype kinds of the inputs that have fewer than 64 bits."""
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[int, Any]:
         """The inputs, lists and dicts of a call, by their numbers."""
@@ -155,11 +155,11 @@ class Signature:
         return value
 
     def _can_stand_in(self, value: Any, dtype: np.dtype[Any], exported: str) -> bool:
-        """Whether the code narrows nothing that the function would compute from this number."""
+        """Whether a number of another type than the exported one gives the same result."""
         if Requirement.NUMBER_TYPES in self._requirements or dtype.itemsize < 8:
             return False
         if isinstance(value, np.generic):
-            # A Python number yields to narrower arrays, and NumPy's does not.
+            # A Python number takes on the type of a narrower array, and a NumPy scalar does not.
             is_safe = not (exported in _PYTHON_NUMBERS and self._narrow)
             return value.dtype == dtype and is_safe
         if type(value) is int and dtype.kind == "f":

@@ -1,4 +1,4 @@
-"""Making the views that a call returns. NumPy does it, so they are the views that it would give."""
+"""Making the views that a call returns. NumPy makes them, so they match its own exactly."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _subscript(start: int, size: int | None, step: int) -> int | slice:
 
 
 def _slice(*window: Sequence[Any]) -> Step:
-    """Each axis has a start, a size and a step. With no size it is dropped."""
+    """Each axis has a start, a size and a step. An axis whose size is None is dropped."""
     return operator.itemgetter((*(_subscript(*axis) for axis in window), ...))
 
 

@@ -1,4 +1,7 @@
-"""What can be compiled besides a Python function. These only describe; the frontend traces them."""
+"""Programs: descriptions of what to compile, such as a gradient. The frontend traces them.
+
+This package imports no compiler code, so making a compiled function is cheap.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,7 @@ from loopgrad.errors import Span
 
 
 class Program(abc.ABC):  # noqa: B024
-    """A named tuple that describes a call. `frontend.programs.traces` says how each is traced.
+    """A named tuple that describes a call. Its tracer is registered with `programs.traces`.
 
     Its numbers are constants of the trace. Its field `function`, if any, has the user's code.
     """
@@ -67,7 +70,7 @@ class MlirFunction(NamedTuple):
 
 
 class Native:
-    """A function that compiled code calls as it is, with traced arguments. It never changes."""
+    """A function that the tracer calls directly with traced arguments. It must never change."""
 
     def __init__(
         self,
@@ -97,7 +100,7 @@ class Staged:
 
 
 NATIVE: set[object] = set()
-"""The functions that compiled code calls as they are, with traced arguments."""
+"""The functions that the tracer calls directly with traced arguments, without reading source."""
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -29,5 +29,5 @@ class CustomVjp(NamedTuple):
 
 
 @Program.register
-class Surroundings(NamedTuple):
+class EnclosingRegion(NamedTuple):
     """Gives the innermost run-time loop or branch around the call, or None."""

@@ -73,7 +73,7 @@ def key_of(program: Any) -> tuple[tuple[Hashable, ...], Native | None]:
 
     Also returns the program's first `Native`, if any, which the key stands for only by its `id`.
     """
-    key: list[Hashable] = []
+    key: list[Any] = []
     first_native = None
     pending, visited = [program], set()
     while pending:

@@ -127,18 +127,18 @@ class _FixedPoint(Composite):
         step, most = functions.callee(op), Term(b, b.convert(limit, F64))
         Expander(functions.module_of(op)).expand(step)
         apply = stage(b, step, steps.inputs_of(op)[len(guess) :])
-        memory = tolerances.Progress(), tolerances.first_trails(terms(b, guess))
+        memory = tolerances.Progress(), tolerances.first_histories(terms(b, guess))
         inits = [*guess, *(value_of(b, leaf) for leaf in trees.leaves(memory))]
         test, body = b.block(walk.types(inits)), b.block(walk.types(inits))
         with b.at(test):
             old, carried = walk.arguments(test)[: len(guess)], walk.arguments(test)[len(guess) :]
             source = iter(terms(b, carried))
-            progress, trails = trees.map_leaves(lambda _: next(source), memory)
+            progress, histories = trees.map_leaves(lambda _: next(source), memory)
             stride = b.convert(value_of(b, tolerances.stride(progress, most)), INDEX)
             old, new = _last_two(b, apply, old, stride)
-            verdict = tolerances.judge(
+            verdict = tolerances.check_convergence(
                 progress,
-                trails,
+                histories,
                 terms(b, old),
                 terms(b, new),
                 Term(b, tol),

@@ -1,4 +1,4 @@
-"""What a call gives back: its results as Python objects, and its writes to its arguments."""
+"""What a call returns: its results as Python objects, and its writes to its arguments."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class Results:
             guards.needs_distinct_containers = True
 
     def outcome(self) -> Outcome:
-        """Call it once. The written arrays' contents become the last outputs."""
+        """Build the outcome, only once: it appends the written arrays' contents to the outputs."""
         result = self._recipe(self._value)
         for storage, k in self._storages.items():
             if (content := storage.read()) != self._inputs[k].first:

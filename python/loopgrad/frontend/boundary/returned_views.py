@@ -1,4 +1,4 @@
-"""The recipes for returned arrays. One that shares memory under NumPy shares it here too."""
+"""The recipes for returned arrays. Arrays that share memory under NumPy share it here too."""
 
 from __future__ import annotations
 
@@ -45,14 +45,14 @@ class ReturnedArrays:
         *,
         has_views: bool,
     ) -> None:
-        """`output` adds one of the compiled function's. Without `has_views`, each is a copy."""
+        """`output` adds a result to the function. Without `has_views`, views are copied."""
         self._inputs, self._output, self._has_views = inputs, output, has_views
         self._shared: dict[Storage, bool] = {}
         self._numbers = dict(inputs)
-        """The input or output that is all of each storage."""
+        """For each storage, the number of the input or output that holds all of it."""
         arrays = {id(array): array for value in returned for array in _arrays_in(value)}
         self._views: dict[Storage, list[tuple[Move, ...]]] = {}
-        """The ways in which each storage is returned."""
+        """For each storage, the views of it that are returned."""
         for storage, moves in map(self._route, arrays.values()):
             self._views.setdefault(storage, []).append(moves)
         for storage in list(self._views):
@@ -60,7 +60,7 @@ class ReturnedArrays:
                 self._views.setdefault(other, []).append(())
 
     def _sources(self, storage: Storage) -> list[tuple[Storage, Aliasing]]:
-        """The inputs and the older returned storages that one shares memory with on some paths."""
+        """The inputs and older returned storages that `storage` may share memory with."""
         return [
             (other, aliasing)
             for other, aliasing in storage.may_alias.items()
@@ -70,12 +70,13 @@ class ReturnedArrays:
         ]
 
     def _route(self, array: Array) -> tuple[Storage, tuple[Move, ...]]:
-        """The storage that NumPy would make an array from, and how."""
+        """The storage that an array would be a view of under NumPy, and the steps to that view."""
         own = array.storage
         if own.made_from and own.last_write < 0 and own.made_from[0].storage.last_write < own.birth:
             source, moves = own.made_from
             storage, earlier = self._route(source)
-            # Whether reshaping copies depends on the layout, which only an input has from NumPy.
+            # Whether NumPy's reshape copies depends on the layout. Only an input is known to have
+            # the same layout here as under NumPy.
             if storage in self._inputs or all(move.name != "reshape" for move in moves):
                 return storage, (*earlier, *moves, *array.moves)
         return own, array.moves
@@ -105,7 +106,7 @@ class ReturnedArrays:
         return "take", self._numbers[storage]
 
     def _is_shared(self, storage: Storage) -> bool:
-        """If not, only the parts that are returned need be computed."""
+        """Whether its returned views may overlap. If not, only those parts need be computed."""
         if storage not in self._shared:
             views = self._views.get(storage, [])
             is_apart = len(views) <= _MAX_COMPARED and all(
@@ -118,7 +119,7 @@ class ReturnedArrays:
         if not self._has_views:
             found = self._copy(array) if array.steps else self._whole(array.storage)
             return found if array.steps else self._or_aliases(array.storage, (), found)
-        array.storage.read()  # It refuses an array that has missed a write.
+        array.storage.read()  # Raises if the array has missed a write to an alias.
         storage, moves = self._route(array)
         if self._is_shared(storage) or not moves:
             found = self._view(self._whole(storage), moves)
@@ -127,9 +128,9 @@ class ReturnedArrays:
         return self._or_aliases(storage, moves, found)
 
     def _or_aliases(self, storage: Storage, moves: tuple[Move, ...], found: Recipe) -> Recipe:
-        """Allow for the paths on which a storage is another one, or a view of that.
+        """Extend a recipe to the paths on which `storage` is another storage, or a view of one.
 
-        The oldest is tried first, since the others then stand for it too.
+        The oldest alias is tried first, since the others are then aliases of it too.
         """
         for other, aliasing in sorted(self._sources(storage), key=lambda pair: -pair[0].birth):
             if aliasing is not None:

@@ -1,4 +1,4 @@
-"""Run-time branches: trace both arms, then merge all that either changed."""
+"""Run-time branches: trace both arms, then merge everything that either arm changed."""
 
 from __future__ import annotations
 
@@ -23,15 +23,15 @@ class _Arm:
         self.changes: dict[Slot, Any] = {}
         self.stale = set(current().stale)
         self.ends: list[Any] = [ANY]
-        """Its value, and then that of each variable, list and dict that either arm changes."""
+        """The arm's value, then the final value of each variable, list and dict that changes."""
         self.parts = Flattened.for_region()
         self.links: dict[Link, Aliasing] = {}
         self.contents: list[Content] = []
-        """Of each storage that either arm changes."""
+        """The final content of each storage that either arm changes."""
 
     @contextmanager
     def inside(self) -> Iterator[None]:
-        """Go on from where this arm has come."""
+        """Continue tracing at the end of this arm."""
         trace = current()
         outside, trace.stale = trace.stale, self.stale
         try:
@@ -65,7 +65,7 @@ class _Arm:
 
 
 def _join_arms(arms: Sequence[_Arm], position: int, original: Any) -> tuple[AbstractValue, Any]:
-    """The abstract value that holds a value of each arm, and a model for it."""
+    """Join the arms' values at `position`. Returns the abstract value, and an example of it."""
     ends = [arm.ends[position] for arm in arms]
     if all(end is ANY or end is original for end in ends):
         return SAME, original
@@ -82,9 +82,9 @@ def branch(
     code: Sequence[Callable[[], Any]],
     is_dead: Callable[[Cell], bool] = lambda cell: False,
 ) -> Any:
-    """The value of the first piece of code if `condition` holds, else of the second.
+    """Trace an `if`: return the value of `code[0]` if `condition` holds, else that of `code[1]`.
 
-    `is_dead` is asked at the end of each.
+    `is_dead` is called at the end of each arm, to skip the variables that need no merging.
     """
     trace, b = current(), current().b
     if (known := b.known(condition)) is not None:

@@ -35,7 +35,7 @@ from loopgrad.support import trees
 MAX_LENGTH = 100_000
 """How many items a list can be given when compiling."""
 MAX_CASES = 64
-"""Among how many items that are not numbers a run-time index can choose."""
+"""The longest list of non-numbers that a run-time index can select from."""
 _MIN_CAPACITY = 8
 # A list this short may be a shape, so an argument that indexes it becomes a constant.
 _SHAPE_LENGTH = 16
@@ -53,8 +53,8 @@ def check_length(length: int) -> None:
         )
 
 
-def _with_room(tensors: TensorList, element: AbstractValue) -> TensorList:
-    """The same items, with room for one more."""
+def _with_spare_capacity(tensors: TensorList, element: AbstractValue) -> TensorList:
+    """The same items, with capacity for one more."""
     b = current().b
     capacity = tensor.extents(b, tensors.buffers[0])[0]
     if b.index.decide("lt", tensors.count, capacity):
@@ -109,7 +109,7 @@ class GrownList:
         ]
 
     def at(self, place: Index) -> Any:
-        """The item at a position that is known to be there."""
+        """The item at a position that is known to be in bounds."""
         made, tensors = Flattened(), self._tensors
         values = iter(self._read(tensor.Range(place)))
         item = made.unflatten(tensors.item, ANY, values, itertools.repeat(None))
@@ -128,7 +128,7 @@ class GrownList:
         return [replace(self._tensors, buffers=self._read(part), count=part.size)]
 
     def columns(self, *, keep_unions: bool = False) -> Any:
-        """A tree like an item, whose leaves are tensors that hold that leaf of every item.
+        """A tree that is nested like one item. Each leaf is a tensor of that leaf of all items.
 
         With `keep_unions`, a number whose type varies has a list of tensors, for its components.
         """
@@ -175,7 +175,7 @@ class GrownList:
 
     # Changing.
 
-    def _become(self, tensors: TensorList) -> None:
+    def _set_tensors(self, tensors: TensorList) -> None:
         current().mutate(self.target)
         self.target[0] = tensors
 
@@ -195,28 +195,30 @@ class GrownList:
 
     def __setitem__(self, key: Any, item: Any) -> None:
         if isinstance(key, slice):
-            self.spread("assigning to a slice")[key] = list(item)
+            self.to_list("assigning to a slice")[key] = list(item)
             return
         tensors, place = self._tensors, _position(key, self.length)
         capacity = tensor.extents(current().b, tensors.buffers[0])[0]
         tensors = flattening.resized(tensors, self._element_with(item), capacity)
-        self._become(flattening.placed(tensors, place, item))
+        self._set_tensors(flattening.placed(tensors, place, item))
 
     def __delitem__(self, key: Any) -> None:
         if isinstance(key, slice):
-            natively(operator.delitem, self.spread("`del` of a slice"), key)
+            natively(operator.delitem, self.to_list("`del` of a slice"), key)
         else:
             self.pop(key)
 
     def append(self, item: Any) -> None:
-        self._become(flattening.pushed(_with_room(self._tensors, self._element_with(item)), item))
+        self._set_tensors(
+            flattening.pushed(_with_spare_capacity(self._tensors, self._element_with(item)), item)
+        )
 
     def pop(self, index: Any = -1) -> Any:
         ix, place = current().b.index, _position(index, self.length)
         item, tensors, count = self.at(place), self._tensors, ix.sub(self.length, 1)
         if isinstance(index, Traced) or index != -1:
             tensors = self._moved(ix.add(place, 1), place, ix.sub(count, place))
-        self._become(replace(tensors, count=count))
+        self._set_tensors(replace(tensors, count=count))
         return item
 
     def insert(self, index: Any, item: Any) -> None:
@@ -225,11 +227,11 @@ class GrownList:
         assert before is not None
         after = b.index.sub(self.length, before)
         self.append(item)
-        self._become(self._moved(before, b.index.add(before, 1), after))
+        self._set_tensors(self._moved(before, b.index.add(before, 1), after))
         self[from_index(before)] = item
 
     def _moved(self, source: Index, target: Index, count: Index) -> TensorList:
-        """With some items copied to another position."""
+        """The tensor list after copying `count` items from `source` to `target`."""
         b, parts = current().b, self._read(tensor.Range(source, count))
         buffers = [
             layout.write(
@@ -240,13 +242,13 @@ class GrownList:
         return replace(self._tensors, buffers=buffers)
 
     def clear(self) -> None:
-        self._become(replace(self._tensors, count=0))
+        self._set_tensors(replace(self._tensors, count=0))
 
     def reverse(self) -> None:
-        self._become(self[::-1][0])
+        self._set_tensors(self[::-1][0])
 
-    def spread(self, purpose: str) -> list[Any]:
-        """Make it an ordinary list again, which is about to be changed."""
+    def to_list(self, purpose: str) -> list[Any]:
+        """Convert it back to an ordinary list, for a change that a tensor list does not support."""
         if not isinstance(self.length, int):
             self._refuse(purpose)
         items = list(self)
@@ -290,7 +292,7 @@ def call_method(owner: Any, name: str, args: Sequence[Any], kwargs: dict[str, An
         grown = GrownList(owner)
         if hasattr(grown, name):
             return getattr(grown, name)(*args, **kwargs)
-        owner = grown.spread(f"`{name}`") if name in _MUTATORS else list(grown)
+        owner = grown.to_list(f"`{name}`") if name in _MUTATORS else list(grown)
     elif name in _MUTATORS:
         current().mutate(owner)
     return natively(getattr(owner, name), *args, **kwargs)
@@ -300,7 +302,7 @@ def call_method(owner: Any, name: str, args: Sequence[Any], kwargs: dict[str, An
 
 
 def number_aval(items: Sequence[Any]) -> AbstractScalar | None:
-    """The one abstract value that holds all these items, if they are numbers."""
+    """The join of the items' abstract values, if all of them are numbers."""
     if not (items and all(map(is_scalar, items))):
         return None
     aval = abstract_values.join_all(map(abstract_values.abstract, items))
@@ -313,7 +315,7 @@ def _column_at(numbers: Sequence[Any], element: DType, place: Index) -> ir.Value
 
 
 def item_at(items: Sequence[Any], place: Index, origins: Origins) -> Any:
-    """The item at a position that is known to be there."""
+    """The item at a position that is known to be in bounds."""
     b = current().b
     if isinstance(items, list):
         current().look_at(items)

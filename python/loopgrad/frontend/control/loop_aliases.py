@@ -1,7 +1,7 @@
-"""Which of a loop's arrays, lists and dicts may be one and the same, in any of its iterations.
+"""Alias analysis for a loop: which arrays, lists and dicts may be the same in some iteration.
 
-An attempt starts from what holds on entry. The end of the body shows what else can hold in the next
-iteration. If that could have changed the trace, the body is traced again.
+An attempt starts from the aliases that hold on entry. The end of the body shows which others can
+hold in the next iteration. If those could have changed the trace, the body is traced again.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
-from loopgrad.frontend.control.loop_variables import Retry
+from loopgrad.frontend.control.loop_variables import Retrace
 from loopgrad.frontend.tracer import flattening
 from loopgrad.frontend.tracer.abstract_values import AbstractArray
 from loopgrad.frontend.tracer.flattening import ContainerLink, Flattened, Link
@@ -20,8 +20,8 @@ from loopgrad.frontend.tracer.trace import current
 
 
 @dataclass
-class Learned:
-    """What earlier attempts found to hold only after the first iteration."""
+class LearnedAliases:
+    """The aliases that earlier attempts found to arise only after the first iteration."""
 
     moves: set[tuple[int, int]]
     """The loop's `Hint.moves`. Unlike links, these still apply when an outer loop retries."""
@@ -30,17 +30,21 @@ class Learned:
 
 
 class Aliases:
-    """The links and twins of one attempt."""
+    """The may-alias links between arrays, and between containers, in one attempt."""
 
     def __init__(
-        self, learned: Learned, inner: Flattened, start: int, carry: Callable[[ir.Value], ir.Value]
+        self,
+        learned: LearnedAliases,
+        inner: Flattened,
+        start: int,
+        carry: Callable[[ir.Value], ir.Value],
     ) -> None:
         """`inner` is what an iteration starts with. `carry` adds a block argument."""
         self._learned, self._inner, self._start, self._carry = learned, inner, start, carry
         self.at_entry: dict[Link, Aliasing] = {}
         self.at_end: dict[Link, Aliasing] = {}
         self.flags: dict[Link, ir.Value | None] = {}
-        """For each link, the block argument that says whether it holds, if one can."""
+        """For each link, the block argument that says whether it holds. None if it is inexact."""
 
     @property
     def enters_with_view(self) -> bool:
@@ -53,25 +57,25 @@ class Aliases:
         flattening.link_containers(self._inner, self._learned.container_links)
 
     def _moved(self) -> dict[Link, Aliasing]:
-        """The links that the known moves will bring about."""
+        """The links that will arise as carried arrays take each other's places, by `Hint.moves`."""
         types = [array.storage.state.value.type for array in self._inner.arrays]
         return {
-            (taker, other): None if aliasing is None else False
-            for taker, giver in sorted(self._learned.moves)
-            if max(taker, giver) < len(types) and types[taker] == types[giver]
+            (target, other): None if aliasing is None else False
+            for target, source in sorted(self._learned.moves)
+            if max(target, source) < len(types) and types[target] == types[source]
             for (number, other), aliasing in self.at_entry.items()
-            if number == giver and isinstance(other, Storage)
+            if number == source and isinstance(other, Storage)
         }
 
     def _add(self, link: Link, exact: bool) -> Sequence[Storage]:
-        """Returns the two storages, or none if the array only leaves the loop."""
+        """Add a link. Returns its two storages, or none if the array is not loop-carried."""
         first = self.at_entry.get(link, False)
         self.flags[link] = self._carry(flag(first)) if exact and first is not None else None
         is_carried = link[0] < len(self._inner.arrays)
         return flattening.connect(self._inner, link, self.flags[link]) if is_carried else ()
 
-    def _is_disturbed(self, storage: Storage) -> bool:
-        """Whether the body wrote to a storage, or passed it on to one that needed its links."""
+    def _needed_links(self, storage: Storage) -> bool:
+        """Whether the body wrote to a storage, or made an alias of it, which needs its links."""
         carried = [array.storage for array in self._inner.arrays]
         return storage.last_write > self._start or any(
             isinstance(other, AliasToken) or (other.birth > self._start and other not in carried)
@@ -96,14 +100,14 @@ class Aliases:
             for link, exact in new.items():
                 if pair := self._add(link, exact):
                     self._learned.links[link] = exact
-                    givers = (k for k, other in self.at_entry if other is link[1] and k != link[0])
-                    self._learned.moves.update((link[0], giver) for giver in givers)
-                    missed |= any(map(self._is_disturbed, pair))
+                    sources = (k for k, other in self.at_entry if other is link[1] and k != link[0])
+                    self._learned.moves.update((link[0], source) for source in sources)
+                    missed |= any(map(self._needed_links, pair))
             if missed:
-                raise Retry
+                raise Retrace
 
     def settle_container_links(self, entry: Flattened, back: Flattened) -> None:
-        """Retry if a list or dict can be another one in a later iteration than in the first."""
+        """Trace again if lists or dicts can alias in a later iteration but not in the first."""
         trace, count = current(), len(self._inner.containers)
         for mine, passed in zip(self._inner.containers, back.containers, strict=False):
             source = trace.known_container(passed)
@@ -114,4 +118,4 @@ class Aliases:
         new = [each for each in back.container_links if each[0] < count and each not in known]
         if new:
             self._learned.container_links.update(dict.fromkeys(new))
-            raise Retry
+            raise Retrace

@@ -1,4 +1,4 @@
-"""What a run-time loop carries from one iteration to the next, and in which abstract values."""
+"""The loop-carried values of a run-time loop, and their abstract values."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ from loopgrad.ir.types import shape_of
 _Variable = Cell | Container
 
 
-class Retry(Signal):
+class Retrace(Signal):
     """Trace the loop's body again, with what this attempt has learned."""
 
 
@@ -38,22 +38,22 @@ class Hint:
     growth: dict[Hashable, int | None] = field(default_factory=dict)
     """How many items each list gains in an iteration; None if that varies."""
     moves: set[tuple[int, int]] = field(default_factory=set)
-    """Pairs of carried arrays, the first of which comes to be what the second was at the start."""
+    """Pairs of carried arrays. After an iteration, the first is what the second was before it."""
     peel: bool = False
     conflicts: dict[str, Conflict] = field(default_factory=dict)
-    """How variables have changed abstract value. The iterations after a peeled one share this."""
+    """The first conflict of each variable. The iterations after a peeled one share this dict."""
 
 
 @dataclass
 class Loop:
     hint: Hint
     body: Callable[[Index], ir.Value]
-    """Traces an iteration, given its number. Gives whether to go on."""
+    """Traces an iteration, given its number. Returns whether the loop continues."""
     first: int
     end: Index | None
     """The number of the first iteration, and the one to stop at if there is one."""
     can_leave: bool
-    """If so, the caller has made sure that the first iteration runs."""
+    """Whether it can exit early. If so, the caller has ensured that the first iteration runs."""
     assigned: Sequence[Cell]
     """The variables that an iteration probably passes to the next."""
     is_dead: Callable[[Cell], bool]
@@ -87,7 +87,7 @@ def _changes(aval: AbstractValue) -> bool:
 
 
 class Variables:
-    """One attempt's guess at the variables, lists and dicts that pass through a loop."""
+    """One attempt's guess at which variables, lists and dicts are loop-carried."""
 
     def __init__(self, loop: Loop) -> None:
         self._loop, self._hint, self._index = loop, loop.hint, current().b.index
@@ -96,7 +96,7 @@ class Variables:
         self._starts: dict[_Variable, Any] = {}
         self._ends: dict[_Variable, Any] = {}
         self.leaving: list[tuple[AbstractValue, Any]] = []
-        """The abstract and first value of each variable that is read only after the loop."""
+        """The abstract value and initial value of each variable that only later code reads."""
         hinted = {current().slot_for(key): aval for key, aval in self._hint.avals.items()}
         for slot in filter(None, dict.fromkeys([*loop.assigned, *hinted])):
             self._guess(slot, hinted.get(slot))
@@ -125,7 +125,7 @@ class Variables:
             self._avals[slot], self._models[slot] = aval, model
 
     def _capacity(self, slot: _Variable, items: Any) -> int | None:
-        """Room for all that a list will hold, where that is known."""
+        """The capacity for all the items that a list will hold, where that is known."""
         growth, trips = self._hint.growth.get(slot.key), self._loop.trips
         if growth is None or trips is None:
             return None
@@ -140,19 +140,18 @@ class Variables:
         """Give the variables the values that they have after so many iterations."""
         for (slot, aval), value in zip(self._avals.items(), values, strict=True):
             tensors, growth = abstract_values.tensor_list_of(value), self._hint.growth.get(slot.key)
-            if tensors and growth is not None and _is_growing(aval) and self._has_room(aval):
-                # The growth is steady, so the length is a formula.
+            if tensors and growth is not None and _is_growing(aval) and self._has_capacity(aval):
+                # Every iteration adds as many items, so compute the length from the iteration's
+                # number.
                 gained = self._index.mul(iterations, growth)
                 count = self._index.add(abstract_values.length_of(self._models[slot]), gained)
                 value = [replace(tensors, count=count)]
             self._starts[slot] = value
             set_value(slot, value)
 
-    def _has_room(self, aval: AbstractValue) -> bool:
-        return isinstance(aval, AbstractTensorList) and None not in (
-            aval.capacity,
-            self._loop.trips,
-        )
+    def _has_capacity(self, aval: AbstractValue) -> bool:
+        has_capacity = isinstance(aval, AbstractTensorList) and aval.capacity is not None
+        return has_capacity and self._loop.trips is not None
 
     def review(self, region: Region) -> None:
         """Compare the end of an iteration with the guess, and retry if that was too narrow."""
@@ -168,10 +167,10 @@ class Variables:
             else:
                 settled &= self._review_unexpected(slot, region, end)
         if not settled:
-            raise Retry
+            raise Retrace
 
     def _review_unexpected(self, slot: _Variable, region: Region, end: Any) -> bool:
-        """Whether the attempt stands, though it changed something that it did not carry."""
+        """Handle a change to a slot that was not carried. Returns whether the attempt is valid."""
         before = region.before[slot]
         start = before.value if isinstance(slot, Cell) else before
         was_read = isinstance(slot, Container) or before.last_read > region.start
@@ -185,11 +184,8 @@ class Variables:
             aval, model, start = abstract_values.abstract(end), seen[1], ANY
         else:
             # With no iterations the old value passes through. To an outer loop, that is a read.
-            aval, model, before.last_read = (
-                abstract_values.widen(SAME, *seen),
-                seen[0],
-                current().tick(),
-            )
+            aval, model = abstract_values.widen(SAME, *seen), seen[0]
+            before.last_read = current().tick()
         self._avals[slot], self._models[slot], self._ends[slot] = aval, model, end
         self.leaving.append((aval, start))
         return True
@@ -224,11 +220,11 @@ class Variables:
 
     def _refuse(self, slot: _Variable, conflict: Conflict) -> None:
         name = f"`{slot.name}`" if isinstance(slot, Cell) else "a list, a dict or an item of one"
-        # The first change is shown, as that starts from what the user wrote.
+        # Show the first conflict, since that starts from the value that the user wrote.
         shown = self._hint.conflicts.setdefault(name, conflict)
         if self._loop.may_peel:
             self._hint.peel = True
-            raise Retry
+            raise Retrace
         refuse(
             None if conflict.is_shape else self._loop.origins,
             f"this loop changes {name} from {shown.first} to {shown.second}",

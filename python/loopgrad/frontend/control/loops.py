@@ -13,8 +13,8 @@ from mlir import ir
 
 from loopgrad.dtypes import BOOL, INDEX
 from loopgrad.errors import CompileError
-from loopgrad.frontend.control.loop_aliases import Aliases, Learned
-from loopgrad.frontend.control.loop_variables import Loop, Retry, Variables
+from loopgrad.frontend.control.loop_aliases import Aliases, LearnedAliases
+from loopgrad.frontend.control.loop_variables import Loop, Retrace, Variables
 from loopgrad.frontend.tracer import flattening
 from loopgrad.frontend.tracer.flattening import Flattened
 from loopgrad.frontend.tracer.storage import AliasError, Content, Storage, flag
@@ -27,8 +27,8 @@ _MAX_ATTEMPTS = 50
 
 
 def trace_loop(loop: Loop) -> bool:
-    """Emit a loop. Gives False, with nothing done, if its first iteration must be traced apart."""
-    trace, learned = current(), Learned(loop.hint.moves)
+    """Emit a loop. Returns False, and emits nothing, if its first iteration must be peeled."""
+    trace, learned = current(), LearnedAliases(loop.hint.moves)
     stale, span = set(trace.stale), trace.spans[-1]
     for _ in range(_MAX_ATTEMPTS):
         if loop.hint.peel:
@@ -37,7 +37,7 @@ def trace_loop(loop: Loop) -> bool:
         try:
             attempt.run()
             return True
-        except Retry:
+        except Retrace:
             pass
         except AliasError:
             # A view that enters the loop may be replaced by a new array in the first iteration.
@@ -54,7 +54,7 @@ def trace_loop(loop: Loop) -> bool:
 
 
 class _Attempt:
-    def __init__(self, loop: Loop, learned: Learned) -> None:
+    def __init__(self, loop: Loop, learned: LearnedAliases) -> None:
         self._loop, self._trace, self._b = loop, current(), current().b
         self._variables = Variables(loop)
         # The variables before the loop, at the start of an iteration, and at its end.
@@ -67,14 +67,14 @@ class _Attempt:
         """The block argument for each of the variables' values."""
         self._firsts: dict[ir.Value, ir.Value] = {}
         self._nexts: dict[ir.Value, ir.Value] = {}
-        """For each block argument, its first value and its next. By default it stays as it is."""
+        """For each block argument, its initial value and its next one, which defaults to itself."""
 
     def run(self) -> None:
         trace, b, region = self._trace, self._b, self.region
         span, location = trace.spans[-1], b.location
         changes: dict[Slot, Any] = {}
         go_on = b.constant(False, BOOL)
-        self._take_entry()
+        self._carry_entry()
         with trace.inside(region, changes):
             go_on = self._loop.body(self._enter())
             trace.locate(span)
@@ -82,11 +82,11 @@ class _Attempt:
             self._variables.review(region)
         for aval, first in self._variables.leaving:
             self._entry.flatten(aval, first)
-        self._take_entry()
+        self._carry_entry()
         changes = changes if region.reachable else {}
         with trace.inside(region, changes):
             b.location = location
-            self._go_back()
+            self._take_back_edge()
         contents = {slot: state for slot, state in changes.items() if isinstance(slot, Storage)}
         self._finish(contents, go_on)
 
@@ -95,8 +95,8 @@ class _Attempt:
         self._firsts[argument] = first
         return argument
 
-    def _take_entry(self) -> None:
-        """Give the loop the values that have been added to its entry."""
+    def _carry_entry(self) -> None:
+        """Add block arguments for the values that were added to `_entry` since the last call."""
         self._arguments += map(self._carry, self._entry.values[len(self._arguments) :])
         self._entry.find_container_links(self.region.start)
         self.aliases.at_entry = self._entry.links(self.region.start, self._variables.array_avals)
@@ -113,7 +113,7 @@ class _Attempt:
         self._variables.assign(values, ix.sub(number, loop.first) if loop.hint.growth else 0)
         return number
 
-    def _go_back(self) -> None:
+    def _take_back_edge(self) -> None:
         """End an iteration: find the next value of each variable and flag."""
         for aval, end in self._variables.ends:
             self._back.flatten(aval, end)
@@ -170,7 +170,7 @@ class _Attempt:
         return dict(zip(arguments, walk.results(op)[1:], strict=True))
 
     def _final(self, argument: ir.Value, result: ir.Value) -> ir.Value:
-        """A flag that every iteration sets alike, such as a union's tag, is known afterwards."""
+        """A carried value after the loop. A flag that the body sets to a constant is known."""
         last = self._nexts.get(argument, argument)
         is_known = last.type == scalar_type(BOOL) and self._b.known(last) is not None
         return last if is_known and self._loop.runs_at_least_once else result

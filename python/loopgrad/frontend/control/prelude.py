@@ -33,7 +33,7 @@ def first(iterable: Iterable[Any]) -> tuple[Any] | None:
 
 
 def found_or(found: tuple[Any] | None, *default: Any) -> Any:
-    """What `next` gives, from what `first` does."""
+    """The result of `next`, given that of `first`."""
     if found is not None:
         return found[0]
     if not default:
@@ -48,7 +48,7 @@ def prod(iterable: Iterable[Any], /, *, start: Any = 1) -> Any:
 
 
 def extreme(iterable: Iterable[Any], largest: bool, key: Any) -> Any:
-    """None if there are no items."""
+    """The result of `min` or `max`, or None if there are no items."""
     best = score = None
     for item in iterable:
         value = item if key is None else key(item)
@@ -76,7 +76,7 @@ def extend(target: list[Any], iterable: Iterable[Any]) -> None:
 
 
 def extend_lazily(target: list[Any], iterator: Iterable[Any]) -> None:
-    """Each item can see those before it in the list."""
+    """As `extend`, but computing an item can read the earlier ones from the list."""
     for item in iterator:
         target.append(item)
 
@@ -99,5 +99,5 @@ def gcd(one: int, other: int) -> int:
 
 
 def unchanged(function: Any) -> Any:
-    """What `functools.wraps` gives. Compiled code reads none of the attributes that it sets."""
+    """Stands for `functools.wraps(f)`. Compiled code reads none of the attributes that it sets."""
     return function

@@ -1,4 +1,4 @@
-"""Operations on a `Union`, which do for each of its cases what they do for that type."""
+"""Operations on a `Union`: each case is handled as a value of that case's type would be."""
 
 from __future__ import annotations
 
@@ -57,9 +57,10 @@ def _is_float_or_constant(union: Union, element: DType, *, needs_weak: bool) -> 
 def _without_branches(
     function: Callable[..., Any], real: Callable[..., Any], operands: Sequence[Any]
 ) -> Any:
-    """For `2 * max(0, x)` and the like, where each operand is a constant or one type of float.
+    """A fast path for `2 * max(0, x)` and the like: each case is a constant or one float type.
 
-    NumPy raises nothing for its floats, so that case can be computed on every path.
+    NumPy's floats raise no exception, so the float case can be computed on every path. Returns None
+    if the fast path does not apply.
     """
     b, traced = current().b, {id(x): x for x in operands if isinstance(x, Traced)}
     found = [x for x in traced.values() if isinstance(x, Union)]

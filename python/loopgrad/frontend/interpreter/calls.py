@@ -23,9 +23,8 @@ from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library import native
 from loopgrad.frontend.library.callbacks import Vectorized
 from loopgrad.frontend.library.native import adopt, materialize
-from loopgrad.frontend.library.numpy import conversion
 from loopgrad.frontend.library.scipy import special
-from loopgrad.frontend.recursion.detection import Plan, Recursions
+from loopgrad.frontend.recursion.detection import RecursionPlan, Recursions
 from loopgrad.frontend.syntax import parameters
 from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.syntax.source import definition_of, library_of
@@ -37,14 +36,12 @@ from loopgrad.frontend.transforms import derivatives, plain_calls
 from loopgrad.support import trees
 
 _REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
-# These read their arguments when they are made. The others would do so as they are used.
+# These read their arguments when they are called. The other itertools are lazy.
 _EAGER_ITERTOOLS = (
     *(itertools.product, itertools.permutations),
     *(itertools.combinations, itertools.combinations_with_replacement),
 )
 _FUNCTIONS = (Closure, Partial, Vectorized, staging.Staged, staging.Program)
-_OPTIONAL_LIBRARIES = {"scipy": special.register, "ml_dtypes": conversion.register_scalar_types}
-"""Each is registered when it is called, since the traced function may be the first to import it."""
 
 
 def _is_users(owner: Any) -> bool:
@@ -67,8 +64,8 @@ def _no_attributes() -> CompileError:
 
 
 class Calls:
-    def __init__(self, trace: Trace, outside: Guards, plan: Plan) -> None:
-        self.trace, self.guards = trace, outside
+    def __init__(self, trace: Trace, guards: Guards, plan: RecursionPlan) -> None:
+        self.trace, self.guards = trace, guards
         self._recursions = Recursions(trace, plan)
 
     @property
@@ -112,8 +109,8 @@ class Calls:
         if function is isinstance or function is type:
             self._check_type_test(function, args)
         library = library_of(function)
-        if library in _OPTIONAL_LIBRARIES:
-            _OPTIONAL_LIBRARIES[library]()
+        if library == "scipy":  # The traced function may have been the first to import it.
+            special.register()
         is_lazy = library == "itertools" and function not in _EAGER_ITERTOOLS
         with self.trace.early() if is_lazy and function not in FUNCTIONS else nullcontext():
             found = native.call(function, args, kwargs)
@@ -133,7 +130,7 @@ class Calls:
             )
 
     def special_method(self, owner: Any, name: str, *args: Any) -> Any:
-        """Trace one that the user's named tuple or enum defines. NotImplemented if it has none."""
+        """Trace a special method of the user's named tuple or enum, or return NotImplemented."""
         if isinstance(owner, tuple | enum.Enum) and _is_users(kind := type(owner)):
             method = getattr(kind, f"__{name}__", None)
             if isinstance(method, types.FunctionType) and _is_users(method):

@@ -10,12 +10,12 @@ import ast
 import functools
 from typing import Any
 
-from loopgrad.frontend.control import iterables
+from loopgrad.frontend.control import iterables, iterators
 from loopgrad.frontend.syntax import liveness
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
-# For each use: the start, what to do with an item, and the result.
+# For each use of a comprehension: its first statement, the statement for an item, and its last.
 _TEMPLATES = {
     "list": ("TOTAL = []", "TOTAL.append(ITEM)", "return TOTAL"),
     "dict": ("TOTAL = {}", "TOTAL[KEY] = ITEM", "return TOTAL"),
@@ -87,7 +87,8 @@ def as_generator(node: ast.GeneratorExp) -> ast.FunctionDef:
         return Filtered(bool(p(x)), lambda: f(x))
     return generate(clause, xs)
     """
-    # A lambda that outlives its item sees the variable's later values, so that has one cell.
+    # A lambda that outlives its item sees the loop variable's later values, as in Python. So all
+    # items share one cell for that variable.
     own = liveness.bound(clause.target for clause in node.generators)
     shared = sorted(own & liveness.captured([*ast.iter_child_nodes(node)]))
     body: list[ast.stmt] = [ast.Return(node.elt)]
@@ -103,7 +104,7 @@ def as_generator(node: ast.GeneratorExp) -> ast.FunctionDef:
         source = ast.Name(SOURCE, ast.Load()) if is_first else clause.iter
         is_regular = not clause.ifs and clause is node.generators[-1]
         items = _call(
-            iterables.generate, ast.Name(_CLAUSE, ast.Load()), source, ast.Constant(is_regular)
+            iterators.generate, ast.Name(_CLAUSE, ast.Load()), source, ast.Constant(is_regular)
         )
         body = [function, ast.Return(items if is_first else _call(iterables.Nested, items))]
     declared = [ast.Delete([ast.Name(name, ast.Del())]) for name in shared]

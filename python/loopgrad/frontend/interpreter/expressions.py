@@ -1,9 +1,8 @@
-"""Evaluating expressions."""
+"""Evaluating expressions: names, containers, conditions and calls."""
 
 from __future__ import annotations
 
 import ast
-import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -22,14 +21,12 @@ from loopgrad.frontend.library.native import adopt, check_printable, materialize
 from loopgrad.frontend.syntax.frames import Closure, Frame
 from loopgrad.frontend.syntax.parameters import default_expressions
 from loopgrad.frontend.syntax.source import Definition, span_of
-from loopgrad.frontend.tracer import abstract_values, foreign_arrays
-from loopgrad.frontend.tracer.abstract_values import UNBOUND, Choice, Merged, Optional
+from loopgrad.frontend.tracer import foreign_arrays
+from loopgrad.frontend.tracer.abstract_values import UNBOUND, Merged, Optional
 from loopgrad.frontend.tracer.trace import (
     MAX_STEPS,
     Origins,
     natively,
-    refuse,
-    stale_container,
     too_large,
 )
 from loopgrad.frontend.tracer.values import (
@@ -37,76 +34,21 @@ from loopgrad.frontend.tracer.values import (
     Array,
     Scalar,
     Traced,
-    is_scalar,
     origins_of,
     python_scalar,
-    python_type,
     truth,
 )
 from loopgrad.support import trees
 
-OPERATORS = {
-    ast.Add: "add",
-    ast.Sub: "sub",
-    ast.Mult: "mul",
-    ast.MatMult: "matmul",
-    ast.Div: "truediv",
-    ast.FloorDiv: "floordiv",
-    ast.Mod: "mod",
-    ast.Pow: "pow",
-    ast.LShift: "lshift",
-    ast.RShift: "rshift",
-    ast.BitAnd: "and",
-    ast.BitOr: "or",
-    ast.BitXor: "xor",
-    ast.USub: "neg",
-    ast.UAdd: "pos",
-    ast.Invert: "invert",
-    ast.Eq: "eq",
-    ast.NotEq: "ne",
-    ast.Lt: "lt",
-    ast.LtE: "le",
-    ast.Gt: "gt",
-    ast.GtE: "ge",
-}
 _FUSED_BUILTINS = {sum: "sum", any: "any", all: "all"}
-# These take all of a generator's items before they do anything else, so a list does as well.
+# These consume a whole generator before anything else, so a list can replace the generator.
 _COLLECTORS = (list, tuple, dict, set, sorted, min, max)
-_LISTS = (list, GrownList)
 _NOT_SUPPORTED = {"Yield": "`yield`", "YieldFrom": "`yield from`", "Await": "`await`"}
 
 Condition = tuple[ir.Value, Origins]
 
 
-def apply(name: str, *operands: Any) -> Any:
-    """An operator, by its name in the `operator` module."""
-    if name in ("mul", "imul"):
-        for items, count in (operands, operands[::-1]):
-            if isinstance(items, list | tuple) and isinstance(count, int | Scalar):
-                if isinstance(count, int) or not count.element.is_float:
-                    lists.check_length(len(items) * int(count))
-    if name == "mod" and isinstance(operands[0], str):
-        check_printable(operands[1])
-    return adopt(natively(getattr(operator, f"__{name}__"), *operands))
-
-
-def _are_traced_sequences(left: Any, right: Any) -> bool:
-    """Whether comparing two tuples or two lists takes a run-time decision."""
-    if not any(isinstance(left, kind) and isinstance(right, kind) for kind in (tuple, _LISTS)):
-        return False
-    return _holds_run_time_values(left, right)
-
-
-def _is_reciprocal_power(node: ast.BinOp) -> bool:
-    """Whether it is written as `2 ** -k` or `2 ** (-k - 1)` is, and so is meant to be a float."""
-    first = node.right
-    while isinstance(first, ast.BinOp) and isinstance(first.op, ast.Sub | ast.Mult):
-        first = first.left
-    is_negated = isinstance(first, ast.UnaryOp) and isinstance(first.op, ast.USub)
-    return isinstance(node.op, ast.Pow) and is_negated
-
-
-def _holds_run_time_values(*values: Any) -> bool:
+def holds_run_time_values(*values: Any) -> bool:
     return any(isinstance(leaf, Traced | GrownList | Merged) for leaf in trees.leaves(values))
 
 
@@ -122,12 +64,8 @@ class Expressions(Calls):
     def is_in_our_code(self) -> bool:
         return self.frame.function.is_ours
 
-    def operate(self, name: str, *operands: Any) -> Any:
-        found = self.overload(name, *operands)
-        return apply(name, *operands) if found is NotImplemented else found
-
     def raw(self, node: ast.expr) -> Any:
-        """An expression's value, to be passed on. It may be None on some paths, or poison."""
+        """Evaluate an expression whose value is only passed on. It may be optional or poison."""
         self.trace.steps += 1
         if self.trace.steps > MAX_STEPS:
             raise too_large()
@@ -141,7 +79,7 @@ class Expressions(Calls):
         return handler(node)
 
     def value(self, node: ast.expr) -> Any:
-        """An expression's value, to be used."""
+        """Evaluate an expression whose value is used, and so must be materialized."""
         found = self.raw(node)
         if isinstance(found, Merged | list | dict):
             self.locate(node)
@@ -164,9 +102,9 @@ class Expressions(Calls):
         return truth(isinstance(value, IndexedIterable) or value), origins_of(value)
 
     def condition(self, node: ast.expr) -> Condition:
-        """Whether an expression is true. Unlike its value, that has one type on every path."""
+        """Evaluate an expression's truth. Unlike its value, that has one type on every path."""
         if isinstance(node, ast.BoolOp):
-            return self.truth_of(self._connective(node, node.values, as_condition=True))
+            return self.truth_of(self._short_circuit(node, node.values, as_condition=True))
         found = self.raw(node)
         self.locate(node)
         return self.truth_of(found)
@@ -228,7 +166,7 @@ class Expressions(Calls):
             )
         return found
 
-    def _made(self, node: ast.expr, container: Any) -> Any:
+    def _register(self, node: ast.expr, container: Any) -> Any:
         self.locate(node)
         return self.trace.register(container)
 
@@ -236,7 +174,7 @@ class Expressions(Calls):
         return tuple(self.items(node.elts))
 
     def _List(self, node: ast.List) -> Any:
-        return self._made(node, self.items(node.elts))
+        return self._register(node, self.items(node.elts))
 
     def _Set(self, node: ast.Set) -> Any:
         return frozenset(self.items(node.elts))
@@ -245,7 +183,7 @@ class Expressions(Calls):
         found: dict[Any, Any] = {}
         for key, value in zip(node.keys, node.values, strict=True):
             found.update(self.value(value) if key is None else {self.value(key): self.raw(value)})
-        return self._made(node, found)
+        return self._register(node, found)
 
     def _comprehension(self, node: comprehensions.Comprehension, use: str) -> Any:
         if any(isinstance(inner, ast.NamedExpr) for inner in ast.walk(node)):
@@ -276,14 +214,14 @@ class Expressions(Calls):
         return slice(*(part and self.raw(part) for part in (node.lower, node.upper, node.step)))
 
     def get_item(self, owner: Any, key: Any) -> Any:
-        owner = materialize(owner)  # Evaluating the key may have changed a list's abstract value.
+        owner = materialize(owner)  # Evaluating the key may have made it a tensor list.
         if (found := self.special_method(owner, "getitem", key)) is not NotImplemented:
             return found
         if isinstance(owner, list | tuple) and isinstance(key, Scalar | Array):
             return lists.get_item(owner, key)
         if isinstance(owner, Array) and hasattr(owner.real_class, "untyped_storage"):
             return foreign_arrays.get_item(owner, key)
-        if (owner is np.r_ or owner is np.c_) and _holds_run_time_values(key):
+        if (owner is np.r_ or owner is np.c_) and holds_run_time_values(key):
             return FUNCTIONS[type(owner)](materialize_all(key))
         return adopt(natively(operator.getitem, owner, key))
 
@@ -297,25 +235,9 @@ class Expressions(Calls):
         self.locate(node)
         return self.attribute(owner, node.attr)
 
-    # Operators.
+    # Conditions.
 
-    def _BinOp(self, node: ast.BinOp) -> Any:
-        left, right = self.value(node.left), self.value(node.right)
-        self.locate(node)
-        if _is_reciprocal_power(node) and isinstance(right, Scalar):
-            if python_type(left) is python_type(right) is int:
-                left = FUNCTIONS[float](left)
-        return self.operate(OPERATORS[type(node.op)], left, right)
-
-    def _UnaryOp(self, node: ast.UnaryOp) -> Any:
-        if isinstance(node.op, ast.Not):
-            condition, origins = self.condition(node.operand)
-            return python_scalar(self.trace.b.negate(condition), origins)
-        operand = self.value(node.operand)
-        self.locate(node)
-        return self.operate(OPERATORS[type(node.op)], operand)
-
-    def _connective(
+    def _short_circuit(
         self, node: ast.BoolOp, operands: Sequence[ast.expr], *, as_condition: bool
     ) -> Any:
         first = (
@@ -327,107 +249,21 @@ class Expressions(Calls):
         is_and = isinstance(node.op, ast.And)
         if as_condition:
             stop = not is_and
-        else:  # `or` gives its operand only if that is true, and so not None.
+        else:  # `or` returns its left operand only if that is true, and so is not None.
             stop = first.value if isinstance(first, Optional) and not is_and else first
         arms = [
-            lambda: self._connective(node, operands[1:], as_condition=as_condition),
+            lambda: self._short_circuit(node, operands[1:], as_condition=as_condition),
             lambda: stop,
         ]
         return branch(*self.truth_of(first), arms if is_and else arms[::-1])
 
     def _BoolOp(self, node: ast.BoolOp) -> Any:
-        return self._connective(node, node.values, as_condition=False)
+        return self._short_circuit(node, node.values, as_condition=False)
 
     def _IfExp(self, node: ast.IfExp) -> Any:
         return branch(
             *self.condition(node.test), [lambda: self.raw(node.body), lambda: self.raw(node.orelse)]
         )
-
-    def _is(self, left: Any, right: Any) -> Any:
-        for one, other in ((left, right), (right, left)):
-            if other is None and isinstance(one, Optional):
-                return python_scalar(self.trace.b.negate(one.present))
-            if other is None and isinstance(one, Choice):
-                return False
-            if (
-                isinstance(one, Choice)
-                and abstract_values.is_label(other)
-                and not isinstance(other, str)
-            ):
-                return self._order("eq", one, other)
-        if left is None or right is None:
-            return materialize(left) is materialize(right)
-        if isinstance(left, list | dict) and isinstance(right, list | dict):
-            if self.trace.container(left) in self.trace.container(right).may_alias:
-                raise stale_container()
-            self.guards.needs_distinct_containers = True
-            return left is right
-        for one, other in ((left, right), (right, left)):
-            if isinstance(other, bool) and python_type(one) is bool:
-                return one == other
-        left, right = (self.guards.pin(materialize(value)) for value in (left, right))
-        arrays = isinstance(left, Array) and isinstance(right, Array)
-        if left is not right and (arrays or isinstance(left, Scalar) or isinstance(right, Scalar)):
-            refuse(origins_of(left, right), "`is` cannot compare run-time values", "use `==`")
-        return left is right
-
-    def _contains(self, container: Any, item: Any) -> Any:
-        if not isinstance(container, list | tuple | frozenset):
-            item = materialize(item)
-        if isinstance(container, Array):
-            return (container == item).any()
-        if isinstance(container, list | tuple | frozenset):
-            if is_scalar(item) and all(map(is_scalar, container)):
-                found = functools.reduce(operator.or_, (item == x for x in container), False)
-                return python_scalar(truth(found), origins_of(found))
-        is_traced = _holds_run_time_values(container, item)
-        if isinstance(container, GrownList | IndexedIterable) or (
-            is_traced and not isinstance(container, dict)
-        ):
-            return self.call(prelude.contains, (container, item), {})
-        return item in container
-
-    def _compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
-        if isinstance(op, ast.Is | ast.IsNot):
-            found = self._is(left, right)
-        elif isinstance(op, ast.In | ast.NotIn):
-            found = self._contains(materialize(right), left)
-        else:
-            return self._order(OPERATORS[type(op)], left, right)
-        return found ^ True if isinstance(op, ast.IsNot | ast.NotIn) else found
-
-    def _order(self, name: str, left: Any, right: Any) -> Any:
-        if name in ("eq", "ne"):
-            for one, other in ((left, right), (right, left)):
-                if isinstance(one, Optional):
-                    arms = [
-                        functools.partial(self._order, name, x, other) for x in (one.value, None)
-                    ]
-                    return branch(one.present, None, arms)
-                if isinstance(one, Choice) and (
-                    isinstance(other, str) or abstract_values.is_label(other)
-                ):
-                    found = self.trace.b.compare(name, one.code, abstract_values.code_for(other))
-                    return python_scalar(found, one.origins)
-        left, right = materialize(left), materialize(right)
-        if (found := self.overload(name, left, right)) is not NotImplemented:
-            return found
-        if _are_traced_sequences(left, right):
-            return lists.compare(name, left, right)
-        return apply(name, left, right)
-
-    def _Compare(self, node: ast.Compare) -> Any:
-        def chain(left: Any, position: int) -> Any:
-            right = self.raw(node.comparators[position])
-            self.locate(node)
-            found = self._compare(node.ops[position], left, right)
-            if position + 1 == len(node.ops):
-                return found
-            return branch(
-                *self.truth_of(found), [lambda: chain(right, position + 1), lambda: found]
-            )
-
-        return chain(self.raw(node.left), 0)
 
     # Functions.
 

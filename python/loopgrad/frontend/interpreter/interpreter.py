@@ -1,4 +1,7 @@
-"""The interpreter's last part: `for` and `while`, which it unrolls or leaves for run time."""
+"""The interpreter's top layer: `for` and `while`, which it unrolls or emits as run-time loops.
+
+The layers below it are `statements`, `operators`, `expressions` and `calls`.
+"""
 
 from __future__ import annotations
 
@@ -42,36 +45,36 @@ _Node = ast.For | ast.While
 _PEELED, _NESTED = -1, -2
 
 
-class _Survey(NamedTuple):
-    passed: Names
+class _LoopSummary(NamedTuple):
+    carried: Names
     """The names that the body both reads and binds."""
     only_updated: Names
-    """Those of them that only `+=` and the like bind, which for an array or a list is in place."""
+    """Those that only `+=` and the like bind. For an array or a list, that is an in-place write."""
     can_leave: bool
 
 
 @functools.lru_cache(maxsize=4096)
-def _survey(node: _Node) -> _Survey:
+def _summarize(node: _Node) -> _LoopSummary:
     parts = [*node.body, node.test] if isinstance(node, ast.While) else node.body
     inner = list(liveness.in_scope(parts))
     updated = [each.target for each in inner if isinstance(each, ast.AugAssign)]
     read = liveness.read(*parts) | liveness.bound(updated)
     targets = liveness.bound([node.target]) if isinstance(node, ast.For) else frozenset()
-    passed = (liveness.bound(parts) & read) - targets
+    carried = (liveness.bound(parts) & read) - targets
     returns = any(isinstance(each, ast.Return) for each in inner)
     can_leave = isinstance(node, ast.While) or returns or liveness.breaks(node.body)
-    return _Survey(passed, passed - liveness.bound(parts, augmented=False), can_leave)
+    return _LoopSummary(carried, carried - liveness.bound(parts, augmented=False), can_leave)
 
 
 class Interpreter(Statements):
-    """Each method takes a loop's node, and the iterable that it goes through if it is a `for`."""
+    """Each method takes a loop's node and, for a `for` loop, its iterable."""
 
     def _For(self, node: ast.For) -> None:
         iterable = self.value(node.iter)
         self.locate(node.iter)
         indexed = as_indexed(iterable)
         self._loop(node, indexed)
-        if isinstance(iterable, IndexedIterable) and not _survey(node).can_leave:
+        if isinstance(iterable, IndexedIterable) and not _summarize(node).can_leave:
             iterable.mark_exhausted()
         self._else_clause(node)
 
@@ -101,7 +104,7 @@ class Interpreter(Statements):
         return indexed.is_fixed or (is_short and isinstance(node, ShortLoop))
 
     def _else_clause(self, node: _Node) -> None:
-        """Go on after the loop's own breaks. A `break` in the clause belongs to the outer loop."""
+        """Resume after a `break`, or run the `else` clause. A `break` there ends the outer loop."""
         frame, state = self.frame, self.frame.exit.get()
 
         def clause() -> None:
@@ -125,18 +128,18 @@ class Interpreter(Statements):
         return lambda: self.frame.liveness.at_head[node]
 
     def _test(self, node: _Node, indexed: IndexedIterable | None, number: int) -> Condition:
-        """Whether an iteration runs, if the loop has come so far."""
+        """Whether iteration `number` runs, provided that the loop reaches it."""
         if indexed is not None:
             return self.trace.b.index.compare("lt", number, indexed.length), indexed.origins
         assert isinstance(node, ast.While)
         return self.condition(node.test)
 
     def _iteration(
-        self, node: _Node, indexed: IndexedIterable | None, number: Index, cause: Origins
+        self, node: _Node, indexed: IndexedIterable | None, number: Index, index_origins: Origins
     ) -> None:
         if isinstance(node, ast.For) and indexed is not None:
             self.locate(node.target)
-            self._visit(node, indexed.at(number, cause))
+            self._visit(node, indexed.at(number, index_origins))
         else:
             self.block(node.body)
         self.resume(CONTINUE)
@@ -145,7 +148,7 @@ class Interpreter(Statements):
             indexed.check_lists(self._goes_on())
 
     def _visit(self, node: ast.For, item: Any) -> None:
-        """Run the body for an item, or for each of those that a generator's clause stands for."""
+        """Run the body for an item, or for each item that a `Filtered` or `Nested` stands for."""
         if isinstance(item, Filtered):
             arms = [lambda: self._visit(node, item.item()), lambda: None]
             self.choose(self.truth_of(item.holds), arms, self._at_head(node))
@@ -168,7 +171,7 @@ class Interpreter(Statements):
         return truth(NORMAL in state.ways)
 
     @contextmanager
-    def _numbered(self, node: _Node, iteration: int, key: int) -> Iterator[None]:
+    def _in_iteration(self, node: _Node, iteration: int, key: int) -> Iterator[None]:
         trace = self.trace
         saved = trace.iterations, trace.unrolled
         trace.iterations += (key,)
@@ -188,7 +191,7 @@ class Interpreter(Statements):
             nonlocal finished
             finished = indexed is None and not self._known_test(node)
             if not finished:
-                with self._numbered(node, number, key=number):
+                with self._in_iteration(node, number, key=number):
                     self._iteration(node, indexed, number, frozenset())
 
         self.locate(node)
@@ -202,8 +205,8 @@ class Interpreter(Statements):
             before = self.trace.steps
             self.unless_left(functools.partial(step, number), self._at_head(node))
             cheapest = min(cheapest, self.trace.steps - before)
-            # Reaching the limit takes seconds, so a loop that is on course for far more stops now.
-            if number and indexed is not None and not _survey(node).can_leave:
+            # Reaching MAX_STEPS takes seconds, so refuse at once a loop that would far exceed it.
+            if number and indexed is not None and not _summarize(node).can_leave:
                 if cheapest * (length - number - 1) > 10 * MAX_STEPS:
                     self.locate(node)
                     raise too_large()
@@ -225,7 +228,7 @@ class Interpreter(Statements):
         """Trace the iterations from number `first` on."""
 
         def peel() -> None:
-            with self._numbered(node, first, key=_PEELED):
+            with self._in_iteration(node, first, key=_PEELED):
                 self._iteration(node, indexed, first, frozenset())
             self.unless_left(
                 lambda: self._run_time_loop(node, indexed, first + 1), self._at_head(node)
@@ -239,7 +242,7 @@ class Interpreter(Statements):
             self.choose(test, [code, lambda: None], self._at_head(node))
 
         test = self._test(node, indexed, first)
-        if _survey(node).can_leave or self.trace.b.known(test[0]) is not None:
+        if _summarize(node).can_leave or self.trace.b.known(test[0]) is not None:
             if_it_runs(lambda: None if loop() else peel())
         elif not loop():
             if_it_runs(peel)
@@ -263,20 +266,20 @@ class Interpreter(Statements):
             body=body,
             first=first,
             end=None if indexed is None else indexed.length,
-            can_leave=_survey(node).can_leave,
+            can_leave=_summarize(node).can_leave,
             assigned=self._probably_carried(node),
             is_dead=lambda cell: frame.is_dead(cell, head()),
             origins=origins,
         )
 
     def _probably_carried(self, node: _Node) -> list[Cell]:
-        survey, frame = _survey(node), self.frame
+        summary, frame = _summarize(node), self.frame
         live = frame.liveness.at_head[node] | frame.liveness.captured
         return [
             cell
-            for name in sorted(survey.passed & live)
+            for name in sorted(summary.carried & live)
             if (cell := frame.cells.get(name))
             and not (
-                name in survey.only_updated and isinstance(cell.state.value, Array | list | dict)
+                name in summary.only_updated and isinstance(cell.state.value, Array | list | dict)
             )
         ]

@@ -20,8 +20,10 @@ from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.control import lists
 from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.control.lists import GrownList
-from loopgrad.frontend.interpreter.expressions import OPERATORS, Condition, Expressions, apply
+from loopgrad.frontend.interpreter.expressions import Condition
+from loopgrad.frontend.interpreter.operators import OPERATORS, Operators, apply
 from loopgrad.frontend.library.native import materialize, materialize_all
+from loopgrad.frontend.library.numpy import conversion
 from loopgrad.frontend.syntax.frames import BREAK, CONTINUE, NORMAL, RETURN, Closure, Frame, leaving
 from loopgrad.frontend.syntax.liveness import Names
 from loopgrad.frontend.tracer import hints
@@ -38,7 +40,12 @@ _INSTEAD = {
 }
 
 
-class Statements(Expressions):
+def _import(name: str) -> None:
+    importlib.import_module(name)
+    conversion.register_scalar_types()  # This may have been the first import of ml_dtypes.
+
+
+class Statements(Operators):
     def run(self, function: Closure, arguments: dict[str, Any]) -> Any:
         trace = self.trace
         outer: Any = getattr(self, "frame", None)
@@ -63,7 +70,7 @@ class Statements(Expressions):
 
     @property
     def ways(self) -> frozenset[int]:
-        """How the current block may have been left."""
+        """The ways in which control may have left the current block."""
         found: frozenset[int] = self.frame.exit.state.value.ways
         return found
 
@@ -73,12 +80,12 @@ class Statements(Expressions):
         arms: Sequence[Callable[[], Any]],
         following: Callable[[], Names],
     ) -> Any:
-        """A branch between statements. `following` gives what is live if an arm ends normally."""
+        """Branch between blocks. `following` returns what is live if an arm ends normally."""
         frame = self.frame
         return branch(*condition, arms, lambda cell: frame.is_dead(cell, following()))
 
     def unless_left(self, code: Callable[[], Any], following: Callable[[], Names]) -> Any:
-        """Run some code on the paths that have not left the block. On the others, give False."""
+        """Run `code` on the paths that have not left the block. On the others, return False."""
         frame, state = self.frame, self.frame.exit.get()
         if state.ways == {NORMAL} or NORMAL not in state.ways:
             return NORMAL in state.ways and code()
@@ -98,7 +105,7 @@ class Statements(Expressions):
         )
 
     def resume(self, way: int) -> None:
-        """Go on normally on the paths that left in this way."""
+        """Resume normal execution on the paths that left the block in this way."""
         b, state = self.trace.b, self.frame.exit.get()
         if way in state.ways:
             ways = state.ways - {way} | {NORMAL}
@@ -112,7 +119,7 @@ class Statements(Expressions):
     def block(self, statements: Sequence[ast.stmt]) -> None:
         position = 0
 
-        def stretch() -> bool:
+        def run_until_exit() -> bool:
             nonlocal position
             while position < len(statements) and self.ways == {NORMAL}:
                 position += 1
@@ -120,7 +127,9 @@ class Statements(Expressions):
             return False
 
         while position < len(statements) and NORMAL in self.ways:
-            self.unless_left(stretch, lambda: self.frame.liveness.after[statements[position - 1]])
+            self.unless_left(
+                run_until_exit, lambda: self.frame.liveness.after[statements[position - 1]]
+            )
 
     def statement(self, node: ast.stmt) -> None:
         self.locate(node)
@@ -141,9 +150,8 @@ class Statements(Expressions):
     # Assignment.
 
     def _set_item(self, owner: Any, key: Any, value: Any) -> None:
-        owner = materialize(
-            owner
-        )  # Evaluating the value or the key may have changed a list's abstract value.
+        # Evaluating the value or the key may have turned a list into a tensor list.
+        owner = materialize(owner)
         if isinstance(owner, list) and isinstance(key, Scalar | Array):
             return lists.set_item(owner, key, value)
         if isinstance(owner, list | dict):
@@ -205,7 +213,7 @@ class Statements(Expressions):
             lists.extend(used.target if isinstance(used, GrownList) else used, other)
             return old
         if isinstance(used, GrownList) and name == "mul":
-            used = used.spread("`*=`")
+            used = used.to_list("`*=`")
         if isinstance(used, list | dict) and not isinstance(other, Array):
             self.trace.mutate(used)
             apply(f"i{name}", used, other)
@@ -220,7 +228,7 @@ class Statements(Expressions):
             self.locate(target)
             old = self.get_item(owner, key)
             new = self._update(node, old)
-            # The elements that an array of indices picks are a copy, which must be put back.
+            # Indexing by an array gives a copy, which must be written back. A view needs no write.
             is_view = isinstance(old, Array) and old.storage is getattr(owner, "storage", None)
             if not (new is old and (is_view or isinstance(owner, list | dict))):
                 self._set_item(owner, key, new)
@@ -250,14 +258,14 @@ class Statements(Expressions):
 
     def _Import(self, node: ast.Import) -> None:
         for alias in node.names:
-            importlib.import_module(alias.name)
+            _import(alias.name)
             name = alias.name if alias.asname else alias.name.partition(".")[0]
             self.assign_name(alias.asname or name, self.guards.module(name))
 
     def _ImportFrom(self, node: ast.ImportFrom) -> None:
         package = self.frame.function.original.__globals__.get("__package__")
         name = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
-        importlib.import_module(name)
+        _import(name)
         module = self.guards.module(name)
         for alias in node.names:
             self.assign_name(alias.asname or alias.name, self.attribute(module, alias.name))

@@ -12,7 +12,7 @@ import numpy as np
 
 from loopgrad import staging
 from loopgrad.errors import CompileError
-from loopgrad.frontend.control import iterables, lists
+from loopgrad.frontend.control import iterators, lists
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.syntax.source import library_of
 from loopgrad.frontend.tracer import abstract_values, hints
@@ -83,7 +83,7 @@ def adopt(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return new_array(to_ir(value))
     if isinstance(value, Iterator):
-        return iterables.drained(map(adopt, value))
+        return iterators.drained(map(adopt, value))
     if trees.is_container(value) and not current().known_container(value):
         if any(isinstance(value[key], np.ndarray) for key in trees.keys(value)):
             value = trees.map_leaves(adopt, value)

@@ -1,7 +1,6 @@
-"""Which arrays, lists and dicts that leave a recursive function may be ones that its caller has.
+"""Alias analysis for a recursive function: which results may be objects that its caller has.
 
-All are numbered as in one `Flattened`: first those that enter the function, then those that
-leave it.
+Arrays and containers are numbered as in one `Flattened`: first the arguments, then the results.
 """
 
 from __future__ import annotations
@@ -52,20 +51,19 @@ def _share(array: Array, source: Array, aliasing: Aliasing) -> None:
 
 @dataclass
 class Aliases:
-    """What attempts have shown, for one set of abstract values."""
+    """What the attempts have found, for one set of abstract values."""
 
     written: set[int] = field(default_factory=set)
     """The entering arrays that are written. Their last content goes back to the caller."""
     links: dict[Link, bool] = field(default_factory=dict)
-    """Whether a flag that the function returns stands for each."""
+    """For each link, whether it is exact. If so, the function returns a flag for it."""
     container_links: dict[ContainerLink, None] = field(default_factory=dict)
-    fixed: dict[int, CompileError] = field(default_factory=dict)
-    """Why a leaving array cannot be written."""
+    read_only: dict[int, CompileError] = field(default_factory=dict)
+    """For each result array that cannot be written, the reason."""
 
-    def _extent(self) -> tuple[int, ...]:
-        return *map(len, (self.written, self.links, self.container_links, self.fixed)), len(
-            self._flagged
-        )
+    def _counts(self) -> tuple[int, ...]:
+        known = self.written, self.links, self.container_links, self.read_only, self._flagged
+        return tuple(map(len, known))
 
     @property
     def _flagged(self) -> list[Link]:
@@ -74,9 +72,9 @@ class Aliases:
     def learn(
         self, inner: Flattened, out: Flattened, shapes: Sequence[AbstractArray], start: int
     ) -> list[ir.Value] | None:
-        """What the function must also return. None if the attempt knew too little."""
+        """Returns the function's extra results, or None if it must be traced again."""
         both = Flattened([], [*inner.arrays, *out.arrays], [*inner.containers, *out.containers])
-        before, found = self._extent(), both.links(start, shapes)
+        before, found = self._counts(), both.links(start, shapes)
         self.written |= {k for k, x in enumerate(inner.arrays) if x.storage.last_write > 0}
         for link, aliasing in found.items():
             self.links[link] = self.links.get(link, True) and aliasing is not None
@@ -84,25 +82,25 @@ class Aliases:
         self.container_links |= both.container_links
         for k, array in enumerate(both.arrays):
             if isinstance(array, Array) and array.storage.refusal:
-                self.fixed[k] = array.storage.refusal
-        if self._extent() != before:
+                self.read_only[k] = array.storage.refusal
+        if self._counts() != before:
             return None
         contents = [inner.arrays[k].read() for k in sorted(self.written)]
         return [*contents, *(flag(found.get(link, False)) for link in self._flagged)]
 
     def types(self, shapes: Sequence[AbstractArray]) -> list[ir.Type]:
-        """Those of what `learn` returns, given the abstract values of the entering arrays."""
+        """The types of the extra results, given the abstract values of the array arguments."""
         contents = [array_type(shapes[k].shape, shapes[k].element) for k in sorted(self.written)]
         return contents + [scalar_type(BOOL)] * len(self._flagged)
 
     def apply(self, given: Flattened, made: Flattened, values: Iterator[ir.Value]) -> None:
-        """After a call, do to the caller's arrays what the function did to its own."""
+        """After a call, apply the function's writes and aliases to the caller's arrays."""
         trace, arrays = current(), [*given.arrays, *made.arrays]
         for k in sorted(self.written):
             _write_back(arrays[k], next(values))
         forget_layout(made)
         for k, array in enumerate(made.arrays, len(given.arrays)):
-            array.storage.refusal = self.fixed.get(k)
+            array.storage.refusal = self.read_only.get(k)
         for (k, other), is_exact in self.links.items():
             aliasing = next(values) if is_exact else None
             source = arrays[other] if isinstance(other, int) else Array(other)
@@ -127,8 +125,8 @@ def _write_back(array: Any, content: ir.Value) -> None:
     array.update(tensor.cast(current().b, content, static(array.extents)))
 
 
-class Site:
-    """What one call passes by value. The function cannot see that it is part of anything else."""
+class CallSite:
+    """The objects that one call passes by value, which hides their aliases from the callee."""
 
     def __init__(self, given: Flattened, written: set[int]) -> None:
         trace = current()
@@ -142,7 +140,7 @@ class Site:
         self._spans = tuple(trace.spans)
 
     def check(self, read: set[Storage], changed: set[Slot]) -> None:
-        """Refuse if that matters, given what the function reads and changes outside itself."""
+        """Refuse the call if a hidden alias matters, given the outer state that the callee uses."""
         for k, (storages, is_written) in enumerate(self._arrays):
             others = [each for j, (each, _) in enumerate(self._arrays) if j != k]
             if storages & (read.union(*others) if is_written else changed):

@@ -1,4 +1,4 @@
-"""Noticing that a function calls itself, and choosing between inlining it and calling it.
+"""Detecting recursion, and choosing between inlining it and emitting a run-time call.
 
 Inlining comes first, since it keeps constants and shapes known. When it shows no sign of ending,
 the trace restarts with that call outlined. If that is refused, the trace restarts once more to
@@ -26,7 +26,7 @@ from loopgrad.support import trees
 
 
 class _Allowance(NamedTuple):
-    """How much of itself a function may inline."""
+    """How far a function may be inlined into itself before it is outlined."""
 
     calls: int
     levels: int
@@ -37,8 +37,11 @@ _FREE = _Allowance(calls=256, levels=MAX_CALL_DEPTH, steps=MAX_STEPS // 4)
 _GUARDED = _Allowance(calls=64, levels=16, steps=MAX_STEPS // 25)
 """For calls under a run-time condition, which seldom end on constants."""
 _UNLIMITED = _Allowance(calls=MAX_STEPS, levels=MAX_CALL_DEPTH, steps=MAX_STEPS)
-_HOPELESS_LEVELS = 32
-"""A recursion on constants that branches so deep would not end at run time. It is left to fail."""
+_ENDLESS_DEPTH = 32
+"""A recursion on constants that is this deep and branches would never end at run time.
+
+So it is inlined until the trace refuses it, and is not outlined.
+"""
 
 
 class Outline(Signal):
@@ -56,11 +59,11 @@ class _Key(NamedTuple):
 
 
 @dataclass
-class Plan:
+class RecursionPlan:
     """What the attempts at one trace have decided."""
 
     outlined: set[Hashable] = field(default_factory=set)
-    """The keys of single calls, and the sites whose calls all are."""
+    """The keys of single outlined calls, and the sites at which every call is outlined."""
     refused: dict[_Key, CompileError] = field(default_factory=dict)
     suspect: _Key | None = None
     """The outlined call that an error in this attempt may be due to."""
@@ -70,7 +73,7 @@ class Plan:
         return key not in self.refused and not self.outlined.isdisjoint((key, key.site))
 
     def inline_suspect(self, error: CompileError) -> bool:
-        """Returns whether there was one."""
+        """Inline the suspect call in later attempts. Returns whether there was a suspect."""
         if self.suspect is None:
             return False
         self.refused[self.suspect] = error
@@ -85,10 +88,10 @@ class _Call:
     regions: int
     steps: int
     level: int
-    """How many derivatives and the like it is inside."""
+    """The number of transformations, such as derivatives, around the call."""
     repeats: int = 0
     levels: int = 0
-    """How often it has called itself, and how deep at most."""
+    """The number of its recursive calls, and their greatest depth."""
     recursion: Recursion | None = None
 
     @functools.cached_property
@@ -97,7 +100,7 @@ class _Call:
 
     @functools.cached_property
     def identity(self) -> list[int]:
-        """With other functions or objects as arguments, it counts as another function."""
+        """Calls that get different functions or objects as arguments count as different callees."""
         fixed = [x for x in self._leaves if callable(x) or isinstance(x, Foreign)]
         return [*map(id, (self.function.original, self.function.parent, *fixed))]
 
@@ -105,7 +108,7 @@ class _Call:
     def is_constant(self) -> bool:
         return not any(isinstance(leaf, Traced) for leaf in self._leaves)
 
-    def knows_as_much_as(self, other: _Call) -> bool:
+    def has_same_constants(self, other: _Call) -> bool:
         """Whether the constants and shapes among their arguments are the same."""
         return len(self._leaves) == len(other._leaves) and all(
             static(x.extents) == static(y.extents)
@@ -118,7 +121,7 @@ class _Call:
 class Recursions:
     """The calls of the user's functions that are in progress."""
 
-    def __init__(self, trace: Trace, plan: Plan) -> None:
+    def __init__(self, trace: Trace, plan: RecursionPlan) -> None:
         self._trace, self._plan = trace, plan
         self._calls: list[_Call] = []
         self._level = self._made = 0
@@ -126,7 +129,7 @@ class Recursions:
 
     @contextmanager
     def transformed(self) -> Iterator[None]:
-        """Trace a derivative or the like, which no cycle of run-time calls can pass through."""
+        """Trace a transformation such as a derivative. No run-time recursion can cross one."""
         self._level += 1
         try:
             yield
@@ -149,15 +152,15 @@ class Recursions:
             if each.recursion:
                 return self._call_again(each, each.recursion, arguments)
         if earlier := [each for each in same if each.level == new.level]:
-            self._consider(earlier, new)
+            self._limit_inlining(earlier, new)
         self._calls.append(new)
         try:
             return self._outline(new, run) if self._plan.outlines(key) else run(arguments)
         finally:
             self._calls.pop()
 
-    def _consider(self, earlier: list[_Call], new: _Call) -> None:
-        """Restart the trace, if inlining has gone far enough."""
+    def _limit_inlining(self, earlier: list[_Call], new: _Call) -> None:
+        """Restart the trace with the recursion outlined, if inlining has used up its allowance."""
         plan, first = self._plan, earlier[0]
         if isinstance(plan.refused.get(first.key), ArgumentsDiffer) and earlier[1:]:
             first = earlier[1]
@@ -166,10 +169,10 @@ class Recursions:
         first.repeats += 1
         first.levels = max(first.levels, len(earlier))
         allowed = _GUARDED if new.regions > first.regions else _FREE
-        if allowed is _FREE and first.levels > _HOPELESS_LEVELS and new.is_constant:
+        if allowed is _FREE and first.levels > _ENDLESS_DEPTH and new.is_constant:
             allowed = _UNLIMITED
         if (
-            new.knows_as_much_as(earlier[-1])
+            new.has_same_constants(earlier[-1])
             or first.repeats > allowed.calls
             or first.levels > allowed.levels
             or new.steps - first.steps > allowed.steps

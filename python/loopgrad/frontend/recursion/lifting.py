@@ -1,4 +1,4 @@
-"""Making functions of the blocks that recursive calls were traced into."""
+"""Lambda lifting: turning the blocks that recursive calls were traced into, into functions."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _is_constant(value: ir.Value) -> bool:
 
 
 def _captured(calls: _Calls) -> dict[Recursion, list[ir.Value]]:
-    """What each needs from outside itself, also for those that it calls."""
+    """The free values of each function, including those of the functions that it calls."""
     found = {
         member: dict.fromkeys(x for x in walk.free_values([member.block]) if not _is_constant(x))
         for member in calls
@@ -34,8 +34,8 @@ def _captured(calls: _Calls) -> dict[Recursion, list[ir.Value]]:
     return {member: list(values) for member, values in found.items()}
 
 
-def _completed(op: ir.Operation, captured: Sequence[ir.Value]) -> list[ir.Value]:
-    """The results of a copy of a call that also passes what its callee captures."""
+def _with_captures(op: ir.Operation, captured: Sequence[ir.Value]) -> list[ir.Value]:
+    """Emit a copy of a call that also passes its callee's captured values. Returns its results."""
     b, frames = current().b, op.attributes["frames"].value
     operands, types = [*walk.operands(op), *captured], walk.types(walk.results(op))
     with b.before(op):
@@ -58,17 +58,18 @@ def _define(member: Recursion, captured: Sequence[ir.Value]) -> None:
 
 
 def lift(
-    first: Recursion, waiting: dict[str, Recursion], unfinished: Sequence[Recursion]
+    first: Recursion, pending: dict[str, Recursion], unfinished: Sequence[Recursion]
 ) -> list[ir.Value]:
-    """Define a function, and those among `waiting` that it calls. Returns what it captures.
+    """Define a function and the `pending` ones that it calls. Returns the values it captures.
 
-    If it calls an unfinished one, whose captures are not known yet, all is left to that one.
+    If it calls an unfinished function, whose captures are not known yet, nothing is defined until
+    that one is lifted.
     """
 
     @functools.cache
     def calls_of(member: Recursion) -> list[tuple[ir.Operation, Recursion]]:
         ops = [] if member in unfinished else recursion.calls_in(member.block)
-        return [(op, waiting[name]) for op in ops if (name := recursion.callee_name(op)) in waiting]
+        return [(op, pending[name]) for op in ops if (name := recursion.callee_name(op)) in pending]
 
     members = recursion.closure([first], lambda member: (each for _, each in calls_of(member)))
     if any(member in unfinished for member in members):
@@ -79,12 +80,12 @@ def lift(
             site.check(read, member.changed)
     b, calls = current().b, {member: calls_of(member) for member in members}
     captured = _captured(calls)
-    completed = {op: _completed(op, captured[to]) for own in calls.values() for op, to in own}
+    completed = {op: _with_captures(op, captured[to]) for own in calls.values() for op, to in own}
     renamed: dict[ir.Value, ir.Value] = {}
     for op, results in completed.items():
         renamed.update(zip(walk.results(op), results, strict=True))
         b.replace(op, results)
     for member in members:
         _define(member, [renamed.get(value, value) for value in captured[member]])
-        del waiting[member.name]
+        del pending[member.name]
     return captured[first]

@@ -1,8 +1,9 @@
 """Tracing a function that calls itself at run time.
 
-As with a loop, the body is traced on a guess at the abstract values that pass in and out, and again
-if the guess was too narrow. Until a path is known that returns, a call is taken never to.
-The variables, lists, dicts and arrays from outside that the function changes pass in and out too.
+As with a loop, the body is traced on a guess at the abstract values of its arguments and results,
+and again if the guess was too narrow. Until some path is known to return, a recursive call is
+assumed not to return. The outer variables, lists, dicts and arrays that the function changes are
+passed in and out too.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from mlir import ir
 
 from loopgrad.errors import CompileError
 from loopgrad.frontend.recursion import call_aliases, signatures
-from loopgrad.frontend.recursion.call_aliases import Aliases, Site
+from loopgrad.frontend.recursion.call_aliases import Aliases, CallSite
 from loopgrad.frontend.recursion.signatures import Passed
 from loopgrad.frontend.syntax.frames import Cell, set_value, value_of
 from loopgrad.frontend.tracer import abstract_values, flattening
@@ -60,12 +61,12 @@ class Recursion:
         self._aliases = Aliases()
         self._is_settled = True
         self._invalidated: dict[Storage, Any] = {}
-        self.sites: list[Site] = []
+        self.sites: list[CallSite] = []
         self.read: set[Storage] = set()
         self.changed: set[Slot] = set()
         self.block: ir.Block
         self.count = 0
-        """How many of the block's arguments, from the first, a call passes."""
+        """How many of the block's leading arguments a call passes."""
 
     # Abstract values.
 
@@ -93,7 +94,7 @@ class Recursion:
             self._unsettle()
 
     def _forget_extents(self) -> bool:
-        """Those guessed for the result may be why two paths differ. Returns whether it had any."""
+        """Make the result's extents dynamic, as they may cause a conflict. False if all were."""
         aval = self._avals.get(_RESULT)
         if (loose := signatures.without_extents(aval)) != aval:
             self._avals[_RESULT] = loose
@@ -101,7 +102,7 @@ class Recursion:
         return bool(loose != aval)
 
     def _flatten(self, keys: Sequence[_Key], named: Mapping[str, Any]) -> Passed:
-        """Ends the path if the guess does not hold these values, as the attempt will not count."""
+        """Flatten the values. If that widens the guess, end the path, as this attempt is void."""
         values = {key: named[key] if isinstance(key, str) else value_of(key) for key in keys}
         before, parts = dict(self._avals), Passed()
         for key, value in values.items():
@@ -115,7 +116,7 @@ class Recursion:
     def _unflatten(
         self, keys: Sequence[_Key], values: Iterator[ir.Value]
     ) -> tuple[Passed, dict[str, Any]]:
-        """Give the variables their values. Returns the other keys'."""
+        """Assign the outer variables. Returns the flattened values, and the other keys' values."""
         made, named = Passed(), {}
         for key in keys:
             value = made.unflatten(
@@ -136,7 +137,7 @@ class Recursion:
 
     def operands(self, arguments: Mapping[str, Any]) -> tuple[Passed, list[ir.Value]]:
         given = self._flatten(self._entering, arguments)
-        self.sites.append(Site(given, self._aliases.written))
+        self.sites.append(CallSite(given, self._aliases.written))
         return given, [*given.values, *(storage.read() for storage in self._storages)]
 
     def call(self, given: Passed, operands: Sequence[ir.Value], frames: int = 1) -> Any:
@@ -155,7 +156,7 @@ class Recursion:
         return named[_RESULT]
 
     def invalidate(self) -> None:
-        """After the first call, mark what it has left unreadable."""
+        """After the outermost call, invalidate the outer storages that it has left stale."""
         for storage, written_at in self._invalidated.items():
             storage.invalidate(written_at)
 

@@ -1,7 +1,7 @@
-"""The abstract values in which values enter and leave a recursive function.
+"""The abstract values of a recursive function's arguments and results.
 
-Beyond those of a loop, an extent may differ from call to call, and a slice of one array passes as
-its bounds, so that it is neither copied nor cut off from the array.
+They are more general than a loop's in two ways. An extent may differ from call to call. And a slice
+of one array is passed as its bounds, so that it is not copied and stays a view.
 """
 
 from __future__ import annotations
@@ -34,10 +34,10 @@ _SIZE = tensor.Range._fields.index("size")
 
 @dataclass(frozen=True)
 class AbstractSlice:
-    """A slice of the storage that the model is a slice of."""
+    """A slice of the same storage as the first call's argument, with run-time bounds."""
 
     varying: frozenset[tuple[int, int]]
-    """An axis, and a field of its range."""
+    """The bounds that vary: each is an axis, and the number of a field of `tensor.Range`."""
 
 
 def _window(array: Any) -> tensor.Window | None:
@@ -49,7 +49,7 @@ def _window(array: Any) -> tensor.Window | None:
 
 
 def _differences(model: Any, value: Any) -> frozenset[tuple[int, int]] | None:
-    """In what two slices of one storage differ. None if they are not such, or keep other axes."""
+    """The bounds in which two slices differ. None unless they share a storage and their axes."""
     one, other = _window(model), _window(value)
     if one is None or other is None or model.storage is not value.storage:
         return None
@@ -87,7 +87,7 @@ def _group(aval: AbstractContainer, parts: list[Any]) -> Any:
 
 
 def _loosened(aval: Any, other: Any) -> Any:
-    """An abstract value without the extents in which another differs from it."""
+    """`aval`, with each extent that differs from `other`'s made dynamic."""
     inner = other.inner if isinstance(other, AbstractOptional) else other
     match aval, inner:
         case AbstractOptional(), _:
@@ -132,7 +132,7 @@ def widen(aval: Any, model: Any, value: Any) -> Any:
 
 
 class Passed(Flattened):
-    """Parts that also know the abstract value of a slice."""
+    """Flattened values that may include an `AbstractSlice`."""
 
     def flatten(self, aval: Any, value: Any) -> None:
         if not isinstance(aval, AbstractSlice):
@@ -155,7 +155,7 @@ class Passed(Flattened):
 
 
 def types(aval: Any) -> list[ir.Type]:
-    """Those of the IR values that stand for a value of this abstract value."""
+    """The types of the IR values that a value with this abstract value flattens to."""
     if isinstance(aval, AbstractSlice):
         return [scalar_type(INDEX)] * len(aval.varying)
     if isinstance(aval, AbstractContainer):

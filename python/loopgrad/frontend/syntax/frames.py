@@ -16,7 +16,7 @@ from loopgrad.frontend.tracer.abstract_values import ANY, UNBOUND, Exit
 from loopgrad.frontend.tracer.trace import Container, current
 
 NORMAL, CONTINUE, BREAK, RETURN = range(4)
-"""The ways to leave a block."""
+"""The ways in which control can leave a block."""
 
 
 def leaving(way: int) -> Exit:
@@ -30,10 +30,10 @@ class Binding:
 
 
 class Cell:
-    """The slot of a variable."""
+    """The storage for one variable. Regions record and undo changes to it."""
 
     def __init__(self, name: str, value: Any = UNBOUND, *, place: Sequence[Span] = ()) -> None:
-        """One that is not the program's own variable is identified by the `place` that made it."""
+        """A hidden variable, such as an iterator's position, is identified by its `place`."""
         trace = current()
         self.name = name
         self.birth = trace.tick()
@@ -73,11 +73,11 @@ def set_value(slot: Cell | Container, value: Any) -> None:
 
 @dataclass(eq=False)
 class Closure:
-    """A function with its surroundings."""
+    """A function's syntax tree, with the frame that it was defined in, if that was traced."""
 
     node: Definition
     original: FunctionType
-    """The real function that it is, or that it was defined inside of."""
+    """The real Python function: this one, or the one whose body defines it."""
     parent: Frame | None = None
     defaults: dict[str, Any] = field(default_factory=dict)
     _shown = "a function"
@@ -136,14 +136,14 @@ class Frame:
         self.loops: list[ast.stmt] = []
 
     def find(self, name: str) -> Cell | None:
-        """The variable of this call or of one around it."""
+        """Look up a variable in this frame, and then in the enclosing ones."""
         if name in self.liveness.globals:
             return None
         parent = self.function.parent
         return self.cells.get(name) or (parent.find(name) if parent else None)
 
     def is_dead(self, cell: Cell, following: frozenset[str]) -> bool:
-        """Whether nothing will read a variable, if `following` is live where the block goes on."""
+        """Whether a variable is dead. `following` names what is live if the block ends normally."""
         name, liveness, ways = cell.name, self.liveness, self.exit.state.value.ways
         if self.cells.get(name) is not cell or name in liveness.captured:
             return False

@@ -1,4 +1,4 @@
-"""Which variables a function binds, and which of them each point may still read."""
+"""Liveness analysis: the variables that a function binds, and those live at each statement."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ Names = frozenset[str]
 
 COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUNCTIONS = (ast.FunctionDef, ast.Lambda)
-# These builtins have finished with a generator when they return.
+# These builtins keep no reference to a generator after they return.
 _CONSUMERS = frozenset("sum any all next list tuple dict set sorted min max".split())
 
 
@@ -71,7 +71,7 @@ class Liveness:
     def _block(
         self, block: Sequence[ast.stmt], live: Names, loop: tuple[Names, Names] | None, record: bool
     ) -> Names:
-        """What is live before the block. `loop` has what is after a continue and after a break."""
+        """The names live before a block. `loop` has those live after `continue` and `break`."""
         for node in reversed(block):
             after, live = live, self._statement(node, live, loop, record)
             if record:
@@ -92,7 +92,7 @@ class Liveness:
                 head, targets = head | read(node.target), bound([node.target])
             else:
                 head, targets = head | read(node.test), frozenset()
-            # One pass finds the fixed point: going round again exposes no new reads.
+            # One pass reaches the fixed point, since a second iteration exposes no new reads.
             head |= self._block(node.body, head, (head, live), record=False) - targets
             if record:
                 self.at_head[node] = head

@@ -16,18 +16,18 @@ _FIELDS: dict[type[ast.AST], str] = {
     ast.MatchMapping: "rest",
     **dict.fromkeys((ast.FunctionDef, ast.ExceptHandler, ast.MatchAs, ast.MatchStar), "name"),
 }
-"""Where each kind of node has its name. The keywords of a call are not mangled."""
+"""The field that holds each kind of node's name. The keywords of a call are not mangled."""
 
 
 def _class_around(node: ast.AST, statement: ast.stmt) -> str:
-    """The name of the innermost class in a statement whose body has the node, or ""."""
+    """The name of the innermost class in `statement` whose body contains `node`, or ""."""
     classes = (each for each in ast.walk(statement) if isinstance(each, ast.ClassDef))
     names = [each.name for each in classes if any(node in ast.walk(x) for x in each.body)]
     return names[-1] if names else ""
 
 
 def mangled(definition: _Node, statement: ast.stmt) -> _Node:
-    """A definition in a top-level statement, with the names that its bytecode has."""
+    """A definition from a top-level statement, with private names mangled as in its bytecode."""
     owner = _class_around(definition, statement).lstrip("_")
     if not owner or "__" not in ast.dump(definition):
         return definition
@@ -37,7 +37,7 @@ def mangled(definition: _Node, statement: ast.stmt) -> _Node:
         return f"_{owner}{name}" if is_private else name
 
     made = copy.deepcopy(definition)
-    for node in itertools.islice(ast.walk(made), 1, None):  # Its own name binds nothing in it.
+    for node in itertools.islice(ast.walk(made), 1, None):  # Skip the definition's own name.
         if isinstance(node, ast.Global | ast.Nonlocal):
             node.names = [*map(mangle, node.names)]
         elif isinstance(node, ast.alias):

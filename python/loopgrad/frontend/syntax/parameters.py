@@ -23,7 +23,7 @@ def default_expressions(node: Definition) -> dict[str, ast.expr]:
 
 
 def with_defaults(function: FunctionType) -> list[str]:
-    """The parameters of a real function that have defaults. Its source may no longer tell."""
+    """The parameters of a real function that have defaults, which may differ from its source's."""
     code = function.__code__
     positional = code.co_varnames[: code.co_argcount][::-1][: len(function.__defaults__ or ())]
     return [*positional, *(function.__kwdefaults__ or ())]

@@ -32,7 +32,7 @@ _PYTEST = "_pytest.assertion.rewrite"
 
 
 def _fingerprint(constant: object) -> object:
-    """All that decides what a code object, or one of its constants, does. Positions do not."""
+    """Everything that decides what a code object or a constant does, without source positions."""
     if isinstance(constant, CodeType):
         fields = [getattr(constant, name) for name in _CODE_FIELDS]
         return fields, _fingerprint(constant.co_consts)
@@ -55,7 +55,7 @@ def _first_line(node: ast.stmt | ast.expr) -> int:
 
 
 def _imports(nodes: Iterable[ast.AST]) -> Iterator[ast.stmt]:
-    """The import statements of a module's own scope, but for those of `__future__`."""
+    """The import statements in a module's own scope, except those from `__future__`."""
     for node in nodes:
         if isinstance(node, ast.Import | ast.ImportFrom):
             if getattr(node, "module", None) != "__future__":
@@ -65,7 +65,7 @@ def _imports(nodes: Iterable[ast.AST]) -> Iterator[ast.stmt]:
 
 
 def _move(node: Definition, lines: int) -> None:
-    """Move a lambda down the file, without the lambdas among its defaults."""
+    """Shift a lambda's line numbers, but not those of the lambdas among its defaults."""
     if isinstance(node, ast.Lambda):
         node.lineno, node.end_lineno = node.lineno + lines, (node.end_lineno or 0) + lines
         ast.increment_lineno(node.body, lines)
@@ -100,17 +100,18 @@ class _File:
         for imports, (node, statement) in itertools.product(
             (self._imports, []), self.definitions_at(code.co_firstlineno).items()
         ):
-            twin = self._compile(node, [*imports, statement], future)
-            if twin and _fingerprint(twin) == wanted:
+            compiled = self._compile(node, [*imports, statement], future)
+            if compiled and _fingerprint(compiled) == wanted:
                 found = mangled(node, statement)
-                if twin.co_linetable == code.co_linetable:  # Not just an equal lambda beside it.
+                if compiled.co_linetable == code.co_linetable:  # Not just an equal neighbour.
                     break
         return found
 
     def _compile(self, node: Definition, body: list[ast.stmt], future: int) -> CodeType | None:
         """The code of a definition within some statements. None if it is optimized away."""
         flags = future | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        # Code objects may lack columns, so a lambda is told from its neighbours by its own line.
+        # Code objects may lack columns, so move a lambda to a line of its own, to tell it from
+        # others on the same line.
         _move(node, self._length)
         try:
             module = compile(ast.Module(body, []), self._file, "exec", flags, dont_inherit=True)
@@ -130,7 +131,8 @@ def _locate(code: CodeType, text: str) -> Definition | None:
     plain = _parse(code.co_filename, text, rewrite_asserts=False)
     if "@pytest_ar" not in names:
         return plain.find(code)
-    # pytest has rewritten its `assert` statements, which can be repeated only with the defaults.
+    # pytest has rewritten the function's `assert` statements. That rewrite can be reproduced only
+    # if pytest used its default options.
     is_repeatable = _PYTEST in sys.modules and "_call_assertion_pass" not in names
     if is_repeatable and not _parse(code.co_filename, text, rewrite_asserts=True).find(code):
         return None

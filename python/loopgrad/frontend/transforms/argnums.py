@@ -23,7 +23,7 @@ class Chosen:
         self._numbers = [k % len(args) for k in numbers]
         self._positions = list(dict.fromkeys(self._numbers))
         self.values = tuple(args[k] for k in self._positions)
-        """Each is here once, even if `argnums` repeats it."""
+        """The chosen arguments, each only once even if `argnums` repeats it."""
         self.others = {k: x for k, x in enumerate(args) if k not in self._positions}, kwargs
 
     def call(self, function: Any, values: Sequence[Any], others: Any) -> Any:
@@ -31,6 +31,6 @@ class Chosen:
         return current().call(function, [every[k] for k in range(len(every))], others[1])
 
     def arrange(self, found: Sequence[Any]) -> Any:
-        """Something for each of `values`, as `argnums` asks for it."""
+        """Arrange one item for each of `values` as `argnums` is: a single one, or a tuple."""
         each = tuple(found[self._positions.index(k)] for k in self._numbers)
         return each[0] if self._is_one else each

@@ -1,7 +1,7 @@
-"""`lg.checkpoint`. Its function is traced like any other, between two marks.
+"""Tracing `lg.checkpoint`. Its function is inlined like any other, between two marker ops.
 
-So it may write to its arguments, and return views or constants. The marked code is outlined once
-the trace is whole, when it is known which of its values are used later.
+So it may write to its arguments, and return views or constants. The marked code is outlined after
+the trace, when it is known which of its values are used later.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from loopgrad.ir.outlining import Captured
 from loopgrad.transforms.dead_code import remove_dead_code
 
 _MARK = "loopgrad.checkpoint"
-"""On a check that always holds: true at the start of the code, and false at its end."""
+"""An attribute of a `cf.assert` that always holds: true at the code's start, false at its end."""
 
 
 def _mark(b: Builder, is_start: bool) -> None:
@@ -65,7 +65,7 @@ def _outline(b: Builder, start: ir.Operation, end: ir.Operation) -> None:
 
 
 def outline_marked(module: ir.Operation) -> None:
-    """Turn each marked stretch of code into a `diff.checkpoint`, from the innermost."""
+    """Turn the code between each pair of markers into a `diff.checkpoint`, innermost first."""
     if _MARK not in module.attributes:
         return
     del module.attributes[_MARK]

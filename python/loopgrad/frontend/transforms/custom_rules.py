@@ -1,7 +1,8 @@
 """Tracing a function that has a custom rule.
 
-Each derivative around a call uses up one level of rules, and meets the calls that those make. So
-rules are traced as deep as there are derivatives, which ends even if each calls a new function.
+Each enclosing derivative applies one level of rules, and the next one meets the calls that those
+rules make. So rules are traced to the depth of the enclosing derivatives, which terminates even if
+each rule calls a new function.
 """
 
 from __future__ import annotations
@@ -38,23 +39,23 @@ from loopgrad.frontend.transforms.rule_values import (
     checked_value,
     copied,
     floats_of,
-    rebuilt,
-    spread,
+    map_tree,
     with_floats,
+    with_plain_lists,
 )
 from loopgrad.ir import functions, generic, tensor, walk
 from loopgrad.ir.builder import Attributes
 from loopgrad.ir.passes import location_of
 from loopgrad.ir.types import integers_attr
-from loopgrad.staging.custom_rules import CustomJvp, CustomVjp, Surroundings
+from loopgrad.staging.custom_rules import CustomJvp, CustomVjp, EnclosingRegion
 
 _RULE = "a custom rule"
 _MAX_INNER_DERIVATIVES = 12
 """How deep the derivatives that rules themselves take can nest."""
 
 
-@traces(Surroundings)
-def _surroundings(*_: Any) -> Any:
+@traces(EnclosingRegion)
+def _enclosing_region(*_: Any) -> Any:
     return current().innermost
 
 
@@ -74,8 +75,8 @@ def _definition(function: Any) -> tuple[Span, ...]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _echo(node: Definition) -> Definition:
-    """A definition with the same parameters, which returns the positional ones."""
+def _returning_arguments(node: Definition) -> Definition:
+    """A definition with the same parameters, which just returns its positional arguments."""
     listed, made = node.args, copy.copy(node)
     items: list[ast.expr] = [ast.Name(x.arg, ast.Load()) for x in listed.posonlyargs + listed.args]
     if listed.vararg:
@@ -91,28 +92,30 @@ def _echo(node: Definition) -> Definition:
 def _by_position(
     function: Any, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[list[Any], dict[str, Any], list[str]]:
-    """The positional arguments with their defaults, the other keywords, and the former's names."""
+    """Bind a call. Returns the positional arguments, the other keywords, and the former's names."""
     function = _unwrapped(function)
     if isinstance(function, Partial):
         skipped = len(function.args)
         given = [*function.args, *args], function.kwargs | kwargs
         found, keywords, names = _by_position(function.function, *given)
-        if function.kwargs:  # It would get those twice.
+        if function.kwargs:  # Binding here would pass those keywords twice.
             return list(args), kwargs, names[skipped:]
         return found[skipped:], keywords, names[skipped:]
     if not isinstance(function, Closure):
         return list(args), kwargs, []
     listed = function.node.args
-    echo = Closure(_echo(function.node), function.original, function.parent, function.defaults)
+    binder = Closure(
+        _returning_arguments(function.node), function.original, function.parent, function.defaults
+    )
     named = [each.arg for each in listed.args]
     keywords = {name: value for name, value in kwargs.items() if name not in named}
     names = [each.arg for each in listed.posonlyargs] + named
-    return list(current().call(echo, args, kwargs)), keywords, names
+    return list(current().call(binder, args, kwargs)), keywords, names
 
 
 def _stopped(leaf: Any) -> Any:
-    moves = isinstance(leaf, Traced) and rule_values.is_float(leaf)
-    return current().call(staging.StopGradient(), (leaf,), {}) if moves else leaf
+    is_active = isinstance(leaf, Traced) and rule_values.is_float(leaf)
+    return current().call(staging.StopGradient(), (leaf,), {}) if is_active else leaf
 
 
 def _pair(output: Any, rule: str, shape: str) -> tuple[Any, Any]:
@@ -123,8 +126,8 @@ def _pair(output: Any, rule: str, shape: str) -> tuple[Any, Any]:
     return output[0], output[1]
 
 
-def _blame(rule: Any, code: Callable[[], Any], types: Callable[[], Sequence[ir.Type]]) -> Any:
-    """Trace a rule and check its results. If it always raises, it gives anything of `types`."""
+def _trace_rule(rule: Any, code: Callable[[], Any], types: Callable[[], Sequence[ir.Type]]) -> Any:
+    """Trace a rule, pointing its errors at it. If it always raises, return dummies of `types`."""
     try:
         return code()
     except Unreachable:
@@ -136,7 +139,7 @@ def _blame(rule: Any, code: Callable[[], Any], types: Callable[[], Sequence[ir.T
 
 
 class _Call:
-    """One call. Only floating-point leaves are inputs, so that the rest can decide shapes."""
+    """One call. Only its floating-point leaves are inputs, so that the others can decide shapes."""
 
     def __init__(self, program: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.program = program
@@ -152,19 +155,19 @@ class _Call:
         self._places = sorted({numbers[each] for each in program.nondiff})
         self.fixed = tuple(given[k] for k in self._places)
         if isinstance(program, CustomJvp):
-            self.fixed = rebuilt(_stopped, self.fixed)
+            self.fixed = map_tree(_stopped, self.fixed)
         self.numbers = [k for k in range(len(given)) if k not in self._places]
-        self.primals = copied(spread(tuple(given[k] for k in self.numbers)))
+        self.primals = copied(with_plain_lists(tuple(given[k] for k in self.numbers)))
         self.floats = floats_of(self.primals)
         self.callee = outline(self._body, self.floats, role="a function with a rule", orders=0)
         self.captured = self.callee.operands[self.callee.count :]
 
     def _body(self, floats: Sequence[Any], _: Any) -> Any:
         plain_calls.note_body(self.program.function)
-        return spread(self.run(self.program.function, floats))
+        return with_plain_lists(self.run(self.program.function, floats))
 
     def run(self, function: Any, floats: Sequence[Any]) -> Any:
-        """Call something that takes the function's own arguments."""
+        """Call a function or rule that takes the call's arguments, with `floats` substituted."""
         args = list(with_floats(self.primals, floats))
         for place, value in zip(self._places, copied(self.fixed), strict=True):
             args.insert(place, value)
@@ -175,7 +178,7 @@ class _Call:
         return {name: copied(value) for name, value in self._keywords.items()}
 
     def as_value(self, given: Any, rule: str) -> tuple[list[ir.Value], Any]:
-        """What a rule gives as the function's value: its numbers, and a tree of them."""
+        """Check the primal value that a rule returns. Returns its IR values, and their tree."""
         model = self.callee.output[0]
         values = checked_value(given, model, f"the value from {rule}")
         return values, unflatten(self.callee.output_aval.parts[0], model, values)
@@ -238,7 +241,7 @@ def _jvp_rule(call: _Call) -> Attributes:
 
     def traced(inner: Any) -> Any:
         results = [*types, *(type_ for k, type_ in enumerate(types) if k in call.callee.floats)]
-        return _blame(program.rule, lambda: code(*inner), lambda: results)
+        return _trace_rule(program.rule, lambda: code(*inner), lambda: results)
 
     return {"rule": call.outline_rule(traced, (copied(call.floats), call.floats))}
 
@@ -249,7 +252,7 @@ def _vjp_rule(call: _Call) -> Attributes:
     def backward(value: Any, residuals: Any, primals: Any, cotangents: Any) -> list[ir.Value]:
         given = (*copied((*call.fixed, residuals)), as_derivative(value, cotangents))
         output = materialize(
-            spread(current().call(program.pullback, given, {})), "the bwd rule's result"
+            with_plain_lists(current().call(program.pullback, given, {})), "the bwd rule's result"
         )
         if not (isinstance(output, tuple | list) and len(output) == len(primals)):
             raise CompileError(
@@ -272,9 +275,10 @@ def _vjp_rule(call: _Call) -> Attributes:
         output = call.run(program.rule, floats)
         value, residuals = _pair(output, "the fwd rule", "(value, residuals)")
         values, value = call.as_value(value, "the fwd rule")
-        # Traced here, it can use anything that the forward rule has made, even a function.
+        # The bwd rule is traced inside the fwd rule, so that it can use anything that the fwd rule
+        # has made, even a function.
         pullback, _, used = outline_values(
-            lambda cotangents, _: _blame(
+            lambda cotangents, _: _trace_rule(
                 program.pullback,
                 lambda: backward(value, residuals, primals, cotangents),
                 lambda: walk.types(call.callee.operands[: call.callee.count]),
@@ -292,7 +296,7 @@ def _vjp_rule(call: _Call) -> Attributes:
         )
 
     def traced(floats: Any) -> Any:
-        return _blame(program.rule, lambda: forward(floats), refuse)
+        return _trace_rule(program.rule, lambda: forward(floats), refuse)
 
     return {"rule": call.outline_rule(traced, call.floats), **made}
 

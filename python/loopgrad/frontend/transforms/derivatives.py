@@ -46,7 +46,7 @@ def outline_floats(
 def _derivative_op(
     outlined: Outlined, name: str, seeds: Sequence[ir.Value], memory: int | None = None
 ) -> tuple[Any, list[ir.Value]]:
-    """The function's output, and the derivatives."""
+    """Emit a derivative op. Returns the function's output, and the derivatives."""
     wanted = derivative_ops.DerivativeOp(
         name, outlined.function, outlined.operands, range(outlined.count), outlined.floats, seeds
     )

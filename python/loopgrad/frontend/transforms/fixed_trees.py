@@ -1,4 +1,4 @@
-"""Values whose nesting must be known when compiling, since each leaf gets another shape."""
+"""Trees whose nesting must be static, because a transformation changes each leaf's shape."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from loopgrad.support import trees
 
 
 def fixed(value: Any, what: str) -> Any:
-    """A value as a leaf or a plain container."""
+    """Materialize a value, and turn a tensor list into an ordinary list."""
     value = materialize(value, what)
     return list(value) if isinstance(value, GrownList) else value
 

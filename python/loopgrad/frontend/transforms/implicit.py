@@ -46,7 +46,7 @@ def _solved(solve: Any, function: Any, given: Any, role: str, has_aux: bool) -> 
             raise CompileError(tolerances.needs_pair(role), "return `(solution, aux)`")
         found, aux = found
     found = fixed_tree(found, f"the result of {role}")
-    states.follow(given, found, role, promote=True)
+    states.conform(given, found, role, promote=True)
     return found, aux
 
 
@@ -63,8 +63,8 @@ def _require_floats(solution: Any) -> None:
 
 
 def _typed(function: Any, role: str) -> Native:
-    """A function of a vector, whose result gets that vector's nesting and types."""
-    return Native(lambda x: states.follow(x, _call(function, x), role, promote=False))
+    """Wrap a function of a vector, so that its result has that vector's nesting and types."""
+    return Native(lambda x: states.conform(x, _call(function, x), role, promote=False))
 
 
 def _jacobian(function: Any, x: Any) -> Native:
@@ -95,7 +95,7 @@ def _root(program: solvers.Root, args: Sequence[Any], _: dict[str, Any]) -> Any:
             found, _ = _solved(
                 program.tangent_solve, linearize(f, point), right, "tangent_solve", False
             )
-            return states.follow(right, found, "tangent_solve", promote=False)
+            return states.conform(right, found, "tangent_solve", promote=False)
 
         # Like a custom rule, this is part of a derivative, so it may transpose a custom_vjp.
         inputs = rule_values.copied(x), x
@@ -125,11 +125,12 @@ def _linear_solve(program: solvers.LinearSolve, args: Sequence[Any], _: dict[str
         def code(given: Any) -> tuple[Any, Any]:
             x, aux = _solved(solve, function, given, role, has_aux)
             solutions.append((aval_of(x, f"the result of {role}"), x))
-            return states.follow(given, x, role, promote=promote), aux
+            return states.conform(given, x, role, promote=promote), aux
 
         return _outline(code, right, role, has_aux=True)
 
-    # The right sides of derivatives are like the solution, so `b` takes a type that holds both.
+    # A derivative solves for a right-hand side that has the solution's type. So widen `b` until its
+    # type holds both.
     while True:
         first = solver(program.solve, program.function, "solve", promote=True)
         if (aval := first.output_aval.parts[0]) == aval_of(right, "b"):
@@ -151,10 +152,10 @@ def _linear_solve(program: solvers.LinearSolve, args: Sequence[Any], _: dict[str
 
 
 def _transpose(matvec: Native, model: Any) -> Native:
-    """A linear function has the same Jacobian everywhere, so this takes the one at zero."""
+    """The transpose of `matvec`. A linear function's Jacobian is constant, so take it at zero."""
 
     def product(vector: Any) -> Any:
-        vector = states.follow(model, vector, "transpose_solve", promote=False)
+        vector = states.conform(model, vector, "transpose_solve", promote=False)
         origin = trees.map_leaves(states.zero_like, vector)
         return _transposed_jacobian(matvec, current().register(origin))(vector)
 

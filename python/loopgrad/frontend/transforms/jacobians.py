@@ -29,7 +29,7 @@ _Shapes = list[list[Index]]
 
 
 def _parts(b: Builder, shapes: _Shapes) -> list[tensor.Range]:
-    """Where each of some arrays lies, when all are flattened and joined."""
+    """The range of each array within the concatenation of all of them, flattened."""
     found = []
     start: Index = 0
     for sizes in shapes:
@@ -43,7 +43,7 @@ def _size(b: Builder, shapes: _Shapes) -> Index:
 
 
 def _unit(b: Builder, position: Index, sizes: Sequence[Index], element: DType) -> ir.Value:
-    """An array that is 1 at a flat position, if it has that, and else 0."""
+    """A one-hot array, which is 1 at a flat position. It is all 0 if that is out of range."""
 
     def body(given: list[ir.Value], at: generic.Position) -> ir.Value:
         flat: Index = 0

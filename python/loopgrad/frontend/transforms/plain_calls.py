@@ -1,4 +1,4 @@
-"""The calls of a function with a custom rule that no derivative can reach. These are inlined."""
+"""Calls of a function with a custom rule that no derivative can reach, which are inlined."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _bodies: WeakKeyDictionary[Region, int] = WeakKeyDictionary()
 
 
 def note_body(function: Any) -> None:
-    """Say whose body is being outlined. Its rule also covers the calls that it makes of itself."""
+    """Record whose body is being outlined. Its rule also covers its recursive calls."""
     _bodies[current().regions[-1]] = id(function)
 
 

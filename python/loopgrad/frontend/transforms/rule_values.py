@@ -41,7 +41,7 @@ def is_float(leaf: Any) -> bool:
     return _is_number(leaf) and kind_of(dtype_of(leaf)) == "f"
 
 
-def rebuilt(function: Callable[[Any], Any], value: Any) -> Any:
+def map_tree(function: Callable[[Any], Any], value: Any) -> Any:
     """A new tree, with `function` of each leaf."""
     if isinstance(value, list | dict):
         current().look_at(value)
@@ -52,18 +52,20 @@ def rebuilt(function: Callable[[Any], Any], value: Any) -> Any:
             else function(value)
         )
     keys = trees.keys(value)
-    made = trees.build(type(value), keys, [rebuilt(function, value[key]) for key in keys])
+    made = trees.build(type(value), keys, [map_tree(function, value[key]) for key in keys])
     return current().register(made)
 
 
-def spread(value: Any) -> Any:
-    """A tree with an ordinary list for each that a loop has built, if its length is known."""
+def with_plain_lists(value: Any) -> Any:
+    """A copy of a tree in which each tensor list of known length is an ordinary list."""
     if (tensors := abstract_values.tensor_list_of(value)) and isinstance(tensors.count, int):
         return current().register(list(materialize(value)))
     if not _is_tree(value):
         return value
     keys = trees.keys(materialize(value))
-    return current().register(trees.build(type(value), keys, [spread(value[k]) for k in keys]))
+    return current().register(
+        trees.build(type(value), keys, [with_plain_lists(value[k]) for k in keys])
+    )
 
 
 def _copy(leaf: Any) -> Any:
@@ -71,7 +73,7 @@ def _copy(leaf: Any) -> Any:
 
 
 def copied(value: Any) -> Any:
-    return rebuilt(_copy, value)
+    return map_tree(_copy, value)
 
 
 def floats_of(value: Any) -> tuple[Any, ...]:
@@ -83,11 +85,11 @@ def floats_of(value: Any) -> tuple[Any, ...]:
 def with_floats(value: Any, floats: Iterable[Any]) -> Any:
     """A copy of a tree, with other floating-point leaves."""
     source = iter(floats)
-    return rebuilt(lambda leaf: next(source) if is_float(leaf) else _copy(leaf), value)
+    return map_tree(lambda leaf: next(source) if is_float(leaf) else _copy(leaf), value)
 
 
 def as_derivative(model: Any, floats: Iterable[Any]) -> Any:
-    """A tangent or cotangent of a tree. It is zero for an integer, and None for no number."""
+    """A tangent or cotangent of a tree: zero for an integer leaf, and None for a non-number."""
     source = iter(floats)
 
     def of(leaf: Any) -> Any:
@@ -97,7 +99,7 @@ def as_derivative(model: Any, floats: Iterable[Any]) -> Any:
             return new_array(generic.zeros_like(current().b, leaf.read()))
         return 0 if is_scalar(leaf) else None
 
-    return rebuilt(of, model)
+    return map_tree(of, model)
 
 
 def shown(value: Any) -> str:
@@ -109,7 +111,7 @@ def shown(value: Any) -> str:
 
 
 def _pairs(given: Any, model: Any, what: str) -> Iterator[tuple[Any, Any, str]]:
-    """Each leaf of `model`, between what is in its place in `given` and that place's name."""
+    """For each leaf of `model`: the corresponding part of `given`, the leaf, and its name."""
     if not _is_tree(model):
         yield given, model, what
         return
@@ -126,7 +128,7 @@ def _pairs(given: Any, model: Any, what: str) -> Iterator[tuple[Any, Any, str]]:
 
 
 def _checked(given: Any, like: Any, extents: Iterable[Index | None], what: str) -> ir.Value:
-    """`given` in the type of `like`. An extent that is None can be any."""
+    """Check `given`, and convert it to the type of `like`. An extent of None matches any."""
     b, aval, wanted = current().b, abstract_values.abstract(like), list(extents)
     assert isinstance(aval, AbstractScalar | AbstractArray)
     if not _is_number(given := materialize(given, what)):
@@ -155,9 +157,9 @@ def _checked(given: Any, like: Any, extents: Iterable[Index | None], what: str) 
 
 
 def checked_value(given: Any, model: Any, what: str) -> list[ir.Value]:
-    """The numbers of what a rule gives for `model`, which another function has computed."""
+    """Check a rule's primal value against `model`, the function's own. Returns its IR values."""
     found = []
-    for leaf, like, place in _pairs(spread(given), model, what):
+    for leaf, like, place in _pairs(with_plain_lists(given), model, what):
         if _is_number(like):
             found.append(_checked(leaf, like, static(getattr(like, "extents", [])), place))
         elif not abstract_values.is_plain(like):
@@ -169,9 +171,9 @@ def checked_value(given: Any, model: Any, what: str) -> list[ir.Value]:
 
 
 def checked_derivative(given: Any, model: Any, what: str) -> list[ir.Value | None]:
-    """For each floating-point leaf of `model`, what a rule gives as its derivative, if anything."""
+    """Check a rule's derivative. Returns an IR value or None for each float leaf of `model`."""
     return [
         None if leaf is None else _checked(leaf, like, getattr(like, "extents", []), place)
-        for leaf, like, place in _pairs(spread(given), model, what)
+        for leaf, like, place in _pairs(with_plain_lists(given), model, what)
         if is_float(like)
     ]

@@ -25,7 +25,7 @@ from loopgrad.support import trees
 def _outline(function: Any, state: Any, params: Any, role: str, *, promote: bool) -> Outlined:
     def call(given: Any, others: Any) -> Any:
         found = current().call(function, [given, *others], {})
-        return states.follow(state, found, role, promote=promote)
+        return states.conform(state, found, role, promote=promote)
 
     return outline(call, state, params, role=role, orders=0)
 

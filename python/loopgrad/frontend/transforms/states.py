@@ -1,4 +1,4 @@
-"""The trees of numbers that a solver's functions take, and give back with the same shapes."""
+"""The state of a solver: a tree of numbers that its functions take, and return in like shape."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def zero_like(leaf: Any) -> Any:
     return unflatten(aval, leaf, zeros)
 
 
-def _follow_leaf(old: Any, new: Any, role: str, promote: bool) -> Any:
+def _conform_leaf(old: Any, new: Any, role: str, promote: bool) -> Any:
     if old is None:
         return None
     b, new, aval = (
@@ -58,7 +58,7 @@ def _follow_leaf(old: Any, new: Any, role: str, promote: bool) -> Any:
     return converted(joined if promote else aval, new)
 
 
-def follow(old: Any, new: Any, role: str, *, promote: bool) -> Any:
+def conform(old: Any, new: Any, role: str, *, promote: bool) -> Any:
     """`new`, which must have the nesting and shapes of `old`, converted to the types of `old`.
 
     With `promote`, it is converted to types that hold both.
@@ -66,12 +66,12 @@ def follow(old: Any, new: Any, role: str, *, promote: bool) -> Any:
     new = materialize(new)
     if not tolerances.is_nested_alike(old, new):
         raise CompileError(tolerances.changes_nesting(role), "use the same tuples, lists and dicts")
-    found = trees.map_leaves(lambda x, y: _follow_leaf(x, y, role, promote), old, new)
+    found = trees.map_leaves(lambda x, y: _conform_leaf(x, y, role, promote), old, new)
     return current().register(found)
 
 
 def with_shared_captures(parts: Sequence[Outlined]) -> tuple[list[ir.Value], list[ir.Operation]]:
-    """All that some functions capture, and a copy of each that takes all of it after its inputs."""
+    """Returns the union of the functions' captures, and a copy of each that takes all of those."""
     captured = list(dict.fromkeys(x for part in parts for x in part.operands[part.count :]))
 
     def taking_all(part: Outlined) -> ir.Operation:

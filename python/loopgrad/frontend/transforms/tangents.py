@@ -25,7 +25,7 @@ def tangent_of(
     leaves = (leaf for leaf in trees.leaves(value) if isinstance(leaf, Traced))
     numbers = {part for leaf in leaves for part in flatten(aval_of(leaf, "it"), leaf)}
 
-    def moved(part: ir.Value) -> ir.Value:
+    def tangent(part: ir.Value) -> ir.Value:
         if not info(part).is_float:
             return generic.zeros_like(b, part) if part in numbers else part
         derivative = next(source)
@@ -33,4 +33,4 @@ def tangent_of(
             b.extents[derivative] = tensor.extents(b, part)
         return derivative
 
-    return unflatten(aval, value, [moved(part) for part in flatten(aval, value)])
+    return unflatten(aval, value, [tangent(part) for part in flatten(aval, value)])

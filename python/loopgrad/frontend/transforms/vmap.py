@@ -59,7 +59,7 @@ def _axis(axis: int, rank: int, name: str, place: str) -> int:
 
 
 def _first_element(stack: ir.Value) -> Any:
-    """What a batch element's value is like. It is computed only if the function always raises."""
+    """An example of a batch element. It is computed only if the function always raises."""
     b = current().b
     count, *sizes = tensor.extents(b, stack)
     (found,) = control.branch(
@@ -137,7 +137,7 @@ def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     outlined = outline(call, elements, (tuple(args), kwargs), role="a mapped function", orders=0)
 
     output = outlined.output[0]
-    # Leaves that have an axis become None, so those that keep their numbers are the shared ones.
+    # Number the leaves, and erase those that have an output axis. The rest are shared by the batch.
     numbers = itertools.count()
     numbered = trees.map_leaves(lambda leaf: next(numbers) if is_numeric(leaf) else None, output)
     left = trees.leaves(_with_axes(lambda *_: None, numbered, out_axes, "result"))
