@@ -13,9 +13,9 @@ import numpy as np
 from loopgrad.costmodel.model import Arrays, Features, Matrix, Model, Prediction, Samples
 
 _MEMBERS, _WIDTHS = 6, (64, 32)
-_REACH = 6  # Features are clipped to this many deviations, so that a strange one cannot dominate.
-_OUTLIER = 0.3
-_LARGE = 1000
+_CLIP = 6  # Features are clipped to this many deviations, so that a strange one cannot dominate.
+_HUBER_DELTA = 0.3
+_MANY_TRIALS = 1000
 _LEAST_TRUST = 0.02
 
 
@@ -26,7 +26,7 @@ class _Schedule(NamedTuple):
     penalty: float
 
 
-_PRETRAINING, _FROM_NOTHING = _Schedule(10_000, 128, 4e-3, 2e-4), _Schedule(100, 64, 5e-3, 2e-3)
+_PRETRAINING, _FROM_SCRATCH = _Schedule(10_000, 128, 4e-3, 2e-4), _Schedule(100, 64, 5e-3, 2e-3)
 _FINE_TUNING = _Schedule(60, 64, 2e-3, 2.0)
 
 
@@ -49,7 +49,7 @@ def _backward(weights: list[Matrix], layers: list[Matrix], error: Matrix) -> lis
 
 
 def _batches(samples: Samples, size: int, rng: np.random.Generator) -> np.ndarray:
-    """For each member, runs of eight rows. Each run is from one group."""
+    """A minibatch of row numbers for each member. Each run of eight is from one group."""
     sizes = np.array(samples.sizes)
     group = samples.group[rng.integers(len(samples.group), size=(_MEMBERS, size // 8, 1))]
     starts = np.cumsum(sizes) - sizes
@@ -69,13 +69,13 @@ class Mlp(Model):
 
     def _inputs(self, features: Features) -> Matrix:
         centre, spread = self._scaling
-        found: Matrix = np.clip((features.select(self.names) - centre) / spread, -_REACH, _REACH)
+        found: Matrix = np.clip((features.select(self.names) - centre) / spread, -_CLIP, _CLIP)
         return found
 
     def _fit(self, samples: Samples, schedule: _Schedule, rng: np.random.Generator) -> Self:
         """Adam on the squared error, plus the penalty times the squared distance from the start.
 
-        A group's best is unknown, so errors count only relative to the others of their run.
+        A group's best speed is unknown, so each error is taken relative to the mean of its run.
         """
         inputs, wanted = self._inputs(samples.features), samples.speeds / np.float32(self._unit)
         ends = np.cumsum([each.size for each in self._weights])[:-1]
@@ -89,7 +89,7 @@ class Mlp(Model):
             layers = _forward(weights, inputs[rows])
             error = (layers[-1][..., 0] - wanted[rows]).reshape(_MEMBERS, -1, 8)
             # Clipping makes it Huber's loss. Noise puts some times off by half.
-            error = np.clip(error - error.mean(axis=2, keepdims=True), -_OUTLIER, _OUTLIER)
+            error = np.clip(error - error.mean(axis=2, keepdims=True), -_HUBER_DELTA, _HUBER_DELTA)
             error = (error - error.mean(axis=2, keepdims=True)).reshape(_MEMBERS, -1, 1)
             gradient = np.concatenate(_backward(weights, layers, error / schedule.batch), axis=None)
             gradient += schedule.penalty * (flat - start)
@@ -110,10 +110,10 @@ class Mlp(Model):
         for m, n in itertools.pairwise((len(names), *_WIDTHS, 1)):
             matrix = rng.standard_normal((_MEMBERS, m, n), np.float32) / m**0.5
             weights += [matrix, np.zeros((_MEMBERS, 1, n), np.float32)]
-        # A feature that never varied has taught nothing. It counts only once fine-tuning says so.
+        # A constant feature carries no information, so its weights stay zero until fine-tuning.
         weights[0][:, ~varies] = 0
         blank = cls(names, scaling, weights, max(1e-3, float(samples.speeds.std())))
-        schedule = _FROM_NOTHING if quickly or len(values) <= _LARGE else _PRETRAINING
+        schedule = _FROM_SCRATCH if quickly or len(values) <= _MANY_TRIALS else _PRETRAINING
         return blank._fit(samples, schedule, rng)
 
     def adapt(self, samples: Samples, trust: float, seed: int) -> Self:
@@ -125,7 +125,7 @@ class Mlp(Model):
         outputs = _forward(self._weights, self._inputs(features))[-1][..., 0] * np.float32(
             self._unit
         )
-        # Each member has a level of its own, which is no disagreement.
+        # Each member's scores have an arbitrary offset, which must not count as disagreement.
         levels = outputs.mean(axis=1, keepdims=True) if outputs.size else 0
         return Prediction(outputs.mean(axis=0), (outputs - levels).std(axis=0))
 

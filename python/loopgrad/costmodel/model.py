@@ -44,7 +44,7 @@ class Group(NamedTuple):
 
 
 class Samples:
-    """Groups, end to end."""
+    """Several groups, concatenated into one training set."""
 
     def __init__(self, groups: Sequence[Group]) -> None:
         names = groups[0].features.names
@@ -73,14 +73,14 @@ class Model(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def train(cls, samples: Samples, seed: int, *, quickly: bool = False) -> Self:
-        """A model from nothing. The groups may be of any kernels and machines.
+        """Train from scratch. The groups may be of any kernels and machines.
 
         `quickly` is for learning between two batches, however many trials there are by then.
         """
 
     @abc.abstractmethod
     def adapt(self, samples: Samples, trust: float, seed: int) -> Self:
-        """A model for a new target, that stays near this one as far as `trust`, 0 to 1, says."""
+        """A model for a new target. The higher `trust` is, from 0 to 1, the less it changes."""
 
     @abc.abstractmethod
     def predict(self, features: Features) -> Prediction: ...

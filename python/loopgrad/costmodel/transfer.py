@@ -8,12 +8,12 @@ import numpy as np
 
 from loopgrad.costmodel.model import Features, Group, Model, Prediction, Samples
 
-_DOUBT = 4  # The trials after which the evidence counts for half.
+_PRIOR_TRIALS = 4  # After this many trials, the evidence weighs as much as the initial trust.
 _LEAST_TRIALS = 4
 
 
 def trust_in(base: Model, samples: Samples) -> float:
-    """From 1, towards the correlation between what the base predicts and what was measured."""
+    """It starts at 1, and trials move it towards the correlation of predictions and speeds."""
     predicted, measured = (
         np.concatenate([part - part.mean() for part in samples.split(values)])
         for values in (base.predict(samples.features).mean, samples.speeds)
@@ -21,11 +21,11 @@ def trust_in(base: Model, samples: Samples) -> float:
     scale = float(np.linalg.norm(predicted) * np.linalg.norm(measured))
     evidence = len(measured) - len(samples.sizes)
     agreement = max(0.0, float(predicted @ measured) / scale) if scale else 1.0
-    return (_DOUBT + evidence * agreement) / (_DOUBT + evidence)
+    return (_PRIOR_TRIALS + evidence * agreement) / (_PRIOR_TRIALS + evidence)
 
 
 class Learner:
-    """It starts from `base`, or else from nothing."""
+    """The model that one tuning run keeps up to date. It adapts `base`, if there is one."""
 
     def __init__(self, kind: type[Model], base: Model | None, seed: int) -> None:
         self._kind, self._base, self._rng = kind, base, np.random.default_rng([seed, 1])

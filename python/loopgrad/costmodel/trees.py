@@ -10,7 +10,7 @@ import xgboost
 
 from loopgrad.costmodel.model import Arrays, Features, Matrix, Model, Prediction, Samples
 
-# One thread: others would still be spinning when the next candidate is timed.
+# It uses one thread, since idle workers would still spin while the next candidate is timed.
 _SETTINGS: dict[str, Any] = {
     "objective": "rank:pairwise",
     "lambdarank_pair_method": "mean",
@@ -21,7 +21,7 @@ _SETTINGS: dict[str, Any] = {
     "nthread": 1,
     "verbosity": 0,
 }
-_LARGE = 1000
+_MANY_TRIALS = 1000
 _LARGE_FIT = 300, {"eta": 0.08, "max_depth": 6, "min_child_weight": 4, "colsample_bynode": 0.4}
 _SMALL_FIT = (
     24,
@@ -48,7 +48,7 @@ class Trees(Model):
 
     @classmethod
     def train(cls, samples: Samples, seed: int, *, quickly: bool = False) -> Self:
-        fit = _SMALL_FIT if quickly or len(samples.speeds) <= _LARGE else _LARGE_FIT
+        fit = _SMALL_FIT if quickly or len(samples.speeds) <= _MANY_TRIALS else _LARGE_FIT
         return cls(samples.features.names, [])._boost(samples, 0, seed, *fit)
 
     def adapt(self, samples: Samples, trust: float, seed: int) -> Self:

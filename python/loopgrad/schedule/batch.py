@@ -19,17 +19,18 @@ def ceil_div(x: Integers, y: Integers | int) -> Integers:
 
 
 def rows_of(plans: Sequence[Plan], shape: KernelShape) -> Integers:
+    """A tile that covers its whole dimension is written as 0, so equal plans get equal rows."""
     every, operands = range(len(shape.extents)), range(len(shape.operands))
     rows = []
     for plan in plans:
         tiles = [
-            size * (size < (n or size + 1))
+            0 if n and size >= n else size
             for size, n in zip(plan.tiles, shape.extents, strict=True)
         ]
         shared = [d for d in plan.parallel if tiles[d]]
         places = [shared.index(d) + 1 if d in shared else 0 for d in every]
         staged = [k in plan.stage for k in operands]
-        vector = plan.vector * (plan.lanes > 1)
+        vector = plan.vector if plan.lanes > 1 else 0
         rows.append([vector, plan.lanes, *plan.order, *plan.unroll, *tiles, *places, *staged])
     return np.array(rows, np.int64).reshape(len(plans), 2 + 4 * len(every) + len(operands))
 
@@ -64,7 +65,7 @@ class Batch:
 
     @cached_property
     def widths(self) -> Integers:
-        """The lanes along each dimension."""
+        """The SIMD lanes along each dimension."""
         return np.where(
             self.vector[:, None] == np.arange(len(self.extents)), self.lanes[:, None], 1
         )

@@ -19,16 +19,16 @@ _DRAWS, _LANDMARKS = 12, 256
 class Knobs(NamedTuple):
     choices: Mapping[str, Sequence[Any]]
     build: Callable[..., Plan | None]
-    """Takes a choice for each. Gives None if they cannot be applied, or are sure to be slow."""
+    """Takes a choice for each knob. Gives None for a plan that is illegal or sure to be slow."""
 
 
 def powers_of_two(least: int, most: int) -> list[int]:
-    """From `least` up to the first that reaches `most`."""
+    """`least`, twice that, and so on, up to the first that is at least `most`."""
     return [least << k for k in range(max(1, (-(-most // least) - 1).bit_length() + 1))]
 
 
 def rows_of(plans: Sequence[Plan], shape: KernelShape) -> Integers:
-    """As for a CPU's `Batch`, but each tile stays as it is."""
+    """Like `batch.rows_of`, but a tile that covers its whole dimension keeps its size."""
     every, operands = range(len(shape.extents)), range(len(shape.operands))
     rows = [
         [
@@ -68,7 +68,7 @@ class KnobSpace:
         return np.array([plan is not None for plan in self._at(points)], bool)
 
     def decode(self, points: Integers) -> Integers:
-        """The space must contain them."""
+        """The plans at points that the space contains, as rows."""
         return self.rows([plan for plan in self._at(points) if plan is not None])
 
     def encode(self, rows: Integers) -> Integers:

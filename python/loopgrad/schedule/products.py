@@ -11,7 +11,7 @@ _LEAST_EXTENT, _LEAST_POINTS = 8, 16**3
 
 
 class Product(NamedTuple):
-    """Two inputs. Only the left moves along `m`, only the right along `n`, and both along `k`."""
+    """Two inputs, and the dimensions: `m` indexes only the left, `n` the right, and `k` both."""
 
     left: int
     right: int
@@ -34,12 +34,12 @@ def _roles(shape: KernelShape, left: int, right: int) -> Product | None:
 
 
 def plain_product(shape: KernelShape) -> Product | None:
-    """The roles in a kernel whose terms are just products, which matrix units can add up."""
+    """The kernel as a matrix product, if its terms are plain products that a matrix unit adds."""
     return _roles(shape, *shape.product[:2]) if shape.product else None
 
 
 def any_product(shape: KernelShape) -> Product | None:
-    """The roles in any kernel that uses inputs again as a product does."""
+    """The kernel as a matrix product, if it reuses two inputs as one does."""
     inputs = [k for k, operand in enumerate(shape.operands) if not operand.is_output]
     found = (_roles(shape, *pair) for pair in itertools.combinations(inputs, 2))
     return plain_product(shape) or next(filter(None, found), None)

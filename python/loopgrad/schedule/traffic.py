@@ -8,7 +8,7 @@ from loopgrad.schedule.shape import KernelShape, Operand
 
 
 def byte_strides(shape: KernelShape, operand: Operand) -> list[int]:
-    """A stride that only the run knows is taken to be that of dense rows."""
+    """A dynamic stride is assumed to be that of a dense array."""
     known = [abs(s) * shape.size([d]) for d, s in enumerate(operand.strides) if s is not None]
     reach, found = max([1, *known]), []
     for d, stride in reversed(list(enumerate(operand.strides))):
@@ -18,7 +18,7 @@ def byte_strides(shape: KernelShape, operand: Operand) -> list[int]:
 
 
 def distinct(shape: KernelShape) -> list[int]:
-    """The operands, but for those that read an earlier one's array in the same way."""
+    """The operands' numbers, without those that read an earlier one's array in the same way."""
     alike = [replace(operand, offset=0) for operand in shape.operands]
     return [k for k, operand in enumerate(alike) if alike.index(operand) == k]
 

@@ -43,7 +43,7 @@ class DeviceArray:
         cls, device: Device, address: int, shape: tuple[int, ...], dtype: Any
     ) -> DeviceArray:
         made = cls._borrowing(device, address, shape, dtype, None)
-        weakref.finalize(made, device.pool.orphans.append, address)
+        weakref.finalize(made, device.pool.pending_releases.append, address)
         return made
 
     @property
@@ -176,7 +176,7 @@ def adopt(value: Any) -> NDArray[Any] | DeviceArray:
     if kind in dlpack.ON_HOST:
         try:
             return np.from_dlpack(value)
-        except (BufferError, RuntimeError):  # It does not know bfloat16.
+        except (BufferError, RuntimeError):  # NumPy's DLPack has no bfloat16.
             return dlpack.Borrowed(value.__dlpack__()).on_host()
     device = open_for({"family": "gpu", "api": "cuda"}) if kind == dlpack.CUDA else None
     if device is None or device.dlpack != (kind, number):

@@ -1,4 +1,4 @@
-"""What the runtime needs of a device. Its work is done in the order in which it is asked for."""
+"""What the runtime needs of a device. A device runs its work in order, as one queue."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from loopgrad.runtime.device.simulation import Simulation
 from loopgrad.runtime.device.use import DeviceUse
 
 Launcher = Callable[[int, Sequence[int]], int]
-"""Starts a task on some tiles, with its words. Returns how many blocks or cores run it."""
+"""Takes a count of tiles and a task's arguments. Returns how many blocks or cores run it."""
 
 
 @dataclass
@@ -47,7 +47,7 @@ class Device(abc.ABC):
     def __init__(self, source: Source) -> None:
         self.pool, self.traffic = Pool(source), Traffic()
         self.lock = threading.RLock()
-        """Hold it to use the device."""
+        """Hold this lock while you use the device."""
 
     def upload(self, address: int, array: NDArray[Any]) -> None:
         """The array must be dense."""
@@ -97,7 +97,7 @@ class Device(abc.ABC):
 
     @abc.abstractmethod
     def facts(self) -> dict[str, Any]:
-        """What it says of itself, by the names that a description uses."""
+        """The properties that the driver reports, under the names of a description's fields."""
 
     @property
     @abc.abstractmethod

@@ -22,7 +22,7 @@ _MOST_REPETITIONS = 32
 _FAR = 1 << 60
 
 _Mode = enum.Enum("_Mode", "PLAIN TAPED SCHEDULED")
-_Phase = enum.Enum("_Phase", "IDLE DIRECT SURVEYING SURVEYED ADVANCING TAPING")
+_Phase = enum.Enum("_Phase", "IDLE DIRECT FIRST_SWEEP SWEPT ADVANCING TAPING")
 
 
 class Settings(NamedTuple):
@@ -196,7 +196,7 @@ class Budget:
         loop.inner, loop.taped_inside = inner, 0
         self.task = saves, loop.position, last, inner is not _Mode.PLAIN
 
-    def _survey(self, loop: _Loop) -> None:
+    def _continue_first_sweep(self, loop: _Loop) -> None:
         self._plan(loop)
         steps = loop.steps_per_segment(loop.position, loop.taped)
 
@@ -231,9 +231,12 @@ class Budget:
             ahead = each * binomial.advance(-(-steps // each), 1 + free - saves)
             loop.phase = _Phase.ADVANCING
             return self._assign(loop, saves, loop.position + ahead, _Mode.PLAIN)
-        for _ in range(is_saved + (not loop.position)):
+        if is_saved:
             checkpoints.drop()
-        loop.held -= is_saved and loop.position > 0
+        if not loop.position:  # The loop's fixed inputs go with its first state.
+            checkpoints.drop()
+        if is_saved and loop.position > 0:
+            loop.held -= 1
         inner = _Mode.TAPED
         if size > loop.segment and loop.children:
             room, scheduled = loop.ceiling - checkpoints.bytes, loop.scheduled_step
@@ -263,7 +266,7 @@ class Budget:
         siblings, used = loop.outer.children, self.checkpoints.bytes
         sharing = len(siblings) - siblings.index(loop)
         loop.ceiling = used + int((self._ceiling_inside(loop.outer) - used) / sharing)
-        loop.phase, loop.stride, loop.held = _Phase.SURVEYING, 1, -1
+        loop.phase, loop.stride, loop.held = _Phase.FIRST_SWEEP, 1, -1
         self.checkpoints.begin_fixed(number, fixed)
         self._assign(loop, True, 1, _Mode.PLAIN)
         return True
@@ -292,20 +295,20 @@ class Budget:
         )
         largest.step, largest.whole = max(largest.step, most), max(largest.whole, loop.taped)
         used.checkpoint_bytes = max(used.checkpoint_bytes, largest.state)
-        if loop.phase is _Phase.SURVEYING and is_running and reached != loop.trips:
-            self._survey(loop)
+        if loop.phase is _Phase.FIRST_SWEEP and is_running and reached != loop.trips:
+            self._continue_first_sweep(loop)
             self.checkpoints.release_dropped()
             return True
         loop.outer.taped_inside += loop.taped
         loop.end, loop.end_taped = reached, loop.taped
-        loop.phase = _Phase.SURVEYED if loop.phase is _Phase.SURVEYING else _Phase.IDLE
+        loop.phase = _Phase.SWEPT if loop.phase is _Phase.FIRST_SWEEP else _Phase.IDLE
         return False
 
     def rewind(self, number: int) -> bool:
         loop, checkpoints = self._loops[number], self.checkpoints
         if loop.phase is _Phase.IDLE:
             return False
-        if loop.phase is _Phase.SURVEYED:
+        if loop.phase is _Phase.SWEPT:
             if not self._is_reversing:
                 self._check_limit()
             self._make_room(loop, loop.work - self._own_bytes(loop))

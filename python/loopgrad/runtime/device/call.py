@@ -45,7 +45,7 @@ class Call:
     # Memory.
 
     def allocate(self, *factors: int) -> int:
-        """The product of these is the size. It may be more than 64 bits hold."""
+        """The size is the product of the factors, which may overflow 64 bits."""
         size, before = math.prod(factors), self._pool.held
         address = self._pool.allocate(size if size >= 0 else 1 << 62)
         self._owned.add(address)
@@ -59,6 +59,7 @@ class Call:
         self._held -= self._pool.release(address)
 
     def cells(self) -> int:
+        """The address of the scalar slots. Stored host programs call it by this name."""
         return self._function.area("cells")
 
     def stack(self) -> int:
@@ -85,13 +86,13 @@ class Call:
             start, threads = self._function.launchers[task]
             self._device.traffic.launches[start(tiles, words), threads] += 1
 
-    def fetch(self, *cells: int) -> int | list[int]:
-        """The words at some offsets among the cells. It is one transfer, with the status."""
-        size = max([HEADER_BYTES, *(offset + WORD for offset in cells)])
+    def fetch(self, *offsets: int) -> int | list[int]:
+        """Read the scalar slots at some offsets, and the status word, in one transfer."""
+        size = max([HEADER_BYTES, *(offset + WORD for offset in offsets)])
         words = self._device.download(self.cells(), [size // WORD], np.int64).tolist()
         if words[0]:
             raise Failed(check_of(words[0]), words[1 : HEADER_BYTES // WORD])
-        found: list[int] = [words[offset // WORD] for offset in cells]
+        found: list[int] = [words[offset // WORD] for offset in offsets]
         return found[0] if len(found) == 1 else found
 
     def fail(self, check: int, *notes: int) -> NoReturn:
@@ -104,7 +105,7 @@ class Call:
     def count(self, counter: int, amount: int) -> None:
         self.counts[counter] += amount
 
-    # Budgets. Each goes by the number of its check.
+    # Budgets. Each is identified by the number of its check.
 
     def budget(self, *numbers: int) -> int:
         settings = Settings._make([*numbers[:6], numbers[6:]])

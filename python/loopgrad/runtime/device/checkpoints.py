@@ -1,4 +1,4 @@
-"""The saved states of a budget's loops. Integers stay on the host, which needs them to steer."""
+"""The saved states of a budget's loops. Integers stay on the host, for its control flow."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from loopgrad.runtime.device.call import Call
 
 ENTRY_BYTES = 32
-"""What a checkpoint counts for besides its content, as on a CPU."""
+"""The overhead that a budget counts for each checkpoint, as on a CPU."""
 
 
 @dataclass
@@ -41,7 +41,10 @@ class Checkpoints:
         self.bytes += ENTRY_BYTES
 
     def begin_fixed(self, loop: int, size: int) -> None:
-        """The first state's checkpoint begins next, and then this many bytes are saved to this."""
+        """Begin the checkpoint of a loop's fixed inputs, which gets the next `size` saved bytes.
+
+        The checkpoint of the loop's first state must begin before anything is saved.
+        """
         self.begin(loop, -1, 0)
         self._fixed_left = size
 

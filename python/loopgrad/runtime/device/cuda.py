@@ -86,7 +86,7 @@ class Cuda(Device):
     def memory_bytes(self) -> int:
         return int(_checked(self._driver.cuDeviceTotalMem(self._handle)))
 
-    def obtain(self, size: int, is_urgent: bool) -> int | None:
+    def obtain(self, size: int, may_grow: bool) -> int | None:
         try:
             return int(_checked(self._driver.cuMemAlloc(size)))
         except MemoryError:
@@ -110,7 +110,7 @@ class Cuda(Device):
 
     def _launcher(self, module: _Module, name: str, words: int, threads: int) -> Launcher:
         kernel = _checked(self._driver.cuModuleGetFunction(module.handle, name.encode()))
-        # The first parameter is what addresses count from, which here is 0.
+        # The first parameter is the base of all addresses. CUDA's are absolute, so it is 0.
         values = (ctypes.c_int64 * (1 + words))()
         first = ctypes.addressof(values)
         places = (ctypes.c_void_p * len(values))(*range(first, first + WORD * len(values), WORD))
@@ -150,9 +150,8 @@ def open_device(description: Mapping[str, Any]) -> Device:
         ) from None
     try:
         return Cuda(driver)
-    except (
-        Exception
-    ) as error:  # Each release of the bindings has its own kind for a missing driver.
+    # Each release of the bindings raises its own type of exception for a missing driver.
+    except Exception as error:
         reason = str(error).partition("\n")[0].partition(". ")[0]
         raise Error(
             f"there is no CUDA device ({reason}): this needs an NVIDIA GPU; install its driver"

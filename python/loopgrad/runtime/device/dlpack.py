@@ -60,8 +60,8 @@ def export(
 ) -> Any:
     """A capsule for a dense array, which keeps `owner` alive.
 
-    It is one of NumPy's with other fields. NumPy's deleter is native code, so unlike a callback
-    from ctypes it is safe while an exception is pending and while Python exits.
+    It is a capsule of NumPy's, with its fields overwritten. NumPy's deleter is native code, so
+    unlike a ctypes callback it is safe while an exception is pending and while Python exits.
     """
     keeper = np.empty(0).view(_Keeper)
     strides = [math.prod(shape[k + 1 :]) for k in range(len(shape))]

@@ -24,12 +24,12 @@ _ALIGNMENT = 16
 """What compiled code assumes of an argument's address."""
 
 
-def _abandon(orphans: Any, areas: dict[str, int]) -> None:
-    orphans.extend(areas.values())
+def _release_later(pending_releases: Any, areas: dict[str, int]) -> None:
+    pending_releases.extend(areas.values())
 
 
 class Function:
-    """It is called as `_native.Function` is. Results stay on the device if an argument is there."""
+    """A device's counterpart of `_native.Function`. Results follow arguments onto the device."""
 
     def __init__(
         self,
@@ -53,11 +53,11 @@ class Function:
         exec(compile(program.host, "<loopgrad host program>", "exec"), scope)
         self._entry = scope[f"run_{symbol}"]
         self._areas: dict[str, int] = {}
-        weakref.finalize(self, _abandon, device.pool.orphans, self._areas)
-        self._is_clean = False
+        weakref.finalize(self, _release_later, device.pool.pending_releases, self._areas)
+        self._status_is_clear = False
         self._step_bytes: Counter[int] = Counter()
-        for family, size in program.tapes:
-            self._step_bytes[family] += size
+        for group, size in program.tapes:
+            self._step_bytes[group] += size
         self._entries = {k: max(1, _FIRST_TAPE_BYTES // n) for k, n in self._step_bytes.items()}
 
     def area(self, name: str) -> int:
@@ -72,12 +72,12 @@ class Function:
         return self._areas[name]
 
     def tape_bytes(self, number: int) -> int:
-        family, size = self._program.tapes[number]
-        return self._entries[family] * size
+        group, size = self._program.tapes[number]
+        return self._entries[group] * size
 
-    def _grow(self, family: int) -> None:
-        is_small = self._entries[family] * self._step_bytes[family] < _SLOWER_GROWTH_BYTES
-        self._entries[family] *= 4 if is_small else 2
+    def _grow(self, group: int) -> None:
+        is_small = self._entries[group] * self._step_bytes[group] < _SLOWER_GROWTH_BYTES
+        self._entries[group] *= 4 if is_small else 2
 
     def _clear(self, name: str, size: int) -> None:
         self.device.upload(self.area(name), np.zeros(size, np.uint8))
@@ -125,14 +125,14 @@ class Function:
         return outputs
 
     def _attempt(self, call: Call, values: Sequence[Any], start: Callable[[], None]) -> list[Any]:
-        if not self._is_clean:
+        if not self._status_is_clear:
             self._clear("cells", HEADER_BYTES)
         self._clear("counters", self._program.areas["counters"])
-        self._is_clean = False
+        self._status_is_clear = False
         start()
         with np.errstate(all="ignore"):
             found = self._entry(call, *self._place(call, values))
-        self._is_clean = True
+        self._status_is_clear = True
         if call.exceeded:
             raise Failed(call.exceeded[0].check, call.exceeded[1:])
         return self._collect(call, found, any(isinstance(x, DeviceArray) for x in values))
@@ -140,6 +140,7 @@ class Function:
     def _run(
         self, values: Sequence[Any], start: Callable[[], None] = lambda: None
     ) -> tuple[list[Any], Call]:
+        """A negative check means that a group of tapes is full. They grow, and it runs again."""
         while True:
             call = Call(self)
             try:
@@ -153,7 +154,7 @@ class Function:
             self._grow(-1 - check)
 
     def call(self, values: list[Any]) -> list[Any]:
-        # All of a DeviceArray is written back, so no other call may come between.
+        # A written DeviceArray is stored back whole, so calls must not interleave.
         with self.device.lock, self.device.current():
             if not self._writes:
                 return self._run(values)[0]

@@ -57,7 +57,8 @@ class OpenCl(Device):
 
     def facts(self) -> dict[str, Any]:
         chosen = self._chosen
-        is_cpu = bool(chosen.type & self._cl.device_type.CPU)
+        is_cpu = chosen.type & self._cl.device_type.CPU
+        vector_bytes = min(64, max(16, 4 * chosen.native_vector_width_float))
         return {
             "name": self.name,
             "cores": chosen.max_compute_units,
@@ -65,7 +66,7 @@ class OpenCl(Device):
             "shared_bytes": chosen.local_mem_size,
             "has_f64": bool(chosen.double_fp_config),
             "plain_barriers": chosen.platform.name == _POCL,
-            "cpu_vector_bytes": min(64, max(16, 4 * chosen.native_vector_width_float)) * is_cpu,
+            "cpu_vector_bytes": vector_bytes if is_cpu else 0,
         }
 
     @property
@@ -121,7 +122,7 @@ class OpenCl(Device):
         if not program.tasks:
             return {}
         is_exact = self._chosen.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(is_exact)]
+        options = ["-w", "-cl-fp32-correctly-rounded-divide-sqrt"] if is_exact else ["-w"]
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", cl.CompilerWarning)

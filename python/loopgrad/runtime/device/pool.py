@@ -14,8 +14,8 @@ _CLASSES_PER_DOUBLING = 8
 
 
 class Source(Protocol):
-    def obtain(self, size: int, is_urgent: bool) -> int | None:
-        """None if there is no room. A source that can grow does so only if it is urgent."""
+    def obtain(self, size: int, may_grow: bool) -> int | None:
+        """The address of a new block, or None if there is no room."""
 
     def give_back(self, address: int, size: int) -> None: ...
 
@@ -24,16 +24,19 @@ class Arena:
     """Hands out parts of one range of addresses, the lowest that fits first."""
 
     def __init__(self, size: int, grow: Callable[[int], int] | None = None) -> None:
-        """`grow` makes the range at least as long as it is told, if it can, and gives its size."""
+        """`grow(n)` tries to make the range at least `n` bytes long, and returns its size."""
         self._size, self._grow = size, grow
         self._gaps = [(ALIGNMENT, size)]  # Nothing has the address 0.
 
-    def obtain(self, size: int, is_urgent: bool) -> int | None:
+    def obtain(self, size: int, may_grow: bool) -> int | None:
         for k, (start, end) in enumerate(self._gaps):
             if end - start >= size:
-                self._gaps[k : k + 1] = [(start + size, end)] * (end - start > size)
+                if end - start > size:
+                    self._gaps[k] = start + size, end
+                else:
+                    del self._gaps[k]
                 return start
-        if not (is_urgent and self._grow):
+        if not (may_grow and self._grow):
             return None
         tail = next((start for start, end in self._gaps[-1:] if end == self._size), self._size)
         old, self._size = self._size, self._grow(tail + size)
@@ -62,15 +65,15 @@ class Pool:
         self._source = source
         self._sizes: dict[int, int] = {}
         self._spare: dict[int, list[int]] = defaultdict(list)
-        self.orphans: deque[int] = deque()
+        self.pending_releases: deque[int] = deque()
         """Blocks to release. The garbage collector may add to it at any time."""
         self.held = self.peak = 0
         self.requests = 0
         """How many blocks have come from the source."""
 
     def allocate(self, wanted: int) -> int:
-        while self.orphans:
-            self.release(self.orphans.popleft())
+        while self.pending_releases:
+            self.release(self.pending_releases.popleft())
         size = _rounded(wanted)
         spare = self._spare[size]
         address = spare.pop() if spare else self._fresh(size)

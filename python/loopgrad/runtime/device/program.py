@@ -12,7 +12,10 @@ FILE_NAME = "program.json"
 WORD = 8
 MAX_NOTES = 7
 HEADER_BYTES = WORD * (1 + MAX_NOTES)
-"""The cells start with a status and its notes. The status is 0, or a failed check's."""
+"""The area "cells" holds the scalar slots. It starts with a status word and that check's notes.
+
+The status is 0 until a check fails.
+"""
 _INDEPENDENCE_KEY = "is_oblivious"  # What the stored format calls `is_data_independent`.
 
 
@@ -44,9 +47,9 @@ class Program:
     tasks: dict[str, Task]
     constants: bytes
     areas: dict[str, int]
-    """The bytes of the "cells", the "stack", the "counters", and a GPU's "shared" memory."""
+    """The bytes of "cells" (the scalar slots), "stack", "counters", and a GPU's "shared"."""
     tapes: list[tuple[int, int]]
-    """For each tape, its family and the bytes of an entry. A family's tapes grow together."""
+    """For each tape, its group and the bytes of an entry. A group's tapes grow together."""
     is_data_independent: bool
     """Whether no address and no branch depends on an array's content."""
 

@@ -14,7 +14,7 @@ _TOO_SMALL = "the memory budget is too small: the least that works is {} bytes"
 
 
 def mark_lone_budget(functions: Sequence[ir.Operation]) -> None:
-    """A budget that is opened only once can be reported too small at once."""
+    """Mark a budget that a call opens only once. If it is too small, the call can fail early."""
     found = [op for each in functions for op in walk.find(walk.body(each), "diff.budget")]
     if len(found) == 1:
         around = [*walk.enclosing(found[0])]

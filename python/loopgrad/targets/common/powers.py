@@ -11,7 +11,7 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of
 
 _EXPANDED_POWERS = {halves / 2 for halves in range(-16, 33)}
-"""Each has at most 16 rounding errors."""
+"""Multiplying one of these out makes at most 16 rounding errors."""
 
 
 def plain_exponent(op: ir.Operation) -> float | None:

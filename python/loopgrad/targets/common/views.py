@@ -48,9 +48,12 @@ def passed_types(
             raise InvalidIR(
                 op, f"a value of type {type_} cannot be passed; run --plan-buffers first"
             )
-        first = type_ if described.kind == "scalar" else pointer
-        found += [first] * (tape_pointers if described.kind == "tape" else 1)
-        found += [scalar_type(INDEX)] * described.shape.count(None) * (described.kind == "memref")
+        if described.kind == "memref":
+            found += [pointer, *[scalar_type(INDEX)] * described.shape.count(None)]
+        elif described.kind == "tape":
+            found += [pointer] * tape_pointers
+        else:
+            found.append(type_ if described.kind == "scalar" else pointer)
     return found
 
 
@@ -77,7 +80,7 @@ class Views:
     arrays: dict[ir.Value, Array]
 
     def scalar(self, value: ir.Value) -> ir.Value:
-        """What an old scalar has become."""
+        """The lowered form of a scalar of the input."""
         raise NotImplementedError
 
     def define(self, value: ir.Value, new: ir.Value) -> None:
@@ -119,6 +122,11 @@ class Views:
                 found.append(self.scalar(value))
         return found
 
+    def scalar_parts(self, value: ir.Value) -> list[ir.Value]:
+        """A scalar itself, or an array's dynamic extents."""
+        parts = self.parts_of([value])
+        return parts[1:] if value in self.arrays else parts
+
     def receive(self, values: Sequence[ir.Value], given: Iterator[ir.Value]) -> None:
         for value in values:
             if describe(value.type).kind == "memref":
@@ -145,7 +153,7 @@ class Views:
         )
 
     def _metadata(self, op: ir.Operation) -> None:
-        """An array's offset is folded into its pointer, so that is its base."""
+        """The base is the array's pointer, since the offset is folded into that pointer."""
         array, (base, *numbers) = self.arrays[op.operands[0]], walk.results(op)
         self.bind_dense(array.pointer, (), base)
         for value, number in zip(numbers, (0, *array.extents, *array.strides), strict=True):

@@ -1,4 +1,4 @@
-"""What a module at the level of addresses says of itself, in its attributes."""
+"""The checks, memory areas, constants and tapes of a module in the `device` dialect."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import integer_attr, integers_attr
 
 ALIGNMENT = 16
-"""Of each whole buffer and of each array on a tape."""
+"""The alignment of each whole buffer and of each array on a tape."""
 
 
 def padded(size: int) -> int:

@@ -23,11 +23,11 @@ _ATOMIC_ELEMENTS = F32, F64, I32, I64
 _LINEAR = {"arith.addi": "add", "arith.subi": "sub", "arith.muli": "mul"}
 
 
-class _Unsuited(Exception):
+class _NotMergeable(Exception):
     pass
 
 
-class _Touch(NamedTuple):
+class _ElementAccess(NamedTuple):
     """A read or a write of one element of an array from outside the loops."""
 
     op: ir.Operation
@@ -80,15 +80,15 @@ def _levels(op: ir.Operation) -> tuple[list[ir.Operation], list[int]] | None:
     return found and ([op, *found[0]], [trips, *found[1]])
 
 
-class _Flat:
+class _FlatBody:
     """A nest's code for one point, in a block of its own."""
 
     def __init__(self, b: Builder, levels: Sequence[ir.Operation], extents: Sequence[int]) -> None:
         self._b, self.block = b, b.block()
         self._new: dict[ir.Value, ir.Value] = {}
         self._views: dict[ir.Value, ir.Operation] = {}
-        self.reads: list[_Touch] = []
-        self.writes: list[_Touch] = []
+        self.reads: list[_ElementAccess] = []
+        self.writes: list[_ElementAccess] = []
         with b.at(self.block):
             self.point = [self._position(d, n) for d, n in enumerate(extents)]
             for self._depth, op in enumerate(levels):
@@ -101,7 +101,7 @@ class _Flat:
     def _of(self, x: Index) -> Index:
         return x if isinstance(x, int) else self._new.get(x, x)
 
-    def _touch(
+    def _access_element(
         self, view: ir.Value, indices: Sequence[Index], value: ir.Value | None = None
     ) -> ir.Operation:
         b, ix = self._b, self._b.index
@@ -119,9 +119,9 @@ class _Flat:
         else:
             made = b.op("memref.store", [value, array, *places])
         if any(_root(each.array) == _root(array) for each in self.writes):
-            raise _Unsuited
+            raise _NotMergeable
         (self.reads if value is None else self.writes).append(
-            _Touch(made, array, places, self._depth)
+            _ElementAccess(made, array, places, self._depth)
         )
         return made
 
@@ -131,9 +131,9 @@ class _Flat:
             if name == "memref.subview":
                 self._views[op.result] = op
             elif name == "memref.load":
-                self._new[op.result] = self._touch(op.operands[0], given[1:]).result
+                self._new[op.result] = self._access_element(op.operands[0], given[1:]).result
             elif name == "memref.store":
-                self._touch(op.operands[1], given[2:], given[0])
+                self._access_element(op.operands[1], given[2:], given[0])
             elif name == "sched.index":
                 self._new[op.result] = self.point[self._depth + op.attributes["dimension"].value]
             elif name in _LINEAR and element_of(op.result) == INDEX:
@@ -146,7 +146,7 @@ class _Flat:
         ix, (lower, _, step, *inits) = self._b.index, map(self._of, walk.operands(op))
         index = ix.value(ix.add(lower, ix.mul(self.point[self._depth], step)))
         if not self._views.keys().isdisjoint(inits):
-            raise _Unsuited
+            raise _NotMergeable
         self._new.update(zip(walk.arguments(walk.body(op)), [index, *inits], strict=True))
         self._code(walk.body(op))
 
@@ -158,22 +158,24 @@ class _Flat:
 
         for argument, (x, access) in zip(walk.arguments(work.block), work.inputs, strict=True):
             is_array = info(x).kind == "memref"
-            self._new[argument] = self._touch(x, place(access)).result if is_array else self._of(x)
+            self._new[argument] = (
+                self._access_element(x, place(access)).result if is_array else self._of(x)
+            )
         self._code(work.block)
         for value, (x, access) in zip(
             walk.operands(walk.terminator(work.block)), work.outputs, strict=True
         ):
-            self._touch(x, place(access), self._of(value))
+            self._access_element(x, place(access), self._of(value))
 
 
 class _Merger:
-    def __init__(self, b: Builder, flat: _Flat, extents: Sequence[int], may_add: bool) -> None:
+    def __init__(self, b: Builder, flat: _FlatBody, extents: Sequence[int], may_add: bool) -> None:
         self._b, self._flat, self._extents, self._may_add = b, flat, extents, may_add
 
-    def _access(self, touch: _Touch) -> affine.Access | None:
-        """If its indices are linear in the point, and not certainly outside."""
+    def _access(self, element: _ElementAccess) -> affine.Access | None:
+        """The access as an affine map, if its indices are linear and within its static extents."""
         found, ix, point = [], self._b.index, self._flat.point
-        for index, size in zip(touch.indices, shape_of(touch.array), strict=True):
+        for index, size in zip(element.indices, shape_of(element.array), strict=True):
             terms, offset = ix.linear(index)
             if (
                 not set(point).issuperset(terms)
@@ -186,12 +188,12 @@ class _Merger:
             )
         return tuple(found)
 
-    def _is_own(self, access: affine.Access | None) -> bool:
+    def _is_injective(self, access: affine.Access | None) -> bool:
         """Whether each point has an element of its own."""
         alone = {expr.terms[0][0] for expr in access or () if len(expr.terms) == 1}
         return access is not None and alone >= {d for d, n in enumerate(self._extents) if n > 1}
 
-    def _add_atomically(self, write: _Touch, reads: Sequence[_Touch]) -> None:
+    def _add_atomically(self, write: _ElementAccess, reads: Sequence[_ElementAccess]) -> None:
         b, stored = self._b, write.op.operands[0]
         addition = walk.definer(stored)
         if (
@@ -200,13 +202,13 @@ class _Merger:
             or addition is None
             or addition.name not in _ATOMIC_KINDS
         ):
-            raise _Unsuited
+            raise _NotMergeable
         old = reads[0].op.result
         users = [[user.name for user, _ in walk.uses(x)] for x in (old, stored)]
         if users != [[addition.name], [write.op.name]] or old not in walk.operands(addition):
-            raise _Unsuited
+            raise _NotMergeable
         if element_of(old) not in _ATOMIC_ELEMENTS:
-            raise _Unsuited
+            raise _NotMergeable
         term, kind = addition.operands[addition.operands[0] == old], _ATOMIC_KINDS[addition.name]
         with b.before(write.op):
             b.op(
@@ -228,8 +230,8 @@ class _Merger:
                 or not b.index.equal(x.indices, write.indices)
                 for x in own
             ):
-                raise _Unsuited
-            if (access := self._access(write)) is not None and self._is_own(access):
+                raise _NotMergeable
+            if (access := self._access(write)) is not None and self._is_injective(access):
                 outputs.append((write.array, access))
                 values.append(write.op)
             else:
@@ -255,10 +257,10 @@ def _merge(b: Builder, code: Sequence[ir.Operation], may_add: bool) -> None:
         if (points := math.prod(extents)) >= _LEAST_POINTS:
             try:
                 with b.before(op):
-                    if not (flat := _Flat(b, levels, extents)).writes:
-                        raise _Unsuited
+                    if not (flat := _FlatBody(b, levels, extents)).writes:
+                        raise _NotMergeable
                     _Merger(b, flat, extents, may_add and points >= _LEAST_ATOMIC_POINTS).run()
-            except _Unsuited:
+            except _NotMergeable:
                 pass
             else:
                 b.replace(op, walk.operands(op)[3:])

@@ -34,7 +34,7 @@ class Gpu(Accelerator):
     """Multiprocessors, or compute units."""
     max_threads: int = between(32, 1024, 32)
     shared_bytes: int = between(16 * _KIB, 48 * _KIB)
-    """Of one block."""
+    """The shared memory of one block."""
     tensor_cores: bool = False
     has_f64: bool = True
     chip: str = ""

@@ -83,7 +83,7 @@ def subtract_multiple(x: Term, k: Term, step: Fraction) -> tuple[Term, float]:
 def _from_reduced(k: Exponent, r: Term, small: Term) -> Exponential:
     """2^k exp(r + small), to a few bits more than the type has. The square of `small` is ignored.
 
-    All that is rounded is much smaller than 1, so the order of the sums can be the quickest.
+    Every rounded term is much smaller than 1, so the sums can be in the fastest order.
     """
     coefficients = EXP[r.element]
     head, lost = sum_and_error(1, r)

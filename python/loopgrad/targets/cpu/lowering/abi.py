@@ -18,7 +18,7 @@ from loopgrad.targets.cpu.lowering.pointers import load_slot, pointer_type, stor
 
 SCRATCH_BYTES = 4 << 20
 POLL_PERIOD = 1 << 22
-"""About how many operations run between two looks for Ctrl-C."""
+"""About how many operations run between two polls for Ctrl-C."""
 
 _SERVICES = """
     allocate release fail poll parallel resetTape advanceTape retreatTape scratch trimTape note
@@ -108,7 +108,7 @@ class Runtime:
         return self._service("journal", window)[0]
 
     def journal_element(self, array: Array, point: Sequence[Index]) -> None:
-        """The same for one element. Once the array has a shadow, that takes no call."""
+        """Save one element. Once the array has a shadow copy, this needs no runtime call."""
         b, ix, element = self._b, self._b.index, array.element
         known = pointers.reserve(b, 1, I64)
         with b.prologue():
@@ -141,14 +141,14 @@ class Runtime:
         control.branch(b, is_rare, in_runtime, in_shadow)
 
     def ask(self, name: str, budget: ir.Value, *numbers: Index) -> ir.Value:
-        """One of a budget's services."""
+        """Call one of the runtime's services for budgets."""
         return self._service(name, budget, *map(self._integer, numbers))[0]
 
     def parallel(self, task: ir.Value, captures: ir.Value, count: Index) -> None:
         self._service("parallel", task, captures, self._integer(count))
 
     def spend(self, operations: Index) -> None:
-        """Count work towards the next look for Ctrl-C."""
+        """Count work towards the next poll for Ctrl-C."""
         b, period = self._b, self._integer(POLL_PERIOD)
         if self._fuel is None:
             self._fuel = pointers.reserve(b, 1, I64)

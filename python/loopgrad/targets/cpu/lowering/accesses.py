@@ -30,9 +30,9 @@ class Accesses:
     def __init__(self, items: Items) -> None:
         self._b, self._items = items.b, items
         self.avoid_masks = False
-        """Whether to use narrower accesses for masked ones, where the mask is known.
+        """Whether a masked access with a known mask becomes a narrower plain access.
 
-        They take more instructions. But LLVM can keep their values in registers, and the processor
+        That takes more instructions. But LLVM can keep the values in registers, and the processor
         can forward such a store to the next load, which is what counts for tiny arrays.
         """
 
@@ -83,7 +83,7 @@ class Accesses:
     def _reverse(self, vector: ir.Value) -> ir.Value:
         return self._shuffle(vector, vector, range(info(vector).size())[::-1])
 
-    def _place(
+    def _vector_access(
         self, array: Array, offset: Item, copy: Copy
     ) -> tuple[ir.Value, ir.Value | None, bool, int | None]:
         """How to access a vector: the address, the mask, whether reversed, and a narrower width."""
@@ -101,16 +101,16 @@ class Accesses:
         b, lanes = self._b, lanes_of(copy)
         if not is_vector(offset):
             return pointers.load(b, self._address(array, offset), array.element)
-        address, mask, backward, narrow = self._place(array, offset, copy)
+        address, mask, backward, narrow = self._vector_access(array, offset, copy)
         found = pointers.load(b, address, array.element, narrow or lanes, mask)
         if narrow:
             return self._shuffle(found, b.like(0, found), [min(k, narrow) for k in range(lanes)])
         return self._reverse(found) if backward else found
 
-    def _load_turned(
+    def _load_transposed(
         self, array: Array, first: Linear, count: int, rows: int, lanes: int
     ) -> list[ir.Value]:
-        """Strided vectors at `count` consecutive offsets. Each lane's row is loaded and turned."""
+        """Strided vectors at `count` consecutive offsets. Loads rows, and transposes them."""
         b = self._b
         starts = (Linear(first.terms, first.offset + k * first.per_lane) for k in range(rows))
         found = [pointers.load(b, self._address(array, x), array.element, count) for x in starts]
@@ -123,8 +123,10 @@ class Accesses:
             found = [self._shuffle(*p, range(odd, 2 * lanes, 2)) for odd in (0, 1) for p in pairs]
         return found
 
-    def _turn(self, array: Array, offsets: list[Linear], rows: int, lanes: int) -> dict[Item, Item]:
-        """Those of some strided vectors that are better loaded by rows than gathered."""
+    def _transposed_loads(
+        self, array: Array, offsets: list[Linear], rows: int, lanes: int
+    ) -> dict[Item, Item]:
+        """Load the strided vectors for which a transpose of rows is cheaper than a gather."""
         wanted = set(offsets)
         found: dict[Item, Item] = {}
         for first in sorted(offsets, key=lambda offset: offset.offset):
@@ -132,7 +134,7 @@ class Accesses:
             count = len(list(itertools.takewhile(wanted.__contains__, run)))
             if count > (0 if self.avoid_masks else 1):
                 run = run[: 1 << (count.bit_length() - 1)]
-                vectors = self._load_turned(array, first, len(run), rows, lanes)
+                vectors = self._load_transposed(array, first, len(run), rows, lanes)
                 found.update(zip(run, vectors, strict=True))
                 wanted.difference_update(run)
         return found
@@ -152,11 +154,14 @@ class Accesses:
         for copy in copies(groups):
             if count := rows(copy):
                 strided.setdefault(count, []).append(offsets.at(copy))
-        turned = {count: self._turn(array, each, count, lanes) for count, each in strided.items()}
+        transposed = {
+            count: self._transposed_loads(array, each, count, lanes)
+            for count, each in strided.items()
+        }
 
         def one(copy: Copy) -> Item:
             count, offset = rows(copy), offsets.at(copy)
-            found = turned[count].get(offset) if count else None
+            found = transposed[count].get(offset) if count else None
             return self._load(array, offset, copy) if found is None else found
 
         return spread(groups, one)
@@ -168,7 +173,7 @@ class Accesses:
             return pointers.store(b, items.value(item), self._address(array, offset))
         # If every lane writes the one element, a scatter does so in order, as the loop would.
         offset = offset if is_vector(offset) else items.value(offset, lanes)
-        address, mask, backward, narrow = self._place(array, offset, copy)
+        address, mask, backward, narrow = self._vector_access(array, offset, copy)
         value = items.value(item, lanes)
         value = self._shuffle(value, value, range(narrow)) if narrow else value
         pointers.store(b, self._reverse(value) if backward else value, address, mask)

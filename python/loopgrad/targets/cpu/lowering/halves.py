@@ -1,6 +1,6 @@
 """Converting to and from 16-bit floats without the C compiler's support library.
 
-LLVM would call that wherever the processor has no instruction.
+LLVM would call that library wherever the processor has no instruction.
 """
 
 from __future__ import annotations
@@ -62,7 +62,7 @@ def _narrow(b: Builder, hardware: Cpu, x: ir.Value, element: DType) -> ir.Value:
         return _as(b, "trunci", b.select(is_nan, 0x7FC0, _rounded_shift(b, bits, 16)), I16)
     size = b.value("math.absf", [x])
     normal = _rounded_shift(b, b.arith("subi", _as(b, "bitcast", size, I32), 112 << 23), 13)
-    # Beside a half, an f32's last bit is the least subnormal, so adding it does the rounding.
+    # The last bit of 0.5 in f32 is f16's least subnormal, so adding 0.5 does the rounding.
     tiny = b.arith("subi", _as(b, "bitcast", b.arith("addf", size, 0.5), I32), 126 << 23)
     found = b.select(b.compare("lt", size, 2.0**-14), tiny, b.arith("minsi", normal, 0x7C00))
     sign = b.arith("andi", b.arith("shrui", bits, 16), 0x8000)
@@ -82,7 +82,7 @@ def _as_bits(type_: ir.Type) -> ir.Type:
 
 
 def retype_bfloats(module: ir.Operation) -> None:
-    """In a lowered module, let integers stand for bf16. LLVM converts one even to select it."""
+    """Retype bf16 as i16 in a lowered module. LLVM would convert a bf16 even to select it."""
     if BF16 not in walk.elements_under(module):
         return
     for op in walk.nested(walk.body(module)):

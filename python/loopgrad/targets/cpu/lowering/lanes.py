@@ -1,8 +1,9 @@
-"""Scalar code run for several iterations at once.
+"""Running scalar code for several iterations at once, by unrolling and across SIMD lanes.
 
-An unrolled or vector loop is a Group of copies of its body. A value inside has an item for each
-combination of copies of the groups that it depends on, so work that they share is done once. An
-item is a scalar, a vector, or a Linear index that is kept as a formula until it is needed.
+An unrolled or vector loop is a `Group` of copies of its body. A value in the body is `Replicated`:
+it has an item for each combination of copies of the groups that it depends on. So work that the
+copies share is done once. An item is a scalar, a vector, or a `Linear` index, which is kept as a
+formula until it is needed.
 """
 
 from __future__ import annotations
@@ -51,7 +52,7 @@ Item: TypeAlias = "ir.Value | Linear"
 
 
 class Mask(NamedTuple):
-    """The first lanes of a vector."""
+    """Selects the first lanes of a vector."""
 
     value: ir.Value
     lanes: int | None = None

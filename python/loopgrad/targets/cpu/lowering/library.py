@@ -22,7 +22,7 @@ Definition = Callable[..., Sequence[ir.Value] | None]
 
 
 class Nest(NamedTuple):
-    """A function that is called already, and can be defined later in any module."""
+    """A loop nest's function. Calls of it are emitted first, and any module can define it."""
 
     name: str
     inputs: list[ir.Type]
@@ -85,7 +85,7 @@ class Library:
     def call_nest(
         self, b: Builder, key: Hashable, operands: Sequence[ir.Value], body: Callable[..., None]
     ) -> None:
-        """Call a function that all calls with this key share. It is left to `define_nest`."""
+        """Call the function that all calls with this key share. `define_nest` defines it later."""
         if key not in self.nests:
             self.nests[key] = Nest(f"loopgrad.nest.{len(self.nests)}", walk.types(operands), body)
         b.op("func.call", operands, [], {"callee": ir.FlatSymbolRefAttr.get(self.nests[key].name)})

@@ -94,7 +94,7 @@ class LowerToCpu(Pass):
 
 
 def in_parts(module: ir.Operation, hardware: Cpu) -> Iterator[ir.Module]:
-    """What the pass gives, as modules to link. LLVM can compile one while the next is lowered.
+    """The pass's output, as modules to link. LLVM can compile one while the next is lowered.
 
     The first has the functions of `module`, and the others only loop nests.
     """

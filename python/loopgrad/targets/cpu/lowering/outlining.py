@@ -14,7 +14,7 @@ from loopgrad.targets.cpu.lowering.scalars import ScalarLowering
 
 
 class Captures:
-    """What the block of an op takes from around it, as scalars and pointers to pass."""
+    """The free values of an op's block, as the scalars and pointers to pass to a function."""
 
     def __init__(self, outer: ScalarLowering, op: ir.Operation) -> None:
         self._op, free = op, walk.free_values([walk.body(op)])
@@ -25,7 +25,7 @@ class Captures:
             self.values += [array.pointer, *dynamic(array.strides)]
 
     def give_to(self, inner: ScalarLowering, given: Iterator[ir.Value]) -> None:
-        """Let another function's lowering see them, given its own values for `values`."""
+        """Define the free values in the outlined function, whose arguments are `given`."""
         inner.values.update((value, uniform(next(given))) for value in self._scalars)
         for value, array in self._arrays.items():
             pointer = next(given)
@@ -33,6 +33,6 @@ class Captures:
             inner.arrays[value] = Array(pointer, (), strides, array.element)
 
     def fingerprint(self) -> Hashable:
-        """What only blocks with the same code, given the same kinds of values, share."""
+        """A key that is equal only for blocks with the same code and types of free values."""
         arrays = ((array.element, static(array.strides)) for array in self._arrays.values())
         return _compiler.fingerprint(self._op), *walk.types(self._scalars), *arrays

@@ -39,7 +39,7 @@ class ScalarLowering:
         self.values: dict[ir.Value, Spread] = {}
         self.arrays: dict[ir.Value, Array] = {}
         self.groups: list[Group] = []
-        """Those of the loops around the code being emitted, from the outermost."""
+        """The groups of the loops around the code being emitted, from the outermost."""
         self.in_nest = False
         self.products: dict[ir.Value, list[ir.Value]] = {}
         """The factors of each product that goes straight into a sum, as a fused multiply-add."""

@@ -1,6 +1,6 @@
 """Lowering tapes, and the checkpoints and schedule of a budget.
 
-An array is recorded as its elements, padded to whole words, and a word for each dynamic extent.
+An array is stored as its elements, padded to whole words, and a word for each dynamic extent.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ def _tape(f: FunctionLowering, op: ir.Operation) -> None:
 
 def _push(f: FunctionLowering, op: ir.Operation) -> None:
     b, tape, (entry, *condition) = f.b, f.scalar(op.operands[0]), walk.operands(op)[1:]
-    scalars = f.parts_of([entry])[entry in f.arrays :]
+    scalars = f.scalar_parts(entry)
 
     def push() -> None:
         if entry in f.arrays:
@@ -100,7 +100,7 @@ def _task(f: FunctionLowering, op: ir.Operation) -> None:
 
 def _save(f: FunctionLowering, op: ir.Operation) -> None:
     budget, value = f.scalar(op.operands[0]), op.operands[1]
-    for scalar in f.parts_of([value])[value in f.arrays :]:
+    for scalar in f.scalar_parts(value):
         pointers.store(f.b, scalar, f.runtime.ask("save", budget, 8))
     if value in f.arrays:
         _write_array(f, op, value, lambda size: f.runtime.ask("save", budget, size))

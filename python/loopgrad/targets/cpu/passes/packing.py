@@ -22,7 +22,7 @@ from loopgrad.targets.cpu.plans.defaults import panel_vectors
 from loopgrad.targets.cpu.target import Cpu
 
 _Copies = dict[tuple[tuple[ir.Value, Access], tuple[int, ...]], list[tuple[ir.Operation, ir.Value]]]
-"""For a matrix and the shape of its panels, the loops that have them in front."""
+"""For a matrix and a shape of panels: each loop that has a packed copy before it, and that copy."""
 
 
 def _outermost_loop_without(op: ir.Operation, value: ir.Value) -> ir.Operation | None:
@@ -56,7 +56,8 @@ def _frozen_view(b: Builder, value: ir.Value, frozen: dict[ir.Value, int]) -> Pa
         if not (isinstance(start, int) and isinstance(step, int)):
             return None
         offset += start * stride
-        steps += [step * stride] * (part.size is not None)
+        if part.size is not None:
+            steps.append(step * stride)
     return number, Layout(sizes, tuple(steps), offset)
 
 
@@ -90,7 +91,7 @@ def _split_columns(b: Builder, op: ir.Operation, first: int) -> list[ir.Operatio
 
 
 def _has_sliding_filters(shape: KernelShape, number: int) -> bool:
-    """Whether an operand is a convolution's filters, which a plan would turn for each row again."""
+    """Whether an operand is a convolution's filters, which a plan would transpose for each row."""
     column, operand = shape.reduced[0] - 1, shape.operands[number]
     taps, rows = (
         [d for d in dims if shape.extents[d] != 1] for dims in (shape.reduced, range(column))
@@ -117,7 +118,7 @@ def _copy(
     source: tuple[ir.Value, Access],
     sizes: tuple[int, ...],
 ) -> ir.Value:
-    """Panels in front of a loop, which its kernels share."""
+    """A packed copy of a matrix, made before a loop. The loop's kernels share it."""
     known = copies.setdefault((source, sizes), [])
     if (panels := next((x for user, x in known if user == loop), None)) is None:
         with b.before(loop):
@@ -175,12 +176,14 @@ def _pack(
             panels = _copy(b, copies, loop, (value, source), sizes)
         inputs = [(x, affine.compose(how, split)) for x, how in work.inputs]
         inputs[number] = panels, affine.access(axes)
-        # A sum of products, such as the tangent of one, would turn its other matrices in each step.
+        # A sum of products, such as the tangent of one, would else transpose the others each step.
         for k, (other, how) in enumerate(work.inputs) if loop is not None else ():
-            is_turned = _is_matrix(shape, k, other) and shape.operands[k].is_scattered_along(column)
-            if k != number and is_turned and (around := _outermost_loop_without(op, other)):
-                turned = other, affine.compose(how, to_panels)
-                inputs[k] = _copy(b, copies, around, turned, sizes), affine.access(axes)
+            is_transposed = _is_matrix(shape, k, other) and shape.operands[k].is_scattered_along(
+                column
+            )
+            if k != number and is_transposed and (around := _outermost_loop_without(op, other)):
+                transposed = other, affine.compose(how, to_panels)
+                inputs[k] = _copy(b, copies, around, transposed, sizes), affine.access(axes)
         outputs = [(type_, affine.compose(how, split)) for type_, how in work.outputs]
         with b.before(op):
             made = kernel.emit(b, replace(work, extents=extents, inputs=inputs, outputs=outputs))
@@ -191,8 +194,8 @@ def _pack(
 class PackWeights(Pass):
     """Copy a matrix that a loop multiplies by into panels, once, in front of the loop.
 
-    Each panel is as wide as a register tile, and is read in order. A transposed matrix is turned.
-    So are a convolution's filters, in front of the kernel, if its channels are last.
+    Each panel is as wide as a register tile, and is read in order. Packing undoes the transpose
+    of a matrix. A channels-last convolution's filters are packed too, in front of the kernel.
     The panels of a frozen argument become a further argument, which the runtime makes and keeps.
     """
 

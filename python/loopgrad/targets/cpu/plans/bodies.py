@@ -1,4 +1,4 @@
-"""The innermost loop that a plan leaves, once LLVM has unrolled its short sums whole.
+"""The innermost loop of a plan, once LLVM has unrolled its short sums whole.
 
 Copies in one body share the loads of a sliding window, and what the loop does not change is loaded
 in front of it. Both save work, and both take registers.
@@ -27,13 +27,13 @@ class Body:
         """The trips of each dimension's loop in a tile."""
         most = ceil_div(batch.spans, batch.widths)
         self.copies = np.minimum(batch.unroll, most).astype(float)
-        """Along each dimension."""
+        """The copies of the body along each dimension."""
         is_vector = strides[:, batch.vector] != 0
         sizes = np.where(is_vector, _LOAD_SIZE, _BROADCAST_SIZE)
         is_even = batch.extents % batch.spans == 0
         is_open = np.ones(len(plans), bool)
         self.dimension = batch.order[:, 0].copy()
-        """Of the loop."""
+        """The dimension that the loop runs over."""
         self.margin = np.zeros(len(plans))
         """How far the loop is from being unrolled too, as a ratio of sizes."""
         for d in batch.order.T[::-1]:
@@ -55,7 +55,7 @@ class Body:
         """The loaded values that stay in registers for a later step of a sliding window."""
 
     def _waiting(self, strides: np.ndarray) -> Floats:
-        """Of one operand. The further out the sliding loop is, the more values wait for it."""
+        """For one operand. The further out the window's loop is, the more values stay live."""
         batch, rank = self._batch, self._batch.shape.rank
         places, found = np.argsort(batch.order, axis=1), np.zeros(len(self._plans))
         for d in rank + np.flatnonzero(strides[rank:]):

@@ -17,14 +17,14 @@ _TINY = 16
 # Packing a panel whose vectors are whole already pays when each is then used this often.
 _STAGE_REUSE = 24
 # Transposing in registers copies the body once for each lane, so it must be about this short.
-_TURNED_OPS = 8
+_TRANSPOSED_OPS = 8
 # The cycles of work below which waking other threads costs more than it saves.
 PARALLEL_CYCLES = 8_000
 _BYTES_PER_CYCLE = 24  # To or from the second cache. A line is read before it is written.
 # The terms in one partial sum. Summing in two levels keeps the rounding error of a long sum small.
 SUM_BLOCK = 1 << 14
 _MAX_STAGED_BYTES = 1 << 20
-_CROSSED_TILE = 64  # Where both factors are packed, the most rows of each.
+_BATCHED_TILE = 64  # Where both factors are packed, the most rows of each.
 
 
 def lanes_for(shape: KernelShape, hardware: Cpu, d: int) -> int:
@@ -38,10 +38,10 @@ def _can_stage(shape: KernelShape, operand: Operand) -> bool:
 
 def _strided_load(shape: KernelShape, operand: Operand, d: int, lanes: int) -> float:
     """The cost of a vector that is strided in memory, where a plain load costs 1."""
-    turn = turning_dimension(operand.strides, d)
-    if turn is None or operand.is_output or shape.size([turn]) < 2:
+    transposed = turning_dimension(operand.strides, d)
+    if transposed is None or operand.is_output or shape.size([transposed]) < 2:
         return (3 if operand.is_output else 2) * lanes
-    return lanes / min(lanes, shape.size([turn])) + math.log2(lanes)
+    return lanes / min(lanes, shape.size([transposed])) + math.log2(lanes)
 
 
 def cycles_per_point(shape: KernelShape, hardware: Cpu, d: int | None) -> float:
@@ -56,7 +56,7 @@ def cycles_per_point(shape: KernelShape, hardware: Cpu, d: int | None) -> float:
             if d < shape.rank and _can_stage(shape, operand):
                 once = _strided_load(shape, operand, d, lanes) + 1
                 packing += once / filled / shape.size(shape.reuse(operand))
-            elif not shape.reduced and shape.inner_ops <= _TURNED_OPS:
+            elif not shape.reduced and shape.inner_ops <= _TRANSPOSED_OPS:
                 cost = _strided_load(shape, operand, d, lanes)
             else:
                 cost = (3 if operand.is_output else 2) * lanes
@@ -122,14 +122,14 @@ class _Planner:
                 )
 
     def _shared_rows(self, d: int, but: int | None = None) -> int | None:
-        """The longest dimension along which an operand that moves with `d` is used again."""
+        """The longest dimension along which an operand indexed by `d` is reused."""
         shape = self.shape
         streams = [x for x in shape.operands if shape.is_inner(x) and x.moves_along(d)]
         found = [row for x in streams for row in shape.reuse(x) if row != but]
         return max(found, key=lambda row: (shape.size([row]), row), default=None)
 
-    def _crossing(self, d: int, rows: int) -> int | None:
-        """The longest dimension along which an operand that moves with both is used again."""
+    def _shared_columns(self, d: int, rows: int) -> int | None:
+        """The longest dimension along which an operand indexed by `d` and `rows` is reused."""
         shape = self.shape
         streams = [x for x in shape.operands if shape.is_inner(x) and x.moves_along(d)]
         found = [column for x in streams if x.moves_along(rows) for column in shape.reuse(x)]
@@ -139,7 +139,7 @@ class _Planner:
         """Choose the results that stay in registers, with vectors along the kept dimension `d`."""
         shape, registers = self.shape, self.hardware.vector_registers
         self.rows = self._shared_rows(d) if budget > 1 else None
-        self.columns = None if self.rows is None else self._crossing(d, self.rows)
+        self.columns = None if self.rows is None else self._shared_columns(d, self.rows)
         rows = 1 if self.rows is None else shape.size([self.rows])
         if self.columns is None:
             across, widest = d, min(panel_vectors(self.hardware, rows), budget)
@@ -163,12 +163,12 @@ class _Planner:
                 # Unrolling a short sum would only reorder it.
                 self.unroll = [self.steps(k) if k < shape.rank else 1 for k in every]
                 return
-        if d is not None and not shape.reduced and shape.inner_ops <= _TURNED_OPS:
+        if d is not None and not shape.reduced and shape.inner_ops <= _TRANSPOSED_OPS:
             inputs = (x for x in shape.operands if not x.is_output)
-            turns = (turning_dimension(x.strides, d) for x in inputs)
-            if (turn := next((k for k in turns if k is not None), None)) is not None:
-                self.unroll[turn] = min(self.lanes, shape.size([turn]))
-                self._place_last(turn, d)
+            transposes = (turning_dimension(x.strides, d) for x in inputs)
+            if (transposed := next((k for k in transposes if k is not None), None)) is not None:
+                self.unroll[transposed] = min(self.lanes, shape.size([transposed]))
+                self._place_last(transposed, d)
         if d is None or not shape.reduced:
             return
         budget = max(1, _CHAINS // shape.sums) if shape.inner_ops < 8 else 1
@@ -212,9 +212,9 @@ class _Planner:
         """A panel is one register tile wide, unless that would end the other factor's reuse."""
         if self.columns is None or d not in (self.rows, self.columns):
             return self.group(d)
-        if self.shape.extents[d] is not None and self.shape.size([d]) <= _CROSSED_TILE:
+        if self.shape.extents[d] is not None and self.shape.size([d]) <= _BATCHED_TILE:
             return 0
-        return ceil_div(_even(self.shape.size([d]), _CROSSED_TILE), self.group(d)) * self.group(d)
+        return ceil_div(_even(self.shape.size([d]), _BATCHED_TILE), self.group(d)) * self.group(d)
 
     def _tile_sums(self, most: int) -> None:
         """Tile the reduced dimensions to at most this many terms."""

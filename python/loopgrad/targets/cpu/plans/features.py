@@ -23,7 +23,7 @@ _Named = dict[str, Any]
 """Each value is a number, or has one for each plan."""
 
 _LAST_CACHE = 8 << 20
-_LATENCY, _PIPES = 4, 2  # Of a vector addition.
+_LATENCY, _PIPES = 4, 2  # The cycles of a vector addition, and how many start in one.
 _CYCLES_PER_TASK, _CYCLES_TO_SHARE, _CYCLES_PER_LOOP = 60, 1500, 8
 
 
@@ -78,13 +78,15 @@ class _Plans:
         return np.broadcast_to(values, self.copies.shape)[self.plans, self.batch.vector]
 
     def _strided_cost(self, number: int, unroll: Any) -> Floats:
-        """Of loading one of an operand's vectors: whole, by a transpose, or by a gather."""
+        """The cost of loading an operand's vector: whole, by a transpose, or by a gather."""
         operand, lanes = self.shape.operands[number], self.batch.lanes
         every = range(len(operand.strides))
         is_strided = self._of_vector([*map(operand.is_scattered_along, every)]) & (lanes > 1)
-        turns = [turning_dimension(operand.strides, d) for d in every]
-        turn = self._of_vector([-1 if d is None or operand.is_output else d for d in turns])
-        rows = np.where(turn < 0, 1, np.minimum(lanes, unroll[self.plans, turn]))
+        transposes = [turning_dimension(operand.strides, d) for d in every]
+        transposed = self._of_vector(
+            [-1 if d is None or operand.is_output else d for d in transposes]
+        )
+        rows = np.where(transposed < 0, 1, np.minimum(lanes, unroll[self.plans, transposed]))
         cost = np.where(rows > 1, lanes / rows + np.log2(rows), 2.0 * lanes)
         return np.where(is_strided, cost, 1.0)
 
@@ -203,17 +205,17 @@ class _Plans:
             "ragged_sums": is_ragged[:, shape.rank :].sum(axis=1),
         }
 
-    def _sides(self, seen: Locality, name: str, level: Integers) -> _Named:
+    def _sides(self, locality: Locality, name: str, level: Integers) -> _Named:
         """What a cache takes in for the inputs that give vectors, and for the others."""
         found = {}
-        inputs = [k for k in seen.runs if not self.shape.operands[k].is_output]
+        inputs = [k for k in locality.runs if not self.shape.operands[k].is_output]
         for side, wanted in (("vector", True), ("scalar", False)):
             moved, runs = np.zeros(len(level)), np.zeros(len(level))
             for k in inputs:
-                own = seen.at(seen.touched[k], level)
+                own = locality.at(locality.touched[k], level)
                 own = own * (self._of_vector(self.strides[k] != 0) == wanted)
-                moved, runs = moved + own, runs + own / seen.at(seen.runs[k], level)
-            each = seen.at(seen.points, level) * self.steps
+                moved, runs = moved + own, runs + own / locality.at(locality.runs[k], level)
+            each = locality.at(locality.points, level) * self.steps
             found[f"{name}_{side}_bytes"] = _log(moved / each + 1 / 16)
             found[f"{name}_{side}_runs"] = _log(runs / each + 2.0**-12)
         return found
@@ -243,41 +245,47 @@ class _Plans:
         }
 
     def caches(self) -> _Named:
-        machine, seen = self.machine, Locality(self.batch)
+        machine, locality = self.machine, Locality(self.batch)
         found: _Named = {}
-        output = next(k for k in reversed(seen.runs) if self.shape.operands[k].is_output)
-        largest = max(seen.runs, key=lambda k: self.shape.footprint(self.shape.operands[k]))
+        output = next(k for k in reversed(locality.runs) if self.shape.operands[k].is_output)
+        largest = max(locality.runs, key=lambda k: self.shape.footprint(self.shape.operands[k]))
         caches = (
             ("l1", machine.l1_bytes, 32),
             ("l2", machine.l2_bytes, 16),
             ("l3", _LAST_CACHE, 4),
         )
         for name, capacity, bytes_per_cycle in caches:
-            level = seen.level_above(0.75 * capacity, with_conflicts=False)
-            worse = seen.level_above(capacity, with_conflicts=True)
-            traffic, with_conflicts = seen.bytes_per_point(level), seen.bytes_per_point(worse)
+            level = locality.level_above(0.75 * capacity, with_conflicts=False)
+            worse = locality.level_above(capacity, with_conflicts=True)
+            traffic, with_conflicts = (
+                locality.bytes_per_point(level),
+                locality.bytes_per_point(worse),
+            )
             self.cycles[name] = (traffic + with_conflicts) / 2 / bytes_per_cycle
             runs = sum(
-                seen.at(seen.touched[k], level) / seen.at(seen.runs[k], level) for k in seen.runs
+                locality.at(locality.touched[k], level) / locality.at(locality.runs[k], level)
+                for k in locality.runs
             )
             found |= {
-                f"{name}_filled": _log(seen.at(seen.total, np.maximum(level - 1, 0)) / capacity),
+                f"{name}_filled": _log(
+                    locality.at(locality.total, np.maximum(level - 1, 0)) / capacity
+                ),
                 f"{name}_reuse": _log(self.points / moved_bytes(self.shape) * traffic),
                 f"{name}_conflicts": _log(with_conflicts / traffic),
-                f"{name}_run": _log(seen.at(seen.total, level) / runs / LINE),
+                f"{name}_run": _log(locality.at(locality.total, level) / runs / LINE),
             }
-            found |= self._sides(seen, name, level) if name != "l3" else {}
-        tile, turn = seen.tile_level, len(self.shape.reduced)
+            found |= self._sides(locality, name, level) if name != "l3" else {}
+        tile, sum_level = locality.tile_level, len(self.shape.reduced)
         return found | {
-            "tile_in_l2": _log(seen.total[:, tile] / machine.l2_bytes),
-            "sum_in_l1": _log(seen.room[:, turn] / machine.l1_bytes),
-            "output_run": _log(seen.runs[output][:, tile] / LINE),
-            "output_inner_run": _log(seen.runs[output][:, min(tile, turn + 1)] / LINE),
-            "largest_run": _log(seen.runs[largest][:, tile] / LINE),
+            "tile_in_l2": _log(locality.total[:, tile] / machine.l2_bytes),
+            "sum_in_l1": _log(locality.room[:, sum_level] / machine.l1_bytes),
+            "output_run": _log(locality.runs[output][:, tile] / LINE),
+            "output_inner_run": _log(locality.runs[output][:, min(tile, sum_level + 1)] / LINE),
+            "largest_run": _log(locality.runs[largest][:, tile] / LINE),
         }
 
     def threads(self) -> _Named:
-        """It comes last, since it needs the whole estimate."""
+        """Call this last, since it needs the cycles that the other methods estimate."""
         batch, cycles, threads = self.batch, self.cycles, self.machine.threads
         core = np.maximum.reduce(
             [cycles[name] for name in ("arithmetic", "loads", "latency", "loops")]

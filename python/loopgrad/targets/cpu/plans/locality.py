@@ -17,7 +17,9 @@ _WAY = 4096  # Addresses this far apart compete for one set of the first cache.
 
 
 def _touched(strides: list[int], itemsize: int, spans: Floats) -> tuple[Floats, Floats, Floats]:
-    """The bytes of the lines that boxes touch, the room that they take, and their longest run."""
+    """For boxes of an array: the bytes of cache lines that they touch, the cache capacity that
+    they take with set conflicts, and their longest contiguous run.
+    """
     run, runs = np.full(spans.shape[1:], float(itemsize)), np.ones(spans.shape[1:])
     apart = np.full(spans.shape[1:], float(_WAY))
     for stride in sorted(set(strides) - {0}):
@@ -46,7 +48,7 @@ class Locality:
         spans = np.where(level >= over_tiles.T[..., None], batch.extents[:, None, None], spans)
         spans = spans.astype(float)
         self.points: Floats = spans.prod(axis=0)
-        """In one run of each level."""
+        """The points that one run of each level covers."""
         self.tile_level, self._plans = count, np.arange(len(batch.vector))
         self.touched: dict[int, Floats] = {}
         self.runs: dict[int, Floats] = {}

@@ -231,7 +231,7 @@ class RuleSpace:
         shape = self.shape
         if self._has_reuse or not shape.rank:
             return np.ones(len(batch.vector), bool)
-        turns = any(
+        transposes = any(
             turning_dimension(x.strides, d) is not None
             for x in shape.operands
             for d in self._choices[0][:, 0]
@@ -240,7 +240,7 @@ class RuleSpace:
             batch.order[:, shape.rank - 1] == batch.vector
         )
         is_idle = (batch.tiles > 0) & (batch.shared == 0) & (batch.widths == 1)
-        return in_order & (turns | ~is_idle[:, : shape.rank].any(axis=1))
+        return in_order & (transposes | ~is_idle[:, : shape.rank].any(axis=1))
 
     def _obeys_rules(self, points: Integers) -> _Mask:
         shape, batch = self.shape, Batch(self.decode(points), self.shape)
@@ -258,7 +258,7 @@ class RuleSpace:
         return self._draw(rng, count, self.contains)
 
     def scatter(self, rng: np.random.Generator, count: int) -> Integers:
-        """The same for the rules alone, which is quicker if a subclass leaves out more."""
+        """Like `sample`, but it applies only the rules, and not a subclass's slower tests."""
         return self._draw(rng, count, self._obeys_rules)
 
     def _draw(

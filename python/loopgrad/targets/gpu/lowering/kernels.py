@@ -71,7 +71,7 @@ class KernelLowering:
     # Sums.
 
     def _has_long_sums(self) -> bool:
-        """Matrix products do not count: they have no registers or arithmetic to spare."""
+        """Whether to compensate sums. Products have no registers or arithmetic to spare."""
         shape = self.body.shape
         is_known = all(shape.extents[d] is not None for d in shape.reduced)
         is_short = shape.size(shape.reduced) <= _MOST_PLAIN_TERMS * self.blocking.partials
@@ -283,7 +283,7 @@ class KernelLowering:
         control.branch(b, is_chosen, lambda: self._finish(points.inner({}), sums, totals()))
 
     def run(self, number: Index | None) -> None:
-        """One tile, or else all."""
+        """Emit the tile with this number, or without one a loop over all tiles."""
         b, body = self.b, self.body
         _ = self.numbers  # They are computed here, where all later code can see them.
 

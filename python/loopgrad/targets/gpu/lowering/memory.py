@@ -80,7 +80,7 @@ def can_pack(element: DType) -> bool:
 
 
 class Block(NamedTuple):
-    """What the code of a block's threads starts from."""
+    """A thread block: its memories, this thread's number, and the number of threads."""
 
     heap: Memory
     shared: Memory

@@ -1,7 +1,7 @@
 """Computing a kernel's values at the points that one thread has at once.
 
 Each value is computed once for each of the thread's positions along the dimensions that it changes
-along. That is all there is to a register tile.
+along. This reuse is what makes a register tile.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ class Axis(NamedTuple):
 
 
 def alignment_of(place: Place, along: int, lanes: int) -> int:
-    """Of each vector of an array, whose positions along that dimension are multiples of `lanes`."""
+    """The alignment of an array's vectors, which start at multiples of `lanes`."""
     size = place.element.itemsize
     steps = (n if isinstance(n, int) else 1 for d, n in enumerate(place.strides) if d != along)
     return math.gcd(VECTOR_BYTES, place.alignment, size * lanes, *(size * n for n in steps))
@@ -110,7 +110,7 @@ class Points:
         return self.b.index.add(self.axes[d].own, self.axes[d].offsets[copy[d]])
 
     def position(self, d: int, copy: Copy, width: int = 0) -> Index:
-        """With a `width`, it is moved back so that this many elements from it are inside."""
+        """With a `width`, it is clamped so that this many elements from it are in range."""
         ix, axis = self.b.index, self.axes[d]
         width *= not axis.is_inside
         if (key := ("position", d, copy[d], width)) not in self.known:
@@ -165,13 +165,13 @@ class Points:
         return self.known[key]
 
     def address(self, view: ir.Value, indices: Sequence[ir.Value], copy: Copy) -> Index:
-        """Of an element that the body picks. A point that is outside picks the first."""
+        """The address of an element that the body indexes. A point out of range gets the first."""
         place = place_of(view)
         found = place.at(self.b, [self.scalar(index, copy) for index in indices])
-        return self.b.index.select(self._is_real(indices, copy), found, place.address)
+        return self.b.index.select(self._is_in_range(indices, copy), found, place.address)
 
-    def _is_real(self, values: Sequence[ir.Value], copy: Copy) -> ir.Value:
-        """A point that is outside reads a neighbour's input, which may be overwritten by then."""
+    def _is_in_range(self, values: Sequence[ir.Value], copy: Copy) -> ir.Value:
+        """Whether the point is in range. Others read a neighbour's input, perhaps overwritten."""
         return self.is_inside({d: copy[d] for x in values for d in self.body.dimensions(x)})
 
     def _compute(self, value: ir.Value, copy: Copy) -> ir.Value:
@@ -193,7 +193,7 @@ class Points:
             return self.block.heap.load(self.address(view, indices, copy), element_of(value))
         if op.name in traits.TRAPPING:
             left, right = (self.scalar(x, copy) for x in walk.operands(op))
-            return b.value(op.name, [left, b.select(self._is_real([value], copy), right, 1)])
+            return b.value(op.name, [left, b.select(self._is_in_range([value], copy), right, 1)])
         return body.apply(op, lambda x: self.scalar(x, copy))
 
     def scalar(self, value: ir.Value, copy: Copy) -> ir.Value:

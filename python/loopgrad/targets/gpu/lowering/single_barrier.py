@@ -1,7 +1,8 @@
 """Rewriting a task's C so that it has one barrier, in one plain loop.
 
-PoCL miscompiles barriers in branches, and returns between barriers. Here a function without any
-runs from one to the next, and a structure keeps what must last.
+PoCL miscompiles barriers in branches, and returns between barriers. So the task becomes a state
+machine: a function with no barriers runs one stage, from a barrier to the next, and a structure
+holds the variables that are live across stages.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from mlir import ir
 from loopgrad.ir import control, walk
 
 LOOP = "// A loop with barriers."
-"""The line before one. Its header counts as a stage of its own, since its end jumps back there."""
+"""Marks such a loop. Its header counts as a stage of its own, since its end jumps back there."""
 _VARIABLE = re.compile(r"\bv\d+\w*")
 
 
@@ -23,7 +24,7 @@ def has_barrier(block: ir.Block) -> bool:
     return bool(walk.find(block, "gpu.barrier"))
 
 
-def is_intricate(entry: ir.Block) -> bool:
+def needs_rewriting(entry: ir.Block) -> bool:
     """Whether it has barriers, unless it is a grid's kernel whose loops with them are static."""
     code = list(walk.nested(entry))
     names = {op.name for op in code}
@@ -33,7 +34,7 @@ def is_intricate(entry: ir.Block) -> bool:
     return "gpu.block_id" not in names or not all(map(control.static_trips, around))
 
 
-def in_stages(
+def rewrite(
     name: str, lines: Sequence[str], types: Mapping[str, str], words: Sequence[str]
 ) -> tuple[list[str], list[str]]:
     """The function, and the kernel's body that calls it. `lines` declare no variables."""

@@ -71,15 +71,15 @@ def _literal(number: float, element: DType) -> str:
 
 
 class _Writer:
-    def __init__(self, language: _Language, is_wary: bool) -> None:
-        self._language, self._is_wary = language, is_wary
+    def __init__(self, language: _Language, plain_barriers: bool) -> None:
+        self._language, self._plain_barriers = language, plain_barriers
         self.lines: list[str] = []
         self.typedefs: dict[str, str] = {}
         self._names: dict[ir.Value, str] = {}
         self._matrices: dict[ir.Value, list[list[str]]] = {}
         self._indent = 0
         self._types: dict[str, str] | None = None
-        """Of the variables of a function that `stages` will declare them for."""
+        """The variables' types, if `single_barrier` will declare them and this writer must not."""
 
     def _line(self, text: str) -> None:
         self._indent -= text.startswith("}")
@@ -164,7 +164,7 @@ class _Writer:
                 self._line(f"{text};")
 
     def _assign(self, targets: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:
-        """All at once."""
+        """A parallel assignment: all values are read before any target is written."""
         pairs = [(x, self._name(y)) for x, y in zip(targets, values, strict=True)]
         written = {self._name(target) for target in targets}
         for k, (target, source) in enumerate(pairs):
@@ -242,13 +242,13 @@ class _Writer:
         entry, threads = walk.body(op), walk.integers(op, "known_block_size")[0]
         name, (heap, *given, shared) = op.attributes["sym_name"].value, walk.arguments(entry)
         self._names, start = {heap: "heap", shared: "shared"}, len(self.lines)
-        self._types = {} if self._is_wary and single_barrier.is_intricate(entry) else None
+        self._types = {} if self._plain_barriers and single_barrier.needs_rewriting(entry) else None
         words, self._indent = [*map(self._name, given)], 1
         self._block(entry)
         before, code = list[str](), self.lines[start:]
         if self._types is not None:
-            before, code = single_barrier.in_stages(name, code, self._types, words)
-        elif self._is_wary and single_barrier.has_barrier(entry):
+            before, code = single_barrier.rewrite(name, code, self._types, words)
+        elif self._plain_barriers and single_barrier.has_barrier(entry):
             code.append("  BARRIER();")  # Or PoCL confuses the last branch with an early return.
         if before or walk.uses(shared):
             code.insert(0, f"  DECLARE_SHARED({info(shared).size()});")
@@ -266,7 +266,10 @@ def _needed(prelude: str, code: str) -> str:
     for part in prelude.split("\n\n"):
         heading, _, rest = part.partition("\n")
         names = heading.removeprefix("// For ").split() if heading.startswith("// For ") else None
-        kept += [part] if names is None else [rest] * any(name in code for name in names)
+        if names is None:
+            kept.append(part)
+        elif any(name in code for name in names):
+            kept.append(rest)
     return "\n\n".join(kept).rstrip()
 
 

@@ -28,7 +28,7 @@ def _copy(points: Points, source: Place, staged: Staged, thread: Index) -> None:
     target = Place(staged.offset, strides, source.element, VECTOR_BYTES)
 
     def step(number: Index, _: list[ir.Value]) -> list[ir.Value]:
-        local, point, is_real = dict[int, Index](), dict[int, Index](), b.constant(True, BOOL)
+        local, point, is_in_range = dict[int, Index](), dict[int, Index](), b.constant(True, BOOL)
         for d in (fastest, *reversed(slower)):
             width = lanes if d == fastest else 1
             local[d] = ix.mul(ix.remainder(number, tiles[d] // width), width)
@@ -38,12 +38,12 @@ def _copy(points: Points, source: Place, staged: Staged, thread: Index) -> None:
             )
             if not body.is_even(d):
                 if product and d == product.k:  # A tensor core adds all of a fragment's terms.
-                    is_real = ix.compare("lt", point[d], body.extents[d])
+                    is_in_range = ix.compare("lt", point[d], body.extents[d])
                 point[d] = ix.min(point[d], ix.sub(body.extents[d], width))
         alignment = alignment_of(source, fastest, lanes) if lanes > 1 else 1
         value = block.heap.load(source.at(b, point), source.element, lanes, alignment)
         value, address = (
-            value if b.known(is_real) else b.select(is_real, value, 0),
+            value if b.known(is_in_range) else b.select(is_in_range, value, 0),
             target.at(b, local),
         )
         if strides[fastest] == 1 or lanes == 1:

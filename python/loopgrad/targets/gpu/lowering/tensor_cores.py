@@ -32,7 +32,7 @@ class TensorLowering(KernelLowering):
 
     @functools.cached_property
     def numbers(self) -> dict[int, Index]:
-        """Those of the thread's warp."""
+        """The number of the thread's warp along each dimension."""
         ix = self.b.index
         within = ix.remainder(self.thread, WARP)
         self._group, self._pair = ix.divide(within, 4), ix.mul(ix.remainder(within, 4), 2)

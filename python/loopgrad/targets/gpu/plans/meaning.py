@@ -11,9 +11,9 @@ from loopgrad.schedule.shape import KernelShape
 from loopgrad.targets.gpu.target import Gpu
 
 WARP = 32
-"""As a plan's `lanes`, it stands for the tensor cores."""
+"""The threads of a warp. A plan with this many `lanes` uses the tensor cores."""
 FRAGMENT = 16, 8, 16
-"""The `m`, `n` and `k` of one of their instructions."""
+"""The `m`, `n` and `k` of one tensor core instruction."""
 RADIX = 16
 """How many partial sums a thread combines at each level of a tree."""
 VECTOR_BYTES = 16
@@ -29,6 +29,8 @@ class Staged(NamedTuple):
 
 
 class Blocking:
+    """How a plan spreads a tile over a block's threads and shared memory."""
+
     def __init__(self, shape: KernelShape, plan: Plan) -> None:
         self.shape, self.plan, every = shape, plan, range(len(shape.extents))
         self.product = plain_product(shape) if plan.lanes == WARP else None
@@ -47,7 +49,7 @@ class Blocking:
         self.partials = math.prod(self.threads[d] for d in self.across)
         """How many threads share each sum."""
         self.results = math.prod(self.groups[: shape.rank]) // (WARP if self.product else 1)
-        """Of each thread."""
+        """How many results each thread has."""
         self.staged: dict[int, Staged] = {}
         self.staged_bytes = 0
         for number in plan.stage:

@@ -21,7 +21,7 @@ _MAX_CODE = 4000  # Ops in all copies of the body.
 
 
 def _at_most(limit: int, extent: int) -> int:
-    """The least power of two that covers an extent, within a limit that is one too."""
+    """The least power of two that covers an extent, up to a limit that is a power of two."""
     return max(1, min(limit, 1 << (max(extent, 1) - 1).bit_length()))
 
 
@@ -68,7 +68,7 @@ def _tensor_plan(
     )
 
 
-def _body(shape: KernelShape) -> int:
+def _body_ops(shape: KernelShape) -> int:
     return shape.inner_ops + shape.outer_ops + len(shape.operands)
 
 
@@ -85,7 +85,7 @@ def _products(shape: KernelShape, product: Product, gpu: Gpu) -> Iterator[Plan]:
     """From the largest tile that leaves every core work, down to the smallest."""
     m, n, k = product[2:]
     rows, columns, depth = (shape.size([d]) for d in product[2:])
-    is_light = _body(shape) < 16
+    is_light = _body_ops(shape) < 16
 
     def fills(side: int) -> bool:
         return min(rows, columns) >= side and shape.size(shape.kept) >= gpu.cores * side**2
@@ -101,9 +101,11 @@ def _products(shape: KernelShape, product: Product, gpu: Gpu) -> Iterator[Plan]:
         return
     if gpu.cpu_vector_bytes and is_light:
         yield _for_a_cpu(shape, product, gpu.cpu_vector_bytes // shape.itemsize)
-    sides = [8] * (is_light and shape.itemsize == 4 and fills(128)) + [4] * (
-        _body(shape) < 48 and fills(32)
-    )
+    sides = []
+    if is_light and shape.itemsize == 4 and fills(128):
+        sides.append(8)
+    if _body_ops(shape) < 48 and fills(32):
+        sides.append(4)
     for side in [*sides, 2, 1]:
         lanes = min(side, VECTOR_BYTES // shape.itemsize)
         for most in (_THREADS, _THREADS // 4):
@@ -113,7 +115,7 @@ def _products(shape: KernelShape, product: Product, gpu: Gpu) -> Iterator[Plan]:
             yield _plan(shape, threads, {m: side, n: side // lanes}, n, lanes, chunks, product[:2])
 
 
-def _turned(shape: KernelShape, vector: int) -> tuple[int, list[int]] | None:
+def _transposed_inputs(shape: KernelShape, vector: int) -> tuple[int, list[int]] | None:
     """Another dimension along which some inputs are contiguous, and those inputs."""
     for d in contiguous_dimensions(shape):
         inputs = [
@@ -133,7 +135,7 @@ def _vector_dimension(shape: KernelShape) -> int:
     return next(iter([*([] if shape.reduced else written), *found]), 0)
 
 
-def _streams(shape: KernelShape, most: int, lanes: int, unroll: int, sharing: int) -> Plan:
+def _streaming_plan(shape: KernelShape, most: int, lanes: int, unroll: int, sharing: int) -> Plan:
     """Threads go along the contiguous dimension first. At most `sharing` of them share a sum."""
     vector, threads = _vector_dimension(shape), dict[int, int]()
     others = sorted(contiguous_dimensions(shape), key=lambda d: (d != vector, d < shape.rank, -d))
@@ -154,22 +156,22 @@ def _candidates(shape: KernelShape, gpu: Gpu) -> Iterator[Plan]:
     every = range(len(shape.extents))
     points, vector = shape.size(every), _vector_dimension(shape)
     if points <= TINY_POINTS and None not in shape.extents:
-        if points * _body(shape) <= _MAX_CODE // 4:
+        if points * _body_ops(shape) <= _MAX_CODE // 4:
             yield _plan(shape, {}, {d: max(1, shape.size([d])) for d in every})
         yield _plan(shape, {}, {})
     if product := any_product(shape):
         yield from _products(shape, product, gpu)
     most = _at_most(1 << gpu.max_threads.bit_length() - 1, _THREADS)
-    if points > SMALL_POINTS and (turned := _turned(shape, vector)):
+    if points > SMALL_POINTS and (transposed := _transposed_inputs(shape, vector)):
         yield _plan(
             shape,
-            {vector: WARP, turned[0]: max(1, most // WARP)},
-            {turned[0]: 4},
+            {vector: WARP, transposed[0]: max(1, most // WARP)},
+            {transposed[0]: 4},
             vector,
-            stage=turned[1],
+            stage=transposed[1],
         )
     lanes = min(4, VECTOR_BYTES // max((x.itemsize for x in shape.operands), default=8))
-    if points <= SMALL_POINTS or (shape.extents[vector] or 1) % lanes or _body(shape) > 64:
+    if points <= SMALL_POINTS or (shape.extents[vector] or 1) % lanes or _body_ops(shape) > 64:
         lanes = 1
     # Threads share a sum where that makes their reads contiguous, or there are too few results.
     wanted = most if points <= SMALL_POINTS else 4 * most * gpu.cores
@@ -179,8 +181,8 @@ def _candidates(shape: KernelShape, gpu: Gpu) -> Iterator[Plan]:
         else wanted // max(1, shape.size(shape.kept))
     )
     sharing = _at_most(_at_most(most, sharing), shape.size(shape.reduced) // _TERMS_EACH)
-    yield _streams(shape, most, lanes, 1, sharing)
-    yield _streams(shape, WARP, 1, 1, 1)
+    yield _streaming_plan(shape, most, lanes, 1, sharing)
+    yield _streaming_plan(shape, WARP, 1, 1, 1)
 
 
 def default_plan(shape: KernelShape, gpu: Gpu) -> Plan:
@@ -194,7 +196,7 @@ def _if_useful(shape: KernelShape, gpu: Gpu, plan: Plan) -> Plan | None:
     copies = blocking.results * math.prod(plan.unroll[shape.rank :])
     tiled = [d for d, size in enumerate(plan.tiles) if shape.extents[d] and size < _WHOLE]
     is_wasteful = any(plan.tiles[d] >= 2 * max(shape.size([d]), blocking.widths[d]) for d in tiled)
-    return None if is_wasteful or copies * _body(shape) > _MAX_CODE else plan
+    return None if is_wasteful or copies * _body_ops(shape) > _MAX_CODE else plan
 
 
 def knobs(shape: KernelShape, gpu: Gpu) -> Knobs:
@@ -205,7 +207,7 @@ def knobs(shape: KernelShape, gpu: Gpu) -> Knobs:
         sharings = powers_of_two(1, min(gpu.max_threads, shape.size(shape.reduced)))
         choices = {"most": powers_of_two(1, gpu.max_threads), "lanes": lanes}
         choices |= {"unroll": [1, 2, 4, 8], "sharing": sharings}
-        return Knobs(choices, lambda **chosen: keep(_streams(shape, **chosen)))
+        return Knobs(choices, lambda **chosen: keep(_streaming_plan(shape, **chosen)))
     if meaning.can_use_tensor_cores(shape, gpu):
         choices = {name: [1, 2, 4] for name in ("warps_m", "warps_n", "m")}
 

@@ -30,7 +30,7 @@ class CubeLowering:
         self._starts: dict[int, Index] = {}
 
     def _size(self, d: int) -> Index:
-        """Of the current tile."""
+        """The current tile's extent along a dimension."""
         ix, body = self.b.index, self._body
         return (
             self._tiles[d]

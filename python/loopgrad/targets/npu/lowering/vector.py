@@ -47,11 +47,11 @@ class VectorLowering:
         self._spare: dict[object, list[ir.Value]] = defaultdict(list)
         self._yielded = {value for value, _ in body.outputs}
         self._uses = Counter(x for op in body.code.values() for x in walk.operands(op))
-        self._late: set[ir.Value] = set()
-        """The sums, and what is computed from them."""
+        self._epilogue: set[ir.Value] = set()
+        """The epilogue: the sums, and what is computed from them."""
         for value, op in body.code.items():
-            if op.name == "sched.reduce" or not self._late.isdisjoint(walk.operands(op)):
-                self._late.add(value)
+            if op.name == "sched.reduce" or not self._epilogue.isdisjoint(walk.operands(op)):
+                self._epilogue.add(value)
 
     # Buffers.
 
@@ -59,7 +59,7 @@ class VectorLowering:
         return self._body.dimensions(value).intersection(self._tiled)
 
     def _is_scalar(self, value: ir.Value) -> bool:
-        return not self._along(value) and value not in self._late
+        return not self._along(value) and value not in self._epilogue
 
     def _is_inner(self, value: ir.Value) -> bool:
         return not self._body.dimensions(value).isdisjoint(self._body.shape.reduced)
@@ -67,8 +67,10 @@ class VectorLowering:
     def _size(self, along: Iterable[int]) -> int:
         return math.prod(self._body.plan.tiles[d] for d in along)
 
-    def _own(self, along: frozenset[int], element: DType, *, is_staged: bool = False) -> _Item:
-        """A buffer that another pipe uses too."""
+    def _dedicated(
+        self, along: frozenset[int], element: DType, *, is_staged: bool = False
+    ) -> _Item:
+        """A new buffer. One that another pipe accesses too must not be a reused temporary."""
         return _Item(
             ops.buffer(self.b, "ub", self._size(along), element, is_staged=is_staged), along
         )
@@ -77,7 +79,7 @@ class VectorLowering:
         if spare := self._spare[along, element]:
             return _Item(spare.pop(), along, True)
         with self.b.at(ir.InsertionPoint.at_block_begin(self._section)):
-            return self._own(along, element)._replace(is_temporary=True)
+            return self._dedicated(along, element)._replace(is_temporary=True)
 
     def _free(self, item: _Item) -> None:
         if item.is_temporary:
@@ -85,7 +87,7 @@ class VectorLowering:
 
     def _target_for(self, value: ir.Value) -> _Item:
         if value in self._yielded:
-            return self._own(self._along(value), element_of(value), is_staged=self._is_staged)
+            return self._dedicated(self._along(value), element_of(value), is_staged=self._is_staged)
         return self._temporary(self._along(value), element_of(value))
 
     def _item(self, value: ir.Value) -> _Item:
@@ -94,7 +96,7 @@ class VectorLowering:
         return self._items[value]
 
     def _used(self, op: ir.Operation, *, in_loop: bool) -> None:
-        """Free what an op was the last to read. A loop's next turn reads outer values again."""
+        """Free what an op was the last to read. The next iteration reads outer values again."""
         for value in walk.operands(op):
             if self._is_inner(value) or not in_loop:
                 self._uses[value] -= 1
@@ -105,7 +107,8 @@ class VectorLowering:
 
     def _strides(self, item: _Item, over: Sequence[int]) -> list[int]:
         inner = self._size(self._tiled[1:]) if len(item.along) == 2 else 1
-        found = [(d in item.along) * (inner if d == self._tiled[0] else 1) for d in over]
+        steps = {d: inner if d == self._tiled[0] else 1 for d in item.along}
+        found = [steps.get(d, 0) for d in over]
         return [0] * (2 - len(found)) + found
 
     def _extents(self, over: Sequence[int]) -> list[Index]:
@@ -144,14 +147,14 @@ class VectorLowering:
     def _gather(self, op: ir.Operation) -> _Item:
         b, (view, *indices) = self.b, walk.operands(op)
         place, along = place_of(view), self._along(op.result)
-        addresses, step = self._own(along, INDEX), self._temporary(along, INDEX)
+        addresses, step = self._dedicated(along, INDEX), self._temporary(along, INDEX)
         self._run("copy", addresses, [_Item(b.index.value(place.address))])
         for index, stride in zip(indices, place.strides, strict=True):
             factor = _Item(b.index.value(b.index.mul(stride, place.element.itemsize)))
             self._run("arith.muli", step, [self._item(index), factor])
             self._run("arith.addi", addresses, [addresses, step])
         self._free(step)
-        return self._run("gather", self._own(along, place.element), [addresses])
+        return self._run("gather", self._dedicated(along, place.element), [addresses])
 
     def _compute(self, value: ir.Value, op: ir.Operation, in_loop: bool) -> _Item:
         if op.name == "sched.index":
@@ -166,16 +169,16 @@ class VectorLowering:
         settings = {name: op.attributes[name] for name in op.attributes if name == "predicate"}
         return self._run(op.name, self._target_for(value), inputs, (), settings)
 
-    def _phase(self, *, is_inner: bool = False, is_late: bool = False) -> None:
+    def _phase(self, *, is_inner: bool = False, is_epilogue: bool = False) -> None:
         """All transfers come before the instructions, so that one pair of flags serves them."""
         body = self._body
 
         def belongs(value: ir.Value) -> bool:
-            is_now = (self._is_inner(value), value in self._late) == (is_inner, is_late)
+            is_now = (self._is_inner(value), value in self._epilogue) == (is_inner, is_epilogue)
             return is_now and not self._is_scalar(value) and value not in self._items
 
         for value in filter(belongs, body.inputs):
-            item = self._own(self._along(value), element_of(value), is_staged=self._is_staged)
+            item = self._dedicated(self._along(value), element_of(value), is_staged=self._is_staged)
             self._move(
                 item, body.inputs[value], [d for d in self._tiled if d in item.along], inwards=True
             )
@@ -224,7 +227,7 @@ class VectorLowering:
             )
         if body.sums:
             self._terms(body.plan.order[body.work.rank :])
-            self._phase(is_late=True)
+            self._phase(is_epilogue=True)
         ready = []
         for value, _ in body.outputs:
             item, op = self._item(value), body.code.get(value)

@@ -16,7 +16,7 @@ from loopgrad.targets.npu.target import ALIGNMENTS
 
 
 class SplitCores(Pass):
-    """Give each core every so many tiles of the loops that are marked `npu.shared`."""
+    """Deal the iterations of the loops that are marked `npu.shared` to the cores, round-robin."""
 
     name = "split-cores"
 

@@ -8,7 +8,7 @@ from loopgrad.schedule.shape import KernelShape
 from loopgrad.targets.npu.target import Npu
 
 SIDE = 16
-"""Of the cube. As a plan's `lanes`, it stands for the cube."""
+"""The side of the cube unit's product. A plan with this many `lanes` uses the cube."""
 BURST = 32
 
 
@@ -17,7 +17,7 @@ def uses_cube(plan: Plan) -> bool:
 
 
 def cube_product(shape: KernelShape) -> Product | None:
-    """The roles in a kernel that the cube can run alone."""
+    """The kernel as a matrix product, if the cube can run all of it."""
     product = plain_product(shape)
     return product if product and shape.product[2] and suits_matrix_unit(shape, product) else None
 

@@ -56,7 +56,7 @@ def _cube_default(shape: KernelShape, product: Product, npu: Npu) -> Plan:
         halve(m, n, k)
 
 
-def _room(shape: KernelShape, npu: Npu, doubles: bool) -> int:
+def _tile_capacity(shape: KernelShape, npu: Npu, doubles: bool) -> int:
     """About how many points a tile can have."""
     arrays = (x for x in shape.operands if shape.is_inner(x) and any(s != 0 for s in x.strides))
     temporaries = min(_TEMPORARIES, max(0, shape.inner_ops - 1)) + shape.sums
@@ -72,15 +72,17 @@ def _vector_plan(
     if not shape.extents:
         return _plan(shape, {}, 0, False)
     size = {d: max(1, shape.size([d])) for d in (column, *others)}
-    turns = [
+    transposed = [
         d
         for d in others
         if any(x.strides[d] == 1 and x.is_scattered_along(column) for x in shape.operands)
     ]
     tiles = {
-        column: min(size[column], max(BURST, math.isqrt(room) // BURST * BURST) if turns else room)
+        column: min(
+            size[column], max(BURST, math.isqrt(room) // BURST * BURST) if transposed else room
+        )
     }
-    others.sort(key=lambda d: (d not in turns, -min(size[d], room // tiles[column])))
+    others.sort(key=lambda d: (d not in transposed, -min(size[d], room // tiles[column])))
     row = others[choice % len(others)] if others else None
 
     def spread(d: int, unit: int) -> None:
@@ -104,8 +106,8 @@ def _vector_plan(
 def default_plan(shape: KernelShape, npu: Npu) -> Plan:
     if product := meaning.cube_product(shape):
         return _cube_default(shape, product, npu)
-    doubles = shape.size(range(len(shape.extents))) > _room(shape, npu, False)
-    return _vector_plan(shape, npu, _room(shape, npu, doubles), doubles)
+    doubles = shape.size(range(len(shape.extents))) > _tile_capacity(shape, npu, False)
+    return _vector_plan(shape, npu, _tile_capacity(shape, npu, doubles), doubles)
 
 
 def knobs(shape: KernelShape, npu: Npu) -> Knobs:
@@ -113,7 +115,7 @@ def knobs(shape: KernelShape, npu: Npu) -> Knobs:
     if product is None:
 
         def vector(share: float, doubles: bool, choice: int, spreads: bool) -> Plan:
-            room = max(BURST, int(share * _room(shape, npu, doubles)) // BURST * BURST)
+            room = max(BURST, int(share * _tile_capacity(shape, npu, doubles)) // BURST * BURST)
             return _vector_plan(shape, npu, room, doubles, choice, spreads)
 
         rows = range(max(1, len(contiguous_dimensions(shape)) - 1))
