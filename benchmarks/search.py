@@ -66,7 +66,7 @@ class Experiment:
         self, plans: Iterable[Plan], into: dict[Plan, float], rounds: int, best: float | None
     ) -> None:
         if new := [plan for plan in dict.fromkeys(plans) if plan not in into]:
-            timings = self._bench.race(self._task, new, rounds, best, math.inf).timings
+            timings = self._bench.measure(self._task, new, rounds, best, math.inf).timings
             into.update((plan, each.ratio) for plan, each in zip(new, timings, strict=True))
 
     def search(self, variant: Variant, seed: int) -> list[Plan]:

@@ -52,7 +52,7 @@ def read(word: str) -> Any:
     return array
 
 
-def read_or_draw(word: str, rng: np.random.Generator) -> Any:
+def read_or_random(word: str, rng: np.random.Generator) -> Any:
     """As `read`, but a type such as f32[384,768] gives a random array."""
     found = re.fullmatch(r"(\w+)\[([\d,x ]*)\]", word, re.ASCII)
     if found is None or os.path.exists(word):

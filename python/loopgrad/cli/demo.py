@@ -1,4 +1,4 @@
-"""Fit a ball's drag and the wind to where its throws landed."""
+"""Run a short example that fits a simulation to data."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ def _can_write(path: os.PathLike[str]) -> bool:
 
 
 def _device(target: str) -> str:
-    """Its name, or what it lacks."""
+    """The device's name, or why it cannot be opened."""
     from loopgrad.targets import registry
 
     try:

@@ -1,4 +1,4 @@
-"""Train, judge, export or import the tuner's cost model."""
+"""Train, evaluate, export or import the tuner's cost model."""
 
 from __future__ import annotations
 
@@ -20,17 +20,18 @@ _Report = tuple[dict[str, Any], str]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", choices=_ACTIONS)
+    parser.add_argument("action", choices=_ACTIONS, help="what to do with the model")
     parser.add_argument(
         "files",
         nargs="*",
         type=Path,
         metavar="FILE",
-        help="the model's file, or for train and eval exported stores to use in place of ours",
+        help="for import and export, a model file; for train and eval, exported stores to use "
+        "instead of the local store",
     )
     options.add_model(parser)
     parser.add_argument(
-        "--from", dest="base", type=Path, metavar="FILE", help="the model to fine-tune or judge"
+        "--from", dest="base", type=Path, metavar="FILE", help="the model to fine-tune or evaluate"
     )
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="write the model, and do not install it"
@@ -38,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_force(parser)
 
 
-def _records(arguments: argparse.Namespace) -> list[KernelTrials]:
+def _stored_trials(arguments: argparse.Namespace) -> list[KernelTrials]:
     from loopgrad.store import queries
     from loopgrad.tuning import training
 
@@ -62,7 +63,7 @@ def _chosen(arguments: argparse.Namespace) -> tuple[Model, Path]:
 
 
 def _save(model: Model, output: Path | None) -> _Report:
-    """To a file, or as the model that tuning starts from. The one that was there is kept."""
+    """Write a model to `output`, or else install it, keeping the previous one as a backup."""
     from loopgrad.costmodel import files
     from loopgrad.tuning import training
 
@@ -80,14 +81,14 @@ def _train(arguments: argparse.Namespace) -> _Report:
 
     if arguments.output:
         arrays.check_outputs([arguments.output], overwrite=arguments.force)
-    records, base = _records(arguments), arguments.base and _chosen(arguments)[0]
+    kernels, base = _stored_trials(arguments), arguments.base and _chosen(arguments)[0]
     report, text = _save(
-        training.train(records, _kind(arguments), arguments.seed, base), arguments.output
+        training.train(kernels, _kind(arguments), arguments.seed, base), arguments.output
     )
     counts = {
-        "trials": sum(len(each.trials) for each in records),
-        "kernels": len({each.key for each in records}),
-        "machines": len({each.machine for each in records}),
+        "trials": sum(len(each.trials) for each in kernels),
+        "kernels": len({each.key for each in kernels}),
+        "machines": len({each.machine for each in kernels}),
     }
     return (
         report | counts,
@@ -98,23 +99,23 @@ def _train(arguments: argparse.Namespace) -> _Report:
 def _evaluate(arguments: argparse.Namespace) -> _Report:
     from loopgrad.tuning import training
 
-    (model, path), records = _chosen(arguments), _records(arguments)
-    qualities = [training.judge(model, each) for each in records]
+    (model, path), kernels = _chosen(arguments), _stored_trials(arguments)
+    qualities = [training.evaluate(model, each) for each in kernels]
     mean = training.mean_quality(qualities)
     lines = [f"The {model.kind} model in {path}", "", " Top 1  Top 5  Pairs  Trials  Kernel"]
     rows = []
-    for record, quality in zip(records, qualities, strict=True):
+    for kernel, quality in zip(kernels, qualities, strict=True):
         rows.append(
             {
-                "key": record.key,
-                "machine": str(record.machine),
-                "trials": len(record.trials),
+                "key": kernel.key,
+                "machine": str(kernel.machine),
+                "trials": len(kernel.trials),
                 **quality._asdict(),
             }
         )
         lines.append(
-            f"{' '.join(f'{x:6.3f}' for x in quality)} {len(record.trials):7,}  "
-            f"{record.key} on {record.machine.label}"
+            f"{' '.join(f'{x:6.3f}' for x in quality)} {len(kernel.trials):7,}  "
+            f"{kernel.key} on {kernel.machine.label}"
         )
     lines.append(f"{' '.join(f'{x:6.3f}' for x in mean)}          mean")
     return {"file": str(path), "model": model.kind, **mean._asdict(), "kernels": rows}, "\n".join(

@@ -1,4 +1,4 @@
-"""The flags that the tuner's commands share."""
+"""The flags that several commands share."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ def positive(word: str) -> float:
 
 def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", choices=("mlp", "trees"), help="the kind of cost model")
-    parser.add_argument("--seed", type=whole, default=0, help="for all random choices")
+    parser.add_argument("--seed", type=whole, default=0, help="the seed of all random choices")
 
 
 def add_search(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def add_search(parser: argparse.ArgumentParser) -> None:
         "--search",
         choices=("evolution", "annealing", "random"),
         default="evolution",
-        help="the strategy",
+        help="the search strategy",
     )
 
 

@@ -152,9 +152,9 @@ def _inputs(words: list[str]) -> tuple[list[Any], dict[str, Any]]:
     for word in words:
         name, _, given = ("", "", word) if Path(word).is_file() else word.rpartition("=")
         if name:
-            named[name] = arrays.read_or_draw(given, rng)
+            named[name] = arrays.read_or_random(given, rng)
         else:
-            args.append(arrays.read_or_draw(given, rng))
+            args.append(arrays.read_or_random(given, rng))
     return args, named
 
 

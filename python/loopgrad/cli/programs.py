@@ -48,7 +48,7 @@ def _mlir_function(
 
 
 def execute(file: Path) -> ModuleType:
-    """The module's name hides no other, and it sees its neighbours as a script does."""
+    """Run a file as a module with a private name. Like a script, it can import its siblings."""
     module = sys.modules[_MODULE] = ModuleType(_MODULE)
     module.__file__ = str(file.absolute())
     sys.path.insert(0, str(file.resolve().parent))

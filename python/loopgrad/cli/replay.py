@@ -12,7 +12,12 @@ from loopgrad.cli import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("table", type=Path, metavar="TABLE", help="a CSV of parameters and time_ms")
+    parser.add_argument(
+        "table",
+        type=Path,
+        metavar="TABLE",
+        help="a CSV file with a column for each parameter and a column time_ms",
+    )
     parser.add_argument(
         "--history",
         nargs="+",

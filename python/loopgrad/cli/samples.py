@@ -37,7 +37,7 @@ def cube(x: float) -> float:
 
 
 def as_user_code() -> ModuleType:
-    """This module outside the package, whose functions the frontend takes for its own library."""
+    """A copy of this module under another name. The frontend treats `loopgrad.*` as library."""
     spec = importlib.util.spec_from_file_location("samples", __file__)
     assert spec is not None and spec.loader is not None
     module = importlib.util.module_from_spec(spec)

@@ -18,9 +18,15 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", choices=("show", "export", "import", "merge"))
-    parser.add_argument("files", nargs="*", type=Path, metavar="FILE", help="in JSON Lines")
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="what merge writes")
+    parser.add_argument(
+        "action", choices=("show", "export", "import", "merge"), help="what to do with the store"
+    )
+    parser.add_argument(
+        "files", nargs="*", type=Path, metavar="FILE", help="an exported store, in JSON Lines"
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="the file that merge writes"
+    )
     options.add_force(parser)
 
 

@@ -22,7 +22,9 @@ def _numbers(word: str) -> tuple[int, ...]:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("function", metavar="FILE:FUNCTION", help="in a .py or .mlir file")
+    parser.add_argument(
+        "function", metavar="FILE:FUNCTION", help="the function to tune, in a .py or .mlir file"
+    )
     parser.add_argument(
         "inputs",
         nargs="*",
@@ -33,11 +35,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--args", metavar="NAME", help="a tuple of arguments in FILE, or a function that gives one"
     )
     parser.add_argument(
-        "--grad", type=_numbers, metavar="N,...", help="tune the gradient by these arguments"
+        "--grad",
+        type=_numbers,
+        metavar="N,...",
+        help="tune the gradient with respect to the arguments at these positions",
     )
-    parser.add_argument("--target", default="cpu", help="a target, or a hardware description")
+    parser.add_argument("--target", default="cpu", help=options.TARGET_HELP)
     parser.add_argument(
-        "--seconds", type=options.positive, help="the time limit; 30 without --trials"
+        "--seconds",
+        type=options.positive,
+        help="the time limit (default 30, or none if --trials is given)",
     )
     parser.add_argument("--trials", type=options.whole, help="the most candidates to measure")
     options.add_search(parser)
@@ -66,7 +73,7 @@ def _call(
     if arguments.args and arguments.inputs:
         raise Error("give the arguments either on the command line or with --args")
     rng = np.random.default_rng(arguments.seed)
-    inputs = [arrays.read_or_draw(word, rng) for word in arguments.inputs]
+    inputs = [arrays.read_or_random(word, rng) for word in arguments.inputs]
     _, function = programs.load(file, wanted, arguments.target, f"as in {file}:NAME")
     if arguments.args:
         given = programs.variable(file, arguments.args)

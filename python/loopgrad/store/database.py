@@ -19,7 +19,7 @@ from loopgrad.support.files import cache_root
 FORMAT_VERSION = 1
 COMPILER = f"loopgrad {__version__}, LLVM {_compiler.LLVM_VERSION}"
 PINNED = "pinned"
-"""Stands for the compiler in a pinned plan's row, since that holds for every compiler."""
+"""The `compiler` of a pinned plan's row, since a pin holds for every compiler."""
 
 _SCHEMA = (
     "CREATE TABLE kernels (kernel TEXT PRIMARY KEY, shape TEXT NOT NULL)",
@@ -53,7 +53,7 @@ def _inode(file: Path) -> int | None:
 
 
 def _is_damage(error: sqlite3.DatabaseError) -> bool:
-    """A store that is only locked, read-only or on a full disk must stay where it is."""
+    """Whether the file is corrupt. One that is locked, read-only or on a full disk is not."""
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code == sqlite3.SQLITE_ERROR:
         return str(error).startswith(_WRONG_SCHEMA)
@@ -61,7 +61,7 @@ def _is_damage(error: sqlite3.DatabaseError) -> bool:
 
 
 def _set_aside(file: Path, inode: int | None, reason: Exception) -> None:
-    if inode is None or _inode(file) != inode:  # Another process has done it.
+    if inode is None or _inode(file) != inode:  # Another process has moved it.
         return
     aside = f"{file}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"
     for suffix in ("-journal", ""):
@@ -103,7 +103,7 @@ def _transact(
 
 
 def transact(work: Callable[[sqlite3.Connection], _Result], *, writes: bool) -> _Result | None:
-    """Do all of some work or none. Reading gives None if there is no store.
+    """Run `work` in one transaction. A read returns None if there is no store.
 
     A damaged store is moved aside, and the work is done again without it.
     """

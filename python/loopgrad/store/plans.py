@@ -22,7 +22,8 @@ from loopgrad.store import database
 from loopgrad.targets import registry
 from loopgrad.targets.interface import Machine
 
-# A file can change again within one tick of its time stamp, and some file systems tick this slowly.
+# A store that changed more recently than this is not cached. It could change again without a new
+# time stamp, since some file systems keep times this coarsely.
 _SETTLED_SECONDS = 2
 
 revision = 0
@@ -71,12 +72,14 @@ def _read(machine: Machine) -> Plans:
     for key, text, is_pinned in database.transact(select, writes=False) or ():
         with contextlib.suppress(ValueError):
             found[str(key)] = plan.parse(str(text))
-            pinned += [key] * is_pinned
+            if is_pinned:
+                pinned.append(key)
     return Plans(found, pinned)
 
 
 @functools.lru_cache(maxsize=16)
-def _remembered(machine: Machine, *stamp: object) -> Plans:
+def _read_cached(machine: Machine, *stamp: object) -> Plans:
+    """`stamp` is only part of the cache's key. It changes when the file does."""
     return _read(machine)
 
 
@@ -86,7 +89,7 @@ def stored(machine: Machine) -> Plans:
         status = os.stat(file := database.path())
         if abs(time.time() - status.st_mtime) < _SETTLED_SECONDS:
             return _read(machine)
-        return _remembered(machine, file, status.st_ino, status.st_size, status.st_mtime_ns)
+        return _read_cached(machine, file, status.st_ino, status.st_size, status.st_mtime_ns)
     except Error as error:
         warnings.warn(f"{error}; compiling with default plans", stacklevel=1)
     except OSError:

@@ -18,7 +18,7 @@ from loopgrad.targets import registry
 from loopgrad.targets.interface import Machine, Rates
 
 Rows = Mapping[str, Sequence[tuple[Any, ...]]]
-"""By table, with the columns of `records.TABLES`."""
+"""The rows of each table, with the columns of `schema.TABLES`."""
 
 
 class Trial(NamedTuple):
@@ -59,18 +59,21 @@ def _merge(connection: sqlite3.Connection, rows: Rows) -> Counter[str]:
 def _select(connection: sqlite3.Connection, machine: Machine | None) -> Rows:
     found = {}
     for table, columns in schema.TABLES.items():
-        only = machine is not None and "machine" in columns
-        query = (
-            f"SELECT {', '.join(columns)} FROM {table} {'WHERE machine = ?' * only} ORDER BY rowid"
-        )
-        found[table] = connection.execute(query, [str(machine)] * only).fetchall()
+        query, parameters = f"SELECT {', '.join(columns)} FROM {table}", []
+        if machine is not None and "machine" in columns:
+            query, parameters = f"{query} WHERE machine = ?", [str(machine)]
+        found[table] = connection.execute(f"{query} ORDER BY rowid", parameters).fetchall()
     return found
 
 
 def merge(rows: Rows) -> Counter[str]:
-    """Add what is new, and count it. Of two tuned plans the faster stays, and of two pins ours."""
+    """Add the rows that are new, and count them by table.
+
+    Of two tuned plans for a kernel, the faster is kept. Of two pins, the stored one is kept.
+    """
     added = database.transact(lambda connection: _merge(connection, rows), writes=True) or Counter()
-    plans.revision += bool(added["plans"])
+    if added["plans"]:
+        plans.revision += 1
     return added
 
 
@@ -82,13 +85,13 @@ def merged(rows: Rows) -> Rows:
         return _select(connection, None)
 
 
-def add_trials(record: KernelTrials) -> None:
-    names = str(record.machine), record.key, record.compiler
+def add_trials(measured: KernelTrials) -> None:
+    names = str(measured.machine), measured.key, measured.compiler
     trials = [
-        (*names, str(x.plan), None if x.failure else x.seconds, x.failure) for x in record.trials
+        (*names, str(x.plan), None if x.failure else x.seconds, x.failure) for x in measured.trials
     ]
-    kernels = [(record.key, schema.shape_to_text(record.shape))]
-    merge({"kernels": kernels, "machines": [(names[0], *record.rates)], "trials": trials})
+    kernels = [(measured.key, schema.shape_to_text(measured.shape))]
+    merge({"kernels": kernels, "machines": [(names[0], *measured.rates)], "trials": trials})
 
 
 def set_plans(
@@ -116,6 +119,7 @@ def dump(machine: Machine | None = None) -> Rows:
 
 
 def rates_in(rows: Rows) -> dict[str, Rates]:
+    """Each machine's rates, by its key. A row that is not valid is skipped."""
     found = {}
     for row in rows["machines"]:
         with contextlib.suppress(ValueError):
@@ -127,7 +131,7 @@ def rates_in(rows: Rows) -> dict[str, Rates]:
 
 
 def trials_in(rows: Rows) -> list[KernelTrials]:
-    """The trials that can be learned from: those whose kernel and machine are known, and fit."""
+    """The trials to learn from: those with a known kernel and machine, and a legal plan."""
     shapes, rates = dict[str, str](rows["kernels"]), rates_in(rows)
     grouped: dict[tuple[str, str, str], dict[str, Any]] = defaultdict(dict)
     for machine, key, compiler, text, *outcome in rows["trials"]:

@@ -1,4 +1,4 @@
-"""The store's rows as plain values, checked. They may come from a file that someone has edited."""
+"""The store's tables, and the checks on their rows, which may come from an edited file."""
 
 from __future__ import annotations
 
@@ -110,7 +110,7 @@ TABLES = {
 
 
 def checked(table: str, given: Mapping[str, Any]) -> tuple[Any, ...]:
-    """A row in its usual spelling. Raises ValueError, which names the column."""
+    """A row in canonical form. Raises a ValueError that names the bad column."""
     row = []
     for name in TABLES[table]:
         if name not in given:

@@ -20,7 +20,7 @@ def _openmp_limit() -> int:
 
 
 def usable_cores() -> int:
-    """Those of the affinity mask, within the control groups' quotas and OMP_NUM_THREADS."""
+    """The cores in the affinity mask, limited by the control groups and OMP_NUM_THREADS."""
     cores = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )

@@ -18,6 +18,7 @@ def _place(span: Span | None) -> list[str]:
 
 
 def table(title: str, columns: str, rows: Iterable[tuple[Span | None, Sequence[str]]]) -> list[str]:
+    """A blank line and then the table's lines, or nothing if there are no rows."""
     cells = [[title, "", *columns.split(", ")], *([*_place(span), *row] for span, row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = (

@@ -24,61 +24,64 @@ from loopgrad.tuning.workers import Failure, OutOfTime, Worker
 _MAX_WORKERS, _MAX_BUILT = 16, 512
 _BUILD_SECONDS, _REFERENCE_SECONDS = 30.0, 600.0
 _HANG_SECONDS, _HANG_RUNS = 2.0, 30
-_LOSERS = 3.0, 1.5, 1.25, 1.15, 1.1
-"""After each round, a candidate this many times slower than the best is timed no further."""
-_DISTURBED, _RECENT_RACES = 1.5, 5
-"""A race is disturbed if the default plan takes this many times as long as in the recent ones."""
-_TURN_WAIT_SECONDS = 5.0
+_CUTOFFS = 3.0, 1.5, 1.25, 1.15, 1.1
+"""For each round: a candidate this many times slower than the best is dropped after it."""
+_DISTURBED, _RECENT_MEASUREMENTS = 1.5, 5
+"""A measurement is repeated if the default plan is this many times slower than in recent ones."""
+_LOCK_WAIT_SECONDS = 5.0
 
 
 class Timing(NamedTuple):
+    """One plan's time as a ratio to the default plan's, so that the machine's drift cancels."""
+
     ratios: tuple[float, ...] = ()
-    """Its time over the default plan's, in each round. So the machine's drift cancels."""
+    """The ratio in each round."""
     ratio: float = math.inf
-    """Its typical time over the default plan's."""
+    """The ratio of the two plans' typical times."""
     failure: str | None = None
 
 
-class Race(NamedTuple):
+class Measurement(NamedTuple):
     seconds: float
-    """Of the default plan."""
+    """The default plan's time."""
     timings: list[Timing]
 
 
 class Bench(Protocol):
-    """Machines of one kind."""
+    """Builds and times plans, on one or more machines of one kind."""
 
     hardware: Target
     threads: int
     batch: int
-    """How many plans keep them busy."""
+    """How many plans it takes to keep the machines busy."""
 
-    def race(
+    def measure(
         self, task: Task, plans: Sequence[Plan], rounds: int, best: float | None, seconds: float
-    ) -> Race:
+    ) -> Measurement:
         """Check and time plans, interleaved with the default one, within `seconds`.
 
-        Losers are dropped early if `best`, the least ratio so far, is given. It raises OutOfTime,
-        or Failure if the default plan itself fails.
+        If `best`, the least ratio so far, is given, plans that are clearly slower are dropped
+        early. Raises OutOfTime, or Failure if the default plan itself fails.
         """
 
 
 def _typical(times: Sequence[float]) -> float:
     """The mean of the faster two thirds.
 
-    A cold start or a busy neighbour spoils the slowest, and a brief rise of the clock the least.
+    A cold start or another process distorts the slowest times. The minimum would be distorted
+    by a brief rise of the clock rate.
     """
     return statistics.fmean(sorted(times)[: round(2 * len(times) / 3)])
 
 
 @contextlib.contextmanager
-def turn(*, is_timing: bool, deadline: float) -> Iterator[None]:
-    """Tuners that share a store take turns: any number build at once, or else one times."""
+def timing_lock(*, is_timing: bool, deadline: float) -> Iterator[None]:
+    """A lock among the tuners that share a store: shared for building, exclusive for timing."""
     with contextlib.ExitStack() as held:
         with contextlib.suppress(OSError):
             file = held.enter_context((cache_root() / "tuning.lock").open("a"))
-            until = min(deadline, time.monotonic() + _TURN_WAIT_SECONDS)
-            while time.monotonic() < until:  # The other one may have been suspended.
+            until = min(deadline, time.monotonic() + _LOCK_WAIT_SECONDS)
+            while time.monotonic() < until:  # Give up in the end: the holder may be suspended.
                 try:
                     fcntl.flock(
                         file, (fcntl.LOCK_EX if is_timing else fcntl.LOCK_SH) | fcntl.LOCK_NB
@@ -106,14 +109,14 @@ class LocalBench:
     def _build(
         self, task: Task, plans: Sequence[Plan], deadline: float
     ) -> list[Executable | Failure]:
-        waiting: queue.SimpleQueue[Plan] = queue.SimpleQueue()
+        unbuilt: queue.SimpleQueue[Plan] = queue.SimpleQueue()
         for plan in dict.fromkeys(plans):
             if (task, plan) not in self._built:
-                waiting.put(plan)
+                unbuilt.put(plan)
 
         def work(worker: Worker) -> None:
             with contextlib.suppress(queue.Empty):
-                while plan := waiting.get_nowait():
+                while plan := unbuilt.get_nowait():
                     try:
                         made = worker.call(
                             tasks.build, task, plan, limit=_BUILD_SECONDS, deadline=deadline
@@ -121,11 +124,10 @@ class LocalBench:
                     except Failure as failure:
                         made = Failure(f"did not compile: {failure}")
                     self._built[task, plan] = made
-            worker.wait_until_ready(
-                deadline
-            )  # One that is still starting would disturb the timing.
+            # A worker that is still starting would disturb the timing.
+            worker.wait_until_ready(deadline)
 
-        with turn(is_timing=False, deadline=deadline):
+        with timing_lock(is_timing=False, deadline=deadline):
             running = [self._threads.submit(work, worker) for worker in self._workers]
             for error in [each.exception() for each in running]:
                 if error is not None:
@@ -134,23 +136,23 @@ class LocalBench:
         self._built = dict([*self._built.items()][-_MAX_BUILT:]) | found
         return [found[task, plan] for plan in plans]
 
-    def race(
+    def measure(
         self, task: Task, plans: Sequence[Plan], rounds: int, best: float | None, seconds: float
-    ) -> Race:
+    ) -> Measurement:
         deadline = time.monotonic() + seconds
         reference, *built = self._build(task, [task.default, *plans], deadline)
         if isinstance(reference, Failure):
             raise reference
-        race = self._time(task, reference, built, rounds, best, deadline)
+        measurement = self._time(task, reference, built, rounds, best, deadline)
         recent = self._recent.get(task, [])
-        # A default plan that was held up would flatter all the others.
-        if recent and race.seconds > _DISTURBED * statistics.median(recent):
-            pairs = zip(built, race.timings, strict=True)
+        # If the default plan was slowed down, every candidate would look faster than it is.
+        if recent and measurement.seconds > _DISTURBED * statistics.median(recent):
+            pairs = zip(built, measurement.timings, strict=True)
             built = [Failure(timing.failure) if timing.failure else x for x, timing in pairs]
             with contextlib.suppress(OutOfTime):
-                race = self._time(task, reference, built, rounds, best, deadline)
-        self._recent[task] = [*recent, race.seconds][-_RECENT_RACES:]
-        return race
+                measurement = self._time(task, reference, built, rounds, best, deadline)
+        self._recent[task] = [*recent, measurement.seconds][-_RECENT_MEASUREMENTS:]
+        return measurement
 
     def _time(
         self,
@@ -160,40 +162,40 @@ class LocalBench:
         rounds: int,
         best: float | None,
         deadline: float,
-    ) -> Race:
+    ) -> Measurement:
         timings = [Timing(failure=str(x) if isinstance(x, Failure) else None) for x in built]
         running = {k: each for k, each in enumerate(built) if isinstance(each, Executable)}
-        anchors, times = list[float](), {k: list[float]() for k in running}
+        default_times, times = list[float](), {k: list[float]() for k in running}
 
-        def sample(code: Executable, hopeless: float, limit: float) -> float:
-            arguments = task, reference, code, hopeless
+        def sample(code: Executable, cutoff: float, limit: float) -> float:
+            arguments = task, reference, code, cutoff
             return float(
                 self._workers[0].call(runner.sample, *arguments, limit=limit, deadline=deadline)
             )
 
-        with turn(is_timing=True, deadline=deadline):
-            anchors.append(sample(reference, math.inf, _REFERENCE_SECONDS))
+        with timing_lock(is_timing=True, deadline=deadline):
+            default_times.append(sample(reference, math.inf, _REFERENCE_SECONDS))
             for number in range(rounds):
-                hopeless = math.inf if best is None else _LOSERS[0] * best * anchors[-1]
-                limit, found = _HANG_SECONDS + _HANG_RUNS * anchors[-1], {}
-                # A driver compiles what it is given, and a simulator is slower than its clock.
+                cutoff = math.inf if best is None else _CUTOFFS[0] * best * default_times[-1]
+                limit, found = _HANG_SECONDS + _HANG_RUNS * default_times[-1], {}
+                # A driver compiles on the first run, and simulating takes longer than its result.
                 limit += _BUILD_SECONDS if task.hardware.has_device else 0
                 for k in list(running)[:: -1 if number % 2 else 1]:
                     try:
-                        found[k] = sample(running[k], hopeless, limit)
+                        found[k] = sample(running[k], cutoff, limit)
                     except Failure as failure:
                         timings[k] = Timing(failure=str(failure))
                         del running[k]
-                        sample(reference, math.inf, _REFERENCE_SECONDS)  # The worker is new.
-                anchors.append(sample(reference, math.inf, _REFERENCE_SECONDS))
+                        sample(reference, math.inf, _REFERENCE_SECONDS)  # Warm up the new worker.
+                default_times.append(sample(reference, math.inf, _REFERENCE_SECONDS))
                 for k, own in found.items():
                     times[k].append(own)
-                    ratios = *timings[k].ratios, own / min(anchors[-2:])
-                    timings[k] = Timing(ratios, _typical(times[k]) / _typical(anchors))
+                    ratios = *timings[k].ratios, own / min(default_times[-2:])
+                    timings[k] = Timing(ratios, _typical(times[k]) / _typical(default_times))
                 if best is not None and running:
                     lead = min(best, *(timings[k].ratio for k in running))
-                    most = lead * _LOSERS[min(number, len(_LOSERS) - 1)]
+                    most = lead * _CUTOFFS[min(number, len(_CUTOFFS) - 1)]
                     running = {k: x for k, x in running.items() if min(timings[k].ratios) <= most}
                 if built and not running:
                     break
-        return Race(statistics.median(anchors), timings)
+        return Measurement(statistics.median(default_times), timings)

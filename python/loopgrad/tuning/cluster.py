@@ -17,7 +17,7 @@ from loopgrad.store.database import COMPILER
 from loopgrad.support import cores
 from loopgrad.targets import registry
 from loopgrad.targets.interface import Machine, Target
-from loopgrad.tuning.bench import Bench, LocalBench, Race, Timing
+from loopgrad.tuning.bench import Bench, LocalBench, Measurement, Timing
 from loopgrad.tuning.tasks import Task
 from loopgrad.tuning.workers import Failure, OutOfTime
 
@@ -44,10 +44,10 @@ class Node:
         bench = self._bench
         return COMPILER, None if bench is None else (bench.hardware, bench.threads, bench.batch)
 
-    def race(self, *arguments: Any) -> Race | Exception:
+    def measure(self, *arguments: Any) -> Measurement | Exception:
         assert self._bench is not None
         try:
-            return self._bench.race(*arguments)
+            return self._bench.measure(*arguments)
         except (Failure, OutOfTime, Error) as error:
             return error
 
@@ -66,7 +66,7 @@ class ClusterBench:
         self.batch += self._share
 
     def _lose(self, actor: Any) -> None:
-        """Ray restarts it, unless its node is gone. Until then, calls without retries fail."""
+        """Note a lost actor. Ray restarts it unless its node is gone; until then its calls fail."""
         self._losses[actor] += 1
         if self._losses[actor] > _RESTARTS:
             del self._losses[actor]
@@ -87,7 +87,7 @@ class ClusterBench:
             del self._restarts[actor]
 
     def _ready(self, deadline: float) -> list[Any]:
-        """The actors that can take a share, the most reliable first. It waits for one."""
+        """The actors that can take work, the most reliable first. Waits until there is one."""
         while True:
             self._note_restarts()
             if ready := [actor for actor in self._losses if actor not in self._restarts]:
@@ -101,13 +101,15 @@ class ClusterBench:
                 raise OutOfTime
             ray.wait([back for back, _ in self._restarts.values()], timeout=_GRACE_SECONDS)
 
-    def _race_on(self, shares: dict[Any, list[int]], call: Any, deadline: float) -> dict[Any, Race]:
-        """The races of the actors that live to the end."""
+    def _measure_on(
+        self, shares: dict[Any, list[int]], call: Any, deadline: float
+    ) -> dict[Any, Measurement]:
+        """Give each actor its share of the plans. An actor that is lost has no result."""
         found = {}
-        for actor, promise in [(actor, call(actor, share)) for actor, share in shares.items()]:
+        for actor, future in [(actor, call(actor, share)) for actor, share in shares.items()]:
             left = max(0, deadline - time.monotonic()) + _GRACE_SECONDS
             try:
-                found[actor] = ray.get(promise, timeout=min(left, 1e6))
+                found[actor] = ray.get(future, timeout=min(left, 1e6))
                 self._losses[actor] = 0
             except ray.exceptions.GetTimeoutError:
                 raise OutOfTime from None
@@ -118,25 +120,31 @@ class ClusterBench:
                 raise each
         return found
 
-    def race(
+    def measure(
         self, task: Task, plans: Sequence[Plan], rounds: int, best: float | None, seconds: float
-    ) -> Race:
-        deadline, timings, anchors = time.monotonic() + seconds, dict[int, Timing](), list[float]()
+    ) -> Measurement:
+        deadline, timings, default_times = (
+            time.monotonic() + seconds,
+            dict[int, Timing](),
+            list[float](),
+        )
 
         def call(actor: Any, share: list[int]) -> Any:
             left = deadline - time.monotonic()
-            return actor.race.remote(task, [plans[k] for k in share], rounds, best, left)
+            return actor.measure.remote(task, [plans[k] for k in share], rounds, best, left)
 
-        # What a lost actor had is shared out again.
-        while (missing := [k for k in range(len(plans)) if k not in timings]) or not anchors:
+        # A lost actor's plans are given to the others.
+        while (missing := [k for k in range(len(plans)) if k not in timings]) or not default_times:
             alive = self._ready(deadline)
             # Plans that are compared round by round must be on one node.
             count = 1 if best is None else max(1, min(len(alive), len(missing)))
             shares = {actor: missing[k::count] for k, actor in enumerate(alive[:count])}
-            for actor, race in self._race_on(shares, call, deadline).items():
-                timings.update(zip(shares[actor], race.timings, strict=True))
-                anchors.append(race.seconds)
-        return Race(statistics.median(anchors), [timings[k] for k in range(len(plans))])
+            for actor, measurement in self._measure_on(shares, call, deadline).items():
+                timings.update(zip(shares[actor], measurement.timings, strict=True))
+                default_times.append(measurement.seconds)
+        return Measurement(
+            statistics.median(default_times), [timings[k] for k in range(len(plans))]
+        )
 
 
 def _start(hardware: Target | None, node: dict[str, Any]) -> Any:
@@ -154,15 +162,15 @@ def _benches(target: str, stack: contextlib.ExitStack) -> list[Bench]:
     actors = [_start(hardware, node) for node in nodes]
     for actor in actors:
         stack.callback(ray.kill, actor)
-    promises, deadline = (
+    futures, deadline = (
         [actor.describe.remote() for actor in actors],
         time.monotonic() + _START_SECONDS,
     )
     groups: dict[Machine, ClusterBench] = {}
     problems = []
-    for node, actor, promise in zip(nodes, actors, promises, strict=True):
+    for node, actor, future in zip(nodes, actors, futures, strict=True):
         try:
-            compiler, facts = ray.get(promise, timeout=max(0.1, deadline - time.monotonic()))
+            compiler, facts = ray.get(future, timeout=max(0.1, deadline - time.monotonic()))
             if compiler == COMPILER and facts is not None:
                 groups.setdefault(facts[0].machine(facts[1]), ClusterBench(*facts)).add(actor)
                 continue
@@ -183,8 +191,8 @@ def _benches(target: str, stack: contextlib.ExitStack) -> list[Bench]:
     ]
 
 
-def _knock(address: str) -> None:
-    """Ray itself keeps trying for minutes where nothing listens."""
+def _check_reachable(address: str) -> None:
+    """Fail fast if nothing listens at the address, where Ray would retry for minutes."""
     host, _, port = address.removeprefix("ray://").rpartition(":")
     if host and port.isdecimal():
         socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
@@ -196,7 +204,7 @@ def connect(address: str, target: str) -> Iterator[list[Bench]]:
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
             try:
-                _knock(address)
+                _check_reachable(address)
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
             except (OSError, OverflowError, ValueError, RuntimeError, ImportError) as error:
                 raise Error(f"cannot reach Ray at {address}: {error}") from None

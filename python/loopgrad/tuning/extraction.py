@@ -1,4 +1,4 @@
-"""Running a program once, to find its kernels and how much each is used."""
+"""Task extraction: running a program once, to find its kernels and the time that each takes."""
 
 from __future__ import annotations
 
@@ -35,17 +35,17 @@ _TINY = 64  # A kernel with so few points lives in registers, where it cannot be
 
 @dataclass
 class KernelGroup:
-    """The equal kernels of a program."""
+    """The kernels of a program that share one key."""
 
     key: str
     span: Span | None
     plan: Plan
     calls: int
     seconds: float
-    """In all calls."""
+    """The time of all calls together."""
     task: Task | None
     note: str = ""
-    """Why it is not tuned."""
+    """Why the group is not tuned, if it is not."""
 
     @property
     def seconds_each(self) -> float:
@@ -53,18 +53,18 @@ class KernelGroup:
 
 
 class _Ran(Exception):
-    """Leaves a call before the arguments' lists and dicts are changed."""
+    """Aborts a call once the code has run, before lists and dicts in the arguments are updated."""
 
 
-def _quickly(target: CompileOptions) -> contextlib.AbstractContextManager[None]:
-    """Nothing here reads the results."""
+def _timing_only(target: CompileOptions) -> contextlib.AbstractContextManager[None]:
+    """Let a simulator count cycles without computing, since nothing here reads the results."""
     if target.hardware.is_simulated:
         return target.hardware.open_device().only_timing()
     return contextlib.nullcontext()
 
 
-def _share_loops(seen: Observation, counts: dict[int, dict[str, int]]) -> None:
-    """A kernel in a resident loop has no clock. It is given a share of such loops' time."""
+def _apportion_loop_time(seen: Observation, counts: dict[int, dict[str, int]]) -> None:
+    """Kernels in resident loops are not timed. Divide those loops' time among them by bytes."""
     spent = sum(x["time"] for (_, row), x in seen.rows()["kernel"].items() if row.startswith("0 "))
     inside = [x for x in counts.values() if "time" not in x]
     total = sum(x["bytes"] for x in inside)
@@ -87,15 +87,15 @@ class Program:
                 return
 
     def inputs(self) -> list[Any]:
-        """Those for one run, with a new copy of each that it writes."""
+        """The inputs for one run, with a fresh copy of each that the program writes."""
         written = {k for k, port in enumerate(self.code.arguments) if port.update}
         return [copy_with_layout(x) if k in written else x for k, x in enumerate(self._inputs)]
 
     def _run_first(self, inputs: list[Any]) -> NoReturn:
         self._inputs, start = inputs, time.perf_counter()
-        with _quickly(self.code.target):
+        with _timing_only(self.code.target):
             self.code.run(self.inputs())
-        if self.code.careful is not None:  # It is the code that finishes this call.
+        if self.code.careful is not None:  # This call needs careful derivatives, so tune those.
             self.code = self.code.careful
             self._run_first(inputs)
         self.seconds = time.perf_counter() - start
@@ -107,7 +107,7 @@ class Program:
             return Code(ir.Module.parse(code.text), code.text, code.label, code.exceptions, target)
 
     def extract_tasks(self, hardware: Target, threads: int) -> list[KernelGroup]:
-        """The kernels that it has on some machine, the slowest here first."""
+        """The program's kernels on `hardware`, the slowest first as timed on this machine."""
         there = dataclasses.replace(
             CompileOptions.of(hardware, threads), memory=self.code.target.memory
         )
@@ -123,10 +123,10 @@ class Program:
             timed = module.operation.clone().operation
             executable = pipeline.finish(timed, entry.ENTRY, here)
         function = loading.link(executable, here, self.code.exceptions)
-        with _quickly(here):
+        with _timing_only(here):
             loading.observing(function, executable, seen)(self.inputs())
         counts = {int(row.split()[0]): x for (_, row), x in seen[0].rows()["kernel"].items()}
-        _share_loops(seen[0], counts)
+        _apportion_loop_time(seen[0], counts)
         with compiling():
             equal: dict[str, list[tuple[ir.Operation, dict[str, int]]]] = {}
             for number, op in enumerate(kernel.in_module(module.operation), 1):

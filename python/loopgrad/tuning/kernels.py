@@ -21,21 +21,21 @@ from loopgrad.tuning.runner import sample_seconds
 from loopgrad.tuning.search import Search
 from loopgrad.tuning.tasks import Task
 
-_LEAST_ROUNDS, _MOST_ROUNDS, _CONTENDER_SECONDS = 3, 7, 0.02
+_LEAST_ROUNDS, _MOST_ROUNDS, _CANDIDATE_SECONDS = 3, 7, 0.02
 _FINAL_ROUNDS, _AB_ROUNDS = 9, 15
 _FINALISTS = 5
 _LEAST_GAIN, _LEAST_WINS = 1.01, 0.75
-_LEAST_ROOM = 0.05  # No kernel is taken to be nearer to its roofline than this.
-_PATIENCE = 24  # The trials without a gain that halve a kernel's claim on the time.
+_LEAST_HEADROOM = 0.05  # Every kernel is assumed to be at least this far from its roofline.
+_PATIENCE = 24  # This many trials without a gain halve a kernel's priority.
 
 
-class Verdict(NamedTuple):
+class Improvement(NamedTuple):
     plan: Plan
     before: float
     after: float
     """Seconds for a call, with the current plan and with this one."""
     speedup: float
-    """Over the default plan."""
+    """The speed-up over the default plan."""
 
 
 class KernelTuner:
@@ -47,7 +47,7 @@ class KernelTuner:
         self.trials: dict[Plan, Trial] = {}
         self.pending: list[Plan] = []
         """Plans to try before any that the search proposes."""
-        self.is_exhausted, self._fruitless = False, 0
+        self.is_exhausted, self._trials_since_gain = False, 0
         self._rates = rates
         work = traffic.flops(task.shape), task.shape.itemsize, traffic.moved_bytes(task.shape)
         self.roofline = rates.least_seconds(task.machine, *work)
@@ -61,13 +61,14 @@ class KernelTuner:
         """About how long it takes to time one plan once."""
         default = self.trials.get(self.task.default)
         seconds = default.seconds if default else self.roofline
-        return sample_seconds(0 if self.task.is_simulated else seconds)  # That is remembered.
+        # A simulated time is cached, so measuring it again costs nothing.
+        return sample_seconds(0 if self.task.is_simulated else seconds)
 
-    def claim(self, calls: int, guess: float) -> float:
-        """The time that tuning might still save. `guess` stands for a call until one is timed."""
+    def priority(self, calls: int, guess: float) -> float:
+        """The time that tuning might still save. `guess` is a call's time before any trial."""
         best = self.best if self.trials else guess
-        room = max(best - self.roofline, _LEAST_ROOM * best)
-        return calls * room / (1 + self._fruitless / _PATIENCE)
+        headroom = max(best - self.roofline, _LEAST_HEADROOM * best)
+        return calls * headroom / (1 + self._trials_since_gain / _PATIENCE)
 
     def remember(self, trials: Sequence[Trial]) -> None:
         new = [each for each in trials if each.plan not in self.trials]
@@ -91,21 +92,25 @@ class KernelTuner:
             return []
         known = self.trials.get(default)
         lead = best / known.seconds if known else 1.0
-        rounds = max(_LEAST_ROUNDS, min(_MOST_ROUNDS, int(_CONTENDER_SECONDS / self.round_seconds)))
-        race = self._bench.race(self.task, plans, rounds, lead, deadline - time.monotonic())
-        anchor = known or Trial(default, race.seconds)
+        rounds = max(_LEAST_ROUNDS, min(_MOST_ROUNDS, int(_CANDIDATE_SECONDS / self.round_seconds)))
+        measurement = self._bench.measure(
+            self.task, plans, rounds, lead, deadline - time.monotonic()
+        )
+        default_trial = known or Trial(default, measurement.seconds)
         trials = [
-            Trial(p, anchor.seconds * x.ratio, x.failure)
-            for p, x in zip(plans, race.timings, strict=True)
+            Trial(p, default_trial.seconds * x.ratio, x.failure)
+            for p, x in zip(plans, measurement.timings, strict=True)
         ]
         task = self.task
         queries.add_trials(
             KernelTrials(
-                task.key, task.shape, task.machine, self._rates, COMPILER, [anchor, *trials]
+                task.key, task.shape, task.machine, self._rates, COMPILER, [default_trial, *trials]
             )
         )
-        self.remember([anchor, *trials])
-        self._fruitless = 0 if self.best * _LEAST_GAIN < best else self._fruitless + len(trials)
+        self.remember([default_trial, *trials])
+        self._trials_since_gain = (
+            0 if self.best * _LEAST_GAIN < best else self._trials_since_gain + len(trials)
+        )
         return trials
 
     def saving(self, current: Plan) -> float:
@@ -124,8 +129,12 @@ class KernelTuner:
     def confirming_seconds(self) -> float:
         return self.round_seconds * ((_FINALISTS + 1) * (_FINAL_ROUNDS + 1) + 3 * (_AB_ROUNDS + 1))
 
-    def confirm(self, current: Plan, deadline: float) -> Verdict | None:
-        """The best of many noisy times is a lucky one. So the winner is measured afresh."""
+    def confirm(self, current: Plan, deadline: float) -> Improvement | None:
+        """Check that the best plan beats the current one, since the least of noisy times is luck.
+
+        A final round among the fastest plans picks one. An A/B measurement against the current
+        plan then decides, on times that played no part in the choice.
+        """
 
         def rounds(most: int, plans: int) -> int:
             affordable = (deadline - time.monotonic()) / 2 / (self.round_seconds * (plans + 1))
@@ -135,20 +144,20 @@ class KernelTuner:
             return None
         if len(plans) > 1:
             count = rounds(_FINAL_ROUNDS, len(plans))
-            timings = self._bench.race(
+            timings = self._bench.measure(
                 self.task, plans, count, 1.0, deadline - time.monotonic()
             ).timings
             plans = [min(zip(plans, timings, strict=True), key=lambda pair: pair[1].ratio)[0]]
         count = rounds(_AB_ROUNDS, 2)
-        race = self._bench.race(
+        measurement = self._bench.measure(
             self.task, [current, *plans], count, None, deadline - time.monotonic()
         )
-        old, new = race.timings
+        old, new = measurement.timings
         if old.failure or new.failure:
             return None
         gains = [x / y for x, y in zip(old.ratios, new.ratios, strict=True)]
         gain, wins = statistics.median(gains), statistics.fmean(each > 1 for each in gains)
         if gain < _LEAST_GAIN or wins < _LEAST_WINS:
             return None
-        before = race.seconds * old.ratio
-        return Verdict(plans[0], before, before / gain, gain / old.ratio)
+        before = measurement.seconds * old.ratio
+        return Improvement(plans[0], before, before / gain, gain / old.ratio)

@@ -54,7 +54,7 @@ def kernels(traced: str, target_name: str) -> list[Kernel]:
 
 
 def pin(chosen: Kernel, text: str | None, fields: Mapping[str, Any]) -> str:
-    """Returns the whole plan. Where it can run here, it is checked against the default one."""
+    """Pin a plan, and return it whole. If it can run here, its results are checked first."""
     machine, shape, task = chosen._context
     new = plan.changed(plan.changed(plan.parse(chosen.plan), text or {}), fields)
     if problem := machine.plan_problem(new, shape):
@@ -62,7 +62,7 @@ def pin(chosen: Kernel, text: str | None, fields: Mapping[str, Any]) -> str:
     if task is not None and task.hardware.runs_here():
         with contextlib.closing(LocalBench(task.hardware, task.threads)) as bench:
             try:
-                failure = bench.race(task, [new], 1, None, math.inf).timings[0].failure
+                failure = bench.measure(task, [new], 1, None, math.inf).timings[0].failure
             except Failure as error:
                 failure = str(error)
         if failure:

@@ -23,7 +23,7 @@ _LOG_EVERY_SECONDS = 2
 
 
 class _Progress:
-    """One line that changes on a terminal, and otherwise a line now and then."""
+    """Shows progress: one line that is redrawn on a terminal, or else a line now and then."""
 
     def __init__(self, settings: Settings, is_shown: bool) -> None:
         self._settings, self._is_shown = settings, is_shown

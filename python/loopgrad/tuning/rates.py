@@ -21,8 +21,10 @@ def measure(bench: Bench, deadline: float) -> Rates:
         with compiling():
             module = ir.Module.parse(text)
             task = tasks.isolate(kernel.in_module(module.operation)[number], hardware, threads)
-        # A machine that has just woken is slow for a while, and these are roofs.
-        races = (bench.race(task, [], rounds, None, deadline - time.monotonic()) for _ in range(3))
-        return min(race.seconds for race in races), task.shape
+        # A machine that has just woken is slow for a while, and these rates are peaks.
+        measurements = (
+            bench.measure(task, [], rounds, None, deadline - time.monotonic()) for _ in range(3)
+        )
+        return min(measurement.seconds for measurement in measurements), task.shape
 
     return hardware.rates(threads, time_kernel)

@@ -18,7 +18,7 @@ from loopgrad.tuning.tables import Cell, Table
 DEFAULT_KIND = "trees"
 _BATCH = 2
 _MAX_PAIRS, _MAX_LEVELS = 28, 8
-_HISTORY_ROWS = 3000  # From each table: its best third, and a sample of the rest.
+_HISTORY_ROWS = 3000  # Rows from each table: the best make a third, and the rest are sampled.
 
 
 def _in_order(cell: Cell) -> tuple[bool, Cell]:
@@ -102,7 +102,7 @@ def history_speeds(space: TableSpace, histories: Sequence[Table]) -> Matrix:
 
 
 def _with_history(parameters: Features, speeds: Matrix, hidden: int | None = None) -> Features:
-    """Features that also say how other machines fared. One may be hidden, to be predicted."""
+    """Add the other machines' speeds as features, except that of `hidden`, which is predicted."""
     others = speeds if hidden is None or speeds.shape[1] == 1 else np.delete(speeds, hidden, axis=1)
     others = np.where(np.isnan(others), np.nanmedian(others, axis=0), others)
     mean = others.mean(axis=1)
@@ -113,7 +113,7 @@ def _with_history(parameters: Features, speeds: Matrix, hidden: int | None = Non
 
 
 def _pretrain(kind: type[Model], parameters: Features, speeds: Matrix, seed: int) -> Model:
-    """One model for all the machines. It learns each from the others, as it will see the target."""
+    """Train one model to predict each machine from the others, as it must later for the target."""
     rng, groups = np.random.default_rng(seed), []
     for k, own in enumerate(speeds.T):
         known = np.flatnonzero(~np.isnan(own))
@@ -134,11 +134,11 @@ class Replay:
     ) -> None:
         self.space, self._kind = TableSpace(columns), files.kind_named(model)
         self._base: Model | None = None
-        self._favourites: list[int] = []
-        """Each history's best setting. Where they differ, these show which is like the target."""
+        self._history_optima: list[int] = []
+        """Each history's best setting. Trying these shows which history resembles the target."""
         if histories:
             speeds, parameters = history_speeds(self.space, histories), self.space.table
-            self._favourites = list(dict.fromkeys(np.nanargmax(speeds, axis=0).tolist()))
+            self._history_optima = list(dict.fromkeys(np.nanargmax(speeds, axis=0).tolist()))
             self._base = _pretrain(self._kind, parameters, speeds, 0)
             self.space.table = _with_history(parameters, speeds)
 
@@ -148,7 +148,7 @@ class Replay:
         """The rows that were visited, in order, and the trust in the histories at the end."""
         learner, visited = Learner(self._kind, self._base, seed), list[int]()
         search = Search(self.space, learner, strategy, [seed])
-        first = self._favourites[: trials // 4] if strategy != "random" else []
+        first = self._history_optima[: trials // 4] if strategy != "random" else []
         while len(visited) < trials:
             count = min(max(_BATCH, len(visited) // 16), trials - len(visited))
             if first and not visited:

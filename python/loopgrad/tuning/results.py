@@ -1,4 +1,4 @@
-"""What `tune` and `kernels` give."""
+"""The results of `lg.tune` and `lg.kernels`."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Kernel:
     """How many of the last extents are reduced."""
     plan: str
     source: str
-    """Of the plan: "default", "tuned" or "pinned"."""
+    """Where the plan comes from: "default", "tuned" or "pinned"."""
     _context: Any = field(repr=False, compare=False)
 
 
@@ -34,11 +34,11 @@ class TunedKernel:
     span: Span | None
     calls: int
     trials: int
-    """Those of earlier runs included."""
+    """The number of trials, with those of earlier runs."""
     before: float
     after: float
     roofline: float | None
-    """Seconds for one call of the kernel."""
+    """`before`, `after` and `roofline` are seconds for one call of the kernel."""
     plan: str
     is_improved: bool
     note: str
@@ -72,16 +72,16 @@ class Tuning:
     trials: int
     failed: int
     scored: int
-    """The candidates that were measured, that failed among those, and that the model scored."""
+    """How many candidates were measured, how many of those failed, and how many were scored."""
     seconds: float
     curve: list[tuple[float, int, float]]
     """After each batch: the seconds, the trials, and the kernels' speed-up as it then seemed."""
     others: Sequence[Tuning] = ()
-    """For a cluster's other kinds of machine."""
+    """The results for a cluster's other kinds of machine."""
 
     @property
     def speedup(self) -> float:
-        """Of the whole program, or else of its kernels together."""
+        """The speed-up of the whole program if it was timed, or else of its kernels together."""
         before = self.before or sum(each.calls * each.before for each in self.kernels)
         after = self.after or sum(each.calls * each.after for each in self.kernels)
         return before / after if after else 1.0

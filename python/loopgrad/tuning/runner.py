@@ -15,11 +15,11 @@ from loopgrad.runtime.device.arrays import to_device
 from loopgrad.runtime.executable import Executable
 from loopgrad.tuning.tasks import Array, Task
 
-_POISON = 0x7B  # In each byte. It makes a huge number of any type, and no valid bool.
+_POISON = 0x7B  # Fills each byte of an output: a huge number of any type, and no valid bool.
 _SAMPLE_SECONDS, _SAMPLES = 2e-4, 3
 _LONG_SECONDS = 5e-3  # A run this long needs no warming up, and is a sample by itself.
-_PERIOD = 100_003  # Random data repeats after this prime, which spares drawing it all.
-_MOST_SIMULATED = 1 << 25  # Points.
+_PERIOD = 100_003  # Random data repeats after this prime, so that less must be drawn.
+_MOST_SIMULATED = 1 << 25  # The iterations of the largest kernel that is simulated with data.
 _MAX_LOADED, _MAX_FIXTURES = 256, 4
 
 
@@ -34,7 +34,7 @@ def _allocate(wanted: Array) -> NDArray[Any]:
 
 
 def _random(dtype: str, count: int, is_signed: bool, rng: np.random.Generator) -> NDArray[Any]:
-    """Floats are sixteenths. Sums of their products are then exact, in whichever order."""
+    """Random values. Floats are multiples of 1/16, so sums of products are exact in any order."""
     if dtype == "bool":
         return rng.random(count) < 0.5
     numbers = rng.integers(1, 16, count) * (rng.choice([-1, 1], count) if is_signed else 1)
@@ -111,17 +111,17 @@ class _Fixture:
                 self._check(found, expected)
         return seconds
 
-    def sample(self, candidate: Executable, hopeless: float) -> float:
+    def sample(self, candidate: Executable, cutoff: float) -> float:
         if candidate.code not in self._loaded:
             function = link(candidate, self._task.target, {})
             first = self._run_checked(function)
-            if first > max(hopeless, _LONG_SECONDS):
+            if first > max(cutoff, _LONG_SECONDS):
                 return first
             if len(self._loaded) >= _MAX_LOADED:
                 del self._loaded[next(iter(self._loaded))]
             self._loaded[candidate.code] = function, 1
         function, count = self._loaded[candidate.code]
-        # The first run wakes the threads, and takes the data to where this plan has it.
+        # The first run wakes the threads, and brings the data into the caches as this plan does.
         while (seconds := self._time(function, count)) * count < _SAMPLE_SECONDS / 2:
             count = math.ceil(_SAMPLE_SECONDS / seconds)
         self._loaded[candidate.code] = function, count
@@ -176,7 +176,7 @@ class _SimulatorFixture(_DeviceFixture):
         with self._device.only_timing():
             return self._time(function, 1)
 
-    def sample(self, candidate: Executable, hopeless: float) -> float:
+    def sample(self, candidate: Executable, cutoff: float) -> float:
         if candidate.code not in self._seconds:
             function = link(candidate, self._task.target, {})
             self._seconds[candidate.code] = _Fixture._run_checked(self, function)
@@ -190,23 +190,24 @@ def _fixture_for(task: Task, reference: Executable) -> _Fixture:
 
 
 def sample_seconds(seconds: float) -> float:
-    """About how long a sample takes, of a kernel that runs for this long."""
-    runs = (
-        1 if seconds > _LONG_SECONDS else 2 if seconds > _LONG_SECONDS / _SAMPLES else 1 + _SAMPLES
-    )
+    """About how long `sample` takes, for a kernel that runs for `seconds`."""
+    if seconds > _LONG_SECONDS:
+        runs = 1
+    else:
+        runs = 2 if seconds > _LONG_SECONDS / _SAMPLES else 1 + _SAMPLES
     return runs * max(seconds, _SAMPLE_SECONDS) + 2 * _SAMPLE_SECONDS
 
 
 _fixtures: dict[Task, _Fixture] = {}
 
 
-def sample(task: Task, reference: Executable, candidate: Executable, hopeless: float) -> float:
+def sample(task: Task, reference: Executable, candidate: Executable, cutoff: float) -> float:
     """The seconds that a run takes. A candidate is checked when it is first seen.
 
-    If that run takes longer than `hopeless`, it is the only one.
+    If that run takes longer than `cutoff`, it is the only one.
     """
     fixture = _fixtures.pop(task, None) or _fixture_for(task, reference)
     _fixtures[task] = fixture
     if len(_fixtures) > _MAX_FIXTURES:
         del _fixtures[next(iter(_fixtures))]
-    return fixture.sample(candidate, hopeless)
+    return fixture.sample(candidate, cutoff)

@@ -14,15 +14,15 @@ from loopgrad.costmodel.transfer import Learner
 from loopgrad.store import queries
 from loopgrad.store.database import COMPILER
 from loopgrad.tuning import rates, training
-from loopgrad.tuning.bench import Bench, turn
+from loopgrad.tuning.bench import Bench, timing_lock
 from loopgrad.tuning.extraction import KernelGroup, Program
-from loopgrad.tuning.kernels import KernelTuner, Verdict
+from loopgrad.tuning.kernels import Improvement, KernelTuner
 from loopgrad.tuning.results import TunedKernel, Tuning
 from loopgrad.tuning.validation import Validation
 from loopgrad.tuning.workers import Failure, OutOfTime
 
-_HISTORY_TRIALS = 600  # Of other kernels on this machine.
-_INHERITED = 4  # The best plans of an earlier compiler that are tried again.
+_HISTORY_TRIALS = 600  # How many trials of this machine's other kernels the model sees.
+_INHERITED = 4  # How many of an earlier compiler's best plans are tried again.
 _SPARE_SECONDS = 0.4
 
 
@@ -30,7 +30,7 @@ class Settings(NamedTuple):
     start: float
     seconds: float
     trials: float
-    """Either may be infinite."""
+    """The limits on time and on trials. Either may be infinite."""
     seed: int
     model: str
     strategy: str
@@ -69,29 +69,30 @@ class Session:
                     group.task, self._bench, known, self._learner, settings.strategy, settings.seed
                 )
                 self._tuners[group.key] = tuner
-                tuner.pending += [group.plan] * (group.plan != group.task.default)
-        self._recall(rows)
+                if group.plan != group.task.default:
+                    tuner.pending.append(group.plan)
+        self._resume(rows)
         self._learn()
 
-    def _recall(self, rows: queries.Rows) -> None:
-        """Resume these kernels, and learn from the latest trials of others."""
+    def _resume(self, rows: queries.Rows) -> None:
+        """Load these kernels' stored trials, and the latest trials of others to learn from."""
         own = [row for row in rows["trials"] if row[1] in self._tuners]
         others = [row for row in rows["trials"] if row[1] not in self._tuners]
-        for record in queries.trials_in({**rows, "trials": own + others[-_HISTORY_TRIALS:]}):
-            tuner = self._tuners.get(record.key)
-            if tuner is not None and record.compiler == COMPILER:
-                tuner.remember(record.trials)
+        for stored in queries.trials_in({**rows, "trials": own + others[-_HISTORY_TRIALS:]}):
+            tuner = self._tuners.get(stored.key)
+            if tuner is not None and stored.compiler == COMPILER:
+                tuner.remember(stored.trials)
                 continue
             if tuner is not None:
-                best = sorted(record.trials, key=lambda each: each.seconds)[:_INHERITED]
+                best = sorted(stored.trials, key=lambda each: each.seconds)[:_INHERITED]
                 tuner.pending += [x.plan for x in best if x.plan not in tuner.pending]
             if self._settings.pretrained:
-                self._history.append(training.group_of(record))
+                self._history.append(training.group_of(stored))
 
     def _learn(self) -> None:
         if self._settings.strategy != "random":
-            groups = (tuner.search.group for tuner in self._tuners.values())
-            self._learner.learn([*self._history, *filter(None, groups)])
+            measured = (tuner.search.group for tuner in self._tuners.values())
+            self._learner.learn([*self._history, *filter(None, measured)])
 
     # Searching.
 
@@ -101,7 +102,7 @@ class Session:
         ]
 
     def _speedup(self) -> float:
-        """Of all the kernels together, by their trials."""
+        """The speed-up of all the kernels together, as their trials suggest."""
         before = sum(group.seconds for group in self._groups)
         after = before - sum(
             group.seconds * tuner.saving(group.plan) for group, tuner in self._tuned()
@@ -109,20 +110,21 @@ class Session:
         return before / after if after else 1.0
 
     def _closing_seconds(self) -> float:
+        """The time to reserve for confirming the best plans, and for end-to-end validation."""
         confirming = sum(
             x.confirming_seconds() for group, x in self._tuned() if x.finalists(group.plan)
         )
         validating = self._validation.seconds if self._validation else 0
         return min(self._settings.seconds / 2, 1.5 * confirming + validating + _SPARE_SECONDS)
 
-    def _neediest(self) -> tuple[KernelGroup, KernelTuner] | None:
+    def _most_promising(self) -> tuple[KernelGroup, KernelTuner] | None:
         open_ = [(group, tuner) for group, tuner in self._tuned() if not tuner.is_exhausted]
-        return max(open_, key=lambda x: x[1].claim(x[0].calls, x[0].seconds_each), default=None)
+        return max(open_, key=lambda x: x[1].priority(x[0].calls, x[0].seconds_each), default=None)
 
     def _search(self, report: Callable[[Session], None]) -> None:
         settings, start = self._settings, time.monotonic()
         per_trial: dict[str, float] = {}
-        while not self.stopped.is_set() and (chosen := self._neediest()):
+        while not self.stopped.is_set() and (chosen := self._most_promising()):
             group, tuner = chosen
             now, end = time.monotonic(), self._deadline - self._closing_seconds()
             affordable = (end - now) / 1.2 / per_trial.get(group.key, 0.05 + 6 * group.seconds_each)
@@ -139,31 +141,32 @@ class Session:
             self.failed += sum(bool(each.failure) for each in trials)
             self.curve.append((time.monotonic() - settings.start, self.trials, self._speedup()))
             report(self)
-            with turn(is_timing=False, deadline=self._deadline):
+            with timing_lock(is_timing=False, deadline=self._deadline):
                 self._learn()
             per_trial[group.key] = (time.monotonic() - now) / max(1, len(trials))
 
     # Closing.
 
-    def _confirm(self) -> dict[str, Verdict]:
-        """The plans that beat the current ones again, those that promised most first."""
-        found: dict[str, Verdict] = {}
+    def _confirm(self) -> dict[str, Improvement]:
+        """The plans that beat the current ones when measured again, the most promising first."""
+        found: dict[str, Improvement] = {}
         validating = self._validation.seconds if self._validation else 0
         deadline = self._deadline - min(validating, self._settings.seconds / 4)
         for group, tuner in sorted(
             self._tuned(), key=lambda x: -x[0].seconds * x[1].saving(x[0].plan)
         ):
             try:
-                verdict = None if self.stopped.is_set() else tuner.confirm(group.plan, deadline)
+                improvement = None if self.stopped.is_set() else tuner.confirm(group.plan, deadline)
             except Failure as failure:
                 group.note = f"cannot be timed: {failure}"
             except OutOfTime:
                 group.note = "out of time; tune again"
             else:
-                found |= {group.key: verdict} if verdict else {}
+                if improvement:
+                    found[group.key] = improvement
         return found
 
-    def _row(self, group: KernelGroup, verdict: Verdict | None) -> TunedKernel:
+    def _row(self, group: KernelGroup, improvement: Improvement | None) -> TunedKernel:
         tuner, before = self._tuners.get(group.key), group.seconds_each
         if (
             tuner is not None
@@ -171,28 +174,30 @@ class Session:
             and not tuner.trials[group.plan].failure
         ):
             before = tuner.trials[group.plan].seconds
-        plan, before, after, _ = verdict or (group.plan, before, before, 1)
+        plan, before, after, _ = improvement or (group.plan, before, before, 1)
         trials, roofline = (len(tuner.trials), tuner.roofline) if tuner else (0, None)
         figures = group.calls, trials, before, after, roofline
-        return TunedKernel(group.key, group.span, *figures, str(plan), bool(verdict), group.note)
+        return TunedKernel(
+            group.key, group.span, *figures, str(plan), bool(improvement), group.note
+        )
 
     def run(self, report: Callable[[Session], None]) -> Tuning:
         if any(group.task for group in self._groups):
             with contextlib.suppress(OutOfTime):
                 self._prepare()
                 self._search(report)
-        verdicts, before, after = self._confirm(), None, None
+        improvements, before, after = self._confirm(), None, None
         if self._validation is not None and not self.stopped.is_set():
-            before, after, kept = self._validation.run({k: x.plan for k, x in verdicts.items()})
+            before, after, kept = self._validation.run({k: x.plan for k, x in improvements.items()})
             for group in self._groups:
-                if group.key in verdicts and group.key not in kept:
-                    del verdicts[group.key]
+                if group.key in improvements and group.key not in kept:
+                    del improvements[group.key]
                     group.note = "faster alone, but not in the program"
-        if verdicts and not self.stopped.is_set():
+        if improvements and not self.stopped.is_set():
             queries.set_plans(
-                self.machine, {key: (x.plan, x.speedup) for key, x in verdicts.items()}
+                self.machine, {key: (x.plan, x.speedup) for key, x in improvements.items()}
             )
-        rows = [self._row(group, verdicts.get(group.key)) for group in self._groups]
+        rows = [self._row(group, improvements.get(group.key)) for group in self._groups]
         counts = self.trials, self.failed, sum(x.search.scored for x in self._tuners.values())
         seconds = time.monotonic() - self._settings.start
         return Tuning(self.machine.label, before, after, rows, *counts, seconds, self.curve)

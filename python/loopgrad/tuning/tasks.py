@@ -28,7 +28,7 @@ from loopgrad.targets import registry
 from loopgrad.targets.interface import Machine, PlanSpace, Rates, Target
 
 _SYMBOL = "kernel"
-_MARGIN = 64  # Elements on each side of an array. A candidate must leave an output's alone.
+_MARGIN = 64  # Guard elements on each side of an array, which a candidate must not write.
 _NUMPY_SKEW = 16  # A large NumPy array starts this many bytes into a cache line.
 
 
@@ -37,12 +37,13 @@ class Array(NamedTuple):
     size: int
     is_output: bool
     skew: int
+    """How many bytes into a cache line it starts."""
 
 
 class Scalar(NamedTuple):
     dtype: str
     value: int | None = None
-    """An extent or a stride. Any other scalar is random."""
+    """The value of an extent or a stride. Any other scalar has None, and gets a random value."""
 
 
 class Task(NamedTuple):
@@ -75,14 +76,14 @@ class Task(NamedTuple):
 
 
 def reads_by_index(op: ir.Operation) -> bool:
-    """Such a kernel cannot be timed on random data, whose indices would be out of range."""
+    """Whether it gathers or scatters. Random data would give it indices that are out of range."""
     return "memref.load" in traits.body_names(op) or kernel.scatters(op)
 
 
 def _skew(value: ir.Value) -> int:
     root, start = memref.origin(value)
     is_argument = isinstance(root, ir.BlockArgument) and root.owner.owner.name == "func.func"
-    return (_NUMPY_SKEW * is_argument + start * element_of(value).itemsize) % 64
+    return ((_NUMPY_SKEW if is_argument else 0) + start * element_of(value).itemsize) % 64
 
 
 class _Isolator:
@@ -93,7 +94,7 @@ class _Isolator:
             self.scalar(INDEX, shape.size([d])) if n is None else n
             for d, n in enumerate(shape.extents)
         ]
-        # Strides that only the run knows are those of dense rows, and are passed as arguments.
+        # A dynamic stride is timed as that of a dense array, and is passed as an argument.
         self.steps = [
             [
                 known or n // x.itemsize
@@ -149,7 +150,7 @@ class _Isolator:
 
 
 def isolate(op: ir.Operation, hardware: Target, threads: int, typical: Sequence[int] = ()) -> Task:
-    """`typical` has the extents to time it with, if any is dynamic."""
+    """Make a task of a kernel. If an extent is dynamic, `typical` has those to time it with."""
     (key, shape), work, module = identify(op), kernel.parse(op), ir.Module.create()
     shape = replace(shape, typical=tuple(typical))
     function = add_function(module.operation, _SYMBOL, [scalar_type(INDEX)])
@@ -163,7 +164,7 @@ def isolate(op: ir.Operation, hardware: Target, threads: int, typical: Sequence[
         with b.at(block):
             for each in walk.ops(work.block):
                 copy = b.clone(each, values)
-                if each.name in traits.TRAPPING:  # The program's check stays behind.
+                if each.name in traits.TRAPPING:  # The check for a zero divisor is not copied.
                     with b.before(copy):
                         divisor = copy.operands[1]
                         copy.operands[1] = b.select(b.compare("eq", divisor, 0), 1, divisor)

@@ -1,4 +1,4 @@
-"""Training and judging cost models on stored trials, and finding the one to start from."""
+"""Training and evaluating cost models on stored trials, and finding the one to start from."""
 
 from __future__ import annotations
 
@@ -21,13 +21,13 @@ from loopgrad.targets.interface import Machine
 
 _BORROWED_TRIALS = 4000
 LEAST_TRIALS = 8
-"""A kernel with fewer is left out of training and of judging."""
+"""A kernel with fewer successful trials is left out of training and evaluation."""
 
 
 class Quality(NamedTuple):
     top1: float
     top5: float
-    """The best time over that of the model's first choice, and over that of its best five."""
+    """The best time over that of the model's first choice, and over the best of its first five."""
     pairs: float
     """The share of pairs that it puts in the right order."""
 
@@ -76,19 +76,19 @@ def start_for(machine: Machine, kind: str) -> Model | None:
     )
 
 
-def group_of(record: KernelTrials) -> Group:
-    plans = [each.plan for each in record.trials]
-    features = record.machine.features(plans, record.shape, record.rates)
-    return Group(features, np.array([each.seconds for each in record.trials]))
+def group_of(kernel: KernelTrials) -> Group:
+    plans = [each.plan for each in kernel.trials]
+    features = kernel.machine.features(plans, kernel.shape, kernel.rates)
+    return Group(features, np.array([each.seconds for each in kernel.trials]))
 
 
-def _informative(records: Sequence[KernelTrials]) -> list[KernelTrials]:
-    return [x for x in records if sum(not each.failure for each in x.trials) >= LEAST_TRIALS]
+def _informative(kernels: Sequence[KernelTrials]) -> list[KernelTrials]:
+    return [x for x in kernels if sum(not each.failure for each in x.trials) >= LEAST_TRIALS]
 
 
-def usable(records: Sequence[KernelTrials]) -> list[KernelTrials]:
-    """Model files are for CPUs."""
-    found = _informative([each for each in records if _has_model_files(each.machine)])
+def usable(kernels: Sequence[KernelTrials]) -> list[KernelTrials]:
+    """The kernels that a model file can learn from. Raises Error if there is none."""
+    found = _informative([each for each in kernels if _has_model_files(each.machine)])
     if not found:
         raise Error(
             f"there is no kernel with {LEAST_TRIALS} trials or more; run `loopgrad tune` first"
@@ -97,10 +97,10 @@ def usable(records: Sequence[KernelTrials]) -> list[KernelTrials]:
 
 
 def train(
-    records: Sequence[KernelTrials], kind: str, seed: int, base: Model | None = None
+    kernels: Sequence[KernelTrials], kind: str, seed: int, base: Model | None = None
 ) -> Model:
-    """Jointly on all their machines: from nothing, or by adapting `base`."""
-    samples = Samples([group_of(record) for record in usable(records)])
+    """Train one model for all the kernels' machines: from scratch, or by adapting `base`."""
+    samples = Samples([group_of(kernel) for kernel in usable(kernels)])
     return (
         files.kind_named(kind).train(samples, seed)
         if base is None
@@ -108,8 +108,8 @@ def train(
     )
 
 
-def judge(model: Model, record: KernelTrials) -> Quality:
-    group = group_of(record)
+def evaluate(model: Model, kernel: KernelTrials) -> Quality:
+    group = group_of(kernel)
     scores = model.predict(group.features).mean
     seconds = group.seconds[np.argsort(-scores, kind="stable")]
     right = sum(int((seconds[k + 1 :] > own).sum()) for k, own in enumerate(seconds))

@@ -1,4 +1,4 @@
-"""Trying new plans in the whole program. A kernel that is faster alone can slow its neighbours."""
+"""End-to-end validation of new plans. A kernel that is faster alone can slow the others down."""
 
 from __future__ import annotations
 
@@ -12,17 +12,20 @@ from loopgrad.driver.loading import Code
 from loopgrad.schedule.plan import Plan
 from loopgrad.store import plans
 from loopgrad.store.plans import Plans
-from loopgrad.tuning.bench import turn
+from loopgrad.tuning.bench import timing_lock
 from loopgrad.tuning.extraction import Program
 
 _ROUNDS, _SAMPLE_SECONDS, _LONG_SECONDS = 9, 2e-3, 0.05
-_TOLERATED = 0.98  # It may seem this fast and pass, since most of the program may be unchanged.
+# Most of the program may be unchanged, so noise can make good plans seem slightly slower.
+_LEAST_SPEEDUP = 0.98
 
 
 class Outcome(NamedTuple):
     before: float
     after: float
+    """Seconds for a call of the program."""
     kept: list[str]
+    """The keys of the kernels whose new plans passed."""
 
 
 class Validation:
@@ -46,7 +49,7 @@ class Validation:
             codes.append(program.with_plans(Plans(stored.by_key | dict(new))))
         tries = 2 if program.seconds < _LONG_SECONDS else 1
         times: list[list[float]] = []
-        with turn(is_timing=True, deadline=self._deadline):
+        with timing_lock(is_timing=True, deadline=self._deadline):
             one = self._timed(codes[0], 1) if tries > 1 else program.seconds
             count = math.ceil(_SAMPLE_SECONDS / one)
             for number in range(_ROUNDS):
@@ -57,11 +60,11 @@ class Validation:
         return before, before * statistics.median([row[-1] / row[0] for row in times] or [1])
 
     def run(self, new: Mapping[str, Plan]) -> Outcome:
-        """The most promising plans come first. If they slow the program, the last half go."""
+        """Drop the last half of the plans until the rest pass. Give the most promising first."""
         kept = list(new)
         while True:
             before, after = self._compare({key: new[key] for key in kept})
-            if before >= _TOLERATED * after:
+            if before >= _LEAST_SPEEDUP * after:
                 return Outcome(before, after, kept)
             kept = kept[: len(kept) // 2]
             if not kept or time.monotonic() + self.seconds > self._deadline:

@@ -1,4 +1,4 @@
-"""Processes that stay up between calls, and are replaced when one of those crashes or hangs."""
+"""Processes that stay up between calls, and are replaced when a call crashes or hangs."""
 
 from __future__ import annotations
 
@@ -75,7 +75,7 @@ class Worker:
         self._process.wait()
 
     def close(self) -> None:
-        """Another thread may be in a call, which then raises OutOfTime."""
+        """Stop the process. A call in progress on another thread raises OutOfTime."""
         with self._lock:
             self._is_closed = True
             self._stop()
@@ -102,7 +102,7 @@ class Worker:
             pass
         raise Error("a tuning worker did not start; `loopgrad doctor` may show why")
 
-    def _ending(self) -> str:
+    def _crash_message(self) -> str:
         status = self._process.wait()
         name = signal.strsignal(-status) if status < 0 else f"status {status}"
         return f"crashed: {name}"
@@ -110,7 +110,7 @@ class Worker:
     def call(
         self, function: Callable[..., Any], *arguments: Any, limit: float, deadline: float
     ) -> Any:
-        """Raises Failure after `limit` seconds, and OutOfTime at the deadline."""
+        """Call a function. Raises Failure after `limit` seconds, and OutOfTime at `deadline`."""
         if self._process.poll() is not None and self._is_ready:  # It was killed while idle.
             self._restart()
         self.wait_until_ready(deadline)
@@ -120,7 +120,7 @@ class Worker:
             self._connection.send((function, arguments))
             answer = self._connection.recv() if self._connection.poll(min(limit, left)) else None
         except (EOFError, OSError):
-            answer = False, self._ending()
+            answer = False, self._crash_message()
         if answer is not None and answer[0]:
             return answer[1]
         self._restart()  # Even a wrong result may have left its memory damaged.

@@ -5,7 +5,7 @@ import numpy as np
 from loopgrad.driver.options import CompileOptions
 from loopgrad.targets import registry
 from loopgrad.targets.interface import Rates
-from loopgrad.tuning.bench import Race, Timing
+from loopgrad.tuning.bench import Measurement, Timing
 from loopgrad.tuning.extraction import Program
 
 RATES = Rates(1e11, 1e11, 2e10)
@@ -44,12 +44,12 @@ class ScriptedBench:
         self.hardware, self.threads = hardware, threads
         return self
 
-    def race(self, task, plans, rounds, best, seconds):
+    def measure(self, task, plans, rounds, best, seconds):
         self.asked += [(task.key, plan) for plan in plans if best is not None]
         ratios = [
             1 if plan == task.default else self.ratio(task, plan, best is None) for plan in plans
         ]
-        return Race(1e-3, [Timing((ratio,) * rounds, ratio) for ratio in ratios])
+        return Measurement(1e-3, [Timing((ratio,) * rounds, ratio) for ratio in ratios])
 
     def close(self):
         pass

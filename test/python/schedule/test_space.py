@@ -65,7 +65,7 @@ def bench():
 def test_plans_give_the_right_numbers(name, bench):
     for each, space in spaces(name):
         plans = space.plans(drawn(space, 6))
-        timings = bench.race(each, plans, 1, None, math.inf).timings
+        timings = bench.measure(each, plans, 1, None, math.inf).timings
         assert [(x, y.failure) for x, y in zip(plans, timings, strict=True) if y.failure] == []
 
 

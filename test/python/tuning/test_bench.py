@@ -24,14 +24,14 @@ def bench(empty_store):
         yield made
 
 
-def race_with_faulty_code(bench, good, old, new):
+def measure_with_faulty_code(bench, good, old, new):
     """The timings of a sound plan, of one whose code was built from changed IR, and of a third."""
     plans = [plan.changed(good.default, {"lanes": n}) for n in (1, 2, 4)]
     assert old in good.text
     bench._built[good, plans[1]] = tasks.build(
         good._replace(text=good.text.replace(old, new)), plans[1]
     )
-    first, faulty, last = bench.race(good, plans, 2, None, math.inf).timings
+    first, faulty, last = bench.measure(good, plans, 2, None, math.inf).timings
     assert (len(first.ratios), len(last.ratios), faulty.ratio) == (2, 2, math.inf)
     return faulty.failure
 
@@ -48,13 +48,13 @@ def race_with_faulty_code(bench, good, old, new):
     ],
 )
 def test_a_faulty_candidate_fails_alone(bench, old, new, failure):
-    assert failure in race_with_faulty_code(bench, task(), old, new)
+    assert failure in measure_with_faulty_code(bench, task(), old, new)
 
 
 @pytest.mark.slow
 def test_nans_do_not_hide_a_mistake(bench):
     logs = task(lambda a: np.sum(np.log(a), axis=1), *arrays((50, 90)))
-    assert "differ" in race_with_faulty_code(
+    assert "differ" in measure_with_faulty_code(
         bench, logs, "[50, 90] reductions", "[50, 89] reductions"
     )
 
@@ -63,20 +63,20 @@ def test_nans_do_not_hide_a_mistake(bench):
 def test_a_plan_that_does_not_compile(bench):
     good = task()
     bad = plan.changed(good.default, {"tiles": [8, 8, 8], "parallel": [0, 2]})
-    assert "did not compile" in bench.race(good, [bad], 1, None, math.inf).timings[0].failure
+    assert "did not compile" in bench.measure(good, [bad], 1, None, math.inf).timings[0].failure
 
 
 @pytest.mark.slow
 def test_clear_losers_are_timed_once(bench, monkeypatch):
-    monkeypatch.setattr(benches, "_LOSERS", (1e-3,))
+    monkeypatch.setattr(benches, "_CUTOFFS", (1e-3,))
     good = task()
-    (timing,) = bench.race(
+    (timing,) = bench.measure(
         good, [plan.changed(good.default, "lanes = 1")], 5, 1.0, math.inf
     ).timings
     assert len(timing.ratios) == 1
 
 
-def scripted_races(bench, monkeypatch, times, rounds):
+def scripted_measurements(bench, monkeypatch, times, rounds):
     """The default plan's time comes first, and then the candidate's and the default's in turn."""
     call, good = Worker.call, task()
 
@@ -89,13 +89,15 @@ def scripted_races(bench, monkeypatch, times, rounds):
 
     monkeypatch.setattr(Worker, "call", scripted)
     while times:
-        yield bench.race(good, [plan.changed(good.default, "lanes = 1")], rounds, None, math.inf)
+        yield bench.measure(good, [plan.changed(good.default, "lanes = 1")], rounds, None, math.inf)
 
 
 @pytest.mark.slow
 def test_a_disturbed_round_does_not_count_against_a_plan(bench, monkeypatch):
-    (race,) = scripted_races(bench, monkeypatch, [4.0, 9.0, 4.0, 2.0, 7.0, 4.0, 8.0], 3)
-    assert race.timings == [benches.Timing((9 / 4, 2 / 4, 4 / 7), 3 / 5)]
+    (measurement,) = scripted_measurements(
+        bench, monkeypatch, [4.0, 9.0, 4.0, 2.0, 7.0, 4.0, 8.0], 3
+    )
+    assert measurement.timings == [benches.Timing((9 / 4, 2 / 4, 4 / 7), 3 / 5)]
 
 
 @pytest.mark.slow
@@ -108,9 +110,9 @@ def test_a_disturbed_round_does_not_count_against_a_plan(bench, monkeypatch):
         ([12.0, 6.0, 12.0], 0.5),  # No time is left.
     ],
 )
-def test_a_race_with_a_slow_default_plan_is_run_once_more(bench, monkeypatch, later, ratio):
-    _, race = scripted_races(bench, monkeypatch, [4.0, 6.0, 4.0, *later], 1)
-    assert race.timings[0].ratio == ratio
+def test_a_measure_with_a_slow_default_plan_is_run_once_more(bench, monkeypatch, later, ratio):
+    _, measurement = scripted_measurements(bench, monkeypatch, [4.0, 6.0, 4.0, *later], 1)
+    assert measurement.timings[0].ratio == ratio
 
 
 @pytest.mark.slow
@@ -126,16 +128,18 @@ def test_nothing_is_built_while_anything_is_timed(bench, monkeypatch):
 
     monkeypatch.setattr(Worker, "call", logged)
     good = task()
-    bench.race(good, [plan.changed(good.default, {"lanes": n}) for n in (1, 2)], 2, None, math.inf)
+    bench.measure(
+        good, [plan.changed(good.default, {"lanes": n}) for n in (1, 2)], 2, None, math.inf
+    )
     assert events == sorted(events) and set(events) == {"build", "sample"}
 
 
 def test_tuners_take_turns(empty_store):
     empty_store.parent.mkdir()
     with empty_store.with_suffix(".lock").open("a") as other:
-        with benches.turn(is_timing=True, deadline=math.inf), pytest.raises(BlockingIOError):
+        with benches.timing_lock(is_timing=True, deadline=math.inf), pytest.raises(BlockingIOError):
             fcntl.flock(other, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        with benches.turn(is_timing=False, deadline=math.inf):
+        with benches.timing_lock(is_timing=False, deadline=math.inf):
             fcntl.flock(other, fcntl.LOCK_SH | fcntl.LOCK_NB)
 
 

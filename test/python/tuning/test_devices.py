@@ -50,7 +50,7 @@ def test_one_npu_learns_from_another(empty_store):
     tune(np.matmul, *MATRICES, target="npu", trials=48, search="random")
     tune(np.matmul, *MATRICES, target="npu-310b", trials=48, search="random")
     (record,) = queries.trials_in(queries.dump(other))
-    assert training.judge(training.start_for(other, "mlp"), record).pairs > 0.75
+    assert training.evaluate(training.start_for(other, "mlp"), record).pairs > 0.75
 
 
 @pytest.mark.slow

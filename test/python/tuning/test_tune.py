@@ -178,9 +178,9 @@ def test_the_deadline_ends_the_search(scripted, monkeypatch):
 
     def slow(*args):
         clock[0] += 1
-        return ScriptedBench.race(bench, *args)
+        return ScriptedBench.measure(bench, *args)
 
-    bench.race = slow
+    bench.measure = slow
     monkeypatch.setattr(session.time, "monotonic", lambda: clock[0])
     monkeypatch.setattr(kernels.KernelTuner, "confirming_seconds", lambda _: 2)
     result = tune(product, *FACTORS, seconds=20)
