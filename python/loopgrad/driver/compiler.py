@@ -34,7 +34,7 @@ def load(
     program: Any,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
-    target: CompileOptions,
+    options: CompileOptions,
     history: History,
     observations: list[Observation] | None = None,
 ) -> tuple[entry.TracedCall, Code]:
@@ -45,18 +45,18 @@ def load(
             inputs = bind_first_call(traced, program, args, kwargs)
             layouts.mark(module, dict(layouts.layouts_of(inputs, large)))
         text = text_of(module)
-        return traced, Code(module, text, traced.label, traced.exceptions, target, observations)
+        return traced, Code(module, text, traced.label, traced.exceptions, options, observations)
 
 
 def runnable(target_name: str) -> CompileOptions:
-    target = CompileOptions.named(target_name)
-    if target.hardware.has_device:
-        target.hardware.open_device()
-    elif not target.hardware.runs_here():
+    options = CompileOptions.named(target_name)
+    if options.hardware.has_device:
+        options.hardware.open_device()
+    elif not options.hardware.runs_here():
         raise Error(
             f'code for "{target_name}" cannot run on this machine; `lower` can still show it'
         )
-    return target
+    return options
 
 
 def specialize(
@@ -68,8 +68,8 @@ def specialize(
     observations: list[Observation] | None = None,
 ) -> Specialization:
     """With `observations`, the code counts its work, and each call adds to that list."""
-    target = dataclasses.replace(runnable(target_name), is_profiled=observations is not None)
-    traced, code = load(program, args, kwargs, target, history, observations)
+    options = dataclasses.replace(runnable(target_name), is_profiled=observations is not None)
+    traced, code = load(program, args, kwargs, options, history, observations)
     return Specialization(
         bind=traced.bind,
         run=traced.wrap(layouts.dispatching(code, traced.places, observations)),

@@ -90,7 +90,7 @@ def _encoded(value: Any, role: str) -> Any:
 
 
 def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -> None:
-    target = dataclasses.replace(CompileOptions.named(target_name), is_exported=True)
+    options = dataclasses.replace(CompileOptions.named(target_name), is_exported=True)
     args, kwargs = _private((args, kwargs), {})
     with compiling():
         traced = _general_trace(program, args, kwargs)
@@ -108,17 +108,17 @@ def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -
         modules = [traced.module]
         if loading.has_plain_derivatives(traced.module.operation):
             modules.append(loading.careful_module(loading.text_of(traced.module)))
-        executable, *careful = (pipeline.build(x.operation, entry.ENTRY, target) for x in modules)
+        executable, *careful = (pipeline.build(x.operation, entry.ENTRY, options) for x in modules)
     captured = [k for k in range(traced.outcome.inputs) if k not in patterns.used]
     if any(number in captured for number, _ in traced.outcome.written):
         raise Error(
             "an artifact cannot write to a global or captured array: pass it as an argument"
         )
     ports = executable.arguments
-    name, code, needs = target.hardware.artifact_code(executable.code)
+    name, code, needs = options.hardware.artifact_code(executable.code)
     arrays = [k for k in captured if ports[k].shape is not None]
     manifest = {
-        "hardware": dataclasses.asdict(target.hardware),
+        "hardware": dataclasses.asdict(options.hardware),
         "needs": needs,
         "code": name,
         "executable": executable.described(),
@@ -138,7 +138,7 @@ def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -
         f"input{k}": np.asarray(inputs[k], dtype_named(ports[k].dtype)).tobytes() for k in arrays
     }
     for each in careful:
-        suffix, content, _ = target.hardware.artifact_code(each.code)
+        suffix, content, _ = options.hardware.artifact_code(each.code)
         files[f"careful.{suffix}"] = content
         manifest["careful"] = {"code": f"careful.{suffix}", "executable": each.described()}
     artifact.write(path, manifest, {name: code, **files})

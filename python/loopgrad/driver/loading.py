@@ -52,9 +52,9 @@ def text_of(module: ir.Module) -> str:
 
 
 def link(
-    executable: Executable, target: CompileOptions, exceptions: Exceptions, memory_limit: int = 0
+    executable: Executable, options: CompileOptions, exceptions: Exceptions, memory_limit: int = 0
 ) -> Function:
-    return target.hardware.load(executable, target.threads, exceptions, memory_limit)
+    return options.hardware.load(executable, options.threads, exceptions, memory_limit)
 
 
 def observing(function: Function, executable: Executable, seen: list[Observation]) -> Call:
@@ -103,7 +103,7 @@ class Code:
         text: str,
         label: Label,
         exceptions: Exceptions,
-        target: CompileOptions,
+        options: CompileOptions,
         observations: list[Observation] | None = None,
     ) -> None:
         self.text, self.label, self.exceptions = text, label, exceptions
@@ -112,31 +112,31 @@ class Code:
         self.layouts = tuple(interface.strides(function).items())
         # Whole tapes run faster and compile sooner, so the default budget applies only once a call
         # has outgrown it.
-        is_unbounded = not target.memory and budgets.is_unbounded(module.operation)
-        self._default_budget = default_budget(target.hardware) if is_unbounded else 0
+        is_unbounded = not options.memory and budgets.is_unbounded(module.operation)
+        self._default_budget = default_budget(options.hardware) if is_unbounded else 0
         self._has_fallback = has_plain_derivatives(module.operation)
         self.careful: Code | None = None
         """The same module with careful derivatives, once a call has needed those."""
         self._revision, self._next_look = -1, 0.0
-        self._load(target, module)
+        self._load(options, module)
 
-    def _load(self, target: CompileOptions, module: ir.Module | None = None) -> None:
-        key = cache.key_for(self.text, *target.cache_key)
+    def _load(self, options: CompileOptions, module: ir.Module | None = None) -> None:
+        key = cache.key_for(self.text, *options.cache_key)
         executable = cache.load(key)
-        if executable is None or executable.plans != target.plans.digest(executable.kernels):
+        if executable is None or executable.plans != options.plans.digest(executable.kernels):
             from loopgrad.driver import pipeline  # The passes take long to import.
 
             module = ir.Module.parse(self.text) if module is None else module
-            executable = pipeline.build(module.operation, entry.ENTRY, target)
+            executable = pipeline.build(module.operation, entry.ENTRY, options)
             cache.store(key, executable)
-        limit = 0 if target.memory else self._default_budget
+        limit = 0 if options.memory else self._default_budget
         function, seen = (
-            link(executable, target, self.exceptions, limit),
+            link(executable, options, self.exceptions, limit),
             self._observations,
         )
         call = function.call if seen is None else observing(function, executable, seen)
         self._call: Call = with_fallback(call, self._run_carefully) if self._has_fallback else call
-        self.target, self._kernels, self._plans = target, executable.kernels, executable.plans
+        self.options, self._kernels, self._plans = options, executable.kernels, executable.plans
         self.arguments = executable.arguments
 
     def _log(self, assumption: Assumption, detail: str) -> None:
@@ -150,32 +150,32 @@ class Code:
                 module = careful_module(self.text)
                 text = module.operation.get_asm(enable_debug_info=True)
                 self.careful = Code(
-                    module, text, self.label, self.exceptions, self.target, self._observations
+                    module, text, self.label, self.exceptions, self.options, self._observations
                 )
         return self.careful.with_stored_plans()(inputs)
 
     def run(self, inputs: list[Any]) -> list[Any]:
         """Call the code with its present plans. Recompile if it outgrows the default budget."""
-        is_limited = self._default_budget and not self.target.memory
+        is_limited = self._default_budget and not self.options.memory
         try:
             return self._call(inputs)
         except MemoryError:
             if not is_limited:
                 raise
         with compiling():
-            if not self.target.memory:
+            if not self.options.memory:
                 budget = show_bytes(self._default_budget)
                 detail = f"a gradient's tapes outgrew the default budget of {budget}"
                 self._log(Assumption.TAPES_FIT, detail)
-                self._load(dataclasses.replace(self.target, memory=self._default_budget))
+                self._load(dataclasses.replace(self.options, memory=self._default_budget))
         return self._call(inputs)
 
     def _refresh(self) -> None:
-        revision, now = plans.revision, plans.stored(self.target.machine)
+        revision, now = plans.revision, plans.stored(self.options.machine)
         if now.digest(self._kernels) != self._plans:
             self._log(Assumption.STORED_PLANS, "a tuned or pinned plan of its kernels changed")
             with compiling():
-                self._load(dataclasses.replace(self.target, plans=now))
+                self._load(dataclasses.replace(self.options, plans=now))
         self._revision, self._next_look = revision, time.monotonic() + _LOOK_EVERY_SECONDS
 
     def _run_with_stored_plans(self, inputs: list[Any]) -> list[Any]:

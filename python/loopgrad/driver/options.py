@@ -14,13 +14,14 @@ from loopgrad.targets.interface import Backend, Machine, Target
 @dataclass(frozen=True)
 class CompileOptions:
     name: str
+    """The target's, as `registry.resolve` takes it."""
     hardware: Target
     threads: int
     memory: int = 0
     """The budget of the gradients that have none, or 0 if they store all that they need."""
     is_profiled: bool = False
     is_exported: bool = False
-    """Whether a CPU's code must be one object file."""
+    """Whether the code is for an artifact."""
     plans: Plans = field(default_factory=Plans)
 
     @staticmethod
@@ -49,5 +50,6 @@ class CompileOptions:
         return self.hardware, provider, self.threads, self.memory, self.is_profiled
 
     @property
-    def option(self) -> str:
+    def target_option(self) -> str:
+        """The target, as an option of a pass."""
         return f'target="{self.name}"'

@@ -26,47 +26,46 @@ from loopgrad.transforms.simplify import Simplify
 STAGES = ("input", "differentiated", "scheduled", "target")
 
 
-def _differentiating(module: ir.Operation, target: CompileOptions) -> list[str]:
-    if target.is_profiled:
+def _differentiating(module: ir.Operation, options: CompileOptions) -> list[str]:
+    if options.is_profiled:
         module.attributes[marks.PROFILED] = ir.UnitAttr.get()
     is_careful = marks.CAREFUL in module.attributes
-    return [
-        "symbol-dce",
-        *target.backend.checking(),
-        CarefulDerivatives.name if is_careful else DetectNanDerivatives.name,
-        *[CheckFinite.name] * (marks.CHECKS_FINITE in module.attributes),
-        f"{Differentiate.name}{{{target.option} memory={target.memory}}}",
-    ]
+    passes = ["symbol-dce", *options.backend.checking()]
+    passes.append(CarefulDerivatives.name if is_careful else DetectNanDerivatives.name)
+    if marks.CHECKS_FINITE in module.attributes:
+        passes.append(CheckFinite.name)
+    return [*passes, f"{Differentiate.name}{{{options.target_option} memory={options.memory}}}"]
 
 
-def plan(module: ir.Operation, target: CompileOptions) -> list[str]:
+def plan(module: ir.Operation, options: CompileOptions) -> list[str]:
     """Take a module in normal form to kernels with plans. Returns the extents that they have."""
-    passes = [
-        *_differentiating(module, target),
-        *[CountResiduals.name] * target.is_profiled,
+    passes = _differentiating(module, options)
+    if options.is_profiled:
+        passes.append(CountResiduals.name)
+    passes += [
         BatchProducts.name,
         f"{Simplify.name}{{speculate=1}}",
         MergeWindows.name,
-        *target.backend.preparing(),
+        *options.backend.preparing(),
         Fuse.name,
-        f"{WidenHalves.name}{{native={int(target.backend.adds_halves)}}}",
-        *target.backend.planning(),
+        f"{WidenHalves.name}{{native={int(options.backend.adds_halves)}}}",
+        *options.backend.planning(),
     ]
     run_pipeline(module, passes)
     # This is --load-plans, but the tuner has plans of its own.
-    return target.plans.apply(module, target.machine)
+    return options.plans.apply(module, options.machine)
 
 
-def text_at(module: ir.Operation, stage: str, target: CompileOptions) -> str:
+def text_at(module: ir.Operation, stage: str, options: CompileOptions) -> str:
     """Take a module in normal form from "input" to a stage."""
     if stage == "differentiated":
-        run_pipeline(module, _differentiating(module, target))
+        run_pipeline(module, _differentiating(module, options))
     elif stage != "input":
-        plan(module, target)
+        plan(module, options)
         if stage == "target":
-            run_pipeline(module, target.backend.lowering())
-            return target.backend.text(module)
-        run_pipeline(module, target.backend.showing_plans())
+            run_pipeline(module, options.backend.lowering())
+            return options.backend.text(module)
+        run_pipeline(module, options.backend.showing_plans())
     return str(module)
 
 
@@ -78,7 +77,7 @@ def _port(type_: ir.Type) -> Port:
     return port._replace(strides=memref.layout(type_)[0]) if is_strided else port
 
 
-def finish(module: ir.Operation, symbol: str, target: CompileOptions) -> Executable:
+def finish(module: ir.Operation, symbol: str, options: CompileOptions) -> Executable:
     """Compile one function of a module whose kernels have plans. The module is used up."""
     function = walk.functions(module)[symbol]
     known, packings = function.attributes, packed.packings(function)
@@ -90,13 +89,13 @@ def finish(module: ir.Operation, symbol: str, target: CompileOptions) -> Executa
         arguments[number] = arguments[number]._replace(update=update, result=result)
     for number in interface.lightly_used(function):
         arguments[number] = arguments[number]._replace(is_lightly_used=True)
-    code, places = target.backend.emit(module, symbol)
+    code, places = options.backend.emit(module, symbol)
     checks = [Check(x.name_str, span_of(x)) for x in map(ir.Location.from_attr, places)]
     return Executable(code, symbol, arguments, results, checks, packings=tuple(packings))
 
 
-def build(module: ir.Operation, symbol: str, target: CompileOptions) -> Executable:
+def build(module: ir.Operation, symbol: str, options: CompileOptions) -> Executable:
     """Compile one function of a module in normal form. The module is used up."""
-    kernels = tuple(plan(module, target))
-    made = finish(module, symbol, target)
-    return replace(made, kernels=kernels, plans=target.plans.digest(kernels))
+    kernels = tuple(plan(module, options))
+    made = finish(module, symbol, options)
+    return replace(made, kernels=kernels, plans=options.plans.digest(kernels))

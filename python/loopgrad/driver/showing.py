@@ -38,9 +38,9 @@ def text_at(traced: str, stage: str, target_name: str) -> str:
 
 def source_of(traced: str, language: str, target_name: str) -> str:
     hardware = registry.resolve(target_name).for_source(language)
-    target = CompileOptions.of(hardware, hardware.default_threads())
+    options = CompileOptions.of(hardware, hardware.default_threads())
     with compiling():
         module = ir.Module.parse(traced)
-        pipeline.plan(module.operation, target)
-        run_pipeline(module.operation, target.backend.lowering())
-        return target.backend.source(module.operation, language)
+        pipeline.plan(module.operation, options)
+        run_pipeline(module.operation, options.backend.lowering())
+        return options.backend.source(module.operation, language)

@@ -66,11 +66,8 @@ class Machine(Protocol):
         """The numbers that a cost model sees, with a row for each of one or more plans."""
 
 
-class PlanSpace(Protocol):
-    """The plans worth trying for a kernel.
-
-    A point is a choice for each knob. It decodes to a row, which is a plan written as integers.
-    """
+class Space(Protocol):
+    """What a search sees. A point is a choice for each knob, and decodes to a row of integers."""
 
     sizes: tuple[int, ...]
     """How many choices each knob has."""
@@ -83,6 +80,11 @@ class PlanSpace(Protocol):
     def decode(self, points: Integers) -> Integers: ...
     def encode(self, rows: Integers) -> Integers: ...
     def features(self, rows: Integers) -> Features: ...
+
+
+class PlanSpace(Space, Protocol):
+    """The plans worth trying for a kernel. Each row stands for a plan."""
+
     def rows(self, plans: Sequence[Plan]) -> Integers: ...
     def plans(self, rows: Integers) -> list[Plan]: ...
 

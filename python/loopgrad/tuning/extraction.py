@@ -56,10 +56,10 @@ class _Ran(Exception):
     """Aborts a call once the code has run, before lists and dicts in the arguments are updated."""
 
 
-def _timing_only(target: CompileOptions) -> contextlib.AbstractContextManager[None]:
+def _timing_only(options: CompileOptions) -> contextlib.AbstractContextManager[None]:
     """Let a simulator count cycles without computing, since nothing here reads the results."""
-    if target.hardware.is_simulated:
-        return target.hardware.open_device().only_timing()
+    if options.hardware.is_simulated:
+        return options.hardware.open_device().only_timing()
     return contextlib.nullcontext()
 
 
@@ -75,10 +75,10 @@ def _apportion_loop_time(seen: Observation, counts: dict[int, dict[str, int]]) -
 class Program:
     """A call that can be repeated. It never changes the user's arguments."""
 
-    def __init__(self, program: Any, args: tuple[Any, ...], target: CompileOptions) -> None:
+    def __init__(self, program: Any, args: tuple[Any, ...], options: CompileOptions) -> None:
         history = History()
         while True:
-            traced, self.code = compiler.load(program, args, {}, target, history)
+            traced, self.code = compiler.load(program, args, {}, options, history)
             try:
                 traced.wrap(self._run_first)(bind_first_call(traced, program, args, {}))
             except Retry:
@@ -93,7 +93,7 @@ class Program:
 
     def _run_first(self, inputs: list[Any]) -> NoReturn:
         self._inputs, start = inputs, time.perf_counter()
-        with _timing_only(self.code.target):
+        with _timing_only(self.code.options):
             self.code.run(self.inputs())
         if self.code.careful is not None:  # This call needs careful derivatives, so tune those.
             self.code = self.code.careful
@@ -102,19 +102,19 @@ class Program:
         raise _Ran
 
     def with_plans(self, plans: Plans) -> Code:
-        code, target = self.code, dataclasses.replace(self.code.target, plans=plans)
+        code, options = self.code, dataclasses.replace(self.code.options, plans=plans)
         with compiling():
-            return Code(ir.Module.parse(code.text), code.text, code.label, code.exceptions, target)
+            return Code(ir.Module.parse(code.text), code.text, code.label, code.exceptions, options)
 
     def extract_tasks(self, hardware: Target, threads: int) -> list[KernelGroup]:
         """The program's kernels on `hardware`, the slowest first as timed on this machine."""
         there = dataclasses.replace(
-            CompileOptions.of(hardware, threads), memory=self.code.target.memory
+            CompileOptions.of(hardware, threads), memory=self.code.options.memory
         )
         # Any plan runs anywhere, so another machine's kernels can be counted on this one.
         host = hardware if hardware.runs_here() else registry.host()
         here = CompileOptions(
-            registry.name_for(host), host, self.code.target.threads, is_profiled=True
+            registry.name_for(host), host, self.code.options.threads, is_profiled=True
         )
         seen: list[Observation] = []
         with compiling():
@@ -137,7 +137,7 @@ class Program:
 
 
 def _group_of(
-    key: str, equal: list[tuple[ir.Operation, dict[str, int]]], target: CompileOptions
+    key: str, equal: list[tuple[ir.Operation, dict[str, int]]], options: CompileOptions
 ) -> KernelGroup:
     def total(column: str) -> int:
         return sum(counts[column] for _, counts in equal)
@@ -154,12 +154,12 @@ def _group_of(
             for d, n in enumerate(shape.extents)
         )
         shape = dataclasses.replace(shape, typical=tuple(means))
-    if key in target.plans.pinned:
+    if key in options.plans.pinned:
         group.note = "pinned"
     elif shape.size(range(len(shape.extents))) <= _TINY:
         group.note = "too small to time"
     elif tasks.reads_by_index(op):
         group.note = "reads by index"
     else:
-        group.task = tasks.isolate(op, target.hardware, target.threads, shape.typical)
+        group.task = tasks.isolate(op, options.hardware, options.threads, shape.typical)
     return group

@@ -25,20 +25,20 @@ from loopgrad.tuning.workers import Failure
 
 
 def kernels(traced: str, target_name: str) -> list[Kernel]:
-    target, found = CompileOptions.named(target_name), dict[str, Kernel]()
+    options, found = CompileOptions.named(target_name), dict[str, Kernel]()
     with compiling():
         module = ir.Module.parse(traced)
-        pipeline.plan(module.operation, target)
+        pipeline.plan(module.operation, options)
         for op in kernel.in_module(module.operation):
             (key, shape), chosen = identify(op), plan.from_attribute(op.attributes["plan"])
             if key in found or not shape.extents or 0 in shape.extents:
                 continue
-            source = "pinned" if key in target.plans.pinned else "tuned"
-            source = source if target.plans.by_key.get(key) == chosen else "default"
+            source = "pinned" if key in options.plans.pinned else "tuned"
+            source = source if options.plans.by_key.get(key) == chosen else "default"
             task = (
                 None
                 if tasks.reads_by_index(op)
-                else tasks.isolate(op, target.hardware, target.threads)
+                else tasks.isolate(op, options.hardware, options.threads)
             )
             place = span_of(op.location)
             found[key] = Kernel(
@@ -48,7 +48,7 @@ def kernels(traced: str, target_name: str) -> list[Kernel]:
                 len(shape.reduced),
                 str(chosen),
                 source,
-                (target.machine, shape, task),
+                (options.machine, shape, task),
             )
     return list(found.values())
 

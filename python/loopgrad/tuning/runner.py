@@ -51,7 +51,7 @@ class _Fixture:
         ]
         pairs = zip(task.arguments, self._values, strict=True)
         self._outputs: list[Any] = [y for x, y in pairs if isinstance(x, Array) and x.is_output]
-        function = link(reference, task.target, {})
+        function = link(reference, task.options, {})
         # A NaN would hide a mistake, so logarithms and roots get positive numbers.
         for is_signed in (True, False):
             self._fill(is_signed)
@@ -113,7 +113,7 @@ class _Fixture:
 
     def sample(self, candidate: Executable, cutoff: float) -> float:
         if candidate.code not in self._loaded:
-            function = link(candidate, self._task.target, {})
+            function = link(candidate, self._task.options, {})
             first = self._run_checked(function)
             if first > max(cutoff, _LONG_SECONDS):
                 return first
@@ -178,7 +178,7 @@ class _SimulatorFixture(_DeviceFixture):
 
     def sample(self, candidate: Executable, cutoff: float) -> float:
         if candidate.code not in self._seconds:
-            function = link(candidate, self._task.target, {})
+            function = link(candidate, self._task.options, {})
             self._seconds[candidate.code] = _Fixture._run_checked(self, function)
         return self._seconds[candidate.code]
 

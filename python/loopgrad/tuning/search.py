@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loopgrad.costmodel.model import Features, Group, Matrix
 from loopgrad.costmodel.transfer import Learner
+from loopgrad.targets.interface import Space
 
 Integers = NDArray[np.int64]
 
@@ -28,21 +28,6 @@ _FRESH, _PARENTS, _CHILDREN = 256, 16, 384
 _GENERATIONS, _FIRST_GENERATIONS = 4, 14
 _LEAST_DIVERSE, _TRIALS_PER_UNDEREXPLORED = 3, 4
 _CHAINS, _MOVES = 128, 10
-
-
-class Space(Protocol):
-    """A point is a choice for each knob. It decodes to a row, which says what to measure."""
-
-    sizes: tuple[int, ...]
-
-    def sample(self, rng: np.random.Generator, count: int) -> Integers: ...
-    def scatter(self, rng: np.random.Generator, count: int) -> Integers:
-        """Like `sample`, but it may save time by giving some points that the space leaves out."""
-
-    def contains(self, points: Integers) -> NDArray[np.bool_]: ...
-    def decode(self, points: Integers) -> Integers: ...
-    def encode(self, rows: Integers) -> Integers: ...
-    def features(self, rows: Integers) -> Features: ...
 
 
 def check_strategy(name: str) -> str:

@@ -46,7 +46,7 @@ class Session:
         self._groups = program.extract_tasks(bench.hardware, bench.threads)
         self._validation: Validation | None = None
         # In a simulator, kernels do not disturb each other.
-        if self.machine == program.code.target.machine and not bench.hardware.is_simulated:
+        if self.machine == program.code.options.machine and not bench.hardware.is_simulated:
             self._validation = Validation(program, time.monotonic() - start, self._deadline)
         self._tuners: dict[str, KernelTuner] = {}
         self._history: list[Group] = []

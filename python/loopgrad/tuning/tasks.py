@@ -60,12 +60,12 @@ class Task(NamedTuple):
         return self.hardware.default_plan(replace(self.shape, typical=()), self.threads)
 
     @property
-    def target(self) -> CompileOptions:
+    def options(self) -> CompileOptions:
         return CompileOptions(registry.name_for(self.hardware), self.hardware, self.threads)
 
     @property
     def machine(self) -> Machine:
-        return self.target.machine
+        return self.options.machine
 
     def space(self, rates: Rates) -> PlanSpace:
         return self.hardware.plan_space(self.shape, self.threads, rates)
@@ -185,4 +185,4 @@ def build(task: Task, plan: Plan) -> Executable:
         module = ir.Module.parse(task.text)
         (op,) = kernel.in_module(module.operation)
         op.attributes["plan"] = plan.to_attribute()
-        return pipeline.finish(module.operation, _SYMBOL, task.target)
+        return pipeline.finish(module.operation, _SYMBOL, task.options)

@@ -45,7 +45,7 @@ class Validation:
         """A call's seconds with the current plans and with these, interleaved."""
         program, codes = self._program, [self._program.code]
         if new:
-            stored = plans.stored(program.code.target.machine)
+            stored = plans.stored(program.code.options.machine)
             codes.append(program.with_plans(Plans(stored.by_key | dict(new))))
         tries = 2 if program.seconds < _LONG_SECONDS else 1
         times: list[list[float]] = []

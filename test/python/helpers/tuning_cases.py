@@ -11,6 +11,10 @@ from loopgrad.tuning.extraction import Program
 RATES = Rates(1e11, 1e11, 2e10)
 
 
+def stencil(u):
+    return u[1:-1, 1:-1] + u[:-2, 1:-1] - u[1:-1, 2:]
+
+
 def product(a, b):
     return a @ b
 
@@ -25,7 +29,7 @@ FACTORS = arrays((61, 83), (83, 97))
 
 def uses(function, *args, target="cpu", threads=2):
     hardware = registry.resolve(target)
-    return Program(function, args, CompileOptions.named("cpu")).uses(hardware, threads)
+    return Program(function, args, CompileOptions.named("cpu")).extract_tasks(hardware, threads)
 
 
 def task(function=product, *args, **machine):

@@ -86,6 +86,7 @@ def installed(tmp_path):
     return {"PYTHONPATH": str(tmp_path / "site"), "LOOPGRAD_CACHE_DIR": str(tmp_path / "cache")}
 
 
+@pytest.mark.slow
 def test_a_family_from_an_entry_point_compiles_runs_tunes_and_exports(installed, tmp_path):
     code = f"""
         from loopgrad.store import queries

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from helpers.tuning_cases import RATES, arrays, product, task, uses
+from helpers.tuning_cases import RATES, arrays, product, stencil, task, uses
 from loopgrad import nn
 from loopgrad.schedule import plan
 from loopgrad.schedule.batch import rows_of
@@ -21,10 +21,6 @@ def triangle(a, b):
     for i in range(20, 60, 7):
         total += np.sum(a[:i, : i + 3] @ b[: i + 3], axis=0)
     return total
-
-
-def stencil(u):
-    return u[1:-1, 1:-1] + u[:-2, 1:-1] - u[1:-1, 2:]
 
 
 PROGRAMS = {
@@ -120,31 +116,6 @@ def test_legality_agrees_with_the_compiler():
                 tasks.build(each, chosen)
             verdicts.add(is_legal)
     assert verdicts == {True, False}
-
-
-def test_equal_kernels_share_a_key():
-    def twice(a, b, c):
-        return (a[:40] @ b, a[21:] @ c, np.exp(a[:40]) @ b)
-
-    found = uses(twice, *arrays((61, 83), (83, 97), (83, 97)))
-    assert [use.calls for use in found if use.key.startswith("40x97x83-")] == [3]
-
-
-def test_keys_tell_kernels_apart():
-    a, b = arrays((64, 64), (64, 64))
-    keys = {
-        task(product, a, b).key,
-        task(product, a.astype(float), b.astype(float)).key,
-        task(lambda a, b: a @ b.T, a, b).key,
-        task(lambda a, b: np.max(a[:, :, None] * b, axis=1), a, b).key,
-    }
-    assert len(keys) == 4
-
-
-def test_keys_do_not_change():
-    """Stores hold them."""
-    assert task().key == "61x97x83-018aa6a61bb1"
-    assert task(stencil, *arrays((130, 75))).key == "128x73-a148167d6049"
 
 
 def test_a_stencil_is_timed_on_one_array():

@@ -2,7 +2,6 @@
 
 import json
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +10,7 @@ import loopgrad as lg
 from helpers import suite
 from helpers.devices import described, device_of, use_of
 from helpers.oracle import assert_same, check
+from helpers.paths import ROOT
 from helpers.suite import CASES, floats
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
@@ -178,7 +178,7 @@ def test_a_profile_shows_the_pipes_and_writes_a_trace(tmp_path):
     "name", ["product, prime", "layer norm", "reductions, tall", "lstm", "budget, while"]
 )
 def test_the_manual_s_third_npu(tmp_path, name):
-    manual = (Path(__file__).parents[3] / "docs" / "hardware.md").read_text()
+    manual = (ROOT / "docs" / "hardware.md").read_text()
     (path := tmp_path / "edge.toml").write_text(
         re.findall(r'```toml\n([^`]*"npu"[^`]*)```', manual)[0]
     )
