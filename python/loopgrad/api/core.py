@@ -148,12 +148,10 @@ def vjp(
     program = checked(staging.Vjp(fn, bool(has_aux), budget_bytes(memory)), check_finite)
     if tracing.call is not None:
         return tracing.call(program, primals, {})
-    forward, backward = (
-        Compiled(functools.partial(f, program), "cpu") for f in (_value, _pull_back)
-    )
+    forward = Compiled(functools.partial(_value, program), "cpu")
     value, aux = forward(*primals)
     model = trees.map_leaves(lambda leaf: np.zeros_like(leaf) if _is_float(leaf) else None, value)
-    snapshot = Snapshot(backward, (model, *primals), like=forward)
+    snapshot = Snapshot(functools.partial(_pull_back, program), (model, *primals), forward)
 
     def seed(like: Any, given: Any) -> Any:
         if like is not None and np.shape(given) != like.shape:

@@ -66,7 +66,7 @@ class Compiled(Staged):
         while True:
             chosen = self._latest
             if chosen is None or (inputs := chosen.bind(self._program, args, kwargs)) is None:
-                chosen, inputs = self._select(args, kwargs)
+                chosen, inputs = self._select(args, kwargs, rejected=chosen)
             try:
                 return chosen.run(inputs)
             except Retry:
@@ -78,17 +78,17 @@ class Compiled(Staged):
         return self._family
 
     def _select(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], rejected: Specialization | None = None
     ) -> tuple[Specialization, list[Any]]:
         """Find or compile the specialization for a call. Returns it and the call's inputs."""
         family, program, found = self._get_family(), self._program, None
         if self._environment is not None:
-            found = family.find(program, args, kwargs, self._environment)
+            found = family.find(program, args, kwargs, self._environment, rejected)
         if found is None:  # Reading the environment is slow, so a call that has code does not.
             environment = environment_for(self._target)
             if environment != self._environment:
                 self._environment = environment
-                found = family.find(program, args, kwargs, environment)
+                found = family.find(program, args, kwargs, environment, rejected)
             found = found or family.compile(program, args, kwargs, environment)
         self._latest = found[0]
         return found
@@ -130,11 +130,13 @@ class Compiled(Staged):
 
 
 class Snapshot:
-    """A call that is made later, with copies of its arguments and globals as they are now."""
+    """A pullback's call, which is made later, on copies of the arguments and globals as of now."""
 
-    def __init__(self, compiled: Compiled, args: tuple[Any, ...], like: Compiled) -> None:
-        """`like` has just run the same user code, so what it has learned applies here too."""
-        compiled._get_family().history.broadcasts.update(like._get_family().history.broadcasts)
+    def __init__(self, program: Any, args: tuple[Any, ...], forward: Compiled) -> None:
+        """`forward` has just made the call that `program` is the pullback of."""
+        compiled = Compiled(program, forward._target)
+        compiled._family = forward._get_family().pullbacks
+        compiled._environment = forward._environment
         self._compiled, self._args = compiled, args
         self._code, inputs = compiled._select(args, {})
         self._inputs = [x.copy() if isinstance(x, np.ndarray) else x for x in inputs]
@@ -142,8 +144,10 @@ class Snapshot:
     def run(self, first_inputs: list[Any]) -> Any:
         """Make the call, with new values for its first inputs."""
         while True:
-            with contextlib.suppress(Retry):
+            try:
                 return self._code.run([*first_inputs, *self._inputs[len(first_inputs) :]])
+            except Retry:
+                pass  # Leave the handler, so that a later error is not chained to this one.
             self._recompile()
 
     def _recompile(self) -> None:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from loopgrad.frontend.entry import TracedCall
 
 MAX_SPECIALIZATIONS = 64
+_MAX_COMPARED = 8  # Explaining a call runs the guards line by line, which is slow.
 
 _VARIABLES = (*cores.VARIABLES, "LOOPGRAD_MEMORY")
 _DEFAULT_TARGET = "cpu"  # It is never a file, so the commonest calls are spared a system call.
@@ -88,12 +89,27 @@ class Family:
         """The most recently chosen comes first. Threads replace the tuple, and never change it."""
         self._has_evicted = False
 
+    @functools.cached_property
+    def pullbacks(self) -> Family:
+        """For the forward call of `lg.vjp`: the family of its pullback.
+
+        That runs the same code on the same arguments, so it broadcasts in the same places.
+        """
+        family = Family(self.target)
+        family.history.broadcasts = self.history.broadcasts
+        return family
+
     def find(
-        self, program: Any, args: tuple[Any, ...], kwargs: dict[str, Any], environment: Environment
+        self,
+        program: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        environment: Environment,
+        rejected: Specialization | None,
     ) -> tuple[Specialization, list[Any]] | None:
-        """A specialization that accepts the call, and the call's inputs."""
+        """A specialization that accepts the call, and the inputs. `rejected` has been tried."""
         for each in self._specializations:
-            if each.environment == environment:
+            if each is not rejected and each.environment == environment:
                 if (inputs := each.bind(program, args, kwargs)) is not None:
                     self._move_to_front(each)
                     return each, inputs
@@ -128,16 +144,18 @@ class Family:
         if not self._specializations:
             recompiles.log_first(label_of(program))
             return
-        candidates = []
-        for each in self._specializations:
-            failures = _environment_changes(each.environment, environment)
-            failures += each.explain(program, args, kwargs)
-            # Code whose guards pass was compiled for such a call, so its reason is the true one.
-            fails_guards = each.run_guards(program, args, kwargs) is None
-            candidates.append(((fails_guards, len(failures)), failures))
-        _, closest = min(candidates, key=lambda candidate: candidate[0])
-        remark = ""
-        if self._has_evicted:
+        # Code whose guards pass was compiled for just such a call, so its reason is the true one.
+        kept = self._specializations
+        matching = [each for each in kept if each.run_guards(program, args, kwargs) is not None]
+        differences = (
+            _environment_changes(each.environment, environment)
+            + each.explain(program, args, kwargs)
+            for each in matching or kept[:_MAX_COMPARED]
+        )
+        closest, remark = min(differences, key=len), ""
+        if not closest:
+            remark = "another thread changed its inputs, or compiled it, during this call"
+        elif self._has_evicted:
             remark = f"only the {MAX_SPECIALIZATIONS} most recently used specializations are kept"
         recompiles.log(label_of(program), closest, remark)
 

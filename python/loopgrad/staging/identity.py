@@ -37,12 +37,12 @@ def _is_program(value: object) -> bool:
 
 def _wrapped(program: Any) -> Any:
     """The callable that a wrapper or a transformation applies to, or None."""
-    if isinstance(program, Staged):
-        return program._program
-    if isinstance(program, Specified) or _is_program(program):
-        return getattr(program, "function", None)
     if isinstance(program, functools.partial):
         return program.func
+    if _is_program(program) or isinstance(program, Specified):
+        return getattr(program, "function", None)
+    if isinstance(program, Staged):
+        return program._program
     if isinstance(program, np.vectorize):
         return program.pyfunc
     return program.__func__ if isinstance(program, types.MethodType) else None
@@ -62,7 +62,7 @@ def _held_functions(function: Any) -> list[Any]:
         held = [*function.args, *function.keywords.values()]
     elif isinstance(function, types.FunctionType) and function.__closure__:
         held = [cell.cell_contents for cell in function.__closure__ if cell != _EMPTY_CELL]
-    return [x for x in held if isinstance(x, _FUNCTIONS) or _is_program(x)]
+    return [x for x in held if _is_program(x) or isinstance(x, _FUNCTIONS)]
 
 
 def key_of(program: Any) -> tuple[tuple[Hashable, ...], Native | None]:

@@ -2,10 +2,12 @@
 
 import functools
 import logging
+import platform
 import subprocess
 import sys
 import textwrap
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from loopgrad.frontend.boundary.binder import Script
 from loopgrad.staging.arguments import ArraySpec, Specified
 
 SCALE = 2.0
+BASELINE = "sse4.toml" if platform.machine() == "x86_64" else "neon.toml"
 
 
 @pytest.fixture
@@ -148,6 +151,19 @@ def test_an_option_and_the_environment(reasons, monkeypatch):
     monkeypatch.setenv("LOOPGRAD_NUM_THREADS", "2")
     lg.grad(product, 1)(2.0, 3.0)
     assert reasons()[0].endswith("again: LOOPGRAD_NUM_THREADS changed from 1 to 2 [environment]")
+
+
+def test_an_edited_hardware_description(reasons, tmp_path):
+    def double(x):
+        return x * 2
+
+    text = (Path(lg.__file__).parent / "targets/cpu/descriptions" / BASELINE).read_text()
+    (path := tmp_path / "chip.toml").write_text(text)
+    lg.jit(double, target=path)(1.0), lg.jit(double, target=path)(1.0)
+    assert reasons() == []
+    path.write_text(text + "\n")
+    lg.jit(double, target=path)(1.0)
+    assert reasons()[0].endswith("the target's hardware description changed [environment]")
 
 
 def test_evicted_code(reasons, monkeypatch):

@@ -99,7 +99,7 @@ class Script:
             return place
         variable = f"v{len(self._lines)}"
         self._lines[f"{variable} = {place.code}"] = place
-        return place._replace(code=variable)
+        return Place(variable, *place[1:])
 
     def require(self, condition: str, guard: Guard) -> None:
         self._lines.setdefault(condition, guard)

@@ -20,6 +20,7 @@ def reasons(caplog):
     return found
 
 
+@pytest.mark.slow
 def test_a_new_graph_a_replacement_and_an_overlap(caplog):
     def update(x, y):
         x.add_(torch.sin(y))
@@ -37,6 +38,7 @@ def test_a_new_graph_a_replacement_and_an_overlap(caplog):
     assert "overlap, and one is written [aliasing]" in reasons(caplog)[0]
 
 
+@pytest.mark.slow
 def test_a_weight_that_is_no_longer_frozen(caplog):
     model, x = torch.nn.Linear(4, 4, bias=False), torch.ones(2, 4)
     compiled = torch.compile(model, backend="loopgrad", options={"pack": True})
