@@ -1,4 +1,4 @@
-"""Reading a description's TOML into a dataclass, with the key and the reason of any mistake."""
+"""Declaring the fields of a hardware description, and checking a file's values against them."""
 
 from __future__ import annotations
 

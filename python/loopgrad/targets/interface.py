@@ -112,7 +112,7 @@ class Target(abc.ABC):
     family: str
     name: str
 
-    descriptions: ClassVar[Path]
+    descriptions: ClassVar[Path | None] = None
     """The folder of the family's own description files. Each file's stem is a target's name."""
     short_names: ClassVar[tuple[str, ...]] = ()
     """The further names that `from_short_name` knows, such as "cuda"."""

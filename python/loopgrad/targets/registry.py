@@ -84,7 +84,8 @@ def register_passes() -> None:
 @functools.cache
 def files_of(kind: type[Target]) -> dict[str, Path]:
     """A family's own descriptions, by their targets' names."""
-    return {path.stem: path for path in sorted(kind.descriptions.glob("*.toml"))}
+    paths = kind.descriptions.glob("*.toml") if kind.descriptions else ()
+    return {path.stem: path for path in sorted(paths)}
 
 
 def files() -> dict[str, Path]:
@@ -92,7 +93,7 @@ def files() -> dict[str, Path]:
 
 
 def short_names() -> list[str]:
-    return [name for each in families() for name in each.short_names]
+    return list(dict.fromkeys(name for each in families() for name in each.short_names))
 
 
 def _parse(text: str) -> Target:

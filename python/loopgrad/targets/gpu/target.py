@@ -101,9 +101,9 @@ class Gpu(Accelerator):
         return GpuBackend
 
     def default_plan(self, shape: KernelShape, threads: int) -> Plan:
-        from loopgrad.targets.gpu.plans import space
+        from loopgrad.targets.gpu.plans import defaults
 
-        return space.default_plan(shape, self)
+        return defaults.default_plan(shape, self)
 
     def plan_problem(self, plan: Plan, shape: KernelShape) -> str | None:
         from loopgrad.targets.gpu.plans import meaning

@@ -78,9 +78,9 @@ class Npu(Accelerator):
         return NpuBackend
 
     def default_plan(self, shape: KernelShape, threads: int) -> Plan:
-        from loopgrad.targets.npu.plans import space
+        from loopgrad.targets.npu.plans import defaults
 
-        return space.default_plan(shape, self)
+        return defaults.default_plan(shape, self)
 
     def plan_problem(self, plan: Plan, shape: KernelShape) -> str | None:
         from loopgrad.targets.npu.plans import meaning
