@@ -34,9 +34,6 @@ def test_results_stay_on_the_device(accelerator):
     compiled, expected, x = lg.jit(step, target=accelerator), floats(20, 30), floats(40, 20)
     w, there = (lg.to_device(each, accelerator) for each in (expected, x))
     use = use_of(compiled, w, there)
-    # The host reads only the status word, which says whether the gradient has met a NaN.
-    assert (use.uploads, use.downloads, use.downloaded_bytes) == (0, 1, 8)
-    use = use_of(lg.jit(lambda w, x: np.tanh(x @ w), target=accelerator), w, there)
     assert (use.uploads, use.downloads) == (0, 0)
     for _ in range(3):
         w, expected = compiled(w, there), lg.jit(step)(expected, x)
