@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,7 @@ NumpyDType: TypeAlias = np.dtype[Any]
 Kind: TypeAlias = Literal["b", "i", "u", "f", "V"]
 """NumPy's codes: boolean, signed integer, unsigned integer, float, and opaque."""
 
+_Number = TypeVar("_Number", bound=float)
 _DIFFERENTIABLE_KINDS = ("f",)
 
 _by_name: dict[str, DType] = {}
@@ -103,6 +104,16 @@ class DType:
     def stored_as(self) -> DType:
         """The type that stands for this one in memory."""
         return I8 if self is BOOL else I64 if self is INDEX else self
+
+    def to_signless(self, number: _Number) -> _Number | int:
+        """The number that has the same bits in an IR constant, which reads as signed."""
+        if self.kind == "u" and number > self.signless.highest:
+            return int(number) - (1 << self.bits)
+        return number
+
+    def from_signless(self, number: _Number) -> _Number | int:
+        """The inverse of `to_signless`."""
+        return int(number) + (1 << self.bits) if self.kind == "u" and number < 0 else number
 
     def with_kind(self, kind: Kind) -> DType:
         """The type of another kind with as many bits, as a bit cast needs."""

@@ -9,7 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.api.core import _is_float, check_callable, jit, jvp, stop_gradient, value_and_grad
+from loopgrad.api.core import (
+    _is_differentiable,
+    check_callable,
+    jit,
+    jvp,
+    stop_gradient,
+    value_and_grad,
+)
 from loopgrad.api.differences import Arrays, Estimate, Line
 from loopgrad.driver.compiled import Compiled
 from loopgrad.errors import CompileError
@@ -39,7 +46,7 @@ def _leaves(tree: Any, name: str) -> dict[str, Any]:
 
 
 def _floats(tree: Any, name: str) -> dict[str, Any]:
-    return {k: x for k, x in _leaves(tree, name).items() if _is_float(x) and np.size(x)}
+    return {k: x for k, x in _leaves(tree, name).items() if _is_differentiable(x) and np.size(x)}
 
 
 # The functions from here to `_slopes` are also traced. A flat function is one that takes and

@@ -12,7 +12,7 @@ import numpy as np
 
 from loopgrad import staging
 from loopgrad.driver.compiled import Compiled, Snapshot
-from loopgrad.dtypes import is_float
+from loopgrad.dtypes import is_differentiable
 from loopgrad.runtime import DeviceArray
 from loopgrad.staging import native, tracing
 from loopgrad.support import trees
@@ -124,9 +124,9 @@ def _pull_back(program: Any, cotangent: Any, *primals: Any) -> Any:
     return program(*primals)[1](cotangent)
 
 
-def _is_float(leaf: Any) -> bool:
+def _is_differentiable(leaf: Any) -> bool:
     return isinstance(leaf, float) or (
-        isinstance(leaf, np.generic | np.ndarray | DeviceArray) and is_float(leaf.dtype)
+        isinstance(leaf, np.generic | np.ndarray | DeviceArray) and is_differentiable(leaf.dtype)
     )
 
 
@@ -150,7 +150,9 @@ def vjp(
         return tracing.call(program, primals, {})
     forward = Compiled(functools.partial(_value, program), "cpu")
     value, aux = forward(*primals)
-    model = trees.map_leaves(lambda leaf: np.zeros_like(leaf) if _is_float(leaf) else None, value)
+    model = trees.map_leaves(
+        lambda leaf: np.zeros_like(leaf) if _is_differentiable(leaf) else None, value
+    )
     snapshot = Snapshot(functools.partial(_pull_back, program), (model, *primals), forward)
 
     def seed(like: Any, given: Any) -> Any:

@@ -64,7 +64,7 @@ class Flow:
 
     def connect(self, x: ir.Value, y: ir.Value) -> None:
         source, target = info(x), info(y)
-        if source.is_float and target.is_float:
+        if source.is_differentiable and target.is_differentiable:
             # Pushes and pops must stay paired, so a tape is active all along or not at all.
             for one, other in [(x, y), (y, x)][: 1 + (source.kind == target.kind == "tape")]:
                 self._later[one].append(other)

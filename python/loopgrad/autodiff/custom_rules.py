@@ -20,7 +20,7 @@ from loopgrad.staging.custom_rules import NO_FORWARD_MODE
 
 
 def _float_results(op: ir.Operation) -> list[int]:
-    return [k for k, value in enumerate(walk.results(op)) if info(value).is_float]
+    return [k for k, value in enumerate(walk.results(op)) if info(value).is_differentiable]
 
 
 def _covered(op: ir.Operation) -> list[int]:

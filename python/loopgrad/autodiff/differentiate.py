@@ -50,9 +50,13 @@ class Differentiate(Pass):
             raise InvalidIR(function, f"@{name} exists already")
         inputs = walk.arguments(walk.body(function))
         outputs = walk.operands(walk.terminator(walk.body(function)))
-        if not outputs or info(outputs[0]).kind != "scalar" or not info(outputs[0]).is_float:
+        if (
+            not outputs
+            or info(outputs[0]).kind != "scalar"
+            or not info(outputs[0]).is_differentiable
+        ):
             raise InvalidIR(function, "the first result must be a floating-point scalar")
-        floats = [str(k) for k, value in enumerate(inputs) if info(value).is_float]
+        floats = [str(k) for k, value in enumerate(inputs) if info(value).is_differentiable]
         wanted = [text.strip() for text in self.wrt.split(",")]
         if not set(wanted) <= set(floats) or len(set(wanted)) < len(wanted):
             listed = ", ".join(floats) or "there are none"

@@ -64,7 +64,7 @@ class Forward:
 
     def _linear(self, op: ir.Operation) -> list[ir.Value]:
         """The tangents of a linear op's results are its results on the operands' tangents."""
-        tangents = {x: self.of(x) for x in walk.operands(op) if info(x).is_float}
+        tangents = {x: self.of(x) for x in walk.operands(op) if info(x).is_differentiable}
         return walk.results(self.b.clone(op, tangents))
 
     def _scalar(self, op: ir.Operation) -> ir.Value:

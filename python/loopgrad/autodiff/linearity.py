@@ -111,11 +111,13 @@ class _Analysis:
             if (solve := walk.definer(value, linear_solves.NAME)) is not None:
                 return not found.isdisjoint(linear_solves.parse(solve).right)
             quotient = walk.definer(value, "arith.divf")
-            return info(value).is_float if quotient is None else quotient.operands[0] in found
+            return (
+                info(value).is_differentiable if quotient is None else quotient.operands[0] in found
+            )
 
         starts = [x for x in walk.arguments(self.entry) if x not in self._inputs]
         starts += [x for op in self.code if is_source(op) for x in walk.results(op)]
-        found = _spread(self._later, (x for x in starts if info(x).is_float), enters)
+        found = _spread(self._later, (x for x in starts if info(x).is_differentiable), enters)
         return [value for value in self.outputs if value in found]
 
 

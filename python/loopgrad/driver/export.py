@@ -13,7 +13,6 @@ import numpy as np
 from loopgrad.driver import compiler, layouts, loading, pipeline
 from loopgrad.driver.options import CompileOptions
 from loopgrad.driver.specialization import bind_first_call
-from loopgrad.dtypes import dtype_named
 from loopgrad.errors import Error
 from loopgrad.frontend import entry
 from loopgrad.ir import packed, walk
@@ -134,9 +133,7 @@ def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -
             for own, kind in traced.exceptions.items()
         },
     }
-    files = {
-        f"input{k}": np.asarray(inputs[k], dtype_named(ports[k].dtype)).tobytes() for k in arrays
-    }
+    files = {f"input{k}": np.asarray(inputs[k], ports[k].element.numpy).tobytes() for k in arrays}
     for each in careful:
         suffix, content, _ = options.hardware.artifact_code(each.code)
         files[f"careful.{suffix}"] = content

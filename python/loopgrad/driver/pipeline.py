@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
 
 from mlir import ir
@@ -11,6 +12,7 @@ from loopgrad.autodiff.careful.nesting import CarefulDerivatives
 from loopgrad.autodiff.differentiate import Differentiate
 from loopgrad.autodiff.finite import CheckFinite
 from loopgrad.driver.options import CompileOptions
+from loopgrad.dtypes import I64, INDEX, DType
 from loopgrad.fusion.batching import BatchProducts
 from loopgrad.fusion.fuse import Fuse
 from loopgrad.fusion.windows import MergeWindows
@@ -69,10 +71,11 @@ def text_at(module: ir.Operation, stage: str, options: CompileOptions) -> str:
     return str(module)
 
 
-def _port(type_: ir.Type) -> Port:
+def _port(type_: ir.Type, element: DType | None) -> Port:
     described = describe(type_)
     shape = [-1 if n is None else n for n in described.shape]
-    port = Port(described.element.name, None if described.kind == "scalar" else shape)
+    element = element or (I64 if described.element == INDEX else described.element)
+    port = Port(element, None if described.kind == "scalar" else shape)
     is_strided = described.kind == "memref" and isinstance(type_.layout, ir.StridedLayoutAttr)
     return port._replace(strides=memref.layout(type_)[0]) if is_strided else port
 
@@ -83,10 +86,15 @@ def finish(module: ir.Operation, symbol: str, options: CompileOptions) -> Execut
     known, packings = function.attributes, packed.packings(function)
     signature = known[marks.SIGNATURE if marks.SIGNATURE in known else "function_type"].value
     arguments, results = (
-        [_port(t) for t in types] for types in (signature.inputs, signature.results)
+        [*map(_port, types, itertools.chain(elements, itertools.repeat(None)))]
+        for types, elements in zip(
+            (signature.inputs, signature.results), interface.elements(module), strict=True
+        )
     )
     for number, update, result in interface.written(function):
         arguments[number] = arguments[number]._replace(update=update, result=result)
+        if result >= 0:  # Results that were dropped before it have changed its number.
+            results[result] = results[result]._replace(element=arguments[number].element)
     for number in interface.lightly_used(function):
         arguments[number] = arguments[number]._replace(is_lightly_used=True)
     code, places = options.backend.emit(module, symbol)

@@ -200,6 +200,9 @@ class _Tracer:
             results, outcome = self._interpret(trace, guards, label)
             finish_function(b, function, results.outputs)
         interface.set_written(function, results.written)
+        interface.set_elements(
+            module.operation, [x.element for x in guards.inputs], results.elements
+        )
         traced = TracedCall(
             module=module,
             label=label,

@@ -16,6 +16,7 @@ from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
     asarray,
     dtype_of,
+    element_type,
     from_index,
     new_array,
     python_type,
@@ -33,11 +34,11 @@ _UNEQUAL = "the sequences of a scan differ in length"
 
 def _own(values: _Values) -> tuple[Any, ...]:
     """As values that share no memory, so that the tracer has no aliases to follow."""
-    return tuple(x if python_type(x) else wrap(to_ir(x)) for x in values)
+    return tuple(x if python_type(x) else wrap(to_ir(x), element_type(x)) for x in values)
 
 
 def truth(x: Any) -> Any:
-    return wrap(to_ir(asarray(x).reshape(()), BOOL))
+    return wrap(to_ir(asarray(x).reshape(()), BOOL), BOOL)
 
 
 def branch(condition: Any, then: Callable[[], _Values], otherwise: Callable[[], _Values]) -> Any:
@@ -86,12 +87,12 @@ def collect(
     """A loop that may stop early. `step(k, flag, state)` gives a flag, a state and rows."""
 
     def body(k: Any, flag: Any, carried: _Values) -> tuple[Any, ...]:
-        flag, following, rows = step(wrap(to_ir(k, I64)), flag, carried)
+        flag, following, rows = step(wrap(to_ir(k, I64), I64), flag, carried)
         return truth(flag), _own(following), _own(rows)
 
     last, found = run(routines.collect, Native(body), limit, truth(goes_on), _own(state))
     if isinstance(rows := materialize(found), GrownList):
-        return [*last, *map(new_array, rows.columns())]
+        return [*last, *(new_array(x.value, x.element) for x in rows.columns())]
     if stacks and not rows:
         raise Unsupported("it never takes a step, so its stacks have no shape")
     return [*last, *(np.stack([*map(asarray, column)]) for column in zip(*rows, strict=True))]

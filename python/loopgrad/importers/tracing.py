@@ -11,7 +11,7 @@ import numpy as np
 
 from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.tracer.trace import Signal, current
-from loopgrad.frontend.tracer.values import new_array, to_ir
+from loopgrad.frontend.tracer.values import to_array
 from loopgrad.importers.framework import Framework, Refusal, Unsupported
 from loopgrad.importers.graph import Graph, Node, Ref, substitute
 from loopgrad.staging import Native, Vjp
@@ -82,5 +82,5 @@ def pullback(function: Callable[..., Any], primals: Sequence[Any], cotangents: A
     """The cotangents of a lowering's operands, by loopgrad's own differentiation."""
     program = Vjp(Native(function), False)
     # A copy is a value of its own, whatever it was a view of.
-    own = [new_array(to_ir(x)) for x in primals]
+    own = [to_array(x) for x in primals]
     return current().call(program, own, {})[1](cotangents)

@@ -18,7 +18,6 @@ from loopgrad.ir.types import (
     describe,
     element_of,
     integer_attr,
-    named,
     scalar_type,
     tensor_type,
     with_element,
@@ -205,9 +204,10 @@ class Builder:
 
     # Scalars and vectors.
 
-    def constant(self, number: Number, type_: ir.Type | DType | str) -> ir.Value:
+    def constant(self, number: Number, type_: ir.Type | DType) -> ir.Value:
         """A scalar constant, or a vector with it in each lane."""
-        type_ = named(str(type_)) if isinstance(type_, DType | str) else type_
+        if isinstance(type_, DType):
+            number, type_ = type_.to_signless(number), scalar_type(type_)
         described = describe(type_)
         # The bits tell 0.0 from -0.0, and let NaN equal itself.
         key = type_, struct.pack("d", number) if described.is_float else int(number)
@@ -231,7 +231,9 @@ class Builder:
         assert not element.is_half, "see `ops.creation.constant`"
         type_ = tensor_type(data.shape, element)
         headroom.require_for_constant(data.nbytes)
-        return self._literal(ir.DenseElementsAttr.get(np.ascontiguousarray(data)), type_)
+        return self._literal(
+            ir.DenseElementsAttr.get(np.ascontiguousarray(data).view(element.signless.numpy)), type_
+        )
 
     def _literal(self, attribute: ir.Attribute, type_: ir.Type) -> ir.Value:
         place, value = ir.Location.unknown(), {"value": attribute}
@@ -297,29 +299,37 @@ class Builder:
             return self.constant(not known, BOOL)
         return self.arith("xori", condition, True)
 
-    def convert(self, value: ir.Value, element: DType) -> ir.Value:
-        """Convert a scalar or a vector to another element type, as a C cast does."""
-        source = element_of(value)
-        if source == element:
+    def convert(self, value: ir.Value, element: DType, source: DType | None = None) -> ir.Value:
+        """Convert a scalar or a vector to another element type, as a C cast does.
+
+        `source` is the value's own type. Without it, an integer is taken to be signed.
+        """
+        source = source or element_of(value)
+        if source.signless == element.signless:
             return value
         known = self.known(value)
         if known is not None and (element.is_float or not source.is_float):
             with np.errstate(all="ignore"):
-                return self.constant(np.array(known).astype(element.numpy).item(), element)
+                exact = np.array(source.from_signless(known))
+                return self.constant(exact.astype(element.numpy).item(), element)
         if element == BOOL:
             return self.compare("ne", value, 0)
         if INDEX in (source, element):
-            if I64 not in (source, element):
-                return self.convert(self.convert(value, I64), element)
+            if I64 not in (source.signless, element.signless):
+                return self.convert(self.convert(value, I64, source), element)
             name = "index_cast"
         elif source.is_half and element.is_half:
             return self.convert(self.convert(value, F32), element)
-        elif source.is_float == element.is_float:
-            widens = element.bits > source.bits
-            names = ("extf", "truncf") if source.is_float else ("extsi", "trunci")
-            name = "extui" if source == BOOL else names[not widens]
+        elif source.is_float and element.is_float:
+            name = "extf" if element.bits > source.bits else "truncf"
+        elif source.is_float:
+            name = "fptoui" if element.is_unsigned else "fptosi"
+        elif element.is_float:
+            name = "uitofp" if source.is_unsigned else "sitofp"
+        elif element.bits < source.bits:
+            name = "trunci"
         else:
-            name = "fptosi" if source.is_float else "uitofp" if source == BOOL else "sitofp"
+            name = "extui" if source.is_unsigned else "extsi"
         return self.value("arith." + name, [value], with_element(value.type, element))
 
     def check(self, condition: ir.Value, error: type[BaseException], message: str) -> None:

@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, INDEX
+
 if TYPE_CHECKING:
     from loopgrad.ir.builder import Builder
 
@@ -52,7 +54,7 @@ class IndexMath:
         if not isinstance(x, int):
             return x
         if x not in self._constants:
-            self._constants[x] = self._b.constant(x, "index")
+            self._constants[x] = self._b.constant(x, INDEX)
         return self._constants[x]
 
     def fold(self, x: Index) -> Index:
@@ -215,7 +217,7 @@ class IndexMath:
     def compare(self, predicate: str, x: Index, y: Index) -> ir.Value:
         outcome = self.decide(predicate, x, y)
         if outcome is not None:
-            return self._b.constant(outcome, "i1")
+            return self._b.constant(outcome, BOOL)
         return self._b.compare(predicate, self.value(x), self.value(y))
 
     def equal(self, xs: Iterable[Index], ys: Iterable[Index]) -> bool:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad import dtypes
+from loopgrad.dtypes import DType
 from loopgrad.ir import control, tensor, walk
 from loopgrad.ir.types import Shape, info, integers_attr, marked, optional
 from loopgrad.runtime.ports import Update
@@ -17,6 +19,11 @@ STRIDES = "loopgrad.strides"
 """For each argument that the caller has in another layout than C order: its number and strides."""
 LIGHTLY_USED = "loopgrad.lightly_used"
 """The large arguments that would cost more to copy than to use in any layout."""
+ELEMENTS = "loopgrad.elements"
+"""On the module: the names of the element types of the arguments, and of the results.
+
+It is there only if one of them is not what its signless IR type reads as.
+"""
 
 
 class Written(NamedTuple):
@@ -82,6 +89,18 @@ def strides(function: ir.Operation) -> dict[int, Shape]:
 
 def set_strides(function: ir.Operation, layouts: Mapping[int, Shape]) -> None:
     _set_rows(function, STRIDES, ([number, *marked(each)] for number, each in layouts.items()))
+
+
+def elements(module: ir.Operation) -> list[list[DType]]:
+    """The element types of the arguments and of the results, or two empty lists."""
+    sides = module.attributes[ELEMENTS] if ELEMENTS in module.attributes else ((), ())
+    return [[dtypes.named(name.value) for name in side] for side in sides]
+
+
+def set_elements(module: ir.Operation, *sides: Sequence[DType]) -> None:
+    if any(each.signless != each for side in sides for each in side):
+        names = ([ir.StringAttr.get(each.name) for each in side] for side in sides)
+        module.attributes[ELEMENTS] = ir.ArrayAttr.get([*map(ir.ArrayAttr.get, names)])
 
 
 def lightly_used(function: ir.Operation) -> list[int]:

@@ -93,10 +93,11 @@ def alike(b: Builder, function: Callable[..., ir.Value], *values: ir.Value) -> i
     return tensor.cast(b, generic.emit(b, work), shape_of(model))
 
 
-def convert(b: Builder, value: ir.Value, element: DType) -> ir.Value:
-    if element_of(value) == element:
+def convert(b: Builder, value: ir.Value, element: DType, source: DType | None = None) -> ir.Value:
+    """`scalar.cast` of each element."""
+    if element_of(value) == element.signless:
         return value
-    return apply(b, lambda x: scalar.cast(b, x, element), value)
+    return apply(b, lambda x: scalar.cast(b, x, element, source), value)
 
 
 def broadcast_to(b: Builder, value: ir.Value, extents: Sequence[Index]) -> ir.Value:

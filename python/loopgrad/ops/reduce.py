@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from loopgrad.dtypes import BOOL, DType
+from loopgrad.dtypes import DType, Kind
 from loopgrad.errors import CompileError
 from loopgrad.ir import affine, generic, tensor
 from loopgrad.ir.builder import Builder
@@ -15,12 +15,17 @@ from loopgrad.ir.index import HIGHEST, is_
 from loopgrad.ir.types import element_of, shape_of
 from loopgrad.ops import creation, elementwise, layout, scalar
 
-_ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+_SPECIAL_KINDS: dict[Kind, dict[str, str]] = {
+    "b": {"add": "or", "max": "or", "mul": "and", "min": "and"},
+    "i": {},
+    "f": {},
+}
+"""For each `DType.kind`, the reductions that another kind of `generic.KINDS` carries out."""
 
 
 def kind_for(kind: str, element: DType) -> str:
-    """On booleans, NumPy's sums and maxima are `or`; its products and minima are `and`."""
-    return _ON_BOOLEANS.get(kind, kind) if element == BOOL else kind
+    """The kind of reduction that carries out NumPy's for a type: `or` adds booleans, say."""
+    return _SPECIAL_KINDS[element.kind].get(kind, kind)
 
 
 def require_elements(b: Builder, value: ir.Value, axes: Sequence[int], name: str) -> None:
@@ -65,13 +70,13 @@ def keep_axes(b: Builder, reduced: ir.Value, axes: Sequence[int]) -> ir.Value:
     return layout.rearrange(b, reduced, [None if k in axes else next(kept) for k in range(rank)])
 
 
-def position_of(b: Builder, kind: str, value: ir.Value, axis: int) -> ir.Value:
+def position_of(b: Builder, kind: str, value: ir.Value, element: DType, axis: int) -> ir.Value:
     """Where the "max" or "min" along an axis first occurs. A NaN beats every number."""
 
     def candidate(x: ir.Value, best: ir.Value, place: ir.Value) -> ir.Value:
         return b.select(b.either(b.compare("eq", x, best), scalar.isnan(b, x)), place, HIGHEST)
 
     require_elements(b, value, [axis], f"{kind}imum")
-    best = keep_axes(b, reduce(b, kind, value, [axis]), [axis])
+    best = keep_axes(b, reduce(b, kind_for(kind, element), value, [axis]), [axis])
     places = creation.iota(b, tensor.extents(b, value), axis)
     return reduce(b, "min", elementwise.apply(b, candidate, value, best, places), [axis])

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from mlir import ir
 
 from loopgrad.dtypes import BOOL, F64, I32, DType
+from loopgrad.errors import CompileError
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, info
 from loopgrad.ops import bits
@@ -15,15 +16,31 @@ from loopgrad.ops import bits
 Function = Callable[..., ir.Value]
 """Takes a builder, then scalars of one type."""
 
-UFUNCS: dict[str, Function] = {}
+UFUNCS: dict[str, dict[str, Function]] = {}
+"""For each ufunc's name, its implementation for each `DType.kind` of the first operand."""
+
+_ANY = "biuf"
+_SIGNED = "bif"
+"""The kinds for a function that takes an integer's top bit for its sign."""
 
 
-def _ufunc(*names: str) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
-        UFUNCS.update(dict.fromkeys(names, function))
-        return function
+def _define(names: str, function: Function, kinds: str = _ANY) -> Function:
+    for name in names.split():
+        UFUNCS.setdefault(name, {}).update(dict.fromkeys(kinds, function))
+    return function
 
-    return register
+
+def _ufunc(names: str, kinds: str = _ANY) -> Callable[[Function], Function]:
+    return lambda function: _define(names, function, kinds)
+
+
+def ufunc(name: str, element: DType) -> Function:
+    """The implementation of a ufunc for operands of a type."""
+    if element.kind not in UFUNCS[name]:
+        raise CompileError(
+            f"{name} is not supported on {element.name}", "convert the operands with `.astype(...)`"
+        )
+    return UFUNCS[name][element.kind]
 
 
 def _by_type(floats: str | None, integers: str | None, booleans: str | None = None) -> Function:
@@ -54,50 +71,63 @@ def _scaled(factor: float) -> Function:
     return lambda b, x: b.arith("mulf", x, factor)
 
 
-_MATH = {name: name for name in "exp exp2 expm1 log log2 log10 log1p sqrt cbrt erf erfc".split()}
-_MATH |= {name: name for name in "sin cos tan sinh cosh tanh copysign".split()}
-_MATH |= {f"arc{name}": f"a{name}" for name in "sin cos tan sinh cosh tanh tan2".split()}
-_MATH |= {"fabs": "absf", "rint": "roundeven"}
-_PREDICATES = {"equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le"}
-_PREDICATES |= {"greater": "gt", "greater_equal": "ge"}
+_MATH = "exp exp2 expm1 log log2 log10 log1p sqrt cbrt erf erfc floor ceil trunc copysign"
+_ANGULAR = "sin cos tan sinh cosh tanh"
+_PREDICATES = {"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"}
 
-UFUNCS |= {name: _by_type(f"math.{op}", None) for name, op in _MATH.items()}
-UFUNCS |= {name: _by_type(f"math.{name}", None) for name in ("floor", "ceil", "trunc")}
-UFUNCS |= {name: _comparison(predicate) for name, predicate in _PREDICATES.items()}
-UFUNCS |= {f"logical_{name}": _logical(f"{name}i") for name in ("and", "or", "xor")}
-UFUNCS |= {f"bitwise_{n}": _by_type(None, *[f"arith.{n}i"] * 2) for n in ("and", "or", "xor")}
-UFUNCS |= dict.fromkeys(("deg2rad", "radians"), _scaled(math.pi / 180))
-UFUNCS |= dict.fromkeys(("rad2deg", "degrees"), _scaled(180 / math.pi))
-UFUNCS |= dict.fromkeys(("positive", "conjugate"), _by_type(None, None))
-UFUNCS |= {"ldexp": bits.ldexp, "nextafter": bits.nextafter, "spacing": bits.spacing}
+for _name in f"{_MATH} {_ANGULAR}".split():
+    _define(_name, _by_type(f"math.{_name}", None))
+for _name in f"{_ANGULAR} tan2".split():
+    _define(f"arc{_name}", _by_type(f"math.a{_name}", None))
+for _name, _predicate in _PREDICATES.items():
+    _define(_name, _comparison(_predicate), _SIGNED)
+for _name in ("and", "or", "xor"):
+    _define(f"logical_{_name}", _logical(f"{_name}i"))
+    _define(f"bitwise_{_name}", _by_type(None, f"arith.{_name}i", f"arith.{_name}i"))
 
-add = UFUNCS["add"] = _by_type("arith.addf", "arith.addi", "arith.ori")
-subtract = UFUNCS["subtract"] = _by_type("arith.subf", "arith.subi")
-multiply = UFUNCS["multiply"] = _by_type("arith.mulf", "arith.muli", "arith.andi")
-divide = UFUNCS["divide"] = _by_type("arith.divf", None)
-maximum = UFUNCS["maximum"] = _by_type("arith.maximumf", "arith.maxsi", "arith.ori")
-minimum = UFUNCS["minimum"] = _by_type("arith.minimumf", "arith.minsi", "arith.andi")
-UFUNCS["fmax"] = _by_type("arith.maxnumf", "arith.maxsi", "arith.ori")
-UFUNCS["fmin"] = _by_type("arith.minnumf", "arith.minsi", "arith.andi")
-absolute = UFUNCS["absolute"] = _by_type("math.absf", "math.absi")
+_define("equal", _comparison("eq"))
+_define("not_equal", _comparison("ne"))
+_define("fabs", _by_type("math.absf", None))
+_define("rint", _by_type("math.roundeven", None))
+_define("deg2rad radians", _scaled(math.pi / 180))
+_define("rad2deg degrees", _scaled(180 / math.pi))
+_define("positive conjugate", _by_type(None, None))
+_define("ldexp", bits.ldexp)
+_define("nextafter", bits.nextafter)
+_define("spacing", bits.spacing)
+_define("fmax", _by_type("arith.maxnumf", "arith.maxsi", "arith.ori"), _SIGNED)
+_define("fmin", _by_type("arith.minnumf", "arith.minsi", "arith.andi"), _SIGNED)
+
+add = _define("add", _by_type("arith.addf", "arith.addi", "arith.ori"))
+subtract = _define("subtract", _by_type("arith.subf", "arith.subi"))
+multiply = _define("multiply", _by_type("arith.mulf", "arith.muli", "arith.andi"))
+divide = _define("divide", _by_type("arith.divf", None))
+maximum = _define("maximum", _by_type("arith.maximumf", "arith.maxsi", "arith.ori"), _SIGNED)
+minimum = _define("minimum", _by_type("arith.minimumf", "arith.minsi", "arith.andi"), _SIGNED)
+absolute = _define("absolute", _by_type("math.absf", "math.absi"), _SIGNED)
 
 
-def apply_ufunc(b: Builder, name: str, output: DType, *xs: ir.Value) -> ir.Value:
-    """A ufunc of several steps rounds 16-bit floats only once, as in NumPy."""
+def apply_ufunc(b: Builder, name: str, element: DType, output: DType, *xs: ir.Value) -> ir.Value:
+    """A ufunc of operands of type `element`. As in NumPy, 16-bit floats are rounded only once."""
+    function = ufunc(name, element)
     if name in ("add", "multiply") or not any(element_of(x).is_half for x in xs):
-        return UFUNCS[name](b, *xs)
+        return function(b, *xs)
     wide = (b.convert(x, element_of(x).computed_as) for x in xs)
-    return b.convert(UFUNCS[name](b, *wide), output)
+    return b.convert(function(b, *wide), output)
 
 
-def cast(b: Builder, x: ir.Value, element: DType) -> ir.Value:
-    """As `astype`. A float that an integer type cannot hold gives its lowest value, as on x86."""
-    if not info(x).is_float or not element.is_integer:
-        return b.convert(x, element)
+def cast(b: Builder, x: ir.Value, element: DType, source: DType | None = None) -> ir.Value:
+    """As `astype`. A float that an integer type cannot hold gives its lowest value, as on x86.
+
+    `source` is the type of `x`. Without it, an integer is taken to be signed.
+    """
+    if not (info(x).is_float and element.is_integer):
+        return b.convert(x, element, source)
     x = b.convert(x, element_of(x).computed_as)
-    lowest = element.lowest
-    fits = b.compare("lt", absolute(b, x), -float(lowest))
-    return b.convert(b.select(fits, x, float(lowest)), element)
+    fits = b.compare("lt", absolute(b, x), float(element.highest + 1))
+    if element.is_unsigned:
+        fits = b.both(fits, b.compare("gt", x, -1))
+    return b.convert(b.select(fits, x, float(element.lowest)), element)
 
 
 @_ufunc("negative")
@@ -110,7 +140,7 @@ def _square(b: Builder, x: ir.Value) -> ir.Value:
     return multiply(b, x, x)
 
 
-@_ufunc("reciprocal")
+@_ufunc("reciprocal", _SIGNED)
 def _reciprocal(b: Builder, x: ir.Value) -> ir.Value:
     wide = x if info(x).is_float else b.convert(x, F64)
     return cast(b, b.arith("divf", 1, wide), element_of(x))
@@ -126,7 +156,7 @@ def _invert(b: Builder, x: ir.Value) -> ir.Value:
     return b.arith("xori", x, -1)
 
 
-@_ufunc("sign")
+@_ufunc("sign", _SIGNED)
 def sign(b: Builder, x: ir.Value) -> ir.Value:
     rest = b.like(0, x)
     if info(x).is_float:
@@ -155,11 +185,11 @@ def isfinite(b: Builder, x: ir.Value) -> ir.Value:
 
 
 @_ufunc("signbit")
-def _signbit(b: Builder, x: ir.Value) -> ir.Value:
+def signbit(b: Builder, x: ir.Value) -> ir.Value:
     return b.compare("lt", b.value("math.copysign", [b.like(1, x), x]), 0)
 
 
-@_ufunc("power", "float_power")
+@_ufunc("power float_power", _SIGNED)
 def power(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
     if b.known(y) == 2:
         return multiply(b, x, x)
@@ -173,7 +203,7 @@ def _safe_divisor(b: Builder, y: ir.Value) -> ir.Value:
     return b.select(b.compare("ule", b.arith("addi", y, 1), 1), 1, y)
 
 
-@_ufunc("fmod")
+@_ufunc("fmod", _SIGNED)
 def fmod(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
     return b.arith("remf", x, y) if info(x).is_float else b.arith("remsi", x, _safe_divisor(b, y))
 
@@ -184,7 +214,7 @@ def _wrong_sign(b: Builder, rest: ir.Value, y: ir.Value) -> ir.Value:
     return b.both(b.compare("ne", rest, 0), differ)
 
 
-@_ufunc("remainder")
+@_ufunc("remainder", _SIGNED)
 def remainder(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
     rest = fmod(b, x, y)
     if info(x).is_float:
@@ -194,7 +224,7 @@ def remainder(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
     return b.select(_wrong_sign(b, rest, y), add(b, rest, y), rest)
 
 
-@_ufunc("floor_divide")
+@_ufunc("floor_divide", _SIGNED)
 def floor_divide(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
     rest = fmod(b, x, y)
     behind = b.convert(_wrong_sign(b, rest, y), element_of(x))
@@ -217,7 +247,8 @@ def _shift(name: str) -> Function:
     return emit
 
 
-UFUNCS |= {"left_shift": _shift("shli"), "right_shift": _shift("shrsi")}
+left_shift = _define("left_shift", _shift("shli"))
+right_shift = _define("right_shift", _shift("shrsi"), _SIGNED)
 
 
 @_ufunc("hypot")
@@ -259,8 +290,8 @@ def _log_of_sum(exponential: str, unit: float) -> Function:
     return emit
 
 
-UFUNCS["logaddexp"] = _log_of_sum("math.exp", 1)
-UFUNCS["logaddexp2"] = _log_of_sum("math.exp2", 1 / math.log(2))
+_logaddexp = _define("logaddexp", _log_of_sum("math.exp", 1))
+_define("logaddexp2", _log_of_sum("math.exp2", 1 / math.log(2)))
 
 
 @_ufunc("expit")
@@ -273,7 +304,7 @@ def sigmoid(b: Builder, x: ir.Value) -> ir.Value:
 
 @_ufunc("log_expit")
 def _log_sigmoid(b: Builder, x: ir.Value) -> ir.Value:
-    return negative(b, UFUNCS["logaddexp"](b, b.like(0, x), negative(b, x)))
+    return negative(b, _logaddexp(b, b.like(0, x), negative(b, x)))
 
 
 @_ufunc("logit")

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from mlir import ir
 
+from loopgrad.dtypes import DType
 from loopgrad.ir import affine, generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
@@ -113,11 +114,12 @@ def pool(
     b: Builder,
     kind: str,
     x: ir.Value,
+    element: DType,
     window: Sequence[int],
     strides: Sequence[int],
     dilations: Sequence[int],
 ) -> ir.Value:
     """A reduction of some kind over each window, without padding."""
     work = _over_windows(b, x, window, strides, dilations)
-    kind = reduce.kind_for(kind, element_of(x))
+    kind = reduce.kind_for(kind, element)
     return generic.emit(b, replace(work, kind=kind, reductions=len(window)))

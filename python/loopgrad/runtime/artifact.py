@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.dtypes import dtype_named
 from loopgrad.errors import Error
 from loopgrad.runtime import libraries, literals, signature
 from loopgrad.runtime.careful import with_fallback
@@ -85,8 +84,8 @@ class Artifact:
         self._run = self._outcome.wrap(call)
         self._captured = {number: literals.decode(value) for number, value in manifest["numbers"]}
         for number in manifest["arrays"]:
-            dtype, shape, *_ = self._ports[number]
-            data = np.frombuffer(bytearray(archive.read(f"input{number}")), dtype_named(dtype))
+            element, shape, *_ = self._ports[number]
+            data = np.frombuffer(bytearray(archive.read(f"input{number}")), element.numpy)
             self._captured[number] = data.reshape(shape or ())
         self._resident: dict[int, Any] = {}
 

@@ -8,7 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn, Protocol
 
-from loopgrad.dtypes import dtype_named
 from loopgrad.errors import (
     BudgetError,
     ConvergenceError,
@@ -114,7 +113,7 @@ class Executable:
         from loopgrad.runtime import _native
 
         arguments, results = (
-            [(dtype_named(port.dtype), port.shape) for port in ports]
+            [(port.element.numpy, port.shape) for port in ports]
             for ports in (self.arguments, self.results)
         )
         explain = functools.partial(self._explain, exceptions)
@@ -137,8 +136,8 @@ class Executable:
 
     def described(self) -> list[Any]:
         """Every field except the code, for JSON."""
-        found = [self.symbol, self.arguments, self.results, self.checks, self.kernels, self.plans]
-        return [*found, *self.packings]
+        ports = ([port.to_json() for port in side] for side in (self.arguments, self.results))
+        return [self.symbol, *ports, self.checks, self.kernels, self.plans, *self.packings]
 
     @staticmethod
     def of(code: bytes, described: Sequence[Any]) -> Executable:
@@ -146,8 +145,8 @@ class Executable:
         return Executable(
             code,
             symbol,
-            [Port(*port) for port in arguments],
-            [Port(*port) for port in results],
+            [Port.from_json(port) for port in arguments],
+            [Port.from_json(port) for port in results],
             [Check(message, span and Span(*span)) for message, span in checks],
             tuple(kernels),
             plans,

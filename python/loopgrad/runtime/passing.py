@@ -14,7 +14,6 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from loopgrad.dtypes import dtype_named
 from loopgrad.errors import Error
 from loopgrad.runtime.ports import Port, Update
 
@@ -64,7 +63,7 @@ def _is_strided(array: Any) -> bool:
 
 def passing(call: Call, ports: Sequence[Port], merge: Merge | None = None) -> Call:
     """Wrap loaded code, so that a call has made the program's writes when it returns."""
-    dtypes = [dtype_named(port.dtype) for port in ports]
+    dtypes = [port.element.numpy for port in ports]
     borrowed = [
         (k, _is_dense if port.strides is None else _is_strided)
         for k, port in enumerate(ports)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from loopgrad import dtypes
+from loopgrad.dtypes import DType
 
 LARGE_BYTES = 1 << 20
 """A smaller argument is always copied into C order, which is too cheap to recompile for."""
@@ -27,7 +30,7 @@ class Update(enum.IntEnum):
 class Port(NamedTuple):
     """The type of an argument or a result."""
 
-    dtype: str
+    element: DType
     shape: Sequence[int] | None
     """None for a scalar. An extent of -1 is dynamic."""
     update: int = Update.NONE
@@ -37,3 +40,11 @@ class Port(NamedTuple):
     """The strides in elements, or None for C order. A stride of None is a run-time value."""
     is_lightly_used: bool = False
     """Whether code for another layout would be faster than a copy into this one."""
+
+    def to_json(self) -> list[Any]:
+        return [self.element.name, *self[1:]]
+
+    @staticmethod
+    def from_json(fields: Sequence[Any]) -> Port:
+        name, *rest = fields
+        return Port(dtypes.named(name), *rest)

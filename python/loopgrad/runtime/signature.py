@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.dtypes import dtype_named, is_number, kind_of
+from loopgrad.dtypes import is_number, kind_of
 from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array, shares_memory
 from loopgrad.runtime.interchange import follows_numpy
 from loopgrad.runtime.ports import Port
@@ -69,9 +69,7 @@ class Signature:
         self._patterns, self._ports = patterns, ports
         self._requirements = {Requirement[name] for name in requirements}
         self._narrow = {
-            kind_of(dtype)
-            for dtype in (dtype_named(port.dtype) for port in ports)
-            if dtype.itemsize < 8
+            kind_of(dtype) for dtype in (port.element.numpy for port in ports) if dtype.itemsize < 8
         } - {"b"}
         """The dtype kinds of the inputs that have fewer than 64 bits."""
 
@@ -126,7 +124,7 @@ class Signature:
             self._collect(each, value[key], f"{name}[{key!r}]", found, given)
 
     def _input(self, value: Any, name: str, port: Port, exported: str = "") -> Any:
-        dtype = dtype_named(port.dtype)
+        dtype = port.element.numpy
         if is_foreign_array(value):
             differs = type_name(value) != exported and not follows_numpy(value)
             if differs and Requirement.NDARRAYS in self._requirements:

@@ -8,6 +8,7 @@ import pytest
 
 from helpers.processes import run, script
 from loopgrad.driver import cache
+from loopgrad.dtypes import BOOL, F64
 from loopgrad.errors import Span
 from loopgrad.runtime.executable import Check, Executable, Port
 
@@ -40,7 +41,7 @@ def empty_cache(tmp_path, monkeypatch):
 
 def executable(code=b"\n\0code"):
     checks = [Check("IndexError: out", Span("f.py", 1, 2, 3)), Check("plain", None)]
-    return Executable(code, "main", [Port("float64", [2, -1])], [Port("bool", None)], checks)
+    return Executable(code, "main", [Port(F64, [2, -1])], [Port(BOOL, None)], checks)
 
 
 def stored(key):

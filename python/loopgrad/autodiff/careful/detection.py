@@ -29,7 +29,9 @@ def _derivatives(op: ir.Operation) -> list[ir.Value]:
     if not functions.differentiates(callee):
         count = len(functions.result_types(callee))
         results = results[count:] if op.name in traits.DERIVATIVES else []
-    return [x for x in results if info(x).is_float and info(x).kind != "tape" and walk.uses(x)]
+    return [
+        x for x in results if info(x).is_differentiable and info(x).kind != "tape" and walk.uses(x)
+    ]
 
 
 def _absorbed(function: ir.Operation) -> Iterator[ir.Value]:

@@ -36,7 +36,7 @@ _SCALING = {
 
 
 def _is_strong(b: Builder, t: ir.Value) -> ir.Value:
-    return b.both(b.compare("eq", t, 0), scalar.UFUNCS["signbit"](b, t))
+    return b.both(b.compare("eq", t, 0), scalar.signbit(b, t))
 
 
 # These two change only the sign of a zero. Unlike a select, they have the derivative 1 there too.

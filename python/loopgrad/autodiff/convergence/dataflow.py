@@ -54,7 +54,9 @@ def _reached(edges: _Edges, starts: Iterable[ir.Value], stops: Set[ir.Value]) ->
 def derivative_graph(block: ir.Block) -> Graph:
     """Where tangents flow. For the body of a loop, that is within one iteration."""
     pairs = (pair for op in walk.nested(block) for pair in flows(op))
-    return Graph((x, y) for x, y in pairs if info(x).is_float and info(y).is_float)
+    return Graph(
+        (x, y) for x, y in pairs if info(x).is_differentiable and info(y).is_differentiable
+    )
 
 
 def data_graph(block: ir.Block, *, conditions: bool) -> Graph:

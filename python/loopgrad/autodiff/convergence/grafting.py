@@ -18,7 +18,7 @@ from loopgrad.ops.elementwise import alike
 
 
 def _fixed(b: Builder, value: ir.Value) -> ir.Value:
-    return b.value("diff.stop_gradient", [value]) if info(value).is_float else value
+    return b.value("diff.stop_gradient", [value]) if info(value).is_differentiable else value
 
 
 def _graft(b: Builder, value: ir.Value, longer: ir.Value) -> ir.Value:

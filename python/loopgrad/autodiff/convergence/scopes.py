@@ -57,7 +57,7 @@ class Activity:
 
 
 def _floats(values: Sequence[ir.Value]) -> frozenset[int]:
-    return frozenset(k for k, value in enumerate(values) if info(value).is_float)
+    return frozenset(k for k, value in enumerate(values) if info(value).is_differentiable)
 
 
 def _whole(function: ir.Operation, order: int) -> Scope:

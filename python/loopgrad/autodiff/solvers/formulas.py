@@ -25,7 +25,8 @@ class Term(NDArrayOperatorsMixin):
         self.dtype = element_of(value).numpy
 
     def __array_ufunc__(self, ufunc: np.ufunc, _: str, *operands: Any) -> Term:
-        return self._apply(functools.partial(scalar.UFUNCS[ufunc.__name__], self.b), [], operands)
+        function = scalar.ufunc(ufunc.__name__, element_of(self.value))
+        return self._apply(functools.partial(function, self.b), [], operands)
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Term:
         b, value = self.b, self.value

@@ -35,7 +35,7 @@ def active_leaves(op: ir.Operation, sources: Iterable[int], sinks: Iterable[int]
     """
     block = walk.body(functions.callee(op))
     given, made = walk.arguments(block), walk.operands(walk.terminator(block))
-    floats = [k for k, value in enumerate(made) if info(value).is_float]
+    floats = [k for k, value in enumerate(made) if info(value).is_differentiable]
 
     def active(inputs: Iterable[int], outputs: Iterable[int]) -> set[ir.Value]:
         return active_values(block, [given[k] for k in inputs], [made[k] for k in outputs])

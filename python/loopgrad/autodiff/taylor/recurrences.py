@@ -111,7 +111,7 @@ class _Closure:
                 continue
             b.move(op)
             self._seen[self._key(op)] = op.result
-            if info(op.result).is_float and self._moving(op):
+            if info(op.result).is_differentiable and self._moving(op):
                 self.active.add(op.result)
                 self._pending.append((op, needed))
         return end.operands[0]

@@ -34,7 +34,7 @@ def _side(b: Builder, block: ir.Block, taken: ir.Value) -> list[ir.Value]:
     guarded = {
         x: b.select(taken, x, 1)
         for x in walk.free_values([block])
-        if info(x).is_float and b.known(x) is None
+        if info(x).is_differentiable and b.known(x) is None
     }
     for op in code:
         remap(op, guarded)

@@ -12,7 +12,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad import staging
-from loopgrad.dtypes import F32, is_number
+from loopgrad.dtypes import DType, is_number
 from loopgrad.errors import CompileError, Error, Span
 from loopgrad.frontend.boundary import objects
 from loopgrad.frontend.boundary.binder import Change, Guard, Script
@@ -30,12 +30,11 @@ from loopgrad.frontend.tracer.values import (
     Scalar,
     check_plain,
     element_for,
-    new_array,
-    to_ir,
+    to_array,
 )
 from loopgrad.ir import packed, tensor
 from loopgrad.ir.index import HIGHEST, LOWEST
-from loopgrad.ir.types import array_type, describe, scalar_type
+from loopgrad.ir.types import Shape, array_type
 from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array
 from loopgrad.staging.arguments import ArgumentSpec, Specified, spec_at
 from loopgrad.staging.assumptions import Assumption, History
@@ -58,6 +57,7 @@ class Input:
     """An argument of the compiled function."""
 
     place: Place
+    element: DType
     storage: Storage | None = None
     first: ir.Value | None = None
     """For an array: its storage, and its content on entry."""
@@ -183,16 +183,13 @@ class Capture:
             self._by_id[id(value)] = Captured(place, value, found)
         return found
 
-    def _input(self, place: Place, type_: ir.Type) -> ir.Value:
+    def _input(self, place: Place, element: DType, shape: Shape = ()) -> ir.Value:
         """Add an argument to the compiled function. A 16-bit scalar is passed in 32 bits."""
-        self.inputs.append(Input(place))
-        kind, element, _ = describe(type_)
-        is_half = kind == "scalar" and element.is_half
-        found = self._entry.add_argument(
-            scalar_type(F32) if is_half else type_, ir.Location.unknown()
-        )
+        passed = element if shape else element.computed_as
+        self.inputs.append(Input(place, passed))
+        found = self._entry.add_argument(array_type(shape, passed), ir.Location.unknown())
         with self._trace.b.prologue():
-            return self._trace.b.convert(found, element) if is_half else found
+            return self._trace.b.convert(found, element)
 
     def _is_input(self, number: Any, place: Place) -> bool:
         if place.path in self._trace.static or place.role is Role.FIXED:
@@ -223,7 +220,7 @@ class Capture:
             self._require(condition, Assumption.TYPE, place, "no longer fits in 64 bits")
         weak = kind in PYTHON_ELEMENTS
         element = PYTHON_ELEMENTS[kind] if weak else element_for(value.dtype)
-        return Scalar(self._input(place, scalar_type(element)), weak, frozenset([place.path]))
+        return Scalar(self._input(place, element), element, weak, frozenset([place.path]))
 
     def _object(self, value: Any, place: Place) -> Any:
         def part(name: str, role: Role = Role.CAPTURED) -> Any:
@@ -302,9 +299,10 @@ class Capture:
         shape = self._require_shape(place, value.shape, place.spec.symbols)
         if place.spec.is_frozen:
             packed.freeze(self._entry.owner.operation, len(self.inputs))
-        first = self._input(place, array_type(shape, element_for(value.dtype)))
+        element = element_for(value.dtype)
+        first = self._input(place, element, shape)
         self._share_symbols(place, value.shape, first)
-        storage = Storage(first, outermost=True)
+        storage = Storage(first, element, outermost=True)
         self.has_device_arrays |= isinstance(value, DeviceArray)
         if isinstance(value, np.ndarray) and value.size <= _MAX_CONSTANT_ELEMENTS:
             self._trace.small_arguments[storage] = place.path
@@ -354,7 +352,7 @@ class Capture:
         change = Change("", value.tobytes(), code, show)
         condition = f"{code} == {self.script.constant(change.expected)}"
         self._require(condition, Assumption.CONSTANT, place, change, self._static_note(place))
-        found = new_array(to_ir(np.asarray(value)))
+        found = to_array(np.asarray(value))
         found.storage.refusal = CompileError(
             "this array decides a shape, so it cannot be written", "write to a copy of it"
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 from mlir import ir
 
-from loopgrad.dtypes import F32
+from loopgrad.dtypes import BOOL, INDEX, DType
 from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.boundary.guards import Guards
 from loopgrad.frontend.boundary.objects import Foreign
@@ -19,7 +19,7 @@ from loopgrad.frontend.tracer.storage import AliasError, Storage
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, Scalar, Union, is_scalar
 from loopgrad.ir.interface import Written
-from loopgrad.ir.types import element_of, is_tensor
+from loopgrad.ir.types import is_tensor
 from loopgrad.runtime.ports import Update
 from loopgrad.runtime.preconditions import Place, Preconditions
 from loopgrad.runtime.results import Outcome, Recipe
@@ -33,6 +33,8 @@ class Results:
         self._start = len(self._inputs) + len(self._given)
         self._storages = {each.storage: k for k, each in enumerate(self._inputs) if each.storage}
         self.outputs: list[ir.Value] = []
+        self.elements: list[DType] = []
+        """The type of each output."""
         self.written: list[Written] = []
         for storage in self._storages:
             if storage.state.stale is not False:
@@ -62,7 +64,7 @@ class Results:
         for storage, k in self._storages.items():
             if (content := storage.read()) != self._inputs[k].first:
                 self.written.append(Written(k, _update(storage), len(self.outputs)))
-                self._output(content)
+                self._output(content, storage.element)
         written = [(each.argument, self._start + each.result) for each in self.written]
         counts = len(self._inputs), len(self._given)
         return Outcome(result, *counts, written, self.refilled, tuple(self._preconditions()))
@@ -76,28 +78,30 @@ class Results:
         ordered_at = _place(current().needs_row_major)
         return Preconditions(list(self._storages.values()), targets, ordered_at)
 
-    def _output(self, value: ir.Value) -> int:
-        is_half = not is_tensor(value) and element_of(value).is_half
-        self.outputs.append(current().b.convert(value, F32) if is_half else value)
+    def _output(self, value: ir.Value, element: DType) -> int:
+        """Add a result to the compiled function. A 16-bit scalar is passed in 32 bits."""
+        passed = element if is_tensor(value) else element.computed_as
+        self.outputs.append(current().b.convert(value, passed))
+        self.elements.append(passed)
         return self._start + len(self.outputs) - 1
 
     def _content(self, container: Any) -> Recipe:
         used = materialize(container)
         if isinstance(used, GrownList):
-            return _rows(
-                container[0].item, trees.map_leaves(self._output, used.columns(keep_unions=True))
-            )
+            columns = used.columns(keep_unions=True)
+            numbers = trees.map_leaves(lambda x: self._output(x.value, x.element), columns)
+            return _rows(container[0].item, numbers)
         keys = trees.keys(container)
         return "group", type(container), keys, [self._recipe(container[key]) for key in keys]
 
     def _recipe(self, value: Any) -> Recipe:
         if isinstance(value, Optional):
-            return "optional", self._output(value.present), self._recipe(value.value)
+            return "optional", self._output(value.present, BOOL), self._recipe(value.value)
         if isinstance(value, abstract_values.Choice):
             options = list(value.options)
             return (
                 "choice",
-                self._output(value.code),
+                self._output(value.code, INDEX),
                 [*map(abstract_values.code_for, options)],
                 options,
             )
@@ -108,10 +112,10 @@ class Results:
         if isinstance(value, Union):
             found = self._recipe(value.cases[-1].value)
             for holds, number in value.cases[:-1]:
-                found = "either", self._output(holds), True, self._recipe(number), found
+                found = "either", self._output(holds, BOOL), True, self._recipe(number), found
             return found
         if isinstance(value, Scalar):
-            number = self._output(value.value)
+            number = self._output(value.value, value.element)
             return ("take", number) if value.weak else ("scalar", number, value.dtype.name)
         if id(value) in self._given:
             return "take", self._given[id(value)]

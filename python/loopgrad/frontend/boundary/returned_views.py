@@ -8,6 +8,7 @@ from typing import Any
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL, INDEX, DType
 from loopgrad.frontend.tracer import placements
 from loopgrad.frontend.tracer.abstract_values import Optional
 from loopgrad.frontend.tracer.storage import Aliasing, Storage, flag
@@ -41,7 +42,7 @@ class ReturnedArrays:
         self,
         inputs: Mapping[Storage, int],
         returned: Iterable[Any],
-        output: Callable[[ir.Value], int],
+        output: Callable[[ir.Value, DType], int],
         *,
         has_views: bool,
     ) -> None:
@@ -88,21 +89,25 @@ class ReturnedArrays:
                 return "constant", tuple(part[1] for part in parts)
             return "group", tuple, list(range(len(parts))), parts
         value = value if value is None else current().b.index.fold(value)
-        return ("take", self._output(value)) if isinstance(value, ir.Value) else ("constant", value)
+        return (
+            ("take", self._output(value, INDEX))
+            if isinstance(value, ir.Value)
+            else ("constant", value)
+        )
 
     def _view(self, base: Recipe, moves: Iterable[Move]) -> Recipe:
         steps = [(move.name, self._numbers_in(move.arguments)) for move in moves]
         return ("view", base, steps) if steps else base
 
     def _copy(self, array: Array) -> Recipe:
-        number = self._output(array.read())
+        number = self._output(array.read(), array.element)
         return ("take", number) if array.extents else ("array", number, array.dtype.name)
 
     def _whole(self, storage: Storage) -> Recipe:
         if storage not in self._numbers:
             if not storage.extents:
                 return self._copy(Array(storage))
-            self._numbers[storage] = self._output(storage.read())
+            self._numbers[storage] = self._output(storage.read(), storage.element)
         return "take", self._numbers[storage]
 
     def _is_shared(self, storage: Storage) -> bool:
@@ -135,13 +140,13 @@ class ReturnedArrays:
         for other, aliasing in sorted(self._sources(storage), key=lambda pair: -pair[0].birth):
             if aliasing is not None:
                 view = self._view(self._whole(other), moves)
-                found = "either", self._output(flag(aliasing)), True, view, found
+                found = "either", self._output(flag(aliasing), BOOL), True, view, found
             elif self._has_views and not other.is_merged:
                 placements.require()
                 if storage.placement is not None:
                     root, offset, strides = storage.placement
                     place = Move("place", (offset, *zip(storage.extents, strides, strict=True)))
-                    number, base = self._output(root), self._whole(other)
+                    number, base = self._output(root, INDEX), self._whole(other)
                     for code, first in ((other.number, ()), (-other.number, (COMPACT,))):
                         view = self._view(base, (*first, place, *moves))
                         found = "either", number, code, view, found

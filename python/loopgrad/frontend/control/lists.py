@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
 from mlir import ir
@@ -78,6 +78,14 @@ def _position(index: Any, length: Index) -> Index:
     return indexing.position(b, place, length, 0)
 
 
+@dataclass(frozen=True)
+class Column:
+    """A tensor that holds one leaf of every item of a list."""
+
+    value: ir.Value
+    element: DType
+
+
 class GrownList:
     """Stands in for a list whose content is a `TensorList`, while that list is being used."""
 
@@ -128,13 +136,15 @@ class GrownList:
         return [replace(self._tensors, buffers=self._read(part), count=part.size)]
 
     def columns(self, *, keep_unions: bool = False) -> Any:
-        """A tree that is nested like one item. Each leaf is a tensor of that leaf of all items.
+        """A tree that is nested like one item. Each leaf is a `Column`.
 
-        With `keep_unions`, a number whose type varies has a list of tensors, for its components.
+        With `keep_unions`, a number whose type varies has a list of them, for its components.
         """
         tensors = replace(self._tensors, buffers=self._read(tensor.Range(0, self.length)))
         element = abstract_values.without_unions(tensors.item)
-        found = iter(tensors.buffers if keep_unions else flattening.converted(tensors, element))
+        item = tensors.item if keep_unions else element
+        buffers = tensors.buffers if keep_unions else flattening.converted(tensors, element)
+        found = map(Column, buffers, (leaf.element for leaf in flattening.leaf_avals(item)))
 
         def build(aval: AbstractValue) -> Any:
             if isinstance(aval, abstract_values.AbstractContainer):
@@ -143,7 +153,7 @@ class GrownList:
                 return [next(found) for _ in flattening.leaf_avals(aval)]
             return next(found)
 
-        return build(tensors.item if keep_unions else element)
+        return build(item)
 
     def copy(self) -> list[Any]:
         made: list[Any] = current().register([self._tensors])

@@ -7,13 +7,12 @@ import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from loopgrad.dtypes import DType
+from loopgrad.dtypes import BOOL, DType
 from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.tracer import number_types, unions
 from loopgrad.frontend.tracer.number_types import Variant
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Case, Scalar, Traced, Union, origins_of, variant_of
-from loopgrad.ir.types import element_of
 
 
 def has_union(operands: Sequence[Any]) -> bool:
@@ -51,7 +50,7 @@ def _is_float_or_constant(union: Union, element: DType, *, needs_weak: bool) -> 
     constants = [each for each in variants if each.constant is not None]
     is_float = element.is_float and varying == [Variant(element, weak=False)]
     yields = not needs_weak or all(each.weak for each in constants)
-    return is_float and yields and element_of(union.promoted) == element
+    return is_float and yields and union.promoted.element == element
 
 
 def _without_branches(
@@ -64,7 +63,7 @@ def _without_branches(
     """
     b, traced = current().b, {id(x): x for x in operands if isinstance(x, Traced)}
     found = [x for x in traced.values() if isinstance(x, Union)]
-    element, needs_weak = element_of(found[0].promoted), len(found) > 1
+    element, needs_weak = found[0].promoted.element, len(found) > 1
     if len(found) < len(traced) or not all(
         _is_float_or_constant(x, element, needs_weak=needs_weak) for x in found
     ):
@@ -87,11 +86,11 @@ def _without_branches(
             return None
         agrees &= number_types.cast(exact, variant_of(close).element).tobytes() == close.tobytes()
         cases.append(Case(functools.reduce(b.both, conditions), exact))
-    result = function(*given(Scalar(x.promoted, origins=x.origins) for x in found))
+    result = function(*given(Scalar(x.promoted.value, element, origins=x.origins) for x in found))
     is_constant = functools.reduce(b.either, (case.holds for case in cases))
     cases.append(Case(b.negate(is_constant), result))
     is_promoted = agrees and isinstance(result, Scalar)
-    return unions.make(cases, origins_of(*operands), result.value if is_promoted else None)
+    return unions.make(cases, origins_of(*operands), result if is_promoted else None)
 
 
 def any_case(union: Union, test: Callable[[Any], bool]) -> Any:
@@ -100,4 +99,4 @@ def any_case(union: Union, test: Callable[[Any], bool]) -> Any:
     chosen = [case.holds for case in union.cases if test(case.value)]
     if len(chosen) in (0, len(union.cases)):
         return bool(chosen)
-    return Scalar(functools.reduce(b.either, chosen), True, union.origins)
+    return Scalar(functools.reduce(b.either, chosen), BOOL, True, union.origins)

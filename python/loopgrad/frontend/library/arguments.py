@@ -9,7 +9,7 @@ import numpy as np
 from mlir import ir
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from loopgrad.dtypes import is_float
+from loopgrad.dtypes import DType, is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
@@ -18,6 +18,7 @@ from loopgrad.frontend.tracer.values import (
     constant_of,
     element_for,
     is_scalar,
+    new_array,
     python_type,
     to_extent,
     to_ir,
@@ -75,15 +76,25 @@ def extents_of(shape: Any) -> list[Index]:
     return [count_of(n) for n in items_of(shape)]
 
 
-def promoted(*operands: Any, dtype: Any = None) -> list[ir.Value]:
-    """Array-likes in their common type, or in `dtype`. Python scalars count as 64 bits wide."""
+def promoted(*operands: Any, dtype: Any = None) -> tuple[list[ir.Value], DType]:
+    """Array-likes in their common type or in `dtype`, and that type.
+
+    Python scalars count as 64 bits wide.
+    """
     arrays = [asarray(x) for x in operands]
     if dtype is None:
         dtype = np.result_type(*(x.dtype for x in arrays))
     for x in arrays:
         if not np.can_cast(x.dtype, dtype, "same_kind"):
             raise TypeError(f"cannot cast an array of {x.dtype} to {np.dtype(dtype)}")
-    return [to_ir(x, element_for(dtype)) for x in arrays]
+    element = element_for(dtype)
+    return [to_ir(x, element) for x in arrays], element
+
+
+def promoted_arrays(*operands: Any, dtype: Any = None) -> list[Any]:
+    """As `promoted`, giving new arrays."""
+    values, element = promoted(*operands, dtype=dtype)
+    return [new_array(value, element) for value in values]
 
 
 def inexact(a: Any) -> Any:

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from loopgrad.dtypes import DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library import routines
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
     FUNCTIONS,
+    element_type,
     from_index,
     new_array,
     to_ir,
@@ -28,10 +30,12 @@ def require(condition: Any, error: type[Exception], problem: str) -> None:
     current().b.check(to_ir(np.all(condition)), error, problem)
 
 
-def apply_scalar(function: scalar.Function, a: Any) -> Any:
-    """A function of `ops.scalar`'s kind, applied to each element."""
+def apply_scalar(function: scalar.Function, a: Any, output: DType | None = None) -> Any:
+    """Apply a function of `ops.scalar` to each element. By default it keeps their type."""
     b = current().b
-    return wrap(elementwise.apply(b, functools.partial(function, b), to_ir(a)))
+    return wrap(
+        elementwise.apply(b, functools.partial(function, b), to_ir(a)), output or element_type(a)
+    )
 
 
 def read_only(source: Any, value: ir.Value, name: str, move: Move) -> Any:
@@ -63,7 +67,9 @@ def run_batched(
     count, stacks = b.index.product(batch), []
     for x in operands:
         value = elementwise.broadcast_to(b, x.read(), [*batch, *x.extents[-rank:]])
-        stacks.append(new_array(layout.reshape(b, value, [count, *x.extents[-rank:]])))
+        stacks.append(new_array(layout.reshape(b, value, [count, *x.extents[-rank:]]), x.element))
     results = FUNCTIONS[np.zeros]((from_index(count), *shape), dtype)
     run(routines.for_each, routine, results, *stacks)
-    return new_array(layout.reshape(b, results.read(), [*batch, *results.extents[1:]]))
+    return new_array(
+        layout.reshape(b, results.read(), [*batch, *results.extents[1:]]), results.element
+    )

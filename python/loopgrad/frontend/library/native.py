@@ -25,7 +25,8 @@ from loopgrad.frontend.tracer.values import (
     Traced,
     check_plain,
     constant_of,
-    new_array,
+    element_type,
+    to_array,
     to_ir,
     unsupported,
 )
@@ -81,7 +82,7 @@ def materialize_all(value: Any) -> Any:
 def adopt(value: Any) -> Any:
     """The result of running real Python or NumPy code, as a value of the trace."""
     if isinstance(value, np.ndarray):
-        return new_array(to_ir(value))
+        return to_array(value)
     if isinstance(value, Iterator):
         return iterators.drained(map(adopt, value))
     if trees.is_container(value) and not current().known_container(value):
@@ -203,7 +204,7 @@ def fold(function: Any, args: Sequence[Any], kwargs: dict[str, Any], error: Comp
             check_plain(leaf)
             for array, data in arrays:
                 if np.may_share_memory(leaf, data):
-                    return array.detached(to_ir(leaf))
+                    return array.detached(to_ir(leaf), element_type(leaf))
         return leaf
 
     real_args, real_kwargs = trees.map_leaves(real, (list(args), kwargs))

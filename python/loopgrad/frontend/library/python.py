@@ -217,8 +217,8 @@ def _better(best: Any, item: Any, largest: bool) -> Any:
         return from_index(
             (b.index.max if largest else b.index.min)(old, new), origins_of(best, item)
         )
-    wins = scalar.UFUNCS["greater" if largest else "less"](b, new, old)
-    return Scalar(b.select(wins, new, old), aval.weak, origins_of(best, item))
+    wins = scalar.ufunc("greater" if largest else "less", aval.element)(b, new, old)
+    return Scalar(b.select(wins, new, old), aval.element, aval.weak, origins_of(best, item))
 
 
 def _extreme(largest: bool, *args: Any, key: Any = None, **options: Any) -> Any:
@@ -327,7 +327,7 @@ def _math(name: str, *args: Any) -> Any:
     getattr(math, name)(*[1.0 if name == "acosh" else 0.5] * len(args))  # Checks their number.
     if excluded := _EXCLUDED[name]:
         b.check(b.negate(excluded(b, values[0])), ValueError, "math domain error")
-    result = scalar.UFUNCS[name if name in scalar.UFUNCS else f"arc{name[1:]}"](b, *values)
+    result = scalar.ufunc(name if name in scalar.UFUNCS else f"arc{name[1:]}", F64)(b, *values)
     if name in _OVERFLOWING:
         scalars.check_range(b, result, *values)
     return python_scalar(result, origins_of(*args))

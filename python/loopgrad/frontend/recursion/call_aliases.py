@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from mlir import ir
 
-from loopgrad.dtypes import BOOL
+from loopgrad.dtypes import BOOL, DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer.abstract_values import AbstractArray
 from loopgrad.frontend.tracer.flattening import ContainerLink, Flattened, Link
@@ -20,7 +20,7 @@ from loopgrad.frontend.tracer.trace import Slot, current
 from loopgrad.frontend.tracer.values import Array
 from loopgrad.ir import tensor
 from loopgrad.ir.index import static
-from loopgrad.ir.types import array_type, element_of, scalar_type
+from loopgrad.ir.types import array_type, scalar_type
 
 _INSTEAD = "pass the same array, or a slice of it, in every call; or write to a copy and return it"
 
@@ -93,11 +93,17 @@ class Aliases:
         contents = [array_type(shapes[k].shape, shapes[k].element) for k in sorted(self.written)]
         return contents + [scalar_type(BOOL)] * len(self._flagged)
 
-    def apply(self, given: Flattened, made: Flattened, values: Iterator[ir.Value]) -> None:
+    def apply(
+        self,
+        shapes: Sequence[AbstractArray],
+        given: Flattened,
+        made: Flattened,
+        values: Iterator[ir.Value],
+    ) -> None:
         """After a call, apply the function's writes and aliases to the caller's arrays."""
         trace, arrays = current(), [*given.arrays, *made.arrays]
         for k in sorted(self.written):
-            _write_back(arrays[k], next(values))
+            _write_back(arrays[k], next(values), shapes[k].element)
         forget_layout(made)
         for k, array in enumerate(made.arrays, len(given.arrays)):
             array.storage.refusal = self.read_only.get(k)
@@ -114,10 +120,10 @@ class Aliases:
                     trace.container(containers[k]).link(each)
 
 
-def _write_back(array: Any, content: ir.Value) -> None:
+def _write_back(array: Any, content: ir.Value, element: DType) -> None:
     if not isinstance(array, Array):
         return
-    if array.element != element_of(content):
+    if array.element != element:
         raise CompileError(
             "a recursive function writes to an argument whose type differs from call to call",
             "give it one type in every call",

@@ -147,12 +147,13 @@ class Recursion:
             raise Unreachable
         types = [each for key in self._leaving for each in signatures.types(self._avals[key])]
         types += walk.types(storage.raw() for storage in self._storages)
-        types += self._aliases.types(self._array_avals(self._entering))
+        arrays = self._array_avals(self._entering)
+        types += self._aliases.types(arrays)
         results = iter(recursion.call(b, self.name, operands, types, frames))
         made, named = self._unflatten(self._leaving, results)
         for storage in self._storages:
             storage.write(next(results))
-        self._aliases.apply(given, made, results)
+        self._aliases.apply(arrays, given, made, results)
         return named[_RESULT]
 
     def invalidate(self) -> None:

@@ -45,7 +45,7 @@ from loopgrad.frontend.tracer.values import (
 )
 from loopgrad.ir import tensor
 from loopgrad.ir.index import HIGHEST, Index, static
-from loopgrad.ir.types import Shape, array_type, element_of, shape_of
+from loopgrad.ir.types import Shape, array_type, shape_of
 from loopgrad.ops import creation, elementwise, layout
 from loopgrad.support import trees
 
@@ -96,14 +96,15 @@ def converted(tensors: TensorList, element: AbstractValue) -> list[ir.Value]:
 
     def check(buffer: ir.Value) -> None:
         window = tensor.whole([tensors.count, *tensor.extents(b, buffer)[1:]])
-        used = new_array(elementwise.convert(b, tensor.extract_slice(b, buffer, window), I64))
+        used = new_array(elementwise.convert(b, tensor.extract_slice(b, buffer, window), I64), I64)
         _check_not_rounded(used, F64)
 
     for old, new in zip(number_avals(tensors.item), number_avals(element), strict=True):
         own = [next(source) for _ in leaf_avals(old)]
         if new.element == F64 and not isinstance(new, AbstractUnion):
-            for buffer in (x for x in own if element_of(x) in (I64, INDEX)):
-                check(buffer)
+            for buffer, leaf in zip(own, leaf_avals(old), strict=True):
+                if leaf.element in (I64, INDEX):
+                    check(buffer)
         if old != new and AbstractUnion in (type(old), type(new)):
             sides = (
                 x if isinstance(x, AbstractScalar) else AbstractScalar(x.element, False)
@@ -111,7 +112,9 @@ def converted(tensors: TensorList, element: AbstractValue) -> list[ir.Value]:
             )
             found += unions.convert_columns(next(sides), next(sides), own)
         else:
-            found += own if old == new else [elementwise.convert(b, own[0], new.element)]
+            found += (
+                own if old == new else [elementwise.convert(b, own[0], new.element, old.element)]
+            )
     return found
 
 
@@ -250,7 +253,7 @@ class Flattened:
         match aval:
             case AbstractScalar():
                 number = (
-                    wrap(value.read())
+                    wrap(value.read(), value.element)
                     if _is_array(value) and isinstance(aval, AbstractUnion)
                     else value
                 )
@@ -313,7 +316,7 @@ class Flattened:
             case AbstractScalar():
                 return unions.unflatten(aval, values, next(origins))
             case AbstractArray():
-                self.arrays.append(new_array(next(values)))
+                self.arrays.append(new_array(next(values), aval.element))
                 self.arrays[-1].storage.is_merged = True
                 if self.has_placements:
                     self.arrays[-1].storage.placement = placements.unflatten(aval, values)
@@ -460,7 +463,7 @@ def inherit(made: Flattened, sides: Sequence[Flattened]) -> None:
             array.storage.row_major &= source.row_major
             array.storage.has_gaps |= _has_gaps(source)
             array.storage.refusal = array.storage.refusal or source.storage.refusal
-            if source.element.numpy.kind != array.element.numpy.kind:
+            if source.dtype.kind != array.dtype.kind:
                 array.storage.refusal = CompileError(
                     f"this array is written in place, but it holds {source.dtype} on one path and "
                     f"{array.dtype} on another",

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from mlir import ir
 
 from loopgrad import staging
-from loopgrad.dtypes import is_float
+from loopgrad.dtypes import is_differentiable
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import abstract_values
 from loopgrad.frontend.tracer.abstract_values import (
@@ -68,7 +68,7 @@ class _Copies:
 
     def of(self, value: Any) -> Any:
         if isinstance(value, Array):
-            copy = new_array(value.read())
+            copy = new_array(value.read(), value.element)
             self.note([value], [copy])
             return copy
         if not trees.is_container(value) or isinstance(value, staging.Program):
@@ -239,7 +239,7 @@ def outline(
         output = tuple(found) if has_aux else (found, None)
         output_avals.extend(aval_of(part, "the function's result") for part in output)
         main, aux = map(flatten, output_avals, output)
-        floats.extend(k for k, value in enumerate(main) if info(value).is_float)
+        floats.extend(k for k, value in enumerate(main) if info(value).is_differentiable)
         return [*main, *aux]
 
     input_aval = aval_of(inputs, f"an argument of {role}")
@@ -279,9 +279,9 @@ def seeds_for(given: Any, model: Any, what: str) -> list[ir.Value]:
             raise CompileError(
                 f"a {what} needs a value of fixed structure", "stack the list into an array"
             )
-        if isinstance(abstract_values.abstract(leaf), AbstractScalar | AbstractArray) and is_float(
-            dtype_of(leaf)
-        ):
+        if isinstance(
+            abstract_values.abstract(leaf), AbstractScalar | AbstractArray
+        ) and is_differentiable(dtype_of(leaf)):
             found.append(_seed(seed, to_ir(leaf), what))
 
     try:

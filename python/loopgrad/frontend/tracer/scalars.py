@@ -101,10 +101,10 @@ def _integer_power(b: Builder, x: Index, n: Index) -> Index:
 
 def _shift(b: Builder, x: Index, n: Index, left: bool) -> Index:
     b.check(b.index.compare("ge", n, 0), ValueError, "negative shift count")
-    back = scalar.UFUNCS["right_shift"]
+    back = scalar.right_shift
     if not left:
         return _on_i64(b, back, x, n)
-    moved = _on_i64(b, scalar.UFUNCS["left_shift"], x, n)
+    moved = _on_i64(b, scalar.left_shift, x, n)
     b.check(b.index.compare("eq", _on_i64(b, back, moved, n), x), OverflowError, TOO_WIDE)
     return moved
 
@@ -247,7 +247,7 @@ def unary(name: str, x: Traced) -> Any:
         if name == "invert":
             raise CompileError("`~` does not apply to floats", "convert it with `int(...)`")
         function = {"neg": "negative", "pos": "positive", "abs": "absolute"}[name]
-        return python_scalar(scalar.UFUNCS[function](b, x.read()), x.origins)
+        return python_scalar(scalar.ufunc(function, F64)(b, x.read()), x.origins)
     if name == "abs":
         value, negated = (to_ir(each, INDEX) for each in (x, binary("sub", 0, x)))
         found = b.index.assume(b.index.max(value, negated), 0, HIGHEST)

@@ -9,16 +9,14 @@ write makes the other stale, and reading it is a CompileError.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, NamedTuple, NoReturn, TypeAlias
 
 from mlir import ir
 
-from loopgrad.dtypes import BOOL
+from loopgrad.dtypes import BOOL, DType
 from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.tracer.trace import Origins, current, refuse
 from loopgrad.ir import control, tensor
-from loopgrad.ir.index import Index
 from loopgrad.ir.types import element_of, shape_of
 
 if TYPE_CHECKING:
@@ -53,16 +51,15 @@ class Content(NamedTuple):
 
 
 class Storage:
-    def __init__(
-        self, value: ir.Value, extents: Sequence[Index] | None = None, *, outermost: bool = False
-    ) -> None:
+    def __init__(self, value: ir.Value, element: DType, *, outermost: bool = False) -> None:
         """With `outermost`, it has been there since before every loop and branch."""
         trace = current()
         self.number = trace.tick()
         self.birth, self.region = (0, None) if outermost else (self.number, trace.innermost)
         self.state = Content(value, self.birth)
-        self.element = element_of(value)
-        self.extents = list(tensor.extents(trace.b, value) if extents is None else extents)
+        assert element_of(value) == element.signless, (value.type, element)
+        self.element = element
+        self.extents = list(tensor.extents(trace.b, value))
         self.last_read = -1
         self.last_write = -1
         self.first_write = 0
@@ -193,7 +190,7 @@ class AliasToken(Storage):
     """A storage with no content. It stands for the arrays in a list, and goes stale with them."""
 
     def __init__(self, origins: Origins = None) -> None:
-        super().__init__(current().b.constant(False, BOOL), outermost=True)
+        super().__init__(current().b.constant(False, BOOL), BOOL, outermost=True)
         self.origins = origins
         """What, if it were known when compiling, would leave the list an ordinary one."""
 

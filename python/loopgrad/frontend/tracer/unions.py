@@ -8,7 +8,6 @@ code elimination then removes the others.
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -28,7 +27,6 @@ from loopgrad.frontend.tracer.values import (
     to_ir,
     variant_of,
 )
-from loopgrad.ir.types import element_of
 from loopgrad.ops import elementwise, scalar
 
 _Part = TypeVar("_Part")
@@ -74,7 +72,8 @@ def components(aval: AbstractScalar, value: Any) -> list[Any]:
         promoted = value.cast(aval.promoted)
     else:
         promoted = Union.select(cases_of(value), aval.promoted)
-    return [*map(Scalar, (promoted, *conditions, *selected))]
+    parts = zip((promoted, *conditions, *selected), component_avals(aval), strict=True)
+    return [Scalar(part, own.element) for part, own in parts]
 
 
 def sources(aval: AbstractUnion, parts: Sequence[_Part]) -> tuple[list[_Part], list[_Part]]:
@@ -86,21 +85,24 @@ def sources(aval: AbstractUnion, parts: Sequence[_Part]) -> tuple[list[_Part], l
 
 def unflatten(aval: AbstractScalar, values: Iterable[ir.Value], origins: Origins) -> Any:
     """A number, from the next few of some values."""
-    b, parts = current().b, [*itertools.islice(values, len(component_avals(aval)))]
+    b, rest = current().b, iter(values)
     if not isinstance(aval, AbstractUnion):
-        return Scalar(parts[0], aval.weak, origins)
-    flags, numbers = sources(aval, parts)
+        return Scalar(next(rest), aval.element, aval.weak, origins)
+    parts = [Scalar(next(rest), part.element) for part in component_avals(aval)]
+    tags, numbers = sources(aval, parts)
+    flags = [tag.value for tag in tags]
     flags.append(b.negate(functools.reduce(b.either, flags, b.constant(False, BOOL))))
 
-    def case(holds: ir.Value, variant: Variant, number: ir.Value) -> Case:
+    def case(holds: ir.Value, variant: Variant, number: Scalar) -> Case:
         if variant.constant is not None:
             return Case(holds, variant.constant)
-        return Case(holds, Scalar(scalar.cast(b, number, variant.element), variant.weak, origins))
+        value = scalar.cast(b, number.value, variant.element, number.element)
+        return Case(holds, Scalar(value, variant.element, variant.weak, origins))
 
     return make([*map(case, flags, aval.variants, numbers)], origins, parts[0])
 
 
-def make(cases: Sequence[Case], origins: Origins, promoted: ir.Value | None = None) -> Any:
+def make(cases: Sequence[Case], origins: Origins, promoted: Scalar | None = None) -> Any:
     """A number that is one of these cases. Give its promoted value, if that is known."""
     b = current().b
     possible = [case for case in cases if b.known(case.holds) != 0]
@@ -108,10 +110,10 @@ def make(cases: Sequence[Case], origins: Origins, promoted: ir.Value | None = No
         return possible[0].value
     aval = abstract_values.for_variants(variant_of(case.value) for case in possible)
     element = aval.promoted if isinstance(aval, AbstractUnion) else aval.element
-    if promoted is None or element_of(promoted) != element:
-        promoted = Union.select(possible, element)
+    if promoted is None or promoted.element != element:
+        promoted = Scalar(Union.select(possible, element), element)
     if not isinstance(aval, AbstractUnion):
-        return Scalar(promoted, aval.weak, origins)
+        return Scalar(promoted.value, element, aval.weak, origins)
     return Union(possible, promoted, origins)
 
 

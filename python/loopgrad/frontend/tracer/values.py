@@ -18,6 +18,7 @@ from loopgrad.dtypes import (
     F64,
     I64,
     INDEX,
+    SUPPORTED,
     DType,
     NumpyDType,
     from_numpy,
@@ -74,10 +75,10 @@ def element_for(dtype: Any) -> DType:
     try:
         return from_numpy(np.dtype(dtype).newbyteorder("="))
     except KeyError:
+        *others, last = (element.name for element in SUPPORTED)
         raise CompileError(
             f"the type {np.dtype(dtype)} is not supported",
-            "use float16, bfloat16, float32, float64, int32, int64 or bool, converting with "
-            "`.astype(...)`",
+            f"use {', '.join(others)} or {last}, converting with `.astype(...)`",
         ) from None
 
 
@@ -158,9 +159,11 @@ for _name in [
 class Scalar(Traced):
     """A NumPy scalar, or a Python one if `weak`. A Python int has the IR type `index`."""
 
-    def __init__(self, value: ir.Value, weak: bool = False, origins: Origins = None) -> None:
-        self.value, self.weak, self.origins = value, weak, origins
-        self.element = element_of(value)
+    def __init__(
+        self, value: ir.Value, element: DType, weak: bool = False, origins: Origins = None
+    ) -> None:
+        assert element_of(value) == element.signless, (value.type, element)
+        self.value, self.element, self.weak, self.origins = value, element, weak, origins
         self.extents = []
 
     def read(self) -> ir.Value:
@@ -180,7 +183,7 @@ class Union(Scalar):
     code it is a `Scalar` of a type that narrows none of them.
     """
 
-    def __init__(self, cases: Sequence[Case], promoted: ir.Value, origins: Origins) -> None:
+    def __init__(self, cases: Sequence[Case], promoted: Scalar, origins: Origins) -> None:
         self.cases, self.origins, self.extents = cases, origins, []
         self.promoted = promoted
         """The number in NumPy's promotion of the cases' types, which may round it."""
@@ -195,7 +198,7 @@ class Union(Scalar):
 
         def converted(value: Any) -> ir.Value:
             if isinstance(value, Scalar):
-                return scalar.cast(b, value.value, element)
+                return scalar.cast(b, value.value, element, value.element)
             return b.constant(number_types.cast(value, element).item(), element)
 
         found = converted(cases[-1].value if cases else 0)
@@ -204,9 +207,9 @@ class Union(Scalar):
         return found
 
     def cast(self, element: DType) -> ir.Value:
-        own = element_of(self.promoted)
+        own = self.promoted.element
         if element == own or all(number_types.holds(own, each) for each in self.variants):
-            return scalar.cast(current().b, self.promoted, element)
+            return scalar.cast(current().b, self.promoted.value, element, own)
         return self.select(self.cases, element)
 
     def checked(self, element: DType) -> ir.Value:
@@ -289,9 +292,9 @@ class Array(Traced):
         found = self.storage.aliasing(other)
         return None if self.steps and found is not False else found
 
-    def detached(self, value: ir.Value) -> Array:
+    def detached(self, value: ir.Value, element: DType | None = None) -> Array:
         """An array that NumPy might make a view of this one. A write to either spoils the other."""
-        result = new_array(value)
+        result = new_array(value, element or self.element)
         for other in (self.storage, *self.storage.may_alias):
             result.storage.link(other, None)
         return result
@@ -320,23 +323,26 @@ def unsupported(function: Any) -> CompileError:
     )
 
 
-def new_array(value: ir.Value) -> Array:
-    return Array(Storage(value))
+def new_array(value: ir.Value, element: DType) -> Array:
+    return Array(Storage(value, element))
 
 
-def wrap(value: ir.Value) -> Any:
+def wrap(value: ir.Value, element: DType) -> Any:
     """A new array for a tensor, or a NumPy scalar."""
     if is_tensor(value):
-        return new_array(value)
+        return new_array(value, element)
     known = current().b.known(value)
-    return Scalar(value) if known is None else element_of(value).numpy.type(known)
+    return (
+        Scalar(value, element)
+        if known is None
+        else element.numpy.type(element.from_signless(known))
+    )
 
 
 def python_scalar(value: ir.Value, origins: Origins = None) -> Any:
-    known = current().b.known(value)
-    return (
-        Scalar(value, True, origins) if known is None else _PYTHON_TYPES[element_of(value)](known)
-    )
+    """Python's bool, int or float. Each has an IR type of its own, which says which it is."""
+    known, element = current().b.known(value), element_of(value)
+    return Scalar(value, element, True, origins) if known is None else _PYTHON_TYPES[element](known)
 
 
 def from_index(index: Index, origins: Origins = None) -> Any:
@@ -367,6 +373,13 @@ def dtype_of(value: Any) -> NumpyDType:
     if isinstance(value, Traced | np.generic | np.ndarray):
         return value.dtype
     return np.dtype(type(value)) if python_type(value) else asarray(value).dtype
+
+
+def element_type(value: Any) -> DType:
+    """The type that anything array-like has as an array."""
+    if isinstance(value, Traced) and value.element != INDEX:
+        return value.element
+    return element_for(dtype_of(value))
 
 
 def inferred_dtype(value: Any) -> NumpyDType:
@@ -435,17 +448,19 @@ def to_ir(value: Any, element: DType | None = None) -> ir.Value:
     b = current().b
     if isinstance(value, Union):
         return (
-            value.checked(element) if element else b.convert(value.read(), element_for(value.dtype))
+            value.checked(element)
+            if element
+            else b.convert(value.read(), element_type(value), value.element)
         )
     kind = python_type(value)
-    element = element or element_for(dtype_of(value))
+    element = element or element_type(value)
     if kind is int and element.is_integer:
         inside = _fits(value, element)
         if not isinstance(value, Scalar) and not b.known(inside):
             current().fail(OverflowError, _out_of_bounds(element))
         b.check(inside, OverflowError, _out_of_bounds(element))
     if isinstance(value, Traced):
-        return elementwise.convert(b, value.read(), element)
+        return elementwise.convert(b, value.read(), element, value.element)
     if not (is_scalar(value) or isinstance(value, np.ndarray)):
         return to_ir(asarray(value), element)
     if isinstance(value, np.ndarray):
@@ -460,10 +475,19 @@ def to_ir(value: Any, element: DType | None = None) -> ir.Value:
     return creation.constant(b, data)
 
 
+def to_array(value: Any, element: DType | None = None) -> Array:
+    """Anything array-like as a new array, converted to `element` if that is given."""
+    return new_array(to_ir(value, element), element or element_type(value))
+
+
 def to_index(value: Any) -> Index:
     """An integer, as an index or an extent."""
-    if isinstance(value, Traced) and not value.extents and value.element.kind in "bi":
-        return current().b.index.fold(current().b.convert(value.read(), INDEX))
+    if (
+        isinstance(value, Traced)
+        and not value.extents
+        and (value.element.is_integer or value.element.is_bool)
+    ):
+        return current().b.index.fold(current().b.convert(value.read(), INDEX, value.element))
     if isinstance(value, int | np.integer):
         return max(LOWEST, min(int(value), HIGHEST))
     shown = dtype_of(value) if isinstance(value, Traced) else type(value).__name__
@@ -506,10 +530,14 @@ def constant_of(value: Any) -> Any:
     b, content = current().b, value.read()
     known = tensor.known_element(b, content)
     if known is not None and None not in shape_of(content):
-        return np.broadcast_to(np.array(known, value.dtype), value.shape)
+        return np.broadcast_to(
+            np.array(value.element.from_signless(known), value.dtype), value.shape
+        )
     op = walk.definer(content, "arith.constant")
     if op is None:
         return None
-    if op.attributes["value"].is_splat:
-        return np.full(value.shape, op.attributes["value"].get_splat_value().value, value.dtype)
-    return np.array(op.attributes["value"], value.dtype)
+    data = op.attributes["value"]
+    if data.is_splat:
+        known = value.element.from_signless(data.get_splat_value().value)
+        return np.full(value.shape, known, value.dtype)
+    return np.array(data, value.dtype)

@@ -31,7 +31,7 @@ from loopgrad.frontend.tracer.outlining import (
 )
 from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import Unreachable, current
-from loopgrad.frontend.tracer.values import Traced, to_ir, wrap
+from loopgrad.frontend.tracer.values import Traced, element_type, to_ir, wrap
 from loopgrad.frontend.transforms import plain_calls, rule_values
 from loopgrad.frontend.transforms.rule_values import (
     as_derivative,
@@ -114,7 +114,7 @@ def _by_position(
 
 
 def _stopped(leaf: Any) -> Any:
-    is_active = isinstance(leaf, Traced) and rule_values.is_float(leaf)
+    is_active = isinstance(leaf, Traced) and rule_values.is_differentiable(leaf)
     return current().call(staging.StopGradient(), (leaf,), {}) if is_active else leaf
 
 
@@ -220,7 +220,8 @@ def _sum_of_parts(call: _Call, primals: Any, tangents: Any) -> tuple[Any, Any]:
         if part is not None and floats_of(primals[k]):
             term = trace.call(part, (tangents[k], *copied((value, *primals))), call.keywords)
             found = checked_derivative(term, value, f"the tangent from the rule of argument {k}")
-            terms.append(map(wrap, _or_zeros(found, floats_of(value))))
+            floats = floats_of(value)
+            terms.append(map(wrap, _or_zeros(found, floats), map(element_type, floats)))
     totals = [functools.reduce(operator.add, column) for column in zip(*terms, strict=True)]
     return value, as_derivative(value, totals) if terms else None
 

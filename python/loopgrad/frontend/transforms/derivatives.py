@@ -34,7 +34,7 @@ def outline_floats(
     call: Callable[[Any, Any], Any], inputs: Any, others: Any, has_aux: bool
 ) -> Outlined:
     values = flatten(aval_of(inputs, "an argument to differentiate by"), inputs)
-    if not values or not all(info(value).is_float for value in values):
+    if not values or not all(info(value).is_differentiable for value in values):
         raise CompileError(
             "an argument to differentiate by must hold floating-point numbers, and nothing else",
             "pass floats such as `1.0` and float arrays, alone or in tuples, named tuples, lists "
@@ -127,7 +127,9 @@ def _stop_gradient(program: staging.StopGradient, args: Sequence[Any], _: dict[s
     (value,) = args
     b, aval = current().b, aval_of(value, "the argument of stop_gradient")
     values = flatten(aval, value)
-    stopped = [b.value("diff.stop_gradient", [x]) if info(x).is_float else x for x in values]
+    stopped = [
+        b.value("diff.stop_gradient", [x]) if info(x).is_differentiable else x for x in values
+    ]
     b.extents.update(
         (y, tensor.extents(b, x))
         for x, y in zip(values, stopped, strict=True)

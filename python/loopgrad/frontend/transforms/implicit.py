@@ -55,7 +55,9 @@ def _is_differentiated() -> bool:
 
 
 def _require_floats(solution: Any) -> None:
-    if not all(leaf is None or rule_values.is_float(leaf) for leaf in trees.leaves(solution)):
+    if not all(
+        leaf is None or rule_values.is_differentiable(leaf) for leaf in trees.leaves(solution)
+    ):
         raise CompileError(
             "solve must return floating-point numbers for its solution to have a derivative",
             "start from floats such as `0.0`, and return anything else with `has_aux=True`",

@@ -120,8 +120,10 @@ def _result(value: ir.Value) -> Any:
     if is_tensor(value) and not shape_of(value):
         value = tensor.extract(b, value, [])
     if element_of(value) == INDEX:
-        return wrap(elementwise.convert(b, value, I64)) if is_tensor(value) else from_index(value)
-    return wrap(value)
+        return (
+            wrap(elementwise.convert(b, value, I64), I64) if is_tensor(value) else from_index(value)
+        )
+    return wrap(value, element_of(value))
 
 
 @traces(MlirFunction)

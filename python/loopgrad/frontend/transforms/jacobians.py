@@ -12,7 +12,7 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer.outlining import Outlined
 from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import dtype_of, wrap
+from loopgrad.frontend.tracer.values import dtype_of, element_type, wrap
 from loopgrad.frontend.transforms import derivatives
 from loopgrad.frontend.transforms.argnums import Chosen
 from loopgrad.frontend.transforms.fixed_trees import fixed_tree, is_numeric
@@ -145,7 +145,9 @@ def _jacobian(program: Jacobian, args: Sequence[Any], kwargs: dict[str, Any]) ->
     def by_inputs(leaf: Any) -> Any:
         if not is_numeric(leaf):
             return leaf
-        found = trees.map_leaves(lambda x: wrap(next(blocks)) if is_numeric(x) else x, inputs)
+        found = trees.map_leaves(
+            lambda x: wrap(next(blocks), element_type(x)) if is_numeric(x) else x, inputs
+        )
         return chosen.arrange(found)
 
     jacobian = current().register(trees.map_leaves(by_inputs, value))

@@ -7,7 +7,7 @@ from typing import Any
 
 from mlir import ir
 
-from loopgrad import staging
+from loopgrad import dtypes, staging
 from loopgrad.dtypes import kind_of
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library.native import materialize
@@ -37,8 +37,8 @@ def _is_number(leaf: Any) -> bool:
     return isinstance(leaf, Array) or is_scalar(leaf)
 
 
-def is_float(leaf: Any) -> bool:
-    return _is_number(leaf) and kind_of(dtype_of(leaf)) == "f"
+def is_differentiable(leaf: Any) -> bool:
+    return _is_number(leaf) and dtypes.is_differentiable(dtype_of(leaf))
 
 
 def map_tree(function: Callable[[Any], Any], value: Any) -> Any:
@@ -69,7 +69,7 @@ def with_plain_lists(value: Any) -> Any:
 
 
 def _copy(leaf: Any) -> Any:
-    return new_array(leaf.read()) if isinstance(leaf, Array) else leaf
+    return new_array(leaf.read(), leaf.element) if isinstance(leaf, Array) else leaf
 
 
 def copied(value: Any) -> Any:
@@ -79,13 +79,13 @@ def copied(value: Any) -> Any:
 def floats_of(value: Any) -> tuple[Any, ...]:
     if _is_tree(value):
         return tuple(leaf for key in trees.keys(value) for leaf in floats_of(value[key]))
-    return (value,) if is_float(value) else ()
+    return (value,) if is_differentiable(value) else ()
 
 
 def with_floats(value: Any, floats: Iterable[Any]) -> Any:
     """A copy of a tree, with other floating-point leaves."""
     source = iter(floats)
-    return map_tree(lambda leaf: next(source) if is_float(leaf) else _copy(leaf), value)
+    return map_tree(lambda leaf: next(source) if is_differentiable(leaf) else _copy(leaf), value)
 
 
 def as_derivative(model: Any, floats: Iterable[Any]) -> Any:
@@ -93,10 +93,10 @@ def as_derivative(model: Any, floats: Iterable[Any]) -> Any:
     source = iter(floats)
 
     def of(leaf: Any) -> Any:
-        if is_float(leaf):
+        if is_differentiable(leaf):
             return next(source)
         if isinstance(leaf, Array):
-            return new_array(generic.zeros_like(current().b, leaf.read()))
+            return new_array(generic.zeros_like(current().b, leaf.read()), leaf.element)
         return 0 if is_scalar(leaf) else None
 
     return map_tree(of, model)
@@ -175,5 +175,5 @@ def checked_derivative(given: Any, model: Any, what: str) -> list[ir.Value | Non
     return [
         None if leaf is None else _checked(leaf, like, getattr(like, "extents", []), place)
         for leaf, like, place in _pairs(with_plain_lists(given), model, what)
-        if is_float(like)
+        if is_differentiable(like)
     ]

@@ -26,7 +26,7 @@ def tangent_of(
     numbers = {part for leaf in leaves for part in flatten(aval_of(leaf, "it"), leaf)}
 
     def tangent(part: ir.Value) -> ir.Value:
-        if not info(part).is_float:
+        if not info(part).is_differentiable:
             return generic.zeros_like(b, part) if part in numbers else part
         derivative = next(source)
         if None in shape_of(part):

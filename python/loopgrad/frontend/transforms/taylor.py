@@ -30,7 +30,7 @@ def _ones_like(value: ir.Value) -> ir.Value:
 def _taylor(program: programs.Taylor, args: Sequence[Any], _: dict[str, Any]) -> Any:
     (x, direction), trace, b = args, current(), current().b
     points = flatten(aval_of(x, "the point of taylor"), x)
-    if not points or not all(info(value).is_float for value in points):
+    if not points or not all(info(value).is_differentiable for value in points):
         raise CompileError(
             "the point of taylor must hold floating-point numbers, and nothing else",
             "pass floats such as `1.0` and float arrays, alone or in tuples, lists and dicts",

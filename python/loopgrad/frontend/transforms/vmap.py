@@ -9,18 +9,19 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from loopgrad.dtypes import DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import abstract_values
 from loopgrad.frontend.tracer.outlining import aval_of, outline, unflatten
 from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import Array, Scalar, is_scalar, new_array, to_ir
+from loopgrad.frontend.tracer.values import Array, Scalar, element_type, is_scalar, new_array, to_ir
 from loopgrad.frontend.transforms import jacobians  # noqa: F401
 from loopgrad.frontend.transforms.fixed_trees import fixed, fixed_tree, is_numeric
 from loopgrad.ir import control, tensor
 from loopgrad.ir.diff import maps
 from loopgrad.ir.index import Index, static
-from loopgrad.ir.types import array_type, element_of, shape_of
+from loopgrad.ir.types import array_type, shape_of
 from loopgrad.ops import elementwise, layout
 from loopgrad.staging.vmap import Mapped
 from loopgrad.support import trees
@@ -58,7 +59,7 @@ def _axis(axis: int, rank: int, name: str, place: str) -> int:
     return axis % rank
 
 
-def _first_element(stack: ir.Value) -> Any:
+def _first_element(stack: ir.Value, element: DType) -> Any:
     """An example of a batch element. It is computed only if the function always raises."""
     b = current().b
     count, *sizes = tensor.extents(b, stack)
@@ -66,10 +67,10 @@ def _first_element(stack: ir.Value) -> Any:
         b,
         b.index.compare("gt", count, 0),
         lambda: [layout.read(b, stack, (tensor.Range(0), *tensor.whole(sizes)))],
-        lambda: [tensor.blank(b, array_type(static(sizes), element_of(stack)))],
+        lambda: [tensor.blank(b, array_type(static(sizes), element))],
     )
     b.extents[found] = sizes
-    return new_array(found) if sizes else Scalar(found)
+    return new_array(found, element) if sizes else Scalar(found, element)
 
 
 def _batch_size(stacks: dict[str, ir.Value]) -> Index:
@@ -91,7 +92,7 @@ def _batch_size(stacks: dict[str, ir.Value]) -> Index:
 
 def _as_numpy(leaf: Any, *_: object) -> Any:
     """A Python number gets the type that `np.stack` would give it."""
-    return Scalar(to_ir(leaf)) if is_scalar(leaf) else leaf
+    return Scalar(to_ir(leaf), element_type(leaf)) if is_scalar(leaf) else leaf
 
 
 def _move_batch_axis(leaf: Any, axis: int, place: str) -> Any:
@@ -99,7 +100,7 @@ def _move_batch_axis(leaf: Any, axis: int, place: str) -> Any:
         return leaf
     order = list(range(1, leaf.ndim))
     order.insert(_axis(axis, leaf.ndim, "out_axes", place), 0)
-    return new_array(layout.rearrange(current().b, leaf.read(), order))
+    return new_array(layout.rearrange(current().b, leaf.read(), order), leaf.element)
 
 
 @traces(Mapped)
@@ -112,6 +113,7 @@ def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
             "give an axis or None for each; keyword arguments are always mapped along axis 0",
         )
     stacks: dict[str, ir.Value] = {}
+    types: dict[str, DType] = {}
 
     def arguments(visit: Callable[[Any, int, str], Any], given: Any) -> tuple[Any, Any]:
         return _with_axes(visit, given[0], in_axes, "args"), _with_axes(
@@ -123,6 +125,7 @@ def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
         axis = _axis(axis, rank, "in_axes", place)
         others = [k for k in range(rank) if k != axis]
         stacks[place] = layout.rearrange(b, to_ir(leaf), [axis, *others])
+        types[place] = element_type(leaf)
 
     def call(elements: Any, given: Any) -> Any:
         own = dict(zip(stacks, elements, strict=True))
@@ -133,7 +136,7 @@ def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     arguments(note, (tuple(args), kwargs))
     count = _batch_size(stacks)
     inputs = [tensor.cast(b, x, (*static([count]), *shape_of(x)[1:])) for x in stacks.values()]
-    elements = tuple(map(_first_element, inputs))
+    elements = tuple(map(_first_element, inputs, types.values()))
     outlined = outline(call, elements, (tuple(args), kwargs), role="a mapped function", orders=0)
 
     output = outlined.output[0]
@@ -151,7 +154,7 @@ def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
         if number in shared:
             return unflatten(aval_of(leaf, "the result"), leaf, [results[number]])
         b.extents[results[number]] = [count, *tensor.extents(b, results[number])[1:]]
-        return new_array(results[number])
+        return new_array(results[number], element_type(leaf))
 
     stacked = trees.map_leaves(result, output, numbered)
     return current().register(_with_axes(_move_batch_axis, stacked, out_axes, "result"))

@@ -63,7 +63,7 @@ def _as_declared(value: Any, ref: Ref) -> Any:
             n if isinstance(n, int) or isinstance(m, str) else agree(b, [n, m], problem)
             for n, m in pairs
         ]
-        value = new_array(tensor.reshape(b, value.read(), sizes))
+        value = new_array(tensor.reshape(b, value.read(), sizes), value.element)
     return cast(value, dtype)
 
 

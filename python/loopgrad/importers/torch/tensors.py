@@ -8,11 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from loopgrad.dtypes import dtype_named
+from loopgrad.dtypes import SUPPORTED
 
 DTYPES: dict[torch.dtype, np.dtype[Any]] = {
-    getattr(torch, name): dtype_named(name)
-    for name in "bool int32 int64 float16 bfloat16 float32 float64".split()
+    getattr(torch, element.name): element.numpy for element in SUPPORTED
 }
 
 

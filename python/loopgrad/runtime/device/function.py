@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from loopgrad.dtypes import dtype_named, is_float
+from loopgrad.dtypes import is_float
 from loopgrad.runtime.device import numbers, open_for
 from loopgrad.runtime.device.arrays import DeviceArray
 from loopgrad.runtime.device.call import Call, Failed
@@ -42,7 +42,7 @@ class Function:
     ) -> None:
         self._program, self._explain, self.memory_limit = program, explain, memory_limit
         self._arguments, self._results = (
-            [(dtype_named(x.dtype), x.shape) for x in ports] for ports in (arguments, results)
+            [(x.element.numpy, x.shape) for x in ports] for ports in (arguments, results)
         )
         self._ports, self._writes = arguments, any(port.update for port in arguments)
         self.device = device = open_for(program.hardware)

@@ -11,7 +11,7 @@ import numpy as np
 
 from loopgrad.frontend.library.layers.values import each, in_stored_order, per_channel
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import asarray, wrap
+from loopgrad.frontend.tracer.values import asarray, element_type, wrap
 from loopgrad.ir import tensor
 
 
@@ -21,7 +21,7 @@ def peak(x: Any, axis: Any) -> Any:
     largest = asarray(np.max(x, axis, keepdims=True, initial=-math.inf)).read()
     fixed = b.value("diff.stop_gradient", [largest])
     b.extents[fixed] = tensor.extents(b, largest)
-    return wrap(fixed)
+    return wrap(fixed, element_type(x))
 
 
 def softmax(x: Any, axis: Any, *, masked_rows_are_zero: bool = False) -> Any:

@@ -10,16 +10,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from loopgrad import nn
-from loopgrad.frontend.library.arguments import inexact, promoted
+from loopgrad.frontend.library.arguments import inexact, promoted_arrays
 from loopgrad.frontend.library.layers import activations, normalization, windows
 from loopgrad.frontend.library.layers.values import cast, widened
 from loopgrad.frontend.library.registry import provides
-from loopgrad.frontend.tracer.values import asarray, new_array
+from loopgrad.frontend.tracer.values import asarray, to_array
 
 
 def _over_images(layer: Any, x: Any) -> Any:
     """Apply a layer of batches to a batch or to one image. The result is in C order."""
-    result = new_array(layer(x if x.ndim == 4 else x[None]).read())
+    result: Any = to_array(layer(x if x.ndim == 4 else x[None]))
     return result if x.ndim == 4 else result[0]
 
 
@@ -37,7 +37,7 @@ def _conv2d(
     geometry = windows.Geometry(
         *nn._convolution(x, weight, bias, stride, padding, dilation, groups)
     )
-    x, weight = map(new_array, promoted(x, weight, dtype=nn._floats(x, weight)))
+    x, weight = promoted_arrays(x, weight, dtype=nn._floats(x, weight))
     result = _over_images(lambda y: windows.convolve(y, weight, None, geometry, groups), x)
     return result if bias is None else result + asarray(bias)[:, None, None]
 

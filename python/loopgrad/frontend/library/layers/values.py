@@ -20,6 +20,7 @@ from loopgrad.frontend.tracer.values import (
     asarray,
     dtype_of,
     element_for,
+    element_type,
     to_ir,
     wrap,
 )
@@ -80,11 +81,16 @@ def each(function: Callable[..., Any], *operands: Any) -> Any:
     if not is_traced(*operands):
         return function(*operands)
 
-    def on_elements(*elements: ir.Value) -> ir.Value:
-        return to_ir(function(*map(Scalar, elements)))
-
     def on_arrays(*arrays: Any) -> Any:
-        return wrap(elementwise.apply(current().b, on_elements, *map(to_ir, arrays)))
+        types, outputs = [*map(element_type, arrays)], []
+
+        def on_elements(*elements: ir.Value) -> ir.Value:
+            result = function(*map(Scalar, elements, types))
+            outputs.append(element_type(result))
+            return to_ir(result)
+
+        value = elementwise.apply(current().b, on_elements, *map(to_ir, arrays))
+        return wrap(value, outputs[-1])
 
     return in_stored_order(on_arrays, *operands)
 
@@ -95,7 +101,7 @@ def cast(x: Any, dtype: Any) -> Any:
         return np.asarray(x).astype(dtype, copy=False)[()]
     if x.element == element and not getattr(x, "weak", False):
         return x
-    return in_stored_order(lambda y: wrap(to_ir(y, element)), x)
+    return in_stored_order(lambda y: wrap(to_ir(y, element), element), x)
 
 
 def wide_type(dtype: Any) -> np.dtype[Any]:
@@ -111,7 +117,7 @@ def widened(x: Any) -> Any:
 
 def special(name: str, x: Any) -> Any:
     """A function of `ops.scalar` that NumPy itself lacks."""
-    return apply_scalar(scalar.UFUNCS[name], x)
+    return apply_scalar(scalar.ufunc(name, element_type(x)), x)
 
 
 def lowest(dtype: Any) -> Any:

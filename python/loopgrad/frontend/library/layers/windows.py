@@ -22,7 +22,7 @@ from loopgrad.frontend.library.layers.values import (
     stored_order,
 )
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import asarray, to_ir, wrap
+from loopgrad.frontend.tracer.values import asarray, element_type, to_ir, wrap
 from loopgrad.ir.index import HIGHEST
 from loopgrad.ops import padding, windows
 
@@ -66,7 +66,9 @@ def padded(x: Any, margins: Margins, filler: Any = 0, mode: str = "constant") ->
         found = padding.with_constant(b, x.read(), widths, to_ir(filler, x.element))
     else:
         found = padding.with_copies(b, x.read(), widths, mode)
-    return wrap(found)[(..., *(slice(max(-p, 0), min(q, 0) or None) for p, q in margins))]
+    return wrap(found, x.element)[
+        (..., *(slice(max(-p, 0), min(q, 0) or None) for p, q in margins))
+    ]
 
 
 def _stays_channels_first(x: Any, channels: Any) -> bool:
@@ -83,11 +85,11 @@ def convolve(x: Any, weight: Any, bias: Any, geometry: Geometry, groups: int = 1
     b, steps = current().b, (geometry.strides, geometry.dilations)
     if _stays_channels_first(x, weight.shape[0]):
         images = to_ir(padded(x, geometry.margins))
-        found = wrap(windows.correlate(b, images, to_ir(weight), *steps, groups))
+        found = wrap(windows.correlate(b, images, to_ir(weight), *steps, groups), element_type(x))
     else:
         images = _channels_last(x, geometry.margins, 0)
         made = windows.correlate(b, images, to_ir(weight), *steps, groups, channels_last=True)
-        found = np.moveaxis(wrap(made), -1, 1)
+        found = np.moveaxis(wrap(made, element_type(x)), -1, 1)
     return found if bias is None else each(np.add, found, per_channel(bias, x.ndim))
 
 
@@ -111,13 +113,14 @@ def convolve_transposed(x: Any, weight: Any, bias: Any, geometry: Geometry, grou
 
 def pool(kind: str, x: Any, geometry: Geometry) -> Any:
     """The "max" or the sum ("add") of each window."""
-    b, filler = current().b, lowest(x.dtype) if kind == "max" else 0
+    b, element = current().b, element_type(x)
+    filler = lowest(x.dtype) if kind == "max" else 0
     if _stays_channels_first(x, x.shape[1]):
         images = to_ir(padded(x, geometry.margins, filler))
-        return wrap(windows.pool(b, kind, images, *geometry[:3]))
+        return wrap(windows.pool(b, kind, images, element, *geometry[:3]), element)
     images = _channels_last(x, geometry.margins, filler)
-    found = windows.pool(b, kind, images, *([*each, 1] for each in geometry[:3]))
-    return np.moveaxis(wrap(found), -1, 1)
+    found = windows.pool(b, kind, images, element, *([*each, 1] for each in geometry[:3]))
+    return np.moveaxis(wrap(found, element), -1, 1)
 
 
 def average(x: Any, geometry: Geometry, rounds_up: bool, counts_margins: bool) -> Any:
@@ -135,7 +138,7 @@ def average(x: Any, geometry: Geometry, rounds_up: bool, counts_margins: bool) -
 
 def patches(x: Any, geometry: Geometry, filler: Any = 0) -> Any:
     images = to_ir(padded(x, geometry.margins, filler))
-    return wrap(windows.patches(current().b, images, *geometry[:3]))
+    return wrap(windows.patches(current().b, images, *geometry[:3]), element_type(x))
 
 
 def positions_of_maxima(x: Any, maxima: Any, geometry: Geometry) -> Any:

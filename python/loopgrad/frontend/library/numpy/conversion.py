@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import BOOL, F64, INDEX, SUPPORTED, DType, kind_of
+from loopgrad.dtypes import BOOL, F64, INDEX, SUPPORTED, DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control.iterables import IndexedIterable, check_unrolling
-from loopgrad.frontend.control.lists import GrownList
+from loopgrad.frontend.control.lists import Column, GrownList
 from loopgrad.frontend.library.arguments import (
     is_sequence,
     one_of,
@@ -24,7 +24,6 @@ from loopgrad.frontend.tracer.values import (
     Array,
     Scalar,
     Traced,
-    dtype_of,
     element_for,
     inferred_dtype,
     is_scalar,
@@ -32,10 +31,10 @@ from loopgrad.frontend.tracer.values import (
     origins_of,
     python_scalar,
     python_type,
+    to_array,
     to_ir,
     wrap,
 )
-from loopgrad.ir.types import element_of
 from loopgrad.ops import elementwise, layout
 from loopgrad.support import trees
 
@@ -44,8 +43,8 @@ def _stacked(tree: Any, element: DType, axis: int) -> ir.Value:
     b = current().b
     if isinstance(tree, list | tuple) and tree:
         return layout.stack(b, [_stacked(item, element, axis) for item in tree], axis)
-    if isinstance(tree, ir.Value):
-        return elementwise.convert(b, tree, element)
+    if isinstance(tree, Column):
+        return elementwise.convert(b, tree.value, element, tree.element)
     return to_ir(tree, element)
 
 
@@ -53,8 +52,8 @@ def _nested(value: Any) -> Any:
     """Nested lists of scalars and arrays, with each list of varying length as one array."""
     if isinstance(value, GrownList):
         columns = value.columns()
-        dtype = np.result_type(*(element_of(x).numpy for x in trees.leaves(columns)))
-        return new_array(_stacked(columns, element_for(dtype), 1))
+        element = element_for(np.result_type(*(x.element.numpy for x in trees.leaves(columns))))
+        return new_array(_stacked(columns, element, 1), element)
     if isinstance(value, range):
         return FUNCTIONS[np.arange](value.start, value.stop, value.step)
     if isinstance(value, IndexedIterable) and not value.is_iterator:
@@ -76,14 +75,14 @@ def asarray(a: Any, dtype: Any = None) -> Any:
     tree = _nested(a)
     leaves = trees.leaves(tree)
     if not any(isinstance(leaf, Traced) for leaf in leaves):
-        return new_array(to_ir(np.array(tree, dtype)))
-    dtype = np.result_type(*map(inferred_dtype, leaves)) if dtype is None else dtype
-    return new_array(_stacked(tree, element_for(dtype), 0))
+        return to_array(np.array(tree, dtype))
+    element = element_for(np.result_type(*map(inferred_dtype, leaves)) if dtype is None else dtype)
+    return new_array(_stacked(tree, element, 0), element)
 
 
 def _copied(a: Any, order: str) -> Any:
     one_of("order", order, "K", "C", "F", "A")
-    made = new_array(a.read())
+    made = new_array(a.read(), a.element)
     made.storage.row_major = order == "C" or (order == "K" and a.row_major)
     return made
 
@@ -113,11 +112,12 @@ def _copy_method(a: Any, order: str = "C") -> Any:
 
 def _scalar(dtype: Any, x: Any = 0) -> Any:
     if isinstance(x, Scalar):
-        return Scalar(to_ir(x, element_for(dtype)), origins=x.origins)
+        element = element_for(dtype)
+        return Scalar(to_ir(x, element), element, origins=x.origins)
     if is_scalar(x) or isinstance(x, str):
         return dtype.type(x)
     found = asarray(x, dtype)
-    return found if found.ndim else wrap(found.read())
+    return found if found.ndim else wrap(found.read(), found.element)
 
 
 def register_scalar_types() -> None:
@@ -132,7 +132,7 @@ def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
     if not isinstance(x, Array):
         return _scalar(np.dtype(dtype), x)
     found = asarray(x, dtype)
-    return new_array(x.read()) if copy and found is x else found
+    return new_array(x.read(), x.element) if copy and found is x else found
 
 
 @provides(method="item")
@@ -142,9 +142,9 @@ def _item(a: Any, *position: Any) -> Any:
     elif position:
         a = a[position[0] if len(position) == 1 else position]
     origins, b = origins_of(a), current().b
-    value = asarray(a).reshape(()).read()
-    element = {"f": F64, "i": INDEX, "b": BOOL}[kind_of(dtype_of(a))]
-    return python_scalar(b.convert(value, element), origins)
+    only = asarray(a).reshape(())
+    element = F64 if only.element.is_float else INDEX if only.element.is_integer else BOOL
+    return python_scalar(b.convert(only.read(), element, only.element), origins)
 
 
 @provides(method="tolist")

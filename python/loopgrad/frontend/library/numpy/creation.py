@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.dtypes import is_float
+from loopgrad.dtypes import BOOL, is_float, is_integer
 from loopgrad.frontend.library.arguments import (
     axes_of,
     count_of,
@@ -44,8 +44,9 @@ _creates = functools.partial(provides, fold=False)
 @_creates(np.full, c_order=True)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
     one_of("order", order, "C", "F")
-    value = to_ir(fill_value, element_for(inferred_dtype(fill_value) if dtype is None else dtype))
-    made = new_array(elementwise.broadcast_to(current().b, value, extents_of(shape)))
+    element = element_for(inferred_dtype(fill_value) if dtype is None else dtype)
+    value = to_ir(fill_value, element)
+    made = new_array(elementwise.broadcast_to(current().b, value, extents_of(shape)), element)
     made.storage.row_major = order == "C"
     return made
 
@@ -85,7 +86,8 @@ def _ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
 
 
 def _counting(length: Index, dtype: Any) -> Any:
-    return new_array(creation.iota(current().b, [length], 0, element_for(dtype)))
+    element = element_for(dtype)
+    return new_array(creation.iota(current().b, [length], 0, element), element)
 
 
 @_creates(np.arange)
@@ -131,7 +133,7 @@ def linspace(
         made = np.where(last, stop, made)
     made = np.moveaxis(made, 0, axis)
     if dtype is not None:
-        made = (np.floor(made) if np.dtype(dtype).kind == "i" else made).astype(dtype)
+        made = (np.floor(made) if is_integer(np.dtype(dtype)) else made).astype(dtype)
     if not retstep:
         return made
     if isinstance(gaps, int):
@@ -153,24 +155,23 @@ def _meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> Any:
     one_of("indexing", indexing, "xy", "ij")
     b, rank = current().b, len(xi)
     axes = [1, 0, *range(2, rank)] if indexing == "xy" and rank > 1 else range(rank)
-    lines = [
-        layout.rearrange(
-            b, asarray(x).flatten().read(), [0 if k == axis else None for k in range(rank)]
-        )
-        for x, axis in zip(xi, axes, strict=True)
-    ]
-    grids = list(map(new_array, lines))
-    if sparse or not grids:
-        return tuple(grids)
-    extents = elementwise.broadcast_extents(b, [grid.extents for grid in grids])
-    return tuple(new_array(elementwise.broadcast_to(b, line, extents)) for line in lines)
+    lines = []
+    for x, axis in zip(xi, axes, strict=True):
+        flat, places = asarray(x).flatten(), [0 if k == axis else None for k in range(rank)]
+        lines.append(new_array(layout.rearrange(b, flat.read(), places), flat.element))
+    if sparse or not lines:
+        return tuple(lines)
+    extents = elementwise.broadcast_extents(b, [line.extents for line in lines])
+    return tuple(
+        new_array(elementwise.broadcast_to(b, x.read(), extents), x.element) for x in lines
+    )
 
 
 @_creates(np.indices)
 def _indices(dimensions: Any, dtype: Any = int) -> Any:
-    b, extents = current().b, extents_of(dimensions)
-    grids = [creation.iota(b, extents, axis, element_for(dtype)) for axis in range(len(extents))]
-    return new_array(layout.stack(b, grids, 0))
+    b, extents, element = current().b, extents_of(dimensions), element_for(dtype)
+    grids = [creation.iota(b, extents, axis, element) for axis in range(len(extents))]
+    return new_array(layout.stack(b, grids, 0), element)
 
 
 # Matrices.
@@ -178,7 +179,9 @@ def _indices(dimensions: Any, dtype: Any = int) -> Any:
 
 def _band(predicate: str, rows: Any, columns: Any, k: Any) -> Any:
     extents = extents_of((rows, rows if columns is None else columns))
-    return new_array(creation.band(current().b, extents[0], extents[1], predicate, to_index(k)))
+    return new_array(
+        creation.band(current().b, extents[0], extents[1], predicate, to_index(k)), BOOL
+    )
 
 
 @_creates(np.eye)

@@ -166,11 +166,11 @@ def get_item(array: Traced, key: Any) -> Any:
         raise TypeError("a Python number cannot be indexed")
     found = _parse(array, key)
     if found.selection is not None:
-        made = new_array(_gather(found.view, found.selection))
+        made = new_array(_gather(found.view, found.selection), found.view.element)
         made.storage.row_major = found.keeps_order
         return made
     if found.is_element:
-        return wrap(found.view.read())
+        return wrap(found.view.read(), found.view.element)
     items = key if isinstance(key, tuple) else (key,)
     if any(isinstance(item, Array | np.ndarray) for item in items):  # Even one with no axes.
         return found.view.copy("K")
@@ -179,7 +179,7 @@ def get_item(array: Traced, key: Any) -> Any:
 
 def _assigned(value: Any, element: DType, rank: int) -> ir.Value:
     """The right side of an assignment, without the leading unit axes that the target lacks."""
-    if is_scalar(value) and is_float(dtype_of(value)) and element.numpy.kind == "i":
+    if is_scalar(value) and is_float(dtype_of(value)) and element.is_integer:
         value = FUNCTIONS[int](value)  # NaN and infinity are errors.
     b, found = current().b, to_ir(ufuncs.operand(value), element)
     sizes = tensor.extents(b, found)
@@ -237,11 +237,12 @@ def _at(ufunc: np.ufunc, array: Array, key: Any, value: Any) -> None:
         raise unsupported(ufunc)
     ufuncs.check_combinable(ufunc, array.dtype)
     value, found = ufuncs.operand(value), _parse(array, key)
-    left, right, _ = map(element_for, ufuncs.loop_types(ufunc, [array, value]))
-    function = functools.partial(scalar.UFUNCS[ufunc.__name__], b)
+    left, right, output = map(element_for, ufuncs.loop_types(ufunc, [array, value]))
+    function = functools.partial(scalar.ufunc(ufunc.__name__, left), b)
 
     def update(old: ir.Value, new: ir.Value) -> ir.Value:
-        return scalar.cast(b, function(b.convert(old, left), new), array.element)
+        result = function(b.convert(old, left, array.element), new)
+        return scalar.cast(b, result, array.element, output)
 
     view, new = found.view, to_ir(value, right)
     if found.selection is None:

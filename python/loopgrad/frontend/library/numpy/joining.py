@@ -21,6 +21,7 @@ from loopgrad.frontend.library.arguments import (
     items_of,
     one_of,
     promoted,
+    promoted_arrays,
 )
 from loopgrad.frontend.library.building import (
     require,
@@ -37,6 +38,7 @@ from loopgrad.frontend.tracer.values import (
     from_index,
     new_array,
     result_type,
+    to_array,
     to_index,
     to_ir,
 )
@@ -48,7 +50,7 @@ _NOTHING = "need at least one array to join"
 
 def _as_one(arrays: Any, dtype: Any) -> Any:
     """The items of an array, or of a list of varying length, along the first axis of one array."""
-    b, whole = current().b, new_array(promoted(arrays, dtype=dtype)[0])
+    b, whole = current().b, promoted_arrays(arrays, dtype=dtype)[0]
     b.check(b.index.compare("gt", whole.extents[0], 0), ValueError, _NOTHING)
     return whole
 
@@ -62,11 +64,14 @@ def _listed(arrays: Any) -> list[Any]:
 @provides(np.stack, out=True)
 def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
     if isinstance(arrays, Array | GrownList):
-        made = new_array(np.moveaxis(_as_one(arrays, dtype), 0, axis).read())
+        whole = np.moveaxis(_as_one(arrays, dtype), 0, axis)
+        made = to_array(whole)
         made.storage.row_major = made.ndim < 3 or isinstance(arrays, Array)
         return made
-    parts = promoted(*_listed(arrays), dtype=dtype)
-    return new_array(layout.stack(current().b, parts, axis_of(axis, len(shape_of(parts[0])) + 1)))
+    parts, element = promoted(*_listed(arrays), dtype=dtype)
+    return new_array(
+        layout.stack(current().b, parts, axis_of(axis, len(shape_of(parts[0])) + 1)), element
+    )
 
 
 def _join(arrays: Any, shaped: Callable[[Any], Any], axis: int | None, dtype: Any) -> Any:
@@ -84,13 +89,13 @@ def _join(arrays: Any, shaped: Callable[[Any], Any], axis: int | None, dtype: An
             b, value, [*range(1, axis + 1), 0, *range(axis + 1, len(extents) + 1)]
         )
         extents[axis] = b.index.mul(extents[axis], count)
-        made = new_array(layout.reshape(b, value, extents))
+        made = new_array(layout.reshape(b, value, extents), whole.element)
         made.storage.row_major = whole.ndim < 3 or isinstance(arrays, Array)
         return made
-    parts = promoted(*(shaped(asarray(a)) for a in _listed(arrays)), dtype=dtype)
+    parts, element = promoted(*(shaped(asarray(a)) for a in _listed(arrays)), dtype=dtype)
     rank = len(shape_of(parts[0]))
     axis = axis_of(int(rank > 1) if axis is None else axis, rank)
-    return new_array(layout.concatenate(b, parts, axis))
+    return new_array(layout.concatenate(b, parts, axis), element)
 
 
 def _flat(a: Any) -> Any:
@@ -214,7 +219,7 @@ def _vsplit(ary: Any, indices_or_sections: Any) -> Any:
 def _tile(A: Any, reps: Any) -> Any:
     b, a, counts = current().b, asarray(A), extents_of(reps)
     value = layout.rearrange(b, a.read(), [*[None] * (len(counts) - a.ndim), *range(a.ndim)])
-    return new_array(layout.tile(b, value, [*[1] * (a.ndim - len(counts)), *counts]))
+    return new_array(layout.tile(b, value, [*[1] * (a.ndim - len(counts)), *counts]), a.element)
 
 
 @provides(np.repeat, method="repeat", fold=False, c_order=True)
@@ -223,8 +228,8 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     axis, problem = axis_of(0 if axis is None else axis, a.ndim), "repeats must not be negative"
     if not is_sequence(repeats):
         counts = [count_of(repeats, problem) if k == axis else 1 for k in range(a.ndim)]
-        return new_array(layout.tile(b, a.read(), counts, each=True))
-    each: Any = np.broadcast_to(new_array(promoted(repeats, dtype=np.int64)[0]), a.shape[axis])
+        return new_array(layout.tile(b, a.read(), counts, each=True), a.element)
+    each: Any = np.broadcast_to(promoted_arrays(repeats, dtype=np.int64)[0], a.shape[axis])
     require(each >= 0, ValueError, problem)
     known = constant_of(asarray(repeats))
     total = each.sum() if known is None else np.broadcast_to(known, a.shape[axis]).sum()
@@ -235,13 +240,15 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
     b, a = current().b, asarray(a)
     if axis is None:
-        return new_array(layout.reshape(b, _roll(a.flatten(), shift, 0).read(), a.extents))
+        return new_array(
+            layout.reshape(b, _roll(a.flatten(), shift, 0).read(), a.extents), a.element
+        )
     value, shifts, axes = a.read(), items_of(shift), items_of(axis)
     shifts *= len(axes) if len(shifts) == 1 else 1
     axes *= len(shifts) if len(axes) == 1 else 1
     for places, along in zip(shifts, axes, strict=True):
         value = layout.roll(b, value, to_index(places), axis_of(along, a.ndim))
-    return new_array(value)
+    return new_array(value, a.element)
 
 
 def _pairs(given: Any, rank: int) -> list[list[Any]]:
@@ -263,12 +270,12 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values:
     value = array.read()
     if mode != "constant":
         one_of("constant_values", constant_values, None)
-        return new_array(padding.with_copies(b, value, widths, mode))
+        return new_array(padding.with_copies(b, value, widths, mode), array.element)
     if not is_sequence(constant_values):
         filler = to_ir(0 if constant_values is None else constant_values, array.element)
-        return new_array(padding.with_constant(b, value, widths, filler))
+        return new_array(padding.with_constant(b, value, widths, filler), array.element)
     for axis, (first, last) in enumerate(_pairs(constant_values, array.ndim)):
         for side, number in (((widths[axis][0], 0), first), ((0, widths[axis][1]), last)):
             margins = [side if k == axis else (0, 0) for k in range(array.ndim)]
             value = padding.with_constant(b, value, margins, to_ir(number, array.element))
-    return new_array(value)
+    return new_array(value, array.element)

@@ -23,7 +23,7 @@ from loopgrad.frontend.library.arguments import (
 from loopgrad.frontend.library.numpy.reductions import root
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import FUNCTIONS, Array, asarray, wrap
+from loopgrad.frontend.tracer.values import FUNCTIONS, Array, asarray, element_type, wrap
 from loopgrad.frontend.tracer.views import Move
 from loopgrad.ops import contract, elementwise, layout
 
@@ -35,7 +35,8 @@ def _matmul(x1: Any, x2: Any, *, dtype: Any = None) -> Any:
         raise CompileError("`@` does not apply to scalars", "use `*`")
     if dtype is None and BF16 in (left.element, right.element):  # NumPy has no such loop.
         dtype = np.matmul.resolve_dtypes((left.dtype, right.dtype, None))[-1]
-    made = wrap(contract.matmul(current().b, *promoted(left, right, dtype=dtype)))
+    values, element = promoted(left, right, dtype=dtype)
+    made = wrap(contract.matmul(current().b, *values), element)
     if max(left.ndim, right.ndim) > 2:  # The batch axes are laid out as the operands' are.
         made.storage.row_major = left.row_major and right.row_major
     return made
@@ -50,7 +51,8 @@ def _summed_over(left: Any, right: Any, first: Sequence[int], second: Sequence[i
     paired = dict(zip(second, first, strict=True))
     labels = list(range(left.ndim)), [paired.get(k, left.ndim + k) for k in range(right.ndim)]
     output = [label for label in itertools.chain(*labels) if label not in first]
-    return wrap(contract.contract(b, list(zip(promoted(left, right), labels, strict=True)), output))
+    values, element = promoted(left, right)
+    return wrap(contract.contract(b, list(zip(values, labels, strict=True)), output), element)
 
 
 @provides(np.dot, method="dot", out=True, c_order=True)
@@ -105,7 +107,7 @@ def _kron(a: Any, b: Any) -> Any:
     a, b = (x[(*[None] * (rank - x.ndim), ...)] for x in (a, b))
     pairs = a[(slice(None), None) * rank] * b[(None, slice(None)) * rank]
     extents = list(map(current().b.index.mul, a.extents, b.extents))
-    return wrap(layout.reshape(current().b, asarray(pairs).read(), extents))
+    return wrap(layout.reshape(current().b, asarray(pairs).read(), extents), element_type(pairs))
 
 
 @provides(np.trace, method="trace")
@@ -175,9 +177,9 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
     is_view = len(arrays) == 1 and bool(output) and set(inputs[0]) == set(output)
     if is_view and len(output) == arrays[0].ndim:
         return arrays[0].transpose([inputs[0].index(label) for label in output])
-    pairs = list(zip(promoted(*arrays, dtype=dtype), inputs, strict=True))
-    value = contract.einsum(b, pairs, output)
-    made = arrays[0].detached(value) if is_view else wrap(value)
+    values, element = promoted(*arrays, dtype=dtype)
+    value = contract.einsum(b, list(zip(values, inputs, strict=True)), output)
+    made = arrays[0].detached(value, element) if is_view else wrap(value, element)
     if isinstance(made, Array):
         made.storage.row_major = False
     if is_view:

@@ -71,7 +71,7 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     if (
         sequence is not None
         and isinstance(number, Scalar)
-        and (number.weak or (name == "mul" and number.dtype.kind == "i"))
+        and (number.weak or (name == "mul" and number.element.is_integer))
     ):
         if name != "mul":
             raise TypeError(f"unsupported operand types: a {type(sequence).__name__} and a number")

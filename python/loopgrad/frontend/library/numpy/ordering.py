@@ -12,7 +12,7 @@ from loopgrad.frontend.library.arguments import (
     axes_of,
     inexact,
     one_of,
-    promoted,
+    promoted_arrays,
 )
 from loopgrad.frontend.library.building import (
     run,
@@ -20,7 +20,7 @@ from loopgrad.frontend.library.building import (
 )
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import asarray, new_array, to_ir, wrap
+from loopgrad.frontend.tracer.values import asarray, element_type, new_array, to_ir, wrap
 from loopgrad.ops import layout, reduce
 
 
@@ -48,18 +48,19 @@ def _sort_in_place(a: Any, axis: int = -1, kind: Any = None, *, stable: Any = No
 def _median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     b, a = current().b, inexact(a)
     axes = axes_of(axis, a.ndim)
-    ordered = _sort(new_array(layout.merge_axes(b, a.read(), axes)), 0)
+    ordered = _sort(new_array(layout.merge_axes(b, a.read(), axes), a.element), 0)
     count = ordered.shape[0]
     middle = ordered[(count - 1) // 2 : count // 2 + 1].mean(0)
-    found = to_ir(np.where(np.isnan(ordered).any(0), math.nan, middle))
-    return wrap(reduce.keep_axes(b, found, axes) if keepdims else found)
+    median = np.where(np.isnan(ordered).any(0), math.nan, middle)
+    found = to_ir(median)
+    return wrap(reduce.keep_axes(b, found, axes) if keepdims else found, element_type(median))
 
 
 @provides(np.searchsorted, method="searchsorted", c_order=True)
 def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     one_of("side", side, "left", "right")
-    keys, wanted = map(new_array, promoted(a, v))
+    keys, wanted = promoted_arrays(a, v)
     if keys.ndim != 1:
         raise ValueError("the sorted array must have one axis")
     places = run(routines.bisect, keys, wanted.flatten(), side == "right")
-    return wrap(layout.reshape(current().b, places.read(), wanted.extents))
+    return wrap(layout.reshape(current().b, places.read(), wanted.extents), places.element)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.dtypes import BOOL, finfo, is_float
+from loopgrad.dtypes import BOOL, I32, finfo, is_float
 from loopgrad.frontend.library import routines
 from loopgrad.frontend.library.arguments import (
     inexact,
@@ -28,6 +28,7 @@ from loopgrad.frontend.tracer.values import (
     new_array,
     python_scalar,
     result_type,
+    to_array,
     to_ir,
 )
 from loopgrad.ops import bits, elementwise
@@ -42,14 +43,15 @@ def where(condition: Any, *choices: Any) -> Any:
     if len(choices) != 2:
         raise ValueError("np.where takes both of `x` and `y`, or neither")
     b, operands = current().b, list(map(ufuncs.operand, choices))
-    values = [to_ir(x, element_for(result_type(*operands))) for x in operands]
-    return new_array(elementwise.apply(b, b.select, to_ir(condition, BOOL), *values))
+    element = element_for(result_type(*operands))
+    values = [to_ir(x, element) for x in operands]
+    return new_array(elementwise.apply(b, b.select, to_ir(condition, BOOL), *values), element)
 
 
 @provides(np.select)
 def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     choices = list(map(ufuncs.operand, choicelist))
-    found = new_array(to_ir(default, element_for(result_type(*choices, default))))
+    found = to_array(default, element_for(result_type(*choices, default)))
     for condition, choice in reversed(list(zip(condlist, choices, strict=True))):
         found = where(condition, choice, found)
     return found
@@ -77,7 +79,7 @@ def _clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
 def _round(a: Any, decimals: Any = 0) -> Any:
     a, decimals = asarray(a), operator.index(decimals)
     scale = 10.0 ** abs(decimals)
-    if a.dtype.kind == "i" and decimals >= 0:
+    if a.element.is_integer and decimals >= 0:
         return a.copy()[()]
     if decimals < 0:
         return (np.rint(a / scale) * scale).astype(a.dtype)
@@ -168,7 +170,7 @@ def _modf(x: Any) -> Any:
 @provides(np.frexp)
 def _frexp(x: Any) -> Any:
     x = inexact(x)
-    exponent = apply_scalar(bits.exponent_of, x)
+    exponent = apply_scalar(bits.exponent_of, x, I32)
     return np.ldexp(x, -exponent), exponent
 
 
@@ -176,7 +178,7 @@ def _frexp(x: Any) -> Any:
 def _gcd(x1: Any, x2: Any) -> Any:
     operands = [ufuncs.operand(x1), ufuncs.operand(x2)]
     element = element_for(ufuncs.loop_types(np.gcd, operands)[-1])
-    pair = np.broadcast_arrays(*(new_array(to_ir(x, element)) for x in operands))
+    pair = np.broadcast_arrays(*(to_array(x, element) for x in operands))
     return abs(run(routines.euclid, *(x.copy()[()] for x in pair)))
 
 

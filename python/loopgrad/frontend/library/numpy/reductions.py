@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import BOOL, NumpyDType, is_float
+from loopgrad.dtypes import BOOL, I64, DType, NumpyDType, is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library.arguments import (
     axes_of,
@@ -33,7 +33,6 @@ from loopgrad.frontend.tracer.values import (
     wrap,
 )
 from loopgrad.ir import generic, tensor
-from loopgrad.ir.types import element_of
 from loopgrad.ops import elementwise, layout, reduce, scalar, scan
 
 _KINDS = {
@@ -49,21 +48,24 @@ _KINDS = {
 _reduces = functools.partial(provides, out=True)
 
 
-def _working_type(ufunc: np.ufunc, a: Any, dtype: Any) -> NumpyDType:
+def _working_type(ufunc: np.ufunc, a: Any, dtype: Any) -> DType:
     check_combinable(ufunc, np.dtype(a.dtype if dtype is None else dtype))
-    found: NumpyDType = ufunc.reduce(np.ones(1, a.dtype), dtype=dtype).dtype
-    return found
+    return element_for(ufunc.reduce(np.ones(1, a.dtype), dtype=dtype).dtype)
 
 
-def _combiner(ufunc: np.ufunc) -> scan.Combine:
-    return functools.partial(scalar.UFUNCS[ufunc.__name__], current().b)
+def _combiner(ufunc: np.ufunc, element: DType) -> scan.Combine:
+    return functools.partial(scalar.ufunc(ufunc.__name__, element), current().b)
 
 
 def _in_one_kernel(
-    kind: str, value: ir.Value, axes: tuple[int, ...], start: ir.Value | None, where: Any
+    kind: str,
+    value: ir.Value,
+    element: DType,
+    axes: tuple[int, ...],
+    start: ir.Value | None,
+    where: Any,
 ) -> ir.Value:
-    b, element = current().b, element_of(value)
-    kind = reduce.kind_for(kind, element)
+    b, kind = current().b, reduce.kind_for(kind, element)
     if where is not True:
         mask = elementwise.broadcast_to(b, to_ir(where, BOOL), tensor.extents(b, value))
         neutral = b.constant(generic.neutral(kind, element), element)
@@ -83,7 +85,7 @@ def reduce_with(
     where: Any = True,
 ) -> Any:
     b, array, name = current().b, asarray(array), ufunc.__name__
-    element = element_for(_working_type(ufunc, array, dtype))
+    element = _working_type(ufunc, array, dtype)
     axes = () if not array.ndim and axis in (0, -1) else axes_of(axis, array.ndim)
     value, start = to_ir(array, element), None if initial is None else to_ir(initial, element)
     if np.ndim(initial):
@@ -93,13 +95,13 @@ def reduce_with(
     if start is None and ufunc.identity is None:
         reduce.require_elements(b, value, axes, name)
     if name in _KINDS:
-        value = _in_one_kernel(_KINDS[name], value, axes, start, where)
+        value = _in_one_kernel(_KINDS[name], value, element, axes, start, where)
     else:
         ufunc.reduce(np.ones([1] * array.ndim, array.dtype), axes)  # Some take only one axis.
         if start is None and ufunc.identity is not None:
             start = to_ir(np.array(ufunc.identity), element)
-        value = scan.fold(b, _combiner(ufunc), layout.merge_axes(b, value, axes), 0, start)
-    return wrap(reduce.keep_axes(b, value, axes) if keepdims else value)
+        value = scan.fold(b, _combiner(ufunc, element), layout.merge_axes(b, value, axes), 0, start)
+    return wrap(reduce.keep_axes(b, value, axes) if keepdims else value, element)
 
 
 def _total(
@@ -155,10 +157,10 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 def _position(kind: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     b, a = current().b, asarray(a)
     if axis is None:
-        found = reduce.position_of(b, kind, a.flatten().read(), 0)
+        found = reduce.position_of(b, kind, a.flatten().read(), a.element, 0)
     else:
-        found = reduce.position_of(b, kind, a.read(), axis_of(axis, a.ndim))
-    return wrap(reduce.keep_axes(b, found, axes_of(axis, a.ndim)) if keepdims else found)
+        found = reduce.position_of(b, kind, a.read(), a.element, axis_of(axis, a.ndim))
+    return wrap(reduce.keep_axes(b, found, axes_of(axis, a.ndim)) if keepdims else found, I64)
 
 
 _reduces(np.argmax, method="argmax")(functools.partial(_position, "max"))
@@ -284,8 +286,12 @@ provides(np.nanmin)(functools.partial(_nan_extreme, np.minimum, math.inf))
 @_reduces(ufunc_method="accumulate")
 def _accumulate(ufunc: np.ufunc, array: Any, axis: Any = 0, dtype: Any = None) -> Any:
     array = asarray(array)
-    value = to_ir(array, element_for(_working_type(ufunc, array, dtype)))
-    return wrap(scan.accumulate(current().b, _combiner(ufunc), value, axis_of(axis, array.ndim)))
+    element = _working_type(ufunc, array, dtype)
+    value = to_ir(array, element)
+    return wrap(
+        scan.accumulate(current().b, _combiner(ufunc, element), value, axis_of(axis, array.ndim)),
+        element,
+    )
 
 
 def _running(ufunc: np.ufunc, a: Any, axis: Any = None, dtype: Any = None) -> Any:

@@ -94,7 +94,7 @@ def _reshaped(a: Array, extents: list[Index], *, dense: bool = False) -> Any:
         same = b.index.equal(a.extents, extents)
         return a if same else a.view(views.Reshape(tuple(extents)))
     value = layout.reshape(b, a.read(), extents)
-    made = a.detached(value) if is_view is None else new_array(value)
+    made = a.detached(value) if is_view is None else new_array(value, a.element)
     made.storage.row_major = is_view is not None
     made.storage.made_from = a, (*moves, views.Move("reshape", tuple(extents)))
     return made
@@ -163,7 +163,7 @@ def _ascontiguousarray(a: Any, dtype: Any = None) -> Any:
 @provides(method="flatten", c_order=True)
 def _flatten(a: Any, order: str = "C") -> Any:
     b, a = current().b, _in_order(a, order)
-    return new_array(layout.reshape(b, a.read(), [b.index.product(a.extents)]))
+    return new_array(layout.reshape(b, a.read(), [b.index.product(a.extents)]), a.element)
 
 
 @provides(np.unravel_index)

@@ -130,8 +130,8 @@ def _slide(flip: bool, a: Any, v: Any, mode: str) -> Any:
     else:
         start = spare if mode == "valid" else 0
         length = ix.sub(ix.add(longer, spare), ix.mul(start, 2))
-    first, second = promoted(a, v if flip else v[::-1])
-    return new_array(convolution.convolve(b, first, second, start, length))
+    (first, second), element = promoted(a, v if flip else v[::-1])
+    return new_array(convolution.convolve(b, first, second, start, length), element)
 
 
 provides(np.convolve)(lambda a, v, mode="full": _slide(True, a, v, mode))

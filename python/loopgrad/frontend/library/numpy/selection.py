@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.dtypes import BOOL
+from loopgrad.dtypes import BOOL, I64, is_integer
 from loopgrad.frontend.library.arguments import (
     axis_of,
     count_of,
     one_of,
-    promoted,
+    promoted_arrays,
 )
 from loopgrad.frontend.library.building import (
     require,
@@ -35,7 +35,7 @@ from loopgrad.ops import elementwise, indexing
 
 
 def _integers(indices: Any) -> Any:
-    return new_array(promoted(indices, dtype=np.int64)[0])
+    return promoted_arrays(indices, dtype=np.int64)[0]
 
 
 @provides(np.take, method="take", out=True, c_order=True)
@@ -52,7 +52,7 @@ def _take(a: Any, indices: Any, axis: Any = None, *, mode: str = "raise") -> Any
 def _along_axis(a: Any, indices: Any, axis: int) -> tuple[Any, ...]:
     """The subscript that takes `indices` along one axis, and everything along the others."""
     axis, indices = axis_of(axis, a.ndim), asarray(indices)
-    if indices.ndim != a.ndim or indices.dtype.kind != "i":
+    if indices.ndim != a.ndim or not indices.element.is_integer:
         raise ValueError("the indices must be integers, with as many axes as the array")
     return tuple(
         indices if k == axis else arange(n)[(..., *[None] * (a.ndim - 1 - k))]
@@ -76,7 +76,7 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     arr, axis = (asarray(arr).flatten(), 0) if axis is None else (asarray(arr), axis)
     axis, b = axis_of(axis, arr.ndim), current().b
     size = arr.extents[axis]
-    if is_scalar(obj) and dtype_of(obj).kind == "i":  # The result's extent is then known.
+    if is_scalar(obj) and is_integer(dtype_of(obj)):  # The result's extent is then known.
         place = from_index(indexing.position(b, to_index(obj), size, axis))
         kept = arange(from_index(b.index.sub(size, 1)))
         return _take(arr, kept + (kept >= place), axis)
@@ -89,7 +89,7 @@ def _delete(arr: Any, obj: Any, axis: Any = None) -> Any:
 def _nonzero(a: Any) -> Any:
     if not asarray(a).ndim:
         raise ValueError("nonzero takes an array with at least one axis")
-    return tuple(map(new_array, indexing.nonzero(current().b, to_ir(a, BOOL))))
+    return tuple(new_array(x, I64) for x in indexing.nonzero(current().b, to_ir(a, BOOL)))
 
 
 @provides(np.flatnonzero)
@@ -137,7 +137,7 @@ def _fill(a: Any, value: Any) -> None:
 @provides(np.copyto)
 def _copyto(dst: Any, src: Any, *, where: Any = True) -> None:
     src = ufuncs.operand(src)
-    ufuncs.store(to_ir(src, element_for(result_type(src, dst))), dst, where)
+    ufuncs.store(src, dst, where, element_for(result_type(src, dst)))
 
 
 @provides(np.fill_diagonal)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import BOOL, NumpyDType, is_float
+from loopgrad.dtypes import BOOL, DType, NumpyDType, is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import union_dispatch
 from loopgrad.frontend.library.building import (
@@ -27,6 +27,7 @@ from loopgrad.frontend.tracer.values import (
     asarray,
     dtype_of,
     element_for,
+    element_type,
     is_scalar,
     method,
     origins_of,
@@ -36,7 +37,7 @@ from loopgrad.frontend.tracer.values import (
     variant_of,
     wrap,
 )
-from loopgrad.ir.types import element_of, is_tensor
+from loopgrad.ir.types import is_tensor
 from loopgrad.ops import elementwise, scalar
 
 _COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
@@ -50,7 +51,7 @@ def operand(value: Any) -> Any:
 def loop_types(ufunc: np.ufunc, operands: list[Any], dtype: Any = None) -> tuple[NumpyDType, ...]:
     """The type of each operand and result. A Python int or float yields to the other operands."""
     kinds = [k if (k := python_type(x)) in (int, float) else dtype_of(x) for x in operands]
-    if ufunc in _COMPARISONS and all(np.dtype(kind).kind in "ib" for kind in kinds):
+    if ufunc in _COMPARISONS and all(np.dtype(kind).kind in "iub" for kind in kinds):
         # A Python int can be compared with an array whose type cannot hold it.
         kinds = [
             np.dtype(np.int64) if _may_be_wide(x) else k
@@ -97,9 +98,10 @@ def _may_be_wide(value: Any) -> bool:
     return python_type(value) is int and not (isinstance(value, int) and abs(value) < 2**31)
 
 
-def store(value: ir.Value, out: Any, where: Any) -> Any:
-    """Write a result to an `out` argument, with NumPy's rule for casting."""
-    b, dtype = current().b, element_of(value).numpy
+def store(result: Any, out: Any, where: Any, element: DType | None = None) -> Any:
+    """Write a result, as `element` if given, to an `out` argument by NumPy's rule for casting."""
+    b, value, element = current().b, to_ir(result, element), element or element_type(result)
+    dtype = element.numpy
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
     if not isinstance(out, Array):
         raise CompileError("`out` must be an array", "assign the result to a variable instead")
@@ -108,7 +110,7 @@ def store(value: ir.Value, out: Any, where: Any) -> Any:
             f"a {dtype} result cannot be written in place to an array of {out.dtype}",
             f"make the array {dtype} from the start, or write `x = x + y` for `x += y`",
         )
-    value = elementwise.convert(b, value, out.element)
+    value = elementwise.convert(b, value, out.element, element)
     if where is True:
         out.write(elementwise.broadcast_to(b, value, out.extents))
     else:
@@ -125,12 +127,12 @@ def check_combinable(ufunc: np.ufunc, dtype: NumpyDType) -> None:
         raise CompileError("this method of np.power is not supported on integers", "write a loop")
 
 
-def _check_exponent(exponent: ir.Value) -> None:
+def _check_exponent(exponent: ir.Value, element: DType) -> None:
     b = current().b
     known = b.known(exponent)
     if known is None or known < 0:
         problem = "integers to negative integer powers are not allowed"
-        require(wrap(exponent) >= 0, ValueError, problem)
+        require(wrap(exponent, element) >= 0, ValueError, problem)
 
 
 def _compute(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
@@ -152,11 +154,13 @@ def _compute(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
         raise CompileError(f"np.{name} is not supported on 16-bit floats", "convert to float32")
     values = [to_ir(x, element) for x, element in zip(operands, elements, strict=True)]
     if name == "power" and output.is_integer:
-        _check_exponent(values[1])
-    result = elementwise.apply(b, functools.partial(scalar.apply_ufunc, b, name, output), *values)
+        _check_exponent(values[1], elements[1])
+    result = elementwise.apply(
+        b, functools.partial(scalar.apply_ufunc, b, name, elements[0], output), *values
+    )
     if not is_tensor(result) and b.known(result) is None:
-        return Scalar(result, origins=origins_of(*operands))
-    made = wrap(result)
+        return Scalar(result, output, origins=origins_of(*operands))
+    made = wrap(result, output)
     if isinstance(made, Array):
         made.storage.row_major = all(x.row_major for x in operands if isinstance(x, Array))
     return made
@@ -172,7 +176,7 @@ def call(ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, **opti
     else:
         found = call_checked(f"np.{ufunc.__name__}", _compute, ufunc, *args, **options)
     if out is not None:
-        return store(to_ir(found), out, where)
+        return store(found, out, where)
     if where is not True:
         raise CompileError(
             "`where` without `out` leaves elements undefined", "pass `out`, or use `np.where`"

@@ -9,7 +9,7 @@ import numpy as np
 from loopgrad.frontend.library.layers import attention
 from loopgrad.frontend.library.layers.values import cast, each
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import new_array, to_ir
+from loopgrad.frontend.tracer.values import element_type, new_array, to_ir
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.torch.aten.registry import Context, lowers
 from loopgrad.importers.tracing import pullback
@@ -18,7 +18,7 @@ from loopgrad.ops import contract
 
 @lowers("mm bmm", widens=True)
 def _product(x: Any, y: Any) -> Any:
-    return new_array(contract.matmul(current().b, to_ir(x), to_ir(y)))
+    return new_array(contract.matmul(current().b, to_ir(x), to_ir(y)), element_type(x))
 
 
 @lowers("addmm", widens=True)
