@@ -18,19 +18,22 @@ from loopgrad.transforms.normalize import require_normal_form
 _MIN_ELEMENTS = 256  # A smaller matrix stays in registers or the first cache.
 _MAX_BYTES = 256 << 20  # The most extra memory that batching one product may take.
 
-_Series = tuple[ir.Value, int]
-"""A value at every iteration: a tensor, and the axis of it that counts iterations."""
+_Stacked = tuple[ir.Value, int]
+"""A value at all iterations: a tensor, and the axis along which they are stacked."""
 
 
 class _Loop:
-    """A counted loop, and its values as series. If `backward`, the last iteration comes first."""
+    """A loop with a constant trip count, and its values stacked over the iterations.
+
+    Where `backward` is true, the last iteration comes first in a stack.
+    """
 
     def __init__(self, b: Builder, op: ir.Operation, trips: int) -> None:
         self.b, self.op, self.trips, self.block = b, op, trips, walk.body(op)
         self._first, _, self._step = (int(b.known(n) or 0) for n in control.controls(op))
         self._batchable: dict[ir.Value, bool] = {}
-        self._series: dict[tuple[ir.Value, bool], _Series] = {}
-        self._stacks: list[tuple[ir.Value, ir.Value, ir.Value]] = []
+        self._stacked: dict[tuple[ir.Value, bool], _Stacked] = {}
+        self._recorded: list[tuple[ir.Value, ir.Value, ir.Value]] = []
 
     def varies(self, value: Index) -> bool:
         return not isinstance(value, int) and walk.block_of(value) == self.block
@@ -54,8 +57,11 @@ class _Loop:
         sign = 1 if op.name == "arith.addi" else -1
         return left[0] + sign * right[0], left[1] + sign * right[1]
 
-    def _rows(self, value: ir.Value) -> tuple[ir.Operation, int, int, int] | None:
-        """For a slice that steps through an invariant: its op, axis, slope and start."""
+    def _row_slice(self, value: ir.Value) -> tuple[ir.Operation, int, int, int] | None:
+        """For a slice that takes one row of an invariant tensor per iteration.
+
+        Returns its op, the axis, and the row's index as a slope and a start.
+        """
         op = walk.definer(value, "tensor.extract_slice")
         if op is None or self.varies(op.operands[0]) or not info(value).is_static:
             return None
@@ -73,7 +79,7 @@ class _Loop:
         """Whether a varying value can be computed for all iterations before the loop."""
         if value not in self._batchable:
             op = walk.definer(value, "linalg.generic")
-            found = self._rows(value) is not None
+            found = self._row_slice(value) is not None
             if op is not None and all(info(x).is_static for x in walk.operands(op)):
                 parsed = generic.parse(self.b, op)
                 work = parsed.generic
@@ -90,9 +96,9 @@ class _Loop:
         return self._batchable[value]
 
     def runs_backward(self, values: Sequence[ir.Value]) -> bool:
-        """Whether the first series that one of these values comes from is read last row first."""
+        """Whether the first tensor that one of these values comes from is read last row first."""
         for value in filter(self.varies, values):
-            if rows := self._rows(value):
+            if rows := self._row_slice(value):
                 return rows[2] < 0
             if self.is_batchable(value):
                 return self.runs_backward(walk.operands(walk.definer(value))[:-1])
@@ -103,18 +109,18 @@ class _Loop:
         count = ix.divide(ix.sub(self.block.arguments[0], self._first), self._step)
         return ix.sub(self.trips - 1, count) if backward else count
 
-    def series(self, value: ir.Value, backward: bool) -> _Series:
-        """A value's series. One that is not batchable is there only after `finish`."""
-        if (value, backward) not in self._series:
+    def stacked(self, value: ir.Value, backward: bool) -> _Stacked:
+        """A value at all iterations. If it is not batchable, the loop records it; see `finish`."""
+        if (value, backward) not in self._stacked:
             make = self._compute if self.is_batchable(value) else self._record
-            self._series[value, backward] = make(value, backward)
-        return self._series[value, backward]
+            self._stacked[value, backward] = make(value, backward)
+        return self._stacked[value, backward]
 
-    def _compute(self, value: ir.Value, backward: bool) -> _Series:
-        b, rows = self.b, self._rows(value)
+    def _compute(self, value: ir.Value, backward: bool) -> _Stacked:
+        b, rows = self.b, self._row_slice(value)
         if rows is None:
             op = value.owner.operation
-            work = self.widen(generic.parse(b, op).generic, 0, backward)
+            work = self.batch(generic.parse(b, op).generic, 0, backward)
             with b.at(ir.InsertionPoint(self.op)):
                 b.location = op.location
                 return generic.emit(b, replace(work, init=None)), 0
@@ -127,7 +133,7 @@ class _Loop:
             found = tensor.extract_slice(b, op.operands[0], every)
         return found, len(tensor.window_extents(window[:axis]))
 
-    def _record(self, value: ir.Value, backward: bool) -> _Series:
+    def _record(self, value: ir.Value, backward: bool) -> _Stacked:
         b, sizes = self.b, tensor.extents(self.b, value)
         with b.before(self.op):
             start = tensor.empty(b, [self.trips, *sizes], element_of(value))
@@ -135,17 +141,17 @@ class _Loop:
         with b.after(value):
             window = (tensor.Range(self.position(backward)), *tensor.whole(sizes))
             written = layout.write(b, stack, window, value)
-        self._stacks.append((start, written, b.placeholder(start.type)))
-        return self._stacks[-1][2], 0
+        self._recorded.append((start, written, b.placeholder(start.type)))
+        return self._recorded[-1][2], 0
 
-    def widen(self, work: generic.Generic, at: int, backward: bool) -> generic.Generic:
+    def batch(self, work: generic.Generic, at: int, backward: bool) -> generic.Generic:
         """A generic over all iterations, which become its dimension `at`."""
         moved = affine.access(d + (d >= at) for d in range(len(work.extents)))
         inputs = []
         for value, access in work.inputs:
             access = affine.compose(access, moved)
             if self.varies(value):
-                value, axis = self.series(value, backward)
+                value, axis = self.stacked(value, backward)
                 access = (*access[:axis], affine.dim(at), *access[axis:])
             inputs.append((value, access))
         return replace(
@@ -156,16 +162,16 @@ class _Loop:
         )
 
     def finish(self) -> None:
-        """Make the loop carry the recorded series."""
-        if self._stacks:
-            starts, written, placeholders = zip(*self._stacks, strict=True)
+        """Make the loop carry the stacks that it records."""
+        if self._recorded:
+            starts, written, placeholders = zip(*self._recorded, strict=True)
             self.op, results = control.extend(self.b, self.op, starts, [written])
             for placeholder, result in zip(placeholders, results, strict=True):
                 placeholder.replace_all_uses_with(result)
 
 
 def _hoist_products(loop: _Loop) -> None:
-    """Compute before the loop each product of an invariant matrix and a series."""
+    """Compute before the loop each product of an invariant matrix and a batchable value."""
     b = loop.b
     for op in walk.ops(loop.block):
         if op.name != "linalg.generic" or not generic.reduced_dimensions(op):
@@ -174,7 +180,7 @@ def _hoist_products(loop: _Loop) -> None:
         matrix = any(not loop.varies(x) and info(x).size() >= _MIN_ELEMENTS for x in values)
         if matrix and info(op.result).shape and loop.is_batchable(op.result):
             backward = loop.runs_backward(values)
-            every, _ = loop.series(op.result, backward)
+            every, _ = loop.stacked(op.result, backward)
             with b.before(op):
                 sizes = tensor.extents(b, op.result)
                 window = (tensor.Range(loop.position(backward)), *tensor.whole(sizes))
@@ -237,11 +243,11 @@ def _sink_sums(loop: _Loop) -> None:
         for op, position in _additions(loop, number) if is_tensor(result) else ():
             if work := _term(loop, op, position):
                 backward = loop.runs_backward([value for value, _ in work.inputs])
-                wide = loop.widen(work, work.rank, backward)
-                sunk.append((number, op.location, replace(wide, reductions=work.reductions + 1)))
+                batched = loop.batch(work, work.rank, backward)
+                sunk.append((number, op.location, replace(batched, reductions=work.reductions + 1)))
                 # The op stays, dead: the product's body is still to be copied from it.
                 op.result.replace_all_uses_with(op.operands[position])
-    # The products read the recorded series through placeholders, so they come before `finish`.
+    # The products read the recorded stacks through placeholders, so they come before `finish`.
     for number, location, work in sunk:
         total = loop.op.results[number]
         users = walk.uses(total)

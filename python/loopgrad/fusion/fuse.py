@@ -21,7 +21,7 @@ from loopgrad.transforms.normalize import require_normal_form
 
 
 def _emit(b: Builder, graph: Graph, item: grouping.Item, outputs: list[ir.Value]) -> ir.Operation:
-    extents, block = [*item.kept, *item.reduced], b.block()
+    extents, block = [*item.parallel, *item.reduced], b.block()
     inputs: list[tuple[ir.Value, Access]] = []
     computed: dict[ir.Value, ir.Value] = {}
 
@@ -56,11 +56,11 @@ def _emit(b: Builder, graph: Graph, item: grouping.Item, outputs: list[ir.Value]
                 value = b.value("sched.reduce", [value, start], attributes=kind)
             computed[node.op.result] = value
         b.op("sched.yield", [computed[value] for value in outputs])
-    results = [(value.type, affine.identity(len(item.kept))) for value in outputs]
+    results = [(value.type, affine.identity(len(item.parallel))) for value in outputs]
     return kernel.emit(b, kernel.Kernel(extents, len(item.reduced), inputs, results, block))
 
 
-def _finish_derivatives(b: Builder, entry: ir.Block) -> None:
+def _remove_stop_gradients(b: Builder, entry: ir.Block) -> None:
     for op in walk.find(entry, "diff"):
         if op.name == "diff.stop_gradient":
             b.replace(op, walk.operands(op))
@@ -103,7 +103,7 @@ class Fuse(Pass):
     def run(self, module: ir.Operation) -> None:
         require_normal_form(module)
         for function in structured_functions(module):
-            for step in (_finish_derivatives, _fuse):
+            for step in (_remove_stop_gradients, _fuse):
                 with Builder(walk.body(function), function.location) as b:
                     step(b, walk.body(function))
             remove_dead_code(function)

@@ -14,9 +14,9 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, dynamic
 from loopgrad.ir.types import is_tensor
 
-_WINDOW = 64  # How far back a kernel looks for one to absorb.
+_LOOKBACK = 64  # How many steps back a kernel looks for another to fuse with.
 _MAX_MEMBERS = 32
-# A product with more results than this is tiled in registers, which copies its epilogue many times.
+# A product with more results than this is tiled in registers, which unrolls its epilogue.
 _SMALL_PRODUCT = 128
 
 
@@ -28,10 +28,15 @@ class Item:
     reads: set[ir.Value]
     writes: set[ir.Value]
     members: list[Node] = field(default_factory=list)
+    """The kernel's stored generics. An op that stays has none."""
     leaves: set[generic.Input] = field(default_factory=set)
-    kept: Sequence[Index] = ()
+    """What the kernel reads from memory through indexing maps."""
+    parallel: Sequence[Index] = ()
+    """The extents of its parallel dimensions."""
     reduced: Sequence[Index] = ()
+    """The extents of its reduced dimensions."""
     gathered: set[ir.Value] = field(default_factory=set)
+    """The tensors that its body reads with `tensor.extract`."""
     is_costly: bool = False
     is_large_product: bool = False
 
@@ -39,45 +44,54 @@ class Item:
 def _kernel_item(graph: Graph, node: Node) -> Item:
     work = node.work
     leaves, is_costly = graph.expand(node)
-    kept, reduced = work.extents[: work.rank], work.extents[work.rank :]
+    parallel, reduced = work.extents[: work.rank], work.extents[work.rank :]
     gathered = {op.operands[0] for op in node.parsed.code if op.name == "tensor.extract"}
     factors = sum(any(d >= work.rank for d in affine.dimensions(a)) for _, a in leaves)
-    size = math.prod(n if isinstance(n, int) else _SMALL_PRODUCT + 1 for n in kept)
+    size = math.prod(n if isinstance(n, int) else _SMALL_PRODUCT + 1 for n in parallel)
     reads = {value for value, _ in leaves} | gathered | set(dynamic(work.extents))
     large = factors > 1 and size > _SMALL_PRODUCT
     return Item(
-        node.op, reads, {node.op.result}, [node], leaves, kept, reduced, gathered, is_costly, large
+        node.op,
+        reads,
+        {node.op.result},
+        [node],
+        leaves,
+        parallel,
+        reduced,
+        gathered,
+        is_costly,
+        large,
     )
 
 
-def _can_join(b: Builder, first: Item, second: Item) -> bool:
+def _can_fuse(b: Builder, first: Item, second: Item) -> bool:
     unrelated = second.reads.isdisjoint(first.reads) and second.reads.isdisjoint(first.writes)
     if not first.members or first.gathered or unrelated:
         return False
-    if not b.index.equal(first.kept, second.kept):
+    if not b.index.equal(first.parallel, second.parallel):
         return False
     if len(first.members) + len(second.members) > _MAX_MEMBERS:
         return False
-    own = affine.without_units(first.kept)
-    flows = {(value, access) for value, access in second.leaves if value in first.writes}
-    if any(access != own for _, access in flows) or first.writes & second.gathered:
+    own = affine.without_units(first.parallel)
+    consumed = {(value, access) for value, access in second.leaves if value in first.writes}
+    if any(access != own for _, access in consumed) or first.writes & second.gathered:
         return False
     large = first.is_large_product or second.is_large_product
     if first.reduced and second.reduced:
-        if flows or large or not b.index.equal(first.reduced, second.reduced):
+        if consumed or large or not b.index.equal(first.reduced, second.reduced):
             return False
     elif large and (first.is_costly or second.is_costly):
         return False
-    if flows:
+    if consumed:
         return True
-    everything = affine.dimensions(affine.without_units([*first.kept, *first.reduced]))
+    everything = affine.dimensions(affine.without_units([*first.parallel, *first.reduced]))
     return bool(first.reduced) == bool(second.reduced) and any(
         is_tensor(value) and affine.dimensions(access) == everything
         for value, access in first.leaves & second.leaves
     )
 
 
-def _can_wait(item: Item, delayed: set[ir.Value]) -> bool:
+def _can_delay(item: Item, delayed: set[ir.Value]) -> bool:
     """Whether an item can run later. Delaying a small read of a large array could force a copy."""
     name = item.op.name
     if item.members:
@@ -89,14 +103,17 @@ def _can_wait(item: Item, delayed: set[ir.Value]) -> bool:
     )
 
 
-def _absorb(items: list[Item], position: int, last: int) -> int | None:
-    """Move one kernel down into a later one, with its dependents. Gives the latter's place."""
+def _merge(items: list[Item], position: int, last: int) -> int | None:
+    """Merge the kernel at `position` into the one at `last`, and move its users below that.
+
+    Returns the merged kernel's position, or None if a user cannot be delayed.
+    """
     first, second = items[position], items[last]
     delayed, staying, following = set(first.writes), [], []
     for item in items[position + 1 : last]:
         if delayed.isdisjoint(item.reads):
             staying.append(item)
-        elif _can_wait(item, delayed) and second.reads.isdisjoint(item.writes):
+        elif _can_delay(item, delayed) and second.reads.isdisjoint(item.writes):
             delayed |= item.writes
             following.append(item)
         else:
@@ -113,7 +130,7 @@ def _absorb(items: list[Item], position: int, last: int) -> int | None:
 
 
 def _sink_below_checks(items: list[Item]) -> None:
-    """Let the checks that follow a kernel run first. It can then write to the place they check."""
+    """Move each kernel below the checks that follow it, so that it can write a checked slice."""
     for position in reversed(range(len(items))):
         item, last = items[position], position
         for later in range(position + 1, len(items)) if item.members else ():
@@ -138,9 +155,9 @@ def group(b: Builder, graph: Graph, block: ir.Block, found: list[list[Item]]) ->
         elif node.stored:
             items.append(_kernel_item(graph, node))
             last = len(items) - 1
-            for position in reversed(range(max(0, last - _WINDOW), last)):
-                if _can_join(b, items[position], items[last]):
-                    moved = _absorb(items, position, last)
+            for position in reversed(range(max(0, last - _LOOKBACK), last)):
+                if _can_fuse(b, items[position], items[last]):
+                    moved = _merge(items, position, last)
                     last = last if moved is None else moved
     _sink_below_checks(items)
     found.append(items)

@@ -28,7 +28,9 @@ class Node:
     inlined: bool = False
     """A generic that only rearranges is inlined even where it must be stored for other users."""
     sites: set[Site] = field(default_factory=set)
+    """Where its body is evaluated."""
     depth: int = 0
+    """The length of the longest chain of inlined generics from it to a stored one."""
 
     @property
     def work(self) -> generic.Generic:
@@ -53,7 +55,7 @@ class Node:
         return len(code) <= (0 if reads else 4)
 
     def sources(self) -> Iterator[tuple[ir.Value, Access, bool]]:
-        """What it reads and how, and whether that is the start of its reduction."""
+        """Each operand with its access, and whether it is a reduction's initial value."""
         work = self.work
         yield from ((value, access, False) for value, access in work.inputs)
         if work.init is not None:
@@ -74,7 +76,7 @@ class Site(NamedTuple):
 
 
 def _static_slice(b: Builder, value: ir.Value) -> tuple[ir.Value, Access] | None:
-    """The tensor that a value is a slice of, and the access to it, where that is constant."""
+    """For a slice with constant offsets and strides: its source, and the access to that."""
     op = walk.definer(value, "tensor.extract_slice")
     if op is None:
         return None
@@ -152,7 +154,7 @@ class Graph:
             node.sites.add(Site(node, affine.without_units(node.work.extents), False))
 
     def inlined_at(self, value: ir.Value, access: Access) -> tuple[Node, Access] | None:
-        """The inlined generic that gives these elements, and the points of it that do."""
+        """The inlined generic that computes these elements, and the access to its points."""
         value, access = self._under_slices(value, access)
         node = self.nodes.get(value)
         return (node, access) if node and node.inlined else None

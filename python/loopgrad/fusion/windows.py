@@ -53,7 +53,7 @@ def _without(box: _Box, hole: _Box) -> Iterator[_Box]:
 
 
 def _overwrites(user: ir.Operation, number: int) -> Iterator[_Box]:
-    """What is written over a tensor, starting at one use of it, before anything reads it."""
+    """The boxes that a chain of insertions overwrites, from one use on, before any read."""
     while user.name == "tensor.insert_slice" and number == 1 and (box := _box_of(user)):
         yield box
         following = walk.uses(user.result)
@@ -63,7 +63,7 @@ def _overwrites(user: ir.Operation, number: int) -> Iterator[_Box]:
 
 
 def _fill_for(b: Builder, value: ir.Value, scalar: ir.Value, holes: Sequence[_Box]) -> ir.Value:
-    """A tensor like a fill, but with no content in the holes if that saves much."""
+    """A new fill like `value`. The holes are left uninitialized if that saves half the work."""
     sizes = tensor.extents(b, value)
     if holes and info(value).size() >= _MIN_ELEMENTS:
         rest = [tuple(map(range, sizes))]
@@ -79,15 +79,15 @@ def _fill_for(b: Builder, value: ir.Value, scalar: ir.Value, holes: Sequence[_Bo
 
 
 def _earliest_need(fill: ir.Operation, insertion: ir.Operation) -> ir.Operation:
-    """What computes the inserted part. A target that exists by then can take the part in place."""
+    """The op before which a fill must exist, for the inserted part to be computed in place."""
     maker = walk.definer(insertion.operands[0])
     if maker is None or maker.block != insertion.block:
         return insertion
     return fill if fill.block == maker.block and maker.is_before_in_block(fill) else maker
 
 
-def _refill(b: Builder, op: ir.Operation, scalar: ir.Value) -> None:
-    """Give each use that would write to a fill one of its own. Filling is cheaper than copying."""
+def _rematerialize_fill(b: Builder, op: ir.Operation, scalar: ir.Value) -> None:
+    """Give each op that would update a filled tensor its own fill, which is cheaper than a copy."""
     for user, number in walk.uses(op.result):
         inserts = user.name.startswith("tensor.insert") and number == 1
         if inserts or user.name in (*control.LOOPS, "scf.yield"):
@@ -118,7 +118,7 @@ def _pointwise(b: Builder, value: ir.Value) -> generic.Parsed | None:
 
 
 def _scaled(b: Builder, value: ir.Value) -> tuple[ir.Value, float]:
-    """A value as another times a finite constant."""
+    """Factor a value into another value and a finite constant."""
     parsed = _pointwise(b, value)
     if parsed is not None and len(parsed.arguments) == 1:
         op, source = parsed.code[0], parsed.generic.inputs[0][0]
@@ -163,7 +163,7 @@ def _covers(boxes: Iterable[_Box], whole: _Box) -> bool:
 
 
 def _merge_shifts(b: Builder, run: Sequence[_Update], *, is_argument: bool) -> bool:
-    """Do a run of updates in one pass, that reads the array with a border around it."""
+    """Replace a run of updates by one stencil over a padded copy of their source."""
     sides = list(zip(*(update.box for update in run), strict=True))
     hull = tuple(range(min(s.start for s in side), max(s.stop for s in side)) for side in sides)
     source, target, sizes = run[0].source, run[0].op.operands[1], shape_of(run[0].source)
@@ -189,8 +189,8 @@ def _merge_shifts(b: Builder, run: Sequence[_Update], *, is_argument: bool) -> b
 
     with b.before(run[-1].op):
         # Adding a negative zero changes nothing, not even the sign of a zero.
-        blank = generic.fill(b, b.constant(-0.0, element_of(source)), padded_sizes)
-        padded = tensor.insert_slice(b, source, blank, _window(inner))
+        zeros = generic.fill(b, b.constant(-0.0, element_of(source)), padded_sizes)
+        padded = tensor.insert_slice(b, source, zeros, _window(inner))
         parts = [tensor.extract_slice(b, padded, shifted(update)) for update in run]
         inputs = [
             (value, own) for value in (tensor.extract_slice(b, target, _window(hull)), *parts)
@@ -213,10 +213,10 @@ def _merge_all_shifts(b: Builder, entry: ir.Block) -> None:
                 merged.update(update.op for update in run)
 
 
-def _refill_all(b: Builder, entry: ir.Block) -> None:
+def _rematerialize_fills(b: Builder, entry: ir.Block) -> None:
     for op in walk.find(entry, "linalg.generic"):
         if (scalar := tensor.filler(b, op.result)) is not None:
-            _refill(b, op, scalar)
+            _rematerialize_fill(b, op, scalar)
 
 
 class MergeWindows(Pass):
@@ -233,7 +233,7 @@ class MergeWindows(Pass):
         require_normal_form(module)
         for function in structured_functions(module):
             entry = walk.body(function)
-            for step in (_merge_all_shifts, _refill_all):
+            for step in (_merge_all_shifts, _rematerialize_fills):
                 with Builder(entry, function.location) as b:
                     step(b, entry)
                 remove_dead_code(function)

@@ -57,7 +57,7 @@ class ArrayOps:
         self.b, self.module = b, module
         self.scalars: dict[ir.Value, ir.Value] = {}
         self.versions: dict[ir.Value, View] = {}
-        """The successive contents of the arguments that are written in place, with that memory."""
+        """The successive values of each argument that is written in place, and its memory."""
         self._handlers = {
             "arith.constant": self._constant,
             "tensor.empty": self._empty,
@@ -91,7 +91,7 @@ class ArrayOps:
     def readable(self, value: ir.Value) -> View:
         """A tensor's view, with memory even if it has no content."""
         view = self.scope.view(value)
-        return self.scope.fresh(view) if view.buffer is None else view
+        return self.scope.allocate(view) if view.buffer is None else view
 
     def _scalar(self, op: ir.Operation) -> None:
         values = *walk.operands(op), *walk.results(op)
@@ -161,7 +161,7 @@ class ArrayOps:
             memory = memref.restride(b, view.memory, 0, extents, memref.row_major(b, extents))
             self.scope.bind(op.result, replace(view, extents=extents, memory=memory, exact=False))
         else:
-            view = view if view.is_plain else self.scope.duplicate(view)
+            view = view if view.is_contiguous else self.scope.duplicate(view)
             name, type_ = op.name.replace("tensor", "memref"), buffer_type(op.result.type)
             memory = b.value(name, [view.memory, *sizes], type_, attributes)
             assert view.buffer is not None
@@ -169,12 +169,12 @@ class ArrayOps:
 
     # Writes.
 
-    def _about_to_be_replaced(self, part: View) -> list[ir.Value]:
-        """The live tensors whose only use left is to have just this part of them overwritten."""
+    def _overwritten_next(self, part: View) -> list[ir.Value]:
+        """The live tensors whose only remaining use is an insertion into exactly this part."""
         scope, found = self.scope, []
-        if part.buffer is None or part.buffer not in scope.tenants or part.window is None:
+        if part.buffer is None or part.buffer not in scope.aliases or part.window is None:
             return []
-        for value in scope.living_in(part.buffer):
+        for value in scope.live_aliases(part.buffer):
             view, readers = scope.views[value], scope.later_readers(value)
             op = scope.code[readers[0]]
             if len(readers) == 1 and op.name == "tensor.insert_slice" and op.operands[1] == value:
@@ -189,10 +189,10 @@ class ArrayOps:
         return view if is_all else replace(view, window=window, memory=None)
 
     def _prepare_argument(
-        self, view: View, window: tensor.Window, spared: Sequence[ir.Value] = ()
+        self, view: View, window: tensor.Window, ignored: Sequence[ir.Value] = ()
     ) -> View:
-        """Keep what is needed of a window of an argument, by later code or to undo the call."""
-        self.scope.evict(self._part_of(view, window), spared=spared)
+        """Before a write to an argument's window: copy out its live views, and journal it."""
+        self.scope.evict(self._part_of(view, window), ignored=ignored)
         axes = [journal.Positions(x.start, 1 if x.size is None else x.size, x.step) for x in window]
         journal.emit(self.b, view.memory, axes, is_checked=True)
         return view
@@ -204,8 +204,8 @@ class ArrayOps:
         value = op.operands[1]
         scope, view = self.scope, self.scope.view(value)
         part = replace(view, window=window) if view.is_whole else view
-        if scope.is_live(value) or not scope.vacate(
-            part, view.size, self._about_to_be_replaced(view)
+        if scope.is_live(value) or not scope.try_evict(
+            part, view.size, self._overwritten_next(view)
         ):
             return scope.duplicate(view)
         return view
@@ -233,7 +233,7 @@ class ArrayOps:
     # Kernels.
 
     def _is_ready(self, op: ir.Operation) -> bool:
-        """Whether an op's scalar operands are available. Mere arithmetic is done early."""
+        """Whether an op's scalar operands are available. Emits safe arithmetic early for that."""
         for value in walk.operands(op):
             if not is_tensor(value) and value not in self.scalars:
                 maker = walk.definer(value)
@@ -245,7 +245,7 @@ class ArrayOps:
         return True
 
     def _is_safe_output(self, target: View, access: affine.Access, reads: list[_Read]) -> bool:
-        """Whether a kernel can write here while it reads: only an element that it has just read."""
+        """Whether a kernel can write to `target`: an input that overlaps it must match exactly."""
         b = self.b
         return all(
             not buffers.overlap(b, view, target)
@@ -299,13 +299,13 @@ class ArrayOps:
                 return None
             self._prepare_argument(view, window, [target])
             return view if part is view else buffers.slice_of(b, view, window)
-        if view.buffer not in scope.tenants:  # The insertion would copy it anyway.
+        if view.buffer not in scope.aliases:  # The insertion would copy it anyway.
             view = scope.duplicate(view)
             scope.bind(target, view)
         if not view.is_whole:
             return None
         part = replace(view, window=window, memory=None)
-        if self._is_safe_output(part, access, reads) and scope.vacate(part, view.size, [target]):
+        if self._is_safe_output(part, access, reads) and scope.try_evict(part, view.size, [target]):
             return buffers.slice_of(b, view, window)
         return None
 
@@ -314,7 +314,7 @@ class ArrayOps:
         scope, type_ = self.scope, memref.dense_type(static(like.extents), like.element)
         for view, how in reads:
             if how == access and view.is_whole and view.memory.type == type_:
-                if view.buffer in scope.tenants and not scope.living_in(view.buffer):
+                if view.buffer in scope.aliases and not scope.live_aliases(view.buffer):
                     same = self.b.index.equal(view.extents, like.extents)
                     if same and self._is_safe_output(view, access, reads):
                         return view
@@ -338,7 +338,7 @@ class ArrayOps:
             ]
             like, how = View(sizes, element_of(result)), affine.compose(access, units)
             view = self._in_destination(result, how, reads) or self._in_input(like, how, reads)
-            view = view or scope.fresh(like)
+            view = view or scope.allocate(like)
             scope.bind(result, view)
             reads.append((view, None))
             outputs.append((view.memory, access))
@@ -375,7 +375,7 @@ class ArrayOps:
         self.scalars[op.result] = self.b.value(op.name, [self.scalars[op.operands[0]]])
 
     def _restore(self, op: ir.Operation) -> None:
-        """The checkpoint may move or go at any time, so an array is copied at once."""
+        """Copy a restored array at once, since the runtime may move or free its checkpoint."""
         found = self.b.value(op.name, [self.scalars[op.operands[0]]], buffer_type(op.result.type))
         if is_tensor(op.result):
             self.scope.bind(op.result, self.scope.duplicate(borrowed(self.b, found)))

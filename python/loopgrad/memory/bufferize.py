@@ -1,6 +1,6 @@
 """The bufferization pass, and how buffers pass through loops, branches and returns.
 
-A large tensor passes as a heap buffer, along with the duty to free it, so swapping two arrays swaps
+A large tensor passes as a heap buffer, together with its ownership, so swapping two arrays swaps
 two pointers. A small one has a fixed slot, and is copied there.
 """
 
@@ -12,7 +12,7 @@ from mlir import ir
 
 from loopgrad.ir import control, functions, interface, memref, packed, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
-from loopgrad.ir.passes import InvalidIR, Pass, in_own_pipeline, option, structured_functions
+from loopgrad.ir.passes import InvalidIR, Pass, option, structured_functions
 from loopgrad.ir.types import Shape, describe, element_of, info, is_tensor, shape_of
 from loopgrad.memory import buffers, strides
 from loopgrad.memory.arrays import ArrayOps, borrowed, buffer_type
@@ -42,8 +42,8 @@ class _Function(ArrayOps):
     def _needs_slot(self, value: ir.Value) -> bool:
         return is_tensor(value) and self.scope.allocator.is_small(info(value))
 
-    def _is_handed_over(self, argument: ir.Value, number: int, owned: int) -> bool:
-        """Whether a callee gets a tensor's buffer to keep. A small one it copies to its frame."""
+    def _is_owned_by_callee(self, argument: ir.Value, number: int, owned: int) -> bool:
+        """Whether a call transfers ownership of a buffer. The callee copies a small one instead."""
         return number < owned and is_tensor(argument) and not self._needs_slot(argument)
 
     def _place_versions(self, versions: dict[ir.Value, int], given: Sequence[ir.Value]) -> None:
@@ -73,7 +73,7 @@ class _Function(ArrayOps):
         self._place_versions(versions, walk.arguments(walk.body(new)))
         pairs = zip(walk.arguments(entry), walk.arguments(walk.body(new)), strict=True)
         for number, (value, given) in enumerate(pairs):
-            if is_tensor(value) and not self._is_handed_over(value, number, owned):
+            if is_tensor(value) and not self._is_owned_by_callee(value, number, owned):
                 self.scope.bind(value, self.versions.get(value) or borrowed(b, given))
             else:
                 self._receive([value], [None], [given])
@@ -98,7 +98,7 @@ class _Function(ArrayOps):
 
     def _slot_for(self, value: ir.Value) -> View | None:
         return (
-            self.scope.fresh(View(shape_of(value), element_of(value)))
+            self.scope.allocate(View(shape_of(value), element_of(value)))
             if self._needs_slot(value)
             else None
         )
@@ -116,14 +116,19 @@ class _Function(ArrayOps):
             else:
                 self.scalars[value] = next(source)
 
-    def _give_away(self, views: Sequence[View], kept: set[Buffer | None]) -> list[ir.Value]:
-        """For each view, a heap buffer that nothing here uses again. It is none of `kept`."""
+    def _transfer_ownership(
+        self, views: Sequence[View], kept: set[Buffer | None]
+    ) -> list[ir.Value]:
+        """For each view, a heap buffer that this scope gives up: its own, or else a copy.
+
+        The buffers in `kept` are still needed here, so they are copied.
+        """
         scope, chosen = self.scope, {}
         for number, view in enumerate(views):
             usable = (
                 view.is_whole and view.buffer not in kept and view.buffer and view.buffer.on_heap
             )
-            if usable and view.buffer not in scope.pinned and scope.vacate(view, view.size):
+            if usable and view.buffer not in scope.pinned and scope.try_evict(view, view.size):
                 chosen[number] = view
                 kept.add(view.buffer)
         given = [
@@ -136,7 +141,7 @@ class _Function(ArrayOps):
     def _pass_on(
         self, values: Sequence[ir.Value], slots: Slots, kept: set[Buffer | None]
     ) -> list[ir.Value]:
-        """Fill the slots, and give the values that have none."""
+        """Copy the small tensors to their slots. Returns the operands for all other values."""
         b, scope = self.b, self.scope
         pairs = list(zip(values, slots, strict=True))
         views = {value: scope.view(value) for value in values if is_tensor(value)}
@@ -145,12 +150,12 @@ class _Function(ArrayOps):
             for x, slot in pairs
             if slot and not slot.is_written_argument and not buffers.coincide(b, views[x], slot)
         ]
-        # A slot that is about to be overwritten may hold what another is waiting for.
+        # A slot that is about to be overwritten may be the source of another move.
         written = {slot.buffer for _, slot in moves}
         moves = [(scope.duplicate(x) if x.buffer in written else x, slot) for x, slot in moves]
         kept = kept | {slot.buffer for slot in filter(None, slots)}
         large = [views[x] for x, slot in pairs if slot is None and x in views]
-        memories = iter(self._give_away(large, kept))
+        memories = iter(self._transfer_ownership(large, kept))
         for source, slot in moves:
             buffers.copy(b, source, slot)
         return [
@@ -166,13 +171,17 @@ class _Function(ArrayOps):
     def _invoke(self, op: ir.Operation) -> None:
         scope, values, owned = self.scope, walk.operands(op), op.attributes["owned"].value
         handed = {
-            k: scope.view(x) for k, x in enumerate(values) if self._is_handed_over(x, k, owned)
+            k: scope.view(x) for k, x in enumerate(values) if self._is_owned_by_callee(x, k, owned)
         }
         lent = {
             k: self.readable(x) for k, x in enumerate(values) if is_tensor(x) and k not in handed
         }
-        lent = {k: view if view.is_plain else scope.duplicate(view) for k, view in lent.items()}
-        given = self._give_away(list(handed.values()), {view.buffer for view in lent.values()})
+        lent = {
+            k: view if view.is_contiguous else scope.duplicate(view) for k, view in lent.items()
+        }
+        given = self._transfer_ownership(
+            list(handed.values()), {view.buffer for view in lent.values()}
+        )
         memories = dict(zip(handed, given, strict=True)) | {k: x.memory for k, x in lent.items()}
         operands = [memories[k] if k in memories else self.scalars[x] for k, x in enumerate(values)]
         results, slots = walk.results(op), [None] * len(op.results)
@@ -188,10 +197,10 @@ class _Function(ArrayOps):
         scope = self.scope
         captured = [x for x in walk.free_values(walk.blocks(op)) if is_tensor(x)]
         arguments = walk.arguments(walk.body(op))
-        homes = [self.versions.get(x) for x in arguments[len(arguments) - len(inits) :]]
-        for memory in filter(None, homes):
+        in_arguments = [self.versions.get(x) for x in arguments[len(arguments) - len(inits) :]]
+        for memory in filter(None, in_arguments):
             scope.evict(memory, also=captured)
-        # A view that the loop reads must not hold on to a whole array that it writes.
+        # Copy a small view that the loop only reads, so that it can update the array in place.
         for value in captured:
             view = scope.view(value)
             if (
@@ -201,16 +210,16 @@ class _Function(ArrayOps):
                     and view.size < scope.view(x).size
                     for x in inits
                 )
-                and view.buffer in scope.tenants
+                and view.buffer in scope.aliases
             ):
                 scope.bind(value, scope.duplicate(view))
         kept = {scope.view(value).buffer for value in captured}
         slots: list[View | None] = []
-        for value, home in zip(inits, homes, strict=True):
+        for value, in_argument in zip(inits, in_arguments, strict=True):
             own = scope.view(value) if self._needs_slot(value) else None
-            if home:
-                slots.append(home)
-            elif own and own.is_whole and own.buffer not in kept and scope.vacate(own, own.size):
+            if in_argument:
+                slots.append(in_argument)
+            elif own and own.is_whole and own.buffer not in kept and scope.try_evict(own, own.size):
                 kept.add(own.buffer)
                 slots.append(own)
             else:
@@ -264,17 +273,17 @@ class _Function(ArrayOps):
     def _if(self, op: ir.Operation) -> None:
         b, outer, results = self.b, self.scope, walk.results(op)
         captured = dict.fromkeys(outer.reads[outer.position])
-        for home in filter(None, map(self.versions.get, results)):
-            outer.evict(home)
+        for memory in filter(None, map(self.versions.get, results)):
+            outer.evict(memory)
         handed: dict[Buffer, View] = {}
         for value in captured:
             view = outer.view(value)
-            if view.is_whole and _is_consumed(value) and outer.vacate(view, view.size):
+            if view.is_whole and _is_consumed(value) and outer.try_evict(view, view.size):
                 assert view.buffer is not None
                 handed[view.buffer] = view
         scopes = [self._inner(old) for old in walk.blocks(op)]
         blocks = [b.block() for _ in scopes]
-        # A small result stays in the buffer that it is an update of, if that was handed in.
+        # A small result stays in the buffer that it updates, if the branches own that buffer.
         slots: list[View | None] = []
         taken: set[Buffer | None] = set()
         for number, result in enumerate(results):
@@ -339,8 +348,7 @@ class PlanBuffers(Pass):
     by_reference: int = option(0, "1 to use arguments in the caller's memory and layout")
 
     def run(self, module: ir.Operation) -> None:
-        if not in_own_pipeline():
-            check_types(module)
+        check_types(module)
         every = structured_functions(module)
         calls = [op for each in every for op in functions.calls(each) if op.name == "diff.invoke"]
         owned: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""Buffers, views of them, and how they are obtained, copied and given back."""
+"""Buffers, views of them, and how they are allocated, copied and freed."""
 
 from __future__ import annotations
 
@@ -42,15 +42,15 @@ class View:
     window: tensor.Window | None = None
     """The part of `base`, a memref of the whole buffer, that holds it. None stands for all."""
     exact: bool = True
-    """Whether it is all of that part, in the same order."""
+    """Whether it covers all of `window` in the same order, and not just some of it."""
 
     @property
     def is_whole(self) -> bool:
         return self.buffer is not None and self.window is None
 
     @property
-    def is_plain(self) -> bool:
-        """Whether it is a whole buffer in C order, as an argument need not be."""
+    def is_contiguous(self) -> bool:
+        """Whether it is a whole buffer in C order. An argument may have other strides."""
         return self.is_whole and isinstance(self.memory.type.layout, ir.AffineMapAttr)
 
     @property
@@ -110,7 +110,7 @@ def copy(b: Builder, source: View, target: View) -> None:
 
 
 class Allocator:
-    """Gives out the buffers of one function. Those on the stack are used again once released."""
+    """Allocates the buffers of one function. A released stack buffer is reused."""
 
     def __init__(self, b: Builder, small_bytes: int) -> None:
         self._b, self._small_bytes = b, small_bytes

@@ -26,16 +26,16 @@ def _can_fail(op: ir.Operation) -> bool:
     return not (harmless or traits.is_arithmetic(name))
 
 
-def _drop_last(b: Builder, block: ir.Block) -> bool:
+def _drop_trailing(b: Builder, block: ir.Block) -> bool:
     """Drop the journals after which nothing can fail. Returns whether nothing in the block can.
 
-    One that stays can itself run out of memory, so all before it stay too.
+    A journal that stays can itself run out of memory, so the journals before it stay too.
     """
     for op in reversed(walk.ops(block)):
         if op.name == journal.NAME:
             b.discard(op)
         elif op.name == "scf.if":
-            if not all([_drop_last(b, inner) for inner in walk.blocks(op)]):
+            if not all([_drop_trailing(b, inner) for inner in walk.blocks(op)]):
                 return False
         elif _can_fail(op):
             return False
@@ -77,7 +77,7 @@ class _Hoisting:
         return known.get(value, value)
 
     def _unwrapped(self, index: ir.Value, extent: int | None) -> ir.Value:
-        """`i` for `i + extent if i < 0 else i`, since a journal takes either."""
+        """`i` for `i + extent if i < 0 else i`, since a journal takes negative indices."""
         choice = walk.definer(index, "arith.select")
         total = choice and walk.definer(choice.operands[1], "arith.addi")
         if choice is None or total is None or walk.constant(total.operands[1]) != extent:
@@ -136,4 +136,4 @@ class PlaceJournals(Pass):
                 b.discard(old)
         # A budget that was too small fails the call only after it has returned.
         if not walk.find(walk.body(functions.module_of(function)), "diff.budget"):
-            _drop_last(b, walk.body(function))
+            _drop_trailing(b, walk.body(function))

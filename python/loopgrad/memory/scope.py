@@ -34,8 +34,8 @@ class Scope:
             for value in values:
                 self.readers[value].append(position)
         self.views: dict[ir.Value, View] = {}
-        self.tenants: dict[Buffer, dict[ir.Value, None]] = {}
-        """The tensors in each owned buffer. Some may be dead."""
+        self.aliases: dict[Buffer, dict[ir.Value, None]] = {}
+        """For each owned buffer, the tensors that are views of it. Some may be dead."""
         self.pinned: set[Buffer] = set()
         """Owned buffers that the block around this one releases."""
         self._in_arguments: dict[ir.Value, None] = {}
@@ -61,7 +61,7 @@ class Scope:
         assert view.buffer is not None
         if view.is_written_argument:
             return view
-        self.tenants.setdefault(view.buffer, {})
+        self.aliases.setdefault(view.buffer, {})
         self._touched[view.buffer] = None
         if pinned:
             self.pinned.add(view.buffer)
@@ -69,14 +69,14 @@ class Scope:
 
     def disown(self, buffer: Buffer | None) -> None:
         assert buffer is not None
-        del self.tenants[buffer]
+        del self.aliases[buffer]
 
     def bind(self, value: ir.Value, view: View) -> None:
         if value in self.views:
             self._touched[self.views[value].buffer] = None
         self.views[value] = view
-        if view.buffer in self.tenants:
-            self.tenants[view.buffer][value] = None
+        if view.buffer in self.aliases:
+            self.aliases[view.buffer][value] = None
         elif view.is_written_argument:
             self._in_arguments[value] = None
 
@@ -87,35 +87,35 @@ class Scope:
         """Whether a tensor is read after the current operation."""
         return value in self.readers and self.readers[value][-1] > self.position
 
-    def living_in(self, buffer: Buffer) -> list[ir.Value]:
+    def live_aliases(self, buffer: Buffer) -> list[ir.Value]:
         """The tensors in an owned buffer that are read after the current operation."""
         found = [
-            x for x in self.tenants[buffer] if self.is_live(x) and self.views[x].buffer is buffer
+            x for x in self.aliases[buffer] if self.is_live(x) and self.views[x].buffer is buffer
         ]
-        self.tenants[buffer] = dict.fromkeys(found)
+        self.aliases[buffer] = dict.fromkeys(found)
         return found
 
-    def fresh(self, like: View, *, on_heap: bool = False) -> View:
+    def allocate(self, like: View, *, on_heap: bool = False) -> View:
         return self.own(self.allocator.new(like.extents, like.element, on_heap=on_heap))
 
     def duplicate(self, view: View, *, on_heap: bool = False) -> View:
-        made = self.fresh(view, on_heap=on_heap)
+        made = self.allocate(view, on_heap=on_heap)
         buffers.copy(self.b, view, made)
         return made
 
-    def vacate(self, part: View, size: int, spared: Iterable[ir.Value] = ()) -> bool:
-        """Make part of a buffer free to write, by moving the live tensors that overlap it.
+    def try_evict(self, part: View, size: int, ignored: Iterable[ir.Value] = ()) -> bool:
+        """Make part of a buffer writable, by copying out the live tensors that overlap it.
 
-        This does nothing and fails if the buffer is not owned, or if they hold `size` elements or
-        more. So a write to a large array copies the small views of it, and not the array.
+        Returns False, and does nothing, if the buffer is not owned or if those tensors hold `size`
+        elements or more. So a write to a large array copies its small views, and not the array.
         """
-        if part.buffer not in self.tenants:
+        if part.buffer not in self.aliases:
             return False
         assert part.buffer is not None
         others = [
             value
-            for value in self.living_in(part.buffer)
-            if value not in spared and buffers.overlap(self.b, self.views[value], part)
+            for value in self.live_aliases(part.buffer)
+            if value not in ignored and buffers.overlap(self.b, self.views[value], part)
         ]
         if others and sum(self.views[value].size for value in others) >= size:
             return False
@@ -124,20 +124,24 @@ class Scope:
         return True
 
     def evict(
-        self, part: View, *, also: Iterable[ir.Value] = (), spared: Iterable[ir.Value] = ()
+        self, part: View, *, also: Iterable[ir.Value] = (), ignored: Iterable[ir.Value] = ()
     ) -> None:
-        """Make part of a written argument free to write, whatever that takes.
+        """Make part of a written argument writable. Unlike `try_evict`, this cannot fail.
 
-        The live tensors that overlap it move out, and `also` those that the current op reads.
+        It copies out the overlapping tensors that are live or in `also`, unless they are `ignored`.
         """
         self._in_arguments = {x: None for x in self._in_arguments if self.is_live(x)}
         for value in dict.fromkeys([*self._in_arguments, *also]):
-            if value not in spared and buffers.overlap(self.b, self.view(value), part):
+            if value not in ignored and buffers.overlap(self.b, self.view(value), part):
                 self.bind(value, self.duplicate(self.view(value)))
 
     def release_unused(self) -> None:
         touched, self._touched = self._touched, {}
         for buffer in touched:
-            if buffer in self.tenants and buffer not in self.pinned and not self.living_in(buffer):
+            if (
+                buffer in self.aliases
+                and buffer not in self.pinned
+                and not self.live_aliases(buffer)
+            ):
                 self.disown(buffer)
                 self.allocator.release(buffer)

@@ -1,7 +1,7 @@
-"""Which tensors are the successive contents of a written argument, and so can live in its memory.
+"""The versions of a written argument: its successive values, which can all live in its memory.
 
-They lead from the argument to the result with its last content, through insertions, reshapes,
-loops and branches. Each must be made from the one before, or the memory could not hold both.
+They lead from the argument to the result that holds its final value, through insertions, reshapes,
+loops and branches. Each must be made from the latest one, or the memory would have to hold two.
 """
 
 from __future__ import annotations
@@ -54,7 +54,7 @@ def _is_carried(value: ir.Value) -> bool:
 
 
 def _overwrite(b: Builder, end: ir.Operation, result: int, argument: ir.Value) -> ir.Value:
-    """Make a result an insertion into all of the argument, which `tensor` would fold away."""
+    """Return a result as an insertion over the whole argument. `tensor.insert_slice` would fold."""
     groups, attributes = tensor.window_operands(tensor.whole(shape_of(argument)))
     attributes |= segments([0], [0], *groups)
     with b.before(end):
@@ -66,7 +66,7 @@ def _overwrite(b: Builder, end: ir.Operation, result: int, argument: ir.Value) -
 
 
 def find_versions(function: ir.Operation, written: list[Written]) -> dict[ir.Value, int]:
-    """The versions of the arguments that can be written in place, and whose each is."""
+    """The versions of the arguments that can be written in place, with their arguments' numbers."""
     entry, found = walk.body(function), dict[ir.Value, int]()
     end = walk.terminator(entry)
     for each in written:

@@ -1,4 +1,4 @@
-"""The pass that evaluates all parts of a loop's condition."""
+"""The pass that removes short-circuit evaluation from the conditions of while loops."""
 
 from __future__ import annotations
 
@@ -9,20 +9,20 @@ from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, structured_functions
 from loopgrad.ir.types import scalar_type
-from loopgrad.transforms.invariants import can_run_early
+from loopgrad.transforms.invariants import is_speculatable
 
 
-def _is_harmless(b: Builder, op: ir.Operation) -> bool:
-    """Whether it only gives booleans, and cannot fail."""
+def _is_flattenable(b: Builder, op: ir.Operation) -> bool:
+    """Whether `op` is an `scf.if` that yields only booleans, and in which nothing can fail."""
     if op.name != "scf.if" or any(x.type != scalar_type(BOOL) for x in walk.results(op)):
         return False
     code = [each for block in walk.blocks(op) for each in walk.ops(block)[:-1]]
-    return all(can_run_early(b, each) or _is_harmless(b, each) for each in code)
+    return all(is_speculatable(b, each) or _is_flattenable(b, each) for each in code)
 
 
 def _flatten(b: Builder, code: list[ir.Operation], is_in_while: bool) -> None:
     for op in code:
-        is_flattened = is_in_while and _is_harmless(b, op)
+        is_flattened = is_in_while and _is_flattenable(b, op)
         for block in walk.blocks(op) if op.name in control.STRUCTURED else ():
             _flatten(b, walk.ops(block), is_flattened or op.name == "scf.while")
         if is_flattened and len(op.results):

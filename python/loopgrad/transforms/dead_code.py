@@ -1,4 +1,4 @@
-"""Removing unused code, and the values that loops and branches pass on for nothing."""
+"""Removing unused code, including loop-carried values and branch results that nothing needs."""
 
 from __future__ import annotations
 

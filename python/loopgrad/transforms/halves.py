@@ -10,8 +10,8 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, option, structured_functions
 from loopgrad.ir.types import element_of, info, scalar_type
 
-_AS_THEY_ARE = "arith.constant", "arith.select", "arith.bitcast"
-_BASIC = "arith.addf", "arith.subf", "arith.mulf"
+_NOT_WIDENED = "arith.constant", "arith.select", "arith.bitcast"
+_NATIVE = "arith.addf", "arith.subf", "arith.mulf"
 
 
 def _is_half(value: ir.Value) -> bool:
@@ -20,20 +20,21 @@ def _is_half(value: ir.Value) -> bool:
 
 def _needs_widening(op: ir.Operation) -> bool:
     name = op.name
-    if not (traits.is_arithmetic(name) or name == "sched.reduce") or name in _AS_THEY_ARE:
+    if not (traits.is_arithmetic(name) or name == "sched.reduce") or name in _NOT_WIDENED:
         return False
     values = [*walk.operands(op), *walk.results(op)]
     is_plain = name in ("arith.extf", "arith.truncf") and F32 in map(element_of, values)
     return not is_plain and any(map(_is_half, values))
 
 
-def _is_basic(op: ir.Operation) -> bool:
+def _is_native(op: ir.Operation) -> bool:
+    """Whether hardware with f16 arithmetic can run the op. A reduction's terms stay in f32."""
     is_term = any(user.name == "sched.reduce" for user, _ in walk.uses(op.result))
-    return op.name in _BASIC and element_of(op.result) == F16 and not is_term
+    return op.name in _NATIVE and element_of(op.result) == F16 and not is_term
 
 
-def _to_odd(b: Builder, x: ir.Value) -> ir.Value:
-    """An f64 as an f32 whose last bit is set if it is inexact. Rounding that again is harmless."""
+def _round_to_odd(b: Builder, x: ir.Value) -> ir.Value:
+    """Round an f64 to f32, and set the last bit if that is inexact. This avoids double rounding."""
     near = b.convert(x, F32)
     bits, back = b.value("arith.bitcast", [near], scalar_type(I32)), b.convert(near, F64)
     is_above = b.compare("gt", *(b.value("math.absf", [each]) for each in (back, x)))
@@ -49,7 +50,7 @@ def _widen(b: Builder, op: ir.Operation, unrounded: dict[ir.Value, ir.Value]) ->
     if op.name == "arith.extf":
         return b.convert(wide[0], element)
     if op.name == "arith.truncf":
-        return b.convert(_to_odd(b, wide[0]), element)
+        return b.convert(_round_to_odd(b, wide[0]), element)
     attributes = {name: op.attributes[name] for name in op.attributes}
     found = b.value(op.name, wide, scalar_type(element.computed_as), attributes)
     rounded = b.convert(found, element)
@@ -72,7 +73,7 @@ class WidenHalves(Pass):
             if not any(x.is_half for x in walk.elements_under(function)):
                 continue
             found = [op for op in walk.nested(walk.body(function)) if _needs_widening(op)]
-            found = [op for op in found if not (self.native and _is_basic(op))]
+            found = [op for op in found if not (self.native and _is_native(op))]
             unrounded: dict[ir.Value, ir.Value] = {}
             with Builder(walk.body(function), function.location) as b:
                 for op in found:

@@ -1,4 +1,4 @@
-"""Moving work out of the loops that it does not depend on."""
+"""Loop-invariant code motion."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import info, shape_of
 
 
-def can_run_early(b: Builder, op: ir.Operation) -> bool:
-    """Whether the operation is safe without the checks that come before it."""
+def is_speculatable(b: Builder, op: ir.Operation) -> bool:
+    """Whether the op is safe to run ahead of the checks and branches that guard it."""
     name = op.name
     if traits.is_arithmetic(name):
         return name not in traits.TRAPPING
@@ -36,23 +36,24 @@ def can_run_early(b: Builder, op: ir.Operation) -> bool:
 
 
 def hoist_invariants(b: Builder, loop: ir.Operation, *, speculate: bool) -> None:
-    """Hoist from a loop's first block. Without `speculate`, only if that certainly runs.
+    """Hoist from a loop's first block. Without `speculate`, floats move only if that block runs.
 
     A derivative would multiply hoisted code's partials by zero when the loop does not run, and
-    those can be infinite.
+    those partials can be infinite.
     """
-    certain = loop.name == "scf.while" or bool(control.static_trips(loop))
+    always_runs = loop.name == "scf.while" or bool(control.static_trips(loop))
     block = walk.body(loop)
     varying = set(walk.arguments(block))
-    # These are as cheap to make as to copy, so they stay. Hoisted code gets its own.
-    blanks: dict[ir.Value, ir.Operation] = {}
+    # Empty and filled tensors are as cheap to make as to copy, so they stay in the loop. Hoisted
+    # code that reads one gets a clone of it.
+    fills: dict[ir.Value, ir.Operation] = {}
     copies: dict[ir.Value, ir.Value] = {}
 
     def outside(value: ir.Value) -> ir.Value:
-        if value in blanks and value not in copies:
-            for operand in walk.operands(blanks[value]):
+        if value in fills and value not in copies:
+            for operand in walk.operands(fills[value]):
                 outside(operand)
-            b.clone(blanks[value], copies)
+            b.clone(fills[value], copies)
         return copies.get(value, value)
 
     for op in walk.ops(block)[:-1]:
@@ -60,12 +61,12 @@ def hoist_invariants(b: Builder, loop: ir.Operation, *, speculate: bool) -> None
         if (
             op.name in control.STRUCTURED
             or not varying.isdisjoint(walk.reads(op))
-            or not can_run_early(b, op)
-            or not (certain or speculate or not info(results[0]).is_float)
+            or not is_speculatable(b, op)
+            or not (always_runs or speculate or not info(results[0]).is_float)
         ):
             varying.update(results)
         elif op.name == "tensor.empty" or tensor.filler(b, results[0]) is not None:
-            blanks[results[0]] = op
+            fills[results[0]] = op
         else:
             with b.before(loop):
                 for number, operand in enumerate(walk.operands(op)):

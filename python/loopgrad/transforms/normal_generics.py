@@ -13,7 +13,9 @@ from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import element_of, is_tensor, shape_of
 
 
-class _Parts:
+class _AnyGeneric:
+    """A generic in any form: it may have several results, and any linear indexing maps."""
+
     def __init__(self, b: Builder, op: ir.Operation) -> None:
         values, block = walk.operands(op), walk.body(op)
         accesses = affine.from_attribute(op.attributes["indexing_maps"])
@@ -30,7 +32,7 @@ class _Parts:
         self.scalars = generic.captured_scalars(b, block)
 
     def kept(self, access: Access) -> list[int] | None:
-        """The dimension of each axis of an output, if those are just the parallel ones."""
+        """The loop dimension of each axis of an output, if they permute the parallel dimensions."""
         found = [expr.plain for expr in access if expr.plain is not None]
         complete = sorted(found + self.reduced) == list(range(len(self.extents)))
         return found if complete and len(found) == len(access) else None
@@ -51,10 +53,11 @@ class _Parts:
             return False
         if self.reduced:
             return self.combiner(0) in self.code[-1:]
-        blank = walk.definer(self.sources[-1][0], "tensor.empty") is not None
-        return blank and not walk.uses(self.arguments[-1])
+        is_empty = walk.definer(self.sources[-1][0], "tensor.empty") is not None
+        return is_empty and not walk.uses(self.arguments[-1])
 
     def output(self, number: int, kept: list[int]) -> ir.Value:
+        """Emit a generic in normal form that computes one of the results."""
         b, position = self.b, self.first_output + number
         init, term, kind = self.sources[position][0], self.yielded[number], None
         if self.reduced:
@@ -99,11 +102,11 @@ def _is_scalar_code(op: ir.Operation) -> bool:
 
 def rewrite(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
     """The results of a generic's replacement, or None if it is in normal form."""
-    parts = _Parts(b, op)
-    kept = [parts.kept(access) for _, access in parts.sources[parts.first_output :]]
-    combined = not parts.reduced or all(map(parts.combiner, range(len(kept))))
-    if None in kept or not combined or not all(map(_is_scalar_code, parts.code)):
-        return parts.as_loops()
-    if parts.is_normal():
+    parsed = _AnyGeneric(b, op)
+    kept = [parsed.kept(access) for _, access in parsed.sources[parsed.first_output :]]
+    combined = not parsed.reduced or all(map(parsed.combiner, range(len(kept))))
+    if None in kept or not combined or not all(map(_is_scalar_code, parsed.code)):
+        return parsed.as_loops()
+    if parsed.is_normal():
         return None
-    return [parts.output(number, order or []) for number, order in enumerate(kept)]
+    return [parsed.output(number, order or []) for number, order in enumerate(kept)]

@@ -21,7 +21,7 @@ def _operands(value: ir.Value, name: str) -> list[ir.Value]:
 
 
 def _argument(division: ir.Operation) -> ir.Value | None:
-    """The `x` of which a division is the sigmoid, as `ops.scalar.sigmoid` writes that."""
+    """`x`, if the division is the last op of `ops.scalar.sigmoid(x)`."""
     above, below = walk.operands(division)
     match _operands(above, "arith.select"), _operands(below, "arith.addf"):
         case [positive, one, small], [same, unit] if same == small:
@@ -39,8 +39,8 @@ def _argument(division: ir.Operation) -> ir.Value | None:
     return None
 
 
-def _sweep(block: ir.Block) -> None:
-    """The general removal of dead code does not look inside kernels."""
+def _erase_dead_parts(block: ir.Block) -> None:
+    """Erase what is left of the old sigmoids. `remove_dead_code` does not look inside kernels."""
     for op in reversed(walk.ops(block)):
         if op.name in _PARTS and not walk.uses(op.result):
             op.erase()
@@ -71,4 +71,4 @@ class ShortenSigmoids(Pass):
                         grown = b.value("math.exp", [b.arith("minimumf", x, _SATURATED)])
                         b.replace(op, [b.arith("divf", grown, b.arith("addf", grown, 1))])
             for block in changed:
-                _sweep(block)
+                _erase_dead_parts(block)

@@ -17,11 +17,11 @@ from loopgrad.transforms.invariants import hoist_invariants
 
 
 def _bypass_carries(op: ir.Operation) -> None:
-    """Where only one value can reach a lane, use that value directly."""
+    """Replace a loop-carried value or a branch's result by its source, if it has only one."""
     carries = control.carries(op)
     sources = [{source.operands[k] for source, k in carry.sources} for carry in carries]
     if op.name == "scf.while":
-        # An input comes round again if a result passes it on unchanged.
+        # An argument that `scf.condition` forwards unchanged is not a new source of itself.
         for carry, found in zip(carries, sources, strict=True):
             for other, passed in zip(carries, sources, strict=True):
                 if len(other.targets) == 2 and passed == set(carry.targets):
@@ -53,7 +53,7 @@ def _fold_structure(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
 
 
 def _fold_read(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
-    """What an extract reads, where that was just written."""
+    """Forward the scalar of an earlier `tensor.insert` or fill to a `tensor.extract`."""
     source, *indices = walk.operands(op)
     last = walk.definer(source, "tensor.insert")
     while last is not None:
@@ -68,7 +68,7 @@ def _fold_read(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
 
 
 def _fold_slice(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
-    """A slice of a fill, which writes to other parts have not touched, as a fill."""
+    """Fold a slice of a filled tensor to a fill, looking through insertions into other parts."""
     source, window = op.operands[0], tensor.window_of(op)
     while (last := walk.definer(source, "tensor.insert_slice")) is not None:
         if not tensor.disjoint(b, window, tensor.window_of(last)):
@@ -81,7 +81,7 @@ def _fold_slice(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
 
 
 def _fold_extent(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
-    """An extent, taken from where the tensor got it. Asking the tensor would keep it alive."""
+    """Fold `tensor.dim` to the extent that the tensor was made with, so the tensor can be dead."""
     source, axis = op.operands[0], b.known(op.operands[1])
     maker = walk.definer(source)
     if axis is None or maker is None or maker.name not in tensor.SIZED:
@@ -97,7 +97,7 @@ def _keep_endless_loop(b: Builder, end: ir.Operation, code: list[ir.Operation]) 
 
 
 def _is_never_read(b: Builder, op: ir.Operation) -> bool:
-    """Whether only other parts of an insertion's result are read, as in a join's gradient."""
+    """Whether nothing reads the inserted slice, as in the gradient of a concatenation."""
     window = tensor.window_of(op)
     return all(
         user.name == "tensor.extract_slice" and tensor.disjoint(b, window, tensor.window_of(user))

@@ -49,7 +49,7 @@ func.func @a_division_stays_behind_its_check(%x: i64, %y: i64, %ok: i1, %n: inde
   return %0 : i64
 }
 
-// The first two lanes are always equal. The third starts equal, and so does the fourth, which only
+// The first two carried values are always equal. The third starts equal, and so does the fourth, which only
 // parts from them in the second iteration.
 // CHECK-LABEL: @congruent_carried_values
 // CHECK: %[[R:.*]]:3 = scf.for
