@@ -67,7 +67,8 @@ def content_of(op: ir.Operation) -> NDArray[Any]:
     if content.is_splat:
         return np.full(size, content.get_splat_value().value).astype(dtype)
     if described.element in (BOOL, INDEX):
-        return np.array([int(content[k]) for k in range(size)]).astype(dtype)
+        # The bindings give an index as unsigned, and a list with such a number would be of floats.
+        return np.array([int(content[k]) % 2**64 for k in range(size)], np.uint64).astype(dtype)
     if described.element == BF16:
         raise InvalidIR(op, "a constant array cannot be bf16: truncate one of f32")
     return np.array(content).reshape(size)
