@@ -96,6 +96,8 @@ file(GLOB dialect_sources CONFIGURE_DEPENDS lib/Dialect/*.cpp)
 add_library(compiler_core OBJECT
   lib/Compiler/Codegen.cpp
   lib/Compiler/DeadCode.cpp
+  lib/Compiler/NormalForm.cpp
+  lib/Compiler/Parsing.cpp
   lib/Compiler/Passes.cpp
   lib/Compiler/Queries.cpp
   ${dialect_sources}

@@ -37,7 +37,7 @@ def passes_page() -> str:
         lines += ["", f"## `--{each.name}`", "", each.text]
         if each.options:
             lines += ["", "| Option | Default | Meaning |", "|---|---|---|"]
-        for name, default, meaning in each.options:
+        for name, _, default, meaning in each.options:
             lines.append(f"| `{name}` | {f'`{default}`' if default else 'none'} | {meaning} |")
     return _NOTICE.format(source="the passes' docstrings") + "\n".join(lines) + "\n"
 

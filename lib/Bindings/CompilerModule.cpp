@@ -9,6 +9,9 @@ using namespace loopgrad;
 
 namespace {
 
+constexpr const char *attributeCapsule = "mlir.ir.Attribute._CAPIPtr";
+constexpr const char *locationCapsule = "mlir.ir.Location._CAPIPtr";
+constexpr const char *moduleCapsule = "mlir.ir.Module._CAPIPtr";
 constexpr const char *contextCapsule = "mlir.ir.Context._CAPIPtr";
 constexpr const char *operationCapsule = "mlir.ir.Operation._CAPIPtr";
 constexpr const char *blockCapsule = "mlir.ir.Block._CAPIPtr";
@@ -34,11 +37,12 @@ void check(const std::string &problem) {
     throw std::runtime_error(problem);
 }
 
+using Names = std::vector<std::string>;
 using Strings = std::tuple<std::string, std::string, std::string>;
 
 void registerPythonPass(std::string name, std::string help, const std::vector<Strings> &options,
-                        py::function run) {
-  PassDefinition definition{std::move(name), std::move(help), {}, {}};
+                        bool usesAllDialects, py::function run) {
+  PassDefinition definition{std::move(name), std::move(help), {}, usesAllDialects, {}};
   for (const auto &[option, text, initial] : options)
     definition.options.push_back({option, text, initial});
   definition.run = [run](void *context, void *module, const PassOptions &values) {
@@ -108,6 +112,15 @@ void defineWalks(py::module_ &m) {
   m.def("types_under", [](py::handle op) {
     return capsules(typesUnder(unwrap(op, operationCapsule)), typeCapsule);
   });
+  m.def("find_non_normal",
+        [](py::handle block, Names kept, Names expanded, Names combiners,
+           Names onFlags) -> py::object {
+          void *op =
+              findNonNormal(unwrap(block, blockCapsule), {kept, expanded, combiners, onFlags});
+          if (!op)
+            return py::none();
+          return py::capsule(op, operationCapsule);
+        });
   m.def("fingerprint",
         [](py::handle op) { return py::bytes(fingerprint(unwrap(op, operationCapsule))); });
   m.def("replace_operands", [](py::handle op, py::dict mapping) {
@@ -123,6 +136,23 @@ void defineWalks(py::module_ &m) {
   });
 }
 
+void defineParsing(py::module_ &m) {
+  // Returns the module, or an error's message, file, line and column.
+  m.def("parse_module",
+        [](py::handle context, std::string_view content, const std::string &name) -> py::object {
+          ParseError error;
+          if (void *module = parseModule(unwrap(context, contextCapsule), content, name, error))
+            return py::capsule(module, moduleCapsule);
+          return py::make_tuple(py::bytes(error.message), py::bytes(error.file), error.line,
+                                error.column);
+        });
+  m.def("resource_data", [](py::handle attribute) -> py::object {
+    if (auto data = resourceData(unwrap(attribute, attributeCapsule)))
+      return py::bytes(*data);
+    return py::none();
+  });
+}
+
 } // namespace
 
 PYBIND11_MODULE(_compiler, m) {
@@ -130,7 +160,12 @@ PYBIND11_MODULE(_compiler, m) {
   m.def("load_dialects", [](py::handle context) { loadDialects(unwrap(context, contextCapsule)); });
   m.def("drop_references", [](py::handle op) { dropReferences(unwrap(op, operationCapsule)); });
   defineWalks(m);
+  defineParsing(m);
   m.def("register_pass", registerPythonPass);
+  m.def("is_pass_registered", isPassRegistered);
+  m.def("emit_error", [](py::handle location, const std::string &message, const std::string &note) {
+    emitErrorAt(unwrap(location, locationCapsule), message, note);
+  });
   m.def("parse_driver_arguments",
         [](std::vector<std::string> arguments, const std::string &overview) {
           DriverFiles files = parseDriverArguments(std::move(arguments), overview);

@@ -6,7 +6,9 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace loopgrad {
@@ -20,12 +22,20 @@ using PassOptions = std::map<std::string, std::string>;
 struct PassDefinition {
   std::string name, help;
   std::vector<PassOption> options;
+  /// Whether it may create ops of any dialect, and not only of those that `loadDialects` loads.
+  bool usesAllDialects;
   /// Takes the context, the module and the options; returns whether the pass succeeded.
   std::function<bool(void *, void *, const PassOptions &)> run;
 };
 
 /// Makes a module pass usable by name in any textual pipeline.
 void registerPass(PassDefinition definition);
+
+/// Whether a pass or a pipeline, ours or upstream's, has this name.
+bool isPassRegistered(const std::string &name);
+
+/// Reports an error to the handlers of the location's context. The note may be empty.
+void emitErrorAt(void *location, const std::string &message, const std::string &note);
 
 /// Loads our dialects, and the upstream ones that our passes create.
 void loadDialects(void *context);
@@ -61,6 +71,32 @@ void replaceOperands(void *operation, const std::vector<std::pair<void *, void *
 /// for each name, set of attributes and number of results.
 void removeDeadCode(void *entry, const std::function<bool(void *)> &isPure);
 
+/// The names of the operations that the normal form treats specially.
+struct NormalOps {
+  /// The operations, or whole dialects, that are allowed in any form.
+  std::vector<std::string> kept;
+  /// The scalar arithmetic that is not allowed.
+  std::vector<std::string> expanded;
+  /// What a reduction can combine with, on numbers and on i1.
+  std::vector<std::string> combiners, onFlags;
+};
+
+/// The first operation under a block that is not in normal form, or null. Types are not checked.
+void *findNonNormal(void *block, const NormalOps &ops);
+
+struct ParseError {
+  std::string message, file;
+  unsigned line = 0, column = 0;
+};
+
+/// The verified module in the text or the bytecode of the file `name`. On failure it is null, and
+/// `error` has the first diagnostic.
+void *parseModule(void *context, std::string_view content, const std::string &name,
+                  ParseError &error);
+
+/// The bytes of a `dense_resource` attribute, unless its resource is missing.
+std::optional<std::string_view> resourceData(void *attribute);
+
 struct DriverFiles {
   /// "-" is a standard stream. The input is empty if the flags need none.
   std::string input, output;
@@ -72,7 +108,7 @@ DriverFiles parseDriverArguments(std::vector<std::string> arguments, const std::
 /// Runs the mlir-opt driver on the content of the file `name`, and returns whether it succeeded.
 bool runDriver(const std::string &name, const std::string &input, std::string &output);
 
-/// From now on, a fatal signal prints `message` and exits with status 1.
+/// Until the next call, a fatal signal prints `message` and exits with status 1.
 void exitOnCrash(const std::string &message);
 
 struct Machine {

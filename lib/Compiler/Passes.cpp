@@ -1,6 +1,7 @@
 // Passes written in Python, and the driver behind loopgrad-opt.
 #include "Compiler/Compiler.h"
 
+#include "Compiler/Source.h"
 #include "Dialect/Device.h"
 #include "Dialect/Diff.h"
 #include "Dialect/Npu.h"
@@ -24,7 +25,6 @@
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassRegistry.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 #include <csignal>
 #include <deque>
@@ -77,7 +77,12 @@ public:
     return std::make_unique<PythonPass>(registered);
   }
 
-  void getDependentDialects(DialectRegistry &registry) const override { addUsedDialects(registry); }
+  void getDependentDialects(DialectRegistry &registry) const override {
+    if (registered.definition.usesAllDialects)
+      driverDialects().appendTo(registry);
+    else
+      addUsedDialects(registry);
+  }
 
   void runOnOperation() override {
     PassOptions values;
@@ -99,6 +104,16 @@ void registerPass(PassDefinition definition) {
   static auto *ids = new TypeIDAllocator;
   auto *registered = new Registered{std::move(definition), ids->allocate()};
   mlir::registerPass([registered] { return std::make_unique<PythonPass>(*registered); });
+}
+
+bool isPassRegistered(const std::string &name) {
+  return PassInfo::lookup(name) || PassPipelineInfo::lookup(name);
+}
+
+void emitErrorAt(void *location, const std::string &message, const std::string &note) {
+  InFlightDiagnostic diagnostic = emitError(Location::getFromOpaquePointer(location), message);
+  if (!note.empty())
+    diagnostic.attachNote() << note;
 }
 
 void loadDialects(void *opaque) {
@@ -127,14 +142,15 @@ DriverFiles parseDriverArguments(std::vector<std::string> arguments, const std::
 
 bool runDriver(const std::string &name, const std::string &input, std::string &output) {
   llvm::raw_string_ostream stream(output);
-  LogicalResult result = MlirOptMain(stream, llvm::MemoryBuffer::getMemBufferCopy(input, name),
-                                     driverDialects(), MlirOptMainConfig::createFromCLOptions());
+  LogicalResult result = MlirOptMain(stream, sourceBuffer(input, name), driverDialects(),
+                                     MlirOptMainConfig::createFromCLOptions());
   llvm::outs().flush();
   return succeeded(result);
 }
 
 void exitOnCrash(const std::string &message) {
-  static auto *text = new std::string(message);
+  static auto *text = new std::string;
+  *text = message;
   static char spare[1 << 16]; // The handler must also run when the stack has overflowed.
   stack_t stack{};
   stack.ss_sp = spare;

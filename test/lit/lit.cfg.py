@@ -10,6 +10,7 @@ import llvm
 config = globals()["config"]  # lit provides it.
 config.name = "loopgrad"
 config.suffixes = [".mlir"]
+config.excludes = ["Inputs"]
 config.test_format = lit.formats.ShTest()
 config.test_source_root = str(Path(__file__).parent)
 config.test_exec_root = str(Path(__file__).parents[2] / "build" / "lit")

@@ -197,12 +197,12 @@ def checkpoint(fn: _Function) -> _Function:
     return _Checkpointed(fn)
 
 
-def from_mlir(text: str, name: str, *, target: _Target = "cpu") -> Compiled:
-    """The function `name` of an MLIR module. It is used like any compiled function."""
+def from_mlir(text: str | bytes, name: str, *, target: _Target = "cpu") -> Compiled:
+    """The function `name` of an MLIR module's text or bytecode, as a compiled function."""
     from loopgrad.driver import compiler
 
-    if not (isinstance(text, str) and isinstance(name, str)):
-        raise TypeError("from_mlir takes the module's text and a function's name, both as str")
+    if not (isinstance(text, str | bytes) and isinstance(name, str)):
+        raise TypeError("from_mlir takes a module as str or bytes, and a function's name as str")
     program = staging.MlirFunction(text, name.removeprefix("@"), "<mlir>")
     compiler.check_mlir(program)
     return Compiled(program, target)

@@ -11,10 +11,11 @@ from loopgrad.autodiff.careful import nesting, strong_zeros
 from loopgrad.autodiff.composites import Composite, Derivatives
 from loopgrad.autodiff.expander import LowerComposites
 from loopgrad.autodiff.forward import zero_like
-from loopgrad.autodiff.linearity import is_strictly_linear, refusal
+from loopgrad.autodiff.linearity import is_strictly_linear
 from loopgrad.ir import functions, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import derivative_ops
+from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import info, integers_attr
 from loopgrad.staging.custom_rules import NO_FORWARD_MODE
 
@@ -32,11 +33,11 @@ def _rule(op: ir.Operation, moving: Iterable[int]) -> ir.Operation:
     """The op's rule, which must suffice for a derivative by these operands."""
     if "rule" not in op.attributes:
         text = op.attributes["refusal"].value if "refusal" in op.attributes else "there is no rule"
-        raise refusal(op, *text.rsplit("\n", 1))
+        raise InvalidIR(op, *text.rsplit("\n", 1))
     entry = walk.body(functions.callee(op))
     others = [entry.arguments[k] for k in moving if k not in _covered(op)]
     if others and active_values(entry, others, walk.operands(walk.terminator(entry))):
-        raise refusal(
+        raise InvalidIR(
             op,
             "this function has a custom rule, but depends on a differentiated value that the rule "
             "does not cover, such as one from a closure",
@@ -173,7 +174,7 @@ class _CustomVjp(_Custom):
         if not seeds:
             return walk.results(b.clone(op, {})), {}
         if "tangents" not in op.attributes:
-            raise refusal(op, NO_FORWARD_MODE, "use reverse mode, or custom_jvp")
+            raise InvalidIR(op, NO_FORWARD_MODE, "use reverse mode, or custom_jvp")
         if op.attributes["tangents"].value == "callee":
             _, moved = derivative_ops.jvp(b, functions.callee(op), operands, tangents, wanted)
             return walk.results(b.clone(op, {})), dict(zip(wanted, moved, strict=True))

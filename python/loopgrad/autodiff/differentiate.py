@@ -10,7 +10,7 @@ from loopgrad.autodiff.recursion import expand_recursion  # noqa: F401
 from loopgrad.autodiff.solvers import passes  # noqa: F401  They fill the tables.
 from loopgrad.autodiff.taylor import expand_taylor  # noqa: F401
 from loopgrad.autodiff.vmap import expand_maps  # noqa: F401
-from loopgrad.ir import traits, walk
+from loopgrad.ir import marks, traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.passes import InvalidIR, Pass, option
 from loopgrad.ir.types import info, integers_attr
@@ -34,9 +34,12 @@ class Differentiate(Pass):
         0, "A soft budget in bytes, for the derivative ops that have none; 0 for none"
     )
     target: str = option("cpu", "The hardware description whose cache taped segments must suit")
+    profile: bool = option(False, "Mark stored and recomputed values, for `--count-residuals`")
 
     def run(self, module: ir.Operation) -> None:
         require_normal_form(module)
+        if self.profile:
+            module.attributes[marks.PROFILED] = ir.UnitAttr.get()
         if self.func:
             self._add_gradient(module)
         kept = {f"diff.{name.strip()}" for name in self.keep.split(",")}

@@ -11,23 +11,14 @@ from loopgrad.autodiff.careful.nesting import is_careful
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.expander import EXPANSIONS, Expander, lower
 from loopgrad.dtypes import F64
-from loopgrad.errors import CompileError
 from loopgrad.ir import control, functions, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import linear_solves
-from loopgrad.ir.passes import InvalidIR, in_own_pipeline, span_of
+from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import info, integers_attr, shape_of
 from loopgrad.ops import elementwise, reduce
 
 _Edges = dict[ir.Value, list[ir.Value]]
-
-
-def refusal(op: ir.Operation, message: str, hint: str = "") -> Exception:
-    """An error at an op. Only a diagnostic of loopgrad-opt has no place for the hint."""
-    if not in_own_pipeline():
-        return InvalidIR(op, message)
-    span = span_of(op.location)
-    return CompileError(message, hint or None, (span,) if span else ())
 
 
 def _is_additive(op: ir.Operation) -> bool:
@@ -200,7 +191,7 @@ def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
     analysis = _Analysis(function, walk.integers(op, "wrt"))
     # Careful code tests its derivatives for zeros. The plain compile has proved it linear.
     if not is_careful(op) and (culprit := analysis.first_nonlinear()) is not None:
-        raise refusal(
+        raise InvalidIR(
             culprit,
             "this custom rule is not linear in the derivatives that it is given, so it cannot be "
             "transposed",

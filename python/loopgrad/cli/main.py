@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Sequence
 
 from loopgrad import __version__
-from loopgrad.cli import demo, doctor, model, port, replay, run, store, tune
+from loopgrad.cli import demo, doctor, model, passes, port, replay, run, store, tune
 from loopgrad.errors import Error
 
 # A command is a module with a docstring, `add_arguments(parser)` and `main(arguments)`.
@@ -24,6 +24,7 @@ _COMMANDS = {
     "model": model,
     "replay": replay,
     "port": port,
+    "passes": passes,
 }
 _NEGATIVE_NUMBER = re.compile(r"-(\.?\d[\d._eE+-]*|inf|nan)")
 

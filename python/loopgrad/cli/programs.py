@@ -1,4 +1,4 @@
-"""Loading a function of a user's .py or .mlir file."""
+"""Loading a function of a user's .py, .mlir or .mlirbc file."""
 
 from __future__ import annotations
 
@@ -13,7 +13,6 @@ from typing import Any
 import loopgrad as lg
 from loopgrad.errors import Error
 from loopgrad.staging import MlirFunction
-from loopgrad.support.files import decode
 
 _MODULE = "__loopgrad_run__"
 
@@ -39,12 +38,12 @@ def _mlir_function(
     from loopgrad.ir import walk
     from loopgrad.ir.context import compiling
 
-    text = decode(file.read_bytes(), "replace")
+    source = file.read_bytes()
     with compiling():
-        functions = imported.functions_of(text, str(file))
+        functions = imported.functions_of(source, str(file))
         public = [name for name, op in functions.items() if walk.visibility(op) == "public"]
     name = _choose(file, wanted and wanted.removeprefix("@"), list(functions), public, how)
-    return name, lg.Compiled(MlirFunction(text, name, str(file)), target)
+    return name, lg.Compiled(MlirFunction(source, name, str(file)), target)
 
 
 def execute(file: Path) -> ModuleType:
@@ -67,7 +66,7 @@ def _python_function(
     return name, lg.jit(found[name], target=target)
 
 
-_LOADERS = {".mlir": _mlir_function, ".py": _python_function}
+_LOADERS = {".mlir": _mlir_function, ".mlirbc": _mlir_function, ".py": _python_function}
 
 
 @contextlib.contextmanager
@@ -90,7 +89,7 @@ def user_code(file: Path) -> Iterator[None]:
 
 def check(file: Path) -> None:
     if file.suffix.lower() not in _LOADERS:
-        raise Error(f"{file} must be a .mlir or a .py file")
+        raise Error(f"{file} must be a .mlirbc, a .mlir or a .py file")
     if not file.is_file():
         raise Error(f"there is no file {file}")
 

@@ -15,7 +15,7 @@ from loopgrad.errors import Error
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="a .mlir or .py file")
+    parser.add_argument("file", type=Path, metavar="FILE", help="a .mlir, .mlirbc or .py file")
     parser.add_argument(
         "inputs", nargs="*", metavar="INPUT", help="a .npy file, a number, true or false"
     )

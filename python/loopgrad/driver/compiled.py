@@ -42,6 +42,12 @@ class Lowered:
 
         return showing.text_at(self._traced, stage, self._target)
 
+    def pipeline(self, stage: str = "target") -> str:
+        """The passes from "input" to a stage, as loopgrad-opt's `--pass-pipeline` takes them."""
+        from loopgrad.driver import showing
+
+        return showing.pipeline_to(self._traced, stage, self._target)
+
     def source(self, language: str) -> str:
         """A GPU target's kernels as C: "opencl", "cuda" or "hip"."""
         from loopgrad.driver import showing

@@ -18,10 +18,13 @@ from loopgrad.fusion.fuse import Fuse
 from loopgrad.fusion.windows import MergeWindows
 from loopgrad.ir import interface, marks, memref, packed, walk
 from loopgrad.ir.passes import run_pipeline, span_of
+from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import describe
 from loopgrad.runtime.executable import Check, Executable
 from loopgrad.runtime.ports import Port
+from loopgrad.schedule import identity
 from loopgrad.schedule.counters import CountResiduals
+from loopgrad.store.plans import LoadPlans
 from loopgrad.transforms.halves import WidenHalves
 from loopgrad.transforms.simplify import Simplify
 
@@ -29,22 +32,22 @@ STAGES = ("input", "differentiated", "scheduled", "target")
 
 
 def _differentiating(module: ir.Operation, options: CompileOptions) -> list[str]:
-    if options.is_profiled:
-        module.attributes[marks.PROFILED] = ir.UnitAttr.get()
     is_careful = marks.CAREFUL in module.attributes
     passes = ["symbol-dce", *options.backend.checking()]
     passes.append(CarefulDerivatives.name if is_careful else DetectNanDerivatives.name)
     if marks.CHECKS_FINITE in module.attributes:
         passes.append(CheckFinite.name)
-    return [*passes, f"{Differentiate.name}{{{options.target_option} memory={options.memory}}}"]
+    settings = f"{options.target_option} memory={options.memory} profile={int(options.is_profiled)}"
+    return [*passes, f"{Differentiate.name}{{{settings}}}"]
 
 
-def plan(module: ir.Operation, options: CompileOptions) -> list[str]:
-    """Take a module in normal form to kernels with plans. Returns the extents that they have."""
+def _planning(module: ir.Operation, options: CompileOptions) -> list[str]:
+    """The passes from the stage "input" to kernels with default plans."""
     passes = _differentiating(module, options)
     if options.is_profiled:
         passes.append(CountResiduals.name)
-    passes += [
+    return [
+        *passes,
         BatchProducts.name,
         f"{Simplify.name}{{speculate=1}}",
         MergeWindows.name,
@@ -53,9 +56,35 @@ def plan(module: ir.Operation, options: CompileOptions) -> list[str]:
         f"{WidenHalves.name}{{native={int(options.backend.adds_halves)}}}",
         *options.backend.planning(),
     ]
-    run_pipeline(module, passes)
-    # This is --load-plans, but the tuner has plans of its own.
-    return options.plans.apply(module, options.machine)
+
+
+def _loading_plans(options: CompileOptions, plans: str = "") -> str:
+    """Without `plans`, the pass reads the store."""
+    given = f' plans="{plans}"' if plans else ""
+    return f"{LoadPlans.name}{{{options.target_option} threads={options.threads}{given}}}"
+
+
+def _finishing(stage: str, options: CompileOptions) -> list[str]:
+    """The passes from kernels with their final plans to the stage "scheduled" or "target"."""
+    return options.backend.lowering() if stage == "target" else options.backend.showing_plans()
+
+
+def passes_to(module: ir.Operation, stage: str, options: CompileOptions) -> list[str]:
+    """The passes with which loopgrad-opt takes a module from "input" to a stage."""
+    if stage == "input":
+        return []
+    if stage == "differentiated":
+        return _differentiating(module, options)
+    return [*_planning(module, options), _loading_plans(options), *_finishing(stage, options)]
+
+
+def plan(module: ir.Operation, options: CompileOptions) -> list[str]:
+    """Take a module in normal form to kernels with plans. Returns the extents that they have."""
+    run_pipeline(module, _planning(module, options))
+    extents = sorted({identity.extents_name(op) for op in kernel.in_module(module)})
+    if plans := options.plans.as_option(extents):
+        run_pipeline(module, [_loading_plans(options, plans)])
+    return extents
 
 
 def text_at(module: ir.Operation, stage: str, options: CompileOptions) -> str:
@@ -64,11 +93,8 @@ def text_at(module: ir.Operation, stage: str, options: CompileOptions) -> str:
         run_pipeline(module, _differentiating(module, options))
     elif stage != "input":
         plan(module, options)
-        if stage == "target":
-            run_pipeline(module, options.backend.lowering())
-            return options.backend.text(module)
-        run_pipeline(module, options.backend.showing_plans())
-    return str(module)
+        run_pipeline(module, _finishing(stage, options))
+    return options.backend.text(module) if stage == "target" else str(module)
 
 
 def _port(type_: ir.Type, element: DType | None) -> Port:

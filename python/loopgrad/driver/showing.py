@@ -11,7 +11,7 @@ from loopgrad.driver.loading import text_of
 from loopgrad.driver.options import CompileOptions
 from loopgrad.ir import walk
 from loopgrad.ir.context import compiling
-from loopgrad.ir.passes import run_pipeline
+from loopgrad.ir.passes import run_pipeline, textual_pipeline
 from loopgrad.staging.assumptions import History
 from loopgrad.targets import registry
 from loopgrad.transforms.dead_code import remove_dead_code
@@ -28,9 +28,20 @@ def trace_to_text(
         return text_of(module)
 
 
-def text_at(traced: str, stage: str, target_name: str) -> str:
+def _check_stage(stage: str) -> None:
     if stage not in pipeline.STAGES:
         raise ValueError(f"the stage must be one of {', '.join(pipeline.STAGES)}, not {stage!r}")
+
+
+def pipeline_to(traced: str, stage: str, target_name: str) -> str:
+    _check_stage(stage)
+    with compiling():
+        module, options = ir.Module.parse(traced), CompileOptions.named(target_name)
+        return textual_pipeline(pipeline.passes_to(module.operation, stage, options))
+
+
+def text_at(traced: str, stage: str, target_name: str) -> str:
+    _check_stage(stage)
     with compiling():
         module = ir.Module.parse(traced)
         return pipeline.text_at(module.operation, stage, CompileOptions.named(target_name))

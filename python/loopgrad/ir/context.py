@@ -22,7 +22,12 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _RECURSION_LIMIT = 20_000
 
 _lock = threading.RLock()
+_own: ir.Context | None = None
 _caches: list[Any] = []
+_serving: ir.Context | None = None
+"""The context whose types and attributes are in the caches, unless that is our own."""
+_foreign_contexts: list[ir.Context] = []
+"""Those of loopgrad-opt. The bindings would destroy each with its last wrapper."""
 _users_limit = 0
 """Python's recursion limit before it was last raised here."""
 _is_raised = False
@@ -42,12 +47,14 @@ def cached(function: _Function) -> _Function:
     return cast(_Function, wrapper)
 
 
-@functools.cache
-def own_context() -> ir.Context:
-    context = ir.Context(load_on_create_dialects=[])
-    context.enable_multithreading(False)
-    _compiler.load_dialects(context)
-    return context
+def _own_context() -> ir.Context:
+    global _own
+    if _own is None:
+        context = ir.Context(load_on_create_dialects=[])
+        context.enable_multithreading(False)
+        _compiler.load_dialects(context)
+        _own = context
+    return _own
 
 
 def recursion_limit() -> int:
@@ -74,9 +81,10 @@ def _deep_stack() -> Iterator[None]:
 
 @contextmanager
 def _without_overheads() -> Iterator[None]:
-    """No op classes, which are slow to import and to make and which nothing here uses.
+    """Turn off the loading of op classes, and Python's cycle collector.
 
-    No collection of cycles either: it would keep walking the objects that a pass is working on.
+    The bindings' op classes are slow to import and to instantiate, and nothing here uses them. The
+    collector would keep walking the objects that a pass is working on.
     """
     prefixes, collects = _cext.globals.dialect_search_modules, gc.isenabled()
     _cext.globals.dialect_search_modules = []
@@ -89,21 +97,40 @@ def _without_overheads() -> Iterator[None]:
             gc.enable()
 
 
+def _clear_caches() -> None:
+    for cache in _caches:
+        cache.cache_clear()
+
+
 @contextmanager
-def compiling(foreign: ir.Context | None = None) -> Iterator[None]:
-    """Enter our context, or one that loopgrad-opt made. One thread compiles at a time."""
-    if foreign is None and ir.Context.current is None:
+def _caching_for(context: ir.Context) -> Iterator[None]:
+    """Make the `cached` functions serve a context. Between compiles they serve our own."""
+    global _serving
+    outer, _serving = _serving, None if context is _own else context
+    if _serving is outer:
+        yield
+        return
+    if _serving is not None:
+        _foreign_contexts.append(_serving)
+    _clear_caches()
+    try:
+        yield
+    finally:
+        _clear_caches()
+        _serving = outer
+
+
+@contextmanager
+def compiling(context: ir.Context | None = None) -> Iterator[None]:
+    """Enter a context, which is our own by default. One thread compiles at a time."""
+    if context is None and ir.Context.current is None:
         headroom.require()
     with (
         _lock,
-        foreign or own_context(),
+        context or _own_context() as entered,
+        _caching_for(entered),
         ir.Location.unknown(),
         _deep_stack(),
         _without_overheads(),
     ):
-        try:
-            yield
-        finally:
-            if foreign is not None:
-                for cache in _caches:
-                    cache.cache_clear()
+        yield

@@ -1,23 +1,26 @@
-"""Reading MLIR text that a user wrote."""
+"""Reading a user's MLIR module, as text or as bytecode."""
 
 from __future__ import annotations
 
+import hashlib
 import linecache
 import re
 
 from mlir import ir
 
 from loopgrad.errors import CompileError, Span
-from loopgrad.ir import walk
-from loopgrad.ir.passes import compile_error, location_of, span_of
+from loopgrad.ir import _compiler, headroom
+from loopgrad.support.files import decode
 
 MAX_NESTING = 512
 """How deep brackets can nest. Each operator of an affine expression counts as one more level."""
 
-# What MLIR calls a buffer that has no name.
-_UNNAMED = "-"
+UNNAMED = "<mlir>"
+"""The file of a module that was given as a string."""
+
+_BYTECODE_MAGIC = b"ML\xefR"
 _TOKENS = re.compile(
-    r"""//[^\n\r]* | "(?:[^"\\\n]|\\.)*" | -> | [<>]=
+    r"""//[^\n\r]* | "(?:[^"\\\n]++|\\.)*+" | -> | [<>]=
     | (?P<open>[(\[{<]) | (?P<close>[)\]}>]) | (?P<separator>[,=:%])
     | (?P<operator>[-+*] | \b(?:mod|floordiv|ceildiv)\b)""",
     re.VERBOSE,
@@ -31,14 +34,26 @@ _STRING_OR_ALIAS = re.compile(r"""//.* | "[^"\n]*" | \#\w+\b(?![.<]) | [\s,]""",
 _ESCAPE = re.compile(rb"\\(?:([0-9A-Fa-f]{2})|.)")
 
 
-def prepare(text: str, file: str) -> str:
-    """The text as the parser should get it. Errors in `file` show its lines from now on."""
-    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).encode(errors="replace").decode()
+def prepare(source: str | bytes, file: str) -> tuple[str | bytes, str]:
+    """A module as the parser should get it, either a text or bytecode, and a name for its file.
+
+    From now on, errors in that file show the text's lines. `UNNAMED` is made unique, so that
+    texts without a file do not show each other's lines.
+    """
+    file = file.encode(errors="replace").decode()
+    if isinstance(source, bytes) and source.startswith(_BYTECODE_MAGIC):
+        return source, file
+    # A byte that is not UTF-8 is harmless in a comment, and the parser reports it anywhere else.
+    text = decode(source, "replace") if isinstance(source, bytes) else source
+    data = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")).encode(errors="replace")
+    if file == UNNAMED:
+        file = f"<mlir {hashlib.sha256(data).hexdigest()[:8]}>"
+    text = data.decode()
     # An entry without a modification time is never checked against the disk.
     linecache.cache[file] = len(text), None, [line + "\n" for line in text.split("\n")], file
     _check_nesting(text, file)
     _check_iterators(text, file)
-    return text
+    return text, file
 
 
 def _check_nesting(text: str, file: str) -> None:
@@ -85,21 +100,19 @@ def _error(token: re.Match[str], file: str, message: str) -> CompileError:
     return CompileError(message, trace=(Span(file, line),))
 
 
-def parse(text: str, file: str) -> ir.Module:
-    """The verified module in prepared text. Its locations name `file`."""
-
-    def named(span: Span) -> Span:
-        return span._replace(file=file) if span.file == _UNNAMED else span
-
-    _check_strings(text, file)
-    try:
-        module = ir.Module.parse(text)
-    except ir.MLIRError as failure:
-        error = compile_error(failure)
-        error.trace = tuple(map(named, error.trace))
-        raise error from None
-    for op in (module.operation, *walk.nested(module.body)):
-        span = span_of(op.location)
-        if span is not None and span.file == _UNNAMED:
-            op.location = location_of(named(span))
-    return module
+def parse(source: str | bytes, file: str) -> ir.Module:
+    """The verified module in what `prepare` returned. Locations in a text name `file`."""
+    if isinstance(source, str):
+        _check_strings(source, file)
+    headroom.require_for_constant(len(source))
+    found = _compiler.parse_module(ir.Context.current, source, file)
+    if not isinstance(found, tuple):
+        return ir.Module._CAPICreate(found)
+    message, place = (text.decode(errors="replace") for text in found[:2])
+    line, column = found[2:]
+    if isinstance(source, bytes) and not line:
+        raise CompileError(
+            f"cannot read the bytecode of {file}: {message}",
+            f"it may be cut short, or written by an MLIR newer than {_compiler.LLVM_VERSION}",
+        )
+    raise CompileError(message, trace=(Span(place, line, column, column),) if line else ())

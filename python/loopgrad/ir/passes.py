@@ -1,12 +1,18 @@
-"""Passes written in Python. Defining one registers it with MLIR, under its name."""
+"""Passes written in Python. Defining one registers it with MLIR, under its name.
+
+What a pass does depends only on the IR and on its options. It cannot tell whether the compiler or
+loopgrad-opt runs it, and it reports errors to both in the same way: as an MLIR diagnostic.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
+import inspect
+import re
 import traceback
-from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, dataclass_transform
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, dataclass_transform
 
 from mlir import ir
 from mlir.passmanager import PassManager
@@ -18,18 +24,21 @@ from loopgrad.ir.context import compiling
 
 REGISTRY: dict[str, type[Pass]] = {}
 
-# For each run_pipeline in progress, the exception that stopped one of its passes.
+# For each `run_pipeline` in progress, the exception that stopped one of its passes. An exception
+# cannot unwind through MLIR's pass manager.
 _failures: list[list[BaseException]] = []
-# The bindings destroy a context with its last wrapper, and loopgrad-opt's are not ours to destroy.
-_foreign_contexts: list[ir.Context] = []
+
+_PASS_NAME = re.compile(r"[a-z][a-z0-9_-]*")
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
 
 
 class InvalidIR(Exception):
     """Raised by a pass that cannot handle an operation. It becomes a diagnostic there."""
 
-    def __init__(self, op: ir.Operation, message: str) -> None:
+    def __init__(self, op: ir.Operation | ir.Location, message: str, hint: str = "") -> None:
         super().__init__(message)
-        self.location = op.location
+        self.location = op if isinstance(op, ir.Location) else op.location
+        self.hint = hint
 
 
 def structured_functions(module: ir.Operation) -> list[ir.Operation]:
@@ -40,11 +49,6 @@ def structured_functions(module: ir.Operation) -> list[ir.Operation]:
     return functions
 
 
-def in_own_pipeline() -> bool:
-    """Whether the running pass was started by `run_pipeline`, rather than by loopgrad-opt."""
-    return bool(_failures)
-
-
 def run_upstream(op: ir.Operation, *passes: str) -> None:
     """Run some of upstream's passes from inside one of ours. No builder may be open."""
     headroom.require(op)
@@ -53,9 +57,48 @@ def run_upstream(op: ir.Operation, *passes: str) -> None:
     manager.run(op)
 
 
+# Options.
+
+
+class _OptionType(NamedTuple):
+    parse: Callable[[str], object]
+    expected: str
+
+
+_OPTION_TYPES = {
+    "str": _OptionType(str, "a string"),
+    "int": _OptionType(int, "an integer"),
+    "float": _OptionType(float, "a number"),
+    "bool": _OptionType(lambda text: _FLAGS[text.lower()], "true or false"),
+}
+
+
+class Option(NamedTuple):
+    name: str
+    type: str
+    default: str
+    """As it is written on a command line."""
+    help: str
+
+
 def option(default: Any, help: str) -> Any:
-    """A field of a pass, which is also its command-line option. It is a str or an int."""
+    """A field of a pass, which is also its option. Annotate it as str, int, float or bool."""
     return dataclasses.field(default=default, metadata={"help": help})
+
+
+def _option_for(field: dataclasses.Field[Any]) -> Option:
+    type_ = getattr(field.type, "__name__", str(field.type))
+    if type_ not in _OPTION_TYPES:
+        raise TypeError(f"the option '{field.name}' must be a str, an int, a float or a bool")
+    if field.default is dataclasses.MISSING:
+        raise TypeError(f"the option '{field.name}' needs a default")
+    default = str(field.default).lower() if type_ == "bool" else str(field.default)
+    try:
+        _OPTION_TYPES[type_].parse(default)
+    except (KeyError, ValueError):
+        expected = _OPTION_TYPES[type_].expected
+        raise TypeError(f"the default of the option '{field.name}' must be {expected}") from None
+    return Option(field.name, type_, default, field.metadata.get("help", ""))
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(option,))
@@ -63,15 +106,16 @@ class Pass:
     """A module pass. A subclass is a frozen dataclass; its docstring is its documentation."""
 
     name: ClassVar[str]
+    _documentation: ClassVar[str]
+    _options: ClassVar[list[Option]]
+    _uses_all_dialects: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        if "name" not in vars(cls):
-            return
+        cls._documentation = inspect.cleandoc(cls.__doc__ or "")
         fields = dataclasses.fields(dataclasses.dataclass(frozen=True)(cls))  # type: ignore[arg-type]
-        options = [(f.name, f.metadata["help"], str(f.default)) for f in fields]
-        summary = (cls.__doc__ or "").split("\n")[0]
-        _compiler.register_pass(cls.name, summary, options, cls._run_from_mlir)
-        REGISTRY[cls.name] = cls
+        cls._options = [_option_for(field) for field in fields if field.name != "name"]
+        if "name" in vars(cls):  # A class without a name is a base for other passes.
+            _register(cls)
 
     def run(self, module: ir.Operation) -> None:
         """Transform the module. By default, each of its functions in turn."""
@@ -82,41 +126,68 @@ class Pass:
     def run_on_function(self, b: Builder, function: ir.Operation) -> None:
         raise NotImplementedError
 
+    def _check_output(self, module: ir.Operation) -> None:
+        """Runs after `run`, before the pass manager's verifier."""
+        headroom.require(module)  # For the verifier and the passes that follow.
+
     @classmethod
-    def _configure(cls, module: ir.Operation, options: dict[str, str]) -> Pass:
+    def _configure(cls, module: ir.Operation, given: dict[str, str]) -> Pass:
         values: dict[str, object] = {}
-        for name, text in options.items():
+        for each in cls._options:
+            (parse, expected), text = _OPTION_TYPES[each.type], given[each.name]
             try:
-                values[name] = type(getattr(cls, name))(text)
-            except ValueError:
-                message = f"option '{name}' of --{cls.name} must be an integer, not '{text}'"
+                values[each.name] = parse(text)
+            except (KeyError, ValueError):
+                message = f"option '{each.name}' of --{cls.name} must be {expected}, not '{text}'"
                 raise InvalidIR(module, message) from None
         return cls(**values)
 
     @classmethod
     def _run_from_mlir(cls, context: object, operation: object, options: dict[str, str]) -> bool:
-        foreign = None
-        if not in_own_pipeline():
-            foreign = ir.Context._CAPICreate(context)
-            _foreign_contexts.append(foreign)
-        with compiling(foreign):
+        with compiling(ir.Context._CAPICreate(context)):
             module = ir.Operation._CAPICreate(operation).operation
             try:
-                cls._configure(module, options).run(module)
-                headroom.require(module)  # For the verifier and the passes that follow.
+                configured = cls._configure(module, options)
+                configured.run(module)
+                configured._check_output(module)
             except BaseException as error:
                 if _failures:
                     _failures[-1].append(error)
-                elif isinstance(error, InvalidIR):
-                    error.location.emit_error(str(error))
-                elif isinstance(error, CompileError):
-                    module.location.emit_error(error.message)
-                elif isinstance(error, Error):
-                    module.location.emit_error(str(error))
-                else:
-                    module.location.emit_error(f"--{cls.name} failed:\n{traceback.format_exc()}")
+                _emit_diagnostic(error, module, cls.name)
                 return False
         return True
+
+
+class Description(NamedTuple):
+    name: str
+    text: str
+    options: list[Option]
+
+    @property
+    def summary(self) -> str:
+        return self.text.partition("\n")[0]
+
+
+def describe_pass(definition: type[Pass]) -> Description:
+    return Description(definition.name, definition._documentation, definition._options)
+
+
+def _register(definition: type[Pass]) -> None:
+    name = definition.name
+    if not (isinstance(name, str) and _PASS_NAME.fullmatch(name)):
+        raise ValueError(f"{name!r} cannot name a pass: use lower-case words, as in 'my-pass'")
+    if _compiler.is_pass_registered(name):
+        owner = f"the class {REGISTRY[name].__name__}" if name in REGISTRY else "upstream MLIR"
+        raise ValueError(f"the pass name '{name}' is already taken by {owner}; choose another")
+    described = describe_pass(definition)
+    options = [(each.name, each.help, each.default) for each in described.options]
+    _compiler.register_pass(
+        name, described.summary, options, definition._uses_all_dialects, definition._run_from_mlir
+    )
+    REGISTRY[name] = definition
+
+
+# Diagnostics.
 
 
 def span_of(location: ir.Location) -> Span | None:
@@ -131,9 +202,9 @@ def location_of(span: Span) -> ir.Location:
     return ir.Location.file(span.file, span.line, span.column, span.line, span.end_column)
 
 
-def _error_at(location: ir.Location, message: str) -> CompileError:
+def _error_at(location: ir.Location, message: str, hint: str = "") -> CompileError:
     span = span_of(location)
-    return CompileError(message, trace=(span,) if span else ())
+    return CompileError(message, hint or None, (span,) if span else ())
 
 
 def compile_error(error: ir.MLIRError) -> CompileError:
@@ -144,13 +215,30 @@ def compile_error(error: ir.MLIRError) -> CompileError:
     return _error_at(first.location, first.message)
 
 
+def _emit_diagnostic(error: BaseException, module: ir.Operation, name: str) -> None:
+    """Report why the pass `name` failed. A hint or a traceback becomes the diagnostic's note."""
+    error = compile_error(error) if isinstance(error, ir.MLIRError) else error
+    location, message, note = module.location, str(error), ""
+    if isinstance(error, InvalidIR):
+        location, note = error.location, error.hint
+    elif isinstance(error, CompileError):
+        location = location_of(error.trace[-1]) if error.trace else location
+        message, note = error.message, error.hint or ""
+    elif not isinstance(error, Error):
+        message = f"--{name} failed: {type(error).__name__}: {error}"
+        frames = traceback.extract_tb(error.__traceback__)[1:]
+        note = "".join(["Traceback (most recent call last):\n", *traceback.format_list(frames)])
+    texts = (text.rstrip().encode(errors="backslashreplace") for text in (message, note))
+    _compiler.emit_error(location, *texts)
+
+
 @contextlib.contextmanager
 def diagnosed() -> Iterator[None]:
-    """Make a CompileError of what a pass or the verifier finds wrong."""
+    """Turn an error of a pass or of the verifier into a CompileError."""
     try:
         yield
     except InvalidIR as error:
-        raise _error_at(error.location, str(error)) from None
+        raise _error_at(error.location, str(error), error.hint) from None
     except ir.MLIRError as error:
         raise compile_error(error) from None
 
@@ -161,8 +249,13 @@ def run_pipeline(module: ir.Operation, passes: Sequence[str]) -> None:
     _failures.append([])
     with diagnosed():
         try:
-            PassManager.parse(f"builtin.module({','.join(passes)})").run(module)
+            PassManager.parse(textual_pipeline(passes)).run(module)
         except ir.MLIRError as error:
             raise next(iter(_failures[-1]), error) from None
         finally:
             _failures.pop()
+
+
+def textual_pipeline(passes: Sequence[str]) -> str:
+    """The passes as loopgrad-opt's `--pass-pipeline` takes them."""
+    return f"builtin.module({','.join(passes)})"

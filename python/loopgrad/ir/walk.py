@@ -64,10 +64,14 @@ def find(block: ir.Block, *names: str) -> list[ir.Operation]:
     return list(map(ir.Operation._CAPICreate, _compiler.find_operations(block, names)))
 
 
+def types_under(op: ir.Operation) -> list[ir.Type]:
+    """The distinct types of all values that an operation and those inside it define."""
+    return [ir.Type._CAPICreate(each).maybe_downcast() for each in _compiler.types_under(op)]
+
+
 def elements_under(op: ir.Operation) -> set[DType]:
     """The element types of all that an operation and those inside it define."""
-    found = (ir.Type._CAPICreate(each).maybe_downcast() for each in _compiler.types_under(op))
-    return {describe(type_).element for type_ in found}
+    return {describe(type_).element for type_ in types_under(op)}
 
 
 def definer(value: ir.Value, name: str | None = None) -> ir.Operation | None:

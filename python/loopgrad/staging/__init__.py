@@ -64,7 +64,8 @@ class StopGradient(NamedTuple):
 
 @Program.register
 class MlirFunction(NamedTuple):
-    text: str
+    source: str | bytes
+    """The module's text or bytecode."""
     name: str
     file: str
 

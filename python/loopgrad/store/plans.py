@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import sqlite3
 import time
 import warnings
@@ -14,7 +15,7 @@ from collections.abc import Iterable, Mapping
 from mlir import ir
 
 from loopgrad.errors import Error
-from loopgrad.ir.passes import Pass, option
+from loopgrad.ir.passes import InvalidIR, Pass, option
 from loopgrad.ir.sched import kernel
 from loopgrad.schedule import identity, plan
 from loopgrad.schedule.plan import Plan
@@ -25,6 +26,7 @@ from loopgrad.targets.interface import Machine
 # A store that changed more recently than this is not cached. It could change again without a new
 # time stamp, since some file systems keep times this coarsely.
 _SETTLED_SECONDS = 2
+_KEY = re.compile(r"[\w-]+")  # An imported store may hold any text as a key.
 
 revision = 0
 """Counts this process's changes to the stored plans, so that compiled functions notice at once."""
@@ -44,12 +46,20 @@ class Plans:
         keys = (key for name in extents for key in self._by_extents.get(name, ()))
         return hashlib.sha256(repr([(key, self.by_key[key]) for key in keys]).encode()).hexdigest()
 
-    def apply(self, module: ir.Operation, machine: Machine) -> list[str]:
-        """Replace the plans of a module's kernels. Returns the extents that its kernels have."""
-        names = set()
+    def as_option(self, extents: Iterable[str]) -> str:
+        """The plans that may apply to kernels with these extents, as `--load-plans` takes them."""
+        keys = (key for name in extents for key in self._by_extents.get(name, ()))
+        return "; ".join(f"{key}: {self.by_key[key]}" for key in keys if _KEY.fullmatch(key))
+
+    @staticmethod
+    def from_option(text: str) -> Plans:
+        entries = (entry.partition(":") for entry in text.split(";") if entry.strip())
+        return Plans({key.strip(): plan.parse(fields) for key, _, fields in entries})
+
+    def apply(self, module: ir.Operation, machine: Machine) -> None:
+        """Replace the plans of a module's kernels."""
         for op in kernel.in_module(module):
-            names.add(name := identity.extents_name(op))
-            if name not in self._by_extents:
+            if identity.extents_name(op) not in self._by_extents:
                 continue
             key, shape = identity.identify(op)
             if (chosen := self.by_key.get(key)) is None:
@@ -58,7 +68,6 @@ class Plans:
                 warnings.warn(f"the stored plan for {key} is not used: {problem}", stacklevel=1)
             else:
                 op.attributes["plan"] = chosen.to_attribute()
-        return sorted(names)
 
 
 def _read(machine: Machine) -> Plans:
@@ -98,14 +107,24 @@ def stored(machine: Machine) -> Plans:
 
 
 class LoadPlans(Pass):
-    """Give each kernel its tuned or pinned plan, if the tuning store has one."""
+    """Give each kernel its tuned or pinned plan, if the tuning store has one.
+
+    With `plans`, the store is not read. The compiler gives that option, so that a program's code
+    and its entry in the compile cache come from one reading of the store. So does the tuner, to
+    try plans that it has not stored yet.
+    """
 
     name = "load-plans"
     target: str = option("cpu", "The hardware description that was tuned for")
     threads: int = option(0, "The number of threads; 0 stands for this machine's")
+    plans: str = option("", "Plans to use in place of the store's, as in `KEY: PLAN; KEY: PLAN`")
 
     def run(self, module: ir.Operation) -> None:
         kernel.require_plans(module)
         hardware = registry.resolve(self.target)
         machine = hardware.machine(self.threads or hardware.default_threads())
-        stored(machine).apply(module, machine)
+        try:
+            given = Plans.from_option(self.plans)
+        except ValueError as error:
+            raise InvalidIR(module, f"option 'plans' of --{self.name}: {error}") from None
+        (given if self.plans else stored(machine)).apply(module, machine)

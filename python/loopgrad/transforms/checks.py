@@ -13,7 +13,14 @@ from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
 from loopgrad.ir.types import element_of, is_tape, is_tensor, optional, shape_of
 from loopgrad.ops import elementwise
-from loopgrad.transforms.normalize import MAX_ELEMENTS, check_types, expand_upstream, padding_of
+from loopgrad.transforms.normalize import (
+    MAX_ELEMENTS,
+    check_types,
+    expand_upstream,
+    map_elements,
+    padding_of,
+    reshaped_extents,
+)
 
 # With these limits no address and no trip count overflows.
 _MAX_FACTOR = 2**16
@@ -22,7 +29,7 @@ _MAX_BOUND = 2**61
 _Test = Callable[..., ir.Value]
 """Gives an i1 from scalar operands."""
 
-_NO_PROMISES = {"overflowFlags": "#arith.overflow<none>", "fastmath": "#arith.fastmath<none>"}
+_NO_FLAGS = {"overflowFlags": "#arith.overflow<none>", "fastmath": "#arith.fastmath<none>"}
 
 
 def _within(b: Builder, x: Index, low: Index, high: Index) -> ir.Value:
@@ -36,6 +43,7 @@ def _agree(b: Builder, op: ir.Operation, xs: Sequence[Index], ys: Sequence[Index
 
 
 def _new_extents(b: Builder, sizes: Sequence[Index]) -> None:
+    """Check the extents of a new tensor. Their product is bounded before it can overflow."""
     count: Index = 1
     for size in sizes:
         b.check(b.index.compare("ge", size, 0), ValueError, "an extent is negative")
@@ -88,6 +96,19 @@ def _expand(b: Builder, op: ir.Operation) -> None:
     _agree(b, op, sizes, shape_of(op.result))
     products = [b.index.product(sizes[k] for k in group) for group in tensor.groups_of(op)]
     _agree(b, op, products, tensor.extents(b, source))
+
+
+def _reshape(b: Builder, op: ir.Operation) -> None:
+    sizes = reshaped_extents(b, op)
+    _new_extents(b, sizes)
+    _agree(b, op, sizes, shape_of(op.result))
+    old, new = b.index.product(tensor.extents(b, op.operands[0])), b.index.product(sizes)
+    problem = "'tensor.reshape' changes the number of elements"
+    b.check(b.index.compare("eq", old, new), ValueError, problem)
+
+
+def _softmax(b: Builder, op: ir.Operation) -> None:
+    _agree(b, op, *(tensor.extents(b, value) for value in walk.operands(op)))
 
 
 def _pad(b: Builder, op: ir.Operation) -> None:
@@ -188,7 +209,7 @@ def _require(
         tensor.extract(b, x, []) if is_tensor(x) and not shape_of(x) else x
         for x in walk.operands(op)
     ]
-    holds = elementwise.apply(b, test, *values)
+    holds = map_elements(b, op, test, values)
     if is_tensor(holds):
         sizes = tensor.extents(b, holds)
         source = holds, affine.identity(len(sizes))
@@ -230,11 +251,11 @@ def _to_integer(b: Builder, op: ir.Operation) -> None:
     _require(b, op, fits, OverflowError, "a float is NaN, or does not fit the integer type")
 
 
-def _drop_promises(op: ir.Operation) -> None:
-    """Remove the flags that make a result undefined when they are wrong."""
-    for name, nothing in _NO_PROMISES.items():
+def _drop_poison_flags(op: ir.Operation) -> None:
+    """Remove the overflow, fast-math and exactness flags. If one is wrong, the result is poison."""
+    for name, none in _NO_FLAGS.items():
         if name in op.attributes:
-            op.attributes[name] = ir.Attribute.parse(nothing)
+            op.attributes[name] = ir.Attribute.parse(none)
     if "isExact" in op.attributes:
         del op.attributes["isExact"]
 
@@ -242,7 +263,7 @@ def _drop_promises(op: ir.Operation) -> None:
 _Check = Callable[[Builder, ir.Operation], None]
 
 # These come first, because expanding named ops also folds away accesses that are out of bounds.
-_AS_WRITTEN: dict[str, _Check] = {
+_BEFORE_EXPANSION: dict[str, _Check] = {
     **dict.fromkeys(("tensor.extract", "tensor.insert"), _element),
     **dict.fromkeys(("tensor.extract_slice", "tensor.insert_slice"), _slice),
     **dict.fromkeys(("tensor.empty", "tensor.generate", "tensor.splat"), _creation),
@@ -253,14 +274,16 @@ _AS_WRITTEN: dict[str, _Check] = {
     },
     **dict.fromkeys(("diff.root", "diff.linear_solve"), _static_call),
     **dict.fromkeys(("diff.budget", "diff.invoke"), _replay),
+    "linalg.softmax": _softmax,
     "scf.for": _for,
     "sched.kernel": _kernel,
     "tensor.cast": _cast,
     "tensor.concat": _concat,
     "tensor.expand_shape": _expand,
     "tensor.pad": _pad,
+    "tensor.reshape": _reshape,
 }
-_ONCE_EXPANDED: dict[str, _Check] = {
+_AFTER_EXPANSION: dict[str, _Check] = {
     **dict.fromkeys(traits.TRAPPING, _division),
     **dict.fromkeys(("arith.shli", "arith.shrsi", "arith.shrui"), _shift),
     **dict.fromkeys(("arith.fptosi", "arith.fptoui"), _to_integer),
@@ -274,13 +297,13 @@ def _insert(module: ir.Operation, checks: dict[str, _Check]) -> None:
         with Builder(walk.body(function), function.location) as b:
             for op in code:
                 if traits.is_arithmetic(op.name):
-                    _drop_promises(op)
+                    _drop_poison_flags(op)
                 if op.name in checks:
                     with b.before(op):
                         checks[op.name](b, op)
 
 
-def _use_tapes(block: ir.Block, unused: set[ir.Value]) -> None:
+def _check_single_use_of_tapes(block: ir.Block, unused: set[ir.Value]) -> None:
     """Refuse a second use of a tape value on any path. Takes the used ones out of `unused`."""
     unused.update(filter(is_tape, walk.arguments(block)))
     for op in walk.ops(block):
@@ -290,7 +313,7 @@ def _use_tapes(block: ir.Block, unused: set[ir.Value]) -> None:
             unused.remove(tape)
         paths = [set(unused) if op.name == "scf.if" else set() for _ in walk.blocks(op)]
         for inner, path in zip(walk.blocks(op), paths, strict=True):
-            _use_tapes(inner, path)
+            _check_single_use_of_tapes(inner, path)
         if op.name == "scf.if":
             unused.intersection_update(*paths)
         unused.update(filter(is_tape, walk.results(op)))
@@ -310,7 +333,7 @@ class InsertChecks(Pass):
     def run(self, module: ir.Operation) -> None:
         check_types(module)
         for function in structured_functions(module):
-            _use_tapes(walk.body(function), set())
-        _insert(module, _AS_WRITTEN)
+            _check_single_use_of_tapes(walk.body(function), set())
+        _insert(module, _BEFORE_EXPANSION)
         expand_upstream(module)
-        _insert(module, _ONCE_EXPANDED)
+        _insert(module, _AFTER_EXPANSION)

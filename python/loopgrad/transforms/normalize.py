@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -10,15 +9,23 @@ from collections.abc import Callable, Sequence
 from mlir import ir
 
 from loopgrad.dtypes import BOOL, INDEX, SUPPORTED
-from loopgrad.ir import control, generic, tensor, traits, walk
-from loopgrad.ir.builder import Builder, finish_function
-from loopgrad.ir.diff import recursion
-from loopgrad.ir.functions import define
+from loopgrad.ir import _compiler, affine, control, generic, tensor, traits, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.context import cached
 from loopgrad.ir.index import Index, mixed
-from loopgrad.ir.passes import InvalidIR, Pass, in_own_pipeline, run_upstream, structured_functions
-from loopgrad.ir.types import element_of, info, is_tensor, optional, shape_of
-from loopgrad.ops import elementwise, layout
+from loopgrad.ir.passes import InvalidIR, Pass, option, run_upstream, structured_functions
+from loopgrad.ir.types import (
+    describe,
+    element_of,
+    info,
+    is_tensor,
+    optional,
+    shape_of,
+)
+from loopgrad.ops import elementwise, layout, reduce
 from loopgrad.transforms import normal_generics
+from loopgrad.transforms.calls import inline_calls
+from loopgrad.transforms.resources import inline_resources
 
 _KEPT = {
     *control.STRUCTURED,
@@ -28,7 +35,7 @@ _KEPT = {
     *"scf.yield scf.condition func.return cf.assert sched.kernel".split(),
 }
 _KINDS = ("scalar", "tensor", "tape", "budget")
-_MAX_INLINED = 100_000
+_RECURSION_LIMIT = 1000  # Python's default.
 MAX_ELEMENTS = 2**40
 
 _Rewrite = Callable[[Builder, ir.Operation], Sequence[ir.Value] | None]
@@ -83,6 +90,41 @@ def _pad(b: Builder, op: ir.Operation) -> list[ir.Value]:
     return [tensor.cast(b, result, shape_of(op.result))]
 
 
+def reshaped_extents(b: Builder, op: ir.Operation) -> list[Index]:
+    """The elements of a tensor.reshape's shape operand."""
+    entries = (tensor.extract(b, op.operands[1], [k]) for k in range(len(shape_of(op.result))))
+    return [b.convert(entry, INDEX) for entry in entries]
+
+
+def _reshape(b: Builder, op: ir.Operation) -> list[ir.Value]:
+    shape = shape_of(op.result)
+    pairs = zip(shape, reshaped_extents(b, op), strict=True)
+    sizes = [given if n is None else n for n, given in pairs]
+    return [tensor.cast(b, tensor.reshape(b, op.operands[0], sizes), shape)]
+
+
+def _softmax(b: Builder, op: ir.Operation) -> list[ir.Value]:
+    """`exp(x - max(x)) / sum(exp(x - max(x)))`. 16-bit floats are computed in f32."""
+    if not all(info(value).is_float for value in walk.operands(op)):
+        raise InvalidIR(op, "'linalg.softmax' needs floating-point tensors")
+    source, axis = op.operands[0], op.attributes["dimension"].value
+    sizes = tensor.extents(b, source)
+    others = affine.access(d for d in range(len(sizes)) if d != axis)
+
+    def along_axis(name: str, x: ir.Value, reduced: ir.Value) -> ir.Value:
+        inputs = [(x, affine.identity(len(sizes))), (reduced, others)]
+        return generic.emit(b, generic.Generic(sizes, inputs, lambda xs, _: b.arith(name, *xs)))
+
+    source = elementwise.convert(b, source, element_of(source).computed_as)
+    # The shift cancels, so it needs no derivative.
+    largest = b.value("diff.stop_gradient", [reduce.reduce(b, "max", source, [axis])])
+    shifted = along_axis("subf", source, largest)
+    powers = elementwise.alike(b, lambda x: b.value("math.exp", [x]), shifted)
+    result = along_axis("divf", powers, reduce.reduce(b, "add", powers, [axis]))
+    result = elementwise.convert(b, result, element_of(op.result))
+    return [tensor.cast(b, result, shape_of(op.result))]
+
+
 def _dim(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
     source, axis = op.operands[0], b.known(op.operands[1])
     if axis is None or not 0 <= axis < len(shape_of(source)):
@@ -128,6 +170,16 @@ _EXPANSIONS: dict[str, Callable[..., ir.Value]] = {
 """Scalar ops that the later passes know only in terms of others."""
 
 
+def map_elements(
+    b: Builder, op: ir.Operation, function: Callable[..., ir.Value], values: Sequence[ir.Value]
+) -> ir.Value:
+    """Apply a function to the elements of an op's operands. Unlike NumPy, MLIR never broadcasts."""
+    shapes = [tensor.extents(b, value) for value in values if is_tensor(value)]
+    for sizes in zip(*shapes, strict=True):
+        elementwise.agree(b, sizes, f"the operands of '{op.name}' have different shapes")
+    return elementwise.alike(b, function, *values)
+
+
 def _on_tensors(b: Builder, op: ir.Operation) -> list[ir.Value]:
     """Arithmetic on whole tensors, as a generic."""
     values, sizes = walk.operands(op), shape_of(op.result)
@@ -141,12 +193,12 @@ def _on_tensors(b: Builder, op: ir.Operation) -> list[ir.Value]:
     if not sizes:
         only = scalar(*(tensor.extract(b, v, []) if is_tensor(v) else v for v in values))
         return [generic.fill(b, only, [])]
-    return [tensor.cast(b, elementwise.apply(b, scalar, *values), sizes)]
+    return [tensor.cast(b, map_elements(b, op, scalar, values), sizes)]
 
 
 def _constant(b: Builder, op: ir.Operation) -> None:
     if is_tensor(op.result) and not isinstance(op.attributes["value"], ir.DenseElementsAttr):
-        raise InvalidIR(op, "a constant tensor must be written with 'dense'")
+        raise InvalidIR(op, "a constant tensor must be written with 'dense' or 'dense_resource'")
 
 
 def _select(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
@@ -162,6 +214,7 @@ _REWRITES: dict[str, _Rewrite] = {
     "arith.constant": _constant,
     "arith.select": _select,
     "linalg.generic": normal_generics.rewrite,
+    "linalg.softmax": _softmax,
     "scf.for": _for,
     "scf.if": _if,
     "tensor.concat": _concat,
@@ -169,22 +222,21 @@ _REWRITES: dict[str, _Rewrite] = {
     "tensor.from_elements": _from_elements,
     "tensor.generate": _generate,
     "tensor.pad": _pad,
+    "tensor.reshape": _reshape,
     "tensor.splat": _splat,
 }
 
 
-def _check_types(op: ir.Operation, values: Sequence[ir.Value]) -> None:
-    for value in values:
-        described = info(value)
-        known = described.kind in _KINDS and described.element.is_supported
-        if not known or (described.kind == "tensor" and value.type.encoding is not None):
-            shown = ", ".join(map(str, (*SUPPORTED, INDEX)))
-            raise InvalidIR(
-                op,
-                f"the type {value.type} is not supported: use {shown}, or ranked tensors of them",
-            )
-        if math.prod(n for n in described.shape if n) > MAX_ELEMENTS:
-            raise InvalidIR(op, f"the type {value.type} has more than {MAX_ELEMENTS:,} elements")
+@cached
+def _problem_with(type_: ir.Type) -> str | None:
+    described = describe(type_)
+    is_known = described.kind in _KINDS and described.element.is_supported
+    if not is_known or (described.kind == "tensor" and type_.encoding is not None):
+        supported = ", ".join(map(str, (*SUPPORTED, INDEX)))
+        return f"the type {type_} is not supported: use {supported}, or ranked tensors of them"
+    if math.prod(n for n in described.shape if n) > MAX_ELEMENTS:
+        return f"the type {type_} has more than {MAX_ELEMENTS:,} elements"
+    return None
 
 
 def _rewrite(b: Builder, op: ir.Operation) -> Sequence[ir.Value] | None:
@@ -216,90 +268,28 @@ def _normalize(b: Builder, code: Sequence[ir.Operation]) -> None:
             b.replace(op, found)
 
 
-def _split_off(function: ir.Operation) -> str:
-    """Move a function's code to a new one, which it then calls. Returns that one's name."""
-    entry = walk.body(function)
-    code, arguments = walk.ops(entry), walk.arguments(entry)
-    stem, types = function.attributes["sym_name"].value, walk.types(walk.operands(code[-1]))
-    made = define(function, stem, walk.types(arguments), lambda b, xs: b.inline(entry, xs))
-    name: str = made.attributes["sym_name"].value
-    with Builder(entry, function.location) as b:
-        for op in code:
-            b.discard(op)
-        finish_function(b, function, recursion.call(b, name, arguments, types))
-    return name
-
-
-def _mark_recursion(module: ir.Operation) -> None:
-    """Make each call on a cycle a `diff.recurse`, of a function that nothing else names."""
-    functions = walk.functions(module)
-
-    @functools.cache
-    def callees(name: str) -> list[str]:
-        calls = recursion.calls_in(walk.body(functions[name]), "func.call")
-        return [each for each in map(recursion.callee_name, calls) if each in functions]
-
-    cycles = {name: cycle for name in functions if (cycle := recursion.cycle_of(name, callees))}
-    inner = {name: _split_off(functions[name]) for name in cycles}
-    for name, cycle in cycles.items():
-        function = walk.functions(module)[inner[name]]
-        calls = recursion.calls_in(walk.body(function), "func.call")
-        with Builder(walk.body(function), function.location) as b:
-            for op in calls:
-                if (callee := recursion.callee_name(op)) in cycle:
-                    with b.before(op):
-                        operands, types = walk.operands(op), walk.types(walk.results(op))
-                        b.replace(op, recursion.call(b, inner[callee], operands, types))
-
-
-def inline_calls(module: ir.Operation) -> None:
-    """Replace each call by a copy of its callee, or by a `diff.recurse`."""
-    structured_functions(module)
-    _mark_recursion(module)
-    functions = walk.functions(module)
-    sizes: dict[ir.Operation, int] = {}
-
-    def expand(function: ir.Operation) -> int:
-        code = list(walk.nested(walk.body(function)))
-        size, calls = len(code), [op for op in code if op.name == "func.call"]
-        for call in calls:
-            callee = functions.get(call.attributes["callee"].value)
-            if callee is None:
-                raise InvalidIR(call, "the callee has no body")
-            size += sizes[callee] if callee in sizes else expand(callee)
-            if size > _MAX_INLINED:
-                raise InvalidIR(call, f"inlining gives more than {_MAX_INLINED:,} operations")
-        if calls:
-            with Builder(walk.body(function), function.location) as b:
-                for call in calls:
-                    with b.before(call):
-                        body = walk.body(functions[call.attributes["callee"].value])
-                        b.replace(call, b.inline(body, walk.operands(call)))
-        sizes[function] = size
-        return size
-
-    for function in structured_functions(module):
-        if function not in sizes:
-            expand(function)
-
-
 def check_types(module: ir.Operation) -> None:
+    """Refuse the first value whose type the passes on tensors cannot handle."""
     for function in structured_functions(module):
+        if not any(map(_problem_with, walk.types_under(function))):
+            continue
         for op in (function, *walk.nested(walk.body(function))):
-            _check_types(op, walk.results(op))
-            for block in walk.blocks(op):
-                _check_types(op, walk.arguments(block))
+            arguments = [x for block in walk.blocks(op) for x in walk.arguments(block)]
+            for value in (*walk.results(op), *arguments):
+                if problem := _problem_with(value.type):
+                    raise InvalidIR(op, problem)
 
 
 def expand_upstream(module: ir.Operation) -> None:
-    """Spell out named linalg ops and affine ops. This also folds, as upstream's patterns do."""
+    """Expand resources, named linalg ops and affine ops. Upstream's patterns also fold."""
+    inline_resources(module)
     run_upstream(module, "linalg-generalize-named-ops", "lower-affine")
 
 
-def normalize(module: ir.Operation) -> None:
+def normalize(module: ir.Operation, recursion_limit: int = _RECURSION_LIMIT) -> None:
     check_types(module)
     expand_upstream(module)
-    inline_calls(module)
+    inline_calls(module, recursion_limit)
     for function in structured_functions(module):
         entry = walk.body(function)
         code = walk.ops(entry)
@@ -307,9 +297,21 @@ def normalize(module: ir.Operation) -> None:
             _normalize(b, code)
 
 
+def first_non_normal(module: ir.Operation) -> ir.Operation | None:
+    """An op that is not in normal form, if the module has one. The walk is in C++."""
+    kept, combiners = [*_KEPT, "diff"], list(generic.KINDS)
+    on_flags = [name for name in combiners if generic.KINDS[name] in ("and", "or")]
+    for function in structured_functions(module):
+        block = walk.body(function)
+        if found := _compiler.find_non_normal(block, kept, list(_EXPANSIONS), combiners, on_flags):
+            return ir.Operation._CAPICreate(found).operation
+    return None
+
+
 def require_normal_form(module: ir.Operation) -> None:
-    """Normalize what loopgrad-opt was given. The compiler's own pipelines keep the form."""
-    if not in_own_pipeline():
+    """Normalize a module unless it is in normal form. One that is stays exactly as it is."""
+    check_types(module)
+    if first_non_normal(module) is not None:
         normalize(module)
 
 
@@ -319,10 +321,16 @@ class Normalize(Pass):
     What remains is `scf` loops and branches, scalar `arith` and `math`, the basic `tensor` ops,
     `cf.assert`, `diff`, and `linalg.generic` ops that each have one result, whose reduced
     dimensions come last. A generic that cannot take that form becomes loops. Anything else is an
-    error. Recursive calls become `diff.recurse`, with Python's recursion limit.
+    error. Recursive calls become `diff.recurse`, and `dense_resource` constants become dense.
+
+    The passes of `diff`, `--batch-products`, `--merge-windows` and `--fuse` need this form. Each
+    first normalizes a module that is not in it.
     """
 
     name = "normalize"
+    recursion_limit: int = option(_RECURSION_LIMIT, "How deep recursive calls may nest")
 
     def run(self, module: ir.Operation) -> None:
-        normalize(module)
+        if not 0 < self.recursion_limit < 2**31:
+            raise InvalidIR(module, "the recursion limit must be positive, and fit in 32 bits")
+        normalize(module, self.recursion_limit)

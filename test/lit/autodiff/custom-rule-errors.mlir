@@ -1,7 +1,8 @@
 // RUN: loopgrad-opt %s --split-input-file --verify-diagnostics --lower-custom-rules | FileCheck %s
 
 func.func private @square(%t: f64) -> f64 {
-  // expected-error @+1 {{is not linear}}
+  // expected-error @+2 {{is not linear}}
+  // expected-note @+1 {{only add them}}
   %y = arith.mulf %t, %t : f64
   return %y : f64
 }
@@ -29,7 +30,8 @@ func.func private @same(%x: f64) -> f64 {
   return %x : f64
 }
 func.func private @f(%x: f64) -> f64 {
-  // expected-error @+1 {{forward mode cannot differentiate a custom_vjp function}}
+  // expected-error @+2 {{forward mode cannot differentiate a custom_vjp function}}
+  // expected-note @+1 {{use reverse mode}}
   %y = diff.custom_vjp @same(%x) wrt [0] rule @same, @same : (f64) -> f64
   return %y : f64
 }

@@ -5,6 +5,8 @@
 // RUN: env LOOPGRAD_CACHE_DIR=%t loopgrad-opt %s %{choose-plans} \
 // RUN:   --load-plans="target=avx2 threads=3" | FileCheck %s --check-prefix=OTHER
 // RUN: not loopgrad-opt %s --load-plans 2>&1 | FileCheck %s --check-prefix=EARLY
+// RUN: not loopgrad-opt %s %{choose-plans} --load-plans='plans="1-a: lanes = 4"' 2>&1 \
+// RUN:   | FileCheck %s --check-prefix=MALFORMED
 
 #a = affine_map<(i, j, k) -> (i, k)>
 #b = affine_map<(i, j, k) -> (k, j)>
@@ -12,6 +14,7 @@
 
 // CHECK: sched.kernel {{.*}} lanes = 4
 // OTHER: sched.kernel {{.*}} lanes = 8
+// MALFORMED: option 'plans' of --load-plans: the plan has no 'order'
 // EARLY: run --plan-buffers and --choose-plans first
 func.func @pinned(%a: memref<61x83xf32>, %b: memref<83x97xf32>, %c: memref<61x97xf32>) {
   %zero = arith.constant 0.0 : f32

@@ -88,8 +88,8 @@ func.func @unranked(%a: tensor<*xf32>) {
 
 // -----
 
-func.func @unknown_op(%a: tensor<4xf32>) -> tensor<4xf32> {
-  // expected-error @+1 {{'linalg.softmax' is not supported}}
-  %0 = linalg.softmax dimension(0) ins(%a : tensor<4xf32>) outs(%a : tensor<4xf32>) -> tensor<4xf32>
+func.func @unsupported(%x: tensor<4xi32>) -> tensor<4xf32> {
+  // expected-error @+1 {{'tensor.bitcast' is not supported}}
+  %0 = tensor.bitcast %x : tensor<4xi32> to tensor<4xf32>
   return %0 : tensor<4xf32>
 }

@@ -26,6 +26,7 @@ from loopgrad.ir import control, functions, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import derivative_ops, linear_solves
 from loopgrad.ir.diff.linear_solves import LinearSolve
+from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import element_of
 from loopgrad.staging import tolerances
 
@@ -99,7 +100,7 @@ class Implicit(Composite):
         x = walk.results(op)[: len(leaves)]
         system = self.system(b, op, x)
         if system.transposed is None:
-            raise linearity.refusal(
+            raise InvalidIR(
                 op,
                 "transpose_solve is required for reverse mode through custom_linear_solve",
                 "pass `transpose_solve`, or `symmetric=True` if the matrix is symmetric",

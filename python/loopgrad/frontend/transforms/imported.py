@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,13 +28,11 @@ _KINDS = "bif"
 
 
 @functools.lru_cache(maxsize=32)
-def _checked_module(text: str, file: str, limit: int) -> ir.Module:
-    """The module in normal form. It is shared, so callers only copy from it.
-
-    The recursion `limit` is only a part of the cache's key.
-    """
-    module = parsing.parse(text, file)
-    run_pipeline(module.operation, [InsertChecks.name, Normalize.name])
+def _checked_module(source: str | bytes, file: str, limit: int) -> ir.Module:
+    """The module in normal form. It is shared, so callers only copy from it."""
+    module = parsing.parse(source, file)
+    normalizing = f"{Normalize.name}{{recursion_limit={limit}}}"
+    run_pipeline(module.operation, [InsertChecks.name, normalizing])
     return module
 
 
@@ -44,17 +41,15 @@ def _place(op: ir.Operation) -> tuple[Span, ...]:
     return (span,) if span else ()
 
 
-def functions_of(text: str, file: str) -> dict[str, ir.Operation]:
-    """The functions of a module's text, by name. They last until the next call."""
-    if file.startswith("<"):  # Texts without a file must not show each other's lines.
-        file = f"{file[:-1]} {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:8]}>"
-    module = _checked_module(parsing.prepare(text, file), file, recursion_limit())
+def functions_of(source: str | bytes, file: str) -> dict[str, ir.Operation]:
+    """The functions in a module's text or bytecode, by name. They last until the next call."""
+    module = _checked_module(*parsing.prepare(source, file), recursion_limit())
     return walk.functions(module.operation)
 
 
 def load(program: MlirFunction) -> dict[str, ir.Operation]:
-    """The functions of a program's module, among which is the program's own."""
-    functions = functions_of(program.text, program.file)
+    """All functions of a program's module. Raises if Python cannot call the program's."""
+    functions = functions_of(program.source, program.file)
     if program.name not in functions:
         known = ", ".join(f"@{name}" for name in functions) or "none"
         raise CompileError(

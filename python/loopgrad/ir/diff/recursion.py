@@ -18,12 +18,18 @@ _Vertex = TypeVar("_Vertex", bound=Hashable)
 
 
 def call(
-    b: Builder, name: str, operands: Sequence[ir.Value], types: Sequence[ir.Type], frames: int = 1
+    b: Builder,
+    name: str,
+    operands: Sequence[ir.Value],
+    types: Sequence[ir.Type],
+    frames: int = 1,
+    *,
+    limit: int | None = None,
 ) -> list[ir.Value]:
-    """A call that may go as deep as Python's would."""
+    """A call that may nest `limit` deep. A traced call has Python's limit; a pass gives its own."""
     attributes = {
         "callee": ir.FlatSymbolRefAttr.get(name),
-        "limit": integer_attr(recursion_limit()),
+        "limit": integer_attr(limit or recursion_limit()),
         "frames": integer_attr(frames),
     }
     return walk.results(b.op(RECURSE, operands, types, attributes))

@@ -153,8 +153,9 @@ def test_arithmetic_on_tensors():
     rest = x < y, x.astype(np.int32), s * s
     assert_same(f(x, y, True, s), (np.where(x < y, np.exp(x), y), *rest))
     assert_same(f(x, y, False, np.array(s)), (x, *rest))
-    with pytest.raises(ValueError, match="shapes"):
-        f(x, y[:3], True, s)
+    for size in (3, 1):
+        with pytest.raises(ValueError, match="shapes"):
+            f(x, y[:size], True, s)
     with pytest.raises(OverflowError, match="NaN"):
         f(np.where(x < y, np.nan, x), y, True, s)
 
@@ -169,12 +170,12 @@ def test_constants_and_small_tensors():
             %0 = math.fma %k, %e, %half : tensor<2x2xf64>
             %1 = tensor.splat %s[%n] : {V}
             %2 = arith.constant dense<[true, false, true]> : tensor<3xi1>
-            %3 = arith.constant dense<[4, 5]> : tensor<2xindex>
+            %3 = arith.constant dense<[4, -5]> : tensor<2xindex>
             %4 = tensor.from_elements %s : tensor<f64>
             return %0, %1, %2, %3, %4
               : tensor<2x2xf64>, {V}, tensor<3xi1>, tensor<2xindex>, tensor<f64>""",
     )
-    flags, numbers = np.array([True, False, True]), np.array([4, 5])
+    flags, numbers = np.array([True, False, True]), np.array([4, -5])
     expected = np.diag([3.0, 12.0]) + 0.5, np.full(4, 3.0), flags, numbers, np.float64(3)
     assert_same(f(3.0, 4), expected)
     with pytest.raises(ValueError, match="negative"):
