@@ -33,8 +33,11 @@ def step(w, x):
 def test_results_stay_on_the_device(accelerator):
     compiled, expected, x = lg.jit(step, target=accelerator), floats(20, 30), floats(40, 20)
     w, there = (lg.to_device(each, accelerator) for each in (expected, x))
-    use = use_of(compiled, w, there)
+    use = use_of(lg.jit(np.tanh, target=accelerator), w)
     assert (use.uploads, use.downloads) == (0, 0)
+    # The host reads a few scalar slots, to learn whether the derivative has met a NaN.
+    use = use_of(compiled, w, there)
+    assert (use.uploads, use.downloads) == (0, 1) and use.downloaded_bytes <= 64
     for _ in range(3):
         w, expected = compiled(w, there), lg.jit(step)(expected, x)
     assert isinstance(w, lg.DeviceArray) and (w.shape, w.dtype) == ((20, 30), np.float32)

@@ -18,10 +18,18 @@ from loopgrad.tuning import tasks
 from loopgrad.tuning.workers import Failure, OutOfTime, Worker
 
 
-@pytest.fixture
-def bench(empty_store):
+@pytest.fixture(scope="module")
+def shared_bench():
+    """Its worker processes are slow to start, so the tests share them."""
     with contextlib.closing(benches.LocalBench(registry.host(), 2)) as made:
         yield made
+
+
+@pytest.fixture
+def bench(shared_bench, empty_store):
+    shared_bench._built.clear()
+    shared_bench._recent.clear()
+    return shared_bench
 
 
 def measure_with_faulty_code(bench, good, old, new):

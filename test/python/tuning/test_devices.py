@@ -66,7 +66,7 @@ def test_an_accelerator_s_trials_are_exported_and_read_back(empty_store, tmp_pat
     tune(np.matmul, *MATRICES, target="npu", trials=8)
     (path := tmp_path / "store.jsonl").write_bytes(exchange.to_bytes(queries.dump(), path))
     rows, problems = exchange.read([path])
-    assert not problems and queries.trials_in(rows) == queries.records_in(queries.dump())
+    assert not problems and queries.trials_in(rows) == queries.trials_in(queries.dump())
 
 
 @pytest.mark.parametrize("name", registry.files())

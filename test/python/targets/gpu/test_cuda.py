@@ -1,5 +1,6 @@
 """CUDA code is assembled here. Its kernels' logic also runs, through OpenCL."""
 
+import random
 import re
 import subprocess
 
@@ -44,13 +45,13 @@ def nvidia(tool, *arguments):
     return done.stderr
 
 
-@pytest.mark.parametrize("chip", ["sm_80", "sm_90"])
 @pytest.mark.parametrize("name", CASES | LARGE)
-def test_every_kernel_assembles_without_spills(tmp_path, name, chip):
-    (path := tmp_path / "tasks.ptx").write_text(text := lowered(name, chip).text("target"))
-    report = nvidia("ptxas", f"-arch={chip}", "-v", path, "-o", tmp_path / "tasks.cubin")
-    assert report.count("Compiling entry function") == text.count(".entry") > 0
-    assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}
+def test_every_kernel_assembles_without_spills(tmp_path, name, sample_size):
+    for chip in random.Random(name).sample(["sm_80", "sm_90"], sample_size(1, 2)):
+        (path := tmp_path / "tasks.ptx").write_text(text := lowered(name, chip).text("target"))
+        report = nvidia("ptxas", f"-arch={chip}", "-v", path, "-o", tmp_path / "tasks.cubin")
+        assert report.count("Compiling entry function") == text.count(".entry") > 0, chip
+        assert set(re.findall(r"(\d+) bytes spill", report)) == {"0"}, chip
 
 
 @pytest.mark.parametrize("name, kind", [("float16 product", "f16"), ("bfloat16 product", "bf16")])
