@@ -9,7 +9,7 @@ from mlir import ir
 from loopgrad.dtypes import BOOL, I64, INDEX
 from loopgrad.ir import control, generic, tensor
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.index import HIGHEST, Index
+from loopgrad.ir.index import HIGHEST, LOWEST, Index, is_
 from loopgrad.ir.types import element_of, shape_of
 from loopgrad.ops import dynamic_broadcasting, elementwise, layout, reduce
 
@@ -47,6 +47,9 @@ def slice_range(
     if isinstance(size, int) and not any(isinstance(n, ir.Value) for n in (start, stop, step)):
         taken = range(size)[start:stop:step]
         return tensor.Range(taken.start if taken else 0, len(taken), step if len(taken) > 1 else 1)
+
+    if is_(ix.fold(step), LOWEST):  # It has no negative, and takes the same one element.
+        step = -HIGHEST
 
     def ends(backward: bool) -> list[ir.Value]:
         low, high = -backward, ix.sub(size, int(backward))

@@ -24,6 +24,7 @@ from loopgrad.frontend.tracer.trace import (
 )
 from loopgrad.frontend.tracer.values import (
     METHODS,
+    TOO_WIDE,
     Array,
     Traced,
     from_index,
@@ -34,7 +35,7 @@ from loopgrad.frontend.tracer.values import (
     to_index,
 )
 from loopgrad.ir import walk
-from loopgrad.ir.index import HIGHEST, Index, is_
+from loopgrad.ir.index import HIGHEST, LOWEST, Index, is_
 
 # A list of numbers longer than this is looped over rather than unrolled.
 SHORT_LIST = 32
@@ -270,8 +271,11 @@ def assume_range(value: Index, low: int, high: int) -> Index:
 
 
 def _count_of(start: Index, stop: Index, step: Index, rising: ir.Value) -> Index:
-    ix, known = current().b.index, current().b.known(rising)
+    b = current().b
+    ix, known = b.index, b.known(rising)
     span = to_index(scalars.binary("sub", from_index(stop), from_index(start)))
+    if not known and ix.range(span)[0] == LOWEST:  # A falling range negates its span.
+        b.check(b.either(rising, ix.compare("ne", span, LOWEST)), OverflowError, TOO_WIDE)
     if known is None:
         span, step = (ix.select(rising, n, ix.sub(0, n)) for n in (span, step))
     elif not known:

@@ -2,9 +2,12 @@
 
 import operator
 
+import numpy as np
 import pytest
 
-from helpers.index_programs import fits, program
+import loopgrad as lg
+from helpers.index_programs import HIGHEST, LOWEST, fits, program
+from helpers.oracle import check
 from loopgrad.frontend.tracer.scalars import _ON_INTEGERS
 
 OPERATORS = {
@@ -51,3 +54,22 @@ def test_what_is_proved_holds(name, sample_size):
                 built += grow(p, name)
                 p.check_comparisons(p.terms[-1], p.operand())
     assert built >= 25, "the programs must not be vacuous"
+
+
+def test_a_falling_range_whose_span_has_no_negative_raises():
+    def count(stop, step):
+        trips = 0
+        for _ in range(0, stop, step):
+            trips += 1
+        return trips
+
+    for compiled in (lg.jit(count), lg.jit(lambda stop, _: count(stop, -(2**62)))):
+        assert compiled(LOWEST + 1, -(2**62)) == 2
+        with pytest.raises(OverflowError):
+            compiled(LOWEST, -(2**62))
+
+
+@pytest.mark.parametrize("step", [LOWEST, -HIGHEST, HIGHEST])
+def test_a_slice_with_a_huge_step(step):
+    start, stop = (3, 1) if step < 0 else (1, 4)
+    check(lambda x, n: x[: 4 + n % 4][start:stop:step].sum(), np.arange(8.0), 2)
