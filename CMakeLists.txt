@@ -58,20 +58,21 @@ file(MAKE_DIRECTORY ${GENERATED})
 
 function(tablegen source output)
   get_filename_component(folder ${CMAKE_SOURCE_DIR}/${source} DIRECTORY)
-  file(GLOB parts CONFIGURE_DEPENDS ${folder}/*.td)
+  file(GLOB parts CONFIGURE_DEPENDS ${folder}/*.td ${CMAKE_SOURCE_DIR}/dialects/*.td)
   add_custom_command(
     OUTPUT ${GENERATED}/${output}
     COMMAND ${MLIR_ROOT}/bin/mlir-tblgen ${ARGN} -I ${MLIR_ROOT}/include -I ${folder}
+            -I ${CMAKE_SOURCE_DIR}/dialects --write-if-changed
             ${CMAKE_SOURCE_DIR}/${source} -o ${GENERATED}/${output}
     DEPENDS ${parts})
   set_property(GLOBAL APPEND PROPERTY TABLEGEN_OUTPUTS ${GENERATED}/${output})
 endfunction()
 
-# add_dialect(Name kinds...) generates C++, Python op classes and a reference page from its ODS.
+# add_dialect(Name [typedef]) generates C++, Python op classes and a reference page from its ODS.
 function(add_dialect Name)
   string(TOLOWER ${Name} name)
   set(source dialects/${name}/${Name}.td)
-  foreach(kind dialect op ${ARGN})
+  foreach(kind dialect enum attrdef op ${ARGN})
     set(only)
     if(kind MATCHES "typedef|attrdef")
       set(only -${kind}s-dialect=${name})
@@ -85,9 +86,9 @@ function(add_dialect Name)
 endfunction()
 
 add_dialect(Diff typedef)
-add_dialect(Sched attrdef)
+add_dialect(Sched)
 add_dialect(Device)
-add_dialect(Npu attrdef)
+add_dialect(Npu)
 get_property(tablegen_outputs GLOBAL PROPERTY TABLEGEN_OUTPUTS)
 
 # Files that include MLIR match its build: no RTTI, and assertions on. pybind11 needs RTTI, so it

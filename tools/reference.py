@@ -13,7 +13,8 @@ _NOTICE = "<!-- Written by `make docs`. Change {source} instead. -->\n\n"
 _NOISE = re.compile(
     r"""^<!--.*$ | ^\[TOC\]$ | ^(?:Traits|Interfaces|Effects):.*$ | [ ]\(::loopgrad::.*\)$
     | ^\#{4}[ ](?:Attributes|Parameters):\n\n(?:.+\n)*
-    | ^Syntax:\n\n```\n[!\#](?:.+\n)*""",
+    | ^Syntax:\n\n```\n[!\#](?:.+\n)*
+    | ^\#\#[ ]Enums\n[\s\S]*""",
     re.VERBOSE | re.MULTILINE,
 )
 

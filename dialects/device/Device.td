@@ -1,6 +1,7 @@
 #ifndef LOOPGRAD_DEVICE_TD
 #define LOOPGRAD_DEVICE_TD
 
+include "Enums.td"
 include "mlir/IR/OpBase.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
@@ -12,8 +13,25 @@ def Device_Dialect : Dialect {
   let description = [{
     GPUs and NPUs share this form. An address is an `index` that counts bytes of the device's global
     memory. The host computes with addresses, and never touches what they point at.
+
+    A *task* is a function that the device runs. Its attribute `device.task` says how: a
+    `#device.task_kind<grid>` is one kernel whose tiles are shared among blocks or cores, and a
+    `#device.task_kind<single>` is any code that one block or core runs.
+
+    `device.view`, `device.load`, `device.store`, `device.check` and `device.stop` can be in a task.
+    The other ops call the runtime, so only the host's functions can hold them.
   }];
+  let useDefaultAttributePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
 }
+
+def Device_TaskKind : Loopgrad_Enum<Device_Dialect, "TaskKind", "a kind of task",
+                                    [["Grid", "grid"], ["Single", "single"]]>;
+def Device_TaskKindAttr : Loopgrad_EnumAttr<Device_Dialect, Device_TaskKind, "task_kind">;
+
+def Device_Area : Loopgrad_Enum<Device_Dialect, "Area", "an area of the device's memory", [
+    ["Cells", "cells"], ["Stack", "stack"], ["Constants", "constants"], ["Counters", "counters"]]>;
+def Device_AreaAttr : Loopgrad_EnumAttr<Device_Dialect, Device_Area, "area">;
 
 class Device_Op<string mnemonic, list<Trait> traits = []> : Op<Device_Dialect, mnemonic, traits>;
 def Device_Scalar : AnyTypeOf<[AnyFloat, AnySignlessIntegerOrIndex]>;
@@ -60,7 +78,7 @@ def Device_StoreOp : Device_Op<"store", [MemoryEffects<[MemWrite]>]> {
   let assemblyFormat = "$value `,` $address attr-dict `:` type($value)";
 }
 
-def Device_CheckOp : Device_Op<"check"> {
+def Device_CheckOp : Device_Op<"check", [MemoryEffects<[MemRead, MemWrite]>]> {
   let summary = "End the call with a numbered error, unless a condition holds";
   let description = [{
     On the device it records the number and the notes, and ends the task. Later tasks then do no
@@ -75,7 +93,7 @@ def Device_CheckOp : Device_Op<"check"> {
   let assemblyFormat = "$condition `,` $number (`notes` `(` $notes^ `)`)? attr-dict";
 }
 
-def Device_StopOp : Device_Op<"stop"> {
+def Device_StopOp : Device_Op<"stop", [MemoryEffects<[MemRead, MemWrite]>]> {
   let summary = "End a task at once, in all its threads";
   let description = [{
     ```mlir
@@ -85,33 +103,6 @@ def Device_StopOp : Device_Op<"stop"> {
   let assemblyFormat = "attr-dict";
 }
 
-def Device_ServiceOp : Device_Op<"service"> {
-  let summary = "Call the runtime from the host";
-  let description = [{
-    The name is that of a method in `loopgrad/runtime/device/call.py`. `fetch` is the only one that
-    waits for the device's results.
-
-    ```mlir
-    %address = device.service "allocate"(%bytes) : (index) -> index
-    ```
-  }];
-  let arguments = (ins StrAttr:$name, Variadic<Device_Scalar>:$inputs);
-  let results = (outs Variadic<Device_Scalar>:$outputs);
-  let assemblyFormat = "$name `(` $inputs `)` attr-dict `:` functional-type($inputs, $outputs)";
-}
-
-def Device_LaunchOp : Device_Op<"launch"> {
-  let summary = "Start a task on the device, without waiting for it";
-  let description = [{
-    Tasks run in the order of their launches. One is either a single kernel, whose `tiles` are
-    shared among blocks or cores, or any code that one block or core runs.
-
-    ```mlir
-    device.launch "task0" tiles %n (%cells, %address)
-    ```
-  }];
-  let arguments = (ins StrAttr:$task, Index:$tiles, Variadic<I64>:$words);
-  let assemblyFormat = "$task `tiles` $tiles `(` $words `)` attr-dict";
-}
+include "Host.td"
 
 #endif

@@ -1,7 +1,7 @@
 // Finding the first number that is not finite.
 
-def Diff_IterationOp : Diff_Op<"iteration"> {
-  let summary = "The iteration of the source's loop that this block runs, or undoes";
+def Diff_IterationOp : Diff_EffectOp<"iteration"> {
+  let summary = "Which iteration of the source's loop this block runs, or transposes";
   let description = [{
     Reverse mode copies it to the backward block. `--differentiate` removes it at the end.
 
@@ -13,7 +13,7 @@ def Diff_IterationOp : Diff_Op<"iteration"> {
   let assemblyFormat = "$number attr-dict";
 }
 
-def Diff_RequireOp : Diff_Op<"require"> {
+def Diff_RequireOp : Diff_EffectOp<"require"> {
   let summary = "A check whose message has run-time numbers in it";
   let description = [{
     It is a `cf.assert` in which each `{}` of `msg` stands for one of `numbers`. `--differentiate`

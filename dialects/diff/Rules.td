@@ -24,6 +24,10 @@ def Diff_CustomJvpOp : Diff_CallOp<"custom_jvp"> {
   }];
 }
 
+def Diff_Tangents : Loopgrad_Enum<Diff_Dialect, "Tangents", "a source of tangents",
+                                  [["Callee", "callee"], ["Pullback", "pullback"]]>;
+def Diff_TangentsAttr : Loopgrad_EnumAttr<Diff_Dialect, Diff_Tangents, "tangents">;
+
 def Diff_CustomVjpOp : Diff_CallOp<"custom_vjp"> {
   let summary = "A call whose cotangents come from a rule";
   let description = [{
@@ -32,19 +36,21 @@ def Diff_CustomVjpOp : Diff_CallOp<"custom_vjp"> {
     the residuals, and gives a cotangent for each operand number in `wrt`. The operands in `zero`
     get none. Other operands, and an op with no rule, are as for `diff.custom_jvp`.
 
-    Forward mode is an error, unless `tangents` says where they come from: `"callee"` to
-    differentiate the callee, or `"pullback"` to transpose the pullback.
+    Forward mode is an error, unless `tangents` says where they come from: `callee` to
+    differentiate the callee, or `pullback` to transpose the pullback.
 
     ```mlir
     %y = diff.custom_vjp @solve(%a, %b) wrt [1] rule @solve_fwd, @solve_bwd {zero = array<i64: 0>}
         : (f64, f64) -> f64
+    %z = diff.custom_vjp @f(%x) wrt [0] rule @f_fwd, @f_bwd {tangents = #diff.tangents<callee>}
+        : (f64) -> f64
     ```
   }];
   let arguments = (ins FlatSymbolRefAttr:$callee, Variadic<AnyType>:$inputs,
                        DenseI64ArrayAttr:$wrt, OptionalAttr<FlatSymbolRefAttr>:$rule,
                        OptionalAttr<FlatSymbolRefAttr>:$pullback,
-                       OptionalAttr<DenseI64ArrayAttr>:$zero, OptionalAttr<StrAttr>:$tangents,
-                       OptionalAttr<StrAttr>:$refusal);
+                       OptionalAttr<DenseI64ArrayAttr>:$zero,
+                       OptionalAttr<Diff_TangentsAttr>:$tangents, OptionalAttr<StrAttr>:$refusal);
   let assemblyFormat = [{
     $callee `(` $inputs `)` `wrt` $wrt (`rule` $rule^ `,` $pullback)? attr-dict
     `:` functional-type($inputs, $outputs)

@@ -1,23 +1,31 @@
 // Loops and solvers whose derivatives need neither a tape nor a replay.
 
+def Diff_Solve : Loopgrad_Enum<Diff_Dialect, "Solve", "what a fixed point solves for", [
+    ["Forward", "forward"], ["Tangent", "tangent"], ["Adjoint", "adjoint"]]>;
+def Diff_SolveAttr : Loopgrad_EnumAttr<Diff_Dialect, Diff_Solve, "solve">;
+
 def Diff_FixedPointOp : Diff_CallOp<"fixed_point"> {
   let summary = "The state that a function maps to itself, differentiated implicitly";
   let description = [{
     The callee takes a state and then parameters, and gives the next state, with the same extents.
     `inputs` holds a first guess and then the parameters. The callee is applied until the estimated
     relative error is at most `tol`, or rounding stops all progress. A NaN, an infinity, or the need
-    for more than `max_steps` steps is an error, which names the `solve`: `"forward"`, `"tangent"`
-    or `"adjoint"`.
+    for more than `max_steps` steps is an error, which names the `solve`: `forward`, which is the
+    default, `tangent` or `adjoint`.
 
     The first guess has no derivative. A tangent or a cotangent is the result of one more
     `diff.fixed_point`, on the callee's derivative at the solution.
 
     ```mlir
     %x = diff.fixed_point @step(%guess, %a) tol %tol max_steps %n : (f64, f64) -> f64
+    %t = diff.fixed_point @slope(%zero, %x) tol %tol max_steps %n {solve = #diff.solve<tangent>}
+        : (f64, f64) -> f64
     ```
   }];
   let arguments = (ins FlatSymbolRefAttr:$callee, Variadic<AnyType>:$inputs, F64:$tol,
-                       Index:$max_steps, DefaultValuedStrAttr<StrAttr, "forward">:$solve);
+                       Index:$max_steps,
+                       DefaultValuedAttr<Diff_SolveAttr,
+                                         "::loopgrad::diff::Solve::Forward">:$solve);
   let assemblyFormat = [{
     $callee `(` $inputs `)` `tol` $tol `max_steps` $max_steps attr-dict
     `:` functional-type($inputs, $outputs)

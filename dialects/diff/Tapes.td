@@ -38,7 +38,7 @@ def Diff_PushOp : Diff_Op<"push", [NoMemoryEffect, AllTypesMatch<["tape", "pushe
     %t2 = diff.push %t1, %x if %taping : !diff.tape<f64>, f64
     ```
   }];
-  let arguments = (ins Diff_TapeType:$tape, AnyType:$entry, Optional<I1>:$condition);
+  let arguments = (ins Diff_TapeType:$tape, Diff_Data:$entry, Optional<I1>:$condition);
   let results = (outs Diff_TapeType:$pushed);
   let assemblyFormat = [{
     $tape `,` $entry (`if` $condition^)? attr-dict `:` qualified(type($tape)) `,` type($entry)
@@ -60,13 +60,15 @@ def Diff_PopOp : Diff_Op<"pop", [
     ```
   }];
   let arguments = (ins Diff_TapeType:$tape);
-  let results = (outs Diff_TapeType:$rest, AnyType:$entry);
+  let results = (outs Diff_TapeType:$rest, Diff_Data:$entry);
   let assemblyFormat = "$tape attr-dict `:` qualified(type($tape))";
 }
 
-def Diff_TrimOp : Diff_Op<"trim", [AllTypesMatch<["tape", "trimmed"]>]> {
-  let summary = "The same tape, without the memory that it has no entries in";
+def Diff_TrimOp : Diff_EffectOp<"trim", [AllTypesMatch<["tape", "trimmed"]>]> {
+  let summary = "The same tape, after freeing its unused memory";
   let description = [{
+    An array that was popped earlier may no longer be read.
+
     ```mlir
     %t1 = diff.trim %t0 : !diff.tape<f64>
     ```

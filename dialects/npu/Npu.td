@@ -1,8 +1,9 @@
 #ifndef LOOPGRAD_NPU_TD
 #define LOOPGRAD_NPU_TD
 
-include "mlir/IR/AttrTypeBase.td"
+include "Enums.td"
 include "mlir/IR/OpBase.td"
+include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
 def Npu_Dialect : Dialect {
@@ -26,50 +27,68 @@ def Npu_Dialect : Dialect {
     Offsets and strides count elements.
   }];
   let useDefaultAttributePrinterParser = 1;
+  // `npu.vector` names their ops.
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::math::MathDialect"];
 }
 
-def Npu_SpaceAttr : AttrDef<Npu_Dialect, "Space"> {
-  let mnemonic = "space";
-  let summary = "A scratchpad, as a memref's memory space";
+def Npu_Pipe : Loopgrad_Enum<Npu_Dialect, "Pipe", "a pipe", [
+    ["Mte1", "mte1"], ["Mte2", "mte2"], ["Mte3", "mte3"], ["Cube", "cube"], ["Vector", "vector"],
+    ["Fix", "fix"]]>;
+def Npu_PipeAttr : Loopgrad_EnumAttr<Npu_Dialect, Npu_Pipe, "pipe">;
+
+def Npu_CoreKind : Loopgrad_Enum<Npu_Dialect, "CoreKind", "a kind of core",
+                                 [["Cube", "cube"], ["Vector", "vector"]]>;
+def Npu_CoreKindAttr : Loopgrad_EnumAttr<Npu_Dialect, Npu_CoreKind, "core_kind">;
+
+def Npu_Space : Loopgrad_Enum<Npu_Dialect, "Space", "a scratchpad", [
+    ["UB", "ub"], ["L1", "l1"], ["L0A", "l0a"], ["L0B", "l0b"], ["L0C", "l0c"]]>;
+def Npu_SpaceAttr : Loopgrad_EnumAttr<Npu_Dialect, Npu_Space, "space"> {
   let description = [{
-    Addresses are multiples of 32 in `ub` and `l1`, and of 512 in `l0a`, `l0b` and `l0c`.
+    It is a memref's memory space. Addresses are multiples of 32 in `ub` and `l1`, and of 512 in
+    `l0a`, `l0b` and `l0c`.
 
     ```mlir
-    memref<4096xf32, #npu.space<"ub">>
+    memref<4096xf32, #npu.space<ub>>
     ```
   }];
-  let parameters = (ins StringRefParameter<>:$name);
-  let assemblyFormat = "`<` $name `>`";
-  let genVerifyDecl = 1;
 }
 
 class Npu_Op<string mnemonic, list<Trait> traits = []> : Op<Npu_Dialect, mnemonic, traits>;
 
+// An op that a pipe runs, or that orders pipes. It must keep its place among the others.
+class Npu_InstructionOp<string mnemonic, list<Trait> traits = []>
+    : Npu_Op<mnemonic, traits # [MemoryEffects<[MemRead, MemWrite]>]>;
+
 def Npu_Buffer : Type<CPred<"::loopgrad::npu::isBuffer($_self)">, "a flat memref in a scratchpad",
                       "::mlir::MemRefType">;
 def Npu_Place : AnyTypeOf<[Npu_Buffer, Index], "a buffer or a global address">;
+def Npu_VectorInput : AnyTypeOf<[Npu_Buffer, AnyFloat, AnySignlessIntegerOrIndex],
+                                "a buffer or a scalar">;
 
-def Npu_ProgramOp : Npu_Op<"program", [IsolatedFromAbove, SingleBlock, NoTerminator]> {
+def Npu_ProgramOp : Npu_Op<"program", [IsolatedFromAbove, SingleBlock, NoTerminator, Symbol]> {
   let summary = "What each core of a launch runs";
   let description = [{
-    `unit` is the kind of core: "cube" or "vector". The two exchange data only through global memory.
+    `unit` is the kind of core: `cube` or `vector`. The two exchange data only through global
+    memory. `capacities` has the bytes of each scratchpad that such a core has. The arguments are
+    the words of a `device.launch`.
 
     ```mlir
-    npu.program "task0" on "vector" cores 48 capacities {ub = 196608} {
+    npu.program @task0 on vector cores 48 capacities {ub = 196608} {
     ^bb0(%address: i64):
     }
     ```
   }];
-  let arguments = (ins StrAttr:$name, StrAttr:$unit, ConfinedAttr<I64Attr, [IntPositive]>:$cores,
-                       DictionaryAttr:$capacities);
+  let arguments = (ins SymbolNameAttr:$sym_name, Npu_CoreKindAttr:$unit,
+                       ConfinedAttr<I64Attr, [IntPositive]>:$cores, DictionaryAttr:$capacities);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    $name `on` $unit `cores` $cores `capacities` $capacities attr-dict-with-keyword $region
+    $sym_name `on` custom<Keyword>($unit) `cores` $cores `capacities` $capacities
+    attr-dict-with-keyword $region
   }];
   let hasVerifier = 1;
 }
 
-def Npu_SectionOp : Npu_Op<"section", [SingleBlock, NoTerminator]> {
+def Npu_SectionOp : Npu_InstructionOp<"section", [SingleBlock, NoTerminator]> {
   let summary = "One kernel's code, which has the scratchpads and the flags to itself";
   let description = [{
     It ends with a barrier.
@@ -94,7 +113,7 @@ def Npu_CoreOp : Npu_Op<"core", [Pure]> {
   let assemblyFormat = "attr-dict";
 }
 
-def Npu_TurnOp : Npu_Op<"turn"> {
+def Npu_TurnOp : Npu_InstructionOp<"turn"> {
   let summary = "0 and 1 by turns, each time that it runs";
   let description = [{
     ```mlir
@@ -108,20 +127,20 @@ def Npu_TurnOp : Npu_Op<"turn"> {
 def Npu_BufferOp : Npu_Op<"buffer"> {
   let summary = "Scratchpad memory, until the end of the block";
   let description = [{
-    With a `turn` there are two copies, one after the other, and that picks one. The verifier rejects
-    an address that is misaligned, or that leaves no room.
+    With a `turn` there are two copies, one after the other, and that picks one. The verifier
+    rejects an address that is misaligned, or that leaves no room.
 
     ```mlir
-    %tile = npu.buffer turn %turn at 1024 : memref<256xf32, #npu.space<"ub">>
+    %tile = npu.buffer turn %turn at 1024 : memref<256xf32, #npu.space<ub>>
     ```
   }];
   let arguments = (ins Optional<Index>:$turn, OptionalAttr<I64Attr>:$address);
-  let results = (outs Npu_Buffer:$buffer);
+  let results = (outs Res<Npu_Buffer, "", [MemAlloc<AutomaticAllocationScopeResource>]>:$buffer);
   let assemblyFormat = "(`turn` $turn^)? (`at` $address^)? attr-dict `:` type($buffer)";
   let hasVerifier = 1;
 }
 
-def Npu_DmaOp : Npu_Op<"dma"> {
+def Npu_DmaOp : Npu_InstructionOp<"dma"> {
   let summary = "Copy rows and columns from one memory to another";
   let description = [{
     Each side has an offset, a row stride and a column stride. `element` is the type in global
@@ -130,7 +149,7 @@ def Npu_DmaOp : Npu_Op<"dma"> {
 
     ```mlir
     npu.dma %address[%c0, %stride, %c1] to %tile[%c0, %pitch, %c1] size %rows, %columns of f32
-        : index, memref<256xf32, #npu.space<"ub">>
+        : index, memref<256xf32, #npu.space<ub>>
     ```
   }];
   let arguments = (ins Npu_Place:$source, Index:$source_offset, Index:$source_row,
@@ -145,11 +164,11 @@ def Npu_DmaOp : Npu_Op<"dma"> {
   let hasVerifier = 1;
 }
 
-def Npu_ClearOp : Npu_Op<"clear"> {
+def Npu_ClearOp : Npu_InstructionOp<"clear"> {
   let summary = "Fill a buffer in `l1` with zeros, on `mte2`";
   let description = [{
     ```mlir
-    npu.clear %panel : memref<4096xf16, #npu.space<"l1">>
+    npu.clear %panel : memref<4096xf16, #npu.space<l1>>
     ```
   }];
   let arguments = (ins Npu_Buffer:$buffer);
@@ -157,16 +176,16 @@ def Npu_ClearOp : Npu_Op<"clear"> {
   let hasVerifier = 1;
 }
 
-def Npu_CubeOp : Npu_Op<"cube"> {
+def Npu_CubeOp : Npu_InstructionOp<"cube"> {
   let summary = "Add the product of `l0a` and `l0b` to `l0c`";
   let description = [{
-    The operands are dense, `m` by `k` and `k` by `n`, and each of those is a multiple of 16. The sum
-    is in `f32`. It starts from zero unless `accumulate` holds.
+    The operands are dense, `m` by `k` and `k` by `n`, and each of those is a multiple of 16. The
+    sum is in `f32`. It starts from zero unless `accumulate` holds.
 
     ```mlir
     npu.cube %a, %b into %c size %m, %n, %k accumulate %later
-        : memref<256xf16, #npu.space<"l0a">>, memref<256xf16, #npu.space<"l0b">>,
-          memref<256xf32, #npu.space<"l0c">>
+        : memref<256xf16, #npu.space<l0a>>, memref<256xf16, #npu.space<l0b>>,
+          memref<256xf32, #npu.space<l0c>>
     ```
   }];
   let arguments = (ins Npu_Buffer:$left, Npu_Buffer:$right, Npu_Buffer:$sums, Index:$m, Index:$n,
@@ -178,12 +197,12 @@ def Npu_CubeOp : Npu_Op<"cube"> {
   let hasVerifier = 1;
 }
 
-def Npu_VectorOp : Npu_Op<"vector"> {
+def Npu_VectorOp : Npu_InstructionOp<"vector"> {
   let summary = "One operation on rows and columns in `ub`";
   let description = [{
     `function` is the name of an op of `arith` or `math`, with its `predicate` if it has one, or one
-    of those below. An input is a buffer or a scalar. `strides` has a row and a column stride for the
-    target and then for each input, and 0 broadcasts.
+    of those below. There are up to three inputs, each a buffer or a scalar. `strides` has a row and
+    a column stride for the target and then for each input, and 0 broadcasts.
 
     | Function | The target gets |
     |---|---|
@@ -195,11 +214,11 @@ def Npu_VectorOp : Npu_Op<"vector"> {
 
     ```mlir
     npu.vector "arith.mulf" (%x, %scale) into %y size %rows, %columns strides [64, 1, 64, 1, 0, 0]
-        : (memref<256xf32, #npu.space<"ub">>, f32) -> memref<256xf32, #npu.space<"ub">>
+        : (memref<256xf32, #npu.space<ub>>, f32) -> memref<256xf32, #npu.space<ub>>
     ```
   }];
   let arguments = (ins StrAttr:$function, Npu_Buffer:$target, Index:$rows, Index:$columns,
-                       Variadic<AnyType>:$inputs, DenseI64ArrayAttr:$strides,
+                       Variadic<Npu_VectorInput>:$inputs, DenseI64ArrayAttr:$strides,
                        OptionalAttr<I64Attr>:$predicate, UnitAttr:$folds);
   let assemblyFormat = [{
     $function `(` $inputs `)` `into` $target `size` $rows `,` $columns `strides` $strides attr-dict
@@ -208,9 +227,11 @@ def Npu_VectorOp : Npu_Op<"vector"> {
   let hasVerifier = 1;
 }
 
-class Npu_FlagOp<string mnemonic> : Npu_Op<mnemonic> {
-  let arguments = (ins StrAttr:$source, StrAttr:$destination, Index:$id);
-  let assemblyFormat = "$source `to` $destination `,` $id attr-dict";
+class Npu_FlagOp<string mnemonic> : Npu_InstructionOp<mnemonic> {
+  let arguments = (ins Npu_PipeAttr:$source, Npu_PipeAttr:$destination, Index:$id);
+  let assemblyFormat = [{
+    custom<Keyword>($source) `to` custom<Keyword>($destination) `,` $id attr-dict
+  }];
   let hasVerifier = 1;
 }
 
@@ -220,7 +241,7 @@ def Npu_SetFlagOp : Npu_FlagOp<"set_flag"> {
     It does not block. Each pair of pipes has the ids 0 to 7. A raised flag must not be set again.
 
     ```mlir
-    npu.set_flag "mte2" to "vector", %id
+    npu.set_flag mte2 to vector, %id
     ```
   }];
 }
@@ -229,12 +250,12 @@ def Npu_WaitFlagOp : Npu_FlagOp<"wait_flag"> {
   let summary = "Hold the destination pipe until a flag is raised, and lower it";
   let description = [{
     ```mlir
-    npu.wait_flag "mte2" to "vector", %id
+    npu.wait_flag mte2 to vector, %id
     ```
   }];
 }
 
-def Npu_BarrierOp : Npu_Op<"barrier"> {
+def Npu_BarrierOp : Npu_InstructionOp<"barrier"> {
   let summary = "Hold the scalar unit until all pipes are done";
   let description = [{
     ```mlir

@@ -1,6 +1,7 @@
 #ifndef LOOPGRAD_SCHED_TD
 #define LOOPGRAD_SCHED_TD
 
+include "Enums.td"
 include "mlir/IR/AttrTypeBase.td"
 include "mlir/IR/OpBase.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
@@ -28,7 +29,7 @@ def Sched_PlanAttr : AttrDef<Sched_Dialect, "Plan"> {
     | `order` | The dimensions from the outermost loop to the innermost. Reductions come last. |
     | `tiles` | The tile size of each dimension; 0 leaves it whole. |
     | `unroll` | How many iterations (or vectors) of each dimension run at once, in registers. |
-    | `vector`, `lanes` | The vectorized dimension and its width; one lane means scalar code. |
+    | `vector`, `lanes` | The vectorized dimension and its width; one SIMD lane means scalar code. |
     | `parallel` | The dimensions whose tiles are shared among threads. |
     | `stage` | The inputs whose tile is first packed into a dense buffer. |
 
@@ -45,6 +46,17 @@ def Sched_PlanAttr : AttrDef<Sched_Dialect, "Plan"> {
   let assemblyFormat = "`<` struct(params) `>`";
   let genVerifyDecl = 1;
 }
+
+def Sched_Kind : Loopgrad_Enum<Sched_Dialect, "Kind", "a kind of reduction", [
+    ["Add", "add"], ["Mul", "mul"], ["Max", "max"], ["Min", "min"], ["And", "and"], ["Or", "or"]]>;
+def Sched_KindAttr : Loopgrad_EnumAttr<Sched_Dialect, Sched_Kind, "kind">;
+
+def Sched_Mapping : Loopgrad_Enum<Sched_Dialect, "Mapping", "a loop's mapping", [
+    ["Serial", "serial"], ["Parallel", "parallel"], ["Unrolled", "unrolled"],
+    ["Vector", "vector"]]>;
+def Sched_MappingAttr : Loopgrad_EnumAttr<Sched_Dialect, Sched_Mapping, "mapping">;
+
+def Sched_Scalar : AnyTypeOf<[AnyFloat, AnySignlessIntegerOrIndex]>;
 
 class Sched_Op<string mnemonic, list<Trait> traits = []> : Op<Sched_Dialect, mnemonic, traits>;
 
@@ -68,13 +80,14 @@ def Sched_KernelOp : Sched_Op<"kernel", [
               affine_map<(i, j, k) -> (i, j)>] {
     ^bb0(%p: f32, %q: f32):
       %product = arith.mulf %p, %q : f32
-      %sum = sched.reduce "add" %product from %zero : f32
+      %sum = sched.reduce add %product from %zero : f32
       %out = math.tanh %sum : f32
       sched.yield %out : f32
     } -> tensor<8x16xf32>
     ```
   }];
-  let arguments = (ins Variadic<Index>:$extents, Variadic<AnyType>:$inputs,
+  let arguments = (ins Variadic<Index>:$extents,
+                       Variadic<AnyTypeOf<[Sched_Scalar, AnyRankedTensor, AnyMemRef]>>:$inputs,
                        Variadic<AnyMemRef>:$outs, DenseI64ArrayAttr:$static_extents,
                        I64Attr:$reductions, AffineMapArrayAttr:$maps,
                        OptionalAttr<Sched_PlanAttr>:$plan);
@@ -106,17 +119,16 @@ def Sched_ReduceOp : Sched_Op<"reduce", [
   let summary = "A value combined over the reduced dimensions of the enclosing kernel";
   let description = [{
     Combines `init` and every `term`, in any order. `kind` is `add`, `mul`, `max`, `min`, `and` or
-    `or`; `max` and `min` are signed and propagate NaN. `init` does not depend on a reduced
-    dimension, and neither operand depends on another reduction.
+    `or`. `max` and `min` are signed and propagate NaN, and `and` and `or` take only integers.
+    `init` does not depend on a reduced dimension, and neither operand depends on another reduction.
 
     ```mlir
-    %sum = sched.reduce "add" %x from %zero : f32
+    %sum = sched.reduce add %x from %zero : f32
     ```
   }];
-  let arguments = (ins StrAttr:$kind, AnyTypeOf<[AnyFloat, AnySignlessIntegerOrIndex]>:$term,
-                       AnyType:$init);
-  let results = (outs AnyType:$total);
-  let assemblyFormat = "$kind $term `from` $init attr-dict `:` type($total)";
+  let arguments = (ins Sched_KindAttr:$kind, Sched_Scalar:$term, Sched_Scalar:$init);
+  let results = (outs Sched_Scalar:$total);
+  let assemblyFormat = "custom<Keyword>($kind) $term `from` $init attr-dict `:` type($total)";
   let hasVerifier = 1;
 }
 
@@ -128,7 +140,7 @@ def Sched_NestOp : Sched_Op<"nest", [SingleBlock, NoTerminator, RecursiveMemoryE
 
     ```mlir
     sched.nest {
-      sched.loop "vector" lanes 8 %i = %c0 to %n step 1 {
+      sched.loop vector lanes 8 %i = %c0 to %n step 1 {
         %x = memref.load %a[%i] : memref<?xf64>
         memref.store %x, %b[%i] : memref<?xf64>
         sched.yield
@@ -154,32 +166,36 @@ def Sched_LoopOp : Sched_Op<"loop", [SingleBlock, RecursiveMemoryEffects]> {
     | `unrolled` | `unroll` at a time, with inner loops shared among them (unroll and jam) |
     | `vector` | `lanes` times `unroll` at a time, in the same way, in vector registers |
 
+    A `parallel` loop is outermost, and no `vector` loop is inside another. An `unrolled` or a
+    `vector` loop has step 1.
+
     The trip count need not be a multiple of the group: lowering adds a remainder. Each carried
     value is a reduction: the body combines it with a term, by the named kind, and yields it.
 
     ```mlir
-    %sum = sched.loop "vector" lanes 8 unroll 4 %k = %c0 to %n step 1
-        reduce("add" %acc = %zero : f64) {
+    %sum = sched.loop vector lanes 8 unroll 4 %k = %c0 to %n step 1
+        reduce(add %acc = %zero : f64) {
       %x = memref.load %a[%k] : memref<?xf64>
       %next = arith.addf %acc, %x : f64
       sched.yield %next : f64
     }
     ```
   }];
-  let arguments = (ins StrAttr:$mapping, ConfinedAttr<I64Attr, [IntPositive]>:$lanes,
+  let arguments = (ins Sched_MappingAttr:$mapping, ConfinedAttr<I64Attr, [IntPositive]>:$lanes,
                        ConfinedAttr<I64Attr, [IntPositive]>:$unroll, Index:$lower, Index:$upper,
-                       ConfinedAttr<I64Attr, [IntPositive]>:$step, Variadic<AnyType>:$inits,
-                       StrArrayAttr:$kinds);
-  let results = (outs Variadic<AnyType>:$totals);
+                       ConfinedAttr<I64Attr, [IntPositive]>:$step, Variadic<Sched_Scalar>:$inits,
+                       TypedArrayAttrBase<Sched_KindAttr, "kinds of reduction">:$kinds);
+  let results = (outs Variadic<Sched_Scalar>:$totals);
   let regions = (region SizedRegion<1>:$region);
   let hasCustomAssemblyFormat = 1;
   let hasRegionVerifier = 1;
 }
 
-def Sched_StageOp : Sched_Op<"stage", [SingleBlock]> {
+def Sched_StageOp : Sched_Op<"stage", [SingleBlock, RecursiveMemoryEffects]> {
   let summary = "A buffer in the running core's fast memory, filled by the region";
   let description = [{
-    The buffer lives until the end of the enclosing block.
+    The op is inside a `sched.nest`. The buffer is dense, and lives until the end of the enclosing
+    block.
 
     ```mlir
     %panel = sched.stage : memref<256x64xf32> {
@@ -189,47 +205,28 @@ def Sched_StageOp : Sched_Op<"stage", [SingleBlock]> {
     }
     ```
   }];
-  let results = (outs AnyStaticShapeMemRef:$buffer);
+  let results = (outs Res<AnyStaticShapeMemRef, "",
+                          [MemAlloc<AutomaticAllocationScopeResource>]>:$buffer);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "attr-dict `:` type($buffer) $region";
   let hasRegionVerifier = 1;
 }
 
-def Sched_ClockOp : Sched_Op<"clock"> {
-  let summary = "The time in nanoseconds, from any start";
-  let description = [{
-    ```mlir
-    %now = sched.clock
-    ```
-  }];
-  let results = (outs Index:$time);
-  let assemblyFormat = "attr-dict";
-}
-
-def Sched_CountOp : Sched_Op<"count"> {
-  let summary = "Add to one of the counters that a profile reads";
-  let description = [{
-    ```mlir
-    sched.count %one, "stored|float64[8]|count"
-    ```
-  }];
-  let arguments = (ins Index:$amount, StrAttr:$name);
-  let assemblyFormat = "$amount `,` $name attr-dict";
-}
-
-def Sched_JournalOp : Sched_Op<"journal", [SameVariadicOperandSize]> {
+def Sched_JournalOp : Sched_Op<"journal", [
+    SameVariadicOperandSize, MemoryEffects<[MemRead, MemWrite]>]> {
   let summary = "Save a window of an argument, to be restored if the call fails";
   let description = [{
     Along each axis the window has `count` positions, from `start` and `step` apart. As in a loop
     that indexes an array in Python, a negative position counts from the end, and the first that is
-    out of bounds ends the window. So it can be saved before its indices are checked.
+    out of bounds ends the window. So it can be saved before its indices are checked. With
+    `checked`, the positions are known to be in bounds, and not negative.
 
     ```mlir
     sched.journal %a starts [%i, %c0] counts [%c1, %n] steps [%c1, %c1] : memref<8x64xf32>
     ```
   }];
   let arguments = (ins AnyStaticShapeMemRef:$array, Variadic<Index>:$starts,
-                       Variadic<Index>:$counts, Variadic<Index>:$steps);
+                       Variadic<Index>:$counts, Variadic<Index>:$steps, UnitAttr:$checked);
   let assemblyFormat = [{
     $array `starts` ` ` `[` $starts `]` `counts` ` ` `[` $counts `]` `steps` ` ` `[` $steps `]`
     attr-dict `:` type($array)
@@ -240,8 +237,18 @@ def Sched_JournalOp : Sched_Op<"journal", [SameVariadicOperandSize]> {
 def Sched_YieldOp : Sched_Op<"yield", [
     Pure, Terminator, ParentOneOf<["KernelOp", "LoopOp", "StageOp"]>]> {
   let summary = "Ends the region of a kernel, a loop or a stage";
-  let arguments = (ins Variadic<AnyType>:$values);
+  let description = [{
+    It gives an element of each of a kernel's outputs, or a loop's next carried values. In a stage
+    it has no operands.
+
+    ```mlir
+    sched.yield %sum : f32
+    ```
+  }];
+  let arguments = (ins Variadic<Sched_Scalar>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }
+
+include "Profile.td"
 
 #endif

@@ -129,10 +129,11 @@ void defineWalks(py::module_ &m) {
       pairs.emplace_back(unwrap(old, valueCapsule), unwrap(other, valueCapsule));
     replaceOperands(unwrap(op, operationCapsule), pairs);
   });
-  m.def("remove_dead_code", [](py::handle block, py::function isPure) {
-    removeDeadCode(unwrap(block, blockCapsule), [&](void *op) {
-      return isPure(py::capsule(op, operationCapsule)).cast<bool>();
-    });
+  m.def("remove_dead_code", [](py::handle block) { removeDeadCode(unwrap(block, blockCapsule)); });
+  m.def("memory_effects",
+        [](py::handle op) { return memoryEffects(unwrap(op, operationCapsule)); });
+  m.def("is_always_speculatable", [](py::handle context, const std::string &name) {
+    return isAlwaysSpeculatable(unwrap(context, contextCapsule), name);
   });
 }
 

@@ -67,9 +67,17 @@ std::string fingerprint(void *operation);
 /// Makes an operation, and those inside it, use the second value of each pair for the first.
 void replaceOperands(void *operation, const std::vector<std::pair<void *, void *>> &pairs);
 
-/// Erases what a function's results and effects do not need. `isPure` is asked about one operation
-/// for each name, set of attributes and number of results.
-void removeDeadCode(void *entry, const std::function<bool(void *)> &isPure);
+/// Erases what a function's results and effects do not need.
+void removeDeadCode(void *entry);
+
+/// The bits that python/loopgrad/ir/traits.py reads.
+constexpr unsigned effectRead = 1, effectWrite = 2, effectAllocate = 4, effectFree = 8;
+
+/// The memory effects of an operation and those inside it. One that declares none may have all.
+unsigned memoryEffects(void *operation);
+
+/// Whether ODS says that the operations with this name are speculatable, whatever their operands.
+bool isAlwaysSpeculatable(void *context, const std::string &name);
 
 /// The names of the operations that the normal form treats specially.
 struct NormalOps {

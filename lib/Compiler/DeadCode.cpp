@@ -3,6 +3,7 @@
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/IR/Matchers.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
 
 using namespace mlir;
 
@@ -17,30 +18,31 @@ Value argument(Operation *op, unsigned region, unsigned number) {
   return op->getRegion(region).getArgument(number);
 }
 
-/// One position in the lists of values that enter or leave the regions of an scf op.
-struct Lane {
+/// A value that an scf op carries: the operands that flow into it, and the block arguments and
+/// results that it flows to.
+struct Carried {
   Operation *op;
   SmallVector<OpOperand *, 2> sources;
   SmallVector<Value, 2> targets;
 };
 
-std::vector<Lane> lanesOf(Operation *op) {
-  std::vector<Lane> lanes;
+std::vector<Carried> carriedBy(Operation *op) {
+  std::vector<Carried> carried;
   auto passed = [&](unsigned region, unsigned k) { return &end(op, region)->getOpOperand(k); };
   for (OpResult result : op->getResults()) {
     unsigned k = result.getResultNumber();
     if (isa<scf::IfOp>(op))
-      lanes.push_back({op, {passed(0, k), passed(1, k)}, {result}});
+      carried.push_back({op, {passed(0, k), passed(1, k)}, {result}});
     else if (isa<scf::ForOp>(op))
-      lanes.push_back(
+      carried.push_back(
           {op, {&op->getOpOperand(k + 3), passed(0, k)}, {argument(op, 0, k + 1), result}});
     else
-      lanes.push_back({op, {passed(0, k + 1)}, {argument(op, 1, k), result}});
+      carried.push_back({op, {passed(0, k + 1)}, {argument(op, 1, k), result}});
   }
   if (isa<scf::WhileOp>(op))
     for (unsigned k = 0; k < op->getNumOperands(); ++k)
-      lanes.push_back({op, {&op->getOpOperand(k), passed(1, k)}, {argument(op, 0, k)}});
-  return lanes;
+      carried.push_back({op, {&op->getOpOperand(k), passed(1, k)}, {argument(op, 0, k)}});
+  return carried;
 }
 
 /// The values that decide how often a structured op's regions run.
@@ -50,14 +52,14 @@ ValueRange controls(Operation *op) {
   return op->getOperands().take_front(isa<scf::ForOp>(op) ? 3 : 1);
 }
 
-/// Replaces a structured op by one without some lanes, whose targets only dead lanes use.
-void narrow(Operation *op, ArrayRef<const Lane *> dropped) {
+/// Replaces a structured op by one without some carried values, which only dead ones use.
+void narrow(Operation *op, ArrayRef<const Carried *> dropped) {
   SmallVector<OpOperand *> sources;
   DenseSet<Value> targets;
-  for (const Lane *lane : dropped) {
-    sources.append(lane->sources);
-    targets.insert_range(lane->targets);
-    for (Value target : lane->targets)
+  for (const Carried *each : dropped) {
+    sources.append(each->sources);
+    targets.insert_range(each->targets);
+    for (Value target : each->targets)
       target.dropAllUses();
   }
   llvm::sort(sources, [](OpOperand *left, OpOperand *right) {
@@ -80,9 +82,9 @@ void narrow(Operation *op, ArrayRef<const Lane *> dropped) {
 }
 
 /// The operations and values that a function's results or checks depend on.
-class Marks {
+class Liveness {
 public:
-  Marks(Block &entry, const std::function<bool(void *)> &isPure) : entry(entry), isPure(isPure) {
+  explicit Liveness(Block &entry) : entry(entry) {
     append_range(pending, entry.back().getOperands());
     scan(entry);
     while (!pending.empty())
@@ -90,7 +92,7 @@ public:
   }
 
   void sweep(Block &block) {
-    // A dead value can still feed a dead lane, which goes only with the op around it.
+    // A dead value can still feed a dead carried value, which goes only with the op around it.
     for (Operation &op : make_early_inc_range(drop_begin(reverse(block)))) {
       if (!live.contains(&op)) {
         op.dropAllDefinedValueUses();
@@ -106,32 +108,24 @@ private:
     for (Region &region : op->getRegions())
       for (Block &inner : region)
         sweep(inner);
-    SmallVector<const Lane *> dropped;
-    for (const Lane &lane : lanes[op])
-      if (none_of(lane.targets, [&](Value target) { return needed.contains(target); }))
-        dropped.push_back(&lane);
+    SmallVector<const Carried *> dropped;
+    for (const Carried &each : carried[op])
+      if (none_of(each.targets, [&](Value target) { return needed.contains(target); }))
+        dropped.push_back(&each);
     if (!dropped.empty())
       narrow(op, dropped);
-  }
-
-  bool hasEffect(Operation *op) {
-    auto [found, isNew] =
-        pure.try_emplace({op->getName(), op->getAttrDictionary(), op->getNumResults()});
-    if (isNew)
-      found->second = isPure(op);
-    return !found->second;
   }
 
   void scan(Block &block) {
     for (Operation &op : drop_end(block)) {
       if (!isStructured(&op)) {
-        if (hasEffect(&op))
+        if (!wouldOpBeTriviallyDead(&op))
           markOperation(&op);
         continue;
       }
-      for (const Lane &lane : lanes[&op] = lanesOf(&op))
-        for (Value target : lane.targets)
-          laneOf[target] = &lane;
+      for (const Carried &each : carried[&op] = carriedBy(&op))
+        for (Value target : each.targets)
+          carrierOf[target] = &each;
       for (Region &region : op.getRegions())
         for (Block &inner : region)
           scan(inner);
@@ -152,19 +146,17 @@ private:
   void markValue(Value value) {
     if (!needed.insert(value).second)
       return;
-    const Lane *lane = laneOf.lookup(value);
-    if (!lane)
+    const Carried *each = carrierOf.lookup(value);
+    if (!each)
       return markOperation(value.getDefiningOp());
-    for (OpOperand *source : lane->sources)
+    for (OpOperand *source : each->sources)
       pending.push_back(source->get());
-    markOperation(lane->op);
+    markOperation(each->op);
   }
 
   Block &entry;
-  const std::function<bool(void *)> &isPure;
-  DenseMap<std::tuple<OperationName, Attribute, unsigned>, bool> pure;
-  DenseMap<Operation *, std::vector<Lane>> lanes;
-  DenseMap<Value, const Lane *> laneOf;
+  DenseMap<Operation *, std::vector<Carried>> carried;
+  DenseMap<Value, const Carried *> carrierOf;
   DenseSet<Operation *> live;
   DenseSet<Value> needed;
   SmallVector<Value> pending;
@@ -172,9 +164,9 @@ private:
 
 } // namespace
 
-void removeDeadCode(void *block, const std::function<bool(void *)> &isPure) {
+void removeDeadCode(void *block) {
   auto *entry = static_cast<Block *>(block);
-  Marks(*entry, isPure).sweep(*entry);
+  Liveness(*entry).sweep(*entry);
 }
 
 } // namespace loopgrad

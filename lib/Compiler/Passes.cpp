@@ -2,10 +2,6 @@
 #include "Compiler/Compiler.h"
 
 #include "Compiler/Source.h"
-#include "Dialect/Device.h"
-#include "Dialect/Diff.h"
-#include "Dialect/Npu.h"
-#include "Dialect/Sched.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -25,6 +21,12 @@
 #include "mlir/Pass/Pass.h"
 #include "mlir/Pass/PassRegistry.h"
 #include "mlir/Tools/mlir-opt/MlirOptMain.h"
+
+// Only the dialects' classes, so that a change to an op does not compile this slow file again.
+#include "Device.dialect.h.inc"
+#include "Diff.dialect.h.inc"
+#include "Npu.dialect.h.inc"
+#include "Sched.dialect.h.inc"
 
 #include <csignal>
 #include <deque>

@@ -1,8 +1,10 @@
-// Walks over whole regions. From Python, each operation and value on the way would need a wrapper.
+// What MLIR's Python bindings cannot answer, or answer too slowly: in a walk over a whole region,
+// each operation and value on the way would need a wrapper.
 #include "Compiler/Compiler.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Operation.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringSet.h"
 
@@ -113,6 +115,24 @@ void replaceOperands(void *operation, const std::vector<std::pair<void *, void *
       if (void *other = mapping.lookup(operand.get().getAsOpaquePointer()))
         operand.set(Value::getFromOpaquePointer(other));
   });
+}
+
+unsigned memoryEffects(void *operation) {
+  auto effects = getEffectsRecursively(static_cast<Operation *>(operation));
+  if (!effects)
+    return effectRead | effectWrite | effectAllocate | effectFree;
+  unsigned found = 0;
+  for (const MemoryEffects::EffectInstance &each : *effects)
+    found |= isa<MemoryEffects::Read>(each.getEffect())       ? effectRead
+             : isa<MemoryEffects::Allocate>(each.getEffect()) ? effectAllocate
+             : isa<MemoryEffects::Free>(each.getEffect())     ? effectFree
+                                                              : effectWrite;
+  return found;
+}
+
+bool isAlwaysSpeculatable(void *context, const std::string &name) {
+  auto registered = RegisteredOperationName::lookup(name, static_cast<MLIRContext *>(context));
+  return registered && registered->hasTrait<OpTrait::AlwaysSpeculatableImplTrait>();
 }
 
 } // namespace loopgrad

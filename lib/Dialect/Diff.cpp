@@ -9,13 +9,29 @@
 using namespace mlir;
 using namespace loopgrad::diff;
 
+/// A callee may have any effect, unless a later op has the same ones again.
+static void addCallEffects(Operation *call,
+                           SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  if (call->hasAttr("diff.repeated"))
+    return;
+  effects.emplace_back(MemoryEffects::Read::get());
+  effects.emplace_back(MemoryEffects::Write::get());
+}
+
 #include "Diff.dialect.cpp.inc"
+#include "Diff.enum.cpp.inc"
+#define GET_ATTRDEF_CLASSES
+#include "Diff.attrdef.cpp.inc"
 #define GET_TYPEDEF_CLASSES
 #include "Diff.typedef.cpp.inc"
 #define GET_OP_CLASSES
 #include "Diff.op.cpp.inc"
 
 void DiffDialect::initialize() {
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "Diff.attrdef.cpp.inc"
+      >();
   addTypes<BudgetType, TapeType>();
   addOperations<
 #define GET_OP_LIST
@@ -97,9 +113,10 @@ static LogicalResult pick(Operation *op, TypeRange types, ArrayRef<int64_t> posi
 
 enum class Mode { Forward, Reverse };
 
-template <typename Request>
-static LogicalResult verifyRequest(Request op, SymbolTableCollection &symbols, ArrayRef<int64_t> of,
-                                   std::optional<TypeRange> seeds, Mode mode) {
+template <typename DerivativeOp>
+static LogicalResult verifyDerivative(DerivativeOp op, SymbolTableCollection &symbols,
+                                      ArrayRef<int64_t> of, std::optional<TypeRange> seeds,
+                                      Mode mode) {
   FailureOr<FunctionType> callee = signatureOf(op, op.getCalleeAttr(), symbols);
   if (failed(callee))
     return failure();
@@ -123,13 +140,13 @@ static LogicalResult verifyRequest(Request op, SymbolTableCollection &symbols, A
 }
 
 LogicalResult GradOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  return verifyRequest(*this, symbols, {0}, std::nullopt, Mode::Reverse);
+  return verifyDerivative(*this, symbols, {0}, std::nullopt, Mode::Reverse);
 }
 
 LogicalResult VjpOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  return verifyRequest(*this, symbols, getOf(), TypeRange(getSeeds()), Mode::Reverse);
+  return verifyDerivative(*this, symbols, getOf(), TypeRange(getSeeds()), Mode::Reverse);
 }
 
 LogicalResult JvpOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  return verifyRequest(*this, symbols, getOf(), TypeRange(getSeeds()), Mode::Forward);
+  return verifyDerivative(*this, symbols, getOf(), TypeRange(getSeeds()), Mode::Forward);
 }

@@ -3,11 +3,14 @@
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/BuiltinTypes.h"
 #include "mlir/IR/Dialect.h"
-#include "mlir/IR/OpDefinition.h"
+#include "mlir/IR/OpImplementation.h"
 #include "mlir/IR/SymbolTable.h"
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
 #include "Diff.dialect.h.inc"
+#include "Diff.enum.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "Diff.attrdef.h.inc"
 #define GET_TYPEDEF_CLASSES
 #include "Diff.typedef.h.inc"
 #define GET_OP_CLASSES

@@ -1,21 +1,27 @@
 #include "Dialect/Npu.h"
 
+#include "Dialect/Keywords.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
 #include "mlir/IR/Builders.h"
-#include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace loopgrad::npu;
 
 #include "Npu.dialect.cpp.inc"
+#include "Npu.enum.cpp.inc"
 #define GET_ATTRDEF_CLASSES
 #include "Npu.attrdef.cpp.inc"
 #define GET_OP_CLASSES
 #include "Npu.op.cpp.inc"
 
 void NpuDialect::initialize() {
-  addAttributes<SpaceAttr>();
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "Npu.attrdef.cpp.inc"
+      >();
   addOperations<
 #define GET_OP_LIST
 #include "Npu.op.cpp.inc"
@@ -31,9 +37,24 @@ bool loopgrad::npu::isBuffer(Type type) {
          isa_and_present<SpaceAttr>(memref.getMemorySpace());
 }
 
-static StringRef spaceOf(Value place) {
-  auto type = dyn_cast<MemRefType>(place.getType());
-  return type ? cast<SpaceAttr>(type.getMemorySpace()).getName() : "global";
+/// A scratchpad, or nothing for global memory.
+using Memory = std::optional<Space>;
+
+static Memory spaceOf(Value place) {
+  if (auto type = dyn_cast<MemRefType>(place.getType()))
+    return cast<SpaceAttr>(type.getMemorySpace()).getValue();
+  return std::nullopt;
+}
+
+static StringRef nameOf(Memory memory) { return memory ? stringifySpace(*memory) : "global"; }
+
+/// Whether a pipe copies from one memory to the other.
+static bool hasPipe(Memory from, Memory to) {
+  if (!from)
+    return to && to != Space::L0C;
+  if (from == Space::L1)
+    return to == Space::L0A || to == Space::L0B;
+  return (from == Space::UB || from == Space::L0C) && !to;
 }
 
 static int64_t itemsizeOf(Type element) {
@@ -51,24 +72,21 @@ static LogicalResult verifyInside(Operation *op, Value place, Known offset, Know
   int64_t itemsize = itemsizeOf(type.getElementType()), first = offset.value_or(0);
   if (first * itemsize % burstBytes)
     return op->emitOpError() << "starts " << first * itemsize << " bytes into a buffer in "
-                             << spaceOf(place) << ", which is not a multiple of " << burstBytes;
+                             << nameOf(spaceOf(place)) << ", which is not a multiple of "
+                             << burstBytes;
   int64_t last = first + (getConstantIntValue(rows).value_or(1) - 1) * rowStride.value_or(0) +
                  (getConstantIntValue(columns).value_or(1) - 1) * columnStride.value_or(0);
   if (first < 0 || last >= type.getNumElements())
     return op->emitOpError() << "overflows a buffer of " << type.getNumElements() << " elements in "
-                             << spaceOf(place);
-  return success();
-}
-
-LogicalResult SpaceAttr::verify(function_ref<InFlightDiagnostic()> emitError, StringRef name) {
-  if (!llvm::is_contained({"ub", "l1", "l0a", "l0b", "l0c"}, name))
-    return emitError() << "a scratchpad is ub, l1, l0a, l0b or l0c, not '" << name << "'";
+                             << nameOf(spaceOf(place));
   return success();
 }
 
 LogicalResult ProgramOp::verify() {
-  if (getUnit() != "cube" && getUnit() != "vector")
-    return emitOpError("runs on \"cube\" or \"vector\" cores");
+  for (NamedAttribute capacity : getCapacities())
+    if (!symbolizeSpace(capacity.getName()) || !isa<IntegerAttr>(capacity.getValue()))
+      return emitOpError() << "has the capacity " << capacity.getName()
+                           << ", which is not a scratchpad's number of bytes";
   if (!llvm::all_of(getBody()->getArgumentTypes(), [](Type t) { return t.isInteger(64); }))
     return emitOpError("takes only i64 arguments");
   return success();
@@ -78,12 +96,13 @@ LogicalResult BufferOp::verify() {
   auto program = (*this)->getParentOfType<ProgramOp>();
   if (!program)
     return emitOpError("must be inside an npu.program");
-  StringRef space = spaceOf(getBuffer());
+  Memory memory = spaceOf(getBuffer());
+  StringRef space = nameOf(memory);
   auto capacity = program.getCapacities().getAs<IntegerAttr>(space);
-  if (!capacity || (space == "ub") != (program.getUnit() == "vector"))
+  if (!capacity || (memory == Space::UB) != (program.getUnit() == CoreKind::Vector))
     return emitOpError() << "is in " << space << ", which this core does not have";
   MemRefType type = getBuffer().getType();
-  int64_t alignment = space.starts_with("l0") ? 512 : burstBytes;
+  int64_t alignment = memory == Space::UB || memory == Space::L1 ? burstBytes : 512;
   int64_t address = getAddressAttr() ? getAddressAttr().getInt() : 0;
   int64_t bytes =
       llvm::alignTo(type.getNumElements() * itemsizeOf(type.getElementType()), alignment);
@@ -98,16 +117,13 @@ LogicalResult BufferOp::verify() {
 }
 
 LogicalResult DmaOp::verify() {
-  StringRef from = spaceOf(getSource()), to = spaceOf(getTarget());
-  bool hasPipe = from == "global" ? to != "global" && to != "l0c"
-                 : from == "l1"   ? to == "l0a" || to == "l0b"
-                                  : (from == "ub" || from == "l0c") && to == "global";
-  if (!hasPipe)
-    return emitOpError() << "has no pipe from " << from << " to " << to;
+  Memory from = spaceOf(getSource()), to = spaceOf(getTarget());
+  if (!hasPipe(from, to))
+    return emitOpError() << "has no pipe from " << nameOf(from) << " to " << nameOf(to);
   for (Value place : {getSource(), getTarget()}) {
     auto type = dyn_cast<MemRefType>(place.getType());
     if (type && type.getElementType() != getElement() &&
-        !(from == "l0c" && isa<FloatType>(getElement())))
+        !(from == Space::L0C && isa<FloatType>(getElement())))
       return emitOpError("can change the element type only out of l0c, and to a float");
   }
   auto known = [](Value value) { return getConstantIntValue(value); };
@@ -119,11 +135,12 @@ LogicalResult DmaOp::verify() {
 }
 
 LogicalResult ClearOp::verify() {
-  return spaceOf(getBuffer()) == "l1" ? success() : emitOpError("clears only l1");
+  return spaceOf(getBuffer()) == Space::L1 ? success() : emitOpError("clears only l1");
 }
 
 LogicalResult CubeOp::verify() {
-  if (spaceOf(getLeft()) != "l0a" || spaceOf(getRight()) != "l0b" || spaceOf(getSums()) != "l0c")
+  if (spaceOf(getLeft()) != Space::L0A || spaceOf(getRight()) != Space::L0B ||
+      spaceOf(getSums()) != Space::L0C)
     return emitOpError("multiplies l0a by l0b into l0c");
   Type element = getLeft().getType().getElementType();
   if (element != getRight().getType().getElementType() ||
@@ -141,14 +158,21 @@ LogicalResult CubeOp::verify() {
                  inside(getSums(), getM(), getN()));
 }
 
+static bool isVectorFunction(StringRef name, MLIRContext *context) {
+  if (!name.starts_with("arith.") && !name.starts_with("math."))
+    return llvm::is_contained({"copy", "iota", "gather"}, name);
+  return RegisteredOperationName::lookup(name, context).has_value();
+}
+
 LogicalResult VectorOp::verify() {
+  if (!isVectorFunction(getFunction(), getContext()))
+    return emitOpError() << "has the unknown function '" << getFunction() << "'";
   SmallVector<Value> places{getTarget()};
   llvm::append_range(places, getInputs());
   if (getStrides().size() != 2 * places.size() || places.size() + getFolds() > 4)
     return emitOpError("takes up to three inputs, and two strides for each and for the target");
   for (auto [k, place] : llvm::enumerate(places)) {
-    if (!place.getType().isIntOrIndexOrFloat() &&
-        !(isBuffer(place.getType()) && spaceOf(place) == "ub"))
+    if (isBuffer(place.getType()) && spaceOf(place) != Space::UB)
       return emitOpError("works only on scalars and on ub");
     if (failed(verifyInside(*this, place, 0, getStrides()[2 * k], getStrides()[2 * k + 1],
                             getRows(), getColumns())))
@@ -159,9 +183,6 @@ LogicalResult VectorOp::verify() {
 
 template <typename FlagOp>
 static LogicalResult verifyFlag(FlagOp op) {
-  for (StringRef pipe : {op.getSource(), op.getDestination()})
-    if (!llvm::is_contained({"mte1", "mte2", "mte3", "cube", "vector", "fix"}, pipe))
-      return op.emitOpError() << "names the unknown pipe '" << pipe << "'";
   if (op.getSource() == op.getDestination())
     return op.emitOpError("must be between two pipes");
   if (uint64_t(getConstantIntValue(op.getId()).value_or(0)) >= flagIds)

@@ -52,8 +52,6 @@ LogicalResult CustomJvpOp::verifySymbolUses(SymbolTableCollection &symbols) {
 }
 
 LogicalResult CustomVjpOp::verifySymbolUses(SymbolTableCollection &symbols) {
-  if (getTangents() && getTangents() != "callee" && getTangents() != "pullback")
-    return emitOpError() << "tangents must be \"callee\" or \"pullback\"";
   if (getRule().has_value() != getPullback().has_value())
     return emitOpError() << "needs both a rule and a pullback, or neither";
   for (int64_t number : getZero().value_or(ArrayRef<int64_t>()))

@@ -1,8 +1,8 @@
 #include "Dialect/Sched.h"
 
+#include "Dialect/Keywords.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/Builders.h"
-#include "mlir/IR/DialectImplementation.h"
 #include "mlir/IR/TypeUtilities.h"
 #include "mlir/Interfaces/ViewLikeInterface.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -11,13 +11,17 @@ using namespace mlir;
 using namespace loopgrad::sched;
 
 #include "Sched.dialect.cpp.inc"
+#include "Sched.enum.cpp.inc"
 #define GET_ATTRDEF_CLASSES
 #include "Sched.attrdef.cpp.inc"
 #define GET_OP_CLASSES
 #include "Sched.op.cpp.inc"
 
 void SchedDialect::initialize() {
-  addAttributes<PlanAttr>();
+  addAttributes<
+#define GET_ATTRDEF_LIST
+#include "Sched.attrdef.cpp.inc"
+      >();
   addOperations<
 #define GET_OP_LIST
 #include "Sched.op.cpp.inc"
@@ -34,12 +38,9 @@ static bool distinctAndBelow(ArrayRef<int64_t> values, int64_t limit) {
                       [&](int64_t v) { return v >= 0 && v < limit && seen.insert(v).second; });
 }
 
-static LogicalResult verifyKind(Operation *op, StringRef kind, Type type) {
-  bool bitwise = kind == "and" || kind == "or";
-  if (!bitwise && !llvm::is_contained({"add", "mul", "max", "min"}, kind))
-    return op->emitOpError() << "has the unknown reduction kind '" << kind << "'";
-  if (!(bitwise ? type.isIntOrIndex() : type.isIntOrIndexOrFloat()))
-    return op->emitOpError() << "cannot reduce " << type << " with '" << kind << "'";
+static LogicalResult verifyKind(Operation *op, Kind kind, Type type) {
+  if ((kind == Kind::And || kind == Kind::Or) && !type.isIntOrIndex())
+    return op->emitOpError() << "cannot reduce " << type << " with '" << stringifyKind(kind) << "'";
   return success();
 }
 
@@ -82,8 +83,6 @@ LogicalResult PlanAttr::verify(function_ref<InFlightDiagnostic()> emitError,
 static LogicalResult verifyAccess(KernelOp op, AffineMap map, Type type, size_t number) {
   ArrayRef<int64_t> extents = op.getStaticExtents();
   auto shaped = dyn_cast<ShapedType>(type);
-  if (shaped && !shaped.hasRank())
-    return op.emitOpError() << "operand of map " << number << " has no rank";
   ArrayRef<int64_t> shape = shaped ? shaped.getShape() : ArrayRef<int64_t>();
   if (map.getNumDims() != extents.size() || map.getNumSymbols() ||
       map.getNumResults() != shape.size())
@@ -218,12 +217,12 @@ LogicalResult ReduceOp::verify() { return verifyKind(*this, getKind(), getTotal(
 ParseResult LoopOp::parse(OpAsmParser &parser, OperationState &state) {
   Builder &builder = parser.getBuilder();
   Type index = builder.getIndexType();
-  StringAttr mapping;
+  MappingAttr mapping;
   int64_t lanes = 1, unroll = 1, step;
   SmallVector<OpAsmParser::Argument> arguments(1);
   arguments[0].type = index;
   OpAsmParser::UnresolvedOperand lower, upper;
-  if (parser.parseAttribute(mapping) ||
+  if (parseKeyword(parser, mapping) ||
       (succeeded(parser.parseOptionalKeyword("lanes")) && parser.parseInteger(lanes)) ||
       (succeeded(parser.parseOptionalKeyword("unroll")) && parser.parseInteger(unroll)) ||
       parser.parseArgument(arguments[0]) || parser.parseEqual() || parser.parseOperand(lower) ||
@@ -234,10 +233,10 @@ ParseResult LoopOp::parse(OpAsmParser &parser, OperationState &state) {
 
   SmallVector<Attribute> kinds;
   auto parseReduction = [&]() -> ParseResult {
-    StringAttr kind;
+    KindAttr kind;
     OpAsmParser::Argument &carried = arguments.emplace_back();
     OpAsmParser::UnresolvedOperand init;
-    if (parser.parseAttribute(kind) || parser.parseArgument(carried) || parser.parseEqual() ||
+    if (parseKeyword(parser, kind) || parser.parseArgument(carried) || parser.parseEqual() ||
         parser.parseOperand(init) || parser.parseColonType(carried.type))
       return failure();
     kinds.push_back(kind);
@@ -259,7 +258,7 @@ ParseResult LoopOp::parse(OpAsmParser &parser, OperationState &state) {
 }
 
 void LoopOp::print(OpAsmPrinter &p) {
-  p << " " << getMappingAttr();
+  p << " " << stringifyMapping(getMapping());
   if (getLanes() > 1)
     p << " lanes " << getLanes();
   if (getUnroll() > 1)
@@ -270,8 +269,8 @@ void LoopOp::print(OpAsmPrinter &p) {
     p << "reduce(";
     llvm::interleaveComma(llvm::seq<size_t>(getInits().size()), p, [&](size_t k) {
       Value init = getInits()[k];
-      p << getKinds()[k] << " " << getBody()->getArgument(k + 1) << " = " << init << " : "
-        << init.getType();
+      printKeyword(p, *this, cast<KindAttr>(getKinds()[k]));
+      p << " " << getBody()->getArgument(k + 1) << " = " << init << " : " << init.getType();
     });
     p << ") ";
   }
@@ -280,10 +279,8 @@ void LoopOp::print(OpAsmPrinter &p) {
 }
 
 LogicalResult LoopOp::verifyRegions() {
-  StringRef mapping = getMapping();
-  bool vector = mapping == "vector", grouped = vector || mapping == "unrolled";
-  if (!grouped && mapping != "serial" && mapping != "parallel")
-    return emitOpError() << "has the unknown mapping '" << mapping << "'";
+  Mapping mapping = getMapping();
+  bool vector = mapping == Mapping::Vector, grouped = vector || mapping == Mapping::Unrolled;
   if (!(*this)->getParentOfType<NestOp>())
     return emitOpError("must be inside a sched.nest");
   if (!validLanes(getLanes()) || (!vector && getLanes() > 1))
@@ -294,9 +291,9 @@ LogicalResult LoopOp::verifyRegions() {
     return emitOpError("must have step 1 to be unrolled or vectorized");
   for (auto outer = (*this)->getParentOfType<LoopOp>(); outer;
        outer = outer->getParentOfType<LoopOp>()) {
-    if (vector && outer.getMapping() == "vector")
+    if (vector && outer.getMapping() == Mapping::Vector)
       return emitOpError("cannot be a vector loop inside a vector loop");
-    if (mapping == "parallel")
+    if (mapping == Mapping::Parallel)
       return emitOpError("must be outermost to be parallel");
   }
 
@@ -306,8 +303,8 @@ LogicalResult LoopOp::verifyRegions() {
       !llvm::equal(getInits().getTypes(), getTotals().getTypes()) ||
       !llvm::equal(getBody()->getArgumentTypes(), arguments))
     return emitOpError("needs a kind, a body argument and a result for each carried value");
-  for (auto [kind, init] : llvm::zip(getKinds().getAsValueRange<StringAttr>(), getInits()))
-    if (failed(verifyKind(*this, kind, init.getType())))
+  for (auto [kind, init] : llvm::zip(getKinds().getAsRange<KindAttr>(), getInits()))
+    if (failed(verifyKind(*this, kind.getValue(), init.getType())))
       return failure();
   return verifyYield(*this, getTotals().getTypes());
 }
@@ -326,4 +323,22 @@ LogicalResult StageOp::verifyRegions() {
   if (!llvm::equal(getBody()->getArgumentTypes(), (*this)->getResultTypes()))
     return emitOpError("region must take the buffer as its only argument");
   return verifyYield(*this, {});
+}
+
+//===--- Profiles ---===//
+
+LogicalResult CountKernelOp::verify() {
+  if (getDimension().has_value() != (getMetric() == KernelMetric::Extent))
+    return emitOpError("needs a dimension for the metric 'extent', and for no other");
+  if (getLabel().contains('|')) // It separates the parts of a counter's name.
+    return emitOpError("has a '|' in its label");
+  return success();
+}
+
+LogicalResult CountResidualOp::verify() {
+  Type type = getType();
+  if (!(isa<RankedTensorType, MemRefType>(type) ? getElementTypeOrSelf(type) : type)
+           .isIntOrIndexOrFloat())
+    return emitOpError() << "counts scalars or ranked arrays, not " << type;
+  return success();
 }

@@ -23,11 +23,7 @@ static LogicalResult verifyStep(Op op, FlatSymbolRefAttr name, SymbolTableCollec
   return verifySignature(op, name, symbols, op.getInputs().getTypes(), op.getResultTypes());
 }
 
-LogicalResult FixedPointOp::verify() {
-  if (!llvm::is_contained({"forward", "tangent", "adjoint"}, getSolve()))
-    return emitOpError() << "is a forward, tangent or adjoint solve, not " << getSolveAttr();
-  return verifyState(*this, getInputs().getTypes());
-}
+LogicalResult FixedPointOp::verify() { return verifyState(*this, getInputs().getTypes()); }
 
 LogicalResult FixedPointOp::verifySymbolUses(SymbolTableCollection &symbols) {
   return verifyStep(*this, getCalleeAttr(), symbols);

@@ -1,4 +1,5 @@
-// What compiled code sees of the runtime. python/loopgrad/targets/cpu/lowering/abi.py is the other side.
+// What compiled code sees of the runtime. python/loopgrad/targets/cpu/lowering/abi.py is the other
+// side.
 //
 // Exported artifacts rely on these layouts, so they only grow at their ends.
 #pragma once

@@ -176,7 +176,7 @@ void Budget::assign(Loop &loop, bool save, int64_t last, Mode inner) {
   task = {save, loop.position, last, inner != Mode::Plain};
 }
 
-void Budget::survey(Loop &loop) {
+void Budget::continueFirstSweep(Loop &loop) {
   plan(loop);
   int64_t steps = stepsPerSegment(loop.segment, loop.position, loop.taped);
   auto after = [&](int64_t step, int64_t free) {
@@ -252,7 +252,7 @@ bool Budget::enter(int64_t number, int64_t trips, int64_t fixed, int64_t state) 
   int64_t sharing = siblings.end() - std::find(siblings.begin(), siblings.end(), &loop);
   int64_t used = checkpoints.bytes();
   loop.ceiling = used + (ceilingInside(*loop.parent) - used) / sharing;
-  loop.phase = Phase::Surveying;
+  loop.phase = Phase::FirstSweep;
   loop.stride = 1;
   loop.held = -1;
   checkpoints.list.push_back({number, -1, 0, checkpoints.top});
@@ -285,14 +285,14 @@ bool Budget::report(int64_t number, int64_t reached, bool running, int64_t bytes
              std::max(largest.state, state), std::max(largest.step, most),
              std::max(largest.whole, loop.taped)};
   used.checkpointBytes = std::max(used.checkpointBytes, largest.state);
-  if (loop.phase == Phase::Surveying && running && reached != loop.trips) {
-    survey(loop);
+  if (loop.phase == Phase::FirstSweep && running && reached != loop.trips) {
+    continueFirstSweep(loop);
     return true;
   }
   loop.parent->tapedInside += loop.taped;
   loop.end = reached;
   loop.endTaped = loop.taped;
-  loop.phase = loop.phase == Phase::Surveying ? Phase::Surveyed : Phase::Idle;
+  loop.phase = loop.phase == Phase::FirstSweep ? Phase::Swept : Phase::Idle;
   return false;
 }
 
@@ -300,7 +300,7 @@ bool Budget::rewind(int64_t number) {
   Loop &loop = loops[number];
   if (loop.phase == Phase::Idle)
     return false;
-  if (loop.phase == Phase::Surveyed) {
+  if (loop.phase == Phase::Swept) {
     if (!isReversing)
       checkLimit();
     makeRoom(loop, workOf(loop) - ownBytes(loop));

@@ -1,4 +1,5 @@
-// Reversing a tree of loops within a number of bytes. dialects/diff/Replay.td has the protocol.
+// Reversing a tree of loops within a number of bytes. dialects/diff/Checkpointing.td has the
+// protocol.
 //
 // A loop's first sweep tapes nothing. It counts what each step would push, and takes checkpoints:
 // binomially if the trip count is known, and otherwise evenly, thinning them when they fill their
@@ -21,7 +22,7 @@ public:
 
   Budget(Call *call, const BudgetSettings &settings, const int64_t *parents);
 
-  /// Starts a gradient. A request in a loop has one budget for all its runs.
+  /// Starts a gradient. A derivative op in a loop has one budget for all its runs.
   void open();
   bool enter(int64_t number, int64_t trips, int64_t fixed, int64_t state);
   bool report(int64_t number, int64_t reached, bool running, int64_t bytes, int64_t most,
@@ -38,7 +39,7 @@ public:
 
 private:
   enum class Mode { Plain, Taped, Scheduled };
-  enum class Phase { Idle, Direct, Surveying, Surveyed, Advancing, Taping };
+  enum class Phase { Idle, Direct, FirstSweep, Swept, Advancing, Taping };
 
   /// The largest sizes that any run of a loop has had.
   struct Sizes {
@@ -64,14 +65,13 @@ private:
     int64_t segment = 0, stride = 1;
   };
 
-  // The bytes that a loop needs at least: for one checkpoint, from its sweep until its reversal,
-  // besides that during the reversal, and in that for one step.
-  static int64_t slotOf(const Loop &loop);
-  static int64_t holdOf(const Loop &loop);
-  static int64_t workOf(const Loop &loop);
-  static int64_t spareOf(const Loop &loop);
-  static int64_t tapedStepOf(const Loop &loop);
-  static int64_t scheduledStepOf(const Loop &loop);
+  // The least bytes that a loop needs.
+  static int64_t slotOf(const Loop &loop);      // For one checkpoint.
+  static int64_t holdOf(const Loop &loop);      // From its first sweep until its reversal.
+  static int64_t workOf(const Loop &loop);      // During its reversal, besides those.
+  static int64_t spareOf(const Loop &loop);     // For the checkpoints that bound the repetitions.
+  static int64_t tapedStepOf(const Loop &loop); // For one step, with its inner loops taped.
+  static int64_t scheduledStepOf(const Loop &loop); // For one step, with its inner loops replayed.
 
   void checkLimit();
   int64_t ceilingInside(const Loop &parent) const;
@@ -82,7 +82,7 @@ private:
   void makeRoom(const Loop &loop, int64_t bytes);
   void keepCheapest(Loop &loop);
   void assign(Loop &loop, bool save, int64_t last, Mode inner);
-  void survey(Loop &loop);
+  void continueFirstSweep(Loop &loop);
   void replay(Loop &loop);
 
   Call *call;

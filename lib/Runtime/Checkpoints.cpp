@@ -60,7 +60,7 @@ void Checkpoints::thin(int64_t loop, int64_t stride) {
 }
 
 void Checkpoints::shrink(int64_t size) {
-  constexpr uintptr_t grain = 2 << 20; // A huge page.
+  constexpr uintptr_t hugePage = 2 << 20;
   if (!buffer)
     return;
   if (list.empty()) {
@@ -70,8 +70,8 @@ void Checkpoints::shrink(int64_t size) {
     return;
   }
   auto base = reinterpret_cast<uintptr_t>(buffer);
-  uintptr_t from = (base + std::max(size, top) + grain - 1) & ~(grain - 1);
-  uintptr_t to = (base + touched) & ~(grain - 1);
+  uintptr_t from = (base + std::max(size, top) + hugePage - 1) & ~(hugePage - 1);
+  uintptr_t to = (base + touched) & ~(hugePage - 1);
   if (from < to) {
     madvise(reinterpret_cast<void *>(from), to - from, MADV_DONTNEED);
     touched = from - base;

@@ -11,7 +11,7 @@ constexpr int flagIds = 8;
 constexpr size_t queueDepth = 64;
 constexpr int64_t stepsPerPoll = 1 << 12;
 
-void learn(Knowledge &known, const Knowledge &other) {
+void mergeClocks(VectorClock &known, const VectorClock &other) {
   for (int pipe = 0; pipe < pipeCount; ++pipe)
     known[pipe] = std::max(known[pipe], other[pipe]);
 }
@@ -29,8 +29,8 @@ public:
     registers[1].integer = launch.cores;
     for (size_t k = 0; k < launch.words.size(); ++k)
       registers[2 + k].integer = launch.words[k];
-    for (Lane &lane : lanes)
-      lane.known.fill(machine.serial);
+    for (PipeState &state : pipes)
+      state.known.fill(machine.serial);
   }
 
   void run() {
@@ -52,91 +52,91 @@ public:
   }
 
 private:
-  struct Lane {
-    std::deque<Order> queue;
+  struct PipeState {
+    std::deque<Command> queue;
     double free = 0, done = 0; // When it can start more, and when all its results are there.
-    Knowledge known;
+    VectorClock known;
   };
 
   struct Flag {
     bool isRaised = false;
     double time = 0;
-    Knowledge known;
+    VectorClock known;
   };
 
-  static std::string nameOf(const Order &order) {
-    return "flag " + std::to_string(order[0]) + " from " + pipeNames[order.immediate(0)] + " to " +
-           pipeNames[order.immediate(1)];
+  static std::string nameOf(const Command &command) {
+    return "flag " + std::to_string(command[0]) + " from " + pipeNames[command.immediate(0)] +
+           " to " + pipeNames[command.immediate(1)];
   }
 
-  Flag &flagOf(const Order &order) {
-    if (order[0] < 0 || order[0] >= flagIds)
-      throw Fault("there is no " + nameOf(order));
-    return flags[order.immediate(0)][order.immediate(1)][order[0]];
+  Flag &flagOf(const Command &command) {
+    if (command[0] < 0 || command[0] >= flagIds)
+      throw Fault("there is no " + nameOf(command));
+    return flags[command.immediate(0)][command.immediate(1)][command[0]];
   }
 
-  static bool usesPort(const Order &order) {
-    Opcode opcode = order.instruction->opcode;
-    return opcode == Opcode::gather || (opcode == Opcode::dma && order.immediate(0) != l1);
+  static bool usesPort(const Command &command) {
+    Opcode opcode = command.instruction->opcode;
+    return opcode == Opcode::gather || (opcode == Opcode::dma && command.immediate(0) != l1);
   }
 
   double startOf(Pipe pipe) {
-    Lane &lane = lanes[pipe];
-    if (lane.queue.empty())
+    PipeState &state = pipes[pipe];
+    if (state.queue.empty())
       return INFINITY;
-    const Order &order = lane.queue.front();
-    double start = std::max(lane.free, order.issued);
-    if (order.instruction->opcode == Opcode::waitFlag)
-      return flagOf(order).isRaised ? std::max(start, flagOf(order).time) : INFINITY;
-    return usesPort(order) ? std::max(start, portFree) : start;
+    const Command &command = state.queue.front();
+    double start = std::max(state.free, command.issued);
+    if (command.instruction->opcode == Opcode::waitFlag)
+      return flagOf(command).isRaised ? std::max(start, flagOf(command).time) : INFINITY;
+    return usesPort(command) ? std::max(start, portFree) : start;
   }
 
   bool isScalarHeld() const {
     const Instruction &next = launch.program.instructions[position];
     if (next.opcode == Opcode::barrier || next.opcode == Opcode::halt)
       return waiting;
-    return lanes[pipeOf(next)].queue.size() >= queueDepth;
+    return pipes[pipeOf(next)].queue.size() >= queueDepth;
   }
 
   [[noreturn]] void reportDeadlock() const {
     std::string waits;
-    for (const Lane &lane : lanes)
-      if (!lane.queue.empty())
-        waits += (waits.empty() ? "" : ", and ") + nameOf(lane.queue.front());
+    for (const PipeState &state : pipes)
+      if (!state.queue.empty())
+        waits += (waits.empty() ? "" : ", and ") + nameOf(state.queue.front());
     throw Fault("a deadlock: nothing will set " + waits);
   }
 
   void stepPipe(Pipe pipe, double start) {
-    Lane &lane = lanes[pipe];
-    const Order &order = lane.queue.front();
-    Opcode opcode = order.instruction->opcode;
-    learn(lane.known, order.known);
-    lane.known[pipe] = machine.serial;
-    lane.free = start;
+    PipeState &state = pipes[pipe];
+    const Command &command = state.queue.front();
+    Opcode opcode = command.instruction->opcode;
+    mergeClocks(state.known, command.known);
+    state.known[pipe] = machine.serial;
+    state.free = start;
     if (opcode == Opcode::setFlag) {
-      if (flagOf(order).isRaised)
-        throw Fault(nameOf(order) + " is set twice without a wait");
-      flagOf(order) = {true, std::max(start, lane.done), lane.known};
+      if (flagOf(command).isRaised)
+        throw Fault(nameOf(command) + " is set twice without a wait");
+      flagOf(command) = {true, std::max(start, state.done), state.known};
     } else if (opcode == Opcode::waitFlag) {
-      flagOf(order).isRaised = false;
-      learn(lane.known, flagOf(order).known);
+      flagOf(command).isRaised = false;
+      mergeClocks(state.known, flagOf(command).known);
     } else {
       if (launch.computes)
-        perform(order, machine.memories, lane.known);
-      Cost cost = costOf(order, machine.rates, bandwidth);
-      lane.free += cost.busy;
-      portFree = usesPort(order) ? lane.free : portFree;
-      lane.done = std::max(lane.done, lane.free + cost.latency);
+        perform(command, machine.memories, state.known);
+      Cost cost = costOf(command, machine.rates, bandwidth);
+      state.free += cost.busy;
+      portFree = usesPort(command) ? state.free : portFree;
+      state.done = std::max(state.done, state.free + cost.latency);
       usage.busy[pipe] += cost.busy;
       usage.instructions[pipe] += 1;
       usage.globalBytes += cost.globalBytes;
       if (usage.events.size() < launch.maxEvents)
         usage.events.push_back({number, pipe, int64_t(opcode), start, cost.busy});
     }
-    lane.done = std::max(lane.done, lane.free);
-    if (lane.queue.size() == queueDepth && pipeOf(launch.program.instructions[position]) == pipe)
+    state.done = std::max(state.done, state.free);
+    if (state.queue.size() == queueDepth && pipeOf(launch.program.instructions[position]) == pipe)
       now = std::max(now, start);
-    lane.queue.pop_front();
+    state.queue.pop_front();
     --waiting;
   }
 
@@ -167,16 +167,16 @@ private:
       hasHalted = true;
       [[fallthrough]];
     case Opcode::barrier:
-      for (const Lane &lane : lanes) {
-        now = std::max(now, lane.done);
-        learn(lanes[scalarPipe].known, lane.known);
+      for (const PipeState &state : pipes) {
+        now = std::max(now, state.done);
+        mergeClocks(pipes[scalarPipe].known, state.known);
       }
       return;
     default:
-      Order order{&instruction, {}, now, lanes[scalarPipe].known};
+      Command command{&instruction, {}, now, pipes[scalarPipe].known};
       for (int k = 0; k < registerCount; ++k)
-        order.values[k] = value(k);
-      lanes[pipeOf(instruction)].queue.push_back(order);
+        command.values[k] = value(k);
+      pipes[pipeOf(instruction)].queue.push_back(command);
       ++waiting;
     }
   }
@@ -192,7 +192,7 @@ private:
   double now = 0;      // The scalar unit's time.
   double portFree = 0; // The pipes that reach global memory take turns at one port.
   bool hasHalted = false;
-  Lane lanes[pipeCount];
+  PipeState pipes[pipeCount];
   Flag flags[pipeCount][pipeCount][flagIds];
 };
 

@@ -5,7 +5,7 @@
 namespace loopgrad::simulator {
 namespace {
 
-constexpr int64_t grain = 32;
+constexpr int64_t granuleBytes = 32;
 
 std::string place(Space space, int64_t address) {
   return "byte " + std::to_string(address) + " of " + spaceNames[space] +
@@ -18,7 +18,7 @@ Memories::Memories(char *globalMemory, const std::array<int64_t, spaceCount> &ca
     : capacities(capacities), starts{globalMemory} {
   for (int space = ub; space < spaceCount; ++space) {
     scratchpads[space].assign(capacities[space], char(0xFF)); // A NaN of every type.
-    histories[space].resize(capacities[space] / grain + 1);
+    histories[space].resize(capacities[space] / granuleBytes + 1);
     starts[space] = scratchpads[space].data();
   }
 }
@@ -31,18 +31,18 @@ char *Memories::locate(const Region &region) const {
   if (low < 0 || high > capacities[region.space])
     throw Fault("an address is out of range: " + place(region.space, low < 0 ? low : high - 1) +
                 ", which has " + std::to_string(capacities[region.space]));
-  int64_t alignment = region.space == global ? size : region.space >= l0a ? 512 : grain;
+  int64_t alignment = region.space == global ? size : region.space >= l0a ? 512 : granuleBytes;
   if (region.address % alignment)
     throw Fault("an address is misaligned: " + place(region.space, region.address));
   return starts[region.space] + region.address;
 }
 
-void Memories::touch(const Region &region, bool writes, Pipe pipe, const Knowledge &known) {
+void Memories::touch(const Region &region, bool writes, Pipe pipe, const VectorClock &known) {
   if (region.space == global)
     return;
   auto race = [&](int64_t part, int other, const char *access) {
     throw Fault(std::string("a race: the ") + (writes ? "write" : "read") + " of " +
-                place(region.space, part * grain) + " by " + pipeNames[pipe] +
+                place(region.space, part * granuleBytes) + " by " + pipeNames[pipe] +
                 " has no flag after the " + access + " by " + pipeNames[other]);
   };
   int64_t size = itemsize(region.type);
@@ -53,8 +53,8 @@ void Memories::touch(const Region &region, bool writes, Pipe pipe, const Knowled
   for (int64_t row = 0; row < (rowStride ? rows : 1); ++row) {
     int64_t first = region.address + row * rowStride * size;
     int64_t last = first + (columns - 1) * columnStride * size;
-    for (int64_t part = std::min(first, last) / grain; part <= std::max(first, last) / grain;
-         ++part) {
+    for (int64_t part = std::min(first, last) / granuleBytes;
+         part <= std::max(first, last) / granuleBytes; ++part) {
       History &seen = histories[region.space][part];
       if (seen.write > known[seen.writer])
         race(part, seen.writer, "write");

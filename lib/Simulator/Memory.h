@@ -14,7 +14,7 @@ struct Fault : std::runtime_error {
 };
 
 /// For each pipe, the last of its instructions that is known to be done.
-using Knowledge = std::array<int64_t, pipeCount>;
+using VectorClock = std::array<int64_t, pipeCount>;
 
 struct Region {
   Space space;
@@ -32,11 +32,11 @@ public:
 
   /// Notes an access by the instruction that `known[pipe]` numbers. It must come after all that
   /// conflict with it.
-  void touch(const Region &region, bool writes, Pipe pipe, const Knowledge &known);
+  void touch(const Region &region, bool writes, Pipe pipe, const VectorClock &known);
 
 private:
   struct History {
-    Knowledge reads{};
+    VectorClock reads{};
     int64_t write = 0;
     Pipe writer = scalarPipe;
   };

@@ -10,12 +10,13 @@ constexpr int64_t burstBytes = 32, cubeSide = 16;
 
 int64_t ceilDivide(int64_t x, int64_t y) { return (x + y - 1) / y; }
 
-/// The region that comes `k`th after an order's rows and columns.
-Region regionOf(const Order &order, int k) {
-  bool isDma = order.instruction->opcode == Opcode::dma;
-  auto space = Space(order.immediate(isDma ? k : 7 + k));
-  auto type = Type(order.immediate(isDma ? 2 + k : 3 + k));
-  return {space, type, order[2 + 3 * k], order[3 + 3 * k], order[4 + 3 * k], order[0], order[1]};
+/// The region that comes `k`th after a command's rows and columns.
+Region regionOf(const Command &command, int k) {
+  bool isDma = command.instruction->opcode == Opcode::dma;
+  auto space = Space(command.immediate(isDma ? k : 7 + k));
+  auto type = Type(command.immediate(isDma ? 2 + k : 3 + k));
+  return {space,      type,      command[2 + 3 * k], command[3 + 3 * k], command[4 + 3 * k],
+          command[0], command[1]};
 }
 
 bool isOneRun(const Region &x) {
@@ -29,25 +30,26 @@ int64_t burstsOf(const Region &x) {
   return x.rows * (x.columnStride == 1 ? ceilDivide(x.columns * size, burstBytes) : x.columns);
 }
 
-int64_t vectorCycles(const Order &order, const Rates &rates) {
+int64_t vectorCycles(const Command &command, const Rates &rates) {
   int64_t widest = 1;
   bool isFlat = true;
   for (int k = 0; k < 4; ++k)
-    if (Region x = regionOf(order, k); x.space != noSpace) {
+    if (Region x = regionOf(command, k); x.space != noSpace) {
       widest = std::max(widest, itemsize(x.type));
       isFlat &= isOneRun(x) || (k && !x.rowStride && !x.columnStride);
     }
-  int64_t lanes = rates.vectorBytes / widest, rows = order[0], columns = order[1];
+  int64_t lanes = rates.vectorBytes / widest, rows = command[0], columns = command[1];
   if (isFlat)
     return ceilDivide(rows * columns, lanes);
   // Folding a row ends in a tree over the lanes.
-  bool foldsRows = order.immediate(2) && !regionOf(order, 0).columnStride;
+  bool foldsRows = command.immediate(2) && !regionOf(command, 0).columnStride;
   return rows * (ceilDivide(columns, lanes) + (foldsRows ? __builtin_ctzll(lanes) : 0));
 }
 
 /// A region's elements, once its access is known to be allowed.
 struct Elements {
-  Elements(const Region &region, bool writes, Pipe pipe, Memories &memories, const Knowledge &known)
+  Elements(const Region &region, bool writes, Pipe pipe, Memories &memories,
+           const VectorClock &known)
       : region(region), size(itemsize(region.type)) {
     if (region.space == noSpace)
       return;
@@ -120,14 +122,14 @@ Number fold(const Function &function, const Get &get, int64_t first, int64_t end
   return function(fold(function, get, first, middle), fold(function, get, middle, end), {});
 }
 
-void compute(const Order &order, const Elements (&parts)[4], Memories &memories) {
+void compute(const Command &command, const Elements (&parts)[4], Memories &memories) {
   const auto &[target, x, y, z] = parts;
   const Region &shape = target.region;
-  Function function{order.immediate(0), order.immediate(1), shape.type, x.region.type};
+  Function function{command.immediate(0), command.immediate(1), shape.type, x.region.type};
   auto update = [&](int64_t row, int64_t column, Number term) {
     store(target.at(row, column), shape.type, function(target.get(row, column), term, {}));
   };
-  bool folds = order.immediate(2);
+  bool folds = command.immediate(2);
   if (folds && !shape.columnStride) {
     for (int64_t row = 0; row < shape.rows; ++row)
       update(row, 0,
@@ -140,7 +142,7 @@ void compute(const Order &order, const Elements (&parts)[4], Memories &memories)
              fold(function, [&](int64_t k) { return parts[1].get(k, column); }, 0, shape.rows));
     return;
   }
-  Opcode opcode = order.instruction->opcode;
+  Opcode opcode = command.instruction->opcode;
   for (int64_t row = 0; row < shape.rows; ++row)
     for (int64_t column = 0; column < shape.columns; ++column) {
       Number value = x.get(row, column);
@@ -181,57 +183,57 @@ Pipe pipeOf(const Instruction &instruction) {
   }
 }
 
-Cost costOf(const Order &order, const Rates &rates, double bandwidth) {
+Cost costOf(const Command &command, const Rates &rates, double bandwidth) {
   auto local = [&](int64_t bytes) {
     return Cost{double(ceilDivide(bytes, rates.localBandwidth)), double(rates.localLatency), 0};
   };
   auto bursts = [&](int64_t count) {
     return Cost{count * burstBytes / bandwidth, double(rates.globalLatency), count * burstBytes};
   };
-  switch (order.instruction->opcode) {
+  switch (command.instruction->opcode) {
   case Opcode::dma: {
-    Region from = regionOf(order, 0), to = regionOf(order, 1);
+    Region from = regionOf(command, 0), to = regionOf(command, 1);
     if (from.space == l1)
       return local(from.rows * from.columns * itemsize(from.type));
     return bursts(burstsOf(from.space == global ? from : to));
   }
   case Opcode::clear:
-    return local(order[1]);
+    return local(command[1]);
   case Opcode::gather:
-    return bursts(order[0] * order[1]);
+    return bursts(command[0] * command[1]);
   case Opcode::cube: {
-    int64_t blocks = (order[3] / cubeSide) * (order[4] / cubeSide) * (order[5] / cubeSide);
-    return {double(blocks * (Type(order.immediate(0)) == Type::f32 ? rates.cubeF32Cycles : 1)), 0,
+    int64_t blocks = (command[3] / cubeSide) * (command[4] / cubeSide) * (command[5] / cubeSide);
+    return {double(blocks * (Type(command.immediate(0)) == Type::f32 ? rates.cubeF32Cycles : 1)), 0,
             0};
   }
   default:
-    return {double(vectorCycles(order, rates)), 0, 0};
+    return {double(vectorCycles(command, rates)), 0, 0};
   }
 }
 
-void perform(const Order &order, Memories &memories, const Knowledge &known) {
-  Pipe pipe = pipeOf(*order.instruction);
+void perform(const Command &command, Memories &memories, const VectorClock &known) {
+  Pipe pipe = pipeOf(*command.instruction);
   auto open = [&](const Region &region, bool writes) {
     return Elements(region, writes, pipe, memories, known);
   };
-  Opcode opcode = order.instruction->opcode;
+  Opcode opcode = command.instruction->opcode;
   if (opcode == Opcode::clear) {
-    std::memset(open({l1, Type::i1, order[0], 0, 1, 1, order[1]}, true).first, 0, order[1]);
+    std::memset(open({l1, Type::i1, command[0], 0, 1, 1, command[1]}, true).first, 0, command[1]);
   } else if (opcode == Opcode::cube) {
-    auto type = Type(order.immediate(0));
-    int64_t m = order[3], n = order[4], k = order[5];
+    auto type = Type(command.immediate(0));
+    int64_t m = command[3], n = command[4], k = command[5];
     if (m > 0 && n > 0 && k > 0)
-      multiply(open({l0a, type, order[0], k, 1, m, k}, false),
-               open({l0b, type, order[1], n, 1, k, n}, false),
-               open({l0c, Type::f32, order[2], n, 1, m, n}, true), order[6]);
-  } else if (order[0] <= 0 || order[1] <= 0) {
+      multiply(open({l0a, type, command[0], k, 1, m, k}, false),
+               open({l0b, type, command[1], n, 1, k, n}, false),
+               open({l0c, Type::f32, command[2], n, 1, m, n}, true), command[6]);
+  } else if (command[0] <= 0 || command[1] <= 0) {
     return;
   } else if (opcode == Opcode::dma) {
-    copy(open(regionOf(order, 0), false), open(regionOf(order, 1), true));
+    copy(open(regionOf(command, 0), false), open(regionOf(command, 1), true));
   } else {
-    compute(order,
-            {open(regionOf(order, 0), true), open(regionOf(order, 1), false),
-             open(regionOf(order, 2), false), open(regionOf(order, 3), false)},
+    compute(command,
+            {open(regionOf(command, 0), true), open(regionOf(command, 1), false),
+             open(regionOf(command, 2), false), open(regionOf(command, 3), false)},
             memories);
   }
 }

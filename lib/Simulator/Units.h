@@ -12,11 +12,11 @@ struct Rates {
 };
 
 /// An instruction that the scalar unit has handed on, with its registers read.
-struct Order {
+struct Command {
   const Instruction *instruction;
   std::array<Number, registerCount> values;
   double issued;
-  Knowledge known; // The scalar unit's, at that time.
+  VectorClock known; // The scalar unit's, at that time.
 
   int64_t immediate(int k) const { return instruction->immediates[k]; }
   int64_t operator[](int k) const { return values[k].integer; }
@@ -30,8 +30,8 @@ struct Cost {
 Pipe pipeOf(const Instruction &instruction);
 
 /// `bandwidth` is this core's share of global memory's, in bytes a cycle.
-Cost costOf(const Order &order, const Rates &rates, double bandwidth);
+Cost costOf(const Command &command, const Rates &rates, double bandwidth);
 
-void perform(const Order &order, Memories &memories, const Knowledge &known);
+void perform(const Command &command, Memories &memories, const VectorClock &known);
 
 } // namespace loopgrad::simulator

@@ -89,7 +89,7 @@ def _require_rule(op: ir.Operation, varied: set[ir.Value], active: set[ir.Value]
             op, "a replay has no derivative; differentiate the op that it was expanded from"
         )
     # What an op with effects is given may come back through memory, as another op's result.
-    escapes = not traits.is_pure(op) and not varied.isdisjoint(walk.reads(op))
+    escapes = not traits.is_dead_if_unused(op) and not varied.isdisjoint(walk.reads(op))
     if escapes or not active.isdisjoint(walk.results(op)):
         raise dispatch.missing(op)
 

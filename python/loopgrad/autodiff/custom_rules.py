@@ -12,7 +12,7 @@ from loopgrad.autodiff.composites import Composite, Derivatives
 from loopgrad.autodiff.expander import LowerComposites
 from loopgrad.autodiff.forward import zero_like
 from loopgrad.autodiff.linearity import is_strictly_linear
-from loopgrad.ir import functions, tensor, walk
+from loopgrad.ir import enums, functions, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import derivative_ops
 from loopgrad.ir.passes import InvalidIR
@@ -160,7 +160,7 @@ class _CustomVjp(_Custom):
     def has_transposed_rules(self, op: ir.Operation) -> bool:
         if "pullback" not in op.attributes:
             return True
-        if "tangents" in op.attributes and op.attributes["tangents"].value == "callee":
+        if "tangents" in op.attributes and enums.get(op, "tangents") == "callee":
             return False
         pullback, count = functions.callee(op, "pullback"), len(_float_results(op))
         return is_strictly_linear(op, pullback, range(count))
@@ -175,7 +175,7 @@ class _CustomVjp(_Custom):
             return walk.results(b.clone(op, {})), {}
         if "tangents" not in op.attributes:
             raise InvalidIR(op, NO_FORWARD_MODE, "use reverse mode, or custom_jvp")
-        if op.attributes["tangents"].value == "callee":
+        if enums.get(op, "tangents") == "callee":
             _, moved = derivative_ops.jvp(b, functions.callee(op), operands, tangents, wanted)
             return walk.results(b.clone(op, {})), dict(zip(wanted, moved, strict=True))
         found, pullback = functions.inline(b, rule, operands), functions.callee(op, "pullback")

@@ -85,4 +85,4 @@ class ScheduleReplay(LowerComposites):
     """
 
     name = "schedule-replay"
-    ops = (*traits.REQUESTS, "diff.checkpoint")
+    ops = (*traits.DERIVATIVE_OPS, "diff.checkpoint")

@@ -26,7 +26,7 @@ from loopgrad.autodiff.kinks import smoothing
 from loopgrad.autodiff.reverse import Reverse
 from loopgrad.ir import functions, marks, traits, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.diff import derivative_ops
+from loopgrad.ir.diff import derivative_ops, invoke
 from loopgrad.ir.passes import InvalidIR, Pass
 from loopgrad.targets import registry
 from loopgrad.transforms.dead_code import remove_dead_code
@@ -98,13 +98,12 @@ class Expander:
             if not left:
                 break
             for op in left:
-                if op.name in traits.REQUESTS:
+                if op.name in traits.DERIVATIVE_OPS:
                     _substitute(function, op, self._with_replay(op))
                 else:
                     lower(function, op)
 
-        invoked = (op for op in functions.calls(function) if op.name == "diff.invoke")
-        for each in dict.fromkeys(map(functions.callee, invoked)):
+        for each in dict.fromkeys(map(functions.callee, invoke.under(function))):
             self._finish(each, chosen)
 
     def expand(self, function: ir.Operation) -> None:
@@ -116,7 +115,7 @@ class Expander:
         self._open.remove(function)
 
     def _is_ready(self, op: ir.Operation) -> bool:
-        if op.name not in traits.REQUESTS:
+        if op.name not in traits.DERIVATIVE_OPS:
             return op.name in EXPANSIONS
         budgets.propagate(op, functions.callee(op))
         return not budgets.is_replayed(op, self.expanded_callee(op))
@@ -153,20 +152,20 @@ class Expander:
         function = self.copy(self.expanded_callee(op), op)
 
         def must_go(each: ir.Operation) -> bool:
-            if each.name in traits.REQUESTS:
+            if each.name in traits.DERIVATIVE_OPS:
                 return not (budgets and can_defer(each, op))
             return each.name == "diff.checkpoint" and not checkpoints
 
         while going := list(filter(must_go, functions.calls(function))):
             for each in going:
-                if each.name in traits.REQUESTS:
+                if each.name in traits.DERIVATIVE_OPS:
                     own = limit if DEFERRED in op.attributes else hard_limit(each)
                     _substitute(function, each, self.with_tapes(each, own))
                 else:
                     lower(function, each)
             self.expand(function)
         simplify(function)
-        if op.name in (*traits.REQUESTS, "diff.taylor"):
+        if op.name in traits.DIFFERENTIATING:
             smoothing.smooth(function, walk.integers(op, "wrt"))
         elif op.name == "diff.checkpoint":
             smoothing.smooth(function, range(len(op.operands)))

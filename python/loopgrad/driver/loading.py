@@ -83,7 +83,7 @@ def observing(function: Function, executable: Executable, seen: list[Observation
 
 def has_plain_derivatives(module: ir.Operation) -> bool:
     """Whether a module has derivatives that are not careful ones yet."""
-    has_derivatives = bool(walk.find(walk.body(module), *traits.DERIVATIVES))
+    has_derivatives = bool(walk.find(walk.body(module), *traits.DIFFERENTIATING))
     return has_derivatives and marks.CAREFUL not in module.attributes
 
 

@@ -52,8 +52,7 @@ def _emit(b: Builder, graph: Graph, item: grouping.Item, outputs: list[ir.Value]
             value = term(node, point)
             if work.kind:
                 start = element(work.init, point[: work.rank])
-                kind = {"kind": ir.StringAttr.get(work.kind)}
-                value = b.value("sched.reduce", [value, start], attributes=kind)
+                value = kernel.reduce(b, work.kind, value, start)
             computed[node.op.result] = value
         b.op("sched.yield", [computed[value] for value in outputs])
     results = [(value.type, affine.identity(len(item.parallel))) for value in outputs]

@@ -1,4 +1,4 @@
-"""Linear index expressions: the plain form of the affine maps that kernels use."""
+"""Linear index expressions: the affine maps of generics and kernels, as Python data."""
 
 from __future__ import annotations
 
@@ -76,13 +76,13 @@ def dimensions(of: Access) -> set[int]:
 
 
 def renumbering(order: Sequence[int], rank: int) -> Access:
-    """The replacements that put dimension `order[k]` at `k`, and fix the others at zero."""
+    """For `compose`: renumbers dimension `order[k]` as `k`, and fixes the others at zero."""
     position = {d: k for k, d in enumerate(order)}
     return tuple(dim(position[d]) if d in position else Expr() for d in range(rank))
 
 
 def without_units(extents: Sequence[Index]) -> Access:
-    """The replacements that put zero for each dimension that has only one position."""
+    """For `compose`: fixes each dimension of extent 1 at zero."""
     return tuple(Expr() if is_(n, 1) else dim(d) for d, n in enumerate(extents))
 
 

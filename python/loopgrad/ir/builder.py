@@ -49,9 +49,10 @@ class Builder:
     def __init__(self, entry: ir.Block, location: ir.Location | None = None) -> None:
         self.location = location or ir.Location.unknown()
         self.ip = ir.InsertionPoint.at_block_begin(entry)
-        # Holds blocks under construction and discarded operations. Constants go in front of it.
-        self._attic = self.op("scf.execute_region", regions=1)
-        self._prologue = ir.InsertionPoint(self._attic)
+        # The scratch region holds blocks under construction, and discarded operations. Constants
+        # go in front of it.
+        self._scratch = self.op("scf.execute_region", regions=1)
+        self._prologue = ir.InsertionPoint(self._scratch)
         self._discarded = self.block()
         self._constants: dict[tuple[ir.Type, object], ir.Value] = {}
         self._numbers: dict[ir.Value, Number | None] = {}
@@ -70,11 +71,11 @@ class Builder:
         return self
 
     def __exit__(self, failure: object, *_: object) -> None:
-        # After a failure, half-built code may still use what is in the attic. It goes with the
-        # module, which drops all references first.
+        # After a failure, half-built code may still use what is in the scratch region. That goes
+        # with the module, which drops all references first.
         if failure is None:
-            _compiler.drop_references(self._attic)
-            self._attic.erase()
+            _compiler.drop_references(self._scratch)
+            self._scratch.erase()
 
     # Where operations go.
 
@@ -102,12 +103,12 @@ class Builder:
     def after(self, value: ir.Value) -> Any:
         """Insert as early as `value` is available."""
         op = walk.definer(value)
-        if op is None and value.owner == self._attic.block:
-            return self.at(ir.InsertionPoint.after(self._attic))
+        if op is None and value.owner == self._scratch.block:
+            return self.at(ir.InsertionPoint.after(self._scratch))
         if op is None:
             return self.at(ir.InsertionPoint.at_block_begin(value.owner))
-        in_prologue = op.block == self._attic.block and op.is_before_in_block(self._attic)
-        return self.at(ir.InsertionPoint.after(self._attic if in_prologue else op))
+        in_prologue = op.block == self._scratch.block and op.is_before_in_block(self._scratch)
+        return self.at(ir.InsertionPoint.after(self._scratch if in_prologue else op))
 
     # Operations and blocks.
 
@@ -138,7 +139,7 @@ class Builder:
     def block(self, types: Sequence[ir.Type] = ()) -> ir.Block:
         """A block that belongs to no operation yet. Fill it, then hand it to `adopt`."""
         return ir.Block.create_at_start(
-            self._attic.regions[0], list(types), [self.location] * len(types)
+            self._scratch.regions[0], list(types), [self.location] * len(types)
         )
 
     def adopt(
@@ -205,7 +206,7 @@ class Builder:
     # Scalars and vectors.
 
     def constant(self, number: Number, type_: ir.Type | DType) -> ir.Value:
-        """A scalar constant, or a vector with it in each lane."""
+        """A scalar constant, or a vector with it in each SIMD lane."""
         if isinstance(type_, DType):
             number, type_ = type_.to_signless(number), scalar_type(type_)
         described = describe(type_)
@@ -244,7 +245,9 @@ class Builder:
 
     def known(self, value: ir.Value) -> Number | None:
         """The value of a scalar constant."""
-        if isinstance(value, ir.BlockArgument):  # Not remembered: arguments do get erased.
+        if isinstance(
+            value, ir.BlockArgument
+        ):  # Not cached, since an erased argument's address is reused.
             return None
         try:
             return self._numbers[value]

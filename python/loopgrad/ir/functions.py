@@ -9,7 +9,6 @@ from mlir import ir
 
 from loopgrad.ir import traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
-from loopgrad.ir.types import integer_attr
 
 
 def module_of(op: ir.Operation) -> ir.Operation:
@@ -36,7 +35,10 @@ def calls(function: ir.Operation) -> list[ir.Operation]:
 
 
 def reachable(starts: Sequence[ir.Operation]) -> Iterator[ir.Operation]:
-    """Some functions, then all that they name, directly or not. None may have an open builder."""
+    """Some functions, then all that they refer to, transitively.
+
+    No builder may be open on any of them.
+    """
     found = list(dict.fromkeys(starts))
     for function in found:
         yield function
@@ -46,9 +48,9 @@ def reachable(starts: Sequence[ir.Operation]) -> Iterator[ir.Operation]:
 
 
 def differentiates(function: ir.Operation) -> bool:
-    """Whether a function, or one that it names, asks for a derivative."""
+    """Whether a function, or one that it refers to, has a derivative op or a `diff.taylor`."""
     return any(
-        op.name in traits.DERIVATIVES for each in reachable([function]) for op in calls(each)
+        op.name in traits.DIFFERENTIATING for each in reachable([function]) for op in calls(each)
     )
 
 
@@ -66,13 +68,6 @@ def define(
     with Builder(walk.body(function), near.location) as b:
         finish_function(b, function, body(b, walk.arguments(walk.body(function))))
     return function
-
-
-def invoke(
-    b: Builder, function: ir.Operation, values: Sequence[ir.Value], owned: int
-) -> list[ir.Value]:
-    attributes = {"callee": symbol(function), "owned": integer_attr(owned)}
-    return walk.results(b.op("diff.invoke", values, result_types(function), attributes))
 
 
 def inline(b: Builder, function: ir.Operation, values: Sequence[ir.Value]) -> list[ir.Value]:

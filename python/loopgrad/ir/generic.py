@@ -46,7 +46,8 @@ KINDS = {f"arith.{name}": kind for kind, names in _COMBINERS.items() for name in
 
 
 def combiner(kind: str, element: DType) -> str:
-    return f"arith.{_COMBINERS[kind][not element.is_float]}"
+    on_floats, on_integers = _COMBINERS[kind]
+    return f"arith.{on_floats if element.is_float else on_integers}"
 
 
 def combine(b: Builder, kind: str, left: ir.Value, right: ir.Value) -> ir.Value:
@@ -111,7 +112,8 @@ def _without_reduction(b: Builder, generic: Generic, kind: str) -> Generic:
     rank, count = generic.rank, len(generic.inputs)
     kept = affine.renumbering(range(rank), len(generic.extents))
     inputs = [(value, affine.compose(access, kept)) for value, access in generic.inputs]
-    inputs += [] if generic.init is None else [(generic.init, affine.identity(rank))]
+    if generic.init is not None:
+        inputs.append((generic.init, affine.identity(rank)))
 
     def body(elements: list[ir.Value], at: Position) -> ir.Value:
         term = generic.body(elements[:count], lambda d: at(d) if d < rank else 0)
@@ -121,7 +123,7 @@ def _without_reduction(b: Builder, generic: Generic, kind: str) -> Generic:
 
 
 def captured_scalars(b: Builder, block: ir.Block, *results: ir.Value) -> list[ir.Value]:
-    """Those that a body, or what it will yield, takes from outside. Constants do not count."""
+    """The scalars from outside that a body uses or will yield, other than constants."""
     outside = walk.free_values([block]) + [x for x in results if walk.block_of(x) != block]
     return [x for x in dict.fromkeys(outside) if not is_tensor(x) and b.known(x) is None]
 
@@ -176,7 +178,8 @@ def emit(b: Builder, generic: Generic) -> ir.Value:
         if access == affine.identity(rank) and source.type == out.type:
             return source
 
-    # linalg takes a dimension's extent from an axis that is just that dimension.
+    # linalg infers a dimension's extent from an operand's axis that the dimension indexes alone.
+    # A reduced dimension with no such axis gets one, in an input that is never read.
     covered = {expr.plain for _, access in inputs for expr in access}
     hidden = [d for d in range(rank, count) if d not in covered]
     if hidden:
@@ -261,7 +264,8 @@ def parse(b: Builder, op: ir.Operation) -> Parsed:
     if reductions:
         combiner = code.pop()
         kind = KINDS[combiner.name]
-        term = combiner.operands[combiner.operands[0] == total]
+        left, right = walk.operands(combiner)
+        term = right if left == total else left
     used = {term, *(value for inner in code for value in walk.operands(inner))}
     kept = [k for k, argument in enumerate(arguments) if argument in used]
     arguments = [arguments[k] for k in kept]
@@ -271,7 +275,7 @@ def parse(b: Builder, op: ir.Operation) -> Parsed:
         evaluate(b, code, mapping, at)
         return mapping.get(term, term)
 
-    # The result's extents are those of its type, even where an input knows better.
+    # The result's extents are those of its type, even where an input's type has a static extent.
     extents = loop_extents(b, values, accesses)
     extents[: len(accesses[-1])] = tensor.extents(b, values[-1])
     inputs = [(values[k], accesses[k]) for k in kept]

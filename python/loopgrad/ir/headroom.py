@@ -15,7 +15,7 @@ from loopgrad.ir import _compiler
 from loopgrad.runtime import _native
 
 OPERATIONS_BETWEEN_CHECKS = 1024
-"""How many operations may be built on the strength of one `require()`."""
+"""How many operations may be built between two calls of `require()`."""
 
 _MINIMUM = 32 << 20
 _BYTES_PER_OPERATION = 16 << 10  # LLVM, which needs the most, takes about a quarter of this.

@@ -14,7 +14,7 @@ from loopgrad.ir.types import Shape, info, integers_attr, marked, optional
 from loopgrad.runtime.ports import Update
 
 UPDATES = "loopgrad.updates"
-"""For each argument that the program writes: its number, how, and the result with its content."""
+"""A row of integers, as in `Written`, for each argument that the program writes."""
 STRIDES = "loopgrad.strides"
 """For each argument that the caller has in another layout than C order: its number and strides."""
 LIGHTLY_USED = "loopgrad.lightly_used"
@@ -30,7 +30,10 @@ class Written(NamedTuple):
     argument: int
     update: Update
     result: int
-    """-1 for one that is written in place. These results come after all the others."""
+    """The result that holds the argument's last content, or -1 if it is written in place.
+
+    Such results come after all the others.
+    """
 
 
 def _rows(function: ir.Operation, name: str) -> list[list[int]]:
@@ -83,7 +86,7 @@ def contents(function: ir.Operation, written: Written) -> set[ir.Value]:
 
 
 def strides(function: ir.Operation) -> dict[int, Shape]:
-    """In elements. One that is None is passed with each call."""
+    """The strides of each strided argument, in elements. A stride of None is passed at run time."""
     return {number: optional(rest) for number, *rest in _rows(function, STRIDES)}
 
 

@@ -112,7 +112,10 @@ def reshaped(b: Builder, source: ir.Value, shape: Sequence[int]) -> ir.Value:
 
 
 def origin(view: ir.Value) -> tuple[ir.Value, int]:
-    """What a value is a view of and how many elements into that it starts, as far as is static."""
+    """The buffer that a view is of, and the view's offset in it, in elements.
+
+    It looks through views only as long as their offsets are static.
+    """
     op = walk.definer(view)
     if op is None:
         return view, 0

@@ -23,8 +23,8 @@ def _is_never_stored(fill: ir.Value) -> bool:
 class Captured:
     """What some code reads from around it, split into values to pass and ops to repeat.
 
-    Constants are repeated, and the fills that cost nothing. So is a view of an array from outside
-    all loops, since only whole arrays pass without a copy.
+    The new function repeats constants, and fills that fusion will never store. It also repeats a
+    view of an array from outside all loops, since only whole arrays are passed without a copy.
     """
 
     def __init__(self, b: Builder, values: Iterable[ir.Value]) -> None:
@@ -52,7 +52,7 @@ class Captured:
             visit(value)
 
     def receive(self, b: Builder, given: Sequence[ir.Value]) -> dict[ir.Value, ir.Value]:
-        """In the new function, what stands for each value, given its arguments for `passed`."""
+        """Map each captured value to the new function's. `given` are its arguments for `passed`."""
         mapping = dict(zip(self.passed, given, strict=True))
         for op in self._repeated:
             b.clone(op, mapping)

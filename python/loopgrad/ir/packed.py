@@ -1,4 +1,4 @@
-"""A function's frozen arguments, and the further ones that are packed copies of those."""
+"""A function's frozen arguments, and the extra arguments that are packed copies of them."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from loopgrad.runtime.frozen import Layout, Packing
 FROZEN = "loopgrad.frozen"
 """The numbers of the arguments whose content is the same in every call."""
 PACKED = "loopgrad.packed"
-"""For each of the last arguments: its source's number, its offset, its sizes and its strides."""
+"""For each packed argument: its source's number, offset, sizes and strides. They come last."""
 
 
 def frozen(function: ir.Operation) -> list[int]:
@@ -40,7 +40,7 @@ def packings(function: ir.Operation) -> list[Packing]:
 
 
 def add_argument(user: ir.Operation, type_: ir.Type, packing: Packing) -> ir.Value:
-    """To the function that an op is in."""
+    """Add a packed argument to the function that holds `user`."""
     function = [user, *walk.enclosing(user)][-1].parent.operation
     number, (sizes, strides, offset) = packing
     row = integers_attr([number, offset, *sizes, *strides])

@@ -33,11 +33,11 @@ SIZED = (
     *(f"tensor.{name}" for name in "empty expand_shape extract_slice insert insert_slice".split()),
     "linalg.generic",
 )
-"""The ops whose result's extents `extents` finds without asking the result."""
+"""The ops for whose result `extents` needs no `tensor.dim`, since their operands tell."""
 
 
 class Range(NamedTuple):
-    """The part of one axis that a slice takes. With no size, it takes one place and no axis."""
+    """The part of one axis that a slice takes. With no size, it is an index and drops the axis."""
 
     start: Index
     size: Index | None = None
@@ -74,7 +74,7 @@ def window_of(op: ir.Operation) -> Window:
     """The window of an extract_slice, an insert_slice or a subview."""
     inserts = op.name == "tensor.insert_slice"
     values = walk.operands(op)
-    rest = iter(values[1 + inserts :])
+    rest = iter(values[2:] if inserts else values[1:])
     starts, sizes, steps = (
         mixed(optional(walk.integers(op, name)), rest)
         for name in ("static_offsets", "static_sizes", "static_strides")
@@ -109,7 +109,7 @@ def disjoint(b: Builder, one: Window, other: Window) -> bool:
 
 
 def extents(b: Builder, value: ir.Value) -> list[Index]:
-    """The extents of a scalar or tensor. If possible, they do not keep the tensor alive."""
+    """The extents of a scalar or tensor. They avoid `tensor.dim`, which keeps a tensor alive."""
     shape = shape_of(value)
     if None not in shape:
         return list(shape)
@@ -122,7 +122,7 @@ def _dynamic_extents(b: Builder, value: ir.Value, shape: Shape) -> list[Index]:
     op = walk.definer(value)
     name, operands = (None, []) if op is None else (op.name, walk.operands(op))
     if name in ("tensor.empty", "tensor.expand_shape"):
-        return mixed(shape, operands[name != "tensor.empty" :])
+        return mixed(shape, operands if name == "tensor.empty" else operands[1:])
     if name == "tensor.extract_slice":
         return window_extents(window_of(op))
     if name in ("tensor.insert", "tensor.insert_slice"):
@@ -185,7 +185,11 @@ def extract(b: Builder, source: ir.Value, indices: Sequence[Index]) -> ir.Value:
 
 
 def _unread_write(b: Builder, value: ir.Value, name: str) -> ir.Operation | None:
-    """The op that wrote a tensor, if it can be skipped. Skipping one that stays costs a copy."""
+    """The insertion that gave a tensor, if it is in this block and nothing has used its result.
+
+    A later insertion at the same place can then bypass it. Bypassing one whose result is used
+    would keep two versions of the tensor alive, which costs a copy.
+    """
     op = walk.definer(value, name)
     return op if op is not None and op.block == b.ip.block and not walk.uses(value) else None
 

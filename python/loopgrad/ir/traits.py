@@ -7,11 +7,12 @@ The default for each property is the safe one, so an op needs a row only to clai
 from __future__ import annotations
 
 import enum
+import functools
 from dataclasses import dataclass
 
 from mlir import ir
 
-from loopgrad.ir import marks, walk
+from loopgrad.ir import _compiler, walk
 
 
 class Derivative(enum.Enum):
@@ -110,16 +111,21 @@ TABLE: dict[str, Traits] = {
     **_rows("diff", "save restore", Traits(Derivative.FORBIDDEN)),
     **_rows("diff", "invoke", Traits(Derivative.FORBIDDEN, is_lowered_call=True)),
     # Profiles.
-    **_rows("sched", "clock count", Traits(_ZERO, is_instrumentation=True)),
+    **_rows("sched", "clock count_kernel count_residual", Traits(_ZERO, is_instrumentation=True)),
 }
 
 _DEFAULTS = {"arith": _scalar(_BY_RULE), "math": _scalar(_BY_RULE, is_costly=True)}
 """For the ops of a dialect that have no row."""
 
-REQUESTS = ("diff.grad", "diff.vjp", "diff.jvp")
+DERIVATIVE_OPS = ("diff.grad", "diff.vjp", "diff.jvp")
 """The ops that ask for a derivative of their callee."""
 
-DERIVATIVES = (*REQUESTS, "diff.taylor")
+DIFFERENTIATING = (*DERIVATIVE_OPS, "diff.taylor")
+"""The ops that differentiate their callee, to any order."""
+
+INTEGER_DIVISIONS = frozenset(
+    name for name, row in TABLE.items() if name.startswith("arith.") and row.can_trap
+)
 
 EXTREMA = ("arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf")
 
@@ -157,27 +163,39 @@ def body_can_trap(op: ir.Operation) -> bool:
     return any(of(name).can_trap for name in body_names(op))
 
 
-TRAPPING = frozenset(name for name in TABLE if is_arithmetic(name) and of(name).can_trap)
-_PURE_DIALECTS = ("arith.", "math.", "tensor.")
-_PURE = (
-    "linalg.generic",
-    "linalg.index",
-    "sched.index",
-    "sched.reduce",
-    "device.view",
-    "device.load",
-)
-_EFFECTS = frozenset(
-    f"diff.{name}"
-    for name in "budget enter task report rewind save restore trim iteration require".split()
-)
+# Effects.
 
 
-def is_pure(op: ir.Operation) -> bool:
-    """Whether an operation that is not a loop or a branch can go if its results are unused."""
-    name = op.name
-    if name in ("linalg.generic", "sched.kernel"):
-        return len(op.results) > 0
-    if name.startswith("diff."):  # A callee may have checks.
-        return marks.REPEATED in op.attributes if is_call(op) else name not in _EFFECTS
-    return name.startswith(_PURE_DIALECTS) or name in _PURE
+# The bits of `_compiler.memory_effects`. An op that declares no effects may have them all, and
+# raising an error counts as a write.
+_READ, _WRITE, _ALLOCATE, _FREE = 1, 2, 4, 8
+
+
+def _has_none_of(op: ir.Operation, unwanted: int) -> bool:
+    """Loops and branches never qualify. A loop may not end, and passes work inside both."""
+    return not (op.name.startswith("scf.") or _compiler.memory_effects(op) & unwanted)
+
+
+def is_dead_if_unused(op: ir.Operation) -> bool:
+    """Whether an op only reads and allocates, as in MLIR's `wouldOpBeTriviallyDead`."""
+    return _has_none_of(op, _WRITE | _FREE)
+
+
+def is_effect_free(op: ir.Operation) -> bool:
+    """Whether an op can be repeated, or moved past any other. It may allocate its own result."""
+    return _has_none_of(op, _READ | _WRITE | _FREE)
+
+
+def may_raise(op: ir.Operation) -> bool:
+    """Whether an op may be or hold a check, on which the ops after it then rely."""
+    return not (is_dead_if_unused(op) or of(op.name).is_instrumentation)
+
+
+@functools.cache
+def _is_always_speculatable(name: str) -> bool:
+    return _compiler.is_always_speculatable(ir.Context.current, name)
+
+
+def is_speculatable_arithmetic(name: str) -> bool:
+    """Whether it is a scalar op that is safe on any operands, and so ahead of their checks."""
+    return is_arithmetic(name) and _is_always_speculatable(name) and not of(name).can_trap

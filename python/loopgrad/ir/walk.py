@@ -1,4 +1,4 @@
-"""Reading IR. Everything here deals in plain operations, never in op views."""
+"""Reading IR. All functions take and give `ir.Operation`, never the bindings' op classes."""
 
 from __future__ import annotations
 
@@ -60,7 +60,10 @@ def nested(block: ir.Block) -> Iterator[ir.Operation]:
 
 
 def find(block: ir.Block, *names: str) -> list[ir.Operation]:
-    """Those of `nested` that have one of the names, or are of such a dialect. It is much faster."""
+    """The operations under a block that have one of these op names or dialect names.
+
+    The order is that of `nested`. The walk is in C++, so it is much faster than filtering that.
+    """
     return list(map(ir.Operation._CAPICreate, _compiler.find_operations(block, names)))
 
 
@@ -70,7 +73,7 @@ def types_under(op: ir.Operation) -> list[ir.Type]:
 
 
 def elements_under(op: ir.Operation) -> set[DType]:
-    """The element types of all that an operation and those inside it define."""
+    """The element types of the values that an operation, or one inside it, defines."""
     return {describe(type_).element for type_ in types_under(op)}
 
 
@@ -125,9 +128,9 @@ def reads(op: ir.Operation) -> list[ir.Value]:
 
 
 class Reads(dict[ir.Operation, list[ir.Value]]):
-    """`reads` of each operation, as it was when it or one around it was first looked up.
+    """A cache of `reads`, which does not see later changes to the IR.
 
-    Looking up every level of a nest thus walks it once.
+    Looking up a loop or a branch fills in all the ops inside it, so a nest is walked only once.
     """
 
     def __missing__(self, op: ir.Operation) -> list[ir.Value]:
@@ -171,7 +174,7 @@ def functions(module: ir.Operation) -> dict[str, ir.Operation]:
 
 
 def symbols(op: ir.Operation) -> dict[str, str]:
-    """The function that each attribute of an op names, if it names one."""
+    """The name of the function that each symbol attribute of an op refers to, by attribute."""
     found = ((name, op.attributes[name]) for name in op.attributes)
     return {name: each.value for name, each in found if isinstance(each, ir.FlatSymbolRefAttr)}
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.ir import affine, control, memref, tensor, traits, walk
+from loopgrad.ir import affine, memref, tensor, traits, walk
 from loopgrad.ir.builder import Builder, remap
 from loopgrad.ir.index import Index, mixed, static
 from loopgrad.ir.passes import InvalidIR
@@ -26,8 +26,6 @@ from loopgrad.ir.types import (
 from loopgrad.memory import buffers
 from loopgrad.memory.buffers import Buffer, View
 from loopgrad.memory.scope import Scope
-
-_MAY_CHECK = ("cf.assert", "diff.invoke", *control.STRUCTURED)
 
 _Read = tuple[View, affine.Access | None]
 """What a kernel touches, and with which access. None stands for any element at any time."""
@@ -237,9 +235,9 @@ class ArrayOps:
         for value in walk.operands(op):
             if not is_tensor(value) and value not in self.scalars:
                 maker = walk.definer(value)
-                if maker is None or not traits.is_arithmetic(maker.name):
+                if maker is None or not traits.is_speculatable_arithmetic(maker.name):
                     return False
-                if maker.name in traits.TRAPPING or not self._is_ready(maker):
+                if not self._is_ready(maker):
                     return False
                 self.convert(maker)
         return True
@@ -266,7 +264,7 @@ class ArrayOps:
         op, between = scope.code[position], scope.code[scope.position : position]
         # A window that is not constant is in range only once the checks in front of it have run.
         certain = len(op.operands) == 2 and info(op.result).is_static
-        unchecked = not certain and any(x.name in _MAY_CHECK for x in between)
+        unchecked = not certain and any(map(traits.may_raise, between))
         if op.operands[0] != result or unchecked or not self._is_ready(op):
             return None
         window, target = self._window(op), op.operands[1]

@@ -10,9 +10,10 @@ from collections.abc import Collection, Sequence
 
 from mlir import ir
 
-from loopgrad.ir import control, functions, interface, memref, packed, walk
+from loopgrad.ir import control, interface, memref, packed, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
-from loopgrad.ir.passes import InvalidIR, Pass, option, structured_functions
+from loopgrad.ir.diff import invoke
+from loopgrad.ir.passes import Pass, option, structured_functions
 from loopgrad.ir.types import Shape, describe, element_of, info, is_tensor, shape_of
 from loopgrad.memory import buffers, strides
 from loopgrad.memory.arrays import ArrayOps, borrowed, buffer_type
@@ -83,7 +84,7 @@ class _Function(ArrayOps):
     def _code(self) -> ir.Operation:
         """Convert the current scope's block. Returns its terminator."""
         structured = {"scf.for": self._for, "scf.while": self._while, "scf.if": self._if}
-        structured["diff.invoke"] = self._invoke
+        structured[invoke.NAME] = self._invoke
         for _ in self.scope.code[:-1]:
             op = self.scope.advance()
             self.b.location = op.location
@@ -350,12 +351,7 @@ class PlanBuffers(Pass):
     def run(self, module: ir.Operation) -> None:
         check_types(module)
         every = structured_functions(module)
-        calls = [op for each in every for op in functions.calls(each) if op.name == "diff.invoke"]
-        owned: dict[str, int] = {}
-        for op in calls:
-            name, count = op.attributes["callee"].value, op.attributes["owned"].value
-            if owned.setdefault(name, count) != count:
-                raise InvalidIR(op, "all calls of a function must own the same arguments")
+        owned = invoke.owned_arguments(every)
         for old in every:
             with Builder(walk.body(old), old.location) as b:
                 _separate_empties(b, walk.body(old))

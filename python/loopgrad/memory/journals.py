@@ -55,7 +55,7 @@ class _Hoisting:
         if value == self._counter or not walk.is_inside(value, self._loop):
             return int(value == self._counter)
         op = walk.definer(value)
-        if op is None or not traits.is_arithmetic(op.name) or op.name in traits.TRAPPING:
+        if op is None or not traits.is_speculatable_arithmetic(op.name):
             return None
         if value not in self._degrees and depth < _MAX_DEPTH:
             found = [self._degree(operand, depth + 1) for operand in walk.operands(op)]

@@ -6,23 +6,17 @@ import itertools
 
 from mlir import ir
 
-from loopgrad.dtypes import BOOL, INDEX
+from loopgrad.dtypes import BOOL
 from loopgrad.ir import affine, control, marks, memref, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
-from loopgrad.ir.sched import kernel
-from loopgrad.ir.types import info, scalar_type
-from loopgrad.runtime.profile import counter_name
+from loopgrad.ir.sched import kernel, profile
+from loopgrad.ir.types import info
 
 _NOT_ARITHMETIC = "memref.load", "arith.select"
-_RESIDENT_LOOP = "kernel", "0 loop"
-
-
-def _count(b: Builder, amount: Index, *name: object) -> None:
-    b.op(
-        "sched.count", [b.index.value(amount)], [], {"name": ir.StringAttr.get(counter_name(*name))}
-    )
+_RESIDENT_LOOP = 0, "loop"
+"""The number and the label under which resident loops are counted."""
 
 
 def _bytes(b: Builder, value: ir.Value) -> Index:
@@ -31,16 +25,10 @@ def _bytes(b: Builder, value: ir.Value) -> Index:
     return b.index.product([described.element.itemsize, *sizes])
 
 
-def _shown(value: ir.Value) -> str:
-    described = info(value)
-    extents = ",".join("?" if n is None else str(n) for n in described.shape)
-    return described.element.name + (f"[{extents}]" if described.shape else "")
-
-
 def _count_residual(b: Builder, op: ir.Operation, kind: str, value: ir.Value) -> None:
     def count() -> None:
-        _count(b, 1, kind, _shown(value), "count")
-        _count(b, _bytes(b, value), kind, _shown(value), "bytes")
+        profile.count_residual(b, kind, value.type, "count", 1)
+        profile.count_residual(b, kind, value.type, "bytes", _bytes(b, value))
 
     is_conditional = op.name == "diff.push" and len(op.operands) > 2
     with b.at(ir.InsertionPoint.after(op)):
@@ -56,35 +44,35 @@ def _touched(b: Builder, work: kernel.Kernel, array: ir.Value, access: affine.Ac
     return b.index.product([info(array).element.itemsize, *extents])
 
 
-def _time(b: Builder, op: ir.Operation, name: tuple[str, str]) -> None:
+def _time(b: Builder, op: ir.Operation, name: tuple[int, str]) -> None:
     with b.before(op):
         # Two readings in a row measure what a reading costs.
-        first, second = (b.value("sched.clock", [], scalar_type(INDEX)) for _ in range(2))
+        first, second = (profile.clock(b) for _ in range(2))
     with b.at(ir.InsertionPoint.after(op)):
         b.location = op.location
-        spent = b.arith("subi", b.value("sched.clock", [], scalar_type(INDEX)), second)
-        _count(b, spent, *name, "time")
-        _count(b, b.arith("subi", second, first), *name, "overhead")
+        spent = b.arith("subi", profile.clock(b), second)
+        profile.count_kernel(b, *name, "time", spent)
+        profile.count_kernel(b, *name, "overhead", b.arith("subi", second, first))
 
 
 def _time_kernel(b: Builder, op: ir.Operation, number: int) -> None:
     work = kernel.parse(op)
     shown = "x".join(str(n) if isinstance(n, int) else "?" for n in work.extents) or "1"
-    name = "kernel", f"{number} {shown}{' reduced' if work.reductions else ''}"
+    name = number, f"{shown} reduced" if work.reductions else shown
     flops = [0, 0]  # For each result, and for each point.
     for each, inner in work.staged_code():
         flops[inner] += info(each.result).is_float and each.name not in _NOT_ARITHMETIC
     with b.before(op):
         arrays = {x: how for x, how in (*work.inputs, *work.outputs) if info(x).kind == "memref"}
-        _count(b, 1, *name, "calls")
+        profile.count_kernel(b, *name, "calls", 1)
         for d, extent in enumerate(work.extents):
             if not isinstance(extent, int):
-                _count(b, extent, *name, f"extent {d}")
+                profile.count_kernel(b, *name, "extent", extent, d)
         per_result = b.index.add(flops[0], b.index.product([flops[1], *work.extents[work.rank :]]))
-        _count(
-            b, b.index.mul(b.index.product(work.extents[: work.rank]), per_result), *name, "flops"
-        )
-        _count(b, b.index.sum(_touched(b, work, *x) for x in arrays.items()), *name, "bytes")
+        results = b.index.product(work.extents[: work.rank])
+        profile.count_kernel(b, *name, "flops", b.index.mul(results, per_result))
+        touched = b.index.sum(_touched(b, work, *x) for x in arrays.items())
+        profile.count_kernel(b, *name, "bytes", touched)
     if not marks.is_resident(op):
         _time(b, op, name)
 
@@ -124,7 +112,7 @@ class TimeKernels(Pass):
             with Builder(walk.body(function), function.location) as b:
                 for op in loops:
                     with b.before(op):
-                        _count(b, 1, *_RESIDENT_LOOP, "calls")
+                        profile.count_kernel(b, *_RESIDENT_LOOP, "calls", 1)
                     _time(b, op, _RESIDENT_LOOP)
                 for op in found:
                     if len(op.results):

@@ -50,15 +50,23 @@ def _with_arrays(work: kernel.Kernel, shape: KernelShape) -> KernelShape:
     return replace(shape, operands=tuple(operands))
 
 
+def _settings(op: ir.Operation) -> list[object]:
+    """The attributes that count. A reduction's kind goes by its keyword, and not its number."""
+    if op.name == "sched.reduce":
+        return [kernel.reduction_kind(op)]
+    named = (name for name in ("kind", "dimension", "predicate") if name in op.attributes)
+    return [op.attributes[name].value for name in named]
+
+
 def _code(work: kernel.Kernel) -> list[object]:
     """The body, without its names and locations. Constants count by their type alone."""
     numbers = {value: k for k, value in enumerate(walk.arguments(work.block))}
     listed: list[object] = [element_of(value).spelling for value in numbers]
     for op in walk.ops(work.block):
         uses = [numbers.get(value, element_of(value).spelling) for value in walk.operands(op)]
-        named = (name for name in ("kind", "dimension", "predicate") if name in op.attributes)
-        settings = [op.attributes[name].value for name in named]
-        listed.append([op.name, uses, settings, [element_of(x).spelling for x in walk.results(op)]])
+        listed.append(
+            [op.name, uses, _settings(op), [element_of(x).spelling for x in walk.results(op)]]
+        )
         numbers.update({x: len(numbers) + k for k, x in enumerate(walk.results(op))})
     return listed
 

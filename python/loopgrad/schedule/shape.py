@@ -12,7 +12,7 @@ from loopgrad.dtypes import F32, F64, INDEX
 from loopgrad.ir import memref, traits, walk
 from loopgrad.ir.generic import Input
 from loopgrad.ir.index import static
-from loopgrad.ir.sched.kernel import Kernel
+from loopgrad.ir.sched.kernel import Kernel, reduction_kind
 from loopgrad.ir.types import Shape, element_of, info
 
 TYPICAL_EXTENT = 256
@@ -123,7 +123,7 @@ def _unconverted(value: ir.Value, name: str) -> ir.Value:
 def _product(kernel: Kernel) -> tuple[int, ...]:
     total, *others = (op for op in kernel.code if op.name == "sched.reduce")
     term, numbers = walk.definer(total.operands[0], "arith.mulf"), walk.arguments(kernel.block)
-    if others or term is None or total.attributes["kind"].value != "add":
+    if others or term is None or reduction_kind(total) != "add":
         return ()
     factors = [_unconverted(x, "arith.extf") for x in walk.operands(term)]
     if element_of(total.result) != F32 or len({x.type for x in factors}) > 1:

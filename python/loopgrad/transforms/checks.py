@@ -284,7 +284,7 @@ _BEFORE_EXPANSION: dict[str, _Check] = {
     "tensor.reshape": _reshape,
 }
 _AFTER_EXPANSION: dict[str, _Check] = {
-    **dict.fromkeys(traits.TRAPPING, _division),
+    **dict.fromkeys(traits.INTEGER_DIVISIONS, _division),
     **dict.fromkeys(("arith.shli", "arith.shrsi", "arith.shrui"), _shift),
     **dict.fromkeys(("arith.fptosi", "arith.fptoui"), _to_integer),
     "linalg.generic": _generic,

@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.ir import _compiler, traits, walk
+from loopgrad.ir import _compiler, walk
 
 
 def remove_dead_code(function: ir.Operation) -> None:
     """This erases, so no builder may be open on the function."""
-    _compiler.remove_dead_code(
-        walk.body(function), lambda op: traits.is_pure(ir.Operation._CAPICreate(op))
-    )
+    _compiler.remove_dead_code(walk.body(function))

@@ -13,13 +13,11 @@ def is_speculatable(b: Builder, op: ir.Operation) -> bool:
     """Whether the op is safe to run ahead of the checks and branches that guard it."""
     name = op.name
     if traits.is_arithmetic(name):
-        return name not in traits.TRAPPING
+        return traits.is_speculatable_arithmetic(name)
     if not all(info(value).is_static for value in (*walk.operands(op), *walk.results(op))):
         return False
     if name == "linalg.generic":
-        return traits.is_pure(op) and traits.body_names(op).isdisjoint(
-            {"tensor.extract", *traits.TRAPPING}
-        )
+        return traits.is_effect_free(op) and not traits.body_can_trap(op)
     if name == "tensor.extract":
         source, *indices = walk.operands(op)
         window = tuple(map(tensor.Range, indices))

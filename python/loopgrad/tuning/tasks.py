@@ -164,7 +164,7 @@ def isolate(op: ir.Operation, hardware: Target, threads: int, typical: Sequence[
         with b.at(block):
             for each in walk.ops(work.block):
                 copy = b.clone(each, values)
-                if each.name in traits.TRAPPING:  # The check for a zero divisor is not copied.
+                if each.name in traits.INTEGER_DIVISIONS:  # Its check for zero is not copied.
                     with b.before(copy):
                         divisor = copy.operands[1]
                         copy.operands[1] = b.select(b.compare("eq", divisor, 0), 1, divisor)

@@ -6,7 +6,7 @@
 
 // KEPT-LABEL: func.func @f_grad(
 // KEPT: %[[X:.*]] = diff.fixed_point
-// KEPT: diff.fixed_point @{{.*}}(%{{.*}}, %[[X]], %arg0, %{{.*}} {solve = "adjoint"}
+// KEPT: diff.fixed_point @{{.*}}(%{{.*}}, %[[X]], %arg0, %{{.*}} {solve = #diff.solve<adjoint>}
 
 // The cosine of the adjoint solve is outside its loop.
 // CHECK-LABEL: func.func @f_grad(

@@ -22,7 +22,7 @@ func.func @pinned(%a: memref<61x83xf32>, %b: memref<83x97xf32>, %c: memref<61x97
       outs(%c : memref<61x97xf32>) maps [#a, #b, #c] {
   ^bb0(%p: f32, %q: f32):
     %product = arith.mulf %p, %q : f32
-    %sum = sched.reduce "add" %product from %zero : f32
+    %sum = sched.reduce add %product from %zero : f32
     sched.yield %sum : f32
   }
   return

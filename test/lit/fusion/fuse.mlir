@@ -12,7 +12,7 @@ func.func @elementwise(%a: tensor<100xf32>, %b: tensor<100xf32>) -> tensor<100xf
 
 // CHECK-LABEL: @epilogue
 // CHECK: sched.kernel {{ ?}}[32, 48, 64] reductions 1
-// CHECK: sched.reduce "add"
+// CHECK: sched.reduce add
 // CHECK: math.absf
 func.func @epilogue(%a: tensor<32x64xf32>, %b: tensor<64x48xf32>, %c: tensor<32x48xf32>)
     -> tensor<32x48xf32> {

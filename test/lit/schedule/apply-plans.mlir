@@ -7,11 +7,11 @@
 // CHECK-LABEL: @product
 // CHECK-NOT: sched.kernel
 // CHECK: sched.nest plan
-// CHECK: sched.loop "parallel"
+// CHECK: sched.loop parallel
 // CHECK: sched.stage
-// CHECK: sched.loop "unrolled" unroll 6
-// CHECK: sched.loop "vector" lanes 8 unroll 2
-// CHECK: sched.loop "serial" {{.*}} reduce("add"
+// CHECK: sched.loop unrolled unroll 6
+// CHECK: sched.loop vector lanes 8 unroll 2
+// CHECK: sched.loop serial {{.*}} reduce(add
 // CHECK: memref.store %{{.*}}, %arg2
 func.func @product(%a: memref<67x53xf32>, %b: memref<53x71xf32>, %c: memref<67x71xf32>) {
   %zero = arith.constant 0.0 : f32
@@ -21,7 +21,7 @@ func.func @product(%a: memref<67x53xf32>, %b: memref<53x71xf32>, %c: memref<67x7
                        lanes = 8, parallel = [1], stage = [1]> {
   ^bb0(%p: f32, %q: f32):
     %product = arith.mulf %p, %q : f32
-    %sum = sched.reduce "add" %product from %zero : f32
+    %sum = sched.reduce add %product from %zero : f32
     sched.yield %sum : f32
   }
   return

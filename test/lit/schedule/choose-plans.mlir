@@ -13,7 +13,7 @@ func.func @a_large_product_uses_vectors_and_threads(%a: memref<512x512xf32>, %c:
       outs(%c : memref<512x512xf32>) maps [#a, #b, #c] {
   ^bb0(%p: f32, %q: f32):
     %product = arith.mulf %p, %q : f32
-    %sum = sched.reduce "add" %product from %zero : f32
+    %sum = sched.reduce add %product from %zero : f32
     sched.yield %sum : f32
   }
   return

@@ -2,12 +2,12 @@
 // RUN: loopgrad-opt %s --count-residuals | FileCheck %s --check-prefix=STORED
 
 // CHECK-LABEL: func @f
-// CHECK:       sched.count %{{.*}}, "kernel|1 512|calls"
+// CHECK:       sched.count_kernel 1 "512" calls
 // CHECK:       sched.clock
 // CHECK:       sched.kernel
-// CHECK:       sched.count %{{.*}}, "kernel|1 512|time"
+// CHECK:       sched.count_kernel 1 "512" time
 // STORED:      diff.push
-// STORED:      sched.count %c4096, "stored|float64[512]|bytes"
+// STORED:      sched.count_residual stored bytes %c4096 of tensor<512xf64>
 func.func @f(%x: tensor<512xf64>) -> tensor<512xf64> {
   %y = math.exp %x : tensor<512xf64>
   %t0 = diff.tape : !diff.tape<tensor<512xf64>>

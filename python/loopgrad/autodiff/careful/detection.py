@@ -28,7 +28,7 @@ def _derivatives(op: ir.Operation) -> list[ir.Value]:
     callee, results = functions.callee(op), walk.results(op)
     if not functions.differentiates(callee):
         count = len(functions.result_types(callee))
-        results = results[count:] if op.name in traits.DERIVATIVES else []
+        results = results[count:] if op.name in traits.DIFFERENTIATING else []
     return [
         x for x in results if info(x).is_differentiable and info(x).kind != "tape" and walk.uses(x)
     ]

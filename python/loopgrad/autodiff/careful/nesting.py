@@ -25,7 +25,7 @@ FIXED_SEEDS = "diff.fixed_seeds"
 
 _ITERATING = ("diff.fixed_point", "diff.reversible")
 """The ops that pass their callee's results back to it, as its first arguments."""
-_SAME_ARGUMENTS = (*traits.DERIVATIVES, *_ITERATING, "diff.map", "diff.checkpoint")
+_SAME_ARGUMENTS = (*traits.DIFFERENTIATING, *_ITERATING, "diff.map", "diff.checkpoint")
 """The ops whose first operands are their callee's arguments."""
 
 
@@ -65,7 +65,7 @@ class _Variation:
         moved = activity.Flow(entry).after(entry.arguments[k] for k in numbers)
         for op in calls:
             own = self.operands[op] = {k for k, x in enumerate(walk.operands(op)) if x in moved}
-            if op.name in traits.DERIVATIVES:
+            if op.name in traits.DIFFERENTIATING:
                 own = own | set(walk.integers(op, "wrt"))
             elif op.name in _ITERATING and own:
                 own.update(range(len(op.results)))

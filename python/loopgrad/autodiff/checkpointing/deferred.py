@@ -17,7 +17,7 @@ from loopgrad.autodiff.careful import nesting
 from loopgrad.autodiff.checkpointing.budgets import DEFERRED, budget_of
 from loopgrad.autodiff.composites import COMPOSITES, Composite, Derivatives
 from loopgrad.autodiff.forward import zero_like
-from loopgrad.ir import functions, marks, traits, walk
+from loopgrad.ir import enums, functions, marks, traits, walk
 from loopgrad.ir.builder import Attributes, Builder
 from loopgrad.ir.diff import derivative_ops, taylor
 
@@ -115,7 +115,7 @@ def _split(derivatives: Derivatives, count: int) -> tuple[Derivatives, Derivativ
 class _Replayed(Composite):
     """The op gives `y = f(x)` and `g = Jᵀs`. For any `v`, the product `⟨v, g⟩` is `⟨Jv, s⟩`."""
 
-    names = traits.REQUESTS
+    names = traits.DERIVATIVE_OPS
 
     @staticmethod
     def _seeds(
@@ -159,7 +159,7 @@ class _Replayed(Composite):
         else:  # The op itself stays, and refuses a rule that it cannot transpose.
             for each in _composites(op):
                 if each.name == "diff.custom_vjp":
-                    each.attributes["tangents"] = ir.StringAttr.get("pullback")
+                    each.attributes["tangents"] = enums.attribute("diff.tangents", "pullback")
             # All the rules that the op runs must run again, since they also give its values.
             directions = {
                 n: directions[n] if n in directions else zero_like(b, inputs[k])

@@ -17,6 +17,7 @@ from loopgrad.dtypes import INDEX
 from loopgrad.errors import BudgetError
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import invoke
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import integer_attr, is_tape, scalar_type
 from loopgrad.support.sizes import show_bytes
@@ -61,7 +62,7 @@ class _Meter:
                     total = b.index.add(total, pushed_bytes(b, op))
             elif op.name in control.STRUCTURED and any(_pushes(op)):
                 # The schedule of a replayed loop counts what its steps push.
-                if not any(walk.find(inner, "diff.invoke") for inner in walk.blocks(op)):
+                if not invoke.under(op):
                     total = self._count_inside(op, total)
         return total
 

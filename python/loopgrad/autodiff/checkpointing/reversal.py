@@ -22,7 +22,7 @@ from loopgrad.autodiff.reverse import Reverse
 from loopgrad.dtypes import BOOL
 from loopgrad.ir import control, functions, marks, tensor, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.diff import derivative_ops
+from loopgrad.ir.diff import derivative_ops, invoke
 from loopgrad.ir.index import Index
 from loopgrad.ir.outlining import Captured
 from loopgrad.ir.types import integer_attr, is_tape, scalar_type
@@ -171,7 +171,7 @@ class _Replaying(Reverse):
         def call(taping: bool) -> list[ir.Value]:
             blanks = [b.value("diff.tape", [], tape.type) for tape in tapes]
             operands = [b.constant(taping, BOOL), *blanks, *captured.passed]
-            return functions.invoke(b, function, operands, owned=0)
+            return invoke.emit(b, function, operands, owned=0)
 
         b.location = op.location
         again = call(True)

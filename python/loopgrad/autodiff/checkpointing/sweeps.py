@@ -15,6 +15,7 @@ from loopgrad.autodiff.checkpointing.metering import count_pushed, is_replayed_p
 from loopgrad.dtypes import BOOL, INDEX
 from loopgrad.ir import control, functions, tensor, traits, walk
 from loopgrad.ir.builder import Attributes, Builder
+from loopgrad.ir.diff import invoke
 from loopgrad.ir.index import Index
 from loopgrad.ir.outlining import Captured, is_in_loop
 from loopgrad.ir.types import (
@@ -71,11 +72,9 @@ def _carries_to_save(loop: Loop) -> list[int]:
             for carry in control.carries(op):
                 given = [source.operands[k] for source, k in carry.sources]
                 sources.update(dict.fromkeys(carry.targets, given))
-        elif len(op.results) and traits.is_pure(op) and not is_replayed_push(op):
+        elif len(op.results) and traits.is_effect_free(op) and not is_replayed_push(op):
             sources.update(dict.fromkeys(walk.results(op), walk.reads(op)))
-            if op.name == "linalg.generic" and not traits.body_names(op).isdisjoint(
-                {"tensor.extract", *traits.TRAPPING}
-            ):
+            if op.name == "linalg.generic" and traits.body_can_trap(op):
                 pending += walk.reads(op)
         elif op.name not in ("scf.yield", "scf.condition"):
             pending += walk.operands(op)
@@ -211,7 +210,7 @@ class _Rewriter:
             types = [scalar_type(each) for each in (BOOL, INDEX, INDEX, BOOL)]
             save, *todo = walk.results(b.op("diff.task", [self.budget], types))
             self._save_if(save, [carried[k] for k in self.loop.saved])
-            found = functions.invoke(b, self.steps, [*carried[:count], *todo, *captured], count)
+            found = invoke.emit(b, self.steps, [*carried[:count], *todo, *captured], count)
             return self._event("diff.report", *found[count:]), [*found[:count], todo[0]]
 
         *passed, first = control.repeat(b, [*carries, b.index.value(0)], task)

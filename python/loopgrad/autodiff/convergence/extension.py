@@ -367,7 +367,7 @@ def _sink_into(branch: ir.Operation) -> None:
     code = walk.ops(branch.block)
     for op in reversed(code[: code.index(branch)]):
         is_plain = op.name == "diff.stop_gradient" or not op.name.startswith(("diff.", "scf."))
-        if not (is_plain and traits.is_pure(op)):
+        if not (is_plain and traits.is_effect_free(op)):
             continue
         users = [user for value in walk.results(op) for user, _ in walk.uses(value)]
         if all(any(x.block == block for x in (user, *walk.enclosing(user))) for user in users):

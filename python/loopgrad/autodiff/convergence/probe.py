@@ -141,7 +141,9 @@ def carry(
         return active_values(entry, inputs, stand_ins.sources(stand_ins.find(entry)))
 
     for left in reversed(range(depth)):
-        if any(op.name in (*traits.DERIVATIVES, "diff.map", "diff.recurse") for op in in_loops()):
+        if any(
+            op.name in (*traits.DIFFERENTIATING, "diff.map", "diff.recurse") for op in in_loops()
+        ):
             expand(function)
         found = active()
         with Builder(entry, function.location) as b:

@@ -73,7 +73,7 @@ def _inner_scope(op: ir.Operation, attribute: str, outer: Scope, activity: Activ
     order = outer.order if wrt and of else 0
     whole = _whole(functions.callee(op, attribute), 1)
     passed = Scope(order, wrt & whole.wrt, of & whole.of) if order else Scope()
-    if op.name in (*traits.REQUESTS, "diff.taylor"):
+    if op.name in traits.DIFFERENTIATING:
         own = op.attributes["order"].value if op.name == "diff.taylor" else 1
         results = [0] if op.name == "diff.grad" else walk.integers(op, "of")
         return passed | Scope(order + own, frozenset(walk.integers(op, "wrt")), frozenset(results))

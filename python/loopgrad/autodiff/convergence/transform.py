@@ -94,7 +94,7 @@ def converge_derivatives(roots: Sequence[ir.Operation], expand: _Expand) -> None
     # A probe may need an inner derivative op expanded, which must know its budget by then.
     for function in reversed(every) if work else ():
         for op in functions.calls(function):
-            if op.name in traits.REQUESTS:
+            if op.name in traits.DERIVATIVE_OPS:
                 budgets.propagate(op, functions.callee(op))
     for function, scope, found in work:
         _rewrite(function, scope, found, expand)

@@ -23,7 +23,7 @@ _LINEAR = "arith.addf", "arith.subf", "arith.negf", "arith.extf", "arith.truncf"
 def _is_repeatable(branch: ir.Operation) -> bool:
     harmless = "scf.if", "scf.yield", "linalg.yield", "cf.assert"
     code = (op for block in walk.blocks(branch) for op in walk.nested(block))
-    return all(op.name in harmless or traits.is_pure(op) for op in code)
+    return all(op.name in harmless or traits.is_effect_free(op) for op in code)
 
 
 def _is_modelled(op: ir.Operation) -> bool:

@@ -122,7 +122,7 @@ class Variables:
                 step = Move(made, read)
             else:
                 made, read = walk.results(step), walk.reads(step)
-                if traits.is_pure(step) and live.keys().isdisjoint(made):
+                if traits.is_dead_if_unused(step) and live.keys().isdisjoint(made):
                     continue
             for value in made:
                 live.pop(value, None)

@@ -16,7 +16,7 @@ from loopgrad.autodiff.solvers.hoisting import stage
 from loopgrad.autodiff.solvers.steps import Values
 from loopgrad.dtypes import F64, INDEX
 from loopgrad.errors import ConvergenceError
-from loopgrad.ir import control, functions, tensor, walk
+from loopgrad.ir import control, enums, functions, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import derivative_ops
 from loopgrad.ir.types import element_of
@@ -37,7 +37,10 @@ def linear_solve(
 
     function = steps.define(op, mode, [constant, point, constant], body)
     operands = [*constant, *point, *constant, *walk.operands(op)[-2:]]
-    attributes = {"callee": functions.symbol(function), "solve": ir.StringAttr.get(mode)}
+    attributes = {
+        "callee": functions.symbol(function),
+        "solve": enums.attribute("diff.solve", mode),
+    }
     return walk.results(b.op(op.name, operands, walk.types(constant), attributes))
 
 
@@ -121,7 +124,7 @@ class _FixedPoint(Composite):
 
     def lower(self, b: Builder, op: ir.Operation) -> Sequence[ir.Value]:
         guess, (tol, limit) = walk.operands(op)[: len(op.results)], walk.operands(op)[-2:]
-        solve = op.attributes["solve"].value
+        solve = enums.get(op, "solve")
         steps.check_tol(b, tol)
         b.check(b.index.compare("ge", limit, 1), ValueError, tolerances.BAD_MAX_STEPS)
         step, most = functions.callee(op), Term(b, b.convert(limit, F64))

@@ -59,7 +59,9 @@ class Batcher:
             if op in variance.serial:
                 serial.append(op)
                 continue
-            if op not in variance.tied and (op in variance.affected or not traits.is_pure(op)):
+            if op not in variance.tied and (
+                op in variance.affected or not traits.is_effect_free(op)
+            ):
                 self._run_serially(serial)
                 serial = []
             b.location = op.location

@@ -20,8 +20,7 @@ def can_flatten(op: ir.Operation) -> bool:
     inside = itertools.chain.from_iterable(map(walk.nested, walk.blocks(op)))
     code = list(itertools.islice(inside, _MAX_OPS + 1))
     return len(code) <= _MAX_OPS and all(
-        (each.name in _STRUCTURE or traits.is_arithmetic(each.name))
-        and each.name not in traits.TRAPPING
+        (each.name in _STRUCTURE or traits.is_speculatable_arithmetic(each.name))
         and all(info(x).kind == "scalar" for x in (*walk.operands(each), *walk.results(each)))
         for each in code
     )

@@ -43,7 +43,7 @@ from loopgrad.frontend.transforms.rule_values import (
     with_floats,
     with_plain_lists,
 )
-from loopgrad.ir import functions, generic, tensor, walk
+from loopgrad.ir import enums, functions, generic, tensor, walk
 from loopgrad.ir.builder import Attributes
 from loopgrad.ir.passes import location_of
 from loopgrad.ir.types import integers_attr
@@ -334,5 +334,5 @@ def _custom(program: CustomJvp | CustomVjp, args: Sequence[Any], kwargs: dict[st
         attributes, place = {"refusal": ir.StringAttr.get(text)}, error.trace or place
     if isinstance(program, CustomVjp) and (program.is_transparent or min(orders) < 0):
         source = "callee" if program.is_transparent else "pullback"
-        attributes["tangents"] = ir.StringAttr.get(source)
+        attributes["tangents"] = enums.attribute("diff.tangents", source)
     return call.emit(f"diff.custom_{kind}", attributes, place)

@@ -16,7 +16,7 @@ from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import to_index, to_ir
 from loopgrad.frontend.transforms import states
-from loopgrad.ir import functions, walk
+from loopgrad.ir import enums, functions, walk
 from loopgrad.ir.types import element_of, is_tensor, segments
 from loopgrad.staging import solvers, tolerances
 from loopgrad.support import trees
@@ -60,7 +60,7 @@ def _fixed_point(program: solvers.FixedPoint, args: Sequence[Any], _: dict[str, 
     step = _outline_step(program.function, materialize(guess), params)
     limit = b.index.value(to_index(materialize(max_steps, "max_steps")))
     operands = [*step.operands, _tolerance(tol, step, tolerances.default_solve_tol), limit]
-    attributes = {"callee": step.symbol, "solve": ir.StringAttr.get("forward")}
+    attributes = {"callee": step.symbol, "solve": enums.attribute("diff.solve", "forward")}
     return step.as_inputs(walk.results(b.op("diff.fixed_point", operands, step.types, attributes)))
 
 

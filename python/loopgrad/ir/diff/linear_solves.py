@@ -27,7 +27,8 @@ class LinearSolve(NamedTuple):
 
     def emit(self, b: Builder) -> list[ir.Value]:
         """Build the op. Returns the solution, then the solver's auxiliary results."""
-        inputs, size = [*self.right, *self.params], [] if self.size is None else [self.size]
+        inputs = [*self.right, *self.params]
+        size = [] if self.size is None else [self.size]
         named = {"callee": self.matvec, "solver": self.solver, "transposed": self.transposed}
         attributes = {k: functions.symbol(f) for k, f in named.items() if f is not None}
         attributes |= segments(inputs, size)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from loopgrad.ir import affine, walk
+from loopgrad.ir import affine, enums, walk
 from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Input
@@ -54,7 +54,7 @@ class Kernel:
         return any(d >= self.rank for d in affine.dimensions(access))
 
     def staged_code(self) -> Iterator[tuple[ir.Operation, bool]]:
-        """Each op, and whether it runs at each point rather than once for each result."""
+        """Each op of the body, and whether it runs at each point, and not once for each result."""
         given = zip(walk.arguments(self.block), self.inputs, strict=True)
         varying = {x for x, (_, access) in given if self.is_reduced(access)}
         for op in self.code:
@@ -103,6 +103,17 @@ def copy(b: Builder, extents: Sequence[Index], source: Input, target: Output) ->
     with b.at(block):
         b.op("sched.yield", walk.arguments(block))
     return emit(b, Kernel(extents, 0, [source], [target], block))
+
+
+def reduce(b: Builder, kind: str, term: ir.Value, init: ir.Value) -> ir.Value:
+    return b.value(
+        "sched.reduce", [term, init], None, {"kind": enums.attribute("sched.kind", kind)}
+    )
+
+
+def reduction_kind(op: ir.Operation) -> str:
+    """That of a `sched.reduce`: "add", "mul", "max", "min", "and" or "or"."""
+    return enums.get(op, "kind")
 
 
 def scatters(op: ir.Operation) -> bool:

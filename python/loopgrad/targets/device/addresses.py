@@ -12,17 +12,16 @@ from mlir import ir
 from loopgrad.dtypes import INDEX, DType
 from loopgrad.ir import affine, control, interface, marks, memref, traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function, remap
+from loopgrad.ir.diff import invoke
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import info, integer_attr, is_tape, scalar_type, shape_of
 from loopgrad.targets.common import budgets, powers
 from loopgrad.targets.common.views import Array, Views, content_of, passed_types
-from loopgrad.targets.device import ops, tapes
+from loopgrad.targets.device import host_ops, ops, tapes
 from loopgrad.targets.device.layout import ALIGNMENT, Layout, padded
 from loopgrad.transforms.simplify import simplify
-
-_PASSED_ON = "sched.count", "sched.clock"
 
 
 def _parts(op: ir.Operation, values: Sequence[ir.Value]) -> list[ir.Type]:
@@ -53,7 +52,7 @@ class AddressLowering(Views):
             "memref.dealloc": self._dealloc,
             "memref.get_global": self._get_global,
             "memref.copy": self._copy,
-            "diff.invoke": self._invoke,
+            invoke.NAME: self._invoke,
             **self.view_handlers(),
             **{name: functools.partial(lower, self) for name, lower in tapes.LOWERINGS.items()},
         }
@@ -110,7 +109,7 @@ class AddressLowering(Views):
             name, self.b.location = op.name, op.location
             if name in self._handlers:
                 self._handlers[name](op)
-            elif traits.is_arithmetic(name) or name in _PASSED_ON:
+            elif traits.is_arithmetic(name) or traits.of(name).is_instrumentation:
                 mapping = {x: self.scalar(x) for x in walk.operands(op)}
                 self.receive(walk.results(op), iter(walk.results(self.b.clone(op, mapping))))
             else:
@@ -147,7 +146,7 @@ class AddressLowering(Views):
         _parts(op, [op.result])
         extents = mixed(described.shape, map(self.index, walk.operands(op)))
         factors = [described.element.itemsize, *extents]
-        self.bind_whole(ops.service(self.b, "allocate", factors, [INDEX])[0], extents, op.result)
+        self.bind_whole(host_ops.allocate(self.b, factors), extents, op.result)
 
     def _alloca(self, op: ir.Operation) -> None:
         if not (described := info(op.result)).is_static:
@@ -156,7 +155,7 @@ class AddressLowering(Views):
         self.bind_whole(self._areas.at("stack", offset), described.shape, op.result)
 
     def _dealloc(self, op: ir.Operation) -> None:
-        ops.service(self.b, "release", [self.arrays[op.operands[0]].pointer])
+        host_ops.release(self.b, self.arrays[op.operands[0]].pointer)
 
     def _get_global(self, op: ir.Operation) -> None:
         address = self._areas.at("constants", self._constants[op.attributes["name"].value])

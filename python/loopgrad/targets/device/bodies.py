@@ -104,7 +104,7 @@ class Body:
 
     def neutral(self, total: ir.Operation) -> ir.Value:
         element = element_of(total.result)
-        return self.b.constant(generic.neutral(kind_of(total), element), element)
+        return self.b.constant(generic.neutral(kernel.reduction_kind(total), element), element)
 
     def tile_at(self, number: Index) -> dict[int, Index]:
         """Where a numbered tile starts, along each dimension of the result."""
@@ -131,10 +131,6 @@ class Body:
         if op.name == "arith.constant":
             return self.b.constant(op.attributes["value"].value, op.result.type)
         return self.b.clone(op, {x: operand(x) for x in walk.operands(op)}).result
-
-
-def kind_of(total: ir.Operation) -> str:
-    return str(total.attributes["kind"].value)
 
 
 def dimension_of(position: ir.Operation) -> int:

@@ -13,9 +13,10 @@ from mlir import ir
 
 from loopgrad.dtypes import BOOL, F32, I32
 from loopgrad.ir import control, walk
+from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import element_of, info
-from loopgrad.targets.device import ops
+from loopgrad.targets.device import host_ops, ops
 from loopgrad.targets.device.comparisons import float_test, integer_test
 
 _MAX_DEPTH = 16  # Python nests at most 20 loops in a function.
@@ -89,12 +90,13 @@ class _Writer:
     def _line(self, text: str) -> None:
         self.lines.append("    " * self._indent + text)
 
-    def _name(self, value: ir.Value) -> str:
-        if (known := walk.constant(value)) is not None:
+    def _name(self, value: Index) -> str:
+        known = value if isinstance(value, int) else walk.constant(value)
+        if known is not None:
             return f"({known!r})"
         return self._names.setdefault(value, f"v{len(self._names)}")
 
-    def _list(self, values: Iterable[ir.Value]) -> str:
+    def _list(self, values: Iterable[Index]) -> str:
         return "".join(f"{self._name(value)}, " for value in values)
 
     def _assign(self, targets: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:
@@ -182,12 +184,13 @@ class _Writer:
             name, given, results = op.name, walk.operands(op), walk.results(op)
             if name in control.STRUCTURED:
                 (self._loop if name in control.LOOPS else self._structured)(op)
-            elif name == "device.launch":
-                task, tiles = op.attributes["task"].value, self._name(given[0])
+            elif name == host_ops.LAUNCH:
+                task, tiles = host_ops.launched(op), self._name(given[0])
                 self._line(f"call.launch({task!r}, {tiles}, ({self._list(given[1:])}))")
-            elif name == "device.service":
+            elif name in host_ops.SERVICES:
+                method, arguments = host_ops.runtime_call(op)
                 targets = f"{self._list(results)[:-2]} = " if results else ""
-                self._line(f"{targets}call.{ops.service_name(op)}({self._list(given)})")
+                self._line(f"{targets}call.{method}({self._list(arguments)})")
             elif name == "func.call":
                 callee = _name_of(op.attributes["callee"].value)
                 self._line(f"({self._list(results)}) = {callee}(call, {self._list(given)})")

@@ -11,9 +11,10 @@ from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import TypeInfo, optional
 from loopgrad.schedule import plan
 from loopgrad.schedule.shape import SMALL_POINTS, TINY_POINTS, TYPICAL_EXTENT
+from loopgrad.targets.device import host_ops
 from loopgrad.targets.device.target import Accelerator, accelerator_named
 
-_ON_HOST = "device.service", "func.call"
+_ON_HOST = {*host_ops.SERVICES, "func.call"}
 
 
 def _box(op: ir.Operation) -> TypeInfo:

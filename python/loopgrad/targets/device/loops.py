@@ -45,7 +45,7 @@ def _root(view: ir.Value) -> ir.Value:
 
 
 def _is_plain(op: ir.Operation) -> bool:
-    is_arithmetic = traits.is_arithmetic(op.name) and op.name not in traits.TRAPPING
+    is_arithmetic = traits.is_speculatable_arithmetic(op.name)
     return is_arithmetic or op.name in (
         "memref.load",
         "memref.store",
@@ -246,7 +246,7 @@ class _Merger:
         for op in [*values, *reversed(walk.ops(block)[:-1])]:
             if op.name == "memref.store" and op.block == block:
                 b.discard(op)
-            elif traits.is_pure(op) and not walk.uses(op.result):
+            elif traits.is_dead_if_unused(op) and not walk.uses(op.result):
                 b.discard(op)
         kernel.emit(b, kernel.Kernel(self._extents, 0, inputs, outputs, block))
 

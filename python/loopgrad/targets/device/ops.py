@@ -6,27 +6,24 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from loopgrad.dtypes import I64, INDEX, DType
-from loopgrad.ir import walk
+from loopgrad.dtypes import I64, DType
+from loopgrad.ir import enums, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import element_of, integer_attr, scalar_type
+from loopgrad.targets.device import host_ops
 
 TASK = "device.task"
 """Marks a function that the device runs: on a "grid" of tiles, or as a "single" block or core."""
 
 
-def service(
-    b: Builder, name: str, inputs: Sequence[Index] = (), outputs: Sequence[DType] = ()
-) -> list[ir.Value]:
-    given, types = [*map(b.index.value, inputs)], [*map(scalar_type, outputs)]
-    return walk.results(b.op("device.service", given, types, {"name": ir.StringAttr.get(name)}))
+def set_task_kind(function: ir.Operation, *, is_grid: bool) -> None:
+    function.attributes[TASK] = enums.attribute("device.task_kind", "grid" if is_grid else "single")
 
 
-def service_name(op: ir.Operation | None) -> str | None:
-    is_service = op is not None and op.name == "device.service"
-    return str(op.attributes["name"].value) if op is not None and is_service else None
+def is_grid(task: ir.Operation) -> bool:
+    return enums.get(task, TASK) == "grid"
 
 
 class Areas(dict[str, ir.Value]):
@@ -37,7 +34,7 @@ class Areas(dict[str, ir.Value]):
 
     def __missing__(self, name: str) -> ir.Value:
         with self._b.prologue():
-            (self[name],) = service(self._b, name, [], [INDEX])
+            self[name] = host_ops.area(self._b, name)
         return self[name]
 
     def at(self, name: str, offset: int) -> ir.Value:

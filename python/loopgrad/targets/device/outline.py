@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
-from loopgrad.dtypes import I64
 from loopgrad.ir import control, traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.index import Index, dynamic
@@ -15,7 +14,7 @@ from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of
 from loopgrad.runtime.device.program import HEADER_BYTES, WORD
 from loopgrad.schedule import plan
-from loopgrad.targets.device import loop_placement, ops, tasks
+from loopgrad.targets.device import host_ops, loop_placement, ops, tasks
 from loopgrad.targets.device.layout import Layout
 from loopgrad.targets.device.scalar_placement import Places
 from loopgrad.targets.device.target import Accelerator, accelerator_named
@@ -24,7 +23,7 @@ from loopgrad.transforms.dead_code import remove_dead_code
 
 _MAX_WORDS = 96  # OpenCL promises 1,024 bytes of parameters.
 _MAX_KERNELS = 16  # In a task, outside its loops.
-_AFTER_QUEUED_WORK = "clock", "report", "rewind"
+
 
 _Move = tuple[ir.Value, ir.Value]
 """A value, and the argument or result that it passes to."""
@@ -83,9 +82,9 @@ class _Outliner:
             spilled, given = {x: self._cells.new() for x in given[:_MAX_WORDS]}, given[_MAX_WORDS:]
             self._launch(Work([], [*spilled.items()]))
             cells |= spilled
-        name = {"task": ir.StringAttr.get(self._tasks.add(work, given, cells))}
+        task = self._tasks.add(work, given, cells)
         words = [ops.to_word(b, x) for x in (self._areas["cells"], *map(self._value, given))]
-        b.op("device.launch", [b.index.value(tiles), *words], [], name)
+        host_ops.launch(b, task, tiles, words)
 
     def _escapes(self, value: ir.Value, inside: set[ir.Operation]) -> bool:
         return any(
@@ -104,10 +103,10 @@ class _Outliner:
         for source, target in moves:
             is_there = source not in computed and cells.get(source) == cells[target]
             stores += [(source, cells[target])] * (not is_there)
-        if stores or any(not traits.is_pure(op) for op in code):
+        if stores or any(not traits.is_dead_if_unused(op) for op in code):
             self._launch(Work(code, list(dict.fromkeys(stores))))
         while self._releases:
-            ops.service(self._b, "release", [self._releases.pop(0)])
+            host_ops.release(self._b, self._releases.pop(0))
 
     def _fetch(self, values: Iterable[ir.Value], *, always: bool = False) -> None:
         """Make the wanted ones among these values known on the host."""
@@ -116,7 +115,7 @@ class _Outliner:
         missing = [x for x in missing if x in self._places.on_device]
         if missing or always:
             self._flush()
-            words = ops.service(b, "fetch", [self._cells[x] for x in missing], [I64] * len(missing))
+            words = host_ops.fetch(b, [self._cells[x] for x in missing])
             for value, word in zip(missing, words, strict=True):
                 self._known[value] = ops.from_word(b, word, element_of(value))
 
@@ -172,15 +171,15 @@ class _Outliner:
         if any(each.name == "device.check" for each in earlier):
             self._flush()
         number = op.attributes["number"].value
-        control.branch(b, b.negate(condition), lambda: ops.service(b, "fail", [number, *notes]))
+        control.branch(b, b.negate(condition), lambda: host_ops.fail(b, number, notes))
 
     def _on_the_host(self, op: ir.Operation) -> None:
-        name, operands = ops.service_name(op), walk.operands(op)
+        operands = walk.operands(op)
         given = self._values(operands)
-        if name == "release" and self._queue:
+        if op.name == "device.release" and self._queue:
             self._releases += given
             return
-        if name in _AFTER_QUEUED_WORK:
+        if op.name in host_ops.AFTER_QUEUED_WORK:
             self._flush()
         made = self._b.clone(op, dict(zip(operands, given, strict=True)))
         self._receive(walk.results(op), walk.results(made))
@@ -234,7 +233,7 @@ class _Outliner:
                 self._check(op)
             elif name == "func.call":
                 self._call(op)
-            elif name != "device.service" and not traits.is_arithmetic(name):
+            elif name not in host_ops.SERVICES and not traits.is_arithmetic(name):
                 raise InvalidIR(op, f"'{name}' cannot be lowered; run the earlier passes first")
             elif places.on_device.isdisjoint(walk.results(op)):
                 self._on_the_host(op)

@@ -15,7 +15,7 @@ from loopgrad.ir import control, marks, walk
 from loopgrad.ir.index import dynamic
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.sched import kernel
-from loopgrad.targets.device import host, loop_placement
+from loopgrad.targets.device import host, host_ops, loop_placement
 from loopgrad.targets.device.target import Accelerator
 
 
@@ -85,7 +85,7 @@ class Places:
                 sources = [*operands, *walk.operands(walk.terminator(body))]
                 for source, target in zip(sources, [*walk.arguments(body), *results], strict=True):
                     self._flow([source], [target])
-            elif name == "device.service":
+            elif name in host_ops.SERVICES:
                 self._needs.append((op, operands))
             elif name == "sched.kernel":
                 work = kernel.parse(op)

@@ -57,7 +57,7 @@ def _split_sums(b: Builder, work: Kernel, parts: int) -> list[ir.Value] | None:
         return [*extents[:d], size, *extents[d + 1 :]]
 
     def totals(part: Part) -> list[ir.Value]:
-        neutrals = (generic.neutral(x.attributes["kind"].value, element_of(x.result)) for x in sums)
+        neutrals = (generic.neutral(kernel.reduction_kind(x), element_of(x.result)) for x in sums)
         starts = (b.constant(n, x.result.type) for n, x in zip(neutrals, sums, strict=True))
         return [
             part.reduce(x, part.value(x.operands[0]), n) for x, n in zip(sums, starts, strict=True)
@@ -79,7 +79,7 @@ def _split_sums(b: Builder, work: Kernel, parts: int) -> list[ir.Value] | None:
             start = last.value(op.operands[1])
             if rest:
                 start = generic.combine(
-                    b, op.attributes["kind"].value, start, last.read((rest[k], every[:rank]))
+                    b, kernel.reduction_kind(op), start, last.read((rest[k], every[:rank]))
                 )
             term = last.read((partials[k], (affine.dim(rank), *every[:rank])))
             last.define(op.result, last.reduce(op, term, start))

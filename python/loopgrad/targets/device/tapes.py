@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, NamedTuple
 from mlir import ir
 
 from loopgrad.dtypes import BOOL, INDEX, DType
-from loopgrad.ir import control, functions, walk
+from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import invoke
 from loopgrad.ir.index import Index, mixed
-from loopgrad.ir.types import TypeInfo, element_of, info, is_tape
+from loopgrad.ir.types import TypeInfo, info, is_tape
 from loopgrad.runtime.device.program import WORD
 from loopgrad.targets.common import budgets
-from loopgrad.targets.device import ops
+from loopgrad.targets.device import host_ops, ops
 from loopgrad.targets.device.layout import ALIGNMENT, padded
 
 if TYPE_CHECKING:
@@ -59,10 +60,8 @@ def families(listed: Sequence[ir.Operation]) -> dict[ir.Value, int]:
         if op.name in control.STRUCTURED:
             for carry in control.carries(op):
                 join([*(source.operands[k] for source, k in carry.sources), *carry.targets])
-        elif op.name == "diff.invoke":
-            body = walk.body(functions.callee(op))
-            inside = [*walk.arguments(body), *walk.operands(walk.terminator(body))]
-            for pair in zip(values, inside, strict=True):
+        elif op.name == invoke.NAME:
+            for pair in invoke.passed_values(op):
                 join(pair)
         elif op.name.startswith("diff."):
             join(values, *[op.block] * (op.name == "diff.push"))
@@ -88,7 +87,7 @@ def _tape(f: AddressLowering, op: ir.Operation) -> None:
     size = padded(max(1, size)) + _trailer_bytes(entry) if _is_array(op.result) else size
     f.layout.tapes.append((f.families[op.result], size))
     with f.b.prologue():
-        start, end = ops.service(f.b, "tape", [len(f.layout.tapes) - 1], [INDEX] * 2)
+        start, end = host_ops.tape(f.b, len(f.layout.tapes) - 1)
     f.tapes[op.result] = Tape(start, start, end)
 
 
@@ -143,35 +142,32 @@ def _trim(f: AddressLowering, op: ir.Operation) -> None:
 
 def _budget(f: AddressLowering, op: ir.Operation) -> None:
     settings, parents = budgets.settings_of(op, f.layout.add_check)
-    f.define(op.result, ops.service(f.b, "budget", [*map(int, settings), *parents], [INDEX])[0])
+    f.define(op.result, host_ops.open_budget(f.b, settings, parents))
 
 
 def _event(f: AddressLowering, op: ir.Operation) -> None:
-    budget, *numbers = map(f.scalar, walk.operands(op))
-    loop = [op.attributes["loop"].value] if "loop" in op.attributes else []
-    name, results = op.name.removeprefix("diff."), walk.results(op)
-    found = ops.service(f.b, name, [budget, *loop, *numbers], [*map(element_of, results)])
-    f.receive(results, iter(found))
+    found = host_ops.budget_event(f.b, op, [*map(f.scalar, walk.operands(op))])
+    f.receive(walk.results(op), iter(found))
 
 
 def _save(f: AddressLowering, op: ir.Operation) -> None:
     b, budget, value = f.b, f.scalar(op.operands[0]), op.operands[1]
     for scalar in f.parts_of([value])[value in f.arrays :]:
         if info(scalar).is_float:
-            ops.store(b, scalar, ops.service(b, "save", [budget, WORD], [INDEX])[0])
+            ops.store(b, scalar, host_ops.save(b, budget, WORD))
         else:
-            ops.service(b, "save_integer", [budget, scalar])
+            host_ops.save_integer(b, budget, scalar)
     if value in f.arrays:
         array = f.dense(op, value)
         size = b.index.in_words(f.bytes_of(array.extents, array.element))
-        (address,) = ops.service(b, "save", [budget, size], [INDEX])
+        address = host_ops.save(b, budget, size)
         f.factors[address] = ALIGNMENT
         f.copy(array, address)
 
 
 def _restore(f: AddressLowering, op: ir.Operation) -> None:
     def restore(element: DType = INDEX) -> ir.Value:
-        return ops.service(f.b, "restore", [f.scalar(op.operands[0])], [element])[0]
+        return host_ops.restore(f.b, f.scalar(op.operands[0]), element)
 
     described = info(op.result)
     if described.kind == "memref":

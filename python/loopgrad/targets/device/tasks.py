@@ -12,7 +12,7 @@ from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.types import element_of, scalar_type
 from loopgrad.runtime.device.program import MAX_NOTES, WORD, status_of
-from loopgrad.targets.device import loop_placement, ops
+from loopgrad.targets.device import host_ops, loop_placement, ops
 
 _AREAS = "stack", "constants", "counters"
 
@@ -30,7 +30,7 @@ def _is_rebuilt(value: ir.Value, work: Work) -> bool:
     if op is None or op.name != "arith.addi":
         return op is not None and op.name == "device.view"
     base, offset = walk.operands(op)
-    is_fixed = ops.service_name(walk.definer(base)) in _AREAS and walk.constant(offset) is not None
+    is_fixed = host_ops.area_of(walk.definer(base)) in _AREAS and walk.constant(offset) is not None
     return is_fixed and not work.is_grid
 
 
@@ -83,7 +83,7 @@ class Tasks:
         function = add_function(
             self._module, "task", [scalar_type(I64)] * (1 + len(given)), private=True
         )
-        function.attributes[ops.TASK] = ir.StringAttr.get("grid" if work.is_grid else "single")
+        ops.set_task_kind(function, is_grid=work.is_grid)
         with Builder(walk.body(function)) as b:
             self._fill(b, work, walk.arguments(walk.body(function)), given, cells)
             finish_function(b, function, [])

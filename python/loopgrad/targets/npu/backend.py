@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.ir import walk
+from loopgrad.ir import enums, walk
 from loopgrad.runtime.device.program import Task
 from loopgrad.targets.device.backend import DeviceBackend
 from loopgrad.targets.npu.lowering import assembly
@@ -36,10 +36,10 @@ class NpuBackend(DeviceBackend[Npu]):
 
     def tasks(self, lowered: ir.Operation) -> dict[str, Task]:
         return {
-            op.attributes["name"].value: Task(
+            op.attributes["sym_name"].value: Task(
                 len(walk.body(op).arguments),
                 1,
-                op.attributes["unit"].value,
+                enums.get(op, "unit"),
                 op.attributes["cores"].value,
             )
             for op in programs_in(lowered)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from loopgrad.dtypes import INDEX, DType
-from loopgrad.ir import control, walk
+from loopgrad.ir import control, enums, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import info, named, scalar_type
@@ -34,12 +34,12 @@ class Side(NamedTuple):
 def buffer(
     b: Builder, space: str, size: int, element: DType, *, is_staged: bool = False
 ) -> ir.Value:
-    type_ = named(f'memref<{size}x{element}, #npu.space<"{space}">>')
+    type_ = named(f"memref<{size}x{element}, #npu.space<{space}>>")
     return b.value("npu.buffer", [], type_, {STAGED: ir.UnitAttr.get()} if is_staged else None)
 
 
 def space_of(place: ir.Value) -> str:
-    return "global" if info(place).kind == "scalar" else str(place.type.memory_space).split('"')[1]
+    return "global" if info(place).kind == "scalar" else enums.case(place.type.memory_space)
 
 
 def buffer_bytes(op: ir.Operation) -> int:

@@ -70,8 +70,9 @@ func.func private @f(%x: f64) -> f64 {
   return %x : f64
 }
 func.func @g(%x: f64) {
-  // expected-error @+1 {{tangents must be "callee" or "pullback"}}
-  %0 = diff.custom_vjp @f(%x) wrt [0] {tangents = "rule"} : (f64) -> f64
+  // expected-error @+2 {{expected one of [callee, pullback] for a source of tangents, got: rule}}
+  // expected-error @+1 {{failed to parse}}
+  %0 = diff.custom_vjp @f(%x) wrt [0] {tangents = #diff.tangents<rule>} : (f64) -> f64
   return
 }
 

@@ -16,14 +16,14 @@ func.func private @bwd(%g: f64, %y: f64) -> f64 {
 // CHECK-LABEL: @rules
 // CHECK: diff.custom_jvp @f(%arg0, %arg0, %arg1) wrt [0] rule @jvp : (f64, f64, index) -> (f64, index)
 // CHECK: diff.custom_jvp @f(%arg0, %arg0, %arg1) wrt [0, 1] {refusal = "not yet"} :
-// CHECK: diff.custom_vjp @f(%arg0, %arg0, %arg1) wrt [1] rule @fwd, @bwd {tangents = "callee", zero = array<i64: 0>} :
+// CHECK: diff.custom_vjp @f(%arg0, %arg0, %arg1) wrt [1] rule @fwd, @bwd {tangents = #diff.tangents<callee>, zero = array<i64: 0>} :
 // CHECK: diff.linear @bwd(%arg0, %arg0) wrt [0] : (f64, f64) -> f64
 func.func @rules(%x: f64, %n: index) {
   %0:2 = diff.custom_jvp @f(%x, %x, %n) wrt [0] rule @jvp : (f64, f64, index) -> (f64, index)
   %1:2 = diff.custom_jvp @f(%x, %x, %n) wrt [0, 1] {refusal = "not yet"}
       : (f64, f64, index) -> (f64, index)
   %2:2 = diff.custom_vjp @f(%x, %x, %n) wrt [1] rule @fwd, @bwd
-      {zero = array<i64: 0>, tangents = "callee"} : (f64, f64, index) -> (f64, index)
+      {zero = array<i64: 0>, tangents = #diff.tangents<callee>} : (f64, f64, index) -> (f64, index)
   %3 = diff.linear @bwd(%x, %x) wrt [0] : (f64, f64) -> f64
   return
 }

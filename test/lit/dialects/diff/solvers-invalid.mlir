@@ -37,8 +37,9 @@ func.func @f(%x: f64) -> f64 {
   return %x : f64
 }
 func.func @g(%x: f64, %n: index) {
-  // expected-error @+1 {{is a forward, tangent or adjoint solve, not "sideways"}}
-  %0 = diff.fixed_point @f(%x) tol %x max_steps %n {solve = "sideways"} : (f64) -> f64
+  // expected-error @+2 {{expected one of [forward, tangent, adjoint]}}
+  // expected-error @+1 {{failed to parse}}
+  %0 = diff.fixed_point @f(%x) tol %x max_steps %n {solve = #diff.solve<sideways>} : (f64) -> f64
   return
 }
 

@@ -6,14 +6,14 @@ func.func @f(%x: tensor<?xf32>, %k: index, %a: f64) -> (tensor<?xf32>, index) {
 
 // CHECK-LABEL: @solvers
 // CHECK: diff.fixed_point @f(%arg0, %arg1, %arg2) tol %arg2 max_steps %arg1 : (tensor<?xf32>, index, f64) -> (tensor<?xf32>, index)
-// CHECK: diff.fixed_point @f(%arg0, %arg1, %arg2) tol %arg2 max_steps %arg1 {solve = "adjoint"} :
+// CHECK: diff.fixed_point @f(%arg0, %arg1, %arg2) tol %arg2 max_steps %arg1 {solve = #diff.solve<adjoint>} :
 // CHECK: diff.reversible @f(%arg0, %arg1, %arg2) inverse @f steps %arg1 tol %arg2 : (tensor<?xf32>, index, f64) -> (tensor<?xf32>, index)
 // CHECK: diff.reversible @f(%arg0, %arg1, %arg2) inverse @f steps %arg1 tol %arg2 expected(%arg1 : index) {checked = array<i64: 1>, primal = 1 : i64, sums = array<i64: 0>} :
 // CHECK: diff.undo @f(%arg0, %arg1, %arg2) inverse @f : (tensor<?xf32>, index, f64) -> (tensor<?xf32>, index)
 func.func @solvers(%x: tensor<?xf32>, %n: index, %a: f64) {
   %0:2 = diff.fixed_point @f(%x, %n, %a) tol %a max_steps %n
       : (tensor<?xf32>, index, f64) -> (tensor<?xf32>, index)
-  %1:2 = diff.fixed_point @f(%x, %n, %a) tol %a max_steps %n {solve = "adjoint"}
+  %1:2 = diff.fixed_point @f(%x, %n, %a) tol %a max_steps %n {solve = #diff.solve<adjoint>}
       : (tensor<?xf32>, index, f64) -> (tensor<?xf32>, index)
   %2:2 = diff.reversible @f(%x, %n, %a) inverse @f steps %n tol %a
       : (tensor<?xf32>, index, f64) -> (tensor<?xf32>, index)

@@ -45,7 +45,7 @@ func.func @g(%a: tensor<4x8xf32>, %zero: f32) {
   %0 = sched.kernel [4, -8] reductions 1 ins(%a : tensor<4x8xf32>)
       maps [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i)>] {
   ^bb0(%e: f32):
-    %r = sched.reduce "add" %e from %zero : f32
+    %r = sched.reduce add %e from %zero : f32
     sched.yield %r : f32
   } -> tensor<4xf32>
   return
@@ -58,7 +58,7 @@ func.func @g(%a: tensor<4x8xf32>, %zero: f32) {
   %0 = sched.kernel [4, 8] reductions 3 ins(%a : tensor<4x8xf32>)
       maps [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i)>] {
   ^bb0(%e: f32):
-    %r = sched.reduce "add" %e from %zero : f32
+    %r = sched.reduce add %e from %zero : f32
     sched.yield %r : f32
   } -> tensor<4xf32>
   return
@@ -71,7 +71,7 @@ func.func @g(%a: tensor<4x8xf32>, %zero: f32) {
   %0 = sched.kernel [4, 8] reductions 1 ins(%a : tensor<4x8xf32>)
       maps [affine_map<(i, j) -> (i, j)>] {
   ^bb0(%e: f32):
-    %r = sched.reduce "add" %e from %zero : f32
+    %r = sched.reduce add %e from %zero : f32
     sched.yield %r : f32
   } -> tensor<4xf32>
   return
@@ -84,7 +84,7 @@ func.func @g(%a: tensor<4x8xf32>, %zero: f32) {
   %0 = sched.kernel [4, 8] reductions 1 ins(%a : tensor<4x8xf32>)
       maps [affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (i)>] {
   ^bb0(%e: f32):
-    %r = sched.reduce "add" %e from %zero : f32
+    %r = sched.reduce add %e from %zero : f32
     sched.yield %r : f32
   } -> tensor<4xf32>
   return
@@ -97,7 +97,7 @@ func.func @g(%a: tensor<4x8xf32>, %zero: f32) {
   %0 = sched.kernel [4, 8] reductions 1 ins(%a : tensor<4x8xf32>)
       maps [affine_map<(i, j) -> (i, j mod 2)>, affine_map<(i, j) -> (i)>] {
   ^bb0(%e: f32):
-    %r = sched.reduce "add" %e from %zero : f32
+    %r = sched.reduce add %e from %zero : f32
     sched.yield %r : f32
   } -> tensor<4xf32>
   return
@@ -110,7 +110,7 @@ func.func @g(%a: tensor<4x8xf32>, %zero: f32) {
   %0 = sched.kernel [4, 8] reductions 1 ins(%a : tensor<4x8xf32>)
       maps [affine_map<(i, j) -> (i, j + 1)>, affine_map<(i, j) -> (i)>] {
   ^bb0(%e: f32):
-    %r = sched.reduce "add" %e from %zero : f32
+    %r = sched.reduce add %e from %zero : f32
     sched.yield %r : f32
   } -> tensor<4xf32>
   return
@@ -123,7 +123,7 @@ func.func @g(%a: tensor<4x8xf32>, %zero: f32) {
   %0 = sched.kernel [4, 8] reductions 1 ins(%a : tensor<4x8xf32>)
       maps [affine_map<(i, j) -> (i - j, j)>, affine_map<(i, j) -> (i)>] {
   ^bb0(%e: f32):
-    %r = sched.reduce "add" %e from %zero : f32
+    %r = sched.reduce add %e from %zero : f32
     sched.yield %r : f32
   } -> tensor<4xf32>
   return
@@ -136,7 +136,7 @@ func.func @g(%a: tensor<4x8xf32>, %zero: f32) {
   %0 = sched.kernel [4, 4] reductions 1 ins(%a : tensor<4x8xf32>)
       maps [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (j)>] {
   ^bb0(%e: f32):
-    %r = sched.reduce "add" %e from %zero : f32
+    %r = sched.reduce add %e from %zero : f32
     sched.yield %r : f32
   } -> tensor<4xf32>
   return
@@ -172,9 +172,9 @@ func.func @g(%a: tensor<4x8xf32>, %zero: f32) {
   %0 = sched.kernel [4, 8] reductions 1 ins(%a : tensor<4x8xf32>)
       maps [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i)>] {
   ^bb0(%e: f32):
-    %q = sched.reduce "add" %e from %zero : f32
+    %q = sched.reduce add %e from %zero : f32
     // expected-error @+1 {{depends on another reduction}}
-    %r = sched.reduce "max" %q from %zero : f32
+    %r = sched.reduce max %q from %zero : f32
     sched.yield %r : f32
   } -> tensor<4xf32>
   return
@@ -186,8 +186,8 @@ func.func @g(%a: tensor<4x8xf32>, %zero: f32) {
   %0 = sched.kernel [4, 8] reductions 1 ins(%a : tensor<4x8xf32>)
       maps [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i)>] {
   ^bb0(%e: f32):
-    // expected-error @+1 {{unknown reduction kind 'mean'}}
-    %r = sched.reduce "mean" %e from %zero : f32
+    // expected-error @+1 {{expected one of [add, mul, max, min, and, or] for a kind of reduction, got: mean}}
+    %r = sched.reduce mean %e from %zero : f32
     sched.yield %r : f32
   } -> tensor<4xf32>
   return
@@ -200,7 +200,7 @@ func.func @g(%a: tensor<4x8xf32>, %zero: f32) {
       maps [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i)>] {
   ^bb0(%e: f32):
     // expected-error @+1 {{cannot reduce 'f32' with 'and'}}
-    %r = sched.reduce "and" %e from %zero : f32
+    %r = sched.reduce and %e from %zero : f32
     sched.yield %r : f32
   } -> tensor<4xf32>
   return
@@ -227,7 +227,7 @@ func.func @g(%a: tensor<4x8xf32>, %zero: f32) {
       maps [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i)>]
       plan #sched.plan<order = [1, 0], tiles = [0, 0], unroll = [1, 1], vector = 0, lanes = 1, parallel = [], stage = []> {
   ^bb0(%e: f32):
-    %r = sched.reduce "add" %e from %zero : f32
+    %r = sched.reduce add %e from %zero : f32
     sched.yield %r : f32
   } -> tensor<4xf32>
   return
@@ -241,7 +241,7 @@ func.func @g(%a: tensor<4x8xf32>, %zero: f32) {
       maps [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i)>]
       plan #sched.plan<order = [0, 1], tiles = [0, 0], unroll = [1, 1], vector = 0, lanes = 1, parallel = [], stage = [1]> {
   ^bb0(%e: f32):
-    %r = sched.reduce "add" %e from %zero : f32
+    %r = sched.reduce add %e from %zero : f32
     sched.yield %r : f32
   } -> tensor<4xf32>
   return
@@ -251,8 +251,8 @@ func.func @g(%a: tensor<4x8xf32>, %zero: f32) {
 
 func.func @g(%n: index, %x: f32) {
   sched.nest {
-    // expected-error @+1 {{unknown mapping 'sideways'}}
-    sched.loop "sideways" %i = %n to %n step 1 {
+    // expected-error @+1 {{for a loop's mapping, got: sideways}}
+    sched.loop sideways %i = %n to %n step 1 {
       sched.yield
     }
   }
@@ -263,7 +263,7 @@ func.func @g(%n: index, %x: f32) {
 
 func.func @g(%n: index, %x: f32) {
   // expected-error @+1 {{must be inside a sched.nest}}
-  sched.loop "serial" %i = %n to %n step 1 {
+  sched.loop serial %i = %n to %n step 1 {
     sched.yield
   }
   return
@@ -274,7 +274,7 @@ func.func @g(%n: index, %x: f32) {
 func.func @g(%n: index, %x: f32) {
   sched.nest {
     // expected-error @+1 {{lanes are for vector loops}}
-    sched.loop "serial" lanes 4 %i = %n to %n step 1 {
+    sched.loop serial lanes 4 %i = %n to %n step 1 {
       sched.yield
     }
   }
@@ -286,7 +286,7 @@ func.func @g(%n: index, %x: f32) {
 func.func @g(%n: index, %x: f32) {
   sched.nest {
     // expected-error @+1 {{unroll is for vector and unrolled loops}}
-    sched.loop "parallel" unroll 2 %i = %n to %n step 1 {
+    sched.loop parallel unroll 2 %i = %n to %n step 1 {
       sched.yield
     }
   }
@@ -298,7 +298,7 @@ func.func @g(%n: index, %x: f32) {
 func.func @g(%n: index, %x: f32) {
   sched.nest {
     // expected-error @+1 {{must have step 1}}
-    sched.loop "unrolled" unroll 2 %i = %n to %n step 2 {
+    sched.loop unrolled unroll 2 %i = %n to %n step 2 {
       sched.yield
     }
   }
@@ -310,7 +310,7 @@ func.func @g(%n: index, %x: f32) {
 func.func @g(%n: index, %x: f32) {
   sched.nest {
     // expected-error @+1 {{whose value is positive}}
-    sched.loop "serial" %i = %n to %n step 0 {
+    sched.loop serial %i = %n to %n step 0 {
       sched.yield
     }
   }
@@ -321,9 +321,9 @@ func.func @g(%n: index, %x: f32) {
 
 func.func @g(%n: index, %x: f32) {
   sched.nest {
-    sched.loop "vector" lanes 4 %o = %n to %n step 1 {
+    sched.loop vector lanes 4 %o = %n to %n step 1 {
       // expected-error @+1 {{vector loop inside a vector loop}}
-      sched.loop "vector" lanes 4 %i = %n to %n step 1 {
+      sched.loop vector lanes 4 %i = %n to %n step 1 {
         sched.yield
       }
       sched.yield
@@ -336,9 +336,9 @@ func.func @g(%n: index, %x: f32) {
 
 func.func @g(%n: index, %x: f32) {
   sched.nest {
-    sched.loop "serial" %o = %n to %n step 1 {
+    sched.loop serial %o = %n to %n step 1 {
       // expected-error @+1 {{must be outermost to be parallel}}
-      sched.loop "parallel" %i = %n to %n step 1 {
+      sched.loop parallel %i = %n to %n step 1 {
         sched.yield
       }
       sched.yield
@@ -352,7 +352,7 @@ func.func @g(%n: index, %x: f32) {
 func.func @g(%n: index, %x: f32) {
   sched.nest {
     // expected-error @+1 {{must end by yielding ('f32')}}
-    %0 = sched.loop "serial" %i = %n to %n step 1 reduce("add" %sum = %x : f32) {
+    %0 = sched.loop serial %i = %n to %n step 1 reduce(add %sum = %x : f32) {
       sched.yield
     }
   }
@@ -388,5 +388,61 @@ func.func @g(%n: index, %x: f32) {
 func.func @g(%a: memref<4x4xf32>, %i: index) {
   // expected-error @+1 {{needs a start, a count and a step for each axis}}
   sched.journal %a starts [%i] counts [%i] steps [%i] : memref<4x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%n: index) {
+  // expected-error @+1 {{for a metric of a kernel, got: count}}
+  sched.count_kernel 1 "8" count %n
+  return
+}
+
+// -----
+
+func.func @f(%n: index) {
+  // expected-error @+1 {{needs a dimension for the metric 'extent'}}
+  sched.count_kernel 1 "8" extent %n
+  return
+}
+
+// -----
+
+func.func @f(%n: index) {
+  // expected-error @+1 {{and for no other}}
+  sched.count_kernel 1 "8" calls %n dimension 0
+  return
+}
+
+// -----
+
+func.func @f(%n: index) {
+  // expected-error @+1 {{has a '|' in its label}}
+  sched.count_kernel 1 "8|8" calls %n
+  return
+}
+
+// -----
+
+func.func @f(%n: index) {
+  // expected-error @+1 {{for a kind of residual, got: lost}}
+  sched.count_residual lost bytes %n of f32
+  return
+}
+
+// -----
+
+func.func @f(%n: index) {
+  // expected-error @+1 {{for a metric of a residual, got: flops}}
+  sched.count_residual stored flops %n of f32
+  return
+}
+
+// -----
+
+func.func @f(%n: index) {
+  // expected-error @+1 {{counts scalars or ranked arrays}}
+  sched.count_residual stored bytes %n of tensor<*xf32>
   return
 }

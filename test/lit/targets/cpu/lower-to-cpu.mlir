@@ -6,7 +6,7 @@
 func.func @vector_loop(%a: memref<?xf32>, %n: index) {
   %c0 = arith.constant 0 : index
   sched.nest {
-    sched.loop "vector" lanes 8 %i = %c0 to %n step 1 {
+    sched.loop vector lanes 8 %i = %c0 to %n step 1 {
       %x = memref.load %a[%i] : memref<?xf32>
       %y = arith.negf %x : f32
       memref.store %y, %a[%i] : memref<?xf32>

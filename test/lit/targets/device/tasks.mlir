@@ -5,19 +5,19 @@
 
 // A loop of small steps is one task.
 // PLACED-LABEL: func.func @small(%arg0: index, %arg1: index) -> index
-// PLACED: device.service "stack"
+// PLACED: device.area stack
 // PLACED: device.view
 // PLACED: } {device.resident}
 // CHECK-LABEL: func.func @small
 // CHECK-NOT: scf.for
-// CHECK: device.launch "task0"
+// CHECK: device.launch @task0
 // CHECK-NOT: device.launch
-// CHECK: func.func private @task0{{.*}}device.task = "single"
+// CHECK: func.func private @task0{{.*}}device.task = #device.task_kind<single>
 // CHECK: scf.for
 // COUNTED-LABEL: func.func @small
-// COUNTED: device.service "clock"
+// COUNTED: device.clock
 // COUNTED: scf.for
-// COUNTED-NOT: device.service
+// COUNTED-NOT: device.{{clock|count}}
 // COUNTED: device.store
 // COUNTED: device.resident
 func.func @small(%x: tensor<64xf32>, %n: index) -> tensor<64xf32> {
@@ -37,9 +37,9 @@ func.func @small(%x: tensor<64xf32>, %n: index) -> tensor<64xf32> {
 // PLACED-NOT: device.resident
 // CHECK-LABEL: func.func @large
 // CHECK: scf.while
-// CHECK: device.launch "task{{.}}" tiles %c1024
-// CHECK: device.service "fetch"
-// CHECK-NOT: device.service
+// CHECK: device.launch @task{{.}} tiles %c1024
+// CHECK: device.fetch
+// CHECK-NOT: device.{{fetch|allocate|release|area|fail}}
 // CHECK: scf.condition
 func.func @large(%x: tensor<1048576xf32>, %limit: f32) -> tensor<1048576xf32> {
   %c0 = arith.constant 0 : index

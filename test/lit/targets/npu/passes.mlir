@@ -5,7 +5,7 @@
 // RUN: loopgrad-opt %t --insert-flags | FileCheck %s --check-prefix=FLAGS --implicit-check-not=npu.barrier
 // RUN: loopgrad-opt %t --double-buffer --assign-addresses | FileCheck %s --check-prefix=PLACED
 
-// LOWERED: npu.program "task0" on "vector" cores 48
+// LOWERED: npu.program @task0 on vector cores 48
 // LOWERED: npu.dma
 // LOWERED: npu.vector "math.exp"
 // LOWERED: npu.dma
@@ -15,14 +15,14 @@
 // DOUBLED: %[[TURN:.*]] = npu.turn
 // DOUBLED-COUNT-2: npu.buffer turn %[[TURN]]
 // FLAGS: scf.for
-// FLAGS: npu.wait_flag "vector" to "mte2"
+// FLAGS: npu.wait_flag vector to mte2
 // FLAGS-NEXT: npu.dma
-// FLAGS-NEXT: npu.set_flag "mte2" to "vector"
-// FLAGS: npu.wait_flag "mte2" to "vector"
+// FLAGS-NEXT: npu.set_flag mte2 to vector
+// FLAGS: npu.wait_flag mte2 to vector
 // FLAGS: npu.vector
-// FLAGS: npu.wait_flag "vector" to "mte3"
+// FLAGS: npu.wait_flag vector to mte3
 // FLAGS-NEXT: npu.dma
-// FLAGS-NEXT: npu.set_flag "mte3" to "vector"
+// FLAGS-NEXT: npu.set_flag mte3 to vector
 // PLACED: npu.buffer {{.*}} at 0 : memref<[[#SIZE:]]xf32
 // PLACED: npu.buffer {{.*}} at [[#mul(SIZE, 8)]] :
 func.func @stream(%x: tensor<1048576xf32>) -> tensor<1048576xf32> {
@@ -31,7 +31,7 @@ func.func @stream(%x: tensor<1048576xf32>) -> tensor<1048576xf32> {
 }
 
 // 20 terms are padded to 32, with zeros.
-// LOWERED: npu.program "task1" on "cube" cores 24
+// LOWERED: npu.program @task1 on cube cores 24
 // LOWERED-COUNT-2: npu.clear
 // LOWERED: npu.cube {{.*}} size %{{.*}}, %{{.*}}, %c32
 func.func @product(%a: tensor<64x20xf32>, %b: tensor<20x64xf32>) -> tensor<64x64xf32> {

@@ -164,7 +164,7 @@ def test_products_are_vectorized_and_threaded_code(target, vector, monkeypatch):
     monkeypatch.setenv("LOOPGRAD_NUM_THREADS", "2")
     a = np.zeros((251, 251), np.float32)
     lowered = lg.jit(lambda x, y: x @ y, target=target).lower(a, a)
-    assert 'sched.loop "parallel"' in lowered.text("scheduled")
+    assert "sched.loop parallel" in lowered.text("scheduled")
     assert f"vector<{vector}xf32>" in lowered.text("target")
     assert ("llvm.intr.fma" in lowered.text("target")) == (target != "sse4")
 

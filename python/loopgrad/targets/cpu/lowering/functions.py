@@ -11,9 +11,10 @@ from mlir import ir
 from loopgrad.dtypes import I64, INDEX, DType
 from loopgrad.ir import control, memref, traits, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import invoke
 from loopgrad.ir.index import Index, is_, mixed
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.sched import journal
+from loopgrad.ir.sched import journal, profile
 from loopgrad.ir.types import (
     info,
     scalar_type,
@@ -60,8 +61,8 @@ class FunctionLowering(NestLowering, Views):
         self._handlers: dict[str, Callable[[ir.Operation], None]] = {
             "cf.assert": self._assert,
             "diff.require": self._assert,
-            "sched.clock": self._clock,
-            "sched.count": self._count,
+            profile.CLOCK: self._clock,
+            **dict.fromkeys(profile.COUNTS, self._count),
             journal.NAME: self._journal,
             "scf.for": self._for,
             "scf.while": self._while,
@@ -75,7 +76,7 @@ class FunctionLowering(NestLowering, Views):
             "memref.get_global": self._get_global,
             "memref.copy": self._copy,
             **self.view_handlers(),
-            "diff.invoke": self._invoke,
+            invoke.NAME: self._invoke,
             **{name: functools.partial(lower, self) for name, lower in tapes.LOWERINGS.items()},
         }
 
@@ -136,7 +137,7 @@ class FunctionLowering(NestLowering, Views):
         self.values[op.result] = uniform(self.b.convert(self.runtime.clock(), INDEX))
 
     def _count(self, op: ir.Operation) -> None:
-        number = self.add_check(op.attributes["name"].value, op.location)
+        number = self.add_check(profile.counter_of(op), op.location)
         self.runtime.count(number, self.scalar(op.operands[0]))
 
     def _invoke(self, op: ir.Operation) -> None:

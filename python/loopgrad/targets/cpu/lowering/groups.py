@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from mlir import ir
 
 from loopgrad.dtypes import BOOL
-from loopgrad.ir import control, generic, walk
+from loopgrad.ir import control, enums, generic, walk
 from loopgrad.ir.index import Index, ceil_div
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import element_of, info, scalar_type, vector_type
@@ -78,7 +78,7 @@ class GroupedLoop:
             count = max(1, min(count, ceil_div(length, self.width)))
         self.full = Group([None] * count, self.lanes)
         self.groups = [*nest.groups, self.full]
-        self.kinds = [kind.value for kind in op.attributes["kinds"]]
+        self.kinds = [enums.case(kind) for kind in op.attributes["kinds"]]
         if math.prod(len(group.masks) for group in self.groups) > _MAX_COPIES:
             raise InvalidIR(op, f"the loops here unroll to more than {_MAX_COPIES} copies")
 

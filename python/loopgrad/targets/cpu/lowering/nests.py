@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from mlir import ir
 
 from loopgrad.dtypes import BOOL, I64, INDEX
-from loopgrad.ir import control, memref, traits, walk
+from loopgrad.ir import control, enums, memref, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, ceil_div
 from loopgrad.ir.passes import InvalidIR
@@ -159,7 +159,7 @@ class NestLowering(ScalarLowering):
                         self.products[product.result] = walk.operands(product)
 
     def _loop(self, op: ir.Operation) -> None:
-        mapping, step = op.attributes["mapping"].value, op.attributes["step"].value
+        mapping, step = enums.get(op, "mapping"), op.attributes["step"].value
         lower, upper = (self.single(bound, op) for bound in walk.operands(op)[:2])
         inits = [self.of(value) for value in walk.operands(op)[2:]]
         self._find_products(op)

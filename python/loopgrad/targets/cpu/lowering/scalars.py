@@ -96,7 +96,7 @@ class ScalarLowering:
                 return halves.convert(b, self.library.hardware, values[0], element)
             if traits.is_costly(name):
                 return mathlib.lower(b, self.library, op, values)
-            if name in traits.TRAPPING and lanes and (mask := mask_of(copy)) is not None:
+            if name in traits.INTEGER_DIVISIONS and lanes and (mask := mask_of(copy)) is not None:
                 values[1] = b.select(mask.value, values[1], 1)
             return b.value(
                 name, values, vector_type(lanes, element) if lanes else result.type, attributes

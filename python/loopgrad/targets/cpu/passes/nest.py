@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from mlir import ir
 
 from loopgrad.dtypes import F64, INDEX, DType
-from loopgrad.ir import _compiler, affine, generic, memref, walk
+from loopgrad.ir import _compiler, affine, enums, generic, memref, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_, static
 from loopgrad.ir.passes import InvalidIR, Pass
@@ -49,7 +49,7 @@ class _Nest:
         self.reduced = self.plan.order[self.work.rank :]
         self.code = {each.result: each for each in self.work.code}
         self.sums = [each for each in self.code.values() if each.name == "sched.reduce"]
-        self.kinds = [each.attributes["kind"].value for each in self.sums]
+        self.kinds = [kernel.reduction_kind(each) for each in self.sums]
         self.inputs = dict(zip(walk.arguments(self.work.block), self.work.inputs, strict=True))
         self.staged: dict[ir.Value, _Staged] = {}
 
@@ -72,9 +72,12 @@ class _Nest:
         b.index.assume(index, 0, b.index.range(bounds[1])[1] - 1)
         with b.at(block):
             b.op("sched.yield", body(index, carried) or ())
-        kinds = [ir.StringAttr.get(kind) for kind in self.kinds[: len(inits)]]
+        kinds = [enums.attribute("sched.kind", kind) for kind in self.kinds[: len(inits)]]
         attributes = {n: integer_attr(numbers.get(n, 1)) for n in ("lanes", "unroll", "step")}
-        attributes |= {"mapping": ir.StringAttr.get(mapping), "kinds": ir.ArrayAttr.get(kinds)}
+        attributes |= {
+            "mapping": enums.attribute("sched.mapping", mapping),
+            "kinds": ir.ArrayAttr.get(kinds),
+        }
         operands = [*map(b.index.value, bounds), *inits]
         return walk.results(b.adopt("sched.loop", operands, walk.types(inits), [block], attributes))
 

@@ -16,7 +16,7 @@ from mlir import ir
 from loopgrad.dtypes import F32
 from loopgrad.ir import affine
 from loopgrad.ir.index import ceil_div, is_
-from loopgrad.ir.sched.kernel import Kernel
+from loopgrad.ir.sched.kernel import Kernel, reduction_kind
 from loopgrad.ir.types import element_of, info
 from loopgrad.schedule.plan import Plan
 
@@ -39,7 +39,7 @@ class Block(NamedTuple):
 
 
 def is_blocked(reduction: ir.Operation) -> bool:
-    return reduction.attributes["kind"].value == "add" and element_of(reduction.result) == F32
+    return reduction_kind(reduction) == "add" and element_of(reduction.result) == F32
 
 
 def _has_blocked_sum(work: Kernel) -> bool:
@@ -101,9 +101,7 @@ def with_factors_in_order(work: Kernel, plan: Plan) -> Plan:
     In another order a partial product can overflow, as that of every other factor in 2, 1/2, 2, ...
     """
     reductions = (op for op in work.code if op.name == "sched.reduce")
-    if not any(
-        op.attributes["kind"].value == "mul" and info(op.result).is_float for op in reductions
-    ):
+    if not any(reduction_kind(op) == "mul" and info(op.result).is_float for op in reductions):
         return plan
     rank, count = work.rank, work.reductions
     return Plan(

@@ -12,9 +12,10 @@ from mlir import ir
 from loopgrad.dtypes import BOOL, F32, F64
 from loopgrad.ir import control, generic, walk
 from loopgrad.ir.index import Index
+from loopgrad.ir.sched.kernel import reduction_kind
 from loopgrad.ir.types import element_of
 from loopgrad.schedule.products import any_product
-from loopgrad.targets.device.bodies import Body, kind_of, repeat
+from loopgrad.targets.device.bodies import Body, repeat
 from loopgrad.targets.gpu.lowering import staging
 from loopgrad.targets.gpu.lowering.memory import Block, lane, pack
 from loopgrad.targets.gpu.lowering.points import Axis, Copy, Points, alignment_of
@@ -82,14 +83,16 @@ class KernelLowering:
         for op in self.body.sums:
             moving = self.body.dimensions(op.result)
             is_packed = points.is_packed(op.operands[0]) and points.vector in moving
-            is_packed &= kind_of(op) == "add" and element_of(op.result) in (F32, F64)
-            is_compensated = is_long and kind_of(op) == "add" and element_of(op.result) == F32
+            is_packed &= reduction_kind(op) == "add" and element_of(op.result) in (F32, F64)
+            is_compensated = (
+                is_long and reduction_kind(op) == "add" and element_of(op.result) == F32
+            )
             copies = points.copies(moving, by_vectors=is_packed)
             found += [Sum(op, x, is_packed, is_compensated) for x in copies]
         return found
 
     def _with_term(self, points: Points, total: Sum, value: ir.Value, along: Copy) -> ir.Value:
-        b, term, kind = self.b, total.op.operands[0], kind_of(total.op)
+        b, term, kind = self.b, total.op.operands[0], reduction_kind(total.op)
         get, copy = points.packed if total.is_packed else points.scalar, {**total.copy, **along}
         factors = walk.definer(term, "arith.mulf") if term in self.body.code else None
         if kind == "add" and factors is not None:
@@ -212,7 +215,7 @@ class KernelLowering:
                 found = [shared.load(place, element_of(op.result)) for place in places]
                 while len(found) > 1:
                     pairs = zip(found[::2], found[1::2], strict=True)
-                    found = [generic.combine(b, kind_of(op), *pair) for pair in pairs]
+                    found = [generic.combine(b, reduction_kind(op), *pair) for pair in pairs]
                 return found[0]
 
             return [total(k, each.op) for k, each in enumerate(sums)]
@@ -239,7 +242,7 @@ class KernelLowering:
         for (op, copy, *_), value in zip(sums, values, strict=True):
             start = points.scalar(op.operands[1], copy)
             points.known[points.key(op.result, copy)] = generic.combine(
-                b, kind_of(op), start, value
+                b, reduction_kind(op), start, value
             )
         # An output may share its memory with an input, so all are computed before any is written.
         writes: list[tuple[Copy, Callable[[], None]]] = []

@@ -16,7 +16,7 @@ from loopgrad.schedule import plan
 from loopgrad.schedule.shape import shape_of_kernel
 from loopgrad.targets import registry
 from loopgrad.targets.common import powers
-from loopgrad.targets.device import loop_placement, ops
+from loopgrad.targets.device import host_ops, loop_placement, ops
 from loopgrad.targets.device.bodies import Body
 from loopgrad.targets.device.layout import Layout
 from loopgrad.targets.gpu.lowering.kernels import KernelLowering
@@ -158,7 +158,7 @@ def _to_gpu_function(function: ir.Operation, container: ir.Operation, threads: i
         "workgroup_attributions": integer_attr(1),
         "workgroup_attrib_attrs": ir.Attribute.parse(f"[{{llvm.align = {VECTOR_BYTES}}}]"),
     }
-    if function.attributes[ops.TASK].value != "grid":
+    if not ops.is_grid(function):
         attributes["known_grid_size"] = ir.DenseI32ArrayAttr.get([1, 1, 1])
     made = ir.Operation.create(
         "gpu.func", attributes=attributes, regions=1, ip=ir.InsertionPoint(walk.body(container))
@@ -185,11 +185,15 @@ def _lower(function: ir.Operation, container: ir.Operation, gpu: Gpu) -> int:
         with b.prologue():
             thread = _number(b, "gpu.thread_id", threads) if threads > 1 else 0
         block = Block(Memory(b, heap), Memory(b, shared), thread, threads)
-        _Task(b, block, function.attributes[ops.TASK].value == "grid").run(entry, code)
+        _Task(b, block, ops.is_grid(function)).run(entry, code)
     _expand_integer_powers(function)
     remove_dead_code(function)
     _to_gpu_function(function, container, threads)
     return size
+
+
+_CONTAINER = "tasks"
+"""The name of the `gpu.module`."""
 
 
 class LowerToGpu(Pass):
@@ -206,10 +210,12 @@ class LowerToGpu(Pass):
         tasks = ops.require_tasks(module)
         if not tasks:
             return
-        name, end = {"sym_name": ir.StringAttr.get("tasks")}, ir.InsertionPoint(walk.body(module))
+        name = {"sym_name": ir.StringAttr.get(_CONTAINER)}
+        end = ir.InsertionPoint(walk.body(module))
         container = ir.Operation.create("gpu.module", attributes=name, regions=1, ip=end).operation
         ir.Block.create_at_start(container.regions[0])
         layout.areas["shared"] = max(_lower(each, container, gpu) for each in tasks.values())
+        host_ops.move_tasks(module, _CONTAINER)
         run_upstream(container, "cse")
         layout.write(module)
 

@@ -191,7 +191,7 @@ class Points:
         if op.name == "memref.load":
             view, *indices = walk.operands(op)
             return self.block.heap.load(self.address(view, indices, copy), element_of(value))
-        if op.name in traits.TRAPPING:
+        if op.name in traits.INTEGER_DIVISIONS:
             left, right = (self.scalar(x, copy) for x in walk.operands(op))
             return b.value(op.name, [left, b.select(self._is_in_range([value], copy), right, 1)])
         return body.apply(op, lambda x: self.scalar(x, copy))

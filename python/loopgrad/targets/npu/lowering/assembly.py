@@ -14,7 +14,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad.dtypes import BF16, BOOL, F16, F32, F64, I32, I64, INDEX
-from loopgrad.ir import control, traits, walk
+from loopgrad.ir import control, enums, traits, walk
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import describe, element_of, info
 from loopgrad.runtime import _simulator
@@ -206,7 +206,7 @@ class _Assembler:
         elif name in ("npu.set_flag", "npu.wait_flag"):
             self.emit(
                 short,
-                [_simulator.PIPES.index(op.attributes[x].value) for x in ("source", "destination")],
+                [_simulator.PIPES.index(enums.get(op, x)) for x in ("source", "destination")],
                 given,
             )
         elif name == "npu.clear":
@@ -246,5 +246,7 @@ def assemble(module: ir.Operation) -> str:
         assembler.block(walk.body(program))
         assembler.emit("halt")
         parts = (np.array(each, "<i8").tobytes() for each in (assembler.code, assembler.registers))
-        streams[program.attributes["name"].value] = [base64.b64encode(x).decode() for x in parts]
+        streams[program.attributes["sym_name"].value] = [
+            base64.b64encode(x).decode() for x in parts
+        ]
     return json.dumps(streams)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.ir import walk
+from loopgrad.ir import enums, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import InvalidIR, Pass, option
 from loopgrad.ir.sched import kernel
@@ -68,13 +68,13 @@ def _lower(function: ir.Operation, npu: Npu) -> None:
             b.discard(op)
     remove_dead_code(function)
     unit = "cube" if "cube" in units else "vector"
-    is_shared = function.attributes[device.TASK].value == "grid" and "scalar" not in units
+    is_shared = device.is_grid(function) and "scalar" not in units
     spaces = {
         x: integer_attr(n) for x, n in npu.capacities.items() if (x == "ub") == (unit == "vector")
     }
     attributes = {
-        "name": function.attributes["sym_name"],
-        "unit": ir.StringAttr.get(unit),
+        "sym_name": function.attributes["sym_name"],
+        "unit": enums.attribute("npu.core_kind", unit),
         "cores": integer_attr(getattr(npu, f"{unit}_cores") if is_shared else 1),
         "capacities": ir.DictAttr.get(spaces),
     }

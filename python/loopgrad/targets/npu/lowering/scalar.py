@@ -9,9 +9,10 @@ from mlir import ir
 from loopgrad.dtypes import F64
 from loopgrad.ir import generic, walk
 from loopgrad.ir.index import Index
+from loopgrad.ir.sched.kernel import reduction_kind
 from loopgrad.ir.types import element_of
 from loopgrad.targets.device import ops
-from loopgrad.targets.device.bodies import Body, dimension_of, kind_of, place_of, repeat
+from loopgrad.targets.device.bodies import Body, dimension_of, place_of, repeat
 
 _MOST_POINTS = 8
 
@@ -61,7 +62,9 @@ def lower(body: Body) -> None:
             return repeat(b, bounds, totals, lambda k, x: terms(rest[1:], point | {rest[0]: k}, x))
         known: dict[ir.Value, ir.Value] = {}
         return [
-            generic.combine(b, kind_of(op), total, compute(body, op.operands[0], point, known))
+            generic.combine(
+                b, reduction_kind(op), total, compute(body, op.operands[0], point, known)
+            )
             for op, total in zip(body.sums, totals, strict=True)
         ]
 

@@ -16,8 +16,9 @@ from mlir import ir
 from loopgrad.dtypes import INDEX, DType
 from loopgrad.ir import generic, walk
 from loopgrad.ir.index import Index
+from loopgrad.ir.sched.kernel import reduction_kind
 from loopgrad.ir.types import element_of, integers_attr
-from loopgrad.targets.device.bodies import Body, Place, dimension_of, kind_of, place_of, repeat
+from loopgrad.targets.device.bodies import Body, Place, dimension_of, place_of, repeat
 from loopgrad.targets.npu import ops
 from loopgrad.targets.npu.lowering import scalar
 from loopgrad.targets.npu.ops import Side
@@ -210,7 +211,7 @@ class VectorLowering:
         self._phase(is_inner=True)
         folded = [d for d in self._tiled if d in body.shape.reduced]
         for op in body.sums:
-            function = generic.combiner(kind_of(op), element_of(op.result))
+            function = generic.combiner(reduction_kind(op), element_of(op.result))
             term = self._item(op.operands[0])
             self._run(
                 function, self._items[op.result], [term], folded, {"folds": ir.UnitAttr.get()}

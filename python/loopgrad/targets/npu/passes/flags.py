@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from mlir import ir
 
-from loopgrad.ir import walk
+from loopgrad.ir import enums, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR, Pass
@@ -72,9 +72,8 @@ def _connect(b: Builder, section: ir.Operation, channel: _Channel, first_id: int
     def flag(
         name: str, place: ir.InsertionPoint, pipes: Sequence[str], number: Index | None = None
     ) -> None:
-        attributes = dict(
-            zip(("source", "destination"), map(ir.StringAttr.get, pipes), strict=True)
-        )
+        source, destination = (enums.attribute("npu.pipe", pipe) for pipe in pipes)
+        attributes = {"source": source, "destination": destination}
         with b.at(place):
             number = b.index.sum([first_id, *channel.turn]) if number is None else number
             b.op(f"npu.{name}_flag", [b.index.value(number)], [], attributes)

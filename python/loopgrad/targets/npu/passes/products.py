@@ -50,7 +50,7 @@ def _isolate(b: Builder, op: ir.Operation) -> list[ir.Value] | None:
     if (
         others
         or term is None
-        or total.attributes["kind"].value != "add"
+        or kernel.reduction_kind(total) != "add"
         or element_of(total.result) != F32
     ):
         return None

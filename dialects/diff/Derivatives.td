@@ -1,4 +1,4 @@
-// Asking for a derivative, and for none.
+// The derivative ops, and `stop_gradient`.
 
 def Diff_Seeded {
   dag operands = (ins FlatSymbolRefAttr:$callee, Variadic<AnyType>:$inputs,
@@ -18,7 +18,7 @@ def Diff_GradOp : Diff_CallOp<"grad"> {
     for each argument number in `wrt`.
 
     With `memory`, the tapes and checkpoints of the callee's loops take at most that many bytes.
-    Requests that share a budget each get a part of it, `memory` divided by `shares`. A `soft`
+    Derivative ops that share a budget each get a part of it, `memory` divided by `shares`. A `soft`
     budget that is too small is exceeded, and any other is an error.
 
     ```mlir

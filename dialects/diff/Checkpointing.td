@@ -1,8 +1,12 @@
-// Running forward code again, in place of storing its values. lib/Runtime/Budget.h has the schedule.
+// Running forward code again, in place of storing its values. The schedule is in
+// lib/Runtime/Budget.h.
 
 def Diff_CheckpointOp : Diff_CallOp<"checkpoint"> {
   let summary = "A call whose intermediate values reverse mode recomputes";
   let description = [{
+    The inputs and the results have the callee's types. Only the inputs are stored for the
+    backward pass.
+
     ```mlir
     %y = diff.checkpoint @layer(%x, %w) : (tensor<8xf32>, tensor<8x8xf32>) -> tensor<8xf32>
     ```
@@ -34,7 +38,7 @@ def Diff_BudgetType : TypeDef<Diff_Dialect, "Budget"> {
   let summary = "The checkpoints of one gradient's loops, and their schedule";
 }
 
-def Diff_BudgetOp : Diff_Op<"budget"> {
+def Diff_BudgetOp : Diff_EffectOp<"budget"> {
   let summary = "A new budget, for a tree of loops";
   let description = [{
     Loop number `k` is directly inside loop `parents[k]`, which is less than `k`, or -1 for none.
@@ -58,8 +62,9 @@ def Diff_BudgetOp : Diff_Op<"budget"> {
   let hasVerifier = 1;
 }
 
-class Diff_LoopEventOp<string mnemonic, dag numbers> : Diff_Op<mnemonic> {
-  let arguments = !con((ins Diff_BudgetType:$budget, I64Attr:$loop), numbers);
+class Diff_LoopEventOp<string mnemonic, dag numbers> : Diff_EffectOp<mnemonic> {
+  let arguments = !con((ins Diff_BudgetType:$budget,
+                            ConfinedAttr<I64Attr, [IntNonNegative]>:$loop), numbers);
   let results = (outs I1:$answer);
 }
 
@@ -76,7 +81,7 @@ def Diff_EnterOp : Diff_LoopEventOp<"enter", (ins Index:$trips, Index:$fixed, In
   let assemblyFormat = "$budget `loop` $loop `(` $trips `,` $fixed `,` $state `)` attr-dict";
 }
 
-def Diff_TaskOp : Diff_Op<"task"> {
+def Diff_TaskOp : Diff_Op<"task", [MemoryEffects<[MemRead]>]> {
   let summary = "What the current sweep does next";
   let description = [{
     It saves its state if `save` holds, and then runs the steps from `first` up to `last`.
@@ -94,9 +99,9 @@ def Diff_ReportOp : Diff_LoopEventOp<"report", (ins Index:$reached, I1:$running,
                                                     Index:$most, Index:$state)> {
   let summary = "End a task, and say whether another follows";
   let description = [{
-    The loop has `reached` a step, and is `running` unless its test has failed. The steps pushed `bytes`
-    on their own tapes, or would have. `most` and `state` are the largest such count of one step,
-    and the largest state.
+    The loop has `reached` a step, and is `running` unless its test has failed. The steps pushed
+    `bytes` on their own tapes, or would have. `most` and `state` are the largest such count of one
+    step, and the largest state.
 
     ```mlir
     %more = diff.report %b loop 0 (%reached, %running, %bytes, %most, %state)
@@ -120,7 +125,7 @@ def Diff_RewindOp : Diff_LoopEventOp<"rewind", (ins)> {
   let assemblyFormat = "$budget `loop` $loop attr-dict";
 }
 
-def Diff_SaveOp : Diff_Op<"save"> {
+def Diff_SaveOp : Diff_EffectOp<"save"> {
   let summary = "Copy a value into the checkpoint that is being taken";
   let description = [{
     It takes the value's bytes rounded up to a multiple of 8, and 8 for each dynamic extent.
@@ -129,18 +134,20 @@ def Diff_SaveOp : Diff_Op<"save"> {
     diff.save %b, %x : tensor<512xf64>
     ```
   }];
-  let arguments = (ins Diff_BudgetType:$budget, AnyType:$value);
+  let arguments = (ins Diff_BudgetType:$budget, Diff_Data:$value);
   let assemblyFormat = "$budget `,` $value attr-dict `:` type($value)";
 }
 
-def Diff_RestoreOp : Diff_Op<"restore"> {
+def Diff_RestoreOp : Diff_EffectOp<"restore"> {
   let summary = "The next value of the checkpoint, in the order of saving";
   let description = [{
+    It must have the type that was saved.
+
     ```mlir
     %x = diff.restore %b : tensor<512xf64>
     ```
   }];
   let arguments = (ins Diff_BudgetType:$budget);
-  let results = (outs AnyType:$value);
+  let results = (outs Diff_Data:$value);
   let assemblyFormat = "$budget attr-dict `:` type($value)";
 }
