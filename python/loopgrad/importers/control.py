@@ -12,6 +12,7 @@ from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library.building import run
 from loopgrad.frontend.library.layers.values import full
 from loopgrad.frontend.library.native import materialize
+from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
     asarray,
@@ -20,7 +21,6 @@ from loopgrad.frontend.tracer.values import (
     from_index,
     new_array,
     python_type,
-    to_ir,
     wrap,
 )
 from loopgrad.importers import routines

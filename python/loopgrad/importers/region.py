@@ -11,8 +11,9 @@ import numpy as np
 from loopgrad.driver import recompiles
 from loopgrad.driver.compiled import Compiled
 from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer.conversions import to_index
 from loopgrad.frontend.tracer.trace import current, prefer_static
-from loopgrad.frontend.tracer.values import Scalar, asarray, from_index, to_index
+from loopgrad.frontend.tracer.values import Scalar, asarray, from_index
 from loopgrad.importers import tracing
 from loopgrad.importers.framework import Framework
 from loopgrad.importers.graph import Graph, Node, Ref, needs

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from loopgrad.errors import CompileError, Span
+from loopgrad.frontend.tracer.conversions import to_array
 from loopgrad.frontend.tracer.trace import Signal, current
-from loopgrad.frontend.tracer.values import to_array
 from loopgrad.importers.framework import Framework, Refusal, Unsupported
 from loopgrad.importers.graph import Graph, Node, Ref, substitute
 from loopgrad.staging import Native, Vjp

@@ -21,17 +21,11 @@ from loopgrad.frontend.boundary.places import Place, Role
 from loopgrad.frontend.library.callbacks import Vectorized, python_function_of
 from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.syntax.source import definition_of
-from loopgrad.frontend.tracer import abstract_values, foreign_arrays
+from loopgrad.frontend.tracer import constants, foreign_arrays
+from loopgrad.frontend.tracer.conversions import check_plain, to_array
 from loopgrad.frontend.tracer.storage import Storage
 from loopgrad.frontend.tracer.trace import Trace
-from loopgrad.frontend.tracer.values import (
-    PYTHON_ELEMENTS,
-    Array,
-    Scalar,
-    check_plain,
-    element_for,
-    to_array,
-)
+from loopgrad.frontend.tracer.values import PYTHON_ELEMENTS, Array, Scalar, element_for
 from loopgrad.ir import packed, tensor
 from loopgrad.ir.index import HIGHEST, LOWEST
 from loopgrad.ir.types import Shape, array_type
@@ -133,7 +127,7 @@ class Capture:
         if all(type(x) is str for x in (value if isinstance(value, list) else [value])):
             condition = f"{code} == {script.constant(value)}"  # Much faster, and exact for strings.
         else:
-            is_identical = script.constant(abstract_values.is_identical)
+            is_identical = script.constant(constants.is_identical)
             condition = f"{is_identical}({code}, {script.constant(value)})"
         self._require(condition, assumption, place, change)
 
@@ -199,7 +193,7 @@ class Capture:
         if place.role is Role.ARGUMENT:
             return True
         first = self._history.numbers.setdefault(place.path, number)
-        return not abstract_values.is_same(first, number)
+        return not constants.is_same(first, number)
 
     def _static_note(self, place: Place) -> str:
         return (
@@ -209,7 +203,7 @@ class Capture:
     def _number(self, value: Any, place: Place) -> Any:
         script, variable, kind = self.script, place.code, type(value)
         if not self._is_input(value, place):
-            constant, same = script.constant(value), script.constant(abstract_values.is_same)
+            constant, same = script.constant(value), script.constant(constants.is_same)
             condition = f"{variable} is {constant} or {same}({variable}, {constant})"
             change, note = Change("", value, variable), self._static_note(place)
             self._require(condition, Assumption.CONSTANT, place, change, note)

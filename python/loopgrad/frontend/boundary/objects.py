@@ -13,7 +13,7 @@ import numpy as np
 from loopgrad import staging
 from loopgrad.errors import CompileError
 from loopgrad.frontend.syntax.source import library_of
-from loopgrad.frontend.tracer.values import FUNCTIONS
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 
 LIBRARIES = frozenset(
     "numpy math builtins scipy operator _operator itertools functools _functools copy".split()

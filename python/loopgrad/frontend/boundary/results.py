@@ -13,8 +13,8 @@ from loopgrad.frontend.boundary.objects import Foreign
 from loopgrad.frontend.boundary.returned_views import ReturnedArrays
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library.native import materialize
-from loopgrad.frontend.tracer import abstract_values, unions
-from loopgrad.frontend.tracer.abstract_values import Optional
+from loopgrad.frontend.tracer import abstract_values, constants, merged_values, unions
+from loopgrad.frontend.tracer.merged_values import Optional
 from loopgrad.frontend.tracer.storage import AliasError, Storage
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, Scalar, Union, is_scalar
@@ -97,15 +97,15 @@ class Results:
     def _recipe(self, value: Any) -> Recipe:
         if isinstance(value, Optional):
             return "optional", self._output(value.present, BOOL), self._recipe(value.value)
-        if isinstance(value, abstract_values.Choice):
+        if isinstance(value, merged_values.Choice):
             options = list(value.options)
             return (
                 "choice",
                 self._output(value.code, INDEX),
-                [*map(abstract_values.code_for, options)],
+                [*map(merged_values.code_for, options)],
                 options,
             )
-        if isinstance(value, abstract_values.Poison):
+        if isinstance(value, merged_values.Poison):
             materialize(value, "the result")
         if isinstance(value, Array):
             return self._arrays.recipe(value)
@@ -122,9 +122,7 @@ class Results:
         if trees.is_container(value):
             return self._content(value)
         if is_scalar(value) or (
-            abstract_values.is_plain(value)
-            and not callable(value)
-            and not isinstance(value, Foreign)
+            constants.is_plain(value) and not callable(value) and not isinstance(value, Foreign)
         ):
             return "constant", value
         raise CompileError(

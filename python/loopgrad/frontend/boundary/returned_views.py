@@ -10,7 +10,7 @@ from mlir import ir
 
 from loopgrad.dtypes import BOOL, INDEX, DType
 from loopgrad.frontend.tracer import placements
-from loopgrad.frontend.tracer.abstract_values import Optional
+from loopgrad.frontend.tracer.merged_values import Optional
 from loopgrad.frontend.tracer.storage import Aliasing, Storage, flag
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array

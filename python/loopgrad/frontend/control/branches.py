@@ -9,9 +9,11 @@ from typing import Any
 from mlir import ir
 
 from loopgrad.frontend.syntax.frames import Cell, set_value, value_of
-from loopgrad.frontend.tracer import abstract_values, flattening
-from loopgrad.frontend.tracer.abstract_values import ANY, SAME, AbstractValue
-from loopgrad.frontend.tracer.flattening import Flattened, Link
+from loopgrad.frontend.tracer import abstract_values, alias_links, flattening
+from loopgrad.frontend.tracer.abstract_values import AbstractValue
+from loopgrad.frontend.tracer.alias_links import Link
+from loopgrad.frontend.tracer.flattening import Flattened
+from loopgrad.frontend.tracer.merged_values import ANY, SAME
 from loopgrad.frontend.tracer.storage import Aliasing, Content, Storage, flag
 from loopgrad.frontend.tracer.trace import Origins, Slot, Unreachable, current
 from loopgrad.ir import control, walk
@@ -49,12 +51,12 @@ class _Arm:
     def flatten(
         self, passed: Sequence[AbstractValue], storages: Sequence[Storage], start: int
     ) -> None:
-        shapes = [leaf for aval in passed for leaf in flattening.array_avals(aval)]
+        shapes = [leaf for aval in passed for leaf in abstract_values.array_avals(aval)]
         with self.inside():
             for aval, value in zip(passed, self.ends, strict=True):
                 self.parts.flatten(aval, value)
-            self.parts.find_container_links(start)
-            self.links = self.parts.links(start, shapes)
+            alias_links.find_container_links(self.parts, start)
+            self.links = alias_links.array_links(self.parts, start, shapes)
             self.contents = [each.state._replace(value=each.raw()) for each in storages]
 
     def close(self, flagged: Sequence[Link], written: Sequence[int]) -> None:
@@ -69,7 +71,7 @@ def _join_arms(arms: Sequence[_Arm], position: int, original: Any) -> tuple[Abst
     ends = [arm.ends[position] for arm in arms]
     if all(end is ANY or end is original for end in ends):
         return SAME, original
-    one, other = flattening.as_seen(ends[0], arms[0].changes, ends[1], arms[1].changes)
+    one, other = abstract_values.as_seen(ends[0], arms[0].changes, ends[1], arms[1].changes)
     if one is ANY or other is ANY:
         model = other if one is ANY else one
         return abstract_values.abstract(model), model
@@ -105,7 +107,7 @@ def branch(
     passed = [_join_arms(arms, k, original) for k, original in enumerate(originals)]
     for arm in arms:
         arm.flatten([aval for aval, _ in passed], storages, arms[0].region.start)
-    links = flattening.flagged([arm.links for arm in arms])
+    links = alias_links.flagged([arm.links for arm in arms])
     pairs = enumerate(zip(arms[0].contents, arms[1].contents, strict=True))
     written = [k for k, (one, other) in pairs if one.value != other.value]
     for arm in arms:
@@ -121,9 +123,9 @@ def branch(
     )
     sources = flattening.merged_origins(origins, *sides)
     outcome, *values = flattening.unflatten_all(made, passed, results, sources, origins)
-    flattening.inherit(made, sides)
+    alias_links.inherit(made, sides)
     for link, exact in links.items():
-        flattening.connect(made, link, next(results) if exact else None)
+        alias_links.connect(made, link, next(results) if exact else None)
     for k in written:
         storages[k].store(next(results))
     for arm in reached:

@@ -14,25 +14,18 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.control import lists
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.syntax.frames import Cell
-from loopgrad.frontend.tracer import abstract_values, scalars
-from loopgrad.frontend.tracer.trace import (
-    MAX_UNROLL,
-    CannotUnroll,
-    Origins,
-    current,
-    refuse,
-)
+from loopgrad.frontend.tracer import merged_values, scalars
+from loopgrad.frontend.tracer.conversions import to_index
+from loopgrad.frontend.tracer.dispatch import METHODS, method
+from loopgrad.frontend.tracer.trace import MAX_UNROLL, CannotUnroll, Origins, current, refuse
 from loopgrad.frontend.tracer.values import (
-    METHODS,
     TOO_WIDE,
     Array,
     Traced,
     from_index,
     merge_origins,
-    method,
     origins_of,
     python_type,
-    to_index,
 )
 from loopgrad.ir import walk
 from loopgrad.ir.index import HIGHEST, LOWEST, Index, is_
@@ -180,7 +173,7 @@ class IndexedIterable:
         """Check after an iteration that no list changed length, since only Python follows that."""
         b, problem = current().b, "a list changes its length while it is looped over"
         for items, length in self.lists:
-            kept = b.index.compare("eq", abstract_values.length_of(items), length)
+            kept = b.index.compare("eq", merged_values.length_of(items), length)
             if b.known(goes_on) and b.known(kept) is not None and not b.known(kept):
                 raise CompileError(problem, "use `while` with an index, or loop over a copy")
             b.check(b.either(kept, b.negate(goes_on)), RuntimeError, problem)
@@ -245,13 +238,13 @@ def _iterate(array: Array) -> Iterator[Any]:
 
 
 def from_sequence(items: list[Any] | tuple[Any, ...]) -> IndexedIterable:
-    length = abstract_values.length_of(items)
+    length = merged_values.length_of(items)
     is_long = len(items) > SHORT_LIST and lists.number_aval(items)
     return IndexedIterable(
         length,
         lambda number, index_origins: lists.item_at(items, number, index_origins),
         _origins_of(length),
-        is_fixed=not (is_long or abstract_values.tensor_list_of(items)),
+        is_fixed=not (is_long or merged_values.tensor_list_of(items)),
         lists=((items, length),) if isinstance(items, list) else (),
     )
 

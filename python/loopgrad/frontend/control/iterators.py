@@ -24,20 +24,10 @@ from loopgrad.frontend.control.iterables import (
 )
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.syntax.frames import Cell
-from loopgrad.frontend.tracer.trace import (
-    MAX_UNROLL,
-    Origins,
-    current,
-    natively,
-)
-from loopgrad.frontend.tracer.values import (
-    Traced,
-    from_index,
-    implements,
-    merge_origins,
-    origins_of,
-    to_index,
-)
+from loopgrad.frontend.tracer.conversions import to_index
+from loopgrad.frontend.tracer.dispatch import implements
+from loopgrad.frontend.tracer.trace import MAX_UNROLL, Origins, current, natively
+from loopgrad.frontend.tracer.values import Traced, from_index, merge_origins, origins_of
 from loopgrad.ir.index import HIGHEST, Index
 
 

@@ -14,18 +14,24 @@ from loopgrad.dtypes import I64, INDEX, DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import prelude
 from loopgrad.frontend.control.branches import branch
-from loopgrad.frontend.tracer import abstract_values, flattening, unions
+from loopgrad.frontend.tracer import (
+    abstract_values,
+    flattening,
+    merged_values,
+    tensor_lists,
+    unions,
+)
 from loopgrad.frontend.tracer.abstract_values import (
-    ANY,
     AbstractScalar,
     AbstractTensorList,
     AbstractValue,
-    TensorList,
 )
+from loopgrad.frontend.tracer.conversions import to_index
 from loopgrad.frontend.tracer.flattening import Flattened
+from loopgrad.frontend.tracer.merged_values import ANY, TensorList
 from loopgrad.frontend.tracer.storage import AliasToken
 from loopgrad.frontend.tracer.trace import MAX_UNROLL, Origins, current, natively, prefer_static
-from loopgrad.frontend.tracer.values import Array, Scalar, Traced, from_index, is_scalar, to_index
+from loopgrad.frontend.tracer.values import Array, Scalar, Traced, from_index, is_scalar
 from loopgrad.ir import control, tensor
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import shape_of
@@ -58,14 +64,14 @@ def _with_spare_capacity(tensors: TensorList, element: AbstractValue) -> TensorL
     b = current().b
     capacity = tensor.extents(b, tensors.buffers[0])[0]
     if b.index.decide("lt", tensors.count, capacity):
-        return flattening.resized(tensors, element, capacity)
+        return tensor_lists.resized(tensors, element, capacity)
     if isinstance(tensors.count, int):
-        return flattening.resized(tensors, element, tensors.count + 1)
-    tensors = flattening.resized(tensors, element, b.index.value(capacity))
+        return tensor_lists.resized(tensors, element, tensors.count + 1)
+    tensors = tensor_lists.resized(tensors, element, b.index.value(capacity))
 
     def doubled() -> list[ir.Value]:
         larger = b.index.value(b.index.max(b.index.mul(capacity, 2), _MIN_CAPACITY))
-        return flattening.resized(tensors, element, larger).buffers
+        return tensor_lists.resized(tensors, element, larger).buffers
 
     full = b.index.compare("eq", tensors.count, capacity)
     return replace(tensors, buffers=control.branch(b, full, doubled, lambda: tensors.buffers))
@@ -122,9 +128,9 @@ class GrownList:
         values = iter(self._read(tensor.Range(place)))
         item = made.unflatten(tensors.item, ANY, values, itertools.repeat(None))
         for array in made.arrays:
-            flattening.note_aliases(array.storage, tensors.token)
+            tensor_lists.note_aliases(array.storage, tensors.token)
         for container in made.containers:
-            flattening.seal(container, tensors.token)
+            tensor_lists.seal(container, tensors.token)
         return item
 
     def __getitem__(self, key: Any) -> Any:
@@ -143,14 +149,14 @@ class GrownList:
         tensors = replace(self._tensors, buffers=self._read(tensor.Range(0, self.length)))
         element = abstract_values.without_unions(tensors.item)
         item = tensors.item if keep_unions else element
-        buffers = tensors.buffers if keep_unions else flattening.converted(tensors, element)
-        found = map(Column, buffers, (leaf.element for leaf in flattening.leaf_avals(item)))
+        buffers = tensors.buffers if keep_unions else tensor_lists.converted(tensors, element)
+        found = map(Column, buffers, (leaf.element for leaf in tensor_lists.leaf_avals(item)))
 
         def build(aval: AbstractValue) -> Any:
             if isinstance(aval, abstract_values.AbstractContainer):
                 return trees.build(aval.kind, aval.keys, map(build, aval.parts))
             if isinstance(aval, abstract_values.AbstractUnion):
-                return [next(found) for _ in flattening.leaf_avals(aval)]
+                return [next(found) for _ in tensor_lists.leaf_avals(aval)]
             return next(found)
 
         return build(item)
@@ -209,7 +215,7 @@ class GrownList:
             return
         tensors, place = self._tensors, _position(key, self.length)
         capacity = tensor.extents(current().b, tensors.buffers[0])[0]
-        tensors = flattening.resized(tensors, self._element_with(item), capacity)
+        tensors = tensor_lists.resized(tensors, self._element_with(item), capacity)
         self._set_tensors(flattening.placed(tensors, place, item))
 
     def __delitem__(self, key: Any) -> None:
@@ -298,7 +304,7 @@ def call_method(owner: Any, name: str, args: Sequence[Any], kwargs: dict[str, An
     current().look_at(owner)
     if name == "extend":
         return extend(owner, *args, **kwargs)
-    if abstract_values.tensor_list_of(owner):
+    if merged_values.tensor_list_of(owner):
         grown = GrownList(owner)
         if hasattr(grown, name):
             return getattr(grown, name)(*args, **kwargs)
@@ -320,7 +326,7 @@ def number_aval(items: Sequence[Any]) -> AbstractScalar | None:
 
 
 def _column_at(numbers: Sequence[Any], element: DType, place: Index) -> ir.Value:
-    b, column = current().b, flattening.column(numbers, I64 if element == INDEX else element)
+    b, column = current().b, tensor_lists.column(numbers, I64 if element == INDEX else element)
     return b.convert(tensor.extract(b, column, [place]), element)
 
 
@@ -329,7 +335,7 @@ def item_at(items: Sequence[Any], place: Index, origins: Origins) -> Any:
     b = current().b
     if isinstance(items, list):
         current().look_at(items)
-        if abstract_values.tensor_list_of(items):
+        if merged_values.tensor_list_of(items):
             return GrownList(items).at(place)
     if isinstance(place, int):
         return items[place]

@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 from mlir import ir
 
 from loopgrad.frontend.control.loop_variables import Retrace
-from loopgrad.frontend.tracer import flattening
+from loopgrad.frontend.tracer import alias_links
 from loopgrad.frontend.tracer.abstract_values import AbstractArray
-from loopgrad.frontend.tracer.flattening import ContainerLink, Flattened, Link
+from loopgrad.frontend.tracer.alias_links import Link
+from loopgrad.frontend.tracer.flattening import ContainerLink, Flattened
 from loopgrad.frontend.tracer.storage import Aliasing, AliasToken, Storage, flag
 from loopgrad.frontend.tracer.trace import current
 
@@ -51,10 +52,10 @@ class Aliases:
         return any(aliasing is None for aliasing in self.at_entry.values())
 
     def enter(self) -> None:
-        expected = flattening.flagged([self.at_entry, self._moved()])
+        expected = alias_links.flagged([self.at_entry, self._moved()])
         for link, exact in (expected | self._learned.links).items():
             self._add(link, exact)
-        flattening.link_containers(self._inner, self._learned.container_links)
+        alias_links.link_containers(self._inner, self._learned.container_links)
 
     def _moved(self) -> dict[Link, Aliasing]:
         """The links that will arise as carried arrays take each other's places, by `Hint.moves`."""
@@ -72,7 +73,7 @@ class Aliases:
         first = self.at_entry.get(link, False)
         self.flags[link] = self._carry(flag(first)) if exact and first is not None else None
         is_carried = link[0] < len(self._inner.arrays)
-        return flattening.connect(self._inner, link, self.flags[link]) if is_carried else ()
+        return alias_links.connect(self._inner, link, self.flags[link]) if is_carried else ()
 
     def _needed_links(self, storage: Storage) -> bool:
         """Whether the body wrote to a storage, or made an alias of it, which needs its links."""
@@ -85,8 +86,8 @@ class Aliases:
     def settle_links(self, back: Flattened, shapes: Sequence[AbstractArray]) -> None:
         """Add the links that only later iterations have."""
         while True:
-            self.at_end = back.links(self._start, shapes)
-            wanted = flattening.flagged(
+            self.at_end = alias_links.array_links(back, self._start, shapes)
+            wanted = alias_links.flagged(
                 [dict.fromkeys(self.flags, False), self.at_entry, self.at_end]
             )
             new = {
@@ -113,7 +114,7 @@ class Aliases:
             source = trace.known_container(passed)
             if source and source.refusal and trace.container(mine).last_write > self._start:
                 source.refusal()
-        back.find_container_links(self._start)
+        alias_links.find_container_links(back, self._start)
         known = entry.container_links | self._learned.container_links
         new = [each for each in back.container_links if each[0] < count and each not in known]
         if new:

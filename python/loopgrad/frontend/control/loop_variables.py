@@ -9,16 +9,14 @@ from typing import Any
 from mlir import ir
 
 from loopgrad.frontend.syntax.frames import Cell, set_value, value_of
-from loopgrad.frontend.tracer import abstract_values, flattening
+from loopgrad.frontend.tracer import abstract_values, constants, merged_values
 from loopgrad.frontend.tracer.abstract_values import (
-    ANY,
-    SAME,
     AbstractArray,
     AbstractTensorList,
     AbstractValue,
     Conflict,
-    Poison,
 )
+from loopgrad.frontend.tracer.merged_values import ANY, SAME, Poison
 from loopgrad.frontend.tracer.trace import Container, Origins, Region, Signal, current, refuse
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import shape_of
@@ -112,7 +110,7 @@ class Variables:
 
     @property
     def array_avals(self) -> list[AbstractArray]:
-        return [leaf for aval in self._avals.values() for leaf in flattening.array_avals(aval)]
+        return [leaf for aval in self._avals.values() for leaf in abstract_values.array_avals(aval)]
 
     def _guess(self, slot: _Variable, hinted: AbstractValue | None) -> None:
         model = value_of(slot)
@@ -129,7 +127,7 @@ class Variables:
         growth, trips = self._hint.growth.get(slot.key), self._loop.trips
         if growth is None or trips is None:
             return None
-        count, tensors = abstract_values.length_of(items), abstract_values.tensor_list_of(items)
+        count, tensors = merged_values.length_of(items), merged_values.tensor_list_of(items)
         needed = self._index.range(count)[1] + growth * trips
         present = None if tensors is None else shape_of(tensors.buffers[0])[0]
         if present is not None and present >= needed:
@@ -139,12 +137,12 @@ class Variables:
     def assign(self, values: Sequence[Any], iterations: Index) -> None:
         """Give the variables the values that they have after so many iterations."""
         for (slot, aval), value in zip(self._avals.items(), values, strict=True):
-            tensors, growth = abstract_values.tensor_list_of(value), self._hint.growth.get(slot.key)
+            tensors, growth = merged_values.tensor_list_of(value), self._hint.growth.get(slot.key)
             if tensors and growth is not None and _is_growing(aval) and self._has_capacity(aval):
                 # Every iteration adds as many items, so compute the length from the iteration's
                 # number.
                 gained = self._index.mul(iterations, growth)
-                count = self._index.add(abstract_values.length_of(self._models[slot]), gained)
+                count = self._index.add(merged_values.length_of(self._models[slot]), gained)
                 value = [replace(tensors, count=count)]
             self._starts[slot] = value
             set_value(slot, value)
@@ -160,7 +158,7 @@ class Variables:
         for slot in dict.fromkeys([*self._avals, *changed]):
             end = ANY if isinstance(slot, Cell) and self._loop.is_dead(slot) else value_of(slot)
             if slot in self._avals:
-                seen = flattening.as_seen(self._models[slot], region.before, end, {})
+                seen = abstract_values.as_seen(self._models[slot], region.before, end, {})
                 aval = abstract_values.widen(self._avals[slot], *seen, is_guess=True)
                 settled &= self._learn(slot, aval, self._starts[slot], end)
                 self._ends[slot] = end
@@ -174,11 +172,11 @@ class Variables:
         before = region.before[slot]
         start = before.value if isinstance(slot, Cell) else before
         was_read = isinstance(slot, Container) or before.last_read > region.start
-        seen = flattening.as_seen(start, region.before, end, {})
+        seen = abstract_values.as_seen(start, region.before, end, {})
         if was_read and start is not ANY and not isinstance(start, Poison):
             aval = abstract_values.widen(SAME, *seen)
             return not _changes(aval) or self._learn(slot, aval, start, end)
-        if abstract_values.is_same(start, end):
+        if constants.is_same(start, end):
             return True
         if self._loop.runs_at_least_once or start is ANY or end is ANY:
             aval, model, start = abstract_values.abstract(end), seen[1], ANY
@@ -204,7 +202,7 @@ class Variables:
             and isinstance(slot, Container)
         ):
             low, high = self._index.span(
-                (1, abstract_values.length_of(end)), (-1, abstract_values.length_of(start))
+                (1, merged_values.length_of(end)), (-1, merged_values.length_of(start))
             )
             overflowed = (
                 isinstance(guessed, AbstractTensorList)

@@ -15,7 +15,7 @@ from loopgrad.dtypes import BOOL, INDEX
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control.loop_aliases import Aliases, LearnedAliases
 from loopgrad.frontend.control.loop_variables import Loop, Retrace, Variables
-from loopgrad.frontend.tracer import flattening
+from loopgrad.frontend.tracer import alias_links, flattening
 from loopgrad.frontend.tracer.flattening import Flattened
 from loopgrad.frontend.tracer.storage import AliasError, Content, Storage, flag
 from loopgrad.frontend.tracer.trace import Slot, Unreachable, current
@@ -98,8 +98,10 @@ class _Attempt:
     def _carry_entry(self) -> None:
         """Add block arguments for the values that were added to `_entry` since the last call."""
         self._arguments += map(self._carry, self._entry.values[len(self._arguments) :])
-        self._entry.find_container_links(self.region.start)
-        self.aliases.at_entry = self._entry.links(self.region.start, self._variables.array_avals)
+        alias_links.find_container_links(self._entry, self.region.start)
+        self.aliases.at_entry = alias_links.array_links(
+            self._entry, self.region.start, self._variables.array_avals
+        )
 
     def _enter(self) -> ir.Value:
         """Start an iteration. Returns its number."""
@@ -108,7 +110,7 @@ class _Attempt:
         origins = flattening.merged_origins(loop.origins, self._entry)
         passed, given = self._variables.models, iter(self._arguments)
         values = flattening.unflatten_all(self._inner, passed, given, origins, None)
-        flattening.inherit(self._inner, [self._entry])
+        alias_links.inherit(self._inner, [self._entry])
         self.aliases.enter()
         self._variables.assign(values, ix.sub(number, loop.first) if loop.hint.growth else 0)
         return number
@@ -117,7 +119,7 @@ class _Attempt:
         """End an iteration: find the next value of each variable and flag."""
         for aval, end in self._variables.ends:
             self._back.flatten(aval, end)
-        flattening.check_writes(self._inner, self._back)
+        alias_links.check_writes(self._inner, self._back)
         self.aliases.settle_container_links(self._entry, self._back)
         self.aliases.settle_links(self._back, self._variables.array_avals)
         self._nexts.update(zip(self._arguments, self._back.values, strict=True))
@@ -184,8 +186,8 @@ class _Attempt:
         values = flattening.unflatten_all(
             made, self._variables.models, given, origins, loop.origins
         )
-        flattening.inherit(made, sides)
+        alias_links.inherit(made, sides)
         for link, argument in self.aliases.flags.items():
             if link in self.aliases.at_end or not loop.runs_at_least_once:
-                flattening.connect(made, link, None if argument is None else results[argument])
+                alias_links.connect(made, link, None if argument is None else results[argument])
         self._variables.assign(values, loop.trips or 0)

@@ -28,10 +28,11 @@ from loopgrad.frontend.recursion.detection import RecursionPlan, Recursions
 from loopgrad.frontend.syntax import parameters
 from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.syntax.source import definition_of, library_of
-from loopgrad.frontend.tracer import foreign_arrays, programs
-from loopgrad.frontend.tracer.abstract_values import Optional
+from loopgrad.frontend.tracer import dispatch, foreign_arrays
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS, METHODS
+from loopgrad.frontend.tracer.merged_values import Optional
 from loopgrad.frontend.tracer.trace import Trace
-from loopgrad.frontend.tracer.values import FUNCTIONS, METHODS, Scalar, Traced, python_type
+from loopgrad.frontend.tracer.values import Scalar, Traced, python_type
 from loopgrad.frontend.transforms import derivatives, plain_calls
 from loopgrad.support import trees
 
@@ -92,7 +93,7 @@ class Calls:
             return plain_calls.call(function, args, kwargs)
         if isinstance(function, staging.Program):
             with self._recursions.transformed():
-                return programs.TRACERS[type(function)](function, args, kwargs)
+                return dispatch.TRACERS[type(function)](function, args, kwargs)
         if function is functools.partial:
             return Partial(args[0], tuple(args[1:]), kwargs)
         if function is functools.wraps:

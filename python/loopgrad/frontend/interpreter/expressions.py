@@ -22,22 +22,11 @@ from loopgrad.frontend.syntax.frames import Closure, Frame
 from loopgrad.frontend.syntax.parameters import default_expressions
 from loopgrad.frontend.syntax.source import Definition, span_of
 from loopgrad.frontend.tracer import foreign_arrays
-from loopgrad.frontend.tracer.abstract_values import UNBOUND, Merged, Optional
-from loopgrad.frontend.tracer.trace import (
-    MAX_STEPS,
-    Origins,
-    natively,
-    too_large,
-)
-from loopgrad.frontend.tracer.values import (
-    FUNCTIONS,
-    Array,
-    Scalar,
-    Traced,
-    origins_of,
-    python_scalar,
-    truth,
-)
+from loopgrad.frontend.tracer.conversions import truth
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
+from loopgrad.frontend.tracer.merged_values import UNBOUND, Merged, Optional
+from loopgrad.frontend.tracer.trace import MAX_STEPS, Origins, natively, too_large
+from loopgrad.frontend.tracer.values import Array, Scalar, Traced, origins_of, python_scalar
 from loopgrad.support import trees
 
 _FUSED_BUILTINS = {sum: "sum", any: "any", all: "all"}

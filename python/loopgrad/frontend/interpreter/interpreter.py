@@ -30,6 +30,7 @@ from loopgrad.frontend.interpreter.statements import Statements
 from loopgrad.frontend.syntax import liveness
 from loopgrad.frontend.syntax.frames import BREAK, CONTINUE, NORMAL, Cell, leaving
 from loopgrad.frontend.syntax.liveness import Names
+from loopgrad.frontend.tracer.conversions import truth
 from loopgrad.frontend.tracer.trace import (
     MAX_STEPS,
     CannotUnroll,
@@ -37,7 +38,7 @@ from loopgrad.frontend.tracer.trace import (
     prefer_static,
     too_large,
 )
-from loopgrad.frontend.tracer.values import Array, python_scalar, truth
+from loopgrad.frontend.tracer.values import Array, python_scalar
 from loopgrad.ir import marks
 from loopgrad.ir.index import Index
 

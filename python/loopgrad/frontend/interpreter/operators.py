@@ -13,22 +13,18 @@ from loopgrad.frontend.control.iterables import IndexedIterable
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.interpreter.expressions import Expressions, holds_run_time_values
 from loopgrad.frontend.library.native import adopt, check_printable, materialize
-from loopgrad.frontend.tracer import abstract_values
-from loopgrad.frontend.tracer.abstract_values import Choice, Optional
-from loopgrad.frontend.tracer.trace import (
-    natively,
-    refuse,
-    stale_container,
-)
+from loopgrad.frontend.tracer import merged_values
+from loopgrad.frontend.tracer.conversions import truth
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
+from loopgrad.frontend.tracer.merged_values import Choice, Optional
+from loopgrad.frontend.tracer.trace import natively, refuse, stale_container
 from loopgrad.frontend.tracer.values import (
-    FUNCTIONS,
     Array,
     Scalar,
     is_scalar,
     origins_of,
     python_scalar,
     python_type,
-    truth,
 )
 
 OPERATORS = {
@@ -117,7 +113,7 @@ class Operators(Expressions):
                 return False
             if (
                 isinstance(one, Choice)
-                and abstract_values.is_label(other)
+                and merged_values.is_label(other)
                 and not isinstance(other, str)
             ):
                 return self._rich_compare("eq", one, other)
@@ -172,9 +168,9 @@ class Operators(Expressions):
                     ]
                     return branch(one.present, None, arms)
                 if isinstance(one, Choice) and (
-                    isinstance(other, str) or abstract_values.is_label(other)
+                    isinstance(other, str) or merged_values.is_label(other)
                 ):
-                    found = self.trace.b.compare(name, one.code, abstract_values.code_for(other))
+                    found = self.trace.b.compare(name, one.code, merged_values.code_for(other))
                     return python_scalar(found, one.origins)
         left, right = materialize(left), materialize(right)
         if (found := self.overload(name, left, right)) is not NotImplemented:

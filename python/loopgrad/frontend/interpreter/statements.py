@@ -27,9 +27,10 @@ from loopgrad.frontend.library.numpy import conversion
 from loopgrad.frontend.syntax.frames import BREAK, CONTINUE, NORMAL, RETURN, Closure, Frame, leaving
 from loopgrad.frontend.syntax.liveness import Names
 from loopgrad.frontend.tracer import hints
-from loopgrad.frontend.tracer.abstract_values import ANY, UNBOUND, Exit
+from loopgrad.frontend.tracer.dispatch import METHODS
+from loopgrad.frontend.tracer.merged_values import ANY, UNBOUND, Exit
 from loopgrad.frontend.tracer.trace import MAX_CALL_DEPTH, Signal, natively
-from loopgrad.frontend.tracer.values import METHODS, Array, Scalar
+from loopgrad.frontend.tracer.values import Array, Scalar
 
 _INSTEAD = {
     "Try": ("`try`", "test the condition with `if` beforehand"),

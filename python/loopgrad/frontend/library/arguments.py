@@ -11,17 +11,15 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from loopgrad.dtypes import DType, is_float
 from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer.conversions import constant_of, to_extent, to_ir
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
     Traced,
     asarray,
-    constant_of,
     element_for,
     is_scalar,
     new_array,
     python_type,
-    to_extent,
-    to_ir,
 )
 from loopgrad.ir.index import Index
 

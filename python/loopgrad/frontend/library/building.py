@@ -12,15 +12,10 @@ from mlir import ir
 from loopgrad.dtypes import DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library import routines
+from loopgrad.frontend.tracer.conversions import to_ir
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import (
-    FUNCTIONS,
-    element_type,
-    from_index,
-    new_array,
-    to_ir,
-    wrap,
-)
+from loopgrad.frontend.tracer.values import element_type, from_index, new_array, wrap
 from loopgrad.frontend.tracer.views import Move
 from loopgrad.ops import elementwise, layout, scalar
 

@@ -15,21 +15,12 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.control import iterators, lists
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.syntax.source import library_of
-from loopgrad.frontend.tracer import abstract_values, hints
-from loopgrad.frontend.tracer.abstract_values import Choice, Optional, Poison
+from loopgrad.frontend.tracer import abstract_values, hints, merged_values
+from loopgrad.frontend.tracer.conversions import check_plain, constant_of, to_array, to_ir
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS, METHODS, unsupported
+from loopgrad.frontend.tracer.merged_values import Choice, Optional, Poison
 from loopgrad.frontend.tracer.trace import current, natively, refuse
-from loopgrad.frontend.tracer.values import (
-    FUNCTIONS,
-    METHODS,
-    Array,
-    Traced,
-    check_plain,
-    constant_of,
-    element_type,
-    to_array,
-    to_ir,
-    unsupported,
-)
+from loopgrad.frontend.tracer.values import Array, Traced, element_type
 from loopgrad.support import trees
 
 # These only move values around, so they work on traced ones as they are.
@@ -70,7 +61,7 @@ def materialize(value: Any, name: str = "this") -> Any:
         return materialize(value.value, name)
     if isinstance(value, list | dict):
         current().look_at(value)
-    return GrownList(value) if abstract_values.tensor_list_of(value) else value
+    return GrownList(value) if merged_values.tensor_list_of(value) else value
 
 
 def materialize_all(value: Any) -> Any:
@@ -94,7 +85,7 @@ def adopt(value: Any) -> Any:
 def check_printable(tree: Any) -> None:
     """A container's text has the `repr` of each item, which for a run-time value never refuses."""
     for leaf in trees.leaves(tree):
-        if isinstance(leaf, Traced | abstract_values.Merged):
+        if isinstance(leaf, Traced | merged_values.Merged):
             str(leaf)
 
 

@@ -22,23 +22,20 @@ from loopgrad.frontend.control.iterables import IndexedIterable, as_indexed
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.syntax.frames import Closure, Partial
-from loopgrad.frontend.tracer import abstract_values, scalars, unions
+from loopgrad.frontend.tracer import abstract_values, merged_values, scalars, unions
+from loopgrad.frontend.tracer.conversions import to_index, to_ir, truth
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS, implements
 from loopgrad.frontend.tracer.trace import MAX_UNROLL, current, natively
 from loopgrad.frontend.tracer.values import (
-    FUNCTIONS,
     Array,
     Scalar,
     Traced,
     Union,
     from_index,
-    implements,
     is_scalar,
     origins_of,
     python_scalar,
     python_type,
-    to_index,
-    to_ir,
-    truth,
 )
 from loopgrad.ir.builder import Builder
 from loopgrad.ops import scalar
@@ -206,7 +203,7 @@ def _better(best: Any, item: Any, largest: bool) -> Any:
     """Python keeps the earlier of two unless the later is strictly better."""
     if not (isinstance(best, Traced) or isinstance(item, Traced)) or best is item:
         return best if best is item else (max if largest else min)(best, item)
-    b, aval = current().b, abstract_values.widen(abstract_values.SAME, best, item)
+    b, aval = current().b, abstract_values.widen(merged_values.SAME, best, item)
     if not isinstance(aval, abstract_values.AbstractScalar):
         return current().call(prelude.extreme, ((best, item), largest, None), {})
     if isinstance(aval, abstract_values.AbstractUnion):
@@ -230,7 +227,7 @@ def _extreme(largest: bool, *args: Any, key: Any = None, **options: Any) -> Any:
     problem = f"{'max' if largest else 'min'}() of an empty sequence"
     if found is None:
         return options["default"] if "default" in options else current().fail(ValueError, problem)
-    if not isinstance(found, abstract_values.Optional):
+    if not isinstance(found, merged_values.Optional):
         return found
     if "default" in options:
         return branch(found.present, None, [lambda: found.value, lambda: options["default"]])
@@ -268,7 +265,7 @@ def _kind_of(value: Any) -> type:
 
 @implements(isinstance)
 def _isinstance(value: Any, kinds: Any) -> Any:
-    if isinstance(value, abstract_values.Optional):
+    if isinstance(value, merged_values.Optional):
         arms = [lambda: _isinstance(value.value, kinds), lambda: isinstance(None, kinds)]
         return branch(value.present, None, arms)
     if isinstance(value, Union):

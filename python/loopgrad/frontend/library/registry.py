@@ -10,15 +10,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer.conversions import to_ir
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS, METHODS
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import (
-    FUNCTIONS,
-    METHODS,
-    Array,
-    asarray,
-    dtype_of,
-    to_ir,
-)
+from loopgrad.frontend.tracer.values import Array, asarray, dtype_of
 from loopgrad.ops import elementwise
 from loopgrad.support import trees
 

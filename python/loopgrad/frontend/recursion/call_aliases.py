@@ -13,8 +13,10 @@ from mlir import ir
 
 from loopgrad.dtypes import BOOL, DType
 from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer import alias_links
 from loopgrad.frontend.tracer.abstract_values import AbstractArray
-from loopgrad.frontend.tracer.flattening import ContainerLink, Flattened, Link
+from loopgrad.frontend.tracer.alias_links import Link
+from loopgrad.frontend.tracer.flattening import ContainerLink, Flattened
 from loopgrad.frontend.tracer.storage import Aliasing, Storage, flag
 from loopgrad.frontend.tracer.trace import Slot, current
 from loopgrad.frontend.tracer.values import Array
@@ -74,11 +76,11 @@ class Aliases:
     ) -> list[ir.Value] | None:
         """Returns the function's extra results, or None if it must be traced again."""
         both = Flattened([], [*inner.arrays, *out.arrays], [*inner.containers, *out.containers])
-        before, found = self._counts(), both.links(start, shapes)
+        before, found = self._counts(), alias_links.array_links(both, start, shapes)
         self.written |= {k for k, x in enumerate(inner.arrays) if x.storage.last_write > 0}
         for link, aliasing in found.items():
             self.links[link] = self.links.get(link, True) and aliasing is not None
-        both.find_container_links(start)
+        alias_links.find_container_links(both, start)
         self.container_links |= both.container_links
         for k, array in enumerate(both.arrays):
             if isinstance(array, Array) and array.storage.refusal:

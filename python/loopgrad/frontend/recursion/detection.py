@@ -18,7 +18,7 @@ from loopgrad.frontend.boundary.objects import Foreign
 from loopgrad.frontend.recursion import lifting
 from loopgrad.frontend.recursion.recursive_calls import ArgumentsDiffer, Recursion
 from loopgrad.frontend.syntax.frames import Closure
-from loopgrad.frontend.tracer import abstract_values
+from loopgrad.frontend.tracer import constants
 from loopgrad.frontend.tracer.trace import MAX_CALL_DEPTH, MAX_DEPTH, MAX_STEPS, Signal, Trace
 from loopgrad.frontend.tracer.values import Traced
 from loopgrad.ir.index import static
@@ -113,7 +113,7 @@ class _Call:
         return len(self._leaves) == len(other._leaves) and all(
             static(x.extents) == static(y.extents)
             if isinstance(x, Traced) and isinstance(y, Traced)
-            else abstract_values.is_same(x, y)
+            else constants.is_same(x, y)
             for x, y in zip(self._leaves, other._leaves, strict=True)
         )
 

@@ -19,8 +19,9 @@ from loopgrad.frontend.recursion import call_aliases, signatures
 from loopgrad.frontend.recursion.call_aliases import Aliases, CallSite
 from loopgrad.frontend.recursion.signatures import Passed
 from loopgrad.frontend.syntax.frames import Cell, set_value, value_of
-from loopgrad.frontend.tracer import abstract_values, flattening
-from loopgrad.frontend.tracer.abstract_values import SAME, Conflict
+from loopgrad.frontend.tracer import abstract_values
+from loopgrad.frontend.tracer.abstract_values import Conflict
+from loopgrad.frontend.tracer.merged_values import SAME
 from loopgrad.frontend.tracer.storage import AliasError, Storage
 from loopgrad.frontend.tracer.trace import Container, Region, Slot, Unreachable, current
 from loopgrad.ir import walk
@@ -131,7 +132,7 @@ class Recursion:
         return made, named
 
     def _array_avals(self, keys: Sequence[_Key]) -> list[abstract_values.AbstractArray]:
-        return [leaf for key in keys for leaf in flattening.array_avals(self._avals[key])]
+        return [leaf for key in keys for leaf in abstract_values.array_avals(self._avals[key])]
 
     # Calls.
 

@@ -13,16 +13,15 @@ from typing import Any
 from mlir import ir
 
 from loopgrad.dtypes import INDEX
-from loopgrad.frontend.tracer import abstract_values, views
+from loopgrad.frontend.tracer import abstract_values, constants, merged_values, views
 from loopgrad.frontend.tracer.abstract_values import (
-    ANY,
-    SAME,
     AbstractArray,
     AbstractContainer,
     AbstractOptional,
     Conflict,
 )
 from loopgrad.frontend.tracer.flattening import Flattened
+from loopgrad.frontend.tracer.merged_values import ANY, SAME
 from loopgrad.frontend.tracer.trace import Origins, current
 from loopgrad.frontend.tracer.values import Array
 from loopgrad.ir import tensor, walk
@@ -67,7 +66,7 @@ def _differences(model: Any, value: Any) -> frozenset[tuple[int, int]] | None:
 def _is_like(value: Any, kind: type, keys: Any) -> bool:
     return (
         type(value) is kind
-        and not abstract_values.tensor_list_of(value)
+        and not merged_values.tensor_list_of(value)
         and trees.keys(value) == list(keys)
     )
 
@@ -113,7 +112,7 @@ def without_extents(aval: Any) -> Any:
 
 def widen(aval: Any, model: Any, value: Any) -> Any:
     """The least upper bound of `aval` and `value`. SAME stands for `model`."""
-    if value is ANY or (aval is SAME and abstract_values.is_same(model, value)):
+    if value is ANY or (aval is SAME and constants.is_same(model, value)):
         return aval
     if aval is SAME or isinstance(aval, AbstractSlice):
         if (varying := _differences(model, value)) is not None:
@@ -121,7 +120,7 @@ def widen(aval: Any, model: Any, value: Any) -> Any:
             return AbstractSlice(varying) if varying else SAME
     if aval is SAME and trees.is_container(model):
         aval = AbstractContainer(type(model), tuple(trees.keys(model)), (SAME,) * len(model))
-        aval = abstract_values.abstract(model) if abstract_values.tensor_list_of(model) else aval
+        aval = abstract_values.abstract(model) if merged_values.tensor_list_of(model) else aval
     if isinstance(aval, AbstractContainer) and all(
         _is_like(each, aval.kind, aval.keys) for each in (model, value)
     ):

@@ -12,7 +12,7 @@ from typing import Any
 from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.syntax.liveness import Liveness, parameters_of
 from loopgrad.frontend.syntax.source import Definition, library_of
-from loopgrad.frontend.tracer.abstract_values import ANY, UNBOUND, Exit
+from loopgrad.frontend.tracer.merged_values import ANY, UNBOUND, Exit
 from loopgrad.frontend.tracer.trace import Container, current
 
 NORMAL, CONTINUE, BREAK, RETURN = range(4)

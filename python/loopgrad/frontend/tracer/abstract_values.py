@@ -6,27 +6,33 @@ rest have.
 
 from __future__ import annotations
 
-import enum
 import functools
-import math
-import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
-import numpy as np
-from mlir import ir
-
-from loopgrad.dtypes import BOOL, F64, DType, is_float
-from loopgrad.errors import CompileError
+from loopgrad.dtypes import BOOL, F64, DType
 from loopgrad.frontend.tracer import number_types
+from loopgrad.frontend.tracer.constants import is_identical, is_plain, is_same
+from loopgrad.frontend.tracer.merged_values import (
+    ANY,
+    SAME,
+    UNBOUND,
+    Choice,
+    Exit,
+    Label,
+    Marker,
+    Optional,
+    Poison,
+    is_label,
+    tensor_list_of,
+)
 from loopgrad.frontend.tracer.number_types import Variant
 from loopgrad.frontend.tracer.storage import AliasToken
-from loopgrad.frontend.tracer.trace import Origins, current
+from loopgrad.frontend.tracer.trace import Slot, current
 from loopgrad.frontend.tracer.values import (
     PYTHON_ELEMENTS,
     Array,
-    Traced,
     Union,
     dtype_of,
     element_for,
@@ -34,104 +40,10 @@ from loopgrad.frontend.tracer.values import (
     python_type,
     variant_of,
 )
-from loopgrad.ir.index import HIGHEST, LOWEST, Index, static
+from loopgrad.ir.index import HIGHEST, LOWEST, static
 from loopgrad.ir.types import Shape, shape_of
 from loopgrad.ops.elementwise import show_shape
 from loopgrad.support import trees
-
-
-class Marker(enum.Enum):
-    UNBOUND = "a variable that has no value"
-    ANY = "a value that nothing will read"
-    SAME = "the form of what does not change"
-
-
-UNBOUND, ANY, SAME = Marker
-
-
-Label: TypeAlias = str | enum.Enum
-
-
-def is_label(value: object) -> bool:
-    """Whether it is a string, or a member of an enum that equals nothing but itself."""
-    is_member = isinstance(value, enum.Enum) and type(value).__eq__ is object.__eq__
-    return type(value) is str or (is_member and not isinstance(value, Marker))
-
-
-class Merged:
-    """What paths that meet leave in a variable. Python's own code must not take it for a value."""
-
-    def _refuse(self, *_: object) -> NoReturn:
-        raise CompileError(
-            "this compares, hashes or prints an item that depends on the path taken at run time",
-            "take the item out into a variable, and compare that",
-        )
-
-    __eq__ = __hash__ = __str__ = _refuse
-
-
-@dataclass(frozen=True, eq=False)
-class Choice(Merged):
-    """One of several labels."""
-
-    options: frozenset[Label]
-    code: ir.Value
-    """The `code_for` the one that it is."""
-    origins: Origins
-
-
-def code_for(option: Label) -> int:
-    codes = current().label_codes
-    return codes.setdefault(option, len(codes))
-
-
-@dataclass(frozen=True, eq=False)
-class Optional(Merged):
-    """A value that is None, or unbound, on some paths."""
-
-    present: ir.Value
-    value: Any
-    absent: Any
-
-
-@dataclass(frozen=True, eq=False)
-class Poison(Merged):
-    """A variable that has no one abstract value. It is an error only if it is read."""
-
-    conflict: Conflict
-    origins: Origins
-
-
-@dataclass(frozen=True, eq=False)
-class Exit:
-    """How a block was left: one of these ways. If there are several, `code` says which."""
-
-    ways: frozenset[int]
-    code: ir.Value | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class TensorList(Merged):
-    """The content of a list that is kept in tensors. It is that list's only item."""
-
-    item: AbstractValue
-    buffers: list[ir.Value]
-    """For each leaf of an element, a tensor whose first axis has room for at least `count`."""
-    count: Index
-    token: AliasToken
-
-
-def tensor_list_of(value: object) -> TensorList | None:
-    return (
-        value[0]
-        if type(value) is list and len(value) == 1 and type(value[0]) is TensorList
-        else None
-    )
-
-
-def length_of(items: Any) -> Index:
-    tensors = tensor_list_of(items)
-    return len(items) if tensors is None else tensors.count
 
 
 @dataclass(frozen=True)
@@ -217,40 +129,6 @@ AbstractValue: TypeAlias = (
 
 # Each number or array in an item of a `TensorList` has a tensor of its own.
 _MAX_ITEM_PARTS = 64
-_PLAIN = (str, bytes, type, range, np.dtype, np.ufunc, enum.Enum, types.ModuleType)
-_PLAIN_TYPES = (types.NoneType, types.EllipsisType, types.BuiltinFunctionType, types.FunctionType)
-
-
-def is_plain(value: object) -> bool:
-    """Whether a value that is not a number holds nothing traced, and cannot change."""
-    return isinstance(value, _PLAIN + _PLAIN_TYPES) or getattr(value, "_is_plain", False) is True
-
-
-def is_same(one: Any, other: Any) -> bool:
-    if one is other:
-        return True
-    if type(one) is not type(other) or isinstance(one, Traced):
-        return False
-    if isinstance(one, float) or (isinstance(one, np.generic) and is_float(one.dtype)):
-        return bool(one == other) and math.copysign(1, one) == math.copysign(1, other)
-    if isinstance(one, Exit):
-        return one.code is None and one.ways == other.ways
-    if isinstance(one, range | frozenset | complex | np.complexfloating):
-        return is_identical(one, other)
-    return (is_scalar(one) or isinstance(one, str)) and bool(one == other)
-
-
-def is_identical(one: Any, other: Any) -> bool:
-    """Whether no program can tell two constants apart, as it can 1 from 1.0, or 0.0 from -0.0."""
-    if one is other or type(one) is not type(other):
-        return one is other
-    if isinstance(one, range | slice):
-        one, other = ((x.start, x.stop, x.step) for x in (one, other))
-    elif isinstance(one, complex | np.complexfloating):
-        one, other = ((x.real, x.imag) for x in (one, other))
-    if isinstance(one, tuple | list | set | frozenset):
-        return len(one) == len(other) and all(map(is_identical, one, other))
-    return bool(one == other) if isinstance(one, bytes | np.dtype) else is_same(one, other)
 
 
 def show(aval: AbstractValue) -> str:
@@ -493,3 +371,45 @@ def widen(aval: AbstractValue, model: Any, value: Any, *, is_guess: bool = False
 
 def _exact_variants(number: Any) -> tuple[Variant, ...]:
     return number.variants if isinstance(number, Union) else (variant_of(number),)
+
+
+def number_avals(aval: AbstractValue) -> list[AbstractScalar | AbstractArray]:
+    if isinstance(aval, AbstractContainer):
+        return [leaf for part in aval.parts for leaf in number_avals(part)]
+    return [aval] if isinstance(aval, AbstractScalar | AbstractArray) else []
+
+
+def array_avals(aval: AbstractValue) -> list[AbstractArray]:
+    if isinstance(aval, AbstractContainer):
+        return [leaf for part in aval.parts for leaf in array_avals(part)]
+    if isinstance(aval, AbstractOptional):
+        return array_avals(aval.inner)
+    return [aval] if isinstance(aval, AbstractArray) else []
+
+
+def as_seen(
+    one: Any, its_states: Mapping[Slot, Any], other: Any, other_states: Mapping[Slot, Any]
+) -> tuple[Any, Any]:
+    """Two values to compare, from two points at which lists and dicts have these states.
+
+    Only a part that is one object in both stays that object.
+    """
+
+    def opened(value: Any, states: Mapping[Slot, Any]) -> dict[Any, Any]:
+        slot = current().known_container(value)
+        content = states.get(slot, value) if slot else value
+        return {k: content[k] for k in trees.keys(content)} if trees.is_container(value) else {}
+
+    def rebuilt(value: Any, parts: dict[Any, Any], side: int) -> Any:
+        if not trees.is_container(value):
+            return value
+        return trees.build(type(value), parts, [pairs[k][side] for k in parts])
+
+    if one is other or not (trees.is_container(one) or trees.is_container(other)):
+        return one, other
+    left, right = opened(one, its_states), opened(other, other_states)
+    pairs = {
+        k: as_seen(left.get(k, ANY), its_states, right.get(k, ANY), other_states)
+        for k in left | right
+    }
+    return rebuilt(one, left, 0), rebuilt(other, right, 1)

@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
-import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import BOOL, F64, I64, INDEX, DType
-from loopgrad.errors import CompileError
-from loopgrad.frontend.tracer import abstract_values, placements, unions, views
+from loopgrad.dtypes import BOOL, DType
+from loopgrad.frontend.tracer import merged_values, placements, unions
 from loopgrad.frontend.tracer.abstract_values import (
-    ANY,
     AbstractArray,
     AbstractChoice,
     AbstractContainer,
@@ -23,51 +20,22 @@ from loopgrad.frontend.tracer.abstract_values import (
     AbstractTensorList,
     AbstractUnion,
     AbstractValue,
-    Choice,
     Conflict,
-    Exit,
-    Optional,
-    Poison,
-    TensorList,
 )
-from loopgrad.frontend.tracer.storage import MAX_FLAGS, AliasError, Aliasing, AliasToken, Storage
-from loopgrad.frontend.tracer.trace import Container, Origins, Slot, Unreachable, current
-from loopgrad.frontend.tracer.values import (
-    ROUNDED,
-    Array,
-    Traced,
-    Union,
-    merge_origins,
-    new_array,
-    to_ir,
-    truth,
-    wrap,
-)
+from loopgrad.frontend.tracer.conversions import check_not_rounded, to_ir
+from loopgrad.frontend.tracer.merged_values import ANY, Choice, Exit, Optional, Poison, TensorList
+from loopgrad.frontend.tracer.storage import AliasError
+from loopgrad.frontend.tracer.tensor_lists import columns, leaf_avals, note_aliases, resized, seal
+from loopgrad.frontend.tracer.trace import Container, Origins, Unreachable, current
+from loopgrad.frontend.tracer.values import Array, Traced, Union, merge_origins, new_array, wrap
 from loopgrad.ir import tensor
-from loopgrad.ir.index import HIGHEST, Index, static
+from loopgrad.ir.index import HIGHEST, Index
 from loopgrad.ir.types import Shape, array_type, shape_of
-from loopgrad.ops import creation, elementwise, layout
+from loopgrad.ops import layout
 from loopgrad.support import trees
 
-Link: TypeAlias = "tuple[int, int | Storage]"
-"""A passed array's number, with an earlier one's or with a storage from outside."""
 ContainerLink: TypeAlias = "tuple[int, int | Container]"
 """The same for a passed list or dict."""
-
-
-def number_avals(aval: AbstractValue) -> list[AbstractScalar | AbstractArray]:
-    if isinstance(aval, AbstractContainer):
-        return [leaf for part in aval.parts for leaf in number_avals(part)]
-    return [aval] if isinstance(aval, AbstractScalar | AbstractArray) else []
-
-
-def leaf_avals(aval: AbstractValue) -> list[AbstractScalar | AbstractArray]:
-    """One for each IR value."""
-    return [
-        part
-        for leaf in number_avals(aval)
-        for part in (unions.component_avals(leaf) if isinstance(leaf, AbstractScalar) else [leaf])
-    ]
 
 
 def _blank(element: DType, shape: Shape) -> ir.Value:
@@ -83,86 +51,13 @@ def _scalar(value: Any, element: DType) -> ir.Value:
         return _blank(element, ())
 
 
-def _check_not_rounded(value: Any, element: DType) -> None:
-    """Call before converting an array because another path has one of this type."""
-    if _is_array(value) and (value.element, element) == (I64, F64):
-        kept = value.astype(np.float64).astype(np.int64) == value
-        current().b.check(truth(kept.all()), OverflowError, ROUNDED)
-
-
-def converted(tensors: TensorList, element: AbstractValue) -> list[ir.Value]:
-    """The buffers, for items of another abstract value."""
-    b, source, found = current().b, iter(tensors.buffers), []
-
-    def check(buffer: ir.Value) -> None:
-        window = tensor.whole([tensors.count, *tensor.extents(b, buffer)[1:]])
-        used = new_array(elementwise.convert(b, tensor.extract_slice(b, buffer, window), I64), I64)
-        _check_not_rounded(used, F64)
-
-    for old, new in zip(number_avals(tensors.item), number_avals(element), strict=True):
-        own = [next(source) for _ in leaf_avals(old)]
-        if new.element == F64 and not isinstance(new, AbstractUnion):
-            for buffer, leaf in zip(own, leaf_avals(old), strict=True):
-                if leaf.element in (I64, INDEX):
-                    check(buffer)
-        if old != new and AbstractUnion in (type(old), type(new)):
-            sides = (
-                x if isinstance(x, AbstractScalar) else AbstractScalar(x.element, False)
-                for x in (old, new)
-            )
-            found += unions.convert_columns(next(sides), next(sides), own)
-        else:
-            found += (
-                own if old == new else [elementwise.convert(b, own[0], new.element, old.element)]
-            )
-    return found
-
-
-def resized(tensors: TensorList, element: AbstractValue, capacity: Index) -> TensorList:
-    """The same items, with another capacity or in a wider abstract value."""
-    b, buffers = current().b, []
-    for old, leaf in zip(converted(tensors, element), leaf_avals(element), strict=True):
-        size, *rest = tensor.extents(b, old)
-        if not b.index.equal([size], [capacity]):
-            window = tensor.whole([tensors.count, *rest])
-            fresh = tensor.empty(b, [capacity, *rest], leaf.element)
-            old = tensor.insert_slice(b, tensor.extract_slice(b, old, window), fresh, window)
-        buffers.append(tensor.cast(b, old, static([capacity, *rest])))
-    return replace(tensors, item=element, buffers=buffers)
-
-
-def note_aliases(token: Storage, storage: Storage) -> None:
-    """Make a list go stale when an array in it is written."""
-    loops = current().loop_starts()
-    for other in (storage, *storage.may_alias):
-        token.link(other, None)
-        # The next iteration repeats a write that came earlier in this one.
-        if other is not token and any(other.birth < start < other.last_write for start in loops):
-            token.invalidate(other.written_at)
-
-
-def seal(container: Any, token: AliasToken) -> None:
-    """Forbid changes to a list or dict in a `TensorList`, which holds only a copy of it."""
-
-    def refuse_change() -> NoReturn:
-        token.refuse(
-            "this changes a list or dict that is an item of a list that a run-time loop builds",
-            "append a copy of it, or keep the table in an array",
-        )
-
-    slot, loops = current().container(container), current().loop_starts()
-    for each in (slot, *slot.may_alias):
-        each.refusal = each.refusal or refuse_change
-        if any(each.birth < start < each.last_write for start in loops):
-            refuse_change()
-
-
 def placed(tensors: TensorList, place: Index, item: Any) -> TensorList:
     """With an item at a position that the tensors have."""
     b, parts = current().b, Flattened()
     parts.flatten(tensors.item, item)
-    for array in filter(_is_array, parts.arrays):
-        note_aliases(tensors.token, array.storage)
+    for array in parts.arrays:
+        if isinstance(array, Array):
+            note_aliases(tensors.token, array.storage)
     for container in parts.containers:
         seal(container, tensors.token)
     buffers = [
@@ -179,29 +74,9 @@ def pushed(tensors: TensorList, item: Any) -> TensorList:
     )
 
 
-def column(numbers: Sequence[Any], element: DType) -> ir.Value:
-    """Some numbers as a tensor. Those that are constants cost nothing."""
-    b = current().b
-    data = np.array([0 if isinstance(x, Traced) else x for x in numbers], element.numpy)
-    if data.tobytes() == data[:1].tobytes() * len(data):
-        found = elementwise.broadcast_to(b, b.constant(data[0].item(), element), data.shape)
-    else:
-        found = elementwise.convert(b, creation.constant(b, data), element)
-    for place, number in enumerate(numbers):
-        if isinstance(number, Traced):
-            found = tensor.insert(b, to_ir(number, element), found, [place])
-    return found
-
-
-def columns(numbers: Sequence[Any], aval: AbstractScalar) -> list[ir.Value]:
-    """Some numbers as a tensor for each component of an abstract value."""
-    parts = zip(*(unions.components(aval, number) for number in numbers), strict=True)
-    return [column(x, leaf.element) for x, leaf in zip(parts, leaf_avals(aval), strict=True)]
-
-
 def as_tensor_list(aval: AbstractTensorList, items: Any) -> TensorList:
     """A list's content in a given abstract value."""
-    b, tensors = current().b, abstract_values.tensor_list_of(items)
+    b, tensors = current().b, merged_values.tensor_list_of(items)
     if tensors is None and isinstance(aval.item, AbstractScalar) and items is not ANY and items:
         tensors = TensorList(aval.item, columns(items, aval.item), len(items), aval.token)
     if tensors is not None:
@@ -222,10 +97,6 @@ def as_tensor_list(aval: AbstractTensorList, items: Any) -> TensorList:
     for item in items:
         tensors = pushed(tensors, item)
     return tensors
-
-
-def _is_array(value: object) -> bool:
-    return isinstance(value, Array)
 
 
 @dataclass
@@ -254,7 +125,7 @@ class Flattened:
             case AbstractScalar():
                 number = (
                     wrap(value.read(), value.element)
-                    if _is_array(value) and isinstance(aval, AbstractUnion)
+                    if isinstance(value, Array) and isinstance(aval, AbstractUnion)
                     else value
                 )
                 for part, leaf in zip(
@@ -263,7 +134,7 @@ class Flattened:
                     self.values.append(_scalar(part, leaf.element))
                 self.origins.append(value.origins if isinstance(value, Traced) else frozenset())
             case AbstractArray(element, shape):
-                _check_not_rounded(value, element)
+                check_not_rounded(value, element)
                 found = _blank(element, shape) if value is ANY else to_ir(value, element)
                 self.values.append(tensor.cast(b, found, shape) if shape else found)
                 self.arrays.append(value)
@@ -289,7 +160,7 @@ class Flattened:
                     self.values.append(value.code)
                 else:
                     self.values.append(
-                        b.index.value(0 if value is ANY else abstract_values.code_for(value))
+                        b.index.value(0 if value is ANY else merged_values.code_for(value))
                     )
                 self.origins.append(getattr(value, "origins", frozenset()))
             case AbstractExit(ways) if len(ways) > 1:
@@ -347,142 +218,13 @@ class Flattened:
                 return next(iter(options))
             case AbstractExit(ways):
                 return Exit(ways, next(values) if len(ways) > 1 else None)
-        return model if aval is abstract_values.SAME else ANY
-
-    def links(self, start: int, made: Sequence[AbstractArray]) -> dict[Link, Aliasing]:
-        """Which of these arrays may share memory with each other, or with an older storage."""
-        found: dict[Link, Aliasing] = {}
-        for k, array in enumerate(self.arrays):
-            if array is ANY:
-                continue
-            kept = array.element == made[k].element
-            for other in (array.storage, *array.storage.may_alias):
-                if other.birth < start:
-                    found[k, other] = array.aliasing(other) if kept else None
-            for j, other in enumerate(self.arrays[:k]):
-                if other is not ANY and (relation := array.aliasing(other.storage)) is not False:
-                    exact = kept and not other.steps and made[j].element == array.element
-                    found[k, j] = relation if exact else None
-        return found
-
-    def find_container_links(self, start: int) -> None:
-        """Note which of these lists and dicts may be another of them, or an older one."""
-        found: list[ContainerLink] = []
-        slots = list(map(current().known_container, self.containers))
-        for k, slot in enumerate(slots):
-            related = [slot, *slot.may_alias] if slot else []
-            found += [(k, other) for other in related if other.birth < start]
-            found += [(k, j) for j in range(k) if slots[j] in related]
-        self.container_links = dict.fromkeys(found)
+        return model if aval is merged_values.SAME else ANY
 
 
 def _holds(model: Any, key: Any) -> bool:
     return trees.is_container(model) and (
         key in model if isinstance(model, dict) else key < len(model)
     )
-
-
-def array_avals(aval: AbstractValue) -> list[AbstractArray]:
-    if isinstance(aval, AbstractContainer):
-        return [leaf for part in aval.parts for leaf in array_avals(part)]
-    if isinstance(aval, AbstractOptional):
-        return array_avals(aval.inner)
-    return [aval] if isinstance(aval, AbstractArray) else []
-
-
-def _rank(link: Link) -> int:
-    """Flags go to the passed arrays, then to the oldest storages, so that nested loops agree."""
-    return -1 if isinstance(link[1], int) else link[1].birth
-
-
-def flagged(sides: Sequence[dict[Link, Aliasing]]) -> dict[Link, bool]:
-    """Each link that some side has, and whether a run-time flag can stand for it."""
-    found: dict[Link, bool] = {}
-    counts: dict[int, int] = {}
-    for link in sorted({link: None for side in sides for link in side}, key=_rank):
-        found[link] = all(side.get(link, False) is not None for side in sides)
-        counts[link[0]] = counts.get(link[0], 0) + found[link]
-        found[link] &= counts[link[0]] <= MAX_FLAGS
-    return found
-
-
-def connect(made: Flattened, link: Link, aliasing: Aliasing) -> tuple[Storage, Storage]:
-    number, other = link
-    pair = (
-        made.arrays[number].storage,
-        made.arrays[other].storage if isinstance(other, int) else other,
-    )
-    pair[0].link(pair[1], aliasing)
-    return pair
-
-
-def as_seen(
-    one: Any, its_states: Mapping[Slot, Any], other: Any, other_states: Mapping[Slot, Any]
-) -> tuple[Any, Any]:
-    """Two values to compare, from two points at which lists and dicts have these states.
-
-    Only a part that is one object in both stays that object.
-    """
-
-    def opened(value: Any, states: Mapping[Slot, Any]) -> dict[Any, Any]:
-        slot = current().known_container(value)
-        content = states.get(slot, value) if slot else value
-        return {k: content[k] for k in trees.keys(content)} if trees.is_container(value) else {}
-
-    def rebuilt(value: Any, parts: dict[Any, Any], side: int) -> Any:
-        if not trees.is_container(value):
-            return value
-        return trees.build(type(value), parts, [pairs[k][side] for k in parts])
-
-    if one is other or not (trees.is_container(one) or trees.is_container(other)):
-        return one, other
-    left, right = opened(one, its_states), opened(other, other_states)
-    pairs = {
-        k: as_seen(left.get(k, ANY), its_states, right.get(k, ANY), other_states)
-        for k in left | right
-    }
-    return rebuilt(one, left, 0), rebuilt(other, right, 1)
-
-
-def link_containers(made: Flattened, container_links: Iterable[ContainerLink]) -> None:
-    slots = [current().container(each) for each in made.containers]
-    for number, other in container_links:
-        slots[number].link(slots[other] if isinstance(other, int) else other)
-
-
-def _has_gaps(array: Array) -> bool:
-    storage = array.storage
-    return storage.has_gaps or not views.is_dense(current().b, storage.extents, array.steps)
-
-
-def inherit(made: Flattened, sides: Sequence[Flattened]) -> None:
-    """Give new arrays and containers what they take over from those that they may be."""
-    trace = current()
-    for array, *sources in zip(made.arrays, *(side.arrays for side in sides), strict=True):
-        for source in filter(_is_array, sources):
-            array.storage.row_major &= source.row_major
-            array.storage.has_gaps |= _has_gaps(source)
-            array.storage.refusal = array.storage.refusal or source.storage.refusal
-            if source.dtype.kind != array.dtype.kind:
-                array.storage.refusal = CompileError(
-                    f"this array is written in place, but it holds {source.dtype} on one path and "
-                    f"{array.dtype} on another",
-                    f"make it {array.dtype} from the start",
-                )
-    for k, container in enumerate(made.containers):
-        slot = trace.container(container, ("passed", k))
-        for source in filter(None, (trace.known_container(side.containers[k]) for side in sides)):
-            slot.refusal = slot.refusal or source.refusal
-    link_containers(made, [each for side in sides for each in side.container_links])
-
-
-def check_writes(made: Flattened, later: Flattened) -> None:
-    """Refuse a write to a carried array that what it becomes in later iterations does not allow."""
-    for array, source in zip(made.arrays, later.arrays, strict=False):
-        if _is_array(source) and array.storage.last_write > 0:
-            array.storage.refusal = source.storage.refusal
-            array.storage.has_gaps = _has_gaps(source) or not source.row_major
-            array.storage.check_writable()
 
 
 def merged_origins(first: Origins, *sides: Flattened) -> Iterator[Origins]:

@@ -13,18 +13,14 @@ from mlir import ir
 from loopgrad import staging
 from loopgrad.dtypes import is_differentiable
 from loopgrad.errors import CompileError
-from loopgrad.frontend.tracer import abstract_values
-from loopgrad.frontend.tracer.abstract_values import (
-    AbstractArray,
-    AbstractScalar,
-    AbstractValue,
-    Optional,
-    Poison,
-)
+from loopgrad.frontend.tracer import abstract_values, merged_values
+from loopgrad.frontend.tracer.abstract_values import AbstractArray, AbstractScalar, AbstractValue
+from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.flattening import Flattened
+from loopgrad.frontend.tracer.merged_values import Optional, Poison
 from loopgrad.frontend.tracer.storage import Storage
 from loopgrad.frontend.tracer.trace import Region, Slot, Unreachable, current
-from loopgrad.frontend.tracer.values import Array, dtype_of, new_array, to_ir
+from loopgrad.frontend.tracer.values import Array, dtype_of, new_array
 from loopgrad.ir import functions, tensor, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function, remap
 from loopgrad.ir.types import element_of, info, shape_of
@@ -275,7 +271,7 @@ def seeds_for(given: Any, model: Any, what: str) -> list[ir.Value]:
     found = []
 
     def visit(leaf: Any, seed: Any) -> None:
-        if abstract_values.tensor_list_of([leaf]) or isinstance(leaf, Optional):
+        if merged_values.tensor_list_of([leaf]) or isinstance(leaf, Optional):
             raise CompileError(
                 f"a {what} needs a value of fixed structure", "stack the list into an array"
             )

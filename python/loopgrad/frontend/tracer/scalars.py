@@ -14,16 +14,9 @@ from mlir import ir
 
 from loopgrad.dtypes import F64, I64, INDEX
 from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer.conversions import to_ir, truth
 from loopgrad.frontend.tracer.trace import current, natively
-from loopgrad.frontend.tracer.values import (
-    TOO_WIDE,
-    Traced,
-    origins_of,
-    python_scalar,
-    python_type,
-    to_ir,
-    truth,
-)
+from loopgrad.frontend.tracer.values import TOO_WIDE, Traced, origins_of, python_scalar, python_type
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import HIGHEST, LOWEST, Index, fits, product_range
 from loopgrad.ops import scalar

@@ -15,18 +15,12 @@ from mlir import ir
 
 from loopgrad.dtypes import BOOL
 from loopgrad.frontend.tracer import abstract_values, number_types
-from loopgrad.frontend.tracer.abstract_values import ANY, AbstractScalar, AbstractUnion
+from loopgrad.frontend.tracer.abstract_values import AbstractScalar, AbstractUnion
+from loopgrad.frontend.tracer.conversions import to_ir
+from loopgrad.frontend.tracer.merged_values import ANY
 from loopgrad.frontend.tracer.number_types import Variant
 from loopgrad.frontend.tracer.trace import Origins, current
-from loopgrad.frontend.tracer.values import (
-    TOO_WIDE,
-    Case,
-    Scalar,
-    Union,
-    cases_of,
-    to_ir,
-    variant_of,
-)
+from loopgrad.frontend.tracer.values import TOO_WIDE, Case, Scalar, Union, cases_of, variant_of
 from loopgrad.ops import elementwise, scalar
 
 _Part = TypeVar("_Part")

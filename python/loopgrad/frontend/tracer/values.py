@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from mlir import ir
@@ -26,22 +26,14 @@ from loopgrad.dtypes import (
     is_number,
 )
 from loopgrad.errors import CompileError
-from loopgrad.frontend.tracer import hints, number_types, views
+from loopgrad.frontend.tracer import number_types, views
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS, METHODS, PROPERTIES, unsupported
 from loopgrad.frontend.tracer.number_types import Variant
 from loopgrad.frontend.tracer.storage import Aliasing, Storage
-from loopgrad.frontend.tracer.trace import Origins, current, prefer_static, refuse
-from loopgrad.ir import tensor, walk
-from loopgrad.ir.index import HIGHEST, LOWEST, Index, is_
-from loopgrad.ir.types import element_of, is_tensor, shape_of
-from loopgrad.ops import creation, elementwise, scalar
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-FUNCTIONS: dict[Any, Callable[..., Any]] = {}
-"""The traced implementation of each library function."""
-METHODS: dict[str, Callable[..., Any]] = {}
-PROPERTIES: dict[str, Callable[[Any], Any]] = {}
-"""The methods (special ones too) and the properties of traced arrays and scalars."""
+from loopgrad.frontend.tracer.trace import Origins, current, refuse
+from loopgrad.ir.index import Index
+from loopgrad.ir.types import element_of, is_tensor
+from loopgrad.ops import scalar
 
 PYTHON_ELEMENTS: dict[type, DType] = {bool: BOOL, int: INDEX, float: F64}
 _PYTHON_TYPES = {element: kind for kind, element in PYTHON_ELEMENTS.items()}
@@ -50,24 +42,6 @@ ROUNDED = (
     "an integer that float64 would round has to share one type with the floats of another path; "
     "make it an integer on all paths, or convert it to a float"
 )
-
-
-def implements(*originals: Any) -> Callable[[_Function], _Function]:
-    """Trace calls of these library functions with the decorated one."""
-
-    def register(function: _Function) -> _Function:
-        FUNCTIONS.update(dict.fromkeys(originals, function))
-        return function
-
-    return register
-
-
-def method(*names: str) -> Callable[[_Function], _Function]:
-    def register(function: _Function) -> _Function:
-        METHODS.update(dict.fromkeys(names, function))
-        return function
-
-    return register
 
 
 def element_for(dtype: Any) -> DType:
@@ -217,8 +191,8 @@ class Union(Scalar):
         b = current().b
         for holds, value in self.cases:
             if python_type(value) is int and element.is_integer:
-                fine = b.either(b.negate(holds), _fits(value, element))
-                b.check(fine, OverflowError, _out_of_bounds(element))
+                fine = b.either(b.negate(holds), fits(value, element))
+                b.check(fine, OverflowError, out_of_bounds(element))
         return self.cast(element)
 
     def check_not_rounded(self) -> None:
@@ -313,16 +287,6 @@ class Array(Traced):
         return items
 
 
-def unsupported(function: Any) -> CompileError:
-    module = (getattr(function, "__module__", None) or "").replace("numpy", "np")
-    name = getattr(function, "__name__", type(function).__name__)
-    public = module.partition("._")[0].lstrip("_")
-    shown = name if public in ("", "builtins", "main__") else f"{public}.{name}"
-    return CompileError(
-        f"{shown} is not supported in compiled code", hints.for_call(function, module, name)
-    )
-
-
 def new_array(value: ir.Value, element: DType) -> Array:
     return Array(Storage(value, element))
 
@@ -382,162 +346,18 @@ def element_type(value: Any) -> DType:
     return element_for(dtype_of(value))
 
 
-def inferred_dtype(value: Any) -> NumpyDType:
-    """As `dtype_of`, for a value that decides the type of a new array."""
-    if isinstance(value, Union):
-        value.check_not_rounded()
-    if isinstance(value, Scalar) and value.weak:
-        current().reads_number_types = True
-    return dtype_of(value)
-
-
-def result_type(*values: Any) -> NumpyDType:
-    """NumPy's promotion, in which Python scalars yield to the other operands' precision."""
-    options = [*map(_stand_ins, values)]
-    found = np.result_type(*(each for listed in options for each in listed))
-    unions = [value for value in values if isinstance(value, Union)]
-    if not unions:
-        return found
-    if not any(is_float(dtype_of(v)) for v in values if not isinstance(v, Union)):
-        for union in unions:
-            union.check_not_rounded()
-    weak = [[each for each in listed if not isinstance(each, np.dtype)] for listed in options]
-    if all(weak):  # On some path there may be nothing to yield to.
-        return np.result_type(found, np.result_type(*(each for listed in weak for each in listed)))
-    return found
-
-
-def _stand_ins(value: Any) -> list[Any]:
-    if isinstance(value, Union):
-        deciding = number_types.deciding(value.variants)
-        return [each.stand_in if each.weak else each.element.numpy for each in deciding]
-    return [kind() if (kind := python_type(value)) else dtype_of(value)]
-
-
 def asarray(value: Any) -> Any:
     return FUNCTIONS[np.asarray](value)
 
 
-def check_plain(array: Any, *allowed: type) -> None:
-    """Refuse a subclass of ndarray, such as a masked array: its operations differ."""
-    if type(array) not in (np.ndarray, np.memmap, *allowed):
-        is_masked = hasattr(array, "filled")
-        raise CompileError(
-            f"a {type(array).__name__} is not supported",
-            "use its `.filled(...)` data and its mask as plain arrays, made outside compiled code"
-            if is_masked
-            else "convert it with `np.asarray`, outside compiled code",
-        )
-
-
-def _out_of_bounds(element: DType) -> str:
+def out_of_bounds(element: DType) -> str:
     return f"a Python integer is out of bounds for {element.name}"
 
 
-def _fits(integer: Any, element: DType) -> ir.Value:
+def fits(integer: Any, element: DType) -> ir.Value:
     b = current().b
     low, high = element.lowest, element.highest
     if not isinstance(integer, Scalar):
         return b.constant(low <= integer <= high, BOOL)
-    index = to_index(integer)
+    index = b.index.fold(integer.value)
     return b.both(b.index.compare("ge", index, low), b.index.compare("le", index, high))
-
-
-def to_ir(value: Any, element: DType | None = None) -> ir.Value:
-    """Anything array-like as a tensor or scalar, converted to `element` if that is given."""
-    b = current().b
-    if isinstance(value, Union):
-        return (
-            value.checked(element)
-            if element
-            else b.convert(value.read(), element_type(value), value.element)
-        )
-    kind = python_type(value)
-    element = element or element_type(value)
-    if kind is int and element.is_integer:
-        inside = _fits(value, element)
-        if not isinstance(value, Scalar) and not b.known(inside):
-            current().fail(OverflowError, _out_of_bounds(element))
-        b.check(inside, OverflowError, _out_of_bounds(element))
-    if isinstance(value, Traced):
-        return elementwise.convert(b, value.read(), element, value.element)
-    if not (is_scalar(value) or isinstance(value, np.ndarray)):
-        return to_ir(asarray(value), element)
-    if isinstance(value, np.ndarray):
-        check_plain(value)
-    if not kind:
-        element_for(value.dtype if isinstance(value, np.generic | np.ndarray) else type(value))
-    with np.errstate(all="ignore"):
-        data = np.asarray(value).astype(element.numpy)
-    if not data.ndim or not data.size:
-        only = b.constant(data.item() if data.size else 0, element)
-        return elementwise.broadcast_to(b, only, data.shape)
-    return creation.constant(b, data)
-
-
-def to_array(value: Any, element: DType | None = None) -> Array:
-    """Anything array-like as a new array, converted to `element` if that is given."""
-    return new_array(to_ir(value, element), element or element_type(value))
-
-
-def to_index(value: Any) -> Index:
-    """An integer, as an index or an extent."""
-    if (
-        isinstance(value, Traced)
-        and not value.extents
-        and (value.element.is_integer or value.element.is_bool)
-    ):
-        return current().b.index.fold(current().b.convert(value.read(), INDEX, value.element))
-    if isinstance(value, int | np.integer):
-        return max(LOWEST, min(int(value), HIGHEST))
-    shown = dtype_of(value) if isinstance(value, Traced) else type(value).__name__
-    shown = f"an array of {shown}" if isinstance(value, Array) else shown
-    raise CompileError(f"expected an integer here, not {shown}", "convert it with `int(...)`")
-
-
-def to_extent(value: Any) -> Index:
-    """An integer, as a new array's extent. One that only arguments decide becomes a constant."""
-    origins = origins_of(value)
-    if origins and all(isinstance(origin, str) for origin in origins - current().static):
-        prefer_static(origins)
-    return to_index(value)
-
-
-def truth(value: Any) -> ir.Value:
-    """Whether a number, or an array of one element, counts as true."""
-    b = current().b
-    if not isinstance(value, Traced):
-        return b.constant(bool(value), BOOL)
-    if isinstance(value, Union):
-        return value.cast(BOOL)
-    if any(not is_(n, 1) for n in value.extents):
-        is_many = all(isinstance(n, int) and n for n in value.extents)
-        which = "with more than one element" if is_many else "that may not have exactly one element"
-        raise CompileError(
-            f"the truth value of an array {which} is ambiguous",
-            "use `.any()` or `.all()`; or, element by element, `np.where`, `np.maximum`, "
-            "`np.minimum`, `&` and `|`",
-        )
-    found = value.read()
-    found = tensor.extract(b, found, [0] * value.ndim) if value.ndim else found
-    return b.index.compare("ne", found, 0) if value.element == INDEX else b.convert(found, BOOL)
-
-
-def constant_of(value: Any) -> Any:
-    """The content of a traced array as an ndarray, if it is known. Otherwise None."""
-    if not isinstance(value, Array) or value.steps:
-        return None
-    b, content = current().b, value.read()
-    known = tensor.known_element(b, content)
-    if known is not None and None not in shape_of(content):
-        return np.broadcast_to(
-            np.array(value.element.from_signless(known), value.dtype), value.shape
-        )
-    op = walk.definer(content, "arith.constant")
-    if op is None:
-        return None
-    data = op.attributes["value"]
-    if data.is_splat:
-        known = value.element.from_signless(data.get_splat_value().value)
-        return np.full(value.shape, known, value.dtype)
-    return np.array(data, value.dtype)

@@ -13,7 +13,7 @@ from mlir import ir
 
 from loopgrad import staging
 from loopgrad.dtypes import BOOL
-from loopgrad.frontend.tracer.programs import traces
+from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.ir import functions, walk
 from loopgrad.ir.builder import Builder

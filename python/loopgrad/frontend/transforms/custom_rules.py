@@ -22,16 +22,12 @@ from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.syntax.source import Definition
+from loopgrad.frontend.tracer.conversions import to_ir
+from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.hints import explain
-from loopgrad.frontend.tracer.outlining import (
-    enclosing_orders,
-    outline,
-    outline_values,
-    unflatten,
-)
-from loopgrad.frontend.tracer.programs import traces
+from loopgrad.frontend.tracer.outlining import enclosing_orders, outline, outline_values, unflatten
 from loopgrad.frontend.tracer.trace import Unreachable, current
-from loopgrad.frontend.tracer.values import Traced, element_type, to_ir, wrap
+from loopgrad.frontend.tracer.values import Traced, element_type, wrap
 from loopgrad.frontend.transforms import plain_calls, rule_values
 from loopgrad.frontend.transforms.rule_values import (
     as_derivative,

@@ -13,6 +13,7 @@ from loopgrad import staging
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import abstract_values
 from loopgrad.frontend.tracer.abstract_values import AbstractArray, AbstractScalar
+from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.outlining import (
     Outlined,
     aval_of,
@@ -21,7 +22,6 @@ from loopgrad.frontend.tracer.outlining import (
     seeds_for,
     unflatten,
 )
-from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.transforms.argnums import Chosen
 from loopgrad.frontend.transforms.tangents import tangent_of

@@ -10,8 +10,8 @@ from typing import Any
 
 from loopgrad import staging
 from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.outlining import Outlined, aval_of, enclosing_orders, outline
-from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.transforms import rule_values, states
 from loopgrad.frontend.transforms.fixed_trees import fixed_tree

@@ -10,9 +10,10 @@ from mlir import ir
 
 from loopgrad.dtypes import I64, INDEX
 from loopgrad.errors import CompileError, Span
-from loopgrad.frontend.tracer.programs import traces
+from loopgrad.frontend.tracer.conversions import to_ir
+from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import dtype_of, from_index, python_type, to_ir, wrap
+from loopgrad.frontend.tracer.values import dtype_of, from_index, python_type, wrap
 from loopgrad.ir import generic, parsing, tensor, traits, walk
 from loopgrad.ir.context import recursion_limit
 from loopgrad.ir.diff import recursion

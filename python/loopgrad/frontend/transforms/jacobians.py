@@ -9,8 +9,8 @@ from mlir import ir
 
 from loopgrad.dtypes import INDEX, DType
 from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.outlining import Outlined
-from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import dtype_of, element_type, wrap
 from loopgrad.frontend.transforms import derivatives

@@ -11,17 +11,11 @@ from loopgrad import dtypes, staging
 from loopgrad.dtypes import kind_of
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library.native import materialize
-from loopgrad.frontend.tracer import abstract_values
+from loopgrad.frontend.tracer import abstract_values, constants, merged_values
 from loopgrad.frontend.tracer.abstract_values import AbstractArray, AbstractScalar
+from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import (
-    Array,
-    dtype_of,
-    is_scalar,
-    new_array,
-    python_type,
-    to_ir,
-)
+from loopgrad.frontend.tracer.values import Array, dtype_of, is_scalar, new_array, python_type
 from loopgrad.ir import generic, tensor
 from loopgrad.ir.index import Index, static
 from loopgrad.ops import elementwise
@@ -29,7 +23,7 @@ from loopgrad.support import trees
 
 
 def _is_tree(value: Any) -> bool:
-    is_data = not isinstance(value, staging.Program) and not abstract_values.tensor_list_of(value)
+    is_data = not isinstance(value, staging.Program) and not merged_values.tensor_list_of(value)
     return trees.is_container(value) and is_data
 
 
@@ -48,7 +42,7 @@ def map_tree(function: Callable[[Any], Any], value: Any) -> Any:
     if not _is_tree(value):
         return (
             current().register(list(value))
-            if abstract_values.tensor_list_of(value)
+            if merged_values.tensor_list_of(value)
             else function(value)
         )
     keys = trees.keys(value)
@@ -58,7 +52,7 @@ def map_tree(function: Callable[[Any], Any], value: Any) -> Any:
 
 def with_plain_lists(value: Any) -> Any:
     """A copy of a tree in which each tensor list of known length is an ordinary list."""
-    if (tensors := abstract_values.tensor_list_of(value)) and isinstance(tensors.count, int):
+    if (tensors := merged_values.tensor_list_of(value)) and isinstance(tensors.count, int):
         return current().register(list(materialize(value)))
     if not _is_tree(value):
         return value
@@ -162,7 +156,7 @@ def checked_value(given: Any, model: Any, what: str) -> list[ir.Value]:
     for leaf, like, place in _pairs(with_plain_lists(given), model, what):
         if _is_number(like):
             found.append(_checked(leaf, like, static(getattr(like, "extents", [])), place))
-        elif not abstract_values.is_plain(like):
+        elif not constants.is_plain(like):
             raise CompileError(
                 "a function with a custom rule must return a value of fixed structure",
                 "stack a list into an array, and do not return None on some paths only",

@@ -11,10 +11,10 @@ from mlir import ir
 from loopgrad.dtypes import F64
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library.native import materialize
+from loopgrad.frontend.tracer.conversions import to_index, to_ir
+from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.outlining import Outlined, aval_of, outline
-from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import to_index, to_ir
 from loopgrad.frontend.transforms import states
 from loopgrad.ir import enums, functions, walk
 from loopgrad.ir.types import element_of, is_tensor, segments

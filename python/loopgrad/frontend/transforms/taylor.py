@@ -8,8 +8,8 @@ from typing import Any
 from mlir import ir
 
 from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.outlining import aval_of, flatten, outline, seeds_for
-from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.transforms.tangents import tangent_of
 from loopgrad.ir import functions, generic, tensor

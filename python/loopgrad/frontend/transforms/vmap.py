@@ -12,10 +12,11 @@ from mlir import ir
 from loopgrad.dtypes import DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import abstract_values
+from loopgrad.frontend.tracer.conversions import to_ir
+from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.outlining import aval_of, outline, unflatten
-from loopgrad.frontend.tracer.programs import traces
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import Array, Scalar, element_type, is_scalar, new_array, to_ir
+from loopgrad.frontend.tracer.values import Array, Scalar, element_type, is_scalar, new_array
 from loopgrad.frontend.transforms import jacobians  # noqa: F401
 from loopgrad.frontend.transforms.fixed_trees import fixed, fixed_tree, is_numeric
 from loopgrad.ir import control, tensor

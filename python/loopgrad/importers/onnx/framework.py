@@ -12,8 +12,9 @@ from onnx import helper
 
 from loopgrad.dtypes import SUPPORTED
 from loopgrad.frontend.library.layers.values import cast, is_traced, wide_type, widened
+from loopgrad.frontend.tracer.conversions import constant_of
 from loopgrad.frontend.tracer.trace import Origins, current
-from loopgrad.frontend.tracer.values import Array, Traced, constant_of, merge_origins, new_array
+from loopgrad.frontend.tracer.values import Array, Traced, merge_origins, new_array
 from loopgrad.importers import tracing
 from loopgrad.importers.framework import Framework, Refusal, Unsupported
 from loopgrad.importers.graph import Graph, Node, Ref

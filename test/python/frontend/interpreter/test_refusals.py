@@ -10,7 +10,7 @@ import loopgrad as lg
 from helpers.frontend_checks import cell, collector, refused
 from helpers.oracle import check
 from loopgrad.frontend.interpreter import statements
-from loopgrad.frontend.tracer import values
+from loopgrad.frontend.tracer import dispatch
 
 PROGRAMS = []
 refusal = collector(PROGRAMS)
@@ -189,7 +189,7 @@ def test_a_fault_of_the_tracer_is_not_the_programs(monkeypatch, kind):
     def broken(*_):
         raise kind
 
-    monkeypatch.setitem(values.METHODS, "__getitem__", broken)
+    monkeypatch.setitem(dispatch.METHODS, "__getitem__", broken)
     with pytest.raises(lg.CompileError, match="internal error"):
         lg.jit(lambda x: x[0]).lower(np.ones(2))
 

@@ -14,7 +14,8 @@ from loopgrad.frontend.library.arguments import inexact, promoted_arrays
 from loopgrad.frontend.library.layers import activations, normalization, windows
 from loopgrad.frontend.library.layers.values import cast, widened
 from loopgrad.frontend.library.registry import provides
-from loopgrad.frontend.tracer.values import asarray, to_array
+from loopgrad.frontend.tracer.conversions import to_array
+from loopgrad.frontend.tracer.values import asarray
 
 
 def _over_images(layer: Any, x: Any) -> Any:

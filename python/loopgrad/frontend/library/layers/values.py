@@ -11,9 +11,10 @@ from mlir import ir
 from loopgrad.dtypes import is_float
 from loopgrad.frontend.library.building import apply_scalar
 from loopgrad.frontend.tracer import views
+from loopgrad.frontend.tracer.conversions import to_ir
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
-    FUNCTIONS,
     Array,
     Scalar,
     Traced,
@@ -21,7 +22,6 @@ from loopgrad.frontend.tracer.values import (
     dtype_of,
     element_for,
     element_type,
-    to_ir,
     wrap,
 )
 from loopgrad.ops import elementwise, scalar

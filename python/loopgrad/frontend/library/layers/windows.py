@@ -21,8 +21,9 @@ from loopgrad.frontend.library.layers.values import (
     positions,
     stored_order,
 )
+from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import asarray, element_type, to_ir, wrap
+from loopgrad.frontend.tracer.values import asarray, element_type, wrap
 from loopgrad.ir.index import HIGHEST
 from loopgrad.ops import padding, windows
 

@@ -12,27 +12,21 @@ from loopgrad.dtypes import BOOL, F64, INDEX, SUPPORTED, DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control.iterables import IndexedIterable, check_unrolling
 from loopgrad.frontend.control.lists import Column, GrownList
-from loopgrad.frontend.library.arguments import (
-    is_sequence,
-    one_of,
-)
+from loopgrad.frontend.library.arguments import is_sequence, one_of
 from loopgrad.frontend.library.registry import provides
+from loopgrad.frontend.tracer.conversions import inferred_dtype, to_array, to_ir
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS, PROPERTIES
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
-    FUNCTIONS,
-    PROPERTIES,
     Array,
     Scalar,
     Traced,
     element_for,
-    inferred_dtype,
     is_scalar,
     new_array,
     origins_of,
     python_scalar,
     python_type,
-    to_array,
-    to_ir,
     wrap,
 )
 from loopgrad.ops import elementwise, layout

@@ -9,31 +9,20 @@ from typing import Any
 import numpy as np
 
 from loopgrad.dtypes import BOOL, is_float, is_integer
-from loopgrad.frontend.library.arguments import (
-    axes_of,
-    count_of,
-    extents_of,
-    one_of,
-)
-from loopgrad.frontend.library.building import (
-    read_only,
-)
+from loopgrad.frontend.library.arguments import axes_of, count_of, extents_of, one_of
+from loopgrad.frontend.library.building import read_only
 from loopgrad.frontend.library.numpy import ufuncs
 from loopgrad.frontend.library.registry import provides
-from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import (
-    FUNCTIONS,
-    asarray,
-    dtype_of,
-    element_for,
-    from_index,
+from loopgrad.frontend.tracer.conversions import (
     inferred_dtype,
-    new_array,
     result_type,
     to_extent,
     to_index,
     to_ir,
 )
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import asarray, dtype_of, element_for, from_index, new_array
 from loopgrad.frontend.tracer.views import Move
 from loopgrad.ir.index import Index
 from loopgrad.ops import creation, elementwise, layout

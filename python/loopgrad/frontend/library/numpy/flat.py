@@ -11,16 +11,10 @@ import numpy as np
 from loopgrad.frontend.control.iterables import IndexedIterable
 from loopgrad.frontend.library.arguments import count_of, items_of
 from loopgrad.frontend.library.numpy.creation import arange
+from loopgrad.frontend.tracer.conversions import to_index
+from loopgrad.frontend.tracer.dispatch import PROPERTIES, implements
 from loopgrad.frontend.tracer.trace import Origins, current
-from loopgrad.frontend.tracer.values import (
-    PROPERTIES,
-    asarray,
-    from_index,
-    implements,
-    is_scalar,
-    origins_of,
-    to_index,
-)
+from loopgrad.frontend.tracer.values import asarray, from_index, is_scalar, origins_of
 from loopgrad.ir.index import Index
 from loopgrad.ops import indexing
 

@@ -14,21 +14,18 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.library.numpy import ufuncs
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer import views
+from loopgrad.frontend.tracer.conversions import to_index, to_ir
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS, method, unsupported
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
-    FUNCTIONS,
     Array,
     Traced,
     asarray,
     dtype_of,
     element_for,
     is_scalar,
-    method,
     new_array,
     python_type,
-    to_index,
-    to_ir,
-    unsupported,
     wrap,
 )
 from loopgrad.ir import tensor

@@ -23,25 +23,14 @@ from loopgrad.frontend.library.arguments import (
     promoted,
     promoted_arrays,
 )
-from loopgrad.frontend.library.building import (
-    require,
-)
+from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.numpy.creation import arange
 from loopgrad.frontend.library.numpy.shapes import at_least
 from loopgrad.frontend.library.registry import provides
+from loopgrad.frontend.tracer.conversions import constant_of, result_type, to_array, to_index, to_ir
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import (
-    FUNCTIONS,
-    Array,
-    asarray,
-    constant_of,
-    from_index,
-    new_array,
-    result_type,
-    to_array,
-    to_index,
-    to_ir,
-)
+from loopgrad.frontend.tracer.values import Array, asarray, from_index, new_array
 from loopgrad.ir.types import shape_of
 from loopgrad.ops import layout, padding
 

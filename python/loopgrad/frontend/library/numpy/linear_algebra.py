@@ -13,17 +13,12 @@ import numpy as np
 
 from loopgrad.dtypes import BF16
 from loopgrad.errors import CompileError
-from loopgrad.frontend.library.arguments import (
-    axes_of,
-    inexact,
-    is_sequence,
-    one_of,
-    promoted,
-)
+from loopgrad.frontend.library.arguments import axes_of, inexact, is_sequence, one_of, promoted
 from loopgrad.frontend.library.numpy.reductions import root
 from loopgrad.frontend.library.registry import provides
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import FUNCTIONS, Array, asarray, element_type, wrap
+from loopgrad.frontend.tracer.values import Array, asarray, element_type, wrap
 from loopgrad.frontend.tracer.views import Move
 from loopgrad.ops import contract, elementwise, layout
 

@@ -11,15 +11,8 @@ import numpy as np
 from loopgrad.frontend.control import union_dispatch
 from loopgrad.frontend.library.numpy import ufuncs
 from loopgrad.frontend.tracer import scalars
-from loopgrad.frontend.tracer.values import (
-    METHODS,
-    Array,
-    Scalar,
-    Traced,
-    Union,
-    method,
-    python_type,
-)
+from loopgrad.frontend.tracer.dispatch import METHODS, method
+from loopgrad.frontend.tracer.values import Array, Scalar, Traced, Union, python_type
 
 _BINARY = {
     "add": np.add,

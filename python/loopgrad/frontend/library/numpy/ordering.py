@@ -8,19 +8,12 @@ from typing import Any
 import numpy as np
 
 from loopgrad.frontend.library import routines
-from loopgrad.frontend.library.arguments import (
-    axes_of,
-    inexact,
-    one_of,
-    promoted_arrays,
-)
-from loopgrad.frontend.library.building import (
-    run,
-    run_batched,
-)
+from loopgrad.frontend.library.arguments import axes_of, inexact, one_of, promoted_arrays
+from loopgrad.frontend.library.building import run, run_batched
 from loopgrad.frontend.library.registry import provides
+from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import asarray, element_type, new_array, to_ir, wrap
+from loopgrad.frontend.tracer.values import asarray, element_type, new_array, wrap
 from loopgrad.ops import layout, reduce
 
 

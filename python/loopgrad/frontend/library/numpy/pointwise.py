@@ -10,15 +10,11 @@ import numpy as np
 
 from loopgrad.dtypes import BOOL, I32, finfo, is_float
 from loopgrad.frontend.library import routines
-from loopgrad.frontend.library.arguments import (
-    inexact,
-)
-from loopgrad.frontend.library.building import (
-    apply_scalar,
-    run,
-)
+from loopgrad.frontend.library.arguments import inexact
+from loopgrad.frontend.library.building import apply_scalar, run
 from loopgrad.frontend.library.numpy import ufuncs
 from loopgrad.frontend.library.registry import provides
+from loopgrad.frontend.tracer.conversions import result_type, to_array, to_ir
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
     Array,
@@ -27,9 +23,6 @@ from loopgrad.frontend.tracer.values import (
     from_index,
     new_array,
     python_scalar,
-    result_type,
-    to_array,
-    to_ir,
 )
 from loopgrad.ops import bits, elementwise
 

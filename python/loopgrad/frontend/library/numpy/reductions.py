@@ -12,26 +12,14 @@ from mlir import ir
 
 from loopgrad.dtypes import BOOL, I64, DType, NumpyDType, is_float
 from loopgrad.errors import CompileError
-from loopgrad.frontend.library.arguments import (
-    axes_of,
-    axis_of,
-    inexact,
-)
-from loopgrad.frontend.library.building import (
-    apply_scalar,
-    require,
-)
+from loopgrad.frontend.library.arguments import axes_of, axis_of, inexact
+from loopgrad.frontend.library.building import apply_scalar, require
 from loopgrad.frontend.library.numpy.ufuncs import check_combinable
 from loopgrad.frontend.library.registry import provides
+from loopgrad.frontend.tracer.conversions import to_ir
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import (
-    FUNCTIONS,
-    asarray,
-    element_for,
-    from_index,
-    to_ir,
-    wrap,
-)
+from loopgrad.frontend.tracer.values import asarray, element_for, from_index, wrap
 from loopgrad.ir import generic, tensor
 from loopgrad.ops import elementwise, layout, reduce, scalar, scan
 

@@ -11,26 +11,14 @@ from typing import Any
 import numpy as np
 
 from loopgrad.errors import CompileError
-from loopgrad.frontend.library.arguments import (
-    count_of,
-    is_numpy_scalar,
-    items_of,
-    one_of,
-)
-from loopgrad.frontend.library.building import (
-    require,
-)
+from loopgrad.frontend.library.arguments import count_of, is_numpy_scalar, items_of, one_of
+from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer import views
+from loopgrad.frontend.tracer.conversions import to_extent
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import (
-    FUNCTIONS,
-    Array,
-    asarray,
-    from_index,
-    new_array,
-    to_extent,
-)
+from loopgrad.frontend.tracer.values import Array, asarray, from_index, new_array
 from loopgrad.ir.index import Index, is_
 from loopgrad.ops import elementwise, layout
 

@@ -8,16 +8,8 @@ from typing import Any
 import numpy as np
 
 from loopgrad.frontend.control.iterables import check_unrolling
-from loopgrad.frontend.library.arguments import (
-    axes_of,
-    axis_of,
-    inexact,
-    one_of,
-    promoted,
-)
-from loopgrad.frontend.library.building import (
-    require,
-)
+from loopgrad.frontend.library.arguments import axes_of, axis_of, inexact, one_of, promoted
+from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.numpy.ordering import searchsorted
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.trace import current

@@ -7,18 +7,12 @@ from typing import Any
 import numpy as np
 
 from loopgrad.dtypes import BOOL, I64, is_integer
-from loopgrad.frontend.library.arguments import (
-    axis_of,
-    count_of,
-    one_of,
-    promoted_arrays,
-)
-from loopgrad.frontend.library.building import (
-    require,
-)
+from loopgrad.frontend.library.arguments import axis_of, count_of, one_of, promoted_arrays
+from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.numpy import ufuncs
 from loopgrad.frontend.library.numpy.creation import arange, full, zeros
 from loopgrad.frontend.library.registry import provides
+from loopgrad.frontend.tracer.conversions import result_type, to_index, to_ir
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
     asarray,
@@ -27,9 +21,6 @@ from loopgrad.frontend.tracer.values import (
     from_index,
     is_scalar,
     new_array,
-    result_type,
-    to_index,
-    to_ir,
 )
 from loopgrad.ops import elementwise, indexing
 

@@ -15,13 +15,12 @@ from loopgrad.frontend.library.arguments import (
     is_numpy_scalar,
     items_of,
 )
-from loopgrad.frontend.library.building import (
-    read_only,
-)
+from loopgrad.frontend.library.building import read_only
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer import views
+from loopgrad.frontend.tracer.dispatch import PROPERTIES
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import PROPERTIES, asarray
+from loopgrad.frontend.tracer.values import asarray
 from loopgrad.ir.index import Index, is_
 from loopgrad.ops import elementwise
 

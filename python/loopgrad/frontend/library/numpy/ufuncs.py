@@ -12,14 +12,13 @@ from mlir import ir
 from loopgrad.dtypes import BOOL, DType, NumpyDType, is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import union_dispatch
-from loopgrad.frontend.library.building import (
-    require,
-)
+from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.registry import UFUNC_METHODS, call_checked, provides
 from loopgrad.frontend.tracer import number_types
+from loopgrad.frontend.tracer.conversions import to_ir
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS, method, unsupported
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
-    FUNCTIONS,
     Array,
     Scalar,
     Traced,
@@ -29,11 +28,8 @@ from loopgrad.frontend.tracer.values import (
     element_for,
     element_type,
     is_scalar,
-    method,
     origins_of,
     python_type,
-    to_ir,
-    unsupported,
     variant_of,
     wrap,
 )

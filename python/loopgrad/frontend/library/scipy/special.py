@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.library.arguments import (
-    inexact,
-)
+from loopgrad.frontend.library.arguments import inexact
 from loopgrad.frontend.library.layers import public
 from loopgrad.frontend.library.layers.normalization import peak
 from loopgrad.frontend.library.registry import provides
-from loopgrad.frontend.tracer.values import FUNCTIONS
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 
 
 def _finite_or_zero(x: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad.frontend.library.layers.values import is_traced
-from loopgrad.frontend.tracer.values import constant_of
+from loopgrad.frontend.tracer.conversions import constant_of
 from loopgrad.importers import control
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.onnx.operators.registry import Context, lowers

@@ -12,7 +12,8 @@ from onnx import helper
 
 from loopgrad.frontend.library.layers import windows
 from loopgrad.frontend.library.layers.values import ALL, along, cast, is_traced, positions
-from loopgrad.frontend.tracer.values import FUNCTIONS, asarray
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
+from loopgrad.frontend.tracer.values import asarray
 from loopgrad.importers.onnx.operators.registry import SMALL, Context, constants, extents, lowers
 from loopgrad.ir.index import is_
 

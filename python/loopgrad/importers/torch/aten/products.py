@@ -8,8 +8,9 @@ import numpy as np
 
 from loopgrad.frontend.library.layers import attention
 from loopgrad.frontend.library.layers.values import cast, each
+from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import element_type, new_array, to_ir
+from loopgrad.frontend.tracer.values import element_type, new_array
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.torch.aten.registry import Context, lowers
 from loopgrad.importers.tracing import pullback

@@ -1,0 +1,66 @@
+"""The tables that say how each library function, method and kind of program is traced.
+
+The modules of `library` and `transforms` fill them on import.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer import hints
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+"""The traced implementation of each library function."""
+
+METHODS: dict[str, Callable[..., Any]] = {}
+
+PROPERTIES: dict[str, Callable[[Any], Any]] = {}
+"""The methods (special ones too) and the properties of traced arrays and scalars."""
+
+
+def implements(*originals: Any) -> Callable[[_Function], _Function]:
+    """Trace calls of these library functions with the decorated one."""
+
+    def register(function: _Function) -> _Function:
+        FUNCTIONS.update(dict.fromkeys(originals, function))
+        return function
+
+    return register
+
+
+def method(*names: str) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
+        METHODS.update(dict.fromkeys(names, function))
+        return function
+
+    return register
+
+
+def unsupported(function: Any) -> CompileError:
+    module = (getattr(function, "__module__", None) or "").replace("numpy", "np")
+    name = getattr(function, "__name__", type(function).__name__)
+    public = module.partition("._")[0].lstrip("_")
+    shown = name if public in ("", "builtins", "main__") else f"{public}.{name}"
+    return CompileError(
+        f"{shown} is not supported in compiled code", hints.for_call(function, module, name)
+    )
+
+
+_Tracer = TypeVar("_Tracer", bound=Callable[[Any, Sequence[Any], dict[str, Any]], Any])
+
+TRACERS: dict[type, Callable[[Any, Sequence[Any], dict[str, Any]], Any]] = {}
+
+
+def traces(kind: type) -> Callable[[_Tracer], _Tracer]:
+    """Register a function of the program, the arguments and the keyword arguments."""
+
+    def register(tracer: _Tracer) -> _Tracer:
+        TRACERS[kind] = tracer
+        return tracer
+
+    return register

@@ -1,0 +1,124 @@
+"""The buffers of a `TensorList`: making, converting and resizing them, and tracking aliases."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+from mlir import ir
+
+from loopgrad.dtypes import F64, I64, INDEX, DType
+from loopgrad.frontend.tracer import unions
+from loopgrad.frontend.tracer.abstract_values import (
+    AbstractArray,
+    AbstractScalar,
+    AbstractUnion,
+    AbstractValue,
+    number_avals,
+)
+from loopgrad.frontend.tracer.conversions import check_not_rounded, to_ir
+from loopgrad.frontend.tracer.merged_values import TensorList
+from loopgrad.frontend.tracer.storage import AliasToken, Storage
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import Traced, new_array
+from loopgrad.ir import tensor
+from loopgrad.ir.index import Index, static
+from loopgrad.ops import creation, elementwise
+
+
+def leaf_avals(aval: AbstractValue) -> list[AbstractScalar | AbstractArray]:
+    """One for each IR value."""
+    return [
+        part
+        for leaf in number_avals(aval)
+        for part in (unions.component_avals(leaf) if isinstance(leaf, AbstractScalar) else [leaf])
+    ]
+
+
+def converted(tensors: TensorList, element: AbstractValue) -> list[ir.Value]:
+    """The buffers, for items of another abstract value."""
+    b, source, found = current().b, iter(tensors.buffers), []
+
+    def check(buffer: ir.Value) -> None:
+        window = tensor.whole([tensors.count, *tensor.extents(b, buffer)[1:]])
+        used = new_array(elementwise.convert(b, tensor.extract_slice(b, buffer, window), I64), I64)
+        check_not_rounded(used, F64)
+
+    for old, new in zip(number_avals(tensors.item), number_avals(element), strict=True):
+        own = [next(source) for _ in leaf_avals(old)]
+        if new.element == F64 and not isinstance(new, AbstractUnion):
+            for buffer, leaf in zip(own, leaf_avals(old), strict=True):
+                if leaf.element in (I64, INDEX):
+                    check(buffer)
+        if old != new and AbstractUnion in (type(old), type(new)):
+            sides = (
+                x if isinstance(x, AbstractScalar) else AbstractScalar(x.element, False)
+                for x in (old, new)
+            )
+            found += unions.convert_columns(next(sides), next(sides), own)
+        else:
+            found += (
+                own if old == new else [elementwise.convert(b, own[0], new.element, old.element)]
+            )
+    return found
+
+
+def resized(tensors: TensorList, element: AbstractValue, capacity: Index) -> TensorList:
+    """The same items, with another capacity or in a wider abstract value."""
+    b, buffers = current().b, []
+    for old, leaf in zip(converted(tensors, element), leaf_avals(element), strict=True):
+        size, *rest = tensor.extents(b, old)
+        if not b.index.equal([size], [capacity]):
+            window = tensor.whole([tensors.count, *rest])
+            fresh = tensor.empty(b, [capacity, *rest], leaf.element)
+            old = tensor.insert_slice(b, tensor.extract_slice(b, old, window), fresh, window)
+        buffers.append(tensor.cast(b, old, static([capacity, *rest])))
+    return replace(tensors, item=element, buffers=buffers)
+
+
+def note_aliases(token: Storage, storage: Storage) -> None:
+    """Make a list go stale when an array in it is written."""
+    loops = current().loop_starts()
+    for other in (storage, *storage.may_alias):
+        token.link(other, None)
+        # The next iteration repeats a write that came earlier in this one.
+        if other is not token and any(other.birth < start < other.last_write for start in loops):
+            token.invalidate(other.written_at)
+
+
+def seal(container: Any, token: AliasToken) -> None:
+    """Forbid changes to a list or dict in a `TensorList`, which holds only a copy of it."""
+
+    def refuse_change() -> NoReturn:
+        token.refuse(
+            "this changes a list or dict that is an item of a list that a run-time loop builds",
+            "append a copy of it, or keep the table in an array",
+        )
+
+    slot, loops = current().container(container), current().loop_starts()
+    for each in (slot, *slot.may_alias):
+        each.refusal = each.refusal or refuse_change
+        if any(each.birth < start < each.last_write for start in loops):
+            refuse_change()
+
+
+def column(numbers: Sequence[Any], element: DType) -> ir.Value:
+    """Some numbers as a tensor. Those that are constants cost nothing."""
+    b = current().b
+    data = np.array([0 if isinstance(x, Traced) else x for x in numbers], element.numpy)
+    if data.tobytes() == data[:1].tobytes() * len(data):
+        found = elementwise.broadcast_to(b, b.constant(data[0].item(), element), data.shape)
+    else:
+        found = elementwise.convert(b, creation.constant(b, data), element)
+    for place, number in enumerate(numbers):
+        if isinstance(number, Traced):
+            found = tensor.insert(b, to_ir(number, element), found, [place])
+    return found
+
+
+def columns(numbers: Sequence[Any], aval: AbstractScalar) -> list[ir.Value]:
+    """Some numbers as a tensor for each component of an abstract value."""
+    parts = zip(*(unions.components(aval, number) for number in numbers), strict=True)
+    return [column(x, leaf.element) for x, leaf in zip(parts, leaf_avals(aval), strict=True)]
