@@ -80,16 +80,18 @@ def is_tape(value: ir.Value) -> bool:
 
 
 def optional(numbers: Sequence[int]) -> Shape:
+    """The inverse of `marked`, with None for each dynamic entry."""
     return tuple(None if n == DYNAMIC else n for n in numbers)
 
 
 def marked(numbers: Sequence[object]) -> list[int]:
-    """MLIR's form of a list in which whatever is not an int is dynamic."""
+    """A list of static integers for MLIR, in which anything but an int is marked as dynamic."""
     return [n if isinstance(n, int) else DYNAMIC for n in numbers]
 
 
 @cached
 def named(spelling: str) -> ir.Type:
+    """Parse a type. For an element type, use `scalar_type`."""
     return ir.Type.parse(spelling)
 
 

@@ -37,7 +37,7 @@ def ldexp(b: Builder, x: ir.Value, n: ir.Value) -> ir.Value:
     for _ in range(3):
         exponents.append(_clamp(b, rest, 1 - bias, bias))
         rest = b.arith("subi", rest, exponents[-1])
-    # With the largest last, an earlier product can be subnormal only if the result is zero.
+    # The largest factor comes last, so an earlier product is subnormal only if the result is zero.
     for exponent in reversed(exponents):
         stored = b.arith("shli", b.arith("addi", exponent, bias), limits.nmant)
         x = b.arith("mulf", x, _bitcast(b, stored))

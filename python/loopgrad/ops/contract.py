@@ -16,7 +16,7 @@ from loopgrad.ir.types import element_of, shape_of
 from loopgrad.ops import elementwise, reduce, scalar
 
 Labels = Sequence[Hashable]
-"""A name for each axis. Axes with one name run together; an extent of 1 is broadcast."""
+"""A name for each axis. Axes with the same name share an index; an extent of 1 is broadcast."""
 Operand = tuple[ir.Value, Labels]
 
 _TYPICAL_EXTENT = 64
@@ -35,8 +35,8 @@ def contract(b: Builder, operands: Sequence[Operand], output: Labels) -> ir.Valu
     number = {label: d for d, label in enumerate(sizes)}
 
     def axis(label: Hashable, size: int | None) -> affine.Expr:
-        stretch = size == 1 and not is_(extents[number[label]], 1)
-        return affine.Expr() if stretch else affine.dim(number[label])
+        is_broadcast = size == 1 and not is_(extents[number[label]], 1)
+        return affine.Expr() if is_broadcast else affine.dim(number[label])
 
     inputs = [(value, tuple(map(axis, labels, shape_of(value)))) for value, labels in operands]
     reductions = len(sizes) - len(output)

@@ -22,7 +22,7 @@ def _slid(
 ) -> ir.Value:
     """The dot products of the taps with `length` windows of the signal, the first at `start`.
 
-    A window may reach past an end, where the signal is zero. If `masked`, so are the taps there.
+    A window may reach past an end, where the signal is zero. If `masked`, the taps are zero too.
     """
     ix, element = b.index, element_of(signal)
     (n,), (m,) = tensor.extents(b, signal), tensor.extents(b, taps)
@@ -54,7 +54,7 @@ def _ordered(b: Builder, long: ir.Value, short: ir.Value, start: Index, length: 
     after = ix.sub(ix.sub(length, before), whole)
 
     def end(first: Index, count: Index) -> ir.Value:
-        """Zero times NaN or inf is not zero, so such taps must be masked past the ends."""
+        """The windows that overhang an end. Taps that are not finite are masked: 0 * inf is NaN."""
         slid = functools.partial(_slid, b, long, taps, first, count)
         if not info(taps).is_float or ix.decide("le", m, _FEW_TAPS):
             return slid(masked=info(taps).is_float)

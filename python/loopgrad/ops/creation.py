@@ -34,7 +34,7 @@ def band(b: Builder, rows: Index, columns: Index, predicate: str, diagonal: Inde
 
 
 def constant(b: Builder, data: NDArray[Any]) -> ir.Value:
-    """MLIR's bindings cannot pass all 16-bit floats, so those are kept in 32."""
+    """A constant tensor. MLIR's bindings cannot pass 16-bit floats, so those go through f32."""
     element = from_numpy(data.dtype)
     return elementwise.convert(
         b, b.array(data.astype(np.float32) if element.is_half else data), element

@@ -14,7 +14,7 @@ from loopgrad.ir.types import element_of, info
 from loopgrad.ops import bits
 
 Function = Callable[..., ir.Value]
-"""Takes a builder, then scalars of one type."""
+"""Takes a builder, then scalars of one type. Called directly, it reads integers as signed."""
 
 UFUNCS: dict[str, dict[str, Function]] = {}
 """For each ufunc's name, its implementation for each `DType.kind` of the first operand."""
@@ -44,7 +44,7 @@ def ufunc(name: str, element: DType) -> Function:
 
 
 def _by_type(floats: str | None, integers: str | None, booleans: str | None = None) -> Function:
-    """One op, chosen by the operands' type. With no op for a type, the operand is the answer."""
+    """One op, chosen by the operands' type. If a type has none, the result is the operand."""
 
     def emit(b: Builder, *xs: ir.Value) -> ir.Value:
         name = floats if info(xs[0]).is_float else integers

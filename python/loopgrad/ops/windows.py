@@ -78,7 +78,7 @@ def correlate(
         return [*space, *channels] if channels_last else [*channels, *space]
 
     batch, *space = tensor.extents(b, x)
-    del space[-channels_last]
+    del space[-1 if channels_last else 0]
     filters, channels, *window = tensor.extents(b, weight)
     places = _positions(b, space, window, strides, dilations)
     split = [filters] if groups == 1 else [groups, b.index.divide(filters, groups)]
@@ -87,8 +87,10 @@ def correlate(
         x = layout.reshape(b, x, [batch, *arranged([groups, channels], space)])
         weight = layout.reshape(b, weight, [*split, channels, *window])
     own = range(1 + len(places), len(kept)) if channels_last else range(1, 1 + len(split))
-    taps = len(kept) + (not channels_last)
-    inner = len(kept) + channels_last * len(window)
+    # The first dimension of the window, and the dimension of the channels.
+    taps, inner = (
+        (len(kept), len(kept) + len(window)) if channels_last else (len(kept) + 1, len(kept))
+    )
     sliding = _sliding(1 if channels_last else own.stop, taps, strides, dilations)
     work = generic.Generic(
         [*kept, *arranged([channels], window)],
@@ -106,7 +108,7 @@ def correlate(
 def patches(
     b: Builder, x: ir.Value, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
 ) -> ir.Value:
-    """Every window. The last axes give way to those of its place, and then to those within it."""
+    """Every window. The last axes are replaced by the window's position, then its elements."""
     return generic.emit(b, _over_windows(b, x, window, strides, dilations))
 
 

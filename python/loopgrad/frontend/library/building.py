@@ -1,4 +1,4 @@
-"""The steps that library functions are built from, besides NumPy's own functions."""
+"""Helpers for writing library functions: run-time checks, scalar functions and traced routines."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def apply_scalar(function: scalar.Function, a: Any, output: DType | None = None)
 
 
 def read_only(source: Any, value: ir.Value, name: str, move: Move) -> Any:
-    """Stands in for one of NumPy's read-only views of `source`."""
+    """A copy that stands for one of NumPy's read-only views of `source`."""
     result = source.detached(value)
     result.storage.row_major, result.storage.made_from = False, (source, (move,))
     result.storage.refusal = CompileError(

@@ -39,7 +39,7 @@ class Vectorized:
 
 
 def python_function_of(ufunc: np.ufunc) -> Any:
-    """The function that `np.frompyfunc` made a ufunc from, which no attribute gives. Else None."""
+    """The function inside a ufunc of `np.frompyfunc`, or None. No attribute exposes it."""
     if ufunc.types != ["O" * ufunc.nin + "->" + "O" * ufunc.nout]:
         return None
     return next(filter(callable, gc.get_referents(ufunc)), None)

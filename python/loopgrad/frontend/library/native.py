@@ -41,7 +41,10 @@ _IMPURE_MODULES = ("random", "ctypeslib", "testing", "f2py")
 
 
 def materialize(value: Any, name: str = "this") -> Any:
-    """A value that is about to be used, rather than passed on."""
+    """Make a value ready for use, as opposed to being passed on.
+
+    This refuses a conflict, checks that an optional value is there, and wraps a tensor list.
+    """
     if isinstance(value, Poison):
         first, second = value.conflict.first, value.conflict.second
         refuse(
@@ -83,14 +86,14 @@ def adopt(value: Any) -> Any:
 
 
 def check_printable(tree: Any) -> None:
-    """A container's text has the `repr` of each item, which for a run-time value never refuses."""
+    """Refuse to print a container of run-time values: `str` would call their harmless `repr`."""
     for leaf in trees.leaves(tree):
         if isinstance(leaf, Traced | merged_values.Merged):
             str(leaf)
 
 
 def _passes_values_on(function: Any) -> bool:
-    """Whether it takes arguments as they are, also those that are None on some paths."""
+    """Whether a function takes its arguments without `materialize`, so they may be optional."""
     is_tuple_class = isinstance(function, type) and hasattr(function, "_fields")
     return is_tuple_class or staging.is_native(function) or function in (isinstance, slice)
 
@@ -102,9 +105,8 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
             "index with `[...]`, read an attribute such as `.shape` without `()`, and call "
             "functions without wrappers such as `functools.cache`",
         )
-    if function.__hash__ is None and not isinstance(
-        function, type
-    ):  # An object such as a polynomial.
+    if function.__hash__ is None and not isinstance(function, type):
+        # A callable object, such as a polynomial.
         return _call_on_constants(function, [*map(materialize_all, args)], kwargs)
     owner = getattr(function, "__self__", None)
     if isinstance(owner, list | dict):
@@ -162,7 +164,7 @@ def _is_pure(function: Any) -> bool:
 
 
 def _call_on_constants(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Run a pure library function that has no traced form, if its arguments are all known."""
+    """Run a pure library function that has no traced version, if its arguments are all known."""
     error = unsupported(function)
     if not _is_pure(function):
         raise error
@@ -170,7 +172,7 @@ def _call_on_constants(function: Any, args: Sequence[Any], kwargs: dict[str, Any
 
 
 def known(value: Any, error: CompileError) -> Any:
-    """The real value behind a leaf. Refuse with `error` if only the run time has it."""
+    """The constant value of a leaf. Refuse with `error` if it is known only at run time."""
     if not isinstance(value, Traced | GrownList):
         return value
     found = constant_of(value)

@@ -200,7 +200,7 @@ def _round(value: Any, ndigits: Any = None) -> Any:
 
 
 def _better(best: Any, item: Any, largest: bool) -> Any:
-    """Python keeps the earlier of two unless the later is strictly better."""
+    """The `max` or `min` of two numbers. On a tie, Python keeps the earlier one."""
     if not (isinstance(best, Traced) or isinstance(item, Traced)) or best is item:
         return best if best is item else (max if largest else min)(best, item)
     b, aval = current().b, abstract_values.widen(merged_values.SAME, best, item)
@@ -321,7 +321,7 @@ def _math(name: str, *args: Any) -> Any:
     b, values = current().b, [_number(value) for value in args]
     if name == "log" and len(args) == 2:
         return scalars.binary("truediv", *(FUNCTIONS[math.log](value) for value in args))
-    getattr(math, name)(*[1.0 if name == "acosh" else 0.5] * len(args))  # Checks their number.
+    getattr(math, name)(*[1.0 if name == "acosh" else 0.5] * len(args))  # Checks the arity.
     if excluded := _EXCLUDED[name]:
         b.check(b.negate(excluded(b, values[0])), ValueError, "math domain error")
     result = scalar.ufunc(name if name in scalar.UFUNCS else f"arc{name[1:]}", F64)(b, *values)

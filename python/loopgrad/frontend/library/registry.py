@@ -1,4 +1,4 @@
-"""Registering the traced forms of NumPy's functions, and refusing what they do not take."""
+"""Registering traced implementations of NumPy's functions, and refusing unsupported arguments."""
 
 from __future__ import annotations
 

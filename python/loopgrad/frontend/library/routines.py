@@ -89,7 +89,7 @@ def _eliminate(m: Any, k: Any) -> None:
 
 def solve(a: Any, b: Any) -> Any:
     """By Gaussian elimination with partial pivoting. `b` is a matrix."""
-    # Kept apart from `a`, it is visibly linear in `b`, as a custom rule needs in reverse mode.
+    # `x` is not joined to `m`, so the code is visibly linear in `b`. Custom rules need that.
     n, m, x = len(a), a.copy(), b.copy()
     for k in range(n):
         pivot = k
@@ -143,7 +143,7 @@ def pivots(a: Any) -> Any:
 def _by_minors(m: Any) -> Any:
     """The determinant by Laplace's expansion, which does not divide.
 
-    Each set of columns is a bit mask, and has the minor that it forms with the first rows.
+    `minors` is indexed by a bit mask of k columns, and holds their minor with the first k rows.
     """
     minors = np.ones(1 << len(m))
     for columns in range(1, len(minors)):
@@ -165,9 +165,9 @@ _MOST_EXPANDED = 12
 def smooth_determinant(order: int, constant: Callable[[Any], Any], a: Any) -> Any:
     """The determinant, with derivatives up to `order` that are right at any rank.
 
-    Dividing by a pivot `p` with `r` rows left gives derivative `k` terms of the size `p ** (r - k)`
-    that cancel. So the last `order` rows are reduced with factors that `constant` has stopped the
-    derivatives of, which leaves the determinant the same function, and are then expanded by minors.
+    Dividing by a pivot `p` with `r` rows left puts cancelling terms of size `p ** (r - k)` into the
+    derivative of order `k`. So the last `order` rows are reduced with factors whose derivatives
+    `constant` stops, which does not change the determinant, and are then expanded by minors.
     """
     n, m = len(a), a.copy()
     split, product = max(n - min(order, _MOST_EXPANDED), 0), 1.0

@@ -1,7 +1,8 @@
-"""The abstract values that values take to pass through a run-time loop or branch.
+"""Abstract values: the types that values have where run-time paths meet.
 
-An abstract value says which parts of a value are the same on every path, and what IR types the
-rest have.
+An abstract value says which parts of a value are the same on every path, and what element types and
+shapes the other parts have. They form a lattice, with ANY at the bottom and `Conflict` at the top.
+A *model* is one of the values that an abstract value describes: it supplies the parts marked SAME.
 """
 
 from __future__ import annotations
@@ -54,7 +55,7 @@ class AbstractScalar:
 
 @dataclass(frozen=True)
 class AbstractUnion(AbstractScalar):
-    """That of a `Union`. Its own `element` is the type that narrows no variant."""
+    """The abstract value of a `Union`. Its `element` is a type that narrows no variant."""
 
     variants: tuple[Variant, ...]
 
@@ -64,6 +65,7 @@ class AbstractUnion(AbstractScalar):
 
 
 def for_variants(variants: Iterable[Variant]) -> AbstractScalar:
+    """The abstract value of a number that may have any of these types."""
     found = number_types.merged(variants)
     if len(found) == 1 and not found[0].is_huge:
         return AbstractScalar(found[0].element, found[0].weak)
@@ -96,7 +98,7 @@ class AbstractTensorList:
     capacity: int | None
     token: AliasToken = field(compare=False)
     length: int | None = None
-    """If it is the same on every path. The capacity is then the same as this."""
+    """The length, if it is the same on every path. The capacity then equals it."""
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,8 @@ class AbstractExit:
 
 @dataclass(frozen=True)
 class Conflict:
+    """No abstract value covers two values. The fields describe them for an error message."""
+
     first: str
     second: str
     is_shape: bool = False
@@ -132,6 +136,7 @@ _MAX_ITEM_PARTS = 64
 
 
 def show(aval: AbstractValue) -> str:
+    """Describe an abstract value for an error message."""
     match aval:
         case AbstractScalar(element, _):
             return f"a scalar ({element.name})"
@@ -155,7 +160,10 @@ def show(aval: AbstractValue) -> str:
 
 
 def abstract(value: Any, *, keep_plain: bool = True) -> AbstractValue:
-    """The abstract value in which each number and array of a value may change."""
+    """The abstract value in which each number and array of `value` may vary.
+
+    With `keep_plain`, a constant such as a string or a function is taken to stay the SAME.
+    """
     if value is ANY:
         return Marker.ANY
     if isinstance(value, Poison):
@@ -220,7 +228,7 @@ def without_unions(aval: AbstractValue) -> AbstractValue:
     """Give each number one type, as the arguments and results of a derivative need."""
     match aval:
         case AbstractUnion(element, weak, variants):
-            # If a Python float makes it this wide, it should go on yielding to arrays.
+            # If it is this wide because of a Python float, it stays weak in promotion.
             is_float = any(each.weak and each.element == F64 for each in variants)
             return AbstractScalar(element, weak or (is_float and element != aval.promoted))
         case AbstractContainer(_, _, parts):
@@ -290,7 +298,7 @@ def join_all(every: Iterable[AbstractValue]) -> AbstractValue:
 
 
 def join(one: AbstractValue, other: AbstractValue) -> AbstractValue:
-    """The least abstract value that holds both. Neither has a part that is SAME."""
+    """The least upper bound of two abstract values, which have no part that is SAME."""
     if one is ANY or isinstance(other, Conflict):
         return other
     if other is ANY or isinstance(one, Conflict):
@@ -339,8 +347,8 @@ def _without_same(aval: AbstractValue, model: Any) -> AbstractValue:
 def widen(aval: AbstractValue, model: Any, value: Any, *, is_guess: bool = False) -> AbstractValue:
     """The least upper bound of `aval` and `value`. SAME stands for `model`.
 
-    A loop checks the abstract value by tracing again, so it can ask for a guess: that a number
-    which turns out to be a union has the model's type only while it is the model.
+    A loop verifies the result by tracing again, so it can pass `is_guess`. A number that becomes a
+    union is then assumed to have the model's type only while it has the model's value.
     """
     if value is ANY or (aval is SAME and is_same(model, value)):
         return aval
@@ -390,9 +398,9 @@ def array_avals(aval: AbstractValue) -> list[AbstractArray]:
 def as_seen(
     one: Any, its_states: Mapping[Slot, Any], other: Any, other_states: Mapping[Slot, Any]
 ) -> tuple[Any, Any]:
-    """Two values to compare, from two points at which lists and dicts have these states.
+    """Snapshots of two values, each with the contents that its lists and dicts had in its states.
 
-    Only a part that is one object in both stays that object.
+    A part that is the same object in both values is not copied.
     """
 
     def opened(value: Any, states: Mapping[Slot, Any]) -> dict[Any, Any]:

@@ -20,11 +20,11 @@ from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array
 
 Link: TypeAlias = "tuple[int, int | Storage]"
-"""A passed array's number, with an earlier one's or with a storage from outside."""
+"""The number of a flattened array, and that of an earlier one or a storage from outside."""
 
 
 def array_links(flat: Flattened, start: int, made: Sequence[AbstractArray]) -> dict[Link, Aliasing]:
-    """Which of these arrays may share memory with each other, or with an older storage."""
+    """Which arrays may share memory with each other, or with a storage made before `start`."""
     found: dict[Link, Aliasing] = {}
     for k, array in enumerate(flat.arrays):
         if array is ANY:
@@ -41,7 +41,7 @@ def array_links(flat: Flattened, start: int, made: Sequence[AbstractArray]) -> d
 
 
 def find_container_links(flat: Flattened, start: int) -> None:
-    """Note which of these lists and dicts may be another of them, or an older one."""
+    """Record which lists and dicts may be another of them, or one made before `start`."""
     found: list[ContainerLink] = []
     slots = list(map(current().known_container, flat.containers))
     for k, slot in enumerate(slots):
@@ -52,12 +52,12 @@ def find_container_links(flat: Flattened, start: int) -> None:
 
 
 def _rank(link: Link) -> int:
-    """Flags go to the passed arrays, then to the oldest storages, so that nested loops agree."""
+    """Flags go first to flattened arrays, then to the oldest storages, so nested loops agree."""
     return -1 if isinstance(link[1], int) else link[1].birth
 
 
 def flagged(sides: Sequence[dict[Link, Aliasing]]) -> dict[Link, bool]:
-    """Each link that some side has, and whether a run-time flag can stand for it."""
+    """Each link that some path has, and whether a run-time flag can represent it."""
     found: dict[Link, bool] = {}
     counts: dict[int, int] = {}
     for link in sorted({link: None for side in sides for link in side}, key=_rank):
@@ -68,6 +68,7 @@ def flagged(sides: Sequence[dict[Link, Aliasing]]) -> dict[Link, bool]:
 
 
 def connect(made: Flattened, link: Link, aliasing: Aliasing) -> tuple[Storage, Storage]:
+    """Put a link's two storages in each other's may-alias sets, and return them."""
     number, other = link
     pair = (
         made.arrays[number].storage,
@@ -89,7 +90,7 @@ def _has_gaps(array: Array) -> bool:
 
 
 def inherit(made: Flattened, sides: Sequence[Flattened]) -> None:
-    """Give new arrays and containers what they take over from those that they may be."""
+    """Give rebuilt arrays and containers the layout facts and write bans of their sources."""
     trace = current()
     for array, *sources in zip(made.arrays, *(side.arrays for side in sides), strict=True):
         for source in (each for each in sources if isinstance(each, Array)):
@@ -104,13 +105,13 @@ def inherit(made: Flattened, sides: Sequence[Flattened]) -> None:
                 )
     for k, container in enumerate(made.containers):
         slot = trace.container(container, ("passed", k))
-        for source in filter(None, (trace.known_container(side.containers[k]) for side in sides)):
-            slot.refusal = slot.refusal or source.refusal
+        for old in filter(None, (trace.known_container(side.containers[k]) for side in sides)):
+            slot.refusal = slot.refusal or old.refusal
     link_containers(made, [each for side in sides for each in side.container_links])
 
 
 def check_writes(made: Flattened, later: Flattened) -> None:
-    """Refuse a write to a carried array that what it becomes in later iterations does not allow."""
+    """Refuse a write to a loop-carried array if its value in a later iteration is not writable."""
     for array, source in zip(made.arrays, later.arrays, strict=False):
         if isinstance(source, Array) and array.storage.last_write > 0:
             array.storage.refusal = source.storage.refusal

@@ -24,6 +24,7 @@ def is_plain(value: object) -> bool:
 
 
 def is_same(one: Any, other: Any) -> bool:
+    """Whether two values are known to be the same, so that paths need not be merged for them."""
     if one is other:
         return True
     if type(one) is not type(other) or isinstance(one, Traced):
@@ -38,7 +39,7 @@ def is_same(one: Any, other: Any) -> bool:
 
 
 def is_identical(one: Any, other: Any) -> bool:
-    """Whether no program can tell two constants apart, as it can 1 from 1.0, or 0.0 from -0.0."""
+    """Whether no program can tell two constants apart. 1 and 1.0 differ, as do 0.0 and -0.0."""
     if one is other or type(one) is not type(other):
         return one is other
     if isinstance(one, range | slice):

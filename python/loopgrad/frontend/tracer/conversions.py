@@ -54,12 +54,13 @@ def result_type(*values: Any) -> NumpyDType:
         for union in unions:
             union.check_not_rounded()
     weak = [[each for each in listed if not isinstance(each, np.dtype)] for listed in options]
-    if all(weak):  # On some path there may be nothing to yield to.
+    if all(weak):  # On some path, all operands may be Python numbers.
         return np.result_type(found, np.result_type(*(each for listed in weak for each in listed)))
     return found
 
 
 def _stand_ins(value: Any) -> list[Any]:
+    """What to pass to `np.result_type` for each type that a value may have."""
     if isinstance(value, Union):
         deciding = number_types.deciding(value.variants)
         return [each.stand_in if each.weak else each.element.numpy for each in deciding]
@@ -131,7 +132,7 @@ def to_index(value: Any) -> Index:
 
 
 def to_extent(value: Any) -> Index:
-    """An integer, as a new array's extent. One that only arguments decide becomes a constant."""
+    """An integer as a new array's extent. If only arguments decide it, they become constants."""
     origins = origins_of(value)
     if origins and all(isinstance(origin, str) for origin in origins - current().static):
         prefer_static(origins)
@@ -179,7 +180,7 @@ def constant_of(value: Any) -> Any:
 
 
 def check_not_rounded(value: Any, element: DType) -> None:
-    """Call before converting an array because another path has one of this type."""
+    """Raise if an integer array would be rounded only because another path has floats."""
     if isinstance(value, Array) and (value.element, element) == (I64, F64):
         kept = value.astype(np.float64).astype(np.int64) == value
         current().b.check(truth(kept.all()), OverflowError, ROUNDED)

@@ -1,4 +1,4 @@
-"""Taking values apart into IR values, and putting them together on the other side of an scf op."""
+"""Flattening values into IR values, and rebuilding them on the other side of a region or a call."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ from loopgrad.ops import layout
 from loopgrad.support import trees
 
 ContainerLink: TypeAlias = "tuple[int, int | Container]"
-"""The same for a passed list or dict."""
+"""The number of a flattened list or dict, and that of an earlier one or an outer container."""
 
 
 def _blank(element: DType, shape: Shape) -> ir.Value:
@@ -47,12 +47,12 @@ def _scalar(value: Any, element: DType) -> ir.Value:
         return value.read()
     try:
         return _blank(element, ()) if value is ANY else to_ir(value, element)
-    except Unreachable:  # A constant does not fit, so this side raises before it passes anything.
+    except Unreachable:  # A constant does not fit, so this path raises before it passes anything.
         return _blank(element, ())
 
 
 def placed(tensors: TensorList, place: Index, item: Any) -> TensorList:
-    """With an item at a position that the tensors have."""
+    """The list with an item stored at a position within its capacity."""
     b, parts = current().b, Flattened()
     parts.flatten(tensors.item, item)
     for array in parts.arrays:
@@ -68,14 +68,14 @@ def placed(tensors: TensorList, place: Index, item: Any) -> TensorList:
 
 
 def pushed(tensors: TensorList, item: Any) -> TensorList:
-    """With one more item, for which there must be room."""
+    """The list with an item appended. It must have room for it."""
     return replace(
         placed(tensors, tensors.count, item), count=current().b.index.add(tensors.count, 1)
     )
 
 
 def as_tensor_list(aval: AbstractTensorList, items: Any) -> TensorList:
-    """A list's content in a given abstract value."""
+    """Convert a list to a tensor list of the given abstract value."""
     b, tensors = current().b, merged_values.tensor_list_of(items)
     if tensors is None and isinstance(aval.item, AbstractScalar) and items is not ANY and items:
         tensors = TensorList(aval.item, columns(items, aval.item), len(items), aval.token)
@@ -101,25 +101,25 @@ def as_tensor_list(aval: AbstractTensorList, items: Any) -> TensorList:
 
 @dataclass
 class Flattened:
-    """Some values on one side of a crossing: their IR values, and what of them has an identity."""
+    """Some values as IR values, with the arrays and containers among them, which may alias."""
 
     values: list[ir.Value] = field(default_factory=list)
     arrays: list[Any] = field(default_factory=list)
     containers: list[Any] = field(default_factory=list)
-    """Both have ANY for one that this side lacks."""
+    """Like `arrays`, this has ANY for one that does not exist on this path."""
     origins: list[Origins] = field(default_factory=list)
-    """For each scalar."""
+    """The origins of each scalar."""
     container_links: dict[ContainerLink, None] = field(default_factory=dict)
     has_placements: bool = False
     """Whether each array's placement passes with it."""
 
     @staticmethod
     def for_region() -> Flattened:
-        """Those that pass through a loop or a branch."""
+        """An empty one, for the values that pass through a loop or a branch."""
         return Flattened(has_placements=placements.are_tracked())
 
     def flatten(self, aval: AbstractValue, value: Any) -> None:
-        """Take a value apart."""
+        """Append the IR values of `value`, converted to the types that `aval` gives."""
         b = current().b
         match aval:
             case AbstractScalar():
@@ -153,7 +153,8 @@ class Flattened:
             case AbstractTensorList(length=length):
                 self._add_container(value)
                 tensors = as_tensor_list(aval, value)
-                self.values += [b.index.value(tensors.count)] if length is None else []
+                if length is None:
+                    self.values.append(b.index.value(tensors.count))
                 self.values += tensors.buffers
             case AbstractChoice(options) if len(options) > 1:
                 if isinstance(value, Choice):
@@ -181,7 +182,7 @@ class Flattened:
         values: Iterator[ir.Value],
         origins: Iterator[Origins],
     ) -> Any:
-        """Put a value together. What is the same on all paths comes from `model`."""
+        """Rebuild a value from the next IR values. The parts that are SAME come from `model`."""
         b = current().b
         match aval:
             case AbstractScalar():
@@ -194,7 +195,8 @@ class Flattened:
                 return self.arrays[-1]
             case AbstractContainer(kind, keys, parts):
                 number = len(self.containers)
-                self.containers += [] if issubclass(kind, tuple) else [None]
+                if not issubclass(kind, tuple):
+                    self.containers.append(None)  # It is numbered before its children.
                 children = [
                     self.unflatten(part, model[key] if _holds(model, key) else ANY, values, origins)
                     for key, part in zip(keys, parts, strict=True)
@@ -206,11 +208,11 @@ class Flattened:
             case AbstractOptional(inner, absent):
                 present = next(values)
                 return Optional(present, self.unflatten(inner, ANY, values, origins), absent)
-            case AbstractTensorList(element, capacity, token, length):
+            case AbstractTensorList(item, capacity, token, length):
                 most = HIGHEST - 1 if capacity is None else capacity
                 count = b.index.assume(next(values), 0, most) if length is None else length
-                buffers = [next(values) for _ in leaf_avals(element)]
-                self.containers.append([TensorList(element, buffers, count, token)])
+                buffers = [next(values) for _ in leaf_avals(item)]
+                self.containers.append([TensorList(item, buffers, count, token)])
                 return self.containers[-1]
             case AbstractChoice(options) if len(options) > 1:
                 return Choice(options, next(values), next(origins))
@@ -228,6 +230,7 @@ def _holds(model: Any, key: Any) -> bool:
 
 
 def merged_origins(first: Origins, *sides: Flattened) -> Iterator[Origins]:
+    """For each scalar, its origins on every path, with those that decide the path."""
     for found in zip(*(side.origins for side in sides), strict=True):
         yield merge_origins(first, *found)
 

@@ -62,7 +62,7 @@ def _sources(value: ir.Value) -> Iterator[ir.Value]:
 
 
 def _class_of(value: Any) -> type | None:
-    """The other library's class, if a value may be one of its arrays when it is not compiled."""
+    """The other library's array class, if the value may be of that class in uncompiled code."""
     trace = current()
     if not (trace.foreign_arrays and isinstance(value, Traced)) or getattr(value, "weak", False):
         return None

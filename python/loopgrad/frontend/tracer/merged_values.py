@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class Marker(enum.Enum):
     UNBOUND = "a variable that has no value"
     ANY = "a value that nothing will read"
-    SAME = "the form of what does not change"
+    SAME = "the abstract value of what does not change"
 
 
 UNBOUND, ANY, SAME = Marker
@@ -36,7 +36,7 @@ def is_label(value: object) -> bool:
 
 
 class Merged:
-    """What paths that meet leave in a variable. Python's own code must not take it for a value."""
+    """A value that depends on the path taken. Python's own code must not compare or print it."""
 
     def _refuse(self, *_: object) -> NoReturn:
         raise CompileError(
@@ -49,15 +49,16 @@ class Merged:
 
 @dataclass(frozen=True, eq=False)
 class Choice(Merged):
-    """One of several labels."""
+    """One of several labels, such as strings, chosen at run time."""
 
     options: frozenset[Label]
     code: ir.Value
-    """The `code_for` the one that it is."""
+    """The `code_for` of the label that was chosen."""
     origins: Origins
 
 
 def code_for(option: Label) -> int:
+    """The integer that stands for a label in this trace."""
     codes = current().label_codes
     return codes.setdefault(option, len(codes))
 
@@ -73,7 +74,7 @@ class Optional(Merged):
 
 @dataclass(frozen=True, eq=False)
 class Poison(Merged):
-    """A variable that has no one abstract value. It is an error only if it is read."""
+    """A variable whose values on different paths conflict. It is an error only if it is read."""
 
     conflict: Conflict
     origins: Origins
@@ -81,7 +82,7 @@ class Poison(Merged):
 
 @dataclass(frozen=True, eq=False)
 class Exit:
-    """How a block was left: one of these ways. If there are several, `code` says which."""
+    """How a block was left, such as by `break`. If there are several ways, `code` says which."""
 
     ways: frozenset[int]
     code: ir.Value | None = None
@@ -89,7 +90,7 @@ class Exit:
 
 @dataclass(frozen=True, eq=False)
 class TensorList(Merged):
-    """The content of a list that is kept in tensors. It is that list's only item."""
+    """The items of a list, kept in tensors. The Python list holds this object as its only item."""
 
     item: AbstractValue
     buffers: list[ir.Value]
@@ -99,6 +100,7 @@ class TensorList(Merged):
 
 
 def tensor_list_of(value: object) -> TensorList | None:
+    """The tensor list that a Python list holds, if it holds one."""
     return (
         value[0]
         if type(value) is list and len(value) == 1 and type(value[0]) is TensorList

@@ -31,7 +31,7 @@ class Variant:
 
     @property
     def is_huge(self) -> bool:
-        """Whether it is a Python int that only a constant can be."""
+        """Whether it is a constant Python int that does not fit in 64 bits."""
         return type(self.constant) is int and not LOWEST <= self.constant <= HIGHEST
 
     @property
@@ -65,7 +65,7 @@ def _keeps(element: DType, number: Any) -> bool:
 
 
 def _rounds(element: DType, number: Any) -> bool:
-    """Whether a float type has a number to its usual precision."""
+    """Whether a float type holds a number to its full precision, without overflow or underflow."""
     limits = element.finfo
     return float(limits.tiny) <= abs(float(number)) <= float(limits.max)
 
@@ -83,7 +83,7 @@ def merged(variants: Iterable[Variant]) -> tuple[Variant, ...]:
 
 
 def matching(variants: Sequence[Variant], own: Variant) -> Variant:
-    """The one of some merged variants that has taken in another."""
+    """The variant among merged ones into which `own` was merged."""
     kinds = own._kind, Variant(own.element, own.weak)._kind
     return next(each for kind in kinds for each in variants if each._kind == kind)
 
@@ -96,7 +96,7 @@ def _common(stand_ins: Iterable[Any]) -> DType:
 
 
 def promoted(variants: Sequence[Variant]) -> DType:
-    """NumPy's promotion, in which Python's numbers yield. It may not hold those."""
+    """NumPy's promotion, in which Python numbers are weak. The result may not hold those."""
     if all(each.weak for each in variants):
         return max((each.element for each in variants), key=_PYTHON_ORDER.index)
     return _common([each.stand_in for each in variants])
@@ -112,7 +112,10 @@ def holds(element: DType, variant: Variant) -> bool:
 
 
 def deciding(variants: Sequence[Variant], *, may_round: bool = False) -> list[Variant]:
-    """Without constants that the others' float type holds, such as the 0 that a sum starts from."""
+    """The variants that decide the type.
+
+    Constants do not if the others' float type holds them, such as the 0 that a sum starts from.
+    """
     varying = [each for each in variants if each.constant is None]
     if varying and (element := _widest(varying)).is_float:
         constants = (each.constant for each in variants if each.constant is not None)
@@ -129,7 +132,7 @@ def _widest(variants: Sequence[Variant]) -> DType:
 
 @functools.lru_cache(maxsize=1024)
 def single(variants: tuple[Variant, ...]) -> Variant:
-    """The type to use where there can be only one. It narrows none of them."""
+    """The type to use where only one is allowed. It narrows none of the variants."""
     chosen = deciding(variants)
     is_weak = all(each.weak for each in variants)
     element = _widest(variants if is_weak else chosen)

@@ -99,13 +99,13 @@ class Outlined:
     input_aval: AbstractValue
     inputs: Any
     count: int
-    """How many of the operands, from the first, are the inputs'. The rest are captured."""
+    """How many operands are flattened inputs. The captured values come after those."""
     output_aval: abstract_values.AbstractContainer
     output: Any
     """A pair of the value and the auxiliary data."""
     types: list[ir.Type]
     floats: list[int]
-    """The results that are the value's floating-point leaves."""
+    """The numbers of the results that are the value's differentiable leaves."""
 
     @property
     def symbol(self) -> ir.Attribute:
@@ -165,7 +165,7 @@ def outline_values(
 ) -> tuple[ir.Operation, list[ir.Value], list[ir.Value]]:
     """As `outline`, for a call that gives IR values. It captures `shared` first, used or not.
 
-    Returns the function, the inputs' numbers, and what it captures.
+    Returns the function, the flattened inputs, and the values that it captures.
     """
     trace, b = current(), current().b
     input_aval = aval_of(inputs, f"an argument of {role}")
@@ -213,7 +213,7 @@ def outline(
     has_aux: bool = False,
     orders: int = 1,
 ) -> Outlined:
-    """Trace `call(inputs, others)`, on copies of both, into a function of the inputs' numbers.
+    """Trace `call(inputs, others)`, on copies of both, into a function of the flattened inputs.
 
     `role` names the function in errors, as in "a function that is differentiated". `orders` is how
     many times, at most, the op that runs the function differentiates it.
@@ -267,7 +267,7 @@ def _seed(given: Any, like: ir.Value, what: str) -> ir.Value:
 
 
 def seeds_for(given: Any, model: Any, what: str) -> list[ir.Value]:
-    """A tangent or a cotangent for each floating-point leaf of `model`."""
+    """A tangent or a cotangent for each differentiable leaf of `model`."""
     found = []
 
     def visit(leaf: Any, seed: Any) -> None:

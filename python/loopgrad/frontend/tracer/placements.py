@@ -1,6 +1,6 @@
 """Which view of which storage an array is, where that depends on the path taken at run time.
 
-Only returning such a view needs this. So a trace goes without, and restarts if it comes to that.
+Only returning such a view needs this, so a trace starts without it and restarts if it is needed.
 """
 
 from __future__ import annotations
@@ -17,12 +17,12 @@ from loopgrad.frontend.tracer.values import Array
 from loopgrad.ir import memref
 from loopgrad.ir.index import Index
 
-_TRACKED = object()  # Among the trace's static choices, which outlive a restart.
+_TRACKED = object()  # A member of `Trace.static`, which outlives a restart.
 
 
 class Placement(NamedTuple):
     root: Index
-    """A storage's number, negated if this holds only when that is in C order. 0 stands for none."""
+    """A storage's number, or 0 for none. It is negated if the storage must be in C order."""
     offset: Index
     strides: list[Index]
     """Like the offset, they count the root's elements in C order."""

@@ -168,7 +168,7 @@ def _is_huge(number: Any) -> bool:
 
 
 def _is_negative(exponent: Any) -> bool:
-    """Whether it is below zero, or at run time can be but is never above."""
+    """Whether an exponent is negative, or is a run-time int that may be but is never positive."""
     if not isinstance(exponent, Traced):
         return bool(exponent < 0)
     if python_type(exponent) is not int:
@@ -177,7 +177,7 @@ def _is_negative(exponent: Any) -> bool:
     return low < 0 and high <= 0
 
 
-def _settle_tie(name: str, x: Any, y: Any, left: ir.Value, right: ir.Value) -> ir.Value:
+def _compare_exactly(name: str, x: Any, y: Any, left: ir.Value, right: ir.Value) -> ir.Value:
     """Compare two numbers, given as floats too. Python compares an int with a float exactly."""
     b, found = current().b, current().b.compare(name, left, right)
     integer, other = (x, right) if python_type(x) is int else (y, left)
@@ -222,7 +222,7 @@ def binary(name: str, x: Any, y: Any) -> Any:
         if name in _DIVISIONS:
             b.check(truth(y), ZeroDivisionError, "division by zero")
         if name in COMPARISONS:
-            result = _settle_tie(name, x, y, left, right)
+            result = _compare_exactly(name, x, y, left, right)
         else:
             result = _ON_FLOATS[name](b, left, right)
     else:

@@ -2,9 +2,9 @@
 
 Views of one array share a Storage, so they see each other's writes. A name that is rebound in a
 run-time loop or branch gets a new Storage, which at run time may or may not be the same memory as
-an older one. Such storages are partners. Where both are whole arrays, a run-time flag says whether
-they are the same, and a write to one is copied to the other when that is next read. Otherwise the
-write makes the other stale, and reading it is a CompileError.
+an older one. Each is then in the other's may-alias set. Where both are whole arrays, a run-time
+flag says whether they are the same, and a write to one is copied to the other when that is next
+read. Otherwise the write invalidates the other, and reading that stale storage is a CompileError.
 """
 
 from __future__ import annotations
@@ -45,14 +45,14 @@ class Content(NamedTuple):
     value: ir.Value
     time: int
     behind: tuple[Storage, ...] = ()
-    """The partners written since, the latest last."""
+    """The aliases that were written after `value` was stored, the latest last."""
     stale: Span | Literal[False] | None = False
-    """Where an overlapping partner was written; False if none was."""
+    """Where the write that invalidated the storage is. False if it is valid."""
 
 
 class Storage:
     def __init__(self, value: ir.Value, element: DType, *, outermost: bool = False) -> None:
-        """With `outermost`, it has been there since before every loop and branch."""
+        """With `outermost`, the storage counts as older than every loop and branch."""
         trace = current()
         self.number = trace.tick()
         self.birth, self.region = (0, None) if outermost else (self.number, trace.innermost)
@@ -63,7 +63,7 @@ class Storage:
         self.last_read = -1
         self.last_write = -1
         self.first_write = 0
-        """From when on a write may have run, which for one in a loop is the loop's start."""
+        """The earliest time at which a write may have run: in a loop, the loop's start."""
         self.written_at: Span | None = None
         self.refusal: CompileError | None = None
         """Why it cannot be written."""
@@ -84,12 +84,12 @@ class Storage:
         self.is_merged = False
         """Whether it stands for different arrays on different paths."""
         self.placement: Placement | None = None
-        """Which it then stands for, if that is tracked."""
+        """For a merged storage, which view of which storage it is, if that is tracked."""
         self._may_alias: dict[Storage, Aliasing] = {}
 
     @property
     def may_alias(self) -> dict[Storage, Aliasing]:
-        """Those that exist on this path: not one from the other arm of a branch, say."""
+        """The may-alias set, without storages that this path lacks, such as the other arm's."""
         self._may_alias = {
             other: flag
             for other, flag in self._may_alias.items()
@@ -106,7 +106,7 @@ class Storage:
         return other is self or self._may_alias.get(other, False)
 
     def raw(self) -> ir.Value:
-        """The value last stored. In a loop entered since, a block argument stands for it."""
+        """The value last stored, or its block argument in a loop that was entered since."""
         trace, value = current(), self.state.value
         for region in trace.regions:
             if region.is_loop and region.start > self.state.time:
@@ -120,7 +120,7 @@ class Storage:
         return value
 
     def catch_up(self) -> ir.Value:
-        """The value, after copying the writes to each partner that turns out to be this memory."""
+        """The value, after copying in each written alias that is this memory at run time."""
         value, trace = self.raw(), current()
         if self.state.behind:
             for other in self.state.behind:
@@ -139,7 +139,7 @@ class Storage:
         return self.catch_up()
 
     def store(self, value: ir.Value) -> None:
-        """Set the value, without telling the partners."""
+        """Set the value, without updating the aliases."""
         trace = current()
         if None in shape_of(value):
             trace.b.extents[value] = self.extents
@@ -173,6 +173,7 @@ class Storage:
         self.first_write = self.first_write or min([*loops, self.last_write])
 
     def fall_behind(self, other: Storage) -> None:
+        """Record a write to an alias: copy it in on the next read, or else become stale."""
         trace = current()
         self._note_write(other.written_at)
         if self._may_alias[other] is None:
@@ -187,18 +188,19 @@ class Storage:
 
 
 class AliasToken(Storage):
-    """A storage with no content. It stands for the arrays in a list, and goes stale with them."""
+    """A storage with no content. A write to any array in a tensor list invalidates its token."""
 
     def __init__(self, origins: Origins = None) -> None:
         super().__init__(current().b.constant(False, BOOL), BOOL, outermost=True)
         self.origins = origins
-        """What, if it were known when compiling, would leave the list an ordinary one."""
+        """What would have to be known when compiling for the list to stay a Python list."""
 
     def refuse(self, message: str, hint: str) -> NoReturn:
         refuse(self.origins, message, hint)
 
 
 def flag(aliasing: Aliasing) -> ir.Value:
+    """An exact aliasing as an i1 value."""
     assert aliasing is not None
     return current().b.constant(aliasing, BOOL) if isinstance(aliasing, bool) else aliasing
 

@@ -29,7 +29,7 @@ from loopgrad.ops import creation, elementwise
 
 
 def leaf_avals(aval: AbstractValue) -> list[AbstractScalar | AbstractArray]:
-    """One for each IR value."""
+    """The abstract value of each IR value that an item flattens to, and so of each buffer."""
     return [
         part
         for leaf in number_avals(aval)
@@ -37,8 +37,8 @@ def leaf_avals(aval: AbstractValue) -> list[AbstractScalar | AbstractArray]:
     ]
 
 
-def converted(tensors: TensorList, element: AbstractValue) -> list[ir.Value]:
-    """The buffers, for items of another abstract value."""
+def converted(tensors: TensorList, item: AbstractValue) -> list[ir.Value]:
+    """The buffers, converted for items of a wider abstract value."""
     b, source, found = current().b, iter(tensors.buffers), []
 
     def check(buffer: ir.Value) -> None:
@@ -46,7 +46,7 @@ def converted(tensors: TensorList, element: AbstractValue) -> list[ir.Value]:
         used = new_array(elementwise.convert(b, tensor.extract_slice(b, buffer, window), I64), I64)
         check_not_rounded(used, F64)
 
-    for old, new in zip(number_avals(tensors.item), number_avals(element), strict=True):
+    for old, new in zip(number_avals(tensors.item), number_avals(item), strict=True):
         own = [next(source) for _ in leaf_avals(old)]
         if new.element == F64 and not isinstance(new, AbstractUnion):
             for buffer, leaf in zip(own, leaf_avals(old), strict=True):
@@ -65,21 +65,21 @@ def converted(tensors: TensorList, element: AbstractValue) -> list[ir.Value]:
     return found
 
 
-def resized(tensors: TensorList, element: AbstractValue, capacity: Index) -> TensorList:
-    """The same items, with another capacity or in a wider abstract value."""
+def resized(tensors: TensorList, item: AbstractValue, capacity: Index) -> TensorList:
+    """The same list with another capacity, or with items of a wider abstract value."""
     b, buffers = current().b, []
-    for old, leaf in zip(converted(tensors, element), leaf_avals(element), strict=True):
+    for old, leaf in zip(converted(tensors, item), leaf_avals(item), strict=True):
         size, *rest = tensor.extents(b, old)
         if not b.index.equal([size], [capacity]):
             window = tensor.whole([tensors.count, *rest])
             fresh = tensor.empty(b, [capacity, *rest], leaf.element)
             old = tensor.insert_slice(b, tensor.extract_slice(b, old, window), fresh, window)
         buffers.append(tensor.cast(b, old, static([capacity, *rest])))
-    return replace(tensors, item=element, buffers=buffers)
+    return replace(tensors, item=item, buffers=buffers)
 
 
 def note_aliases(token: Storage, storage: Storage) -> None:
-    """Make a list go stale when an array in it is written."""
+    """Link a list's alias token to an array in it, so that a write to one invalidates the other."""
     loops = current().loop_starts()
     for other in (storage, *storage.may_alias):
         token.link(other, None)
@@ -105,7 +105,7 @@ def seal(container: Any, token: AliasToken) -> None:
 
 
 def column(numbers: Sequence[Any], element: DType) -> ir.Value:
-    """Some numbers as a tensor. Those that are constants cost nothing."""
+    """Some numbers as a tensor: a constant one, into which the traced numbers are inserted."""
     b = current().b
     data = np.array([0 if isinstance(x, Traced) else x for x in numbers], element.numpy)
     if data.tobytes() == data[:1].tobytes() * len(data):

@@ -91,12 +91,12 @@ class Container:
         """The same for the containers that one place in the program makes on each retrace."""
         self.last_read = self.last_write = -1
         self.refusal: Callable[[], NoReturn] | None = None
-        """Says why it cannot be changed."""
+        """If the container cannot be changed, this raises the error that says why."""
         self._may_alias: dict[Container, None] = {}
 
     @property
     def may_alias(self) -> list[Container]:
-        """Those that may be this very object, depending on the path taken at run time."""
+        """The containers that may be this same object, depending on the path taken at run time."""
         return [alias for alias in self._may_alias if current().is_open(alias.region)]
 
     def link(self, other: Container) -> None:
@@ -149,7 +149,7 @@ class Trace:
         self.static = static
         """The arguments that are constants in this trace, and the loops that are unrolled."""
         self.small_arguments: dict[Any, str] = {}
-        """The storages of the arrays that could be among them, and their paths."""
+        """The storage and path of each array argument that is small enough to be a constant."""
         self.regions: list[Region] = []
         self.spans: list[Span] = []
         """Where each active call is, in the user's code."""
@@ -158,7 +158,7 @@ class Trace:
         self.iterations: tuple[int, ...] = ()
         """The iteration of each unrolled loop in progress."""
         self.unrolled = ""
-        """The same in words, for the locations that `check_finite` reports."""
+        """`iterations` in words, for the locations that `check_finite` reports."""
         self.hints: dict[Hashable, Any] = {}
         """What earlier attempts learned about each loop."""
         self.lagging: dict[Any, None] = {}
@@ -303,7 +303,7 @@ class Trace:
         self._slots[key] = slot, self.innermost
 
     def slot_for(self, key: Hashable) -> Any:
-        """The slot that a place made last, unless its region has ended."""
+        """The latest slot that a place in the program made, unless its region has ended."""
         slot, region = self._slots.get(key, (None, None))
         return slot if self.is_open(region) else None
 

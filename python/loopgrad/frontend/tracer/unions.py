@@ -1,4 +1,4 @@
-"""Taking a `Union` apart into scalars of fixed types, and putting it together again.
+"""Flattening a `Union` into scalars of fixed types, and rebuilding it.
 
 The components are the number in the promoted type, a flag for each variant but the last, and a
 copy for each variant that the promoted type cannot hold. Most uses need only the first, and dead
@@ -27,6 +27,7 @@ _Part = TypeVar("_Part")
 
 
 def _copied(aval: AbstractUnion) -> list[Variant]:
+    """The variants that need a component of their own."""
     held = functools.partial(number_types.holds, aval.promoted)
     return [x for x in aval.variants if x.constant is None and not held(x)]
 
@@ -40,7 +41,7 @@ def component_avals(aval: AbstractScalar) -> list[AbstractScalar]:
 
 
 def components(aval: AbstractScalar, value: Any) -> list[Any]:
-    """Those of a number, which are constants if that is one."""
+    """The components of a number. A constant's components are constants."""
     if not isinstance(aval, AbstractUnion):
         return [value]
     if value is ANY:
@@ -71,14 +72,14 @@ def components(aval: AbstractScalar, value: Any) -> list[Any]:
 
 
 def sources(aval: AbstractUnion, parts: Sequence[_Part]) -> tuple[list[_Part], list[_Part]]:
-    """Among the components, the flags, and the one that has each variant's value."""
+    """Split components into the flags and, for each variant, the component with its value."""
     count = len(aval.variants)
     copies = dict(zip(_copied(aval), parts[count:], strict=True))
     return [*parts[1:count]], [copies.get(each, parts[0]) for each in aval.variants]
 
 
 def unflatten(aval: AbstractScalar, values: Iterable[ir.Value], origins: Origins) -> Any:
-    """A number, from the next few of some values."""
+    """Rebuild a number from its components, which are the next of `values`."""
     b, rest = current().b, iter(values)
     if not isinstance(aval, AbstractUnion):
         return Scalar(next(rest), aval.element, aval.weak, origins)
@@ -126,7 +127,7 @@ def select(aval: AbstractUnion, condition: ir.Value, one: Any, other: Any, origi
 def convert_columns(
     old: AbstractScalar, new: AbstractScalar, columns: list[ir.Value]
 ) -> list[ir.Value]:
-    """The tensors of components for a list of numbers, in another abstract value."""
+    """Convert a list of numbers, a tensor for each component, to another abstract value."""
 
     def component(k: int, *values: ir.Value) -> ir.Value:
         number, element = unflatten(old, values, None), component_avals(new)[k].element

@@ -1,7 +1,6 @@
-"""Traced scalars and arrays, and conversion between Python values and IR values.
+"""Traced scalars and arrays.
 
-Their operators and methods, and the NumPy functions that take them, are in the tables below, which
-`library` and `scalars` fill.
+Their operators and methods, and the NumPy functions that take them, are looked up in `dispatch`.
 """
 
 from __future__ import annotations
@@ -45,7 +44,7 @@ ROUNDED = (
 
 
 def element_for(dtype: Any) -> DType:
-    """The IR element type of a dtype, or of anything that names one."""
+    """The element type for a NumPy dtype, or for anything that names one."""
     try:
         return from_numpy(np.dtype(dtype).newbyteorder("="))
     except KeyError:
@@ -61,6 +60,7 @@ class Traced:
 
     origins: Origins = None
     element: DType
+    """Its exact type, which the signless IR type may not tell. `dtype` gives it as NumPy's."""
     extents: list[Index]
 
     def read(self) -> ir.Value:
@@ -167,7 +167,7 @@ class Union(Scalar):
 
     @staticmethod
     def select(cases: Sequence[Case], element: DType) -> ir.Value:
-        """The value of the case that holds, if any does, converted with no check."""
+        """The value of the case that holds, converted to `element` without a range check."""
         b = current().b
 
         def converted(value: Any) -> ir.Value:
@@ -187,7 +187,7 @@ class Union(Scalar):
         return self.select(self.cases, element)
 
     def checked(self, element: DType) -> ir.Value:
-        """As `cast`, with the error for a Python int that does not fit."""
+        """As `cast`, but raise OverflowError for a Python int that does not fit."""
         b = current().b
         for holds, value in self.cases:
             if python_type(value) is int and element.is_integer:
@@ -196,7 +196,7 @@ class Union(Scalar):
         return self.cast(element)
 
     def check_not_rounded(self) -> None:
-        """Call before taking it as a float just because another path has one."""
+        """Raise if an integer case would be rounded only because another path has a float."""
         b = current().b
         for case in self.cases:
             if is_float(self.dtype) and variant_of(case.value).is_wide_integer:
@@ -231,14 +231,14 @@ class Array(Traced):
     """A view of a storage."""
 
     real_class: type | None = None
-    """What it is when not compiled, where that is known of another library's array."""
+    """The array's class in uncompiled code, if it is known to matter (see `foreign_arrays`)."""
 
     def __init__(
         self, storage: Storage, steps: views.Steps = (), moves: tuple[views.Move, ...] | None = None
     ) -> None:
         self.storage, self.steps = storage, steps
         self.moves = tuple(map(views.move_for, steps)) if moves is None else moves
-        """How NumPy would make it. Unlike the steps, these hold for an input in any layout."""
+        """How NumPy would make this view. Unlike `steps`, these hold for an input in any layout."""
         self.element = storage.element
         self.extents = functools.reduce(lambda n, step: step.extents(n), steps, storage.extents)
 
@@ -258,7 +258,7 @@ class Array(Traced):
         self.storage.is_overwritten |= not slices and not current().regions
 
     def update(self, value: ir.Value, *, has_exact_writes: bool = False) -> None:
-        """The same where the program writes only some elements, and `value` repeats the others."""
+        """As `write`, where the program writes some elements and `value` repeats the others."""
         self.storage.has_exact_writes &= has_exact_writes
         self.storage.write(views.write(current().b, self.storage.read(), self.steps, value))
 
@@ -267,7 +267,7 @@ class Array(Traced):
         return None if self.steps and found is not False else found
 
     def detached(self, value: ir.Value, element: DType | None = None) -> Array:
-        """An array that NumPy might make a view of this one. A write to either spoils the other."""
+        """A copy where NumPy may give a view. A write to one invalidates the other."""
         result = new_array(value, element or self.element)
         for other in (self.storage, *self.storage.may_alias):
             result.storage.link(other, None)
@@ -325,6 +325,7 @@ def is_scalar(value: object) -> bool:
 
 
 def merge_origins(*every: Origins) -> Origins:
+    """The origins of a value that is computed from values with these origins."""
     known = [origins for origins in every if origins is not None]
     return frozenset().union(*known) if len(known) == len(every) else None
 
@@ -355,6 +356,7 @@ def out_of_bounds(element: DType) -> str:
 
 
 def fits(integer: Any, element: DType) -> ir.Value:
+    """Whether a Python int, traced or not, is in the range of an integer type."""
     b = current().b
     low, high = element.lowest, element.highest
     if not isinstance(integer, Scalar):

@@ -132,7 +132,7 @@ def write(b: Builder, base: ir.Value, steps: Steps, part: ir.Value) -> ir.Value:
 
 
 def slices_in(steps: Steps) -> int:
-    """With more than one, a write stores all of the first, changed or not."""
+    """How many steps are slices. With several, a write stores the whole first one back."""
     return sum(isinstance(step, Slice) for step in steps)
 
 

@@ -1,4 +1,4 @@
-"""Going through an array's elements by one number: `.flat`, `ndindex` and `ndenumerate`."""
+"""Iterating over an array's elements in C order: `.flat`, `ndindex` and `ndenumerate`."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from loopgrad.ops import indexing
 
 
 def _point(number: Any, shape: Sequence[Any]) -> tuple[Any, ...]:
-    """Where the element with a number in C order is, or each of an array of them."""
+    """The multi-index for a flat index in C order, or for an array of flat indices."""
     places = []
     for size in reversed(shape[1:]):
         divisor = from_index(current().b.index.max(to_index(size), 1), origins_of(size))

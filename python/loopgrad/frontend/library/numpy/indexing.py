@@ -124,7 +124,7 @@ def _parse(array: Any, key: Any) -> _Subscript:
     window: list[tensor.Range] = []
     axes: list[int | None] = []
     picked: dict[int, ir.Value] = {}
-    for item in items + [...] * (1 - ellipses):
+    for item in items if ellipses else [*items, ...]:
         sizes = array.extents[len(window) :][: spare if item is ... else _axes_taken(item)]
         if _is_mask(item):
             _check_mask(item, sizes)
@@ -149,7 +149,7 @@ def _parse(array: Any, key: Any) -> _Subscript:
 
 
 def _gather(view: Array, selection: indexing.Selection) -> ir.Value:
-    """A transposed view is read where it is, since making it would touch every element."""
+    """Gather from a view. A transpose is not computed, since that would touch every element."""
     last = view.steps[-1] if view.steps else None
     if isinstance(last, views.Permute) and None not in last.axes:
         axes = [axis for axis in last.axes if axis is not None]
@@ -169,7 +169,9 @@ def get_item(array: Traced, key: Any) -> Any:
     if found.is_element:
         return wrap(found.view.read(), found.view.element)
     items = key if isinstance(key, tuple) else (key,)
-    if any(isinstance(item, Array | np.ndarray) for item in items):  # Even one with no axes.
+    if any(
+        isinstance(item, Array | np.ndarray) for item in items
+    ):  # Even a 0-d index gives a copy.
         return found.view.copy("K")
     return found.view
 
@@ -189,7 +191,7 @@ def _assigned(value: Any, element: DType, rank: int) -> ir.Value:
 def _scatter(
     view: Array, selection: indexing.Selection, values: ir.Value, update: Any = None
 ) -> None:
-    """Where it can, this inserts into the storage itself, and so touches nothing else of a view."""
+    """Scatter into a view. If possible, insert into the storage and not a copy of the view."""
     steps = view.steps
     if views.slices_in(steps) > 1 or any(isinstance(step, views.Reshape) for step in steps):
         changed = selection.scatter(view.read(), values, update)

@@ -64,10 +64,7 @@ def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
 
 
 def _join(arrays: Any, shaped: Callable[[Any], Any], axis: int | None, dtype: Any) -> Any:
-    """Concatenate the items, after `shaped` has given each other extents for the same elements.
-
-    The axis None stands for that of np.hstack.
-    """
+    """Concatenate the items, each reshaped by `shaped`. An axis of None means np.hstack's axis."""
     b = current().b
     if isinstance(arrays, Array | GrownList):
         whole = _as_one(arrays, dtype)
@@ -233,8 +230,10 @@ def _roll(a: Any, shift: Any, axis: Any = None) -> Any:
             layout.reshape(b, _roll(a.flatten(), shift, 0).read(), a.extents), a.element
         )
     value, shifts, axes = a.read(), items_of(shift), items_of(axis)
-    shifts *= len(axes) if len(shifts) == 1 else 1
-    axes *= len(shifts) if len(axes) == 1 else 1
+    if len(shifts) == 1:
+        shifts *= len(axes)
+    elif len(axes) == 1:
+        axes *= len(shifts)
     for places, along in zip(shifts, axes, strict=True):
         value = layout.roll(b, value, to_index(places), axis_of(along, a.ndim))
     return new_array(value, a.element)
@@ -246,7 +245,8 @@ def _pairs(given: Any, rank: int) -> list[list[Any]]:
     rows = [items_of(row) for row in rows] if all(map(is_sequence, rows)) else [rows]
     if len(rows) not in (1, rank) or any(len(row) not in (1, 2) for row in rows):
         raise ValueError("np.pad takes a number, a pair, or a pair for each axis")
-    return [[row[0], row[-1]] for row in rows] * (rank if len(rows) == 1 else 1)
+    pairs = [[row[0], row[-1]] for row in rows]
+    return pairs * rank if len(pairs) == 1 else pairs
 
 
 @provides(np.pad, fold=False)

@@ -212,5 +212,5 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
     one_of("ord", ord, None, "fro", 1, -1, math.inf, -math.inf)
     if ord in (None, "fro"):
         return _vector_norm(x, 2, axes, keepdims)
-    sums = np.sum(abs(x), axes[abs(ord) != 1], keepdims=True)
+    sums = np.sum(abs(x), axes[0] if abs(ord) == 1 else axes[1], keepdims=True)
     return sums.max(axes, keepdims=keepdims) if ord > 0 else sums.min(axes, keepdims=keepdims)

@@ -119,7 +119,7 @@ provides(np.isneginf)(lambda x: asarray(x) == -math.inf)
 @provides(np.isclose)
 def _isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     a, b = ufuncs.operand(a), ufuncs.operand(b)
-    if not (isinstance(b, Array) and b.dtype.kind == "f"):  # For those it would be a mere copy.
+    if not (isinstance(b, Array) and b.dtype.kind == "f"):  # A float array needs no conversion.
         b = b * 1.0
     near = np.less_equal(abs(a - b), atol + rtol * abs(b)) & np.isfinite(b) | (a == b)
     return near | np.isnan(a) & np.isnan(b) if equal_nan else near

@@ -196,7 +196,7 @@ def _mean(
     return _rounded(_quotient(total, _count(a, axis, keepdims, where)), result)
 
 
-def _spread(
+def _variance(
     finish: Callable[[Any], Any],
     a: Any,
     axis: Any = None,
@@ -220,8 +220,8 @@ def root(powers: Any, degree: float = 2) -> Any:
     return apply_scalar(functools.partial(scalar.safe_root, degree=degree), inexact(powers))
 
 
-_reduces(np.var, method="var")(functools.partial(_spread, lambda variance: variance))
-_reduces(np.std, method="std")(functools.partial(_spread, root))
+_reduces(np.var, method="var")(functools.partial(_variance, lambda variance: variance))
+_reduces(np.std, method="std")(functools.partial(_variance, root))
 
 
 @provides(np.average)

@@ -99,7 +99,7 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> An
     inside = np.where(below | above, x0, x)
     slope = (f1 - f0) / np.where(x0 == x1, 1.0, x1 - x0)
     found = slope * (inside - x0) + f0
-    # An infinite sample gives NaN above. NumPy then takes the sample, or goes from the other end.
+    # An infinite sample gives NaN above. NumPy then takes the sample, or starts from the right one.
     rescued = np.where((inside == x0) | (f0 == f1), f0, slope * (inside - x1) + f1)
     found = np.where(np.isnan(found) & ((x == x) | (last == 0)), rescued, found)
     found = np.where(below, fp[0] if left is None else left, found)

@@ -45,7 +45,7 @@ def operand(value: Any) -> Any:
 
 
 def loop_types(ufunc: np.ufunc, operands: list[Any], dtype: Any = None) -> tuple[NumpyDType, ...]:
-    """The type of each operand and result. A Python int or float yields to the other operands."""
+    """The type of each operand and result. A Python int or float is weak in promotion."""
     kinds = [k if (k := python_type(x)) in (int, float) else dtype_of(x) for x in operands]
     if ufunc in _COMPARISONS and all(np.dtype(kind).kind in "iub" for kind in kinds):
         # A Python int can be compared with an array whose type cannot hold it.
@@ -63,7 +63,7 @@ def loop_types(ufunc: np.ufunc, operands: list[Any], dtype: Any = None) -> tuple
 
 
 def _common_loop(ufunc: np.ufunc, operands: list[Any], dtype: Any) -> tuple[NumpyDType, ...] | None:
-    """As `loop_types`, for every type that a `Union` may have. None if no one loop will do."""
+    """As `loop_types`, for every type that a `Union` may have. None if no single loop fits."""
     has_arrays = any(getattr(x, "extents", None) for x in operands)
 
     def options(value: Any) -> list[Any]:
