@@ -22,7 +22,7 @@ TINY_POINTS, SMALL_POINTS = 16, 1 << 16
 _COSTLY_OP = 20  # In plain arithmetic ops.
 
 
-def turning_dimension(strides: Shape, vector: int) -> int | None:
+def transposed_dimension(strides: Shape, vector: int) -> int | None:
     """The dimension to unroll, so that strided vectors come from a transpose, not from gathers."""
     if 1 not in strides or strides[vector] in (None, -1, 0, 1):
         return None
@@ -37,7 +37,7 @@ class Operand:
     is_output: bool = False
     array: int = 0
     offset: int = 0
-    """The first operand in the same array, and where in that it starts. `identify` finds these."""
+    """The first operand that views the same array, and this one's offset there. See `identify`."""
 
     def moves_along(self, d: int) -> bool:
         return self.strides[d] != 0
@@ -65,7 +65,8 @@ class KernelShape:
     typical: tuple[int, ...] = ()
     """The mean extents in a run, if some are dynamic and it has been seen."""
     product: tuple[int, ...] = ()
-    """If its one sum, in f32, is of two inputs' product: their numbers, and 1 if that is all."""
+    """If its only reduction is an f32 sum of the product of two inputs: their numbers, and then
+    1 if the kernel does nothing else."""
 
     def size(self, dimensions: Iterable[int]) -> int:
         extents = self.typical or self.extents
@@ -132,9 +133,11 @@ def _product(kernel: Kernel) -> tuple[int, ...]:
         return ()
     start, yielded = total.operands[1], walk.operands(walk.terminator(kernel.block))
     start = kernel.inputs[numbers.index(start)][0] if start in numbers else start
-    is_all = [_unconverted(x, "arith.truncf") for x in yielded] == [total.result]
-    is_all = is_all and walk.constant(start) == 0 and element_of(yielded[0]) != F64
-    return (*map(numbers.index, factors), int(is_all))
+    is_only_product = [_unconverted(x, "arith.truncf") for x in yielded] == [total.result]
+    is_only_product = (
+        is_only_product and walk.constant(start) == 0 and element_of(yielded[0]) != F64
+    )
+    return (*map(numbers.index, factors), int(is_only_product))
 
 
 def shape_of_kernel(kernel: Kernel, outputs: list[ir.Value]) -> KernelShape:

@@ -32,9 +32,18 @@ class AddressLowering(Views):
     """Emits one new function."""
 
     def __init__(
-        self, b: Builder, layout: Layout, constants: dict[str, int], families: dict[ir.Value, int]
+        self,
+        b: Builder,
+        layout: Layout,
+        constants: dict[str, int],
+        growth_groups: dict[ir.Value, int],
     ) -> None:
-        self.b, self.layout, self.families, self._constants = b, layout, families, constants
+        self.b, self.layout, self.growth_groups, self._constants = (
+            b,
+            layout,
+            growth_groups,
+            constants,
+        )
         self.arrays, self._areas = {}, ops.Areas(b)
         self.tapes: dict[ir.Value, tapes.Tape] = {}
         self._values: dict[ir.Value, ir.Value] = {}
@@ -258,7 +267,7 @@ class LowerToAddresses(Pass):
             constants[op.attributes["sym_name"].value] = len(layout.constants)
             layout.constants += data.ljust(padded(len(data)), b"\0")
         budgets.mark_lone_budget(functions)
-        families, made = tapes.families(functions), []
+        growth_groups, made = tapes.growth_groups(functions), []
         for old in functions:
             _expand_powers(old)
             name, is_private = old.attributes["sym_name"].value, walk.visibility(old) == "private"
@@ -268,7 +277,7 @@ class LowerToAddresses(Pass):
                 new.attributes[marks.SIGNATURE] = old.attributes["function_type"]
                 interface.set_written(new, interface.written(old))
             with Builder(walk.body(new), old.location) as b:
-                lowering = AddressLowering(b, layout, constants, families)
+                lowering = AddressLowering(b, layout, constants, growth_groups)
                 finish_function(
                     b, new, lowering.block(walk.body(old), walk.arguments(walk.body(new)))
                 )

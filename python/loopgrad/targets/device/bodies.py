@@ -37,7 +37,7 @@ class Place(NamedTuple):
 
 
 def place_of(view: ir.Value) -> Place:
-    """With a stride for each of its axes."""
+    """The array that a `device.view` describes, with a stride for each of the view's axes."""
     op = walk.definer(view, "device.view")
     if op is None:
         raise InvalidIR(walk.uses(view)[0][0], "run --lower-to-addresses first")
@@ -47,7 +47,7 @@ def place_of(view: ir.Value) -> Place:
 
 
 class Body:
-    """Its places have a stride for each dimension of the kernel."""
+    """A kernel's body. Each operand's `Place` has a stride for each dimension of the kernel."""
 
     def __init__(self, b: Builder, op: ir.Operation) -> None:
         self.b, self.op, self.work = b, op, kernel.parse(op)
@@ -94,11 +94,11 @@ class Body:
         return Place(ix.add(axes.address, shift), strides, axes.element, alignment)
 
     def dimensions(self, value: ir.Value) -> frozenset[int]:
-        """Those along which a value changes."""
+        """The dimensions along which a value changes."""
         return self._dimensions.get(value, frozenset())
 
     def outer(self, value: ir.Value) -> ir.Value | None:
-        """What a value is outside the kernel, if it is there."""
+        """The value outside the kernel that this one stands for, if it is not computed inside."""
         is_inside = value in self.code or value in self.inputs
         return None if is_inside else self.scalars.get(value, value)
 

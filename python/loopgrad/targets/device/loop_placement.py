@@ -1,4 +1,4 @@
-"""Whether some work is worth a launch of its own, and the pass that places loops by that."""
+"""Loop placement: which work gets a launch of its own, and which loops run inside a task."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def is_small(op: ir.Operation, hardware: Accelerator) -> bool:
 
 
 def inside(op: ir.Operation) -> list[ir.Operation]:
-    """All that a loop or a branch holds."""
+    """Every op that is nested in a loop or a branch."""
     blocks = walk.blocks(op) if op.name in control.STRUCTURED else ()
     return [each for block in blocks for each in walk.nested(block)]
 

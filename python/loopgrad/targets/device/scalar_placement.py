@@ -1,7 +1,7 @@
 """Which scalars are computed on the device, and which of those the host must fetch.
 
-What depends on an array's content is on the device. The host wants such a value if it steers the
-host's own control flow, or sizes an allocation or a launch.
+A scalar that depends on an array's content is computed on the device. The host fetches it if it
+decides the host's control flow, or sizes an allocation or a launch.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from loopgrad.targets.device import host, host_ops, loop_placement
 from loopgrad.targets.device.target import Accelerator
 
 
-class Places:
+class ScalarPlacement:
     def __init__(self, listed: Sequence[ir.Operation], hardware: Accelerator) -> None:
         self._hardware = hardware
         self._bodies = {each.attributes["sym_name"].value: walk.body(each) for each in listed}
@@ -30,7 +30,7 @@ class Places:
         self._checks: list[ir.Operation] = []
         self.resident: set[ir.Operation] = set()
         """The loops and branches that run inside a task."""
-        self.wanted: dict[ir.Value, None] = {}
+        self.fetched: dict[ir.Value, None] = {}
         for function in listed:
             self._scan(walk.body(function))
             if walk.visibility(function) != "private":
@@ -44,10 +44,10 @@ class Places:
         for op, values in self._needs:
             if self.resident.isdisjoint([op, *walk.enclosing(op)]):
                 for value in values:
-                    self._want(value)
+                    self._fetch_for_host(value)
         self._spread()
-        self.driven = [op for op, _ in self._needs if op.name in control.STRUCTURED]
-        """The loops and branches that may be the host's."""
+        self.host_driven = [op for op, _ in self._needs if op.name in control.STRUCTURED]
+        """The loops and branches that the host may run."""
         self.has_checks = any(
             self.is_remote(*walk.operands(op)) or not self.resident.isdisjoint(walk.enclosing(op))
             for op in self._checks
@@ -59,7 +59,7 @@ class Places:
 
     def is_remote(self, *values: ir.Value) -> bool:
         """Whether the host cannot know one of these."""
-        return any(x in self.on_device and x not in self.wanted for x in values)
+        return any(x in self.on_device and x not in self.fetched for x in values)
 
     def _flow(self, sources: Sequence[ir.Value], targets: Sequence[ir.Value]) -> None:
         for source in sources:
@@ -113,7 +113,7 @@ class Places:
         while pending:
             if (value := pending.pop()) not in self.on_device:
                 self.on_device.add(value)
-                pending += () if value in self.wanted else self._flows.get(value, ())
+                pending += () if value in self.fetched else self._flows.get(value, ())
 
     def _invariants(self, value: ir.Value, loop: ir.Operation) -> list[ir.Value] | None:
         """The device's values from outside a loop that the host could compute this one from."""
@@ -130,8 +130,8 @@ class Places:
                 return None
         return found
 
-    def _want(self, value: ir.Value) -> None:
-        """A value is fetched outside as many loops as it can be."""
+    def _fetch_for_host(self, value: ir.Value) -> None:
+        """Mark a value, or its loop-invariant inputs, so that the fetch is in the fewest loops."""
         if value not in self.on_device:
             return
         op = walk.definer(value)
@@ -140,6 +140,6 @@ class Places:
         )
         earlier = None if loop is None else self._invariants(value, loop)
         if earlier is None:
-            self.wanted[value] = None
+            self.fetched[value] = None
         for each in earlier or ():
-            self._want(each)
+            self._fetch_for_host(each)

@@ -1,7 +1,7 @@
 """Lowering tapes and budgets for a device.
 
 A tape is one block of memory. Its cursor is an ordinary value, which is on the host or on the
-device as the loops that move it are. An array is recorded as its elements and then its dynamic
+device as the loops that move it are. An array is stored as its elements and then its dynamic
 extents.
 """
 
@@ -35,12 +35,15 @@ class Tape(NamedTuple):
     end: ir.Value
 
 
-def families(listed: Sequence[ir.Operation]) -> dict[ir.Value, int]:
-    """A number for each tape value. Tapes that one block pushes on fill together, so share it."""
+def growth_groups(listed: Sequence[ir.Operation]) -> dict[ir.Value, int]:
+    """Number the tape values by group, with union-find.
+
+    Tapes that one block pushes on fill up together, so they are in one group and grow together.
+    """
     leaders: dict[object, object] = {}
 
     def leader(x: object) -> object:
-        """They are compared by identity, since a value cannot be compared with anything else."""
+        """Members are compared by identity, since a value cannot be compared with a block."""
         x = leaders.setdefault(x, x)
         while leaders[x] is not x:
             x = leaders[x]
@@ -63,8 +66,10 @@ def families(listed: Sequence[ir.Operation]) -> dict[ir.Value, int]:
         elif op.name == invoke.NAME:
             for pair in invoke.passed_values(op):
                 join(pair)
+        elif op.name == "diff.push":
+            join(values, op.block)
         elif op.name.startswith("diff."):
-            join(values, *[op.block] * (op.name == "diff.push"))
+            join(values)
     numbers: dict[object, int] = {}
     return {value: numbers.setdefault(leader(value), len(numbers)) for value in tapes}
 
@@ -85,7 +90,7 @@ def _tape(f: AddressLowering, op: ir.Operation) -> None:
     entry = info(op.result)
     size = entry.bytes(_GUESSED_EXTENT)
     size = padded(max(1, size)) + _trailer_bytes(entry) if _is_array(op.result) else size
-    f.layout.tapes.append((f.families[op.result], size))
+    f.layout.tapes.append((f.growth_groups[op.result], size))
     with f.b.prologue():
         start, end = host_ops.tape(f.b, len(f.layout.tapes) - 1)
     f.tapes[op.result] = Tape(start, start, end)
@@ -97,7 +102,7 @@ def _push(f: AddressLowering, op: ir.Operation) -> None:
 
     def reserve(size: Index) -> ir.Value:
         cursor = ix.value(ix.add(tape.cursor, size))
-        ops.check(b, b.compare("le", cursor, tape.end), -1 - f.families[old])
+        ops.check(b, b.compare("le", cursor, tape.end), -1 - f.growth_groups[old])
         return cursor
 
     def push() -> list[ir.Value]:
@@ -152,7 +157,7 @@ def _event(f: AddressLowering, op: ir.Operation) -> None:
 
 def _save(f: AddressLowering, op: ir.Operation) -> None:
     b, budget, value = f.b, f.scalar(op.operands[0]), op.operands[1]
-    for scalar in f.parts_of([value])[value in f.arrays :]:
+    for scalar in f.scalar_parts(value):
         if info(scalar).is_float:
             ops.store(b, scalar, host_ops.save(b, budget, WORD))
         else:

@@ -20,12 +20,12 @@ _AREAS = "stack", "constants", "counters"
 class Work(NamedTuple):
     code: Sequence[ir.Operation]
     stores: Sequence[tuple[ir.Value, int]]
-    """Values to leave in cells. All cells are read before any is written."""
+    """Values to leave in scalar slots. All slots are read before any is written."""
     is_grid: bool = False
 
 
 def _is_rebuilt(value: ir.Value, work: Work) -> bool:
-    """Whether a task computes a value again. A grid takes its addresses, so equal ones merge."""
+    """Whether a task recomputes a value. A grid is passed addresses, so equal tasks merge."""
     op = walk.definer(value)
     if op is None or op.name != "arith.addi":
         return op is not None and op.name == "device.view"
@@ -35,7 +35,7 @@ def _is_rebuilt(value: ir.Value, work: Work) -> bool:
 
 
 def inputs_of(work: Work) -> list[ir.Value]:
-    """What a task must be given or find in cells."""
+    """What a task must be given or find in scalar slots."""
     known = {x for op in work.code for x in walk.results(op)}
     pending = [*(x for op in work.code for x in walk.reads(op)), *(x for x, _ in work.stores)]
     found = []
@@ -49,13 +49,13 @@ def inputs_of(work: Work) -> list[ir.Value]:
     return found
 
 
-def _lower_check(b: Builder, op: ir.Operation, cells: ir.Value) -> None:
+def _lower_check(b: Builder, op: ir.Operation, slots: ir.Value) -> None:
     condition, *notes = walk.operands(op)
 
     def fail() -> None:
         status = b.index.value(status_of(op.attributes["number"].value))
         for k, value in enumerate([status, *notes[:MAX_NOTES]]):
-            ops.store(b, value, b.index.add(cells, WORD * k))
+            ops.store(b, value, b.index.add(slots, WORD * k))
         b.op("device.stop")
 
     with b.before(op):
@@ -64,28 +64,28 @@ def _lower_check(b: Builder, op: ir.Operation, cells: ir.Value) -> None:
     b.discard(op)
 
 
-def _stop_after_failure(b: Builder, cells: ir.Value) -> None:
+def _stop_after_failure(b: Builder, slots: ir.Value) -> None:
     def stop() -> None:
         b.op("device.stop")
 
-    control.branch(b, b.compare("ne", ops.load(b, cells, I64), 0), stop)
+    control.branch(b, b.compare("ne", ops.load(b, slots, I64), 0), stop)
 
 
 class Tasks:
-    """Adds tasks to a module. A task's first word is the address of the cells."""
+    """Adds tasks to a module. A task's first word is the address of the scalar slots."""
 
     def __init__(self, module: ir.Operation, has_checks: bool) -> None:
         self._module, self._has_checks = module, has_checks
         self._names: dict[str, str] = {}
 
-    def add(self, work: Work, given: Sequence[ir.Value], cells: Mapping[ir.Value, int]) -> str:
-        """The name of a task that does this. Its other inputs are in the cells."""
+    def add(self, work: Work, given: Sequence[ir.Value], slots: Mapping[ir.Value, int]) -> str:
+        """The name of a task that does this. Its other inputs are in scalar slots."""
         function = add_function(
             self._module, "task", [scalar_type(I64)] * (1 + len(given)), private=True
         )
         ops.set_task_kind(function, is_grid=work.is_grid)
         with Builder(walk.body(function)) as b:
-            self._fill(b, work, walk.arguments(walk.body(function)), given, cells)
+            self._fill(b, work, walk.arguments(walk.body(function)), given, slots)
             finish_function(b, function, [])
         text = function.get_asm(assume_verified=True, use_local_scope=True)
         if text in self._names:
@@ -101,7 +101,7 @@ class Tasks:
         work: Work,
         words: Sequence[ir.Value],
         given: Sequence[ir.Value],
-        cells: Mapping[ir.Value, int],
+        slots: Mapping[ir.Value, int],
     ) -> None:
         base = b.convert(words[0], INDEX)
         if self._has_checks:
@@ -109,7 +109,7 @@ class Tasks:
         new = {x: ops.from_word(b, w, element_of(x)) for x, w in zip(given, words[1:], strict=True)}
         for value in inputs_of(work):
             if value not in new:
-                word = ops.load(b, b.index.add(base, cells[value]), I64)
+                word = ops.load(b, b.index.add(base, slots[value]), I64)
                 new[value] = ops.from_word(b, word, element_of(value))
 
         def provide(value: ir.Value) -> ir.Value:

@@ -43,7 +43,7 @@ def space_of(place: ir.Value) -> str:
 
 
 def buffer_bytes(op: ir.Operation) -> int:
-    """Of one copy."""
+    """The aligned size of one copy of a buffer."""
     unit = ALIGNMENTS[space_of(op.result)]
     return -(-info(op.result).bytes() // unit) * unit
 

@@ -140,14 +140,14 @@ class Runtime:
         is_rare = b.value("llvm.intr.expect", [has_none, b.constant(False, BOOL)])
         control.branch(b, is_rare, in_runtime, in_shadow)
 
-    def ask(self, name: str, budget: ir.Value, *numbers: Index) -> ir.Value:
+    def call_budget(self, name: str, budget: ir.Value, *numbers: Index) -> ir.Value:
         """Call one of the runtime's services for budgets."""
         return self._service(name, budget, *map(self._integer, numbers))[0]
 
     def parallel(self, task: ir.Value, captures: ir.Value, count: Index) -> None:
         self._service("parallel", task, captures, self._integer(count))
 
-    def spend(self, operations: Index) -> None:
+    def count_work(self, operations: Index) -> None:
         """Count work towards the next poll for Ctrl-C."""
         b, period = self._b, self._integer(POLL_PERIOD)
         if self._fuel is None:

@@ -16,13 +16,13 @@ from loopgrad.targets.cpu.lowering.lanes import (
     Item,
     Items,
     Linear,
-    Spread,
+    Replicated,
     copies,
     is_irregular,
     is_vector,
     lanes_of,
     mask_of,
-    spread,
+    replicate,
 )
 
 
@@ -139,9 +139,13 @@ class Accesses:
                 wanted.difference_update(run)
         return found
 
-    def load(self, array: Array, indices: Sequence[Spread], groups: Sequence[Group]) -> Spread:
+    def load(
+        self, array: Array, indices: Sequence[Replicated], groups: Sequence[Group]
+    ) -> Replicated:
         lanes = lanes_of(groups)
-        offsets = spread(groups, lambda c: self._offset(array, [i.at(c) for i in indices], lanes))
+        offsets = replicate(
+            groups, lambda c: self._offset(array, [i.at(c) for i in indices], lanes)
+        )
 
         def rows(copy: Copy) -> int | None:
             """The lanes to load, if the vector is strided and they are known."""
@@ -164,7 +168,7 @@ class Accesses:
             found = transposed[count].get(offset) if count else None
             return self._load(array, offset, copy) if found is None else found
 
-        return spread(groups, one)
+        return replicate(groups, one)
 
     def store(self, item: Item, array: Array, indices: Sequence[Item], copy: Copy) -> None:
         b, items, lanes = self._b, self._items, lanes_of(copy)

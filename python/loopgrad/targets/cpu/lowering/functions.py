@@ -162,32 +162,32 @@ class FunctionLowering(NestLowering, Views):
         def define(library: Library, b: Builder, call: ir.Value, *given: ir.Value) -> None:
             b.location = op.location
             inner = FunctionLowering(b, library, call, self._checks)
-            captured.give_to(inner, iter(given))
+            captured.bind_in(inner, iter(given))
             inner.nest(op)
 
         operands = [self._call, *captured.values]
         self.library.call_nest(self.b, captured.fingerprint(), operands, define)
 
     def _count_dynamic_work(self, op: ir.Operation) -> None:
-        """Count the elements of the arrays that an op touches, where only the run knows them."""
+        """Count the elements of the arrays that an op touches, where their sizes are dynamic."""
         arrays = (x for x in walk.reads(op) if x in self.arrays and not info(x).is_static)
         sizes = {tuple(self.arrays[x].extents): None for x in arrays}
         if sizes and _is_in_loop(op):
-            self.runtime.spend(self.b.index.sum(map(self.b.index.product, sizes)))
+            self.runtime.count_work(self.b.index.sum(map(self.b.index.product, sizes)))
 
     def count_copy(self, op: ir.Operation, array: ir.Value) -> None:
         self._work += info(array).size()
         self._count_dynamic_work(op)
 
     def _region(self, op: ir.Operation, old: ir.Block, trips: int | None) -> ir.Block:
-        """A lowered block that runs `trips` times. If that may take long, it looks for Ctrl-C."""
+        """A lowered block that runs `trips` times. If that may take long, it polls for Ctrl-C."""
         b, outside = self.b, self._work
         block, self._work = b.block(_parts(op, walk.types(walk.arguments(old)))), 1
         with self.items.inside(block):
             self.receive(walk.arguments(old), iter(walk.arguments(block)))
             passed = self._block(old)
             if trips is None or (trips > 1 and trips * self._work > abi.POLL_PERIOD):
-                self.runtime.spend(min(self._work, 2 * abi.POLL_PERIOD))
+                self.runtime.count_work(min(self._work, 2 * abi.POLL_PERIOD))
                 trips = 0
             b.op(walk.terminator(old).name, passed)
         self._work = outside + trips * self._work

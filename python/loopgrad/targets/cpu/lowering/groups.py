@@ -17,10 +17,10 @@ from loopgrad.targets.cpu.lowering.lanes import (
     Group,
     Linear,
     Mask,
-    Spread,
+    Replicated,
     copies,
     lanes_of,
-    spread,
+    replicate,
     uniform,
 )
 
@@ -87,11 +87,13 @@ class GroupedLoop:
         nest, b = self.nest, self.nest.b
         first = self.start.plus(nest.items.linear(offset))
         steps = Linear(per_lane=int(self.lanes > 0))
-        index = spread([group], lambda c: first.plus(steps._replace(offset=c[group] * self.width)))
+        index = replicate(
+            [group], lambda c: first.plus(steps._replace(offset=c[group] * self.width))
+        )
         totals = nest.unflatten(partial, len(self.kinds), self.groups)
         own = (*nest.groups, group)
         nest.groups.append(group)
-        updated = nest.run_body(self.op, index, [Spread(own, each.items) for each in totals])
+        updated = nest.run_body(self.op, index, [Replicated(own, each.items) for each in totals])
         nest.groups.pop()
         for total, new in zip(totals, updated, strict=True):
             for copy in copies(own):
@@ -155,7 +157,7 @@ class GroupedLoop:
         attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<reassoc>")
         return b.value("vector.reduction", parts, scalar_type(element_of(parts[0])), attributes)
 
-    def emit(self, inits: Sequence[Spread]) -> list[Spread]:
+    def emit(self, inits: Sequence[Replicated]) -> list[Replicated]:
         nest, b, count = self.nest, self.nest.b, len(self.full.masks)
         elements = [element_of(result) for result in walk.results(self.op)]
         neutrals = [
@@ -171,8 +173,8 @@ class GroupedLoop:
         )
         source, lanes = iter(self._remainder(done, partial)), lanes_of(nest.groups)
 
-        def total(kind: str, init: Spread) -> Spread:
-            return spread(
+        def total(kind: str, init: Replicated) -> Replicated:
+            return replicate(
                 nest.groups,
                 lambda copy: generic.combine(
                     b,

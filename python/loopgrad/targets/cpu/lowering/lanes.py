@@ -70,7 +70,7 @@ class Group:
 Copy = dict[Group, int]
 
 
-class Spread(NamedTuple):
+class Replicated(NamedTuple):
     groups: tuple[Group, ...]
     items: dict[tuple[int, ...], Item]
 
@@ -78,8 +78,8 @@ class Spread(NamedTuple):
         return self.items[tuple(map(copy.__getitem__, self.groups))]
 
 
-def uniform(item: Item) -> Spread:
-    return Spread((), {(): item})
+def uniform(item: Item) -> Replicated:
+    return Replicated((), {(): item})
 
 
 def copies(groups: Sequence[Group]) -> Iterator[Copy]:
@@ -87,8 +87,8 @@ def copies(groups: Sequence[Group]) -> Iterator[Copy]:
         yield dict(zip(groups, numbers, strict=True))
 
 
-def spread(groups: Sequence[Group], make: Callable[[Copy], Item]) -> Spread:
-    return Spread(tuple(groups), {tuple(copy.values()): make(copy) for copy in copies(groups)})
+def replicate(groups: Sequence[Group], make: Callable[[Copy], Item]) -> Replicated:
+    return Replicated(tuple(groups), {tuple(copy.values()): make(copy) for copy in copies(groups)})
 
 
 def mask_of(copy: Copy) -> Mask | None:

@@ -18,10 +18,10 @@ from loopgrad.targets.cpu.lowering.groups import GroupedLoop
 from loopgrad.targets.cpu.lowering.lanes import (
     Group,
     Linear,
-    Spread,
+    Replicated,
     copies,
     lanes_of,
-    spread,
+    replicate,
     uniform,
 )
 from loopgrad.targets.cpu.lowering.library import Library
@@ -117,17 +117,19 @@ class NestLowering(ScalarLowering):
 
     # Loops.
 
-    def flatten(self, spreads: Sequence[Spread], groups: Sequence[Group]) -> _Values:
+    def flatten(self, values: Sequence[Replicated], groups: Sequence[Group]) -> _Values:
         lanes = lanes_of(groups)
         return [
-            self.items.value(each.at(copy), lanes) for each in spreads for copy in copies(groups)
+            self.items.value(each.at(copy), lanes) for each in values for copy in copies(groups)
         ]
 
-    def unflatten(self, values: _Values, count: int, groups: Sequence[Group]) -> list[Spread]:
+    def unflatten(self, values: _Values, count: int, groups: Sequence[Group]) -> list[Replicated]:
         source = iter(values)
-        return [spread(groups, lambda _: next(source)) for _ in range(count)]
+        return [replicate(groups, lambda _: next(source)) for _ in range(count)]
 
-    def run_body(self, op: ir.Operation, index: Spread, carried: Sequence[Spread]) -> list[Spread]:
+    def run_body(
+        self, op: ir.Operation, index: Replicated, carried: Sequence[Replicated]
+    ) -> list[Replicated]:
         block = walk.body(op)
         self.values.update(zip(walk.arguments(block), (index, *carried), strict=True))
         *code, end = walk.ops(block)
@@ -194,7 +196,7 @@ class NestLowering(ScalarLowering):
             inner.in_nest, inner._scratch_used = True, self._scratch_used
             given = iter([pointers.load_slot(b, slots, k, x.type) for k, x in enumerate(passed)])
             first = inner.items.linear(next(given))
-            captured.give_to(inner, given)
+            captured.bind_in(inner, given)
             moved = Linear(((b.convert(iteration, INDEX), op.attributes["step"].value),))
             inner.run_body(op, uniform(moved.plus(first if start.terms else start)), [])
 

@@ -24,7 +24,7 @@ class Captures:
         for array in self._arrays.values():
             self.values += [array.pointer, *dynamic(array.strides)]
 
-    def give_to(self, inner: ScalarLowering, given: Iterator[ir.Value]) -> None:
+    def bind_in(self, inner: ScalarLowering, given: Iterator[ir.Value]) -> None:
         """Define the free values in the outlined function, whose arguments are `given`."""
         inner.values.update((value, uniform(next(given))) for value in self._scalars)
         for value, array in self._arrays.items():

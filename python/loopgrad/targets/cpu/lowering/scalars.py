@@ -18,13 +18,13 @@ from loopgrad.targets.cpu.lowering.lanes import (
     Item,
     Items,
     Linear,
-    Spread,
+    Replicated,
     copies,
     is_irregular,
     is_vector,
     lanes_of,
     mask_of,
-    spread,
+    replicate,
     uniform,
 )
 from loopgrad.targets.cpu.lowering.library import Library
@@ -36,7 +36,7 @@ class ScalarLowering:
     def __init__(self, b: Builder, library: Library) -> None:
         self.b, self.library, self.items = b, library, Items(b)
         self.accesses = Accesses(self.items)
-        self.values: dict[ir.Value, Spread] = {}
+        self.values: dict[ir.Value, Replicated] = {}
         self.arrays: dict[ir.Value, Array] = {}
         self.groups: list[Group] = []
         """The groups of the loops around the code being emitted, from the outermost."""
@@ -44,7 +44,7 @@ class ScalarLowering:
         self.products: dict[ir.Value, list[ir.Value]] = {}
         """The factors of each product that goes straight into a sum, as a fused multiply-add."""
 
-    def of(self, value: ir.Value) -> Spread:
+    def of(self, value: ir.Value) -> Replicated:
         if value not in self.values:  # Constants are made where they are needed.
             known = walk.constant(value)
             assert known is not None, "a value is lowered before it is used"
@@ -58,7 +58,7 @@ class ScalarLowering:
             raise InvalidIR(user, "this must not depend on an unrolled or vector loop's index")
         return found.items[()]
 
-    def _groups_of(self, operands: list[Spread]) -> list[Group]:
+    def _groups_of(self, operands: list[Replicated]) -> list[Group]:
         return [g for g in self.groups if any(g in operand.groups for operand in operands)]
 
     def _formula(self, name: str, operands: list[Item]) -> Linear | None:
@@ -102,7 +102,7 @@ class ScalarLowering:
                 name, values, vector_type(lanes, element) if lanes else result.type, attributes
             )
 
-        self.values[result] = spread(self._groups_of(operands), make)
+        self.values[result] = replicate(self._groups_of(operands), make)
 
     def load(self, op: ir.Operation) -> None:
         source, *rest = walk.operands(op)

@@ -88,7 +88,7 @@ def _budget(f: FunctionLowering, op: ir.Operation) -> None:
 def _event(f: FunctionLowering, op: ir.Operation) -> None:
     budget, *numbers = map(f.scalar, walk.operands(op))
     name = op.name.removeprefix("diff.")
-    answer = f.runtime.ask(name, budget, op.attributes["loop"].value, *numbers)
+    answer = f.runtime.call_budget(name, budget, op.attributes["loop"].value, *numbers)
     f.values[op.result] = uniform(f.b.convert(answer, BOOL))
 
 
@@ -101,14 +101,14 @@ def _task(f: FunctionLowering, op: ir.Operation) -> None:
 def _save(f: FunctionLowering, op: ir.Operation) -> None:
     budget, value = f.scalar(op.operands[0]), op.operands[1]
     for scalar in f.scalar_parts(value):
-        pointers.store(f.b, scalar, f.runtime.ask("save", budget, 8))
+        pointers.store(f.b, scalar, f.runtime.call_budget("save", budget, 8))
     if value in f.arrays:
-        _write_array(f, op, value, lambda size: f.runtime.ask("save", budget, size))
+        _write_array(f, op, value, lambda size: f.runtime.call_budget("save", budget, size))
 
 
 def _restore(f: FunctionLowering, op: ir.Operation) -> None:
     def place(size: Index) -> ir.Value:
-        return f.runtime.ask("restore", f.scalar(op.operands[0]), size)
+        return f.runtime.call_budget("restore", f.scalar(op.operands[0]), size)
 
     _read(f, op.result, lambda element: pointers.load(f.b, place(8), element), place)
 

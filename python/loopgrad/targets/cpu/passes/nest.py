@@ -15,7 +15,7 @@ from loopgrad.ir.passes import InvalidIR, Pass
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of, info, integer_attr, scalar_type
 from loopgrad.schedule.plan import from_attribute
-from loopgrad.schedule.shape import strides_of, turning_dimension
+from loopgrad.schedule.shape import strides_of, transposed_dimension
 from loopgrad.targets.cpu.passes import summation
 
 _Point = dict[int, Index]
@@ -91,7 +91,7 @@ class _Nest:
         *,
         unroll: Mapping[int, int] | None = None,
     ) -> _Values:
-        """Loops over the points of a tile. `unroll` stands in for the plan's factors."""
+        """Loops over the points of a tile. `unroll` overrides the plan's factors."""
         if not dimensions:
             return body(point, list(inits)) or []
         d, *rest = dimensions
@@ -275,13 +275,13 @@ class _Nest:
                 moving = [d for d in self.plan.order if d in affine.dimensions(source[1])]
                 fill = functools.partial(self._read, source)
                 strides, _ = strides_of(source, static(self.work.extents))
-                turn = turning_dimension(strides, self.plan.vector)
+                transposed = transposed_dimension(strides, self.plan.vector)
                 self.staged[argument] = self._stage(
                     self._vector_last(moving),
                     box,
                     element_of(argument),
                     fill,
-                    unroll={} if turn is None else {turn: self.plan.lanes},
+                    unroll={} if transposed is None else {transposed: self.plan.lanes},
                 )
         self._points(self.kept, box, {}, lambda point, _: body(point))
         self.staged = {}

@@ -22,7 +22,7 @@ from loopgrad.schedule.plan import Plan
 
 # The most terms in one accumulator. NumPy's pairwise sum and PyTorch's cascade sum both have 16.
 _SUM_CHAIN = 16
-# The same in a matrix product, where each block ends with a whole register tile of additions.
+# The most in a matrix product, where each block ends with a whole register tile of additions.
 _PRODUCT_CHAIN = 128
 _FAN_IN = 16  # The most blocks whose totals are added in f32.
 _UNKNOWN_EXTENT = 1 << 20  # What an extent counts as if neither the kernel nor a tile bounds it.

@@ -7,7 +7,7 @@ import math
 
 from loopgrad.ir.index import ceil_div
 from loopgrad.schedule.plan import Plan
-from loopgrad.schedule.shape import KernelShape, Operand, turning_dimension
+from loopgrad.schedule.shape import KernelShape, Operand, transposed_dimension
 from loopgrad.targets.cpu.target import Cpu
 
 # Independent sums that hide the latency of an addition, at two additions a cycle.
@@ -38,7 +38,7 @@ def _can_stage(shape: KernelShape, operand: Operand) -> bool:
 
 def _strided_load(shape: KernelShape, operand: Operand, d: int, lanes: int) -> float:
     """The cost of a vector that is strided in memory, where a plain load costs 1."""
-    transposed = turning_dimension(operand.strides, d)
+    transposed = transposed_dimension(operand.strides, d)
     if transposed is None or operand.is_output or shape.size([transposed]) < 2:
         return (3 if operand.is_output else 2) * lanes
     return lanes / min(lanes, shape.size([transposed])) + math.log2(lanes)
@@ -165,7 +165,7 @@ class _Planner:
                 return
         if d is not None and not shape.reduced and shape.inner_ops <= _TRANSPOSED_OPS:
             inputs = (x for x in shape.operands if not x.is_output)
-            transposes = (turning_dimension(x.strides, d) for x in inputs)
+            transposes = (transposed_dimension(x.strides, d) for x in inputs)
             if (transposed := next((k for k in transposes if k is not None), None)) is not None:
                 self.unroll[transposed] = min(self.lanes, shape.size([transposed]))
                 self._place_last(transposed, d)

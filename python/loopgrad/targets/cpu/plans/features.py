@@ -12,7 +12,7 @@ import numpy as np
 from loopgrad.costmodel.model import Features
 from loopgrad.schedule.batch import Batch, Integers, ceil_div, rows_of
 from loopgrad.schedule.plan import Plan
-from loopgrad.schedule.shape import KernelShape, Operand, turning_dimension
+from loopgrad.schedule.shape import KernelShape, Operand, transposed_dimension
 from loopgrad.schedule.traffic import byte_strides, flops, moved_bytes
 from loopgrad.targets.cpu.machine import CpuMachine
 from loopgrad.targets.cpu.plans.bodies import Body
@@ -82,7 +82,7 @@ class _Plans:
         operand, lanes = self.shape.operands[number], self.batch.lanes
         every = range(len(operand.strides))
         is_strided = self._of_vector([*map(operand.is_scattered_along, every)]) & (lanes > 1)
-        transposes = [turning_dimension(operand.strides, d) for d in every]
+        transposes = [transposed_dimension(operand.strides, d) for d in every]
         transposed = self._of_vector(
             [-1 if d is None or operand.is_output else d for d in transposes]
         )

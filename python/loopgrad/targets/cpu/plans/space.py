@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from loopgrad.costmodel.model import Features
 from loopgrad.schedule.batch import Batch, Integers, ceil_div, rows_of
 from loopgrad.schedule.plan import Plan
-from loopgrad.schedule.shape import KernelShape, turning_dimension
+from loopgrad.schedule.shape import KernelShape, transposed_dimension
 from loopgrad.targets.cpu.plans import defaults, features
 from loopgrad.targets.cpu.target import Cpu
 from loopgrad.targets.interface import Rates
@@ -232,7 +232,7 @@ class RuleSpace:
         if self._has_reuse or not shape.rank:
             return np.ones(len(batch.vector), bool)
         transposes = any(
-            turning_dimension(x.strides, d) is not None
+            transposed_dimension(x.strides, d) is not None
             for x in shape.operands
             for d in self._choices[0][:, 0]
         )

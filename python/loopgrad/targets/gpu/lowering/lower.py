@@ -27,7 +27,7 @@ from loopgrad.targets.gpu.plans.meaning import VECTOR_BYTES, WARP, Blocking
 from loopgrad.targets.gpu.target import Gpu
 from loopgrad.transforms.dead_code import remove_dead_code
 
-# What threads have done since their last barrier, and what each of those must wait for.
+# The kinds of access to memory, and the earlier kinds after which each needs a barrier.
 _READ, _STORE, _KERNEL = "read", "store by the first thread", "kernel"
 _WAITS_FOR = {_READ: {_STORE, _KERNEL}, _STORE: {_READ, _KERNEL}, _KERNEL: {_READ, _STORE, _KERNEL}}
 
@@ -46,23 +46,23 @@ class _Task:
 
     def __init__(self, b: Builder, block: Block, is_grid: bool) -> None:
         self._b, self._block, self._is_grid = b, block, is_grid
-        self._unsettled: set[str] = set()
+        self._unsynchronized: set[str] = set()
         self._may_fail = False
 
     def run(self, entry: ir.Block, code: list[ir.Operation]) -> None:
-        """`code` is the block's own. If a task has checks, it starts by reading the status."""
+        """`code` is the block's original ops. A task with checks starts by reading the status."""
         stops = (x for op in code for x in loop_placement.inside(op) if x.name == "device.stop")
         self._may_fail = len(list(stops)) > 1
         self._lower(entry, code)
 
-    def _settle(self, among: set[str] = _WAITS_FOR[_KERNEL]) -> None:
-        if self._unsettled & among and not self._is_grid:
+    def _synchronize(self, among: set[str] = _WAITS_FOR[_KERNEL]) -> None:
+        if self._unsynchronized & among and not self._is_grid:
             self._block.barrier()
-            self._unsettled = set()
+            self._unsynchronized = set()
 
     def _access(self, kind: str) -> None:
-        self._settle(_WAITS_FOR[kind])
-        self._unsettled.add(kind)
+        self._synchronize(_WAITS_FOR[kind])
+        self._unsynchronized.add(kind)
 
     def _kernel(self, op: ir.Operation) -> None:
         b, body = self._b, Body(self._b, op)
@@ -89,16 +89,16 @@ class _Task:
             for x in walk.nested(inner)
         )
         if op.name in control.LOOPS:
-            self._settle(_WAITS_FOR[_KERNEL if writes else _READ])
-        before, after = self._unsettled, set(self._unsettled)
+            self._synchronize(_WAITS_FOR[_KERNEL if writes else _READ])
+        before, after = self._unsynchronized, set(self._unsynchronized)
         for inner in walk.blocks(op):
-            self._unsettled = set(before)
+            self._unsynchronized = set(before)
             self._lower(inner, walk.ops(inner))
             if op.name in control.LOOPS and writes:
                 with self._b.before(walk.terminator(inner)):
-                    self._settle()
-            after |= self._unsettled
-        self._unsettled = after
+                    self._synchronize()
+            after |= self._unsynchronized
+        self._unsynchronized = after
 
     def _lower(self, block: ir.Block, code: list[ir.Operation]) -> None:
         b, is_last = self._b, _stops(block)
@@ -111,7 +111,7 @@ class _Task:
                     found = self._block.heap.load(op.operands[0], element_of(op.result))
                     if self._may_fail:  # No thread may write the status before all have read it.
                         self._may_fail = False
-                        self._settle()
+                        self._synchronize()
                     b.replace(op, [found])
                 elif op.name == "device.store":
                     self._store(op, is_last)
@@ -172,7 +172,8 @@ def _lower(function: ir.Operation, container: ir.Operation, gpu: Gpu) -> int:
     entry, place = walk.body(function), function.location
     blockings = [_blocking(op, gpu) for op in kernel.kernels(entry)]
     threads = max((each.thread_count for each in blockings), default=1)
-    threads += -threads % WARP * any(each.product for each in blockings)
+    if any(each.product for each in blockings):  # Tensor cores need whole warps.
+        threads += -threads % WARP
     size = max([VECTOR_BYTES, *(each.shared_bytes for each in blockings)])
     # The heap comes first among the parameters, and the shared memory after them.
     words, heap = walk.arguments(entry), entry.add_argument(memory_type("global"), place)

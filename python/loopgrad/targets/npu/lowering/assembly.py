@@ -89,7 +89,7 @@ class _Assembler:
     # Control flow.
 
     def _assign(self, targets: Sequence[ir.Value], values: Sequence[ir.Value]) -> None:
-        """All at once."""
+        """A parallel assignment: all values are read before any target is written."""
         moves = [
             (x, y)
             for x, y in zip(map(self._of, targets), map(self._of, values), strict=True)
@@ -104,7 +104,7 @@ class _Assembler:
     def _jump_unless(self, condition: int, target: int = 0) -> list[int]:
         return self.emit("jump", [target], [condition])
 
-    def _land(self, jump: list[int]) -> None:
+    def _patch_jump(self, jump: list[int]) -> None:
         jump[1] = len(self.code)
 
     def _structured(self, op: ir.Operation) -> None:
@@ -115,7 +115,7 @@ class _Assembler:
             self._assign(results, self.block(blocks[0]))
             for other in blocks[1:]:
                 skipped, leaving = leaving, self._jump_unless(never)
-                self._land(skipped)
+                self._patch_jump(skipped)
                 self._assign(results, self.block(other))
         elif op.name == "scf.for":
             self._numbers.update(zip(first[1:], map(self._of, results), strict=True))
@@ -138,7 +138,7 @@ class _Assembler:
             leaving = self._jump_unless(self._of(goes_on))
             self._assign(first, self.block(blocks[1]))
             self._jump_unless(never, start)
-        self._land(leaving)
+        self._patch_jump(leaving)
 
     # The pipes' instructions.
 

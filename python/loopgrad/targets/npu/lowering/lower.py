@@ -24,7 +24,7 @@ from loopgrad.transforms.dead_code import remove_dead_code
 
 
 def _vector_section(body: Body, npu: Npu) -> ir.Block:
-    """With the plan's tiles, or with smaller ones if the values that are live at once need that."""
+    """Lower a kernel with its plan's tiles, and halve them until its live values fit in `ub`."""
     while True:
         with body.b.at(section := body.b.block()):
             VectorLowering(body, section).run()
