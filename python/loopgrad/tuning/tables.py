@@ -66,24 +66,30 @@ def _cell(text: str) -> Cell:
     return {"true": 1.0, "false": 0.0}.get(word, word)
 
 
-def _check_marks(name: str, cells: list[tuple[int, str]], delimiter: str) -> None:
-    """Refuse a column in which a point or a comma may separate thousands and not decimals."""
+def _check_marks(name: str, cells: list[tuple[int, str]], delimiter: str, used: set[str]) -> None:
+    """Refuse a column in which a point or a comma may separate thousands and not decimals.
+
+    `used` has the marks that occur in the numbers of the whole table.
+    """
     numbers = [(line, text) for line, text in cells if _NUMBER.fullmatch(text)]
     points, commas = ([each for each in numbers if mark in each[1]] for mark in ".,")
     if points and commas:
         line, text = min(points, commas, key=len)[0]
         raise ValueError(f"line {line}: '{text}' has another decimal mark than the rest of {name}")
-    # Between commas, a point is always a decimal mark.
-    marked = commas if delimiter == "," else points + commas
-    digits = [len(text) for _, text in numbers if text.isdigit()]
-    # A spreadsheet that groups digits writes 900 and 1,200, which may also mean 900 and 1.2.
-    if marked and 0 < max(digits, default=0) <= 3:
-        if all(_MAYBE_THOUSANDS.fullmatch(text) for _, text in marked):
-            line, text = marked[0]
-            raise ValueError(
-                f"line {line}: write '{text}' without a thousands separator, "
-                f"or as '{text}0' if it has a decimal mark"
-            )
+    marked = points + commas
+    if not marked or not all(_MAYBE_THOUSANDS.fullmatch(text) for _, text in marked):
+        return
+    if delimiter == ",":  # Such a file's usual decimal mark is the point.
+        is_ambiguous = bool(commas)
+    else:  # A spreadsheet that groups digits writes 900 and 1,200, or 1.5 and 1,200.
+        digits = max((len(text) for _, text in numbers if text.isdigit()), default=0)
+        is_ambiguous = 0 < digits <= 3 or len(used) > 1
+    if is_ambiguous:
+        line, text = marked[0]
+        raise ValueError(
+            f"line {line}: write '{text}' without a thousands separator, "
+            f"or as '{text}0' if it has a decimal mark"
+        )
 
 
 def _time(line: int, text: str) -> float:
@@ -118,8 +124,10 @@ def _parse(path: Path, text: str) -> Table:
             raise ValueError(f"line {line} has {len(row)} cells, and the header has {len(header)}")
         row += [""] * (len(header) - len(row))
     cells = {name: [(line, row[k]) for line, row in rows] for k, name in enumerate(header) if name}
+    numbers = [text for column in cells.values() for _, text in column if _NUMBER.fullmatch(text)]
+    used = {mark for mark in ".," if any(mark in text for text in numbers)}
     for name, column in cells.items():
-        _check_marks(name, column, delimiter)
+        _check_marks(name, column, delimiter, used)
     times = np.array([_time(*cell) for cell in cells.pop(TIME)])
     columns = {name: [_cell(text) for _, text in cells[name]] for name in sorted(cells)}
     return Table(path, columns, times)

@@ -131,6 +131,7 @@ def test_the_record_opens_whole():
     np.testing.assert_allclose(baseline.outputs, [np.tanh(X @ W.T)], atol=1e-6)
 
 
+@pytest.mark.slow
 @needs_avx2
 def test_the_record_serves_as_a_baseline(command):
     status, report = command(
@@ -141,6 +142,7 @@ def test_the_record_serves_as_a_baseline(command):
     assert report["speed"]["native_seconds"] == 9.401699981026468e-05
 
 
+@pytest.mark.slow
 @needs_avx2
 def test_only_versions_differ_from_the_lock(command):
     status, report = command(

@@ -62,6 +62,8 @@ def test_three_decimals_are_not_thousands(tmp_path, text):
         ("x;time_ms\n1;2,5\n2;3,5\n3;1.200\n", "line 4: '1.200' has another decimal mark"),
         ('x,time_ms\n1,900\n2,800\n3,"1,200"\n', "line 4: write '1,200' without"),
         ("x\ttime_ms\n1\t900\n2\t1.200\n3\t1.300\n", "line 3: write '1.200' without"),
+        ('x,time_ms\n1,"1,200"\n2,"1,300"\n', "line 2: write '1,200' without"),
+        ("x;time_ms\n1.024;1,5\n2.048;2,5\n", "line 2: write '1.024' without"),
         ("A title\n\nx,time_ms\n1,2\n2,fast\n", "line 5: time_ms"),
     ],
 )
