@@ -118,7 +118,7 @@ def test_a_disturbed_round_does_not_count_against_a_plan(bench, monkeypatch):
         ([12.0, 6.0, 12.0], 0.5),  # No time is left.
     ],
 )
-def test_a_measure_with_a_slow_default_plan_is_run_once_more(bench, monkeypatch, later, ratio):
+def test_a_measurement_with_a_slow_default_plan_is_run_once_more(bench, monkeypatch, later, ratio):
     _, measurement = scripted_measurements(bench, monkeypatch, [4.0, 6.0, 4.0, *later], 1)
     assert measurement.timings[0].ratio == ratio
 
@@ -142,7 +142,7 @@ def test_nothing_is_built_while_anything_is_timed(bench, monkeypatch):
     assert events == sorted(events) and set(events) == {"build", "sample"}
 
 
-def test_tuners_take_turns(empty_store):
+def test_tuners_share_a_timing_lock(empty_store):
     empty_store.parent.mkdir()
     with empty_store.with_suffix(".lock").open("a") as other:
         with benches.timing_lock(is_timing=True, deadline=math.inf), pytest.raises(BlockingIOError):

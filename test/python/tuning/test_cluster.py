@@ -26,7 +26,7 @@ CLUSTER = """
     settings = {"node_ip_address": "127.0.0.1", "object_store_memory": 80 << 20}
     cluster.add_node(num_cpus=2, include_dashboard=False, **settings)
     others = [cluster.add_node(num_cpus=1, **settings) for _ in range(2)]
-    race_on, losses = benches.ClusterBench._race_on, {1: [], 2: []}
+    measure_on, losses = benches.ClusterBench._measure_on, {1: [], 2: []}
 
     class SlowToRestart(benches.Node):
         def __init__(self, *arguments):
@@ -36,21 +36,21 @@ CLUSTER = """
     def killing(self, shares, call, deadline):
         '''Kill the only actor of one kind, and a whole node of the kind that has two.'''
         if losses[self.threads] or len(shares) != {1: 2, 2: 1}[self.threads]:
-            return race_on(self, shares, call, deadline)
+            return measure_on(self, shares, call, deadline)
         victim = next(iter(shares))
         where = lambda _: (os.getpid(), ray.get_runtime_context().get_node_id())
         pid, node = ray.get(victim.__ray_call__.remote(where))
         os.kill(pid, signal.SIGKILL)
         for doomed in (x for x in others if x.node_id == node):
             cluster.remove_node(doomed)
-        found = race_on(self, shares, call, deadline)
+        found = measure_on(self, shares, call, deadline)
         losses[self.threads].append(len(shares) - len(found))
         return found
 
     def f(a, b):
         return a @ b
 
-    benches.ClusterBench._race_on, benches.Node = killing, SlowToRestart
+    benches.ClusterBench._measure_on, benches.Node = killing, SlowToRestart
     args = np.ones((61, 83), "f"), np.ones((83, 97), "f")
     try:
         result = lg.tune(f, *args, trials=56, ray=cluster.address)
