@@ -45,6 +45,21 @@ class Batching(enum.Enum):
     """As its rule in `autodiff.vmap` says."""
 
 
+class Calling(enum.Enum):
+    """How an op of `diff` runs its callee."""
+
+    BY_RULE = enum.auto()
+    """As its rules say, on any values."""
+    DIRECT = enum.auto()
+    """On its operands, so that its derivative is the callee's, argument for argument."""
+    ITERATED = enum.auto()
+    """On its first operands, and then again with the callee's results as the first arguments."""
+    RECURSIVE = enum.auto()
+    """On its operands, and on whatever the callee passes to itself."""
+    DIFFERENTIATED = enum.auto()
+    """On its first operands, and it gives derivatives of the callee too."""
+
+
 @dataclass(frozen=True)
 class Traits:
     derivative: Derivative = Derivative.BY_RULE
@@ -55,6 +70,9 @@ class Traits:
     """A bad operand can stop the process, even if ODS calls the op speculatable."""
     is_instrumentation: bool = False
     """It only serves a profile, so its effects must not change how other ops are compiled."""
+    calling: Calling = Calling.BY_RULE
+    allows_dynamic_shapes: bool = False
+    """A call of `diff` that checks at run time whatever extents must agree."""
     is_lowered_call: bool = False
     """A call of `diff` that stays a call, for the targets to lower."""
 
@@ -67,8 +85,18 @@ def _scalar(derivative: Derivative, *, is_costly: bool = False, can_trap: bool =
     return Traits(derivative, Batching.ELEMENTWISE, is_costly, can_trap)
 
 
+def _call(
+    derivative: Derivative,
+    calling: Calling,
+    batching: Batching = Batching.LOOP,
+    *,
+    dynamic: bool = False,
+) -> Traits:
+    return Traits(derivative, batching, calling=calling, allows_dynamic_shapes=dynamic)
+
+
 _BY_RULE, _LINEAR, _ZERO = Derivative.BY_RULE, Derivative.LINEAR, Derivative.ZERO
-_PIECEWISE = Derivative.PIECEWISE_LINEAR
+_PIECEWISE, _EXPANDED = Derivative.PIECEWISE_LINEAR, Derivative.EXPANDED
 
 TABLE: dict[str, Traits] = {
     # Scalars.
@@ -100,9 +128,15 @@ TABLE: dict[str, Traits] = {
     # Checks.
     **_rows("cf", "assert", Traits(_ZERO, Batching.BY_RULE)),
     **_rows("diff", "require iteration", Traits(_ZERO)),
-    # Derivatives. A call that is not here is a `Composite`.
-    **_rows("diff", "map taylor recurse linear", Traits(Derivative.EXPANDED)),
-    **_rows("diff", "checkpoint", Traits(_BY_RULE, Batching.BY_RULE)),
+    # Calls. One with a `Composite` needs no row for its derivative.
+    **_rows("diff", "grad vjp jvp", _call(_BY_RULE, Calling.DIFFERENTIATED, dynamic=True)),
+    **_rows("diff", "taylor", _call(_EXPANDED, Calling.DIFFERENTIATED)),
+    **_rows("diff", "map", _call(_EXPANDED, Calling.DIRECT, dynamic=True)),
+    **_rows("diff", "recurse", _call(_EXPANDED, Calling.RECURSIVE, dynamic=True)),
+    **_rows("diff", "linear", _call(_EXPANDED, Calling.BY_RULE)),
+    **_rows("diff", "checkpoint", _call(_BY_RULE, Calling.DIRECT, Batching.BY_RULE, dynamic=True)),
+    **_rows("diff", "fixed_point reversible", _call(_BY_RULE, Calling.ITERATED)),
+    # Stopped gradients, and tapes.
     **_rows("diff", "stop_gradient", Traits(_ZERO, Batching.SAME_OP)),
     **_rows("diff", "tape push pop", Traits(_LINEAR, Batching.SAME_OP)),
     **_rows("diff", "trim", Traits(_LINEAR)),
@@ -116,11 +150,14 @@ TABLE: dict[str, Traits] = {
 
 _DEFAULTS = {"arith": _scalar(_BY_RULE), "math": _scalar(_BY_RULE, is_costly=True)}
 """For the ops of a dialect that have no row."""
+_NO_CLAIMS = Traits()
 
 DERIVATIVE_OPS = ("diff.grad", "diff.vjp", "diff.jvp")
 """The ops that ask for a derivative of their callee."""
 
-DIFFERENTIATING = (*DERIVATIVE_OPS, "diff.taylor")
+DIFFERENTIATING = tuple(
+    name for name, row in TABLE.items() if row.calling is Calling.DIFFERENTIATED
+)
 """The ops that differentiate their callee, to any order."""
 
 INTEGER_DIVISIONS = frozenset(
@@ -128,8 +165,6 @@ INTEGER_DIVISIONS = frozenset(
 )
 
 EXTREMA = ("arith.maximumf", "arith.minimumf", "arith.maxnumf", "arith.minnumf")
-
-_NO_CLAIMS = Traits()
 
 
 def of(name: str) -> Traits:
@@ -164,7 +199,6 @@ def body_can_trap(op: ir.Operation) -> bool:
 
 
 # Effects.
-
 
 # The bits of `_compiler.memory_effects`. An op that declares no effects may have them all, and
 # raising an error counts as a write.

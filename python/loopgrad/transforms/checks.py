@@ -9,6 +9,7 @@ from mlir import ir
 from loopgrad.dtypes import BOOL, INDEX
 from loopgrad.ir import affine, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import invoke
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
 from loopgrad.ir.types import element_of, is_tape, is_tensor, optional, shape_of
@@ -180,7 +181,7 @@ def _derivative_op(b: Builder, op: ir.Operation) -> None:
         raise InvalidIR(op, "the seeds of 'diff.vjp' must have static shapes")
 
 
-def _static_call(b: Builder, op: ir.Operation) -> None:
+def _require_static_shapes(op: ir.Operation) -> None:
     if any(None in shape_of(value) for value in (*walk.operands(op), *walk.results(op))):
         raise InvalidIR(op, f"the operands and results of '{op.name}' must have static shapes")
 
@@ -268,12 +269,7 @@ _BEFORE_EXPANSION: dict[str, _Check] = {
     **dict.fromkeys(("tensor.extract_slice", "tensor.insert_slice"), _slice),
     **dict.fromkeys(("tensor.empty", "tensor.generate", "tensor.splat"), _creation),
     **dict.fromkeys(("diff.jvp", "diff.vjp"), _derivative_op),
-    **{
-        f"diff.{name}": _static_call
-        for name in "custom_jvp custom_vjp linear fixed_point reversible undo taylor".split()
-    },
-    **dict.fromkeys(("diff.root", "diff.linear_solve"), _static_call),
-    **dict.fromkeys(("diff.budget", "diff.invoke"), _replay),
+    **dict.fromkeys(("diff.budget", invoke.NAME), _replay),
     "linalg.softmax": _softmax,
     "scf.for": _for,
     "sched.kernel": _kernel,
@@ -301,6 +297,8 @@ def _insert(module: ir.Operation, checks: dict[str, _Check]) -> None:
                 if op.name in checks:
                     with b.before(op):
                         checks[op.name](b, op)
+                elif traits.is_call(op) and not traits.of(op.name).allows_dynamic_shapes:
+                    _require_static_shapes(op)
 
 
 def _check_single_use_of_tapes(block: ir.Block, unused: set[ir.Value]) -> None:

@@ -43,3 +43,17 @@ func.func @corner(%a: tensor<4xf32>, %out: tensor<4x4xf32>) -> tensor<4x4xf32> {
   } -> tensor<4x4xf32>
   return %0 : tensor<4x4xf32>
 }
+
+// -----
+
+func.func private @same(%x: tensor<?xf64>) -> tensor<?xf64> {
+  return %x : tensor<?xf64>
+}
+
+// Only a call that checks its own extents can have dynamic ones.
+func.func @calls(%x: tensor<?xf64>) -> tensor<?xf64> {
+  %y = diff.checkpoint @same(%x) : (tensor<?xf64>) -> tensor<?xf64>
+  // expected-error @+1 {{the operands and results of 'diff.undo' must have static shapes}}
+  %z = diff.undo @same(%y) inverse @same : (tensor<?xf64>) -> tensor<?xf64>
+  return %z : tensor<?xf64>
+}

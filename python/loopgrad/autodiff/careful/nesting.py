@@ -15,6 +15,7 @@ from loopgrad.autodiff.careful import strong_zeros
 from loopgrad.ir import functions, marks, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass
+from loopgrad.ir.traits import Calling
 from loopgrad.ir.types import integers_attr
 from loopgrad.transforms.normalize import require_normal_form
 
@@ -23,10 +24,10 @@ _VARIED = "diff.varied"
 FIXED_SEEDS = "diff.fixed_seeds"
 """Marks a diff.jvp whose tangents no derivative varies. Where one is zero, its input is fixed."""
 
-_ITERATING = ("diff.fixed_point", "diff.reversible")
-"""The ops that pass their callee's results back to it, as its first arguments."""
-_SAME_ARGUMENTS = (*traits.DIFFERENTIATING, *_ITERATING, "diff.map", "diff.checkpoint")
-"""The ops whose first operands are their callee's arguments."""
+
+def _passes_its_operands(op: ir.Operation) -> bool:
+    """Whether a call's first operands are its callee's arguments."""
+    return traits.of(op.name).calling in (Calling.DIFFERENTIATED, Calling.DIRECT, Calling.ITERATED)
 
 
 def is_careful(op: ir.Operation) -> bool:
@@ -65,14 +66,15 @@ class _Variation:
         moved = activity.Flow(entry).after(entry.arguments[k] for k in numbers)
         for op in calls:
             own = self.operands[op] = {k for k, x in enumerate(walk.operands(op)) if x in moved}
-            if op.name in traits.DIFFERENTIATING:
+            calling = traits.of(op.name).calling
+            if calling is Calling.DIFFERENTIATED:
                 own = own | set(walk.integers(op, "wrt"))
-            elif op.name in _ITERATING and own:
+            elif calling is Calling.ITERATED and own:
                 own.update(range(len(op.results)))
             for name in walk.symbols(op):
                 callee = functions.callee(op, name)
                 every = set(range(len(walk.body(callee).arguments)))
-                is_aligned = op.name in _SAME_ARGUMENTS
+                is_aligned = _passes_its_operands(op)
                 self._visit(callee, every & own if is_aligned or not own else every)
 
 
@@ -106,7 +108,7 @@ class CarefulDerivatives(Pass):
         every = list(walk.functions(module).values())
         operands, arguments = _Variation(every).operands, dict[ir.Operation, set[int]]()
         for function in every:
-            calls = [op for op in functions.calls(function) if op.name in _SAME_ARGUMENTS]
+            calls = [op for op in functions.calls(function) if _passes_its_operands(op)]
             for op in calls:
                 callee = functions.callee(op)
                 count = len(walk.body(callee).arguments)

@@ -12,10 +12,6 @@ from loopgrad.autodiff.convergence import dataflow
 from loopgrad.ir import functions, traits, walk
 from loopgrad.ir.types import info
 
-_CALLS = ("diff.map", "diff.checkpoint")
-"""The ops whose derivative is that of their callee, argument for argument."""
-_REPEATS = ("diff.fixed_point", "diff.reversible", "diff.recurse")
-"""The ops that feed their callee its own results."""
 _RULES = ("rule", "pullback")
 """The attributes that name a function that gives a first derivative."""
 
@@ -77,9 +73,10 @@ def _inner_scope(op: ir.Operation, attribute: str, outer: Scope, activity: Activ
         own = op.attributes["order"].value if op.name == "diff.taylor" else 1
         results = [0] if op.name == "diff.grad" else walk.integers(op, "of")
         return passed | Scope(order + own, frozenset(walk.integers(op, "wrt")), frozenset(results))
-    if op.name in _CALLS:
+    calling = traits.of(op.name).calling
+    if calling is traits.Calling.DIRECT:
         return passed
-    if op.name in _REPEATS:
+    if calling in (traits.Calling.ITERATED, traits.Calling.RECURSIVE):
         return _whole(functions.callee(op, attribute), order)
     # A function that has a custom rule is never differentiated, and neither is a custom solver.
     return _whole(functions.callee(op, attribute), order - 1 if attribute in _RULES else 0)
