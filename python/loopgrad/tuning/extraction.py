@@ -10,10 +10,10 @@ from typing import Any, NoReturn
 
 from mlir import ir
 
-from loopgrad.driver import compiler, loading, pipeline
+from loopgrad.driver import compiler, loading, pipeline, recompiles
 from loopgrad.driver.loading import Code
 from loopgrad.driver.options import CompileOptions
-from loopgrad.driver.specialization import bind_first_call
+from loopgrad.driver.specialization import bind_first_call, family_of
 from loopgrad.errors import Span
 from loopgrad.frontend import entry
 from loopgrad.ir.context import compiling
@@ -23,7 +23,7 @@ from loopgrad.runtime.passing import copy_with_layout
 from loopgrad.runtime.profile import Observation
 from loopgrad.schedule.identity import identify
 from loopgrad.schedule.plan import Plan, from_attribute
-from loopgrad.staging.assumptions import History, Retry
+from loopgrad.staging.assumptions import Retry
 from loopgrad.store.plans import Plans
 from loopgrad.targets import registry
 from loopgrad.targets.interface import Target
@@ -76,13 +76,14 @@ class Program:
     """A call that can be repeated. It never changes the user's arguments."""
 
     def __init__(self, program: Any, args: tuple[Any, ...], options: CompileOptions) -> None:
-        history = History()
+        # The kernels must be those that the function runs, which may broadcast dynamically.
+        history = family_of(program, options.name).history.for_one_call()
         while True:
             traced, self.code = compiler.load(program, args, {}, options, history)
             try:
                 traced.wrap(self._run_first)(bind_first_call(traced, program, args, {}))
             except Retry:
-                continue
+                recompiles.log(traced.label, traced.explainer()(program, args, {}))
             except _Ran:
                 return
 

@@ -18,8 +18,8 @@ class Pair(NamedTuple):
 @pytest.mark.parametrize(("inner", "outer"), [(0, 0), (1, -1), (-1, 1), (-3, 2)])
 def test_axes(inner, outer):
     x = normal(2, 3, 4)
-    expected = np.stack([np.cumsum(lane, 0) for lane in np.moveaxis(x, inner, 0)], outer)
-    assert_same(lg.vmap(lambda lane: np.cumsum(lane, 0), inner, outer)(x), expected)
+    expected = np.stack([np.cumsum(element, 0) for element in np.moveaxis(x, inner, 0)], outer)
+    assert_same(lg.vmap(lambda element: np.cumsum(element, 0), inner, outer)(x), expected)
 
 
 def test_trees_and_keywords():
@@ -189,8 +189,8 @@ def test_axes_of_the_wrong_type(axes):
 def test_each_choice_of_axes_compiles_once(monkeypatch):
     x = normal(3, 3)
 
-    def total(lane):
-        return lane.sum()
+    def total(element):
+        return element.sum()
 
     for _ in range(2):
         for axis in (0, 1):

@@ -14,8 +14,10 @@ import pytest
 
 import loopgrad as lg
 from loopgrad.driver import specialization
+from loopgrad.driver.options import CompileOptions
 from loopgrad.frontend.boundary.binder import Script
 from loopgrad.staging.arguments import ArraySpec, Specified
+from loopgrad.tuning.extraction import Program
 
 SCALE = 2.0
 BASELINE = "sse4.toml" if platform.machine() == "x86_64" else "neon.toml"
@@ -244,6 +246,20 @@ def test_dynamic_broadcasting_is_learned_by_one_function_only(reasons):
     assert "UnitExtent" in before and "UnitExtent" not in first.lower(x, 3).text()
     assert second.lower(x, 3).text() == before
     assert second(x, 3) == -6 and reasons() == []
+
+
+def test_the_tuner_sees_the_code_that_the_function_has_learned(reasons):
+    def window(x, k):
+        return add_window(x, k)
+
+    def assumes_no_broadcast(k):
+        return "UnitExtent" in Program(window, (x, k), CompileOptions.named("cpu")).code.text
+
+    x = np.arange(3.0)
+    assert assumes_no_broadcast(3) and not assumes_no_broadcast(1)
+    assert reasons()[0].endswith("[no-dynamic-broadcast]")
+    lg.jit(window)(x, 1)
+    assert not assumes_no_broadcast(3)
 
 
 def test_a_pullback_that_is_first_to_broadcast():
