@@ -33,6 +33,7 @@ _KEPT = {
     *(f"tensor.{name}" for name in "empty dim extract insert insert_slice".split()),
     *"linalg.index linalg.yield tensor.yield".split(),
     *"scf.yield scf.condition func.return cf.assert sched.kernel".split(),
+    *(name for name, row in traits.TABLE.items() if row.is_instrumentation),
 }
 _KINDS = ("scalar", "tensor", "tape", "budget")
 _RECURSION_LIMIT = 1000  # Python's default.

@@ -12,7 +12,7 @@ from helpers.devices import described, device_of, use_of
 from helpers.oracle import assert_same, check
 from helpers.paths import ROOT
 from helpers.suite import CASES, floats
-from loopgrad.ir import walk
+from loopgrad.ir import enums, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.targets import registry
 from loopgrad.targets.npu.lowering import assembly
@@ -96,11 +96,7 @@ def edited(monkeypatch, edit):
 
 def flags(code, *names, pipes=("mte2", "vector")):
     found = (op for op in code if op.name.removeprefix("npu.") in names)
-    return [
-        op
-        for op in found
-        if (op.attributes["source"].value, op.attributes["destination"].value) == pipes
-    ]
+    return [op for op in found if (enums.get(op, "source"), enums.get(op, "destination")) == pipes]
 
 
 @pytest.mark.parametrize(
