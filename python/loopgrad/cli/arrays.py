@@ -14,19 +14,13 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.dtypes import BF16, SUPPORTED
 from loopgrad.errors import Error
 from loopgrad.support import trees
 from loopgrad.support.files import write_all
 
 _BOOLEANS = {"true": True, "false": False}
-_DTYPES = {
-    "f16": "float16",
-    "f32": "float32",
-    "f64": "float64",
-    "i32": "int32",
-    "i64": "int64",
-    "bool": "bool",
-}
+_DTYPES = {x.name if x.is_bool else x.spelling: x.name for x in SUPPORTED if x != BF16}
 
 
 def read(word: str) -> Any:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from loopgrad.cli import arrays, options, programs
+from loopgrad.dtypes import SUPPORTED
 from loopgrad.errors import Error
 from loopgrad.support.files import write_all
 
@@ -42,7 +43,7 @@ def _people(word: str) -> int:
 
 def _limit(word: str) -> tuple[str, float]:
     name, _, number = word.rpartition("=")
-    names = {"f16": "float16", "bf16": "bfloat16", "f32": "float32", "f64": "float64"}
+    names = {each.spelling: each.name for each in SUPPORTED if each.is_float}
     if (name := names.get(name, name) or "float32") not in names.values():
         raise argparse.ArgumentTypeError(f"the type must be one of {', '.join(names)}")
     return name, options.positive(number)

@@ -78,8 +78,8 @@ class Graph:
     """Refs and plain values."""
     constants: Mapping[Ref, Any] = field(default_factory=dict)
     source: Any = None
-    solid: frozenset[Node] = frozenset()
-    """The nodes that are not to be taken as free."""
+    materialized: frozenset[Node] = frozenset()
+    """The nodes whose results are stored, even if they are free to compute again."""
 
     @functools.cached_property
     def makers(self) -> dict[Ref, Node]:
@@ -91,7 +91,7 @@ class Graph:
 
         def visit(ref: Ref) -> None:
             node = self.makers.get(ref)
-            if node and node.is_free and node not in self.solid and node not in found:
+            if node and node.is_free and node not in self.materialized and node not in found:
                 for each in node.inputs:
                     visit(each)
                 found[node] = None

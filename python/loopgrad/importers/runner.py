@@ -176,12 +176,12 @@ class Runner:
         for node, route in routes.items():
             if route.kind == FALLBACK and "*" not in self.settings.exclude:
                 self._report(node, route)
-        solid = frozenset(node for node, route in routes.items() if route.kind != GENERATED)
-        graph = dataclasses.replace(self.graph, solid=solid)
+        materialized = frozenset(node for node, route in routes.items() if route.kind != GENERATED)
+        graph = dataclasses.replace(self.graph, materialized=materialized)
         closing = graph.free_nodes_for(refs_in(graph.outputs))
         wanted, steps = {*needs(closing), *refs_in(graph.outputs)}, []
         for members in reversed(list(self._groups(routes))):
-            if members[0] in solid:
+            if members[0] in materialized:
                 step = self._alone(graph, members[0], routes[members[0]])
             else:
                 step = self._together(graph, members, wanted)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.dtypes import is_number, kind_of
+from loopgrad.dtypes import is_integer, is_number, kind_of
 from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array, shares_memory
 from loopgrad.runtime.interchange import follows_numpy
 from loopgrad.runtime.ports import Port
@@ -142,7 +142,7 @@ class Signature:
         return value
 
     def _number(self, value: Any, name: str, dtype: np.dtype[Any], exported: str) -> Any:
-        if type(value) is int and dtype.kind == "i":
+        if type(value) is int and is_integer(dtype):
             if not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
                 raise OverflowError(f"{name} is out of bounds for {dtype}")
         if type_name(value) != exported and not self._can_stand_in(value, dtype, exported):

@@ -172,7 +172,7 @@ class Onnx(Framework):
 
     def is_literal(self, value: Any) -> bool:
         """Such a constant may decide a shape."""
-        return bool(value.size <= (SMALL if value.dtype.kind in "bi" else 8))
+        return bool(value.size <= (SMALL if value.dtype.kind in "biu" else 8))
 
     def literal(self, value: Any) -> Any:
         return np.asarray(value)

@@ -122,12 +122,12 @@ def special(name: str, x: Any) -> Any:
 
 def lowest(dtype: Any) -> Any:
     kind = np.dtype(dtype).kind
-    return False if kind == "b" else np.iinfo(dtype).min if kind == "i" else -np.inf
+    return False if kind == "b" else np.iinfo(dtype).min if kind in "iu" else -np.inf
 
 
 def highest(dtype: Any) -> Any:
     kind = np.dtype(dtype).kind
-    return True if kind == "b" else np.iinfo(dtype).max if kind == "i" else np.inf
+    return True if kind == "b" else np.iinfo(dtype).max if kind in "iu" else np.inf
 
 
 def truncated_quotient(x: Any, y: Any) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.dtypes import BF16, F32
 from loopgrad.frontend.library.arguments import inexact
 from loopgrad.frontend.library.layers import public
 from loopgrad.frontend.library.layers.normalization import peak
@@ -33,7 +34,7 @@ def _logsumexp(
     else:
         # An element with a zero weight adds nothing, even if its exponential is not finite.
         shift = _finite_or_zero(peak(np.where(b == 0, -np.inf, a), axis))
-        limit = math.log(np.finfo(np.float32 if a.dtype.name == "bfloat16" else a.dtype).max) - 1
+        limit = math.log((F32 if a.element == BF16 else a.element).finfo.max) - 1
         terms = b * np.exp(np.where((b == 0) & ~(a - shift < limit), limit, a - shift))
     total = np.sum(terms, axis, keepdims=True)
     # Where all elements are -inf, the total is 0. Adding 1 there makes the derivative 0, not 0 / 0.

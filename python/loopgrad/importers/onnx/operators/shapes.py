@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from loopgrad.dtypes import is_integer
 from loopgrad.frontend.library.layers import windows
 from loopgrad.frontend.library.layers.values import ALL, along, cast, is_traced, positions
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
@@ -44,7 +45,7 @@ def _filled(shape: Any, *, value: Any = None) -> Any:
 
 @lowers("Range", widens=True)
 def _range(start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Any:
-    if start.dtype.kind == "i":
+    if is_integer(start.dtype):
         (first,), (last,), (step,) = map(extents, (start, limit, delta))
         count = np.maximum(-((first - last) // step), 0)
     else:

@@ -57,11 +57,11 @@ def test_nan_and_inf_reach_only_the_results_that_they_are_terms_of(slide):
 
     long, short = np.arange(1.0, 10), np.array([2.0, 3, 5, 7])
     for where, value in (0, np.inf), (-1, np.nan):
-        spoiled = long.copy(), short.copy()
-        for each in spoiled:
+        damaged = long.copy(), short.copy()
+        for each in damaged:
             each[where] = value
-        check(function, spoiled[0], short)
-        check(function, long, spoiled[1])
+        check(function, damaged[0], short)
+        check(function, long, damaged[1])
 
 
 def test_many_taps():
