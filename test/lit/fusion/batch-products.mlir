@@ -16,8 +16,8 @@ func.func @recurrence(%xs: tensor<100x64xf32>, %w: tensor<64x64xf32>, %u: tensor
   %zeros = tensor.splat %zero : tensor<64xf32>
   %0 = scf.for %t = %c0 to %c100 step %c1 iter_args(%h = %zeros) -> tensor<64xf32> {
     %x = tensor.extract_slice %xs[%t, 0] [1, 64] [1, 1] : tensor<100x64xf32> to tensor<64xf32>
-    %blank = tensor.empty() : tensor<64xf32>
-    %start = linalg.fill ins(%zero : f32) outs(%blank : tensor<64xf32>) -> tensor<64xf32>
+    %empty = tensor.empty() : tensor<64xf32>
+    %start = linalg.fill ins(%zero : f32) outs(%empty : tensor<64xf32>) -> tensor<64xf32>
     %1 = linalg.matvec ins(%w, %x : tensor<64x64xf32>, tensor<64xf32>)
         outs(%start : tensor<64xf32>) -> tensor<64xf32>
     %2 = linalg.matvec ins(%u, %h : tensor<64x64xf32>, tensor<64xf32>)

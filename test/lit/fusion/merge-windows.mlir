@@ -5,8 +5,8 @@
 // CHECK: tensor.insert_slice %arg0 into %{{.*}}[1] [4998] [1]
 func.func @only_the_border_is_filled(%inner: tensor<4998xf64>) -> tensor<5000xf64> {
   %zero = arith.constant 0.0 : f64
-  %blank = tensor.empty() : tensor<5000xf64>
-  %0 = linalg.fill ins(%zero : f64) outs(%blank : tensor<5000xf64>) -> tensor<5000xf64>
+  %empty = tensor.empty() : tensor<5000xf64>
+  %0 = linalg.fill ins(%zero : f64) outs(%empty : tensor<5000xf64>) -> tensor<5000xf64>
   %1 = tensor.insert_slice %inner into %0[1] [4998] [1] : tensor<4998xf64> into tensor<5000xf64>
   return %1 : tensor<5000xf64>
 }

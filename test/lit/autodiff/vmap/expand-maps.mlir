@@ -17,7 +17,7 @@ func.func private @f(%x: tensor<4xf32>, %w: tensor<3x4xf32>) -> tensor<3xf32> {
 
 // -----
 
-// All lanes go through this loop together. The sine is computed once, and only if there is a lane.
+// All batch elements go through this loop together. The sine is computed once, and only for a non-empty batch.
 // CHECK-LABEL: @together
 // CHECK: scf.if
 // CHECK: math.sin %arg1 : f64
@@ -41,7 +41,7 @@ func.func private @f(%x: f64, %a: f64, %n: index) -> f64 {
 
 // -----
 
-// Each lane has its own trip count. Its tape passes between two loops in one loop over the lanes.
+// Each batch element has its own trip count. Its tape passes between two loops in one loop over the batch.
 // CHECK-LABEL: @apart
 // CHECK: scf.for
 // CHECK-NOT: scf.for

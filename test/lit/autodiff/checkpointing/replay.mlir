@@ -23,8 +23,8 @@
 func.func private @sines(%x: f64, %n: index) -> f64 {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
-  %blank = tensor.empty() : tensor<1000xf64>
-  %y, %all = scf.for %i = %c0 to %n step %c1 iter_args(%a = %x, %t = %blank) -> (f64, tensor<1000xf64>) {
+  %empty = tensor.empty() : tensor<1000xf64>
+  %y, %all = scf.for %i = %c0 to %n step %c1 iter_args(%a = %x, %t = %empty) -> (f64, tensor<1000xf64>) {
     %s = math.sin %a : f64
     %u = tensor.insert %s into %t[%i] : tensor<1000xf64>
     scf.yield %s, %u : f64, tensor<1000xf64>
@@ -40,7 +40,7 @@ func.func @gradient(%x: f64, %n: index) -> f64 {
 
 // -----
 
-// A derivative of a budgeted request is one budgeted request, on the forward derivative.
+// A derivative of a derivative op with a budget is one such op, on the forward derivative.
 // CHECK-LABEL:   func @second
 // CHECK-COUNT-1: diff.budget
 // CHECK-NOT:     diff.budget
