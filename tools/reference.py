@@ -34,7 +34,7 @@ def passes_page() -> str:
         "Each is a flag of [`loopgrad-opt`](../commands.md#loopgrad-opt). Options follow an equals",
         'sign, as in `--differentiate="func=f wrt=0,2"`.',
     ]
-    for each in passes.descriptions():
+    for each in passes.descriptions(with_users=False):
         lines += ["", f"## `--{each.name}`", "", each.text]
         if each.options:
             lines += ["", "| Option | Default | Meaning |", "|---|---|---|"]

@@ -57,12 +57,13 @@ def load(sources: Iterable[str]) -> None:
             raise Error(f"cannot load passes from '{source}': {reason}") from None
 
 
-def descriptions() -> list[Description]:
-    """Our passes and the loaded ones, by name."""
-    import loopgrad.passes  # noqa: F401  (registers the built-in passes)
+def descriptions(*, with_users: bool = True) -> list[Description]:
+    """The built-in passes, and those that users have defined, in the order of their names."""
     from loopgrad.ir.passes import REGISTRY, describe_pass
+    from loopgrad.passes import Pass  # This also registers the built-in passes.
 
-    return [describe_pass(REGISTRY[name]) for name in sorted(REGISTRY)]
+    found = (REGISTRY[name] for name in sorted(REGISTRY))
+    return [describe_pass(each) for each in found if with_users or not issubclass(each, Pass)]
 
 
 def listing(passes: Sequence[Description]) -> str:

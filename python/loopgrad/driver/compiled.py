@@ -33,14 +33,15 @@ class Lowered:
     def __init__(self, traced: str, target: str) -> None:
         self._traced, self._target = traced, target
 
-    def text(self, stage: str = "input") -> str:
+    def text(self, stage: str = "input", *, locations: bool = False) -> str:
         """The program at "input", "differentiated", "scheduled" or "target".
 
-        That is MLIR, except that the last is OpenCL C for opencl and PTX for cuda.
+        That is MLIR, except that the last is OpenCL C for opencl and PTX for cuda. With
+        `locations`, the ops at "input" name the lines of Python that they come from.
         """
         from loopgrad.driver import showing
 
-        return showing.text_at(self._traced, stage, self._target)
+        return showing.text_at(self._traced, stage, self._target, locations=locations)
 
     def pipeline(self, stage: str = "target") -> str:
         """The passes from "input" to a stage, as loopgrad-opt's `--pass-pipeline` takes them."""

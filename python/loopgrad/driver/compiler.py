@@ -14,10 +14,12 @@ from loopgrad.driver.specialization import Specialization, bind_first_call, envi
 from loopgrad.errors import Error
 from loopgrad.frontend import entry
 from loopgrad.frontend.transforms import checkpoints, imported
+from loopgrad.ir import walk
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import compile_error
 from loopgrad.runtime.profile import Observation
 from loopgrad.staging.assumptions import History
+from loopgrad.transforms.dead_code import remove_dead_code
 
 
 def trace(program: Any, args: Any, kwargs: Any, history: History) -> entry.TracedCall:
@@ -27,6 +29,8 @@ def trace(program: Any, args: Any, kwargs: Any, history: History) -> entry.Trace
         traced.module.operation.verify()
     except ir.MLIRError as error:
         raise compile_error(error) from None
+    for function in walk.functions(traced.module.operation).values():
+        remove_dead_code(function)
     return traced
 
 

@@ -9,12 +9,10 @@ from mlir import ir
 from loopgrad.driver import compiler, pipeline
 from loopgrad.driver.loading import text_of
 from loopgrad.driver.options import CompileOptions
-from loopgrad.ir import walk
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import run_pipeline, textual_pipeline
 from loopgrad.staging.assumptions import History
 from loopgrad.targets import registry
-from loopgrad.transforms.dead_code import remove_dead_code
 
 
 def trace_to_text(
@@ -22,10 +20,7 @@ def trace_to_text(
 ) -> str:
     """The traced module, with its locations."""
     with compiling():
-        module = compiler.trace(program, args, kwargs, history).module
-        for function in walk.functions(module.operation).values():
-            remove_dead_code(function)
-        return text_of(module)
+        return text_of(compiler.trace(program, args, kwargs, history).module)
 
 
 def _check_stage(stage: str) -> None:
@@ -40,8 +35,12 @@ def pipeline_to(traced: str, stage: str, target_name: str) -> str:
         return textual_pipeline(pipeline.passes_to(module.operation, stage, options))
 
 
-def text_at(traced: str, stage: str, target_name: str) -> str:
+def text_at(traced: str, stage: str, target_name: str, *, locations: bool) -> str:
     _check_stage(stage)
+    if locations:
+        if stage != "input":
+            raise ValueError('only the stage "input" can be shown with its locations')
+        return traced
     with compiling():
         module = ir.Module.parse(traced)
         return pipeline.text_at(module.operation, stage, CompileOptions.named(target_name))

@@ -53,6 +53,10 @@ BAD = {
     "bad pipeline": (["--pass-pipeline=builtin.module(fuse"], GOOD, "error"),
     "missing plug-in": (["--load-pass-plugin=absent.so"], GOOD, "pass plug-in 'absent.so'"),
     "not a plug-in": (["-load-dialect-plugin", _native.__file__], GOOD, "mlirGetDialectPluginInfo"),
+    "Python as a plug-in": (["--load-pass-plugin=mine.py"], GOOD, "use --load-passes=mine.py"),
+    "missing passes": (["--load-passes", "absent.py"], GOOD, "cannot load passes from 'absent.py'"),
+    "no source of passes": (["--load-passes"], GOOD, "--load-passes needs a .py file"),
+    "bad recursion limit": (["--normalize=recursion_limit=0"], GOOD, "must be positive"),
     "missing file": (["missing.mlir"], b"", "missing.mlir: No such file"),
     "folder as output": (["-o", "."], GOOD, "Is a directory"),
     "buffers before fusion": (["--plan-buffers"], GOOD, "error"),
@@ -69,6 +73,21 @@ def test_bad_input_gives_a_diagnostic_and_status_1(name):
     assert message in errors
     assert "Traceback" not in errors
     assert "crashed" not in errors
+
+
+@pytest.mark.slow
+def test_bytecode_that_is_cut_short():
+    whole = subprocess.check_output([OPT, "--emit-bytecode"], input=GOOD)
+    status, output, errors = opt(text=whole[:-9])
+    assert (status, output) == (1, "") and "<stdin>" in errors and "crashed" not in errors
+
+
+def test_a_loaded_pass_with_the_name_of_a_flag(tmp_path):
+    code = "from loopgrad import passes\nclass Mine(passes.Pass):\n  name = 'split-input-file'"
+    (tmp_path / "mine.py").write_text(code)
+    status, output, errors = opt(f"--load-passes={tmp_path / 'mine.py'}")
+    assert (status, output) == (1, "")
+    assert "'split-input-file'" in errors and "has the name of one of the flags" in errors
 
 
 def test_iterator_types_in_each_syntax():

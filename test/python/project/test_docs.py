@@ -68,10 +68,13 @@ def test_the_program_that_goes_through_each_stage(tmp_path, empty_store):
 
 
 @pytest.mark.slow
-def test_commands_print_what_the_manual_shows(tmp_path):
+@pytest.mark.parametrize("page", ["commands", "passes"])
+def test_commands_print_what_the_manual_shows(page, tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
-    sessions = "".join(blocks("commands", "console"))
-    shown = re.findall(r"^\$ (loopgrad(?: run|-opt) .*)\n((?:[^$].*\n)*)", sessions, re.M)
+    sessions = "".join(blocks(page, "console"))
+    shown = re.findall(
+        r"^\$ (loopgrad(?: run| passes|-opt) .*)\n((?:(?!\$ ).*\n)*)", sessions, re.M
+    )
     assert shown
     for command, output in shown:
         program, *words = shlex.split(command)

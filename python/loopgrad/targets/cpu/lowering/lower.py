@@ -77,24 +77,36 @@ class LowerToCpu(Pass):
 
     Each function gets the runtime's calling convention. A parallel loop becomes a function of its
     own. Upstream's conversions then give the LLVM dialect.
+
+    With `parts`, the result is several nested modules to link. The compiler takes those one at a
+    time as they are finished, so that LLVM compiles each while the next is lowered.
     """
 
     name = "lower-to-cpu"
     target: str = option("cpu", "The hardware description to generate code for")
+    parts: bool = option(False, "Split the result into modules that compile separately")
 
     def run(self, module: ir.Operation) -> None:
-        library = Library(module, registry.resolve_as(Cpu, self.target))
-        functions = structured_functions(module)
-        _lower_functions(module, library)
-        for nest in library.nests.values():
-            library.define_nest(nest)
+        hardware, functions = registry.resolve_as(Cpu, self.target), structured_functions(module)
+        if self.parts:
+            for part in list(in_parts(module, hardware)):
+                part.operation.clone(ir.InsertionPoint(walk.body(module)))
+        else:
+            _in_one_piece(module, hardware)
         for old in functions:
             old.erase()
         halves.retype_bfloats(module)
 
 
+def _in_one_piece(module: ir.Operation, hardware: Cpu) -> None:
+    library = Library(module, hardware)
+    _lower_functions(module, library)
+    for nest in library.nests.values():
+        library.define_nest(nest)
+
+
 def in_parts(module: ir.Operation, hardware: Cpu) -> Iterator[ir.Module]:
-    """The pass's output, as modules to link. LLVM can compile one while the next is lowered.
+    """The output of `--lower-to-cpu=parts=true`, one module at a time.
 
     The first has the functions of `module`, and the others only loop nests.
     """

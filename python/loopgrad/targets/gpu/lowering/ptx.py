@@ -12,7 +12,7 @@ from loopgrad.dtypes import BF16, F32, I32, I64
 from loopgrad.errors import Error
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.passes import run_pipeline
+from loopgrad.ir.passes import Pass, run_pipeline
 from loopgrad.ir.types import element_of, integers_attr, named, scalar_type, segments
 from loopgrad.targets.gpu.lowering.lower import functions_in, runs_alone
 from loopgrad.targets.gpu.lowering.memory import lane, matrix, pack
@@ -107,22 +107,35 @@ def _lower_scalars(function: ir.Operation) -> None:
                     b.replace(op, [new])
 
 
+class PrepareForNvvm(Pass):
+    """Lower the ops of `gpu` functions that upstream's conversion to NVVM lacks or gets wrong.
+
+    It follows `--lower-to-gpu` for CUDA. Upstream's passes then give PTX.
+    """
+
+    name = "prepare-for-nvvm"
+
+    def run(self, module: ir.Operation) -> None:
+        functions = functions_in(module)
+        for op in [op for each in functions for op in walk.nested(walk.body(each))]:
+            if op.name == "device.stop":
+                ir.Operation.create("nvvm.exit", ip=ir.InsertionPoint(op))
+                op.erase()
+            elif op.name == "nvgpu.mma.sync" and element_of(op.operands[0]) == BF16:
+                _lower_bfloat_product(op)
+        for function in functions:
+            _lower_scalars(function)
+            if runs_alone(function):
+                function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(scalar_type(I32), 1)
+
+
 def ptx_of(module: ir.Operation, gpu: Gpu) -> str:
     """One PTX module with all tasks. The module's `gpu` functions are used up."""
     functions, root = functions_in(module), toolkit()
     if not functions:
         return f".version 8.0\n.target {gpu.chip}\n.address_size 64\n"
-    for op in [op for each in functions for op in walk.nested(walk.body(each))]:
-        if op.name == "device.stop":
-            ir.Operation.create("nvvm.exit", ip=ir.InsertionPoint(op))
-            op.erase()
-        elif op.name == "nvgpu.mma.sync" and element_of(op.operands[0]) == BF16:
-            _lower_bfloat_product(op)
-    for function in functions:
-        _lower_scalars(function)
-        if runs_alone(function):
-            function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(scalar_type(I32), 1)
     passes = [
+        PrepareForNvvm.name,
         f'nvvm-attach-target{{chip={gpu.chip} features=+ptx80 O=3 l="{root / _LIBDEVICE}"}}',
         f"gpu.module({','.join(_TO_NVVM)})",
         f'gpu-module-to-binary{{format=isa toolkit="{root}"}}',

@@ -10,6 +10,7 @@ import loopgrad as lg
 from helpers.paths import EXAMPLES, ROOT
 from loopgrad import passes
 from loopgrad.cli.main import main
+from loopgrad.ir.passes import REGISTRY
 
 SAMPLES = ROOT / "test" / "lit" / "passes" / "Inputs" / "samples.py"
 MODULE = """func.func @f(%x: f64) -> f64 {
@@ -21,11 +22,9 @@ HEAD = "from loopgrad import passes\nclass Mine(passes.Pass):\n"
 
 @pytest.fixture(scope="module", autouse=True)
 def samples():
-    """MLIR's registry keeps them, but the reference and other tests must not list them."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("loopgrad.ir.passes.REGISTRY", dict(lg.ir.passes.REGISTRY))
+    """A pass stays registered for the rest of the process."""
+    if "misbehave" not in REGISTRY:
         runpy.run_path(str(SAMPLES))
-        yield
 
 
 @pytest.mark.parametrize(
