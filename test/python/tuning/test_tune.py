@@ -13,8 +13,8 @@ from helpers.tuning_cases import FACTORS, ScriptedBench, arrays, product
 from loopgrad.driver import pipeline
 from loopgrad.schedule.plan import Plan
 from loopgrad.store import database, queries
-from loopgrad.targets import choose, registry
-from loopgrad.tuning import kernels, program, session, tasks, validation
+from loopgrad.targets import registry
+from loopgrad.tuning import kernels, program, session, validation
 
 pytestmark = pytest.mark.usefixtures("empty_store")
 
@@ -57,12 +57,11 @@ def builds(monkeypatch):
 
 @pytest.mark.slow
 def test_it_beats_a_bad_default_for_real(monkeypatch, capsys):
-    def scalar(shape, *_):
+    def scalar(target, shape, threads):
         count = len(shape.extents)
         return Plan(tuple(range(count)), (0,) * count, (1,) * count)
 
-    for module in (choose, tasks):
-        monkeypatch.setattr(module, "default_plan", scalar)
+    monkeypatch.setattr(type(registry.host()), "default_plan", scalar)
     monkeypatch.setenv("LOOPGRAD_NUM_THREADS", "1")
     result = lg.tune(product, *FACTORS, trials=8)
     (kernel,) = result.kernels
