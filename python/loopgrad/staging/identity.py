@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import types
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ from loopgrad.staging.arguments import Specified
 
 _WRAPPERS = (Staged, Specified, functools.partial, types.MethodType, np.vectorize)
 _NAMED = (types.FunctionType, types.BuiltinFunctionType, np.ufunc, type(np.sum), type)
-_FUNCTIONS = (*_NAMED, *_WRAPPERS, Native)
 _EMPTY_CELL = types.CellType()
 
 _TRANSFORMS = {
@@ -33,6 +32,11 @@ _OWN_PARAMETERS = {"Jvp": ("primals", "tangents"), "Taylor": ("x", "direction")}
 
 def _is_program(value: object) -> bool:
     return isinstance(value, tuple) and isinstance(value, Program)
+
+
+@functools.lru_cache(maxsize=256)  # `key_of` runs on each call of `lg.jvp` or `lg.vjp`.
+def _is_function_type(kind: Any) -> bool:
+    return issubclass(kind, (*_NAMED, *_WRAPPERS, Native, Program))
 
 
 def _wrapped(program: Any) -> Any:
@@ -55,14 +59,12 @@ def innermost(program: Any) -> Any:
     return program
 
 
-def _held_functions(function: Any) -> list[Any]:
-    """The functions among the closure variables of a function, or the arguments of a partial."""
-    held: list[Any] = []
-    if isinstance(function, functools.partial):
-        held = [*function.args, *function.keywords.values()]
-    elif isinstance(function, types.FunctionType) and function.__closure__:
-        held = [cell.cell_contents for cell in function.__closure__ if cell != _EMPTY_CELL]
-    return [x for x in held if _is_program(x) or isinstance(x, _FUNCTIONS)]
+def _functions_among(values: Iterable[Any]) -> list[Any]:
+    return [x for x in values if _is_function_type(x.__class__)]
+
+
+def _bound_functions(partial: functools.partial[Any]) -> list[Any]:
+    return _functions_among((*partial.args, *partial.keywords.values()))
 
 
 def key_of(program: Any) -> tuple[tuple[Hashable, ...], Native | None]:
@@ -85,11 +87,15 @@ def key_of(program: Any) -> tuple[tuple[Hashable, ...], Native | None]:
             # Code objects from different files can be equal.
             key += part.__code__, part.__code__.co_filename
             if part.__closure__:
-                pending += _held_functions(part)
+                cells = [x.cell_contents for x in part.__closure__ if x != _EMPTY_CELL]
+                pending += _functions_among(cells)
+        elif isinstance(part, functools.partial):
+            key.append(functools.partial)
+            pending += *_bound_functions(part), part.func
         elif (inner := _wrapped(part)) is not None:
             if not isinstance(part, Staged):
                 key.append(type(part))
-            pending += *_held_functions(part), inner
+            pending.append(inner)
         elif isinstance(part, Native):
             key.append(id(part))
             first_native = first_native or part
@@ -175,7 +181,7 @@ def label_of(program: Any) -> Label:
     if (
         isinstance(program, functools.partial)
         and _is_ours(inner)
-        and (held := _held_functions(program))
+        and (held := _bound_functions(program))
     ):
         # A helper of `lg.vjp` or `lg.check_grad` goes by the user's function that it was given.
         first = label_of(held[0])

@@ -47,3 +47,20 @@ def test_a_weight_that_is_no_longer_frozen(caplog):
         model.share_memory()
         torch.testing.assert_close(compiled(x), model(x))
     assert reasons(caplog)[0].endswith("to (frozen nothing) [argument-spec]")
+
+
+@pytest.mark.slow
+def test_a_region_that_is_refused(caplog, monkeypatch):
+    def refuse(*_):
+        raise lg.CompileError("no code for this")
+
+    def function(x):
+        return torch.cos(torch.sin(x))
+
+    monkeypatch.setattr("loopgrad.importers.tracing.evaluate", refuse)
+    compiled, x = torch.compile(function, backend="loopgrad", dynamic=True), torch.ones(3)
+    with pytest.warns(lg.FallbackWarning):
+        torch.testing.assert_close(compiled(x), function(x))
+    first, second, *_ = reasons(caplog)
+    assert first.endswith("it needs static shapes, since no code for this [symbolic-extents]")
+    assert second.endswith("so it is split up: no code for this [routes]")
