@@ -1,5 +1,7 @@
 """Sums of many 16-bit or 32-bit floats, in values and in gradients, against float64."""
 
+import contextlib
+
 import numpy as np
 from hypothesis import strategies
 
@@ -75,7 +77,8 @@ def check(path, loaded):
         found, exact = lg.jit(program)(*args), program(*exact_args)
         if np.max(np.abs(exact)) < 1e-6:  # The variance of a constant.
             return "not run"
-        with np.errstate(all="ignore"):
+        # NumPy's einsum does not take bfloat16.
+        with np.errstate(all="ignore"), contextlib.suppress(TypeError):
             allowed = np.fmax(allowed, 2 * _error(program(*args), exact))
     assert _error(found, exact) <= allowed, f"found {found}\nexpected {exact}"
     return "agreed"
