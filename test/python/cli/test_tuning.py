@@ -1,10 +1,12 @@
 """`loopgrad tune`, `store`, `model` and `replay`."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
 
+from helpers import processes
 from helpers.tuning_cases import ScriptedBench
 from loopgrad.tuning import program
 
@@ -143,3 +145,10 @@ def test_replay(loopgrad, report):
     assert (found["best_ms"], found["share_of_optimum"]) == (3.5, 1)
     assert found == report("replay a.csv --history b.csv b.csv --trials 6 --seed 3")
     assert "36 of 36 rows; 6 failed" in loopgrad("replay a.csv --trials 99")[1]
+
+
+def test_replay_prints_a_word_that_the_terminal_cannot_encode(tmp_path):
+    (tmp_path / "a.csv").write_text("größe,time_ms\n1,2\n2,3\n", "utf-8")
+    code = "import sys; from loopgrad.cli.main import main; sys.exit(main())"
+    command = [sys.executable, "-c", code, "replay", str(tmp_path / "a.csv")]
+    assert "gr\\xf6sse" in " ".join(processes.run(command, PYTHONIOENCODING="ascii"))

@@ -54,14 +54,16 @@ def test_a_value_in_a_comment_is_checked():
         exec(_checked("np.arange(2)  # [0, 2]"))
 
 
-def test_the_program_that_goes_through_each_stage(tmp_path, empty_store):
+def test_the_architecture_shows_real_ir(tmp_path, empty_store):
     def lines(text):
         return [re.sub(r"%[\w#]+(:\d+)?|#map\d*", "%", line.strip()) for line in text.splitlines()]
 
-    lowered = run_examples("architecture", tmp_path)["lowered"]
+    made = run_examples("architecture", tmp_path)
     stages = "input", "differentiated", "scheduled", "target"
-    for stage, shown in zip(stages, blocks("architecture", "mlir"), strict=True):
-        real = iter(lines(lowered.text(stage)))
+    excerpts = [("lowered", stage) for stage in stages]
+    excerpts += [("aliased", "input"), ("budgeted", "differentiated")]
+    for (name, stage), shown in zip(excerpts, blocks("architecture", "mlir"), strict=True):
+        real = iter(lines(made[name].text(stage)))
         for line in lines(shown):
             pattern = ".*".join(map(re.escape, line.split("...")))
             assert any(re.fullmatch(pattern, each) for each in real), (stage, line)
@@ -80,6 +82,16 @@ def test_commands_print_what_the_manual_shows(page, tmp_path):
         program, *words = shlex.split(command)
         path = Path(sysconfig.get_path("scripts"), program)
         assert subprocess.check_output([path, *words], cwd=tmp_path, text=True) == output
+
+
+def test_the_files_that_the_manual_names_exist():
+    folders = [
+        ROOT / x for x in ("", "test/python", "python/loopgrad", "python/loopgrad/targets/cpu")
+    ]
+    text = "".join(path.read_text(encoding="utf-8") for path in PAGES.values())
+    named = set(re.findall(r"`(\w[\w/]*/\w+\.(?:py|td|h|mlir|html\.jinja))`", text))
+    assert len(named) > 50
+    assert not {name for name in named if not any((each / name).exists() for each in folders)}
 
 
 @pytest.mark.parametrize("page", PAGES)
