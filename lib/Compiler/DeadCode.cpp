@@ -19,7 +19,7 @@ Value argument(Operation *op, unsigned region, unsigned number) {
 }
 
 /// A value that an scf op carries: the operands that flow into it, and the block arguments and
-/// results that it flows to.
+/// results that it flows to. It is `Carry` in python/loopgrad/ir/control.py.
 struct Carried {
   Operation *op;
   SmallVector<OpOperand *, 2> sources;

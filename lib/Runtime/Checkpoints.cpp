@@ -18,7 +18,8 @@ size_t Checkpoints::first(int64_t loop) const {
 char *Checkpoints::append(int64_t size, int64_t expected) {
   constexpr int64_t firstBuffer = 64 << 20;
   if (!buffer || top + size > capacity) {
-    // Pages that are never touched cost nothing. Growing by fours keeps a copy within `expected`.
+    // Pages that are never touched cost nothing. The buffer grows by factors of four, so that the
+    // old one and its copy together touch no more than `expected` bytes.
     int64_t needed = std::max(top + size, capacity + 1);
     capacity = expected >= needed ? expected : 2 * needed;
     while (capacity / 4 >= std::max(needed, firstBuffer))

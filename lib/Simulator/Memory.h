@@ -13,7 +13,7 @@ struct Fault : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// For each pipe, the last of its instructions that is known to be done.
+/// For each pipe, the number of the last of its instructions that is known to be done.
 using VectorClock = std::array<int64_t, pipeCount>;
 
 struct Region {
@@ -30,8 +30,8 @@ public:
   /// The region's first element, if all of it is in range and aligned.
   char *locate(const Region &region) const;
 
-  /// Notes an access by the instruction that `known[pipe]` numbers. It must come after all that
-  /// conflict with it.
+  /// Records an access by instruction number `known[pipe]`. Throws a Fault for a race: an earlier,
+  /// conflicting access by another pipe that is not known to be done.
   void touch(const Region &region, bool writes, Pipe pipe, const VectorClock &known);
 
 private:

@@ -65,10 +65,12 @@ class Flow:
     def connect(self, x: ir.Value, y: ir.Value) -> None:
         source, target = info(x), info(y)
         if source.is_differentiable and target.is_differentiable:
+            self._later[x].append(y)
+            self._earlier[y].append(x)
             # Pushes and pops must stay paired, so a tape is active all along or not at all.
-            for one, other in [(x, y), (y, x)][: 1 + (source.kind == target.kind == "tape")]:
-                self._later[one].append(other)
-                self._earlier[other].append(one)
+            if source.kind == target.kind == "tape":
+                self._later[y].append(x)
+                self._earlier[x].append(y)
 
     def after(self, values: Iterable[ir.Value]) -> set[ir.Value]:
         """These values, and those that depend on them."""

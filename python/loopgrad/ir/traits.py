@@ -204,10 +204,22 @@ def body_can_trap(op: ir.Operation) -> bool:
 # raising an error counts as a write.
 _READ, _WRITE, _ALLOCATE, _FREE = 1, 2, 4, 8
 
+_FIXED_EFFECTS = ("arith.", "math.", "tensor.", "memref.", "cf.", "diff.", "sched.", "device.")
+"""In these dialects, the effects of an op with no region and no callee follow from its name."""
+_effects_by_name: dict[str, int] = {}
+
 
 def _has_none_of(op: ir.Operation, unwanted: int) -> bool:
     """Loops and branches never qualify. A loop may not end, and passes work inside both."""
-    return not (op.name.startswith("scf.") or _compiler.memory_effects(op) & unwanted)
+    name = op.name
+    effects = _effects_by_name.get(name)
+    if effects is None:
+        if name.startswith("scf."):
+            return False
+        effects = _compiler.memory_effects(op)
+        if name.startswith(_FIXED_EFFECTS) and not len(op.regions) and not is_call(op):
+            _effects_by_name[name] = effects
+    return not effects & unwanted
 
 
 def is_dead_if_unused(op: ir.Operation) -> bool:

@@ -4,13 +4,13 @@ func.func @f(%x: f64, %v: tensor<?xf32>, %n: index) -> (f64, tensor<?xf32>) {
   return %x, %v : f64, tensor<?xf32>
 }
 
-// CHECK-LABEL: @requests
+// CHECK-LABEL: @derivative_ops
 // CHECK: diff.grad @f(%arg0, %arg1, %arg2) wrt [1, 0] : (f64, tensor<?xf32>, index) -> (f64, tensor<?xf32>, tensor<?xf32>, f64)
 // CHECK: diff.vjp @f(%arg0, %arg1, %arg2) wrt [0] of [1] seeds(%arg1 : tensor<?xf32>) : (f64, tensor<?xf32>, index) -> (f64, tensor<?xf32>, f64)
 // CHECK: diff.jvp @f(%arg0, %arg1, %arg2) wrt [0] of [1] seeds(%arg0 : f64) : (f64, tensor<?xf32>, index) -> (f64, tensor<?xf32>, tensor<?xf32>)
 // CHECK: diff.jvp @f(%arg0, %arg1, %arg2) wrt [] of [0] : (f64,
 // CHECK: diff.stop_gradient %arg1 : tensor<?xf32>
-func.func @requests(%x: f64, %v: tensor<?xf32>, %n: index) {
+func.func @derivative_ops(%x: f64, %v: tensor<?xf32>, %n: index) {
   %0:4 = diff.grad @f(%x, %v, %n) wrt [1, 0]
       : (f64, tensor<?xf32>, index) -> (f64, tensor<?xf32>, tensor<?xf32>, f64)
   %1:3 = diff.vjp @f(%x, %v, %n) wrt [0] of [1] seeds(%v : tensor<?xf32>)
