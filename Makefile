@@ -48,7 +48,7 @@ test: build
 
 test-rest: build
 	$(PYTEST) --tier=rest
-	$(PYTEST_ON_OPENCL) --one-in=8
+	$(PYTEST_ON_OPENCL) --one-in=16 -m "not slow"
 
 test-opencl: build
 	$(PYTEST_ON_OPENCL)

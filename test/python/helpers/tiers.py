@@ -32,7 +32,7 @@ def sample_size(request):
 
 def _rank(item):
     """A random number that stays the same when other tests come and go, or a file moves."""
-    return int.from_bytes(hashlib.sha256(item.name.encode()).digest())
+    return int.from_bytes(hashlib.sha256(f"{item.path.name} {item.name}".encode()).digest())
 
 
 def _quick(items):
