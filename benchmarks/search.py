@@ -20,7 +20,6 @@ import plots
 from loopgrad.costmodel import files
 from loopgrad.costmodel.model import Model
 from loopgrad.costmodel.transfer import Learner
-from loopgrad.schedule.batch import rows_of
 from loopgrad.schedule.plan import Plan
 from loopgrad.store import exchange, queries
 from loopgrad.support import cores
@@ -108,7 +107,7 @@ class Experiment:
         }
 
     def top_five(self, plans: list[Plan], model: Model) -> list[Plan]:
-        scores = model.predict(self.space.features(rows_of(plans, self.space.shape))).mean
+        scores = model.predict(self.space.features(self.space.rows(plans))).mean
         return [plans[k] for k in np.argsort(-scores)[:5]]
 
     def scoring_rate(self, model: Model) -> float:
