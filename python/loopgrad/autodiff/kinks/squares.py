@@ -21,7 +21,9 @@ from loopgrad.autodiff.kinks import elements, roots
 from loopgrad.autodiff.kinks.elements import Element
 from loopgrad.autodiff.kinks.roots import Factor, Roots
 from loopgrad.ir import control, functions, generic, tensor, traits, walk
+from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder, finish_function
+from loopgrad.ir.index import Index
 from loopgrad.ir.types import shape_of
 from loopgrad.transforms.simplify import simplify
 
@@ -88,6 +90,18 @@ def _shifted(b: Builder, which: int, value: ir.Value, root: _Versions, shift: ir
         return b.select(is_zero, 1, value)
     square = b.arith("addf", b.arith("mulf", *root[1:]), b.arith("mulf", shift, shift))
     return b.select(is_zero, square, value)
+
+
+def _leading_part(b: Builder, value: ir.Value, point: Access, extents: Sequence[Index]) -> ir.Value:
+    """Cut each axis that one dimension indexes to that dimension's extent, as a generic needs.
+
+    An element that was followed back through `x[:n]` is in a longer tensor.
+    """
+    if not point:
+        return value
+    axes = zip(point, tensor.extents(b, value), strict=True)
+    sizes = [own if index.plain is None else extents[index.plain] for index, own in axes]
+    return tensor.extract_slice(b, value, tensor.whole(sizes))
 
 
 class _Rewriter:
@@ -175,7 +189,11 @@ class _Rewriter:
             if inner.result in self.roots.radicands:
                 wanted.append(self.roots.radicands[inner.result])
         outer = [x for x in dict.fromkeys(wanted) if elements.generic_of(x.value) is None]
-        inputs = [(each, x.point) for x in outer for each in self.versions(x.value)]
+        inputs = [
+            (_leading_part(b, each, x.point, work.extents), x.point)
+            for x in outer
+            for each in self.versions(x.value)
+        ]
 
         def body(which: int, given: list[ir.Value], at: generic.Position) -> ir.Value:
             loaded = {x: given[3 * k : 3 * k + 3] for k, x in enumerate(outer)}

@@ -319,3 +319,14 @@ def test_true_kinks_keep_their_derivatives():
 
 def test_the_square_of_a_sum_of_kinks_is_a_kink():
     assert not lg.hessian(lambda x: abs(x).sum() ** 2)(np.zeros(3)).any()
+
+
+@pytest.mark.parametrize("root", [abs, lambda x: np.sqrt(x * x), lambda x: np.hypot(x, 0 * x)])
+def test_the_square_of_a_leading_slice_of_a_root(root):
+    def energy(x, n):
+        r = root(x)
+        return np.sum(r[:2] * r[:2]) + np.sum(r[:n] * r[:n]) + np.sum(r[:n, :1] ** 2)
+
+    x, counts = np.array([[0.0, 1.0], [-2.0, 0.0], [3.0, 4.0]]), np.array([[3, 2], [1, 1], [0, 0]])
+    assert_same(lg.value_and_grad(energy)(x, 1), (energy(x, 1), 2 * counts * x))
+    assert_same(lg.hessian(energy)(x, 1).reshape(6, 6), np.diag(2.0 * counts.ravel()))
