@@ -130,7 +130,7 @@ class Case:
     def _mapped(self):
         """Lanes that start apart take different paths. Those on a knife's edge are left out."""
         steps = 1e-30, 0.3, -0.7
-        lanes = [
+        batched = [
             np.stack([x + s * d for s in steps])
             for x, d in zip(self.args, self.direction, strict=False)
         ]
@@ -141,7 +141,7 @@ class Case:
         except _RAISED:
             return [], [], 0
         firm = np.isclose(*near, self.tolerance / 3) & (np.abs(near[0]) < 1e6)
-        found = lg.jit(lg.vmap(self._loss()), target=self.target)(*lanes)
+        found = lg.jit(lg.vmap(self._loss()), target=self.target)(*batched)
         return found[firm], near[0][firm], self.tolerance
 
     def _second(self):

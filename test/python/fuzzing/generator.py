@@ -83,9 +83,9 @@ class _Program(Expressions):
 
     def _rebind(self):
         old = self._variable()
-        twins = [x for x in self.variables if x[1:] == old[1:] and x != old and not x.is_view]
-        if twins and self.chance(5):
-            other = self.pick(*twins).name
+        alike = [x for x in self.variables if x[1:] == old[1:] and x != old and not x.is_view]
+        if alike and self.chance(5):
+            other = self.pick(*alike).name
             swap = f"{old.name}, {other} = {other}, {old.name}"
             self._line(self.pick(swap, f"{old.name} = {other}"))
         else:

@@ -34,9 +34,9 @@ def assert_close(found, expected, tolerance=1e-5):
 
 def assert_trains_alike(model, x, steps=2):
     """The same outputs, gradients and buffers, step after step."""
-    twin, seen = copy.deepcopy(model), []
+    copied, seen = copy.deepcopy(model), []
     with generated():
-        for module, run in ((twin, compiled(twin)), (model, model)):
+        for module, run in ((copied, compiled(copied)), (model, model)):
             optimizer = torch.optim.SGD(module.parameters(), 0.1)
             torch.manual_seed(0)
             for _ in range(steps):

@@ -1,4 +1,4 @@
-"""vmap of each kind of code, and its derivatives, against a Python loop over the lanes."""
+"""vmap of each kind of code, and its derivatives, against a Python loop over the batch."""
 
 import math
 
@@ -14,7 +14,7 @@ TABLE = normal(7, seed=4)
 
 
 def looped(function, *args):
-    return np.stack([function(*(np.copy(x)[()] for x in lane)) for lane in zip(*args, strict=True)])
+    return np.stack([function(*(np.copy(x)[()] for x in each)) for each in zip(*args, strict=True)])
 
 
 def layer(x):
@@ -171,16 +171,16 @@ def test_shared_work_is_done_once_and_a_product_takes_all_lanes():
     assert "scf.if" not in stages(lg.vmap(short_branch), normal(9, 4))
 
 
-@pytest.mark.parametrize(("lanes", "size"), [(23, 10_000), (3, 200_000), (5, 40_000)])
-def test_lanes_with_much_state_run_in_groups(lanes, size):
+@pytest.mark.parametrize(("count", "size"), [(23, 10_000), (3, 200_000), (5, 40_000)])
+def test_a_batch_with_much_state_runs_in_groups(count, size):
     def f(x):
         u = np.full(size, x)
         for _ in range(3):
             u = np.sin(u[::-1]) * x
         return u[0]
 
-    xs = normal(lanes)
-    assert f"tensor<{lanes}x{size}x" not in stages(lg.vmap(f), xs)
+    xs = normal(count)
+    assert f"tensor<{count}x{size}x" not in stages(lg.vmap(f), xs)
     assert_same(lg.vmap(f)(xs), looped(f, xs))
     assert_same(lg.grad(lambda xs: np.sum(lg.vmap(f)(xs)))(xs), looped(lg.grad(f), xs))
 

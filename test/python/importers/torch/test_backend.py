@@ -189,14 +189,14 @@ def test_new_shapes_share_one_compile():
 @pytest.mark.slow
 def test_new_shapes_in_training_and_in_convolutions():
     model = _cnn()
-    run = compiled(twin := copy.deepcopy(model))
+    run = compiled(copied := copy.deepcopy(model))
     for shape in ((2, 3, 18, 17), (3, 3, 20, 16), (4, 3, 16, 19)):
         x = torch.randn(shape)
         with generated():
             run(x).square().sum().backward()
         model(x).square().sum().backward()
         assert_close(
-            [p.grad for p in twin.parameters()], [p.grad for p in model.parameters()], 1e-4
+            [p.grad for p in copied.parameters()], [p.grad for p in model.parameters()], 1e-4
         )
 
 
