@@ -7,6 +7,7 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/Dialect/Utils/StaticValueUtils.h"
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
@@ -33,17 +34,34 @@ bool isLinear(AffineMap map) {
   return linear;
 }
 
+bool isScalarOp(Operation &op) {
+  bool isKnown = isArithmetic(&op) || isa<linalg::IndexOp, tensor::ExtractOp>(op) ||
+                 op.getName().getStringRef() == "diff.stop_gradient";
+  return isKnown && hasOneScalarResult(op);
+}
+
+/// Whether arithmetic computes a value from constants alone. CSE makes a body capture such values.
+bool isConstantExpression(Value value) {
+  SetVector<Value> inputs;
+  inputs.insert(value);
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    Operation *op = inputs[k].getDefiningOp();
+    if (!op || !isScalarOp(*op) || isa<linalg::IndexOp>(op))
+      return false;
+    inputs.insert_range(op->getOperands());
+  }
+  return true;
+}
+
 /// Whether a body is straight-line scalar code that captures only constants and tensors.
 bool isScalarCode(Block &body) {
   auto isAvailable = [&](Value value) {
     return value.getParentBlock() == &body || isa<TensorType>(value.getType()) ||
-           value.getDefiningOp<arith::ConstantOp>();
+           isConstantExpression(value);
   };
-  for (Operation &op : body.without_terminator()) {
-    bool isKnown = isArithmetic(&op) || isa<linalg::IndexOp, tensor::ExtractOp>(op);
-    if (!isKnown || !hasOneScalarResult(op) || !llvm::all_of(op.getOperands(), isAvailable))
+  for (Operation &op : body.without_terminator())
+    if (!isScalarOp(op) || !llvm::all_of(op.getOperands(), isAvailable))
       return false;
-  }
   return llvm::all_of(body.getTerminator()->getOperands(), isAvailable);
 }
 

@@ -12,6 +12,8 @@ from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import element_of, is_tensor, shape_of
 
+_OTHER_SCALAR_OPS = "linalg.index", "tensor.extract", "diff.stop_gradient"
+
 
 class _AnyGeneric:
     """A generic in any form: it may have several results, and any linear indexing maps."""
@@ -96,7 +98,7 @@ class _AnyGeneric:
 
 
 def _is_scalar_code(op: ir.Operation) -> bool:
-    known = traits.is_arithmetic(op.name) or op.name in ("linalg.index", "tensor.extract")
+    known = traits.is_arithmetic(op.name) or op.name in _OTHER_SCALAR_OPS
     return known and len(op.results) == 1 and not is_tensor(op.result)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from mlir import ir
 
 from loopgrad.dtypes import BOOL, INDEX, SUPPORTED
-from loopgrad.ir import _compiler, affine, control, generic, tensor, traits, walk
+from loopgrad.ir import _compiler, affine, control, generic, marks, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.context import cached
 from loopgrad.ir.index import Index, mixed
@@ -312,7 +312,12 @@ def first_non_normal(module: ir.Operation) -> ir.Operation | None:
 def require_normal_form(module: ir.Operation) -> None:
     """Normalize a module unless it is in normal form. One that is stays exactly as it is."""
     check_types(module)
-    if first_non_normal(module) is not None:
+    if (op := first_non_normal(module)) is None:
+        return
+    # Differentiation gives generics that later passes can read, but that the test does not accept:
+    # their `tensor.empty` may come through a call. The passes that precede it leave these marks.
+    is_marked = marks.CAREFUL in module.attributes or marks.DETECTS_NAN in module.attributes
+    if not (is_marked and op.name == "linalg.generic"):
         normalize(module)
 
 

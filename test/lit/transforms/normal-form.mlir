@@ -70,3 +70,23 @@ func.func @expanded_arithmetic(%x: f64) -> i1 {
   %0 = math.isnan %x : f64
   return %0 : i1
 }
+
+// -----
+
+// A body may stop a gradient, and may capture arithmetic on constants, as CSE leaves it.
+// CHECK-LABEL: @as_the_frontend_emits
+// CHECK: arith.negf
+// CHECK: linalg.generic
+func.func @as_the_frontend_emits(%x: tensor<4xf64>) -> tensor<4xf64> {
+  %two = arith.constant 2.0 : f64
+  %factor = arith.negf %two : f64
+  %out = tensor.empty() : tensor<4xf64>
+  %0 = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
+      ins(%x : tensor<4xf64>) outs(%out : tensor<4xf64>) {
+  ^bb0(%element: f64, %old: f64):
+    %1 = diff.stop_gradient %element : f64
+    %2 = arith.mulf %1, %factor : f64
+    linalg.yield %2 : f64
+  } -> tensor<4xf64>
+  return %0 : tensor<4xf64>
+}

@@ -115,3 +115,12 @@ def test_a_call_gives_llvm_the_parts_that_the_pass_makes(empty_store, monkeypatc
         module = ir.Module.parse(text)
         found = [op.get_asm(use_local_scope=True).strip() for op in walk.ops(module.body)]
     assert len(given) > 1 and found == given
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["pendulum", "budget, nested"])
+def test_a_compile_does_not_normalize_its_own_ir(name, tmp_path, empty_store, monkeypatch):
+    """That would turn careful derivatives into scalar loops. An artifact has those too."""
+    monkeypatch.setattr("loopgrad.transforms.normalize.normalize", lambda _: pytest.fail("it did"))
+    function, args = compiled(name, "npu-910b")
+    function.export(tmp_path / "program.lgx", *args)
