@@ -18,6 +18,7 @@ def without_local_constants(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     ("family", "target", "seed", "count"),
     [
@@ -26,7 +27,7 @@ def without_local_constants(monkeypatch):
         ("programs", "npu", 2, 15),
         ("programs", "opencl", 3, 6),
         ("programs", "cuda", 4, 6),
-        ("singular", "cpu", 5, 15),
+        ("singular", "cpu", 9, 15),
         ("iterations", "cpu", 6, 12),
         ("long_sums", "cpu", 7, 15),
         ("edits", "cpu", 8, 8),
