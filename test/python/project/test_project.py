@@ -67,7 +67,9 @@ def test_importing_loads_no_compiler(module):
     )
     compiler = "mlir", "llvm", "loopgrad.ir", "loopgrad.frontend", "loopgrad.driver"
     assert module in loaded.stdout.split()
-    assert [name for name in loaded.stdout.split() if name.startswith(compiler)] == []
+    found = {name for name in loaded.stdout.split() if name.startswith(compiler)}
+    # These define `Compiled`, and import the rest of the driver at its first compile.
+    assert found == {f"loopgrad.driver{name}" for name in ("", ".compiled", ".specialization")}
 
 
 @pytest.mark.slow
