@@ -329,7 +329,7 @@ class InsertChecks(Pass):
     name = "insert-checks"
 
     def run(self, module: ir.Operation) -> None:
-        check_types(module)
+        check_types(module, MAX_ELEMENTS)
         for function in structured_functions(module):
             _check_single_use_of_tapes(walk.body(function), set())
         _insert(module, _BEFORE_EXPANSION)

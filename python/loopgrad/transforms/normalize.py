@@ -38,6 +38,9 @@ _KEPT = {
 _KINDS = ("scalar", "tensor", "tape", "budget")
 _RECURSION_LIMIT = 1000  # Python's default.
 MAX_ELEMENTS = 2**40
+"""Of a tensor in a module that a user wrote."""
+_MAX_ADDRESSABLE = 2**60 - 1
+"""Of any tensor, so that its bytes fit an index. Up to this, it fails only if it is allocated."""
 
 _Rewrite = Callable[[Builder, ir.Operation], Sequence[ir.Value] | None]
 """Gives an operation's replacement, or None if it stays."""
@@ -229,14 +232,14 @@ _REWRITES: dict[str, _Rewrite] = {
 
 
 @cached
-def _problem_with(type_: ir.Type) -> str | None:
+def _problem_with(type_: ir.Type, max_elements: int) -> str | None:
     described = describe(type_)
     is_known = described.kind in _KINDS and described.element.is_supported
     if not is_known or (described.kind == "tensor" and type_.encoding is not None):
         supported = ", ".join(map(str, (*SUPPORTED, INDEX)))
         return f"the type {type_} is not supported: use {supported}, or ranked tensors of them"
-    if math.prod(n for n in described.shape if n) > MAX_ELEMENTS:
-        return f"the type {type_} has more than {MAX_ELEMENTS:,} elements"
+    if math.prod(n for n in described.shape if n) > max_elements:
+        return f"the type {type_} has more than {max_elements:,} elements"
     return None
 
 
@@ -269,15 +272,15 @@ def _normalize(b: Builder, code: Sequence[ir.Operation]) -> None:
             b.replace(op, found)
 
 
-def check_types(module: ir.Operation) -> None:
+def check_types(module: ir.Operation, max_elements: int = _MAX_ADDRESSABLE) -> None:
     """Refuse the first value whose type the passes on tensors cannot handle."""
     for function in structured_functions(module):
-        if not any(map(_problem_with, walk.types_under(function))):
+        if not any(_problem_with(each, max_elements) for each in walk.types_under(function)):
             continue
         for op in (function, *walk.nested(walk.body(function))):
             arguments = [x for block in walk.blocks(op) for x in walk.arguments(block)]
             for value in (*walk.results(op), *arguments):
-                if problem := _problem_with(value.type):
+                if problem := _problem_with(value.type, max_elements):
                     raise InvalidIR(op, problem)
 
 
@@ -288,7 +291,7 @@ def expand_upstream(module: ir.Operation) -> None:
 
 
 def normalize(module: ir.Operation, recursion_limit: int = _RECURSION_LIMIT) -> None:
-    check_types(module)
+    check_types(module, MAX_ELEMENTS)
     expand_upstream(module)
     inline_calls(module, recursion_limit)
     for function in structured_functions(module):

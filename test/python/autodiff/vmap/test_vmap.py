@@ -147,9 +147,9 @@ def test_gradients_commute_with_the_map(function):
 
 @pytest.mark.parametrize("last", [False, True])
 @pytest.mark.parametrize("function", [layer, reshaped, recurrent, gather, scatter, shared_while])
-def test_groups_of_a_run_time_number_of_lanes_in_each_layout(function, last, monkeypatch):
-    monkeypatch.setattr(costs, "width", lambda _: 3)
-    monkeypatch.setattr(costs, "lanes_last", lambda *_: last)
+def test_groups_of_a_run_time_batch_in_each_layout(function, last, monkeypatch):
+    monkeypatch.setattr(costs, "group_size", lambda _: 3)
+    monkeypatch.setattr(costs, "batch_axis_last", lambda *_: last)
     monkeypatch.setattr(costs, "isolate_loops", lambda _: None)
 
     def chosen(xs):

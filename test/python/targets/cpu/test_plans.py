@@ -9,8 +9,9 @@ import loopgrad as lg
 from helpers.oracle import check, normal
 from loopgrad.driver import cache
 from loopgrad.schedule.plan import Plan, parse
-from loopgrad.targets import choose, registry
+from loopgrad.targets import registry
 from loopgrad.targets.cpu.lowering import functions
+from loopgrad.targets.cpu.target import Cpu
 
 TARGETS = [name for name in registry.files() if registry.resolve(name).runs_here()]
 
@@ -69,11 +70,11 @@ def test_random_plans(program, seed, monkeypatch):
     rng = random.Random(seed)
     chosen = []
 
-    def plan(shape, *_):
+    def plan(_, shape, threads):
         chosen.append(random_plan(shape, rng))
         return chosen[-1]
 
-    monkeypatch.setattr(choose, "default_plan", plan)
+    monkeypatch.setattr(Cpu, "default_plan", plan)
     monkeypatch.setattr(cache, "load", lambda key: None)
     monkeypatch.setattr(cache, "store", lambda key, executable: None)
     monkeypatch.setenv("LOOPGRAD_NUM_THREADS", "3")

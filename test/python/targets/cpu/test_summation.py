@@ -5,7 +5,7 @@ import pytest
 
 import loopgrad as lg
 from loopgrad.schedule.plan import Plan
-from loopgrad.targets import choose
+from loopgrad.targets.cpu.target import Cpu
 
 EPS = np.finfo(np.float32).eps
 
@@ -60,7 +60,7 @@ def test_small_terms_survive_a_large_one_in_a_product():
     ],
 )
 def test_whatever_the_plan(plan, monkeypatch, empty_store):
-    monkeypatch.setattr(choose, "default_plan", lambda *_: plan)
+    monkeypatch.setattr(Cpu, "default_plan", lambda *_: plan)
     assert error(lambda x: x[:, :, :301].sum((1, 2)), tenths(5, 203, 310)) < 4 * EPS
 
 
