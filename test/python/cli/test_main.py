@@ -138,7 +138,7 @@ class Trap:
     ("line", "message"),
     [
         ("missing.py", "there is no file missing.py"),
-        ("x.npy", "must be a .mlir or a .py file"),
+        ("x.npy", "must be a .mlirbc, a .mlir or a .py file"),
         ("model.py", "--function: scale, parts, pick, endless, slope"),
         ("module.mlir -f g", "has no function 'g'; it has pick"),
         ("empty.mlir", "has no functions"),

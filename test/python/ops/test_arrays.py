@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import loopgrad as lg
 from helpers.built_functions import compiled, text_of
 from helpers.oracle import assert_same, normal
-from loopgrad.dtypes import I32
+from loopgrad.dtypes import F64, I32
 from loopgrad.ir import tensor
 from loopgrad.ops import (
     contract,
@@ -156,7 +156,7 @@ CASES = {
         np.ones((3, 0)),
     ),
     "first maximum or NaN": (
-        lambda b, x: reduce.position_of(b, "max", x, 1),
+        lambda b, x: reduce.position_of(b, "max", x, F64, 1),
         lambda x: x.argmax(1),
         np.array([[1, 3, 3], [9, np.nan, np.nan]]),
     ),
@@ -172,7 +172,7 @@ CASES = {
     ),
     "patches": (lambda b, x: windows.patches(b, x, [2], [2], [3]), _windows, IMAGES),
     "pool": (
-        lambda b, x: windows.pool(b, "max", x, [2], [2], [3]),
+        lambda b, x: windows.pool(b, "max", x, F64, [2], [2], [3]),
         lambda x: _windows(x).max(-1),
         IMAGES,
     ),
