@@ -17,7 +17,6 @@ from loopgrad.frontend import entry
 from loopgrad.ir import interface, marks, traits, walk
 from loopgrad.ir.context import compiling
 from loopgrad.runtime.careful import with_fallback
-from loopgrad.runtime.device.function import Function as DeviceFunction
 from loopgrad.runtime.executable import Exceptions, Executable, Function
 from loopgrad.runtime.passing import passing
 from loopgrad.runtime.ports import Update
@@ -59,6 +58,9 @@ def link(
 
 def observing(function: Function, executable: Executable, seen: list[Observation]) -> Call:
     """Wrap a function so that each call appends its measurements to `seen`."""
+    # A call on a CPU that is not profiled is spared this import.
+    from loopgrad.runtime.device.function import Function as DeviceFunction
+
     writes = any(port.update == Update.IN_PLACE for port in executable.arguments)
 
     def observe(inputs: list[Any]) -> list[Any]:

@@ -21,8 +21,6 @@ from loopgrad.ir.passes import run_pipeline, span_of
 from loopgrad.ir.types import describe, element_of, is_tensor, shape_of
 from loopgrad.ops import elementwise
 from loopgrad.staging import MlirFunction
-from loopgrad.transforms.checks import InsertChecks
-from loopgrad.transforms.normalize import Normalize
 
 _KINDS = "bif"
 """A Python scalar converts to a type of its own kind, or of a later one."""
@@ -31,6 +29,10 @@ _KINDS = "bif"
 @functools.lru_cache(maxsize=32)
 def _checked_module(source: str | bytes, file: str, limit: int) -> ir.Module:
     """The module in normal form. It is shared, so callers only copy from it."""
+    # Every trace loads this module, and few need these passes.
+    from loopgrad.transforms.checks import InsertChecks
+    from loopgrad.transforms.normalize import Normalize
+
     module = parsing.parse(source, file)
     normalizing = f"{Normalize.name}{{recursion_limit={limit}}}"
     run_pipeline(module.operation, [InsertChecks.name, normalizing])
