@@ -157,6 +157,18 @@ def test_many_filters_are_computed_with_the_channels_last(filters, result):
     check_gradient(lambda operands: sum(np.sum(np.sin(y)) for y in layers(operands)), operands)
 
 
+@pytest.mark.parametrize(("filters", "groups"), [((16, 16, 1, 1), 1), ((16, 1, 3, 3), 16)])
+@pytest.mark.parametrize(("width", "result"), [(7, "2x5x7x16x"), (40, "2x16x")])
+def test_a_light_convolution_of_long_rows_is_not_transposed(filters, groups, width, result):
+    def layer(x, weight):
+        return nn.conv2d(x, weight, padding="same", groups=groups)
+
+    operands = normal(2, 16, 5, width), normal(*filters)
+    text = lg.jit(layer).lower(*operands).text("input")
+    assert result in text and (f"2x5x{width}x16x" in text) == (width == 7)
+    check(layer, *operands)
+
+
 @pytest.mark.parametrize("dtype", ["f2", "f4", "i4"])
 def test_axes_layouts_and_python_numbers(dtype):
     def layers(x, eps):

@@ -1,7 +1,8 @@
 """Convolution and pooling, on arrays with the axes batch, channels and space.
 
 They are computed with the channels last, and give transposed views. Vectors are then full whatever
-the size of the image. Too few channels would leave vectors mostly empty, so those stay first.
+the size of the image. An input with the channels first keeps that layout if there are too few
+channels to fill vectors, or if its rows fill them and the work is too light to repay transposing.
 """
 
 from __future__ import annotations
@@ -30,6 +31,7 @@ from loopgrad.ops import padding, windows
 Margins = Sequence[tuple[Any, Any]]
 
 _VECTOR_CHANNELS = 16
+_LONG_ROW = 32
 
 
 class Geometry(NamedTuple):
@@ -72,8 +74,10 @@ def padded(x: Any, margins: Margins, filler: Any = 0, mode: str = "constant") ->
     ]
 
 
-def _stays_channels_first(x: Any, channels: Any) -> bool:
-    return isinstance(channels, int) and channels < _VECTOR_CHANNELS and stored_order(x) is None
+def _stays_channels_first(x: Any, channels: Any, *, is_light: bool = False) -> bool:
+    has_few = isinstance(channels, int) and channels < _VECTOR_CHANNELS
+    has_long_rows = isinstance(x.shape[-1], int) and x.shape[-1] >= _LONG_ROW
+    return stored_order(x) is None and (has_few or (is_light and has_long_rows))
 
 
 def _channels_last(x: Any, margins: Margins, filler: Any) -> Any:
@@ -84,7 +88,9 @@ def convolve(x: Any, weight: Any, bias: Any, geometry: Geometry, groups: int = 1
     if x.shape[1] != weight.shape[1] * groups or weight.shape[0] % groups:
         raise ValueError(f"filters of shape {weight.shape} do not fit an input of shape {x.shape}")
     b, steps = current().b, (geometry.strides, geometry.dilations)
-    if _stays_channels_first(x, weight.shape[0]):
+    is_depthwise, is_pointwise = groups > 1 and weight.shape[1] == 1, max(geometry.window) == 1
+    is_light = (is_depthwise or is_pointwise) and max(geometry.strides) == 1
+    if _stays_channels_first(x, weight.shape[0], is_light=is_light):
         images = to_ir(padded(x, geometry.margins))
         found = wrap(windows.correlate(b, images, to_ir(weight), *steps, groups), element_type(x))
     else:
