@@ -27,9 +27,10 @@ def largest(b: Builder, value: ir.Value) -> ir.Value:
     return reduce.reduce(b, "max", sizes, range(len(shape_of(value))), zero)
 
 
-def _move_up(flag: ir.Operation) -> None:
+def _move_up(test: Test) -> None:
     """Test as early as possible, so that no array's tangent must outlive a write to it."""
-    makers = (walk.definer(x) for x in walk.operands(flag))
+    flag, measured = test.flag, (test.comparison.quantity, test.comparison.threshold)
+    makers = (walk.definer(x) for x in (*walk.operands(flag), *measured))
     local = [op.results[0] for op in makers if op is not None and op.block == flag.block]
     if local:
         flag.move_after(walk.definer(functools.reduce(walk.later, local)))
@@ -50,7 +51,7 @@ def _measure(b: Builder, test: Test, tangent_norms: TangentNorms) -> Gauges:
 def add(function: ir.Operation, tests: Sequence[Test], varied: Set[ir.Value]) -> None:
     """Give each test its gauges. They read stand-ins for the tangents."""
     for test in tests:
-        _move_up(test.flag)
+        _move_up(test)
     code = walk.ops(walk.body(function))
     with Builder(walk.body(function), function.location) as b:
         tangent_norms = TangentNorms(b, [test.norm for test in tests if test.norm], varied)

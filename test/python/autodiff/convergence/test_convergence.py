@@ -663,3 +663,22 @@ def ignores_its_solver(a):
 def test_a_program_with_no_such_derivative_gets_no_code_for_it(run):
     assert "custom_root" not in lg.grad(run).lower(0.5).text("differentiated")
     assert "custom_root" in lg.grad(newton).lower(0.5).text("differentiated")
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_isclose_of_scalars_that_start_equal(order):
+    def curve(y):
+        return y + 0.3 * np.sin(y)
+
+    def solve(x, newton):
+        y, goal = 0.0, curve(np.sin(x[0]) + x[1] * x[2])
+        for _ in range(200):
+            y = y - (curve(y) - goal) / (1 + 0.3 * np.cos(y) if newton else 2)
+            if np.allclose(curve(y), goal, rtol=0, atol=1e-10):
+                break
+        return y
+
+    x, derive = np.array([0.0, 0.0, -0.5]), (lg.grad, lg.hessian)[order - 1]
+    expected = derive(lambda x: np.sin(x[0]) + x[1] * x[2])(x)
+    for newton in (True, False):
+        np.testing.assert_allclose(derive(solve)(x, newton), expected, atol=1e-6)
