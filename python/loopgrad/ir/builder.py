@@ -56,6 +56,7 @@ class Builder:
         self._discarded = self.block()
         self._constants: dict[tuple[ir.Type, object], ir.Value] = {}
         self._numbers: dict[ir.Value, Number | None] = {}
+        self._replacements: dict[ir.Value, ir.Value] = {}
         self.ip = ir.InsertionPoint(entry)
         self.index = IndexMath(self)
         self.extents: dict[ir.Value, list[int | ir.Value]] = {}
@@ -201,7 +202,15 @@ class Builder:
     def replace(self, op: ir.Operation, values: Sequence[ir.Value]) -> None:
         for old, new in zip(walk.results(op), values, strict=True):
             old.replace_all_uses_with(new)
+            if new != old:
+                self._replacements[old] = new
         self.discard(op)
+
+    def latest(self, value: ir.Value) -> ir.Value:
+        """What stands for a remembered value, whose op `replace` may since have discarded."""
+        while value in self._replacements:
+            value = self._replacements[value]
+        return value
 
     # Scalars and vectors.
 

@@ -115,7 +115,7 @@ def extents(b: Builder, value: ir.Value) -> list[Index]:
         return list(shape)
     if value not in b.extents:
         b.extents[value] = _dynamic_extents(b, value, shape)
-    return list(b.extents[value])
+    return [n if isinstance(n, int) else b.latest(n) for n in b.extents[value]]
 
 
 def _dynamic_extents(b: Builder, value: ir.Value, shape: Shape) -> list[Index]:
@@ -165,7 +165,8 @@ def filler(b: Builder, value: ir.Value) -> ir.Value | None:
                 scalar, scalar
             )
             b.fills[value] = None if is_tensor(scalar) else scalar
-    return b.fills[value]
+    found = b.fills[value]
+    return None if found is None else b.latest(found)
 
 
 def known_element(b: Builder, value: ir.Value) -> Number | None:
