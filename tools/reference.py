@@ -1,10 +1,18 @@
-"""Write docs/reference/ from the dialects' ODS and the passes' docstrings."""
+"""Write docs/reference/, and the list of supported functions in docs/numpy.md, from the source."""
 
 import importlib
 import re
+import sys
 from pathlib import Path
 
+import numpy as np
+
 from loopgrad.cli import passes
+from loopgrad.frontend.boundary import objects
+from loopgrad.frontend.library import registry
+from loopgrad.frontend.library.numpy import conversion
+from loopgrad.frontend.tracer import dispatch, hints
+from loopgrad.ops import scalar
 
 ROOT = Path(__file__).parents[1]
 _NOTICE = "<!-- Written by `make docs`. Change {source} instead. -->\n\n"
@@ -43,10 +51,49 @@ def passes_page() -> str:
     return _NOTICE.format(source="the passes' docstrings") + "\n".join(lines) + "\n"
 
 
+def _is_supported(function: object) -> bool:
+    if isinstance(function, np.ufunc) and function.__name__ in scalar.UFUNCS:
+        return True
+    # An object that is indexed, such as np.r_, is listed by its class.
+    indexed = not isinstance(function, np.generic) and type(function) in dispatch.FUNCTIONS
+    return objects.is_known(function) if callable(function) else indexed
+
+
+def function_table() -> str:
+    """What the frontend's tables hold, by the module that a program takes it from."""
+    for name in dispatch.DEFERRED:
+        importlib.import_module(name)
+    dispatch.load_deferred()
+    conversion.register_scalar_types()
+    homes = {hints.public_name(each).rpartition(".")[0] for each in list(dispatch.FUNCTIONS)}
+    rows = {}
+    for home in sorted({*homes, "scipy.special"}):
+        module = sys.modules.get(re.sub(r"^np\b", "numpy", home))
+        if module and home.partition(".")[0] in ("np", "scipy", "math", "cmath"):
+            public = getattr(module, "__all__", vars(module))
+            rows[f"`{home}`"] = [x for x in public if _is_supported(vars(module).get(x))]
+    attributes = [*dispatch.METHODS, *dispatch.PROPERTIES, "dtype", "ndim", "shape", "size"]
+    rows["Arrays' own"] = [name for name in attributes if not name.startswith("_")]
+    rows["Ufuncs' own"] = list(registry.UFUNC_METHODS)
+    lines = ["| Where | Names |", "|---|---|"]
+    for where, names in rows.items():
+        listed = ", ".join(f"`{name}`" for name in sorted(sorted(set(names)), key=str.lower))
+        lines += [f"| {where} | {listed} |"] if names else []
+    return "\n".join(lines)
+
+
+def numpy_page(text: str) -> str:
+    """The page, with a new table between its marks."""
+    start, end = _NOTICE.format(source="the frontend's tables"), "\n\n<!-- The list ends here. -->"
+    return text[: text.index(start)] + start + function_table() + text[text.index(end) :]
+
+
 def pages() -> dict[Path, str]:
     names = sorted({path.parent.name for path in ROOT.glob("dialects/*/*.td")})
     found = {name: dialect_page(name) for name in names} | {"passes": passes_page()}
-    return {ROOT / "docs" / "reference" / f"{name}.md": text for name, text in found.items()}
+    manual = ROOT / "docs" / "numpy.md"
+    reference = {ROOT / "docs" / "reference" / f"{name}.md": text for name, text in found.items()}
+    return reference | {manual: numpy_page(manual.read_text(encoding="utf-8"))}
 
 
 def main() -> None:

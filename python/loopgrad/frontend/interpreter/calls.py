@@ -23,7 +23,6 @@ from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library import native
 from loopgrad.frontend.library.callbacks import Vectorized
 from loopgrad.frontend.library.native import adopt, materialize
-from loopgrad.frontend.library.scipy import special
 from loopgrad.frontend.recursion.detection import RecursionPlan, Recursions
 from loopgrad.frontend.syntax import parameters
 from loopgrad.frontend.syntax.frames import Closure, Partial
@@ -110,8 +109,6 @@ class Calls:
         if function is isinstance or function is type:
             self._check_type_test(function, args)
         library = library_of(function)
-        if library == "scipy":  # The traced function may have been the first to import it.
-            special.register()
         is_lazy = library == "itertools" and function not in _EAGER_ITERTOOLS
         with self.trace.early() if is_lazy and function not in FUNCTIONS else nullcontext():
             found = native.call(function, args, kwargs)

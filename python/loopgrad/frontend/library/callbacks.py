@@ -11,8 +11,6 @@ import numpy as np
 
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library import native
-from loopgrad.frontend.tracer.trace import current
-from loopgrad.support import trees
 
 
 @dataclass(eq=False)
@@ -29,12 +27,7 @@ class Vectorized:
             "a vectorized Python function is supported only on constants",
             "write a `for` loop or a comprehension",
         )
-
-        def element(*given: Any, **named: Any) -> Any:
-            given, named = trees.map_leaves(_traced, (given, named))
-            found = current().call(self.function, given, named)
-            return trees.map_leaves(lambda leaf: native.known(leaf, error), found)
-
+        element = native.on_constants(self.function, error)
         return native.adopt(native.fold(self.wrap(element), args, kwargs, error))
 
 
@@ -43,7 +36,3 @@ def python_function_of(ufunc: np.ufunc) -> Any:
     if ufunc.types != ["O" * ufunc.nin + "->" + "O" * ufunc.nout]:
         return None
     return next(filter(callable, gc.get_referents(ufunc)), None)
-
-
-def _traced(leaf: Any) -> Any:
-    return native.adopt(leaf) if isinstance(leaf, np.ndarray) else leaf

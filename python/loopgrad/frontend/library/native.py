@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 import operator
+import types
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,12 @@ from loopgrad import staging
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import iterators, lists
 from loopgrad.frontend.control.lists import GrownList
+from loopgrad.frontend.library.purity import is_pure
+from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.syntax.source import library_of
 from loopgrad.frontend.tracer import abstract_values, hints, merged_values
 from loopgrad.frontend.tracer.conversions import check_plain, constant_of, to_array, to_ir
-from loopgrad.frontend.tracer.dispatch import FUNCTIONS, METHODS, unsupported
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS, METHODS, load_deferred, unsupported
 from loopgrad.frontend.tracer.merged_values import Choice, Optional, Poison
 from loopgrad.frontend.tracer.trace import current, natively, refuse
 from loopgrad.frontend.tracer.values import Array, Traced, element_type
@@ -30,14 +33,6 @@ _OPERATORS = {
     for name in "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift neg pos "
     "abs invert eq ne lt le gt ge index itemgetter".split()
 }
-_CONSTANT_ONLY = {complex, bin, hex, ord, chr, repr, format, issubclass}
-# NumPy's functions that read the world, or whose result is not decided by their arguments' values.
-_IMPURE = (
-    *("load", "save", "from", "genfrom", "set", "get", "memmap", "ndarray", "info", "show", "rand"),
-    *("read_", "write_", "open"),
-)
-_IMPURE_NAMES = ("shares_memory", "may_share_memory", "nditer", "datetime64", "DataSource")
-_IMPURE_MODULES = ("random", "ctypeslib", "testing", "f2py")
 
 
 def materialize(value: Any, name: str = "this") -> Any:
@@ -144,29 +139,17 @@ def _call_library(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
         or library_of(function) == "itertools"
     ):
         return natively(function, *args, **kwargs)
+    if load_deferred():
+        return _call_library(function, args, kwargs)
+    if isinstance(function, types.MethodType) and function.__func__ in FUNCTIONS:
+        return FUNCTIONS[function.__func__](owner, *args, **kwargs)
     return _call_on_constants(function, args, kwargs)
-
-
-def _is_pure(function: Any) -> bool:
-    name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
-    modules = f"{getattr(function, '__module__', '')} {type(owner).__module__}"
-    if (
-        any(x in modules for x in _IMPURE_MODULES)
-        or name.startswith(_IMPURE)
-        or name in _IMPURE_NAMES
-    ):
-        return False
-    return (
-        library_of(function) in ("numpy", "math")
-        or function in _CONSTANT_ONLY
-        or isinstance(owner, int | float | np.generic)
-    )
 
 
 def _call_on_constants(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Run a pure library function that has no traced version, if its arguments are all known."""
     error = unsupported(function)
-    if not _is_pure(function):
+    if not is_pure(function):
         raise error
     return fold(function, args, kwargs, error)
 
@@ -181,15 +164,31 @@ def known(value: Any, error: CompileError) -> Any:
     return found
 
 
+def on_constants(function: Any, error: CompileError) -> Callable[..., Any]:
+    """The user's function, for a library to call with real values. It is traced, so its globals
+    are guarded. Refuse with `error` unless its result is known.
+    """
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = trees.map_leaves(
+            lambda leaf: to_array(leaf) if isinstance(leaf, np.ndarray) else leaf, (args, kwargs)
+        )
+        found = current().call(function, args, kwargs)
+        return trees.map_leaves(lambda leaf: known(leaf, error), found)
+
+    return run
+
+
 def fold(function: Any, args: Sequence[Any], kwargs: dict[str, Any], error: CompileError) -> Any:
     """Run a function now, on real values. Refuse with `error` unless they are all known."""
     arrays: list[tuple[Array, Any]] = []
 
     def real(value: Any) -> Any:
+        if isinstance(value, Closure | Partial):
+            return on_constants(value, error)
         found = known(value, error)
         if isinstance(value, Array):
-            found.flags.writeable = False
-            arrays.append((value, found))
+            arrays.append((value, found := found.copy()))
         return found
 
     def traced(leaf: Any) -> Any:
@@ -201,4 +200,9 @@ def fold(function: Any, args: Sequence[Any], kwargs: dict[str, Any], error: Comp
         return leaf
 
     real_args, real_kwargs = trees.map_leaves(real, (list(args), kwargs))
-    return trees.map_leaves(traced, natively(function, *real_args, **real_kwargs))
+    before = [data.tobytes() for _, data in arrays]
+    result = natively(function, *real_args, **real_kwargs)
+    for (array, data), content in zip(arrays, before, strict=True):
+        if data.tobytes() != content:  # Such as `out`.
+            array.write(to_ir(data))
+    return trees.map_leaves(traced, result)

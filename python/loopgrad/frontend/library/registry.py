@@ -12,6 +12,7 @@ import numpy as np
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, METHODS
+from loopgrad.frontend.tracer.hints import public_name
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, asarray, dtype_of
 from loopgrad.ops import elementwise
@@ -44,7 +45,7 @@ def provides(
     """
 
     def register(function: _Function) -> _Function:
-        def call(name: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+        def call(name: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
             leaves = trees.leaves((args, kwargs))
             if fold and original and all(isinstance(leaf, _PLAIN) for leaf in leaves):
                 return original(*args, **kwargs)
@@ -58,9 +59,7 @@ def provides(
             return result if target is None else _write_out(result, target)
 
         for original in originals:
-            module = getattr(original, "__module__", "numpy").replace("numpy", "np")
-            name = f"{module}.{original.__name__}"
-            FUNCTIONS[original] = functools.partial(call, name, original)
+            FUNCTIONS[original] = functools.partial(call, original, original)
         if method:
             METHODS[method] = functools.partial(call, f".{method}()", None)
         if ufunc_method:
@@ -70,8 +69,11 @@ def provides(
     return register
 
 
-def call_checked(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call `function`, and explain under `name` if it does not take these arguments."""
+def call_checked(name: Any, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function`, and explain under `name` if it does not take these arguments.
+
+    `name` is a string, or the library's function that `function` stands for.
+    """
     try:
         return function(*args, **kwargs)
     except TypeError:
@@ -82,7 +84,8 @@ def call_checked(name: str, function: Callable[..., Any], /, *args: Any, **kwarg
             unknown = [key for key in kwargs if key not in signature.parameters]
             problem = f"the argument `{unknown[0]}` is not supported" if unknown else error
             known = ", ".join(each for each in signature.parameters if each != "ufunc")
-            raise CompileError(f"{name}: {problem}", f"pass only {known}") from None
+            shown = name if isinstance(name, str) else public_name(name)
+            raise CompileError(f"{shown}: {problem}", f"pass only {known}") from None
         raise
 
 

@@ -5,6 +5,8 @@ The modules of `library` and `transforms` fill them on import.
 
 from __future__ import annotations
 
+import importlib
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -41,14 +43,30 @@ def method(*names: str) -> Callable[[_Function], _Function]:
     return register
 
 
+DEFERRED = {
+    "scipy.special": "loopgrad.frontend.library.scipy.special",
+}
+"""For a library's module, ours that adds its functions to the tables when it is imported."""
+
+
+def load_deferred() -> bool:
+    """Add the functions of the libraries that are imported. Returns whether any are new.
+
+    Call this when a function is missing from the tables, so that other programs do not pay for it.
+    """
+    missing = [
+        ours
+        for theirs, ours in DEFERRED.items()
+        if theirs in sys.modules and ours not in sys.modules
+    ]
+    for name in missing:
+        importlib.import_module(name)
+    return bool(missing)
+
+
 def unsupported(function: Any) -> CompileError:
-    module = (getattr(function, "__module__", None) or "").replace("numpy", "np")
-    name = getattr(function, "__name__", type(function).__name__)
-    public = module.partition("._")[0].lstrip("_")
-    shown = name if public in ("", "builtins", "main__") else f"{public}.{name}"
-    return CompileError(
-        f"{shown} is not supported in compiled code", hints.for_call(function, module, name)
-    )
+    name = hints.public_name(function)
+    return CompileError(f"{name} is not supported in compiled code", hints.for_call(function, name))
 
 
 _Tracer = TypeVar("_Tracer", bound=Callable[[Any, Sequence[Any], dict[str, Any]], Any])

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import builtins
 import difflib
+import re
+import sys
+import types
 from typing import Any
 
 import numpy as np
 
 from loopgrad.errors import CompileError
 
-_OUTSIDE = "write it with loops and supported operations, or call it outside and pass in the result"
+_CALLBACK = (
+    "write it with what docs/numpy.md lists, or call it through `lg.pure_callback`, which needs a "
+    "custom rule to be differentiated"
+)
 _LOOP = "write a `for` loop or a comprehension"
 _NAMED_TUPLE = "use a `typing.NamedTuple` with `_replace`, or a dict; or make the object outside"
 _BY_NAME = {
@@ -36,15 +43,46 @@ _BY_TEXT = {
 }
 
 
-def for_call(function: Any, module: str, name: str) -> str:
-    if "random" in module:
+def public_name(function: Any) -> str:
+    """The name by which a program reaches a library's function, such as `scipy.stats.norm.cdf`."""
+    owner = getattr(function, "__self__", None)
+    name = getattr(function, "__name__", None) or getattr(function, "name", None)
+    if not (owner is None or isinstance(owner, types.ModuleType)):
+        return f"{public_name(owner)}.{name}"
+    module = getattr(function, "__module__", None) or getattr(owner, "__name__", None)
+    parts = (module or ("scipy.special" if isinstance(function, np.ufunc) else "")).split(".")
+    homes = [".".join(parts[:k]) for k in range(1, len(parts) + 1)]
+    homes = [home for home in homes if "._" not in home]
+    if isinstance(function, np.ufunc):
+        homes = ["numpy", *homes]
+    for home in homes:
+        members = getattr(sys.modules.get(home), "__dict__", {})
+        names = [key for key, member in members.items() if member is function]
+        if names:
+            return _qualified(home, name if name in names else names[0])
+    if not hasattr(function, "__name__"):
+        return public_name(type(function))
+    return _qualified(homes[-1], getattr(function, "__qualname__", str(name)).rpartition(">.")[2])
+
+
+def _qualified(module: str, name: str) -> str:
+    module = re.sub(r"^numpy\b", "np", module).lstrip("_")
+    return name if module in ("", "builtins", "main__") else f"{module}.{name}"
+
+
+def for_call(function: Any, name: str) -> str:
+    """For a function that is not supported. `name` is its public name."""
+    module, _, last = name.rpartition(".")
+    if "random" in module or last == "rvs":
         return "draw the numbers outside, and pass them in as an array"
-    if module.startswith("scipy.linalg") and hasattr(np.linalg, name):
-        return f"use `np.linalg.{name}` if docs/numpy.md lists it; otherwise {_OUTSIDE}"
-    is_library = module.partition(".")[0] in ("np", "scipy", "builtins", "collections")
+    if module == "scipy.linalg" and hasattr(np.linalg, last):
+        return f"use `np.linalg.{last}` if docs/numpy.md lists it; otherwise {_CALLBACK}"
+    is_library = module.partition(".")[0] in ("np", "scipy", "collections") or hasattr(
+        builtins, name
+    )
     if module == "dataclasses" or (isinstance(function, type) and not is_library):
         return _NAMED_TUPLE
-    return _BY_NAME.get(name, _OUTSIDE)
+    return _BY_NAME.get(last, _CALLBACK)
 
 
 def for_error(error: Exception) -> str:

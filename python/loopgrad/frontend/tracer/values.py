@@ -26,7 +26,13 @@ from loopgrad.dtypes import (
 )
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import number_types, views
-from loopgrad.frontend.tracer.dispatch import FUNCTIONS, METHODS, PROPERTIES, unsupported
+from loopgrad.frontend.tracer.dispatch import (
+    FUNCTIONS,
+    METHODS,
+    PROPERTIES,
+    load_deferred,
+    unsupported,
+)
 from loopgrad.frontend.tracer.number_types import Variant
 from loopgrad.frontend.tracer.storage import Aliasing, Storage
 from loopgrad.frontend.tracer.trace import Origins, current, refuse
@@ -87,13 +93,15 @@ class Traced:
             return PROPERTIES[name](self)
         if name in METHODS:
             return functools.partial(METHODS[name], self)
+        if not name.startswith("_") and hasattr(np.ndarray, name) and load_deferred():
+            return getattr(self, name)
         raise AttributeError(f"compiled arrays and scalars have no attribute '{name}'")
 
     def __array_ufunc__(self, ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
         return METHODS["__array_ufunc__"](ufunc, how, *args, **kwargs)
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        if function not in FUNCTIONS:
+        if function not in FUNCTIONS and not (load_deferred() and function in FUNCTIONS):
             raise unsupported(function)
         return FUNCTIONS[function](*args, **kwargs)
 

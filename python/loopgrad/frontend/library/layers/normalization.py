@@ -24,6 +24,11 @@ def peak(x: Any, axis: Any) -> Any:
     return wrap(fixed, element_type(x))
 
 
+def finite_or_zero(shift: Any) -> Any:
+    """A `peak` to subtract where an infinite element must stay infinite, and not become NaN."""
+    return np.where(np.isfinite(shift), shift, 0)
+
+
 def softmax(x: Any, axis: Any, *, masked_rows_are_zero: bool = False) -> Any:
     """A row that is all -inf gives NaN, unless that is asked to be zero."""
     x = asarray(x)

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import math
-import sys
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from loopgrad.dtypes import BF16, F32
 from loopgrad.frontend.library.arguments import inexact
 from loopgrad.frontend.library.layers import public
-from loopgrad.frontend.library.layers.normalization import peak
+from loopgrad.frontend.library.layers.normalization import finite_or_zero, peak
 from loopgrad.frontend.library.registry import provides
-from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 
 
-def _finite_or_zero(x: Any) -> Any:
-    return np.where(np.isfinite(x), x, 0)
-
-
+@provides(special.logsumexp)
 def _logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
@@ -29,11 +25,11 @@ def _logsumexp(
         a = a.astype(b.dtype)
     largest = peak(a, axis)
     if b is None:
-        shift = _finite_or_zero(largest)
+        shift = finite_or_zero(largest)
         terms = np.exp(a - shift)
     else:
         # An element with a zero weight adds nothing, even if its exponential is not finite.
-        shift = _finite_or_zero(peak(np.where(b == 0, -np.inf, a), axis))
+        shift = finite_or_zero(peak(np.where(b == 0, -np.inf, a), axis))
         limit = math.log((F32 if a.element == BF16 else a.element).finfo.max) - 1
         terms = b * np.exp(np.where((b == 0) & ~(a - shift < limit), limit, a - shift))
     total = np.sum(terms, axis, keepdims=True)
@@ -45,10 +41,5 @@ def _logsumexp(
     return (results[0], results[1]) if return_sign else results[0]
 
 
-def register() -> None:
-    """Add them to the tables, if the program has imported SciPy. Importing it is slow."""
-    special = sys.modules.get("scipy.special")
-    if special is not None and special.logsumexp not in FUNCTIONS:
-        provides(special.logsumexp)(_logsumexp)
-        provides(special.softmax)(lambda x, axis=None: public.softmax(x, axis))
-        provides(special.log_softmax)(lambda x, axis=None: public.log_softmax(x, axis))
+provides(special.softmax)(lambda x, axis=None: public.softmax(x, axis))
+provides(special.log_softmax)(lambda x, axis=None: public.log_softmax(x, axis))

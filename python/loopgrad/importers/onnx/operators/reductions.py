@@ -17,8 +17,7 @@ _Function = Callable[..., Any]
 
 
 def _log_sum_exp(x: Any, axes: Any, keepdims: bool) -> Any:
-    top = peak(asarray(x), axes)
-    shift = np.where(np.isfinite(top), top, 0)
+    shift = normalization.finite_or_zero(peak(asarray(x), axes))
     found = normalization.log_of_total(x, shift, axes) + shift
     return found if keepdims else np.squeeze(found, axes)
 
