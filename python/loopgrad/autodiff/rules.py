@@ -13,80 +13,34 @@ from collections.abc import Callable, Sequence
 from mlir import ir
 
 from loopgrad.ir.builder import Builder
+from loopgrad.ops.terms import Term
 
 
-class _X:
-    """A scalar with Python's operators, so that rules read as formulas."""
-
-    def __init__(self, b: Builder, value: ir.Value) -> None:
-        self.b, self.value = b, value
-
-    def _like(self, other: _X | float) -> ir.Value:
-        return other.value if isinstance(other, _X) else self.b.like(other, self.value)
-
-    def _arith(self, name: str, left: _X | float, right: _X | float) -> _X:
-        return _X(self.b, self.b.arith(name, self._like(left), self._like(right)))
-
-    def __add__(self, other: _X | float) -> _X:
-        return self._arith("addf", self, other)
-
-    def __sub__(self, other: _X | float) -> _X:
-        return self._arith("subf", self, other)
-
-    def __rsub__(self, other: float) -> _X:
-        return self._arith("subf", other, self)
-
-    def __mul__(self, other: _X | float) -> _X:
-        return self._arith("mulf", self, other)
-
-    def __truediv__(self, other: _X | float) -> _X:
-        return self._arith("divf", self, other)
-
-    def __rtruediv__(self, other: float) -> _X:
-        return self._arith("divf", other, self)
-
-    def __neg__(self) -> _X:
-        return _X(self.b, self.b.value("arith.negf", [self.value]))
-
-    def call(self, name: str, *others: _X) -> _X:
-        """An op of the math dialect."""
-        return _X(self.b, self.b.value(f"math.{name}", [x.value for x in (self, *others)]))
-
-    def test(self, predicate: str, other: _X | float) -> ir.Value:
-        return self.b.compare(predicate, self.value, self._like(other))
-
-    def where(self, condition: ir.Value, otherwise: _X | float = 0) -> _X:
-        return _X(self.b, self.b.select(condition, self.value, self._like(otherwise)))
-
-    def unless(self, condition: ir.Value, instead: _X | float = 0) -> _X:
-        return _X(self.b, self.b.select(condition, self._like(instead), self.value))
-
-
-def _signed(t: _X, x: _X) -> _X:
+def _signed(t: Term, x: Term) -> Term:
     """`t` times the sign of `x`, which is zero at zero and NaN at NaN."""
     rest = x.where(x.test("nan", x))
     return t.where(x.test("gt", 0), (-t).where(x.test("lt", 0), rest))
 
 
-def _extremum(t: _X, y: _X, x: _X, other: _X) -> _X:
+def _extremum(t: Term, y: Term, x: Term, other: Term) -> Term:
     """The share of `x` in a maximum or minimum `y`. A tie is split evenly."""
     share = (t * 0.5).where(x.test("eq", other), t)
     return share.where(x.test("eq", y), y.where(y.test("nan", y)))
 
 
-def _power_base(t: _X, y: _X, x: _X, n: _X) -> _X:
+def _power_base(t: Term, y: Term, x: Term, n: Term) -> Term:
     known = t.b.known(n.value)
     if known is None:
         # With a zero exponent the derivative is 0 even at x == 0, where x ** -1 is infinite.
         singular = t.b.both(n.test("eq", 0), x.test("eq", 0))
         return t * (n * x.unless(singular, 1).call("powf", n - 1))
     if known in (0, 1):
-        return t if known else _X(t.b, t.b.like(0, t.value))
-    lower = x if known == 2 else x.call("powf", _X(t.b, t.b.like(known - 1, x.value)))
+        return t if known else Term(t.b, t.b.like(0, t.value))
+    lower = x if known == 2 else x.call("powf", Term(t.b, t.b.like(known - 1, x.value)))
     return t * (lower * known)
 
 
-def _over_squares(t: _X, side: _X, other: _X) -> _X:
+def _over_squares(t: Term, side: Term, other: Term) -> Term:
     """`t * side / (side² + other²)`, without the squares, which can overflow or vanish."""
     leads = side.call("absf").test("gt", other.call("absf"))
     larger = side.where(leads, other)
@@ -97,7 +51,7 @@ def _over_squares(t: _X, side: _X, other: _X) -> _X:
 _LN2, _LN10, _ERF = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
 _EXTREMUM = _extremum, lambda t, y, u, v: _extremum(t, y, v, u)
 
-RULES: dict[str, tuple[Callable[..., _X] | None, ...]] = {
+RULES: dict[str, tuple[Callable[..., Term] | None, ...]] = {
     "arith.addf": (lambda t, *_: t, lambda t, *_: t),
     "arith.subf": (lambda t, *_: t, lambda t, *_: -t),
     "arith.negf": (lambda t, *_: -t,),
@@ -159,4 +113,4 @@ def partial(
     """`t` times the derivative of an op's result by one operand. It has the type of `t`."""
     rule = RULES[name][number]
     assert rule is not None
-    return rule(*(_X(b, value) for value in (t, result, *operands))).value
+    return rule(*(Term(b, value) for value in (t, result, *operands))).value
