@@ -1,12 +1,13 @@
 // loopgrad.runtime._native: calls compiled code on NumPy arrays and Python scalars.
+#include "Bindings/Daemons.h"
 #include "Runtime/Call.h"
 
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <cstring>
 #include <pthread.h>
-#include <unistd.h>
 
 namespace py = pybind11;
 using namespace loopgrad;
@@ -65,8 +66,11 @@ struct Port {
     for (py::ssize_t &extent : extents)
       if (extent < 0)
         extent = slot++->integer;
-    if (Block::of(first.pointer)->bytes < lendFrom)
-      return py::array(dtype, extents, first.pointer);
+    if (Block::of(first.pointer)->bytes < lendFrom) {
+      py::array copy(dtype, extents);
+      std::memcpy(copy.mutable_data(), first.pointer, copy.nbytes()); // NumPy's releases the GIL.
+      return std::move(copy);
+    }
     py::capsule owner(call.detach(first.pointer),
                       [](void *block) { pool::giveBack(static_cast<Block *>(block)); });
     return py::array(dtype, extents, first.pointer, owner);
@@ -81,8 +85,9 @@ private:
     // It may start at any address, as the weights in a mapped file do. x86-64 and AArch64 load
     // from there, and the code never claims the alignment of a whole vector for an argument.
     int order = strides.empty() ? Api::NPY_ARRAY_C_CONTIGUOUS_ : 0;
-    auto array = py::reinterpret_steal<py::array>(
-        Api::get().PyArray_FromAny_(value.ptr(), dtype.inc_ref().ptr(), 0, 0, order, nullptr));
+    // NumPy releases the GIL while it copies.
+    auto array = py::reinterpret_steal<py::array>(callOrPark(
+        Api::get().PyArray_FromAny_, value.ptr(), dtype.inc_ref().ptr(), 0, 0, order, nullptr));
     if (!array)
       throw py::error_already_set();
     bool fits = size_t(array.ndim()) == shape->size();
@@ -120,20 +125,6 @@ bool signalRaised() {
     return false;
   py::gil_scoped_acquire gil;
   return PyErr_CheckSignals() != 0;
-}
-
-/// Takes the GIL back. While Python exits, that ends a daemon thread by unwinding its stack, and
-/// our destructors would then run without the GIL. Such a thread waits here for the process to end.
-void resume(PyThreadState *state) {
-  struct Guard {
-    bool resumed = false;
-    ~Guard() {
-      while (!resumed)
-        pause();
-    }
-  } guard;
-  PyEval_RestoreThread(state);
-  guard.resumed = true;
 }
 
 class Function {
@@ -187,7 +178,7 @@ private:
 
     PyThreadState *state = PyEval_SaveThread();
     Outcome outcome = call.run(entry, frame.data(), next);
-    resume(state);
+    callOrPark(PyEval_RestoreThread, state);
     if (outcome != Outcome::Returned)
       raise(outcome, call);
 
@@ -199,8 +190,10 @@ private:
   }
 
   [[noreturn]] void raise(Outcome outcome, const Call &call) const {
-    if (outcome == Outcome::CheckFailed)
-      explain(call.detail, call.notes);
+    if (outcome == Outcome::CheckFailed) {
+      py::tuple failure = py::make_tuple(call.detail, call.notes);
+      Py_XDECREF(callOrPark(PyObject_CallObject, explain.ptr(), failure.ptr()));
+    }
     if (outcome == Outcome::OutOfMemory)
       PyErr_Format(PyExc_MemoryError,
                    "compiled code ran out of memory: its arrays and tapes need at least %llu MiB",

@@ -153,8 +153,11 @@ def test_an_uncaught_interrupt_ends_the_process_as_python_does(tmp_path):
     assert done.stderr.endswith("KeyboardInterrupt\n")
 
 
-def test_python_can_exit_while_daemon_threads_are_in_compiled_code(tmp_path):
-    code = """
+@pytest.mark.parametrize(
+    "steps", [(1000, 10**15), (0,) * 6], ids=["running", "copying their arguments"]
+)
+def test_python_can_exit_while_daemon_threads_are_in_compiled_code(tmp_path, steps):
+    code = f"""
         import time
 
         @lg.jit
@@ -173,7 +176,7 @@ def test_python_can_exit_while_daemon_threads_are_in_compiled_code(tmp_path):
 
         spin(np.ones(1000), 1)
         sys.slow_exit = SlowExit()
-        for n in (1000, 10**15):
+        for n in {steps}:
             threading.Thread(target=repeat, args=(n,), daemon=True).start()
         time.sleep(0.1)
         print("done")
