@@ -1,4 +1,5 @@
 #include "Dialect/Device.h"
+#include "Dialect/Budgets.h"
 
 #include "Dialect/Keywords.h"
 #include "mlir/IR/Builders.h"
@@ -96,9 +97,4 @@ LogicalResult FetchOp::verify() {
   return success();
 }
 
-LogicalResult BudgetOp::verify() {
-  for (auto [loop, parent] : llvm::enumerate(getParents()))
-    if (parent < -1 || parent >= static_cast<int64_t>(loop))
-      return emitOpError() << "loop " << loop << " has the parent " << parent;
-  return success();
-}
+LogicalResult BudgetOp::verify() { return loopgrad::verifyParents(*this, getParents()); }

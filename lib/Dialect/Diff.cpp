@@ -1,4 +1,5 @@
 #include "Dialect/Diff.h"
+#include "Dialect/Budgets.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
@@ -56,12 +57,7 @@ LogicalResult PushOp::verify() {
   return success();
 }
 
-LogicalResult BudgetOp::verify() {
-  for (auto [loop, parent] : llvm::enumerate(getParents()))
-    if (parent < -1 || parent >= static_cast<int64_t>(loop))
-      return emitOpError() << "loop " << loop << " has the parent " << parent;
-  return success();
-}
+LogicalResult BudgetOp::verify() { return loopgrad::verifyParents(*this, getParents()); }
 
 FailureOr<FunctionType> loopgrad::diff::signatureOf(Operation *op, FlatSymbolRefAttr name,
                                                     SymbolTableCollection &symbols) {
