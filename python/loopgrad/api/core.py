@@ -178,7 +178,7 @@ def stop_gradient(x: Any) -> Any:
 
 class _Checkpointed(staging.Staged):
     def __init__(self, fn: _Function) -> None:
-        functools.update_wrapper(self, fn, updated=())
+        self._wrap(fn)
         self._program = staging.Checkpoint(fn)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

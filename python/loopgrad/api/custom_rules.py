@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import operator
-import types
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, overload
 
@@ -24,7 +23,7 @@ def _enclosing_region() -> object:
 class _WithRule(Staged):
     def __init__(self, program: CustomJvp | CustomVjp) -> None:
         check_callable(program.function)
-        functools.update_wrapper(self, program.function, updated=())
+        self._wrap(program.function)
         self._program, self._region = program, _enclosing_region()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -34,9 +33,6 @@ class _WithRule(Staged):
         # every call behaves the same.
         args, kwargs = stop_gradient((args, kwargs))
         return stop_gradient(self._program.function(*args, **kwargs))
-
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
 
     def _define(self, **fields: Any) -> None:
         if _enclosing_region() is not self._region:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -60,7 +59,7 @@ class Compiled(Staged):
     """A function that is compiled on its first call with each kind of arguments."""
 
     def __init__(self, program: Any, target: str | os.PathLike[str], model: Any = None) -> None:
-        functools.update_wrapper(self, model, updated=())
+        self._wrap(model)
         self._program, self._target = program, os.fspath(target)
         self._family: Family | None = None
         self._environment: Environment | None = None
@@ -78,6 +77,10 @@ class Compiled(Staged):
                 return chosen.run(inputs)
             except Retry:
                 pass  # No argument was written yet, so recompile without the assumption and retry.
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Code stays in its process. Another one finds it in the compile cache."""
+        return super().__getstate__() | dict.fromkeys(("_family", "_environment", "_latest"))
 
     def _get_family(self) -> Family:
         if self._family is None:

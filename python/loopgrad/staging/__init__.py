@@ -6,6 +6,8 @@ This package imports no compiler code, so making a compiled function is cheap.
 from __future__ import annotations
 
 import abc
+import functools
+import sys
 import threading
 import types
 from collections.abc import Callable, Hashable
@@ -98,6 +100,40 @@ class Staged:
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
+
+    def _wrap(self, function: Any) -> None:
+        """Take a function's name and docstring, and be updated as it would by `%autoreload`."""
+        functools.update_wrapper(self, function, updated=())
+        autoreload = sys.modules.get(AUTORELOAD)
+        if autoreload and _RELOAD_RULE not in autoreload.UPDATE_RULES:
+            autoreload.UPDATE_RULES.append(_RELOAD_RULE)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self).copy()
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        from loopgrad.staging import pickling
+
+        return pickling.reduce(self)
+
+    def __setstate__(self, state: Any) -> None:
+        from loopgrad.staging import pickling
+
+        pickling.restore(self, state)
+
+    @property
+    def _carrier(self) -> Callable[[], Any]:
+        """What a pickle of a function in `__main__` refers to."""
+        from loopgrad.staging import pickling
+
+        return pickling.carrier_of(self)
+
+
+AUTORELOAD = "IPython.extensions.autoreload"
+_RELOAD_RULE = (
+    lambda old, new: isinstance(old, Staged) and type(old) is type(new),
+    lambda old, new: vars(old).update(new.__getstate__()),
+)
 
 
 NATIVE: set[object] = set()

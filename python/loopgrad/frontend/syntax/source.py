@@ -9,17 +9,22 @@ import __future__
 
 import ast
 import contextlib
+import copy
 import functools
 import itertools
 import linecache
 import os
 import sys
+import textwrap
 import warnings
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType, ModuleType
+from typing import Any
 
 from loopgrad.errors import CompileError, Span, source_lines
 from loopgrad.frontend.syntax.mangling import mangled
+from loopgrad.staging import AUTORELOAD
+from loopgrad.support import sources
 
 Definition = ast.FunctionDef | ast.Lambda
 
@@ -71,11 +76,35 @@ def _move(node: Definition, lines: int) -> None:
         ast.increment_lineno(node.body, lines)
 
 
+def _name_of(node: ast.AST) -> str | None:
+    return getattr(node, "name", "<lambda>") if isinstance(node, Definition) else None
+
+
+def _definitions(tree: ast.AST) -> list[Definition]:
+    return [node for node in ast.walk(tree) if isinstance(node, Definition)]
+
+
+def _places(tree: ast.AST) -> list[tuple[int, int]]:
+    return [(node.lineno, node.col_offset) for node in _definitions(tree)]
+
+
+def _members(statement: ast.stmt) -> Iterator[ast.stmt]:
+    """A statement, and those in it that are outside every function."""
+    yield statement
+    if not isinstance(statement, ast.FunctionDef):
+        for child in ast.iter_child_nodes(statement):
+            if isinstance(child, ast.stmt):
+                yield from _members(child)
+
+
 class _File:
     """A parsed file. Compiling or walking all of it would take longer than tracing a function."""
 
     def __init__(self, file: str, text: str, *, rewrite_asserts: bool) -> None:
         self._file, self._tree, self._length = file, ast.parse(text, file), text.count("\n") + 1
+        if file == sources.TIMEIT_FILE and self._tree.body:  # It runs the code in a function.
+            outer: Any = ast.parse("def timed():" + "\n" * self._length + " pass").body[0]
+            outer.body, self._tree.body = self._tree.body, [outer]
         if rewrite_asserts:
             sys.modules[_PYTEST].rewrite_asserts(self._tree, text.encode(), file)
         self._imports = list(_imports(self._tree.body))
@@ -89,6 +118,27 @@ class _File:
             for node in ast.walk(statement)
             if isinstance(node, Definition) and _first_line(node) == line
         }
+
+    def find_reloaded(self, code: CodeType) -> Definition | None:
+        """As `find`, for code that IPython's `%autoreload` has patched in.
+
+        That prints one function or method from its syntax tree, and compiles the text by itself.
+        """
+        for statement in self._tree.body:
+            for part in _members(statement):
+                if not any(_name_of(node) == code.co_name for node in ast.walk(part)):
+                    continue
+                bare = copy.copy(part)
+                vars(bare)["decorator_list"] = []
+                for original in (part, bare):
+                    text = ast.unparse(original)
+                    if part is not statement and isinstance(part, ast.FunctionDef):
+                        text = "class __autoreload_class__:\n" + textwrap.indent(text, "    ")
+                    alone = _File(self._file, text, rewrite_asserts=False)
+                    if found := alone.find(code):
+                        number = _places(alone._tree).index((found.lineno, found.col_offset))
+                        return mangled(_definitions(original)[number], statement)
+        return None
 
     def find(self, code: CodeType) -> Definition | None:
         """The definition that compiles to `code`."""
@@ -115,7 +165,7 @@ class _File:
         _move(node, self._length)
         try:
             module = compile(ast.Module(body, []), self._file, "exec", flags, dont_inherit=True)
-            wanted = _first_line(node), getattr(node, "name", "<lambda>")
+            wanted = _first_line(node), _name_of(node)
         finally:
             _move(node, -self._length)
         return next(
@@ -126,19 +176,38 @@ class _File:
 _parse = functools.lru_cache(maxsize=64)(_File)
 
 
-def _locate(code: CodeType, text: str) -> Definition | None:
+def _locate(code: CodeType, file: str, text: str) -> Definition | None:
     names = {name for each in (code, *_code_objects(code)) for name in each.co_names}
-    plain = _parse(code.co_filename, text, rewrite_asserts=False)
+    plain = _parse(file, text, rewrite_asserts=False)
     if "@pytest_ar" not in names:
         return plain.find(code)
     # pytest has rewritten the function's `assert` statements. That rewrite can be reproduced only
     # if pytest used its default options.
     is_repeatable = _PYTEST in sys.modules and "_call_assertion_pass" not in names
-    if is_repeatable and not _parse(code.co_filename, text, rewrite_asserts=True).find(code):
+    if is_repeatable and not _parse(file, text, rewrite_asserts=True).find(code):
         return None
     for node, statement in plain.definitions_at(code.co_firstlineno).items():
         if getattr(node, "name", None) == code.co_name:
             return mangled(node, statement)
+    return None
+
+
+def _filed(definition: Definition, file: str) -> Definition:
+    """Note for `span_of` that a definition is in another file than its code object names."""
+    for node in ast.walk(definition):
+        if isinstance(node, ast.stmt | ast.expr):
+            vars(node)["file"] = file
+    return definition
+
+
+def _reloaded(function: FunctionType) -> Definition | None:
+    file = function.__globals__.get("__file__")
+    if AUTORELOAD in sys.modules and isinstance(file, str):
+        linecache.cache.pop(file, None)
+        with warnings.catch_warnings(action="ignore"), contextlib.suppress(SyntaxError):
+            parsed = _parse(file, "".join(source_lines(file)), rewrite_asserts=False)
+            found = parsed.find_reloaded(function.__code__)
+            return found and _filed(found, file)
     return None
 
 
@@ -151,8 +220,10 @@ def definition_of(function: FunctionType) -> Definition:
     file = code.co_filename
 
     def search() -> Definition | None:
-        with warnings.catch_warnings(action="ignore"), contextlib.suppress(SyntaxError):
-            return _locate(code, "".join(source_lines(file, function.__globals__)))
+        for name, text in sources.texts_of(function):
+            with warnings.catch_warnings(action="ignore"), contextlib.suppress(SyntaxError):
+                if found := _locate(code, name, text):
+                    return found if name == file else _filed(found, name)
         return None
 
     node = _found.get((file, code)) or search()
@@ -160,11 +231,14 @@ def definition_of(function: FunctionType) -> Definition:
         if os.path.isfile(file):  # An edit may change neither its size nor its coarse time stamp.
             linecache.cache.pop(file, None)
         linecache.checkcache(file)
-        node = search()
+        node = search() or _reloaded(function)
     if node is None:
+        hint = "define it with `def` or `lambda` in a file or a notebook cell, or reload its module"
+        if file == sources.CLOUDPICKLE_FILE:
+            hint = "apply `lg.jit` or `lg.grad` before it goes to the worker: that sends its source"
         raise CompileError(
             f"the source of {function.__name__} is not available, or changed after it was loaded",
-            "define it with `def` or `lambda` in a file or a notebook cell, or reload its module",
+            hint,
             (Span(file, code.co_firstlineno),),
         )
     _found[file, code] = node
@@ -185,6 +259,7 @@ def library_of(value: object) -> str:
 
 
 def span_of(file: str, node: ast.stmt | ast.expr) -> Span:
+    file = getattr(node, "file", file)
     end = node.end_col_offset if node.end_lineno == node.lineno else None
     if end is None:
         end = len(linecache.getline(file, node.lineno).rstrip().encode())
