@@ -22,6 +22,7 @@ _SAMPLES, _WITNESSES = 64, 4
 _TOLERANCE = 1e-6  # Constants such as 0.1 and 10 are each other's inverse only up to rounding.
 _NOISE = 1e-13
 _NEAR, _SLOPE_TOLERANCE = 1e-8, 1e-3  # For difference quotients beside a tie.
+_SMALL = 1e-3  # Its square is still well above the rounding error.
 
 _NAMES = {name: name for name in "exp exp2 expm1 log log2 log10 log1p sqrt".split()}
 _NAMES |= {name: name for name in "sin cos sinh cosh tanh".split()} | {"powf": "power"}
@@ -199,7 +200,33 @@ class Formula:
         has_slope = abs(farther - 2 * near) < _SLOPE_TOLERANCE * abs(near)
         return bool(is_odd and has_slope.sum() >= _WITNESSES)
 
-    def _across(self, number: int, with_odd: bool) -> Smoothing | None:
+    def _near_zero(self, switch: Term, side: int) -> _Samples:
+        """The formula's values with a switch scaled down, and `abs` of it as `side` times it."""
+        found: dict[Term, _Samples] = {}
+        for term, values in self._values.items():
+            given = [found[x] for x in term.operands]
+            if term.name == "math.absf" and term.operands[0] is switch:
+                values = side * given[0]
+            elif term.name is not None:
+                values = self._apply(term, given)
+            found[term] = _SMALL * values if term is switch else values
+        return found[self._root]
+
+    def _is_smoother_than_rule(self, own: Collection[Term]) -> bool:
+        """Whether the sides agree to a higher order than the rule for `abs` at 0 gets right.
+
+        That rule takes `abs` for a constant. It makes the curvature of `(1 + r) * exp(-r)` zero,
+        although only the third derivative jumps.
+        """
+        switch, *others = {x.operands[0] for x in own}
+        if others or {x.name for x in own} != {"math.absf"}:
+            return False
+        above, ruled, below = (self._near_zero(switch, side) for side in (1, 0, -1))
+        error, jump = abs(above - ruled), abs(above - below)
+        seen = error > 1e3 * _NOISE * abs(above)
+        return bool(seen.sum() >= _WITNESSES and np.all(jump < 0.1 * error, where=seen))
+
+    def _across(self, number: int, partly: bool) -> Smoothing | None:
         own = {term: sign for term, (k, sign) in self._switch_of.items() if k == number}
         other, states = dict(self._values), dict.fromkeys(self._values, _State.CONSTANT)
         for term in self._values:
@@ -216,16 +243,17 @@ class Formula:
         is_guarded = self._root.name == "arith.select" and test in own
         is_guarded = is_guarded and [states[x] for x in choices].count(_State.KINKED) == 1
         is_smooth = states[self._root] == _State.SMOOTH
-        is_smooth = is_smooth or (with_odd and self._is_odd_with_slope(number, own))
+        is_smooth = is_smooth or (partly and self._is_odd_with_slope(number, own))
+        is_smooth = is_smooth or (partly and self._is_smoother_than_rule(own))
         if not (is_smooth or is_guarded) or len(taken) > 1:
             return None
         side = taken != {False}
         sides = {x.op: side == (sign > 0) for x, sign in own.items() if x.name not in ORDERINGS}
         return Smoothing(sides, [x for x, state in states.items() if state != _State.CONSTANT])
 
-    def smoothings(self, *, with_odd: bool = False) -> list[Smoothing]:
-        """One for each switch whose kinks cancel. `with_odd` adds those of odd functions."""
+    def smoothings(self, *, partly: bool = False) -> list[Smoothing]:
+        """One for each switch whose kinks cancel. `partly` adds those of low orders."""
         numbers = {k for term, (k, _) in self._switch_of.items() if term.name not in ORDERINGS}
         with np.errstate(all="ignore"):
-            found = [self._across(k, with_odd) for k in sorted(numbers)]
+            found = [self._across(k, partly) for k in sorted(numbers)]
         return [each for each in found if each is not None]

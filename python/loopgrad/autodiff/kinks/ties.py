@@ -175,12 +175,12 @@ class _Rewriter:
         self.copied: set[ir.Operation | None] = set()
         """The ops of the formulas that were rewritten."""
 
-    def attempt(self, value: ir.Value, summed: Set[ir.Value], *, with_odd: bool = False) -> None:
+    def attempt(self, value: ir.Value, summed: Set[ir.Value], *, partly: bool = False) -> None:
         """Have the users of a value take a smooth copy of it, if there is one."""
         if not (uses := walk.uses(value)) or value in self._finished:
             return
         formula = Formula(Reader(summed, self._finished).read(value))
-        if not (found := formula.smoothings(with_odd=with_odd)):
+        if not (found := formula.smoothings(partly=partly)):
             return
         self.copied.update(op for x in found for term in x.terms for op in (term.op, *term.through))
         smooth = _smooth_copy(self._b, value, found)
@@ -201,6 +201,7 @@ def smooth_ties(function: ir.Operation, active: Set[ir.Value]) -> bool:
     candidates = _Candidates(entry, active)
     kinks = [op for op in walk.find(entry, *KINKS) if op.result in active]
     fixed = [(op, side) for op in kinks if (side := _side_never_left(op)) is not None]
+    has_abs = any(op.name == "math.absf" for op in kinks)
     with Builder(entry, function.location) as b:
         rewriter = _Rewriter(b)
         for value, summed in itertools.product(
@@ -209,9 +210,9 @@ def smooth_ties(function: ir.Operation, active: Set[ir.Value]) -> bool:
             if not summed or value in summed:
                 rewriter.attempt(value, summed)
         # These come last, since they may be a part of a formula that is smooth at every order.
-        for value in candidates.candidates if candidates.steps else ():
+        for value in candidates.candidates if candidates.steps or has_abs else ():
             if walk.definer(value) not in rewriter.copied:
-                rewriter.attempt(value, frozenset(), with_odd=True)
+                rewriter.attempt(value, frozenset(), partly=True)
         for op, side in fixed:
             with b.before(op):
                 b.replace(op, [_one_sided(b, op, side)])

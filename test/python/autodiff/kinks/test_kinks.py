@@ -236,6 +236,25 @@ def test_odd_functions_have_a_slope_though_their_curvature_jumps():
     assert_same(lg.grad(function)(np.array([0.0, -1.0, 1.0])), np.array([4, 0.75, 0.75]))
 
 
+@pytest.mark.parametrize(
+    ("kernel", "expected"),
+    [
+        (lambda r: (1 + 3 * r) * np.exp(-3 * r), [1, 0, -9]),
+        (lambda r: (1 + r + r * r / 3) * np.exp(-r), [1, 0, -1 / 3, 0, 1]),
+        (lambda r: r - np.log1p(r), [0, 0, 1]),
+        (lambda r: r * np.tanh(r), [0, 0, 2, 0, -8]),
+    ],
+    ids=["matern 3/2", "matern 5/2", "fair", "even"],
+)
+def test_functions_of_a_distance_have_the_derivatives_that_exist(kernel, expected):
+    order = len(expected) - 1
+    found = lg.taylor(lambda x: kernel(abs(x - 1)), 1.0, order)
+    np.testing.assert_allclose(found, expected, atol=1e-12)
+    points = np.array([0.0, 1.0])
+    hessian = lg.hessian(lambda x: kernel(abs(x[:, None] - points)).diagonal().sum())(points)
+    np.testing.assert_allclose(hessian, expected[2] * np.eye(2), atol=1e-12)
+
+
 def test_steps_keep_their_values_at_a_tie():
     def function(x):
         sides = np.heaviside(x, 0) + np.heaviside(-x, 0)
