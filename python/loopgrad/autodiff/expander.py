@@ -8,7 +8,7 @@ counts as a composite.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import ClassVar
 
@@ -35,6 +35,8 @@ from loopgrad.transforms.simplify import simplify
 
 EXPANSIONS: dict[str, Callable[[Expander, ir.Operation], ir.Operation]] = {}
 """For an op's name, the rule that builds a function from the op's operands to its results."""
+IS_PLAIN_LOOP: dict[str, Callable[[ir.Operation, ir.Operation], bool]] = {}
+"""For such an op's name: whether an op, in a function, is a loop that may stop on a tolerance."""
 
 
 def _substitute(function: ir.Operation, op: ir.Operation, replacement: ir.Operation) -> None:
@@ -58,6 +60,7 @@ class Expander:
         roots = self._roots()
         if memory:
             budgets.set_default(roots, memory)
+        self._expose_loops(roots)
         converge_derivatives(roots, self.expand)
         for function in roots:
             self._finish(function, chosen)
@@ -88,6 +91,15 @@ class Expander:
                             pending.append(copies[name])
                         op.attributes[attribute] = functions.symbol(copies[name])
         return [function for name, function in every.items() if name in copies or name not in named]
+
+    def _expose_loops(self, roots: Sequence[ir.Operation]) -> None:
+        """Expand the ops that are loops in another spelling, so that their tolerances are seen."""
+        every = list(functions.reachable(roots))
+        calls = [(function, op) for function in every for op in functions.calls(function)]
+        if any(op.name in traits.DIFFERENTIATING for _, op in calls):
+            for function, op in reversed(calls):
+                if op.name in IS_PLAIN_LOOP and IS_PLAIN_LOOP[op.name](function, op):
+                    _substitute(function, op, EXPANSIONS[op.name](self, op))
 
     def _finish(self, function: ir.Operation, chosen: Callable[[ir.Operation], bool]) -> None:
         while True:

@@ -177,25 +177,6 @@ def tolerances(condition: ir.Value, stops_if: bool) -> list[Comparison]:
     return [each for each in _Search({}).boolean(condition, stops_if, True) if not each.is_equality]
 
 
-def _with_tolerance(equality: Comparison, others: list[Comparison]) -> Comparison:
-    """Judge the `a == b` of `abs(a - b) <= tol or a == b` by that tolerance, as in `isclose`.
-
-    Against a tolerance of zero, a tangent that is only a rounding error would never converge.
-    """
-    sides, outcome = {equality.quantity, equality.threshold}, equality.flag.result
-    for other in others:
-        distance = walk.definer(other.quantity, "math.absf")
-        difference = distance and walk.definer(distance.operands[0], "arith.subf")
-        if other.is_equality or difference is None or set(walk.operands(difference)) != sides:
-            continue
-        is_beside = other.flag.block == equality.flag.block
-        if is_beside and walk.later(other.flag.result, outcome) == outcome:
-            return equality._replace(
-                quantity=other.quantity, threshold=other.threshold, is_equality=False
-            )
-    return equality
-
-
 def comparisons(
     condition: ir.Value, stops_if: bool, following: dict[ir.Value, ir.Value]
 ) -> list[Comparison]:
@@ -213,4 +194,4 @@ def comparisons(
     for each in found:
         if each.flag not in chosen or chosen[each.flag].is_equality:
             chosen[each.flag] = each
-    return [_with_tolerance(each, found) if each.is_equality else each for each in chosen.values()]
+    return list(chosen.values())

@@ -10,12 +10,14 @@ from mlir import ir
 from loopgrad.autodiff.convergence import stand_ins
 from loopgrad.autodiff.convergence.iterations import Gauges, Test
 from loopgrad.autodiff.convergence.norms import TangentNorms
-from loopgrad.dtypes import F32, F64
+from loopgrad.dtypes import F32, F64, finfo
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, is_tensor, shape_of
 from loopgrad.ops import reduce
 from loopgrad.ops.elementwise import alike
+
+_ROUNDING_ERRORS = 16
 
 
 def largest(b: Builder, value: ir.Value) -> ir.Value:
@@ -36,14 +38,25 @@ def _move_up(test: Test) -> None:
         flag.move_after(walk.definer(functools.reduce(walk.later, local)))
 
 
+def _measure_equality(b: Builder, one: ir.Value, other: ir.Value, norms: TangentNorms) -> Gauges:
+    """With no tolerance, tangents that differ only by rounding must count as equal."""
+    if walk.constant(other) == 0 and (op := walk.definer(one, "arith.subf")) is not None:
+        one, other = walk.operands(op)
+    difference = alike(b, functools.partial(b.arith, "subf"), one, other)
+    slope, side = (largest(b, norms.of_residual(x)) for x in (difference, one))
+    noise = b.arith("mulf", side, _ROUNDING_ERRORS * float(finfo(element_of(side).numpy).eps))
+    beyond_noise = b.select(b.compare("lt", slope, noise), 0, slope)
+    tol = largest(b, b.constant(0, element_of(difference)))
+    return Gauges(*map(walk.definer, (largest(b, difference), beyond_noise, tol)))
+
+
 def _measure(b: Builder, test: Test, tangent_norms: TangentNorms) -> Gauges:
     comparison = test.comparison
     quantity, threshold = (
         tangent_norms.renamed.get(x, x) for x in (comparison.quantity, comparison.threshold)
     )
     if comparison.is_equality and test.norm is None:
-        quantity = alike(b, lambda x, y: b.arith("subf", x, y), quantity, threshold)
-        threshold = b.constant(0, element_of(quantity))
+        return _measure_equality(b, quantity, threshold, tangent_norms)
     slope = tangent_norms.of_residual(quantity) if test.norm is None else tangent_norms.of(quantity)
     return Gauges(*(walk.definer(largest(b, x)) for x in (quantity, slope, threshold)))
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import enum
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager
 
 from mlir import ir
 
-from loopgrad.autodiff.expander import EXPANSIONS, Expander, LowerComposites
+from loopgrad.autodiff.expander import EXPANSIONS, IS_PLAIN_LOOP, Expander, LowerComposites
 from loopgrad.autodiff.recursion.graph import (
     Branch,
     Call,
@@ -238,18 +239,34 @@ def _cycle(op: ir.Operation) -> list[ir.Operation]:
     return members or [functions.callee(op)]
 
 
-def _expand(_: Expander, op: ir.Operation) -> ir.Operation:
+@contextmanager
+def _graph(op: ir.Operation) -> Iterator[Graph]:
     members = {each.attributes["sym_name"].value: each for each in _cycle(op)}
     copies = {name: _prepared(function, list(members)) for name, function in members.items()}
-    graph = Graph({name: walk.body(copy) for name, copy in copies.items()})
-    types = walk.types(walk.operands(op))
-    made = functions.define(op, "recursion", types, lambda b, xs: _Machine(b, graph, op).build(xs))
+    yield Graph({name: walk.body(copy) for name, copy in copies.items()})
     for copy in copies.values():
         copy.erase()
-    return made
+
+
+def _expand(_: Expander, op: ir.Operation) -> ir.Operation:
+    types = walk.types(walk.operands(op))
+    with _graph(op) as graph:
+        return functions.define(
+            op, "recursion", types, lambda b, xs: _Machine(b, graph, op).build(xs)
+        )
+
+
+def _enters_tail_calls(caller: ir.Operation, op: ir.Operation) -> bool:
+    """Whether it is a call from outside a cycle that compares floats and has only tail calls."""
+    members = _cycle(op)
+    if caller in members or not any(walk.find(walk.body(x), "arith.cmpf") for x in members):
+        return False
+    with _graph(op) as graph:
+        return not graph.resumed
 
 
 EXPANSIONS[recursion.RECURSE] = _expand
+IS_PLAIN_LOOP[recursion.RECURSE] = _enters_tail_calls
 
 
 class ExpandRecursion(LowerComposites):

@@ -111,7 +111,54 @@ def idles_once_converged(a):
     return x
 
 
+def returns_or_recurs(a, x=2.0):
+    if abs(x * x * x - a) < 1e-13:
+        return x
+    return returns_or_recurs(a, relaxed(x, a))
+
+
+def recurs_while_it_changes(a):
+    def improve(x):
+        new = x - (x * x * x - a) / (3 * x * x)
+        return improve(new) if abs(new - x) > 1e-14 else new
+
+    return improve(2.0)
+
+
+def recurs_through_a_helper(a):
+    def attempt(x, left):
+        if left == 0:
+            raise RuntimeError("no convergence")
+        if abs(x * x * x - a) > 1e-13:
+            return step(x, left)
+        return x
+
+    def step(x, left):
+        return attempt(relaxed(x, a), left - 1)
+
+    return attempt(2.0, 400)
+
+
+def equal_at_last(a):
+    x, old = 2.0, 0.0
+    while x != old:
+        x, old = x - (x * x * x - a) / (3 * x * x), x
+    return x
+
+
+def equal_or_close(a):
+    x = 2.0
+    while not (x * x * x == a or abs(x * x * x / a - 1) < 1e-13):
+        x = relaxed(x, a)
+    return x
+
+
 SPELLINGS = [
+    returns_or_recurs,
+    recurs_while_it_changes,
+    recurs_through_a_helper,
+    equal_at_last,
+    equal_or_close,
     idles_once_converged,
     newton,
     residual_after_the_step,
@@ -682,3 +729,18 @@ def test_isclose_of_scalars_that_start_equal(order):
     expected = derive(lambda x: np.sin(x[0]) + x[1] * x[2])(x)
     for newton in (True, False):
         np.testing.assert_allclose(derive(solve)(x, newton), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("is_difference", [False, True])
+def test_a_bare_equality_whose_tangent_is_a_rounding_error(is_difference):
+    def solve(x):
+        y, goal = 0.0, 1.3 * (np.sin(x[0]) + x[1] * x[2])
+        for _ in range(200):
+            y = y - (y + 0.3 * np.sin(y) - goal) / (1 + 0.3 * np.cos(y))
+            found = y + 0.3 * np.sin(y)
+            if found - goal == 0 if is_difference else found == goal:
+                return y
+        raise RuntimeError("no convergence")
+
+    for x in ([0.0, 0.0, z] for z in np.linspace(-2, 2, 41)):
+        np.testing.assert_allclose(lg.grad(solve)(np.array(x)), [1, x[2], 0], atol=1e-12)
