@@ -43,9 +43,9 @@ struct Port {
       slot->real = PyFloat_AsDouble(value.ptr());
     else if (kind == 'b')
       slot->boolean = PyObject_IsTrue(value.ptr());
-    else if (narrow)
-      slot->integer32 = int32_t(PyLong_AsLongLong(value.ptr()));
-    else
+    else if (kind == 'u')
+      slot->integer = PyLong_AsUnsignedLongLongMask(value.ptr());
+    else // The machine is little-endian, so a narrower integer is at the start of this one.
       slot->integer = PyLong_AsLongLong(value.ptr());
     if (PyErr_Occurred())
       throw py::error_already_set();
@@ -60,7 +60,9 @@ struct Port {
         return py::bool_(first.boolean);
       if (kind == 'f')
         return py::float_(narrow ? first.real32 : first.real);
-      return py::int_(narrow ? first.integer32 : first.integer);
+      int spare = 64 - 8 * dtype.itemsize();
+      uint64_t top = uint64_t(first.integer) << spare;
+      return kind == 'u' ? py::int_(top >> spare) : py::int_(int64_t(top) >> spare);
     }
     Shape extents = *shape;
     for (py::ssize_t &extent : extents)

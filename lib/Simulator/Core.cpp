@@ -207,7 +207,7 @@ Usage Simulator::run(const Launch &launch) {
 
 void validate(const Program &program) {
   const auto &code = program.instructions;
-  uint64_t types = uint64_t(Type::f64) + 1, functions = functionNames().size(), predicates = 16;
+  uint64_t types = uint64_t(Type::count), functions = functionNames().size(), predicates = 16;
   uint64_t registers = program.registers.size(), spaces = spaceCount, orNone = spaces + 1;
   const std::vector<uint64_t> vectorLimits = {functions, predicates, 2,      types,  types, types,
                                               types,     spaces,     orNone, orNone, orNone};

@@ -33,8 +33,12 @@ Number real(double x, Type type) {
   return number;
 }
 
+/// How many of a register's bits a type does not fill.
+int spareBits(Type type) { return 64 - 8 * itemsize(type); }
+
 Number integer(uint64_t x, Type type) {
-  return {type == Type::i1 ? int64_t(x & 1) : type == Type::i32 ? int32_t(x) : int64_t(x)};
+  int spare = spareBits(type);
+  return {type == Type::i1 ? int64_t(x & 1) : int64_t(x << spare) >> spare};
 }
 
 // Scaling by a power of two moves a half's exponent to a float's, subnormals included.
@@ -88,7 +92,8 @@ double maximum(double x, double y) {
   F(arith, remf, std::fmod(a, b)) F(arith, negf, -a) F(arith, extf, a) F(arith, truncf, a)         \
   F(arith, maximumf, maximum(a, b)) F(arith, minimumf, -maximum(-a, -b))                           \
   F(arith, maxnumf, std::fmax(a, b)) F(arith, minnumf, std::fmin(a, b))                            \
-  F(arith, sitofp, result == Type::f32 ? double(float(i)) : double(i)) F(arith, uitofp, double(u)) \
+  F(arith, sitofp, result == Type::f32 ? double(float(i)) : double(i))                             \
+  F(arith, uitofp, result == Type::f32 ? double(float(u)) : double(u))                             \
   F(math, absf, std::abs(a)) F(math, copysign, std::copysign(a, b))                                \
   F(math, floor, std::floor(a)) F(math, ceil, std::ceil(a)) F(math, trunc, std::trunc(a))          \
   F(math, round, std::round(a)) F(math, roundeven, std::nearbyint(a))                              \
@@ -143,7 +148,7 @@ const std::vector<std::string> &functionNames() {
 Number Function::operator()(Number x, Number y, Number z) const {
   double a = x.real, b = y.real, c = z.real;
   int64_t sign = operand == Type::i1 ? -1 : 1, i = sign * x.integer, j = sign * y.integer;
-  uint64_t mask = operand == Type::i32 ? UINT32_MAX : UINT64_MAX;
+  uint64_t mask = UINT64_MAX >> spareBits(operand);
   uint64_t u = x.integer & mask, v = y.integer & mask;
   bool traps = !j || (j == -1 && i == INT64_MIN);
   switch (number) {
@@ -168,7 +173,7 @@ Number Function::operator()(Number x, Number y, Number z) const {
 }
 
 int64_t itemsize(Type type) {
-  constexpr int64_t sizes[] = {1, 4, 8, 2, 2, 4, 8};
+  static constexpr int64_t sizes[] = {1, 4, 8, 2, 2, 4, 8, 1, 2};
   return sizes[int(type)];
 }
 
@@ -178,6 +183,10 @@ Number load(const void *from, Type type) {
   switch (type) {
   case Type::i1:
     return {read(uint8_t()) != 0};
+  case Type::i8:
+    return {read(int8_t())};
+  case Type::i16:
+    return {read(int16_t())};
   case Type::i32:
     return {read(int32_t())};
   case Type::f16:
@@ -195,7 +204,10 @@ void store(void *to, Type type, Number number) {
   auto write = [&](auto value) { std::memcpy(to, &value, sizeof(value)); };
   switch (type) {
   case Type::i1:
+  case Type::i8:
     return write(uint8_t(number.integer));
+  case Type::i16:
+    return write(int16_t(number.integer));
   case Type::i32:
     return write(int32_t(number.integer));
   case Type::f16:

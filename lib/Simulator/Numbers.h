@@ -7,7 +7,7 @@
 
 namespace loopgrad::simulator {
 
-enum class Type : int64_t { i1, i32, i64, f16, bf16, f32, f64 };
+enum class Type : int64_t { i1, i32, i64, f16, bf16, f32, f64, i8, i16, count };
 
 /// A register holds an integer sign-extended, a boolean as 0 or 1, and any float as a double.
 union Number {
@@ -15,7 +15,7 @@ union Number {
   double real;
 };
 
-inline bool isFloat(Type type) { return type >= Type::f16; }
+inline bool isFloat(Type type) { return type >= Type::f16 && type <= Type::f64; }
 int64_t itemsize(Type type);
 
 Number load(const void *from, Type type);

@@ -127,13 +127,17 @@ I32 = DType("int32", "i32", "i", 32)
 I64 = DType("int64", "i64", "i", 64)
 INDEX = DType("int64", "index", "i", 64)
 """A position, an extent, or Python's own int."""
+U8 = DType("uint8", "i8", "u", 8)
+U16 = DType("uint16", "i16", "u", 16)
+U32 = DType("uint32", "i32", "u", 32)
+U64 = DType("uint64", "i64", "u", 64)
 F16 = DType("float16", "f16", "f", 16)
 BF16 = DType("bfloat16", "bf16", "f", 16)
 F32 = DType("float32", "f32", "f", 32)
 F64 = DType("float64", "f64", "f", 64)
 
-SUPPORTED = (F16, BF16, F32, F64, I32, I64, BOOL)
-"""The types that a program's arrays can have. Only lowered code uses `I8` and `I16`."""
+SUPPORTED = (F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, BOOL)
+"""The types that a program's arrays can have."""
 
 
 def named(name: str) -> DType:

@@ -20,7 +20,7 @@ from loopgrad.support import trees
 from loopgrad.support.files import write_all
 
 _BOOLEANS = {"true": True, "false": False}
-_DTYPES = {x.name if x.is_bool else x.spelling: x.name for x in SUPPORTED if x != BF16}
+_DTYPES = {x.name if x.is_bool else f"{x.kind}{x.bits}": x.name for x in SUPPORTED if x != BF16}
 
 
 def read(word: str) -> Any:

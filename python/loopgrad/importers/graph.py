@@ -7,7 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from loopgrad.dtypes import BF16, BOOL, F16, F32, F64, I32, I64
 from loopgrad.errors import Span
+
+ELEMENTS = F16, BF16, F32, F64, I32, I64, BOOL
+"""The types for which the lowerings follow their frameworks' rules. Others take another route."""
 
 
 @dataclass(eq=False)

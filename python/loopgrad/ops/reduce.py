@@ -18,6 +18,7 @@ from loopgrad.ops import creation, elementwise, layout, scalar
 _SPECIAL_KINDS: dict[Kind, dict[str, str]] = {
     "b": {"add": "or", "max": "or", "mul": "and", "min": "and"},
     "i": {},
+    "u": {},
     "f": {},
 }
 """For each `DType.kind`, the reductions that another kind of `generic.KINDS` carries out."""
@@ -26,6 +27,16 @@ _SPECIAL_KINDS: dict[Kind, dict[str, str]] = {
 def kind_for(kind: str, element: DType) -> str:
     """The kind of reduction that carries out NumPy's for a type: `or` adds booleans, say."""
     return _SPECIAL_KINDS[element.kind].get(kind, kind)
+
+
+def toggle_order(b: Builder, kind: str, value: ir.Value, element: DType) -> ir.Value:
+    """Apply this to what goes into a reduction of some kind, and again to its result.
+
+    The kinds "max" and "min" are signed. Flipping the top bit gives unsigned integers that order.
+    """
+    if element.kind != "u" or kind not in ("max", "min"):
+        return value
+    return elementwise.apply(b, lambda x: b.arith("xori", x, element.signless.lowest), value)
 
 
 def require_elements(b: Builder, value: ir.Value, axes: Sequence[int], name: str) -> None:
@@ -77,6 +88,7 @@ def position_of(b: Builder, kind: str, value: ir.Value, element: DType, axis: in
         return b.select(b.either(b.compare("eq", x, best), scalar.isnan(b, x)), place, HIGHEST)
 
     require_elements(b, value, [axis], f"{kind}imum")
+    value = toggle_order(b, kind, value, element)
     best = keep_axes(b, reduce(b, kind_for(kind, element), value, [axis]), [axis])
     places = creation.iota(b, tensor.extents(b, value), axis)
     return reduce(b, "min", elementwise.apply(b, candidate, value, best, places), [axis])

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from mlir import ir
 
-from loopgrad.dtypes import BOOL, F64, I32, DType
+from loopgrad.dtypes import BOOL, F64, I32, I64, U8, U64, DType
 from loopgrad.errors import CompileError
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, info
@@ -63,6 +63,12 @@ def _comparison(predicate: str) -> Function:
     return emit
 
 
+def _unsigned_comparison(predicate: str) -> Function:
+    if predicate in ("lt", "le"):
+        return lambda b, x, y: b.compare(f"u{predicate}", x, y)
+    return lambda b, x, y: b.compare(f"ul{predicate[1]}", y, x)
+
+
 def _logical(name: str) -> Function:
     return lambda b, x, y: b.arith(name, b.convert(x, BOOL), b.convert(y, BOOL))
 
@@ -81,6 +87,7 @@ for _name in f"{_ANGULAR} tan2".split():
     _define(f"arc{_name}", _by_type(f"math.a{_name}", None))
 for _name, _predicate in _PREDICATES.items():
     _define(_name, _comparison(_predicate), _SIGNED)
+    _define(_name, _unsigned_comparison(_predicate), "u")
 for _name in ("and", "or", "xor"):
     _define(f"logical_{_name}", _logical(f"{_name}i"))
     _define(f"bitwise_{_name}", _by_type(None, f"arith.{_name}i", f"arith.{_name}i"))
@@ -106,6 +113,11 @@ maximum = _define("maximum", _by_type("arith.maximumf", "arith.maxsi", "arith.or
 minimum = _define("minimum", _by_type("arith.minimumf", "arith.minsi", "arith.andi"), _SIGNED)
 absolute = _define("absolute", _by_type("math.absf", "math.absi"), _SIGNED)
 
+_define("maximum fmax", _by_type(None, "arith.maxui"), "u")
+_define("minimum fmin", _by_type(None, "arith.minui"), "u")
+_define("absolute", _by_type(None, None), "u")
+_define("sign", lambda b, x: b.arith("minui", x, 1), "u")
+
 
 def apply_ufunc(b: Builder, name: str, element: DType, output: DType, *xs: ir.Value) -> ir.Value:
     """A ufunc of operands of type `element`. As in NumPy, 16-bit floats are rounded only once."""
@@ -116,17 +128,30 @@ def apply_ufunc(b: Builder, name: str, element: DType, output: DType, *xs: ir.Va
     return b.convert(function(b, *wide), output)
 
 
-def cast(b: Builder, x: ir.Value, element: DType, source: DType | None = None) -> ir.Value:
-    """As `astype`. A float that an integer type cannot hold gives its lowest value, as on x86.
+def compare_mixed(b: Builder, name: str, signed: int, *xs: ir.Value) -> ir.Value:
+    """Compare a uint64 with an int64, which is operand number `signed`. No type holds both."""
+    # A negative number compares with any unsigned one as it does with zero.
+    sides = [x if k == signed else b.like(0, x) for k, x in enumerate(xs)]
+    is_negative = b.compare("lt", xs[signed], 0)
+    return b.select(is_negative, ufunc(name, I64)(b, *sides), ufunc(name, U64)(b, *xs))
 
+
+def cast(b: Builder, x: ir.Value, element: DType, source: DType | None = None) -> ir.Value:
+    """As `astype`. A float that an integer type cannot hold gives what it does on x86.
+
+    That is the lowest value of int32 or int64. Other types take the low bits of one of those.
     `source` is the type of `x`. Without it, an integer is taken to be signed.
     """
     if not (info(x).is_float and element.is_integer):
         return b.convert(x, element, source)
     x = b.convert(x, element_of(x).computed_as)
+    if element == U64:
+        is_high = b.compare("ge", x, 2.0**63)
+        low = cast(b, b.select(is_high, b.arith("subf", x, 2.0**63), x), I64)
+        return b.select(is_high, b.arith("xori", low, I64.lowest), low)
+    if element.is_unsigned or element.bits < 32:
+        return b.convert(cast(b, x, I32 if element.bits < 32 else I64), element)
     fits = b.compare("lt", absolute(b, x), float(element.highest + 1))
-    if element.is_unsigned:
-        fits = b.both(fits, b.compare("gt", x, -1))
     return b.convert(b.select(fits, x, float(element.lowest)), element)
 
 
@@ -144,6 +169,28 @@ def _square(b: Builder, x: ir.Value) -> ir.Value:
 def _reciprocal(b: Builder, x: ir.Value) -> ir.Value:
     wide = x if info(x).is_float else b.convert(x, F64)
     return cast(b, b.arith("divf", 1, wide), element_of(x))
+
+
+@_ufunc("reciprocal", "u")
+def _unsigned_reciprocal(b: Builder, x: ir.Value) -> ir.Value:
+    return b.convert(b.compare("eq", x, 1), element_of(x))
+
+
+@_ufunc("bitwise_count", "u")
+def _count_bits(b: Builder, x: ir.Value) -> ir.Value:
+    """Sums of neighbouring bits, pairs and nibbles. A product then adds up the bytes."""
+    width = element_of(x).bits
+
+    def each_byte(pattern: int) -> int:
+        return int.from_bytes([pattern] * (width // 8))
+
+    for shift, pattern in ((1, 0x55), (2, 0x33), (4, 0x0F)):
+        halves = x, b.arith("shrui", x, shift)
+        x = add(b, *(b.arith("andi", half, each_byte(pattern)) for half in halves))
+    return b.convert(b.arith("shrui", b.arith("muli", x, each_byte(1)), width - 8), U8)
+
+
+_define("bitwise_count", lambda b, x: _count_bits(b, absolute(b, x)), "i")
 
 
 @_ufunc("logical_not")
@@ -189,7 +236,7 @@ def signbit(b: Builder, x: ir.Value) -> ir.Value:
     return b.compare("lt", b.value("math.copysign", [b.like(1, x), x]), 0)
 
 
-@_ufunc("power float_power", _SIGNED)
+@_ufunc("power float_power")
 def power(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
     if b.known(y) == 2:
         return multiply(b, x, x)
@@ -238,10 +285,23 @@ def floor_divide(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
     return b.select(b.compare("eq", y, 0), plain, b.value("math.copysign", [whole, plain]))
 
 
+def _unsigned_division(name: str) -> Function:
+    def emit(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
+        if b.known(y):
+            return b.arith(name, x, y)
+        return b.select(b.compare("eq", y, 0), 0, b.arith(name, x, b.arith("maxui", y, 1)))
+
+    return emit
+
+
+_define("floor_divide", _unsigned_division("divui"), "u")
+_define("remainder fmod", _unsigned_division("remui"), "u")
+
+
 def _shift(name: str) -> Function:
     def emit(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
         width = element_of(x).bits
-        beyond = b.like(0, x) if name == "shli" else b.arith(name, x, width - 1)
+        beyond = b.arith(name, x, width - 1) if name == "shrsi" else b.like(0, x)
         return b.select(b.compare("ult", y, width), b.arith(name, x, y), beyond)
 
     return emit
@@ -249,6 +309,7 @@ def _shift(name: str) -> Function:
 
 left_shift = _define("left_shift", _shift("shli"))
 right_shift = _define("right_shift", _shift("shrsi"), _SIGNED)
+_define("right_shift", _shift("shrui"), "u")
 
 
 @_ufunc("hypot")

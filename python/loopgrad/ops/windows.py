@@ -122,6 +122,6 @@ def pool(
     dilations: Sequence[int],
 ) -> ir.Value:
     """A reduction of some kind over each window, without padding."""
-    work = _over_windows(b, x, window, strides, dilations)
-    kind = reduce.kind_for(kind, element)
-    return generic.emit(b, replace(work, kind=kind, reductions=len(window)))
+    work = _over_windows(b, reduce.toggle_order(b, kind, x, element), window, strides, dilations)
+    work = replace(work, kind=reduce.kind_for(kind, element), reductions=len(window))
+    return reduce.toggle_order(b, kind, generic.emit(b, work), element)

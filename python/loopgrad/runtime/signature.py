@@ -161,7 +161,7 @@ class Signature:
             is_safe = not (exported in _PYTHON_NUMBERS and self._narrow)
             return value.dtype == dtype and is_safe
         if type(value) is int and dtype.kind == "f":
-            return abs(value) <= 2**53 and "i" not in self._narrow
+            return abs(value) <= 2**53 and self._narrow.isdisjoint("iu")
         return type(value) is type(dtype.type(0).item())
 
 

@@ -236,7 +236,7 @@ def _problem_with(type_: ir.Type, max_elements: int) -> str | None:
     described = describe(type_)
     is_known = described.kind in _KINDS and described.element.is_supported
     if not is_known or (described.kind == "tensor" and type_.encoding is not None):
-        supported = ", ".join(map(str, (*SUPPORTED, INDEX)))
+        supported = ", ".join(dict.fromkeys(map(str, (*SUPPORTED, INDEX))))
         return f"the type {type_} is not supported: use {supported}, or ranked tensors of them"
     if math.prod(n for n in described.shape if n) > max_elements:
         return f"the type {type_} has more than {max_elements:,} elements"

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from loopgrad import dtypes
-from loopgrad.dtypes import BF16, BOOL, F16, F32, I8, I16, I32, I64, INDEX, SUPPORTED
+from loopgrad.dtypes import BF16, BOOL, F16, F32, I32, I64, INDEX, SUPPORTED
 
-EVERY = (*SUPPORTED, I8, I16, INDEX)
+EVERY = (*SUPPORTED, INDEX)
 
 
 def test_widths_and_limits_are_numpys():
@@ -28,7 +28,7 @@ def test_widths_and_limits_are_numpys():
 
 def test_there_is_one_object_for_each_type():
     for element in EVERY:
-        assert dtypes.spelled(str(element)) is element
+        assert dtypes.spelled(str(element)) is element.signless
         assert pickle.loads(pickle.dumps(element)) is element
     for element in SUPPORTED:
         assert dtypes.named(element.name) is dtypes.from_numpy(element.numpy) is element
@@ -42,7 +42,7 @@ def test_a_type_that_is_not_in_the_table_is_opaque():
 
 
 def test_only_supported_dtypes_in_native_byte_order_have_a_type():
-    for dtype in (np.int8, np.uint64, np.complex64, np.dtype(np.float32).newbyteorder(), object):
+    for dtype in (np.longdouble, np.complex64, np.dtype(np.float32).newbyteorder(), object):
         with pytest.raises(KeyError):
             dtypes.from_numpy(np.dtype(dtype))
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import loopgrad as lg
 from fuzzing import plans, slopes
-from fuzzing.expressions import DTYPES, is_float
+from fuzzing.expressions import DTYPES, WRAPPING, is_float
 from loopgrad.support import trees
 
 _RAISED = IndexError, ValueError, ZeroDivisionError, OverflowError
@@ -24,7 +24,8 @@ def _argument(kind, shape, seed, point="smooth"):
     is_drawn = point == "smooth" or (point == "not finite" and not is_float(kind))
     numbers = rng.normal(size=shape) if is_drawn else rng.choice(_POINTS[point], shape)
     numbers = numbers > 0 if kind == "bool" else numbers if is_float(kind) else 3 * numbers
-    return np.asarray(numbers).astype(DTYPES[kind])[()]
+    numbers = np.asarray(numbers, np.int64 if kind in WRAPPING else None)
+    return numbers.astype(DTYPES[kind])[()]
 
 
 def _differs(found, expected, tolerance):

@@ -10,6 +10,12 @@ import numpy as np
 from hypothesis import strategies
 
 DTYPES = {"f64": np.float64, "f32": np.float32, "i64": np.int64, "i32": np.int32, "bool": np.bool_}
+WRAPPING = {
+    name: np.dtype(f"{name[0]}{int(name[1:]) // 8}").type
+    for name in "u8 i8 u16 i16 u32 u64".split()
+}
+"""The integers that the programs' arithmetic is meant to wrap around."""
+DTYPES |= WRAPPING
 
 
 class Variable(NamedTuple):
@@ -111,6 +117,9 @@ class Expressions:
             return f"({text} > {self.constant()})" if is_float(source) else f"({text} != 1)"
         if is_float(source) and not is_float(kind):
             text = f"(np.clip({text}, -9, 9) * 1.9 + 0.23)"
+            text += ".astype(i64)" * (kind in WRAPPING)  # C leaves a negative float undefined here.
+        if source in WRAPPING and kind not in WRAPPING:
+            text = f"({text} % 13)"
         return f"{text}.astype({kind})"
 
     def of(self, kind, shape, depth=2):
@@ -142,6 +151,12 @@ class Expressions:
                 *("np.maximum({x}, {y} + {c})", "abs({x} + {c})", "np.sqrt(1 + {x} ** 2)"),
                 *("np.exp(-({x} ** 2))", "np.log(1 + {x} ** 2)", "np.clip({x}, -0.83, 0.57)"),
                 *("({x} * t)", "relax({x}, {i})"),
+            )
+        elif kind in WRAPPING:
+            forms = (
+                *("({x} - {y})", "({x} * {y} * 101)", "({x} // {y})", "({x} % {y})", "(~{x})"),
+                *("np.maximum({x}, {y})", "({x} >> {y})", "({x} << 5 ^ {y})", "abs(-{x})"),
+                *("({x} + ({x} < {i}))", "({x} * ({x} > {y}))", "({x} ** 3)", "({x} + {i} % 99)"),
             )
         else:
             forms = (

@@ -1,5 +1,6 @@
 """The kinds of programs that the fuzzer draws. A file names its family in its `SETTINGS`."""
 
+import functools
 import re
 import runpy
 
@@ -8,6 +9,7 @@ from fuzzing import checks, edits, generator, iterations, long_sums, singular
 
 _FAMILIES = {
     "programs": (generator.cases, checks.check),
+    "integers": (functools.partial(generator.cases, family="integers"), checks.check),
     "singular": (singular.cases, singular.check),
     "iterations": (iterations.cases, iterations.check),
     "long_sums": (long_sums.cases, long_sums.check),

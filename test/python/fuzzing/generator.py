@@ -5,7 +5,7 @@ import contextlib
 import hypothesis
 from hypothesis import strategies
 
-from fuzzing.expressions import Expressions, Variable, is_float
+from fuzzing.expressions import WRAPPING, Expressions, Variable, is_float
 
 # The larger ones take an array off the stack, or give it threads.
 _EXTENTS = 3, 2, 5, 4, 1, 0, 7, 8, 9, 13, 17, 33, 70, 131
@@ -216,6 +216,7 @@ class _Program(Expressions):
 _TEMPLATE = """import numpy as np
 
 from fuzzing.prelude import blend, f32, f64, i32, i64, relax, score, weights
+from fuzzing.prelude import i8, i16, u8, u16, u32, u64
 
 SETTINGS = {settings}
 
@@ -233,9 +234,10 @@ def cases(draw, targets=("cpu",), family="programs"):
     target = pick(*targets)
     floats = ["f32"] if target == "npu" else pick(["f64"], ["f64"], ["f64", "f32"], ["f32"])
     extents = [pick(*_EXTENTS) for _ in range(2)]
+    integers = [pick(*WRAPPING), pick(*WRAPPING)] * 2 if family == "integers" else ["i64", "i32"]
     program = _Program(
         draw,
-        [*floats, "i64", "i32", "bool"],
+        [*floats, *integers, "bool"],
         [*extents, pick(*_EXTENTS[:8])],
         pick(*range(2, 9), 13),
     )

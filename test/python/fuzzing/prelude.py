@@ -7,6 +7,7 @@ import numpy as np
 import loopgrad as lg
 
 f64, f32, i64, i32 = np.float64, np.float32, np.int64, np.int32
+i8, i16, u8, u16, u32, u64 = np.int8, np.int16, np.uint8, np.uint16, np.uint32, np.uint64
 
 
 def weights(shape, dtype):
@@ -15,6 +16,8 @@ def weights(shape, dtype):
 
 
 def score(value, dtype):
+    if np.result_type(value).kind == "u":  # A huge one would swamp the floats.
+        value = value % 13
     return np.sum(np.asarray(value, dtype) * weights(np.shape(value), dtype))
 
 

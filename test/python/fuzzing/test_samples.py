@@ -27,6 +27,7 @@ def without_local_constants(monkeypatch):
         ("programs", "npu", 2, 15),
         ("programs", "opencl", 3, 6),
         ("programs", "cuda", 4, 6),
+        ("integers", "cpu", 5, 10),
         ("singular", "cpu", 9, 15),
         ("iterations", "cpu", 6, 12),
         ("long_sums", "cpu", 7, 15),

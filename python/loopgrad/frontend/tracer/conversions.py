@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import BOOL, F64, I64, INDEX, DType, NumpyDType, is_float
+from loopgrad.dtypes import BOOL, F64, I64, INDEX, U64, DType, NumpyDType, is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import number_types
 from loopgrad.frontend.tracer.trace import current, prefer_static
 from loopgrad.frontend.tracer.values import (
     ROUNDED,
+    TOO_WIDE,
     Array,
     Scalar,
     Traced,
@@ -123,7 +124,13 @@ def to_index(value: Any) -> Index:
         and not value.extents
         and (value.element.is_integer or value.element.is_bool)
     ):
-        return current().b.index.fold(current().b.convert(value.read(), INDEX, value.element))
+        b, element = current().b, value.element
+        index = b.index.fold(b.convert(value.read(), INDEX, element))
+        if element == U64:
+            b.check(b.index.compare("ge", index, 0), OverflowError, TOO_WIDE)
+        elif element.is_integer and (element.is_unsigned or element.bits < 32):
+            b.index.assume(index, element.lowest, element.highest)
+        return index
     if isinstance(value, int | np.integer):
         return max(LOWEST, min(int(value), HIGHEST))
     shown = dtype_of(value) if isinstance(value, Traced) else type(value).__name__
@@ -181,6 +188,6 @@ def constant_of(value: Any) -> Any:
 
 def check_not_rounded(value: Any, element: DType) -> None:
     """Raise if an integer array would be rounded only because another path has floats."""
-    if isinstance(value, Array) and (value.element, element) == (I64, F64):
-        kept = value.astype(np.float64).astype(np.int64) == value
+    if isinstance(value, Array) and value.element.signless == I64 and element == F64:
+        kept = value.astype(np.float64).astype(value.dtype) == value
         current().b.check(truth(kept.all()), OverflowError, ROUNDED)

@@ -14,6 +14,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer.dispatch import METHODS
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, Traced
 from loopgrad.ir import walk
@@ -110,4 +111,6 @@ def attribute(owner: Traced, name: str) -> Any:
         return functools.partial(call)  # The tracer calls a partial as it is.
     if name not in _SAME:
         check()
+    if name == "view":  # `Array.view` is the tracer's own.
+        return functools.partial(METHODS[name], owner)
     return getattr(owner, name)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.dtypes import BOOL, F64, I64, INDEX, DType, promote
+from loopgrad.dtypes import BOOL, F64, I32, I64, INDEX, U64, DType, promote
 from loopgrad.ir.index import HIGHEST, LOWEST
 
 _PYTHON_ORDER = [BOOL, INDEX, F64]
@@ -38,7 +38,7 @@ class Variant:
     def is_wide_integer(self) -> bool:
         """Whether it may be an integer that float64 would round."""
         is_known = self.constant is not None and _keeps(F64, self.constant)
-        return self.element in (INDEX, I64) and not is_known
+        return self.element in (INDEX, I64, U64) and not is_known
 
     @property
     def stand_in(self) -> Any:
@@ -48,13 +48,14 @@ class Variant:
     @property
     def _kind(self) -> tuple[str, bool, bool]:
         # A float and a float64 give the same values, so they need not be told apart.
-        return self.element.spelling, self.weak and self.element != F64, self.is_huge
+        name = self.element.name if self.element.kind == "u" else self.element.spelling
+        return name, self.weak and self.element != F64, self.is_huge
 
 
 def cast(number: Any, element: DType) -> Any:
     """A constant in a type, which may round it or wrap it around."""
     if type(number) is int and not LOWEST <= number <= HIGHEST:
-        number = float(number) if element.is_float else number % 2
+        number = float(number) if element.is_float else number % (2**64 if element == U64 else 2)
     with np.errstate(all="ignore"):
         return np.array(number).astype(element.numpy)[()]
 
@@ -107,17 +108,19 @@ def holds(element: DType, variant: Variant) -> bool:
     if variant.constant is not None:
         return _keeps(element, variant.constant)
     if variant.is_wide_integer:
-        return element in (INDEX, I64)
+        return element.stored_as == variant.element.stored_as
     return bool(np.can_cast(variant.element.numpy, element.numpy))
 
 
 def deciding(variants: Sequence[Variant], *, may_round: bool = False) -> list[Variant]:
     """The variants that decide the type.
 
-    Constants do not if the others' float type holds them, such as the 0 that a sum starts from.
+    Constants do not if the others' type holds them, such as the 0 that a sum starts from. They do
+    widen a bool or an int32, to Python's own width.
     """
     varying = [each for each in variants if each.constant is None]
-    if varying and (element := _widest(varying)).is_float:
+    if varying and (element := _widest(varying)) not in (BOOL, I32, I64, INDEX):
+        may_round &= element.is_float
         constants = (each.constant for each in variants if each.constant is not None)
         if all(_keeps(element, x) or (may_round and _rounds(element, x)) for x in constants):
             return varying

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import F64, I64, INDEX, DType
+from loopgrad.dtypes import F64, DType
 from loopgrad.frontend.tracer import unions
 from loopgrad.frontend.tracer.abstract_values import (
     AbstractArray,
@@ -41,17 +41,17 @@ def converted(tensors: TensorList, item: AbstractValue) -> list[ir.Value]:
     """The buffers, converted for items of a wider abstract value."""
     b, source, found = current().b, iter(tensors.buffers), []
 
-    def check(buffer: ir.Value) -> None:
+    def check(buffer: ir.Value, element: DType) -> None:
         window = tensor.whole([tensors.count, *tensor.extents(b, buffer)[1:]])
-        used = new_array(elementwise.convert(b, tensor.extract_slice(b, buffer, window), I64), I64)
-        check_not_rounded(used, F64)
+        used = elementwise.convert(b, tensor.extract_slice(b, buffer, window), element)
+        check_not_rounded(new_array(used, element), F64)
 
     for old, new in zip(number_avals(tensors.item), number_avals(item), strict=True):
         own = [next(source) for _ in leaf_avals(old)]
         if new.element == F64 and not isinstance(new, AbstractUnion):
             for buffer, leaf in zip(own, leaf_avals(old), strict=True):
-                if leaf.element in (I64, INDEX):
-                    check(buffer)
+                if leaf.element.is_integer and leaf.element.bits == 64:
+                    check(buffer, leaf.element.stored_as)
         if old != new and AbstractUnion in (type(old), type(new)):
             sides = (
                 x if isinstance(x, AbstractScalar) else AbstractScalar(x.element, False)

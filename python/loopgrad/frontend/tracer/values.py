@@ -15,7 +15,6 @@ from mlir import ir
 from loopgrad.dtypes import (
     BOOL,
     F64,
-    I64,
     INDEX,
     SUPPORTED,
     DType,
@@ -36,7 +35,7 @@ from loopgrad.frontend.tracer.dispatch import (
 from loopgrad.frontend.tracer.number_types import Variant
 from loopgrad.frontend.tracer.storage import Aliasing, Storage
 from loopgrad.frontend.tracer.trace import Origins, current, refuse
-from loopgrad.ir.index import Index
+from loopgrad.ir.index import HIGHEST, Index
 from loopgrad.ir.types import element_of, is_tensor
 from loopgrad.ops import scalar
 
@@ -208,8 +207,9 @@ class Union(Scalar):
         b = current().b
         for case in self.cases:
             if is_float(self.dtype) and variant_of(case.value).is_wide_integer:
-                exact = self.select([case], I64)
-                kept = b.compare("eq", scalar.cast(b, b.convert(exact, F64), I64), exact)
+                own = variant_of(case.value).element.stored_as
+                exact = self.select([case], own)
+                kept = b.compare("eq", scalar.cast(b, b.convert(exact, F64, own), own), exact)
                 b.check(b.either(b.negate(case.holds), kept), OverflowError, ROUNDED)
 
     def read(self) -> ir.Value:
@@ -370,4 +370,5 @@ def fits(integer: Any, element: DType) -> ir.Value:
     if not isinstance(integer, Scalar):
         return b.constant(low <= integer <= high, BOOL)
     index = b.index.fold(integer.value)
+    high = min(high, HIGHEST)
     return b.both(b.index.compare("ge", index, low), b.index.compare("le", index, high))

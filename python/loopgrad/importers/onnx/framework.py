@@ -10,14 +10,13 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from loopgrad.dtypes import SUPPORTED
 from loopgrad.frontend.library.layers.values import cast, is_traced, wide_type, widened
 from loopgrad.frontend.tracer.conversions import constant_of
 from loopgrad.frontend.tracer.trace import Origins, current
 from loopgrad.frontend.tracer.values import Array, Traced, merge_origins, new_array
 from loopgrad.importers import tracing
 from loopgrad.importers.framework import Framework, Refusal, Unsupported
-from loopgrad.importers.graph import Graph, Node, Ref
+from loopgrad.importers.graph import ELEMENTS, Graph, Node, Ref
 from loopgrad.importers.onnx import capture, files, native
 from loopgrad.importers.onnx.operators import LOWERINGS
 from loopgrad.importers.onnx.operators.registry import SMALL, Application, Context
@@ -33,7 +32,7 @@ def _type_objection(kind: onnx.TypeProto | None) -> str | None:
     if kind is not None and not kind.HasField("tensor_type"):
         return f"{kind.WhichOneof('value').replace('_', ' ')}s are not supported"
     dtype = files.dtype_of(kind)
-    is_known = dtype is None or any(dtype == each.numpy for each in SUPPORTED)
+    is_known = dtype is None or any(dtype == each.numpy for each in ELEMENTS)
     return None if is_known else f"the type {dtype} is not supported"
 
 
@@ -134,6 +133,8 @@ class Onnx(Framework):
         results = []
         for value, ref in zip(found, node.outputs, strict=False):
             results.append(value := _as_declared(value, ref))
+            if isinstance(value, Array) and value.element not in ELEMENTS:  # It was not declared.
+                raise Unsupported(f"the type {value.dtype} is not supported")
             if isinstance(value, Traced) and not any(value is each for each in args):
                 value.origins = origins
                 vars(value)["made_by"] = Application(node.operator, args, node.attributes)

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from loopgrad.dtypes import SUPPORTED
+from loopgrad.importers.graph import ELEMENTS
 
 DTYPES: dict[torch.dtype, np.dtype[Any]] = {
-    getattr(torch, element.name): element.numpy for element in SUPPORTED
+    getattr(torch, element.name): element.numpy for element in ELEMENTS
 }
 
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from loopgrad.dtypes import is_float
+from loopgrad.dtypes import from_numpy, is_float
 from loopgrad.runtime.device import numbers, open_for
 from loopgrad.runtime.device.arrays import DeviceArray
 from loopgrad.runtime.device.call import Call, Failed
@@ -94,7 +94,8 @@ class Function:
         given: list[Any] = []
         for value, (dtype, shape) in zip(values, self._arguments, strict=True):
             if shape is None:
-                given.append(float(value) if is_float(dtype) else int(value))
+                number = float(value) if is_float(dtype) else int(value)
+                given.append(from_numpy(dtype).to_signless(number))
                 continue
             if len(shape) != value.ndim or any(
                 0 <= n != found for n, found in zip(shape, value.shape, strict=True)
@@ -114,7 +115,9 @@ class Function:
         for dtype, shape in self._results:
             first = next(source)
             if shape is None:
-                outputs.append(bool(first) if dtype.kind == "b" else first)
+                outputs.append(
+                    bool(first) if dtype.kind == "b" else from_numpy(dtype).from_signless(first)
+                )
                 continue
             extents = tuple(next(source) if n < 0 else n for n in shape)
             if stays:

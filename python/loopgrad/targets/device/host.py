@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
-from loopgrad.dtypes import BOOL, F32, I32
+from loopgrad.dtypes import BOOL, F32
 from loopgrad.ir import control, walk
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR
@@ -28,6 +28,8 @@ _EXACT = {
     "xori": "{a} ^ {b}",
     "maxsi": "max({a}, {b})",
     "minsi": "min({a}, {b})",
+    "maxui": "{a} if {u} > {v} else {b}",
+    "minui": "{a} if {u} < {v} else {b}",
     "extsi": "{a}",
     "extui": "{u}",
     "select": "{b} if {a} else {c}",
@@ -120,7 +122,7 @@ class _Writer:
         if name == "cmpf":
             return float_test(op, names["a"], names["b"])
         text = (_EXACT | _WRAPPED | _ROUNDED)[name].format(**names)
-        if name in _EXACT or (name == "index_cast" and element != I32):
+        if name in _EXACT or (name == "index_cast" and element.bits == 64):
             return text
         if info(op.result).is_float:
             return f"single({text})" if element == F32 else text

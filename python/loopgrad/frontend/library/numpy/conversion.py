@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import BOOL, F64, INDEX, SUPPORTED, DType
+from loopgrad.dtypes import BOOL, F64, SUPPORTED, DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control.iterables import IndexedIterable, check_unrolling
 from loopgrad.frontend.control.lists import Column, GrownList
 from loopgrad.frontend.library.arguments import is_sequence, one_of
 from loopgrad.frontend.library.registry import provides
-from loopgrad.frontend.tracer.conversions import inferred_dtype, to_array, to_ir
+from loopgrad.frontend.tracer.conversions import inferred_dtype, to_array, to_index, to_ir
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, PROPERTIES
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
@@ -22,6 +22,7 @@ from loopgrad.frontend.tracer.values import (
     Scalar,
     Traced,
     element_for,
+    from_index,
     is_scalar,
     new_array,
     origins_of,
@@ -129,6 +130,19 @@ def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
     return new_array(x.read(), x.element) if copy and found is x else found
 
 
+@provides(method="view")
+def _view(a: Any, dtype: Any = None) -> Any:
+    element = a.element if dtype is None else element_for(dtype)
+    if element == a.element:
+        return a[...] if isinstance(a, Array) else a
+    if not (element.is_integer and element.signless == a.element.signless):
+        raise CompileError(
+            f"an array of {a.dtype} cannot be viewed as {element.name} in compiled code",
+            "only the sign of integers can change; to convert the values, use `.astype(...)`",
+        )
+    return a.detached(a.read(), element) if isinstance(a, Array) else wrap(a.read(), element)
+
+
 @provides(method="item")
 def _item(a: Any, *position: Any) -> Any:
     if len(position) == 1 and not is_sequence(position[0]):
@@ -137,8 +151,9 @@ def _item(a: Any, *position: Any) -> Any:
         a = a[position[0] if len(position) == 1 else position]
     origins, b = origins_of(a), current().b
     only = asarray(a).reshape(())
-    element = F64 if only.element.is_float else INDEX if only.element.is_integer else BOOL
-    return python_scalar(b.convert(only.read(), element, only.element), origins)
+    if only.element.is_integer:
+        return from_index(to_index(only), origins)
+    return python_scalar(b.convert(only.read(), F64 if only.element.is_float else BOOL), origins)
 
 
 @provides(method="tolist")

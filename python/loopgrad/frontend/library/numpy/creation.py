@@ -96,7 +96,7 @@ def arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = N
     steps = _counting(current().b.index.max(length, 0), dtype)
     # NumPy takes the step from the first two elements, after rounding them to the result's type.
     first, second = (FUNCTIONS[dtype.type](n) for n in (start, start + step))
-    return first + steps * (second - first)
+    return first + steps * np.subtract(second, first)
 
 
 @_creates(np.linspace)

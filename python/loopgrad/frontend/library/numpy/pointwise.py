@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.dtypes import BOOL, I32, finfo, is_float
+from loopgrad.dtypes import BOOL, I32, I64, finfo, is_float
 from loopgrad.frontend.library import routines
 from loopgrad.frontend.library.arguments import inexact
 from loopgrad.frontend.library.building import apply_scalar, run
 from loopgrad.frontend.library.numpy import ufuncs
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.conversions import result_type, to_array, to_ir
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
     Array,
@@ -23,6 +24,7 @@ from loopgrad.frontend.tracer.values import (
     from_index,
     new_array,
     python_scalar,
+    python_type,
 )
 from loopgrad.ops import bits, elementwise
 
@@ -50,11 +52,19 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     return found
 
 
+def _within_type(limit: Any, a: Any, is_lower: bool) -> Any:
+    """A limit of `clip`. A Python int that limits nothing need not fit in the array's type."""
+    if python_type(limit) is not int or not a.element.is_integer:
+        return ufuncs.operand(limit)
+    if is_lower:
+        return FUNCTIONS[max](limit, a.element.lowest) if a.element != I64 else limit
+    return FUNCTIONS[min](limit, a.element.highest) if a.element.bits < 64 else limit
+
+
 @provides(method="clip", out=True)
 def _clip_method(a: Any, min: Any = None, max: Any = None) -> Any:
-    limits = [(np.maximum, min), (np.minimum, max)]
-    limits = [(bound, ufuncs.operand(limit)) for bound, limit in limits if limit is not None]
-    a = asarray(a)
+    a, limits = asarray(a), [(np.maximum, min), (np.minimum, max)]
+    limits = [(f, _within_type(x, a, f is np.maximum)) for f, x in limits if x is not None]
     found = a.astype(result_type(a, *(limit for _, limit in limits)))[()]
     for bound, limit in limits:
         found = bound(found, limit)
@@ -153,29 +163,34 @@ def _divmod(x1: Any, x2: Any) -> Any:
     return ufuncs.call(np.floor_divide, x1, x2), ufuncs.call(np.remainder, x1, x2)
 
 
+def _in_loop_type(ufunc: np.ufunc, *inputs: Any) -> list[Any]:
+    """The operands as arrays, in the type of a ufunc's first one."""
+    operands = [*map(ufuncs.operand, inputs)]
+    element = element_for(ufuncs.loop_types(ufunc, operands)[0])
+    return [to_array(x, element) for x in operands]
+
+
 @provides(np.modf)
 def _modf(x: Any) -> Any:
-    x = inexact(x)
+    (x,) = _in_loop_type(np.modf, x)
     whole = np.trunc(x)
     return np.copysign(where(np.isinf(x), 0, x - whole), x), whole
 
 
 @provides(np.frexp)
 def _frexp(x: Any) -> Any:
-    x = inexact(x)
+    (x,) = _in_loop_type(np.frexp, x)
     exponent = apply_scalar(bits.exponent_of, x, I32)
     return np.ldexp(x, -exponent), exponent
 
 
 @provides(np.gcd)
 def _gcd(x1: Any, x2: Any) -> Any:
-    operands = [ufuncs.operand(x1), ufuncs.operand(x2)]
-    element = element_for(ufuncs.loop_types(np.gcd, operands)[-1])
-    pair = np.broadcast_arrays(*(to_array(x, element) for x in operands))
+    pair = np.broadcast_arrays(*_in_loop_type(np.gcd, x1, x2))
     return abs(run(routines.euclid, *(x.copy()[()] for x in pair)))
 
 
 @provides(np.lcm)
 def _lcm(x1: Any, x2: Any) -> Any:
-    x1, x2 = ufuncs.operand(x1), ufuncs.operand(x2)
-    return abs(x1) // _gcd(x1, x2) * abs(x2)
+    x1, x2 = _in_loop_type(np.lcm, x1, x2)
+    return abs(x1 // _gcd(x1, x2)) * abs(x2)

@@ -54,11 +54,13 @@ def _in_one_kernel(
     where: Any,
 ) -> ir.Value:
     b, kind = current().b, reduce.kind_for(kind, element)
+    toggled = functools.partial(reduce.toggle_order, b, kind, element=element)
+    value, start = toggled(value), None if start is None else toggled(start)
     if where is not True:
         mask = elementwise.broadcast_to(b, to_ir(where, BOOL), tensor.extents(b, value))
-        neutral = b.constant(generic.neutral(kind, element), element)
+        neutral = b.constant(generic.neutral(kind, element.signless), element)
         value = elementwise.apply(b, b.select, mask, value, neutral)
-    return reduce.reduce(b, kind, value, axes, start)
+    return toggled(reduce.reduce(b, kind, value, axes, start))
 
 
 @_reduces(ufunc_method="reduce")

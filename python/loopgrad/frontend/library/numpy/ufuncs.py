@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import BOOL, DType, NumpyDType, is_float
+from loopgrad.dtypes import BOOL, I32, U64, DType, NumpyDType, is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import union_dispatch
 from loopgrad.frontend.library.building import require
@@ -50,8 +50,8 @@ def loop_types(ufunc: np.ufunc, operands: list[Any], dtype: Any = None) -> tuple
     if ufunc in _COMPARISONS and all(np.dtype(kind).kind in "iub" for kind in kinds):
         # A Python int can be compared with an array whose type cannot hold it.
         kinds = [
-            np.dtype(np.int64) if _may_be_wide(x) else k
-            for x, k in zip(operands, kinds, strict=True)
+            np.dtype(np.int64) if _may_not_fit(x, other) else k
+            for x, k, other in zip(operands, kinds, kinds[::-1], strict=True)
         ]
     if not any(isinstance(kind, np.dtype) for kind in kinds):
         kinds = [dtype_of(x) for x in operands]
@@ -90,8 +90,17 @@ def _is_huge(value: Any) -> bool:
     return type(value) is int and variant_of(value).is_huge
 
 
-def _may_be_wide(value: Any) -> bool:
-    return python_type(value) is int and not (isinstance(value, int) and abs(value) < 2**31)
+def _may_not_fit(value: Any, other: Any) -> bool:
+    """Whether a Python int may be outside the range of another operand's type."""
+    if python_type(value) is not int:
+        return False
+    element = I32 if np.dtype(other).kind == "b" else element_for(other)
+    return not (isinstance(value, int) and element.lowest <= value <= element.highest)
+
+
+def _comparable(huge: int) -> Any:
+    """What compares with every 64-bit integer as a Python int beyond int64 does."""
+    return np.uint64(huge) if 0 < huge <= U64.highest else np.inf if huge > 0 else -np.inf
 
 
 def store(result: Any, out: Any, where: Any, element: DType | None = None) -> Any:
@@ -139,7 +148,7 @@ def _compute(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
         raise unsupported(ufunc)
     if ufunc in _COMPARISONS and any(map(_is_huge, operands)):
         if not any(isinstance(x, Traced) and is_float(x.dtype) for x in operands):
-            operands = [np.sign(x) * np.inf if _is_huge(x) else x for x in operands]
+            operands = [_comparable(x) if _is_huge(x) else x for x in operands]
     if (loop := _common_loop(ufunc, operands, dtype)) is None:
         traced, real = (
             functools.partial(f, dtype=dtype) for f in (functools.partial(_compute, ufunc), ufunc)
@@ -149,11 +158,12 @@ def _compute(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
     if name in ("nextafter", "spacing") and output.is_half:
         raise CompileError(f"np.{name} is not supported on 16-bit floats", "convert to float32")
     values = [to_ir(x, element) for x, element in zip(operands, elements, strict=True)]
-    if name == "power" and output.is_integer:
+    if name == "power" and output.kind == "i":
         _check_exponent(values[1], elements[1])
-    result = elementwise.apply(
-        b, functools.partial(scalar.apply_ufunc, b, name, elements[0], output), *values
-    )
+    function = functools.partial(scalar.apply_ufunc, b, name, elements[0], output)
+    if ufunc in _COMPARISONS and elements[0] != elements[1]:
+        function = functools.partial(scalar.compare_mixed, b, name, 1 - elements.index(U64))
+    result = elementwise.apply(b, function, *values)
     if not is_tensor(result) and b.known(result) is None:
         return Scalar(result, output, origins=origins_of(*operands))
     made = wrap(result, output)

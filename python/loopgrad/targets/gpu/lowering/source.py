@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import BOOL, F32, F64, I8, I32, DType
+from loopgrad.dtypes import BOOL, F32, F64, I32, DType
 from loopgrad.ir import control, walk
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import describe, element_of, info, shape_of
@@ -62,8 +62,10 @@ def _literal(number: float, element: DType) -> str:
         return f"(ushort){np.array(number).astype(element.numpy).view(np.uint16)}"
     if element == BOOL:
         return "true" if number else "false"
+    if element.bits < 32:  # Its variables are promoted to int, and are never negative.
+        return f"{number % 2**element.bits}U"
     if element not in (F32, F64):
-        return f"{number}{'U' if element in (I8, I32) else 'UL'}"
+        return f"{number}{'U' if element == I32 else 'UL'}"
     if math.isfinite(number):
         return f"{number!r}{'f' if element == F32 else ''}"
     name = "NAN" if math.isnan(number) else "-INFINITY" if number < 0 else "INFINITY"

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from loopgrad.dtypes import BF16, BOOL, F16, F32, F64, I8, I32, I64, INDEX, DType
+from loopgrad.dtypes import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, INDEX, DType
 from loopgrad.ir.types import element_of
 from loopgrad.targets.device.comparisons import float_test, integer_test
 
 TYPES = {
-    **{BOOL: "bool", I8: "uchar", I32: "uint", I64: "ulong", INDEX: "ulong"},
+    **{BOOL: "bool", I8: "uchar", I16: "ushort", I32: "uint", I64: "ulong", INDEX: "ulong"},
     **{F16: "ushort", BF16: "ushort", F32: "float", F64: "double"},
 }
 
@@ -64,6 +64,8 @@ _FORMULAS = {
 
 
 def _signed(name: str, element: DType) -> str:
+    if element == I8:  # Whether a plain char has a sign depends on the host.
+        return f"(signed char){name}"
     return f"(-(int){name})" if element == BOOL else f"({TYPES[element][1:]}){name}"
 
 
@@ -81,6 +83,8 @@ def expression(op: ir.Operation, operands: Sequence[str]) -> str | None:
         return (
             operands[0] if TYPES[source] == TYPES[target] else f"as_{TYPES[target]}({operands[0]})"
         )
+    if name == "muli" and target == I16:  # C would multiply signed ints, which may overflow.
+        return f"(uint){operands[0]} * {operands[1]}"
     if name == "cmpf":
         return float_test(op, operands[0], operands[1], "&&", "||", "!", "false")
     signed = {x: _signed(names[y], source) for x, y in ("ia", "jb") if y in names}

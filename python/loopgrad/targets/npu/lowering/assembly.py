@@ -13,14 +13,14 @@ from collections.abc import Sequence
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import BF16, BOOL, F16, F32, F64, I32, I64, INDEX
+from loopgrad.dtypes import BF16, BOOL, F16, F32, F64, I8, I16, I32, I64, INDEX
 from loopgrad.ir import control, enums, traits, walk
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import describe, element_of, info
 from loopgrad.runtime import _simulator
 from loopgrad.targets.npu import ops
 
-_TYPES = {element: k for k, element in enumerate((BOOL, I32, I64, F16, BF16, F32, F64))}
+_TYPES = {element: k for k, element in enumerate((BOOL, I32, I64, F16, BF16, F32, F64, I8, I16))}
 _TYPES[INDEX] = _WORD = _TYPES[I64]
 _NO_SPACE = len(_simulator.SPACES)
 _LESS = 2  # The number of cmpi's predicate.
