@@ -17,11 +17,15 @@ if(SANITIZER)
 endif()
 
 # The runtime links neither MLIR nor LLVM.
+file(GLOB foreign_sources CONFIGURE_DEPENDS lib/Foreign/*.cpp)
 pybind11_add_module(_native NO_EXTRAS
+  ${foreign_sources}
+  lib/Bindings/Links.cpp
   lib/Bindings/RuntimeModule.cpp
   lib/Runtime/Budget.cpp
   lib/Runtime/Call.cpp
   lib/Runtime/Checkpoints.cpp
+  lib/Runtime/Foreign.cpp
   lib/Runtime/Journal.cpp
   lib/Runtime/MemoryPool.cpp
   lib/Runtime/Tape.cpp

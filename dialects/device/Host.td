@@ -127,6 +127,22 @@ def Device_FailOp : Device_HostOp<"fail"> {
   let assemblyFormat = "$number (`notes` `(` $notes^ `)`)? attr-dict";
 }
 
+def Device_ForeignOp : Device_HostOp<"foreign"> {
+  let summary = "`diff.foreign`, lowered";
+  let description = [{
+    It waits for the device, downloads the arrays, makes the call, and uploads the outs. `number` is
+    that of the check which describes the call. An array is an address and then all its extents.
+
+    ```mlir
+    %info = device.foreign 4 (%address, %n, %x) : (index, index, f64) -> i32
+    ```
+  }];
+  let arguments = (ins Device_Natural:$number,
+                       Variadic<AnyTypeOf<[AnyFloat, AnySignlessIntegerOrIndex]>>:$frame);
+  let results = (outs Variadic<AnyTypeOf<[AnyFloat, AnySignlessIntegerOrIndex]>>:$scalars);
+  let assemblyFormat = "$number `(` $frame `)` attr-dict `:` functional-type($frame, $scalars)";
+}
+
 //===--- Profiles ---===//
 
 def Device_ClockOp : Device_HostOp<"clock"> {

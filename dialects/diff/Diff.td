@@ -54,5 +54,6 @@ include "Rules.td"
 include "Map.td"
 include "Taylor.td"
 include "Recursion.td"
+include "Foreign.td"
 
 #endif

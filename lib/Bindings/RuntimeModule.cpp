@@ -1,5 +1,6 @@
 // loopgrad.runtime._native: calls compiled code on NumPy arrays and Python scalars.
 #include "Bindings/Daemons.h"
+#include "Bindings/Links.h"
 #include "Runtime/Call.h"
 
 #include <pybind11/numpy.h>
@@ -131,14 +132,14 @@ bool signalRaised() {
 
 class Function {
 public:
-  /// `owner` keeps the code alive. `explain` raises the exception for a failed check's number
-  /// and notes. `layouts` has the strides of the arguments that are not in C order.
+  /// `owner` keeps the code alive. `explain` raises the exception for a failed check's number,
+  /// notes and message. `layouts` has the strides of the arguments that are not in C order.
   Function(uint64_t address, py::object owner, const std::vector<Description> &arguments,
            const std::vector<Description> &results, py::function explain, int threads,
-           size_t memoryLimit, const std::map<size_t, Strides> &layouts)
+           size_t memoryLimit, const std::map<size_t, Strides> &layouts, const Links &links)
       : entry(reinterpret_cast<Entry>(address)), owner(std::move(owner)),
         arguments(arguments.begin(), arguments.end()), results(results.begin(), results.end()),
-        explain(std::move(explain)), threads(threads), memoryLimit(memoryLimit) {
+        explain(std::move(explain)), links(links), threads(threads), memoryLimit(memoryLimit) {
     for (const auto &[number, strides] : layouts)
       this->arguments.at(number).strides = strides;
     for (const Port &port : this->arguments)
@@ -178,6 +179,7 @@ private:
       if (py::object array = arguments[k].store(values[k], next))
         arrays.push_back(std::move(array));
 
+    call.links = links.table();
     PyThreadState *state = PyEval_SaveThread();
     Outcome outcome = call.run(entry, frame.data(), next);
     callOrPark(PyEval_RestoreThread, state);
@@ -193,7 +195,7 @@ private:
 
   [[noreturn]] void raise(Outcome outcome, const Call &call) const {
     if (outcome == Outcome::CheckFailed) {
-      py::tuple failure = py::make_tuple(call.detail, call.notes);
+      py::tuple failure = py::make_tuple(call.detail, call.notes, call.failure);
       Py_XDECREF(callOrPark(PyObject_CallObject, explain.ptr(), failure.ptr()));
     }
     if (outcome == Outcome::OutOfMemory)
@@ -209,6 +211,7 @@ private:
   py::object owner;
   std::vector<Port> arguments, results;
   py::function explain;
+  Links links;
   int threads;
   size_t memoryLimit, slots = 0;
 };
@@ -244,13 +247,14 @@ PYBIND11_MODULE(_native, m) {
   m.def("machine_bytes", pool::machineBytes);
   m.def("available_bytes", pool::availableBytes);
   m.def("merge", merge);
+  defineLinks(m);
   py::class_<Function>(m, "Function")
       .def(py::init<uint64_t, py::object, const std::vector<Description> &,
                     const std::vector<Description> &, py::function, int, size_t,
-                    const std::map<size_t, Strides> &>(),
+                    const std::map<size_t, Strides> &, const Links &>(),
            py::arg("address"), py::arg("owner"), py::arg("arguments"), py::arg("results"),
            py::arg("explain"), py::arg("threads"), py::arg("memory_limit"),
-           py::arg("layouts") = std::map<size_t, Strides>())
+           py::arg("layouts") = std::map<size_t, Strides>(), py::arg("links") = Links())
       .def("call", &Function::call)
       .def("observe", &Function::observe);
 }

@@ -10,6 +10,7 @@ namespace loopgrad {
 
 class Budget;
 struct Call;
+union Slot;
 struct TapeChunk;
 
 /// A tape, in the compiled function's frame and zeroed on entry. Compiled code moves the cursor
@@ -76,6 +77,8 @@ struct Services {
   /// That has the old elements in row-major order, and then a byte for each that is 1 once it is
   /// saved.
   char *(*journal)(Call *, const Window *);
+  /// Runs the `diff.foreign` that the check with this number describes. See Foreign.h.
+  void (*foreign)(Call *, int64_t check, Slot *frame);
 };
 
 /// A scalar fills one slot. An array is a pointer to dense row-major data, then one slot for each

@@ -1,5 +1,6 @@
 #include "Runtime/Call.h"
 
+#include "Runtime/Foreign.h"
 #include "Runtime/ThreadPool.h"
 
 #include <algorithm>
@@ -22,6 +23,17 @@ auto guarded(Call *call, Service service) {
   } catch (const std::bad_alloc &) {
   }
   call->stop(Outcome::OutOfMemory, 0);
+}
+
+void callForeign(Call *call, int64_t check, Slot *frame) {
+  const Link &link = call->links[check];
+  if (link.isOutput && call->muted)
+    return;
+  if (const char *why =
+          guarded(call, [&] { return link.function(call, link.data.data(), frame); })) {
+    call->failure = why;
+    call->stop(Outcome::CheckFailed, check);
+  }
 }
 
 constexpr Services defaultServices = {
@@ -68,6 +80,7 @@ constexpr Services defaultServices = {
     [](Call *call, const Window *window) {
       return guarded(call, [&] { return call->journal.save(*window); });
     },
+    callForeign,
 };
 
 void giveBackAll(Block *list) {
@@ -201,7 +214,7 @@ void Call::poll() {
   if (now - lastPoll < pollInterval)
     return;
   if (interrupted())
-    stop(Outcome::Interrupted, 0);
+    stop(Outcome::Raised, 0);
   lastPoll = std::chrono::steady_clock::now();
 }
 

@@ -12,7 +12,10 @@
 
 namespace loopgrad {
 
-enum class Outcome { Returned, CheckFailed, OutOfMemory, Interrupted, EmptyTape };
+struct Link;
+
+/// After `Raised`, a signal handler or a callback has left its exception with Python.
+enum class Outcome { Returned, CheckFailed, OutOfMemory, Raised, EmptyTape };
 
 /// One call of a compiled function. It owns all that the function allocates, so that a failure can
 /// jump straight out of compiled code, which has nothing to unwind.
@@ -43,6 +46,12 @@ struct Call {
   int64_t detail = 0;
   /// The numbers in that check's message.
   std::vector<int64_t> notes;
+  /// The message, if that check describes a foreign call.
+  const char *failure = nullptr;
+  /// The foreign calls, by the numbers of their checks.
+  const Link *links = nullptr;
+  /// Output is skipped unless this is zero.
+  int64_t muted = 0;
   std::vector<std::unique_ptr<Budget>> budgets;
   std::vector<int64_t> counters;
   Journal journal{this};

@@ -11,6 +11,7 @@ from loopgrad.autodiff import dispatch
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.rules import RULES
 from loopgrad.ir import control, traits, walk
+from loopgrad.ir.diff import foreign
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import info
 
@@ -91,7 +92,8 @@ def _require_rule(op: ir.Operation, varied: set[ir.Value], active: set[ir.Value]
             op, "a replay has no derivative; differentiate the op that it was expanded from"
         )
     # What an op with effects is given may come back through memory, as another op's result.
-    escapes = not traits.is_dead_if_unused(op) and not varied.isdisjoint(walk.reads(op))
+    has_memory = not (traits.is_dead_if_unused(op) or foreign.is_output(op))
+    escapes = has_memory and not varied.isdisjoint(walk.reads(op))
     if escapes or not active.isdisjoint(walk.results(op)):
         raise dispatch.missing(op)
 

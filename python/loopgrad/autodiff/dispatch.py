@@ -45,6 +45,8 @@ def is_covered(name: str) -> bool:
 
 
 def missing(op: ir.Operation, mode: str = "") -> InvalidIR:
+    if "refusal" in op.attributes:
+        return InvalidIR(op, *op.attributes["refusal"].value.rsplit("\n", 1))
     return InvalidIR(op, f"'{op.name}' has no derivative rule" + (f" for {mode}" if mode else ""))
 
 

@@ -32,6 +32,7 @@ VIEWS = ("tensor.extract_slice", *RESHAPES)
 SIZED = (
     *(f"tensor.{name}" for name in "empty expand_shape extract_slice insert insert_slice".split()),
     "linalg.generic",
+    "diff.foreign",
 )
 """The ops for whose result `extents` needs no `tensor.dim`, since their operands tell."""
 
@@ -129,6 +130,8 @@ def _dynamic_extents(b: Builder, value: ir.Value, shape: Shape) -> list[Index]:
         return extents(b, operands[1])
     if op is not None and name == "linalg.generic":
         return extents(b, operands[value.result_number - len(op.results)])
+    if op is not None and name == "diff.foreign":
+        return extents(b, operands[op.attributes["operandSegmentSizes"][0] + value.result_number])
     with b.after(value):
         return [
             b.index.assume(

@@ -144,6 +144,8 @@ TABLE: dict[str, Traits] = {
     **_rows("diff", "budget enter task report rewind", Traits(_ZERO)),
     **_rows("diff", "save restore", Traits(Derivative.FORBIDDEN)),
     **_rows("diff", "invoke", Traits(Derivative.FORBIDDEN, is_lowered_call=True)),
+    # Foreign calls. Their derivatives come from the custom rules around them.
+    **_rows("diff", "foreign", Traits(_BY_RULE)),
     # Profiles.
     **_rows("sched", "clock count_kernel count_residual", Traits(_ZERO, is_instrumentation=True)),
 }
@@ -205,7 +207,7 @@ def body_can_trap(op: ir.Operation) -> bool:
 _READ, _WRITE, _ALLOCATE, _FREE = 1, 2, 4, 8
 
 _FIXED_EFFECTS = ("arith.", "math.", "tensor.", "memref.", "cf.", "diff.", "sched.", "device.")
-"""In these dialects, the effects of an op with no region and no callee follow from its name."""
+"""In these dialects, the effects of an op that runs no other code follow from its name."""
 _effects_by_name: dict[str, int] = {}
 
 
@@ -217,7 +219,8 @@ def _has_none_of(op: ir.Operation, unwanted: int) -> bool:
         if name.startswith("scf."):
             return False
         effects = _compiler.memory_effects(op)
-        if name.startswith(_FIXED_EFFECTS) and not len(op.regions) and not is_call(op):
+        varies = len(op.regions) or is_call(op) or name == "diff.foreign"
+        if name.startswith(_FIXED_EFFECTS) and not varies:
             _effects_by_name[name] = effects
     return not effects & unwanted
 

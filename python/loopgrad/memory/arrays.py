@@ -9,6 +9,7 @@ from mlir import ir
 
 from loopgrad.ir import affine, memref, tensor, traits, walk
 from loopgrad.ir.builder import Builder, remap
+from loopgrad.ir.diff import foreign
 from loopgrad.ir.index import Index, mixed, static
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.sched import journal, kernel
@@ -72,6 +73,7 @@ class ArrayOps:
             "diff.trim": self._trim,
             "diff.save": self._push,
             "diff.restore": self._restore,
+            foreign.NAME: self._foreign,
         }
 
     def convert(self, op: ir.Operation) -> None:
@@ -353,19 +355,42 @@ class ArrayOps:
         ]
         kernel.emit(b, replace(work, extents=extents, inputs=inputs, outputs=outputs))
 
+    # Foreign calls.
+
+    def _dense(self, value: ir.Value) -> View:
+        view = self.readable(value)
+        return view if memref.is_dense(view.memory.type) else self.scope.duplicate(view)
+
+    def _overwritable(self, value: ir.Value, others: Sequence[View]) -> View:
+        """A buffer with a tensor's content, that no live tensor and none of `others` is in."""
+        scope, view = self.scope, self.scope.view(value)
+        is_free = view.is_contiguous and all(view.buffer is not x.buffer for x in others)
+        if is_free and not scope.is_live(value) and scope.try_evict(view, view.size):
+            return view
+        return scope.duplicate(view)
+
+    def _foreign(self, op: ir.Operation) -> None:
+        (inputs, outs), scalars = foreign.operands(op), foreign.scalar_results(op)
+        views = {value: self._dense(value) for value in inputs if is_tensor(value)}
+        given = [views[x].memory if x in views else self.scalars[x] for x in inputs]
+        written: list[View] = []
+        for value in outs:
+            written.append(self._overwritable(value, [*views.values(), *written]))
+        attributes = {name: op.attributes[name] for name in op.attributes}
+        given += [view.memory for view in written]
+        made = self.b.op(op.name, given, walk.types(scalars), attributes)
+        self.scalars.update(zip(scalars, walk.results(made), strict=True))
+        for result, view in zip(walk.results(op), written, strict=False):
+            self.scope.bind(result, view)
+
     # Tapes and checkpoints.
 
     def _tape(self, op: ir.Operation) -> None:
         self.scalars[op.result] = self.b.value("diff.tape", [], buffer_type(op.result.type))
 
     def _push(self, op: ir.Operation) -> None:
-        def dense(value: ir.Value) -> ir.Value:
-            view = self.readable(value)
-            return (
-                view if memref.is_dense(view.memory.type) else self.scope.duplicate(view)
-            ).memory
-
-        given = [dense(x) if is_tensor(x) else self.scalars[x] for x in walk.operands(op)]
+        values = walk.operands(op)
+        given = [self._dense(x).memory if is_tensor(x) else self.scalars[x] for x in values]
         made = self.b.op(op.name, given, [given[0].type] * len(op.results))
         self.scalars.update(zip(walk.results(op), walk.results(made), strict=True))
 

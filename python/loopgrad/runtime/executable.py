@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn, Protocol
 
 from loopgrad.errors import (
@@ -17,6 +17,7 @@ from loopgrad.errors import (
     Span,
     UnitExtent,
 )
+from loopgrad.runtime import foreign
 from loopgrad.runtime.frozen import Layout, Packing, with_packed
 from loopgrad.runtime.passing import Merge, passing
 from loopgrad.runtime.ports import Port
@@ -87,9 +88,17 @@ class Executable:
     """The extents of its kernels, and a hash of the stored plans for kernels with those extents."""
     packings: Sequence[Packing] = ()
     """How its trailing arguments are packed from frozen ones. An artifact has none."""
+    callbacks: foreign.Callbacks = field(default_factory=dict)
+    """They belong to one trace, so they are not stored with the code."""
 
-    def _explain(self, exceptions: Exceptions, number: int, notes: Sequence[int] = ()) -> NoReturn:
-        message, span = self.checks[number]
+    def _links(self) -> dict[int, foreign.Link]:
+        return foreign.link([check.message for check in self.checks], self.callbacks)
+
+    def _explain(
+        self, exceptions: Exceptions, number: int, notes: Sequence[int], message: str | None
+    ) -> NoReturn:
+        """A foreign function that fails gives a `message` of its own."""
+        message, span = message or self.checks[number].message, self.checks[number].span
         for note in notes:
             message = message.replace("{}", str(note), 1)
         name, _, text = message.partition(": ")
@@ -118,8 +127,9 @@ class Executable:
         )
         explain = functools.partial(self._explain, exceptions)
         layouts = {k: port.strides for k, port in enumerate(self.arguments) if port.strides}
+        links = foreign.native_table(self._links())
         made = _native.Function(
-            address, owner, arguments, results, explain, threads, memory_limit, layouts
+            address, owner, arguments, results, explain, threads, memory_limit, layouts, links
         )
         return _Loaded(made, self, _native.merge)
 
@@ -132,10 +142,10 @@ class Executable:
             functools.partial(self._explain, exceptions),
         )
         loaded = program.Program.from_bytes(self.code)
-        return function.Function(loaded, self.symbol, *ports, explain, memory_limit)
+        return function.Function(loaded, self.symbol, *ports, explain, memory_limit, self._links())
 
     def described(self) -> list[Any]:
-        """Every field except the code, for JSON."""
+        """Every stored field except the code, for JSON."""
         ports = ([port.to_json() for port in side] for side in (self.arguments, self.results))
         return [self.symbol, *ports, self.checks, self.kernels, self.plans, *self.packings]
 

@@ -9,6 +9,7 @@ from mlir import ir
 from loopgrad.dtypes import BOOL
 from loopgrad.ir import affine, control, marks, memref, tensor, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import foreign
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
 from loopgrad.ir.sched import kernel, profile
@@ -77,6 +78,13 @@ def _time_kernel(b: Builder, op: ir.Operation, number: int) -> None:
         _time(b, op, name)
 
 
+def _time_foreign_call(b: Builder, op: ir.Operation, number: int) -> None:
+    name = number, "foreign call"
+    with b.before(op):
+        profile.count_kernel(b, *name, "calls", 1)
+    _time(b, op, name)
+
+
 class CountResiduals(Pass):
     """Count, at run time, the values that gradients store and recompute."""
 
@@ -98,6 +106,7 @@ class TimeKernels(Pass):
     """Time each kernel at run time, and count its calls, arithmetic, bytes and dynamic extents.
 
     A loop that is resident on a device is timed as a whole, and its kernels are only counted.
+    Foreign calls are timed too, and numbered after the kernels.
     """
 
     name = "time-kernels"
@@ -118,3 +127,8 @@ class TimeKernels(Pass):
                     if len(op.results):
                         raise InvalidIR(op, "this kernel is on tensors: run --plan-buffers first")
                     _time_kernel(b, op, next(numbers))
+        for function in structured_functions(module):
+            found = walk.find(walk.body(function), foreign.NAME, "device.foreign")
+            with Builder(walk.body(function), function.location) as b:
+                for op in found:
+                    _time_foreign_call(b, op, next(numbers))

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from loopgrad.runtime.device import foreign
 from loopgrad.runtime.device.budget import Budget, Settings
 from loopgrad.runtime.device.program import HEADER_BYTES, WORD, check_of
+from loopgrad.runtime.foreign import MUTE
 
 if TYPE_CHECKING:
     from loopgrad.runtime.device.function import Function
@@ -19,8 +21,8 @@ if TYPE_CHECKING:
 class Failed(Exception):
     """A check has failed."""
 
-    def __init__(self, check: int, notes: Sequence[int]) -> None:
-        self.check, self.notes = check, notes
+    def __init__(self, check: int, notes: Sequence[int], message: str | None = None) -> None:
+        self.check, self.notes, self.message = check, notes, message
 
 
 class Call:
@@ -28,7 +30,7 @@ class Call:
         self._function, self._device = function, function.device
         self._pool = function.device.pool
         self._owned: set[int] = set()
-        self._held = 0
+        self._held = self._muted = 0
         self._tapes: dict[int, tuple[int, int]] = {}
         self.budgets: dict[int, Budget] = {}
         self.counts: Counter[int] = Counter()
@@ -98,6 +100,19 @@ class Call:
     def fail(self, check: int, *notes: int) -> NoReturn:
         self.fetch()  # A check on the device may have failed first.
         raise Failed(check, notes)
+
+    def foreign(self, check: int, *frame: Any) -> Any:
+        link = self._function.links[check]
+        if link.site.target == MUTE:
+            self._muted += frame[0]
+        if link.site.target == MUTE or (link.site.is_output and self._muted):
+            return None
+        self.fetch()  # After a failed check, the arrays hold no results.
+        try:
+            found = foreign.call(self._device, link, frame)
+        except foreign.NativeFailure as failure:
+            raise Failed(check, (), str(failure)) from None
+        return found[0] if len(found) == 1 else found
 
     def clock(self) -> int:
         return self._device.clock()

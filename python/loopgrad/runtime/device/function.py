@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple
 from typing import Any, NoReturn
 
@@ -16,6 +16,7 @@ from loopgrad.runtime.device.arrays import DeviceArray
 from loopgrad.runtime.device.call import Call, Failed
 from loopgrad.runtime.device.program import HEADER_BYTES, WORD, Program
 from loopgrad.runtime.device.use import DeviceUse
+from loopgrad.runtime.foreign import Link
 from loopgrad.runtime.passing import passing
 from loopgrad.runtime.ports import Port
 
@@ -37,9 +38,11 @@ class Function:
         symbol: str,
         arguments: Sequence[Port],
         results: Sequence[Port],
-        explain: Callable[[int, Sequence[int]], NoReturn],
-        memory_limit: int = 0,
+        explain: Callable[[int, Sequence[int], str | None], NoReturn],
+        memory_limit: int,
+        links: Mapping[int, Link],
     ) -> None:
+        self.links = links
         self._program, self._explain, self.memory_limit = program, explain, memory_limit
         self._arguments, self._results = (
             [(x.element.numpy, x.shape) for x in ports] for ports in (arguments, results)
@@ -149,11 +152,11 @@ class Function:
             try:
                 return self._attempt(call, values, start), call
             except Failed as failed:
-                check, notes = failed.check, failed.notes
+                check, notes, message = failed.check, failed.notes, failed.message
             finally:
                 call.close()
             if check >= 0:
-                self._explain(check, notes)
+                self._explain(check, notes, message)
             self._grow(-1 - check)
 
     def call(self, values: list[Any]) -> list[Any]:

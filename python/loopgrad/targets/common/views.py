@@ -123,6 +123,19 @@ class Views:
                 found.append(self.scalar(value))
         return found
 
+    def frame_of(self, op: ir.Operation) -> list[ir.Value]:
+        """The operands of a foreign call. An array is a pointer and then all its extents."""
+        found = []
+        for value in walk.operands(op):
+            if describe(value.type).kind == "scalar":
+                found.append(self.scalar(value))
+            elif value in self.arrays and memref.is_dense(value.type):
+                array = self.arrays[value]
+                found += [array.pointer, *map(self.b.index.value, array.extents)]
+            else:
+                raise InvalidIR(op, "a foreign call needs dense buffers; run --plan-buffers first")
+        return found
+
     def scalar_parts(self, value: ir.Value) -> list[ir.Value]:
         """A scalar itself, or an array's dynamic extents."""
         parts = self.parts_of([value])

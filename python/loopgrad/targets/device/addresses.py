@@ -12,7 +12,7 @@ from mlir import ir
 from loopgrad.dtypes import INDEX, DType
 from loopgrad.ir import affine, control, interface, marks, memref, traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function, remap
-from loopgrad.ir.diff import invoke
+from loopgrad.ir.diff import foreign, invoke
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
 from loopgrad.ir.sched import kernel
@@ -62,6 +62,7 @@ class AddressLowering(Views):
             "memref.get_global": self._get_global,
             "memref.copy": self._copy,
             invoke.NAME: self._invoke,
+            foreign.NAME: self._foreign,
             **self.view_handlers(),
             **{name: functools.partial(lower, self) for name, lower in tapes.LOWERINGS.items()},
         }
@@ -147,6 +148,14 @@ class AddressLowering(Views):
         given, types = self.parts_of(walk.operands(op)), _parts(op, walk.results(op))
         made = self.b.op("func.call", given, types, {"callee": op.attributes["callee"]})
         self.receive(walk.results(op), iter(walk.results(made)))
+
+    def _foreign(self, op: ir.Operation) -> None:
+        number = self.layout.add_check(foreign.site_of(op).message(), op.location)
+        results = walk.results(op)
+        found = host_ops.foreign(
+            self.b, number, self.frame_of(op), [info(x).element for x in results]
+        )
+        self.receive(results, iter(found))
 
     # Buffers.
 

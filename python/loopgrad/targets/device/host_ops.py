@@ -16,7 +16,7 @@ from loopgrad.ir.builder import Attributes, Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import element_of, integer_attr, integers_attr, scalar_type
 
-LAUNCH = "device.launch"
+LAUNCH, FOREIGN = "device.launch", "device.foreign"
 
 _FLAGS = "soft", "alone"
 _SETTINGS = "check", "memory", "shares", "soft", "segment", "alone"
@@ -27,6 +27,7 @@ _ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "device.tape": ("number",),
     "device.fetch": ("offsets",),
     "device.fail": ("number",),
+    FOREIGN: ("number",),
     "device.clock": (),
     "device.count": ("counter",),
     "device.budget": (*_SETTINGS, "parents"),
@@ -42,8 +43,8 @@ _ATTRIBUTES: dict[str, tuple[str, ...]] = {
 
 SERVICES = frozenset(_ATTRIBUTES)
 """All the host's ops but `LAUNCH`."""
-AFTER_QUEUED_WORK = ("device.clock", "device.budget.report", "device.budget.rewind")
-"""These measure or reuse what earlier tasks work on, so those must have been launched."""
+AFTER_QUEUED_WORK = (FOREIGN, "device.clock", "device.budget.report", "device.budget.rewind")
+"""These read, measure or reuse what earlier tasks work on, so those must have been launched."""
 
 
 class RuntimeCall(NamedTuple):
@@ -132,6 +133,12 @@ def fetch(b: Builder, offsets: Sequence[int]) -> list[ir.Value]:
 
 def fail(b: Builder, number: int, notes: Sequence[ir.Value]) -> None:
     _emit(b, "device.fail", notes, [], {"number": integer_attr(number)})
+
+
+def foreign(
+    b: Builder, number: int, frame: Sequence[ir.Value], scalars: Sequence[DType]
+) -> list[ir.Value]:
+    return _emit(b, FOREIGN, frame, scalars, {"number": integer_attr(number)})
 
 
 # Profiles.

@@ -22,7 +22,7 @@ POLL_PERIOD = 1 << 22
 
 _SERVICES = """
     allocate release fail poll parallel resetTape advanceTape retreatTape scratch trimTape note
-    openBudget enter report rewind save restore clock count journal
+    openBudget enter report rewind save restore clock count journal foreign
 """.split()
 _RESULTS = {
     **dict.fromkeys(("allocate", "openBudget", "save", "restore", "journal"), "!llvm.ptr"),
@@ -139,6 +139,17 @@ class Runtime:
         has_none = b.compare("eq", _address(b, known, 0), 0)
         is_rare = b.value("llvm.intr.expect", [has_none, b.constant(False, BOOL)])
         control.branch(b, is_rare, in_runtime, in_shadow)
+
+    def foreign(
+        self, check: int, given: Sequence[ir.Value], types: Sequence[ir.Type]
+    ) -> list[ir.Value]:
+        """Make the foreign call that a check describes. Returns its scalar results."""
+        b = self._b
+        frame = pointers.reserve(b, max(1, len(given) + len(types)), I64)
+        for slot, value in enumerate(given):
+            store_slot(b, frame, slot, value)
+        self._service("foreign", self._integer(check), frame)
+        return [load_slot(b, frame, slot, type_) for slot, type_ in enumerate(types, len(given))]
 
     def call_budget(self, name: str, budget: ir.Value, *numbers: Index) -> ir.Value:
         """Call one of the runtime's services for budgets."""

@@ -11,7 +11,7 @@ from mlir import ir
 from loopgrad.dtypes import I64, INDEX, DType
 from loopgrad.ir import control, memref, traits, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.diff import invoke
+from loopgrad.ir.diff import foreign, invoke
 from loopgrad.ir.index import Index, is_, mixed
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.sched import journal, profile
@@ -32,6 +32,7 @@ from loopgrad.targets.cpu.lowering.pointers import pointer_type
 # and equal ones share theirs. LLVM's time grows faster than a function's size, hence the limits.
 _INLINED_ITERATIONS = 64
 _MAX_INLINED = {False: 32, True: 256}  # Outside loops, and inside.
+_FOREIGN_WORK = 256  # The operations that a foreign call counts as, towards a poll for Ctrl-C.
 
 
 def _is_in_loop(op: ir.Operation) -> bool:
@@ -77,6 +78,7 @@ class FunctionLowering(NestLowering, Views):
             "memref.copy": self._copy,
             **self.view_handlers(),
             invoke.NAME: self._invoke,
+            foreign.NAME: self._foreign,
             **{name: functools.partial(lower, self) for name, lower in tapes.LOWERINGS.items()},
         }
 
@@ -150,6 +152,16 @@ class FunctionLowering(NestLowering, Views):
         self._work += abi.POLL_PERIOD // 64  # The callee starts a count of its own.
         found = [pointers.load_slot(b, results, k, type_) for k, type_ in enumerate(types)]
         self.receive(walk.results(op), iter(found))
+
+    def _foreign(self, op: ir.Operation) -> None:
+        number, results = (
+            self.add_check(foreign.site_of(op).message(), op.location),
+            walk.results(op),
+        )
+        found = self.runtime.foreign(number, self.frame_of(op), walk.types(results))
+        self.receive(results, iter(found))
+        self._work += _FOREIGN_WORK + sum(info(x).size() for x in walk.operands(op))
+        self._count_dynamic_work(op)
 
     def _nest(self, op: ir.Operation) -> None:
         size, in_loop = iterations(walk.body(op)), _is_in_loop(op)
