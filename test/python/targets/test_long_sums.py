@@ -20,9 +20,19 @@ def test_equal_terms(accelerator, length):
         np.testing.assert_allclose(ours, exact, rtol=4 * EPS)
 
 
-def test_a_run_time_length_on_a_gpu():
-    total = lg.jit(lambda x: x[: int(x[0] * 1_999_000)].sum(), target="opencl")
-    np.testing.assert_allclose(total(np.full(200_000, 0.1, np.float32)), 19_990, rtol=4 * EPS)
+def test_a_run_time_length(accelerator):
+    total = lg.jit(lambda x: x[: int(x[0] * 19_990_000)].sum(), target=accelerator)
+    np.testing.assert_allclose(total(np.full(2_000_000, 0.1, np.float32)), 199_900, rtol=4 * EPS)
+
+
+@pytest.mark.parametrize("depth", [1500, 4096])
+def test_products_of_attention_weights(accelerator, depth):
+    """One accumulator would lose each term after the first, 6e-8 for each."""
+    weights = np.full((64, depth), 5.9e-8, np.float32)
+    weights[:, 0] = 1
+    values = np.ones((depth, 64), np.float32)
+    found = lg.jit(np.matmul, target=accelerator)(weights, values)
+    np.testing.assert_allclose(found, np.float64(weights) @ values, rtol=256 * 6e-8)
 
 
 def test_totals_that_are_not_finite(accelerator):

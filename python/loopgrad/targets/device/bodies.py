@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -115,6 +116,23 @@ class Body:
             number = number if d == kept[0] else ix.divide(number, count)
             starts[d] = 0 if is_(count, 1) else ix.mul(place, self.plan.tiles[d])
         return starts
+
+    def block_of_sum(self, tiles: Sequence[int], most_tiles: int) -> tuple[int, int] | None:
+        """How to cut a long sum into blocks: a dimension, and a block's extent along it.
+
+        A block has the whole of each dimension that the plan nests inside that one. A sum of no
+        more than two blocks is not cut.
+        """
+        reduced = self.plan.order[self.work.rank :]
+        counts = [
+            math.ceil(n / tiles[d]) if isinstance(n := self.extents[d], int) else math.inf
+            for d in reduced
+        ]
+        if 0 in counts or math.prod(counts) <= 2 * most_tiles:
+            return None
+        while (inner := math.prod(counts[1:])) > most_tiles:
+            reduced, counts = reduced[1:], counts[1:]
+        return reduced[0], tiles[reduced[0]] * (most_tiles // int(inner))
 
     def tile_count(self, d: int) -> Index:
         return self.b.index.ceil_divide(self.extents[d], self.plan.tiles[d])

@@ -25,6 +25,8 @@ Values = list[ir.Value]
 _SLOT_BYTES = 8
 _MOST_PLAIN_TERMS = 16
 """A thread that adds more terms to a float32 sum also keeps track of their rounding errors."""
+_BLOCK_TERMS = 256
+"""A product has no arithmetic to spare for that. It adds up blocks of this many terms instead."""
 
 
 class Sum(NamedTuple):
@@ -72,7 +74,7 @@ class KernelLowering:
     # Sums.
 
     def _has_long_sums(self) -> bool:
-        """Whether to compensate sums. Products have no registers or arithmetic to spare."""
+        """Whether to compensate sums."""
         shape = self.body.shape
         is_known = all(shape.extents[d] is not None for d in shape.reduced)
         is_short = shape.size(shape.reduced) <= _MOST_PLAIN_TERMS * self.blocking.partials
@@ -164,14 +166,16 @@ class KernelLowering:
         ix, body, groups = self.b.index, self.body, self.blocking.groups
         reduced = self.plan.order[body.work.rank :]
         serial = [d for d in reduced if d not in self.blocking.across]
+        tiles, cut = self._blocks_of_product(sums)
 
         def tile(starts: dict[int, Index], values: Values) -> Values:
             axes = {d: self.axis(d, starts[d]) for d in reduced}
             staging.fill(points.inner(axes), self.thread)
 
             def bounds(d: int) -> Sequence[Index]:
-                size = self.plan.tiles[d]
-                left = size if body.is_even(d) else ix.min(ix.sub(body.extents[d], starts[d]), size)
+                size = tiles[d]
+                is_whole = body.is_even(d) or size != self.plan.tiles[d]
+                left = size if is_whole else ix.min(ix.sub(body.extents[d], starts[d]), size)
                 return 0, left, groups[d]
 
             def terms(at: dict[int, Index], values: Values) -> Values:
@@ -187,7 +191,41 @@ class KernelLowering:
 
             return self._nest(serial, bounds, values, terms)
 
-        return self._nest(reduced, lambda d: (0, body.extents[d], self.plan.tiles[d]), inits, tile)
+        def whole(d: int) -> Sequence[Index]:
+            return 0, body.extents[d], tiles[d]
+
+        if cut is None:
+            return self._nest(reduced, whole, inits, tile)
+        along, size = cut
+        level = reduced.index(along)
+
+        def block(starts: dict[int, Index], totals: Values) -> Values:
+            end = ix.min(ix.add(starts[along], size), body.extents[along])
+            part = starts[along], end, tiles[along]
+            found = self._nest(
+                reduced[level:], lambda d: part if d == along else whole(d), inits, tile, starts
+            )
+            return [self.b.value("arith.addf", pair) for pair in zip(totals, found, strict=True)]
+
+        blocks = 0, body.extents[along], size
+        return self._nest(
+            reduced[: level + 1], lambda d: blocks if d == along else whole(d), inits, block
+        )
+
+    def _blocks_of_product(
+        self, sums: Sequence[Sum]
+    ) -> tuple[Sequence[int], tuple[int, int] | None]:
+        """The tiles to step by, and how to cut the sums of a long float32 product into blocks."""
+        shape, blocking, tiles = self.body.shape, self.blocking, list(self.plan.tiles)
+        kinds = {(reduction_kind(x.op), element_of(x.op.result)) for x in sums}
+        if kinds != {("add", F32)} or any_product(shape) is None:
+            return tiles, None
+        if not blocking.staged:  # A tile is then just a range of steps, and may exceed a block.
+            for d in set(shape.reduced) - set(blocking.across):
+                tiles[d] = blocking.groups[d]
+        terms = max(1, math.prod(tiles[d] for d in shape.reduced) // blocking.partials)
+        cut = self.body.block_of_sum(tiles, max(1, _BLOCK_TERMS // terms))
+        return (self.plan.tiles if cut is None else tiles), cut
 
     def _join(self, sums: Sequence[Sum], values: Values) -> tuple[ir.Value, Callable[[], Values]]:
         """Combine the threads' partial sums in a tree.

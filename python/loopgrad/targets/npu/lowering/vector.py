@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.dtypes import INDEX, DType
+from loopgrad.dtypes import F32, INDEX, DType
 from loopgrad.ir import generic, walk
 from loopgrad.ir.index import Index
 from loopgrad.ir.sched.kernel import reduction_kind
@@ -22,6 +22,9 @@ from loopgrad.targets.device.bodies import Body, Place, dimension_of, place_of, 
 from loopgrad.targets.npu import ops
 from loopgrad.targets.npu.lowering import scalar
 from loopgrad.targets.npu.ops import Side
+
+_BLOCK_TILES, _MOST_LEVELS = 16, 3
+"""A long float32 sum keeps its digits by adding tiles in blocks, and those in blocks again."""
 
 
 class _Item(NamedTuple):
@@ -48,6 +51,12 @@ class VectorLowering:
         self._spare: dict[object, list[ir.Value]] = defaultdict(list)
         self._yielded = {value for value, _ in body.outputs}
         self._uses = Counter(x for op in body.code.values() for x in walk.operands(op))
+        self._rounded = [
+            op.result
+            for op in body.sums
+            if reduction_kind(op) == "add" and element_of(op.result) == F32
+        ]
+        self._cut = body.block_of_sum(plan.tiles, _BLOCK_TILES) if self._rounded else None
         self._epilogue: set[ir.Value] = set()
         """The epilogue: the sums, and what is computed from them."""
         for value, op in body.code.items():
@@ -196,26 +205,56 @@ class VectorLowering:
             size if self._body.is_even(d) else ix.min(ix.sub(self._body.extents[d], start), size)
         )
 
-    def _terms(self, rest: Sequence[int]) -> None:
+    def _terms(self, rest: Sequence[int], totals: Mapping[ir.Value, _Item]) -> None:
+        """Add to each sum's total its terms along the remaining dimensions."""
         body = self._body
         if rest:
-
-            def step(start: Index, _: object) -> None:
-                outer = dict(self._scalars)
-                self._enter(rest[0], start)
-                self._terms(rest[1:])
-                self._scalars = outer
-
-            repeat(self.b, (0, body.extents[rest[0]], body.plan.tiles[rest[0]]), [], step)
-            return
+            span = 0, body.extents[rest[0]]
+            return self._blocks(rest, span, self._block_sizes(rest[0]), totals)
         self._phase(is_inner=True)
         folded = [d for d in self._tiled if d in body.shape.reduced]
         for op in body.sums:
             function = generic.combiner(reduction_kind(op), element_of(op.result))
             term = self._item(op.operands[0])
-            self._run(
-                function, self._items[op.result], [term], folded, {"folds": ir.UnitAttr.get()}
-            )
+            self._run(function, totals[op.result], [term], folded, {"folds": ir.UnitAttr.get()})
+
+    def _blocks(
+        self,
+        rest: Sequence[int],
+        span: tuple[Index, Index],
+        sizes: Sequence[int],
+        totals: Mapping[ir.Value, _Item],
+    ) -> None:
+        """Go over a span of the first dimension, in nested blocks of these sizes, then in tiles."""
+        b, d = self.b, rest[0]
+
+        def tile(start: Index, _: object) -> None:
+            outer = dict(self._scalars)
+            self._enter(d, start)
+            self._terms(rest[1:], totals)
+            self._scalars = outer
+
+        def block(start: Index, _: object) -> None:
+            own = {value: self._temporary(self._along(value), F32) for value in self._rounded}
+            for item in own.values():
+                self._run("copy", item, [_Item(b.constant(-0.0, F32))])
+            end = b.index.min(b.index.add(start, sizes[0]), span[1])
+            self._blocks(rest, (start, end), sizes[1:], {**totals, **own})
+            for value, item in own.items():
+                self._run("arith.addf", totals[value], [totals[value], item])
+
+        step, size = (block, sizes[0]) if sizes else (tile, self._body.plan.tiles[d])
+        repeat(b, (*span, size), [], step)
+
+    def _block_sizes(self, d: int) -> list[int]:
+        if self._cut is None or self._cut[0] != d:
+            return []
+        sizes, extent = [self._cut[1]], self._body.extents[d]
+        while len(sizes) < _MOST_LEVELS:
+            if isinstance(extent, int) and extent <= 2 * _BLOCK_TILES * sizes[0]:
+                break
+            sizes.insert(0, _BLOCK_TILES * sizes[0])
+        return sizes
 
     def _tile(self, number: Index) -> None:
         body = self._body
@@ -227,7 +266,7 @@ class VectorLowering:
                 "copy", self._target_for(op.result), [self._item(op.operands[1])]
             )
         if body.sums:
-            self._terms(body.plan.order[body.work.rank :])
+            self._terms(body.plan.order[body.work.rank :], self._items)
             self._phase(is_epilogue=True)
         ready = []
         for value, _ in body.outputs:
