@@ -9,11 +9,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import ArrayLike, NDArray
+
+from loopgrad.support.geometry import Geometry
 
 __all__ = [
     "avg_pool2d",
@@ -31,15 +33,6 @@ _Pair = int | Sequence[int]
 """One number for both the height and the width, or one for each."""
 
 
-class _Geometry(NamedTuple):
-    """How a window slides over the last two axes."""
-
-    window: tuple[int, ...]
-    strides: tuple[int, ...]
-    dilations: tuple[int, ...]
-    margins: tuple[tuple[int, int], ...]
-
-
 def _pair(name: str, value: _Pair, least: int) -> tuple[int, ...]:
     pair = tuple(map(operator.index, value if isinstance(value, Sequence) else (value, value)))
     if len(pair) != 2 or min(pair) < least:
@@ -49,7 +42,7 @@ def _pair(name: str, value: _Pair, least: int) -> tuple[int, ...]:
 
 def _geometry(
     x: Any, size: _Pair, stride: _Pair, padding: _Pair | str, dilation: _Pair
-) -> _Geometry:
+) -> Geometry:
     if x.ndim not in (3, 4):
         raise ValueError(
             f"the input must have the axes (N, C, H, W) or (C, H, W), not {x.ndim} axes"
@@ -68,7 +61,7 @@ def _geometry(
     for length, margin, n in zip(x.shape[-2:], margins, reach, strict=True):
         if isinstance(length, int) and length + sum(margin) <= n:
             raise ValueError("the window is larger than the padded input")
-    return _Geometry(window, strides, dilations, tuple(margins))
+    return Geometry(window, strides, dilations, tuple(margins))
 
 
 def _floats(*arrays: Any) -> Any:
@@ -76,7 +69,7 @@ def _floats(*arrays: Any) -> Any:
     return np.result_type(*arrays, 0.0)
 
 
-def _windows(x: NDArray[Any], geometry: _Geometry, filler: float) -> NDArray[Any]:
+def _windows(x: NDArray[Any], geometry: Geometry, filler: float) -> NDArray[Any]:
     """A view of padded `x`, with two axes for the window's place and two more within it."""
     window, (down, across), (row_gap, column_gap), margins = geometry
     padded = np.pad(x, [*[(0, 0)] * (x.ndim - 2), *margins], constant_values=filler)
@@ -94,7 +87,7 @@ def _convolution(
     padding: _Pair | str,
     dilation: _Pair,
     groups: int,
-) -> _Geometry:
+) -> Geometry:
     if weight.ndim != 4:
         raise ValueError("the weight must have the axes (O, C / groups, H, W)")
     filters, channels, *window = map(operator.index, weight.shape)
@@ -132,7 +125,7 @@ def conv2d(
 
 def _pooling(
     x: Any, size: _Pair, stride: _Pair | None, padding: _Pair, dilation: _Pair
-) -> _Geometry:
+) -> Geometry:
     geometry = _geometry(x, size, size if stride is None else stride, padding, dilation)
     if any(
         2 * before > n for (before, _), n in zip(geometry.margins, geometry.window, strict=True)

@@ -15,14 +15,17 @@ _VALUES = (
     "np.dot(a.ravel(), b.ravel())",
     "np.einsum('ij,ij->', a, b)",
 )
+_BY_ROWS = (
+    "total = wide(0)\n    for row in np.moveaxis(a, axis, 0):\n"
+    "        total += np.sum(row * w, dtype=wide)\n    return total"
+)
 # Each uses the three elements of `w` very often. All are linear in it.
 _USES = (
     "return np.sum(np.moveaxis(a, axis, 0) * w, dtype=wide)",
     "return np.sum(w[np.arange(a.size) % 3] * a.ravel(), dtype=wide)",
     "return np.sum(np.moveaxis(a, axis, 0) @ w, dtype=wide)",
     "return np.sum(np.tile(w, a.size // 3) * a.ravel(), dtype=wide)",
-    "total = wide(0)\n    for row in np.moveaxis(a, axis, 0):\n"
-    "        total += np.sum(row * w, dtype=wide)\n    return total",
+    _BY_ROWS,
     "total = wide(0)\n    for k, term in enumerate(a.ravel()):\n"
     "        total += wide(w[k % 3] * term)\n    return total",
 )
@@ -50,9 +53,10 @@ def cases(draw, targets):
         return draw(strategies.sampled_from(options))
 
     axis, length, is_gradient = pick(0, 1), pick(1000, 4099, 70_000), pick(False, True)
+    body = pick(*_USES) if is_gradient else f"return {pick(*_VALUES)}"
     return _TEMPLATE.format(
-        settings={"family": "long_sums", "is_gradient": is_gradient},
-        body=pick(*_USES) if is_gradient else f"return {pick(*_VALUES)}",
+        settings={"family": "long_sums", "is_gradient": is_gradient, "by_rows": body == _BY_ROWS},
+        body=body,
         axis=axis,
         shape=(3, length) if axis else (length, 3),
         dtype=pick("float16", "bfloat16", "float32"),
@@ -75,7 +79,7 @@ def check(path, loaded):
         exact = np.array([program(unit, *exact_args[1:]) for unit in np.eye(3)])
         # A loop that reads an array whole adds up to 4,096 cotangents one by one in float32.
         terms = max(loaded["SHAPE"])
-        if one.itemsize == 4 and terms <= 4096 and "for row" in path.read_text():
+        if one.itemsize == 4 and terms <= 4096 and loaded["SETTINGS"]["by_rows"]:
             allowed = terms * float(np.finfo(np.float32).eps) / 2
     else:
         found, exact = lg.jit(program)(*args), program(*exact_args)

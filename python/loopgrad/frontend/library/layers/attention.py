@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.library.layers.normalization import peak
-from loopgrad.frontend.library.layers.values import cast, each, positions, widened
+from loopgrad.frontend.library.layers.normalization import exponentials
+from loopgrad.frontend.library.layers.values import cast, positions, widened
 
 
 def _for_heads(x: Any, query: Any) -> Any:
@@ -32,7 +32,5 @@ def attend(
     if is_causal:
         rows, columns = scores.shape[-2:]
         scores = np.where(positions(columns) <= positions(rows, 1), scores, hidden)
-    shift = each(lambda m: np.where(m == hidden, m.dtype.type(0), m), peak(scores, -1))
-    weights = each(lambda s, m: np.exp(s - m), scores, shift)
-    total = each(lambda s: np.where(s == 0, s.dtype.type(1), s), weights.sum(-1, keepdims=True))
+    weights, total, shift = exponentials(scores, -1, masked_rows_are_zero=True)
     return (weights @ value) * (1 / total), (shift + np.log(total))[..., 0]

@@ -29,9 +29,8 @@ def finite_or_zero(shift: Any) -> Any:
     return np.where(np.isfinite(shift), shift, 0)
 
 
-def softmax(x: Any, axis: Any, *, masked_rows_are_zero: bool = False) -> Any:
-    """A row that is all -inf gives NaN, unless that is asked to be zero."""
-    x = asarray(x)
+def exponentials(x: Any, axis: Any, *, masked_rows_are_zero: bool) -> tuple[Any, Any, Any]:
+    """The parts of a softmax: `exp(x - shift)`, its total, and the shift."""
     shift = peak(x, axis)
     if masked_rows_are_zero:
         shift = each(lambda m: np.where(m == -np.inf, m.dtype.type(0), m), shift)
@@ -39,6 +38,13 @@ def softmax(x: Any, axis: Any, *, masked_rows_are_zero: bool = False) -> Any:
     total = np.sum(weights, axis, keepdims=True)
     if masked_rows_are_zero:
         total = each(lambda s: np.where(s == 0, s.dtype.type(1), s), total)
+    return weights, total, shift
+
+
+def softmax(x: Any, axis: Any, *, masked_rows_are_zero: bool = False) -> Any:
+    """A row that is all -inf gives NaN, unless that is asked to be zero."""
+    x = asarray(x)
+    weights, total, _ = exponentials(x, axis, masked_rows_are_zero=masked_rows_are_zero)
     # The reciprocal of a large total has too few digits in 16 bits.
     return weights / total if x.dtype.itemsize == 2 else weights * (1 / total)
 

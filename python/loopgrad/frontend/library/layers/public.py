@@ -35,9 +35,7 @@ def _conv2d(
     groups: Any = 1,
 ) -> Any:
     x, weight, groups = asarray(x), asarray(weight), operator.index(groups)
-    geometry = windows.Geometry(
-        *nn._convolution(x, weight, bias, stride, padding, dilation, groups)
-    )
+    geometry = nn._convolution(x, weight, bias, stride, padding, dilation, groups)
     x, weight = promoted_arrays(x, weight, dtype=nn._floats(x, weight))
     result = _over_images(lambda y: windows.convolve(y, weight, None, geometry, groups), x)
     return result if bias is None else result + asarray(bias)[:, None, None]
@@ -48,14 +46,14 @@ def _max_pool2d(
     x: Any, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1
 ) -> Any:
     x = inexact(x)
-    geometry = windows.Geometry(*nn._pooling(x, kernel_size, stride, padding, dilation))
+    geometry = nn._pooling(x, kernel_size, stride, padding, dilation)
     return _over_images(lambda y: windows.pool("max", y, geometry), x)
 
 
 @provides(nn.avg_pool2d)
 def _avg_pool2d(x: Any, kernel_size: Any, stride: Any = None, padding: Any = 0) -> Any:
     x = inexact(x)
-    geometry = windows.Geometry(*nn._pooling(x, kernel_size, stride, padding, 1))
+    geometry = nn._pooling(x, kernel_size, stride, padding, 1)
     totals = _over_images(lambda y: windows.pool("add", y, geometry), widened(x))
     return cast(totals / math.prod(geometry.window), x.dtype)
 

@@ -8,8 +8,7 @@ channels to fill vectors, or if its rows fill them and the work is too light to 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -27,37 +26,10 @@ from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import asarray, element_type, wrap
 from loopgrad.ir.index import HIGHEST
 from loopgrad.ops import padding, windows
-
-Margins = Sequence[tuple[Any, Any]]
+from loopgrad.support.geometry import Geometry, Margins
 
 _VECTOR_CHANNELS = 16
 _LONG_ROW = 32
-
-
-class Geometry(NamedTuple):
-    window: Sequence[int]
-    strides: Sequence[int]
-    dilations: Sequence[int]
-    margins: Margins
-
-    @property
-    def spans(self) -> list[int]:
-        return [(n - 1) * gap + 1 for n, gap in zip(self.window, self.dilations, strict=True)]
-
-    def overhang(self, sizes: Sequence[int]) -> list[int]:
-        """How far the last window reaches past the margin, if a partial one counts."""
-        found = []
-        for size, span, stride, (before, after) in zip(
-            sizes, self.spans, self.strides, self.margins, strict=True
-        ):
-            last = -(-(size + before + after - span) // stride) * stride
-            last -= stride if last >= size + before else 0
-            found.append(max(0, last + span - size - before - after))
-        return found
-
-    def rounded_up(self, sizes: Sequence[int]) -> Geometry:
-        pairs = zip(self.margins, self.overhang(sizes), strict=True)
-        return self._replace(margins=[(before, after + more) for (before, after), more in pairs])
 
 
 def padded(x: Any, margins: Margins, filler: Any = 0, mode: str = "constant") -> Any:

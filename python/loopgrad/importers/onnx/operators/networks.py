@@ -11,6 +11,7 @@ from loopgrad.frontend.library.layers.values import cast
 from loopgrad.frontend.tracer.values import asarray
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.onnx.operators.registry import Context, lowers
+from loopgrad.support.geometry import Geometry
 
 lowers("MatMul", widens=True)(lambda x, y: asarray(x) @ y)
 lowers("Det", widens=True)(lambda x: np.linalg.det(x))
@@ -87,6 +88,6 @@ def _unit(x: Any, *, axis: int = -1, p: int = 2) -> Any:
 def _local_response(
     x: Any, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
 ) -> Any:
-    geometry = windows.Geometry([size], [1], [1], [((size - 1) // 2, size // 2)])
+    geometry = Geometry([size], [1], [1], [((size - 1) // 2, size // 2)])
     squares = windows.patches(np.moveaxis(x * x, 1, -1), geometry).sum(-1)
     return x / (bias + alpha / size * np.moveaxis(squares, -1, 1)) ** beta

@@ -10,9 +10,9 @@ import numpy as np
 
 from loopgrad.frontend.library.layers import sampling, windows
 from loopgrad.frontend.library.layers.values import positions
-from loopgrad.frontend.library.layers.windows import Geometry
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.onnx.operators.registry import Context, lowers
+from loopgrad.support.geometry import Geometry
 
 _Numbers = Sequence[int]
 

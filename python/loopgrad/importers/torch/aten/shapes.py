@@ -19,6 +19,7 @@ from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.torch.aten.registry import Context, axes_of, lowers
 from loopgrad.importers.tracing import pullback
 from loopgrad.ir.index import is_
+from loopgrad.support.geometry import Geometry
 
 
 @lowers("view _unsafe_view")
@@ -114,7 +115,7 @@ def _diagonal_scatter(x: Any, source: Any, offset: int, first: int, second: int)
 def _unfold(x: Any, dim: int, size: int, step: int) -> Any:
     if not x.ndim:
         return x.reshape(1)[:size]
-    found = windows.patches(np.moveaxis(x, dim, -1), windows.Geometry([size], [step], [1], []))
+    found = windows.patches(np.moveaxis(x, dim, -1), Geometry([size], [step], [1], []))
     return np.moveaxis(found, -2, dim % x.ndim)
 
 

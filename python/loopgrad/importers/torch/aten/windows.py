@@ -10,11 +10,11 @@ import numpy as np
 
 from loopgrad.frontend.library.layers import sampling, selection, windows
 from loopgrad.frontend.library.layers.values import full, positions
-from loopgrad.frontend.library.layers.windows import Geometry
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.torch import interpolation
 from loopgrad.importers.torch.aten.registry import Context, lowers
 from loopgrad.importers.tracing import pullback
+from loopgrad.support.geometry import Geometry
 
 _Numbers = Sequence[int] | int
 
