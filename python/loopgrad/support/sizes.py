@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator
 import re
-from fractions import Fraction
 from typing import TypeAlias
 
 Memory: TypeAlias = int | float | str | None
@@ -24,6 +23,8 @@ def budget_bytes(memory: Memory, name: str = "memory") -> int | None:
         found = _AMOUNT.fullmatch(memory.strip().upper())
         if found is None:
             raise ValueError(problem)
+        from fractions import Fraction  # It is slow to import.
+
         number, prefix, is_binary = found.groups()
         power = _PREFIXES.index(prefix) + 1 if prefix else 0
         count = int(Fraction(number) * (1024 if is_binary else 1000) ** power)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from loopgrad.costmodel.model import Features
     from loopgrad.ir.passes import Pass
-    from loopgrad.runtime.device import Device
+    from loopgrad.runtime.device.base import Device
     from loopgrad.runtime.executable import Exceptions, Executable, Function
     from loopgrad.schedule.batch import Integers
     from loopgrad.schedule.plan import Plan

@@ -14,12 +14,12 @@ import json
 import pkgutil
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from loopgrad.errors import Error
-from loopgrad.runtime.device.base import Device
 
-__all__ = ["Device", "open_for"]
+if TYPE_CHECKING:
+    from loopgrad.runtime.device.base import Device
 
 _ENTRY_POINT_GROUP = "loopgrad.devices"
 _BUILT_IN = {name: f"{__name__}.{name}:open_device" for name in ("cuda", "opencl", "npu")}

@@ -5,13 +5,15 @@ from __future__ import annotations
 import math
 import operator
 import weakref
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from loopgrad.runtime.device import dlpack, open_for
-from loopgrad.runtime.device.base import Device
+
+if TYPE_CHECKING:
+    from loopgrad.runtime.device.base import Device
 
 
 class DeviceArray:

@@ -19,7 +19,7 @@ from loopgrad.targets.interface import ArtifactCode, PlanSpace, Rates, Target
 
 if TYPE_CHECKING:
     from loopgrad.costmodel.model import Features
-    from loopgrad.runtime.device import Device
+    from loopgrad.runtime.device.base import Device
     from loopgrad.runtime.executable import Exceptions, Executable, Function
     from loopgrad.schedule.knobs import Knobs
     from loopgrad.schedule.plan import Plan
