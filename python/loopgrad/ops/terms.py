@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import DType
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.types import element_of
 
 
 class Term:
@@ -14,6 +16,10 @@ class Term:
 
     def __init__(self, b: Builder, value: ir.Value) -> None:
         self.b, self.value = b, value
+
+    @property
+    def element(self) -> DType:
+        return element_of(self.value)
 
     def _like(self, other: Term | float) -> ir.Value:
         return other.value if isinstance(other, Term) else self.b.like(other, self.value)
@@ -46,6 +52,9 @@ class Term:
     def __neg__(self) -> Term:
         return Term(self.b, self.b.value("arith.negf", [self.value]))
 
+    def __abs__(self) -> Term:
+        return self.call("absf")
+
     def call(self, name: str, *others: Term) -> Term:
         """An op of the math dialect."""
         return Term(self.b, self.b.value(f"math.{name}", [x.value for x in (self, *others)]))
@@ -53,6 +62,36 @@ class Term:
     def apply(self, function: Callable[..., ir.Value], *others: Term) -> Term:
         """A function of `ops.scalar`."""
         return Term(self.b, function(self.b, *(x.value for x in (self, *others))))
+
+    def at_most(self, limit: float) -> Term:
+        """The minimum. NaN stays NaN."""
+        return self.unless(self.test("gt", limit), limit)
+
+    def at_least(self, limit: float) -> Term:
+        return self.unless(self.test("lt", limit), limit)
+
+    def to_the(self, exponent: int) -> Term:
+        """A positive power, by repeated squaring."""
+        found = self
+        for digit in f"{exponent:b}"[1:]:
+            found = found * found * self if digit == "1" else found * found
+        return found
+
+    def polynomial(self, coefficients: Sequence[float]) -> Term:
+        """The coefficients start with the constant term.
+
+        A long one is split into its even and odd terms, so that two chains of products overlap.
+        """
+        if len(coefficients) < 8:
+            return self._horner(coefficients)
+        square = self * self
+        return square._horner(coefficients[::2]) + self * square._horner(coefficients[1::2])
+
+    def _horner(self, coefficients: Sequence[float]) -> Term:
+        total = self.like(coefficients[-1])
+        for coefficient in reversed(coefficients[:-1]):
+            total = total * self + coefficient if coefficient else total * self
+        return total
 
     # Conditions as IR values.
 
