@@ -1,11 +1,12 @@
-"""Fit the polynomials of the CPU's elementary functions, and write coefficients.py.
+"""Fit the polynomials of the elementary and the special functions, and write their coefficients.
 
-Run it with no arguments after changing a row of FITS. It prints the error of each polynomial, with
-its coefficients rounded, in units of the largest relative rounding error of the type.
+Run it with no arguments after changing a row of FITS or SPECIAL_FITS. It prints the error of each
+polynomial, with its coefficients rounded, in units of the type's largest relative rounding error.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ import mpmath as mp  # type: ignore[import-untyped]
 Real = Any
 """An mpmath number."""
 
-OUTPUT = Path(__file__).parents[1] / "python/loopgrad/targets/cpu/elementary/coefficients.py"
+SOURCE = Path(__file__).parents[1] / "python/loopgrad"
 PRECISIONS = {"f32": 24, "f64": 53}
 GRID_POINTS = 1000
 MAX_EXCHANGES = 30
@@ -118,6 +119,70 @@ FITS = [
 
 CONSTANTS = {"HALF_PI": mp.pi / 2, "LN2": mp.log(2), "LN10": mp.log(10)}
 
+DIGAMMA_ROOT = mp.findroot(mp.digamma, 1.46)
+
+
+def _relative(name: str, meaning: str, function: Callable[[Real], Real], **domains: Any) -> Fit:
+    """A polynomial that is a factor of the result."""
+    return Fit(name, meaning, function, lambda x: 1 / abs(function(x)), domains)
+
+
+@functools.cache
+def _erfinv_at(w: Real) -> Real:
+    """erfinv(y), where w = -log(1 - y^2)."""
+    log_complement = -w - mp.log1p(mp.sqrt(-mp.expm1(-w)))
+    return mp.findroot(lambda x: mp.log(mp.erfc(x)) - log_complement, mp.sqrt(w))
+
+
+def _erfinv_by_root(v: Real) -> Real:
+    return _erfinv_at((4 / v) ** 4) * (v / 4) ** 2
+
+
+SPECIAL_FITS = [
+    _relative(
+        "LOG_GAMMA",
+        "lgamma(2 + t) = t P(t)",
+        lambda t: mp.loggamma(2 + t) / t,
+        f32=(-0.5, 0.5, 9),
+        f64=(-0.5, 0.5, 18),
+    ),
+    _relative(
+        "DIGAMMA",
+        "digamma(x) = (x - DIGAMMA_ROOT) P(x - 1.5)",
+        lambda t: mp.digamma(t + 1.5) / (t + 1.5 - DIGAMMA_ROOT),
+        f32=(-0.5, 0.5, 10),
+        f64=(-0.5, 0.5, 22),
+    ),
+    Fit(
+        "ERFCX",
+        "erfcx(x) = (1 + P(t)) / (1 + 2 x), with t = (x - 4) / (x + 4)",
+        lambda t: _scaled_erfc(4 * (1 + t) / (1 - t)) - 1,
+        lambda t: 1 / _scaled_erfc(4 * (1 + t) / (1 - t)),
+        {"f32": (-1, 1, 12), "f64": (-1, 1, 24)},
+    ),
+    _relative(
+        "ERFINV",
+        "erfinv(y) = y P(w / 3 - 1), with w = -log(1 - y^2)",
+        lambda t: _erfinv_at(3 * t + 3) / mp.sqrt(-mp.expm1(-3 * t - 3)),
+        f32=(-1, 1, 11),
+        f64=(-1, 1, 25),
+    ),
+    _relative(
+        "ERFINV_TAIL",
+        "erfinv(y) = sqrt(w) P(4 w^(-1/4) - 2.125), for w from 6 to 30",
+        lambda t: _erfinv_by_root(t + 2.125),
+        f32=(-0.42, 0.44, 7),
+        f64=(-0.42, 0.44, 21),
+    ),
+    _relative(
+        "ERFINV_FAR",
+        "erfinv(y) = sqrt(w) P(4 w^(-1/4) - 1.25), for w from 30",
+        lambda t: _erfinv_by_root(t + 1.25),
+        f32=(0, 0.47, 5),
+        f64=(-0.49, 0.47, 18),
+    ),
+]
+
 
 class Sample(NamedTuple):
     x: Real
@@ -172,7 +237,7 @@ def solve(fit: Fit, element: str) -> list[float]:
     return rounded
 
 
-def main() -> None:
+def write(path: Path, fits: Sequence[Fit], constants: dict[str, Real]) -> None:
     lines = [
         '"""Written by tools/fit_polynomials.py. Coefficients start with the constant term."""',
         "",
@@ -180,15 +245,20 @@ def main() -> None:
         "",
         "from loopgrad.dtypes import F32, F64",
         "",
-        *(f'{name} = Fraction("{mp.nstr(value, 60)}")' for name, value in CONSTANTS.items()),
+        *(f'{name} = Fraction("{mp.nstr(value, 60)}")' for name, value in constants.items()),
     ]
-    for fit in FITS:
+    for fit in fits:
         lines += ["", f"# {fit.meaning}", f"{fit.name} = {{"]
         for element in fit.domains:
             numbers = [f"        {number!r}," for number in solve(fit, element)]
             lines += [f"    {element.upper()}: (", *numbers, "    ),"]
         lines.append("}")
-    OUTPUT.write_text("\n".join(lines) + "\n")
+    path.write_text("\n".join(lines) + "\n")
+
+
+def main() -> None:
+    write(SOURCE / "targets/cpu/elementary/coefficients.py", FITS, CONSTANTS)
+    write(SOURCE / "ops/special/coefficients.py", SPECIAL_FITS, {"DIGAMMA_ROOT": DIGAMMA_ROOT})
 
 
 if __name__ == "__main__":

@@ -12,11 +12,12 @@ from mlir import ir
 from loopgrad.dtypes import BOOL, I32, U64, DType, NumpyDType, is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import union_dispatch
+from loopgrad.frontend.library import native
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.registry import UFUNC_METHODS, call_checked, provides
 from loopgrad.frontend.tracer import number_types
 from loopgrad.frontend.tracer.conversions import to_ir
-from loopgrad.frontend.tracer.dispatch import FUNCTIONS, method, unsupported
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS, load_deferred, method, unsupported
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
     Array,
@@ -145,7 +146,8 @@ def _compute(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
     if not any(isinstance(x, Traced) for x in operands):
         return ufunc(*operands, dtype=dtype)
     if name not in scalar.UFUNCS:
-        raise unsupported(ufunc)
+        real = functools.partial(ufunc, dtype=dtype)
+        return native.adopt(native.fold(real, operands, {}, unsupported(ufunc)))
     if ufunc in _COMPARISONS and any(map(_is_huge, operands)):
         if not any(isinstance(x, Traced) and is_float(x.dtype) for x in operands):
             operands = [_comparable(x) if _is_huge(x) else x for x in operands]
@@ -177,6 +179,8 @@ def call(ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, **opti
         raise TypeError(f"np.{ufunc.__name__} takes {ufunc.nin} operands")
     if len(args) > ufunc.nin:
         args, out = args[: ufunc.nin], args[ufunc.nin :]
+    if ufunc not in FUNCTIONS and ufunc.__name__ not in scalar.UFUNCS:
+        load_deferred()
     if ufunc in FUNCTIONS:
         found = FUNCTIONS[ufunc](*args, **options)
     else:

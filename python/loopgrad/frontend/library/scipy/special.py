@@ -1,18 +1,27 @@
-"""The functions of scipy.special that are not ufuncs. Its ufuncs are in `ops.scalar`, by name."""
+"""The functions of scipy.special. Those that are one formula are in `ops.scalar`, by name."""
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from loopgrad.dtypes import BF16, F32
-from loopgrad.frontend.library.arguments import inexact
+from loopgrad.errors import CompileError
+from loopgrad.frontend.library import native
+from loopgrad.frontend.library.arguments import inexact, one_of
+from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.layers import public
 from loopgrad.frontend.library.layers.normalization import finite_or_zero, peak
+from loopgrad.frontend.library.numpy import ufuncs
 from loopgrad.frontend.library.registry import provides
+from loopgrad.frontend.library.special import functions, incomplete
+from loopgrad.frontend.library.special.rules import Function, choose, floats, stopped
+from loopgrad.frontend.tracer.values import asarray
 
 
 @provides(special.logsumexp)
@@ -43,3 +52,114 @@ def _logsumexp(
 
 provides(special.softmax)(lambda x, axis=None: public.softmax(x, axis))
 provides(special.log_softmax)(lambda x, axis=None: public.log_softmax(x, axis))
+
+
+# Ufuncs.
+
+
+def _relative_entropy(x: Any, y: Any) -> Any:
+    is_inside = (x > 0) & (y > 0)
+    u, v = choose(is_inside, x, 1), choose(is_inside, y, 1)
+    is_near = (u > 0.5 * v) & (u < 2 * v)
+    log = choose(is_near, np.log1p(choose(is_near, u - v, 0) / v), np.log(u) - np.log(v))
+    found = choose(is_inside, u * log, choose((x == 0) & (y >= 0), 0 * u, math.inf))
+    return choose(np.isnan(x) | np.isnan(y), math.nan, found)
+
+
+def _exprel(x: Any) -> Any:
+    is_near = abs(x) < 0.5
+    small, series = choose(is_near, x, 0), 1
+    for k in range(22, 1, -1):
+        series = 1 + small * series * (1 / k)
+    far = choose(is_near | (x == math.inf), 1, x)
+    return choose(is_near, series, choose(x == math.inf, x, np.expm1(far) / far))
+
+
+def _huber(delta: Any, r: Any) -> Any:
+    found = choose(abs(r) <= delta, 0.5 * r * r, delta * (abs(r) - 0.5 * delta))
+    return choose(delta < 0, math.inf, found)
+
+
+_OF_FLOATS: dict[str, Function] = {
+    **{
+        name: getattr(functions, name)
+        for name in "beta betaln digamma erfcinv erfcx erfinv gamma gammaln gammasgn i0 i0e i1 i1e "
+        "j0 j1 log_ndtr ndtri rgamma xlog1py".split()
+    },
+    "entr": lambda x: choose(x < 0, -math.inf, -special.xlogy(x, abs(x))),
+    "exp10": lambda x: 10**x,
+    "exprel": _exprel,
+    "huber": _huber,
+    "kl_div": lambda x, y: _relative_entropy(x, y) + choose((x >= 0) & (y > 0), y - x, 0),
+    "loggamma": lambda x: choose(x < 0, math.nan, functions.gammaln(x)),
+    "rel_entr": _relative_entropy,
+}
+"""These take traced values of one type."""
+
+
+def _ufunc(ufunc: np.ufunc, function: Function, *inputs: Any, dtype: Any = None) -> Any:
+    operands = [*map(ufuncs.operand, inputs)]
+    return function(*operands, dtype=ufuncs.loop_types(ufunc, operands, dtype)[-1])
+
+
+def _converting(function: Function, *operands: Any, dtype: Any) -> Any:
+    return function(*floats(*operands, dtype=dtype))
+
+
+for _name, _function in {
+    **{name: functools.partial(_converting, each) for name, each in _OF_FLOATS.items()},
+    **{
+        name: getattr(incomplete, name)
+        for name in "betainc betaincc gammainc gammaincc stdtr".split()
+    },
+}.items():
+    _original = getattr(special, _name)
+    provides(_original)(functools.partial(_ufunc, _original, _function))
+
+
+# Functions of those.
+
+
+@provides(special.polygamma)
+def _polygamma(n: Any, x: Any) -> Any:
+    error = CompileError(
+        "the order of polygamma must be known when compiling", "call it once for each order"
+    )
+    orders, (x,) = np.asarray(native.known(n, error)), floats(x, dtype=np.float64)
+    if orders.dtype.kind not in "iu" or (orders < 0).any():
+        raise CompileError("the order of polygamma must be a natural number", "pass an integer")
+    found = np.zeros(orders.shape) * asarray(np.zeros_like(x))
+    for order in np.unique(orders):
+        found = np.where(orders == order, functions.polygamma(int(order), x), found)
+    return asarray(found)
+
+
+@provides(special.multigammaln)
+def _multigammaln(a: Any, d: Any) -> Any:
+    d, (a,) = operator.index(d), floats(a, dtype=np.float64)
+    require(~(a <= 0.5 * (d - 1)), ValueError, "multigammaln needs a > (d - 1) / 2")
+    terms = functions.gammaln(np.expand_dims(a, -1) - np.arange(d) / 2)
+    return d * (d - 1) / 4 * math.log(math.pi) + terms.sum(-1)
+
+
+@provides(special.factorial)
+def _factorial(n: Any, exact: bool = False) -> Any:
+    one_of("exact", exact, False)
+    (n,) = floats(n, dtype=np.float64)
+    return choose(n < 0, 0, functions.gamma(choose(n < 0, 1, n + 1)))
+
+
+@provides(special.comb)
+def _comb(N: Any, k: Any, *, exact: bool = False) -> Any:
+    one_of("exact", exact, False)
+    n, k = floats(N, k, dtype=ufuncs.loop_types(special.binom, [asarray(N), asarray(k)])[-1])
+    is_inside = (k <= n) & (k >= 0)
+    n, k = choose(is_inside, n, 0), choose(is_inside, k, 0)
+    found = np.exp(-functions.betaln(n - k + 1, k + 1) - np.log1p(n))
+    is_whole = (n == np.floor(n)) & (k == np.floor(k)) & (found < math.inf)
+    return choose(is_inside, found + stopped(choose(is_whole, np.rint(found) - found, 0)), 0)
+
+
+@provides(special.softplus)
+def _softplus(x: Any) -> Any:
+    return np.logaddexp(0, x)

@@ -1,0 +1,1 @@
+"""Special functions of traced floats, with their derivatives. Nothing here needs SciPy."""
