@@ -48,6 +48,7 @@ def Diff_Data : AnyTypeOf<[AnyFloat, AnySignlessIntegerOrIndex, AnyRankedTensor,
 include "Derivatives.td"
 include "Tapes.td"
 include "Checkpointing.td"
+include "Fft.td"
 include "Finite.td"
 include "Solvers.td"
 include "Rules.td"

@@ -14,6 +14,7 @@ from loopgrad.autodiff.forward import zero_like
 from loopgrad.dtypes import F64, DType
 from loopgrad.ir import affine, generic, tensor, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import fft
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import element_of, is_tape, is_tensor, shape_of
@@ -92,6 +93,10 @@ class Cotangents:
     def reduction(self, work: generic.Generic) -> ir.Value:
         """Emit a generic that computes cotangents, and may sum them."""
         return generic.emit(self.b, work)
+
+    def mixed(self, total: ir.Value, terms: list[ir.Value], axis: int) -> ir.Value:
+        """A cotangent whose elements each combine all those of `terms` along an axis."""
+        return total
 
     def pass_on(self, op: ir.Operation, sums: bodies.Values, primal: bodies.Values) -> None:
         """Pass the cotangent of a scalar op's result on to its active operands, within `sums`."""
@@ -176,6 +181,12 @@ def _push(c: Cotangents, op: ir.Operation) -> None:
 def _pop(c: Cotangents, op: ir.Operation) -> None:
     rest, entry = map(c.take, walk.results(op))
     c.sums[op.operands[0]] = c.b.value("diff.push", [rest, entry], rest.type)
+
+
+def _fft(c: Cotangents, op: ir.Operation) -> None:
+    work, given = fft.parse(op), list(map(c.take, walk.results(op)))
+    for part, t in zip(walk.operands(op), work.emit_transposed(c.b, given), strict=True):
+        c.add(part, c.mixed(t, given, work.axis))
 
 
 def _widened(b: Builder, term: ir.Value, element: DType) -> ir.Value:
@@ -297,5 +308,6 @@ TRANSPOSES: dict[str, Callable[[Cotangents, ir.Operation], None]] = {
     "diff.trim": lambda c, op: c.sums.update({op.operands[0]: c.take(op.result)}),
     "diff.push": _push,
     "diff.pop": _pop,
+    fft.NAME: _fft,
     "linalg.generic": _generic,
 }

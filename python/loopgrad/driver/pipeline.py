@@ -25,6 +25,7 @@ from loopgrad.runtime.ports import Port
 from loopgrad.schedule import identity
 from loopgrad.schedule.counters import CountResiduals
 from loopgrad.store.plans import LoadPlans
+from loopgrad.transforms.fft.expand import ExpandFft
 from loopgrad.transforms.halves import WidenHalves
 from loopgrad.transforms.simplify import Simplify
 
@@ -53,6 +54,7 @@ def _planning(module: ir.Operation, options: CompileOptions) -> list[str]:
         MergeWindows.name,
         *options.backend.preparing(),
         Fuse.name,
+        ExpandFft.name,
         f"{WidenHalves.name}{{native={int(options.backend.adds_halves)}}}",
         *options.backend.planning(),
     ]

@@ -121,6 +121,7 @@ TABLE: dict[str, Traits] = {
     **_rows("tensor", "empty", Traits(_ZERO)),
     **_rows("linalg", "generic", Traits(_BY_RULE, Batching.BY_RULE)),
     **_rows("linalg", "index", Traits(_ZERO)),
+    **_rows("diff", "fft", Traits(_LINEAR, Batching.BY_RULE)),
     # Terminators. The op around each passes on the derivatives of its operands.
     **_rows("scf", "yield condition", Traits(_ZERO)),
     **_rows("linalg", "yield", Traits(_ZERO)),

@@ -19,12 +19,13 @@ from loopgrad.autodiff import bodies, dispatch, rules
 from loopgrad.autodiff.activity import Flow
 from loopgrad.autodiff.careful import levels, nesting
 from loopgrad.autodiff.careful.levels import CONSTANT, SATURATED, VARYING
-from loopgrad.autodiff.careful.strong_zeros import SATURATION, is_passed_over
+from loopgrad.autodiff.careful.strong_zeros import SATURATION, is_passed_over, spread
 from loopgrad.autodiff.forward import Forward
 from loopgrad.autodiff.prepare import expand_into_loops
 from loopgrad.dtypes import F32
 from loopgrad.ir import affine, functions, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import fft
 from loopgrad.ir.types import shape_of
 from loopgrad.ops import elementwise, scalar
 
@@ -84,6 +85,15 @@ class _Levels(Forward):
             y = b.select(b.compare("eq", given[1], CONSTANT), fixed, y)
         if not traits.is_linear(op.name):
             primal[op.result] = _held(b, y, level)
+
+    def _linear(self, op: ir.Operation) -> list[ir.Value]:
+        """Levels move as elements do. A transform mixes elements, so it takes their highest."""
+        if op.name != fft.NAME:
+            return super()._linear(op)
+        b, given = self.b, [self.of(part) for part in walk.operands(op)]
+        highest = elementwise.alike(b, partial(scalar.maximum, b), given[0], given[-1])
+        found = spread(b, "max", highest, fft.parse(op).axis, op.results[0])
+        return [found] * len(op.results)
 
     def _scalar(self, op: ir.Operation) -> ir.Value:
         primal: bodies.Values = {}

@@ -19,9 +19,10 @@ from loopgrad.autodiff import bodies
 from loopgrad.autodiff.activity import Flow
 from loopgrad.autodiff.transpose import Cotangents
 from loopgrad.dtypes import BOOL
-from loopgrad.ir import functions, generic, traits, walk
+from loopgrad.ir import affine, functions, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ops import elementwise, scalar
+from loopgrad.ir.types import shape_of
+from loopgrad.ops import elementwise, reduce, scalar
 
 SATURATION = "diff.saturated"
 """Marks an arith.select that stops a derivative because it is too small to be represented."""
@@ -104,6 +105,15 @@ def is_passed_over(b: Builder, x: ir.Value, extreme: ir.Value) -> ir.Value:
     return b.both(b.compare("ne", x, extreme), b.compare("eq", extreme, extreme))
 
 
+def spread(b: Builder, kind: str, value: ir.Value, axis: int, like: ir.Value) -> ir.Value:
+    """The reduction along an axis, repeated along it to the shape of `like`."""
+    extents = tensor.extents(b, like)
+    others = affine.access(d for d in range(len(extents)) if d != axis)
+    inputs = [(reduce.reduce(b, kind, value, [axis]), others)]
+    found = generic.emit(b, generic.Generic(extents, inputs, lambda xs, _: xs[0]))
+    return tensor.cast(b, found, shape_of(like))
+
+
 class _Parts(NamedTuple):
     number: ir.Value
     """The cotangent, except that a zero may have either sign."""
@@ -151,6 +161,15 @@ class StrongCotangents(Cotangents):
         is_unused = b.either(_is_strong(b, t), is_passed_over(b, term, point.result(elements)))
         share = super().share(point, t, elements, primal)
         return self._join(_without_nan(b, share, is_unused), is_unused)
+
+    def mixed(self, total: ir.Value, terms: list[ir.Value], axis: int) -> ir.Value:
+        b = self.b
+
+        def are_strong(*ts: ir.Value) -> ir.Value:
+            return functools.reduce(b.both, (_is_strong(b, t) for t in ts))
+
+        is_unused = spread(b, "and", elementwise.alike(b, are_strong, *terms), axis, total)
+        return elementwise.alike(b, functools.partial(_signed, b), total, is_unused)
 
     def reduction(self, work: generic.Generic) -> ir.Value:
         """A kernel's partial sums start from +0.0, so a second reduction finds the sign."""

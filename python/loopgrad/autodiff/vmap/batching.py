@@ -10,7 +10,7 @@ from mlir import ir
 from loopgrad.autodiff.vmap.stacks import Stacks, Values
 from loopgrad.autodiff.vmap.variance import Variance
 from loopgrad.ir import affine, control, functions, generic, tensor, traits, walk
-from loopgrad.ir.diff import maps
+from loopgrad.ir.diff import fft, maps
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import describe, is_tensor, shape_of
@@ -33,6 +33,7 @@ class Batcher:
             "linalg.generic": self._generic,
             "cf.assert": self._assert,
             "diff.checkpoint": self._checkpoint,
+            fft.NAME: self._fft,
         }
 
     def _varies(self, value: Index) -> bool:
@@ -242,6 +243,10 @@ class Batcher:
             init=None if work.init is None else self.stack(work.init),
         )
         return [generic.emit(b, wide)]
+
+    def _fft(self, op: ir.Operation) -> Values:
+        work, parts = fft.parse(op), [self.stack(part) for part in walk.operands(op)]
+        return work._replace(axis=work.axis + (not self.stacks.last)).emit(self.b, parts)
 
     def _checkpoint(self, op: ir.Operation) -> Values:
         """A checkpoint of the map, in place of a map of the checkpoint."""
