@@ -30,7 +30,7 @@ def _rows(first: int, step: int = 1) -> affine.Access:
 
 
 def _untangled(b: Builder, z: Complex, half: int, target: Complex, *, transposed: bool) -> Complex:
-    """`target`, with the rows from 1 below `half` made from those of `z` and their mirror images."""
+    """`target`, with each row from 1 below `half` made from that of `z` and its mirror image."""
     if half == 1:
         return target
     outer, _, inner = tensor.extents(b, z.re)
