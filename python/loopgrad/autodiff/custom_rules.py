@@ -14,7 +14,7 @@ from loopgrad.autodiff.forward import zero_like
 from loopgrad.autodiff.linearity import is_strictly_linear
 from loopgrad.ir import enums, functions, tensor, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.diff import derivative_ops
+from loopgrad.ir.diff import derivative_ops, output
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import info, integers_attr
 from loopgrad.staging.custom_rules import NO_FORWARD_MODE
@@ -57,6 +57,7 @@ def _transpose(
 ) -> list[ir.Value]:
     """Apply the transpose of a function that is linear in its first arguments, one per model."""
     operands = [*(zero_like(b, value) for value in models), *coefficients]
+    function = output.silenced(function)  # It would show zeros.
     attributes = {"callee": functions.symbol(function), "wrt": integers_attr(range(len(models)))}
 
     def body(b: Builder, given: list[ir.Value]) -> list[ir.Value]:
@@ -176,7 +177,8 @@ class _CustomVjp(_Custom):
         if "tangents" not in op.attributes:
             raise InvalidIR(op, NO_FORWARD_MODE, "use reverse mode, or custom_jvp")
         if enums.get(op, "tangents") == "callee":
-            _, moved = derivative_ops.jvp(b, functions.callee(op), operands, tangents, wanted)
+            callee = output.silenced(functions.callee(op))
+            _, moved = derivative_ops.jvp(b, callee, operands, tangents, wanted)
             return walk.results(b.clone(op, {})), dict(zip(wanted, moved, strict=True))
         found, pullback = functions.inline(b, rule, operands), functions.callee(op, "pullback")
         models, numbers = [found[k] for k in floats], [floats.index(k) for k in wanted]

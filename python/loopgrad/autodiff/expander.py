@@ -14,7 +14,7 @@ from typing import ClassVar
 
 from mlir import ir
 
-from loopgrad.autodiff import finite
+from loopgrad.autodiff import finite, output
 from loopgrad.autodiff.careful.runtime_activity import hold_flat_values
 from loopgrad.autodiff.checkpointing import budgets, limits, reversal
 from loopgrad.autodiff.checkpointing.budgets import DEFERRED, hard_limit
@@ -61,6 +61,7 @@ class Expander:
         if memory:
             budgets.set_default(roots, memory)
         self._expose_loops(roots)
+        output.split_calls(roots)
         converge_derivatives(roots, self.expand)
         for function in roots:
             self._finish(function, chosen)

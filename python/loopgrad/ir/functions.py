@@ -54,6 +54,11 @@ def differentiates(function: ir.Operation) -> bool:
     )
 
 
+def _new_name(module: ir.Operation, stem: str) -> str:
+    table, start = ir.SymbolTable(module), len(walk.body(module).operations)
+    return next(each for k in itertools.count(start) if (each := f"{stem}.{k}") not in table)
+
+
 def define(
     near: ir.Operation,
     stem: str,
@@ -62,12 +67,19 @@ def define(
 ) -> ir.Operation:
     """A private function with a new name, in the module of `near` and with its location."""
     module = module_of(near)
-    table, start = ir.SymbolTable(module), len(walk.body(module).operations)
-    name = next(each for k in itertools.count(start) if (each := f"{stem}.{k}") not in table)
-    function = add_function(module, name, inputs, private=True)
+    function = add_function(module, _new_name(module, stem), inputs, private=True)
     with Builder(walk.body(function), near.location) as b:
         finish_function(b, function, body(b, walk.arguments(walk.body(function))))
     return function
+
+
+def duplicate(function: ir.Operation, stem: str) -> ir.Operation:
+    """A private copy of a function, with its attributes and a new name."""
+    module = module_of(function)
+    name, copy = _new_name(module, stem), function.clone(ir.InsertionPoint(walk.body(module)))
+    copy.attributes["sym_name"] = ir.StringAttr.get(name)
+    copy.attributes["sym_visibility"] = ir.StringAttr.get("private")
+    return copy.operation
 
 
 def inline(b: Builder, function: ir.Operation, values: Sequence[ir.Value]) -> list[ir.Value]:

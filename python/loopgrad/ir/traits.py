@@ -155,6 +155,9 @@ _DEFAULTS = {"arith": _scalar(_BY_RULE), "math": _scalar(_BY_RULE, is_costly=Tru
 """For the ops of a dialect that have no row."""
 _NO_CLAIMS = Traits()
 
+CHECKS = ("cf.assert", "diff.require")
+"""The ops that raise an error unless their first operand holds."""
+
 DERIVATIVE_OPS = ("diff.grad", "diff.vjp", "diff.jvp")
 """The ops that ask for a derivative of their callee."""
 

@@ -19,7 +19,7 @@ from loopgrad.autodiff.composites import COMPOSITES, Composite, Derivatives
 from loopgrad.autodiff.forward import zero_like
 from loopgrad.ir import enums, functions, marks, traits, walk
 from loopgrad.ir.builder import Attributes, Builder
-from loopgrad.ir.diff import derivative_ops, taylor
+from loopgrad.ir.diff import derivative_ops, output, taylor
 
 _MOST_NESTED = 3
 """The highest order for which Taylor mode nests forward mode, which doubles the code each time."""
@@ -64,9 +64,11 @@ def _defer_forward(
     return results, dict(zip(wanted, moved, strict=True))
 
 
-def with_tangents(op: ir.Operation, wrt: Sequence[int], of: Sequence[int]) -> ir.Operation:
+def with_tangents(
+    op: ir.Operation, wrt: Sequence[int], of: Sequence[int], *, is_repeated: bool = False
+) -> ir.Operation:
     """An op's callee, also taking a tangent for each of `wrt` and giving one for each of `of`."""
-    callee = functions.callee(op)
+    callee = output.silenced(functions.callee(op)) if is_repeated else functions.callee(op)
     types = walk.types(walk.arguments(walk.body(callee)))
 
     def body(b: Builder, given: list[ir.Value]) -> list[ir.Value]:
@@ -150,12 +152,13 @@ class _Replayed(Composite):
         self, b: Builder, op: ir.Operation, cotangents: Derivatives, wanted: Sequence[int]
     ) -> Derivatives:
         diff_op, count = derivative_ops.parse(op), len(op.results) - len(walk.integers(op, "wrt"))
-        callee, inputs = diff_op.callee, list(diff_op.inputs)
+        inputs = list(diff_op.inputs)
         seeds, directions = _split(cotangents, count)
         by = [k for k in wanted if k < len(inputs)]
         operands, moved = inputs, {}
         if is_exact(op):
-            op.attributes[marks.REPEATED] = ir.UnitAttr.get()
+            if not output.is_reached(op):
+                op.attributes[marks.REPEATED] = ir.UnitAttr.get()
         else:  # The op itself stays, and refuses a rule that it cannot transpose.
             for each in _composites(op):
                 if each.name == "diff.custom_vjp":
@@ -166,9 +169,12 @@ class _Replayed(Composite):
                 for n, k in enumerate(diff_op.wrt)
             }
         if directions:
-            callee = with_tangents(op, [diff_op.wrt[k] for k in directions], diff_op.of)
+            moving = [diff_op.wrt[k] for k in directions]
+            callee = with_tangents(op, moving, diff_op.of, is_repeated=True)
             operands = [*inputs, *directions.values()]
             seeds |= dict(enumerate(self._seeds(b, op, diff_op), count))
+        else:
+            callee = output.silenced(diff_op.callee)
         if by:
             results, found = derivative_ops.vjp(b, callee, operands, seeds, by, _options(op))
             moved = dict(zip(by, found, strict=True))

@@ -22,7 +22,7 @@ from loopgrad.autodiff.reverse import Reverse
 from loopgrad.dtypes import BOOL
 from loopgrad.ir import control, functions, marks, tensor, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.diff import derivative_ops, invoke
+from loopgrad.ir.diff import derivative_ops, invoke, output
 from loopgrad.ir.index import Index
 from loopgrad.ir.outlining import Captured
 from loopgrad.ir.types import integer_attr, is_tape, scalar_type
@@ -174,7 +174,8 @@ class _Replaying(Reverse):
             return invoke.emit(b, function, operands, owned=0)
 
         b.location = op.location
-        again = call(True)
+        with output.muted(b, output.is_reached(function)):
+            again = call(True)
         level.mark(walk.definer(again[0]), marks.RECOMPUTED)
         for (_, placeholder), value in zip(level.exported, again[len(op.results) :], strict=True):
             placeholder.replace_all_uses_with(value)

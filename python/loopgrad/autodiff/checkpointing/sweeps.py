@@ -15,7 +15,7 @@ from loopgrad.autodiff.checkpointing.metering import count_pushed, is_replayed_p
 from loopgrad.dtypes import BOOL, INDEX
 from loopgrad.ir import control, functions, tensor, traits, walk
 from loopgrad.ir.builder import Attributes, Builder
-from loopgrad.ir.diff import invoke
+from loopgrad.ir.diff import invoke, output
 from loopgrad.ir.index import Index
 from loopgrad.ir.outlining import Captured, is_in_loop
 from loopgrad.ir.types import (
@@ -243,7 +243,8 @@ class _Rewriter:
                 for k, x in enumerate(loop.carried)
             ]
             captured = [values[x] for x in self.captured.passed]
-            first, carries = self._sweep(_with_tapes(state, tapes), captured)
+            with output.muted(b, output.is_reached(self.steps)):
+                first, carries = self._sweep(_with_tapes(state, tapes), captured)
             return [first, *_tapes(carries)]
 
         def segment(carried: _Values) -> tuple[ir.Value, _Values]:

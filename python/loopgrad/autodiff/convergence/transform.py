@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from loopgrad.autodiff import output
 from loopgrad.autodiff.checkpointing import budgets
 from loopgrad.autodiff.convergence import (
     bisection,
@@ -29,6 +30,7 @@ from loopgrad.autodiff.convergence.iterations import Iteration
 from loopgrad.autodiff.convergence.scopes import Scope
 from loopgrad.ir import control, functions, traits, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff.output import is_reached, silenced
 from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.simplify import simplify
 
@@ -47,8 +49,10 @@ def _has_candidates(function: ir.Operation) -> bool:
     )
 
 
-def _prepare(function: ir.Operation, scope: Scope) -> list[Iteration]:
-    """Refuse a function's searches. Gives its iterations, whose tests then have their gauges."""
+def _detect(
+    function: ir.Operation, scope: Scope
+) -> tuple[list[Iteration], list[ir.Operation], scopes.Activity]:
+    """A function's iterations and its searches, once they are in their common form."""
     simplify(function)
     flags.add_tests(function)
     idling.add_exits(function)
@@ -59,7 +63,27 @@ def _prepare(function: ir.Operation, scope: Scope) -> list[Iteration]:
         if not any(histories.group_reads(function, op) for op in loose):
             break
     guesses = {x for each in found for x in walk.operands(each.loop)}
-    if searches := bisection.find(function, activity, guesses):
+    return found, bisection.find(function, activity, guesses), activity
+
+
+def _split_off_output(function: ir.Operation, scope: Scope) -> None:
+    """Leave no output in the loops that will be rewritten. It must not decide which those are."""
+    copy = silenced(function)
+    simplify(copy)
+    found, searches, _ = _detect(copy, scope) if _has_candidates(copy) else ([], [], None)
+    ops = [*searches, *(op for each in found for op in (each.loop, *each.guards))]
+    places = {op.location for op in ops}
+    chosen: list[ir.Operation] = []
+    for op in walk.find(walk.body(function), *control.STRUCTURED):
+        if op.location in places and not any(x in chosen for x in walk.enclosing(op)):
+            chosen.append(op)
+    output.split(function, [*filter(is_reached, chosen)])
+
+
+def _prepare(function: ir.Operation, scope: Scope) -> list[Iteration]:
+    """Refuse a function's searches. Gives its iterations, whose tests then have their gauges."""
+    found, searches, activity = _detect(function, scope)
+    if searches:
         with Builder(walk.body(function), function.location) as b:
             bisection.refuse(b, searches)
     if found := [each for each in found if each.loop not in searches]:
@@ -83,6 +107,10 @@ def _rewrite(
 
 def converge_derivatives(roots: Sequence[ir.Operation], expand: _Expand) -> None:
     """Rewrite the functions under the roots. `expand` expands the derivative ops in a function."""
+    if any(map(is_reached, roots)):
+        for function, scope in scopes.find(roots).items():
+            if scope.order and is_reached(function):
+                _split_off_output(function, scope)
     candidates = set(filter(_has_candidates, functions.reachable(roots)))
     every = scopes.find(roots) if candidates else {}
     # All loops are found first, since expanding an op brings its callee's loops into a function.

@@ -13,6 +13,7 @@ from loopgrad.autodiff.kinks.elements import Element
 from loopgrad.autodiff.kinks.formulas import KINKS, Term
 from loopgrad.dtypes import BOOL
 from loopgrad.ir import affine, generic, traits, walk
+from loopgrad.ir.diff.foreign import is_output
 from loopgrad.ir.types import element_of, info, is_tensor, shape_of
 
 _MOST_TERMS = 60
@@ -21,9 +22,9 @@ _LINEAR = "arith.addf", "arith.subf", "arith.negf", "arith.extf", "arith.truncf"
 
 
 def _is_repeatable(branch: ir.Operation) -> bool:
-    harmless = "scf.if", "scf.yield", "linalg.yield", "cf.assert"
+    harmless = "scf.if", "scf.yield", "linalg.yield", *traits.CHECKS
     code = (op for block in walk.blocks(branch) for op in walk.nested(block))
-    return all(op.name in harmless or traits.is_effect_free(op) for op in code)
+    return all(op.name in harmless or traits.is_effect_free(op) or is_output(op) for op in code)
 
 
 def _is_modelled(op: ir.Operation) -> bool:

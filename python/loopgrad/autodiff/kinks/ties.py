@@ -22,6 +22,7 @@ from loopgrad.autodiff.kinks.formulas import KINKS, Formula, Smoothing
 from loopgrad.autodiff.kinks.reading import Reader, find_steps, step_name, step_operand
 from loopgrad.ir import generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import output
 from loopgrad.ir.types import shape_of
 from loopgrad.ops.elementwise import alike
 
@@ -150,8 +151,10 @@ def _smooth_copy(b: Builder, value: ir.Value, smoothings: list[Smoothing]) -> ir
             for each in reads[op]:
                 copy(each)
             with b.at(ir.InsertionPoint.after(op)):
-                pairs = zip(_with_nested(op), _with_nested(b.clone(op, copies)), strict=True)
+                made = b.clone(op, copies)
+            pairs = zip(_with_nested(op), _with_nested(made), strict=True)
             kinks.extend((new, sides[old]) for old, new in pairs if old in sides)
+            output.silence(b, made)
 
     copy(value)
     smooth = copies[value]

@@ -14,12 +14,14 @@ from mlir import ir
 from loopgrad.autodiff.solvers.steps import Values, same_type
 from loopgrad.ir import affine, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import output
 from loopgrad.ir.types import is_tape
 
 
 def _varies(op: ir.Operation, varying: set[ir.Value]) -> bool:
-    """A tape can be read only once, so each iteration fills its own."""
-    return not varying.isdisjoint(walk.reads(op)) or any(map(is_tape, walk.results(op)))
+    """A tape can be read only once, so each iteration fills its own. Each gives its output too."""
+    is_own = any(map(is_tape, walk.results(op))) or output.is_reached(op)
+    return not varying.isdisjoint(walk.reads(op)) or is_own
 
 
 def _varying(state: Values, code: list[ir.Operation]) -> set[ir.Value]:

@@ -16,7 +16,7 @@ from loopgrad.autodiff.vmap.stacks import Stacks, Values
 from loopgrad.autodiff.vmap.variance import Variance
 from loopgrad.ir import control, functions, tensor, walk
 from loopgrad.ir.builder import Builder, finish_function
-from loopgrad.ir.diff import maps
+from loopgrad.ir.diff import foreign, maps, output
 from loopgrad.ir.index import Index, is_
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import is_tape
@@ -63,7 +63,7 @@ def _shared_part(expander: Expander, op: ir.Operation) -> ir.Operation:
     # An unexpanded derivative op's results count as depending on all its inputs, so the second
     # attempt expands those ops.
     for make in (_callee, functools.partial(Expander.prepared_callee, budgets=False)):
-        function = make(expander, op)
+        function = output.silenced(make(expander, op))
         if _cut_to_shared(function, maps.parse(op)):
             return function
         function.erase()
@@ -94,6 +94,7 @@ class _Batch:
     every: Stacks
     variance: Variance
     values: dict[ir.Value, ir.Value]
+    has_effects: bool
 
     def __post_init__(self) -> None:
         *self._code, end = walk.ops(self.variance.entry)
@@ -106,6 +107,8 @@ class _Batch:
         return [self.every.blank(value.type) for value in self._outputs]
 
     def emit(self) -> Values:
+        if self.has_effects:  # They come in the order of a loop over the batch.
+            return self.every.collect(walk.types(self._outputs), self._one)
         count, most = self.every.count, costs.group_size(self.variance)
         if is_(count, 1) or most < _MIN_GROUP or self._is_checked:
             self._hoist()
@@ -177,13 +180,15 @@ def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
     common = _shared_part(expander, op) if asked.shared else None
     stacked = [k for k in range(len(op.results)) if k not in asked.shared]
     _keep_results(function, stacked)
+    reached = [walk.find(walk.body(x), foreign.NAME) for x in functions.reachable([function])]
+    has_effects = any(foreign.has_effect(each) for found in reached for each in found)
     variance = _analysed(function, asked.mapped)
 
     def body(b: Builder, inputs: Values) -> Values:
         lengths = [tensor.extents(b, inputs[k])[0] for k in asked.mapped]
         count = elementwise.agree(b, lengths, "the mapped inputs differ in length")
         values = dict(zip(walk.arguments(variance.entry), inputs, strict=True))
-        batch = _Batch(Stacks(b, count), variance, values)
+        batch = _Batch(Stacks(b, count), variance, values, has_effects)
         found = control.branch(b, b.index.compare("gt", count, 0), batch.emit, batch.blanks)
         results = dict(zip(stacked, found, strict=True))
         if common is not None:
@@ -206,7 +211,8 @@ class ExpandMaps(LowerComposites):
     A generic gets one more dimension, scalar code becomes generics, and what no mapped input
     affects runs once. Short branches of scalar code become selections. Other code whose control or
     shapes vary over the batch runs for one batch element at a time, as do the ops that have
-    derivative rules of their own. A batch that would take much memory runs in groups.
+    derivative rules of their own. A batch that would take much memory runs in groups. A callee
+    with output runs whole for one batch element at a time.
     """
 
     name = "expand-maps"
