@@ -15,6 +15,7 @@ from loopgrad.driver.compiled import Compiled, Snapshot
 from loopgrad.dtypes import is_differentiable
 from loopgrad.runtime import DeviceArray
 from loopgrad.staging import native, tracing
+from loopgrad.staging.dynamic import Dynamic
 from loopgrad.support import trees
 from loopgrad.support.sizes import Memory, budget_bytes
 
@@ -32,24 +33,36 @@ def checked(program: Any, check_finite: bool) -> Any:
 
 
 @overload
-def jit(fn: _Function, *, target: _Target = "cpu", check_finite: bool = False) -> Compiled: ...
+def jit(
+    fn: _Function, *, target: _Target = "cpu", check_finite: bool = False, dynamic: Dynamic = None
+) -> Compiled: ...
 @overload
 def jit(
-    *, target: _Target = "cpu", check_finite: bool = False
+    *, target: _Target = "cpu", check_finite: bool = False, dynamic: Dynamic = None
 ) -> Callable[[_Function], Compiled]: ...
 @native
-def jit(fn: _Function | None = None, *, target: _Target = "cpu", check_finite: bool = False) -> Any:
+def jit(
+    fn: _Function | None = None,
+    *,
+    target: _Target = "cpu",
+    check_finite: bool = False,
+    dynamic: Dynamic = None,
+) -> Any:
     """Compile `fn` on its first call. Usable as a decorator, with or without `target`.
 
     Arguments and results are arrays and scalars, and tuples, lists and dicts of them. An argument
     that `fn` changes in place is changed for the caller too.
 
     With `check_finite`, the first NaN or overflow in the call raises `NonFiniteError`.
+
+    Once an extent has changed between calls, one compile serves all its values. `dynamic` says so
+    beforehand: True for all arguments, some of their names or positions, or a dict from those to
+    axes. With False, each shape gets code of its own.
     """
     if fn is None:
-        return functools.partial(jit, target=target, check_finite=check_finite)
+        return functools.partial(jit, target=target, check_finite=check_finite, dynamic=dynamic)
     check_callable(fn)
-    return Compiled(checked(fn, check_finite), target, fn)
+    return Compiled(checked(fn, check_finite), target, fn, dynamic)
 
 
 def _gradient(
@@ -70,6 +83,7 @@ def grad(
     memory: Memory = None,
     check_finite: bool = False,
     target: _Target = "cpu",
+    dynamic: Dynamic = None,
 ) -> Compiled:
     """The compiled gradient of `fn`, which returns a float scalar, by the arguments `argnums`.
 
@@ -77,10 +91,11 @@ def grad(
     arguments are never changed.
 
     `memory` bounds what the gradient's loops store, in bytes or as a string such as "64MiB". They
-    recompute the rest. `check_finite` is as for `jit`, and covers the derivatives too.
+    recompute the rest. `dynamic` and `check_finite` are as for `jit`, and that check covers the
+    derivatives too.
     """
     program = _gradient(fn, argnums, has_aux, False, memory)
-    return Compiled(checked(program, check_finite), target, fn)
+    return Compiled(checked(program, check_finite), target, fn, dynamic)
 
 
 @native
@@ -92,10 +107,11 @@ def value_and_grad(
     memory: Memory = None,
     check_finite: bool = False,
     target: _Target = "cpu",
+    dynamic: Dynamic = None,
 ) -> Compiled:
     """As `grad`, but giving `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
     program = _gradient(fn, argnums, has_aux, True, memory)
-    return Compiled(checked(program, check_finite), target, fn)
+    return Compiled(checked(program, check_finite), target, fn, dynamic)
 
 
 @native

@@ -10,6 +10,7 @@ from typing import Any
 from loopgrad.api.core import check_callable, checked
 from loopgrad.driver.compiled import Compiled
 from loopgrad.staging import native
+from loopgrad.staging.dynamic import Dynamic
 from loopgrad.staging.vmap import Jacobian, Mapped
 from loopgrad.support import trees
 from loopgrad.support.sizes import Memory, budget_bytes
@@ -33,19 +34,20 @@ def vmap(
     out_axes: Any = 0,
     *,
     target: str | os.PathLike[str] = "cpu",
+    dynamic: Dynamic = None,
 ) -> Compiled:
     """A compiled function that calls `fn` on each slice along an axis, and stacks the results.
 
     `in_axes` is an axis, or a tuple with an entry for each positional argument. An entry is an
     axis, None for an argument that all calls share, or a container of those that is nested as the
     argument is. Keyword arguments are mapped along axis 0. `out_axes` says likewise where the new
-    axis goes in the results. The arguments are never changed.
+    axis goes in the results. The arguments are never changed. `dynamic` is as for `jit`.
     """
     check_callable(fn)
     if isinstance(in_axes, dict):
         raise TypeError("in_axes has an entry for each argument, so put this dict in a tuple")
     in_axes = _axes(tuple(in_axes) if trees.is_container(in_axes) else in_axes, "in_axes")
-    return Compiled(Mapped(fn, in_axes, _axes(out_axes, "out_axes")), target, fn)
+    return Compiled(Mapped(fn, in_axes, _axes(out_axes, "out_axes")), target, fn, dynamic)
 
 
 @native
@@ -58,12 +60,13 @@ def jacobian(
     memory: Memory = None,
     check_finite: bool = False,
     target: str | os.PathLike[str] = "cpu",
+    dynamic: Dynamic = None,
 ) -> Compiled:
     """The compiled derivative of each of `fn`'s results by each of the arguments `argnums`.
 
     It is nested as the result, with each leaf nested as the arguments. A block has the result's
     axes, then the argument's. `mode` is "forward", "reverse", or "auto" for the one that takes
-    fewer passes. `has_aux`, `memory` and `check_finite` are as for `grad`.
+    fewer passes. The other options are as for `grad`.
     """
     check_callable(fn)
     if not isinstance(mode, str) or mode not in _MODES:
@@ -74,7 +77,7 @@ def jacobian(
         else operator.index(argnums)
     )
     program = Jacobian(fn, numbers, bool(has_aux), mode, budget_bytes(memory))
-    return Compiled(checked(program, check_finite), target, fn)
+    return Compiled(checked(program, check_finite), target, fn, dynamic)
 
 
 @native
@@ -86,6 +89,7 @@ def hessian(
     memory: Memory = None,
     check_finite: bool = False,
     target: str | os.PathLike[str] = "cpu",
+    dynamic: Dynamic = None,
 ) -> Compiled:
     """The Jacobian of the Jacobian, by forward mode over reverse mode."""
     first = jacobian(fn, argnums, has_aux, mode="reverse", memory=memory)
@@ -97,4 +101,5 @@ def hessian(
         memory=memory,
         check_finite=check_finite,
         target=target,
+        dynamic=dynamic,
     )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,8 +18,10 @@ from loopgrad.driver.specialization import (
 )
 from loopgrad.errors import Error
 from loopgrad.staging import Staged, tracing
-from loopgrad.staging.assumptions import History, Retry
-from loopgrad.staging.identity import label_of
+from loopgrad.staging.assumptions import History, Narrow, Retry
+from loopgrad.staging.dynamic import Declaration, Dynamic, declared
+from loopgrad.staging.extents import GENERAL
+from loopgrad.staging.identity import accepts, label_of
 
 if TYPE_CHECKING:
     from loopgrad.runtime.profile import Observation, Profile
@@ -55,12 +56,27 @@ class Lowered:
         return showing.source_of(self._traced, language, self._target)
 
 
+def _narrowed(retry: Retry, earlier: Narrow | None) -> Narrow | None:
+    """The limit on a call's next attempt. It keeps no frame of the failed one alive."""
+    return Narrow(retry.most, retry.failure) if isinstance(retry, Narrow) else earlier
+
+
 class Compiled(Staged):
     """A function that is compiled on its first call with each kind of arguments."""
 
-    def __init__(self, program: Any, target: str | os.PathLike[str], model: Any = None) -> None:
+    def __init__(
+        self,
+        program: Any,
+        target: str | os.PathLike[str],
+        model: Any = None,
+        dynamic: Dynamic = None,
+    ) -> None:
         self._wrap(model)
         self._program, self._target = program, os.fspath(target)
+        inherits = dynamic is None and isinstance(model, Compiled)
+        self._declaration: Declaration = (
+            model._declaration if inherits else declared(program, dynamic)
+        )
         self._family: Family | None = None
         self._environment: Environment | None = None
         self._latest: Specialization | None = None
@@ -69,14 +85,15 @@ class Compiled(Staged):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if tracing.call is not None:
             return tracing.call(self._program, args, kwargs)
+        narrow, chosen = None, self._latest
         while True:
-            chosen = self._latest
             if chosen is None or (inputs := chosen.bind(self._program, args, kwargs)) is None:
-                chosen, inputs = self._select(args, kwargs, rejected=chosen)
+                chosen, inputs = self._select(args, kwargs, chosen, narrow)
             try:
                 return chosen.run(inputs)
-            except Retry:
-                pass  # No argument was written yet, so recompile without the assumption and retry.
+            except Retry as retry:
+                # No argument was written yet, so recompile without the assumption and retry.
+                narrow, chosen = _narrowed(retry, narrow), None
 
     def __getstate__(self) -> dict[str, Any]:
         """Code stays in its process. Another one finds it in the compile cache."""
@@ -84,22 +101,26 @@ class Compiled(Staged):
 
     def _get_family(self) -> Family:
         if self._family is None:
-            self._family = family_of(self._program, self._target)
+            self._family = family_of(self._program, self._target, self._declaration)
         return self._family
 
     def _select(
-        self, args: tuple[Any, ...], kwargs: dict[str, Any], rejected: Specialization | None = None
+        self,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        rejected: Specialization | None = None,
+        narrow: Narrow | None = None,
     ) -> tuple[Specialization, list[Any]]:
         """Find or compile the specialization for a call. Returns it and the call's inputs."""
         family, program, found = self._get_family(), self._program, None
         if self._environment is not None:
-            found = family.find(program, args, kwargs, self._environment, rejected)
+            found = family.find(program, args, kwargs, self._environment, rejected, narrow)
         if found is None:  # Reading the environment is slow, so a call that has code does not.
             environment = environment_for(self._target)
             if environment != self._environment:
                 self._environment = environment
-                found = family.find(program, args, kwargs, environment, rejected)
-            found = found or family.compile(program, args, kwargs, environment)
+                found = family.find(program, args, kwargs, environment, rejected, narrow)
+            found = found or family.compile(program, args, kwargs, environment, narrow)
         self._latest = found[0]
         return found
 
@@ -112,12 +133,17 @@ class Compiled(Staged):
 
         seen: list[Observation] = []
         program, history = self._program, self._history_for_one_call()
+        most = GENERAL
         while True:
-            code = compiler.specialize(program, args, kwargs, self._target, history, seen)
-            with contextlib.suppress(Retry):
+            code = compiler.specialize(program, args, kwargs, self._target, history, seen, most)
+            try:
                 result = code.run(bind_first_call(code, program, args, kwargs))
                 return seen[-1].profile(result)
-            recompiles.log(label_of(program), code.explain(program, args, kwargs))
+            except Narrow as narrow:
+                most, failures = narrow.most, [narrow.failure]
+            except Retry:
+                failures = code.explain(program, args, kwargs)
+            recompiles.log(label_of(program), failures)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Trace a call without running it."""
@@ -130,10 +156,15 @@ class Compiled(Staged):
         """Write an artifact for such a call. `loopgrad.runtime.load` runs it with no compiler.
 
         It needs no device. The artifact holds the present content of global and captured arrays.
+        It takes all values of the extents that are `dynamic`. That option can also be given here,
+        unless the function has a parameter of that name.
         """
         from loopgrad.driver import export
 
-        export.export(Path(path), self._program, args, kwargs, self._target)
+        declaration = self._declaration
+        if "dynamic" in kwargs and not accepts(self._program, "dynamic"):
+            declaration = declared(self._program, kwargs.pop("dynamic"))
+        export.export(Path(path), self._program, args, kwargs, self._target, declaration)
 
     def __repr__(self) -> str:
         return f"<loopgrad.Compiled {getattr(self, '__qualname__', '')}>"
@@ -153,19 +184,21 @@ class Snapshot:
 
     def run(self, first_inputs: list[Any]) -> Any:
         """Make the call, with new values for its first inputs."""
+        narrow = None
         while True:
             try:
                 return self._code.run([*first_inputs, *self._inputs[len(first_inputs) :]])
-            except Retry:
-                pass  # Leave the handler, so that a later error is not chained to this one.
-            self._recompile()
+            except Retry as retry:
+                # Leave the handler, so that a later error is not chained to this one.
+                narrow = _narrowed(retry, narrow)
+            self._recompile(narrow)
 
-    def _recompile(self) -> None:
+    def _recompile(self, narrow: Narrow | None) -> None:
         """A new trace reads the present values, so what it takes as constant must be unchanged."""
         saved = dict(zip(self._code.paths, self._inputs, strict=True))
         now = self._code.run_guards(self._compiled._program, self._args, {})
         if now is not None:
-            code, _ = self._compiled._select(self._args, {})
+            code, _ = self._compiled._select(self._args, {}, narrow=narrow)
             present = dict(zip(self._code.paths, now, strict=True))
             constants = saved.keys() - code.paths
             if saved.keys() >= {*code.paths} and all(

@@ -7,7 +7,7 @@ from typing import Any
 
 from mlir import ir
 
-from loopgrad.driver import layouts
+from loopgrad.driver import generality, layouts
 from loopgrad.driver.loading import Code, text_of
 from loopgrad.driver.options import CompileOptions
 from loopgrad.driver.specialization import Specialization, bind_first_call, environment_for
@@ -19,11 +19,20 @@ from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import compile_error
 from loopgrad.runtime.profile import Observation
 from loopgrad.staging.assumptions import History
+from loopgrad.staging.dynamic import UNDECLARED
+from loopgrad.staging.extents import GENERAL, ExtentPolicy, Generality, Symbolic
 from loopgrad.transforms.dead_code import remove_dead_code
 
 
-def trace(program: Any, args: Any, kwargs: Any, history: History) -> entry.TracedCall:
-    traced = entry.trace(program, args, kwargs, history)
+def trace(
+    program: Any, args: Any, kwargs: Any, history: History, policy: ExtentPolicy
+) -> entry.TracedCall:
+    traced = entry.trace(program, args, kwargs, history, policy)
+    extents = policy.history
+    if policy.symbolic and not (extents.repeats or policy.is_exported):
+        if generality.repeats_work(traced.module.operation, entry.ENTRY):
+            extents.repeats = True  # So short extents stay fixed.
+            traced = entry.trace(program, args, kwargs, history, policy)
     checkpoints.outline_marked(traced.module.operation)
     try:
         traced.module.operation.verify()
@@ -41,15 +50,22 @@ def load(
     options: CompileOptions,
     history: History,
     observations: list[Observation] | None = None,
+    most: Generality = GENERAL,
 ) -> tuple[entry.TracedCall, Code]:
-    with compiling():
-        traced = trace(program, args, kwargs, history)
+    def build(policy: ExtentPolicy) -> tuple[entry.TracedCall, Code]:
+        traced = trace(program, args, kwargs, history, policy)
         module = traced.module
         if large := layouts.large_arguments(module):
             inputs = bind_first_call(traced, program, args, kwargs)
             layouts.mark(module, dict(layouts.layouts_of(inputs, large)))
         text = text_of(module)
         return traced, Code(module, text, traced.label, traced.exceptions, options, observations)
+
+    # An accelerator leaves to its host whatever has a run-time size, which is far slower.
+    if options.hardware.has_device and history.extents.declaration == UNDECLARED:
+        most = most._replace(symbolic=Symbolic.NONE)
+    with compiling():
+        return generality.most_general(build, history.extents, most, program)
 
 
 def runnable(target_name: str) -> CompileOptions:
@@ -70,17 +86,20 @@ def specialize(
     target_name: str,
     history: History,
     observations: list[Observation] | None = None,
+    most: Generality = GENERAL,
 ) -> Specialization:
     """With `observations`, the code counts its work, and each call adds to that list."""
     options = dataclasses.replace(runnable(target_name), is_profiled=observations is not None)
-    traced, code = load(program, args, kwargs, options, history, observations)
+    traced, code = load(program, args, kwargs, options, history, observations, most)
+    run = traced.wrap(layouts.dispatching(code, traced.places, observations))
     return Specialization(
         bind=traced.bind,
-        run=traced.wrap(layouts.dispatching(code, traced.places, observations)),
+        run=generality.watched(run, traced, options.machine),
         explain=traced.explainer(),
         run_guards=traced.run_guards,
         paths=[place.path for place in traced.places],
         environment=environment_for(target_name),
+        generality=traced.generality,
     )
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import inspect
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from loopgrad.driver import compiler, layouts, loading, pipeline
+from loopgrad.driver import compiler, generality, layouts, loading, pipeline
 from loopgrad.driver.options import CompileOptions
 from loopgrad.driver.specialization import bind_first_call
 from loopgrad.errors import Error
@@ -21,17 +22,25 @@ from loopgrad.runtime import artifact, literals
 from loopgrad.runtime.device.arrays import DeviceArray
 from loopgrad.runtime.signature import Pattern, type_name
 from loopgrad.staging.assumptions import Assumption, Failure, History
+from loopgrad.staging.dynamic import Declaration
+from loopgrad.staging.extents import GENERAL, ExtentHistory, ExtentPolicy
 from loopgrad.staging.identity import innermost
 from loopgrad.support import trees
 
 
-def _general_trace(program: Any, args: Any, kwargs: Any) -> entry.TracedCall:
-    """An artifact cannot be compiled again, so it has dynamic broadcasting wherever it applies."""
-    history = History()
+def _traces(program: Any, args: Any, kwargs: Any, policy: ExtentPolicy) -> list[entry.TracedCall]:
+    """An artifact cannot be compiled again, so it has dynamic broadcasting wherever it applies.
+
+    With symbolic extents that is nearly everywhere, so a trace without it then comes first.
+    """
+    history = History(extents=policy.history)
     failure = Failure(Assumption.NO_DYNAMIC_BROADCAST, "an artifact cannot assume this")
-    while (traced := compiler.trace(program, args, kwargs, history)).no_broadcast_sites:
-        history.broadcasts.update(dict.fromkeys(traced.no_broadcast_sites, failure))
-    return traced
+    first = last = compiler.trace(program, args, kwargs, history, policy)
+    while last.no_broadcast_sites:
+        history.broadcasts.update(dict.fromkeys(last.no_broadcast_sites, failure))
+        last = compiler.trace(program, args, kwargs, history, policy)
+    is_alike = first.outcome == last.outcome and first.places == last.places
+    return [first, last] if policy.symbolic and is_alike and first is not last else [last]
 
 
 class _Patterns:
@@ -88,25 +97,38 @@ def _encoded(value: Any, role: str) -> Any:
         ) from None
 
 
-def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -> None:
+def export(
+    path: Path, program: Any, args: Any, kwargs: Any, target_name: str, declaration: Declaration
+) -> None:
     options = dataclasses.replace(CompileOptions.named(target_name), is_exported=True)
-    args, kwargs = _private((args, kwargs), {})
+    build = functools.partial(_contents, program, *_private((args, kwargs), {}), options)
+    history = ExtentHistory(declaration)
+    artifact.write(
+        path, *generality.most_general(build, history, GENERAL, program, is_exported=True)
+    )
+
+
+def _contents(
+    program: Any, args: Any, kwargs: Any, options: CompileOptions, policy: ExtentPolicy
+) -> tuple[dict[str, Any], dict[str, bytes]]:
+    """An artifact's manifest and its other files."""
     with compiling():
-        traced = _general_trace(program, args, kwargs)
+        traced, *general = _traces(program, args, kwargs, policy)
         patterns = _Patterns(traced)
         positional, keywords = patterns.of(args, "args"), patterns.of(kwargs, "kwargs")
         keywords = [*keywords[:-1], None] if _names_its_keywords(program) else keywords
         arguments = _encoded([positional, keywords], "take")
         outcome = _encoded(list(traced.outcome), "return")
-        packed.thaw(walk.functions(traced.module.operation)[entry.ENTRY])
-        inputs = bind_first_call(traced, program, args, kwargs)
+        inputs = bind_first_call(general[0] if general else traced, program, args, kwargs)
         # An artifact cannot be compiled again, so it takes run-time strides wherever they cost
         # little.
         large = layouts.large_arguments(traced.module)
-        layouts.mark(traced.module, {k: (None,) * inputs[k].ndim for k in large})
-        modules = [traced.module]
+        modules = [each.module for each in (traced, *general)]
+        for module in modules:
+            packed.thaw(walk.functions(module.operation)[entry.ENTRY])
+            layouts.mark(module, {k: (None,) * inputs[k].ndim for k in large})
         if loading.has_plain_derivatives(traced.module.operation):
-            modules.append(loading.careful_module(loading.text_of(traced.module)))
+            modules[1:] = [loading.careful_module(loading.text_of(modules[-1]))]
         executable, *careful = (pipeline.build(x.operation, entry.ENTRY, options) for x in modules)
     captured = [k for k in range(traced.outcome.inputs) if k not in patterns.used]
     if any(number in captured for number, _ in traced.outcome.written):
@@ -124,6 +146,7 @@ def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -
         "arguments": arguments,
         "assumes": [each.name for each in traced.requirements],
         "outcome": outcome,
+        "symbols": [each for each in traced.symbols if len(each) > 1],
         "arrays": arrays,
         "numbers": [
             (k, literals.encode(np.asarray(inputs[k])[()])) for k in captured if k not in arrays
@@ -138,4 +161,4 @@ def export(path: Path, program: Any, args: Any, kwargs: Any, target_name: str) -
         suffix, content, _ = options.hardware.artifact_code(each.code)
         files[f"careful.{suffix}"] = content
         manifest["careful"] = {"code": f"careful.{suffix}", "executable": each.described()}
-    artifact.write(path, manifest, {name: code, **files})
+    return manifest, {name: code, **files}

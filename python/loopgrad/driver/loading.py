@@ -30,7 +30,7 @@ from loopgrad.targets.interface import Target
 Call = Callable[[list[Any]], list[Any]]
 
 _WARM_AFTER_NANOSECONDS = 200_000_000
-_LOOK_EVERY_SECONDS = 0.05  # How often to look for plans that other processes have stored.
+LOOK_EVERY_SECONDS = 0.05  # How often to look for plans that other processes have stored.
 
 
 def default_budget(hardware: Target) -> int:
@@ -178,7 +178,7 @@ class Code:
             self._log(Assumption.STORED_PLANS, "a tuned or pinned plan of its kernels changed")
             with compiling():
                 self._load(dataclasses.replace(self.options, plans=now))
-        self._revision, self._next_look = revision, time.monotonic() + _LOOK_EVERY_SECONDS
+        self._revision, self._next_look = revision, time.monotonic() + LOOK_EVERY_SECONDS
 
     def _run_with_stored_plans(self, inputs: list[Any]) -> list[Any]:
         if self._revision != plans.revision or time.monotonic() > self._next_look:

@@ -25,6 +25,13 @@ def log_first(label: Label) -> None:
     _LOGGER.debug("Compiling %s for its first call", label)
 
 
+def log_fallback(label: Label, failures: Sequence[Failure]) -> None:
+    """Log why a compile gave code for just one size, when that size is known to change."""
+    extra = {"assumptions": [each.assumption.value for each in failures]}
+    reasons = "; ".join(map(str, failures))
+    _LOGGER.info("Specializing %s on its sizes: %s", label, reasons, extra=extra)
+
+
 def log(label: Label, failures: Sequence[Failure], remark: str = "") -> None:
     """Log a recompile. The record's attribute `assumptions` names those that failed."""
     reasons = [*map(str, failures[:_MAX_SHOWN])]

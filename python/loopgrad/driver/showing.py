@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 from mlir import ir
 
-from loopgrad.driver import compiler, pipeline
+from loopgrad.driver import compiler, generality, pipeline
 from loopgrad.driver.loading import text_of
 from loopgrad.driver.options import CompileOptions
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import run_pipeline, textual_pipeline
 from loopgrad.staging.assumptions import History
+from loopgrad.staging.extents import GENERAL
 from loopgrad.targets import registry
 
 
@@ -19,8 +21,9 @@ def trace_to_text(
     program: Any, args: tuple[Any, ...], kwargs: dict[str, Any], history: History
 ) -> str:
     """The traced module, with its locations."""
+    build = functools.partial(compiler.trace, program, args, kwargs, history)
     with compiling():
-        return text_of(compiler.trace(program, args, kwargs, history).module)
+        return text_of(generality.most_general(build, history.extents, GENERAL, program).module)
 
 
 def _check_stage(stage: str) -> None:

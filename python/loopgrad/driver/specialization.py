@@ -13,7 +13,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from loopgrad.errors import CompileError
-from loopgrad.staging.assumptions import Assumption, Failure, History
+from loopgrad.staging.assumptions import Assumption, Failure, History, Narrow
+from loopgrad.staging.dynamic import UNDECLARED, Declaration
+from loopgrad.staging.extents import GENERAL, ExtentHistory, Generality
 from loopgrad.staging.identity import key_of, label_of
 from loopgrad.support import cores
 
@@ -66,6 +68,7 @@ class Specialization:
     paths: Sequence[str]
     """The path by which `bind` reaches each input."""
     environment: Environment
+    generality: Generality
 
 
 def bind_first_call(
@@ -83,8 +86,8 @@ def bind_first_call(
 class Family:
     """The specializations of one function for one target, and what its compiles have learned."""
 
-    def __init__(self, target: str) -> None:
-        self.target, self.history = target, History()
+    def __init__(self, target: str, declaration: Declaration = UNDECLARED) -> None:
+        self.target, self.history = target, History(extents=ExtentHistory(declaration))
         self._specializations: tuple[Specialization, ...] = ()
         """The most recently chosen comes first. Threads replace the tuple, and never change it."""
         self._has_evicted = False
@@ -97,6 +100,7 @@ class Family:
         """
         family = Family(self.target)
         family.history.broadcasts = self.history.broadcasts
+        family.history.extents.unstacked.add("args[0]")  # The cotangent's arrays are its inputs.
         return family
 
     def find(
@@ -106,9 +110,12 @@ class Family:
         kwargs: dict[str, Any],
         environment: Environment,
         rejected: Specialization | None,
+        narrow: Narrow | None = None,
     ) -> tuple[Specialization, list[Any]] | None:
         """A specialization that accepts the call, and the inputs. `rejected` has been tried."""
         for each in self._specializations:
+            if narrow and not narrow.most.covers(each.generality):
+                continue
             if each is not rejected and each.environment == environment:
                 if (inputs := each.bind(program, args, kwargs)) is not None:
                     self._move_to_front(each)
@@ -116,13 +123,22 @@ class Family:
         return None
 
     def compile(
-        self, program: Any, args: tuple[Any, ...], kwargs: dict[str, Any], environment: Environment
+        self,
+        program: Any,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        environment: Environment,
+        narrow: Narrow | None = None,
     ) -> tuple[Specialization, list[Any]]:
         """Add a specialization for a call that `find` has none for, and log the reason."""
-        from loopgrad.driver import compiler
+        from loopgrad.driver import compiler, recompiles
 
-        self._log_reason(program, args, kwargs, environment)
-        made = compiler.specialize(program, args, kwargs, self.target, self.history)
+        if narrow:
+            recompiles.log(label_of(program), [narrow.failure])
+        else:
+            self._log_reason(program, args, kwargs, environment)
+        most = narrow.most if narrow else GENERAL
+        made = compiler.specialize(program, args, kwargs, self.target, self.history, None, most)
         inputs = bind_first_call(made, program, args, kwargs)
         self._has_evicted |= len(self._specializations) == MAX_SPECIALIZATIONS
         self._move_to_front(made)
@@ -161,15 +177,17 @@ class Family:
 
 
 @functools.lru_cache(maxsize=1024)
-def _shared_family(key: Hashable, target: str) -> Family:
-    return Family(target)
+def _shared_family(key: Hashable, target: str, declaration: Declaration) -> Family:
+    return Family(target, declaration)
 
 
-def family_of(program: Any, target: str) -> Family:
+def family_of(program: Any, target: str, declaration: Declaration = UNDECLARED) -> Family:
     """The same family for a program that is made again, as `lg.grad(f)(x)` in a loop does."""
     key, native = key_of(program)
     if native is None:
-        return _shared_family(key, target)
+        return _shared_family(key, target, declaration)
     # Guards keep an imported model's weights alive, so its families must go when the model does.
-    found: Family = native.families.setdefault((key, target), Family(target))
+    # Its importer says which extents are symbolic.
+    fixed = Declaration(is_allowed=False) if declaration is UNDECLARED else declaration
+    found: Family = native.families.setdefault((key, target, fixed), Family(target, fixed))
     return found

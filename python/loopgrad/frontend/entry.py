@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -15,6 +16,7 @@ from loopgrad.frontend.boundary.binder import Binder, Script
 from loopgrad.frontend.boundary.guards import Guards
 from loopgrad.frontend.boundary.places import Place
 from loopgrad.frontend.boundary.results import Results
+from loopgrad.frontend.boundary.symbols import Position
 from loopgrad.frontend.interpreter.interpreter import Interpreter
 from loopgrad.frontend.library import python  # noqa: F401
 from loopgrad.frontend.library.layers import public  # noqa: F401
@@ -38,6 +40,7 @@ from loopgrad.runtime.preconditions import Preconditions
 from loopgrad.runtime.results import Outcome
 from loopgrad.runtime.signature import Requirement
 from loopgrad.staging.assumptions import Assumption, Condition, Failure, History, Retry
+from loopgrad.staging.extents import ExtentPolicy, Generality
 from loopgrad.staging.identity import Label, label_of
 
 ENTRY = "entry"
@@ -65,6 +68,9 @@ class TracedCall:
     """What an artifact must check for itself, since it has no guards."""
     no_broadcast_sites: frozenset[str]
     """The locations that assume that no run-time extent is a 1 that broadcasts."""
+    generality: Generality
+    symbols: list[list[Position]]
+    """For each symbolic extent, where the inputs have it."""
     conditions: list[Condition] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -167,6 +173,7 @@ class _Tracer:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     history: History
+    policy: ExtentPolicy
     plan: RecursionPlan
     static: dict[Hashable, Span | None] = field(default_factory=dict)
     """The arguments to take as constants and the loops to unroll, each with the line that asked."""
@@ -192,11 +199,13 @@ class _Tracer:
                     raise _for_the_user(shown, self.program) from shown.__cause__
 
     def _attempt(self, module: ir.Module) -> TracedCall:
+        self.policy.restart()
         function, label = add_function(module.operation, ENTRY, []), label_of(self.program)
         with Builder(walk.body(function)) as b:
             b.broadcast_sites = frozenset(self.history.broadcasts)
             trace = Trace(b, module.operation, set(self.static))
-            guards = Guards(trace, walk.body(function), self.history, self.static)
+            trace.is_exported = self.policy.is_exported
+            guards = Guards(trace, walk.body(function), self.history, self.policy, self.static)
             results, outcome = self._interpret(trace, guards, label)
             finish_function(b, function, results.outputs)
         interface.set_written(function, results.written)
@@ -214,6 +223,8 @@ class _Tracer:
             wrap=outcome.wrap,
             requirements=_requirements(trace, guards),
             no_broadcast_sites=frozenset(b.no_broadcast_sites),
+            generality=self.policy.used,
+            symbols=list(guards.symbols.positions.values()),
         )
         preconditions = Preconditions(*outcome.preconditions)
         if preconditions.targets or preconditions.ordered_at:
@@ -245,18 +256,23 @@ class _Tracer:
 
 
 def trace(
-    program: Any, args: tuple[Any, ...], kwargs: dict[str, Any], history: History
+    program: Any,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    history: History,
+    policy: ExtentPolicy,
 ) -> TracedCall:
     """Trace a call. The caller keeps `history` between the traces of one function."""
     conversion.register_scalar_types()
-    traced = _Tracer(program, args, kwargs, history, plan := RecursionPlan()).run()
+    tracer = functools.partial(_Tracer, program, args, kwargs, history, policy)
+    traced = tracer(plan := RecursionPlan()).run()
     if plan.suspect is None:  # It has no run-time recursion.
         return traced
     overflows = Overflows(history)
     inputs = traced.bind(program, args, kwargs)
     if inputs is not None and not overflows.allows(inputs):
         try:
-            return _Tracer(program, args, kwargs, history, RecursionPlan(may_outline=False)).run()
+            return tracer(RecursionPlan(may_outline=False)).run()
         except CompileError:
             overflows.give_up(inputs)
     wrap, span = traced.wrap, plan.suspect.span

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.errors import Error
+from loopgrad.errors import Error, NanDerivative, UnitExtent
 from loopgrad.runtime import libraries, literals, signature
 from loopgrad.runtime.careful import with_fallback
 from loopgrad.runtime.device import arrays, open_for, program
@@ -54,7 +54,10 @@ def _with_updates(executable: Executable, outcome: Outcome) -> tuple[Executable,
 
 
 class Artifact:
-    """An exported program. Call it with arguments of the types and shapes that it was given."""
+    """An exported program. Call it with arguments of the types and shapes that it was given.
+
+    Extents that were declared dynamic may have any value.
+    """
 
     target: str
 
@@ -72,6 +75,7 @@ class Artifact:
         executable = Executable.of(archive.read(manifest["code"]), manifest["executable"])
         self._ports, patterns = executable.arguments, literals.decode(manifest["arguments"])
         self._signature = signature.Signature(patterns, self._ports, manifest.get("assumes", ()))
+        self._symbols = manifest.get("symbols", ())
         self._outcome = Outcome(*literals.decode(manifest["outcome"]))
         needed = Preconditions(*self._outcome.preconditions)
         if not self._outcome.preconditions:
@@ -80,7 +84,9 @@ class Artifact:
         call = self._load(executable, manifest).call
         if second := manifest.get("careful"):
             careful = Executable.of(archive.read(second["code"]), second["executable"])
-            call = with_fallback(call, self._load(careful, manifest | second).call)
+            # That program also broadcasts any run-time extent of 1.
+            causes = NanDerivative, UnitExtent
+            call = with_fallback(call, self._load(careful, manifest | second).call, causes)
         self._run = self._outcome.wrap(call)
         self._captured = {number: literals.decode(value) for number, value in manifest["numbers"]}
         for number in manifest["arrays"]:
@@ -92,7 +98,7 @@ class Artifact:
     def _load(self, executable: Executable, manifest: Mapping[str, Any]) -> Function:
         exceptions = {
             name: getattr(builtins, base) for name, base in manifest["exceptions"].items()
-        }
+        } | {UnitExtent.__name__: UnitExtent}
         if self._is_for_device:
             return executable.on_device(exceptions)
         libraries.require_machine(manifest["needs"])
@@ -119,6 +125,7 @@ class Artifact:
             found[k] if k in found else captured[k]
             for k in range(outcome.inputs + outcome.containers)
         ]
+        signature.check_symbols(given, self._symbols)
         signature.check_writes(given[: outcome.inputs], [number for number, _ in outcome.written])
         if not self._check(given):
             raise ValueError("two arguments are one array, as they were not when this was exported")

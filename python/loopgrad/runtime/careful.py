@@ -12,13 +12,15 @@ _Call = Callable[[list[Any]], list[Any]]
 _LARGER_BUDGET = ", since this call meets a NaN, and careful derivatives store more"
 
 
-def with_fallback(plain: _Call, careful: _Call) -> _Call:
-    """Call `plain`, and then `careful` if that met a NaN. The failed call has written nothing."""
+def with_fallback(
+    plain: _Call, careful: _Call, causes: tuple[type[Exception], ...] = (NanDerivative,)
+) -> _Call:
+    """Call `plain`, and then `careful` if that raised a cause. It has written nothing then."""
 
     def call(inputs: list[Any]) -> list[Any]:
         try:
             return plain(inputs)
-        except NanDerivative:
+        except causes:
             pass  # Leave the handler, so that an error of the second run is not chained to this.
         try:
             return careful(inputs)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from loopgrad.errors import Span
+from loopgrad.staging.extents import ExtentHistory, Generality
 
 
 class Assumption(enum.StrEnum):
@@ -40,10 +41,13 @@ class Assumption(enum.StrEnum):
     TAPES_FIT = "tapes-fit"
     NO_NAN_DERIVATIVE = "no-nan-derivative"
 
+    # Checked by compiling. Code with fixed extents and separate items serves in their place.
+    SYMBOLIC_EXTENTS = "symbolic-extents"
+    STACKED_LISTS = "stacked-lists"
+
     # Checked by the importers.
     ROUTES = "routes"
     """Which operators of a graph run as generated code."""
-    SYMBOLIC_EXTENTS = "symbolic-extents"
     DYNAMO_GUARDS = "dynamo-guards"
 
 
@@ -76,6 +80,13 @@ class Retry(Exception):
     """
 
 
+class Narrow(Retry):
+    """This one call needs code of less generality. Other calls may keep the code that raised it."""
+
+    def __init__(self, most: Generality, failure: Failure) -> None:
+        self.most, self.failure = most, failure
+
+
 @dataclass
 class History:
     """What one function has learned from failed assumptions. Its later traces assume less."""
@@ -86,7 +97,12 @@ class History:
     """The source locations that need dynamic broadcasting, each with the failure that showed it."""
     overflows: dict[tuple[int, ...], Failure | None] = field(default_factory=dict)
     """The integer inputs for which a run-time recursion overflowed. None if inlining is refused."""
+    extents: ExtentHistory = field(default_factory=ExtentHistory)
 
     def for_one_call(self) -> History:
-        """A history for tracing one call apart from the others, with every number a constant."""
-        return History(broadcasts=dict(self.broadcasts))
+        """A history for tracing one call apart from the others, with every number a constant.
+
+        So is every extent that was not declared dynamic.
+        """
+        extents = ExtentHistory(self.extents.declaration)
+        return History(broadcasts=dict(self.broadcasts), extents=extents)

@@ -156,6 +156,16 @@ def _label_of_callable(function: Any) -> Label:
     )
 
 
+def accepts(program: Any, keyword: str) -> bool:
+    """Whether the program's innermost function may take a keyword argument of this name."""
+    function = inspect.unwrap(innermost(program))
+    if not isinstance(function, types.FunctionType):
+        return keyword in label_of(function).parameters
+    code = function.__code__
+    names = code.co_varnames[code.co_posonlyargcount : code.co_argcount + code.co_kwonlyargcount]
+    return keyword in names or bool(code.co_flags & inspect.CO_VARKEYWORDS)
+
+
 def _is_ours(function: Any) -> bool:
     return inspect.isfunction(function) and str(function.__module__).startswith("loopgrad.")
 

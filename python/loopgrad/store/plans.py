@@ -41,6 +41,12 @@ class Plans:
         for key in sorted(plans):
             self._by_extents.setdefault(key.partition("-")[0], []).append(key)
 
+    @functools.cached_property
+    def extents(self) -> frozenset[int]:
+        """Every fixed extent of a kernel that has a plan."""
+        parts = (part for name in self._by_extents for part in name.split("x"))
+        return frozenset(int(part) for part in parts if part.isdecimal())
+
     def digest(self, extents: Iterable[str]) -> str:
         """A hash of the plans that may apply to kernels with these extents."""
         keys = (key for name in extents for key in self._by_extents.get(name, ()))

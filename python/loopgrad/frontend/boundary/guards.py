@@ -20,6 +20,7 @@ from loopgrad.frontend.boundary.binder import Binder, Change
 from loopgrad.frontend.boundary.capture import Capture, Captured
 from loopgrad.frontend.boundary.objects import LIBRARIES, Foreign
 from loopgrad.frontend.boundary.places import Place, Role
+from loopgrad.frontend.boundary.symbols import Symbols
 from loopgrad.frontend.syntax.frames import Closure
 from loopgrad.frontend.syntax.source import library_of
 from loopgrad.frontend.tracer.trace import refuse
@@ -33,6 +34,10 @@ from loopgrad.support import trees
 class Guards(Capture):
     needs_distinct_containers = False
     """Whether the trace assumes that lists and dicts that are distinct objects stay distinct."""
+
+    def __init__(self, trace: Any, entry: Any, history: Any, policy: Any, spans: Any) -> None:
+        super().__init__(trace, entry, history, spans)
+        self.symbols = Symbols(trace, policy, self._require)
 
     # Where paths start.
 
@@ -175,4 +180,5 @@ class Guards(Capture):
             condition = f"len(set(map(id, [{', '.join(listed)}]))) == {len(listed)}"
             problem = "has one list or dict in two places, which held two before"
             self._require(condition, Assumption.ALIASING, Place("", "<call>", "call", ""), problem)
+        self.symbols.leave_out_fixed_calls(self.script)
         return self.script.finish([place.code for place in self.bound_places])

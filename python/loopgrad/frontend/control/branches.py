@@ -8,6 +8,7 @@ from typing import Any
 
 from mlir import ir
 
+from loopgrad.errors import CompileError
 from loopgrad.frontend.syntax.frames import Cell, set_value, value_of
 from loopgrad.frontend.tracer import abstract_values, alias_links, flattening
 from loopgrad.frontend.tracer.abstract_values import AbstractValue
@@ -16,7 +17,7 @@ from loopgrad.frontend.tracer.flattening import Flattened
 from loopgrad.frontend.tracer.merged_values import ANY, SAME
 from loopgrad.frontend.tracer.storage import Aliasing, Content, Storage, flag
 from loopgrad.frontend.tracer.trace import Origins, Slot, Unreachable, current
-from loopgrad.ir import control, walk
+from loopgrad.ir import control, traits, walk
 
 
 class _Arm:
@@ -78,6 +79,32 @@ def _join_arms(arms: Sequence[_Arm], position: int, original: Any) -> tuple[Abst
     return abstract_values.widen(SAME, one, other), one
 
 
+def _widens(arms: Sequence[_Arm], position: int) -> bool:
+    """Whether the arms' values at `position` hold numbers or arrays of different types."""
+    one, other = (arm.ends[position] for arm in arms)
+    if one is ANY or other is ANY or one is other:
+        return False
+    ends = abstract_values.as_seen(one, arms[0].changes, other, arms[1].changes)
+    leaves = (abstract_values.number_avals(abstract_values.abstract(end)) for end in ends)
+    return any((type(x), x.element) != (type(y), y.element) for x, y in zip(*leaves, strict=False))
+
+
+def _refuse_if_extents_decide(condition: ir.Value) -> None:
+    """With fixed extents only one arm would be traced, so no value would get the other's type."""
+    extents, pending, visited = current().symbolic_extents, [condition], {condition}
+    while pending:
+        if (value := pending.pop()) in extents:
+            continue
+        op = walk.definer(value)
+        if op is None or not (op.name == "scf.if" or traits.is_arithmetic(op.name)):
+            return
+        sources = walk.operands(op)
+        sources += [walk.terminator(x).operands[value.result_number] for x in walk.blocks(op)]
+        pending += (x for x in sources if x not in visited and walk.constant(x) is None)
+        visited.update(sources)
+    raise CompileError("a value's type depends on an extent", "give it one type on both paths")
+
+
 def branch(
     condition: ir.Value,
     origins: Origins,
@@ -105,6 +132,8 @@ def branch(
         arm.read(slots, is_dead)
     originals = [ANY, *(slot.state.value if isinstance(slot, Cell) else ANY for slot in slots)]
     passed = [_join_arms(arms, k, original) for k, original in enumerate(originals)]
+    if trace.symbolic_extents and any(_widens(arms, k) for k in range(len(originals))):
+        _refuse_if_extents_decide(condition)
     for arm in arms:
         arm.flatten([aval for aval, _ in passed], storages, arms[0].region.start)
     links = alias_links.flagged([arm.links for arm in arms])

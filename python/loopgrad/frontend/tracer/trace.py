@@ -150,6 +150,10 @@ class Trace:
         """The arguments that are constants in this trace, and the loops that are unrolled."""
         self.small_arguments: dict[Any, str] = {}
         """The storage and path of each array argument that is small enough to be a constant."""
+        self.symbolic_extents: set[ir.Value] = set()
+        """The extents of the inputs that are run-time values, but could have been constants."""
+        self.is_exported = False
+        """Whether the code is for an artifact."""
         self.regions: list[Region] = []
         self.spans: list[Span] = []
         """Where each active call is, in the user's code."""
