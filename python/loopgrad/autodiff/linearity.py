@@ -124,7 +124,7 @@ def _check_zero(b: Builder, value: ir.Value) -> None:
 
 def _skip_at_zero(function: ir.Operation, op: ir.Operation) -> None:
     """Mark a linear solve as a derivative's, so that a zero right side skips the user's solver."""
-    if (solve := linear_solves.parse(op)).size is None:
+    if (solve := linear_solves.parse(op)).size is None and not solve.is_direct:
         with Builder(walk.body(function), function.location) as b, b.before(op):
             b.replace(op, solve._replace(size=b.constant(1, F64)).emit(b))
 

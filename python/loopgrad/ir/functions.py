@@ -82,5 +82,14 @@ def duplicate(function: ir.Operation, stem: str) -> ir.Operation:
     return copy.operation
 
 
+def add_arguments(function: ir.Operation, types: Sequence[ir.Type]) -> None:
+    """Make a function take more arguments, which it does not use."""
+    entry = walk.body(function)
+    for type_ in types:
+        entry.add_argument(type_, function.location)
+    signature = ir.FunctionType.get(walk.types(walk.arguments(entry)), result_types(function))
+    function.attributes["function_type"] = ir.TypeAttr.get(signature)
+
+
 def inline(b: Builder, function: ir.Operation, values: Sequence[ir.Value]) -> list[ir.Value]:
     return b.inline(walk.body(function), values)

@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn, Protocol
 
+from numpy.linalg import LinAlgError
+
 from loopgrad.errors import (
     BudgetError,
     ConvergenceError,
@@ -24,7 +26,7 @@ from loopgrad.runtime.ports import Port
 
 _OWN = {
     x.__name__: x
-    for x in (BudgetError, ConvergenceError, DriftError, NanDerivative, NonFiniteError)
+    for x in (BudgetError, ConvergenceError, DriftError, NanDerivative, NonFiniteError, LinAlgError)
 }
 
 

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from mlir import ir
+from numpy.linalg import LinAlgError
 
 from loopgrad.autodiff import activity
 from loopgrad.dtypes import BOOL
@@ -71,13 +72,40 @@ def retry_unless(b: Builder, near: ir.Operation, condition: ir.Value) -> None:
         b.check(condition, NanDerivative, _PROBLEM)
 
 
-def _check(b: Builder, values: Sequence[ir.Value]) -> None:
+def _check(b: Builder, values: Sequence[ir.Value], error: type[Exception], problem: str) -> None:
     # A sum is the fastest reduction on every target. Its false alarms, for inf - inf, are harmless.
     numbers = [x for x in values if info(x).kind != "tape"]
     totals = [reduce.reduce(b, "add", x, range(len(shape_of(x)))) for x in numbers]
     tests = [b.compare("eq", total, total) for total in totals]
     passed = functools.reduce(b.both, tests, b.constant(True, BOOL))
-    b.check(passed, NanDerivative, _PROBLEM)
+    b.check(passed, error, problem)
+
+
+def _check_derivatives(
+    every: Sequence[ir.Operation], error: type[Exception], problem: str, place: ir.Location | None
+) -> None:
+    """Raise for a NaN derivative, at `place` or else at the op that gives it."""
+    calls = [op for each in every for op in functions.calls(each)]
+    named = {functions.callee(op, name) for op in calls for name in walk.symbols(op)}
+    callers = filter(functions.differentiates, every)
+    for function, found in {each: _places(each, each not in named) for each in callers}.items():
+        with Builder(walk.body(function), function.location) as b:
+            for op, values in found.items():
+                with b.at(ir.InsertionPoint.after(op)):
+                    b.location = place or op.location
+                    _check(b, values, error, problem)
+
+
+def refuse_undefined(module: ir.Operation) -> None:
+    """If an op gives NaN for a derivative that does not exist, make a NaN derivative its error."""
+    every = list(walk.functions(module).values())
+    marked = [
+        op for each in every for op in functions.calls(each) if marks.UNDEFINED in op.attributes
+    ]
+    if marked:
+        reasons = dict.fromkeys(op.attributes[marks.UNDEFINED].value for op in marked)
+        problem = f"{_PROBLEM}: " + "; or else ".join(reasons)
+        _check_derivatives(every, LinAlgError, problem, marked[0].location)
 
 
 class DetectNanDerivatives(Pass):
@@ -97,12 +125,4 @@ class DetectNanDerivatives(Pass):
         module.attributes[marks.DETECTS_NAN] = ir.UnitAttr.get()
         for function in callers:
             remove_dead_code(function)
-        calls = [op for each in every for op in functions.calls(each)]
-        named = {functions.callee(op, name) for op in calls for name in walk.symbols(op)}
-        places = {each: _places(each, each not in named) for each in callers}
-        for function, found in places.items():
-            with Builder(walk.body(function), function.location) as b:
-                for op, values in found.items():
-                    with b.at(ir.InsertionPoint.after(op)):
-                        b.location = op.location
-                        _check(b, values)
+        _check_derivatives(every, NanDerivative, _PROBLEM, None)

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Set
 from mlir import ir
 
 from loopgrad.autodiff import activity
-from loopgrad.autodiff.careful import strong_zeros
+from loopgrad.autodiff.careful import detection, strong_zeros
 from loopgrad.ir import functions, marks, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass
@@ -97,7 +97,8 @@ class CarefulDerivatives(Pass):
     """Make `--differentiate` leave out each term that is zero whatever its other factor is.
 
     That holds for a discarded value, a factor that is a constant zero, and a saturated function.
-    Any other 0 * inf stays NaN. The code is several times slower.
+    Any other 0 * inf stays NaN. The code is several times slower. A NaN derivative is an error
+    if the module has a `diff.root` that is marked `diff.undefined`.
     """
 
     name = "careful-derivatives"
@@ -105,6 +106,7 @@ class CarefulDerivatives(Pass):
     def run(self, module: ir.Operation) -> None:
         require_normal_form(module)
         module.attributes[marks.CAREFUL] = ir.UnitAttr.get()
+        detection.refuse_undefined(module)
         every = list(walk.functions(module).values())
         operands, arguments = _Variation(every).operands, dict[ir.Operation, set[int]]()
         for function in every:

@@ -14,7 +14,8 @@ import numpy as np
 from mlir import ir
 
 from loopgrad.autodiff import linearity
-from loopgrad.autodiff.careful.strong_zeros import weakened
+from loopgrad.autodiff.careful.nesting import is_careful
+from loopgrad.autodiff.careful.strong_zeros import strengthened, weakened
 from loopgrad.autodiff.composites import Composite, Derivatives
 from loopgrad.autodiff.forward import zero_like
 from loopgrad.autodiff.solvers import steps
@@ -22,7 +23,7 @@ from loopgrad.autodiff.solvers.formulas import Term, terms, value_of
 from loopgrad.autodiff.solvers.steps import Values
 from loopgrad.dtypes import F64
 from loopgrad.errors import ConvergenceError
-from loopgrad.ir import control, functions, tensor, walk
+from loopgrad.ir import control, functions, marks, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import derivative_ops, linear_solves
 from loopgrad.ir.diff.linear_solves import LinearSolve
@@ -105,11 +106,14 @@ class Implicit(Composite):
                 "transpose_solve is required for reverse mode through custom_linear_solve",
                 "pass `transpose_solve`, or `symmetric=True` if the matrix is symmetric",
             )
+        right = steps.filled(b, cotangents, x, leaves)
+        if is_careful(op):
+            right = [t if k in cotangents else strengthened(b, t) for k, t in enumerate(right)]
         adjoint = system._replace(
             matvec=_transpose(op, system.matvec, x),
             solver=system.transposed,
             transposed=system.solver,
-            right=steps.filled(b, cotangents, x, leaves),
+            right=right,
         ).emit(b)[: len(leaves)]
         # A solve mixes elements and flips signs, so the sign of a zero no longer tells its kind.
         found = {k: weakened(b, adjoint[k]) for k in self.right_side(op) if k in wanted}
@@ -154,10 +158,15 @@ class _Root(Implicit):
         def product(b: Builder, vector: Values, point: Values) -> Values:
             return steps.product(b, residual, point, leaves, vector, "tangent")
 
-        linear = linearity.if_linear(op, solver, leaves)
-        transposed = _checked_adjoint(op, x, point) if linear is None else _transpose(op, linear, x)
+        is_direct, transposed = marks.DIRECT in op.attributes, functions.callee(op, "transposed")
+        if not is_direct or transposed == solver:
+            linear = linearity.if_linear(op, solver, leaves)
+            transposed = (
+                _checked_adjoint(op, x, point) if linear is None else _transpose(op, linear, x)
+            )
         matvec = steps.define(op, "jacobian", [x, point], product)
-        return LinearSolve(matvec, solver, transposed, [], point, b.constant(1, F64))
+        size = None if is_direct else b.constant(1, F64)
+        return LinearSolve(matvec, solver, transposed, [], point, size, is_direct)
 
     def lower(self, b: Builder, op: ir.Operation) -> Sequence[ir.Value]:
         return walk.operands(op)[: len(op.results)]
@@ -171,7 +180,7 @@ class _LinearSolve(Implicit):
 
     def system(self, b: Builder, op: ir.Operation, x: Values) -> LinearSolve:
         solve = linear_solves.parse(op)
-        if solve.size is not None:
+        if solve.size is not None or solve.is_direct:
             return solve
         # An absolute tolerance was chosen for the first right side. But that may be nearly zero.
         size = np.maximum(tolerances.largest_size(terms(b, solve.right)), 1)

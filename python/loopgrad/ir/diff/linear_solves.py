@@ -24,6 +24,8 @@ class LinearSolve(NamedTuple):
     params: Sequence[ir.Value]
     size: ir.Value | None = None
     """For the solve of a derivative, the magnitude to which its right side is scaled."""
+    is_direct: bool = False
+    """Whether the solvers are exact for any right side, which then needs no `size`."""
 
     def emit(self, b: Builder) -> list[ir.Value]:
         """Build the op. Returns the solution, then the solver's auxiliary results."""
@@ -32,7 +34,9 @@ class LinearSolve(NamedTuple):
         named = {"callee": self.matvec, "solver": self.solver, "transposed": self.transposed}
         attributes = {k: functions.symbol(f) for k, f in named.items() if f is not None}
         attributes |= segments(inputs, size)
-        if size:  # A derivative that nothing uses need not be solved for.
+        if self.is_direct:
+            attributes[marks.DIRECT] = ir.UnitAttr.get()
+        if size or self.is_direct:  # A derivative that nothing uses need not be solved for.
             attributes[marks.REPEATED] = ir.UnitAttr.get()
         types = functions.result_types(self.solver)
         return walk.results(b.op(NAME, [*inputs, *size], types, attributes))
@@ -48,4 +52,5 @@ def parse(op: ir.Operation) -> LinearSolve:
         operands[:count],
         operands[count:end],
         next(iter(operands[end:]), None),
+        marks.DIRECT in op.attributes,
     )
