@@ -18,11 +18,11 @@ import numpy as np
 from loopgrad.errors import Error
 
 NumpyDType: TypeAlias = np.dtype[Any]
-Kind: TypeAlias = Literal["b", "i", "u", "f", "V"]
-"""NumPy's codes: boolean, signed integer, unsigned integer, float, and opaque."""
+Kind: TypeAlias = Literal["b", "i", "u", "f", "c", "V"]
+"""NumPy's codes: boolean, signed integer, unsigned integer, float, complex, and opaque."""
 
 _Number = TypeVar("_Number", bound=float)
-_DIFFERENTIABLE_KINDS = ("f",)
+_DIFFERENTIABLE_KINDS = ("f", "c")
 
 _by_name: dict[str, DType] = {}
 _by_spelling: dict[str, DType] = {}
@@ -49,6 +49,8 @@ class DType:
         self.is_float = kind == "f"
         self.is_half = self.is_float and bits == 16
         """A 16-bit float only stores numbers. Arithmetic on it is done in float32."""
+        self.is_complex = kind == "c"
+        """Only traced values have such a type. In the IR, each is a pair of floats."""
         self.is_differentiable = kind in _DIFFERENTIABLE_KINDS
         """Whether values of this type have tangents and cotangents."""
         self.signless = _by_spelling.setdefault(spelling, self)
@@ -101,6 +103,11 @@ class DType:
         return F32 if self.is_half else self
 
     @property
+    def part(self) -> DType:
+        """The type of the real part."""
+        return {C64: F32, C128: F64}[self] if self.is_complex else self
+
+    @property
     def stored_as(self) -> DType:
         """The type that stands for this one in memory."""
         return I8 if self is BOOL else I64 if self is INDEX else self
@@ -135,9 +142,13 @@ F16 = DType("float16", "f16", "f", 16)
 BF16 = DType("bfloat16", "bf16", "f", 16)
 F32 = DType("float32", "f32", "f", 32)
 F64 = DType("float64", "f64", "f", 64)
+C64 = DType("complex64", "complex<f32>", "c", 64)
+C128 = DType("complex128", "complex<f64>", "c", 128)
 
 SUPPORTED = (F16, BF16, F32, F64, I8, I16, I32, I64, U8, U16, U32, U64, BOOL)
 """The types that a program's arrays can have."""
+COMPLEX = (C64, C128)
+"""The types that the frontend adds to those, and takes apart into floats."""
 
 
 def named(name: str) -> DType:

@@ -32,7 +32,13 @@ _RTOL = {4: 2e-3, 8: 1e-6}
 
 
 def _walk(visit: Callable[[str, Any], Any], tree: Any, name: str) -> Any:
-    """Map `visit(name, value)` over the leaves of a tree. A staged program counts as a leaf."""
+    """Map `visit(name, value)` over the leaves of a tree. A staged program counts as a leaf.
+
+    A complex leaf counts as its two parts.
+    """
+    if isinstance(tree, complex) or getattr(getattr(tree, "dtype", None), "kind", "") == "c":
+        real, imag = visit(f"{name}.real", tree.real), visit(f"{name}.imag", tree.imag)
+        return real + 1j * imag
     if not trees.is_container(tree) or isinstance(tree, Program):
         return visit(name, tree)
     keys = trees.keys(tree)

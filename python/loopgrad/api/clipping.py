@@ -49,7 +49,7 @@ def _clip_norm(bounds: Any, cotangent: Any) -> Any:
         # In units of the largest element, the squares neither overflow nor vanish.
         largest, total = stop_gradient(largest), np.float64(0)
         for leaf in _numbers(cotangent):
-            total += np.sum(np.square(leaf / largest))
+            total += np.sum(np.square(np.abs(leaf) / largest))
         if not np.sqrt(total) * largest <= bounds[0]:
             factor, unit = bounds[0] / np.sqrt(total), largest
     return _each(lambda g: _like(g / unit * factor, g), cotangent), None
@@ -73,6 +73,9 @@ def clip_gradient(
         if np.ndim(norm) != 0 or not norm >= 0:
             raise ValueError("the norm of clip_gradient must be a number, and not negative")
         return _by_norm(x, norm)
+    for leaf in _numbers(x):
+        if np.iscomplexobj(leaf):
+            raise TypeError("clip_gradient can limit only the norm of a complex cotangent")
     if limit is not None:
         if not np.all(limit >= 0):
             raise ValueError("the limit of clip_gradient must not be negative or NaN")

@@ -14,6 +14,7 @@ from loopgrad import staging
 from loopgrad.driver.compiled import Compiled, Snapshot
 from loopgrad.dtypes import is_differentiable
 from loopgrad.runtime import DeviceArray
+from loopgrad.runtime.pairs import as_pairs
 from loopgrad.staging import native, tracing
 from loopgrad.staging.dynamic import Dynamic
 from loopgrad.support import trees
@@ -66,12 +67,14 @@ def jit(
 
 
 def _gradient(
-    fn: _Function, argnums: Any, has_aux: bool, with_value: bool, memory: Memory
+    fn: _Function, argnums: Any, has_aux: bool, with_value: bool, memory: Memory, holomorphic: bool
 ) -> staging.Gradient:
     check_callable(fn)
     several = isinstance(argnums, tuple | list | range)
     numbers = tuple(map(operator.index, argnums)) if several else operator.index(argnums)
-    return staging.Gradient(fn, numbers, bool(has_aux), with_value, budget_bytes(memory))
+    return staging.Gradient(
+        fn, numbers, bool(has_aux), with_value, budget_bytes(memory), bool(holomorphic)
+    )
 
 
 @native
@@ -80,6 +83,7 @@ def grad(
     argnums: int | Sequence[int] = 0,
     *,
     has_aux: bool = False,
+    holomorphic: bool = False,
     memory: Memory = None,
     check_finite: bool = False,
     target: _Target = "cpu",
@@ -90,11 +94,14 @@ def grad(
     With `has_aux`, `fn` returns `(value, aux)` and the gradient function `(gradient, aux)`. The
     arguments are never changed.
 
+    The gradient by `x + iy` is `df/dx - i df/dy`, as in JAX. With `holomorphic`, the arguments and
+    the result are complex, and the caller promises that `fn` has a complex derivative.
+
     `memory` bounds what the gradient's loops store, in bytes or as a string such as "64MiB". They
     recompute the rest. `dynamic` and `check_finite` are as for `jit`, and that check covers the
     derivatives too.
     """
-    program = _gradient(fn, argnums, has_aux, False, memory)
+    program = _gradient(fn, argnums, has_aux, False, memory, holomorphic)
     return Compiled(checked(program, check_finite), target, fn, dynamic)
 
 
@@ -104,13 +111,14 @@ def value_and_grad(
     argnums: int | Sequence[int] = 0,
     *,
     has_aux: bool = False,
+    holomorphic: bool = False,
     memory: Memory = None,
     check_finite: bool = False,
     target: _Target = "cpu",
     dynamic: Dynamic = None,
 ) -> Compiled:
     """As `grad`, but giving `(value, gradient)`, or `((value, aux), gradient)` with `has_aux`."""
-    program = _gradient(fn, argnums, has_aux, True, memory)
+    program = _gradient(fn, argnums, has_aux, True, memory, holomorphic)
     return Compiled(checked(program, check_finite), target, fn, dynamic)
 
 
@@ -141,7 +149,7 @@ def _pull_back(program: Any, cotangent: Any, *primals: Any) -> Any:
 
 
 def _is_differentiable(leaf: Any) -> bool:
-    return isinstance(leaf, float) or (
+    return isinstance(leaf, float | complex) or (
         isinstance(leaf, np.generic | np.ndarray | DeviceArray) and is_differentiable(leaf.dtype)
     )
 
@@ -179,7 +187,7 @@ def vjp(
     def pullback(cotangent: Any) -> Any:
         # The cotangent is the first argument, so its arrays are the first inputs.
         seeds = [x for x in trees.leaves(trees.map_leaves(seed, model, cotangent)) if x is not None]
-        return snapshot.run(seeds)
+        return snapshot.run([as_pairs(x) if x.dtype.kind == "c" else x for x in seeds])
 
     return value, pullback, *aux
 

@@ -21,9 +21,17 @@ def _copy(tree: Any) -> Any:
 
 def _arrays(state: Any, problem: str = tolerances.BAD_STATE) -> list[Any]:
     leaves = [leaf for leaf in trees.leaves(state) if leaf is not None]
-    if not leaves or not all(isinstance(x, np.ndarray | np.bool_ | numbers.Real) for x in leaves):
+    if not leaves or not all(
+        isinstance(x, np.ndarray | np.bool_ | numbers.Complex) for x in leaves
+    ):
         raise TypeError(problem)
     return [np.asarray(leaf) for leaf in leaves]
+
+
+def _real_arrays(state: Any, types: Any) -> list[Any]:
+    """The leaves, with two parts for each whose counterpart in `types` is complex."""
+    pairs = zip(_arrays(state), _arrays(types), strict=True)
+    return [part for x, y in pairs for part in ((x.real, x.imag) if np.iscomplexobj(y) else [x])]
 
 
 def _promote(old: Any, new: Any) -> Any:
@@ -66,9 +74,9 @@ def _solve(
     while progress.steps < max_steps:
         for _ in range(int(tolerances.stride(progress, max_steps))):
             last, x = x, _apply(step, x, params)
-        old, new = _arrays(last), _arrays(x)
+        old, new = _real_arrays(last, x), _real_arrays(x, x)
         dtypes = [leaf.dtype for leaf in new]
-        if histories is None or dtypes != [leaf.dtype for leaf in old]:
+        if histories is None or [y.dtype for y in _arrays(last)] != [y.dtype for y in _arrays(x)]:
             old = [leaf.astype(dtype) for leaf, dtype in zip(old, dtypes, strict=True)]
             histories = tolerances.first_histories(old)
         within = np.float64(tolerances.default_solve_tol(dtypes) if tol is None else tol)

@@ -56,6 +56,7 @@ def jacobian(
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     *,
+    holomorphic: bool = False,
     mode: str = "auto",
     memory: Memory = None,
     check_finite: bool = False,
@@ -76,7 +77,7 @@ def jacobian(
         if isinstance(argnums, Sequence)
         else operator.index(argnums)
     )
-    program = Jacobian(fn, numbers, bool(has_aux), mode, budget_bytes(memory))
+    program = Jacobian(fn, numbers, bool(has_aux), mode, budget_bytes(memory), bool(holomorphic))
     return Compiled(checked(program, check_finite), target, fn, dynamic)
 
 
@@ -86,17 +87,19 @@ def hessian(
     argnums: int | Sequence[int] = 0,
     has_aux: bool = False,
     *,
+    holomorphic: bool = False,
     memory: Memory = None,
     check_finite: bool = False,
     target: str | os.PathLike[str] = "cpu",
     dynamic: Dynamic = None,
 ) -> Compiled:
     """The Jacobian of the Jacobian, by forward mode over reverse mode."""
-    first = jacobian(fn, argnums, has_aux, mode="reverse", memory=memory)
+    first = jacobian(fn, argnums, has_aux, holomorphic=holomorphic, mode="reverse", memory=memory)
     return jacobian(
         first,
         argnums,
         has_aux,
+        holomorphic=holomorphic,
         mode="forward",
         memory=memory,
         check_finite=check_finite,

@@ -50,11 +50,17 @@ class _Patterns:
         self.used: set[int] = set()
 
     def of(self, value: Any, path: str) -> Pattern:
+        if isinstance(value, complex | np.complexfloating) and f"{path}.real" in self._numbers:
+            numbers = [self._numbers[f"{path}.{part}"] for part in ("real", "imag")]
+            self.used.update(numbers)
+            return ["complex", *numbers, type_name(value)]
         if (number := self._numbers.get(path)) is not None:
             self.used.add(number)
         elif id(value) in self._seen:
             return self._seen[id(value)]
         found: Pattern = ["fixed", value] if number is None else ["input", number, type_name(value)]
+        if number is not None and "complex" in str(getattr(value, "dtype", "")):
+            found = ["pairs", *found[1:]]
         if trees.is_container(value):
             keys = trees.keys(value)
             parts = [self.of(value[key], f"{path}[{key!r}]") for key in keys]

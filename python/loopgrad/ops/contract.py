@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from typing import TypeVar
 
 from mlir import ir
 
@@ -18,6 +19,7 @@ from loopgrad.ops import elementwise, reduce, scalar
 Labels = Sequence[Hashable]
 """A name for each axis. Axes with the same name share an index; an extent of 1 is broadcast."""
 Operand = tuple[ir.Value, Labels]
+_Value = TypeVar("_Value")
 
 _TYPICAL_EXTENT = 64
 """What an extent known only at run time counts as, when ordering products."""
@@ -67,24 +69,38 @@ def matmul(b: Builder, left: ir.Value, right: ir.Value) -> ir.Value:
 
 
 def einsum(b: Builder, operands: Sequence[Operand], output: Labels) -> ir.Value:
-    """As `contract`, but two operands at a time, the pair with the smallest result first."""
+    """As `contract`, but two operands at a time."""
+    return in_pairs(operands, output, functools.partial(contract, b), shape_of)
+
+
+def in_pairs(
+    operands: Sequence[tuple[_Value, Labels]],
+    output: Labels,
+    multiply: Callable[[Sequence[tuple[_Value, Labels]], Labels], _Value],
+    shape: Callable[[_Value], Sequence[object]],
+) -> _Value:
+    """Contract two operands at a time, the pair with the smallest result first."""
     left = list(operands)
     while len(left) > 2:
+        shapes = [(shape(value), labels) for value, labels in left]
         pairs = itertools.combinations(range(len(left)), 2)
-        first, second = min(pairs, key=lambda pair: math.prod(_kept(left, pair, output).values()))
-        labels = list(_kept(left, (first, second), output))
-        left[first] = contract(b, [left[first], left[second]], labels), labels
+        first, second = min(pairs, key=lambda pair: math.prod(_kept(shapes, pair, output).values()))
+        labels = list(_kept(shapes, (first, second), output))
+        left[first] = multiply([left[first], left[second]], labels), labels
         del left[second]
-    return contract(b, left, output)
+    return multiply(left, output)
 
 
-def _kept(operands: Sequence[Operand], pair: Sequence[int], output: Labels) -> dict[Hashable, int]:
+def _kept(
+    shapes: Sequence[tuple[Sequence[object], Labels]], pair: Sequence[int], output: Labels
+) -> dict[Hashable, int]:
     """The labels of a pair that are needed after its product, with an estimate of their extents."""
-    others = (labels for k, (_, labels) in enumerate(operands) if k not in pair)
+    others = (labels for k, (_, labels) in enumerate(shapes) if k not in pair)
     needed = {*output, *itertools.chain(*others)}
     sizes: dict[Hashable, int] = {}
-    for value, labels in (operands[k] for k in pair):
-        for label, size in zip(labels, shape_of(value), strict=True):
+    for shape, labels in (shapes[k] for k in pair):
+        for label, size in zip(labels, shape, strict=True):
             if label in needed:
-                sizes[label] = max(sizes.get(label, 1), _TYPICAL_EXTENT if size is None else size)
+                estimate = size if isinstance(size, int) else _TYPICAL_EXTENT
+                sizes[label] = max(sizes.get(label, 1), estimate)
     return sizes

@@ -19,6 +19,8 @@ def encode(value: Any) -> Any:
         return value
     if type(value) is float:
         return {"float": value.hex()}
+    if type(value) is complex:
+        return {"complex": [value.real.hex(), value.imag.hex()]}
     if is_number(value):
         return {"numpy": [value.dtype.name, value.tobytes().hex()]}
     if isinstance(value, np.dtype):
@@ -40,6 +42,7 @@ def _named_tuple(name: str, *fields: str) -> type:
 
 _DECODERS: dict[str, Any] = {
     "float": float.fromhex,
+    "complex": lambda parts: complex(*map(float.fromhex, parts)),
     "numpy": lambda x: np.frombuffer(bytes.fromhex(x[1]), dtype_named(x[0]))[0],
     "dtype": dtype_named,
     "kind": _KINDS.__getitem__,

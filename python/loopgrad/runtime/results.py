@@ -14,6 +14,7 @@ import numpy as np
 
 from loopgrad.dtypes import dtype_named
 from loopgrad.runtime import views
+from loopgrad.runtime.pairs import from_pairs
 from loopgrad.support import trees
 
 Recipe = Sequence[Any]
@@ -30,6 +31,24 @@ def _array(number: int, name: str) -> _Maker:
 def _scalar(number: int, name: str) -> _Maker:
     kind = dtype_named(name).type
     return lambda found: kind(found[number])
+
+
+def _complex(number: int) -> _Maker:
+    return lambda found: from_pairs(found[number])
+
+
+def _complex_number(real: int, imag: int, name: str | None) -> _Maker:
+    """Without the name of a dtype, it is Python's own."""
+    kind = dtype_named(name).type if name else complex
+    return lambda found: kind(complex(found[real], found[imag]))
+
+
+def _complex_column(real: int, imag: int, is_weak: bool) -> _Maker:
+    def make(found: list[Any]) -> list[Any]:
+        column = from_pairs(np.stack([found[real], found[imag]], -1))
+        return list(column.tolist() if is_weak else column)
+
+    return make
 
 
 def _group(kind: Any, keys: Sequence[Any], parts: Sequence[Recipe]) -> _Maker:
@@ -95,6 +114,9 @@ def _view(base: Recipe, steps: Sequence[Sequence[Any]]) -> _Maker:
 _MAKERS: dict[str, Callable[..., _Maker]] = {
     "take": operator.itemgetter,
     "union_column": _union_column,
+    "complex": _complex,
+    "complex_number": _complex_number,
+    "complex_column": _complex_column,
     "constant": lambda value: lambda found: value,
     **{
         each.__name__[1:]: each

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.dtypes import is_integer, is_number, kind_of
+from loopgrad.dtypes import COMPLEX, is_integer, is_number, kind_of
 from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array, shares_memory
 from loopgrad.runtime.interchange import follows_numpy
+from loopgrad.runtime.pairs import as_pairs
 from loopgrad.runtime.ports import Port
 from loopgrad.support import trees
 
@@ -21,6 +22,8 @@ Pattern = Sequence[Any]
 """The pattern of one argument. Numbers index the same list as in a result's recipe.
 
 - "input", its number, and the `type_name` that it had
+- "pairs", as "input", for a complex array that the code takes as pairs of floats
+- "complex", the numbers of a complex scalar's two parts, and its `type_name`
 - "fixed", a value that the code assumes
 - "group", whether it is a dict, its keys, their patterns, its own number or None, and its
   `type_name`, which is None for keywords that may come in any order
@@ -53,9 +56,14 @@ def _is_plain_array(value: Any) -> bool:
 def _shown(value: Any) -> str:
     if _is_plain_array(value):
         return f"{value.dtype}{list(value.shape)}"
-    if is_number(value) or type(value) in (bool, int, float, str, type(None)):
+    if is_number(value) or type(value) in (bool, int, float, complex, str, type(None)):
         return repr(value)
     return f"a {type_name(value)}"
+
+
+def _complex_port(pairs: Port) -> Port:
+    assert pairs.shape
+    return Port(next(each for each in COMPLEX if each.part == pairs.element), pairs.shape[:-1])
 
 
 def _is_fixed(value: Any, expected: Any) -> bool:
@@ -105,18 +113,25 @@ class Signature:
                     f"{name} was {parts[0]!r} when this was exported, and cannot be {_shown(value)}"
                 )
             return
-        number = parts[0 if kind == "input" else 3]
+        if kind == "complex":
+            if type_name(value) != parts[2]:
+                raise TypeError(f"{name} must be a number of type {parts[2]}, not {_shown(value)}")
+            found[parts[0]], found[parts[1]] = value.real, value.imag
+            return
+        number = parts[3 if kind == "group" else 0]
         if number in given:
             if given[number][0] is not value:
-                what = "array" if kind == "input" else "object"
+                what = "object" if kind == "group" else "array"
                 raise TypeError(
                     f"{name} must be the same {what} as {given[number][1]}, as it was when exported"
                 )
             return
         if number is not None:
             given[number], found[number] = (value, name), value
-        if kind == "input":
-            found[number] = self._input(value, name, self._ports[number], *parts[1:])
+        if kind != "group":
+            port = _complex_port(self._ports[number]) if kind == "pairs" else self._ports[number]
+            checked = self._input(value, name, port, *parts[1:])
+            found[number] = as_pairs(checked) if kind == "pairs" else checked
             return
         is_dict, keys, patterns, _, *exported = parts
         _check_group(value, name, is_dict, keys, *exported)

@@ -58,6 +58,8 @@ STEPS: dict[str, Callable[..., Step]] = {
     "broadcast": lambda *sizes: lambda array: np.broadcast_to(array, sizes),
     "diagonal": lambda *place: lambda array: array.diagonal(*place),
     "einsum": lambda *axes: lambda array: np.einsum(array, *axes),
+    "real": lambda: np.real,
+    "imag": lambda: np.imag,
     "place": lambda *place: lambda array: _placed(array, *place),
 }
 """Artifacts store these names and their arguments."""

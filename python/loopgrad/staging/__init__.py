@@ -30,6 +30,7 @@ class Gradient(NamedTuple):
     has_aux: bool
     with_value: bool
     memory: int | None = None
+    holomorphic: bool = False
 
 
 @Program.register

@@ -21,3 +21,4 @@ class Jacobian(NamedTuple):
     has_aux: bool
     mode: str
     memory: int | None
+    holomorphic: bool = False

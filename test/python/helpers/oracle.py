@@ -27,8 +27,8 @@ def assert_same(found, expected, *, strict=True, rtol=None):
         if strict:
             assert type(found) is type(expected)
             assert np.asarray(found).dtype == dtype.newbyteorder("=") or found.dtype == dtype
-        if dtype.kind == "f":
-            rtol = rtol or (2e-5 if dtype.itemsize == 4 else 1e-11)
+        if dtype.kind in "fc":
+            rtol = rtol or (2e-5 if np.finfo(dtype).bits == 32 else 1e-11)
             scale = np.max(np.abs(expected), initial=0, where=np.isfinite(expected))
             np.testing.assert_allclose(found, expected, rtol=rtol, atol=rtol * scale)
         else:

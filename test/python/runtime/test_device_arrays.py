@@ -94,8 +94,8 @@ def test_a_borrowed_array_is_written_in_place():
 def test_what_cannot_go_on_a_device():
     with pytest.raises(lg.Error, match="has no device"):
         lg.to_device(floats(3), "cpu")
-    with pytest.raises(lg.CompileError, match="complex128 is not supported"):
-        lg.to_device([1j], "npu")
+    with pytest.raises(lg.CompileError, match="object is not supported"):
+        lg.to_device([None], "npu")
     with pytest.raises(TypeError, match=r"x\[...\] = y"):
         lg.to_device(floats(3), "npu")[0] = 1
 

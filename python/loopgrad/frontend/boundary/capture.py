@@ -21,15 +21,21 @@ from loopgrad.frontend.boundary.places import Place, Role
 from loopgrad.frontend.library.callbacks import Vectorized, python_function_of
 from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.syntax.source import definition_of
-from loopgrad.frontend.tracer import constants, foreign_arrays
+from loopgrad.frontend.tracer import constants, foreign_arrays, views
+from loopgrad.frontend.tracer.complex_values import (
+    ComplexArray,
+    ComplexScalar,
+    parts_of,
+)
 from loopgrad.frontend.tracer.conversions import check_plain, to_array
 from loopgrad.frontend.tracer.storage import Storage
 from loopgrad.frontend.tracer.trace import Trace
 from loopgrad.frontend.tracer.values import PYTHON_ELEMENTS, Array, Scalar, element_for
-from loopgrad.ir import packed, tensor
-from loopgrad.ir.index import HIGHEST, LOWEST
+from loopgrad.ir import packed, tensor, walk
+from loopgrad.ir.index import HIGHEST, LOWEST, dynamic
 from loopgrad.ir.types import Shape, array_type
 from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array
+from loopgrad.runtime.pairs import as_pairs
 from loopgrad.staging.arguments import ArgumentSpec, Specified, spec_at
 from loopgrad.staging.assumptions import Assumption, History
 from loopgrad.staging.identity import Label, label_of, name_of
@@ -92,6 +98,8 @@ class Capture:
         """The first axis that has each symbolic extent."""
         self.has_device_arrays = False
         self.inputs: list[Input] = []
+        self.complex_inputs: dict[Storage, ComplexArray] = {}
+        """For each input that holds a complex array's pairs, the array that the trace uses."""
         self.containers: list[ContainerArgument] = []
 
     # Guards.
@@ -214,7 +222,14 @@ class Capture:
             self._require(condition, Assumption.TYPE, place, "no longer fits in 64 bits")
         weak = kind in PYTHON_ELEMENTS
         element = PYTHON_ELEMENTS[kind] if weak else element_for(value.dtype)
-        return Scalar(self._input(place, element), element, weak, frozenset([place.path]))
+
+        def read(source: Place) -> Scalar:
+            found = self._input(source, element.part)
+            return Scalar(found, element.part, weak, frozenset([place.path]))
+
+        if element.is_complex:
+            return ComplexScalar(read(place.attribute(".real")), read(place.attribute(".imag")))
+        return read(place)
 
     def _object(self, value: Any, place: Place) -> Any:
         def part(name: str, role: Role = Role.CAPTURED) -> Any:
@@ -290,6 +305,8 @@ class Capture:
         if place.path in self._trace.static:
             self._require_shape(place, value.shape, ())
             return self._constant_array(value, place)
+        if value.dtype.kind == "c":
+            return self._complex_array(value, place)
         shape = self._require_shape(place, value.shape, place.spec.symbols)
         if place.spec.is_frozen:
             packed.freeze(self._entry.owner.operation, len(self.inputs))
@@ -302,6 +319,24 @@ class Capture:
             self._trace.small_arguments[storage] = place.path
         self.inputs[-1].storage, self.inputs[-1].first = storage, first
         return Array(storage)
+
+    def _complex_array(self, value: Any, place: Place) -> ComplexArray:
+        """The input is a real view of its pairs, which the function takes apart on entry."""
+        b, symbols = self._trace.b, place.spec.symbols
+        element_for(value.dtype)
+        self._require_shape(place, value.shape, symbols)
+        code = f"{self.script.constant(as_pairs)}({place.code})"
+        spec = place.spec._replace(symbols=symbols and (*symbols, None))
+        pairs = self._array(
+            as_pairs(value), self.script.assign(place._replace(code=code, spec=spec))
+        )
+        first = pairs.storage.state.value
+        with b.after(functools.reduce(walk.later, [first, *dynamic(pairs.extents)])):
+            steps = (pairs[..., k].steps for k in range(2))
+            parts = [views.read(b, first, each) for each in steps]
+            real, imag = (Array(Storage(x, pairs.element, outermost=True)) for x in parts)
+        found = self.complex_inputs[pairs.storage] = ComplexArray(real, imag)
+        return found
 
     def _require_shape(
         self, place: Place, shape: tuple[int, ...], symbols: tuple[str | None, ...]
@@ -347,9 +382,10 @@ class Capture:
         condition = f"{code} == {self.script.constant(change.expected)}"
         self._require(condition, Assumption.CONSTANT, place, change, self._static_note(place))
         found = to_array(np.asarray(value))
-        found.storage.refusal = CompileError(
-            "this array decides a shape, so it cannot be written", "write to a copy of it"
-        )
+        for part in parts_of(found):
+            part.storage.refusal = CompileError(
+                "this array decides a shape, so it cannot be written", "write to a copy of it"
+            )
         return found
 
     def _require_length(self, place: Place, length: int) -> None:

@@ -16,11 +16,11 @@ from loopgrad.frontend.syntax.source import library_of
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 
 LIBRARIES = frozenset(
-    "numpy math builtins scipy operator _operator itertools functools _functools copy".split()
+    "numpy math cmath builtins scipy operator _operator itertools functools _functools copy".split()
 )
 """The packages whose functions are assumed never to change, and whose source is not traced."""
 
-BY_VALUE = (str, bytes, range, slice, complex, np.dtype, set, frozenset)
+BY_VALUE = (str, bytes, range, slice, np.dtype, set, frozenset)
 BY_IDENTITY = (types.NoneType, types.EllipsisType, type, enum.Enum, types.ModuleType, np.ufunc)
 """The types of the constants that a guard compares by value, and by identity."""
 

@@ -10,10 +10,11 @@ from loopgrad.dtypes import BOOL, INDEX, DType
 from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.boundary.guards import Guards
 from loopgrad.frontend.boundary.objects import Foreign
-from loopgrad.frontend.boundary.returned_views import ReturnedArrays
+from loopgrad.frontend.boundary.returned_views import ReturnedArrays, ReturnedComplexArrays
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.tracer import abstract_values, constants, merged_values, unions
+from loopgrad.frontend.tracer.complex_values import ComplexArray, ComplexScalar, as_pairs
 from loopgrad.frontend.tracer.merged_values import Optional
 from loopgrad.frontend.tracer.storage import AliasError, Storage
 from loopgrad.frontend.tracer.trace import current
@@ -37,16 +38,14 @@ class Results:
         """The type of each output."""
         self.written: list[Written] = []
         for storage in self._storages:
-            if storage.state.stale is not False:
-                error = AliasError(storage.state.stale)
-                error.trace = (storage.written_at,) if storage.written_at else ()
-                raise error
-        self._arrays = ReturnedArrays(
-            self._storages,
-            [value, *(given.traced for given in guards.containers)],
-            self._output,
-            has_views=not guards.has_device_arrays,
-        )
+            _check_valid(storage)
+        for storage, array in guards.complex_inputs.items():
+            _write_back(storage, array)
+        returned = [value, *(given.traced for given in guards.containers)]
+        has_views = not guards.has_device_arrays
+        reals = {x.real.storage: self._storages[k] for k, x in guards.complex_inputs.items()}
+        self._arrays = ReturnedArrays(self._storages, returned, self._output, has_views=has_views)
+        self._complex = ReturnedComplexArrays(reals, returned, self._output, has_views=has_views)
         for given in guards.containers:
             materialize(given.traced)
         self.refilled = [
@@ -107,8 +106,14 @@ class Results:
             )
         if isinstance(value, merged_values.Poison):
             materialize(value, "the result")
+        if isinstance(value, ComplexArray):
+            value.imag.storage.read()  # Raises if it has missed a write to an alias.
+            return self._complex.recipe(value.real)
         if isinstance(value, Array):
-            return self._arrays.recipe(value)
+            return self._complex.recipe_of_part(value) or self._arrays.recipe(value)
+        if isinstance(value, ComplexScalar):
+            numbers = (self._output(x.value, x.element) for x in (value.real, value.imag))
+            return "complex_number", *numbers, None if value.weak else value.dtype.name
         if isinstance(value, Union):
             found = self._recipe(value.cases[-1].value)
             for holds, number in value.cases[:-1]:
@@ -131,13 +136,36 @@ class Results:
         )
 
 
+def _check_valid(storage: Storage) -> None:
+    if storage.state.stale is not False:
+        error = AliasError(storage.state.stale)
+        error.trace = (storage.written_at,) if storage.written_at else ()
+        raise error
+
+
+def _write_back(pairs: Storage, array: ComplexArray) -> None:
+    """Pass on to an input what has been done to the parts of the complex array that it holds."""
+    parts = [array.real.storage, array.imag.storage]
+    for part in parts:
+        _check_valid(part)
+    if any(part.last_write > 0 for part in parts):
+        Array(pairs).update(as_pairs(array).read())
+    pairs.is_overwritten = all(part.is_overwritten for part in parts)
+    pairs.must_be_apart = any(part.must_be_apart for part in parts)
+    pairs.reshaped = any(part.reshaped for part in parts)
+    pairs.written_at = parts[0].written_at or parts[1].written_at
+
+
 def _rows(aval: Any, numbers: Any) -> Recipe:
     if isinstance(aval, abstract_values.AbstractUnion):
         flags, sources = unions.sources(aval, numbers)
         types = [(x.element.name, x.weak, x.constant) for x in aval.variants]
         return "union_column", flags, sources, types
     if not isinstance(aval, abstract_values.AbstractContainer):
-        return "column", numbers, getattr(aval, "weak", False)
+        is_weak = getattr(aval, "weak", False)
+        if aval.element.is_complex:
+            return "complex_column", *numbers, is_weak
+        return "column", numbers, is_weak
     parts = [_rows(part, numbers[key]) for key, part in zip(aval.keys, aval.parts, strict=True)]
     return "rows", aval.kind, list(aval.keys), parts
 

@@ -10,6 +10,7 @@ from mlir import ir
 
 from loopgrad.dtypes import BOOL, INDEX, DType
 from loopgrad.frontend.tracer import placements
+from loopgrad.frontend.tracer.complex_values import ComplexArray, as_pairs
 from loopgrad.frontend.tracer.merged_values import Optional
 from loopgrad.frontend.tracer.storage import Aliasing, Storage, flag
 from loopgrad.frontend.tracer.trace import current
@@ -37,6 +38,10 @@ def _are_disjoint(one: tuple[Move, ...], other: tuple[Move, ...]) -> bool:
     return len(windows) == 2 and tensor.disjoint(current().b, *windows)
 
 
+def _last_write(storage: Storage) -> int:
+    return max(part.last_write for part in storage.parts or [storage])
+
+
 class ReturnedArrays:
     def __init__(
         self,
@@ -51,7 +56,7 @@ class ReturnedArrays:
         self._shared: dict[Storage, bool] = {}
         self._numbers = dict(inputs)
         """For each storage, the number of the input or output that holds all of it."""
-        arrays = {id(array): array for value in returned for array in _arrays_in(value)}
+        arrays = {id(array): array for array in self._chosen(_arrays_in(tuple(returned)))}
         self._views: dict[Storage, list[tuple[Move, ...]]] = {}
         """For each storage, the views of it that are returned."""
         for storage, moves in map(self._route, arrays.values()):
@@ -59,6 +64,10 @@ class ReturnedArrays:
         for storage in list(self._views):
             for other, _ in self._sources(storage):
                 self._views.setdefault(other, []).append(())
+
+    def _chosen(self, arrays: Iterable[Array]) -> Iterator[Array]:
+        """Those of the returned arrays that this object makes the recipes for."""
+        return (array for array in arrays if not isinstance(array, ComplexArray))
 
     def _sources(self, storage: Storage) -> list[tuple[Storage, Aliasing]]:
         """The inputs and older returned storages that `storage` may share memory with."""
@@ -73,7 +82,11 @@ class ReturnedArrays:
     def _route(self, array: Array) -> tuple[Storage, tuple[Move, ...]]:
         """The storage that an array would be a view of under NumPy, and the steps to that view."""
         own = array.storage
-        if own.made_from and own.last_write < 0 and own.made_from[0].storage.last_write < own.birth:
+        if (
+            own.made_from
+            and _last_write(own) < 0
+            and _last_write(own.made_from[0].storage) < own.birth
+        ):
             source, moves = own.made_from
             storage, earlier = self._route(source)
             # Whether NumPy's reshape copies depends on the layout. Only an input is known to have
@@ -151,3 +164,40 @@ class ReturnedArrays:
                         view = self._view(base, (*first, place, *moves))
                         found = "either", number, code, view, found
         return found
+
+
+class ReturnedComplexArrays(ReturnedArrays):
+    """Each complex array is represented by its real part, whose views and aliases are its own."""
+
+    def _chosen(self, arrays: Iterable[Array]) -> Iterator[Array]:
+        return (array.real for array in arrays if isinstance(array, ComplexArray))
+
+    def _pairs(self, real: Array) -> int:
+        assert real.storage.parts
+        pairs = as_pairs(ComplexArray(real, Array(real.storage.parts[1], real.steps)))
+        return self._output(pairs.read(), pairs.element)
+
+    def _copy(self, array: Array) -> Recipe:
+        return "complex", self._pairs(array)
+
+    def _whole(self, storage: Storage) -> Recipe:
+        if storage not in self._numbers:
+            self._numbers[storage] = self._pairs(Array(storage))
+        return "complex", self._numbers[storage]
+
+    def _route(self, array: Array) -> tuple[Storage, tuple[Move, ...]]:
+        storage, moves = super()._route(array)
+        is_real_part = storage.parts and storage.parts[0] is storage
+        return (storage, moves) if is_real_part else (array.storage, array.moves)
+
+    def recipe_of_part(self, array: Array) -> Recipe | None:
+        """For a view of a part of a complex array that the caller has or gets. Otherwise None."""
+        parts = array.storage.parts
+        if not (
+            self._has_views and parts and (parts[0] in self._inputs or parts[0] in self._views)
+        ):
+            return None
+        array.storage.read()
+        self._shared[parts[0]] = True
+        part = Move("real" if array.storage is parts[0] else "imag")
+        return self._view(self._whole(parts[0]), (part, *array.moves))

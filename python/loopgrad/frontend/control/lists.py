@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
 
+import numpy as np
 from mlir import ir
 
 from loopgrad.dtypes import I64, INDEX, DType
@@ -26,12 +27,20 @@ from loopgrad.frontend.tracer.abstract_values import (
     AbstractTensorList,
     AbstractValue,
 )
+from loopgrad.frontend.tracer.complex_values import not_real
 from loopgrad.frontend.tracer.conversions import to_index
 from loopgrad.frontend.tracer.flattening import Flattened
 from loopgrad.frontend.tracer.merged_values import ANY, TensorList
 from loopgrad.frontend.tracer.storage import AliasToken
 from loopgrad.frontend.tracer.trace import MAX_UNROLL, Origins, current, natively, prefer_static
-from loopgrad.frontend.tracer.values import Array, Scalar, Traced, from_index, is_scalar
+from loopgrad.frontend.tracer.values import (
+    Array,
+    Scalar,
+    Traced,
+    element_for,
+    from_index,
+    is_scalar,
+)
 from loopgrad.ir import control, tensor
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import shape_of
@@ -113,6 +122,10 @@ class GrownList:
     def holds_arrays(self) -> bool:
         return isinstance(self._tensors.item, abstract_values.AbstractArray)
 
+    @property
+    def holds_complex(self) -> bool:
+        return any(x.element.is_complex for x in abstract_values.number_avals(self._tensors.item))
+
     # Reading.
 
     def _read(self, part: tensor.Range) -> list[ir.Value]:
@@ -144,7 +157,8 @@ class GrownList:
     def columns(self, *, keep_unions: bool = False) -> Any:
         """A tree that is nested like one item. Each leaf is a `Column`.
 
-        With `keep_unions`, a number whose type varies has a list of them, for its components.
+        With `keep_unions`, a complex leaf, or a number whose type varies, has a list of them: one
+        for each component.
         """
         tensors = replace(self._tensors, buffers=self._read(tensor.Range(0, self.length)))
         element = abstract_values.without_unions(tensors.item)
@@ -155,11 +169,32 @@ class GrownList:
         def build(aval: AbstractValue) -> Any:
             if isinstance(aval, abstract_values.AbstractContainer):
                 return trees.build(aval.kind, aval.keys, map(build, aval.parts))
-            if isinstance(aval, abstract_values.AbstractUnion):
+            is_complex = abstract_values.number_avals(aval)[0].element.is_complex
+            if is_complex and not keep_unions:
+                raise not_real()
+            if is_complex or isinstance(aval, abstract_values.AbstractUnion):
                 return [next(found) for _ in tensor_lists.leaf_avals(aval)]
             return next(found)
 
         return build(item)
+
+    def parts(self) -> tuple[GrownList, GrownList]:
+        """Lists of the real parts and of the imaginary parts of the items."""
+
+        def retyped(aval: Any, choose: Callable[[DType], DType]) -> AbstractValue:
+            if isinstance(aval, abstract_values.AbstractContainer):
+                return replace(aval, parts=tuple(retyped(x, choose) for x in aval.parts))
+            made: AbstractValue = replace(aval, element=choose(aval.element))
+            return made
+
+        tensors = self._tensors
+        item = abstract_values.without_unions(tensors.item)
+        item = retyped(item, lambda element: element_for(np.result_type(element.numpy, 1j)))
+        buffers, part = tensor_lists.converted(tensors, item), retyped(item, lambda x: x.part)
+        real, imag = (
+            GrownList([replace(tensors, item=part, buffers=buffers[k::2])]) for k in (0, 1)
+        )
+        return real, imag
 
     def copy(self) -> list[Any]:
         made: list[Any] = current().register([self._tensors])

@@ -27,6 +27,7 @@ from loopgrad.frontend.library.numpy import conversion
 from loopgrad.frontend.syntax.frames import BREAK, CONTINUE, NORMAL, RETURN, Closure, Frame, leaving
 from loopgrad.frontend.syntax.liveness import Names
 from loopgrad.frontend.tracer import hints
+from loopgrad.frontend.tracer.complex_values import parts_of
 from loopgrad.frontend.tracer.dispatch import METHODS
 from loopgrad.frontend.tracer.merged_values import ANY, UNBOUND, Exit
 from loopgrad.frontend.tracer.trace import MAX_CALL_DEPTH, Signal, natively
@@ -188,7 +189,11 @@ class Statements(Operators):
             self.locate(target)
             self._set_item(owner, key, value)
         else:
+            is_part = isinstance(target, ast.Attribute) and target.attr in ("real", "imag")
+            owner = self.value(target.value) if is_part else None
             self.locate(target)
+            if isinstance(owner, Array):
+                return self._set_item(getattr(owner, target.attr), ..., value)
             raise CompileError(
                 "compiled code cannot assign to an attribute",
                 "keep the state in variables or a dict, and return it",
@@ -230,7 +235,11 @@ class Statements(Operators):
             old = self.get_item(owner, key)
             new = self._update(node, old)
             # Indexing by an array gives a copy, which must be written back. A view needs no write.
-            is_view = isinstance(old, Array) and old.storage is getattr(owner, "storage", None)
+            is_view = (
+                isinstance(old, Array)
+                and isinstance(owner, Array)
+                and parts_of(old)[0].storage is parts_of(owner)[0].storage
+            )
             if not (new is old and (is_view or isinstance(owner, list | dict))):
                 self._set_item(owner, key, new)
         else:

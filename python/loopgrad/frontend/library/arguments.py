@@ -96,6 +96,6 @@ def promoted_arrays(*operands: Any, dtype: Any = None) -> list[Any]:
 
 
 def inexact(a: Any) -> Any:
-    """An array of floats: `a` itself, or float64 if it holds integers or booleans."""
+    """An array of real or complex floats: `a` itself, or float64 for integers and booleans."""
     a = asarray(a)
-    return a if is_float(a.dtype) else a.astype(np.float64)
+    return a if is_float(a.dtype) or a.element.is_complex else a.astype(np.float64)

@@ -19,11 +19,12 @@ from loopgrad.frontend.library.purity import is_pure
 from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.syntax.source import library_of
 from loopgrad.frontend.tracer import abstract_values, hints, merged_values
-from loopgrad.frontend.tracer.conversions import check_plain, constant_of, to_array, to_ir
+from loopgrad.frontend.tracer.complex_values import standing_for
+from loopgrad.frontend.tracer.conversions import check_plain, constant_of, to_array
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, METHODS, load_deferred, unsupported
 from loopgrad.frontend.tracer.merged_values import Choice, Optional, Poison
 from loopgrad.frontend.tracer.trace import current, natively, refuse
-from loopgrad.frontend.tracer.values import Array, Traced, element_type
+from loopgrad.frontend.tracer.values import Array, Traced
 from loopgrad.support import trees
 
 # These only move values around, so they work on traced ones as they are.
@@ -196,7 +197,7 @@ def fold(function: Any, args: Sequence[Any], kwargs: dict[str, Any], error: Comp
             check_plain(leaf)
             for array, data in arrays:
                 if np.may_share_memory(leaf, data):
-                    return array.detached(to_ir(leaf), element_type(leaf))
+                    return standing_for(array, to_array(leaf))
         return leaf
 
     real_args, real_kwargs = trees.map_leaves(real, (list(args), kwargs))
@@ -204,5 +205,5 @@ def fold(function: Any, args: Sequence[Any], kwargs: dict[str, Any], error: Comp
     result = natively(function, *real_args, **real_kwargs)
     for (array, data), content in zip(arrays, before, strict=True):
         if data.tobytes() != content:  # Such as `out`.
-            array.write(to_ir(data))
+            array[...] = data
     return trees.map_leaves(traced, result)

@@ -45,12 +45,12 @@ from loopgrad.support import trees
 _FEW = 256
 
 
-def _when_traced(*originals: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def when_traced(*originals: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """As `implements`, but a call with constant arguments goes to the original."""
 
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
         def dispatch(original: Any, *args: Any, **kwargs: Any) -> Any:
-            traced = any(isinstance(value, Traced) for value in args)
+            traced = any(isinstance(value, Traced) for value in (*args, *kwargs.values()))
             return function(*args, **kwargs) if traced else natively(original, *args, **kwargs)
 
         FUNCTIONS.update({each: functools.partial(dispatch, each) for each in originals})
@@ -162,14 +162,21 @@ def _deepcopy(value: Any) -> Any:
     return visit(value)
 
 
-@_when_traced(bool)
+@when_traced(bool)
 def _bool(value: Any) -> Any:
     return python_scalar(truth(value), origins_of(value))
 
 
-@_when_traced(float)
+@when_traced(float)
 def _float(value: Any) -> Any:
     return python_scalar(_number(value), origins_of(value))
+
+
+@when_traced(complex)
+def _complex(*args: Any, **kwargs: Any) -> Any:
+    from loopgrad.frontend.library.complex_numbers.python import to_complex
+
+    return to_complex(*args, **kwargs)
 
 
 def _rounded(rounding: str | None, original: Any = int) -> Callable[[Any], Any]:
@@ -183,16 +190,16 @@ def _rounded(rounding: str | None, original: Any = int) -> Callable[[Any], Any]:
     return convert
 
 
-_when_traced(int, math.trunc)(_rounded(None))
-_when_traced(math.floor)(_rounded("floor", math.floor))
-_when_traced(math.ceil)(_rounded("ceil", math.ceil))
-_when_traced(abs)(operator.abs)
-_when_traced(pow)(operator.pow)
-_when_traced(math.gcd)(_traced_by(prelude.gcd))
-_when_traced(divmod)(lambda x, y: (x // y, x % y))
+when_traced(int, math.trunc)(_rounded(None))
+when_traced(math.floor)(_rounded("floor", math.floor))
+when_traced(math.ceil)(_rounded("ceil", math.ceil))
+when_traced(abs)(operator.abs)
+when_traced(pow)(operator.pow)
+when_traced(math.gcd)(_traced_by(prelude.gcd))
+when_traced(divmod)(lambda x, y: (x // y, x % y))
 
 
-@_when_traced(round)
+@when_traced(round)
 def _round(value: Any, ndigits: Any = None) -> Any:
     if ndigits is not None:
         raise CompileError("`round` to some digits is not supported", "use `np.round`")
@@ -331,16 +338,16 @@ def _math(name: str, *args: Any) -> Any:
 
 
 for _name in _EXCLUDED:
-    _when_traced(getattr(math, _name))(functools.partial(_math, _name))
+    when_traced(getattr(math, _name))(functools.partial(_math, _name))
 
 
-@_when_traced(math.pow)
+@when_traced(math.pow)
 def _pow(x: Any, y: Any) -> Any:
     result = scalars.float_power(current().b, _number(x), _number(y), at_zero=ValueError)
     return python_scalar(result, origins_of(x, y))
 
 
-@_when_traced(math.fmod)
+@when_traced(math.fmod)
 def _fmod(x: Any, y: Any) -> Any:
     b, left, right = current().b, _number(x), _number(y)
     undefined = b.either(scalar.isinf(b, left), b.compare("eq", right, 0))
@@ -349,7 +356,7 @@ def _fmod(x: Any, y: Any) -> Any:
     return python_scalar(scalar.fmod(b, left, right), origins_of(x, y))
 
 
-@_when_traced(math.hypot)
+@when_traced(math.hypot)
 def _hypot(*sides: Any) -> Any:
     b = current().b
     first, *rest = map(_number, sides)
@@ -357,7 +364,7 @@ def _hypot(*sides: Any) -> Any:
     return python_scalar(result, origins_of(*sides))
 
 
-@_when_traced(math.isclose)
+@when_traced(math.isclose)
 def _isclose(x: Any, y: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
     x, y = FUNCTIONS[float](x), FUNCTIONS[float](y)
     gap = abs(x - y)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
 
 from loopgrad.errors import CompileError
+from loopgrad.frontend.control.lists import GrownList
+from loopgrad.frontend.tracer.complex_values import is_complex, parts_of, split
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, METHODS
 from loopgrad.frontend.tracer.hints import public_name
@@ -19,10 +21,45 @@ from loopgrad.ops import elementwise
 from loopgrad.support import trees
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_PLAIN = (int, float, str, range, type, type(None), np.generic, np.dtype, np.ndarray)
+_PLAIN = (int, float, complex, str, range, type, type(None), np.generic, np.dtype, np.ndarray)
+
+_COMPLEX_TYPES = {
+    complex,
+    np.complex64,
+    np.complex128,
+    *"complex complex64 complex128 c8 c16".split(),
+}
 
 UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
 """`reduce`, `at` and the like. Each takes the ufunc first."""
+
+
+def mentions_complex(leaf: Any) -> bool:
+    """Whether an argument is a complex value, a list that holds some, or a complex type."""
+    if isinstance(leaf, GrownList):
+        return leaf.holds_complex
+    if isinstance(leaf, type | str):
+        return leaf in _COMPLEX_TYPES
+    return leaf.kind == "c" if isinstance(leaf, np.dtype) else is_complex(leaf)
+
+
+def real_only(name: Any) -> CompileError:
+    """`name` is a string, or a library's function."""
+    return CompileError(
+        f"{name if isinstance(name, str) else public_name(name)} is not supported on complex "
+        "numbers in compiled code",
+        "write it in terms of `.real` and `.imag`; docs/complex.md lists what is supported",
+    )
+
+
+def _lifted(name: Any, function: Callable[..., Any], keys: Iterable[Any]) -> Callable[..., Any]:
+    """The version of a real function for complex arguments."""
+    from loopgrad.frontend.library.complex_numbers.lifting import RULES
+
+    for key in keys:
+        if key in RULES:
+            return RULES[key](function)
+    raise real_only(name)
 
 
 def provides(
@@ -32,6 +69,7 @@ def provides(
     out: bool = False,
     fold: bool = True,
     c_order: bool = False,
+    takes_complex: bool = False,
 ) -> Callable[[_Function], _Function]:
     """Trace these functions, and a method of arrays or of ufuncs, with the decorated one.
 
@@ -42,6 +80,9 @@ def provides(
     constant. Turn it off where the result can be much larger than the arguments.
 
     Unless `c_order` is set, a new result is known to be in C order only if the arguments are.
+
+    A call with a complex argument or type is refused, unless the function `takes_complex` itself,
+    or has a rule in `library.complex_numbers`.
     """
 
     def register(function: _Function) -> _Function:
@@ -51,9 +92,12 @@ def provides(
                 return original(*args, **kwargs)
             target = kwargs.pop("out", None) if out else None
             start = current().tick()
-            result = call_checked(name, function, *args, **kwargs)
+            chosen = function
+            if not takes_complex and any(map(mentions_complex, leaves)):
+                chosen = _lifted(name, function, (*originals, method, f"ufunc.{ufunc_method}"))
+            result = call_checked(name, chosen, *args, **kwargs)
             if not (c_order or all(x.row_major for x in leaves if isinstance(x, Array))):
-                for made in trees.leaves(result):
+                for made in (part for x in trees.leaves(result) for part in parts_of(x)):
                     if isinstance(made, Array) and made.storage.birth > start:
                         made.storage.row_major = False
             return result if target is None else _write_out(result, target)
@@ -90,7 +134,7 @@ def call_checked(name: Any, function: Callable[..., Any], /, *args: Any, **kwarg
 
 
 def _write_out(result: Any, target: Any) -> Any:
-    b, value, dtype = current().b, to_ir(result), dtype_of(result)
+    b, dtype = current().b, dtype_of(result)
     if not (isinstance(target, Array) and target.dtype == dtype and target.ndim == np.ndim(result)):
         raise CompileError(
             f"`out` must be an array with the result's shape and type ({dtype})",
@@ -98,5 +142,7 @@ def _write_out(result: Any, target: Any) -> Any:
         )
     for pair in zip(target.extents, asarray(result).extents, strict=True):
         elementwise.agree(b, pair, "`out` does not have the result's shape")
-    target.write(elementwise.broadcast_to(b, value, target.extents))
+    values = [*map(to_ir, split(result) if is_complex(result) else [result])]
+    for part, value in zip(parts_of(target), values, strict=True):
+        part.write(elementwise.broadcast_to(b, value, target.extents))
     return target

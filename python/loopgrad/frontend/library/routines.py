@@ -15,6 +15,17 @@ def for_each(routine: Callable[..., Any], results: Any, *stacks: Any) -> Any:
     return results
 
 
+def fold(combine: Callable[[Any, Any], Any], total: Any, rows: Any) -> Any:
+    for k in range(len(rows)):
+        total = combine(total, rows[k])
+    return total
+
+
+def accumulate(combine: Callable[[Any, Any], Any], rows: Any) -> None:
+    for k in range(1, len(rows)):
+        rows[k] = combine(rows[k - 1], rows[k])
+
+
 def horner(coefficients: Any, x: Any, total: Any) -> Any:
     for k in range(len(coefficients)):
         total = total * x + coefficients[k]

@@ -10,7 +10,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
 
 from loopgrad.dtypes import BOOL, F64, DType
 from loopgrad.frontend.tracer import number_types
@@ -131,6 +133,8 @@ AbstractValue: TypeAlias = (
     | AbstractExit
 ) | Conflict
 
+_Number = TypeVar("_Number", AbstractScalar, AbstractArray)
+
 # Each number or array in an item of a `TensorList` has a tensor of its own.
 _MAX_ITEM_PARTS = 64
 
@@ -215,12 +219,21 @@ def _join_numbers(
     if len(shapes[0]) != len(shapes[1]) or any(x != y and None not in (x, y) for x, y in pairs):
         return Conflict(show(one), show(other), is_shape=True)
     variants = *_variants(one), *_variants(other)
+    shape = tuple(x if x == y else None for x, y in pairs)
+    if one.element.is_complex or other.element.is_complex:
+        # A complex number has one type on all paths, as an array does.
+        element = element_for(
+            np.result_type(*(x.stand_in if x.weak else x.element.numpy for x in variants))
+        )
+        if isinstance(one, AbstractScalar) or isinstance(other, AbstractScalar):
+            return AbstractScalar(element, all(each.weak for each in variants))
+        return AbstractArray(element, shape)
     if isinstance(one, AbstractArray) and isinstance(other, AbstractArray):
         if (one.element == BOOL) != (other.element == BOOL):
             # NumPy's booleans add up differently from its numbers.
             return Conflict(f"of type {one.element.name}", f"of type {other.element.name}")
         element = one.element if one.element == other.element else number_types.promoted(variants)
-        return AbstractArray(element, tuple(x if x == y else None for x, y in pairs))
+        return AbstractArray(element, shape)
     return for_variants(variants)
 
 
@@ -381,6 +394,11 @@ def _exact_variants(number: Any) -> tuple[Variant, ...]:
     return number.variants if isinstance(number, Union) else (variant_of(number),)
 
 
+def part_avals(aval: _Number) -> list[_Number]:
+    """The abstract values of a complex number's or array's two parts, or a real one itself."""
+    return [replace(aval, element=aval.element.part)] * 2 if aval.element.is_complex else [aval]
+
+
 def number_avals(aval: AbstractValue) -> list[AbstractScalar | AbstractArray]:
     if isinstance(aval, AbstractContainer):
         return [leaf for part in aval.parts for leaf in number_avals(part)]
@@ -392,7 +410,7 @@ def array_avals(aval: AbstractValue) -> list[AbstractArray]:
         return [leaf for part in aval.parts for leaf in array_avals(part)]
     if isinstance(aval, AbstractOptional):
         return array_avals(aval.inner)
-    return [aval] if isinstance(aval, AbstractArray) else []
+    return part_avals(aval) if isinstance(aval, AbstractArray) else []
 
 
 def as_seen(

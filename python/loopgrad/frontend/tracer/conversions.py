@@ -10,6 +10,7 @@ from mlir import ir
 from loopgrad.dtypes import BOOL, F64, I64, INDEX, U64, DType, NumpyDType, is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import number_types
+from loopgrad.frontend.tracer.complex_values import ComplexArray, is_complex, not_real, split
 from loopgrad.frontend.tracer.trace import current, prefer_static
 from loopgrad.frontend.tracer.values import (
     ROUNDED,
@@ -33,6 +34,7 @@ from loopgrad.ir import tensor, walk
 from loopgrad.ir.index import HIGHEST, LOWEST, Index, is_
 from loopgrad.ir.types import shape_of
 from loopgrad.ops import creation, elementwise
+from loopgrad.runtime.pairs import from_pairs
 
 
 def inferred_dtype(value: Any) -> NumpyDType:
@@ -83,7 +85,7 @@ def check_plain(array: Any, *allowed: type) -> None:
 def to_ir(value: Any, element: DType | None = None) -> ir.Value:
     """Anything array-like as a tensor or scalar, converted to `element` if that is given."""
     b = current().b
-    if isinstance(value, Union):
+    if isinstance(value, Union) and not (element and element.is_complex):
         return (
             value.checked(element)
             if element
@@ -91,6 +93,8 @@ def to_ir(value: Any, element: DType | None = None) -> ir.Value:
         )
     kind = python_type(value)
     element = element or element_type(value)
+    if element.is_complex or is_complex(value):
+        raise not_real()
     if kind is int and element.is_integer:
         inside = fits(value, element)
         if not isinstance(value, Scalar) and not b.known(inside):
@@ -114,7 +118,15 @@ def to_ir(value: Any, element: DType | None = None) -> ir.Value:
 
 def to_array(value: Any, element: DType | None = None) -> Array:
     """Anything array-like as a new array, converted to `element` if that is given."""
-    return new_array(to_ir(value, element), element or element_type(value))
+    element = element or element_type(value)
+    if element.is_complex:
+        if isinstance(value, np.ndarray):
+            check_plain(value)
+        parts = split(
+            value if is_scalar(value) or isinstance(value, np.ndarray) else asarray(value)
+        )
+        return ComplexArray(*(to_array(part, element.part) for part in parts))
+    return new_array(to_ir(value, element), element)
 
 
 def to_index(value: Any) -> Index:
@@ -161,6 +173,8 @@ def truth(value: Any) -> ir.Value:
             "use `.any()` or `.all()`; or, element by element, `np.where`, `np.maximum`, "
             "`np.minimum`, `&` and `|`",
         )
+    if is_complex(value):
+        return truth(value != 0)
     found = value.read()
     found = tensor.extract(b, found, [0] * value.ndim) if value.ndim else found
     return b.index.compare("ne", found, 0) if value.element == INDEX else b.convert(found, BOOL)
@@ -170,6 +184,9 @@ def constant_of(value: Any) -> Any:
     """The content of a traced array as an ndarray, if it is known. Otherwise None."""
     if not isinstance(value, Array) or value.steps:
         return None
+    if isinstance(value, ComplexArray):
+        real, imag = constant_of(value.real), constant_of(value.imag)
+        return None if real is None or imag is None else from_pairs(np.stack([real, imag], -1))
     b, content = current().b, value.read()
     known = tensor.known_element(b, content)
     if known is not None and None not in shape_of(content):

@@ -45,6 +45,7 @@ def method(*names: str) -> Callable[[_Function], _Function]:
 
 DEFERRED = {
     "math": "loopgrad.frontend.library.special.builtin",
+    "cmath": "loopgrad.frontend.library.complex_numbers.python",
     "scipy.special": "loopgrad.frontend.library.scipy.special",
 }
 """For a library's module, ours that adds its functions to the tables when it is imported."""

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 from mlir import ir
 
 from loopgrad.dtypes import BOOL, DType
+from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import merged_values, placements, unions
 from loopgrad.frontend.tracer.abstract_values import (
     AbstractArray,
@@ -21,7 +22,9 @@ from loopgrad.frontend.tracer.abstract_values import (
     AbstractUnion,
     AbstractValue,
     Conflict,
+    part_avals,
 )
+from loopgrad.frontend.tracer.complex_values import ComplexArray, is_complex, split
 from loopgrad.frontend.tracer.conversions import check_not_rounded, to_ir
 from loopgrad.frontend.tracer.merged_values import ANY, Choice, Exit, Optional, Poison, TensorList
 from loopgrad.frontend.tracer.storage import AliasError
@@ -49,6 +52,20 @@ def _scalar(value: Any, element: DType) -> ir.Value:
         return _blank(element, ()) if value is ANY else to_ir(value, element)
     except Unreachable:  # A constant does not fit, so this path raises before it passes anything.
         return _blank(element, ())
+
+
+def _complex_parts(array: Any, element: DType) -> list[Any]:
+    """The two parts of an array that is complex on some path."""
+    if array is ANY or is_complex(array):
+        return [ANY, ANY] if array is ANY else [array.real, array.imag]
+    parts = [array.detached(to_ir(x, element.part), element.part) for x in split(array)]
+    for part in parts:
+        part.storage.refusal = CompileError(
+            f"this array is written in place, but it holds {array.dtype} on one path and "
+            f"{element.name} on another",
+            f"make it {element.name} from the start",
+        )
+    return parts
 
 
 def placed(tensors: TensorList, place: Index, item: Any) -> TensorList:
@@ -133,6 +150,9 @@ class Flattened:
                 ):
                     self.values.append(_scalar(part, leaf.element))
                 self.origins.append(value.origins if isinstance(value, Traced) else frozenset())
+            case AbstractArray(element, _) if element.is_complex:
+                for own, part in zip(part_avals(aval), _complex_parts(value, element), strict=True):
+                    self.flatten(own, part)
             case AbstractArray(element, shape):
                 check_not_rounded(value, element)
                 found = _blank(element, shape) if value is ANY else to_ir(value, element)
@@ -187,6 +207,9 @@ class Flattened:
         match aval:
             case AbstractScalar():
                 return unions.unflatten(aval, values, next(origins))
+            case AbstractArray(element, _) if element.is_complex:
+                real, imag = (self.unflatten(x, ANY, values, origins) for x in part_avals(aval))
+                return ComplexArray(real, imag)
             case AbstractArray():
                 self.arrays.append(new_array(next(values), aval.element))
                 self.arrays[-1].storage.is_merged = True

@@ -6,6 +6,7 @@ and its `transpose(0, 1)` swaps two axes. Those are refused on whatever is compu
 
 from __future__ import annotations
 
+import copy
 import functools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -14,6 +15,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer.complex_values import parts_of
 from loopgrad.frontend.tracer.dispatch import METHODS
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, Traced
@@ -21,8 +23,9 @@ from loopgrad.ir import walk
 from loopgrad.runtime.interchange import follows_numpy
 
 _SAME = frozenset(
-    """shape ndim dtype itemsize nbytes T mT real conj item tolist reshape ravel flatten swapaxes
-    sum prod mean any all argmax argmin cumsum cumprod trace dot diagonal clip round""".split()
+    """shape ndim dtype itemsize nbytes T mT real imag conj item tolist reshape ravel flatten
+    swapaxes sum prod mean any all argmax argmin cumsum cumprod trace dot diagonal clip round
+    """.split()
 )
 """The attributes that mean the same for NumPy and PyTorch."""
 _SAME_WITHOUT_ARGUMENTS = frozenset(["max", "min", "squeeze", "argsort"])
@@ -31,13 +34,15 @@ _SAME_WITHOUT_ARGUMENTS = frozenset(["max", "min", "squeeze", "argsort"])
 def note(value: Any, array: Array) -> None:
     """Record that an input stands for another library's array."""
     if not follows_numpy(value):
-        current().foreign_arrays[array.storage.state.value] = array.real_class = type(value)
+        array.real_class = type(value)
+        for source in _sources(parts_of(array)[0].storage.state.value):
+            current().foreign_arrays[source] = type(value)
 
 
 def as_ndarray(value: Any) -> Any:
     """The result of `np.asarray` or `np.array`, which has NumPy's methods whatever it came from."""
     if current().foreign_arrays and isinstance(value, Array):
-        value = Array(value.storage, value.steps)
+        value = copy.copy(value)
         value.real_class = np.ndarray
     return value
 
@@ -70,7 +75,8 @@ def _class_of(value: Any) -> type | None:
     if known := getattr(value, "real_class", None):
         return None if known is np.ndarray else known
     inputs = next(iter(trace.foreign_arrays)).owner
-    for source in _sources(value.storage.state.value if isinstance(value, Array) else value.read()):
+    parts = (x.storage.state.value if isinstance(x, Array) else x.read() for x in parts_of(value))
+    for source in (source for part in parts for source in _sources(part)):
         if source in trace.foreign_arrays:
             return trace.foreign_arrays[source]
         if source.owner != inputs:  # What a loop carries is not known yet.

@@ -15,12 +15,13 @@ from loopgrad.dtypes import is_differentiable
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import abstract_values, merged_values
 from loopgrad.frontend.tracer.abstract_values import AbstractArray, AbstractScalar, AbstractValue
+from loopgrad.frontend.tracer.complex_values import is_complex, parts_of, split
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.flattening import Flattened
 from loopgrad.frontend.tracer.merged_values import Optional, Poison
 from loopgrad.frontend.tracer.storage import Storage
 from loopgrad.frontend.tracer.trace import Region, Slot, Unreachable, current
-from loopgrad.frontend.tracer.values import Array, dtype_of, new_array
+from loopgrad.frontend.tracer.values import Array, asarray, dtype_of, is_scalar
 from loopgrad.ir import functions, tensor, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function, remap
 from loopgrad.ir.types import element_of, info, shape_of
@@ -64,8 +65,8 @@ class _Copies:
 
     def of(self, value: Any) -> Any:
         if isinstance(value, Array):
-            copy = new_array(value.read(), value.element)
-            self.note([value], [copy])
+            copy = value.snapshot()
+            self.note(parts_of(value), parts_of(copy))
             return copy
         if not trees.is_container(value) or isinstance(value, staging.Program):
             return value
@@ -278,7 +279,11 @@ def seeds_for(given: Any, model: Any, what: str) -> list[ir.Value]:
         if isinstance(
             abstract_values.abstract(leaf), AbstractScalar | AbstractArray
         ) and is_differentiable(dtype_of(leaf)):
-            found.append(_seed(seed, to_ir(leaf), what))
+            seeds = (
+                split(seed if is_scalar(seed) else asarray(seed)) if is_complex(leaf) else [seed]
+            )
+            for own, part in zip(seeds, split(leaf) if is_complex(leaf) else [leaf], strict=True):
+                found.append(_seed(own, to_ir(part), what))
 
     try:
         trees.map_leaves(visit, model, given)

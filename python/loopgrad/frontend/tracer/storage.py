@@ -85,6 +85,8 @@ class Storage:
         """Whether it stands for different arrays on different paths."""
         self.placement: Placement | None = None
         """For a merged storage, which view of which storage it is, if that is tracked."""
+        self.parts: tuple[Storage, Storage] | None = None
+        """If it holds one part of a complex array, the storages of both."""
         self._may_alias: dict[Storage, Aliasing] = {}
 
     @property

@@ -17,13 +17,14 @@ from loopgrad.frontend.tracer.abstract_values import (
     AbstractUnion,
     AbstractValue,
     number_avals,
+    part_avals,
 )
 from loopgrad.frontend.tracer.conversions import check_not_rounded, to_ir
 from loopgrad.frontend.tracer.merged_values import TensorList
 from loopgrad.frontend.tracer.storage import AliasToken, Storage
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Traced, new_array
-from loopgrad.ir import tensor
+from loopgrad.ir import generic, tensor
 from loopgrad.ir.index import Index, static
 from loopgrad.ops import creation, elementwise
 
@@ -33,7 +34,9 @@ def leaf_avals(aval: AbstractValue) -> list[AbstractScalar | AbstractArray]:
     return [
         part
         for leaf in number_avals(aval)
-        for part in (unions.component_avals(leaf) if isinstance(leaf, AbstractScalar) else [leaf])
+        for part in (
+            unions.component_avals(leaf) if isinstance(leaf, AbstractScalar) else part_avals(leaf)
+        )
     ]
 
 
@@ -52,7 +55,15 @@ def converted(tensors: TensorList, item: AbstractValue) -> list[ir.Value]:
             for buffer, leaf in zip(own, leaf_avals(old), strict=True):
                 if leaf.element.is_integer and leaf.element.bits == 64:
                     check(buffer, leaf.element.stored_as)
-        if old != new and AbstractUnion in (type(old), type(new)):
+        if new.element.is_complex:
+            sources = zip(own, leaf_avals(old), strict=True)
+            parts = [
+                elementwise.convert(b, x, new.element.part, leaf.element) for x, leaf in sources
+            ]
+            found += (
+                parts if old.element.is_complex else [parts[0], generic.zeros_like(b, parts[0])]
+            )
+        elif old != new and AbstractUnion in (type(old), type(new)):
             sides = (
                 x if isinstance(x, AbstractScalar) else AbstractScalar(x.element, False)
                 for x in (old, new)

@@ -2,7 +2,7 @@
 
 The components are the number in the promoted type, a flag for each variant but the last, and a
 copy for each variant that the promoted type cannot hold. Most uses need only the first, and dead
-code elimination then removes the others.
+code elimination then removes the others. A complex number's components are its two parts.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from mlir import ir
 from loopgrad.dtypes import BOOL
 from loopgrad.frontend.tracer import abstract_values, number_types
 from loopgrad.frontend.tracer.abstract_values import AbstractScalar, AbstractUnion
+from loopgrad.frontend.tracer.complex_values import ComplexScalar, split
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.merged_values import ANY
 from loopgrad.frontend.tracer.number_types import Variant
@@ -34,7 +35,7 @@ def _copied(aval: AbstractUnion) -> list[Variant]:
 
 def component_avals(aval: AbstractScalar) -> list[AbstractScalar]:
     if not isinstance(aval, AbstractUnion):
-        return [aval]
+        return abstract_values.part_avals(aval)
     flags = [BOOL] * (len(aval.variants) - 1)
     elements = [aval.promoted, *flags, *(x.element for x in _copied(aval))]
     return [AbstractScalar(element, weak=False) for element in elements]
@@ -42,6 +43,8 @@ def component_avals(aval: AbstractScalar) -> list[AbstractScalar]:
 
 def components(aval: AbstractScalar, value: Any) -> list[Any]:
     """The components of a number. A constant's components are constants."""
+    if aval.element.is_complex:
+        return [ANY, ANY] if value is ANY else [*split(value)]
     if not isinstance(aval, AbstractUnion):
         return [value]
     if value is ANY:
@@ -81,6 +84,8 @@ def sources(aval: AbstractUnion, parts: Sequence[_Part]) -> tuple[list[_Part], l
 def unflatten(aval: AbstractScalar, values: Iterable[ir.Value], origins: Origins) -> Any:
     """Rebuild a number from its components, which are the next of `values`."""
     b, rest = current().b, iter(values)
+    if aval.element.is_complex:
+        return ComplexScalar(*(unflatten(part, rest, origins) for part in component_avals(aval)))
     if not isinstance(aval, AbstractUnion):
         return Scalar(next(rest), aval.element, aval.weak, origins)
     parts = [Scalar(next(rest), part.element) for part in component_avals(aval)]

@@ -14,6 +14,8 @@ from mlir import ir
 
 from loopgrad.dtypes import (
     BOOL,
+    C128,
+    COMPLEX,
     F64,
     INDEX,
     SUPPORTED,
@@ -39,7 +41,7 @@ from loopgrad.ir.index import HIGHEST, Index
 from loopgrad.ir.types import element_of, is_tensor
 from loopgrad.ops import scalar
 
-PYTHON_ELEMENTS: dict[type, DType] = {bool: BOOL, int: INDEX, float: F64}
+PYTHON_ELEMENTS: dict[type, DType] = {bool: BOOL, int: INDEX, float: F64, complex: C128}
 _PYTHON_TYPES = {element: kind for kind, element in PYTHON_ELEMENTS.items()}
 TOO_WIDE = "a Python integer does not fit in 64 bits"
 ROUNDED = (
@@ -53,7 +55,10 @@ def element_for(dtype: Any) -> DType:
     try:
         return from_numpy(np.dtype(dtype).newbyteorder("="))
     except KeyError:
-        *others, last = (element.name for element in SUPPORTED)
+        for element in COMPLEX:
+            if np.dtype(dtype).name == element.name:
+                return element
+        *others, last = (element.name for element in (*SUPPORTED, *COMPLEX))
         raise CompileError(
             f"the type {np.dtype(dtype)} is not supported",
             f"use {', '.join(others)} or {last}, converting with `.astype(...)`",
@@ -259,6 +264,10 @@ class Array(Traced):
     def read(self) -> ir.Value:
         return views.read(current().b, self.storage.read(), self.steps)
 
+    def snapshot(self) -> Array:
+        """A new array with the present content."""
+        return new_array(self.read(), self.element)
+
     def write(self, value: ir.Value) -> None:
         """Replace the elements by `value`, which has this view's shape and element type."""
         slices = views.slices_in(self.steps)
@@ -322,14 +331,14 @@ def from_index(index: Index, origins: Origins = None) -> Any:
 
 
 def python_type(value: object) -> type | None:
-    """bool, int or float, for a Python scalar whether traced or not."""
+    """bool, int, float or complex, for a Python scalar whether traced or not."""
     if isinstance(value, Scalar):
         return _PYTHON_TYPES[value.element] if value.weak else None
     return type(value) if type(value) in PYTHON_ELEMENTS else None
 
 
 def is_scalar(value: object) -> bool:
-    return isinstance(value, Scalar | bool | int | float) or is_number(value)
+    return isinstance(value, Scalar | bool | int | float | complex) or is_number(value)
 
 
 def merge_origins(*every: Origins) -> Origins:

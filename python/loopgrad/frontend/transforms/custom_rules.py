@@ -22,13 +22,19 @@ from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.syntax.source import Definition
-from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.hints import explain
-from loopgrad.frontend.tracer.outlining import enclosing_orders, outline, outline_values, unflatten
+from loopgrad.frontend.tracer.outlining import (
+    aval_of,
+    enclosing_orders,
+    flatten,
+    outline,
+    outline_values,
+    unflatten,
+)
 from loopgrad.frontend.tracer.trace import Unreachable, current
-from loopgrad.frontend.tracer.values import Traced, element_type, wrap
-from loopgrad.frontend.transforms import plain_calls, rule_values
+from loopgrad.frontend.tracer.values import Traced
+from loopgrad.frontend.transforms import conjugation, plain_calls, rule_values
 from loopgrad.frontend.transforms.rule_values import (
     as_derivative,
     checked_derivative,
@@ -200,8 +206,8 @@ class _Call:
 
 
 def _or_zeros(found: Sequence[ir.Value | None], floats: Sequence[Any]) -> list[ir.Value]:
-    pairs = zip(found, floats, strict=True)
-    return [generic.zeros_like(current().b, to_ir(x)) if t is None else t for t, x in pairs]
+    pairs = zip(found, flatten(aval_of(floats, "the value"), floats), strict=True)
+    return [generic.zeros_like(current().b, x) if t is None else t for t, x in pairs]
 
 
 def _sum_of_parts(call: _Call, primals: Any, tangents: Any) -> tuple[Any, Any]:
@@ -217,7 +223,7 @@ def _sum_of_parts(call: _Call, primals: Any, tangents: Any) -> tuple[Any, Any]:
             term = trace.call(part, (tangents[k], *copied((value, *primals))), call.keywords)
             found = checked_derivative(term, value, f"the tangent from the rule of argument {k}")
             floats = floats_of(value)
-            terms.append(map(wrap, _or_zeros(found, floats), map(element_type, floats)))
+            terms.append(unflatten(aval_of(floats, "the value"), floats, _or_zeros(found, floats)))
     totals = [functools.reduce(operator.add, column) for column in zip(*terms, strict=True)]
     return value, as_derivative(value, totals) if terms else None
 
@@ -247,7 +253,10 @@ def _vjp_rule(call: _Call) -> Attributes:
     program, made = call.program, {}
 
     def backward(value: Any, residuals: Any, primals: Any, cotangents: Any) -> list[ir.Value]:
-        given = (*copied((*call.fixed, residuals)), as_derivative(value, cotangents))
+        given = (
+            *copied((*call.fixed, residuals)),
+            as_derivative(value, conjugation.conjugate(cotangents)),
+        )
         output = materialize(
             with_plain_lists(current().call(program.pullback, given, {})), "the bwd rule's result"
         )
@@ -262,6 +271,7 @@ def _vjp_rule(call: _Call) -> Attributes:
             for k, cotangent, primal in zip(call.numbers, output, primals, strict=True)
             for each in checked_derivative(cotangent, primal, f"the cotangent of argument {k}")
         ]
+        found = conjugation.conjugated(call.callee.input_aval, found)
         made["wrt"] = integers_attr([k for k, t in enumerate(found) if t is not None])
         if zero := [k for k, t in enumerate(found) if t is None]:
             made["zero"] = integers_attr(zero)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from loopgrad.frontend.tracer.outlining import (
     unflatten,
 )
 from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.transforms import conjugation
 from loopgrad.frontend.transforms.argnums import Chosen
 from loopgrad.frontend.transforms.tangents import tangent_of
 from loopgrad.ir import marks, tensor, walk
@@ -64,6 +66,15 @@ def _gradient(program: staging.Gradient, args: Sequence[Any], kwargs: dict[str, 
     is_scalar = isinstance(aval, AbstractScalar) or (
         isinstance(aval, AbstractArray) and not aval.shape
     )
+    if program.holomorphic:
+        conjugation.check_holomorphic(outlined.input_aval, aval)
+    if is_scalar and any(conjugation.imaginary(aval)):
+        if not program.holomorphic:
+            raise CompileError(
+                "grad needs a function that returns a real scalar, not a complex one",
+                "return `.real` or `abs(...)` of it, or pass `holomorphic=True` if that holds",
+            )
+        outlined = dataclasses.replace(outlined, floats=[0])  # Its real part decides the rest.
     if not is_scalar or outlined.floats != [0]:
         shown = "None" if outlined.output[0] is None else abstract_values.show(aval)
         raise CompileError(
@@ -71,7 +82,9 @@ def _gradient(program: staging.Gradient, args: Sequence[Any], kwargs: dict[str, 
             "reduce it with `np.sum`, use `has_aux=True` for further results, or use `lg.vjp`",
         )
     (value, aux), found = _derivative_op(outlined, "diff.grad", [], program.memory)
-    gradient = chosen.arrange(outlined.as_inputs(found))
+    gradient = chosen.arrange(
+        outlined.as_inputs(conjugation.conjugated(outlined.input_aval, found))
+    )
     if program.with_value:
         return (value, aux) if program.has_aux else value, gradient
     return (gradient, aux) if program.has_aux else gradient
@@ -109,8 +122,9 @@ class Pullback:
     def __call__(self, cotangent: Any) -> Any:
         outlined = self._outlined
         seeds = seeds_for(cotangent, self._value, "cotangent")
+        seeds = conjugation.conjugated(outlined.output_aval.parts[0], seeds)
         _, found = _derivative_op(outlined, "diff.vjp", seeds, self._memory)
-        return outlined.as_inputs(found)
+        return outlined.as_inputs(conjugation.conjugated(outlined.input_aval, found))
 
 
 @traces(staging.Vjp)

@@ -10,10 +10,12 @@ from typing import Any
 
 from loopgrad import staging
 from loopgrad.errors import CompileError
+from loopgrad.frontend.control.prelude import unchanged
 from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.outlining import Outlined, aval_of, enclosing_orders, outline
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.transforms import rule_values, states
+from loopgrad.frontend.transforms.conjugation import conjugate, imaginary
 from loopgrad.frontend.transforms.fixed_trees import fixed_tree
 from loopgrad.ir import functions, walk
 from loopgrad.ir.diff.linear_solves import LinearSolve
@@ -91,20 +93,20 @@ def _root(program: solvers.Root, args: Sequence[Any], _: dict[str, Any]) -> Any:
     _require_floats(x)
     (x, aux), f = _stopped((x, aux)), _typed(program.function, "f")
 
-    def solver(linearize: Callable[[Any, Any], Native]) -> Outlined:
+    def solver(linearize: Callable[[Any, Any], Native], convert: Callable[[Any], Any]) -> Outlined:
         def code(given: Any) -> Any:
             right, point = given
             found, _ = _solved(
-                program.tangent_solve, linearize(f, point), right, "tangent_solve", False
+                program.tangent_solve, linearize(f, point), convert(right), "tangent_solve", False
             )
-            return states.conform(right, found, "tangent_solve", promote=False)
+            return convert(states.conform(right, found, "tangent_solve", promote=False))
 
         # Like a custom rule, this is part of a derivative, so it may transpose a custom_vjp.
         inputs = rule_values.copied(x), x
         return outline(lambda given, _: code(given), inputs, role="tangent_solve", orders=-1)
 
     residual = _outline(f, x, "f")
-    parts = [residual, solver(_jacobian), solver(_transposed_jacobian)]
+    parts = [residual, solver(_jacobian, unchanged), solver(_transposed_jacobian, conjugate)]
     captured, made = states.with_shared_captures(parts)
     symbols = dict(
         zip(("callee", "solver", "transposed"), map(functions.symbol, made), strict=True)
@@ -123,18 +125,20 @@ def _linear_solve(program: solvers.LinearSolve, args: Sequence[Any], _: dict[str
         return rule_values.copied((x, aux) if has_aux else x)
     solutions = []
 
-    def solver(solve: Any, function: Any, role: str, promote: bool) -> Outlined:
+    def solver(solve: Any, function: Any, role: str, *, is_transposed: bool = False) -> Outlined:
+        convert = conjugate if is_transposed else unchanged
+
         def code(given: Any) -> tuple[Any, Any]:
-            x, aux = _solved(solve, function, given, role, has_aux)
+            x, aux = _solved(solve, function, convert(given), role, has_aux)
             solutions.append((aval_of(x, f"the result of {role}"), x))
-            return states.conform(given, x, role, promote=promote), aux
+            return convert(states.conform(given, x, role, promote=not is_transposed)), aux
 
         return _outline(code, right, role, has_aux=True)
 
     # A derivative solves for a right-hand side that has the solution's type. So widen `b` until its
     # type holds both.
     while True:
-        first = solver(program.solve, program.function, "solve", promote=True)
+        first = solver(program.solve, program.function, "solve")
         if (aval := first.output_aval.parts[0]) == aval_of(right, "b"):
             break
         right = states.converted(aval, right)
@@ -143,7 +147,9 @@ def _linear_solve(program: solvers.LinearSolve, args: Sequence[Any], _: dict[str
     parts = [_outline(matvec, right, "matvec"), first]
     if program.transpose_solve is not None:
         vecmat = program.function if program.symmetric else _transpose(matvec, right)
-        parts.append(solver(program.transpose_solve, vecmat, "transpose_solve", promote=False))
+        parts.append(solver(program.transpose_solve, vecmat, "transpose_solve", is_transposed=True))
+    elif program.symmetric and any(imaginary(aval)):  # The matrix of its parts is not symmetric.
+        parts.append(solver(program.solve, program.function, "solve", is_transposed=True))
     captured, made = states.with_shared_captures(parts)
     transposed = made[2] if len(made) > 2 else made[1] if program.symmetric else None
     solve = LinearSolve(made[0], made[1], transposed, first.operands[: first.count], captured)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,11 +10,12 @@ from mlir import ir
 
 from loopgrad.dtypes import INDEX, DType
 from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer.complex_values import from_parts, is_complex
 from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.outlining import Outlined
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import dtype_of, element_type, wrap
-from loopgrad.frontend.transforms import derivatives
+from loopgrad.frontend.transforms import conjugation, derivatives
 from loopgrad.frontend.transforms.argnums import Chosen
 from loopgrad.frontend.transforms.fixed_trees import fixed_tree, is_numeric
 from loopgrad.ir import functions, generic, tensor, walk
@@ -115,6 +117,15 @@ def _blocks(program: Jacobian, outlined: Outlined, outputs: _Shapes) -> Iterator
             yield elementwise.convert(b, block, element_of(given[j]))
 
 
+def _block(argument: Any, rows: Sequence[Iterator[ir.Value]]) -> Any:
+    """A result's derivative by an argument. Each part of the result has a row of real blocks."""
+    element, count = element_type(argument).part, 1 + is_complex(argument)
+    blocks = [[wrap(next(row), element) for _ in range(count)] for row in rows]
+    if len(rows) == 2:
+        return from_parts(blocks[0][0], blocks[1][0])
+    return from_parts(blocks[0][0], -blocks[0][1]) if count == 2 else blocks[0][0]
+
+
 @traces(Jacobian)
 def _jacobian(program: Jacobian, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     b, chosen = current().b, Chosen(program.argnums, args, kwargs)
@@ -129,10 +140,18 @@ def _jacobian(program: Jacobian, args: Sequence[Any], kwargs: dict[str, Any]) ->
     outlined = derivatives.outline_floats(call, inputs, chosen.others, program.has_aux)
     value = outlined.output[0]
     kinds = {dtype_of(leaf).kind for leaf in trees.leaves(value) if is_numeric(leaf)}
-    if kinds != {"f"}:
+    if not kinds or not kinds <= {"f", "c"}:
         raise CompileError(
             "a Jacobian needs a function that returns floating-point numbers, and no others",
             "return the others as auxiliary data, with `has_aux=True`",
+        )
+    if program.holomorphic:
+        conjugation.check_holomorphic(outlined.input_aval, outlined.output_aval.parts[0])
+    elif "c" in kinds and any(conjugation.imaginary(outlined.input_aval)):
+        raise CompileError(
+            "a complex function of complex arguments has a Jacobian only if it is holomorphic",
+            "pass `holomorphic=True` if it is; otherwise differentiate by the real and imaginary "
+            "parts, or use `lg.jvp` or `lg.vjp`",
         )
     shapes = [describe(outlined.types[k]).shape for k in outlined.floats]
     outputs, aux = [list(shape) for shape in shapes], None
@@ -145,9 +164,10 @@ def _jacobian(program: Jacobian, args: Sequence[Any], kwargs: dict[str, Any]) ->
     def by_inputs(leaf: Any) -> Any:
         if not is_numeric(leaf):
             return leaf
-        found = trees.map_leaves(
-            lambda x: wrap(next(blocks), element_type(x)) if is_numeric(x) else x, inputs
-        )
+        rows = [
+            iter([*itertools.islice(blocks, outlined.count)]) for _ in range(1 + is_complex(leaf))
+        ]
+        found = trees.map_leaves(lambda x: _block(x, rows) if is_numeric(x) else x, inputs)
         return chosen.arrange(found)
 
     jacobian = current().register(trees.map_leaves(by_inputs, value))

@@ -13,6 +13,7 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.tracer import abstract_values, constants, merged_values
 from loopgrad.frontend.tracer.abstract_values import AbstractArray, AbstractScalar
+from loopgrad.frontend.tracer.complex_values import is_complex, split
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, dtype_of, is_scalar, new_array, python_type
@@ -63,7 +64,7 @@ def with_plain_lists(value: Any) -> Any:
 
 
 def _copy(leaf: Any) -> Any:
-    return new_array(leaf.read(), leaf.element) if isinstance(leaf, Array) else leaf
+    return leaf.snapshot() if isinstance(leaf, Array) else leaf
 
 
 def copied(value: Any) -> Any:
@@ -150,12 +151,22 @@ def _checked(given: Any, like: Any, extents: Iterable[Index | None], what: str) 
     )
 
 
+def _checked_parts(given: Any, like: Any, extents: list[Any], what: str) -> list[ir.Value]:
+    """As `_checked`, with a value for each part if `like` is complex."""
+    given = materialize(given, what)
+    if is_complex(given) and not is_complex(like):
+        raise CompileError(f"{what} is complex, but must be real", "return `.real` of it")
+    if not (is_complex(like) and _is_number(given)):
+        return [_checked(given, like, extents, what)]
+    return [_checked(part, like.real, extents, what) for part in split(given)]
+
+
 def checked_value(given: Any, model: Any, what: str) -> list[ir.Value]:
     """Check a rule's primal value against `model`, the function's own. Returns its IR values."""
     found = []
     for leaf, like, place in _pairs(with_plain_lists(given), model, what):
         if _is_number(like):
-            found.append(_checked(leaf, like, static(getattr(like, "extents", [])), place))
+            found += _checked_parts(leaf, like, [*static(getattr(like, "extents", []))], place)
         elif not constants.is_plain(like):
             raise CompileError(
                 "a function with a custom rule must return a value of fixed structure",
@@ -165,9 +176,11 @@ def checked_value(given: Any, model: Any, what: str) -> list[ir.Value]:
 
 
 def checked_derivative(given: Any, model: Any, what: str) -> list[ir.Value | None]:
-    """Check a rule's derivative. Returns an IR value or None for each float leaf of `model`."""
-    return [
-        None if leaf is None else _checked(leaf, like, getattr(like, "extents", []), place)
-        for leaf, like, place in _pairs(with_plain_lists(given), model, what)
-        if is_differentiable(like)
-    ]
+    """Check a rule's derivative. Returns an IR value or None for each float that `model` holds."""
+    found: list[ir.Value | None] = []
+    for leaf, like, place in _pairs(with_plain_lists(given), model, what):
+        if is_differentiable(like) and leaf is None:
+            found += [None] * (1 + is_complex(like))
+        elif is_differentiable(like):
+            found += _checked_parts(leaf, like, getattr(like, "extents", []), place)
+    return found

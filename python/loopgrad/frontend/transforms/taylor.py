@@ -11,6 +11,7 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.outlining import aval_of, flatten, outline, seeds_for
 from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.transforms import conjugation
 from loopgrad.frontend.transforms.tangents import tangent_of
 from loopgrad.ir import functions, generic, tensor
 from loopgrad.ir.diff.taylor import Curves, Taylor
@@ -18,9 +19,9 @@ from loopgrad.ir.types import element_of, info, is_tensor, shape_of
 from loopgrad.staging import taylor as programs
 
 
-def _ones_like(value: ir.Value) -> ir.Value:
+def _ones_like(value: ir.Value, is_imaginary: bool) -> ir.Value:
     b = current().b
-    one = b.constant(1, element_of(value))
+    one = b.constant(0 if is_imaginary else 1, element_of(value))
     if not is_tensor(value):
         return one
     return tensor.cast(b, generic.fill(b, one, tensor.extents(b, value)), shape_of(value))
@@ -29,13 +30,14 @@ def _ones_like(value: ir.Value) -> ir.Value:
 @traces(programs.Taylor)
 def _taylor(program: programs.Taylor, args: Sequence[Any], _: dict[str, Any]) -> Any:
     (x, direction), trace, b = args, current(), current().b
-    points = flatten(aval_of(x, "the point of taylor"), x)
+    points = flatten(aval := aval_of(x, "the point of taylor"), x)
     if not points or not all(info(value).is_differentiable for value in points):
         raise CompileError(
             "the point of taylor must hold floating-point numbers, and nothing else",
             "pass floats such as `1.0` and float arrays, alone or in tuples, lists and dicts",
         )
-    seeds = map(_ones_like, points) if direction is None else seeds_for(direction, x, "direction")
+    ones = map(_ones_like, points, conjugation.imaginary(aval))
+    seeds = ones if direction is None else seeds_for(direction, x, "direction")
     curves = {k: [seed] for k, seed in enumerate(seeds)}
     outlined = outline(
         lambda inputs, _: trace.call(program.function, inputs, {}),

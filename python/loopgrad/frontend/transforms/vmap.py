@@ -12,6 +12,7 @@ from mlir import ir
 from loopgrad.dtypes import DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import abstract_values
+from loopgrad.frontend.tracer.complex_values import is_complex, join, map_parts
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.outlining import aval_of, outline, unflatten
@@ -93,7 +94,7 @@ def _batch_size(stacks: dict[str, ir.Value]) -> Index:
 
 def _as_numpy(leaf: Any, *_: object) -> Any:
     """A Python number gets the type that `np.stack` would give it."""
-    return Scalar(to_ir(leaf), element_type(leaf)) if is_scalar(leaf) else leaf
+    return map_parts(lambda x: Scalar(to_ir(x), element_type(x)), leaf) if is_scalar(leaf) else leaf
 
 
 def _move_batch_axis(leaf: Any, axis: int, place: str) -> Any:
@@ -101,7 +102,9 @@ def _move_batch_axis(leaf: Any, axis: int, place: str) -> Any:
         return leaf
     order = list(range(1, leaf.ndim))
     order.insert(_axis(axis, leaf.ndim, "out_axes", place), 0)
-    return new_array(layout.rearrange(current().b, leaf.read(), order), leaf.element)
+    return map_parts(
+        lambda x: new_array(layout.rearrange(current().b, x.read(), order), x.element), leaf
+    )
 
 
 @traces(Mapped)
@@ -122,6 +125,9 @@ def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
         )
 
     def note(leaf: Any, axis: int, place: str) -> None:
+        if is_complex(leaf):
+            note(leaf.real, axis, place)
+            return note(leaf.imag, axis, f"{place}.imag")
         rank = leaf.ndim if isinstance(leaf, Array | np.ndarray) else 0
         axis = _axis(axis, rank, "in_axes", place)
         others = [k for k in range(rank) if k != axis]
@@ -130,7 +136,11 @@ def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
 
     def call(elements: Any, given: Any) -> Any:
         own = dict(zip(stacks, elements, strict=True))
-        positional, named = arguments(lambda _, __, place: own[place], given)
+
+        def element(leaf: Any, _: int, place: str) -> Any:
+            return join(own[place], own[f"{place}.imag"]) if is_complex(leaf) else own[place]
+
+        positional, named = arguments(element, given)
         output = fixed_tree(current().call(program.function, positional, named), "the result")
         return _with_axes(_as_numpy, output, out_axes, "result")
 
@@ -142,20 +152,29 @@ def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
 
     output = outlined.output[0]
     # Number the leaves, and erase those that have an output axis. The rest are shared by the batch.
-    numbers = itertools.count()
-    numbered = trees.map_leaves(lambda leaf: next(numbers) if is_numeric(leaf) else None, output)
+    counter = itertools.count()
+
+    def numbers_for(leaf: Any) -> range:
+        """One for each IR value of a leaf."""
+        own = [*itertools.islice(counter, is_numeric(leaf) + is_complex(leaf))]
+        return range(own[0], own[-1] + 1) if own else range(0)
+
+    numbered = trees.map_leaves(lambda leaf: numbers_for(leaf) or None, output)
     left = trees.leaves(_with_axes(lambda *_: None, numbered, out_axes, "result"))
-    shared = [number for number in left if number is not None]
+    shared = [number for numbers in left for number in numbers or ()]
     operands = [*inputs, *outlined.operands[outlined.count :]]
     results = maps.Map(outlined.function, operands, range(len(inputs)), shared).emit(b)
 
-    def result(leaf: Any, number: int | None) -> Any:
-        if number is None:
+    def result(leaf: Any, numbers: range | None) -> Any:
+        if numbers is None:
             return leaf
-        if number in shared:
-            return unflatten(aval_of(leaf, "the result"), leaf, [results[number]])
-        b.extents[results[number]] = [count, *tensor.extents(b, results[number])[1:]]
-        return new_array(results[number], element_type(leaf))
+        values = [results[number] for number in numbers]
+        if numbers[0] in shared:
+            return unflatten(aval_of(leaf, "the result"), leaf, values)
+        for value in values:
+            b.extents[value] = [count, *tensor.extents(b, value)[1:]]
+        parts = [new_array(value, element_type(leaf).part) for value in values]
+        return join(*parts) if is_complex(leaf) else parts[0]
 
     stacked = trees.map_leaves(result, output, numbered)
     return current().register(_with_axes(_move_batch_axis, stacked, out_axes, "result"))

@@ -4,6 +4,7 @@ These modules adapt NumPy's signatures and type rules. The computing is in `loop
 """
 
 from loopgrad.frontend.library.numpy import (
+    complex_parts,  # noqa: F401
     conversion,  # noqa: F401
     creation,  # noqa: F401
     flat,  # noqa: F401

@@ -203,12 +203,5 @@ def _iinfo(int_type: Any) -> Any:
     return np.iinfo(_type_of(int_type))
 
 
-@provides(np.real, method="conj")
-@provides(method="conjugate")
-def _real(val: Any) -> Any:
-    return val if isinstance(val, Traced) else asarray(val)
-
-
-PROPERTIES["real"] = _real
 PROPERTIES["itemsize"] = lambda a: a.dtype.itemsize
 PROPERTIES["nbytes"] = lambda a: a.size * a.dtype.itemsize

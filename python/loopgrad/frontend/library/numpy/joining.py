@@ -122,7 +122,7 @@ def _join_subscript(as_columns: bool, key: Any) -> Any:
         )
     parts = [at_least(1, item) for item in items]
     parts = [a[:, None] if as_columns and a.ndim == 1 else a for a in parts]
-    return _concatenate(parts, -1 if as_columns else 0).astype(result_type(*items))
+    return np.concatenate(parts, -1 if as_columns else 0).astype(result_type(*items))
 
 
 FUNCTIONS[type(np.r_)] = functools.partial(_join_subscript, False)

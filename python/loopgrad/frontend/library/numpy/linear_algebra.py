@@ -144,7 +144,9 @@ def _labels(term: str, rank: int | None, spare: int = 0) -> list[Hashable]:
     return [*before, *range(-spare, 0), *after]
 
 
-def _parse(subscripts: str, ranks: list[int]) -> tuple[list[list[Hashable]], list[Hashable]]:
+def parse_subscripts(
+    subscripts: str, ranks: list[int]
+) -> tuple[list[list[Hashable]], list[Hashable]]:
     given, arrow, wanted = subscripts.replace(" ", "").partition("->")
     terms = given.split(",")
     if len(terms) != len(ranks):
@@ -164,7 +166,7 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
     if not isinstance(subscripts, str):
         raise CompileError("einsum needs its subscripts as a string", "write them as 'ij,jk->ik'")
     b, arrays = current().b, list(map(asarray, operands))
-    inputs, output = _parse(subscripts, [a.ndim for a in arrays])
+    inputs, output = parse_subscripts(subscripts, [a.ndim for a in arrays])
     for a, labels in zip(arrays, inputs, strict=True):
         for label, size in zip(labels, a.extents, strict=True):
             pair = [a.extents[labels.index(label)], size]

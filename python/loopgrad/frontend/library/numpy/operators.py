@@ -12,7 +12,7 @@ from loopgrad.frontend.control import union_dispatch
 from loopgrad.frontend.library.numpy import ufuncs
 from loopgrad.frontend.tracer import scalars
 from loopgrad.frontend.tracer.dispatch import METHODS, method
-from loopgrad.frontend.tracer.values import Array, Scalar, Traced, Union, python_type
+from loopgrad.frontend.tracer.values import Array, Scalar, Traced, Union, dtype_of, python_type
 
 _BINARY = {
     "add": np.add,
@@ -51,8 +51,23 @@ def _is_float_arithmetic(name: str, pair: tuple[Any, Any]) -> bool:
     return is_float and all(map(python_type, pair))
 
 
+def _is_pythons_complex(left: Any, right: Any) -> bool:
+    """Whether Python's `complex` does the operation. It takes a float64 for a float."""
+    if python_type(left) is complex and isinstance(right, Scalar | float) and right is not left:
+        return bool(python_type(right)) or dtype_of(right) == np.float64
+    return complex in (kinds := (python_type(left), python_type(right))) and all(kinds)
+
+
+def _on_python_complex(name: str, *operands: Any) -> Any:
+    from loopgrad.frontend.library.complex_numbers.python import operate
+
+    return operate(name, *operands)
+
+
 def _binary(name: str, left: Any, right: Any) -> Any:
     pair = left, right
+    if _is_pythons_complex(left, right):
+        return _on_python_complex(name, left, right)
     if union_dispatch.has_union(pair) and all(map(_may_be_python, pair)):
         if not _is_float_arithmetic(name, pair):
             real = getattr(operator, f"__{name}__")
@@ -81,6 +96,8 @@ def _unary(name: str, value: Any) -> Any:
         return union_dispatch.apply(functools.partial(_unary, name), real, [value])
     if not isinstance(value, Traced):
         return real(value)
+    if python_type(value) is complex:
+        return _on_python_complex(name, value)
     return scalars.unary(name, value) if python_type(value) else ufuncs.call(_UNARY[name], value)
 
 

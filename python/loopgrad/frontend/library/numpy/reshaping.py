@@ -15,6 +15,7 @@ from loopgrad.frontend.library.arguments import count_of, is_numpy_scalar, items
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer import views
+from loopgrad.frontend.tracer.complex_values import is_complex, map_parts
 from loopgrad.frontend.tracer.conversions import to_extent
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import current
@@ -75,6 +76,12 @@ def _is_view(a: Array, extents: list[Index], *, dense: bool) -> bool | None:
 
 
 def _reshaped(a: Array, extents: list[Index], *, dense: bool = False) -> Any:
+    if dense and not is_complex(a) and a.storage.parts:  # NumPy interleaves it with the other part.
+        a = a.snapshot()
+    return map_parts(lambda part: _reshaped_part(part, extents, dense=dense), a)
+
+
+def _reshaped_part(a: Array, extents: list[Index], *, dense: bool) -> Any:
     b, is_view = current().b, _is_view(a, extents, dense=dense)
     moves = (views.COMPACT,) if dense else ()
     if is_view:

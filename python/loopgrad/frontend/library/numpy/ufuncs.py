@@ -14,8 +14,14 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.control import union_dispatch
 from loopgrad.frontend.library import native
 from loopgrad.frontend.library.building import require
-from loopgrad.frontend.library.registry import UFUNC_METHODS, call_checked, provides
+from loopgrad.frontend.library.registry import (
+    UFUNC_METHODS,
+    call_checked,
+    mentions_complex,
+    provides,
+)
 from loopgrad.frontend.tracer import number_types
+from loopgrad.frontend.tracer.complex_values import is_complex, split
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, load_deferred, method, unsupported
 from loopgrad.frontend.tracer.trace import current
@@ -47,7 +53,7 @@ def operand(value: Any) -> Any:
 
 def loop_types(ufunc: np.ufunc, operands: list[Any], dtype: Any = None) -> tuple[NumpyDType, ...]:
     """The type of each operand and result. A Python int or float is weak in promotion."""
-    kinds = [k if (k := python_type(x)) in (int, float) else dtype_of(x) for x in operands]
+    kinds = [k if (k := python_type(x)) in (int, float, complex) else dtype_of(x) for x in operands]
     if ufunc in _COMPARISONS and all(np.dtype(kind).kind in "iub" for kind in kinds):
         # A Python int can be compared with an array whose type cannot hold it.
         kinds = [
@@ -106,7 +112,7 @@ def _comparable(huge: int) -> Any:
 
 def store(result: Any, out: Any, where: Any, element: DType | None = None) -> Any:
     """Write a result, as `element` if given, to an `out` argument by NumPy's rule for casting."""
-    b, value, element = current().b, to_ir(result, element), element or element_type(result)
+    b, element = current().b, element or element_type(result)
     dtype = element.numpy
     out = out[0] if isinstance(out, tuple) and len(out) == 1 else out
     if not isinstance(out, Array):
@@ -116,7 +122,11 @@ def store(result: Any, out: Any, where: Any, element: DType | None = None) -> An
             f"a {dtype} result cannot be written in place to an array of {out.dtype}",
             f"make the array {dtype} from the start, or write `x = x + y` for `x += y`",
         )
-    value = elementwise.convert(b, value, out.element, element)
+    if is_complex(out):
+        for part, target in zip(split(result), split(out), strict=True):
+            store(part, target, where, element.part)
+        return out
+    value = elementwise.convert(b, to_ir(result, element), out.element, element)
     if where is True:
         out.write(elementwise.broadcast_to(b, value, out.extents))
     else:
@@ -145,6 +155,10 @@ def _compute(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
     b, name, operands = current().b, ufunc.__name__, list(map(operand, inputs))
     if not any(isinstance(x, Traced) for x in operands):
         return ufunc(*operands, dtype=dtype)
+    if any(map(mentions_complex, (*operands, dtype))):
+        from loopgrad.frontend.library.complex_numbers.ufuncs import compute
+
+        return compute(ufunc, operands, dtype)
     if name not in scalar.UFUNCS:
         real = functools.partial(ufunc, dtype=dtype)
         return native.adopt(native.fold(real, operands, {}, unsupported(ufunc)))

@@ -203,7 +203,7 @@ def test_the_size_of_the_code_does_not_depend_on_the_size_of_arrays():
     ("function", "error", "match"),
     [
         (lambda x: np.zeros(3, like=x), lg.CompileError, "np.zeros.*`like`"),
-        (lambda x: np.zeros(3, complex), lg.CompileError, "complex128 is not supported"),
+        (lambda x: np.zeros(3, object), lg.CompileError, "object is not supported"),
         (lambda x: np.array([x[0], x]), lg.CompileError, "cannot be joined"),
         (lambda x: x.item(), lg.CompileError, "cannot reshape"),
         (lambda x: np.diag(x).fill(0), lg.CompileError, "read-only"),

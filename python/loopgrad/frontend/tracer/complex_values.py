@@ -1,0 +1,179 @@
+"""Complex arrays and scalars, each of which is a pair of real ones.
+
+So the IR has no complex type, and no later stage needs to know of one. Each part of an array has a
+storage of its own, and a view takes the same steps into both. Code that asks a complex value for
+its one IR value, or for its storage, is refused: nothing can drop the imaginary part by accident.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+
+from loopgrad.dtypes import C64, C128, DType
+from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer import views
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import (
+    Array,
+    Scalar,
+    Traced,
+    asarray,
+    dtype_of,
+    element_for,
+    is_scalar,
+    merge_origins,
+    new_array,
+    python_type,
+)
+from loopgrad.ir import generic
+from loopgrad.ops import elementwise, layout
+
+
+def not_real() -> CompileError:
+    return CompileError(
+        "this needs real numbers, and would drop the imaginary part of a complex one",
+        "take `.real`, `.imag` or `abs(...)` of it; an array that is to hold it must be made with "
+        "`dtype=complex`",
+    )
+
+
+class Complex(Traced):
+    real: Any
+    imag: Any
+
+    def _set_parts(self, real: Any, imag: Any) -> None:
+        assert real.element == imag.element, (real.element, imag.element)
+        self.real, self.imag, self.extents = real, imag, real.extents
+        self.element = {C64.part: C64, C128.part: C128}[real.element]
+
+    def read(self) -> NoReturn:
+        raise not_real()
+
+    def __getitem__(self, key: Any) -> Any:
+        return join(self.real[key], self.imag[key])
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self.real[key], self.imag[key] = split(value if is_scalar(value) else asarray(value))
+
+
+class ComplexScalar(Complex, Scalar):
+    def __init__(self, real: Scalar, imag: Scalar) -> None:
+        self._set_parts(real, imag)
+        self.weak, self.origins = real.weak, merge_origins(real.origins, imag.origins)
+
+    value = property(Complex.read)
+
+
+class ComplexArray(Complex, Array):
+    def __init__(self, real: Array, imag: Array) -> None:
+        self._set_parts(real, imag)
+        self.steps, self.moves = real.steps, real.moves
+        real.storage.parts = imag.storage.parts = real.storage, imag.storage
+
+    storage = property(Complex.read)
+
+    def view(self, step: views.Step) -> ComplexArray:
+        return ComplexArray(self.real.view(step), self.imag.view(step))
+
+    def snapshot(self) -> ComplexArray:
+        return ComplexArray(self.real.snapshot(), self.imag.snapshot())
+
+    @property
+    def row_major(self) -> bool:
+        return bool(self.real.row_major)
+
+
+def is_complex(value: object) -> bool:
+    """Whether it is a complex scalar or array, traced or not."""
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind == "c"
+    return isinstance(value, Complex | complex | np.complexfloating)
+
+
+def parts_of(value: Any) -> list[Any]:
+    """The real values that hold a traced one: its two parts, or itself."""
+    return [value.real, value.imag] if isinstance(value, Complex) else [value]
+
+
+def map_parts(function: Callable[[Any], Any], value: Any) -> Any:
+    """Apply a function to a real value, or to each part of a complex one."""
+    if is_complex(value):
+        return join(function(value.real), function(value.imag))
+    return function(value)
+
+
+def split(value: Any) -> tuple[Any, Any]:
+    """The real and imaginary parts of a scalar or an array. Those of a real array are copies."""
+    if is_complex(value):
+        return value.real, value.imag
+    if isinstance(value, Array):
+        real = value.snapshot()
+        imag = new_array(generic.zeros_like(current().b, real.read()), real.element)
+        real.storage.row_major = imag.storage.row_major = value.row_major
+        return real, imag
+    if isinstance(value, np.ndarray):
+        return value, np.zeros_like(value)
+    return value, (python_type(value) or dtype_of(value).type)(0)
+
+
+def _converted(part: Any, element: DType, *, weak: bool) -> Any:
+    b = current().b
+    if not isinstance(part, Traced):
+        return Scalar(
+            b.constant(float(element.numpy.type(part)), element), element, weak, frozenset()
+        )
+    if isinstance(part, Array) and part.element == element:
+        return part
+    value = elementwise.convert(b, part.read(), element, part.element)
+    if isinstance(part, Scalar):
+        return Scalar(value, element, weak, part.origins)
+    made = new_array(value, element)
+    made.storage.row_major = asarray(part).row_major
+    return made
+
+
+def join(real: Any, imag: Any) -> Any:
+    """The complex value whose parts are these very ones, so that views stay views.
+
+    They must have been made in the same way, and must not be another value's. Otherwise use
+    `from_parts`.
+    """
+    if isinstance(real, np.ndarray):
+        real, imag = asarray(real), asarray(imag)
+    weak = bool(python_type(real) and python_type(imag))
+    dtype = np.result_type(1j, *(dtype_of(x) for x in (real, imag) if not python_type(x)))
+    if not (isinstance(real, Traced) or isinstance(imag, Traced)):
+        return complex(real, imag) if weak else dtype.type(complex(real, imag))
+    parts = (_converted(x, element_for(dtype).part, weak=weak) for x in (real, imag))
+    return (ComplexArray if isinstance(real, Array) else ComplexScalar)(*parts)
+
+
+def from_parts(real: Any, imag: Any) -> Any:
+    """A new complex array or scalar, from two real ones of the same shape."""
+    if is_scalar(real) and is_scalar(imag):
+        return join(real, imag)
+    return join(asarray(real).snapshot(), asarray(imag).snapshot())
+
+
+def standing_for(source: Array, copy: Array) -> Any:
+    """As `Array.detached`, for a copy that has been made. Either array may be complex."""
+    for mine in parts_of(copy):
+        for part in parts_of(source):
+            for other in (part.storage, *part.storage.may_alias):
+                if other not in (mine.storage.parts or [mine.storage]):
+                    mine.storage.link(other, None)
+    return copy
+
+
+def as_pairs(array: ComplexArray) -> Array:
+    """A real array with a last axis for the two parts, which is how NumPy stores them."""
+    parts = [array.real.read(), array.imag.read()]
+    return new_array(layout.stack(current().b, parts, array.ndim), array.real.element)
+
+
+def from_pairs(pairs: Array) -> ComplexArray:
+    """The inverse of `as_pairs`, in new storage."""
+    return ComplexArray(*(pairs[..., k].snapshot() for k in range(2)))  # type: ignore[index]

@@ -1,0 +1,136 @@
+"""Complex values in loops, branches and lists, as views, and across the boundary of a call."""
+
+import cmath
+
+import numpy as np
+import pytest
+
+import loopgrad as lg
+from helpers.complex_cases import complex_normal
+from helpers.frontend_checks import agrees, refused
+from helpers.oracle import check, normal
+
+Z, V, X = complex_normal(3, 4), complex_normal(4, seed=1), normal(4)
+
+
+def escape_time(c, limit):
+    z = 0
+    for k in range(limit):
+        z = z * z + c
+        if abs(z) > 2:
+            return k, z
+    return limit, z
+
+
+def test_a_python_number_becomes_complex_in_a_loop():
+    agrees(escape_time, (0.3 + 0.6j, 50), (-0.1 + 0.1j, 30), (2 + 2j, 5), strict=True)
+
+
+def evolve(x, v, n):
+    psi, total, history, sums = np.exp(-x * x), 0j, [], [0.0]
+    for k in range(n):
+        psi = np.roll(psi, 1) * np.exp(1j * v)
+        total += psi[k % 4].astype(np.complex64)
+        history.append(psi if k % 2 else psi.conj())
+        sums.append(psi.sum())
+    return psi, total, np.array(history), np.stack(history, 1), np.sum(sums), history, sums[1:]
+
+
+def test_arrays_and_lists_become_complex_in_a_loop():
+    agrees(evolve, (X, V, 3), (X, V, 11), strict=True)
+
+
+def write(z, v, flip):
+    row = z[0] if flip else z[0].copy()
+    z[1] = row * v
+    z.imag[2] = 0
+    z.real *= 2
+    z[:, 1:] += 1j
+    z[[0, 0], [1, 2]] -= v[0]
+    z[z.real > 1] = 1
+    other = v if flip else v.copy()
+    other /= 1 + 1j
+    other.imag = np.arange(4)
+    np.multiply(v, v, out=v, where=v.real > 0)
+    np.add.at(v, [1, 1], 1j)
+    np.fill_diagonal(z, v[3])
+    z.reshape(-1)[3] = 7j
+    z.real.ravel()[0] = 100  # That is a copy.
+    return other.sum()
+
+
+@pytest.mark.slow
+def test_writes_reach_the_caller():
+    agrees(write, (Z, V, np.True_), (Z, V, np.False_), strict=True)
+
+
+def test_any_layout_is_read_and_written():
+    def double(z):
+        z[1:] *= 2j
+        return z + 1
+
+    compiled = lg.jit(double)
+    for z in (np.asfortranarray(Z), complex_normal(6, 8)[::2, ::-2], Z.astype(">c16")):
+        expected = double(copy := z.copy())
+        np.testing.assert_allclose(compiled(z), expected)
+        np.testing.assert_allclose(z, copy)
+
+
+def test_results_share_memory_as_under_numpy():
+    def views(z):
+        w = z * 2
+        return z, z[1].real, z.T[::2], w, w[0], w.imag, z.copy()
+
+    z = Z.copy()
+    found, expected = lg.jit(views)(z), views(z)
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+    sharing = [[[np.shares_memory(x, y) for x in xs] for y in (z, *xs)] for xs in (found, expected)]
+    assert sharing[0] == sharing[1]
+
+
+def test_globals_may_change():
+    def scaled(x):
+        return x * factor * weights
+
+    compiled = lg.jit(scaled)
+    for factor, weights in ((1j, V), (2 + 1j, V[::-1]), (3j, V * 2), (2.0, V)):
+        np.testing.assert_allclose(compiled(X), X * factor * weights)
+
+
+def test_arrays_without_axes_or_elements():
+    check(lambda a, e: (a * a, a, a[()], np.asarray(a + 1), e * 2, e.sum()), np.array(1j), V[:0])
+
+
+def test_pythons_errors_are_raised():
+    def errors(z, w):
+        return z / w, cmath.log(z), cmath.exp(z), (w - 1) ** -1
+
+    agrees(errors, (1j, 2j), (1j, 0j), (0j, 1j), (800 + 1j, 1j), (1j, 1 + 0j), strict=True)
+
+
+def test_a_write_is_refused_where_the_array_may_be_real():
+    def scale(x, flip):
+        y = x * 1j if flip else x
+        y *= 1j  # here
+        return y
+
+    refused(scale, X, np.True_, match="float64 on one path and complex128 on another")
+
+
+def test_a_view_as_floats_does_not_miss_a_write():
+    def stale(z):
+        pairs = z.view(float)
+        z[0] = 1
+        return pairs.sum()  # here
+
+    refused(stale, V.copy(), match="may share memory")
+
+
+def fibonacci(z, n):
+    return z if n < 2 else fibonacci(z, n - 1) * 1j + fibonacci(z, n - 2)
+
+
+@pytest.mark.slow
+def test_recursion():
+    agrees(fibonacci, (V, np.int64(6)), (1 + 2j, np.int64(5)))
