@@ -74,7 +74,7 @@ def _inventory_lines(inventory: Inventory) -> Iterator[str]:
     )
     if source := inventory.source:
         yield (
-            f"{len(source.findings)} ties to CUDA in {source.files} files; "
+            f"{len(source.findings)} CUDA dependencies in {source.files} files; "
             f"{len(source.unread)} not parsed"
         )
 
