@@ -173,7 +173,7 @@ def test_the_other_functions():
             *(math.gamma(x[0]), math.lgamma(x[1]), special.gammainc(2, p)),
         )
 
-    check_with_gradient(program, V)
+    check_with_gradient(program, np.array([-1.4, -0.6, 0.45, 1.1, 2.3]))
 
 
 def test_math_raises_as_python_does():

@@ -1,0 +1,6 @@
+"""The distributions of scipy.stats, on traced values. Importing this fills the tables."""
+
+from loopgrad.frontend.library.scipy.stats import (
+    methods,  # noqa: F401
+    multivariate,  # noqa: F401
+)
