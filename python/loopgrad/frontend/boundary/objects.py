@@ -62,6 +62,9 @@ def has_state(function: Any) -> bool:
     """Whether it is a library's callable object that can be changed, such as a polynomial."""
     if isinstance(function, (*BY_IDENTITY, types.FunctionType)) or is_known(function):
         return False
+    if "_random_state" in getattr(function, "__dict__", ()):
+        # A distribution. Its generator changes with each draw, which compiled code never makes.
+        return any(isinstance(part, np.ndarray) for part in vars(function).values())
     return (
         hasattr(function, "__dict__")
         and library_of(type(function)) in ("numpy", "scipy")

@@ -22,6 +22,7 @@ from loopgrad.ops import elementwise, layout, scalar
 
 def require(condition: Any, error: type[Exception], problem: str) -> None:
     """Raise `error` at run time unless `condition` holds for every element."""
+    current().exceptions[error.__name__] = error
     current().b.check(to_ir(np.all(condition)), error, problem)
 
 
@@ -33,10 +34,10 @@ def apply_scalar(function: scalar.Function, a: Any, output: DType | None = None)
     )
 
 
-def read_only(source: Any, value: ir.Value, name: str, move: Move) -> Any:
+def read_only(source: Any, value: ir.Value, name: str, move: Move | None = None) -> Any:
     """A copy that stands for one of NumPy's read-only views of `source`."""
     result = source.detached(value)
-    result.storage.row_major, result.storage.made_from = False, (source, (move,))
+    result.storage.row_major, result.storage.made_from = False, move and (source, (move,))
     result.storage.refusal = CompileError(
         f"the result of {name} is read-only", "write to a copy of it, made with `.copy()`"
     )

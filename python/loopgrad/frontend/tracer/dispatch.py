@@ -46,6 +46,8 @@ def method(*names: str) -> Callable[[_Function], _Function]:
 DEFERRED = {
     "math": "loopgrad.frontend.library.special.builtin",
     "cmath": "loopgrad.frontend.library.complex_numbers.python",
+    "scipy.optimize": "loopgrad.frontend.library.scipy.optimize",
+    "scipy.stats": "loopgrad.frontend.library.scipy.stats",
     "scipy.special": "loopgrad.frontend.library.scipy.special",
 }
 """For a library's module, ours that adds its functions to the tables when it is imported."""

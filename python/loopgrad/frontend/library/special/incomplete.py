@@ -136,12 +136,10 @@ gammaincc = from_partials(
 def _beta_term(a: Any, b: Any, x: Any, y: Any, lead: Any) -> Any:
     """x ** a * y ** b / (a * beta(a, b)), where y = 1 - x and `lead` = a y - b x."""
     n = a + b
-    return (
-        poisson_term(a, n * x, -lead)
-        * poisson_term(b, n * y, lead)
-        / poisson_term(n, n, 0 * n)
-        * (b / n)
-    )
+    # As one array, the three terms need their code only once.
+    rows = (a, b, n), (n * x, n * y, n), (-lead, lead, 0 * n)
+    terms = poisson_term(*(np.stack([np.broadcast_to(v, lead.shape) for v in row]) for row in rows))
+    return terms[0] * terms[1] / terms[2] * (b / n)
 
 
 def _beta_decay(s: Any, n: Any, p: Any, side: Any) -> Any:

@@ -6,6 +6,7 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from loopgrad import staging
 from loopgrad.dtypes import F32, is_float
 from loopgrad.frontend.library.numpy.ufuncs import operand
 from loopgrad.frontend.tracer.conversions import result_type, to_ir
-from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.outlining import enclosing_orders
+from loopgrad.frontend.tracer.trace import Region, current
 from loopgrad.frontend.tracer.values import Scalar, Traced, element_for, new_array, wrap
 from loopgrad.ir.types import is_tensor
 from loopgrad.ops import elementwise
@@ -50,9 +52,20 @@ def each(formula: Callable[..., Term], *values: Any) -> Any:
     return wrap(found, given[0].element)
 
 
+_bodies: WeakSet[Region] = WeakSet()
+"""The functions that have a rule, and so are never differentiated themselves."""
+
+
 def _with_rule(function: Function, rule: Function, args: Sequence[Any]) -> Any:
-    program = CustomJvp(staging.Native(function), (), staging.Native(rule))
-    return current().call(program, args, {})
+    orders = enclosing_orders()
+    if not any(orders.values()) or list(orders)[-1] in _bodies:
+        return function(*args)
+
+    def body(*xs: Any) -> Any:
+        _bodies.add(current().regions[-1])
+        return function(*xs)
+
+    return current().call(CustomJvp(staging.Native(body), (), staging.Native(rule)), args, {})
 
 
 def from_derivatives(derivative: Callable[[int, Term], Term], first: int = 0) -> Function:

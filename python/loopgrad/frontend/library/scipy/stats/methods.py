@@ -67,7 +67,6 @@ class _Distribution:
         return choose(is_outside, start + np.minimum(self.high - start, 1) / 2, z)
 
     def _checked(self, z: Any, found: Any) -> Any:
-        """NaN where a parameter is bad. Adding `0 * z` would also pass a NaN on, but not an inf."""
         return choose(self.is_bad | np.isnan(z), math.nan, found)
 
     def log_density(self, x: Any) -> Any:
