@@ -22,7 +22,8 @@ from loopgrad.driver.compiled import Compiled
 from loopgrad.errors import CompileError
 from loopgrad.staging import Program, native, tracing
 from loopgrad.staging.custom_rules import NO_FORWARD_MODE
-from loopgrad.support import trees
+from loopgrad.support import attributes, trees
+from loopgrad.support.attributes import is_plain_class, own_names
 
 _Function = Callable[..., Any]
 _MODES = ("reverse", "forward")
@@ -31,7 +32,9 @@ _RTOL = {4: 2e-3, 8: 1e-6}
 """By the size in bytes of the least precise float type."""
 
 
-def _walk(visit: Callable[[str, Any], Any], tree: Any, name: str) -> Any:
+def _walk(
+    visit: Callable[[str, Any], Any], tree: Any, name: str, outer: tuple[int, ...] = ()
+) -> Any:
     """Map `visit(name, value)` over the leaves of a tree. A staged program counts as a leaf.
 
     A complex leaf counts as its two parts.
@@ -39,10 +42,17 @@ def _walk(visit: Callable[[str, Any], Any], tree: Any, name: str) -> Any:
     if isinstance(tree, complex) or getattr(getattr(tree, "dtype", None), "kind", "") == "c":
         real, imag = visit(f"{name}.real", tree.real), visit(f"{name}.imag", tree.imag)
         return real + 1j * imag
+    if is_plain_class(type(tree)) and id(tree) not in outer:
+        parts = _walk(
+            visit, {x: getattr(tree, x) for x in own_names(tree)}, name, (*outer, id(tree))
+        )
+        return attributes.build(type(tree), parts, parts.values())
     if not trees.is_container(tree) or isinstance(tree, Program):
         return visit(name, tree)
     keys = trees.keys(tree)
-    return trees.build(type(tree), keys, [_walk(visit, tree[k], f"{name}[{k!r}]") for k in keys])
+    return trees.build(
+        type(tree), keys, [_walk(visit, tree[k], f"{name}[{k!r}]", outer) for k in keys]
+    )
 
 
 def _leaves(tree: Any, name: str) -> dict[str, Any]:
@@ -63,6 +73,10 @@ def _floats(tree: Any, name: str) -> dict[str, Any]:
 def _replaced(args: Sequence[Any], names: Sequence[str], floats: Sequence[Any]) -> Any:
     """Copies of the arguments, which the function may write to, with the named leaves replaced."""
     new = dict(zip(names, floats, strict=True))
+    if tracing.call is not None:
+        from loopgrad.frontend.tracer.objects import opened
+
+        args = opened(args)
 
     def leaf(name: str, old: Any) -> Any:
         found = new.get(name, old)

@@ -18,6 +18,7 @@ from loopgrad.runtime.pairs import as_pairs
 from loopgrad.staging import native, tracing
 from loopgrad.staging.dynamic import Dynamic
 from loopgrad.support import trees
+from loopgrad.support.attributes import as_dicts
 from loopgrad.support.sizes import Memory, budget_bytes
 
 _Function = Callable[..., Any]
@@ -175,7 +176,7 @@ def vjp(
     forward = Compiled(functools.partial(_value, program), "cpu")
     value, aux = forward(*primals)
     model = trees.map_leaves(
-        lambda leaf: np.zeros_like(leaf) if _is_differentiable(leaf) else None, value
+        lambda leaf: np.zeros_like(leaf) if _is_differentiable(leaf) else None, as_dicts(value)
     )
     snapshot = Snapshot(functools.partial(_pull_back, program), (model, *primals), forward)
 
@@ -186,7 +187,11 @@ def vjp(
 
     def pullback(cotangent: Any) -> Any:
         # The cotangent is the first argument, so its arrays are the first inputs.
-        seeds = [x for x in trees.leaves(trees.map_leaves(seed, model, cotangent)) if x is not None]
+        seeds = [
+            x
+            for x in trees.leaves(trees.map_leaves(seed, model, as_dicts(cotangent)))
+            if x is not None
+        ]
         return snapshot.run([as_pairs(x) if x.dtype.kind == "c" else x for x in seeds])
 
     return value, pullback, *aux

@@ -103,6 +103,17 @@ def _encoded(value: Any, role: str) -> Any:
         ) from None
 
 
+def _without_objects(traced: entry.TracedCall, arguments: set[int]) -> list[Any]:
+    """The fields of an outcome that an artifact stores. It cannot store a class."""
+    *fields, classes, _ = traced.outcome
+    if classes or not arguments.issuperset(range(traced.outcome.inputs, len(traced.places))):
+        raise Error(
+            "an artifact cannot return or change an object: take and return its attributes, in "
+            "tuples, lists and dicts"
+        )
+    return fields
+
+
 def export(
     path: Path, program: Any, args: Any, kwargs: Any, target_name: str, declaration: Declaration
 ) -> None:
@@ -124,7 +135,7 @@ def _contents(
         positional, keywords = patterns.of(args, "args"), patterns.of(kwargs, "kwargs")
         keywords = [*keywords[:-1], None] if _names_its_keywords(program) else keywords
         arguments = _encoded([positional, keywords], "take")
-        outcome = _encoded(list(traced.outcome), "return")
+        outcome = _encoded(_without_objects(traced, patterns.used), "return")
         inputs = bind_first_call(general[0] if general else traced, program, args, kwargs)
         # An artifact cannot be compiled again, so it takes run-time strides wherever they cost
         # little.

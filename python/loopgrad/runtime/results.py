@@ -1,7 +1,7 @@
 """Building a call's result from a recipe, which is plain data so that an artifact can store it.
 
-The numbers in a recipe index one list: the inputs, then the lists and dicts among the arguments,
-and then the compiled function's outputs.
+The numbers in a recipe index one list: the inputs, then the caller's lists, dicts and objects,
+and then the compiled function's outputs. Negative numbers are the objects that the call has made.
 """
 
 from __future__ import annotations
@@ -15,12 +15,17 @@ import numpy as np
 from loopgrad.dtypes import dtype_named
 from loopgrad.runtime import views
 from loopgrad.runtime.pairs import from_pairs
-from loopgrad.support import trees
+from loopgrad.support import attributes, trees
 
 Recipe = Sequence[Any]
 """The name of one of `_MAKERS`, and its arguments."""
+Assignment = tuple[int, str, Recipe]
+"""The number of an object, and the name and the new value of one of its attributes."""
 Call = Callable[[list[Any]], list[Any]]
 _Maker = Callable[[list[Any]], Any]
+
+
+_UNSET = object()
 
 
 def _array(number: int, name: str) -> _Maker:
@@ -70,6 +75,22 @@ def _rows(kind: Any, keys: Sequence[Any], parts: Sequence[Recipe]) -> _Maker:
     return lambda found: [trees.build(kind, keys, row) for row in zip(*columns(found), strict=True)]
 
 
+def _set_attribute(owner: Any, name: str, value: Any) -> None:
+    """The class's own `__setattr__`, if any, was part of the compiled code."""
+    if value is not _UNSET:
+        object.__setattr__(owner, name, value)
+    else:
+        attributes.discard(owner, name)
+
+
+def _object_rows(kind: Any, names: Sequence[str], parts: Sequence[Recipe]) -> _Maker:
+    """As `_rows`, for objects."""
+    columns = _group(list, names, parts)
+    return lambda found: [
+        attributes.build(kind, names, x) for x in zip(*columns(found), strict=True)
+    ]
+
+
 def _optional(flag: int, inner: Recipe) -> _Maker:
     make = _maker(inner)
     return lambda found: make(found) if found[flag] else None
@@ -113,6 +134,8 @@ def _view(base: Recipe, steps: Sequence[Sequence[Any]]) -> _Maker:
 
 _MAKERS: dict[str, Callable[..., _Maker]] = {
     "take": operator.itemgetter,
+    "unset": lambda: lambda found: _UNSET,
+    "object_rows": _object_rows,
     "union_column": _union_column,
     "complex": _complex,
     "complex_number": _complex_number,
@@ -143,16 +166,24 @@ class Outcome(NamedTuple):
     refilled: Sequence[tuple[int, Recipe]]
     preconditions: Sequence[Any] = ()
     """The fields of its `Preconditions`."""
+    classes: Sequence[Any] = ()
+    """The class of each object that the call makes."""
+    assigned: Sequence[Assignment] = ()
 
     def wrap(self, call: Call) -> Callable[[list[Any]], Any]:
         """A function from the inputs and containers to the result."""
         make, count = _maker(self.result), self.inputs
         refilled = [(number, _maker(recipe)) for number, recipe in self.refilled]
-        if not self.containers:
+        assigned = [(number, name, _maker(recipe)) for number, name, recipe in self.assigned]
+        classes = self.classes[::-1]
+        if not (self.containers or classes):
             return lambda given: make(given + call(given))
 
         def run(given: list[Any]) -> Any:
             found = given + call(given[:count])
+            found += [kind.__new__(kind) for kind in classes]
+            for number, name, build in assigned:
+                _set_attribute(found[number], name, build(found))
             for container, content in [(found[k], build(found)) for k, build in refilled]:
                 trees.refill(container, content)
             return make(found)

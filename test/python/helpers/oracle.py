@@ -1,6 +1,8 @@
 """Checks against the one reference that every program has: itself, run by NumPy."""
 
 import copy
+import enum
+import inspect
 
 import numpy as np
 
@@ -12,6 +14,17 @@ def normal(*shape, dtype=np.float64, seed=0):
     return np.random.default_rng([seed, *shape]).normal(size=shape).astype(dtype)
 
 
+def _is_plain_object(value):
+    return hasattr(value, "__dict__") and not (
+        hasattr(value, "shape") or isinstance(value, enum.Enum)
+    )
+
+
+def _attributes(value):
+    names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
+    return {name: getattr(value, name) for name in sorted(names)}
+
+
 def assert_same(found, expected, *, strict=True, rtol=None):
     """The same nesting, shapes and values up to rounding; with `strict`, the same types too."""
     if trees.is_container(expected):
@@ -19,8 +32,11 @@ def assert_same(found, expected, *, strict=True, rtol=None):
         assert trees.keys(found) == trees.keys(expected)
         for key in trees.keys(expected):
             assert_same(found[key], expected[key], strict=strict, rtol=rtol)
-    elif expected is None or isinstance(expected, str):
+    elif expected is None or isinstance(expected, str) or inspect.isfunction(expected):
         assert found == expected
+    elif hasattr(expected, "__dataclass_fields__") or _is_plain_object(expected):
+        assert type(found) is type(expected)
+        assert_same(_attributes(found), _attributes(expected), strict=strict, rtol=rtol)
     else:
         assert np.shape(found) == np.shape(expected)
         dtype = np.asarray(expected).dtype

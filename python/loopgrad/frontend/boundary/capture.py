@@ -6,7 +6,7 @@ import functools
 import types
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 
 import numpy as np
 from mlir import ir
@@ -16,7 +16,7 @@ from loopgrad.dtypes import DType, is_number
 from loopgrad.errors import CompileError, Error, Span
 from loopgrad.frontend.boundary import objects
 from loopgrad.frontend.boundary.binder import Change, Guard, Script
-from loopgrad.frontend.boundary.objects import Foreign
+from loopgrad.frontend.boundary.outer_objects import Foreign
 from loopgrad.frontend.boundary.places import Place, Role
 from loopgrad.frontend.library.callbacks import Vectorized, python_function_of
 from loopgrad.frontend.syntax.frames import Closure, Partial
@@ -41,6 +41,9 @@ from loopgrad.staging.assumptions import Assumption, History
 from loopgrad.staging.identity import Label, label_of, name_of
 from loopgrad.support import trees
 
+if TYPE_CHECKING:
+    from loopgrad.frontend.boundary.guards import Guards
+
 MAX_NESTING = 100
 MAX_VALUES = 50_000
 _MAX_CONSTANT_ELEMENTS = 64  # A larger array argument is never made a constant.
@@ -64,12 +67,12 @@ class Input:
 
 
 class ContainerArgument(NamedTuple):
-    """A list or dict among the arguments, which the function may change."""
+    """A list, dict or object from outside, which the function may change or return."""
 
     place: Place
     traced: Any
     first: Any
-    """A copy of `traced` as it was on entry."""
+    """A copy of `traced` as it was on entry, or None for an object."""
 
 
 class _Axis(NamedTuple):
@@ -101,6 +104,9 @@ class Capture:
         self.complex_inputs: dict[Storage, ComplexArray] = {}
         """For each input that holds a complex array's pairs, the array that the trace uses."""
         self.containers: list[ContainerArgument] = []
+        self.held: list[ContainerArgument] = []
+        """The objects, and their lists and dicts. Those that a call needs join `containers`."""
+        self._proxies: dict[int, Foreign] = {}
 
     # Guards.
 
@@ -266,7 +272,13 @@ class Capture:
             return Vectorized(wrapped("pyfunc"), functools.partial(np.vectorize, **options))
         if objects.is_method_of_data(value):
             return getattr(part("__self__"), part("__name__"))
-        return Foreign(value)
+        return self._proxy(value, place)
+
+    def _proxy(self, real: Any, place: Place) -> Foreign:
+        if id(real) not in self._proxies:
+            self._proxies[id(real)] = Foreign(real, place.path, cast("Guards", self))
+            self.held.append(ContainerArgument(place, self._proxies[id(real)], None))
+        return self._proxies[id(real)]
 
     def _specified(self, value: Specified, function: Any, place: Place) -> Any:
         code, show = f"{place.code}.spec", functools.partial(_show_spec, label_of(value.function))
@@ -289,7 +301,7 @@ class Capture:
             array = adopt(value)
             element_for(array.dtype)
         except (BufferError, Error) as error:
-            found = Foreign(value)
+            found = self._proxy(value, place)
             found._shown += f", which cannot be borrowed ({str(error).splitlines()[0]}),"
             return found
         borrowed = place._replace(code=f"{self.script.constant(adopt)}({place.code})")
@@ -418,6 +430,8 @@ class Capture:
             slot = self._trace.container(made, (place.path,), outermost=True)
             if role is Role.ARGUMENT:
                 self.containers.append(ContainerArgument(place, made, made.copy()))
+            elif role is Role.ATTRIBUTE:
+                self.held.append(ContainerArgument(place, made, made.copy()))
             else:
                 slot.refusal = _refuse_change
         return made

@@ -8,6 +8,7 @@ checks the assumptions and collects the inputs, so a changed global gives the ne
 from __future__ import annotations
 
 import builtins
+import keyword
 import sys
 import types
 from typing import Any
@@ -18,7 +19,8 @@ from loopgrad import staging
 from loopgrad.errors import CompileError
 from loopgrad.frontend.boundary.binder import Binder, Change
 from loopgrad.frontend.boundary.capture import Capture, Captured
-from loopgrad.frontend.boundary.objects import LIBRARIES, Foreign
+from loopgrad.frontend.boundary.objects import LIBRARIES
+from loopgrad.frontend.boundary.outer_objects import Foreign
 from loopgrad.frontend.boundary.places import Place, Role
 from loopgrad.frontend.boundary.symbols import Symbols
 from loopgrad.frontend.syntax.frames import Closure
@@ -29,11 +31,14 @@ from loopgrad.staging.arguments import STATIC, ArraySpec, Specified, spec_at
 from loopgrad.staging.assumptions import Assumption
 from loopgrad.staging.identity import Label, name_of
 from loopgrad.support import trees
+from loopgrad.support.attributes import own_names
 
 
 class Guards(Capture):
     needs_distinct_containers = False
-    """Whether the trace assumes that lists and dicts that are distinct objects stay distinct."""
+    """Whether the trace assumes that distinct lists, dicts and objects stay distinct."""
+    assigns_attributes = computes_attributes = False
+    """Whether it assigns to a real object, and whether it has run a real object's `__getattr__`."""
 
     def __init__(self, trace: Any, entry: Any, history: Any, policy: Any, spans: Any) -> None:
         super().__init__(trace, entry, history, spans)
@@ -74,11 +79,21 @@ class Guards(Capture):
             self._by_id[id(owner)] = Captured(place, owner, owner)
         return self._by_id[id(owner)].place
 
-    def member(self, owner: Any, step: str, value: Any) -> Any:
+    def member(self, owner: Any, step: str, value: Any, role: Role = Role.CAPTURED) -> Any:
         """Capture `value`, which a step such as `.name` reaches from a real object."""
         base = self._place_of(owner)
         name = ("self" if base.kind == "function" else base.name) + step
-        return self._capture(value, base.attribute(step).called("attribute", name))
+        return self._capture(value, base.attribute(step, role).called("attribute", name))
+
+    def attribute(self, real: Any, name: str) -> Any:
+        """Capture an attribute of one of the user's objects."""
+        is_name = name.isidentifier() and not keyword.iskeyword(name)
+        step = f".{name}" if is_name else f".__dict__[{name!r}]"
+        return self.member(real, step, getattr(real, name), Role.ATTRIBUTE)
+
+    def proxy(self, real: Any) -> Foreign:
+        """The proxy for a real object that the trace holds, such as a key of a dict."""
+        return self._proxy(real, self._place_of(real))
 
     def default(self, function: types.FunctionType, name: str) -> Any:
         """The default value of a function's parameter."""
@@ -140,6 +155,26 @@ class Guards(Capture):
         self._require(condition, Assumption.STRUCTURE, place, problem)
         return found
 
+    def assume_not_held(self, real: Any, name: str) -> None:
+        """Assume that an object has no attribute of this name, other than through its class."""
+        if not hasattr(real, name):
+            self.has(real, name)
+        elif hasattr(real, "__dict__"):
+            place = self._place_of(real)
+            condition = f"{name!r} not in {place.code}.__dict__"
+            self._require(condition, Assumption.STRUCTURE, place, f"now has the attribute `{name}`")
+
+    def assume_attributes(self, real: Any) -> None:
+        """Assume which attributes an object holds."""
+        place, names = self._place_of(real), own_names(real)
+        code = f"list({place.code}.__dict__)"
+        if any(vars(base).get("__slots__") for base in type(real).__mro__) or not names:
+            code = f"{self.script.constant(own_names)}({place.code})"
+        self._require_identical(Assumption.STRUCTURE, place, Change("attributes", names, code))
+
+    def assume_member(self, owner: type, name: str, value: Any) -> None:
+        self._require_is(self._place_of(owner).attribute(f".{name}"), value)
+
     def pin(self, value: Any) -> Any:
         """The real object behind a traced one. It must be the very same object at each call."""
         if isinstance(value, Closure) and value.parent is None:
@@ -171,14 +206,18 @@ class Guards(Capture):
 
     @property
     def bound_places(self) -> list[Place]:
-        """What the binder returns: the inputs, and then the lists and dicts among the arguments."""
+        """What the binder returns: the inputs, and then the `containers`."""
         return [*(x.place for x in self.inputs), *(x.place for x in self.containers)]
 
     def binder(self) -> Binder:
-        listed = [x.place.code for x in self._by_id.values() if isinstance(x.traced, list | dict)]
+        listed = [
+            x.place.code
+            for x in self._by_id.values()
+            if isinstance(x.traced, list | dict | Foreign)
+        ]
         if self.needs_distinct_containers and len(listed) > 1:
             condition = f"len(set(map(id, [{', '.join(listed)}]))) == {len(listed)}"
-            problem = "has one list or dict in two places, which held two before"
+            problem = "has one list, dict or object in two places, which held two before"
             self._require(condition, Assumption.ALIASING, Place("", "<call>", "call", ""), problem)
         self.symbols.leave_out_fixed_calls(self.script)
         return self.script.finish([place.code for place in self.bound_places])

@@ -13,6 +13,7 @@ class Role(enum.Enum):
 
     ARGUMENT = "a number is an input, and a list or dict can be changed"
     CAPTURED = "a number is a constant until it has been seen to change"
+    ATTRIBUTE = "a number is as if captured, and a list or dict can be changed"
     FIXED = "a number is always a constant"
 
 

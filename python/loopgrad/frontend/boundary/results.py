@@ -8,14 +8,19 @@ from mlir import ir
 
 from loopgrad.dtypes import BOOL, INDEX, DType
 from loopgrad.errors import CompileError, Span
+from loopgrad.frontend.boundary.capture import ContainerArgument
 from loopgrad.frontend.boundary.guards import Guards
-from loopgrad.frontend.boundary.objects import Foreign
+from loopgrad.frontend.boundary.objects import is_library_function
+from loopgrad.frontend.boundary.outer_objects import Foreign
 from loopgrad.frontend.boundary.returned_views import ReturnedArrays, ReturnedComplexArrays
+from loopgrad.frontend.control.instances import Instance
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library.native import materialize
+from loopgrad.frontend.syntax.frames import Closure
 from loopgrad.frontend.tracer import abstract_values, constants, merged_values, unions
 from loopgrad.frontend.tracer.complex_values import ComplexArray, ComplexScalar, as_pairs
-from loopgrad.frontend.tracer.merged_values import Optional
+from loopgrad.frontend.tracer.merged_values import UNBOUND, Optional
+from loopgrad.frontend.tracer.objects import Reference, reachable
 from loopgrad.frontend.tracer.storage import AliasError, Storage
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, Scalar, Union, is_scalar
@@ -23,16 +28,21 @@ from loopgrad.ir.interface import Written
 from loopgrad.ir.types import is_tensor
 from loopgrad.runtime.ports import Update
 from loopgrad.runtime.preconditions import Place, Preconditions
-from loopgrad.runtime.results import Outcome, Recipe
+from loopgrad.runtime.results import Assignment, Outcome, Recipe
 from loopgrad.support import trees
 
 
 class Results:
     def __init__(self, guards: Guards, value: Any) -> None:
         self._inputs, self._value = guards.inputs, value
+        self._guards = guards
+        guards.containers += _needed(guards, value)
         self._given = {id(x.traced): k for k, x in enumerate(guards.containers, len(self._inputs))}
         self._start = len(self._inputs) + len(self._given)
         self._storages = {each.storage: k for k, each in enumerate(self._inputs) if each.storage}
+        self._made: dict[int, int] = {}
+        self._classes: list[type] = []
+        self._assigned: list[Assignment] = []
         self.outputs: list[ir.Value] = []
         self.elements: list[DType] = []
         """The type of each output."""
@@ -48,11 +58,13 @@ class Results:
         self._complex = ReturnedComplexArrays(reals, returned, self._output, has_views=has_views)
         for given in guards.containers:
             materialize(given.traced)
+        for _, proxy, _ in guards.containers:
+            if isinstance(proxy, Foreign):
+                self._assign(self._given[id(proxy)], proxy.assigned())
         self.refilled = [
             (self._given[id(made)], self._content(made))
             for _, made, first in guards.containers
-            if trees.keys(made) != trees.keys(first)
-            or any(made[k] is not first[k] for k in trees.keys(made))
+            if not isinstance(made, Foreign) and _is_changed(made, first)
         ]
         if self.refilled:
             guards.needs_distinct_containers = True
@@ -66,7 +78,9 @@ class Results:
                 self._output(content, storage.element)
         written = [(each.argument, self._start + each.result) for each in self.written]
         counts = len(self._inputs), len(self._given)
-        return Outcome(result, *counts, written, self.refilled, tuple(self._preconditions()))
+        preconditions = tuple(self._preconditions())
+        objects = self._classes, self._assigned
+        return Outcome(result, *counts, written, self.refilled, preconditions, *objects)
 
     def _preconditions(self) -> Preconditions:
         targets = [
@@ -93,7 +107,35 @@ class Results:
         keys = trees.keys(container)
         return "group", type(container), keys, [self._recipe(container[key]) for key in keys]
 
-    def _recipe(self, value: Any) -> Recipe:
+    def _assign(self, number: int, attributes: dict[str, Any]) -> None:
+        for name, value in attributes.items():
+            recipe: Recipe = ("unset",)
+            if isinstance(value, Optional) and value.absent is UNBOUND:
+                flag = self._output(value.present, BOOL)
+                recipe = "either", flag, True, self._recipe(value.value), recipe
+            elif value is not UNBOUND:
+                recipe = self._recipe(value, f"the attribute `{name}`")
+            self._assigned.append((number, name, recipe))
+
+    def _new_object(self, made: Instance) -> Recipe:
+        """Objects are made before their attributes, which keeps their identity, even in cycles."""
+        if id(made) not in self._made:
+            self._classes.append(made.real_class)
+            self._made[id(made)] = -len(self._classes)
+            self._assign(self._made[id(made)], materialize(made).contents())
+        return "take", self._made[id(made)]
+
+    def _recipe(self, value: Any, name: str = "the result") -> Recipe:
+        if isinstance(value, Instance):
+            return self._new_object(value)
+        if isinstance(value, Reference):
+            number = self._output(current().b.index.value(value.code), INDEX)
+            first, *others = value.objects
+            chosen = self._recipe(first)
+            for each in others:
+                code = merged_values.code_for(each.slot)
+                chosen = "either", number, code, self._recipe(each), chosen
+            return chosen
         if isinstance(value, Optional):
             return "optional", self._output(value.present, BOOL), self._recipe(value.value)
         if isinstance(value, merged_values.Choice):
@@ -105,7 +147,7 @@ class Results:
                 options,
             )
         if isinstance(value, merged_values.Poison):
-            materialize(value, "the result")
+            materialize(value, name)
         if isinstance(value, ComplexArray):
             value.imag.storage.read()  # Raises if it has missed a write to an alias.
             return self._complex.recipe(value.real)
@@ -126,13 +168,14 @@ class Results:
             return "take", self._given[id(value)]
         if trees.is_container(value):
             return self._content(value)
-        if is_scalar(value) or (
-            constants.is_plain(value) and not callable(value) and not isinstance(value, Foreign)
-        ):
+        if isinstance(value, Closure) and value.parent is None:
+            return "constant", self._guards.pin(value)
+        if is_scalar(value) or constants.is_plain(value) or is_library_function(value):
             return "constant", value
         raise CompileError(
-            f"compiled code cannot return {getattr(value, '_shown', 'this kind of object')}",
-            "return arrays, numbers, and tuples, lists and dicts of them",
+            f"compiled code cannot return {getattr(value, '_shown', 'this kind of object')}"
+            + ("" if name == "the result" else f" as {name}"),
+            "return arrays and numbers, and tuples, lists, dicts and objects that hold them",
         )
 
 
@@ -156,6 +199,25 @@ def _write_back(pairs: Storage, array: ComplexArray) -> None:
     pairs.written_at = parts[0].written_at or parts[1].written_at
 
 
+def _is_changed(traced: Any, first: Any) -> bool:
+    if isinstance(traced, Foreign):
+        return bool(traced.assigned())
+    keys = trees.keys(traced)
+    return keys != trees.keys(first) or any(traced[k] is not first[k] for k in keys)
+
+
+def _needed(guards: Guards, result: Any) -> list[ContainerArgument]:
+    """The objects from outside, and their lists and dicts, that a call changes or hands on."""
+    changed = {id(x.traced): x for x in (*guards.containers, *guards.held) if _is_changed(*x[1:])}
+    new = [x.assigned() if isinstance(x, Foreign) else x for _, x, _ in changed.values()]
+    used = {id(x) for x in reachable([result, *new])} | changed.keys()
+    return [
+        x
+        for x in guards.held
+        if id(x.traced) in used or current().container(x.traced) in current().stale
+    ]
+
+
 def _rows(aval: Any, numbers: Any) -> Recipe:
     if isinstance(aval, abstract_values.AbstractUnion):
         flags, sources = unions.sources(aval, numbers)
@@ -167,6 +229,8 @@ def _rows(aval: Any, numbers: Any) -> Recipe:
             return "complex_column", *numbers, is_weak
         return "column", numbers, is_weak
     parts = [_rows(part, numbers[key]) for key, part in zip(aval.keys, aval.parts, strict=True)]
+    if issubclass(aval.kind, Instance):
+        return "object_rows", aval.kind.real_class, [*map(str, aval.keys)], parts
     return "rows", aval.kind, list(aval.keys), parts
 
 

@@ -11,26 +11,15 @@ from mlir import ir
 from loopgrad.dtypes import BOOL, INDEX, DType
 from loopgrad.frontend.tracer import placements
 from loopgrad.frontend.tracer.complex_values import ComplexArray, as_pairs
-from loopgrad.frontend.tracer.merged_values import Optional
+from loopgrad.frontend.tracer.objects import reachable
 from loopgrad.frontend.tracer.storage import Aliasing, Storage, flag
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array
 from loopgrad.frontend.tracer.views import COMPACT, Move
 from loopgrad.ir import tensor
 from loopgrad.runtime.results import Recipe
-from loopgrad.support import trees
 
 _MAX_COMPARED = 32  # More views of one storage than this are taken to overlap.
-
-
-def _arrays_in(value: Any) -> Iterator[Array]:
-    if isinstance(value, Array):
-        yield value
-    elif isinstance(value, Optional):
-        yield from _arrays_in(value.value)
-    elif trees.is_container(value):
-        for key in trees.keys(value):
-            yield from _arrays_in(value[key])
 
 
 def _are_disjoint(one: tuple[Move, ...], other: tuple[Move, ...]) -> bool:
@@ -56,10 +45,10 @@ class ReturnedArrays:
         self._shared: dict[Storage, bool] = {}
         self._numbers = dict(inputs)
         """For each storage, the number of the input or output that holds all of it."""
-        arrays = {id(array): array for array in self._chosen(_arrays_in(tuple(returned)))}
+        arrays = list(self._chosen(x for x in reachable(returned) if isinstance(x, Array)))
         self._views: dict[Storage, list[tuple[Move, ...]]] = {}
         """For each storage, the views of it that are returned."""
-        for storage, moves in map(self._route, arrays.values()):
+        for storage, moves in map(self._route, arrays):
             self._views.setdefault(storage, []).append(moves)
         for storage in list(self._views):
             for other, _ in self._sources(storage):

@@ -72,7 +72,9 @@ def _join_arms(arms: Sequence[_Arm], position: int, original: Any) -> tuple[Abst
     ends = [arm.ends[position] for arm in arms]
     if all(end is ANY or end is original for end in ends):
         return SAME, original
-    one, other = abstract_values.as_seen(ends[0], arms[0].changes, ends[1], arms[1].changes)
+    one, other = abstract_values.as_seen(
+        ends[0], arms[0].changes, ends[1], arms[1].changes, arms[0].region.start
+    )
     if one is ANY or other is ANY:
         model = other if one is ANY else one
         return abstract_values.abstract(model), model

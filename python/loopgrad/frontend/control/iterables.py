@@ -12,11 +12,14 @@ from loopgrad import staging
 from loopgrad.dtypes import BOOL
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import lists
+from loopgrad.frontend.control.instances import Attributes
 from loopgrad.frontend.control.lists import GrownList
+from loopgrad.frontend.control.references import for_each_object
 from loopgrad.frontend.syntax.frames import Cell
 from loopgrad.frontend.tracer import merged_values, scalars
 from loopgrad.frontend.tracer.conversions import to_index
 from loopgrad.frontend.tracer.dispatch import METHODS, method
+from loopgrad.frontend.tracer.objects import Reference
 from loopgrad.frontend.tracer.trace import MAX_UNROLL, CannotUnroll, Origins, current, refuse
 from loopgrad.frontend.tracer.values import (
     TOO_WIDE,
@@ -217,6 +220,10 @@ def as_indexed(iterable: Any) -> IndexedIterable:
         return from_sequence(iterable.target)
     if isinstance(iterable, list | tuple):
         return from_sequence(iterable)
+    if isinstance(iterable, Reference):
+        return as_indexed(for_each_object(iterable, tuple))
+    if isinstance(iterable, Attributes):
+        return as_indexed(iterable.special("iter"))
     # A view of a dict shows each value as it is when the iteration reaches it.
     return IndexedIterable(len(iterable), lambda k, _: list(iterable)[k], is_fixed=True)
 

@@ -17,6 +17,7 @@ from loopgrad.frontend.tracer.abstract_values import (
     Conflict,
 )
 from loopgrad.frontend.tracer.merged_values import ANY, SAME, Poison
+from loopgrad.frontend.tracer.objects import Object
 from loopgrad.frontend.tracer.trace import Container, Origins, Region, Signal, current, refuse
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import shape_of
@@ -114,6 +115,8 @@ class Variables:
 
     def _guess(self, slot: _Variable, hinted: AbstractValue | None) -> None:
         model = value_of(slot)
+        if hinted is None and isinstance(model, Object):
+            return  # Only the end of an iteration shows whether, and how, objects are merged.
         aval = None if hinted is None else abstract_values.widen(hinted, model, model)
         if aval is None or isinstance(aval, Conflict):
             aval = abstract_values.abstract(model)
@@ -158,7 +161,9 @@ class Variables:
         for slot in dict.fromkeys([*self._avals, *changed]):
             end = ANY if isinstance(slot, Cell) and self._loop.is_dead(slot) else value_of(slot)
             if slot in self._avals:
-                seen = abstract_values.as_seen(self._models[slot], region.before, end, {})
+                seen = abstract_values.as_seen(
+                    self._models[slot], region.before, end, {}, region.start
+                )
                 aval = abstract_values.widen(self._avals[slot], *seen, is_guess=True)
                 settled &= self._learn(slot, aval, self._starts[slot], end)
                 self._ends[slot] = end
@@ -172,7 +177,7 @@ class Variables:
         before = region.before[slot]
         start = before.value if isinstance(slot, Cell) else before
         was_read = isinstance(slot, Container) or before.last_read > region.start
-        seen = abstract_values.as_seen(start, region.before, end, {})
+        seen = abstract_values.as_seen(start, region.before, end, {}, region.start)
         if was_read and start is not ANY and not isinstance(start, Poison):
             aval = abstract_values.widen(SAME, *seen)
             return not _changes(aval) or self._learn(slot, aval, start, end)

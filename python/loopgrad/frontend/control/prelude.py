@@ -85,6 +85,10 @@ def contains(iterable: Iterable[Any], wanted: Any) -> bool:
     return any(item == wanted for item in iterable)
 
 
+def contains_object(items: Sequence[Any], wanted: Any) -> bool:
+    return any(item is wanted or item == wanted for item in items)
+
+
 def compare(holds: Any, left: Sequence[Any], right: Sequence[Any]) -> Any:
     for one, other in zip(left, right, strict=False):
         if one != other:

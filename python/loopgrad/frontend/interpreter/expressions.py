@@ -13,18 +13,23 @@ from mlir import ir
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import lists, prelude
 from loopgrad.frontend.control.branches import branch
+from loopgrad.frontend.control.instances import Attributes
 from loopgrad.frontend.control.iterables import IndexedIterable
 from loopgrad.frontend.control.lists import GrownList
+from loopgrad.frontend.control.references import for_each_object
 from loopgrad.frontend.interpreter import comprehensions
+from loopgrad.frontend.interpreter.attributes import Super
 from loopgrad.frontend.interpreter.calls import Calls
 from loopgrad.frontend.library.native import adopt, check_printable, materialize, materialize_all
 from loopgrad.frontend.syntax.frames import Closure, Frame
+from loopgrad.frontend.syntax.liveness import parameters_of
 from loopgrad.frontend.syntax.parameters import default_expressions
 from loopgrad.frontend.syntax.source import Definition, span_of
 from loopgrad.frontend.tracer import foreign_arrays
 from loopgrad.frontend.tracer.conversions import truth
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.merged_values import UNBOUND, Merged, Optional
+from loopgrad.frontend.tracer.objects import Object, Reference
 from loopgrad.frontend.tracer.trace import MAX_STEPS, Origins, natively, too_large
 from loopgrad.frontend.tracer.values import Array, Scalar, Traced, origins_of, python_scalar
 from loopgrad.support import trees
@@ -84,11 +89,19 @@ class Expressions(Calls):
             arms = [lambda: python_scalar(self.truth_of(value.value)[0]), lambda: False]
             return truth(branch(value.present, None, arms)), None
         value = materialize(value)
+        if isinstance(value, Object | Reference):
+            return self.truth_of(for_each_object(value, self._truth_of_object))
         if isinstance(value, GrownList) or (
             isinstance(value, IndexedIterable) and not value.is_iterator
         ):
             return b.index.compare("gt", value.length, 0), None
         return truth(isinstance(value, IndexedIterable) or value), origins_of(value)
+
+    def _truth_of_object(self, owner: Attributes) -> Any:
+        for name in ("bool", "len"):
+            if hasattr(owner.real_class, f"__{name}__"):
+                return python_scalar(*self.truth_of(owner.special(name)))
+        return True
 
     def condition(self, node: ast.expr) -> Condition:
         """Evaluate an expression's truth. Unlike its value, that has one type on every path."""
@@ -263,8 +276,16 @@ class Expressions(Calls):
     def _Lambda(self, node: ast.Lambda) -> Closure:
         return self.closure(node)
 
+    def _super(self) -> Super:
+        """`super()` finds its class in a closure variable, and its object in the first argument."""
+        function = self.frame.function
+        first = self.frame.cells[parameters_of(function.node)[0]]
+        return Super(self.guards.outer_name(function.original, "__class__"), first.get())
+
     def _Call(self, node: ast.Call) -> Any:
         function = self.value(node.func)
+        if function is super and not node.args:
+            return self._super()
         use = next((name for each, name in _FUSED_BUILTINS.items() if each is function), None)
         if (
             use

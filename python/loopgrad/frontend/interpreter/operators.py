@@ -17,6 +17,7 @@ from loopgrad.frontend.tracer import merged_values
 from loopgrad.frontend.tracer.conversions import truth
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.merged_values import Choice, Optional
+from loopgrad.frontend.tracer.objects import Object, Reference
 from loopgrad.frontend.tracer.trace import natively, refuse, stale_container
 from loopgrad.frontend.tracer.values import (
     Array,
@@ -119,9 +120,15 @@ class Operators(Expressions):
                 return self._rich_compare("eq", one, other)
         if left is None or right is None:
             return materialize(left) is materialize(right)
+        if any(isinstance(x, Object | Reference) for x in (left, right)):
+            for one, other in ((left, right), (right, left)):
+                if isinstance(one, Optional):
+                    arms = [functools.partial(self._is, one.value, other), lambda: False]
+                    return branch(one.present, None, arms)
+            return self.is_same(materialize(left), materialize(right))
         if isinstance(left, list | dict) and isinstance(right, list | dict):
             if self.trace.container(left) in self.trace.container(right).may_alias:
-                raise stale_container()
+                raise stale_container(self.trace.container(left))
             self.guards.needs_distinct_containers = True
             return left is right
         for one, other in ((left, right), (right, left)):
@@ -134,6 +141,13 @@ class Operators(Expressions):
         return left is right
 
     def _contains(self, container: Any, item: Any) -> Any:
+        if isinstance(container, Object | Reference):
+            found = self.special_method(container, "contains", item)
+            if found is not NotImplemented:
+                return python_scalar(*self.truth_of(found))
+            return self.call(prelude.contains, (container, item), {})
+        if isinstance(item, Object | Reference) and isinstance(container, list | tuple):
+            return self.call(prelude.contains_object, (container, item), {})
         if not isinstance(container, list | tuple | frozenset):
             item = materialize(item)
         if isinstance(container, Array):

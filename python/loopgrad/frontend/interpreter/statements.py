@@ -20,6 +20,7 @@ from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.control import lists
 from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.control.lists import GrownList
+from loopgrad.frontend.control.references import for_each_object
 from loopgrad.frontend.interpreter.expressions import Condition
 from loopgrad.frontend.interpreter.operators import OPERATORS, Operators, apply
 from loopgrad.frontend.library.native import materialize, materialize_all
@@ -30,6 +31,7 @@ from loopgrad.frontend.tracer import hints
 from loopgrad.frontend.tracer.complex_values import parts_of
 from loopgrad.frontend.tracer.dispatch import METHODS
 from loopgrad.frontend.tracer.merged_values import ANY, UNBOUND, Exit
+from loopgrad.frontend.tracer.objects import Object, Reference
 from loopgrad.frontend.tracer.trace import MAX_CALL_DEPTH, Signal, natively
 from loopgrad.frontend.tracer.values import Array, Scalar
 
@@ -37,7 +39,7 @@ _INSTEAD = {
     "Try": ("`try`", "test the condition with `if` beforehand"),
     "TryStar": ("`try`", "test the condition with `if` beforehand"),
     "Match": ("`match`", "use `if` and `elif`"),
-    "ClassDef": ("`class`", "define the class outside, or use a dict or a tuple"),
+    "ClassDef": ("`class`", "define the class outside the compiled function"),
     "With": ("`with`", "move it outside the compiled function"),
 }
 
@@ -154,6 +156,8 @@ class Statements(Operators):
     def _set_item(self, owner: Any, key: Any, value: Any) -> None:
         # Evaluating the value or the key may have turned a list into a tensor list.
         owner = materialize(owner)
+        if isinstance(owner, Reference):
+            return for_each_object(owner, lambda each: self._set_item(each, key, value))
         if isinstance(owner, list) and isinstance(key, Scalar | Array):
             return lists.set_item(owner, key, value)
         if isinstance(owner, list | dict):
@@ -165,7 +169,8 @@ class Statements(Operators):
         )
 
     def _unpack(self, targets: Sequence[ast.expr], value: Any) -> list[Any]:
-        items = list(materialize(value))
+        value = materialize(value)
+        items = list(for_each_object(value, tuple) if isinstance(value, Reference) else value)
         star = next((k for k, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
         if star is not None and len(items) >= len(targets) - 1:
             end = len(items) - (len(targets) - star - 1)
@@ -189,15 +194,12 @@ class Statements(Operators):
             self.locate(target)
             self._set_item(owner, key, value)
         else:
-            is_part = isinstance(target, ast.Attribute) and target.attr in ("real", "imag")
-            owner = self.value(target.value) if is_part else None
+            assert isinstance(target, ast.Attribute)
+            owner = self.value(target.value)
             self.locate(target)
-            if isinstance(owner, Array):
+            if isinstance(owner, Array) and target.attr in ("real", "imag"):
                 return self._set_item(getattr(owner, target.attr), ..., value)
-            raise CompileError(
-                "compiled code cannot assign to an attribute",
-                "keep the state in variables or a dict, and return it",
-            )
+            self.setattr(owner, target.attr, value)
 
     def _Assign(self, node: ast.Assign) -> None:
         value = self.raw(node.value)
@@ -227,6 +229,14 @@ class Statements(Operators):
         found = self.special_method(used, f"i{name}", other)
         return self.operate(name, used, other) if found is NotImplemented else found
 
+    def _update_attribute(self, node: ast.AugAssign, owner: Any) -> None:
+        assert isinstance(node.target, ast.Attribute)
+        self.locate(node.target)
+        old = self.attribute(owner, node.target.attr)
+        new = self._update(node, old)
+        if new is not old or isinstance(owner, Object):
+            self.setattr(owner, node.target.attr, new)
+
     def _AugAssign(self, node: ast.AugAssign) -> None:
         target = node.target
         if isinstance(target, ast.Subscript):
@@ -242,6 +252,10 @@ class Statements(Operators):
             )
             if not (new is old and (is_view or isinstance(owner, list | dict))):
                 self._set_item(owner, key, new)
+        elif isinstance(target, ast.Attribute):
+            for_each_object(
+                self.value(target.value), functools.partial(self._update_attribute, node)
+            )
         else:
             old = self.raw(target)
             new = self._update(node, old)

@@ -23,6 +23,7 @@ from loopgrad.frontend.tracer.complex_values import standing_for
 from loopgrad.frontend.tracer.conversions import check_plain, constant_of, to_array
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, METHODS, load_deferred, unsupported
 from loopgrad.frontend.tracer.merged_values import Choice, Optional, Poison
+from loopgrad.frontend.tracer.objects import Object
 from loopgrad.frontend.tracer.trace import current, natively, refuse
 from loopgrad.frontend.tracer.values import Array, Traced
 from loopgrad.support import trees
@@ -58,7 +59,7 @@ def materialize(value: Any, name: str = "this") -> Any:
     if isinstance(value, Optional):
         current().b.check(value.present, TypeError, f"{name} is None")
         return materialize(value.value, name)
-    if isinstance(value, list | dict):
+    if isinstance(value, list | dict | Object):
         current().look_at(value)
     return GrownList(value) if merged_values.tensor_list_of(value) else value
 

@@ -18,13 +18,16 @@ from loopgrad.dtypes import F64, INDEX, DType, is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import lists, prelude, union_dispatch
 from loopgrad.frontend.control.branches import branch
+from loopgrad.frontend.control.instances import Attributes, Instance, kind_for
 from loopgrad.frontend.control.iterables import IndexedIterable, as_indexed
 from loopgrad.frontend.control.lists import GrownList
+from loopgrad.frontend.control.references import for_each_object
 from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.tracer import abstract_values, merged_values, scalars, unions
 from loopgrad.frontend.tracer.conversions import to_index, to_ir, truth
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, implements
+from loopgrad.frontend.tracer.objects import Reference
 from loopgrad.frontend.tracer.trace import MAX_UNROLL, current, natively
 from loopgrad.frontend.tracer.values import (
     Array,
@@ -40,6 +43,7 @@ from loopgrad.frontend.tracer.values import (
 from loopgrad.ir.builder import Builder
 from loopgrad.ops import scalar
 from loopgrad.support import trees
+from loopgrad.support.attributes import is_plain_class
 
 # `min` and `max` of this many numbers need no loop.
 _FEW = 256
@@ -101,7 +105,7 @@ def _list(iterable: Any = ()) -> Any:
         return iterable.copy()
     if isinstance(iterable, range):
         lists.check_length(len(iterable))
-    if not isinstance(iterable, IndexedIterable | Array):
+    if not isinstance(iterable, IndexedIterable | Array | Attributes | Reference):
         return list(iterable)
     indexed = iterable if isinstance(iterable, IndexedIterable) else as_indexed(iterable)
     is_long = (
@@ -136,13 +140,25 @@ def _next(iterator: Any, /, *default: Any) -> Any:
     return current().call(prelude.found_or, (found, *default), {})
 
 
+def _blank_copy(value: Any) -> Any:
+    if not is_plain_class(value.real_class) or hasattr(value.real_class, "__setstate__"):
+        raise CompileError(f"{value._shown} cannot be copied", "copy the arrays that it holds")
+    return kind_for(value.real_class)()
+
+
 @implements(copy.copy)
 def _copy(value: Any) -> Any:
     if isinstance(value, Array | list | dict | GrownList):
         return value.copy()
-    if hasattr(value, "_real"):
-        raise CompileError(f"{value._shown} cannot be copied", "copy the arrays that it holds")
-    return value
+    if isinstance(value, Reference):
+        return for_each_object(value, _copy)
+    if not isinstance(value, Attributes):
+        return value
+    if (made := current().special_method(value, "copy")) is NotImplemented:
+        made = _blank_copy(value)
+        for name, part in value.contents().items():
+            made.write(name, part)
+    return made
 
 
 @implements(copy.deepcopy)
@@ -150,14 +166,26 @@ def _deepcopy(value: Any) -> Any:
     copies: dict[int, Any] = {}
 
     def visit(part: Any) -> Any:
+        if isinstance(part, Reference):
+            return for_each_object(part, _deepcopy)
         if id(part) not in copies:
             used = materialize(part)
-            if trees.is_container(used):
+            if isinstance(used, Attributes):
+                copy_object(used)
+            elif trees.is_container(used):
                 keys = trees.keys(used)
                 copies[id(part)] = trees.build(type(used), keys, [visit(used[k]) for k in keys])
             else:
                 copies[id(part)] = _copy(used)
+            return copies.setdefault(id(part), copies.get(id(used)))
         return copies[id(part)]
+
+    def copy_object(original: Attributes) -> None:
+        if hasattr(original.real_class, "__deepcopy__"):
+            raise CompileError("`__deepcopy__` is not supported", "write a method that copies")
+        made = copies[id(original)] = _blank_copy(original)
+        for name, part in original.contents().items():
+            made.write(name, current().register(visit(part), (made.slot.key, name)))
 
     return visit(value)
 
@@ -256,6 +284,8 @@ def _stand_in(value: Any) -> Any:
         return iter(()) if value.is_iterator else range(0)
     if isinstance(value, Scalar):
         return (python_type(value) or value.dtype.type)(0)
+    if isinstance(value, Instance):
+        return value.stand_in
     return [] if isinstance(value, GrownList) else getattr(value, "_real", value)
 
 

@@ -29,7 +29,8 @@ _INSTEAD = "pass the same array, or a slice of it, in every call; or write to a 
 
 def refuse_change() -> NoReturn:
     raise CompileError(
-        "a recursive function changes a list or dict that is not the same one in every call",
+        "a recursive function changes a list, dict or object that is not the same one in every "
+        "call",
         "pass the same one in every call, or change a copy of it",
     )
 

@@ -14,11 +14,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from loopgrad.errors import CompileError, Span
-from loopgrad.frontend.boundary.objects import Foreign
 from loopgrad.frontend.recursion import lifting
 from loopgrad.frontend.recursion.recursive_calls import ArgumentsDiffer, Recursion
 from loopgrad.frontend.syntax.frames import Closure
 from loopgrad.frontend.tracer import constants
+from loopgrad.frontend.tracer.objects import Object
 from loopgrad.frontend.tracer.trace import MAX_CALL_DEPTH, MAX_DEPTH, MAX_STEPS, Signal, Trace
 from loopgrad.frontend.tracer.values import Traced
 from loopgrad.ir.index import static
@@ -101,7 +101,7 @@ class _Call:
     @functools.cached_property
     def identity(self) -> list[int]:
         """Calls that get different functions or objects as arguments count as different callees."""
-        fixed = [x for x in self._leaves if callable(x) or isinstance(x, Foreign)]
+        fixed = [x for x in self._leaves if callable(x) or isinstance(x, Object)]
         return [*map(id, (self.function.original, self.function.parent, *fixed))]
 
     @property

@@ -119,7 +119,8 @@ def widen(aval: Any, model: Any, value: Any) -> Any:
             varying |= aval.varying if isinstance(aval, AbstractSlice) else frozenset()
             return AbstractSlice(varying) if varying else SAME
     if aval is SAME and trees.is_container(model):
-        aval = AbstractContainer(type(model), tuple(trees.keys(model)), (SAME,) * len(model))
+        keys = tuple(trees.keys(model))
+        aval = AbstractContainer(type(model), keys, (SAME,) * len(keys))
         aval = abstract_values.abstract(model) if merged_values.tensor_list_of(model) else aval
     if isinstance(aval, AbstractContainer) and all(
         _is_like(each, aval.kind, aval.keys) for each in (model, value)

@@ -32,15 +32,27 @@ class Binding:
 class Cell:
     """The storage for one variable. Regions record and undo changes to it."""
 
-    def __init__(self, name: str, value: Any = UNBOUND, *, place: Sequence[Span] = ()) -> None:
-        """A hidden variable, such as an iterator's position, is identified by its `place`."""
+    def __init__(
+        self,
+        name: str,
+        value: Any = UNBOUND,
+        *,
+        place: Sequence[Span] = (),
+        owner: Container | None = None,
+    ) -> None:
+        """A hidden variable, such as an iterator's position, is identified by its `place`.
+
+        An attribute is as old as its `owner`, whenever the trace first meets it.
+        """
         trace = current()
         self.name = name
-        self.birth = trace.tick()
-        self.key: Hashable = (trace.path, trace.iterations, name, *place)
+        self.birth = owner.birth if owner else trace.tick()
+        self.key: Hashable = (
+            (owner.key, name) if owner else (trace.path, trace.iterations, name, *place)
+        )
         self.last_write = -1
         self.state = Binding(value)
-        trace.announce(self.key, self)
+        trace.announce(self.key, self, owner.region if owner else trace.innermost)
 
     def get(self) -> Any:
         trace = current()

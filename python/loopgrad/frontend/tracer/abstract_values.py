@@ -15,7 +15,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from loopgrad.dtypes import BOOL, F64, DType
-from loopgrad.frontend.tracer import number_types
+from loopgrad.frontend.tracer import number_types, objects
 from loopgrad.frontend.tracer.constants import is_identical, is_plain, is_same
 from loopgrad.frontend.tracer.merged_values import (
     ANY,
@@ -31,8 +31,9 @@ from loopgrad.frontend.tracer.merged_values import (
     tensor_list_of,
 )
 from loopgrad.frontend.tracer.number_types import Variant
+from loopgrad.frontend.tracer.objects import Object, Reference
 from loopgrad.frontend.tracer.storage import AliasToken
-from loopgrad.frontend.tracer.trace import Slot, current
+from loopgrad.frontend.tracer.trace import Container, Slot, current
 from loopgrad.frontend.tracer.values import (
     PYTHON_ELEMENTS,
     Array,
@@ -109,6 +110,11 @@ class AbstractChoice:
 
 
 @dataclass(frozen=True)
+class AbstractReference:
+    options: frozenset[Container]
+
+
+@dataclass(frozen=True)
 class AbstractExit:
     ways: frozenset[int]
 
@@ -130,6 +136,7 @@ AbstractValue: TypeAlias = (
     | AbstractOptional
     | AbstractTensorList
     | AbstractChoice
+    | AbstractReference
     | AbstractExit
 ) | Conflict
 
@@ -150,6 +157,11 @@ def show(aval: AbstractValue) -> str:
             return f"an array of shape {show_shape(shape)}"
         case AbstractContainer(kind, keys, _) if issubclass(kind, dict):
             return f"a {kind.__name__} with keys {list(keys)}"
+        case AbstractContainer(kind, keys, _) if issubclass(kind, Object):
+            return f"a new {kind.__name__} with attributes {[*map(str, keys)]}"
+        case AbstractReference(options):
+            classes = sorted({slot.target.real_class.__name__ for slot in options})
+            return f"an existing {' or '.join(classes)}"
         case AbstractContainer(kind, _, _) if names := getattr(kind, "_fields", None):
             return f"a {kind.__name__}({', '.join(names)})"
         case AbstractContainer(kind, keys, _):
@@ -192,6 +204,10 @@ def abstract(value: Any, *, keep_plain: bool = True) -> AbstractValue:
         return AbstractScalar(PYTHON_ELEMENTS[kind], weak=True)
     if is_scalar(value):
         return AbstractScalar(element_for(dtype_of(value)), weak=False)
+    if isinstance(value, Reference):
+        return AbstractReference(value.options)
+    if isinstance(value, Object):
+        value = objects.as_tree(value) if keep_plain else _opened(value)
     if trees.is_container(value):
         keys = tuple(trees.keys(value))
         return _group(type(value), keys, [abstract(value[k], keep_plain=keep_plain) for k in keys])
@@ -203,6 +219,12 @@ def abstract(value: Any, *, keep_plain: bool = True) -> AbstractValue:
         return AbstractOptional(ANY, value)
     shown = getattr(value, "_shown", None) or f"a {type(value).__name__}"
     return Conflict(shown, "something else")
+
+
+def _opened(value: Any) -> Any:
+    return (
+        value.snapshot() if isinstance(value, Object) and not trees.is_container(value) else value
+    )
 
 
 def _variants(aval: AbstractScalar | AbstractArray) -> tuple[Variant, ...]:
@@ -326,6 +348,8 @@ def join(one: AbstractValue, other: AbstractValue) -> AbstractValue:
         return inner if isinstance(inner, Conflict) else AbstractOptional(inner, absent.pop())
     if isinstance(one, AbstractChoice) and isinstance(other, AbstractChoice):
         return AbstractChoice(one.options | other.options)
+    if isinstance(one, AbstractReference) and isinstance(other, AbstractReference):
+        return AbstractReference(one.options | other.options)
     if isinstance(one, AbstractExit) and isinstance(other, AbstractExit):
         return AbstractExit(one.ways | other.ways)
     if isinstance(one, AbstractScalar | AbstractArray) and isinstance(
@@ -357,6 +381,15 @@ def _without_same(aval: AbstractValue, model: Any) -> AbstractValue:
     return aval
 
 
+def _open_references(aval: AbstractValue) -> AbstractValue | None:
+    """A reference's abstract value, without the objects that an abandoned attempt made."""
+    if isinstance(aval, AbstractOptional) and (inner := _open_references(aval.inner)):
+        return replace(aval, inner=inner)
+    if not isinstance(aval, AbstractReference):
+        return None
+    return AbstractReference(frozenset(x for x in aval.options if current().is_open(x.region)))
+
+
 def widen(aval: AbstractValue, model: Any, value: Any, *, is_guess: bool = False) -> AbstractValue:
     """The least upper bound of `aval` and `value`. SAME stands for `model`.
 
@@ -365,8 +398,13 @@ def widen(aval: AbstractValue, model: Any, value: Any, *, is_guess: bool = False
     """
     if value is ANY or (aval is SAME and is_same(model, value)):
         return aval
+    if value is model and (kept := _open_references(aval)):
+        aval, value = kept, objects.as_reference(value)
+    elif isinstance(aval, AbstractContainer):
+        model, value = _opened(model), _opened(value)
     if aval is SAME and trees.is_container(model) and not tensor_list_of(model):
-        aval = AbstractContainer(type(model), tuple(trees.keys(model)), (SAME,) * len(model))
+        keys = tuple(trees.keys(model))
+        aval = AbstractContainer(type(model), keys, (SAME,) * len(keys))
     if isinstance(aval, AbstractContainer) and all(
         trees.is_container(x) and not tensor_list_of(x) and _match(aval, type(x), trees.keys(x))
         for x in (model, value)
@@ -414,12 +452,23 @@ def array_avals(aval: AbstractValue) -> list[AbstractArray]:
 
 
 def as_seen(
-    one: Any, its_states: Mapping[Slot, Any], other: Any, other_states: Mapping[Slot, Any]
+    one: Any,
+    its_states: Mapping[Slot, Any],
+    other: Any,
+    other_states: Mapping[Slot, Any],
+    start: int = 0,
 ) -> tuple[Any, Any]:
     """Snapshots of two values, each with the contents that its lists and dicts had in its states.
 
-    A part that is the same object in both values is not copied.
+    A part that is the same object in both values is not copied. An object that was made before
+    `start` may become a reference.
     """
+    if one is other:
+        return one, other
+    if objects.merged_by_reference(one, other, start):
+        return objects.as_reference(one), objects.as_reference(other)
+    one = one.snapshot(its_states) if isinstance(one, Object) else one
+    other = other.snapshot(other_states) if isinstance(other, Object) else other
 
     def opened(value: Any, states: Mapping[Slot, Any]) -> dict[Any, Any]:
         slot = current().known_container(value)
@@ -431,11 +480,11 @@ def as_seen(
             return value
         return trees.build(type(value), parts, [pairs[k][side] for k in parts])
 
-    if one is other or not (trees.is_container(one) or trees.is_container(other)):
+    if not (trees.is_container(one) or trees.is_container(other)):
         return one, other
     left, right = opened(one, its_states), opened(other, other_states)
     pairs = {
-        k: as_seen(left.get(k, ANY), its_states, right.get(k, ANY), other_states)
+        k: as_seen(left.get(k, ANY), its_states, right.get(k, ANY), other_states, start)
         for k in left | right
     }
     return rebuilt(one, left, 0), rebuilt(other, right, 1)

@@ -10,13 +10,14 @@ from mlir import ir
 
 from loopgrad.dtypes import BOOL, DType
 from loopgrad.errors import CompileError
-from loopgrad.frontend.tracer import merged_values, placements, unions
+from loopgrad.frontend.tracer import merged_values, objects, placements, unions
 from loopgrad.frontend.tracer.abstract_values import (
     AbstractArray,
     AbstractChoice,
     AbstractContainer,
     AbstractExit,
     AbstractOptional,
+    AbstractReference,
     AbstractScalar,
     AbstractTensorList,
     AbstractUnion,
@@ -184,6 +185,10 @@ class Flattened:
                         b.index.value(0 if value is ANY else merged_values.code_for(value))
                     )
                 self.origins.append(getattr(value, "origins", frozenset()))
+            case AbstractReference(options) if len(options) > 1:
+                chosen = objects.as_reference(value)
+                self.values.append(b.index.value(0 if value is ANY else chosen.code))
+                self.origins.append(frozenset() if value is ANY else chosen.origins)
             case AbstractExit(ways) if len(ways) > 1:
                 state = Exit(ways) if value is ANY else value
                 self.values.append(
@@ -241,13 +246,19 @@ class Flattened:
                 return Choice(options, next(values), next(origins))
             case AbstractChoice(options):
                 return next(iter(options))
+            case AbstractReference(options) if len(options) > 1:
+                return objects.Reference(options, next(values), next(origins))
+            case AbstractReference(options):
+                return next(iter(options)).target
             case AbstractExit(ways):
                 return Exit(ways, next(values) if len(ways) > 1 else None)
         return model if aval is merged_values.SAME else ANY
 
 
 def _holds(model: Any, key: Any) -> bool:
-    return trees.is_container(model) and (
+    if isinstance(key, trees.Field):
+        return isinstance(model, objects.Object)
+    return isinstance(model, tuple | list | dict) and (
         key in model if isinstance(model, dict) else key < len(model)
     )
 

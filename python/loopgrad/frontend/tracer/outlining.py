@@ -13,12 +13,13 @@ from mlir import ir
 from loopgrad import staging
 from loopgrad.dtypes import is_differentiable
 from loopgrad.errors import CompileError
-from loopgrad.frontend.tracer import abstract_values, merged_values
+from loopgrad.frontend.tracer import abstract_values, merged_values, objects
 from loopgrad.frontend.tracer.abstract_values import AbstractArray, AbstractScalar, AbstractValue
 from loopgrad.frontend.tracer.complex_values import is_complex, parts_of, split
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.flattening import Flattened
 from loopgrad.frontend.tracer.merged_values import Optional, Poison
+from loopgrad.frontend.tracer.objects import Object, Reference
 from loopgrad.frontend.tracer.storage import Storage
 from loopgrad.frontend.tracer.trace import Region, Slot, Unreachable, current
 from loopgrad.frontend.tracer.values import Array, asarray, dtype_of, is_scalar
@@ -42,11 +43,16 @@ def unflatten(aval: AbstractValue, model: Any, values: Sequence[ir.Value]) -> An
 
 
 def aval_of(value: Any, what: str) -> AbstractValue:
+    if any(isinstance(leaf, Reference) for leaf in trees.leaves(value)):
+        raise CompileError(
+            f"{what} is one of several objects, depending on the path taken at run time",
+            "use a copy of it, from `copy.copy`",
+        )
     aval = abstract_values.without_unions(abstract_values.abstract(value))
     if isinstance(aval, abstract_values.Conflict):
         shown = f"{aval.first} or {aval.second}" if isinstance(value, Poison) else aval.first
         raise CompileError(
-            f"{what} is {shown}", "use arrays and numbers, or tuples, lists and dicts of them"
+            f"{what} is {shown}", "use arrays and numbers, or containers and objects that hold them"
         )
     return aval
 
@@ -68,7 +74,7 @@ class _Copies:
             copy = value.snapshot()
             self.note(parts_of(value), parts_of(copy))
             return copy
-        if not trees.is_container(value) or isinstance(value, staging.Program):
+        if not trees.is_container(value) or isinstance(value, staging.Program | Object):
             return value
         if id(value) not in self._containers:
             keys = trees.keys(value)
@@ -79,18 +85,23 @@ class _Copies:
     def check(self) -> None:
         """Refuse if a write to a copy would have been seen through another name."""
         for original, copy in self._arrays:
+            if original.last_write > copy.birth and copy.last_read > original.first_write:
+                raise self._shared(original)
             if not copy.first_write:
                 continue
             others = [other for other, its in self._arrays if its is not copy]
             for each in (original, *original.may_alias):
                 each.must_be_apart, each.written_at = True, each.written_at or copy.written_at
                 if each in others or each.last_read > copy.first_write:
-                    raise CompileError(
-                        f"{self._role} writes to an argument that shares memory with another "
-                        "argument, or with an array from outside it",
-                        "pass a copy of it",
-                        (copy.written_at,) if copy.written_at else (),
-                    )
+                    raise self._shared(copy)
+
+    def _shared(self, written: Storage) -> CompileError:
+        return CompileError(
+            f"{self._role} writes to an argument that shares memory with another argument, or with "
+            "an array from outside it",
+            "pass a copy of it",
+            (written.written_at,) if written.written_at else (),
+        )
 
 
 @dataclass
@@ -186,21 +197,25 @@ def outline_values(
         )
         copies.note(given.arrays, made.arrays)
         results = call(inner, copies.of(others))
-        copies.check()
     region.closed = True
     if not region.reachable:
         with b.at(region.block):
             b.op("scf.yield")
         b.splice(region.block, values)
         raise Unreachable
-    if any(
-        not isinstance(slot, Storage) or state.time > region.start
+    # Leaving the region has undone its changes. So it has, in effect, had copies of the objects.
+    private = set(objects.slots_of_objects([others]))
+    changed = [
+        slot
         for slot, state in changes.items()
-    ):
+        if slot not in private and not (isinstance(slot, Storage) and state.time <= region.start)
+    ]
+    if changed:
         raise CompileError(
-            f"{role} changes a variable or an array from outside it",
-            "pass the array as an argument, or write to a copy; return more results instead",
+            f"{role} changes a variable, an array or an object from outside it",
+            "pass it as an argument, so that the function gets a copy; return more results instead",
         )
+    copies.check()
     function, captured = _lift(region.block, results, shared)
     return function, values, captured
 
@@ -270,6 +285,7 @@ def _seed(given: Any, like: ir.Value, what: str) -> ir.Value:
 def seeds_for(given: Any, model: Any, what: str) -> list[ir.Value]:
     """A tangent or a cotangent for each differentiable leaf of `model`."""
     found = []
+    given, model = objects.opened(given), objects.opened(model)
 
     def visit(leaf: Any, seed: Any) -> None:
         if merged_values.tensor_list_of([leaf]) or isinstance(leaf, Optional):

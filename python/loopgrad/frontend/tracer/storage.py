@@ -15,7 +15,7 @@ from mlir import ir
 
 from loopgrad.dtypes import BOOL, DType
 from loopgrad.errors import CompileError, Span
-from loopgrad.frontend.tracer.trace import Origins, current, refuse
+from loopgrad.frontend.tracer.trace import Origins, current, prefer_static, refuse
 from loopgrad.ir import control, tensor
 from loopgrad.ir.types import element_of, shape_of
 
@@ -196,6 +196,12 @@ class AliasToken(Storage):
         super().__init__(current().b.constant(False, BOOL), BOOL, outermost=True)
         self.origins = origins
         """What would have to be known when compiling for the list to stay a Python list."""
+        self.holds_objects = False
+
+    def invalidate(self, written_at: Span | None) -> None:
+        if self.holds_objects:  # They are meant to be changed, which a Python list allows.
+            prefer_static(self.origins)
+        super().invalidate(written_at)
 
     def refuse(self, message: str, hint: str) -> NoReturn:
         refuse(self.origins, message, hint)

@@ -21,6 +21,7 @@ from loopgrad.frontend.tracer.abstract_values import (
 )
 from loopgrad.frontend.tracer.conversions import check_not_rounded, to_ir
 from loopgrad.frontend.tracer.merged_values import TensorList
+from loopgrad.frontend.tracer.objects import Object
 from loopgrad.frontend.tracer.storage import AliasToken, Storage
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Traced, new_array
@@ -104,10 +105,12 @@ def seal(container: Any, token: AliasToken) -> None:
 
     def refuse_change() -> NoReturn:
         token.refuse(
-            "this changes a list or dict that is an item of a list that a run-time loop builds",
+            "this changes a list, dict or object that is an item of a list that a run-time loop "
+            "builds",
             "append a copy of it, or keep the table in an array",
         )
 
+    token.holds_objects |= isinstance(container, Object)
     slot, loops = current().container(container), current().loop_starts()
     for each in (slot, *slot.may_alias):
         each.refusal = each.refusal or refuse_change

@@ -83,7 +83,7 @@ class Slot(Protocol):
 
 
 class Container:
-    """The slot of a list or a dict."""
+    """The slot of a list or a dict. An object has one too, which only tracks its aliases."""
 
     def __init__(self, target: Any, birth: int, region: Region | None, key: Hashable) -> None:
         self.target, self.birth, self.region = target, birth, region
@@ -92,6 +92,8 @@ class Container:
         self.last_read = self.last_write = -1
         self.refusal: Callable[[], NoReturn] | None = None
         """If the container cannot be changed, this raises the error that says why."""
+        self.remedy: Origins = None
+        """What would spare the container its aliases, if it were static."""
         self._may_alias: dict[Container, None] = {}
 
     @property
@@ -191,6 +193,12 @@ class Trace:
         """Whether an exception's text is being made, which may leave run-time values out."""
         self.call: Callable[[Any, Sequence[Any], dict[str, Any]], Any]
         """Traces a call of anything callable."""
+        self.special_method: Callable[..., Any]
+        """Traces one of an object's special methods, or returns NotImplemented."""
+        self.object_kinds: dict[type, Any] = {}
+        """For each of the user's classes, the class of its traced instances."""
+        self.objects_made: dict[Hashable, list[Region | None]] = {}
+        """For each place in the program, the region of each object that it has made."""
         self._clock = itertools.count(1)
         self._containers: dict[int, Container] = {}
         self._slots: dict[Hashable, tuple[Any, Region | None]] = {}
@@ -302,9 +310,9 @@ class Trace:
     def innermost(self) -> Region | None:
         return self.regions[-1] if self.regions else None
 
-    def announce(self, key: Hashable, slot: Slot) -> None:
-        """Record the slot that a place in the program has just made."""
-        self._slots[key] = slot, self.innermost
+    def announce(self, key: Hashable, slot: Slot, region: Region | None) -> None:
+        """Record the slot that a place in the program has made in a region."""
+        self._slots[key] = slot, region
 
     def slot_for(self, key: Hashable) -> Any:
         """The latest slot that a place in the program made, unless its region has ended."""
@@ -329,7 +337,7 @@ class Trace:
 
     def register(self, value: Any, trail: tuple[Any, ...] = ()) -> Any:
         """Mark the birth of the lists and dicts in a new value."""
-        if trees.is_container(value) and id(value) not in self._containers:
+        if id(value) not in self._containers and trees.is_container(value):
             if not isinstance(value, tuple):
                 self.container(value, trail)
             for key in trees.keys(value):
@@ -340,22 +348,26 @@ class Trace:
         """Call before reading a list or a dict."""
         slot = self.container(target)
         if slot in self.stale:
-            raise stale_container()
+            raise stale_container(slot)
         slot.last_read = self.tick()
         if self.is_early:
             self.read_early.append(slot)
 
     def mutate(self, target: Any) -> None:
         """Call before changing a list or a dict."""
+        self.record(self.note_change(target))
+
+    def note_change(self, target: Any) -> Container:
+        """Check that a container or an object can be changed, and make its aliases stale."""
         slot = self.container(target)
         if slot.refusal:
             slot.refusal()
         for alias in slot.may_alias:
             self.stale.add(alias)
             if any(alias.birth < start < alias.last_read for start in self.loop_starts()):
-                raise stale_container()
+                raise stale_container(alias)
         slot.last_write = self.tick()
-        self.record(slot)
+        return slot
 
 
 def too_large() -> CompileError:
@@ -365,7 +377,15 @@ def too_large() -> CompileError:
     )
 
 
-def stale_container() -> CompileError:
+def stale_container(slot: Container) -> CompileError:
+    if slot.remedy:
+        error = CompileError(
+            "this object may be the same as another, depending on the path taken at run time",
+            "make all such objects before the loop or branch, or bind the name to a copy",
+            tuple(current().spans),
+        )
+        prefer_static(slot.remedy, error)
+        return error
     return CompileError(
         "this list or dict may be the same object as another that is changed, depending on the "
         "path taken at run time",

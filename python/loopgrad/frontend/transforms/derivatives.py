@@ -24,7 +24,7 @@ from loopgrad.frontend.tracer.outlining import (
     unflatten,
 )
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.transforms import conjugation
+from loopgrad.frontend.transforms import conjugation, object_arguments
 from loopgrad.frontend.transforms.argnums import Chosen
 from loopgrad.frontend.transforms.tangents import tangent_of
 from loopgrad.ir import marks, tensor, walk
@@ -33,16 +33,24 @@ from loopgrad.ir.types import info, integer_attr, shape_of
 
 
 def outline_floats(
-    call: Callable[[Any, Any], Any], inputs: Any, others: Any, has_aux: bool
+    function: Any, call: Callable[[Any, Any], Any], inputs: Any, others: Any, has_aux: bool
 ) -> Outlined:
+    """Outline `call`, which calls the user's `function`, to differentiate it by `inputs`."""
+    inputs, constants = object_arguments.split(inputs)
+
+    def with_constants(floats: Any, rest: Any) -> Any:
+        return call(object_arguments.joined(floats, rest[1]), rest[0])
+
     values = flatten(aval_of(inputs, "an argument to differentiate by"), inputs)
     if not values or not all(info(value).is_differentiable for value in values):
         raise CompileError(
             "an argument to differentiate by must hold floating-point numbers, and nothing else",
-            "pass floats such as `1.0` and float arrays, alone or in tuples, named tuples, lists "
-            "and dicts; or choose other arguments with `argnums`",
+            "pass floats such as `1.0` and float arrays, alone or in tuples, named tuples, lists, "
+            "dicts and objects; or choose other arguments with `argnums`",
         )
-    return outline(call, inputs, others, role="a function that is differentiated", has_aux=has_aux)
+    others = others, constants, object_arguments.owners_of(function)
+    role = "a function that is differentiated"
+    return outline(with_constants, inputs, others, role=role, has_aux=has_aux)
 
 
 def _derivative_op(
@@ -61,7 +69,7 @@ def _derivative_op(
 def _gradient(program: staging.Gradient, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     chosen = Chosen(program.argnums, args, kwargs)
     call = functools.partial(chosen.call, program.function)
-    outlined = outline_floats(call, chosen.values, chosen.others, program.has_aux)
+    outlined = outline_floats(program.function, call, chosen.values, chosen.others, program.has_aux)
     aval = outlined.output_aval.parts[0]
     is_scalar = isinstance(aval, AbstractScalar) or (
         isinstance(aval, AbstractArray) and not aval.shape
@@ -92,7 +100,11 @@ def _gradient(program: staging.Gradient, args: Sequence[Any], kwargs: dict[str, 
 
 def _outline_all(program: staging.Jvp | staging.Vjp, primals: Any) -> Outlined:
     outlined = outline_floats(
-        lambda xs, _: current().call(program.function, xs, {}), tuple(primals), (), program.has_aux
+        program.function,
+        lambda xs, _: current().call(program.function, xs, {}),
+        tuple(primals),
+        (),
+        program.has_aux,
     )
     if not outlined.floats:
         raise CompileError(

@@ -8,14 +8,17 @@ import numpy as np
 
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library.native import materialize
+from loopgrad.frontend.tracer.objects import Object
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, is_scalar
 from loopgrad.support import trees
 
 
 def fixed(value: Any, what: str) -> Any:
-    """Materialize a value, and turn a tensor list into an ordinary list."""
+    """Materialize a value, turn a tensor list into an ordinary list, and an object into a tree."""
     value = materialize(value, what)
+    if isinstance(value, Object) and not trees.is_container(value):
+        return value.snapshot()
     return list(value) if isinstance(value, GrownList) else value
 
 

@@ -137,8 +137,10 @@ def _jacobian(program: Jacobian, args: Sequence[Any], kwargs: dict[str, Any]) ->
         return fixed_tree(found, "the result")
 
     inputs = fixed_tree(chosen.values, "an argument")
-    outlined = derivatives.outline_floats(call, inputs, chosen.others, program.has_aux)
-    value = outlined.output[0]
+    outlined = derivatives.outline_floats(
+        program.function, call, inputs, chosen.others, program.has_aux
+    )
+    value, inputs = outlined.output[0], outlined.inputs
     kinds = {dtype_of(leaf).kind for leaf in trees.leaves(value) if is_numeric(leaf)}
     if not kinds or not kinds <= {"f", "c"}:
         raise CompileError(

@@ -15,6 +15,7 @@ from loopgrad.frontend.tracer import abstract_values, constants, merged_values
 from loopgrad.frontend.tracer.abstract_values import AbstractArray, AbstractScalar
 from loopgrad.frontend.tracer.complex_values import is_complex, split
 from loopgrad.frontend.tracer.conversions import to_ir
+from loopgrad.frontend.tracer.objects import as_tree
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, dtype_of, is_scalar, new_array, python_type
 from loopgrad.ir import generic, tensor
@@ -40,6 +41,7 @@ def map_tree(function: Callable[[Any], Any], value: Any) -> Any:
     """A new tree, with `function` of each leaf."""
     if isinstance(value, list | dict):
         current().look_at(value)
+    value = as_tree(value)
     if not _is_tree(value):
         return (
             current().register(list(value))

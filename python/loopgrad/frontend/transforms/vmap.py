@@ -15,6 +15,7 @@ from loopgrad.frontend.tracer import abstract_values
 from loopgrad.frontend.tracer.complex_values import is_complex, join, map_parts
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.dispatch import traces
+from loopgrad.frontend.tracer.objects import Object, reachable
 from loopgrad.frontend.tracer.outlining import aval_of, outline, unflatten
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, Scalar, element_type, is_scalar, new_array
@@ -50,6 +51,21 @@ def _with_axes(visit: Callable[[Any, Any, str], Any], tree: Any, axes: Any, plac
         for k in keys
     ]
     return current().register(trees.build(type(tree), keys, children))
+
+
+def _axes_of_objects(tree: Any, axes: Any, in_object: bool = False) -> Any:
+    """Axes that are nested as `tree` is. One axis for a whole object is only for its arrays."""
+    if axes is None or not (in_object or any(isinstance(x, Object) for x in reachable([tree]))):
+        return axes
+    if not trees.is_container(tree := fixed(tree, "an argument")):
+        return axes if not in_object or (isinstance(tree, Array) and tree.ndim) else None
+    keys = trees.keys(tree)
+    if not trees.is_container(axes):
+        in_object |= isinstance(tree, Object)
+        return {k: _axes_of_objects(tree[k], axes, in_object) for k in keys}
+    if set(keys) != set(trees.keys(axes)):
+        return axes
+    return {k: _axes_of_objects(tree[k], axes[k]) for k in keys}
 
 
 def _axis(axis: int, rank: int, name: str, place: str) -> int:
@@ -116,12 +132,13 @@ def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
             "arguments",
             "give an axis or None for each; keyword arguments are always mapped along axis 0",
         )
+    in_axes, keyword_axes = _axes_of_objects(tuple(args), in_axes), _axes_of_objects(kwargs, 0)
     stacks: dict[str, ir.Value] = {}
     types: dict[str, DType] = {}
 
     def arguments(visit: Callable[[Any, int, str], Any], given: Any) -> tuple[Any, Any]:
         return _with_axes(visit, given[0], in_axes, "args"), _with_axes(
-            visit, given[1], 0, "kwargs"
+            visit, given[1], keyword_axes, "kwargs"
         )
 
     def note(leaf: Any, axis: int, place: str) -> None:

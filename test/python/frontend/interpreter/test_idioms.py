@@ -1,6 +1,5 @@
 """What authors of solvers and simulations write without thinking."""
 
-import dataclasses
 import enum
 import itertools
 
@@ -147,15 +146,14 @@ def test_bincount_does_not_broadcast_weights():
         lg.jit(np.bincount)(np.arange(3), np.ones(1))
 
 
-@dataclasses.dataclass
-class State:
-    x: np.ndarray
+class State(list):
+    pass
 
 
 @pytest.mark.parametrize(
     ("program", "hint"),
     [
-        (lambda x: State(x).x, "NamedTuple"),
+        (lambda x: State(x).x, "make the object outside"),
         (lambda x: x + np.random.normal(), "draw the numbers outside"),
         (lambda x: x.shpe, "did you mean `shape`"),
         (lambda x: x.shape(), r"without `\(\)`"),

@@ -179,7 +179,7 @@ def test_a_refusal_shows_the_calls_that_lead_to_it():
 def test_unsupported_arguments_and_results():
     cyclic = []
     cyclic.append(cyclic)
-    for argument in (np.ones(2, object), np.ma.ones(2), cyclic, object()):
+    for argument in (np.ones(2, object), np.ma.ones(2), cyclic):
         with pytest.raises(lg.CompileError, match="Hint"):
             lg.jit(lambda x: x)(argument)
 
