@@ -15,6 +15,7 @@ from loopgrad.ir.types import info, is_tensor, scalar_type, segments
 from loopgrad.runtime.foreign import Site
 
 NAME = "diff.foreign"
+_STRICT = "diff.strict"
 
 Effect = Literal["pure", "state", "output"]
 
@@ -29,10 +30,12 @@ def call(
     config: Sequence[Any] = (),
     effect: Effect = "pure",
     refusal: str | None = None,
+    strict: bool = False,
 ) -> list[ir.Value]:
     """Returns the new content of each of `outs`, and then the scalars.
 
-    `refusal` is the error for a derivative: a message, and a hint on its last line.
+    `refusal` is the error for a derivative: a message, and a hint on its last line. With
+    `strict`, any input that has a derivative raises it, even if the results are integers.
     """
     attributes = {"target": ir.StringAttr.get(target), **segments(inputs, outs)}
     if config:
@@ -41,6 +44,8 @@ def call(
         attributes["effect"] = enums.attribute("diff.effect", effect)
     if refusal is not None:
         attributes["refusal"] = ir.StringAttr.get(refusal)
+    if strict:
+        attributes[_STRICT] = ir.UnitAttr.get()
     types = [*walk.types(outs), *map(scalar_type, scalars)]
     return walk.results(b.op(NAME, [*inputs, *outs], types, attributes))
 
@@ -57,6 +62,10 @@ def scalar_results(op: ir.Operation) -> list[ir.Value]:
 
 def has_effect(op: ir.Operation) -> bool:
     return op.name == NAME and "effect" in op.attributes
+
+
+def is_strict(op: ir.Operation) -> bool:
+    return _STRICT in op.attributes
 
 
 def is_output(op: ir.Operation) -> bool:

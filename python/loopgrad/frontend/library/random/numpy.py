@@ -1,0 +1,3 @@
+"""Importing this adds all of `np.random` to the tables."""
+
+from loopgrad.frontend.library.random import distributions, seeding, selections  # noqa: F401
