@@ -236,7 +236,9 @@ def test_one_generator_under_two_names():
 def test_a_gradient_advances_its_generator_once():
     def by_seed(rng):
         start = copy.deepcopy(rng)
-        moved = [walk(PARAMS + np.eye(2)[0] * step, copy.deepcopy(start), 20) for step in (1e-6, -1e-6)]
+        moved = [
+            walk(PARAMS + np.eye(2)[0] * step, copy.deepcopy(start), 20) for step in (1e-6, -1e-6)
+        ]
         return walk(PARAMS, rng, 20), (moved[0] - moved[1]) / 2e-6
 
     ours, theirs = np.random.default_rng(5), np.random.default_rng(5)

@@ -1,0 +1,1 @@
+"""The Fourier transforms of NumPy and SciPy, on the op `diff.fft`."""
