@@ -28,6 +28,11 @@ def test_heat():
     assert example("heat")["fit"](0.11) == pytest.approx(0.11)
 
 
+@pytest.mark.slow
+def test_vortices():
+    assert example("vortices")["fit"](0.02) == pytest.approx(0.02)
+
+
 def test_alignment():
     signal = np.arange(5.0)
     matches = example("alignment")["align"](signal, np.repeat(signal, 2))

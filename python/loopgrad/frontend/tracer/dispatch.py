@@ -48,6 +48,10 @@ DEFERRED = {
     "cmath": "loopgrad.frontend.library.complex_numbers.python",
     "scipy.optimize": "loopgrad.frontend.library.scipy.optimize",
     "scipy.stats": "loopgrad.frontend.library.scipy.stats",
+    "numpy.fft": "loopgrad.frontend.library.fourier.numpy",
+    "numpy.random": "loopgrad.frontend.library.random.numpy",
+    "scipy.fft": "loopgrad.frontend.library.fourier.scipy",
+    "scipy.fftpack": "loopgrad.frontend.library.fourier.fftpack",
     "scipy.special": "loopgrad.frontend.library.scipy.special",
 }
 """For a library's module, ours that adds its functions to the tables when it is imported."""

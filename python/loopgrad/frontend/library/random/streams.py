@@ -63,6 +63,11 @@ class Stream:
 
 
 def is_legacy(stream: Stream) -> bool:
+    if not isinstance(stream, Stream):
+        raise CompileError(
+            "this generator is not supported in compiled code",
+            "draw the numbers outside, and pass them in as an array",
+        )
     return stream._kind is np.random.RandomState
 
 
