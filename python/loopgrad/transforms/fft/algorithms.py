@@ -42,7 +42,9 @@ def _stockham_pass(b: Builder, x: Complex, done: int, radix: int) -> Complex:
     outer, n, inner = _shape(b, x)
     row = b.index.mul(n // (done * radix), inner)
     x = tensors.reshape(b, x, [outer, done, radix, row])
-    sources = [(x, (dim(0), dim(1), Expr((), j), dim(2))) for j in range(radix)]
+    sources: list[tensors.Source] = [
+        (x, (dim(0), dim(1), Expr((), j), dim(2))) for j in range(radix)
+    ]
     if done > 1:
         twiddles = tensors.table(b, roots(np.outer(range(1, radix), range(done)), done * radix), x)
         sources += [(twiddles, (Expr((), j), dim(1))) for j in range(radix - 1)]

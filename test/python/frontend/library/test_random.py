@@ -1,6 +1,5 @@
 """`np.random` gives NumPy's own stream."""
 
-
 import numpy as np
 import pytest
 

@@ -70,7 +70,9 @@ for _engine in generators.ENGINES:
 
 @provides(np.random.Generator, fold=False)
 def _generator(bit_generator: Any) -> Stream:
-    if not isinstance(bit_generator, np.random.BitGenerator):
+    if not (
+        isinstance(bit_generator, Stream) and bit_generator._kind.__name__ in generators.ENGINES
+    ):
         raise CompileError("a Generator needs a bit generator", "use `np.random.default_rng(seed)`")
     return Stream(np.random.Generator, bit_generator._engine, bit_generator._storage)
 

@@ -34,8 +34,8 @@ def _between(self: Stream, low: Any, last: Any, extents: Sequence[Index], elemen
         require(bound, ValueError, f"{name} is out of bounds for {element.name}")
     if element.bits < 32:  # NumPy cuts several of these from each 32 bits.
         name = "randint" if is_legacy(self) else "integers"
-        bounds = {"low": low, "high": last + 1}
-        return by_method(self, name, bounds, extents, element, dtype=element.name)
+        given = {"low": low, "high": last + 1}
+        return by_method(self, name, given, extents, element, dtype=element.name)
     bounds = [wrapped(x) if isinstance(x, int) else x for x in (low, last - low)]
     loop = "masked" if is_legacy(self) else "bounded"
     found = natively(self, "integers", loop, "bounded_uint64_fill", bounds, extents, I64)
@@ -83,7 +83,7 @@ def _probabilities(p: Any, count: Any) -> Any:
 def _population(a: Any, axis: Any) -> tuple[Any, Any, int]:
     """The array to take from (None for a range), its length, and the axis."""
     if np.ndim(a) == 0:
-        return None, a[()] if isinstance(a, Array) else a, 0
+        return None, asarray(a)[()] if isinstance(a, Array) else a, 0
     axis = axis_of(axis, (a := asarray(a)).ndim)
     return a, a.shape[axis], axis
 
@@ -106,7 +106,7 @@ def _choice(
     weights = {} if p is None else {"p": _probabilities(p, count)}
     if not replace:
         options = {"replace": False, **({} if is_legacy(self) else {"shuffle": bool(shuffle)})}
-        places = by_method(self, "choice", {"a": count, **weights}, extents, I64, **options)
+        places = by_method(self, "choice", {"a": count, **weights}, extents, I64, (), **options)
     elif weights:
         sums = spread(np.cumsum(weights["p"]), weights["p"].extents, F64)
         places = natively(self, "choice", "weighted", None, [sums], extents, I64)
