@@ -28,6 +28,8 @@ class Pair(NamedTuple):
 UFUNCS: dict[str, Callable[..., Any]] = {}
 """For each ufunc's name, a function of pairs. It gives a pair, or a real or boolean term."""
 
+_HUGE = 1e37
+"""Stands for infinity where the result has a finite limit."""
 _MAX_MULTIPLIED = 99
 """NumPy computes powers with integer exponents up to this size by repeated multiplication."""
 
@@ -150,7 +152,7 @@ def _square(z: Pair) -> Pair:
 def _divide(z: Pair, w: Pair) -> Pair:
     """Smith's method, which divides by the larger part first and so does not overflow."""
     if _is_known(w.y, 0):
-        slope, scale = _sign(w.x) * w.y, 1 / w.x
+        slope, scale = _sign(w.x) * w.y, 1 / (w.x + 0)
         return Pair((z.x + z.y * slope) * scale, (z.y - z.x * slope) * scale)
     is_wide = w.x.call("absf") >= w.y.call("absf")
     larger, smaller = _choose(is_wide, w, Pair(w.y, w.x))
@@ -179,8 +181,9 @@ def _absolute(z: Pair) -> Term:
 def _direction(z: Pair) -> Pair:
     size = _absolute(z)
     size = size.equals(0).choose(math.inf, size)
-    x, y = (part.apply(scalar.isinf).choose(_sign(part), part / size) for part in z)
-    return Pair(x, y)
+    is_wide, is_tall = (part.apply(scalar.isinf) for part in z)
+    x = (is_wide & ~is_tall).choose(_sign(z.x), z.x / size)
+    return Pair(x, (is_tall & ~is_wide).choose(_sign(z.y), z.y / size))
 
 
 @_ufunc("sqrt")
@@ -188,7 +191,8 @@ def _sqrt(z: Pair) -> Pair:
     is_zero, is_tall = _is_zero(z), z.y.apply(scalar.isinf)
     larger = (_mirrored(z.x) * 0.5 + _absolute(z) * 0.5).call("sqrt")
     ratio = z.y / is_zero.choose(1, larger * 2)
-    found = _choose(z.x >= 0, Pair(larger, ratio), Pair(ratio * _sign(z.y), larger * _sign(z.y)))
+    left = _scaled(Pair(ratio, larger), _sign(z.y))
+    found = _choose(_sign(z.x) > 0, Pair(larger, ratio), left)
     return _choose(is_tall, Pair(z.x.like(math.inf), z.y), found)
 
 
@@ -267,6 +271,7 @@ def power(z: Pair, w: Pair, *, is_whole: bool = False) -> Pair:
     found = _exp(_multiply(w, _log(_choose(is_zero, one, z))))
     at_zero = _choose(w.x > 0, _constant(z, 0), _constant(z, math.nan, math.nan))
     found = _choose(is_zero, at_zero, found)
+    found = _choose(_is_zero(w) & ~_isfinite(z), one, found)
     if is_constant or ((z.x.b.known(z.x.value) or z.y.b.known(z.y.value)) and not is_whole):
         return found
     # At zero, multiplying gives the derivatives by the base, and the exponent has none.
@@ -331,9 +336,12 @@ def _arccosh(z: Pair) -> Pair:
 
 @_ufunc("arctanh")
 def _arctanh(z: Pair) -> Pair:
+    z = Pair(*(part.apply(scalar.isinf).choose(_sign(part) * _HUGE, part) for part in z))
     x = _mirrored(z.x)
     distance = _absolute(Pair(1 - x, z.y))
-    real = (x / distance * 4 / distance).call("log1p") * _sign(z.x) * 0.25
+    # With `q = |1 + z| / |1 - z|`, this is `q - 1`. No square of the distance can vanish in it.
+    excess = x / (_absolute(Pair(x + 1, z.y)) + distance) * 4 / distance
+    real = excess.call("log1p") * _sign(z.x) * 0.5
     return Pair(real, (z.y * 2).call("atan2", (1 - x) * (x + 1) - z.y * z.y) * 0.5)
 
 
