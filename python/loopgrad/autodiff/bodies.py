@@ -8,7 +8,7 @@ from mlir import ir
 
 from loopgrad.autodiff import rules
 from loopgrad.dtypes import F32
-from loopgrad.ir import affine, generic, walk
+from loopgrad.ir import affine, generic, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of
 from loopgrad.ops import elementwise
@@ -40,11 +40,24 @@ def scalar_tangent(b: Builder, op: ir.Operation, tangents: Values, primal: Value
     return b.constant(0, element) if total is None else b.convert(total, element)
 
 
+def _is_constant_expression(value: ir.Value) -> bool:
+    """Whether it is computed from constants alone. CSE makes a body capture such values."""
+    seen, pending = {value}, [value]
+    while pending:
+        op = walk.definer(pending.pop())
+        if op is None or not traits.is_arithmetic(op.name):
+            return False
+        pending += (new := set(walk.operands(op)) - seen)
+        seen |= new
+    return True
+
+
 class Point:
     """A generic, prepared for building its derivatives over the same iteration space."""
 
     def __init__(self, b: Builder, op: ir.Operation) -> None:
-        assert not generic.captured_scalars(b, walk.body(op)), "only inputs get derivatives"
+        captured = generic.captured_scalars(b, walk.body(op))
+        assert all(map(_is_constant_expression, captured)), "only inputs get derivatives"
         self.b = b
         self.parsed = generic.parse(b, op)
         self.work = self.parsed.generic

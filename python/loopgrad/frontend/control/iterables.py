@@ -18,7 +18,7 @@ from loopgrad.frontend.control.references import for_each_object
 from loopgrad.frontend.syntax.frames import Cell
 from loopgrad.frontend.tracer import merged_values, scalars
 from loopgrad.frontend.tracer.conversions import to_index
-from loopgrad.frontend.tracer.dispatch import METHODS, method
+from loopgrad.frontend.tracer.dispatch import method
 from loopgrad.frontend.tracer.objects import Reference
 from loopgrad.frontend.tracer.trace import MAX_UNROLL, CannotUnroll, Origins, current, refuse
 from loopgrad.frontend.tracer.values import (
@@ -232,9 +232,9 @@ def _origins_of(length: Index) -> Origins:
     return frozenset() if isinstance(length, int) else None
 
 
-def _from_array(array: Array) -> IndexedIterable:
+def _from_array(array: Any) -> IndexedIterable:
     def at(number: Index, _: Origins) -> Any:
-        return METHODS["__getitem__"](array, from_index(number))
+        return array[from_index(number)]
 
     return IndexedIterable(array.extents[0], at, _origins_of(array.extents[0]))
 

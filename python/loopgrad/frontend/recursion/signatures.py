@@ -40,7 +40,7 @@ class AbstractSlice:
 
 
 def _window(array: Any) -> tensor.Window | None:
-    if not isinstance(array, Array) or len(array.steps) > 1:
+    if not isinstance(array, Array) or array.element.is_complex or len(array.steps) > 1:
         return None
     if not array.steps:
         return tensor.whole(array.extents)
