@@ -16,6 +16,7 @@ from loopgrad.api.core import (
 )
 from loopgrad.api.custom_rules import custom_jvp, custom_vjp
 from loopgrad.api.devices import to_device
+from loopgrad.api.interop import to_jax, to_torch
 from loopgrad.api.models import from_onnx, replace_operator
 from loopgrad.api.solvers import custom_linear_solve, custom_root, fixed_point, reversible
 from loopgrad.api.taylor import taylor
@@ -77,6 +78,8 @@ __all__ = [
     "stop_gradient",
     "taylor",
     "to_device",
+    "to_jax",
+    "to_torch",
     "tune",
     "unpin",
     "value_and_grad",
