@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from mlir import ir
 
 from loopgrad.dtypes import F32, F64, INDEX
-from loopgrad.ir import memref, traits, walk
+from loopgrad.ir import control, memref, traits, walk
 from loopgrad.ir.generic import Input
-from loopgrad.ir.index import static
+from loopgrad.ir.index import dynamic, static
 from loopgrad.ir.sched.kernel import Kernel, reduction_kind
 from loopgrad.ir.types import Shape, element_of, info
 
@@ -67,6 +67,9 @@ class KernelShape:
     product: tuple[int, ...] = ()
     """If its only reduction is an f32 sum of the product of two inputs: their numbers, and then
     1 if the kernel does nothing else."""
+    is_open_ended: bool = False
+    """Whether it has dynamic extents that no loop computes. Those are sizes of the data, which may
+    be anything, whereas the others mostly belong to the small steps of a loop."""
 
     def size(self, dimensions: Iterable[int]) -> int:
         extents = self.typical or self.extents
@@ -140,6 +143,21 @@ def _product(kernel: Kernel) -> tuple[int, ...]:
     return (*map(numbers.index, factors), int(is_only_product))
 
 
+def _is_invariant(extent: ir.Value) -> bool:
+    """Whether an extent is the same in every iteration of the loops around it."""
+    around = walk.enclosing(walk.terminator(walk.block_of(extent)))
+    if not any(op.name in control.LOOPS for op in around):
+        return True
+    op = walk.definer(extent)
+    if op is not None and op.name == "memref.dim":
+        return True  # A loop's buffers seldom change their size.
+    return (
+        op is not None
+        and traits.is_arithmetic(op.name)
+        and all(map(_is_invariant, walk.operands(op)))
+    )
+
+
 def shape_of_kernel(kernel: Kernel, outputs: list[ir.Value]) -> KernelShape:
     extents = static(kernel.extents)
     targets = [(value, access) for value, (_, access) in zip(outputs, kernel.outputs, strict=True)]
@@ -158,6 +176,14 @@ def shape_of_kernel(kernel: Kernel, outputs: list[ir.Value]) -> KernelShape:
         if element != INDEX:
             widths.append(element.itemsize)
     counts, product = (work[1], work[0], sums), _product(kernel) if sums else ()
+    sizes = dynamic(kernel.extents)
     return KernelShape(
-        extents, kernel.rank, operands, max([4, *widths]), *counts, is_costly, product=product
+        extents,
+        kernel.rank,
+        operands,
+        max([4, *widths]),
+        *counts,
+        is_costly,
+        product=product,
+        is_open_ended=bool(sizes) and all(map(_is_invariant, sizes)),
     )

@@ -23,7 +23,8 @@ def _integer(value: Any, least: int = 0) -> int:
 
 
 def shape_to_text(shape: KernelShape) -> str:
-    entries = {name: x for name, x in asdict(shape).items() if x or name != "product"}
+    optional = "product", "is_open_ended"
+    entries = {name: x for name, x in asdict(shape).items() if x or name not in optional}
     return json.dumps(entries, separators=(",", ":"))
 
 
@@ -51,6 +52,7 @@ def shape_from_text(text: str) -> KernelShape:
             bool(found["is_costly"]),
             tuple(_integer(n, 1) for n in found["typical"]),
             tuple(map(_integer, found.get("product", ()))),
+            bool(found.get("is_open_ended")),
         )
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"it is not a kernel's shape ({error})") from None

@@ -135,5 +135,5 @@ def wrap(function: Any, operation: Operation) -> Callable[..., Any]:
         return fill(call.result, found)
 
     functools.update_wrapper(apply, function, updated=())
-    made: Callable[..., Any] = torch.compiler.allow_in_graph(apply)
+    made: Callable[..., Any] = torch._dynamo.nonstrict_trace(apply)
     return made

@@ -60,7 +60,7 @@ def test_a_transformation(transform):
 
 
 def test_a_reverse_mode_rule_and_64_bits():
-    function = lg.to_jax(lambda x: lg.clip_gradient(x, -1.0, 1.0) * 5 + x * 1e-12)
+    function = lg.to_jax(lambda x: lg.clip_gradient(x, norm=1.0) * 5 + x * 1e-12)
     with jax.enable_x64():
         assert jax.jit(jax.grad(function))(2.0) == 1 + 1e-12
 

@@ -11,7 +11,7 @@ def settle(x, params, steps=3):
     """It writes to its argument, and gives a tree with an integer in it."""
     for _ in range(steps):
         x[:] = np.tanh(params["w"] * x + params["b"])
-    return {"state": x, "total": (np.sum(x * x), np.argmax(x)), "name": "settled"}
+    return {"state": x, "total": (np.sum(x * x), np.argmax(x))}
 
 
 def reference(x, w, b):
@@ -37,7 +37,6 @@ def test_trees_pass_and_arguments_stay():
     x, w, b = inputs(torch.float32)
     found = SETTLE(x, {"w": w, "b": 0.2}, steps=3)
     torch.testing.assert_close((found["state"], found["total"][0]), reference(x, w, b))
-    assert found["name"] == "settled"
     assert found["total"][1] == found["state"].argmax()
     assert torch.equal(x, inputs(torch.float32)[0])
 

@@ -17,6 +17,7 @@ from loopgrad.ir.types import element_of, info, integer_attr, scalar_type
 from loopgrad.schedule.plan import from_attribute
 from loopgrad.schedule.shape import strides_of, transposed_dimension
 from loopgrad.targets.cpu.passes import summation
+from loopgrad.targets.cpu.plans.meaning import MAX_PARTS
 
 _Point = dict[int, Index]
 _Box = dict[int, tuple[Index, Index]]
@@ -52,6 +53,7 @@ class _Nest:
         self.kinds = [kernel.reduction_kind(each) for each in self.sums]
         self.inputs = dict(zip(walk.arguments(self.work.block), self.work.inputs, strict=True))
         self.staged: dict[ir.Value, _Staged] = {}
+        self.tiles: list[Index] = list(self.plan.tiles)
 
     # Loops.
 
@@ -113,9 +115,10 @@ class _Nest:
         return size > 0 and not (isinstance(extent, int) and extent <= size)
 
     def _tile_at(self, d: int, start: Index) -> tuple[Index, Index]:
-        size, extent = self.plan.tiles[d], self.work.extents[d]
+        size, extent = self.tiles[d], self.work.extents[d]
         end = self.b.index.add(start, size)
-        divides = size == 1 or (isinstance(extent, int) and extent % size == 0)
+        is_known = isinstance(size, int) and isinstance(extent, int)
+        divides = is_(size, 1) or (is_known and extent % size == 0)
         return start, end if divides else self.b.index.min(end, extent)
 
     def _tiles(self, dimensions: Sequence[int], box: _Box, body: Callable[[_Box], None]) -> None:
@@ -134,7 +137,7 @@ class _Nest:
         self, dimensions: Sequence[int], box: _Box, body: Callable[[_Box, Index], None]
     ) -> None:
         """One parallel loop over the tiles of several dimensions. The body also gets its index."""
-        ix, sizes = self.b.index, self.plan.tiles
+        ix, sizes = self.b.index, self.tiles
         counts = [ix.ceil_divide(self.work.extents[d], sizes[d]) for d in dimensions]
 
         def task(number: Index, _: _Values) -> None:
@@ -324,9 +327,13 @@ class _Nest:
         """Threads share the tiles of a reduced dimension. Their parts are combined in order."""
         if any(self._is_tiled(k) for k in self.plan.order if k != d):
             raise InvalidIR(self.op, "a parallel reduced dimension must be the only tiled one")
-        count = self.b.index.ceil_divide(self.work.extents[d], self.plan.tiles[d])
+        ix, extent, tile = self.b.index, self.work.extents[d], self.plan.tiles[d]
+        if not isinstance(extent, int):
+            self.tiles[d] = ix.mul(ix.max(ix.ceil_divide(extent, tile * MAX_PARTS), 1), tile)
+        count = ix.ceil_divide(extent, self.tiles[d])
+        most = count if isinstance(count, int) else MAX_PARTS
         layout = self._vector_last(self.kept)
-        sizes = [count, *(self.work.extents[k] for k in layout)]
+        sizes = [most, *(self.work.extents[k] for k in layout)]
         parts = [
             self._stage([d, *layout], box, element_of(op.result), None, sizes) for op in self.sums
         ]
@@ -346,7 +353,7 @@ class _Nest:
                 return self._combine(totals, self._converted(found, wide=True))
 
             # Several chains keep the rounding error small where there are many parts.
-            chains = 8 if count > 64 else 1
+            chains = 8 if most > 64 else 1
             starts = self._converted(self._starts(at), wide=True)
             totals = self._loop("unrolled", (0, count), step, starts, unroll=chains)
             self._finish(at, self._converted(totals, wide=False))

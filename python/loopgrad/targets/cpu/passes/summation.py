@@ -51,7 +51,8 @@ def _span(work: Kernel, plan: Plan, d: int) -> int:
     extent = work.extents[d]
     if isinstance(extent, int):
         return min(extent, plan.tiles[d] or extent)
-    return plan.tiles[d] or _UNKNOWN_EXTENT
+    grows = d >= work.rank and d in plan.parallel
+    return _UNKNOWN_EXTENT if grows else plan.tiles[d] or _UNKNOWN_EXTENT
 
 
 def _shared_operands(work: Kernel) -> int:

@@ -8,6 +8,7 @@ import math
 from loopgrad.ir.index import ceil_div
 from loopgrad.schedule.plan import Plan
 from loopgrad.schedule.shape import KernelShape, Operand, transposed_dimension
+from loopgrad.targets.cpu.plans.meaning import MAX_PARTS
 from loopgrad.targets.cpu.target import Cpu
 
 # Independent sums that hide the latency of an addition, at two additions a cycle.
@@ -20,6 +21,7 @@ _STAGE_REUSE = 24
 _TRANSPOSED_OPS = 8
 # The cycles of work below which waking other threads costs more than it saves.
 PARALLEL_CYCLES = 8_000
+_TASK_CYCLES = 6_000  # The work of a task, where only the run knows how many there are.
 _BYTES_PER_CYCLE = 24  # To or from the second cache. A line is read before it is written.
 # The terms in one partial sum. Summing in two levels keeps the rounding error of a long sum small.
 SUM_BLOCK = 1 << 14
@@ -32,7 +34,7 @@ def lanes_for(shape: KernelShape, hardware: Cpu, d: int) -> int:
 
 
 def _can_stage(shape: KernelShape, operand: Operand) -> bool:
-    known = all(shape.extents[d] is not None for d in shape.reduced)
+    known = shape.is_open_ended or all(shape.extents[d] is not None for d in shape.reduced)
     return bool(shape.reduced) and shape.is_inner(operand) and known
 
 
@@ -233,6 +235,30 @@ class _Planner:
             elif not self.tiles[d]:
                 self.tiles[d] = self.group(d) * (64 if self.stage and d == self.rows else 1)
 
+    def _task_tile(self, d: int, cycles: float) -> int:
+        """The iterations of a dimension that are worth a task, if all of them take `cycles`."""
+        size = math.ceil(_TASK_CYCLES * self.shape.size([d]) / cycles)
+        return ceil_div(size, self.group(d)) * self.group(d)
+
+    def _share_open_sum(self, cycles: float) -> bool:
+        """Split a sum of run-time length, if it has few results. A short one is then one part."""
+        shape = self.shape
+        d = next((d for d in self.order[shape.rank :] if shape.extents[d] is None), None)
+        if d is None or None in shape.extents[: shape.rank]:
+            return False
+        if MAX_PARTS * shape.size(shape.kept) * shape.sums * shape.itemsize > _MAX_STAGED_BYTES:
+            return False
+        self.tiles[d], self.parallel = self._task_tile(d, cycles), [d]
+        return True
+
+    def _share_open_results(self, cycles: float) -> None:
+        """Tile a run-time extent so that a call has more than one task only if that pays."""
+        shape = self.shape
+        if (d := next((d for d in self.order[: shape.rank] if not shape.extents[d]), None)) is None:
+            return
+        if not any(self.tiles[k] for k in shape.reduced):
+            self.tiles[d], self.parallel = self._task_tile(d, cycles), [d]
+
     def choose_threads(self) -> None:
         shape = self.shape
         every = range(len(shape.extents))
@@ -254,9 +280,14 @@ class _Planner:
                 self.tiles[first] = ceil_div(size, self.group(first)) * self.group(first)
                 self.parallel = [first]
                 return
+        if shape.is_open_ended and not self.stage and (groups < 4 or not worthwhile):
+            if self._share_open_sum(cycles):
+                return
         if shape.reduced and not self.stage:
             self._tile_sums(SUM_BLOCK)
         if not worthwhile:
+            if shape.is_open_ended and self.threads > 1:
+                self._share_open_results(cycles)
             return
         # Every thread gets the same number of tasks, unless there is too little work for them all.
         tasks, wanted = 1, min(4 * self.threads, int(2 * cycles // PARALLEL_CYCLES))

@@ -10,6 +10,8 @@ from loopgrad.schedule.plan import Plan
 from loopgrad.schedule.shape import KernelShape
 
 _CACHE_LINE = 64
+MAX_PARTS = 32
+"""The most parts of a parallel sum of run-time length. Its tiles grow by multiples to keep to it."""
 
 
 def problem(plan: Plan, shape: KernelShape) -> str | None:
@@ -29,7 +31,7 @@ def problem(plan: Plan, shape: KernelShape) -> str | None:
                 return "a parallel reduced dimension must be the only tiled one"
             (d,) = split
             extent = shape.extents[d]
-            parts = extent and -(-extent // plan.tiles[d])
+            parts = MAX_PARTS if extent is None else -(-extent // plan.tiles[d])
         buffers += [[shape.itemsize, parts, *spans[: shape.rank]]] * shape.sums
     if any(None in sizes for sizes in buffers):
         return "what is staged, partial sums included, must have its run-time extents tiled"
