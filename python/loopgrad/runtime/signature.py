@@ -66,6 +66,11 @@ def _complex_port(pairs: Port) -> Port:
     return Port(next(each for each in COMPLEX if each.part == pairs.element), pairs.shape[:-1])
 
 
+def _fits(array: Any, shape: Sequence[int]) -> bool:
+    pairs = zip(shape, array.shape, strict=False)
+    return len(shape) == len(array.shape) and all(wanted in (-1, n) for wanted, n in pairs)
+
+
 def _is_fixed(value: Any, expected: Any) -> bool:
     return type(value) is type(expected) and repr(value) == repr(expected)
 
@@ -152,8 +157,9 @@ class Signature:
         if port.shape is None and (was_number or not _is_plain_array(value)):
             return self._number(value, name, dtype, exported if was_number else f"np.{dtype}")
         shape = list(port.shape or ())
-        if not _is_plain_array(value) or (value.dtype.name, [*value.shape]) != (dtype.name, shape):
-            raise TypeError(f"{name} must be an array of {dtype}{shape}, not {_shown(value)}")
+        if not (_is_plain_array(value) and value.dtype.name == dtype.name and _fits(value, shape)):
+            wanted = f"{dtype}{shape}".replace("-1", "?")
+            raise TypeError(f"{name} must be an array of {wanted}, not {_shown(value)}")
         return value
 
     def _number(self, value: Any, name: str, dtype: np.dtype[Any], exported: str) -> Any:
@@ -196,6 +202,14 @@ def _check_group(
         if not (is_permuted and name == "kwargs" and not exported):
             order = " in that order" if is_permuted else ""
             raise TypeError(f"{name} must be a dict with the keys {keys}{order}, not {own}")
+
+
+def check_symbols(inputs: Sequence[Any], symbols: Sequence[Sequence[Sequence[Any]]]) -> None:
+    """Each symbol lists the inputs and axes that have it. An integer's axis is None."""
+    for positions in symbols:
+        extents = [inputs[k] if axis is None else inputs[k].shape[axis] for k, axis in positions]
+        if len(set(extents)) > 1:
+            raise TypeError(f"extents that have one name in `dynamic` must be equal, not {extents}")
 
 
 def check_writes(inputs: Sequence[Any], targets: Sequence[int]) -> None:

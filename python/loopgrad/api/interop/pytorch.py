@@ -16,7 +16,6 @@ from loopgrad.dtypes import dtype_named
 from loopgrad.importers.torch import tensors
 from loopgrad.support import trees
 
-
 _PLAIN_TYPES = {
     torch.SymInt: int,
     torch.SymFloat: float,

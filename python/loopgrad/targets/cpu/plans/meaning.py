@@ -11,7 +11,7 @@ from loopgrad.schedule.shape import KernelShape
 
 _CACHE_LINE = 64
 MAX_PARTS = 32
-"""The most parts of a parallel sum of run-time length. Its tiles grow by multiples to keep to it."""
+"""The most parts of a parallel sum of run-time length. Its tiles grow to keep to that."""
 
 
 def problem(plan: Plan, shape: KernelShape) -> str | None:
