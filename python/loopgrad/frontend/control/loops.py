@@ -12,7 +12,7 @@ from typing import Any
 from mlir import ir
 
 from loopgrad.dtypes import BOOL, INDEX
-from loopgrad.errors import CompileError
+from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.control.loop_aliases import Aliases, LearnedAliases
 from loopgrad.frontend.control.loop_variables import Loop, Retrace, Variables
 from loopgrad.frontend.tracer import alias_links, flattening
@@ -26,10 +26,16 @@ from loopgrad.ir.types import scalar_type
 _MAX_ATTEMPTS = 50
 
 
+def _return_to(span: Span | None) -> None:
+    """There is no span if the compiled function is itself one of NumPy's."""
+    if span is not None:
+        current().locate(span)
+
+
 def trace_loop(loop: Loop) -> bool:
     """Emit a loop. Returns False, and emits nothing, if its first iteration must be peeled."""
     trace, learned = current(), LearnedAliases(loop.hint.moves)
-    stale, span = set(trace.stale), trace.spans[-1]
+    stale, span = set(trace.stale), next(reversed(trace.spans), None)
     for _ in range(_MAX_ATTEMPTS):
         if loop.hint.peel:
             return False
@@ -46,7 +52,7 @@ def trace_loop(loop: Loop) -> bool:
             loop.hint.peel = True
         attempt.region.closed = True
         trace.stale = set(stale)
-        trace.locate(span)
+        _return_to(span)
     raise CompileError(
         "the types of this loop's variables do not settle",
         "give each variable its final type before the loop",
@@ -71,13 +77,13 @@ class _Attempt:
 
     def run(self) -> None:
         trace, b, region = self._trace, self._b, self.region
-        span, location = trace.spans[-1], b.location
+        span, location = next(reversed(trace.spans), None), b.location
         changes: dict[Slot, Any] = {}
         go_on = b.constant(False, BOOL)
         self._carry_entry()
         with trace.inside(region, changes):
             go_on = self._loop.body(self._enter())
-            trace.locate(span)
+            _return_to(span)
             trace.catch_up()
             self._variables.review(region)
         for aval, first in self._variables.leaving:

@@ -52,6 +52,8 @@ DEFERRED = {
     "numpy.random": "loopgrad.frontend.library.random.numpy",
     "scipy.fft": "loopgrad.frontend.library.fourier.scipy",
     "scipy.fftpack": "loopgrad.frontend.library.fourier.fftpack",
+    "numpy.linalg": "loopgrad.frontend.library.linalg.numpy",
+    "scipy.linalg": "loopgrad.frontend.library.linalg.scipy",
     "scipy.special": "loopgrad.frontend.library.scipy.special",
 }
 """For a library's module, ours that adds its functions to the tables when it is imported."""

@@ -27,8 +27,6 @@ _BY_NAME = {
     "apply_along_axis": _LOOP,
     "nditer": "loop over `a.flat` or `np.ndindex(a.shape)`",
     "insert": "join slices with `np.concatenate`",
-    "lstsq": "solve the normal equations with `np.linalg.solve`",
-    "pinv": "use `np.linalg.solve` or `np.linalg.inv`",
     "fsum": "use `sum` or `np.sum`",
     "warn": "return a flag and warn outside, or `raise`",
 }

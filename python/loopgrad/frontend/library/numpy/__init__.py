@@ -19,6 +19,5 @@ from loopgrad.frontend.library.numpy import (
     sampled,  # noqa: F401
     selection,  # noqa: F401
     shapes,  # noqa: F401
-    solvers,  # noqa: F401
     ufuncs,  # noqa: F401
 )

@@ -211,7 +211,14 @@ def _norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> 
         return _vector_norm(x, ord, axes, keepdims)
     if len(axes) != 2:
         raise ValueError("a norm is taken over one or two axes")
-    one_of("ord", ord, None, "fro", 1, -1, math.inf, -math.inf)
+    one_of("ord", ord, None, "fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf)
+    if ord in ("nuc", 2, -2):
+        values = np.linalg.svdvals(np.moveaxis(x, axes, (-2, -1)))
+        if ord == "nuc":
+            found = values.sum(-1)
+        else:
+            found = values.max(-1, initial=0) if ord > 0 else values.min(-1)
+        return np.expand_dims(found, axes) if keepdims else found
     if ord in (None, "fro"):
         return _vector_norm(x, 2, axes, keepdims)
     sums = np.sum(abs(x), axes[0] if abs(ord) == 1 else axes[1], keepdims=True)

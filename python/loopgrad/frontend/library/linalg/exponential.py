@@ -1,0 +1,56 @@
+"""The matrix exponential, by scaling and squaring with a Padé approximant.
+
+Its derivatives are the approximant's, which take only products and one factorization. The
+approximant matches 26 terms of the series, and the scaling leaves room for the derivatives.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from loopgrad.frontend.library.building import run
+from loopgrad.frontend.library.linalg import triangular
+from loopgrad.frontend.library.linalg.implicit import stopped
+from loopgrad.frontend.library.linalg.matrices import identity_like, real_type
+
+_DEGREE = 13
+_WEIGHTS = [math.comb(_DEGREE, k) / math.perm(2 * _DEGREE, k) for k in range(_DEGREE + 1)]
+_LARGEST_NORM = 4.0
+
+
+def _size(a: Any) -> Any:
+    """A bound on how fast the high powers grow. For a graded matrix it is far below the norm."""
+    sizes = abs(a).astype(np.float64)
+    sums = sizes.sum(0)
+    norm = np.max(sums, initial=0)
+    sizes, sums = sizes / norm, sums / norm
+    for _ in range(4):
+        sums = sums @ sizes
+    fifth, sixth = (np.max(x, initial=np.finfo(np.float64).tiny) for x in (sums, sums @ sizes))
+    return norm * np.maximum(fifth ** (1 / 5), sixth ** (1 / 6))
+
+
+def _squared(a: Any, times: Any) -> Any:
+    for _ in range(times):
+        a = a @ a
+    return a
+
+
+def expm(a: Any) -> Any:
+    halvings = np.ceil(np.log2(_size(stopped(a)) / _LARGEST_NORM))
+    halvings = np.where(np.isfinite(halvings) & (halvings > 0), halvings, 0)[()]
+    a = a * np.exp2(-halvings).astype(real_type(a))
+    second = a @ a
+    fourth = second @ second
+    sixth = fourth @ second
+
+    def series(c: list[float]) -> Any:
+        low = c[0] * identity_like(a) + c[1] * second + c[2] * fourth + c[3] * sixth
+        return low + sixth @ (c[4] * second + c[5] * fourth + c[6] * sixth)
+
+    even, odd = series(_WEIGHTS[::2]), a @ series(_WEIGHTS[1::2])
+    found = triangular.solve(even - odd, even + odd, None)
+    return run(_squared, found, halvings.astype(np.int64))
