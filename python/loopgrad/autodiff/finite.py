@@ -156,6 +156,10 @@ def _number_iterations(b: Builder, loop: ir.Operation) -> None:
         b.op("diff.iteration", [b.convert(number, INDEX)])
 
 
+def _is_own(check: ir.Operation) -> bool:
+    return bool(check.attributes["msg"].value.startswith(NonFiniteError.__name__))
+
+
 def name_iterations(function: ir.Operation, *, last: bool = False) -> None:
     """Add the enclosing loops to the message of each check. `last` erases `diff.iteration`."""
     found: list[tuple[ir.Operation, list[ir.Operation]]] = []
@@ -167,7 +171,7 @@ def name_iterations(function: ir.Operation, *, last: bool = False) -> None:
         every.extend(iterations)
         around = iterations[:1] + around
         for op in code:
-            if op.name == "diff.require":
+            if op.name == "diff.require" and _is_own(op):
                 found.append((op, around))
             for inner in walk.blocks(op) if op.name in control.STRUCTURED else ():
                 visit(inner, around)

@@ -24,6 +24,7 @@ from loopgrad.staging.extents import GENERAL
 from loopgrad.staging.identity import accepts, label_of
 
 if TYPE_CHECKING:
+    from loopgrad.runtime.foreign.transcript import Transcript
     from loopgrad.runtime.profile import Observation, Profile
 
 
@@ -61,6 +62,11 @@ def _narrowed(retry: Retry, earlier: Narrow | None) -> Narrow | None:
     return Narrow(retry.most, retry.failure) if isinstance(retry, Narrow) else earlier
 
 
+def _resume(earlier: Transcript | None, code: Specialization, inputs: list[Any]) -> Any:
+    """Run a call's next attempt, which skips the output that the earlier ones have given."""
+    return code.run(inputs) if earlier is None else earlier.resume(code.run, inputs)
+
+
 class Compiled(Staged):
     """A function that is compiled on its first call with each kind of arguments."""
 
@@ -85,15 +91,15 @@ class Compiled(Staged):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if tracing.call is not None:
             return tracing.call(self._program, args, kwargs)
-        narrow, chosen = None, self._latest
+        narrow, earlier, chosen = None, None, self._latest
         while True:
             if chosen is None or (inputs := chosen.bind(self._program, args, kwargs)) is None:
                 chosen, inputs = self._select(args, kwargs, chosen, narrow)
             try:
-                return chosen.run(inputs)
+                return chosen.run(inputs) if earlier is None else _resume(earlier, chosen, inputs)
             except Retry as retry:
                 # No argument was written yet, so recompile without the assumption and retry.
-                narrow, chosen = _narrowed(retry, narrow), None
+                narrow, earlier, chosen = _narrowed(retry, narrow), retry.transcript, None
 
     def __getstate__(self) -> dict[str, Any]:
         """Code stays in its process. Another one finds it in the compile cache."""
@@ -133,16 +139,16 @@ class Compiled(Staged):
 
         seen: list[Observation] = []
         program, history = self._program, self._history_for_one_call()
-        most = GENERAL
+        most, earlier = GENERAL, None
         while True:
             code = compiler.specialize(program, args, kwargs, self._target, history, seen, most)
             try:
-                result = code.run(bind_first_call(code, program, args, kwargs))
+                result = _resume(earlier, code, bind_first_call(code, program, args, kwargs))
                 return seen[-1].profile(result)
             except Narrow as narrow:
-                most, failures = narrow.most, [narrow.failure]
-            except Retry:
-                failures = code.explain(program, args, kwargs)
+                most, failures, earlier = narrow.most, [narrow.failure], narrow.transcript
+            except Retry as retry:
+                failures, earlier = code.explain(program, args, kwargs), retry.transcript
             recompiles.log(label_of(program), failures)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
@@ -184,13 +190,14 @@ class Snapshot:
 
     def run(self, first_inputs: list[Any]) -> Any:
         """Make the call, with new values for its first inputs."""
-        narrow = None
+        narrow, earlier = None, None
         while True:
             try:
-                return self._code.run([*first_inputs, *self._inputs[len(first_inputs) :]])
+                inputs = [*first_inputs, *self._inputs[len(first_inputs) :]]
+                return _resume(earlier, self._code, inputs)
             except Retry as retry:
                 # Leave the handler, so that a later error is not chained to this one.
-                narrow = _narrowed(retry, narrow)
+                narrow, earlier = _narrowed(retry, narrow), retry.transcript
             self._recompile(narrow)
 
     def _recompile(self, narrow: Narrow | None) -> None:

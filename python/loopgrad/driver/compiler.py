@@ -17,6 +17,8 @@ from loopgrad.frontend.transforms import checkpoints, imported
 from loopgrad.ir import walk
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import compile_error
+from loopgrad.runtime.executable import Externals
+from loopgrad.runtime.foreign import transcript
 from loopgrad.runtime.profile import Observation
 from loopgrad.staging.assumptions import History
 from loopgrad.staging.dynamic import UNDECLARED
@@ -59,7 +61,8 @@ def load(
             inputs = bind_first_call(traced, program, args, kwargs)
             layouts.mark(module, dict(layouts.layouts_of(inputs, large)))
         text = text_of(module)
-        return traced, Code(module, text, traced.label, traced.exceptions, options, observations)
+        externals = Externals(traced.exceptions, {})
+        return traced, Code(module, text, traced.label, externals, options, observations)
 
     # An accelerator leaves to its host whatever has a run-time size, which is far slower.
     if options.hardware.has_device and history.extents.declaration == UNDECLARED:
@@ -92,9 +95,10 @@ def specialize(
     options = dataclasses.replace(runnable(target_name), is_profiled=observations is not None)
     traced, code = load(program, args, kwargs, options, history, observations, most)
     run = traced.wrap(layouts.dispatching(code, traced.places, observations))
+    run = generality.watched(run, traced, options.machine)
     return Specialization(
         bind=traced.bind,
-        run=generality.watched(run, traced, options.machine),
+        run=transcript.recording(run) if code.has_output else run,
         explain=traced.explainer(),
         run_guards=traced.run_guards,
         paths=[place.path for place in traced.places],

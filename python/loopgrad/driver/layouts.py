@@ -76,7 +76,7 @@ def dispatching(
             module = ir.Module.parse(code.text)
             mark(module, dict(layouts))
             text = text_of(module)
-            made = Code(module, text, code.label, code.exceptions, code.options, observations)
+            made = Code(module, text, code.label, code.externals, code.options, observations)
         return variants.setdefault(layouts, made.with_stored_plans())
 
     def call(inputs: list[Any]) -> list[Any]:

@@ -16,8 +16,9 @@ from loopgrad.driver.options import CompileOptions
 from loopgrad.frontend import entry
 from loopgrad.ir import interface, marks, traits, walk
 from loopgrad.ir.context import compiling
+from loopgrad.ir.diff import output
 from loopgrad.runtime.careful import with_fallback
-from loopgrad.runtime.executable import Exceptions, Executable, Function
+from loopgrad.runtime.executable import Exceptions, Executable, Externals, Function
 from loopgrad.runtime.passing import passing
 from loopgrad.runtime.ports import Update
 from loopgrad.runtime.profile import Observation
@@ -104,12 +105,13 @@ class Code:
         module: ir.Module,
         text: str,
         label: Label,
-        exceptions: Exceptions,
+        externals: Externals,
         options: CompileOptions,
         observations: list[Observation] | None = None,
     ) -> None:
-        self.text, self.label, self.exceptions = text, label, exceptions
+        self.text, self.label, self.externals = text, label, externals
         self._observations = observations
+        self.has_output = output.is_inside(module.operation)
         function = walk.functions(module.operation)[entry.ENTRY]
         self.layouts = tuple(interface.strides(function).items())
         # Whole tapes run faster and compile sooner, so the default budget applies only once a call
@@ -132,14 +134,16 @@ class Code:
             executable = pipeline.build(module.operation, entry.ENTRY, options)
             cache.store(key, executable)
         limit = 0 if options.memory else self._default_budget
-        function, seen = (
-            link(executable, options, self.exceptions, limit),
-            self._observations,
-        )
+        function, seen = self.link(executable, options, limit), self._observations
         call = function.call if seen is None else observing(function, executable, seen)
         self._call: Call = with_fallback(call, self._run_carefully) if self._has_fallback else call
         self.options, self._kernels, self._plans = options, executable.kernels, executable.plans
         self.arguments = executable.arguments
+
+    def link(self, executable: Executable, options: CompileOptions, limit: int = 0) -> Function:
+        """Load any code that was compiled from this module."""
+        linked = dataclasses.replace(executable, callbacks=self.externals.callbacks)
+        return link(linked, options, self.externals.exceptions, limit)
 
     def _log(self, assumption: Assumption, detail: str) -> None:
         recompiles.log(self.label, [Failure(assumption, detail)])
@@ -152,7 +156,7 @@ class Code:
                 module = careful_module(self.text)
                 text = module.operation.get_asm(enable_debug_info=True)
                 self.careful = Code(
-                    module, text, self.label, self.exceptions, self.options, self._observations
+                    module, text, self.label, self.externals, self.options, self._observations
                 )
         return self.careful.with_stored_plans()(inputs)
 

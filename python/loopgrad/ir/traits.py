@@ -128,7 +128,8 @@ TABLE: dict[str, Traits] = {
     **_rows("func", "return", Traits(_ZERO)),
     # Checks.
     **_rows("cf", "assert", Traits(_ZERO, Batching.BY_RULE)),
-    **_rows("diff", "require iteration", Traits(_ZERO)),
+    **_rows("diff", "require", Traits(_ZERO, Batching.BY_RULE)),
+    **_rows("diff", "iteration", Traits(_ZERO)),
     # Calls. One with a `Composite` needs no row for its derivative.
     **_rows("diff", "grad vjp jvp", _call(_BY_RULE, Calling.DIFFERENTIATED, dynamic=True)),
     **_rows("diff", "taylor", _call(_EXPANDED, Calling.DIFFERENTIATED)),
@@ -146,7 +147,7 @@ TABLE: dict[str, Traits] = {
     **_rows("diff", "save restore", Traits(Derivative.FORBIDDEN)),
     **_rows("diff", "invoke", Traits(Derivative.FORBIDDEN, is_lowered_call=True)),
     # Foreign calls. Their derivatives come from the custom rules around them.
-    **_rows("diff", "foreign", Traits(_BY_RULE)),
+    **_rows("diff", "foreign", Traits(_BY_RULE, Batching.BY_RULE)),
     # Profiles.
     **_rows("sched", "clock count_kernel count_residual", Traits(_ZERO, is_instrumentation=True)),
 }

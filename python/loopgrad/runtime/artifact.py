@@ -16,11 +16,12 @@ from typing import Any
 import numpy as np
 
 from loopgrad.errors import Error, NanDerivative, UnitExtent
-from loopgrad.runtime import libraries, literals, signature
+from loopgrad.runtime import foreign, libraries, literals, signature
 from loopgrad.runtime.careful import with_fallback
 from loopgrad.runtime.device import arrays, open_for, program
 from loopgrad.runtime.device.arrays import DeviceArray
 from loopgrad.runtime.executable import Executable, Function
+from loopgrad.runtime.foreign import transcript
 from loopgrad.runtime.ports import Update
 from loopgrad.runtime.preconditions import Preconditions
 from loopgrad.runtime.results import Outcome
@@ -88,6 +89,8 @@ class Artifact:
             causes = NanDerivative, UnitExtent
             call = with_fallback(call, self._load(careful, manifest | second).call, causes)
         self._run = self._outcome.wrap(call)
+        if foreign.has_output(executable.checks):
+            self._run = transcript.recording(self._run)
         self._captured = {number: literals.decode(value) for number, value in manifest["numbers"]}
         for number in manifest["arrays"]:
             element, shape, *_ = self._ports[number]

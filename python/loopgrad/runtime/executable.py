@@ -20,6 +20,7 @@ from loopgrad.errors import (
     UnitExtent,
 )
 from loopgrad.runtime import foreign
+from loopgrad.runtime.foreign import transcript
 from loopgrad.runtime.frozen import Layout, Packing, with_packed
 from loopgrad.runtime.passing import Merge, passing
 from loopgrad.runtime.ports import Port
@@ -34,7 +35,7 @@ class Check(NamedTuple):
     message: str
     """An exception's name, a colon, and its text. Without that name it is an AssertionError.
 
-    Each `{}` in it stands for a number that the run gives.
+    `foreign.messages` fills in the values that the run gives, such as a number for each `{}`.
     """
     span: Span | None
 
@@ -69,12 +70,22 @@ class _Loaded:
             packings = executable.packings
             return (lambda values: call(with_packed(values, packings))) if packings else call
 
-        self.call = passing(packing(native.call), executable.arguments, merge)
-        self.observe = packing(native.observe)
+        call, observe = native.call, native.observe
+        if foreign.has_output(executable.checks):
+            call, observe = transcript.attempt(call), transcript.attempt(observe)
+        self.call = passing(packing(call), executable.arguments, merge)
+        self.observe = packing(observe)
 
 
 Exceptions = Mapping[str, type[BaseException]]
 """The user's own exception classes, by name."""
+
+
+class Externals(NamedTuple):
+    """What a trace's code refers to by name. The cache may give other traces that code."""
+
+    exceptions: Exceptions
+    callbacks: foreign.Callbacks
 
 
 @dataclass(frozen=True)
@@ -94,15 +105,16 @@ class Executable:
     """They belong to one trace, so they are not stored with the code."""
 
     def _links(self) -> dict[int, foreign.Link]:
-        return foreign.link([check.message for check in self.checks], self.callbacks)
+        return foreign.link(self.checks, self.callbacks)
 
     def _explain(
         self, exceptions: Exceptions, number: int, notes: Sequence[int], message: str | None
     ) -> NoReturn:
         """A foreign function that fails gives a `message` of its own."""
+        from loopgrad.runtime.foreign.messages import completed
+
         message, span = message or self.checks[number].message, self.checks[number].span
-        for note in notes:
-            message = message.replace("{}", str(note), 1)
+        message = completed(message, notes)
         name, _, text = message.partition(": ")
         kind = exceptions.get(name, _OWN.get(name, getattr(builtins, name, None)))
         if not (isinstance(kind, type) and issubclass(kind, BaseException)):

@@ -79,6 +79,9 @@ class Retry(Exception):
     looks for other code, or compiles it, and calls that.
     """
 
+    transcript: Any = None
+    """If the code has output, the `Transcript` of what it has given so far."""
+
 
 class Narrow(Retry):
     """This one call needs code of less generality. Other calls may keep the code that raised it."""

@@ -105,7 +105,7 @@ class Program:
     def with_plans(self, plans: Plans) -> Code:
         code, options = self.code, dataclasses.replace(self.code.options, plans=plans)
         with compiling():
-            return Code(ir.Module.parse(code.text), code.text, code.label, code.exceptions, options)
+            return Code(ir.Module.parse(code.text), code.text, code.label, code.externals, options)
 
     def extract_tasks(self, hardware: Target, threads: int) -> list[KernelGroup]:
         """The program's kernels on `hardware`, the slowest first as timed on this machine."""
@@ -123,7 +123,7 @@ class Program:
             pipeline.plan(module.operation, there)
             timed = module.operation.clone().operation
             executable = pipeline.finish(timed, entry.ENTRY, here)
-        function = loading.link(executable, here, self.code.exceptions)
+        function = self.code.link(executable, here)
         with _timing_only(here):
             loading.observing(function, executable, seen)(self.inputs())
         counts = {int(row.split()[0]): x for (_, row), x in seen[0].rows()["kernel"].items()}

@@ -25,6 +25,7 @@ WITHOUT_A_DERIVATIVE = {
     "arith.bitcast",
     "arith.scaling_extf",
     "arith.scaling_truncf",
+    "diff.foreign",
     "diff.invoke",
     "diff.restore",
     "diff.save",

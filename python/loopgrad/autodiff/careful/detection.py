@@ -19,8 +19,8 @@ from loopgrad.ops import reduce
 from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.normalize import require_normal_form
 
-_ABSORBING = ("arith.cmpf", "arith.fptosi", "arith.maxnumf", "arith.minnumf")
-"""The ops whose result does not show that an operand was NaN."""
+_ABSORBING = ("arith.cmpf", "arith.fptosi", "arith.maxnumf", "arith.minnumf", "diff.foreign")
+"""The ops whose result does not show that an operand was NaN, or that would show it too soon."""
 _PROBLEM = "a derivative is NaN"
 
 

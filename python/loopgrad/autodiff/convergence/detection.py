@@ -13,7 +13,7 @@ from loopgrad.autodiff.convergence.dataflow import Carried
 from loopgrad.autodiff.convergence.iterations import Iteration, Role, Test, exit_comparisons
 from loopgrad.autodiff.convergence.norms import Recognizer
 from loopgrad.autodiff.convergence.scopes import Activity
-from loopgrad.ir import control, walk
+from loopgrad.ir import control, traits, walk
 from loopgrad.ir.types import info, is_tensor, shape_of
 
 _SUMS = ("arith.addf", "arith.subf", "arith.addi", "arith.subi")
@@ -174,7 +174,7 @@ class _Loop:
         return (
             deciding.isdisjoint(others)
             and {each.result for each in clocks}.issuperset(codes)
-            and not any(_can_fail(op, counts) for op in walk.find(block, "cf.assert"))
+            and not any(_can_fail(op, counts) for op in walk.find(block, *traits.CHECKS))
             and not any(test.is_recurrent for test in tests)
             and not self.is_solver()
         )

@@ -10,10 +10,10 @@ from mlir import ir
 from loopgrad.autodiff.vmap.stacks import Stacks, Values
 from loopgrad.autodiff.vmap.variance import Variance
 from loopgrad.ir import affine, control, functions, generic, tensor, traits, walk
-from loopgrad.ir.diff import fft, maps
+from loopgrad.ir.diff import fft, foreign, maps
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import describe, is_tensor, shape_of
+from loopgrad.ir.types import describe, info, is_tensor, shape_of
 from loopgrad.ops import layout, reduce
 
 
@@ -32,6 +32,8 @@ class Batcher:
             "tensor.dim": self._dim,
             "linalg.generic": self._generic,
             "cf.assert": self._assert,
+            "diff.require": self._require,
+            foreign.NAME: self._foreign,
             "diff.checkpoint": self._checkpoint,
             fft.NAME: self._fft,
         }
@@ -153,6 +155,32 @@ class Batcher:
         (holds,) = walk.operands(op)
         self.b.clone(op, {holds: reduce.reduce(self.b, "and", self.values[holds], [0])})
         return []
+
+    def _require(self, op: ir.Operation) -> Values:
+        """The notes are those of the first batch element that fails."""
+        b, holds = self.b, op.operands[0]
+        all_hold = reduce.reduce(b, "and", self.stack(holds), [0])
+        control.branch(b, b.negate(all_hold), lambda: self._run_serially([op]))
+        return []
+
+    def _foreign(self, op: ir.Operation) -> Values:
+        """One call for the whole batch, whose axis comes first in its arguments and results."""
+        b, batching, (inputs, outs) = self.b, foreign.batching(op), foreign.operands(op)
+        assert batching is not None, "other calls run in a loop"
+        method, held = batching
+
+        def argument(value: ir.Value) -> ir.Value:
+            if self._varies(value) or method == "broadcast_all":
+                return self.stacks.to_leading(self.stack(value))
+            own = self.values[value]
+            return Stacks(b, 1).repeat(own) if method == "expand_dims" else own
+
+        given = [*(self.values[x] for x in inputs[:held]), *map(argument, inputs[held:])]
+        leading = Stacks(b, self.stacks.count)
+        blanks = [leading.empty(self._extents(x), info(x).element) for x in outs]
+        attributes = {name: op.attributes[name] for name in op.attributes}
+        made = b.op(op.name, [*given, *blanks], walk.types(blanks), attributes)
+        return [*map(self.stacks.from_leading, walk.results(made))]
 
     def _dim(self, op: ir.Operation) -> Values:
         source, axis = walk.operands(op)

@@ -11,7 +11,7 @@ from loopgrad.ir.builder import Builder, remap
 from loopgrad.ir.types import info
 
 _MAX_OPS = 48  # Both sides always run, so a longer branch is faster in a loop over the batch.
-_STRUCTURE = ("scf.if", "scf.yield", "cf.assert")
+_STRUCTURE = ("scf.if", "scf.yield", *traits.CHECKS)
 
 
 def can_flatten(op: ir.Operation) -> bool:
@@ -41,7 +41,7 @@ def _side(b: Builder, block: ir.Block, taken: ir.Value) -> list[ir.Value]:
         with b.before(op):
             if op.name == "scf.if":
                 flatten(b, op, taken)
-            elif op.name == "cf.assert":
+            elif op.name in traits.CHECKS:
                 op.operands[0] = b.select(taken, op.operands[0], True)
     return walk.operands(end)
 

@@ -9,6 +9,7 @@ from mlir import ir
 
 from loopgrad.autodiff.vmap import masks
 from loopgrad.ir import control, tensor, traits, walk
+from loopgrad.ir.diff import foreign
 from loopgrad.ir.index import dynamic
 from loopgrad.ir.types import info, is_tape
 
@@ -19,12 +20,16 @@ def _deciders(op: ir.Operation) -> list[ir.Value]:
         return control.controls(op)
     if op.name in ("tensor.extract_slice", "tensor.insert_slice"):
         return dynamic(tensor.window_extents(tensor.window_of(op)))
+    if op.name == foreign.NAME and (batching := foreign.batching(op)):
+        return walk.operands(op)[: batching.held]
     return walk.operands(op)[1:] if op.name == "tensor.expand_shape" else []
 
 
 def _can_batch(op: ir.Operation) -> bool:
     if traits.is_call(op) and not all(info(result).is_static for result in walk.results(op)):
         return False
+    if op.name == foreign.NAME:
+        return foreign.batching(op) is not None
     return traits.of(op.name).batching is not traits.Batching.LOOP
 
 

@@ -4,20 +4,29 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from mlir import ir
 
 from loopgrad.dtypes import DType
-from loopgrad.ir import enums, walk
+from loopgrad.ir import enums, marks, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import info, is_tensor, scalar_type, segments
+from loopgrad.ir.types import info, integer_attr, is_tensor, scalar_type, segments
 from loopgrad.runtime.foreign import Site
 
 NAME = "diff.foreign"
 _STRICT = "diff.strict"
 
 Effect = Literal["pure", "state", "output"]
+
+
+class Batching(NamedTuple):
+    """How `vmap` may make one call for a whole batch. The op must have no scalar results."""
+
+    method: str
+    """What an input that is not mapped gets: as `vmap_method` of `lg.pure_callback` says."""
+    held: int
+    """How many of the first inputs are passed as they are. If one varies, the call is a loop."""
 
 
 def call(
@@ -30,6 +39,7 @@ def call(
     config: Sequence[Any] = (),
     effect: Effect = "pure",
     refusal: str | None = None,
+    batching: Batching | None = None,
     strict: bool = False,
 ) -> list[ir.Value]:
     """Returns the new content of each of `outs`, and then the scalars.
@@ -46,6 +56,9 @@ def call(
         attributes["refusal"] = ir.StringAttr.get(refusal)
     if strict:
         attributes[_STRICT] = ir.UnitAttr.get()
+    if batching is not None:
+        parts = [ir.StringAttr.get(batching.method), integer_attr(batching.held)]
+        attributes[marks.VECTORIZED] = ir.ArrayAttr.get(parts)
     types = [*walk.types(outs), *map(scalar_type, scalars)]
     return walk.results(b.op(NAME, [*inputs, *outs], types, attributes))
 
@@ -58,6 +71,12 @@ def operands(op: ir.Operation) -> tuple[list[ir.Value], list[ir.Value]]:
 
 def scalar_results(op: ir.Operation) -> list[ir.Value]:
     return [value for value in walk.results(op) if not is_tensor(value)]
+
+
+def batching(op: ir.Operation) -> Batching | None:
+    if marks.VECTORIZED not in op.attributes:
+        return None
+    return Batching(*(part.value for part in op.attributes[marks.VECTORIZED]))
 
 
 def has_effect(op: ir.Operation) -> bool:

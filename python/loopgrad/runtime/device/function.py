@@ -11,12 +11,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from loopgrad.dtypes import from_numpy, is_float
+from loopgrad.errors import Error
 from loopgrad.runtime.device import numbers, open_for
 from loopgrad.runtime.device.arrays import DeviceArray
 from loopgrad.runtime.device.call import Call, Failed
 from loopgrad.runtime.device.program import HEADER_BYTES, WORD, Program
 from loopgrad.runtime.device.use import DeviceUse
-from loopgrad.runtime.foreign import Link
+from loopgrad.runtime.foreign import Link, transcript
 from loopgrad.runtime.passing import passing
 from loopgrad.runtime.ports import Port
 
@@ -54,7 +55,9 @@ class Function:
         self.launchers = {name: (loaded[name], x.threads) for name, x in program.tasks.items()}
         scope = dict(numbers.SCOPE)
         exec(compile(program.host, "<loopgrad host program>", "exec"), scope)
-        self._entry = scope[f"run_{symbol}"]
+        entry, has_output = scope[f"run_{symbol}"], any(x.site.is_output for x in links.values())
+        self._entry = transcript.attempt(entry) if has_output else entry
+        self._is_running = False
         self._areas: dict[str, int] = {}
         weakref.finalize(self, _release_later, device.pool.pending_releases, self._areas)
         self._status_is_clear = False
@@ -147,13 +150,16 @@ class Function:
         self, values: Sequence[Any], start: Callable[[], None] = lambda: None
     ) -> tuple[list[Any], Call]:
         """A negative check means that a group of tapes is full. They grow, and it runs again."""
+        if self._is_running:  # All calls share the scalar slots and the small arrays.
+            raise Error("on an accelerator, a callback cannot call the code that is running it")
         while True:
-            call = Call(self)
+            call, self._is_running = Call(self), True
             try:
                 return self._attempt(call, values, start), call
             except Failed as failed:
                 check, notes, message = failed.check, failed.notes, failed.message
             finally:
+                self._is_running = False
                 call.close()
             if check >= 0:
                 self._explain(check, notes, message)

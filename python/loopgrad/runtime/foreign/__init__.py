@@ -15,7 +15,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from loopgrad import dtypes
-from loopgrad.errors import Error
+from loopgrad.errors import Error, Span
+from loopgrad.runtime.foreign import transcript
 
 if TYPE_CHECKING:
     from loopgrad.runtime import _native
@@ -72,14 +73,40 @@ def numpy_types(types: Sequence[_Type]) -> list[tuple[np.dtype[Any], int | None]
     return [(dtypes.named(name).numpy, rank) for name, rank in types]
 
 
-def link(messages: Sequence[str], callbacks: Callbacks) -> dict[int, Link]:
+def _at_site(function: Callable[..., Any], site: Site, span: Span | None) -> Callable[..., Any]:
+    """Give output only once, and add the user's line to an exception."""
+
+    def run(*operands: Any) -> Any:
+        try:
+            if not site.is_output:
+                return function(*operands)
+            if (own := transcript.active()) is not None:
+                own.give(function, operands)
+            return None
+        except Exception as error:
+            if span is not None:
+                error.add_note(span.show())
+            raise
+
+    return run
+
+
+def link(checks: Sequence[tuple[str, Span | None]], callbacks: Callbacks) -> dict[int, Link]:
     """The foreign calls among a program's checks, by their numbers."""
-    sites = {
-        number: Site(*json.loads(message.removeprefix(_PREFIX)))
-        for number, message in enumerate(messages)
-        if message.startswith(_PREFIX)
-    }
-    return {number: Link(site, site.resolve(callbacks)) for number, site in sites.items()}
+    links = {}
+    for number, (message, span) in enumerate(checks):
+        if message.startswith(_PREFIX):
+            site = Site(*json.loads(message.removeprefix(_PREFIX)))
+            found = site.resolve(callbacks)
+            if not isinstance(found, Native):
+                found = _at_site(found, site, span)
+            links[number] = Link(site, found)
+    return links
+
+
+def has_output(checks: Sequence[tuple[str, Span | None]]) -> bool:
+    sites = (message.removeprefix(_PREFIX) for message, _ in checks if message.startswith(_PREFIX))
+    return any(Site(*json.loads(each)).is_output for each in sites)
 
 
 def native_table(links: Mapping[int, Link]) -> _native.Links:

@@ -17,7 +17,8 @@ from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.passes import InvalidIR, Pass, structured_functions
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import info, integer_attr, is_tape, scalar_type, shape_of
-from loopgrad.targets.common import budgets, powers
+from loopgrad.runtime.foreign.messages import NO_TICKET
+from loopgrad.targets.common import budgets, checks, powers
 from loopgrad.targets.common.views import Array, Views, content_of, passed_types
 from loopgrad.targets.device import host_ops, ops, tapes
 from loopgrad.targets.device.layout import ALIGNMENT, Layout, padded
@@ -51,7 +52,7 @@ class AddressLowering(Views):
         """What some addresses and offsets are known to be multiples of."""
         self._handlers: dict[str, Callable[[ir.Operation], None]] = {
             **dict.fromkeys(control.STRUCTURED, self._structured),
-            **dict.fromkeys(("cf.assert", "diff.require"), self._assert),
+            **dict.fromkeys(traits.CHECKS, self._assert),
             "arith.constant": lambda op: None,
             "sched.kernel": self._kernel,
             "memref.load": self._load,
@@ -140,9 +141,9 @@ class AddressLowering(Views):
         self.receive(walk.results(op), iter(walk.results(made)))
 
     def _assert(self, op: ir.Operation) -> None:
-        condition, *notes = map(self.scalar, walk.operands(op))
-        number = self.layout.add_check(op.attributes["msg"].value, op.location)
-        ops.check(self.b, condition, number, [self.b.convert(x, INDEX) for x in notes])
+        message, notes = checks.report_of(op)
+        number = self.layout.add_check(message, op.location)
+        ops.check(self.b, self.scalar(op.operands[0]), number, [*map(self.scalar, notes)])
 
     def _invoke(self, op: ir.Operation) -> None:
         given, types = self.parts_of(walk.operands(op)), _parts(op, walk.results(op))
@@ -150,6 +151,8 @@ class AddressLowering(Views):
         self.receive(walk.results(op), iter(walk.results(made)))
 
     def _foreign(self, op: ir.Operation) -> None:
+        if marks.FOR_MESSAGE in op.attributes:
+            return self.define(op.result, self.b.index.value(NO_TICKET))
         number = self.layout.add_check(foreign.site_of(op).message(), op.location)
         results = walk.results(op)
         found = host_ops.foreign(

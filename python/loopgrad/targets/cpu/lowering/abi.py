@@ -79,10 +79,21 @@ class Runtime:
         self._service("release", pointer)
 
     def check(self, condition: ir.Value, number: int, notes: Sequence[ir.Value] = ()) -> None:
+        hints = "noreturn", *_RARE
+
+        def with_notes(b: Builder, call: ir.Value, check: ir.Value, *words: ir.Value) -> None:
+            runtime = Runtime(b, self._library, call)
+            for word in words:
+                runtime._service("note", word, hints=_RARE)
+            runtime._service("fail", check, hints=hints)
+
         def fail() -> None:
-            for note in notes:
-                self._service("note", self._integer(note), hints=_RARE)
-            self._service("fail", self._integer(number), hints=("noreturn", *_RARE))
+            words = [self._integer(each) for each in (number, *notes)]
+            if notes:
+                name = f"fail.{len(notes)}"
+                self._library.call(self._b, name, [self._call, *words], with_notes, hints)
+            else:
+                self._service("fail", *words, hints=hints)
 
         _unlikely(self._b, self._b.negate(condition), fail)
 

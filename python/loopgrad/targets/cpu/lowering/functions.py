@@ -20,6 +20,7 @@ from loopgrad.ir.types import (
     scalar_type,
     shape_of,
 )
+from loopgrad.targets.common.checks import report_of
 from loopgrad.targets.common.views import Array, Views, passed_types
 from loopgrad.targets.cpu.lowering import abi, pointers, tapes
 from loopgrad.targets.cpu.lowering.lanes import uniform
@@ -60,8 +61,7 @@ class FunctionLowering(NestLowering, Views):
         self._work = 0
         """Operations emitted in the current loop body that have not been counted towards a poll."""
         self._handlers: dict[str, Callable[[ir.Operation], None]] = {
-            "cf.assert": self._assert,
-            "diff.require": self._assert,
+            **dict.fromkeys(traits.CHECKS, self._assert),
             profile.CLOCK: self._clock,
             **dict.fromkeys(profile.COUNTS, self._count),
             journal.NAME: self._journal,
@@ -125,10 +125,9 @@ class FunctionLowering(NestLowering, Views):
     # Control flow.
 
     def _assert(self, op: ir.Operation) -> None:
-        condition, *notes = map(self.scalar, walk.operands(op))
-        self.runtime.check(
-            condition, self.add_check(op.attributes["msg"].value, op.location), notes
-        )
+        message, notes = report_of(op)
+        number = self.add_check(message, op.location)
+        self.runtime.check(self.scalar(op.operands[0]), number, [*map(self.scalar, notes)])
 
     def add_check(self, message: str, location: ir.Location) -> int:
         """The number of a new check or counter, by which the runtime finds its text and line."""
