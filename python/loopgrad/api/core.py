@@ -13,7 +13,7 @@ import numpy as np
 from loopgrad import staging
 from loopgrad.driver.compiled import Compiled, Snapshot
 from loopgrad.dtypes import is_differentiable
-from loopgrad.runtime import DeviceArray
+from loopgrad.runtime import DeviceArray, generators
 from loopgrad.runtime.pairs import as_pairs
 from loopgrad.staging import native, tracing
 from loopgrad.staging.dynamic import Dynamic
@@ -174,11 +174,14 @@ def vjp(
     if tracing.call is not None:
         return tracing.call(program, primals, {})
     forward = Compiled(functools.partial(_value, program), "cpu")
-    value, aux = forward(*primals)
+    replay = generators.Replay()
+    with replay.recording():
+        value, aux = forward(*primals)
     model = trees.map_leaves(
         lambda leaf: np.zeros_like(leaf) if _is_differentiable(leaf) else None, as_dicts(value)
     )
-    snapshot = Snapshot(functools.partial(_pull_back, program), (model, *primals), forward)
+    with replay.rewound():
+        snapshot = Snapshot(functools.partial(_pull_back, program), (model, *primals), forward)
 
     def seed(like: Any, given: Any) -> Any:
         if like is not None and np.shape(given) != like.shape:

@@ -131,6 +131,11 @@ def _contents(
     """An artifact's manifest and its other files."""
     with compiling():
         traced, *general = _traces(program, args, kwargs, policy)
+        if traced.generators:
+            raise Error(
+                "an artifact cannot use a random generator from outside, or one without a seed: "
+                "pass a seed, and make the generator from it"
+            )
         patterns = _Patterns(traced)
         positional, keywords = patterns.of(args, "args"), patterns.of(kwargs, "kwargs")
         keywords = [*keywords[:-1], None] if _names_its_keywords(program) else keywords

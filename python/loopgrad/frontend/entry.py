@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -36,6 +36,7 @@ from loopgrad.frontend.transforms import (
 from loopgrad.ir import _compiler, interface, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.context import recursion_limit
+from loopgrad.runtime import generators
 from loopgrad.runtime.preconditions import Preconditions
 from loopgrad.runtime.results import Outcome
 from loopgrad.runtime.signature import Requirement
@@ -72,6 +73,8 @@ class TracedCall:
     symbols: list[list[Position]]
     """For each symbolic extent, where the inputs have it."""
     conditions: list[Condition] = field(default_factory=list)
+    generators: Sequence[int] = ()
+    """The numbers of the inputs that are the states of random generators."""
 
     def __post_init__(self) -> None:
         self.run_guards = self.bind
@@ -229,6 +232,11 @@ class _Tracer:
         preconditions = Preconditions(*outcome.preconditions)
         if preconditions.targets or preconditions.ordered_at:
             _assume_separate_arrays(traced, preconditions)
+        if states := [
+            k for k, x in enumerate(guards.inputs) if x.storage and x.storage.is_threaded
+        ]:
+            traced.generators = states
+            traced.wrap = lambda call: generators.advancing(outcome.wrap(call), states)
         if trace.recurses:
             _assume_recursion_limit(traced)
         if traced.no_broadcast_sites:

@@ -10,7 +10,8 @@ import contextlib
 import functools
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -105,12 +106,42 @@ class State(np.ndarray[Any, Any]):
     """How many calls had stored a state under its guard when it was read."""
 
     @staticmethod
-    def of(owner: Any) -> State:
+    def of(owner: Any) -> NDArray[np.int64]:
+        if (replay := _replay.get()) and not replay.is_recording and id(owner) in replay.starts:
+            return replay.starts[id(owner)]
         guard = id(bits_of(owner)) % len(_guards)
         stores = _guards[guard].stores
         found = read(np.random.PCG64() if owner is entropy() else owner).view(State)
         found.owner, found.guard, found.stores = owner, guard, stores
         return found
+
+
+class Replay:
+    """Lets a later call draw what an earlier one drew, without advancing any owner."""
+
+    def __init__(self) -> None:
+        self.starts: dict[int, NDArray[np.int64]] = {}
+        """The state that each owner had before the earlier call, by the owner's id."""
+        self.is_recording = True
+
+    @contextlib.contextmanager
+    def _active(self, *, is_recording: bool) -> Iterator[None]:
+        self.is_recording, token = is_recording, _replay.set(self)
+        try:
+            yield
+        finally:
+            _replay.reset(token)
+
+    def recording(self) -> contextlib.AbstractContextManager[None]:
+        """Make the earlier call in this."""
+        return self._active(is_recording=True)
+
+    def rewound(self) -> contextlib.AbstractContextManager[None]:
+        """Collect the later call's inputs in this."""
+        return self._active(is_recording=False)
+
+
+_replay: ContextVar[Replay | None] = ContextVar("replay", default=None)
 
 
 def advancing(
@@ -130,6 +161,9 @@ def advancing(
             for state in shared.values():
                 if state.stores != _guards[state.guard].stores:
                     state[...] = read(state.owner)
+            if (replay := _replay.get()) is not None:
+                for state in states.values():
+                    replay.starts.setdefault(id(state.owner), np.array(state))
             given = [np.array(x) if k in numbers else x for k, x in enumerate(inputs)]
             result = run(given)
             for k, state in shared.items():

@@ -12,7 +12,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad import staging
-from loopgrad.dtypes import DType, is_number
+from loopgrad.dtypes import I64, DType, is_number
 from loopgrad.errors import CompileError, Error, Span
 from loopgrad.frontend.boundary import objects
 from loopgrad.frontend.boundary.binder import Change, Guard, Script
@@ -34,6 +34,7 @@ from loopgrad.frontend.tracer.values import PYTHON_ELEMENTS, Array, Scalar, elem
 from loopgrad.ir import packed, tensor, walk
 from loopgrad.ir.index import HIGHEST, LOWEST, dynamic
 from loopgrad.ir.types import Shape, array_type
+from loopgrad.runtime import generators
 from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array
 from loopgrad.runtime.pairs import as_pairs
 from loopgrad.staging.arguments import ArgumentSpec, Specified, spec_at
@@ -107,6 +108,8 @@ class Capture:
         self.held: list[ContainerArgument] = []
         """The objects, and their lists and dicts. Those that a call needs join `containers`."""
         self._proxies: dict[int, Foreign] = {}
+        self._bit_generators: list[tuple[Place, Any, str]] = []
+        """For each random generator: its place, its bit generator, and the code that gives that."""
 
     # Guards.
 
@@ -261,6 +264,10 @@ class Capture:
             return wrapped("_program", Role.FIXED)
         if isinstance(value, Specified):
             return self._specified(value, wrapped("function"), place)
+        if objects.is_generator(value):
+            return self._generator(value, place)
+        if objects.is_method_of_data(value):
+            return getattr(part("__self__"), part("__name__"))
         if isinstance(value, types.MethodType):
             function = wrapped("__func__")
             owner = place.attribute(".__self__").called("object", "self")
@@ -270,9 +277,29 @@ class Capture:
         if isinstance(value, np.vectorize):
             options = {name: part(name, Role.FIXED) for name in ("otypes", "excluded", "signature")}
             return Vectorized(wrapped("pyfunc"), functools.partial(np.vectorize, **options))
-        if objects.is_method_of_data(value):
-            return getattr(part("__self__"), part("__name__"))
         return self._proxy(value, place)
+
+    def _generator(self, value: Any, place: Place) -> Any:
+        """A random generator. Its state is an input, which the code updates."""
+        from loopgrad.frontend.library.random.numpy import Stream
+
+        script, bits = self.script, generators.bits_of(value)
+        own = f"{script.constant(generators.bits_of)}({place.code})"
+        self._require_type(place._replace(code=own), type(bits))
+        for other, its, code in self._bit_generators:
+            if its is bits:
+                raise CompileError(
+                    f"{place} and {other} share a bit generator", "use only one of them"
+                )
+            problem = f"now shares a bit generator with {other}"
+            self._require(f"{own} is not {code}", Assumption.ALIASING, place, problem)
+        self._bit_generators.append((place, bits, own))
+        code = f"{script.constant(generators.State.of)}({place.code})"
+        state = place._replace(code=code, path=f"{place.path}.state")
+        first = self._input(state, I64, generators.read(value).shape)
+        storage = Storage(first, I64, outermost=True)
+        self.inputs[-1].storage, self.inputs[-1].first = storage, first
+        return Stream(type(value), type(bits).__name__, storage)
 
     def _proxy(self, real: Any, place: Place) -> Foreign:
         if id(real) not in self._proxies:

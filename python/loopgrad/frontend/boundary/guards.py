@@ -19,7 +19,7 @@ from loopgrad import staging
 from loopgrad.errors import CompileError
 from loopgrad.frontend.boundary.binder import Binder, Change
 from loopgrad.frontend.boundary.capture import Capture, Captured
-from loopgrad.frontend.boundary.objects import LIBRARIES
+from loopgrad.frontend.boundary.objects import LIBRARIES, is_method_of_generator
 from loopgrad.frontend.boundary.outer_objects import Foreign
 from loopgrad.frontend.boundary.places import Place, Role
 from loopgrad.frontend.boundary.symbols import Symbols
@@ -109,7 +109,8 @@ class Guards(Capture):
     def library_member(self, module: types.ModuleType, name: str) -> Any:
         """An attribute of a library's module, which a test or a plug-in may have replaced."""
         value = getattr(module, name)
-        if library_of(value) in (*LIBRARIES, "loopgrad") or value is NotImplemented:
+        is_library = library_of(value) in (*LIBRARIES, "loopgrad") or value is NotImplemented
+        if is_library and not is_method_of_generator(value):
             if not isinstance(value, np.ndarray | np.vectorize | staging.Staged):
                 code, path = f"{self.script.constant(module)}.{name}", f"<{id(module)}>.{name}"
                 self._require_is(Place(code, path, "attribute", f"{module.__name__}.{name}"), value)

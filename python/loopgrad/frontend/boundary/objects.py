@@ -14,6 +14,7 @@ from loopgrad import staging
 from loopgrad.errors import CompileError
 from loopgrad.frontend.syntax.source import library_of
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
+from loopgrad.runtime import generators
 
 LIBRARIES = frozenset(
     "numpy math cmath builtins scipy operator _operator itertools functools _functools copy".split()
@@ -80,7 +81,22 @@ def state_of(value: Any) -> bytes | None:
         return None
 
 
+def is_generator(value: Any) -> bool:
+    """Whether it is a random generator of NumPy's own, whose state compiled code can take."""
+    if not type(value).__module__.startswith("numpy.random"):  # Importing that is slow.
+        return False
+    kind = type(generators.bits_of(value))
+    return any(kind is getattr(np.random, name) for name in generators.ENGINES)
+
+
+def is_method_of_generator(value: Any) -> bool:
+    is_method = isinstance(value, types.MethodType | types.BuiltinMethodType)
+    return is_method and is_generator(value.__self__)
+
+
 def is_method_of_data(value: Any) -> bool:
+    if is_method_of_generator(value):
+        return True
     is_builtin = isinstance(value, types.BuiltinMethodType)
     return is_builtin and isinstance(value.__self__, list | dict | np.ndarray)
 

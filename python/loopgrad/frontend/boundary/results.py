@@ -21,7 +21,7 @@ from loopgrad.frontend.tracer import abstract_values, constants, merged_values, 
 from loopgrad.frontend.tracer.complex_values import ComplexArray, ComplexScalar, as_pairs
 from loopgrad.frontend.tracer.merged_values import UNBOUND, Optional
 from loopgrad.frontend.tracer.objects import Reference, reachable
-from loopgrad.frontend.tracer.storage import AliasError, Storage
+from loopgrad.frontend.tracer.storage import AliasError, Stateful, Storage
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, Scalar, Union, is_scalar
 from loopgrad.ir.interface import Written
@@ -170,6 +170,11 @@ class Results:
             return self._content(value)
         if isinstance(value, Closure) and value.parent is None:
             return "constant", self._guards.pin(value)
+        if isinstance(value, Stateful):
+            raise CompileError(
+                "compiled code cannot return a random generator, or store one in an outer object",
+                "make it outside and pass it in: each call advances it, as NumPy would",
+            )
         if is_scalar(value) or constants.is_plain(value) or is_library_function(value):
             return "constant", value
         raise CompileError(

@@ -118,6 +118,14 @@ class Outlined:
     types: list[ir.Type]
     floats: list[int]
     """The numbers of the results that are the value's differentiable leaves."""
+    threaded: Sequence[Storage] = ()
+    """The outer storages that it writes. Their contents are the first values that it captures, and
+    its last results."""
+
+    def advance(self, results: Sequence[ir.Value]) -> None:
+        """Make the writes of the one run of the function that the program asks for."""
+        for storage, value in zip(reversed(self.threaded), reversed(results), strict=False):
+            storage.write(value)
 
     @property
     def symbol(self) -> ir.Attribute:
@@ -142,6 +150,7 @@ def _lift(
     with trace.b.at(block):
         trace.b.op("scf.yield", results)
     free = walk.free_values([block])
+    free = [x for x in free if x not in shared]
     constants = {x: op for x in free if (op := walk.definer(x, "arith.constant")) is not None}
     captured = list(dict.fromkeys([*shared, *(x for x in free if x not in constants)]))
     name = f"derived.{len(walk.body(trace.module).operations)}"
@@ -174,10 +183,12 @@ def outline_values(
     role: str,
     orders: int = 1,
     shared: Sequence[ir.Value] = (),
+    threaded: list[Storage] | None = None,
 ) -> tuple[ir.Operation, list[ir.Value], list[ir.Value]]:
     """As `outline`, for a call that gives IR values. It captures `shared` first, used or not.
 
-    Returns the function, the flattened inputs, and the values that it captures.
+    Returns the function, the flattened inputs, and the values that it captures. `Outlined.threaded`
+    is added to `threaded`. Without that list, the function may not write such storages.
     """
     trace, b = current(), current().b
     input_aval = aval_of(inputs, f"an argument of {role}")
@@ -197,14 +208,24 @@ def outline_values(
         )
         copies.note(given.arrays, made.arrays)
         results = call(inner, copies.of(others))
+        advanced = [x for x in region.before if isinstance(x, Storage) and x.is_threaded]
+        advanced = [x for x in advanced if x.last_write > region.start]
+        results = [*results, *(storage.read() for storage in advanced)]
     region.closed = True
     if not region.reachable:
         with b.at(region.block):
             b.op("scf.yield")
         b.splice(region.block, values)
         raise Unreachable
+    if threaded is not None:
+        threaded += advanced
+    elif advanced:
+        raise CompileError(
+            f"{role} draws from a random generator that is made outside it",
+            "draw the numbers outside it, or make a generator inside it from a seed",
+        )
     # Leaving the region has undone its changes. So it has, in effect, had copies of the objects.
-    private = set(objects.slots_of_objects([others]))
+    private = {*objects.slots_of_objects([others]), *advanced}
     changed = [
         slot
         for slot, state in changes.items()
@@ -216,7 +237,7 @@ def outline_values(
             "pass it as an argument, so that the function gets a copy; return more results instead",
         )
     copies.check()
-    function, captured = _lift(region.block, results, shared)
+    function, captured = _lift(region.block, results, [*shared, *(x.raw() for x in advanced)])
     return function, values, captured
 
 
@@ -228,11 +249,13 @@ def outline(
     role: str,
     has_aux: bool = False,
     orders: int = 1,
+    may_draw: bool = False,
 ) -> Outlined:
     """Trace `call(inputs, others)`, on copies of both, into a function of the flattened inputs.
 
     `role` names the function in errors, as in "a function that is differentiated". `orders` is how
-    many times, at most, the op that runs the function differentiates it.
+    many times, at most, the op that runs the function differentiates it. With `may_draw`, it may
+    use random generators from outside, and the caller must then call `Outlined.advance`.
     """
     output: tuple[Any, ...] = ()
     output_avals: list[AbstractValue] = []
@@ -255,7 +278,10 @@ def outline(
         return [*main, *aux]
 
     input_aval = aval_of(inputs, f"an argument of {role}")
-    function, values, captured = outline_values(numbers, inputs, others, role=role, orders=orders)
+    threaded: list[Storage] | None = [] if may_draw else None
+    function, values, captured = outline_values(
+        numbers, inputs, others, role=role, orders=orders, threaded=threaded
+    )
     return Outlined(
         function,
         [*values, *captured],
@@ -266,6 +292,7 @@ def outline(
         output,
         functions.result_types(function),
         floats,
+        threaded or (),
     )
 
 

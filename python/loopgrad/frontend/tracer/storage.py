@@ -73,6 +73,8 @@ class Storage:
         """Whether it may stand for a view with gaps, of which NumPy's reshaping makes a copy."""
         self.reshaped = False
         """Whether a reshaped view of it was made, which needs C order to be a view."""
+        self.is_threaded = False
+        """Whether a transformed function's writes to it count outside, as a generator's do."""
         self.must_be_apart = False
         """Whether the trace is wrong if it is an input that overlaps another input."""
         self.is_overwritten = False
@@ -187,6 +189,15 @@ class Storage:
 
     def invalidate(self, written_at: Span | None) -> None:
         current().assign(self, self.state._replace(stale=written_at))
+
+
+class Stateful:
+    """An object that is a constant of the trace, with all that changes in one threaded storage."""
+
+    _is_plain = True
+
+    def __init__(self, storage: Storage) -> None:
+        self._storage, storage.is_threaded = storage, True
 
 
 class AliasToken(Storage):

@@ -50,7 +50,7 @@ def outline_floats(
         )
     others = others, constants, object_arguments.owners_of(function)
     role = "a function that is differentiated"
-    return outline(with_constants, inputs, others, role=role, has_aux=has_aux)
+    return outline(with_constants, inputs, others, role=role, has_aux=has_aux, may_draw=True)
 
 
 def _derivative_op(
@@ -62,6 +62,8 @@ def _derivative_op(
     )
     options = {} if memory is None else {"memory": integer_attr(memory)}
     results, derivatives = wanted.emit(current().b, options)
+    if name != "diff.vjp":  # That repeats the run which made its pullback.
+        outlined.advance(results)
     return outlined.rebuild(results), derivatives
 
 
@@ -143,6 +145,7 @@ class Pullback:
 def _vjp(program: staging.Vjp, primals: Sequence[Any], _: dict[str, Any]) -> Any:
     outlined = _outline_all(program, primals)
     results = current().b.inline(walk.body(outlined.function), outlined.operands)
+    outlined.advance(results)
     value, aux = outlined.rebuild(results)
     pullback = Pullback(outlined, outlined.rebuild(results)[0], program.memory)
     return (value, pullback, aux) if program.has_aux else (value, pullback)

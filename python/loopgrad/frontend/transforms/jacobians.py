@@ -157,10 +157,11 @@ def _jacobian(program: Jacobian, args: Sequence[Any], kwargs: dict[str, Any]) ->
         )
     shapes = [describe(outlined.types[k]).shape for k in outlined.floats]
     outputs, aux = [list(shape) for shape in shapes], None
-    if program.has_aux or any(None in shape for shape in shapes):
+    if program.has_aux or outlined.threaded or any(None in shape for shape in shapes):
         results = functions.inline(b, outlined.function, outlined.operands)
         outputs = [tensor.extents(b, results[k]) for k in outlined.floats]
         aux = outlined.rebuild(results)[1]
+        outlined.advance(results)
     blocks = _blocks(program, outlined, outputs)
 
     def by_inputs(leaf: Any) -> Any:

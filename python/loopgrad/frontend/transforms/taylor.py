@@ -44,6 +44,7 @@ def _taylor(program: programs.Taylor, args: Sequence[Any], _: dict[str, Any]) ->
         (x,),
         role="a function that is differentiated",
         orders=program.order,
+        may_draw=True,
     )
     found: Curves = {}
     if program.order:
@@ -53,6 +54,7 @@ def _taylor(program: programs.Taylor, args: Sequence[Any], _: dict[str, Any]) ->
         results, found = diff_op.emit(b)
     else:
         results = functions.inline(b, outlined.function, outlined.operands)
+    outlined.advance(results)
     value, aval = outlined.rebuild(results)[0], outlined.output_aval.parts[0]
     rows = ([curve[k] for curve in found.values()] for k in range(program.order))
     return trace.register([value, *(tangent_of(aval, value, row) for row in rows)])

@@ -19,7 +19,7 @@ from loopgrad.frontend.tracer.objects import Object, reachable
 from loopgrad.frontend.tracer.outlining import aval_of, outline, unflatten
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, Scalar, element_type, is_scalar, new_array
-from loopgrad.frontend.transforms import jacobians  # noqa: F401
+from loopgrad.frontend.transforms import jacobians, ordered_maps  # noqa: F401
 from loopgrad.frontend.transforms.fixed_trees import fixed, fixed_tree, is_numeric
 from loopgrad.ir import control, tensor
 from loopgrad.ir.diff import maps
@@ -165,7 +165,9 @@ def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     count = _batch_size(stacks)
     inputs = [tensor.cast(b, x, (*static([count]), *shape_of(x)[1:])) for x in stacks.values()]
     elements = tuple(map(_first_element, inputs, types.values()))
-    outlined = outline(call, elements, (tuple(args), kwargs), role="a mapped function", orders=0)
+    outlined = outline(
+        call, elements, (tuple(args), kwargs), role="a mapped function", orders=0, may_draw=True
+    )
 
     output = outlined.output[0]
     # Number the leaves, and erase those that have an output axis. The rest are shared by the batch.
@@ -180,7 +182,10 @@ def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     left = trees.leaves(_with_axes(lambda *_: None, numbered, out_axes, "result"))
     shared = [number for numbers in left for number in numbers or ()]
     operands = [*inputs, *outlined.operands[outlined.count :]]
-    results = maps.Map(outlined.function, operands, range(len(inputs)), shared).emit(b)
+    if outlined.threaded:
+        results = ordered_maps.emit(outlined, inputs, shared)
+    else:
+        results = maps.Map(outlined.function, operands, range(len(inputs)), shared).emit(b)
 
     def result(leaf: Any, numbers: range | None) -> Any:
         if numbers is None:

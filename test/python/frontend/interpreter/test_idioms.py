@@ -154,7 +154,7 @@ class State(list):
     ("program", "hint"),
     [
         (lambda x: State(x).x, "make the object outside"),
-        (lambda x: x + np.random.normal(), "draw the numbers outside"),
+        (lambda x: x + len(np.random.get_state()), "outside compiled code"),
         (lambda x: x.shpe, "did you mean `shape`"),
         (lambda x: x.shape(), r"without `\(\)`"),
         (lambda x: x ^ 2, r"written `\*\*`"),

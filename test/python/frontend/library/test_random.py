@@ -1,5 +1,8 @@
 """`np.random` gives NumPy's own stream."""
 
+import copy
+import threading
+
 import numpy as np
 import pytest
 
@@ -173,3 +176,160 @@ def test_bad_parameters_raise_as_in_numpy():
             draws(*args)
         with pytest.raises(ValueError, match=f"(?i){str(expected.value).split('.')[0]}"):
             compiled(*args)
+
+
+# Generators from outside.
+
+
+def check_advances(compiled, function, rng, *args):
+    """Two calls give what they give uncompiled, and leave the generator in the same state."""
+    twin = copy.deepcopy(rng)
+    for _ in range(2):
+        assert_same(compiled(rng, *args), function(twin, *args))
+    assert_same(rng.standard_normal(3), twin.standard_normal(3))
+
+
+@pytest.mark.parametrize(
+    "rng",
+    [np.random.default_rng(1), np.random.RandomState(1), np.random.Generator(np.random.Philox(1))],
+)
+def test_an_argument_is_advanced(rng):
+    def draws(rng):
+        return rng.normal(), rng.choice(100)  # Each leaves half of what it generated.
+
+    check_advances(lg.jit(draws), draws, rng)
+
+
+def test_globals_attributes_and_the_legacy_functions():
+    class Model:
+        rng = np.random.default_rng(3)
+
+    normal = np.random.normal
+
+    def draws(model, seed):
+        if seed:
+            np.random.seed(seed)
+        assert isinstance(model.rng, np.random.Generator)
+        return np.random.randn(3), normal(), np.random.randint(5), model.rng.random()
+
+    found = []
+    for function in (draws, lg.jit(draws)):
+        np.random.seed(4)
+        Model.rng = np.random.default_rng(3)
+        calls = [function(Model(), seed) for seed in (0, 9, 0)]
+        found.append((calls, np.random.randn(), Model.rng.random()))
+    assert_same(*found)
+
+
+def test_one_generator_under_two_names():
+    def draws(one, other):
+        return one.random(), other.random()
+
+    compiled, make = lg.jit(draws), np.random.default_rng
+    assert compiled(make(0), make(0)) == draws(make(0), make(0))
+    rng = make(0)
+    assert compiled(rng, rng) == tuple(make(0).random(2))
+    with pytest.raises(lg.CompileError, match="share a bit generator"):
+        compiled(rng, np.random.Generator(rng.bit_generator))
+
+
+def test_a_gradient_advances_its_generator_once():
+    def by_seed(rng):
+        start = copy.deepcopy(rng)
+        moved = [
+            walk(PARAMS + np.eye(2)[0] * step, copy.deepcopy(start), 20) for step in (1e-6, -1e-6)
+        ]
+        return walk(PARAMS, rng, 20), (moved[0] - moved[1]) / 2e-6
+
+    ours, theirs = np.random.default_rng(5), np.random.default_rng(5)
+    for _ in range(2):
+        value, gradient = lg.value_and_grad(walk)(PARAMS, ours, 20)
+        assert_same((value, gradient[0]), by_seed(theirs), rtol=1e-5)
+
+
+@pytest.mark.slow
+def test_each_transform_advances_its_generator_once():
+    def noisy(rng):
+        return lambda x: np.sum(rng.normal(x, x**2) ** 2)
+
+    def transforms(rng, x):
+        f = noisy(rng)
+        value, pullback = lg.vjp(f, x)
+        tangent = lg.jvp(f, (x,), (x,))[1]
+        second = np.diag(lg.hessian(f)(x)), lg.taylor(f, x, order=2)[0]
+        return value, pullback(1.0), pullback(2.0), tangent, second, rng.random()
+
+    def by_hand(rng, x):
+        z = rng.standard_normal((4, 3))
+        y, slope = x + x**2 * z, 1 + 2 * x * z
+        gradient, values = 2 * y * slope, np.sum(y**2, 1)
+        second = (2 * slope**2 + 4 * y * z)[2], values[3]
+        return values[0], (gradient[0],), (2 * gradient[0],), gradient[1] @ x, second, rng.random()
+
+    check_advances(lg.jit(transforms), by_hand, np.random.default_rng(6), X)
+
+
+def test_a_pullback_draws_what_its_call_drew():
+    rng = np.random.default_rng(7)
+    value, pullback = lg.vjp(lambda x: x * rng.random(3) * np.random.default_rng().random(3), X)
+    following = np.random.default_rng(7).random(5)[3:]
+    assert rng.random() == following[0]
+    for _ in range(2):
+        assert_same(pullback(X), (value,))
+    assert rng.random() == following[1]
+
+
+def test_a_call_that_runs_again_draws_once():
+    def loss(x, rng):
+        return np.sum(np.where(x > 0, np.sqrt(x), 0.0) * rng.random(2))  # Needs careful code.
+
+    rng, expected = np.random.default_rng(8), np.random.default_rng(8).random(3)
+    assert_same(lg.grad(loss)(np.array([0.25, -1.0]), rng), expected[:2] * [1, 0])
+    assert rng.random() == expected[2]
+
+
+def test_vmap_draws_as_a_loop_would():
+    def sample(rng, x):
+        return x + rng.normal(size=2), rng.integers(9)
+
+    def looped(rng, xs):
+        return tuple(map(np.stack, zip(*(sample(rng, x) for x in xs), strict=True)))
+
+    check_advances(lg.vmap(sample, (None, 0)), looped, np.random.default_rng(9), X)
+
+    def from_seed(seed):
+        return np.random.default_rng(seed).normal(size=2)
+
+    assert_same(lg.vmap(from_seed)(np.arange(3)), np.stack([*map(from_seed, range(3))]))
+
+
+def test_no_seed_gives_new_numbers_at_each_call():
+    compiled = lg.jit(lambda: [np.random.default_rng().random() for _ in range(2)])
+    assert len({*compiled(), *compiled()}) == 4
+
+
+def test_threads_that_share_a_generator_draw_different_numbers():
+    rng, found = np.random.default_rng(10), []
+    compiled = lg.jit(lambda: rng.random(2000)[0])
+
+    def work():
+        found.extend([compiled() for _ in range(50)])
+
+    threads = [threading.Thread(target=work) for _ in range(3)]
+    for each in threads:
+        each.start()
+    for each in threads:
+        each.join()
+    assert set(found) == set(np.random.default_rng(10).random((150, 2000))[:, 0])
+
+
+def test_what_a_generator_cannot_do(tmp_path):
+    rng = np.random.default_rng(0)
+    with pytest.raises(lg.CompileError, match="cannot return a random generator"):
+        lg.jit(lambda: np.random.default_rng(0))()
+    with pytest.raises(lg.CompileError, match="spawn is not supported"):
+        lg.jit(lambda: rng.spawn(2))()
+    with pytest.raises(lg.CompileError, match="draws from a random generator"):
+        lg.jit(lambda x: lg.fixed_point(lambda y, _: y * rng.random(), x, ()))(1.0)
+    with pytest.raises(lg.Error, match="pass a seed"):
+        lg.jit(lambda: rng.random()).export(tmp_path / "draw.lg")

@@ -15,7 +15,7 @@ from loopgrad.frontend.library.arguments import extents_of
 from loopgrad.frontend.syntax.frames import Partial
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
-from loopgrad.frontend.tracer.storage import Storage
+from loopgrad.frontend.tracer.storage import Stateful, Storage
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import asarray, new_array, wrap
 from loopgrad.ir import tensor
@@ -35,15 +35,12 @@ def _shuffle(stream: Any, of_array: Any, x: Any, axis: Any = 0) -> None:
         of_array(x, axis)
 
 
-class Stream:
-    """A traced `Generator`, `RandomState` or bit generator. Only its storage ever changes."""
-
-    _is_plain = True
+class Stream(Stateful):
+    """A traced `Generator`, `RandomState` or bit generator."""
 
     def __init__(self, kind: type, engine: str, storage: Storage) -> None:
-        self._kind, self._engine, self._storage = kind, engine, storage
-        self._shown = "a random generator"
-        storage.is_threaded = True
+        super().__init__(storage)
+        self._kind, self._engine, self._shown = kind, engine, "a random generator"
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -63,11 +60,6 @@ class Stream:
 
 
 def is_legacy(stream: Stream) -> bool:
-    if not isinstance(stream, Stream):
-        raise CompileError(
-            "this generator is not supported in compiled code",
-            "draw the numbers outside, and pass them in as an array",
-        )
     return stream._kind is np.random.RandomState
 
 
