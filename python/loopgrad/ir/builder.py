@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -63,6 +63,8 @@ class Builder:
         """Known extents of tensors with dynamic shapes."""
         self.fills: dict[ir.Value, ir.Value | None] = {}
         """What `tensor.filler` has found."""
+        self.on_check: Callable[[ir.Value, type[BaseException], Any], Any] | None = None
+        """Sees each check first. It returns the message, or None if it has handled the check."""
         self.broadcast_sites: frozenset[str] = frozenset()
         """The locations at which `ops.dynamic_broadcasting` broadcasts a run-time extent of 1."""
         self.no_broadcast_sites: set[str] = set()
@@ -347,6 +349,8 @@ class Builder:
     def check(self, condition: ir.Value, error: type[BaseException], message: str) -> None:
         """Raise `error` at run time unless `condition` holds."""
         if not self.known(condition):
+            if self.on_check and (message := self.on_check(condition, error, message)) is None:
+                return
             text = ir.StringAttr.get(f"{error.__name__}: {message}")
             self.op("cf.assert", [condition], attributes={"msg": text})
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from mlir import ir
@@ -20,7 +20,7 @@ from loopgrad.frontend.tracer.trace import Origins, Slot, Unreachable, current
 from loopgrad.ir import control, traits, walk
 
 
-class _Arm:
+class Arm:
     def __init__(self, origins: Origins) -> None:
         self.region = current().new_region(is_loop=False, origins=origins)
         self.changes: dict[Slot, Any] = {}
@@ -43,10 +43,12 @@ class _Arm:
         finally:
             self.stale, trace.stale = trace.stale, outside
 
-    def read(self, slots: Sequence[Any], is_dead: Callable[[Cell], bool]) -> None:
+    def read(self, slots: Sequence[Any], is_dead: Callable[[Cell], bool] | None) -> None:
         with self.inside():
             for slot in slots:
-                unused = not self.region.reachable or (isinstance(slot, Cell) and is_dead(slot))
+                unused = not self.region.reachable or (
+                    is_dead and isinstance(slot, Cell) and is_dead(slot)
+                )
                 self.ends.append(ANY if unused else value_of(slot))
 
     def flatten(
@@ -67,7 +69,7 @@ class _Arm:
         self.region.closed = True
 
 
-def _join_arms(arms: Sequence[_Arm], position: int, original: Any) -> tuple[AbstractValue, Any]:
+def _join_arms(arms: Sequence[Arm], position: int, original: Any) -> tuple[AbstractValue, Any]:
     """Join the arms' values at `position`. Returns the abstract value, and an example of it."""
     ends = [arm.ends[position] for arm in arms]
     if all(end is ANY or end is original for end in ends):
@@ -81,7 +83,7 @@ def _join_arms(arms: Sequence[_Arm], position: int, original: Any) -> tuple[Abst
     return abstract_values.widen(SAME, one, other), one
 
 
-def _widens(arms: Sequence[_Arm], position: int) -> bool:
+def _widens(arms: Sequence[Arm], position: int) -> bool:
     """Whether the arms' values at `position` hold numbers or arrays of different types."""
     one, other = (arm.ends[position] for arm in arms)
     if one is ANY or other is ANY or one is other:
@@ -111,20 +113,34 @@ def branch(
     condition: ir.Value,
     origins: Origins,
     code: Sequence[Callable[[], Any]],
-    is_dead: Callable[[Cell], bool] = lambda cell: False,
+    is_dead: Callable[[Cell], bool] | None = None,
 ) -> Any:
     """Trace an `if`: return the value of `code[0]` if `condition` holds, else that of `code[1]`.
 
-    `is_dead` is called at the end of each arm, to skip the variables that need no merging.
+    `is_dead` is called at the end of each arm, to skip the variables that need no merging. It is
+    None for a branch within an expression.
     """
     trace, b = current(), current().b
     if (known := b.known(condition)) is not None:
         return code[not known]()
-    arms: list[_Arm] = []
-    for piece in code:
-        arms.append(_Arm(origins))
-        with arms[-1].inside():
-            arms[-1].ends = [piece()]
+    arms: list[Arm] = []
+    catching = trace.catching
+    with catching.within_expression() if catching and not is_dead else nullcontext():
+        for piece in code:
+            arms.append(Arm(origins))
+            with arms[-1].inside():
+                arms[-1].ends = [catching.scope(piece, is_dead) if catching else piece()]
+        return merge(arms, condition, origins, is_dead)
+
+
+def merge(
+    arms: Sequence[Arm],
+    condition: ir.Value,
+    origins: Origins,
+    is_dead: Callable[[Cell], bool] | None,
+) -> Any:
+    """Emit the branch for two traced arms, and merge what they changed. Returns its value."""
+    trace, b = current(), current().b
     reached = [arm for arm in arms if arm.region.reachable]
     changed = dict.fromkeys(slot for arm in reached for slot in arm.changes)
     storages = [slot for slot in changed if isinstance(slot, Storage)]

@@ -149,14 +149,7 @@ class Instance(Attributes, trees.Record):
     """The class's attributes, numbered as they first appear. So all paths agree on their order."""
 
     def __init__(self) -> None:
-        # Loops remember their variables by key, so each living object needs a key of its own.
-        trace = current()
-        place = trace.path, trace.iterations, trace.spans[-1] if trace.spans else None
-        living = trace.objects_made.setdefault(place, [])
-        while living and not trace.is_open(living[-1]):
-            living.pop()
-        living.append(trace.innermost)
-        super().__init__(self.real_class, ("object", len(living)))
+        super().__init__(self.real_class, ("object", current().number_here()))
 
     def _names(self) -> list[str]:
         return sorted(self.cells, key=self.order.__getitem__)

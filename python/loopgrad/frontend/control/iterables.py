@@ -11,11 +11,11 @@ from mlir import ir
 from loopgrad import staging
 from loopgrad.dtypes import BOOL
 from loopgrad.errors import CompileError
-from loopgrad.frontend.control import lists
+from loopgrad.frontend.control import lists, prelude
 from loopgrad.frontend.control.instances import Attributes
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.control.references import for_each_object
-from loopgrad.frontend.syntax.frames import Cell
+from loopgrad.frontend.syntax.frames import Cell, Closure, Partial
 from loopgrad.frontend.tracer import merged_values, scalars
 from loopgrad.frontend.tracer.conversions import to_index
 from loopgrad.frontend.tracer.dispatch import method
@@ -57,6 +57,16 @@ class Nested:
     indexed: IndexedIterable
 
 
+@dataclass
+class Yielded:
+    """Stands, in an iterable, for all that a call of a generator function yields."""
+
+    function: Closure
+    arguments: dict[str, Any]
+    convert: Callable[[Any], Any]
+    """Gives the item that stands for each of those values."""
+
+
 class EarlyRead(NamedTuple):
     """A storage, a list or a variable that an iterator has read sooner than Python would."""
 
@@ -77,7 +87,9 @@ class IndexedIterable:
     """The lists that it iterates over, each with the length that the list must keep."""
     is_iterator: bool = False
     is_regular: bool = True
-    """Whether no item is `Filtered` or `Nested`."""
+    """Whether no item is `Filtered`, `Nested` or `Yielded`."""
+    yields: bool = False
+    """Whether its items come from a generator function, and so may be endless."""
     read_early: tuple[EarlyRead, ...] = ()
     renew: Callable[[], IndexedIterable] | None = field(default=None, init=False)
     """For a generator over a list: makes the iterable again, for the list's present length."""
@@ -192,6 +204,9 @@ def _used_again(when: str) -> CompileError:
 def _flattened(item: Any) -> Iterator[Any]:
     if isinstance(item, Nested):
         yield from item.indexed
+    elif isinstance(item, Yielded):
+        source = IndexedIterable(1, lambda *_: item, is_fixed=True, is_regular=False)
+        yield from as_indexed(current().call(prelude.list_, (source,), {}))
     elif not isinstance(item, Filtered):
         yield item
     elif item.holds:
@@ -223,9 +238,17 @@ def as_indexed(iterable: Any) -> IndexedIterable:
     if isinstance(iterable, Reference):
         return as_indexed(for_each_object(iterable, tuple))
     if isinstance(iterable, Attributes):
-        return as_indexed(iterable.special("iter"))
+        return as_indexed(_iterator_of(iterable))
     # A view of a dict shows each value as it is when the iteration reaches it.
     return IndexedIterable(len(iterable), lambda k, _: list(iterable)[k], is_fixed=True)
+
+
+def _iterator_of(iterable: Attributes) -> Any:
+    if not hasattr(iterable.real_class, "__iter__") and hasattr(iterable.real_class, "__getitem__"):
+        return current().call(prelude.by_index, (iterable,), {})
+    if not isinstance(found := iterable.special("iter"), Attributes):
+        return found
+    return current().call(prelude.resumed, (Partial(prelude.step_object, (found,), {}),), {})
 
 
 def _origins_of(length: Index) -> Origins:

@@ -16,6 +16,7 @@ from loopgrad.frontend.control.iterables import (
     Filtered,
     IndexedIterable,
     Nested,
+    Yielded,
     as_indexed,
     assume_range,
     check_unrolling,
@@ -93,6 +94,8 @@ def _mapped(indexed: IndexedIterable, function: Callable[[Any], Any]) -> Indexed
     def convert(item: Any) -> Any:
         if isinstance(item, Nested):
             return Nested(_mapped(as_indexed(item.indexed), function))
+        if isinstance(item, Yielded):
+            return replace(item, convert=lambda value: convert(item.convert(value)))
         if isinstance(item, Filtered):
             return Filtered(item.holds, lambda: convert(item.item()))
         return function(item)

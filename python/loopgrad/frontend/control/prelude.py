@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 
@@ -105,3 +106,119 @@ def gcd(one: int, other: int) -> int:
 def unchanged(function: Any) -> Any:
     """Stands for `functools.wraps(f)`. Compiled code reads none of the attributes that it sets."""
     return function
+
+
+# Generators, and what is made from them. A generator may be endless, so these must be lazy.
+
+
+def resumed(resume: Any) -> Iterator[Any]:
+    while True:
+        found = resume()
+        if found is None:
+            return
+        yield found[0]
+
+
+def step_object(iterator: Any) -> tuple[Any] | None:
+    try:
+        return (iterator.__next__(),)
+    except StopIteration:
+        return None
+
+
+def by_index(sequence: Any) -> Iterator[Any]:
+    """The items of an object that has `__getitem__` but no `__iter__`."""
+    for number in itertools.count():
+        try:
+            item = sequence[number]
+        except IndexError:
+            return
+        yield item
+
+
+def _one_of_each(step: Any, iterators: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    if not iterators:
+        return ()
+    found = step(iterators[0])
+    if found is None:
+        return None
+    others = _one_of_each(step, iterators[1:])
+    return None if others is None else (found[0], *others)
+
+
+def zip_(step: Any, before: tuple[Any, ...], source: Any, after: tuple[Any, ...]) -> Iterator[Any]:
+    heads = _one_of_each(step, before)
+    if heads is None:
+        return
+    for item in source:
+        tails = _one_of_each(step, after)
+        if tails is None:
+            return
+        yield (*heads, item, *tails)
+        heads = _one_of_each(step, before)
+        if heads is None:
+            return
+
+
+def islice(iterable: Iterable[Any], start: int, stop: int | None, step: int) -> Iterator[Any]:
+    if start < 0 or step < 1 or (stop is not None and stop < 0):
+        raise ValueError("islice() needs indices of at least 0, and a step of at least 1")
+    end = None if stop is None else max(start, stop)
+    if end == 0:
+        return
+    for number, item in enumerate(iterable):
+        if (start == 0 or number >= start) and (step == 1 or (number - start) % step == 0):
+            yield item
+        if end is not None and number + 1 >= end:
+            return
+
+
+def filter_(test: Any, iterable: Iterable[Any], /) -> Iterator[Any]:
+    for item in iterable:
+        if item if test is None else test(item):
+            yield item
+
+
+def takewhile(test: Any, iterable: Iterable[Any], /) -> Iterator[Any]:
+    for item in iterable:
+        if not test(item):
+            return
+        yield item
+
+
+def dropwhile(test: Any, iterable: Iterable[Any], /) -> Iterator[Any]:
+    has_begun = False
+    for item in iterable:
+        if has_begun or not test(item):
+            has_begun = True
+            yield item
+
+
+def chain(*iterables: Iterable[Any]) -> Iterator[Any]:
+    for iterable in iterables:
+        yield from iterable
+
+
+def starmap(function: Any, iterable: Iterable[Any], /) -> Iterator[Any]:
+    for items in iterable:
+        yield function(*items)
+
+
+def pairwise(iterable: Iterable[Any], /) -> Iterator[Any]:
+    earlier = None
+    for item in iterable:
+        if earlier is not None:
+            yield earlier[0], item
+        earlier = (item,)
+
+
+def accumulate(iterable: Iterable[Any], func: Any = None, *, initial: Any = None) -> Iterator[Any]:
+    total = initial
+    if initial is not None:
+        yield total
+    for item in iterable:
+        if total is None:
+            total = item
+        else:
+            total = total + item if func is None else func(total, item)
+        yield total

@@ -251,7 +251,7 @@ class AttributeAccess:
         def call(*args: Any, **kwargs: Any) -> Any:
             return for_each_object(owner, lambda each: self.call(read(each), args, kwargs))
 
-        return functools.partial(call)  # The tracer calls a partial as it is.
+        return staging.Native(call)
 
     def hasattr(self, owner: Any, name: str) -> Any:
         owner = self._proxy(materialize(owner))

@@ -13,10 +13,12 @@ import numpy as np
 from mlir import ir
 
 from loopgrad import staging
+from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.boundary import objects
 from loopgrad.frontend.boundary.guards import Guards
-from loopgrad.frontend.control import prelude
+from loopgrad.frontend.control import generators, prelude
 from loopgrad.frontend.control.branches import branch
+from loopgrad.frontend.control.exceptions import Catching
 from loopgrad.frontend.control.references import for_each_object
 from loopgrad.frontend.interpreter.attributes import AttributeAccess, Super, class_of
 from loopgrad.frontend.library import native
@@ -24,7 +26,7 @@ from loopgrad.frontend.library.callbacks import Vectorized
 from loopgrad.frontend.library.native import adopt
 from loopgrad.frontend.recursion.detection import RecursionPlan, Recursions
 from loopgrad.frontend.syntax import parameters
-from loopgrad.frontend.syntax.frames import Closure, Partial
+from loopgrad.frontend.syntax.frames import Closure, Frame, Partial, is_generator
 from loopgrad.frontend.syntax.source import definition_of, library_of
 from loopgrad.frontend.tracer import dispatch, foreign_arrays
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
@@ -43,15 +45,20 @@ _EAGER_ITERTOOLS = (
 # The builtins that call a special method of their first argument.
 _SPECIAL = {
     each: each.__name__
-    for each in (abs, len, float, int, round, divmod, pow, reversed, next, repr, complex)
+    for each in (abs, len, float, int, round, divmod, pow, reversed, iter, repr, complex)
 }
 _TYPE_TESTS = (isinstance, type, callable)
 
 
 class Calls(AttributeAccess):
+    frame: Frame
+
     def __init__(self, trace: Trace, guards: Guards, plan: RecursionPlan) -> None:
         super().__init__(trace, guards)
         self._recursions = Recursions(trace, plan)
+        self.catching = Catching(lambda: self.frame)
+        self.detailed_raises: set[tuple[type, Span | None]] = set()
+        """The classes and places of the raised exceptions that hold more than a message."""
         self._builtins: dict[Any, Callable[..., Any]] = {
             getattr: self.getattr,
             hasattr: self.hasattr,
@@ -71,6 +78,9 @@ class Calls(AttributeAccess):
     def run(self, function: Closure, arguments: dict[str, Any]) -> Any:
         raise NotImplementedError
 
+    def generator(self, function: Closure, arguments: dict[str, Any]) -> Any:
+        raise NotImplementedError
+
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         function = self._callee(function)
         if isinstance(function, Closure):
@@ -78,6 +88,8 @@ class Calls(AttributeAccess):
             is_real = function.parent is None
             optional = parameters.with_defaults(function.original) if is_real else function.defaults
             arguments = parameters.bind(function.node, args, kwargs, optional, default)
+            if is_generator(function.node):
+                return self.generator(function, arguments)
             run = functools.partial(self.run, function)
             if function.is_ours:
                 return run(arguments)
@@ -87,7 +99,7 @@ class Calls(AttributeAccess):
         if plain_calls.is_plain(function):
             return plain_calls.call(function, args, kwargs)
         if isinstance(function, staging.Program):
-            with self._recursions.transformed():
+            with self._recursions.transformed(), self.catching.suspended():
                 return dispatch.TRACERS[type(function)](function, args, kwargs)
         if function is functools.partial:
             return Partial(args[0], tuple(args[1:]), kwargs)
@@ -102,6 +114,14 @@ class Calls(AttributeAccess):
             self._check_type_test(function, args)
         library = library_of(function)
         is_lazy = library == "itertools" and function not in _EAGER_ITERTOOLS
+        if library in ("builtins", "itertools") and generators.has_generator(args):
+            if function in generators.LAZY_VERSIONS:
+                return self.call(generators.LAZY_VERSIONS[function], args, kwargs)
+            if is_lazy:
+                raise CompileError(
+                    f"itertools.{function.__name__} is not supported on a generator",
+                    "write it as a loop, or keep the generator's items with `list(...)`",
+                )
         with self.trace.early() if is_lazy and function not in FUNCTIONS else nullcontext():
             found = native.call(function, args, kwargs)
         if function is np.asarray or function is np.array:
@@ -144,6 +164,13 @@ class Calls(AttributeAccess):
     def _callee(self, function: Any) -> Any:
         while isinstance(function, staging.Staged):
             function = function._program
+        if isinstance(function, Object) and library_of(function.real_class) == "numba":
+            if not self.hasattr(function, "py_func"):
+                raise CompileError(
+                    "of Numba's functions, only those under `@njit` or `@jit` can be compiled",
+                    "write it with NumPy's array operations, or as a loop under `@njit`",
+                )
+            return self.attribute(function, "py_func")
         if isinstance(function, Object | Reference):
             return self.attribute(function, "__call__")
         is_ours = isinstance(function, types.FunctionType) and library_of(function) == "loopgrad"

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 import ast
 import functools
-from typing import Any
 
 from loopgrad.frontend.control import iterables, iterators
-from loopgrad.frontend.syntax import liveness
+from loopgrad.frontend.syntax import building, liveness
 
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 
@@ -63,19 +62,7 @@ def as_function(node: Comprehension, use: str) -> ast.FunctionDef:
         if clause is node.generators[0]:
             source = ast.copy_location(ast.Name(SOURCE, ast.Load()), source)
         inner = ast.copy_location(ShortLoop(clause.target, source, [inner], []), node)
-    return ast.copy_location(_function(_NAME, [SOURCE], [start, inner, end]), node)
-
-
-def _parameters(names: list[str]) -> ast.arguments:
-    return ast.arguments([], [*map(ast.arg, names)], None, [], [], None, [])
-
-
-def _function(name: str, parameters: list[str], body: list[ast.stmt]) -> ast.FunctionDef:
-    return ast.FunctionDef(name, _parameters(parameters), body, [], None)
-
-
-def _call(function: Any, *args: ast.expr) -> ast.expr:
-    return ast.Call(ast.Constant(function), [*args], [])
+    return ast.copy_location(building.function(_NAME, [SOURCE], [start, inner, end]), node)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -97,16 +84,20 @@ def as_generator(node: ast.GeneratorExp) -> ast.FunctionDef:
         assert isinstance(end, ast.Return) and end.value
         for test in reversed(clause.ifs):
             holds = ast.UnaryOp(ast.Not(), ast.UnaryOp(ast.Not(), test))
-            end.value = _call(iterables.Filtered, holds, ast.Lambda(_parameters([]), end.value))
+            end.value = building.call(
+                iterables.Filtered, holds, ast.Lambda(building.parameters([]), end.value)
+            )
         assign = ast.Assign([clause.target], ast.Name(_ITEM, ast.Load()))
-        function = _function(_CLAUSE, [_ITEM], [ast.Nonlocal(shared), assign, *definitions, end])
+        function = building.function(
+            _CLAUSE, [_ITEM], [ast.Nonlocal(shared), assign, *definitions, end]
+        )
         is_first = clause is node.generators[0]
         source = ast.Name(SOURCE, ast.Load()) if is_first else clause.iter
         is_regular = not clause.ifs and clause is node.generators[-1]
-        items = _call(
+        items = building.call(
             iterators.generate, ast.Name(_CLAUSE, ast.Load()), source, ast.Constant(is_regular)
         )
-        body = [function, ast.Return(items if is_first else _call(iterables.Nested, items))]
+        body = [function, ast.Return(items if is_first else building.call(iterables.Nested, items))]
     declared = [ast.Delete([ast.Name(name, ast.Del())]) for name in shared]
-    made = ast.copy_location(_function(_NAME, [SOURCE], [*declared, *body]), node)
+    made = ast.copy_location(building.function(_NAME, [SOURCE], [*declared, *body]), node)
     return ast.fix_missing_locations(made)

@@ -10,6 +10,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+from loopgrad import staging
 from loopgrad.frontend.boundary.guards import Guards
 from loopgrad.frontend.control import lists
 from loopgrad.frontend.control.references import for_each_object
@@ -95,9 +96,9 @@ def generated(guards: Guards, base: type, name: str) -> Callable[..., Any]:
         "__setattr__": functools.partial(_assign_frozen, base, object.__setattr__),
         "__delattr__": functools.partial(_assign_frozen, base, object.__delattr__),
         "__repr__": functools.partial(_show, base),
-        "__hash__": functools.partial(hash),
+        "__hash__": hash,
     }
-    return methods.get(name) or functools.partial(_compare, name.strip("_"), base)
+    return staging.Native(methods.get(name) or functools.partial(_compare, name.strip("_"), base))
 
 
 def _class_of(value: Any) -> Any:
@@ -114,7 +115,7 @@ def _fields(class_or_instance: Any) -> Any:
     return dataclasses.fields(_class_of(class_or_instance))
 
 
-@implements(dataclasses.replace)
+@implements(staging.native(dataclasses.replace))  # Its arguments are only passed on.
 def _replace(obj: Any, /, **changes: Any) -> Any:
     for field in _fields(obj):
         if not field.init and field.name in changes:

@@ -21,7 +21,7 @@ from loopgrad.frontend.interpreter import comprehensions
 from loopgrad.frontend.interpreter.attributes import Super
 from loopgrad.frontend.interpreter.calls import Calls
 from loopgrad.frontend.library.native import adopt, check_printable, materialize, materialize_all
-from loopgrad.frontend.syntax.frames import Closure, Frame
+from loopgrad.frontend.syntax.frames import Closure
 from loopgrad.frontend.syntax.liveness import parameters_of
 from loopgrad.frontend.syntax.parameters import default_expressions
 from loopgrad.frontend.syntax.source import Definition, span_of
@@ -37,7 +37,6 @@ from loopgrad.support import trees
 _FUSED_BUILTINS = {sum: "sum", any: "any", all: "all"}
 # These consume a whole generator before anything else, so a list can replace the generator.
 _COLLECTORS = (list, tuple, dict, set, sorted, min, max)
-_NOT_SUPPORTED = {"Yield": "`yield`", "YieldFrom": "`yield from`", "Await": "`await`"}
 
 Condition = tuple[ir.Value, Origins]
 
@@ -47,8 +46,6 @@ def holds_run_time_values(*values: Any) -> bool:
 
 
 class Expressions(Calls):
-    frame: Frame
-
     def locate(self, node: ast.expr | ast.stmt) -> None:
         function = self.frame.function
         if not function.is_ours:
@@ -66,9 +63,8 @@ class Expressions(Calls):
         handler = getattr(self, f"_{type(node).__name__}", None)
         if handler is None:
             self.locate(node)
-            name = _NOT_SUPPORTED.get(type(node).__name__, "this kind of expression")
             raise CompileError(
-                f"{name} is not supported in compiled code", "append to a list, and return that"
+                "this kind of expression is not supported in compiled code", "move it outside"
             )
         return handler(node)
 

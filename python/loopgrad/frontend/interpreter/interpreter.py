@@ -1,6 +1,7 @@
 """The interpreter's top layer: `for` and `while`, which it unrolls or emits as run-time loops.
 
-The layers below it are `statements`, `operators`, `expressions` and `calls`.
+The layers below it are `handlers`, `yielding`, `statements`, `operators`, `expressions`, `calls`
+and `attributes`.
 """
 
 from __future__ import annotations
@@ -8,7 +9,7 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from loopgrad.frontend.control.iterables import (
     Filtered,
     IndexedIterable,
     Nested,
+    Yielded,
     as_indexed,
     check_unrolling,
 )
@@ -26,7 +28,7 @@ from loopgrad.frontend.control.loop_variables import Hint, Loop
 from loopgrad.frontend.control.loops import trace_loop
 from loopgrad.frontend.interpreter.comprehensions import ShortLoop
 from loopgrad.frontend.interpreter.expressions import Condition
-from loopgrad.frontend.interpreter.statements import Statements
+from loopgrad.frontend.interpreter.handlers import Handlers
 from loopgrad.frontend.syntax import liveness
 from loopgrad.frontend.syntax.frames import BREAK, CONTINUE, NORMAL, Cell, leaving
 from loopgrad.frontend.syntax.liveness import Names
@@ -52,6 +54,7 @@ class _LoopSummary(NamedTuple):
     only_updated: Names
     """Those that only `+=` and the like bind. For an array or a list, that is an in-place write."""
     can_leave: bool
+    yields: bool
 
 
 @functools.lru_cache(maxsize=4096)
@@ -64,10 +67,15 @@ def _summarize(node: _Node) -> _LoopSummary:
     carried = (liveness.bound(parts) & read) - targets
     returns = any(isinstance(each, ast.Return) for each in inner)
     can_leave = isinstance(node, ast.While) or returns or liveness.breaks(node.body)
-    return _LoopSummary(carried, carried - liveness.bound(parts, augmented=False), can_leave)
+    return _LoopSummary(
+        carried,
+        carried - liveness.bound(parts, augmented=False),
+        can_leave,
+        liveness.yields(node.body),
+    )
 
 
-class Interpreter(Statements):
+class Interpreter(Handlers):
     """Each method takes a loop's node and, for a `for` loop, its iterable."""
 
     def _For(self, node: ast.For) -> None:
@@ -75,9 +83,20 @@ class Interpreter(Statements):
         self.locate(node.iter)
         indexed = as_indexed(iterable)
         self._loop(node, indexed)
-        if isinstance(iterable, IndexedIterable) and not _summarize(node).can_leave:
+        if isinstance(iterable, IndexedIterable) and not (
+            self._can_leave(node) or self.catching.handlers
+        ):
             iterable.mark_exhausted()
         self._else_clause(node)
+
+    def _raising_key(self, node: _Node) -> Hashable:
+        """If this is in `Trace.static`, a caught exception can leave the loop."""
+        return self.trace.path, node, "raises"
+
+    def _can_leave(self, node: _Node) -> bool:
+        summary, consumer = _summarize(node), self.frame.consumer
+        is_stopped = summary.yields and consumer is not None and consumer.may_stop
+        return summary.can_leave or is_stopped or self._raising_key(node) in self.trace.static
 
     def _While(self, node: ast.While) -> None:
         self._loop(node, None)
@@ -160,9 +179,19 @@ class Interpreter(Statements):
                 self._loop(node, as_indexed(item.indexed))
             finally:
                 self.trace.iterations = outer
+        elif isinstance(item, Yielded):
+            take = functools.partial(self._take, node, item)
+            self.consume(item, take, may_stop=self._can_leave(node))
         else:
             self.assign(node.target, item)
             self.block(node.body)
+
+    def _take(self, node: ast.For, items: Yielded, value: Any) -> ir.Value:
+        """Run the body for a value that a generator yields. Returns whether the loop goes on."""
+        self.locate(node.target)
+        self.unless_left(lambda: self._visit(node, items.convert(value)), self._at_head(node))
+        self.resume(CONTINUE)
+        return self._goes_on()
 
     def _goes_on(self) -> ir.Value:
         """Whether the iteration ended without a break or a return."""
@@ -207,7 +236,7 @@ class Interpreter(Statements):
             self.unless_left(functools.partial(step, number), self._at_head(node))
             cheapest = min(cheapest, self.trace.steps - before)
             # Reaching MAX_STEPS takes seconds, so refuse at once a loop that would far exceed it.
-            if number and indexed is not None and not _summarize(node).can_leave:
+            if number and indexed is not None and not self._can_leave(node):
                 if cheapest * (length - number - 1) > 10 * MAX_STEPS:
                     self.locate(node)
                     raise too_large()
@@ -237,13 +266,14 @@ class Interpreter(Statements):
 
         def loop() -> bool:
             self.locate(node)
-            return trace_loop(self._describe(node, indexed, first))
+            with self.catching.in_loop(None if self._can_leave(node) else self._raising_key(node)):
+                return trace_loop(self._describe(node, indexed, first))
 
         def if_it_runs(code: Callable[[], Any]) -> None:
             self.choose(test, [code, lambda: None], self._at_head(node))
 
         test = self._test(node, indexed, first)
-        if _summarize(node).can_leave or self.trace.b.known(test[0]) is not None:
+        if self._can_leave(node) or self.trace.b.known(test[0]) is not None:
             if_it_runs(lambda: None if loop() else peel())
         elif not loop():
             if_it_runs(peel)
@@ -255,7 +285,7 @@ class Interpreter(Statements):
 
         def body(number: Index) -> ir.Value:
             frame.exit.set(leaving(NORMAL))
-            self._iteration(node, indexed, number, origins)
+            self.unless_left(lambda: self._iteration(node, indexed, number, origins), head)
             if indexed is not None:
                 return self._goes_on()
             return truth(self.unless_left(lambda: python_scalar(*self._test(node, None, 0)), head))
@@ -267,7 +297,7 @@ class Interpreter(Statements):
             body=body,
             first=first,
             end=None if indexed is None else indexed.length,
-            can_leave=_summarize(node).can_leave,
+            can_leave=self._can_leave(node),
             assigned=self._probably_carried(node),
             is_dead=lambda cell: frame.is_dead(cell, head()),
             origins=origins,

@@ -181,6 +181,8 @@ class Operators(Expressions):
                         for x in (one.value, None)
                     ]
                     return branch(one.present, None, arms)
+                if isinstance(one, Scalar) and merged_values.is_label(other):
+                    return name == "ne"
                 if isinstance(one, Choice) and (
                     isinstance(other, str) or merged_values.is_label(other)
                 ):

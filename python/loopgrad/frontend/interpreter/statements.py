@@ -11,21 +11,30 @@ import functools
 import importlib.util
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
-
-import numpy as np
 
 from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.control import lists
 from loopgrad.frontend.control.branches import branch
+from loopgrad.frontend.control.generators import has_generator
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.control.references import for_each_object
 from loopgrad.frontend.interpreter.expressions import Condition
 from loopgrad.frontend.interpreter.operators import OPERATORS, Operators, apply
 from loopgrad.frontend.library.native import materialize, materialize_all
 from loopgrad.frontend.library.numpy import conversion
-from loopgrad.frontend.syntax.frames import BREAK, CONTINUE, NORMAL, RETURN, Closure, Frame, leaving
+from loopgrad.frontend.syntax.frames import (
+    BREAK,
+    CONTINUE,
+    NORMAL,
+    RETURN,
+    Closure,
+    Consumer,
+    Frame,
+    leaving,
+    only,
+)
 from loopgrad.frontend.syntax.liveness import Names
 from loopgrad.frontend.tracer import hints
 from loopgrad.frontend.tracer.complex_values import parts_of
@@ -36,11 +45,8 @@ from loopgrad.frontend.tracer.trace import MAX_CALL_DEPTH, Signal, natively
 from loopgrad.frontend.tracer.values import Array, Scalar
 
 _INSTEAD = {
-    "Try": ("`try`", "test the condition with `if` beforehand"),
-    "TryStar": ("`try`", "test the condition with `if` beforehand"),
-    "Match": ("`match`", "use `if` and `elif`"),
+    "TryStar": ("`except*`", "catch one exception at a time, with `except`"),
     "ClassDef": ("`class`", "define the class outside the compiled function"),
-    "With": ("`with`", "move it outside the compiled function"),
 }
 
 
@@ -50,8 +56,10 @@ def _import(name: str) -> None:
 
 
 class Statements(Operators):
-    def run(self, function: Closure, arguments: dict[str, Any]) -> Any:
-        trace = self.trace
+    def run(
+        self, function: Closure, arguments: dict[str, Any], consumer: Consumer | None = None
+    ) -> Any:
+        trace, catching = self.trace, self.catching
         outer: Any = getattr(self, "frame", None)
         if len(trace.path) >= MAX_CALL_DEPTH:
             trace.too_deep(f"calls are nested more than {MAX_CALL_DEPTH} deep")
@@ -60,14 +68,19 @@ class Statements(Operators):
         if not function.is_ours:
             trace.spans.append(Span(function.original.__code__.co_filename, function.node.lineno))
         frame = self.frame = Frame(function, arguments)
+        frame.consumer = consumer
+        is_cut_off = catching.handlers and not catching.can_split
         try:
-            self.block(frame.body)
+            with catching.suspended() if is_cut_off else nullcontext():
+                self.block(frame.body)
         except CompileError as error:
             error.trace = error.trace or tuple(trace.spans)
             raise
         finally:
             self.frame, (trace.path, trace.b.location) = outer, saved
             del trace.spans[depth:]
+        if catching.handlers:
+            catching.propagate(frame.exit.get())
         return frame.result.get()
 
     # Blocks.
@@ -91,17 +104,20 @@ class Statements(Operators):
     def unless_left(self, code: Callable[[], Any], following: Callable[[], Names]) -> Any:
         """Run `code` on the paths that have not left the block. On the others, return False."""
         frame, state = self.frame, self.frame.exit.get()
+
+        def scoped() -> Any:
+            return self.catching.scope(code, lambda cell: frame.is_dead(cell, following()), False)
+
         if state.ways == {NORMAL} or NORMAL not in state.ways:
-            return NORMAL in state.ways and code()
+            return NORMAL in state.ways and scoped()
 
         def go_on() -> Any:
             frame.exit.set(leaving(NORMAL))
             frame.result.set(ANY)
-            return code()
+            return scoped()
 
         def skip() -> bool:
-            rest = state.ways - {NORMAL}
-            frame.exit.set(Exit(rest, state.code if len(rest) > 1 else None))
+            frame.exit.set(only(state, state.ways - {NORMAL}))
             return False
 
         return self.choose(
@@ -128,6 +144,8 @@ class Statements(Operators):
             while position < len(statements) and self.ways == {NORMAL}:
                 position += 1
                 self.statement(statements[position - 1])
+                if self.catching.is_deep:
+                    break
             return False
 
         while position < len(statements) and NORMAL in self.ways:
@@ -170,8 +188,14 @@ class Statements(Operators):
 
     def _unpack(self, targets: Sequence[ast.expr], value: Any) -> list[Any]:
         value = materialize(value)
-        items = list(for_each_object(value, tuple) if isinstance(value, Reference) else value)
         star = next((k for k, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
+        if isinstance(value, Object | Reference) or has_generator([value]):
+            value = materialize(self.call(list, (value,), {}))
+        if isinstance(value, GrownList) and star is None and not isinstance(value.length, int):
+            fits = self.trace.b.index.compare("eq", value.length, len(targets))
+            self.trace.b.check(fits, ValueError, f"expected {len(targets)} values to unpack")
+            return [*map(value.at, range(len(targets)))]
+        items = list(value)
         if star is not None and len(items) >= len(targets) - 1:
             end = len(items) - (len(targets) - star - 1)
             items[star:end] = [self.trace.register(items[star:end])]
@@ -304,16 +328,6 @@ class Statements(Operators):
 
     _Global = _Nonlocal = _Pass
 
-    def _With(self, node: ast.With) -> None:
-        """`np.errstate` may silence warnings, which compiled code never gives anyway."""
-        for item in node.items:
-            call = item.context_expr
-            if not isinstance(call, ast.Call) or self.value(call.func) is not np.errstate:
-                self._unsupported(node)
-            elif any(self.value(each.value) not in ("ignore", "warn") for each in call.keywords):
-                self._unsupported(node)
-        self.block(node.body)
-
     def _If(self, node: ast.If) -> None:
         arms = [functools.partial(self.block, arm) for arm in (node.body, node.orelse)]
         self.choose(self.condition(node.test), arms, lambda: self.frame.liveness.after[node])
@@ -356,6 +370,8 @@ class Statements(Operators):
                 f"{type(error).__name__} cannot be raised here, as it needs more than a message",
                 "raise an exception that takes one string",
             ) from None
+        if vars(error) or not all(isinstance(x, str) for x in error.args) or error.args[1:]:
+            self.detailed_raises.add((type(error), self.trace.spans[-1]))
         self.trace.fail(type(error), str(error.args[0]) if error.args else "")
 
     def _Assert(self, node: ast.Assert) -> None:

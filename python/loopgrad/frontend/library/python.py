@@ -16,7 +16,7 @@ from mlir import ir
 
 from loopgrad.dtypes import F64, INDEX, DType, is_float
 from loopgrad.errors import CompileError
-from loopgrad.frontend.control import lists, prelude, union_dispatch
+from loopgrad.frontend.control import generators, lists, prelude, union_dispatch
 from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.control.instances import Attributes, Instance, kind_for
 from loopgrad.frontend.control.iterables import IndexedIterable, as_indexed
@@ -124,19 +124,7 @@ def _iter(iterable: Any, /) -> IndexedIterable:
 
 @implements(next)
 def _next(iterator: Any, /, *default: Any) -> Any:
-    if not (isinstance(iterator, IndexedIterable) and iterator.is_iterator):
-        raise CompileError(
-            "`next` takes an iterator", "write `next(iter(...))`, or keep an index into a list"
-        )
-    if iterator.is_regular:
-        rest = iterator.rest()
-        iterator.advance()
-        has_more = current().b.index.compare("gt", rest.length, 0)
-        arms = [lambda: (rest.at(0, frozenset()),), lambda: None]
-        found = branch(has_more, rest.origins, arms)
-        rest.check_early_reads()
-    else:
-        found = current().call(prelude.first, (iterator,), {})
+    found = generators.step(iterator)
     return current().call(prelude.found_or, (found, *default), {})
 
 

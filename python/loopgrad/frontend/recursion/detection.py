@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -203,7 +203,9 @@ class Recursions:
             self._plan.suspect = call.key
             return found
 
-        recursion.settle(body)
+        catching = self._trace.catching
+        with catching.suspended() if catching else nullcontext():
+            recursion.settle(body)
         given, operands = recursion.operands(call.arguments)
         unfinished = [each.recursion for each in self._calls[:-1] if each.recursion]
         captured = lifting.lift(recursion, self._traced, unfinished)

@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from loopgrad.errors import CompileError, Span
-from loopgrad.frontend.syntax.liveness import Liveness, parameters_of
+from loopgrad.frontend.syntax.desugaring import desugared
+from loopgrad.frontend.syntax.liveness import Liveness, parameters_of, yields
 from loopgrad.frontend.syntax.source import Definition, library_of
 from loopgrad.frontend.tracer.merged_values import ANY, UNBOUND, Exit
 from loopgrad.frontend.tracer.trace import Container, current
 
-NORMAL, CONTINUE, BREAK, RETURN = range(4)
-"""The ways in which control can leave a block."""
+NORMAL, CONTINUE, BREAK, RETURN, FIRST_ERROR = range(5)
+"""The ways in which control can leave a block. Each caught exception has a number of its own."""
 
 
 def leaving(way: int) -> Exit:
     return Exit(frozenset([way]))
+
+
+def only(state: Exit, ways: frozenset[int]) -> Exit:
+    """A state, on the paths that have left in these ways."""
+    return Exit(ways, state.code if len(ways) > 1 else None)
 
 
 @dataclass(eq=False)
@@ -47,8 +53,9 @@ class Cell:
         trace = current()
         self.name = name
         self.birth = owner.birth if owner else trace.tick()
+        site = (*place, trace.number_here()) if place else ()
         self.key: Hashable = (
-            (owner.key, name) if owner else (trace.path, trace.iterations, name, *place)
+            (owner.key, name) if owner else (trace.path, trace.iterations, name, *site)
         )
         self.last_write = -1
         self.state = Binding(value)
@@ -130,8 +137,23 @@ def analyse(node: Definition) -> tuple[list[ast.stmt], Liveness]:
     if isinstance(node, ast.Lambda):
         body: list[ast.stmt] = [ast.copy_location(ast.Return(node.body), node.body)]
     else:
-        body = [*node.body, ast.copy_location(ast.Return(None), node.body[-1])]
+        body = [*desugared(node.body), ast.copy_location(ast.Return(None), node.body[-1])]
     return body, Liveness(body, parameters_of(node))
+
+
+@functools.lru_cache(maxsize=4096)
+def is_generator(node: Definition) -> bool:
+    return isinstance(node, ast.FunctionDef) and yields(node.body)
+
+
+class Consumer(NamedTuple):
+    """The loop that goes through a generator, or the `with` block that it manages."""
+
+    take: Callable[[Any], Any]
+    """Traces the body for an item. Returns whether to go on or, if it `throws`, its `Exit`."""
+    may_stop: bool
+    throws: bool
+    """Whether the body's exceptions are raised at the `yield`."""
 
 
 class Frame:
@@ -146,6 +168,9 @@ class Frame:
         self.exit = Cell("<exit>", leaving(NORMAL))
         self.result = Cell("the return value", ANY)
         self.loops: list[ast.stmt] = []
+        self.consumer: Consumer | None = None
+        self.handled: Any = None
+        """The exception that a bare `raise` raises again."""
 
     def find(self, name: str) -> Cell | None:
         """Look up a variable in this frame, and then in the enclosing ones."""
@@ -157,7 +182,11 @@ class Frame:
     def is_dead(self, cell: Cell, following: frozenset[str]) -> bool:
         """Whether a variable is dead. `following` names what is live if the block ends normally."""
         name, liveness, ways = cell.name, self.liveness, self.exit.state.value.ways
-        if self.cells.get(name) is not cell or name in liveness.captured:
+        if (
+            self.cells.get(name) is not cell
+            or name in liveness.captured
+            or name in liveness.rescued
+        ):
             return False
         return not (
             (NORMAL in ways and name in following)

@@ -39,6 +39,8 @@ def bound(nodes: Iterable[ast.AST], *, augmented: bool = True) -> Names:
                 names.add(node.id)
         elif isinstance(node, ast.FunctionDef):
             names.add(node.name)
+        elif isinstance(node, ast.ExceptHandler) and node.name:
+            names.add(node.name)
         elif isinstance(node, ast.alias):
             names.add(node.asname or node.name.partition(".")[0])
     return frozenset(names)
@@ -49,9 +51,18 @@ def breaks(block: Sequence[ast.stmt]) -> bool:
     return any(
         isinstance(node, ast.Break)
         or breaks(getattr(node, "orelse", []))
-        or (isinstance(node, ast.If | ast.With) and breaks(node.body))
+        or (isinstance(node, ast.If | ast.With | ast.Try) and breaks(node.body))
+        or (isinstance(node, ast.Try) and breaks([*node.finalbody, *_handling(node)]))
         for node in block
     )
+
+
+def _handling(node: ast.Try) -> list[ast.stmt]:
+    return [statement for handler in node.handlers for statement in handler.body]
+
+
+def yields(block: Sequence[ast.stmt]) -> bool:
+    return any(isinstance(node, ast.Yield | ast.YieldFrom) for node in in_scope(block))
 
 
 class Liveness:
@@ -62,6 +73,8 @@ class Liveness:
         self.locals = (bound(body) | frozenset(parameters)) - self.globals - outer
         self.captured = self.locals & captured(body)
         """The locals that inner functions and generators can reach at any time."""
+        self.rescued: Names = frozenset()
+        """Those that are live where an exception may land. They count as live everywhere."""
         self.before: dict[ast.stmt, Names] = {}
         self.after: dict[ast.stmt, Names] = {}
         self.at_head: dict[ast.stmt, Names] = {}
@@ -84,7 +97,16 @@ class Liveness:
         if isinstance(node, ast.If):
             arms = (self._block(arm, live, loop, record) for arm in (node.body, node.orelse))
             return read(node.test).union(*arms)
+        if isinstance(node, ast.Try):
+            if node.finalbody:  # A `break` or a `continue` passes through it too.
+                live = self._block(node.finalbody, live.union(*loop or ()), loop, record)
+                self.rescued |= live
+            for handler in node.handlers:
+                self.rescued |= self._block(handler.body, live, loop, record) | read(handler.type)
+            return self._block([*node.body, *node.orelse], live, loop, record) | self.rescued
         if isinstance(node, ast.With):
+            if not all("errstate" in ast.unparse(item) for item in node.items):
+                self.rescued |= live
             return read(*node.items) | self._block(node.body, live, loop, record)
         if isinstance(node, ast.For | ast.While):
             head = self._block(node.orelse, live, loop, record)

@@ -48,6 +48,7 @@ DEFERRED = {
     "cmath": "loopgrad.frontend.library.complex_numbers.python",
     "scipy.optimize": "loopgrad.frontend.library.scipy.optimize",
     "scipy.stats": "loopgrad.frontend.library.scipy.stats",
+    "numba": "loopgrad.frontend.library.numba",
     "numpy.fft": "loopgrad.frontend.library.fourier.numpy",
     "numpy.random": "loopgrad.frontend.library.random.numpy",
     "scipy.fft": "loopgrad.frontend.library.fourier.scipy",

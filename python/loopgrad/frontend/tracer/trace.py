@@ -195,10 +195,11 @@ class Trace:
         """Traces a call of anything callable."""
         self.special_method: Callable[..., Any]
         """Traces one of an object's special methods, or returns NotImplemented."""
+        self.catching: Any = None
+        """Inside a `try`, what turns its checks into branches (see `control/exceptions.py`)."""
         self.object_kinds: dict[type, Any] = {}
         """For each of the user's classes, the class of its traced instances."""
-        self.objects_made: dict[Hashable, list[Region | None]] = {}
-        """For each place in the program, the region of each object that it has made."""
+        self._made_at: dict[Hashable, list[Region | None]] = {}
         self._clock = itertools.count(1)
         self._containers: dict[int, Container] = {}
         self._slots: dict[Hashable, tuple[Any, Region | None]] = {}
@@ -309,6 +310,18 @@ class Trace:
     @property
     def innermost(self) -> Region | None:
         return self.regions[-1] if self.regions else None
+
+    def number_here(self) -> int:
+        """A number that tells apart the living things that this place in the program has made.
+
+        Loops remember their variables by key, so each needs a key of its own.
+        """
+        place = self.path, self.iterations, self.spans[-1] if self.spans else None
+        living = self._made_at.setdefault(place, [])
+        while living and not self.is_open(living[-1]):
+            living.pop()
+        living.append(self.innermost)
+        return len(living)
 
     def announce(self, key: Hashable, slot: Slot, region: Region | None) -> None:
         """Record the slot that a place in the program has made in a region."""

@@ -158,14 +158,15 @@ def frozen_values(x, n):
 
 @program
 def methods_change_self(x, n):
-    body = Body(x.copy(), scale=x[1])
+    path = [x[0]]
+    body = replace(Body(x.copy(), scale=x[1], path=path), mass=2.0)
     same = body
     for k in range(n):
         body = body.move(x * k)
         if body.position[0] > x[1]:
             same.mass *= x[2]
             same.hits.append(k)
-    return body, same is body, dataclasses.is_dataclass(body)
+    return body, same is body, len(path), dataclasses.is_dataclass(body)
 
 
 @program

@@ -18,16 +18,19 @@ COUNT = 0
 
 
 @refusal
-def uses_try(x):
+def catches_a_group(x):
     try:  # here
         return x
-    finally:
+    except* ValueError:
         pass
 
 
 @refusal
-def generator(x):
-    yield x  # here
+def returns_a_generator(x):
+    def items():
+        yield x
+
+    return items()  # here
 
 
 @refusal
