@@ -20,7 +20,7 @@ SETTINGS = hypothesis.settings(
 )
 
 
-class _Program(Expressions):
+class Program(Expressions):
     def __init__(self, draw, kinds, extents, statements):
         super().__init__(draw, kinds, extents)
         self.lines, self._left = [], statements
@@ -187,11 +187,15 @@ class _Program(Expressions):
             if self._left <= 0:
                 break
 
+    @property
+    def can_nest(self):
+        return self._depth < _MAX_DEPTH and self._left > 0
+
     def statement(self):
         self._left -= 1
         forms = [self._write, self._rebind, self._update, self._write, self._define, self._scatter]
         forms += [self._note] * (1 + bool(self._history))
-        if self._depth < _MAX_DEPTH and self._left > 0:
+        if self.can_nest:
             forms += [self._loop] * (4 - self._depth) + [self._branch]
             forms += [self._leave] * (1 + self._in_loop)
         self.pick(*forms)()
@@ -227,7 +231,7 @@ def program(x, y, z, n):
 
 
 @strategies.composite
-def cases(draw, targets=("cpu",), family="programs"):
+def cases(draw, targets=("cpu",), family="programs", kind=Program):
     def pick(*options):
         return draw(strategies.sampled_from(options))
 
@@ -235,7 +239,7 @@ def cases(draw, targets=("cpu",), family="programs"):
     floats = ["f32"] if target == "npu" else pick(["f64"], ["f64"], ["f64", "f32"], ["f32"])
     extents = [pick(*_EXTENTS) for _ in range(2)]
     integers = [pick(*WRAPPING), pick(*WRAPPING)] * 2 if family == "integers" else ["i64", "i32"]
-    program = _Program(
+    program = kind(
         draw,
         [*floats, *integers, "bool"],
         [*extents, pick(*_EXTENTS[:8])],

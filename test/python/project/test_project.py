@@ -33,6 +33,13 @@ def test_vortices():
     assert example("vortices")["fit"](0.02) == pytest.approx(0.02)
 
 
+@pytest.mark.slow
+def test_epidemic():
+    made = example("epidemic")
+    found = made["fit"](made["Rates"](contact=0.35, travel=0.1))
+    assert (found.contact, found.travel) == pytest.approx((0.35, 0.1), rel=0.15)
+
+
 def test_alignment():
     signal = np.arange(5.0)
     matches = example("alignment")["align"](signal, np.repeat(signal, 2))
