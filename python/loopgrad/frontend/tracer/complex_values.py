@@ -9,13 +9,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from typing import Any, NoReturn
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from mlir import ir
 
 from loopgrad.dtypes import C64, C128, DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import views
-from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.trace import Trace, current
 from loopgrad.frontend.tracer.values import (
     Array,
     Scalar,
@@ -30,6 +32,9 @@ from loopgrad.frontend.tracer.values import (
 )
 from loopgrad.ir import generic
 from loopgrad.ops import elementwise, layout
+
+MODULI: WeakKeyDictionary[Trace, dict[ir.Value, list[ir.Value]]] = WeakKeyDictionary()
+"""The absolute values of complex numbers that a trace has made, each with the two parts."""
 
 
 def not_real() -> CompileError:

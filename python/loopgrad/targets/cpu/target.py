@@ -60,6 +60,11 @@ class Cpu(Target):
     descriptions = Path(__file__).with_name("descriptions")
     short_names = (registry.HOST,)
 
+    @property
+    def has_fast_masked_stores(self) -> bool:
+        """AVX-512's cost about as much as plain ones. Narrower ones are slow, or missing."""
+        return self.vector_bytes == 64
+
     @classmethod
     @functools.cache
     def from_short_name(cls, name: str) -> Self:

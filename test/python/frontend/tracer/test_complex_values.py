@@ -104,9 +104,10 @@ def test_arrays_without_axes_or_elements():
 
 def test_pythons_errors_are_raised():
     def errors(z, w):
-        return z / w, cmath.log(z), cmath.exp(z), (w - 1) ** -1
+        return abs(w) > 2, z / w, cmath.log(z), cmath.exp(z), (w - 1) ** -1
 
     agrees(errors, (1j, 2j), (1j, 0j), (0j, 1j), (800 + 1j, 1j), (1j, 1 + 0j), strict=True)
+    agrees(errors, (1j, 1.5e308 + 1.5e308j))
 
 
 def test_a_write_is_refused_where_the_array_may_be_real():

@@ -46,6 +46,10 @@ def strided_views(a, b, v):
     return a[::-1, 1::2].T * b[::-2, :13][:9] + np.sum(b[3:], axis=0)[-13:]
 
 
+def interleaved(a, b, v):
+    return (b * 1j + v).view(float)[:, ::2] + 1j
+
+
 def reductions(a, b, v):
     return np.max(a, axis=0), np.sum(a * a), np.min(b * v, axis=1), np.any(a > 2, axis=1)
 
@@ -64,7 +68,8 @@ def gathers(a, b, v):
 
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize(
-    "program", [product_with_epilogue, strided_views, reductions, dynamic_extents, gathers]
+    "program",
+    [product_with_epilogue, strided_views, interleaved, reductions, dynamic_extents, gathers],
 )
 def test_random_plans(program, seed, monkeypatch):
     rng = random.Random(seed)

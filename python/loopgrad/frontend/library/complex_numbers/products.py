@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,16 +18,40 @@ from loopgrad.frontend.library.complex_numbers.lifting import (
     rule,
 )
 from loopgrad.frontend.library.numpy.linear_algebra import parse_subscripts
-from loopgrad.frontend.tracer.complex_values import is_complex, parts_of
+from loopgrad.frontend.tracer.complex_values import from_parts, is_complex, parts_of
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import asarray, element_for, wrap
 from loopgrad.ops import contract
 
-lift(bilinear(), "matmul dot inner outer tensordot matvec kron cross convolve")
+_LARGE = 128 * 128
+"""The elements of a matrix that takes longer to read than to multiply by."""
+
+lift(bilinear(), "inner outer tensordot matvec kron cross convolve")
 lift(bilinear(conjugate=0), "vdot vecdot vecmat")
 lift(bilinear(conjugate=1), "correlate")
 replaces("linalg.multi_dot")(lambda arrays: functools.reduce(np.dot, map(asarray, arrays)))
+
+
+def _is_large_matrix(a: Any) -> bool:
+    size = math.prod(n if isinstance(n, int) else _LARGE for n in a.extents)
+    return bool(a.ndim == 2 and size >= _LARGE)
+
+
+def _matmul(call: Call) -> Any:
+    """Both parts of a vector pass a large matrix together, so that it is read only once."""
+    call.require_complex_result()
+    left, right = map(asarray, call.data.values())
+    vector, matrix = (left, right) if left.ndim == 1 else (right, left.T)
+    if not (vector.ndim == 1 and is_complex(vector) and _is_large_matrix(matrix)):
+        return product(lambda *xs: call.run(xs), [left, right])
+    call.run([left.real, right.real])  # This checks the shapes, and is then dead code.
+    rows = np.stack([vector.real, vector.imag])
+    (x, y), *rest = (call.run([rows, part]) for part in parts_of(matrix))
+    return from_parts(x - rest[0][1], y + rest[0][0]) if rest else from_parts(x, y)
+
+
+lift(rule(_matmul, 0, 1), "matmul dot")
 
 
 def _einsum(call: Call) -> Any:

@@ -11,10 +11,12 @@ import numpy as np
 
 from loopgrad.dtypes import BOOL, C128, F64
 from loopgrad.errors import CompileError
+from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.complex_numbers import ufuncs
 from loopgrad.frontend.library.python import when_traced
 from loopgrad.frontend.tracer.complex_values import is_complex, join
+from loopgrad.frontend.tracer.conversions import truth
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.values import is_scalar
 from loopgrad.ops import complex_scalar
@@ -55,8 +57,12 @@ def operate(name: str, *operands: Any) -> Any:
         fine = (z != 0) | ((w.real >= 0) & (w.imag == 0))
         require(fine, ZeroDivisionError, "zero to a negative or complex power")
     found = _apply(_OPERATORS[name], *operands)
-    if name in ("pow", "abs"):
+    if name == "pow":
         _check_range(found, *operands)
+    if name == "abs":  # The check has a root of its own, so that `found` may go unused.
+        (z,) = operands
+        is_small = truth(z.real * z.real + z.imag * z.imag < math.inf)
+        branch(is_small, None, [lambda: None, lambda: _check_range(_apply("absolute", z), z)])
     return found
 
 

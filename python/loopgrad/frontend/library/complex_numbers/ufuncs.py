@@ -11,7 +11,7 @@ import numpy as np
 from loopgrad.dtypes import C128, DType
 from loopgrad.frontend.library.numpy.ufuncs import loop_types
 from loopgrad.frontend.library.registry import real_only
-from loopgrad.frontend.tracer.complex_values import is_complex, join
+from loopgrad.frontend.tracer.complex_values import MODULI, is_complex, join
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
@@ -38,7 +38,10 @@ def apply(
     b = current().b
     parts = [part for x in operands for part in ((x.real, x.imag) if is_complex(x) else (x, 0.0))]
     body = functools.partial(complex_scalar.apply, b, function)
-    values = multiple_results.apply(b, body, *(to_ir(part, element.part) for part in parts))
+    inputs = [to_ir(part, element.part) for part in parts]
+    values = multiple_results.apply(b, body, *inputs)
+    if function is complex_scalar.UFUNCS["absolute"]:
+        MODULI.setdefault(current(), {})[values[0]] = inputs
     made: list[Any] = []
     for value in values:
         if is_tensor(value):

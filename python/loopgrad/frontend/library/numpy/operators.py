@@ -11,7 +11,9 @@ import numpy as np
 from loopgrad.frontend.control import union_dispatch
 from loopgrad.frontend.library.numpy import ufuncs
 from loopgrad.frontend.tracer import scalars
+from loopgrad.frontend.tracer.complex_values import MODULI
 from loopgrad.frontend.tracer.dispatch import METHODS, method
+from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, Scalar, Traced, Union, dtype_of, python_type
 
 _BINARY = {
@@ -68,6 +70,11 @@ def _binary(name: str, left: Any, right: Any) -> Any:
     pair = left, right
     if _is_pythons_complex(left, right):
         return _on_python_complex(name, left, right)
+    if current() in MODULI:
+        from loopgrad.frontend.library.complex_numbers.moduli import without_root
+
+        if (found := without_root(name, left, right)) is not None:
+            return found
     if union_dispatch.has_union(pair) and all(map(_may_be_python, pair)):
         if not _is_float_arithmetic(name, pair):
             real = getattr(operator, f"__{name}__")

@@ -27,8 +27,9 @@ from loopgrad.targets.cpu.lowering.lanes import (
 
 
 class Accesses:
-    def __init__(self, items: Items) -> None:
+    def __init__(self, items: Items, has_fast_masked_stores: bool) -> None:
         self._b, self._items = items.b, items
+        self._has_fast_masked_stores = has_fast_masked_stores
         self.avoid_masks = False
         """Whether a masked access with a known mask becomes a narrower plain access.
 
@@ -101,11 +102,34 @@ class Accesses:
         b, lanes = self._b, lanes_of(copy)
         if not is_vector(offset):
             return pointers.load(b, self._address(array, offset), array.element)
+        if isinstance(offset, Linear) and offset.per_lane == 2 and mask_of(copy) is None:
+            return self._load_alternate(array, offset, lanes)
         address, mask, backward, narrow = self._vector_access(array, offset, copy)
         found = pointers.load(b, address, array.element, narrow or lanes, mask)
         if narrow:
             return self._shuffle(found, b.like(0, found), [min(k, narrow) for k in range(lanes)])
         return self._reverse(found) if backward else found
+
+    def _halves(self, array: Array, offset: Linear, lanes: int) -> list[ir.Value]:
+        """The addresses of two vectors that cover every other element, and end at the last."""
+        return [
+            self._address(array, Linear(offset.terms, offset.offset + k)) for k in (0, lanes - 1)
+        ]
+
+    def _load_alternate(self, array: Array, offset: Linear, lanes: int) -> ir.Value:
+        """Every other element, such as the real parts of complex numbers."""
+        low, high = (
+            pointers.load(self._b, x, array.element, lanes)
+            for x in self._halves(array, offset, lanes)
+        )
+        return self._shuffle(low, high, [*range(0, lanes, 2), *range(lanes + 1, 2 * lanes, 2)])
+
+    def _store_alternate(self, value: ir.Value, array: Array, offset: Linear, lanes: int) -> None:
+        for half, address in enumerate(self._halves(array, offset, lanes)):
+            spread = self._shuffle(value, value, [(half * lanes + k) // 2 for k in range(lanes)])
+            numbers = self._items.lane_numbers(lanes)
+            mask = self._b.compare("eq", self._b.arith("andi", numbers, 1), half)
+            pointers.store(self._b, spread, address, mask)
 
     def _load_transposed(
         self, array: Array, first: Linear, count: int, rows: int, lanes: int
@@ -132,7 +156,8 @@ class Accesses:
         for first in sorted(offsets, key=lambda offset: offset.offset):
             run = [first._replace(offset=first.offset + k) for k in range(lanes)]
             count = len(list(itertools.takewhile(wanted.__contains__, run)))
-            if count > (0 if self.avoid_masks else 1):
+            is_alternate = first.per_lane == 2 and rows == lanes
+            if count > (0 if self.avoid_masks and not is_alternate else 1):
                 run = run[: 1 << (count.bit_length() - 1)]
                 vectors = self._load_transposed(array, first, len(run), rows, lanes)
                 found.update(zip(run, vectors, strict=True))
@@ -175,6 +200,9 @@ class Accesses:
         offset = self._offset(array, indices, lanes)
         if not (is_vector(item) or is_vector(offset)):
             return pointers.store(b, items.value(item), self._address(array, offset))
+        if isinstance(offset, Linear) and offset.per_lane == 2 and mask_of(copy) is None:
+            if self._has_fast_masked_stores:
+                return self._store_alternate(items.value(item, lanes), array, offset, lanes)
         # If every lane writes the one element, a scatter does so in order, as the loop would.
         offset = offset if is_vector(offset) else items.value(offset, lanes)
         address, mask, backward, narrow = self._vector_access(array, offset, copy)

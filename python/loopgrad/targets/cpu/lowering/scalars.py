@@ -35,7 +35,7 @@ class ScalarLowering:
 
     def __init__(self, b: Builder, library: Library) -> None:
         self.b, self.library, self.items = b, library, Items(b)
-        self.accesses = Accesses(self.items)
+        self.accesses = Accesses(self.items, library.hardware.has_fast_masked_stores)
         self.values: dict[ir.Value, Replicated] = {}
         self.arrays: dict[ir.Value, Array] = {}
         self.groups: list[Group] = []

@@ -58,6 +58,9 @@ def cycles_per_point(shape: KernelShape, hardware: Cpu, d: int | None) -> float:
             if d < shape.rank and _can_stage(shape, operand):
                 once = _strided_load(shape, operand, d, lanes) + 1
                 packing += once / filled / shape.size(shape.reuse(operand))
+            elif operand.strides[d] == 2 and 1 not in operand.strides:
+                # Two vectors and a shuffle, as for a part of a complex argument or result.
+                cost = 3 if hardware.has_fast_masked_stores or not operand.is_output else 2 * lanes
             elif not shape.reduced and shape.inner_ops <= _TRANSPOSED_OPS:
                 cost = _strided_load(shape, operand, d, lanes)
             else:

@@ -9,6 +9,7 @@ ARGUMENTS = {
     "z": complex_normal(3, 4),
     "v": complex_normal(4, seed=1),
     "h": complex_normal(4, seed=2, dtype=np.complex64),
+    "w": complex_normal(134) / 4,
     "x": normal(4),
     "f": normal(4, seed=1).astype(np.float32),
     "n": np.array([2, 0, 3, 1]),
@@ -62,6 +63,15 @@ SLOW = {
         np.einsum("ij,kj->ik", z, z); np.einsum("ij,j,k,k", z, v, x, h); np.einsum("ij->j", z)
         np.einsum("i,i,i,i->", x, x, x, v); np.convolve(v, h); np.correlate(v, h[:2], "same")
         np.cross(v[:3], x[1:]); np.trace(z); np.linalg.multi_dot([z, z.T, z]); np.polyval(x, v)
+    """,
+    "large_products": """
+        np.outer(w, w * t) @ w; w @ np.outer(w, w.real); np.dot(np.outer(w.imag, w.real), w)
+        w[::2] * w[1::2]; np.exp(w); w.astype(np.complex64) * 2; np.vdot(w, w); w[::-1] - w
+    """,
+    "sizes": """
+        abs(z) ** 2; np.abs(h) ** 2.0; abs(c) ** 2; abs(s) ** 2; abs(v) > 1; abs(c) <= 1
+        abs(complex(3 * t / t, 4)) < 5; abs(complex(3 * t / t, 4)) <= 5; abs(v * 1e200) > 2
+        abs(z).T ** 2; abs(z) ** 3
     """,
     "reductions": """
         z.sum(); np.sum(z, 0, initial=1); h.mean(); z.mean(1, keepdims=True); z.prod(0); np.prod(v)
