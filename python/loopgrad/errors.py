@@ -99,6 +99,10 @@ class UnitExtent(ValueError):
         self.span = span
 
 
+class WrongGuess(ValueError):
+    """Compiled code met other indices than it was compiled for. The call is compiled again."""
+
+
 class NanDerivative(FloatingPointError):
     """Compiled code found a NaN in a derivative. The call is run again with careful derivatives."""
 

@@ -88,7 +88,10 @@ def _positions(b: Builder, indices: ir.Value, size: Index, axis: int) -> ir.Valu
 class Selection:
     """The elements that index arrays pick. Their broadcast axes stand at `at` among the others."""
 
-    def __init__(self, b: Builder, sizes: list[Index], indices: Indices, at: int) -> None:
+    def __init__(
+        self, b: Builder, sizes: list[Index], indices: Indices, at: int, *, check: bool = True
+    ) -> None:
+        """Without `check`, the caller knows that each index is in bounds, and not negative."""
         self._b, self._sizes, self._at = b, sizes, at
         self._picked = elementwise.broadcast_extents(
             b, [tensor.extents(b, index) for index in indices.values()]
@@ -97,6 +100,8 @@ class Selection:
             axis: _positions(
                 b, dynamic_broadcasting.expand(b, index, self._picked), sizes[axis], axis
             )
+            if check
+            else index
             for axis, index in indices.items()
         }
         others = [n for axis, n in enumerate(sizes) if axis not in indices]

@@ -45,7 +45,11 @@ def _sliding(
 
 
 def _over_windows(
-    b: Builder, x: ir.Value, window: Sequence[int], strides: Sequence[int], dilations: Sequence[int]
+    b: Builder,
+    x: ir.Value,
+    window: Sequence[Index],
+    strides: Sequence[int],
+    dilations: Sequence[int],
 ) -> generic.Generic:
     sizes = tensor.extents(b, x)
     leading = len(sizes) - len(window)
@@ -110,6 +114,28 @@ def patches(
 ) -> ir.Value:
     """Every window. The last axes are replaced by the window's position, then its elements."""
     return generic.emit(b, _over_windows(b, x, window, strides, dilations))
+
+
+def weighted_sums(
+    b: Builder, x: ir.Value, taps: ir.Value, element: DType, skips_zeros: bool
+) -> ir.Value:
+    """The sum of products with the taps in each window. They have the rank of `x`.
+
+    With `skips_zeros`, a tap of zero does not pass on an infinity or a NaN.
+    """
+    window = tensor.extents(b, taps)
+    rank, steps = len(window), [1] * len(window)
+    work = _over_windows(b, x, window, steps, steps)
+
+    def term(elements: list[ir.Value], _: generic.Position) -> ir.Value:
+        x, tap = elements
+        if skips_zeros:  # Finite elements stay, for the derivative by this tap.
+            x = b.select(b.either(b.compare("ne", tap, 0), scalar.isfinite(b, x)), x, 0)
+        return scalar.multiply(b, x, tap)
+
+    inputs = [*work.inputs, (taps, affine.access(range(rank, 2 * rank)))]
+    kind = reduce.kind_for("add", element)
+    return generic.emit(b, generic.Generic(work.extents, inputs, term, kind, rank))
 
 
 def pool(

@@ -37,6 +37,7 @@ class Assumption(enum.StrEnum):
 
     # Checked by the code as it runs. A call that fails writes nothing, so it can be run again.
     NO_DYNAMIC_BROADCAST = "no-dynamic-broadcast"
+    GUESSED_INDICES = "guessed-indices"
     INT64_RECURSION = "int64-recursion"
     TAPES_FIT = "tapes-fit"
     NO_NAN_DERIVATIVE = "no-nan-derivative"
@@ -100,6 +101,10 @@ class History:
     """The source locations that need dynamic broadcasting, each with the failure that showed it."""
     overflows: dict[tuple[int, ...], Failure | None] = field(default_factory=dict)
     """The integer inputs for which a run-time recursion overflowed. None if inlining is refused."""
+    patterns: dict[tuple[str, tuple[int, ...]], set[int]] = field(default_factory=dict)
+    """For the path and shape of each sparse matrix, a hash of each pattern that it has had."""
+    wrong_guesses: list[Failure] = field(default_factory=list)
+    """Once a guess of indices has been wrong, no more are made."""
     extents: ExtentHistory = field(default_factory=ExtentHistory)
 
     def for_one_call(self) -> History:
@@ -108,4 +113,6 @@ class History:
         So is every extent that was not declared dynamic.
         """
         extents = ExtentHistory(self.extents.declaration)
-        return History(broadcasts=dict(self.broadcasts), extents=extents)
+        return History(
+            broadcasts=dict(self.broadcasts), wrong_guesses=[*self.wrong_guesses], extents=extents
+        )

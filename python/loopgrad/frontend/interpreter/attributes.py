@@ -24,6 +24,7 @@ from loopgrad.frontend.control.references import for_each_object, is_same_object
 from loopgrad.frontend.interpreter import dataclass_methods
 from loopgrad.frontend.library.callbacks import Vectorized
 from loopgrad.frontend.library.native import materialize
+from loopgrad.frontend.library.records import LibraryRecord
 from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.syntax.source import library_of
 from loopgrad.frontend.tracer import foreign_arrays
@@ -318,6 +319,9 @@ class AttributeAccess:
         if isinstance(owner, Reference):
             for_each_object(owner, lambda each: self.set_plainly(each, name, value))
             return
+        if isinstance(owner, LibraryRecord):
+            owner.assign(name, materialize(value))
+            return
         if not isinstance(owner, Attributes) or name in ("__class__", "__dict__"):
             _refuse_assignment(owner, name)
         kind = owner.real_class
@@ -347,6 +351,8 @@ class AttributeAccess:
         """Trace a special method of one of the user's classes, or return NotImplemented."""
         if isinstance(owner, Reference):
             return for_each_object(owner, lambda each: self.special_method(each, name, *args))
+        if isinstance(owner, LibraryRecord) and name in ("iadd", "isub", "imul", "itruediv"):
+            return owner.in_place(name, *args)
         if isinstance(owner, Object):
             kind = owner.real_class
         elif not (isinstance(owner, tuple | enum.Enum) and _is_users(kind := type(owner))):

@@ -23,13 +23,15 @@ from loopgrad.frontend.tracer.outlining import (
     seeds_for,
     unflatten,
 )
-from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.trace import current, prefer_static
+from loopgrad.frontend.tracer.values import Array, origins_of
 from loopgrad.frontend.transforms import conjugation, object_arguments
 from loopgrad.frontend.transforms.argnums import Chosen
 from loopgrad.frontend.transforms.tangents import tangent_of
 from loopgrad.ir import marks, tensor, walk
 from loopgrad.ir.diff import derivative_ops
 from loopgrad.ir.types import info, integer_attr, shape_of
+from loopgrad.support import trees
 
 
 def outline_floats(
@@ -43,6 +45,9 @@ def outline_floats(
 
     values = flatten(aval_of(inputs, "an argument to differentiate by"), inputs)
     if not values or not all(info(value).is_differentiable for value in values):
+        # A sparse matrix's indices are no longer among its arrays once they are constants.
+        arrays = (x for x in trees.leaves(inputs) if isinstance(x, Array) and x.origins)
+        prefer_static(origins_of(*arrays))
         raise CompileError(
             "an argument to differentiate by must hold floating-point numbers, and nothing else",
             "pass floats such as `1.0` and float arrays, alone or in tuples, named tuples, lists, "

@@ -10,6 +10,7 @@ import numpy as np
 
 from loopgrad.frontend.control import union_dispatch
 from loopgrad.frontend.library.numpy import ufuncs
+from loopgrad.frontend.library.records import LibraryRecord
 from loopgrad.frontend.tracer import scalars
 from loopgrad.frontend.tracer.complex_values import MODULI
 from loopgrad.frontend.tracer.dispatch import METHODS, method
@@ -68,6 +69,8 @@ def _on_python_complex(name: str, *operands: Any) -> Any:
 
 def _binary(name: str, left: Any, right: Any) -> Any:
     pair = left, right
+    if isinstance(right, LibraryRecord):
+        return NotImplemented
     if _is_pythons_complex(left, right):
         return _on_python_complex(name, left, right)
     if current() in MODULI:

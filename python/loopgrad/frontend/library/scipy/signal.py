@@ -1,0 +1,153 @@
+"""The convolutions, correlations and recursive filters of scipy.signal."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+from scipy import signal
+
+from loopgrad.dtypes import is_integer
+from loopgrad.frontend.library.arguments import axes_of, axis_of, one_of
+from loopgrad.frontend.library.building import require, run
+from loopgrad.frontend.library.registry import provides
+from loopgrad.frontend.library.scipy import sliding
+from loopgrad.frontend.tracer.conversions import constant_of
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
+from loopgrad.frontend.tracer.values import Traced, asarray
+
+_BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
+_BOUNDARIES |= {"symm": "symmetric", "symmetric": "symmetric"}
+
+_filters = functools.partial(provides, c_order=True, takes_complex=True)
+
+
+def _operands(in1: Any, in2: Any, mode: str) -> tuple[Any, Any]:
+    one_of("mode", mode, "full", "same", "valid")
+    first, second = asarray(in1), asarray(in2)
+    first, second = (x.astype(np.result_type(first.dtype, second.dtype)) for x in (first, second))
+    if first.ndim != second.ndim:
+        raise ValueError("both arrays must have the same number of axes")
+    require((first.size > 0) & (second.size > 0), ValueError, "neither array may be empty")
+    return first, second
+
+
+def _reversed(x: Any) -> Any:
+    return np.flip(x.conj() if x.dtype.kind == "c" else x)
+
+
+def _covers(x: Any, y: Any) -> Any:
+    return functools.reduce(np.logical_and, (m >= n for m, n in zip(x, y, strict=True)), True)
+
+
+def _larger_first(x: Any, y: Any, axes: tuple[int, ...]) -> tuple[Any, Any]:
+    """The operands of the mode "valid". If extents vary at run time, the first must be larger."""
+    own, other = ([each.shape[k] for k in axes] for each in (x, y))
+    is_first, is_second = _covers(own, other), _covers(other, own)
+    if not isinstance(is_first, Traced) and not is_first and is_second:
+        return y, x
+    problem = "in the mode 'valid', the first array must be at least as large along every axis"
+    require(is_first, ValueError, problem)
+    return x, y
+
+
+def _direct(
+    x: Any, y: Any, mode: str, padding: str = "constant", filler: Any = 0, *, is_late: bool = False
+) -> Any:
+    """With `is_late`, the mode "same" starts one later along an axis where `y` has even length."""
+    if not x.ndim:
+        return (x * y)[()]
+    if mode == "valid":
+        x, y = _larger_first(x, y, tuple(range(x.ndim)))
+    elif mode == "full":
+        x = sliding.padded(x, [(n - 1, n - 1) for n in y.shape], padding, filler)
+    else:
+        widths = [(n // 2, (n - 1) // 2)[:: -1 if is_late else 1] for n in y.shape]
+        x = sliding.padded(x, widths, padding, filler)  # type: ignore[arg-type]
+    known = constant_of(y)
+    return sliding.slide(x, np.flip(y if known is None else known))
+
+
+@_filters(signal.convolve)
+def _convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    one_of("method", method, "auto", "direct", "fft")
+    return _direct(*_operands(in1, in2, mode), mode)
+
+
+@_filters(signal.correlate)
+def _correlate(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
+    return _convolve(in1, _reversed(asarray(in2)), mode, method)
+
+
+@_filters(signal.fftconvolve, signal.oaconvolve)
+def _fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> Any:
+    x, y = _operands(in1, in2, mode)
+    if is_integer(x.dtype) or x.dtype == bool:
+        x, y = x.astype(float), y.astype(float)
+    others = [k for k in range(x.ndim) if k not in axes_of(axes, x.ndim)]
+    if any(not isinstance(y.shape[k], int) or y.shape[k] != 1 for k in others):
+        raise ValueError("the second array must have length 1 along the axes that are left out")
+    return _direct(x, y, mode)
+
+
+def _in_two_axes(
+    flips: bool, in1: Any, in2: Any, mode: str = "full", boundary: str = "fill", fillvalue: Any = 0
+) -> Any:
+    one_of("boundary", boundary, *_BOUNDARIES)
+    x, y = _operands(in1, in2, mode)
+    if x.ndim != 2:
+        raise ValueError("both arrays must have two axes")
+    y = y if flips else _reversed(y)
+    return _direct(x, y, mode, _BOUNDARIES[boundary], fillvalue, is_late=not flips)
+
+
+_filters(signal.convolve2d)(functools.partial(_in_two_axes, True))
+_filters(signal.correlate2d)(functools.partial(_in_two_axes, False))
+
+
+# Recursive filters.
+
+
+def _transposed_direct_form(b: Any, a: Any, x: Any, state: Any) -> Any:
+    """Filter along the first axis. The last row of `state` stays zero. This is traced."""
+    y = np.empty_like(x)
+    for t in range(len(x)):
+        out = b[0] * x[t] + state[0]
+        state[:-1] = state[1:] + b[1:] * x[t] - a[1:] * out
+        y[t] = out
+    return y
+
+
+@_filters(signal.lfilter)
+def _lfilter(b: Any, a: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
+    given = [*map(asarray, (b, a, x, *([] if zi is None else [zi])))]
+    dtype = np.result_type(*(each.dtype for each in given), 1.0)
+    b, a, x, *start = (np.atleast_1d(each.astype(dtype)) for each in given)
+    if b.ndim != 1 or a.ndim != 1:
+        raise ValueError("the coefficients must be vectors")
+    require(a[0] != 0, ValueError, "the first coefficient of `a` must not be zero")
+    axis, length = axis_of(axis, x.ndim), max(len(a), len(b))
+    x, trailing = np.moveaxis(x, axis, 0), (..., *[None] * (x.ndim - 1))
+    if len(a) == 1 and not start:
+        delayed = sliding.padded(x, [(length - 1, 0), *[(0, 0)] * (x.ndim - 1)], "constant")
+        return np.moveaxis(sliding.slide(delayed, (b[::-1] / a[0])[trailing]), 0, axis).copy()
+    b, a = (np.pad(each / a[0], (0, length - len(each)))[trailing] for each in (b, a))
+    state = FUNCTIONS[np.zeros]((length, *x.shape[1:]), dtype)
+    if start:
+        if start[0].ndim != x.ndim or int(start[0].shape[axis]) != length - 1:
+            raise ValueError(f"`zi` must have {x.ndim} axes, and {length - 1} numbers along `axis`")
+        state[:-1] = np.moveaxis(start[0], axis, 0)
+    y = np.moveaxis(run(_transposed_direct_form, b, a, x, state), 0, axis).copy()
+    return (y, np.moveaxis(state[:-1], 0, axis).copy()) if start else y
+
+
+@_filters(signal.sosfilt)
+def _sosfilt(sos: Any, x: Any, axis: Any = -1) -> Any:
+    sos = np.atleast_2d(asarray(sos))
+    if sos.ndim != 2 or int(sos.shape[1]) != 6:
+        raise ValueError("`sos` must have six numbers for each section")
+    require(sos[:, 3] == 1, ValueError, "`sos[:, 3]` must be all ones")
+    for k in range(len(sos)):
+        x = _lfilter(sos[k, :3], sos[k, 3:], x, axis)
+    return x

@@ -1,0 +1,229 @@
+"""The operators of sparse matrices, and their element-wise methods."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from loopgrad.errors import CompileError
+from loopgrad.frontend.library.building import require
+from loopgrad.frontend.library.numpy import ufuncs
+from loopgrad.frontend.library.scipy.sparse import dense, entries, formats, patterns, products
+from loopgrad.frontend.library.scipy.sparse.dense import DenseMatrix
+from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, adopt, attribute, method
+from loopgrad.frontend.tracer.values import Traced, asarray, dtype_of, python_type
+
+
+def _operand(value: Any) -> Any:
+    """A sparse matrix, a dense array with axes, or a scalar."""
+    if isinstance(value, Sparse):
+        return value
+    value = ufuncs.operand(dense.plain(value))
+    return value if python_type(value) or value.ndim else value[()]
+
+
+def _is_number(value: Any) -> bool:
+    return not isinstance(value, Sparse) and not np.ndim(value)
+
+
+def _is_zero(value: Any) -> bool:
+    return _is_number(value) and not isinstance(value, Traced) and value == 0
+
+
+def _merged(function: Callable[[Any, Any], Any], model: Any, a: Sparse, b: Sparse) -> Sparse:
+    """A function of corresponding elements, at the entries of SciPy's result for the models."""
+    if a.is_known and b.is_known:
+        pattern, _ = patterns.split(model)
+        values = function(*(entries.values_at(x, *pattern.indices) for x in (a, b)))
+        return Sparse(pattern, values, drops_zeros=True)
+    both = entries.summed(_stacked(model, a, b, b.values))
+    values = function(*(entries.values_at(x, *both.places) for x in (a, b)))
+    return both.with_values(values)
+
+
+def _stacked(model: Any, a: Sparse, b: Sparse, values: Any) -> Sparse:
+    """The entries of `a`, and then those of `b` with other values."""
+    parts = zip((*a.places, a.values), (*b.places, values), strict=True)
+    return entries.assemble(model, *map(np.concatenate, parts), drops_zeros=True)
+
+
+def _sum(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    a, b = _operand(left), _operand(right)
+    if isinstance(a, Sparse) and isinstance(b, Sparse):
+        model = a.model() + b.model()
+        if function is operator.sub:  # Ones would cancel, so only the class is taken from this.
+            model = model.asformat((a.model() - b.model()).format)
+        if a.is_known and b.is_known:
+            return _merged(function, model, a, b)
+        return _stacked(model, a, b, function(0, b.values.astype(np.result_type(a.dtype, b.dtype))))
+    matrix, other = (a, b) if isinstance(a, Sparse) else (b, a)
+    if _is_zero(other):
+        return -matrix if function is operator.sub and matrix is b else matrix.copy()
+    if _is_number(other):
+        raise CompileError(
+            "a number cannot be added to a sparse matrix",
+            "add a multiple of `scipy.sparse.eye_array`, and start a total from an empty matrix",
+        )
+    full, other = formats.to_dense(matrix), np.broadcast_to(other, matrix.shape)
+    return dense.like(matrix, function(full, other) if matrix is a else function(other, full))
+
+
+method("__add__")(functools.partial(_sum, operator.add))
+method("__sub__")(functools.partial(_sum, operator.sub))
+method("__radd__")(lambda a, other: _sum(operator.add, other, a))
+method("__rsub__")(lambda a, other: _sum(operator.sub, other, a))
+method("__neg__")(lambda a: a.with_values(-a.values))
+
+
+@method("multiply")
+def _multiply(a: Sparse, other: Any) -> Sparse:
+    other = _operand(other)
+    if _is_number(other):
+        return a.with_values(a.values * other)
+    if isinstance(other, Sparse):
+        if other.shape != a.shape:
+            a._refuse("broadcasting against a sparse operand")
+        return _merged(operator.mul, a.model().multiply(other.model()), a, other)
+    other = np.atleast_2d(other)
+    shape = tuple(map(int, other.shape))
+    if np.broadcast_shapes(a.shape, shape) != a.shape:
+        a._refuse("broadcasting to a larger shape")
+    rows, columns = a.places
+    places = rows * (shape[1] if shape[0] > 1 else 0) + columns * int(shape[1] > 1)
+    values = a.values * entries.take(other.flatten(), places)
+    model = a.model().multiply(np.ones(shape))
+    return entries.assemble(model, rows, columns, values, drops_zeros=a.drops_zeros)
+
+
+def _extreme(ufunc: np.ufunc, a: Sparse, other: Any) -> Sparse:
+    other = _operand(other)
+    if isinstance(other, Sparse):
+        return _merged(ufunc, a.model().maximum(other.model()), a, other)
+    if not _is_number(other):
+        a._refuse(f"`.{ufunc.__name__}` of a dense array")
+    require(ufunc(0, other) == 0, ValueError, "this would make the matrix dense; use `.toarray()`")
+    a = entries.summed(a if a.format == "csc" else formats.as_format(a, "csr"))
+    return a.with_values(ufunc(a.values, other))
+
+
+method("maximum")(functools.partial(_extreme, np.maximum))
+method("minimum")(functools.partial(_extreme, np.minimum))
+
+
+def _product(left: Any, right: Any) -> Any:
+    a, b = _operand(left), _operand(right)
+    if isinstance(a, Sparse) and isinstance(b, Sparse):
+        return products.times_sparse(a, b)
+    other = b if isinstance(a, Sparse) else a
+    if np.ndim(other) not in (1, 2):
+        raise ValueError("a product with a sparse matrix takes a vector or a matrix")
+    if isinstance(a, Sparse):
+        found = products.times_dense(a, b)
+    else:  # The transpose shares the values, so that a loop can lay them out ahead of itself.
+        rows, columns = b.places
+        flipped = Sparse(b.pattern.transposed, b.values, indices=(columns, rows))
+        found = products.times_dense(flipped, a.T).T
+    return DenseMatrix(found) if DenseMatrix in (type(left), type(right)) else found
+
+
+method("__matmul__")(_product)
+method("__rmatmul__")(lambda a, other: _product(other, a))
+
+
+@method("dot")
+def _dot(a: Sparse, other: Any) -> Any:
+    return _multiply(a, other) if _is_number(_operand(other)) else _product(a, other)
+
+
+@method("__mul__")
+def _times(a: Sparse, other: Any) -> Any:
+    return _multiply(a, other) if a.is_array else _dot(a, other)
+
+
+@method("__rmul__")
+def _times_reflected(a: Sparse, other: Any) -> Any:
+    return _multiply(a, other) if a.is_array or _is_number(_operand(other)) else _product(other, a)
+
+
+@method("__truediv__")
+def _divide(a: Sparse, other: Any) -> Sparse:
+    other = _operand(other)
+    if isinstance(other, Sparse):
+        a._refuse("division by a sparse matrix")
+    if not _is_number(other):
+        return _multiply(a, 1.0 / other)
+    one = (python_type(other) or dtype_of(other).type)(1)
+    dtype = (type(a._real)((1, 1), dtype=a.dtype) / one).dtype
+    return a.with_values(a.values.astype(dtype) * (1.0 / other))
+
+
+@method("__imul__")
+def _scale_in_place(a: Sparse, other: Any) -> Any:
+    if not _is_number(other := _operand(other)):
+        return NotImplemented
+    np.multiply(a.values, other, out=a.values)
+    return a
+
+
+@method("__itruediv__")
+def _divide_in_place(a: Sparse, other: Any) -> Any:
+    other = _operand(other)
+    return _scale_in_place(a, 1.0 / other) if _is_number(other) else NotImplemented
+
+
+@method("power")
+def _power(a: Sparse, n: Any) -> Sparse:
+    if not _is_number(n := _operand(n)):
+        raise ValueError("the exponent of a sparse matrix must be a number")
+    require(asarray(n) != 0, ValueError, "the power 0 would make a sparse matrix dense")
+    a = entries.summed(a)
+    return a.with_values(a.values**n)
+
+
+def matrix_power(A: Sparse, power: Any) -> Any:
+    power = operator.index(power)
+    if A.shape[0] != A.shape[1] or power < 0:
+        raise ValueError("a power takes a square matrix, and an exponent that is not negative")
+    if not power:
+        return adopt(sparse.eye_array(A.shape[0], dtype=A.dtype))
+    if power == 1:
+        return A.copy()
+    half = matrix_power(A, power // 2)
+    return A @ half @ half if power % 2 else half @ half
+
+
+method("__pow__")(lambda a, n: _power(a, n) if a.is_array else matrix_power(a, n))
+
+
+def _comparison(name: str, a: Sparse, other: Any) -> Sparse:
+    compare, other = getattr(operator, name), _operand(other)
+    if not _is_number(other):
+        a._refuse("a comparison with an array")
+    problem = "this comparison holds for zero, which would make it dense; use `.toarray()`"
+    require(np.logical_not(compare(0, other)), ValueError, problem)
+    a = entries.summed(a if a.format == "csc" else formats.as_format(a, "csr"))
+    return a.with_values(compare(a.values, other), drops_zeros=True)
+
+
+def _elementwise(ufunc: np.ufunc, a: Sparse) -> Sparse:
+    a = entries.summed(a)
+    return a.with_values(ufunc(a.values))
+
+
+for _name in "ne lt le gt ge".split():
+    method(f"__{_name}__")(functools.partial(_comparison, _name))
+for _name in """
+sin tan arcsin arctan sinh tanh arcsinh arctanh rint sign expm1 log1p deg2rad rad2deg floor ceil
+trunc sqrt conjugate
+""".split():
+    _function = functools.partial(_elementwise, getattr(np, _name))
+    Sparse.FUNCTIONS[getattr(np, _name)] = method(_name)(_function)
+Sparse.FUNCTIONS[np.abs] = method("__abs__")(functools.partial(_elementwise, np.abs))
+method("conj")(lambda a: a.with_values(np.conjugate(a.values)))
+attribute("real")(lambda a: a.with_values(a.values.real))
+attribute("imag")(lambda a: a.with_values(a.values.imag))

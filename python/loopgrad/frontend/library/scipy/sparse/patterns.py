@@ -1,0 +1,150 @@
+"""What is known of a sparse matrix when compiling: its class, its shape, and often its indices."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer.trace import Trace, current
+
+Indices = NDArray[np.int64]
+
+PLAIN_FORMATS = "csr", "csc", "coo"
+"""Those whose `.data` is a vector with one number for each entry."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pattern:
+    """A trace has one object for equal patterns, so a loop can tell if a matrix keeps its own."""
+
+    model: Any
+    """A matrix of SciPy's with this class and shape, and a 1 at each entry that is known.
+
+    An operation on models gives the class, the shape and the entries of its result, in SciPy's
+    order, or raises SciPy's error.
+    """
+    rows: Indices | None
+    columns: Indices | None
+    """Where each entry is. None if only the run decides that."""
+    is_summed: bool = True
+    """False if entries that are known only at run time may repeat, where SciPy's would not."""
+
+    _is_plain = True
+
+    @property
+    def _shown(self) -> str:
+        count = "run-time" if self.rows is None else len(self.rows)
+        return f"a {type(self.model).__name__} with {count} entries"
+
+    @property
+    def indices(self) -> tuple[Indices, Indices]:
+        assert self.rows is not None
+        assert self.columns is not None
+        return self.rows, self.columns
+
+    @property
+    def index_type(self) -> np.dtype[Any]:
+        """That of the index arrays that SciPy stores."""
+        stored = getattr(self.model, "row" if self.model.format == "coo" else "indices", None)
+        return np.dtype(np.int32 if stored is None else stored.dtype)
+
+    @functools.cached_property
+    def transposed(self) -> Pattern:
+        """The transpose, with its entries in the same order."""
+        return _interned(self.model.T, self.columns, self.rows, self.is_summed)
+
+    @functools.cached_property
+    def _sorted_keys(self) -> tuple[Indices, Indices]:
+        rows, columns = self.indices
+        keys = rows * self.model.shape[1] + columns
+        order = np.argsort(keys, kind="stable")
+        return keys[order], order
+
+    @functools.cached_property
+    def may_repeat(self) -> bool:
+        """Whether two entries may be at one place, where they count as their sum."""
+        return self.rows is None or not np.diff(self._sorted_keys[0]).all()
+
+    def find(self, rows: Indices, columns: Indices) -> Indices:
+        """The number of the entry at each place, or -1."""
+        (keys, order), wanted = self._sorted_keys, rows * self.model.shape[1] + columns
+        places = np.searchsorted(keys, wanted)
+        is_there = np.append(keys, -1)[places] == wanted
+        return np.where(is_there, np.append(order, -1)[places], -1)
+
+    def match(self, rows: Indices, columns: Indices) -> Indices:
+        """As `find`. If the places are just the entries', repeated ones pair off in their order."""
+        (keys, order), wanted = self._sorted_keys, rows * self.model.shape[1] + columns
+        if len(keys) == len(wanted):
+            theirs = np.argsort(wanted, kind="stable")
+            if np.array_equal(keys, wanted[theirs]):
+                return order[np.argsort(theirs)]
+        return self.find(rows, columns)
+
+    def filled(self, values: NDArray[Any]) -> Any:
+        """A matrix of SciPy's with these values at the entries."""
+        model, (rows, columns) = self.model, self.indices
+        if model.format in PLAIN_FORMATS:
+            made = model.copy()
+            made.data = values
+        elif model.format == "dia":
+            made = model.astype(values.dtype)
+            order = np.argsort(made.offsets)
+            diagonals = order[np.searchsorted(made.offsets, columns - rows, sorter=order)]
+            made.data[diagonals, columns] = values
+        else:
+            options = {"blocksize": model.blocksize} if model.format == "bsr" else {}
+            made = type(model)(sparse.coo_array((values, (rows, columns)), model.shape), **options)
+        return made
+
+
+_PATTERNS: WeakKeyDictionary[Trace, dict[Any, Pattern]] = WeakKeyDictionary()
+
+
+def _interned(
+    model: Any, rows: Indices | None, columns: Indices | None, is_summed: bool = True
+) -> Pattern:
+    digest = None if rows is None else hashlib.sha256(np.stack([rows, columns]).data).digest()
+    key = type(model), model.shape, getattr(model, "blocksize", None), digest, is_summed
+    # The index type is left out, since SciPy's operations change it as they like.
+    return _PATTERNS.setdefault(current(), {}).setdefault(
+        key, Pattern(model, rows, columns, is_summed)
+    )
+
+
+def check_rank(matrix: Any) -> None:
+    if matrix.ndim != 2:
+        raise CompileError(
+            "a sparse array must have two axes in compiled code",
+            "keep both axes, as in `A[[i], :]`, and use a dense array for a vector",
+        )
+
+
+def split(matrix: Any) -> tuple[Pattern, NDArray[Any]]:
+    """The pattern of a matrix of SciPy's, and the value of each entry."""
+    check_rank(matrix)
+    entries = matrix.tocoo(copy=True)
+    rows, columns, values = entries.row.astype(np.int64), entries.col.astype(np.int64), entries.data
+    if matrix.format in ("lil", "dok"):
+        model = type(matrix)(matrix.astype(bool).astype(float))
+    else:
+        model = matrix.copy()
+        model.data = np.where((matrix.data != 0) | (matrix.format != "dia"), 1.0, 0.0)
+    if matrix.format == "dia":  # Then each diagonal is a slice of the values.
+        order = np.lexsort((columns, columns - rows))
+        rows, columns, values = rows[order], columns[order], values[order]
+    return _interned(model, rows, columns), values
+
+
+def at_run_time(like: Any, *, is_summed: bool) -> Pattern:
+    """The pattern of a matrix with the class and shape of `like`, whose indices are not known."""
+    check_rank(like)
+    return _interned(type(like)(like.shape), None, None, is_summed)

@@ -1,0 +1,141 @@
+"""Products of sparse matrices with dense arrays and with each other.
+
+For a known pattern, the values are first laid out for the product: by diagonals if a few hold them
+all, and otherwise in rows of equal length (ELLPACK), with the excess of long rows as triplets. A
+loop does that once, ahead of itself.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from loopgrad.frontend.library.hoisting import ahead_of_loops
+from loopgrad.frontend.library.scipy.sparse import entries
+from loopgrad.frontend.library.scipy.sparse.entries import take
+from loopgrad.frontend.library.scipy.sparse.matrix import Sparse
+from loopgrad.frontend.library.scipy.sparse.patterns import Indices, Pattern
+from loopgrad.frontend.tracer.conversions import to_array
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.ops import elementwise
+
+_MOST_DIAGONALS = 32
+_PADDING = 3
+"""A padded element costs about a third of one that is gathered or scattered."""
+
+
+def _along_rows(vector: Any, x: Any) -> Any:
+    """Values that broadcast over the trailing axes of `x`."""
+    return vector[(..., *[None] * (x.ndim - 1))]
+
+
+def _scattered(totals: Any, rows: Any, columns: Any, values: Any, x: Any) -> Any:
+    return entries.add_at(totals, rows, _along_rows(values, x) * take(x, columns))
+
+
+class _Diagonals(NamedTuple):
+    offsets: list[int]
+    tables: list[Indices]
+    """For each diagonal and row, the number of the entry, or -1."""
+
+    def multiply(self, diagonals: list[Any], x: Any, shape: tuple[int, int]) -> Any:
+        rows, columns = shape
+        before, after = max(-self.offsets[0], 0), max(rows + self.offsets[-1] - columns, 0)
+        padded = np.pad(x, [(before, after), *[(0, 0)] * (x.ndim - 1)])
+        terms = []
+        for offset, table, diagonal in zip(self.offsets, self.tables, diagonals, strict=True):
+            part = padded[before + offset : before + offset + rows]
+            if (table[max(-offset, 0) : columns - offset] < 0).any():  # 0 * inf would be NaN.
+                part = np.where(_along_rows(to_array(table >= 0), x), part, x.dtype.type(0))
+            terms.append(_along_rows(diagonal, x) * part)
+        return functools.reduce(operator.add, terms)
+
+
+class _Rows(NamedTuple):
+    tables: list[Indices]
+    """The numbers of the entries in the first columns of the rows, or -1; and those of the rest."""
+    pattern_rows: Indices
+    pattern_columns: Indices
+
+    def multiply(self, values: list[Any], x: Any, shape: tuple[int, int]) -> Any:
+        (table, rest), (block, others) = self.tables, values
+        columns = np.where(table < 0, -1, self.pattern_columns[table])
+        totals = (_along_rows(block, x) * take(x, columns)).sum(0, dtype=x.dtype)
+        if not len(rest):
+            return totals
+        return _scattered(totals, self.pattern_rows[rest], self.pattern_columns[rest], others, x)
+
+
+def _plan(pattern: Pattern) -> _Diagonals | _Rows:
+    (rows, columns), height = pattern.indices, pattern.model.shape[0]
+    offsets, diagonal = np.unique(columns - rows, return_inverse=True)
+    if len(offsets) <= _MOST_DIAGONALS and len(offsets) * height <= _PADDING * len(rows):
+        tables = np.full((len(offsets), height), -1)
+        tables[diagonal, rows] = entries.positions(rows)
+        return _Diagonals(offsets.tolist(), list(tables))
+    order, lengths = np.argsort(rows, kind="stable"), np.bincount(rows, minlength=height)
+    width = int(np.sort(lengths)[-1 - height // _PADDING])
+    rank = entries.positions(rows) - (np.cumsum(lengths) - lengths)[rows[order]]
+    table, fits = np.full((width, height), -1), rank < width
+    table[rank[fits], rows[order[fits]]] = order[fits]
+    # Neighbours in a scatter should have different rows, or each addition waits for the last.
+    rest = order[~fits][np.argsort(rank[~fits], kind="stable")]
+    return _Rows([table, rest], rows, columns)
+
+
+_PLANS: WeakKeyDictionary[Pattern, _Diagonals | _Rows] = WeakKeyDictionary()
+
+
+def times_dense(a: Sparse, x: Any) -> Any:
+    """`a @ x`, summed over the first axis of `x`."""
+    shown = elementwise.show_shape(a.shape), elementwise.show_shape(x.extents)
+    problem = "matmul: shapes {} and {} are not aligned".format(*shown)
+    elementwise.agree(current().b, [a.shape[1], x.extents[0]], problem)
+    dtype = np.result_type(a.dtype, x.dtype, np.float32 if x.element.is_half else bool)
+    x = x.astype(dtype).reshape(a.shape[1], *x.shape[1:])
+    if not a.is_known or not len(a.places[0]):
+        totals = entries.zeros((a.shape[0], *x.shape[1:]), dtype)
+        return _scattered(totals, *a.places, a.values.astype(dtype), x)
+
+    def laid_out(values: Any) -> tuple[_Diagonals | _Rows, list[Any]]:
+        own = entries.summed(a.with_values(values.astype(dtype)))
+        if own.pattern not in _PLANS:
+            _PLANS[own.pattern] = _plan(own.pattern)
+        plan = _PLANS[own.pattern]
+        return plan, [take(own.values, table) for table in plan.tables]
+
+    plan, parts = ahead_of_loops(laid_out, a.values)
+    return plan.multiply(parts, x, a.shape)
+
+
+def _is_diagonal(a: Sparse) -> bool:
+    return a.is_known and np.array_equal(*a.places)
+
+
+def _diagonal_at(a: Sparse, places: Any) -> Any:
+    return take(entries.sum_by(a.places[0], a.values, max(a.shape)), places)
+
+
+def times_sparse(a: Sparse, b: Sparse) -> Sparse:
+    model = a.model() @ b.model()
+    (rows, inner), (starts, columns) = a.places, b.places
+    if not a.is_known and _is_diagonal(b) and b.shape[0] == b.shape[1]:
+        columns, values = inner, a.values * _diagonal_at(b, inner)
+    elif not b.is_known and _is_diagonal(a) and a.shape[0] == a.shape[1]:
+        rows, values = starts, _diagonal_at(a, starts) * b.values
+    else:
+        # Each entry of `a` meets all the entries in one row of `b`.
+        lengths = np.bincount(starts, minlength=b.shape[0])
+        counts = take(lengths, inner)
+        left = np.repeat(entries.positions(counts), counts)
+        shifts = take(np.cumsum(lengths), inner) - np.cumsum(counts)
+        right = take(
+            np.argsort(starts, kind="stable"), entries.positions(left) + take(shifts, left)
+        )
+        rows, columns = take(rows, left), take(columns, right)
+        values = take(a.values, left) * take(b.values, right)
+    return entries.assemble(model, rows, columns, values, drops_zeros=True)
