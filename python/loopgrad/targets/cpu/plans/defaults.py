@@ -15,6 +15,8 @@ from loopgrad.targets.cpu.target import Cpu
 _CHAINS = 8
 # A kernel with no more points than this is unrolled whole, so that its arrays stay in registers.
 _TINY = 16
+# A body with this many results fills the registers by itself, as a butterfly of an FFT does.
+_WIDE_OUTPUTS = 8
 # Packing a panel whose vectors are whole already pays when each is then used this often.
 _STAGE_REUSE = 24
 # Transposing in registers copies the body once for each lane, so it must be about this short.
@@ -164,7 +166,8 @@ class _Planner:
         every = range(len(shape.extents))
         self._place_last(d)
         if None not in shape.extents and math.prod(map(self.steps, every)) <= _TINY:
-            if not shape.is_costly or math.prod(map(self.steps, every)) <= 2:
+            is_wide = sum(x.is_output for x in shape.operands) >= _WIDE_OUTPUTS
+            if not (shape.is_costly or is_wide) or math.prod(map(self.steps, every)) <= 2:
                 # Unrolling a short sum would only reorder it.
                 self.unroll = [self.steps(k) if k < shape.rank else 1 for k in every]
                 return
