@@ -11,11 +11,12 @@ import numpy as np
 
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library import native
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS, load_deferred
 
 
 @dataclass(eq=False)
 class Vectorized:
-    """NumPy runs the wrapper on constants. The function is traced, so its globals are guarded."""
+    """The function is traced even where NumPy runs the wrapper, so that its globals are guarded."""
 
     function: Any
     wrap: Callable[[Callable[..., Any]], Callable[..., Any]]
@@ -23,9 +24,13 @@ class Vectorized:
     _shown = "a function"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        model = self.wrap(id)  # Only its options matter.
+        if isinstance(model, np.vectorize) and not model.signature:
+            load_deferred()
+            return FUNCTIONS[Vectorized](self.function, model, *args, **kwargs)
         error = CompileError(
-            "a vectorized Python function is supported only on constants",
-            "write a `for` loop or a comprehension",
+            "np.frompyfunc, and np.vectorize with a signature, are supported only on constants",
+            "use a plain `np.vectorize`, a `for` loop or a comprehension",
         )
         element = native.on_constants(self.function, error)
         return native.adopt(native.fold(self.wrap(element), args, kwargs, error))

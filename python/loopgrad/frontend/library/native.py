@@ -104,7 +104,11 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         )
     if function.__hash__ is None and not isinstance(function, type):
         # A callable object, such as a polynomial.
-        return _call_on_constants(function, [*map(materialize_all, args)], kwargs)
+        load_deferred()
+        args = [*map(materialize_all, args)]
+        if (traced := FUNCTIONS.get(type(function).__call__)) and not are_known((args, kwargs)):
+            return traced(function, *args, **kwargs)
+        return _call_on_constants(function, args, kwargs)
     owner = getattr(function, "__self__", None)
     if isinstance(owner, list | dict):
         name = function.__name__
@@ -154,6 +158,15 @@ def _call_on_constants(function: Any, args: Sequence[Any], kwargs: dict[str, Any
     if not is_pure(function):
         raise error
     return fold(function, args, kwargs, error)
+
+
+def are_known(tree: Any) -> bool:
+    """Whether all the leaves are constants."""
+    return not any(
+        isinstance(leaf, GrownList | staging.Native)
+        or (isinstance(leaf, Traced) and constant_of(leaf) is None)
+        for leaf in trees.leaves(tree)
+    )
 
 
 def known(value: Any, error: CompileError) -> Any:

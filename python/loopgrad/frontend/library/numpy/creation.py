@@ -13,6 +13,7 @@ from loopgrad.frontend.library.arguments import axes_of, count_of, extents_of, o
 from loopgrad.frontend.library.building import read_only
 from loopgrad.frontend.library.numpy import ufuncs
 from loopgrad.frontend.library.registry import provides
+from loopgrad.frontend.tracer.complex_values import is_complex
 from loopgrad.frontend.tracer.conversions import (
     inferred_dtype,
     result_type,
@@ -128,6 +129,14 @@ def linspace(
     if isinstance(gaps, int):
         return made, step if gaps > 0 else math.nan
     return made, np.where(gaps > 0, step, math.nan)[()]
+
+
+def stepped(part: slice) -> Any:
+    """What a slice stands for in `np.r_` or `np.mgrid`. An imaginary step is a count."""
+    start = 0 if part.start is None else part.start
+    if not is_complex(part.step):
+        return arange(start, part.stop, part.step)
+    return linspace(start, part.stop, FUNCTIONS[int](abs(part.step)))
 
 
 @_creates(np.logspace)

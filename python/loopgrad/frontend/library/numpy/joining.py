@@ -24,7 +24,7 @@ from loopgrad.frontend.library.arguments import (
     promoted_arrays,
 )
 from loopgrad.frontend.library.building import require
-from loopgrad.frontend.library.numpy.creation import arange
+from loopgrad.frontend.library.numpy.creation import arange, stepped
 from loopgrad.frontend.library.numpy.shapes import at_least
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.conversions import constant_of, result_type, to_array, to_index, to_ir
@@ -114,11 +114,13 @@ def _column_stack(tup: Any) -> Any:
 
 def _join_subscript(as_columns: bool, key: Any) -> Any:
     """What `np.r_[key]` or `np.c_[key]` gives."""
-    items = key if isinstance(key, tuple) else (key,)
-    if any(isinstance(item, slice | str) for item in items):
+    items = [
+        stepped(x) if isinstance(x, slice) else x
+        for x in (key if isinstance(key, tuple) else (key,))
+    ]
+    if any(isinstance(item, str) for item in items):
         raise CompileError(
-            "np.r_ and np.c_ take no slices or strings beside run-time values",
-            "use `np.arange`, `np.linspace` and `np.concatenate`",
+            "np.r_ and np.c_ take no strings beside run-time values", "use `np.concatenate`"
         )
     parts = [at_least(1, item) for item in items]
     parts = [a[:, None] if as_columns and a.ndim == 1 else a for a in parts]

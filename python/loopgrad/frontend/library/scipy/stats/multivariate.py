@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import special, stats
+from scipy import linalg, special, stats
 
 from loopgrad.frontend.library.arguments import one_of
 from loopgrad.frontend.library.building import require
@@ -47,8 +47,8 @@ def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False
         require(cov > 0, np.linalg.LinAlgError, "`cov` must be positive definite")
         found = np.sum(gaps * gaps / cov + np.log(cov), -1)
     else:
-        lower = np.linalg.cholesky(cov)
-        white = np.linalg.solve(lower, gaps.reshape(-1, count).T)
+        lower, options = np.linalg.cholesky(cov), {"lower": True, "check_finite": False}
+        white = current().call(linalg.solve_triangular, (lower, gaps.reshape(-1, count).T), options)
         found = np.sum(white * white, 0).reshape(gaps.shape[:-1])
         found = found + 2 * np.sum(np.log(np.diagonal(lower)))
     return _squeezed(-0.5 * (found + count * math.log(2 * math.pi)))
