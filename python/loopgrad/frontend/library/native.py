@@ -174,6 +174,10 @@ def known(value: Any, error: CompileError) -> Any:
     if not isinstance(value, Traced | GrownList):
         return value
     found = constant_of(value)
+    if found is None and isinstance(value, Traced):
+        from loopgrad.frontend.library import computed_constants  # Few programs need it.
+
+        found = computed_constants.value_of(value, error)
     if found is None:
         refuse(getattr(value, "origins", None), error.message, error.hint or "")
     return found

@@ -62,3 +62,45 @@ def test_a_write_to_a_constant_argument_is_seen():
 )
 def test_a_refusal_gives_the_public_name(program, name):
     check_refused(program, V, match=f"{name} is not supported")
+
+
+GRID = np.linspace(0, 2, 5)
+
+
+def computed(x):
+    column = np.zeros(5)
+    column[0], column[1:3] = 2, -1
+    for k in range(3, 5):
+        column[k] = column[k - 1] / 2 if k % 2 else np.sum(np.sin(column))
+    t = np.linspace(0, 1, 12).reshape(3, 4).T[::-1].ravel() ** 2
+    for _ in range(3):
+        x = linalg.circulant(column / 2) @ x + special.zeta(np.arange(2, 7))
+    order = np.argsort(t)[:5] % 3
+    return x, stats.skew(t), special.jv(order, t[t > 0.1][:5]), special.airy(t.max())
+
+
+def test_arrays_that_are_computed_from_constants():
+    check(computed, V)
+
+
+def test_a_global_array_counts_as_a_constant_until_it_changes(monkeypatch):
+    def program(x):
+        return np.sum(x * special.k0(GRID + 1))
+
+    slope = lg.grad(program)
+    np.testing.assert_allclose(slope(V), special.k0(GRID + 1))
+    monkeypatch.setitem(globals(), "GRID", GRID.copy())
+    GRID[2] = 7
+    np.testing.assert_allclose(slope(V), special.k0(GRID + 1))
+
+
+def changes_in_a_loop(x):
+    order = np.arange(5.0)
+    for _ in range(len(x[x > 0])):
+        x = x + special.jv(order, 1.0)
+        order += 1
+    return x
+
+
+def test_an_array_that_a_loop_changes_is_no_constant():
+    check_refused(changes_in_a_loop, V, match="scipy.special.jv is not supported")
