@@ -33,6 +33,7 @@ def _same(x: Any) -> Any:
     return x
 
 
+_PLAIN = "exp exp2 expm1 log log2 log10 log1p sqrt cbrt floor ceil trunc copysign".split()
 _ANGULAR = "sin cos tan sinh cosh tanh".split()
 _SCALAR: dict[str, Callable[..., Any]] = {
     **{
@@ -64,11 +65,7 @@ _SCALAR: dict[str, Callable[..., Any]] = {
         }.items()
         for name in names.split()
     },
-    **{
-        f"math.{name}": getattr(np, name)
-        for name in "exp exp2 expm1 log log2 log10 log1p sqrt cbrt floor ceil trunc copysign".split()
-        + _ANGULAR
-    },
+    **{f"math.{name}": getattr(np, name) for name in (*_PLAIN, *_ANGULAR)},
     **{f"math.a{name}": getattr(np, f"arc{name}") for name in (*_ANGULAR, "tan2")},
     **dict.fromkeys(("math.absf", "math.absi"), np.abs),
     **dict.fromkeys(("math.powf", "math.ipowi"), np.power),

@@ -27,18 +27,23 @@ from loopgrad.frontend.syntax.parameters import default_expressions
 from loopgrad.frontend.syntax.source import Definition, span_of
 from loopgrad.frontend.tracer import foreign_arrays
 from loopgrad.frontend.tracer.conversions import truth
-from loopgrad.frontend.tracer.dispatch import FUNCTIONS
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS, load_deferred
 from loopgrad.frontend.tracer.merged_values import UNBOUND, Merged, Optional
 from loopgrad.frontend.tracer.objects import Object, Reference
 from loopgrad.frontend.tracer.trace import MAX_STEPS, Origins, natively, too_large
 from loopgrad.frontend.tracer.values import Array, Scalar, Traced, origins_of, python_scalar
 from loopgrad.support import trees
 
+_INDEXED_FUNCTIONS = tuple(map(type, (np.r_, np.c_, np.mgrid, np.ogrid)))
 _FUSED_BUILTINS = {sum: "sum", any: "any", all: "all"}
 # These consume a whole generator before anything else, so a list can replace the generator.
 _COLLECTORS = (list, tuple, dict, set, sorted, min, max)
 
 Condition = tuple[ir.Value, Origins]
+
+
+def _bounds(item: Any) -> Any:
+    return (item.start, item.stop, item.step) if isinstance(item, slice) else item
 
 
 def holds_run_time_values(*values: Any) -> bool:
@@ -219,7 +224,10 @@ class Expressions(Calls):
             return lists.get_item(owner, key)
         if isinstance(owner, Array) and hasattr(owner.real_class, "untyped_storage"):
             return foreign_arrays.get_item(owner, key)
-        if (owner is np.r_ or owner is np.c_) and holds_run_time_values(key):
+        if type(owner) in _INDEXED_FUNCTIONS and holds_run_time_values(
+            trees.map_leaves(_bounds, key)
+        ):
+            load_deferred()
             return FUNCTIONS[type(owner)](materialize_all(key))
         return adopt(natively(operator.getitem, owner, key))
 

@@ -1,4 +1,4 @@
-"""Learning the value of an array that the program computes from constants, such as `np.arange(5)`."""
+"""The value of an array that the program computes from constants, such as `np.arange(5)`."""
 
 from __future__ import annotations
 

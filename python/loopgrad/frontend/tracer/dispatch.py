@@ -44,6 +44,7 @@ def method(*names: str) -> Callable[[_Function], _Function]:
 
 
 DEFERRED = {
+    "numpy": "loopgrad.frontend.library.numpy.extras",
     "math": "loopgrad.frontend.library.special.builtin",
     "cmath": "loopgrad.frontend.library.complex_numbers.python",
     "scipy.optimize": "loopgrad.frontend.library.scipy.optimize",

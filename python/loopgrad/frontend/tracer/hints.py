@@ -20,13 +20,11 @@ _CALLBACK = (
 _LOOP = "write a `for` loop or a comprehension"
 _NAMED_TUPLE = "use a `typing.NamedTuple` with `_replace`, or a dict; or make the object outside"
 _BY_NAME = {
+    "frompyfunc": _LOOP,
     "deque": "use a list, with `append` and `pop(0)`",
     "defaultdict": "use a dict that has all its keys from the start",
     "filter": "test with `if` inside the loop or the comprehension",
-    "vectorize": _LOOP,
-    "apply_along_axis": _LOOP,
     "nditer": "loop over `a.flat` or `np.ndindex(a.shape)`",
-    "insert": "join slices with `np.concatenate`",
     "fsum": "use `sum` or `np.sum`",
     "warn": "return a flag and warn outside, or `raise`",
 }

@@ -156,6 +156,8 @@ class Trace:
         """The extents of the inputs that are run-time values, but could have been constants."""
         self.is_exported = False
         """Whether the code is for an artifact."""
+        self.captured_arrays: dict[ir.Value, str] = {}
+        """The path of each input that is a global or captured array, and not an argument."""
         self.regions: list[Region] = []
         self.spans: list[Span] = []
         """Where each active call is, in the user's code."""

@@ -107,7 +107,7 @@ def result_has_two_shapes(x):
 
 @refusal
 def joins_with_a_subscript(x):
-    return np.r_[x, 1:3]  # here
+    return np.r_["0,2", x, x]  # here
 
 
 @refusal

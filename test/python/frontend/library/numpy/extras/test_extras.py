@@ -1,5 +1,7 @@
 """NumPy's less common functions."""
 
+import math
+
 import numpy as np
 import pytest
 from numpy import polynomial
@@ -99,6 +101,7 @@ def mapping(x):
         np.apply_along_axis(lambda row, k: np.outer(row, row[:k]), 0, x, 2),
         *(np.apply_along_axis(np.linalg.norm, 1, x), np.apply_over_axes(np.sum, x, [0])),
         *(RAMP(x, slope=x[0]), *np.vectorize(lambda v: (v, np.sin(v)), "dd")(x[0])),
+        np.vectorize(lambda k: k * x[0, 0])([1, 2]) + np.vectorize(math.factorial)([3, 4]),
         np.piecewise(x, [x < -0.5, x > 0.5], [np.sin, 2.0, lambda v: v * v.sum()]),
     )
 
