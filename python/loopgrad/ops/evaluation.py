@@ -201,7 +201,10 @@ class _Evaluator:
                 n if n is None or isinstance(n, int) else int(self.values[n]) for n in part
             )
             assert start is not None and step is not None
-            return start if size is None else slice(start, start + size * step, step)
+            if size is None:
+                return start
+            stop = start + size * step
+            return slice(start, stop if stop >= 0 else None, step)
 
         return tuple(map(subscript, tensor.window_of(op)))
 

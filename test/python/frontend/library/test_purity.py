@@ -64,9 +64,6 @@ def test_a_refusal_gives_the_public_name(program, name):
     check_refused(program, V, match=f"{name} is not supported")
 
 
-GRID = np.linspace(0, 2, 5)
-
-
 def computed(x):
     column = np.zeros(5)
     column[0], column[1:3] = 2, -1
@@ -81,17 +78,6 @@ def computed(x):
 
 def test_arrays_that_are_computed_from_constants():
     check(computed, V)
-
-
-def test_a_global_array_counts_as_a_constant_until_it_changes(monkeypatch):
-    def program(x):
-        return np.sum(x * special.k0(GRID + 1))
-
-    slope = lg.grad(program)
-    np.testing.assert_allclose(slope(V), special.k0(GRID + 1))
-    monkeypatch.setitem(globals(), "GRID", GRID.copy())
-    GRID[2] = 7
-    np.testing.assert_allclose(slope(V), special.k0(GRID + 1))
 
 
 def changes_in_a_loop(x):

@@ -218,7 +218,7 @@ def _outer(ufunc: np.ufunc, A: Any, B: Any, *, dtype: Any = None) -> Any:
 def _dispatch(ufunc: np.ufunc, how: str, *args: Any, **kwargs: Any) -> Any:
     if how == "__call__":
         return call(ufunc, *args, **kwargs)
-    if how not in UFUNC_METHODS:
+    if how not in UFUNC_METHODS and not (load_deferred() and how in UFUNC_METHODS):
         raise CompileError(
             f"np.{ufunc.__name__}.{how} is not supported in compiled code", "write it as a loop"
         )

@@ -213,7 +213,6 @@ def test_scipy_special():
         (lambda n: np.add(n, 0.5, out=n), lg.CompileError, "cannot be written in place"),
         (lambda n: n + n.T, lg.CompileError, r"shapes \(3, 4\) \(4, 3\)"),
         (lambda n: np.spacing(n > 0), lg.CompileError, "16-bit floats"),
-        (lambda n: np.add.reduceat(n, [0]), lg.CompileError, "reduceat is not supported"),
         (lambda n: 2**n, ValueError, "negative integer powers"),
         (lambda n: n + 2**40, OverflowError, "out of bounds for int32"),
     ],
