@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.ir import affine, control, generic, tensor, walk
+from loopgrad.ir import affine, control, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import Pass
@@ -17,18 +18,19 @@ from loopgrad.transforms.normalize import require_normal_form
 
 _MIN_ELEMENTS = 256  # A smaller matrix stays in registers or the first cache.
 _MAX_BYTES = 256 << 20  # The most extra memory that batching one product may take.
+_MAX_GROWTH = 8  # If only the run knows the trips: how many times the memory of the rows it reads.
 
 _Stacked = tuple[ir.Value, int]
 """A value at all iterations: a tensor, and the axis along which they are stacked."""
 
 
 class _Loop:
-    """A loop with a constant trip count, and its values stacked over the iterations.
+    """A counted loop with a constant start and step, and its values stacked over the iterations.
 
     Where `backward` is true, the last iteration comes first in a stack.
     """
 
-    def __init__(self, b: Builder, op: ir.Operation, trips: int) -> None:
+    def __init__(self, b: Builder, op: ir.Operation, trips: Index) -> None:
         self.b, self.op, self.trips, self.block = b, op, trips, walk.body(op)
         self._first, _, self._step = (int(b.known(n) or 0) for n in control.controls(op))
         self._batchable: dict[ir.Value, bool] = {}
@@ -38,10 +40,11 @@ class _Loop:
     def varies(self, value: Index) -> bool:
         return not isinstance(value, int) and walk.block_of(value) == self.block
 
-    def _linear(self, value: Index) -> tuple[int, int] | None:
+    def _linear(self, value: Index) -> tuple[int, Index] | None:
         """An index as `slope * iteration + start`."""
-        value = self.b.index.fold(value)
-        if isinstance(value, int):
+        ix = self.b.index
+        value = ix.fold(value)
+        if isinstance(value, int) or not (isinstance(self.trips, int) or self.varies(value)):
             return 0, value
         if value == self.block.arguments[0]:
             return self._step, self._first
@@ -51,13 +54,35 @@ class _Loop:
         left, right = map(self._linear, walk.operands(op))
         if left is None or right is None:
             return None
-        if op.name == "arith.muli":
-            slope = left[0] * right[1] + left[1] * right[0]
-            return None if left[0] and right[0] else (slope, left[1] * right[1])
-        sign = 1 if op.name == "arith.addi" else -1
-        return left[0] + sign * right[0], left[1] + sign * right[1]
+        with self.b.before(self.op):
+            if op.name == "arith.muli":
+                (slope, start), (other, factor) = (right, left) if right[0] else (left, right)
+                if other or not isinstance(factor, int):
+                    return None
+                return slope * factor, ix.mul(start, factor, exact=False)
+            if op.name == "arith.addi":
+                return left[0] + right[0], ix.add(left[1], right[1], exact=False)
+            return left[0] - right[0], ix.sub(left[1], right[1], exact=False)
 
-    def _row_slice(self, value: ir.Value) -> tuple[ir.Operation, int, int, int] | None:
+    def _is_unchecked(self, op: ir.Operation) -> bool:
+        """Whether no check comes before an op, so that it is valid in every iteration."""
+        earlier = itertools.takewhile(lambda each: each != op, walk.ops(self.block))
+        return not any(map(traits.may_raise, earlier))
+
+    def _row_bytes(self, value: ir.Value) -> int:
+        """The bytes of the rows that a batchable value is computed from, in each iteration."""
+        if self._row_slice(value):
+            return info(value).bytes()
+        moving = filter(self.varies, walk.operands(walk.definer(value)))
+        return sum(self._row_bytes(x) for x in moving if self.is_batchable(x))
+
+    def can_keep(self, size: int, sources: Sequence[ir.Value]) -> bool:
+        """Whether to spend so many bytes on each iteration, for a product of these values."""
+        if isinstance(self.trips, int):
+            return self.trips * size <= _MAX_BYTES
+        return size <= _MAX_GROWTH * sum(map(self._row_bytes, filter(self.is_batchable, sources)))
+
+    def _row_slice(self, value: ir.Value) -> tuple[ir.Operation, int, int, Index] | None:
         """For a slice that takes one row of an invariant tensor per iteration.
 
         Returns its op, the axis, and the row's index as a slope and a start.
@@ -70,9 +95,14 @@ class _Loop:
         if len(moving) != 1 or len(op.operands) != 2 or window[moving[0]].size is not None:
             return None
         line, size = self._linear(window[moving[0]].start), info(op.operands[0]).shape[moving[0]]
-        if not line or not line[0] or size is None:
+        if not line or not line[0]:
             return None
-        inside = all(0 <= line[0] * k + line[1] < size for k in (0, self.trips - 1))
+        if not isinstance(self.trips, int):
+            inside = self._is_unchecked(op)
+        elif size is None or not isinstance(line[1], int):
+            inside = False
+        else:
+            inside = all(0 <= line[0] * k + line[1] < size for k in (0, self.trips - 1))
         return (op, moving[0], *line) if inside else None
 
     def is_batchable(self, value: ir.Value) -> bool:
@@ -89,8 +119,8 @@ class _Loop:
                     and not parsed.gathers
                     and (work.init is None or tensor.known_element(self.b, work.init) == 0)
                     and work.kind in (None, "add")
-                    and self.trips * info(value).bytes() <= _MAX_BYTES
                     and all(map(self.is_batchable, moving))
+                    and self.can_keep(info(value).bytes(), moving)
                 )
             self._batchable[value] = found
         return self._batchable[value]
@@ -107,7 +137,7 @@ class _Loop:
     def position(self, backward: bool) -> Index:
         ix = self.b.index
         count = ix.divide(ix.sub(self.block.arguments[0], self._first), self._step)
-        return ix.sub(self.trips - 1, count) if backward else count
+        return ix.sub(ix.sub(self.trips, 1), count) if backward else count
 
     def stacked(self, value: ir.Value, backward: bool) -> _Stacked:
         """A value at all iterations. If it is not batchable, the loop records it; see `finish`."""
@@ -125,11 +155,11 @@ class _Loop:
                 b.location = op.location
                 return generic.emit(b, replace(work, init=None)), 0
         op, axis, slope, start = rows
-        if backward:
-            slope, start = -slope, start + slope * (self.trips - 1)
-        window = tensor.window_of(op)
-        every = tensor.replace_axis(window, axis, tensor.Range(start, self.trips, slope))
+        window, ix = tensor.window_of(op), b.index
         with b.before(self.op):
+            if backward:
+                slope, start = -slope, ix.add(start, ix.mul(ix.sub(self.trips, 1), slope))
+            every = tensor.replace_axis(window, axis, tensor.Range(start, self.trips, slope))
             found = tensor.extract_slice(b, op.operands[0], every)
         return found, len(tensor.window_extents(window[:axis]))
 
@@ -222,7 +252,8 @@ def _term(loop: _Loop, op: ir.Operation, position: int) -> generic.Generic | Non
             return None
     parsed = generic.parse(b, op)
     work = parsed.generic
-    factors = [info(value) for value, _ in work.inputs if loop.varies(value)]
+    moving = [value for value, _ in work.inputs if loop.varies(value)]
+    factors = [*map(info, moving)]
     worthwhile = (
         work.kind in (None, "add")
         and not parsed.gathers
@@ -231,7 +262,7 @@ def _term(loop: _Loop, op: ir.Operation, position: int) -> generic.Generic | Non
             factor.is_static and (factor.shape or factor.kind == "scalar") for factor in factors
         )
         and size >= max(_MIN_ELEMENTS, 2 * sum(factor.size() for factor in factors))
-        and loop.trips * sum(factor.bytes() for factor in factors) <= _MAX_BYTES
+        and loop.can_keep(sum(factor.bytes() for factor in factors), moving)
     )
     return work if worthwhile and len(factors) > 1 else None
 
@@ -264,6 +295,30 @@ def _loops(block: ir.Block) -> list[ir.Operation]:
     return walk.find(block, "scf.for")[::-1]
 
 
+def _follows_arguments(value: ir.Value) -> bool:
+    """Whether an integer is computed from constants and the extents of arguments alone."""
+    if (op := walk.definer(value)) is None:
+        return False
+    if op.name == "tensor.dim":
+        source = op.operands[0]
+        return walk.definer(source) is None and source.owner.owner.operation.name == "func.func"
+    return traits.is_arithmetic(op.name) and all(map(_follows_arguments, walk.operands(op)))
+
+
+def _trips(b: Builder, op: ir.Operation) -> Index | None:
+    """The trip count of a loop over a constant range, or along an argument.
+
+    Any other count may be one that a budget has chosen, with no room for more stacks.
+    """
+    if (trips := control.static_trips(op)) is not None:
+        return trips if trips > 1 else None
+    first, end, step = control.controls(op)
+    if b.known(first) is None or b.known(step) != 1 or not _follows_arguments(end):
+        return None
+    with b.before(op):
+        return b.index.trip_count(first, end, 1)
+
+
 class BatchProducts(Pass):
     """Replace a matrix product in each iteration of a counted loop by one product outside it.
 
@@ -280,8 +335,7 @@ class BatchProducts(Pass):
 
     def run_on_function(self, b: Builder, function: ir.Operation) -> None:
         for op in _loops(walk.body(function)):
-            trips = control.static_trips(op)
-            if trips is not None and trips > 1:
+            if (trips := _trips(b, op)) is not None:
                 loop = _Loop(b, op, trips)
                 _hoist_products(loop)
                 _sink_sums(loop)

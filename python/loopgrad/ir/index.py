@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TypeAlias
 from mlir import ir
 
 from loopgrad.dtypes import BOOL, INDEX
+from loopgrad.ir import walk
 
 if TYPE_CHECKING:
     from loopgrad.ir.builder import Builder
@@ -49,6 +50,8 @@ class IndexMath:
         self._ranges: dict[ir.Value, Range] = {}
         self._forms: dict[ir.Value, _Linear] = {}
         self._constants: dict[int, ir.Value] = {}
+        self._ceilings: dict[ir.Value, _Linear] = {}
+        """For some loop indices, the largest value of each. Inner loops come later."""
 
     def value(self, x: Index) -> ir.Value:
         if not isinstance(x, int):
@@ -72,6 +75,24 @@ class IndexMath:
             known = self.range(x)
             self._ranges[x] = max(low, known[0]), min(high, known[1])
         return x
+
+    def assume_below(self, x: ir.Value, limit: Index) -> None:
+        """Record that `0 <= x < limit` wherever `x` is used from now on."""
+        op = None if isinstance(limit, int) else walk.definer(limit, "arith.maxsi")
+        if op is not None and is_(self.fold(op.operands[1]), 0):
+            limit = op.operands[0]  # The limit is positive, since `x` is below it.
+        self._ceilings[x] = self._combine((1, limit), (-1, 1))
+
+    def _highest(self, terms: dict[ir.Value, int], constant: int) -> int:
+        """An upper bound of a linear form, in which each loop index is at its ceiling."""
+        terms = dict(terms)
+        for index, (parts, offset) in reversed(self._ceilings.items()):
+            if (weight := terms.get(index, 0)) > 0:
+                del terms[index]
+                constant += weight * offset
+                for atom, factor in parts.items():
+                    terms[atom] = terms.get(atom, 0) + weight * factor
+        return constant + sum(product_range((n, n), self.range(x))[1] for x, n in terms.items())
 
     def _form(self, x: Index) -> _Linear:
         x = self.fold(x)
@@ -99,10 +120,12 @@ class IndexMath:
             + [product_range((factor, factor), self.range(x)) for x, factor in terms.items()],
             [product_range((weight, weight), self.range(x)) for weight, x in weighted],
         )
-        return (
-            max(sum(low for low, _ in parts) for parts in estimates),
-            min(sum(high for _, high in parts) for parts in estimates),
-        )
+        least = max(sum(low for low, _ in parts) for parts in estimates)
+        most = min(sum(high for _, high in parts) for parts in estimates)
+        if self._ceilings and not self._ceilings.keys().isdisjoint(terms):
+            least = max(least, -self._highest({x: -n for x, n in terms.items()}, -constant))
+            most = min(most, self._highest(terms, constant))
+        return least, most
 
     def _linear(
         self, name: str, x: Index, y: Index, exact: bool, *weighted: tuple[int, Index]
