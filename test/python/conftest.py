@@ -34,6 +34,20 @@ def empty_store(tmp_path, monkeypatch):
 
 def pytest_addoption(parser):
     parser.addoption("--target", help='run what the tests compile for "cpu" on this target')
+    parser.addoption("--dynamic", action="store_true", help="compile as if with dynamic=True")
+
+
+@pytest.fixture(autouse=True)
+def fresh_families(request, monkeypatch):
+    """The shapes of one test do not make a function's extents symbolic in the next."""
+    from loopgrad.driver import compiled, specialization
+
+    specialization._shared_family.cache_clear()
+    if request.config.getoption("--dynamic"):
+        declared = compiled.declared
+        monkeypatch.setattr(
+            compiled, "declared", lambda program, x: declared(program, True if x is None else x)
+        )
 
 
 @pytest.fixture(autouse=True, scope="session")

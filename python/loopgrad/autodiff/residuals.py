@@ -15,7 +15,7 @@ from mlir import ir
 from loopgrad.autodiff.mincut import cheapest_cut
 from loopgrad.ir import control, functions, generic, marks, tensor, traits, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.index import Index, static
+from loopgrad.ir.index import Index, dynamic, static
 from loopgrad.ir.types import element_of, info, is_tape, is_tensor, tape_type, tensor_type
 from loopgrad.ops import layout
 
@@ -187,6 +187,30 @@ class Level:
 
         return [(user, number) for user, number in walk.uses(value) if is_backward(user)]
 
+    def _invariant_extents(self, value: ir.Value) -> list[Index] | None:
+        """A value's extents, if they are known before the first loop of the chain starts."""
+        if info(value).is_static:
+            return tensor.extents(self.b, value)
+        found: list[list[Index]] = []
+        pending, visited = [value], {value}
+        while pending:
+            each = pending.pop()
+            maker = walk.definer(each)
+            owner = maker or each.owner.owner.operation
+            if self._depth(each) and owner.name in control.STRUCTURED:
+                carries = (x for x in control.carries(owner) if each in x.targets)
+                sources = {user.operands[k] for x in carries for user, k in x.sources}
+            elif self._depth(each) and owner.name in tensor.INSERTIONS:
+                sources = {owner.operands[1]}
+            else:
+                found.append(tensor.extents(self.b, each))
+                continue
+            pending += sources - visited
+            visited |= sources
+        outer, first = self.chain[0].op, found[0]
+        is_invariant = not any(walk.is_inside(n, outer) for x in found for n in dynamic(x))
+        return first if is_invariant and all(self.b.index.equal(x, first) for x in found) else None
+
     def _save(self, value: ir.Value) -> ir.Value:
         """Store a value just after it is made, and give it back at the insertion point."""
         b, described = self.b, info(value)
@@ -194,8 +218,9 @@ class Level:
         if self.op.name == "scf.if" and not (self.chain and is_tensor(value)):
             self.exported.append((value, b.placeholder(value.type)))
             return self.exported[-1][1]
-        needs_tape = self.tapes_only or self.taping is not None or not described.is_static
-        if needs_tape or self._box is None:
+        needs_tape = self.tapes_only or self.taping is not None
+        sizes = None if needs_tape else self._invariant_extents(value)
+        if sizes is None or self._box is None:
             tape, entering = (b.placeholder(tape_type(value.type)) for _ in range(2))
             with b.after(value):
                 condition = [] if self.taping is None else [self.taping]
@@ -207,7 +232,6 @@ class Level:
         def window(position: list[Index]) -> tensor.Window:
             return (*map(tensor.Range, position), *tensor.whole(sizes))
 
-        sizes = tensor.extents(b, value)
         extents = [*self._box, *sizes]
         stack, filled = (
             b.placeholder(tensor_type(static(extents), described.element)) for _ in range(2)

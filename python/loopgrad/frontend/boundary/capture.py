@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import types
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
 
@@ -12,12 +12,13 @@ import numpy as np
 from mlir import ir
 
 from loopgrad import staging
-from loopgrad.dtypes import I64, DType, is_number
+from loopgrad.dtypes import I64, INDEX, DType, is_number
 from loopgrad.errors import CompileError, Error, Span
 from loopgrad.frontend.boundary import objects
 from loopgrad.frontend.boundary.binder import Change, Guard, Script
 from loopgrad.frontend.boundary.outer_objects import Foreign
 from loopgrad.frontend.boundary.places import Place, Role
+from loopgrad.frontend.boundary.symbols import Symbols
 from loopgrad.frontend.library.callbacks import Vectorized, python_function_of
 from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.syntax.source import definition_of
@@ -31,7 +32,7 @@ from loopgrad.frontend.tracer.conversions import check_plain, to_array
 from loopgrad.frontend.tracer.storage import Storage
 from loopgrad.frontend.tracer.trace import Trace
 from loopgrad.frontend.tracer.values import PYTHON_ELEMENTS, Array, Scalar, element_for
-from loopgrad.ir import packed, tensor, walk
+from loopgrad.ir import packed, walk
 from loopgrad.ir.index import HIGHEST, LOWEST, dynamic
 from loopgrad.ir.types import Shape, array_type
 from loopgrad.runtime import generators
@@ -39,6 +40,7 @@ from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array
 from loopgrad.runtime.pairs import as_pairs
 from loopgrad.staging.arguments import ArgumentSpec, Specified, spec_at
 from loopgrad.staging.assumptions import Assumption, History
+from loopgrad.staging.extents import Axis, ExtentPolicy, Symbol
 from loopgrad.staging.identity import Label, label_of, name_of
 from loopgrad.support import trees
 
@@ -76,19 +78,13 @@ class ContainerArgument(NamedTuple):
     """A copy of `traced` as it was on entry, or None for an object."""
 
 
-class _Axis(NamedTuple):
-    place: Place
-    value: ir.Value
-    number: int
-    extent: int
-
-
 class Capture:
     def __init__(
         self,
         trace: Trace,
         entry: ir.Block,
         history: History,
+        policy: ExtentPolicy,
         static_spans: Mapping[Hashable, Span | None],
     ) -> None:
         self._trace, self._entry, self._history = trace, entry, history
@@ -98,8 +94,7 @@ class Capture:
         self._by_path: dict[str, Any] = {}
         self._by_id: dict[int, Captured] = {}
         """The objects whose identity matters."""
-        self._symbols: dict[str, _Axis] = {}
-        """The first axis that has each symbolic extent."""
+        self._policy, self.symbols = policy, Symbols(trace, policy, self._require)
         self.has_device_arrays = False
         self.inputs: list[Input] = []
         self.complex_inputs: dict[Storage, ComplexArray] = {}
@@ -219,6 +214,9 @@ class Capture:
 
     def _number(self, value: Any, place: Place) -> Any:
         script, variable, kind = self.script, place.code, type(value)
+        if kind is int and place.path in self._trace.static and place.role is not Role.FIXED:
+            if symbol := self._policy.symbol(Axis(place.path), value, place):
+                return self._extent(value, place, symbol)
         if not self._is_input(value, place):
             constant, same = script.constant(value), script.constant(constants.is_same)
             condition = f"{variable} is {constant} or {same}({variable}, {constant})"
@@ -239,6 +237,12 @@ class Capture:
         if element.is_complex:
             return ComplexScalar(read(place.attribute(".real")), read(place.attribute(".imag")))
         return read(place)
+
+    def _extent(self, value: int, place: Place, symbol: Symbol) -> Scalar:
+        """An integer that would be a constant because it gives an extent, had it never changed."""
+        self._require_type(place, int)
+        given, number = self._input(place, INDEX), len(self.inputs) - 1
+        return Scalar(self.symbols.bind_integer(place, value, symbol, given, number), INDEX, True)
 
     def _object(self, value: Any, place: Place) -> Any:
         def part(name: str, role: Role = Role.CAPTURED) -> Any:
@@ -346,12 +350,14 @@ class Capture:
             return self._constant_array(value, place)
         if value.dtype.kind == "c":
             return self._complex_array(value, place)
-        shape = self._require_shape(place, value.shape, place.spec.symbols)
+        symbols = self.symbols.of_array(place, value.shape)
+        shape = self._require_shape(place, value.shape, symbols)
         if place.spec.is_frozen:
             packed.freeze(self._entry.owner.operation, len(self.inputs))
         element = element_for(value.dtype)
         first = self._input(place, element, shape)
-        self._share_symbols(place, value.shape, first)
+        if None in shape:
+            self.symbols.bind_array(place, value.shape, symbols, first, len(self.inputs) - 1)
         storage = Storage(first, element, outermost=True)
         self.has_device_arrays |= isinstance(value, DeviceArray)
         if isinstance(value, np.ndarray) and value.size <= _MAX_CONSTANT_ELEMENTS:
@@ -378,39 +384,19 @@ class Capture:
         return found
 
     def _require_shape(
-        self, place: Place, shape: tuple[int, ...], symbols: tuple[str | None, ...]
+        self, place: Place, shape: tuple[int, ...], symbols: Sequence[Symbol | None]
     ) -> tuple[int | None, ...]:
         """Guard the rank and the static extents. Returns the shape, with None for each symbol."""
         code = f"{place.code}.shape"
         change = Change("shape", shape, code)
-        if not symbols:
+        if not any(symbols):
             self._require(f"{code} == {shape}", Assumption.SHAPE, place, change)
             return shape
-        if len(symbols) != len(shape):
-            raise TypeError(f"{place} must have {len(symbols)} axes, but has shape {shape}")
         static = tuple(None if symbol else n for n, symbol in zip(shape, symbols, strict=True))
         extents = (f"{code}[{axis}] == {n}" for axis, n in enumerate(static) if n is not None)
         condition = " and ".join([f"len({code}) == {len(shape)}", *extents])
         self._require(condition, Assumption.SHAPE, place, change)
         return static
-
-    def _share_symbols(self, place: Place, shape: tuple[int, ...], value: ir.Value) -> None:
-        """Use one IR value for the extents that have the same symbol, and guard their equality."""
-        b = self._trace.b
-        for axis, symbol in enumerate(place.spec.symbols):
-            if symbol is None:
-                continue
-            own = _Axis(place, value, axis, shape[axis])
-            if (first := self._symbols.setdefault(symbol, own)) is own:
-                continue
-            problem = f"has another extent `{symbol}` than {first.place}"
-            if first.extent != own.extent:
-                raise TypeError(f"{place} {problem}: {own.extent}, not {first.extent}")
-            condition = f"{place.code}.shape[{axis}] == {first.place.code}.shape[{first.number}]"
-            self._require(condition, Assumption.SHAPE, place, problem)
-            extents = tensor.extents(b, value)
-            extents[axis] = tensor.extents(b, first.value)[first.number]
-            b.extents[value] = extents
 
     def _constant_array(self, value: Any, place: Place) -> Array:
         def show(content: bytes) -> str:

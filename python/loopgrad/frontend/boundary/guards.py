@@ -22,7 +22,6 @@ from loopgrad.frontend.boundary.capture import Capture, Captured
 from loopgrad.frontend.boundary.objects import LIBRARIES, is_method_of_generator
 from loopgrad.frontend.boundary.outer_objects import Foreign
 from loopgrad.frontend.boundary.places import Place, Role
-from loopgrad.frontend.boundary.symbols import Symbols
 from loopgrad.frontend.syntax.frames import Closure
 from loopgrad.frontend.syntax.source import library_of
 from loopgrad.frontend.tracer.trace import refuse
@@ -39,10 +38,6 @@ class Guards(Capture):
     """Whether the trace assumes that distinct lists, dicts and objects stay distinct."""
     assigns_attributes = computes_attributes = False
     """Whether it assigns to a real object, and whether it has run a real object's `__getattr__`."""
-
-    def __init__(self, trace: Any, entry: Any, history: Any, policy: Any, spans: Any) -> None:
-        super().__init__(trace, entry, history, spans)
-        self.symbols = Symbols(trace, policy, self._require)
 
     # Where paths start.
 

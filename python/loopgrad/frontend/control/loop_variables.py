@@ -38,6 +38,8 @@ class Hint:
     """How many items each list gains in an iteration; None if that varies."""
     moves: set[tuple[int, int]] = field(default_factory=set)
     """Pairs of carried arrays. After an iteration, the first is what the second was before it."""
+    resizes: set[int] = field(default_factory=set)
+    """The numbers of the carried tensors whose run-time extents an iteration may change."""
     peel: bool = False
     conflicts: dict[str, Conflict] = field(default_factory=dict)
     """The first conflict of each variable. The iterations after a peeled one share this dict."""

@@ -19,9 +19,9 @@ from loopgrad.frontend.tracer import alias_links, flattening
 from loopgrad.frontend.tracer.flattening import Flattened
 from loopgrad.frontend.tracer.storage import AliasError, Content, Storage, flag
 from loopgrad.frontend.tracer.trace import Slot, Unreachable, current
-from loopgrad.ir import control, walk
-from loopgrad.ir.index import HIGHEST
-from loopgrad.ir.types import scalar_type
+from loopgrad.ir import control, tensor, walk
+from loopgrad.ir.index import HIGHEST, Index, dynamic
+from loopgrad.ir.types import scalar_type, shape_of
 
 _MAX_ATTEMPTS = 50
 
@@ -74,6 +74,8 @@ class _Attempt:
         self._firsts: dict[ir.Value, ir.Value] = {}
         self._nexts: dict[ir.Value, ir.Value] = {}
         """For each block argument, its initial value and its next one, which defaults to itself."""
+        self._kept: dict[ir.Value, list[Index]] = {}
+        """The block arguments that are guessed to keep their run-time extents, with those."""
 
     def run(self) -> None:
         trace, b, region = self._trace, self._b, self.region
@@ -113,6 +115,9 @@ class _Attempt:
         """Start an iteration. Returns its number."""
         loop, ix, number = self._loop, self._b.index, self.region.block.arguments[0]
         ix.assume(number, loop.first, ix.range(HIGHEST if loop.end is None else loop.end)[1] - 1)
+        if self._trace.symbolic_extents and isinstance(loop.end, ir.Value):
+            ix.assume_below(number, loop.end)
+        self._guess_extents()
         origins = flattening.merged_origins(loop.origins, self._entry)
         passed, given = self._variables.models, iter(self._arguments)
         values = flattening.unflatten_all(self._inner, passed, given, origins, None)
@@ -120,6 +125,24 @@ class _Attempt:
         self.aliases.enter()
         self._variables.assign(values, ix.sub(number, loop.first) if loop.hint.growth else 0)
         return number
+
+    def _guess_extents(self) -> None:
+        """Guess that an array of the data's size keeps it. Its uses then need no checks."""
+        b = self._b
+        for number, argument in enumerate(self._arguments if self._trace.symbolic_extents else ()):
+            if None in shape_of(argument) and number not in self._loop.hint.resizes:
+                extents = tensor.extents(b, self._firsts[argument])
+                if all(b.known(n) is None for n in dynamic(extents)):  # Not a list's capacity.
+                    b.extents[argument] = self._kept[argument] = extents
+
+    def _check_extents(self) -> None:
+        b, wrong = self._b, set()
+        for argument, extents in self._kept.items():
+            if not b.index.equal(tensor.extents(b, self._nexts[argument]), extents):
+                wrong.add(self._arguments.index(argument))
+        if wrong and self.region.reachable:
+            self._loop.hint.resizes |= wrong
+            raise Retrace
 
     def _take_back_edge(self) -> None:
         """End an iteration: find the next value of each variable and flag."""
@@ -129,6 +152,7 @@ class _Attempt:
         self.aliases.settle_container_links(self._entry, self._back)
         self.aliases.settle_links(self._back, self._variables.array_avals)
         self._nexts.update(zip(self._arguments, self._back.values, strict=True))
+        self._check_extents()
         for link, argument in self.aliases.flags.items():
             if argument is not None:
                 self._nexts[argument] = flag(self.aliases.at_end.get(link, False))
@@ -148,6 +172,7 @@ class _Attempt:
                 argument.replace_all_uses_with(storage.raw())
         region.closed = True
         results = self._emit(go_on)
+        self._b.extents.update((results[x], extents) for x, extents in self._kept.items())
         if not region.reachable and self._loop.runs_at_least_once:
             raise Unreachable
         self._leave(results)

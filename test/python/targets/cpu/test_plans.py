@@ -23,10 +23,12 @@ def random_plan(shape, rng):
     tiles = [rng.choice([0, 0, 1, 3, 8, 16]) for _ in range(count)]
     tiles = [size or 5 * (n is None) for size, n in zip(tiles, shape.extents, strict=True)]
     parallel = [d for d in kept if tiles[d] and rng.random() < 0.6]
-    if reduced and None not in shape.extents and rng.random() < 0.25:
+    if reduced and None not in shape.extents[: shape.rank] and rng.random() < 0.25:
         parallel = [rng.choice(reduced)]
         tiles = [4 * (d in parallel) for d in range(count)]
     inputs = [k for k, operand in enumerate(shape.operands) if not operand.is_output]
+    if None in (n for n, size in zip(shape.extents, tiles, strict=True) if not size):
+        inputs = []
     return Plan(
         (*kept, *reduced),
         tuple(tiles),
