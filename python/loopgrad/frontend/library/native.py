@@ -16,6 +16,8 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.control import iterators, lists
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library.purity import is_pure
+from loopgrad.frontend.library.records import LibraryRecord, adopt_sparse, is_sparse
+from loopgrad.frontend.library.registry import call_checked
 from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.syntax.source import library_of
 from loopgrad.frontend.tracer import abstract_values, hints, merged_values
@@ -59,7 +61,7 @@ def materialize(value: Any, name: str = "this") -> Any:
     if isinstance(value, Optional):
         current().b.check(value.present, TypeError, f"{name} is None")
         return materialize(value.value, name)
-    if isinstance(value, list | dict | Object):
+    if isinstance(value, list | dict | Object | LibraryRecord):
         current().look_at(value)
     return GrownList(value) if merged_values.tensor_list_of(value) else value
 
@@ -74,6 +76,8 @@ def adopt(value: Any) -> Any:
     """The result of running real Python or NumPy code, as a value of the trace."""
     if isinstance(value, np.ndarray):
         return to_array(value)
+    if is_sparse(value):
+        value = adopt_sparse(value)
     if isinstance(value, Iterator):
         return iterators.drained(map(adopt, value))
     if trees.is_container(value) and not current().known_container(value):
@@ -127,6 +131,8 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 
 def _call_library(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     owner = getattr(function, "__self__", None)
+    if args and isinstance(args[0], LibraryRecord) and function in args[0].FUNCTIONS:
+        return call_checked(function, args[0].FUNCTIONS[function], *args, **kwargs)
     if isinstance(function, np.ufunc):
         return METHODS["__array_ufunc__"](function, "__call__", *args, **kwargs)
     if isinstance(owner, np.ufunc):
@@ -203,6 +209,11 @@ def fold(function: Any, args: Sequence[Any], kwargs: dict[str, Any], error: Comp
     arrays: list[tuple[Array, Any]] = []
 
     def real(value: Any) -> Any:
+        if isinstance(value, LibraryRecord):
+            return value.constant(error)
+        if trees.is_container(value):
+            keys = trees.keys(value)
+            return trees.build(type(value), keys, [real(value[key]) for key in keys])
         if isinstance(value, Closure | Partial):
             return on_constants(value, error)
         found = known(value, error)
@@ -218,7 +229,7 @@ def fold(function: Any, args: Sequence[Any], kwargs: dict[str, Any], error: Comp
                     return standing_for(array, to_array(leaf))
         return leaf
 
-    real_args, real_kwargs = trees.map_leaves(real, (list(args), kwargs))
+    real_args, real_kwargs = real((list(args), kwargs))
     before = [data.tobytes() for _, data in arrays]
     result = natively(function, *real_args, **real_kwargs)
     for (array, data), content in zip(arrays, before, strict=True):

@@ -56,6 +56,11 @@ DEFERRED = {
     "scipy.fftpack": "loopgrad.frontend.library.fourier.fftpack",
     "numpy.linalg": "loopgrad.frontend.library.linalg.numpy",
     "scipy.linalg": "loopgrad.frontend.library.linalg.scipy",
+    "scipy.ndimage": "loopgrad.frontend.library.scipy.ndimage",
+    "scipy.signal": "loopgrad.frontend.library.scipy.signal",
+    "scipy.sparse": "loopgrad.frontend.library.scipy.sparse",
+    "scipy.sparse.linalg": "loopgrad.frontend.library.scipy.sparse.solvers",
+    "scipy.spatial": "loopgrad.frontend.library.scipy.distance",
     "scipy.special": "loopgrad.frontend.library.scipy.special",
 }
 """For a library's module, ours that adds its functions to the tables when it is imported."""

@@ -190,6 +190,8 @@ class Trace:
         """The last `return` of the outermost function."""
         self.recurses = False
         """Whether the code depends on Python's recursion limit."""
+        self.guesser: Any = None
+        """A `library.guesses.Guesser`, unless the trace may not guess."""
         self.steps = 0
         self.in_message = False
         """Whether an exception's text is being made, which may leave run-time values out."""

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
-from scipy import signal
+from scipy import fft, signal
 
 from loopgrad.dtypes import is_integer
 from loopgrad.frontend.library.arguments import axes_of, axis_of, one_of
@@ -15,10 +16,13 @@ from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.library.scipy import sliding
 from loopgrad.frontend.tracer.conversions import constant_of
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
+from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Traced, asarray
 
 _BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
 _BOUNDARIES |= {"symm": "symmetric", "symmetric": "symmetric"}
+_FFT_COST = 20
+"""A convolution by FFT of length n takes as long as so many times n log2 n direct terms."""
 
 _filters = functools.partial(provides, c_order=True, takes_complex=True)
 
@@ -69,10 +73,45 @@ def _direct(
     return sliding.slide(x, np.flip(y if known is None else known))
 
 
+def _prefers_fft(x: Any, y: Any, mode: str) -> bool:
+    if not (x.ndim and x.element.is_differentiable and isinstance(x.size * y.size, int)):
+        return False
+    pairs = list(zip(x.shape, y.shape, strict=True))
+    full = math.prod(m + n - 1 for m, n in pairs)
+    kept = {"full": full, "same": x.size, "valid": math.prod(abs(m - n) + 1 for m, n in pairs)}[
+        mode
+    ]
+    taps = min(x.size, y.size) if mode == "valid" else y.size
+    return bool(kept * taps > _FFT_COST * full * math.log2(full + 1))
+
+
+def _by_fft(x: Any, y: Any, mode: str, axes: tuple[int, ...]) -> Any:
+    """The other axes are broadcast."""
+    if mode == "valid":
+        x, y = _larger_first(x, y, axes)
+    pairs = {k: (int(x.shape[k]), int(y.shape[k])) for k in axes}
+    is_real = x.dtype.kind != "c"
+    sizes = [fft.next_fast_len(m + n - 1, real=True) for m, n in pairs.values()]
+    forward, back = (np.fft.rfftn, np.fft.irfftn) if is_real else (np.fft.fftn, np.fft.ifftn)
+    trace = current()
+    first, second = (trace.call(forward, (each, sizes, axes), {}) for each in (x, y))
+    full = trace.call(back, (first * second, sizes, axes), {})
+    window = [slice(None)] * x.ndim
+    for k, (m, n) in pairs.items():
+        start = {"full": 0, "same": (n - 1) // 2, "valid": n - 1}[mode]
+        window[k] = slice(start, start + m if mode == "same" else m + n - 1 - start)
+    return full[tuple(window)].astype(x.dtype)
+
+
 @_filters(signal.convolve)
 def _convolve(in1: Any, in2: Any, mode: str = "full", method: str = "auto") -> Any:
     one_of("method", method, "auto", "direct", "fft")
-    return _direct(*_operands(in1, in2, mode), mode)
+    x, y = _operands(in1, in2, mode)
+    if mode == "full" and isinstance(x.size * y.size, int) and x.size < y.size:
+        x, y = y, x
+    if method != "direct" and _prefers_fft(x, y, mode):
+        return _by_fft(x, y, mode, tuple(range(x.ndim)))
+    return _direct(x, y, mode)
 
 
 @_filters(signal.correlate)
@@ -85,10 +124,20 @@ def _fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Any = None) -> An
     x, y = _operands(in1, in2, mode)
     if is_integer(x.dtype) or x.dtype == bool:
         x, y = x.astype(float), y.astype(float)
-    others = [k for k in range(x.ndim) if k not in axes_of(axes, x.ndim)]
-    if any(not isinstance(y.shape[k], int) or y.shape[k] != 1 for k in others):
-        raise ValueError("the second array must have length 1 along the axes that are left out")
-    return _direct(x, y, mode)
+    # Along an axis where either has length 1, SciPy broadcasts them, even in the mode "valid".
+    pairs = enumerate(zip(x.shape, y.shape, strict=True))
+    units = [k for k, pair in pairs if any(isinstance(n, int) and n == 1 for n in pair)]
+    axes = tuple(k for k in axes_of(axes, x.ndim) if k not in units)
+    others = [k for k in range(x.ndim) if k not in axes]
+    if all(isinstance(y.shape[k], int) and y.shape[k] == 1 for k in others):
+        return _convolve(x, y, mode)
+    found = _by_fft(x, y, mode, axes) if axes else x * y
+    if mode != "same":
+        return found
+    starts = {k: (int(found.shape[k]) - int(x.shape[k])) // 2 for k in others}
+    return found[
+        tuple(slice(starts.get(k, 0), starts.get(k, 0) + n) for k, n in enumerate(x.shape))
+    ]
 
 
 def _in_two_axes(

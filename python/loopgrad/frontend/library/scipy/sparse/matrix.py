@@ -162,7 +162,7 @@ class Sparse(LibraryRecord):
     def _refuse(self, what: str = "this operation") -> NoReturn:
         raise CompileError(
             f"{what} is not supported on {self._shown} in compiled code",
-            "write it with what docs/scipy.md lists for sparse matrices, or use `.toarray()`",
+            "write it with what docs/sparse.md lists for sparse matrices, or use `.toarray()`",
         )
 
     def __getitem__(self, key: Any) -> Any:
