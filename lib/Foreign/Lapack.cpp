@@ -1,9 +1,11 @@
 // Calls any routine of LAPACK or BLAS. runtime/foreign/lapack.py says how to pass its arguments.
 #include "Runtime/Foreign.h"
+#include "Runtime/ThreadPool.h"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <mutex>
 #include <utility>
 
 namespace loopgrad {
@@ -18,6 +20,8 @@ struct Argument {
 
 struct Routine {
   void *address;
+  int (*getThreads)(); // These two are null unless the library is OpenBLAS.
+  void (*setThreads)(int);
   int64_t count;
 
   const Argument &operator[](size_t k) const {
@@ -47,6 +51,44 @@ void apply(const Routine &routine, void **pointers) {
   byCount[routine.count](routine.address, pointers);
 }
 
+/// Lowers the library's number of threads for one call. That number is shared by the process, so
+/// the last of any overlapping calls restores it.
+class ThreadLimit {
+public:
+  ThreadLimit(const Routine &routine, int threads) : routine(routine) {
+    if (!routine.setThreads)
+      return;
+    std::lock_guard lock(mutex);
+    if (!active++)
+      usual = routine.getThreads();
+    routine.setThreads(std::min(threads, usual));
+  }
+
+  ~ThreadLimit() {
+    if (!routine.setThreads)
+      return;
+    std::lock_guard lock(mutex);
+    if (!--active)
+      routine.setThreads(usual);
+  }
+
+private:
+  const Routine &routine;
+  static inline std::mutex mutex;
+  static inline int active, usual;
+};
+
+/// With fewer rows and columns than this, a second thread costs more than it saves.
+constexpr int64_t leastParallel = 200;
+
+void compute(Call *call, const Routine &routine, void **pointers, int64_t largest) {
+  int threads = largest < leastParallel ? 1 : call->threads;
+  if (threads > 1)
+    restWorkers();
+  ThreadLimit limit(routine, threads);
+  apply(routine, pointers);
+}
+
 /// The first element of a workspace, where a query leaves the length that it should have.
 union Answer {
   int32_t integer;
@@ -70,6 +112,7 @@ const char *lapack(Call *call, const Slot *data, Slot *frame) {
   int32_t integers[maxArguments];
   Answer answers[maxArguments];
   bool needsWorkspace = false;
+  int64_t largest = 0; // Of the extents. A letter is too small to matter.
   for (int64_t k = 0; k < routine.count; ++k) {
     auto [passing, number] = routine[k];
     switch (passing) {
@@ -79,6 +122,7 @@ const char *lapack(Call *call, const Slot *data, Slot *frame) {
     case Passing::constant:
       if (number > INT32_MAX)
         return tooLarge;
+      largest = std::max(largest, number);
       integers[k] = number; // A letter is its lowest byte, which comes first.
       pointers[k] = &integers[k];
       break;
@@ -97,10 +141,8 @@ const char *lapack(Call *call, const Slot *data, Slot *frame) {
       pointers[k] = &(integers[k] = -1);
     }
   }
-  apply(routine, pointers);
-  if (!needsWorkspace)
-    return nullptr;
-
+  if (needsWorkspace)
+    apply(routine, pointers);
   for (int64_t k = 0, length = 0; k < routine.count; ++k) {
     auto [passing, type] = routine[k];
     if (passing == Passing::workspace) {
@@ -112,7 +154,7 @@ const char *lapack(Call *call, const Slot *data, Slot *frame) {
       integers[k] = length;
     }
   }
-  apply(routine, pointers);
+  compute(call, routine, pointers, largest);
   for (int64_t k = 0; k < routine.count; ++k)
     if (routine[k].passing == Passing::workspace)
       call->release(pointers[k]);

@@ -83,6 +83,7 @@ public:
       return false;
     grow(threads);
     threads = std::min(threads, size.load());
+    resting.store(false, std::memory_order_relaxed);
     task = newTask;
     captures = newCaptures;
     remaining.store(count, std::memory_order_relaxed);
@@ -99,6 +100,8 @@ public:
     return true;
   }
 
+  void rest() { resting.store(true, std::memory_order_relaxed); }
+
 private:
   void work(int self, void *scratch) {
     int64_t finished = 0, iteration;
@@ -114,7 +117,8 @@ private:
   void serve(int self, void *scratch) {
     auto ready = [&] { return !shares[self].empty(); };
     while (true) {
-      if (spinUntil(ready)) {
+      spinUntil([&] { return ready() || resting.load(std::memory_order_relaxed); });
+      if (ready()) {
         work(self, scratch);
         continue;
       }
@@ -156,6 +160,7 @@ private:
   void *captures = nullptr;
   std::atomic<int64_t> remaining{0};
   alignas(128) std::atomic<bool> busy{false};
+  alignas(128) std::atomic<bool> resting{false};
   alignas(128) std::atomic<int> size{1}, sleepers{0};
   std::mutex mutex;
   std::condition_variable wake;
@@ -179,6 +184,8 @@ void parallelFor(int threads, Task task, void *captures, int64_t count, void *sc
   for (int64_t iteration = 0; iteration < count; ++iteration)
     task(captures, iteration, scratch);
 }
+
+void restWorkers() { thePool()->rest(); }
 
 void *threadScratch() {
   thread_local Scratch block(nullptr, pool::giveBack);

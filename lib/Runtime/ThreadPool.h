@@ -8,6 +8,9 @@ namespace loopgrad {
 /// another caller holds the pool, the iterations all run on this thread.
 void parallelFor(int threads, Task task, void *captures, int64_t count, void *scratch);
 
+/// Lets the idle workers sleep now, so that their cores are free for another library's threads.
+void restWorkers();
+
 /// This thread's staging memory, or null if there is no memory for it.
 void *threadScratch();
 

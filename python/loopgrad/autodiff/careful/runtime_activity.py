@@ -16,7 +16,7 @@ from functools import partial
 from mlir import ir
 
 from loopgrad.autodiff import bodies, dispatch, rules
-from loopgrad.autodiff.activity import Flow
+from loopgrad.autodiff.activity import Flow, flows
 from loopgrad.autodiff.careful import levels, nesting
 from loopgrad.autodiff.careful.levels import CONSTANT, SATURATED, VARYING
 from loopgrad.autodiff.careful.strong_zeros import SATURATION, is_passed_over, spread
@@ -25,7 +25,7 @@ from loopgrad.autodiff.prepare import expand_into_loops
 from loopgrad.dtypes import F32
 from loopgrad.ir import affine, functions, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.diff import fft
+from loopgrad.ir.diff import fft, foreign
 from loopgrad.ir.types import shape_of
 from loopgrad.ops import elementwise, scalar
 
@@ -182,8 +182,11 @@ class _Levels(Forward):
 
 
 def _tracked(entry: ir.Block, inputs: Iterable[ir.Value]) -> set[ir.Value]:
-    """The values that get levels: those that would be active if no gradient were stopped."""
-    flow = Flow(entry)
+    """The values that get levels: those that would be active if no gradient were stopped.
+
+    What a foreign call makes of stopped values is a constant.
+    """
+    flow = Flow(entry, lambda op: () if op.name == foreign.NAME else flows(op))
     for op in walk.find(entry, "diff.stop_gradient"):
         flow.connect(op.operands[0], op.result)
     return flow.after(inputs) & flow.before(walk.operands(walk.terminator(entry)))

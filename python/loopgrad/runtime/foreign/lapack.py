@@ -37,6 +37,16 @@ def _address(capsule: Any) -> int:
     return int(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature))
 
 
+def _thread_controls(module: str) -> list[int]:
+    """OpenBLAS's functions to get and to set its number of threads, or zeros for another BLAS."""
+    library = ctypes.CDLL(module)
+    for prefix in ("scipy_openblas", "openblas"):
+        found = [getattr(library, f"{prefix}_{verb}_num_threads", None) for verb in ("get", "set")]
+        if all(found):
+            return [ctypes.cast(each, ctypes.c_void_p).value or 0 for each in found if each]
+    return [0, 0]
+
+
 def routine(
     name: str, plan: Sequence[tuple[int, int]], inputs: Sequence[int], outs: Sequence[int]
 ) -> Native:
@@ -45,7 +55,7 @@ def routine(
         from scipy.linalg import cython_blas, cython_lapack
     except ImportError:
         raise Error(f"this code calls LAPACK's {name}, which needs SciPy: install it") from None
-    capsule = (cython_lapack.__pyx_capi__ | cython_blas.__pyx_capi__)[name]
+    capsule = cython_lapack.__pyx_capi__.get(name) or cython_blas.__pyx_capi__[name]
     slots = list(itertools.accumulate((1 + rank for rank in (*inputs, *outs)), initial=0))
     first = {
         Passing.INTEGER: 0,
@@ -53,7 +63,7 @@ def routine(
         Passing.OUT: len(inputs),
         Passing.RESULT: len(inputs) + len(outs),
     }
-    words = [_address(capsule), len(plan)]
+    words = [_address(capsule), *_thread_controls(cython_lapack.__file__), len(plan)]
     for kind, number in plan:
         words += [kind, slots[first[Passing(kind)] + number] if kind in first else number]
     return Native("lapack", words)

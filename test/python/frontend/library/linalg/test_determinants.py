@@ -66,3 +66,18 @@ def test_an_ill_conditioned_matrix_keeps_its_digits():
 def test_too_many_missing_rows_for_the_order_is_an_error():
     with pytest.raises(np.linalg.LinAlgError, match="above order 12"):
         lg.taylor(lambda t: np.linalg.det(t * np.eye(13)), 0.0, 13)
+
+
+@pytest.mark.slow
+def test_a_large_matrix_of_low_rank():
+    direction = normal(10, 10, seed=2)
+    slope, series = (
+        lg.grad(np.linalg.det),
+        lg.jit(lambda a: lg.taylor(np.linalg.det, a, 3, direction)),
+    )
+    exact = [np.diag(np.arange(10.0).clip(k) - k) for k in (0, 1, 2, 5)]
+    for a in [*(of_rank(10, rank) / 3 for rank in (10, 9, 8, 7, 3)), *exact]:
+        expected = along(a, direction, 3)
+        limit = 1e-12 * abs(along(a, direction, 10) / [math.factorial(k) for k in range(11)]).max()
+        np.testing.assert_allclose(series(a), expected, rtol=1e-9, atol=100 * limit)
+        assert np.sum(slope(a) * direction) == pytest.approx(expected[1], rel=1e-9, abs=limit)
