@@ -11,7 +11,7 @@ from loopgrad.driver import generality, layouts
 from loopgrad.driver.loading import Code, text_of
 from loopgrad.driver.options import CompileOptions
 from loopgrad.driver.specialization import Specialization, bind_first_call, environment_for
-from loopgrad.errors import Error
+from loopgrad.errors import CompileError, Error
 from loopgrad.frontend import entry
 from loopgrad.frontend.transforms import checkpoints, imported
 from loopgrad.ir import walk
@@ -57,6 +57,8 @@ def load(
     def build(policy: ExtentPolicy) -> tuple[entry.TracedCall, Code]:
         traced = trace(program, args, kwargs, history, policy)
         module = traced.module
+        if policy.stacked and traced.bind(program, args, kwargs) is None:
+            raise CompileError("this writes to an array that may be in a list", "write to a copy")
         if large := layouts.large_arguments(module):
             inputs = bind_first_call(traced, program, args, kwargs)
             layouts.mark(module, dict(layouts.layouts_of(inputs, large)))

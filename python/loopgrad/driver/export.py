@@ -20,7 +20,8 @@ from loopgrad.ir import packed, walk
 from loopgrad.ir.context import compiling
 from loopgrad.runtime import artifact, literals
 from loopgrad.runtime.device.arrays import DeviceArray
-from loopgrad.runtime.signature import Pattern, type_name
+from loopgrad.runtime.signature import Pattern
+from loopgrad.runtime.stacking import type_name
 from loopgrad.staging.assumptions import Assumption, Failure, History
 from loopgrad.staging.dynamic import Declaration
 from loopgrad.staging.extents import GENERAL, ExtentHistory, ExtentPolicy
@@ -46,10 +47,15 @@ def _traces(program: Any, args: Any, kwargs: Any, policy: ExtentPolicy) -> list[
 class _Patterns:
     def __init__(self, traced: entry.TracedCall) -> None:
         self._numbers = {place.path: k for k, place in enumerate(traced.places)}
+        self._forms = traced.stacked
         self._seen: dict[int, Pattern] = {}
         self.used: set[int] = set()
 
     def of(self, value: Any, path: str) -> Pattern:
+        if path in self._forms:
+            numbers = [k for own, k in self._numbers.items() if own.startswith(f"{path}[:]#")]
+            self.used.update([*numbers, self._numbers[path]])
+            return ["stacked", self._forms[path], numbers, self._numbers[path]]
         if isinstance(value, complex | np.complexfloating) and f"{path}.real" in self._numbers:
             numbers = [self._numbers[f"{path}.{part}"] for part in ("real", "imag")]
             self.used.update(numbers)

@@ -40,6 +40,7 @@ from loopgrad.runtime import generators
 from loopgrad.runtime.preconditions import Preconditions
 from loopgrad.runtime.results import Outcome
 from loopgrad.runtime.signature import Requirement
+from loopgrad.runtime.stacking import Form
 from loopgrad.staging.assumptions import Assumption, Condition, Failure, History, Retry
 from loopgrad.staging.extents import ExtentPolicy, Generality
 from loopgrad.staging.identity import Label, label_of
@@ -72,6 +73,8 @@ class TracedCall:
     generality: Generality
     symbols: list[list[Position]]
     """For each symbolic extent, where the inputs have it."""
+    stacked: dict[str, Form]
+    """The path and the form of each list that is passed as arrays."""
     conditions: list[Condition] = field(default_factory=list)
     generators: Sequence[int] = ()
     """The numbers of the inputs that are the states of random generators."""
@@ -227,6 +230,7 @@ class _Tracer:
             requirements=_requirements(trace, guards),
             no_broadcast_sites=frozenset(b.no_broadcast_sites),
             generality=self.policy.used,
+            stacked={each.place.path: each.form for each in guards.stacked},
             symbols=list(guards.symbols.positions.values()),
         )
         preconditions = Preconditions(*outcome.preconditions)

@@ -69,6 +69,14 @@ def _column(number: int, is_weak: bool) -> _Maker:
     )
 
 
+def _ragged_column(number: int, bounds: int) -> _Maker:
+    def make(found: list[Any]) -> list[Any]:
+        whole, rows = np.asarray(found[number]), np.asarray(found[bounds]).tolist()
+        return [whole[start : start + length] for start, length in rows]
+
+    return make
+
+
 def _rows(kind: Any, keys: Sequence[Any], parts: Sequence[Recipe]) -> _Maker:
     """Builds a list of containers from one list for each of their entries."""
     columns = _group(list, keys, parts)
@@ -137,6 +145,7 @@ _MAKERS: dict[str, Callable[..., _Maker]] = {
     "unset": lambda: lambda found: _UNSET,
     "object_rows": _object_rows,
     "union_column": _union_column,
+    "ragged_column": _ragged_column,
     "complex": _complex,
     "complex_number": _complex_number,
     "complex_column": _complex_column,

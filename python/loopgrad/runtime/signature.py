@@ -13,6 +13,7 @@ from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array,
 from loopgrad.runtime.interchange import follows_numpy
 from loopgrad.runtime.pairs import as_pairs
 from loopgrad.runtime.ports import Port
+from loopgrad.runtime.stacking import Unlike, stack, type_name
 from loopgrad.support import trees
 
 _NAMES = "args", "kwargs"
@@ -24,6 +25,7 @@ Pattern = Sequence[Any]
 - "input", its number, and the `type_name` that it had
 - "pairs", as "input", for a complex array that the code takes as pairs of floats
 - "complex", the numbers of a complex scalar's two parts, and its `type_name`
+- "stacked", the `stacking.Form` of a long list, the numbers of its arrays, and its own number
 - "fixed", a value that the code assumes
 - "group", whether it is a dict, its keys, their patterns, its own number or None, and its
   `type_name`, which is None for keywords that may come in any order
@@ -38,15 +40,6 @@ class Requirement(enum.StrEnum):
     NDARRAYS = "arrays have NumPy's methods"
     NUMBER_TYPES = "numbers keep their exact types"
     DISTINCT = "different lists and dicts stay different"
-
-
-def type_name(value: Any) -> str:
-    """A named tuple is known by its name and its fields, since its class is not stored."""
-    kind = type(value)
-    if isinstance(value, np.generic):
-        return f"np.{value.dtype.name}"
-    is_named = isinstance(value, tuple) and hasattr(kind, "_fields")
-    return f"{kind.__name__}({', '.join(kind._fields)})" if is_named else kind.__name__
 
 
 def _is_plain_array(value: Any) -> bool:
@@ -118,6 +111,9 @@ class Signature:
                     f"{name} was {parts[0]!r} when this was exported, and cannot be {_shown(value)}"
                 )
             return
+        if kind == "stacked":
+            found |= self._stacked(value, name, *parts)
+            return
         if kind == "complex":
             if type_name(value) != parts[2]:
                 raise TypeError(f"{name} must be a number of type {parts[2]}, not {_shown(value)}")
@@ -142,6 +138,21 @@ class Signature:
         _check_group(value, name, is_dict, keys, *exported)
         for key, each in zip(keys, patterns, strict=True):
             self._collect(each, value[key], f"{name}[{key!r}]", found, given)
+
+    def _stacked(
+        self, value: Any, name: str, form: Any, numbers: Sequence[int], own: int
+    ) -> dict[int, Any]:
+        if type(value) is not list:
+            raise TypeError(f"{name} must be a list, not {_shown(value)}")
+        try:
+            arrays = dict(zip(numbers, stack(form, value), strict=True))
+        except Unlike as error:
+            raise TypeError(f"{name} {error}") from None
+        if not all(_fits(x, self._ports[k].shape or ()) for k, x in arrays.items()):
+            raise TypeError(
+                f"{name} must be as long as it was when exported, and so must its items"
+            )
+        return arrays | {own: value}
 
     def _input(self, value: Any, name: str, port: Port, exported: str = "") -> Any:
         dtype = port.element.numpy

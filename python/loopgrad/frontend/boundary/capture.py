@@ -14,7 +14,7 @@ from mlir import ir
 from loopgrad import staging
 from loopgrad.dtypes import I64, INDEX, DType, is_number
 from loopgrad.errors import CompileError, Error, Span
-from loopgrad.frontend.boundary import objects
+from loopgrad.frontend.boundary import long_lists, objects
 from loopgrad.frontend.boundary.binder import Change, Guard, Script
 from loopgrad.frontend.boundary.outer_objects import Foreign
 from loopgrad.frontend.boundary.places import Place, Role
@@ -30,15 +30,15 @@ from loopgrad.frontend.tracer.complex_values import (
 )
 from loopgrad.frontend.tracer.conversions import check_plain, to_array
 from loopgrad.frontend.tracer.storage import Storage
-from loopgrad.frontend.tracer.trace import Trace
+from loopgrad.frontend.tracer.trace import TooLarge, Trace
 from loopgrad.frontend.tracer.values import PYTHON_ELEMENTS, Array, Scalar, element_for
 from loopgrad.ir import packed, walk
 from loopgrad.ir.index import HIGHEST, LOWEST, dynamic
 from loopgrad.ir.types import Shape, array_type
-from loopgrad.runtime import generators
+from loopgrad.runtime import generators, stacking
 from loopgrad.runtime.device.arrays import DeviceArray, adopt, is_foreign_array
 from loopgrad.runtime.pairs import as_pairs
-from loopgrad.staging.arguments import ArgumentSpec, Specified, spec_at
+from loopgrad.staging.arguments import STATIC, ArgumentSpec, Specified, spec_at
 from loopgrad.staging.assumptions import Assumption, History
 from loopgrad.staging.extents import Axis, ExtentPolicy, Symbol
 from loopgrad.staging.identity import Label, label_of, name_of
@@ -102,6 +102,7 @@ class Capture:
         self.containers: list[ContainerArgument] = []
         self.held: list[ContainerArgument] = []
         """The objects, and their lists and dicts. Those that a call needs join `containers`."""
+        self.stacked: list[long_lists.StackedList] = []
         self._proxies: dict[int, Foreign] = {}
         self._bit_generators: list[tuple[Place, Any, str]] = []
         """For each random generator: its place, its bit generator, and the code that gives that."""
@@ -150,7 +151,7 @@ class Capture:
         if place.path in self._by_path:
             return self._by_path[place.path]
         if place.depth > MAX_NESTING or len(self._by_path) > MAX_VALUES:
-            raise CompileError(
+            raise TooLarge(
                 f"the arguments and globals nest more than {MAX_NESTING} deep, or hold more than "
                 f"{MAX_VALUES:,} values",
                 "put long lists of numbers into arrays",
@@ -257,6 +258,9 @@ class Capture:
             return self._array(value, place)
         if is_foreign_array(value):
             return self._foreign_array(value, place)
+        if type(value) is list and place.role is not Role.FIXED and place.spec == STATIC:
+            if form := long_lists.form_of(value, place, self._policy):
+                return self._stacked(value, place, form)
         if trees.is_container(value):
             return self._container(value, place)
         if isinstance(value, types.FunctionType):
@@ -428,6 +432,27 @@ class Capture:
             is_root = place.kind == "function"
             return item.called(place.kind, name_of(container) if is_root else place.name)
         return item.called("option", fields[key])
+
+    def _stacked(self, value: list[Any], place: Place, form: stacking.Form) -> list[Any]:
+        script = self.script
+        code = f"{script.constant(stacking.try_stack)}({script.constant(form)}, {place.code})"
+        whole = script.assign(place._replace(code=code))
+        problem = "no longer holds items of the same types and shapes"
+        self._require(whole.code, Assumption.STRUCTURE, place, problem)
+        parts = (
+            (x, place._replace(code=f"{whole.code}[{k}]", path=f"{place.path}[:]#{k}"))
+            for k, x in enumerate(stacking.stack(form, value))
+        )
+        arrays = [self._array(x, script.assign(own)) for x, own in parts]
+        made = [long_lists.as_tensor_list(form, value[0], arrays)]
+        self.stacked.append(long_lists.StackedList(place, value, form, made[0].token))
+        self._trace.container(
+            made, (place.path,), outermost=True
+        ).refusal = long_lists.refuse_change
+        if place.role is not Role.CAPTURED:
+            given = self.containers if place.role is Role.ARGUMENT else self.held
+            given.append(ContainerArgument(place, made, made.copy()))
+        return made
 
     def _container(self, value: Any, place: Place) -> Any:
         keys = trees.keys(value)

@@ -17,6 +17,7 @@ import numpy as np
 
 from loopgrad import staging
 from loopgrad.errors import CompileError
+from loopgrad.frontend.boundary import long_lists
 from loopgrad.frontend.boundary.binder import Binder, Change
 from loopgrad.frontend.boundary.capture import Capture, Captured
 from loopgrad.frontend.boundary.objects import LIBRARIES, is_method_of_generator
@@ -26,6 +27,7 @@ from loopgrad.frontend.syntax.frames import Closure
 from loopgrad.frontend.syntax.source import library_of
 from loopgrad.frontend.tracer.trace import refuse
 from loopgrad.frontend.tracer.values import Traced
+from loopgrad.runtime.stacking import is_apart
 from loopgrad.staging.arguments import STATIC, ArraySpec, Specified, spec_at
 from loopgrad.staging.assumptions import Assumption
 from loopgrad.staging.identity import Label, name_of
@@ -205,7 +207,17 @@ class Guards(Capture):
         """What the binder returns: the inputs, and then the `containers`."""
         return [*(x.place for x in self.inputs), *(x.place for x in self.containers)]
 
+    def _require_stacked_lists_apart(self) -> None:
+        """A write to an input would not reach the copy of an array that shares its memory."""
+        written = [x.place for x in self.inputs if x.storage and x.storage.must_be_apart]
+        for each in self.stacked:
+            for place in written if long_lists.holds_arrays(each.form) else ():
+                condition = f"{self.script.constant(is_apart)}({place.code}, {each.place.code})"
+                problem = f"is written in place, and may share memory with {each.place}"
+                self._require(condition, Assumption.ALIASING, place, problem)
+
     def binder(self) -> Binder:
+        self._require_stacked_lists_apart()
         listed = [
             x.place.code
             for x in self._by_id.values()

@@ -6,8 +6,9 @@ from typing import Any
 
 from mlir import ir
 
-from loopgrad.dtypes import BOOL, INDEX, DType
+from loopgrad.dtypes import BOOL, I64, INDEX, DType
 from loopgrad.errors import CompileError, Span
+from loopgrad.frontend.boundary import long_lists
 from loopgrad.frontend.boundary.capture import ContainerArgument
 from loopgrad.frontend.boundary.guards import Guards
 from loopgrad.frontend.boundary.objects import is_library_function
@@ -68,6 +69,7 @@ class Results:
         ]
         if self.refilled:
             guards.needs_distinct_containers = True
+        long_lists.check_uses(guards.stacked, returned, guards.needs_distinct_containers)
 
     def outcome(self) -> Outcome:
         """Build the outcome, only once: it appends the written arrays' contents to the outputs."""
@@ -100,12 +102,30 @@ class Results:
 
     def _content(self, container: Any) -> Recipe:
         used = materialize(container)
+        if isinstance(used, GrownList) and abstract_values.is_ragged(container[0].item):
+            return self._ragged_rows(container[0])
         if isinstance(used, GrownList):
             columns = used.columns(keep_unions=True)
             numbers = trees.map_leaves(lambda x: self._output(x.value, x.element), columns)
             return _rows(container[0].item, numbers)
         keys = trees.keys(container)
         return "group", type(container), keys, [self._recipe(container[key]) for key in keys]
+
+    def _ragged_rows(self, tensors: merged_values.TensorList) -> Recipe:
+        """A list that is shaped as a stacked one with arrays of different lengths: its gradient."""
+        if not tensors.is_full:
+            raise CompileError("this returns part of a list from outside", "return all of it")
+        buffers = iter(tensors.buffers)
+
+        def recipe(aval: Any) -> Recipe:
+            if isinstance(aval, abstract_values.AbstractContainer):
+                return "rows", aval.kind, list(aval.keys), [*map(recipe, aval.parts)]
+            number = self._output(next(buffers), aval.element)
+            if isinstance(aval, abstract_values.AbstractRagged):
+                return "ragged_column", number, self._output(aval.bounds, I64)
+            return _rows(aval, number)
+
+        return recipe(tensors.item)
 
     def _assign(self, number: int, attributes: dict[str, Any]) -> None:
         for name, value in attributes.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +24,7 @@ from loopgrad.frontend.tracer import (
     unions,
 )
 from loopgrad.frontend.tracer.abstract_values import (
+    AbstractRagged,
     AbstractScalar,
     AbstractTensorList,
     AbstractValue,
@@ -31,7 +33,7 @@ from loopgrad.frontend.tracer.complex_values import not_real
 from loopgrad.frontend.tracer.conversions import to_index
 from loopgrad.frontend.tracer.flattening import Flattened
 from loopgrad.frontend.tracer.merged_values import ANY, TensorList
-from loopgrad.frontend.tracer.storage import AliasToken
+from loopgrad.frontend.tracer.storage import AliasToken, StackedToken
 from loopgrad.frontend.tracer.trace import MAX_UNROLL, Origins, current, natively, prefer_static
 from loopgrad.frontend.tracer.values import (
     Array,
@@ -40,6 +42,7 @@ from loopgrad.frontend.tracer.values import (
     element_for,
     from_index,
     is_scalar,
+    new_array,
 )
 from loopgrad.ir import control, tensor
 from loopgrad.ir.index import Index
@@ -52,6 +55,7 @@ MAX_LENGTH = 100_000
 MAX_CASES = 64
 """The longest list of non-numbers that a run-time index can select from."""
 _MIN_CAPACITY = 8
+_MAX_ELEMENTS = 2**48  # More than any memory holds.
 # A list this short may be a shape, so an argument that indexes it becomes a constant.
 _SHAPE_LENGTH = 16
 _MUTATORS = {
@@ -129,15 +133,28 @@ class GrownList:
     # Reading.
 
     def _read(self, part: tensor.Range) -> list[ir.Value]:
-        self._tensors.token.read()
-        return [
-            layout.read(current().b, buffer, (part, *tensor.whole(shape_of(buffer)[1:])))
-            for buffer in self._tensors.buffers
-        ]
+        tensors, b = self._tensors, current().b
+        tensors.token.read()
+
+        @functools.cache
+        def within(bounds: ir.Value) -> tensor.Range:
+            if part.size is not None:
+                self._refuse("slicing or joining arrays of different lengths")
+            found = [b.convert(tensor.extract(b, bounds, [part.start, k]), INDEX) for k in (0, 1)]
+            current().symbolic_extents.add(found[1])
+            return tensor.Range(*(b.index.assume(n, 0, _MAX_ELEMENTS) for n in found))
+
+        def read(buffer: ir.Value, leaf: AbstractValue) -> ir.Value:
+            own = within(leaf.bounds) if isinstance(leaf, AbstractRagged) else part
+            return layout.read(b, buffer, (own, *tensor.whole(shape_of(buffer)[1:])))
+
+        return [*map(read, tensors.buffers, tensor_lists.leaf_avals(tensors.item))]
 
     def at(self, place: Index) -> Any:
         """The item at a position that is known to be in bounds."""
         made, tensors = Flattened(), self._tensors
+        if isinstance(place, int) and isinstance(tensors.token, StackedToken):
+            tensors.token.note_read_at(place)
         values = iter(self._read(tensor.Range(place)))
         item = made.unflatten(tensors.item, ANY, values, itertools.repeat(None))
         for array in made.arrays:
@@ -153,6 +170,14 @@ class GrownList:
         step = 1 if key.step is None else to_index(key.step)
         part = indexing.slice_range(current().b, start, stop, step, self.length)
         return [replace(self._tensors, buffers=self._read(part), count=part.size)]
+
+    def end_to_end(self) -> Array | None:
+        """The concatenation of a stacked list of arrays that differ in length, or else None."""
+        tensors = self._tensors
+        if not (isinstance(tensors.item, AbstractRagged) and tensors.is_full):
+            return None
+        tensors.token.read()
+        return new_array(tensors.buffers[0], tensors.item.element)
 
     def columns(self, *, keep_unions: bool = False) -> Any:
         """A tree that is nested like one item. Each leaf is a `Column`.

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from mlir import ir
 
 from loopgrad.dtypes import BOOL, F64, DType
 from loopgrad.frontend.tracer import number_types, objects
@@ -44,7 +45,7 @@ from loopgrad.frontend.tracer.values import (
     python_type,
     variant_of,
 )
-from loopgrad.ir.index import HIGHEST, LOWEST, static
+from loopgrad.ir.index import HIGHEST, LOWEST, Index, static
 from loopgrad.ir.types import Shape, shape_of
 from loopgrad.ops.elementwise import show_shape
 from loopgrad.support import trees
@@ -83,6 +84,14 @@ class AbstractArray:
 
 
 @dataclass(frozen=True)
+class AbstractRagged(AbstractArray):
+    """The arrays of a stacked list, if their lengths differ. Their buffer has them end to end."""
+
+    bounds: ir.Value
+    """An input with a row for each array: its start and its length."""
+
+
+@dataclass(frozen=True)
 class AbstractContainer:
     kind: type
     keys: tuple[Any, ...]
@@ -100,8 +109,8 @@ class AbstractTensorList:
     item: AbstractValue
     capacity: int | None
     token: AliasToken = field(compare=False)
-    length: int | None = None
-    """The length, if it is the same on every path. The capacity then equals it."""
+    length: Index | None = None
+    """The length, if it is a constant or a symbolic extent on every path. The list is then full."""
 
 
 @dataclass(frozen=True)
@@ -193,6 +202,8 @@ def abstract(value: Any, *, keep_plain: bool = True) -> AbstractValue:
     if tensors := tensor_list_of(value):
         if isinstance(tensors.count, int):
             return AbstractTensorList(tensors.item, tensors.count, tensors.token, tensors.count)
+        if tensors.is_full and tensors.count in current().symbolic_extents:
+            return AbstractTensorList(tensors.item, None, tensors.token, tensors.count)
         return AbstractTensorList(tensors.item, shape_of(tensors.buffers[0])[0], tensors.token)
     if isinstance(value, Array):
         return AbstractArray(value.element, static(value.extents))
@@ -298,7 +309,7 @@ def _fits_tensor_list(aval: AbstractValue) -> bool:
     )
 
 
-def _as_list(aval: AbstractValue) -> tuple[Iterable[AbstractValue], int | None] | None:
+def _as_list(aval: AbstractValue) -> tuple[Iterable[AbstractValue], Index | None] | None:
     """The abstract values of a list's items, and its length."""
     if isinstance(aval, AbstractTensorList):
         return [aval.item], aval.length
@@ -319,7 +330,7 @@ def _join_lists(one: AbstractValue, other: AbstractValue) -> AbstractValue:
         )
     tensors = [aval for aval in (one, other) if isinstance(aval, AbstractTensorList)]
     token, length = tensors[0].token if tensors else AliasToken(), left[1]
-    if length is not None and length == right[1]:
+    if isinstance(length, int) and length == right[1]:
         return AbstractTensorList(element, length, token, length)
     same = len(tensors) == 2 and tensors[0].capacity == tensors[1].capacity
     return AbstractTensorList(element, tensors[0].capacity if same else None, token)
@@ -441,6 +452,10 @@ def number_avals(aval: AbstractValue) -> list[AbstractScalar | AbstractArray]:
     if isinstance(aval, AbstractContainer):
         return [leaf for part in aval.parts for leaf in number_avals(part)]
     return [aval] if isinstance(aval, AbstractScalar | AbstractArray) else []
+
+
+def is_ragged(item: AbstractValue) -> bool:
+    return any(isinstance(leaf, AbstractRagged) for leaf in number_avals(item))
 
 
 def array_avals(aval: AbstractValue) -> list[AbstractArray]:

@@ -23,6 +23,7 @@ from loopgrad.frontend.tracer.abstract_values import (
     AbstractUnion,
     AbstractValue,
     Conflict,
+    is_ragged,
     part_avals,
 )
 from loopgrad.frontend.tracer.complex_values import ComplexArray, is_complex, split
@@ -102,6 +103,8 @@ def as_tensor_list(aval: AbstractTensorList, items: Any) -> TensorList:
             if tensors.token.state.stale is not False:
                 raise AliasError(tensors.token.state.stale)
             note_aliases(aval.token, tensors.token)
+        if is_ragged(aval.item):  # Nothing joins with it, so it has this abstract value already.
+            return tensors
         present = b.index.value(tensor.extents(b, tensors.buffers[0])[0])
         tensors = resized(tensors, aval.item, present if aval.capacity is None else aval.capacity)
         return replace(tensors, token=aval.token)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 from mlir import ir
 
 from loopgrad.errors import CompileError
-from loopgrad.frontend.tracer.storage import AliasToken
+from loopgrad.frontend.tracer.storage import AliasToken, StackedToken
 from loopgrad.frontend.tracer.trace import Origins, current
 from loopgrad.ir.index import Index
 
@@ -97,6 +97,11 @@ class TensorList(Merged):
     """For each leaf of an element, a tensor whose first axis has room for at least `count`."""
     count: Index
     token: AliasToken
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it is certain to have no spare capacity, as a stacked list has none."""
+        return isinstance(self.token, StackedToken) and self.count == self.token.count
 
 
 def tensor_list_of(value: object) -> TensorList | None:

@@ -11,18 +11,24 @@ from weakref import WeakKeyDictionary
 from mlir import ir
 
 from loopgrad import staging
-from loopgrad.dtypes import is_differentiable
+from loopgrad.dtypes import I64, is_differentiable
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import abstract_values, merged_values, objects
-from loopgrad.frontend.tracer.abstract_values import AbstractArray, AbstractScalar, AbstractValue
+from loopgrad.frontend.tracer.abstract_values import (
+    AbstractArray,
+    AbstractRagged,
+    AbstractScalar,
+    AbstractValue,
+)
 from loopgrad.frontend.tracer.complex_values import is_complex, parts_of, split
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.flattening import Flattened
-from loopgrad.frontend.tracer.merged_values import Optional, Poison
+from loopgrad.frontend.tracer.merged_values import Optional, Poison, TensorList
 from loopgrad.frontend.tracer.objects import Object, Reference
 from loopgrad.frontend.tracer.storage import Storage
+from loopgrad.frontend.tracer.tensor_lists import leaf_avals
 from loopgrad.frontend.tracer.trace import Region, Slot, Unreachable, current
-from loopgrad.frontend.tracer.values import Array, asarray, dtype_of, is_scalar
+from loopgrad.frontend.tracer.values import Array, asarray, dtype_of, is_scalar, new_array
 from loopgrad.ir import functions, tensor, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function, remap
 from loopgrad.ir.types import element_of, info, shape_of
@@ -309,12 +315,37 @@ def _seed(given: Any, like: ir.Value, what: str) -> ir.Value:
     return tensor.cast(b, value, shape_of(like)) if wanted else value
 
 
+def _stacked_seeds(given: TensorList, like: TensorList, what: str) -> list[ir.Value]:
+    """The seeds of one stacked list, from another."""
+    b, problem = current().b, f"the {what}s are not shaped as their values are"
+
+    def form(aval: AbstractValue) -> Any:
+        if isinstance(aval, abstract_values.AbstractContainer):
+            return aval.keys, [*map(form, aval.parts)]
+        return isinstance(aval, AbstractRagged)
+
+    if form(given.item) != form(like.item):
+        raise CompileError(problem, "use the same tuples, lists and dicts")
+    found = []
+    leaves = map(leaf_avals, (given.item, like.item))
+    for own, leaf, seed, value in zip(*leaves, given.buffers, like.buffers, strict=True):
+        if isinstance(own, AbstractRagged) and isinstance(leaf, AbstractRagged):
+            elementwise.agree(b, [given.count, like.count], problem)
+            same = new_array(own.bounds, I64) == new_array(leaf.bounds, I64)
+            b.check(same.all().read(), ValueError, problem)
+        if info(value).is_differentiable:
+            found.append(_seed(new_array(seed, own.element), value, what))
+    return found
+
+
 def seeds_for(given: Any, model: Any, what: str) -> list[ir.Value]:
     """A tangent or a cotangent for each differentiable leaf of `model`."""
     found = []
     given, model = objects.opened(given), objects.opened(model)
 
     def visit(leaf: Any, seed: Any) -> None:
+        if all(isinstance(x, TensorList) and x.is_full for x in (leaf, seed)):
+            return found.extend(_stacked_seeds(seed, leaf, what))
         if merged_values.tensor_list_of([leaf]) or isinstance(leaf, Optional):
             raise CompileError(
                 f"a {what} needs a value of fixed structure", "stack the list into an array"

@@ -17,6 +17,7 @@ from loopgrad.dtypes import BOOL, DType
 from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.tracer.trace import Origins, current, prefer_static, refuse
 from loopgrad.ir import control, tensor
+from loopgrad.ir.index import Index
 from loopgrad.ir.types import element_of, shape_of
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ Aliasing: TypeAlias = "ir.Value | bool | None"
 
 # Each flag costs a result on every later branch and loop, so their number is capped.
 MAX_FLAGS = 8
+_MAX_CONSTANT_READS = 8
 
 
 class AliasError(CompileError):
@@ -216,6 +218,21 @@ class AliasToken(Storage):
 
     def refuse(self, message: str, hint: str) -> NoReturn:
         refuse(self.origins, message, hint)
+
+
+class StackedToken(AliasToken):
+    """The token of a list from outside the trace, whose items were copied into arrays."""
+
+    def __init__(self, count: Index) -> None:
+        super().__init__()
+        self.count = count
+        self._positions: set[int] = set()
+
+    def note_read_at(self, position: int) -> None:
+        """Refuse to go through the items one by one, which is faster if they are not stacked."""
+        self._positions.add(position)
+        if len(self._positions) > _MAX_CONSTANT_READS:
+            self.refuse("this takes the items of a list one by one", "loop over the list")
 
 
 def flag(aliasing: Aliasing) -> ir.Value:

@@ -66,6 +66,10 @@ def _stack(arrays: Any, axis: int = 0, *, dtype: Any = None) -> Any:
 def _join(arrays: Any, shaped: Callable[[Any], Any], axis: int | None, dtype: Any) -> Any:
     """Concatenate the items, each reshaped by `shaped`. An axis of None means np.hstack's axis."""
     b = current().b
+    if isinstance(arrays, GrownList) and (whole := arrays.end_to_end()) is not None:
+        is_first_axis = axis == 0 or (axis is None and whole.ndim == 1)
+        if is_first_axis and dtype is None and shaped(whole).ndim == whole.ndim:
+            return whole
     if isinstance(arrays, Array | GrownList):
         whole = _as_one(arrays, dtype)
         count, extents = whole.extents[0], list(shaped(whole[0]).extents)
