@@ -53,8 +53,7 @@ class Generator(IndexedIterable):
 
     def step(self) -> Any:
         """A tuple with the next item, or None if there is none."""
-        self._need_state_machine()
-        if self._resume is None:
+        if self._resume is None:  # This uses it up, so a second use makes it a state machine.
             return current().call(prelude.first, (self,), {})
         return self._resume()
 

@@ -13,7 +13,7 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.syntax.frames import Binding, Cell
 from loopgrad.frontend.tracer.merged_values import UNBOUND
 from loopgrad.frontend.tracer.objects import Object, reachable
-from loopgrad.frontend.tracer.trace import Slot, current
+from loopgrad.frontend.tracer.trace import Slot, current, stale_container
 from loopgrad.support import trees
 
 
@@ -118,6 +118,8 @@ class Attributes(Object):
     def __hash__(self) -> int:
         if self.real_class.__hash__ is not object.__hash__ or self.slot.may_alias:
             self._refuse()
+        if self.slot.refusal:  # It may be a copy of an item of a tensor list.
+            raise stale_container(self.slot)
         return id(self)
 
     def __str__(self) -> str:

@@ -206,7 +206,8 @@ def _flattened(item: Any) -> Iterator[Any]:
         yield from item.indexed
     elif isinstance(item, Yielded):
         source = IndexedIterable(1, lambda *_: item, is_fixed=True, is_regular=False)
-        yield from as_indexed(current().call(prelude.list_, (source,), {}))
+        items = current().call(prelude.list_, (source,), {})
+        yield from GrownList(items) if merged_values.tensor_list_of(items) else items
     elif not isinstance(item, Filtered):
         yield item
     elif item.holds:

@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 
 def sum_(iterable: Iterable[Any], /, start: Any = 0) -> Any:
     for item in iterable:
@@ -95,6 +97,35 @@ def compare(holds: Any, left: Sequence[Any], right: Sequence[Any]) -> Any:
         if one != other:
             return bool(holds(one, other))
     return holds(len(left), len(right))
+
+
+def in_order(items: Sequence[Any], keys: Sequence[Any], reverse: bool) -> list[Any]:
+    """The items, sorted stably by numbers that are known only at run time."""
+    numbers = np.array(keys[::-1] if reverse else keys)
+    if np.any(numbers != numbers):
+        raise ValueError("a NaN has no place in a sorted list")
+    order = np.argsort(numbers, kind="stable")
+    order = len(items) - 1 - order[::-1] if reverse else order
+    return [items[k] for k in order]
+
+
+def sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None:
+    items[:] = sorted(items, key=key, reverse=reverse)
+
+
+def attribute_getter(*names: str) -> Any:
+    def follow(owner: Any, name: str) -> Any:
+        for part in name.split("."):
+            owner = getattr(owner, part)
+        return owner
+
+    if len(names) == 1:
+        return lambda owner: follow(owner, names[0])
+    return lambda owner: tuple(follow(owner, name) for name in names)
+
+
+def method_caller(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return lambda owner: getattr(owner, name)(*args, **kwargs)
 
 
 def gcd(one: int, other: int) -> int:

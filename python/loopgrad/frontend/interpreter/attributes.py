@@ -17,10 +17,11 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.boundary import objects
 from loopgrad.frontend.boundary.guards import Guards
 from loopgrad.frontend.boundary.outer_objects import Foreign
+from loopgrad.frontend.control import prelude
 from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.control.instances import Attributes, kind_for
 from loopgrad.frontend.control.lists import GrownList
-from loopgrad.frontend.control.references import for_each_object, is_same_object
+from loopgrad.frontend.control.references import for_each_label, for_each_object, is_same_object
 from loopgrad.frontend.interpreter import dataclass_methods
 from loopgrad.frontend.library.callbacks import Vectorized
 from loopgrad.frontend.library.native import materialize
@@ -30,7 +31,7 @@ from loopgrad.frontend.syntax.source import library_of
 from loopgrad.frontend.tracer import foreign_arrays
 from loopgrad.frontend.tracer.conversions import truth
 from loopgrad.frontend.tracer.dispatch import METHODS
-from loopgrad.frontend.tracer.merged_values import UNBOUND, Optional
+from loopgrad.frontend.tracer.merged_values import UNBOUND, Choice, Optional
 from loopgrad.frontend.tracer.objects import Object, Reference
 from loopgrad.frontend.tracer.trace import Trace
 from loopgrad.frontend.tracer.values import Array, Scalar, Traced, python_scalar, python_type
@@ -97,6 +98,8 @@ class AttributeAccess:
     def __init__(self, trace: Trace, guards: Guards) -> None:
         self.trace, self.guards = trace, guards
         trace.special_method = self.special_method
+        self._views: dict[int, list[Any]] = {}
+        """For each dict that `vars` has given, its object and that dict."""
 
     @property
     def is_in_our_code(self) -> bool:
@@ -122,6 +125,12 @@ class AttributeAccess:
             return self._of_object(owner, name)
         if isinstance(owner, Reference):
             return self._of_reference(owner, name)
+        if isinstance(owner, Choice):
+            return for_each_label(owner, lambda label: self.attribute(label, name))
+        if name == "sort" and isinstance(owner, list):
+            return Partial(prelude.sort, (owner,), {})
+        if name == "update" and (viewed := self._views.get(id(owner))):
+            return staging.Native(functools.partial(self._update_attributes, viewed))
         if isinstance(owner, Super):
             return self._of_super(owner, name)
         if isinstance(owner, enum.Enum) or (trees.is_container(owner) and _is_users(type(owner))):
@@ -302,7 +311,14 @@ class AttributeAccess:
                 "set them all in `__init__`",
             )
         self.trace.container(found).refusal = _refuse_change_of_vars
+        self._views[id(found)] = [owner, found]
         return found
+
+    def _update_attributes(self, viewed: list[Any], others: Any = (), /, **named: Any) -> None:
+        owner, view = viewed
+        for name, value in dict(materialize(others), **named).items():
+            owner.write(name, value)
+        self.trace.stale.add(self.trace.container(view))
 
     # Assigning. The value UNBOUND deletes.
 
@@ -461,5 +477,5 @@ def _refuse_assignment(owner: Any, name: str) -> NoReturn:
 
 def _refuse_change_of_vars() -> NoReturn:
     raise CompileError(
-        "compiled code cannot change an object through its `__dict__`", "use `setattr`"
+        "compiled code cannot change an object through its `__dict__` this way", "use `setattr`"
     )

@@ -29,8 +29,8 @@ _INSTEAD = "go through the generator with one `for` loop, or keep its items with
 def _sequence(iterable: Any) -> Any:
     if isinstance(iterable, IndexedIterable | dict | frozenset):
         raise CompileError(
-            "a generator that is advanced item by item can yield only in loops over `range(...)`, "
-            "arrays, lists and tuples, and in `while` loops",
+            "a generator that is advanced item by item can yield in `while` loops, and in loops "
+            "over a range, an array, a list or a tuple, or `enumerate` or `zip` of those",
             _INSTEAD,
         )
     return iterable
@@ -107,19 +107,35 @@ class _Rewriter:
         return [ast.Expr(call(_unsupported))]
 
 
+def _indexed(
+    iterable: ast.expr, source: ast.expr, position: ast.expr
+) -> tuple[ast.expr, ast.expr, ast.expr]:
+    """Expressions for what to keep in `source`, for its length, and for its item at a position."""
+
+    def part(k: int) -> ast.expr:
+        return building.item(source, ast.Constant(k))
+
+    def together(values: Any) -> ast.expr:
+        return ast.Tuple([*values], ast.Load())
+
+    match iterable:
+        case ast.Call(ast.Name("range"), args, []):
+            each = ast.BinOp(part(0), ast.Add(), ast.BinOp(position, ast.Mult(), part(1)))
+            return call(_bounds, *args), part(2), each
+        case ast.Call(ast.Name("enumerate"), [inner], []):
+            first, length, item = _indexed(inner, source, position)
+            return first, length, together([position, item])
+        case ast.Call(ast.Name("zip"), [_, *_] as args, []):
+            found = (_indexed(each, part(k), position) for k, each in enumerate(args))
+            firsts, lengths, items = zip(*found, strict=True)
+            return together(firsts), call(min, together(lengths)), together(items)
+    return call(_sequence, iterable), call(len, source), building.item(source, position)
+
+
 def _as_while(node: ast.For) -> list[ast.stmt]:
     """A `for` loop as one whose position is an ordinary variable."""
     source, position = (f"<{name} at line {node.lineno}>" for name in ("source", "position"))
-    match node.iter:
-        case ast.Call(ast.Name("range"), args, []):
-            start, step, length = (building.item(load(source), ast.Constant(k)) for k in range(3))
-            first = call(_bounds, *args)
-            each: ast.expr = ast.BinOp(
-                start, ast.Add(), ast.BinOp(load(position), ast.Mult(), step)
-            )
-        case _:
-            first, length = call(_sequence, node.iter), call(len, load(source))
-            each = building.item(load(source), load(position))
+    first, length, each = _indexed(node.iter, load(source), load(position))
     advance = assign(position, ast.BinOp(load(position), ast.Add(), ast.Constant(1)))
     body = [ast.Assign([node.target], each), advance, *node.body]
     loop = ast.While(compare(load(position), ast.Lt(), length), body, node.orelse)

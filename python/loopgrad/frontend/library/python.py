@@ -28,7 +28,7 @@ from loopgrad.frontend.tracer import abstract_values, merged_values, scalars, un
 from loopgrad.frontend.tracer.conversions import to_index, to_ir, truth
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, implements
 from loopgrad.frontend.tracer.objects import Reference
-from loopgrad.frontend.tracer.trace import MAX_UNROLL, current, natively
+from loopgrad.frontend.tracer.trace import MAX_UNROLL, current, natively, prefer_static
 from loopgrad.frontend.tracer.values import (
     Array,
     Scalar,
@@ -77,6 +77,8 @@ FUNCTIONS[any] = _traced_by(prelude.any_)
 FUNCTIONS[all] = _traced_by(prelude.all_)
 FUNCTIONS[math.prod] = _traced_by(prelude.prod)
 FUNCTIONS[functools.reduce] = _traced_by(prelude.reduce)
+FUNCTIONS[operator.attrgetter] = _traced_by(prelude.attribute_getter)
+FUNCTIONS[operator.methodcaller] = _traced_by(prelude.method_caller)
 FUNCTIONS[set] = frozenset
 
 
@@ -113,6 +115,17 @@ def _list(iterable: Any = ()) -> Any:
     )
     needs_loop = is_long or not indexed.is_regular
     return current().call(prelude.list_, (indexed,), {}) if needs_loop else list(indexed)
+
+
+@implements(sorted)
+def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+    items = list(iterable)
+    keys = items if key is None else [current().call(key, (item,), {}) for item in items]
+    if len(items) > 1 and all(map(is_scalar, keys)) and any(isinstance(x, Traced) for x in keys):
+        if not any(is_float(x.dtype) for x in keys if isinstance(x, Traced)):
+            prefer_static(origins_of(*keys))  # They may give a shape.
+        return current().call(prelude.in_order, (tuple(items), tuple(keys), bool(reverse)), {})
+    return [items[k] for k in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)]
 
 
 @implements(iter)

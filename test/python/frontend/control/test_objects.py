@@ -4,6 +4,7 @@ import abc
 import copy
 import dataclasses
 import functools
+import operator
 from dataclasses import InitVar, dataclass, field, replace
 from types import SimpleNamespace
 
@@ -224,6 +225,16 @@ def chosen_at_run_time(x, n):
     if found is not None:
         found.weight = -x[0]
     return bodies, heaviest is bodies[0]
+
+
+@program
+def sorted_by_an_attribute(x, n):
+    bodies = [Body(x * k, mass=x[k % 3]) for k in range(4)]
+    ranked = sorted(bodies, key=operator.attrgetter("mass"), reverse=n > 2)
+    ranked[0].weight += 1
+    ranked.sort(key=lambda body: body.position[0])
+    ranked[-1].__dict__.update(mass=-x[0])
+    return bodies, [body.weight for body in ranked]
 
 
 @program

@@ -30,8 +30,8 @@ def batches(x, size):
     yield x[0] * size
     for start in range(1, len(x), size):
         yield x[start : start + size].sum()
-    for value in x:
-        if value > 1:
+    for k, (value, _) in enumerate(zip(x, range(5))):  # noqa: B905
+        if value > 1 + k:
             return
         yield value
 
@@ -179,8 +179,13 @@ def test_what_is_not_supported_is_refused():
         x = yield x  # here
 
     def keyed(x):
-        for k, _ in enumerate(x):  # here
-            yield k
+        for k in reversed(x):  # here
+            yield 2 * k
 
     refused(sent, 1.0, match="value of a `yield`", transform=lambda f: lg.jit(lambda x: sum(f(x))))
-    refused(keyed, np.ones(2), match="item by", transform=lambda f: lg.jit(lambda x: next(f(x))))
+    refused(
+        keyed,
+        np.ones(2),
+        match="item by",
+        transform=lambda f: lg.jit(lambda x: [*zip(f(x), f(x), strict=False)]),
+    )
