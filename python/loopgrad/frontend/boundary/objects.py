@@ -6,12 +6,11 @@ import enum
 import functools
 import pickle
 import types
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from loopgrad import staging
-from loopgrad.errors import CompileError
 from loopgrad.frontend.syntax.source import library_of
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.runtime import generators
@@ -32,31 +31,6 @@ def is_known(function: Any) -> bool:
         return function in FUNCTIONS or staging.is_native(function)
     except TypeError:
         return False
-
-
-class Foreign:
-    """A proxy for one of the user's own objects. Only its attributes can be used."""
-
-    _is_plain = True
-
-    def __init__(self, real: Any) -> None:
-        self._real, self._shown = real, f"an object of type {type(real).__name__}"
-
-    def __bool__(self) -> bool:
-        kind = type(self._real)
-        if hasattr(kind, "__bool__") or hasattr(kind, "__len__"):
-            self._refuse()
-        return True
-
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise CompileError(
-            f"{self._shown} cannot be used this way in compiled code",
-            "pass arrays, numbers, and tuples, lists or dicts of them; of other objects, use the "
-            "attributes and methods",
-        )
-
-    __eq__ = __ne__ = __hash__ = __str__ = __format__ = __array__ = _refuse
-    __iter__ = __getitem__ = __setitem__ = __len__ = _refuse
 
 
 def has_state(function: Any) -> bool:

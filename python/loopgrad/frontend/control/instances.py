@@ -41,6 +41,9 @@ class Attributes(Object):
     def read(self, name: str) -> Any:
         """An attribute that the object itself holds. It is unbound if there is none."""
         current().look_at(self)
+        return self._held(name)
+
+    def _held(self, name: str) -> Any:
         cell = self.cell(name)
         cell.get()
         return self._value_in(name, cell.state)
@@ -96,7 +99,7 @@ class Attributes(Object):
         return self._refuse() if found is NotImplemented else found
 
     def __getitem__(self, key: Any) -> Any:
-        return self.read(key) if isinstance(key, trees.Field) else self.special("getitem", key)
+        return self._held(key) if isinstance(key, trees.Field) else self.special("getitem", key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.special("setitem", key, value)
@@ -116,9 +119,10 @@ class Attributes(Object):
         return bool(current().call(bool, (self,), {}))
 
     def __hash__(self) -> int:
-        if self.real_class.__hash__ is not object.__hash__ or self.slot.may_alias:
+        if self.real_class.__hash__ is not object.__hash__:
             self._refuse()
-        if self.slot.refusal:  # It may be a copy of an item of a tensor list.
+        has_aliases = any(isinstance(each.target, Object) for each in self.slot.may_alias)
+        if has_aliases or self.slot.refusal:  # Or it is a copy of an item of a tensor list.
             raise stale_container(self.slot)
         return id(self)
 

@@ -117,8 +117,8 @@ class Variables:
 
     def _guess(self, slot: _Variable, hinted: AbstractValue | None) -> None:
         model = value_of(slot)
-        if hinted is None and isinstance(model, Object):
-            return  # Only the end of an iteration shows whether, and how, objects are merged.
+        if hinted is None and isinstance(model, Object) and model.prefers_reference:
+            return  # Only the end of an iteration shows which objects it may be.
         aval = None if hinted is None else abstract_values.widen(hinted, model, model)
         if aval is None or isinstance(aval, Conflict):
             aval = abstract_values.abstract(model)

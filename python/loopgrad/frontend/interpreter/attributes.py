@@ -98,8 +98,8 @@ class AttributeAccess:
     def __init__(self, trace: Trace, guards: Guards) -> None:
         self.trace, self.guards = trace, guards
         trace.special_method = self.special_method
-        self._views: dict[int, list[Any]] = {}
-        """For each dict that `vars` has given, its object and that dict."""
+        self._views: dict[int, Attributes] = {}
+        """The object of each dict that `vars` has given."""
 
     @property
     def is_in_our_code(self) -> bool:
@@ -126,11 +126,15 @@ class AttributeAccess:
         if isinstance(owner, Reference):
             return self._of_reference(owner, name)
         if isinstance(owner, Choice):
+            if any(callable(getattr(label, name, None)) for label in owner.options):
+                return staging.Native(functools.partial(self._call_on_label, owner, name))
             return for_each_label(owner, lambda label: self.attribute(label, name))
         if name == "sort" and isinstance(owner, list):
             return Partial(prelude.sort, (owner,), {})
-        if name == "update" and (viewed := self._views.get(id(owner))):
-            return staging.Native(functools.partial(self._update_attributes, viewed))
+        if name == "update" and id(owner) in self._views:
+            return staging.Native(
+                functools.partial(self._update_attributes, self._views[id(owner)])
+            )
         if isinstance(owner, Super):
             return self._of_super(owner, name)
         if isinstance(owner, enum.Enum) or (trees.is_container(owner) and _is_users(type(owner))):
@@ -145,6 +149,9 @@ class AttributeAccess:
         if isinstance(owner, Traced) and not self.is_in_our_code:
             return foreign_arrays.attribute(owner, name)
         return getattr(owner.target if isinstance(owner, GrownList) else owner, name)
+
+    def _call_on_label(self, owner: Choice, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return for_each_label(owner, lambda x: self.call(self.attribute(x, name), args, kwargs))
 
     def _member(self, owner: Any, name: str, value: Any) -> Any:
         """Capture a member of a class or a module."""
@@ -310,15 +317,15 @@ class AttributeAccess:
                 "which attributes this object has depends on the path taken at run time",
                 "set them all in `__init__`",
             )
-        self.trace.container(found).refusal = _refuse_change_of_vars
-        self._views[id(found)] = [owner, found]
+        view = self.trace.container(found)
+        view.refusal = _refuse_change_of_vars
+        view.link(owner.slot)  # It is a copy, which a change to the object makes stale.
+        self._views[id(found)] = owner
         return found
 
-    def _update_attributes(self, viewed: list[Any], others: Any = (), /, **named: Any) -> None:
-        owner, view = viewed
+    def _update_attributes(self, owner: Attributes, others: Any = (), /, **named: Any) -> None:
         for name, value in dict(materialize(others), **named).items():
             owner.write(name, value)
-        self.trace.stale.add(self.trace.container(view))
 
     # Assigning. The value UNBOUND deletes.
 

@@ -16,7 +16,7 @@ from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.control.instances import Attributes
 from loopgrad.frontend.control.iterables import IndexedIterable
 from loopgrad.frontend.control.lists import GrownList
-from loopgrad.frontend.control.references import for_each_object
+from loopgrad.frontend.control.references import for_each_label, for_each_object
 from loopgrad.frontend.interpreter import comprehensions
 from loopgrad.frontend.interpreter.attributes import Super
 from loopgrad.frontend.interpreter.calls import Calls
@@ -28,9 +28,9 @@ from loopgrad.frontend.syntax.source import Definition, span_of
 from loopgrad.frontend.tracer import foreign_arrays
 from loopgrad.frontend.tracer.conversions import truth
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, load_deferred
-from loopgrad.frontend.tracer.merged_values import UNBOUND, Merged, Optional
+from loopgrad.frontend.tracer.merged_values import UNBOUND, Choice, Merged, Optional
 from loopgrad.frontend.tracer.objects import Object, Reference
-from loopgrad.frontend.tracer.trace import MAX_STEPS, Origins, natively, too_large
+from loopgrad.frontend.tracer.trace import MAX_STEPS, Origins, natively, prefer_static, too_large
 from loopgrad.frontend.tracer.values import Array, Scalar, Traced, origins_of, python_scalar
 from loopgrad.support import trees
 
@@ -73,10 +73,12 @@ class Expressions(Calls):
             )
         return handler(node)
 
-    def value(self, node: ast.expr) -> Any:
+    def value(self, node: ast.expr, *, or_choice: bool = False) -> Any:
         """Evaluate an expression whose value is used, and so must be materialized."""
         found = self.raw(node)
-        if isinstance(found, Merged | list | dict):
+        if or_choice and isinstance(found, Choice):
+            prefer_static(found.origins)
+        elif isinstance(found, Merged | list | dict):
             self.locate(node)
             is_container = isinstance(found, list | dict)
             return (
@@ -232,12 +234,14 @@ class Expressions(Calls):
         return adopt(natively(operator.getitem, owner, key))
 
     def _Subscript(self, node: ast.Subscript) -> Any:
-        owner, key = self.value(node.value), self.value(node.slice)
+        owner, key = self.value(node.value), self.value(node.slice, or_choice=True)
         self.locate(node)
+        if isinstance(key, Choice):
+            return for_each_label(key, lambda label: self.get_item(owner, label))
         return self.get_item(owner, key)
 
     def _Attribute(self, node: ast.Attribute) -> Any:
-        owner = self.value(node.value)
+        owner = self.value(node.value, or_choice=True)
         self.locate(node)
         return self.attribute(owner, node.attr)
 

@@ -205,6 +205,7 @@ def patterns(x, n):
             factor = x[rest]
         case _:
             factor = x[2] ** 2
+    factor *= {Phase.SOLID: x[0], Phase.LIQUID: 2.0}[phase] + phase.value
     values = [None, Point(n, x[0]), {"a": 1, "scale": x[1]}, [x[0], x[1], 2.0, (x[2], 0)], x[0], ()]
     return [factor * describe(value) for value in values]
 

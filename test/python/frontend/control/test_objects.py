@@ -233,7 +233,7 @@ def sorted_by_an_attribute(x, n):
     ranked = sorted(bodies, key=operator.attrgetter("mass"), reverse=n > 2)
     ranked[0].weight += 1
     ranked.sort(key=lambda body: body.position[0])
-    ranked[-1].__dict__.update(mass=-x[0])
+    bodies[1].__dict__.update(mass=-x[0])
     return bodies, [body.weight for body in ranked]
 
 

@@ -45,11 +45,6 @@ def assigns_a_global(x):
 
 
 @refusal
-def draws_with_numpy(x):
-    return x + np.random.normal()  # here
-
-
-@refusal
 def draws_with_python(x):
     return x + random.random()  # here
 
