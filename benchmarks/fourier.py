@@ -23,7 +23,7 @@ _MOST_ROUNDS = 5
 def _ratio(kind: str, name: str, shape: tuple[int, ...], rounds: int) -> float:
     rng, theirs = np.random.default_rng(0), getattr(scipy.fft, name)
     x = rng.normal(size=shape) + (0 if name.startswith("r") else 1j * rng.normal(size=shape))
-    ours = lg.jit(lambda x: theirs(x))
+    ours = lg.jit(lambda x: theirs(x), dynamic=False)
     assert_close(ours(x), theirs(x))
     found = compare(lambda: ours(x), lambda: theirs(x), min(rounds, _MOST_ROUNDS))
     times = f"{found.ours * 1e6:,.1f} | {found.theirs * 1e6:,.1f}"

@@ -49,7 +49,7 @@ def misfit_jax(u: Any, observed: Any) -> Any:
 def _speedup(n: int, rounds: int) -> float:
     x = _LENGTH * np.arange(n) / n / 16
     args = np.cos(x) * (1 + np.sin(x)), np.sin(x)
-    ours, theirs = lg.grad(misfit), jax.grad(misfit_jax)
+    ours, theirs = lg.grad(misfit, dynamic=False), jax.grad(misfit_jax)
     return peer.row(f"N = {n:,}", ours, theirs, args, rounds, first_calls=False)
 
 

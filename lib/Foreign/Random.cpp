@@ -85,11 +85,15 @@ const char *bounded(Call *, const Slot *data, Slot *frame) {
   return nullptr;
 }
 
+/// One permutation after another. The parameter is their length.
 const char *permutation(Call *, const Slot *data, Slot *frame) {
-  Draw<int64_t> draw(data, frame, 0);
-  std::iota(draw.out.data, draw.out.data + draw.out.size, int64_t(0));
-  for (int64_t k = draw.out.size - 1; k > 0; --k)
-    std::swap(draw.out.data[k], draw.out.data[draw.numpy<uint64_t>(uint64_t(k))]);
+  Draw<int64_t> draw(data, frame, 1);
+  int64_t length = vectorAt<int64_t>(frame, 0)[0];
+  for (int64_t *row = draw.out.data; row < draw.out.data + draw.out.size; row += length) {
+    std::iota(row, row + length, int64_t(0));
+    for (int64_t k = length - 1; k > 0; --k)
+      std::swap(row[k], row[draw.numpy<uint64_t>(uint64_t(k))]);
+  }
   return nullptr;
 }
 
@@ -122,15 +126,75 @@ double legacyNormal(BitGenerator &bits) {
 
 double legacyExponential(BitGenerator &bits) { return -std::log(1 - bits.uniform()); }
 
-template <double sample(BitGenerator &)>
+/// By Marsaglia and Tsang's method, or below a shape of 1 by rejection from a power and an
+/// exponential.
+double legacyGamma(BitGenerator &bits, double shape) {
+  if (shape == 0 || shape == 1)
+    return shape == 0 ? 0 : legacyExponential(bits);
+  while (shape < 1) {
+    double u = bits.uniform(), limit = legacyExponential(bits);
+    double tail = u <= 1 - shape ? 0 : -std::log((1 - u) / shape);
+    double x = std::pow(u <= 1 - shape ? u : 1 - shape + shape * tail, 1 / shape);
+    if (x <= limit + tail)
+      return x;
+  }
+  for (double d = shape - 1. / 3, c = 1 / std::sqrt(9 * d);;) {
+    double x = legacyNormal(bits), v = 1 + c * x;
+    if (v <= 0)
+      continue;
+    double cube = v * v * v, u = bits.uniform();
+    if (u < 1 - 0.0331 * (x * x) * (x * x) ||
+        std::log(u) < 0.5 * x * x + d * (1 - cube + std::log(cube)))
+      return d * cube;
+  }
+}
+
+double legacyChisquare(BitGenerator &bits, double df) { return 2 * legacyGamma(bits, df / 2); }
+
+double legacyT(BitGenerator &bits, double df) {
+  double normal = legacyNormal(bits);
+  return std::sqrt(df / 2) * normal / std::sqrt(legacyGamma(bits, df / 2));
+}
+
+/// From two gamma deviates, or by Jöhnk's method if neither parameter exceeds 1.
+double legacyBeta(BitGenerator &bits, double a, double b) {
+  while (a <= 1 && b <= 1) {
+    double u = bits.uniform(), v = bits.uniform(), x = std::pow(u, 1 / a), y = std::pow(v, 1 / b);
+    if (x + y == 0) // Both have underflowed.
+      return 1 / (1 + std::exp(std::log(v) / b - std::log(u) / a));
+    if (x + y <= 1)
+      return x / (x + y);
+  }
+  double first = legacyGamma(bits, a);
+  return first / (first + legacyGamma(bits, b));
+}
+
+/// By inversion, which `RandomState` uses up to a mean of 30 for the rarer outcome.
+double legacyBinomial(BitGenerator &bits, double n, double p) {
+  if (p > 0.5)
+    return n - legacyBinomial(bits, n, 1 - p);
+  double q = 1 - p, none = std::exp(n * std::log(q));
+  for (double most = std::floor(std::min(n, n * p + 10 * std::sqrt(n * p * q + 1)));;) {
+    double u = bits.uniform(), mass = none;
+    for (double k = 0; k <= most; ++k) {
+      if (u <= mass)
+        return k;
+      u -= mass;
+      mass = (n - k) * p * mass / ((k + 1) * q);
+    }
+  }
+}
+
+template <auto sample, int... numbers>
 const char *legacy(Call *, const Slot *data, Slot *frame) {
-  Draw<double> draw(data, frame, 0);
-  return draw.each([&](int64_t) { return sample(draw.bits); });
+  Draw<double> draw(data, frame, sizeof...(numbers));
+  return draw.each([&]([[maybe_unused]] int64_t k) {
+    return sample(draw.bits, vectorAt<double>(frame, numbers)[k]...);
+  });
 }
 
 const Registration registered[] = {
     {"random.fill", fill},
-    {"random.real0", elementwise<double>},
     {"random.real1", elementwise<double, 0>},
     {"random.real2", elementwise<double, 0, 1>},
     {"random.count1", elementwise<int64_t, 0>},
@@ -141,6 +205,11 @@ const Registration registered[] = {
     {"random.weighted", weighted},
     {"random.legacy_normal", legacy<legacyNormal>},
     {"random.legacy_exponential", legacy<legacyExponential>},
+    {"random.legacy_standard_gamma", legacy<legacyGamma, 0>},
+    {"random.legacy_chisquare", legacy<legacyChisquare, 0>},
+    {"random.legacy_standard_t", legacy<legacyT, 0>},
+    {"random.legacy_beta", legacy<legacyBeta, 0, 1>},
+    {"random.legacy_binomial", legacy<legacyBinomial, 0, 1>},
 };
 
 } // namespace

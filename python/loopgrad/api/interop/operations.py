@@ -19,6 +19,7 @@ from loopgrad.api.vmap import vmap
 from loopgrad.driver.compiled import Compiled
 from loopgrad.dtypes import is_differentiable
 from loopgrad.errors import CompileError
+from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array
 from loopgrad.frontend.transforms.fixed_trees import fixed_tree, is_numeric
 from loopgrad.support import trees
@@ -69,7 +70,14 @@ def _floats(result: Any) -> _Arrays:
     return tuple(x for x in trees.leaves(result) if is_numeric(x) and is_differentiable(x.dtype))
 
 
+@staging.native
+def _require_seeds() -> None:
+    """A derivative runs the function again, and must then draw the same numbers."""
+    current().needs_seeds = "a function for PyTorch or JAX"
+
+
 def _call(function: Any, template: Any, arrays: _Arrays) -> Any:
+    _require_seeds()
     args, kwargs = _own_arguments(template, arrays)
     return _as_arrays(function(*args, **kwargs))
 

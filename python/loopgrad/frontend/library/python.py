@@ -28,6 +28,7 @@ from loopgrad.frontend.tracer import abstract_values, merged_values, scalars, un
 from loopgrad.frontend.tracer.conversions import to_index, to_ir, truth
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, implements
 from loopgrad.frontend.tracer.objects import Reference
+from loopgrad.frontend.tracer.storage import Stateful
 from loopgrad.frontend.tracer.trace import MAX_UNROLL, current, natively, prefer_static
 from loopgrad.frontend.tracer.values import (
     Array,
@@ -153,6 +154,8 @@ def _copy(value: Any) -> Any:
         return value.copy()
     if isinstance(value, Reference):
         return for_each_object(value, _copy)
+    if isinstance(value, Stateful):
+        return value.duplicate(deep=False)
     if not isinstance(value, Attributes):
         return value
     if (made := current().special_method(value, "copy")) is NotImplemented:
@@ -173,6 +176,8 @@ def _deepcopy(value: Any) -> Any:
             used = materialize(part)
             if isinstance(used, Attributes):
                 copy_object(used)
+            elif isinstance(used, Stateful):
+                copies[id(part)] = used.duplicate(deep=True)
             elif trees.is_container(used):
                 keys = trees.keys(used)
                 copies[id(part)] = trees.build(type(used), keys, [visit(used[k]) for k in keys])

@@ -201,6 +201,10 @@ class Stateful:
     def __init__(self, storage: Storage) -> None:
         self._storage, storage.is_threaded = storage, True
 
+    def duplicate(self, *, deep: bool) -> Stateful:
+        """What `copy.copy` or `copy.deepcopy` gives."""
+        raise NotImplementedError
+
 
 class AliasToken(Storage):
     """A storage with no content. A write to any array in a tensor list invalidates its token."""

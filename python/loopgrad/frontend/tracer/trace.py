@@ -181,6 +181,8 @@ class Trace:
         self.is_early = False
         self.foreign_arrays: dict[ir.Value, type] = {}
         """The class of each input that is an array with another interface than NumPy's."""
+        self.needs_seeds = ""
+        """What runs this code, if that has no way to advance a random generator from outside."""
         self.needs_ndarrays = False
         """Whether the trace might be wrong for such an input."""
         self.reads_number_types = False

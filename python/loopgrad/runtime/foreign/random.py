@@ -5,10 +5,11 @@ from __future__ import annotations
 import ctypes
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from loopgrad.errors import Error
 from loopgrad.runtime import generators
@@ -51,16 +52,33 @@ def method(
     return draw
 
 
-def seeded(engine: str, is_legacy: bool, seed: Any) -> Any:
-    """A new state. `RandomState` has a way of its own to seed the Mersenne Twister."""
-    return generators.read(
-        (np.random.RandomState if is_legacy else getattr(np.random, engine))(seed)
-    )
+Key = Sequence[int] | str
+"""How a seed is used: as the entropy of a `SeedSequence` with this spawn key, or in a named way."""
+LEGACY = "legacy"
+"""As `RandomState` uses it."""
+POOL = "pool"
+"""As the mixed entropy of a `SeedSequence`."""
 
 
-def seed(engine: str, is_legacy: bool, dtype: str) -> Callable[..., Any]:
-    def make(given: Any, state: Any) -> tuple[()]:
-        state[...] = seeded(engine, is_legacy, np.asarray(given).view(dtype).tolist())
+def seeded(engine: str, entropy: Any, key: Key) -> NDArray[np.int64]:
+    """A new state."""
+    if key == LEGACY:
+        return generators.read(np.random.RandomState(entropy))
+    if isinstance(key, str):
+        sequence = np.random.SeedSequence(0, pool_size=len(entropy))
+        sequence.pool[:] = entropy
+    else:
+        sequence = np.random.SeedSequence(entropy, spawn_key=key)
+    return generators.read(getattr(np.random, engine)(sequence))
+
+
+def state_size(engine: str) -> int:
+    return len(seeded(engine, 0, ()))
+
+
+def seed(engine: str, key: Key, dtype: str) -> Callable[..., Any]:
+    def make(entropy: Any, state: Any) -> tuple[()]:
+        state[...] = seeded(engine, np.asarray(entropy).view(dtype).tolist(), key)
         return ()
 
     return make

@@ -50,6 +50,7 @@ def others(rng, x):
         rng.logistic(size=2),
         rng.binomial(200, x / 3),
         rng.binomial(5, 0.5),
+        rng.choice(x * 1j, 2),
         rng.geometric(0.2),
         rng.triangular(0, x, right=3),
         rng.hypergeometric(5, 6, 4, size=2),
@@ -81,6 +82,7 @@ def modern(rng, x):
         rng.standard_exponential(2, method="inv"),
         rng.choice(COV, 2, axis=1),
         rng.permutation(COV, axis=1),
+        rng.permuted(COV[:2], axis=0),
         rng.multivariate_normal(x, COV, method="cholesky"),
     ]
 
@@ -113,6 +115,31 @@ def test_the_methods_of_a_random_state():
         return own, common(rng, x), others(rng, x), rng.random_sample(2)
 
     check(draws, 5, X)
+
+
+def test_each_branch_of_the_legacy_samplers():
+    def draws(shapes, n, p):
+        rng = np.random.RandomState(1)
+        reals = rng.gamma(shapes), rng.beta(shapes + 1e-3, shapes[0, :, None, None] + 1e-3)
+        return reals, rng.binomial(n, p), rng.randn()
+
+    shapes = np.tile([0, 0.05, 0.6, 1, 1.1, 30], (300, 1))
+    check(
+        draws, shapes, np.tile([0, 1, 7, 60], (500, 1))[..., None], np.array([0, 0.1, 0.5, 0.9, 1])
+    )
+
+
+def test_spawning_and_copying():
+    def draws(seed, sequence):
+        first, second = np.random.SeedSequence(seed).spawn(2)
+        rng = np.random.default_rng(second)
+        made = [rng, copy.deepcopy(rng), copy.copy(rng), *rng.spawn(1), *rng.spawn(1)]
+        made += [np.random.default_rng(first), np.random.default_rng(sequence)]
+        return [each.random() for each in made]
+
+    compiled = lg.jit(draws)
+    for seed, sequence in enumerate(np.random.SeedSequence(5).spawn(2)):
+        assert compiled(seed, sequence) == draws(seed, sequence)
 
 
 def test_each_bit_generator():
@@ -327,9 +354,19 @@ def test_what_a_generator_cannot_do(tmp_path):
     rng = np.random.default_rng(0)
     with pytest.raises(lg.CompileError, match="cannot return a random generator"):
         lg.jit(lambda: np.random.default_rng(0))()
-    with pytest.raises(lg.CompileError, match="spawn is not supported"):
+    with pytest.raises(lg.CompileError, match="can spawn"):
         lg.jit(lambda: rng.spawn(2))()
     with pytest.raises(lg.CompileError, match="draws from a random generator"):
         lg.jit(lambda x: lg.fixed_point(lambda y, _: y * rng.random(), x, ()))(1.0)
     with pytest.raises(lg.Error, match="pass a seed"):
         lg.jit(lambda: rng.random()).export(tmp_path / "draw.lg")
+
+
+@pytest.mark.slow
+def test_a_function_for_another_framework_needs_a_seed():
+    torch = pytest.importorskip("torch")
+    rng, x = np.random.default_rng(0), torch.ones(2, dtype=torch.float64, requires_grad=True)
+    with pytest.raises(lg.CompileError, match="pass a seed"):
+        lg.to_torch(lambda x: x * rng.random(2))(x)
+    lg.to_torch(lambda x, seed: x @ np.random.default_rng(seed).random(2))(x, 0).backward()
+    assert_same(x.grad.numpy(), rng.random(2))

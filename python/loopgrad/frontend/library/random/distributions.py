@@ -15,7 +15,7 @@ import numpy as np
 from loopgrad.dtypes import F32, F64, I64
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library.arguments import one_of
-from loopgrad.frontend.library.building import require
+from loopgrad.frontend.library.building import require, run
 from loopgrad.frontend.library.random.streams import (
     Stream,
     by_method,
@@ -28,6 +28,7 @@ from loopgrad.frontend.library.random.streams import (
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.values import Array, asarray, element_for
 from loopgrad.ir.index import Index
+from loopgrad.staging import Native
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Extents = Sequence[Index]
@@ -35,10 +36,11 @@ _Extents = Sequence[Index]
 _LARGEST_RATE = 2.0**63 - 10 * 2.0**31.5
 
 
-def methods(*names: str) -> Callable[[_Function], _Function]:
+def methods(*names: str, takes_complex: bool = False) -> Callable[[_Function], _Function]:
     """Trace these methods of both classes, where they have them, with the decorated function."""
     kinds = np.random.Generator, np.random.RandomState
-    return provides(*(getattr(kind, x) for kind in kinds for x in names if hasattr(kind, x)))
+    originals = [getattr(kind, x) for kind in kinds for x in names if hasattr(kind, x)]
+    return provides(*originals, takes_complex=takes_complex)
 
 
 def _non_negative(name: str, x: Any) -> Any:
@@ -112,17 +114,17 @@ def _randn(self: Stream, *shape: Any) -> Any:
     return _standard_normal(self, shape or None)
 
 
-def _shaped(self: Stream, name: str, extents: _Extents, **parameters: Any) -> Any:
+def _shaped(self: Stream, name: str, extents: _Extents, *parameters: Any) -> Any:
     """Real samples whose sampler `RandomState` does not share with `Generator`."""
     if is_legacy(self):
-        return by_method(self, name, parameters, extents)
-    return natively(self, name, f"real{len(parameters)}", name, [*parameters.values()], extents)
+        return natively(self, name, f"legacy_{name}", None, parameters, extents)
+    return natively(self, name, f"real{len(parameters)}", name, parameters, extents)
 
 
 def _gamma_of(self: Stream, shape: Any, extents: _Extents, dtype: Any = np.float64) -> Any:
     shape, element = _non_negative("shape", spread(shape, extents)), element_for(dtype)
     if element == F64:
-        return _shaped(self, "standard_gamma", extents, shape=shape)
+        return _shaped(self, "standard_gamma", extents, shape)
     return by_method(self, "standard_gamma", {"shape": shape}, extents, element, dtype=element.name)
 
 
@@ -227,23 +229,18 @@ def _multivariate_normal(
 def _beta(self: Stream, a: Any, b: Any, size: Any = None) -> Any:
     extents = extents_for(size, a, b)
     a, b = _positive("a", spread(a, extents)), _positive("b", spread(b, extents))
-    return finished(_shaped(self, "beta", extents, a=a, b=b), size)
+    return finished(_shaped(self, "beta", extents, a, b), size)
 
 
 def _register_with_degrees(name: str) -> None:
     @methods(name)
     def with_degrees(self: Stream, df: Any, size: Any = None) -> Any:
         extents = extents_for(size, df)
-        return finished(_shaped(self, name, extents, df=_positive("df", spread(df, extents))), size)
+        return finished(_shaped(self, name, extents, _positive("df", spread(df, extents))), size)
 
 
 for _name in ("chisquare", "standard_t"):
     _register_with_degrees(_name)
-
-
-@methods("standard_cauchy")
-def _standard_cauchy(self: Stream, size: Any = None) -> Any:
-    return finished(_shaped(self, "standard_cauchy", extents_for(size)), size)
 
 
 @methods("poisson")
@@ -255,15 +252,28 @@ def _poisson(self: Stream, lam: Any = 1.0, size: Any = None) -> Any:
     return finished(natively(self, "poisson", "count1", "poisson", [lam], extents, I64), size)
 
 
+def _legacy_binomial(is_small: Any, natively: Any, by_method: Any) -> Any:
+    """This is traced."""
+    return natively() if is_small else by_method()
+
+
 @methods("binomial")
 def _binomial(self: Stream, n: Any, p: Any, size: Any = None) -> Any:
     extents = extents_for(size, n, p)
     n, p = spread(n, extents, I64), spread(p, extents)
-    if is_legacy(self):
-        return finished(by_method(self, "binomial", {"n": n, "p": p}, extents, I64), size)
     require((p >= 0) & (p <= 1), ValueError, "p < 0, p > 1 or p is NaN")
     require(n >= 0, ValueError, "n < 0")
-    return finished(natively(self, "binomial", "binomial", "binomial", [n, p], extents, I64), size)
+    if not is_legacy(self):
+        return finished(
+            natively(self, "binomial", "binomial", "binomial", [n, p], extents, I64), size
+        )
+    found = run(
+        _legacy_binomial,
+        np.all((n * np.minimum(p, 1 - p) <= 30) & (n < 2**53)),
+        Native(lambda: _shaped(self, "binomial", extents, n * 1.0, p).astype(np.int64)),
+        Native(lambda: by_method(self, "binomial", {"n": n, "p": p}, extents, I64)),
+    )
+    return finished(found, size)
 
 
 _RARE = {
@@ -273,6 +283,7 @@ _RARE = {
         "noncentral_f": "dfnum dfden nonc",
         "pareto": "a",
         "power": "a",
+        "standard_cauchy": "",
         "triangular": "left mode right",
         "vonmises": "mu kappa",
         "wald": "mean scale",

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import operator
+import types
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,7 @@ from loopgrad.frontend.tracer.values import Traced, asarray
 from loopgrad.ir import tensor
 from loopgrad.ir.diff import foreign
 from loopgrad.runtime import generators
-from loopgrad.runtime.foreign.random import seeded
+from loopgrad.runtime.foreign.random import LEGACY, POOL, Key, seeded, state_size
 from loopgrad.support import trees
 
 _ENTROPY = generators.entropy()
@@ -37,31 +39,76 @@ def _global() -> Any:
     return _GLOBAL
 
 
-def _state(engine: str, seed: Any, *, is_legacy: bool = False) -> ir.Value:
-    b = current().b
+def _entropy_from(seed: Any) -> Any:
+    """A seed as a constant, or else as a traced array."""
     seed = run(_entropy) if seed is None else seed
     seed = trees.map_leaves(lambda x: x if (known := constant_of(x)) is None else known, seed)
     leaves = trees.leaves(seed)
-    if not all(
-        isinstance(x, int | np.integer | np.ndarray | range | Traced) for x in leaves
-    ) or any(x.dtype.kind not in "biu" for x in leaves if isinstance(x, np.ndarray | Traced)):
-        raise CompileError(
-            "a seed must be an integer, or a list or an array of integers",
-            "make the generator outside compiled code, and pass it in",
-        )
-    if not any(isinstance(x, Traced) for x in leaves):
+    for leaf in leaves:
+        is_numpy = isinstance(leaf, Traced | np.ndarray | np.generic)
+        if not (leaf.dtype.kind in "biu" if is_numpy else isinstance(leaf, int | range)):
+            raise CompileError(
+                "a seed must be an integer, or a list or an array of integers",
+                "make the generator outside compiled code, and pass it in",
+            )
+    return asarray(seed).copy() if any(isinstance(x, Traced) for x in leaves) else seed
+
+
+def _state(engine: str, entropy: Any, key: Key) -> ir.Value:
+    b = current().b
+    if not isinstance(entropy, Traced):
         try:
-            return b.array(seeded(engine, is_legacy, seed))
+            return b.array(seeded(engine, entropy, key))
         except ValueError as error:
             current().fail(ValueError, str(error))
-    given = asarray(seed)
-    state = tensor.empty(b, [len(seeded(engine, is_legacy, 0))], I64)
-    config = [engine, is_legacy, given.dtype.name]
-    return foreign.call(b, f"{streams.RESOLVERS}:seed", [to_ir(given)], [state], config=config)[0]
+    state, config = tensor.empty(b, [state_size(engine)], I64), [engine, key, entropy.dtype.name]
+    return foreign.call(b, f"{streams.RESOLVERS}:seed", [to_ir(entropy)], [state], config=config)[0]
+
+
+class _Seeds:
+    """A traced `SeedSequence`. Which child it spawns next must be known when compiling."""
+
+    _is_plain, _shown = True, "a SeedSequence"
+
+    def __init__(self, entropy: Any, key: tuple[int, ...] = ()) -> None:
+        self.entropy, self.spawn_key = entropy, key
+        self._region, self._spawned = current().innermost, 0
+
+    def __getattr__(self, name: str) -> Any:
+        if name != "spawn":
+            raise AttributeError(f"`{name}` of a SeedSequence is not supported in compiled code")
+        return types.MethodType(np.random.SeedSequence.spawn, self)
+
+
+@provides(np.random.SeedSequence, fold=False)
+def _seed_sequence(entropy: Any = None) -> _Seeds:
+    return _Seeds(_entropy_from(entropy))
+
+
+@provides(np.random.SeedSequence.spawn)
+def _children(self: _Seeds | None, n_children: Any) -> list[_Seeds]:
+    if self is None or self._region is not current().innermost:
+        raise CompileError(
+            "only what the same function or loop body has made from a seed can spawn",
+            "give each generator a seed of its own, as in `np.random.default_rng([seed, k])`",
+        )
+    numbers = range(self._spawned, self._spawned + operator.index(n_children))
+    self._spawned += len(numbers)
+    return [_Seeds(self.entropy, (*self.spawn_key, k)) for k in numbers]
+
+
+@provides(np.random.Generator.spawn)
+def _spawn(self: Stream, n_children: Any) -> list[Stream]:
+    return [_generator(_bit_generator(self._engine, x)) for x in _children(self._seeds, n_children)]
 
 
 def _bit_generator(engine: str, seed: Any = None) -> Stream:
-    return Stream(getattr(np.random, engine), engine, Storage(_state(engine, seed), I64))
+    kind = getattr(np.random, engine)
+    if getattr(seed, "real_class", None) is np.random.SeedSequence:  # It is from outside.
+        pool = current().call(getattr, (seed, "pool"), {})
+        return Stream(kind, engine, Storage(_state(engine, pool, POOL), I64))
+    seeds = seed if isinstance(seed, _Seeds) else _seed_sequence(seed)
+    return Stream(kind, engine, Storage(_state(engine, seeds.entropy, seeds.spawn_key), I64), seeds)
 
 
 for _engine in generators.ENGINES:
@@ -74,7 +121,9 @@ def _generator(bit_generator: Any) -> Stream:
         isinstance(bit_generator, Stream) and bit_generator._kind.__name__ in generators.ENGINES
     ):
         raise CompileError("a Generator needs a bit generator", "use `np.random.default_rng(seed)`")
-    return Stream(np.random.Generator, bit_generator._engine, bit_generator._storage)
+    return Stream(
+        np.random.Generator, bit_generator._engine, bit_generator._storage, bit_generator._seeds
+    )
 
 
 @provides(np.random.default_rng, fold=False)
@@ -83,12 +132,12 @@ def _default_rng(seed: Any = None) -> Any:
         return _generator(_bit_generator("PCG64", seed))
     if seed._kind is np.random.Generator:
         return seed
-    return Stream(np.random.Generator, seed._engine, seed._storage)
+    return Stream(np.random.Generator, seed._engine, seed._storage, seed._seeds)
 
 
 @provides(np.random.RandomState, fold=False)
 def _random_state(seed: Any = None) -> Stream:
-    storage = Storage(_state("MT19937", seed, is_legacy=True), I64)
+    storage = Storage(_state("MT19937", _entropy_from(seed), LEGACY), I64)
     return Stream(np.random.RandomState, "MT19937", storage)
 
 
@@ -99,7 +148,7 @@ def _reseed(self: Stream, seed: Any = None) -> None:
             f"a RandomState on {self._engine} cannot be seeded again in compiled code",
             "make a new generator with `np.random.default_rng(seed)`",
         )
-    streams.storage_of(self).write(_state(self._engine, seed, is_legacy=True))
+    streams.storage_of(self).write(_state(self._engine, _entropy_from(seed), LEGACY))
 
 
 @provides(np.random.seed, fold=False)

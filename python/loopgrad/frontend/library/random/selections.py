@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -88,7 +89,7 @@ def _population(a: Any, axis: Any) -> tuple[Any, Any, int]:
     return a, a.shape[axis], axis
 
 
-@methods("choice")
+@methods("choice", takes_complex=True)
 def _choice(
     self: Stream,
     a: Any,
@@ -104,7 +105,12 @@ def _choice(
     is_empty = np.any([False, *(from_index(n) == 0 for n in extents)])
     require((count > 0) | is_empty, ValueError, "a cannot be empty unless no samples are taken")
     weights = {} if p is None else {"p": _probabilities(p, count)}
-    if not replace:
+    if not replace and is_legacy(self) and not weights:
+        shape = [*map(from_index, extents)]
+        wanted = math.prod(shape)
+        require(wanted <= count, ValueError, "cannot take a larger sample than the population")
+        places = np.reshape(_permutation(self, count)[:wanted], shape)[()]
+    elif not replace:
         options = {"replace": False, **({} if is_legacy(self) else {"shuffle": bool(shuffle)})}
         places = by_method(self, "choice", {"a": count, **weights}, extents, I64, (), **options)
     elif weights:
@@ -118,11 +124,13 @@ def _choice(
     return found if size is None else asarray(found)
 
 
-def _order(self: Stream, count: Index) -> Any:
-    return natively(self, "permutation", "permutation", "interval", [], [count], I64)
+def _order(self: Stream, *extents: Index) -> Any:
+    """A permutation along the last axis, at each position along the others."""
+    length = from_index(extents[-1])
+    return natively(self, "permutation", "permutation", "interval", [length], extents, I64)
 
 
-@methods("permutation")
+@methods("permutation", takes_complex=True)
 def _permutation(self: Stream, x: Any, axis: Any = 0) -> Any:
     items, count, axis = _population(x, axis)
     if items is None:
@@ -130,8 +138,19 @@ def _permutation(self: Stream, x: Any, axis: Any = 0) -> Any:
     return np.take(items, _order(self, items.extents[axis]), axis)
 
 
-@methods("shuffle")
+@methods("shuffle", takes_complex=True)
 def _shuffle(self: Stream, x: Any, axis: Any = 0) -> None:
     if not (isinstance(x, Array) and x.ndim):
         raise CompileError("only an array or a list can be shuffled", "use `permutation`")
     x[...] = _permutation(self, x, axis)
+
+
+@methods("permuted", takes_complex=True)
+def _permuted(self: Stream, x: Any, *, axis: Any = None) -> Any:
+    if (x := asarray(x)).ndim != 1 and axis is None:
+        raise CompileError(
+            "without an axis, `permuted` depends on the array's order in memory",
+            "write `rng.permutation(x.ravel()).reshape(x.shape)`",
+        )
+    rows = np.moveaxis(x, axis := axis_of(axis or 0, x.ndim), -1)
+    return np.moveaxis(np.take_along_axis(rows, _order(self, *rows.extents), -1), -1, axis)

@@ -38,22 +38,35 @@ def _shuffle(stream: Any, of_array: Any, x: Any, axis: Any = 0) -> None:
 class Stream(Stateful):
     """A traced `Generator`, `RandomState` or bit generator."""
 
-    def __init__(self, kind: type, engine: str, storage: Storage) -> None:
+    def __init__(self, kind: type, engine: str, storage: Storage, seeds: Any = None) -> None:
+        """`seeds` is its `SeedSequence`, if the trace has made that."""
         super().__init__(storage)
+        self._seeds = seeds
         self._kind, self._engine, self._shown = kind, engine, "a random generator"
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return self._kind
 
+    def duplicate(self, *, deep: bool) -> Stream:
+        if not deep and self._kind is np.random.Generator:
+            return self
+        if not deep:
+            raise CompileError(
+                "a shallow copy of this generator is not supported", "use `copy.deepcopy`"
+            )
+        storage = storage_of(self)
+        return Stream(self._kind, self._engine, Storage(storage.read(), storage.element))
+
     def __getattr__(self, name: str) -> Any:
         if name == "bit_generator" and self._kind is np.random.Generator:
-            return Stream(getattr(np.random, self._engine), self._engine, self._storage)
+            return Stream(
+                getattr(np.random, self._engine), self._engine, self._storage, self._seeds
+            )
         if (function := getattr(self._kind, name)) not in FUNCTIONS:
             raise CompileError(
                 f"{self._kind.__name__}.{name} is not supported in compiled code",
-                "use it outside compiled code; in it, make further generators from seeds, as in "
-                "`np.random.default_rng([seed, k])`",
+                "use it outside compiled code",
             )
         method = types.MethodType(function, self)
         return Partial(_shuffle, (self, method), {}) if name == "shuffle" else method
@@ -68,6 +81,11 @@ def storage_of(stream: Stream) -> Storage:
         raise CompileError(
             "this random generator was made inside a transformed function, and is used outside it",
             "make it outside, and pass it in",
+        )
+    if not stream._storage.birth and (runner := current().needs_seeds):
+        raise CompileError(
+            f"{runner} cannot use a random generator from outside, or one without a seed",
+            "pass a seed, and make the generator from it with `np.random.default_rng(seed)`",
         )
     return stream._storage
 
@@ -100,8 +118,7 @@ def _call(
     b, storage = current().b, storage_of(stream)
     refusal = (
         f"a sample of `{name}` has no derivative by this parameter\n"
-        "wrap the parameter in `lg.stop_gradient`; derivatives pass only through a location, a "
-        "scale and the bounds of `uniform`"
+        "wrap it in `lg.stop_gradient`; docs/random.md lists the parameters that have derivatives"
     )
     state, found = foreign.call(
         b,
