@@ -2,6 +2,7 @@
 
 from loopgrad import nn
 from loopgrad._version import __version__ as __version__
+from loopgrad.api.callbacks import pure_callback
 from loopgrad.api.checking import check_grad
 from loopgrad.api.clipping import clip_gradient
 from loopgrad.api.core import (
@@ -36,6 +37,7 @@ from loopgrad.errors import (
 from loopgrad.importers.routing import Routes, routes
 from loopgrad.runtime import DeviceArray
 from loopgrad.runtime.profile import Profile
+from loopgrad.staging.callbacks import ShapeDtypeStruct
 from loopgrad.tuning.results import Kernel, Tuning
 
 __all__ = [
@@ -52,6 +54,7 @@ __all__ = [
     "NonFiniteError",
     "Profile",
     "Routes",
+    "ShapeDtypeStruct",
     "SimulatorError",
     "Tuning",
     "check_grad",
@@ -72,6 +75,7 @@ __all__ = [
     "kernels",
     "nn",
     "pin",
+    "pure_callback",
     "replace_operator",
     "reversible",
     "routes",

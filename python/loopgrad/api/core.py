@@ -170,7 +170,8 @@ def vjp(
     `memory` and `check_finite` are as for `grad`.
     """
     check_callable(fn)
-    program = checked(staging.Vjp(fn, bool(has_aux), budget_bytes(memory)), check_finite)
+    plain = staging.Vjp(fn, bool(has_aux), budget_bytes(memory))
+    program, again = (checked(x, check_finite) for x in (plain, plain._replace(is_repeated=True)))
     if tracing.call is not None:
         return tracing.call(program, primals, {})
     forward = Compiled(functools.partial(_value, program), "cpu")
@@ -181,7 +182,7 @@ def vjp(
         lambda leaf: np.zeros_like(leaf) if _is_differentiable(leaf) else None, as_dicts(value)
     )
     with replay.rewound():
-        snapshot = Snapshot(functools.partial(_pull_back, program), (model, *primals), forward)
+        snapshot = Snapshot(functools.partial(_pull_back, again), (model, *primals), forward)
 
     def seed(like: Any, given: Any) -> Any:
         if like is not None and np.shape(given) != like.shape:

@@ -63,7 +63,7 @@ def load(
             inputs = bind_first_call(traced, program, args, kwargs)
             layouts.mark(module, dict(layouts.layouts_of(inputs, large)))
         text = text_of(module)
-        externals = Externals(traced.exceptions, {})
+        externals = Externals(traced.exceptions, traced.callbacks)
         return traced, Code(module, text, traced.label, externals, options, observations)
 
     # An accelerator leaves to its host whatever has a run-time size, which is far slower.

@@ -17,6 +17,8 @@ from loopgrad.frontend.boundary.guards import Guards
 from loopgrad.frontend.boundary.places import Place
 from loopgrad.frontend.boundary.results import Results
 from loopgrad.frontend.boundary.symbols import Position
+from loopgrad.frontend.foreign import callbacks, clocks  # noqa: F401
+from loopgrad.frontend.foreign.expressions import Linkage, check_lent
 from loopgrad.frontend.interpreter.interpreter import Interpreter
 from loopgrad.frontend.library import python  # noqa: F401
 from loopgrad.frontend.library.layers import public  # noqa: F401
@@ -58,6 +60,7 @@ class TracedCall:
     module: ir.Module
     label: Label
     exceptions: dict[str, type[BaseException]]
+    callbacks: dict[str, Callable[..., Any]]
     outcome: Outcome
     places: list[Place]
     """Where each value that `bind` returns comes from."""
@@ -212,7 +215,8 @@ class _Tracer:
             trace = Trace(b, module.operation, set(self.static))
             trace.is_exported = self.policy.is_exported
             guards = Guards(trace, walk.body(function), self.history, self.policy, self.static)
-            results, outcome = self._interpret(trace, guards, label)
+            with (linkage := Linkage(guards)).active():
+                results, outcome = self._interpret(trace, guards, label)
             finish_function(b, function, results.outputs)
         interface.set_written(function, results.written)
         interface.set_elements(
@@ -222,6 +226,7 @@ class _Tracer:
             module=module,
             label=label,
             exceptions=trace.exceptions,
+            callbacks=linkage.callbacks,
             outcome=outcome,
             places=guards.bound_places,
             script=guards.script,
@@ -257,6 +262,7 @@ class _Tracer:
                     value = trace.call(callee, args, kwargs)
                 except Unreachable:
                     value = None
+                check_lent()
                 results = Results(guards, value)
                 return results, results.outcome()
         except CompileError as error:

@@ -346,13 +346,21 @@ class Builder:
             name = "extui" if source.is_unsigned else "extsi"
         return self.value("arith." + name, [value], with_element(value.type, element))
 
-    def check(self, condition: ir.Value, error: type[BaseException], message: str) -> None:
-        """Raise `error` at run time unless `condition` holds."""
+    def check(
+        self,
+        condition: ir.Value,
+        error: type[BaseException],
+        message: str,
+        notes: Sequence[ir.Value] = (),
+    ) -> None:
+        """Raise `error` at run time unless `condition` holds. The message may show the `notes`."""
         if not self.known(condition):
             if self.on_check and (message := self.on_check(condition, error, message)) is None:
                 return
             text = ir.StringAttr.get(f"{error.__name__}: {message}")
-            self.op("cf.assert", [condition], attributes={"msg": text})
+            self.op(
+                "diff.require" if notes else "cf.assert", [condition, *notes], [], {"msg": text}
+            )
 
 
 def remap(op: ir.Operation, mapping: Mapping[ir.Value, ir.Value]) -> None:

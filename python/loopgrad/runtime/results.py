@@ -6,6 +6,7 @@ and then the compiled function's outputs. Negative numbers are the objects that 
 
 from __future__ import annotations
 
+import importlib
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -140,6 +141,24 @@ def _view(base: Recipe, steps: Sequence[Sequence[Any]]) -> _Maker:
     return lambda found: views.follow(make(found), [step(*get(found)) for step, get in makers])
 
 
+def _global(name: str) -> _Maker:
+    """What a name such as "sys:stdout" refers to at each call."""
+    module, _, path = name.partition(":")
+    get, owner = operator.attrgetter(path), importlib.import_module(module)
+    return lambda found: get(owner)
+
+
+def _apply(function: Recipe, args: Recipe, kwargs: Recipe) -> _Maker:
+    callee, positional, keywords = map(_maker, (function, args, kwargs))
+    return lambda found: callee(found)(*positional(found), **keywords(found))
+
+
+def _nested(numbers: Sequence[int], outcome: Sequence[Any]) -> _Maker:
+    """The result of another outcome, whose inputs have these numbers."""
+    make = Outcome(*outcome).wrap(lambda _: [])
+    return lambda found: make([found[number] for number in numbers])
+
+
 _MAKERS: dict[str, Callable[..., _Maker]] = {
     "take": operator.itemgetter,
     "unset": lambda: lambda found: _UNSET,
@@ -149,6 +168,9 @@ _MAKERS: dict[str, Callable[..., _Maker]] = {
     "complex": _complex,
     "complex_number": _complex_number,
     "complex_column": _complex_column,
+    "global": _global,
+    "apply": _apply,
+    "nested": _nested,
     "constant": lambda value: lambda found: value,
     **{
         each.__name__[1:]: each

@@ -48,6 +48,8 @@ class Vjp(NamedTuple):
     function: Any
     has_aux: bool
     memory: int | None = None
+    is_repeated: bool = False
+    """Whether an earlier call has given the function's output, such as what it prints."""
 
 
 @Program.register

@@ -72,7 +72,7 @@ def _split_off_output(function: ir.Operation, scope: Scope) -> None:
     simplify(copy)
     found, searches, _ = _detect(copy, scope) if _has_candidates(copy) else ([], [], None)
     ops = [*searches, *(op for each in found for op in (each.loop, *each.guards))]
-    places = {op.location for op in ops}
+    places = [op.location for op in ops]
     chosen: list[ir.Operation] = []
     for op in walk.find(walk.body(function), *control.STRUCTURED):
         if op.location in places and not any(x in chosen for x in walk.enclosing(op)):

@@ -20,8 +20,7 @@ from loopgrad.frontend.boundary.outer_objects import Foreign
 from loopgrad.frontend.boundary.places import Place, Role
 from loopgrad.frontend.boundary.symbols import Symbols
 from loopgrad.frontend.library.callbacks import Vectorized, python_function_of
-from loopgrad.frontend.syntax.frames import Closure, Partial
-from loopgrad.frontend.syntax.source import definition_of
+from loopgrad.frontend.syntax.frames import Partial, RealFunction
 from loopgrad.frontend.tracer import constants, foreign_arrays, views
 from loopgrad.frontend.tracer.complex_values import (
     ComplexArray,
@@ -267,7 +266,7 @@ class Capture:
             self._require_is(place, value.__code__, ".__code__")
             condition = f"{place.code}.__globals__ is {self.script.constant(value.__globals__)}"
             self._require(condition, Assumption.CONSTANT, place, "has other globals")
-            return Closure(definition_of(value), value)
+            return RealFunction(value)
         if isinstance(value, staging.Staged):
             return wrapped("_program", Role.FIXED)
         if isinstance(value, Specified):

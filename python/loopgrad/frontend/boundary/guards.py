@@ -184,6 +184,14 @@ class Guards(Capture):
         self._require_is(self._place_of(real), real)
         return real
 
+    def pin_wrapper(self, value: Any) -> Any:
+        """As `pin`, for the compiled or vectorized function that a value stands for. Else None."""
+        for each in self._by_id.values():
+            if each.traced is value and isinstance(each.real, staging.Staged | np.vectorize):
+                self._require_is(each.place, each.real)
+                return each.real
+        return None
+
     def assume_outer_names(self, function: Any) -> None:
         """Assume the globals and closure variables of a function that is run rather than traced."""
         if not isinstance(function, types.FunctionType):

@@ -16,7 +16,8 @@ from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.runtime import generators
 
 LIBRARIES = frozenset(
-    "numpy math cmath builtins scipy operator _operator itertools functools _functools copy".split()
+    """numpy math cmath builtins scipy operator _operator itertools functools _functools copy
+    tqdm""".split()
 )
 """The packages whose functions are assumed never to change, and whose source is not traced."""
 

@@ -33,6 +33,7 @@ class Site(NamedTuple):
 
     error: type[BaseException]
     message: Any
+    """A string, or the `Cell` with one that depends on run-time values."""
     span: Span | None
 
 
@@ -40,6 +41,8 @@ class _Handler(NamedTuple):
     classes: tuple[type, ...]
     loops: int
     """How many run-time loops were open when its `try` began."""
+    message: Cell
+    """That of the exception that it has caught, if it depends on run-time values."""
     is_reachable: bool = True
 
 
@@ -83,8 +86,16 @@ class Catching:
 
     def catch(self, classes: tuple[type, ...]) -> Any:
         """Turn the checks for these exceptions into control flow."""
-        own = (_Handler(classes, len(self._loops)),) if classes else ()
-        return self.using((*self.handlers, *own))
+        if not classes:
+            return self.using(self.handlers)
+        message = Cell("an exception's message", ANY, place=current().spans[-1:])
+        return self.using((*self.handlers, _Handler(classes, len(self._loops), message)))
+
+    def message_cell(self, error: type[BaseException]) -> Cell | None:
+        """Where the handler that would catch an exception here reads its message."""
+        matching = [each for each in self.handlers if issubclass(error, each.classes)]
+        is_caught = matching and matching[-1].is_reachable and self.can_split
+        return matching[-1].message if is_caught else None
 
     def suspended(self) -> Any:
         """Trace a function of its own, which cannot leave for a handler outside it."""

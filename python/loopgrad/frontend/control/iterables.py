@@ -91,6 +91,8 @@ class IndexedIterable:
     yields: bool = False
     """Whether its items come from a generator function, and so may be endless."""
     read_early: tuple[EarlyRead, ...] = ()
+    endings: tuple[Callable[[Index, ir.Value], None], ...] = ()
+    """What follows a loop over it. Each takes the length, and whether the loop reached that."""
     renew: Callable[[], IndexedIterable] | None = field(default=None, init=False)
     """For a generator over a list: makes the iterable again, for the list's present length."""
     _shown = "an iterator"
@@ -124,6 +126,7 @@ class IndexedIterable:
             yield from _flattened(rest.at(number, frozenset()))
             rest.check_lists(current().b.constant(True, BOOL))
         rest.check_early_reads()
+        rest.end(current().b.constant(True, BOOL))
         self.mark_exhausted()
 
     def __eq__(self, other: object) -> bool:
@@ -140,13 +143,20 @@ class IndexedIterable:
             raise _used_again("after a loop that may have left some items")
         return position
 
+    def fields(self) -> dict[str, Any]:
+        """The arguments that make an iterable of the same items, which is not an iterator."""
+        found = {f.name: getattr(self, f.name) for f in fields(IndexedIterable) if f.init}
+        return found | {"is_iterator": False}
+
+    def end(self, is_complete: ir.Value) -> None:
+        for ending in self.endings:
+            ending(self.length, is_complete)
+
     def rest(self) -> IndexedIterable:
         """The remaining items, as an iterable that is not an iterator."""
         ix, taken = current().b.index, self._taken()
         source, start = self.renew() if self.renew else self, to_index(taken)
-        parts = {f.name: getattr(source, f.name) for f in fields(IndexedIterable) if f.init}
-        parts["is_iterator"] = False
-        whole = IndexedIterable(**parts)
+        whole = IndexedIterable(**source.fields())
         if is_(start, 0):
             whole.check_lists(current().b.constant(True, BOOL))
             return whole

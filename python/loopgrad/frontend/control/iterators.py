@@ -88,12 +88,12 @@ def _regular(indexed: IndexedIterable) -> IndexedIterable:
     return _eagerly(lambda: from_sequence(current().call(prelude.list_, (indexed,), {})))
 
 
-def _mapped(indexed: IndexedIterable, function: Callable[[Any], Any]) -> IndexedIterable:
+def mapped(indexed: IndexedIterable, function: Callable[[Any], Any]) -> IndexedIterable:
     """An iterator that applies a function to each item when that is reached."""
 
     def convert(item: Any) -> Any:
         if isinstance(item, Nested):
-            return Nested(_mapped(as_indexed(item.indexed), function))
+            return Nested(mapped(as_indexed(item.indexed), function))
         if isinstance(item, Yielded):
             return replace(item, convert=lambda value: convert(item.convert(value)))
         if isinstance(item, Filtered):
@@ -113,8 +113,8 @@ def generate(clause: Callable[[Any], Any], source: Any, is_regular: bool) -> Ind
         inner = as_indexed(source)
         is_short = isinstance(inner.length, int) and inner.length <= SHORT_ITERABLE
         is_fixed = inner.is_fixed or is_short
-        mapped = _mapped(inner, clause)
-        return replace(mapped, is_fixed=is_fixed, is_regular=is_regular and inner.is_regular)
+        made = mapped(inner, clause)
+        return replace(made, is_fixed=is_fixed, is_regular=is_regular and inner.is_regular)
 
     made = begin()
     made.renew = begin if isinstance(source, list | GrownList) else None
@@ -194,7 +194,7 @@ def _enumerate(iterable: Any, start: Any = 0) -> IndexedIterable:
             count.set((number := count.get()) + 1)
             return number, item
 
-        return _mapped(inner, numbered)
+        return mapped(inner, numbered)
 
     def at(number: Index, index_origins: Origins) -> Any:
         return from_index(number, index_origins) + first, inner.at(number, index_origins)
@@ -219,6 +219,7 @@ def _zip(*iterables: Any, strict: bool = False) -> IndexedIterable:
         is_fixed=any(part.is_fixed for part in parts),
         lists=tuple(each for part in parts for each in part.lists),
         read_early=tuple(each for part in parts for each in part.read_early),
+        endings=tuple(each for part in parts for each in part.endings),
         is_iterator=True,
     )
 
@@ -226,5 +227,5 @@ def _zip(*iterables: Any, strict: bool = False) -> IndexedIterable:
 @implements(map)
 def _map(function: Any, *iterables: Any) -> IndexedIterable:
     if len(iterables) == 1:
-        return _mapped(as_indexed(*iterables), lambda item: current().call(function, [item], {}))
-    return _mapped(_zip(*iterables), lambda items: current().call(function, items, {}))
+        return mapped(as_indexed(*iterables), lambda item: current().call(function, [item], {}))
+    return mapped(_zip(*iterables), lambda items: current().call(function, items, {}))

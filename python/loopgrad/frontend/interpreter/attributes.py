@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
+import sys
 import types
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.control.instances import Attributes, kind_for
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.control.references import for_each_label, for_each_object, is_same_object
+from loopgrad.frontend.foreign import printing
 from loopgrad.frontend.interpreter import dataclass_methods
 from loopgrad.frontend.library.callbacks import Vectorized
 from loopgrad.frontend.library.native import materialize
@@ -33,6 +35,7 @@ from loopgrad.frontend.tracer.conversions import truth
 from loopgrad.frontend.tracer.dispatch import METHODS
 from loopgrad.frontend.tracer.merged_values import UNBOUND, Choice, Optional
 from loopgrad.frontend.tracer.objects import Object, Reference
+from loopgrad.frontend.tracer.text import Text
 from loopgrad.frontend.tracer.trace import Trace
 from loopgrad.frontend.tracer.values import Array, Scalar, Traced, python_scalar, python_type
 from loopgrad.support import trees
@@ -115,6 +118,10 @@ class AttributeAccess:
     # Reading.
 
     def attribute(self, owner: Any, name: str) -> Any:
+        if isinstance(name, Text):
+            name.not_known()
+        if owner is sys and name in printing.STREAMS:
+            return printing.stream(name)
         if isinstance(owner, staging.Staged):
             method = getattr(type(owner), name, None)
             if objects.is_known(method):  # Such as `defvjp`, of a function that compiled code made.
@@ -271,6 +278,8 @@ class AttributeAccess:
         return staging.Native(call)
 
     def hasattr(self, owner: Any, name: str) -> Any:
+        if isinstance(name, Text):
+            name.not_known()
         owner = self._proxy(materialize(owner))
         if isinstance(owner, Reference):
             return for_each_object(owner, lambda each: self.hasattr(each, name))

@@ -20,6 +20,7 @@ from loopgrad.frontend.control import generators, prelude
 from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.control.exceptions import Catching
 from loopgrad.frontend.control.references import for_each_object
+from loopgrad.frontend.foreign import strings
 from loopgrad.frontend.interpreter.attributes import AttributeAccess, Super, class_of
 from loopgrad.frontend.library import native
 from loopgrad.frontend.library.callbacks import Vectorized
@@ -48,6 +49,20 @@ _SPECIAL = {
     for each in (abs, len, float, int, round, divmod, pow, reversed, iter, repr, complex)
 }
 _TYPE_TESTS = (isinstance, type, callable)
+
+
+def _call_on_text(function: Any, library: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call a method of strings, or a part of tqdm. Otherwise NotImplemented."""
+    if library == "tqdm":
+        from loopgrad.frontend.foreign import progress
+
+        return progress.call(function, args, kwargs)
+    if strings.is_method(function):
+        return strings.call_method(function.__self__, function.__name__, *args, **kwargs)
+    if strings.is_rounding(function, args):
+        return strings.reading(function, *args)
+    strings.require_known(function, args)
+    return NotImplemented
 
 
 class Calls(AttributeAccess):
@@ -113,6 +128,8 @@ class Calls(AttributeAccess):
         if function is isinstance or function is type:
             self._check_type_test(function, args)
         library = library_of(function)
+        if (found := _call_on_text(function, library, args, kwargs)) is not NotImplemented:
+            return found
         is_lazy = library == "itertools" and function not in _EAGER_ITERTOOLS
         if library in ("builtins", "itertools") and generators.has_generator(args):
             if function in generators.LAZY_VERSIONS:

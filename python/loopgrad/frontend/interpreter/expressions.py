@@ -17,10 +17,11 @@ from loopgrad.frontend.control.instances import Attributes
 from loopgrad.frontend.control.iterables import IndexedIterable
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.control.references import for_each_label, for_each_object
+from loopgrad.frontend.foreign import strings
 from loopgrad.frontend.interpreter import comprehensions
 from loopgrad.frontend.interpreter.attributes import Super
 from loopgrad.frontend.interpreter.calls import Calls
-from loopgrad.frontend.library.native import adopt, check_printable, materialize, materialize_all
+from loopgrad.frontend.library.native import adopt, materialize, materialize_all
 from loopgrad.frontend.syntax.frames import Closure
 from loopgrad.frontend.syntax.liveness import parameters_of
 from loopgrad.frontend.syntax.parameters import default_expressions
@@ -150,16 +151,12 @@ class Expressions(Calls):
         self.assign_name(node.target.id, found)
         return found
 
-    def _JoinedStr(self, node: ast.JoinedStr) -> str:
-        return "".join(map(self.value, node.values))
+    def _JoinedStr(self, node: ast.JoinedStr) -> Any:
+        return strings.joined([*map(self.raw, node.values)])
 
-    def _FormattedValue(self, node: ast.FormattedValue) -> str:
-        found = self.value(node.value)
-        check_printable(found)
-        convert = {ord("r"): repr, ord("s"): str, ord("a"): ascii}.get(node.conversion)
-        if convert and not isinstance(found, Traced):
-            found = convert(found)
-        return format(found, self.value(node.format_spec) if node.format_spec else "")
+    def _FormattedValue(self, node: ast.FormattedValue) -> Any:
+        found, spec = self.raw(node.value), self.raw(node.format_spec) if node.format_spec else ""
+        return strings.formatted(found, node.conversion, spec)
 
     # Containers.
 

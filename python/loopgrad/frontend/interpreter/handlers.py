@@ -16,6 +16,7 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.control.exceptions import Site
 from loopgrad.frontend.control.generators import Generator
 from loopgrad.frontend.control.instances import Attributes
+from loopgrad.frontend.foreign import messages
 from loopgrad.frontend.interpreter.yielding import Yielding
 from loopgrad.frontend.syntax import liveness
 from loopgrad.frontend.syntax.frames import (
@@ -86,6 +87,10 @@ def _needs_the_exception(handler: ast.ExceptHandler) -> bool:
     )
 
 
+def _message_of(site: Site) -> Any:
+    return site.message.get() if isinstance(site.message, Cell) else site.message
+
+
 class Handlers(Yielding):
     def _sites(self, classes: tuple[type, ...] = (BaseException,)) -> dict[int, Site]:
         """The exceptions of these classes with which control may have left the current block."""
@@ -144,7 +149,7 @@ class Handlers(Yielding):
                 "this exception holds more than a message, which a handler cannot read",
                 "keep those values in variables or an object, and raise it with one string",
             )
-        return site.error(*filter(None, [site.message]))
+        return site.error(_message_of(site)) if site.message else site.error()
 
     def _Raise(self, node: ast.Raise) -> None:
         if node.exc is None and self.frame.handled:
@@ -154,7 +159,7 @@ class Handlers(Yielding):
     def _raise_again(self, site: Site) -> NoReturn:
         if site.span:
             self.trace.locate(site.span)
-        self.trace.fail(site.error, site.message)
+        messages.fail(site.error, _message_of(site), self.catching)
 
     # `try`.
 

@@ -114,6 +114,9 @@ class Interpreter(Handlers):
         if isinstance(node, ast.For) and indexed is not None and indexed.read_early:
             self.locate(node.iter)
             indexed.check_early_reads()
+        if isinstance(node, ast.For) and indexed is not None and indexed.endings:
+            self.locate(node.iter)
+            indexed.end(self._goes_on())
 
     def _is_unrolled(self, node: _Node, indexed: IndexedIterable | None) -> bool:
         if (self.trace.path, node) in self.trace.static:

@@ -11,8 +11,9 @@ from loopgrad.frontend.control import lists, prelude
 from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.control.iterables import IndexedIterable
 from loopgrad.frontend.control.lists import GrownList
+from loopgrad.frontend.foreign import strings
 from loopgrad.frontend.interpreter.expressions import Expressions, holds_run_time_values
-from loopgrad.frontend.library.native import adopt, check_printable, materialize
+from loopgrad.frontend.library.native import adopt, materialize
 from loopgrad.frontend.tracer import merged_values
 from loopgrad.frontend.tracer.conversions import truth
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
@@ -62,8 +63,8 @@ def apply(name: str, *operands: Any) -> Any:
             if isinstance(items, list | tuple) and isinstance(count, int | Scalar):
                 if isinstance(count, int) or not count.element.is_float:
                     lists.check_length(len(items) * int(count))
-    if name == "mod" and isinstance(operands[0], str):
-        check_printable(operands[1])
+    if strings.is_operator(name, operands):
+        return strings.operate(name, *operands)
     return adopt(natively(getattr(operator, f"__{name}__"), *operands))
 
 

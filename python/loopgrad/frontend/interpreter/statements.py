@@ -10,8 +10,8 @@ import ast
 import functools
 import importlib.util
 import operator
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from loopgrad.errors import CompileError, Span
@@ -20,6 +20,7 @@ from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.control.generators import has_generator
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.control.references import for_each_object
+from loopgrad.frontend.foreign import messages
 from loopgrad.frontend.interpreter.expressions import Condition
 from loopgrad.frontend.interpreter.operators import OPERATORS, Operators, apply
 from loopgrad.frontend.library.native import materialize, materialize_all
@@ -41,6 +42,7 @@ from loopgrad.frontend.tracer.complex_values import parts_of
 from loopgrad.frontend.tracer.dispatch import METHODS
 from loopgrad.frontend.tracer.merged_values import ANY, UNBOUND, Exit
 from loopgrad.frontend.tracer.objects import Object, Reference
+from loopgrad.frontend.tracer.text import Text
 from loopgrad.frontend.tracer.trace import MAX_CALL_DEPTH, Signal, natively
 from loopgrad.frontend.tracer.values import Array, Scalar
 
@@ -345,17 +347,8 @@ class Statements(Operators):
     def _Continue(self, node: ast.Continue) -> None:
         self.frame.exit.set(leaving(CONTINUE))
 
-    @contextmanager
-    def _message(self) -> Iterator[None]:
-        self.trace.in_message = True
-        try:
-            yield
-        finally:
-            self.trace.in_message = False
-
     def _Raise(self, node: ast.Raise) -> None:
-        with self._message():
-            error = self.value(node.exc) if node.exc else None
+        error = self.value(node.exc) if node.exc else None
         error = error() if isinstance(error, type) else error
         self.locate(node)
         if not isinstance(error, BaseException):
@@ -370,9 +363,9 @@ class Statements(Operators):
                 f"{type(error).__name__} cannot be raised here, as it needs more than a message",
                 "raise an exception that takes one string",
             ) from None
-        if vars(error) or not all(isinstance(x, str) for x in error.args) or error.args[1:]:
+        if vars(error) or not all(isinstance(x, str | Text) for x in error.args) or error.args[1:]:
             self.detailed_raises.add((type(error), self.trace.spans[-1]))
-        self.trace.fail(type(error), str(error.args[0]) if error.args else "")
+        messages.fail(type(error), messages.message_of(error.args), self.catching)
 
     def _Assert(self, node: ast.Assert) -> None:
         if not __debug__:
@@ -380,9 +373,8 @@ class Statements(Operators):
         holds, _ = self.condition(node.test)
 
         def fail() -> None:
-            with self._message():
-                text = str(self.value(node.msg)) if node.msg else "assertion failed"
+            text = messages.message_of((self.raw(node.msg),)) if node.msg else "assertion failed"
             self.locate(node)
-            self.trace.fail(AssertionError, text)
+            messages.fail(AssertionError, text, self.catching)
 
         branch(holds, None, [lambda: None, fail])

@@ -31,7 +31,7 @@ from loopgrad.frontend.tracer.values import Array, Traced
 from loopgrad.support import trees
 
 # These only move values around, so they work on traced ones as they are.
-_STRUCTURAL = {tuple, dict, OrderedDict, slice, sorted, str, frozenset}
+_STRUCTURAL = {tuple, dict, OrderedDict, slice, sorted, frozenset}
 _OPERATORS = {
     getattr(operator, name)
     for name in "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift neg pos "
@@ -86,13 +86,6 @@ def adopt(value: Any) -> Any:
     return current().register(value)
 
 
-def check_printable(tree: Any) -> None:
-    """Refuse to print a container of run-time values: `str` would call their harmless `repr`."""
-    for leaf in trees.leaves(tree):
-        if isinstance(leaf, Traced | merged_values.Merged):
-            str(leaf)
-
-
 def _passes_values_on(function: Any) -> bool:
     """Whether a function takes its arguments without `materialize`, so they may be optional."""
     is_tuple_class = isinstance(function, type) and hasattr(function, "_fields")
@@ -137,8 +130,6 @@ def _call_library(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
         return METHODS["__array_ufunc__"](function, "__call__", *args, **kwargs)
     if isinstance(owner, np.ufunc):
         return METHODS["__array_ufunc__"](owner, function.__name__, *args, **kwargs)
-    if function is str or (isinstance(owner, str) and function.__name__ == "format"):
-        check_printable((tuple(args), kwargs))
     if function in FUNCTIONS:
         return FUNCTIONS[function](*args, **kwargs)
     if (

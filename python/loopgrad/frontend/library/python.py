@@ -29,6 +29,7 @@ from loopgrad.frontend.tracer.conversions import to_index, to_ir, truth
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, implements
 from loopgrad.frontend.tracer.objects import Reference
 from loopgrad.frontend.tracer.storage import Stateful
+from loopgrad.frontend.tracer.text import Text
 from loopgrad.frontend.tracer.trace import MAX_UNROLL, current, natively, prefer_static
 from loopgrad.frontend.tracer.values import (
     Array,
@@ -292,6 +293,8 @@ def _stand_in(value: Any) -> Any:
         return (python_type(value) or value.dtype.type)(0)
     if isinstance(value, Instance):
         return value.stand_in
+    if isinstance(value, Text):
+        return ""
     return [] if isinstance(value, GrownList) else getattr(value, "_real", value)
 
 
@@ -327,13 +330,6 @@ def _isinstance(value: Any, kinds: Any) -> Any:
 FUNCTIONS[callable] = lambda value: callable(_stand_in(value))
 FUNCTIONS[type] = lambda value: union_dispatch.for_each_case(lambda x: type(_stand_in(x)), [value])
 FUNCTIONS[np.isscalar] = lambda value: np.isscalar(_stand_in(value))
-
-
-@implements(print)
-def _print(*_: Any, **__: Any) -> None:
-    raise CompileError(
-        "`print` is not supported in compiled code", "return the value and print it outside"
-    )
 
 
 # The math module.

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.syntax.desugaring import desugared
 from loopgrad.frontend.syntax.liveness import Liveness, parameters_of, yields
-from loopgrad.frontend.syntax.source import Definition, library_of
+from loopgrad.frontend.syntax.source import Definition, definition_of, library_of
 from loopgrad.frontend.tracer.merged_values import ANY, UNBOUND, Exit
 from loopgrad.frontend.tracer.trace import Container, current
 
@@ -116,6 +116,17 @@ class Closure:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return current().call(self, args, kwargs)
+
+
+class RealFunction(Closure):
+    """A function from outside the trace. Its source is needed only once it is traced."""
+
+    def __init__(self, original: FunctionType) -> None:
+        self.original, self.defaults = original, {}
+
+    @functools.cached_property
+    def node(self) -> Definition:  # type: ignore[override]
+        return definition_of(self.original)
 
 
 @dataclass(eq=False)

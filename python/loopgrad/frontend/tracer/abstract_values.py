@@ -24,7 +24,6 @@ from loopgrad.frontend.tracer.merged_values import (
     UNBOUND,
     Choice,
     Exit,
-    Label,
     Marker,
     Optional,
     Poison,
@@ -34,6 +33,7 @@ from loopgrad.frontend.tracer.merged_values import (
 from loopgrad.frontend.tracer.number_types import Variant
 from loopgrad.frontend.tracer.objects import Object, Reference
 from loopgrad.frontend.tracer.storage import AliasToken
+from loopgrad.frontend.tracer.text import MAX_TEMPLATES, Template, Text, templates_in
 from loopgrad.frontend.tracer.trace import Container, Slot, current
 from loopgrad.frontend.tracer.values import (
     PYTHON_ELEMENTS,
@@ -115,7 +115,8 @@ class AbstractTensorList:
 
 @dataclass(frozen=True)
 class AbstractChoice:
-    options: frozenset[Label]
+    options: frozenset[Any]
+    """Labels, and the `Template`s of strings that depend on run-time values."""
 
 
 @dataclass(frozen=True)
@@ -195,8 +196,8 @@ def abstract(value: Any, *, keep_plain: bool = True) -> AbstractValue:
         return value.conflict
     if isinstance(value, Exit):
         return AbstractExit(value.ways)
-    if isinstance(value, Choice):
-        return AbstractChoice(value.options)
+    if isinstance(value, Choice | Text):
+        return AbstractChoice(frozenset(value.options))
     if isinstance(value, Optional):
         return AbstractOptional(abstract(value.value, keep_plain=False), value.absent)
     if tensors := tensor_list_of(value):
@@ -336,6 +337,15 @@ def _join_lists(one: AbstractValue, other: AbstractValue) -> AbstractValue:
     return AbstractTensorList(element, tensors[0].capacity if same else None, token)
 
 
+def _join_choices(options: frozenset[Any]) -> AbstractValue:
+    if templates := templates_in(options):
+        if len(templates) > MAX_TEMPLATES:
+            return Conflict("a string", "one that grows with each iteration")
+        if not all(isinstance(each, Template | str) for each in options):
+            return Conflict("a string", "a member of an enum")
+    return AbstractChoice(options)
+
+
 def join_all(every: Iterable[AbstractValue]) -> AbstractValue:
     found: AbstractValue = ANY
     for aval in dict.fromkeys(every):
@@ -358,7 +368,7 @@ def join(one: AbstractValue, other: AbstractValue) -> AbstractValue:
             return Conflict("None", "unbound")
         return inner if isinstance(inner, Conflict) else AbstractOptional(inner, absent.pop())
     if isinstance(one, AbstractChoice) and isinstance(other, AbstractChoice):
-        return AbstractChoice(one.options | other.options)
+        return _join_choices(one.options | other.options)
     if isinstance(one, AbstractReference) and isinstance(other, AbstractReference):
         return AbstractReference(one.options | other.options)
     if isinstance(one, AbstractExit) and isinstance(other, AbstractExit):

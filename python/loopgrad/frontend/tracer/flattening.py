@@ -10,7 +10,7 @@ from mlir import ir
 
 from loopgrad.dtypes import BOOL, DType
 from loopgrad.errors import CompileError
-from loopgrad.frontend.tracer import merged_values, objects, placements, unions
+from loopgrad.frontend.tracer import merged_values, objects, placements, text, unions
 from loopgrad.frontend.tracer.abstract_values import (
     AbstractArray,
     AbstractChoice,
@@ -180,6 +180,9 @@ class Flattened:
                 if length is None:
                     self.values.append(b.index.value(tensors.count))
                 self.values += tensors.buffers
+            case AbstractChoice(options) if text.templates_in(options):
+                self.values += text.flatten(options, value)
+                self.origins.append(getattr(value, "origins", frozenset()))
             case AbstractChoice(options) if len(options) > 1:
                 if isinstance(value, Choice):
                     self.values.append(value.code)
@@ -245,6 +248,8 @@ class Flattened:
                 buffers = [next(values) for _ in leaf_avals(item)]
                 self.containers.append([TensorList(item, buffers, count, token)])
                 return self.containers[-1]
+            case AbstractChoice(options) if text.templates_in(options):
+                return text.unflatten(options, values, next(origins))
             case AbstractChoice(options) if len(options) > 1:
                 return Choice(options, next(values), next(origins))
             case AbstractChoice(options):

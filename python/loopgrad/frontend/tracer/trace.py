@@ -195,8 +195,6 @@ class Trace:
         self.guesser: Any = None
         """A `library.guesses.Guesser`, unless the trace may not guess."""
         self.steps = 0
-        self.in_message = False
-        """Whether an exception's text is being made, which may leave run-time values out."""
         self.call: Callable[[Any, Sequence[Any], dict[str, Any]], Any]
         """Traces a call of anything callable."""
         self.special_method: Callable[..., Any]
@@ -239,10 +237,12 @@ class Trace:
         plain = self._locations[span]
         self.b.location = ir.Location.name(self.unrolled, plain) if self.unrolled else plain
 
-    def fail(self, error: type[BaseException], message: str) -> NoReturn:
+    def fail(
+        self, error: type[BaseException], message: Any, notes: Sequence[ir.Value] = ()
+    ) -> NoReturn:
         """End this path with an exception at run time."""
         self.exceptions[error.__name__] = error
-        self.b.check(self.b.constant(False, BOOL), error, message)
+        self.b.check(self.b.constant(False, BOOL), error, message, notes)
         raise Unreachable
 
     # The journal.

@@ -121,10 +121,12 @@ class Traced:
     def __repr__(self) -> str:
         return "<run-time value>"
 
-    def __format__(self, _: str = "") -> str:
-        if not current().in_message:
-            refuse(self.origins, "a string cannot depend on run-time data", "return the number")
-        return repr(self)
+    def __format__(self, _: str = "") -> NoReturn:
+        refuse(
+            self.origins,
+            "this cannot make a string of run-time data",
+            "use an f-string, `str`, `%` or `.format`",
+        )
 
     __str__ = __format__
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mlir import ir
@@ -29,7 +29,7 @@ from loopgrad.frontend.transforms import conjugation, object_arguments
 from loopgrad.frontend.transforms.argnums import Chosen
 from loopgrad.frontend.transforms.tangents import tangent_of
 from loopgrad.ir import marks, tensor, walk
-from loopgrad.ir.diff import derivative_ops
+from loopgrad.ir.diff import derivative_ops, output
 from loopgrad.ir.types import info, integer_attr, shape_of
 from loopgrad.support import trees
 
@@ -149,10 +149,12 @@ class Pullback:
 @traces(staging.Vjp)
 def _vjp(program: staging.Vjp, primals: Sequence[Any], _: dict[str, Any]) -> Any:
     outlined = _outline_all(program, primals)
-    results = current().b.inline(walk.body(outlined.function), outlined.operands)
+    again = replace(outlined, function=output.silenced(outlined.function))
+    first = again if program.is_repeated else outlined
+    results = current().b.inline(walk.body(first.function), outlined.operands)
     outlined.advance(results)
     value, aux = outlined.rebuild(results)
-    pullback = Pullback(outlined, outlined.rebuild(results)[0], program.memory)
+    pullback = Pullback(again, outlined.rebuild(results)[0], program.memory)
     return (value, pullback, aux) if program.has_aux else (value, pullback)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from mlir import ir
@@ -20,7 +21,7 @@ from loopgrad.frontend.transforms.argnums import Chosen
 from loopgrad.frontend.transforms.fixed_trees import fixed_tree, is_numeric
 from loopgrad.ir import functions, generic, tensor, walk
 from loopgrad.ir.builder import Attributes, Builder
-from loopgrad.ir.diff import derivative_ops, maps
+from loopgrad.ir.diff import derivative_ops, maps, output
 from loopgrad.ir.index import HIGHEST, Index, dynamic, mixed, static
 from loopgrad.ir.types import describe, element_of, integer_attr, scalar_type
 from loopgrad.ops import creation, elementwise, layout
@@ -157,12 +158,14 @@ def _jacobian(program: Jacobian, args: Sequence[Any], kwargs: dict[str, Any]) ->
         )
     shapes = [describe(outlined.types[k]).shape for k in outlined.floats]
     outputs, aux = [list(shape) for shape in shapes], None
-    if program.has_aux or outlined.threaded or any(None in shape for shape in shapes):
+    silent = replace(outlined, function=output.silenced(outlined.function))
+    has_effects = outlined.threaded or silent.function is not outlined.function
+    if program.has_aux or has_effects or any(None in shape for shape in shapes):
         results = functions.inline(b, outlined.function, outlined.operands)
         outputs = [tensor.extents(b, results[k]) for k in outlined.floats]
         aux = outlined.rebuild(results)[1]
         outlined.advance(results)
-    blocks = _blocks(program, outlined, outputs)
+    blocks = _blocks(program, silent, outputs)
 
     def by_inputs(leaf: Any) -> Any:
         if not is_numeric(leaf):

@@ -20,7 +20,9 @@ from loopgrad.runtime.foreign.expressions import Expression
 NO_TICKET = -1
 """What stands for the foreign call on an accelerator, where it would keep a loop on the host."""
 _SEPARATOR = "\x1f"
-_INDEX_ERROR = re.compile(r"(IndexError: index)(?: \S+)?( is out of bounds for axis \d+).*")
+_INDEX_ERROR = re.compile(
+    r"(IndexError: index)(?: \S+)?( is out of bounds for axis \d+)(?: with size \S+)?(.*)"
+)
 
 _texts: dict[int, str] = {}
 _tickets = itertools.count()
@@ -73,14 +75,15 @@ def _text(notes: Sequence[int], encoded: Any, noted: Sequence[int], has_ticket: 
 def for_index(message: str) -> str | None:
     """An index error's message for two notes: the position from the start, and the extent."""
     found = _INDEX_ERROR.fullmatch(message)
-    return found and f"{found[1]} {{}}{found[2]} with size {{}}"
+    return found and f"{found[1]} {{}}{found[2]} with size {{}}{found[3]}"
 
 
 def completed(message: str, notes: Sequence[int]) -> str:
     """A check's message, with the values that its notes hold."""
     heading, separator, described = message.partition(_SEPARATOR)
     if separator:
-        return heading + _text(notes, *json.loads(described))
+        fields, end = json.JSONDecoder().raw_decode(described)
+        return heading + _text(notes, *fields) + described[end:]
     if message == for_index(message):
         place, size = notes[:2]
         notes = place - size if place < 0 else place, size

@@ -1,11 +1,16 @@
-"""Log records, warnings and progress bars, made on behalf of a line of compiled code."""
+"""Log records, warnings, progress bars and clocks, on behalf of a line of compiled code."""
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import sys
+import time
 import warnings
+from collections.abc import Callable
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from loopgrad.runtime.foreign import transcript
 
@@ -30,7 +35,7 @@ def _locate(caller: Caller) -> tuple[str, int, str, str]:
 
 
 def log(
-    logger: Any, level: int, caller: Caller, message: Any, args: tuple[Any, ...], extra: Any
+    logger: Any, level: int, caller: Caller, message: Any, args: Any, extra: Any, error: Any
 ) -> None:
     """`logger` is a `Logger`, a `LoggerAdapter`, or None for the functions of `logging` itself."""
     if logger is None:
@@ -41,7 +46,8 @@ def log(
         (message, options), logger = logger.process(message, options), logger.logger
     if logger.isEnabledFor(level):
         file, line, function, _ = _locate(caller)
-        fields = level, file, line, message, args, None, function, options.get("extra")
+        exc_info = error and (type(error), error, None)
+        fields = level, file, line, message, args, exc_info, function, options.get("extra")
         logger.handle(logger.makeRecord(logger.name, *fields))
 
 
@@ -53,23 +59,39 @@ def warn(message: Any, category: type[Warning] | None, caller: Caller) -> None:
     warnings.warn_explicit(message, category, file, line, module, registry)
 
 
-def _bars() -> dict[int, Any]:
+def clock(name: str) -> Callable[[], list[float]]:
+    """The resolver for one of the clocks of `time`."""
+    return lambda: [getattr(time, name)()]
+
+
+def _resources() -> dict[int, Any]:
     active = transcript.active()
     assert active is not None, "there is output only in a call that is recorded"
-    return active.bars
+    return active.resources
 
 
-def open_bar(number: int, kind: type, /, **options: Any) -> None:
-    if number in _bars():
-        _bars().pop(number).close()
-    _bars()[number] = kind(**options)
+def open_resource(number: int, kind: type, /, **options: Any) -> None:
+    """Make something that is closed at the latest when the call ends, such as a progress bar."""
+    close_resource(number)
+    _resources()[number] = kind(**options)
 
 
-def bar(number: int) -> Any:
-    return _bars()[number]
+def resource(number: int) -> Any:
+    return _resources()[number]
+
+
+def close_resource(number: int) -> None:
+    if number in _resources():
+        _resources().pop(number).close()
+
+
+class PrintOptions(contextlib.ExitStack):
+    def __init__(self, **options: Any) -> None:
+        super().__init__()
+        self.enter_context(np.printoptions(**options))
 
 
 def advance_bar(number: int, initial: int, count: int) -> None:
     """Show that a loop has taken `count` items."""
-    shown = bar(number)
-    shown.update(max(0, initial + count - shown.n))
+    bar = resource(number)
+    bar.update(max(0, initial + count - bar.n))

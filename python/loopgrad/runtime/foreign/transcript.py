@@ -22,8 +22,8 @@ class Transcript:
 
     def __init__(self) -> None:
         self._position = self._given = 0
-        self.bars: dict[int, Any] = {}
-        """The progress bars that the call has opened, by the numbers that the trace gave them."""
+        self.resources: dict[int, Any] = {}
+        """What the call has opened, such as progress bars, by the numbers that the trace gave."""
 
     def give(self, output: Callable[..., Any], operands: Sequence[Any]) -> None:
         """Give this attempt's next output, unless an earlier one has. One that raised has not."""
@@ -41,8 +41,8 @@ class Transcript:
             _thread.resumed = None
 
     def close(self) -> None:
-        for bar in reversed(self.bars.values()):
-            bar.close()
+        for each in reversed(self.resources.values()):
+            each.close()
 
 
 class _Thread(threading.local):

@@ -34,11 +34,6 @@ def returns_a_generator(x):
 
 
 @refusal
-def prints(x):
-    print(x)  # here
-
-
-@refusal
 def assigns_a_global(x):
     global COUNT
     COUNT += 1  # here
@@ -76,16 +71,6 @@ def branch_changes_a_shape(x):
 def array_as_a_condition(x):
     if x > 0:  # here
         return x
-
-
-@refusal
-def text_of_a_number(x):
-    return str(x[0])  # here
-
-
-@refusal
-def formatted_number(x):
-    return f"{[x[0]]}"  # here
 
 
 @refusal
@@ -279,7 +264,7 @@ def test_a_loop_cannot_write_to_what_a_lazy_iterator_reads():
     [
         (lambda x: {1: 0} if x[0] else {1.0: 0}, r"keys \[1\] or a dict with keys \[1.0\]"),
         (lambda x: bool(x[x > 0]), "may not have exactly one element"),
-        (lambda x: str([x[0]]), "a string cannot depend on run-time data"),
+        (lambda x: str([x[0]]).split(), "needs a string that is known"),
         (lambda x: isinstance({1}, set), "does not keep the exact class"),
     ],
 )
