@@ -56,13 +56,17 @@ class LibraryRecord(trees.Record):
     def assign(self, name: str, value: Any) -> None:
         self._refuse_change(f"`.{name}` of {self._shown} cannot be assigned", "build a new one")
 
+    @property
+    def is_local(self) -> bool:
+        """Whether it was made in the loop or branch that is being traced."""
+        return self._region is current().innermost
+
     def replace_parts(self, parts: dict[str, Any], hint: str) -> None:
         """Regions keep no journal of the parts, so only the one that made it may do this."""
-        trace = current()
-        if self._region is not trace.innermost:
+        if not self.is_local:
             place = "inside a run-time loop or branch, unless it is made there"
             self._refuse_change(f"{self._shown} cannot be changed this way {place}", hint)
-        trace.note_change(self)
+        current().note_change(self)
         self.parts = dict(parts)
 
     def _refuse_change(self, message: str, hint: str) -> NoReturn:

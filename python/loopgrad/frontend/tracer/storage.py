@@ -58,7 +58,9 @@ class Storage:
         trace = current()
         self.number = trace.tick()
         self.birth, self.region = (0, None) if outermost else (self.number, trace.innermost)
-        self.state = Content(value, self.birth)
+        self.initial, self.state = value, Content(value, self.birth)
+        self.hoisted_from: dict[int, Origins] = {}
+        """The start of each loop that is taken not to write it, and the key that withdraws that."""
         assert element_of(value) == element.signless, (value.type, element)
         self.element = element
         self.extents = list(tensor.extents(trace.b, value))
@@ -177,6 +179,8 @@ class Storage:
         self.written_at, self.last_write, self.must_be_apart = span, current().tick(), True
         loops = [start for start in current().loop_starts() if start > self.birth]
         self.first_write = self.first_write or min([*loops, self.last_write])
+        for start in loops:
+            prefer_static(self.hoisted_from.get(start))
 
     def fall_behind(self, other: Storage) -> None:
         """Record a write to an alias: copy it in on the next read, or else become stale."""

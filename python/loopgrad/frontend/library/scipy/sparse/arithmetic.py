@@ -13,7 +13,14 @@ from scipy import sparse
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.numpy import ufuncs
-from loopgrad.frontend.library.scipy.sparse import dense, entries, formats, patterns, products
+from loopgrad.frontend.library.scipy.sparse import (
+    dense,
+    drafts,
+    entries,
+    formats,
+    patterns,
+    products,
+)
 from loopgrad.frontend.library.scipy.sparse.dense import DenseMatrix
 from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, adopt, attribute, method
 from loopgrad.frontend.tracer.values import Traced, asarray, dtype_of, python_type
@@ -21,7 +28,7 @@ from loopgrad.frontend.tracer.values import Traced, asarray, dtype_of, python_ty
 
 def _operand(value: Any) -> Any:
     """A sparse matrix, a dense array with axes, or a scalar."""
-    if isinstance(value, Sparse):
+    if isinstance(value := drafts.finished(value), Sparse):
         return value
     value = ufuncs.operand(dense.plain(value))
     return value if python_type(value) or value.ndim else value[()]

@@ -16,7 +16,7 @@ from loopgrad.frontend.library import guesses
 from loopgrad.frontend.library.arguments import is_sequence
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.registry import provides
-from loopgrad.frontend.library.scipy.sparse import dense, entries, formats, patterns
+from loopgrad.frontend.library.scipy.sparse import dense, drafts, entries, formats, patterns
 from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, adopt
 from loopgrad.frontend.tracer.conversions import constant_of
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
@@ -132,8 +132,8 @@ def from_dense(kind: type, array: Any) -> Sparse:
 
 def _construct(
     kind: type, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
-) -> Sparse:
-    shape, name = _sizes(shape), kind.__name__[:3]
+) -> Any:
+    shape, name, arg1 = _sizes(shape), kind.__name__[:3], drafts.finished(arg1)
     if isinstance(arg1, Sparse):
         made = formats.converted(arg1, kind)
         if name in (arg1.format, "coo") and not copy and dtype in (None, arg1.dtype):
@@ -142,7 +142,7 @@ def _construct(
     elif not isinstance(arg1, tuple):
         made = from_dense(kind, arg1)
     elif all(map(is_scalar, arg1)):
-        return adopt(kind(_sizes(arg1), dtype=dtype))
+        made = adopt(kind(_sizes(arg1), dtype=dtype))
     elif name == "dia":
         values, offsets = arg1
         offsets = _offsets(offsets)
@@ -151,12 +151,12 @@ def _construct(
         values = FUNCTIONS[np.array](arg1[0], dtype, copy=copy or None)
         if len(arg1) == 3 and name in ("csr", "csc"):
             return _from_three_arrays(kind, shape, values, *arg1[1:])
-        if len(arg1) != 2 or name == "lil":
+        if len(arg1) != 2 or name in ("lil", "dok"):
             raise ValueError(f"a {kind.__name__} cannot be made from this tuple")
         return _from_triplets(kind, shape, values, *arg1[1])
     if shape not in (None, made.shape):
         raise ValueError(f"the shape {shape} is not that of the matrix, {made.shape}")
-    return made if dtype is None else formats.as_type(made, dtype, copy=False)
+    return drafts.drafted(made if dtype is None else formats.as_type(made, dtype, copy=False))
 
 
 def _provides(name: str, function: Callable[..., Any]) -> None:
@@ -168,11 +168,11 @@ def _provides(name: str, function: Callable[..., Any]) -> None:
 
 
 for _format, _kind in itertools.product(
-    (*patterns.PLAIN_FORMATS, "dia", "lil"), ("array", "matrix")
+    (*patterns.PLAIN_FORMATS, "dia", "lil", "dok"), ("array", "matrix")
 ):
     _provides(f"{_format}_{_kind}", _construct)
 for _name in "issparse isspmatrix isspmatrix_csr isspmatrix_csc isspmatrix_coo".split():
-    _provides(_name, lambda original, x: isinstance(x, Sparse) and original(x._real))
+    _provides(_name, lambda original, x: isinstance(x, Sparse | drafts.Draft) and original(x._real))
 
 
 # Diagonals.
@@ -239,6 +239,7 @@ _provides("spdiags", _spdiags)
 
 
 def as_sparse(value: Any) -> Sparse:
+    value = drafts.finished(value)
     return value if isinstance(value, Sparse) else from_dense(sparse.coo_matrix, value)
 
 

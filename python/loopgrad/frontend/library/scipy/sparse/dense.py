@@ -49,6 +49,11 @@ class DenseMatrix(LibraryRecord):
             self._refuse()
         return self.A[key]
 
+    def __matmul__(self, other: Any) -> Any:
+        if isinstance(other, Sparse):
+            return NotImplemented
+        return DenseMatrix(np.atleast_2d(self.A @ plain(other)))
+
     def _refuse(self, *_: Any) -> NoReturn:
         raise CompileError(
             "this operation on an np.matrix is not supported in compiled code",
@@ -56,9 +61,11 @@ class DenseMatrix(LibraryRecord):
         )
 
     __mul__ = __rmul__ = __pow__ = __iter__ = __len__ = __bool__ = __setitem__ = _refuse
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = __matmul__ = __rmatmul__ = _refuse
-    __iadd__ = __isub__ = __imul__ = __itruediv__ = _refuse
+    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
     __hash__ = object.__hash__
+
+    def in_place(self, name: str, other: Any) -> Any:
+        self._refuse()
 
 
 def _reduced(name: str, array: Any, axis: Any = None) -> Any:

@@ -105,6 +105,13 @@ def sum_by(places: Any, terms: Any, count: Any) -> Any:
     return add_at(zeros((count, *terms.shape[1:]), terms.dtype), places, terms)
 
 
+def spread(a: Sparse, values: Any) -> Any:
+    """The dense array that has these values at the matrix's entries."""
+    (rows, columns), (height, width) = a.places, a.shape
+    totals = add_at(zeros(height * width, values.dtype), rows * width + columns, values)
+    return totals.reshape(a.shape).copy()
+
+
 def _frozen(indices: Any) -> Any:
     found = asarray(indices).astype(np.int64)
     found.storage.refusal = CompileError(

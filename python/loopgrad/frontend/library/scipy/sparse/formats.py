@@ -10,7 +10,7 @@ import numpy as np
 
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library.building import require
-from loopgrad.frontend.library.scipy.sparse import dense, entries, patterns
+from loopgrad.frontend.library.scipy.sparse import dense, drafts, entries, patterns
 from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, attribute, method
 from loopgrad.frontend.tracer.complex_values import parts_of, standing_for
 from loopgrad.frontend.tracer.conversions import to_array
@@ -41,15 +41,15 @@ def sharing(source: Sparse, made: Sparse) -> Sparse:
 
 
 @method("asformat")
-def as_format(a: Sparse, format: str | None, copy: bool = False) -> Sparse:
+def as_format(a: Sparse, format: str | None, copy: bool = False) -> Any:
     if format in (None, a.format):
         return a.copy() if copy else a
     made = converted(a, lambda model: model.asformat(format))
     may_share = not copy and format == "coo" and a.format in ("csr", "csc")
-    return sharing(a, made) if may_share else made
+    return sharing(a, made) if may_share else drafts.drafted(made)
 
 
-for _format in (*patterns.PLAIN_FORMATS, "dia", "lil"):
+for _format in (*patterns.PLAIN_FORMATS, "dia", "lil", "dok"):
     method(f"to{_format}")(
         functools.partial(lambda name, a, copy=False: as_format(a, name, copy), _format)
     )
@@ -74,9 +74,7 @@ def transpose(a: Sparse, axes: Any = None, copy: bool = False) -> Sparse:
 
 @method("toarray")
 def to_dense(a: Sparse) -> Any:
-    (rows, columns), (height, width) = a.places, a.shape
-    totals = entries.zeros(height * width, a.dtype)
-    found = entries.add_at(totals, rows * width + columns, a.values).reshape(a.shape).copy()
+    found = entries.spread(a, a.values)
     for part in parts_of(found):
         part.storage.row_major = a.format != "csc"
     return found
@@ -172,6 +170,8 @@ def become(a: Sparse, other: Sparse) -> None:
     if a.is_known and other.pattern is a.pattern and other.drops_zeros <= a.drops_zeros:
         a.values[...] = other.values
     else:
+        if not a.is_local:
+            drafts.prefer_draft(a)
         a.replace_parts(other.parts, "to change only the values, write `A.data[:] = ...`")
 
 

@@ -144,6 +144,10 @@ def split(matrix: Any) -> tuple[Pattern, NDArray[Any]]:
     return _interned(model, rows, columns), values
 
 
+def ones_at(rows: Indices, columns: Indices, shape: tuple[int, int]) -> Any:
+    return sparse.coo_array((np.ones(len(rows)), (rows, columns)), shape)
+
+
 def at_run_time(like: Any, *, is_summed: bool) -> Pattern:
     """The pattern of a matrix with the class and shape of `like`, whose indices are not known."""
     check_rank(like)

@@ -16,7 +16,7 @@ from loopgrad.frontend.library.building import require, run
 from loopgrad.frontend.library.linalg import implicit
 from loopgrad.frontend.library.records import LibraryRecord
 from loopgrad.frontend.library.registry import provides
-from loopgrad.frontend.library.scipy.sparse import arithmetic, dense, entries, krylov
+from loopgrad.frontend.library.scipy.sparse import arithmetic, dense, drafts, entries, krylov
 from loopgrad.frontend.library.scipy.sparse.construction import as_sparse
 from loopgrad.frontend.library.scipy.sparse.matrix import Sparse
 from loopgrad.frontend.tracer.conversions import to_ir
@@ -161,6 +161,7 @@ def _linear_operator(shape: Any, matvec: Any, *, dtype: Any = None) -> _Operator
 
 
 def _as_operator(a: Any) -> Any:
+    a = drafts.finished(a)
     return a if isinstance(a, Sparse | _Operator) else asarray(a)
 
 

@@ -12,7 +12,7 @@ from scipy import sparse
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library import guesses
 from loopgrad.frontend.library.native import materialize_all
-from loopgrad.frontend.library.scipy.sparse import dense, entries, formats, products
+from loopgrad.frontend.library.scipy.sparse import dense, drafts, entries, formats, products
 from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, method
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import current
@@ -81,9 +81,13 @@ def _get_item(a: Sparse, key: Any) -> Any:
     return formats.converted(found, type(a._real))
 
 
+method("getrow")(lambda a, i: _get_item(formats.as_format(a, "csr"), (i, slice(None))))
+method("getcol")(lambda a, j: _get_item(a, (slice(None), j)))
+
+
 def _changed(a: Sparse, change: Callable[[Any, Any], Any], value: Any) -> None:
     """Apply one of SciPy's changes in place, given the matrix and a value."""
-    numbering = entries.Numbering()
+    numbering, value = entries.Numbering(), drafts.finished(value)
     numbered = numbering.of(a)
     is_zero = is_scalar(value) and not isinstance(value, Traced) and value == 0
     if isinstance(value, Sparse) and not value.is_known:
@@ -92,18 +96,19 @@ def _changed(a: Sparse, change: Callable[[Any, Any], Any], value: Any) -> None:
     formats.become(a, numbering.resolve(numbered, a.dtype))
 
 
-def _refuse_change() -> CompileError:
+def _refuse_change(a: Sparse) -> CompileError:
+    drafts.prefer_draft(a)
     return CompileError(
         "an entry of a sparse matrix cannot be assigned where its indices vary at run time",
-        "collect the rows, columns and values in arrays or lists, and then make "
-        "`csr_array((values, (rows, columns)), shape)`, which sums repeated entries",
+        f"use `.tolil()` for up to {drafts.MOST_ELEMENTS:,} elements, zeros included; or collect "
+        "triplets in arrays or lists, and make `csr_array((values, (rows, columns)), shape)`",
     )
 
 
 @method("__setitem__")
 def _set_item(a: Sparse, key: Any, value: Any) -> None:
     if not a.is_known or (known := _known(_pair(key))) is None:
-        raise _refuse_change()
+        raise _refuse_change(a)
     _changed(
         a, lambda numbered, new: operator.setitem(numbered, known, new), materialize_all(value)
     )
@@ -112,5 +117,5 @@ def _set_item(a: Sparse, key: Any, value: Any) -> None:
 @method("setdiag")
 def _set_diagonal(a: Sparse, values: Any, k: Any = 0) -> None:
     if not a.is_known:
-        raise _refuse_change()
+        raise _refuse_change(a)
     _changed(a, lambda numbered, new: numbered.setdiag(new, operator.index(k)), values)
