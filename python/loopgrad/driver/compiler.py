@@ -23,18 +23,29 @@ from loopgrad.runtime.profile import Observation
 from loopgrad.staging.assumptions import History
 from loopgrad.staging.dynamic import UNDECLARED
 from loopgrad.staging.extents import GENERAL, ExtentPolicy, Generality, Symbolic
+from loopgrad.staging.identity import label_of
 from loopgrad.transforms.dead_code import remove_dead_code
+
+
+def _evaluate(module: ir.Module, inputs: list[Any]) -> list[Any] | None:
+    """Run a part of a trace on the host. If that fails, so will the whole, at the user's line."""
+    options = CompileOptions.named("cpu")
+    code = Code(module, text_of(module), label_of(_evaluate), Externals({}, {}), options)
+    try:
+        return code.run([x.view(f"i{x.itemsize}") if x.dtype.kind == "u" else x for x in inputs])
+    except Exception:
+        return None
 
 
 def trace(
     program: Any, args: Any, kwargs: Any, history: History, policy: ExtentPolicy
 ) -> entry.TracedCall:
-    traced = entry.trace(program, args, kwargs, history, policy)
+    traced = entry.trace(program, args, kwargs, history, policy, _evaluate)
     extents = policy.history
     if policy.symbolic and not (extents.repeats or policy.is_exported):
         if generality.repeats_work(traced.module.operation, entry.ENTRY):
             extents.repeats = True  # So short extents stay fixed.
-            traced = entry.trace(program, args, kwargs, history, policy)
+            traced = entry.trace(program, args, kwargs, history, policy, _evaluate)
     checkpoints.outline_marked(traced.module.operation)
     try:
         traced.module.operation.verify()

@@ -11,7 +11,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad import staging
-from loopgrad.errors import CompileError, Span, UnitExtent
+from loopgrad.errors import CompileError, Span, UnitExtent, WrongGuess
 from loopgrad.frontend.boundary.binder import Binder, Script
 from loopgrad.frontend.boundary.guards import Guards
 from loopgrad.frontend.boundary.places import Place
@@ -21,6 +21,7 @@ from loopgrad.frontend.foreign import callbacks, clocks  # noqa: F401
 from loopgrad.frontend.foreign.expressions import Linkage, check_lent
 from loopgrad.frontend.interpreter.interpreter import Interpreter
 from loopgrad.frontend.library import python  # noqa: F401
+from loopgrad.frontend.library.guesses import Evaluate, Guesser
 from loopgrad.frontend.library.layers import public  # noqa: F401
 from loopgrad.frontend.library.numpy import conversion
 from loopgrad.frontend.recursion.detection import Outline, RecursionPlan
@@ -154,6 +155,25 @@ def _assume_no_dynamic_broadcast(traced: TracedCall, history: History) -> None:
     traced.wrap = watch
 
 
+def _assume_right_guesses(traced: TracedCall, history: History) -> None:
+    failures, wrap = history.wrong_guesses, traced.wrap
+
+    def watch(call: _Call) -> _Run:
+        def run(inputs: list[Any]) -> list[Any]:
+            try:
+                return call(inputs)
+            except WrongGuess:
+                detail = "the indices of a sparse matrix changed, so they are now read at run time"
+                failures.append(Failure(Assumption.GUESSED_INDICES, detail))
+                raise Retry from None
+
+        return wrap(run)
+
+    traced.assume(Condition(lambda _: not failures, lambda _: failures[0]))
+    traced.exceptions = traced.exceptions | {WrongGuess.__name__: WrongGuess}
+    traced.wrap = watch
+
+
 def _requirements(trace: Trace, guards: Guards) -> list[Requirement]:
     is_required = {
         Requirement.NDARRAYS: trace.needs_ndarrays,
@@ -183,6 +203,7 @@ class _Tracer:
     kwargs: dict[str, Any]
     history: History
     policy: ExtentPolicy
+    evaluate: Evaluate
     plan: RecursionPlan
     static: dict[Hashable, Span | None] = field(default_factory=dict)
     """The arguments to take as constants and the loops to unroll, each with the line that asked."""
@@ -215,6 +236,8 @@ class _Tracer:
             trace = Trace(b, module.operation, set(self.static))
             trace.is_exported = self.policy.is_exported
             guards = Guards(trace, walk.body(function), self.history, self.policy, self.static)
+            if not (self.history.wrong_guesses or trace.is_exported):
+                trace.guesser = Guesser(walk.body(function), guards.integer_inputs, self.evaluate)
             with (linkage := Linkage(guards)).active():
                 results, outcome = self._interpret(trace, guards, label)
             finish_function(b, function, results.outputs)
@@ -248,6 +271,8 @@ class _Tracer:
             traced.wrap = lambda call: generators.advancing(outcome.wrap(call), states)
         if trace.recurses:
             _assume_recursion_limit(traced)
+        if trace.guesser and trace.guesser.has_guessed:
+            _assume_right_guesses(traced, self.history)
         if traced.no_broadcast_sites:
             _assume_no_dynamic_broadcast(traced, self.history)
         return traced
@@ -279,10 +304,11 @@ def trace(
     kwargs: dict[str, Any],
     history: History,
     policy: ExtentPolicy,
+    evaluate: Evaluate,
 ) -> TracedCall:
     """Trace a call. The caller keeps `history` between the traces of one function."""
     conversion.register_scalar_types()
-    tracer = functools.partial(_Tracer, program, args, kwargs, history, policy)
+    tracer = functools.partial(_Tracer, program, args, kwargs, history, policy, evaluate)
     traced = tracer(plan := RecursionPlan()).run()
     if plan.suspect is None:  # It has no run-time recursion.
         return traced

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from mlir import ir
 
 from loopgrad.dtypes import BOOL, I64, INDEX
-from loopgrad.ir import control, generic, tensor
+from loopgrad.ir import affine, control, generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import HIGHEST, LOWEST, Index, is_
 from loopgrad.ir.types import element_of, shape_of
-from loopgrad.ops import dynamic_broadcasting, elementwise, layout, reduce
+from loopgrad.ops import dynamic_broadcasting, elementwise, layout, reduce, scalar
 
 Indices = Mapping[int, ir.Value]
 """An integer array or scalar for some axes."""
@@ -154,6 +154,20 @@ class Selection:
             return [write(b, carried[0], window, part)]
 
         return generic.over_points(b, self._picked, [target], step)[0]
+
+
+def gathered_sums(b: Builder, weights: ir.Value, places: ir.Value, source: ir.Value) -> ir.Value:
+    """For each `i`, the sum over `k` of `weights[i, k] * source[places[i, k]]`, unchecked."""
+    (count, width), rest = tensor.extents(b, weights), tensor.extents(b, source)[1:]
+
+    def term(elements: list[ir.Value], at: generic.Position) -> ir.Value:
+        weight, place = elements
+        point = [b.convert(place, INDEX), *map(at, range(1, len(rest) + 1))]
+        return scalar.multiply(b, weight, tensor.extract(b, source, point))
+
+    access, kind = affine.access([0, len(rest) + 1]), reduce.kind_for("add", element_of(source))
+    inputs = [(weights, access), (places, access)]
+    return generic.emit(b, generic.Generic([count, *rest, width], inputs, term, kind, 1))
 
 
 def nonzero(b: Builder, mask: ir.Value) -> list[ir.Value]:

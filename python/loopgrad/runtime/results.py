@@ -6,6 +6,7 @@ and then the compiled function's outputs. Negative numbers are the objects that 
 
 from __future__ import annotations
 
+import functools
 import importlib
 import operator
 from collections.abc import Callable, Sequence
@@ -14,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from loopgrad.dtypes import dtype_named
-from loopgrad.runtime import views
+from loopgrad.runtime import matrices, views
 from loopgrad.runtime.pairs import from_pairs
 from loopgrad.support import attributes, trees
 
@@ -159,10 +160,17 @@ def _nested(numbers: Sequence[int], outcome: Sequence[Any]) -> _Maker:
     return lambda found: make([found[number] for number in numbers])
 
 
+def _built(build: Callable[..., Any], arguments: Recipe) -> _Maker:
+    make = _maker(arguments)
+    return lambda found: build(*make(found))
+
+
 _MAKERS: dict[str, Callable[..., _Maker]] = {
     "take": operator.itemgetter,
     "unset": lambda: lambda found: _UNSET,
     "object_rows": _object_rows,
+    "sparse": functools.partial(_built, matrices.sparse),
+    "matrix": functools.partial(_built, matrices.dense),
     "union_column": _union_column,
     "ragged_column": _ragged_column,
     "complex": _complex,

@@ -14,6 +14,7 @@ from loopgrad.frontend.boundary.objects import is_library_function
 from loopgrad.frontend.control.instances import Instance
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library.native import materialize
+from loopgrad.frontend.library.records import LibraryRecord
 from loopgrad.frontend.syntax.frames import Closure
 from loopgrad.frontend.tracer import abstract_values, constants, merged_values, unions
 from loopgrad.frontend.tracer.complex_values import ComplexScalar
@@ -120,6 +121,9 @@ class Recipes(abc.ABC):
             return own
         if isinstance(value, Instance):
             return self._new_object(value)
+        if isinstance(value, LibraryRecord):
+            maker, parts = materialize(value).described()
+            return maker, self._content(tuple(parts))
         if isinstance(value, Reference):
             number = self._output(current().b.index.value(value.code), INDEX)
             first, *others = value.objects

@@ -265,7 +265,7 @@ class Flattened:
 
 def _holds(model: Any, key: Any) -> bool:
     if isinstance(key, trees.Field):
-        return isinstance(model, objects.Object)
+        return isinstance(model, objects.Object | trees.Record)
     return isinstance(model, tuple | list | dict) and (
         key in model if isinstance(model, dict) else key < len(model)
     )

@@ -1,7 +1,7 @@
 """Products of sparse matrices with dense arrays and with each other.
 
 For a known pattern, the values are first laid out for the product: by diagonals if a few hold them
-all, and otherwise in rows of equal length (ELLPACK), with the excess of long rows as triplets. A
+all, and otherwise in rows of equal length (ELLPACK), of which a long row takes several. A
 loop does that once, ahead of itself.
 """
 
@@ -14,14 +14,17 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from loopgrad.frontend.library.complex_numbers.lifting import product
 from loopgrad.frontend.library.hoisting import ahead_of_loops
 from loopgrad.frontend.library.scipy.sparse import entries
 from loopgrad.frontend.library.scipy.sparse.entries import take
 from loopgrad.frontend.library.scipy.sparse.matrix import Sparse
 from loopgrad.frontend.library.scipy.sparse.patterns import Indices, Pattern
+from loopgrad.frontend.tracer.complex_values import is_complex
 from loopgrad.frontend.tracer.conversions import to_array
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.ops import elementwise
+from loopgrad.frontend.tracer.values import new_array
+from loopgrad.ops import elementwise, indexing
 
 _MOST_DIAGONALS = 32
 _PADDING = 3
@@ -31,10 +34,6 @@ _PADDING = 3
 def _along_rows(vector: Any, x: Any) -> Any:
     """Values that broadcast over the trailing axes of `x`."""
     return vector[(..., *[None] * (x.ndim - 1))]
-
-
-def _scattered(totals: Any, rows: Any, columns: Any, values: Any, x: Any) -> Any:
-    return entries.add_at(totals, rows, _along_rows(values, x) * take(x, columns))
 
 
 class _Diagonals(NamedTuple):
@@ -55,19 +54,41 @@ class _Diagonals(NamedTuple):
         return functools.reduce(operator.add, terms)
 
 
+def _gathered_sums(block: Any, columns: Any, x: Any) -> Any:
+    def real(weights: Any, source: Any) -> Any:
+        parts = weights.read(), columns.read(), source.read()
+        return new_array(indexing.gathered_sums(current().b, *parts), source.element)
+
+    return product(real, [block, x]) if is_complex(x) else real(block, x)
+
+
 class _Rows(NamedTuple):
+    """Each row is cut into pieces of one length. The first pieces of all rows come first."""
+
     tables: list[Indices]
-    """The numbers of the entries in the first columns of the rows, or -1; and those of the rest."""
-    pattern_rows: Indices
-    pattern_columns: Indices
+    """Its one table has the numbers of the entries in each piece, padded with -1."""
+    columns: Indices
+    """The column of each of those. The padding points to a zero after the vector's end."""
+    long_rows: Indices
+    """The row of each further piece."""
 
     def multiply(self, values: list[Any], x: Any, shape: tuple[int, int]) -> Any:
-        (table, rest), (block, others) = self.tables, values
-        columns = np.where(table < 0, -1, self.pattern_columns[table])
-        totals = (_along_rows(block, x) * take(x, columns)).sum(0, dtype=x.dtype)
-        if not len(rest):
-            return totals
-        return _scattered(totals, self.pattern_rows[rest], self.pattern_columns[rest], others, x)
+        if (self.tables[0] < 0).any():
+            x = np.pad(x, [(0, 1), *[(0, 0)] * (x.ndim - 1)])
+        sums = _gathered_sums(values[0], entries.table(self.columns), x)
+        if not len(self.long_rows):
+            return sums
+        return entries.add_at(sums[: shape[0]], self.long_rows, sums[shape[0] :])
+
+
+def _piece_length(lengths: Indices) -> int:
+    distinct, counts = np.unique(lengths, return_counts=True)
+
+    def cost(width: int) -> int:
+        further = int(counts @ (np.maximum(distinct - 1, 0) // width))
+        return (len(lengths) + further) * width + _PADDING * further
+
+    return min({*range(1, 33), int(np.median(lengths)) or 1, int(distinct[-1])}, key=cost)
 
 
 def _plan(pattern: Pattern) -> _Diagonals | _Rows:
@@ -78,13 +99,14 @@ def _plan(pattern: Pattern) -> _Diagonals | _Rows:
         tables[diagonal, rows] = entries.positions(rows)
         return _Diagonals(offsets.tolist(), list(tables))
     order, lengths = np.argsort(rows, kind="stable"), np.bincount(rows, minlength=height)
-    width = int(np.sort(lengths)[-1 - height // _PADDING])
-    rank = entries.positions(rows) - (np.cumsum(lengths) - lengths)[rows[order]]
-    table, fits = np.full((width, height), -1), rank < width
-    table[rank[fits], rows[order[fits]]] = order[fits]
-    # Neighbours in a scatter should have different rows, or each addition waits for the last.
-    rest = order[~fits][np.argsort(rank[~fits], kind="stable")]
-    return _Rows([table, rest], rows, columns)
+    width, rows = _piece_length(lengths), rows[order]
+    piece, place = np.divmod(entries.positions(rows) - (np.cumsum(lengths) - lengths)[rows], width)
+    further = np.maximum(lengths - 1, 0) // width
+    first_further = height + np.cumsum(further) - further
+    table = np.full((height + further.sum(), width), -1)
+    table[np.where(piece == 0, rows, first_further[rows] + piece - 1), place] = order
+    padded = np.where(table < 0, pattern.model.shape[1], columns[table])
+    return _Rows([table], padded, np.repeat(np.arange(height), further))
 
 
 _PLANS: WeakKeyDictionary[Pattern, _Diagonals | _Rows] = WeakKeyDictionary()
@@ -98,8 +120,8 @@ def times_dense(a: Sparse, x: Any) -> Any:
     dtype = np.result_type(a.dtype, x.dtype, np.float32 if x.element.is_half else bool)
     x = x.astype(dtype).reshape(a.shape[1], *x.shape[1:])
     if not a.is_known or not len(a.places[0]):
-        totals = entries.zeros((a.shape[0], *x.shape[1:]), dtype)
-        return _scattered(totals, *a.places, a.values.astype(dtype), x)
+        (rows, columns), totals = a.places, entries.zeros((a.shape[0], *x.shape[1:]), dtype)
+        return entries.add_at(totals, rows, _along_rows(a.values, x) * take(x, columns))
 
     def laid_out(values: Any) -> tuple[_Diagonals | _Rows, list[Any]]:
         own = entries.summed(a.with_values(values.astype(dtype)))
