@@ -41,7 +41,7 @@ def euclid(x: Any, y: Any) -> Any:
 # Order. A NaN comes after every number.
 
 
-def _precedes(x: Any, y: Any) -> Any:
+def precedes(x: Any, y: Any) -> Any:
     return (x < y) | ((y != y) & (x == x))
 
 
@@ -55,7 +55,7 @@ def merge_order(keys: Any) -> Any:
             middle, end = min(start + width, n), min(start + 2 * width, n)
             i, j = start, middle
             for k in range(start, end):
-                if i == middle or (j < end and _precedes(keys[order[j]], keys[order[i]])):
+                if i == middle or (j < end and precedes(keys[order[j]], keys[order[i]])):
                     merged[k] = order[j]
                     j += 1
                 else:
@@ -74,7 +74,7 @@ def bisect(keys: Any, wanted: Any, right: bool) -> Any:
         while low < high:
             middle = (low + high) >> 1
             key = keys[middle]
-            if (not _precedes(wanted[k], key)) if right else _precedes(key, wanted[k]):
+            if (not precedes(wanted[k], key)) if right else precedes(key, wanted[k]):
                 low = middle + 1
             else:
                 high = middle

@@ -20,6 +20,8 @@ _CALLBACK = (
 _LOOP = "write a `for` loop or a comprehension"
 _NAMED_TUPLE = "use a `typing.NamedTuple` with `_replace`, or a dict; or make the object outside"
 _BY_NAME = {
+    **dict.fromkeys(("fsolve", "root"), "write Newton's method as a loop, in `lg.custom_root`"),
+    "roots": "take `np.linalg.eigvals` of the companion matrix",
     "frompyfunc": _LOOP,
     "deque": "use a list, with `append` and `pop(0)`",
     "defaultdict": "use a dict that has all its keys from the start",

@@ -149,7 +149,11 @@ def _logspace(
 
 
 @_creates(np.meshgrid, c_order=True)
-def _meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> Any:
+def _meshgrid(*xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy") -> Any:
+    if not copy:
+        grids = _meshgrid(*xi, sparse=sparse, indexing=indexing)
+        pairs = zip(map(asarray, xi), grids, strict=True)
+        return tuple(read_only(x, grid.read(), "np.meshgrid without a copy") for x, grid in pairs)
     one_of("indexing", indexing, "xy", "ij")
     b, rank = current().b, len(xi)
     axes = [1, 0, *range(2, rank)] if indexing == "xy" and rank > 1 else range(rank)

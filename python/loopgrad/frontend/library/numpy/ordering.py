@@ -14,7 +14,7 @@ from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import asarray, element_type, new_array, wrap
-from loopgrad.ops import layout, reduce
+from loopgrad.ops import elementwise, layout, reduce
 
 
 @provides(np.argsort, method="argsort", c_order=True)
@@ -38,7 +38,9 @@ def _sort_in_place(a: Any, axis: int = -1, kind: Any = None, *, stable: Any = No
 
 
 @provides(np.median)
-def _median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _median(
+    a: Any, axis: Any = None, *, overwrite_input: bool = False, keepdims: bool = False
+) -> Any:
     b, a = current().b, inexact(a)
     axes = axes_of(axis, a.ndim)
     ordered = _sort(new_array(layout.merge_axes(b, a.read(), axes), a.element), 0)
@@ -50,10 +52,14 @@ def _median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 
 @provides(np.searchsorted, method="searchsorted", c_order=True)
-def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
+def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     one_of("side", side, "left", "right")
     keys, wanted = promoted_arrays(a, v)
     if keys.ndim != 1:
         raise ValueError("the sorted array must have one axis")
+    if sorter is not None:
+        problem = "`sorter` must be as long as the array"
+        elementwise.agree(current().b, [*keys.extents, *asarray(sorter).extents], problem)
+        keys = keys[asarray(sorter)]
     places = run(routines.bisect, keys, wanted.flatten(), side == "right")
     return wrap(layout.reshape(current().b, places.read(), wanted.extents), places.element)

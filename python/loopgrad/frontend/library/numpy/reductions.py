@@ -227,9 +227,14 @@ _reduces(np.std, method="std")(functools.partial(_variance, root))
 
 
 @provides(np.average)
-def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+def _average(
+    a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
+) -> Any:
+    def finish(mean: Any, total: Any) -> Any:
+        return (mean, np.full_like(mean, total)[()]) if returned else mean
+
     if weights is None:
-        return _mean(a, axis, keepdims=keepdims)
+        return finish(_mean(a, axis, keepdims=keepdims), _count(asarray(a), axis, keepdims, True))
     b, a, weights = current().b, inexact(a), asarray(weights)
     result, working = _moment_types(a, np.result_type(a.dtype, weights.dtype))
     weights = weights.astype(working)
@@ -239,7 +244,7 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
     weights = np.expand_dims(weights, [k for k in range(a.ndim) if k not in axes])
     scale = _sum(weights, axis, keepdims=keepdims)
     require(scale != 0, ZeroDivisionError, "the weights sum to zero")
-    return _rounded(_sum(a * weights, axis, keepdims=keepdims) / scale, result)
+    return finish(_rounded(_sum(a * weights, axis, keepdims=keepdims) / scale, result), scale)
 
 
 # Ignoring NaNs.

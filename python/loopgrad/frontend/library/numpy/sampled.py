@@ -48,8 +48,9 @@ def _gaps(x: Any, f: Any, axis: int) -> Any:
     return _diff(x)[(..., *[None] * (f.ndim - 1 - axis))]
 
 
-def _slope(f: Any, spacing: Any, axis: int) -> Any:
-    require(f.shape[axis] >= 2, ValueError, "a gradient needs at least two elements along its axis")
+def _slope(f: Any, spacing: Any, axis: int, edge_order: int) -> Any:
+    problem = f"a gradient needs at least {edge_order + 1} elements along its axis"
+    require(f.shape[axis] > edge_order, ValueError, problem)
     if np.ndim(spacing):
         gaps = _gaps(inexact(spacing), f, axis)
         slopes = _diff(f, axis=axis) / gaps
@@ -60,19 +61,22 @@ def _slope(f: Any, spacing: Any, axis: int) -> Any:
         slopes = _diff(f, axis=axis) / spacing
         inner = (_cut(f, axis, 2, None) - _cut(f, axis, None, -2)) / (2.0 * spacing)
     ends = _cut(slopes, axis, None, 1), _cut(slopes, axis, -1, None)
+    if edge_order == 2:
+        # A parabola's slope is linear, and between two samples its mean is that of their chord.
+        ends = 2 * ends[0] - _cut(inner, axis, None, 1), 2 * ends[1] - _cut(inner, axis, -1, None)
     return np.concatenate([ends[0], inner, ends[1]], axis, dtype=f.dtype)
 
 
 @provides(np.gradient)
 def _gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    one_of("edge_order", edge_order, 1)
+    one_of("edge_order", edge_order, 1, 2)
     f = inexact(f)
     axes, spacings = axes_of(axis, f.ndim), varargs or (1.0,)
     if len(spacings) == 1 and not np.ndim(spacings[0]):
         spacings *= len(axes)
     if len(spacings) != len(axes):
         raise TypeError("np.gradient takes one spacing, or one for each axis")
-    found = tuple(_slope(f, spacing, k) for spacing, k in zip(spacings, axes, strict=True))
+    found = tuple(_slope(f, h, k, edge_order) for h, k in zip(spacings, axes, strict=True))
     return found[0] if len(found) == 1 else found
 
 
@@ -86,12 +90,20 @@ def _trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
 
 
 @provides(np.interp, c_order=True)
-def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+def _interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
     x, xp, fp = (asarray(each).astype(np.float64, copy=False) for each in (x, xp, fp))
     if xp.ndim != 1 or fp.ndim != 1:
         raise ValueError("`xp` and `fp` must have one axis")
     elementwise.agree(current().b, xp.extents + fp.extents, "`xp` and `fp` differ in length")
     require(xp.shape[0] > 0, ValueError, "there are no sample points")
+    if period is not None:
+        require(period != 0, ValueError, "the period must not be zero")
+        x, xp, left, right = x % abs(period), xp % abs(period), None, None
+        order = np.argsort(xp)
+        xp, fp = np.pad(xp[order], 1, "wrap"), np.pad(fp[order], 1, "wrap")
+        xp[0], xp[-1] = xp[0] - abs(period), xp[-1] + abs(period)
     last, below, above = xp.shape[0] - 1, x < xp[0], x > xp[-1]
     low = np.clip(searchsorted(xp, x, "right") - 1, 0, last)
     high = np.minimum(low + 1, last)

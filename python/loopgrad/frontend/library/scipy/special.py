@@ -19,7 +19,7 @@ from loopgrad.frontend.library.layers import public
 from loopgrad.frontend.library.layers.normalization import finite_or_zero, peak
 from loopgrad.frontend.library.numpy import ufuncs
 from loopgrad.frontend.library.registry import provides
-from loopgrad.frontend.library.special import functions, incomplete
+from loopgrad.frontend.library.special import functions, incomplete, inverses
 from loopgrad.frontend.library.special.rules import Function, choose, floats, stopped
 from loopgrad.frontend.tracer.values import asarray
 
@@ -80,12 +80,21 @@ def _huber(delta: Any, r: Any) -> Any:
     return choose(delta < 0, math.inf, found)
 
 
+def _binomial(n: Any, k: Any) -> Any:
+    """For whole numbers it is rounded to one, which does not affect its derivatives."""
+    found = 1 / ((n + 1) * functions.beta(n - k + 1, k + 1))
+    is_whole = (n == np.floor(n)) & (k == np.floor(k)) & np.isfinite(found)
+    found = found + stopped(choose(is_whole, np.rint(found) - found, 0))
+    return choose(functions.is_pole(n + 1), math.nan, found)
+
+
 _OF_FLOATS: dict[str, Function] = {
     **{
         name: getattr(functions, name)
         for name in "beta betaln digamma erfcinv erfcx erfinv gamma gammaln gammasgn i0 i0e i1 i1e "
         "j0 j1 log_ndtr ndtri rgamma xlog1py".split()
     },
+    "binom": _binomial,
     "entr": lambda x: choose(x < 0, -math.inf, -special.xlogy(x, abs(x))),
     "exp10": lambda x: 10**x,
     "exprel": _exprel,
@@ -111,6 +120,10 @@ for _name, _function in {
     **{
         name: getattr(incomplete, name)
         for name in "betainc betaincc gammainc gammaincc stdtr".split()
+    },
+    **{
+        name: getattr(inverses, name)
+        for name in "betainccinv betaincinv gammainccinv gammaincinv stdtrit".split()
     },
 }.items():
     _original = getattr(special, _name)
@@ -154,10 +167,7 @@ def _comb(N: Any, k: Any, *, exact: bool = False) -> Any:
     one_of("exact", exact, False)
     n, k = floats(N, k, dtype=ufuncs.loop_types(special.binom, [asarray(N), asarray(k)])[-1])
     is_inside = (k <= n) & (k >= 0)
-    n, k = choose(is_inside, n, 0), choose(is_inside, k, 0)
-    found = np.exp(-functions.betaln(n - k + 1, k + 1) - np.log1p(n))
-    is_whole = (n == np.floor(n)) & (k == np.floor(k)) & (found < math.inf)
-    return choose(is_inside, found + stopped(choose(is_whole, np.rint(found) - found, 0)), 0)
+    return choose(is_inside, _binomial(choose(is_inside, n, 0), choose(is_inside, k, 0)), 0)
 
 
 @provides(special.softplus)

@@ -77,9 +77,9 @@ def poisson_term(a: Any, x: Any, excess: Any) -> Any:
     return choose(is_large, large, np.exp(v * np.log(x) - x - gammaln(v + 1)))
 
 
-def _with_edges(tail: Any, is_upper: bool, at_start: Any, at_end: Any, is_bad: Any) -> Any:
-    tail = choose(at_start, float(is_upper), choose(at_end, float(not is_upper), tail))
-    return choose(is_bad, math.nan, tail)
+def _with_edges(tail: Any, is_upper: Any, at_start: Any, at_end: Any, is_bad: Any) -> Any:
+    is_whole = choose(at_start, is_upper, np.logical_not(is_upper))
+    return choose(is_bad, math.nan, choose(at_start | at_end, is_whole, tail))
 
 
 def _small_upper_gamma(a: Term, x: Term, log_gamma: Term) -> Term:
@@ -91,7 +91,8 @@ def _small_upper_gamma(a: Term, x: Term, log_gamma: Term) -> Term:
     return -log.call("expm1") - log.call("exp") * a * total
 
 
-def _gamma_tail(is_upper: bool, a: Any, x: Any) -> Any:
+def gamma_tail(is_upper: Any, a: Any, x: Any) -> Any:
+    """`is_upper` may differ between the elements."""
     at_start, at_end = (x == 0) | (a == math.inf), (x == math.inf) | (a == 0)
     is_bad = ~((a >= 0) & (x >= 0)) | (at_start & at_end & (a == x))
     a, x = (choose(at_start | at_end | is_bad, 1, each) for each in (a, x))
@@ -103,8 +104,8 @@ def _gamma_tail(is_upper: bool, a: Any, x: Any) -> Any:
     series = each(_recurrence, a, below, 0.0, (a + _SHIFT) * integral)
     tail = poisson_term(a, x, x - a) * choose(is_above, a * integral, series)
     found = choose(is_above == is_upper, tail, 1 - tail)
-    if is_upper:
-        is_small = (a < 0.5) & ~is_above
+    if is_upper is not False:
+        is_small = (a < 0.5) & ~is_above & is_upper
         u = choose(is_small, a, 0.25)
         log_gamma = each(gammas.log_gamma_past_one, u)
         found = choose(
@@ -118,7 +119,7 @@ def _power(x: Any, n: Any) -> Any:
     return n * np.log(choose((n == 0) & (x == 0), 1, x))
 
 
-def _gamma_density(a: Any, x: Any) -> Any:
+def gamma_density(a: Any, x: Any) -> Any:
     is_large = (a > 2) & (x > 0) & (x < math.inf)
     u, v = choose(is_large, a, 3), choose(is_large, x, 1)
     small = np.exp(_power(choose(x == math.inf, 1, x), a - 1) - x - gammaln(a))
@@ -126,14 +127,14 @@ def _gamma_density(a: Any, x: Any) -> Any:
 
 
 gammainc = from_partials(
-    functools.partial(_gamma_tail, False), None, lambda _, a, x: _gamma_density(a, x)
+    functools.partial(gamma_tail, False), None, lambda _, a, x: gamma_density(a, x)
 )
 gammaincc = from_partials(
-    functools.partial(_gamma_tail, True), None, lambda _, a, x: -_gamma_density(a, x)
+    functools.partial(gamma_tail, True), None, lambda _, a, x: -gamma_density(a, x)
 )
 
 
-def _beta_term(a: Any, b: Any, x: Any, y: Any, lead: Any) -> Any:
+def beta_term(a: Any, b: Any, x: Any, y: Any, lead: Any) -> Any:
     """x ** a * y ** b / (a * beta(a, b)), where y = 1 - x and `lead` = a y - b x."""
     n = a + b
     # As one array, the three terms need their code only once.
@@ -147,20 +148,21 @@ def _beta_decay(s: Any, n: Any, p: Any, side: Any) -> Any:
 
 
 def _lower_beta(a: Any, b: Any, x: Any, y: Any, lead: Any) -> Any:
-    """The tail below an x that is not much above the mean. The arguments are `_beta_term`'s."""
+    """The tail below an x that is not much above the mean. The arguments are `beta_term`'s."""
     n, is_low = a + b + _SHIFT, x < 0.5
     side = choose(is_low, x.dtype.type(-1), 1)
     integral = _integral(_beta_decay, lead + _SHIFT * y, n * x * y, n, choose(is_low, x, y), side)
     series = each(_recurrence, a, (a + b) * x, x, (a + _SHIFT) * integral)
-    return _beta_term(a, b, x, y, lead) * series
+    return beta_term(a, b, x, y, lead) * series
 
 
-def _beta_tail(is_upper: bool, a: Any, b: Any, x: Any) -> Any:
+def beta_tail(is_upper: Any, a: Any, b: Any, x: Any, y: Any = None) -> Any:
+    """`y` is 1 - x, if that is known to more digits."""
+    y = 1 - x if y is None else y
     to_start, to_end = (a == math.inf) | (b == 0), (a == 0) | (b == math.inf)
-    at_start, at_end = (x == 0) | (to_start & (x < 1)), (x == 1) | to_end
+    at_start, at_end = (x == 0) | (to_start & (y > 0)), (y == 0) | to_end
     is_bad = ~((a >= 0) & (b >= 0) & (x >= 0) & (x <= 1)) | (to_start & to_end & (a == b))
-    a, b, x = (choose(at_start | at_end | is_bad, 0.5, each) for each in (a, b, x))
-    y = 1 - x
+    a, b, x, y = (choose(at_start | at_end | is_bad, 0.5, each) for each in (a, b, x, y))
     lead = a * y - b * x
     is_above = lead < x - y
     pairs = (b, a), (a, b), (y, x), (x, y), (-lead, lead)
@@ -169,15 +171,15 @@ def _beta_tail(is_upper: bool, a: Any, b: Any, x: Any) -> Any:
     return _with_edges(found, is_upper, at_start, at_end, is_bad)
 
 
-def _beta_density(a: Any, b: Any, x: Any) -> Any:
+def beta_density(a: Any, b: Any, x: Any) -> Any:
     return np.exp(_power(x, a - 1) + xlog1py(b - 1, -x) - betaln(a, b))
 
 
 betainc = from_partials(
-    functools.partial(_beta_tail, False), None, None, lambda _, *xs: _beta_density(*xs)
+    functools.partial(beta_tail, False), None, None, lambda _, *xs: beta_density(*xs)
 )
 betaincc = from_partials(
-    functools.partial(_beta_tail, True), None, None, lambda _, *xs: -_beta_density(*xs)
+    functools.partial(beta_tail, True), None, None, lambda _, *xs: -beta_density(*xs)
 )
 
 

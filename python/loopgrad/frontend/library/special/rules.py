@@ -88,6 +88,21 @@ def from_derivatives(derivative: Callable[[int, Term], Term], first: int = 0) ->
     return lambda x: up_to(first, *floats(x))[0]
 
 
+def _tangent(function: Function, xs: Sequence[Any], seeds: dict[int, Any]) -> Any:
+    """The derivative along the seeds of some arguments, by their positions."""
+
+    def of_some(*moved: Any) -> Any:
+        return function(*(dict(enumerate(xs)) | dict(zip(seeds, moved, strict=True))).values())
+
+    args = tuple(xs[k] for k in seeds), tuple(seeds.values())
+    return current().call(staging.Jvp(staging.Native(of_some), False), args, {})[1]
+
+
+def partial_of(function: Function, k: int, *xs: Any) -> Any:
+    """The derivative of an element-wise function by one argument."""
+    return _tangent(function, xs, {k: np.ones_like(xs[k])[()]})
+
+
 def from_partials(value: Function, *partials: Function | None) -> Function:
     """`value`, whose derivative by each argument is a function of the result and the arguments.
 
@@ -101,16 +116,7 @@ def from_partials(value: Function, *partials: Function | None) -> Function:
             y = _with_rule(value, rule, xs)
             terms = [f(y, *xs) * tangents[k] for k in varying if (f := partials[k])]
             if rest := [k for k in varying if partials[k] is None]:
-
-                def by_rest(*moved: Any) -> Any:
-                    return value(
-                        *(dict(enumerate(xs)) | dict(zip(rest, moved, strict=True))).values()
-                    )
-
-                seeds = tuple(xs[k] for k in rest), tuple(tangents[k] for k in rest)
-                terms.append(
-                    current().call(staging.Jvp(staging.Native(by_rest), False), seeds, {})[1]
-                )
+                terms.append(_tangent(value, xs, {k: tangents[k] for k in rest}))
             return y, functools.reduce(operator.add, terms)
 
         args = floats(*given, dtype=dtype)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import integrate, stats
 
 import loopgrad as lg
 from helpers.differences import check_reverse
@@ -163,8 +163,30 @@ def test_bad_parameters_of_several_variables_raise():
     agrees(lambda c: stats.multivariate_normal.logpdf([1, 2], [0, 0], c), *((x,) for x in points))
 
 
+def test_summaries_and_integrals():
+    def program(x):
+        p, t = np.exp(x), np.cumsum(np.exp(x[0]))
+        return (
+            *(stats.zscore(x, 1, 1), stats.sem(x, None), stats.gmean(p), stats.skew(x, 1, False)),
+            *(stats.kurtosis(x, 1, bias=False), stats.entropy(p, p[0], 2, 1), stats.entropy(p)),
+            *(
+                *stats.norm.interval(0.9, x),
+                stats.expon(x).median(),
+                integrate.simpson(x[:2], axis=0),
+            ),
+            *(
+                integrate.simpson(x, t),
+                integrate.simpson(x, dx=0.5, axis=0),
+                integrate.trapezoid(x),
+            ),
+            integrate.cumulative_trapezoid(x, t, initial=0),
+        )
+
+    check(program, M)
+
+
 def test_a_missing_method_is_refused():
-    check_refused(lambda x: stats.gamma(2).ppf(x), V, match="scipy.stats.gamma.ppf is not")
+    check_refused(lambda x: stats.poisson(2).ppf(x), V, match="scipy.stats.poisson.ppf is not")
     check_refused(
         lambda x: stats.multivariate_normal.cdf(x, x), V, match="multivariate_normal.cdf is not"
     )

@@ -5,9 +5,10 @@ import math
 import mpmath
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import loopgrad as lg
+from helpers.differences import check_reverse
 from helpers.frontend_checks import agrees
 from helpers.numpy_cases import M, V, check_refused, check_with_gradient
 from helpers.oracle import assert_same, check
@@ -169,11 +170,30 @@ def test_the_other_functions():
             *(special.beta(x, x[::-1] + 0.3), special.gammasgn(x), special.multigammaln(p + 1, 3)),
             *(special.entr(p), special.rel_entr(p, p[0]), special.kl_div(p, 2), special.exprel(x)),
             *(special.huber(0.5, x), special.xlog1py(x, p), special.erfcinv(p / 9)),
-            *(special.comb(p + 4, n), special.factorial(x), special.softplus(x)),
+            *(
+                special.comb(p + 4, n),
+                special.factorial(x),
+                special.binom(x, 2),
+                special.softplus(x),
+            ),
             *(math.gamma(x[0]), math.lgamma(x[1]), special.gammainc(2, p)),
         )
 
     check_with_gradient(program, np.array([-1.4, -0.6, 0.45, 1.1, 2.3]))
+
+
+@pytest.mark.slow
+def test_inverses():
+    def program(a, b, p):
+        return special.gammaincinv(a, p), special.betainccinv(a, b, p), stats.t.ppf(p, a + 1)
+
+    a, b = spread(0.3, 1e5, 200), spread(0.3, 1e5, 200)
+    p = np.r_[
+        between(0, 1, 95), spread(1e-60, 1, 50), 1 - spread(1e-12, 1, 50), 0, 1, 0.5, 2, np.nan
+    ]
+    for found, expected in zip(lg.jit(program)(a, b, p), program(a, b, p), strict=True):
+        np.testing.assert_allclose(found, expected, 1e-9, 1e-300)
+    check_reverse(lambda x: special.gammainccinv(x, x[0] / 4).sum(), np.array([0.5, 30]))
 
 
 def test_math_raises_as_python_does():

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from loopgrad.frontend.library.routines import precedes
+
 
 def for_rows(function: Any, rows: Any, results: Any) -> None:
     """Fill all but the first of the results."""
@@ -47,6 +49,45 @@ def basis(recurrence: Any, x: Any, rows: Any) -> None:
         rows[k + 1] = factor * rows[k] - (back * rows[k - 1] if k else np.zeros_like(rows[k]))
 
 
+def long_division(rest: Any, divisor: Any, quotient: Any) -> None:
+    for k in range(len(rest) - len(divisor) + 1):
+        quotient[k] = rest[k] / divisor[0]
+        rest[k : k + len(divisor)] -= quotient[k] * divisor
+
+
 def with_roots(roots: Any, coefficients: Any) -> None:
     for k in range(len(roots)):
         coefficients[1:] -= roots[k] * coefficients[:-1]
+
+
+def _move_forward(keys: Any, order: Any, low: int, high: int, pivot: Any, or_equal: bool) -> int:
+    """Bring the keys that precede the pivot to the front of a range. Returns where they end.
+
+    Each key is swapped whether it precedes or not, since a branch on it could not be predicted.
+    """
+    end = low
+    for i in range(low, high):
+        key, place = keys[i], order[i]
+        keys[i], order[i] = keys[end], order[end]
+        keys[end], order[end] = key, place
+        end += int(~precedes(pivot, key) if or_equal else precedes(key, pivot))
+    return end
+
+
+def select_order(a: Any, ranks: Any) -> Any:
+    """Positions that partition a vector at each of some rising ranks, by Hoare's selection."""
+    keys, order, start, state = a.copy(), np.arange(len(a)), 0, 1
+    for rank in ranks:
+        low, high = start, len(a)
+        while low <= rank and high - low > 1:
+            state = state * 48271 % (2**31 - 1)
+            # After its lower neighbour, a rank needs only the least key of those that are left.
+            pivot = np.min(keys[low:high]) if rank == low else keys[low + state % (high - low)]
+            middle = _move_forward(keys, order, low, high, pivot, False)
+            if rank < middle:
+                high = middle
+            else:
+                is_least = middle == low
+                low = _move_forward(keys, order, low, high, pivot, True) if is_least else middle
+        start = int(rank) + 1
+    return order

@@ -12,14 +12,16 @@ import numpy as np
 from numpy import polynomial
 
 from loopgrad.errors import CompileError
+from loopgrad.frontend.library import native
 from loopgrad.frontend.library.arguments import (
     count_of,
     inexact,
     items_of,
     one_of,
+    promoted_arrays,
 )
 from loopgrad.frontend.library.building import require, run
-from loopgrad.frontend.library.numpy.creation import arange, full
+from loopgrad.frontend.library.numpy.creation import arange, full, zeros
 from loopgrad.frontend.library.numpy.extras import loops
 from loopgrad.frontend.library.numpy.extras.common import (
     extends,
@@ -118,10 +120,18 @@ def _polymul(a1: Any, a2: Any) -> Any:
     return np.convolve(_trimmed(_vector(a1)), _trimmed(_vector(a2)))
 
 
-def _trimmed(p: Any) -> Any:
+def _trimmed(p: Any, tolerance: float = 0) -> Any:
     """Without leading zeros, but with one element at least."""
-    places = np.where(p != 0, arange(p.size), p.size - 1)
+    places = np.where(abs(p) <= tolerance, p.size - 1, arange(p.size))
     return p[places.min() :]
+
+
+@extends(np.polydiv)
+def _polydiv(u: Any, v: Any) -> Any:
+    rest, v = promoted_arrays(inexact(u), inexact(v))
+    quotient = zeros(FUNCTIONS[max](rest.size - v.size + 1, 1), rest.dtype)
+    run(loops.long_division, rest, v, quotient)
+    return quotient, _trimmed(rest, 1e-8)
 
 
 @extends(np.polyder)
@@ -215,13 +225,44 @@ def _fit(
     return _least_squares(_basis(recurrence, x, deg), inexact(y), w, _rcond(x, rcond))[0]
 
 
-def _call_series(series: Any, arg: Any) -> Any:
-    """A series whose coefficients are constants, at run-time points."""
+def _call_series(series: Any, arg: Any, *, coef: Any = None) -> Any:
+    """A real series at run-time points, with its own coefficients or with these."""
     recurrence = next((x for (kind, _), x in _SERIES.items() if kind is type(series)), None)
     if recurrence is None:
         raise unsupported(series)
     offset, scale = series.mapparms()
-    return _value(recurrence, offset + scale * operand(arg), series.coef)
+    return _value(recurrence, offset + scale * operand(arg), series.coef if coef is None else coef)
+
+
+def _linear(original: Any, c: Any, m: Any = 1, *, axis: int = 0) -> Any:
+    """A derivative or an integral. It is linear in the coefficients, so NumPy gives its matrix."""
+    c = np.moveaxis(np.atleast_1d(inexact(c)), axis, 0)
+    matrix = original(np.eye(len(c), dtype=c.dtype), operator.index(m))
+    return np.moveaxis(np.tensordot(matrix, c, 1), 0, axis)
+
+
+class _Series(Native):
+    """A series whose coefficients are known only at run time. It has no arithmetic."""
+
+    _shown = "a polynomial"
+
+    def __init__(self, model: Any, coef: Any) -> None:
+        """`model` is a real series with the same class, domain and window."""
+        super().__init__(functools.partial(_call_series, model, coef=coef))
+        self.coef = coef
+
+        def derived(name: str, m: Any = 1) -> _Series:
+            units = (type(model)(row, model.domain, model.window) for row in np.eye(len(coef)))
+            rows = [getattr(unit, name)(operator.index(m)).coef for unit in units]
+            return _Series(model, coef @ np.array(rows))
+
+        self.deriv, self.integ = (Native(functools.partial(derived, x)) for x in ("deriv", "integ"))
+
+
+def _series(kind: Any, coef: Any, domain: Any = None, window: Any = None) -> _Series:
+    error = CompileError("a series' domain and window must be constants", "map the argument")
+    model = native.fold(kind, ([0], domain, window), {}, error)
+    return _Series(model, _vector(inexact(coef)).copy())
 
 
 FUNCTIONS[polynomial.Polynomial.__call__] = _call_series
@@ -230,3 +271,7 @@ for (_kind, _prefix), _recurrence in _SERIES.items():
     for _suffix, _function in ("val", _value), ("vander", _basis), ("fit", _fit):
         _original = getattr(sys.modules[_kind.__module__], _prefix + _suffix)
         extends(_original)(functools.partial(_function, _recurrence))
+    for _suffix in "der", "int":
+        _original = getattr(sys.modules[_kind.__module__], _prefix + _suffix)
+        extends(_original)(functools.partial(_linear, _original))
+    extends(_kind)(functools.partial(_series, _kind))

@@ -19,6 +19,7 @@ from loopgrad.frontend.library.numpy.extras.common import (
     extends,
     flat,
     integers,
+    partial_order,
     same_length,
 )
 from loopgrad.frontend.library.registry import provides
@@ -41,11 +42,11 @@ def _lexsort(keys: Any, axis: int = -1) -> Any:
 
 @extends(np.argpartition, method="argpartition", c_order=True)
 def _argpartition(a: Any, kth: Any, axis: Any = -1, kind: str = "introselect") -> Any:
-    """NumPy promises no order within the parts, so sorting gives a valid answer."""
     one_of("kind", kind, "introselect")
     (a, axis), kth = along(a, axis), integers(kth)
     require((kth >= -a.shape[axis]) & (kth < a.shape[axis]), ValueError, "`kth` is out of bounds")
-    return np.argsort(a, axis)
+    order = partial_order(np.moveaxis(a, axis, -1), flat(kth) % a.shape[axis])
+    return np.moveaxis(order, -1, axis).copy()
 
 
 @extends(np.partition)

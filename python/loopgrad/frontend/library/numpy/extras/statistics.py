@@ -19,6 +19,7 @@ from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.numpy.extras.common import (
     extends,
     flat,
+    partial_order,
     same_length,
 )
 from loopgrad.frontend.library.numpy.ufuncs import operand
@@ -140,20 +141,25 @@ def quantile(
     q = asarray(q) / whole
     require((q >= 0) & (q <= 1), ValueError, f"`q` must be from 0 to {whole}")
     axes = axes_of(axis, a.ndim)
-    ordered = np.sort(new_array(layout.merge_axes(current().b, a.read(), axes), a.element), 0)
-    count = np.sum(ordered == ordered, 0) if skips_nans else ordered.shape[0]
-    column = flat(q)[(..., *[None] * (ordered.ndim - 1))]
-    last, position = np.maximum(count - 1, 0), _position(method, count, column)
+    merged = new_array(layout.merge_axes(current().b, a.read(), axes), a.element)
+    lines = np.moveaxis(merged, 0, -1)
+    count = np.sum(lines == lines, -1, keepdims=True) if skips_nans else lines.shape[-1]
+    last, position = np.maximum(count - 1, 0), _position(method, count, flat(q))
     low = np.clip(np.floor(position), 0, last).astype(np.int64)
-    found = np.take_along_axis(ordered, low, 0).astype(dtype)
-    if method not in _ROUNDINGS:
-        above = np.take_along_axis(ordered, np.minimum(low + 1, last), 0).astype(dtype)
+    low = low[(None,) * (lines.ndim - low.ndim)] if low.ndim < lines.ndim else low
+    ranks = [low] if method in _ROUNDINGS else [low, np.minimum(low + 1, last)]
+    order = partial_order(lines, np.concatenate(ranks, -1))
+    found, *higher = (
+        np.take_along_axis(lines, np.take_along_axis(order, each, -1), -1).astype(dtype)
+        for each in ranks
+    )
+    for above in higher:
         t = np.where(position < 0, 0, position - low).astype(dtype)
         found = np.where(t < 0.5, found + (above - found) * t, above - (above - found) * (1 - t))
     if is_float(a.dtype) and not skips_nans:
-        found = np.where(np.isnan(ordered[-1]), math.nan, found)
+        found = np.where(np.isnan(lines).any(-1, keepdims=True), math.nan, found)
     kept = [1 if k in axes else n for k, n in enumerate(a.shape) if keepdims or k not in axes]
-    return found.reshape((*np.shape(q), *kept))[()]
+    return np.moveaxis(found, -1, 0).reshape((*np.shape(q), *kept))[()]
 
 
 extends(np.quantile)(functools.partial(quantile, 1, False))

@@ -3,4 +3,5 @@
 from loopgrad.frontend.library.scipy.stats import (
     methods,  # noqa: F401
     multivariate,  # noqa: F401
+    summaries,  # noqa: F401
 )

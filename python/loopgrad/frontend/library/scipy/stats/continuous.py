@@ -110,6 +110,7 @@ FAMILIES = {
     "t": _symmetric(
         lambda x, df: incomplete.student_log_density(*floats(df, x)),
         lambda x, df: special.stdtr(df, x),
+        ppf=lambda q, df: special.stdtrit(df, q),
         moments=_student_moments,
     ),
     "cauchy": _symmetric(
@@ -144,6 +145,8 @@ FAMILIES = {
         lambda x, a, b: special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b),
         cdf=lambda x, a, b: special.betainc(a, b, x),
         sf=lambda x, a, b: special.betaincc(a, b, x),
+        ppf=lambda q, a, b: special.betaincinv(a, b, q),
+        isf=lambda q, a, b: special.betainccinv(a, b, q),
         moments=lambda a, b: (a / (a + b), a * b / ((a + b) ** 2 * (a + b + 1))),
         support=lambda a, b: (0.0, 1.0),
     ),
@@ -151,6 +154,8 @@ FAMILIES = {
         _gamma,
         cdf=lambda x, a: special.gammainc(a, x),
         sf=lambda x, a: special.gammaincc(a, x),
+        ppf=lambda q, a: special.gammaincinv(a, q),
+        isf=lambda q, a: special.gammainccinv(a, q),
         moments=lambda a: (a, a),
         support=from_zero,
     ),
@@ -158,6 +163,8 @@ FAMILIES = {
         lambda x, df: _gamma(x / 2, df / 2) - math.log(2),
         cdf=lambda x, df: special.gammainc(df / 2, x / 2),
         sf=lambda x, df: special.gammaincc(df / 2, x / 2),
+        ppf=lambda q, df: 2 * special.gammaincinv(df / 2, q),
+        isf=lambda q, df: 2 * special.gammainccinv(df / 2, q),
         moments=lambda df: (df, 2 * df),
         support=from_zero,
     ),
@@ -165,6 +172,8 @@ FAMILIES = {
         lambda x, a: -(a + 1) * np.log(x) - 1 / x - special.gammaln(a),
         cdf=lambda x, a: special.gammaincc(a, 1 / x),
         sf=lambda x, a: special.gammainc(a, 1 / x),
+        ppf=lambda q, a: 1 / special.gammainccinv(a, q),
+        isf=lambda q, a: 1 / special.gammaincinv(a, q),
         moments=lambda a: (
             _beyond(1, a, lambda a: 1 / (a - 1)),
             _beyond(2, a, lambda a: 1 / ((a - 1) ** 2 * (a - 2))),

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import stats
 
 from loopgrad.frontend.library import native
+from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.numpy.ufuncs import operand
 from loopgrad.frontend.library.scipy.stats import continuous, discrete
 from loopgrad.frontend.library.scipy.stats.family import Family, log_of_tail
@@ -106,6 +107,18 @@ class _Distribution:
         found = choose(is_inside, formula(choose(is_inside, q, 0.5), *self.shapes), edge)
         return self._checked(q, found * self.scale + self.loc)
 
+    def median(self) -> Any:
+        return self.quantile(0.5, is_upper=False)
+
+    def interval(self, confidence: Any) -> Any:
+        share = _wide(confidence)
+        require(
+            np.logical_not((share < 0) | (share > 1)),
+            ValueError,
+            "`confidence` must be from 0 to 1",
+        )
+        return tuple(self.quantile((1 + side * share) / 2, is_upper=False) for side in (-1, 1))
+
     def moment(self, *, name: str) -> Any:
         assert self.family.moments
         mean, variance = self.family.moments(*self.shapes)
@@ -127,6 +140,8 @@ _METHODS: dict[str, tuple[str, Callable[..., Any]]] = {
         for name in ("cdf", "sf")
     },
     "ppf": ("ppf", functools.partial(_Distribution.quantile, is_upper=False)),
+    "median": ("ppf", _Distribution.median),
+    "interval": ("ppf", _Distribution.interval),
     "isf": ("isf", functools.partial(_Distribution.quantile, is_upper=True)),
     **{
         name: ("moments", functools.partial(_Distribution.moment, name=name))
@@ -134,6 +149,8 @@ _METHODS: dict[str, tuple[str, Callable[..., Any]]] = {
     },
 }
 """For each method, the formula that a family needs for it, and its code."""
+_POINTS = {"ppf": "q", "isf": "q", "interval": "confidence"}
+"""The name of the first parameter, where it is not the usual one."""
 
 
 def _method(name: str, dist: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -142,8 +159,8 @@ def _method(name: str, dist: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not (family and getattr(family, needed) and is_traced):
         original = getattr(dist, name)
         return native.fold(original, args, kwargs, unsupported(original))
-    point = "q" if name in ("ppf", "isf") else "k" if isinstance(dist, stats.rv_discrete) else "x"
-    count = int(needed != "moments")
+    point = _POINTS.get(name, "k" if isinstance(dist, stats.rv_discrete) else "x")
+    count = int(needed != "moments" and name != "median")
     args = (kwargs.pop(point), *args) if count and point in kwargs else args
     with np.errstate(all="ignore"):
         return code(_Distribution(dist, family, args[count:], kwargs), *args[:count])

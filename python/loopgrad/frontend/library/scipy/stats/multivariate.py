@@ -26,15 +26,14 @@ def _wide(a: Any) -> Any:
 
 
 def _squeezed(a: Any) -> Any:
-    """Without the axes that are known to have one element."""
-    return asarray(a)[tuple(0 if isinstance(n, int) and n == 1 else slice(None) for n in a.shape)]
+    return a.squeeze()[()]
 
 
 def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: bool = False) -> Any:
     one_of("allow_singular", allow_singular, False)
     x, cov = _wide(x), _wide(1 if cov is None else cov)
     mean = _wide(FUNCTIONS[np.zeros](cov.shape[0] if cov.ndim > 1 else 1) if mean is None else mean)
-    if isinstance(mean.size, int) and mean.size == 1:
+    if int(mean.size) == 1:
         mean, cov, x = mean.reshape(1), cov.reshape(1), x[:, None] if x.ndim == 1 else x
     if mean.ndim != 1 or cov.ndim > 2:
         raise ValueError("`mean` must be a vector, and `cov` have at most two axes")
@@ -58,7 +57,7 @@ def _dirichlet(x: Any, alpha: Any) -> Any:
     x, alpha = _wide(x), _wide(alpha)
     if alpha.ndim != 1 or x.ndim not in (1, 2):
         raise ValueError("`alpha` must be a vector, and `x` a vector or a matrix")
-    if x.shape[0] is not alpha.shape[0] and len(x) + 1 == len(alpha):
+    if len(x) + 1 == len(alpha):
         x = np.concatenate([x, 1 - x.sum(0, keepdims=True)])
     elementwise.agree(current().b, [x.extents[0], *alpha.extents], "`x` does not match `alpha`")
     powers = (alpha if x.ndim == 1 else alpha[:, None]) - 1

@@ -70,13 +70,15 @@ def rearranging(x):
 
 
 def polynomials(x):
-    p = np.poly1d(x[0])
+    p, series = np.poly1d(x[0]), polynomial.Legendre(x[0], domain=[0, 3])
     return (
         *(np.vander(x[0]), np.polyder(x[0], 2), np.polyint(x[0], 2, [1, 2]), np.poly(x[1])),
         *(np.polyadd(x[0], x[1, :2]), np.polysub(x[0, :1], x[1]), np.polymul(x[0], [0, 1, 2])),
         *(p(x), p.deriv()(2.0), p.integ()(x[1]), LINE(x), SERIES(x)),
         *(polynomial.polynomial.polyval(x[0], x), polynomial.legendre.legval(x, x[0])),
         *(polynomial.hermite.hermvander(x[0], 3), polynomial.laguerre.lagval(x[0, 0], [1, 2, 3])),
+        *(*np.polydiv(x[0], x[1, :2]), polynomial.chebyshev.chebder(x, 2, axis=1)),
+        *(series(x), series.deriv().coef, series.integ(2)(1.0), polynomial.legendre.legint(x[0])),
         polynomial.hermite_e.hermeval(x[0], x, tensor=False),
     )
 
@@ -106,7 +108,23 @@ def mapping(x):
     )
 
 
-GROUPS = statistics, histograms, editing, rearranging, polynomials, fits, mapping
+def keywords(x):
+    t = np.cumsum(np.exp(x[0]))
+    return (
+        *(np.gradient(x, t, axis=1, edge_order=2), *np.gradient(x, 0.5, edge_order=2)),
+        *(
+            *np.average(x, 1, t, True),
+            *np.average(x, returned=True),
+            *np.meshgrid(t, t, copy=False),
+        ),
+        *(
+            np.interp(9 * x, t, x[1], period=2.5),
+            np.searchsorted(x[0], t - 2, sorter=x[0].argsort()),
+        ),
+    )
+
+
+GROUPS = keywords, statistics, histograms, editing, rearranging, polynomials, fits, mapping
 
 
 @pytest.mark.parametrize("function", GROUPS)
@@ -189,6 +207,19 @@ def test_under_vmap():
 
     expected = tuple(map(np.array, zip(*map(parts, M), strict=True)))
     assert_same(lg.vmap(parts)(M), expected)
+
+
+def test_partition():
+    compiled = lg.jit(lambda x, k: np.argpartition(x, [k, 3, k + 1], axis=0))
+    rng = np.random.default_rng(0)
+    for k in range(39):
+        x = rng.choice([np.nan, np.inf, *range(k)], (40, 3))
+        order = compiled(x, k)
+        assert (np.sort(order, 0) == np.arange(40)[:, None]).all()
+        found, expected = np.take_along_axis(x, order, 0), np.sort(x, 0)
+        for rank in k, 3, k + 1:
+            np.testing.assert_array_equal(found[rank], expected[rank])
+            np.testing.assert_array_equal(np.sort(found[:rank], 0), expected[:rank])
 
 
 def test_bad_values_raise_as_in_numpy():
