@@ -365,6 +365,8 @@ class Capture:
         self.has_device_arrays |= isinstance(value, DeviceArray)
         if isinstance(value, np.ndarray) and value.size <= _MAX_CONSTANT_ELEMENTS:
             self._trace.small_arguments[storage] = place.path
+        if isinstance(value, np.ndarray) and place.role is not Role.ARGUMENT:
+            self._trace.captured_arrays[first] = place.path
         self.inputs[-1].storage, self.inputs[-1].first = storage, first
         return Array(storage)
 
@@ -412,7 +414,8 @@ class Capture:
         found = to_array(np.asarray(value))
         for part in parts_of(found):
             part.storage.refusal = CompileError(
-                "this array decides a shape, so it cannot be written", "write to a copy of it"
+                "this array is needed when compiling, so it cannot be written",
+                "write to a copy of it",
             )
         return found
 

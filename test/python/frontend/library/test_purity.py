@@ -90,3 +90,17 @@ def changes_in_a_loop(x):
 
 def test_an_array_that_a_loop_changes_is_no_constant():
     check_refused(changes_in_a_loop, V, match="scipy.special.jv is not supported")
+
+
+GRID = np.linspace(0, 2, 5)
+
+
+def test_a_global_array_counts_as_a_constant_until_it_changes(monkeypatch):
+    def program(x):
+        return np.sum(x * special.k0(GRID + 1))
+
+    slope = lg.grad(program)
+    np.testing.assert_allclose(slope(V), special.k0(GRID + 1))
+    monkeypatch.setitem(globals(), "GRID", GRID.copy())
+    GRID[2] = 7
+    np.testing.assert_allclose(slope(V), special.k0(GRID + 1))

@@ -97,7 +97,7 @@ def _student(df: Any, p: Any) -> Any:
         return incomplete.stdtr(df, t), np.exp(incomplete.student_log_density(df, t)) * np.cosh(s)
 
     size = -np.sinh(_solve(tail_and_slope, target, False, 0 * df))
-    size = choose((p == 0) | (p == 1), math.inf, size)
+    size = choose((p == 0) | (p == 1), math.inf, choose(p == 0.5, 0, size))
     return choose(is_valid & (p >= 0) & (p <= 1), choose(is_above, size, 0 - size), math.nan)
 
 
