@@ -24,6 +24,10 @@ def _log_choose(n: Any, k: Any) -> Any:
     return -np.log1p(n) - special.betaln(n - k + 1, k + 1)
 
 
+def _log_multisets(n: Any, k: Any) -> Any:
+    return special.gammaln(n + k) - special.gammaln(k + 1) - special.gammaln(n)
+
+
 def _trials(successes: Any, failures: Any, p: Any) -> Any:
     return special.xlogy(successes, p) + special.xlog1py(failures, -p)
 
@@ -60,7 +64,7 @@ FAMILIES = {
         valid_shapes=(1.0, 0.5),
     ),
     "nbinom": Family(
-        lambda k, n, p: _trials(n, k, p) - np.log(n + k) - special.betaln(n, k + 1),
+        lambda k, n, p: _trials(n, k, p) + _log_multisets(n, k),
         cdf=lambda k, n, p: special.betainc(n, k + 1, p),
         sf=lambda k, n, p: special.betaincc(n, k + 1, p),
         moments=lambda n, p: (n * (1 - p) / p, n * (1 - p) / (p * p)),
