@@ -1,4 +1,4 @@
-"""Special functions and statistics beside SciPy and NumPy, and likelihoods' gradients beside JAX."""
+"""Special functions and statistics beside SciPy, and the gradients of likelihoods beside JAX."""
 
 from __future__ import annotations
 
