@@ -20,6 +20,7 @@ from loopgrad.frontend.boundary.outer_objects import Foreign
 from loopgrad.frontend.boundary.places import Place, Role
 from loopgrad.frontend.boundary.symbols import Symbols
 from loopgrad.frontend.library.callbacks import Vectorized, python_function_of
+from loopgrad.frontend.library.records import is_sparse
 from loopgrad.frontend.syntax.frames import Partial, RealFunction
 from loopgrad.frontend.tracer import constants, foreign_arrays, views
 from loopgrad.frontend.tracer.complex_values import (
@@ -125,6 +126,10 @@ class Capture:
         condition = f"{code} is {self.script.constant(value)}"
         self._require(condition, Assumption.CONSTANT, place, Change("", value, code))
 
+    def _require_equal(self, place: Place, step: str, value: Any, problem: str) -> None:
+        condition = f"{place.code}{step} == {self.script.constant(value)}"
+        self._require(condition, Assumption.CONSTANT, place, problem)
+
     def _require_type(self, place: Place, kind: type) -> None:
         code = f"type({place.code})"
         condition = f"{code} is {self.script.constant(kind)}"
@@ -142,6 +147,11 @@ class Capture:
             is_identical = script.constant(constants.is_identical)
             condition = f"{is_identical}({code}, {script.constant(value)})"
         self._require(condition, assumption, place, change)
+
+    def integer_inputs(self) -> dict[ir.Value, Any]:
+        """The content, in the present call, of each array of integers or booleans so far."""
+        arrays = (x for x in self._by_id.values() if isinstance(x.real, np.ndarray))
+        return {x.traced.storage.initial: x.real for x in arrays if x.real.dtype.kind in "biu"}
 
     # Each kind of value.
 
@@ -262,6 +272,11 @@ class Capture:
                 return self._stacked(value, place, form)
         if trees.is_container(value):
             return self._container(value, place)
+        if is_sparse(value):
+            from loopgrad.frontend.boundary import sparse  # It imports SciPy.
+
+            assume = functools.partial(self._require_equal, place)
+            return sparse.capture(value, place, self._history, part, assume)
         if isinstance(value, types.FunctionType):
             self._require_is(place, value.__code__, ".__code__")
             condition = f"{place.code}.__globals__ is {self.script.constant(value.__globals__)}"
