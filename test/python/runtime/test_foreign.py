@@ -1,5 +1,7 @@
 """diff.foreign, from built IR. This module's functions are the resolvers."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -11,7 +13,13 @@ from loopgrad.ir import control, tensor
 from loopgrad.ir.diff import foreign
 from loopgrad.runtime.foreign import MUTE, Native
 
+HERE = "loopgrad.runtime.foreign.testing"
 seen = []
+
+
+@pytest.fixture(autouse=True)
+def resolvers(monkeypatch):
+    monkeypatch.setitem(sys.modules, HERE, sys.modules[__name__])
 
 
 def scaling(offset):
@@ -38,7 +46,7 @@ def unregistered():
 def steps(b, x, factor, count):
     def step(_, carried):
         outs = [carried[0], tensor.empty(b, tensor.extents(b, x), I32)]
-        given = f"{__name__}:scaling", [x, factor], outs, [F32, INDEX, BOOL]
+        given = f"{HERE}:scaling", [x, factor], outs, [F32, INDEX, BOOL]
         return foreign.call(b, *given, config=[0.5])
 
     blanks = [b.constant(0, each) for each in (F32, INDEX, BOOL)]
@@ -88,7 +96,7 @@ def test_muted_output_is_skipped():
     def build(b, x):
         for change in (0, 2, -1, -1):
             foreign.call(b, MUTE, [b.index.value(change)], effect="state")
-            foreign.call(b, f"{__name__}:recording", [x, b.index.value(change)], effect="output")
+            foreign.call(b, f"{HERE}:recording", [x, b.index.value(change)], effect="output")
         return x
 
     seen.clear()
@@ -102,17 +110,35 @@ def calling(target, **options):
 
 def test_an_exception_passes_through():
     with pytest.raises(ZeroDivisionError):
-        calling(f"{__name__}:failing")(0.0)
+        calling(f"{HERE}:failing")(0.0)
 
 
 def test_a_missing_function_is_an_error():
-    with pytest.raises(lg.Error, match="'no_such_module:f' is missing"):
-        calling("no_such_module:f")(1.0)
+    for target in (f"{HERE}.none:f", f"{HERE}:normal"):
+        with pytest.raises(lg.Error, match="is missing"):
+            calling(target)(1.0)
     with pytest.raises(ValueError, match="no native function"):
-        calling(f"{__name__}:unregistered")(1.0)
+        calling(f"{HERE}:unregistered")(1.0)
+
+
+def test_ir_cannot_name_other_functions():
+    with pytest.raises(lg.Error, match="'math:sqrt' is not a callback"):
+        calling("math:sqrt")(1.0)
+    expression = [["float64"], [["global", "math:pi"], 1, 0, [], []]]
+    with pytest.raises(lg.Error, match="cannot use `math:pi`"):
+        calling("loopgrad.runtime.foreign.expressions:evaluate", config=[expression])(1.0)
+
+
+def test_a_check_cannot_pass_for_a_call():
+    text = """func.func @f(%holds: i1) {
+        cf.assert %holds, "foreign call: no"
+        return
+    }"""
+    with pytest.raises(AssertionError, match=r"^foreign call: no"):
+        lg.from_mlir(text, "f")(False)
 
 
 def test_a_derivative_is_refused():
     with pytest.raises(lg.CompileError, match="it has none") as caught:
-        lg.grad(calling(f"{__name__}:failing", refusal="it has none\nadd a rule"))(1.0)
+        lg.grad(calling(f"{HERE}:failing", refusal="it has none\nadd a rule"))(1.0)
     assert caught.value.hint == "add a rule"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from mlir import ir
 
+from loopgrad.dtypes import BOOL
 from loopgrad.errors import CompileError
 from loopgrad.frontend.foreign.expressions import Apply, linkage
 from loopgrad.frontend.foreign.functions import WithFunctions
@@ -49,7 +51,7 @@ def _result(value: ir.Value, dtype: np.dtype[Any]) -> Any:
 
 @traces(PureCallback)
 def _pure_callback(program: PureCallback, given: Sequence[Any], _: dict[str, Any]) -> Any:
-    (function, results, args, kwargs), b = given, current().b
+    (function, shapes, args, kwargs), b = given, current().b
     outs: list[ir.Value] = []
 
     def declare(leaf: Any) -> np.dtype[Any] | None:
@@ -61,7 +63,7 @@ def _pure_callback(program: PureCallback, given: Sequence[Any], _: dict[str, Any
         outs.extend(tensor.empty(b, extents, part) for part in parts)
         return dtype
 
-    declared = trees.map_leaves(declare, materialize_all(results))
+    declared = trees.map_leaves(declare, materialize_all(shapes))
     operands = WithFunctions()
     callee = operands.described(function)
     held = len(operands.outputs)  # The values that the function holds come before its arguments.
@@ -72,9 +74,16 @@ def _pure_callback(program: PureCallback, given: Sequence[Any], _: dict[str, Any
     )
     name = linkage().add_callback(Callback(call, declared).function(), refusal)
     batching = foreign.Batching(program.vmap_method, held) if program.is_vectorized else None
-    found = iter(
-        foreign.call(b, name, operands.outputs, outs, refusal=_NO_DERIVATIVE, batching=batching)
-    )
+    call_with = functools.partial(foreign.call, b, name, operands.outputs, refusal=_NO_DERIVATIVE)
+    if not outs:  # It can only be there for what it does.
+        results = call_with(effect="output")
+    elif current().catching:
+        # Python would go to a handler if it raised, so it has to run even if nothing uses it.
+        *results, has_returned = call_with(outs, [BOOL])
+        b.check(has_returned, RuntimeError, "a callback did not return")
+    else:
+        results = call_with(outs, batching=batching)
+    found = iter(results)
 
     def result(dtype: np.dtype[Any] | None) -> Any:
         if dtype is None:

@@ -9,7 +9,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from loopgrad.frontend.foreign.expressions import Apply, Operands
+from loopgrad.frontend.foreign.expressions import Apply, Described, Operands
 from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.syntax.parameters import default_expressions
 from loopgrad.frontend.syntax.source import Definition
@@ -73,9 +73,8 @@ class WithFunctions(Operands):
         used = {each.id for each in ast.walk(closure.node) if isinstance(each, ast.Name)}
         names = sorted(name for name in used if frame.find(name) or name in outer.co_freevars)
         code = _code(closure.node, names, outer.co_filename)
-        cells = "group", tuple, [], [self._cell(closure, name) for name in code.co_freevars]
-        args = "group", tuple, [], [cells, self._recipe(dict(closure.defaults))]
-        return "apply", ("constant", _maker(closure, code)), args, ("constant", {})
+        cells = tuple(Described(self._cell(closure, name)) for name in code.co_freevars)
+        return self._recipe(Apply(_maker(closure, code), (cells, dict(closure.defaults))))
 
     def _own_recipe(self, value: Any) -> Recipe | None:
         if isinstance(value, Closure) and value.parent is not None:

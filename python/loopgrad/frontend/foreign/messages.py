@@ -11,7 +11,7 @@ from loopgrad.frontend.control.exceptions import Catching
 from loopgrad.frontend.foreign import expressions, strings
 from loopgrad.frontend.tracer.text import Text
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.ir import marks, walk
+from loopgrad.ir import marks
 from loopgrad.ir.types import element_of, is_tensor, scalar_type
 from loopgrad.runtime.device.program import MAX_NOTES
 from loopgrad.runtime.foreign import messages
@@ -46,7 +46,7 @@ def fail(error: type[BaseException], message: Any, catching: Catching) -> NoRetu
     notes = []
     if encoded is None or len(scalars) < len(values) or len(scalars) > MAX_NOTES:
         notes = expressions.call(messages.prepare, expression, values, scalars=[INDEX])
-        walk.definer(notes[0]).attributes[marks.FOR_MESSAGE] = ir.UnitAttr.get()
+        notes[0].owner.attributes[marks.FOR_MESSAGE] = ir.UnitAttr.get()
     noted = scalars[: MAX_NOTES - len(notes)]
     text = messages.describe(encoded, noted, has_ticket=bool(notes))
     current().fail(error, text, [*notes, *(_note(values[number]) for number in noted)])

@@ -131,9 +131,11 @@ def _log(
             "name the exception with `except ... as error`, and pass `exc_info=error`",
         )
     if _ask(logger, "isEnabledFor", level := int(level)):
-        real, sink = _real(logger), logger
-        if logging.root.manager.loggerDict.get(real.name) is real:
-            sink = Apply(by_name(logging.getLogger), [real.name])
+        name = (real := _real(logger)).name
+        is_named = logging.root.manager.loggerDict.get(name, logging.root) is real
+        sink = (
+            Apply(by_name(logging.getLogger), [name]) if logger is not None and is_named else logger
+        )
         output(by_name(reports.log), sink, level, _caller(stacklevel), msg, args, extra, error)
 
 

@@ -23,17 +23,9 @@ from loopgrad.frontend.tracer.values import from_index
 from loopgrad.ir.index import Index
 from loopgrad.runtime.foreign import reports
 
-_METHODS = frozenset(
-    "update set_description set_description_str set_postfix set_postfix_str write refresh reset "
-    "clear close unpause".split()
-)
 _STATE = ("n", "total", "desc", "postfix", "format_dict", "disable")
 _PRECISION = 12
 """A loop reports only the counts with this many significant bits, so that a fast one stays fast."""
-
-
-def _call_method(bar: Any, name: str, /, *args: Any, **kwargs: Any) -> None:
-    output(Apply(by_name(getattr), (bar, name)), *args, **kwargs)
 
 
 def _when(condition: ir.Value, code: Callable[[], None]) -> None:
@@ -94,10 +86,10 @@ class Bar(IndexedIterable):
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> None:
         if self._is_shown or name == "write":
             bar = Apply(by_name(reports.resource), [self._number]) if self._is_shown else self._kind
-            _call_method(bar, name, *args, **kwargs)
+            output(by_name(reports.call_bar), bar, name, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
-        if name in _METHODS:
+        if name in reports.BAR_METHODS:
             return staging.Native(functools.partial(self._call, name))
         if name in ("__enter__", "__exit__"):
             return staging.Native(lambda *given: self._call("close") if given else self)
@@ -125,8 +117,8 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if name in ("trange", "tnrange", "tarange"):
         # It makes the class that its module calls `tqdm`.
         return _open(function.__globals__["tqdm"], [current().call(range, args, {})], kwargs)
-    if name not in _METHODS:
+    if name not in reports.BAR_METHODS:
         raise unsupported(function)
     if inspect.ismethod(function):  # Such as `tqdm.write`.
         args = function.__self__, *args
-    return _call_method(args[0], name, *args[1:], **kwargs)
+    return output(by_name(reports.call_bar), args[0], name, *args[1:], **kwargs)

@@ -49,6 +49,7 @@ from loopgrad.support.attributes import is_plain_class
 
 # `min` and `max` of this many numbers need no loop.
 _FEW = 256
+_EXACT_POWERS = 22  # The largest power of ten that a float64 holds exactly.
 
 
 def when_traced(*originals: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -236,9 +237,38 @@ when_traced(divmod)(lambda x, y: (x // y, x % y))
 
 @when_traced(round)
 def _round(value: Any, ndigits: Any = None) -> Any:
-    if ndigits is not None:
-        raise CompileError("`round` to some digits is not supported", "use `np.round`")
-    return _rounded("roundeven", round)(value)
+    if ndigits is None:
+        return _rounded("roundeven", round)(value)
+    if isinstance(value, Union):
+        return union_dispatch.for_each_case(lambda case: FUNCTIONS[round](case, ndigits), [value])
+    digits, kind = operator.index(ndigits), python_type(value)
+    if not isinstance(value, Scalar):
+        if isinstance(value, Traced):
+            raise TypeError("type numpy.ndarray doesn't define __round__ method")
+        return round(value, digits)
+    if kind is None:
+        return current().call(np.round, (value, digits), {})
+    if not 0 <= digits <= _EXACT_POWERS:
+        raise CompileError(
+            f"`round` of Python's own numbers takes 0 to {_EXACT_POWERS} digits", "use `np.round`"
+        )
+    if kind is not float:
+        return FUNCTIONS[int](value)
+    return python_scalar(_decimal(current().b, value.value, 10.0**digits), value.origins)
+
+
+def _decimal(b: Builder, x: ir.Value, scale: float) -> ir.Value:
+    """Python rounds the exact product, so a tie in the rounded one is decided by its error."""
+    product = b.arith("mulf", x, scale)
+    error = b.value("math.fma", [x, b.like(scale, x), b.value("arith.negf", [product])])
+    nearest = b.value("math.roundeven", [product])
+    is_tie = b.compare("eq", scalar.absolute(b, b.arith("subf", product, nearest)), 0.5)
+    below, above = (b.value(name, [product]) for name in ("math.floor", "math.ceil"))
+    nearest = b.select(b.both(is_tie, b.compare("lt", error, 0)), below, nearest)
+    nearest = b.select(b.both(is_tie, b.compare("gt", error, 0)), above, nearest)
+    has_fraction = b.compare("lt", scalar.absolute(b, product), 2.0**53)
+    unchanged = b.value("diff.stop_gradient", [x])
+    return b.select(has_fraction, b.arith("divf", nearest, scale), unchanged)
 
 
 def _better(best: Any, item: Any, largest: bool) -> Any:

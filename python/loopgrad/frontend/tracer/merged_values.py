@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
@@ -57,8 +58,8 @@ class Choice(Merged):
     origins: Origins
 
 
-def code_for(option: Label) -> int:
-    """The integer that stands for a label in this trace."""
+def code_for(option: Hashable) -> int:
+    """The integer that stands for a label, or for another of some options, in this trace."""
     codes = current().label_codes
     return codes.setdefault(option, len(codes))
 

@@ -7,8 +7,8 @@ arrays and scalars. It fills the outs, and returns a sequence of the scalar resu
 
 from __future__ import annotations
 
+import importlib
 import json
-import pkgutil
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -56,12 +56,28 @@ class Site(NamedTuple):
     def resolve(self, callbacks: Callbacks) -> Native | Callable[..., Any]:
         if self.target in callbacks:
             return callbacks[self.target]
-        try:
-            resolver = pkgutil.resolve_name(self.target)
-        except (ImportError, AttributeError, ValueError) as error:
-            raise Error(f"the foreign function '{self.target}' is missing: {error}") from None
-        found: Native | Callable[..., Any] = resolver(*self.config)
+        found: Native | Callable[..., Any] = _resolver(self.target)(*self.config)
         return found
+
+
+def _resolver(target: str) -> Callable[..., Any]:
+    """IR may come from a file, so it can name only a function that this package defines."""
+    module, _, name = target.partition(":")
+    if not f"{module}.".startswith(f"{__name__}."):
+        raise Error(f"the foreign function '{target}' is not a callback, nor in {__name__}")
+    try:
+        scope = vars(importlib.import_module(module))
+    except ImportError as error:
+        raise Error(f"the foreign function '{target}' is missing: {error}") from None
+    if name.startswith("_") or getattr(scope.get(name), "__globals__", None) is not scope:
+        raise Error(f"the foreign function '{target}' is missing")
+    found: Callable[..., Any] = scope[name]
+    return found
+
+
+def as_plain(message: str) -> str:
+    """A check's message, in a form that cannot be taken for a foreign call's."""
+    return f"{AssertionError.__name__}: {message}" if message.startswith(_PREFIX) else message
 
 
 class Link(NamedTuple):

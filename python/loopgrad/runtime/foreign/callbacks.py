@@ -59,12 +59,12 @@ class Callback(NamedTuple):
     declared: Any
     """The results' nesting, with a dtype or None at each leaf."""
 
-    def function(self) -> Callable[..., None]:
-        """It has an out for each result, and two for a complex one."""
+    def function(self) -> Callable[..., Sequence[bool]]:
+        """It has an out for each result, and two for a complex one. Its scalar is true."""
         evaluate, count = self.call.evaluator(), len(self.call.elements)
         dtypes = trees.leaves(self.declared)
 
-        def run(*operands: Any) -> None:
+        def run(*operands: Any) -> Sequence[bool]:
             outs = iter(operands[count:])
             results = matched(self.declared, evaluate(*operands[:count]))
             for dtype, found in zip(dtypes, results, strict=True):
@@ -73,5 +73,6 @@ class Callback(NamedTuple):
                     out[...] = array.real if dtype.kind == "c" else array
                     if dtype.kind == "c":
                         next(outs)[...] = array.imag
+            return [True]
 
         return run

@@ -5,14 +5,37 @@ An expression is a recipe of `runtime.results`, whose numbers index the operands
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from loopgrad.dtypes import dtype_named
+from loopgrad.errors import Error
 from loopgrad.runtime import literals
 from loopgrad.runtime.results import Outcome
+
+_STORABLE = re.compile(
+    r"""builtins:(print|repr|ascii|format|round|bool|int|float|set|slice|str(\.[a-z]+)?
+        |dict\.(keys|values|items)|\w*(Error|Exception|Warning))
+    |_operator:(add|sub|mul|truediv|floordiv|mod)
+    |numpy:(array2string|array_str|array_repr|set_printoptions|bool|(u?int|float|complex)\d+)
+    |pprint:(pprint|pp|pformat)|logging:getLogger|sys:std(out|err)(\.write|\.flush)?
+    |tqdm\.(std|auto|asyncio|notebook):tqdm(_asyncio|_notebook)?
+    |loopgrad\.runtime\.foreign\.reports:(log|warn|\w*resource|\w+_bar|PrintOptions)""",
+    re.VERBOSE,
+)
+"""The globals that an encoded expression may name. IR may come from a file, and they only show."""
+
+
+def _check_names(recipe: Any) -> None:
+    if isinstance(recipe, tuple | list) and recipe:
+        if isinstance(recipe[0], str) and recipe[0] == "global" and len(recipe) == 2:
+            if not _STORABLE.fullmatch(str(recipe[1])):
+                raise TypeError(f"`{recipe[1]}`")
+        for part in recipe:
+            _check_names(part)
 
 
 class Expression(NamedTuple):
@@ -22,6 +45,7 @@ class Expression(NamedTuple):
 
     def encoded(self) -> Any:
         """The expression as JSON. Raises TypeError if it holds one of the user's objects."""
+        _check_names(self.outcome)
         return [list(self.elements), literals.encode(list(self.outcome))]
 
     @staticmethod
@@ -29,7 +53,12 @@ class Expression(NamedTuple):
         """An expression itself, or the one that some JSON encodes."""
         if isinstance(given, Expression):
             return given
-        return Expression(given[0], Outcome(*literals.decode(given[1])))
+        outcome = Outcome(*literals.decode(given[1]))
+        try:
+            _check_names(outcome)
+        except TypeError as error:
+            raise Error(f"a foreign call cannot use {error}") from None
+        return Expression(given[0], outcome)
 
     def evaluator(self) -> Callable[..., Any]:
         """A function of the operands, as NumPy's arrays and scalars."""

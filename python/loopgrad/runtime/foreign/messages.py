@@ -19,7 +19,7 @@ from loopgrad.runtime.foreign.expressions import Expression
 
 NO_TICKET = -1
 """What stands for the foreign call on an accelerator, where it would keep a loop on the host."""
-_SEPARATOR = "\x1f"
+_SEPARATOR = "\x1fvalues:"
 _INDEX_ERROR = re.compile(
     r"(IndexError: index)(?: \S+)?( is out of bounds for axis \d+)(?: with size \S+)?(.*)"
 )

@@ -18,6 +18,11 @@ Caller: TypeAlias = "tuple[str, int, str, str] | int"
 """A file, a line, a function's name and its module's. A number counts frames outside compiled code.
 """
 
+BAR_METHODS = frozenset(
+    "update set_description set_description_str set_postfix set_postfix_str write refresh reset "
+    "clear close unpause".split()
+)
+
 _registries: dict[str, dict[Any, Any]] = {}
 """The warnings that were shown, for the modules that this process has not imported."""
 
@@ -89,6 +94,12 @@ class PrintOptions(contextlib.ExitStack):
     def __init__(self, **options: Any) -> None:
         super().__init__()
         self.enter_context(np.printoptions(**options))
+
+
+def call_bar(bar: Any, method: str, /, *args: Any, **kwargs: Any) -> None:
+    if method not in BAR_METHODS:
+        raise AttributeError(f"compiled code cannot call the method {method!r} of a progress bar")
+    getattr(bar, method)(*args, **kwargs)
 
 
 def advance_bar(number: int, initial: int, count: int) -> None:

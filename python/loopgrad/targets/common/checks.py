@@ -7,7 +7,7 @@ from mlir import ir
 from loopgrad.dtypes import INDEX
 from loopgrad.ir import walk
 from loopgrad.ir.types import element_of
-from loopgrad.runtime.foreign import messages
+from loopgrad.runtime.foreign import as_plain, messages
 
 _UNSIGNED_LESS = 6  # The predicate `ult`.
 
@@ -24,4 +24,4 @@ def report_of(check: ir.Operation) -> tuple[str, list[ir.Value]]:
         if test is not None and test.attributes["predicate"].value == _UNSIGNED_LESS:
             if element_of(test.operands[0]) == INDEX:
                 return with_values, walk.operands(test)
-    return message, notes
+    return as_plain(message), notes

@@ -150,6 +150,23 @@ def test_an_exception_passes_through_and_nothing_is_written():
     assert "lg.pure_callback(fail" in caught.value.__notes__[0]
 
 
+def test_a_call_whose_exception_would_matter_is_not_left_out():
+    def validates(x):
+        lg.pure_callback(math.sqrt, None, x)
+        return x
+
+    def catches(x):
+        try:
+            lg.pure_callback(math.sqrt, x, x)
+        except ValueError:
+            return 0.0
+        return x
+
+    for function in (validates, catches):
+        with pytest.raises(ValueError, match="math domain error"):
+            lg.jit(function)(-1.0)
+
+
 WRONG = [
     (lambda x: x[:1], ValueError, r"returned shape \(1,\), but .* says \(2,\)"),
     (lambda x: x.astype(np.float32), TypeError, "returned float32, but .* says float64"),

@@ -4,11 +4,14 @@ import contextlib
 import dataclasses
 import enum
 import io
+import logging
 import pprint
 import sys
+import warnings
 
 import numpy as np
 import pytest
+import tqdm
 
 import loopgrad as lg
 from helpers.frontend_checks import refused
@@ -68,6 +71,15 @@ def strings(x, n):
 
 def test_strings_are_made_when_they_are_shown():
     prints_alike(strings, *((np.array([1.25, 2.5, 3, 1]), n) for n in (1, 3, 4)))
+
+
+def test_round_gives_the_digits_that_python_gives():
+    def rounded(x):
+        for value in x:
+            print(round(value, 2), round(float(value), 2), round(float(value), 1), round(len(x), 1))
+
+    ties = [*(np.arange(-40, 300) / 200), 2.675, 1.115, 1e300, -1e-9, np.inf, np.nan]
+    prints_alike(rounded, (np.array(ties),))
 
 
 def test_a_string_keeps_the_values_that_it_was_made_from_and_can_be_returned():
@@ -156,6 +168,18 @@ def counting(x, n):
         x = x * 2
         print(f"step {i}:", x)
     return x
+
+
+def test_an_artifact_reports(tmp_path, caplog):
+    def run(x):
+        for _ in tqdm.trange(2, file=sys.stdout, bar_format="{n}"):
+            logging.getLogger("run").error("x is %s", x)
+        warnings.warn(f"{x}", RuntimeWarning, stacklevel=1)
+
+    lg.jit(run).export(tmp_path / "a.lg", 1.0)
+    with pytest.warns(RuntimeWarning, match="2.0"):
+        assert printed(lg.runtime.load(tmp_path / "a.lg"), 2.0)[1].endswith("\r2\n")
+    assert caplog.messages == ["x is 2.0"] * 2
 
 
 def test_an_artifact_prints(tmp_path):
