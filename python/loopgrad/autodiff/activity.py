@@ -93,7 +93,7 @@ def _require_rule(op: ir.Operation, varied: set[ir.Value], active: set[ir.Value]
         )
     # What an op with effects is given may come back through memory, as another op's result.
     has_memory = not (traits.is_dead_if_unused(op) or foreign.is_output(op))
-    escapes = (has_memory or foreign.is_strict(op)) and not varied.isdisjoint(walk.reads(op))
+    escapes = has_memory and not varied.isdisjoint(walk.reads(op))
     if escapes or not active.isdisjoint(walk.results(op)):
         raise dispatch.missing(op)
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -20,8 +21,7 @@ from numpy.typing import NDArray
 ENGINES = ("PCG64", "PCG64DXSM", "SFC64", "Philox", "MT19937")
 """The classes of bit generators, in the order of lib/Foreign/BitGenerators.cpp."""
 
-_HEADER = 5
-_MASK = 2**64 - 1
+_HEADER = struct.Struct("<3QdQ")
 
 
 def is_legacy(owner: Any) -> bool:
@@ -35,39 +35,39 @@ def bits_of(owner: Any) -> Any:
 
 def read(owner: Any) -> NDArray[np.int64]:
     state = owner.get_state(legacy=False) if is_legacy(owner) else bits_of(owner).state
-    own = state["state"]
+    own, get = state["state"], state.get
     if "inc" in own:
-        words = [own["state"] & _MASK, own["state"] >> 64, own["inc"] & _MASK, own["inc"] >> 64]
-    elif "pos" in own:
-        words = own["key"].view(np.uint64)
+        words = (own["inc"] << 128 | own["state"]).to_bytes(32, "little")
     elif "counter" in own:
-        words = [*own["counter"], *own["key"], *state["buffer"]]
+        words = b"".join((own["counter"], own["key"], state["buffer"]))
     else:
-        words = own["state"]
-    found = np.zeros(_HEADER + len(words), np.uint64)
-    found[:3] = [state.get(name, 0) for name in ("has_uint32", "uinteger", "has_gauss")]
-    found.view(np.float64)[3] = state.get("gauss", 0)
-    found[4], found[_HEADER:] = own.get("pos", state.get("buffer_pos", 0)), words
-    return found.view(np.int64)
+        words = own["key" if "pos" in own else "state"].tobytes()
+    spare = get("has_uint32", 0), get("uinteger", 0), get("has_gauss", 0), get("gauss", 0)
+    header = _HEADER.pack(*spare, own.get("pos", get("buffer_pos", 0)))
+    return np.frombuffer(bytearray(header + words), np.int64)
 
 
 def write(owner: Any, array: NDArray[np.int64]) -> None:
-    bits, unsigned = bits_of(owner), array.view(np.uint64)
-    engine, words = type(bits).__name__, unsigned[_HEADER:]
-    has_half, half, has_gauss, _, position = unsigned[:_HEADER].tolist()
+    bits, content = bits_of(owner), array.tobytes()
+    engine, words = type(bits).__name__, content[_HEADER.size :]
+    has_half, half, has_gauss, gauss, position = _HEADER.unpack_from(content)
     state = {"bit_generator": engine, "has_uint32": has_half, "uinteger": half}
-    if engine == "MT19937":  # NumPy reads the items of a list many times faster.
-        state["state"] = {"key": words.view(np.uint32).tolist(), "pos": position}
+    if engine == "MT19937":  # NumPy reads the items of a list many times faster than an array's.
+        state["state"] = {"key": np.frombuffer(words, np.uint32).tolist(), "pos": position}
     elif engine == "Philox":
-        state["state"] = {"counter": words[:4], "key": words[4:6]}
-        state |= {"buffer": words[6:], "buffer_pos": position}
+        counter, key, block = np.split(np.frombuffer(words, np.uint64), [4, 6])
+        state |= {
+            "state": {"counter": counter, "key": key},
+            "buffer": block,
+            "buffer_pos": position,
+        }
     elif engine == "SFC64":
-        state["state"] = {"state": words}
+        state["state"] = {"state": np.frombuffer(words, np.uint64)}
     else:
-        low, high, low_step, high_step = words.tolist()
-        state["state"] = {"state": high << 64 | low, "inc": high_step << 64 | low_step}
+        increment, own = divmod(int.from_bytes(words, "little"), 2**128)
+        state["state"] = {"state": own, "inc": increment}
     if is_legacy(owner):
-        owner.set_state(state | {"has_gauss": has_gauss, "gauss": array.view(np.float64)[3]})
+        owner.set_state(state | {"has_gauss": has_gauss, "gauss": gauss})
     else:
         bits.state = state
 
@@ -98,7 +98,7 @@ os.register_at_fork(after_in_child=_renew_guards)
 
 
 class State(np.ndarray[Any, Any]):
-    """An owner's state at the start of a call, as an input of compiled code."""
+    """An owner's state, as an input that one call of compiled code updates."""
 
     owner: Any
     guard: int
@@ -123,6 +123,11 @@ class Replay:
         self.starts: dict[int, NDArray[np.int64]] = {}
         """The state that each owner had before the earlier call, by the owner's id."""
         self.is_recording = True
+
+    def note(self, states: Sequence[NDArray[np.int64]]) -> None:
+        for state in states:
+            if isinstance(state, State):
+                self.starts.setdefault(id(state.owner), np.array(state))
 
     @contextlib.contextmanager
     def _active(self, *, is_recording: bool) -> Iterator[None]:
@@ -153,21 +158,23 @@ def advancing(
     """
 
     def call(inputs: list[Any]) -> Any:
-        states = {k: inputs[k] for k in numbers if isinstance(inputs[k], State)}
-        shared = {k: state for k, state in states.items() if state.owner is not entropy()}
+        given, replay, shared = inputs.copy(), _replay.get(), []
+        for k in numbers:
+            if not isinstance(state := given[k], State):
+                given[k] = state.copy()
+            elif state.owner is not entropy():
+                shared.append(state)
         with contextlib.ExitStack() as held:
-            for guard in sorted(state.guard for state in shared.values()):
+            for guard in sorted([state.guard for state in shared]):
                 held.enter_context(_guards[guard].lock)
-            for state in shared.values():
+            for state in shared:
                 if state.stores != _guards[state.guard].stores:
                     state[...] = read(state.owner)
-            if (replay := _replay.get()) is not None:
-                for state in states.values():
-                    replay.starts.setdefault(id(state.owner), np.array(state))
-            given = [np.array(x) if k in numbers else x for k, x in enumerate(inputs)]
+            if replay is not None:
+                replay.note([given[k] for k in numbers])
             result = run(given)
-            for k, state in shared.items():
-                write(state.owner, given[k])
+            for state in shared:
+                write(state.owner, state)
                 _guards[state.guard].stores += 1
         return result
 

@@ -198,12 +198,20 @@ class Storage:
 
 
 class Stateful:
-    """An object that is a constant of the trace, with all that changes in one threaded storage."""
+    """A random generator, as a constant of the trace. All that changes is in a threaded storage."""
 
     _is_plain = True
 
     def __init__(self, storage: Storage) -> None:
         self._storage, storage.is_threaded = storage, True
+
+    def open_storage(self) -> Storage:
+        """Its storage, or an error if this point of the program cannot use that."""
+        raise NotImplementedError
+
+    def description(self) -> tuple[str, str]:
+        """The names of its class and of its bit generator's."""
+        raise NotImplementedError
 
     def duplicate(self, *, deep: bool) -> Stateful:
         """What `copy.copy` or `copy.deepcopy` gives."""

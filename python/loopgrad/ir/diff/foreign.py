@@ -15,7 +15,6 @@ from loopgrad.ir.types import info, integer_attr, is_tensor, scalar_type, segmen
 from loopgrad.runtime.foreign import Site
 
 NAME = "diff.foreign"
-_STRICT = "diff.strict"
 
 Effect = Literal["pure", "state", "output"]
 
@@ -40,12 +39,10 @@ def call(
     effect: Effect = "pure",
     refusal: str | None = None,
     batching: Batching | None = None,
-    strict: bool = False,
 ) -> list[ir.Value]:
     """Returns the new content of each of `outs`, and then the scalars.
 
-    `refusal` is the error for a derivative: a message, and a hint on its last line. With
-    `strict`, any input that has a derivative raises it, even if the results are integers.
+    `refusal` is the error for a derivative: a message, and a hint on its last line.
     """
     attributes = {"target": ir.StringAttr.get(target), **segments(inputs, outs)}
     if config:
@@ -54,8 +51,6 @@ def call(
         attributes["effect"] = enums.attribute("diff.effect", effect)
     if refusal is not None:
         attributes["refusal"] = ir.StringAttr.get(refusal)
-    if strict:
-        attributes[_STRICT] = ir.UnitAttr.get()
     if batching is not None:
         parts = [ir.StringAttr.get(batching.method), integer_attr(batching.held)]
         attributes[marks.VECTORIZED] = ir.ArrayAttr.get(parts)
@@ -81,10 +76,6 @@ def batching(op: ir.Operation) -> Batching | None:
 
 def has_effect(op: ir.Operation) -> bool:
     return op.name == NAME and "effect" in op.attributes
-
-
-def is_strict(op: ir.Operation) -> bool:
-    return _STRICT in op.attributes
 
 
 def is_output(op: ir.Operation) -> bool:

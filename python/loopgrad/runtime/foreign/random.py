@@ -82,3 +82,31 @@ def seed(engine: str, key: Key, dtype: str) -> Callable[..., Any]:
         return ()
 
     return make
+
+
+class _NoSeeds(np.random.bit_generator.ISeedSequence):
+    """For a bit generator whose state is set afterwards. NumPy refuses to spawn from it."""
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> NDArray[Any]:
+        return np.ones(n_words, dtype)
+
+
+class Owners:
+    """The generators that a call's result has for one state: the caller's own, or new ones."""
+
+    def __init__(self, state: Any, engine: str) -> None:
+        self._state, self._made = state, {}
+        if isinstance(state, generators.State):
+            self._bits = generators.bits_of(state.owner)
+            self._made[type(state.owner).__name__] = state.owner
+        else:
+            self._bits = getattr(np.random, engine)(_NoSeeds())
+            generators.write(self._bits, np.asarray(state))
+        self._made[engine] = self._bits
+
+    def of_kind(self, kind: str) -> Any:
+        if kind not in self._made:
+            self._made[kind] = getattr(np.random, kind)(self._bits)
+            if kind == "RandomState":
+                generators.write(self._made[kind], np.asarray(self._state))
+        return self._made[kind]

@@ -179,17 +179,23 @@ def test_a_replay_draws_the_same_numbers():
     assert_same(budgeted(PARAMS, 500), lg.grad(seeded_walk)(PARAMS, 500))
 
 
-@pytest.mark.parametrize(
-    "loss",
-    [
-        lambda x: np.random.default_rng(0).gamma(x),
-        lambda x: x * np.random.default_rng(0).poisson(x),
-        lambda x: x * np.random.default_rng(0).choice(2, p=[x, 1 - x]),
-    ],
-)
-def test_a_parameter_without_a_derivative_is_refused(loss):
+def test_a_shape_has_no_derivative():
+    def loss(x, hold):
+        shape = lg.stop_gradient(x[0]) if hold else x[0]
+        return np.random.default_rng(0).gamma(shape) * np.sum(np.where(x > 0, np.sqrt(x), 0.0))
+
+    x = np.array([0.25, -1.0])  # The root of -1 needs careful code.
     with pytest.raises(lg.CompileError, match=r"(?s)no derivative by this param.*stop_gradient"):
-        lg.grad(loss)(0.5)
+        lg.grad(lambda x: loss(x, False))(x)
+    assert_same(lg.grad(lambda x: loss(x, True))(x), np.array([2 * loss(x[:1], True), 0]))
+
+
+def test_counts_and_choices_are_piecewise_constant():
+    def loss(p):
+        rng, probabilities = np.random.default_rng(0), np.array([p, 1 - p])
+        return p * rng.poisson(9 * p) + np.log(probabilities[rng.choice(2, p=probabilities)])
+
+    check_gradient(loss, 0.4)
 
 
 def test_bad_parameters_raise_as_in_numpy():
@@ -246,6 +252,24 @@ def test_globals_attributes_and_the_legacy_functions():
         calls = [function(Model(), seed) for seed in (0, 9, 0)]
         found.append((calls, np.random.randn(), Model.rng.random()))
     assert_same(*found)
+
+
+def test_generators_as_results():
+    class Walker:
+        def reset(self, seed, given):
+            self.rng, legacy = np.random.default_rng(seed), np.random.RandomState(seed)
+            self.start = self.rng.random() + legacy.randn() + given.random()
+            return self.rng, legacy, given
+
+    found = []
+    for reset in (Walker.reset, lg.jit(Walker.reset)):
+        walker, given = Walker(), np.random.default_rng(1)
+        rng, legacy, same = reset(walker, 3, given)
+        assert rng is walker.rng and same is given
+        found.append((walker.start, rng.random(), legacy.randn(2), given.random()))
+    assert_same(*found)
+    with pytest.raises(TypeError, match="spawning"):  # It does not know its seed.
+        rng.spawn(1)
 
 
 def test_one_generator_under_two_names():
@@ -352,8 +376,6 @@ def test_threads_that_share_a_generator_draw_different_numbers():
 
 def test_what_a_generator_cannot_do(tmp_path):
     rng = np.random.default_rng(0)
-    with pytest.raises(lg.CompileError, match="cannot return a random generator"):
-        lg.jit(lambda: np.random.default_rng(0))()
     with pytest.raises(lg.CompileError, match="can spawn"):
         lg.jit(lambda: rng.spawn(2))()
     with pytest.raises(lg.CompileError, match="draws from a random generator"):

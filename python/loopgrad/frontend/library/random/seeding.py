@@ -148,7 +148,7 @@ def _reseed(self: Stream, seed: Any = None) -> None:
             f"a RandomState on {self._engine} cannot be seeded again in compiled code",
             "make a new generator with `np.random.default_rng(seed)`",
         )
-    streams.storage_of(self).write(_state(self._engine, _entropy_from(seed), LEGACY))
+    self.open_storage().write(_state(self._engine, _entropy_from(seed), LEGACY))
 
 
 @provides(np.random.seed, fold=False)

@@ -48,6 +48,22 @@ class Stream(Stateful):
     def __class__(self) -> type:
         return self._kind
 
+    def open_storage(self) -> Storage:
+        if not current().is_open(self._storage.region):
+            raise CompileError(
+                "this random generator was made inside a transformed function, and is used outside it",
+                "make it outside, and pass it in",
+            )
+        if not self._storage.birth and (runner := current().needs_seeds):
+            raise CompileError(
+                f"{runner} cannot use a random generator from outside, or one without a seed",
+                "pass a seed, and make the generator from it with `np.random.default_rng(seed)`",
+            )
+        return self._storage
+
+    def description(self) -> tuple[str, str]:
+        return self._kind.__name__, self._engine
+
     def duplicate(self, *, deep: bool) -> Stream:
         if not deep and self._kind is np.random.Generator:
             return self
@@ -55,7 +71,7 @@ class Stream(Stateful):
             raise CompileError(
                 "a shallow copy of this generator is not supported", "use `copy.deepcopy`"
             )
-        storage = storage_of(self)
+        storage = self.open_storage()
         return Stream(self._kind, self._engine, Storage(storage.read(), storage.element))
 
     def __getattr__(self, name: str) -> Any:
@@ -74,20 +90,6 @@ class Stream(Stateful):
 
 def is_legacy(stream: Stream) -> bool:
     return stream._kind is np.random.RandomState
-
-
-def storage_of(stream: Stream) -> Storage:
-    if not current().is_open(stream._storage.region):
-        raise CompileError(
-            "this random generator was made inside a transformed function, and is used outside it",
-            "make it outside, and pass it in",
-        )
-    if not stream._storage.birth and (runner := current().needs_seeds):
-        raise CompileError(
-            f"{runner} cannot use a random generator from outside, or one without a seed",
-            "pass a seed, and make the generator from it with `np.random.default_rng(seed)`",
-        )
-    return stream._storage
 
 
 def extents_for(size: Any, *parameters: Any) -> list[Index]:
@@ -115,7 +117,7 @@ def _call(
     inputs: Sequence[ir.Value],
     out: ir.Value,
 ) -> ir.Value:
-    b, storage = current().b, storage_of(stream)
+    b, storage = current().b, stream.open_storage()
     refusal = (
         f"a sample of `{name}` has no derivative by this parameter\n"
         "wrap it in `lg.stop_gradient`; docs/random.md lists the parameters that have derivatives"
@@ -127,7 +129,6 @@ def _call(
         [storage.read(), out],
         config=[stream._engine, *config],
         refusal=refusal,
-        strict=True,
     )
     storage.write(state)
     return found
