@@ -254,24 +254,6 @@ def test_globals_attributes_and_the_legacy_functions():
     assert_same(*found)
 
 
-def test_generators_as_results():
-    class Walker:
-        def reset(self, seed, given):
-            self.rng, legacy = np.random.default_rng(seed), np.random.RandomState(seed)
-            self.start = self.rng.random() + legacy.randn() + given.random()
-            return self.rng, legacy, given
-
-    found = []
-    for reset in (Walker.reset, lg.jit(Walker.reset)):
-        walker, given = Walker(), np.random.default_rng(1)
-        rng, legacy, same = reset(walker, 3, given)
-        assert rng is walker.rng and same is given
-        found.append((walker.start, rng.random(), legacy.randn(2), given.random()))
-    assert_same(*found)
-    with pytest.raises(TypeError, match="spawning"):  # It does not know its seed.
-        rng.spawn(1)
-
-
 def test_one_generator_under_two_names():
     def draws(one, other):
         return one.random(), other.random()

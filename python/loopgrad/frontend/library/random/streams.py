@@ -51,7 +51,7 @@ class Stream(Stateful):
     def open_storage(self) -> Storage:
         if not current().is_open(self._storage.region):
             raise CompileError(
-                "this random generator was made inside a transformed function, and is used outside it",
+                "this random generator is used outside the transformed function that made it",
                 "make it outside, and pass it in",
             )
         if not self._storage.birth and (runner := current().needs_seeds):
