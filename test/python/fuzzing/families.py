@@ -5,12 +5,22 @@ import re
 import runpy
 
 import loopgrad as lg
-from fuzzing import checks, edits, generator, iterations, long_sums, objects, singular
+from fuzzing import (
+    checks,
+    complex_programs,
+    edits,
+    generator,
+    iterations,
+    long_sums,
+    objects,
+    singular,
+)
 
 _FAMILIES = {
     "programs": (generator.cases, checks.check),
     "integers": (functools.partial(generator.cases, family="integers"), checks.check),
     "objects": (objects.cases, checks.check),
+    "complex": (complex_programs.cases, complex_programs.check),
     "singular": (singular.cases, singular.check),
     "iterations": (iterations.cases, iterations.check),
     "long_sums": (long_sums.cases, long_sums.check),

@@ -29,6 +29,7 @@ def without_local_constants(monkeypatch):
         ("programs", "cuda", 4, 6),
         ("integers", "cpu", 5, 10),
         ("objects", "cpu", 10, 12),
+        ("complex", "cpu", 11, 6),
         ("singular", "cpu", 9, 15),
         ("iterations", "cpu", 6, 12),
         ("long_sums", "cpu", 7, 15),

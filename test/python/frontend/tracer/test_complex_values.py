@@ -8,7 +8,7 @@ import pytest
 import loopgrad as lg
 from helpers.complex_cases import complex_normal
 from helpers.frontend_checks import agrees, refused
-from helpers.oracle import check, normal
+from helpers.oracle import assert_same, check, normal
 
 Z, V, X = complex_normal(3, 4), complex_normal(4, seed=1), normal(4)
 
@@ -135,3 +135,56 @@ def fibonacci(z, n):
 @pytest.mark.slow
 def test_recursion():
     agrees(fibonacci, (V, np.int64(6)), (1 + 2j, np.int64(5)))
+
+
+def twice(z, c):
+    z *= c
+    return z[1:], z.sum(), c * 2, 3j
+
+
+def test_export(tmp_path):
+    lg.jit(twice).export(tmp_path / "twice.lgx", V, 1j)
+    loaded, z = lg.runtime.load(tmp_path / "twice.lgx"), V + 1
+    assert_same(loaded(z, 2 - 1j), twice(expected := V + 1, 2 - 1j))
+    assert_same(z, expected)
+    with pytest.raises(TypeError, match=r"args\[0\] must be an array of complex128\[4\]"):
+        loaded(normal(4, 2), 1j)
+    with pytest.raises(TypeError, match=r"args\[1\] must be a number of type complex"):
+        loaded(z, np.complex64(1j))
+
+
+@pytest.mark.slow
+def test_accelerators(accelerator):
+    z, c = V.astype(np.complex64), np.complex64(1 + 0.5j)
+    turn = (Z.T @ Z / 20).astype(np.complex64)
+
+    def loss(z, c):
+        for _ in range(3):
+            z = np.sqrt(np.exp(1j * abs(z) ** 2) * (turn @ z) / c + 2)
+        return z.sum().imag
+
+    expected = lg.value_and_grad(loss, (0, 1))(z, c)
+    assert_same(lg.value_and_grad(loss, (0, 1), target=accelerator)(z, c), expected, rtol=1e-4)
+    resident = lg.to_device(z, accelerator)
+    found = lg.jit(twice, target=accelerator)(resident, c)[0]
+    assert_same((np.asarray(found), np.asarray(resident)), (z[1:] * c, z * c))
+
+
+@pytest.mark.slow
+def test_lengths_may_change():
+    compiled = lg.jit(lambda z, numbers: np.cumsum(z * z[::-1]) + sum(numbers))
+    for n in (3, 5, 8, 200):
+        z = complex_normal(n)
+        assert_same(compiled(z, z.tolist()), np.cumsum(z * z[::-1]) + z.sum())
+
+
+def test_numpy_would_choose_the_type_by_the_values():
+    def roots(x):
+        return np.emath.sqrt(x), np.emath.log(x), np.emath.power(x, 0.5), np.emath.sqrt(np.ones(2))
+
+    check(roots, np.array([-1.5, 2.0]))
+    assert_same(lg.jit(roots)(np.ones(1))[0], np.ones(1, complex))
+    close = lg.jit(lambda z: np.real_if_close(z))
+    assert_same(close(X + 1e-16j), X)
+    with pytest.raises(ValueError, match="must give real numbers"):
+        close(V)
