@@ -49,6 +49,7 @@ DEFERRED = {
     "cmath": "loopgrad.frontend.library.complex_numbers.python",
     "scipy.optimize": "loopgrad.frontend.library.scipy.optimize",
     "scipy.stats": "loopgrad.frontend.library.scipy.stats",
+    "numpy.lib.scimath": "loopgrad.frontend.library.numpy.emath",
     "numba": "loopgrad.frontend.library.numba",
     "numpy.fft": "loopgrad.frontend.library.fourier.numpy",
     "numpy.random": "loopgrad.frontend.library.random.numpy",
