@@ -4,14 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from mlir import ir
 
+from loopgrad.runtime.pairs import from_pairs
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer.complex_values import is_complex, parts_of
 from loopgrad.frontend.tracer.storage import Storage
 from loopgrad.frontend.tracer.trace import current, prefer_static
 from loopgrad.frontend.tracer.values import Traced
 from loopgrad.ops import evaluation
+
+
+def _as_value(found: Any, value: Any) -> Any:
+    return found if not hasattr(value, "weak") else found.item() if value.weak else found[()]
 
 
 def value_of(value: Traced, error: CompileError) -> Any:
@@ -21,7 +27,10 @@ def value_of(value: Traced, error: CompileError) -> Any:
     """
     if is_complex(value):
         real, imag = (value_of(x, error) if isinstance(x, Traced) else x for x in parts_of(value))
-        return None if real is None or imag is None else real + 1j * imag
+        if real is None or imag is None:
+            return None
+        found = from_pairs(np.stack([real, imag], -1))
+        return _as_value(found, value)
     trace, wanted = current(), value.read()
     # In a loop, an array from before it is a block argument, since the loop may yet write to it.
     outer: dict[ir.Value, Storage] = {
@@ -49,4 +58,4 @@ def value_of(value: Traced, error: CompileError) -> Any:
                 f"{error.message}, and its argument comes from this array, which changes",
                 "write to a copy of the array, or make the call before the loop",
             )
-    return found if not hasattr(value, "weak") else found.item() if value.weak else found[()]
+    return _as_value(found, value)

@@ -32,16 +32,21 @@ lift(
     """shape ndim size result_type finfo transpose .transpose swapaxes matrix_transpose moveaxis
     expand_dims squeeze flip flipud fliplr rot90 atleast_1d atleast_2d atleast_3d array_split split
     hsplit vsplit ravel ascontiguousarray isclose allclose array_equal polyval logspace trapezoid
-    """,
+    sinc zeros empty ones zeros_like empty_like ones_like full full_like eye identity tri ndarray
+    insert put place putmask choose compress extract trim_zeros resize ediff1d dsplit unstack
+    rollaxis diagflat asarray_chkfinite fromiter fromfunction array_equiv apply_along_axis
+    apply_over_axes piecewise vectorize vander poly poly1d polyadd polysub polymul polyder polyint
+    .put .compress""",
 )
 lift(
     linear(),
     """asarray array copy .copy .item .tolist reshape .reshape .flatten broadcast_to
     diag diagonal tril triu stack concatenate hstack vstack dstack column_stack block tile repeat
-    roll take take_along_axis delete round gradient""",
+    roll take take_along_axis delete round gradient asfortranarray
+    lib.stride_tricks.sliding_window_view""",
 )
 lift(linear(0, 1), "append linspace")
-lift(linear(1), "where full")
+lift(linear(1), "where")
 lift(linear(1, 2), "select")
 lift(linear(0, "prepend", "append"), "diff")
 lift(linear("fp", "left", "right"), "interp")
@@ -50,38 +55,13 @@ lift(writing(0, 2), "put_along_axis")
 lift(on_truth(), "any all count_nonzero nonzero flatnonzero argwhere")
 
 
-def _template(call: Call) -> Any:
-    """Take the real part of the first argument, which gives only the shape and the type."""
-    (name, a), *_ = call.data.items()
-    call.data[name] = asarray(a).real
-    return mentions_complex(asarray(a) if call.dtype is None else call.dtype)
-
-
-def _real_valued(call: Call) -> Any:
-    return join(*split(call.run(call.data.values())))
-
-
-def _real_valued_like(call: Call) -> Any:
-    return _real_valued(call) if _template(call) else call.run(call.data.values())
-
-
-def _full_like(call: Call) -> Any:
-    if _template(call):
-        return call.on_parts()
-    if is_complex(operand(call.data["fill_value"])):
-        raise not_real()
-    return call.run(call.data.values())
-
-
 def _range(call: Call) -> Any:
     if any(map(is_complex, call.data.values())):
         raise not_real()
-    return _real_valued(call)
+    return join(*split(call.run(call.data.values())))
 
 
-lift(rule(_range), "zeros ones eye identity tri arange")
-lift(rule(_real_valued_like), "zeros_like ones_like empty_like")
-lift(rule(_full_like, 0, 1), "full_like")
+lift(rule(_range), "arange")
 
 
 def _each(call: Call) -> Any:

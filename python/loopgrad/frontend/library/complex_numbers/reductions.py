@@ -31,11 +31,7 @@ from loopgrad.frontend.tracer.values import asarray
 
 lift(linear(0, "initial"), "sum")
 lift(linear(), "cumsum trace mean")
-lift(as_written, "ptp")
-
-
-def _squares(z: Any) -> Any:
-    return z.real * z.real + z.imag * z.imag
+lift(as_written, "ptp linalg.norm cov cumulative_sum cumulative_prod")
 
 
 def _fold(
@@ -104,7 +100,7 @@ def _at(ufunc: np.ufunc, function: Function) -> Function:
 RULES["ufunc.reduce"] = _by_ufunc(functools.partial(_reducing, _fold))
 RULES["ufunc.accumulate"] = _by_ufunc(functools.partial(_reducing, _running))
 RULES["ufunc.at"] = _by_ufunc(_at)
-RULES["ufunc.outer"] = as_written
+RULES["ufunc.outer"] = RULES["ufunc.reduceat"] = as_written
 
 
 @replaces("prod")
@@ -161,24 +157,6 @@ def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
         raise not_real()
     a = asarray(a)
     return join(*(np.average(x, axis, weights, keepdims=keepdims) for x in (a.real, a.imag)))
-
-
-def _norm(call: Call) -> Any:
-    x, order = asarray(call.data["x"]), call.arguments.get("ord")
-    axis = call.arguments.get("axis")
-    rank = len(axes_of(axis, x.ndim))
-    is_sum = order is None and (axis is None or rank in (1, 2))
-    if is_sum or (order, rank) in ((2, 1), ("fro", 2)):
-        return root(np.sum(_squares(x), axis, keepdims=call.arguments.get("keepdims", False)))
-    if rank == 2 and order in (2, -2, "nuc"):
-        values = np.linalg.svd(np.moveaxis(x, axes_of(axis, x.ndim), (-2, -1)), compute_uv=False)
-        found = {2: np.max, -2: np.min, "nuc": np.sum}[order](values, -1)
-        keepdims = call.arguments.get("keepdims")
-        return np.expand_dims(found, axes_of(axis, x.ndim)) if keepdims else found
-    return call.run([abs(x)])
-
-
-lift(rule(_norm), "linalg.norm")
 
 
 def _argsort(call: Call) -> Any:

@@ -191,13 +191,14 @@ def _einsum(subscripts: Any, *operands: Any, dtype: Any = None, optimize: Any = 
 
 def _vector_norm(x: Any, ord: Any, axis: Any, keepdims: bool) -> Any:
     if ord is None or ord == 2:
-        return root(np.sum(x * x, axis, keepdims=keepdims))
+        squares = x.real * x.real + x.imag * x.imag if x.element.is_complex else x * x
+        return root(np.sum(squares, axis, keepdims=keepdims))
     if ord == math.inf:
         return np.max(abs(x), axis, keepdims=keepdims, initial=0)
     if ord == -math.inf:
         return np.min(abs(x), axis, keepdims=keepdims)
     if ord == 0:
-        return np.sum(x != 0, axis, x.dtype, keepdims=keepdims)
+        return np.sum(x != 0, axis, x.real.dtype, keepdims=keepdims)
     if ord == 1:
         return np.sum(abs(x), axis, keepdims=keepdims)
     return root(np.sum(abs(x) ** float(ord), axis, keepdims=keepdims), float(ord))

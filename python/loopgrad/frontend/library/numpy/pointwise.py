@@ -99,12 +99,12 @@ def _sinc(x: Any) -> Any:
     angle = math.pi * inexact(x)
     # Near zero the quotient's derivatives cancel to noise, and those of the series do not.
     near = abs(angle) < 1
-    small = where(near, angle, 0)
+    small = np.where(near, angle, 0)
     square, series = small * small, 1
     for k in range(_SINC_TERMS, 0, -1):
         series = 1 - square * series * (1 / (2 * k * (2 * k + 1)))
-    safe = where(near, 1, angle)
-    return where(near, series, np.sin(safe) / safe)[()]
+    safe = np.where(near, 1, angle)
+    return np.where(near, series, np.sin(safe) / safe)[()]
 
 
 @provides(np.nan_to_num)

@@ -1,4 +1,4 @@
-"""The convolutions, correlations and recursive filters of scipy.signal."""
+"""The convolutions, correlations, recursive filters and frequency responses of scipy.signal."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from loopgrad.frontend.library.scipy import sliding
 from loopgrad.frontend.tracer.conversions import constant_of
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import Traced, asarray
+from loopgrad.frontend.tracer.values import Traced, asarray, dtype_of
 
 _BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
 _BOUNDARIES |= {"symm": "symmetric", "symmetric": "symmetric"}
@@ -200,3 +200,16 @@ def _sosfilt(sos: Any, x: Any, axis: Any = -1) -> Any:
     for k in range(len(sos)):
         x = _lfilter(sos[k, :3], sos[k, 3:], x, axis)
     return x
+
+
+@_filters(signal.freqz)
+def _freqz(b: Any, a: Any = 1, worN: Any = 512, whole: bool = False, *, fs: Any = 2 * math.pi) -> Any:
+    b, a = np.atleast_1d(asarray(b)), np.atleast_1d(asarray(a))
+    one_of("np.ndim(b)", b.ndim, 1)
+    one_of("np.ndim(a)", a.ndim, 1)
+    if not np.ndim(worN) and is_integer(dtype_of(worN)):
+        w = FUNCTIONS[np.linspace](0, fs if whole else fs / 2, worN, endpoint=False)
+    else:
+        w = np.atleast_1d(asarray(worN)) * 1.0
+    delay = np.exp(-2j * math.pi / fs * w)
+    return w, np.polyval(b[::-1], delay) / np.polyval(a[::-1], delay)

@@ -3,7 +3,7 @@ import pytest
 
 from helpers.complex_cases import check_expressions, complex_normal
 from helpers.numpy_cases import check_refused
-from helpers.oracle import normal
+from helpers.oracle import check, normal
 
 ARGUMENTS = {
     "z": complex_normal(3, 4),
@@ -86,6 +86,14 @@ SLOW = {
         np.linalg.norm(z, np.inf); np.linalg.norm(z, "fro"); np.linalg.norm(v, 3)
         np.sort(np.round(z)); np.argsort(v); np.sort_complex(x)
     """,
+    "less_common": """
+        np.sinc(v); np.cov(z); np.insert(v, 1, c); np.resize(v, 6); np.ediff1d(v); np.diagflat(v)
+        np.choose(n % 2, [v, x]); np.compress(x > 0, v); np.rollaxis(z, 1); np.asfortranarray(z)
+        np.lib.stride_tricks.sliding_window_view(v, 2); np.apply_along_axis(lambda r: r @ r, 1, z)
+        np.vectorize(cmath.exp)(v); np.vander(v); np.poly(v); np.polyder(v); np.polymul(v, x)
+        np.polyint(v); np.polynomial.chebyshev.chebval(v, x); np.sort(np.roots(v))
+        np.add.reduceat(v, [0, 2]); np.linalg.norm(z, 2); np.linalg.norm(v * n, 0)
+    """,
     "python": """
         c ** 2; c ** t; 2 ** c; c ** -3; 1j ** n[0].item(); c == t; c != c; t / c; c - 1; +c
         cmath.exp(c); cmath.sqrt(-t); cmath.log(c); cmath.log(c, 2); cmath.phase(c); cmath.polar(c)
@@ -100,6 +108,16 @@ SLOW = {
 )
 def test_as_numpy(group):
     check_expressions((QUICK | SLOW)[group], **ARGUMENTS)
+
+
+@pytest.mark.slow
+def test_the_frequency_response_of_a_filter():
+    signal = pytest.importorskip("scipy.signal")
+
+    def responses(b, w):
+        return signal.freqz(b, [1, 0.5], 6), signal.freqz(b * 1j, b + 3, w, fs=8), signal.freqz(b, worN=3, whole=True)
+
+    check(responses, ARGUMENTS["x"], normal(3))
 
 
 def store_in_real(z):

@@ -163,6 +163,16 @@ def _poly(seq_of_zeros: Any) -> Any:
     return coefficients
 
 
+@extends(np.roots, takes_complex=True)
+def _roots(p: Any) -> Any:
+    """The eigenvalues of the companion matrix."""
+    p = inexact(_vector(p))
+    require(p[0] != 0, ValueError, "np.roots needs a first coefficient that is not zero")
+    companion = FUNCTIONS[np.eye](p.size - 1, k=-1, dtype=p.dtype)
+    companion[:1] = -p[1:] / p[0]
+    return np.linalg.eigvals(companion)
+
+
 class _Poly1d(Native):
     """A `np.poly1d` whose coefficients are known only at run time. It has no arithmetic."""
 
@@ -270,7 +280,8 @@ FUNCTIONS[polynomial.Polynomial.__call__] = _call_series
 for (_kind, _prefix), _recurrence in _SERIES.items():
     for _suffix, _function in ("val", _value), ("vander", _basis), ("fit", _fit):
         _original = getattr(sys.modules[_kind.__module__], _prefix + _suffix)
-        extends(_original)(functools.partial(_function, _recurrence))
+        _extends = extends(_original, takes_complex=_suffix != "fit")
+        _extends(functools.partial(_function, _recurrence))
     for _suffix in "der", "int":
         _original = getattr(sys.modules[_kind.__module__], _prefix + _suffix)
         extends(_original)(functools.partial(_linear, _original))

@@ -79,7 +79,7 @@ def _cov(
     else:
         total = weights.sum()
         freedom, weighted = total - ddof * np.sum(weights * reliability) / total, gaps * weights
-    products = gaps @ weighted.T
+    products = gaps @ weighted.T.conj()
     with np.errstate(all="ignore"):
         found = (products * np.divide(1, np.maximum(freedom, 0))).astype(products.dtype)
     return found.squeeze()
