@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
-from loopgrad.runtime.pairs import from_pairs
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer.complex_values import is_complex, parts_of
 from loopgrad.frontend.tracer.storage import Storage
 from loopgrad.frontend.tracer.trace import current, prefer_static
 from loopgrad.frontend.tracer.values import Traced
 from loopgrad.ops import evaluation
+from loopgrad.runtime.pairs import from_pairs
 
 
 def _as_value(found: Any, value: Any) -> Any:

@@ -20,7 +20,6 @@ from loopgrad.frontend.library.complex_numbers.lifting import (
     writing,
 )
 from loopgrad.frontend.library.numpy.ufuncs import operand
-from loopgrad.frontend.library.registry import mentions_complex
 from loopgrad.frontend.tracer import complex_values
 from loopgrad.frontend.tracer.complex_values import is_complex, join, map_parts, not_real
 from loopgrad.frontend.tracer.dispatch import METHODS

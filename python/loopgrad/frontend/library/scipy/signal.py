@@ -203,7 +203,9 @@ def _sosfilt(sos: Any, x: Any, axis: Any = -1) -> Any:
 
 
 @_filters(signal.freqz)
-def _freqz(b: Any, a: Any = 1, worN: Any = 512, whole: bool = False, *, fs: Any = 2 * math.pi) -> Any:
+def _freqz(
+    b: Any, a: Any = 1, worN: Any = 512, whole: bool = False, *, fs: Any = 2 * math.pi
+) -> Any:
     b, a = np.atleast_1d(asarray(b)), np.atleast_1d(asarray(a))
     one_of("np.ndim(b)", b.ndim, 1)
     one_of("np.ndim(a)", a.ndim, 1)

@@ -115,7 +115,11 @@ def test_the_frequency_response_of_a_filter():
     signal = pytest.importorskip("scipy.signal")
 
     def responses(b, w):
-        return signal.freqz(b, [1, 0.5], 6), signal.freqz(b * 1j, b + 3, w, fs=8), signal.freqz(b, worN=3, whole=True)
+        return (
+            signal.freqz(b, [1, 0.5], 6),
+            signal.freqz(b * 1j, b + 3, w, fs=8),
+            signal.freqz(b, worN=3, whole=True),
+        )
 
     check(responses, ARGUMENTS["x"], normal(3))
 

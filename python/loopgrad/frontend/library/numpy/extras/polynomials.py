@@ -167,7 +167,8 @@ def _poly(seq_of_zeros: Any) -> Any:
 def _roots(p: Any) -> Any:
     """The eigenvalues of the companion matrix."""
     p = inexact(_vector(p))
-    require(p[0] != 0, ValueError, "np.roots needs a first coefficient that is not zero")
+    problem = "in compiled code, the first and last coefficients for np.roots must not be zero"
+    require((p[0] != 0) & (p[-1] != 0), ValueError, problem)
     companion = FUNCTIONS[np.eye](p.size - 1, k=-1, dtype=p.dtype)
     companion[:1] = -p[1:] / p[0]
     return np.linalg.eigvals(companion)
