@@ -9,13 +9,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from mlir import ir
 
 from loopgrad.ir.builder import Builder
 from loopgrad.ops import scalar
 from loopgrad.ops.terms import Term
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class Pair(NamedTuple):
@@ -34,8 +36,8 @@ _MAX_MULTIPLIED = 99
 """NumPy computes powers with integer exponents up to this size by repeated multiplication."""
 
 
-def _ufunc(names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
+def _ufunc(names: str) -> Callable[[_Function], _Function]:
+    def register(function: _Function) -> _Function:
         UFUNCS.update(dict.fromkeys(names.split(), function))
         return function
 
@@ -263,16 +265,16 @@ def _whole_power(z: Pair, n: Term) -> Pair:
 @_ufunc("power float_power")
 def power(z: Pair, w: Pair, *, is_whole: bool = False) -> Pair:
     """`is_whole` says that the exponent has an integer type, and so has no derivative."""
-    known = w.x.b.known(w.x.value)
-    is_constant = known is not None and _is_known(w.y, 0)
-    if is_constant and known in range(-_MAX_MULTIPLIED, _MAX_MULTIPLIED + 1):
+    known = w.x.b.known(w.x.value) if _is_known(w.y, 0) else None
+    if known is not None and known in range(-_MAX_MULTIPLIED, _MAX_MULTIPLIED + 1):
         return _constant_power(z, int(known))
     is_zero, one = _is_zero(z), _constant(z, 1)
     found = _exp(_multiply(w, _log(_choose(is_zero, one, z))))
     at_zero = _choose(w.x > 0, _constant(z, 0), _constant(z, math.nan, math.nan))
     found = _choose(is_zero, at_zero, found)
     found = _choose(_is_zero(w) & ~_isfinite(z), one, found)
-    if is_constant or ((z.x.b.known(z.x.value) or z.y.b.known(z.y.value)) and not is_whole):
+    has_constant_base = any(part.b.known(part.value) for part in z)  # It is then not zero.
+    if known is not None or (has_constant_base and not is_whole):
         return found
     # At zero, multiplying gives the derivatives by the base, and the exponent has none.
     multiplies = w.y.equals(0) & w.x.equals(w.x.call("floor")) & (w.x <= _MAX_MULTIPLIED)

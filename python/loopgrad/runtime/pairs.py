@@ -11,7 +11,7 @@ import numpy as np
 
 from loopgrad.runtime.device.arrays import DeviceArray
 
-_COMPLEX = {4: np.dtype(np.complex64), 8: np.dtype(np.complex128)}
+_COMPLEX: dict[int, np.dtype[Any]] = {4: np.dtype(np.complex64), 8: np.dtype(np.complex128)}
 
 
 def _retyped(array: DeviceArray, shape: tuple[int, ...], dtype: Any) -> DeviceArray:

@@ -16,9 +16,11 @@ from loopgrad.frontend.tracer.abstract_values import (
     AbstractValue,
     Conflict,
 )
+from loopgrad.frontend.tracer.complex_values import is_complex
 from loopgrad.frontend.tracer.merged_values import ANY, SAME, Poison
 from loopgrad.frontend.tracer.objects import Object
 from loopgrad.frontend.tracer.trace import Container, Origins, Region, Signal, current, refuse
+from loopgrad.frontend.tracer.values import Traced
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import shape_of
 
@@ -167,12 +169,20 @@ class Variables:
                     self._models[slot], region.before, end, {}, region.start
                 )
                 aval = abstract_values.widen(self._avals[slot], *seen, is_guess=True)
+                self._peel_if_it_becomes_real(*seen)
                 settled &= self._learn(slot, aval, self._starts[slot], end)
                 self._ends[slot] = end
             else:
                 settled &= self._review_unexpected(slot, region, end)
         if not settled:
             raise Retrace
+
+    def _peel_if_it_becomes_real(self, model: Any, end: Any) -> None:
+        """Otherwise a variable that is complex only on entry would be complex after the loop."""
+        if is_complex(model) and isinstance(end, Traced) and not is_complex(end):
+            if self._loop.may_peel and self._loop.runs_at_least_once:
+                self._hint.peel = True
+                raise Retrace
 
     def _review_unexpected(self, slot: _Variable, region: Region, end: Any) -> bool:
         """Handle a change to a slot that was not carried. Returns whether the attempt is valid."""

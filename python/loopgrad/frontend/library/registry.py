@@ -27,7 +27,7 @@ _COMPLEX_TYPES = {
     complex,
     np.complex64,
     np.complex128,
-    *"complex complex64 complex128 c8 c16".split(),
+    *"complex complex64 complex128 c8 c16 D".split(),
 }
 
 UFUNC_METHODS: dict[str, Callable[..., Any]] = {}
@@ -92,7 +92,7 @@ def provides(
                 return original(*args, **kwargs)
             target = kwargs.pop("out", None) if out else None
             start = current().tick()
-            chosen = function
+            chosen: Callable[..., Any] = function
             if not takes_complex and any(map(mentions_complex, leaves)):
                 chosen = _lifted(name, function, (*originals, method, f"ufunc.{ufunc_method}"))
             result = call_checked(name, chosen, *args, **kwargs)

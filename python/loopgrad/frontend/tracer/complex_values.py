@@ -94,7 +94,7 @@ class ComplexArray(Complex, Array):
 def is_complex(value: object) -> bool:
     """Whether it is a complex scalar or array, traced or not."""
     if isinstance(value, np.ndarray):
-        return value.dtype.kind == "c"
+        return bool(value.dtype.kind == "c")
     return isinstance(value, Complex | complex | np.complexfloating)
 
 

@@ -174,7 +174,7 @@ def truth(value: Any) -> ir.Value:
             "`np.minimum`, `&` and `|`",
         )
     if is_complex(value):
-        return truth(value != 0)
+        return truth(np.not_equal(value, 0))
     found = value.read()
     found = tensor.extract(b, found, [0] * value.ndim) if value.ndim else found
     return b.index.compare("ne", found, 0) if value.element == INDEX else b.convert(found, BOOL)

@@ -40,6 +40,15 @@ def test_arrays_and_lists_become_complex_in_a_loop():
     agrees(evolve, (X, V, 3), (X, V, 11), strict=True)
 
 
+def test_an_array_that_is_complex_only_on_entry_is_real_after_the_loop():
+    def project(z, v):
+        for _ in range(3):
+            z = (z * v).real
+        return z
+
+    check(project, V, V[::-1])
+
+
 def write(z, v, flip):
     row = z[0] if flip else z[0].copy()
     z[1] = row * v
@@ -171,11 +180,16 @@ def test_accelerators(accelerator):
 
 
 @pytest.mark.slow
-def test_lengths_may_change():
-    compiled = lg.jit(lambda z, numbers: np.cumsum(z * z[::-1]) + sum(numbers))
-    for n in (3, 5, 8, 200):
-        z = complex_normal(n)
-        assert_same(compiled(z, z.tolist()), np.cumsum(z * z[::-1]) + z.sum())
+def test_lengths_may_change(tmp_path):
+    def mix(z, x):
+        z[1:] *= x[1:]
+        return np.cumsum(z * z[::-1])
+
+    lg.jit(mix, dynamic=True).export(tmp_path / "mix.lgx", complex_normal(5), normal(5))
+    loaded = lg.runtime.load(tmp_path / "mix.lgx")
+    for n in (7, 200):
+        ours, theirs = complex_normal(n), complex_normal(n)
+        assert_same((loaded(ours, normal(n)), ours), (mix(theirs, normal(n)), theirs))
 
 
 def test_numpy_would_choose_the_type_by_the_values():

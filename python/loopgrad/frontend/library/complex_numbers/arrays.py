@@ -122,7 +122,7 @@ replaces(".clip")(lambda a, min=None, max=None: _clip(a, min, max))
 def _view(a: Any, dtype: Any = None) -> Any:
     element = a.element if dtype is None else element_for(dtype)
     if element == a.element:
-        return a[...] if isinstance(a, Array) else a
+        return a if is_scalar(a) else a[...]
     if element.part != a.element.part or not a.ndim:
         raise CompileError(
             f"this value of type {a.dtype} cannot be viewed as {element.name} in compiled code",

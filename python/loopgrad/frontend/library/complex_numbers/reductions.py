@@ -25,7 +25,7 @@ from loopgrad.frontend.library.complex_numbers.lifting import (
 )
 from loopgrad.frontend.library.numpy.reductions import root
 from loopgrad.frontend.library.registry import real_only
-from loopgrad.frontend.tracer.complex_values import is_complex, join, not_real
+from loopgrad.frontend.tracer.complex_values import is_complex, map_parts
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.values import asarray
 
@@ -154,9 +154,11 @@ replaces("std")(functools.wraps(_variance)(lambda *a, **k: root(_variance(*a, **
 @replaces("average")
 def _average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
     if weights is not None and is_complex(asarray(weights)):
-        raise not_real()
-    a = asarray(a)
-    return join(*(np.average(x, axis, weights, keepdims=keepdims) for x in (a.real, a.imag)))
+        raise real_only("np.average with these weights")
+    average = functools.partial(
+        FUNCTIONS[np.average], axis=axis, weights=weights, keepdims=keepdims
+    )
+    return map_parts(average, asarray(a))
 
 
 def _argsort(call: Call) -> Any:
