@@ -30,7 +30,7 @@ lift(
     as_written,
     """shape ndim size result_type finfo transpose .transpose swapaxes matrix_transpose moveaxis
     expand_dims squeeze flip flipud fliplr rot90 atleast_1d atleast_2d atleast_3d array_split split
-    hsplit vsplit ravel ascontiguousarray isclose allclose array_equal polyval logspace trapezoid
+    hsplit vsplit ravel ascontiguousarray isclose allclose array_equal polyval trapezoid
     sinc zeros empty ones zeros_like empty_like ones_like full full_like eye identity tri ndarray
     insert put place putmask choose compress extract trim_zeros resize ediff1d dsplit unstack
     rollaxis diagflat asarray_chkfinite fromiter fromfunction array_equiv apply_along_axis

@@ -13,7 +13,7 @@ from loopgrad.frontend.library.arguments import axes_of, count_of, extents_of, o
 from loopgrad.frontend.library.building import read_only
 from loopgrad.frontend.library.numpy import ufuncs
 from loopgrad.frontend.library.registry import provides
-from loopgrad.frontend.tracer.complex_values import is_complex
+from loopgrad.frontend.tracer.complex_values import is_complex, join, split
 from loopgrad.frontend.tracer.conversions import (
     inferred_dtype,
     result_type,
@@ -35,6 +35,9 @@ _creates = functools.partial(provides, fold=False)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Any:
     one_of("order", order, "C", "F")
     element = element_for(inferred_dtype(fill_value) if dtype is None else dtype)
+    if element.is_complex:
+        parts = split(ufuncs.operand(fill_value))
+        return join(*(full(shape, part, element.part.numpy, order) for part in parts))
     value = to_ir(fill_value, element)
     made = new_array(elementwise.broadcast_to(current().b, value, extents_of(shape)), element)
     made.storage.row_major = order == "C"

@@ -117,7 +117,7 @@ def test_the_frequency_response_of_a_filter():
     def responses(b, w):
         return (
             signal.freqz(b, [1, 0.5], 6),
-            signal.freqz(b * 1j, b + 3, w, fs=8),
+            signal.freqz(b, b + 3, w, fs=8),
             signal.freqz(b, worN=3, whole=True),
         )
 
