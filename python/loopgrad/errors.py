@@ -103,6 +103,10 @@ class WrongGuess(ValueError):
     """Compiled code met other indices than it was compiled for. The call is compiled again."""
 
 
+class ComplexEigenvalues(ValueError):
+    """Compiled code took a matrix's eigenvalues to be real. The call is compiled again."""
+
+
 class NanDerivative(FloatingPointError):
     """Compiled code found a NaN in a derivative. The call is run again with careful derivatives."""
 

@@ -96,10 +96,11 @@ class Family:
     def pullbacks(self) -> Family:
         """For the forward call of `lg.vjp`: the family of its pullback.
 
-        That runs the same code on the same arguments, so it broadcasts in the same places.
+        That runs the same code on the same arguments, so the same assumptions fail in it.
         """
         family = Family(self.target)
         family.history.broadcasts = self.history.broadcasts
+        family.history.spectra = self.history.spectra
         family.history.extents.unstacked.add("args[0]")  # The cotangent's arrays are its inputs.
         return family
 

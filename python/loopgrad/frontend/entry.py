@@ -11,7 +11,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad import staging
-from loopgrad.errors import CompileError, Span, UnitExtent, WrongGuess
+from loopgrad.errors import CompileError, ComplexEigenvalues, Span, UnitExtent, WrongGuess
 from loopgrad.frontend.boundary.binder import Binder, Script
 from loopgrad.frontend.boundary.guards import Guards
 from loopgrad.frontend.boundary.places import Place
@@ -174,6 +174,24 @@ def _assume_right_guesses(traced: TracedCall, history: History) -> None:
     traced.wrap = watch
 
 
+def _assume_real_eigenvalues(traced: TracedCall, history: History) -> None:
+    failures, wrap = history.spectra, traced.wrap
+
+    def watch(call: _Call) -> _Run:
+        def run(inputs: list[Any]) -> list[Any]:
+            try:
+                return call(inputs)
+            except ComplexEigenvalues:
+                detail = "a real matrix has complex eigenvalues"
+                failures[:] = [Failure(Assumption.REAL_EIGENVALUES, detail)]
+                raise Retry from None
+
+        return wrap(run)
+
+    traced.assume(Condition(lambda _: not failures, lambda _: failures[0]))
+    traced.wrap = watch
+
+
 def _requirements(trace: Trace, guards: Guards) -> list[Requirement]:
     is_required = {
         Requirement.NDARRAYS: trace.needs_ndarrays,
@@ -235,6 +253,7 @@ class _Tracer:
             b.broadcast_sites = frozenset(self.history.broadcasts)
             trace = Trace(b, module.operation, set(self.static))
             trace.is_exported = self.policy.is_exported
+            trace.assumes_real_eigenvalues = not (trace.is_exported or self.history.spectra)
             guards = Guards(trace, walk.body(function), self.history, self.policy, self.static)
             if not (self.history.wrong_guesses or trace.is_exported):
                 trace.guesser = Guesser(walk.body(function), guards.integer_inputs, self.evaluate)
@@ -273,6 +292,8 @@ class _Tracer:
             _assume_recursion_limit(traced)
         if trace.guesser and trace.guesser.has_guessed:
             _assume_right_guesses(traced, self.history)
+        if ComplexEigenvalues.__name__ in trace.exceptions:
+            _assume_real_eigenvalues(traced, self.history)
         if traced.no_broadcast_sites:
             _assume_no_dynamic_broadcast(traced, self.history)
         return traced

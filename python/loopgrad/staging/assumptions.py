@@ -38,6 +38,7 @@ class Assumption(enum.StrEnum):
     # Checked by the code as it runs. A call that fails writes nothing, so it can be run again.
     NO_DYNAMIC_BROADCAST = "no-dynamic-broadcast"
     GUESSED_INDICES = "guessed-indices"
+    REAL_EIGENVALUES = "real-eigenvalues"
     INT64_RECURSION = "int64-recursion"
     TAPES_FIT = "tapes-fit"
     NO_NAN_DERIVATIVE = "no-nan-derivative"
@@ -99,6 +100,8 @@ class History:
     """The first value of each captured number, by path. Any other value makes it an input."""
     broadcasts: dict[str, Failure] = field(default_factory=dict)
     """The source locations that need dynamic broadcasting, each with the failure that showed it."""
+    spectra: list[Failure] = field(default_factory=list)
+    """The failure, if there was one, which showed that `eig` must give complex numbers."""
     overflows: dict[tuple[int, ...], Failure | None] = field(default_factory=dict)
     """The integer inputs for which a run-time recursion overflowed. None if inlining is refused."""
     patterns: dict[tuple[str, tuple[int, ...]], set[int]] = field(default_factory=dict)
@@ -114,5 +117,8 @@ class History:
         """
         extents = ExtentHistory(self.extents.declaration)
         return History(
-            broadcasts=dict(self.broadcasts), wrong_guesses=[*self.wrong_guesses], extents=extents
+            broadcasts=dict(self.broadcasts),
+            spectra=list(self.spectra),
+            wrong_guesses=[*self.wrong_guesses],
+            extents=extents,
         )

@@ -24,6 +24,13 @@ def test_projectile():
     assert example("projectile")["best_angle"](speed, 0.0) == pytest.approx(in_vacuum, abs=1e-3)
 
 
+def test_gaussian_process():
+    found = example("gaussian_process")
+    assert np.exp(found["best"][2]) == pytest.approx(0.2, rel=0.1)
+    mean, _ = found["predict"](found["best"], *found["data"], found["grid"])
+    np.testing.assert_allclose(mean[:-1], found["signal"](found["grid"][:-1]), atol=0.12)
+
+
 def test_heat():
     assert example("heat")["fit"](0.11) == pytest.approx(0.11)
 

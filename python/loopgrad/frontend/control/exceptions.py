@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from mlir import ir
 
-from loopgrad.errors import Span, UnitExtent
+from loopgrad.errors import ComplexEigenvalues, Span, UnitExtent
 from loopgrad.frontend.control.branches import Arm, merge
 from loopgrad.frontend.syntax.frames import FIRST_ERROR, NORMAL, Cell, Frame, leaving, only
 from loopgrad.frontend.tracer.merged_values import ANY, Exit
@@ -144,7 +144,7 @@ class Catching:
         """Handle a check if it is caught. Otherwise return the message for it to abort with."""
         trace = current()
         matching = [each for each in self.handlers if issubclass(error, each.classes)]
-        if not matching or error is UnitExtent:
+        if not matching or error in (UnitExtent, ComplexEigenvalues):
             return message
         if not (matching[-1].is_reachable and self.can_split):
             return message + " (compiled code cannot catch this error here)"

@@ -154,6 +154,8 @@ class Trace:
         """The storage and path of each array argument that is small enough to be a constant."""
         self.symbolic_extents: set[ir.Value] = set()
         """The extents of the inputs that are run-time values, but could have been constants."""
+        self.assumes_real_eigenvalues = False
+        """Whether `eig` may give real results, behind a check that raises `ComplexEigenvalues`."""
         self.is_exported = False
         """Whether the code is for an artifact."""
         self.captured_arrays: dict[ir.Value, str] = {}

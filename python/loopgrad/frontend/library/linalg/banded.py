@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.library.linalg import triangular
+from loopgrad.frontend.library.linalg import kernels, triangular
 from loopgrad.frontend.library.linalg.implicit import stopped
 from loopgrad.frontend.library.linalg.matrices import filled
 from loopgrad.frontend.library.numpy.creation import arange
@@ -36,9 +36,9 @@ def solve(bands: Any, below: int, above: int, b: Any) -> Any:
     """By elimination with partial pivoting, which widens the upper band by `below`."""
     spare = filled((below, bands.shape[1]), 0, bands.dtype)
     stored = np.concatenate([spare, np.where(_is_used(bands, above), stopped(bands), 0)])
-    factors, swaps = triangular.kernel("banded_lu", stored)(stored, below, above)
+    factors, swaps = kernels.choose("banded_lu", stored)(stored, below, above)
     triangular.require_regular(factors[below + above], "singular matrix")
-    substitute = triangular.kernel("banded_solve", stored)
+    substitute = kernels.choose("banded_solve", stored)
     return triangular.solve_with(
         lambda x: _product(bands, below, above, x),
         lambda x, back: substitute(factors, swaps, below, above, x, back),

@@ -8,12 +8,11 @@ import numpy as np
 
 from loopgrad import staging
 from loopgrad.frontend.library.building import run
-from loopgrad.frontend.library.linalg import implicit, loops, triangular
+from loopgrad.frontend.library.linalg import implicit, kernels, loops, triangular
 from loopgrad.frontend.library.linalg.implicit import stopped
 from loopgrad.frontend.library.linalg.matrices import at_least, either, identity_like
 from loopgrad.frontend.library.numpy.creation import arange
 from loopgrad.frontend.tracer.complex_values import is_complex
-from loopgrad.frontend.tracer.trace import current
 
 _MOST_DIFFERENTIATED = 8
 """The most rows for which the elimination itself is differentiated."""
@@ -64,7 +63,7 @@ def _by_blocks(a: Any, order: int) -> Any:
 
 def det(a: Any) -> Any:
     order = implicit.order()
-    if current().b.index.range(a.extents[0])[1] <= max(_MOST_DIFFERENTIATED, order):
+    if kernels.has_at_most(max(_MOST_DIFFERENTIATED, order), a):
         return _by_elimination(a, order)
     factors, swaps = triangular.fixed_lu(a)
     sign, size = _sign_and_logarithm(factors, swaps)

@@ -11,10 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.library.linalg import gaps, implicit, lapack, triangular
+from loopgrad.errors import ComplexEigenvalues
+from loopgrad.frontend.library.building import require
+from loopgrad.frontend.library.linalg import gaps, implicit, kernels, lapack, triangular
 from loopgrad.frontend.library.linalg.implicit import stopped
 from loopgrad.frontend.library.linalg.matrices import adjoint, hermitian, real
 from loopgrad.frontend.library.numpy.creation import arange
+from loopgrad.frontend.tracer.complex_values import is_complex
+from loopgrad.frontend.tracer.trace import current
 
 _REPEATED = gaps.repeated("eigenvalues are repeated")
 
@@ -46,7 +50,7 @@ def eigh(
 ) -> tuple[Any, Any]:
     """Of the Hermitian matrix of one triangle. The program computes with `precision`."""
     order = implicit.order()
-    w, v = method(stopped(a), vectors or order > 0, lower)
+    w, v = (method if vectors else kernels.unsigned_eigh)(stopped(a), vectors or order > 0, lower)
     if not order:
         return w, v
     whole, moving = hermitian(a, lower), (w, v)
@@ -57,10 +61,17 @@ def eigh(
     return real(moving[0]) if order > 1 else gaps.sorted_values(whole, w, v, v), moving[1]
 
 
-def eig(a: Any, vectors: bool, precision: Any) -> tuple[Any, Any]:
-    """Complex eigenvalues and right eigenvectors."""
-    order = implicit.order()
+def eig(a: Any, vectors: bool, precision: Any, may_be_real: bool) -> tuple[Any, Any]:
+    """Eigenvalues and right eigenvectors.
+
+    With `may_be_real`, those of a real matrix are taken to be real until a call shows otherwise.
+    """
+    order, trace = implicit.order(), current()
     w, v = lapack.eig(stopped(a), vectors or order > 0)
+    if may_be_real and trace.assumes_real_eigenvalues and not is_complex(a):
+        trace.exceptions[ComplexEigenvalues.__name__] = ComplexEigenvalues
+        require(w.imag == 0, ComplexEigenvalues, "a real matrix has complex eigenvalues")
+        w, v = w.real, real(v)
     if not order:
         return w, v
     # A long row belongs to an eigenvalue that is defective, or nearly. Its slope is infinite.

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad.frontend.library.building import require
-from loopgrad.frontend.library.linalg import implicit, lapack
+from loopgrad.frontend.library.linalg import implicit, kernels
 from loopgrad.frontend.library.linalg.matrices import (
     adjoint,
     column_products,
@@ -36,7 +36,9 @@ def tolerance(precision: Any) -> float:
 
 
 def smallest(values: Any, precision: Any) -> Any:
-    return tolerance(precision) * np.max(abs(values), initial=0)
+    """The smallest gap to divide by. A matrix that is zero but for rounding has none so large."""
+    floor = float(np.finfo(precision).eps ** (3 / 4))
+    return np.maximum(tolerance(precision) * np.max(abs(values), initial=0), floor)
 
 
 def reciprocal(x: Any, least: Any) -> Any:
@@ -52,7 +54,8 @@ def inverse_gaps(values: Any, least: Any) -> Any:
 def repeated(subject: str) -> str:
     return (
         f"where {subject} or nearly so, their vectors have no derivative, and they have only a "
-        "first one; use a function such as solve, pinv or expm, or separate the values"
+        "first one; use a function such as solve, pinv or expm, separate the values, or scale "
+        "up a tiny matrix"
     )
 
 
@@ -89,7 +92,7 @@ class _Ties:
         shifts = 3 * numbers.astype(sizes.dtype)
         shifted = blocks / scales + np.diag(shifts)
         finite = np.where(np.isfinite(shifted), shifted, 0)
-        slopes = (lapack.eigh(finite, False, True)[0] - shifts) * scales
+        slopes = (kernels.unsigned_eigh(finite, False, True)[0] - shifts) * scales
         return (slopes + slopes[mirror]) / 2
 
     def shared(self, weights: Any) -> Any:

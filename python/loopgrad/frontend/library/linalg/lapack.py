@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from loopgrad.frontend.library.building import require
-from loopgrad.frontend.library.linalg import fortran
 from loopgrad.frontend.library.linalg.fortran import INFO, Updated, Workspace, Written, call
 from loopgrad.frontend.library.linalg.matrices import (
     at_least,
@@ -20,17 +19,6 @@ from loopgrad.frontend.library.linalg.matrices import (
     smaller_side,
 )
 from loopgrad.frontend.tracer.complex_values import from_parts, is_complex
-from loopgrad.frontend.tracer.trace import current
-
-_MOST_INLINE = 8
-"""The most rows for which loops in the program beat a call."""
-
-
-def suits(a: Any) -> bool:
-    """Whether to call LAPACK for a task that `loops` can do too. An artifact does without."""
-    trace = current()
-    is_small = trace.b.index.range(a.extents[0])[1] <= _MOST_INLINE
-    return not (is_small or trace.is_exported) and fortran.is_installed()
 
 
 def _stride(rows: Any) -> Any:

@@ -105,7 +105,60 @@ def lu_solve(factors: Any, swaps: Any, b: Any, adjoint: bool) -> Any:
 # Banded matrices. Element (i, j) is in row `below + above + i - j` of column j.
 
 
+def _tridiagonal_lu(bands: Any) -> tuple[Any, Any]:
+    """As `banded_lu`. The row that is being reduced stays in scalars, which is twice as fast."""
+    m, n = bands.copy(), bands.shape[1]
+    swaps = np.arange(n, dtype=np.int32)
+    if n > 1:
+        first, second = bands[2, 0], bands[1, 1]
+        for k in range(n - 1):
+            under, middle, last = bands[3, k], bands[2, k + 1], bands[1, min(k + 2, n - 1)]
+            if _size(under) > _size(first):
+                factor, swaps[k] = first / under, k + 1
+                m[2, k], m[1, k + 1] = under, middle
+                if k + 2 < n:
+                    m[0, k + 2] = last
+                first, second = second - factor * middle, -factor * last
+            else:
+                factor = under / first
+                m[2, k], m[1, k + 1] = first, second
+                first, second = middle - factor * second, last
+            m[3, k] = factor
+        m[2, n - 1] = first
+    return m, swaps
+
+
+def _tridiagonal_solve(m: Any, swaps: Any, x: Any, adjoint: bool) -> None:
+    """As `banded_solve`, in place for one vector."""
+    n, inverses = len(x), 1 / m[2]
+    near = far = x.dtype.type(0)
+    if adjoint:
+        for k in range(n):
+            scale = inverses[k]
+            near, far = (x[k] - m[0, k] * far) * scale - m[1, k] * scale * near, near
+            x[k] = near
+        for k in range(n - 2, -1, -1):
+            rest = x[k] - m[3, k] * near
+            if swaps[k] == k:
+                x[k + 1], near = near, rest
+            else:
+                x[k + 1] = rest
+        x[:1] = near
+    elif n:
+        rest = x[0]
+        for k in range(n - 1):
+            first, second = (rest, x[k + 1]) if swaps[k] == k else (x[k + 1], rest)
+            x[k], rest = first, second - m[3, k] * first
+        x[n - 1] = near = rest * inverses[n - 1]
+        for k in range(n - 2, -1, -1):
+            scale, corner = inverses[k], m[0, min(k + 2, n - 1)]
+            near, far = (x[k] - corner * far) * scale - m[1, k + 1] * scale * near, near
+            x[k] = near
+
+
 def banded_lu(bands: Any, below: int, above: int) -> tuple[Any, Any]:
+    if below == above == 1:
+        return _tridiagonal_lu(bands)
     m, n, middle = bands.copy(), bands.shape[1], below + above
     swaps = np.zeros(n, np.int32)
     for k in range(n):
@@ -129,20 +182,23 @@ def banded_lu(bands: Any, below: int, above: int) -> tuple[Any, Any]:
 
 def banded_solve(factors: Any, swaps: Any, below: int, above: int, b: Any, adjoint: bool) -> Any:
     x, n, middle = b.copy(), len(b), below + above
-    inverses = 1 / _conjugate(factors[middle]) if adjoint else 1 / factors[middle]
+    factors = _conjugate(factors) if adjoint else factors
+    inverses = 1 / factors[middle]
     for c in range(x.shape[1]):
-        if adjoint:
+        if below == above == 1:
+            _tridiagonal_solve(factors, swaps, x[:, c], adjoint)
+        elif adjoint:
             for k in range(n):
                 rest = x[k, c]
                 for j in range(middle, 0, -1):
                     if j <= k:
-                        rest -= _conjugate(factors[middle - j, k]) * x[k - j, c]
+                        rest -= factors[middle - j, k] * x[k - j, c]
                 x[k, c] = rest * inverses[k]
             for k in range(n - 1, -1, -1):
                 rest = x[k, c]
                 for i in range(1, below + 1):
                     if k + i < n:
-                        rest -= _conjugate(factors[middle + i, k]) * x[k + i, c]
+                        rest -= factors[middle + i, k] * x[k + i, c]
                 x[k, c] = x[swaps[k], c]
                 x[swaps[k], c] = rest
         else:
@@ -160,6 +216,43 @@ def banded_solve(factors: Any, swaps: Any, below: int, above: int, b: Any, adjoi
                         rest -= factors[middle - j, k + j] * x[k + j, c]
                 x[k, c] = rest * inverses[k]
     return x
+
+
+# Eigenvalues.
+
+_MOST_SWEEPS = 40
+
+
+def jacobi(a: Any) -> tuple[Any, Any, Any]:
+    """The ascending eigenvalues of a real symmetric matrix, their vectors, and whether it ended."""
+    n, m = len(a), a.copy()
+    v, rounding = np.eye(n, dtype=a.dtype), np.finfo(a.dtype).eps / 2
+    sweeps, has_rotated = 0, True
+    while has_rotated and sweeps < _MOST_SWEEPS:
+        sweeps, has_rotated = sweeps + 1, False
+        for p in range(n):
+            for q in range(p + 1, n):
+                off, first, second = m[p, q], m[p, p], m[q, q]
+                if not abs(off) <= rounding * min(abs(first), abs(second)):
+                    has_rotated, ratio = True, (second - first) / (2 * off)
+                    tangent = np.copysign(1 / (abs(ratio) + np.sqrt(ratio * ratio + 1)), ratio)
+                    cosine = 1 / np.sqrt(tangent * tangent + 1)
+                    sine = tangent * cosine
+                    for k in range(n):
+                        x, y = m[p, k], m[q, k]
+                        m[p, k] = m[k, p] = cosine * x - sine * y
+                        m[q, k] = m[k, q] = sine * x + cosine * y
+                        x, y = v[k, p], v[k, q]
+                        v[k, p], v[k, q] = cosine * x - sine * y, sine * x + cosine * y
+                    m[p, p], m[q, q] = first - tangent * off, second + tangent * off
+                    m[p, q] = m[q, p] = 0
+    w = np.diagonal(m).copy()
+    for p in range(n):
+        for q in range(p + 1, n):
+            if w[q] < w[p]:
+                w[p], w[q] = w[q], w[p]
+                _swap_rows(v.T, p, q)
+    return w, v, not has_rotated
 
 
 # Determinants.

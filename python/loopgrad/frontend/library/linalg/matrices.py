@@ -22,7 +22,7 @@ from loopgrad.support import trees
 
 
 def real_type(a: Any) -> np.dtype[Any]:
-    return np.finfo(a.dtype).dtype  # type: ignore[no-any-return]
+    return np.finfo(a.dtype).dtype
 
 
 def real(a: Any) -> Any:
@@ -42,7 +42,7 @@ def filled(shape: tuple[Any, ...], value: Any, dtype: Any) -> Any:
 
 
 def diagonal_mask(a: Any) -> Any:
-    return eye(*a.shape[-2:], dtype=bool)
+    return eye(a.shape[-2], a.shape[-1], dtype=bool)
 
 
 def identity_like(a: Any) -> Any:

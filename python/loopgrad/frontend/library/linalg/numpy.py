@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -31,7 +31,7 @@ from loopgrad.frontend.tracer.values import asarray
 
 _ONE = [[1.0]]
 _Slogdet, _Eigh, _Eig, _Svd, _Qr = (
-    type(function(_ONE))
+    cast("Callable[..., Any]", type(function(_ONE)))
     for function in (np.linalg.slogdet, np.linalg.eigh, np.linalg.eig, np.linalg.svd, np.linalg.qr)
 )
 _UNSET: Any = object()
@@ -142,7 +142,7 @@ def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
 def _pairs(a: Any, vectors: bool) -> Any:
     a, precision = as_square(a), precision_of(a)
     require_finite(a, np.linalg.LinAlgError, "Array must not contain infs or NaNs")
-    return _each(lambda x: eigen.eig(x, vectors, precision)[: 1 + vectors], a)
+    return _each(lambda x: eigen.eig(x, vectors, precision, True)[: 1 + vectors], a)
 
 
 @adapts(np.linalg.eig)

@@ -37,6 +37,7 @@ from loopgrad.frontend.library.linalg.matrices import (
     column_products,
     conjugate,
     diagonal_mask,
+    filled,
     for_each,
     for_each_system,
     hermitian,
@@ -262,7 +263,7 @@ def _solve_banded(
 
 @adapts(linalg.det)
 def _det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Any:
-    return _each(determinants.det, *converted(np.float64, as_square(a)), check_finite)
+    return _each(determinants.det, converted(np.float64, as_square(a))[0], check_finite)
 
 
 @adapts(linalg.expm)
@@ -370,8 +371,12 @@ def _eig(
             "use `scipy.linalg.eigh(a, b)` if both are symmetric, or `eig(solve(b, a))`",
         )
     one_of("left", left, False)
-    found = _each(lambda x: eigen.eig(x, right, real_type(x))[: 1 + right], as_square(a), True)
-    return found if right else found[0]
+
+    def pairs(x: Any) -> Any:
+        w, v = eigen.eig(x, right, real_type(x), may_be_real=right)
+        return (w + 0j, v) if right else w  # Only the vectors can have a real type.
+
+    return _each(pairs, as_square(a), True)
 
 
 @adapts(linalg.eigvals)
@@ -422,6 +427,19 @@ def _pinv(
     return (found, rank.astype(np.int64)) if return_rank else found
 
 
+@adapts(linalg.pinvh)
+def _pinvh(
+    a: Any,
+    atol: Any = None,
+    rtol: Any = None,
+    lower: bool = True,
+    return_rank: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    whole = _each(lambda x: hermitian(x, lower), as_square(a), check_finite)
+    return _pinv(whole, atol=atol, rtol=rtol, return_rank=return_rank, check_finite=False)
+
+
 @adapts(linalg.lstsq)
 def _lstsq(
     a: Any,
@@ -445,4 +463,40 @@ def _lstsq(
 def _norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
 ) -> Any:
-    return np.linalg.norm(*_taken(check_finite, a), ord, axis, keepdims)
+    return np.linalg.norm(_taken(check_finite, a)[0], ord, axis, keepdims)
+
+
+# Special matrices.
+
+
+def _vector(x: Any) -> Any:
+    x = np.atleast_1d(asarray(x))
+    one_of("the number of axes", x.ndim, 1)
+    return x
+
+
+@adapts(linalg.toeplitz)
+def _toeplitz(c: Any, r: Any = None) -> Any:
+    column = _vector(c)
+    row = conjugate(column) if r is None else _vector(r)
+    places = arange(column.shape[0])[::-1, None] + arange(row.shape[0])
+    return np.concatenate([column[::-1], row[1:]])[places]
+
+
+@adapts(linalg.circulant)
+def _circulant(c: Any) -> Any:
+    places = arange((column := _vector(c)).shape[0])
+    return column[places[:, None] - places]
+
+
+@adapts(linalg.block_diag)
+def _block_diag(*arrs: Any) -> Any:
+    blocks = [np.atleast_2d(asarray(x)) for x in arrs]
+    for x in blocks:
+        one_of("the number of axes", x.ndim, 2)
+    shape = tuple(sum(x.shape[axis] for x in blocks) for axis in (0, 1))
+    found, row, column = filled(shape, 0, np.result_type(*(x.dtype for x in blocks))), 0, 0
+    for x in blocks:
+        found[row : row + x.shape[0], column : column + x.shape[1]] = x
+        row, column = row + x.shape[0], column + x.shape[1]
+    return found

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from loopgrad.frontend.library.building import require, run
-from loopgrad.frontend.library.linalg import implicit, lapack, loops
+from loopgrad.frontend.library.linalg import implicit, kernels, lapack, loops
 from loopgrad.frontend.library.linalg.implicit import stopped
 from loopgrad.frontend.library.linalg.matrices import (
     adjoint,
@@ -24,12 +23,6 @@ Solve = Callable[[Any, bool], Any]
 """Solves with a matrix or with its adjoint, and has no derivative."""
 
 
-def kernel(name: str, a: Any) -> Callable[..., Any]:
-    """The function of that name in `lapack` or in `loops`, whichever suits the matrix."""
-    found: Callable[..., Any] = getattr(lapack, name)
-    return found if lapack.suits(a) else functools.partial(run, getattr(loops, name))
-
-
 def solve_with(product: Callable[[Any], Any], solve: Solve, b: Any) -> Any:
     return implicit.linear_solve(product, b, lambda x: solve(x, False), lambda x: solve(x, True))
 
@@ -40,10 +33,10 @@ def require_regular(diagonal: Any, problem: str = "Singular matrix") -> None:
 
 def solve_triangular(a: Any, b: Any, lower: bool, unit: bool = False, flip: bool = False) -> Any:
     """Solve with one triangle of `a`, or with its adjoint if `flip`. No pivot is checked."""
-    substitute = kernel("solve_triangular", a)
+    # Out here, the triangle can leave a loop, whose cotangents for it then become one product.
+    substitute, part = kernels.choose("solve_triangular", a), triangle(a, lower, unit)
 
     def product(x: Any) -> Any:
-        part = triangle(a, lower, unit)
         found = (adjoint(part) if flip else part) @ x
         return found + x if unit else found
 
@@ -59,21 +52,21 @@ def divide_by_upper(b: Any, upper: Any) -> Any:
 
 
 def _congruence(factor: Any, a: Any, flip: bool) -> Any:
-    if lapack.suits(a):
+    if kernels.uses_lapack(a):
         return lapack.congruence(factor, a, flip)
     half = run(loops.solve_triangular, factor, hermitian(a, True), True, False, flip)
     return run(loops.solve_triangular, factor, adjoint(half), True, False, flip)
 
 
 def _multiply(factor: Any, b: Any, flip: bool) -> Any:
-    if lapack.suits(factor):
+    if kernels.uses_lapack(factor):
         return lapack.multiply_lower(factor, b, flip)
     return (adjoint(factor) if flip else factor) @ b
 
 
 def cholesky(a: Any, problem: str = "Matrix is not positive definite") -> Any:
     """The lower factor, which depends only on the lower triangle."""
-    found, is_definite = kernel("cholesky", a)(stopped(a))
+    found, is_definite = kernels.choose("cholesky", a)(stopped(a))
     require(is_definite, np.linalg.LinAlgError, problem)
 
     def solve(right: Any, factor: Any) -> Any:
@@ -104,13 +97,13 @@ def solve_definite(a: Any, b: Any, problem: str) -> Any:
 
 def fixed_lu(a: Any) -> tuple[Any, Any]:
     """The factors and the swaps of `lapack.lu`, with no derivative."""
-    factors, swaps = kernel("lu", a)(stopped(a))
+    factors, swaps = kernels.choose("lu", a)(stopped(a))
     return factors, swaps
 
 
 def solve_factored(a: Any, factors: Any, swaps: Any, b: Any) -> Any:
     """Solve with `a`, given its `fixed_lu`."""
-    substitute = kernel("lu_solve", a)
+    substitute = kernels.choose("lu_solve", a)
     return solve_with(lambda x: a @ x, lambda x, back: substitute(factors, swaps, x, back), b)
 
 
