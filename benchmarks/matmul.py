@@ -40,7 +40,7 @@ SHAPES = {
 def _product(kind: str, m: int, k: int, n: int, rounds: int) -> float:
     rng = np.random.default_rng(0)
     left, right = (rng.standard_normal(shape, np.float32) for shape in ((m, k), (k, n)))
-    ours = lg.jit(lambda x, y: x @ y)
+    ours = lg.jit(lambda x, y: x @ y, dynamic=False)
     assert_close(ours(left, right), left @ right)
     out = left @ right  # BLAS reuses its output array, so it pays for no page faults.
     result = compare(lambda: ours(left, right), lambda: np.matmul(left, right, out=out), rounds)

@@ -75,7 +75,7 @@ def _tune_all(libraries: list[str]) -> list[float]:
 def _row(case: operators.Case, library: str, seconds: float, rounds: int) -> bool:
     import tvm
 
-    args, compiled = case.arguments(), lg.jit(case.function)
+    args, compiled = case.arguments(), lg.jit(case.function, dynamic=False)
     peer = tvm.runtime.load_module(library)["main"]
     expected = case.function(*args)
     tensors = [tvm.runtime.tensor(each) for each in (*args, np.zeros_like(expected))]

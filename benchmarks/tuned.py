@@ -30,7 +30,7 @@ def _peer(case: operators.Case, args: list[np.ndarray]) -> tuple[str, Callable[[
 
 
 def _row(case: operators.Case, rounds: int) -> tuple[float, float]:
-    args, compiled = case.arguments(), lg.jit(case.function)
+    args, compiled = case.arguments(), lg.jit(case.function, dynamic=False)
     name, peer = _peer(case, args)
 
     def ratio() -> tuple[float, float]:

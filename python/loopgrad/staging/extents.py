@@ -119,6 +119,8 @@ class ExtentPolicy:
     def symbol(self, axis: Axis, extent: int, place: object) -> Symbol | None:
         """The symbol for an extent, or None if it is fixed. `place` is for messages."""
         self.extents[axis], declaration = extent, self.history.declaration
+        if declaration is UNDECLARED and not self.history.calls:
+            return None  # This spares a first call, which may have hundreds of arrays.
         axes = () if declaration is UNDECLARED else declaration.axes_at(axis.path)
         has_changed = self.has_changed(axis, extent)
         if not (has_changed or axes != ()) or not declaration.is_allowed:

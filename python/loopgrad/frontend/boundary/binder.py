@@ -91,7 +91,9 @@ class Script:
 
     def constant(self, value: Any) -> str:
         """An expression for this very object."""
-        return self._constants.setdefault(id(value), (f"c{len(self._constants)}", value))[0]
+        if (found := self._constants.get(id(value))) is None:
+            found = self._constants[id(value)] = f"c{len(self._constants)}", value
+        return found[0]
 
     def assign(self, place: Place) -> Place:
         """Read a place into a variable. Returns the place with that variable as its code."""

@@ -68,3 +68,9 @@ def test_a_reverse_mode_rule_and_64_bits():
 def test_jit_refuses_a_shape_that_depends_on_the_data():
     with pytest.raises(lg.CompileError, match="depends on the data"):
         jax.jit(lg.to_jax(lambda x: x[x > 0]))(inputs()[0])
+
+
+def test_a_derivative_refuses_a_generator_from_outside():
+    rng = np.random.default_rng(0)
+    with pytest.raises(lg.CompileError, match="pass a seed"):
+        jax.jvp(lg.to_jax(lambda x: x * rng.normal()), (1.0,), (1.0,))
