@@ -15,7 +15,6 @@ from jax.interpreters import ad, batching, mlir
 
 from loopgrad.api.interop.operations import Operation, Spec, fill, split
 from loopgrad.dtypes import is_differentiable
-from loopgrad.runtime.generators import Replay
 
 
 @dataclass(eq=False)
@@ -34,13 +33,14 @@ class _Call:
         return "<loopgrad>"
 
 
-def _run(call: _Call, given: Sequence[Any]) -> Sequence[Any]:
-    call.result, found = call.operation.run(call.template, [*map(np.asarray, given)], Replay())
-    return found
+def _run(call: _Call, *given: Any) -> list[Any]:
+    call.result, found = call.operation.run(call.template, [*map(np.asarray, given)])
+    # Unless 64-bit types are enabled, JAX takes none.
+    return [np.asarray(x, jax.dtypes.canonicalize_dtype(x.dtype)) for x in found]
 
 
 def _evaluate(*given: Any, call: _Call) -> list[Any]:
-    return [*map(jnp.asarray, _run(call, given))]
+    return [*map(jnp.asarray, _run(call, *given))]
 
 
 def _infer(*given: Any, call: _Call) -> list[Any]:
@@ -51,8 +51,8 @@ def _infer(*given: Any, call: _Call) -> list[Any]:
 
 def _lower(context: Any, *given: Any, call: _Call) -> Any:
     def run(*arrays: Any) -> list[Any]:  # Its thread may not have the caller's `enable_x64`.
-        pairs = zip(_run(call, arrays), shapes, strict=True)
-        return [np.asarray(x, like.dtype) for x, like in pairs]
+        _, found = call.operation.run(call.template, [*map(np.asarray, arrays)])
+        return [np.asarray(x, like.dtype) for x, like in zip(found, shapes, strict=True)]
 
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in context.avals_out]
     callback = functools.partial(jax.pure_callback, run, shapes)
@@ -69,7 +69,6 @@ def _jvp(given: Sequence[Any], tangents: Sequence[Any], *, call: _Call) -> Any:
     ]
     found = {}
     if wrt and floats:
-        _infer(*map(jax.typeof, given), call=call)  # It refuses a call that cannot be repeated.
         linear = _Call(call.operation.jvp(wrt), call.template, (call.operation, wrt))
         found = dict(zip(floats, linear.bind([*given, *(tangents[k] for k in wrt)]), strict=True))
     zeros = (ad.Zero(jax.typeof(x).to_tangent_aval()) for x in results)

@@ -16,18 +16,12 @@ from numpy.typing import NDArray
 from loopgrad import staging
 from loopgrad.api.core import jvp, vjp
 from loopgrad.api.vmap import vmap
-from loopgrad.driver import compiler
 from loopgrad.driver.compiled import Compiled
 from loopgrad.dtypes import is_differentiable
 from loopgrad.errors import CompileError
-from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array
 from loopgrad.frontend.transforms.fixed_trees import fixed_tree, is_numeric
-from loopgrad.ir.context import compiling
-from loopgrad.runtime.generators import Replay
-from loopgrad.staging.assumptions import History
-from loopgrad.staging.extents import FIXED, ExtentHistory, ExtentPolicy
 from loopgrad.support import trees
 from loopgrad.support.sizes import Memory, budget_bytes
 
@@ -63,6 +57,7 @@ def _own_arguments(template: Any, arrays: _Arrays) -> Any:
 @staging.native
 def _as_arrays(result: Any) -> Any:
     """The result with each number and array in memory of its own, which a framework can take."""
+    from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 
     def own(leaf: Any) -> Any:
         return FUNCTIONS[np.array](leaf) if is_numeric(leaf) else leaf
@@ -124,10 +119,7 @@ class Spec(NamedTuple):
 class Operation:
     """A compiled function of a template and some arrays. It gives a tree with arrays in it."""
 
-    def __init__(
-        self, body: _Body, target: str, memory: int | None, is_derivative: bool = False
-    ) -> None:
-        self._is_derivative = is_derivative
+    def __init__(self, body: _Body, target: str, memory: int | None) -> None:
         self._body, self._target, self._memory = body, target, memory
         self._compiled = Compiled(body, target)
         self._derived: dict[Hashable, Operation] = {}
@@ -135,10 +127,7 @@ class Operation:
     def _derive(self, rule: Callable[..., Any], *options: Any) -> Operation:
         if (rule, options) not in self._derived:
             body = functools.partial(rule, self._body, *options)
-            is_derivative = self._is_derivative or rule is not _map
-            self._derived[rule, options] = Operation(
-                body, self._target, self._memory, is_derivative
-            )
+            self._derived[rule, options] = Operation(body, self._target, self._memory)
         return self._derived[rule, options]
 
     def jvp(self, wrt: Sequence[int]) -> Operation:
@@ -153,12 +142,9 @@ class Operation:
         """Maps over these axes of the arrays. Every result has the batch on its first axis."""
         return self._derive(_map, tuple(axes))
 
-    def run(
-        self, template: Any, arrays: Sequence[NDArray[Any]], draws: Replay
-    ) -> tuple[Any, _Arrays]:
-        """The result's template and arrays. A derivative draws what its call drew into `draws`."""
-        with draws.rewound() if self._is_derivative else draws.recording():
-            found = self._compiled(template, tuple(arrays))
+    def run(self, template: Any, arrays: Sequence[NDArray[Any]]) -> tuple[Any, _Arrays]:
+        """The result's template and arrays."""
+        found = self._compiled(template, tuple(arrays))
         return split(found, lambda leaf: isinstance(leaf, np.ndarray | np.generic))
 
     def infer(self, template: Any, specs: Sequence[Spec]) -> tuple[Any, list[Spec]]:
@@ -176,14 +162,7 @@ class Operation:
 
         blanks = tuple(np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in specs)
         program = functools.partial(_observe, self._body, staging.Native(note))
-        policy = ExtentPolicy(ExtentHistory(), FIXED)
-        with compiling():
-            if compiler.trace(program, (template, blanks), {}, History(), policy).generators:
-                raise CompileError(
-                    "the framework may repeat or drop this call, so it cannot use a random "
-                    "generator from outside",
-                    "pass a seed, and make the generator from it",
-                )
+        Compiled(program, self._target).lower(template, blanks)
         return seen[-1]
 
 

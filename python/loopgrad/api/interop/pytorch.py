@@ -14,7 +14,6 @@ from torch.fx.immutable_collections import immutable_dict, immutable_list
 from loopgrad.api.interop.operations import Operation, Spec, fill, split
 from loopgrad.dtypes import dtype_named
 from loopgrad.importers.torch import tensors
-from loopgrad.runtime.generators import Replay
 from loopgrad.support import trees
 
 _PLAIN_TYPES = {
@@ -30,12 +29,8 @@ _PLAIN_TYPES = {
 class _Call:
     operation: Operation
     template: Any
-    draws: Replay
     result: Any = None
     """The result's template, once the call has been made."""
-
-    def derived(self, operation: Operation) -> _Call:
-        return _Call(operation, self.template, self.draws)
 
 
 _captured: dict[str, _Call] = {}
@@ -54,7 +49,7 @@ def _run(call: _Call, given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     arrays = [
         x.numpy(force=True) if x.dtype != torch.bfloat16 else tensors.to_array(x) for x in given
     ]
-    call.result, found = call.operation.run(call.template, arrays, call.draws)
+    call.result, found = call.operation.run(call.template, arrays)
     return [tensors.from_array(x).to(_device(given)) for x in found]
 
 
@@ -104,7 +99,7 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
         wrt = [k for k, is_needed in enumerate(ctx.needs_input_grad[1:]) if is_needed]
         # PyTorch's complex cotangents are the conjugates of ours.
         seeds = [x.conj() for x, is_float in zip(cotangents, ctx.floats, strict=True) if is_float]
-        call = ctx.call.derived(ctx.call.operation.vjp(wrt, len(given)))
+        call = _Call(ctx.call.operation.vjp(wrt, len(given)), ctx.call.template)
         found = (x.conj().resolve_conj() for x in _Function.apply(call, *given, *seeds))
         return None, *map(dict(zip(wrt, found, strict=True)).get, range(len(given)))
 
@@ -112,13 +107,13 @@ class _Function(torch.autograd.Function):  # type: ignore[misc]
     def jvp(ctx: Any, _: None, *tangents: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         given = ctx.saved_tensors
         wrt = [k for k, x in enumerate(given) if _is_float(x) and tangents[k] is not None]
-        call = ctx.call.derived(ctx.call.operation.jvp(wrt))
+        call = _Call(ctx.call.operation.jvp(wrt), ctx.call.template)
         found = iter(_Function.apply(call, *given, *(tangents[k] for k in wrt)))
         return tuple(next(found) if is_float else None for is_float in ctx.floats)
 
     @staticmethod
     def vmap(_: Any, axes: Sequence[int | None], call: _Call, *given: torch.Tensor) -> Any:
-        batched = call.derived(call.operation.batched(axes[1:]))
+        batched = _Call(call.operation.batched(axes[1:]), call.template)
         found = _Function.apply(batched, *given)
         call.result = batched.result
         return found, (0,) * len(found)
@@ -134,7 +129,7 @@ def _plain(leaf: Any) -> Any:
 def wrap(function: Any, operation: Operation) -> Callable[..., Any]:
     def apply(*args: Any, **kwargs: Any) -> Any:
         template, given = split(trees.map_leaves(_plain, (args, kwargs)), torch.is_tensor)
-        call = _Call(operation, template, Replay())
+        call = _Call(operation, template)
         found = _Function.apply(call, *given)
         return fill(call.result, found)
 

@@ -75,16 +75,6 @@ def test_a_result_whose_shape_depends_on_the_data():
     torch.testing.assert_close(x.grad, 2 * x.detach().clamp(min=0))
 
 
-def test_a_derivative_draws_what_its_call_drew():
-    rng, x = np.random.default_rng(0), inputs()[0]
-    noisy = lg.to_torch(lambda x: x * rng.normal(size=3))
-    first, _ = noisy(x), noisy(x)
-    first.sum().backward()
-    drawn = np.random.default_rng(0).normal(size=7)
-    np.testing.assert_array_equal(x.grad, drawn[:3])
-    assert rng.normal() == drawn[6]
-
-
 def test_complex_gradients_follow_pytorch():
     z = torch.tensor([1 + 2j, 0.5 - 1j], dtype=torch.complex128, requires_grad=True)
     assert torch.autograd.gradcheck(lg.to_torch(lambda z: z * np.abs(z)), z, check_forward_ad=True)
