@@ -225,7 +225,7 @@ def Sched_JournalOp : Sched_Op<"journal", [
     sched.journal %a starts [%i, %c0] counts [%c1, %n] steps [%c1, %c1] : memref<8x64xf32>
     ```
   }];
-  let arguments = (ins AnyStaticShapeMemRef:$array, Variadic<Index>:$starts,
+  let arguments = (ins AnyMemRef:$array, Variadic<Index>:$starts,
                        Variadic<Index>:$counts, Variadic<Index>:$steps, UnitAttr:$checked);
   let assemblyFormat = [{
     $array `starts` ` ` `[` $starts `]` `counts` ` ` `[` $counts `]` `steps` ` ` `[` $steps `]`

@@ -6,6 +6,7 @@ fails at is done again without them, so results and errors are those of code for
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -22,6 +23,7 @@ from loopgrad.frontend.tracer.trace import CannotUnroll, TooLarge
 from loopgrad.ir import control, traits, walk
 from loopgrad.ir.types import shape_of
 from loopgrad.staging.assumptions import Assumption, Failure, Narrow, Retry
+from loopgrad.staging.dynamic import BrokenDeclaration
 from loopgrad.staging.extents import (
     FIXED,
     SHORT,
@@ -129,6 +131,8 @@ def most_general(
         policy = ExtentPolicy(history, step, is_exported=is_exported)
         try:
             built = build(policy)
+        except BrokenDeclaration:
+            raise
         except Exception as error:
             refusals.append((policy, error))
             if not (policy.symbolic or policy.stacked):
@@ -157,14 +161,15 @@ class _StoredExtents:
         return self._extents
 
 
-def _may_have_plans(stored: frozenset[int], given: Any, axis: int | None) -> bool:
-    """Whether a kernel that comes from this extent may have one of the stored extents.
+@functools.lru_cache(maxsize=4096)
+def _may_have_plans(stored: frozenset[int], shape: tuple[int, ...], axis: int) -> bool:
+    """Whether a kernel that comes from this axis may have one of the stored extents.
 
     Only a compile with fixed extents can tell for certain, and that is all that a wrong yes costs.
     """
-    extent = given if axis is None else given.shape[axis]
+    extent = shape[axis]
     near = _HALO if extent >= SHORT else 2
-    sizes = {extent, extent // 2, *(() if axis is None else [math.prod(given.shape)])}
+    sizes = {extent, extent // 2, math.prod(shape)}
     return any(n % extent == 0 or any(abs(n - size) <= near for size in sizes) for n in stored)
 
 
@@ -180,7 +185,10 @@ def watched(run: _Run, traced: TracedCall, machine: Machine) -> _Run:
 
     def call(inputs: list[Any]) -> Any:
         if positions and (extents := stored.now()):
-            if any(_may_have_plans(extents, inputs[k], axis) for k, axis in positions):
+            shapes = (
+                ((inputs[k],), 0) if at is None else (inputs[k].shape, at) for k, at in positions
+            )
+            if any(_may_have_plans(extents, *each) for each in shapes):
                 detail = "a tuned or pinned plan may be for this very shape"
                 raise narrow(_WITHOUT_SYMBOLS, Assumption.STORED_PLANS, detail)
         for k in arrays:

@@ -53,9 +53,9 @@ class _Function(ArrayOps):
         for value, number in versions.items():
             shape, memory = shape_of(value), given[number]
             if (number, shape) not in views:
-                sizes = [n or 0 for n in shape]
                 if shape != shape_of(memory):
-                    memory = memref.reshaped(self.b, memory, sizes)
+                    memory = memref.reshaped(self.b, memory, [n or 0 for n in shape])
+                sizes = memref.extents_of(self.b, memory)
                 views[number, shape] = buffers.whole_view(held[number], sizes, memory)
             self.versions[value] = views[number, shape]
 

@@ -80,7 +80,9 @@ class _Hoisting:
         """`i` for `i + extent if i < 0 else i`, since a journal takes negative indices."""
         choice = walk.definer(index, "arith.select")
         total = choice and walk.definer(choice.operands[1], "arith.addi")
-        if choice is None or total is None or walk.constant(total.operands[1]) != extent:
+        if choice is None or total is None or extent is None:
+            return index
+        if walk.constant(total.operands[1]) != extent:
             return index
         return choice.operands[2] if total.operands[0] == choice.operands[2] else index
 

@@ -11,7 +11,7 @@ from mlir import ir
 from loopgrad.ir import control, interface, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.interface import Written
-from loopgrad.ir.types import info, is_tensor, segments, shape_of
+from loopgrad.ir.types import info, is_tensor, segments
 from loopgrad.runtime.ports import Update
 
 # A loop works on a copy of an array up to this size. That takes a few microseconds, and the copy
@@ -55,12 +55,11 @@ def _is_carried(value: ir.Value) -> bool:
 
 def _overwrite(b: Builder, end: ir.Operation, result: int, argument: ir.Value) -> ir.Value:
     """Return a result as an insertion over the whole argument. `tensor.insert_slice` would fold."""
-    groups, attributes = tensor.window_operands(tensor.whole(shape_of(argument)))
+    groups, attributes = tensor.window_operands(tensor.whole(tensor.extents(b, argument)))
     attributes |= segments([0], [0], *groups)
+    operands = [end.operands[result], argument, *(x for group in groups for x in group)]
     with b.before(end):
-        made = b.value(
-            "tensor.insert_slice", [end.operands[result], argument], argument.type, attributes
-        )
+        made = b.value("tensor.insert_slice", operands, argument.type, attributes)
     end.operands[result] = made
     return made
 
@@ -72,13 +71,16 @@ def find_versions(function: ir.Operation, written: list[Written]) -> dict[ir.Val
     for each in written:
         number, update, result = each
         argument, last = entry.arguments[number], end.operands[result]
-        if not (is_tensor(argument) and info(argument).is_static and info(argument).size()):
+        if not (is_tensor(argument) and info(argument).size()):
             continue
         if update == Update.WHOLE:
             with Builder(entry, function.location) as b:
                 found |= dict.fromkeys([argument, _overwrite(b, end, result, argument)], number)
         elif versions := interface.contents(function, each):
-            if info(argument).bytes() <= _COPIED_BYTES and any(map(_is_carried, versions)):
+            if not info(argument).is_static:
+                if any(walk.definer(x) and x.owner.name in tensor.RESHAPES for x in versions):
+                    continue
+            elif info(argument).bytes() <= _COPIED_BYTES and any(map(_is_carried, versions)):
                 continue
             if last in (_latest(entry, versions, {argument}) or ()):
                 found |= dict.fromkeys(versions, number)

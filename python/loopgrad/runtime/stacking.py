@@ -3,6 +3,8 @@
 A *form* says what all the items have in common. It is plain data, so that an artifact can store it:
 
 - "number", the `type_name` of its type, and the name of its column's dtype
+- "mixed", for Python's floats and integers. Its columns are the numbers as floats, whether each is
+  an integer, and the integers.
 - "array", its dtype's name, and its shape
 - "ragged", its dtype's name, its shape without the first axis, and which bounds it has
 - "group", the `type_name` of a tuple, a list or a dict, its keys, and their forms
@@ -51,10 +53,23 @@ def _require_type(items: Sequence[Any], name: str) -> None:
     _require(is_alike, f"must hold only values of type {name}")
 
 
+def _numbers(items: Sequence[Any], dtype: Any) -> NDArray[Any]:
+    try:
+        return np.fromiter(items, dtype, len(items))
+    except OverflowError:
+        raise Unlike("must hold integers that fit in 64 bits") from None
+
+
 class _Columns:
     def __init__(self) -> None:
         self.columns: list[NDArray[Any]] = []
         self.lengths: list[list[int]] = []
+
+    def _add_mixed(self, items: Sequence[Any]) -> None:
+        _require(set(map(type, items)) <= {int, float}, "must hold only floats and integers")
+        integers = _numbers([0 if type(x) is float else x for x in items], np.int64)
+        are_integers = np.array([type(x) is int for x in items])
+        self.columns += _numbers(items, np.float64), are_integers, integers
 
     def _add_ragged(self, items: Sequence[Any], tail: Sequence[int], bounds: int) -> None:
         shapes = [*map(_SHAPE, items)]
@@ -67,13 +82,12 @@ class _Columns:
         self.columns.append(np.concatenate(items))
 
     def add(self, form: Form, items: Sequence[Any]) -> None:
+        if form[0] == "mixed":
+            return self._add_mixed(items)
         kind, name, *rest = form
         _require_type(items, name if kind in ("number", "group") else "ndarray")
         if kind == "number":
-            try:
-                self.columns.append(np.fromiter(items, dtype_named(rest[0]), len(items)))
-            except OverflowError:
-                raise Unlike("must hold integers that fit in 64 bits") from None
+            self.columns.append(_numbers(items, dtype_named(rest[0])))
         elif kind == "group":
             keys, forms = rest
             is_alike = all(trees.keys(item) == keys for item in items)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from loopgrad.staging.identity import accepts, label_of
+from loopgrad.staging.identity import accepts, is_variadic, label_of
 
 _Argument: TypeAlias = str | int
 Dynamic: TypeAlias = (
@@ -18,6 +18,10 @@ Dynamic: TypeAlias = (
 
 Axes = tuple[tuple[int, str | None], ...] | None
 """Some axes, each with the name that it shares with equal extents, if any. None stands for all."""
+
+
+class BrokenDeclaration(TypeError):
+    """A call's arguments are not as they were declared."""
 
 
 class Declaration(NamedTuple):
@@ -60,6 +64,8 @@ def _axes(given: Any) -> Axes:
 def _paths(program: Any, argument: Any) -> list[str]:
     label = label_of(program)
     if _is_integer(argument) and argument >= 0:
+        if argument >= len(label.parameters) and not is_variadic(program):
+            raise TypeError(f"`dynamic` has the position {argument}, which {label.name} lacks")
         names = label.parameters[argument : argument + 1]
         return [f"args[{argument}]", *(f"kwargs[{name!r}]" for name in names)]
     if not isinstance(argument, str):

@@ -11,7 +11,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from loopgrad.staging.dynamic import UNDECLARED, Declaration
+from loopgrad.staging.dynamic import UNDECLARED, BrokenDeclaration, Declaration
 
 SHORT = 16
 """Where a shorter extent is gone through many times, code that knows it is much faster."""
@@ -126,6 +126,9 @@ class ExtentPolicy:
         if not (has_changed or axes != ()) or not declaration.is_allowed:
             return None
         names = {k % max(1, axis.rank): name for k, name in axes or () if _has_axis(axis, k)}
+        if axis.path.endswith("]") and axis.path.count("[") == 1:  # It is a whole argument.
+            if missing := [k for k, _ in axes or () if not _has_axis(axis, k)]:
+                raise BrokenDeclaration(f"`dynamic` has the axis {missing[0]}, which {place} lacks")
         is_declared, name = axes is None or axis.number in names, names.get(axis.number)
         is_long = axis.rank and (extent > _COORDINATES if is_declared else extent >= SHORT)
         needs = Symbolic.LONG_AXES if is_long or axis.number in names else Symbolic.ALL

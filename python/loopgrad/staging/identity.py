@@ -166,6 +166,13 @@ def accepts(program: Any, keyword: str) -> bool:
     return keyword in names or bool(code.co_flags & inspect.CO_VARKEYWORDS)
 
 
+def is_variadic(program: Any) -> bool:
+    """Whether the program may take more positional arguments than its label names."""
+    function = innermost(program)
+    function = inspect.unwrap(function) if inspect.isfunction(function) else None
+    return not inspect.isfunction(function) or bool(function.__code__.co_flags & inspect.CO_VARARGS)
+
+
 def _is_ours(function: Any) -> bool:
     return inspect.isfunction(function) and str(function.__module__).startswith("loopgrad.")
 

@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -152,6 +153,60 @@ def test_a_global_and_a_written_argument(compiles):
     assert len(compiles) == 2
 
 
+def test_writes_happen_in_place_and_are_undone():
+    def update(table, whole, row):
+        for i in range(1, len(table)):
+            table[i] += table[i - 1]
+        whole[:] = table[:, 0]
+        table[-1, 0] = table[row, 1]
+
+    compiled = lg.jit(update, dynamic={"table": 0, "whole": 0})
+    assert "sched.journal" in compiled.lower(normal(9, 2), normal(9), 1).text("scheduled")
+    for n in 9, 5000:
+        ours, theirs = ([normal(n, 2), normal(n)] for _ in range(2))
+        compiled(*ours, 1), update(*theirs, 1)
+        with pytest.raises(IndexError):
+            compiled(*ours, n)
+        assert_same(ours, theirs)
+
+
+def test_long_sums_and_products_of_any_length():
+    def moments(x, w):
+        return np.sum(x), x.max(axis=0), x.T @ x, np.tanh(x @ w)
+
+    compiled, w = lg.jit(moments, dynamic={"x": 0}), normal(24, 40, dtype=np.float32)
+    for n in 2, 777, 100_001:
+        x = 1 + normal(n, 24, dtype=np.float32)
+        found = compiled(x, w)
+        assert_same(found, moments(x.astype(float), w), strict=False, rtol=1e-5)
+
+
+def test_a_recurrent_layer_batches_its_products():
+    def loss(weights, xs):
+        h = np.zeros(16)
+        for x in xs:
+            h = np.tanh(weights[0] @ h + weights[1] @ x)
+        return np.sum(h * h)
+
+    weights = normal(16, 16) / 4, normal(16, 16, seed=1) / 4
+    general, fixed = (lg.grad(loss, (0, 1), dynamic=x) for x in ({"xs": 0}, False))
+    assert_same(general(weights, normal(9, 16)), fixed(weights, normal(9, 16)))
+    text = general.lower(weights, normal(9, 16)).text("scheduled")
+    assert "IndexError" not in text
+    assert not re.search(r"scf.for.*iter_args.*memref<16x16xf64>", text)
+
+
+def test_a_loop_may_change_the_extent_of_what_it_carries():
+    def shrink(x, y):
+        for _ in range(3):
+            x, y = y[1:] * x[0], np.sin(x)
+        return np.sum(x) * np.sum(y) + len(x)
+
+    for n in 20, 25:
+        found = lg.value_and_grad(shrink, dynamic=True)(normal(n), normal(n, seed=1))
+        assert_same(found[0], shrink(normal(n), normal(n, seed=1)))
+
+
 def test_every_derivative_and_a_budget():
     def diffuse(u):
         u = u.copy()
@@ -210,10 +265,17 @@ def test_false_keeps_every_shape_fixed(compiles):
     assert len(compiles) == 3
 
 
-@pytest.mark.parametrize("dynamic", ["y", 1.5, {"x": "n"}, {"x": {"n": 0}}, -1])
+@pytest.mark.parametrize("dynamic", ["y", 1.5, {"x": "n"}, {"x": {"n": 0}}, -1, 1])
 def test_a_bad_declaration_is_refused(dynamic):
     with pytest.raises(TypeError, match="`dynamic`"):
         lg.jit(cube, dynamic=dynamic)
+
+
+def test_a_call_must_keep_to_the_declaration():
+    with pytest.raises(TypeError, match="the axis 1, which the argument `x` lacks"):
+        lg.jit(cube, dynamic={"x": 1})(normal(3))
+    with pytest.raises(TypeError, match="another extent `n`"):
+        lg.jit(np.outer, dynamic={0: {0: "n"}, 1: {0: "n"}})(normal(3), normal(4))
 
 
 def test_an_accelerator_takes_a_declaration(accelerator, compiles):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from loopgrad.dtypes import INDEX, SUPPORTED, dtype_named, is_number
+from loopgrad.dtypes import F64, INDEX, SUPPORTED, dtype_named, is_number
 from loopgrad.errors import CompileError
 from loopgrad.frontend.boundary.places import Place
 from loopgrad.frontend.control.iterables import SHORT_LIST
@@ -21,9 +21,11 @@ from loopgrad.frontend.tracer.abstract_values import (
     AbstractRagged,
     AbstractScalar,
     AbstractValue,
+    for_variants,
 )
 from loopgrad.frontend.tracer.complex_values import parts_of
 from loopgrad.frontend.tracer.merged_values import TensorList
+from loopgrad.frontend.tracer.number_types import Variant
 from loopgrad.frontend.tracer.objects import reachable
 from loopgrad.frontend.tracer.storage import StackedToken
 from loopgrad.frontend.tracer.tensor_lists import leaf_avals
@@ -94,6 +96,8 @@ class _Forms:
         self.columns += 1
         if self.columns > _MAX_COLUMNS:
             raise Unlike
+        if set(map(type, items)) == {int, float}:
+            return ("mixed",)
         if type(first) in (bool, int, float) or (is_number(first) and _is_real(first.dtype)):
             return "number", type_name(first), np.dtype(type(first)).name
         if type(first) is not np.ndarray or not _is_real(first.dtype):
@@ -119,6 +123,8 @@ def form_of(items: list[Any], place: Place, policy: ExtentPolicy) -> Form | None
 
 
 def _aval(form: Form, model: Any, bounds: Callable[[int], Array]) -> AbstractValue:
+    if form[0] == "mixed":
+        return for_variants([Variant(F64, weak=True), Variant(INDEX, weak=True)])
     kind, name, *rest = form
     if kind == "group":
         keys, forms = rest
@@ -142,7 +148,7 @@ def _leaves(form: Form) -> Iterator[Form]:
 
 
 def holds_arrays(form: Form) -> bool:
-    return any(leaf[0] != "number" for leaf in _leaves(form))
+    return any(leaf[0] in ("array", "ragged") for leaf in _leaves(form))
 
 
 def _is_mutable(value: Any) -> bool:
@@ -153,7 +159,8 @@ def _is_mutable(value: Any) -> bool:
 def as_tensor_list(form: Form, model: Any, arrays: Sequence[Array]) -> TensorList:
     """A stacked list, from its first item and the traced arrays of what `stack` returns."""
     b, kinds = current().b, [leaf[0] for leaf in _leaves(form)]
-    item = _aval(form, model, lambda number: arrays[len(kinds) + number])
+    columns = len(kinds) + 2 * kinds.count("mixed")
+    item = _aval(form, model, lambda number: arrays[columns + number])
     buffers = [
         elementwise.convert(b, array.read(), INDEX) if leaf.element == INDEX else array.read()
         for array, leaf in zip(arrays, leaf_avals(item), strict=False)

@@ -12,6 +12,7 @@ from loopgrad.frontend.boundary.places import Place
 from loopgrad.frontend.tracer.trace import Trace
 from loopgrad.ir import tensor
 from loopgrad.staging.assumptions import Assumption
+from loopgrad.staging.dynamic import BrokenDeclaration
 from loopgrad.staging.extents import LONGEST, Axis, ExtentPolicy, Symbol
 
 Require = Callable[[str, Assumption, Place, Change | str], None]
@@ -55,7 +56,7 @@ class Symbols:
             which = f"`{symbol.name}`" if symbol.name else f"on axis {own.axis.number}"
             problem = f"has another extent {which} than {first.place}"
             if first.extent != own.extent:
-                raise TypeError(f"{place} {problem}: {own.extent}, not {first.extent}")
+                raise BrokenDeclaration(f"{place} {problem}: {own.extent}, not {first.extent}")
             self._require(f"{code} == {first.code}", Assumption.SHAPE, place, problem)
             return first.value
         self._trace.symbolic_extents.add(own.value)

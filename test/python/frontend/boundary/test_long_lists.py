@@ -63,6 +63,12 @@ def test_numbers_keep_their_types():
     assert is_looped(lg.jit(summary), *args)
 
 
+def test_floats_among_integers():
+    numbers = [2**60 + 1, 2.5, -3] * 20
+    check(lambda items: (items[0], items[1], max(items), items[30:]), numbers)
+    assert is_looped(lg.jit(squares), numbers)
+
+
 def test_more_numbers_than_could_be_separate_values():
     numbers = normal(60_000).tolist()
     np.testing.assert_allclose(lg.grad(squares)(numbers), 2 * np.arange(60_000) * numbers)
@@ -133,7 +139,7 @@ def _centres(items):
         (lambda items: [2 * x for x in items], series(17)),
         (lambda items: sorted(items)[0], [True] * 33),
         (lambda items: np.zeros(items[1:3]), list(range(33))),
-        (squares, [1, 2.5] * 17),
+        (squares, [True, 2.5] * 17),
     ],
 )
 def test_other_uses_take_the_items_one_by_one(function, items):
