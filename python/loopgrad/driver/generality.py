@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -18,6 +19,7 @@ from mlir import ir
 from loopgrad.driver import recompiles
 from loopgrad.driver.loading import LOOK_EVERY_SECONDS
 from loopgrad.errors import BudgetError, CompileError, first_line
+from loopgrad.frontend.boundary.long_lists import holds_arrays
 from loopgrad.frontend.entry import TracedCall
 from loopgrad.frontend.tracer.trace import CannotUnroll, TooLarge
 from loopgrad.ir import control, traits, walk
@@ -97,7 +99,7 @@ def _learn(
     if refusals:
         first, error = refusals[0]
         if axes := {x for x in first.symbolic if x in policy.extents} - policy.symbolic.keys():
-            history.refused |= axes
+            policy.refuse(axes)
             what = "it needs a fixed extent"
             failures.append(_failure(Assumption.SYMBOLIC_EXTENTS, what, error))
         if lists := first.stacked - policy.stacked:
@@ -173,9 +175,16 @@ def _may_have_plans(stored: frozenset[int], shape: tuple[int, ...], axis: int) -
     return any(n % extent == 0 or any(abs(n - size) <= near for size in sizes) for n in stored)
 
 
+def _may_be_from_stacking(error: Exception) -> bool:
+    """Whether unrolled code might not raise it. That takes too long to compile for every error."""
+    is_about_extents = isinstance(error, ValueError) and re.search("run.time", str(error))
+    return bool(is_about_extents) or isinstance(error, OverflowError | BudgetError | MemoryError)
+
+
 def watched(run: _Run, traced: TracedCall, machine: Machine) -> _Run:
     """Wrap general code, so that it raises `Narrow` for a call that is better off without it."""
-    has_symbols, has_lists = bool(traced.generality.symbolic), traced.generality.stacks_lists
+    has_symbols = bool(traced.generality.symbolic)
+    has_lists = any(map(holds_arrays, traced.stacked.values()))
     positions = [x for each in traced.symbols for x in each] if has_symbols else []
     arrays = sorted({number for number, axis in positions if axis is not None})
     stored = _StoredExtents(machine)
@@ -202,8 +211,7 @@ def watched(run: _Run, traced: TracedCall, machine: Machine) -> _Run:
         except Retry:
             raise
         except Exception as error:
-            # Separate values are Python's unbounded integers, and unrolled code needs no tape.
-            unstacks = has_lists and isinstance(error, OverflowError | BudgetError | MemoryError)
+            unstacks = has_lists and _may_be_from_stacking(error)
             if not (has_symbols or unstacks):
                 raise
             detail = f"code for all sizes raised {type(error).__name__}, so that is checked"

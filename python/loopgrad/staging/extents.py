@@ -116,7 +116,9 @@ class ExtentPolicy:
         is_inner = axis.number > 0 or self._past(axis) in self._inner_pasts
         return is_inner or self.history.repeats or not axis.rank
 
-    def symbol(self, axis: Axis, extent: int, place: object) -> Symbol | None:
+    def symbol(
+        self, axis: Axis, extent: int, place: object, *, may_name: bool = True
+    ) -> Symbol | None:
         """The symbol for an extent, or None if it is fixed. `place` is for messages."""
         self.extents[axis], declaration = extent, self.history.declaration
         if declaration is UNDECLARED and not self.history.calls:
@@ -129,7 +131,8 @@ class ExtentPolicy:
         if axis.path.endswith("]") and axis.path.count("[") == 1:  # It is a whole argument.
             if missing := [k for k, _ in axes or () if not _has_axis(axis, k)]:
                 raise BrokenDeclaration(f"`dynamic` has the axis {missing[0]}, which {place} lacks")
-        is_declared, name = axes is None or axis.number in names, names.get(axis.number)
+        is_declared = axes is None or axis.number in names
+        name = names.get(axis.number) if may_name else None
         is_long = axis.rank and (extent > _COORDINATES if is_declared else extent >= SHORT)
         needs = Symbolic.LONG_AXES if is_long or axis.number in names else Symbolic.ALL
         if self.generality.symbolic < needs or axis in self.history.refused:
@@ -149,6 +152,14 @@ class ExtentPolicy:
         if found:
             self.symbolic[axis] = needs
         return found
+
+    def refuse(self, axes: set[Axis]) -> None:
+        """Keep these extents fixed from now on. Those that `dynamic=True` guessed get a chance."""
+        history = self.history
+        if history.declaration.covers_all:
+            history.declaration = UNDECLARED
+            axes = {axis for axis in axes if self.has_changed(axis, self.extents[axis])}
+        history.refused |= axes
 
     def may_stack(self, path: str) -> bool:
         unstacked = self.history.unstacked

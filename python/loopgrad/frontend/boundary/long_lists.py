@@ -73,7 +73,8 @@ class _Forms:
             raise Unlike
         lengths, axis = [len(x) for x in items], Axis(path, 0, first.ndim)
         self.extents[axis] = extent = len(first) if len(set(lengths)) == 1 else _RAGGED
-        is_declared = self._policy.history.declaration.axes_at(path) is None
+        axes = self._policy.history.declaration.axes_at(path)
+        is_declared = axes is None or 0 in dict(axes)
         if extent == _RAGGED or is_declared or self._policy.has_changed(axis, extent):
             if lengths not in self._lengths:
                 self._lengths.append(lengths)

@@ -47,6 +47,11 @@ class Symbols:
         symbol, path, rank = self._policy.symbol, place.path, len(shape)
         return [symbol(Axis(path, k, rank), n, place) for k, n in enumerate(shape)]
 
+    def of_column(self, place: Place, shape: Sequence[int]) -> list[Symbol | None]:
+        """As `of_array`, for an array of a stacked list. The list's form fixes its other axes."""
+        first = self._policy.symbol(Axis(place.path, 0, 1), shape[0], place, may_name=False)
+        return [first, *[None] * (len(shape) - 1)]
+
     def _share(self, symbol: Symbol, own: _Extent, position: Position) -> ir.Value:
         """The one IR value for the extents that have this symbol."""
         place, code = own.place, own.code
