@@ -74,12 +74,15 @@ def contents(function: ir.Operation, written: Written) -> set[ir.Value]:
     if written.update != Update.INSERTIONS:
         return set()
     entry = walk.body(function)
-    found = {entry.arguments[written.argument]}
+    argument = entry.arguments[written.argument]
+    found, is_static = {argument}, info(argument).is_static
     pending = [walk.terminator(entry).operands[written.result]]
     while pending:
         if (value := pending.pop()) not in found:
             found.add(value)
-            if not info(value).is_static or (sources := _sources(value)) is None:
+            # Only an array of static shape can be reshaped in its memory.
+            fits = info(value).is_static if is_static else value.type == argument.type
+            if not fits or (sources := _sources(value)) is None:
                 return set()
             pending += sources
     return found

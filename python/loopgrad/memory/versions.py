@@ -77,10 +77,8 @@ def find_versions(function: ir.Operation, written: list[Written]) -> dict[ir.Val
             with Builder(entry, function.location) as b:
                 found |= dict.fromkeys([argument, _overwrite(b, end, result, argument)], number)
         elif versions := interface.contents(function, each):
-            if not info(argument).is_static:
-                if any(walk.definer(x) and x.owner.name in tensor.RESHAPES for x in versions):
-                    continue
-            elif info(argument).bytes() <= _COPIED_BYTES and any(map(_is_carried, versions)):
+            is_small = info(argument).is_static and info(argument).bytes() <= _COPIED_BYTES
+            if is_small and any(map(_is_carried, versions)):
                 continue
             if last in (_latest(entry, versions, {argument}) or ()):
                 found |= dict.fromkeys(versions, number)
