@@ -10,18 +10,13 @@ import numpy as np
 import loopgrad as lg
 from gaussian_process import samples, surprise
 from thresholds import at_least, at_most
-from timing import assert_close, compare, footprint, in_fresh_process
+from timing import Comparison, assert_close, compare, footprint, in_fresh_process, once
 
 _POINTS = 1000
 _LOGS = np.log([0.8, 0.9, 0.2])
-_SIZES = {
-    "cholesky": (4, 50, 400, 2000),
-    "solve": (4, 50, 400, 2000),
-    "qr": (4, 50, 400),
-    "eigh": (4, 50, 400),
-    "svd": (4, 50, 400),
-}
-"""The others take seconds at 2,000, and NumPy then spends all its time in the same routine."""
+_NAMES, _SIZES = ("cholesky", "solve", "qr", "eigh", "svd"), (4, 50, 400, 2000)
+_LONG_SECONDS = 0.3
+"""A call that takes longer is timed only once on each side."""
 
 
 def _matrices_of_memory() -> float:
@@ -61,10 +56,15 @@ def _time_ratio(name: str, n: int, rounds: int) -> float:
     ours, theirs = (
         functools.partial(each, *args) for each in (lg.jit(function, dynamic=False), function)
     )
-    found, expected = (x if isinstance(x, tuple) else (x,) for x in (ours(), theirs()))
+    found, (expected, _, seconds) = ours(), footprint(theirs)
+    found, expected = (x if isinstance(x, tuple) else (x,) for x in (found, expected))
     for one, other in zip(found, expected, strict=True):
         assert_close(abs(one), abs(other))
-    result = compare(ours, theirs, rounds)
+    if seconds > _LONG_SECONDS:
+        own = once(ours)
+        result = Comparison(own, seconds, seconds / own)
+    else:
+        result = compare(ours, theirs, rounds)
     times = f"{result.ours * 1e6:,.1f} | {result.theirs * 1e6:,.1f}"
     print(f"| `{name}` | {n:,} | {times} | {1 / result.speedup:.2f} |")
     return 1 / result.speedup
@@ -72,10 +72,10 @@ def _time_ratio(name: str, n: int, rounds: int) -> float:
 
 def run(rounds: int) -> bool:
     print("| Function | Rows | loopgrad, µs | NumPy, µs | Ratio of times |\n|---|--:|--:|--:|--:|")
-    few = max(rounds // 3, 1)
-    ratios = [_time_ratio(name, n, few) for name, sizes in _SIZES.items() for n in sizes]
+    few = max(rounds // 4, 1)
+    ratios = [_time_ratio(name, n, few) for name in _NAMES for n in _SIZES]
     print()
-    speedup, matrices = _gradient_speedup(rounds), in_fresh_process(_matrices_of_memory)
+    speedup, matrices = _gradient_speedup(few), in_fresh_process(_matrices_of_memory)
     print(f"\nThat gradient's first call adds {matrices:.1f} matrices to the peak resident set.")
     met = [
         at_most("the largest ratio to NumPy's time", max(ratios), 1.2),

@@ -53,6 +53,12 @@ ENTRY = "entry"
 _Call = Callable[[list[Any]], list[Any]]
 _Run = Callable[[list[Any]], Any]
 
+_NEW_INDICES = Failure(
+    Assumption.GUESSED_INDICES,
+    "the indices of a sparse matrix changed, so they are now read at run time",
+)
+_NOT_REAL = Failure(Assumption.REAL_EIGENVALUES, "a real matrix has complex eigenvalues")
+
 
 @dataclass
 class TracedCall:
@@ -155,40 +161,24 @@ def _assume_no_dynamic_broadcast(traced: TracedCall, history: History) -> None:
     traced.wrap = watch
 
 
-def _assume_right_guesses(traced: TracedCall, history: History) -> None:
-    failures, wrap = history.wrong_guesses, traced.wrap
+def _assume_until_raised(
+    traced: TracedCall, error: type[Exception], failure: Failure, failures: list[Failure]
+) -> None:
+    """Assume what the code checks by raising `error`. `failures` is that list of the history."""
+    wrap = traced.wrap
 
     def watch(call: _Call) -> _Run:
         def run(inputs: list[Any]) -> list[Any]:
             try:
                 return call(inputs)
-            except WrongGuess:
-                detail = "the indices of a sparse matrix changed, so they are now read at run time"
-                failures.append(Failure(Assumption.GUESSED_INDICES, detail))
+            except error:
+                failures.append(failure)
                 raise Retry from None
 
         return wrap(run)
 
     traced.assume(Condition(lambda _: not failures, lambda _: failures[0]))
-    traced.exceptions = traced.exceptions | {WrongGuess.__name__: WrongGuess}
-    traced.wrap = watch
-
-
-def _assume_real_eigenvalues(traced: TracedCall, history: History) -> None:
-    failures, wrap = history.spectra, traced.wrap
-
-    def watch(call: _Call) -> _Run:
-        def run(inputs: list[Any]) -> list[Any]:
-            try:
-                return call(inputs)
-            except ComplexEigenvalues:
-                detail = "a real matrix has complex eigenvalues"
-                failures[:] = [Failure(Assumption.REAL_EIGENVALUES, detail)]
-                raise Retry from None
-
-        return wrap(run)
-
-    traced.assume(Condition(lambda _: not failures, lambda _: failures[0]))
+    traced.exceptions = traced.exceptions | {error.__name__: error}
     traced.wrap = watch
 
 
@@ -291,9 +281,9 @@ class _Tracer:
         if trace.recurses:
             _assume_recursion_limit(traced)
         if trace.guesser and trace.guesser.has_guessed:
-            _assume_right_guesses(traced, self.history)
+            _assume_until_raised(traced, WrongGuess, _NEW_INDICES, self.history.wrong_guesses)
         if ComplexEigenvalues.__name__ in trace.exceptions:
-            _assume_real_eigenvalues(traced, self.history)
+            _assume_until_raised(traced, ComplexEigenvalues, _NOT_REAL, self.history.spectra)
         if traced.no_broadcast_sites:
             _assume_no_dynamic_broadcast(traced, self.history)
         return traced

@@ -10,7 +10,7 @@ from loopgrad import staging
 from loopgrad.frontend.library.building import run
 from loopgrad.frontend.library.linalg import implicit, kernels, loops, triangular
 from loopgrad.frontend.library.linalg.implicit import stopped
-from loopgrad.frontend.library.linalg.matrices import at_least, either, identity_like
+from loopgrad.frontend.library.linalg.matrices import at_least, diagonal_mask, either, identity_like
 from loopgrad.frontend.library.numpy.creation import arange
 from loopgrad.frontend.tracer.complex_values import is_complex
 
@@ -66,8 +66,11 @@ def det(a: Any) -> Any:
     if kernels.has_at_most(max(_MOST_DIFFERENTIATED, order), a):
         return _by_elimination(a, order)
     factors, swaps = triangular.fixed_lu(a)
+    # Zero pivots are set aside, so that `check_finite` meets no infinity that the program lacks.
+    is_zero = diagonal_mask(a) & (factors == 0)
+    factors = np.where(is_zero, 1, factors)
     sign, size = _sign_and_logarithm(factors, swaps)
-    value = sign * np.exp(size)
+    value = np.where(np.any(np.diagonal(is_zero)), 0, sign * np.exp(size))[()]
     if order != 1:
         return _by_blocks(a, order) if order else value
     # The product is accurate even where the matrix is singular but for rounding.

@@ -14,7 +14,7 @@ import numpy as np
 from loopgrad.frontend.library.building import run
 from loopgrad.frontend.library.linalg import triangular
 from loopgrad.frontend.library.linalg.implicit import stopped
-from loopgrad.frontend.library.linalg.matrices import identity_like, real_type
+from loopgrad.frontend.library.linalg.matrices import identity_like
 
 _DEGREE = 13
 _WEIGHTS = [math.comb(_DEGREE, k) / math.perm(2 * _DEGREE, k) for k in range(_DEGREE + 1)]
@@ -23,13 +23,13 @@ _LARGEST_NORM = 4.0
 
 def _size(a: Any) -> Any:
     """A bound on how fast the high powers grow. For a graded matrix it is far below the norm."""
-    sizes = abs(a).astype(np.float64)
+    sizes, tiny = abs(a), np.finfo(a.dtype).tiny
     sums = sizes.sum(0)
-    norm = np.max(sums, initial=0)
+    norm = np.max(sums, initial=_LARGEST_NORM)
     sizes, sums = sizes / norm, sums / norm
     for _ in range(4):
         sums = sums @ sizes
-    fifth, sixth = (np.max(x, initial=np.finfo(np.float64).tiny) for x in (sums, sums @ sizes))
+    fifth, sixth = (np.max(x, initial=tiny) for x in (sums, sums @ sizes))
     return norm * np.maximum(fifth ** (1 / 5), sixth ** (1 / 6))
 
 
@@ -42,7 +42,7 @@ def _squared(a: Any, times: Any) -> Any:
 def expm(a: Any) -> Any:
     halvings = np.ceil(np.log2(_size(stopped(a)) / _LARGEST_NORM))
     halvings = np.where(np.isfinite(halvings) & (halvings > 0), halvings, 0)[()]
-    a = a * np.exp2(-halvings).astype(real_type(a))
+    a = a * np.exp2(-halvings)
     second = a @ a
     fourth = second @ second
     sixth = fourth @ second
