@@ -111,7 +111,7 @@ def _encoded(value: Any, role: str) -> Any:
 
 def _without_objects(traced: entry.TracedCall, arguments: set[int]) -> list[Any]:
     """The fields of an outcome that an artifact stores. It cannot store a class."""
-    *fields, classes, _ = traced.outcome
+    *fields, classes, _, _ = traced.outcome
     if classes or not arguments.issuperset(range(traced.outcome.inputs, len(traced.places))):
         raise Error(
             "an artifact cannot return or change an object: take and return its attributes, in "

@@ -101,6 +101,12 @@ def _object_rows(kind: Any, names: Sequence[str], parts: Sequence[Recipe]) -> _M
     ]
 
 
+def _chosen_column(number: int, codes: Sequence[int], options: Sequence[Recipe]) -> _Maker:
+    """A list of objects, from an array of their codes."""
+    makers = dict(zip(codes, map(_maker, options), strict=True))
+    return lambda found: [makers[code](found) for code in np.asarray(found[number]).tolist()]
+
+
 def _optional(flag: int, inner: Recipe) -> _Maker:
     make = _maker(inner)
     return lambda found: make(found) if found[flag] else None
@@ -169,6 +175,7 @@ _MAKERS: dict[str, Callable[..., _Maker]] = {
     "take": operator.itemgetter,
     "unset": lambda: lambda found: _UNSET,
     "object_rows": _object_rows,
+    "chosen_column": _chosen_column,
     "sparse": functools.partial(_built, matrices.sparse),
     "matrix": functools.partial(_built, matrices.dense),
     "union_column": _union_column,
@@ -208,12 +215,15 @@ class Outcome(NamedTuple):
     classes: Sequence[Any] = ()
     """The class of each object that the call makes."""
     assigned: Sequence[Assignment] = ()
+    extended: Sequence[tuple[int, Recipe]] = ()
+    """The lists that the call only appends to, each with its new items."""
 
     def wrap(self, call: Call) -> Callable[[list[Any]], Any]:
         """A function from the inputs and containers to the result."""
         make, count = _maker(self.result), self.inputs
         refilled = [(number, _maker(recipe)) for number, recipe in self.refilled]
         assigned = [(number, name, _maker(recipe)) for number, name, recipe in self.assigned]
+        extended = [(number, _maker(recipe)) for number, recipe in self.extended]
         classes = self.classes[::-1]
         if not (self.containers or classes):
             return lambda given: make(given + call(given))
@@ -225,6 +235,8 @@ class Outcome(NamedTuple):
                 _set_attribute(found[number], name, build(found))
             for container, content in [(found[k], build(found)) for k, build in refilled]:
                 trees.refill(container, content)
+            for number, build in extended:
+                found[number].extend(build(found))
             return make(found)
 
         return run

@@ -28,9 +28,12 @@ def _is_users(kind: type) -> bool:
 
 def is_plain_class(kind: Any) -> bool:
     """Whether all the state of an instance is in its attributes, and only `__init__` sets it up."""
+    return isinstance(kind, type) and _has_plain_state(kind)
+
+
+def _has_plain_state(kind: Any) -> bool:
     return (
-        isinstance(kind, type)
-        and kind is not object
+        kind is not object
         and all(base in _PLAIN_BASES or _is_users(base) for base in kind.__mro__)
         and kind.__new__ in (object.__new__, _NAMESPACE.__new__)
         and kind.__getattribute__ in (object.__getattribute__, _NAMESPACE.__getattribute__)

@@ -30,7 +30,7 @@ from loopgrad.frontend.tracer.complex_values import (
 )
 from loopgrad.frontend.tracer.conversions import check_plain, to_array
 from loopgrad.frontend.tracer.storage import Storage
-from loopgrad.frontend.tracer.trace import TooLarge, Trace
+from loopgrad.frontend.tracer.trace import TooLarge, Trace, prefer_static
 from loopgrad.frontend.tracer.values import PYTHON_ELEMENTS, Array, Scalar, element_for
 from loopgrad.ir import packed, walk
 from loopgrad.ir.index import HIGHEST, LOWEST, dynamic
@@ -103,6 +103,8 @@ class Capture:
         self.held: list[ContainerArgument] = []
         """The objects, and their lists and dicts. Those that a call needs join `containers`."""
         self.stacked: list[long_lists.StackedList] = []
+        self.tails: dict[int, tuple[Place, list[Any]]] = {}
+        """For the id of each real list that is only appended to, its place and the new items."""
         self._proxies: dict[int, Foreign] = {}
         self._bit_generators: list[tuple[Place, Any, str]] = []
         """For each random generator: its place, its bit generator, and the code that gives that."""
@@ -170,6 +172,8 @@ class Capture:
 
     def _value(self, value: Any, place: Place) -> Any:
         script = self.script
+        if id(value) in self.tails:  # The list is read after all.
+            prefer_static(frozenset([(list, self.tails[id(value)][0].path)]))
         if earlier := self._by_id.get(id(value)):
             problem = f"is no longer the same object as {earlier.place}"
             condition = f"{place.code} is {earlier.place.code}"

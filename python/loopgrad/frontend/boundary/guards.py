@@ -19,7 +19,7 @@ from loopgrad import staging
 from loopgrad.errors import CompileError
 from loopgrad.frontend.boundary import long_lists
 from loopgrad.frontend.boundary.binder import Binder, Change
-from loopgrad.frontend.boundary.capture import Capture, Captured
+from loopgrad.frontend.boundary.capture import Capture, Captured, ContainerArgument
 from loopgrad.frontend.boundary.objects import LIBRARIES, is_method_of_generator
 from loopgrad.frontend.boundary.outer_objects import Foreign
 from loopgrad.frontend.boundary.places import Place, Role
@@ -87,6 +87,25 @@ class Guards(Capture):
         is_name = name.isidentifier() and not keyword.iskeyword(name)
         step = f".{name}" if is_name else f".__dict__[{name!r}]"
         return self.member(real, step, getattr(real, name), Role.ATTRIBUTE)
+
+    def tail(self, real: Any, name: str) -> list[Any] | None:
+        """An empty list that collects what is appended to an attribute, if nothing reads that.
+
+        The real list's items and length are then no part of the trace.
+        """
+        items, place = getattr(real, name), self._place_of(real).attribute(f".{name}")
+        if type(items) is not list or id(items) in self._by_id or not name.isidentifier():
+            return None
+        if id(items) not in self.tails:
+            if (list, place.path) in self._trace.static:
+                return None
+            place, made = self.script.assign(place), list[Any]()
+            self._require_type(place, list)
+            self._trace.container(made, (place.path,), outermost=True)
+            self.held.append(ContainerArgument(place, made, []))
+            self.tails[id(items)] = place, made
+        first, found = self.tails[id(items)]
+        return found if first.path == place.path else None
 
     def proxy(self, real: Any) -> Foreign:
         """The proxy for a real object that the trace holds, such as a key of a dict."""
@@ -231,6 +250,7 @@ class Guards(Capture):
             for x in self._by_id.values()
             if isinstance(x.traced, list | dict | Foreign)
         ]
+        listed += [place.code for place, _ in self.tails.values()]
         if self.needs_distinct_containers and len(listed) > 1:
             condition = f"len(set(map(id, [{', '.join(listed)}]))) == {len(listed)}"
             problem = "has one list, dict or object in two places, which held two before"

@@ -31,6 +31,7 @@ class Foreign(Attributes):
     def __init__(self, real: Any, path: str, guards: Guards) -> None:
         super().__init__(type(real), path, outermost=True)
         self._real, self._guards = real, guards
+        self._tails: dict[str, list[Any]] = {}
         self._firsts: dict[str, Binding] = {}
 
     def _first_value(self, name: str) -> Any:
@@ -58,6 +59,17 @@ class Foreign(Attributes):
         """Whether it has the attribute, which the trace has not assigned. This captures nothing."""
         self.cell(name).get()
         return self._guards.has(self._real, name)
+
+    def tail(self, name: str) -> list[Any] | None:
+        """What to append to in place of a list that the trace has neither read nor replaced."""
+        if self.cell(name).state.value is not _UNREAD or name not in own_names(self._real):
+            return None
+        if (found := self._guards.tail(self._real, name)) is not None:
+            self._tails[name] = found
+        return found
+
+    def parts(self) -> list[Any]:
+        return [*super().parts(), *self._tails.values()]
 
     def is_assigned(self, name: str) -> bool:
         return name in self.cells and self.cells[name].last_write > 0

@@ -46,12 +46,15 @@ class Results(Recipes):
         for _, proxy, _ in guards.containers:
             if isinstance(proxy, Foreign):
                 self._assign(self._given[id(proxy)], proxy.assigned())
-        self.refilled = [
+        changed = [
             (self._given[id(made)], self._content(made))
             for _, made, first in guards.containers
             if not isinstance(made, Foreign) and _is_changed(made, first)
         ]
-        if self.refilled:
+        tails = {self._given.get(id(tail)) for _, tail in guards.tails.values()}
+        self.refilled = [each for each in changed if each[0] not in tails]
+        self._extended = [each for each in changed if each[0] in tails]
+        if changed:
             guards.needs_distinct_containers = True
         long_lists.check_uses(guards.stacked, returned, guards.needs_distinct_containers)
 
@@ -65,7 +68,7 @@ class Results(Recipes):
         written = [(each.argument, self._start + each.result) for each in self.written]
         counts = len(self._inputs), len(self._given)
         preconditions = tuple(self._preconditions())
-        objects = self._classes, self._assigned
+        objects = self._classes, self._assigned, self._extended
         return Outcome(result, *counts, written, self.refilled, preconditions, *objects)
 
     def _preconditions(self) -> Preconditions:

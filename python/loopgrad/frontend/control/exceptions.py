@@ -147,7 +147,7 @@ class Catching:
         if not matching or error in (UnitExtent, ComplexEigenvalues):
             return message
         if not (matching[-1].is_reachable and self.can_split):
-            return message + " (compiled code cannot catch this error here)"
+            return message + "\nCompiled code cannot catch this error here."
         prefer_static(frozenset(filter(None, self._loops[matching[-1].loops :])))
         site = Site(error, message, trace.spans[-1] if trace.spans else None)
         way = self.sites.setdefault(site, FIRST_ERROR + len(self.sites))

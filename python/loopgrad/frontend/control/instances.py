@@ -22,8 +22,10 @@ class Attributes(Object):
 
     def __init__(self, real_class: type, trail: Hashable, *, outermost: bool = False) -> None:
         self.real_class, self._shown = real_class, f"an object of type {real_class.__name__}"
-        self.slot = current().container(self, (trail,), outermost=outermost)
-        self.slot.remedy = self.reference_key
+        trace = current()
+        self.slot = trace.container(self, (trail,), outermost=outermost)
+        site = trail if outermost else (trace.path, *trace.spans[-1:])
+        self.slot.remedy = frozenset([(Object, site)])
         self.cells: dict[str, Cell] = {}
 
     def _first_value(self, name: str) -> Any:
@@ -113,7 +115,8 @@ class Attributes(Object):
         return int(self.special("len"))
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(current().call(list, (self,), {}))
+        items: list[Any] = current().call(list, (self,), {})
+        return iter(items)
 
     def __bool__(self) -> bool:
         return bool(current().call(bool, (self,), {}))
@@ -180,14 +183,14 @@ class Instance(Attributes, trees.Record):
         return made
 
 
-def kind_for(real_class: type) -> type[Instance]:
+def kind_for(real_class: Any) -> type[Instance]:
     """The class of the traced instances of one of the user's classes."""
-    kinds = current().object_kinds
+    kinds: dict[type, type[Instance]] = current().object_kinds
     if real_class not in kinds:
         members = {
             "real_class": real_class,
             "order": {},
             "stand_in": real_class.__new__(real_class),
-        }  # type: ignore[call-overload]
+        }
         kinds[real_class] = type(real_class.__name__, (Instance,), members)
     return kinds[real_class]

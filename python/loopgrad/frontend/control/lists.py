@@ -259,7 +259,9 @@ class GrownList:
         """The abstract value that holds the present items and this one."""
         aval = abstract_values.join(
             abstract_values.abstract(self.target),
-            abstract_values.abstract([item], keep_plain=False),
+            abstract_values.abstract(
+                [abstract_values.as_item(self._tensors.item, item)], keep_plain=False
+            ),
         )
         if not isinstance(aval, AbstractTensorList):
             self._tensors.token.refuse(

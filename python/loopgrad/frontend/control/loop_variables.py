@@ -9,7 +9,7 @@ from typing import Any
 from mlir import ir
 
 from loopgrad.frontend.syntax.frames import Cell, set_value, value_of
-from loopgrad.frontend.tracer import abstract_values, constants, merged_values
+from loopgrad.frontend.tracer import abstract_values, constants, hints, merged_values
 from loopgrad.frontend.tracer.abstract_values import (
     AbstractArray,
     AbstractTensorList,
@@ -18,7 +18,7 @@ from loopgrad.frontend.tracer.abstract_values import (
 )
 from loopgrad.frontend.tracer.complex_values import is_complex
 from loopgrad.frontend.tracer.merged_values import ANY, SAME, Poison
-from loopgrad.frontend.tracer.objects import Object
+from loopgrad.frontend.tracer.objects import Object, as_references
 from loopgrad.frontend.tracer.trace import Container, Origins, Region, Signal, current, refuse
 from loopgrad.frontend.tracer.values import Traced
 from loopgrad.ir.index import Index
@@ -123,7 +123,7 @@ class Variables:
             return  # Only the end of an iteration shows which objects it may be.
         aval = None if hinted is None else abstract_values.widen(hinted, model, model)
         if aval is None or isinstance(aval, Conflict):
-            aval = abstract_values.abstract(model)
+            aval = abstract_values.abstract(as_references(model, lambda x: x.needs_reference))
         if isinstance(aval, AbstractTensorList) and aval.length is None:
             aval = replace(aval, capacity=self._capacity(slot, model))
         if aval not in (SAME, ANY) and not isinstance(aval, Conflict):
@@ -196,7 +196,7 @@ class Variables:
         if constants.is_same(start, end):
             return True
         if self._loop.runs_at_least_once or start is ANY or end is ANY:
-            aval, model, start = abstract_values.abstract(end), seen[1], ANY
+            aval, model, start = abstract_values.abstract(seen[1]), seen[1], ANY
         else:
             # With no iterations the old value passes through. To an outer loop, that is a read.
             aval, model = abstract_values.widen(SAME, *seen), seen[0]
@@ -243,6 +243,5 @@ class Variables:
         refuse(
             None if conflict.is_shape else self._loop.origins,
             f"this loop changes {name} from {shown.first} to {shown.second}",
-            "keep its shape and kind the same in every iteration: allocate the full array before "
-            "the loop and assign to slices of it, or append to a list and stack that afterwards",
+            hints.for_loop(shown.first, shown.second),
         )

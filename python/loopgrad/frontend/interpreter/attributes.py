@@ -160,6 +160,15 @@ class AttributeAccess:
     def _call_on_label(self, owner: Choice, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return for_each_label(owner, lambda x: self.call(self.attribute(x, name), args, kwargs))
 
+    def list_to_append_to(self, owner: Any, name: str) -> Any:
+        """As `attribute`, for `owner.name.append(...)`, which need not capture the list."""
+        if isinstance(owner, Foreign) and not _is_computed(
+            _lookup(owner.real_class.__mro__, name)[1]
+        ):
+            if (tail := owner.tail(name)) is not None:
+                return tail
+        return self.attribute(owner, name)
+
     def _member(self, owner: Any, name: str, value: Any) -> Any:
         """Capture a member of a class or a module."""
         if not dataclass_methods.is_generated(value):

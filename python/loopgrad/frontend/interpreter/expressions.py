@@ -238,7 +238,12 @@ class Expressions(Calls):
         return self.get_item(owner, key)
 
     def _Attribute(self, node: ast.Attribute) -> Any:
-        owner = self.value(node.value, or_choice=True)
+        if node.attr in ("append", "extend") and isinstance(node.value, ast.Attribute):
+            holder = self.value(node.value.value, or_choice=True)
+            self.locate(node.value)
+            owner = materialize(self.list_to_append_to(holder, node.value.attr))
+        else:
+            owner = self.value(node.value, or_choice=True)
         self.locate(node)
         return self.attribute(owner, node.attr)
 

@@ -124,8 +124,8 @@ class Operators(Expressions):
         if any(isinstance(x, Object | Reference) for x in (left, right)):
             for one, other in ((left, right), (right, left)):
                 if isinstance(one, Optional):
-                    arms = [functools.partial(self._is, one.value, other), lambda: False]
-                    return branch(one.present, None, arms)
+                    if_present = functools.partial(self._is, one.value, other)
+                    return branch(one.present, None, [if_present, lambda: False])
             return self.is_same(materialize(left), materialize(right))
         if isinstance(left, list | dict) and isinstance(right, list | dict):
             if self.trace.container(left) in self.trace.container(right).may_alias:

@@ -101,7 +101,7 @@ class _Rewriter:
             case ast.If(test, body, orelse) | ast.While(test, body, orelse):
                 inner, is_inside = self._part(body)
                 enters = any_of(is_inside, all_of(_is(_RUNNING), test))
-                return [type(node)(enters, inner, self.block(orelse))]  # type: ignore[call-arg]
+                return [type(node)(enters, inner, self.block(orelse))]
             case ast.For():
                 return self.block([building.located(x, node) for x in _as_while(node)])
         return [ast.Expr(call(_unsupported))]

@@ -177,7 +177,8 @@ class Statements(Operators):
         # Evaluating the value or the key may have turned a list into a tensor list.
         owner = materialize(owner)
         if isinstance(owner, Reference):
-            return for_each_object(owner, lambda each: self._set_item(each, key, value))
+            for_each_object(owner, lambda each: self._set_item(each, key, value))
+            return None
         if isinstance(owner, list) and isinstance(key, Scalar | Array):
             return lists.set_item(owner, key, value)
         if isinstance(owner, list | dict):

@@ -21,6 +21,10 @@ def _is_sequence(subject: Any) -> bool:
     return isinstance(subject, Sequence) and not isinstance(subject, (str, bytes, bytearray))
 
 
+def _is_mapping(subject: Any) -> bool:
+    return isinstance(subject, Mapping)
+
+
 def _positional(subject: Any, kind: Any, number: int) -> Any:
     if hasattr(kind, "__match_args__"):
         if number < len(kind.__match_args__):
@@ -70,7 +74,7 @@ def _tests(pattern: ast.pattern, subject: ast.expr) -> list[ast.expr]:
         case ast.MatchSequence(patterns):
             return _sequence_tests(patterns, subject)
         case ast.MatchMapping(keys, patterns, rest):
-            tests = [call(isinstance, subject, ast.Constant(Mapping))]
+            tests = [call(_is_mapping, subject)]
             for key, each in zip(keys, patterns, strict=True):
                 tests += compare(key, ast.In(), subject), *_tests(each, item(subject, key))
             return tests + _bind(rest, call(_without, subject, *keys))

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import BOOL, F64, DType
+from loopgrad.dtypes import BOOL, F64, INDEX, DType
 from loopgrad.frontend.tracer import number_types, objects
 from loopgrad.frontend.tracer.constants import is_identical, is_plain, is_same
 from loopgrad.frontend.tracer.merged_values import (
@@ -34,7 +34,7 @@ from loopgrad.frontend.tracer.number_types import Variant
 from loopgrad.frontend.tracer.objects import Object, Reference
 from loopgrad.frontend.tracer.storage import AliasToken
 from loopgrad.frontend.tracer.text import MAX_TEMPLATES, Template, Text, templates_in
-from loopgrad.frontend.tracer.trace import Container, Slot, current
+from loopgrad.frontend.tracer.trace import Container, Slot, current, prefer_static
 from loopgrad.frontend.tracer.values import (
     PYTHON_ELEMENTS,
     Array,
@@ -42,6 +42,7 @@ from loopgrad.frontend.tracer.values import (
     dtype_of,
     element_for,
     is_scalar,
+    merge_origins,
     python_type,
     variant_of,
 )
@@ -305,7 +306,7 @@ def _group(kind: type, keys: tuple[Any, ...], parts: list[AbstractValue]) -> Abs
 def _fits_tensor_list(aval: AbstractValue) -> bool:
     if isinstance(aval, AbstractContainer):
         return 0 < len(aval.parts) <= _MAX_ITEM_PARTS and all(map(_fits_tensor_list, aval.parts))
-    return isinstance(aval, AbstractScalar) or (
+    return isinstance(aval, AbstractScalar | AbstractReference) or (
         isinstance(aval, AbstractArray) and None not in aval.shape
     )
 
@@ -402,13 +403,33 @@ def _without_same(aval: AbstractValue, model: Any) -> AbstractValue:
     return aval
 
 
-def _open_references(aval: AbstractValue) -> AbstractValue | None:
-    """A reference's abstract value, without the objects that an abandoned attempt made."""
-    if isinstance(aval, AbstractOptional) and (inner := _open_references(aval.inner)):
-        return replace(aval, inner=inner)
-    if not isinstance(aval, AbstractReference):
-        return None
-    return AbstractReference(frozenset(x for x in aval.options if current().is_open(x.region)))
+def _is_of_references(aval: AbstractValue) -> bool:
+    """Whether it is a reference, or a list or an optional value whose objects are references."""
+    match aval:
+        case AbstractOptional(inner, _) | AbstractTensorList(item=inner):
+            return _is_of_references(inner)
+        case AbstractContainer(kind, _, parts) if not issubclass(kind, Object):
+            return any(map(_is_of_references, parts))
+    return isinstance(aval, AbstractReference)
+
+
+def _without_abandoned(aval: AbstractValue) -> AbstractValue:
+    """Drop from references the objects that an abandoned attempt at a loop has made."""
+    match aval:
+        case AbstractReference(options):
+            return AbstractReference(frozenset(x for x in options if current().is_open(x.region)))
+        case AbstractOptional(inner, _):
+            return replace(aval, inner=_without_abandoned(inner))
+        case AbstractTensorList(item=item):
+            return replace(aval, item=_without_abandoned(item))
+        case AbstractContainer(_, _, parts):
+            return replace(aval, parts=tuple(map(_without_abandoned, parts)))
+    return aval
+
+
+def as_item(aval: AbstractValue, value: Any) -> Any:
+    """A value as an item of a tensor list whose items have this abstract value."""
+    return objects.as_references(value) if _is_of_references(aval) else value
 
 
 def widen(aval: AbstractValue, model: Any, value: Any, *, is_guess: bool = False) -> AbstractValue:
@@ -419,8 +440,9 @@ def widen(aval: AbstractValue, model: Any, value: Any, *, is_guess: bool = False
     """
     if value is ANY or (aval is SAME and is_same(model, value)):
         return aval
-    if value is model and (kept := _open_references(aval)):
-        aval, value = kept, objects.as_reference(value)
+    if value is model and _is_of_references(aval):
+        aval, value = _without_abandoned(aval), objects.as_references(value)
+        model = value
     elif isinstance(aval, AbstractContainer):
         model, value = _opened(model), _opened(value)
     if aval is SAME and trees.is_container(model) and not tensor_list_of(model):
@@ -461,6 +483,8 @@ def part_avals(aval: _Number) -> list[_Number]:
 def number_avals(aval: AbstractValue) -> list[AbstractScalar | AbstractArray]:
     if isinstance(aval, AbstractContainer):
         return [leaf for part in aval.parts for leaf in number_avals(part)]
+    if isinstance(aval, AbstractReference):
+        return [AbstractScalar(INDEX, weak=True)]
     return [aval] if isinstance(aval, AbstractScalar | AbstractArray) else []
 
 
@@ -474,6 +498,14 @@ def array_avals(aval: AbstractValue) -> list[AbstractArray]:
     if isinstance(aval, AbstractOptional):
         return array_avals(aval.inner)
     return part_avals(aval) if isinstance(aval, AbstractArray) else []
+
+
+def _unless_too_new(value: Any, start: int) -> Any:
+    """A reference cannot leave the loop or branch that has made one of its objects."""
+    inner = value.value if isinstance(value, Optional) else value
+    if isinstance(inner, Reference) and any(slot.birth > start for slot in inner.options):
+        return Poison(Conflict("an existing object", "a new one"), inner.origins)
+    return value
 
 
 def as_seen(
@@ -490,6 +522,7 @@ def as_seen(
     """
     if one is other:
         return one, other
+    one, other = (_unless_too_new(each, start) for each in (one, other))
     if objects.merged_by_reference(one, other, start):
         return objects.as_reference(one), objects.as_reference(other)
     one = one.snapshot(its_states) if isinstance(one, Object) else one
@@ -512,4 +545,22 @@ def as_seen(
         k: as_seen(left.get(k, ANY), its_states, right.get(k, ANY), other_states, start)
         for k in left | right
     }
-    return rebuilt(one, left, 0), rebuilt(other, right, 1)
+    seen = rebuilt(one, left, 0), rebuilt(other, right, 1)
+    if not (isinstance(one, list) and isinstance(other, list)):
+        return seen
+    if left.keys() == right.keys() and not any(map(tensor_list_of, seen)):
+        return seen
+    return _as_one_list(seen, [*left.values(), *right.values()], start)
+
+
+def _as_one_list(lists: tuple[Any, Any], items: list[Any], start: int) -> tuple[Any, Any]:
+    """Two lists that will share a tensor list. That holds all its objects by value, or none."""
+    found = [x for x in objects.reachable(items, stop_at_objects=True) if isinstance(x, Object)]
+    if outer := [each for each in found if each.slot.birth < start]:
+        avals = [abstract(each, keep_plain=False) for each in lists]
+        if any(map(_is_of_references, avals)):
+            one, other = objects.as_references(lists, lambda each: each.slot.birth < start)
+            return one, other
+        if isinstance(join(*avals), Conflict):
+            prefer_static(merge_origins(*(each.slot.remedy for each in outer)))
+    return lists

@@ -103,6 +103,7 @@ def as_tensor_list(aval: AbstractTensorList, items: Any) -> TensorList:
             if tensors.token.state.stale is not False:
                 raise AliasError(tensors.token.state.stale)
             note_aliases(aval.token, tensors.token)
+            aval.token.sources |= tensors.token.sources
         if is_ragged(aval.item):  # Nothing joins with it, so it has this abstract value already.
             return tensors
         present = b.index.value(tensor.extents(b, tensors.buffers[0])[0])
@@ -191,7 +192,7 @@ class Flattened:
                         b.index.value(0 if value is ANY else merged_values.code_for(value))
                     )
                 self.origins.append(getattr(value, "origins", frozenset()))
-            case AbstractReference(options) if len(options) > 1:
+            case AbstractReference():
                 chosen = objects.as_reference(value)
                 self.values.append(b.index.value(0 if value is ANY else chosen.code))
                 self.origins.append(frozenset() if value is ANY else chosen.origins)
@@ -254,10 +255,14 @@ class Flattened:
                 return Choice(options, next(values), next(origins))
             case AbstractChoice(options):
                 return next(iter(options))
-            case AbstractReference(options) if len(options) > 1:
-                return objects.Reference(options, next(values), next(origins))
             case AbstractReference(options):
-                return next(iter(options)).target
+                if not all(current().is_open(slot.region) for slot in options):
+                    raise CompileError(
+                        "one of several objects that a recursive function has made leaves it",
+                        "return a copy of it, from `copy.copy`",
+                    )
+                chosen = objects.Reference(options, next(values), next(origins))
+                return chosen if len(options) > 1 else chosen.objects[0]
             case AbstractExit(ways):
                 return Exit(ways, next(values) if len(ways) > 1 else None)
         return model if aval is merged_values.SAME else ANY

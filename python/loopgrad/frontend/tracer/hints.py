@@ -18,7 +18,10 @@ _CALLBACK = (
     "custom rule to be differentiated"
 )
 _LOOP = "write a `for` loop or a comprehension"
-_NAMED_TUPLE = "use a `typing.NamedTuple` with `_replace`, or a dict; or make the object outside"
+_PLAIN_CLASS = (
+    "make the object outside; compiled code can make dataclasses, named tuples, and instances of "
+    "your own classes that have no `__new__`, `__del__` or base class from a library"
+)
 _BY_NAME = {
     **dict.fromkeys(("fsolve", "root"), "write Newton's method as a loop, in `lg.custom_root`"),
     "roots": "take `np.linalg.eigvals` of the companion matrix",
@@ -78,8 +81,8 @@ def for_call(function: Any, name: str) -> str:
     is_library = module.partition(".")[0] in ("np", "scipy", "collections") or hasattr(
         builtins, name
     )
-    if module == "dataclasses" or (isinstance(function, type) and not is_library):
-        return _NAMED_TUPLE
+    if isinstance(function, type) and not is_library:
+        return _PLAIN_CLASS
     return _BY_NAME.get(last, _CALLBACK)
 
 
@@ -109,8 +112,25 @@ def explain(error: Exception) -> CompileError:
     return refusal
 
 
+_FOR_OBJECTS = (
+    "make all such objects before the loop or branch, or start from a copy of the existing one"
+)
+
+
+def for_loop(first: str, second: str) -> str:
+    """For a variable that a loop changes from one thing to another."""
+    if "an existing" in first + second:
+        return _FOR_OBJECTS
+    return (
+        "keep its shape and kind the same in every iteration: allocate the full array before the "
+        "loop and assign to slices of it, or append to a list and stack that afterwards"
+    )
+
+
 def for_paths(first: str, second: str) -> str:
     """For a variable that is one of two things, as `abstract_values.show` describes them."""
+    if "an existing" in first + second:
+        return _FOR_OBJECTS
     if "with keys" in first and "with keys" in second:
         return "give it the same keys, in the same order, on every path"
     hint = "give it the same shape and kind on every path, also when a loop does not run"

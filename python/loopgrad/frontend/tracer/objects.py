@@ -3,21 +3,28 @@
 Where two paths hold different objects in one variable, there are two ways to merge them. By value,
 the attributes pass into a new object, which may alias either. That is fast, and right unless an
 alias is changed. By reference, only a number passes, which says which object it is. A trace starts
-with the first way, and restarts with the second for the classes that need it.
+with the first way, and restarts with the second for the objects that need it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from mlir import ir
 
 from loopgrad.frontend.tracer.complex_values import parts_of
-from loopgrad.frontend.tracer.merged_values import ANY, UNBOUND, Merged, Optional, code_for
+from loopgrad.frontend.tracer.merged_values import (
+    ANY,
+    UNBOUND,
+    Merged,
+    Optional,
+    TensorList,
+    code_for,
+)
 from loopgrad.frontend.tracer.trace import Container, Origins, Slot, current, prefer_static
-from loopgrad.frontend.tracer.values import Array
+from loopgrad.frontend.tracer.values import Array, merge_origins
 from loopgrad.ir.index import Index
 from loopgrad.support import trees
 
@@ -25,7 +32,7 @@ from loopgrad.support import trees
 class Object:
     """An instance of one of the user's classes. `control/instances.py` has the subclasses."""
 
-    real_class: type
+    real_class: Any
     slot: Container
 
     def parts(self) -> list[Any]:
@@ -41,15 +48,15 @@ class Object:
         raise NotImplementedError
 
     @property
-    def reference_key(self) -> frozenset[Hashable]:
-        """If this is in `Trace.static`, the class is merged by reference."""
-        return frozenset([(Reference, self.real_class)])
+    def needs_reference(self) -> bool:
+        """Whether an earlier trace has found that merging it by value is not enough."""
+        return bool(self.slot.remedy and self.slot.remedy <= current().static)
 
     @property
     def prefers_reference(self) -> bool:
+        """Passing an object from outside by value would capture all its attributes."""
         is_frozen = getattr(getattr(self.real_class, "__dataclass_params__", None), "frozen", False)
-        is_opaque = not (is_frozen or trees.is_container(self))
-        return is_opaque or self.reference_key <= current().static
+        return self.needs_reference or not (is_frozen or trees.is_container(self))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,10 +91,12 @@ def merged_by_reference(one: Any, other: Any, start: int) -> bool:
     ):
         return False
     objects = [x for x in values if isinstance(x, Object)]
-    if len(objects) < len(values) or any(x.prefers_reference for x in objects):
+    if len(objects) < len(values) or any(x.needs_reference for x in objects):
+        return True
+    if all(x.prefers_reference for x in objects):
         return True
     if objects[0].real_class is not objects[-1].real_class:
-        prefer_static(objects[0].reference_key | objects[1].reference_key)
+        prefer_static(merge_origins(*(x.slot.remedy for x in objects)))
     return False
 
 
@@ -97,7 +106,24 @@ def as_reference(value: Any) -> Any:
     return Reference.to(value) if isinstance(value, Object) else value
 
 
-def reachable(roots: Iterable[Any]) -> Iterator[Any]:
+def as_references(tree: Any, chosen: Callable[[Object], bool] = lambda _: True) -> Any:
+    """A copy of a tree of tuples, lists and dicts, with references for the objects in it."""
+    if isinstance(tree, Object | Optional):
+        target = tree.value if isinstance(tree, Optional) else tree
+        return as_reference(tree) if isinstance(target, Object) and chosen(target) else tree
+    if not trees.is_container(tree):
+        return tree
+    keys = trees.keys(tree)
+    return trees.build(type(tree), keys, [as_references(tree[key], chosen) for key in keys])
+
+
+def _referred(aval: Any) -> list[Object]:
+    """The objects that the references in an item of a tensor list may be."""
+    own = [slot.target for slot in getattr(aval, "options", ())]
+    return own + [each for part in getattr(aval, "parts", ()) for each in _referred(part)]
+
+
+def reachable(roots: Iterable[Any], *, stop_at_objects: bool = False) -> Iterator[Any]:
     """The roots, and whatever they hold or refer to, each once."""
     pending, seen = list(roots)[::-1], set()
     while pending:
@@ -107,9 +133,11 @@ def reachable(roots: Iterable[Any]) -> Iterator[Any]:
         seen.add(id(value))
         yield value
         if isinstance(value, Object):
-            pending += value.parts()[::-1]
+            pending += () if stop_at_objects else value.parts()[::-1]
         elif isinstance(value, Reference):
             pending += value.objects
+        elif isinstance(value, TensorList):
+            pending += _referred(value.item)
         elif isinstance(value, Optional):
             pending.append(value.value)
         elif isinstance(value, tuple | list | dict):

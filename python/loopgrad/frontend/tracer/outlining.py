@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
 from mlir import ir
@@ -110,6 +110,14 @@ class _Copies:
         )
 
 
+class Effects(Protocol):
+    """Carries a function's changes to outer objects out of it, as further results."""
+
+    def export(self, slots: Sequence[Any], start: int) -> list[ir.Value]: ...
+
+    def apply(self, results: Sequence[ir.Value]) -> None: ...
+
+
 @dataclass
 class Outlined:
     function: ir.Operation
@@ -127,11 +135,14 @@ class Outlined:
     threaded: Sequence[Storage] = ()
     """The outer storages that it writes. Their contents are the first values that it captures, and
     its last results."""
+    effects: Effects | None = None
 
     def advance(self, results: Sequence[ir.Value]) -> None:
         """Make the writes of the one run of the function that the program asks for."""
         for storage, value in zip(reversed(self.threaded), reversed(results), strict=False):
             storage.write(value)
+        if self.effects:
+            self.effects.apply(results[: len(results) - len(self.threaded)])
 
     @property
     def symbol(self) -> ir.Attribute:
@@ -190,11 +201,13 @@ def outline_values(
     orders: int = 1,
     shared: Sequence[ir.Value] = (),
     threaded: list[Storage] | None = None,
+    effects: Effects | None = None,
 ) -> tuple[ir.Operation, list[ir.Value], list[ir.Value]]:
     """As `outline`, for a call that gives IR values. It captures `shared` first, used or not.
 
     Returns the function, the flattened inputs, and the values that it captures. `Outlined.threaded`
     is added to `threaded`. Without that list, the function may not write such storages.
+    Without `effects`, it may not change objects from outside, other than those in `others`.
     """
     trace, b = current(), current().b
     input_aval = aval_of(inputs, f"an argument of {role}")
@@ -216,7 +229,22 @@ def outline_values(
         results = call(inner, copies.of(others))
         advanced = [x for x in region.before if isinstance(x, Storage) and x.is_threaded]
         advanced = [x for x in advanced if x.last_write > region.start]
-        results = [*results, *(storage.read() for storage in advanced)]
+        contents = [storage.read() for storage in advanced]
+    # Leaving the region has undone its changes. So it has, in effect, had copies of the objects.
+    private = set(objects.slots_of_objects([others])) if changes else set()
+    changed = (
+        [
+            slot
+            for slot, state in changes.items()
+            if slot not in private and slot not in advanced
+            if not (isinstance(slot, Storage) and state.time <= region.start)
+        ]
+        if region.reachable
+        else []
+    )
+    if changed and effects and {*objects.slots_of_objects(trace.containers())}.issuperset(changed):
+        with trace.inside(region, changes):
+            results, changed = [*results, *effects.export(changed, region.start)], []
     region.closed = True
     if not region.reachable:
         with b.at(region.block):
@@ -230,20 +258,15 @@ def outline_values(
             f"{role} draws from a random generator that is made outside it",
             "draw the numbers outside it, or make a generator inside it from a seed",
         )
-    # Leaving the region has undone its changes. So it has, in effect, had copies of the objects.
-    private = {*objects.slots_of_objects([others]), *advanced}
-    changed = [
-        slot
-        for slot, state in changes.items()
-        if slot not in private and not (isinstance(slot, Storage) and state.time <= region.start)
-    ]
     if changed:
         raise CompileError(
             f"{role} changes a variable, an array or an object from outside it",
             "pass it as an argument, so that the function gets a copy; return more results instead",
         )
     copies.check()
-    function, captured = _lift(region.block, results, [*shared, *(x.raw() for x in advanced)])
+    function, captured = _lift(
+        region.block, [*results, *contents], [*shared, *(x.raw() for x in advanced)]
+    )
     return function, values, captured
 
 
@@ -256,6 +279,7 @@ def outline(
     has_aux: bool = False,
     orders: int = 1,
     may_draw: bool = False,
+    effects: Effects | None = None,
 ) -> Outlined:
     """Trace `call(inputs, others)`, on copies of both, into a function of the flattened inputs.
 
@@ -286,7 +310,7 @@ def outline(
     input_aval = aval_of(inputs, f"an argument of {role}")
     threaded: list[Storage] | None = [] if may_draw else None
     function, values, captured = outline_values(
-        numbers, inputs, others, role=role, orders=orders, threaded=threaded
+        numbers, inputs, others, role=role, orders=orders, threaded=threaded, effects=effects
     )
     return Outlined(
         function,
@@ -299,6 +323,7 @@ def outline(
         functions.result_types(function),
         floats,
         threaded or (),
+        effects,
     )
 
 

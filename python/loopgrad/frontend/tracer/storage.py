@@ -9,6 +9,7 @@ read. Otherwise the write invalidates the other, and reading that stale storage 
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Literal, NamedTuple, NoReturn, TypeAlias
 
 from mlir import ir
@@ -225,15 +226,19 @@ class AliasToken(Storage):
         super().__init__(current().b.constant(False, BOOL), BOOL, outermost=True)
         self.origins = origins
         """What would have to be known when compiling for the list to stay a Python list."""
-        self.holds_objects = False
+        self.sources: frozenset[Hashable] = frozenset()
+        """Where the objects come from that the list holds copies of."""
 
     def invalidate(self, written_at: Span | None) -> None:
-        if self.holds_objects:  # They are meant to be changed, which a Python list allows.
-            prefer_static(self.origins)
+        if self.sources:  # Objects are meant to be changed, which copies of them do not allow.
+            for remedy in (self.origins, self.sources):
+                prefer_static(remedy, AliasError(written_at))
         super().invalidate(written_at)
 
     def refuse(self, message: str, hint: str) -> NoReturn:
-        refuse(self.origins, message, hint)
+        # If it cannot be a Python list, it may help that it holds references to its objects.
+        can_unroll = self.origins and not self.origins <= current().static
+        refuse(self.origins if can_unroll else self.sources, message, hint)
 
 
 class StackedToken(AliasToken):

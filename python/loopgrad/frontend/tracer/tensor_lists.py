@@ -110,7 +110,8 @@ def seal(container: Any, token: AliasToken) -> None:
             "append a copy of it, or keep the table in an array",
         )
 
-    token.holds_objects |= isinstance(container, Object)
+    if isinstance(container, Object):
+        token.sources |= container.slot.remedy or frozenset()
     slot, loops = current().container(container), current().loop_starts()
     for each in (slot, *slot.may_alias):
         each.refusal = each.refusal or refuse_change

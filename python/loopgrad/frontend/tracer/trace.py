@@ -340,6 +340,10 @@ class Trace:
         slot, region = self._slots.get(key, (None, None))
         return slot if self.is_open(region) else None
 
+    def containers(self) -> list[Any]:
+        """All the lists, dicts and objects that the trace has met."""
+        return [slot.target for slot in self._containers.values()]
+
     def known_container(self, target: Any) -> Container | None:
         return self._containers.get(id(target))
 
@@ -405,7 +409,8 @@ def stale_container(slot: Container) -> CompileError:
             "make all such objects before the loop or branch, or bind the name to a copy",
             tuple(current().spans),
         )
-        prefer_static(slot.remedy, error)
+        aliases = (each.remedy for each in slot.may_alias if each.remedy)
+        prefer_static(slot.remedy.union(*aliases), error)
         return error
     return CompileError(
         "this list or dict may be the same object as another that is changed, depending on the "

@@ -27,6 +27,7 @@ from loopgrad.frontend.tracer.trace import current, prefer_static
 from loopgrad.frontend.tracer.values import Array, origins_of
 from loopgrad.frontend.transforms import conjugation, object_arguments
 from loopgrad.frontend.transforms.argnums import Chosen
+from loopgrad.frontend.transforms.object_effects import ObjectEffects
 from loopgrad.frontend.transforms.tangents import tangent_of
 from loopgrad.ir import marks, tensor, walk
 from loopgrad.ir.diff import derivative_ops, output
@@ -35,7 +36,12 @@ from loopgrad.support import trees
 
 
 def outline_floats(
-    function: Any, call: Callable[[Any, Any], Any], inputs: Any, others: Any, has_aux: bool
+    function: Any,
+    call: Callable[[Any, Any], Any],
+    inputs: Any,
+    others: Any,
+    has_aux: bool,
+    effects: ObjectEffects | None = None,
 ) -> Outlined:
     """Outline `call`, which calls the user's `function`, to differentiate it by `inputs`."""
     inputs, constants = object_arguments.split(inputs)
@@ -55,7 +61,9 @@ def outline_floats(
         )
     others = others, constants, object_arguments.owners_of(function)
     role = "a function that is differentiated"
-    return outline(with_constants, inputs, others, role=role, has_aux=has_aux, may_draw=True)
+    return outline(
+        with_constants, inputs, others, role=role, has_aux=has_aux, may_draw=True, effects=effects
+    )
 
 
 def _derivative_op(
@@ -76,7 +84,9 @@ def _derivative_op(
 def _gradient(program: staging.Gradient, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     chosen = Chosen(program.argnums, args, kwargs)
     call = functools.partial(chosen.call, program.function)
-    outlined = outline_floats(program.function, call, chosen.values, chosen.others, program.has_aux)
+    outlined = outline_floats(
+        program.function, call, chosen.values, chosen.others, program.has_aux, ObjectEffects()
+    )
     aval = outlined.output_aval.parts[0]
     is_scalar = isinstance(aval, AbstractScalar) or (
         isinstance(aval, AbstractArray) and not aval.shape
@@ -112,6 +122,7 @@ def _outline_all(program: staging.Jvp | staging.Vjp, primals: Any) -> Outlined:
         tuple(primals),
         (),
         program.has_aux,
+        ObjectEffects() if isinstance(program, staging.Jvp) else None,  # A pullback runs it again.
     )
     if not outlined.floats:
         raise CompileError(

@@ -238,6 +238,32 @@ def sorted_by_an_attribute(x, n):
 
 
 @program
+def a_list_of_existing_objects_shrinks(x, n):
+    bodies = [Body(x * k, mass=k + x[0] ** 2) for k in range(4)]
+    heavy = list(bodies)
+    for _ in range(n):
+        for body in heavy:
+            body.mass *= 0.7
+            body.position += body is not heavy[0]
+        heavy = [body for body in heavy if body.mass > 0.6]
+    return bodies, len(heavy)
+
+
+@program
+def new_objects_replace_changed_ones(x, n):
+    first, second = Table(x.copy()), Table(-x)
+    (first if x[0] > 0 else second)[0] = 5.0
+    best = Table(x.copy())
+    for k in range(n):
+        trial = copy.deepcopy(best)
+        trial[k % 3] += np.sin(k + x[0])
+        if trial(x) < best(x):
+            best = trial
+        best.values *= 0.9
+    return first, second, best
+
+
+@program
 def classes_chosen_at_run_time(x, n):
     square, frame = Square(x[0] ** 2), Frame(x[1] ** 2)
     shape = square if n > 2 else frame
@@ -325,6 +351,23 @@ def test_a_compiled_method_changes_the_callers_object_unless_it_fails():
     assert_same(state_of(ours), state_of(theirs))
 
 
+def test_a_list_that_is_only_appended_to_can_have_any_length(caplog):
+    def record(body, x):
+        for k in range(2):
+            body.path.append(x + k)
+
+    def record_and_count(body, other, x):
+        body.path.append(x)
+        return len(other.path)
+
+    body, compiled = Body(np.ones(1)), lg.jit(record)
+    compiled(body, 0.0)
+    with caplog.at_level("INFO", "loopgrad"):
+        compiled(body, 2.0)
+    assert (body.path, caplog.records) == ([0, 1, 2, 3], [])
+    agrees(record_and_count, (body, Body(np.ones(1)), 1.0), (body, replace(body), 1.0))
+
+
 def test_results_keep_their_identity():
     @lg.jit
     def adopt(parent, x):
@@ -407,6 +450,29 @@ def test_a_derivative_gets_copies_of_other_objects():
     assert_same(state_of(oscillator), state_of(Oscillator(2.0)))
 
 
+@pytest.mark.parametrize("memory", [None, "4KiB"])
+def test_a_gradient_changes_an_object_that_is_not_an_argument(memory):
+    ours, theirs = Oscillator(0.0), Oscillator(0.0)
+
+    def loss_of(model):
+        def function(stiffness):
+            model.stiffness, model.time = stiffness, 0.0
+            model.trace = Table(np.ones(3) * stiffness)
+            model.middle, model.same = model.trace.values[1:], model.body
+            return model.run(0.1)
+
+        return function
+
+    gradient = lg.grad(loss_of(ours), memory=memory)
+    assert gradient(2.0) == slope("stiffness")
+    gradient(3.0)
+    for stiffness in (2.0, 3.0):
+        loss_of(theirs)(stiffness)
+    assert_same(state_of(ours), state_of(theirs), strict=False)
+    assert ours.same is ours.body
+    assert np.shares_memory(ours.middle, ours.trace.values)
+
+
 def energy(v):
     return abs(v * v.x)
 
@@ -446,7 +512,7 @@ def test_what_cannot_be_changed_is_refused():
     def through_dict(x):
         vars(Node(x))["value"] = 1  # here
 
-    def of_global(x):  # here
+    def of_global(x):
         SHARED.values = SHARED.values * x
         return x
 
@@ -455,7 +521,7 @@ def test_what_cannot_be_changed_is_refused():
     refused(elementwise, 1.0, match="NumPy would make an array")
     refused(through_dict, 1.0, match="__dict__")
     with pytest.raises(lg.CompileError, match="an object from outside"):
-        lg.grad(of_global)(1.0)
+        lg.vmap(of_global)(np.ones(2))
 
 
 def test_an_artifact_refuses_objects_at_its_boundary(tmp_path):
