@@ -82,7 +82,11 @@ def _huber(delta: Any, r: Any) -> Any:
 
 def _binomial(n: Any, k: Any) -> Any:
     """For whole numbers it is rounded to one, which does not affect its derivatives."""
-    found = 1 / ((n + 1) * functions.beta(n - k + 1, k + 1))
+    k = choose(k > n - k, k, n - k)
+    # Beyond n it has zeros, where only the reflected formula has a derivative.
+    is_beyond = k > n + 0.5
+    size = functions.beta(choose(is_beyond, n + 1, n - k + 1), choose(is_beyond, k - n, k + 1))
+    found = choose(is_beyond, size * functions.sin_pi(n - k + 1) / math.pi, 1 / ((n + 1) * size))
     is_whole = (n == np.floor(n)) & (k == np.floor(k)) & np.isfinite(found)
     found = found + stopped(choose(is_whole, np.rint(found) - found, 0))
     return choose(functions.is_pole(n + 1), math.nan, found)

@@ -36,9 +36,9 @@ def gammasgn(x: Any) -> Any:
 
 
 @from_derivatives
-def _sin_pi(order: int, x: Term) -> Term:
+def sin_pi(order: int, x: Term) -> Term:
     wave = gammas.cos_pi(x) if order % 2 else gammas.sin_pi(x)
-    return wave * (math.pi**order * (-1) ** (order // 2))
+    return wave * float(math.pi**order * (-1) ** (order // 2))
 
 
 def rgamma(x: Any) -> Any:
@@ -48,7 +48,7 @@ def rgamma(x: Any) -> Any:
     # 1 - x is rounded, so away from 0 the recurrence gives gamma there.
     is_far = x < -1
     size = gamma(choose(is_far, -x, mirror))
-    sine = _sin_pi(choose(is_reflected, x, 0.5)) * choose(is_far, -x, 1) / math.pi
+    sine = sin_pi(choose(is_reflected, x, 0.5)) * choose(is_far, -x, 1) / math.pi
     reflected = choose(is_pole(x) & np.isinf(size), 0, sine * size)
     return choose(is_reflected, reflected, 1 / size)
 

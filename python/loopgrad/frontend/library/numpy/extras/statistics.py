@@ -18,12 +18,11 @@ from loopgrad.frontend.library.arguments import (
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.numpy.extras.common import (
     extends,
-    flat,
     partial_order,
     same_length,
 )
 from loopgrad.frontend.library.numpy.ufuncs import operand
-from loopgrad.frontend.tracer.conversions import result_type
+from loopgrad.frontend.tracer.conversions import constant_of, result_type
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
     asarray,
@@ -138,14 +137,16 @@ def quantile(
     one_of("method", method, "linear", "midpoint", *_PLOTTING_POSITIONS, *_ROUNDINGS)
     a, q = asarray(a), operand(q)
     dtype = a.dtype if method in _ROUNDINGS else result_type(inexact(a), q)
-    q = asarray(q) / whole
+    known = constant_of(q) if isinstance(q, Traced) else q  # NumPy then finds the positions.
+    q = (asarray(q) if known is None else np.asarray(known)) / whole
     require((q >= 0) & (q <= 1), ValueError, f"`q` must be from 0 to {whole}")
     axes = axes_of(axis, a.ndim)
     merged = new_array(layout.merge_axes(current().b, a.read(), axes), a.element)
-    lines = np.moveaxis(merged, 0, -1)
+    lines: Any = np.moveaxis(asarray(merged), 0, -1)
     count = np.sum(lines == lines, -1, keepdims=True) if skips_nans else lines.shape[-1]
-    last, position = np.maximum(count - 1, 0), _position(method, count, flat(q))
-    low = np.clip(np.floor(position), 0, last).astype(np.int64)
+    last, position = np.maximum(count - 1, 0), _position(method, count, np.ravel(q))
+    rank = np.clip(np.floor(position), 0, last)
+    low = asarray(rank.astype(np.int64))
     low = low[(None,) * (lines.ndim - low.ndim)] if low.ndim < lines.ndim else low
     ranks = [low] if method in _ROUNDINGS else [low, np.minimum(low + 1, last)]
     order = partial_order(lines, np.concatenate(ranks, -1))
@@ -154,7 +155,7 @@ def quantile(
         for each in ranks
     )
     for above in higher:
-        t = np.where(position < 0, 0, position - low).astype(dtype)
+        t = np.where(position < 0, 0, position - rank).astype(dtype)
         found = np.where(t < 0.5, found + (above - found) * t, above - (above - found) * (1 - t))
     if is_float(a.dtype) and not skips_nans:
         found = np.where(np.isnan(lines).any(-1, keepdims=True), math.nan, found)

@@ -46,10 +46,6 @@ def _normal(x: Any) -> Any:
     return -0.5 * x * x - _LOG_ROOT_TWO_PI
 
 
-def _gamma(x: Any, a: Any) -> Any:
-    return special.xlogy(a - 1, x) - x - special.gammaln(a)
-
-
 def _folded(x: Any) -> Any:
     """|x|, with the derivative of one side at 0, for a formula that is smooth there."""
     return choose(x > 0, x, -x)
@@ -99,7 +95,7 @@ def _log_normal_mass(a: Any, b: Any) -> Any:
 
 
 def _fisher(x: Any, m: Any, n: Any) -> Any:
-    scaled = m / 2 * np.log(m / n) + special.xlogy(m / 2 - 1, x)
+    scaled = m / 2 * np.log(m / n)
     return scaled - (m + n) / 2 * np.log1p(m * x / n) - special.betaln(m / 2, n / 2)
 
 
@@ -142,7 +138,8 @@ FAMILIES = {
         support=lambda: (0.0, 1.0),
     ),
     "beta": Family(
-        lambda x, a, b: special.xlogy(a - 1, x) + special.xlog1py(b - 1, -x) - special.betaln(a, b),
+        lambda x, a, b: -special.betaln(a, b),
+        powers=lambda x, a, b: (x, a - 1, b - 1),
         cdf=lambda x, a, b: special.betainc(a, b, x),
         sf=lambda x, a, b: special.betaincc(a, b, x),
         ppf=lambda q, a, b: special.betaincinv(a, b, q),
@@ -151,7 +148,8 @@ FAMILIES = {
         support=lambda a, b: (0.0, 1.0),
     ),
     "gamma": Family(
-        _gamma,
+        lambda x, a: -x - special.gammaln(a),
+        powers=lambda x, a: (x, a - 1),
         cdf=lambda x, a: special.gammainc(a, x),
         sf=lambda x, a: special.gammaincc(a, x),
         ppf=lambda q, a: special.gammaincinv(a, q),
@@ -160,7 +158,8 @@ FAMILIES = {
         support=from_zero,
     ),
     "chi2": Family(
-        lambda x, df: _gamma(x / 2, df / 2) - math.log(2),
+        lambda x, df: -x / 2 - (special.gammaln(df / 2) + math.log(2)),
+        powers=lambda x, df: (x / 2, df / 2 - 1),
         cdf=lambda x, df: special.gammainc(df / 2, x / 2),
         sf=lambda x, df: special.gammaincc(df / 2, x / 2),
         ppf=lambda q, df: 2 * special.gammaincinv(df / 2, q),
@@ -183,6 +182,7 @@ FAMILIES = {
     ),
     "f": Family(
         _fisher,
+        powers=lambda x, m, n: (x, m / 2 - 1),
         cdf=lambda x, m, n: special.betainc(m / 2, n / 2, m * x / (m * x + n)),
         sf=lambda x, m, n: special.betainc(n / 2, m / 2, n / (m * x + n)),
         support=from_zero,
@@ -237,9 +237,10 @@ FAMILIES = {
     ),
     "expon": _with_hazard(lambda x: -x, lambda x: x, lambda h: h, moments=lambda: (1, 1)),
     "weibull_min": _with_hazard(
-        lambda x, c: np.log(c) + special.xlogy(c - 1, x) - x**c,
+        lambda x, c: np.log(c) - x**c,
         lambda x, c: x**c,
         lambda h, c: h ** (1 / c),
+        powers=lambda x, c: (x, c - 1),
         moments=_weibull_moments,
     ),
     "rayleigh": _with_hazard(

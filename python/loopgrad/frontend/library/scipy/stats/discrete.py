@@ -28,17 +28,14 @@ def _log_multisets(n: Any, k: Any) -> Any:
     return special.gammaln(n + k) - special.gammaln(k + 1) - special.gammaln(n)
 
 
-def _trials(successes: Any, failures: Any, p: Any) -> Any:
-    return special.xlogy(successes, p) + special.xlog1py(failures, -p)
-
-
 def _log_all_fail(k: Any, p: Any) -> Any:
     return k * np.log1p(-p)
 
 
 FAMILIES = {
     "poisson": Family(
-        lambda k, mu: special.xlogy(k, mu) - special.gammaln(k + 1) - mu,
+        lambda k, mu: -special.gammaln(k + 1) - mu,
+        powers=lambda k, mu: (mu, k),
         cdf=lambda k, mu: special.gammaincc(k + 1, mu),
         sf=lambda k, mu: special.gammainc(k + 1, mu),
         moments=lambda mu: (mu, mu),
@@ -46,7 +43,8 @@ FAMILIES = {
         is_valid=lambda mu: mu >= 0,
     ),
     "bernoulli": Family(
-        lambda k, p: _trials(k, 1 - k, p),
+        lambda k, p: 0.0,
+        powers=lambda k, p: (p, k, 1 - k),
         cdf=lambda k, p: 1 - p,
         sf=lambda k, p: p,
         moments=lambda p: (p, p * (1 - p)),
@@ -55,7 +53,8 @@ FAMILIES = {
         valid_shapes=(0.5,),
     ),
     "binom": Family(
-        lambda k, n, p: _log_choose(n, k) + _trials(k, n - k, p),
+        lambda k, n, p: _log_choose(n, k),
+        powers=lambda k, n, p: (p, k, n - k),
         cdf=lambda k, n, p: special.betaincc(k + 1, choose(n > k, n - k, 1), p),
         sf=lambda k, n, p: special.betainc(k + 1, choose(n > k, n - k, 1), p),
         moments=lambda n, p: (n * p, n * p * (1 - p)),
@@ -64,7 +63,8 @@ FAMILIES = {
         valid_shapes=(1.0, 0.5),
     ),
     "nbinom": Family(
-        lambda k, n, p: _trials(n, k, p) + _log_multisets(n, k),
+        lambda k, n, p: _log_multisets(n, k),
+        powers=lambda k, n, p: (p, n, k),
         cdf=lambda k, n, p: special.betainc(n, k + 1, p),
         sf=lambda k, n, p: special.betaincc(n, k + 1, p),
         moments=lambda n, p: (n * (1 - p) / p, n * (1 - p) / (p * p)),
@@ -73,7 +73,8 @@ FAMILIES = {
         valid_shapes=(1.0, 0.5),
     ),
     "geom": Family(
-        lambda k, p: _trials(1, k - 1, p),
+        lambda k, p: 0.0,
+        powers=lambda k, p: (p, 1, k - 1),
         cdf=lambda k, p: -np.expm1(_log_all_fail(k, p)),
         sf=lambda k, p: np.exp(_log_all_fail(k, p)),
         logsf=_log_all_fail,

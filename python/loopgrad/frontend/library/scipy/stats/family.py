@@ -25,7 +25,7 @@ class Family(NamedTuple):
     """
 
     log_density: Formula
-    """For a discrete family, the logarithm of the mass."""
+    """For a discrete family, the logarithm of the mass. It leaves out the `powers`."""
     cdf: Formula | None = None
     sf: Formula | None = None
     logcdf: Formula | None = None
@@ -35,6 +35,11 @@ class Family(NamedTuple):
     isf: Formula | None = None
     moments: Formula | None = None
     """The mean and the variance, from the shape parameters."""
+    powers: Formula | None = None
+    """The (u, m, n) of a factor `u ** m * (1 - u) ** n`, or only (u, m).
+
+    Where that is 0, the density may have a derivative, which its logarithm could not give.
+    """
     support: Formula = lambda *_: (-math.inf, math.inf)
     is_open: bool = False
     """Whether the density is 0 at the ends of the support, whatever the formula says."""

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
 from loopgrad.frontend.library import native
 from loopgrad.frontend.library.building import require
@@ -68,19 +68,27 @@ class _Distribution:
         return choose(is_outside, start + np.minimum(self.high - start, 1) / 2, z)
 
     def _checked(self, z: Any, found: Any) -> Any:
-        return choose(self.is_bad | np.isnan(z), math.nan, found)
+        """A product, unlike a choice, makes the derivatives NaN too."""
+        return found * choose(self.is_bad | np.isnan(z), math.nan, 1.0)
 
-    def log_density(self, x: Any) -> Any:
+    def density(self, x: Any, *, is_log: bool) -> Any:
         z, is_outside = self._standard(x), np.False_
         if not _is_infinite(self.low):
             is_outside = (z <= self.low if self.family.is_open else z < self.low) | (z > self.high)
         if self.is_discrete:
             is_outside |= z != np.floor(z)
-        found = self.family.log_density(self._inside(z, is_outside), *self.shapes)
-        return self._checked(z, _unless(is_outside, -math.inf, found - np.log(self.scale)))
-
-    def density(self, x: Any) -> Any:
-        return np.exp(self.log_density(x))
+        inside, factor = self._inside(z, is_outside), 1.0
+        log = self.family.log_density(inside, *self.shapes) - np.log(self.scale)
+        if self.family.powers:
+            u, *exponents = self.family.powers(inside, *self.shapes)
+            sides = (u, u, special.xlogy), (1 - u, -u, special.xlog1py)
+            for exponent, (base, argument, term) in zip(exponents, sides, strict=False):
+                if not is_log:
+                    factor = factor * choose(base == 0, base, 1) ** exponent
+                    exponent = choose(base == 0, 0, exponent)
+                log = log + term(exponent, argument)
+        found = log if is_log else factor * np.exp(log)
+        return self._checked(z, _unless(is_outside, -math.inf if is_log else 0, found))
 
     def tail(self, x: Any, *, is_upper: bool, is_log: bool) -> Any:
         family, z = self.family, self._standard(x)
@@ -129,8 +137,12 @@ class _Distribution:
 
 
 _METHODS: dict[str, tuple[str, Callable[..., Any]]] = {
-    **dict.fromkeys(("pdf", "pmf"), ("log_density", _Distribution.density)),
-    **dict.fromkeys(("logpdf", "logpmf"), ("log_density", _Distribution.log_density)),
+    **dict.fromkeys(
+        ("pdf", "pmf"), ("log_density", functools.partial(_Distribution.density, is_log=False))
+    ),
+    **dict.fromkeys(
+        ("logpdf", "logpmf"), ("log_density", functools.partial(_Distribution.density, is_log=True))
+    ),
     **{
         log + name: (
             name,
