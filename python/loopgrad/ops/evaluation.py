@@ -33,38 +33,35 @@ def _same(x: Any) -> Any:
     return x
 
 
+_ARITH: dict[str, Callable[..., Any]] = {
+    "addf addi": np.add,
+    "subf subi": np.subtract,
+    "mulf muli": np.multiply,
+    "divf": np.divide,
+    "negf": np.negative,
+    "remf remsi": np.fmod,
+    "divsi": lambda x, y: (x - np.fmod(x, y)) // y,
+    "floordivsi": np.floor_divide,
+    "divui": _unsigned(np.floor_divide),
+    "remui": _unsigned(np.remainder),
+    "maximumf maxsi": np.maximum,
+    "minimumf minsi": np.minimum,
+    "maxnumf": np.fmax,
+    "minnumf": np.fmin,
+    "andi": np.bitwise_and,
+    "ori": np.bitwise_or,
+    "xori": np.bitwise_xor,
+    "shli": np.left_shift,
+    "shrsi": np.right_shift,
+    "shrui": _unsigned(np.right_shift),
+    "select": np.where,
+    "extf truncf sitofp fptosi extsi trunci index_cast": _same,
+    "uitofp extui": _unsigned(_same),
+}
 _PLAIN = "exp exp2 expm1 log log2 log10 log1p sqrt cbrt floor ceil trunc copysign".split()
 _ANGULAR = "sin cos tan sinh cosh tanh".split()
 _SCALAR: dict[str, Callable[..., Any]] = {
-    **{
-        f"arith.{name}": function
-        for names, function in {
-            "addf addi": np.add,
-            "subf subi": np.subtract,
-            "mulf muli": np.multiply,
-            "divf": np.divide,
-            "negf": np.negative,
-            "remf remsi": np.fmod,
-            "divsi": lambda x, y: (x - np.fmod(x, y)) // y,
-            "floordivsi": np.floor_divide,
-            "divui": _unsigned(np.floor_divide),
-            "remui": _unsigned(np.remainder),
-            "maximumf maxsi": np.maximum,
-            "minimumf minsi": np.minimum,
-            "maxnumf": np.fmax,
-            "minnumf": np.fmin,
-            "andi": np.bitwise_and,
-            "ori": np.bitwise_or,
-            "xori": np.bitwise_xor,
-            "shli": np.left_shift,
-            "shrsi": np.right_shift,
-            "shrui": _unsigned(np.right_shift),
-            "select": np.where,
-            "extf truncf sitofp fptosi extsi trunci index_cast": _same,
-            "uitofp extui": _unsigned(_same),
-        }.items()
-        for name in names.split()
-    },
+    **{f"arith.{name}": function for names, function in _ARITH.items() for name in names.split()},
     **{f"math.{name}": getattr(np, name) for name in (*_PLAIN, *_ANGULAR)},
     **{f"math.a{name}": getattr(np, f"arc{name}") for name in (*_ANGULAR, "tan2")},
     **dict.fromkeys(("math.absf", "math.absi"), np.abs),

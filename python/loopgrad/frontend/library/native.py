@@ -102,10 +102,7 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if function.__hash__ is None and not isinstance(function, type):
         # A callable object, such as a polynomial.
         load_deferred()
-        args = [*map(materialize_all, args)]
-        if (traced := FUNCTIONS.get(type(function).__call__)) and not are_known((args, kwargs)):
-            return traced(function, *args, **kwargs)
-        return _call_on_constants(function, args, kwargs)
+        return _call_on_constants(function, [*map(materialize_all, args)], kwargs)
     owner = getattr(function, "__self__", None)
     if isinstance(owner, list | dict):
         name = function.__name__
@@ -142,15 +139,20 @@ def _call_library(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
         or library_of(function) == "itertools"
     ):
         return natively(function, *args, **kwargs)
-    if load_deferred():
-        return _call_library(function, args, kwargs)
     if isinstance(function, types.MethodType) and function.__func__ in FUNCTIONS:
         return FUNCTIONS[function.__func__](owner, *args, **kwargs)
+    if load_deferred(getattr(function, "__func__", function)):
+        return _call_library(function, args, kwargs)
     return _call_on_constants(function, args, kwargs)
 
 
 def _call_on_constants(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Run a pure library function that has no traced version, if its arguments are all known."""
+    """Run a pure library function that has no traced version, if its arguments are all known.
+
+    A callable object, such as a spline, is traced by its class's `__call__` if they are not.
+    """
+    if (traced := FUNCTIONS.get(type(function).__call__)) and not are_known((args, kwargs)):
+        return traced(function, *args, **kwargs)
     error = unsupported(function)
     if not is_pure(function):
         raise error

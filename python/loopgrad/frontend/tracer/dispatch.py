@@ -6,6 +6,7 @@ The modules of `library` and `transforms` fill them on import.
 from __future__ import annotations
 
 import importlib
+import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -47,6 +48,8 @@ DEFERRED = {
     "numpy": "loopgrad.frontend.library.numpy.extras",
     "math": "loopgrad.frontend.library.special.builtin",
     "cmath": "loopgrad.frontend.library.complex_numbers.python",
+    "scipy.integrate": "loopgrad.frontend.library.scipy.integrate",
+    "scipy.interpolate": "loopgrad.frontend.library.scipy.interpolate",
     "scipy.optimize": "loopgrad.frontend.library.scipy.optimize",
     "scipy.stats": "loopgrad.frontend.library.scipy.stats",
     "numpy.lib.scimath": "loopgrad.frontend.library.numpy.emath",
@@ -67,18 +70,20 @@ DEFERRED = {
 """For a library's module, ours that adds its functions to the tables when it is imported."""
 
 
-def load_deferred() -> bool:
+def load_deferred(wanted: Any = None) -> bool:
     """Add the functions of the libraries that are imported. Returns whether any are new.
 
     Call this when a function is missing from the tables, so that other programs do not pay for it.
+    If `wanted` is that function, its own library comes first, and this stops once it is there.
     """
-    missing = [
-        ours
-        for theirs, ours in DEFERRED.items()
-        if theirs in sys.modules and ours not in sys.modules
-    ]
-    for name in missing:
-        importlib.import_module(name)
+    missing = [x for x, ours in DEFERRED.items() if x in sys.modules and ours not in sys.modules]
+    if missing and wanted is not None:
+        name = re.sub(r"^np\b", "numpy", hints.public_name(wanted))
+        missing.sort(key=lambda module: -len(module) * name.startswith(f"{module}."))
+    for module in missing:
+        importlib.import_module(DEFERRED[module])
+        if wanted in FUNCTIONS:
+            break
     return bool(missing)
 
 

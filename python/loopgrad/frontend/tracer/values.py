@@ -105,7 +105,7 @@ class Traced:
         return METHODS["__array_ufunc__"](ufunc, how, *args, **kwargs)
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        if function not in FUNCTIONS and not (load_deferred() and function in FUNCTIONS):
+        if function not in FUNCTIONS and not (load_deferred(function) and function in FUNCTIONS):
             raise unsupported(function)
         return FUNCTIONS[function](*args, **kwargs)
 

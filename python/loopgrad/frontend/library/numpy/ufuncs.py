@@ -194,7 +194,7 @@ def call(ufunc: np.ufunc, *args: Any, out: Any = None, where: Any = True, **opti
     if len(args) > ufunc.nin:
         args, out = args[: ufunc.nin], args[ufunc.nin :]
     if ufunc not in FUNCTIONS and ufunc.__name__ not in scalar.UFUNCS:
-        load_deferred()
+        load_deferred(ufunc)
     if ufunc in FUNCTIONS:
         found = FUNCTIONS[ufunc](*args, **options)
     else:

@@ -111,6 +111,21 @@ def test_formulas_are_smooth_at_zero():
     assert lg.grad(lg.grad(lambda x: stats.logistic.logpdf(x)))(0.0) == pytest.approx(-0.5)
 
 
+@pytest.mark.slow
+def test_derivatives_where_the_density_is_zero():
+    def total(p):
+        k, weights = np.arange(3), np.array([1, 10, 100])
+        ends = stats.beta.pdf([0, 1], p[3], 2).sum() + stats.gamma.pdf(p[2], 2)
+        return (stats.poisson.pmf(k, p[0]) + stats.binom.pmf(k, 3, p[1])) @ weights + ends
+
+    assert lg.grad(total)(np.array([0, 1, 0, 2.5])).tolist() == pytest.approx([9, -300, 1, 0])
+
+
+def test_a_nan_among_the_points_reaches_the_derivative():
+    slopes = lg.grad(lambda mean: stats.norm.logpdf([1, np.nan], mean).sum())(np.zeros(2))
+    np.testing.assert_array_equal(slopes, [1, np.nan])
+
+
 PRIOR = stats.gamma(2.0, scale=3.0)
 
 

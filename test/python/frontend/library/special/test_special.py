@@ -196,6 +196,12 @@ def test_inverses():
     check_reverse(lambda x: special.gammainccinv(x, x[0] / 4).sum(), np.array([0.5, 30]))
 
 
+@pytest.mark.slow
+def test_the_binomial_coefficient_has_a_derivative_at_its_zeros():
+    slopes = lg.grad(lambda n: special.binom(n, 2).sum())(np.array([0.0, 1, 5]))
+    np.testing.assert_allclose(slopes, [-0.5, 0.5, 4.5])
+
+
 def test_math_raises_as_python_does():
     calls = [(x,) for x in (2.5, -2.5, 0.0, -3.0, 200.0, math.inf, -math.inf, math.nan)]
     agrees(lambda x: math.gamma(x), *calls, strict=True)

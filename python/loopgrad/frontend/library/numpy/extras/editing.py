@@ -30,7 +30,6 @@ from loopgrad.frontend.library.numpy.ufuncs import operand
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.conversions import result_type
 from loopgrad.frontend.tracer.values import (
-    Traced,
     asarray,
     dtype_of,
     from_index,
@@ -116,7 +115,7 @@ extends(np.extract)(lambda condition, arr: _compress(flat(condition), arr))
 @extends(np.trim_zeros)
 def _trim_zeros(filt: Any, trim: str = "fb") -> Any:
     one_of("trim", trim := trim.lower(), "fb", "bf", "f", "b")
-    if not (isinstance(filt, Traced) and filt.ndim == 1):
+    if getattr(filt, "ndim", None) != 1:
         raise CompileError("np.trim_zeros is supported only on a vector", "slice the array")
     size, is_kept = filt.shape[0], filt != 0
     start = np.min(np.where(is_kept, arange(size), size), initial=size) if "f" in trim else None

@@ -103,7 +103,7 @@ def _vectorize(
     return Vectorized(pyfunc, wrap)
 
 
-def _call_vectorized(function: Any, model: np.vectorize, /, *args: Any, **kwargs: Any) -> Any:
+def _call_vectorized(function: Any, model: Any, /, *args: Any, **kwargs: Any) -> Any:
     """`model` has the options."""
     given: dict[Any, Any] = dict(enumerate(args)) | kwargs
     varying = [key for key in given if key not in model.excluded]

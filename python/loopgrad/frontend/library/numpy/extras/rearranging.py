@@ -45,7 +45,7 @@ def _sliding_window_view(
     for k, width in zip(axes, widths, strict=True):
         require(found.shape[k] >= width, ValueError, "the window is larger than the array")
         value = windows.patches(b, np.moveaxis(found, k, -1).read(), [width], [1], [1])
-        found = np.moveaxis(new_array(value, x.element), -2, k)
+        found = FUNCTIONS[np.moveaxis](new_array(value, x.element), -2, k)
     return read_only(x, found.read(), "sliding_window_view")
 
 

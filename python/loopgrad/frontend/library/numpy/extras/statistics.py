@@ -25,6 +25,7 @@ from loopgrad.frontend.library.numpy.ufuncs import operand
 from loopgrad.frontend.tracer.conversions import constant_of, result_type
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
+    Traced,
     asarray,
     new_array,
 )

@@ -69,7 +69,8 @@ def _implicit(f: Native, guess: Any, loop: Any, *options: Any) -> Any:
     return current().call(solvers.Root(f, solve, tangent_solve, True), (guess,), {})
 
 
-def _finish(root: Any, counts: Any, full_output: bool, disp: bool) -> Any:
+def _finish(found: Any, full_output: bool, disp: bool) -> Any:
+    root, counts = found
     results = RootResults(root, *counts)
     if disp:
         require(results.converged, RuntimeError, "the root finder failed to converge")
@@ -93,7 +94,7 @@ def _bracketing(
     require(maxiter >= 0, ValueError, "maxiter must not be negative")
     function = _bound(f, args if isinstance(args, tuple) else (args,), _float)
     found = _implicit(function, _float(a), loop, *map(_float, (b, xtol, rtol)), maxiter)
-    return _finish(*found, full_output, disp)
+    return _finish(found, full_output, disp)
 
 
 _BRACKETING = {
@@ -129,14 +130,14 @@ def _newton(
 
     f, *slopes = (_bound(each, tuple(args), shaped) for each in (func, *given))
     if shape and not (isinstance(x0.size, int) and x0.size == 1):
-        method = (iterations.newton_each, slopes) if slopes else (iterations.secant_each,)
+        method: Any = (iterations.newton_each, slopes) if slopes else (iterations.secant_each,)
         root, (fails, moves) = _implicit(f, x0, *method, tol, maxiter)
         is_flat = fails & ~moves
         require(is_flat.any() | ~fails.all(), RuntimeError, "all of the roots failed to converge")
         return RootArrays(root, ~fails, is_flat) if full_output else root
     second = None if x1 is None else _wide(x1)
     method = (iterations.newton, slopes) if slopes else (iterations.secant, second)
-    return _finish(*_implicit(f, x0, *method, tol, rtol, maxiter), full_output, disp)
+    return _finish(_implicit(f, x0, *method, tol, rtol, maxiter), full_output, disp)
 
 
 @provides(optimize.root_scalar, fold=False)
