@@ -87,11 +87,11 @@ def _with_indices(matrix: Any, data: Array, indices: list[Array], path: str) -> 
     """The indices are checked at the start of the function, wherever it first uses the matrix."""
     model = type(matrix)(matrix.shape)
     with _at_start(data, *indices):
-        first = [*map(_on_entry, (data, *indices))]
+        values, first, second = map(_on_entry, (data, *indices))
         if matrix.format == "coo":
-            made = construction.with_run_time_indices(model, *first[1:], first[0], is_summed=True)
+            made = construction.with_run_time_indices(model, first, second, values, is_summed=True)
         else:
-            made = construction.from_compressed(model, *first)
+            made = construction.from_compressed(model, values, first, second)
         rows, columns = (_outermost(x, x.storage.refusal) for x in made.places)
     rows.origins = columns.origins = frozenset([path])
     return Sparse(made.pattern, data, indices=(rows, columns))

@@ -19,7 +19,6 @@ from loopgrad.errors import WrongGuess
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.tracer.conversions import constant_of, to_array
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import Array
 from loopgrad.ir import _compiler, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.transforms.dead_code import remove_dead_code
@@ -155,7 +154,7 @@ def _evaluated(guesser: Guesser, values: list[ir.Value]) -> list[Any] | None:
     return guesser.evaluate(module, [part.samples[x] for x in part.sources if x in part.samples])
 
 
-def integers(*arrays: Array) -> list[Any] | None:
+def integers(*arrays: Any) -> list[Any] | None:
     """The contents of arrays of integers or booleans, unless they depend on floats or on a loop."""
     guesser, found = current().guesser, [*map(constant_of, arrays)]
     missing = [k for k, known in enumerate(found) if known is None]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NoReturn, Self
 
 from loopgrad.errors import CompileError
-from loopgrad.frontend.tracer.trace import current, refuse
+from loopgrad.frontend.tracer.trace import current
 from loopgrad.support import trees
 
 
@@ -17,13 +17,16 @@ class LibraryRecord(trees.Record):
 
     FUNCTIONS: ClassVar[dict[Any, Callable[..., Any]]] = {}
     """The library functions that take one of these as their first argument."""
-    _shown: str
 
     __array_ufunc__ = None  # So NumPy's scalars, and traced arrays, leave operators to it.
 
     def __init__(self, parts: dict[str, Any]) -> None:
         self.parts = parts
         self._region = current().innermost
+
+    @property
+    def _shown(self) -> str:
+        raise NotImplementedError
 
     @property
     def is_tree(self) -> bool:
@@ -47,7 +50,7 @@ class LibraryRecord(trees.Record):
 
     def constant(self, error: CompileError) -> Any:
         """The library's own object, if all is known. Otherwise refuse with `error`."""
-        refuse(None, error.message, error.hint or "")
+        raise error
 
     def described(self) -> tuple[str, list[Any]]:
         """The name of a recipe that builds the library's own object, and what that takes."""

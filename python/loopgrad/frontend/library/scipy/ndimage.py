@@ -53,8 +53,11 @@ def _result_type(input: Any, output: Any, *others: Any) -> Any:
 
 
 def _deliver(found: Any, input: Any, output: Any) -> Any:
+    dtype = _result_type(input, output, found)
+    if dtype.kind == "b":  # SciPy truncates, as for an integer.
+        found = found.astype(np.uint8)
     if not isinstance(output, Array):
-        return found.astype(_result_type(input, output, found))
+        return found.astype(dtype)
     if output.ndim != found.ndim:
         raise ValueError("`output` must have the shape of the input")
     for pair in zip(output.extents, found.extents, strict=True):

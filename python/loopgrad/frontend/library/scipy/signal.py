@@ -68,7 +68,7 @@ def _direct(
         x = sliding.padded(x, [(n - 1, n - 1) for n in y.shape], padding, filler)
     else:
         widths = [(n // 2, (n - 1) // 2)[:: -1 if is_late else 1] for n in y.shape]
-        x = sliding.padded(x, widths, padding, filler)  # type: ignore[arg-type]
+        x = sliding.padded(x, widths, padding, filler)
     known = constant_of(y)
     return sliding.slide(x, np.flip(y if known is None else known))
 

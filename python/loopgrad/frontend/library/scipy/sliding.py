@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.tracer.complex_values import from_parts, is_complex, split
+from loopgrad.frontend.library.complex_numbers.lifting import product
+from loopgrad.frontend.tracer.complex_values import is_complex
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Traced, asarray, new_array
 from loopgrad.ops import windows
@@ -18,11 +20,12 @@ _MOST_UNROLLED = 33
 """A kernel of so few taps becomes a sum of slices, which fuses with the code around it."""
 
 
-def padded(x: Any, widths: Sequence[tuple[Any, Any]], mode: str, filler: Any = 0) -> Any:
+def padded(x: Any, widths: Sequence[Sequence[Any]], mode: str, filler: Any = 0) -> Any:
     """`np.pad`, which gives `x` itself if there is nothing to add."""
     if all(isinstance(n, int) and not n for pair in widths for n in pair):
         return x
-    return np.pad(x, widths, mode, **({"constant_values": filler} if mode == "constant" else {}))
+    options = {"constant_values": filler} if mode == "constant" else {}
+    return FUNCTIONS[np.pad](x, widths, mode, **options)
 
 
 def _shifted(x: Any, kernel_shape: Sequence[int], place: Sequence[int]) -> Any:
@@ -42,13 +45,11 @@ def _with_known_taps(x: Any, kernel: Any, skips_zeros: bool) -> Any:
 
 
 def _in_one_kernel(x: Any, kernel: Any, skips_zeros: bool) -> Any:
-    if is_complex(x):
-        (a, b), (c, d) = (
-            [_in_one_kernel(p, q, skips_zeros) for q in split(kernel)] for p in split(x)
-        )
-        return from_parts(a - d, b + c)
-    found = windows.weighted_sums(current().b, x.read(), kernel.read(), x.element, skips_zeros)
-    return new_array(found, x.element)
+    def real(part: Any, taps: Any) -> Any:
+        operands = part.read(), taps.read(), part.element
+        return new_array(windows.weighted_sums(current().b, *operands, skips_zeros), part.element)
+
+    return product(real, [x, kernel]) if is_complex(x) else real(x, kernel)
 
 
 def slide(x: Any, kernel: Any, *, skips_zeros: bool = False) -> Any:

@@ -60,6 +60,7 @@ def test_more_filters_and_options():
 def test_an_integer_image_is_truncated_after_each_axis():
     def program(x):
         smooth = ndimage.gaussian_filter(x, 0.7), ndimage.uniform_filter(x)
+        smooth += (ndimage.uniform_filter(x > 30),)
         return smooth, ndimage.sobel(x), ndimage.convolve(x, np.array([[1, 0], [2, 1]]))
 
     check(program, np.random.default_rng(0).integers(256, size=(6, 7), dtype=np.uint8))

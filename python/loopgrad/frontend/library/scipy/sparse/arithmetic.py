@@ -115,7 +115,7 @@ def _extreme(ufunc: np.ufunc, a: Sparse, other: Any) -> Sparse:
         a._refuse(f"`.{ufunc.__name__}` of a dense array")
     require(ufunc(0, other) == 0, ValueError, "this would make the matrix dense; use `.toarray()`")
     a = entries.summed(a if a.format == "csc" else formats.as_format(a, "csr"))
-    return a.with_values(ufunc(a.values, other))
+    return a.with_values(ufunc(a.values, other), drops_zeros=True)
 
 
 method("maximum")(functools.partial(_extreme, np.maximum))

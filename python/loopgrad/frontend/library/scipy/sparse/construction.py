@@ -93,8 +93,8 @@ def from_compressed(model: Any, values: Any, indices: Any, indptr: Any) -> Spars
     starts = entries.zeros(indices.shape[0] + 1, np.int64)
     ones = entries.zeros(count, np.int64) + 1
     lines = np.cumsum(entries.add_at(starts, indptr[1:], ones))[:-1]
-    places = (lines, indices) if is_csr else (indices, lines)
-    return with_run_time_indices(model, *places, values, is_summed=True)
+    rows, columns = (lines, indices) if is_csr else (indices, lines)
+    return with_run_time_indices(model, rows, columns, values, is_summed=True)
 
 
 def _from_three_arrays(kind: type, shape: Any, values: Any, indices: Any, indptr: Any) -> Sparse:
@@ -257,8 +257,8 @@ def _kronsum(A: Any, B: Any, format: str | None = None) -> Any:
     a, b = as_sparse(A), as_sparse(B)
     eye = sparse.eye_array if a.is_array or b.is_array else sparse.eye
     left, right = (adopt(eye(x.shape[0], dtype=x.dtype)) for x in (b, a))
-    total = _kron(sparse.kron, left, a, "coo") + _kron(sparse.kron, b, right, "coo")
-    return formats.as_format(total, format)
+    terms = _kron(sparse.kron, left, a, "coo"), _kron(sparse.kron, b, right, "coo")
+    return formats.as_format(operator.add(*terms), format)
 
 
 def _joined(grid: list[list[Sparse | None]], model: Any, dtype: Any) -> Sparse:
@@ -272,7 +272,8 @@ def _joined(grid: list[list[Sparse | None]], model: Any, dtype: Any) -> Sparse:
     values = np.concatenate([x.values for x in blocks.values()])
     drops_zeros = any(x.drops_zeros for x in blocks.values())
     values = values if dtype is None else values.astype(dtype)
-    return entries.assemble(model, *places, values, drops_zeros=drops_zeros)
+    rows, columns = places
+    return entries.assemble(model, rows, columns, values, drops_zeros=drops_zeros)
 
 
 def _bmat(original: Any, blocks: Any, format: str | None = None, dtype: Any = None) -> Sparse:

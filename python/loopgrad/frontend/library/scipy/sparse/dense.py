@@ -107,6 +107,6 @@ for _name in ("add", "sub", "mul", "truediv"):
     _define(_name)
 for _function in (np.asarray, np.array, np.ravel):
     DenseMatrix.FUNCTIONS[_function] = functools.partial(_on_array, _function)
-for _function in (np.sqrt, np.abs, np.exp, np.log, np.power, np.maximum, np.square):
-    DenseMatrix.FUNCTIONS[_function] = functools.partial(_elementwise, _function)
+for _ufunc in (np.sqrt, np.abs, np.exp, np.log, np.power, np.maximum, np.square):
+    DenseMatrix.FUNCTIONS[_ufunc] = functools.partial(_elementwise, _ufunc)
 DenseMatrix.FUNCTIONS[np.sum] = lambda a, axis=None: a.sum(axis)

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from loopgrad.errors import CompileError
+from loopgrad.frontend.library.arguments import items_of
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.scipy.sparse import dense, drafts, entries, patterns
 from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, attribute, method
@@ -72,6 +74,18 @@ def transpose(a: Sparse, axes: Any = None, copy: bool = False) -> Sparse:
     return Sparse(a.pattern.transposed, values, drops_zeros=a.drops_zeros, indices=(columns, rows))
 
 
+@method("reshape")
+def _reshape(a: Sparse, *shape: Any) -> Sparse:
+    sizes = items_of(shape[0]) if len(shape) == 1 else shape
+    model = a.model().reshape(tuple(map(operator.index, sizes)))
+    patterns.check_rank(model)
+    if model.shape == a.shape:
+        return a
+    a = a if a.pattern.is_summed else entries.summed(a)
+    rows, columns = divmod(a.places[0] * a.shape[1] + a.places[1], int(model.shape[1]))
+    return sharing(a, entries.assemble(model, rows, columns, a.values, drops_zeros=a.drops_zeros))
+
+
 @method("toarray")
 def to_dense(a: Sparse) -> Any:
     found = entries.spread(a, a.values)
@@ -82,6 +96,17 @@ def to_dense(a: Sparse) -> Any:
 
 method("todense")(lambda a: dense.like(a, to_dense(a)))
 Sparse.FUNCTIONS[np.transpose] = transpose
+
+
+def _refuse_as_array(a: Sparse, *_: Any, **__: Any) -> None:
+    raise CompileError(
+        f"NumPy's functions do not take {a._shown} for the matrix that it stands for",
+        "use `@` and the functions of `scipy.sparse.linalg`, or convert it with `.toarray()`",
+    )
+
+
+for _function in (np.asarray, np.array, np.dot, np.diag, np.linalg.norm, np.linalg.solve):
+    Sparse.FUNCTIONS[_function] = _refuse_as_array
 
 
 # The stored arrays.
@@ -157,6 +182,7 @@ method("count_nonzero")(lambda a: np.count_nonzero(entries.summed(a).values))
 
 @method("nonzero")
 def _nonzero(a: Sparse) -> Any:
+    a = as_format(a, "csr") if a.format == "csc" else a  # SciPy gives those by rows too.
     a = as_format(a if a.pattern.is_summed else entries.summed(a), "coo", copy=True)
     kept = a.values != 0
     return tuple(_index_array(a, each)[kept] for each in a.places)

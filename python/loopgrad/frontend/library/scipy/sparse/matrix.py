@@ -10,12 +10,13 @@ import numpy as np
 from scipy import sparse
 
 from loopgrad.errors import CompileError
+from loopgrad.frontend.library.native import known
 from loopgrad.frontend.library.records import LibraryRecord
 from loopgrad.frontend.library.registry import call_checked
 from loopgrad.frontend.library.scipy.sparse import patterns
 from loopgrad.frontend.library.scipy.sparse.patterns import Pattern
-from loopgrad.frontend.tracer.conversions import constant_of, to_array
-from loopgrad.frontend.tracer.trace import current, refuse
+from loopgrad.frontend.tracer.conversions import to_array
+from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, element_for
 from loopgrad.support import trees
 
@@ -134,10 +135,12 @@ class Sparse(LibraryRecord):
         return Sparse(self.pattern, values, drops_zeros=drops_zeros, indices=self.places)
 
     def constant(self, error: CompileError) -> Any:
-        values = constant_of(self.values) if self.is_known else None
-        if values is None:
-            refuse(None, error.message, error.hint or "")
-        return self.pattern.filled(values.copy())
+        if not self.is_known:
+            raise error
+        made = self.pattern.filled(known(self.values, error).copy())
+        if self.drops_zeros and self.format in patterns.PLAIN_FORMATS:
+            made.eliminate_zeros()
+        return made
 
     def described(self) -> tuple[str, list[Any]]:
         name, element = type(self._real).__name__, element_for(self.pattern.index_type)

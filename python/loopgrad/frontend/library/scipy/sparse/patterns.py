@@ -112,7 +112,7 @@ _PATTERNS: WeakKeyDictionary[Trace, dict[Any, Pattern]] = WeakKeyDictionary()
 def _interned(
     model: Any, rows: Indices | None, columns: Indices | None, is_summed: bool = True
 ) -> Pattern:
-    digest = None if rows is None else hashlib.sha256(np.stack([rows, columns]).data).digest()
+    digest = None if rows is None else hashlib.sha256(np.array([rows, columns]).data).digest()
     key = type(model), model.shape, getattr(model, "blocksize", None), digest, is_summed
     # The index type is left out, since SciPy's operations change it as they like.
     return _PATTERNS.setdefault(current(), {}).setdefault(

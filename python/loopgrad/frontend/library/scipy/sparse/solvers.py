@@ -52,12 +52,12 @@ def _superlu(a: Sparse, b: Any, *, how: str, raises: bool) -> Any:
     sides = [b.real, b.imag] if b.dtype.kind == "c" else [b]
     values = [a.values.real, a.values.imag] if b.dtype.kind == "c" else [a.values]
     inputs = [*map(entries.table, a.places), np.stack(values, -1)]
-    right = np.stack(sides, -1)
+    right: Any = np.stack(sides, -1)
     (found,) = foreign.call(
         current().b, _SUPERLU, [*map(to_ir, inputs)], [right.read()], config=[how, raises]
     )
     current().b.extents[found] = right.extents
-    x = new_array(found, right.element)
+    x: Any = new_array(found, right.element)
     return x[..., 0] + 1j * x[..., 1] if b.dtype.kind == "c" else x[..., 0].copy()
 
 
@@ -198,8 +198,9 @@ def _iterate(
         return found, info
 
     forward, backward = functools.partial(solve, x0), functools.partial(solve, None)
-    functions = map(Native, (lambda x: (a @ x).astype(x.dtype), forward, backward))
-    return current().call(solvers.LinearSolve(*functions, False, True), (b,), {})
+    matvec = Native(lambda x: (a @ x).astype(x.dtype))
+    program = solvers.LinearSolve(matvec, Native(forward), Native(backward), False, True)
+    return current().call(program, (b,), {})
 
 
 _solves(linalg.cg)(functools.partial(_iterate, krylov.cg))
