@@ -72,6 +72,9 @@ def modern(rng, x):
     return [
         out,
         rng.integers(10),
+        rng.integers(0, np.sum(x > 9), size=np.sum(x > 9)),
+        rng.choice(np.int8(3), 2, False, np.full(3, 1 / 3, np.float32)),
+        rng.choice((x[2] * 4).astype(np.int32), 3),
         rng.integers(-5, 5, 3, endpoint=True),
         rng.integers(0, (x * 1e12).astype(np.int64)),
         rng.integers(0, 2**64, 2, np.uint64),
@@ -252,6 +255,24 @@ def test_globals_attributes_and_the_legacy_functions():
         calls = [function(Model(), seed) for seed in (0, 9, 0)]
         found.append((calls, np.random.randn(), Model.rng.random()))
     assert_same(*found)
+
+
+def test_generators_as_results():
+    class Walker:
+        def reset(self, seed, given):
+            self.rng, legacy = np.random.default_rng(seed), np.random.RandomState(seed)
+            self.start = self.rng.random() + legacy.randn() + given.random()
+            return self.rng, legacy, given
+
+    found = []
+    for reset in (Walker.reset, lg.jit(Walker.reset)):
+        walker, given = Walker(), np.random.default_rng(1)
+        rng, legacy, same = reset(walker, 3, given)
+        assert rng is walker.rng and same is given
+        found.append((walker.start, rng.random(), legacy.randn(2), given.random()))
+    assert_same(*found)
+    with pytest.raises(TypeError, match="spawning"):  # It does not know its seed.
+        rng.spawn(1)
 
 
 def test_one_generator_under_two_names():

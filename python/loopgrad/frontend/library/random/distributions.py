@@ -58,7 +58,7 @@ def _positive(name: str, x: Any) -> Any:
 
 def _standard(self: Stream, name: str, extents: _Extents, dtype: Any = np.float64) -> Any:
     """`name` is "uniform", "normal", "exponential" or "exponential_inv"."""
-    if (element := element_for(dtype)) not in (F32, F64):
+    if (element := element_for(dtype)) not in ((F64,) if is_legacy(self) else (F32, F64)):
         raise CompileError(
             f"random numbers cannot be drawn as {element.name}", "use `.astype(...)`"
         )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.dtypes import F64, I64, DType
+from loopgrad.dtypes import I64, DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library.arguments import axis_of
 from loopgrad.frontend.library.building import require
@@ -28,16 +28,24 @@ from loopgrad.frontend.tracer.values import Array, asarray, element_for, from_in
 from loopgrad.ir.index import Index, wrapped
 
 
+def _is_empty(extents: Sequence[Index]) -> Any:
+    """NumPy checks no bounds then."""
+    return math.prod(map(from_index, extents)) == 0
+
+
 def _between(self: Stream, low: Any, last: Any, extents: Sequence[Index], element: DType) -> Any:
     """Integers from `low` to `last`, inclusive, which are Python's or in int64."""
-    require(low <= last, ValueError, "low >= high")
-    for bound, name in ((low >= element.lowest, "low"), (last <= element.highest, "high")):
-        require(bound, ValueError, f"{name} is out of bounds for {element.name}")
+    is_empty = _is_empty(extents)
+    require(np.all(low <= last) | is_empty, ValueError, "low >= high")
+    for holds, name in ((low >= element.lowest, "low"), (last <= element.highest, "high")):
+        require(np.all(holds) | is_empty, ValueError, f"{name} is out of bounds for {element.name}")
     if element.bits < 32:  # NumPy cuts several of these from each 32 bits.
         name = "randint" if is_legacy(self) else "integers"
         given = {"low": low, "high": last + 1}
         return by_method(self, name, given, extents, element, dtype=element.name)
-    bounds = [wrapped(x) if isinstance(x, int) else x for x in (low, last - low)]
+    bounds = [
+        wrapped(x) if isinstance(x, int) else spread(x, extents, I64) for x in (low, last - low)
+    ]
     loop = "masked" if is_legacy(self) else "bounded"
     found = natively(self, "integers", loop, "bounded_uint64_fill", bounds, extents, I64)
     return found.astype(element.numpy)
@@ -57,8 +65,6 @@ def _integers(
     low, high = (0, low) if high is None else (low, high)
     is_constant = all(isinstance(x, int | np.integer) for x in (low, high))
     extents = extents_for(size, *(() if is_constant else (low, high)))
-    if 0 in [n for n in extents if isinstance(n, int)]:
-        return np.zeros_like(asarray(0), element.numpy, shape=[*map(from_index, extents)])
     low, high = (int(x) if is_constant else spread(x, extents, I64) for x in (low, high))
     found = _between(self, low, high if endpoint else high - 1, extents, element)
     return finished(found, size) if dtype is int or size is not None else found
@@ -73,12 +79,12 @@ def _probabilities(p: Any, count: Any) -> Any:
     if (p := asarray(p)).ndim != 1:
         raise CompileError("p must be 1-dimensional", "flatten it with `.ravel()`")
     tolerance = float(np.finfo(p.dtype if p.element.is_float else np.float64).eps) ** 0.5
-    p = p.astype(np.float64)
+    given, p = p, p.astype(np.float64)
     require(p.shape[0] == count, ValueError, "a and p must have same size")
     require(~np.isnan(np.sum(p)), ValueError, "probabilities contain NaN")
     require(p >= 0, ValueError, "probabilities are not non-negative")
     require(np.abs(np.sum(p) - 1) <= tolerance, ValueError, "probabilities do not sum to 1")
-    return p
+    return given
 
 
 def _population(a: Any, axis: Any) -> tuple[Any, Any, int]:
@@ -102,8 +108,11 @@ def _choice(
     (items, count, axis), extents = _population(a, axis), extents_for(size)
     if asarray(count).dtype.kind not in "iu" or (is_legacy(self) and np.ndim(a) > 1):
         raise CompileError("`a` must be an integer or a vector", "choose an index instead")
-    is_empty = np.any([False, *(from_index(n) == 0 for n in extents)])
-    require((count > 0) | is_empty, ValueError, "a cannot be empty unless no samples are taken")
+    require(
+        (count > 0) | _is_empty(extents),
+        ValueError,
+        "a cannot be empty unless no samples are taken",
+    )
     weights = {} if p is None else {"p": _probabilities(p, count)}
     if not replace and is_legacy(self) and not weights:
         shape = [*map(from_index, extents)]
@@ -114,10 +123,10 @@ def _choice(
         options = {"replace": False, **({} if is_legacy(self) else {"shuffle": bool(shuffle)})}
         places = by_method(self, "choice", {"a": count, **weights}, extents, I64, (), **options)
     elif weights:
-        sums = spread(np.cumsum(weights["p"]), weights["p"].extents, F64)
+        sums = np.cumsum(weights["p"].astype(np.float64))
         places = natively(self, "choice", "weighted", None, [sums], extents, I64)
     else:
-        places = _between(self, 0, np.maximum(count, 1) - 1, extents, I64)
+        places = _between(self, 0, count - 1, extents, I64)
     if items is None:
         return finished(places, size)
     found = np.take(items, places, axis)
