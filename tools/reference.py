@@ -4,6 +4,7 @@ import importlib
 import re
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -51,9 +52,11 @@ def passes_page() -> str:
     return _NOTICE.format(source="the passes' docstrings") + "\n".join(lines) + "\n"
 
 
-def _is_supported(function: object) -> bool:
+def _is_supported(function: Any) -> bool:
     if isinstance(function, np.ufunc) and function.__name__ in scalar.UFUNCS:
         return True
+    if objects.is_method_of_generator(function):  # Such as np.random.normal.
+        return _is_supported(getattr(np.random.RandomState, function.__name__))
     # An object that is indexed, such as np.r_, is listed by its class.
     indexed = not isinstance(function, np.generic) and type(function) in dispatch.FUNCTIONS
     return objects.is_known(function) if callable(function) else indexed
@@ -72,6 +75,8 @@ def function_table() -> str:
         if module and home.partition(".")[0] in ("np", "scipy", "math", "cmath"):
             public = getattr(module, "__all__", vars(module))
             rows[f"`{home}`"] = [x for x in public if _is_supported(vars(module).get(x))]
+    methods = vars(np.random.Generator).items()
+    rows["`Generator`'s own"] = [name for name, method in methods if objects.is_known(method)]
     attributes = [*dispatch.METHODS, *dispatch.PROPERTIES, "dtype", "ndim", "shape", "size"]
     rows["Arrays' own"] = [name for name in attributes if not name.startswith("_")]
     rows["Ufuncs' own"] = list(registry.UFUNC_METHODS)
