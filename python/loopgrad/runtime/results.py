@@ -171,10 +171,22 @@ def _built(build: Callable[..., Any], arguments: Recipe) -> _Maker:
     return lambda found: build(*make(found))
 
 
+def _generator(number: int, kind: str, engine: str) -> _Maker:
+    from loopgrad.runtime.foreign.random import Owners
+
+    def make(found: list[Any]) -> Any:
+        if not isinstance(found[number], Owners):  # Later references get the same object.
+            found[number] = Owners(found[number], engine)
+        return found[number].of_kind(kind)
+
+    return make
+
+
 _MAKERS: dict[str, Callable[..., _Maker]] = {
     "take": operator.itemgetter,
     "unset": lambda: lambda found: _UNSET,
     "object_rows": _object_rows,
+    "generator": _generator,
     "chosen_column": _chosen_column,
     "sparse": functools.partial(_built, matrices.sparse),
     "matrix": functools.partial(_built, matrices.dense),

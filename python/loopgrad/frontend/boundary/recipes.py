@@ -20,6 +20,7 @@ from loopgrad.frontend.tracer import abstract_values, constants, merged_values, 
 from loopgrad.frontend.tracer.complex_values import ComplexScalar
 from loopgrad.frontend.tracer.merged_values import UNBOUND, Optional
 from loopgrad.frontend.tracer.objects import Reference
+from loopgrad.frontend.tracer.storage import Stateful
 from loopgrad.frontend.tracer.text import Template, Text
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array, Scalar, Union, is_scalar
@@ -163,7 +164,8 @@ class Recipes(abc.ABC):
             return self._content(value)
         if isinstance(value, Closure) and value.parent is None:
             return "constant", self._guards.pin(value)
-        if is_scalar(value) or constants.is_plain(value) or is_library_function(value):
+        is_constant = constants.is_plain(value) and not isinstance(value, Stateful)
+        if is_scalar(value) or is_constant or is_library_function(value):
             return "constant", value
         raise self._refusal(value, name)
 

@@ -32,6 +32,7 @@ class Results(Recipes):
         super().__init__(guards, len(self._inputs) + len(self._given))
         self._storages = {each.storage: k for k, each in enumerate(self._inputs) if each.storage}
         self.written: list[Written] = []
+        self._generators: dict[Storage, int] = {}
         for storage in self._storages:
             _check_valid(storage)
         for storage, array in guards.complex_inputs.items():
@@ -87,14 +88,20 @@ class Results(Recipes):
         return self._complex.recipe_of_part(value) or self._arrays.recipe(value)
 
     def _own_recipe(self, value: Any) -> Recipe | None:
+        if isinstance(value, Stateful):
+            return self._generator(value)
         return ("take", self._given[id(value)]) if id(value) in self._given else None
 
+    def _generator(self, value: Stateful) -> Recipe:
+        """The caller's own generator, or else one that is made from the last state."""
+        storage, (kind, engine) = value.open_storage(), value.description()
+        if storage in self._storages:
+            return "generator", self._storages[storage], kind, engine
+        if storage not in self._generators:
+            self._generators[storage] = self._output(storage.read(), storage.element)
+        return "generator", self._generators[storage], kind, engine
+
     def _refusal(self, value: Any, name: str) -> CompileError:
-        if isinstance(value, Stateful):
-            return CompileError(
-                "compiled code cannot return a random generator, or store one in an outer object",
-                "make it outside and pass it in: each call advances it, as NumPy would",
-            )
         return CompileError(
             f"compiled code cannot return {getattr(value, '_shown', 'this kind of object')}"
             + ("" if name == "the result" else f" as {name}"),

@@ -68,7 +68,7 @@ def _state(engine: str, entropy: Any, key: Key) -> ir.Value:
 class _Seeds:
     """A traced `SeedSequence`. Which child it spawns next must be known when compiling."""
 
-    _is_plain, _shown = True, "a SeedSequence"
+    _shown = "a SeedSequence"
 
     def __init__(self, entropy: Any, key: tuple[int, ...] = ()) -> None:
         self.entropy, self.spawn_key = entropy, key
