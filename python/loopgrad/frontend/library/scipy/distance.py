@@ -13,6 +13,7 @@ from scipy.spatial import distance
 
 from loopgrad.frontend.library.arguments import one_of
 from loopgrad.frontend.library.building import require, run
+from loopgrad.frontend.library.layers.values import each
 from loopgrad.frontend.library.numpy.reductions import root
 from loopgrad.frontend.library.registry import call_checked, provides
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
@@ -20,7 +21,8 @@ from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import asarray
 from loopgrad.ops import elementwise
 
-# Each metric takes points along the last axis, and broadcasts the others.
+# Each metric takes points along the last axis, and broadcasts the others. With `each`, the
+# differences are inside one op, so a derivative does not store one for every pair and coordinate.
 
 
 def _total(terms: Any, w: Any) -> Any:
@@ -31,7 +33,7 @@ def _total(terms: Any, w: Any) -> Any:
 
 
 def _sqeuclidean(u: Any, v: Any, w: Any = None) -> Any:
-    return _total((u - v) ** 2, w)
+    return _total(each(lambda x, y: (x - y) ** 2, u, v), w)
 
 
 def _euclidean(u: Any, v: Any, w: Any = None) -> Any:
@@ -39,7 +41,7 @@ def _euclidean(u: Any, v: Any, w: Any = None) -> Any:
 
 
 def _cityblock(u: Any, v: Any, w: Any = None) -> Any:
-    return _total(abs(u - v), w)
+    return _total(each(lambda x, y: abs(x - y), u, v), w)
 
 
 def _chebyshev(u: Any, v: Any) -> Any:
@@ -54,7 +56,7 @@ def _minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
         return _chebyshev(u, v)
     if p in (1, 2):
         return (_cityblock if p == 1 else _euclidean)(u, v, w)
-    return root(_total(abs(u - v) ** p, w), p)
+    return root(_total(each(lambda x, y: abs(x - y) ** p, u, v), w), p)
 
 
 def _cosine(u: Any, v: Any, w: Any = None) -> Any:
@@ -89,8 +91,8 @@ def _hamming(u: Any, v: Any) -> Any:
 
 
 _METRICS: dict[str, Callable[..., Any]] = {
-    each.__name__[1:]: each
-    for each in (
+    metric.__name__[1:]: metric
+    for metric in (
         *(_euclidean, _sqeuclidean, _cityblock, _chebyshev, _minkowski, _cosine, _correlation),
         *(_seuclidean, _mahalanobis, _canberra, _braycurtis, _hamming),
     )
