@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from typing import Any
 
 from mlir import ir
@@ -40,12 +41,8 @@ def _evaluate(module: ir.Module, inputs: list[Any]) -> list[Any] | None:
 def trace(
     program: Any, args: Any, kwargs: Any, history: History, policy: ExtentPolicy
 ) -> entry.TracedCall:
-    traced = entry.trace(program, args, kwargs, history, policy, _evaluate)
-    extents = policy.history
-    if policy.symbolic and not (extents.repeats or policy.is_exported):
-        if generality.repeats_work(traced.module.operation, entry.ENTRY):
-            extents.repeats = True  # So short extents stay fixed.
-            traced = entry.trace(program, args, kwargs, history, policy, _evaluate)
+    once = functools.partial(entry.trace, program, args, kwargs, history, policy, _evaluate)
+    traced = generality.trace_for_speed(once, policy)
     checkpoints.outline_marked(traced.module.operation)
     try:
         traced.module.operation.verify()

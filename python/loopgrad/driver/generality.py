@@ -20,7 +20,7 @@ from loopgrad.driver import recompiles
 from loopgrad.driver.loading import LOOK_EVERY_SECONDS
 from loopgrad.errors import BudgetError, CompileError, first_line
 from loopgrad.frontend.boundary.long_lists import holds_arrays
-from loopgrad.frontend.entry import TracedCall
+from loopgrad.frontend.entry import ENTRY, TracedCall
 from loopgrad.frontend.tracer.trace import CannotUnroll, TooLarge
 from loopgrad.ir import control, traits, walk
 from loopgrad.ir.types import shape_of
@@ -52,7 +52,7 @@ _HALO = 8  # A stencil's kernels may be this much shorter than their arrays, or 
 _MAX_COPIED_BYTES = 64 << 20  # Copying more into C order takes about as long as a compile.
 
 
-def repeats_work(module: ir.Operation, entry: str) -> bool:
+def _repeats_work(module: ir.Operation) -> bool:
     """Whether a kernel or a loop of run-time size is inside a loop."""
     functions, visited = walk.functions(module), set()
 
@@ -72,7 +72,28 @@ def repeats_work(module: ir.Operation, entry: str) -> bool:
                     return True
         return any(visit(x, is_inside or op.name in control.LOOPS) for x in walk.blocks(op))
 
-    return visit(walk.body(functions[entry]), False)
+    return visit(walk.body(functions[ENTRY]), False)
+
+
+def _sized_branches(module: ir.Operation) -> int:
+    """How many branches give an array of run-time size."""
+    branches = walk.find(walk.body(module), "scf.if")
+    return sum(any(None in shape_of(x) for x in walk.results(op)) for op in branches)
+
+
+def trace_for_speed(trace: Callable[[], TracedCall], policy: ExtentPolicy) -> TracedCall:
+    """Trace, and again if code that also served short extents would be much slower."""
+    traced, history = trace(), policy.history
+    if policy.is_exported or not policy.symbolic:
+        return traced
+    if not history.repeats and _repeats_work(traced.module.operation):
+        history.repeats, traced = True, trace()
+    # A branch may be for short arrays alone, as that of `np.convolve` for one under its kernel.
+    if not history.branches and (count := _sized_branches(traced.module.operation)):
+        history.branches, traced = True, trace()
+        if _sized_branches(traced.module.operation) == count:
+            history.branches, traced = False, trace()
+    return traced
 
 
 def _steps(most: Generality) -> Iterator[Generality]:

@@ -32,6 +32,7 @@ class Axis(NamedTuple):
 class Symbol(NamedTuple):
     key: Hashable
     """The same for extents that are assumed to be equal."""
+    axis: Axis
     least: int
     name: str | None = None
     """The user's name, which promises that they are."""
@@ -74,6 +75,8 @@ class ExtentHistory:
     """The paths of the lists whose items stay separate values, and so do those of lists in them."""
     repeats: bool = False
     """Whether a loop repeats work whose size is known only at run time."""
+    branches: bool = False
+    """Whether code for long extents is spared some branches, if it leaves out the short ones."""
 
     def record(self, call: Observed) -> None:
         self.calls = [*self.calls[:1], *self.calls[1:][2 - _MAX_CALLS :], call]
@@ -138,11 +141,12 @@ class ExtentPolicy:
         if self.generality.symbolic < needs or axis in self.history.refused:
             return None
         if self.is_exported:
-            found = Symbol(name or axis, 0, name) if is_declared else None
+            found = Symbol(name or axis, axis, 0, name) if is_declared else None
         elif not (is_declared or has_changed) or not _LEAST <= extent <= LONGEST:
             found = None
         else:
-            found = Symbol(name or (self._past(axis), extent), _LEAST, name)
+            least = SHORT if self.history.branches and extent >= SHORT else _LEAST
+            found = Symbol(name or (self._past(axis), extent), axis, least, name)
             if declaration.covers_all and not has_changed:
                 found = None if extent <= _COORDINATES and self._is_repeated(axis) else found
             elif not is_declared and self._is_repeated(axis):

@@ -33,6 +33,17 @@ def is_speculatable(b: Builder, op: ir.Operation) -> bool:
     )
 
 
+def _is_array_work(op: ir.Operation) -> bool:
+    """Whether an op on tensors of any size is safe wherever the checks before it have been made."""
+    if op.name == "linalg.generic":
+        return traits.is_effect_free(op) and not traits.body_can_trap(op)
+    return op.name in ("tensor.empty", *tensor.VIEWS)
+
+
+def _is_sized(op: ir.Operation) -> bool:
+    return any(None in shape_of(x) for x in (*walk.operands(op), *walk.results(op)))
+
+
 def hoist_invariants(b: Builder, loop: ir.Operation, *, speculate: bool) -> None:
     """Hoist from a loop's first block. Without `speculate`, floats move only if that block runs.
 
@@ -54,12 +65,16 @@ def hoist_invariants(b: Builder, loop: ir.Operation, *, speculate: bool) -> None
             b.clone(fills[value], copies)
         return copies.get(value, value)
 
+    is_unchecked = always_runs  # Whether an op is certain to run, so that its size is valid.
     for op in walk.ops(block)[:-1]:
         results = walk.results(op)
+        is_unchecked = is_unchecked and not traits.may_raise(op)
         if (
             op.name in control.STRUCTURED
             or not varying.isdisjoint(walk.reads(op))
-            or not is_speculatable(b, op)
+            or not (
+                is_speculatable(b, op) or (is_unchecked and _is_array_work(op) and _is_sized(op))
+            )
             or not (always_runs or speculate or not info(results[0]).is_float)
         ):
             varying.update(results)

@@ -134,8 +134,19 @@ def test_a_short_state_of_a_loop_stays_fixed(compiles):
     assert [bool(each.generality.symbolic) for each in compiles] == [False, False, True, False]
 
 
+def test_long_arrays_are_spared_a_branch_for_short_ones(compiles):
+    agree(lambda x: np.convolve(x, np.ones(5), "same"), vectors(30, 31, 99, 3, 9, 40))
+    assert len(compiles) == 3
+
+
 def test_an_integer_that_gives_an_extent(compiles):
     agree(lambda a, n: np.sum(np.sin(a * np.linspace(0, 1, n))), [(2.0, n) for n in range(20, 25)])
+    assert len(compiles) == 2
+
+
+def test_a_batch_of_complex_signals_of_one_length(compiles):
+    calls = [(normal(n, 8) + 1j * normal(n, 8, seed=1),) for n in (20, 21, 22)]
+    agree(lambda z: np.fft.fft(z * z), calls, dynamic=True)
     assert len(compiles) == 2
 
 

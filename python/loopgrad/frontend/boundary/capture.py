@@ -208,6 +208,8 @@ class Capture:
         passed = element if shape else element.computed_as
         self.inputs.append(Input(place, passed))
         found = self._entry.add_argument(array_type(shape, passed), ir.Location.unknown())
+        if passed is element:
+            return found
         with self._trace.b.prologue():
             return self._trace.b.convert(found, element)
 
@@ -362,7 +364,7 @@ class Capture:
         foreign_arrays.note(value, traced)
         return traced
 
-    def _array(self, value: Any, place: Place) -> Array:
+    def _array(self, value: Any, place: Place, symbols: Sequence[Symbol | None] = ()) -> Array:
         check_plain(value, DeviceArray)
         code = f"{place.code}.dtype"
         condition = f"{code} == {self.script.constant(value.dtype)}"
@@ -372,7 +374,7 @@ class Capture:
             return self._constant_array(value, place)
         if value.dtype.kind == "c":
             return self._complex_array(value, place)
-        symbols = self.symbols.of_array(place, value.shape)
+        symbols = symbols or self.symbols.of_array(place, value.shape)
         shape = self._require_shape(place, value.shape, symbols)
         if place.spec.is_frozen:
             packed.freeze(self._entry.owner.operation, len(self.inputs))
@@ -391,14 +393,12 @@ class Capture:
 
     def _complex_array(self, value: Any, place: Place) -> ComplexArray:
         """The input is a real view of its pairs, which the function takes apart on entry."""
-        b, symbols = self._trace.b, place.spec.symbols
+        b, symbols = self._trace.b, self.symbols.of_array(place, value.shape)
         element_for(value.dtype)
         self._require_shape(place, value.shape, symbols)
         code = f"{self.script.constant(as_pairs)}({place.code})"
-        spec = place.spec._replace(symbols=symbols and (*symbols, None))
-        pairs = self._array(
-            as_pairs(value), self.script.assign(place._replace(code=code, spec=spec))
-        )
+        own = self.script.assign(place._replace(code=code))
+        pairs = self._array(as_pairs(value), own, [*symbols, None])
         first = pairs.storage.state.value
         with b.after(functools.reduce(walk.later, [first, *dynamic(pairs.extents)])):
             steps = (pairs[..., k].steps for k in range(2))
@@ -464,12 +464,14 @@ class Capture:
             (x, place._replace(code=f"{whole.code}[{k}]", path=f"{place.path}[:]#{k}"))
             for k, x in enumerate(stacking.stack(form, value))
         )
-        arrays = [self._array(x, script.assign(own)) for x, own in parts]
+        arrays = [
+            self._array(x, script.assign(own), self.symbols.of_column(own, x.shape))
+            for x, own in parts
+        ]
         made = [long_lists.as_tensor_list(form, value[0], arrays)]
         self.stacked.append(long_lists.StackedList(place, value, form, made[0].token))
-        self._trace.container(
-            made, (place.path,), outermost=True
-        ).refusal = long_lists.refuse_change
+        slot = self._trace.container(made, (place.path,), outermost=True)
+        slot.refusal = long_lists.refuse_change
         if place.role is not Role.CAPTURED:
             given = self.containers if place.role is Role.ARGUMENT else self.held
             given.append(ContainerArgument(place, made, made.copy()))

@@ -41,7 +41,10 @@ class Symbols:
         if given := place.spec.symbols:
             if len(given) != len(shape):
                 raise TypeError(f"{place} must have {len(given)} axes, but has shape {shape}")
-            return [Symbol(name, 0, name) if name else None for name in given]
+            return [
+                Symbol(name, Axis(place.path, k), 0, name) if name else None
+                for k, name in enumerate(given)
+            ]
         if place.spec.is_frozen:
             return [None] * len(shape)
         symbol, path, rank = self._policy.symbol, place.path, len(shape)
@@ -86,7 +89,7 @@ class Symbols:
         extents = tensor.extents(b, value)
         for k, (symbol, extent) in enumerate(zip(symbols, extents, strict=True)):
             if symbol and not isinstance(extent, int):
-                axis, code = Axis(place.path, k, len(shape)), f"{place.code}.shape[{k}]"
+                axis, code = symbol.axis, f"{place.code}.shape[{k}]"
                 extents[k] = self._share(
                     symbol, _Extent(place, axis, code, shape[k], extent), (number, k)
                 )
@@ -95,7 +98,7 @@ class Symbols:
     def bind_integer(
         self, place: Place, integer: int, symbol: Symbol, value: ir.Value, number: int
     ) -> ir.Value:
-        own = _Extent(place, Axis(place.path), place.code, integer, value)
+        own = _Extent(place, symbol.axis, place.code, integer, value)
         return self._share(symbol, own, (number, None))
 
     def leave_out_fixed_calls(self, script: Script) -> None:

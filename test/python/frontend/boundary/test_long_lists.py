@@ -168,6 +168,15 @@ def test_an_index_error_in_a_short_item():
         lg.jit(smoothed)(0.3, series(first=0))
 
 
+def test_a_declaration_covers_the_length_and_the_items():
+    compiled = lg.jit(lambda items: sum(np.sum(x.T @ x) for x in items), dynamic=True)
+    assert is_looped(compiled, [normal(5, 6, seed=k) for k in range(20)])
+
+
+def test_an_item_of_length_1_can_be_squeezed():
+    check(lambda items: sum(np.sum(np.squeeze(x)) for x in items), series(17, first=1))
+
+
 def test_an_accelerator(accelerator):
     every = [x.astype(np.float32) for x in series(20)]
     check(lambda items: sum(np.sum(x * x) for x in items), every, target=accelerator)
