@@ -39,6 +39,16 @@ def vectors(*lengths):
     return [(normal(n),) for n in lengths]
 
 
+def test_complex_arrays_have_run_time_extents_too(compiles):
+    def mix(z, x):
+        for _ in range(2):
+            z = z * z[::-1] + x
+        return z, z[1:].real
+
+    agree(mix, [(normal(n) + 1j, normal(n)) for n in (20, 30, 41, 57)])
+    assert len(compiles) == 2
+
+
 def test_the_second_length_serves_all_others(compiles):
     def summary(x):
         n = len(x)

@@ -372,37 +372,33 @@ class Capture:
         if place.path in self._trace.static:
             self._require_shape(place, value.shape, ())
             return self._constant_array(value, place)
-        if value.dtype.kind == "c":
-            return self._complex_array(value, place)
         symbols = symbols or self.symbols.of_array(place, value.shape)
         shape = self._require_shape(place, value.shape, symbols)
         if place.spec.is_frozen:
             packed.freeze(self._entry.owner.operation, len(self.inputs))
         element = element_for(value.dtype)
-        first = self._input(place, element, shape)
+        source = place
+        if element.is_complex:  # The input is a real view, with a last axis for the two parts.
+            code = f"{self.script.constant(as_pairs)}({place.code})"
+            source = self.script.assign(place._replace(code=code))
+            shape, symbols = (*shape, 2), [*symbols, None]
+        first = self._input(source, element.part, shape)
         if None in shape:
             self.symbols.bind_array(place, value.shape, symbols, first, len(self.inputs) - 1)
-        storage = Storage(first, element, outermost=True)
+        storage = Storage(first, element.part, outermost=True)
         self.has_device_arrays |= isinstance(value, DeviceArray)
         if isinstance(value, np.ndarray) and value.size <= _MAX_CONSTANT_ELEMENTS:
             self._trace.small_arguments[storage] = place.path
         if isinstance(value, np.ndarray) and place.role is not Role.ARGUMENT:
             self._trace.captured_arrays[first] = place.path
         self.inputs[-1].storage, self.inputs[-1].first = storage, first
-        return Array(storage)
+        return self._taken_apart(Array(storage)) if element.is_complex else Array(storage)
 
-    def _complex_array(self, value: Any, place: Place) -> ComplexArray:
-        """The input is a real view of its pairs, which the function takes apart on entry."""
-        b, symbols = self._trace.b, self.symbols.of_array(place, value.shape)
-        element_for(value.dtype)
-        self._require_shape(place, value.shape, symbols)
-        code = f"{self.script.constant(as_pairs)}({place.code})"
-        own = self.script.assign(place._replace(code=code))
-        pairs = self._array(as_pairs(value), own, [*symbols, None])
-        first = pairs.storage.state.value
+    def _taken_apart(self, pairs: Any) -> ComplexArray:
+        """The complex array that an input holds. Its parts are read on entry to the function."""
+        b, first = self._trace.b, pairs.storage.state.value
         with b.after(functools.reduce(walk.later, [first, *dynamic(pairs.extents)])):
-            steps = (pairs[..., k].steps for k in range(2))
-            parts = [views.read(b, first, each) for each in steps]
+            parts = [views.read(b, first, pairs[..., k].steps) for k in range(2)]
             real, imag = (Array(Storage(x, pairs.element, outermost=True)) for x in parts)
         found = self.complex_inputs[pairs.storage] = ComplexArray(real, imag)
         return found
