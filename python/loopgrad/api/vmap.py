@@ -13,6 +13,7 @@ from loopgrad.staging import native
 from loopgrad.staging.dynamic import Dynamic
 from loopgrad.staging.vmap import Jacobian, Mapped
 from loopgrad.support import trees
+from loopgrad.support.attributes import as_dicts
 from loopgrad.support.sizes import Memory, budget_bytes
 
 _MODES = ("auto", "forward", "reverse")
@@ -24,7 +25,7 @@ def _axes(axes: Any, name: str) -> Any:
             raise TypeError(f"{name} holds integers and None, not {type(axis).__name__}")
         return None if axis is None else operator.index(axis)
 
-    return trees.map_leaves(checked, axes)
+    return trees.map_leaves(checked, as_dicts(axes))
 
 
 @native

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+from collections.abc import Callable
 from typing import Any
 
 from mlir import ir
@@ -64,7 +65,7 @@ class Recipes(abc.ABC):
         if isinstance(used, GrownList):
             columns = used.columns(keep_unions=True)
             numbers = trees.map_leaves(lambda x: self._output(x.value, x.element), columns)
-            return _rows(container[0].item, numbers)
+            return _rows(container[0].item, numbers, self._recipe)
         keys = trees.keys(container)
         return "group", type(container), keys, [self._recipe(container[key]) for key in keys]
 
@@ -80,7 +81,7 @@ class Recipes(abc.ABC):
             number = self._output(next(buffers), aval.element)
             if isinstance(aval, abstract_values.AbstractRagged):
                 return "ragged_column", number, self._output(aval.bounds, I64)
-            return _rows(aval, number)
+            return _rows(aval, number, self._recipe)
 
         return recipe(tensors.item)
 
@@ -170,17 +171,22 @@ class Recipes(abc.ABC):
         raise self._refusal(value, name)
 
 
-def _rows(aval: Any, numbers: Any) -> Recipe:
+def _rows(aval: Any, numbers: Any, recipe: Callable[[Any], Recipe]) -> Recipe:
     if isinstance(aval, abstract_values.AbstractUnion):
         flags, sources = unions.sources(aval, numbers)
         types = [(x.element.name, x.weak, x.constant) for x in aval.variants]
         return "union_column", flags, sources, types
+    if isinstance(aval, abstract_values.AbstractReference):
+        codes = [merged_values.code_for(slot) for slot in aval.options]
+        return "chosen_column", numbers, codes, [recipe(slot.target) for slot in aval.options]
     if not isinstance(aval, abstract_values.AbstractContainer):
         is_weak = getattr(aval, "weak", False)
         if aval.element.is_complex:
             return "complex_column", *numbers, is_weak
         return "column", numbers, is_weak
-    parts = [_rows(part, numbers[key]) for key, part in zip(aval.keys, aval.parts, strict=True)]
+    parts = [
+        _rows(part, numbers[key], recipe) for key, part in zip(aval.keys, aval.parts, strict=True)
+    ]
     if issubclass(aval.kind, Instance):
         return "object_rows", aval.kind.real_class, [*map(str, aval.keys)], parts
     return "rows", aval.kind, list(aval.keys), parts

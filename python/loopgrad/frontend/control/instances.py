@@ -55,6 +55,8 @@ class Attributes(Object):
         if cell.state.value is not value or self.slot.refusal:
             trace.note_change(self)
             cell.set(value)
+        else:
+            trace.look_at(self)  # That nothing changes holds only if no alias has been changed.
 
     def _names(self) -> Iterable[str]:
         return self.cells

@@ -114,7 +114,7 @@ class Calls(AttributeAccess):
         if plain_calls.is_plain(function):
             return plain_calls.call(function, args, kwargs)
         if isinstance(function, staging.Program):
-            with self._recursions.transformed(), self.catching.suspended():
+            with self._recursions.transformed():
                 return dispatch.TRACERS[type(function)](function, args, kwargs)
         if function is functools.partial:
             return Partial(args[0], tuple(args[1:]), kwargs)

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -203,8 +203,7 @@ class Recursions:
             self._plan.suspect = call.key
             return found
 
-        catching = self._trace.catching
-        with catching.suspended() if catching else nullcontext():
+        with self._trace.uncaught():
             recursion.settle(body)
         given, operands = recursion.operands(call.arguments)
         unfinished = [each.recursion for each in self._calls[:-1] if each.recursion]

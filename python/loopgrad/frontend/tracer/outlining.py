@@ -221,7 +221,7 @@ def outline_values(
         (x, tensor.extents(b, y)) for x, y in zip(own, values, strict=True) if None in shape_of(y)
     )
     changes: dict[Slot, Any] = {}
-    with trace.inside(region, changes):
+    with trace.uncaught(), trace.inside(region, changes):
         inner = trace.register(
             made.unflatten(input_aval, inputs, iter(own), itertools.repeat(None))
         )
@@ -243,7 +243,7 @@ def outline_values(
         else []
     )
     if changed and effects and {*objects.slots_of_objects(trace.containers())}.issuperset(changed):
-        with trace.inside(region, changes):
+        with trace.uncaught(), trace.inside(region, changes):
             results, changed = [*results, *effects.export(changed, region.start)], []
     region.closed = True
     if not region.reachable:

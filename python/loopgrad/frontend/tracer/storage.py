@@ -204,7 +204,12 @@ class Stateful:
     _is_plain = True
 
     def __init__(self, storage: Storage) -> None:
+        self.move_to(storage)
+
+    def move_to(self, storage: Storage) -> Stateful:
+        """Keep the state in this storage from now on."""
         self._storage, storage.is_threaded = storage, True
+        return self
 
     def open_storage(self) -> Storage:
         """Its storage, or an error if this point of the program cannot use that."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NoReturn, Protocol
 
@@ -227,6 +227,13 @@ class Trace:
             yield
         finally:
             self.is_early = saved
+
+    def uncaught(self) -> AbstractContextManager[None]:
+        """Trace code that becomes a function of its own, and so cannot jump to an outer handler."""
+        found: AbstractContextManager[None] = (
+            self.catching.suspended() if self.catching else nullcontext()
+        )
+        return found
 
     def tick(self) -> int:
         return next(self._clock)

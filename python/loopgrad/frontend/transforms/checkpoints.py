@@ -35,7 +35,8 @@ def _checkpoint(program: staging.Checkpoint, args: Sequence[Any], kwargs: dict[s
     trace.module.attributes[_MARK] = ir.UnitAttr.get()
     _mark(trace.b, True)
     try:
-        return trace.call(program.function, args, kwargs)
+        with trace.uncaught():
+            return trace.call(program.function, args, kwargs)
     finally:
         _mark(trace.b, False)
 

@@ -7,6 +7,7 @@ from typing import Any
 from loopgrad.frontend.syntax.frames import Partial
 from loopgrad.frontend.tracer import constants, merged_values
 from loopgrad.frontend.tracer.objects import Object, opened
+from loopgrad.frontend.tracer.storage import Stateful
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.transforms.rule_values import is_differentiable
 from loopgrad.support import trees
@@ -26,8 +27,9 @@ def split(tree: Any) -> tuple[Any, Any]:
             pairs = [visit(value[key], is_inside) for key in keys]
             first, second = ([pair[k] for pair in pairs] for k in range(2))
             return trees.build(type(value), keys, first), trees.build(type(value), keys, second)
+        is_constant = constants.is_plain(value) and not callable(value)
         is_kept = is_differentiable(value) or (
-            constants.is_plain(value) and not isinstance(value, Object) and not callable(value)
+            is_constant and not isinstance(value, Object | Stateful)
         )
         return (value, None) if is_kept or not in_object else (None, value)
 

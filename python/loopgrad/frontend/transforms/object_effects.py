@@ -20,7 +20,7 @@ from loopgrad.frontend.tracer.complex_values import ComplexArray
 from loopgrad.frontend.tracer.flattening import Flattened
 from loopgrad.frontend.tracer.objects import Object, reachable
 from loopgrad.frontend.tracer.outlining import aval_of
-from loopgrad.frontend.tracer.storage import Storage
+from loopgrad.frontend.tracer.storage import Stateful, Storage
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array
 from loopgrad.support import trees
@@ -91,6 +91,9 @@ class ObjectEffects:
         if isinstance(value, Storage):
             whole = self._pass(Array(value))
             return lambda: whole().storage
+        if isinstance(value, Stateful) and value.open_storage().birth > self._start:
+            state = self._maker(value.open_storage())
+            return lambda: value.move_to(state())
         if isinstance(value, Instance):
             return self._object_builder(value)
         if isinstance(value, Array):

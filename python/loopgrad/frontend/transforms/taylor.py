@@ -11,7 +11,7 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.outlining import aval_of, flatten, outline, seeds_for
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.transforms import conjugation
+from loopgrad.frontend.transforms import conjugation, object_arguments
 from loopgrad.frontend.transforms.tangents import tangent_of
 from loopgrad.ir import functions, generic, tensor
 from loopgrad.ir.diff.taylor import Curves, Taylor
@@ -30,18 +30,22 @@ def _ones_like(value: ir.Value, is_imaginary: bool) -> ir.Value:
 @traces(programs.Taylor)
 def _taylor(program: programs.Taylor, args: Sequence[Any], _: dict[str, Any]) -> Any:
     (x, direction), trace, b = args, current(), current().b
+    x, constants = object_arguments.split(x)
     points = flatten(aval := aval_of(x, "the point of taylor"), x)
     if not points or not all(info(value).is_differentiable for value in points):
         raise CompileError(
             "the point of taylor must hold floating-point numbers, and nothing else",
-            "pass floats such as `1.0` and float arrays, alone or in tuples, lists and dicts",
+            "pass floats such as `1.0` and float arrays, alone or in containers and objects",
         )
     ones = map(_ones_like, points, conjugation.imaginary(aval))
     seeds = ones if direction is None else seeds_for(direction, x, "direction")
     curves = {k: [seed] for k, seed in enumerate(seeds)}
     outlined = outline(
-        lambda inputs, _: trace.call(program.function, inputs, {}),
+        lambda inputs, rest: trace.call(
+            program.function, [object_arguments.joined(*inputs, rest[0])], {}
+        ),
         (x,),
+        (constants, object_arguments.owners_of(program.function)),
         role="a function that is differentiated",
         orders=program.order,
         may_draw=True,

@@ -228,6 +228,18 @@ def test_derivatives_follow_the_path_taken(function):
     np.testing.assert_allclose(lg.grad(total, memory="16KiB")(xs[1]), expected[1])
 
 
+def test_a_solvers_own_error_is_caught():
+    optimize = pytest.importorskip("scipy.optimize")
+
+    def root(a):
+        try:
+            return optimize.brentq(lambda t: t * t - a, 0, 2)
+        except ValueError:
+            return 3 * a
+
+    assert [*map(lg.grad(root), (1.0, 9.0))] == pytest.approx([0.5, 3])
+
+
 def test_a_check_under_a_derivative_says_that_it_is_not_caught():
     @lg.jit
     def function(x, n):

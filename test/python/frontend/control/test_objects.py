@@ -246,7 +246,7 @@ def a_list_of_existing_objects_shrinks(x, n):
             body.mass *= 0.7
             body.position += body is not heavy[0]
         heavy = [body for body in heavy if body.mass > 0.6]
-    return bodies, len(heavy)
+    return bodies, heavy
 
 
 @program
@@ -485,7 +485,22 @@ def test_the_other_transformations_take_objects():
     batch = Vec(np.array([3.0, 6.0]), 4.0)
     found = lg.vmap(lg.grad(energy))(batch)
     np.testing.assert_allclose(found.y, 4 * batch.x / abs(batch))
+    assert_same(lg.vmap(abs, (Vec(0, None),))(batch), abs(batch))
+    assert lg.taylor(energy, v, 1, Vec(0.0, 1.0))[1] == pytest.approx(12 / 5)
     lg.check_grad(energy, v)
+
+
+def test_an_objects_random_generator_under_a_gradient():
+    def noisy(x, model):
+        return x * model.rng.normal() * model.scale
+
+    def reseeded(x):
+        model.rng = np.random.default_rng(1)
+        return noisy(x, model)
+
+    model, draws = SimpleNamespace(rng=None, scale=1.0), np.random.default_rng(1).normal(size=2)
+    assert lg.grad(reseeded)(1.0) == draws[0]
+    assert vars(lg.grad(noisy, 1)(1.0, model)) == {"rng": None, "scale": draws[1]}
 
 
 def test_stop_gradient_reaches_what_was_assigned_to_an_argument():
