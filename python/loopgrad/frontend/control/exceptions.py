@@ -19,7 +19,7 @@ from loopgrad.errors import ComplexEigenvalues, Span, UnitExtent
 from loopgrad.frontend.control.branches import Arm, merge
 from loopgrad.frontend.syntax.frames import FIRST_ERROR, NORMAL, Cell, Frame, leaving, only
 from loopgrad.frontend.tracer.merged_values import ANY, Exit
-from loopgrad.frontend.tracer.trace import Signal, current, prefer_static
+from loopgrad.frontend.tracer.trace import Limitation, Signal, current, prefer_static
 
 _MAX_OPEN_ARMS = 16
 
@@ -146,7 +146,7 @@ class Catching:
         matching = [each for each in self.handlers if issubclass(error, each.classes)]
         if not matching or error in (UnitExtent, ComplexEigenvalues):
             return message
-        if not (matching[-1].is_reachable and self.can_split):
+        if isinstance(message, Limitation) or not (matching[-1].is_reachable and self.can_split):
             return message + "\nCompiled code cannot catch this error here."
         prefer_static(frozenset(filter(None, self._loops[matching[-1].loops :])))
         site = Site(error, message, trace.spans[-1] if trace.spans else None)

@@ -20,7 +20,14 @@ from loopgrad.frontend.tracer import merged_values, scalars
 from loopgrad.frontend.tracer.conversions import to_index
 from loopgrad.frontend.tracer.dispatch import method
 from loopgrad.frontend.tracer.objects import Reference
-from loopgrad.frontend.tracer.trace import MAX_UNROLL, CannotUnroll, Origins, current, refuse
+from loopgrad.frontend.tracer.trace import (
+    MAX_UNROLL,
+    CannotUnroll,
+    Limitation,
+    Origins,
+    current,
+    refuse,
+)
 from loopgrad.frontend.tracer.values import (
     TOO_WIDE,
     Array,
@@ -201,7 +208,7 @@ class IndexedIterable:
             kept = b.index.compare("eq", merged_values.length_of(items), length)
             if b.known(goes_on) and b.known(kept) is not None and not b.known(kept):
                 raise CompileError(problem, "use `while` with an index, or loop over a copy")
-            b.check(b.either(kept, b.negate(goes_on)), RuntimeError, problem)
+            b.check(b.either(kept, b.negate(goes_on)), RuntimeError, Limitation(problem))
 
 
 def _used_again(when: str) -> CompileError:

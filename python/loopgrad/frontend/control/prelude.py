@@ -102,8 +102,6 @@ def compare(holds: Any, left: Sequence[Any], right: Sequence[Any]) -> Any:
 def in_order(items: Sequence[Any], keys: Sequence[Any], reverse: bool) -> list[Any]:
     """The items, sorted stably by numbers that are known only at run time."""
     numbers = np.array(keys[::-1] if reverse else keys)
-    if np.any(numbers != numbers):
-        raise ValueError("a NaN has no place in a sorted list")
     order = np.argsort(numbers, kind="stable")
     order = len(items) - 1 - order[::-1] if reverse else order
     return [items[k] for k in order]

@@ -39,7 +39,7 @@ _Code = Callable[[], Any]
 
 @dataclass
 class _Suppress:
-    """`contextlib.suppress` or `contextlib.nullcontext`."""
+    """A context manager that at most swallows some exceptions."""
 
     classes: tuple[type, ...]
     value: Any = None
@@ -50,6 +50,17 @@ class _FromGenerator:
     """What a function under `@contextlib.contextmanager` returns."""
 
     generator: Generator
+
+
+@implements(np.errstate)
+def _errstate(**settings: Any) -> _Suppress:
+    """It may silence warnings, which compiled code never gives anyway."""
+    if any(each not in ("ignore", "warn") for each in settings.values()):
+        raise CompileError(
+            "compiled code cannot turn floating-point warnings into errors or calls",
+            "test the result with `np.isfinite`, and `raise`",
+        )
+    return _Suppress(())
 
 
 @implements(contextlib.suppress)
@@ -149,7 +160,8 @@ class Handlers(Yielding):
                 "this exception holds more than a message, which a handler cannot read",
                 "keep those values in variables or an object, and raise it with one string",
             )
-        return site.error(_message_of(site)) if site.message else site.error()
+        # Its `__init__` has made the message already.
+        return site.error.__new__(site.error, *([_message_of(site)] if site.message else []))
 
     def _Raise(self, node: ast.Raise) -> None:
         if node.exc is None and self.frame.handled:
@@ -215,8 +227,6 @@ class Handlers(Yielding):
 
             self.unless_left(code, lambda: self.frame.liveness.after[node])
 
-        if self._is_errstate(item.context_expr):
-            return inside(None)
         manager = self.value(item.context_expr)
         self.locate(item.context_expr)
         if isinstance(manager, _Suppress):
@@ -228,19 +238,6 @@ class Handlers(Yielding):
             self._with_generator(manager.generator, inside)
         else:
             self._with_methods(node, manager, inside)
-
-    def _is_errstate(self, node: ast.expr) -> bool:
-        """`np.errstate` may silence warnings, which compiled code never gives anyway."""
-        if not (isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute | ast.Name)):
-            return False
-        if "errstate" not in ast.unparse(node.func) or self.value(node.func) is not np.errstate:
-            return False
-        if any(self.value(each.value) not in ("ignore", "warn") for each in node.keywords):
-            raise CompileError(
-                "compiled code cannot turn floating-point warnings into errors or calls",
-                "test the result with `np.isfinite`, and `raise`",
-            )
-        return True
 
     def _with_methods(self, node: ast.With, manager: Any, inside: Callable[[Any], None]) -> None:
         if isinstance(manager, Attributes) and not is_plain_class(manager.real_class):

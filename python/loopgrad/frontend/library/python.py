@@ -30,7 +30,7 @@ from loopgrad.frontend.tracer.dispatch import FUNCTIONS, implements
 from loopgrad.frontend.tracer.objects import Reference
 from loopgrad.frontend.tracer.storage import Stateful
 from loopgrad.frontend.tracer.text import Text
-from loopgrad.frontend.tracer.trace import MAX_UNROLL, current, natively, prefer_static
+from loopgrad.frontend.tracer.trace import MAX_UNROLL, Limitation, current, natively, prefer_static
 from loopgrad.frontend.tracer.values import (
     Array,
     Scalar,
@@ -90,7 +90,7 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
     b = current().b
     if isinstance(iterable, GrownList) and is_scalar(start) and iterable.holds_arrays:
         problem = "the sum of no arrays is a scalar; write `sum(items, np.zeros(shape))`"
-        b.check(b.index.compare("gt", iterable.length, 0), ValueError, problem)
+        b.check(b.index.compare("gt", iterable.length, 0), ValueError, Limitation(problem))
         iterable, start = iterable[1:], start + iterable[0]
     return current().call(prelude.sum_, (iterable, start), {})
 
@@ -127,6 +127,9 @@ def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
     if len(items) > 1 and all(map(is_scalar, keys)) and any(isinstance(x, Traced) for x in keys):
         if not any(is_float(x.dtype) for x in keys if isinstance(x, Traced)):
             prefer_static(origins_of(*keys))  # They may give a shape.
+        has_nan = functools.reduce(operator.or_, (each != each for each in keys))
+        problem = Limitation("a NaN has no place in a sorted list")
+        current().b.check(current().b.negate(truth(has_nan)), ValueError, problem)
         return current().call(prelude.in_order, (tuple(items), tuple(keys), bool(reverse)), {})
     return [items[k] for k in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)]
 

@@ -57,6 +57,14 @@ def breaks(block: Sequence[ast.stmt]) -> bool:
     )
 
 
+def _is_errstate(item: ast.withitem) -> bool:
+    call = item.context_expr
+    return isinstance(call, ast.Call) and ast.unparse(call.func) in (
+        "np.errstate",
+        "numpy.errstate",
+    )
+
+
 def _handling(node: ast.Try) -> list[ast.stmt]:
     return [statement for handler in node.handlers for statement in handler.body]
 
@@ -105,7 +113,7 @@ class Liveness:
                 self.rescued |= self._block(handler.body, live, loop, record) | read(handler.type)
             return self._block([*node.body, *node.orelse], live, loop, record) | self.rescued
         if isinstance(node, ast.With):
-            if not all("errstate" in ast.unparse(item) for item in node.items):
+            if not all(map(_is_errstate, node.items)):  # Another may swallow an exception.
                 self.rescued |= live
             return read(*node.items) | self._block(node.body, live, loop, record)
         if isinstance(node, ast.For | ast.While):

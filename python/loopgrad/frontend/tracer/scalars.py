@@ -15,7 +15,7 @@ from mlir import ir
 from loopgrad.dtypes import F64, I64, INDEX
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer.conversions import to_ir, truth
-from loopgrad.frontend.tracer.trace import current, natively
+from loopgrad.frontend.tracer.trace import Limitation, current, natively
 from loopgrad.frontend.tracer.values import TOO_WIDE, Traced, origins_of, python_scalar, python_type
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import HIGHEST, LOWEST, Index, fits, product_range
@@ -23,7 +23,9 @@ from loopgrad.ops import scalar
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _DIVISIONS = ("truediv", "floordiv", "mod")
-NEGATIVE_POWER = "an int to a negative power is a float; in compiled code, make the base a float"
+NEGATIVE_POWER = Limitation(
+    "an int to a negative power is a float; in compiled code, make the base a float"
+)
 _MAX_EXPANDED_POWER = 64
 
 
@@ -144,9 +146,9 @@ def float_power(
     if known is None or not float(known).is_integer():
         fraction = b.compare("lt", b.value("math.floor", [y]), y)
         complex_ = b.both(b.both(b.compare("lt", x, 0), scalar.isfinite(b, x)), fraction)
-        b.check(
-            b.negate(complex_), ValueError, "a negative number to a fractional power is complex"
-        )
+        problem = "a negative number to a fractional power is complex"
+        is_of_math = at_zero is ValueError  # `math.pow` raises this too, and `**` does not.
+        b.check(b.negate(complex_), ValueError, problem if is_of_math else Limitation(problem))
     result = scalar.power(b, x, y)
     check_range(b, result, x, y)
     return result
@@ -254,5 +256,9 @@ def to_integer(value: ir.Value, origins: Any, rounding: str | None = None) -> An
     b.check(b.negate(scalar.isnan(b, value)), ValueError, "cannot convert float NaN to integer")
     value = b.value(f"math.{rounding}", [value]) if rounding else value
     inside = b.both(b.compare("ge", value, -(2.0**63)), b.compare("lt", value, 2.0**63))
-    b.check(inside, OverflowError, "cannot convert this float to a 64-bit integer")
+    if current().catching:  # Python raises only for an infinity.
+        b.check(
+            b.negate(scalar.isinf(b, value)), OverflowError, "cannot convert an infinity to int"
+        )
+    b.check(inside, OverflowError, Limitation("cannot convert this float to a 64-bit integer"))
     return python_scalar(b.convert(value, INDEX), origins)

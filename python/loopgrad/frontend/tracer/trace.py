@@ -52,6 +52,12 @@ class Unreachable(Signal):
     """The path being traced always raises at run time, so nothing after this point matters."""
 
 
+class Limitation(str):
+    """The message of a run-time error that Python would not raise. So no `try` catches it."""
+
+    __slots__ = ()
+
+
 def prefer_static(origins: Origins, reason: CompileError | None = None) -> None:
     """Restart the trace, if that makes the origins' values known when compiling."""
     if origins and not origins <= current().static:

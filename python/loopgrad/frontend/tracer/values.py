@@ -36,15 +36,15 @@ from loopgrad.frontend.tracer.dispatch import (
 )
 from loopgrad.frontend.tracer.number_types import Variant
 from loopgrad.frontend.tracer.storage import Aliasing, Storage
-from loopgrad.frontend.tracer.trace import Origins, current, refuse
+from loopgrad.frontend.tracer.trace import Limitation, Origins, current, refuse
 from loopgrad.ir.index import HIGHEST, Index
 from loopgrad.ir.types import element_of, is_tensor
 from loopgrad.ops import scalar
 
 PYTHON_ELEMENTS: dict[type, DType] = {bool: BOOL, int: INDEX, float: F64, complex: C128}
 _PYTHON_TYPES = {element: kind for kind, element in PYTHON_ELEMENTS.items()}
-TOO_WIDE = "a Python integer does not fit in 64 bits"
-ROUNDED = (
+TOO_WIDE = Limitation("a Python integer does not fit in 64 bits")
+ROUNDED = Limitation(
     "an integer that float64 would round has to share one type with the floats of another path; "
     "make it an integer on all paths, or convert it to a float"
 )

@@ -240,6 +240,20 @@ def test_a_solvers_own_error_is_caught():
     assert [*map(lg.grad(root), (1.0, 9.0))] == pytest.approx([0.5, 3])
 
 
+def test_an_error_that_python_would_not_raise_is_not_caught():
+    @lg.jit
+    def function(x, n):
+        try:
+            return int(x) + n * n
+        except OverflowError:
+            return -1
+
+    assert (function(1.0, 2), function(math.inf, 2)) == (5, -1)
+    for args in (1e30, 2), (1.0, 2**40):
+        with pytest.raises(OverflowError, match="64"):
+            function(*args)
+
+
 def test_a_check_under_a_derivative_says_that_it_is_not_caught():
     @lg.jit
     def function(x, n):

@@ -17,6 +17,7 @@ from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.complex_values import is_complex
 from loopgrad.frontend.tracer.conversions import constant_of
 from loopgrad.frontend.tracer.dispatch import unsupported
+from loopgrad.frontend.tracer.trace import Limitation
 from loopgrad.frontend.tracer.values import asarray
 
 
@@ -55,5 +56,5 @@ def _real_if_close(a: Any, tol: float = 100) -> Any:
         return native.fold(np.real_if_close, (a, tol), {}, unsupported(np.real_if_close))
     limit = tol * a.element.part.finfo.eps if tol > 1 else tol
     problem = "np.real_if_close must give real numbers in compiled code, but these are complex"
-    require(abs(a.imag) < limit, ValueError, problem)
+    require(abs(a.imag) < limit, ValueError, Limitation(problem))
     return a.real

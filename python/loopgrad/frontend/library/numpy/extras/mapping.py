@@ -24,7 +24,7 @@ from loopgrad.frontend.library.numpy.extras.common import (
 )
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
-from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.trace import Limitation, current
 from loopgrad.frontend.tracer.values import (
     Union,
     asarray,
@@ -43,7 +43,7 @@ def _first_type(value: Any) -> Any:
         )
         for holds, case in value.cases:
             if dtype_of(case) != dtype:
-                current().b.check(current().b.negate(holds), TypeError, problem)
+                current().b.check(current().b.negate(holds), TypeError, Limitation(problem))
     return dtype
 
 

@@ -29,6 +29,7 @@ from loopgrad.frontend.library.numpy.extras.common import (
 )
 from loopgrad.frontend.library.numpy.ufuncs import operand
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, unsupported
+from loopgrad.frontend.tracer.trace import Limitation
 from loopgrad.frontend.tracer.values import (
     asarray,
     from_index,
@@ -168,7 +169,7 @@ def _roots(p: Any) -> Any:
     """The eigenvalues of the companion matrix."""
     p = inexact(_vector(p))
     problem = "in compiled code, the first and last coefficients for np.roots must not be zero"
-    require((p[0] != 0) & (p[-1] != 0), ValueError, problem)
+    require((p[0] != 0) & (p[-1] != 0), ValueError, Limitation(problem))
     companion = FUNCTIONS[np.eye](p.size - 1, k=-1, dtype=p.dtype)
     companion[:1] = -p[1:] / p[0]
     return np.linalg.eigvals(companion)
