@@ -11,6 +11,7 @@ from mlir import ir
 from loopgrad.autodiff.convergence import dataflow, exits
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import output
 from loopgrad.ir.types import is_tensor, shape_of
 from loopgrad.ops import reduce
 
@@ -21,6 +22,8 @@ def idle_condition(loop: ir.Operation) -> tuple[ir.Value, bool] | None:
     if loop.name != "scf.for" or walk.uses(block.arguments[0]):
         return None
     if walk.find(block, "scf.while"):  # The test that skips a step is then that of an inner solve.
+        return None
+    if output.is_reached(loop):  # An idle step still gives that.
         return None
     shared: set[tuple[ir.Value, bool]] | None = None
     for each in dataflow.carried_values(loop):

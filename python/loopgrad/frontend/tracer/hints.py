@@ -31,7 +31,6 @@ _BY_NAME = {
     "filter": "test with `if` inside the loop or the comprehension",
     "nditer": "loop over `a.flat` or `np.ndindex(a.shape)`",
     "fsum": "use `sum` or `np.sum`",
-    "warn": "return a flag and warn outside, or `raise`",
 }
 _BY_TEXT = {
     "cannot be interpreted as an integer": "divide with `//`, or convert it with `int(...)`",

@@ -50,6 +50,10 @@ def newton(show):
                 show("converged")
                 break
             show("going on")
+        for _ in range(8):
+            show("perhaps idle")
+            if abs(root**2 - 10 * a) > 1e-6:
+                root = 0.5 * (root + 10 * a / root)
         show("took", steps)
         return root
 
