@@ -87,7 +87,9 @@ def _rows(kind: Any, keys: Sequence[Any], parts: Sequence[Recipe]) -> _Maker:
 
 def _set_attribute(owner: Any, name: str, value: Any) -> None:
     """The class's own `__setattr__`, if any, was part of the compiled code."""
-    if value is not _UNSET:
+    if isinstance(owner, type):
+        type.__setattr__(owner, name, value)
+    elif value is not _UNSET:
         object.__setattr__(owner, name, value)
     else:
         attributes.discard(owner, name)

@@ -82,14 +82,14 @@ class _Program(generator.Program):
         self._line("boxes = [a, b, c]")
         self.variables += [Variable(f"{name}.values", kind, shape) for name in _NAMES]
         self._keeps_objects = self.chance(6)
-        """Otherwise new objects replace the first ones. One program cannot always do both."""
+        """Otherwise new objects replace the first ones. A loop or branch cannot always do both."""
 
     def _box(self):
         return self.pick(*_NAMES, *[f"boxes[{self.counter()} % 3]"] * self._keeps_objects)
 
     def _rebind_object(self):
         one, other = self.pick(*_NAMES), self._box()
-        if self._keeps_objects:
+        if self._keeps_objects and not (self._depth == 0 and self.chance(3)):
             forms = f"{one} = {other}", "a, b = b, a", f"{one} = {one}.mix({other})"
             self._line(self.pick(*forms, f"{one} = {other} if {self.condition(0)} else {one}"))
         else:
@@ -100,6 +100,9 @@ class _Program(generator.Program):
         self._line(
             self.pick(
                 f"{one}.mix({other})",
+                f"for box in [x for x in (a, b, c) if x.weight > 0.287]: box.mix({other})"
+                if self._keeps_objects
+                else "t += max((a, b, c), key=lambda box: box.level + box.values.sum()).weight",
                 f"{one}.level += np.sin(t)",
                 f"t = 0.5 * t + {one}.weight * ({one} is {other})",
                 f"{one}.weight = float({self.of(self.kinds[0], (), 1)}) / 4",

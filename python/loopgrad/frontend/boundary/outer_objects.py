@@ -87,7 +87,7 @@ class Foreign(Attributes):
         return True
 
     def write(self, name: str, value: Any) -> None:
-        if not is_plain_class(self.real_class):
+        if not (is_plain_class(self.real_class) or is_plain_class(self._real)):
             raise CompileError(
                 f"compiled code cannot assign to an attribute of {self._shown}",
                 "keep the state in an object of a plain class, a dataclass or a dict",

@@ -7,7 +7,7 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -36,10 +36,10 @@ from loopgrad.frontend.tracer.dispatch import METHODS
 from loopgrad.frontend.tracer.merged_values import UNBOUND, Choice, Optional
 from loopgrad.frontend.tracer.objects import Object, Reference
 from loopgrad.frontend.tracer.text import Text
-from loopgrad.frontend.tracer.trace import Trace
+from loopgrad.frontend.tracer.trace import Trace, prefer_static
 from loopgrad.frontend.tracer.values import Array, Scalar, Traced, python_scalar, python_type
 from loopgrad.support import trees
-from loopgrad.support.attributes import own_names
+from loopgrad.support.attributes import is_plain_class, own_names
 
 _REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 _FUNCTIONS = (Closure, Partial, Vectorized, staging.Staged, staging.Program)
@@ -79,6 +79,11 @@ def _is_computed(member: Any) -> bool:
 
 def _is_data_descriptor(member: Any) -> bool:
     return _is_computed(member) and hasattr(type(member), "__set__")
+
+
+def _class_variable(kind: type, name: str) -> frozenset[Hashable]:
+    """If this is in `Trace.static`, the program assigns to that attribute of a class."""
+    return frozenset([(kind, name)])
 
 
 def _is_unsure(value: Any) -> bool:
@@ -171,6 +176,10 @@ class AttributeAccess:
 
     def _member(self, owner: Any, name: str, value: Any) -> Any:
         """Capture a member of a class or a module."""
+        if isinstance(owner, type):
+            base, _ = _lookup(owner.__mro__, name)
+            if _class_variable(base, name) <= self.trace.static:
+                return self.guards.proxy(base).read(name)
         if not dataclass_methods.is_generated(value):
             return self.guards.member(owner, f".{name}", value)
         self.guards.assume_member(owner, name, value)
@@ -363,6 +372,10 @@ class AttributeAccess:
         if isinstance(owner, LibraryRecord):
             owner.assign(name, materialize(value))
             return
+        if is_plain_class(owner) and value is not UNBOUND:
+            if name in vars(owner) and not hasattr(type(vars(owner)[name]), "__get__"):
+                prefer_static(_class_variable(owner, name))
+                return self.guards.proxy(owner).write(name, value)
         if not isinstance(owner, Attributes) or name in ("__class__", "__dict__"):
             _refuse_assignment(owner, name)
         kind = owner.real_class
@@ -494,7 +507,7 @@ def _refuse_assignment(owner: Any, name: str) -> NoReturn:
     if isinstance(owner, Traced):
         hint = "assign to its elements with `[...]`, or bind the name to a new array"
     elif isinstance(owner, type | types.ModuleType):
-        hint = "keep the value in an instance, and pass that in"
+        hint = "keep the value in an instance; a class's attribute must be set in that class's body"
     elif isinstance(owner, tuple):
         hint = "make a new named tuple with `_replace`"
     raise CompileError(f"compiled code cannot assign to the attribute `{name}` of this", hint)

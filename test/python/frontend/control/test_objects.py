@@ -368,6 +368,20 @@ def test_a_list_that_is_only_appended_to_can_have_any_length(caplog):
     agrees(record_and_count, (body, Body(np.ones(1)), 1.0), (body, replace(body), 1.0))
 
 
+def test_a_class_can_count_its_instances():
+    class Counted:
+        made = 0
+
+        def __init__(self):
+            self.number = self.made
+            Counted.made += 1
+
+    def function(n):
+        return sum(Counted().number for _ in range(n))
+
+    assert [lg.jit(function)(3), lg.grad(lambda x: x * function(2))(1.0), Counted.made] == [3, 7, 5]
+
+
 def test_results_keep_their_identity():
     @lg.jit
     def adopt(parent, x):
@@ -516,7 +530,7 @@ SHARED = Table(np.ones(2))
 
 def test_what_cannot_be_changed_is_refused():
     def of_class(x):
-        Square.sides = x  # here
+        Square.corners = x  # here
 
     def of_array(x):
         np.ones(2).shape = (2, 1)  # here
