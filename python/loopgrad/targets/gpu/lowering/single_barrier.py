@@ -46,6 +46,7 @@ def rewrite(
     first, *later = text.replace("return;", "return 0;").split("BARRIER();")
     text = first + "".join(f"return {k}; stage{k}:;{x}" for k, x in enumerate(later, 1))
     given = {"heap": "HEAP char *", "shared": "SHARED char *", "thread": "ulong "}
+    given["block"] = "ulong "  # PoCL crashes if a function that is not inlined asks for its place.
     parameters = ", ".join(
         [*(kind + x for x, kind in given.items()), *(f"ulong {x}" for x in words)]
     )
@@ -58,10 +59,10 @@ def rewrite(
         "  switch (kept->stage) {",
         *(f"  case {k + 1}: goto stage{k + 1};" for k in range(len(later))),
         "  }",
-        text.replace("THREAD", "thread"),
+        text.replace("THREAD", "thread").replace("BLOCK", "block"),
         "  return 0;",
         "}\n",
     ]
-    call = f"{name}_stage({', '.join(['&kept, heap, shared, THREAD', *words])})"
+    call = f"{name}_stage({', '.join(['&kept, heap, shared, THREAD, BLOCK', *words])})"
     loop = ["do {", f"  kept.stage = {call};", "  BARRIER();", "} while (kept.stage);"]
     return function, [f"  {x}" for x in (f"{name}_kept kept;", "kept.stage = 0;", *loop)]
