@@ -87,12 +87,15 @@ def trace_for_speed(trace: Callable[[], TracedCall], policy: ExtentPolicy) -> Tr
     if policy.is_exported or not policy.symbolic:
         return traced
     if not history.repeats and _repeats_work(traced.module.operation):
-        history.repeats, traced = True, trace()
+        history.repeats = True
+        traced = trace()
     # A branch may be for short arrays alone, as that of `np.convolve` for one under its kernel.
     if not history.branches and (count := _sized_branches(traced.module.operation)):
-        history.branches, traced = True, trace()
+        history.branches = True
+        traced = trace()
         if _sized_branches(traced.module.operation) == count:
-            history.branches, traced = False, trace()
+            history.branches = False
+            traced = trace()
     return traced
 
 

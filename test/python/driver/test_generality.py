@@ -202,6 +202,16 @@ def test_long_sums_and_products_of_any_length():
         assert_same(found, moments(x.astype(float), w), strict=False, rtol=1e-5)
 
 
+def test_a_scalar_loop_that_is_longer_than_a_poll():
+    def running(x):
+        for i in range(1, len(x)):
+            x[i] += x[i - 1]
+
+    x = np.ones(3_000_001, np.int64)
+    lg.jit(running, dynamic=True)(x)
+    assert_same(x, np.arange(1, len(x) + 1))
+
+
 def test_a_recurrent_layer_batches_its_products():
     def loss(weights, xs):
         h = np.zeros(16)

@@ -40,6 +40,17 @@ def _is_in_loop(op: ir.Operation) -> bool:
     return any(outer.name in control.LOOPS for outer in walk.enclosing(op))
 
 
+def _scans_data(loop: ir.Operation) -> bool:
+    """Whether a counted loop is scalar code over an array of run-time size."""
+    block = walk.body(loop)
+    if control.static_trips(loop) is not None or walk.constant(loop.operands[2]) != 1:
+        return False
+    accesses = walk.find(block, "memref.load", "memref.store")
+    arrays = (op.operands[op.name == "memref.store"] for op in accesses)
+    has_arrays = any(None in shape_of(array) for array in arrays)
+    return has_arrays and not walk.find(block, *control.LOOPS, "sched.nest", "diff")
+
+
 def _is_strided(type_: ir.Type) -> bool:
     return isinstance(type_.layout, ir.StridedLayoutAttr) and memref.layout(type_)[1] == 0
 
@@ -206,9 +217,30 @@ class FunctionLowering(NestLowering, Views):
 
     def _for(self, op: ir.Operation) -> None:
         given = self.parts_of(walk.operands(op))
-        block = self._region(op, walk.body(op), control.static_trips(op))
-        made = control.for_op(self.b, given[:3], given[3:], block)
-        self.receive(walk.results(op), iter(walk.results(made)))
+        if _scans_data(op):
+            results = self._in_strips(op, given)
+        else:
+            block = self._region(op, walk.body(op), control.static_trips(op))
+            results = walk.results(control.for_op(self.b, given[:3], given[3:], block))
+        self.receive(walk.results(op), iter(results))
+
+    def _in_strips(self, op: ir.Operation, given: list[ir.Value]) -> list[ir.Value]:
+        """A loop that polls only between long runs of iterations.
+
+        A poll is a call, which keeps LLVM from vectorizing and from forwarding stores to loads.
+        """
+        b, ix, outside = self.b, self.b.index, self._work
+        block = self._region(op, walk.body(op), 1)
+        work, self._work = self._work - outside, outside
+        (first, end, _), length = given[:3], max(1, abi.POLL_PERIOD // work)
+
+        def strip(start: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
+            trips = ix.min(ix.sub(end, start, exact=False), length)
+            made = control.for_op(b, (start, ix.add(start, trips, exact=False), 1), carried, block)
+            self.runtime.count_work(ix.mul(trips, work, exact=False))
+            return walk.results(made)
+
+        return control.loop(b, (first, end, length), given[3:], strip)
 
     def _while(self, op: ir.Operation) -> None:
         given = self.parts_of(walk.operands(op))

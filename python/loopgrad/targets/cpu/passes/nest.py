@@ -133,6 +133,18 @@ class _Nest:
             step=self.plan.tiles[d],
         )
 
+    def _stretch(self, d: int) -> None:
+        """Widen the tiles of a run-time extent, so that there is one or an even number, all alike.
+
+        A short last task would cost the waking of a thread, and save nothing.
+        """
+        ix, extent, plan = self.b.index, self.work.extents[d], self.plan
+        if not isinstance(extent, int):
+            pairs = ix.min(ix.divide(extent, 2 * plan.tiles[d]), MAX_PARTS // 2)
+            group = plan.unroll[d] * (plan.lanes if d == plan.vector else 1)
+            groups = ix.ceil_divide(ix.ceil_divide(extent, ix.max(ix.mul(pairs, 2), 1)), group)
+            self.tiles[d] = ix.mul(ix.max(groups, 1), group)
+
     def _shared_tiles(
         self, dimensions: Sequence[int], box: _Box, body: Callable[[_Box, Index], None]
     ) -> None:
@@ -327,10 +339,8 @@ class _Nest:
         """Threads share the tiles of a reduced dimension. Their parts are combined in order."""
         if any(self._is_tiled(k) for k in self.plan.order if k != d):
             raise InvalidIR(self.op, "a parallel reduced dimension must be the only tiled one")
-        ix, extent, tile = self.b.index, self.work.extents[d], self.plan.tiles[d]
-        if not isinstance(extent, int):
-            self.tiles[d] = ix.mul(ix.max(ix.ceil_divide(extent, tile * MAX_PARTS), 1), tile)
-        count = ix.ceil_divide(extent, self.tiles[d])
+        self._stretch(d)
+        count = self.b.index.ceil_divide(self.work.extents[d], self.tiles[d])
         most = count if isinstance(count, int) else MAX_PARTS
         layout = self._vector_last(self.kept)
         sizes = [most, *(self.work.extents[k] for k in layout)]
@@ -370,6 +380,9 @@ class _Nest:
         if sums := [d for d in shared if d in self.reduced]:
             self._shared_sum(sums[0], box)
         elif shared:
+            is_staged = self.plan.stage or any(map(self._is_tiled, self.reduced))
+            if len(shared) == 1 and not (is_staged or serial):
+                self._stretch(shared[0])
             self._shared_tiles(shared, box, lambda tile, _: self._tiles(serial, tile, self._tile))
         else:
             self._tiles(serial, box, self._tile)

@@ -23,7 +23,7 @@ _STAGE_REUSE = 24
 _TRANSPOSED_OPS = 8
 # The cycles of work below which waking other threads costs more than it saves.
 PARALLEL_CYCLES = 8_000
-_TASK_CYCLES = 6_000  # The work of a task, where only the run knows how many there are.
+_TASK_CYCLES = PARALLEL_CYCLES // 2  # The least work of a task of run-time size.
 _BYTES_PER_CYCLE = 24  # To or from the second cache. A line is read before it is written.
 # The terms in one partial sum. Summing in two levels keeps the rounding error of a long sum small.
 SUM_BLOCK = 1 << 14

@@ -10,8 +10,8 @@ from loopgrad.schedule.plan import Plan
 from loopgrad.schedule.shape import KernelShape
 
 _CACHE_LINE = 64
-MAX_PARTS = 32
-"""The most parts of a parallel sum of run-time length. Its tiles grow to keep to that."""
+MAX_PARTS = 64
+"""The most tasks along a run-time extent that alone is tiled. Its tile is then a least size."""
 
 
 def problem(plan: Plan, shape: KernelShape) -> str | None:
