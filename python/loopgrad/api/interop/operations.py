@@ -19,6 +19,7 @@ from loopgrad.api.vmap import vmap
 from loopgrad.driver.compiled import Compiled
 from loopgrad.dtypes import is_differentiable
 from loopgrad.errors import CompileError
+from loopgrad.frontend.foreign.expressions import silently
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array
 from loopgrad.frontend.transforms.fixed_trees import fixed_tree, is_numeric
@@ -86,7 +87,7 @@ def _of_some(inner: _Body, wrt: tuple[int, ...], template: Any, arrays: _Arrays,
     given = list(arrays)
     for position, array in zip(wrt, some):  # noqa: B905
         given[position] = array
-    return _floats(inner(template, tuple(given)))
+    return _floats(silently(inner, template, tuple(given)))  # The forward call has printed.
 
 
 def _push_forward(inner: _Body, wrt: tuple[int, ...], template: Any, arrays: _Arrays) -> Any:

@@ -17,7 +17,7 @@ from loopgrad.frontend.library.arguments import extents_of
 from loopgrad.frontend.library.native import materialize_all
 from loopgrad.frontend.tracer.complex_values import join
 from loopgrad.frontend.tracer.dispatch import traces
-from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.trace import Limitation, current
 from loopgrad.frontend.tracer.values import dtype_of, element_for, python_type, wrap
 from loopgrad.ir import tensor
 from loopgrad.ir.diff import foreign
@@ -76,11 +76,11 @@ def _pure_callback(program: PureCallback, given: Sequence[Any], _: dict[str, Any
     batching = foreign.Batching(program.vmap_method, held) if program.is_vectorized else None
     call_with = functools.partial(foreign.call, b, name, operands.outputs, refusal=_NO_DERIVATIVE)
     if not outs:  # It can only be there for what it does.
-        results = call_with(effect="output")
+        results = [] if linkage().is_silent else call_with(effect="output")
     elif current().catching:
         # Python would go to a handler if it raised, so it has to run even if nothing uses it.
         *results, has_returned = call_with(outs, [BOOL])
-        b.check(has_returned, RuntimeError, "a callback did not return")
+        b.check(has_returned, RuntimeError, Limitation("a callback did not return"))
     else:
         results = call_with(outs, batching=batching)
     found = iter(results)

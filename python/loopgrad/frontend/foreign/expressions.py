@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from mlir import ir
 
+from loopgrad import staging
 from loopgrad.errors import CompileError
 from loopgrad.frontend.boundary.guards import Guards
 from loopgrad.frontend.boundary.outer_objects import Foreign
@@ -70,6 +71,7 @@ class Linkage:
         self.callbacks: dict[str, Callable[..., Any]] = {}
         self.new_resource = itertools.count().__next__
         """Gives a number for something that the run opens and closes, such as a progress bar."""
+        self.is_silent = False
         self.lent: list[Foreign] = []
         """The objects that Python gets as they are. The trace must not change them."""
 
@@ -197,6 +199,18 @@ def call(
 
 def output(function: Any, /, *args: Any, **kwargs: Any) -> None:
     """Have Python call a function at this point, once for each forward execution."""
-    operands = Operands()
-    expression = operands.expression(Apply(function, args, kwargs))
-    call(expressions.evaluate, expression, operands.outputs, effect="output")
+    if not linkage().is_silent:
+        operands = Operands()
+        expression = operands.expression(Apply(function, args, kwargs))
+        call(expressions.evaluate, expression, operands.outputs, effect="output")
+
+
+@staging.native
+def silently(function: Any, /, *args: Any) -> Any:
+    """Trace a call without its output."""
+    own = linkage()
+    before, own.is_silent = own.is_silent, True
+    try:
+        return current().call(function, args, {})
+    finally:
+        own.is_silent = before

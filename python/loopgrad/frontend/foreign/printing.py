@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import logging
 import pprint
 import sys
@@ -21,7 +22,7 @@ from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.runtime.foreign import reports
 
-STREAMS = ("stdout", "stderr")
+_WRITING = ("write", "flush")
 _LEVELS = {
     **{
         name: getattr(logging, name.upper()) for name in "debug info warning error critical".split()
@@ -41,14 +42,21 @@ class Stream(Global):
     _shown, _is_plain = "a stream", True
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("write", "flush"):
+        if name not in _WRITING:
             raise AttributeError(f"a stream has no attribute {name!r} in compiled code")
         return staging.Native(functools.partial(output, Global(f"{self.name}.{name}")))
 
 
-@functools.cache
-def stream(name: str) -> Stream:
-    return Stream(f"sys:{name}")
+_STREAMS = {name: Stream(f"sys:{name}") for name in ("stdout", "stderr")}
+
+
+def attribute(owner: Any, name: str) -> Any:
+    """A standard stream, or a method that writes to a file. None for any other attribute."""
+    if owner is sys:
+        return _STREAMS.get(name)
+    if name in _WRITING and isinstance(owner, Foreign) and issubclass(owner.real_class, io.IOBase):
+        return staging.Native(functools.partial(output, Apply(getattr, (owner, name))))
+    return None
 
 
 def _print(*values: Any, **options: Any) -> None:

@@ -18,6 +18,7 @@ from loopgrad.frontend.control.iterables import IndexedIterable, as_indexed
 from loopgrad.frontend.foreign.expressions import Apply, by_name, linkage, output
 from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.tracer.dispatch import unsupported
+from loopgrad.frontend.tracer.objects import Object
 from loopgrad.frontend.tracer.trace import Origins, current
 from loopgrad.frontend.tracer.values import from_index
 from loopgrad.ir.index import Index
@@ -33,29 +34,22 @@ def _when(condition: ir.Value, code: Callable[[], None]) -> None:
 
 
 class Bar(IndexedIterable):
-    """A bar that the traced code has made. It has the items of its iterable."""
+    """Stands for a real bar, and has the items of its iterable."""
 
     _shown = "a progress bar"
 
-    def __init__(self, kind: type, iterable: Any, options: dict[str, Any]) -> None:
-        self._number = linkage().new_resource()
-        self._kind, self._is_shown = kind, options.get("disable") is not True
-        self._initial, self._has_items = options.get("initial", 0), iterable is not None
-        iterable = () if iterable is None else materialize(iterable)
-        has_length = self._has_items and not getattr(iterable, "is_iterator", False)
-        inner = as_indexed(iterable)
-        if has_length and options.get("total") is None:
-            options = options | {"total": from_index(inner.length)}
-        if self._is_shown:
-            output(by_name(reports.open_resource), self._number, kind, **options)
-            inner = self._counted(inner)
-        super().__init__(**inner.fields())
+    def __init__(self, real: Any, items: IndexedIterable | None, initial: Any) -> None:
+        """`real` gives the bar when the code runs. For one that is disabled, it is its class."""
+        self._bar, self._is_shown = real, not isinstance(real, type)
+        self._initial, self._has_items = initial, items is not None
+        items = as_indexed(()) if items is None else items
+        super().__init__(**(self._counted(items) if self._is_shown else items).fields())
 
     def _counted(self, inner: IndexedIterable) -> IndexedIterable:
         b = current().b
 
         def advance(count: Index) -> None:
-            output(by_name(reports.advance_bar), self._number, self._initial, from_index(count))
+            output(by_name(reports.advance_bar), self._bar, self._initial, from_index(count))
 
         def at(number: Index, origins: Origins) -> Any:
             if isinstance(number, int):
@@ -85,8 +79,7 @@ class Bar(IndexedIterable):
 
     def _call(self, name: str, /, *args: Any, **kwargs: Any) -> None:
         if self._is_shown or name == "write":
-            bar = Apply(by_name(reports.resource), [self._number]) if self._is_shown else self._kind
-            output(by_name(reports.call_bar), bar, name, *args, **kwargs)
+            output(by_name(reports.call_bar), self._bar, name, *args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name in reports.BAR_METHODS:
@@ -106,7 +99,21 @@ def _open(kind: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Bar:
     standard = next(base for base in kind.__mro__ if base.__module__ == "tqdm.std")
     names = list(inspect.signature(standard.__init__).parameters)[1:]
     options = dict(zip(names, args, strict=False), **kwargs)
-    return Bar(kind, options.pop("iterable", None), options)
+    iterable = materialize(options.pop("iterable", None))
+    items = None if iterable is None else as_indexed(iterable)
+    if items is not None and options.get("total") is None and _has_length(iterable):
+        options["total"] = current().call(len, (iterable,), {})
+    if options.get("disable") is True:
+        return Bar(kind, items, 0)
+    number = linkage().new_resource()
+    output(by_name(reports.open_resource), number, kind, **options)
+    return Bar(Apply(by_name(reports.resource), [number]), items, options.get("initial", 0))
+
+
+def _has_length(iterable: Any) -> bool:
+    if isinstance(iterable, Object):
+        return hasattr(iterable.real_class, "__len__")
+    return not (isinstance(iterable, IndexedIterable) and iterable.is_iterator)
 
 
 def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -117,6 +124,9 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if name in ("trange", "tnrange", "tarange"):
         # It makes the class that its module calls `tqdm`.
         return _open(function.__globals__["tqdm"], [current().call(range, args, {})], kwargs)
+    if name == "__iter__":  # Of a bar from outside.
+        iterable = current().call(getattr, (args[0], "iterable"), {})
+        return Bar(args[0], as_indexed(materialize(iterable)), 0)
     if name not in reports.BAR_METHODS:
         raise unsupported(function)
     if inspect.ismethod(function):  # Such as `tqdm.write`.

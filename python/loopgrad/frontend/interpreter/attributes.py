@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import functools
 import inspect
-import sys
 import types
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -125,8 +124,8 @@ class AttributeAccess:
     def attribute(self, owner: Any, name: str) -> Any:
         if isinstance(name, Text):
             name.not_known()
-        if owner is sys and name in printing.STREAMS:
-            return printing.stream(name)
+        if (found := printing.attribute(owner, name)) is not None:
+            return found
         if isinstance(owner, staging.Staged):
             method = getattr(type(owner), name, None)
             if objects.is_known(method):  # Such as `defvjp`, of a function that compiled code made.

@@ -102,7 +102,7 @@ def call_bar(bar: Any, method: str, /, *args: Any, **kwargs: Any) -> None:
     getattr(bar, method)(*args, **kwargs)
 
 
-def advance_bar(number: int, initial: int, count: int) -> None:
+def advance_bar(bar: Any, initial: int, count: int) -> None:
     """Show that a loop has taken `count` items."""
-    bar = resource(number)
-    bar.update(max(0, initial + count - bar.n))
+    if (more := initial + count - bar.n) > 0:
+        bar.update(more)

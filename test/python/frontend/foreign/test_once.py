@@ -156,6 +156,13 @@ def test_a_batch_prints_as_a_loop_over_it():
     assert printed(lg.vmap(run), xs)[1] == printed(lambda: [run(x) for x in xs])[1]
 
 
+@pytest.mark.slow
+def test_the_backward_pass_of_pytorch_is_silent():
+    torch = pytest.importorskip("torch")
+    operation, x = lg.to_torch(relaxing(print)), torch.tensor(X, requires_grad=True)
+    assert printed(lambda: operation(x).backward())[1] == printed(relaxing(print), X)[1]
+
+
 def test_a_pullback_prints_its_cotangent():
     @lg.custom_vjp
     def probe(x):

@@ -111,7 +111,8 @@ def test_a_string_of_data_cannot_be_compared():
 
 def test_output_goes_to_the_stream_of_the_call(capsys):
     def report(x, file):
-        print("to the file", x, file=file)
+        print("to the", end=" ", file=file)
+        file.write(f"file {x}\n")
         print("to stderr", x, file=sys.stderr)
         sys.stdout.write(f"{x}\n")
         sys.stdout.flush()

@@ -120,6 +120,18 @@ def test_progress_bars_show_what_tqdm_shows():
     assert shown[0] == shown[1]
 
 
+def test_a_bar_can_come_from_outside():
+    def run(x, steps, manual):
+        for i in steps:
+            x = x * 2
+            manual.update(i)
+        return x
+
+    steps, manual = tqdm(range(4), file=io.StringIO()), tqdm(total=9, file=io.StringIO())
+    assert lg.grad(run)(1.0, steps, manual) == 16
+    assert (steps.n, manual.n) == (4, 6)
+
+
 def test_a_fast_loop_moves_its_bar_rarely_and_an_error_closes_it():
     def run(x, n, file):
         for i in trange(n, file=file, **SHOWN):
