@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library import native
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.complex_values import is_complex
@@ -27,7 +28,7 @@ def adapts(original: Any) -> Callable[[_Function], _Function]:
 
         def call(*args: Any, **kwargs: Any) -> Any:
             leaves = trees.leaves((args, kwargs))
-            if any(isinstance(x, Traced) and constant_of(x) is None for x in leaves):
+            if any(isinstance(x, Traced | GrownList) and constant_of(x) is None for x in leaves):
                 return traced(*args, **kwargs)
             try:
                 return native.fold(original, args, kwargs, unsupported(original))

@@ -88,7 +88,7 @@ def eig(a: Any, vectors: bool, precision: Any, may_be_real: bool) -> tuple[Any, 
     values = implicit.root(
         w,
         lambda x: x - np.sum(inverse.T * (a @ v), 0),
-        lambda right, _: right * spoiled,
+        lambda right, x: gaps.shared_by_ties(x, right * spoiled),
         undefined="an eigenvalue that is defective, or nearly so, has no derivative",
     )
     return values, moving[1]

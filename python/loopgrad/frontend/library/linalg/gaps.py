@@ -19,6 +19,7 @@ from loopgrad.frontend.library.linalg.matrices import (
     diagonal_mask,
     either,
     real,
+    real_type,
 )
 from loopgrad.frontend.library.numpy.creation import arange
 from loopgrad.frontend.tracer.complex_values import is_complex
@@ -59,13 +60,22 @@ def repeated(subject: str) -> str:
     )
 
 
+def _are_tied(one: Any, other: Any) -> Any:
+    return abs(one - other) <= _TIE * np.finfo(one.dtype).eps * abs(one)
+
+
+def shared_by_ties(values: Any, slopes: Any) -> Any:
+    """Each slope, averaged over the equal values. They need not be sorted, or real."""
+    together = _are_tied(values[:, None], values)
+    return np.where(together, slopes, 0).sum(1) / together.sum(1).astype(real_type(values))
+
+
 class _Ties:
     """The runs of equal elements in a sorted vector."""
 
     def __init__(self, values: Any) -> None:
         self._places = arange(values.shape[0])
-        near = abs(values - np.roll(values, 1)) <= _TIE * np.finfo(values.dtype).eps * abs(values)
-        self._continues = near & (self._places > 0)
+        self._continues = _are_tied(values, np.roll(values, 1)) & (self._places > 0)
         self.has_triple = np.any(self._continues & np.roll(self._continues, 1))
 
     def of_pairs(self, x: Any) -> Any:

@@ -118,6 +118,16 @@ def test_empty_matrices():
     check(function, np.zeros((0, 0)))
 
 
+def test_a_matrix_from_a_list_that_a_loop_has_grown():
+    def function(x, count):
+        rows = []
+        for k in range(count):
+            rows.append(x**k)
+        return linalg.det(rows)
+
+    check(function, normal(3), 3)
+
+
 def test_constants_are_factored_when_compiling():
     compiled = lg.jit(lambda x: x[: linalg.matrix_rank(np.ones((3, 3)))])
     assert_same(compiled(np.arange(3.0)), np.zeros(1))
