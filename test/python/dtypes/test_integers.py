@@ -102,9 +102,13 @@ def test_floats_out_of_range_keep_their_low_bits():
 
 
 def test_a_python_int_must_fit_except_in_comparisons():
+    def assign(x, number):
+        x[0] = number
+
     x = edges(np.uint8)
     agrees(lambda x, n: x + n, (x, 255), (x, 256), (x, -1), strict=True)
     agrees(lambda x: x * 300, (x,))
+    agrees(assign, (x, 255.5), (x, 256.0), (x, np.float64(300.0)))
     agrees(lambda x, n: (x < n, x / n, x.clip(-n, n)), (x, 256), (x, 5), strict=True)
     agrees(lambda x, n: (x > n, x < 2**70, x + abs(n)), (edges(np.uint64), -1), strict=True)
 

@@ -18,14 +18,16 @@ from mlir import ir
 from loopgrad.errors import WrongGuess
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.tracer.conversions import constant_of, to_array
-from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.outlining import enclosing_orders
+from loopgrad.frontend.tracer.trace import Limitation, current
 from loopgrad.ir import _compiler, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.transforms.dead_code import remove_dead_code
+from loopgrad.transforms.invariants import is_speculatable
 
 _MOST_RUNS = 12
 """Each is a small compile, and an unrolled loop could ask for thousands."""
-_CHANGED = "the indices of a sparse matrix are not those that the code was compiled for"
+_CHANGED = Limitation("the indices of a sparse matrix are not those that it was compiled for")
 
 
 Evaluate = Callable[[ir.Module, list[Any]], list[Any] | None]
@@ -57,6 +59,8 @@ class _Slice:
     def __init__(self, guesser: Guesser) -> None:
         trace = current()
         self._blocks = [guesser.entry, *(region.block for region in trace.regions)]
+        outlined = enclosing_orders()
+        self._arms = [x.block for x in trace.regions if not x.is_loop and x not in outlined]
         self.samples = guesser.samples()
         self._outer = {
             placeholder: storage
@@ -80,7 +84,10 @@ class _Slice:
 
     def _definer(self, value: ir.Value) -> ir.Operation | None:
         op = walk.definer(value)
-        return op if op is not None and op.block in self._blocks and _is_plain(op) else None
+        if op is None or op.block not in self._blocks or not _is_plain(op):
+            return None
+        # The slice lacks a branch's condition, which may be all that keeps an index in bounds.
+        return None if op.block in self._arms and not is_speculatable(current().b, op) else op
 
     def _cone(self, values: list[ir.Value]) -> tuple[set[ir.Operation], list[ir.Value]]:
         ops, sources, pending = set(), [], list(values)

@@ -179,7 +179,8 @@ def get_item(array: Traced, key: Any) -> Any:
 def _assigned(value: Any, element: DType, rank: int) -> ir.Value:
     """The right side of an assignment, without the leading unit axes that the target lacks."""
     if is_scalar(value) and is_float(dtype_of(value)) and element.is_integer:
-        value = FUNCTIONS[int](value)  # NaN and infinity are errors.
+        if python_type(value) or not element.is_unsigned:  # Otherwise NumPy only casts.
+            value = FUNCTIONS[int](value)  # NaN and infinity are errors.
     b, found = current().b, to_ir(ufuncs.operand(value), element)
     sizes = tensor.extents(b, found)
     extra = len(sizes) - rank

@@ -16,7 +16,7 @@ from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.library.scipy import sliding
 from loopgrad.frontend.tracer.conversions import constant_of
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
-from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.trace import Limitation, current
 from loopgrad.frontend.tracer.values import Traced, asarray, dtype_of
 
 _BOUNDARIES = {"fill": "constant", "pad": "constant", "wrap": "wrap", "circular": "wrap"}
@@ -33,7 +33,9 @@ def _operands(in1: Any, in2: Any, mode: str) -> tuple[Any, Any]:
     first, second = (x.astype(np.result_type(first.dtype, second.dtype)) for x in (first, second))
     if first.ndim != second.ndim:
         raise ValueError("both arrays must have the same number of axes")
-    require((first.size > 0) & (second.size > 0), ValueError, "neither array may be empty")
+    require(
+        (first.size > 0) & (second.size > 0), ValueError, Limitation("neither array may be empty")
+    )
     return first, second
 
 
@@ -52,7 +54,7 @@ def _larger_first(x: Any, y: Any, axes: tuple[int, ...]) -> tuple[Any, Any]:
     if not isinstance(is_first, Traced) and not is_first and is_second:
         return y, x
     problem = "in the mode 'valid', the first array must be at least as large along every axis"
-    require(is_first, ValueError, problem)
+    require(is_first, ValueError, Limitation(problem))
     return x, y
 
 

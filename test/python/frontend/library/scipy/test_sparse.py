@@ -216,6 +216,16 @@ def test_computed_indices_are_compiled_in_until_they_change(caplog):
     assert "guessed-indices" in message
 
 
+def test_a_try_does_not_catch_a_wrong_guess():
+    def program(k, rows):
+        try:
+            return sp.csr_array((k, (rows + 0, rows[::-1])), shape=(6, 6)) @ k
+        except ValueError:
+            return k
+
+    agrees(program, (X, ROWS[:6]), (X, COLUMNS[:6]))
+
+
 def test_a_lil_matrix_is_filled_in_loops():
     def filled(k, nodes):
         matrix = sp.lil_matrix((7, 7))

@@ -23,7 +23,10 @@ from loopgrad.frontend.library.scipy.sparse import (
 )
 from loopgrad.frontend.library.scipy.sparse.dense import DenseMatrix
 from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, adopt, attribute, method
+from loopgrad.frontend.tracer.trace import Limitation
 from loopgrad.frontend.tracer.values import Traced, asarray, dtype_of, python_type
+
+_DENSE = Limitation("the result would not be zero where the matrix is; use `.toarray()` first")
 
 
 def _operand(value: Any) -> Any:
@@ -113,7 +116,7 @@ def _extreme(ufunc: np.ufunc, a: Sparse, other: Any) -> Sparse:
         return _merged(ufunc, a.model().maximum(other.model()), a, other)
     if not _is_number(other):
         a._refuse(f"`.{ufunc.__name__}` of a dense array")
-    require(ufunc(0, other) == 0, ValueError, "this would make the matrix dense; use `.toarray()`")
+    require(ufunc(0, other) == 0, ValueError, _DENSE)
     a = entries.summed(a if a.format == "csc" else formats.as_format(a, "csr"))
     return a.with_values(ufunc(a.values, other), drops_zeros=True)
 
@@ -187,7 +190,7 @@ def _divide_in_place(a: Sparse, other: Any) -> Any:
 def _power(a: Sparse, n: Any) -> Sparse:
     if not _is_number(n := _operand(n)):
         raise ValueError("the exponent of a sparse matrix must be a number")
-    require(asarray(n) != 0, ValueError, "the power 0 would make a sparse matrix dense")
+    require(asarray(n) != 0, ValueError, _DENSE)
     a = entries.summed(a)
     return a.with_values(a.values**n)
 
@@ -211,8 +214,7 @@ def _comparison(name: str, a: Sparse, other: Any) -> Sparse:
     compare, other = getattr(operator, name), _operand(other)
     if not _is_number(other):
         a._refuse("a comparison with an array")
-    problem = "this comparison holds for zero, which would make it dense; use `.toarray()`"
-    require(np.logical_not(compare(0, other)), ValueError, problem)
+    require(np.logical_not(compare(0, other)), ValueError, _DENSE)
     a = entries.summed(a if a.format == "csc" else formats.as_format(a, "csr"))
     return a.with_values(compare(a.values, other), drops_zeros=True)
 

@@ -20,7 +20,7 @@ from loopgrad.frontend.library.scipy.sparse import dense, drafts, entries, forma
 from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, adopt
 from loopgrad.frontend.tracer.conversions import constant_of
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
-from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.trace import Limitation, current
 from loopgrad.frontend.tracer.values import Traced, asarray, is_scalar
 from loopgrad.ops import elementwise
 
@@ -50,7 +50,7 @@ def with_run_time_indices(
 ) -> Sparse:
     for indices, size in zip((rows, columns), model.shape, strict=True):
         problem = "an index of a sparse matrix is negative, or exceeds its shape"
-        require((indices >= 0) & (indices < int(size)), ValueError, problem)
+        require((indices >= 0) & (indices < int(size)), ValueError, Limitation(problem))
     return entries.unplanned(model, rows, columns, values, is_summed=is_summed)
 
 
@@ -89,7 +89,7 @@ def from_compressed(model: Any, values: Any, indices: Any, indptr: Any) -> Spars
     elementwise.agree(current().b, [count + 1, *indptr.extents], "`indptr` has the wrong length")
     lengths = np.diff(indptr.astype(np.int64))
     is_valid = (indptr[0] == 0) & (indptr[-1] == indices.shape[0]) & np.all(lengths >= 0)
-    require(is_valid, ValueError, "`indptr` must rise from 0 to the number of entries")
+    require(is_valid, ValueError, Limitation("`indptr` must rise from 0 to the number of entries"))
     starts = entries.zeros(indices.shape[0] + 1, np.int64)
     ones = entries.zeros(count, np.int64) + 1
     lines = np.cumsum(entries.add_at(starts, indptr[1:], ones))[:-1]

@@ -16,7 +16,7 @@ from loopgrad.frontend.library.scipy.sparse import dense, drafts, entries, patte
 from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, attribute, method
 from loopgrad.frontend.tracer.complex_values import parts_of, standing_for
 from loopgrad.frontend.tracer.conversions import to_array
-from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.trace import Limitation, current
 from loopgrad.frontend.tracer.values import asarray, element_for
 from loopgrad.ops import elementwise
 
@@ -133,7 +133,7 @@ def _stored(a: Sparse, name: str, *formats: str) -> Sparse:
             f"an entry is zero, so SciPy would leave it out of `.{name}`; compiled code keeps it "
             "for its derivative, so use methods such as `.multiply` and `.sum`, or `.toarray()`"
         )
-        require(a.values != 0, ValueError, problem)
+        require(a.values != 0, ValueError, Limitation(problem))
     return a
 
 

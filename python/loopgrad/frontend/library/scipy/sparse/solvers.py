@@ -21,7 +21,7 @@ from loopgrad.frontend.library.scipy.sparse.construction import as_sparse
 from loopgrad.frontend.library.scipy.sparse.matrix import Sparse
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
-from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.trace import Limitation, current
 from loopgrad.frontend.tracer.values import asarray, new_array
 from loopgrad.ir.diff import foreign
 from loopgrad.ops import elementwise
@@ -193,8 +193,7 @@ def _iterate(
                 f"{method.__name__} has not converged, and only a solution has a derivative here; "
                 "raise `maxiter`, or write the loop yourself"
             )
-            current().exceptions[ConvergenceError.__name__] = ConvergenceError
-            require(info == 0, ConvergenceError, problem)
+            require(info == 0, ConvergenceError, Limitation(problem))
         return found, info
 
     forward, backward = functools.partial(solve, x0), functools.partial(solve, None)
