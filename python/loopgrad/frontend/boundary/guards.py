@@ -25,6 +25,7 @@ from loopgrad.frontend.boundary.outer_objects import Foreign
 from loopgrad.frontend.boundary.places import Place, Role
 from loopgrad.frontend.syntax.frames import Closure
 from loopgrad.frontend.syntax.source import library_of
+from loopgrad.frontend.tracer.complex_values import ComplexArray
 from loopgrad.frontend.tracer.trace import refuse
 from loopgrad.frontend.tracer.values import Traced
 from loopgrad.runtime.stacking import is_apart
@@ -243,6 +244,14 @@ class Guards(Capture):
                 problem = f"is written in place, and may share memory with {each.place}"
                 self._require(condition, Assumption.ALIASING, place, problem)
 
+    def _require_complex_arrays_distinct(self) -> None:
+        """Their inputs are new views, so `Preconditions` cannot tell that two are one array."""
+        codes = [x.place.code for x in self._by_id.values() if isinstance(x.traced, ComplexArray)]
+        if len(codes) > 1 and any(storage.must_be_apart for storage in self.complex_inputs):
+            condition = f"len(set(map(id, [{', '.join(codes)}]))) == {len(codes)}"
+            problem = "has one complex array in two places, which held two before"
+            self._require(condition, Assumption.ALIASING, Place("", "<call>", "call", ""), problem)
+
     def binder(self) -> Binder:
         self._require_stacked_lists_apart()
         listed = [
@@ -255,5 +264,6 @@ class Guards(Capture):
             condition = f"len(set(map(id, [{', '.join(listed)}]))) == {len(listed)}"
             problem = "has one list, dict or object in two places, which held two before"
             self._require(condition, Assumption.ALIASING, Place("", "<call>", "call", ""), problem)
+        self._require_complex_arrays_distinct()
         self.symbols.leave_out_fixed_calls(self.script)
         return self.script.finish([place.code for place in self.bound_places])

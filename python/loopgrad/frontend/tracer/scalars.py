@@ -146,7 +146,7 @@ def float_power(
     if known is None or not float(known).is_integer():
         fraction = b.compare("lt", b.value("math.floor", [y]), y)
         complex_ = b.both(b.both(b.compare("lt", x, 0), scalar.isfinite(b, x)), fraction)
-        problem = "a negative number to a fractional power is complex"
+        problem = "a negative number to a fractional power is complex; write `complex(x) ** y`"
         is_of_math = at_zero is ValueError  # `math.pow` raises this too, and `**` does not.
         b.check(b.negate(complex_), ValueError, problem if is_of_math else Limitation(problem))
     result = scalar.power(b, x, y)

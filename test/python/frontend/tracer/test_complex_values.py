@@ -85,6 +85,15 @@ def test_any_layout_is_read_and_written():
         np.testing.assert_allclose(z, copy)
 
 
+def test_a_written_argument_may_later_be_passed_twice():
+    def add(a, b):
+        a *= 2
+        return a + b
+
+    compiled, z = lg.jit(add), V.copy()
+    assert_same((compiled(V.copy(), V), compiled(z, z)), (3 * V, 4 * V))
+
+
 def test_results_share_memory_as_under_numpy():
     def views(z):
         w = z * 2
