@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import argparse
 import contextlib
 import sys
 import types
@@ -14,7 +13,7 @@ from typing import Any
 from loopgrad.support import trees
 
 _NAMESPACE = types.SimpleNamespace
-_PLAIN_BASES = (object, abc.ABC, typing.Generic, typing.Protocol, _NAMESPACE, argparse.Namespace)
+_PLAIN_BASES = (object, abc.ABC, typing.Generic, typing.Protocol, _NAMESPACE)
 _NOT_THE_USERS = sys.stdlib_module_names | {"numpy", "scipy", "loopgrad"}
 _HEAP_TYPE = 1 << 9
 
@@ -23,7 +22,8 @@ def _is_users(kind: type) -> bool:
     if kind.__module__ == "builtins":  # Or it was defined under `exec`, with no `__name__`.
         return bool(kind.__flags__ & _HEAP_TYPE)
     package = str(kind.__module__).partition(".")[0]
-    return package not in _NOT_THE_USERS or kind.__module__ == "collections.abc"
+    is_namespace = package == "argparse" and kind.__name__ in ("Namespace", "_AttributeHolder")
+    return package not in _NOT_THE_USERS or is_namespace or kind.__module__ == "collections.abc"
 
 
 def is_plain_class(kind: Any) -> bool:
