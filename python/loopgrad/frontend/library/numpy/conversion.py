@@ -57,9 +57,8 @@ def _nested(value: Any) -> Any:
         return [_nested(item) for item in value]
     if not (is_scalar(value) or isinstance(value, Traced | np.ndarray)):
         shown = getattr(value, "_shown", f"a {type(value).__name__}")
-        raise CompileError(
-            f"an array cannot be made from {shown}", "use numbers, arrays and lists of them"
-        )
+        hint = getattr(value, "_instead_of_array", "use numbers, arrays and lists of them")
+        raise CompileError(f"an array cannot be made from {shown}", hint)
     return value
 
 

@@ -273,6 +273,10 @@ def test_what_is_refused():
     def shapes(x):
         return SCATTERED @ x[:3]  # here
 
+    def dense(x):
+        return np.dot(SCATTERED, x)  # here
+
+    refused(dense, X, match="toarray")
     refused(shapeless, X, match="shape of this sparse matrix")
     refused(entry, X, match="indices vary at run time")
     refused(outer, normal(7), match="from outside")

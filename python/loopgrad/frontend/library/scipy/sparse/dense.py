@@ -20,6 +20,7 @@ from loopgrad.support import trees
 class DenseMatrix(LibraryRecord):
     FUNCTIONS: ClassVar[dict[Any, Callable[..., Any]]] = {}
     _shown = "an np.matrix"
+    _instead_of_array = "convert it with `np.asarray` first, or use a class such as `csr_array`"
     _real = np.zeros((0, 0)).view(np.matrix)
 
     def __init__(self, array: Any) -> None:
@@ -57,7 +58,7 @@ class DenseMatrix(LibraryRecord):
     def _refuse(self, *_: Any) -> NoReturn:
         raise CompileError(
             "this operation on an np.matrix is not supported in compiled code",
-            "convert it with `np.asarray` first, or use a sparse array such as `csr_array`",
+            self._instead_of_array,
         )
 
     __mul__ = __rmul__ = __pow__ = __iter__ = __len__ = __bool__ = __setitem__ = _refuse

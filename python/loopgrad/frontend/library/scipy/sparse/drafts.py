@@ -64,6 +64,7 @@ def finished(value: Any) -> Any:
 
 class Draft(LibraryRecord):
     FUNCTIONS: ClassVar[dict[Any, Callable[..., Any]]] = {}
+    _instead_of_array = Sparse._instead_of_array
 
     @property
     def _real(self) -> Any:

@@ -98,17 +98,6 @@ method("todense")(lambda a: dense.like(a, to_dense(a)))
 Sparse.FUNCTIONS[np.transpose] = transpose
 
 
-def _refuse_as_array(a: Sparse, *_: Any, **__: Any) -> None:
-    raise CompileError(
-        f"NumPy's functions do not take {a._shown} for the matrix that it stands for",
-        "use `@` and the functions of `scipy.sparse.linalg`, or convert it with `.toarray()`",
-    )
-
-
-for _function in (np.asarray, np.array, np.dot, np.diag, np.linalg.norm, np.linalg.solve):
-    Sparse.FUNCTIONS[_function] = _refuse_as_array
-
-
 # The stored arrays.
 
 

@@ -45,6 +45,7 @@ def attribute(*names: str) -> Callable[[_Function], _Function]:
 
 class Sparse(LibraryRecord):
     FUNCTIONS: ClassVar[dict[Any, Callable[..., Any]]] = {}
+    _instead_of_array = "use `@`, its methods and `scipy.sparse.linalg`, or call its `.toarray()`"
 
     def __init__(
         self,

@@ -42,7 +42,7 @@ class Pattern:
     @property
     def _shown(self) -> str:
         count = "run-time" if self.rows is None else len(self.rows)
-        return f"a {type(self.model).__name__} with {count} entries"
+        return f"a sparse {self.model.format.upper()} matrix with {count} entries"
 
     @property
     def indices(self) -> tuple[Indices, Indices]:

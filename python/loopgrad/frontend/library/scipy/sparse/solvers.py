@@ -161,7 +161,10 @@ def _linear_operator(shape: Any, matvec: Any, *, dtype: Any = None) -> _Operator
 
 
 def _as_operator(a: Any) -> Any:
-    a = drafts.finished(a)
+    if isinstance(a := drafts.finished(a), linalg.LinearOperator):
+        raise CompileError(
+            "a LinearOperator from outside cannot be used in compiled code", "make it inside"
+        )
     return a if isinstance(a, Sparse | _Operator) else asarray(a)
 
 
