@@ -57,7 +57,7 @@ def test_a_write_to_a_constant_argument_is_seen():
         (lambda x: stats.skewnorm.cdf(x, 2), "scipy.stats.skewnorm.cdf"),
         (lambda x: special.airy(x), "scipy.special.airy"),
         (lambda x: signal.windows.kaiser(5, x[0]), "scipy.signal.windows.kaiser"),
-        (lambda x: np.lib.scimath.arctanh(x), r"np.lib.scimath.arctanh"),
+        (lambda x: np.lib.stride_tricks.as_strided(x), "np.lib.stride_tricks.as_strided"),
     ],
 )
 def test_a_refusal_gives_the_public_name(program, name):

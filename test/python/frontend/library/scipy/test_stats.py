@@ -27,23 +27,26 @@ PARAMETERS = {
 }
 WITH_QUANTILES = (
     "norm cauchy laplace logistic uniform expon halfnorm halfcauchy gumbel_r rayleigh lognorm "
-    "weibull_min pareto"
+    "weibull_min pareto t gamma chi2 invgamma beta"
 ).split()
 WITHOUT_MOMENTS = "halfcauchy pareto vonmises f truncnorm betabinom".split()
 GROUPS = [list(PARAMETERS)[k::5] for k in range(5)]
 
 
-def methods_of(name):
+def methods_of(name, count):
+    """The density's methods, and `count` of the others, from a place that differs by family."""
     density = "pmf" if isinstance(getattr(stats, name), stats.rv_discrete) else "pdf"
-    tails = [] if name in ("vonmises", "betabinom") else ["logcdf", "sf"]
-    return [density, f"log{density}", *tails, *(["ppf", "isf"] * (name in WITH_QUANTILES))]
+    others = [] if name in ("vonmises", "betabinom") else ["cdf", "logsf", "sf", "logcdf"]
+    others += ["ppf", "isf"] * (name in WITH_QUANTILES)
+    start = len(name) % 4
+    return [density, f"log{density}", *[*others[start:], *others[:start]][:count]]
 
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("names", GROUPS, ids="-".join)
-def test_values_inside_and_outside_the_support(names):
-    methods = {name: methods_of(name) for name in names}
+def test_values_inside_and_outside_the_support(names, sample_size):
+    methods = {name: methods_of(name, sample_size(1, 6)) for name in names}
 
     def program(x, parameters):
         found = {}
@@ -59,10 +62,9 @@ def test_values_inside_and_outside_the_support(names):
 
     args = POINTS, {name: PARAMETERS[name] for name in names}
     found = lg.jit(program)(*args)
-    theirs = program(*args)
-    for key, expected in theirs.items():
+    for key, expected in program(*args).items():
         if key[1] == "logcdf":  # Above a discrete support, SciPy overlooks bad parameters.
-            expected[np.isnan(theirs[key[0], "sf"])] = np.nan
+            expected[np.isnan(getattr(stats, key[0]).sf(POINTS, *PARAMETERS[key[0]]))] = np.nan
         assert found[key].dtype == expected.dtype
         np.testing.assert_allclose(
             found[key], expected, 1e-11, 1e-15 * ("log" in key[1]), err_msg=str(key)

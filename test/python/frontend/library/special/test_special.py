@@ -10,7 +10,7 @@ from scipy import special, stats
 import loopgrad as lg
 from helpers.differences import check_reverse
 from helpers.frontend_checks import agrees
-from helpers.numpy_cases import M, V, check_refused, check_with_gradient
+from helpers.numpy_cases import M, V, check_refused, score
 from helpers.oracle import assert_same, check
 
 RNG = np.random.default_rng(0)
@@ -162,7 +162,9 @@ def test_derivatives_by_the_parameters(function, exact, points):
 
 
 @pytest.mark.slow
-def test_the_other_functions():
+def test_the_other_functions(sample_size):
+    count = sample_size(4, 99)  # Of the gradients.
+
     def program(x):
         p, n = x * x + 0.1, np.arange(5)
         return (
@@ -179,7 +181,9 @@ def test_the_other_functions():
             *(math.gamma(x[0]), math.lgamma(x[1]), special.gammainc(2, p)),
         )
 
-    check_with_gradient(program, np.array([-1.4, -0.6, 0.45, 1.1, 2.3]))
+    x = np.array([-1.4, -0.6, 0.45, 1.1, 2.3])
+    check(program, x)
+    check_reverse(lambda x: score(program(x)[:count]), x)
 
 
 @pytest.mark.slow
