@@ -29,6 +29,7 @@ from loopgrad.frontend.library.numpy.extras.common import (
 from loopgrad.frontend.library.numpy.ufuncs import operand
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.conversions import result_type
+from loopgrad.frontend.tracer.trace import Limitation
 from loopgrad.frontend.tracer.values import (
     asarray,
     dtype_of,
@@ -55,7 +56,7 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     else:
         if not isinstance(places.size, int) and values.ndim:
             problem = "an array of indices whose length varies cannot take several values for one"
-            require((places.size != 1) | (values.size == 1), ValueError, problem)
+            require((places.size != 1) | (values.size == 1), ValueError, Limitation(problem))
         order = np.argsort(places)
         added, moves = places.copy(), np.searchsorted(places[order], arange(size), "right")
         added[order] += arange(places.size)
@@ -69,7 +70,7 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
 def _cycled(values: Any, places: Any) -> Any:
     """The elements at these places of the values, repeated without end."""
     values = flat(values)
-    require(values.size > 0, ValueError, "there are no values to put")
+    require(values.size > 0, ValueError, Limitation("there are no values to put"))
     return values[places % values.size]
 
 
