@@ -16,7 +16,7 @@ from thresholds import at_least, at_most
 from timing import assert_close, compare
 
 _LOG = logging.getLogger("benchmark")
-_STEPS, _CALLS = 10_000_000, 2_000
+_STEPS, _CALLS = 30_000_000, 2_000
 _FILE = io.StringIO()
 
 

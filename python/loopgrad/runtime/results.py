@@ -159,6 +159,8 @@ def _global(name: str) -> _Maker:
 
 def _apply(function: Recipe, args: Recipe, kwargs: Recipe) -> _Maker:
     callee, positional, keywords = map(_maker, (function, args, kwargs))
+    if not kwargs[-1]:
+        return lambda found: callee(found)(*positional(found))
     return lambda found: callee(found)(*positional(found), **keywords(found))
 
 

@@ -25,7 +25,7 @@ from loopgrad.ir.index import Index
 from loopgrad.runtime.foreign import reports
 
 _STATE = ("n", "total", "desc", "postfix", "format_dict", "disable")
-_PRECISION = 12
+_PRECISION = 10
 """A loop reports only the counts with this many significant bits, so that a fast one stays fast."""
 
 

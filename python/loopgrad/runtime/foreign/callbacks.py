@@ -17,6 +17,8 @@ _PYTHON_KINDS = {bool: "b", int: "iuf", float: "f", complex: "c"}
 
 def checked(found: Any, shape: Sequence[int], dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:
     """One result, which must be as it was declared."""
+    if type(found) is np.ndarray and found.dtype == dtype and found.shape == shape:
+        return found
     fits = kind_of(dtype) in _PYTHON_KINDS.get(type(found), "")
     array = np.asarray(found, dtype if fits else None)
     if array.dtype.newbyteorder("=") != dtype:

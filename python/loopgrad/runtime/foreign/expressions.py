@@ -62,14 +62,14 @@ class Expression(NamedTuple):
 
     def evaluator(self) -> Callable[..., Any]:
         """A function of the operands, as NumPy's arrays and scalars."""
-        dtypes, make = [*map(dtype_named, self.elements)], self.outcome.wrap(lambda _: [])
+        dtypes, make = map(dtype_named, self.elements), self.outcome.wrap(lambda _: [])
+        unsigned = [(number, dtype) for number, dtype in enumerate(dtypes) if dtype.kind == "u"]
 
         def evaluate(*operands: Any) -> Any:
-            typed = [
-                x if x.dtype == dtype else x.view(dtype)
-                for x, dtype in zip(operands, dtypes, strict=True)
-            ]
-            return make([x if isinstance(x, np.ndarray) else x.item() for x in typed])
+            typed = list(operands)
+            for number, dtype in unsigned:
+                typed[number] = typed[number].view(dtype)
+            return make([x if type(x) is np.ndarray else x.item() for x in typed])
 
         return evaluate
 

@@ -8,6 +8,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -27,11 +28,17 @@ _registries: dict[str, dict[Any, Any]] = {}
 """The warnings that were shown, for the modules that this process has not imported."""
 
 
+def _is_ours(frame: FrameType) -> bool:
+    """A device's host program is generated, and belongs to no module."""
+    is_generated = frame.f_code.co_filename.startswith("<loopgrad")
+    return is_generated or frame.f_globals.get("__name__", "").startswith("loopgrad.")
+
+
 def _locate(caller: Caller) -> tuple[str, int, str, str]:
     if not isinstance(caller, int):
         return caller
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("loopgrad."):
+    while frame.f_back and _is_ours(frame):
         frame = frame.f_back
     for _ in range(caller):
         frame = frame.f_back or frame

@@ -141,7 +141,7 @@ def test_a_fast_loop_moves_its_bar_rarely_and_an_error_closes_it():
     compiled, file = lg.jit(run), io.StringIO()
     compiled(1.0, 100_000, file)
     assert file.getvalue().endswith("\r100000/100000\n")
-    assert file.getvalue().count("\r") < 20_000
+    assert file.getvalue().count("\r") < 6000
     with pytest.raises(ZeroDivisionError):
         compiled(1.0, 300_000, file)
     assert file.getvalue().endswith("/300000\n")
