@@ -75,8 +75,6 @@ def for_call(function: Any, name: str) -> str:
     module, _, last = name.rpartition(".")
     if "random" in module or last == "rvs":
         return "draw with the methods of a NumPy generator, or do this outside compiled code"
-    if module == "scipy.linalg" and hasattr(np.linalg, last):
-        return f"use `np.linalg.{last}` if docs/numpy.md lists it; otherwise {_CALLBACK}"
     is_library = module.partition(".")[0] in ("np", "scipy", "collections") or hasattr(
         builtins, name
     )

@@ -15,18 +15,31 @@ from loopgrad.errors import ComplexEigenvalues
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.linalg import gaps, implicit, kernels, lapack, triangular
 from loopgrad.frontend.library.linalg.implicit import stopped
-from loopgrad.frontend.library.linalg.matrices import adjoint, hermitian, real
+from loopgrad.frontend.library.linalg.matrices import (
+    adjoint,
+    column_products,
+    hermitian,
+    real,
+    real_type,
+)
 from loopgrad.frontend.library.numpy.creation import arange
 from loopgrad.frontend.tracer.complex_values import is_complex
 from loopgrad.frontend.tracer.trace import current
 
 _REPEATED = gaps.repeated("eigenvalues are repeated")
+_DEFECTIVE = f"a defective eigenvalue has no derivative, and {_REPEATED}"
 
 Method = Callable[[Any, bool, bool], tuple[Any, Any]]
 
 
 def _pairs(
-    a: Any, w: Any, v: Any, gauge: gaps.Gauge, precision: Any, coordinates: Callable[..., Any]
+    a: Any,
+    w: Any,
+    v: Any,
+    gauge: gaps.Gauge,
+    least: Any,
+    coordinates: Callable[..., Any],
+    problem: str,
 ) -> tuple[Any, Any]:
     """Give derivatives to eigenpairs. `coordinates(v, x)` is `inv(v) @ x`."""
 
@@ -37,11 +50,11 @@ def _pairs(
     def solve(right: Any, x: Any) -> Any:
         (values, vectors), (scales, moved) = x, right
         found = coordinates(vectors, moved)
-        change = vectors @ (found * gaps.inverse_gaps(values, gaps.smallest(values, precision)))
+        change = vectors @ (found * gaps.inverse_gaps(values, least))
         return -np.diagonal(found), change + vectors * gauge.along(scales, vectors, change)
 
     x = w.astype(v.dtype), v
-    w, v = implicit.root(x, residual, solve, undefined=_REPEATED)
+    w, v = implicit.root(x, residual, solve, undefined=problem)
     return w, v
 
 
@@ -57,8 +70,32 @@ def eigh(
     if vectors or order > 1:
         rows = arange(a.shape[0])[:, None]
         gauge = gaps.Gauge(v, rows == (0 if lower else a.shape[0] - 1))
-        moving = _pairs(whole, w, v, gauge, precision, lambda v, x: adjoint(v) @ x)
+        least = gaps.smallest(w, precision)
+        moving = _pairs(whole, w, v, gauge, least, lambda v, x: adjoint(v) @ x, _REPEATED)
     return real(moving[0]) if order > 1 else gaps.sorted_values(whole, w, v, v), moving[1]
+
+
+def _values(a: Any, w: Any, left: Any, right: Any, inverse: Any, precision: Any) -> Any:
+    """Give first derivatives to the eigenvalues of any matrix. `inverse` is that of `right`."""
+    tolerance = gaps.tolerance(precision)
+
+    def is_sound(rows: Any) -> Any:
+        """A long row belongs to an eigenvalue that is defective, or nearly."""
+        return np.sum(abs(rows) ** 2, 1) * tolerance < 1
+
+    # The left vectors of close eigenvalues do not match the right ones. The inverse's rows do, but
+    # one defective eigenvalue spoils them all.
+    is_close = abs(w[:, None] - w) <= tolerance**0.5 * np.max(abs(w), initial=0)
+    is_alone, own = is_close.sum(1) == 1, adjoint(left) / column_products(left, right)[:, None]
+    exists = np.where(is_alone, is_sound(own), is_sound(inverse).all())
+    rows = np.where(exists[:, None], np.where(is_alone[:, None], own, inverse), 0)
+    spoiled = np.where(exists, 1, np.nan).astype(real_type(w))
+    return implicit.root(
+        w,
+        lambda x: x - np.sum(rows.T * (a @ right), 0),
+        lambda change, x: gaps.shared_by_ties(x, change * spoiled),
+        undefined=_DEFECTIVE,
+    )
 
 
 def eig(a: Any, vectors: bool, precision: Any, may_be_real: bool) -> tuple[Any, Any]:
@@ -67,28 +104,18 @@ def eig(a: Any, vectors: bool, precision: Any, may_be_real: bool) -> tuple[Any, 
     With `may_be_real`, those of a real matrix are taken to be real until a call shows otherwise.
     """
     order, trace = implicit.order(), current()
-    w, v = lapack.eig(stopped(a), vectors or order > 0)
+    w, u, v = lapack.eig(stopped(a), order == 1, vectors or order > 0)
     if may_be_real and trace.assumes_real_eigenvalues and not is_complex(a):
         trace.exceptions[ComplexEigenvalues.__name__] = ComplexEigenvalues
         require(w.imag == 0, ComplexEigenvalues, "a real matrix has complex eigenvalues")
-        w, v = w.real, real(v)
+        w, u, v = w.real, u.real, v.real
     if not order:
         return w, v
-    # A long row belongs to an eigenvalue that is defective, or nearly. Its slope is infinite.
-    inverse = triangular.inverse(v, None)
-    is_defective = ~(np.sum(abs(inverse) ** 2, 1) * gaps.tolerance(precision) < 1)
-    spoiled = np.where(is_defective, np.nan, 1).astype(real(v).dtype)
-    moving = w, v
+    inverse, moving = triangular.inverse(v, None), (w, v)
     if vectors or order > 1:
         sizes = np.where(v.imag == 0, abs(v.real), 0)
         gauge = gaps.Gauge(v, arange(a.shape[0])[:, None] == np.argmax(sizes, 0))
-        moving = _pairs(a, w, v, gauge, precision, lambda _, x: inverse @ (x * spoiled))
-    if order > 1:
-        return moving
-    values = implicit.root(
-        w,
-        lambda x: x - np.sum(inverse.T * (a @ v), 0),
-        lambda right, x: gaps.shared_by_ties(x, right * spoiled),
-        undefined="an eigenvalue that is defective, or nearly so, has no derivative",
-    )
-    return values, moving[1]
+        conditions = np.linalg.norm(inverse, axis=1)
+        least = gaps.smallest(w, precision) * conditions[:, None] * conditions
+        moving = _pairs(a, w, v, gauge, least, lambda _, x: inverse @ x, _DEFECTIVE)
+    return moving[0] if order > 1 else _values(a, w, u, v, inverse, precision), moving[1]

@@ -41,4 +41,4 @@ def unsigned_eigh(a: Any, vectors: bool, lower: bool) -> tuple[Any, Any]:
         return lapack.eigh(a, vectors, lower)
     w, v, has_ended = run(loops.jacobi, hermitian(a, lower))
     require(has_ended, np.linalg.LinAlgError, "Eigenvalues did not converge")
-    return w, v
+    return np.where(np.isfinite(w).all(), w, np.nan), v

@@ -15,10 +15,10 @@ from loopgrad.frontend.library.linalg.matrices import (
     at_least,
     filled,
     real_type,
-    require_finite,
     smaller_side,
 )
 from loopgrad.frontend.tracer.complex_values import from_parts, is_complex
+from loopgrad.frontend.tracer.trace import Limitation
 
 
 def _stride(rows: Any) -> Any:
@@ -153,29 +153,41 @@ def eigh_robust(
     return w[:count], v
 
 
-def eig(a: Any, vectors: bool) -> tuple[Any, Any]:
-    """Complex eigenvalues and right eigenvectors. `a` must be finite."""
+def _paired(v: Any, imaginary: Any) -> Any:
+    """Complex vectors, where two neighbouring columns hold the parts of each conjugate pair."""
+    before, after = np.roll(v, 1, 1), np.roll(v, -1, 1)
+    second = np.where(imaginary > 0, after, np.where(imaginary < 0, -v, 0))
+    return from_parts(np.where(imaginary < 0, before, v), second)
+
+
+def eig(a: Any, left: bool, right: bool) -> tuple[Any, Any, Any]:
+    """Complex eigenvalues, and left and right eigenvectors if they are wanted. `a` is finite."""
     n, stride = a.shape[0], _stride(a.shape[0])
     values = [Written((n,), a.dtype)] * (1 if is_complex(a) else 2)
-    given = "N", "V" if vectors else "N", n, Updated(a), stride, *values
-    sides = Written((1,), a.dtype), 1, Written((n, n if vectors else 1), a.dtype), stride
+    given = "V" if left else "N", "V" if right else "N", n, Updated(a), stride, *values
+    sides = [x for k in (left, right) for x in (Written((n, n if k else 1), a.dtype), stride)]
     work = Workspace(a.dtype), *_if_complex(a, Written((2 * stride,), real_type(a))), INFO
     _, *found, info = call("geev", a.dtype, *given, *sides, *work)
     _succeeded(info, "Eigenvalues did not converge")
     if is_complex(a):
-        return found[0], found[2]
-    real, imaginary, _, v = found
-    if vectors:  # Two neighbouring columns hold the parts of a conjugate pair.
-        before, after = np.roll(v, 1, 1), np.roll(v, -1, 1)
-        second = np.where(imaginary > 0, after, np.where(imaginary < 0, -v, 0))
-        v = from_parts(np.where(imaginary < 0, before, v), second)
-    return from_parts(real, imaginary), v
+        return found[0], found[1], found[2]
+    real, imaginary, u, v = found
+    return from_parts(real, imaginary), _paired(u, imaginary), _paired(v, imaginary)
+
+
+def _require_numbers(a: Any, problem: str) -> None:
+    """An infinity can make LAPACK's SVD loop forever."""
+    largest = np.max(abs(a), initial=0)
+    require(largest == largest, np.linalg.LinAlgError, problem)
+    require(
+        largest < np.inf, np.linalg.LinAlgError, Limitation(f"{problem}: an element is infinite")
+    )
 
 
 def svd(a: Any, job: str) -> tuple[Any, Any, Any]:
     """`U`, the values and `Vᴴ`. `job` is "N" for no vectors, "S" for thin ones, or "A" for all."""
     (m, n), k, problem = a.shape, smaller_side(a), "SVD did not converge"
-    require_finite(a, np.linalg.LinAlgError, problem)  # An infinity can make it loop forever.
+    _require_numbers(a, problem)
     left, right = {"N": ((1, 1), (1, 1)), "S": ((m, k), (k, n)), "A": ((m, m), (n, n))}[job]
     outputs = [Written((k,), real_type(a))]
     for shape in (left, right):
@@ -192,7 +204,7 @@ def least_squares(a: Any, b: Any, cutoff: Any) -> tuple[Any, Any, Any]:
     """The solution of least norm, the rank and the singular values. `cutoff` is relative."""
     (m, n), count = a.shape, b.shape[1]
     problem = "SVD did not converge in Linear Least Squares"
-    require_finite(a, np.linalg.LinAlgError, problem)
+    _require_numbers(a, problem)
     rows = _stride(at_least(m, n))
     padded = filled((at_least(count, 1), rows), 0, a.dtype).T
     padded[:m, :count] = b

@@ -218,6 +218,46 @@ def banded_solve(factors: Any, swaps: Any, below: int, above: int, b: Any, adjoi
     return x
 
 
+# Orthogonal factors.
+
+
+def _reflect(m: Any, first: Any, packed: Any, k: Any, scale: Any) -> None:
+    """Apply `1 - scale v vᴴ` to the columns from `first`. `v` is 1, then `packed[k + 1 :, k]`."""
+    for j in range(first, m.shape[1]):
+        total = m[k, j]
+        for i in range(k + 1, len(m)):
+            total += _conjugate(packed[i, k]) * m[i, j]
+        total *= scale
+        m[k, j] -= total
+        for i in range(k + 1, len(m)):
+            m[i, j] -= total * packed[i, k]
+
+
+def qr(a: Any, columns: Any) -> tuple[Any, Any]:
+    """By Householder's reflections, with LAPACK's signs."""
+    m, count = a.copy(), min(a.shape)
+    scales = np.zeros(count, a.dtype)
+    for k in range(count):
+        top = m[k, k]
+        largest = abs(top.imag)
+        for i in range(k + 1, len(m)):
+            largest = np.maximum(largest, _size(m[i, k]))
+        if largest != 0:
+            largest = np.maximum(largest, _size(top))
+            squares = largest * 0
+            for i in range(k, len(m)):
+                squares += abs(m[i, k] / largest) ** 2
+            pivot = -np.copysign(largest * np.sqrt(squares), _real(top))
+            scales[k], m[k, k] = (pivot - top) / pivot, pivot
+            for i in range(k + 1, len(m)):
+                m[i, k] /= top - pivot
+            _reflect(m, k + 1, m, k, _conjugate(scales[k]))
+    q = np.eye(len(m), columns, dtype=a.dtype)
+    for k in range(count - 1, -1, -1):
+        _reflect(q, k, m, k, scales[k])
+    return q, np.triu(m)
+
+
 # Eigenvalues.
 
 _MOST_SWEEPS = 40

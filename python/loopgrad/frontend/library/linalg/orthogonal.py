@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from loopgrad.frontend.library.building import require
-from loopgrad.frontend.library.linalg import implicit, lapack, triangular
+from loopgrad.frontend.library.linalg import implicit, kernels, triangular
 from loopgrad.frontend.library.linalg.implicit import stopped
 from loopgrad.frontend.library.linalg.matrices import (
     adjoint,
@@ -78,7 +78,7 @@ def _factors(a: Any, q: Any, r: Any, precision: Any) -> tuple[Any, Any]:
 def qr(a: Any, complete: bool, precision: Any) -> tuple[Any, Any]:
     k = smaller_side(a)
     count = a.shape[0] if complete else k
-    whole, r = lapack.qr(stopped(a), count)
+    whole, r = kernels.choose("qr", a)(stopped(a), count)
     if not implicit.order():
         return whole, r[:count]
     q, square = _factors(a[:, :k], whole[:, :k], r[:k, :k], precision)

@@ -53,11 +53,13 @@ from loopgrad.frontend.tracer.complex_values import parts_of
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.merged_values import Optional
+from loopgrad.frontend.tracer.trace import Limitation
 from loopgrad.frontend.tracer.values import asarray
 from loopgrad.support import trees
 
 _NOT_DEFINITE = "a leading minor of the array is not positive definite"
 _SINGULAR = "A singular matrix detected"
+_BAD_PIVOT = Limitation("a pivot is not a row's number")
 _TRANSPOSITIONS = {0: "N", 1: "T", 2: "C", "N": "N", "T": "T", "C": "C"}
 
 
@@ -216,7 +218,7 @@ def _lu_solve(
 ) -> Any:
     factors, swaps = as_square(lu_and_piv[0]), asarray(lu_and_piv[1])
     require_equal(factors.extents[-1], swaps.extents[-1], "there must be one pivot for each row")
-    require((swaps >= 0) & (swaps < swaps.shape[-1]), ValueError, "a pivot is not a row's number")
+    require((swaps >= 0) & (swaps < swaps.shape[-1]), ValueError, _BAD_PIVOT)
     _taken(check_finite, b)
     factors, b = _taken(False, factors, b)
 

@@ -117,6 +117,12 @@ def test_a_defective_eigenvalue_is_an_error():
 
 
 @pytest.mark.slow
+def test_a_simple_eigenvalue_beside_a_defective_one():
+    companion = np.eye(4, k=-1) + np.diag([0.9, 0, 0, 0])
+    check_gradient(lambda a: abs(linalg.eigvals(a)).max(), companion)
+
+
+@pytest.mark.slow
 def test_columns_that_only_complete_a_basis():
     def rebuilt(a, count):
         u = linalg.svd(a[:, :2])[0]
