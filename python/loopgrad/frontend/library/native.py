@@ -14,6 +14,7 @@ import numpy as np
 from loopgrad import staging
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import iterators, lists
+from loopgrad.frontend.control.iterables import IndexedIterable
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library.purity import is_pure
 from loopgrad.frontend.library.records import LibraryRecord, adopt_sparse, is_sparse
@@ -162,7 +163,7 @@ def _call_on_constants(function: Any, args: Sequence[Any], kwargs: dict[str, Any
 def are_known(tree: Any) -> bool:
     """Whether all the leaves are constants."""
     return not any(
-        isinstance(leaf, GrownList | staging.Native)
+        isinstance(leaf, GrownList | IndexedIterable | staging.Native)
         or (isinstance(leaf, Traced) and constant_of(leaf) is None)
         for leaf in trees.leaves(tree)
     )

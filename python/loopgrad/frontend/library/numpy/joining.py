@@ -255,9 +255,35 @@ def _pairs(given: Any, rank: int) -> list[list[Any]]:
     return pairs * rank if len(pairs) == 1 else pairs
 
 
+_STATISTICS = {"maximum": np.max, "minimum": np.min, "mean": np.mean, "median": np.median}
+
+
+def _with_margins(a: Any, axis: int, widths: Any, mode: str, ends: list[Any]) -> Any:
+    """Pad one axis with a statistic of each line, or with ramps from its edges to `ends`."""
+    lines, margins = np.moveaxis(a, axis, 0), []
+    for edge, width, end in zip((0, -1), map(from_index, widths), ends, strict=True):
+        if mode == "linear_ramp":
+            margin = FUNCTIONS[np.linspace](end, lines[edge], width, False, dtype=a.dtype)
+        else:
+            value = FUNCTIONS[_STATISTICS[mode]](lines, 0)
+            value = np.round(value) if a.element.is_integer else value
+            margin = FUNCTIONS[np.full]((width, *lines.shape[1:]), value, a.dtype)
+        margins.append(margin)
+    return np.moveaxis(_concatenate([margins[0], lines, margins[1][::-1]]), 0, axis)
+
+
 @provides(np.pad, fold=False)
-def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = None) -> Any:
-    one_of("mode", mode, "constant", *padding.MODES)
+def _pad(
+    array: Any,
+    pad_width: Any,
+    mode: str = "constant",
+    *,
+    constant_values: Any = None,
+    end_values: Any = None,
+) -> Any:
+    one_of("mode", mode, "constant", *padding.MODES, "linear_ramp", *_STATISTICS)
+    if mode != "linear_ramp":
+        one_of("end_values", end_values, None)
     b, array, problem = current().b, asarray(array), "a pad width must not be negative"
     widths = [
         (count_of(n, problem), count_of(m, problem)) for n, m in _pairs(pad_width, array.ndim)
@@ -265,7 +291,12 @@ def _pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values:
     value = array.read()
     if mode != "constant":
         one_of("constant_values", constant_values, None)
+    if mode in padding.MODES:
         return new_array(padding.with_copies(b, value, widths, mode), array.element)
+    if mode != "constant":
+        for axis, ends in enumerate(_pairs(0 if end_values is None else end_values, array.ndim)):
+            array = _with_margins(array, axis, widths[axis], mode, ends)
+        return array.copy()
     if not is_sequence(constant_values):
         filler = to_ir(0 if constant_values is None else constant_values, array.element)
         return new_array(padding.with_constant(b, value, widths, filler), array.element)

@@ -259,7 +259,7 @@ def test_a_write_is_refused_where_that_depends_on_the_layout(make, derive):
         (lambda x: x[x == x[0, 0]].squeeze(), ValueError, "needs `axis`"),
         (lambda x: np.split(x, 2), lg.CompileError, "equal parts"),
         (lambda x: np.concatenate([x, x.T]), lg.CompileError, "cannot be joined"),
-        (lambda x: np.pad(x, 1, "mean"), lg.CompileError, "mode='mean'"),
+        (lambda x: np.pad(x, 1, "empty"), lg.CompileError, "mode='empty'"),
         (lambda x: np.pad(x, 1, "reflect", reflect_type="odd"), lg.CompileError, "reflect_type"),
         (lambda x: np.broadcast_to(x, (2, 3, 4)).fill(0), lg.CompileError, "read-only"),
     ],

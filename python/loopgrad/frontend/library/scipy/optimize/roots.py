@@ -15,7 +15,7 @@ from loopgrad.frontend.library.building import require, run
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.library.scipy.optimize import iterations
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
-from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.trace import Limitation, current
 from loopgrad.frontend.tracer.values import asarray
 from loopgrad.staging import Native, solvers
 
@@ -58,7 +58,7 @@ def _divide_each(product: Any, y: Any) -> Any:
     probe = 2 + np.sin(np.cumsum(ones)).reshape(y.shape)
     is_coupled = abs(product(probe) - slopes * probe) > 1e-6 * abs(slopes)
     problem = "newton on an array has a derivative only if its equations are independent"
-    require(~is_coupled, ValueError, problem)
+    require(~is_coupled, ValueError, Limitation(problem))
     return y / slopes
 
 

@@ -16,7 +16,7 @@ from loopgrad.frontend.library.registry import call_checked
 from loopgrad.frontend.library.scipy.stats.frozen import Frozen, attribute
 from loopgrad.frontend.library.special.rules import choose
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
-from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.trace import Limitation, current
 from loopgrad.frontend.tracer.values import asarray
 from loopgrad.ops import elementwise
 
@@ -73,7 +73,7 @@ def _multinomial(x: Any, n: Any, p: Any) -> Any:
     p = _wide(p)
     elementwise.agree(current().b, [x.extents[-1], p.extents[-1]], "`x` does not match `p`")
     # SciPy's releases differ on a sum that is not 1.
-    require(~(abs(1 - p.sum(-1)) > 10 * eps), ValueError, "`p` must sum to 1")
+    require(~(abs(1 - p.sum(-1)) > 10 * eps), ValueError, Limitation("`p` must sum to 1"))
     is_outside = np.any((x < 0) | (x != np.floor(x)), -1) | (x.sum(-1) != n)
     found = special.gammaln(n + 1) + np.sum(special.xlogy(x, p) - special.gammaln(abs(x) + 1), -1)
     is_bad = np.any((p < 0) | (p > 1), -1) | (n < 0)

@@ -111,6 +111,7 @@ def mapping(x):
 def keywords(x):
     t = np.cumsum(np.exp(x[0]))
     return (
+        *(np.pad(x, (1, 2), "mean"), np.pad(x, 2, "linear_ramp", end_values=(x[0, 0], 3))),
         *(np.gradient(x, t, axis=1, edge_order=2), *np.gradient(x, 0.5, edge_order=2)),
         *(
             *np.average(x, 1, t, True),
@@ -227,6 +228,10 @@ def test_bad_values_raise_as_in_numpy():
     agrees(lambda x: np.histogram(x, 2), *calls)
     agrees(lambda x: np.quantile(x, x[1]), *calls)
     agrees(lambda x: np.digitize(0.7, x), *calls[:3])
+
+
+def test_a_range_that_varies_is_no_constant():
+    check(lambda n: np.isin(np.array([1, 5]), range(n)), 3)
 
 
 def test_constants_give_a_known_shape():
