@@ -124,7 +124,8 @@ def export(
     path: Path, program: Any, args: Any, kwargs: Any, target_name: str, declaration: Declaration
 ) -> None:
     options = dataclasses.replace(CompileOptions.named(target_name), is_exported=True)
-    build = functools.partial(_contents, program, *_private((args, kwargs), {}), options)
+    args, kwargs = _private((args, kwargs), {})
+    build = functools.partial(_contents, program, args, kwargs, options)
     history = ExtentHistory(declaration)
     artifact.write(
         path, *generality.most_general(build, history, GENERAL, program, is_exported=True)

@@ -132,11 +132,16 @@ class Staged:
         return pickling.carrier_of(self)
 
 
+def _is_reloaded(old: object, new: object) -> bool:
+    return isinstance(old, Staged) and type(old) is type(new)
+
+
+def _reload(old: Staged, new: Staged) -> None:
+    vars(old).update(new.__getstate__())
+
+
 AUTORELOAD = "IPython.extensions.autoreload"
-_RELOAD_RULE = (
-    lambda old, new: isinstance(old, Staged) and type(old) is type(new),
-    lambda old, new: vars(old).update(new.__getstate__()),
-)
+_RELOAD_RULE = _is_reloaded, _reload
 
 
 NATIVE: set[object] = set()

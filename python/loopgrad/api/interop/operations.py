@@ -50,7 +50,8 @@ def _own_arguments(template: Any, arrays: _Arrays) -> Any:
     """Copies, which the function may write to. An array without axes becomes a number."""
 
     def own(leaf: Any) -> Any:
-        return (leaf.copy() if leaf.ndim else leaf[()]) if isinstance(leaf, Array) else leaf
+        is_array = isinstance(leaf, Array)
+        return (leaf.copy() if leaf.ndim else leaf[()]) if is_array else leaf
 
     return trees.map_leaves(own, fill(template, arrays))
 

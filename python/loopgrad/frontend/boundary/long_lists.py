@@ -27,7 +27,7 @@ from loopgrad.frontend.tracer.complex_values import parts_of
 from loopgrad.frontend.tracer.merged_values import TensorList
 from loopgrad.frontend.tracer.number_types import Variant
 from loopgrad.frontend.tracer.objects import reachable
-from loopgrad.frontend.tracer.storage import StackedToken
+from loopgrad.frontend.tracer.storage import AliasToken, StackedToken
 from loopgrad.frontend.tracer.tensor_lists import leaf_avals
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import PYTHON_ELEMENTS, Array, element_for
@@ -48,7 +48,7 @@ class StackedList(NamedTuple):
     place: Place
     real: list[Any]
     form: Form
-    token: StackedToken
+    token: AliasToken
 
 
 def _is_real(dtype: np.dtype[Any]) -> bool:

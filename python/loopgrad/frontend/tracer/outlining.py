@@ -356,8 +356,8 @@ def _stacked_seeds(given: TensorList, like: TensorList, what: str) -> list[ir.Va
     for own, leaf, seed, value in zip(*leaves, given.buffers, like.buffers, strict=True):
         if isinstance(own, AbstractRagged) and isinstance(leaf, AbstractRagged):
             elementwise.agree(b, [given.count, like.count], problem)
-            same = new_array(own.bounds, I64) == new_array(leaf.bounds, I64)
-            b.check(same.all().read(), ValueError, problem)
+            same: Any = new_array(own.bounds, I64) == new_array(leaf.bounds, I64)
+            b.check(to_ir(same.all()), ValueError, problem)
         if info(value).is_differentiable:
             found.append(_seed(new_array(seed, own.element), value, what))
     return found
