@@ -8,6 +8,7 @@ open, and the *scope* around the check merges it when the scope's code ends.
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -15,10 +16,11 @@ from typing import Any, NamedTuple, NoReturn
 
 from mlir import ir
 
-from loopgrad.errors import ComplexEigenvalues, Span, UnitExtent
+from loopgrad.errors import CompileError, ComplexEigenvalues, Span, UnitExtent
 from loopgrad.frontend.control.branches import Arm, merge
+from loopgrad.frontend.control.instances import Instance, kind_for
 from loopgrad.frontend.syntax.frames import FIRST_ERROR, NORMAL, Cell, Frame, leaving, only
-from loopgrad.frontend.tracer.merged_values import ANY, Exit
+from loopgrad.frontend.tracer.merged_values import ANY, UNBOUND, Exit, Optional, Poison
 from loopgrad.frontend.tracer.trace import Limitation, Signal, current, prefer_static
 
 _MAX_OPEN_ARMS = 16
@@ -66,6 +68,8 @@ class Catching:
         self.handlers: tuple[_Handler, ...] = ()
         self.sites: dict[Site, int] = {}
         """The way of leaving for each site."""
+        self._details: dict[Cell, Instance] = {}
+        """For each handler's message, what else its exceptions hold, in an attribute for each."""
         self._scopes: list[_Scope] = []
         self._loops: list[Hashable] = []
 
@@ -89,7 +93,33 @@ class Catching:
         if not classes:
             return self.using(self.handlers)
         message = Cell("an exception's message", ANY, place=current().spans[-1:])
+        self._details[message] = kind_for(types.SimpleNamespace)()
         return self.using((*self.handlers, _Handler(classes, len(self._loops), message)))
+
+    def keep_details(self, site: Site, error: BaseException) -> None:
+        """Pass an exception's arguments and attributes to its handler."""
+        content = error.args, current().register(dict(vars(error)))
+        self._details[site.message].write(f"{site.error.__name__} at {site.span}", content)
+
+    def exception(self, site: Site) -> BaseException:
+        """The exception that a handler has caught. Its class's `__init__` has run already."""
+        made = site.error.__new__(site.error)
+        if not isinstance(site.message, Cell):
+            made.args = (site.message,) if site.message else ()
+            return made
+        kept = self._details[site.message].read(f"{site.error.__name__} at {site.span}")
+        if kept is UNBOUND:
+            made.args = (site.message.get(),)
+        else:
+            content = kept.value if isinstance(kept, Optional) else kept
+            if isinstance(content, Poison):
+                raise CompileError(
+                    f"this exception holds {content.conflict.first}, which a handler cannot read",
+                    "give it only numbers, arrays and strings, and containers and objects of them",
+                )
+            made.args, attributes = content
+            vars(made).update(attributes)
+        return made
 
     def message_cell(self, error: type[BaseException]) -> Cell | None:
         """Where the handler that would catch an exception here reads its message."""

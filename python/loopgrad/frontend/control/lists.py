@@ -33,6 +33,7 @@ from loopgrad.frontend.tracer.complex_values import not_real
 from loopgrad.frontend.tracer.conversions import to_index
 from loopgrad.frontend.tracer.flattening import Flattened
 from loopgrad.frontend.tracer.merged_values import ANY, TensorList
+from loopgrad.frontend.tracer.objects import Object, Reference, reachable
 from loopgrad.frontend.tracer.storage import AliasToken, StackedToken
 from loopgrad.frontend.tracer.trace import MAX_UNROLL, Origins, current, natively, prefer_static
 from loopgrad.frontend.tracer.values import (
@@ -361,6 +362,20 @@ def compare(name: str, left: Any, right: Any) -> Any:
     return current().call(prelude.compare, (getattr(operator, name), left, right), {})
 
 
+def _is_searched(items: list[Any], name: str, args: Sequence[Any]) -> bool:
+    """Whether the data decides which item a method of an ordinary list takes."""
+    if len(args) != 1 or not items:
+        return False
+    if name == "pop":
+        return isinstance(args[0], Scalar) and not args[0].origins
+    if name not in ("index", "remove"):
+        return False
+    if isinstance(args[0], Object) and args[0].real_class.__eq__ is object.__eq__:
+        return any(isinstance(each, Reference) for each in items)
+    parts = reachable([items, *args])
+    return any(isinstance(x, Traced | Reference) and not x.origins for x in parts)
+
+
 def call_method(owner: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Call a method of a list or a dict, which may have become a tensor list since the lookup."""
     current().look_at(owner)
@@ -371,6 +386,8 @@ def call_method(owner: Any, name: str, args: Sequence[Any], kwargs: dict[str, An
         if hasattr(grown, name):
             return getattr(grown, name)(*args, **kwargs)
         owner = grown.to_list(f"`{name}`") if name in _MUTATORS else list(grown)
+    elif isinstance(owner, list) and _is_searched(owner, name, args):
+        return current().call(getattr(prelude, name), (owner, *args), kwargs)
     elif name in _MUTATORS:
         current().mutate(owner)
     return natively(getattr(owner, name), *args, **kwargs)

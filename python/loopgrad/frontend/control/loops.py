@@ -12,13 +12,13 @@ from typing import Any
 from mlir import ir
 
 from loopgrad.dtypes import BOOL, INDEX
-from loopgrad.errors import CompileError, Span
+from loopgrad.errors import Span
 from loopgrad.frontend.control.loop_aliases import Aliases, LearnedAliases
 from loopgrad.frontend.control.loop_variables import Loop, Retrace, Variables
 from loopgrad.frontend.tracer import alias_links, flattening
 from loopgrad.frontend.tracer.flattening import Flattened
 from loopgrad.frontend.tracer.storage import AliasError, Content, Storage, flag
-from loopgrad.frontend.tracer.trace import Slot, Unreachable, current
+from loopgrad.frontend.tracer.trace import Slot, Unreachable, current, refuse
 from loopgrad.ir import control, tensor, walk
 from loopgrad.ir.index import HIGHEST, Index, dynamic
 from loopgrad.ir.types import scalar_type, shape_of
@@ -53,7 +53,8 @@ def trace_loop(loop: Loop) -> bool:
         attempt.region.closed = True
         trace.stale = set(stale)
         _return_to(span)
-    raise CompileError(
+    refuse(
+        loop.origins,
         "the types of this loop's variables do not settle",
         "give each variable its final type before the loop",
     )

@@ -88,8 +88,13 @@ def contains(iterable: Iterable[Any], wanted: Any) -> bool:
     return any(item == wanted for item in iterable)
 
 
+def _is_or_equals(item: Any, wanted: Any) -> Any:
+    is_data = isinstance(wanted, (int, float, str, tuple, np.generic))
+    return (not is_data and item is wanted) or item == wanted
+
+
 def contains_object(items: Sequence[Any], wanted: Any) -> bool:
-    return any(item is wanted or item == wanted for item in items)
+    return any(_is_or_equals(item, wanted) for item in items)
 
 
 def compare(holds: Any, left: Sequence[Any], right: Sequence[Any]) -> Any:
@@ -105,6 +110,23 @@ def in_order(items: Sequence[Any], keys: Sequence[Any], reverse: bool) -> list[A
     order = np.argsort(numbers, kind="stable")
     order = len(items) - 1 - order[::-1] if reverse else order
     return [items[k] for k in order]
+
+
+def index(items: list[Any], wanted: Any, /) -> int:
+    for number, item in enumerate(items):
+        if _is_or_equals(item, wanted):
+            return number
+    raise ValueError("the item is not in the list")
+
+
+def pop(items: list[Any], number: int, /) -> Any:
+    found, place = items[number], number % len(items)
+    items[:] = [items[k] if k < place else items[k + 1] for k in range(len(items) - 1)]
+    return found
+
+
+def remove(items: list[Any], wanted: Any, /) -> None:
+    pop(items, index(items, wanted))
 
 
 def sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None:

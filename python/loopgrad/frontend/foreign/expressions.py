@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import sys
+import types
 from collections.abc import Callable, Iterator, MappingView, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -163,6 +164,8 @@ class Operands(Recipes):
             method = getattr(dict, type(value).__name__.rpartition("_")[2])
             return self._recipe(Apply(by_name(method), [dict(value.mapping)]))  # type: ignore[attr-defined]
         if isinstance(value, BaseException):
+            if isinstance(type(value).__init__, types.FunctionType):  # It has run already.
+                return self._recipe(Apply(type(value).__new__, (type(value), *value.args)))
             return self._recipe(Apply(type(value), value.args))
         if isinstance(value, slice):
             return self._recipe(Apply(slice, (value.start, value.stop, value.step)))

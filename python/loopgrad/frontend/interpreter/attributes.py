@@ -32,8 +32,8 @@ from loopgrad.frontend.syntax.source import library_of
 from loopgrad.frontend.tracer import foreign_arrays
 from loopgrad.frontend.tracer.conversions import truth
 from loopgrad.frontend.tracer.dispatch import METHODS
-from loopgrad.frontend.tracer.merged_values import UNBOUND, Choice, Optional
-from loopgrad.frontend.tracer.objects import Object, Reference
+from loopgrad.frontend.tracer.merged_values import UNBOUND, Choice, Merged, Optional
+from loopgrad.frontend.tracer.objects import Object, Reference, reachable
 from loopgrad.frontend.tracer.text import Text
 from loopgrad.frontend.tracer.trace import Trace, prefer_static
 from loopgrad.frontend.tracer.values import Array, Scalar, Traced, python_scalar, python_type
@@ -132,6 +132,8 @@ class AttributeAccess:
                 return Partial(method, (owner,), {})
         if isinstance(owner, _FUNCTIONS):
             raise _no_attributes()
+        if isinstance(owner, BaseException) and (name == "args" or name in vars(owner)):
+            return getattr(owner, name)  # The trace has made it. One from outside has a proxy.
         if isinstance(owner := self._proxy(owner), Attributes):
             return self._of_object(owner, name)
         if isinstance(owner, Reference):
@@ -467,6 +469,16 @@ class AttributeAccess:
         made = kind_for(kind)()
         _, initializer = _lookup(kind.__mro__, "__init__")
         self.call(self._bound(made, kind, "__init__", initializer), args, kwargs)
+        return made
+
+    def make_exception(self, kind: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """A real exception that holds traced values, if its class's `__init__` must be traced."""
+        is_traced = any(isinstance(x, Traced | Merged | Object) for x in reachable([args, kwargs]))
+        if not (is_traced and isinstance(kind.__init__, types.FunctionType)):
+            return NotImplemented
+        attributes, made = self.instantiate(kind, args, kwargs).contents(), kind.__new__(kind)
+        made.args = attributes.pop("args", tuple(args))
+        vars(made).update(attributes)
         return made
 
     def initialize_object(self, owner: Any, /, *args: Any, **kwargs: Any) -> None:

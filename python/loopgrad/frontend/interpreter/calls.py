@@ -13,7 +13,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad import staging
-from loopgrad.errors import CompileError, Span
+from loopgrad.errors import CompileError
 from loopgrad.frontend.boundary import objects
 from loopgrad.frontend.boundary.guards import Guards
 from loopgrad.frontend.control import generators, prelude
@@ -72,8 +72,6 @@ class Calls(AttributeAccess):
         super().__init__(trace, guards)
         self._recursions = Recursions(trace, plan)
         self.catching = Catching(lambda: self.frame)
-        self.detailed_raises: set[tuple[type, Span | None]] = set()
-        """The classes and places of the raised exceptions that hold more than a message."""
         self._builtins: dict[Any, Callable[..., Any]] = {
             getattr: self.getattr,
             hasattr: self.hasattr,
@@ -151,6 +149,11 @@ class Calls(AttributeAccess):
             return self._builtins[function](*args, **kwargs)
         if is_plain_class(function) and not objects.is_known(function):
             return self.instantiate(function, args, kwargs)
+        if isinstance(function, type) and issubclass(function, BaseException):
+            return self.make_exception(function, args, kwargs)
+        if function.__name__ == "__init__" and issubclass(function.__objclass__, BaseException):
+            args[0].write("args", tuple(args[1:]))
+            return None
         first = next(iter(args), None)
         if isinstance(first, Optional) and isinstance(first.value, Reference):
             if function in _TYPE_TESTS:

@@ -16,7 +16,6 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.control.exceptions import Site
 from loopgrad.frontend.control.generators import Generator
 from loopgrad.frontend.control.instances import Attributes
-from loopgrad.frontend.foreign import messages
 from loopgrad.frontend.interpreter.yielding import Yielding
 from loopgrad.frontend.syntax import liveness
 from loopgrad.frontend.syntax.frames import (
@@ -98,10 +97,6 @@ def _needs_the_exception(handler: ast.ExceptHandler) -> bool:
     )
 
 
-def _message_of(site: Site) -> Any:
-    return site.message.get() if isinstance(site.message, Cell) else site.message
-
-
 class Handlers(Yielding):
     def _sites(self, classes: tuple[type, ...] = (BaseException,)) -> dict[int, Site]:
         """The exceptions of these classes with which control may have left the current block."""
@@ -153,16 +148,6 @@ class Handlers(Yielding):
         for each in (code, go_on_leaving):
             self.unless_left(each, lambda: frame.liveness.after[node])
 
-    def _caught(self, site: Site) -> BaseException:
-        """What `except ... as` binds. Only the class and the message are kept."""
-        if (site.error, site.span) in self.detailed_raises:
-            raise CompileError(
-                "this exception holds more than a message, which a handler cannot read",
-                "keep those values in variables or an object, and raise it with one string",
-            )
-        # Its `__init__` has made the message already.
-        return site.error.__new__(site.error, *([_message_of(site)] if site.message else []))
-
     def _Raise(self, node: ast.Raise) -> None:
         if node.exc is None and self.frame.handled:
             self._raise_again(self.frame.handled)
@@ -171,7 +156,7 @@ class Handlers(Yielding):
     def _raise_again(self, site: Site) -> NoReturn:
         if site.span:
             self.trace.locate(site.span)
-        messages.fail(site.error, _message_of(site), self.catching)
+        self.raise_(self.catching.exception(site))
 
     # `try`.
 
@@ -185,7 +170,7 @@ class Handlers(Yielding):
     def _handle(self, handler: ast.ExceptHandler, site: Site | None) -> None:
         frame = self.frame
         if handler.name and site:
-            self.assign_name(handler.name, self._caught(site))
+            self.assign_name(handler.name, self.catching.exception(site))
         saved, frame.handled = frame.handled, site
         try:
             self.block(handler.body)
@@ -252,7 +237,7 @@ class Handlers(Yielding):
 
         def handle(site: Site) -> None:
             self.locate(node)
-            found = self.call(leave, (site.error, self._caught(site), None), {})
+            found = self.call(leave, (site.error, self.catching.exception(site), None), {})
             arms = [lambda: None, lambda: self._raise_again(site)]
             self.choose(self.truth_of(found), arms, lambda: self.frame.liveness.after[node])
 

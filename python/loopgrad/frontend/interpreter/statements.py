@@ -12,11 +12,12 @@ import importlib.util
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from typing import Any
+from typing import Any, NoReturn
 
 from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.control import lists
 from loopgrad.frontend.control.branches import branch
+from loopgrad.frontend.control.exceptions import Site
 from loopgrad.frontend.control.generators import has_generator
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.control.references import for_each_object
@@ -357,16 +358,24 @@ class Statements(Operators):
                 "only an exception that is made here can be raised",
                 'write `raise ValueError("...")`',
             )
+        self.raise_(error)
+
+    def raise_(self, error: BaseException) -> NoReturn:
+        kind, message = type(error), messages.message_of(error.args)
+        is_detailed = vars(error) or not all(isinstance(x, str | Text) for x in error.args)
+        if (is_detailed or error.args[1:]) and (cell := self.catching.message_cell(kind)):
+            cell.set(message)
+            self.catching.keep_details(Site(kind, cell, self.trace.spans[-1]), error)
+            self.trace.fail(kind, cell)
         try:
-            type(error)("")
+            if not self.catching.message_cell(kind):
+                kind("")
         except TypeError:
             raise CompileError(
                 f"{type(error).__name__} cannot be raised here, as it needs more than a message",
                 "raise an exception that takes one string",
             ) from None
-        if vars(error) or not all(isinstance(x, str | Text) for x in error.args) or error.args[1:]:
-            self.detailed_raises.add((type(error), self.trace.spans[-1]))
-        messages.fail(type(error), messages.message_of(error.args), self.catching)
+        messages.fail(kind, message, self.catching)
 
     def _Assert(self, node: ast.Assert) -> None:
         if not __debug__:

@@ -126,7 +126,7 @@ def for_loop(first: str, second: str) -> str:
 
 def for_paths(first: str, second: str) -> str:
     """For a variable that is one of two things, as `abstract_values.show` describes them."""
-    if "an existing" in first + second:
+    if "an existing" in first + second or ("a new " in first and "a new " in second):
         return _FOR_OBJECTS
     if "with keys" in first and "with keys" in second:
         return "give it the same keys, in the same order, on every path"

@@ -107,7 +107,9 @@ def seal(container: Any, token: AliasToken) -> None:
         token.refuse(
             "this changes a list, dict or object that is an item of a list that a run-time loop "
             "builds",
-            "append a copy of it, or keep the table in an array",
+            "build a new list of changed copies, as with `dataclasses.replace`"
+            if isinstance(container, Object)
+            else "append a copy of it, or keep the table in an array",
         )
 
     if isinstance(container, Object):

@@ -64,6 +64,32 @@ def an_exception_leaves_loops_and_calls(x, n):
     return -total, steps, y, False
 
 
+class Stopped(Diverged):
+    def __init__(self, step, state):
+        super().__init__(f"at step {step}")
+        self.step, self.state = step, state
+
+
+@program
+def a_handler_reads_what_an_exception_holds(x, n):
+    try:
+        try:
+            for k in range(n):
+                x = x * 1.5
+                if k == 3:
+                    raise Diverged(k, x[1])
+                if x[0] > 1:
+                    raise Stopped(k, x)
+        except Stopped:
+            x = x + 1
+            raise
+    except Stopped as error:
+        return error.step * error.state[0] + x[0]
+    except Diverged as error:
+        return error.args[0] + error.args[1]
+    return x[2]
+
+
 @program
 def a_step_is_retried(x, n):
     dt = 2.0**n
@@ -267,17 +293,9 @@ def test_a_check_under_a_derivative_says_that_it_is_not_caught():
         function(np.ones(2), 2)
 
 
-def test_what_a_handler_cannot_know_is_refused():
-    def payload(x):
-        try:  # here
-            raise Diverged(3)
-        except Diverged as error:
-            return error.args[0]
-
+def test_floating_point_errors_cannot_be_turned_on():
     def trapping(x):
         with np.errstate(over="raise"):  # here
             return np.exp(x)
 
-    with pytest.raises(lg.CompileError, match="more than a message"):
-        lg.jit(payload)(1.0)
     refused(trapping, 1.0, match="floating-point warnings")

@@ -263,6 +263,15 @@ def new_objects_replace_changed_ones(x, n):
     return first, second, best
 
 
+def a_queue_of_events(x, n):
+    queue, times = [Vec(x[0] ** 2), Vec(0.5, 1.0), Vec(x[1] ** 2, 2.0)], [x[0], x[1], x[2]]
+    for k in range(n):
+        queue.remove(first := min(queue))
+        queue.append(first + Vec(x[2] ** 2))
+        times.append(times.pop(times.index(max(times)) - 3 * (k % 2)) - 1)
+    return queue, times
+
+
 @program
 def classes_chosen_at_run_time(x, n):
     square, frame = Square(x[0] ** 2), Frame(x[1] ** 2)
@@ -301,6 +310,11 @@ def cycles_and_copies(x, n):
 @pytest.mark.parametrize("function", PROGRAMS)
 def test_objects_behave_as_in_python(function):
     agrees(function, *((normal(3, seed=n), n) for n in (0, 1, 4, 5)))
+
+
+@pytest.mark.slow
+def test_a_list_is_searched_at_run_time():
+    agrees(a_queue_of_events, *((normal(3, seed=n), n) for n in (0, 1, 4)))
 
 
 def test_errors_of_objects_are_raised_on_their_paths():
