@@ -262,8 +262,14 @@ class _Planner:
         shape = self.shape
         if (d := next((d for d in self.order[: shape.rank] if not shape.extents[d]), None)) is None:
             return
-        if not any(self.tiles[k] for k in shape.reduced):
-            self.tiles[d], self.parallel = self._task_tile(d, cycles), [d]
+        if any(self.tiles[k] for k in shape.reduced):
+            return
+        size, group = self._task_tile(d, cycles), self.group(d)
+        if staged := sum(shape.footprint(shape.operands[number]) for number in self.stage):
+            # A task's panels must stay in the first cache.
+            fitting = self.hardware.l1_bytes // 2 * shape.size([d]) // staged
+            size = min(size, max(group, fitting // group * group))
+        self.tiles[d], self.parallel = size, [d]
 
     def choose_threads(self) -> None:
         shape = self.shape
