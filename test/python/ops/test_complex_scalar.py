@@ -12,6 +12,12 @@ BINARY = tuple(each for each in ALL if each.nin == 2)
 TYPES = pytest.mark.parametrize(("dtype", "huge"), [(np.complex128, 1e200), (np.complex64, 1e25)])
 
 
+def test_every_element_wise_ufunc_of_numpy_that_takes_complex_numbers_has_a_formula():
+    ufuncs = {each for each in vars(np).values() if isinstance(each, np.ufunc)}
+    taking = {x for x in ufuncs if not x.signature and any(t.startswith("D") for t in x.types)}
+    assert taking == set(ALL)
+
+
 def grid(sizes, dtype):
     """Every number whose parts have these sizes, with either sign."""
     parts = np.concatenate([sizes, np.negative(sizes)])

@@ -1,4 +1,4 @@
-"""The convolutions, correlations, recursive filters and frequency responses of scipy.signal."""
+"""The convolutions, correlations, filters and frequency responses of scipy.signal."""
 
 from __future__ import annotations
 
@@ -217,3 +217,14 @@ def _freqz(
         w = np.atleast_1d(asarray(worN)) * 1.0
     delay = np.exp(-2j * math.pi / fs * w)
     return w, np.polyval(b[::-1], delay) / np.polyval(a[::-1], delay)
+
+
+@provides(signal.hilbert)
+def _hilbert(x: Any, N: Any = None, axis: int = -1) -> Any:
+    """The analytic signal, whose negative frequencies have moved to the positive ones."""
+    call = current().call
+    spectrum = np.moveaxis(call(fft.fft, (x, N, axis), {}), axis, -1)
+    n = spectrum.shape[-1]
+    k = FUNCTIONS[np.arange](n)
+    gain = (np.sign(n - 2 * k) * np.sign(k) + 1).astype(spectrum.real.dtype)
+    return np.moveaxis(call(fft.ifft, (spectrum * gain,), {}), -1, axis)

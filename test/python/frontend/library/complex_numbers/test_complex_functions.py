@@ -124,6 +124,12 @@ def test_the_frequency_response_of_a_filter():
     check(responses, ARGUMENTS["x"], normal(3))
 
 
+@pytest.mark.slow
+def test_the_analytic_signal():
+    signal = pytest.importorskip("scipy.signal")
+    check(lambda x: (signal.hilbert(x, axis=0), signal.hilbert(x.astype("f4"), 6)), normal(3, 4))
+
+
 def store_in_real(z):
     x = np.zeros(4)
     x[:] = z
