@@ -17,7 +17,7 @@ from loopgrad.frontend.boundary.guards import Guards
 from loopgrad.frontend.boundary.places import Place
 from loopgrad.frontend.boundary.results import Results
 from loopgrad.frontend.boundary.symbols import Position
-from loopgrad.frontend.foreign import callbacks, clocks  # noqa: F401
+from loopgrad.frontend.foreign import clocks  # noqa: F401
 from loopgrad.frontend.foreign.expressions import Linkage, check_lent
 from loopgrad.frontend.interpreter.interpreter import Interpreter
 from loopgrad.frontend.library import python  # noqa: F401

@@ -24,10 +24,8 @@ from loopgrad.runtime.foreign import reports
 
 _WRITING = ("write", "flush")
 _LEVELS = {
-    **{
-        name: getattr(logging, name.upper()) for name in "debug info warning error critical".split()
-    },
-    **{"warn": logging.WARNING, "fatal": logging.CRITICAL},
+    name: getattr(logging, name.upper())
+    for name in "debug info warning warn error critical fatal".split()
 }
 
 
@@ -48,6 +46,14 @@ class Stream(Global):
 
 
 _STREAMS = {name: Stream(f"sys:{name}") for name in ("stdout", "stderr")}
+
+
+def comparable(value: Any) -> Any:
+    """A value as `is` and `==` must see it. A stream is then the object that it now is."""
+    if not isinstance(value, Stream):
+        return value
+    name = value.name.removeprefix("sys:")
+    return linkage().guards.member(sys, f".{name}", getattr(sys, name))
 
 
 def attribute(owner: Any, name: str) -> Any:

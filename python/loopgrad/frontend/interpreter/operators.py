@@ -11,7 +11,7 @@ from loopgrad.frontend.control import lists, prelude
 from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.control.iterables import IndexedIterable
 from loopgrad.frontend.control.lists import GrownList
-from loopgrad.frontend.foreign import strings
+from loopgrad.frontend.foreign import printing, strings
 from loopgrad.frontend.interpreter.expressions import Expressions, holds_run_time_values
 from loopgrad.frontend.library.native import adopt, materialize
 from loopgrad.frontend.tracer import merged_values
@@ -165,6 +165,7 @@ class Operators(Expressions):
         return item in container
 
     def _compare(self, op: ast.cmpop, left: Any, right: Any) -> Any:
+        left, right = printing.comparable(left), printing.comparable(right)
         if isinstance(op, ast.Is | ast.IsNot):
             found = self._is(left, right)
         elif isinstance(op, ast.In | ast.NotIn):

@@ -16,23 +16,22 @@ from loopgrad.errors import Error
 from loopgrad.runtime import literals
 from loopgrad.runtime.results import Outcome
 
-_STORABLE = re.compile(
-    r"""builtins:(print|repr|ascii|format|round|bool|int|float|set|slice|str(\.[a-z]+)?
+_STORABLE = r"""(?x)
+    builtins:(print|repr|ascii|format|round|bool|int|float|set|slice|str(\.[a-z]+)?
         |dict\.(keys|values|items)|\w*(Error|Exception|Warning))
     |_operator:(add|sub|mul|truediv|floordiv|mod)
     |numpy:(array2string|array_str|array_repr|set_printoptions|bool|(u?int|float|complex)\d+)
     |pprint:(pprint|pp|pformat)|logging:getLogger|sys:std(out|err)(\.write|\.flush)?
     |tqdm\.(std|auto|asyncio|notebook):tqdm(_asyncio|_notebook)?
-    |loopgrad\.runtime\.foreign\.reports:(log|warn|\w*resource|\w+_bar|PrintOptions)""",
-    re.VERBOSE,
-)
+    |loopgrad\.runtime\.foreign\.reports:(log|warn|\w*resource|\w+_bar|PrintOptions)
+"""
 """The globals that an encoded expression may name. IR may come from a file, and they only show."""
 
 
 def _check_names(recipe: Any) -> None:
     if isinstance(recipe, tuple | list) and recipe:
         if isinstance(recipe[0], str) and recipe[0] == "global" and len(recipe) == 2:
-            if not _STORABLE.fullmatch(str(recipe[1])):
+            if not re.fullmatch(_STORABLE, str(recipe[1])):
                 raise TypeError(f"`{recipe[1]}`")
         for part in recipe:
             _check_names(part)

@@ -127,6 +127,11 @@ def test_output_goes_to_the_stream_of_the_call(capsys):
     assert capsys.readouterr() == ("1.0\n2.0\n", "")
 
 
+def test_a_stream_is_the_file_that_it_stands_for():
+    compiled = lg.jit(lambda file: file is sys.stdout)
+    assert [compiled(sys.stdout), compiled(sys.stderr)] == [True, False]
+
+
 class Counter:
     def __init__(self):
         self.count, self.total = 0, np.zeros(2)
