@@ -1,6 +1,7 @@
 """Write docs/reference/, and the list of supported functions in docs/numpy.md, from the source."""
 
 import importlib
+import numbers
 import re
 import sys
 from pathlib import Path
@@ -58,7 +59,10 @@ def _is_supported(function: Any) -> bool:
     if objects.is_method_of_generator(function):  # Such as np.random.normal.
         return _is_supported(getattr(np.random.RandomState, function.__name__))
     # An object that is indexed, such as np.r_, is listed by its class.
-    indexed = not isinstance(function, np.generic) and type(function) in dispatch.FUNCTIONS
+    indexed = (
+        not isinstance(function, numbers.Number | np.generic | np.ndarray)
+        and type(function) in dispatch.FUNCTIONS
+    )
     return objects.is_known(function) if callable(function) else indexed
 
 

@@ -24,7 +24,6 @@ _PLAIN_CLASS = (
 )
 _BY_NAME = {
     **dict.fromkeys(("fsolve", "root"), "write Newton's method as a loop, in `lg.custom_root`"),
-    "roots": "take `np.linalg.eigvals` of the companion matrix",
     "frompyfunc": _LOOP,
     "deque": "use a list, with `append` and `pop(0)`",
     "defaultdict": "use a dict that has all its keys from the start",
@@ -59,7 +58,7 @@ def public_name(function: Any) -> str:
         members = getattr(sys.modules.get(home), "__dict__", {})
         names = [key for key, member in members.items() if member is function]
         if names:
-            return _qualified(home, name if name in names else names[0])
+            return _qualified(home, str(name) if name in names else names[0])
     if not hasattr(function, "__name__"):
         return public_name(type(function))
     return _qualified(homes[-1], getattr(function, "__qualname__", str(name)).rpartition(">.")[2])
