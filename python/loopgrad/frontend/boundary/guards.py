@@ -257,7 +257,7 @@ class Guards(Capture):
         listed = [
             x.place.code
             for x in self._by_id.values()
-            if isinstance(x.traced, list | dict | Foreign)
+            if isinstance(x.traced, list | dict) or id(x.real) in self._proxies
         ]
         listed += [place.code for place, _ in self.tails.values()]
         if self.needs_distinct_containers and len(listed) > 1:

@@ -69,8 +69,16 @@ class Results(Recipes):
         written = [(each.argument, self._start + each.result) for each in self.written]
         counts = len(self._inputs), len(self._given)
         preconditions = tuple(self._preconditions())
-        objects = self._classes, self._assigned, self._extended
-        return Outcome(result, *counts, written, self.refilled, preconditions, *objects)
+        return Outcome(
+            result,
+            *counts,
+            written,
+            self.refilled,
+            preconditions,
+            self._classes,
+            self._assigned,
+            self._extended,
+        )
 
     def _preconditions(self) -> Preconditions:
         targets = [

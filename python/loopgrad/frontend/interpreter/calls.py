@@ -21,7 +21,8 @@ from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.control.exceptions import Catching
 from loopgrad.frontend.control.references import for_each_object
 from loopgrad.frontend.foreign import strings
-from loopgrad.frontend.interpreter.attributes import AttributeAccess, Super, class_of
+from loopgrad.frontend.interpreter.attributes import Super, class_of
+from loopgrad.frontend.interpreter.mutation import Mutation
 from loopgrad.frontend.library import native
 from loopgrad.frontend.library.callbacks import Vectorized
 from loopgrad.frontend.library.native import adopt
@@ -65,7 +66,7 @@ def _call_on_text(function: Any, library: str, args: Sequence[Any], kwargs: dict
     return NotImplemented
 
 
-class Calls(AttributeAccess):
+class Calls(Mutation):
     frame: Frame
 
     def __init__(self, trace: Trace, guards: Guards, plan: RecursionPlan) -> None:

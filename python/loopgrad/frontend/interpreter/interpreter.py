@@ -1,7 +1,7 @@
 """The interpreter's top layer: `for` and `while`, which it unrolls or emits as run-time loops.
 
-The layers below it are `handlers`, `yielding`, `statements`, `operators`, `expressions`, `calls`
-and `attributes`.
+The layers below it are `handlers`, `yielding`, `statements`, `operators`, `expressions`, `calls`,
+`mutation`, `attributes` and `special_methods`.
 """
 
 from __future__ import annotations

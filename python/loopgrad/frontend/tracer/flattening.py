@@ -255,14 +255,14 @@ class Flattened:
                 return Choice(options, next(values), next(origins))
             case AbstractChoice(options):
                 return next(iter(options))
-            case AbstractReference(options):
-                if not all(current().is_open(slot.region) for slot in options):
+            case AbstractReference(slots):
+                if not all(current().is_open(slot.region) for slot in slots):
                     raise CompileError(
                         "one of several objects that a recursive function has made leaves it",
                         "return a copy of it, from `copy.copy`",
                     )
-                chosen = objects.Reference(options, next(values), next(origins))
-                return chosen if len(options) > 1 else chosen.objects[0]
+                chosen = objects.Reference(slots, next(values), next(origins))
+                return chosen if len(slots) > 1 else chosen.objects[0]
             case AbstractExit(ways):
                 return Exit(ways, next(values) if len(ways) > 1 else None)
         return model if aval is merged_values.SAME else ANY

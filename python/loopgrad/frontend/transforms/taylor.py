@@ -42,7 +42,7 @@ def _taylor(program: programs.Taylor, args: Sequence[Any], _: dict[str, Any]) ->
     curves = {k: [seed] for k, seed in enumerate(seeds)}
     outlined = outline(
         lambda inputs, rest: trace.call(
-            program.function, [object_arguments.joined(*inputs, rest[0])], {}
+            program.function, [object_arguments.joined(inputs[0], rest[0])], {}
         ),
         (x,),
         (constants, object_arguments.owners_of(program.function)),

@@ -396,6 +396,19 @@ def test_a_class_can_count_its_instances():
     assert [lg.jit(function)(3), lg.grad(lambda x: x * function(2))(1.0), Counted.made] == [3, 7, 5]
 
 
+def test_an_object_that_is_a_key_is_changed_too():
+    def function(counts, other):
+        for table, count in counts.items():
+            table.values = table.values * count
+            total = len(table) + table[0]
+        return total + other[0]
+
+    key = Table(np.ones(2))
+    compiled = lg.jit(function)
+    assert compiled({key: 2}, Table(np.ones(2))) == 5
+    assert compiled({key: 2}, key) == 10
+
+
 def test_results_keep_their_identity():
     @lg.jit
     def adopt(parent, x):
