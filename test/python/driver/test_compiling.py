@@ -62,7 +62,7 @@ def test_the_collector_is_left_as_it_was(setting):
     setting()
     try:
         with pytest.raises(lg.CompileError):
-            lg.jit(lambda x: print(x))(1.0)
+            lg.jit(lambda x: open(x))(1.0)
         assert gc.isenabled() == (setting is gc.enable)
     finally:
         gc.enable()
