@@ -24,6 +24,7 @@ _PLAIN_CLASS = (
 )
 _BY_NAME = {
     **dict.fromkeys(("fsolve", "root"), "write Newton's method as a loop, in `lg.custom_root`"),
+    **dict.fromkeys(("gmres", "lgmres", "minres"), "use `bicgstab`, `cg` or `spsolve`"),
     "frompyfunc": _LOOP,
     "deque": "use a list, with `append` and `pop(0)`",
     "defaultdict": "use a dict that has all its keys from the start",
@@ -72,6 +73,8 @@ def _qualified(module: str, name: str) -> str:
 def for_call(function: Any, name: str) -> str:
     """For a function that is not supported. `name` is its public name."""
     module, _, last = name.rpartition(".")
+    if module.endswith("SuperLU"):
+        return "call `splu` or `factorized` inside: it factorizes only when the matrix has changed"
     if "random" in module or last == "rvs":
         return "draw with the methods of a NumPy generator, or do this outside compiled code"
     is_library = module.partition(".")[0] in ("np", "scipy", "collections") or hasattr(
@@ -113,10 +116,18 @@ _FOR_OBJECTS = (
 )
 
 
+_FOR_SPARSE = (
+    "give it one format and the same entries on every path; to assemble it, collect triplets in "
+    "lists or arrays and build it once, or fill a `lil_array`"
+)
+
+
 def for_loop(first: str, second: str) -> str:
     """For a variable that a loop changes from one thing to another."""
     if "an existing" in first + second:
         return _FOR_OBJECTS
+    if "a sparse" in first + second:
+        return _FOR_SPARSE
     return (
         "keep its shape and kind the same in every iteration: allocate the full array before the "
         "loop and assign to slices of it, or append to a list and stack that afterwards"
@@ -127,6 +138,8 @@ def for_paths(first: str, second: str) -> str:
     """For a variable that is one of two things, as `abstract_values.show` describes them."""
     if "an existing" in first + second or ("a new " in first and "a new " in second):
         return _FOR_OBJECTS
+    if "a sparse" in first + second:
+        return _FOR_SPARSE
     if "with keys" in first and "with keys" in second:
         return "give it the same keys, in the same order, on every path"
     hint = "give it the same shape and kind on every path, also when a loop does not run"

@@ -276,6 +276,13 @@ def test_what_is_refused():
     def dense(x):
         return np.dot(SCATTERED, x)  # here
 
+    def growing(x):
+        power = SCATTERED
+        while x[0] < 5:  # here
+            power, x = power @ BANDED, x + 1
+        return power
+
+    refused(growing, X, match="collect triplets")
     refused(dense, X, match="toarray")
     refused(shapeless, X, match="shape of this sparse matrix")
     refused(entry, X, match="indices vary at run time")
