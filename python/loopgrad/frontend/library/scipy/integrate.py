@@ -10,7 +10,7 @@ from scipy import integrate
 from loopgrad.frontend.library.arguments import inexact, one_of
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.numpy.creation import full
-from loopgrad.frontend.library.numpy.extras.common import extends, same_length
+from loopgrad.frontend.library.numpy.extras.common import extends, ndim_of, same_length
 from loopgrad.frontend.tracer.conversions import result_type
 from loopgrad.frontend.tracer.values import asarray
 
@@ -21,7 +21,7 @@ def _samples(y: Any, x: Any, dx: Any, axis: int) -> tuple[Any, Any]:
     require(y.shape[-1] > 0, ValueError, "at least one sample is needed")
     if x is None:
         return y, full(y.shape[-1] - 1, dx, result_type(y, dx))
-    x = inexact(x) if np.ndim(x) == 1 else np.moveaxis(inexact(x), axis, -1)
+    x = inexact(x) if ndim_of(x) == 1 else np.moveaxis(inexact(x), axis, -1)
     same_length("`x` and `y` must be of one length", x.shape[-1], y.shape[-1])
     return y, np.diff(x)
 

@@ -18,7 +18,7 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.library import native
 from loopgrad.frontend.library.arguments import inexact, one_of
 from loopgrad.frontend.library.building import require
-from loopgrad.frontend.library.numpy.extras.common import extends, same_length
+from loopgrad.frontend.library.numpy.extras.common import extends, ndim_of, same_length, shape_of
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, unsupported
 from loopgrad.frontend.tracer.values import asarray
 from loopgrad.staging import Native
@@ -30,7 +30,7 @@ def _piecewise(knots: Any, rows: Any, x: Any, extrapolate: Any) -> Any:
     if extrapolate == "periodic":
         x = knots[0] + (x - knots[0]) % (knots[-1] - knots[0])
     places = np.searchsorted(knots[1:-1], x, "right")
-    columns = (..., *[None] * (np.ndim(rows[0]) - 1))
+    columns = (..., *[None] * (ndim_of(rows[0]) - 1))
     offset, found = asarray(x - knots[places])[columns], 0.0
     for row in rows:
         found = found * offset + asarray(row)[places]
@@ -69,7 +69,7 @@ def _of_unit_vectors(kind: Any, x: Any, y: Any, **options: Any) -> Any:
         "the points and options of a spline must be constants",
         "use `np.interp` for points that vary, or let only the values vary",
     )
-    same_length("`x` and `y` must be of one length", np.shape(x)[0], y.shape[0])
+    same_length("`x` and `y` must be of one length", shape_of(x)[0], y.shape[0])
     return native.fold(kind, (x, np.eye(len(y))), options, error)
 
 
@@ -101,7 +101,7 @@ _DEGREES = {"slinear": 1, "quadratic": 2, "cubic": 3}
 
 def _interpolant(xs: Any, ys: Any, spline: Any, bounds_error: Any, fill_value: Any, x: Any) -> Any:
     """Of `interp1d`, for sorted points. Without a spline it is linear."""
-    if np.ndim(ys) != 1:
+    if ndim_of(ys) != 1:
         raise CompileError("interp1d takes only a vector of values here", "make one for each row")
     x = inexact(x)
     if spline is None:

@@ -46,13 +46,22 @@ def extends(*originals: Any, **options: Any) -> Callable[[_Function], _Function]
     return register
 
 
+def shape_of(a: Any) -> Any:
+    """Unlike NumPy's own, this also takes a list of traced values."""
+    return FUNCTIONS[np.shape](a)
+
+
+def ndim_of(a: Any) -> int:
+    return len(shape_of(a))
+
+
 def flat(a: Any) -> Any:
     return asarray(a).flatten()
 
 
 def along(a: Any, axis: Any) -> tuple[Any, int]:
     """An array and one of its axes, where None stands for the flattened array's."""
-    return (flat(a), 0) if axis is None else (asarray(a), axis_of(axis, np.ndim(a)))
+    return (flat(a), 0) if axis is None else (asarray(a), axis_of(axis, ndim_of(a)))
 
 
 def integers(a: Any) -> Any:

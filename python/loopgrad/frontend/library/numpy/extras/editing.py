@@ -24,6 +24,7 @@ from loopgrad.frontend.library.numpy.extras.common import (
     flat,
     in_range,
     integers,
+    ndim_of,
     same_length,
 )
 from loopgrad.frontend.library.numpy.ufuncs import operand
@@ -50,7 +51,7 @@ def _insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     places = np.where(places < 0, places + size, places)
     if isinstance(places.size, int) and places.size == 1:  # All the values go to that one place.
         values = values[(None,) * (arr.ndim - values.ndim)] if values.ndim < arr.ndim else values
-        values = values if np.ndim(obj) else np.moveaxis(values, 0, axis)
+        values = values if ndim_of(obj) else np.moveaxis(values, 0, axis)
         added = places + arange(values.shape[axis])
         moves = (arange(size) >= places) * values.shape[axis]
     else:
@@ -104,7 +105,7 @@ def _choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
 
 @extends(np.compress)
 def _compress(condition: Any, a: Any, axis: Any = None) -> Any:
-    if np.ndim(condition) != 1:
+    if ndim_of(condition) != 1:
         raise ValueError("the condition must have one axis")
     return np.take(asarray(a), np.flatnonzero(asarray(condition)), axis)
 

@@ -20,6 +20,7 @@ from loopgrad.frontend.library.numpy.extras.common import (
     extends,
     flat,
     same_length,
+    shape_of,
 )
 from loopgrad.frontend.tracer.conversions import result_type
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
@@ -107,7 +108,7 @@ def _histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     if weights is not None:
-        for pair in zip(np.shape(a), np.shape(weights), strict=True):
+        for pair in zip(shape_of(a), shape_of(weights), strict=True):
             same_length("`weights` must have the shape of `a`", *pair)
         weights = flat(weights)
     a = _samples(a)
@@ -132,7 +133,7 @@ def _histogramdd(
     places, masks = zip(*map(_bin_of, columns, edges, [False] * len(edges)), strict=True)
     if weights is not None:
         same_length(
-            "`weights` must have one element for each sample", *np.shape(weights), *columns[0].shape
+            "`weights` must have one element for each sample", *shape_of(weights), *columns[0].shape
         )
     shape = [x.shape[0] - 1 for x in edges]
     totals = _totals(shape, places, functools.reduce(operator.and_, masks), weights, np.float64)

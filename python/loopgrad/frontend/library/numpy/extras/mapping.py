@@ -21,6 +21,8 @@ from loopgrad.frontend.library.numpy.extras import loops
 from loopgrad.frontend.library.numpy.extras.common import (
     flat,
     integers,
+    ndim_of,
+    shape_of,
 )
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
@@ -53,13 +55,13 @@ def _with_arguments(function: Any, args: Any, kwargs: dict[str, Any]) -> Native:
 
 @provides(np.apply_along_axis)
 def _apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any) -> Any:
-    axis = axis_of(axis, np.ndim(arr))
+    axis = axis_of(axis, ndim_of(arr))
     lines, function = np.moveaxis(asarray(arr), axis, -1), _with_arguments(func1d, args, kwargs)
     outer = lines.shape[:-1]
     require(math.prod(outer) > 0, ValueError, "there are no rows to apply the function to")
     rows = lines.reshape(math.prod(outer), lines.shape[-1])
     first = function(rows[0])
-    inner = np.shape(first)
+    inner = shape_of(first)
     results = zeros((rows.shape[0], *inner), _first_type(first))
     results[0] = first
     run(loops.for_rows, function, rows, results)
@@ -72,9 +74,9 @@ def _apply_over_axes(func: Any, a: Any, axes: Any) -> Any:
     a = asarray(a)
     for axis in [axis_of(k, a.ndim) for k in items_of(axes)]:
         found = current().call(func, (a, axis), {})
-        if np.ndim(found) not in (a.ndim, a.ndim - 1):
+        if ndim_of(found) not in (a.ndim, a.ndim - 1):
             raise ValueError("the function must keep the axis, or drop only that one")
-        a = found if np.ndim(found) == a.ndim else np.expand_dims(found, axis)
+        a = found if ndim_of(found) == a.ndim else np.expand_dims(found, axis)
     return a
 
 

@@ -25,7 +25,9 @@ from loopgrad.frontend.library.numpy.creation import arange, full, zeros
 from loopgrad.frontend.library.numpy.extras import loops
 from loopgrad.frontend.library.numpy.extras.common import (
     extends,
+    ndim_of,
     same_length,
+    shape_of,
 )
 from loopgrad.frontend.library.numpy.ufuncs import operand
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, unsupported
@@ -41,14 +43,14 @@ from loopgrad.staging import Native
 
 def _vector(p: Any) -> Any:
     p = p._given if isinstance(p, _Poly1d) else p.coeffs if isinstance(p, np.poly1d) else p
-    if np.ndim(p) > 1:
+    if ndim_of(p) > 1:
         raise ValueError("the coefficients must have one axis")
     return np.atleast_1d(asarray(p))
 
 
 @extends(np.vander)
 def _vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
-    if np.ndim(x) != 1:
+    if ndim_of(x) != 1:
         raise ValueError("`x` must have one axis")
     x = asarray(x)
     factors = full((x.size, x.size if N is None else N), 1, np.promote_types(x.dtype, int))
@@ -63,7 +65,7 @@ def _least_squares(columns: Any, y: Any, w: Any, rcond: Any) -> tuple[Any, Any, 
         raise ValueError("`y` must have one or two axes")
     same_length("`x` and `y` must be of one length", columns.shape[0], y.shape[0])
     if w is not None:
-        same_length("`w` and `y` must be of one length", *np.shape(w), y.shape[0])
+        same_length("`w` and `y` must be of one length", *shape_of(w), y.shape[0])
         columns, y = columns * asarray(w)[:, None], (y.T * asarray(w)).T
     # Columns of one size make a better conditioned matrix.
     squares = np.sum(columns * columns, 0)
@@ -156,7 +158,7 @@ def _polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
 
 @extends(np.poly)
 def _poly(seq_of_zeros: Any) -> Any:
-    if np.ndim(seq_of_zeros) != 1:
+    if ndim_of(seq_of_zeros) != 1:
         raise CompileError("np.poly of a matrix is not supported", "pass its eigenvalues")
     roots = inexact(seq_of_zeros)
     coefficients = (arange(roots.size + 1) == 0).astype(roots.dtype)
@@ -217,7 +219,7 @@ _SERIES: dict[tuple[Any, str], _Recurrence] = {
 
 def _value(recurrence: _Recurrence, x: Any, c: Any, tensor: bool = True) -> Any:
     x, c = operand(x), np.atleast_1d(inexact(c))
-    c = c[(..., *[None] * np.ndim(x))] if tensor and c.ndim > 1 else c
+    c = c[(..., *[None] * ndim_of(x))] if tensor and c.ndim > 1 else c
     return run(loops.clenshaw, Native(recurrence), c, x, np.zeros_like(c[0] * x)[()])
 
 
@@ -232,7 +234,7 @@ def _basis(recurrence: _Recurrence, x: Any, deg: Any) -> Any:
 def _fit(
     recurrence: _Recurrence, x: Any, y: Any, deg: Any, rcond: Any = None, *, w: Any = None
 ) -> Any:
-    one_of("np.ndim(deg)", np.ndim(deg), 0)
+    one_of("np.ndim(deg)", ndim_of(deg), 0)
     x = inexact(x)
     return _least_squares(_basis(recurrence, x, deg), inexact(y), w, _rcond(x, rcond))[0]
 

@@ -19,6 +19,8 @@ from loopgrad.frontend.library.building import read_only, require
 from loopgrad.frontend.library.numpy.extras.common import (
     extends,
     flat,
+    ndim_of,
+    shape_of,
 )
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
@@ -64,7 +66,7 @@ if hasattr(np, "unstack"):  # From NumPy 2.1.
 
 @provides(np.rollaxis)
 def _rollaxis(a: Any, axis: int, start: int = 0) -> Any:
-    order = np.rollaxis(np.empty(range(np.ndim(a))), axis, start).shape
+    order = np.rollaxis(np.empty(range(ndim_of(a))), axis, start).shape
     return np.transpose(asarray(a), order)
 
 
@@ -100,7 +102,7 @@ def _fromiter(iter: Any, dtype: Any, count: Any = -1) -> Any:
 @extends(np.array_equiv)
 def _array_equiv(a1: Any, a2: Any) -> Any:
     try:
-        np.broadcast_shapes(*(tuple(map(int, np.shape(a))) for a in (a1, a2)))
+        np.broadcast_shapes(*(tuple(map(int, shape_of(a))) for a in (a1, a2)))
     except ValueError:
         return False
     return FUNCTIONS[bool](np.all(asarray(a1) == asarray(a2)))

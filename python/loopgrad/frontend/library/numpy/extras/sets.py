@@ -21,6 +21,7 @@ from loopgrad.frontend.library.numpy.extras.common import (
     integers,
     partial_order,
     same_length,
+    shape_of,
 )
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.values import (
@@ -88,7 +89,7 @@ def _unique(
     if return_inverse:
         inverse = zeros(count, np.int64)
         inverse[order] = np.cumsum(is_first) - 1
-        found.append(inverse.reshape(np.shape(ar)) if axis is None else inverse)
+        found.append(inverse.reshape(shape_of(ar)) if axis is None else inverse)
     if return_counts:
         found.append(np.diff(starts, append=count))
     return tuple(found) if len(found) > 1 else found[0]

@@ -20,6 +20,7 @@ from loopgrad.frontend.library.numpy.extras.common import (
     extends,
     partial_order,
     same_length,
+    shape_of,
 )
 from loopgrad.frontend.library.numpy.ufuncs import operand
 from loopgrad.frontend.tracer.conversions import constant_of, result_type
@@ -161,7 +162,7 @@ def quantile(
     if is_float(a.dtype) and not skips_nans:
         found = np.where(np.isnan(lines).any(-1, keepdims=True), math.nan, found)
     kept = [1 if k in axes else n for k, n in enumerate(a.shape) if keepdims or k not in axes]
-    return np.moveaxis(found, -1, 0).reshape((*np.shape(q), *kept))[()]
+    return np.moveaxis(found, -1, 0).reshape((*shape_of(q), *kept))[()]
 
 
 extends(np.quantile)(functools.partial(quantile, 1, False))

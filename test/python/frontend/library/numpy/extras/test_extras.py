@@ -230,6 +230,14 @@ def test_bad_values_raise_as_in_numpy():
     agrees(lambda x: np.digitize(0.7, x), *calls[:3])
 
 
+def test_lists_of_run_time_values():
+    def program(x):
+        row = [x[0], 1.0, x[1]]
+        return np.polyder(row), np.vander(row), np.compress([1, 0, 1], row), np.insert(row, 1, row)
+
+    check_reverse(lambda x: score(program(x)), V)
+
+
 def test_a_range_that_varies_is_no_constant():
     check(lambda n: np.isin(np.array([1, 5]), range(n)), 3)
 
