@@ -16,6 +16,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from loopgrad._version import __version__
 from loopgrad.runtime.executable import Executable
 from loopgrad.support.files import cache_root
 
@@ -32,20 +33,16 @@ def directory() -> Path:
 
 @functools.cache
 def _compiler_version() -> str:
-    """A hash of the compiler's own source and of its native modules' sizes and times."""
+    """A hash of the sizes and times of the compiler's files, as Python uses for bytecode."""
     from loopgrad.ir import _compiler
     from loopgrad.runtime import _native
 
-    digest = hashlib.sha256(_compiler.LLVM_VERSION.encode())
-    package = Path(__file__).parents[1]
-    for folder, _, names in sorted(os.walk(package)):
-        for name in sorted(name for name in names if name.endswith((".py", ".h"))):
-            with open(os.path.join(folder, name), "rb", buffering=0) as file:
-                digest.update(file.read())
-    for module in (_compiler, _native):
-        status = os.stat(inspect.getfile(module))
-        digest.update(f"{status.st_size} {status.st_mtime_ns}".encode())
-    return digest.hexdigest()
+    paths = [inspect.getfile(module) for module in (_compiler, _native)]
+    for folder, inner, names in os.walk(Path(__file__).parents[1]):
+        inner[:] = sorted(set(inner) - {"__pycache__"})
+        paths += [f"{folder}/{name}" for name in sorted(names) if name.endswith((".py", ".h"))]
+    stamps = [(status.st_size, status.st_mtime_ns) for status in map(os.stat, paths)]
+    return hashlib.sha256(repr((__version__, _compiler.LLVM_VERSION, stamps)).encode()).hexdigest()
 
 
 def key_for(*parts: object) -> str:

@@ -17,7 +17,7 @@ from loopgrad.staging.assumptions import Assumption, Failure, History, Narrow
 from loopgrad.staging.dynamic import UNDECLARED, Declaration
 from loopgrad.staging.extents import GENERAL, ExtentHistory, Generality
 from loopgrad.staging.identity import key_of, label_of
-from loopgrad.support import cores
+from loopgrad.support import collector, cores
 
 if TYPE_CHECKING:
     from loopgrad.frontend.boundary.binder import Binder
@@ -132,7 +132,8 @@ class Family:
         narrow: Narrow | None = None,
     ) -> tuple[Specialization, list[Any]]:
         """Add a specialization for a call that `find` has none for, and log the reason."""
-        from loopgrad.driver import compiler, recompiles
+        with collector.paused():  # The first time, this imports the frontend.
+            from loopgrad.driver import compiler, recompiles
 
         if narrow:
             recompiles.log(label_of(program), [narrow.failure])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import os
 import sys
 import threading
@@ -15,6 +14,7 @@ from mlir import ir
 from mlir.dialects._ods_common import _cext
 
 from loopgrad.ir import _compiler, headroom
+from loopgrad.support import collector
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -86,15 +86,13 @@ def _without_overheads() -> Iterator[None]:
     The bindings' op classes are slow to import and to instantiate, and nothing here uses them. The
     collector would keep walking the objects that a pass is working on.
     """
-    prefixes, collects = _cext.globals.dialect_search_modules, gc.isenabled()
+    prefixes = _cext.globals.dialect_search_modules
     _cext.globals.dialect_search_modules = []
-    gc.disable()
     try:
-        yield
+        with collector.paused():
+            yield
     finally:
         _cext.globals.dialect_search_modules = prefixes
-        if collects:
-            gc.enable()
 
 
 def _clear_caches() -> None:
