@@ -183,3 +183,20 @@ def test_a_view_changes_only_the_sign():
 
     check(lambda x: x.view(np.int32) >> 1, edges(np.uint32))
     refused(as_float, edges(np.uint32), match="cannot be viewed as float32")
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.int32])
+def test_assigning_a_wider_scalar_wraps_only_if_the_array_is_unsigned(dtype):
+    def store(target, source):
+        target[0] = source[0]
+        target[1:] = source  # An array is only cast.
+        return target
+
+    for number in (-5, 100, 2**40 + 3):
+        source, outcomes = np.array([number]), []
+        for function in (store, lg.jit(store)):
+            try:
+                outcomes.append(function(np.zeros(2, dtype), source).tolist())
+            except OverflowError:
+                outcomes.append(None)
+        assert outcomes[0] == outcomes[1]

@@ -181,6 +181,9 @@ def _assigned(value: Any, element: DType, rank: int) -> ir.Value:
     if is_scalar(value) and is_float(dtype_of(value)) and element.is_integer:
         if python_type(value) or not element.is_unsigned:  # Otherwise NumPy only casts.
             value = FUNCTIONS[int](value)  # NaN and infinity are errors.
+    elif is_scalar(value) and element.is_integer and not element.is_unsigned:
+        if dtype_of(value).kind in "iu" and not np.can_cast(dtype_of(value), element.numpy):
+            value = FUNCTIONS[int](value)  # One that does not fit is an error.
     b, found = current().b, to_ir(ufuncs.operand(value), element)
     sizes = tensor.extents(b, found)
     extra = len(sizes) - rank
