@@ -87,6 +87,10 @@ class _Program(generator.Program):
     def _box(self):
         return self.pick(*_NAMES, *[f"boxes[{self.counter()} % 3]"] * self._keeps_objects)
 
+    def _held_box(self):
+        """One that a generator or a `with` changes, and so must not be replaced meanwhile."""
+        return self._box() if self._keeps_objects else "c"
+
     def _rebind_object(self):
         one, other = self.pick(*_NAMES), self._box()
         if self._keeps_objects and not (self._depth == 0 and self.chance(3)):
@@ -129,11 +133,11 @@ class _Program(generator.Program):
                 self._use_object() if header == "finally:" else self.block(1)
 
     def _with(self):
-        with self._inside(f"with {self.pick('{}', 'halved({})').format(self._box())}:"):
+        with self._inside(f"with {self.pick('{}', 'halved({})').format(self._held_box())}:"):
             self._risky_block() if self.chance(4) else self.block()
 
     def _generator_loop(self):
-        name, items = self._name("i"), f"counting({self._box()}, {self.pick('n', 4)})"
+        name, items = self._name("i"), f"counting({self._held_box()}, {self.pick('n', 4)})"
         target, items = self.pick((name, items), (f"{name}, _", f"zip(range(3), {items})"))
         with self._inside(f"for {target} in {items}:", loop=True):
             self.counters.append(name)
