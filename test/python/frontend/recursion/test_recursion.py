@@ -600,6 +600,6 @@ def test_a_cycle_through_a_derivative_is_refused():
 def test_an_unrelated_refusal_is_shown():
     def f(x):
         found = ping(x, int(x[0]))
-        print(found)  # here
+        found.shape = (3, 1)  # here
 
-    refused(f, normal(3), match="print")
+    refused(f, normal(3), match="cannot assign")
