@@ -133,7 +133,7 @@ def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
 def _view(a: Any, dtype: Any = None) -> Any:
     element = a.element if dtype is None else element_for(dtype)
     if element == a.element:
-        return a[...] if isinstance(a, Array) else a
+        return a if is_scalar(a) else a[...]
     if not (element.is_integer and element.signless == a.element.signless):
         raise CompileError(
             f"an array of {a.dtype} cannot be viewed as {element.name} in compiled code",

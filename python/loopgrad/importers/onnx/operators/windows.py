@@ -12,12 +12,12 @@ from loopgrad.frontend.library.layers import sampling, windows
 from loopgrad.frontend.library.layers.values import positions
 from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.onnx.operators.registry import Context, lowers
-from loopgrad.support.geometry import Geometry
+from loopgrad.support.geometry import Geometry, Margins
 
 _Numbers = Sequence[int]
 
 
-def _halves(totals: Sequence[int], auto_pad: str) -> windows.Margins:
+def _halves(totals: Sequence[int], auto_pad: str) -> Margins:
     firsts = [n // 2 if auto_pad == "SAME_UPPER" else n - n // 2 for n in totals]
     return [(first, n - first) for first, n in zip(firsts, totals, strict=True)]
 

@@ -19,7 +19,7 @@ from loopgrad.importers.framework import Unsupported
 from loopgrad.importers.torch.aten.registry import Context, axes_of, lowers
 from loopgrad.importers.tracing import pullback
 from loopgrad.ir.index import is_
-from loopgrad.support.geometry import Geometry
+from loopgrad.support.geometry import Geometry, Margins
 
 
 @lowers("view _unsafe_view")
@@ -146,7 +146,7 @@ def _as_strided_scatter(op: Context, x: Any, source: Any, *view: Any) -> Any:
     return found.reshape(stored.shape).transpose(np.argsort(order).tolist())
 
 
-def _margins(pad: Sequence[Any]) -> windows.Margins:
+def _margins(pad: Sequence[Any]) -> Margins:
     return list(zip(pad[::2], pad[1::2], strict=True))[::-1]
 
 
