@@ -456,8 +456,9 @@ class Capture:
         whole = script.assign(place._replace(code=code))
         problem = "no longer holds items of the same types and shapes"
         self._require(whole.code, Assumption.STRUCTURE, place, problem)
+        copy = place.called("stacked copy of", place.name)
         parts = (
-            (x, place._replace(code=f"{whole.code}[{k}]", path=f"{place.path}[:]#{k}"))
+            (x, copy._replace(code=f"{whole.code}[{k}]", path=f"{place.path}[:]#{k}"))
             for k, x in enumerate(stacking.stack(form, value))
         )
         arrays = [

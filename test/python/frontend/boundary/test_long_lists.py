@@ -91,7 +91,9 @@ def test_a_derivative_by_the_list(function, args):
     check_gradient(function, *args)
 
 
-def test_other_lengths_need_no_more_compiles(caplog):
+def test_other_lengths_need_no_more_compiles(caplog, request):
+    if request.config.getoption("--target"):
+        pytest.skip("an accelerator has symbolic extents only if they are declared")
     gradient = lg.value_and_grad(smoothed, (0, 1))
     gradient(0.3, series(30)), gradient(0.3, series(40))
     caplog.set_level(logging.INFO, "loopgrad")
