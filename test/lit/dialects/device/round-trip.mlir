@@ -42,6 +42,8 @@ func.func @host(%n: index, %word: i64) {
   %now = device.clock
   // CHECK: device.count 2, %[[NOW]]
   device.count 2, %now
+  // CHECK: device.foreign 4(%arg0) : (index) -> i32
+  %info = device.foreign 4 (%n) : (index) -> i32
   // CHECK: device.fail 3 notes(%arg0)
   device.fail 3 notes(%n)
   return
