@@ -6,6 +6,7 @@ and then the compiled function's outputs. Negative numbers are the objects that 
 
 from __future__ import annotations
 
+import collections
 import functools
 import importlib
 import operator
@@ -194,6 +195,10 @@ _MAKERS: dict[str, Callable[..., _Maker]] = {
     "chosen_column": _chosen_column,
     "sparse": functools.partial(_built, matrices.sparse),
     "matrix": functools.partial(_built, matrices.dense),
+    "deque": functools.partial(_built, collections.deque),
+    "defaultdict": functools.partial(
+        _built, lambda items, factory: collections.defaultdict(factory, items)
+    ),
     "union_column": _union_column,
     "ragged_column": _ragged_column,
     "complex": _complex,

@@ -18,7 +18,17 @@ _NOT_THE_USERS = sys.stdlib_module_names | {"numpy", "scipy", "loopgrad"}
 _HEAP_TYPE = 1 << 9
 
 
+class Model:
+    """A class that is traced in place of a library's collection, as if it were the user's."""
+
+    ORIGINAL: typing.ClassVar[type]
+    _items: Any
+    """A list or a dict with the same content."""
+
+
 def _is_users(kind: type) -> bool:
+    if issubclass(kind, Model):
+        return True
     if kind.__module__ == "builtins":  # Or it was defined under `exec`, with no `__name__`.
         return bool(kind.__flags__ & _HEAP_TYPE)
     package = str(kind.__module__).partition(".")[0]

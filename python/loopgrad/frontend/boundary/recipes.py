@@ -12,7 +12,7 @@ from loopgrad.dtypes import BOOL, I64, INDEX, DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.boundary.guards import Guards
 from loopgrad.frontend.boundary.objects import is_library_function
-from loopgrad.frontend.control.instances import Instance
+from loopgrad.frontend.control.instances import Instance, is_model
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.library.records import LibraryRecord
@@ -28,6 +28,7 @@ from loopgrad.frontend.tracer.values import Array, Scalar, Union, is_scalar
 from loopgrad.ir.types import is_tensor
 from loopgrad.runtime.results import Assignment, Recipe
 from loopgrad.support import trees
+from loopgrad.support.attributes import Model
 
 
 class Recipes(abc.ABC):
@@ -121,6 +122,10 @@ class Recipes(abc.ABC):
     def _recipe(self, value: Any, name: str = "the result") -> Recipe:
         if (own := self._own_recipe(value)) is not None:
             return own
+        if is_model(value):
+            return value.real_class.ORIGINAL.__name__, self._content(
+                tuple(materialize(value).contents().values())
+            )
         if isinstance(value, Instance):
             return self._new_object(value)
         if isinstance(value, LibraryRecord):
@@ -188,5 +193,10 @@ def _rows(aval: Any, numbers: Any, recipe: Callable[[Any], Recipe]) -> Recipe:
         _rows(part, numbers[key], recipe) for key, part in zip(aval.keys, aval.parts, strict=True)
     ]
     if issubclass(aval.kind, Instance):
+        if issubclass(aval.kind.real_class, Model):
+            raise CompileError(
+                f"compiled code cannot return a {aval.kind.__name__} in a list that a loop builds",
+                "convert it with `list` or `dict` before you append it",
+            )
         return "object_rows", aval.kind.real_class, [*map(str, aval.keys)], parts
     return "rows", aval.kind, list(aval.keys), parts

@@ -7,7 +7,7 @@ assigns, and the object keeps its identity. `interpreter/attributes.py` has the 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, TypeGuard
 
 from loopgrad.errors import CompileError
 from loopgrad.frontend.syntax.frames import Binding, Cell
@@ -15,6 +15,7 @@ from loopgrad.frontend.tracer.merged_values import UNBOUND
 from loopgrad.frontend.tracer.objects import Object, reachable
 from loopgrad.frontend.tracer.trace import Slot, current, stale_container
 from loopgrad.support import trees
+from loopgrad.support.attributes import Model
 
 
 class Attributes(Object):
@@ -90,10 +91,10 @@ class Attributes(Object):
     # Python's own code, such as `sorted` or `tuple`, reaches the user's special methods here.
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        raise CompileError(
-            f"{self._shown} cannot be used this way in compiled code",
-            "use its attributes and methods, and give NumPy arrays and numbers",
-        )
+        hint = "use its attributes and methods, and give NumPy arrays and numbers"
+        if self.real_class.__module__ == "collections":
+            hint = "pass its items in a list or a dict"
+        raise CompileError(f"{self._shown} cannot be used this way in compiled code", hint)
 
     __array__ = __index__ = __float__ = _refuse
 
@@ -119,6 +120,14 @@ class Attributes(Object):
     def __iter__(self) -> Iterator[Any]:
         items: list[Any] = current().call(list, (self,), {})
         return iter(items)
+
+    @property
+    def keys(self) -> Callable[[], list[Any]]:
+        """`dict` and `**` take an object that has this as a mapping, and any other as pairs."""
+        if not hasattr(self.real_class, "keys"):
+            raise AttributeError("keys")
+        call = current().call
+        return lambda: list(call(call(getattr, (self, "keys"), {}), (), {}))
 
     def __bool__(self) -> bool:
         return bool(current().call(bool, (self,), {}))
@@ -185,14 +194,19 @@ class Instance(Attributes, trees.Record):
         return made
 
 
+def is_model(value: Any) -> TypeGuard[Instance]:
+    return isinstance(value, Instance) and issubclass(value.real_class, Model)
+
+
 def kind_for(real_class: Any) -> type[Instance]:
     """The class of the traced instances of one of the user's classes."""
     kinds: dict[type, type[Instance]] = current().object_kinds
     if real_class not in kinds:
+        shown = real_class.ORIGINAL if issubclass(real_class, Model) else real_class
         members = {
             "real_class": real_class,
             "order": {},
-            "stand_in": real_class.__new__(real_class),
+            "stand_in": shown.__new__(shown),
         }
-        kinds[real_class] = type(real_class.__name__, (Instance,), members)
+        kinds[real_class] = type(shown.__name__, (Instance,), members)
     return kinds[real_class]

@@ -411,7 +411,6 @@ def _column_at(numbers: Sequence[Any], element: DType, place: Index) -> ir.Value
 
 def item_at(items: Sequence[Any], place: Index, origins: Origins) -> Any:
     """The item at a position that is known to be in bounds."""
-    b = current().b
     if isinstance(items, list):
         current().look_at(items)
         if merged_values.tensor_list_of(items):
@@ -426,11 +425,18 @@ def item_at(items: Sequence[Any], place: Index, origins: Origins) -> Any:
         ]
         is_constant = not any(isinstance(item, Scalar) for item in items)
         return unions.unflatten(aval, found, origins if is_constant else None)
+    return _for_each_item(items, place, origins, lambda item: item)
+
+
+def _for_each_item(
+    items: Sequence[Any], place: Index, origins: Origins, function: Callable[[Any], Any]
+) -> Any:
+    b = current().b
     _check_cases(items, origins)
 
     def among(low: int, high: int) -> Any:
         if high - low == 1:
-            return items[low]
+            return function(items[low])
         middle = (low + high) // 2
         arms = [lambda: among(low, middle), lambda: among(middle, high)]
         return branch(b.index.compare("lt", place, middle), None, arms)
@@ -452,6 +458,11 @@ def get_item(items: Sequence[Any], index: Scalar | Array) -> Any:
     if not items:
         current().fail(IndexError, "list index out of range")
     return item_at(items, _position(index, len(items)), index.origins)
+
+
+def with_item(items: Sequence[Any], index: Scalar, function: Callable[[Any], Any]) -> Any:
+    """Trace `function` of each item that an index may choose, so that it can change that item."""
+    return _for_each_item(items, _position(index, len(items)), index.origins, function)
 
 
 def set_item(items: list[Any], index: Scalar | Array, value: Any) -> None:

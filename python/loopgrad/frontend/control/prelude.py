@@ -133,6 +133,15 @@ def sort(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None
     items[:] = sorted(items, key=key, reverse=reverse)
 
 
+def sort_grown(items: list[Any], /, *, key: Any = None, reverse: bool = False) -> None:
+    for place, item in enumerate(sorted(items, key=key, reverse=reverse)):
+        items[place] = item
+
+
+def keys_of(items: list[Any], key: Any) -> list[Any]:
+    return items if key is None else [key(item) for item in items]
+
+
 def attribute_getter(*names: str) -> Any:
     def follow(owner: Any, name: str) -> Any:
         for part in name.split("."):

@@ -19,7 +19,7 @@ from loopgrad.frontend.boundary.guards import Guards
 from loopgrad.frontend.boundary.outer_objects import Foreign
 from loopgrad.frontend.control import prelude
 from loopgrad.frontend.control.branches import branch
-from loopgrad.frontend.control.instances import Attributes
+from loopgrad.frontend.control.instances import Attributes, is_model
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.control.references import for_each_label, for_each_object
 from loopgrad.frontend.foreign import printing
@@ -109,6 +109,8 @@ class AttributeAccess(SpecialMethods):
             return for_each_label(owner, lambda label: self.attribute(label, name))
         if name == "sort" and isinstance(owner, list):
             return Partial(prelude.sort, (owner,), {})
+        if name == "sort" and isinstance(owner, GrownList):
+            return Partial(prelude.sort_grown, (owner.target,), {})
         if name == "update" and id(owner) in self._views:
             return staging.Native(
                 functools.partial(self._update_attributes, self._views[id(owner)])
@@ -154,8 +156,13 @@ class AttributeAccess(SpecialMethods):
 
     def _of_object(self, owner: Attributes, name: str) -> Any:
         kind = owner.real_class
+        if is_model(owner) and not (hasattr(kind, name) or name in owner.cells):
+            raise CompileError(
+                f"`{type(owner).__name__}.{name}` is not supported in compiled code",
+                "docs/language.md lists the methods; a list or a dict has more",
+            )
         if name == "__class__":
-            return kind
+            return self.call(type, (owner,), {}) if is_model(owner) else kind
         if name == "__dict__":
             return self.vars(owner)
         _, member = lookup(kind.__mro__, name)

@@ -21,6 +21,7 @@ from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.control.exceptions import Catching
 from loopgrad.frontend.control.references import for_each_object
 from loopgrad.frontend.foreign import strings
+from loopgrad.frontend.interpreter import memoized
 from loopgrad.frontend.interpreter.attributes import Super, class_of
 from loopgrad.frontend.interpreter.mutation import Mutation
 from loopgrad.frontend.library import native
@@ -96,6 +97,8 @@ class Calls(Mutation):
         raise NotImplementedError
 
     def call(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        if memoized.is_memoized(function):
+            return memoized.call(self.guards, function, args, kwargs)
         function = self._callee(function)
         if isinstance(function, Closure):
             default = functools.partial(self._default, function)

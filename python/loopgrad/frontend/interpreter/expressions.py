@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -33,6 +34,7 @@ from loopgrad.frontend.tracer.merged_values import UNBOUND, Choice, Merged, Opti
 from loopgrad.frontend.tracer.objects import Object, Reference
 from loopgrad.frontend.tracer.trace import MAX_STEPS, Origins, natively, prefer_static, too_large
 from loopgrad.frontend.tracer.values import Array, Scalar, Traced, origins_of, python_scalar
+from loopgrad.staging import Native
 from loopgrad.support import trees
 
 _INDEXED_FUNCTIONS = tuple(map(type, (np.r_, np.c_, np.mgrid, np.ogrid)))
@@ -49,6 +51,13 @@ def _bounds(item: Any) -> Any:
 
 def holds_run_time_values(*values: Any) -> bool:
     return any(isinstance(leaf, Traced | GrownList | Merged) for leaf in trees.leaves(values))
+
+
+def _chooses_list(owner: Any, key: Any) -> bool:
+    """Whether it is a run-time index into an ordinary sequence of lists."""
+    if not (type(owner) in (list, tuple) and owner and isinstance(key, Scalar)):
+        return False
+    return all(isinstance(item, list) for item in owner)
 
 
 class Expressions(Calls):
@@ -237,7 +246,38 @@ class Expressions(Calls):
             return for_each_label(key, lambda label: self.get_item(owner, label))
         return self.get_item(owner, key)
 
+    def _append_of_item(self, node: ast.Subscript) -> Any:
+        """The method in `cells[i][j].append`. Merging the lists first would lose the change."""
+        chain = [node]
+        while isinstance(chain[0].value, ast.Subscript):
+            chain.insert(0, chain[0].value)
+        owner = self.value(chain[0].value)
+        while chain:
+            key = self.value(chain[0].slice, or_choice=True)
+            self.locate(chain.pop(0))
+            if isinstance(key, Choice) or _chooses_list(owner, key):
+                keys = [key, *(self.value(each.slice, or_choice=True) for each in chain)]
+                return Native(functools.partial(self._append_at, owner, keys))
+            owner = self.get_item(owner, key)
+            owner = owner if isinstance(owner, Choice) else materialize(owner)
+        return self.attribute(owner, "append")
+
+    def _append_at(self, owner: Any, keys: Sequence[Any], /, *args: Any, **kwargs: Any) -> Any:
+        def within(item: Any) -> Any:
+            return self._append_at(item, keys[1:], *args, **kwargs)
+
+        owner = materialize(owner)
+        if not keys:
+            return self.call(self.attribute(owner, "append"), args, kwargs)
+        if isinstance(keys[0], Choice):
+            return for_each_label(keys[0], lambda label: within(self.get_item(owner, label)))
+        if _chooses_list(owner, keys[0]):
+            return lists.with_item(owner, keys[0], within)
+        return within(self.get_item(owner, keys[0]))
+
     def _Attribute(self, node: ast.Attribute) -> Any:
+        if node.attr == "append" and isinstance(node.value, ast.Subscript):
+            return self._append_of_item(node.value)
         if node.attr in ("append", "extend") and isinstance(node.value, ast.Attribute):
             holder = self.value(node.value.value, or_choice=True)
             self.locate(node.value)

@@ -20,7 +20,7 @@ from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.control.exceptions import Site
 from loopgrad.frontend.control.generators import has_generator
 from loopgrad.frontend.control.lists import GrownList
-from loopgrad.frontend.control.references import for_each_object
+from loopgrad.frontend.control.references import for_each_label, for_each_object
 from loopgrad.frontend.foreign import messages
 from loopgrad.frontend.interpreter.expressions import Condition
 from loopgrad.frontend.interpreter.operators import OPERATORS, Operators, apply
@@ -41,7 +41,7 @@ from loopgrad.frontend.syntax.liveness import Names
 from loopgrad.frontend.tracer import hints
 from loopgrad.frontend.tracer.complex_values import parts_of
 from loopgrad.frontend.tracer.dispatch import METHODS
-from loopgrad.frontend.tracer.merged_values import ANY, UNBOUND, Exit
+from loopgrad.frontend.tracer.merged_values import ANY, UNBOUND, Choice, Exit
 from loopgrad.frontend.tracer.objects import Object, Reference
 from loopgrad.frontend.tracer.text import Text
 from loopgrad.frontend.tracer.trace import MAX_CALL_DEPTH, Signal, natively
@@ -190,6 +190,15 @@ class Statements(Operators):
             operator.setitem, owner, key, materialize(value) if isinstance(key, slice) else value
         )
 
+    def _for_each_key(self, target: ast.Subscript, change: Callable[[Any, Any], None]) -> None:
+        """Change an item, whose key may be a string or an enum that depends on the path."""
+        owner, key = self.value(target.value), self.value(target.slice, or_choice=True)
+        self.locate(target)
+        if isinstance(key, Choice):
+            for_each_label(key, functools.partial(change, owner))
+        else:
+            change(owner, key)
+
     def _unpack(self, targets: Sequence[ast.expr], value: Any) -> list[Any]:
         value = materialize(value)
         star = next((k for k, each in enumerate(targets) if isinstance(each, ast.Starred)), None)
@@ -218,9 +227,7 @@ class Statements(Operators):
             for inner, item in zip(target.elts, self._unpack(target.elts, value), strict=True):
                 self.assign(inner.value if isinstance(inner, ast.Starred) else inner, item)
         elif isinstance(target, ast.Subscript):
-            owner, key = self.value(target.value), self.value(target.slice)
-            self.locate(target)
-            self._set_item(owner, key, value)
+            self._for_each_key(target, lambda owner, key: self._set_item(owner, key, value))
         else:
             assert isinstance(target, ast.Attribute)
             owner = self.value(target.value)
@@ -265,21 +272,22 @@ class Statements(Operators):
         if new is not old or isinstance(owner, Object):
             self.setattr(owner, node.target.attr, new)
 
+    def _update_item(self, node: ast.AugAssign, owner: Any, key: Any) -> None:
+        old = self.get_item(owner, key)
+        new = self._update(node, old)
+        # Indexing by an array gives a copy, which must be written back. A view needs no write.
+        is_view = (
+            isinstance(old, Array)
+            and isinstance(owner, Array)
+            and parts_of(old)[0].storage is parts_of(owner)[0].storage
+        )
+        if not (new is old and (is_view or isinstance(owner, list | dict))):
+            self._set_item(owner, key, new)
+
     def _AugAssign(self, node: ast.AugAssign) -> None:
         target = node.target
         if isinstance(target, ast.Subscript):
-            owner, key = self.value(target.value), self.value(target.slice)
-            self.locate(target)
-            old = self.get_item(owner, key)
-            new = self._update(node, old)
-            # Indexing by an array gives a copy, which must be written back. A view needs no write.
-            is_view = (
-                isinstance(old, Array)
-                and isinstance(owner, Array)
-                and parts_of(old)[0].storage is parts_of(owner)[0].storage
-            )
-            if not (new is old and (is_view or isinstance(owner, list | dict))):
-                self._set_item(owner, key, new)
+            self._for_each_key(target, functools.partial(self._update_item, node))
         elif isinstance(target, ast.Attribute):
             for_each_object(
                 self.value(target.value), functools.partial(self._update_attribute, node)

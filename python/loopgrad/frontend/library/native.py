@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import types
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 from loopgrad import staging
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import iterators, lists
+from loopgrad.frontend.control.instances import is_model
 from loopgrad.frontend.control.iterables import IndexedIterable
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library.purity import is_pure
@@ -33,6 +34,7 @@ from loopgrad.support import trees
 
 # These only move values around, so they work on traced ones as they are.
 _STRUCTURAL = {tuple, dict, OrderedDict, slice, sorted, frozenset}
+_KEEPING_LISTS = ("builtins", "itertools", "_functools", "copy", "collections", "_heapq")
 _OPERATORS = {
     getattr(operator, name)
     for name in "add sub mul truediv floordiv mod pow matmul and_ or_ xor lshift rshift neg pos "
@@ -70,6 +72,8 @@ def materialize(value: Any, name: str = "this") -> Any:
 def materialize_all(value: Any) -> Any:
     """As `materialize`, for the items of tuples and lists too. The result may be a copy."""
     value = materialize(value)
+    if is_model(value) and value.real_class.ORIGINAL is deque:
+        value = materialize(value.read("_items"))
     return type(value)(map(materialize_all, value)) if type(value) in (list, tuple) else value
 
 
@@ -97,8 +101,7 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if isinstance(function, Traced) or not callable(function):
         raise CompileError(
             "this is not a function that compiled code can call",
-            "index with `[...]`, read an attribute such as `.shape` without `()`, and call "
-            "functions without wrappers such as `functools.cache`",
+            "index with `[...]`, and read an attribute such as `.shape` without `()`",
         )
     if function.__hash__ is None and not isinstance(function, type):
         # A callable object, such as a polynomial.
@@ -113,7 +116,7 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         )
     if _passes_values_on(function):
         return FUNCTIONS.get(function, function)(*args, **kwargs)
-    if library_of(function) in ("builtins", "itertools", "_functools", "copy", "collections"):
+    if library_of(function) in _KEEPING_LISTS:
         # These may give back or change the lists inside their arguments, which must not be copied.
         return _call_library(function, [*map(materialize, args)], kwargs)
     kwargs = {name: materialize_all(value) for name, value in kwargs.items()}

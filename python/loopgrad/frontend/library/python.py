@@ -18,7 +18,7 @@ from loopgrad.dtypes import F64, INDEX, DType, is_float
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control import generators, lists, prelude, union_dispatch
 from loopgrad.frontend.control.branches import branch
-from loopgrad.frontend.control.instances import Attributes, Instance, kind_for
+from loopgrad.frontend.control.instances import Attributes, Instance, is_model, kind_for
 from loopgrad.frontend.control.iterables import IndexedIterable, as_indexed
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.control.references import for_each_object
@@ -120,16 +120,37 @@ def _list(iterable: Any = ()) -> Any:
     return current().call(prelude.list_, (indexed,), {}) if needs_loop else list(indexed)
 
 
+def _refuse_nan(has_nan: Any) -> None:
+    problem = Limitation("a NaN has no place in a sorted list")
+    current().b.check(current().b.negate(truth(has_nan)), ValueError, problem)
+
+
+def _sorted_grown(items: GrownList, key: Any, reverse: bool) -> Any:
+    call = current().call
+    keys = call(prelude.keys_of, (items.target, key), {})
+    numbers = call(np.array, (keys,), {})
+    if numbers.ndim != 1 or numbers.element.is_complex:
+        raise CompileError(
+            "a list that a run-time loop or branch builds can be sorted only by real numbers",
+            "give a `key` that returns one number",
+        )
+    _refuse_nan((numbers != numbers).any())
+    return call(prelude.in_order, (items.target, keys, reverse), {})
+
+
 @implements(sorted)
 def _sorted(iterable: Any, /, *, key: Any = None, reverse: Any = False) -> Any:
+    if is_model(iterable):
+        iterable = materialize(iterable.read("_items"))
+    if isinstance(iterable, GrownList) and not isinstance(iterable.length, int):
+        return _sorted_grown(iterable, key, bool(reverse))
     items = list(iterable)
     keys = items if key is None else [current().call(key, (item,), {}) for item in items]
     if len(items) > 1 and all(map(is_scalar, keys)) and any(isinstance(x, Traced) for x in keys):
         if not any(is_float(x.dtype) for x in keys if isinstance(x, Traced)):
             prefer_static(origins_of(*keys))  # They may give a shape.
         has_nan = functools.reduce(operator.or_, (each != each for each in keys))
-        problem = Limitation("a NaN has no place in a sorted list")
-        current().b.check(current().b.negate(truth(has_nan)), ValueError, problem)
+        _refuse_nan(has_nan)
         return current().call(prelude.in_order, (tuple(items), tuple(keys), bool(reverse)), {})
     return [items[k] for k in sorted(range(len(items)), key=keys.__getitem__, reverse=reverse)]
 

@@ -47,6 +47,7 @@ def method(*names: str) -> Callable[[_Function], _Function]:
 DEFERRED = {
     "numpy": "loopgrad.frontend.library.numpy.extras",
     "math": "loopgrad.frontend.library.special.builtin",
+    "collections": "loopgrad.frontend.library.standard",
     "cmath": "loopgrad.frontend.library.complex_numbers.python",
     "scipy.integrate": "loopgrad.frontend.library.scipy.integrate",
     "scipy.interpolate": "loopgrad.frontend.library.scipy.interpolate",
