@@ -104,6 +104,12 @@ class Recipes(abc.ABC):
             self._assign(self._made[id(made)], materialize(made).contents())
         return "take", self._made[id(made)]
 
+    def _collection(self, model: Instance) -> Recipe:
+        name, (items, option) = type(model).__name__, materialize(model).contents().values()
+        if isinstance(option, Array):
+            raise CompileError(f"a batch of {name}s cannot be returned", "convert it with `list`")
+        return name, self._content((items, option))
+
     def _text(self, text: Text) -> Recipe:
         def made_by(option: Template | str) -> Recipe:
             if isinstance(option, str):
@@ -123,9 +129,7 @@ class Recipes(abc.ABC):
         if (own := self._own_recipe(value)) is not None:
             return own
         if is_model(value):
-            return value.real_class.ORIGINAL.__name__, self._content(
-                tuple(materialize(value).contents().values())
-            )
+            return self._collection(value)
         if isinstance(value, Instance):
             return self._new_object(value)
         if isinstance(value, LibraryRecord):

@@ -251,7 +251,8 @@ class Interpreter(Handlers):
             prefer_static(origins)
             raise CannotUnroll(
                 "this loop must be unrolled, but its condition depends on run-time data",
-                "index arrays in it, rather than lists of them",
+                "index arrays in it, rather than lists of them; a list that it changes can hold "
+                "numbers and arrays, but no strings",
             )
         return bool(known)
 

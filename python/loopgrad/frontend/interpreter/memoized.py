@@ -17,6 +17,7 @@ from loopgrad.frontend.boundary.outer_objects import Foreign
 from loopgrad.frontend.library import native
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Scalar
+from loopgrad.staging import tracing
 
 _WRAPPER = type(functools.cache(len))
 
@@ -47,9 +48,12 @@ def _literal(value: Any) -> Any:
 def call(guards: Guards, function: Foreign, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     real, given = guards.pin(function), _literal(tuple(args))
     named = {name: _literal(value) for name, value in kwargs.items()}
+    outer, tracing.call = tracing.call, None  # Its cache must get real values.
     try:
         result = real(*given, **named)
     except Exception as error:  # Python would raise it only if this path is taken.
         current().fail(type(error), str(error))
+    finally:
+        tracing.call = outer
     shown = [*map(repr, given), *([f"**{named!r}"] if named else [])]
     return guards.member(real, f"({', '.join(shown)})", result)

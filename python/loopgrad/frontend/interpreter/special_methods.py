@@ -21,7 +21,7 @@ from loopgrad.frontend.tracer.objects import Object, Reference
 from loopgrad.frontend.tracer.trace import Trace
 from loopgrad.frontend.tracer.values import Array, Traced, python_type
 from loopgrad.support import trees
-from loopgrad.support.attributes import is_plain_class
+from loopgrad.support.attributes import Model, is_plain_class
 
 _REFLECTED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 MISSING = object()
@@ -157,6 +157,10 @@ def _check_numpy_defers(left: Any, right: Object) -> None:
         return
     is_numpys = isinstance(left, Traced | np.generic) and not python_type(left)
     is_sequence = hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
+    if is_numpys and issubclass(kind, Model):
+        raise CompileError(
+            f"a {type(right).__name__} cannot be an operand", "convert it with `np.array`"
+        )
     if is_numpys and (left.ndim or is_sequence or hasattr(kind, "__array__")):
         raise CompileError(
             f"NumPy would make an array of this {kind.__name__} rather than call its operator",

@@ -127,6 +127,20 @@ def test_fsum_cancels_exactly():
     agrees(function, *((np.array(row, float),) for row in rows))
 
 
+def test_fsum_of_a_short_list():
+    def function(x):
+        return math.fsum([1e100, x[0] ** 2, -1e100, 2, x[1]])
+
+    agrees(function, (X,))
+    check_gradient(function, X)
+
+
+def test_a_cached_helper_can_call_compiled_code():
+    slope = functools.cache(lambda n: lg.grad(lambda x: x**3)(float(n)))
+    assert lg.jit(lambda x: x * slope(2))(2.0) == 24
+    assert slope(2) == 12
+
+
 def test_a_cached_helper_gives_what_its_cache_holds():
     draws = iter([2.0, 3.0, 5.0])
 

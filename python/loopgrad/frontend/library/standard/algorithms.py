@@ -87,22 +87,19 @@ def bisect_right(a: Any, x: Any, lo: int = 0, hi: int | None = None, *, key: Any
 # Sums.
 
 
-def _add_exactly(parts: list[float], x: float) -> None:
+def _add_exactly(parts: list[float], x: float) -> list[float]:
     """Add to a sum that is kept as floats whose bits do not overlap, the smallest first."""
-    kept = 0
-    for k in range(len(parts)):
-        y = parts[k]
+    kept = []
+    for y in parts:
         rounded = x + y
         error = y - (rounded - x) if abs(x) >= abs(y) else x - (rounded - y)
         if error != 0:
-            parts[kept] = error
-            kept += 1
+            kept.append(error)
         x = rounded
     if not math.isfinite(x):
         raise OverflowError("intermediate overflow in fsum")
-    while len(parts) > kept:
-        parts.pop()
-    parts.append(x)
+    kept.append(x)
+    return kept
 
 
 def fsum(iterable: Iterable[Any], /) -> float:
@@ -112,7 +109,7 @@ def fsum(iterable: Iterable[Any], /) -> float:
         x = float(item)
         if math.isfinite(x):
             fixed = float(_stop_gradient(x))
-            _add_exactly(parts, fixed)
+            parts = _add_exactly(parts, fixed)
             zero += x - fixed
         elif x == -unbounded:
             raise ValueError("-inf + inf in fsum")
