@@ -102,3 +102,16 @@ def test_solvers_on_accelerators(accelerator):
 
     k = K.astype(np.float32)
     assert_same(lg.grad(loss, target=accelerator)(k), lg.grad(loss)(k), rtol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_probe_of_an_upwind_scheme_does_not_break_bicgstab_down():
+    def probe(speed):
+        a = sp.diags([1 + speed, -speed[1:]], [0, -1]).tocsr()
+        return linalg.bicgstab(a, np.cos(np.arange(20.0)), rtol=1e-13)[0][15]
+
+    speed = np.linspace(0.5, 1, 20)
+    check_gradient(probe, speed, rtol=1e-5)
+    np.testing.assert_allclose(
+        lg.jvp(probe, (speed,), (np.eye(20)[9],))[1], lg.grad(probe)(speed)[9]
+    )

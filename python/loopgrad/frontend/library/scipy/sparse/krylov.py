@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
+
 
 def solve(
     method: Any, matvec: Any, precondition: Any, b: Any, x: Any, rtol: Any, atol: Any, steps: Any
@@ -37,8 +39,14 @@ def cg(matvec: Any, precondition: Any, x: Any, r: Any, limit: Any, steps: Any) -
     return steps
 
 
-def bicgstab(matvec: Any, precondition: Any, x: Any, r: Any, limit: Any, steps: Any) -> Any:
+def bicgstab(
+    matvec: Any, precondition: Any, x: Any, r: Any, limit: Any, steps: Any, *, blur: Any = None
+) -> Any:
+    """`blur` is the size of a dense vector that is added to the shadow residual, relative to it."""
     shadow, direction, image = r.copy(), np.zeros_like(x), np.zeros_like(x)
+    if blur is not None:
+        irregular = np.arange(len(r)) * _GOLDEN_RATIO % 1 + 0.5
+        shadow += blur * np.linalg.norm(r) / np.linalg.norm(irregular) * irregular
     last = alpha = omega = x.dtype.type(1)
     tiny = np.finfo(x.dtype).eps ** 2
     for _ in range(steps):

@@ -19,13 +19,14 @@ from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.library.scipy.sparse import arithmetic, dense, drafts, entries, krylov
 from loopgrad.frontend.library.scipy.sparse.construction import as_sparse
 from loopgrad.frontend.library.scipy.sparse.matrix import Sparse
+from loopgrad.frontend.syntax.frames import Partial
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import Limitation, current
 from loopgrad.frontend.tracer.values import asarray, new_array
 from loopgrad.ir.diff import foreign
 from loopgrad.ops import elementwise
-from loopgrad.staging import Native, solvers
+from loopgrad.staging import Native, StopGradient, solvers
 
 _SUPERLU = "loopgrad.runtime.foreign.superlu:solver"
 
@@ -187,10 +188,17 @@ def _iterate(
     precondition = Native(lambda r: r.copy() if preconditioner is None else preconditioner @ r)
     steps = 10 * a.shape[0] if maxiter is None else maxiter
     is_differentiated = bool(implicit.order())
+    given = current().call(StopGradient(), (b,), {}) if is_differentiated else None
 
     def solve(start: Any, matvec: Any, right: Any) -> Any:
         x = np.zeros_like(right) if start is None else asarray(start).flatten().astype(right.dtype)
-        found, info = run(krylov.solve, method, matvec, precondition, right, x, rtol, atol, steps)
+        chosen = method
+        if is_differentiated and method is krylov.bicgstab:
+            # A derivative's right side is often a unit vector. Later residuals can be orthogonal
+            # to that, which is a breakdown. The user's own solve still takes SciPy's steps.
+            blur = np.where(np.any(right != given), 0.25, 0)[()]
+            chosen = Partial(method, (), {"blur": blur})
+        found, info = run(krylov.solve, chosen, matvec, precondition, right, x, rtol, atol, steps)
         if is_differentiated:
             problem = (
                 f"{method.__name__} has not converged, and only a solution has a derivative here; "
