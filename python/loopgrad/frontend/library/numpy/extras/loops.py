@@ -74,18 +74,33 @@ def _move_forward(keys: Any, order: Any, low: int, high: int, pivot: Any, or_equ
     return end
 
 
+def _pivot(keys: Any, low: int, high: int, rank: Any, state: int) -> Any:
+    """Of three keys from a range, the one that is likeliest to lie near the rank."""
+    size = high - low
+    x, y, z = keys[low + state % size], keys[low + size // 2], keys[high - 1 - state % size]
+    if precedes(y, x):
+        x, y = y, x
+    if 4 * (rank - low) < size:
+        return z if precedes(z, x) else x
+    if 4 * (high - rank) < size:
+        return z if precedes(y, z) else y
+    return x if precedes(z, x) else y if precedes(y, z) else z
+
+
 def select_order(a: Any, ranks: Any) -> Any:
     """Positions that partition a vector at each of some rising ranks, by Hoare's selection."""
-    keys, order, start, state = a.copy(), np.arange(len(a)), 0, 1
-    for rank in ranks:
-        low, high = start, len(a)
+    keys, order, start, end, state = a.copy(), np.arange(len(a)), 0, len(a), 1
+    for k in range(len(ranks)):
+        rank, following = ranks[k], ranks[min(k + 1, len(ranks) - 1)]
+        low, high = start, end if rank < end else len(a)
+        end = high  # The nearest cut that is known to lie beyond the following rank.
         while low <= rank and high - low > 1:
             state = state * 48271 % (2**31 - 1)
-            # After its lower neighbour, a rank needs only the least key of those that are left.
-            pivot = np.min(keys[low:high]) if rank == low else keys[low + state % (high - low)]
+            pivot = _pivot(keys, low, high, rank, state)
             middle = _move_forward(keys, order, low, high, pivot, False)
             if rank < middle:
                 high = middle
+                end = middle if following < middle else end
             else:
                 is_least = middle == low
                 low = _move_forward(keys, order, low, high, pivot, True) if is_least else middle
