@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import math
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ from loopgrad.frontend.tracer.values import asarray
 lift(linear(0, "initial"), "sum")
 lift(linear(), "cumsum trace mean")
 lift(as_written, "ptp linalg.norm cov cumulative_sum cumulative_prod")
+lift(as_written, "corrcoef polyfit nanprod nancumsum nancumprod lexsort")
+lift(as_written, "unique unique_all unique_counts unique_inverse union1d")
 
 
 def _fold(
@@ -182,6 +185,18 @@ def _sort_in_place(a: Any, axis: int = -1, kind: Any = None, *, stable: Any = No
 @replaces("sort")
 def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> Any:
     return np.take_along_axis(asarray(a), np.argsort(asarray(a), axis, kind), axis)
+
+
+@replaces("median")
+def _median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+    a = asarray(a)
+    axes = axes_of(axis, a.ndim)
+    rest = [n for k, n in enumerate(a.shape) if k not in axes]
+    count = math.prod(a.shape[k] for k in axes)
+    ordered = _sort(np.moveaxis(a, axes, range(len(axes))).reshape(count, *rest), 0)
+    middle = ordered[(count - 1) // 2 : count // 2 + 1].mean(0)
+    found = np.where(np.isnan(ordered).any(0), math.nan, middle)
+    return np.expand_dims(found, axes) if keepdims else found[()]
 
 
 @replaces("nansum")

@@ -94,6 +94,12 @@ SLOW = {
         np.polyint(v); np.polynomial.chebyshev.chebval(v, x); np.sort(np.roots(v))
         np.add.reduceat(v, [0, 2]); np.linalg.norm(z, 2); np.linalg.norm(v * n, 0)
     """,
+    "statistics": """
+        np.median(z); np.median(z, 0, keepdims=True); np.median(h[:3]); np.median(v * n / n)
+        np.corrcoef(z); np.corrcoef(v, x); np.polyfit(x, v, 1, cov=True); np.polyfit(v, x, 1)
+        np.unique(np.round(z), True, True, True); np.union1d(v, x); np.lexsort((x, np.round(v)))
+        np.nancumsum(v * n / n); np.nancumprod(v * n / n); np.nanprod(v * n / n)
+    """,
     "python": """
         c ** 2; c ** t; 2 ** c; c ** -3; 1j ** n[0].item(); c == t; c != c; t / c; c - 1; +c
         cmath.exp(c); cmath.sqrt(-t); cmath.log(c); cmath.log(c, 2); cmath.phase(c); cmath.polar(c)

@@ -38,7 +38,7 @@ def _nanmedian(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 def _filled(a: Any, value: float) -> Any:
     a = asarray(a)
-    return np.where(np.isnan(a), value, a) if is_float(a.dtype) else a
+    return np.where(np.isnan(a), value, a) if is_float(a.real.dtype) else a
 
 
 @extends(np.nanprod)

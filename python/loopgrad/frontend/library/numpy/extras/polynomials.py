@@ -71,7 +71,8 @@ def _least_squares(columns: Any, y: Any, w: Any, rcond: Any) -> tuple[Any, Any, 
     squares = np.sum(columns * columns, 0)
     scale = np.sqrt(np.where(squares == 0, 1, squares))
     found = (np.linalg.lstsq(columns / scale, y, rcond)[0].T / scale).T
-    return found, columns, np.sum((columns @ found - y) ** 2, 0)
+    residuals = columns @ found - y
+    return found, columns, np.sum((residuals * residuals.conj()).real, 0)
 
 
 def _rcond(x: Any, given: Any) -> Any:

@@ -91,10 +91,13 @@ def _corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) 
     c = _cov(x, y, rowvar, dtype=dtype)
     if not c.ndim:
         return c / c
-    deviations = np.sqrt(np.diagonal(c))
+    deviations = np.sqrt(np.diagonal(c).real)
     found = c / deviations[:, None] / deviations
     # Only rounding puts an element beyond 1, so the clipping has no part in the derivative.
-    return found - current().call(StopGradient(), (found - np.clip(found, -1, 1),), {})
+    clipped = np.clip(found.real, -1, 1)
+    if found.dtype.kind == "c":
+        clipped = clipped + 1j * np.clip(found.imag, -1, 1)
+    return found - current().call(StopGradient(), (found - clipped,), {})
 
 
 _PLOTTING_POSITIONS = {
