@@ -152,6 +152,11 @@ class Calls(Mutation):
         if function in self._builtins:
             return self._builtins[function](*args, **kwargs)
         if is_plain_class(function) and not objects.is_known(function):
+            if function.__name__ == "ShapeDtypeStruct" and library_of(function) == "jax":
+                raise CompileError(
+                    "a jax.ShapeDtypeStruct cannot be made in compiled code",
+                    "use `lg.ShapeDtypeStruct(shape, dtype)`",
+                )
             return self.instantiate(function, args, kwargs)
         if isinstance(function, type) and issubclass(function, BaseException):
             return self.make_exception(function, args, kwargs)

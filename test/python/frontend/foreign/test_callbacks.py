@@ -225,3 +225,10 @@ def test_python_can_exit_while_a_daemon_is_in_a_callback(tmp_path):
         print("started")
     """
     assert run(script(tmp_path, code)) == ["started"]
+
+
+@pytest.mark.slow
+def test_the_struct_of_jax_is_refused_with_ours_as_the_hint():
+    struct = pytest.importorskip("jax").ShapeDtypeStruct
+    with pytest.raises(lg.CompileError, match=r"Hint: use `lg\.ShapeDtypeStruct"):
+        lg.jit(lambda x: lg.pure_callback(np.sin, struct(x.shape, x.dtype), x))(np.ones(2))
