@@ -39,7 +39,7 @@ def has_state(function: Any) -> bool:
     if isinstance(function, (*BY_IDENTITY, types.FunctionType)) or is_known(function):
         return False
     if "_random_state" in getattr(function, "__dict__", ()):
-        # A distribution. Its generator changes with each draw, which compiled code never makes.
+        # A distribution. Its generator changes with each draw, so `rvs` captures that by itself.
         return any(isinstance(part, np.ndarray) for part in vars(function).values())
     return (
         hasattr(function, "__dict__")

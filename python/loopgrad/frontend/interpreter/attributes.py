@@ -33,6 +33,7 @@ from loopgrad.frontend.interpreter.special_methods import (
 from loopgrad.frontend.library.callbacks import Vectorized
 from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.syntax.frames import Closure, Partial
+from loopgrad.frontend.syntax.source import library_of
 from loopgrad.frontend.tracer import foreign_arrays
 from loopgrad.frontend.tracer.conversions import truth
 from loopgrad.frontend.tracer.dispatch import METHODS
@@ -124,6 +125,8 @@ class AttributeAccess(SpecialMethods):
                 return self._member(owner, name, getattr(owner, name))
         if isinstance(owner, types.ModuleType) and not self.is_in_our_code:
             return self.guards.library_member(owner, name)
+        if name == "_random_state" and library_of(type(owner)) == "scipy":
+            return self.guards.attribute(owner, name)  # What a distribution's `rvs` draws from.
         if isinstance(owner, np.generic) and name in METHODS:
             return functools.partial(METHODS[name], owner)
         if isinstance(owner, Traced) and not self.is_in_our_code:

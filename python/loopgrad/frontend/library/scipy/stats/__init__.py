@@ -3,5 +3,6 @@
 from loopgrad.frontend.library.scipy.stats import (
     methods,  # noqa: F401
     multivariate,  # noqa: F401
+    sampling,  # noqa: F401
     summaries,  # noqa: F401
 )
