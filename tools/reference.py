@@ -60,7 +60,7 @@ def _is_supported(function: Any) -> bool:
         return _is_supported(getattr(np.random.RandomState, function.__name__))
     # An object that is indexed, such as np.r_, is listed by its class.
     indexed = (
-        not isinstance(function, numbers.Number | np.generic | np.ndarray)
+        not isinstance(function, numbers.Number | str | np.generic | np.ndarray)
         and type(function) in dispatch.FUNCTIONS
     )
     return objects.is_known(function) if callable(function) else indexed
@@ -68,6 +68,7 @@ def _is_supported(function: Any) -> bool:
 
 def function_table() -> str:
     """What the frontend's tables hold, by the module that a program takes it from."""
+    importlib.import_module("loopgrad.frontend.entry")  # It registers the functions on text.
     for name in dispatch.DEFERRED:
         importlib.import_module(name)
     dispatch.load_deferred()
