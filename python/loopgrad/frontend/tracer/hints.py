@@ -26,13 +26,13 @@ _BY_NAME = {
     **dict.fromkeys(("fsolve", "root"), "write Newton's method as a loop, in `lg.custom_root`"),
     **dict.fromkeys(("gmres", "lgmres", "minres"), "use `bicgstab`, `cg` or `spsolve`"),
     "frompyfunc": _LOOP,
-    "deque": "use a list, with `append` and `pop(0)`",
-    "defaultdict": "use a dict that has all its keys from the start",
+    "Counter": "count in a dict that has all its keys from the start, or with `np.bincount`",
+    **dict.fromkeys(("insort_left", "insort_right"), "use `insert` at the place from `bisect`"),
     "filter": "test with `if` inside the loop or the comprehension",
     "nditer": "loop over `a.flat` or `np.ndindex(a.shape)`",
-    "fsum": "use `sum` or `np.sum`",
 }
 _BY_TEXT = {
+    "'frozenset' object has no": "a set cannot change here: use a list, or an array of booleans",
     "cannot be interpreted as an integer": "divide with `//`, or convert it with `int(...)`",
     "as a data type": "a shape is one tuple, as in `np.zeros((2, 3))`, and the type comes after it",
     "ufunc 'bitwise_xor'": "a power is written `**`; `^` is for integers and booleans",
@@ -75,6 +75,8 @@ def for_call(function: Any, name: str) -> str:
     module, _, last = name.rpartition(".")
     if module.endswith("SuperLU"):
         return "call `splu` or `factorized` inside: it factorizes only when the matrix has changed"
+    if module.endswith(("deque", "defaultdict")):
+        return "make it inside the compiled function, or keep the items in a list or a dict"
     if "random" in module or last == "rvs":
         return "draw with the methods of a NumPy generator, or do this outside compiled code"
     is_library = module.partition(".")[0] in ("np", "scipy", "collections") or hasattr(
