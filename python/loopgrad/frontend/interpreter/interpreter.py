@@ -184,7 +184,8 @@ class Interpreter(Handlers):
                 self.trace.iterations = outer
         elif isinstance(item, Yielded):
             take = functools.partial(self._take, node, item)
-            self.consume(item, take, may_stop=self._can_leave(node))
+            live = self.frame.liveness.at_head[node] | self.frame.liveness.after[node]
+            self.consume(item, take, may_stop=self._can_leave(node), live=live)
         else:
             self.assign(node.target, item)
             self.block(node.body)

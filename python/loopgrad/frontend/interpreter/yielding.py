@@ -10,7 +10,8 @@ from loopgrad.frontend.control.generators import Generator, resumable_key
 from loopgrad.frontend.control.iterables import Yielded
 from loopgrad.frontend.interpreter.resumable import as_state_machine
 from loopgrad.frontend.interpreter.statements import Statements
-from loopgrad.frontend.syntax.frames import NORMAL, RETURN, Closure, Consumer, leaving
+from loopgrad.frontend.syntax.frames import NORMAL, RETURN, Cell, Closure, Consumer, leaving
+from loopgrad.frontend.syntax.liveness import Names
 from loopgrad.frontend.tracer.merged_values import ANY
 
 
@@ -22,8 +23,19 @@ class Yielding(Statements):
         machine = Closure(as_state_machine(function.node), function.original, function.parent)
         return Generator(function, arguments, self.run(machine, arguments))
 
-    def consume(self, items: Yielded, take: Any, *, may_stop: bool, throws: bool = False) -> None:
-        """Trace a generator, and call `take` in the present frame for each item."""
+    def consume(
+        self,
+        items: Yielded,
+        take: Any,
+        *,
+        may_stop: bool,
+        throws: bool = False,
+        live: Names | None = None,
+    ) -> None:
+        """Trace a generator, and call `take` in the present frame for each item.
+
+        `live` names the variables that a later item or the following code may read, if known.
+        """
         trace, frame = self.trace, self.frame
         spans, handlers = list(trace.spans), self.catching.handlers
 
@@ -39,7 +51,10 @@ class Yielding(Statements):
             finally:
                 self.frame, trace.path, trace.spans[:], trace.b.location = saved
 
-        self.run(items.function, items.arguments, Consumer(at_yield, may_stop, throws))
+        def is_dead(cell: Cell) -> bool:
+            return live is not None and cell.name not in live and frame.is_dead(cell, live)
+
+        self.run(items.function, items.arguments, Consumer(at_yield, may_stop, throws, is_dead))
 
     def _Expr(self, node: ast.Expr) -> None:
         if not isinstance(node.value, ast.Yield):

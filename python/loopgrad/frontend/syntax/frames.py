@@ -165,6 +165,8 @@ class Consumer(NamedTuple):
     may_stop: bool
     throws: bool
     """Whether the body's exceptions are raised at the `yield`."""
+    is_dead: Callable[[Cell], bool]
+    """Whether a variable of its frame is dead between items, and after the last one."""
 
 
 class Frame:
@@ -193,11 +195,9 @@ class Frame:
     def is_dead(self, cell: Cell, following: frozenset[str]) -> bool:
         """Whether a variable is dead. `following` names what is live if the block ends normally."""
         name, liveness, ways = cell.name, self.liveness, self.exit.state.value.ways
-        if (
-            self.cells.get(name) is not cell
-            or name in liveness.captured
-            or name in liveness.rescued
-        ):
+        if self.cells.get(name) is not cell:
+            return self.consumer is not None and self.consumer.is_dead(cell)
+        if name in liveness.captured or name in liveness.rescued:
             return False
         return not (
             (NORMAL in ways and name in following)
