@@ -233,7 +233,7 @@ class _Planner:
             if shape.size([d]) > most or shape.extents[d] is None:
                 size = most if shape.extents[d] is None else _even(shape.size([d]), most)
                 self.tiles[d] = ceil_div(size, self.group(d)) * self.group(d)
-            most = max(1, most // shape.size([d]))
+            most = max(1, most // (shape.extents[d] or self.tiles[d] or 1))
         # The partial sums of a tile are staged too.
         for d in shape.kept:
             if not self.tiles[d] and self.stage and self.columns is not None:
