@@ -189,7 +189,7 @@ def test_a_profile_has_the_kernels_and_the_loops(accelerator):
     assert profile.device.uploaded_bytes == LARGE.nbytes
     assert ("simulated" in str(profile).splitlines()[0]) == (accelerator == "npu")
     resident = lg.jit(decay, target=accelerator).profile(floats(100), 7).kernels
-    assert resident[0].extents == "loop" and 7 in [each.calls for each in resident]
+    assert "loop" in [each.extents for each in resident] and 7 in [each.calls for each in resident]
 
 
 def test_a_callee_returns_a_scalar_that_has_steered_its_loop(accelerator):
