@@ -22,10 +22,10 @@ def _bypass_carries(op: ir.Operation) -> None:
     sources = [{source.operands[k] for source, k in carry.sources} for carry in carries]
     if op.name == "scf.while":
         # An argument that `scf.condition` forwards unchanged is not a new source of itself.
-        for carry, found in zip(carries, sources, strict=True):
-            for other, passed in zip(carries, sources, strict=True):
-                if len(other.targets) == 2 and passed == set(carry.targets):
-                    found -= set(other.targets)
+        inputs = {x.targets[0]: k for k, x in enumerate(carries) if len(x.targets) == 1}
+        for carry, (passed,) in zip(carries[len(inputs) :], sources[len(inputs) :], strict=True):
+            if passed in inputs:
+                sources[inputs[passed]] -= set(carry.targets)
     for carry, found in zip(carries, sources, strict=True):
         if op.name == "scf.while" and len(carry.targets) == 2:
             end, number = carry.sources[0]
