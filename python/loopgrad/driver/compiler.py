@@ -14,7 +14,7 @@ from loopgrad.driver.options import CompileOptions
 from loopgrad.driver.specialization import Specialization, bind_first_call, environment_for
 from loopgrad.errors import CompileError, Error
 from loopgrad.frontend import entry
-from loopgrad.frontend.transforms import checkpoints, imported
+from loopgrad.frontend.transforms import checkpoints
 from loopgrad.ir import walk
 from loopgrad.ir.context import compiling
 from loopgrad.ir.passes import compile_error
@@ -118,5 +118,7 @@ def specialize(
 
 
 def check_mlir(program: Any) -> None:
+    from loopgrad.frontend.transforms import imported
+
     with compiling():
         imported.load(program)

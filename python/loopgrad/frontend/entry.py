@@ -28,14 +28,6 @@ from loopgrad.frontend.recursion.detection import Outline, RecursionPlan
 from loopgrad.frontend.recursion.overflows import Overflows
 from loopgrad.frontend.tracer.hints import explain
 from loopgrad.frontend.tracer.trace import CannotUnroll, NeedStatic, TooLarge, Trace, Unreachable
-from loopgrad.frontend.transforms import (
-    custom_rules,  # noqa: F401
-    implicit,  # noqa: F401
-    imported,  # noqa: F401
-    solvers,  # noqa: F401
-    taylor,  # noqa: F401
-    vmap,  # noqa: F401
-)
 from loopgrad.ir import _compiler, interface, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.context import recursion_limit

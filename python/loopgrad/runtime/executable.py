@@ -30,6 +30,9 @@ _OWN = {
     for x in (BudgetError, ConvergenceError, DriftError, NanDerivative, NonFiniteError, LinAlgError)
 }
 
+MAX_NOTES = 7
+"""How many numbers a failed check can report from a device."""
+
 
 class Check(NamedTuple):
     message: str

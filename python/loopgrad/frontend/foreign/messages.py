@@ -13,7 +13,7 @@ from loopgrad.frontend.tracer.text import Text
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.ir import marks
 from loopgrad.ir.types import element_of, is_tensor, scalar_type
-from loopgrad.runtime.device.program import MAX_NOTES
+from loopgrad.runtime.executable import MAX_NOTES
 from loopgrad.runtime.foreign import messages
 
 

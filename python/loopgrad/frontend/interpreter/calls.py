@@ -117,7 +117,7 @@ class Calls(Mutation):
             return plain_calls.call(function, args, kwargs)
         if isinstance(function, staging.Program):
             with self._recursions.transformed():
-                return dispatch.TRACERS[type(function)](function, args, kwargs)
+                return dispatch.tracer_for(type(function))(function, args, kwargs)
         if function is functools.partial:
             return Partial(args[0], tuple(args[1:]), kwargs)
         if function is functools.wraps:

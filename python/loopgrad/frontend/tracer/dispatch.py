@@ -96,6 +96,15 @@ def unsupported(function: Any) -> CompileError:
 _Tracer = TypeVar("_Tracer", bound=Callable[[Any, Sequence[Any], dict[str, Any]], Any])
 
 TRACERS: dict[type, Callable[[Any, Sequence[Any], dict[str, Any]], Any]] = {}
+_DEFERRED_TRANSFORMS = "custom_rules", "implicit", "imported", "solvers", "taylor", "vmap"
+"""The modules of `transforms` that most programs do without."""
+
+
+def tracer_for(kind: type) -> Callable[[Any, Sequence[Any], dict[str, Any]], Any]:
+    if kind not in TRACERS:
+        for name in _DEFERRED_TRANSFORMS:
+            importlib.import_module(f"loopgrad.frontend.transforms.{name}")
+    return TRACERS[kind]
 
 
 def traces(kind: type) -> Callable[[_Tracer], _Tracer]:

@@ -7,10 +7,11 @@ import json
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
+from loopgrad.runtime.executable import MAX_NOTES
+
 FILE_NAME = "program.json"
 """Of a program in an artifact."""
 WORD = 8
-MAX_NOTES = 7
 HEADER_BYTES = WORD * (1 + MAX_NOTES)
 """The area "cells" holds the scalar slots. It starts with a status word and that check's notes.
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from loopgrad.errors import Error
 from loopgrad.ir import _compiler
-from loopgrad.runtime import _native, bundles, libraries
+from loopgrad.runtime import _native, bundles
 from loopgrad.support import cores
 from loopgrad.targets import registry
 from loopgrad.targets.cpu import host
@@ -149,6 +149,8 @@ class Cpu(Target):
         return executable.bind(library.address, library, threads, exceptions, memory_limit)
 
     def artifact_code(self, code: bytes) -> ArtifactCode:
+        from loopgrad.runtime import libraries  # It is slow to import.
+
         needs = {
             "architecture": self.architecture,
             "system": sys.platform if self.runs_here() else "linux",

@@ -11,7 +11,8 @@ from loopgrad.dtypes import I64, INDEX
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.types import element_of, scalar_type
-from loopgrad.runtime.device.program import MAX_NOTES, WORD, status_of
+from loopgrad.runtime.device.program import WORD, status_of
+from loopgrad.runtime.executable import MAX_NOTES
 from loopgrad.targets.device import host_ops, loop_placement, ops
 
 _AREAS = "stack", "constants", "counters"
