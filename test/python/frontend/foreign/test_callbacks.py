@@ -163,7 +163,7 @@ def test_a_call_whose_exception_would_matter_is_not_left_out():
         return x
 
     for function in (validates, catches):
-        with pytest.raises(ValueError, match="math domain error"):
+        with pytest.raises(ValueError, match=r"math domain error|expected a nonnegative"):
             lg.jit(function)(-1.0)
 
 

@@ -30,6 +30,7 @@ from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.values import asarray
 
 _ONE = [[1.0]]
+_EIG_MAY_BE_REAL = np.isrealobj(np.linalg.eigvals(_ONE))  # Until NumPy 2.5.
 _Slogdet, _Eigh, _Eig, _Svd, _Qr = (
     cast("Callable[..., Any]", type(function(_ONE)))
     for function in (np.linalg.slogdet, np.linalg.eigh, np.linalg.eig, np.linalg.svd, np.linalg.qr)
@@ -139,20 +140,20 @@ def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
     return _hermitian_pairs(a, False, UPLO)[0]
 
 
-def _pairs(a: Any, vectors: bool) -> Any:
+def eigenpairs(a: Any, vectors: bool, may_be_real: bool = _EIG_MAY_BE_REAL) -> Any:
     a, precision = as_square(a), precision_of(a)
     require_finite(a, np.linalg.LinAlgError, "Array must not contain infs or NaNs")
-    return _each(lambda x: eigen.eig(x, vectors, precision, True)[: 1 + vectors], a)
+    return _each(lambda x: eigen.eig(x, vectors, precision, may_be_real)[: 1 + vectors], a)
 
 
 @adapts(np.linalg.eig)
 def _eig(a: Any) -> Any:
-    return _Eig(*_pairs(a, True))
+    return _Eig(*eigenpairs(a, True))
 
 
 @adapts(np.linalg.eigvals)
 def _eigvals(a: Any) -> Any:
-    return _pairs(a, False)[0]
+    return eigenpairs(a, False)[0]
 
 
 # Singular values.

@@ -97,6 +97,7 @@ _METRICS: dict[str, Callable[..., Any]] = {
         *(_seuclidean, _mahalanobis, _canberra, _braycurtis, _hamming),
     )
 }
+_GIVES_FLOAT = type(distance.euclidean([0.0], [1.0])) is float  # Until SciPy 1.18.
 
 
 def _points(first: Any, second: Any, rank: int, dtype: Any = np.float64) -> list[Any]:
@@ -110,7 +111,7 @@ def _points(first: Any, second: Any, rank: int, dtype: Any = np.float64) -> list
 
 def _of_vectors(metric: Callable[..., Any], u: Any, v: Any, *args: Any, **options: Any) -> Any:
     found = call_checked(metric.__name__[1:], metric, *_points(u, v, 1, None), *args, **options)
-    return FUNCTIONS[float](found) if metric is _euclidean else found
+    return FUNCTIONS[float](found) if metric is _euclidean and _GIVES_FLOAT else found
 
 
 for _name, _metric in _METRICS.items():

@@ -168,7 +168,7 @@ def test_eigenvalues_are_real_until_a_call_has_complex_ones():
     assert_same(compiled(np.triu(rotation) + np.diag([0, 1])), linalg.eig([[1.0, 2], [0, 2]]))
     assert_same(compiled(rotation), linalg.eig(rotation))
     assert compiled(np.eye(2)).eigenvalues.dtype == complex
-    check_gradient(lambda a: linalg.eigvals(a.T @ a).max(), normal(3, 3))
+    check_gradient(lambda a: linalg.eigvals(a.T @ a).max().real, normal(3, 3))
 
 
 def test_expm_of_a_graded_matrix_keeps_its_digits():

@@ -111,7 +111,7 @@ def test_the_pseudoinverse_needs_no_gaps():
 def test_a_defective_eigenvalue_is_an_error():
     slope = lg.grad(lambda a: np.sum(linalg.eigvals(a) ** 2).real)
     assert_same(slope(np.eye(2)), 2 * np.eye(2))
-    assert_same(lg.grad(lambda a: linalg.eigvals(a)[0])(np.eye(2)), np.eye(2) / 2)
+    assert_same(lg.grad(lambda a: linalg.eigvals(a)[0].real)(np.eye(2)), np.eye(2) / 2)
     with pytest.raises(linalg.LinAlgError, match="defective"):
         slope(np.array([[1.0, 1], [0, 1]]))
 

@@ -170,12 +170,14 @@ def _poly(seq_of_zeros: Any) -> Any:
 @extends(np.roots, takes_complex=True)
 def _roots(p: Any) -> Any:
     """The eigenvalues of the companion matrix."""
+    from loopgrad.frontend.library.linalg.numpy import eigenpairs
+
     p = inexact(_vector(p))
     problem = "in compiled code, the first and last coefficients for np.roots must not be zero"
     require((p[0] != 0) & (p[-1] != 0), ValueError, Limitation(problem))
     companion = FUNCTIONS[np.eye](p.size - 1, k=-1, dtype=p.dtype)
     companion[:1] = -p[1:] / p[0]
-    return np.linalg.eigvals(companion)
+    return eigenpairs(companion, vectors=False, may_be_real=True)[0]
 
 
 class _Poly1d(Native):
