@@ -45,6 +45,15 @@ FOR_MESSAGE = "diff.for_message"
 RESIDENT = "device.resident"
 """The loop runs inside one of a device's tasks."""
 
+# On an `scf.for`.
+
+INDEPENDENT = "loop.independent"
+"""The iterations may run in any order, or at once. The value has a role for each carried value."""
+THREADS = "loop.threads"
+"""Each iteration may be a task of its own. The loop carries only tensors whose role is disjoint."""
+SERIAL = "loop.serial"
+"""What stops the iterations from being independent. Only a module that is profiled has it."""
+
 
 def is_resident(op: ir.Operation) -> bool:
     """Whether an op is inside a resident loop."""

@@ -1,0 +1,1 @@
+"""Element loops: which of their iterations depend on each other, and the passes that use that."""

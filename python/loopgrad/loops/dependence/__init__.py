@@ -1,0 +1,1 @@
+"""The dependence analysis of `scf.for` on tensors."""
