@@ -46,8 +46,9 @@ def _settle() -> None:
             return
 
 
-def _turn(function: Callable[[], object]) -> float:
-    _settle()
+def _turn(function: Callable[[], object], settle: bool) -> float:
+    if settle:
+        _settle()
     function()
     times = [once(function) for _ in range(3)]
     while sum(times) < _TURN_SECONDS:
@@ -55,8 +56,11 @@ def _turn(function: Callable[[], object]) -> float:
     return statistics.median(times)
 
 
-def compare(ours: Callable[[], object], theirs: Callable[[], object], rounds: int) -> Comparison:
-    pairs = [(_turn(ours), _turn(theirs)) for _ in range(rounds)]
+def compare(
+    ours: Callable[[], object], theirs: Callable[[], object], rounds: int, *, settle: bool = True
+) -> Comparison:
+    """There is no need to `settle` if the other side has no threads."""
+    pairs = [(_turn(ours, settle), _turn(theirs, settle)) for _ in range(rounds)]
     medians = (statistics.median(column) for column in zip(*pairs, strict=True))
     return Comparison(*medians, statistics.median(other / own for own, other in pairs))
 
