@@ -74,9 +74,13 @@ def contents(function: ir.Operation, written: Written) -> set[ir.Value]:
     if written.update != Update.INSERTIONS:
         return set()
     entry = walk.body(function)
-    argument = entry.arguments[written.argument]
-    found, is_static = {argument}, info(argument).is_static
-    pending = [walk.terminator(entry).operands[written.result]]
+    last = walk.terminator(entry).operands[written.result]
+    return updates_between(entry.arguments[written.argument], last)
+
+
+def updates_between(argument: ir.Value, last: ir.Value) -> set[ir.Value]:
+    """The tensors on the way from a block's argument to `last`, if only insertions lead there."""
+    found, is_static, pending = {argument}, info(argument).is_static, [last]
     while pending:
         if (value := pending.pop()) not in found:
             found.add(value)

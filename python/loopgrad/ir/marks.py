@@ -55,6 +55,11 @@ SERIAL = "loop.serial"
 """What stops the iterations from being independent. Only a module that is profiled has it."""
 
 
+def is_parallel(op: ir.Operation) -> bool:
+    """Whether an op is a loop whose iterations may run at once."""
+    return INDEPENDENT in op.attributes or THREADS in op.attributes
+
+
 def is_resident(op: ir.Operation) -> bool:
     """Whether an op is inside a resident loop."""
     return any(RESIDENT in outer.attributes for outer in walk.enclosing(op))

@@ -56,7 +56,7 @@ class ArrayOps:
         self.b, self.module = b, module
         self.scalars: dict[ir.Value, ir.Value] = {}
         self.versions: dict[ir.Value, View] = {}
-        """The successive values of each argument that is written in place, and its memory."""
+        """The successive values of each array that has a fixed buffer, and that buffer."""
         self._handlers = {
             "arith.constant": self._constant,
             "tensor.empty": self._empty,
@@ -188,11 +188,13 @@ class ArrayOps:
         is_all = tensor.same_window(self.b, window, tensor.whole(view.extents))
         return view if is_all else replace(view, window=window, memory=None)
 
-    def _prepare_argument(
+    def _prepare_fixed(
         self, view: View, window: tensor.Window, ignored: Sequence[ir.Value] = ()
     ) -> View:
-        """Before a write to an argument's window: copy out its live views, and journal it."""
+        """Before a write to a fixed buffer: copy out live views, and journal an argument."""
         self.scope.evict(self._part_of(view, window), ignored=ignored)
+        if view.buffer is None or not view.buffer.is_argument:
+            return view
         axes = [journal.Positions(x.start, 1 if x.size is None else x.size, x.step) for x in window]
         journal.emit(self.b, view.memory, axes, is_checked=True)
         return view
@@ -200,7 +202,7 @@ class ArrayOps:
     def _writable(self, op: ir.Operation, window: tensor.Window) -> View:
         """A view with the content of an insertion's target, in which it may write its window."""
         if op.result in self.versions:
-            return self._prepare_argument(self.versions[op.result], window)
+            return self._prepare_fixed(self.versions[op.result], window)
         value = op.operands[1]
         scope, view = self.scope, self.scope.view(value)
         part = replace(view, window=window) if view.is_whole else view
@@ -297,7 +299,7 @@ class ArrayOps:
             part = self._part_of(view, window)
             if not self._is_safe_output(part, access, reads):
                 return None
-            self._prepare_argument(view, window, [target])
+            self._prepare_fixed(view, window, [target])
             return view if part is view else buffers.slice_of(b, view, window)
         if view.buffer not in scope.aliases:  # The insertion would copy it anyway.
             view = scope.duplicate(view)

@@ -1,16 +1,18 @@
 """The bufferization pass, and how buffers pass through loops, branches and returns.
 
 A large tensor passes as a heap buffer, together with its ownership, so swapping two arrays swaps
-two pointers. A small one has a fixed slot, and is copied there.
+two pointers. A small one has a fixed slot, and is copied there. One that a parallel loop carries
+stays where it is, since the iterations share it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import contextlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from mlir import ir
 
-from loopgrad.ir import control, interface, memref, packed, walk
+from loopgrad.ir import control, interface, marks, memref, packed, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.diff import invoke
 from loopgrad.ir.passes import Pass, option, structured_functions
@@ -19,7 +21,7 @@ from loopgrad.memory import buffers, strides
 from loopgrad.memory.arrays import ArrayOps, borrowed, buffer_type
 from loopgrad.memory.buffers import Allocator, Buffer, View
 from loopgrad.memory.scope import Scope
-from loopgrad.memory.versions import find_versions
+from loopgrad.memory.versions import carried_versions, find_versions
 from loopgrad.runtime.ports import Update
 from loopgrad.transforms.normalize import check_types
 
@@ -39,7 +41,26 @@ def _is_consumed(value: ir.Value) -> bool:
     )
 
 
+def _carrying_slots(
+    b: Builder, bounds: Sequence[ir.Value], inits: Sequence[ir.Value], block: ir.Block, slots: Slots
+) -> ir.Operation:
+    """An scf.for around a block that carries only scalars. It also carries the slots, unchanged."""
+    scalars = iter(inits)
+    given = [slot.memory if slot else next(scalars) for slot in slots]
+    body = b.block(walk.types([bounds[0], *given]))
+    index, *carried = walk.arguments(body)
+    pairs = list(zip(carried, slots, strict=True))
+    with b.at(body):
+        yielded = iter(b.splice(block, [index, *(x for x, slot in pairs if slot is None)]))
+        b.op("scf.yield", [x if slot else next(yielded) for x, slot in pairs])
+    return control.for_op(b, bounds, given, body)
+
+
 class _Function(ArrayOps):
+    def __init__(self, b: Builder, module: ir.Operation, keeps_marks: bool) -> None:
+        super().__init__(b, module)
+        self._keeps_marks = keeps_marks
+
     def _needs_slot(self, value: ir.Value) -> bool:
         return is_tensor(value) and self.scope.allocator.is_small(info(value))
 
@@ -47,17 +68,15 @@ class _Function(ArrayOps):
         """Whether a call transfers ownership of a buffer. The callee copies a small one instead."""
         return number < owned and is_tensor(argument) and not self._needs_slot(argument)
 
-    def _place_versions(self, versions: dict[ir.Value, int], given: Sequence[ir.Value]) -> None:
-        views: dict[tuple[int, Shape], View] = {}
-        held = {k: Buffer(given[k], False, is_written_argument=True) for k in versions.values()}
-        for value, number in versions.items():
-            shape, memory = shape_of(value), given[number]
-            if (number, shape) not in views:
+    def _place_versions(self, versions: Iterable[ir.Value], buffer: Buffer) -> None:
+        views: dict[Shape, View] = {}
+        for value in sorted(versions, key=lambda each: str(shape_of(each))):
+            shape, memory = shape_of(value), buffer.memory
+            if shape not in views:
                 if shape != shape_of(memory):
                     memory = memref.reshaped(self.b, memory, [n or 0 for n in shape])
-                sizes = memref.extents_of(self.b, memory)
-                views[number, shape] = buffers.whole_view(held[number], sizes, memory)
-            self.versions[value] = views[number, shape]
+                views[shape] = buffers.whole_view(buffer, memref.extents_of(self.b, memory), memory)
+            self.versions[value] = views[shape]
 
     def run(
         self,
@@ -71,7 +90,11 @@ class _Function(ArrayOps):
         """The `dropped` results are the last versions of the arguments."""
         b, entry = self.b, walk.body(old)
         self.scope = Scope(b, Allocator(b, small), entry)
-        self._place_versions(versions, walk.arguments(walk.body(new)))
+        for number in dict.fromkeys(versions.values()):
+            buffer = Buffer(
+                walk.body(new).arguments[number], False, is_fixed=True, is_argument=True
+            )
+            self._place_versions((x for x, k in versions.items() if k == number), buffer)
         pairs = zip(walk.arguments(entry), walk.arguments(walk.body(new)), strict=True)
         for number, (value, given) in enumerate(pairs):
             if is_tensor(value) and not self._is_owned_by_callee(value, number, owned):
@@ -149,7 +172,7 @@ class _Function(ArrayOps):
         moves = [
             (views[x], slot)
             for x, slot in pairs
-            if slot and not slot.is_written_argument and not buffers.coincide(b, views[x], slot)
+            if slot and not slot.is_fixed and not buffers.coincide(b, views[x], slot)
         ]
         # A slot that is about to be overwritten may be the source of another move.
         written = {slot.buffer for _, slot in moves}
@@ -193,13 +216,14 @@ class _Function(ArrayOps):
     # Loops.
 
     def _enter_loop(
-        self, op: ir.Operation, inits: Sequence[ir.Value]
+        self, op: ir.Operation, inits: Sequence[ir.Value], staying: Collection[int] = ()
     ) -> tuple[Slots, list[ir.Value]]:
+        """The inits whose numbers are in `staying` get slots, whatever their size."""
         scope = self.scope
         captured = [x for x in walk.free_values(walk.blocks(op)) if is_tensor(x)]
         arguments = walk.arguments(walk.body(op))
-        in_arguments = [self.versions.get(x) for x in arguments[len(arguments) - len(inits) :]]
-        for memory in filter(None, in_arguments):
+        fixed = [self.versions.get(x) for x in arguments[len(arguments) - len(inits) :]]
+        for memory in filter(None, fixed):
             scope.evict(memory, also=captured)
         # Copy a small view that the loop only reads, so that it can update the array in place.
         for value in captured:
@@ -216,25 +240,33 @@ class _Function(ArrayOps):
                 scope.bind(value, scope.duplicate(view))
         kept = {scope.view(value).buffer for value in captured}
         slots: list[View | None] = []
-        for value, in_argument in zip(inits, in_arguments, strict=True):
-            own = scope.view(value) if self._needs_slot(value) else None
-            if in_argument:
-                slots.append(in_argument)
+        for number, (value, in_fixed) in enumerate(zip(inits, fixed, strict=True)):
+            own = scope.view(value) if number in staying or self._needs_slot(value) else None
+            if in_fixed:
+                slots.append(in_fixed)
             elif own and own.is_whole and own.buffer not in kept and scope.try_evict(own, own.size):
                 kept.add(own.buffer)
                 slots.append(own)
             else:
-                slots.append(self._slot_for(value))
+                slots.append(own and scope.allocate(own))
         return slots, self._pass_on(inits, slots, kept)
 
     def _loop_block(
-        self, old: ir.Block, skip: int, entering: Slots, leaving: Slots, every: Slots
+        self,
+        old: ir.Block,
+        skip: int,
+        entering: Slots,
+        leaving: Slots,
+        every: Slots,
+        *,
+        is_parallel: bool = False,
     ) -> ir.Block:
         """Convert a block of a loop. Its first `skip` arguments are not carried."""
         b, outer, values = self.b, self.scope, walk.arguments(old)
         entering = [*[None] * skip, *entering]
         block = b.block(_passed_types(values, entering))
-        with b.at(block):
+        private = outer.allocator.private_to(block) if is_parallel else contextlib.nullcontext()
+        with b.at(block), private:
             self.scope = self._inner(old, every)
             self._receive(values, entering, walk.arguments(block))
             end = self._code()
@@ -244,7 +276,43 @@ class _Function(ArrayOps):
         self.scope = outer
         return block
 
+    def _staying(self, op: ir.Operation) -> dict[int, set[ir.Value]] | None:
+        """The versions of each tensor that a parallel loop carries, unless it has a buffer already.
+
+        None if one cannot stay in place. A small sum can do so in its slot, without versions.
+        """
+        found = {}
+        roles = op.attributes[marks.INDEPENDENT] if marks.INDEPENDENT in op.attributes else None
+        for number, value in enumerate(walk.arguments(walk.body(op))[1:]):
+            if not is_tensor(value) or value in self.versions:
+                continue
+            if versions := carried_versions(op, number):
+                found[number] = versions
+            elif roles is None or roles[number].value == "disjoint" or not self._needs_slot(value):
+                return None
+        return found
+
+    def _parallel_for(self, op: ir.Operation, staying: Mapping[int, set[ir.Value]]) -> None:
+        """The body uses each buffer directly. The loop carries it unchanged, to give it a role."""
+        b, values = self.b, walk.operands(op)
+        slots, scalars = self._enter_loop(op, values[3:], staying)
+        inside = list(slots)
+        for number, versions in staying.items():
+            slot = slots[number]
+            assert slot is not None
+            self._place_versions(versions, Buffer(slot.memory, False, is_fixed=True))
+            inside[number] = self.versions[walk.body(op).arguments[number + 1]]
+        block = self._loop_block(walk.body(op), 1, inside, inside, inside, is_parallel=True)
+        made = _carrying_slots(b, [self.scalars[x] for x in values[:3]], scalars, block, inside)
+        for name in op.attributes:
+            made.attributes[name] = op.attributes[name]
+        results = zip(walk.results(made), slots, strict=True)
+        self._receive(walk.results(op), slots, [x for x, slot in results if slot is None])
+
     def _for(self, op: ir.Operation) -> None:
+        is_parallel = self._keeps_marks and marks.is_parallel(op)
+        if is_parallel and (staying := self._staying(op)) is not None:
+            return self._parallel_for(op, staying)
         values = walk.operands(op)
         slots, inits = self._enter_loop(op, values[3:])
         block = self._loop_block(walk.body(op), 1, slots, slots, slots)
@@ -342,11 +410,16 @@ class PlanBuffers(Pass):
     A kernel writes straight into the slice that its result is inserted into, or over an input that
     dies there. Each array result is a new allocation. With `by_reference`, what the program
     inserts into an argument is stored in that, after a `sched.journal`. Otherwise none is written.
+
+    With `keep_marks`, a loop with `loop.independent` or `loop.threads` keeps that mark if all its
+    tensors can be updated in place. Its body then uses their buffers directly, and allocates all
+    others that it writes.
     """
 
     name = "plan-buffers"
     small: int = option(buffers.SMALL_BYTES, "The most bytes of an array that is on the stack")
     by_reference: int = option(0, "1 to use arguments in the caller's memory and layout")
+    keep_marks: int = option(0, "1 to keep the iterations of marked loops independent")
 
     def run(self, module: ir.Operation) -> None:
         check_types(module)
@@ -377,5 +450,6 @@ class PlanBuffers(Pass):
         interface.set_lightly_used(new, light)
         interface.set_written(new, [_renumbered(each, dropped) for each in written])
         with Builder(walk.body(new), old.location) as b:
-            _Function(b, module).run(old, new, owned.get(name, 0), self.small, versions, dropped)
+            converter = _Function(b, module, bool(self.keep_marks))
+            converter.run(old, new, owned.get(name, 0), self.small, versions, dropped)
             b.discard(old)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from mlir import ir
@@ -26,8 +27,10 @@ _SHARED_COPY_BYTES = 128 << 10
 class Buffer:
     memory: ir.Value
     on_heap: bool
-    is_written_argument: bool = False
-    """No block owns such a buffer, since only the argument's own versions may be written there."""
+    is_fixed: bool = False
+    """No block owns such a buffer, since only the versions of one array may be written there."""
+    is_argument: bool = False
+    """It is fixed, and in the caller's memory, so that writes need a journal."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,8 +57,8 @@ class View:
         return self.is_whole and isinstance(self.memory.type.layout, ir.AffineMapAttr)
 
     @property
-    def is_written_argument(self) -> bool:
-        return self.buffer is not None and self.buffer.is_written_argument
+    def is_fixed(self) -> bool:
+        return self.buffer is not None and self.buffer.is_fixed
 
     @property
     def size(self) -> int:
@@ -116,6 +119,17 @@ class Allocator:
         self._b, self._small_bytes = b, small_bytes
         self._spare: dict[ir.Type, list[Buffer]] = defaultdict(list)
         self._stack_bytes = 0
+        self._home: ir.Block | None = None
+
+    @contextmanager
+    def private_to(self, block: ir.Block) -> Iterator[None]:
+        """Put stack buffers in a loop's body, and share none of them with the code outside it."""
+        saved = self._home, self._spare
+        self._home, self._spare = block, defaultdict(list)
+        try:
+            yield
+        finally:
+            self._home, self._spare = saved
 
     def is_small(self, described: TypeInfo) -> bool:
         return described.is_static and described.bytes() <= self._small_bytes
@@ -128,7 +142,8 @@ class Allocator:
                 return whole_view(self._spare[type_].pop(), extents)
             if self._stack_bytes < _STACK_ARRAYS * self._small_bytes:
                 self._stack_bytes += max(64, described.bytes())
-                with b.prologue():
+                home = self._home and ir.InsertionPoint.at_block_begin(self._home)
+                with b.prologue() if home is None else b.at(home):
                     memory = memref.allocate(b, "memref.alloca", extents, element)
                 return whole_view(Buffer(memory, on_heap=False), extents)
         memory = memref.allocate(b, "memref.alloc", extents, element)

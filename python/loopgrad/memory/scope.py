@@ -38,8 +38,8 @@ class Scope:
         """For each owned buffer, the tensors that are views of it. Some may be dead."""
         self.pinned: set[Buffer] = set()
         """Owned buffers that the block around this one releases."""
-        self._in_arguments: dict[ir.Value, None] = {}
-        """The tensors in the memory of a written argument. Some may be dead, or have moved."""
+        self._in_fixed: dict[ir.Value, None] = {}
+        """The tensors in fixed buffers. Some may be dead, or have moved."""
         self._touched: dict[Buffer | None, None] = {}
 
     def advance(self) -> ir.Operation:
@@ -59,7 +59,7 @@ class Scope:
 
     def own(self, view: View, *, pinned: bool = False) -> View:
         assert view.buffer is not None
-        if view.is_written_argument:
+        if view.is_fixed:
             return view
         self.aliases.setdefault(view.buffer, {})
         self._touched[view.buffer] = None
@@ -77,8 +77,8 @@ class Scope:
         self.views[value] = view
         if view.buffer in self.aliases:
             self.aliases[view.buffer][value] = None
-        elif view.is_written_argument:
-            self._in_arguments[value] = None
+        elif view.is_fixed:
+            self._in_fixed[value] = None
 
     def later_readers(self, value: ir.Value) -> list[int]:
         return [position for position in self.readers.get(value, ()) if position > self.position]
@@ -126,12 +126,12 @@ class Scope:
     def evict(
         self, part: View, *, also: Iterable[ir.Value] = (), ignored: Iterable[ir.Value] = ()
     ) -> None:
-        """Make part of a written argument writable. Unlike `try_evict`, this cannot fail.
+        """Make part of a fixed buffer writable. Unlike `try_evict`, this cannot fail.
 
         It copies out the overlapping tensors that are live or in `also`, unless they are `ignored`.
         """
-        self._in_arguments = {x: None for x in self._in_arguments if self.is_live(x)}
-        for value in dict.fromkeys([*self._in_arguments, *also]):
+        self._in_fixed = {x: None for x in self._in_fixed if self.is_live(x)}
+        for value in dict.fromkeys([*self._in_fixed, *also]):
             if value not in ignored and buffers.overlap(self.b, self.view(value), part):
                 self.bind(value, self.duplicate(self.view(value)))
 

@@ -1,7 +1,8 @@
-"""The versions of a written argument: its successive values, which can all live in its memory.
+"""The versions of an array: its successive values, which can all live in one fixed buffer.
 
-They lead from the argument to the result that holds its final value, through insertions, reshapes,
-loops and branches. Each must be made from the latest one, or the memory would have to hold two.
+They lead from an argument of a function or of a loop's body to its final value there, through
+insertions, reshapes, loops and branches. Each must be made from the latest one, or the memory would
+have to hold two.
 """
 
 from __future__ import annotations
@@ -62,6 +63,14 @@ def _overwrite(b: Builder, end: ir.Operation, result: int, argument: ir.Value) -
         made = b.value("tensor.insert_slice", operands, argument.type, attributes)
     end.operands[result] = made
     return made
+
+
+def carried_versions(loop: ir.Operation, number: int) -> set[ir.Value]:
+    """The versions of a tensor that a counted loop carries. Empty if it cannot stay in place."""
+    block = walk.body(loop)
+    first, last = block.arguments[number + 1], walk.terminator(block).operands[number]
+    versions = interface.updates_between(first, last)
+    return versions if versions and last in (_latest(block, versions, {first}) or ()) else set()
 
 
 def find_versions(function: ir.Operation, written: list[Written]) -> dict[ir.Value, int]:

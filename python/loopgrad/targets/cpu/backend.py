@@ -23,7 +23,7 @@ class CpuBackend(Backend[Cpu]):
     def planning(self) -> list[str]:
         return [
             self.for_target(PackWeights),
-            f"{PlanBuffers.name}{{by_reference=1}}",
+            f"{PlanBuffers.name}{{by_reference=1 keep_marks=1}}",
             PlaceJournals.name,
             self.for_target(ChoosePlans, threads=self.threads),
         ]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from mlir import ir
 
 from loopgrad.dtypes import I64, INDEX, DType
-from loopgrad.ir import control, memref, traits, walk
+from loopgrad.ir import control, marks, memref, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import foreign, invoke
 from loopgrad.ir.index import Index, is_, mixed
@@ -57,6 +57,11 @@ def _is_strided(type_: ir.Type) -> bool:
 
 def _parts(op: ir.Operation, types: Sequence[ir.Type]) -> list[ir.Type]:
     return passed_types(op, types, pointer_type())
+
+
+def _changing(op: ir.Operation, values: list[ir.Value]) -> list[ir.Value]:
+    """Those that an op must really pass. A parallel loop's body uses its buffers directly."""
+    return [x for x in values if info(x).kind != "memref"] if marks.is_parallel(op) else values
 
 
 class FunctionLowering(NestLowering, Views):
@@ -130,8 +135,9 @@ class FunctionLowering(NestLowering, Views):
             self.b.location = op.location
             self._work += 1 if name in control.STRUCTURED else operations(op)
             self._handlers.get(name, self.arithmetic)(op)
-        _parts(end, walk.types(walk.operands(end)))
-        return self.parts_of(walk.operands(end))
+        passed = _changing(block.owner.operation, walk.operands(end))
+        _parts(end, walk.types(passed))
+        return self.parts_of(passed)
 
     # Control flow.
 
@@ -203,10 +209,10 @@ class FunctionLowering(NestLowering, Views):
 
     def _region(self, op: ir.Operation, old: ir.Block, trips: int | None) -> ir.Block:
         """A lowered block that runs `trips` times. If that may take long, it polls for Ctrl-C."""
-        b, outside = self.b, self._work
-        block, self._work = b.block(_parts(op, walk.types(walk.arguments(old)))), 1
+        b, outside, arguments = self.b, self._work, _changing(op, walk.arguments(old))
+        block, self._work = b.block(_parts(op, walk.types(arguments))), 1
         with self.items.inside(block):
-            self.receive(walk.arguments(old), iter(walk.arguments(block)))
+            self.receive(arguments, iter(walk.arguments(block)))
             passed = self._block(old)
             if trips is None or (trips > 1 and trips * self._work > abi.POLL_PERIOD):
                 self.runtime.count_work(min(self._work, 2 * abi.POLL_PERIOD))
@@ -216,13 +222,13 @@ class FunctionLowering(NestLowering, Views):
         return block
 
     def _for(self, op: ir.Operation) -> None:
-        given = self.parts_of(walk.operands(op))
+        given = self.parts_of(_changing(op, walk.operands(op)))
         if _scans_data(op):
             results = self._in_strips(op, given)
         else:
             block = self._region(op, walk.body(op), control.static_trips(op))
             results = walk.results(control.for_op(self.b, given[:3], given[3:], block))
-        self.receive(walk.results(op), iter(results))
+        self.receive(_changing(op, walk.results(op)), iter(results))
 
     def _in_strips(self, op: ir.Operation, given: list[ir.Value]) -> list[ir.Value]:
         """A loop that polls only between long runs of iterations.
