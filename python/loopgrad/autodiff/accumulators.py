@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from mlir import ir
 
 from loopgrad.dtypes import F32, F64, DType
-from loopgrad.ir import control, functions, generic, marks, tensor, traits, walk
+from loopgrad.ir import affine, control, functions, generic, marks, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import (
     element_of,
@@ -110,6 +110,27 @@ def _trips(loop: ir.Operation) -> float:
     return math.inf if trips is None else max(trips, 1)
 
 
+def _repeats(outer: ir.Operation, indices: list[ir.Value]) -> float:
+    """How often an op's region may run a read at some indices, for one value of those."""
+    if outer.name == "linalg.generic":
+        counters = walk.find(walk.body(outer), "linalg.index")
+        followed = {
+            each.attributes["dim"].value
+            for each in counters
+            if any(_follows(index, each.result) for index in indices)
+        }
+        accesses = affine.from_attribute(outer.attributes["indexing_maps"]) or ()
+        sizes = {
+            expr.plain: math.inf if n is None else max(n, 1)
+            for value, access in zip(walk.operands(outer), accesses, strict=True)
+            for expr, n in zip(access, shape_of(value), strict=True)
+        }
+        return math.prod(n for d, n in sizes.items() if d is not None and d not in followed)
+    if outer.name == "scf.for" and any(_follows(x, walk.body(outer).arguments[0]) for x in indices):
+        return 1
+    return _trips(outer) if outer.name in control.LOOPS else 1
+
+
 def _additions(value: ir.Value, loop: ir.Operation) -> Iterator[tuple[ir.Operation, float]]:
     """Each op under a loop that reads a value, and how often it may read one element."""
     for user, _ in walk.uses(value):
@@ -120,17 +141,9 @@ def _additions(value: ir.Value, loop: ir.Operation) -> Iterator[tuple[ir.Operati
             yield from _additions(user.result, loop)
             continue
         indices = walk.operands(user)[1:] if user.name.startswith("tensor.extract") else []
-        repeating = [
-            outer
-            for outer in around[1 : around.index(loop) + 1]
-            if outer.name == "scf.while"
-            or (
-                outer.name == "scf.for"
-                and not any(_follows(index, walk.body(outer).arguments[0]) for index in indices)
-            )
-        ]
         if user.name != "tensor.dim":
-            yield user, math.prod(map(_trips, repeating))
+            inside = around[1 : around.index(loop) + 1]
+            yield user, math.prod(_repeats(outer, indices) for outer in inside)
 
 
 def _is_factor(value: ir.Value) -> bool:
@@ -145,7 +158,7 @@ def _is_factor(value: ir.Value) -> bool:
 
 
 def for_captured(value: ir.Value, loop: ir.Operation) -> DType:
-    """The type in which to sum the cotangent of a value that a loop reads from outside."""
+    """The type in which to sum the cotangent of a value that a loop or a gather captures."""
     if element_of(value) != F32 or is_tape(value):
         return element_of(value).computed_as
     size, additions = info(value).size(_SMALL), list(_additions(value, loop))

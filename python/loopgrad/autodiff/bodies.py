@@ -58,7 +58,7 @@ class Point:
     def __init__(self, b: Builder, op: ir.Operation) -> None:
         captured = generic.captured_scalars(b, walk.body(op))
         assert all(map(_is_constant_expression, captured)), "only inputs get derivatives"
-        self.b = b
+        self.b, self.op = b, op
         self.parsed = generic.parse(b, op)
         self.work = self.parsed.generic
         self.own = affine.identity(self.work.rank)

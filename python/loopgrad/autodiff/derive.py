@@ -45,7 +45,7 @@ def derive(
         sink_reshapes(b, entry)
     active = find_active()
     with Builder(entry, place) as b:
-        expanded = expand_into_loops(b, entry, active, gathers=not is_forward)
+        expanded = expand_into_loops(b, entry, active, is_reverse=not is_forward)
     if expanded:
         active = find_active()
     stage = finite.Stage.after(function, not is_forward) if finite.is_checked(function) else None

@@ -6,6 +6,7 @@ from collections.abc import Set
 
 from mlir import ir
 
+from loopgrad.autodiff.arrays import gathers, products
 from loopgrad.dtypes import INDEX
 from loopgrad.ir import control, generic, tensor, walk
 from loopgrad.ir.builder import Builder
@@ -31,25 +32,36 @@ def sink_reshapes(b: Builder, block: ir.Block) -> None:
                     user.operands[number] = b.clone(op, {}).result
 
 
-def expand_into_loops(b: Builder, block: ir.Block, active: Set[ir.Value], *, gathers: bool) -> bool:
-    """Turn into loops the active generics that have no rule, and say whether there were any.
+def _with_rules(
+    b: Builder, op: ir.Operation, active: Set[ir.Value], is_reverse: bool
+) -> ir.Value | None:
+    """A generic's result in a form that has rules, or None if it has that form."""
+    parsed = generic.parse(b, op)
+    work = parsed.generic
+    if not (is_reverse and gathers.samples_state(parsed, active)):
+        if is_reverse and work.kind == "mul" and products.is_long(work, op.result):
+            return products.from_one(b, work)
+        if work.kind != "mul" and not (work.kind in ("max", "min") and work.init in active):
+            return None
+    return generic.as_loops(b, work, element_of(op.result))
 
-    Those are products, extrema with an active start and, if `gathers`, gathers from active tensors.
+
+def expand_into_loops(
+    b: Builder, block: ir.Block, active: Set[ir.Value], *, is_reverse: bool = False
+) -> bool:
+    """Turn into loops the active generics that have no rule, and say whether anything changed.
+
+    Those are products, and extrema with an active start. Reverse mode has a rule for long products,
+    and none for a gather of a few elements from the state of a loop.
     """
     changed = False
+    products.close_shortcuts(b, block)
     for op in walk.find(block, "linalg.generic"):
         if op.result in active:
-            parsed = generic.parse(b, op)
-            work = parsed.generic
-            reads = (each.result for each in parsed.code if each.name == "tensor.extract")
-            if (
-                work.kind == "mul"
-                or (work.kind in ("max", "min") and work.init in active)
-                or (gathers and not active.isdisjoint(reads))
-            ):
-                with b.before(op):
-                    b.replace(op, [generic.as_loops(b, work, element_of(op.result))])
-                changed = True
+            with b.before(op):
+                if (found := _with_rules(b, op, active, is_reverse)) is not None:
+                    b.replace(op, [found])
+                    changed = True
     return changed
 
 

@@ -9,10 +9,12 @@ from dataclasses import replace
 from mlir import ir
 
 from loopgrad.autodiff import bodies, rules
-from loopgrad.autodiff.accumulators import accumulate, converted, for_terms, widest
+from loopgrad.autodiff.accumulators import accumulate, converted, for_captured, for_terms, widest
+from loopgrad.autodiff.arrays import products
+from loopgrad.autodiff.arrays.gathers import Gather
 from loopgrad.autodiff.forward import zero_like
 from loopgrad.dtypes import F64, DType
-from loopgrad.ir import affine, generic, tensor, walk
+from loopgrad.ir import affine, control, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import fft
 from loopgrad.ir.index import Index
@@ -271,31 +273,117 @@ def _scatter_add(c: Cotangents, source: generic.Input, terms: generic.Generic) -
     (c.sums[value],) = generic.over_points(b, trips, [total], step)
 
 
+def _scatter_gathered(
+    c: Cotangents, op: ir.Operation, gather: Gather, terms: generic.Generic
+) -> None:
+    """Add each term to the cotangent of the element that a generic gathers at that point."""
+    b, source = c.b, gather.source
+
+    def step(position: list[Index], carried: list[ir.Value]) -> list[ir.Value]:
+        point = dict(zip(gather.looped, position, strict=True))
+        total, window = carried[0], gather.window(b, point)
+
+        def summed(old: ir.Value | None) -> ir.Value:
+            part, access = generic.pin(b, terms, point), affine.access(gather.spanned)
+            return _summed(c, part, access, old, element_of(source))
+
+        if gather.spanned:
+            return [_add_to_window(b, total, window, summed)]
+        if len(point) < len(terms.extents):
+            term = tensor.extract(b, summed(None), [])
+        else:
+            elements = [generic.element_at(b, each, position) for each in terms.inputs]
+            term = terms.body(elements, position.__getitem__)
+        place = [part.start for part in window]
+        updated = accumulate(b, tensor.extract(b, total, place), term, element_of(total))
+        return [tensor.insert(b, updated, total, place)]
+
+    c.claim(source, op.block)
+    element = c.element(source)
+    if walk.block_of(source) == op.block or source not in c.sums:
+        element = widest(element, for_captured(source, op))
+    start, trips = [c.take(source, element)], [terms.extents[d] for d in gather.looped]
+    # A generic with no points has read nothing, so its indices may be out of bounds.
+    others = b.index.product(n for d, n in enumerate(terms.extents) if d not in gather.looped)
+    (c.sums[source],) = control.branch(
+        b,
+        b.index.compare("gt", others, 0),
+        lambda: generic.over_points(b, trips, start, step),
+        lambda: start,
+    )
+
+
+_Seed = Callable[[list[ir.Value], bodies.Values], ir.Value]
+"""The cotangent of a generic's term, from an element of each input and the body's values."""
+
+
+def _gathers(c: Cotangents, point: bodies.Point) -> list[ir.Operation]:
+    return [op for op in point.parsed.code if op.name == "tensor.extract" and op.result in c.active]
+
+
+def _through_body(c: Cotangents, point: bodies.Point, given: generic.Input, seed: _Seed) -> None:
+    """Add to the cotangents of all that a generic's terms read. `given` is the last input."""
+    parsed, work, reads = point.parsed, point.work, _gathers(c, point)
+
+    def terms(value: ir.Value) -> generic.Generic:
+        def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
+            primal = point.evaluate(elements, at)
+            local = {parsed.term: seed(elements, primal)}
+            for inner in reversed(parsed.code):
+                if inner.result in local and inner.result in c.active and inner not in reads:
+                    c.pass_on(inner, local, primal)
+            return local[value]
+
+        return generic.Generic(work.extents, [*point.inputs, given], body)
+
+    for argument, source in zip(parsed.arguments, work.inputs, strict=True):
+        if argument in c.active:
+            _scatter_add(c, source, terms(argument))
+    for read in reads:
+        _scatter_gathered(c, point.op, Gather(parsed, read), terms(read.result))
+
+
+def _product(c: Cotangents, point: bodies.Point) -> None:
+    """The transpose of a product that starts from 1."""
+    b, work, t = c.b, point.work, c.take(point.op.result)
+    read = [*(value for value, _ in work.inputs), *(op.operands[0] for op in _gathers(c, point))]
+    sources = [value for value in dict.fromkeys(read) if value in c.active]
+    before = {value: c.sums.pop(value) for value in sources if value in c.sums}
+    elements = [element_of(before.get(value, value)) for value in sources]
+
+    def sums(given: generic.Input, seed: _Seed) -> list[ir.Value]:
+        c.sums.update(before)
+        _through_body(c, point, given, seed)
+        return list(map(c.take, sources, elements))
+
+    def quotient(given: list[ir.Value], primal: bodies.Values) -> ir.Value:
+        factor = primal[point.parsed.term]
+        return b.arith("mulf", given[-1], b.arith("divf", point.result(given), factor))
+
+    def without_dividing() -> list[ir.Value]:
+        found = products.times_the_others(b, work, t)
+        return sums((found, affine.identity(len(work.extents))), lambda given, _: given[-1])
+
+    can_divide = products.can_divide(b, point.op.result)
+    totals = control.branch(b, can_divide, lambda: sums((t, point.own), quotient), without_dividing)
+    c.sums.update(zip(sources, totals, strict=True))
+
+
 def _generic(c: Cotangents, op: ir.Operation) -> None:
     point = bodies.Point(c.b, op)
-    parsed, work = point.parsed, point.work
+    work = point.work
+    if work.kind == "mul":
+        return _product(c, point)
     # Matrix units need both factors of a product in 16 bits.
     is_product = work.kind is not None and len(work.inputs) > 1
     t = c.take(op.result) if is_product else c.take_unrounded(op.result)
     if work.kind == "add":
         c.add(work.init, t)
-    inputs = [*point.inputs, (point.over_ties(t) if point.is_extremum else t, point.own)]
 
-    def by(argument: ir.Value) -> generic.Body:
-        def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
-            primal, seed = point.evaluate(elements, at), elements[-1]
-            seed = c.share(point, seed, elements, primal) if point.is_extremum else seed
-            local = {parsed.term: seed}
-            for inner in reversed(parsed.code):
-                if inner.result in local and inner.result in c.active:
-                    c.pass_on(inner, local, primal)
-            return local[argument]
+    def seed(given: list[ir.Value], primal: bodies.Values) -> ir.Value:
+        return c.share(point, given[-1], given, primal) if point.is_extremum else given[-1]
 
-        return body
-
-    for argument, source in zip(parsed.arguments, work.inputs, strict=True):
-        if argument in c.active:
-            _scatter_add(c, source, generic.Generic(work.extents, inputs, by(argument)))
+    _through_body(c, point, (point.over_ties(t) if point.is_extremum else t, point.own), seed)
 
 
 TRANSPOSES: dict[str, Callable[[Cotangents, ir.Operation], None]] = {

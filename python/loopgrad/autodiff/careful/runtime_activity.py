@@ -208,7 +208,7 @@ def hold_flat_values(
     inputs = {k: entry.arguments[k] for k in (*wrt, *outer)}
     active = _tracked(entry, inputs.values())
     with Builder(entry, function.location) as b:
-        expanded = expand_into_loops(b, entry, active, gathers=False)
+        expanded = expand_into_loops(b, entry, active)
     active, code = _tracked(entry, inputs.values()) if expanded else active, walk.ops(entry)
     with Builder(entry, function.location) as b:
 

@@ -147,7 +147,7 @@ def carry(
             expand(function)
         found = active()
         with Builder(entry, function.location) as b:
-            is_changed = expand_into_loops(b, entry, found, gathers=False)
+            is_changed = expand_into_loops(b, entry, found)
         found, code = active() if is_changed else found, walk.ops(entry)[:-1]
         watched, inner = stand_ins.find(entry), {op.block for op in in_loops()}
         with Builder(entry, function.location) as b:

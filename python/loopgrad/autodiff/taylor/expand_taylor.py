@@ -41,7 +41,7 @@ def _derive(
 
     active = active_values(entry, inputs, outputs())
     with Builder(entry, place) as b:
-        expanded = expand_into_loops(b, entry, active, gathers=False)
+        expanded = expand_into_loops(b, entry, active)
     if expanded:
         active = active_values(entry, inputs, outputs())
     code = walk.ops(entry)
