@@ -29,6 +29,7 @@ pybind11_add_module(_native NO_EXTRAS
   lib/Runtime/Journal.cpp
   lib/Runtime/MemoryPool.cpp
   lib/Runtime/Tape.cpp
+  lib/Runtime/TaskGroup.cpp
   lib/Runtime/ThreadPool.cpp)
 target_include_directories(_native PRIVATE lib)
 target_link_libraries(_native PRIVATE Threads::Threads)

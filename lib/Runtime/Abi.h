@@ -49,6 +49,10 @@ struct WindowAxis {
 /// One iteration of a parallel loop. `scratch` is the running thread's staging memory.
 using Task = void (*)(void *captures, int64_t iteration, void *scratch);
 
+/// One iteration of a parallel loop whose body uses the services, through the Call that it is
+/// given.
+using Job = void (*)(Call *, void *captures, int64_t iteration);
+
 constexpr int64_t scratchBytes = 4 << 20;
 
 /// The first member of a Call. A service that fails does not return: it ends the call.
@@ -79,6 +83,8 @@ struct Services {
   char *(*journal)(Call *, const Window *);
   /// Runs the `diff.foreign` that the check with this number describes. See Foreign.h.
   void (*foreign)(Call *, int64_t check, Slot *frame);
+  /// Runs the iterations on threads, and fails as the first that fails does. See TaskGroup.h.
+  void (*runTasks)(Call *, Job, void *captures, int64_t iterations);
 };
 
 /// A scalar fills one slot. An array is a pointer to dense row-major data, then one slot for each

@@ -1,6 +1,7 @@
 #include "Runtime/Call.h"
 
 #include "Runtime/Foreign.h"
+#include "Runtime/TaskGroup.h"
 #include "Runtime/ThreadPool.h"
 
 #include <algorithm>
@@ -18,11 +19,14 @@ constexpr auto pollInterval = std::chrono::milliseconds(50);
 /// Runs a service that uses the C++ heap. An exception cannot unwind through compiled code.
 template <typename Service>
 auto guarded(Call *call, Service service) {
+  size_t bytes = 0;
   try {
     return service();
+  } catch (const Journal::Full &full) {
+    bytes = full.bytes;
   } catch (const std::bad_alloc &) {
   }
-  call->stop(Outcome::OutOfMemory, 0);
+  call->stop(Outcome::OutOfMemory, bytes);
 }
 
 void callForeign(Call *call, int64_t check, Slot *frame) {
@@ -69,8 +73,10 @@ constexpr Services defaultServices = {
       return guarded(call, [&] { return budget->save(bytes); });
     },
     [](Call *, Budget *budget, int64_t bytes) { return budget->restore(bytes); },
-    [](Call *) -> int64_t {
-      return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+    [](Call *call) -> int64_t {
+      // Tasks that run side by side each count their share of the time, so that the sum is right.
+      std::chrono::nanoseconds now = std::chrono::steady_clock::now().time_since_epoch();
+      return now.count() / (call->group ? call->group->width : 1);
     },
     [](Call *call, int64_t counter, int64_t amount) {
       guarded(call,
@@ -78,9 +84,11 @@ constexpr Services defaultServices = {
       call->counters[counter] += amount;
     },
     [](Call *call, const Window *window) {
-      return guarded(call, [&] { return call->journal.save(*window); });
+      Journal &journal = (call->parent ? call->parent : call)->journal;
+      return guarded(call, [&] { return journal.save(*window, call->parent != nullptr); });
     },
     callForeign,
+    TaskGroup::run,
 };
 
 void giveBackAll(Block *list) {
@@ -96,7 +104,17 @@ Call::Call(int threads, size_t memoryLimit, bool (*interrupted)())
     : services(defaultServices), threads(threads), interrupted(interrupted),
       memoryLimit(memoryLimit ? memoryLimit : SIZE_MAX) {}
 
+Call::Call(Call &parent, TaskGroup &group, int64_t iteration, void *scratch, int threads)
+    : services(defaultServices), threads(threads), links(parent.links), muted(parent.muted),
+      parent(&parent), group(&group), iteration(iteration) {
+  services.scratch = scratch;
+}
+
 Call::~Call() {
+  if (borrowed) {
+    std::lock_guard lock(parent->sharing);
+    parent->held -= borrowed;
+  }
   giveBackAll(live);
   for (Block *list : spare)
     giveBackAll(list);
@@ -118,6 +136,12 @@ Outcome Call::run(Entry entry, const Slot *arguments, Slot *results) {
     stop(Outcome::CheckFailed, exceeded->check);
   }
   return Outcome::Returned;
+}
+
+Outcome Call::run(Job job, void *captures) {
+  if (!_setjmp(exit))
+    job(this, captures, iteration);
+  return outcome;
 }
 
 void Call::stop(Outcome why, int64_t what) {
@@ -169,18 +193,53 @@ Block *Call::fresh(int sizeClass, size_t bytes) {
   return pool::create(sizeClass, bytes);
 }
 
+Block *Call::obtain(int sizeClass, size_t bytes) {
+  if (!parent) {
+    Block *block = held + bytes <= memoryLimit ? pool::reuse(sizeClass) : nullptr;
+    return block ? block : fresh(sizeClass, bytes);
+  }
+  std::lock_guard lock(parent->sharing);
+  Block *block = parent->obtain(sizeClass, bytes);
+  if (block) {
+    parent->held += bytes;
+    borrowed += bytes;
+  }
+  return block;
+}
+
+void Call::giveBack(Block *block) {
+  if (parent) {
+    std::lock_guard lock(parent->sharing);
+    parent->held -= block->bytes;
+    borrowed -= block->bytes;
+  }
+  pool::giveBack(block);
+}
+
+size_t Call::heldInAll() {
+  if (!parent)
+    return held;
+  std::lock_guard lock(parent->sharing);
+  return parent->held;
+}
+
 void *Call::allocate(int64_t wanted) {
   if (wanted < 0 || wanted > int64_t(1) << 56)
     stop(Outcome::OutOfMemory, wanted);
   size_t bytes = wanted;
+  if (void *buffer = tryAllocate(bytes))
+    return buffer;
+  pool::roundUp(bytes);
+  stop(Outcome::OutOfMemory, heldInAll() + bytes);
+}
+
+void *Call::tryAllocate(size_t bytes) {
   int sizeClass = pool::roundUp(bytes);
   Block *block = sizeClass < spareClasses ? spare[sizeClass] : nullptr;
   if (block)
     spare[sizeClass] = block->next;
-  else if (held + bytes <= memoryLimit)
-    block = pool::reuse(sizeClass);
-  if (!block && !(block = fresh(sizeClass, bytes)))
-    stop(Outcome::OutOfMemory, held + bytes);
+  else if (!(block = obtain(sizeClass, bytes)))
+    return nullptr;
   held += bytes;
   block->previous = nullptr;
   block->next = live;
@@ -202,20 +261,27 @@ Block *Call::detach(void *buffer) {
 void Call::release(void *buffer) {
   Block *block = detach(buffer);
   if (block->sizeClass >= spareClasses || !pool::recycles)
-    return pool::giveBack(block);
+    return giveBack(block);
   block->next = spare[block->sizeClass];
   spare[block->sizeClass] = block;
 }
 
 void Call::poll() {
+  if (group)
+    return group->poll(*this);
+  if (isInterrupted())
+    stop(Outcome::Raised, 0);
+}
+
+bool Call::isInterrupted() {
   auto now = std::chrono::steady_clock::now();
   if (lastPoll == decltype(lastPoll){})
     lastPoll = now;
   if (now - lastPoll < pollInterval)
-    return;
-  if (interrupted())
-    stop(Outcome::Raised, 0);
+    return false;
+  bool answer = interrupted();
   lastPoll = std::chrono::steady_clock::now();
+  return answer;
 }
 
 } // namespace loopgrad

@@ -8,14 +8,17 @@
 #include <chrono>
 #include <csetjmp>
 #include <memory>
+#include <mutex>
 #include <vector>
 
 namespace loopgrad {
 
 struct Link;
+class TaskGroup;
 
-/// After `Raised`, a signal handler or a callback has left its exception with Python.
-enum class Outcome { Returned, CheckFailed, OutOfMemory, Raised, EmptyTape };
+/// After `Raised`, a signal handler or a callback has left its exception with Python. Only a task
+/// can be `Cancelled`.
+enum class Outcome { Returned, CheckFailed, OutOfMemory, Raised, EmptyTape, Cancelled };
 
 /// One call of a compiled function. It owns all that the function allocates, so that a failure can
 /// jump straight out of compiled code, which has nothing to unwind.
@@ -23,14 +26,22 @@ struct Call {
   /// `interrupted` is asked now and then whether to stop. The call holds no more than the machine
   /// has available, nor than `memoryLimit` unless that is 0.
   Call(int threads, size_t memoryLimit, bool (*interrupted)());
+  /// A task of one of `parent`'s parallel loops. Its memory counts towards that call's limit.
+  Call(Call &parent, TaskGroup &group, int64_t iteration, void *scratch, int threads);
   ~Call();
   Call(const Call &) = delete;
 
   Outcome run(Entry entry, const Slot *arguments, Slot *results);
+  Outcome run(Job job, void *captures);
 
   void *allocate(int64_t bytes);
+  /// Null if there is no memory.
+  void *tryAllocate(size_t bytes);
   void release(void *buffer);
+  /// The bytes that the whole call holds, with all its tasks.
+  size_t heldInAll();
   void poll();
+  bool isInterrupted();
   [[noreturn]] void stop(Outcome why, int64_t what);
 
   Budget *openBudget(const BudgetSettings &settings);
@@ -55,14 +66,24 @@ struct Call {
   std::vector<std::unique_ptr<Budget>> budgets;
   std::vector<int64_t> counters;
   Journal journal{this};
+  /// These are null, unless this is a task.
+  Call *const parent = nullptr;
+  TaskGroup *const group = nullptr;
+  const int64_t iteration = 0;
+  /// Tasks hold their parent's while they use its members.
+  std::mutex sharing;
 
 private:
+  /// A block from the pool or the system, or null.
+  Block *obtain(int sizeClass, size_t bytes);
+  void giveBack(Block *block);
   Block *fresh(int sizeClass, size_t bytes);
 
   static constexpr int spareClasses = 64;
 
-  bool (*interrupted)();
-  size_t memoryLimit, held = 0;
+  bool (*interrupted)() = nullptr;
+  size_t memoryLimit = SIZE_MAX, held = 0;
+  size_t borrowed = 0; // What a task adds to its parent's `held`.
   bool hasAskedSystem = false;
   const BudgetSettings *exceeded = nullptr;
   int64_t leastBudget = 0;

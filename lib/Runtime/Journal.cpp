@@ -102,12 +102,18 @@ struct Journal::Array {
   }
 };
 
+void *Journal::allocate(size_t bytes) {
+  if (void *buffer = call->tryAllocate(bytes))
+    return buffer;
+  throw Full{call->heldInAll() + bytes};
+}
+
 void *Journal::reserve(size_t bytes) {
   bytes = (bytes + 7) / 8 * 8;
   if (bytes > chunkBytes / 4)
-    return call->allocate(bytes);
+    return allocate(bytes);
   if (bytes > spareBytes) {
-    spare = static_cast<char *>(call->allocate(chunkBytes));
+    spare = static_cast<char *>(allocate(chunkBytes));
     spareBytes = chunkBytes;
   }
   spareBytes -= bytes;
@@ -166,8 +172,13 @@ void Journal::saveAxes(Array &array, const WindowAxis *axis, const WindowAxis *e
   }
 }
 
-char *Journal::save(const Window &window) {
+char *Journal::save(const Window &window, bool isShared) {
+  std::unique_lock lock(call->sharing, std::defer_lock);
+  if (isShared)
+    lock.lock();
   Array &array = arrayOf(window);
+  if (isShared && array.shadow) // Each element has its own place there.
+    lock.unlock();
   saveAxes(array, axesOf(window), axesOf(window) + window.rank, {window.data, 0, 1, 0, 0});
   return array.shadow;
 }

@@ -18,8 +18,14 @@ class Journal {
 public:
   explicit Journal(Call *call) : call(call) {}
 
-  /// Saves a window that is about to be written. Returns what `Services::journal` does.
-  char *save(const Window &window);
+  /// Thrown when the call cannot have this many bytes in all.
+  struct Full {
+    size_t bytes;
+  };
+
+  /// Saves a window that is about to be written. Returns what `Services::journal` does. With
+  /// `isShared`, other tasks may be saving other elements meanwhile.
+  char *save(const Window &window, bool isShared);
   void rollBack();
 
 private:
@@ -31,6 +37,7 @@ private:
   void saveAxes(Array &array, const WindowAxis *axis, const WindowAxis *end, Run run);
   void log(Array &array, const Run &run);
   void *reserve(size_t bytes);
+  void *allocate(size_t bytes);
 
   Call *call;
   Array *arrays = nullptr;

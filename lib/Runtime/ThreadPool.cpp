@@ -78,7 +78,8 @@ struct alignas(128) Share {
 
 class Pool {
 public:
-  bool run(int threads, Task newTask, void *newCaptures, int64_t count, void *scratch) {
+  bool run(int threads, Task newTask, void *newCaptures, int64_t count, void *scratch,
+           void (*idle)(void *)) {
     if (busy.exchange(true, std::memory_order_acquire))
       return false;
     grow(threads);
@@ -94,8 +95,9 @@ public:
       wake.notify_all();
     }
     work(0, scratch);
-    while (!spinUntil([&] { return remaining.load(std::memory_order_acquire) == 0; })) {
-    }
+    while (!spinUntil([&] { return remaining.load(std::memory_order_acquire) == 0; }))
+      if (idle)
+        idle(newCaptures);
     busy.store(false, std::memory_order_release);
     return true;
   }
@@ -177,9 +179,11 @@ Pool *&thePool() {
 
 } // namespace
 
-void parallelFor(int threads, Task task, void *captures, int64_t count, void *scratch) {
+void parallelFor(int threads, Task task, void *captures, int64_t count, void *scratch,
+                 void (*idle)(void *)) {
   threads = int(std::min<int64_t>({threads, count, maxThreads}));
-  if (threads > 1 && count <= INT32_MAX && thePool()->run(threads, task, captures, count, scratch))
+  if (threads > 1 && count <= INT32_MAX &&
+      thePool()->run(threads, task, captures, count, scratch, idle))
     return;
   for (int64_t iteration = 0; iteration < count; ++iteration)
     task(captures, iteration, scratch);

@@ -25,6 +25,8 @@ ELEMENTS = "loopgrad.elements"
 It is there only if one of them is not what its signless IR type reads as.
 """
 
+_COPIED_BYTES = 64 << 10
+
 
 class Written(NamedTuple):
     argument: int
@@ -53,6 +55,14 @@ def written(function: ir.Operation) -> list[Written]:
 
 def set_written(function: ir.Operation, every: Iterable[Written]) -> None:
     _set_rows(function, UPDATES, every)
+
+
+def is_copied(argument: ir.Value) -> bool:
+    """Whether a loop that writes an argument works on a copy of it.
+
+    That takes a few microseconds, and the copy needs no journal and can stay in registers.
+    """
+    return info(argument).is_static and info(argument).bytes() <= _COPIED_BYTES
 
 
 def _sources(value: ir.Value) -> list[ir.Value] | None:

@@ -15,10 +15,6 @@ from loopgrad.ir.interface import Written
 from loopgrad.ir.types import info, is_tensor, segments
 from loopgrad.runtime.ports import Update
 
-# A loop works on a copy of an array up to this size. That takes a few microseconds, and the copy
-# needs no journal and can stay in registers.
-_COPIED_BYTES = 64 << 10
-
 
 def _latest(
     block: ir.Block, versions: set[ir.Value], current: set[ir.Value]
@@ -86,8 +82,7 @@ def find_versions(function: ir.Operation, written: list[Written]) -> dict[ir.Val
             with Builder(entry, function.location) as b:
                 found |= dict.fromkeys([argument, _overwrite(b, end, result, argument)], number)
         elif versions := interface.contents(function, each):
-            is_small = info(argument).is_static and info(argument).bytes() <= _COPIED_BYTES
-            if is_small and any(map(_is_carried, versions)):
+            if interface.is_copied(argument) and any(map(_is_carried, versions)):
                 continue
             if last in (_latest(entry, versions, {argument}) or ()):
                 found |= dict.fromkeys(versions, number)

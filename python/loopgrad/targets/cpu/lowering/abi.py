@@ -22,7 +22,7 @@ POLL_PERIOD = 1 << 22
 
 _SERVICES = """
     allocate release fail poll parallel resetTape advanceTape retreatTape scratch trimTape note
-    openBudget enter report rewind save restore clock count journal foreign
+    openBudget enter report rewind save restore clock count journal foreign runTasks
 """.split()
 _RESULTS = {
     **dict.fromkeys(("allocate", "openBudget", "save", "restore", "journal"), "!llvm.ptr"),
@@ -168,6 +168,10 @@ class Runtime:
 
     def parallel(self, task: ir.Value, captures: ir.Value, count: Index) -> None:
         self._service("parallel", task, captures, self._integer(count))
+
+    def run_tasks(self, job: ir.Value, captures: ir.Value, count: Index) -> None:
+        """As `parallel`, for a body that uses the runtime itself."""
+        self._service("runTasks", job, captures, self._integer(count))
 
     def count_work(self, operations: Index) -> None:
         """Count work towards the next poll for Ctrl-C."""

@@ -22,7 +22,7 @@ from loopgrad.ir.types import (
 )
 from loopgrad.targets.common.checks import report_of
 from loopgrad.targets.common.views import Array, Views, passed_types
-from loopgrad.targets.cpu.lowering import abi, pointers, tapes
+from loopgrad.targets.cpu.lowering import abi, pointers, tapes, tasks
 from loopgrad.targets.cpu.lowering.lanes import uniform
 from loopgrad.targets.cpu.lowering.library import Library
 from loopgrad.targets.cpu.lowering.nests import NestLowering, iterations, operations
@@ -113,8 +113,12 @@ class FunctionLowering(NestLowering, Views):
                 self.arrays[value] = Array(pointer, described.shape, strides, described.element)
             else:
                 self.receive([value], map(take, _parts(function, [value.type])))
-        for number, value in enumerate(self._block(entry)):
+        for number, value in enumerate(self.block(entry)):
             pointers.store_slot(b, results, number, value)
+
+    def in_function(self, b: Builder, library: Library, call: ir.Value) -> FunctionLowering:
+        """The lowering of a function that is outlined from this one."""
+        return FunctionLowering(b, library, call, self._checks)
 
     def scalar(self, value: ir.Value) -> ir.Value:
         return self.items.value(self.of(value).items[()])
@@ -125,7 +129,7 @@ class FunctionLowering(NestLowering, Views):
     def advance(self, pointer: ir.Value, offset: Index, element: DType) -> ir.Value:
         return pointers.advance(self.b, pointer, offset, element)
 
-    def _block(self, block: ir.Block) -> list[ir.Value]:
+    def block(self, block: ir.Block) -> list[ir.Value]:
         """Lower a block's code. Returns what its terminator passes."""
         *code, end = walk.ops(block)
         for op in code:
@@ -189,7 +193,7 @@ class FunctionLowering(NestLowering, Views):
 
         def define(library: Library, b: Builder, call: ir.Value, *given: ir.Value) -> None:
             b.location = op.location
-            inner = FunctionLowering(b, library, call, self._checks)
+            inner = self.in_function(b, library, call)
             captured.bind_in(inner, iter(given))
             inner.nest(op)
 
@@ -213,7 +217,7 @@ class FunctionLowering(NestLowering, Views):
         block, self._work = b.block(_parts(op, walk.types(arguments))), 1
         with self.items.inside(block):
             self.receive(arguments, iter(walk.arguments(block)))
-            passed = self._block(old)
+            passed = self.block(old)
             if trips is None or (trips > 1 and trips * self._work > abi.POLL_PERIOD):
                 self.runtime.count_work(min(self._work, 2 * abi.POLL_PERIOD))
                 trips = 0
@@ -222,6 +226,8 @@ class FunctionLowering(NestLowering, Views):
         return block
 
     def _for(self, op: ir.Operation) -> None:
+        if marks.THREADS in op.attributes:
+            return tasks.lower(self, op)
         given = self.parts_of(_changing(op, walk.operands(op)))
         if _scans_data(op):
             results = self._in_strips(op, given)

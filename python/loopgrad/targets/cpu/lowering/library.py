@@ -50,6 +50,10 @@ class Library:
         self._results[name] = walk.types(outputs)
         return function
 
+    def define_task(self, inputs: Sequence[ir.Type], body: Definition) -> ir.Operation:
+        """A function for the runtime's threads to call."""
+        return self.define(f"loopgrad.task.{len(walk.body(self.module).operations)}", inputs, body)
+
     def set_hints(self, function: ir.Operation, hints: Sequence[str]) -> None:
         listed: list[ir.Attribute] = [ir.StringAttr.get(hint) for hint in ("nounwind", *hints)]
         # Without this, LLVM splits 512-bit vectors in two on some processors.

@@ -186,23 +186,19 @@ class NestLowering(ScalarLowering):
         """Move the loop's body into a function of its own, that the runtime's threads call."""
         b, captured = self.b, Captures(self, op)
         passed = [self.items.value(start), *captured.values]
-        captures = pointers.reserve(b, len(passed), I64)
-        for number, value in enumerate(passed):
-            pointers.store_slot(b, captures, number, value)
+        captures = pointers.pack(b, passed)
 
         def task(b: Builder, slots: ir.Value, iteration: ir.Value, scratch: ir.Value) -> None:
             b.location = op.location
             inner = NestLowering(b, self.library, lambda: scratch)
             inner.in_nest, inner._scratch_used = True, self._scratch_used
-            given = iter([pointers.load_slot(b, slots, k, x.type) for k, x in enumerate(passed)])
+            given = pointers.unpack(b, slots, passed)
             first = inner.items.linear(next(given))
             captured.bind_in(inner, given)
             moved = Linear(((b.convert(iteration, INDEX), op.attributes["step"].value),))
             inner.run_body(op, uniform(moved.plus(first if start.terms else start)), [])
 
-        name = f"loopgrad.task.{len(walk.body(self.library.module).operations)}"
-        function = self.library.define(
-            name, [pointer_type(), scalar_type(I64), pointer_type()], task
-        )
+        inputs = [pointer_type(), scalar_type(I64), pointer_type()]
+        function = self.library.define_task(inputs, task)
         assert self.runtime is not None, "a parallel loop is outermost"
         self.runtime.parallel(self.library.address_of(b, function), captures, count)

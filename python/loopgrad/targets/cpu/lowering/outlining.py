@@ -16,13 +16,18 @@ from loopgrad.targets.cpu.lowering.scalars import ScalarLowering
 class Captures:
     """The free values of an op's block, as the scalars and pointers to pass to a function."""
 
-    def __init__(self, outer: ScalarLowering, op: ir.Operation) -> None:
+    def __init__(
+        self, outer: ScalarLowering, op: ir.Operation, *, with_extents: bool = False
+    ) -> None:
+        """A loop nest needs no array's extents, but other code does."""
         self._op, free = op, walk.free_values([walk.body(op)])
         self._arrays = {value: outer.arrays[value] for value in free if value in outer.arrays}
+        if not with_extents:
+            self._arrays = {x: array._replace(extents=()) for x, array in self._arrays.items()}
         self._scalars = [x for x in free if x not in self._arrays and walk.constant(x) is None]
         self.values = [outer.items.value(outer.single(x, op)) for x in self._scalars]
         for array in self._arrays.values():
-            self.values += [array.pointer, *dynamic(array.strides)]
+            self.values += [array.pointer, *dynamic(array.strides), *dynamic(array.extents)]
 
     def bind_in(self, inner: ScalarLowering, given: Iterator[ir.Value]) -> None:
         """Define the free values in the outlined function, whose arguments are `given`."""
@@ -30,7 +35,8 @@ class Captures:
         for value, array in self._arrays.items():
             pointer = next(given)
             strides = mixed(static(array.strides), given)
-            inner.arrays[value] = Array(pointer, (), strides, array.element)
+            extents = mixed(static(array.extents), given)
+            inner.arrays[value] = Array(pointer, extents, strides, array.element)
 
     def fingerprint(self) -> Hashable:
         """A key that is equal only for blocks with the same code and types of free values."""

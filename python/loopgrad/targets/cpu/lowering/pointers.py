@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 from mlir import ir
 
 from loopgrad.dtypes import BOOL, I8, I32, I64, DType
@@ -115,6 +117,18 @@ def store_slot(b: Builder, slots: ir.Value, number: int, value: ir.Value) -> Non
         b.op("llvm.store", [value, place])
     else:
         store(b, value, place)
+
+
+def pack(b: Builder, values: Sequence[ir.Value]) -> ir.Value:
+    """Slots in the function's frame that hold these scalars and pointers."""
+    slots = reserve(b, max(1, len(values)), I64)
+    for number, value in enumerate(values):
+        store_slot(b, slots, number, value)
+    return slots
+
+
+def unpack(b: Builder, slots: ir.Value, like: Sequence[ir.Value]) -> Iterator[ir.Value]:
+    return iter([load_slot(b, slots, number, value.type) for number, value in enumerate(like)])
 
 
 def copy_bytes(b: Builder, source: ir.Value, target: ir.Value, count: Index) -> None:
