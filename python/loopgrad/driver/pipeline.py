@@ -20,6 +20,7 @@ from loopgrad.ir import interface, marks, memref, packed, walk
 from loopgrad.ir.passes import run_pipeline, span_of
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import describe
+from loopgrad.loops.marking import MarkParallelLoops
 from loopgrad.runtime.executable import Check, Executable
 from loopgrad.runtime.ports import Port
 from loopgrad.schedule import identity
@@ -52,6 +53,7 @@ def _planning(module: ir.Operation, options: CompileOptions) -> list[str]:
         BatchProducts.name,
         f"{Simplify.name}{{speculate=1}}",
         MergeWindows.name,
+        MarkParallelLoops.name,
         *options.backend.preparing(),
         Fuse.name,
         ExpandFft.name,

@@ -11,7 +11,9 @@ from loopgrad.ir import walk
 CHECKS_FINITE = "diff.check_finite"
 """`--differentiate` checks that each derivative is finite."""
 PROFILED = "diff.profile"
-"""`--differentiate` marks residuals as `STORED` or `RECOMPUTED`."""
+"""`--differentiate` marks residuals as `STORED` or `RECOMPUTED`, and passes leave `REMARKS`."""
+REMARKS = "loop.remarks"
+"""What was done to the source's loops. The value has a named location for each remark."""
 CAREFUL = "diff.careful"
 """`--differentiate` builds careful derivatives."""
 DETECTS_NAN = "diff.detects_nan"
@@ -51,8 +53,8 @@ INDEPENDENT = "loop.independent"
 """The iterations may run in any order, or at once. The value has a role for each carried value."""
 THREADS = "loop.threads"
 """Each iteration may be a task of its own. The loop carries only tensors whose role is disjoint."""
-SERIAL = "loop.serial"
-"""What stops the iterations from being independent. Only a module that is profiled has it."""
+BACKWARD = "loop.backward"
+"""The loop is the transpose of one in the source. Only a module that is profiled has it."""
 
 
 def is_parallel(op: ir.Operation) -> bool:

@@ -1,0 +1,316 @@
+"""The comment on each loop gives the roles of its carried values, or "serial"."""
+
+import inspect
+
+import numpy as np
+import pytest
+from mlir import ir
+
+import loopgrad as lg
+from helpers.oracle import check, normal
+from loopgrad.ir import walk
+from loopgrad.ir.context import compiling
+from loopgrad.ir.passes import run_pipeline, span_of
+from loopgrad.loops.dependence.partials import roles_of
+
+N = 12
+PROGRAMS = []
+
+
+def program(function):
+    PROGRAMS.append(function)
+    return function
+
+
+@program
+def plain_subscripts(x, a, k, n, m):
+    out, b = np.zeros(N), a.copy()
+    for i in range(n):  # disjoint
+        out[i] = out[i] * x[i - 1]
+    for i in range(n):  # disjoint
+        out[n - 1 - i] = out[n - 1 - i] * 2
+    for i in range(n - 1, 0, -2):  # disjoint
+        out[i] = out[i - 1] * 2
+    for i in range(1, n):  # disjoint
+        out[-i] = x[i]
+    for i in range(n):  # disjoint
+        for j in range(m):  # disjoint
+            b[i, j] = b[i, j] * x[j]
+    for i in range(n):  # disjoint
+        b[:, i] = b[:, i] / b[:, i].sum()
+    return out, b
+
+
+@program
+def neighbours(x, a, k, n, m):
+    out = x.copy()
+    for i in range(1, n):  # serial
+        out[i] = out[i - 1] * 2
+    for i in range(n - 1):  # serial
+        out[i] = out[i + 1] * 2
+    for i in range(n):  # serial
+        out[i] = out[n - 1 - i] * 2
+    for i in range(n):  # serial
+        out[i // 2] = x[i]
+    for i in range(n):  # serial
+        out[k[i]] = x[i]
+    for i in range(n):  # serial
+        out[i] = out.sum()
+    for i in range(0, n - 2, 2):  # serial
+        out[i : i + 3] = x[i]
+    for i in range(0, n - 2, 2):  # disjoint
+        out[i : i + 2] = x[i]
+    return out
+
+
+@program
+def negative_indices(x, a, k, n, m):
+    out = x.copy()
+    for i in range(-m, n):  # serial
+        out[i] = i
+    for i in range(N):  # disjoint
+        out[i - 1] = i
+    for i in range(N + 1):  # serial
+        out[i - 1] = i
+    for i in range(N - 1):  # disjoint
+        out[i] = out[-1] * x[i]
+    for i in range(N):  # serial
+        out[i] = out[-1] * x[i]
+    for i in range(N):  # disjoint
+        out[(i + 3) % N] = x[i]
+    for i in range(n):  # disjoint
+        out[(i + 1) % n] = x[i]
+    for i in range(n):  # serial
+        out[i % m] = x[i]
+    return out
+
+
+@program
+def flattened(x, a, k, n, m):
+    out = np.zeros(N * N * N)
+    for i in range(n):  # disjoint
+        for j in range(m):  # disjoint
+            out[i * m + j] = a[i, j]
+    for j in range(m):  # disjoint
+        for i in range(n):  # disjoint
+            out[i * m + j] = a[j, i]
+    for i in range(n):  # serial
+        for j in range(m + 1):  # disjoint
+            out[i * m + j] = a[i, j]
+    for i in range(n):  # disjoint
+        for j in range(m):  # disjoint
+            for c in range(n):  # disjoint
+                out[(i * m + j) * n + c] = a[i, j] * x[c]
+    for i in range(n):  # serial
+        out[i * m] = x[i]
+    return out
+
+
+@program
+def triangles(x, a, k, n, m):
+    c = a.copy()
+    for i in range(n):  # disjoint
+        for j in range(i):  # disjoint
+            c[i, j] = c[j, i] = x[i] - x[j]
+    for i in range(n):  # disjoint
+        for j in range(i + 1, n):  # disjoint
+            c[i, j], c[j, i] = c[j, i], c[i, j]
+    for i in range(n):  # serial
+        for j in range(n):  # disjoint
+            c[i, j] = c[j, i] * 2
+    for p in range(n):  # serial
+        for i in range(p + 1, n):  # disjoint
+            factor = c[i, p] / 7
+            for j in range(p, n):  # disjoint
+                c[i, j] -= factor * c[p, j]
+    return c
+
+
+@program
+def sweeps(x, a, k, n, m):
+    u = a.copy()
+    for t in range(m):  # serial
+        for i in range(1, n - 1):  # disjoint
+            u[t + 1, i] = u[t, i - 1] + u[t, i + 1]
+    for colour in range(m):  # serial
+        for i in range(1, n - 1):  # disjoint
+            for j in range(1 + (i + colour) % 2, n - 1, 2):  # disjoint
+                u[i, j] = (u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1]) / 4
+    for i in range(1, n - 1):  # disjoint
+        for j in range(1, n - 1):  # disjoint
+            if (i + j) % 2 == 0:
+                u[i, j] = (u[i - 1, j] + u[i, j + 1]) / 2
+    for i in range(1, n - 1):  # serial
+        for j in range(1, n - 1):  # disjoint
+            if (i + j) % 2 == 0:
+                u[i, j] = u[i - 1, j + 1] / 2
+    return u
+
+
+@program
+def scatters(x, a, k, n, m):
+    f, h, top = np.zeros((N, N)), np.zeros(N, int), np.zeros(N)
+    for i in range(n):  # add
+        for j in range(i + 1, n):  # add
+            g = a[i] - a[j]
+            f[i] += g
+            f[j] -= g
+    for i in range(n):  # add
+        h[k[i]] = h[k[i]] + 1
+    for i in range(n):  # add
+        f += a * x[i]
+    for i in range(n):  # max
+        top[k[i]] = np.maximum(top[k[i]], x[i])
+    for i in range(n):  # serial
+        top[k[i]] += top[i]
+    for i in range(n):  # serial
+        top[k[i]] = x[i] - top[k[i]]
+    for i in range(n):  # serial
+        one, other = top[i], top[k[i]]
+        top[i] = one + 1
+        top[k[i]] = other - 1
+    return f, h, top
+
+
+@program
+def scalars(x, a, k, n, m):
+    s, p, seen, t, r = 0.0, 1.0, False, 0.0, 0.0
+    for i in range(n):  # add mul or
+        if x[i] < 0:
+            continue
+        s, p, seen = s + x[i] - x[i - 1], p * x[i], True
+    for i in range(n):  # serial
+        t = t * 0.5 + x[i]
+    for i in range(n):  # serial
+        r = r + r + x[i]
+    for i in range(n):  # serial
+        if t > 1:
+            t -= x[i]
+    for i in range(n):  # serial
+        r = 0.0 if x[i] > 0 else r + x[i]
+    return float(s), float(p), seen, float(t), float(r)
+
+
+@program
+def selections(x, a, k, n, m):
+    best, where, top, last, low = x[0], -1, x[1], -1, x[2]
+    for i in range(n):  # argmin order with
+        for j in range(m):  # argmin order with with
+            if k[j] > 2 and a[i, j] < best:
+                best, where = a[i, j], j
+    for i in range(n):  # argmax order
+        top = max(top, x[i])
+    for i in range(n):  # argmax with
+        if x[i] > 0:
+            last = i
+    for i in range(n):  # serial
+        if x[i] < low:
+            low = x[i] / 2
+    for i in range(n):  # serial
+        if x[i] < low:
+            low = x[i]
+            top += 1
+    return best, where, top, last, low
+
+
+@program
+def counters(x, a, k, n, m):
+    out, c = np.zeros(N * N), 0
+    for i in range(n):  # disjoint
+        out[c] = x[i]
+        c += 2
+    c = 0
+    for i in range(n):  # disjoint
+        for j in range(i + 1, n):  # disjoint
+            out[c] = x[i] * x[j]
+            c += 1
+    c = 0
+    for i in range(n):  # disjoint
+        for j in range(m):  # disjoint
+            out[c] += a[i, j]
+            c += 1
+    d = 0
+    for i in range(n):  # serial
+        if x[i] > 0:
+            out[d] = x[i]
+            d += 1
+    return out, c, d
+
+
+@program
+def scratch(x, a, k, n, m):
+    out, work, kept = np.zeros(N), np.zeros(N), np.zeros(N)
+    for i in range(n):  # disjoint
+        work[0] = x[i]
+        for j in range(1, m):  # serial
+            work[j] = work[j - 1] * a[i, j]
+        for j in range(m):  # add
+            out[i] += work[m - 1 - j]
+    for i in range(n):  # serial
+        for j in range(1, m):  # disjoint
+            kept[j] = a[i, j]
+        out[i] += kept[0] + kept[1]
+        kept[0] = x[i]
+    return out
+
+
+@program
+def early_exits(x, a, k, n, m):
+    b = a.copy()
+    for i in range(n):  # disjoint
+        for j in range(m):
+            if b[i, j] > 1:
+                break
+            b[i, j] = x[j]
+    flat = np.zeros(N * N)
+    for i in range(n):  # disjoint
+        for j in range(m):
+            if b[i, j] > 1:
+                break
+            flat[i * m + j] = x[j]
+    return b, flat
+
+
+@program
+def grids(x, a, k, n, m):
+    b = a.copy()
+    for i, j in np.ndindex(n, m):  # disjoint
+        b[i, j] = b[i, j] * x[j]
+    for i, row in enumerate(b):  # disjoint
+        row *= x[i]
+    return b
+
+
+def arguments():
+    return normal(N), normal(N, N, seed=1), np.arange(N) * 5 % 7, N - 2, 5
+
+
+def marked(function):
+    """The kinds of each marked loop's roles, by its line."""
+    text = lg.jit(function).lower(*arguments()).text(locations=True)
+    with compiling():
+        module = ir.Module.parse(text).operation
+        run_pipeline(module, ["simplify", "mark-parallel-loops"])
+        return {
+            span_of(op.location).line: " ".join(sorted(x.kind for x in roles))
+            for op in walk.find(walk.body(module), "scf.for")
+            if (roles := roles_of(op)) is not None
+        }
+
+
+@pytest.mark.parametrize("function", PROGRAMS)
+def test_roles(function):
+    lines, first = inspect.getsourcelines(function)
+    found = marked(function)
+    wrong = [
+        (number, line.strip(), roles)
+        for number, line in enumerate(lines, first)
+        if "#" in line and not line.endswith(f"# {(roles := found.get(number, 'serial'))}\n")
+    ]
+    assert not wrong, "\n".join(map(str, wrong))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", PROGRAMS)
+def test_results(function):
+    check(function, *arguments())
