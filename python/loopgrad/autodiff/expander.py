@@ -60,9 +60,10 @@ class Expander:
         roots = self._roots()
         if memory:
             budgets.set_default(roots, memory)
-        self._expose_loops(roots)
-        output.split_calls(roots)
-        converge_derivatives(roots, self.expand)
+        if any(map(functions.differentiates, roots)):
+            self._expose_loops(roots)
+            output.split_calls(roots)
+            converge_derivatives(roots, self.expand)
         for function in roots:
             self._finish(function, chosen)
         used = set(functions.reachable(roots))
@@ -97,10 +98,9 @@ class Expander:
         """Expand the ops that are loops in another spelling, so that their tolerances are seen."""
         every = list(functions.reachable(roots))
         calls = [(function, op) for function in every for op in functions.calls(function)]
-        if any(op.name in traits.DIFFERENTIATING for _, op in calls):
-            for function, op in reversed(calls):
-                if op.name in IS_PLAIN_LOOP and IS_PLAIN_LOOP[op.name](function, op):
-                    _substitute(function, op, EXPANSIONS[op.name](self, op))
+        for function, op in reversed(calls):
+            if op.name in IS_PLAIN_LOOP and IS_PLAIN_LOOP[op.name](function, op):
+                _substitute(function, op, EXPANSIONS[op.name](self, op))
 
     def _finish(self, function: ir.Operation, chosen: Callable[[ir.Operation], bool]) -> None:
         while True:

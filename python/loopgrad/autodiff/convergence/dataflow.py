@@ -142,6 +142,11 @@ class Carried(NamedTuple):
     result: ir.Value
 
 
+def is_bottom_tested(loop: ir.Operation) -> bool:
+    """Whether a `while` has all its code in its first block. `check_finite` counts in the other."""
+    return all(op.name == "arith.addi" for op in walk.ops(walk.body(loop, 1))[:-1])
+
+
 def carried_values(loop: ir.Operation) -> list[Carried]:
     """The carried values of a `for`, or of a `while` with all its code in the first block."""
     block, results = walk.body(loop), walk.results(loop)
@@ -151,7 +156,7 @@ def carried_values(loop: ir.Operation) -> list[Carried]:
     second = walk.body(loop, 1)
     numbers = {argument: k for k, argument in enumerate(walk.arguments(second))}
     returned = walk.operands(walk.terminator(second))
-    if any(op.name != "arith.addi" for op in walk.ops(second)[:-1]):  # `check_finite` counts there.
+    if not is_bottom_tested(loop):
         return []
     return [
         Carried(first, current, passed[numbers[x] + 1], results[numbers[x]])

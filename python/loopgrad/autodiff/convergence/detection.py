@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence, Set
 
 from mlir import ir
 
-from loopgrad.autodiff.convergence import dataflow, exits, histories
+from loopgrad.autodiff.convergence import dataflow, exits, histories, unrolled
 from loopgrad.autodiff.convergence.dataflow import Carried
 from loopgrad.autodiff.convergence.iterations import Iteration, Role, Test, exit_comparisons
 from loopgrad.autodiff.convergence.norms import Recognizer
@@ -283,13 +283,36 @@ def _add_guards(iteration: Iteration, activity: Activity, taken: set[ir.Operatio
         inner = op
 
 
+def _from_marks(op: ir.Operation, activity: Activity) -> Iteration | None:
+    """Little is known of such a loop, so a result counts as a limit only if it has settled."""
+    tests = filter(None, (_as_test(each, activity) for each in unrolled.comparisons(op)))
+    if not (measured := [x for x in tests if x.norm is not None or x.comparison.is_equality]):
+        return None
+    results = walk.results(op)
+    return Iteration(
+        measured,
+        entry_tests=[],
+        guard_levels=[],
+        increments=[],
+        is_solver=False,
+        may_run_out=True,
+        is_unrolled=True,
+        result_count=len(results),
+        active_results={k: Role.TOTAL for k, x in enumerate(results) if x in activity.active},
+    )
+
+
 def find(function: ir.Operation, activity: Activity) -> list[Iteration]:
     """A function's iterations whose derivatives matter, each after those that are inside it."""
     found: list[Iteration] = []
     taken: set[ir.Operation] = set()
     for op in walk.find(walk.body(function), "scf.while"):
-        comparisons = exit_comparisons(op)
-        if not comparisons or activity.active.isdisjoint(walk.results(op)):
+        if activity.active.isdisjoint(walk.results(op)):
+            continue
+        if (marked := _from_marks(op, activity)) is not None:
+            found.append(marked)
+            continue
+        if not (comparisons := exit_comparisons(op)):
             continue
         loop = _Loop(op, activity)
         tests = list(filter(None, map(loop.as_test, comparisons)))

@@ -14,7 +14,7 @@ import numpy as np
 from mlir import ir
 
 from loopgrad.autodiff.careful.detection import retry_unless
-from loopgrad.autodiff.convergence import criteria, exits, grafting
+from loopgrad.autodiff.convergence import criteria, exits, grafting, unrolled
 from loopgrad.autodiff.convergence.criteria import CatchUp, History, Reading
 from loopgrad.autodiff.convergence.iterations import Iteration, Test
 from loopgrad.autodiff.solvers.formulas import Term
@@ -80,6 +80,13 @@ class _Extension:
         self._outermost = iteration.outermost
         # An op's hash changes with its operands, so ops are kept in lists.
         self._flags = [test.flag for test in iteration.tests]
+        keys = [
+            unrolled.source_of(flag) if iteration.is_unrolled else k
+            for k, flag in enumerate(self._flags)
+        ]
+        distinct = list(dict.fromkeys(keys))
+        self._histories = [distinct.index(key) for key in keys]
+        """For each test, the number of its history. The copies of an unrolled test share one."""
         self._entry_flags = [test.flag for test, _ in iteration.entry_tests]
         self._around = [op for test in iteration.every_test for op in walk.enclosing(test.flag)]
         tested = {element_of(test.gauges.size.result) for test in iteration.every_test}
@@ -96,7 +103,7 @@ class _Extension:
         while (parent := op.parent.operation).name == "scf.if":
             op = parent
         code = walk.ops(op.block)
-        state = self._constants(_State([History()] * len(self._flags)))
+        state = self._constants(_State([History()] * len(set(self._histories))))
         # An entry test that is the same in each step of an outer loop has been moved out of that.
         for flag in self._entry_flags:
             if parent.name != "func.func" and not walk.is_inside(flag.result, parent):
@@ -189,7 +196,8 @@ class _Extension:
         )
         with b.at(ir.InsertionPoint.at_block_begin(first)):
             state = self._like(state, current)
-            state = state._replace(steps=state.steps + 1, is_leaving=self._constants(False))
+            if not self._iteration.is_unrolled:
+                state = state._replace(steps=state.steps + 1, is_leaving=self._constants(False))
         state = self._thread(code, state, is_inside=True)
         with b.before(end):
             gives_up = state.is_catching_up & (state.steps >= state.catch_up.deadline)
@@ -266,10 +274,20 @@ class _Extension:
             is_catching_up=state.is_catching_up | starts
         )
 
+    def _begin_step(self, state: _State) -> _State:
+        """An unrolled step that follows the end of one solve belongs to the next."""
+        fresh = self._constants(([History()] * len(state.histories), 0.0))
+        histories, steps = _pick(state.is_leaving, fresh, (state.histories, state.steps))
+        return state._replace(
+            histories=histories, steps=steps + 1, is_leaving=self._constants(False)
+        )
+
     def _test(self, flag: ir.Operation, state: _State) -> _State:
-        number, users = self._flags.index(flag), walk.uses(flag.result)
-        test, past = self._iteration.tests[number], state.histories[number]
-        holds = self._holds(test)
+        position, users = self._flags.index(flag), walk.uses(flag.result)
+        test, number = self._iteration.tests[position], self._histories[position]
+        if self._iteration.is_unrolled and number == 0:
+            state = self._begin_step(state)
+        past, holds = state.histories[number], self._holds(test)
 
         def judge() -> _Verdict:
             now = self._read(test, holds, state)

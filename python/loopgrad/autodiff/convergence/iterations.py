@@ -79,6 +79,8 @@ class Iteration:
     """Whether it is known not to be waiting for an event."""
     may_run_out: bool
     """Whether its limit on the steps holds for the further ones too."""
+    is_unrolled: bool = False
+    """Whether each test is a step of its own, and the loop may hold several solves in turn."""
     is_grouped: bool = False
     result_count: int = 0
     """How many results `outermost` had in the user's program."""

@@ -3,7 +3,8 @@
 `scopes` finds what is differentiated, and `detection` the loops there that test a residual.
 `probe` carries a tangent to those tests, and `extension` makes the loop go on until that meets the
 `criteria`. The result is ordinary code, so every mode, order, budget and target works on it.
-`flags`, `idling` and `histories` first bring other spellings of such a loop to a common form.
+`rotation`, `flags`, `idling`, `unrolled` and `histories` first bring other spellings of such a loop
+to a common form.
 """
 
 from __future__ import annotations
@@ -24,7 +25,9 @@ from loopgrad.autodiff.convergence import (
     idling,
     iterations,
     probe,
+    rotation,
     scopes,
+    unrolled,
 )
 from loopgrad.autodiff.convergence.iterations import Iteration
 from loopgrad.autodiff.convergence.scopes import Scope
@@ -41,21 +44,26 @@ _DEEPEST_PROBE = 2
 
 
 def _has_candidates(function: ir.Operation) -> bool:
-    return flags.has_sweeps(function) or any(
+    has_loop = flags.has_sweeps(function) or any(
         bisection.may_be_search(op)
         or idling.idle_condition(op)
+        or rotation.tests_first(op)
         or (op.name == "scf.while" and iterations.exit_comparisons(op))
+        or (op.name == "scf.while" and unrolled.comparisons(op))
         for op in walk.find(walk.body(function), *control.LOOPS)
     )
+    return has_loop or unrolled.has_repeated_tests(function)
 
 
 def _detect(
     function: ir.Operation, scope: Scope
 ) -> tuple[list[Iteration], list[ir.Operation], scopes.Activity]:
     """A function's iterations and its searches, once they are in their common form."""
+    rotation.rotate_loops(function)
     simplify(function)
     flags.add_tests(function)
     idling.add_exits(function)
+    unrolled.add_loops(function)
     while True:
         activity = scopes.Activity(function, scope)
         found = detection.find(function, activity)
@@ -74,10 +82,12 @@ def _split_off_output(function: ir.Operation, scope: Scope) -> None:
     ops = [*searches, *(op for each in found for op in (each.loop, *each.guards))]
     places = [op.location for op in ops]
     chosen: list[ir.Operation] = []
+    unrolled.add_loops(function)
     for op in walk.find(walk.body(function), *control.STRUCTURED):
         if op.location in places and not any(x in chosen for x in walk.enclosing(op)):
             chosen.append(op)
     output.split(function, [*filter(is_reached, chosen)])
+    unrolled.remove_loops(function)
 
 
 def _prepare(function: ir.Operation, scope: Scope) -> list[Iteration]:

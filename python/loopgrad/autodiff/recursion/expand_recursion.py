@@ -13,6 +13,7 @@ from contextlib import contextmanager
 
 from mlir import ir
 
+from loopgrad.autodiff.convergence import unrolled
 from loopgrad.autodiff.expander import EXPANSIONS, IS_PLAIN_LOOP, Expander, LowerComposites
 from loopgrad.autodiff.recursion.graph import (
     Branch,
@@ -256,17 +257,23 @@ def _expand(_: Expander, op: ir.Operation) -> ir.Operation:
         )
 
 
-def _enters_tail_calls(caller: ir.Operation, op: ir.Operation) -> bool:
-    """Whether it is a call from outside a cycle that compares floats and has only tail calls."""
+def _may_iterate(caller: ir.Operation, op: ir.Operation) -> bool:
+    """Whether it is a call from outside a cycle that may be a solver.
+
+    That compares floats, and has only tail calls or else one call that a tolerance stops.
+    """
     members = _cycle(op)
     if caller in members or not any(walk.find(walk.body(x), "arith.cmpf") for x in members):
         return False
     with _graph(op) as graph:
-        return not graph.resumed
+        if not graph.resumed:
+            return True
+    calls = [each for x in members for each in walk.find(walk.body(x), recursion.RECURSE)]
+    return len(calls) == 1 and unrolled.mark_recursion(calls[0])
 
 
 EXPANSIONS[recursion.RECURSE] = _expand
-IS_PLAIN_LOOP[recursion.RECURSE] = _enters_tail_calls
+IS_PLAIN_LOOP[recursion.RECURSE] = _may_iterate
 
 
 class ExpandRecursion(LowerComposites):
