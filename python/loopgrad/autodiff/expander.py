@@ -63,6 +63,7 @@ class Expander:
         if any(map(functions.differentiates, roots)):
             self._expose_loops(roots)
             output.split_calls(roots)
+            smoothing.prepare(roots)
             converge_derivatives(roots, self.expand)
         for function in roots:
             self._finish(function, chosen)

@@ -48,6 +48,11 @@ def at(value: ir.Value, point: Access) -> Element:
     return Element(owner.operands[number], affine.compose(accesses[number], point))
 
 
+def moved(element: Element, point: Access) -> Element:
+    """An element that a generic's body reads at its own point, as it is at another."""
+    return Element(element.value, affine.compose(element.point, point))
+
+
 def _in_source(op: ir.Operation, point: Access) -> Element | None:
     """The element of a slice's source, if the window's place is constant."""
     index, axes = [], iter(point)

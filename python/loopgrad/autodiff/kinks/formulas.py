@@ -16,16 +16,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from mlir import ir
 
+from loopgrad.autodiff.kinks.elements import Element
+
 _Samples = np.ndarray[Any, np.dtype[np.float64]]
 
 _SAMPLES, _WITNESSES = 64, 4
 _TOLERANCE = 1e-6  # Constants such as 0.1 and 10 are each other's inverse only up to rounding.
 _NOISE = 1e-13
 _NEAR, _SLOPE_TOLERANCE = 1e-8, 1e-3  # For difference quotients beside a tie.
+_RADIUS, _AROUND = 3e-3, 16  # The circle on which a formula is sampled for its Taylor coefficients.
 _SMALL = 1e-3  # Its square is still well above the rounding error.
 
 _NAMES = {name: name for name in "exp exp2 expm1 log log2 log10 log1p sqrt".split()}
-_NAMES |= {name: name for name in "sin cos sinh cosh tanh".split()} | {"powf": "power"}
+_NAMES |= {name: name for name in "sin cos tan sinh cosh tanh".split()} | {"powf": "power"}
+_NAMES |= {f"a{name}": f"arc{name}" for name in "sin tan sinh tanh".split()}
 ANALYTIC: dict[str, Callable[..., Any]] = {
     **{f"math.{name}": getattr(np, ufunc) for name, ufunc in _NAMES.items()},
     **dict.fromkeys(("arith.extf", "arith.truncf", "arith.uitofp"), np.positive),
@@ -59,6 +63,8 @@ class Term:
     is_boolean: bool = False
     through: list[ir.Operation] = field(default_factory=list)
     """The ops that hand on or hold its value."""
+    element: Element = field(init=False)
+    """The earliest name of its value."""
 
 
 class _State(enum.Enum):
@@ -251,9 +257,65 @@ class Formula:
         sides = {x.op: side == (sign > 0) for x, sign in own.items() if x.name not in ORDERINGS}
         return Smoothing(sides, [x for x, state in states.items() if state != _State.CONSTANT])
 
+    def values_of(self, term: Term) -> _Samples:
+        return self._values[term]
+
     def smoothings(self, *, partly: bool = False) -> list[Smoothing]:
         """One for each switch whose kinks cancel. `partly` adds those of low orders."""
         numbers = {k for term, (k, _) in self._switch_of.items() if term.name not in ORDERINGS}
         with np.errstate(all="ignore"):
             found = [self._across(k, partly) for k in sorted(numbers)]
         return [each for each in found if each is not None]
+
+
+def are_equal(terms: Sequence[Term]) -> bool:
+    """Whether some formulas are one function."""
+    first, *others = terms
+    differences = [Term("arith.subf", [x, first]) for x in others]
+    for difference in differences:
+        formula = Formula(difference)
+        error, size = abs(formula.values_of(difference)), abs(formula.values_of(first))
+        valid = np.isfinite(error + size)
+        if valid.sum() < _WITNESSES or not np.all(error <= _NOISE * size, where=valid):
+            return False
+    return True
+
+
+def _piece(term: Term, given: Sequence[Any], at_zero: Sequence[Any]) -> Any:
+    """A term from its operands, on the side of its switch that the operands `at_zero` choose."""
+    if term.name in ("arith.andi", "arith.ori", "arith.cmpi"):
+        return ANALYTIC[term.name](*at_zero)
+    if term.name in ANALYTIC:
+        return ANALYTIC[term.name](*given)
+    side = np.sign(at_zero[0] - sum(at_zero[1:]))
+    side = np.where(side == 0, np.nan, side)
+    if term.name in ("math.absf", "sign"):
+        return side * (1 if term.name == "sign" else given[0])
+    if term.name in (*ORDERINGS, "heaviside"):
+        return (1 + side if term.name in ("gt", "ge", "heaviside") else 1 - side) / 2
+    return np.where((side > 0) == (term.name in MAXIMA), *given) * abs(side)
+
+
+def lowest_power(terms: Sequence[Term], variables: Collection[Term]) -> int | None:
+    """The first power in the last term's Taylor series, as the variables all leave 0 together.
+
+    The coefficients come from Cauchy's integral formula. `terms` are in order.
+    """
+    formula, circle = Formula(terms[-1]), np.exp(2j * np.pi * np.arange(_AROUND) / _AROUND)
+    at_zero: dict[Term, Any] = dict.fromkeys(variables, np.zeros(_SAMPLES))
+    around: dict[Term, Any] = dict.fromkeys(variables, _RADIUS * np.outer(circle, [1] * _SAMPLES))
+    with np.errstate(all="ignore"):
+        for term in terms:
+            if any(x in around for x in term.operands):
+                fixed = [at_zero.get(x, formula.values_of(x)) for x in term.operands]
+                given = [around.get(x, y) for x, y in zip(term.operands, fixed, strict=True)]
+                at_zero[term] = _piece(term, fixed, fixed)
+                around[term] = _piece(term, given, fixed) + 0 * around[next(iter(variables))]
+        sizes = abs(np.fft.fft(around[terms[-1]] - at_zero[terms[-1]], axis=0)) / _AROUND
+        noise = _NOISE * sum(abs(x).max(axis=0) for x in around.values())
+        sizes[1] -= _TOLERANCE * sum(abs(x[0] - x[_AROUND // 2]) for x in around.values())
+        # Negative powers show a pole or a branch point.
+        valid = np.isfinite(sizes.sum(axis=0) + noise) & (sizes[[0, -1]].max(axis=0) <= noise)
+        seen = ((sizes > noise) & valid)[1 : _AROUND // 2].sum(axis=1)
+    first = int(np.argmax(seen > 0))
+    return first + 1 if seen[first] >= _WITNESSES else None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Set
+from collections.abc import Sequence, Set
 
 from mlir import ir
 
@@ -112,6 +112,7 @@ class Reader:
         if (element, is_linear) not in self._terms:
             value = element.value
             made = Term(constant=walk.constant(value), is_boolean=element_of(value) == BOOL)
+            made.element = element
             self._terms[element, is_linear] = made
             self._pending.append((made, element, is_linear))
         self._terms[element, is_linear].through += through
@@ -159,7 +160,20 @@ class Reader:
 
     def read(self, value: ir.Value) -> Term:
         point = affine.without_units(shape_of(value)) if is_tensor(value) else ()
-        root = self._term(Element(value, point), True)
+        return self._read([Element(value, point)])[0]
+
+    def _read(self, starts: Sequence[Element]) -> list[Term]:
+        found = [self._term(element, True) for element in starts]
         while self._pending and len(self._terms) < _MOST_TERMS:
             self._expand(*self._pending.popleft())
-        return root
+        return found
+
+    @classmethod
+    def read_together(cls, starts: Sequence[Element]) -> list[Term]:
+        """Several formulas over the same unknowns. A sum that is a whole formula is looked into."""
+        reader = cls(summed := set(), frozenset())
+        for element in starts:
+            while (before := reader._earlier(element)) is not None:
+                element = before
+            summed.add(element.value)
+        return reader._read(starts)

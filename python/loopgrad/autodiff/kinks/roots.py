@@ -145,6 +145,30 @@ def _undone_root(op: ir.Operation) -> tuple[Element, int] | None:
     return (inner[0], round(total)) if math.isclose(total, round(total), rel_tol=_ULP) else None
 
 
+def _higher_root(op: ir.Operation) -> tuple[int, Element] | None:
+    """The degree and the radicand, if an op's result is a root of a whole degree above 2."""
+    result = Element(op.result, elements.own_point(op))
+    given = elements.operands(result, "math.powf") or _guarded(result, "math.powf")
+    if not given or not 0 < (exponent := elements.constant(given[1]) or 0) < 0.5:
+        return None
+    degree = round(1 / exponent)
+    return (degree, given[0]) if math.isclose(degree * exponent, 1, rel_tol=_ULP) else None
+
+
+def higher_roots(entry: ir.Block, active: Set[ir.Value]) -> dict[ir.Value, tuple[int, Element]]:
+    ops = (op for op in walk.find(entry, "math.powf", "arith.select") if op.result in active)
+    return {op.result: found for op in ops if (found := _higher_root(op))}
+
+
+def has_roots(entry: ir.Block, *, guarded: bool = True) -> bool:
+    """A quick test for a root that may be zero. Without `guarded`, its slope must be infinite."""
+    return any(
+        (_radicand(op) is not None or _higher_root(op) is not None)
+        and (guarded or any(user.name != "arith.select" for user, _ in walk.uses(op.result)))
+        for op in walk.find(entry, "math.sqrt", "math.powf")
+    )
+
+
 class Roots:
     """The roots in a function, where they go, and the ops that square them.
 
@@ -176,6 +200,8 @@ class Roots:
                 self.squares[op.result], self.exponents[op.result] = undone
         self.rooted: set[ir.Value] = set()
         """The values that may be a root, or a multiple of one."""
+        self.rounded: set[ir.Value] = set()
+        """The roots whose square differs from its replacement by rounding, unlike that of `abs`."""
         starts = [*self.radicands, *received, *(op.result for op in find(*SIGNING))]
         if not starts:
             return
@@ -187,7 +213,6 @@ class Roots:
             flow.connect(difference.owner.operands[number], difference)
         self.rooted = flow.after(starts)
         self.rounded = flow.after(self._angles)
-        """The roots whose square differs from its replacement by rounding, unlike that of `abs`."""
         squared = list(returned)
         for op in find("arith.mulf", "math.powf", *EVEN):
             if op.result not in self.exponents and (factor := self._squared_by(op)) is not None:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Sequence, Set
 
 from mlir import ir
 
-from loopgrad.autodiff.activity import active_values
+from loopgrad.autodiff.activity import Flow, active_values
+from loopgrad.autodiff.convergence import scopes
+from loopgrad.autodiff.kinks import boundaries, odd, radial
+from loopgrad.autodiff.kinks.reading import find_steps
+from loopgrad.autodiff.kinks.roots import Roots, has_roots
 from loopgrad.autodiff.kinks.squares import may_have_roots, smooth_squares
 from loopgrad.autodiff.kinks.ties import has_ties, smooth_ties
-from loopgrad.ir import walk
+from loopgrad.ir import functions, traits, walk
 from loopgrad.transforms.simplify import simplify
 
 _REWRITES = (smooth_squares, may_have_roots), (smooth_ties, has_ties)
@@ -25,3 +30,50 @@ def smooth(function: ir.Operation, wrt: Sequence[int]) -> None:
             active = active_values(entry, inputs, walk.operands(walk.terminator(entry)))
             if rewrite(function, active):
                 simplify(function)
+
+
+def _has_signs(entry: ir.Block) -> bool:
+    return bool(walk.find(entry, "math.absf")) and bool(
+        walk.find(entry, "math.copysign") or find_steps(entry)
+    )
+
+
+def _pass_on_roots(
+    function: ir.Operation, moving: Set[ir.Value], received: dict[ir.Operation, set[ir.Value]]
+) -> None:
+    calls = functions.calls(function)
+    direct = [op for op in calls if traits.of(op.name).calling is not traits.Calling.BY_RULE]
+    rounded = Roots(walk.body(function), moving, received[function]).rounded if direct else ()
+    for op in direct:
+        pairs = zip(
+            walk.operands(op), walk.arguments(walk.body(functions.callee(op))), strict=False
+        )
+        received[functions.callee(op)].update(inner for x, inner in pairs if x in rounded)
+
+
+def prepare(roots: Sequence[ir.Operation]) -> None:
+    """The rewrites that depend on the total order. They come before any op is expanded."""
+    every = [walk.body(function) for function in functions.reachable(roots)]
+    has_abs = any(walk.find(entry, "math.absf") for entry in every)
+    if not any(
+        has_roots(x) or _has_signs(x) or (has_abs and boundaries.has_calls(x)) for x in every
+    ):
+        return
+    found = [(function, x) for function, x in reversed(scopes.find(roots).items()) if x.order]
+    received: dict[ir.Operation, set[ir.Value]] = defaultdict(set)
+    for function, scope in found:
+        entry = walk.body(function)
+
+        def moving(entry: ir.Block = entry, wrt: Set[int] = scope.wrt) -> set[ir.Value]:
+            return Flow(entry).after(entry.arguments[k] for k in wrt)
+
+        if received[function] or has_roots(entry, guarded=scope.order > 1):
+            simplify(function)
+            _pass_on_roots(function, moving(), received)
+            radial.expand(function, moving(), received[function], scope.order)
+        if _has_signs(entry):
+            simplify(function)
+            odd.expand(function, moving(), scope.order)
+    for function, scope in reversed(found):
+        if scope.order > 1:
+            boundaries.close(function, scope.wrt)

@@ -112,7 +112,8 @@ def test_an_event_keeps_its_derivative():
 
 
 def test_a_hand_written_loop_with_its_step_in_the_second_region():
-    root = lg.from_mlir("""
+    root = lg.from_mlir(
+        """
         func.func @root(%a: f64) -> f64 {
           %tol = arith.constant 1.0e-14 : f64
           %half = arith.constant 0.5 : f64
@@ -130,5 +131,7 @@ def test_a_hand_written_loop_with_its_step_in_the_second_region():
             scf.yield %next : f64
           }
           return %root : f64
-        }""", "root")
+        }""",
+        "root",
+    )
     assert lg.grad(root)(1.0) == 0.5
