@@ -38,9 +38,11 @@ def _results(entry: ir.Block, name: str, active: Set[ir.Value]) -> Iterator[Elem
     """The active values that an op of this name gives, or gives each element of."""
     for op in walk.find(entry, name):
         owner = elements.generic_of(op.result)
-        if op.result in active and owner is None:
+        if op.result not in active:
+            continue
+        if owner is None:
             yield Element(op.result)
-        elif op.result in active and not generic.reduced_dimensions(owner):
+        elif not generic.reduced_dimensions(owner):
             if walk.terminator(op.block).operands[0] == op.result:
                 yield Element(owner.result, affine.without_units(shape_of(owner.result)))
 

@@ -112,9 +112,10 @@ class _Search:
         flat: set[ir.Value] = set()
         for value, given, code in self._code:
             near = [x for x in given if x in distances]
-            if not near or value in self._sources or min(map(distances.get, near)) >= _FARTHEST:
+            distance = 1 + min((distances[x] for x in near), default=_FARTHEST)
+            if value in self._sources or distance > _FARTHEST:
                 continue
-            distances[value] = 1 + min(map(distances.get, near))
+            distances[value] = distance
             if flat.issuperset(near) or any(op.result in self._roots.squares for op in code):
                 flat.add(value)
             elif _may_cancel(code, near) and (found := self._examine(value)) is not None:
@@ -124,7 +125,7 @@ class _Search:
 
 def _may_cancel(code: list[ir.Operation], near: list[ir.Value]) -> bool:
     def is_square(op: ir.Operation) -> bool:
-        return op.name == "arith.mulf" and op.operands[0] == op.operands[1]
+        return op.name == "arith.mulf" and len(set(walk.operands(op))) == 1
 
     return bool(code) and (
         len(near) > 1 or any(op.name in (*roots.EVEN, "math.powf") or is_square(op) for op in code)
@@ -157,7 +158,8 @@ def _polynomial(
 
 def _highest_power(root: _Root, order: int) -> int:
     """That of the root which derivatives up to `order` can see."""
-    is_quadratic = root.is_guarded or elements.is_sum_of_squares(root.radicand)
+    q = root.radicand
+    is_quadratic = root.is_guarded or q is None or elements.is_sum_of_squares(q)
     highest = order if is_quadratic else order * root.degree
     return highest if root.is_guarded else math.ceil(highest / root.degree) * root.degree
 

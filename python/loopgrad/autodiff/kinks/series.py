@@ -114,6 +114,6 @@ def substituted(
     if not is_tensor(value):
         return choose([*(x.value for x in variables), *terms, value])
     access = affine.identity(len(shape_of(value)))
-    inputs = [*map(tuple, variables), *((x, access) for x in (*terms, value))]
+    inputs = [*((x.value, x.point) for x in variables), *((x, access) for x in (*terms, value))]
     made = generic.emit(b, generic.Generic(tensor.extents(b, value), inputs, choose))
     return tensor.cast(b, made, shape_of(value))
