@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from mlir import ir
 
 from loopgrad.ir.passes import diagnosed, run_pipeline, run_upstream
+from loopgrad.loops.parallel.passes import SplitParallelLoops
 from loopgrad.memory.bufferize import PlanBuffers
 from loopgrad.memory.journals import PlaceJournals
 from loopgrad.schedule.counters import TimeKernels
@@ -20,6 +21,9 @@ from loopgrad.targets.interface import Backend
 
 
 class CpuBackend(Backend[Cpu]):
+    def preparing(self) -> list[str]:
+        return [SplitParallelLoops.name]
+
     def planning(self) -> list[str]:
         return [
             self.for_target(PackWeights),

@@ -33,11 +33,16 @@ _TAPE_SLOTS = 4
 _RARE = ("noinline", "cold")
 
 
+def rarely(b: Builder, condition: ir.Value) -> ir.Value:
+    """The condition, with a hint that it seldom holds."""
+    return b.value("llvm.intr.expect", [condition, b.constant(False, BOOL)])
+
+
 def _unlikely(b: Builder, condition: ir.Value, code: Callable[[], object]) -> None:
     def run() -> None:
         code()
 
-    control.branch(b, b.value("llvm.intr.expect", [condition, b.constant(False, BOOL)]), run)
+    control.branch(b, rarely(b, condition), run)
 
 
 def _address(b: Builder, tape: ir.Value, slot: int) -> ir.Value:
@@ -148,8 +153,7 @@ class Runtime:
             control.branch(b, b.negate(pointers.load(b, flag, BOOL)), save)
 
         has_none = b.compare("eq", _address(b, known, 0), 0)
-        is_rare = b.value("llvm.intr.expect", [has_none, b.constant(False, BOOL)])
-        control.branch(b, is_rare, in_runtime, in_shadow)
+        control.branch(b, rarely(b, has_none), in_runtime, in_shadow)
 
     def foreign(
         self, check: int, given: Sequence[ir.Value], types: Sequence[ir.Type]

@@ -1,0 +1,1 @@
+"""Running independent loops on threads: which loop of a nest, in which chunks, and its sums."""

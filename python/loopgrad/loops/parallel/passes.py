@@ -1,0 +1,28 @@
+"""The pass that gives independent loops threads. It loads the rest only for such a loop."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from loopgrad.ir import marks, walk
+from loopgrad.ir.passes import Pass, structured_functions
+
+
+class SplitParallelLoops(Pass):
+    """Cut the outermost loop with `loop.independent` that has enough work into chunks.
+
+    The new loop over chunks has `loop.threads`. Each chunk reduces into values of its own, which
+    are then combined in order. The number of chunks follows from the trip counts and the sizes, so
+    no result depends on the number of threads. Where only the run shows whether chunks pay, a
+    branch chooses between them and the loop as it was.
+    """
+
+    name = "split-parallel-loops"
+
+    def run(self, module: ir.Operation) -> None:
+        for function in structured_functions(module):
+            loops = walk.find(walk.body(function), "scf.for")
+            if any(marks.INDEPENDENT in op.attributes for op in loops):
+                from loopgrad.loops.parallel.split import split_loops
+
+                split_loops(function)

@@ -1,0 +1,120 @@
+"""Cutting the best independent loop of each nest into chunks, for threads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from loopgrad.ir import control, interface, marks, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import foreign
+from loopgrad.ir.index import is_
+from loopgrad.ir.types import element_of
+from loopgrad.loops import remarks
+from loopgrad.loops.dependence.partials import Role, roles_of
+from loopgrad.loops.parallel.chunks import Chunks, choose_chunks, is_repeated
+from loopgrad.loops.parallel.sums import PrivateSums
+from loopgrad.loops.parallel.work import MANY_CHUNKS
+from loopgrad.runtime.foreign import lapack
+
+
+def _obstacle(loop: ir.Operation, roles: Sequence[Role]) -> str:
+    """Why an independent loop cannot have threads, if it cannot."""
+    block = walk.body(loop)
+    for value, role in zip(walk.results(loop), roles, strict=True):
+        if role.kind == "mul" and element_of(value).is_float:
+            return "in another order, its product could overflow"
+    targets = {op.attributes["target"].value for op in walk.find(block, foreign.NAME)}
+    if targets - {lapack.RESOLVER}:
+        return "it calls a function that is not known to be safe on threads"
+    return ""
+
+
+class _Splitter:
+    def __init__(self, b: Builder, function: ir.Operation) -> None:
+        self._b = b
+        contents = (interface.contents(function, each) for each in interface.written(function))
+        self._in_arguments = {x for each in contents for x in each if not interface.is_copied(x)}
+
+    def visit(self, code: Sequence[ir.Operation]) -> None:
+        for op in code:
+            roles = roles_of(op) if op.name == "scf.for" else None
+            if roles is None or not self._split(op, roles):
+                self._visit_inside(op)
+
+    def _visit_inside(self, op: ir.Operation) -> None:
+        for block in walk.blocks(op) if op.name in control.STRUCTURED else ():
+            self.visit(walk.ops(block))
+
+    def _split(self, loop: ir.Operation, roles: Sequence[Role]) -> bool:
+        b = self._b
+        if why_not := _obstacle(loop, roles):
+            remarks.record(loop, "threads", why_not)
+            return False
+        chunks = choose_chunks(b, loop, roles)
+        remarks.record(loop, "threads", chunks.why_not)
+        if chunks.why_not:
+            return False
+        least = MANY_CHUNKS if chunks.has_inner_threads else 2
+        # A single chunk costs a call and its sums. Where that could show, the loop stays as well.
+        may_show = chunks.has_large_sums or chunks.has_inner_threads or is_repeated(loop)
+        whole: list[ir.Operation] = []
+
+        def unchanged() -> list[ir.Value]:
+            whole.append(b.clone(loop, {}))
+            return walk.results(whole[0])
+
+        with b.before(loop):
+            if chunks.wanted.low >= least or not may_show:
+                results = self._in_chunks(loop, roles, chunks)
+            else:
+                pays = b.compare("ge", chunks.wanted.value(b), least)
+                results = control.branch(
+                    b, pays, lambda: self._in_chunks(loop, roles, chunks), unchanged
+                )
+        for copy in whole if chunks.has_inner_threads else ():
+            pairs = zip(*(walk.find(walk.body(x), "scf.for") for x in (loop, copy)), strict=True)
+            for old, new in pairs:
+                same = zip(walk.results(old), walk.results(new), strict=True)
+                self._in_arguments.update([y for x, y in same if x in self._in_arguments])
+            self._visit_inside(copy)
+        b.replace(loop, results)
+        return True
+
+    def _in_chunks(
+        self, loop: ir.Operation, roles: Sequence[Role], chunks: Chunks
+    ) -> list[ir.Value]:
+        b, ix = self._b, self._b.index
+        lower, upper, step = map(ix.fold, control.controls(loop))
+        trips = ix.trip_count(lower, upper, step)
+        count, size = chunks.count_and_size(b, trips)
+        sums = PrivateSums(b, roles, walk.operands(loop)[3:])
+
+        def run_chunk(chunk: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
+            done = ix.mul(chunk, size)
+            divides = isinstance(trips, int) and isinstance(size, int) and not trips % size
+            length = size if divides or is_(size, 1) else ix.min(size, ix.sub(trips, done))
+            first = ix.add(lower, ix.mul(done, step, exact=False), exact=False)
+            end = ix.add(first, ix.mul(length, step, exact=False), exact=False)
+            given = [ix.value(first), ix.value(end), ix.value(step), *sums.starts(carried)]
+            inner = b.clone(loop, {})
+            for number, value in enumerate(given):
+                inner.operands[number] = value
+            return sums.store(chunk, walk.results(inner), carried)
+
+        inits = sums.stacks(count)
+        block = b.block([ix.value(0).type, *walk.types(inits)])
+        chunk, *carried = walk.arguments(block)
+        with b.at(block):
+            b.op("scf.yield", run_chunk(chunk, carried))
+        outer = control.for_op(b, (0, count, 1), inits, block)
+        outer.attributes[marks.THREADS] = ir.UnitAttr.get()
+        in_arguments = [k for k, x in enumerate(walk.results(loop)) if x in self._in_arguments]
+        return sums.join(count, walk.results(outer), in_arguments)
+
+
+def split_loops(function: ir.Operation) -> None:
+    code = walk.ops(walk.body(function))
+    with Builder(walk.body(function), function.location) as b:
+        _Splitter(b, function).visit(code)

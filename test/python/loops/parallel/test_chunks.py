@@ -1,0 +1,171 @@
+"""Loops on threads give the serial loop's results, and the same bits on any number of threads."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+
+import loopgrad as lg
+from helpers.oracle import assert_same, check, check_gradient, normal
+from loopgrad.runtime import load
+
+
+def task_loops(compiled, *args):
+    return compiled.lower(*args).text("scheduled").count("loop.threads")
+
+
+def pairs(x):
+    forces = np.zeros_like(x)
+    for i in range(len(x)):
+        for j in range(i + 1, len(x)):
+            gap = x[i] - x[j]
+            push = gap / (gap @ gap + 1)
+            forces[i] += push
+            forces[j] -= push
+    return np.sum(forces**2)
+
+
+def orbits(rates):
+    total, longest = 0.0, 0
+    for rate in rates:
+        x, steps = 1.0, 0
+        while x < 20:
+            x, steps = x * (1.1 + 0.05 * math.sin(rate * x)), steps + 1
+        total, longest = total + x, max(longest, steps)
+    return total * longest
+
+
+def nearest(x):
+    best, where = np.inf, -1
+    for i in range(len(x)):
+        gap = 0.0
+        while gap < abs(x[i]):
+            gap += 0.5
+        if gap < best:
+            best, where = gap, i
+    return where
+
+
+def histogram(x, counts):
+    for value in x:
+        counts[int(math.tanh(value) * 50)] += 1
+
+
+def several(x, rates, samples, counts):
+    histogram(samples, counts)
+    return pairs(x), orbits(rates), nearest(rates)
+
+
+def test_results_do_not_depend_on_the_number_of_threads(monkeypatch):
+    given = normal(150, 3), normal(500), normal(50_000), np.zeros(100, np.int32)
+    theirs = copy.deepcopy(given)
+    expected, found = several(*theirs), []
+    for threads in "1237":
+        monkeypatch.setenv("LOOPGRAD_NUM_THREADS", threads)
+        for _ in range(3):
+            ours = copy.deepcopy(given)
+            found.append((*lg.jit(several)(*ours), *ours[-1]))
+    assert task_loops(lg.jit(several), *given) == 4
+    assert_same(found[0], (*expected, *theirs[-1]), strict=False)
+    assert len(set(found)) == 1
+
+
+def sparse_product(x, values, columns, starts):
+    y = np.zeros(len(starts) - 1)
+    for row in range(len(y)):
+        for k in range(starts[row], starts[row + 1]):
+            y[row] += values[k] * x[columns[k]]
+    return y @ y
+
+
+def sparse_matrix(rows, columns):
+    rng = np.random.default_rng(0)
+    starts = np.concatenate([[0], np.cumsum(rng.integers(0, 40, rows))])
+    return normal(starts[-1]), rng.integers(-columns, columns, starts[-1]), starts
+
+
+def solves(a, b):
+    total = 0.0
+    for matrix, side in zip(a, b, strict=True):
+        total += np.sum(np.tanh(np.linalg.solve(matrix, side)))
+    return total
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("function", "args"),
+    [
+        (sparse_product, [normal(400), *sparse_matrix(1000, 400)]),
+        (solves, [normal(40, 20, 20) + 9 * np.eye(20), normal(40, 20)]),
+    ],
+    ids=lambda x: getattr(x, "__name__", ""),
+)
+def test_gradients_are_on_threads_too(function, args, monkeypatch):
+    found = []
+    for threads in "13":
+        monkeypatch.setenv("LOOPGRAD_NUM_THREADS", threads)
+        found.append(lg.grad(function)(*args))
+    np.testing.assert_array_equal(*found)
+    assert task_loops(lg.grad(function), *args)
+    check_gradient(function, *args, rtol=1e-5)
+
+
+def strided(out, x, first, end, step, repeats):
+    total = -0.0
+    for _ in range(repeats):
+        for i in range(first, end, step):
+            y = x[i]
+            while y * y > 0.01:
+                y *= 0.5
+            out[i] += y
+            total += y
+    return total
+
+
+def test_any_bounds_at_run_time_give_the_serial_result():
+    x = normal(9000)
+    for bounds in [(0, 0, 1), (5, 3, 1), (7, 8, 1), (0, 63, 1), (3, 9000, 1), (8999, -1, -7)]:
+        check(strided, np.ones(9000), x, *bounds, 2, strict=False)
+    assert np.signbit(lg.jit(strided)(np.ones(9000), np.full(9000, -0.0), 0, 9000, 1, 1))
+
+
+def deposit(grid, x, count):
+    for k in range(count):
+        grid[int(abs(x[k]) * 100)] += math.exp(-x[k] * x[k])
+
+
+@pytest.mark.slow
+def test_a_sum_in_a_large_argument_touches_only_its_own_elements():
+    x = normal(200_000)
+    for count in (0, 3, len(x)):
+        ours, theirs = np.full(9000, -0.0), np.full(9000, -0.0)
+        lg.jit(deposit)(ours, x, count)
+        deposit(theirs, x, count)
+        assert_same(ours, theirs)
+        assert np.array_equal(np.signbit(ours), np.signbit(theirs))
+    text = lg.jit(deposit).lower(ours, x, 3).text("scheduled")
+    assert "loop.threads" in text and "sched.journal" in text
+
+
+@pytest.mark.slow
+def test_a_long_float32_sum_is_no_less_accurate():
+    def total(x):
+        found = np.float32(0)
+        for value in x:
+            while value > 1:
+                value /= 2
+            found += value
+        return found
+
+    x = np.random.default_rng(0).random(300_000, np.float32)
+    exact = x.sum(dtype=np.float64)
+    assert task_loops(lg.jit(total), x)
+    assert abs(lg.jit(total)(x) - exact) <= abs(np.cumsum(x)[-1] - exact)
+
+
+@pytest.mark.slow
+def test_an_artifact_runs_its_tasks(tmp_path):
+    x = normal(150, 3)
+    lg.jit(pairs).export(tmp_path / "pairs.lgx", x)
+    assert load(tmp_path / "pairs.lgx")(x) == lg.jit(pairs)(x)
