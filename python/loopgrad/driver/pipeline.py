@@ -20,6 +20,7 @@ from loopgrad.ir import interface, marks, memref, packed, walk
 from loopgrad.ir.passes import run_pipeline, span_of
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import describe
+from loopgrad.loops.canonical.canonicalize import CanonicalizeLoops
 from loopgrad.loops.marking import MarkParallelLoops
 from loopgrad.runtime.executable import Check, Executable
 from loopgrad.runtime.ports import Port
@@ -35,7 +36,7 @@ STAGES = ("input", "differentiated", "scheduled", "target")
 
 def _differentiating(module: ir.Operation, options: CompileOptions) -> list[str]:
     is_careful = marks.CAREFUL in module.attributes
-    passes = ["symbol-dce", *options.backend.checking()]
+    passes = ["symbol-dce", *options.backend.checking(), CanonicalizeLoops.name]
     passes.append(CarefulDerivatives.name if is_careful else DetectNanDerivatives.name)
     if marks.CHECKS_FINITE in module.attributes:
         passes.append(CheckFinite.name)

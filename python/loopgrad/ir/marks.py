@@ -44,6 +44,8 @@ VECTORIZED = "diff.vectorized"
 """The foreign function can take a whole batch. The value is a `foreign.Batching`."""
 FOR_MESSAGE = "diff.for_message"
 """The foreign call only makes a failed check's text, so an accelerator leaves it out."""
+GROWS = "list.grows"
+"""The branch gives a list's buffers more capacity, if its length has reached theirs."""
 RESIDENT = "device.resident"
 """The loop runs inside one of a device's tasks."""
 

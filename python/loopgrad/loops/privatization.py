@@ -7,7 +7,7 @@ from mlir import ir
 from loopgrad.ir import control, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, is_tensor
-from loopgrad.loops.dependence.counters import ClosedForm
+from loopgrad.loops.dependence.counters import ClosedForm, last_value
 from loopgrad.loops.dependence.roles import Analysis
 
 
@@ -15,8 +15,8 @@ def privatize(b: Builder, loop: ir.Operation, analysis: Analysis) -> bool:
     """Give each iteration its own counters and scratch tensors. Returns whether there were any.
 
     The loop still carries them, unchanged and unused, until dead code is removed. So it does with
-    a scalar that every iteration sets to one value from outside. Where several loops were analyzed
-    at once, take them in reverse order, and inner ones first.
+    a scalar whose last value can be computed without it. Where several loops were analyzed at
+    once, take them in reverse order, and inner ones first.
     """
     block, (lower, upper, step) = walk.body(loop), control.controls(loop)
     end, ix, changed = walk.terminator(block), b.index, False
@@ -40,10 +40,10 @@ def privatize(b: Builder, loop: ir.Operation, analysis: Analysis) -> bool:
             with b.after(carried):
                 inner = tensor.empty(b, sizes, element_of(first))
         elif role.kind == "private":
-            if walk.is_inside(end.operands[k], loop):
+            if (final := last_value(b, analysis.forms, loop, end.operands[k])) is None:
                 continue
             with b.before(loop):
-                last = b.select(ix.compare("lt", lower, upper), end.operands[k], first)
+                last = b.select(ix.compare("lt", lower, upper), final, first)
         carried.replace_all_uses_with(inner)
         loop.results[k].replace_all_uses_with(last)
         end.operands[k], changed = carried, True

@@ -45,7 +45,7 @@ from loopgrad.frontend.tracer.values import (
     is_scalar,
     new_array,
 )
-from loopgrad.ir import control, tensor
+from loopgrad.ir import control, marks, tensor
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import shape_of
 from loopgrad.ops import indexing, layout
@@ -88,7 +88,10 @@ def _with_spare_capacity(tensors: TensorList, element: AbstractValue) -> TensorL
         return tensor_lists.resized(tensors, element, larger).buffers
 
     full = b.index.compare("eq", tensors.count, capacity)
-    return replace(tensors, buffers=control.branch(b, full, doubled, lambda: tensors.buffers))
+    buffers = control.branch(b, full, doubled, lambda: tensors.buffers)
+    if b.known(full) is None:
+        buffers[0].owner.attributes[marks.GROWS] = ir.UnitAttr.get()
+    return replace(tensors, buffers=buffers)
 
 
 def _position(index: Any, length: Index) -> Index:

@@ -93,3 +93,20 @@ class ClosedForm:
             total = ix.add(total, ix.mul(self._growth, pairs, exact=False), exact=False)
         total = ix.add(b.convert(self._init, INDEX), total, exact=False)
         return b.convert(ix.value(total), element_of(self._init))
+
+
+def last_value(b: Builder, forms: Forms, loop: ir.Operation, value: ir.Value) -> ir.Value | None:
+    """A value in the last iteration, computed in front of the loop. None if it cannot be."""
+    if not walk.is_inside(value, loop):
+        return value
+    if element_of(value) != INDEX:
+        return None
+    parts = forms.of(value).divide(*forms.of(walk.body(loop).arguments[0]).variables)
+    if not all(forms.is_invariant(x, loop) and can_emit(forms, x, loop) for x in parts):
+        return None
+    slope, rest = (emit(b, forms, part, loop) for part in parts)
+    ix, (lower, upper, step) = b.index, control.controls(loop)
+    with b.before(loop):
+        moved = ix.mul(ix.sub(ix.trip_count(lower, upper, step), 1), step, exact=False)
+        product = ix.mul(slope, ix.add(lower, moved, exact=False), exact=False)
+        return ix.value(ix.add(rest, product, exact=False))

@@ -117,6 +117,10 @@ class Forms:
         """Whether two scalars of any type are certainly equal."""
         return x == y or self._key(x, _KEY_DEPTH - 1)[0] == self._key(y, _KEY_DEPTH - 1)[0]
 
+    def variation(self, value: ir.Value) -> int:
+        """The depth of the innermost loop or generic in which a value of any type may vary."""
+        return self._key(value, _KEY_DEPTH - 1)[1]
+
     def depth(self, form: Polynomial) -> int:
         return max((self.atoms[x].depth for x in form.variables), default=0)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 from mlir import ir
 
@@ -32,7 +32,9 @@ class Accumulation:
     pass through branches and loops. A part must go back to the tensor and place it came from.
     """
 
-    def __init__(self, forms: Forms, loop: ir.Operation, number: int) -> None:
+    def __init__(
+        self, forms: Forms, loop: ir.Operation, number: int, ignored: Sequence[ir.Operation] = ()
+    ) -> None:
         self._forms, self._number = forms, number
         self._end = walk.terminator(walk.body(loop))
         self.totals: dict[ir.Value, _Part] = {walk.body(loop).arguments[number + 1]: None}
@@ -49,7 +51,8 @@ class Accumulation:
             while self._pending:
                 value = self._pending.pop()
                 for op, k in walk.uses(value):
-                    self._follow(value, op, k)
+                    if op not in ignored:
+                        self._follow(value, op, k)
             self._check()
         except _Stopped as stopped:
             self.reader = stopped.op

@@ -281,6 +281,80 @@ def grids(x, a, k, n, m):
     return b
 
 
+@program
+def counted_whiles(x, a, k, n, m):
+    b, i = a.copy(), 0
+    while i < n:  # argmax disjoint with
+        j = m
+        while j >= 0:  # disjoint
+            last = b[i, j]
+            b[i, j] = last * x[j]
+            j -= 2
+        i += 1
+    s, p = 0.0, m
+    while p <= n:  # add
+        s += x[p]
+        p += 3
+    q = n
+    while q < m:  # add
+        s += x[q]
+        q += 1
+    return b, i, j, float(s), p, q
+
+
+@program
+def python_integers(x, a, k, n, m):
+    count, total, steps = 0, m, 0
+    for i in range(n):  # add
+        for j in range(m):  # add
+            if a[i, j] > 0:
+                count += 1
+    for i in range(n):  # add add
+        total -= i * i * int(k[i])
+    for i in range(n):  # add add
+        y, taken = x[i], 0
+        while abs(y) < 50 and taken < 20:
+            y, taken = y * y + 0.5, taken + 1
+        steps += taken
+    return count, total, steps
+
+
+@program
+def appends(x, a, k, n, m):
+    items, rows, some = [1.0], [], []
+    for i in range(n):  # disjoint disjoint
+        items.append(x[i] * 2)
+        rows.append(a[i] * x[i])
+    for i in range(m):  # disjoint
+        items.append(x[i])
+    for i in range(n):  # serial
+        if x[i] > 0:
+            some.append(x[i])
+    for i in range(n):  # serial
+        items.append(items[-1] * x[i])
+    return np.array(items), np.array(rows), np.array(some)
+
+
+@program
+def leftovers(x, a, k, n, m):
+    b, t, u = a.copy(), 3.0, 4.0
+    for i in range(n):  # disjoint
+        for j in range(n):  # disjoint
+            for step in range(m):
+                if a[i, j] * step > 1:
+                    break
+            b[i, j] = step
+    for i in range(n):  # disjoint
+        for j in range(m - 5):
+            t = a[i, j]
+        b[i, 0] = t
+    for i in range(n):  # serial
+        for j in range(k[i] - 2):
+            u = a[i, j]
+        b[i, 1] = u
+    return b
+
+
 def arguments():
     return normal(N), normal(N, N, seed=1), np.arange(N) * 5 % 7, N - 2, 5
 
@@ -290,7 +364,7 @@ def marked(function):
     text = lg.jit(function).lower(*arguments()).text(locations=True)
     with compiling():
         module = ir.Module.parse(text).operation
-        run_pipeline(module, ["simplify", "mark-parallel-loops"])
+        run_pipeline(module, ["canonicalize-loops", "simplify", "mark-parallel-loops"])
         return {
             span_of(op.location).line: " ".join(sorted(x.kind for x in roles))
             for op in walk.find(walk.body(module), "scf.for")
@@ -314,3 +388,15 @@ def test_roles(function):
 @pytest.mark.parametrize("function", PROGRAMS)
 def test_results(function):
     check(function, *arguments())
+
+
+def test_a_sum_of_python_integers_still_overflows():
+    def total(n, first, factor):
+        for i in range(n):
+            first += i * factor
+        return first
+
+    compiled = lg.jit(total)
+    assert compiled(1000, -5, 2**40) == total(1000, -5, 2**40)
+    with pytest.raises(OverflowError):
+        compiled(1000, 0, 2**50)
