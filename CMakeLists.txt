@@ -34,6 +34,17 @@ pybind11_add_module(_native NO_EXTRAS
 target_include_directories(_native PRIVATE lib)
 target_link_libraries(_native PRIVATE Threads::Threads)
 
+# The kernels of sorting are built for each instruction set, and chosen at run time.
+function(add_ordering_kernels name)
+  target_sources(_native PRIVATE lib/Ordering/${name}.cpp)
+  set_source_files_properties(lib/Ordering/${name}.cpp PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
+add_ordering_kernels(Baseline -O3)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+  add_ordering_kernels(Avx2 -O3 -mavx2)
+  add_ordering_kernels(Avx512 -O3 -mavx512dq -mavx512vl)
+endif()
+
 pybind11_add_module(_simulator NO_EXTRAS
   lib/Bindings/SimulatorModule.cpp
   lib/Simulator/Core.cpp

@@ -15,6 +15,7 @@ from mlir import ir
 
 from loopgrad.ir import affine, generic, tensor, walk
 from loopgrad.ir.types import element_of, is_tensor, shape_of
+from loopgrad.ops import ordering
 
 _MOST_STEPS = 300_000
 _MOST_POINTS = 20_000_000
@@ -86,6 +87,13 @@ _PREDICATES: dict[str, dict[int, Callable[..., Any]]] = {
     },
 }
 """By their numbers in MLIR."""
+_ORDERING: dict[str, Callable[[Any], Any]] = {
+    **dict.fromkeys(("sort", "partition"), lambda x: np.sort(x, stable=True)),
+    **dict.fromkeys(("argsort", "argpartition"), lambda x: np.argsort(x, stable=True)),
+    "argmax": lambda x: x.argmax(-1),
+    "argmin": lambda x: x.argmin(-1),
+    "nonzero": np.flatnonzero,
+}
 
 
 def inputs_of(
@@ -177,6 +185,8 @@ class _Evaluator:
                 return self._point[op.attributes["dim"].value]
             case "linalg.generic":
                 return self._generic(op, xs)
+            case "diff.foreign" if routine := ordering.routine_of(op):
+                return _ORDERING[routine](xs[0])
             case "tensor.empty":
                 return np.broadcast_to(np.zeros((), element_of(op.result).numpy), _shape(op, xs))
             case "tensor.collapse_shape":

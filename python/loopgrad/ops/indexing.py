@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from mlir import ir
@@ -11,7 +12,7 @@ from loopgrad.ir import affine, control, generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import HIGHEST, LOWEST, Index, is_
 from loopgrad.ir.types import element_of, shape_of
-from loopgrad.ops import dynamic_broadcasting, elementwise, layout, reduce, scalar
+from loopgrad.ops import dynamic_broadcasting, elementwise, layout, ordering, reduce, scalar
 
 Indices = Mapping[int, ir.Value]
 """An integer array or scalar for some axes."""
@@ -176,6 +177,28 @@ def nonzero(b: Builder, mask: ir.Value) -> list[ir.Value]:
     sizes = tensor.extents(b, mask)
     total = reduce.reduce(b, "add", elementwise.convert(b, mask, I64), range(len(sizes)))
     count = b.index.assume(b.convert(total, INDEX), 0, HIGHEST)
+    if (places := ordering.flat_nonzero(b, mask, count)) is None:
+        return nonzero_by_loop(b, mask, count)
+    columns = []
+    for size in reversed(sizes[1:]):
+        divisor = b.convert(b.index.value(b.index.max(size, 1)), I64)
+        rows = elementwise.apply(b, functools.partial(b.arith, "divui"), places, divisor)
+        columns.append(
+            elementwise.apply(
+                b,
+                lambda x, row, n: b.arith("subi", x, b.arith("muli", row, n)),
+                places,
+                rows,
+                divisor,
+            )
+        )
+        places = rows
+    return [places, *reversed(columns)]
+
+
+def nonzero_by_loop(b: Builder, mask: ir.Value, count: Index) -> list[ir.Value]:
+    """As `nonzero`, where `count` elements are true."""
+    sizes = tensor.extents(b, mask)
 
     def step(point: list[Index], carried: list[ir.Value]) -> list[ir.Value]:
         def record() -> list[ir.Value]:

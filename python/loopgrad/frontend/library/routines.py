@@ -45,27 +45,6 @@ def precedes(x: Any, y: Any) -> Any:
     return (x < y) | ((y != y) & (x == x))
 
 
-def merge_order(keys: Any) -> Any:
-    """The positions that sort a vector, equal keys staying in order."""
-    n = len(keys)
-    order, merged = np.arange(n), np.zeros(n, np.int64)
-    width = 1
-    while width < n:
-        for start in range(0, n, 2 * width):
-            middle, end = min(start + width, n), min(start + 2 * width, n)
-            i, j = start, middle
-            for k in range(start, end):
-                if i == middle or (j < end and precedes(keys[order[j]], keys[order[i]])):
-                    merged[k] = order[j]
-                    j += 1
-                else:
-                    merged[k] = order[i]
-                    i += 1
-        order[:] = merged
-        width *= 2
-    return order
-
-
 def bisect(keys: Any, wanted: Any, right: bool) -> Any:
     """Where each element of a vector belongs among sorted keys."""
     places = np.zeros(len(wanted), np.int64)

@@ -21,6 +21,7 @@ from loopgrad.targets.device.counters import LowerCounters
 from loopgrad.targets.device.layout import Layout
 from loopgrad.targets.device.loop_placement import PlaceLoops
 from loopgrad.targets.device.loops import MergeLoops
+from loopgrad.targets.device.ordering import ExpandOrdering
 from loopgrad.targets.device.outline import OutlineTasks
 from loopgrad.targets.device.splitting import SplitSums
 from loopgrad.targets.device.target import Accelerator
@@ -59,7 +60,8 @@ class DeviceBackend(Backend[_T]):
     def tasks(self, lowered: ir.Operation) -> dict[str, Task]: ...
 
     def checking(self) -> list[str]:
-        return [] if self.hardware.has_f64_arrays else [self.for_target(CheckTypes)]
+        checks = [] if self.hardware.has_f64_arrays else [self.for_target(CheckTypes)]
+        return [ExpandOrdering.name, *checks]
 
     def preparing(self) -> list[str]:
         return [FlattenConditions.name]

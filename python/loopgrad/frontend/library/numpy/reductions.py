@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from mlir import ir
@@ -21,7 +21,7 @@ from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import asarray, element_for, from_index, wrap
 from loopgrad.ir import generic, tensor
-from loopgrad.ops import elementwise, layout, reduce, scalar, scan
+from loopgrad.ops import elementwise, layout, ordering, reduce, scalar, scan
 
 _KINDS = {
     "add": "add",
@@ -144,12 +144,14 @@ def _count_nonzero(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return _sum(asarray(a).astype(bool), axis, keepdims=keepdims)
 
 
-def _position(kind: str, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _position(
+    kind: Literal["max", "min"], a: Any, axis: Any = None, *, keepdims: bool = False
+) -> Any:
     b, a = current().b, asarray(a)
     if axis is None:
-        found = reduce.position_of(b, kind, a.flatten().read(), a.element, 0)
+        found = ordering.position_of(b, kind, a.flatten().read(), a.element, 0)
     else:
-        found = reduce.position_of(b, kind, a.read(), a.element, axis_of(axis, a.ndim))
+        found = ordering.position_of(b, kind, a.read(), a.element, axis_of(axis, a.ndim))
     return wrap(reduce.keep_axes(b, found, axes_of(axis, a.ndim)) if keepdims else found, I64)
 
 

@@ -14,9 +14,7 @@ from loopgrad.frontend.library.arguments import (
     one_of,
     promoted_arrays,
 )
-from loopgrad.frontend.library.building import run_batched
 from loopgrad.frontend.library.numpy.creation import zeros
-from loopgrad.frontend.library.numpy.extras import loops
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.conversions import to_index
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, unsupported
@@ -25,7 +23,6 @@ from loopgrad.frontend.tracer.values import (
     asarray,
 )
 from loopgrad.ops import elementwise
-from loopgrad.staging import StopGradient
 
 _Function = Callable[..., Any]
 
@@ -78,16 +75,3 @@ def in_range(places: Any, size: Any, mode: str) -> Any:
     return (
         places if mode == "raise" else places % size if mode == "wrap" else places.clip(0, size - 1)
     )
-
-
-_FEW_RANKS = 16
-"""For more than this many, sorting is faster than selecting each."""
-
-
-def partial_order(lines: Any, ranks: Any) -> Any:
-    """As `np.argsort` along the last axis, but right only at the ranks along theirs."""
-    count = ranks.shape[-1]
-    if not (isinstance(count, int) and count <= _FEW_RANKS):
-        return np.argsort(lines)
-    fixed = current().call(StopGradient(), (lines,), {})
-    return run_batched(loops.select_order, [fixed, np.sort(ranks)], 1, lines.shape[-1:], np.int64)

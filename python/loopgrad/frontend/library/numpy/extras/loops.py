@@ -6,8 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from loopgrad.frontend.library.routines import precedes
-
 
 def for_rows(function: Any, rows: Any, results: Any) -> None:
     """Fill all but the first of the results."""
@@ -58,51 +56,3 @@ def long_division(rest: Any, divisor: Any, quotient: Any) -> None:
 def with_roots(roots: Any, coefficients: Any) -> None:
     for k in range(len(roots)):
         coefficients[1:] -= roots[k] * coefficients[:-1]
-
-
-def _move_forward(keys: Any, order: Any, low: int, high: int, pivot: Any, or_equal: bool) -> int:
-    """Bring the keys that precede the pivot to the front of a range. Returns where they end.
-
-    Each key is swapped whether it precedes or not, since a branch on it could not be predicted.
-    """
-    end = low
-    for i in range(low, high):
-        key, place = keys[i], order[i]
-        keys[i], order[i] = keys[end], order[end]
-        keys[end], order[end] = key, place
-        end += int(~precedes(pivot, key) if or_equal else precedes(key, pivot))
-    return end
-
-
-def _pivot(keys: Any, low: int, high: int, rank: Any, state: int) -> Any:
-    """Of three keys from a range, the one that is likeliest to lie near the rank."""
-    size = high - low
-    x, y, z = keys[low + state % size], keys[low + size // 2], keys[high - 1 - state % size]
-    if precedes(y, x):
-        x, y = y, x
-    if 4 * (rank - low) < size:
-        return z if precedes(z, x) else x
-    if 4 * (high - rank) < size:
-        return z if precedes(y, z) else y
-    return x if precedes(z, x) else y if precedes(y, z) else z
-
-
-def select_order(a: Any, ranks: Any) -> Any:
-    """Positions that partition a vector at each of some rising ranks, by Hoare's selection."""
-    keys, order, start, end, state = a.copy(), np.arange(len(a)), 0, len(a), 1
-    for k in range(len(ranks)):
-        rank, following = ranks[k], ranks[min(k + 1, len(ranks) - 1)]
-        low, high = start, end if rank < end else len(a)
-        end = high  # The nearest cut that is known to lie beyond the following rank.
-        while low <= rank and high - low > 1:
-            state = state * 48271 % (2**31 - 1)
-            pivot = _pivot(keys, low, high, rank, state)
-            middle = _move_forward(keys, order, low, high, pivot, False)
-            if rank < middle:
-                high = middle
-                end = middle if following < middle else end
-            else:
-                is_least = middle == low
-                low = _move_forward(keys, order, low, high, pivot, True) if is_least else middle
-        start = int(rank) + 1
-    return order

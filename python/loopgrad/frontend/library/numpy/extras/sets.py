@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,10 +21,10 @@ from loopgrad.frontend.library.numpy.extras.common import (
     extends,
     flat,
     integers,
-    partial_order,
     same_length,
     shape_of,
 )
+from loopgrad.frontend.library.numpy.ordering import along_axis, arranged, order_of
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.values import (
     asarray,
@@ -41,23 +43,24 @@ def _lexsort(keys: Any, axis: int = -1) -> Any:
     return order
 
 
-@extends(np.argpartition, method="argpartition", c_order=True)
-def _argpartition(a: Any, kth: Any, axis: Any = -1, kind: str = "introselect") -> Any:
+def _partitioning(
+    arrange: Callable[[Any, Any], Any], a: Any, kth: Any, axis: Any = -1, kind: str = "introselect"
+) -> Any:
     one_of("kind", kind, "introselect")
     (a, axis), kth = along(a, axis), integers(kth)
     require((kth >= -a.shape[axis]) & (kth < a.shape[axis]), ValueError, "`kth` is out of bounds")
-    order = partial_order(np.moveaxis(a, axis, -1), flat(kth) % a.shape[axis])
-    return np.moveaxis(order, -1, axis).copy()
+    return along_axis(lambda lines: arrange(lines, flat(kth) % a.shape[axis]), a, axis)
 
 
-@extends(np.partition)
-def _partition(a: Any, kth: Any, axis: Any = -1, kind: str = "introselect") -> Any:
-    return np.take_along_axis(asarray(a), _argpartition(a, kth, axis, kind), axis)
+extends(np.argpartition, method="argpartition", c_order=True)(
+    functools.partial(_partitioning, order_of)
+)
+extends(np.partition)(functools.partial(_partitioning, arranged))
 
 
 @provides(method="partition")
 def _partition_in_place(a: Any, kth: Any, axis: int = -1, kind: str = "introselect") -> None:
-    a[...] = _partition(a, kth, operator.index(axis), kind)
+    a[...] = _partitioning(arranged, a, kth, operator.index(axis), kind)
 
 
 @extends(np.unique)
@@ -76,14 +79,14 @@ def _unique(
     count, is_plain = items.shape[0], items.ndim == 1
     rows = items[:, None] if is_plain else items.reshape(count, math.prod(items.shape[1:]))
     order = _lexsort(rows.T[::-1])
-    ordered = rows[order]
+    ordered = np.sort(rows, 0) if is_plain and not (return_index or return_inverse) else rows[order]
     differs = ordered[1:] != ordered[:-1]
     if equal_nan and is_plain:
         differs &= ordered[:-1] == ordered[:-1]
     is_first = full(count, True)
     is_first[1:] = differs.any(1)
     starts = np.flatnonzero(is_first)
-    found = [np.moveaxis(items[order[starts]], 0, k)]
+    found = [ordered[starts, 0] if is_plain else np.moveaxis(items[order[starts]], 0, k)]
     if return_index:
         found.append(order[starts])
     if return_inverse:

@@ -18,10 +18,10 @@ from loopgrad.frontend.library.arguments import (
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.numpy.extras.common import (
     extends,
-    partial_order,
     same_length,
     shape_of,
 )
+from loopgrad.frontend.library.numpy.ordering import at_ranks
 from loopgrad.frontend.library.numpy.ufuncs import operand
 from loopgrad.frontend.tracer.conversions import constant_of, result_type
 from loopgrad.frontend.tracer.trace import current
@@ -154,11 +154,8 @@ def quantile(
     low = asarray(rank.astype(np.int64))
     low = low[(None,) * (lines.ndim - low.ndim)] if low.ndim < lines.ndim else low
     ranks = [low] if method in _ROUNDINGS else [low, np.minimum(low + 1, last)]
-    order = partial_order(lines, np.concatenate(ranks, -1))
-    found, *higher = (
-        np.take_along_axis(lines, np.take_along_axis(order, each, -1), -1).astype(dtype)
-        for each in ranks
-    )
+    both, width = at_ranks(lines, np.concatenate(ranks, -1)).astype(dtype), low.shape[-1]
+    found, *higher = (both[..., k * width : (k + 1) * width] for k in range(len(ranks)))
     for above in higher:
         t = np.where(position < 0, 0, position - rank).astype(dtype)
         found = np.where(t < 0.5, found + (above - found) * t, above - (above - found) * (1 - t))
