@@ -57,6 +57,10 @@ THREADS = "loop.threads"
 """Each iteration may be a task of its own. The loop carries only tensors whose role is disjoint."""
 BACKWARD = "loop.backward"
 """The loop is the transpose of one in the source. Only a module that is profiled has it."""
+LANES = "loop.lanes"
+"""So many of an independent loop's iterations run at once, across SIMD lanes."""
+LEAST_TRIPS = "loop.least_trips"
+"""With fewer trips, a loop that has `LANES` runs as scalar code."""
 
 
 def is_parallel(op: ir.Operation) -> bool:

@@ -16,6 +16,7 @@ from loopgrad.targets.cpu.lowering import codegen
 from loopgrad.targets.cpu.lowering.lower import CHECKS, TO_LLVM, LowerToCpu, in_parts
 from loopgrad.targets.cpu.passes.nest import ApplyPlans
 from loopgrad.targets.cpu.passes.packing import PackWeights
+from loopgrad.targets.cpu.spmd.choose import ChooseLanes
 from loopgrad.targets.cpu.target import Cpu
 from loopgrad.targets.interface import Backend
 
@@ -33,10 +34,12 @@ class CpuBackend(Backend[Cpu]):
         ]
 
     def showing_plans(self) -> list[str]:
-        return [ApplyPlans.name]
+        return [ApplyPlans.name, self.for_target(ChooseLanes)]
 
     def _applying_plans(self) -> list[str]:
-        return [TimeKernels.name, ApplyPlans.name] if self.is_profiled else [ApplyPlans.name]
+        return (
+            [TimeKernels.name, *self.showing_plans()] if self.is_profiled else self.showing_plans()
+        )
 
     def lowering(self) -> list[str]:
         return [*self._applying_plans(), self.for_target(LowerToCpu), *TO_LLVM]

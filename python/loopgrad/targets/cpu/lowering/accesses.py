@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
+from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, info, integers_attr, vector_type
 from loopgrad.targets.common.views import Array
 from loopgrad.targets.cpu.lowering import pointers
@@ -24,6 +25,23 @@ from loopgrad.targets.cpu.lowering.lanes import (
     mask_of,
     replicate,
 )
+
+
+def shuffle(b: Builder, left: ir.Value, right: ir.Value, picks: Sequence[int]) -> ir.Value:
+    type_ = vector_type(len(picks), element_of(left))
+    return b.value("vector.shuffle", [left, right], type_, {"mask": integers_attr(picks)})
+
+
+def transpose(b: Builder, rows: list[ir.Value]) -> list[ir.Value]:
+    """The columns of a matrix with no more columns than rows. Both numbers are powers of two."""
+    found, lanes, count = rows, len(rows), info(rows[0]).size()
+    while len(found) > count:
+        both = range(2 * count * lanes // len(found))
+        found = [shuffle(b, *p, both) for p in zip(found[::2], found[1::2], strict=True)]
+    for _ in range(count.bit_length() - 1):
+        pairs = list(zip(found[::2], found[1::2], strict=True))
+        found = [shuffle(b, *p, range(odd, 2 * lanes, 2)) for odd in (0, 1) for p in pairs]
+    return found
 
 
 class Accesses:
@@ -77,12 +95,8 @@ class Accesses:
             return first
         return pointers.advance(b, first, items.lane_numbers(lanes, offset.per_lane), element)
 
-    def _shuffle(self, left: ir.Value, right: ir.Value, picks: Sequence[int]) -> ir.Value:
-        type_ = vector_type(len(picks), element_of(left))
-        return self._b.value("vector.shuffle", [left, right], type_, {"mask": integers_attr(picks)})
-
     def _reverse(self, vector: ir.Value) -> ir.Value:
-        return self._shuffle(vector, vector, range(info(vector).size())[::-1])
+        return shuffle(self._b, vector, vector, range(info(vector).size())[::-1])
 
     def _vector_access(
         self, array: Array, offset: Item, copy: Copy
@@ -107,7 +121,7 @@ class Accesses:
         address, mask, backward, narrow = self._vector_access(array, offset, copy)
         found = pointers.load(b, address, array.element, narrow or lanes, mask)
         if narrow:
-            return self._shuffle(found, b.like(0, found), [min(k, narrow) for k in range(lanes)])
+            return shuffle(self._b, found, b.like(0, found), [min(k, narrow) for k in range(lanes)])
         return self._reverse(found) if backward else found
 
     def _halves(self, array: Array, offset: Linear, lanes: int) -> list[ir.Value]:
@@ -122,11 +136,11 @@ class Accesses:
             pointers.load(self._b, x, array.element, lanes)
             for x in self._halves(array, offset, lanes)
         )
-        return self._shuffle(low, high, [*range(0, lanes, 2), *range(lanes + 1, 2 * lanes, 2)])
+        return shuffle(self._b, low, high, [*range(0, lanes, 2), *range(lanes + 1, 2 * lanes, 2)])
 
     def _store_alternate(self, value: ir.Value, array: Array, offset: Linear, lanes: int) -> None:
         for half, address in enumerate(self._halves(array, offset, lanes)):
-            spread = self._shuffle(value, value, [(half * lanes + k) // 2 for k in range(lanes)])
+            spread = shuffle(self._b, value, value, [(half * lanes + k) // 2 for k in range(lanes)])
             numbers = self._items.lane_numbers(lanes)
             mask = self._b.compare("eq", self._b.arith("andi", numbers, 1), half)
             pointers.store(self._b, spread, address, mask)
@@ -138,14 +152,7 @@ class Accesses:
         b = self._b
         starts = (Linear(first.terms, first.offset + k * first.per_lane) for k in range(rows))
         found = [pointers.load(b, self._address(array, x), array.element, count) for x in starts]
-        found += [b.like(0, found[0])] * (lanes - rows)
-        while len(found) > count:
-            both = range(2 * count * lanes // len(found))
-            found = [self._shuffle(*p, both) for p in zip(found[::2], found[1::2], strict=True)]
-        for _ in range(count.bit_length() - 1):
-            pairs = list(zip(found[::2], found[1::2], strict=True))
-            found = [self._shuffle(*p, range(odd, 2 * lanes, 2)) for odd in (0, 1) for p in pairs]
-        return found
+        return transpose(b, found + [b.like(0, found[0])] * (lanes - rows))
 
     def _transposed_loads(
         self, array: Array, offsets: list[Linear], rows: int, lanes: int
@@ -207,5 +214,5 @@ class Accesses:
         offset = offset if is_vector(offset) else items.value(offset, lanes)
         address, mask, backward, narrow = self._vector_access(array, offset, copy)
         value = items.value(item, lanes)
-        value = self._shuffle(value, value, range(narrow)) if narrow else value
+        value = shuffle(self._b, value, value, range(narrow)) if narrow else value
         pointers.store(b, self._reverse(value) if backward else value, address, mask)

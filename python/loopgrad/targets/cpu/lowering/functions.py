@@ -72,9 +72,9 @@ class FunctionLowering(NestLowering, Views):
     ) -> None:
         self.runtime = abi.Runtime(b, library, call)
         super().__init__(b, library, self.runtime.scratch)
-        self._call, self._checks = call, checks
+        self.call, self._checks = call, checks
         self._inlined = dict.fromkeys(_MAX_INLINED, 0)
-        self._work = 0
+        self.work = 0
         """Operations emitted in the current loop body that have not been counted towards a poll."""
         self._handlers: dict[str, Callable[[ir.Operation], None]] = {
             **dict.fromkeys(traits.CHECKS, self._assert),
@@ -129,16 +129,19 @@ class FunctionLowering(NestLowering, Views):
     def advance(self, pointer: ir.Value, offset: Index, element: DType) -> ir.Value:
         return pointers.advance(self.b, pointer, offset, element)
 
+    def lower(self, op: ir.Operation) -> None:
+        name = op.name
+        if name not in self._handlers and not traits.is_arithmetic(name):
+            raise InvalidIR(op, f"'{name}' cannot be lowered; run the earlier passes first")
+        self.b.location = op.location
+        self.work += 1 if name in control.STRUCTURED else operations(op)
+        self._handlers.get(name, self.arithmetic)(op)
+
     def block(self, block: ir.Block) -> list[ir.Value]:
         """Lower a block's code. Returns what its terminator passes."""
         *code, end = walk.ops(block)
         for op in code:
-            name = op.name
-            if name not in self._handlers and not traits.is_arithmetic(name):
-                raise InvalidIR(op, f"'{name}' cannot be lowered; run the earlier passes first")
-            self.b.location = op.location
-            self._work += 1 if name in control.STRUCTURED else operations(op)
-            self._handlers.get(name, self.arithmetic)(op)
+            self.lower(op)
         passed = _changing(block.owner.operation, walk.operands(end))
         _parts(end, walk.types(passed))
         return self.parts_of(passed)
@@ -168,8 +171,8 @@ class FunctionLowering(NestLowering, Views):
         arguments, results = (pointers.reserve(b, len(each) + 1, I64) for each in (given, types))
         for number, value in enumerate(given):
             pointers.store_slot(b, arguments, number, value)
-        b.op("func.call", [self._call, arguments, results], [], {"callee": op.attributes["callee"]})
-        self._work += abi.POLL_PERIOD // 64  # The callee starts a count of its own.
+        b.op("func.call", [self.call, arguments, results], [], {"callee": op.attributes["callee"]})
+        self.work += abi.POLL_PERIOD // 64  # The callee starts a count of its own.
         found = [pointers.load_slot(b, results, k, type_) for k, type_ in enumerate(types)]
         self.receive(walk.results(op), iter(found))
 
@@ -180,7 +183,7 @@ class FunctionLowering(NestLowering, Views):
         )
         found = self.runtime.foreign(number, self.frame_of(op), walk.types(results))
         self.receive(results, iter(found))
-        self._work += _FOREIGN_WORK + sum(info(x).size() for x in walk.operands(op))
+        self.work += _FOREIGN_WORK + sum(info(x).size() for x in walk.operands(op))
         self._count_dynamic_work(op)
 
     def _nest(self, op: ir.Operation) -> None:
@@ -197,7 +200,7 @@ class FunctionLowering(NestLowering, Views):
             captured.bind_in(inner, iter(given))
             inner.nest(op)
 
-        operands = [self._call, *captured.values]
+        operands = [self.call, *captured.values]
         self.library.call_nest(self.b, captured.fingerprint(), operands, define)
 
     def _count_dynamic_work(self, op: ir.Operation) -> None:
@@ -208,42 +211,49 @@ class FunctionLowering(NestLowering, Views):
             self.runtime.count_work(self.b.index.sum(map(self.b.index.product, sizes)))
 
     def count_copy(self, op: ir.Operation, array: ir.Value) -> None:
-        self._work += info(array).size()
+        self.work += info(array).size()
         self._count_dynamic_work(op)
 
     def _region(self, op: ir.Operation, old: ir.Block, trips: int | None) -> ir.Block:
         """A lowered block that runs `trips` times. If that may take long, it polls for Ctrl-C."""
-        b, outside, arguments = self.b, self._work, _changing(op, walk.arguments(old))
-        block, self._work = b.block(_parts(op, walk.types(arguments))), 1
+        b, outside, arguments = self.b, self.work, _changing(op, walk.arguments(old))
+        block, self.work = b.block(_parts(op, walk.types(arguments))), 1
         with self.items.inside(block):
             self.receive(arguments, iter(walk.arguments(block)))
             passed = self.block(old)
-            if trips is None or (trips > 1 and trips * self._work > abi.POLL_PERIOD):
-                self.runtime.count_work(min(self._work, 2 * abi.POLL_PERIOD))
+            if trips is None or (trips > 1 and trips * self.work > abi.POLL_PERIOD):
+                self.runtime.count_work(min(self.work, 2 * abi.POLL_PERIOD))
                 trips = 0
             b.op(walk.terminator(old).name, passed)
-        self._work = outside + trips * self._work
+        self.work = outside + trips * self.work
         return block
 
     def _for(self, op: ir.Operation) -> None:
         if marks.THREADS in op.attributes:
             return tasks.lower(self, op)
+        if marks.LANES in op.attributes:
+            from loopgrad.targets.cpu.spmd.lowering import across_lanes
+
+            results = across_lanes(self, op)
+        else:
+            results = self.serial_loop(op)
+        self.receive(_changing(op, walk.results(op)), iter(results))
+
+    def serial_loop(self, op: ir.Operation) -> list[ir.Value]:
         given = self.parts_of(_changing(op, walk.operands(op)))
         if _scans_data(op):
-            results = self._in_strips(op, given)
-        else:
-            block = self._region(op, walk.body(op), control.static_trips(op))
-            results = walk.results(control.for_op(self.b, given[:3], given[3:], block))
-        self.receive(_changing(op, walk.results(op)), iter(results))
+            return self._in_strips(op, given)
+        block = self._region(op, walk.body(op), control.static_trips(op))
+        return walk.results(control.for_op(self.b, given[:3], given[3:], block))
 
     def _in_strips(self, op: ir.Operation, given: list[ir.Value]) -> list[ir.Value]:
         """A loop that polls only between long runs of iterations.
 
         A poll is a call, which keeps LLVM from vectorizing and from forwarding stores to loads.
         """
-        b, ix, outside = self.b, self.b.index, self._work
+        b, ix, outside = self.b, self.b.index, self.work
         block = self._region(op, walk.body(op), 1)
-        work, self._work = self._work - outside, outside
+        work, self.work = self.work - outside, outside
         (first, end, _), length = given[:3], max(1, abi.POLL_PERIOD // work)
 
         def strip(start: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
@@ -272,18 +282,21 @@ class FunctionLowering(NestLowering, Views):
 
     # Buffers.
 
+    def allocate(self, unit: int, factors: Sequence[Index]) -> ir.Value:
+        """Heap memory. A size that overflows becomes -1, which the runtime reports as too much."""
+        b = self.b
+        size = b.constant(unit if unit < 2**62 else -1, I64)
+        for factor in factors:
+            both = [size, b.convert(b.index.value(factor), I64)]
+            low, high = walk.results(b.op("arith.mului_extended", both, [size.type] * 2))
+            size = b.select(b.compare("eq", high, 0), low, -1)
+        return self.runtime.allocate(size)
+
     def _alloc(self, op: ir.Operation) -> None:
-        b, described = self.b, info(op.result)
+        described, sizes = info(op.result), [*map(self.index, walk.operands(op))]
         _parts(op, [op.result.type])
-        extents = mixed(described.shape, map(self.index, walk.operands(op)))
-        # A size that overflows becomes -1, which the runtime reports as out of memory.
-        size = b.constant(described.bytes() if described.bytes() < 2**62 else -1, I64)
-        for extent, known in zip(extents, described.shape, strict=True):
-            if known is None:
-                factors = [size, b.convert(b.index.value(extent), I64)]
-                low, high = walk.results(b.op("arith.mului_extended", factors, [size.type] * 2))
-                size = b.select(b.compare("eq", high, 0), low, -1)
-        self.bind_dense(self.runtime.allocate(size), extents, op.result)
+        pointer = self.allocate(described.bytes(), sizes)
+        self.bind_dense(pointer, mixed(described.shape, sizes), op.result)
 
     def _alloca(self, op: ir.Operation) -> None:
         described = info(op.result)

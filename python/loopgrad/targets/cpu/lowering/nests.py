@@ -151,20 +151,11 @@ class NestLowering(ScalarLowering):
             b.op("scf.yield", body(index, carried))
         return walk.results(control.for_op(b, bounds, inits, block))
 
-    def _find_products(self, op: ir.Operation) -> None:
-        totals = walk.arguments(walk.body(op))[1:] if self.library.hardware.fma else []
-        for total in totals:
-            for user, number in walk.uses(total):
-                product = walk.definer(user.operands[-1], "arith.mulf")
-                if user.name == "arith.addf" and not number and product is not None:
-                    if product.block == user.block and len(walk.uses(product.result)) == 1:
-                        self.products[product.result] = walk.operands(product)
-
     def _loop(self, op: ir.Operation) -> None:
         mapping, step = enums.get(op, "mapping"), op.attributes["step"].value
         lower, upper = (self.single(bound, op) for bound in walk.operands(op)[:2])
         inits = [self.of(value) for value in walk.operands(op)[2:]]
-        self._find_products(op)
+        self.find_products(op)
         length = self.items.index(self.items.linear(upper).plus(self.items.linear(lower), -1))
         start = self.items.linear(lower)
         if mapping == "parallel" and not inits:

@@ -70,6 +70,16 @@ class ScalarLowering:
         factor, other = (left.constant, right) if right.constant is None else (right.constant, left)
         return None if factor is None else Linear().plus(other, factor)
 
+    def find_products(self, op: ir.Operation) -> None:
+        """Note the products that go straight into the sums of a `sched.loop`."""
+        totals = walk.arguments(walk.body(op))[1:] if self.library.hardware.fma else []
+        for total in totals:
+            for user, number in walk.uses(total):
+                product = walk.definer(user.operands[-1], "arith.mulf")
+                if user.name == "arith.addf" and not number and product is not None:
+                    if product.block == user.block and len(walk.uses(product.result)) == 1:
+                        self.products[product.result] = walk.operands(product)
+
     def arithmetic(self, op: ir.Operation) -> None:
         b, name, result = self.b, op.name, op.results[0]
         element = element_of(result)

@@ -1,0 +1,1 @@
+"""Running the iterations of an independent loop across SIMD lanes, whatever is inside them."""

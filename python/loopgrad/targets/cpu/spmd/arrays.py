@@ -1,0 +1,332 @@
+"""Lowering the ops without regions for all lanes at once: arithmetic, views, memory and tapes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from mlir import ir
+
+from loopgrad.ir import enums, memref, tensor, traits, walk
+from loopgrad.ir.index import Index, mixed
+from loopgrad.ir.sched import journal, profile
+from loopgrad.ir.types import element_of, info, optional, shape_of
+from loopgrad.targets.cpu.lowering import pointers
+from loopgrad.targets.cpu.lowering.lanes import (
+    Group,
+    Item,
+    Linear,
+    Mask,
+    Replicated,
+    is_vector,
+    uniform,
+)
+from loopgrad.targets.cpu.lowering.scalars import ScalarLowering
+from loopgrad.targets.cpu.spmd import masks, patterns
+from loopgrad.targets.cpu.spmd.divergence import RESHAPES, Divergence, accessed, is_data
+from loopgrad.targets.cpu.spmd.memory import Memory
+from loopgrad.targets.cpu.spmd.places import Place
+from loopgrad.targets.cpu.spmd.tapes import Tape
+
+if TYPE_CHECKING:
+    from loopgrad.targets.cpu.lowering.functions import FunctionLowering
+
+_STACK_BYTES = 64 << 10  # For all the private arrays of one loop. The rest are on the heap.
+_UNROLLED_COPY = 8
+_TIMES = ("time", "overhead")
+
+
+class ArrayLowering(ScalarLowering):
+    """It shares the scalars of the function around the loop. A value that varies is a vector."""
+
+    mask: ir.Value
+    """The active lanes. There is at least one, unless the code is harmless without."""
+
+    def __init__(self, outer: FunctionLowering, facts: Divergence, width: int) -> None:
+        super().__init__(outer.b, outer.library)
+        self.outer, self.facts, self.width = outer, facts, width
+        self.items, self.values, self.in_nest = outer.items, outer.values, True
+        self._division_mask: list[Mask | None] = [None]
+        self._group = Group(self._division_mask, width)
+        self.groups = [self._group]
+        self.entry = self.b.ip
+        """In front of the loop."""
+        self.memory = Memory(self.items, self.library, width, self.entry)
+        self.is_converged = True
+        """Whether no divergent op is around the code."""
+        self.allocated: list[ir.Value] = []
+        """What to release at the end of the current block."""
+        self._lasting: list[ir.Value] = []
+        self._stack_bytes = 0
+        self._tapes: dict[ir.Value, Tape] = {}
+        self._places: dict[ir.Value, Place] = {}
+        for value, buffer in facts.buffers.items():
+            if not walk.is_inside(value, facts.loop):
+                pointer, extents, strides, element = outer.arrays[value]
+                place = Place(buffer, pointer, extents, strides, element)
+                if buffer.is_replicated:
+                    place = self.memory.replicate(place, self._reserve(value))
+                self._places[value] = place
+        self.handlers: dict[str, Callable[[ir.Operation], None]] = {
+            "memref.load": self.load,
+            "memref.store": self.store,
+            "memref.copy": self._copy,
+            "memref.alloca": lambda op: self._bind_small(op.result),
+            "memref.alloc": self._alloc,
+            "memref.dealloc": lambda _: None,
+            "memref.get_global": self._get_global,
+            "memref.dim": self._dim,
+            "memref.subview": self._subview,
+            "memref.extract_strided_metadata": self._metadata,
+            "memref.reinterpret_cast": self._reinterpret,
+            **dict.fromkeys(RESHAPES, self._reshape),
+            "diff.tape": self._tape,
+            "diff.push": self._push,
+            "diff.pop": self._pop,
+            "diff.trim": lambda _: None,
+            journal.NAME: self._journal,
+            profile.CLOCK: outer.lower,
+            **dict.fromkeys(profile.COUNTS, self._count),
+        }
+
+    def finish(self) -> None:
+        """Emit what comes after the last iteration."""
+        self.memory.finish()
+        for tape in self._tapes.values():
+            tape.release()
+        for pointer in self._lasting:
+            self.outer.runtime.release(pointer)
+
+    def repeat(self, count: Index, code: Callable[[Item], None]) -> None:
+        raise NotImplementedError
+
+    # Scalars.
+
+    def item(self, value: ir.Value) -> Item:
+        return self.of(value).at({self._group: 0})
+
+    def _number(self, value: Index) -> Item | int:
+        return value if isinstance(value, int) else self.item(value)
+
+    def _uniform(self, number: Item | int) -> Index:
+        return number if isinstance(number, int) else self.items.index(number)
+
+    def scalar(self, value: ir.Value) -> ir.Value:
+        return self.items.value(self.item(value))
+
+    def vector(self, value: ir.Value) -> ir.Value:
+        return self.items.value(self.item(value), self.width)
+
+    def define(self, value: ir.Value, item: Item | int) -> None:
+        item = Linear(offset=item) if isinstance(item, int) else item
+        varies = is_vector(item)
+        self.values[value] = Replicated((self._group,), {(0,): item}) if varies else uniform(item)
+
+    def arithmetic(self, op: ir.Operation) -> None:
+        if op.name in traits.INTEGER_DIVISIONS:
+            is_safe = walk.constant(op.operands[1]) not in (None, 0, -1)
+            self._division_mask[0] = None if is_safe else Mask(self.mask)
+        super().arithmetic(op)
+        if (result := op.results[0]) in self.values and result not in self.products:
+            self.define(result, self.item(result))
+
+    def _count(self, op: ir.Operation) -> None:
+        amount, b = self.scalar(op.operands[0]) if self._is_time(op) else None, self.b
+        if amount is None:
+            amount = masks.reduce(
+                b, "add", b.index.value(0), self.vector(op.operands[0]), self.mask
+            )
+        self.outer.runtime.count(self.outer.add_check(profile.counter_of(op), op.location), amount)
+
+    def _is_time(self, op: ir.Operation) -> bool:
+        """The lanes spend their time together. All else is counted for each."""
+        return enums.get(op, "metric") in _TIMES
+
+    def _journal(self, op: ir.Operation) -> None:
+        varying = [x for x in dict.fromkeys(walk.operands(op)) if self.facts.varies(x)]
+        saved = {value: self.of(value) for value in varying}
+
+        def one(*numbers: ir.Value) -> None:
+            block = self.b.ip.block
+            with self.items.inside(block):
+                self.values.update(zip(varying, map(uniform, numbers), strict=True))
+                self.outer.lower(op)
+
+        masks.for_each(self.b, self.mask, [*map(self.vector, varying)], one)
+        self.values.update(saved)
+
+    # Buffers and views.
+
+    def place(self, value: ir.Value) -> Place:
+        return self._places[self.facts.same.get(value, value)]
+
+    def _bind_dense(self, value: ir.Value, like: Place, extents: list[Item | int]) -> None:
+        """Only the first extent may vary."""
+        rest = [self._uniform(n) for n in extents[1:]]
+        strides = memref.row_major(self.b, [1, *rest])[: len(extents)]
+        self._places[value] = like._replace(extents=extents, strides=strides)
+
+    def _bind_new(self, value: ir.Value, pointer: ir.Value, extents: list[Item | int]) -> None:
+        like = Place(self.facts.buffers[value], pointer, (), (), element_of(value))
+        self._bind_dense(value, like, extents)
+
+    def _reserve(self, value: ir.Value) -> ir.Value:
+        """Room for each lane's copy of a static array, for as long as the loop runs."""
+        described = info(value)
+        size = described.bytes() * self.width
+        if self._stack_bytes + size <= _STACK_BYTES:
+            self._stack_bytes += size
+            return pointers.reserve(self.b, described.size() * self.width, described.element)
+        with self.b.at(self.entry):
+            self._lasting.append(self.outer.runtime.allocate(size))
+        return self._lasting[-1]
+
+    def _bind_small(self, value: ir.Value) -> None:
+        self._bind_new(value, self._reserve(value), [n or 0 for n in shape_of(value)])
+
+    def _alloc(self, op: ir.Operation) -> None:
+        b, described = self.b, info(op.result)
+        given = iter(walk.operands(op))
+        extents = [self.item(next(given)) if n is None else n for n in described.shape]
+        largest = [
+            masks.reduce(b, "max", b.index.value(0), self.vector(x), self.mask)
+            if is_vector(self.item(x))
+            else self.scalar(x)
+            for x in walk.operands(op)
+        ]
+        self.allocated.append(self.outer.allocate(described.bytes() * self.width, largest))
+        self._bind_new(op.result, self.allocated[-1], extents)
+
+    def _get_global(self, op: ir.Operation) -> None:
+        self.outer.lower(op)
+        self._places[op.result] = Place(
+            self.facts.buffers[op.result], *self.outer.arrays[op.result]
+        )
+
+    def _dim(self, op: ir.Operation) -> None:
+        axis = int(walk.constant(op.operands[1]) or 0)
+        self.define(op.result, self.place(op.operands[0]).extents[axis])
+
+    def _subview(self, op: ir.Operation) -> None:
+        source, window = self.place(op.operands[0]), tensor.window_of(op)
+        starts = [self._number(part.start) for part in window]
+        extents, strides = [], []
+        for part, stride in zip(window, source.strides, strict=True):
+            if part.size is not None:
+                extents.append(self._number(part.size))
+                strides.append(self.b.index.mul(self._uniform(self._number(part.step)), stride))
+        moved = source.at(self.items, starts, self.width)
+        self._places[op.result] = moved._replace(extents=extents, strides=strides)
+
+    def _metadata(self, op: ir.Operation) -> None:
+        source, (base, *numbers) = self.place(op.operands[0]), walk.results(op)
+        self._places[base] = source._replace(extents=(), strides=())
+        for value, number in zip(numbers, (0, *source.extents, *source.strides), strict=True):
+            self.define(value, number)
+
+    def _reinterpret(self, op: ir.Operation) -> None:
+        source, *rest = walk.operands(op)
+        given = iter(rest)
+        (offset,), extents, strides = (
+            [*map(self._number, mixed(optional(walk.integers(op, f"static_{name}")), given))]
+            for name in ("offsets", "sizes", "strides")
+        )
+        moved = self.place(source).shifted(self.items, offset, self.width)
+        strides = [*map(self._uniform, strides)]
+        self._places[op.result] = moved._replace(extents=extents, strides=strides)
+
+    def _reshape(self, op: ir.Operation) -> None:
+        (value, *sizes), shape = walk.operands(op), shape_of(op.result)
+        source = self.place(value)
+        extents = list(source.extents)
+        if op.name == "memref.expand_shape":
+            given = mixed(optional(walk.integers(op, "static_output_shape")), sizes)
+            extents = [*map(self._number, given)]
+        elif op.name == "memref.collapse_shape":
+            groups = ([self._uniform(extents[k]) for k in group] for group in tensor.groups_of(op))
+            extents = [*map(self.b.index.product, groups)]
+        known = [x if n is None else n for n, x in zip(shape, extents, strict=True)]
+        self._bind_dense(op.result, source, known)
+
+    # Loads and stores.
+
+    def _element(self, op: ir.Operation) -> Place:
+        view, indices = accessed(op)
+        return self.place(view).at(self.items, [*map(self.item, indices)], self.width)
+
+    def _load(self, place: Place) -> Item:
+        is_constant = not place.buffer.is_private and self.facts.is_constant(place.buffer)
+        return self.memory.load(place, self.mask, is_constant=is_constant)
+
+    def _store(self, item: Item, place: Place) -> None:
+        self.memory.store(item, place, self.mask, is_converged=self.is_converged)
+
+    def load(self, op: ir.Operation) -> None:
+        place = self._element(op)
+        columns = patterns.tile_columns(self.facts, op, self.library.hardware)
+        if columns and place.offset.rest is None:
+            whole = self.place(place.buffer.value)
+            self.define(op.result, self.memory.load_by_tiles(place, whole, columns))
+        else:
+            self.define(op.result, self._load(place))
+
+    def store(self, op: ir.Operation) -> None:
+        item, place = self.item(op.operands[0]), self._element(op)
+        is_update = place.buffer.combiner and not place.buffer.is_replicated
+        if is_update and patterns.has_fixed_address(self.facts, op):
+            self.memory.accumulate(item, place, self.mask)
+        else:
+            self._store(item, place)
+
+    def _each_element(self, place: Place, code: Callable[[Item], None]) -> None:
+        """Run some code for each position in a dense view."""
+        count = self.b.index.product(map(self._uniform, place.extents))
+        if isinstance(count, int) and count <= _UNROLLED_COPY:
+            for k in range(count):
+                code(Linear(offset=k))
+        else:
+            self.repeat(count, code)
+
+    def _copy(self, op: ir.Operation) -> None:
+        source, target = map(self.place, walk.operands(op))
+
+        def move(k: Item) -> None:
+            item = self._load(source.shifted(self.items, k, self.width))
+            self._store(item, target.shifted(self.items, k, self.width))
+
+        self._each_element(source, move)
+
+    # Tapes.
+
+    def _tape(self, op: ir.Operation) -> None:
+        if op.result not in self._tapes:
+            with self.b.at(self.entry):
+                given = self.b, self.library, self.outer.call, element_of(op.result), self.width
+                self._tapes[op.result] = Tape(*given)
+        self._tapes[op.result].clear()
+
+    def _push(self, op: ir.Operation) -> None:
+        tape, entry = self._tapes[self.facts.same[op.result]], op.operands[1]
+        if is_data(entry):
+            return tape.push(self.vector(entry), self.mask)
+        source = self.place(entry)
+
+        def push(k: Item) -> None:
+            item = self._load(source.shifted(self.items, k, self.width))
+            tape.push(self.items.value(item, self.width), self.mask)
+
+        self._each_element(source, push)
+
+    def _pop(self, op: ir.Operation) -> None:
+        rest, entry = walk.results(op)
+        tape = self._tapes[self.facts.same[rest]]
+        if is_data(entry):
+            return self.define(entry, tape.pop(self.mask))
+        self._bind_small(entry)
+        target, last = self.place(entry), Linear(offset=info(entry).size() - 1)
+
+        def pop(k: Item) -> None:
+            position = last.plus(self.items.linear(k), -1)
+            self._store(tape.pop(self.mask), target.shifted(self.items, position, self.width))
+
+        self._each_element(target, pop)

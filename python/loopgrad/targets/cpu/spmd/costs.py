@@ -1,0 +1,175 @@
+"""Rough costs, in cycles, of running code one iteration at a time and across lanes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from mlir import ir
+
+from loopgrad.ir import traits, walk
+from loopgrad.ir.sched import journal
+from loopgrad.ir.types import element_of, info
+from loopgrad.targets.common import powers
+from loopgrad.targets.cpu import elementary
+from loopgrad.targets.cpu.spmd import patterns
+from loopgrad.targets.cpu.spmd.divergence import Divergence, accessed, is_data
+from loopgrad.targets.cpu.spmd.trips import LOOPS, typical_trips
+from loopgrad.targets.cpu.target import Cpu
+
+# For a scalar, and for one register of lanes.
+_PLAIN = 0.35, 0.5
+_SLOW = 4.0, 6.0
+_ELEMENTARY = 12.0, 16.0
+_ACCESS = 0.5, 1.0
+_TAPE = 3.0, 5.0
+
+_LIBRARY_CALL, _INTEGER_DIVISION, _DIVISION_BY_CONSTANT = 30.0, 7.0, 1.5
+_MISPREDICTION = 2.0  # What a branch on data costs on average.
+_LATENCY = 1.5  # What each op of a recurrence keeps the next trip waiting, on average.
+_ALLOCATION, _JOURNAL = 20.0, 4.0
+
+# For each lane.
+_GATHER, _SCATTER, _COLLIDING, _TRANSPOSED = 2.0, 3.0, 4.0, 0.5
+
+_HORIZONTAL = 8.0  # Combining the lanes of a vector.
+_START = 12.0
+_BUSY = 0.6  # The share of the lanes that are still in a divergent loop, on average.
+
+
+def _division(op: ir.Operation) -> float:
+    divisor = walk.constant(op.operands[1])
+    if divisor is None:
+        return _INTEGER_DIVISION
+    return _DIVISION_BY_CONSTANT if int(divisor) & (int(divisor) - 1) else 0.0
+
+
+def _arithmetic(op: ir.Operation, lanes: int) -> float:
+    """For a scalar if `lanes` is zero, or else for a register of so many."""
+    name, is_vector = op.name, lanes > 0
+    if name in traits.INTEGER_DIVISIONS:
+        return 3 * _PLAIN[is_vector] + _division(op) * max(1, 1.5 * lanes)
+    if name in patterns.SLOW:
+        return _SLOW[is_vector]
+    if not traits.is_costly(name):
+        return 0.0 if name == "arith.constant" else _PLAIN[is_vector]
+    if powers.plain_exponent(op) is not None:
+        return 3 * _PLAIN[is_vector]
+    if name in elementary.FUNCTIONS or name == "math.ipowi":
+        return _ELEMENTARY[is_vector]
+    return _LIBRARY_CALL * max(1, lanes)
+
+
+def is_recurrence(loop: ir.Operation) -> bool:
+    """Whether each trip of a loop waits for floats from the one before."""
+    carried = walk.arguments(walk.body(loop))
+    return any(is_data(value) and info(value).is_float for value in carried)
+
+
+def scalar_cost(block: ir.Block, cost_of_loop: Callable[[ir.Operation], float]) -> float:
+    """One run of a block. `cost_of_loop` gives the cost of a whole `scf.for` in it."""
+    total = 0.0
+    for op in walk.ops(block):
+        name = op.name
+        if traits.is_arithmetic(name):
+            total += _arithmetic(op, 0)
+        elif name == "scf.for":
+            total += cost_of_loop(op)
+        elif name in LOOPS:
+            total += serial_cost(op, cost_of_loop)
+        elif len(op.regions):
+            inside = sum(scalar_cost(each, cost_of_loop) for each in walk.blocks(op))
+            total += _MISPREDICTION + inside / 2 if name == "scf.if" else inside
+        elif name in ("memref.load", "memref.store", *traits.CHECKS):
+            total += _ACCESS[0]
+        elif name in ("memref.copy", "diff.push", "diff.pop"):
+            size = info(op.operands[0]).size(unknown=64)
+            total += size / 4 + (_TAPE[0] if name != "memref.copy" else _ACCESS[0])
+        else:
+            total += {"memref.alloc": _ALLOCATION, journal.NAME: _JOURNAL}.get(name, 0.0)
+    return total
+
+
+def serial_cost(loop: ir.Operation, cost_of_loop: Callable[[ir.Operation], float]) -> float:
+    """A whole loop, without lanes of its own unless it is a kernel's."""
+    once = sum(scalar_cost(block, cost_of_loop) for block in walk.blocks(loop))
+    trips = typical_trips(loop)
+    if loop.name == "sched.loop":
+        return once * math.ceil(trips / loop.attributes["lanes"].value)
+    return trips * max(once + _PLAIN[0], 2 * _LATENCY * is_recurrence(loop))
+
+
+def register_lanes(loop: ir.Operation, hardware: Cpu) -> int:
+    """The lanes of one register, for the widest floats in a loop."""
+    sizes = [each.itemsize for each in walk.elements_under(loop) if each.is_float]
+    return hardware.vector_bytes // max(4, *sizes or [8])
+
+
+class LaneCosts:
+    """The costs of a loop whose iterations run `width` at a time."""
+
+    def __init__(self, facts: Divergence, hardware: Cpu, width: int) -> None:
+        self._facts, self._hardware, self._width = facts, hardware, width
+        self._lanes = min(width, register_lanes(facts.loop, hardware))
+        self._registers = width / self._lanes
+        self.group = self._block(walk.body(facts.loop)) + 2
+        """One group of iterations."""
+        replicated = {each for each in facts.buffers.values() if each.is_replicated}
+        sums = sum(map(is_data, walk.results(facts.loop)))
+        sums += sum(info(each.value).size() for each in replicated)
+        self.overhead = _START + sums * (_HORIZONTAL + 2 * self._registers)
+
+    def total(self, trips: float) -> float:
+        return self.overhead + math.ceil(trips / self._width) * self.group
+
+    def _block(self, block: ir.Block) -> float:
+        return sum(map(self._op, walk.ops(block)))
+
+    def _op(self, op: ir.Operation) -> float:
+        name, facts, registers = op.name, self._facts, self._registers
+        if traits.is_arithmetic(name):
+            is_vector = facts.step(op.results[0]) is None
+            return _arithmetic(op, self._lanes) * registers if is_vector else _arithmetic(op, 0)
+        if name in ("memref.load", "memref.store"):
+            return self._access(op, *accessed(op))
+        if name == "memref.copy":
+            size = info(op.operands[0]).size(unknown=64)
+            return size * sum(self._access(op, view, None) for view in walk.operands(op))
+        if name in ("diff.push", "diff.pop"):
+            return info(op.operands[0]).size() * _TAPE[1] * registers
+        if len(op.regions):
+            return self._compound(op)
+        if name in traits.CHECKS:
+            return 1 + _PLAIN[1] * registers
+        return {"memref.alloc": _ALLOCATION, journal.NAME: 2 * _JOURNAL * self._width}.get(name, 0)
+
+    def _compound(self, op: ir.Operation) -> float:
+        inside, diverges = sum(map(self._block, walk.blocks(op))), op in self._facts.divergent
+        blends = diverges * (2 + _PLAIN[1] * self._registers * len(op.results))
+        if op.name == "scf.if":
+            return inside + blends if diverges else _PLAIN[0] + inside / 2
+        if op.name not in LOOPS:
+            return inside
+        return typical_trips(op) * (inside + blends + _PLAIN[0]) / (_BUSY if diverges else 1)
+
+    def _access(self, op: ir.Operation, view: ir.Value, indices: list[ir.Value] | None) -> float:
+        facts, width, whole = self._facts, self._width, _ACCESS[1] * self._registers
+        buffer, hardware = facts.buffers[view], self._hardware
+        step = facts.step(view) if indices is None else facts.address_step(view, indices)
+        is_store = op.name != "memref.load" and view == op.operands[1]
+        scattered = (_SCATTER if is_store else _GATHER) * width
+        if patterns.is_per_lane(buffer):
+            return whole if step == 0 else scattered
+        if buffer.combiner and not is_store:
+            return 0.0
+        if step == 0:
+            is_kept = indices is not None and patterns.has_fixed_address(facts, op)
+            return whole + _HORIZONTAL * (not is_kept) if is_store else _ACCESS[0]
+        if hardware.vector_bytes < 32:  # A masked access takes a branch for each lane.
+            return scattered
+        if step is not None and (step == -1 or 0 < step <= patterns.MAX_INTERLEAVED):
+            slowness = 4 if is_store and not hardware.has_fast_masked_stores else 1
+            return whole * slowness * (1 + (step != 1) + bool(buffer.combiner))
+        if op.name == "memref.load" and patterns.tile_columns(facts, op, hardware):
+            return whole + _TRANSPOSED * width * element_of(view).itemsize / 8
+        return _COLLIDING * width if buffer.combiner else scattered

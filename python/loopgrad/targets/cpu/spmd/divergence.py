@@ -1,0 +1,385 @@
+"""Divergence analysis: how the values in a loop's body differ from one lane to the next."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from mlir import ir
+
+from loopgrad.dtypes import INDEX
+from loopgrad.ir import control, enums, marks, memref, tensor, traits, walk
+from loopgrad.ir.index import Index, wrapped
+from loopgrad.ir.sched import journal, profile
+from loopgrad.ir.types import element_of, info
+from loopgrad.loops.dependence import partials
+from loopgrad.targets.cpu.spmd import alignment, trips
+
+Step = int | None
+"""What a value gains from each lane to the next: 0 if it is uniform, and None if it is irregular.
+
+The step of a view is that of its first element's position in its buffer.
+"""
+RUN_TIME_STEP = 1 << 48
+"""Stands for the step of an address that is evenly spaced, by a distance that is not constant."""
+
+RESHAPES = ("memref.cast", "memref.collapse_shape", "memref.expand_shape")
+_MAX_REPLICATED, _UPDATES_PER_ELEMENT = 1024, 32
+_REASONS = {
+    "diff.foreign": "it calls a library",
+    "diff.invoke": "it calls a function that is not inlined",
+    "sched.stage": "its array operations are large enough for vectors of their own",
+}
+
+
+class Unsupported(Exception):
+    """The loop cannot run across lanes. The message says why, in words for the user."""
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Memory that the loop's body uses."""
+
+    value: ir.Value
+    is_private: bool = False
+    """Each iteration has its own."""
+    combiner: str | None = None
+    """The kind of reduction by which all iterations combine into it."""
+    is_replicated: bool = False
+    """Each lane combines into a copy of its own, and the copies are joined after the loop."""
+    loads: list[ir.Operation] = field(default_factory=list)
+    stores: list[ir.Operation] = field(default_factory=list)
+
+
+def accessed(op: ir.Operation) -> tuple[ir.Value, list[ir.Value]]:
+    """The view and the indices of a load or a store."""
+    view, *indices = walk.operands(op)[op.name == "memref.store" :]
+    return view, indices
+
+
+def is_data(value: ir.Value) -> bool:
+    """Whether it is a scalar. Views and tapes are resolved while compiling, and never passed."""
+    return info(value).kind == "scalar"
+
+
+class Divergence:
+    """The facts about one `scf.for` that is marked as independent. It may raise `Unsupported`."""
+
+    def __init__(self, loop: ir.Operation) -> None:
+        self.loop, block = loop, walk.body(loop)
+        if (step := walk.constant(loop.operands[2])) is None:
+            raise Unsupported("its step is not a constant")
+        counter, *carried = walk.arguments(block)
+        self.steps: dict[ir.Value, Step] = {counter: int(step)}
+        """It leaves out the values from outside the loop, which are uniform."""
+        self.divergent: set[ir.Operation] = set()
+        """The branches and loops in which lanes may go different ways."""
+        self.aligned: dict[ir.Operation, Sequence[ir.Value]] = {}
+        """The divergent loops that lanes enter so as to end together, with their countdowns."""
+        self.buffers: dict[ir.Value, Buffer] = {}
+        """The buffer behind each view."""
+        self.same: dict[ir.Value, ir.Value] = {}
+        """For each view or tape that an op passes on, the one that it is."""
+        self._ragged: set[ir.Value] = set()
+        self._accesses: dict[ir.Operation, None] = {}
+        for value in (*walk.operands(loop), *walk.free_values([block])):
+            if info(value).kind == "memref":
+                self.buffers[value] = Buffer(value)
+            elif not is_data(value):
+                raise Unsupported("it uses a tape from outside")
+        if (roles := partials.roles_of(loop)) is None:
+            raise Unsupported("it is not known to be independent")
+        self.roles = roles
+        for value, init, role in zip(carried, walk.operands(loop)[3:], roles, strict=True):
+            if is_data(value):
+                self.steps[value] = None
+            else:
+                self._pass(init, value)
+                self.buffers[init].combiner = None if role.kind == "disjoint" else role.kind
+        self._block(block)
+        for op in self._accesses:
+            self._record(op)
+        for buffer in dict.fromkeys(self.buffers.values()):
+            if buffer.combiner:
+                self._plan_updates(buffer)
+        self.failing = {
+            op
+            for check in walk.find(block, *traits.CHECKS)
+            for op in (check, *walk.enclosing(check))
+        }
+        """The checks, and the ops around them."""
+
+    def step(self, value: Index) -> Step:
+        return 0 if isinstance(value, int) else self.steps.get(value, 0)
+
+    def varies(self, *values: Index) -> bool:
+        return any(self.step(value) != 0 for value in values)
+
+    def address_step(self, view: ir.Value, indices: Iterable[Index]) -> Step:
+        total = self.step(view)
+        for index, stride in zip(indices, memref.layout(view.type)[0], strict=True):
+            step = self.step(index)
+            if total is None or step is None:
+                return None
+            is_known = total != RUN_TIME_STEP and not (step and stride is None)
+            total = total + step * (stride or 0) if is_known else RUN_TIME_STEP
+        return total
+
+    def is_constant(self, buffer: Buffer) -> bool:
+        """Whether the loop writes neither a shared buffer nor another view of its memory."""
+        root = memref.origin(buffer.value)[0]
+        written = (each.value for each in self.buffers.values() if each.stores)
+        return all(memref.origin(value)[0] != root for value in written)
+
+    def is_invariant(self, value: ir.Value, known: Sequence[ir.Value] = ()) -> bool:
+        """Whether a value is the same each time, given that those in `known` are."""
+        if value in known or not walk.is_inside(value, self.loop):
+            return True
+        op = walk.definer(self.same.get(value, value))
+        if op is None or not (traits.is_arithmetic(op.name) or op.name == "memref.subview"):
+            return False
+        return not self.varies(value) and all(
+            self.is_invariant(each, known) for each in walk.operands(op)
+        )
+
+    # Values.
+
+    def _block(self, block: ir.Block) -> None:
+        for op in walk.ops(block):
+            name = op.name
+            if traits.is_arithmetic(name):
+                self.steps[op.results[0]] = self._arithmetic(op)
+            elif name.startswith("memref."):
+                self._memory(op)
+            elif name in control.STRUCTURED or name == "sched.loop":
+                self._structured(op)
+            elif name == "sched.nest":
+                self._block(walk.body(op))
+            elif name in ("diff.tape", "diff.push", "diff.pop", "diff.trim"):
+                self._tape(op)
+            elif name == journal.NAME:
+                if walk.is_inside(op.operands[0], self.loop):
+                    raise Unsupported("it writes to an argument through a view")
+            elif not name.endswith((".yield", ".condition")):
+                if name not in (*traits.CHECKS, profile.CLOCK, *profile.COUNTS):
+                    raise Unsupported(_REASONS.get(name, "it keeps checkpoints"))
+
+    def _arithmetic(self, op: ir.Operation) -> Step:
+        given = walk.operands(op)
+        steps = [self.steps.get(value, 0) for value in given]
+        if all(step == 0 for step in steps):
+            return 0
+        if op.name not in ("arith.addi", "arith.subi", "arith.muli"):
+            return None
+        if op.result in self.aligned.get(op.parent.operation, ()):
+            return 0
+        left, right = steps
+        if left is None or right is None or element_of(op.result) != INDEX:
+            return None
+        if op.name != "arith.muli":
+            return wrapped(left + right if op.name == "arith.addi" else left - right)
+        factor = walk.constant(given[1] if left else given[0])
+        return None if factor is None else wrapped((left or right) * int(factor))
+
+    def _pass(self, source: ir.Value, target: ir.Value) -> None:
+        """A view or a tape must be the same one on all paths."""
+        source = self.same.get(source, source)
+        if self.same.setdefault(target, source) != source:
+            raise Unsupported("it replaces an array by another in a loop or a branch")
+        if source in self.buffers:
+            self.buffers[target], self.steps[target] = self.buffers[source], self.step(source)
+        if source in self._ragged:
+            self._ragged.add(target)
+
+    def _flow(
+        self, sources: Sequence[ir.Value], targets: Sequence[ir.Value], *, diverges: bool = False
+    ) -> bool:
+        """Returns whether one of the targets was thought to be uniform, and is not."""
+        has_changed = False
+        for source, target in zip(sources, targets, strict=True):
+            if not is_data(target):
+                self._pass(source, target)
+            elif (diverges or self.varies(source)) and not self.varies(target):
+                self.steps[target], has_changed = None, True
+        return has_changed
+
+    def _run(self, block: ir.Block) -> list[ir.Value]:
+        self._block(block)
+        return walk.operands(walk.terminator(block))
+
+    def _structured(self, op: ir.Operation) -> None:
+        is_shared = op.name == "sched.loop" and enums.get(op, "mapping") == "parallel"
+        if is_shared or marks.THREADS in op.attributes:
+            raise Unsupported("the work inside it is shared among threads")
+        results = walk.results(op)
+        if op.name == "scf.if":
+            if self.varies(op.operands[0]):
+                self.divergent.add(op)
+            for block in walk.blocks(op):
+                self._flow(self._run(block), results, diverges=op in self.divergent)
+        elif op.name == "scf.while":
+            self._while(op)
+        else:
+            self._counted(op)
+        if any(walk.is_inside(self.same[x], op) for x in results if not is_data(x)):
+            raise Unsupported("it makes an array in a loop or a branch, and uses it afterwards")
+
+    def _counted(self, op: ir.Operation) -> None:
+        (lower, *rest), inits = trips.counted_parts(op)
+        counter, *carried = walk.arguments(walk.body(op))
+        self.steps[counter] = None if self.varies(*rest[1:]) else self.step(lower)
+        self.aligned.pop(op, None)
+        if diverges := self.varies(lower, *rest):
+            self.divergent.add(op)
+            if countdowns := alignment.reversed_counters(op):
+                self.aligned[op], self.steps[counter] = countdowns, None
+        self._flow(inits, carried, diverges=diverges)
+        while self._flow(self._run(walk.body(op)), carried):
+            pass
+        self._flow(carried, walk.results(op))
+
+    def _while(self, op: ir.Operation) -> None:
+        before, after = walk.blocks(op)
+        inits, carried = walk.operands(op), walk.arguments(before)
+        number = alignment.countdown(op)
+        if number is not None and self.varies(inits[number]):
+            self.aligned[op], self.steps[carried[number]] = [carried[number]], 0
+            self.divergent.add(op)
+            for value in carried:
+                if is_data(value) and value != carried[number]:
+                    self.steps[value] = None
+            inits[number] = carried[number]
+        self._flow(inits, carried)
+        while True:
+            condition, *passed = self._run(before)
+            self._flow(passed, walk.arguments(after))
+            if not self._flow(self._run(after), carried):
+                break
+        if self.varies(condition):
+            self.divergent.add(op)
+        self._flow(passed, walk.results(op), diverges=op in self.divergent)
+
+    # Memory.
+
+    def _private(self, value: ir.Value) -> None:
+        self.buffers.setdefault(value, Buffer(value, is_private=True))
+
+    def _view(self, value: ir.Value, source: ir.Value, step: Step, *, is_ragged: bool) -> None:
+        self.buffers[value], self.steps[value] = self.buffers[source], step
+        if is_ragged:
+            self._ragged.add(value)
+
+    def _memory(self, op: ir.Operation) -> None:
+        name, given = op.name, walk.operands(op)
+        if name in ("memref.load", "memref.store", "memref.copy"):
+            self._accesses[op] = None
+            if name == "memref.load":
+                buffer = self.buffers[given[0]]
+                is_shared = not (buffer.is_private or buffer.combiner)
+                is_uniform = is_shared and not self.varies(*given)
+                self.steps[op.result] = 0 if is_uniform else None
+        elif name in ("memref.alloc", "memref.alloca"):
+            self._private(op.result)
+            if self.varies(*given):
+                self._ragged.add(op.result)
+                if self.varies(*given[info(op.result).shape[0] is None :]):
+                    raise Unsupported("the shape of one of its arrays varies")
+        elif name == "memref.get_global":
+            self.buffers.setdefault(op.result, Buffer(op.result))
+        elif name == "memref.dim":
+            self.steps[op.result] = None if given[0] in self._ragged else 0
+        elif name == "memref.subview":
+            window = tensor.window_of(op)
+            if self.varies(*(part.step for part in window)):
+                raise Unsupported("the step of one of its slices varies")
+            step = self.address_step(given[0], (part.start for part in window))
+            sizes = (part.size for part in window if part.size is not None)
+            self._view(op.result, given[0], step, is_ragged=self.varies(*sizes))
+        elif name != "memref.dealloc":
+            self._reshape(op)
+
+    def _reshape(self, op: ir.Operation) -> None:
+        source, *numbers = walk.operands(op)
+        if op.name not in (*RESHAPES, "memref.extract_strided_metadata", "memref.reinterpret_cast"):
+            raise Unsupported(f"it holds '{op.name}'")
+        is_ragged = source in self._ragged or self.varies(*numbers)
+        if is_ragged and len(info(op.results[0]).shape) > 1:
+            raise Unsupported("the shape of one of its arrays varies")
+        if op.name == "memref.reinterpret_cast":
+            offsets, sizes, _ = list(op.attributes["operandSegmentSizes"])[1:]
+            if self.varies(*numbers[:offsets], *numbers[offsets + sizes :]):
+                raise Unsupported("the step of one of its slices varies")
+        self._view(op.results[0], source, self.step(source), is_ragged=is_ragged)
+        for extent in walk.results(op)[2 : 2 + len(info(source).shape)]:
+            self.steps[extent] = None if is_ragged else 0
+
+    def _tape(self, op: ir.Operation) -> None:
+        if not info(op.results[0]).is_static:
+            raise Unsupported("its gradient stores arrays whose shape is not constant")
+        if op.name != "diff.tape":
+            self._pass(op.operands[0], op.results[0])
+        if op.name == "diff.pop" and is_data(op.results[1]):
+            self.steps[op.results[1]] = None
+        elif op.name == "diff.pop":
+            self._private(op.results[1])
+        elif op.name == "diff.push" and not is_data(op.operands[1]):
+            self._accesses[op] = None
+
+    def _record(self, op: ir.Operation) -> None:
+        given = walk.operands(op)
+        if op.name in ("memref.store", "memref.copy"):
+            self.buffers[given[1]].stores.append(op)
+        if op.name != "memref.store":
+            self.buffers[given[op.name == "diff.push"]].loads.append(op)
+
+    def _plan_updates(self, buffer: Buffer) -> None:
+        """Lanes may collide in a reduction. A small one is best replicated, if it is used enough."""
+        described, is_plain = info(buffer.value), _has_plain_updates(buffer)
+        is_small = described.is_static and described.size() <= _MAX_REPLICATED
+        if not is_small or not memref.is_dense(buffer.value.type):
+            if not is_plain:
+                raise Unsupported("it adds into a large shared array by way of a copy")
+            return
+        if is_plain:
+            if any(self.address_step(*accessed(op)) != 0 for op in buffer.stores):
+                return
+            runs = sum(trips.typical_runs(op, self.loop) for op in buffer.stores)
+            if runs < _UPDATES_PER_ELEMENT * described.size():
+                return
+        buffer.is_replicated = True
+
+
+def _has_plain_updates(buffer: Buffer) -> bool:
+    """Whether each load from a reduction is the start of just one update, which one store ends.
+
+    The load can then give the neutral value, and the store combine with what is in memory.
+    """
+    reached = [_stores_reached(op.result) for op in buffer.loads if op.name == "memref.load"]
+    ends = {op for found in reached if len(found) == 1 for op in found}
+    return len(buffer.loads) == len(buffer.stores) == len(ends.intersection(buffer.stores))
+
+
+def _stores_reached(value: ir.Value) -> set[ir.Operation]:
+    """The ops without results that a scalar flows to, by way of arithmetic and control flow."""
+    found: set[ir.Operation] = set()
+    seen, waiting = {value}, [value]
+    while waiting:
+        for op, number in walk.uses(waiting.pop()):
+            targets = _targets(op, number)
+            found.update([] if targets else [op])
+            waiting += [each for each in targets if each not in seen]
+            seen.update(targets)
+    return found
+
+
+def _targets(op: ir.Operation, number: int) -> list[ir.Value]:
+    if traits.is_arithmetic(op.name):
+        return walk.results(op)
+    outer = op if len(op.regions) else op.parent.operation
+    if outer.name == "sched.loop" and op.name.startswith("sched."):
+        number -= 2 if op == outer else 0
+        return [walk.body(outer).arguments[number + 1], outer.results[number]]
+    if outer.name in control.STRUCTURED and op.name.startswith("scf."):
+        carries = control.carries(outer)
+        return [x for carry in carries if (op, number) in carry.sources for x in carry.targets]
+    return []

@@ -1,0 +1,102 @@
+"""The choices that the lowering makes from the code alone, and that the cost model must foresee."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+
+from loopgrad.ir import _compiler, memref, tensor, traits, walk
+from loopgrad.ir.index import Index, ceil_div
+from loopgrad.ir.types import info
+from loopgrad.targets.cpu.spmd.divergence import Buffer, Divergence, accessed
+from loopgrad.targets.cpu.spmd.trips import loops_around, static_range
+from loopgrad.targets.cpu.target import Cpu
+
+MAX_INTERLEAVED = 4
+"""Lanes that are at most so many elements apart are read and written as whole vectors."""
+
+_MAX_UNROLLED_TRIPS, _MAX_UNROLLED_OPS = 4, 160
+_MAX_UNGUARDED_OPS = 16
+_SLOW_OP = 8
+_HARMLESS = ("scf.if", "scf.yield", "scf.condition", *traits.CHECKS)
+SLOW = ("arith.divf", "math.sqrt", "math.rsqrt")
+"""The instructions that take several times as long as a product."""
+
+
+def unrolled(facts: Divergence, loop: ir.Operation) -> range | None:
+    """The counter's values, if a loop is so short that each gets its own copy of the body."""
+    found = static_range(loop)
+    if found is None or loop in facts.failing or found[_MAX_UNROLLED_TRIPS:]:
+        return None
+    size = _compiler.count_operations(walk.body(loop))
+    return found if len(found) * size <= _MAX_UNROLLED_OPS else None
+
+
+def is_harmless(op: ir.Operation) -> bool:
+    """Whether an op may run when no lane is active."""
+    if op.name == "scf.if":
+        return all(is_harmless(each) for block in walk.blocks(op) for each in walk.ops(block))
+    return op.name in _HARMLESS or traits.is_speculatable_arithmetic(op.name)
+
+
+def is_guarded(arm: ir.Block) -> bool:
+    """Whether an arm of a divergent branch is skipped when no lane takes it."""
+    if not all(map(is_harmless, walk.ops(arm))):
+        return True
+    names = (op.name for op in walk.nested(arm))
+    weights = (2 * _SLOW_OP if traits.is_costly(x) else _SLOW_OP if x in SLOW else 1 for x in names)
+    return sum(weights) > _MAX_UNGUARDED_OPS
+
+
+def _unrolled_counters(facts: Divergence, op: ir.Operation) -> list[ir.Value]:
+    short = (x for x in loops_around(op, facts.loop) if unrolled(facts, x) is not None)
+    return [walk.body(loop).arguments[0] for loop in short]
+
+
+def has_fixed_address(facts: Divergence, op: ir.Operation) -> bool:
+    """Whether each copy of an access uses the same element in all iterations."""
+    (view, indices), known = accessed(op), _unrolled_counters(facts, op)
+    return all(facts.is_invariant(value, known) for value in (view, *indices))
+
+
+def _moving_strides(
+    facts: Divergence, view: ir.Value, indices: Sequence[Index], known: Sequence[ir.Value]
+) -> list[int] | None:
+    """The constant strides of the uniform indices that change. None if the view is irregular."""
+    found = [
+        abs(stride)
+        for index, stride in zip(indices, memref.layout(view.type)[0], strict=True)
+        if stride is not None and not isinstance(index, int) and not facts.varies(index)
+        if not facts.is_invariant(index, known)
+    ]
+    view = facts.same.get(view, view)
+    if view == facts.buffers[view].value:
+        return found
+    if (op := walk.definer(view, "memref.subview")) is None:
+        return None
+    window = tensor.window_of(op)
+    outer = _moving_strides(facts, op.operands[0], [part.start for part in window], known)
+    is_regular = all(isinstance(part.step, int) for part in window)
+    return found + outer if is_regular and outer is not None else None
+
+
+def tile_columns(facts: Divergence, load: ir.Operation, hardware: Cpu) -> int:
+    """How many elements of each lane's row to transpose at a time. Zero if there is no such row."""
+    view, indices = accessed(load)
+    buffer, step = facts.buffers[view], facts.address_step(view, indices)
+    if step is None or abs(step) <= MAX_INTERLEAVED or hardware.vector_bytes < 32:
+        return 0
+    if buffer.is_private or not memref.is_dense(buffer.value.type) or not facts.is_constant(buffer):
+        return 0
+    strides = _moving_strides(facts, view, indices, _unrolled_counters(facts, load))
+    size = info(view).element.itemsize
+    if size < 4 or not strides or min(strides) > MAX_INTERLEAVED:
+        return 0
+    side = hardware.vector_bytes // size
+    return ceil_div(abs(step), side) * side if abs(step) <= 32 else 16
+
+
+def is_per_lane(buffer: Buffer) -> bool:
+    """Whether a buffer's memory holds a vector for each element."""
+    return buffer.is_private or buffer.is_replicated

@@ -1,0 +1,127 @@
+"""Deciding which loop of a nest gets the lanes, and how many."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from mlir import ir
+
+from loopgrad.ir import _compiler, control, marks, walk
+from loopgrad.ir.types import integer_attr
+from loopgrad.loops import remarks
+from loopgrad.targets.cpu.spmd import costs
+from loopgrad.targets.cpu.spmd.divergence import Divergence, Unsupported
+from loopgrad.targets.cpu.spmd.trips import LOOPS, typical_trips
+from loopgrad.targets.cpu.target import Cpu
+
+MAX_WIDTH = 32
+_GAIN = 1.25  # The estimates are rough, and vector code takes longer to compile.
+_MAX_OPS = 3000
+_MAX_COPIED_OPS = 400  # Of a loop that keeps a scalar copy, for when it has few trips.
+# A recurrence gets this many registers of lanes if it has at most so many ops. They hide each
+# other's latency, but a longer one would only spill them.
+_IN_FLIGHT = (4, 24), (2, 400)
+
+
+class _Plan(NamedTuple):
+    cost: float
+    width: int = 0
+    least_trips: int = 0
+    """With fewer, the scalar loop is faster."""
+    why_not: str = ""
+
+
+def _size(op: ir.Operation) -> int:
+    return sum(map(_compiler.count_operations, walk.blocks(op)))
+
+
+def _width(loop: ir.Operation, hardware: Cpu) -> int:
+    inner = [op for op in walk.find(walk.body(loop), *control.LOOPS) if costs.is_recurrence(op)]
+    inner = inner or walk.find(walk.body(loop), "scf.while")
+    longest = max(map(_size, inner), default=math.inf)
+    scale = hardware.vector_registers / 32
+    registers = next((n for n, most in _IN_FLIGHT if longest <= most * scale), 1)
+    width, trips = (
+        min(MAX_WIDTH, registers * costs.register_lanes(loop, hardware)),
+        typical_trips(loop),
+    )
+    while width > 2 and width >= 2 * trips:
+        width //= 2
+    return width
+
+
+def _outermost(block: ir.Block) -> list[ir.Operation]:
+    """The counted loops under a block that no other there is around."""
+    found = []
+    for op in walk.ops(block):
+        if op.name == "scf.for":
+            found.append(op)
+        elif op.name in control.STRUCTURED:
+            found += [loop for inner in walk.blocks(op) for loop in _outermost(inner)]
+    return found
+
+
+class Planner:
+    def __init__(self, hardware: Cpu, forced: int) -> None:
+        self._hardware, self._forced = hardware, forced
+        self._plans: dict[ir.Operation, _Plan] = {}
+
+    def _plan(self, loop: ir.Operation) -> _Plan:
+        if loop not in self._plans:
+            serial = costs.serial_cost(loop, lambda inner: self._plan(inner).cost)
+            is_candidate = marks.INDEPENDENT in loop.attributes
+            self._plans[loop] = self._with_lanes(loop, serial) if is_candidate else _Plan(serial)
+        return self._plans[loop]
+
+    def _with_lanes(self, loop: ir.Operation, serial: float) -> _Plan:
+        trips = typical_trips(loop)
+        if trips < 2 and not self._forced:
+            return _Plan(serial, why_not="it has too few iterations")
+        if _size(loop) > _MAX_OPS:
+            return _Plan(serial, why_not="its body is too long")
+        try:
+            facts = Divergence(loop)
+        except Unsupported as reason:
+            return _Plan(serial, why_not=str(reason))
+        if self._forced:
+            return _Plan(0, self._forced)
+        width = _width(loop, self._hardware)
+        estimate = costs.LaneCosts(facts, self._hardware, width)
+        if _GAIN * estimate.total(trips) < serial:
+            least = math.ceil(estimate.total(1) * trips / serial)
+            return _Plan(estimate.total(trips), width, min(least, width))
+        if any(self._plan(inner).width for inner in walk.find(walk.body(loop), "scf.for")):
+            return _Plan(serial, why_not="a loop inside it makes better use of them")
+        if walk.find(walk.body(loop), "sched.loop") and estimate.group > width * serial / trips:
+            return _Plan(serial, why_not="its array operations make better use of them")
+        is_short = _GAIN * estimate.group < width * serial / trips
+        why = "it has too few iterations" if is_short else "its reads and writes are too scattered"
+        return _Plan(serial, why_not=why)
+
+    def _needs_scalar_copy(self, loop: ir.Operation) -> bool:
+        """A chunk has many trips, unless there is other work for lanes inside it."""
+        if control.static_trips(loop) is not None or _size(loop) > _MAX_COPIED_OPS:
+            return False
+        inside = walk.find(walk.body(loop), *LOOPS)
+        is_chunk = marks.THREADS in loop.parent.operation.attributes
+        return not is_chunk or any(marks.INDEPENDENT in op.attributes for op in inside)
+
+    def mark(self, block: ir.Block, *, is_copy: bool = False) -> None:
+        """Mark the best loops under a block, which may be a rarely used scalar copy."""
+        for loop in _outermost(block):
+            nested = [loop, *walk.find(walk.body(loop), "scf.for")]
+            candidates = [op for op in nested if marks.INDEPENDENT in op.attributes]
+            plan = self._plan(loop) if candidates[:1] == [loop] else _Plan(0)
+            if candidates[:1] == [loop] and not is_copy:
+                remarks.record(loop, "vectors", plan.why_not)
+            if not plan.width:
+                if candidates:
+                    self.mark(walk.body(loop), is_copy=is_copy)
+                continue
+            for inner in [] if is_copy else candidates[1:]:
+                remarks.record(inner, "vectors", "a loop around it has them")
+            if plan.least_trips > 1 and self._needs_scalar_copy(loop):
+                self.mark(walk.body(loop), is_copy=True)
+                loop.attributes[marks.LEAST_TRIPS] = integer_attr(plan.least_trips)
+            loop.attributes[marks.LANES] = integer_attr(plan.width)
