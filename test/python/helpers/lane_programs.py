@@ -165,7 +165,10 @@ VALUES = {
     escape_times: (np.linspace(-2, 0.6, COUNT), 30),
     collatz: (np.arange(1, COUNT + 1),),
     stepped_in_place: (normal(COUNT, 2), 0.1),
-    digit_sums: (_integers(0, 999, COUNT).astype(np.int32), _integers(0, 9, COUNT).astype(np.int32)),
+    digit_sums: (
+        _integers(0, 999, COUNT).astype(np.int32),
+        _integers(0, 9, COUNT).astype(np.int32),
+    ),
 }
 DIFFERENTIABLE = {
     paths: (np.array([1.0, 0.06]), normal(COUNT, 41)),

@@ -5,11 +5,11 @@ import re
 
 import numpy as np
 import pytest
+
+import loopgrad as lg
 from helpers import lane_programs
 from helpers.lane_programs import COUNT
 from helpers.oracle import assert_same, check, check_gradient, normal
-
-import loopgrad as lg
 from loopgrad.driver import specialization
 from loopgrad.targets import registry
 from loopgrad.targets.cpu.backend import CpuBackend
@@ -25,7 +25,10 @@ def force(monkeypatch, tmp_path):
 
     def choose(lanes):
         def passes(backend):
-            return [ApplyPlans.name, *([backend.for_target(ChooseLanes, lanes=lanes)] if lanes else [])]
+            return [
+                ApplyPlans.name,
+                *([backend.for_target(ChooseLanes, lanes=lanes)] if lanes else []),
+            ]
 
         monkeypatch.setattr(CpuBackend, "showing_plans", passes)
         monkeypatch.setenv("LOOPGRAD_CACHE_DIR", str(tmp_path / str(lanes)))

@@ -43,7 +43,7 @@ def reversed_counters(loop: ir.Operation) -> list[ir.Value]:
 
 
 def countdown(loop: ir.Operation) -> int | None:
-    """Which carried value of a while loop falls by one in each step, until it reaches a constant."""
+    """Which carried value of a while loop falls by one in each step, down to a constant."""
     before, after = walk.blocks(loop)
     condition, *passed = walk.operands(walk.terminator(before))
     test = walk.definer(condition, "arith.cmpi")

@@ -131,16 +131,13 @@ class ArrayLowering(ScalarLowering):
             self.define(result, self.item(result))
 
     def _count(self, op: ir.Operation) -> None:
-        amount, b = self.scalar(op.operands[0]) if self._is_time(op) else None, self.b
-        if amount is None:
-            amount = masks.reduce(
-                b, "add", b.index.value(0), self.vector(op.operands[0]), self.mask
-            )
-        self.outer.runtime.count(self.outer.add_check(profile.counter_of(op), op.location), amount)
-
-    def _is_time(self, op: ir.Operation) -> bool:
         """The lanes spend their time together. All else is counted for each."""
-        return enums.get(op, "metric") in _TIMES
+        b, amount = self.b, op.operands[0]
+        if enums.get(op, "metric") in _TIMES:
+            total = self.scalar(amount)
+        else:
+            total = masks.reduce(b, "add", b.index.value(0), self.vector(amount), self.mask)
+        self.outer.runtime.count(self.outer.add_check(profile.counter_of(op), op.location), total)
 
     def _journal(self, op: ir.Operation) -> None:
         varying = [x for x in dict.fromkeys(walk.operands(op)) if self.facts.varies(x)]
@@ -299,11 +296,11 @@ class ArrayLowering(ScalarLowering):
     # Tapes.
 
     def _tape(self, op: ir.Operation) -> None:
-        if op.result not in self._tapes:
+        if (name := self.facts.same.get(op.result, op.result)) not in self._tapes:
             with self.b.at(self.entry):
-                given = self.b, self.library, self.outer.call, element_of(op.result), self.width
-                self._tapes[op.result] = Tape(*given)
-        self._tapes[op.result].clear()
+                given = self.b, self.library, self.outer.call, element_of(name), self.width
+                self._tapes[name] = Tape(*given)
+        self._tapes[name].clear(self.mask)
 
     def _push(self, op: ir.Operation) -> None:
         tape, entry = self._tapes[self.facts.same[op.result]], op.operands[1]

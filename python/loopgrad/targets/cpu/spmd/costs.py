@@ -95,7 +95,7 @@ def serial_cost(loop: ir.Operation, cost_of_loop: Callable[[ir.Operation], float
     once = sum(scalar_cost(block, cost_of_loop) for block in walk.blocks(loop))
     trips = typical_trips(loop)
     if loop.name == "sched.loop":
-        return once * math.ceil(trips / loop.attributes["lanes"].value)
+        return once * math.ceil(trips / int(loop.attributes["lanes"].value))
     return trips * max(once + _PLAIN[0], 2 * _LATENCY * is_recurrence(loop))
 
 

@@ -11,7 +11,7 @@ from loopgrad.dtypes import INDEX
 from loopgrad.ir import control, enums, marks, memref, tensor, traits, walk
 from loopgrad.ir.index import Index, wrapped
 from loopgrad.ir.sched import journal, profile
-from loopgrad.ir.types import element_of, info
+from loopgrad.ir.types import element_of, info, is_tape
 from loopgrad.loops.dependence import partials
 from loopgrad.targets.cpu.spmd import alignment, trips
 
@@ -216,13 +216,24 @@ class Divergence:
             if self.varies(op.operands[0]):
                 self.divergent.add(op)
             for block in walk.blocks(op):
-                self._flow(self._run(block), results, diverges=op in self.divergent)
+                passed = self._run(block)
+                self._join_tapes(op, passed)
+                self._flow(passed, results, diverges=op in self.divergent)
         elif op.name == "scf.while":
             self._while(op)
         else:
             self._counted(op)
         if any(walk.is_inside(self.same[x], op) for x in results if not is_data(x)):
             raise Unsupported("it makes an array in a loop or a branch, and uses it afterwards")
+
+    def _join_tapes(self, branch: ir.Operation, passed: Sequence[ir.Value]) -> None:
+        """A lane takes only one arm, so the tapes that the arms make for a result can be one."""
+        for value, result in zip(passed, walk.results(branch), strict=True):
+            made = self.same.get(value, value)
+            is_own = self.same.get(result, result) == result
+            if is_tape(value) and is_own and walk.is_inside(made, branch):
+                self.same |= {x: result for x, root in self.same.items() if root == made}
+                self.same[made] = self.same[result] = result
 
     def _counted(self, op: ir.Operation) -> None:
         (lower, *rest), inits = trips.counted_parts(op)
@@ -333,7 +344,7 @@ class Divergence:
             self.buffers[given[op.name == "diff.push"]].loads.append(op)
 
     def _plan_updates(self, buffer: Buffer) -> None:
-        """Lanes may collide in a reduction. A small one is best replicated, if it is used enough."""
+        """Lanes may collide in a reduction. A small one that is used enough is replicated."""
         described, is_plain = info(buffer.value), _has_plain_updates(buffer)
         is_small = described.is_static and described.size() <= _MAX_REPLICATED
         if not is_small or not memref.is_dense(buffer.value.type):

@@ -174,7 +174,7 @@ class _Lowering(ArrayLowering):
     def _arm(
         self, arm: ir.Block, mask: ir.Value, results: _Values, others: _Values | None
     ) -> _Values:
-        """The results of a divergent branch, given those for the lanes that do not take this arm."""
+        """The results of a divergent branch, given those of the lanes in its other arm."""
 
         def run() -> _Values:
             found = self._body(arm, mask, results, diverges=True)
@@ -238,7 +238,11 @@ class _Lowering(ArrayLowering):
         return walk.results(control.while_op(b, inits, before, after))
 
     def repeat(self, count: Index, code: Callable[[Item], None]) -> None:
-        self._for_loop((0, count, 1), [], lambda k, _: code(k) or [])
+        def step(k: ir.Value, _: _Values) -> _Values:
+            code(k)
+            return []
+
+        self._for_loop((0, count, 1), [], step)
 
     def _survivors(self, op: ir.Operation, mask: ir.Value) -> _Values:
         if op in self.facts.failing:

@@ -127,9 +127,9 @@ class Memory:
         b, width, length, place = self._b, self._width, rows.start.per_lane, rows.place
         blank = b.constant(0, vector_type(width, place.element))
         columns = [rows.columns.get(k, blank) for k in range(MAX_INTERLEAVED)]
-        halves = [shuffle(b, *columns[k : k + 2], range(2 * width)) for k in (0, 2)]
+        low, high = (shuffle(b, columns[k], columns[k + 1], range(2 * width)) for k in (0, 2))
         order = [k % length * width + k // length for k in range(width * length)]
-        value, mask = shuffle(b, *halves, order), self._spread(rows.mask, length, [*rows.columns])
+        value, mask = shuffle(b, low, high, order), self._spread(rows.mask, length, [*rows.columns])
         if kind := place.buffer.combiner:
             value = generic.combine(b, kind, self._load_rows(place, rows.start, mask), value)
         pointers.store(b, value, self._address(place, rows.start), mask)
@@ -141,10 +141,9 @@ class Memory:
         if key not in self._waiting and not kind:
             self.flush(place.buffer)
         columns = self._waiting.setdefault(key, _Rows(place, start, mask)).columns
-        is_again = kind and column in columns
-        columns[column] = (
-            generic.combine(self._b, kind, columns[column], value) if is_again else value
-        )
+        if kind and column in columns:
+            value = generic.combine(self._b, kind, columns[column], value)
+        columns[column] = value
 
     def flush(self, buffer: Buffer | None = None) -> None:
         """Make the writes that wait, to one buffer or to all. None may wait beyond its block."""
@@ -176,8 +175,8 @@ class Memory:
                 self._tiles[key] = Tile(b, self._library, place.element, self._width)
         size = b.index.product(n if isinstance(n, int) else items.value(n) for n in whole.extents)
         distance = b.index.add(linear.per_lane, 0 if step is None else step)
-        numbers = size, items.index(linear._replace(per_lane=0)), distance
-        return self._tiles[key].read(place.pointer, *map(b.index.value, numbers), columns)
+        start = items.index(linear._replace(per_lane=0))
+        return self._tiles[key].read(place.pointer, size, start, distance, columns)
 
     # Stores.
 

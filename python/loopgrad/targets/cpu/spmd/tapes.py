@@ -13,7 +13,7 @@ from mlir import ir
 from loopgrad.dtypes import I64, INDEX, DType
 from loopgrad.ir import control
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.types import scalar_type, vector_type
+from loopgrad.ir.types import scalar_type
 from loopgrad.targets.cpu.lowering import abi, pointers
 from loopgrad.targets.cpu.lowering.lanes import Items
 from loopgrad.targets.cpu.lowering.library import Library
@@ -86,10 +86,10 @@ class Tape:
         self._suffix = f"{element}.x{width}"
         for slot in (width, width + 1):
             pointers.store_slot(b, self._record, slot, b.index.value(0))
-        self._zeros = b.constant(0, vector_type(width, INDEX))
 
-    def clear(self) -> None:
-        pointers.store(self._b, self._zeros, self._record)
+    def clear(self, mask: ir.Value) -> None:
+        b = self._b
+        pointers.store(b, b.select(mask, 0, self._fields(b, self._record).cursors()), self._record)
 
     def release(self) -> None:
         b = self._b

@@ -12,7 +12,7 @@ from mlir import ir
 from loopgrad.dtypes import I64, INDEX, DType
 from loopgrad.ir import control
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.index import LOWEST
+from loopgrad.ir.index import LOWEST, Index
 from loopgrad.ir.types import scalar_type
 from loopgrad.targets.cpu.lowering import pointers
 from loopgrad.targets.cpu.lowering.accesses import transpose
@@ -61,10 +61,10 @@ class Tile:
         )
 
     def read(
-        self, source: ir.Value, size: ir.Value, offset: ir.Value, step: ir.Value, columns: int
+        self, source: ir.Value, size: Index, offset: Index, step: Index, columns: int
     ) -> ir.Value:
         """The elements at `offset + step * lane`. A miss brings in so many `columns`."""
-        b, element = self._b, self._element
+        b, element, offset = self._b, self._element, self._b.index.value(offset)
         start = pointers.load_slot(b, self._start, 0, scalar_type(INDEX))
         column = b.arith("subi", offset, start)
 
@@ -72,7 +72,7 @@ class Tile:
             wanted = b.select(b.compare("eq", column, -1), b.index.value(columns - 1), 0)
             first = b.arith("subi", offset, wanted)
             pointers.store(b, first, self._start)
-            given = [self._memory, source, size, first, step, b.index.value(columns)]
+            given = [self._memory, source, *map(b.index.value, (size, first, step, columns))]
             name = f"lanes.tile.{element}.x{self._width}"
             self._library.call(b, name, given, self._fill, ("noinline",))
             return [wanted]
