@@ -51,10 +51,15 @@ def _complex_number(real: int, imag: int, name: str | None) -> _Maker:
     return lambda found: kind(complex(found[real], found[imag]))
 
 
-def _complex_column(real: int, imag: int, is_weak: bool) -> _Maker:
+def _complex_column(real: int, imag: int, is_weak: bool, flags: int | None = None) -> _Maker:
+    """`flags` says which items were computed from real numbers alone."""
+
     def make(found: list[Any]) -> list[Any]:
         column = from_pairs(np.stack([found[real], found[imag]], -1))
-        return list(column.tolist() if is_weak else column)
+        items = list(column.tolist() if is_weak else column)
+        for k in () if flags is None else np.flatnonzero(found[flags]):
+            items[k] = items[k] if np.any(items[k].imag) else items[k].real
+        return items
 
     return make
 

@@ -18,7 +18,7 @@ from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.library.records import LibraryRecord
 from loopgrad.frontend.syntax.frames import Closure
 from loopgrad.frontend.tracer import abstract_values, constants, merged_values, unions
-from loopgrad.frontend.tracer.complex_values import ComplexScalar
+from loopgrad.frontend.tracer.complex_values import ComplexScalar, flagged, has_real_type, real_flag
 from loopgrad.frontend.tracer.merged_values import UNBOUND, Optional
 from loopgrad.frontend.tracer.objects import Reference
 from loopgrad.frontend.tracer.storage import Stateful
@@ -155,6 +155,10 @@ class Recipes(abc.ABC):
             )
         if isinstance(value, merged_values.Poison):
             materialize(value, name)
+        if real_flag(value) is not None:
+            number = self._output(has_real_type(value).value, BOOL)
+            real = self._recipe(value.real.snapshot() if isinstance(value, Array) else value.real)
+            return "either", number, True, real, self._recipe(flagged(value, None))
         if isinstance(value, Array):
             return self._array(value)
         if isinstance(value, Text):
@@ -191,7 +195,7 @@ def _rows(aval: Any, numbers: Any, recipe: Callable[[Any], Recipe]) -> Recipe:
     if not isinstance(aval, abstract_values.AbstractContainer):
         is_weak = getattr(aval, "weak", False)
         if aval.element.is_complex:
-            return "complex_column", *numbers, is_weak
+            return "complex_column", *numbers[:2], is_weak, *numbers[2:]
         return "column", numbers, is_weak
     parts = [
         _rows(part, numbers[key], recipe) for key, part in zip(aval.keys, aval.parts, strict=True)

@@ -48,7 +48,7 @@ from loopgrad.frontend.tracer.values import (
 from loopgrad.ir import control, marks, tensor
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import shape_of
-from loopgrad.ops import indexing, layout
+from loopgrad.ops import indexing, layout, reduce
 from loopgrad.support import trees
 
 MAX_LENGTH = 100_000
@@ -133,6 +133,21 @@ class GrownList:
     @property
     def holds_complex(self) -> bool:
         return any(x.element.is_complex for x in abstract_values.number_avals(self._tensors.item))
+
+    @property
+    def real_flag(self) -> ir.Value | None:
+        """Whether all its complex items have their `real_flag` set. None if some have no flag."""
+        numbers = abstract_values.number_avals(self._tensors.item)
+        if not any(x.may_be_real for x in numbers):
+            return None
+        b, buffers, flags = current().b, iter(self._read(tensor.Range(0, self.length))), []
+        for aval in numbers:
+            *_, last = (next(buffers) for _ in tensor_lists.leaf_avals(aval))
+            if aval.may_be_real:
+                flags.append(reduce.reduce(b, "and", last, [0]))
+            elif aval.element.is_complex:
+                return None
+        return functools.reduce(b.both, flags)
 
     # Reading.
 

@@ -25,6 +25,7 @@ from loopgrad.frontend.control.references import for_each_object
 from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.tracer import abstract_values, merged_values, scalars, unions
+from loopgrad.frontend.tracer.complex_values import ComplexScalar, has_real_type
 from loopgrad.frontend.tracer.conversions import to_index, to_ir, truth
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, implements
 from loopgrad.frontend.tracer.objects import Reference
@@ -363,6 +364,14 @@ def _kind_of(value: Any) -> type:
     return range if isinstance(value, IndexedIterable) and not value.is_iterator else type(value)
 
 
+def _by_type(question: Callable[[Any], Any], value: Any) -> Any:
+    """Ask something of a value in a branch for each type that it may have."""
+    if isinstance(value, ComplexScalar) and value.real_flag is not None:
+        arms = [lambda: question(value.real), lambda: question(value)]
+        return branch(has_real_type(value).value, None, arms)
+    return union_dispatch.for_each_case(question, [value])
+
+
 @implements(isinstance)
 def _isinstance(value: Any, kinds: Any) -> Any:
     if isinstance(value, merged_values.Optional):
@@ -370,6 +379,8 @@ def _isinstance(value: Any, kinds: Any) -> Any:
         return branch(value.present, None, arms)
     if isinstance(value, Union):
         return union_dispatch.any_case(value, lambda case: isinstance(_stand_in(case), kinds))
+    if isinstance(value, ComplexScalar) and value.real_flag is not None:
+        return _by_type(lambda each: isinstance(_stand_in(each), kinds), value)
     answers = {
         issubclass(each, kinds) for each in _MAY_STAND_FOR.get(_kind_of(materialize(value)), ())
     }
@@ -382,7 +393,7 @@ def _isinstance(value: Any, kinds: Any) -> Any:
 
 
 FUNCTIONS[callable] = lambda value: callable(_stand_in(value))
-FUNCTIONS[type] = lambda value: union_dispatch.for_each_case(lambda x: type(_stand_in(x)), [value])
+FUNCTIONS[type] = lambda value: _by_type(lambda x: type(_stand_in(x)), value)
 FUNCTIONS[np.isscalar] = lambda value: np.isscalar(_stand_in(value))
 
 

@@ -8,10 +8,18 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import numpy as np
+from mlir import ir
 
 from loopgrad.errors import CompileError
 from loopgrad.frontend.control.lists import GrownList
-from loopgrad.frontend.tracer.complex_values import is_complex, parts_of, split
+from loopgrad.frontend.tracer.complex_values import (
+    Complex,
+    flagged,
+    is_complex,
+    parts_of,
+    real_flag,
+    split,
+)
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, METHODS
 from loopgrad.frontend.tracer.hints import public_name
@@ -43,6 +51,25 @@ def mentions_complex(leaf: Any) -> bool:
     return leaf.kind == "c" if isinstance(leaf, np.dtype) else is_complex(leaf)
 
 
+def common_flag(leaves: Iterable[Any]) -> ir.Value | None:
+    """The `real_flag` of a result that is real whenever all these arguments are."""
+    flags = []
+    for leaf in filter(mentions_complex, leaves):
+        if (flag := leaf.real_flag if isinstance(leaf, GrownList) else real_flag(leaf)) is None:
+            return None
+        flags.append(flag)
+    return functools.reduce(current().b.both, flags) if flags else None
+
+
+def _with_flag(result: Any, leaves: list[Any]) -> Any:
+    """Give the complex values in a result the `real_flag` that the arguments decide."""
+    found = [x for x in trees.leaves(result) if isinstance(x, Complex)]
+    flag = common_flag(leaves) if found else None
+    if all(x.real_flag is flag for x in found):
+        return result
+    return current().register(trees.map_leaves(lambda x: flagged(x, flag), result))
+
+
 def real_only(name: Any) -> CompileError:
     """`name` is a string, or a library's function."""
     return CompileError(
@@ -70,6 +97,7 @@ def provides(
     fold: bool = True,
     c_order: bool = False,
     takes_complex: bool = False,
+    keeps_real: bool = True,
 ) -> Callable[[_Function], _Function]:
     """Trace these functions, and a method of arrays or of ufuncs, with the decorated one.
 
@@ -82,7 +110,8 @@ def provides(
     Unless `c_order` is set, a new result is known to be in C order only if the arguments are.
 
     A call with a complex argument or type is refused, unless the function `takes_complex` itself,
-    or has a rule in `library.complex_numbers`.
+    or has a rule in `library.complex_numbers`. Turn `keeps_real` off if such a function can give
+    complex results for real arguments.
     """
 
     def register(function: _Function) -> _Function:
@@ -93,9 +122,12 @@ def provides(
             target = kwargs.pop("out", None) if out else None
             start = current().tick()
             chosen: Callable[..., Any] = function
-            if not takes_complex and any(map(mentions_complex, leaves)):
+            has_complex = any(map(mentions_complex, leaves))
+            if has_complex and not takes_complex:
                 chosen = _lifted(name, function, (*originals, method, f"ufunc.{ufunc_method}"))
             result = call_checked(name, chosen, *args, **kwargs)
+            if has_complex and keeps_real:
+                result = _with_flag(result, leaves)
             if not (c_order or all(x.row_major for x in leaves if isinstance(x, Array))):
                 for made in (part for x in trees.leaves(result) for part in parts_of(x)):
                     if isinstance(made, Array) and made.storage.birth > start:

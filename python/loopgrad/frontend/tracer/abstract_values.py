@@ -17,6 +17,7 @@ from mlir import ir
 
 from loopgrad.dtypes import BOOL, F64, INDEX, DType
 from loopgrad.frontend.tracer import number_types, objects
+from loopgrad.frontend.tracer.complex_values import real_flag
 from loopgrad.frontend.tracer.constants import is_identical, is_plain, is_same
 from loopgrad.frontend.tracer.merged_values import (
     ANY,
@@ -56,6 +57,8 @@ from loopgrad.support import trees
 class AbstractScalar:
     element: DType
     weak: bool
+    may_be_real: bool = field(default=False, kw_only=True)
+    """Whether it is complex, with a `real_flag`."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +85,7 @@ def for_variants(variants: Iterable[Variant]) -> AbstractScalar:
 class AbstractArray:
     element: DType
     shape: Shape
+    may_be_real: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -207,16 +211,17 @@ def abstract(value: Any, *, keep_plain: bool = True) -> AbstractValue:
         if tensors.is_full and tensors.count in current().symbolic_extents:
             return AbstractTensorList(tensors.item, None, tensors.token, tensors.count)
         return AbstractTensorList(tensors.item, shape_of(tensors.buffers[0])[0], tensors.token)
+    may_be_real = real_flag(value) is not None
     if isinstance(value, Array):
-        return AbstractArray(value.element, static(value.extents))
+        return AbstractArray(value.element, static(value.extents), may_be_real=may_be_real)
     if isinstance(value, Union):
         return for_variants(value.variants)
     if type(value) is int and not LOWEST <= value <= HIGHEST:
         return for_variants([variant_of(value)])
     if kind := python_type(value):
-        return AbstractScalar(PYTHON_ELEMENTS[kind], weak=True)
+        return AbstractScalar(PYTHON_ELEMENTS[kind], weak=True, may_be_real=may_be_real)
     if is_scalar(value):
-        return AbstractScalar(element_for(dtype_of(value)), weak=False)
+        return AbstractScalar(element_for(dtype_of(value)), weak=False, may_be_real=may_be_real)
     if isinstance(value, Reference):
         return AbstractReference(value.options)
     if isinstance(value, Object):
@@ -256,13 +261,14 @@ def _join_numbers(
     variants = *_variants(one), *_variants(other)
     shape = tuple(x if x == y else None for x, y in pairs)
     if one.element.is_complex or other.element.is_complex:
-        # A complex number has one type on all paths, as an array does.
+        # It has one precision on all paths, as an array does.
         element = element_for(
             np.result_type(*(x.stand_in if x.weak else x.element.numpy for x in variants))
         )
+        may_be_real = any(x.may_be_real or not x.element.is_complex for x in (one, other))
         if isinstance(one, AbstractScalar) or isinstance(other, AbstractScalar):
-            return AbstractScalar(element, all(each.weak for each in variants))
-        return AbstractArray(element, shape)
+            return AbstractScalar(element, all(x.weak for x in variants), may_be_real=may_be_real)
+        return AbstractArray(element, shape, may_be_real=may_be_real)
     if isinstance(one, AbstractArray) and isinstance(other, AbstractArray):
         if (one.element == BOOL) != (other.element == BOOL):
             # NumPy's booleans add up differently from its numbers.
@@ -279,6 +285,8 @@ def without_unions(aval: AbstractValue) -> AbstractValue:
             # If it is this wide because of a Python float, it stays weak in promotion.
             is_float = any(each.weak and each.element == F64 for each in variants)
             return AbstractScalar(element, weak or (is_float and element != aval.promoted))
+        case AbstractScalar(may_be_real=True) | AbstractArray(may_be_real=True):
+            return replace(aval, may_be_real=False)
         case AbstractContainer(_, _, parts):
             return replace(aval, parts=tuple(map(without_unions, parts)))
         case AbstractOptional(inner, _):
@@ -292,7 +300,7 @@ def promote(one: AbstractValue, other: AbstractValue) -> AbstractValue:
     """As `join` for two numbers or arrays, but in the one type that NumPy's promotion gives."""
     found = join(without_unions(one), without_unions(other))
     if not isinstance(found, AbstractUnion):
-        return found
+        return without_unions(found)
     if Variant(BOOL, weak=False) in found.variants and found.promoted != BOOL:
         return Conflict(show(one), show(other))
     return AbstractScalar(found.promoted, found.weak)
@@ -477,7 +485,14 @@ def _exact_variants(number: Any) -> tuple[Variant, ...]:
 
 def part_avals(aval: _Number) -> list[_Number]:
     """The abstract values of a complex number's or array's two parts, or a real one itself."""
-    return [replace(aval, element=aval.element.part)] * 2 if aval.element.is_complex else [aval]
+    if not aval.element.is_complex:
+        return [aval]
+    return [replace(aval, element=aval.element.part, may_be_real=False)] * 2
+
+
+def flag_avals(aval: AbstractScalar | AbstractArray) -> list[AbstractScalar]:
+    """The abstract value of the `real_flag` that follows the parts, if there is one."""
+    return [AbstractScalar(BOOL, weak=False)] * aval.may_be_real
 
 
 def number_avals(aval: AbstractValue) -> list[AbstractScalar | AbstractArray]:

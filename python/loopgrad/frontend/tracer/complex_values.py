@@ -3,18 +3,22 @@
 So the IR has no complex type, and no later stage needs to know of one. Each part of an array has a
 storage of its own, and a view takes the same steps into both. Code that asks a complex value for
 its one IR value, or for its storage, is refused: nothing can drop the imaginary part by accident.
+
+NumPy's value may be real on some paths, as a sum that starts from 0 is. The pair then has a
+run-time flag, which operations pass on, and which dead code elimination removes if nothing asks.
 """
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import C64, C128, DType
+from loopgrad.dtypes import BOOL, C64, C128, DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import views
 from loopgrad.frontend.tracer.trace import Trace, current
@@ -33,6 +37,8 @@ from loopgrad.frontend.tracer.values import (
 from loopgrad.ir import generic
 from loopgrad.ops import elementwise, layout
 
+_Value = TypeVar("_Value")
+
 MODULI: WeakKeyDictionary[Trace, dict[ir.Value, list[ir.Value]]] = WeakKeyDictionary()
 """The absolute values of complex numbers that a trace has made, each with the two parts."""
 
@@ -48,6 +54,8 @@ def not_real() -> CompileError:
 class Complex(Traced):
     real: Any
     imag: Any
+    real_flag: ir.Value | None = None
+    """Where this holds and the imaginary part is zero, NumPy's value has a real type."""
 
     def _set_parts(self, real: Any, imag: Any) -> None:
         assert real.element == imag.element, (real.element, imag.element)
@@ -58,7 +66,7 @@ class Complex(Traced):
         raise not_real()
 
     def __getitem__(self, key: Any) -> Any:
-        return join(self.real[key], self.imag[key])
+        return flagged(join(self.real[key], self.imag[key]), self.real_flag)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         self.real[key], self.imag[key] = split(value if is_scalar(value) else asarray(value))
@@ -81,10 +89,10 @@ class ComplexArray(Complex, Array):
     storage = property(Complex.read)
 
     def view(self, step: views.Step) -> ComplexArray:
-        return ComplexArray(self.real.view(step), self.imag.view(step))
+        return flagged(ComplexArray(self.real.view(step), self.imag.view(step)), self.real_flag)
 
     def snapshot(self) -> ComplexArray:
-        return ComplexArray(self.real.snapshot(), self.imag.snapshot())
+        return flagged(ComplexArray(self.real.snapshot(), self.imag.snapshot()), self.real_flag)
 
     @property
     def row_major(self) -> bool:
@@ -96,6 +104,26 @@ def is_complex(value: object) -> bool:
     if isinstance(value, np.ndarray):
         return bool(value.dtype.kind == "c")
     return isinstance(value, Complex | complex | np.complexfloating)
+
+
+def real_flag(value: object) -> ir.Value | None:
+    return value.real_flag if isinstance(value, Complex) else None
+
+
+def flagged(value: _Value, flag: ir.Value | None) -> _Value:
+    """A value with another `real_flag`, if it is complex. An array keeps its memory."""
+    if not isinstance(value, Complex) or value.real_flag is flag:
+        return value
+    made = copy.copy(value)
+    made.real_flag = flag
+    return made
+
+
+def has_real_type(value: Any) -> Any:
+    """Whether NumPy's number or array is real: a bool, which may be known only at run time."""
+    if (flag := real_flag(value)) is None:
+        return not is_complex(value)
+    return Scalar(current().b.both(flag, asarray(value.imag == 0).all().read()), BOOL, weak=True)
 
 
 def parts_of(value: Any) -> list[Any]:
@@ -163,14 +191,14 @@ def from_parts(real: Any, imag: Any) -> Any:
     return join(asarray(real).snapshot(), asarray(imag).snapshot())
 
 
-def standing_for(source: Array, copy: Array) -> Any:
+def standing_for(source: Array, made: Array) -> Any:
     """As `Array.detached`, for a copy that has been made. Either array may be complex."""
-    for mine in parts_of(copy):
+    for mine in parts_of(made):
         for part in parts_of(source):
             for other in (part.storage, *part.storage.may_alias):
                 if other not in (mine.storage.parts or [mine.storage]):
                     mine.storage.link(other, None)
-    return copy
+    return made
 
 
 def as_pairs(array: ComplexArray) -> Array:

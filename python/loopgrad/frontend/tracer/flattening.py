@@ -26,7 +26,7 @@ from loopgrad.frontend.tracer.abstract_values import (
     is_ragged,
     part_avals,
 )
-from loopgrad.frontend.tracer.complex_values import ComplexArray, is_complex, split
+from loopgrad.frontend.tracer.complex_values import ComplexArray, flagged, is_complex, split
 from loopgrad.frontend.tracer.conversions import check_not_rounded, to_ir
 from loopgrad.frontend.tracer.merged_values import ANY, Choice, Exit, Optional, Poison, TensorList
 from loopgrad.frontend.tracer.storage import AliasError
@@ -158,6 +158,8 @@ class Flattened:
             case AbstractArray(element, _) if element.is_complex:
                 for own, part in zip(part_avals(aval), _complex_parts(value, element), strict=True):
                     self.flatten(own, part)
+                if aval.may_be_real:
+                    self.values.append(to_ir(unions.flag_of(value), BOOL))
             case AbstractArray(element, shape):
                 check_not_rounded(value, element)
                 found = _blank(element, shape) if value is ANY else to_ir(value, element)
@@ -221,7 +223,7 @@ class Flattened:
                 return unions.unflatten(aval, values, next(origins))
             case AbstractArray(element, _) if element.is_complex:
                 real, imag = (self.unflatten(x, ANY, values, origins) for x in part_avals(aval))
-                return ComplexArray(real, imag)
+                return flagged(ComplexArray(real, imag), next(values) if aval.may_be_real else None)
             case AbstractArray():
                 self.arrays.append(new_array(next(values), aval.element))
                 self.arrays[-1].storage.is_merged = True

@@ -9,13 +9,14 @@ from typing import Any, NoReturn
 import numpy as np
 from mlir import ir
 
-from loopgrad.dtypes import F64, DType
+from loopgrad.dtypes import BOOL, F64, DType
 from loopgrad.frontend.tracer import unions
 from loopgrad.frontend.tracer.abstract_values import (
     AbstractArray,
     AbstractScalar,
     AbstractUnion,
     AbstractValue,
+    flag_avals,
     number_avals,
     part_avals,
 )
@@ -36,7 +37,9 @@ def leaf_avals(aval: AbstractValue) -> list[AbstractScalar | AbstractArray]:
         part
         for leaf in number_avals(aval)
         for part in (
-            unions.component_avals(leaf) if isinstance(leaf, AbstractScalar) else part_avals(leaf)
+            unions.component_avals(leaf)
+            if isinstance(leaf, AbstractScalar)
+            else [*part_avals(leaf), *flag_avals(leaf)]
         )
     ]
 
@@ -57,13 +60,21 @@ def converted(tensors: TensorList, item: AbstractValue) -> list[ir.Value]:
                 if leaf.element.is_integer and leaf.element.bits == 64:
                     check(buffer, leaf.element.stored_as)
         if new.element.is_complex:
-            sources = zip(own, leaf_avals(old), strict=True)
+            sources = [*zip(own, leaf_avals(old), strict=True)][: 1 + old.element.is_complex]
             parts = [
                 elementwise.convert(b, x, new.element.part, leaf.element) for x, leaf in sources
             ]
             found += (
                 parts if old.element.is_complex else [parts[0], generic.zeros_like(b, parts[0])]
             )
+            if new.may_be_real:
+                flag, count = (
+                    b.constant(not old.element.is_complex, BOOL),
+                    tensor.extents(b, own[0])[0],
+                )
+                found.append(
+                    own[2] if old.may_be_real else elementwise.broadcast_to(b, flag, [count])
+                )
         elif old != new and AbstractUnion in (type(old), type(new)):
             sides = (
                 x if isinstance(x, AbstractScalar) else AbstractScalar(x.element, False)

@@ -2,7 +2,8 @@
 
 The components are the number in the promoted type, a flag for each variant but the last, and a
 copy for each variant that the promoted type cannot hold. Most uses need only the first, and dead
-code elimination then removes the others. A complex number's components are its two parts.
+code elimination then removes the others. A complex number's components are its two parts, and
+its `real_flag` if it has one.
 """
 
 from __future__ import annotations
@@ -16,7 +17,13 @@ from mlir import ir
 from loopgrad.dtypes import BOOL
 from loopgrad.frontend.tracer import abstract_values, number_types
 from loopgrad.frontend.tracer.abstract_values import AbstractScalar, AbstractUnion
-from loopgrad.frontend.tracer.complex_values import ComplexScalar, split
+from loopgrad.frontend.tracer.complex_values import (
+    ComplexScalar,
+    flagged,
+    is_complex,
+    real_flag,
+    split,
+)
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.merged_values import ANY
 from loopgrad.frontend.tracer.number_types import Variant
@@ -35,16 +42,23 @@ def _copied(aval: AbstractUnion) -> list[Variant]:
 
 def component_avals(aval: AbstractScalar) -> list[AbstractScalar]:
     if not isinstance(aval, AbstractUnion):
-        return abstract_values.part_avals(aval)
+        return abstract_values.part_avals(aval) + abstract_values.flag_avals(aval)
     flags = [BOOL] * (len(aval.variants) - 1)
     elements = [aval.promoted, *flags, *(x.element for x in _copied(aval))]
     return [AbstractScalar(element, weak=False) for element in elements]
 
 
+def flag_of(value: Any) -> Any:
+    """The `real_flag` with which a number or an array passes as a complex one."""
+    flag = real_flag(value)
+    return not is_complex(value) if flag is None else Scalar(flag, BOOL)
+
+
 def components(aval: AbstractScalar, value: Any) -> list[Any]:
     """The components of a number. A constant's components are constants."""
     if aval.element.is_complex:
-        return [ANY, ANY] if value is ANY else [*split(value)]
+        parts = [ANY, ANY] if value is ANY else [*split(value)]
+        return parts + [flag_of(value)] * aval.may_be_real
     if not isinstance(aval, AbstractUnion):
         return [value]
     if value is ANY:
@@ -85,7 +99,10 @@ def unflatten(aval: AbstractScalar, values: Iterable[ir.Value], origins: Origins
     """Rebuild a number from its components, which are the next of `values`."""
     b, rest = current().b, iter(values)
     if aval.element.is_complex:
-        return ComplexScalar(*(unflatten(part, rest, origins) for part in component_avals(aval)))
+        made = ComplexScalar(
+            *(unflatten(x, rest, origins) for x in abstract_values.part_avals(aval))
+        )
+        return flagged(made, next(rest) if aval.may_be_real else None)
     if not isinstance(aval, AbstractUnion):
         return Scalar(next(rest), aval.element, aval.weak, origins)
     parts = [Scalar(next(rest), part.element) for part in component_avals(aval)]

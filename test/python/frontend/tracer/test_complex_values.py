@@ -8,7 +8,7 @@ import pytest
 import loopgrad as lg
 from helpers.complex_cases import complex_normal
 from helpers.frontend_checks import agrees, refused
-from helpers.oracle import assert_same, check, normal
+from helpers.oracle import assert_same, check, check_gradient, normal
 
 Z, V, X = complex_normal(3, 4), complex_normal(4, seed=1), normal(4)
 
@@ -137,6 +137,54 @@ def test_a_write_is_refused_where_the_array_may_be_real():
     refused(scale, X, np.True_, match="float64 on one path and complex128 on another")
 
 
+def either(x, z, flip):
+    y, s = (z, complex(z[0])) if flip else (x, float(x[0]))
+    kinds = np.iscomplexobj(y[1:]), np.isrealobj(2 * s), isinstance(s, complex)
+    limits = (
+        np.sqrt(y),
+        np.log(y.sum() - 9),
+        y**0.5,
+        1 / (0 * y[0].real + y - y),
+        np.angle(-abs(y) + 0 * y),
+    )
+    widened = np.sqrt((-y * y).astype(complex)), cmath.sqrt(-s * s), np.fft.fft(y), y + z
+    return y, s * s, kinds, limits, widened, np.stack([y, x]).T @ np.ones(2), np.array([s, 1.0])
+
+
+def test_a_value_is_real_on_the_paths_where_numpys_is():
+    x = np.array([-1.0, 2.0, -3.0, 0.5])
+    agrees(either, (x, V, np.False_), (x, V, np.True_), (x, x + 0j, np.True_), strict=True)
+
+
+def test_a_list_keeps_its_real_items_real():
+    def collect(x, n):
+        found = [1.0]
+        for k in range(n):
+            found.append(x[k] * 1j if x[k] > 0 else x[k])
+        return found[1:], np.sqrt(np.array(found)), np.sqrt(found[-1])
+
+    x = np.array([-1.0, -2.0, 3.0])
+    agrees(collect, (x, np.int64(2)), (x, np.int64(3)), strict=True)
+
+
+def test_the_gradient_of_a_value_that_may_be_real():
+    def loss(x, flip):
+        y = x * (1 + 1j) if flip else x
+        return abs(np.sqrt(y) / y[0] + np.log(y)).sum()
+
+    for flip in (np.False_, np.True_):
+        check_gradient(loss, np.array([1.0, 2.0]), flip)
+
+
+def test_eigenvalues_are_real_again_after_complex_ones():
+    def spectrum(a):
+        w, v = np.linalg.eig(a)
+        return w, abs(v), np.sqrt(w[0] - 9), np.sort(np.roots(a.ravel()))
+
+    real, turning = np.array([[1.0, 6.0], [11.0, 6.0]]), np.array([[1.0, -2.0], [3.0, 1.0]])
+    agrees(spectrum, (real,), (turning,), (real,), strict=True)
+
+
 def test_a_view_as_floats_does_not_miss_a_write():
     def stale(z):
         pairs = z.view(float)
@@ -205,8 +253,9 @@ def test_numpy_would_choose_the_type_by_the_values():
     def roots(x):
         return np.emath.sqrt(x), np.emath.log(x), np.emath.power(x, 0.5), np.emath.sqrt(np.ones(2))
 
-    check(roots, np.array([-1.5, 2.0]))
-    assert_same(lg.jit(roots)(np.ones(1))[0], np.ones(1, complex))
+    agrees(roots, (np.array([-1.5, 2.0]),), (np.array([1.5, 2.0]),), strict=True)
+    paired = np.array([1 + 2j, 3, 1 - 2j])
+    agrees(lambda z: np.poly(z), (paired,), (paired + 1j,), strict=True)
     close = lg.jit(lambda z: np.real_if_close(z))
     assert_same(close(X + 1e-16j), X)
     with pytest.raises(ValueError, match="must give real numbers"):

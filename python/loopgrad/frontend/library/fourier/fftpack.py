@@ -24,7 +24,7 @@ def _register_fourier(name: str) -> None:
         return many(x, shape, axes)
 
     for suffix, function in {"": one, "2": two, "n": many}.items():
-        provides(getattr(fftpack, name + suffix), takes_complex=True)(function)
+        provides(getattr(fftpack, name + suffix), takes_complex=True, keeps_real=False)(function)
 
 
 def _register_trigonometric(name: str) -> None:

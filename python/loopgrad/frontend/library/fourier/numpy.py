@@ -30,7 +30,7 @@ def _register(name: str, kind: Kind) -> None:
 
     for suffix, function in {"": one, "2": two, "n": many}.items():
         if original := getattr(np.fft, name + suffix, None):
-            provides(original, out=True, takes_complex=True)(function)
+            provides(original, out=True, takes_complex=True, keeps_real=False)(function)
 
 
 for _name, _kind in KINDS.items():

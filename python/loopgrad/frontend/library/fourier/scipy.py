@@ -51,7 +51,7 @@ def _register_fourier(name: str, kind: Kind) -> None:
         return many(x, s, axes, norm)
 
     for suffix, function in {"": one, "2": two, "n": many}.items():
-        provides(getattr(fft, name + suffix), takes_complex=True)(function)
+        provides(getattr(fft, name + suffix), takes_complex=True, keeps_real=False)(function)
 
 
 def _register_trigonometric(name: str, *, inverse: bool) -> None:

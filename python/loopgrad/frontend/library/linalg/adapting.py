@@ -19,11 +19,13 @@ from loopgrad.support import trees
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def adapts(original: Any) -> Callable[[_Function], _Function]:
+def adapts(original: Any, *, keeps_real: bool = True) -> Callable[[_Function], _Function]:
     """As `provides`. A call on constant arrays runs when compiling, so its result is a constant."""
 
     def register(function: _Function) -> _Function:
-        provides(original, fold=False, c_order=True, takes_complex=True)(function)
+        provides(original, fold=False, c_order=True, takes_complex=True, keeps_real=keeps_real)(
+            function
+        )
         traced = FUNCTIONS[original]
 
         def call(*args: Any, **kwargs: Any) -> Any:

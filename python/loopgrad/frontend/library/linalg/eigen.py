@@ -23,7 +23,7 @@ from loopgrad.frontend.library.linalg.matrices import (
     real_type,
 )
 from loopgrad.frontend.library.numpy.creation import arange
-from loopgrad.frontend.tracer.complex_values import is_complex
+from loopgrad.frontend.tracer.complex_values import flagged, is_complex
 from loopgrad.frontend.tracer.trace import current
 
 _REPEATED = gaps.repeated("eigenvalues are repeated")
@@ -96,6 +96,14 @@ def _values(a: Any, w: Any, left: Any, right: Any, inverse: Any, precision: Any)
         lambda change, x: gaps.shared_by_ties(x, change * spoiled),
         undefined=_DEFECTIVE,
     )
+
+
+def real_if_possible(a: Any, w: Any, *results: Any) -> list[Any]:
+    """Mark results of `eig` as real in the calls in which `a` and all its eigenvalues `w` are."""
+    if is_complex(a) or not is_complex(w):
+        return [flagged(x, None) for x in results]
+    flag = (w.imag == 0).all().read()
+    return [flagged(x, flag) for x in results]
 
 
 def eig(a: Any, vectors: bool, precision: Any, may_be_real: bool) -> tuple[Any, Any]:

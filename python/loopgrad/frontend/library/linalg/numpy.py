@@ -143,15 +143,16 @@ def _eigvalsh(a: Any, UPLO: str = "L") -> Any:
 def eigenpairs(a: Any, vectors: bool, may_be_real: bool = _EIG_MAY_BE_REAL) -> Any:
     a, precision = as_square(a), precision_of(a)
     require_finite(a, np.linalg.LinAlgError, "Array must not contain infs or NaNs")
-    return _each(lambda x: eigen.eig(x, vectors, precision, may_be_real)[: 1 + vectors], a)
+    found = _each(lambda x: eigen.eig(x, vectors, precision, may_be_real)[: 1 + vectors], a)
+    return eigen.real_if_possible(a, found[0], *found) if may_be_real else found
 
 
-@adapts(np.linalg.eig)
+@adapts(np.linalg.eig, keeps_real=False)
 def _eig(a: Any) -> Any:
     return _Eig(*eigenpairs(a, True))
 
 
-@adapts(np.linalg.eigvals)
+@adapts(np.linalg.eigvals, keeps_real=False)
 def _eigvals(a: Any) -> Any:
     return eigenpairs(a, False)[0]
 

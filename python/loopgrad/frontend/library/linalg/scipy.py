@@ -357,7 +357,7 @@ def _eigvalsh(a: Any, b: Any = None, **options: Any) -> Any:
     return FUNCTIONS[linalg.eigh](asarray(a), b, eigvals_only=True, **options)
 
 
-@adapts(linalg.eig)
+@adapts(linalg.eig, keeps_real=False)
 def _eig(
     a: Any,
     b: Any = None,
@@ -378,10 +378,11 @@ def _eig(
         w, v = eigen.eig(x, right, real_type(x), may_be_real=right)
         return (w + 0j, v) if right else w  # Only the vectors can have a real type.
 
-    return _each(pairs, as_square(a), True)
+    found = _each(pairs, a := as_square(a), True)
+    return (found[0], *eigen.real_if_possible(a, *found)) if right else found
 
 
-@adapts(linalg.eigvals)
+@adapts(linalg.eigvals, keeps_real=False)
 def _eigvals(a: Any, b: Any = None, overwrite_a: bool = False, check_finite: bool = True) -> Any:
     return _eig(a, b, right=False)
 

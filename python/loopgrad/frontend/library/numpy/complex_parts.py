@@ -12,7 +12,7 @@ from loopgrad.dtypes import COMPLEX
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library.numpy.ufuncs import operand
 from loopgrad.frontend.library.registry import provides
-from loopgrad.frontend.tracer.complex_values import is_complex, join, split
+from loopgrad.frontend.tracer.complex_values import flagged, has_real_type, is_complex, join, split
 from loopgrad.frontend.tracer.dispatch import METHODS, PROPERTIES
 from loopgrad.frontend.tracer.values import Array, asarray, is_scalar
 
@@ -54,15 +54,15 @@ def _angle(z: Any, deg: bool = False) -> Any:
     return angle * (180 / math.pi) if deg else angle
 
 
-_provides(np.iscomplexobj)(lambda x: is_complex(operand(x)))
-_provides(np.isrealobj)(lambda x: not is_complex(operand(x)))
+_provides(np.iscomplexobj)(lambda x: has_real_type(operand(x)) ^ True)
+_provides(np.isrealobj)(lambda x: has_real_type(operand(x)))
 _provides(np.iscomplex)(lambda x: asarray(x).imag != 0)
 _provides(np.isreal)(lambda x: _imag(x) == 0)
 
 
-@_provides(np.sort_complex)
+@_provides(np.sort_complex, keeps_real=False)
 def _sort_complex(a: Any) -> Any:
-    a = np.sort(asarray(a))
+    a = flagged(np.sort(asarray(a)), None)
     is_narrow = a.element.is_integer and a.element.bits <= 16
     return a if is_complex(a) else a.astype(np.complex64 if is_narrow else np.complex128)
 
@@ -73,4 +73,4 @@ def _scalar(dtype: Any, x: Any = 0) -> Any:
 
 
 for _element in COMPLEX:
-    _provides(_element.numpy.type)(functools.partial(_scalar, _element.numpy))
+    _provides(_element.numpy.type, keeps_real=False)(functools.partial(_scalar, _element.numpy))

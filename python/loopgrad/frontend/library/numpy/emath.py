@@ -1,12 +1,13 @@
 """The functions for which NumPy chooses a real or a complex result by looking at the values.
 
-Compiled code must choose before it has them. So `np.emath` always gives complex numbers, and
-`np.real_if_close` gives real ones or raises.
+`np.emath` gives complex numbers with a `real_flag`. The point of `np.real_if_close` is to get a
+real type, so it gives that or raises.
 """
 
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,8 @@ import numpy as np
 from loopgrad.frontend.library import native
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.registry import provides
-from loopgrad.frontend.tracer.complex_values import is_complex
-from loopgrad.frontend.tracer.conversions import constant_of
+from loopgrad.frontend.tracer.complex_values import flagged, has_real_type, is_complex
+from loopgrad.frontend.tracer.conversions import constant_of, to_ir
 from loopgrad.frontend.tracer.dispatch import unsupported
 from loopgrad.frontend.tracer.trace import Limitation
 from loopgrad.frontend.tracer.values import asarray
@@ -30,21 +31,36 @@ def _of_complex(ufunc: np.ufunc, x: Any) -> Any:
     return ufunc(_as_complex(x))
 
 
-def _extended(original: Any, function: Any) -> None:
+def _extended(original: Any, function: Any, is_outside: Any, tested: int = 1) -> None:
+    """NumPy goes over to complex numbers if one of the first `tested` arguments `is_outside`."""
+
     @functools.wraps(function)
     def call(*args: Any) -> Any:
         arrays = [asarray(x) for x in args]
         if all(constant_of(x) is not None for x in arrays):
             return native.fold(original, args, {}, unsupported(original))
-        return function(*args)
+        if any(has_real_type(x) is False for x in arrays):
+            return flagged(function(*args), None)
+        tests = [*map(has_real_type, arrays), *(~is_outside(x.real).any() for x in arrays[:tested])]
+        return flagged(function(*args), to_ir(functools.reduce(operator.and_, tests)))
 
-    provides(original, takes_complex=True)(call)
+    provides(original, takes_complex=True, keeps_real=False)(call)
+
+
+def _is_negative(x: Any) -> Any:
+    return x < 0
 
 
 for _name in "sqrt log log2 log10 arcsin arccos arctanh".split():
-    _extended(getattr(np.emath, _name), functools.partial(_of_complex, getattr(np, _name)))
-_extended(np.emath.power, lambda x, p: _as_complex(x) ** asarray(p))
-_extended(np.emath.logn, lambda n, x: np.log(_as_complex(x)) / np.log(_as_complex(n)))
+    _extended(
+        getattr(np.emath, _name),
+        functools.partial(_of_complex, getattr(np, _name)),
+        (lambda x: abs(x) > 1) if _name.startswith("arc") else _is_negative,
+    )
+_extended(np.emath.power, lambda x, p: _as_complex(x) ** asarray(p), _is_negative)
+_extended(
+    np.emath.logn, lambda n, x: np.log(_as_complex(x)) / np.log(_as_complex(n)), _is_negative, 2
+)
 
 
 @provides(np.real_if_close, takes_complex=True)

@@ -204,7 +204,7 @@ def _sosfilt(sos: Any, x: Any, axis: Any = -1) -> Any:
     return x
 
 
-@_filters(signal.freqz)
+@_filters(signal.freqz, keeps_real=False)
 def _freqz(
     b: Any, a: Any = 1, worN: Any = 512, whole: bool = False, *, fs: Any = 2 * math.pi
 ) -> Any:

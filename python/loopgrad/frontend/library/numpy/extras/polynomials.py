@@ -30,6 +30,7 @@ from loopgrad.frontend.library.numpy.extras.common import (
     shape_of,
 )
 from loopgrad.frontend.library.numpy.ufuncs import operand
+from loopgrad.frontend.tracer.complex_values import flagged, is_complex
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, unsupported
 from loopgrad.frontend.tracer.trace import Limitation
 from loopgrad.frontend.tracer.values import (
@@ -157,17 +158,20 @@ def _polyint(p: Any, m: Any = 1, k: Any = None) -> Any:
     return p
 
 
-@extends(np.poly)
+@extends(np.poly, keeps_real=False)
 def _poly(seq_of_zeros: Any) -> Any:
     if ndim_of(seq_of_zeros) != 1:
         raise CompileError("np.poly of a matrix is not supported", "pass its eigenvalues")
     roots = inexact(seq_of_zeros)
     coefficients = (arange(roots.size + 1) == 0).astype(roots.dtype)
     run(loops.with_roots, roots, coefficients)
-    return coefficients
+    if not is_complex(roots):
+        return coefficients
+    is_real = (np.sort(roots) == np.sort(roots.conj())).all()  # They come in conjugate pairs.
+    return flagged(np.where(is_real, coefficients.real, coefficients), is_real.read())
 
 
-@extends(np.roots, takes_complex=True)
+@extends(np.roots, takes_complex=True, keeps_real=False)
 def _roots(p: Any) -> Any:
     """The eigenvalues of the companion matrix."""
     from loopgrad.frontend.library.linalg.numpy import eigenpairs

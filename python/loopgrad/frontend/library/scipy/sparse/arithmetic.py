@@ -50,16 +50,16 @@ def _merged(function: Callable[[Any, Any], Any], model: Any, a: Sparse, b: Spars
     if a.is_known and b.is_known:
         pattern, _ = patterns.split(model)
         values = function(*(entries.values_at(x, *pattern.indices) for x in (a, b)))
-        return Sparse(pattern, values, drops_zeros=True)
+        return Sparse(pattern, values).pruned()
     both = entries.summed(_stacked(model, a, b, b.values))
     values = function(*(entries.values_at(x, *both.places) for x in (a, b)))
-    return both.with_values(values)
+    return both.with_values(values).pruned()
 
 
 def _stacked(model: Any, a: Sparse, b: Sparse, values: Any) -> Sparse:
     """The entries of `a`, and then those of `b` with other values."""
     parts = zip((*a.places, a.values), (*b.places, values), strict=True)
-    return entries.assemble(model, *map(np.concatenate, parts), drops_zeros=True)
+    return entries.assemble(model, *map(np.concatenate, parts), drops_zeros=True).pruned()
 
 
 def _sum(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
@@ -107,7 +107,8 @@ def _multiply(a: Sparse, other: Any) -> Sparse:
     places = rows * (shape[1] if shape[0] > 1 else 0) + columns * int(shape[1] > 1)
     values = a.values * entries.take(other.flatten(), places)
     model = a.model().multiply(np.ones(shape))
-    return entries.assemble(model, rows, columns, values, drops_zeros=a.drops_zeros)
+    made = entries.assemble(model, rows, columns, values, drops_zeros=a.drops_zeros)
+    return made.counted_as(a.counted)
 
 
 def _extreme(ufunc: np.ufunc, a: Sparse, other: Any) -> Sparse:
@@ -118,7 +119,7 @@ def _extreme(ufunc: np.ufunc, a: Sparse, other: Any) -> Sparse:
         a._refuse(f"`.{ufunc.__name__}` of a dense array")
     require(ufunc(0, other) == 0, ValueError, _DENSE)
     a = entries.summed(a if a.format == "csc" else formats.as_format(a, "csr"))
-    return a.with_values(ufunc(a.values, other), drops_zeros=True)
+    return a.with_values(ufunc(a.values, other)).pruned()
 
 
 method("maximum")(functools.partial(_extreme, np.maximum))
@@ -216,7 +217,7 @@ def _comparison(name: str, a: Sparse, other: Any) -> Sparse:
         a._refuse("a comparison with an array")
     require(np.logical_not(compare(0, other)), ValueError, _DENSE)
     a = entries.summed(a if a.format == "csc" else formats.as_format(a, "csr"))
-    return a.with_values(compare(a.values, other), drops_zeros=True)
+    return a.with_values(compare(a.values, other)).pruned()
 
 
 def _elementwise(ufunc: np.ufunc, a: Sparse) -> Sparse:

@@ -127,7 +127,7 @@ def from_dense(kind: type, array: Any) -> Sparse:
     else:
         places = FUNCTIONS[np.arange](count)
     rows, columns = places // width, places % width
-    return entries.assemble(model, rows, columns, array.flatten(), drops_zeros=True)
+    return entries.assemble(model, rows, columns, array.flatten(), drops_zeros=True).pruned()
 
 
 def _construct(
@@ -203,7 +203,7 @@ def _banded(build: Callable[[Any], Any], diagonals: Any, *, is_ragged: bool) -> 
     dtype = built(lambda x: np.zeros(_sizes(x.shape), x.dtype)[()]).dtype
     numbering = entries.Numbering()
     made = numbering.resolve(built(numbering.of), dtype)
-    return made.with_values(made.values, drops_zeros=True)
+    return made.pruned()
 
 
 def _diags(

@@ -28,13 +28,14 @@ def copy(a: Sparse) -> Sparse:
 
 def converted(a: Sparse, convert: Callable[[Any], Any]) -> Sparse:
     """A copy in the class that a conversion of SciPy's gives."""
-    drops_zeros = a.drops_zeros or a.format in ("dia", "lil", "dok")
-    model = convert(a.model())
+    a, model = a.pruned() if a.format in ("dia", "lil", "dok") else a, convert(a.model())
     if a.is_known or model.format != "coo":
-        return entries.assemble(model, *a.places, a.values.copy(), drops_zeros=drops_zeros)
-    a = a if a.pattern.is_summed else entries.summed(a)
-    values = a.values.copy()
-    return entries.unplanned(model, *a.places, values, is_summed=True, drops_zeros=drops_zeros)
+        made = entries.assemble(model, *a.places, a.values.copy(), drops_zeros=a.drops_zeros)
+    else:
+        own = a if a.pattern.is_summed else entries.summed(a)
+        parts = *own.places, own.values.copy()
+        made = entries.unplanned(model, *parts, is_summed=True, drops_zeros=a.drops_zeros)
+    return made.counted_as(a.counted)
 
 
 def sharing(source: Sparse, made: Sparse) -> Sparse:
@@ -71,7 +72,8 @@ def transpose(a: Sparse, axes: Any = None, copy: bool = False) -> Sparse:
         raise ValueError("a sparse matrix has only one transpose")
     values = a.values.copy() if copy or a.format not in patterns.PLAIN_FORMATS else a.values
     rows, columns = a.places
-    return Sparse(a.pattern.transposed, values, drops_zeros=a.drops_zeros, indices=(columns, rows))
+    made = Sparse(a.pattern.transposed, values, drops_zeros=a.drops_zeros, indices=(columns, rows))
+    return made.counted_as(a.counted)
 
 
 @method("reshape")
@@ -158,12 +160,23 @@ def _indptr(a: Sparse) -> Any:
     return _index_array(a, np.searchsorted(lines, np.arange(a.shape[axis] + 1)))
 
 
+_UNCOUNTED = Limitation(
+    "an entry is zero, and compiled code cannot tell here whether SciPy would store it; use "
+    "`.count_nonzero()`, or call `.eliminate_zeros()` first"
+)
+
+
 @attribute("nnz", "size")
 def _count(a: Sparse) -> Any:
     if a.format == "dia":
         return int(a._real.nnz)
-    a = a if a.pattern.is_summed else entries.summed(a)
-    return np.count_nonzero(a.values).item() if a.drops_zeros else a.values.shape[0]
+    own = a.counted if a.drops_zeros and a.counted is not None else a
+    values = (own if own.pattern.is_summed else entries.summed(own)).values
+    if own is not a:
+        return np.count_nonzero(values).item()
+    if a.drops_zeros:
+        require(values != 0, ValueError, _UNCOUNTED)
+    return values.shape[0]
 
 
 method("count_nonzero")(lambda a: np.count_nonzero(entries.summed(a).values))
@@ -182,6 +195,7 @@ def _nonzero(a: Sparse) -> Any:
 
 def become(a: Sparse, other: Sparse) -> None:
     """Give a matrix the entries of another. Only new values can be given inside any region."""
+    a.counted = other.counted if a.is_local else None
     if a.is_known and other.pattern is a.pattern and other.drops_zeros <= a.drops_zeros:
         a.values[...] = other.values
     else:
@@ -220,4 +234,5 @@ def _sort_indices(a: Sparse) -> None:
 @method("eliminate_zeros")
 def _eliminate_zeros(a: Sparse) -> None:
     if not a.drops_zeros:
-        become(a, a.with_values(a.values, drops_zeros=True))
+        become(a, a.pruned())
+    a.counted = a.pruned().counted if a.is_local else None

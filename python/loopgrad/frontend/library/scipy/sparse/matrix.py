@@ -45,6 +45,8 @@ def attribute(*names: str) -> Callable[[_Function], _Function]:
 
 class Sparse(LibraryRecord):
     FUNCTIONS: ClassVar[dict[Any, Callable[..., Any]]] = {}
+    counted: Sparse | None = None
+    """With `drops_zeros`: a matrix with as many nonzeros as SciPy has entries, if one is known."""
     _instead_of_array = "use `@`, its methods and `scipy.sparse.linalg`, or call its `.toarray()`"
 
     def __init__(
@@ -133,7 +135,17 @@ class Sparse(LibraryRecord):
 
     def with_values(self, values: Any, *, drops_zeros: bool = False) -> Sparse:
         drops_zeros |= self.drops_zeros
-        return Sparse(self.pattern, values, drops_zeros=drops_zeros, indices=self.places)
+        made = Sparse(self.pattern, values, drops_zeros=drops_zeros, indices=self.places)
+        return made.counted_as(self.counted)
+
+    def counted_as(self, other: Sparse | None) -> Sparse:
+        self.counted = other
+        return self
+
+    def pruned(self) -> Sparse:
+        """The same matrix, of which SciPy stores just the entries that are not zero now."""
+        now = Sparse(self.pattern, self.values.snapshot(), indices=self.places)
+        return self.with_values(self.values, drops_zeros=True).counted_as(now)
 
     def constant(self, error: CompileError) -> Any:
         if not self.is_known:

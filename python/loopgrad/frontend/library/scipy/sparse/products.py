@@ -160,4 +160,4 @@ def times_sparse(a: Sparse, b: Sparse) -> Sparse:
         )
         rows, columns = take(rows, left), take(columns, right)
         values = take(a.values, left) * take(b.values, right)
-    return entries.assemble(model, rows, columns, values, drops_zeros=True)
+    return entries.assemble(model, rows, columns, values, drops_zeros=True).pruned()

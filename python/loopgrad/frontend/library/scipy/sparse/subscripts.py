@@ -78,7 +78,7 @@ def _get_item(a: Sparse, key: Any) -> Any:
         a._refuse("this subscript with run-time indices")
     left, right = map(_selector, map(asarray, (rows, columns)), (a, a), a.shape)
     found = products.times_sparse(products.times_sparse(left, a), formats.transpose(right))
-    return formats.converted(found, type(a._real))
+    return formats.converted(found, type(a._real)).counted_as(None)  # SciPy keeps stored zeros.
 
 
 method("getrow")(lambda a, i: _get_item(formats.as_format(a, "csr"), (i, slice(None))))
