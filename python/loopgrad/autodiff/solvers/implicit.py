@@ -18,7 +18,7 @@ from loopgrad.autodiff.careful.nesting import is_careful
 from loopgrad.autodiff.careful.strong_zeros import strengthened, weakened
 from loopgrad.autodiff.composites import Composite, Derivatives
 from loopgrad.autodiff.forward import zero_like
-from loopgrad.autodiff.solvers import steps
+from loopgrad.autodiff.solvers import steps, symmetric
 from loopgrad.autodiff.solvers.formulas import Term, terms, value_of
 from loopgrad.autodiff.solvers.steps import Values
 from loopgrad.dtypes import F64
@@ -150,6 +150,24 @@ class _Root(Implicit):
 
     def right_side(self, op: ir.Operation) -> range:
         return range(0)
+
+    def forward(
+        self, b: Builder, op: ir.Operation, tangents: Derivatives, wanted: Sequence[int]
+    ) -> tuple[Sequence[ir.Value], Derivatives]:
+        count = len(op.results)
+        direction = {k - count: t for k, t in tangents.items() if k >= count}
+        if not (symmetric.applies(op) and direction):
+            return super().forward(b, op, tangents, wanted)
+        moved, results = symmetric.along(b, op, direction)
+        return results, dict(enumerate(moved))
+
+    def reverse(
+        self, b: Builder, op: ir.Operation, cotangents: Derivatives, wanted: Sequence[int]
+    ) -> Derivatives:
+        if not (symmetric.applies(op) and cotangents):
+            return super().reverse(b, op, cotangents, wanted)
+        pulled = enumerate(symmetric.along(b, op, cotangents)[0], len(op.results))
+        return {k: t for k, t in pulled if k in wanted}
 
     def system(self, b: Builder, op: ir.Operation, x: Values) -> LinearSolve:
         residual, solver = functions.callee(op), functions.callee(op, "solver")

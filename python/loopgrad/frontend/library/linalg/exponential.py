@@ -1,7 +1,8 @@
 """The matrix exponential, by scaling and squaring with a Padé approximant.
 
-Its derivatives are the approximant's, which take only products and one factorization. The
-approximant matches 26 terms of the series, and the scaling leaves room for the derivatives.
+A tangent goes through the Fréchet derivative `L(A, E)`, by the recurrence of Al-Mohy and Higham,
+which is what forward mode makes of this code. A cotangent goes through `L(Aᴴ, G)`, and likewise at
+each order. The approximant matches 26 terms of the series, and the scaling leaves room for those.
 """
 
 from __future__ import annotations
@@ -13,8 +14,8 @@ import numpy as np
 
 from loopgrad.frontend.library.building import run
 from loopgrad.frontend.library.linalg import triangular
-from loopgrad.frontend.library.linalg.implicit import stopped
-from loopgrad.frontend.library.linalg.matrices import identity_like
+from loopgrad.frontend.library.linalg.implicit import stopped, with_symmetric_jacobian
+from loopgrad.frontend.library.linalg.matrices import adjoint, identity_like
 
 _DEGREE = 13
 _WEIGHTS = [math.comb(_DEGREE, k) / math.perm(2 * _DEGREE, k) for k in range(_DEGREE + 1)]
@@ -39,7 +40,7 @@ def _squared(a: Any, times: Any) -> Any:
     return a
 
 
-def expm(a: Any) -> Any:
+def _approximant(a: Any) -> Any:
     halvings = np.ceil(np.log2(_size(stopped(a)) / _LARGEST_NORM))
     halvings = np.where(np.isfinite(halvings) & (halvings > 0), halvings, 0)[()]
     a = a * np.exp2(-halvings)
@@ -54,3 +55,8 @@ def expm(a: Any) -> Any:
     even, odd = series(_WEIGHTS[::2]), a @ series(_WEIGHTS[1::2])
     found = triangular.solve(even - odd, even + odd, None)
     return run(_squared, found, halvings.astype(np.int64))
+
+
+def expm(a: Any) -> Any:
+    """Its adjoint is the gradient of its trace's real part."""
+    return adjoint(with_symmetric_jacobian(lambda x: adjoint(_approximant(x)), a))

@@ -21,6 +21,7 @@ from loopgrad.frontend.tracer.outlining import (
 )
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.ir import functions, marks, tensor, walk
+from loopgrad.ir.diff import symmetric
 from loopgrad.ir.diff.linear_solves import LinearSolve
 from loopgrad.ir.types import shape_of
 
@@ -110,3 +111,13 @@ def root(
 def with_derivatives(value: Any, formula: Callable[[], Any]) -> Any:
     """`value`, with the derivatives of a formula, whose own value is not computed."""
     return root(value, lambda x: x - formula(), lambda right, _: right, lambda right, _: right)
+
+
+def with_symmetric_jacobian(function: Callable[[Any], Any], a: Any) -> Any:
+    """`function(a)`, which is an array like `a`, and the gradient of some real function of `a`."""
+    if not order():
+        return function(a)
+    values = flatten(aval_of(a, _ROLE), a)
+    parts = [(lambda x, p: function(p) - x, 2), (lambda right, x, p: -right, 3)]
+    (residual, negation), captured = _outlined(a, parts)
+    return _like(a, values, symmetric.emit(current().b, residual, negation, values, captured))

@@ -163,12 +163,37 @@ def test_only_the_triangle_that_is_read_has_a_derivative():
     assert np.isfinite(found).all() and not np.triu(found, 1).any()
 
 
-def test_eigenvalues_are_real_until_a_call_has_complex_ones():
+def test_eigenvalues_are_real_in_the_calls_in_which_numpys_are():
     compiled, rotation = lg.jit(lambda a: linalg.eig(a)), np.array([[1.0, 2], [-2, 1]])
     assert_same(compiled(np.triu(rotation) + np.diag([0, 1])), linalg.eig([[1.0, 2], [0, 2]]))
     assert_same(compiled(rotation), linalg.eig(rotation))
-    assert compiled(np.eye(2)).eigenvalues.dtype == complex
+    assert_same(compiled(np.eye(2)), linalg.eig(np.eye(2)))
     check_gradient(lambda a: linalg.eigvals(a.T @ a).max().real, normal(3, 3))
+
+
+def test_the_gradient_of_expm_is_the_frechet_derivative_at_the_transpose():
+    a, weights = 9 * normal(3, 3), normal(3, 3, seed=1)
+    slope = lg.grad(lambda a: np.sum(weights * sl.expm(a)))
+    assert_same(slope(a), sl.expm_frechet(a.T, weights)[1], rtol=1e-11)
+    assert "diff.push" not in slope.lower(a).text("differentiated")
+
+
+@pytest.mark.slow
+def test_each_order_of_expm_is_a_block_of_a_larger_exponential():
+    a, e, weights = 2 * normal(2, 2), normal(2, 2, seed=1), normal(2, 2, seed=2)
+    blocks = sl.expm(np.kron(np.eye(4), a) + np.kron(np.eye(4, k=1), e))
+    expected = [np.sum(weights * blocks[:2, 2 * k : 2 * k + 2]) * [1, 1, 2, 6][k] for k in range(4)]
+
+    def along(t):
+        return np.sum(weights * sl.expm(a + t * e))
+
+    def forward(t):
+        return lg.jvp(along, (t,), (1.0,))[1]
+
+    third = lg.grad(lg.grad(forward))
+    assert_same(third(0.0), expected[3], strict=False, rtol=1e-10)
+    assert "diff.push" not in third.lower(0.0).text("differentiated")
+    assert_same(np.array(lg.taylor(along, 0.0, 3)), np.array(expected), rtol=1e-10)
 
 
 def test_expm_of_a_graded_matrix_keeps_its_digits():
