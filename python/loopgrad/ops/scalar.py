@@ -9,6 +9,7 @@ from mlir import ir
 
 from loopgrad.dtypes import BOOL, F64, I32, I64, U8, U64, DType
 from loopgrad.errors import CompileError
+from loopgrad.ir import marks
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, info
 from loopgrad.ops import bits
@@ -329,13 +330,18 @@ def hypot(b: Builder, x: ir.Value, y: ir.Value) -> ir.Value:
 def safe_root(b: Builder, x: ir.Value, degree: float = 2) -> ir.Value:
     """The root of a sum of powers. Where it is zero its derivative is 0 (a subgradient), not NaN.
 
-    `autodiff.kinks.roots` recognizes this form.
+    `autodiff.kinks.roots` recognizes this form. Careful code must not take that zero for a
+    constant, which would cancel the undefined derivative of an angle.
     """
     zero = b.compare("eq", x, 0 if degree > 0 else math.inf)
     safe = b.select(zero, 1, x)
     if degree == 2:
-        return b.select(zero, 0, b.value("math.sqrt", [safe]))
-    return b.select(zero, 0, b.value("math.powf", [safe, b.like(1 / degree, safe)]))
+        found = b.select(zero, 0, b.value("math.sqrt", [safe]))
+    else:
+        found = b.select(zero, 0, b.value("math.powf", [safe, b.like(1 / degree, safe)]))
+    for value in (safe, found) if b.known(zero) is None else ():
+        value.owner.attributes[marks.GUARD] = ir.UnitAttr.get()
+    return found
 
 
 def _log_of_sum(exponential: str, unit: float) -> Function:

@@ -10,7 +10,7 @@ from mlir import ir
 
 from loopgrad.autodiff.careful.strong_zeros import SATURATION, is_passed_over
 from loopgrad.dtypes import BOOL, F32
-from loopgrad.ir import generic, traits
+from loopgrad.ir import generic, marks, traits
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of
 from loopgrad.ops import elementwise, scalar
@@ -72,7 +72,8 @@ def of_scalar(
     element = element_of(y)
     levels = [b.convert(given[k], element) if k in given else b.like(0, y) for k in range(len(xs))]
     if op.name == "arith.select":
-        return levels[2] if SATURATION in op.attributes else b.select(xs[0], *levels[1:])
+        is_guard = SATURATION in op.attributes or marks.GUARD in op.attributes
+        return levels[2] if is_guard else b.select(xs[0], *levels[1:])
     if op.name in traits.EXTREMA:
         levels = [b.select(is_passed_over(b, x, y), 0, n) for x, n in zip(xs, levels, strict=True)]
     level = functools.reduce(functools.partial(scalar.maximum, b), [levels[k] for k in given])

@@ -356,3 +356,9 @@ def test_logsumexp_with_weights():
     by_a, by_b = lg.grad(lambda a, b: logsumexp(a, b=b), (0, 1))(POINT, b[0])
     assert_close(by_a, differences(lambda a: logsumexp(a, b=b[0]), POINT))
     assert_close(by_b, differences(lambda b: logsumexp(POINT, b=b), b[0]))
+
+
+@pytest.mark.parametrize("radius", [lambda x: abs(x[0] + 1j * x[1]), np.linalg.norm])
+def test_a_radius_of_zero_does_not_hide_that_its_angle_has_no_derivative(radius):
+    slope = lg.grad(lambda x: radius(x) * np.cos(np.arctan2(x[1], x[0])))
+    assert np.isnan(slope(np.zeros(2))).all()
