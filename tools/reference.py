@@ -69,7 +69,7 @@ def _is_supported(function: Any) -> bool:
 def function_table() -> str:
     """What the frontend's tables hold, by the module that a program takes it from."""
     importlib.import_module("loopgrad.frontend.entry")  # It registers the functions on text.
-    for name in dispatch.DEFERRED:
+    for name in filter(str.islower, dispatch.DEFERRED):  # The others are kinds of programs.
         importlib.import_module(name)
     dispatch.load_deferred()
     conversion.register_scalar_types()

@@ -37,8 +37,6 @@ def pure_callback(
     if sharding is not None:
         raise ValueError("sharding must be None: a callback runs in the calling thread")
     if tracing.call is not None:
-        from loopgrad.frontend.foreign import callbacks  # noqa: F401  It registers the tracer.
-
         given = callback, result_shape_dtypes, args, kwargs
         return tracing.call(PureCallback(vmap_method), given, {})
     from loopgrad.runtime.foreign.callbacks import checked, matched

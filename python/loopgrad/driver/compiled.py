@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,14 +59,32 @@ class Lowered:
         return showing.source_of(self._traced, language, self._target)
 
 
-def _narrowed(retry: Retry, earlier: Narrow | None) -> Narrow | None:
-    """The limit on a call's next attempt. It keeps no frame of the failed one alive."""
-    return Narrow(retry.most, retry.failure) if isinstance(retry, Narrow) else earlier
+_Prepared = tuple[Specialization, list[Any]]
 
 
-def _resume(earlier: Transcript | None, code: Specialization, inputs: list[Any]) -> Any:
-    """Run a call's next attempt, which skips the output that the earlier ones have given."""
-    return code.run(inputs) if earlier is None else earlier.resume(code.run, inputs)
+class _Attempts:
+    """What the failed attempts at one call pass on. It keeps none of their frames alive."""
+
+    def __init__(self) -> None:
+        self._narrow: Narrow | None = None
+        self._transcript: Transcript | None = None
+
+    def note(self, retry: Retry) -> _Attempts:
+        self._transcript = retry.transcript
+        if isinstance(retry, Narrow):
+            self._narrow = Narrow(retry.most, retry.failure)
+        return self
+
+    def finish(self, prepare: Callable[[Narrow | None], _Prepared]) -> Any:
+        """Run what `prepare` gives until it succeeds, skipping the output that has been given."""
+        while True:
+            code, inputs = prepare(self._narrow)  # Outside the handler, so no error is chained.
+            try:
+                if self._transcript is None:
+                    return code.run(inputs)
+                return self._transcript.resume(code.run, inputs)
+            except Retry as retry:
+                self.note(retry)
 
 
 class Compiled(Staged):
@@ -91,15 +111,15 @@ class Compiled(Staged):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if tracing.call is not None:
             return tracing.call(self._program, args, kwargs)
-        narrow, earlier, chosen = None, None, self._latest
-        while True:
-            if chosen is None or (inputs := chosen.bind(self._program, args, kwargs)) is None:
-                chosen, inputs = self._select(args, kwargs, chosen, narrow)
-            try:
-                return chosen.run(inputs) if earlier is None else _resume(earlier, chosen, inputs)
-            except Retry as retry:
-                # No argument was written yet, so recompile without the assumption and retry.
-                narrow, earlier, chosen = _narrowed(retry, narrow), retry.transcript, None
+        chosen = self._latest
+        if chosen is None or (inputs := chosen.bind(self._program, args, kwargs)) is None:
+            chosen, inputs = self._select(args, kwargs, chosen)
+        try:
+            return chosen.run(inputs)
+        except Retry as retry:
+            attempts = _Attempts().note(retry)
+        # No argument was written yet, so recompile without the assumption and retry.
+        return attempts.finish(functools.partial(self._select, args, kwargs, None))
 
     def __getstate__(self) -> dict[str, Any]:
         """Code stays in its process. Another one finds it in the compile cache."""
@@ -116,7 +136,7 @@ class Compiled(Staged):
         kwargs: dict[str, Any],
         rejected: Specialization | None = None,
         narrow: Narrow | None = None,
-    ) -> tuple[Specialization, list[Any]]:
+    ) -> _Prepared:
         """Find or compile the specialization for a call. Returns it and the call's inputs."""
         family, program, found = self._get_family(), self._program, None
         if self._environment is not None:
@@ -139,17 +159,19 @@ class Compiled(Staged):
 
         seen: list[Observation] = []
         program, history = self._program, self._history_for_one_call()
-        most, earlier = GENERAL, None
-        while True:
+        code: Specialization | None = None
+
+        def prepare(narrow: Narrow | None) -> _Prepared:
+            nonlocal code
+            if code is not None:
+                failures = code.explain(program, args, kwargs)
+                recompiles.log(label_of(program), failures or ([narrow.failure] if narrow else []))
+            most = narrow.most if narrow else GENERAL
             code = compiler.specialize(program, args, kwargs, self._target, history, seen, most)
-            try:
-                result = _resume(earlier, code, bind_first_call(code, program, args, kwargs))
-                return seen[-1].profile(result)
-            except Narrow as narrow:
-                most, failures, earlier = narrow.most, [narrow.failure], narrow.transcript
-            except Retry as retry:
-                failures, earlier = code.explain(program, args, kwargs), retry.transcript
-            recompiles.log(label_of(program), failures)
+            return code, bind_first_call(code, program, args, kwargs)
+
+        result = _Attempts().finish(prepare)
+        return seen[-1].profile(result)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> Lowered:
         """Trace a call without running it."""
@@ -190,15 +212,16 @@ class Snapshot:
 
     def run(self, first_inputs: list[Any]) -> Any:
         """Make the call, with new values for its first inputs."""
-        narrow, earlier = None, None
-        while True:
-            try:
-                inputs = [*first_inputs, *self._inputs[len(first_inputs) :]]
-                return _resume(earlier, self._code, inputs)
-            except Retry as retry:
-                # Leave the handler, so that a later error is not chained to this one.
-                narrow, earlier = _narrowed(retry, narrow), retry.transcript
-            self._recompile(narrow)
+        is_first = True
+
+        def prepare(narrow: Narrow | None) -> _Prepared:
+            nonlocal is_first
+            if not is_first:
+                self._recompile(narrow)
+            is_first = False
+            return self._code, [*first_inputs, *self._inputs[len(first_inputs) :]]
+
+        return _Attempts().finish(prepare)
 
     def _recompile(self, narrow: Narrow | None) -> None:
         """A new trace reads the present values, so what it takes as constant must be unchanged."""

@@ -48,6 +48,7 @@ DEFERRED = {
     "numpy": "loopgrad.frontend.library.numpy.extras",
     "math": "loopgrad.frontend.library.special.builtin",
     "collections": "loopgrad.frontend.library.standard",
+    "statistics": "loopgrad.frontend.library.standard.statistics",
     "cmath": "loopgrad.frontend.library.complex_numbers.python",
     "scipy.integrate": "loopgrad.frontend.library.scipy.integrate",
     "scipy.interpolate": "loopgrad.frontend.library.scipy.interpolate",
@@ -67,8 +68,20 @@ DEFERRED = {
     "scipy.sparse.linalg": "loopgrad.frontend.library.scipy.sparse.solvers",
     "scipy.spatial": "loopgrad.frontend.library.scipy.distance",
     "scipy.special": "loopgrad.frontend.library.scipy.special",
+    "CustomJvp": "loopgrad.frontend.transforms.custom_rules",
+    "CustomVjp": "loopgrad.frontend.transforms.custom_rules",
+    "EnclosingRegion": "loopgrad.frontend.transforms.custom_rules",
+    "FixedPoint": "loopgrad.frontend.transforms.solvers",
+    "Jacobian": "loopgrad.frontend.transforms.jacobians",
+    "LinearSolve": "loopgrad.frontend.transforms.implicit",
+    "Mapped": "loopgrad.frontend.transforms.vmap",
+    "MlirFunction": "loopgrad.frontend.transforms.imported",
+    "PureCallback": "loopgrad.frontend.foreign.callbacks",
+    "Reversible": "loopgrad.frontend.transforms.solvers",
+    "Root": "loopgrad.frontend.transforms.implicit",
+    "Taylor": "loopgrad.frontend.transforms.taylor",
 }
-"""For a library's module, ours that adds its functions to the tables when it is imported."""
+"""For a library's module, or a kind of program, our module that adds it to the tables on import."""
 
 
 def load_deferred(wanted: Any = None) -> bool:
@@ -96,14 +109,11 @@ def unsupported(function: Any) -> CompileError:
 _Tracer = TypeVar("_Tracer", bound=Callable[[Any, Sequence[Any], dict[str, Any]], Any])
 
 TRACERS: dict[type, Callable[[Any, Sequence[Any], dict[str, Any]], Any]] = {}
-_DEFERRED_TRANSFORMS = "custom_rules", "implicit", "imported", "solvers", "taylor", "vmap"
-"""The modules of `transforms` that most programs do without."""
 
 
 def tracer_for(kind: type) -> Callable[[Any, Sequence[Any], dict[str, Any]], Any]:
     if kind not in TRACERS:
-        for name in _DEFERRED_TRANSFORMS:
-            importlib.import_module(f"loopgrad.frontend.transforms.{name}")
+        importlib.import_module(DEFERRED[kind.__name__])
     return TRACERS[kind]
 
 

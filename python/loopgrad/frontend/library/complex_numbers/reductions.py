@@ -24,17 +24,25 @@ from loopgrad.frontend.library.complex_numbers.lifting import (
     rule,
     writing,
 )
-from loopgrad.frontend.library.numpy.reductions import root
+from loopgrad.frontend.library.numpy.reductions import reduced_axes, root
 from loopgrad.frontend.library.registry import real_only
 from loopgrad.frontend.tracer.complex_values import is_complex, map_parts
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
-from loopgrad.frontend.tracer.values import asarray
+from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.values import asarray, new_array
+from loopgrad.ops import layout
 
 lift(linear(0, "initial"), "sum")
 lift(linear(), "cumsum trace mean")
 lift(as_written, "ptp linalg.norm cov cumulative_sum cumulative_prod")
 lift(as_written, "corrcoef polyfit nanprod nancumsum nancumprod lexsort")
 lift(as_written, "unique unique_all unique_counts unique_inverse union1d")
+
+
+def _merged(a: Any, axes: tuple[int, ...]) -> Any:
+    """A copy in which these axes are one, which comes first."""
+    b = current().b
+    return map_parts(lambda x: new_array(layout.merge_axes(b, x.read(), axes), x.element), a)
 
 
 def _fold(
@@ -49,16 +57,14 @@ def _fold(
 ) -> Any:
     """A reduction by any ufunc, as a loop."""
     a = FUNCTIONS[np.asarray](array, dtype)
-    axes = () if not a.ndim and axis in (0, -1) else axes_of(axis, a.ndim)
-    ufunc.reduce(np.ones([1] * a.ndim, a.dtype), axes)  # Some take only one axis.
+    axes = reduced_axes(ufunc, a, axis)
     start = ufunc.identity if initial is None else initial
     if where is not True:
         if ufunc.identity is None:
             raise real_only(f"np.{ufunc.__name__}.reduce with `where`")
         a = np.where(np.broadcast_to(where, a.shape), a, ufunc.identity)
-    rest = [n for k, n in enumerate(a.shape) if k not in axes]
-    count = functools.reduce(lambda n, k: n * a.shape[k], axes, 1)
-    rows = np.moveaxis(a, axes, range(len(axes))).reshape(count, *rest)
+    rows = _merged(a, axes)
+    count, *rest = rows.shape
     if start is None:
         require(count > 0, ValueError, f"a zero-size array has no {ufunc.__name__}")
         first, rows = rows[0].copy(), rows[1:]
@@ -191,9 +197,8 @@ def _sort(a: Any, axis: Any = -1, kind: Any = None, *, stable: Any = None) -> An
 def _median(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = asarray(a)
     axes = axes_of(axis, a.ndim)
-    rest = [n for k, n in enumerate(a.shape) if k not in axes]
-    count = math.prod(a.shape[k] for k in axes)
-    ordered = _sort(np.moveaxis(a, axes, range(len(axes))).reshape(count, *rest), 0)
+    ordered = _sort(_merged(a, axes), 0)
+    count = ordered.shape[0]
     middle = ordered[(count - 1) // 2 : count // 2 + 1].mean(0)
     found = np.where(np.isnan(ordered).any(0), math.nan, middle)
     return np.expand_dims(found, axes) if keepdims else found[()]

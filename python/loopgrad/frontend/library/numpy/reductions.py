@@ -63,6 +63,14 @@ def _in_one_kernel(
     return toggled(reduce.reduce(b, kind, value, axes, start))
 
 
+def reduced_axes(ufunc: np.ufunc, array: Any, axis: Any) -> tuple[int, ...]:
+    """The axes of `ufunc.reduce`. NumPy raises if they are several, and the ufunc takes one."""
+    axes = () if not array.ndim and axis in (0, -1) else axes_of(axis, array.ndim)
+    if ufunc.__name__ not in _KINDS:
+        ufunc.reduce(np.ones([1] * array.ndim, array.dtype), axes)
+    return axes
+
+
 @_reduces(ufunc_method="reduce")
 def reduce_with(
     ufunc: np.ufunc,
@@ -76,7 +84,7 @@ def reduce_with(
 ) -> Any:
     b, array, name = current().b, asarray(array), ufunc.__name__
     element = _working_type(ufunc, array, dtype)
-    axes = () if not array.ndim and axis in (0, -1) else axes_of(axis, array.ndim)
+    axes = reduced_axes(ufunc, array, axis)
     value, start = to_ir(array, element), None if initial is None else to_ir(initial, element)
     if np.ndim(initial):
         raise ValueError("`initial` must be a scalar")
@@ -87,7 +95,6 @@ def reduce_with(
     if name in _KINDS:
         value = _in_one_kernel(_KINDS[name], value, element, axes, start, where)
     else:
-        ufunc.reduce(np.ones([1] * array.ndim, array.dtype), axes)  # Some take only one axis.
         if start is None and ufunc.identity is not None:
             start = to_ir(np.array(ufunc.identity), element)
         value = scan.fold(b, _combiner(ufunc, element), layout.merge_axes(b, value, axes), 0, start)
