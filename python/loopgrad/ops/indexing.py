@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from mlir import ir
 
-from loopgrad.dtypes import BOOL, I64, INDEX
+from loopgrad.dtypes import BOOL, I64, INDEX, U64
 from loopgrad.ir import affine, control, generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import HIGHEST, LOWEST, Index, is_
@@ -80,9 +80,13 @@ def _positions(b: Builder, indices: ir.Value, size: Index, axis: int) -> ir.Valu
         return b.select(b.compare("lt", index, 0), b.arith("addi", index, length), index)
 
     places = elementwise.apply(b, wrap, indices, limit)
-    inside = elementwise.apply(b, lambda place, n: b.compare("ult", place, n), places, limit)
-    everywhere = reduce.reduce(b, "and", inside, range(len(shape_of(inside))))
-    b.check(everywhere, IndexError, out_of_bounds(None, axis, size))
+    # One comparison of the farthest place, as an unsigned number, lets the error show that place.
+    toggled = functools.partial(reduce.toggle_order, b, "max", element=U64)
+    farthest = toggled(reduce.reduce(b, "max", toggled(places), range(len(shape_of(places)))))
+    count = b.index.product(tensor.extents(b, places))
+    end = size if b.index.decide("gt", size, 0) else b.index.max(size, b.index.sub(1, count))
+    inside = b.compare("ult", b.convert(farthest, INDEX), b.index.value(end))
+    b.check(inside, IndexError, out_of_bounds(None, axis, size))
     return places
 
 

@@ -201,6 +201,7 @@ _MAKERS: dict[str, Callable[..., _Maker]] = {
     "sparse": functools.partial(_built, matrices.sparse),
     "matrix": functools.partial(_built, matrices.dense),
     "deque": functools.partial(_built, collections.deque),
+    "Counter": functools.partial(_built, collections.Counter),
     "defaultdict": functools.partial(
         _built, lambda items, factory: collections.defaultdict(factory, items)
     ),

@@ -2,11 +2,39 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Callable
 from typing import Any
 
 from loopgrad.api.core import check_callable
+from loopgrad.staging import Staged
 from loopgrad.support.sizes import Memory
+
+_Callable = Callable[..., Any]
+
+
+class _Operator:
+    """A function as a framework's operator. A pickle holds only what it is made from."""
+
+    def __init__(self, framework: str, fn: _Callable, memory: Memory) -> None:
+        from loopgrad.api.interop import operations
+
+        wrap = importlib.import_module(f"{__name__}.{framework}").wrap
+        self.apply: _Callable = wrap(operations.of(fn, memory))
+        self._given = framework, fn, memory
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Operator, self._given
+
+
+class _Wrapper(Staged):
+    def __init__(self, framework: str, fn: _Callable, memory: Memory) -> None:
+        check_callable(fn)
+        self._wrap(fn)
+        self._program, self._operator = fn, _Operator(framework, fn, memory)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._operator.apply(*args, **kwargs)
 
 
 def to_torch(fn: Callable[..., Any], *, memory: Memory = None) -> Callable[..., Any]:
@@ -15,10 +43,7 @@ def to_torch(fn: Callable[..., Any], *, memory: Memory = None) -> Callable[..., 
     Tensors may be nested in tuples, lists and dicts, and other arguments pass as they are. The
     arguments are never changed. A derivative runs `fn` again, within `memory` as for `grad`.
     """
-    from loopgrad.api.interop import operations, pytorch
-
-    check_callable(fn)
-    return pytorch.wrap(fn, operations.of(fn, memory))
+    return _Wrapper("pytorch", fn, memory)
 
 
 def to_jax(fn: Callable[..., Any], *, memory: Memory = None) -> Callable[..., Any]:
@@ -26,7 +51,4 @@ def to_jax(fn: Callable[..., Any], *, memory: Memory = None) -> Callable[..., An
 
     It is otherwise as `to_torch`. The shapes of its results must not depend on its arrays' content.
     """
-    from loopgrad.api.interop import jax_primitive, operations
-
-    check_callable(fn)
-    return jax_primitive.wrap(fn, operations.of(fn, memory))
+    return _Wrapper("jax_primitive", fn, memory)

@@ -109,11 +109,11 @@ ad.primitive_transposes[_PRIMITIVE] = _transpose
 batching.primitive_batchers[_PRIMITIVE] = _batch
 
 
-def wrap(function: Any, operation: Operation) -> Callable[..., Any]:
+def wrap(operation: Operation) -> Callable[..., Any]:
     def apply(*args: Any, **kwargs: Any) -> Any:
         template, given = split((args, kwargs), lambda leaf: isinstance(leaf, jax.Array))
         call = _Call(operation, template)
         found = call.bind(given)
         return fill(call.result, found)
 
-    return functools.update_wrapper(apply, function, updated=())
+    return apply

@@ -20,6 +20,7 @@ from loopgrad.driver.compiled import Compiled
 from loopgrad.dtypes import is_differentiable
 from loopgrad.errors import CompileError
 from loopgrad.frontend.foreign.expressions import silently
+from loopgrad.frontend.tracer.complex_values import flagged
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Array
 from loopgrad.frontend.transforms.fixed_trees import fixed_tree, is_numeric
@@ -62,7 +63,7 @@ def _as_arrays(result: Any) -> Any:
     from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 
     def own(leaf: Any) -> Any:
-        return FUNCTIONS[np.array](leaf) if is_numeric(leaf) else leaf
+        return FUNCTIONS[np.array](flagged(leaf, None)) if is_numeric(leaf) else leaf
 
     return trees.map_leaves(own, fixed_tree(result, "the result"))
 

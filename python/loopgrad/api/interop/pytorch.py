@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -126,13 +125,12 @@ def _plain(leaf: Any) -> Any:
     return trees.map_leaves(_plain, kind(leaf))
 
 
-def wrap(function: Any, operation: Operation) -> Callable[..., Any]:
+def wrap(operation: Operation) -> Callable[..., Any]:
     def apply(*args: Any, **kwargs: Any) -> Any:
         template, given = split(trees.map_leaves(_plain, (args, kwargs)), torch.is_tensor)
         call = _Call(operation, template)
         found = _Function.apply(call, *given)
         return fill(call.result, found)
 
-    functools.update_wrapper(apply, function, updated=())
     made: Callable[..., Any] = torch._dynamo.nonstrict_trace(apply)
     return made

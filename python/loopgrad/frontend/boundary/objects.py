@@ -12,7 +12,7 @@ import numpy as np
 
 from loopgrad import staging
 from loopgrad.frontend.syntax.source import library_of
-from loopgrad.frontend.tracer.dispatch import FUNCTIONS
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS, load_deferred
 from loopgrad.runtime import generators
 
 LIBRARIES = frozenset(
@@ -80,6 +80,8 @@ def is_library_function(value: Any) -> bool:
     holds_values = (staging.Staged, functools.partial, types.MethodType, np.vectorize)
     if not callable(value) or isinstance(value, holds_values) or is_method_of_data(value):
         return False
+    if library_of(value) == "statistics":  # The rest of that module is traced from its source.
+        load_deferred(value)
     is_builtin = isinstance(value, types.BuiltinFunctionType)
     return is_builtin or is_known(value) or _is_from_library(value)
 

@@ -105,10 +105,10 @@ class Recipes(abc.ABC):
         return "take", self._made[id(made)]
 
     def _collection(self, model: Instance) -> Recipe:
-        name, (items, option) = type(model).__name__, materialize(model).contents().values()
-        if isinstance(option, Array):
+        name, (items, *options) = type(model).__name__, materialize(model).contents().values()
+        if any(isinstance(option, Array) for option in options):
             raise CompileError(f"a batch of {name}s cannot be returned", "convert it with `list`")
-        return name, self._content((items, option))
+        return name, self._content((items, *options))
 
     def _text(self, text: Text) -> Recipe:
         def made_by(option: Template | str) -> Recipe:

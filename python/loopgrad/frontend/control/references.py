@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from loopgrad.frontend.control.branches import branch
+from loopgrad.frontend.tracer.conversions import truth
 from loopgrad.frontend.tracer.merged_values import Choice, code_for
 from loopgrad.frontend.tracer.objects import Object, Reference, as_reference
-from loopgrad.frontend.tracer.trace import current, stale_container
-from loopgrad.frontend.tracer.values import merge_origins, python_scalar
+from loopgrad.frontend.tracer.trace import current, prefer_static, stale_container
+from loopgrad.frontend.tracer.values import Scalar, is_scalar, merge_origins, python_scalar
+
+_MOST_KEYS = 256
+"""Each gets a branch."""
 
 
 def for_each_object(value: Any, function: Callable[[Any], Any]) -> Any:
@@ -40,6 +45,32 @@ def for_each_label(value: Choice, function: Callable[[Any], Any]) -> Any:
         )
 
     return among(sorted(value.options, key=repr))
+
+
+def is_run_time_key(owner: Any, key: Any) -> bool:
+    """Whether a number that only the run knows chooses among the numeric keys of a dict."""
+    if not (isinstance(owner, dict) and isinstance(key, Scalar)):
+        return False
+    prefer_static(key.origins)
+    current().look_at(owner)
+    return 0 < sum(map(is_scalar, owner)) <= _MOST_KEYS
+
+
+def for_each_key(
+    owner: Any, key: Scalar, found: Callable[[Any], Any], missing: Callable[[], Any]
+) -> Any:
+    """Trace `found` of the dict's own key that equals a run-time number, and else `missing`."""
+
+    def among(keys: Sequence[Any]) -> Any:
+        if len(keys) == 1:
+            return found(keys[0])
+        half = len(keys) // 2
+        arms = [lambda: among(keys[:half]), lambda: among(keys[half:])]
+        return branch(truth(key < keys[half]), None, arms)  # type: ignore[operator]
+
+    keys = sorted(filter(is_scalar, owner))
+    is_there = functools.reduce(current().b.either, (truth(key == each) for each in keys))
+    return branch(is_there, None, [lambda: among(keys), missing])
 
 
 def is_same_object(left: Object | Reference, right: Object | Reference) -> Any:

@@ -72,7 +72,9 @@ def _pure_callback(program: PureCallback, given: Sequence[Any], _: dict[str, Any
         "an artifact cannot hold the Python function of `lg.pure_callback`",
         "export the code before the callback and the code after it, and call Python in between",
     )
-    name = linkage().add_callback(Callback(call, declared).function(), refusal)
+    handlers = current().catching.handlers if current().catching else ()
+    caught = tuple(kind for handler in handlers for kind in handler.classes)
+    name = linkage().add_callback(Callback(call, declared, caught).function(), refusal)
     batching = foreign.Batching(program.vmap_method, held) if program.is_vectorized else None
     call_with = functools.partial(foreign.call, b, name, operands.outputs, refusal=_NO_DERIVATIVE)
     if not outs:  # It can only be there for what it does.

@@ -17,7 +17,12 @@ from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.control.instances import Attributes
 from loopgrad.frontend.control.iterables import IndexedIterable
 from loopgrad.frontend.control.lists import GrownList
-from loopgrad.frontend.control.references import for_each_label, for_each_object
+from loopgrad.frontend.control.references import (
+    for_each_key,
+    for_each_label,
+    for_each_object,
+    is_run_time_key,
+)
 from loopgrad.frontend.foreign import strings
 from loopgrad.frontend.interpreter import comprehensions
 from loopgrad.frontend.interpreter.attributes import Super
@@ -230,6 +235,9 @@ class Expressions(Calls):
             return found
         if isinstance(owner, list | tuple) and isinstance(key, Scalar | Array):
             return lists.get_item(owner, key)
+        if is_run_time_key(owner, key):
+            missing = functools.partial(self.trace.fail, KeyError, "the dict has no such key")
+            return for_each_key(owner, key, functools.partial(self.get_item, owner), missing)
         if isinstance(owner, Array) and hasattr(owner.real_class, "untyped_storage"):
             return foreign_arrays.get_item(owner, key)
         if type(owner) in _INDEXED_FUNCTIONS and holds_run_time_values(

@@ -11,6 +11,7 @@ from loopgrad.frontend.control import lists, prelude
 from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.control.iterables import IndexedIterable
 from loopgrad.frontend.control.lists import GrownList
+from loopgrad.frontend.control.references import is_run_time_key
 from loopgrad.frontend.foreign import printing, strings
 from loopgrad.frontend.interpreter.expressions import Expressions, holds_run_time_values
 from loopgrad.frontend.library.native import adopt, materialize
@@ -157,6 +158,8 @@ class Operators(Expressions):
             if is_scalar(item) and all(map(is_scalar, container)):
                 found = functools.reduce(operator.or_, (item == x for x in container), False)
                 return python_scalar(truth(found), origins_of(found))
+        if is_run_time_key(container, item):
+            return self._contains(tuple(filter(is_scalar, container)), item)
         is_traced = holds_run_time_values(container, item)
         if isinstance(container, GrownList | IndexedIterable) or (
             is_traced and not isinstance(container, dict)

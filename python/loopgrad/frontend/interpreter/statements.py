@@ -20,7 +20,12 @@ from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.control.exceptions import Site
 from loopgrad.frontend.control.generators import has_generator
 from loopgrad.frontend.control.lists import GrownList
-from loopgrad.frontend.control.references import for_each_label, for_each_object
+from loopgrad.frontend.control.references import (
+    for_each_key,
+    for_each_label,
+    for_each_object,
+    is_run_time_key,
+)
 from loopgrad.frontend.foreign import messages
 from loopgrad.frontend.interpreter.expressions import Condition
 from loopgrad.frontend.interpreter.operators import OPERATORS, Operators, apply
@@ -44,7 +49,7 @@ from loopgrad.frontend.tracer.dispatch import METHODS
 from loopgrad.frontend.tracer.merged_values import ANY, UNBOUND, Choice, Exit
 from loopgrad.frontend.tracer.objects import Object, Reference
 from loopgrad.frontend.tracer.text import Text
-from loopgrad.frontend.tracer.trace import MAX_CALL_DEPTH, Signal, natively
+from loopgrad.frontend.tracer.trace import MAX_CALL_DEPTH, Limitation, Signal, natively
 from loopgrad.frontend.tracer.values import Array, Scalar
 
 _INSTEAD = {
@@ -56,6 +61,11 @@ _INSTEAD = {
 def _import(name: str) -> None:
     importlib.import_module(name)
     conversion.register_scalar_types()  # This may have been the first import of ml_dtypes.
+
+
+_NEW_KEY = Limitation(
+    "the dict has no such key, and compiled code cannot add one that depends on run-time data"
+)
 
 
 class Statements(Operators):
@@ -191,11 +201,14 @@ class Statements(Operators):
         )
 
     def _for_each_key(self, target: ast.Subscript, change: Callable[[Any, Any], None]) -> None:
-        """Change an item, whose key may be a string or an enum that depends on the path."""
+        """Change an item, whose key may depend on the path, or be a run-time number."""
         owner, key = self.value(target.value), self.value(target.slice, or_choice=True)
         self.locate(target)
         if isinstance(key, Choice):
             for_each_label(key, functools.partial(change, owner))
+        elif is_run_time_key(owner, key):
+            missing = functools.partial(self.trace.fail, KeyError, _NEW_KEY)
+            for_each_key(owner, key, functools.partial(change, owner), missing)
         else:
             change(owner, key)
 

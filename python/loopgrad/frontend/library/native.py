@@ -17,6 +17,7 @@ from loopgrad.frontend.control import iterators, lists
 from loopgrad.frontend.control.instances import is_model
 from loopgrad.frontend.control.iterables import IndexedIterable
 from loopgrad.frontend.control.lists import GrownList
+from loopgrad.frontend.control.references import for_each_key, is_run_time_key
 from loopgrad.frontend.library.purity import is_pure
 from loopgrad.frontend.library.records import LibraryRecord, adopt_sparse, is_sparse
 from loopgrad.frontend.library.registry import call_checked
@@ -110,6 +111,9 @@ def call(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     owner = getattr(function, "__self__", None)
     if isinstance(owner, list | dict):
         name = function.__name__
+        if name == "get" and args and is_run_time_key(owner, args[0]):
+            get = functools.partial(lists.call_method, owner, name, kwargs={})
+            return for_each_key(owner, args[0], lambda key: get([key]), lambda: (*args, None)[1])
         passes_on = name in ("append", "insert", "setdefault", "get", "pop")
         return lists.call_method(
             owner, name, args if passes_on else [*map(materialize, args)], kwargs

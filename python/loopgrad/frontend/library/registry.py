@@ -116,6 +116,8 @@ def provides(
 
     def register(function: _Function) -> _Function:
         def call(name: Any, original: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if isinstance(kwargs.get("dtype"), str):  # As a leaf, "F" could be an order.
+                kwargs["dtype"] = np.dtype(kwargs["dtype"])
             leaves = trees.leaves((args, kwargs))
             if fold and original and all(isinstance(leaf, _PLAIN) for leaf in leaves):
                 return original(*args, **kwargs)

@@ -26,7 +26,6 @@ _BY_NAME = {
     **dict.fromkeys(("fsolve", "root"), "write Newton's method as a loop, in `lg.custom_root`"),
     **dict.fromkeys(("gmres", "lgmres", "minres"), "use `bicgstab`, `cg` or `spsolve`"),
     "frompyfunc": _LOOP,
-    "Counter": "count in a dict that has all its keys from the start, or with `np.bincount`",
     **dict.fromkeys(("insort_left", "insort_right"), "use `insert` at the place from `bisect`"),
     "filter": "test with `if` inside the loop or the comprehension",
     "nditer": "loop over `a.flat` or `np.ndindex(a.shape)`",
@@ -75,7 +74,7 @@ def for_call(function: Any, name: str) -> str:
     module, _, last = name.rpartition(".")
     if module.endswith("SuperLU"):
         return "call `splu` or `factorized` inside: it factorizes only when the matrix has changed"
-    if module.endswith(("deque", "defaultdict")):
+    if module.endswith(("deque", "defaultdict", "Counter")):
         return "make it inside the compiled function, or keep the items in a list or a dict"
     if "random" in module or last == "rvs":
         return "draw with the methods of a NumPy generator, or do this outside compiled code"

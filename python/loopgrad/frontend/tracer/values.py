@@ -116,7 +116,14 @@ class Traced:
             "compute it from shapes, constants and integer arguments only",
         )
 
-    __bool__ = __index__ = __int__ = __float__ = __array__ = __hash__ = _not_known
+    __bool__ = __index__ = __int__ = __float__ = __array__ = _not_known
+
+    def __hash__(self) -> NoReturn:
+        refuse(
+            self.origins,
+            "a value that depends on run-time data cannot become a key of a dict, or join a set",
+            "give the dict all its keys first, or index an array by it, as `np.bincount` does",
+        )
 
     def __repr__(self) -> str:
         return "<run-time value>"

@@ -60,15 +60,26 @@ class Callback(NamedTuple):
     call: Expression
     declared: Any
     """The results' nesting, with a dtype or None at each leaf."""
+    caught: tuple[type[BaseException], ...] = ()
+    """The classes that a `try` around it names."""
 
     def function(self) -> Callable[..., Sequence[bool]]:
         """It has an out for each result, and two for a complex one. Its scalar is true."""
         evaluate, count = self.call.evaluator(), len(self.call.elements)
         dtypes = trees.leaves(self.declared)
 
+        def call(operands: Sequence[Any]) -> Any:
+            try:
+                return evaluate(*operands)
+            except self.caught as error:
+                error.add_note(
+                    "A `try` in compiled code cannot catch this: catch it in the callback."
+                )
+                raise
+
         def run(*operands: Any) -> Sequence[bool]:
             outs = iter(operands[count:])
-            results = matched(self.declared, evaluate(*operands[:count]))
+            results = matched(self.declared, call(operands[:count]))
             for dtype, found in zip(dtypes, results, strict=True):
                 if dtype is not None:
                     array = checked(found, (out := next(outs)).shape, dtype)

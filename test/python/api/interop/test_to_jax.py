@@ -1,5 +1,7 @@
 """`lg.to_jax`, against JAX's derivatives of the same formula."""
 
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -74,3 +76,8 @@ def test_a_derivative_refuses_a_generator_from_outside():
     rng = np.random.default_rng(0)
     with pytest.raises(lg.CompileError, match="pass a seed"):
         jax.jvp(lg.to_jax(lambda x: x * rng.normal()), (1.0,), (1.0,))
+
+
+def test_a_wrapper_pickles():
+    copy = pickle.loads(pickle.dumps(lg.to_jax(np.sin, memory="1MiB")))
+    assert jax.jit(jax.grad(copy))(0.0) == 1

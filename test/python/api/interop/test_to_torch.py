@@ -1,5 +1,7 @@
 """`lg.to_torch`, against PyTorch's own checks and its derivatives of the same formula."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -78,3 +80,9 @@ def test_a_result_whose_shape_depends_on_the_data():
 def test_complex_gradients_follow_pytorch():
     z = torch.tensor([1 + 2j, 0.5 - 1j], dtype=torch.complex128, requires_grad=True)
     assert torch.autograd.gradcheck(lg.to_torch(lambda z: z * np.abs(z)), z, check_forward_ad=True)
+
+
+def test_a_wrapper_pickles():
+    copy, x = pickle.loads(pickle.dumps(lg.to_torch(np.sin))), torch.zeros(2, requires_grad=True)
+    copy(x).sum().backward()
+    assert x.grad.tolist() == [1, 1]

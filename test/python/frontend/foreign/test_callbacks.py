@@ -165,6 +165,8 @@ def test_a_call_whose_exception_would_matter_is_not_left_out():
     for function in (validates, catches):
         with pytest.raises(ValueError, match=r"math domain error|expected a nonnegative"):
             lg.jit(function)(-1.0)
+    with pytest.raises(ValueError, match="A `try` in compiled code cannot catch this"):
+        lg.jit(catches)(-1.0)
 
 
 WRONG = [

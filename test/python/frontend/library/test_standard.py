@@ -4,7 +4,8 @@ import bisect
 import functools
 import heapq
 import math
-from collections import defaultdict, deque
+import statistics
+from collections import Counter, defaultdict, deque
 
 import numpy as np
 import pytest
@@ -168,3 +169,59 @@ def test_a_missing_method_is_refused():
         deque([x]).rotate()  # here
 
     refused(function, 2.0, match="deque.rotate")
+
+
+def test_a_run_time_number_chooses_among_the_keys_of_a_dict():
+    def tally(x):
+        masses, totals = {1: 1.0, 6: 12.0, 8: 16.0}, {1: 0.0, 6: 0.0, 8: 0.0}
+        for v in x:
+            totals[int(v)] += masses[int(v)] * v
+        return totals, masses.get(int(x[0]) + 2, -1.0), x[1] in masses
+
+    agrees(tally, (np.array([6.5, 1.0, 8.2, 6.0]),), (np.array([1.5, 8.5, 1, 1]),), (np.zeros(4),))
+
+
+def test_a_key_that_depends_on_the_data_cannot_be_added():
+    def from_nothing(x):
+        counts = {}
+        for v in x:
+            counts[int(v)] = 1  # here
+        return counts
+
+    def beyond(x):
+        counts = {0: 0}
+        counts[int(x[0])] = 1
+        return counts
+
+    refused(from_nothing, np.ones(50), match="cannot become a key of a dict")
+    with pytest.raises(KeyError, match="cannot add one"):
+        lg.jit(beyond)(np.ones(1))
+
+
+def test_counter():
+    def census(x):
+        letters, signs = Counter("abca"), Counter(low=0, high=0)
+        for v in x:
+            signs["high" if v > 0 else "low"] += 1
+        letters.subtract(c=2)
+        return letters, letters["z"], signs, signs.total(), signs.most_common(1)
+
+    agrees(census, (np.array([1.0, -2.0, 3.0]),), (-np.ones(3),), strict=True)
+
+
+def test_statistics():
+    def summaries(x):
+        grown = [float(v) for v in x if v > 0]
+        spreads = (
+            statistics.stdev(grown),
+            statistics.pvariance(x),
+            statistics.variance([x[0], x[1]]),
+        )
+        return (
+            statistics.mean(x),
+            statistics.fmean(v * v for v in x),
+            statistics.median(grown),
+            spreads,
+        )
+
+    agrees(summaries, (np.array([1.0, -2.0, 3.5]),), (np.array([1.0, -2.0, -3.5]),), strict=True)

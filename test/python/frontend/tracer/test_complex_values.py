@@ -148,7 +148,17 @@ def either(x, z, flip):
         np.angle(-abs(y) + 0 * y),
     )
     widened = np.sqrt((-y * y).astype(complex)), cmath.sqrt(-s * s), np.fft.fft(y), y + z
-    return y, s * s, kinds, limits, widened, np.stack([y, x]).T @ np.ones(2), np.array([s, 1.0])
+    return (
+        y,
+        s * s,
+        x.astype("F"),
+        np.zeros_like(y, dtype="F"),
+        kinds,
+        limits,
+        widened,
+        np.stack([y, x]).T @ np.ones(2),
+        np.array([s, 1.0]),
+    )
 
 
 def test_a_value_is_real_on_the_paths_where_numpys_is():

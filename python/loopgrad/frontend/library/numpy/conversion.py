@@ -123,6 +123,8 @@ def register_scalar_types() -> None:
 
 @provides(np.astype, method="astype")
 def _astype(x: Any, dtype: Any, *, copy: bool = True) -> Any:
+    if isinstance(dtype, str):  # Only here is "F" sure to be a complex type, and not an order.
+        return FUNCTIONS[np.astype](x, np.dtype(dtype), copy=copy)
     if not isinstance(x, Array):
         return _scalar(np.dtype(dtype), x)
     found = asarray(x, dtype)

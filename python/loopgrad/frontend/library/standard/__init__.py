@@ -29,6 +29,7 @@ def _fold_or_trace(original: Any, model: Any, /, *args: Any) -> Any:
 
 for _original, _model in {
     collections.deque: containers.Deque,
+    collections.Counter: containers.Counter,
     collections.defaultdict: containers.DefaultDict,
     bisect.bisect_left: algorithms.bisect_left,
     bisect.bisect_right: algorithms.bisect_right,

@@ -88,30 +88,9 @@ class Deque(_Collection):
         return self._items.pop(0)
 
 
-class DefaultDict(_Collection):
-    ORIGINAL = collections.defaultdict
-
-    def __init__(self, default_factory: Any = None, /, *args: Any, **kwargs: Any) -> None:
-        if default_factory is not None and not callable(default_factory):
-            raise TypeError("first argument must be callable or None")
-        self._items, self.default_factory = dict(*args, **kwargs), default_factory
-
-    def __getitem__(self, key: Any) -> Any:
-        if key not in self._items and self.default_factory is not None:
-            self._items[key] = self.default_factory()
-        return self._items[key]
-
+class _Mapping(_Collection):
     def __eq__(self, other: Any) -> Any:
         return isinstance(other, dict) and self._items == dict(other)
-
-    def __repr__(self) -> str:
-        return f"defaultdict({self.default_factory}, {self._items})"
-
-    def __copy__(self) -> DefaultDict:
-        return DefaultDict(self.default_factory, self._items)
-
-    def copy(self) -> DefaultDict:
-        return self.__copy__()
 
     def keys(self) -> Any:
         return self._items.keys()
@@ -131,5 +110,79 @@ class DefaultDict(_Collection):
     def pop(self, key: Any, /, *default: Any) -> Any:
         return self._items.pop(key, *default)
 
+
+class DefaultDict(_Mapping):
+    ORIGINAL = collections.defaultdict
+
+    def __init__(self, default_factory: Any = None, /, *args: Any, **kwargs: Any) -> None:
+        if default_factory is not None and not callable(default_factory):
+            raise TypeError("first argument must be callable or None")
+        self._items, self.default_factory = dict(*args, **kwargs), default_factory
+
+    def __getitem__(self, key: Any) -> Any:
+        if key not in self._items and self.default_factory is not None:
+            self._items[key] = self.default_factory()
+        return self._items[key]
+
+    def __repr__(self) -> str:
+        return f"defaultdict({self.default_factory}, {self._items})"
+
+    def __copy__(self) -> DefaultDict:
+        return DefaultDict(self.default_factory, self._items)
+
+    def copy(self) -> DefaultDict:
+        return self.__copy__()
+
     def update(self, /, *args: Any, **kwargs: Any) -> None:
         self._items.update(*args, **kwargs)
+
+
+class Counter(_Mapping):
+    ORIGINAL = collections.Counter
+
+    def __init__(self, iterable: Any = None, /, **counts: Any) -> None:
+        self._items = {}
+        self.update(iterable, **counts)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._items.get(key, 0)
+
+    def __delitem__(self, key: Any) -> None:
+        self._items.pop(key, None)
+
+    def __eq__(self, other: Any) -> Any:
+        if isinstance(other, collections.Counter):  # A missing key counts as 0.
+            return all([self[key] == other[key] for key in [*self, *other]])
+        return super().__eq__(other)
+
+    def __repr__(self) -> str:
+        return f"Counter({dict(self.most_common())})" if self._items else "Counter()"
+
+    def __copy__(self) -> Counter:
+        return Counter(self._items)
+
+    def copy(self) -> Counter:
+        return self.__copy__()
+
+    def _add(self, source: Any, sign: int) -> None:
+        if isinstance(source, dict):
+            for key, count in source.items():
+                self[key] += sign * count
+        elif source is not None:
+            for key in source:
+                self[key] += sign
+
+    def update(self, iterable: Any = None, /, **counts: Any) -> None:
+        self._add(iterable, 1)
+        self._add(counts, 1)
+
+    def subtract(self, iterable: Any = None, /, **counts: Any) -> None:
+        self._add(iterable, -1)
+        self._add(counts, -1)
+
+    def total(self) -> Any:
+        return sum(self._items.values())
+
+    def most_common(self, n: int | None = None) -> list[tuple[Any, Any]]:
+        ranked = sorted(self._items.items(), key=lambda item: item[1], reverse=True)
+        return ranked if n is None else ranked[: max(n, 0)]

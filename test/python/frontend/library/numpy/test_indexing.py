@@ -158,7 +158,7 @@ def test_dynamic_extents():
     ("function", "error", "match"),
     [
         (lambda x: x[3], IndexError, "index 3 is out of bounds for axis 0"),
-        (lambda x: x[:, [0, -5]], IndexError, "out of bounds for axis 1"),
+        (lambda x: x[:, [0, -5]], IndexError, "index -5 is out of bounds for axis 1 with size 4"),
         (lambda x: np.add.at(x, [3], 1), IndexError, "out of bounds"),
         (lambda x: x[0, 0, 0], lg.CompileError, "too many indices"),
         (lambda x: x[x[0]], lg.CompileError, "must be an integer"),

@@ -289,3 +289,21 @@ def test_what_is_refused():
     refused(outer, normal(7), match="from outside")
     refused(matrix, X, match="np.matrix")
     refused(shapes, X, match="not aligned")
+
+
+def test_nnz_counts_the_zeros_that_scipy_stores():
+    def counts(a, b, scale):
+        gap = a - b
+        kept, pruned = (gap * scale).T.tocsr(), gap * scale
+        pruned.eliminate_zeros()
+        return gap.nnz, kept.nnz, pruned.nnz, (a * scale).nnz
+
+    def joined(a, scale):
+        return sp.vstack([a + a, a * scale]).nnz
+
+    other = SCATTERED.copy()
+    other.data[0] += 1
+    assert lg.jit(counts)(SCATTERED, other, 0.0) == counts(SCATTERED, other, 0.0)
+    assert lg.jit(joined)(SCATTERED, 1.0) == joined(SCATTERED, 1.0)
+    with pytest.raises(ValueError, match="cannot tell here whether SciPy would store it"):
+        lg.jit(joined)(SCATTERED, 0.0)
