@@ -23,6 +23,13 @@ class Span(NamedTuple):
     column: int = 0
     end_column: int = 0
 
+    def text(self) -> str:
+        """The source at this place, or its whole line. It is empty if that cannot be read."""
+        text = "".join(source_lines(self.file)[self.line - 1 : self.line]).rstrip()
+        if self.column < self.end_column:
+            text = text.encode()[self.column - 1 : self.end_column - 1].decode(errors="ignore")
+        return text.strip()
+
     def show(self) -> str:
         """The file and line, then the source with a caret under it, where that can be read."""
         heading = f'  File "{self.file}", line {self.line}'

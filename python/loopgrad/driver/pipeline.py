@@ -20,6 +20,7 @@ from loopgrad.ir import interface, marks, memref, packed, walk
 from loopgrad.ir.passes import run_pipeline, span_of
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import describe
+from loopgrad.loops import remarks
 from loopgrad.loops.canonical.canonicalize import CanonicalizeLoops
 from loopgrad.loops.marking import MarkParallelLoops
 from loopgrad.runtime.executable import Check, Executable
@@ -85,6 +86,8 @@ def passes_to(module: ir.Operation, stage: str, options: CompileOptions) -> list
 
 def plan(module: ir.Operation, options: CompileOptions) -> list[str]:
     """Take a module in normal form to kernels with plans. Returns the extents that they have."""
+    if options.is_profiled:
+        module.attributes[marks.PROFILED] = ir.UnitAttr.get()
     run_pipeline(module, _planning(module, options))
     extents = sorted({identity.extents_name(op) for op in kernel.in_module(module)})
     if plans := options.plans.as_option(extents):
@@ -129,6 +132,7 @@ def finish(module: ir.Operation, symbol: str, options: CompileOptions) -> Execut
     for number in interface.lightly_used(function):
         arguments[number] = arguments[number]._replace(is_lightly_used=True)
     code, places = options.backend.emit(module, symbol)
+    places = [*places, *remarks.recorded(module)]  # So the compile cache keeps these too.
     checks = [Check(x.name_str, span_of(x)) for x in map(ir.Location.from_attr, places)]
     return Executable(code, symbol, arguments, results, checks, packings=tuple(packings))
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.ir import walk
+from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import HIGHEST, LOWEST
 from loopgrad.ir.passes import Pass, structured_functions
 from loopgrad.ir.types import is_tensor
+from loopgrad.loops import remarks
 from loopgrad.loops.dependence import partials, selections
 from loopgrad.loops.dependence.forms import Forms
 from loopgrad.loops.dependence.partials import Role
@@ -93,6 +94,15 @@ def _mark_loops(function: ir.Operation) -> None:
     _mark_again(function, proven)
 
 
+def _explain(function: ir.Operation) -> None:
+    from loopgrad.loops.explanations import Explainer
+
+    explainer = Explainer(Forms())
+    for loop in walk.find(walk.body(function), *control.LOOPS):
+        is_marked = partials.roles_of(loop) is not None
+        remarks.record(loop, "independent", "" if is_marked else explainer.obstacle(loop))
+
+
 class MarkParallelLoops(Pass):
     """Mark each counted loop whose iterations may run in any order, with its values' roles.
 
@@ -105,4 +115,6 @@ class MarkParallelLoops(Pass):
 
     def run(self, module: ir.Operation) -> None:
         for function in structured_functions(module):
+            if remarks.are_wanted(function):
+                _explain(function)
             _mark_loops(function)

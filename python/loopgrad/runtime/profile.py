@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from loopgrad.errors import Span
 from loopgrad.runtime.device.use import DeviceUse
 from loopgrad.runtime.executable import Check
+from loopgrad.runtime.source_loops import Remark, SourceLoop, loop_tables, source_loops
 from loopgrad.support.sizes import show_bytes
 from loopgrad.support.tables import table
 
@@ -76,6 +77,8 @@ class Profile:
     budgets: list[Budget]
     device: DeviceUse | None = None
     """On an accelerator. An NPU's times are simulated."""
+    loops: list[SourceLoop] = field(default_factory=list)
+    """How each loop of the source was compiled."""
 
     def _kernel_row(self, each: Kernel) -> list[str]:
         rates = (
@@ -98,6 +101,7 @@ class Profile:
         columns = "Extents, Calls, ms, Share, FLOP/B, GFLOP/s, GB/s"
         slowest = self.kernels[:_KERNELS_SHOWN]
         lines += table("Kernels", columns, ((x.span, self._kernel_row(x)) for x in slowest))
+        lines += loop_tables(self.loops)
         for title, values in (("Stored", self.stored), ("Recomputed", self.recomputed)):
             rows = ((x.span, [x.type, f"{x.times:,}", show_bytes(x.bytes)]) for x in values)
             lines += table(title, "Type, Times, In all", rows)
@@ -162,4 +166,9 @@ class Observation(NamedTuple):
         overhead = 3 * sum(x["overhead"] for x in rows["kernel"].values())
         seconds = max((self.nanoseconds - overhead) / 1e9, sum(x.seconds for x in kernels), 1e-9)
         kernels.sort(key=lambda each: -each.seconds)
-        return Profile(result, seconds, kernels, stored, recomputed, budgets, self.device)
+        loops = source_loops(
+            Remark(span, *name.split(_SEPARATOR, 3)[1:])
+            for name, span in self.checks
+            if name.startswith(counter_name("loop", ""))
+        )
+        return Profile(result, seconds, kernels, stored, recomputed, budgets, self.device, loops)

@@ -5,24 +5,30 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 
-from loopgrad.errors import Span, source_lines
+from loopgrad.errors import Span
 
 
 def _place(span: Span | None) -> list[str]:
     if span is None:
         return ["", ""]
-    text = "".join(source_lines(span.file)[span.line - 1 : span.line]).rstrip()
-    if span.column < span.end_column:
-        text = text.encode()[span.column - 1 : span.end_column - 1].decode(errors="ignore")
-    return [f"{os.path.basename(span.file)}:{span.line}", text.strip()[:40]]
+    return [f"{os.path.basename(span.file)}:{span.line}", span.text()[:40]]
 
 
-def table(title: str, columns: str, rows: Iterable[tuple[Span | None, Sequence[str]]]) -> list[str]:
-    """A blank line and then the table's lines, or nothing if there are no rows."""
+def table(
+    title: str,
+    columns: str,
+    rows: Iterable[tuple[Span | None, Sequence[str]]],
+    *,
+    is_text: bool = False,
+) -> list[str]:
+    """A blank line and then the table's lines, or nothing if there are no rows.
+
+    The columns hold numbers, which are aligned to the right, unless `is_text`.
+    """
     cells = [[title, "", *columns.split(", ")], *([*_place(span), *row] for span, row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    sides = ["<" if k < 2 or is_text else ">" for k in range(len(widths))]
     lines = (
-        "  ".join(f"{x:{'<' if k < 2 else '>'}{widths[k]}}" for k, x in enumerate(row))
-        for row in cells
+        "  ".join(f"{x:{sides[k]}{widths[k]}}" for k, x in enumerate(row)).rstrip() for row in cells
     )
     return ["", *lines] if len(cells) > 1 else []

@@ -142,4 +142,5 @@ def analyze(
                 break
     if (whole or not obstacles) and (op := ordered_effect(loop)) is not None:
         obstacles.insert(0, Obstacle("tape" if op == loop else "effect", op=op))
+    obstacles.sort(key=lambda each: each.kind == "tape")  # A tape is only a consequence.
     return Analysis([roles.get(k) for k in range(len(carried))], next(iter(obstacles), None), forms)
