@@ -285,7 +285,7 @@ def check_grad(
         raise ValueError("order must be at least 1, and rtol must not be negative")
     numbers = range(len(args)) if argnums is None else np.ravel(argnums).tolist()
     if not all(-len(args) <= operator.index(k) < len(args) for k in numbers):
-        raise ValueError(f"argnums is {argnums}, but there are {len(args)} arguments")
+        raise ValueError(f"argnums is {argnums}, which counts from 0, but len(args) is {len(args)}")
     inputs: dict[str, Any] = {}
     for k in numbers:
         own = _floats(args[k], f"argument {k % len(args)}")

@@ -48,8 +48,10 @@ def _is_plain_array(value: Any) -> bool:
 
 def _shown(value: Any) -> str:
     if _is_plain_array(value):
-        return f"{value.dtype}{list(value.shape)}"
-    if is_number(value) or type(value) in (bool, int, float, complex, str, type(None)):
+        return (
+            f"{value.dtype}{list(value.shape)}" if value.shape else f"a 0-d array of {value.dtype}"
+        )
+    if is_number(value) or type(value) in (bool, int, float, complex, str, np.str_, type(None)):
         return repr(value)
     return f"a {type_name(value)}"
 
@@ -107,8 +109,10 @@ class Signature:
         kind, *parts = pattern
         if kind == "fixed":
             if not _is_fixed(value, parts[0]):
+                was, kinds = repr(parts[0]), (type_name(parts[0]), type_name(value))
+                was = was if kinds[0] == kinds[1] else f"the {kinds[0]} {was}"
                 raise TypeError(
-                    f"{name} was {parts[0]!r} when this was exported, and cannot be {_shown(value)}"
+                    f"{name} was {was} when this was exported, and cannot be {_shown(value)}"
                 )
             return
         if kind == "stacked":

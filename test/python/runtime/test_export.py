@@ -65,6 +65,7 @@ def test_an_artifact_does_what_its_function_does(path, target):
         (arguments(0, 1.5), "fast", r"args\[1\] must be an integer, not 1.5"),
         (arguments(0, 1)[:1], "fast", "length 2"),
         (arguments(0, 1), "slow", "was 'fast' when this was exported, and cannot be 'slow'"),
+        (arguments(0, 1), np.str_("fast"), r"was the str 'fast' .* cannot be np.str_\('fast'\)"),
     ],
 )
 def test_other_arguments_are_refused(path, args, mode, problem):

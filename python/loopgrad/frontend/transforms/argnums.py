@@ -17,7 +17,8 @@ class Chosen:
         numbers = (argnums,) if isinstance(argnums, int) else argnums
         if not all(-len(args) <= k < len(args) for k in numbers):
             raise CompileError(
-                f"argnums is {argnums}, but the call has {len(args)} positional arguments",
+                f"argnums is {argnums}, which counts from 0, but the call has only {len(args)} "
+                f"positional argument{'s' * (len(args) != 1)}",
                 "pass the arguments to differentiate by as positional ones",
             )
         self._numbers = [k % len(args) for k in numbers]

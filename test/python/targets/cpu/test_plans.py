@@ -89,6 +89,18 @@ def test_random_plans(program, seed, monkeypatch):
     assert chosen
 
 
+def test_staging_in_a_shared_sum_of_a_run_time_length(monkeypatch):
+    default = Cpu.default_plan
+
+    def plan(cpu, shape, threads):
+        if shape.extents[shape.rank :] != (None,):
+            return default(cpu, shape, threads)
+        return Plan((0, 1), (0, 1), (1, 1), 1, 16, (1,), (0, 1))
+
+    monkeypatch.setattr(Cpu, "default_plan", plan)
+    check(lambda v, a, n: v[: n + 1] @ a[: n + 1], normal(40), normal(40, 8), 36)
+
+
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize(
     "m, k, n",

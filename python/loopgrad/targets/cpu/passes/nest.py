@@ -288,6 +288,8 @@ class _Nest:
         for number, (argument, source) in enumerate(self.inputs.items()):
             if number in self.plan.stage and info(source[0]).kind != "scalar":
                 moving = [d for d in self.plan.order if d in affine.dimensions(source[1])]
+                if not all(isinstance(self.tiles[d], int) for d in moving):
+                    continue  # A stretched tile would outgrow the buffer.
                 fill = functools.partial(self._read, source)
                 strides, _ = strides_of(source, static(self.work.extents))
                 transposed = transposed_dimension(strides, self.plan.vector)
