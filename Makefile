@@ -11,7 +11,7 @@ PYTEST := $(BIN)/pytest --quiet --numprocesses=auto --durations=10
 PYTEST_ON_OPENCL := $(PYTEST) --timeout=900 --target=opencl $(addprefix test/python/,$(ON_OPENCL))
 
 SANITIZED := $(addprefix test/python/,autodiff/checkpointing/test_budgets.py targets/npu/test_npu.py \
-  $(addprefix runtime/test_,threads.py interrupts.py failures.py profile.py))
+  $(addprefix runtime/test_,threads.py tasks.py interrupts.py failures.py profile.py))
 
 # Many tests start Python, and each would otherwise compile loopgrad's source again.
 unexport PYTHONDONTWRITEBYTECODE

@@ -82,6 +82,11 @@ private:
 constexpr int64_t leastParallel = 200;
 
 void compute(Call *call, const Routine &routine, void **pointers, int64_t largest) {
+  if (call->group && call->threads == 1) { // Tasks would otherwise queue for the limit's lock.
+    if (!call->kept)
+      call->kept = std::make_shared<ThreadLimit>(routine, 1);
+    return apply(routine, pointers);
+  }
   int threads = largest < leastParallel ? 1 : call->threads;
   if (threads > 1)
     restWorkers();

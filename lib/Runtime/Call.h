@@ -70,6 +70,8 @@ struct Call {
   Call *const parent = nullptr;
   TaskGroup *const group = nullptr;
   const int64_t iteration = 0;
+  /// What a foreign function keeps until this task ends.
+  std::shared_ptr<void> kept;
   /// Tasks hold their parent's while they use its members.
   std::mutex sharing;
 
