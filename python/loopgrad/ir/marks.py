@@ -50,6 +50,8 @@ FOR_MESSAGE = "diff.for_message"
 """The foreign call only makes a failed check's text, so an accelerator leaves it out."""
 GROWS = "list.grows"
 """The branch gives a list's buffers more capacity, if its length has reached theirs."""
+LIMIT = "diff.limit"
+"""The check keeps a budget of this many bytes, by counting what has been pushed on tapes."""
 RESIDENT = "device.resident"
 """The loop runs inside one of a device's tasks."""
 

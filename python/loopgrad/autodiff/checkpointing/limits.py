@@ -15,15 +15,13 @@ from loopgrad.autodiff.residuals import Level
 from loopgrad.autodiff.reverse import Reverse
 from loopgrad.dtypes import INDEX
 from loopgrad.errors import BudgetError
-from loopgrad.ir import control, walk
+from loopgrad.ir import control, marks, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import invoke
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import integer_attr, is_tape, scalar_type
 from loopgrad.support.sizes import show_bytes
 
-_LIMIT = "diff.limit"
-"""On a check of the bytes pushed, the budget that it keeps."""
 _CHUNK = 4096
 """A tape's last chunk, which no budget counts."""
 
@@ -41,7 +39,8 @@ def limit_of(function: ir.Operation) -> int | None:
     """The least budget that checks in a function keep, if there are any."""
     checks = walk.find(walk.body(function), "cf.assert")
     return min(
-        (op.attributes[_LIMIT].value for op in checks if _LIMIT in op.attributes), default=None
+        (op.attributes[marks.LIMIT].value for op in checks if marks.LIMIT in op.attributes),
+        default=None,
     )
 
 
@@ -90,7 +89,7 @@ class _Meter:
             f"stores whole tapes, and they outgrow its budget of {show_bytes(self._budget)}; "
             "give it more memory, or take it in forward mode, which keeps any budget"
         )
-        attributes = {"msg": ir.StringAttr.get(message), _LIMIT: integer_attr(self._budget)}
+        attributes = {"msg": ir.StringAttr.get(message), marks.LIMIT: integer_attr(self._budget)}
         self._b.op("cf.assert", [self._b.compare("le", total, self._allowed)], [], attributes)
 
 

@@ -16,7 +16,10 @@ from loopgrad.loops.dependence.partials import Role, roles_of
 from loopgrad.loops.parallel.chunks import Chunks, choose_chunks, is_repeated
 from loopgrad.loops.parallel.sums import PrivateSums
 from loopgrad.loops.parallel.work import MANY_CHUNKS
-from loopgrad.runtime.foreign import lapack
+from loopgrad.runtime.foreign import lapack, ordering
+
+# Python would need the GIL, and could not raise from another thread.
+_NATIVE_TARGETS = {lapack.RESOLVER, ordering.RESOLVER}
 
 
 def _obstacle(loop: ir.Operation, roles: Sequence[Role]) -> str:
@@ -26,8 +29,10 @@ def _obstacle(loop: ir.Operation, roles: Sequence[Role]) -> str:
         if role.kind == "mul" and element_of(value).is_float:
             return "in another order, its product could overflow"
     targets = {op.attributes["target"].value for op in walk.find(block, foreign.NAME)}
-    if targets - {lapack.RESOLVER}:
+    if not targets <= _NATIVE_TARGETS:
         return "it calls a function that is not known to be safe on threads"
+    if any(marks.LIMIT in op.attributes for op in walk.find(block, "cf.assert")):
+        return "a tape for each thread would outgrow the budget"
     return ""
 
 

@@ -15,6 +15,7 @@ from loopgrad.ir.diff import foreign
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import is_tensor, shape_of
 from loopgrad.loops.parallel.amounts import Amount
+from loopgrad.runtime.foreign import lapack
 
 CHUNK_WORK = 1 << 15
 """The least work that is worth handing to another thread."""
@@ -23,7 +24,7 @@ MANY_CHUNKS = 8
 
 _COSTLY_OP = 20
 _GENERIC_SHARE = 0.5  # A generic's ops are vectorized, and have no checks.
-_FOREIGN_CALL = 2000
+_LAPACK_CALL = 2000  # Beside the cube of an extent.
 _LONGEST_LIST = 32  # The guess at the length of a list that fills part of a long axis.
 _MAX_DEPTH = 16  # Of the arithmetic behind a bound.
 
@@ -181,10 +182,12 @@ class Estimate:
             self.has_vectors |= points.high >= 4 * MANY_CHUNKS
             self.shared += weight * work.low if work.low >= MANY_CHUNKS * CHUNK_WORK else 0
             return work
-        if op.name == foreign.NAME:  # A factorization's work is the cube of an extent.
+        if op.name == foreign.NAME:
             self.has_vectors = True
             size = _total([Amount.of(0), *map(self.size, filter(is_tensor, walk.operands(op)))])
-            return size * size.root() + _FOREIGN_CALL
+            if op.attributes["target"].value == lapack.RESOLVER:
+                return size * size.root() + _LAPACK_CALL
+            return size * _COSTLY_OP
         return self.size(op.operands[0]) * _GENERIC_SHARE if len(op.operands) else Amount.of(1)
 
     def _points(self, op: ir.Operation) -> Amount:
