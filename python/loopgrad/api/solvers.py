@@ -71,7 +71,7 @@ def _solve(
 ) -> Any:
     _arrays(x)
     progress, histories = tolerances.Progress(), None
-    while progress.steps < max_steps:
+    while tolerances.may_go_on(progress, max_steps):
         for _ in range(int(tolerances.stride(progress, max_steps))):
             last, x = x, _apply(step, x, params)
         old, new = _real_arrays(last, x), _real_arrays(x, x)

@@ -188,7 +188,17 @@ def first_histories(state: Sequence[Any]) -> list[LeafHistory]:
 
 def stride(past: Progress, max_steps: Any) -> Any:
     """The number of steps until the next test. A test can cost more than a step, so this grows."""
-    return np.minimum(1 + np.floor(past.steps / 32), max_steps - past.steps)
+    usual, left = 1 + np.floor(past.steps / 32), max_steps - past.steps
+    return np.where((0 < left) & (left < usual), left, usual)
+
+
+def may_go_on(now: Progress, max_steps: Any) -> Any:
+    """A solve that seems to be within `tol` may pass `max_steps`, to rule out a hidden slow part.
+
+    It must keep halving its change, so that takes a bounded number of steps.
+    """
+    is_halving = now.since_halving <= 2 * now.period + 16 + now.steps / 4
+    return (now.steps < max_steps) | ((now.calm > 0) & is_halving)
 
 
 def _update_progress(past: Progress, change: Any, taken: Any) -> Progress:
@@ -324,12 +334,10 @@ def check_convergence(
     calm = np.where(is_calm, _run_length(past.calm, taken), _ZERO)
     idle = np.where(now.least < past.least, _ZERO, _run_length(past.idle, taken))
     # That estimate sees only the part of the error that moves most. So the solve continues until a
-    # hidden slow part could not matter, or only the step's rounding noise is left, or the steps run
-    # out while the change is still halving.
+    # hidden slow part could not matter, or only the step's rounding noise is left.
     is_safe = change <= _safe_change(tol, max_steps)
     is_noise = (idle >= 4) & (4 * spread <= idle * step.leaf_change) & (calm > wait)
-    is_last = (now.steps >= max_steps) & (now.since_halving <= 2 * now.period)
-    is_close = ((calm > wait) & (is_safe | is_last)) | (change <= _least_change(eps))
+    is_close = ((calm > wait) & is_safe) | (change <= _least_change(eps))
     # An iteration that still makes progress moves by at least one rounding error a step, or has an
     # element that moves steadily. The anchors are kept until that element stops.
     is_still = is_noise | ((idle >= 4) & (spread <= np.minimum(idle * eps, eps**0.5)))

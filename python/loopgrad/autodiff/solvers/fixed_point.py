@@ -150,7 +150,7 @@ class _FixedPoint(Composite):
             )
             if solve != "forward":
                 verdict = _judge_creep(b, apply, verdict, (old, new), (Term(b, tol), most))
-            may_go_on = verdict.has_converged | (verdict.progress.steps < most)
+            may_go_on = verdict.has_converged | tolerances.may_go_on(verdict.progress, most)
             retry_unless(b, op, value_of(b, verdict.is_finite))
             b.check(value_of(b, verdict.is_finite), ConvergenceError, tolerances.not_finite(solve))
             b.check(value_of(b, may_go_on), ConvergenceError, tolerances.out_of_steps(solve))

@@ -242,6 +242,15 @@ def test_a_slow_mode_behind_a_fast_one(run, axes, dtype, slow, error, tol):
 
 
 @both_ways
+def test_a_slow_mode_that_is_still_hidden_when_the_steps_run_out(run):
+    rates, target = np.array([0.5, 1 - 1e-5]), np.ones(2)
+    found = run(two_modes)(rates, TURN, target, target + TURN @ [1, 0], 1e-3, 15)
+    assert_same(found, target, rtol=1e-3)
+    with pytest.raises(lg.ConvergenceError, match="within max_steps"):
+        run(two_modes)(rates, TURN, target, target + TURN @ [1, 0.1], 1e-3, 15)
+
+
+@both_ways
 def test_a_slow_element_below_the_rounding_of_a_large_one(run):
     rates, target = np.float32([0.2, 0.9999]), np.float32([1e4, 1])
     with pytest.raises(lg.ConvergenceError, match="within max_steps"):
