@@ -11,11 +11,20 @@ FUNCTIONS = {
         name: getattr(np, name)
         for name in "exp exp2 expm1 log log2 log10 log1p power sin cos sinh cosh tanh".split()
     },
+    **{
+        name: getattr(np, name)
+        for name in "tan arcsin arccos arctan arctan2 arcsinh arccosh arctanh cbrt fmod".split()
+    },
     "erf": scipy.special.erf,
     "erfc": scipy.special.erfc,
 }
 
-_IN_MPMATH = {"exp2": lambda x: 2**x, "log2": lambda x: mpmath.log(x, 2)}
+_IN_MPMATH = {
+    "exp2": lambda x: 2**x,
+    "log2": lambda x: mpmath.log(x, 2),
+    "cbrt": lambda x: mpmath.sign(x) * mpmath.cbrt(abs(x)),
+    "fmod": lambda x, y: mpmath.sign(x) * (abs(x) % abs(y)),
+}
 _LONG_DOUBLE_IS_WIDER = np.finfo(np.longdouble).nmant >= 63
 
 
@@ -48,7 +57,7 @@ def _boundaries(name, dtype):
     """Where the function, or the way that it is computed, changes character."""
     limits, ln2 = np.finfo(dtype), np.log(2)
     points = [0, 0.5, 1, 2, limits.smallest_normal, limits.eps / 2, limits.eps, limits.max]
-    if name in ("sin", "cos"):
+    if name in ("sin", "cos", "tan"):
         eighths = np.arange(1, 100) * np.pi / 4
         return [
             *points,
@@ -64,6 +73,9 @@ def _boundaries(name, dtype):
     if name.startswith("log"):
         roots = np.sqrt(2) * 2.0 ** np.array([-1, 0, 1, 60, limits.minexp - 1, limits.minexp - 9])
         return [*points, *roots, *np.abs(roots - 1)]
+    if name.startswith("arc"):
+        powers = 2.0 ** np.arange(-limits.nmant - 2, limits.nmant)
+        return [*points, *powers, *(1 + powers), *(1 - powers), np.sqrt(limits.max)]
     if name.startswith("erf"):
         return [*points, 3.9, 4, 5.9, 6, 9.2, 10.05, 10.1, 26.55, 27.22, 27.3]
     lowest, highest = limits.nmant - limits.minexp, limits.maxexp
@@ -98,11 +110,23 @@ def arguments(name, dtype, count, seed=0):
     parts.append(np.exp2(rng.uniform(-40, 40, count)).astype(dtype))
     parts.append(np.frombuffer(rng.bytes(count * limits.bits // 8), dtype))
     parts.append(rng.uniform(-2, 2, count // 8).astype(dtype) * limits.smallest_normal)
-    return [np.concatenate([*parts, _neighbours(_boundaries(name, dtype), dtype), special])]
+    if name in ("arccosh", "arctanh"):
+        parts.append(
+            1 + np.exp2(rng.uniform(-30, 0, count)).astype(dtype) * (1 if name == "arccosh" else -1)
+        )
+    x = np.concatenate([*parts, _neighbours(_boundaries(name, dtype), dtype), special])
+    if FUNCTIONS[name].nin == 1:
+        return [x]
+    # Neighbours come from one distribution, and shuffled pairs from any two.
+    pairs = (x, x), (np.roll(x, 1), rng.permutation(x))
+    return [
+        np.concatenate([*random, grid.ravel()])
+        for random, grid in zip(pairs, np.meshgrid(special, special), strict=True)
+    ]
 
 
 def _by_mpmath(name, args, rough):
-    function = _IN_MPMATH.get(name) or getattr(mpmath, name)
+    function = _IN_MPMATH.get(name) or getattr(mpmath, name.replace("arc", "a"))
     exact = rough.astype(object)
     # SciPy's erfc gives zero where the result is subnormal.
     is_needed = (rough != 0) | ((name == "erfc") & (args[0] < 30))

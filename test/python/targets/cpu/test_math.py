@@ -13,11 +13,12 @@ from loopgrad.targets import registry
 from loopgrad.targets.cpu.lowering import codegen
 
 BOUNDS = {
-    **dict.fromkeys(("exp2", "log", "power"), 1.0),
-    **dict.fromkeys(("exp", "log1p"), 1.1),
-    **dict.fromkeys(("expm1", "log2", "log10", "cosh", "erf"), 1.5),
-    **dict.fromkeys(("sin", "cos", "sinh"), 2.0),
-    **dict.fromkeys(("tanh", "erfc"), 2.5),
+    **dict.fromkeys(("exp2", "log", "power", "cbrt", "arccosh", "arctanh"), 1.0),
+    **dict.fromkeys(("exp", "log1p", "arcsinh"), 1.1),
+    **dict.fromkeys(("expm1", "log2", "log10", "cosh", "erf", "arcsin", "arccos", "arctan"), 1.5),
+    **dict.fromkeys(("sin", "cos", "sinh", "arctan2"), 2.0),
+    **dict.fromkeys(("tanh", "erfc", "tan"), 2.5),
+    "fmod": 0,
 }
 
 each_function = pytest.mark.parametrize("name", ulps.FUNCTIONS)
@@ -116,10 +117,10 @@ def test_short_arrays_give_the_same_bits(dtype, size):
 
 @each_type
 @pytest.mark.parametrize("shape", [(), (64,)])
-def test_neon_code_calls_the_c_library_only_for_huge_angles(dtype, shape):
+def test_neon_code_calls_the_c_library_only_for_huge_arguments(dtype, shape):
     code = assembly(lg.jit(all_functions, target="neon"), "neon", np.ones(shape, dtype)[()])
     called = set(re.findall(r"\bbl?\s+_?([a-z]\w*)$", code, re.MULTILINE))
-    assert {name.removesuffix("f") for name in called} - {"memcpy"} == {"sin", "cos"}
+    assert {name.removesuffix("f") for name in called} - {"memcpy"} == {"sin", "cos", "tan", "fmod"}
 
 
 @pytest.mark.parametrize("shape", [(), (4,)])
@@ -147,6 +148,10 @@ def test_exact_results_are_exact(dtype, target):
         [(x, n) for x in range(-200, 201) for n in range(54) if abs(x) ** n <= 2**limits.nmant]
     ).T
     np.testing.assert_array_equal(run("power", bases, exponents), bases**exponents)
+    roots = np.arange(-255, 256) if dtype == np.float32 else np.arange(-200_000, 200_000)
+    np.testing.assert_array_equal(run("cbrt", roots**3), roots)
+    np.testing.assert_array_equal(4 * run("arctan", [1, np.inf]), dtype(np.pi) * np.int8([1, 2]))
+    np.testing.assert_array_equal(2 * run("arccos", [1, 0, -1]), dtype(np.pi) * np.int8([0, 1, 2]))
     for name in "exp", "cos", "cosh", "erfc":
         np.testing.assert_array_equal(run(name, [0.0, -0.0]), 1)
 
@@ -158,7 +163,7 @@ def test_bounded_functions_stay_in_bounds(name, dtype):
 
 
 @each_type
-def test_functions_of_the_c_library(dtype):
+def test_inverse_functions_agree_with_numpy(dtype):
     def others(x, y):
         angles = np.tan(x), np.arcsin(x), np.arccos(x), np.arctan(x), np.arctan2(x, y)
         return *angles, np.arcsinh(x), np.arccosh(x), np.arctanh(x), np.cbrt(x), np.fmod(x, y)

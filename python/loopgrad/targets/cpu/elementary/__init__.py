@@ -13,11 +13,15 @@ from mlir import ir
 
 from loopgrad.ir.builder import Builder
 from loopgrad.targets.cpu.elementary import (
+    cube_root,
     error_function,
     exponential,
     hyperbolic,
+    inverse_hyperbolic,
+    inverse_trigonometric,
     logarithm,
     power,
+    remainder,
     trigonometric,
 )
 from loopgrad.targets.cpu.elementary.terms import Term
@@ -33,12 +37,22 @@ FUNCTIONS: dict[str, Callable[..., Term]] = {
     "math.log1p": logarithm.log1p,
     "math.sin": trigonometric.sin,
     "math.cos": trigonometric.cos,
+    "math.tan": trigonometric.tan,
+    "math.asin": inverse_trigonometric.asin,
+    "math.acos": inverse_trigonometric.acos,
+    "math.atan": inverse_trigonometric.atan,
+    "math.atan2": inverse_trigonometric.atan2,
     "math.sinh": hyperbolic.sinh,
     "math.cosh": hyperbolic.cosh,
     "math.tanh": hyperbolic.tanh,
+    "math.asinh": inverse_hyperbolic.asinh,
+    "math.acosh": inverse_hyperbolic.acosh,
+    "math.atanh": inverse_hyperbolic.atanh,
     "math.erf": error_function.erf,
     "math.erfc": error_function.erfc,
     "math.powf": power.power,
+    "math.cbrt": cube_root.cbrt,
+    "arith.remf": remainder.fmod,
 }
 
 

@@ -59,7 +59,8 @@ def split_for_exponents(x: Term, number: Fraction) -> list[float]:
     return split(number, 2 * form.precision - form.width, form.precision)
 
 
-def _natural(k: Term, f: Term, addend: Term | None = None) -> Term:
+def natural(k: Term, f: Term, addend: Term | None = None) -> Term:
+    """log(2^k (1 + f)) + addend, where the addend is as small as a rounding error."""
     high, low = split_for_exponents(f, LN2)
     head, lost = sum_and_error(k * high, f)
     return head + _beyond_linear(f, k.times_plus(low, lost if addend is None else lost + addend))
@@ -92,7 +93,7 @@ def _logarithm(name: str, combine: Combine, x: Term) -> Term:
 
 
 def log(x: Term) -> Term:
-    return _logarithm("log", _natural, x)
+    return _logarithm("log", natural, x)
 
 
 def log2(x: Term) -> Term:
@@ -106,5 +107,5 @@ def log10(x: Term) -> Term:
 def log1p(x: Term) -> Term:
     total = x + 1
     lost = x - (total - 1)
-    found = with_limits(total, _natural(*decompose(total), lost / total))
+    found = with_limits(total, natural(*decompose(total), lost / total))
     return found.unless(x.compare("eq", 0), x)

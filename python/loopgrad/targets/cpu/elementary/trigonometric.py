@@ -1,11 +1,9 @@
-"""sin and cos. Both come from one function, so that a program that needs both reduces once."""
+"""sin, cos and tan. The first two come from one function, so that they share their reduction."""
 
 from __future__ import annotations
 
-from functools import partial
-
 from loopgrad.dtypes import F32, F64
-from loopgrad.targets.cpu.elementary.coefficients import COS, HALF_PI, SIN
+from loopgrad.targets.cpu.elementary.coefficients import COS, COT, HALF_PI, SIN
 from loopgrad.targets.cpu.elementary.terms import Term, branch, evaluate, split
 from loopgrad.targets.cpu.lowering import libm
 
@@ -63,20 +61,21 @@ def _by_quadrant(x: Term) -> list[Term]:
     ]
 
 
-def _mend_huge(x: Term, sine: Term, cosine: Term) -> list[Term]:
+def _mended(name: str, x: Term, found: Term) -> list[Term]:
     """Replace the lanes beyond the limit by the C library's results.
 
     Each has a function of its own, or LLVM would call sincos, which may round differently.
     """
 
-    def mend(name: str, x: Term, found: Term) -> list[Term]:
+    def mend(x: Term, found: Term) -> list[Term]:
         exact = x.of(libm.call(x.b, x.library, f"math.{name}", [x.value]))
         return [found.unless(abs(x) > _limit(x), exact)]
 
-    return [
-        *x.call("sin.huge", partial(mend, "sin"), sine, inline=False),
-        *x.call("cos.huge", partial(mend, "cos"), cosine, inline=False),
-    ]
+    return x.call(f"{name}.huge", mend, found, inline=False)
+
+
+def _mend_huge(x: Term, sine: Term, cosine: Term) -> list[Term]:
+    return [*_mended("sin", x, sine), *_mended("cos", x, cosine)]
 
 
 def _of_vector(x: Term) -> list[Term]:
@@ -116,3 +115,17 @@ def sin(x: Term) -> Term:
 
 def cos(x: Term) -> Term:
     return _both(x)[1]
+
+
+def tan(x: Term) -> Term:
+    """With cot r = 1 / r + c, it is r - r^2 c / (1 + r c) in an even quadrant, or else -cot r."""
+    rounded = x.times_plus(float(1 / HALF_PI), x.format.rounder)
+    r, small = _reduce(x, rounded - x.format.rounder)
+    r = r + small
+    is_odd, square = (rounded.reinterpreted() << (x.format.width - 1)) < 0, r * r
+    first, *others = COT[x.element]
+    minus_c = -r * square.times_plus(evaluate(square, others), first)
+    quotient = (square * minus_c).unless(is_odd, -1) / minus_c.times_plus(-r, 1).unless(is_odd, r)
+    found = (quotient + r.unless(is_odd, minus_c)).unless(x.compare("eq", 0), x)
+    is_huge = (abs(x) > _limit(x)).anywhere()
+    return branch(is_huge.expecting(False), lambda: _mended("tan", x, found), lambda: [found])[0]

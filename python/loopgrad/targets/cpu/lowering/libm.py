@@ -11,10 +11,7 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, info, integers_attr, scalar_type, shape_of
 from loopgrad.targets.cpu.lowering.library import Library
 
-FUNCTIONS = {"arith.remf": "fmod", "math.powf": "pow"} | {
-    f"math.{name}": name
-    for name in "cbrt erfc sin cos tan asin acos atan atan2 asinh acosh atanh".split()
-}
+FUNCTIONS = {"arith.remf": "fmod", "math.sin": "sin", "math.cos": "cos", "math.tan": "tan"}
 
 
 def _lane(b: Builder, vector: ir.Value, number: int) -> ir.Value:

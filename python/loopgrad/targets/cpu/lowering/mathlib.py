@@ -11,10 +11,9 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, info
 from loopgrad.targets.common import powers
 from loopgrad.targets.cpu import elementary
-from loopgrad.targets.cpu.lowering import libm
 from loopgrad.targets.cpu.lowering.library import Library
 
-_COSTLY = {*elementary.FUNCTIONS, *libm.FUNCTIONS, "math.ipowi"}
+_COSTLY = {*elementary.FUNCTIONS, "math.ipowi"}
 
 
 def is_supported(name: str) -> bool:
@@ -29,6 +28,4 @@ def lower(b: Builder, library: Library, op: ir.Operation, operands: Sequence[ir.
         return library.call(b, key, operands, powers.integer_power, ())[0]
     if (exponent := powers.plain_exponent(op)) is not None:
         return powers.expanded_power(b, first, exponent)
-    provider = elementary if name in elementary.FUNCTIONS else libm
-    found: ir.Value = provider.call(b, library, name, operands)
-    return found
+    return elementary.call(b, library, name, operands)
