@@ -11,6 +11,8 @@ from loopgrad.autodiff.activity import active_values
 from loopgrad.autodiff.careful.nesting import is_careful
 from loopgrad.autodiff.convergence import stand_ins
 from loopgrad.autodiff.forward import Forward
+from loopgrad.autodiff.independent.choice import Chooser
+from loopgrad.autodiff.independent.selections import fold_afterwards
 from loopgrad.autodiff.prepare import expand_into_loops, sink_reshapes
 from loopgrad.autodiff.reverse import Reverse
 from loopgrad.ir import walk
@@ -23,10 +25,12 @@ def derive(
     diff_op: DerivativeOp,
     reverser: Callable[[Builder, set[ir.Value], bool], Reverse] = Reverse,
     prepare: Callable[[list[ir.Value]], None] = lambda seeds: None,
+    memory: int | None = None,
 ) -> Forward | Reverse:
     """Rewrite a copy of a derivative op's callee to take the op's operands and give its results.
 
-    `prepare` may rewrite the function, once that has its arguments for the seeds.
+    `prepare` may rewrite the function, once that has its arguments for the seeds. `memory` is the
+    budget in bytes, if there is one.
     """
     entry, is_forward = walk.body(function), diff_op.name == "diff.jvp"
     end, place = walk.terminator(entry), function.location
@@ -51,6 +55,10 @@ def derive(
     stage = finite.Stage.after(function, not is_forward) if finite.is_checked(function) else None
     if stage is not None:
         finite.name_iterations(function)
+    elif not is_forward and memory is None:
+        with Builder(entry, place) as b:
+            folded = fold_afterwards(b, entry, active)
+        active = find_active() if folded else active
     code = walk.ops(entry)[:-1]
     with Builder(entry, place) as b, b.before(end):
         b.location = place
@@ -61,6 +69,8 @@ def derive(
         )
         if stage is not None:
             mode.locate = stage.mark
+        elif isinstance(mode, Reverse):  # A checked one reports the first NaN in the usual order.
+            mode.independent = Chooser(active, memory)
         if isinstance(mode, Forward):
             stand_ins.announce(mode, watched)
             mode.run(code)

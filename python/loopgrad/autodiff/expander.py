@@ -17,7 +17,7 @@ from mlir import ir
 from loopgrad.autodiff import finite, output
 from loopgrad.autodiff.careful.runtime_activity import hold_flat_values
 from loopgrad.autodiff.checkpointing import budgets, limits, reversal
-from loopgrad.autodiff.checkpointing.budgets import DEFERRED, hard_limit
+from loopgrad.autodiff.checkpointing.budgets import DEFERRED, budget_of, hard_limit
 from loopgrad.autodiff.checkpointing.deferred import can_defer
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.convergence.transform import converge_derivatives
@@ -196,9 +196,9 @@ class Expander:
         )
         limit = limits.limit_of(function) if limit is None else limit
         reverser = Reverse if limit is None else limits.TapesOnly
-        derive(
-            function, derivative_ops.parse(op), reverser, partial(hold_flat_values, function, op)
-        )
+        own, prepare = budget_of(op), partial(hold_flat_values, function, op)
+        memory = own.bytes if limit is None and own is not None else limit
+        derive(function, derivative_ops.parse(op), reverser, prepare, memory)
         limits.enforce(function, limit)
         budgets.propagate(op, function)
         return function

@@ -33,6 +33,9 @@ class Forward:
     def of(self, value: ir.Value) -> ir.Value:
         return self.tangents[value] if value in self.tangents else zero_like(self.b, value)
 
+    def tangent_type(self, value: ir.Value) -> ir.Type:
+        return value.type
+
     def run(self, code: Sequence[ir.Operation]) -> None:
         b = self.b
         for op in code:
@@ -136,7 +139,8 @@ class Forward:
         for carry in carries:
             for target in carry.targets:
                 if isinstance(target, ir.BlockArgument):
-                    self.tangents[target] = target.owner.add_argument(target.type, op.location)
+                    type_ = self.tangent_type(target)
+                    self.tangents[target] = target.owner.add_argument(type_, op.location)
         for block in blocks:
             self.run(walk.ops(block))
 

@@ -7,6 +7,7 @@ ones that it uses, and chooses by minimum cut which of them to store.
 from __future__ import annotations
 
 import itertools
+from collections.abc import Set
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -41,7 +42,7 @@ class Store:
     backward: Threaded
 
 
-def _can_recompute(op: ir.Operation) -> bool:
+def can_recompute(op: ir.Operation) -> bool:
     """Whether an operation is cheap, and gives the same bits when it runs again."""
     if op.name == "linalg.generic":
         names = traits.body_names(op)
@@ -63,6 +64,8 @@ class Level:
     taping: ir.Value | None = None
     """If the block will be replayed, the condition of its stores. They then all go to tapes."""
     tapes_only: bool = False
+    overwritten: Set[ir.Value] = frozenset()
+    """Tensors from outside the chain that a loop around it updates. Keeping one takes a copy."""
     iteration: Index = 0
     """In a counted loop, the forward iteration that the backward block is undoing."""
     renamed: dict[ir.Value, ir.Value] = field(default_factory=dict)
@@ -123,7 +126,8 @@ class Level:
         depth = self._depth(value)
         if not depth:
             is_exported = not self.chain and walk.block_of(value).owner.operation.name == "scf.if"
-            return info(value).bytes() if is_exported else 0
+            is_kept = is_exported or value in self.overwritten
+            return info(value).bytes(_TYPICAL_EXTENT) if is_kept else 0
         size = info(value).bytes(_TYPICAL_EXTENT)
         for level in self.chain[depth:]:
             if level.op.name in control.LOOPS:
@@ -156,7 +160,7 @@ class Level:
         local = set(order) - self.renamed.keys()
         # Outside loops only scalars are recomputed, so that they need not leave each branch.
         cheap = (op for op in code if self.chain or traits.is_arithmetic(op.name))
-        recipes = {op.result: op for op in cheap if _can_recompute(op)}
+        recipes = {op.result: op for op in cheap if can_recompute(op)}
         uses = {value: self._backward_uses(value) for value in order}
         needed = [value for value in order if value in local and uses[value]]
         kept = self._choose(needed, recipes)

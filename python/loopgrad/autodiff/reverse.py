@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import contextmanager
 
 from mlir import ir
 
@@ -10,6 +11,8 @@ from loopgrad.autodiff import accumulators, dispatch, residuals
 from loopgrad.autodiff.careful.strong_zeros import StrongCotangents
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.dispatch import Rule
+from loopgrad.autodiff.independent.choice import Chooser
+from loopgrad.autodiff.independent.iterations import Transposition
 from loopgrad.autodiff.residuals import Level
 from loopgrad.autodiff.transpose import TRANSPOSES, Cotangents
 from loopgrad.dtypes import INDEX
@@ -27,6 +30,24 @@ class Reverse:
         self._reads = walk.Reads()
         self.locate: Callable[[ir.Location], ir.Location] = lambda location: location
         """Gives the location of an op's transpose from the op's own."""
+        self.independent: Chooser | None = None
+        """Finds the loops that are transposed an iteration at a time, if any may be."""
+        self._overwritten: Set[ir.Value] = frozenset()
+        self._iterations = 0
+
+    @property
+    def is_in_iteration(self) -> bool:
+        """Whether the code being transposed is in an independent loop, and in no other within."""
+        return bool(self._iterations) and not (self._level and self._level.chain)
+
+    @contextmanager
+    def in_iteration(self, overwritten: Set[ir.Value]) -> Iterator[None]:
+        """Transpose the body of an independent loop, which is outermost for its tapes and stacks."""
+        outer = self._level, self._overwritten, self._iterations
+        self._level, self._overwritten = None, self._overwritten | overwritten
+        self._iterations += 1
+        yield
+        self._level, self._overwritten, self._iterations = outer
 
     def run(self, code: Sequence[ir.Operation]) -> None:
         """Emit the transpose of some code at the insertion point."""
@@ -63,14 +84,14 @@ class Reverse:
             for k, t in rule.reverse(self.b, op, given, wanted).items():
                 c.add(operands[k], t)
 
-    def _captured(self, op: ir.Operation) -> list[ir.Value]:
+    def captured(self, op: ir.Operation) -> list[ir.Value]:
         """The active values that a structured op reads from outside, ready to be added to."""
         found = [value for value in self._reads[op][len(op.operands) :] if value in self.active]
         for value in found:
             self.cotangents.claim(value, op.block)
         return found
 
-    def _starts(
+    def starts(
         self, loop: ir.Operation, ends: Sequence[ir.Value], captured: Sequence[ir.Value]
     ) -> list[ir.Value]:
         """A backward loop's initial values: the cotangents of some results, then of `captured`."""
@@ -126,15 +147,17 @@ class Reverse:
             self.cotangents.add(value, t)
 
     def _enter(self, op: ir.Operation, forward: ir.Block, backward: ir.Block) -> Level:
-        return Level(self.b, self._level, op, forward, backward)
+        return Level(self.b, self._level, op, forward, backward, overwritten=self._overwritten)
 
     def _for(self, op: ir.Operation) -> None:
-        self._counted(op, control.carries(op), self.b.index.trip_count(*control.controls(op)))
+        facts = None if self.independent is None else self.independent[op]
+        if facts is None or not Transposition(self, op, facts).run():
+            self._counted(op, control.carries(op), self.b.index.trip_count(*control.controls(op)))
 
     def _counted(self, op: ir.Operation, every: Sequence[control.Carry], trips: Index) -> Level:
         """Transpose a loop whose first block runs `trips` times, and yields its next arguments."""
-        b, carries, captured = self.b, self._active_carries(every), self._captured(op)
-        inits = self._starts(op, [carry.targets[1] for carry in carries], captured)
+        b, carries, captured = self.b, self._active_carries(every), self.captured(op)
+        inits = self.starts(op, [carry.targets[1] for carry in carries], captured)
         block = b.block([scalar_type(INDEX), *walk.types(inits)])
         level, last = self._enter(op, walk.body(op), block), b.index.sub(trips, 1)
         with b.at(block):
@@ -150,10 +173,10 @@ class Reverse:
         return level
 
     def _while(self, op: ir.Operation) -> None:
-        b, captured, count = self.b, self._captured(op), len(op.operands)
+        b, captured, count = self.b, self.captured(op), len(op.operands)
         ends = [carry.targets[1] for carry in self._active_carries(control.carries(op)[count:])]
         numbers = [end.result_number for end in ends]
-        inits = self._starts(op, ends, captured)
+        inits = self.starts(op, ends, captured)
         _, op = control.count_trips(b, op)
         trips = op.results[-1]
         every = control.carries(op)
@@ -187,7 +210,7 @@ class Reverse:
         ]
         seeds, captured = (
             [c.take_unrounded(carry.targets[0]) for carry in carries],
-            self._captured(op),
+            self.captured(op),
         )
         before = {value: c.sums.pop(value) for value in captured if value in c.sums}
         levels = [self._enter(op, block, b.block()) for block in walk.blocks(op)]

@@ -48,6 +48,8 @@ class Cotangents:
     def __init__(self, b: Builder, active: set[ir.Value]) -> None:
         self.b, self.active = b, active
         self.sums: bodies.Values = {}
+        self.totals: set[ir.Value] = set()
+        """Tensors that are only added to. Their cotangent passes by each read and its write."""
 
     def add(self, value: ir.Value, term: ir.Value) -> None:
         if value in self.active:
@@ -126,6 +128,8 @@ class Cotangents:
 
 def _extract(c: Cotangents, op: ir.Operation) -> None:
     b, (source, *indices) = c.b, walk.operands(op)
+    if source in c.totals:
+        return
     total, t = c.take_for_update(source, op), c.take_unrounded(op.result)
     updated = accumulate(b, tensor.extract(b, total, indices), t, element_of(total))
     c.sums[source] = tensor.insert(b, updated, total, indices)
@@ -135,7 +139,9 @@ def _insert(c: Cotangents, op: ir.Operation) -> None:
     b, (scalar, target, *indices) = c.b, walk.operands(op)
     t = c.take_unrounded(op.result)
     c.add(scalar, tensor.extract(b, t, indices))
-    c.add(target, tensor.insert(b, b.constant(c.ZERO, element_of(t)), t, indices))
+    if target not in c.totals:
+        t = tensor.insert(b, b.constant(c.ZERO, element_of(t)), t, indices)
+    c.add(target, t)
 
 
 def _add_to_window(
@@ -151,6 +157,8 @@ def _add_to_window(
 
 def _extract_slice(c: Cotangents, op: ir.Operation) -> None:
     b, source, t = c.b, op.operands[0], c.take_unrounded(op.result)
+    if source in c.totals:
+        return
     total, window = c.take_for_update(source, op), tensor.window_of(op)
     c.sums[source] = _add_to_window(b, total, window, lambda old: accumulate(b, old, t))
 
@@ -159,7 +167,9 @@ def _insert_slice(c: Cotangents, op: ir.Operation) -> None:
     b, (part, target, *_) = c.b, walk.operands(op)
     t, window = c.take_unrounded(op.result), tensor.window_of(op)
     c.add(part, tensor.extract_slice(b, t, window))
-    if target in c.active:
+    if target in c.totals:
+        c.add(target, t)
+    elif target in c.active:
         zeros = generic.fill(b, b.constant(c.ZERO, element_of(t)), tensor.window_extents(window))
         c.add(target, tensor.insert_slice(b, zeros, t, window))
 

@@ -7,7 +7,8 @@ of its machine code, and no choice of a later pass can make a replay take anothe
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from mlir import ir
@@ -92,6 +93,15 @@ class _Replaying(Reverse):
         level.taping = self.taping if self._is_replayed else None
         return level
 
+    @contextmanager
+    def in_iteration(self, overwritten: Set[ir.Value]) -> Iterator[None]:
+        """One iteration's tapes are known to fit the budget, so its loops take no checkpoints."""
+        outside, first, self._is_replayed = self._is_replayed, len(self.loops), False
+        with super().in_iteration(overwritten):
+            yield
+        self._is_replayed = outside
+        del self.loops[first:]
+
     def _while(self, op: ir.Operation) -> None:
         if self._counters is None or walk.body(op) not in self._counters:
             return super()._while(op)
@@ -130,7 +140,7 @@ class _Replaying(Reverse):
             for carry in self._active_carries(control.carries(op))
             if carry.targets[0] in c.sums
         ]
-        seeds, captured = [c.take(carry.targets[0]) for carry in carries], self._captured(op)
+        seeds, captured = [c.take(carry.targets[0]) for carry in carries], self.captured(op)
         level = Level(b, None, op, walk.body(op), b.block())
         outside, first, self._is_replayed = self._is_replayed, len(self.loops), True
         with b.at(level.backward):
@@ -232,6 +242,7 @@ def derive_replayed(op: ir.Operation, expander: Expander, segment: int) -> ir.Op
         function,
         derivative_ops.parse(op),
         functools.partial(_Replaying, marker=marker, counters=counters),
+        memory=limit if budget is None else budget.bytes,
     )
     assert isinstance(reverse, _Replaying)
     if budget is None:
