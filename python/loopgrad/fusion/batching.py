@@ -8,20 +8,18 @@ from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.ir import affine, control, generic, tensor, traits, walk
+from loopgrad.fusion import sums
+from loopgrad.fusion.buffering import buffer_sums
+from loopgrad.ir import control, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
-from loopgrad.ir.passes import Pass
+from loopgrad.ir.passes import Pass, structured_functions
 from loopgrad.ir.types import element_of, info, is_tensor
 from loopgrad.ops import layout
 from loopgrad.transforms.normalize import require_normal_form
 
-_MIN_ELEMENTS = 256  # A smaller matrix stays in registers or the first cache.
 _MAX_BYTES = 256 << 20  # The most extra memory that batching one product may take.
 _MAX_GROWTH = 8  # If only the run knows the trips: how many times the memory of the rows it reads.
-
-_Stacked = tuple[ir.Value, int]
-"""A value at all iterations: a tensor, and the axis along which they are stacked."""
 
 
 class _Loop:
@@ -34,7 +32,7 @@ class _Loop:
         self.b, self.op, self.trips, self.block = b, op, trips, walk.body(op)
         self._first, _, self._step = (int(b.known(n) or 0) for n in control.controls(op))
         self._batchable: dict[ir.Value, bool] = {}
-        self._stacked: dict[tuple[ir.Value, bool], _Stacked] = {}
+        self._stacked: dict[tuple[ir.Value, bool], sums.Stacked] = {}
         self._recorded: list[tuple[ir.Value, ir.Value, ir.Value]] = []
 
     def varies(self, value: Index) -> bool:
@@ -139,14 +137,14 @@ class _Loop:
         count = ix.divide(ix.sub(self.block.arguments[0], self._first), self._step)
         return ix.sub(ix.sub(self.trips, 1), count) if backward else count
 
-    def stacked(self, value: ir.Value, backward: bool) -> _Stacked:
+    def stacked(self, value: ir.Value, backward: bool) -> sums.Stacked:
         """A value at all iterations. If it is not batchable, the loop records it; see `finish`."""
         if (value, backward) not in self._stacked:
             make = self._compute if self.is_batchable(value) else self._record
             self._stacked[value, backward] = make(value, backward)
         return self._stacked[value, backward]
 
-    def _compute(self, value: ir.Value, backward: bool) -> _Stacked:
+    def _compute(self, value: ir.Value, backward: bool) -> sums.Stacked:
         b, rows = self.b, self._row_slice(value)
         if rows is None:
             op = value.owner.operation
@@ -163,7 +161,7 @@ class _Loop:
             found = tensor.extract_slice(b, op.operands[0], every)
         return found, len(tensor.window_extents(window[:axis]))
 
-    def _record(self, value: ir.Value, backward: bool) -> _Stacked:
+    def _record(self, value: ir.Value, backward: bool) -> sums.Stacked:
         b, sizes = self.b, tensor.extents(self.b, value)
         with b.before(self.op):
             start = tensor.empty(b, [self.trips, *sizes], element_of(value))
@@ -176,19 +174,8 @@ class _Loop:
 
     def batch(self, work: generic.Generic, at: int, backward: bool) -> generic.Generic:
         """A generic over all iterations, which become its dimension `at`."""
-        moved = affine.access(d + (d >= at) for d in range(len(work.extents)))
-        inputs = []
-        for value, access in work.inputs:
-            access = affine.compose(access, moved)
-            if self.varies(value):
-                value, axis = self.stacked(value, backward)
-                access = (*access[:axis], affine.dim(at), *access[axis:])
-            inputs.append((value, access))
-        return replace(
-            work,
-            extents=[*work.extents[:at], self.trips, *work.extents[at:]],
-            inputs=inputs,
-            body=lambda elements, place: work.body(elements, lambda d: place(d + (d >= at))),
+        return sums.batched(
+            work, at, self.trips, lambda x: self.stacked(x, backward) if self.varies(x) else None
         )
 
     def finish(self) -> None:
@@ -207,7 +194,7 @@ def _hoist_products(loop: _Loop) -> None:
         if op.name != "linalg.generic" or not generic.reduced_dimensions(op):
             continue
         *values, _ = walk.operands(op)
-        matrix = any(not loop.varies(x) and info(x).size() >= _MIN_ELEMENTS for x in values)
+        matrix = any(not loop.varies(x) and info(x).size() >= sums.MIN_ELEMENTS for x in values)
         if matrix and info(op.result).shape and loop.is_batchable(op.result):
             backward = loop.runs_backward(values)
             every, _ = loop.stacked(op.result, backward)
@@ -228,13 +215,7 @@ def _additions(loop: _Loop, number: int) -> list[tuple[ir.Operation, int]]:
         op, position = users[0]
         if op == walk.terminator(loop.block):
             return chain if position == number else []
-        if op.name != "linalg.generic" or op.block != loop.block:
-            break
-        parsed = generic.parse(loop.b, op)
-        work = parsed.generic
-        adds = [each.name for each in parsed.code] == ["arith.addf"] and len(work.inputs) == 2
-        adds = adds and all(access == affine.identity(work.rank) for _, access in work.inputs)
-        if not (work.kind == "add" and work.init == total if work.kind else adds):
+        if op.block != loop.block or not sums.adds_to(loop.b, op, total):
             break
         chain.append((op, position))
         total = op.result
@@ -242,29 +223,11 @@ def _additions(loop: _Loop, number: int) -> list[tuple[ir.Operation, int]]:
 
 
 def _term(loop: _Loop, op: ir.Operation, position: int) -> generic.Generic | None:
-    """What a generic adds to a sum, if that is a product much larger than its varying factors."""
-    b, size = loop.b, info(op.result).size()
-    if not generic.reduced_dimensions(op):
-        op = walk.definer(op.operands[1 - position], "linalg.generic")
-        if op is None or op.block != loop.block or len(walk.uses(op.result)) > 1:
-            return None
-        if generic.reduced_dimensions(op) and tensor.known_element(b, op.operands[-1]) != 0:
-            return None
-    parsed = generic.parse(b, op)
-    work = parsed.generic
+    """What a generic adds to a sum, if that is a product whose factors are worth stacking."""
+    if (work := sums.term(loop.b, op, position, loop.varies)) is None:
+        return None
     moving = [value for value, _ in work.inputs if loop.varies(value)]
-    factors = [*map(info, moving)]
-    worthwhile = (
-        work.kind in (None, "add")
-        and not parsed.gathers
-        and all(isinstance(n, int) for n in work.extents)
-        and all(
-            factor.is_static and (factor.shape or factor.kind == "scalar") for factor in factors
-        )
-        and size >= max(_MIN_ELEMENTS, 2 * sum(factor.size() for factor in factors))
-        and loop.can_keep(sum(factor.bytes() for factor in factors), moving)
-    )
-    return work if worthwhile and len(factors) > 1 else None
+    return work if loop.can_keep(sum(info(x).bytes() for x in moving), moving) else None
 
 
 def _sink_sums(loop: _Loop) -> None:
@@ -324,7 +287,8 @@ class BatchProducts(Pass):
 
     A product of an invariant matrix and rows that do not depend on the carry, such as an input
     projection, moves in front of the loop. A sum of products that the loop only adds to, such as a
-    weight gradient, moves behind it.
+    weight gradient, moves behind it. Where the factors of all iterations cannot be kept, as under a
+    budget or in a while loop, those of a few iterations wait in buffers for one product.
     """
 
     name = "batch-products"
@@ -332,6 +296,11 @@ class BatchProducts(Pass):
     def run(self, module: ir.Operation) -> None:
         require_normal_form(module)
         super().run(module)
+        for function in structured_functions(module):
+            loops = walk.find(walk.body(function), *control.LOOPS)
+            with Builder(walk.body(function), function.location) as b:
+                for block in [block for op in loops for block in walk.blocks(op)]:
+                    buffer_sums(b, block)
 
     def run_on_function(self, b: Builder, function: ir.Operation) -> None:
         for op in _loops(walk.body(function)):
