@@ -46,7 +46,7 @@ def neighbour_lists(x, n):
         for j in near:
             density += math.exp(-np.sum((x[i] - x[j]) ** 2))
         energy -= math.sqrt(n + density)
-    return energy**2
+    return np.exp(energy / 100)
 
 
 def sparse_rows(x, n):

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from mlir import ir
 
-from loopgrad.autodiff import accumulators
 from loopgrad.autodiff.independent.choice import SELECTIONS, Independent
 from loopgrad.autodiff.independent.hoisting import Hoisting
 from loopgrad.autodiff.independent.selections import add_winner
