@@ -42,7 +42,7 @@ class Reverse:
 
     @contextmanager
     def in_iteration(self, overwritten: Set[ir.Value]) -> Iterator[None]:
-        """Transpose the body of an independent loop, which is outermost for its tapes and stacks."""
+        """Transpose the body of an independent loop. Its tapes and stacks are made inside it."""
         outer = self._level, self._overwritten, self._iterations
         self._level, self._overwritten = None, self._overwritten | overwritten
         self._iterations += 1

@@ -106,7 +106,7 @@ class Transposition:
         return seeds, self._reverse.starts(self._loop, [], self._captured)
 
     def _repeat(self) -> ir.Operation:
-        """Leave a copy of the loop in the forward code, and give the loop at the insertion point."""
+        """Leave a copy of the loop in the forward code, and move it to the insertion point."""
         b, loop, facts = self._b, self._loop, self._facts
         lower, upper, step = control.controls(loop)
         with b.before(loop):

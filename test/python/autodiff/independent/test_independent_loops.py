@@ -1,0 +1,101 @@
+"""The gradient of an independent loop is right, is parallel, and stores one iteration."""
+
+import numpy as np
+import pytest
+from mlir import ir
+
+import loopgrad as lg
+from helpers import independent_programs as programs
+from helpers.differences import check_reverse
+from helpers.independent_programs import PROGRAMS, X
+from helpers.oracle import assert_same, normal
+from loopgrad.ir import walk
+from loopgrad.ir.context import compiling
+from loopgrad.ir.types import is_tape
+from loopgrad.loops.dependence.roles import analyze
+
+QUICK = (programs.paths_with_a_barrier, programs.particles_in_place, programs.nearest_and_last)
+
+
+def outer_loops(function, *args):
+    """For each outermost counted loop: whether it is independent, and carries no tape or stack."""
+    text = function.lower(*args).text("differentiated")
+    with compiling():
+        module = ir.Module.parse(text)
+        loops = walk.find(walk.body(walk.functions(module.operation)["entry"]), "scf.for")
+        return [
+            analyze(op).is_independent and not any(map(is_tape, walk.results(op)))
+            for op in loops
+            if not list(walk.enclosing(op))
+        ]
+
+
+def orbits(x, n):
+    total = 0.0
+    for start in x:
+        y = start
+        for _ in range(n):
+            y = 0.999 * y + 0.001 * np.sin(y + start)
+        total += y
+    return total
+
+
+@pytest.mark.parametrize(
+    "program", [pytest.param(f, marks=[] if f in QUICK else pytest.mark.slow) for f in PROGRAMS]
+)
+def test_gradient(program):
+    check_reverse(program, X, 6)
+
+
+@pytest.mark.parametrize("program", [programs.pair_forces, programs.particles_in_place])
+def test_both_loops_are_independent(program):
+    assert outer_loops(lg.grad(program), X, 6) == [True, True]
+
+
+def test_one_loop_gives_a_sum_and_its_gradient():
+    assert outer_loops(lg.value_and_grad(programs.paths_with_a_barrier), X, 6) == [True]
+
+
+def test_no_iteration_wins():
+    gradient = lg.grad(programs.nearest_and_last)(X, 0)
+    expected = np.zeros_like(X)
+    expected[0] = X[0, 1], 10 + X[0, 0], 1
+    assert_same(gradient, expected)
+
+
+def test_only_one_iteration_is_stored():
+    x = normal(50)
+    stored = lg.grad(orbits).lower(x, 100).text("differentiated")
+    assert "tensor<?xf64>" in stored
+    assert "tensor<50x?xf64>" not in stored
+
+
+@pytest.mark.slow
+def test_a_long_iteration_keeps_its_budget():
+    x = normal(40)
+    profile = lg.grad(orbits, memory="16KiB").profile(x, 20_000)
+    assert 0 < profile.budgets[0].peak_bytes <= 16 << 10
+    assert_same(profile.result, lg.grad(orbits)(x, 20_000))
+
+
+@pytest.mark.slow
+def test_a_budget_leaves_the_loops_of_a_step_independent():
+    program = programs.steps_of_a_crowd
+    profile = lg.grad(program, memory="8KiB").profile(X, 50)
+    (loop,) = profile.budgets[0].loops
+    assert loop.steps == 50
+    assert_same(profile.result, lg.grad(program)(X, 50))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("program", [programs.particles_in_place, programs.nearest_and_last])
+def test_second_order(program):
+    d, slope = normal(40, 3, seed=1), lg.grad(program)
+
+    def products(x, n):
+        forward = lg.jvp(lambda y: slope(y, n), (x,), (d,))[1]
+        return forward, lg.grad(lambda y: np.sum(slope(y, n) * d))(x)
+
+    expected = (slope(X + 1e-6 * d, 6) - slope(X - 1e-6 * d, 6)) / 2e-6
+    for found in lg.jit(products)(X, 6):
+        np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
