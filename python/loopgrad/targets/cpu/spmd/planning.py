@@ -21,7 +21,7 @@ _MAX_OPS = 3000
 _MAX_COPIED_OPS = 400  # Of a loop that keeps a scalar copy, for when it has few trips.
 # A recurrence gets this many registers of lanes if it has at most so many ops. They hide each
 # other's latency, but a longer one would only spill them.
-_IN_FLIGHT = (4, 24), (2, 400)
+_IN_FLIGHT = (4, 160), (2, 1000)
 
 
 class _Plan(NamedTuple):

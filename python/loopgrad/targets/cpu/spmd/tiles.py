@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.dtypes import I64, INDEX, DType
+from loopgrad.dtypes import I32, I64, INDEX, DType
 from loopgrad.ir import control
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import LOWEST, Index
-from loopgrad.ir.types import scalar_type
+from loopgrad.ir.types import integer_attr, scalar_type
 from loopgrad.targets.cpu.lowering import pointers
 from loopgrad.targets.cpu.lowering.accesses import transpose
 from loopgrad.targets.cpu.lowering.lanes import Items
@@ -21,6 +21,13 @@ from loopgrad.targets.cpu.lowering.library import Library
 from loopgrad.targets.cpu.spmd import masks
 
 COLUMNS = 32
+_NEAR_BYTES = 64 << 10  # If a group's rows take no more, the next group's are fetched ahead.
+
+
+def _prefetch(b: Builder, address: ir.Value) -> None:
+    settings = {"rw": 0, "hint": 2, "cache": 1}  # Data that will be read, into the second level.
+    attributes = {name: integer_attr(number, I32) for name, number in settings.items()}
+    b.op("llvm.intr.prefetch", [address], [], attributes)
 
 
 class Tile:
@@ -34,15 +41,20 @@ class Tile:
 
     def _fill(self, b: Builder, tile: ir.Value, source: ir.Value, *numbers: ir.Value) -> None:
         """Transpose square blocks. Elements outside the buffer belong to no active lane."""
-        (size, start, step, columns), element, items = numbers, self._element, Items(b)
+        (size, start, step, columns, direction), element, items = numbers, self._element, Items(b)
         side = min(self._width, self._library.hardware.vector_bytes // element.itemsize)
         places, limit = items.lane_numbers(side), items.value(size, side)
 
+        # The processor's own prefetcher loses track of so many rows.
+        group = b.arith("muli", step, self._width)
+        is_near = b.compare("ult", group, _NEAR_BYTES // element.itemsize)
+        ahead = b.select(is_near, group, b.arith("muli", direction, columns))
+
         def row(first: ir.Value) -> ir.Value:
             inside = b.compare("ult", b.arith("addi", items.value(first, side), places), limit)
-            return pointers.load(
-                b, pointers.advance(b, source, first, element), element, side, inside
-            )
+            address = pointers.advance(b, source, first, element)
+            _prefetch(b, pointers.advance(b, address, ahead, element))
+            return pointers.load(b, address, element, side, inside)
 
         def block(lane: ir.Value, column: ir.Value) -> list[ir.Value]:
             first = b.arith("addi", b.arith("addi", start, column), b.arith("muli", lane, step))
@@ -69,10 +81,12 @@ class Tile:
         column = b.arith("subi", offset, start)
 
         def refill() -> list[ir.Value]:
-            wanted = b.select(b.compare("eq", column, -1), b.index.value(columns - 1), 0)
+            is_backward = b.compare("eq", column, -1)
+            wanted = b.select(is_backward, b.index.value(columns - 1), 0)
+            direction = b.select(is_backward, b.index.value(-1), 1)
             first = b.arith("subi", offset, wanted)
             pointers.store(b, first, self._start)
-            given = [self._memory, source, *map(b.index.value, (size, first, step, columns))]
+            given = [self._memory, source, *map(b.index.value, (size, first, step, columns, direction))]
             name = f"lanes.tile.{element}.x{self._width}"
             self._library.call(b, name, given, self._fill, ("noinline",))
             return [wanted]
