@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from mlir import ir
 
-from loopgrad.dtypes import DType
+from loopgrad.autodiff.vmap.extents import largest_extents
+from loopgrad.dtypes import INDEX, DType
 from loopgrad.ir import affine, control, generic, tensor, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.index import Index, static
+from loopgrad.ir.index import Index, dynamic, mixed, static
 from loopgrad.ir.types import (
     describe,
     element_of,
+    info,
     is_tensor,
+    scalar_type,
     shape_of,
     tape_entry,
     tape_type,
@@ -26,6 +31,8 @@ from loopgrad.ops import elementwise, layout
 _Item = TypeVar("_Item")
 
 Values = list[ir.Value]
+
+_RAGGED = "a mapped function's result differs in shape between batch elements"
 
 
 @dataclass(frozen=True)
@@ -94,9 +101,7 @@ class Stacks:
 
         def checked() -> Values:
             for pair in zip(sizes, self.extents(stack), strict=True):
-                elementwise.agree(
-                    b, pair, "a mapped function's result differs in shape between batch elements"
-                )
+                elementwise.agree(b, pair, _RAGGED)
             return [stack]
 
         if None in static(sizes):
@@ -104,15 +109,56 @@ class Stacks:
             (stack,) = control.branch(
                 b, is_first, lambda: [self.empty(sizes, element_of(part))], checked
             )
+        return self._insert(stack, part_of_batch, part, sizes)
+
+    def _insert(
+        self, stack: ir.Value, part_of_batch: tensor.Range, part: ir.Value, sizes: Sequence[Index]
+    ) -> ir.Value:
         if is_tensor(part) and not shape_of(part):
-            part = tensor.extract(b, part, [])
-        return layout.write(b, stack, self.join(part_of_batch, tensor.whole(sizes)), part)
+            part = tensor.extract(self.b, part, [])
+        return layout.write(self.b, stack, self.join(part_of_batch, tensor.whole(sizes)), part)
 
     def collect(self, types: Sequence[ir.Type], step: Callable[[Index], Values]) -> Values:
-        """The stacks of what `step` gives for each batch element in turn."""
+        """The stacks of what `step` gives for each batch element in turn.
 
-        def body(number: ir.Value, stacks: Values) -> Values:
-            pairs = zip(stacks, step(number), strict=True)
-            return [self.write(stack, tensor.Range(number), part) for stack, part in pairs]
+        Where their extents have bounds, the iterations do not depend on each other. They only find
+        the least and the greatest of each extent, which must turn out to be equal.
+        """
+        b, inits = self.b, list(map(self.blank, types))
+        body = b.block([scalar_type(INDEX), *walk.types(inits)])
+        number, *stacks = walk.arguments(body)
+        b.index.assume(number, 0, b.index.range(self.count)[1] - 1)
+        with b.at(body):
+            parts = step(number)
+        bounded, extremes = {}, []
+        for k, part in enumerate(parts):
+            bounds = None if info(part).is_static else largest_extents(b, part, body)
+            with b.at(body):
+                if bounds is None:
+                    stacks[k] = self.write(stacks[k], tensor.Range(number), part)
+                    continue
+                sizes = tensor.extents(b, part)
+                stacks[k] = self._insert(stacks[k], tensor.Range(number), part, sizes)
+                for size, name in itertools.product(dynamic(sizes), ("minsi", "maxsi")):
+                    extremes.append(b.arith(name, body.add_argument(size.type, b.location), size))
+            bounded[k], inits[k] = bounds, self.empty(bounds, element_of(part))
+            inits += [x for most in dynamic(bounds) for x in (most, b.index.value(0))]
+        control.close(b, body, stacks + extremes)
+        results = walk.results(control.for_op(b, (0, self.count, 1), inits, body))
+        stacks, found = results[: len(parts)], iter(results[len(parts) :])
+        for k, bounds in bounded.items():
+            agreed = (
+                elementwise.agree(b, pair, _RAGGED) for pair in zip(found, found, strict=True)
+            )
+            stacks[k] = self._trimmed(stacks[k], bounds, mixed(static(bounds), agreed))
+        return stacks
 
-        return control.loop(self.b, (0, self.count, 1), list(map(self.blank, types)), body)
+    def _trimmed(
+        self, stack: ir.Value, bounds: Sequence[Index], sizes: Sequence[Index]
+    ) -> ir.Value:
+        b, window = self.b, self.window(tensor.whole(sizes))
+        tests = (b.index.compare("eq", *pair) for pair in zip(bounds, sizes, strict=True))
+        is_full = functools.reduce(b.both, tests)
+        return control.branch(b, is_full, lambda: [stack], lambda: [layout.read(b, stack, window)])[
+            0
+        ]

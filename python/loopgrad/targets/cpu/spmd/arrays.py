@@ -71,7 +71,7 @@ class ArrayLowering(ScalarLowering):
             "memref.load": self.load,
             "memref.store": self.store,
             "memref.copy": self._copy,
-            "memref.alloca": lambda op: self._bind_small(op.result),
+            "memref.alloca": lambda op: self.bind_small(op.result),
             "memref.alloc": self._alloc,
             "memref.dealloc": lambda _: None,
             "memref.get_global": self._get_global,
@@ -178,7 +178,7 @@ class ArrayLowering(ScalarLowering):
             self._lasting.append(self.outer.runtime.allocate(size))
         return self._lasting[-1]
 
-    def _bind_small(self, value: ir.Value) -> None:
+    def bind_small(self, value: ir.Value) -> None:
         self._bind_new(value, self._reserve(value), [n or 0 for n in shape_of(value)])
 
     def _alloc(self, op: ir.Operation) -> None:
@@ -319,7 +319,7 @@ class ArrayLowering(ScalarLowering):
         tape = self._tapes[self.facts.same[rest]]
         if is_data(entry):
             return self.define(entry, tape.pop(self.mask))
-        self._bind_small(entry)
+        self.bind_small(entry)
         target, last = self.place(entry), Linear(offset=info(entry).size() - 1)
 
         def pop(k: Item) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL
 from loopgrad.ir import traits, walk
 from loopgrad.ir.sched import journal
 from loopgrad.ir.types import element_of, info
@@ -34,6 +35,7 @@ _GATHER, _SCATTER, _COLLIDING, _TRANSPOSED = 2.0, 3.0, 4.0, 0.5
 
 _HORIZONTAL = 8.0  # Combining the lanes of a vector.
 _START = 12.0
+_TAKEN, _SOME_LANE = 0.5, 0.8  # How often an iteration takes an arm, and one of a group does.
 _BUSY = 0.6  # The share of the lanes that are still in a divergent loop, on average.
 
 
@@ -60,6 +62,12 @@ def _arithmetic(op: ir.Operation, lanes: int) -> float:
     return _LIBRARY_CALL * max(1, lanes)
 
 
+def _share(branch: ir.Operation, usual: float) -> float:
+    """How much of a branch's code runs. One around a while loop is mostly its first test."""
+    is_first_test = any(op.name == "scf.while" for op in walk.ops(walk.body(branch)))
+    return 1.0 if is_first_test else usual
+
+
 def is_recurrence(loop: ir.Operation) -> bool:
     """Whether each trip of a loop waits for floats from the one before."""
     carried = walk.arguments(walk.body(loop))
@@ -79,7 +87,7 @@ def scalar_cost(block: ir.Block, cost_of_loop: Callable[[ir.Operation], float]) 
             total += serial_cost(op, cost_of_loop)
         elif len(op.regions):
             inside = sum(scalar_cost(each, cost_of_loop) for each in walk.blocks(op))
-            total += _MISPREDICTION + inside / 2 if name == "scf.if" else inside
+            total += _MISPREDICTION + inside * _share(op, _TAKEN) if name == "scf.if" else inside
         elif name in ("memref.load", "memref.store", *traits.CHECKS):
             total += _ACCESS[0]
         elif name in ("memref.copy", "diff.push", "diff.pop"):
@@ -122,6 +130,11 @@ class LaneCosts:
     def total(self, trips: float) -> float:
         return self.overhead + math.ceil(trips / self._width) * self.group
 
+    def _registers_for(self, *values: ir.Value) -> float:
+        """AVX-512 holds a whole mask in one register."""
+        is_mask = all(element_of(value) == BOOL for value in values)
+        return 1 if is_mask and self._hardware.has_fast_masked_stores else self._registers
+
     def _block(self, block: ir.Block) -> float:
         return sum(map(self._op, walk.ops(block)))
 
@@ -129,7 +142,9 @@ class LaneCosts:
         name, facts, registers = op.name, self._facts, self._registers
         if traits.is_arithmetic(name):
             is_vector = facts.step(op.results[0]) is None
-            return _arithmetic(op, self._lanes) * registers if is_vector else _arithmetic(op, 0)
+            if not is_vector:
+                return _arithmetic(op, 0)
+            return _arithmetic(op, self._lanes) * self._registers_for(*walk.operands(op))
         if name in ("memref.load", "memref.store"):
             return self._access(op, *accessed(op))
         if name == "memref.copy":
@@ -145,9 +160,10 @@ class LaneCosts:
 
     def _compound(self, op: ir.Operation) -> float:
         inside, diverges = sum(map(self._block, walk.blocks(op))), op in self._facts.divergent
-        blends = diverges * (2 + _PLAIN[1] * self._registers * len(op.results))
+        results = filter(is_data, walk.results(op))
+        blends = diverges * (2 + _PLAIN[1] * sum(map(self._registers_for, results)))
         if op.name == "scf.if":
-            return inside + blends if diverges else _PLAIN[0] + inside / 2
+            return inside * _share(op, _SOME_LANE if diverges else _TAKEN) + blends + _PLAIN[0]
         if op.name not in LOOPS:
             return inside
         return typical_trips(op) * (inside + blends + _PLAIN[0]) / (_BUSY if diverges else 1)

@@ -25,10 +25,10 @@ RUN_TIME_STEP = 1 << 48
 
 RESHAPES = ("memref.cast", "memref.collapse_shape", "memref.expand_shape")
 _MAX_REPLICATED, _UPDATES_PER_ELEMENT = 1024, 32
+_MAX_STAGED_BYTES = 512
 _REASONS = {
     "diff.foreign": "it calls a library",
     "diff.invoke": "it calls a function that is not inlined",
-    "sched.stage": "its array operations are large enough for vectors of their own",
 }
 
 
@@ -155,6 +155,8 @@ class Divergence:
                 self._structured(op)
             elif name == "sched.nest":
                 self._block(walk.body(op))
+            elif name == "sched.stage":
+                self._stage(op)
             elif name in ("diff.tape", "diff.push", "diff.pop", "diff.trim"):
                 self._tape(op)
             elif name == journal.NAME:
@@ -274,6 +276,13 @@ class Divergence:
 
     def _private(self, value: ir.Value) -> None:
         self.buffers.setdefault(value, Buffer(value, is_private=True))
+
+    def _stage(self, op: ir.Operation) -> None:
+        if info(op.result).bytes() > _MAX_STAGED_BYTES:
+            raise Unsupported("its array operations are large enough for vectors of their own")
+        self._private(op.result)
+        self._pass(op.result, walk.body(op).arguments[0])
+        self._block(walk.body(op))
 
     def _view(self, value: ir.Value, source: ir.Value, step: Step, *, is_ragged: bool) -> None:
         self.buffers[value], self.steps[value] = self.buffers[source], step

@@ -67,6 +67,7 @@ class _Lowering(ArrayLowering):
             "sched.loop": self._counted,
             "scf.while": self._while,
             "sched.nest": lambda op: self._in_line(walk.ops(walk.body(op))),
+            "sched.stage": self._stage,
         }
 
     # Blocks.
@@ -91,6 +92,10 @@ class _Lowering(ArrayLowering):
     def _in_line(self, code: Sequence[ir.Operation]) -> None:
         for op in code:
             self._lower(op)
+
+    def _stage(self, op: ir.Operation) -> None:
+        self.bind_small(op.result)
+        self._in_line(walk.ops(walk.body(op))[:-1])
 
     def _code(self, code: Sequence[ir.Operation], outputs: Callable[[], _Values]) -> _Values:
         """After a failure there may be no lane left. The code that needs one is then skipped."""

@@ -86,7 +86,11 @@ class Tile:
             direction = b.select(is_backward, b.index.value(-1), 1)
             first = b.arith("subi", offset, wanted)
             pointers.store(b, first, self._start)
-            given = [self._memory, source, *map(b.index.value, (size, first, step, columns, direction))]
+            given = [
+                self._memory,
+                source,
+                *map(b.index.value, (size, first, step, columns, direction)),
+            ]
             name = f"lanes.tile.{element}.x{self._width}"
             self._library.call(b, name, given, self._fill, ("noinline",))
             return [wanted]
