@@ -250,3 +250,30 @@ def test_check_finite_names_the_lane_and_ignores_a_branch_not_taken():
     assert_same(checked(np.array([0.0, 3.0])), np.ones(2))
     with pytest.raises(lg.Error, match=r"NaN.*in iteration 2"):
         checked(np.array([0.0, 3.0, 1.5]))
+
+
+def _shrink(x):
+    while x @ x > 1:
+        x = 0.9 * np.sin(x)
+    return x
+
+
+def test_the_loop_over_the_batch_is_independent_with_run_time_extents():
+    x = normal(40, 5)
+    mapped = lg.jit(lambda x: lg.vmap(_shrink)(x), dynamic=True)
+    assert_same(mapped(x), np.stack([_shrink(row) for row in x]))
+    assert "loop.independent" in mapped.lower(x).text("scheduled")
+
+
+def test_a_result_may_have_the_smaller_of_two_shared_extents():
+    def either(k, few, many):
+        return k * few if k > 0 else -many
+
+    def mapped(ks, x):
+        return lg.vmap(either, (0, None, None))(ks, x[x > 1], x[x > 0])
+
+    compiled, x = lg.jit(mapped), np.array([0.5, 2.0, -1.0, 3.0])
+    assert_same(compiled(np.array([1, 2]), x), np.array([[2.0, 3.0], [4.0, 6.0]]))
+    assert_same(compiled(np.array([0, 0]), x), np.array([[-0.5, -2.0, -3.0]] * 2))
+    with pytest.raises(ValueError, match="differs in shape"):
+        compiled(np.array([1, 0]), x)
