@@ -152,3 +152,22 @@ def test_run_time_sizes_from_none_to_several_groups(force):
         args = np.array([1.0, 0.06]), normal(count, steps)
         assert_same(compiled(*args), lane_programs.paths(*args), strict=False)
     assert lanes_in(compiled, *args) == [8]
+
+
+def _ring(x, shift):
+    out, sums = np.zeros_like(x), np.zeros_like(x)
+    for i in range(len(x)):
+        y = x[i - 1] + x[(i + shift) % len(x)]
+        while y < 1.0:
+            y += abs(x[min(i + 1, len(x) - 1)]) + 0.2
+        out[i] = y
+        sums[i - 2] += y + x[shift]
+    return out, sums
+
+
+def test_indices_that_wrap_around_in_some_groups(force):
+    force(8)
+    assert lanes_in(lg.jit(_ring), normal(3000), 5) == [8]
+    check(_ring, normal(3000), 5)
+    with pytest.raises(IndexError, match="index 3000 is out of bounds"):
+        lg.jit(_ring)(normal(3000), 3000)

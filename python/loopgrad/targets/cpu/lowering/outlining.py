@@ -6,8 +6,9 @@ from collections.abc import Hashable, Iterator
 
 from mlir import ir
 
-from loopgrad.ir import _compiler, walk
+from loopgrad.ir import _compiler, traits, walk
 from loopgrad.ir.index import dynamic, mixed, static
+from loopgrad.targets.common.checks import report_of
 from loopgrad.targets.common.views import Array
 from loopgrad.targets.cpu.lowering.lanes import uniform
 from loopgrad.targets.cpu.lowering.scalars import ScalarLowering
@@ -21,6 +22,11 @@ class Captures:
     ) -> None:
         """A loop nest needs no array's extents, but other code does."""
         self._op, free = op, walk.free_values([walk.body(op)])
+        # A check may report the operands of a comparison that has been hoisted out of the block.
+        notes = (
+            x for check in walk.find(walk.body(op), *traits.CHECKS) for x in report_of(check)[1]
+        )
+        free = [*dict.fromkeys([*free, *(x for x in notes if not walk.is_inside(x, op))])]
         self._arrays = {value: outer.arrays[value] for value in free if value in outer.arrays}
         if not with_extents:
             self._arrays = {x: array._replace(extents=()) for x, array in self._arrays.items()}

@@ -65,7 +65,7 @@ class ArrayLowering(ScalarLowering):
                 pointer, extents, strides, element = outer.arrays[value]
                 place = Place(buffer, pointer, extents, strides, element)
                 if buffer.is_replicated:
-                    place = self.memory.replicate(place, self._reserve(value))
+                    place = self.memory.sums.replicate(place, self._reserve(value))
                 self._places[value] = place
         self.handlers: dict[str, Callable[[ir.Operation], None]] = {
             "memref.load": self.load,
@@ -91,7 +91,7 @@ class ArrayLowering(ScalarLowering):
 
     def finish(self) -> None:
         """Emit what comes after the last iteration."""
-        self.memory.finish()
+        self.memory.sums.finish()
         for tape in self._tapes.values():
             tape.release()
         for pointer in self._lasting:
@@ -264,6 +264,12 @@ class ArrayLowering(ScalarLowering):
         if columns and place.offset.rest is None:
             whole = self.place(place.buffer.value)
             self.define(op.result, self.memory.load_by_tiles(place, whole, columns))
+        elif patterns.is_mostly_consecutive(self.facts, op) and not place.buffer.combiner:
+
+            def read(each: Place) -> list[ir.Value]:
+                return [self.items.value(self._load(each), self.width)]
+
+            self.define(op.result, self.memory.speculating(place, self.mask, read)[0])
         else:
             self.define(op.result, self._load(place))
 
@@ -271,7 +277,14 @@ class ArrayLowering(ScalarLowering):
         item, place = self.item(op.operands[0]), self._element(op)
         is_update = place.buffer.combiner and not place.buffer.is_replicated
         if is_update and patterns.has_fixed_address(self.facts, op):
-            self.memory.accumulate(item, place, self.mask)
+            self.memory.sums.accumulate(self.vector(op.operands[0]), place, self.mask)
+        elif patterns.is_mostly_consecutive(self.facts, op):
+
+            def write(each: Place) -> list[ir.Value]:
+                self._store(item, each)
+                return []
+
+            self.memory.speculating(place, self.mask, write)
         else:
             self._store(item, place)
 

@@ -183,6 +183,8 @@ class LaneCosts:
             return whole + _HORIZONTAL * (not is_kept) if is_store else _ACCESS[0]
         if hardware.vector_bytes < 32:  # A masked access takes a branch for each lane.
             return scattered
+        if indices is not None and patterns.is_mostly_consecutive(facts, op):
+            step, whole = 1, 2 * whole + 1
         if step is not None and (step == -1 or 0 < step <= patterns.MAX_INTERLEAVED):
             slowness = 4 if is_store and not hardware.has_fast_masked_stores else 1
             return whole * slowness * (1 + (step != 1) + bool(buffer.combiner))

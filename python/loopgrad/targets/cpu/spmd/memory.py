@@ -1,4 +1,4 @@
-"""Masked loads and stores, and updates of memory that the lanes share."""
+"""Masked loads and stores, each in the cheapest form that its addresses allow."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
-from loopgrad.dtypes import I64
-from loopgrad.ir import control, generic, memref
-from loopgrad.ir.types import element_of, info, scalar_type, vector_type
+from loopgrad.ir import control, generic, memref, walk
+from loopgrad.ir.types import info, vector_type
 from loopgrad.targets.common.views import Array
 from loopgrad.targets.cpu.lowering import pointers
 from loopgrad.targets.cpu.lowering.accesses import Accesses, shuffle
@@ -23,11 +22,11 @@ from loopgrad.targets.cpu.lowering.lanes import (
     uniform,
 )
 from loopgrad.targets.cpu.lowering.library import Library
-from loopgrad.targets.cpu.lowering.pointers import pointer_type
 from loopgrad.targets.cpu.spmd import masks
 from loopgrad.targets.cpu.spmd.divergence import Buffer
 from loopgrad.targets.cpu.spmd.patterns import MAX_INTERLEAVED, is_per_lane
-from loopgrad.targets.cpu.spmd.places import Place
+from loopgrad.targets.cpu.spmd.places import Offset, Place
+from loopgrad.targets.cpu.spmd.sums import SharedSums
 from loopgrad.targets.cpu.spmd.tiles import Tile
 
 
@@ -53,7 +52,7 @@ def _holds_rows(buffer: Buffer, start: Linear) -> bool:
 
 
 class Memory:
-    """`entry` is in front of the loop, and `finish` must be called behind it."""
+    """`entry` is in front of the loop."""
 
     def __init__(
         self, items: Items, library: Library, width: int, entry: ir.InsertionPoint
@@ -63,11 +62,7 @@ class Memory:
         self._accesses = Accesses(items, library.hardware.has_fast_masked_stores)
         self._waiting: dict[Hashable, _Rows] = {}
         self._tiles: dict[Hashable, Tile] = {}
-        self._endings: list[Callable[[], object]] = []
-
-    def _address(self, place: Place, offset: Linear) -> ir.Value:
-        start = self._items.index(offset._replace(per_lane=0))
-        return pointers.advance(self._b, place.pointer, start, place.element)
+        self.sums = SharedSums(items, width, entry)
 
     def _flat(self, place: Place) -> tuple[Array, Item]:
         """The memory as one row, and each lane's position in it."""
@@ -108,7 +103,7 @@ class Memory:
         )
 
     def _load_rows(self, place: Place, start: Linear, mask: ir.Value) -> ir.Value:
-        address = self._address(place, start)
+        address = place._replace(offset=Offset(start)).first_address(self._items)
         return pointers.load(self._b, address, place.element, info(mask).size(), mask)
 
     def _load_column(
@@ -132,7 +127,9 @@ class Memory:
         value, mask = shuffle(b, low, high, order), self._spread(rows.mask, length, [*rows.columns])
         if kind := place.buffer.combiner:
             value = generic.combine(b, kind, self._load_rows(place, rows.start, mask), value)
-        pointers.store(b, value, self._address(place, rows.start), mask)
+        pointers.store(
+            b, value, place._replace(offset=Offset(rows.start)).first_address(self._items), mask
+        )
 
     def _defer(
         self, value: ir.Value, place: Place, start: Linear, column: int, mask: ir.Value
@@ -150,18 +147,21 @@ class Memory:
         for key, rows in list(self._waiting.items()):
             if buffer in (None, rows.place.buffer):
                 self._store_rows(self._waiting.pop(key))
+        if buffer is None:
+            self.sums.flush()
 
     # Loads.
 
     def load(self, place: Place, mask: ir.Value, *, is_constant: bool = False) -> Item:
-        b, buffer = self._b, place.buffer
+        buffer = place.buffer
         if is_per_lane(buffer):
             return self._read(place, None if place.offset.per_lane == 0 else mask)
         if buffer.combiner:  # The store that ends this update combines with what is in memory.
-            type_ = vector_type(self._width, place.element)
-            return b.constant(masks.neutral(buffer.combiner, place.element), type_)
-        if not is_constant:
-            self.flush()
+            return self.sums.neutral(place)
+        if not is_constant:  # Any buffer that is written may be another view of this one.
+            for rows in list(self._waiting.values()):
+                if not rows.place.buffer.combiner:
+                    self.flush(rows.place.buffer)
         if (row := self._row_start(place)) is not None:
             return self._load_column(place, *row, mask, is_constant=is_constant)
         return self._read(place, mask)
@@ -169,7 +169,7 @@ class Memory:
     def load_by_tiles(self, place: Place, whole: Place, columns: int) -> ir.Value:
         """An element of each lane's long row. `whole` is the buffer, which does not change."""
         b, items, (linear, step, _) = self._b, self._items, place.offset
-        key = place.pointer, linear.terms, linear.per_lane, step
+        key = place.pointer, linear.terms, linear.per_lane, step, columns
         if key not in self._tiles:
             with b.at(self._entry):
                 self._tiles[key] = Tile(b, self._library, place.element, self._width)
@@ -198,75 +198,28 @@ class Memory:
             self.flush(buffer)
             self._write(value, place, mask)
 
-    def _combine_at(
-        self, kind: str, address: ir.Value, value: ir.Value, mask: ir.Value | None
-    ) -> None:
-        b = self._b
-        old = pointers.load(b, address, element_of(value))
-        pointers.store(b, masks.reduce(b, kind, old, value, mask), address)
+    def _update(self, kind: str, terms: ir.Value, place: Place, mask: ir.Value) -> None:
+        if place.offset.per_lane not in (1, -1):
+            return self.sums.update(terms, place, mask)
+        old = self._items.value(self._read(place, mask))
+        self._write(generic.combine(self._b, kind, old, terms), place, mask)
 
-    def _update(self, kind: str, value: ir.Value, place: Place, mask: ir.Value) -> None:
-        b, step = self._b, place.offset.per_lane
-        if step == 0:
-            return self._combine_at(kind, self._address(place, place.offset.linear), value, mask)
-        if step in (1, -1):
-            old = self._items.value(self._read(place, mask))
-            return self._write(generic.combine(b, kind, old, value), place, mask)
+    # Addresses that are mostly consecutive.
 
-        def one(position: ir.Value, term: ir.Value) -> None:
-            address = pointers.advance(b, place.pointer, position, place.element)
-            old = pointers.load(b, address, place.element)
-            pointers.store(b, generic.combine(b, kind, old, term), address)
-
-        masks.for_each(b, mask, [place.offset.vector(self._items, self._width), value], one)
-
-    def accumulate(self, item: Item, place: Place, mask: ir.Value) -> None:
-        """Update an element that is the same in all iterations. A vector holds the terms till then.
-
-        Its address is valid only behind the checks in the loop, so that is where it is taken.
-        """
-        b, width, kind, element = self._b, self._width, place.buffer.combiner, place.element
-        assert kind is not None
-        totals, target = pointers.reserve(b, width, element), pointers.reserve(b, 1, I64)
-        with b.at(self._entry):
-            neutral = b.constant(masks.neutral(kind, element), vector_type(width, element))
-            pointers.store(b, neutral, totals)
-            pointers.store(b, b.constant(0, I64), target)
-        old = pointers.load(b, totals, element, width)
-        new = generic.combine(b, kind, old, self._items.value(item, width))
-        pointers.store(b, b.select(mask, new, old), totals)
-        pointers.store_slot(b, target, 0, self._address(place, place.offset.linear))
-
-        def combine() -> None:
-            address = pointers.load_slot(b, target, 0, pointer_type())
-            self._combine_at(kind, address, pointers.load(b, totals, element, width), None)
-
-        def is_used() -> ir.Value:
-            return b.compare("ne", pointers.load_slot(b, target, 0, scalar_type(I64)), 0)
-
-        self._endings.append(lambda: control.branch(b, is_used(), combine))
-
-    def replicate(self, shared: Place, memory: ir.Value) -> Place:
-        """Give each lane a sum of its own, in `memory`, for a whole dense array."""
-        b, width, kind, element = self._b, self._width, shared.buffer.combiner, shared.element
-        assert kind is not None
-        neutral = b.constant(masks.neutral(kind, element), vector_type(width, element))
-
-        def each(code: Callable[[ir.Value, ir.Value], None]) -> None:
-            def step(k: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
-                own = pointers.advance(b, memory, b.arith("muli", k, width), element)
-                code(pointers.advance(b, shared.pointer, k, element), own)
-                return []
-
-            control.loop(b, (0, info(shared.buffer.value).size(), 1), [], step)
-
-        def combine(address: ir.Value, own: ir.Value) -> None:
-            self._combine_at(kind, address, pointers.load(b, own, element, width), None)
-
-        each(lambda _, own: pointers.store(b, neutral, own))
-        self._endings.append(lambda: each(combine))
-        return shared._replace(pointer=memory)
-
-    def finish(self) -> None:
-        for ending in self._endings:
-            ending()
+    def speculating(
+        self, place: Place, mask: ir.Value, access: Callable[[Place], list[ir.Value]]
+    ) -> list[ir.Value]:
+        """An access at irregular offsets, with a shortcut for when they turn out consecutive."""
+        b, items, width = self._b, self._items, self._width
+        offsets = place.offset.vector(items, width)
+        first = masks.lane_of(b, offsets, b.index.value(0))
+        linear = Linear(((first, 1),), 0, 1)
+        strays = masks.within(b, mask, b.compare("ne", offsets, items.value(linear, width)))
+        self.flush()
+        blocks = b.block(), b.block()
+        for block, offset in zip(blocks, (Offset(rest=offsets), Offset(linear)), strict=True):
+            with items.inside(block):
+                found = access(place._replace(offset=offset))
+                self.flush()
+                b.op("scf.yield", found)
+        return walk.results(control.if_op(b, masks.rarely(b, masks.any_of(b, strays)), *blocks))

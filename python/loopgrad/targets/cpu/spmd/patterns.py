@@ -19,6 +19,7 @@ MAX_INTERLEAVED = 4
 _MAX_UNROLLED_TRIPS, _MAX_UNROLLED_OPS = 4, 160
 _MAX_UNGUARDED_OPS = 16
 _SLOW_OP = 8
+_MAX_DEPTH = 8  # Of the arithmetic behind an index.
 _HARMLESS = ("scf.if", "scf.yield", "scf.condition", *traits.CHECKS)
 SLOW = ("arith.divf", "math.sqrt", "math.rsqrt")
 """The instructions that take several times as long as a product."""
@@ -95,6 +96,35 @@ def tile_columns(facts: Divergence, load: ir.Operation, hardware: Cpu) -> int:
         return 0
     side = hardware.vector_bytes // size
     return ceil_div(abs(step), side) * side if abs(step) <= 32 else 16
+
+
+def _likely_step(facts: Divergence, value: Index, depth: int = 0) -> int | None:
+    """The step of an index in most groups, although it may wrap around or be clamped in a few."""
+    if (step := facts.step(value)) is not None or depth > _MAX_DEPTH:
+        return step
+    if (op := walk.definer(value)) is None or not traits.is_arithmetic(op.name):
+        return None
+    steps = [
+        _likely_step(facts, x, depth + 1) for x in walk.operands(op)[op.name == "arith.select" :]
+    ]
+    known = [step for step in steps if step is not None]
+    if len(known) < len(steps):
+        return None
+    if op.name in ("arith.addi", "arith.subi"):
+        return known[0] + (known[1] if op.name == "arith.addi" else -known[1])
+    if op.name in ("arith.select", "arith.minsi", "arith.maxsi", "arith.index_cast"):
+        return max(known, key=abs) or None
+    return known[0] if op.name in ("arith.remsi", "arith.remui") and not known[1] else None
+
+
+def is_mostly_consecutive(facts: Divergence, op: ir.Operation) -> bool:
+    """Whether an access is irregular only at the edges, as `x[i - 1]` and `x[(i + 1) % n]` are."""
+    view, indices = accessed(op)
+    if is_per_lane(facts.buffers[view]) or facts.address_step(view, indices) is not None:
+        return False
+    if facts.varies(view, *indices[:-1]) or memref.layout(view.type)[0][-1] != 1:
+        return False
+    return _likely_step(facts, indices[-1]) == 1
 
 
 def is_per_lane(buffer: Buffer) -> bool:

@@ -9,6 +9,7 @@ from mlir import ir
 
 from loopgrad.dtypes import DType
 from loopgrad.ir.index import Index
+from loopgrad.targets.cpu.lowering import pointers
 from loopgrad.targets.cpu.lowering.lanes import Item, Items, Linear, is_irregular
 from loopgrad.targets.cpu.spmd.divergence import Buffer
 
@@ -65,8 +66,6 @@ class Place(NamedTuple):
     strides: Sequence[Index]
     element: DType
     offset: Offset = Offset()
-    is_private: bool = False
-    """Whether the memory has a whole vector for each element, with a lane for each iteration."""
 
     def at(self, items: Items, indices: Sequence[Item | int], width: int) -> Place:
         """The view that starts at an element."""
@@ -74,6 +73,11 @@ class Place(NamedTuple):
         for index, stride in zip(indices, self.strides, strict=True):
             offset = offset.plus(items, index, stride, width)
         return self._replace(offset=offset)
+
+    def first_address(self, items: Items) -> ir.Value:
+        """That of the first lane, if the offset is linear and the memory is shared."""
+        start = items.index(self.offset.linear._replace(per_lane=0))
+        return pointers.advance(items.b, self.pointer, start, self.element)
 
     def shifted(self, items: Items, count: Item | int, width: int) -> Place:
         return self._replace(offset=self.offset.plus(items, count, 1, width))

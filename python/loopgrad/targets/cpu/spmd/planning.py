@@ -10,14 +10,16 @@ from mlir import ir
 from loopgrad.ir import _compiler, control, marks, walk
 from loopgrad.ir.types import integer_attr
 from loopgrad.loops import remarks
+from loopgrad.loops.parallel.chunks import is_repeated
 from loopgrad.targets.cpu.spmd import costs
 from loopgrad.targets.cpu.spmd.divergence import Divergence, Unsupported
-from loopgrad.targets.cpu.spmd.trips import LOOPS, typical_trips
+from loopgrad.targets.cpu.spmd.trips import LOOPS, static_range, typical_trips
 from loopgrad.targets.cpu.target import Cpu
 
 MAX_WIDTH = 32
 _GAIN = 1.25  # The estimates are rough, and vector code takes longer to compile.
 _MAX_OPS = 3000
+_LEAST_WORK = 1000  # In cycles. A call from Python takes longer than that.
 _MAX_COPIED_OPS = 400  # Of a loop that keeps a scalar copy, for when it has few trips.
 # A recurrence gets this many registers of lanes if it has at most so many ops. They hide each
 # other's latency, but a longer one would only spill them.
@@ -51,6 +53,12 @@ def _width(loop: ir.Operation, hardware: Cpu) -> int:
     return width
 
 
+def _runs_once(loop: ir.Operation) -> bool:
+    """Whether a loop's work in a whole call is known to be that of one static nest."""
+    nest = [loop, *walk.find(walk.body(loop), *LOOPS)]
+    return not is_repeated(loop) and all(static_range(op) is not None for op in nest)
+
+
 def _outermost(block: ir.Block) -> list[ir.Operation]:
     """The counted loops under a block that no other there is around."""
     found = []
@@ -78,6 +86,8 @@ class Planner:
         trips = typical_trips(loop)
         if trips < 2 and not self._forced:
             return _Plan(serial, why_not="it has too few iterations")
+        if serial < _LEAST_WORK and not self._forced and _runs_once(loop):
+            return _Plan(serial, why_not="it has too little work")
         if _size(loop) > _MAX_OPS:
             return _Plan(serial, why_not="its body is too long")
         try:
