@@ -28,6 +28,7 @@ from loopgrad.ir import functions, marks, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import derivative_ops, invoke
 from loopgrad.ir.passes import InvalidIR, Pass
+from loopgrad.loops.wavefronts.skew import skew
 from loopgrad.targets import registry
 from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.normalize import require_normal_form
@@ -161,7 +162,7 @@ class Expander:
         Checkpoints are inlined unless `checkpoints`. A replayed derivative op is expanded with
         whole tapes if it has no rule for `op`, or if `budgets` is false. Those tapes must fit its
         own budget, or `limit` if `op` is its deferred tangent. In a function that is to be
-        differentiated, kinks that cancel are smoothed.
+        differentiated, kinks that cancel are smoothed. Reverse mode also gets wavefronts skewed.
         """
         function = self.copy(self.expanded_callee(op), op)
 
@@ -183,6 +184,8 @@ class Expander:
             smoothing.smooth(function, walk.integers(op, "wrt"))
         elif op.name == "diff.checkpoint":
             smoothing.smooth(function, range(len(op.operands)))
+        if op.name in ("diff.grad", "diff.vjp", "diff.checkpoint"):
+            skew(function, registry.resolve(self.target).simd_bytes, guards=True)
         return function
 
     def with_tapes(self, op: ir.Operation, limit: int | None = None) -> ir.Operation:

@@ -23,6 +23,7 @@ from loopgrad.ir.types import describe
 from loopgrad.loops import remarks
 from loopgrad.loops.canonical.canonicalize import CanonicalizeLoops
 from loopgrad.loops.marking import MarkParallelLoops
+from loopgrad.loops.wavefronts.skew import SkewLoops
 from loopgrad.runtime.executable import Check, Executable
 from loopgrad.runtime.ports import Port
 from loopgrad.schedule import identity
@@ -53,6 +54,7 @@ def _planning(module: ir.Operation, options: CompileOptions) -> list[str]:
     return [
         *passes,
         BatchProducts.name,
+        f"{SkewLoops.name}{{vector_bytes={options.hardware.simd_bytes}}}",
         f"{Simplify.name}{{speculate=1}}",
         MergeWindows.name,
         MarkParallelLoops.name,

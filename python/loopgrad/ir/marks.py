@@ -52,6 +52,8 @@ GROWS = "list.grows"
 """The branch gives a list's buffers more capacity, if its length has reached theirs."""
 LIMIT = "diff.limit"
 """The check keeps a budget of this many bytes, by counting what has been pushed on tapes."""
+UNSKEWED = "loop.unskewed"
+"""The nest around this insertion serves the sizes that its skewed version does not."""
 RESIDENT = "device.resident"
 """The loop runs inside one of a device's tasks."""
 

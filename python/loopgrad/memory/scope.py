@@ -117,7 +117,10 @@ class Scope:
             for value in self.live_aliases(part.buffer)
             if value not in ignored and buffers.overlap(self.b, self.views[value], part)
         ]
-        if others and sum(self.views[value].size for value in others) >= size:
+        # A view of run-time size is taken to be large, but a slice is smaller than its array.
+        views = [self.views[value] for value in others]
+        sizes = (x.size if x.is_whole else min(x.size, size - 1) for x in views)
+        if others and sum(sizes) >= size:
             return False
         for value in others:
             self.bind(value, self.duplicate(self.views[value]))

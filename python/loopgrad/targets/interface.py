@@ -137,6 +137,11 @@ class Target(abc.ABC):
         """The second-level cache of one thread. A taped segment of a loop is sized to fit it."""
 
     @property
+    def simd_bytes(self) -> int:
+        """The size of the vectors that a loop can carry in registers, or 0 if there are none."""
+        return 0
+
+    @property
     def has_f64_arrays(self) -> bool:
         return True
 

@@ -10,9 +10,16 @@ from helpers.oracle import normal
 from loopgrad.ir import control, walk
 from loopgrad.ir.context import compiling
 from loopgrad.ir.types import info
+from loopgrad.targets.cpu.target import Cpu
 
 SIDE = 24
 BULK = ("memref.alloc", "memref.copy", "sched.nest", "diff.push", "diff.pop")
+
+
+@pytest.fixture(autouse=True)
+def unskewed(monkeypatch):
+    """A wavefront would move whole strips. Its own tests hold it to those."""
+    monkeypatch.setattr(Cpu, "simd_bytes", 0)
 
 
 def largest_bulk_operation(function, *args):

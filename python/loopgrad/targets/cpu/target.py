@@ -107,6 +107,10 @@ class Cpu(Target):
     def cache_bytes(self) -> int:
         return self.l2_bytes
 
+    @property
+    def simd_bytes(self) -> int:
+        return self.vector_bytes
+
     def summary(self) -> dict[str, Any]:
         return {
             "name": self.llvm_cpu,

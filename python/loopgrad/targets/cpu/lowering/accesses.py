@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad.dtypes import DType
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import dynamic
 from loopgrad.ir.types import element_of, info, integers_attr, vector_type
 from loopgrad.targets.common.views import Array
 from loopgrad.targets.cpu.lowering import pointers
@@ -42,6 +46,69 @@ def transpose(b: Builder, rows: list[ir.Value]) -> list[ir.Value]:
         pairs = list(zip(found[::2], found[1::2], strict=True))
         found = [shuffle(b, *p, range(odd, 2 * lanes, 2)) for odd in (0, 1) for p in pairs]
     return found
+
+
+class _Straddled(NamedTuple):
+    """A vector that lies across two aligned ones, in an array on the stack.
+
+    If every access to such an array is aligned, LLVM keeps it in registers. A shift is then a
+    shuffle, and not a load that has to wait for two stores.
+    """
+
+    memory: ir.Value
+    start: int
+    lanes: int
+    element: DType
+
+    @staticmethod
+    def find(array: Array, offset: int, lanes: int) -> _Straddled | None:
+        memory, start, count = pointers.in_frame(array.pointer, array.element) or (None, 0, 0)
+        if memory is None or count % lanes or not (start + offset) % lanes:
+            return None
+        is_inside = 0 < start + offset < count - lanes
+        return _Straddled(memory, start + offset, lanes, array.element) if is_inside else None
+
+    def _halves(self, b: Builder) -> Iterator[tuple[int, ir.Value, ir.Value]]:
+        """For each aligned vector: its start relative to this one, its address, and its value."""
+        for shift in (-(self.start % self.lanes), -self.start % self.lanes):
+            address = pointers.advance(b, self.memory, self.start + shift, self.element)
+            yield shift, address, pointers.load(b, address, self.element, self.lanes)
+
+    def load(self, b: Builder) -> ir.Value:
+        (shift, _, low), (_, _, high) = self._halves(b)
+        return shuffle(b, low, high, range(-shift, self.lanes - shift))
+
+    def store(self, b: Builder, value: ir.Value) -> None:
+        lanes = self.lanes
+        for shift, address, old in self._halves(b):
+            picks = [k + shift if 0 <= k + shift < lanes else lanes + k for k in range(lanes)]
+            pointers.store(b, shuffle(b, value, old, picks), address)
+
+
+def copy_shifted(b: Builder, source: Array, target: Array, vector_bytes: int) -> bool:
+    """Copy a dense array by vectors, if those straddle aligned ones. Says whether it did."""
+    lanes, element = vector_bytes // source.element.itemsize, source.element
+    size = None if dynamic(source.extents) else math.prod(source.extents)
+    if not size or size % lanes or not any(_Straddled.find(x, 0, lanes) for x in (source, target)):
+        return False
+    for offset in range(0, size, lanes):
+        if place := _Straddled.find(source, offset, lanes):
+            value = place.load(b)
+        else:
+            value = pointers.load(
+                b, pointers.advance(b, source.pointer, offset, element), element, lanes
+            )
+        if place := _Straddled.find(target, offset, lanes):
+            place.store(b, value)
+        else:
+            pointers.store(b, value, pointers.advance(b, target.pointer, offset, element))
+    return True
+
+
+def _straddled(array: Array, offset: Item, copy: Copy) -> _Straddled | None:
+    if not isinstance(offset, Linear) or offset.terms or offset.per_lane != 1 or mask_of(copy):
+        return None
+    return _Straddled.find(array, offset.offset, lanes_of(copy))
 
 
 class Accesses:
@@ -118,6 +185,8 @@ class Accesses:
             return pointers.load(b, self._address(array, offset), array.element)
         if isinstance(offset, Linear) and offset.per_lane == 2 and mask_of(copy) is None:
             return self._load_alternate(array, offset, lanes)
+        if straddled := _straddled(array, offset, copy):
+            return straddled.load(b)
         address, mask, backward, narrow = self._vector_access(array, offset, copy)
         found = pointers.load(b, address, array.element, narrow or lanes, mask)
         if narrow:
@@ -210,6 +279,8 @@ class Accesses:
         if isinstance(offset, Linear) and offset.per_lane == 2 and mask_of(copy) is None:
             if self._has_fast_masked_stores:
                 return self._store_alternate(items.value(item, lanes), array, offset, lanes)
+        if straddled := _straddled(array, offset, copy):
+            return straddled.store(b, items.value(item, lanes))
         # If every lane writes the one element, a scatter does so in order, as the loop would.
         offset = offset if is_vector(offset) else items.value(offset, lanes)
         address, mask, backward, narrow = self._vector_access(array, offset, copy)

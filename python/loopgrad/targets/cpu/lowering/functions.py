@@ -22,7 +22,7 @@ from loopgrad.ir.types import (
 )
 from loopgrad.targets.common.checks import report_of
 from loopgrad.targets.common.views import Array, Views, passed_types
-from loopgrad.targets.cpu.lowering import abi, pointers, tapes, tasks
+from loopgrad.targets.cpu.lowering import abi, accesses, pointers, tapes, tasks
 from loopgrad.targets.cpu.lowering.lanes import uniform
 from loopgrad.targets.cpu.lowering.library import Library
 from loopgrad.targets.cpu.lowering.nests import NestLowering, iterations, operations
@@ -328,5 +328,6 @@ class FunctionLowering(NestLowering, Views):
             raise InvalidIR(op, "only dense buffers can be copied this way; use a kernel")
         source, target = (self.arrays[value] for value in walk.operands(op))
         self.count_copy(op, op.operands[0])
-        size = self.bytes_of(source.extents, source.element)
-        pointers.copy_bytes(self.b, source.pointer, target.pointer, size)
+        if not accesses.copy_shifted(self.b, source, target, self.library.hardware.vector_bytes):
+            size = self.bytes_of(source.extents, source.element)
+            pointers.copy_bytes(self.b, source.pointer, target.pointer, size)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from mlir import ir
 
 from loopgrad.dtypes import BOOL, I8, I32, I64, DType
+from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.context import cached
 from loopgrad.ir.index import Index
@@ -58,6 +60,21 @@ def reserve(b: Builder, count: int, element: DType) -> ir.Value:
     one = b.constant(1, I64)
     with b.prologue():
         return b.value("llvm.alloca", [one], pointer_type(), attributes)
+
+
+def in_frame(pointer: ir.Value, element: DType) -> tuple[ir.Value, int, int] | None:
+    """For a fixed place in what `reserve` gave: that memory, the offset in it, and its count."""
+    offset, step = 0, _step_attributes(element, 0)["elem_type"]
+    while (op := walk.definer(pointer, "llvm.getelementptr")) is not None:
+        if len(op.operands) > 1 or op.attributes["elem_type"] != step:
+            return None
+        pointer, offset = op.operands[0], offset + op.attributes["rawConstantIndices"][0]
+    if (op := walk.definer(pointer, "llvm.alloca")) is None:
+        return None
+    count = re.fullmatch(
+        rf"!llvm.array<(\d+) x {element.stored_as}>", str(op.attributes["elem_type"])
+    )
+    return (pointer, offset, int(count[1])) if count else None
 
 
 def _from_memory(b: Builder, value: ir.Value, element: DType) -> ir.Value:
