@@ -104,9 +104,9 @@ Call::Call(int threads, size_t memoryLimit, bool (*interrupted)())
     : services(defaultServices), threads(threads), interrupted(interrupted),
       memoryLimit(memoryLimit ? memoryLimit : SIZE_MAX) {}
 
-Call::Call(Call &parent, TaskGroup &group, int64_t iteration, void *scratch, int threads)
+Call::Call(Call &parent, TaskGroup &group, void *scratch, int threads)
     : services(defaultServices), threads(threads), links(parent.links), muted(parent.muted),
-      parent(&parent), group(&group), iteration(iteration) {
+      parent(&parent), group(&group) {
   services.scratch = scratch;
 }
 
@@ -138,9 +138,14 @@ Outcome Call::run(Entry entry, const Slot *arguments, Slot *results) {
   return Outcome::Returned;
 }
 
-Outcome Call::run(Job job, void *captures) {
-  if (!_setjmp(exit))
+Outcome Call::run(Job job, void *captures, int64_t first, int64_t end) {
+  if (_setjmp(exit))
+    return outcome;
+  for (iteration = first; iteration < end; ++iteration) {
     job(this, captures, iteration);
+    while (live) // Tapes keep their chunks.
+      release(live->data());
+  }
   return outcome;
 }
 

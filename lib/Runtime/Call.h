@@ -26,13 +26,14 @@ struct Call {
   /// `interrupted` is asked now and then whether to stop. The call holds no more than the machine
   /// has available, nor than `memoryLimit` unless that is 0.
   Call(int threads, size_t memoryLimit, bool (*interrupted)());
-  /// A task of one of `parent`'s parallel loops. Its memory counts towards that call's limit.
-  Call(Call &parent, TaskGroup &group, int64_t iteration, void *scratch, int threads);
+  /// For tasks of one of `parent`'s parallel loops. Their memory counts towards that call's limit.
+  Call(Call &parent, TaskGroup &group, void *scratch, int threads);
   ~Call();
   Call(const Call &) = delete;
 
   Outcome run(Entry entry, const Slot *arguments, Slot *results);
-  Outcome run(Job job, void *captures);
+  /// Runs the tasks from `first` to `end`, or to the first that fails.
+  Outcome run(Job job, void *captures, int64_t first, int64_t end);
 
   void *allocate(int64_t bytes);
   /// Null if there is no memory.
@@ -69,9 +70,11 @@ struct Call {
   /// These are null, unless this is a task.
   Call *const parent = nullptr;
   TaskGroup *const group = nullptr;
-  const int64_t iteration = 0;
-  /// What a foreign function keeps until this task ends.
+  int64_t iteration = 0;
+  /// What a foreign function keeps until these tasks end.
   std::shared_ptr<void> kept;
+  /// For a few parallel loops that were brief, how many more runs need not be timed.
+  std::pair<Job, int> untimed[4] = {};
   /// Tasks hold their parent's while they use its members.
   std::mutex sharing;
 

@@ -3,6 +3,7 @@
 #include "Runtime/ThreadPool.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace loopgrad {
 namespace {
@@ -10,12 +11,17 @@ namespace {
 // Sharing a loop that takes less time than this costs more than it saves.
 constexpr auto briefTime = std::chrono::microseconds(5);
 
+// Reading the clock would show in the time of a brief loop that runs again and again.
+constexpr int untimedRuns = 15;
+
+size_t hashOf(Job job) { return reinterpret_cast<uintptr_t>(job) % 251; }
+
 /// Whether a loop was brief when it last ran. The compiler can only guess how long a `while` takes.
 /// This decides who runs the tasks and not what they are, so it cannot change a result, and loops
 /// may as well share an entry.
 std::atomic<bool> &wasBrief(Job job) {
   static std::atomic<bool> table[251];
-  return table[reinterpret_cast<uintptr_t>(job) % std::size(table)];
+  return table[hashOf(job)];
 }
 
 } // namespace
@@ -36,13 +42,18 @@ void TaskGroup::runAll() {
   if (count <= 0)
     return;
   if (count == 1) // The threads are then free for its kernels.
-    return runTask(0, call.services.scratch, call.threads);
+    return runTasks(0, 1, call.services.scratch, call.threads);
+  auto &[briefJob, runsLeft] = call.untimed[hashOf(job) % std::size(call.untimed)];
+  if (briefJob == job && runsLeft-- > 0)
+    return runTasks(0, count, call.services.scratch);
   std::atomic<bool> &hint = wasBrief(job);
   if (hint.load(std::memory_order_relaxed))
     runWhileBrief();
   if (firstShared < count && firstFailed == none)
     share();
   hint.store(isBrief(), std::memory_order_relaxed);
+  briefJob = isBrief() ? job : nullptr;
+  runsLeft = untimedRuns;
 }
 
 bool TaskGroup::isBrief() const { return ownTasks && ownTime / ownTasks * count < briefTime; }
@@ -50,8 +61,8 @@ bool TaskGroup::isBrief() const { return ownTasks && ownTime / ownTasks * count 
 void TaskGroup::runWhileBrief() {
   auto start = Clock::now();
   do {
-    for (int64_t end = std::min(count, 4 * ownTasks + 1); ownTasks < end; ++ownTasks)
-      runTask(ownTasks, call.services.scratch, 1);
+    int64_t first = std::exchange(ownTasks, std::min(count, 8 * ownTasks + 1));
+    runTasks(first, ownTasks, call.services.scratch);
     ownTime = Clock::now() - start;
   } while (ownTasks < count && isBrief());
   firstShared = ownTasks;
@@ -60,10 +71,11 @@ void TaskGroup::runWhileBrief() {
 void TaskGroup::share() {
   Task task = [](void *self, int64_t number, void *scratch) {
     auto &group = *static_cast<TaskGroup *>(self);
+    int64_t iteration = group.firstShared + number;
     if (scratch != group.call.services.scratch)
-      return group.runTask(group.firstShared + number, scratch, 1);
+      return group.runTasks(iteration, iteration + 1, scratch);
     auto start = Clock::now();
-    group.runTask(group.firstShared + number, scratch, 1);
+    group.runTasks(iteration, iteration + 1, scratch);
     group.ownTime += Clock::now() - start;
     ++group.ownTasks;
     group.lookForInterrupt();
@@ -73,12 +85,12 @@ void TaskGroup::share() {
   parallelFor(width, task, this, count - firstShared, call.services.scratch, idle);
 }
 
-void TaskGroup::runTask(int64_t iteration, void *scratch, int threads) {
-  if (firstFailed.load(std::memory_order_relaxed) < iteration)
+void TaskGroup::runTasks(int64_t first, int64_t end, void *scratch, int threads) {
+  if (firstFailed.load(std::memory_order_relaxed) < first)
     return;
-  Call task(call, *this, iteration, scratch, threads);
-  if (Outcome why = task.run(job, captures); why != Outcome::Returned)
-    return fail(iteration, why, &task);
+  Call task(call, *this, scratch, threads);
+  if (Outcome why = task.run(job, captures, first, end); why != Outcome::Returned)
+    return fail(task.iteration, why, &task);
   if (task.counters.empty())
     return;
   std::lock_guard lock(call.sharing);

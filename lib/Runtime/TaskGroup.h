@@ -34,7 +34,7 @@ private:
   /// Runs tasks on this thread, for as long as the whole loop seems too brief to share.
   void runWhileBrief();
   void share();
-  void runTask(int64_t iteration, void *scratch, int threads);
+  void runTasks(int64_t first, int64_t end, void *scratch, int threads = 1);
   void lookForInterrupt();
   void fail(int64_t iteration, Outcome why, Call *task);
   bool isBrief() const;

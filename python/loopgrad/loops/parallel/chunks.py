@@ -20,7 +20,7 @@ _GROUP, _VECTOR = 32, 8  # The most iterations that vector lanes run at once, an
 
 # What a loop whose length depends on data counts as. A chunk too many costs little, unless it has
 # large sums of its own, or the loop is run again and again.
-_HIGH_GUESS, _MIDDLE_GUESS, _LOW_GUESS = 1024, 32, 8
+_HIGH_GUESS, _MIDDLE_GUESS, _LOW_GUESS = 1024, 16, 8
 _SMALL_SUMS = 256  # In elements.
 
 # Each element of a private sum is filled, stored and combined, so a chunk needs this much work for
@@ -64,7 +64,9 @@ def choose_chunks(b: Builder, loop: ir.Operation, roles: Sequence[Role]) -> Chun
     guess = _LOW_GUESS if has_large_sums else _MIDDLE_GUESS if is_repeated(loop) else _HIGH_GUESS
     estimate = Estimate(b, loop, guess)
     trips, work = estimate.trips, estimate.total
-    wanted = (work / CHUNK_WORK).at_most(trips).at_most(_MAX_CHUNKS)
+    most = work / CHUNK_WORK
+    # Chunks grow with the work, since it may well be less than it seems.
+    wanted = most.at_most(most.root() * 2).at_most(trips).at_most(_MAX_CHUNKS)
     if not estimate.has_vectors:
         wanted = wanted.at_most(((trips + (_GROUP - 1)) / _GROUP).at_least(2))
     why_not = "it has too little work" if wanted.high < 2 else ""
