@@ -52,7 +52,7 @@ def _skew(
         found = recurrence.recognize(b, outer, inner, guards)
         domain = Domain(found, vector_bytes, rows)
     except NotAWavefront as refusal:
-        if refusal.args and marks.BACKWARD not in inner.attributes:
+        if refusal.args and not remarks.is_backward(inner):
             remarks.record(inner, "skewed", str(refusal))
         return False
     applies = domain.applies()
