@@ -11,7 +11,9 @@ from loopgrad.autodiff import accumulators, dispatch, residuals
 from loopgrad.autodiff.careful.strong_zeros import StrongCotangents
 from loopgrad.autodiff.composites import COMPOSITES
 from loopgrad.autodiff.dispatch import Rule
+from loopgrad.autodiff.independent.branches import feeding
 from loopgrad.autodiff.independent.choice import Chooser
+from loopgrad.autodiff.independent.hoisting import hoist_seeds
 from loopgrad.autodiff.independent.iterations import Transposition
 from loopgrad.autodiff.residuals import Level
 from loopgrad.autodiff.transpose import TRANSPOSES, Cotangents
@@ -84,9 +86,14 @@ class Reverse:
             for k, t in rule.reverse(self.b, op, given, wanted).items():
                 c.add(operands[k], t)
 
-    def captured(self, op: ir.Operation) -> list[ir.Value]:
-        """The active values that a structured op reads from outside, ready to be added to."""
-        found = [value for value in self._reads[op][len(op.operands) :] if value in self.active]
+    def captured(self, op: ir.Operation, before: Sequence[ir.Operation] = ()) -> list[ir.Value]:
+        """The active values that a structured op reads from outside, ready to be added to.
+
+        The ops `before` it count as its own.
+        """
+        read = [*self._reads[op][len(op.operands) :], *(x for y in before for x in walk.reads(y))]
+        own = {each.result for each in before}
+        found = [x for x in dict.fromkeys(read) if x in self.active and x not in own]
         for value in found:
             self.cotangents.claim(value, op.block)
         return found
@@ -107,13 +114,19 @@ class Reverse:
     def _active_carries(self, carries: Sequence[control.Carry]) -> list[control.Carry]:
         return [carry for carry in carries if not self.active.isdisjoint(carry.targets)]
 
+    def _seed(
+        self, block: ir.Block, carries: Sequence[control.Carry], seeds: Sequence[ir.Value]
+    ) -> None:
+        end = walk.terminator(block)
+        for carry, seed in zip(carries, seeds, strict=True):
+            self.cotangents.add(end.operands[dict(carry.sources)[end]], seed)
+
     def _block(
         self, level: Level, carries: Sequence[control.Carry], seeds: Sequence[ir.Value]
     ) -> None:
         """Transpose a block, given the cotangent of each value that it yields."""
-        *code, end = walk.ops(level.forward)
-        for carry, seed in zip(carries, seeds, strict=True):
-            self.cotangents.add(end.operands[dict(carry.sources)[end]], seed)
+        code = walk.ops(level.forward)[:-1]
+        self._seed(level.forward, carries, seeds)
         outer, self._level = self._level, level
         self.run(code)
         self._level = outer
@@ -202,32 +215,75 @@ class Reverse:
         self._finish(levels, control.while_op(b, [trips, *inits], test, body), 1, starts + captured)
 
     def _if(self, op: ir.Operation) -> None:
-        b, c = self.b, self.cotangents
+        b, c, arms = self.b, self.cotangents, walk.blocks(op)
         carries = [
             carry
             for carry in self._active_carries(control.carries(op))
             if carry.targets[0] in c.sums or is_tape(carry.targets[0])
         ]
-        seeds, captured = (
-            [c.take_unrounded(carry.targets[0]) for carry in carries],
-            self.captured(op),
-        )
+        before = [feeding(arm, self.active, c.sums) if self._iterations else [] for arm in arms]
+        captured = self.captured(op, [each for code in before for each in code])
+        is_free = self.is_in_iteration and not any(map(is_tape, [*walk.results(op), *captured]))
+        if is_free and (aside := hoist_seeds(c, op, captured)) is not None:
+            return self._if_in_place(op, carries, captured, before, aside)
+        seeds = [c.take_unrounded(carry.targets[0]) for carry in carries]
+        levels = [self._enter(op, arm, b.block()) for arm in arms]
+
+        def transpose(k: int) -> None:
+            self._block(levels[k], carries, seeds)
+            self.run(before[k])
+
+        blocks = [level.backward for level in levels]
+        touched, yields = self._arms(list(map(ir.InsertionPoint, blocks)), captured, transpose)
+        for block, values in zip(blocks, yields, strict=True):
+            control.close(b, block, values)
+        self._finish(levels, control.if_op(b, op.operands[0], *blocks), 0, touched)
+
+    def _if_in_place(
+        self,
+        op: ir.Operation,
+        carries: Sequence[control.Carry],
+        captured: Sequence[ir.Value],
+        before: Sequence[Sequence[ir.Operation]],
+        aside: dict[ir.Value, ir.Value],
+    ) -> None:
+        """Add to each arm its own transpose, in a branch whose seeds are known before it."""
+        b, c, arms = self.b, self.cotangents, walk.blocks(op)
+        with b.before(op):
+            seeds = [c.take_unrounded(carry.targets[0]) for carry in carries]
+
+        def transpose(k: int) -> None:
+            code = [*before[k], *walk.ops(arms[k])[:-1]]
+            self._seed(arms[k], carries, seeds)
+            self.run(code)
+
+        places = [ir.InsertionPoint(walk.terminator(arm)) for arm in arms]
+        touched, yields = self._arms(places, captured, transpose)
+        c.sums.update(aside)
+        for value, t in zip(touched, control.extend(b, op, [], yields)[1], strict=True):
+            c.add(value, t)
+
+    def _arms(
+        self,
+        places: Sequence[ir.InsertionPoint],
+        captured: Sequence[ir.Value],
+        transpose: Callable[[int], None],
+    ) -> tuple[list[ir.Value], list[list[ir.Value]]]:
+        """Transpose each arm at its place. Gives the values that any adds to, and each's sums."""
+        b, c, outcomes, yields = self.b, self.cotangents, [], []
         before = {value: c.sums.pop(value) for value in captured if value in c.sums}
-        levels = [self._enter(op, block, b.block()) for block in walk.blocks(op)]
-        outcomes = []
-        for level in levels:
+        for k, place in enumerate(places):
             c.sums.update(before)
-            with b.at(level.backward):
-                self._block(level, carries, seeds)
+            with b.at(place):
+                transpose(k)
             outcomes.append({value: c.sums.pop(value) for value in captured if value in c.sums})
         touched = [value for value in captured if any(value in sums for sums in outcomes)]
         elements = [
             accumulators.widest(*(element_of(sums.get(value, value)) for sums in outcomes))
             for value in touched
         ]
-        for level, sums in zip(levels, outcomes, strict=True):
+        for place, sums in zip(places, outcomes, strict=True):
             c.sums.update(sums)
-            with b.at(level.backward):
-                b.op("scf.yield", list(map(c.take, touched, elements)))
-        blocks = [level.backward for level in levels]
-        self._finish(levels, control.if_op(b, op.operands[0], *blocks), 0, touched)
+            with b.at(place):
+                yields.append(list(map(c.take, touched, elements)))
+        return touched, yields

@@ -1,18 +1,25 @@
-"""Moving the code for a loop's seeds in front of it, so that one loop can do both directions."""
+"""Moving the seeds of a loop or a branch in front of it, so that it can do both directions."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from mlir import ir
 
+from loopgrad.autodiff.bodies import Values
+from loopgrad.autodiff.transpose import Cotangents
 from loopgrad.ir import tensor, traits, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.outlining import is_in_loop
+from loopgrad.ir.types import info
 from loopgrad.transforms.invariants import is_speculatable
 
+_SMALL = 64
+"""The most elements of a cotangent for which code in a loop may start a sum of its own."""
 
-class Hoisting:
-    """The ops between a loop and the insertion point, which is in the same block."""
+
+class _Hoisting:
+    """The ops between a loop, or a branch, and the insertion point, which is in the same block."""
 
     def __init__(self, b: Builder, loop: ir.Operation) -> None:
         self._b, self._loop = b, loop
@@ -57,3 +64,21 @@ class Hoisting:
             for op in self._later:
                 if op in self._chosen:
                     self._b.move(op)
+
+
+def hoist_seeds(c: Cotangents, op: ir.Operation, captured: Sequence[ir.Value]) -> Values | None:
+    """Move the cotangents of an op's results in front of it. None if they cannot go there.
+
+    The sums for the values that it captures move too. Those that cannot are taken out and returned.
+    """
+    if c.b.ip.block != op.block:
+        return None
+    sums, hoisting = c.sums, _Hoisting(c.b, op)
+    if not hoisting.choose(sums[x] for x in walk.results(op) if x in sums):
+        return None
+    late = [x for x in captured if x in sums and not hoisting.choose([sums[x]])]
+    is_small = all(info(x).is_static and info(x).size() <= _SMALL for x in late)
+    if not is_small and is_in_loop(op.results[0]):
+        return None
+    hoisting.apply()
+    return {x: sums.pop(x) for x in late}

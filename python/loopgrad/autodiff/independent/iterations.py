@@ -12,18 +12,14 @@ from typing import TYPE_CHECKING
 from mlir import ir
 
 from loopgrad.autodiff.independent.choice import SELECTIONS, Independent
-from loopgrad.autodiff.independent.hoisting import Hoisting
+from loopgrad.autodiff.independent.hoisting import hoist_seeds
 from loopgrad.autodiff.independent.selections import add_winner
 from loopgrad.ir import control, generic, tensor, walk
-from loopgrad.ir.outlining import is_in_loop
 from loopgrad.ir.types import element_of, info, is_tensor
 from loopgrad.loops.dependence.accesses import versions
 
 if TYPE_CHECKING:
     from loopgrad.autodiff.reverse import Reverse
-
-_SMALL = 64
-"""The most elements of a cotangent for which a loop in another may have a sum of its own."""
 
 
 class Transposition:
@@ -41,8 +37,6 @@ class Transposition:
         ]
         self._winners: dict[int, ir.Value] = {}
         """For each selected value, the counter of the iteration that it comes from."""
-        self._aside: dict[ir.Value, ir.Value] = {}
-        """The sums of captured values that are not known before the loop."""
 
     def run(self) -> bool:
         """Emit the transpose, unless the loop had better store its values. Says which it did."""
@@ -50,7 +44,8 @@ class Transposition:
         if any(facts.kinds[k] == "private" for k in self._seeded):
             return False
         states = self._states()
-        if b.ip.block == self._loop.block and not self._selected and self._hoist_seeds():
+        aside = None if self._selected else hoist_seeds(self._c, self._loop, self._captured)
+        if aside is not None:
             with b.before(self._loop):
                 seeds, sums = self._starts()
             loop = self._loop
@@ -59,7 +54,9 @@ class Transposition:
             loop = self._repeat()
         else:
             return False
-        self._finish(seeds, self._transpose(loop, seeds, sums, states))
+        found = self._transpose(loop, seeds, sums, states)
+        self._c.sums.update(aside or {})
+        self._finish(seeds, found)
         return True
 
     def _states(self) -> set[ir.Value]:
@@ -80,19 +77,6 @@ class Transposition:
                             user.operands[1] = b.index.value(b.index.fold(user.operands[1]))
                             user.move_before(self._loop)
         return found
-
-    def _hoist_seeds(self) -> bool:
-        """Move all that the backward loop starts from in front of the forward one, if it can go."""
-        sums, hoisting = self._c.sums, Hoisting(self._b, self._loop)
-        if not hoisting.choose(sums[self._results[k]] for k in self._seeded):
-            return False
-        late = [x for x in self._captured if x in sums and not hoisting.choose([sums[x]])]
-        is_small = all(info(x).is_static and info(x).size() <= _SMALL for x in late)
-        if not is_small and is_in_loop(self._results[0]):
-            return False
-        self._aside = {x: sums.pop(x) for x in late}
-        hoisting.apply()
-        return True
 
     def _starts(self) -> tuple[dict[int, ir.Value], list[ir.Value]]:
         """The cotangents of the results by number, and the sums so far for the captured values."""
@@ -159,7 +143,6 @@ class Transposition:
 
     def _finish(self, seeds: dict[int, ir.Value], found: list[ir.Value]) -> None:
         b, c, count = self._b, self._c, len(self._disjoint)
-        c.sums.update(self._aside)
         for value, total in zip(self._captured, found[count:], strict=True):
             c.add(value, total)
         for k, seed in (seeds | dict(zip(self._disjoint, found, strict=False))).items():
