@@ -12,6 +12,8 @@ from fuzzing import (
     generator,
     iterations,
     long_sums,
+    nest_programs,
+    nests,
     objects,
     singular,
 )
@@ -25,6 +27,7 @@ _FAMILIES = {
     "iterations": (iterations.cases, iterations.check),
     "long_sums": (long_sums.cases, long_sums.check),
     "edits": (edits.cases, edits.check),
+    "nests": (nest_programs.cases, nests.check),
 }
 NAMES = tuple(_FAMILIES)
 MIX = (*NAMES, *["programs", "singular", "programs", "iterations", "programs"] * 2)
