@@ -21,6 +21,11 @@ def _loss(results):
     return sum(np.sum(x * np.cos(np.arange(len(x)) + k)) for k, x in enumerate(floats))
 
 
+def _separate(u, v, b):
+    """The arrays as arguments. Views that overlap must instead be made in compiled code."""
+    return (u, v, b) if u is v or not (np.shares_memory(u, v) or np.shares_memory(v, b)) else None
+
+
 class _Case:
     def __init__(self, path, loaded):
         self.path, self.settings, self.real = str(path), loaded["SETTINGS"], loaded["real"]
@@ -41,7 +46,8 @@ class _Case:
     def in_numpy(self, pair, point=None):
         arrays, nest = pair
         point = point or self.point
-        return nest(*arrays(*point), *point, *self.data, *self.bounds)
+        with np.errstate(all="ignore"):
+            return nest(*arrays(*point), *point, *self.data, *self.bounds)
 
     def moved(self, number, step):
         """A nest's results in float64, at a step along the direction."""
@@ -90,7 +96,7 @@ class _Case:
         def run_all(states, *rest):
             return [run(pair, given, *rest) for pair, given in zip(pairs, states, strict=True)]
 
-        states = [arrays(*self.point) if mode == "in place" else None for arrays, _ in pairs]
+        states = [_separate(*x(*self.point)) if mode == "in place" else None for x, _ in pairs]
         function = lg.jit(run_all, target=self.settings["target"])
         return function(states, self.point, self.direction, self.data, self.bounds)
 

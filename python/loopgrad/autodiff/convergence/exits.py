@@ -51,7 +51,7 @@ def mask_of(flag: ir.Operation) -> ir.Value | None:
 
 def _reduction(op: ir.Operation) -> ir.Operation | None:
     """The reduction of one array to a scalar that an op reads."""
-    source = walk.definer(op.operands[0])
+    source = walk.definer(op.operands[0]) if len(op.operands) else None
     if source is None:
         return None
     if op.name in ("arith.cmpi", "arith.index_cast"):
