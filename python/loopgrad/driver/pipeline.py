@@ -15,6 +15,7 @@ from loopgrad.driver.options import CompileOptions
 from loopgrad.dtypes import I64, INDEX, DType
 from loopgrad.fusion.batching import BatchProducts
 from loopgrad.fusion.fuse import Fuse
+from loopgrad.fusion.selections import DropCompactions
 from loopgrad.fusion.windows import MergeWindows
 from loopgrad.ir import interface, marks, memref, packed, walk
 from loopgrad.ir.passes import run_pipeline, span_of
@@ -56,6 +57,7 @@ def _planning(module: ir.Operation, options: CompileOptions) -> list[str]:
         BatchProducts.name,
         f"{SkewLoops.name}{{vector_bytes={options.hardware.simd_bytes}}}",
         f"{Simplify.name}{{speculate=1}}",
+        DropCompactions.name,
         MergeWindows.name,
         MarkParallelLoops.name,
         *options.backend.preparing(),

@@ -181,9 +181,7 @@ def nonzero(b: Builder, mask: ir.Value) -> list[ir.Value]:
     sizes = tensor.extents(b, mask)
     total = reduce.reduce(b, "add", elementwise.convert(b, mask, I64), range(len(sizes)))
     count = b.index.assume(b.convert(total, INDEX), 0, HIGHEST)
-    if (places := ordering.flat_nonzero(b, mask, count)) is None:
-        return nonzero_by_loop(b, mask, count)
-    columns = []
+    places, columns = ordering.flat_nonzero(b, mask, count), []
     for size in reversed(sizes[1:]):
         divisor = b.convert(b.index.value(b.index.max(size, 1)), I64)
         rows = elementwise.apply(b, functools.partial(b.arith, "divui"), places, divisor)
@@ -198,22 +196,3 @@ def nonzero(b: Builder, mask: ir.Value) -> list[ir.Value]:
         )
         places = rows
     return [places, *reversed(columns)]
-
-
-def nonzero_by_loop(b: Builder, mask: ir.Value, count: Index) -> list[ir.Value]:
-    """As `nonzero`, where `count` elements are true."""
-    sizes = tensor.extents(b, mask)
-
-    def step(point: list[Index], carried: list[ir.Value]) -> list[ir.Value]:
-        def record() -> list[ir.Value]:
-            found, *columns = carried
-            places = [b.convert(b.index.value(index), I64) for index in point]
-            grown = (tensor.insert(b, p, c, [found]) for p, c in zip(places, columns, strict=True))
-            return [b.index.value(b.index.add(found, 1)), *grown]
-
-        return control.branch(b, tensor.extract(b, mask, point), record, lambda: carried)
-
-    inits = [b.index.value(0), *(tensor.empty(b, [count], I64) for _ in sizes)]
-    columns = generic.over_points(b, sizes, inits, step)[1:]
-    b.extents.update((column, [count]) for column in columns)
-    return columns

@@ -78,25 +78,24 @@ def sort(b: Builder, value: ir.Value, element: DType, ranks: ir.Value | None = N
     return elementwise.convert(b, reduce.toggle_order(b, "max", found, wide), element, wide)
 
 
-def _is_long(b: Builder, length: Index) -> bool:
-    return b.index.range(length)[1] >= _LEAST_SCANNED
-
-
 def position_of(
     b: Builder, kind: Literal["max", "min"], value: ir.Value, element: DType, axis: int
 ) -> ir.Value:
     """As `reduce.position_of`, which passes over the elements twice."""
     *batch, length = tensor.extents(b, value)
-    if axis != len(batch) or element.name not in KEY_TYPES or not _is_long(b, length):
+    is_short = b.index.range(length)[1] < _LEAST_SCANNED
+    if axis != len(batch) or element.name not in KEY_TYPES or is_short:
         return reduce.position_of(b, kind, value, element, axis)
     reduce.require_elements(b, value, [axis], f"{kind}imum")
     found = _call(b, [f"arg{kind}", element.name], [_rows(b, value)], [b.index.product(batch)], I64)
     return layout.reshape(b, found, batch)
 
 
-def flat_nonzero(b: Builder, mask: ir.Value, count: Index) -> ir.Value | None:
-    """Where the `count` true elements of the flattened mask are, unless the mask is small."""
-    size = b.index.product(tensor.extents(b, mask))
-    if not _is_long(b, size):
-        return None
-    return _call(b, ["nonzero"], [tensor.reshape(b, mask, [size])], [count], I64)
+def flat_nonzero(b: Builder, mask: ir.Value, count: Index) -> ir.Value:
+    """Where the `count` true elements of the flattened mask are.
+
+    Only an axis as long as the mask may be indexed by the result without a check.
+    `--drop-compactions` relies on that.
+    """
+    flat = tensor.reshape(b, mask, [b.index.product(tensor.extents(b, mask))])
+    return _call(b, ["nonzero"], [flat], [count], I64)

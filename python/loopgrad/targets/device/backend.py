@@ -64,7 +64,7 @@ class DeviceBackend(Backend[_T]):
         return [ExpandOrdering.name, *checks]
 
     def preparing(self) -> list[str]:
-        return [FlattenConditions.name]
+        return [f"{ExpandOrdering.name}{{masks=1}}", FlattenConditions.name]
 
     def planning(self) -> list[str]:
         return [

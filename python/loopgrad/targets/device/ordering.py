@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.dtypes import INDEX
+from loopgrad.dtypes import I64, INDEX
 from loopgrad.ir import affine, control, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import foreign
-from loopgrad.ir.passes import Pass
+from loopgrad.ir.passes import Pass, option
 from loopgrad.ir.types import element_of, shape_of
-from loopgrad.ops import creation, indexing, ordering, reduce, scalar
+from loopgrad.ops import creation, ordering, reduce, scalar
 
 
 def _at(b: Builder, matrix: ir.Value, at: generic.Position, place: ir.Value) -> ir.Value:
@@ -55,9 +55,21 @@ def _argsort(b: Builder, keys: ir.Value) -> ir.Value:
     return control.repeat(b, [creation.iota(b, extents, 1), ix.value(1), ix.value(1)], step)[0]
 
 
+def _nonzero(b: Builder, mask: ir.Value, out: ir.Value) -> ir.Value:
+    def step(index: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
+        def record() -> list[ir.Value]:
+            found, places = carried
+            grown = tensor.insert(b, b.convert(index, I64), places, [found])
+            return [b.arith("addi", found, 1), grown]
+
+        return control.branch(b, tensor.extract(b, mask, [index]), record, lambda: carried)
+
+    return control.loop(b, (0, *tensor.extents(b, mask), 1), [b.index.value(0), out], step)[1]
+
+
 def _expanded(b: Builder, routine: str, keys: ir.Value, out: ir.Value) -> ir.Value:
     if routine == "nonzero":
-        return indexing.nonzero_by_loop(b, keys, tensor.extents(b, out)[0])[0]
+        return _nonzero(b, keys, out)
     if routine in ("argmax", "argmin"):
         return reduce.position_of(b, routine.removeprefix("arg"), keys, element_of(keys), 1)
     order = _argsort(b, keys)
@@ -75,10 +87,11 @@ class ExpandOrdering(Pass):
     """
 
     name = "expand-ordering"
+    masks: int = option(0, "1 to expand `nonzero` too; use it after --drop-compactions")
 
     def run_on_function(self, b: Builder, function: ir.Operation) -> None:
         for op in walk.find(walk.body(function), foreign.NAME):
-            if routine := ordering.routine_of(op):
+            if (routine := ordering.routine_of(op)) and (self.masks or routine != "nonzero"):
                 (keys, *_), (out,) = foreign.operands(op)
                 with b.before(op):
                     found = _expanded(b, routine, keys, out)

@@ -103,9 +103,10 @@ def _selecting(view: Array, items: list[Any], picked: dict[int, ir.Value]) -> _S
     # The picked axes stay in place if they are next to each other, and otherwise come first.
     places = [k for k, item in enumerate(items) if _picks(item)]
     at = min(picked) if places[-1] - places[0] == len(places) - 1 else 0
+    is_one_mask = len(places) == 1 and _is_mask(items[places[0]])
     return _Subscript(
         view,
-        selection=indexing.Selection(current().b, view.extents, picked, at),
+        selection=indexing.Selection(current().b, view.extents, picked, at, check=not is_one_mask),
         keeps_order=not at and all(x.row_major for x in (view, *items) if isinstance(x, Array)),
     )
 
@@ -157,10 +158,20 @@ def _gather(view: Array, selection: indexing.Selection) -> ir.Value:
     return selection.gather(view.read())
 
 
+def _covers_matrix(key: Any, array: Any) -> bool:
+    """Whether a subscript is a mask of each element, on several axes. Both are then flattened."""
+    if not (_is_mask(key) and 1 < key.ndim == array.ndim):
+        return False
+    _check_mask(key, array.extents)
+    return True
+
+
 @method("__getitem__")
 def get_item(array: Traced, key: Any) -> Any:
     if python_type(array):
         raise TypeError("a Python number cannot be indexed")
+    if _covers_matrix(key, array):
+        return get_item(array.flatten(), key.flatten())
     found = _parse(array, key)
     if found.selection is not None:
         made = new_array(_gather(found.view, found.selection), found.view.element)
@@ -223,6 +234,9 @@ def set_item(array: Traced, key: Any, value: Any) -> None:
     if new is not None and not shape_of(new) and key.ndim == array.ndim:
         _check_mask(key, array.extents)
         return array.update(elementwise.apply(b, b.select, key.read(), new, array.read()))
+    if _covers_matrix(key, array):
+        set_item(flat := array.flatten(), key.flatten(), value)
+        return array.update(layout.reshape(b, flat.read(), array.extents))
     found = _parse(array, key)
     view, selection = found.view, found.selection
     if selection is None:
