@@ -22,6 +22,7 @@ from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import element_of, is_tape, scalar_type
+from loopgrad.loops import remarks
 
 
 class Reverse:
@@ -66,6 +67,8 @@ class Reverse:
             if c.sums.keys().isdisjoint(results) and not (pops and self.active & set(results)):
                 continue
             b.location = self.locate(op.location)
+            if op.name in control.LOOPS and remarks.are_wanted(op):
+                b.location = remarks.as_backward(b.location)
             rule = dispatch.rule_for(op)
             if rule is Rule.CONTROL_FLOW:
                 structured[op.name](op)

@@ -278,6 +278,7 @@ def cases(draw, targets):
         "memory": rng.choice([None, None, None, "64KiB"]),
         "threads": rng.choice([(2,), (3,), (3,), (1, 4)]),
         "is_static": rng.random() < 0.5,
+        "is_reversed": rng.random() < 0.3,
         "has_nan": mode == "value" and rng.random() < 0.2,
         "n": rng.choice([rows - 1] * 6 + [rows, rows, rows // 2, 1, 0]),
         "m": rng.choice([columns - 1] * 6 + [columns, columns, 1, 0]),

@@ -6,9 +6,12 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from mlir import ir
 
 import loopgrad as lg
 from fuzzing import slopes
+from loopgrad.ir import control, walk
+from loopgrad.loops.dependence import partials
 from loopgrad.support import trees
 
 _RAISED = IndexError, ValueError, ZeroDivisionError
@@ -133,6 +136,21 @@ def _compare(case, number, expected, found, derivative):
     return False
 
 
+def _mark_and_reverse(loop, roles, mark=partials.mark):
+    """Run a loop backwards too, which shows a wrong mark whether or not a target uses it."""
+    mark(loop, roles)
+    lower, upper, step = control.controls(loop)
+    if walk.constant(step) == 1 and not any(x.kind in partials.SELECTIONS for x in roles):
+        index = walk.body(loop).arguments[0]
+        uses = walk.uses(index)
+        with ir.InsertionPoint.at_block_begin(walk.body(loop)), loop.location:
+            for name, other in (("subi", upper), ("addi", lower), ("subi", None)):
+                operands = [index, step] if other is None else [other, index]
+                index = ir.Operation.create(f"arith.{name}", [index.type], operands).result
+        for user, number in uses:
+            user.operands[number] = index
+
+
 def _on_threads(case, pairs, count):
     with mock.patch.dict(os.environ, LOOPGRAD_NUM_THREADS=str(count)):
         memory = case.settings["memory"]
@@ -154,7 +172,9 @@ def check(path, loaded):
         *_, line = (x.lineno for x in pytest.ExceptionInfo.from_exception(error).traceback)
         assert f'{path}", line {line + 1}\n' in str(raised.value), (number, line + 1, raised.value)
     chosen = [pairs[number] for number in expected]
-    first, *others = (_on_threads(case, chosen, count) for count in case.settings["threads"])
+    marking = _mark_and_reverse if case.settings["is_reversed"] else partials.mark
+    with mock.patch.object(partials, "mark", marking):
+        first, *others = (_on_threads(case, chosen, count) for count in case.settings["threads"])
     for other in others:
         np.testing.assert_equal(trees.leaves(other), trees.leaves(first), "threads")
     agreed = [

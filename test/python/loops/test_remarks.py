@@ -47,3 +47,10 @@ def test_each_loop_has_its_dependence():
         }
         assert [line for line, x in found.items() if x.threads] == [2]
         assert "in order" in str(profile) and "Backward loops" not in str(profile)
+
+
+def test_a_gradient_has_backward_loops():
+    profile = lg.grad(several).profile(*ARGUMENTS)
+    assert "`decayed`" in rows(profile)[11].dependence
+    assert "the derivative through `" in rows(profile, is_backward=True)[7].dependence
+    assert "Backward loops" in str(profile)
