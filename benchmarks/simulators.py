@@ -1,7 +1,8 @@
-"""Gradients of simulators that are written with classes, beside JAX or NumPy's forward time."""
+"""Gradients of simulators that are written with classes, beside JAX and NumPy's forward time."""
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -98,9 +99,33 @@ def gas(parameters: Any, start: Any) -> Any:
     return total / 40
 
 
-def _beside_numpy(rounds: int) -> float:
-    lattice = 1.2 * np.indices((4, 4, 4)).reshape(3, -1).T
-    start, point = lattice + 0.03 * np.random.default_rng(1).normal(size=(64, 3)), np.ones(2)
+def gas_jax(parameters: Any, start: Any) -> Any:
+    """A mask over all pairs stands for the list, and the kicks are drawn beforehand."""
+    depth, size = parameters
+    kicks = 0.06 * np.random.default_rng(0).standard_normal((4, 10, *start.shape))
+
+    def offsets(positions: Any) -> Any:
+        found = positions[:, None] - positions
+        return found - Gas.side * jnp.round(found / Gas.side)
+
+    def advance(is_close: Any, state: Any, kick: Any) -> Any:
+        positions, velocities = state
+        offset = offsets(positions)
+        squared = jnp.where(is_close, jnp.sum(offset**2, -1), 1)
+        attraction = jnp.where(is_close, (size**2 / squared) ** 3, 0)
+        push = 24 * depth * attraction * (2 * attraction - 1) / squared
+        velocities = 0.996 * (velocities + 0.004 * jnp.sum(push[..., None] * offset, 1)) + kick
+        energy = 2 * depth * jnp.sum(attraction * (attraction - 1))
+        return (positions + 0.004 * velocities, velocities), energy
+
+    def with_one_list(state: Any, kicks: Any) -> Any:
+        is_close = (jnp.sum(offsets(state[0]) ** 2, -1) < 4.0) & ~np.eye(len(start), dtype=bool)
+        return jax.lax.scan(functools.partial(advance, is_close), state, kicks)
+
+    return jax.lax.scan(with_one_list, (start, jnp.zeros_like(start)), kicks)[1].mean()
+
+
+def _beside_numpy(point: Any, start: Any, rounds: int) -> float:
     gradient, forward, shifts = lg.grad(gas), lg.jit(gas), 1e-6 * np.eye(2)
     assert_close(forward(point, start), gas(point, start))
     slopes = [(forward(point + x, start) - forward(point - x, start)) / 2e-6 for x in shifts]
@@ -122,8 +147,11 @@ def run(rounds: int) -> bool:
     assert_close(lg.jit(reactor)(*args), reactor(*args))
     peer.start_table("Gradients")
     over_jax = peer.row("`reactor`", lg.grad(reactor), jax.grad(reactor_jax), args, rounds)
+    lattice = 1.2 * np.indices((4, 4, 4)).reshape(3, -1).T
+    atoms = np.ones(2), lattice + 0.03 * np.random.default_rng(1).normal(size=(64, 3))
+    over_jax = min(over_jax, peer.row("`gas`", lg.grad(gas), jax.grad(gas_jax), atoms, rounds))
     met = [
-        at_least("the speed-up over JAX", over_jax, 2),
-        at_least("the speed-up over NumPy's forward run", _beside_numpy(rounds), 1 / 3),
+        at_least("the least speed-up over JAX", over_jax, 2),
+        at_least("the speed-up over NumPy's forward run", _beside_numpy(*atoms, rounds), 1 / 3),
     ]
     return all(met)

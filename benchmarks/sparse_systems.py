@@ -1,7 +1,7 @@
 """Gradients of programs that use scipy.sparse, beside the time of the program itself in SciPy.
 
-JAX cannot express these: it has no reverse mode for a `while` loop, and no product of sparse
-matrices with a known pattern.
+JAX has no reverse mode for a `while` loop, and no product of sparse matrices with a known pattern.
+It can express the heat sink with its own `cg` and no matrix, so that one is also timed beside it.
 """
 
 from __future__ import annotations
@@ -10,13 +10,16 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.sparse as sp
 from scipy import ndimage
 from scipy.sparse import linalg
 
 import loopgrad as lg
-from thresholds import at_most
+import peer
+from thresholds import at_least, at_most
 from timing import compare
 
 Case = tuple[Callable[[Any], Any], Any]
@@ -52,6 +55,27 @@ def heat_sink(n: int) -> Case:
         return source @ u
 
     return temperature, np.random.default_rng(0).uniform(0.3, 0.5, (n, n))
+
+
+def heat_sink_jax(density: Any) -> Any:
+    n, weights = len(density), np.exp(-0.5 * np.arange(-4, 5) ** 2)
+    cooling = np.where(abs(np.arange(n * n) - n // 2) < n // 16, 10.0, 0.0).reshape(n, n)
+    source, padded = np.full((n, n), 1 / n**2), jnp.pad(density, 4, "symmetric")
+    for _ in range(2):
+        padded = sum(w * padded[k : k + n] for k, w in enumerate(weights / weights.sum())).T
+    k = 1e-3 + padded**3
+    down, across = (k[1:] + k[:-1]) / 2, (k[:, 1:] + k[:, :-1]) / 2
+
+    def at_cells(down: Any, across: Any, sign: int) -> Any:
+        down, across = jnp.pad(down, ((1, 1), (0, 0))), jnp.pad(across, ((0, 0), (1, 1)))
+        return down[:-1] + across[:, :-1] + sign * (down[1:] + across[:, 1:])
+
+    def outflow(u: Any) -> Any:
+        return at_cells(down * jnp.diff(u, axis=0), across * jnp.diff(u, axis=1), -1) + cooling * u
+
+    scale = at_cells(down, across, 1) + cooling
+    u, _ = jax.scipy.sparse.linalg.cg(outflow, source, tol=1e-10, M=lambda r: r / scale)
+    return jnp.sum(source * u)
 
 
 def elements(n: int) -> Case:
@@ -122,4 +146,16 @@ def run(rounds: int) -> bool:
     print("| Program | n | Value and gradient, ms | Value in SciPy, ms | Ratio |")
     print("|---|--:|--:|--:|--:|")
     ratios = [_ratio(make, n, rounds) for make, n in CASES]
-    return at_most("the largest ratio", max(ratios), 3)
+    jax.config.update("jax_enable_x64", True)
+    print()
+    peer.start_table("Gradients", first_calls=False)
+    speedups = []
+    for n in 32, 96:
+        function, x = heat_sink(n)
+        gradients = lg.grad(function), jax.grad(heat_sink_jax)
+        speedups.append(peer.row(f"`heat_sink`, n = {n}", *gradients, (x,), rounds, False))
+    met = [
+        at_most("the largest ratio", max(ratios), 3),
+        at_least("the least speed-up over JAX", min(speedups), 2),
+    ]
+    return all(met)
