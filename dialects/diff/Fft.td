@@ -4,7 +4,7 @@ def Diff_FftOp : Diff_Op<"fft", [NoMemoryEffect]> {
   let summary = "A discrete Fourier transform along one axis, without scaling";
   let description = [{
     A complex tensor is two real ones: its real part, then its imaginary part. The number of inputs
-    and of results says which transform this is. The length `n` must be static.
+    and of results says which transform this is. `n` is static, unless it has `diff.any_length`.
 
     | Inputs | Results | Meaning |
     |---|---|---|

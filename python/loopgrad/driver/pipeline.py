@@ -62,7 +62,7 @@ def _planning(module: ir.Operation, options: CompileOptions) -> list[str]:
         MarkParallelLoops.name,
         *options.backend.preparing(),
         Fuse.name,
-        ExpandFft.name,
+        f"{ExpandFft.name}{{native={int(not options.hardware.has_device)}}}",
         f"{WidenHalves.name}{{native={int(options.backend.adds_halves)}}}",
         *options.backend.planning(),
     ]

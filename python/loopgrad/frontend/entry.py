@@ -37,6 +37,7 @@ from loopgrad.runtime.results import Outcome
 from loopgrad.runtime.signature import Requirement
 from loopgrad.runtime.stacking import Form
 from loopgrad.staging.assumptions import Assumption, Condition, Failure, History, Retry
+from loopgrad.staging.dynamic import UNDECLARED
 from loopgrad.staging.extents import ExtentPolicy, Generality
 from loopgrad.staging.identity import Label, label_of
 
@@ -235,6 +236,7 @@ class _Tracer:
             b.broadcast_sites = frozenset(self.history.broadcasts)
             trace = Trace(b, module.operation, set(self.static))
             trace.is_exported = self.policy.is_exported
+            trace.declares_extents = self.policy.history.declaration is not UNDECLARED
             trace.assumes_real_eigenvalues = not (trace.is_exported or self.history.spectra)
             guards = Guards(trace, walk.body(function), self.history, self.policy, self.static)
             if not (self.history.wrong_guesses or trace.is_exported):

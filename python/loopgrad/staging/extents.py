@@ -108,6 +108,10 @@ class ExtentPolicy:
     def _past(self, axis: Axis) -> tuple[int | None, ...]:
         return tuple(call.extents.get(axis) for call in self.history.calls)
 
+    def note(self, axis: Axis, extent: int) -> None:
+        """Remember an extent that is fixed in this compile, so that a later one sees it change."""
+        self.extents[axis] = extent
+
     def has_changed(self, axis: Axis, extent: int) -> bool:
         return any(call.extents.get(axis, extent) != extent for call in self.history.calls)
 

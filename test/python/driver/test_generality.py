@@ -6,6 +6,8 @@ import re
 
 import numpy as np
 import pytest
+from scipy import signal, sparse
+from scipy.sparse.linalg import spsolve
 
 import loopgrad as lg
 from helpers.oracle import assert_same, check_gradient, normal
@@ -158,6 +160,55 @@ def test_a_batch_of_complex_signals_of_one_length(compiles):
     calls = [(normal(n, 8) + 1j * normal(n, 8, seed=1),) for n in (20, 21, 22)]
     agree(lambda z: np.fft.fft(z * z), calls, dynamic=True)
     assert len(compiles) == 2
+
+
+def test_transforms_and_convolutions_of_changing_length(compiles):
+    def smooth(x):
+        return np.fft.irfft(np.fft.rfft(x), len(x)) + signal.fftconvolve(x, x[:9], "same")
+
+    agree(smooth, vectors(40, 41, 50, 67))
+    assert len(compiles) == 2
+
+
+def random_matrix(n):
+    places = np.random.default_rng(n).integers(0, n, (2, 3 * n))
+    return sparse.csr_array((normal(3 * n), places), (n, n))
+
+
+def test_a_sparse_argument_of_changing_shape(compiles):
+    def residual(a, x):
+        return a @ x + a.T.diagonal(1).sum(), a.multiply(x[:, None]).sum(0), (a - a.T).toarray()
+
+    agree(residual, [(random_matrix(n), normal(n)) for n in (20, 25, 30, 45)])
+    assert len(compiles) == 2
+
+
+@pytest.mark.slow
+def test_sparse_matrices_that_are_built_for_each_size(compiles):
+    def plate(k):
+        n, free = len(k), np.arange(1, len(k) ** 2)
+        steps = sparse.diags([-1.0, 1.0], [-1, 0], shape=(n + 1, n)).tocsr()
+        line = steps.T @ sparse.diags(1 + np.append(k, 1.0) ** 2) @ steps + sparse.eye(n)
+        stiffness = sparse.kronsum(line, line, format="csr")
+        return spsolve(stiffness[free][:, free], np.ones(n * n - 1)).mean()
+
+    slope = lg.value_and_grad(plate)
+    for (k,) in vectors(16, 17, 18, 20):
+        value, gradient = slope(k)
+        change = (plate(k * (1 + 1e-6)) - plate(k * (1 - 1e-6))) / 2e-6
+        assert_same([value, gradient @ k], [plate(k), change], rtol=1e-6)
+    assert len(compiles) == 2
+
+
+@pytest.mark.parametrize(("dynamic", "count"), [(None, 3), (True, 1)])
+def test_a_sparse_product_in_a_loop_is_for_all_sizes_only_on_request(compiles, dynamic, count):
+    def walk(a, x):
+        for _ in range(20):
+            x = np.tanh(a @ x)
+        return x
+
+    agree(walk, [(random_matrix(n), normal(n)) for n in (20, 21, 30)], dynamic=dynamic)
+    assert len(compiles) == count
 
 
 def test_a_global_and_a_written_argument(compiles):

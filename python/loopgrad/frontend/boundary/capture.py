@@ -260,6 +260,12 @@ class Capture:
         given, number = self._input(place, INDEX), len(self.inputs) - 1
         return Scalar(self.symbols.bind_integer(place, value, symbol, given, number), INDEX, True)
 
+    def _side(self, shape: tuple[int, ...], place: Place, axis: int) -> Any:
+        if symbol := self._policy.symbol(Axis(place.path, axis, 2), shape[axis], place):
+            own = self.script.assign(place.attribute(f".shape[{axis}]"))
+            return self._extent(shape[axis], own, symbol)
+        return int(shape[axis])
+
     def _object(self, value: Any, place: Place) -> Any:
         def part(name: str, role: Role = Role.CAPTURED) -> Any:
             return self._capture(getattr(value, name), place.attribute(f".{name}", role))
@@ -282,7 +288,8 @@ class Capture:
             from loopgrad.frontend.boundary import sparse  # It imports SciPy.
 
             assume = functools.partial(self._require_equal, place)
-            return sparse.capture(value, place, self._history, part, assume)
+            side = functools.partial(self._side, value.shape, place)
+            return sparse.capture(value, place, self._history, self._policy, part, assume, side)
         if isinstance(value, types.FunctionType):
             self._require_is(place, value.__code__, ".__code__")
             condition = f"{place.code}.__globals__ is {self.script.constant(value.__globals__)}"

@@ -1,6 +1,7 @@
 """Capturing a matrix of scipy.sparse. Its values are an input, and its pattern is guarded.
 
-Once a place has held several patterns of one shape, the indices become inputs too.
+Once a place has held several patterns of one shape, or its shape is symbolic, the indices become
+inputs too.
 """
 
 from __future__ import annotations
@@ -17,15 +18,19 @@ from loopgrad.frontend.boundary.places import Place
 from loopgrad.frontend.library.scipy.sparse import construction, entries, patterns
 from loopgrad.frontend.library.scipy.sparse.matrix import Sparse
 from loopgrad.frontend.tracer.complex_values import map_parts, parts_of
+from loopgrad.frontend.tracer.conversions import to_index
 from loopgrad.frontend.tracer.storage import Storage
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import Array, new_array
+from loopgrad.frontend.tracer.values import Array, Traced, new_array
 from loopgrad.ir import walk
 from loopgrad.ir.index import dynamic
 from loopgrad.staging.assumptions import History
+from loopgrad.staging.extents import Axis, ExtentPolicy
 
 Part = Callable[[str], Any]
 """Captures one of the matrix's attributes."""
+Side = Callable[[int], Any]
+"""Gives the extent of an axis, which is an input if it is symbolic. A fixed one is not guarded."""
 Assume = Callable[[str, Any, str], None]
 """Guards that a step from the matrix gives an equal value. The last argument is the problem."""
 
@@ -46,10 +51,11 @@ def _refuse_change() -> Any:
     )
 
 
-def _at_start(*arrays: Array) -> Any:
+def _at_start(*arrays: Array, shape: Any = ()) -> Any:
     """Insert as early as some inputs and their extents are available."""
     parts = [part for array in arrays for part in parts_of(array)]
     values = [x for part in parts for x in (part.storage.initial, *dynamic(part.extents))]
+    values += dynamic(map(to_index, shape))
     return current().b.after(functools.reduce(walk.later, values))
 
 
@@ -83,21 +89,31 @@ def _with_known_pattern(matrix: Any, data: Array) -> Sparse:
         return Sparse(pattern, _outermost(values, refusal), drops_zeros=matrix.format == "dia")
 
 
-def _with_indices(matrix: Any, data: Array, indices: list[Array], path: str) -> Sparse:
+def _with_indices(matrix: Any, shape: Any, data: Array, indices: list[Array], path: str) -> Sparse:
     """The indices are checked at the start of the function, wherever it first uses the matrix."""
-    model = type(matrix)(matrix.shape)
-    with _at_start(data, *indices):
+    kind = type(matrix)
+    with _at_start(data, *indices, shape=shape):
         values, first, second = map(_on_entry, (data, *indices))
         if matrix.format == "coo":
-            made = construction.with_run_time_indices(model, first, second, values, is_summed=True)
+            made = construction.with_run_time_indices(
+                kind, shape, first, second, values, is_summed=True
+            )
         else:
-            made = construction.from_compressed(model, values, first, second)
+            made = construction.from_compressed(kind, shape, values, first, second)
         rows, columns = (_outermost(x, x.storage.refusal) for x in made.places)
     rows.origins = columns.origins = frozenset([path])
     return Sparse(made.pattern, data, indices=(rows, columns))
 
 
-def capture(matrix: Any, place: Place, history: History, part: Part, assume: Assume) -> Sparse:
+def capture(
+    matrix: Any,
+    place: Place,
+    history: History,
+    policy: ExtentPolicy,
+    part: Part,
+    assume: Assume,
+    side: Side,
+) -> Sparse:
     patterns.check_rank(matrix)
     if matrix.format not in _INDEX_ARRAYS:
         raise CompileError(
@@ -107,14 +123,18 @@ def capture(matrix: Any, place: Place, history: History, part: Part, assume: Ass
     trace, names = current(), _INDEX_ARRAYS[matrix.format]
     seen = history.patterns.setdefault((place.path, matrix.shape), set())
     seen.add(hash(tuple(getattr(matrix, name).tobytes() for name in names)))
-    is_known = len(seen) <= _MOST_PATTERNS or place.path in trace.static
-    assume(".shape", matrix.shape, "has another shape")
-    if is_known or matrix.format not in patterns.PLAIN_FORMATS:
-        for name in names:
-            assume(f".{name}.tobytes()", getattr(matrix, name).tobytes(), "has other indices")
-        made = _with_known_pattern(matrix, part("data"))
+    may_vary = matrix.format in patterns.PLAIN_FORMATS and place.path not in trace.static
+    shape, data = tuple(map(side, (0, 1))) if may_vary else matrix.shape, part("data")
+    for axis, size in enumerate(shape):
+        if not isinstance(size, Traced):
+            assume(f".shape[{axis}]", size, "has another shape")
+    if may_vary and (len(seen) > _MOST_PATTERNS or patterns.is_symbolic((*shape, *data.shape))):
+        made = _with_indices(matrix, shape, data, [*map(part, names)], place.path)
     else:
-        data, *indices = map(part, ("data", *names))
-        made = _with_indices(matrix, data, indices, place.path)
+        for name in names:
+            indices = getattr(matrix, name)
+            assume(f".{name}.tobytes()", indices.tobytes(), "has other indices")
+            policy.note(Axis(f"{place.path}.{name}", 0, 1), len(indices))
+        made = _with_known_pattern(matrix, data)
     trace.container(made, (place.path,), outermost=True).refusal = _refuse_change
     return made

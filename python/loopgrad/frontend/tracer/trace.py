@@ -160,6 +160,8 @@ class Trace:
         """The storage and path of each array argument that is small enough to be a constant."""
         self.symbolic_extents: set[ir.Value] = set()
         """The extents of the inputs that are run-time values, but could have been constants."""
+        self.declares_extents = False
+        """Whether the user has asked for one compile for all sizes, with `dynamic`."""
         self.assumes_real_eigenvalues = False
         """Whether `eig` may give real results, behind a check that raises `ComplexEigenvalues`."""
         self.is_exported = False

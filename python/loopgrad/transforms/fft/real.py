@@ -93,6 +93,7 @@ def _with_real_mean(b: Builder, y: Complex, count: int) -> Complex:
 
 
 def transform(b: Builder, work: Fft, parts: Sequence[ir.Value]) -> Sequence[ir.Value]:
+    assert work.length is not None
     half, is_odd = divmod(work.length, 2)
     if work.inputs == 1 and is_odd:
         z = Complex(parts[0], tensors.zeros(b, tensor.extents(b, parts[0]), parts[0]))

@@ -165,5 +165,50 @@ def test_bad_arguments():
     with pytest.raises(lg.CompileError, match="norm='unit'"):
         lg.jit(lambda x: np.fft.fft(x, norm="unit"))(normal(3))
     with pytest.raises(lg.CompileError, match=r"(?s)must be known when compiling.*`n=`"):
-        lg.jit(lambda x: np.fft.fft(x[x > 0]))(normal(100))
+        lg.jit(lambda x: np.fft.fft(x[x > 0]), target="npu-910b").lower(
+            np.ones(100, np.float32)
+        ).text("target")
+    with pytest.raises(ValueError, match="number of FFT data points"):
+        lg.jit(lambda x: np.fft.fft(x[x > 9]))(normal(100))
     check_close(lambda x: (np.fft.fft(x[x > 0], 4),), normal(5))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),
+    [(np.complex128, 1e-14), pytest.param(np.complex64, 1e-6, marks=pytest.mark.slow)],
+)
+def test_lengths_that_are_known_only_at_run_time(dtype, tolerance):
+    def transforms(z, shape):
+        z = z[: shape[0], : shape[1], : shape[2]]
+        back = np.fft.irfft(z, z.shape[1], axis=1, norm="ortho")
+        return np.fft.fft(z, axis=1), np.fft.rfft(z.real, axis=1), back
+
+    compiled, z = lg.jit(transforms), spectrum(19, 2311, 17).astype(dtype)
+    # Each radix, a prime with and without a butterfly, and one signal, rows of them, and columns.
+    for n in (*range(1, 18), 7 * 11 * 13, 131, 2 * 131, 1024, 2310, 2311):
+        for shape in np.array([(1, n, 1), (19, n, 1), (2, n, 17)])[: 3 if n < 2000 else 1]:
+            for found, expected in zip(compiled(z, shape), transforms(z, shape), strict=True):
+                assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+                np.testing.assert_allclose(found, expected, 0, tolerance * abs(expected).max())
+
+
+@pytest.mark.slow
+def test_derivatives_and_maps_at_run_time_lengths():
+    def power(x):
+        y = x[x > -1]
+        smooth = np.fft.irfft(np.fft.rfft(y) ** 2 * np.fft.rfftfreq(len(y)), len(y))
+        padded = np.fft.ifft(y, scipy.fft.next_fast_len(2 * len(y) + 1))
+        cosines = scipy.fft.idct(scipy.fft.dst(y, 1) ** 2, norm="ortho") + scipy.fft.dct(y, 4)
+        return np.sum(np.sin(smooth)) + np.sum(abs(padded) ** 3) + np.sum(np.cos(cosines) * y)
+
+    for x in normal(9), normal(9, seed=3) - 0.5:
+        check(power, x)
+        check_gradient(power, x)
+
+    def cubes(x):
+        return np.sum(abs(np.fft.rfft(x)) ** 3)
+
+    for n in 20, 21:
+        rows = normal(3, n)
+        curvature = lg.vmap(lg.hessian(cubes), dynamic=True)(rows)
+        assert_same(curvature[1], lg.hessian(cubes, dynamic=False)(rows[1]))

@@ -7,10 +7,12 @@ from typing import Any
 from scipy import fft
 
 from loopgrad.frontend.library.arguments import one_of
+from loopgrad.frontend.library.building import require, run
 from loopgrad.frontend.library.fourier import numpy, transforms, trigonometric
 from loopgrad.frontend.library.fourier.transforms import KINDS, Kind
 from loopgrad.frontend.library.registry import provides
-from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
+from loopgrad.frontend.tracer.trace import current, prefer_static
 
 
 def _require_distinct(lengths: transforms.Lengths) -> None:
@@ -102,3 +104,22 @@ provides(fft.fftshift, takes_complex=True)(numpy.fftshift)
 provides(fft.ifftshift, takes_complex=True)(numpy.ifftshift)
 provides(fft.fftfreq)(numpy.fftfreq)
 provides(fft.rfftfreq)(numpy.rfftfreq)
+
+
+def _first_smooth(target: int, primes: tuple[int, ...]) -> int:
+    """This is traced, and never run."""
+    while True:
+        rest = target
+        for prime in primes:
+            while rest > 1 and rest % prime == 0:
+                rest //= prime
+        if rest <= 1:
+            return target
+        target += 1
+
+
+@provides(fft.next_fast_len)
+def _next_fast_len(target: Any, real: bool = False) -> Any:
+    prefer_static(target.origins)
+    require(target >= 0, ValueError, "Target length must be positive")
+    return run(_first_smooth, FUNCTIONS[int](target), (2, 3, 5) if real else (2, 3, 5, 7, 11))

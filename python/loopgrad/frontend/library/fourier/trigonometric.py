@@ -9,9 +9,16 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from loopgrad.frontend.library.fourier.transforms import along, emit, resized, scale_for, weighted
+from loopgrad.frontend.library.building import require
+from loopgrad.frontend.library.fourier.transforms import (
+    along,
+    emit,
+    places_to,
+    resized,
+    scale_for,
+    weighted,
+)
 from loopgrad.frontend.tracer.trace import current
 
 
@@ -34,25 +41,27 @@ _DEFINITIONS = {
 }
 
 
-def _split(x: Any, axis: int, factors: NDArray[Any]) -> list[Any]:
+def _split(x: Any, axis: int, factors: Any) -> list[Any]:
     """The parts of a real array times complex factors."""
     return [weighted(x, axis, factors.real), weighted(x, axis, factors.imag)]
 
 
 def transform(
-    x: Any, name: str, kind: int, axis: int, n: int, norm: Any, *, inverse: bool, orthogonal: bool
+    x: Any, name: str, kind: int, axis: int, n: Any, norm: Any, *, inverse: bool, orthogonal: bool
 ) -> Any:
     """SciPy's "dct" or "dst" of a real array, of the type `kind`."""
     a, b, extra = _DEFINITIONS[name, {2: 3, 3: 2}.get(kind, kind) if inverse else kind]
-    m, places = 2 * (n + extra), np.arange(n)
-    if not m:
-        current().fail(ValueError, "a cosine transform of type 1 needs at least two points")
+    m, places = 2 * (n + extra), places_to(n)
+    problem = "a cosine transform of type 1 needs at least two points"
+    if isinstance(m, int) and not m:
+        current().fail(ValueError, problem)
+    require(m > 0, ValueError, problem)
 
-    def on_mirror(shift: float) -> NDArray[Any]:
-        return np.asarray((places + shift) % (m // 2) == 0)
+    def on_mirror(shift: float) -> Any:
+        return (places + shift == 0) | (places + shift == m // 2)
 
-    def phase(turns: NDArray[Any]) -> NDArray[Any]:
-        return np.asarray(np.exp(-2j * np.pi / m * turns))
+    def phase(turns: Any) -> Any:
+        return np.exp(-2j * np.pi / m * turns)
 
     # A point on a mirror of the extended signal has no image, so it counts half.
     before = np.where(on_mirror(b), 0.5**0.5 if orthogonal else 0.5, 1.0)

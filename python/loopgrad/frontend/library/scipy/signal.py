@@ -91,11 +91,11 @@ def _by_fft(x: Any, y: Any, mode: str, axes: tuple[int, ...]) -> Any:
     """The other axes are broadcast."""
     if mode == "valid":
         x, y = _larger_first(x, y, axes)
-    pairs = {k: (int(x.shape[k]), int(y.shape[k])) for k in axes}
+    pairs = {k: (x.shape[k], y.shape[k]) for k in axes}
     is_real = x.dtype.kind != "c"
-    sizes = [fft.next_fast_len(m + n - 1, real=True) for m, n in pairs.values()]
-    forward, back = (np.fft.rfftn, np.fft.irfftn) if is_real else (np.fft.fftn, np.fft.ifftn)
     trace = current()
+    sizes = [trace.call(fft.next_fast_len, (m + n - 1, True), {}) for m, n in pairs.values()]
+    forward, back = (np.fft.rfftn, np.fft.irfftn) if is_real else (np.fft.fftn, np.fft.ifftn)
     first, second = (trace.call(forward, (each, sizes, axes), {}) for each in (x, y))
     full = trace.call(back, (first * second, sizes, axes), {})
     window = [slice(None)] * x.ndim

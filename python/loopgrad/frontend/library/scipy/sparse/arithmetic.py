@@ -22,9 +22,10 @@ from loopgrad.frontend.library.scipy.sparse import (
     products,
 )
 from loopgrad.frontend.library.scipy.sparse.dense import DenseMatrix
-from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, adopt, attribute, method
+from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, adopt, attribute, method, models
 from loopgrad.frontend.tracer.trace import Limitation
 from loopgrad.frontend.tracer.values import Traced, asarray, dtype_of, python_type
+from loopgrad.ir.index import is_
 
 _DENSE = Limitation("the result would not be zero where the matrix is; use `.toarray()` first")
 
@@ -58,16 +59,18 @@ def _merged(function: Callable[[Any, Any], Any], model: Any, a: Sparse, b: Spars
 
 def _stacked(model: Any, a: Sparse, b: Sparse, values: Any) -> Sparse:
     """The entries of `a`, and then those of `b` with other values."""
+    for sizes in zip(a.shape, b.shape, strict=True):
+        entries.require_same_size(*sizes, "inconsistent shapes")
     parts = zip((*a.places, a.values), (*b.places, values), strict=True)
-    return entries.assemble(model, *map(np.concatenate, parts), drops_zeros=True).pruned()
+    return entries.assemble(model, *map(np.concatenate, parts), a.shape, drops_zeros=True).pruned()
 
 
 def _sum(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
     a, b = _operand(left), _operand(right)
     if isinstance(a, Sparse) and isinstance(b, Sparse):
-        model = a.model() + b.model()
+        model = operator.add(*models(a, b))
         if function is operator.sub:  # Ones would cancel, so only the class is taken from this.
-            model = model.asformat((a.model() - b.model()).format)
+            model = model.asformat(operator.sub(*models(a, b)).format)
         if a.is_known and b.is_known:
             return _merged(function, model, a, b)
         return _stacked(model, a, b, function(0, b.values.astype(np.result_type(a.dtype, b.dtype))))
@@ -96,25 +99,31 @@ def _multiply(a: Sparse, other: Any) -> Sparse:
     if _is_number(other):
         return a.with_values(a.values * other)
     if isinstance(other, Sparse):
-        if other.shape != a.shape:
+        if not patterns.is_symbolic((*a.shape, *other.shape)) and other.shape != a.shape:
             a._refuse("broadcasting against a sparse operand")
-        return _merged(operator.mul, a.model().multiply(other.model()), a, other)
+        return _merged(operator.mul, type(a._real).multiply(*models(a, other)), a, other)
     other = np.atleast_2d(other)
-    shape = tuple(map(int, other.shape))
-    if np.broadcast_shapes(a.shape, shape) != a.shape:
+    if a.pattern.extents and other.ndim == 2:
+        shape = tuple(
+            1 if is_(n, 1) else k for n, k in zip(other.extents, patterns.ANY_SHAPE, strict=True)
+        )
+        for own, given, kept in zip(a.shape, other.shape, shape, strict=True):
+            entries.require_same_size(own, given if kept > 1 else own, "inconsistent shapes")
+    elif np.broadcast_shapes(a.shape, shape := tuple(map(int, other.shape))) != a.shape:
         a._refuse("broadcasting to a larger shape")
     rows, columns = a.places
-    places = rows * (shape[1] if shape[0] > 1 else 0) + columns * int(shape[1] > 1)
+    width = other.shape[1] if a.pattern.extents else shape[1]
+    places = rows * (width if shape[0] > 1 else 0) + columns * int(shape[1] > 1)
     values = a.values * entries.take(other.flatten(), places)
-    model = a.model().multiply(np.ones(shape))
-    made = entries.assemble(model, rows, columns, values, drops_zeros=a.drops_zeros)
+    model = models(a)[0].multiply(np.ones(shape))
+    made = entries.assemble(model, rows, columns, values, a.shape, drops_zeros=a.drops_zeros)
     return made.counted_as(a.counted)
 
 
 def _extreme(ufunc: np.ufunc, a: Sparse, other: Any) -> Sparse:
     other = _operand(other)
     if isinstance(other, Sparse):
-        return _merged(ufunc, a.model().maximum(other.model()), a, other)
+        return _merged(ufunc, type(a._real).maximum(*models(a, other)), a, other)
     if not _is_number(other):
         a._refuse(f"`.{ufunc.__name__}` of a dense array")
     require(ufunc(0, other) == 0, ValueError, _DENSE)

@@ -17,19 +17,26 @@ from loopgrad.frontend.library.arguments import is_sequence
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.library.scipy.sparse import dense, drafts, entries, formats, patterns
-from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, adopt
+from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, adopt, models
 from loopgrad.frontend.tracer.conversions import constant_of
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import Limitation, current
 from loopgrad.frontend.tracer.values import Traced, asarray, is_scalar
+from loopgrad.ir.index import is_
 from loopgrad.ops import elementwise
 
 _MOST_KNOWN_ELEMENTS = 1 << 16
 """The places of a larger dense matrix's elements are computed, rather than stored in the code."""
+_MAY_BE_BSR = Limitation("the format of this product needs its run-time shape")
 
 
 def _sizes(shape: Any) -> Any:
     return None if shape is None else tuple(map(operator.index, shape))
+
+
+def _shape(shape: Any) -> Any:
+    """As `_sizes`, where the extents may be symbolic."""
+    return None if shape is None else tuple(map(patterns.extent, shape))
 
 
 def _same_length(*vectors: Any) -> None:
@@ -39,37 +46,37 @@ def _same_length(*vectors: Any) -> None:
     elementwise.agree(current().b, [x.extents[0] for x in vectors], problem)
 
 
-def _indices(*given: Any) -> list[Any]:
+def _indices(shape: Any, *given: Any) -> list[Any]:
     """Index vectors: real ones if they can be worked out when compiling, and else traced ones."""
     arrays = [x if x.element.is_integer else x.astype(np.int64) for x in map(asarray, given)]
-    return guesses.integers(*arrays) or arrays
+    return arrays if patterns.is_symbolic(shape) else guesses.integers(*arrays) or arrays
 
 
 def with_run_time_indices(
-    model: Any, rows: Any, columns: Any, values: Any, *, is_summed: bool
+    kind: type, shape: Any, rows: Any, columns: Any, values: Any, *, is_summed: bool
 ) -> Sparse:
-    for indices, size in zip((rows, columns), model.shape, strict=True):
+    for indices, size in zip((rows, columns), _needed(shape), strict=True):
         problem = "an index of a sparse matrix is negative, or exceeds its shape"
-        require((indices >= 0) & (indices < int(size)), ValueError, Limitation(problem))
-    return entries.unplanned(model, rows, columns, values, is_summed=is_summed)
+        require((indices >= 0) & (indices < size), ValueError, Limitation(problem))
+    model = kind(patterns.ANY_SHAPE if len(shape) == 2 else shape)
+    return entries.unplanned(model, rows, columns, values, shape, is_summed=is_summed)
 
 
-def _empty(kind: type, shape: Any) -> Any:
+def _needed(shape: Any) -> Any:
     if shape is None:
         raise CompileError(
             "the shape of this sparse matrix would depend on run-time indices", "pass `shape=`"
         )
-    return kind(shape)
+    return shape
 
 
 def _from_triplets(kind: type, shape: Any, values: Any, rows: Any, columns: Any) -> Sparse:
     _same_length(values, asarray(rows), asarray(columns))
-    rows, columns = _indices(rows, columns)
+    rows, columns = _indices(shape, rows, columns)
     if isinstance(rows, Traced):
-        model = _empty(kind, shape)
-        is_coo = model.format == "coo"
+        is_coo = kind.__name__.startswith("coo")
         own = values if is_coo else values.copy()
-        return with_run_time_indices(model, rows, columns, own, is_summed=is_coo)
+        return with_run_time_indices(kind, shape, rows, columns, own, is_summed=is_coo)
     model = kind((np.ones(len(rows)), (rows, columns)), shape)
     if model.format == "coo":
         return Sparse(patterns.split(model)[0], _with_length(values, len(rows)))
@@ -82,11 +89,11 @@ def _with_length(values: Any, length: int) -> Any:
     return values if isinstance(values.extents[0], int) else values.reshape(length)
 
 
-def from_compressed(model: Any, values: Any, indices: Any, indptr: Any) -> Sparse:
+def from_compressed(kind: type, shape: Any, values: Any, indices: Any, indptr: Any) -> Sparse:
     """A matrix in the format CSR or CSC, from its arrays at run time."""
-    is_csr = model.format == "csr"
-    count = int(model.shape[not is_csr])
-    elementwise.agree(current().b, [count + 1, *indptr.extents], "`indptr` has the wrong length")
+    is_csr = kind.__name__.startswith("csr")
+    count = _needed(shape)[not is_csr]
+    entries.require_same_size(count + 1, indptr.size, "`indptr` has the wrong length")
     lengths = np.diff(indptr.astype(np.int64))
     is_valid = (indptr[0] == 0) & (indptr[-1] == indices.shape[0]) & np.all(lengths >= 0)
     require(is_valid, ValueError, Limitation("`indptr` must rise from 0 to the number of entries"))
@@ -94,14 +101,14 @@ def from_compressed(model: Any, values: Any, indices: Any, indptr: Any) -> Spars
     ones = entries.zeros(count, np.int64) + 1
     lines = np.cumsum(entries.add_at(starts, indptr[1:], ones))[:-1]
     rows, columns = (lines, indices) if is_csr else (indices, lines)
-    return with_run_time_indices(model, rows, columns, values, is_summed=True)
+    return with_run_time_indices(kind, shape, rows, columns, values, is_summed=True)
 
 
 def _from_three_arrays(kind: type, shape: Any, values: Any, indices: Any, indptr: Any) -> Sparse:
     _same_length(values, asarray(indices))
-    indices, indptr = _indices(indices, indptr)
+    indices, indptr = _indices(shape, indices, indptr)
     if isinstance(indices, Traced):
-        return from_compressed(_empty(kind, shape), values, indices, indptr)
+        return from_compressed(kind, shape, values, indices, indptr)
     model = kind((np.ones(len(indices)), indices, indptr), shape)
     model.check_format()
     values = _with_length(values, len(indices))
@@ -133,7 +140,7 @@ def from_dense(kind: type, array: Any) -> Sparse:
 def _construct(
     kind: type, arg1: Any, shape: Any = None, dtype: Any = None, copy: bool = False
 ) -> Any:
-    shape, name, arg1 = _sizes(shape), kind.__name__[:3], drafts.finished(arg1)
+    shape, name, arg1 = _shape(shape), kind.__name__[:3], drafts.finished(arg1)
     if isinstance(arg1, Sparse):
         made = formats.converted(arg1, kind)
         if name in (arg1.format, "coo") and not copy and dtype in (None, arg1.dtype):
@@ -154,7 +161,7 @@ def _construct(
         if len(arg1) != 2 or name in ("lil", "dok"):
             raise ValueError(f"a {kind.__name__} cannot be made from this tuple")
         return _from_triplets(kind, shape, values, *arg1[1])
-    if shape not in (None, made.shape):
+    if shape is not None and _sizes(shape) != _sizes(made.shape):
         raise ValueError(f"the shape {shape} is not that of the matrix, {made.shape}")
     return drafts.drafted(made if dtype is None else formats.as_type(made, dtype, copy=False))
 
@@ -206,6 +213,42 @@ def _banded(build: Callable[[Any], Any], diagonals: Any, *, is_ragged: bool) -> 
     return made.pruned()
 
 
+def _symbolic_band(build: Any, diagonals: Any, offsets: Any, shape: Any) -> Sparse | None:
+    """As `scipy.sparse.diags`, which is `build`. None unless the shape is symbolic."""
+    is_one = not is_sequence(offsets)
+    if not current().symbolic_extents or (is_one and np.ndim(asarray(diagonals)) > 1):
+        return None
+    given, offsets = ([diagonals], [offsets]) if is_one else (diagonals, [*map(int, offsets)])
+    parts = [np.atleast_1d(asarray(x)) for x in given]
+    shape = shape or (patterns.extent(parts[0].shape[0] + abs(offsets[0])),) * 2
+    if not patterns.is_symbolic(shape):
+        return None
+    side = max(map(abs, offsets)) + 1
+    small = [np.ones((1,) * x.ndim, x.dtype) for x in parts]
+    model, pieces = build(small, offsets=offsets, shape=(side, side)), []
+    for offset, part in zip(offsets, parts, strict=True):
+        length = FUNCTIONS[min](shape[0] + offset, shape[1] - offset, *shape)
+        require(length >= 0, ValueError, f"the offset {offset} is out of bounds")
+        if not is_(part.extents[0], 1):
+            entries.require_same_size(part.shape[0], length, "a diagonal has the wrong length")
+        rows = FUNCTIONS[np.arange](length) + max(-offset, 0)
+        pieces.append((rows, rows + offset, np.broadcast_to(part, rows.shape).astype(model.dtype)))
+    rows, columns, values = map(np.concatenate, zip(*pieces, strict=True))
+    return entries.unplanned(model, rows, columns, values, shape, is_summed=True).pruned()
+
+
+def _eye(
+    original: Any, m: Any, n: Any = None, k: Any = 0, dtype: Any = float, format: str | None = None
+) -> Any:
+    shape, k = _shape((m, m if n is None else n)), operator.index(k)
+    if not patterns.is_symbolic(shape):
+        return drafts.drafted(adopt(original(*shape, k=k, dtype=dtype, format=format)))
+    build = sparse.diags if original is sparse.eye else sparse.diags_array
+    made = _symbolic_band(functools.partial(build, dtype=dtype), np.ones(1, dtype), k, shape)
+    assert made is not None
+    return formats.as_format(made, format)
+
+
 def _diags(
     original: Any,
     diagonals: Any,
@@ -214,10 +257,13 @@ def _diags(
     format: str | None = None,
     **options: Any,
 ) -> Any:
-    dtype, given = options.get("dtype"), {"offsets": _offsets(offsets), "shape": _sizes(shape)}
+    dtype, offsets, shape = options.get("dtype"), _offsets(offsets), _shape(shape)
     if dtype is not None:  # SciPy would cast the numbers that stand for the values.
         options = {**options, "dtype": None}
-    made = _banded(lambda x: original(x, **given, **options), diagonals, is_ragged=True)
+    build = functools.partial(original, **options)
+    made = _symbolic_band(build, diagonals, offsets, shape)
+    if made is None:
+        made = _banded(lambda x: build(x, offsets=offsets, shape=shape), diagonals, is_ragged=True)
     return formats.as_format(made if dtype is None else formats.as_type(made, dtype), format)
 
 
@@ -233,6 +279,11 @@ def _spdiags(
 _provides("diags", _diags)
 _provides("diags_array", _diags)
 _provides("spdiags", _spdiags)
+_provides("eye", _eye)
+_provides("eye_array", _eye)
+_provides(
+    "identity", lambda _, n, dtype="d", format=None: _eye(sparse.eye, n, None, 0, dtype, format)
+)
 
 
 # Matrices made of others.
@@ -248,15 +299,19 @@ def _kron(original: Any, A: Any, B: Any, format: str | None = None) -> Sparse:
     pairs = zip(a.places, b.places, b.shape, strict=True)
     rows, columns = ((x[:, None] * size + y).flatten() for x, y, size in pairs)
     values = np.outer(a.values, b.values).flatten()
-    model, drops_zeros = original(a.model(), b.model(), format), a.drops_zeros or b.drops_zeros
-    return entries.assemble(model, rows, columns, values, drops_zeros=drops_zeros)
+    shape = tuple(m * n for m, n in zip(a.shape, b.shape, strict=True))
+    if patterns.is_symbolic(shape) and format is None:  # SciPy chooses BSR if `b` is dense enough.
+        require(2 * b.values.shape[0] < b.shape[0] * b.shape[1], ValueError, _MAY_BE_BSR)
+        require(a.values.shape[0] * b.values.shape[0] > 0, ValueError, _MAY_BE_BSR)
+    model, drops_zeros = original(*models(a, b), format), a.drops_zeros or b.drops_zeros
+    return entries.assemble(model, rows, columns, values, shape, drops_zeros=drops_zeros)
 
 
 @provides(sparse.kronsum, fold=False, c_order=True, takes_complex=True)
 def _kronsum(A: Any, B: Any, format: str | None = None) -> Any:
     a, b = as_sparse(A), as_sparse(B)
     eye = sparse.eye_array if a.is_array or b.is_array else sparse.eye
-    left, right = (adopt(eye(x.shape[0], dtype=x.dtype)) for x in (b, a))
+    left, right = (_eye(eye, x.shape[0], dtype=x.dtype) for x in (b, a))
     terms = _kron(sparse.kron, left, a, "coo"), _kron(sparse.kron, b, right, "coo")
     return formats.as_format(operator.add(*terms), format)
 
@@ -296,7 +351,9 @@ def _triangle(original: Any, A: Any, k: Any = 0, format: str | None = None) -> A
     rows, columns = a.places
     kept = columns - rows >= k if original is sparse.triu else columns - rows <= k
     parts = (entries.take(x, np.flatnonzero(kept)) for x in (rows, columns, a.values))
-    return entries.assemble(original(a.model(), k, format), *parts, drops_zeros=a.drops_zeros)
+    return entries.assemble(
+        original(*models(a), k, format), *parts, a.shape, drops_zeros=a.drops_zeros
+    )
 
 
 _provides("kron", _kron)

@@ -46,7 +46,7 @@ def drafted(a: Sparse) -> Any:
     """What the trace uses for a matrix that has just been made."""
     if not (_USES_DRAFTS <= current().static and _can_be_draft(a)):
         return a
-    pattern = patterns.at_run_time(a._real, is_summed=True)
+    pattern = patterns.at_run_time(a.model(), is_summed=True)
     return Draft({"pattern": pattern, "values": entries.spread(a, a.values), "mask": _mask(a)})
 
 

@@ -19,11 +19,11 @@ from loopgrad.frontend.library.scipy.sparse import patterns
 from loopgrad.frontend.library.scipy.sparse.matrix import Sparse
 from loopgrad.frontend.library.scipy.sparse.patterns import Indices
 from loopgrad.frontend.tracer.complex_values import from_parts, is_complex, map_parts, split
-from loopgrad.frontend.tracer.conversions import to_array
+from loopgrad.frontend.tracer.conversions import to_array, to_index
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Traced, asarray, new_array
-from loopgrad.ops import indexing, scalar
+from loopgrad.ops import elementwise, indexing, scalar
 
 _MOST_RUNS = 8
 """A gather of so few runs of neighbouring elements is made of slices, and needs no table."""
@@ -31,6 +31,15 @@ _MOST_RUNS = 8
 
 def zeros(shape: Any, dtype: Any) -> Any:
     return FUNCTIONS[np.zeros](shape, dtype)
+
+
+def require_same_size(one: Any, other: Any, problem: str) -> None:
+    elementwise.agree(current().b, [to_index(one), to_index(other)], problem)
+
+
+def up_to(count: Any) -> Any:
+    """`np.arange`, which is a real array if the count is a constant."""
+    return (FUNCTIONS[np.arange] if isinstance(count, Traced) else np.arange)(count)
 
 
 def positions(like: Any) -> Any:
@@ -121,21 +130,33 @@ def _frozen(indices: Any) -> Any:
 
 
 def unplanned(
-    like: Any, rows: Any, columns: Any, values: Any, *, is_summed: bool, drops_zeros: bool = False
+    like: Any,
+    rows: Any,
+    columns: Any,
+    values: Any,
+    shape: Any = None,
+    *,
+    is_summed: bool,
+    drops_zeros: bool = False,
 ) -> Sparse:
-    """A matrix with the class and shape of SciPy's `like`, and with indices at run time."""
-    pattern = patterns.at_run_time(like, is_summed=is_summed)
+    """A matrix with indices at run time, whose pattern is as in `patterns.at_run_time`."""
+    pattern = patterns.at_run_time(like, shape, is_summed=is_summed)
     places = _frozen(rows), _frozen(columns)
     return Sparse(pattern, values, drops_zeros=drops_zeros, indices=places)
 
 
-def assemble(model: Any, rows: Any, columns: Any, values: Any, *, drops_zeros: bool) -> Sparse:
+def assemble(
+    model: Any, rows: Any, columns: Any, values: Any, shape: Any = None, *, drops_zeros: bool
+) -> Sparse:
     """The matrix in which each value is added at its place.
 
-    `model` is the same operation's result on the operands' models.
+    `model` is the same operation's result on the operands' models. If those gave only the
+    classes, the `shape` is needed too.
     """
-    if isinstance(rows, Traced) or isinstance(columns, Traced):
-        return unplanned(model, rows, columns, values, is_summed=False, drops_zeros=drops_zeros)
+    if isinstance(rows, Traced) or isinstance(columns, Traced) or patterns.is_symbolic(shape):
+        return unplanned(
+            model, rows, columns, values, shape, is_summed=False, drops_zeros=drops_zeros
+        )
     pattern, _ = patterns.split(model)
     places, count = pattern.match(rows, columns), len(pattern.indices[0])
     assert (places >= 0).all(), "a model has an entry wherever its matrix may have one"
@@ -161,7 +182,7 @@ def summed(a: Sparse) -> Sparse:
     kept = order[is_new]
     values = sum_by(np.cumsum(is_new) - 1, take(a.values, order), kept.shape[0])
     places = take(rows, kept), take(columns, kept)
-    return unplanned(a._real, *places, values, is_summed=True, drops_zeros=a.drops_zeros)
+    return unplanned(a._real, *places, values, a.shape, is_summed=True, drops_zeros=a.drops_zeros)
 
 
 def values_at(a: Sparse, rows: Any, columns: Any) -> Any:

@@ -13,7 +13,7 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.library.arguments import items_of
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.scipy.sparse import dense, drafts, entries, patterns
-from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, attribute, method
+from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, attribute, method, models
 from loopgrad.frontend.tracer.complex_values import parts_of, standing_for
 from loopgrad.frontend.tracer.conversions import to_array
 from loopgrad.frontend.tracer.trace import Limitation, current
@@ -28,12 +28,14 @@ def copy(a: Sparse) -> Sparse:
 
 def converted(a: Sparse, convert: Callable[[Any], Any]) -> Sparse:
     """A copy in the class that a conversion of SciPy's gives."""
-    a, model = a.pruned() if a.format in ("dia", "lil", "dok") else a, convert(a.model())
+    a, model = a.pruned() if a.format in ("dia", "lil", "dok") else a, convert(*models(a))
     if a.is_known or model.format != "coo":
-        made = entries.assemble(model, *a.places, a.values.copy(), drops_zeros=a.drops_zeros)
+        made = entries.assemble(
+            model, *a.places, a.values.copy(), a.shape, drops_zeros=a.drops_zeros
+        )
     else:
         own = a if a.pattern.is_summed else entries.summed(a)
-        parts = *own.places, own.values.copy()
+        parts = *own.places, own.values.copy(), a.shape
         made = entries.unplanned(model, *parts, is_summed=True, drops_zeros=a.drops_zeros)
     return made.counted_as(a.counted)
 
@@ -157,7 +159,7 @@ def _indices(a: Sparse) -> Any:
 def _indptr(a: Sparse) -> Any:
     axis = int(a.format == "csc")
     lines = _stored(a, "indptr", "csr", "csc").places[axis]
-    return _index_array(a, np.searchsorted(lines, np.arange(a.shape[axis] + 1)))
+    return _index_array(a, np.searchsorted(lines, entries.up_to(a.shape[axis] + 1)))
 
 
 _UNCOUNTED = Limitation(
@@ -169,7 +171,7 @@ _UNCOUNTED = Limitation(
 @attribute("nnz", "size")
 def _count(a: Sparse) -> Any:
     if a.format == "dia":
-        return int(a._real.nnz)
+        return int(a._real.nnz) if a.is_known else a._refuse("`.nnz` with run-time indices")
     own = a.counted if a.drops_zeros and a.counted is not None else a
     values = (own if own.pattern.is_summed else entries.summed(own)).values
     if own is not a:
@@ -218,8 +220,8 @@ def _set_data(a: Sparse, value: Any) -> None:
 
 @method("sum_duplicates")
 def _sum_duplicates(a: Sparse) -> None:
-    (model := a.model()).sum_duplicates()
-    made = entries.assemble(model, *a.places, a.values, drops_zeros=a.drops_zeros)
+    (model := models(a)[0]).sum_duplicates()
+    made = entries.assemble(model, *a.places, a.values, a.shape, drops_zeros=a.drops_zeros)
     if made.pattern is not a.pattern:
         become(a, made)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NoReturn, Self, TypeVar
 
@@ -117,9 +118,8 @@ class Sparse(LibraryRecord):
         return f"a {type(self._real).__name__}"
 
     @property
-    def shape(self) -> tuple[int, int]:
-        rows, columns = map(int, self._real.shape)
-        return rows, columns
+    def shape(self) -> tuple[Any, Any]:
+        return self.pattern.shape
 
     @property
     def dtype(self) -> Any:
@@ -130,7 +130,12 @@ class Sparse(LibraryRecord):
         return str(self._real.format)
 
     def model(self) -> Any:
-        """A copy of the pattern's model. Many of SciPy's functions sort their operands in place."""
+        """A copy of the pattern's model. Many of SciPy's functions sort their operands in place.
+
+        It needs a fixed shape. An operation that works out its result's shape itself uses `models`.
+        """
+        for size in self.shape:
+            operator.index(size)
         return self._real.copy()
 
     def with_values(self, values: Any, *, drops_zeros: bool = False) -> Sparse:
@@ -199,6 +204,13 @@ for _name in [
     *"imul itruediv eq ne lt le gt ge neg abs setitem iter len bool".split(),
 ]:
     setattr(Sparse, f"__{_name}__", _special(f"__{_name}__"))
+
+
+def models(*operands: Sparse) -> list[Any]:
+    """Their models, or else ones that give only the classes, if any shape is symbolic."""
+    if any(each.pattern.extents for each in operands):
+        return [type(each._real)(patterns.ANY_SHAPE) for each in operands]
+    return [each.model() for each in operands]
 
 
 def adopt(matrix: Any) -> Sparse:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import operator
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -13,12 +14,18 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from loopgrad.errors import CompileError
-from loopgrad.frontend.tracer.trace import Trace, current
+from loopgrad.frontend.library.arguments import count_of
+from loopgrad.frontend.tracer.conversions import to_index
+from loopgrad.frontend.tracer.trace import Trace, current, prefer_static
+from loopgrad.frontend.tracer.values import Traced, from_index
+from loopgrad.ir.index import Index
 
 Indices = NDArray[np.int64]
 
 PLAIN_FORMATS = "csr", "csc", "coo"
 """Those whose `.data` is a vector with one number for each entry."""
+ANY_SHAPE = 2, 2
+"""That of a model which gives only a class."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +43,15 @@ class Pattern:
     """Where each entry is. None if only the run decides that."""
     is_summed: bool = True
     """False if entries that are known only at run time may repeat, where SciPy's would not."""
+    extents: tuple[Index, Index] | None = None
+    """The shape, if it has a symbolic extent. The model then gives only the class."""
 
     _is_plain = True
+
+    @property
+    def shape(self) -> tuple[Any, Any]:
+        rows, columns = map(from_index, self.extents or map(int, self.model.shape))
+        return rows, columns
 
     @property
     def _shown(self) -> str:
@@ -59,7 +73,8 @@ class Pattern:
     @functools.cached_property
     def transposed(self) -> Pattern:
         """The transpose, with its entries in the same order."""
-        return _interned(self.model.T, self.columns, self.rows, self.is_summed)
+        extents = self.extents and self.extents[::-1]
+        return _interned(self.model.T, self.columns, self.rows, self.is_summed, extents)
 
     @functools.cached_property
     def _sorted_keys(self) -> tuple[Indices, Indices]:
@@ -110,13 +125,17 @@ _PATTERNS: WeakKeyDictionary[Trace, dict[Any, Pattern]] = WeakKeyDictionary()
 
 
 def _interned(
-    model: Any, rows: Indices | None, columns: Indices | None, is_summed: bool = True
+    model: Any,
+    rows: Indices | None,
+    columns: Indices | None,
+    is_summed: bool = True,
+    extents: Any = None,
 ) -> Pattern:
     digest = None if rows is None else hashlib.sha256(np.array([rows, columns]).data).digest()
-    key = type(model), model.shape, getattr(model, "blocksize", None), digest, is_summed
+    key = type(model), model.shape, getattr(model, "blocksize", None), digest, is_summed, extents
     # The index type is left out, since SciPy's operations change it as they like.
     return _PATTERNS.setdefault(current(), {}).setdefault(
-        key, Pattern(model, rows, columns, is_summed)
+        key, Pattern(model, rows, columns, is_summed, extents)
     )
 
 
@@ -148,7 +167,24 @@ def ones_at(rows: Indices, columns: Indices, shape: tuple[int, int]) -> Any:
     return sparse.coo_array((np.ones(len(rows)), (rows, columns)), shape)
 
 
-def at_run_time(like: Any, *, is_summed: bool) -> Pattern:
-    """The pattern of a matrix with the class and shape of `like`, whose indices are not known."""
+def extent(size: Any) -> Any:
+    """A side of a matrix. It may be a run-time value only where code for fixed sizes can serve."""
+    if not (isinstance(size, Traced) and current().symbolic_extents):
+        return operator.index(size)
+    prefer_static(size.origins)
+    return from_index(count_of(size))
+
+
+def is_symbolic(shape: Any) -> bool:
+    return shape is not None and any(isinstance(size, Traced) for size in shape)
+
+
+def at_run_time(like: Any, shape: Any = None, *, is_summed: bool) -> Pattern:
+    """The pattern of a matrix whose indices are not known, with the class of `like`.
+
+    By default it has that shape too.
+    """
     check_rank(like)
-    return _interned(type(like)(like.shape), None, None, is_summed)
+    if is_symbolic(shape):
+        return _interned(type(like)(ANY_SHAPE), None, None, is_summed, tuple(map(to_index, shape)))
+    return _interned(type(like)(like.shape if shape is None else shape), None, None, is_summed)

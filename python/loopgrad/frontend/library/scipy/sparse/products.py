@@ -14,14 +14,15 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from loopgrad.errors import CompileError
 from loopgrad.frontend.library.complex_numbers.lifting import product
 from loopgrad.frontend.library.hoisting import ahead_of_loops
 from loopgrad.frontend.library.scipy.sparse import entries
 from loopgrad.frontend.library.scipy.sparse.entries import take
-from loopgrad.frontend.library.scipy.sparse.matrix import Sparse
+from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, models
 from loopgrad.frontend.library.scipy.sparse.patterns import Indices, Pattern
 from loopgrad.frontend.tracer.complex_values import is_complex
-from loopgrad.frontend.tracer.conversions import to_array
+from loopgrad.frontend.tracer.conversions import to_array, to_index
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import new_array
 from loopgrad.ops import elementwise, indexing
@@ -112,11 +113,22 @@ def _plan(pattern: Pattern) -> _Diagonals | _Rows:
 _PLANS: WeakKeyDictionary[Pattern, _Diagonals | _Rows] = WeakKeyDictionary()
 
 
+def prefer_known_pattern(a: Any) -> None:
+    """Before repeated products. Giving up a symbolic shape is worth a compile for each size."""
+    if isinstance(a, Sparse) and a.pattern.extents and not current().declares_extents:
+        raise CompileError(
+            "a sparse product in a loop is several times as fast if its pattern is known",
+            "pass `dynamic=True` to compile only once",
+        )
+
+
 def times_dense(a: Sparse, x: Any) -> Any:
     """`a @ x`, summed over the first axis of `x`."""
-    shown = elementwise.show_shape(a.shape), elementwise.show_shape(x.extents)
+    if current().loop_starts():
+        prefer_known_pattern(a)
+    shown = elementwise.show_shape([*map(to_index, a.shape)]), elementwise.show_shape(x.extents)
     problem = "matmul: shapes {} and {} are not aligned".format(*shown)
-    elementwise.agree(current().b, [a.shape[1], x.extents[0]], problem)
+    entries.require_same_size(a.shape[1], x.shape[0], problem)
     dtype = np.result_type(a.dtype, x.dtype, np.float32 if x.element.is_half else bool)
     x = x.astype(dtype).reshape(a.shape[1], *x.shape[1:])
     if not a.is_known or not len(a.places[0]):
@@ -143,7 +155,8 @@ def _diagonal_at(a: Sparse, places: Any) -> Any:
 
 
 def times_sparse(a: Sparse, b: Sparse) -> Sparse:
-    model = a.model() @ b.model()
+    model, shape = operator.matmul(*models(a, b)), (a.shape[0], b.shape[1])
+    entries.require_same_size(a.shape[1], b.shape[0], "matmul: dimension mismatch")
     (rows, inner), (starts, columns) = a.places, b.places
     if not a.is_known and _is_diagonal(b) and b.shape[0] == b.shape[1]:
         columns, values = inner, a.values * _diagonal_at(b, inner)
@@ -160,4 +173,4 @@ def times_sparse(a: Sparse, b: Sparse) -> Sparse:
         )
         rows, columns = take(rows, left), take(columns, right)
         values = take(a.values, left) * take(b.values, right)
-    return entries.assemble(model, rows, columns, values, drops_zeros=True).pruned()
+    return entries.assemble(model, rows, columns, values, shape, drops_zeros=True).pruned()

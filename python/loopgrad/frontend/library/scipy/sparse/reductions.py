@@ -11,6 +11,7 @@ import numpy as np
 from loopgrad.frontend.library.arguments import axis_of
 from loopgrad.frontend.library.scipy.sparse import dense, entries
 from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, method
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 
 
 @method("sum")
@@ -45,13 +46,14 @@ Sparse.FUNCTIONS[np.sum], Sparse.FUNCTIONS[np.mean] = _sum, _mean
 @method("diagonal")
 def diagonal(a: Sparse, k: Any = 0) -> Any:
     k, (height, width) = operator.index(k), a.shape
-    rows = np.arange(max(-k, 0), min(height, width - k))
-    if a.is_known or not len(rows):
-        return entries.values_at(a, rows, rows + k)
-    own_rows, columns = a.places
+    first = max(-k, 0)
+    count = FUNCTIONS[max](FUNCTIONS[min](height, width - k) - first, 0)
+    if a.is_known:
+        return entries.values_at(a, rows := first + np.arange(count), rows + k)
+    rows, columns = a.places
     # The other entries go to a last place, which is cut off.
-    places = np.where(columns - own_rows == k, own_rows - int(rows[0]), len(rows))
-    return entries.sum_by(places, a.values, len(rows) + 1)[:-1].copy()
+    places = np.where(columns - rows == k, rows - first, count)
+    return entries.sum_by(places, a.values, count + 1)[:-1].copy()
 
 
 method("trace")(lambda a, offset=0: diagonal(a, offset).sum())

@@ -16,7 +16,15 @@ from loopgrad.frontend.library.building import require, run
 from loopgrad.frontend.library.linalg import implicit
 from loopgrad.frontend.library.records import LibraryRecord
 from loopgrad.frontend.library.registry import provides
-from loopgrad.frontend.library.scipy.sparse import arithmetic, dense, drafts, entries, krylov
+from loopgrad.frontend.library.scipy.sparse import (
+    arithmetic,
+    dense,
+    drafts,
+    entries,
+    krylov,
+    patterns,
+    products,
+)
 from loopgrad.frontend.library.scipy.sparse.construction import as_sparse
 from loopgrad.frontend.library.scipy.sparse.matrix import Sparse
 from loopgrad.frontend.syntax.frames import Partial
@@ -25,7 +33,6 @@ from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import Limitation, current
 from loopgrad.frontend.tracer.values import asarray, new_array
 from loopgrad.ir.diff import foreign
-from loopgrad.ops import elementwise
 from loopgrad.staging import Native, StopGradient, solvers
 
 _SUPERLU = "loopgrad.runtime.foreign.superlu:solver"
@@ -34,12 +41,14 @@ _solves = functools.partial(provides, fold=False, c_order=True, takes_complex=Tr
 
 
 def _check_system(shape: tuple[Any, Any], b: Any) -> None:
-    if shape[0] != shape[1]:
+    if patterns.is_symbolic(shape):
+        entries.require_same_size(*shape, "the matrix must be square")
+    elif shape[0] != shape[1]:
         raise ValueError(f"the matrix must be square, but has the shape {shape}")
     if b.ndim not in (1, 2):
         raise ValueError("the right side must be a vector or a matrix")
     problem = "the right side must have a row for each of the matrix"
-    elementwise.agree(current().b, [int(shape[0]), b.extents[0]], problem)
+    entries.require_same_size(shape[0], b.shape[0], problem)
 
 
 def _floats(*dtypes: Any) -> Any:
@@ -132,7 +141,7 @@ class _Operator(LibraryRecord):
 
     FUNCTIONS: ClassVar[dict[Any, Callable[..., Any]]] = {}
     _shown = "a LinearOperator"
-    shape: tuple[int, ...]
+    shape: tuple[Any, ...]
     dtype: Any
     function: Any
 
@@ -157,7 +166,7 @@ class _Operator(LibraryRecord):
 @_solves(linalg.LinearOperator)
 def _linear_operator(shape: Any, matvec: Any, *, dtype: Any = None) -> _Operator:
     made = _Operator({})
-    made.shape, made.dtype, made.function = tuple(map(int, shape)), dtype, matvec
+    made.shape, made.dtype, made.function = tuple(map(patterns.extent, shape)), dtype, matvec
     return made
 
 
@@ -181,6 +190,7 @@ def _iterate(
     M: Any = None,
 ) -> Any:
     a, b = _as_operator(A), asarray(b)
+    products.prefer_known_pattern(a)
     _check_system(a.shape, b)
     b = b.reshape(a.shape[0]).astype(_floats(b.dtype, a.dtype or bool))
     b = b.astype(np.float64) if np.result_type(a.dtype or b.dtype).kind in "iub" else b

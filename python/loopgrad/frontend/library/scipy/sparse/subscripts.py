@@ -12,7 +12,14 @@ from scipy import sparse
 from loopgrad.errors import CompileError
 from loopgrad.frontend.library import guesses
 from loopgrad.frontend.library.native import materialize_all
-from loopgrad.frontend.library.scipy.sparse import dense, drafts, entries, formats, products
+from loopgrad.frontend.library.scipy.sparse import (
+    dense,
+    drafts,
+    entries,
+    formats,
+    patterns,
+    products,
+)
 from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, method
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import current
@@ -50,13 +57,13 @@ def _in_scipy(operation: Callable[..., Any], *args: Any) -> Any:
         current().fail(IndexError, str(error))
 
 
-def _selector(places: Any, a: Sparse, size: int) -> Sparse:
+def _selector(places: Any, a: Sparse, size: Any) -> Sparse:
     """The matrix whose product picks some rows."""
     places = places.flatten()
-    count = operator.index(places.shape[0])
+    count = patterns.extent(places.shape[0])
     ones = entries.zeros(count, a.dtype) + a.dtype.type(1)
-    model = sparse.csr_array((count, size))
-    return entries.unplanned(model, entries.positions(places), places, ones, is_summed=True)
+    model, rows = sparse.csr_array(patterns.ANY_SHAPE), entries.positions(places)
+    return entries.unplanned(model, rows, places, ones, (count, size), is_summed=True)
 
 
 @method("__getitem__")
