@@ -66,7 +66,7 @@ def for_each_key(
             return found(keys[0])
         half = len(keys) // 2
         arms = [lambda: among(keys[:half]), lambda: among(keys[half:])]
-        return branch(truth(key < keys[half]), None, arms)  # type: ignore[operator]
+        return branch(truth(key < keys[half]), None, arms)
 
     keys = sorted(filter(is_scalar, owner))
     is_there = functools.reduce(current().b.either, (truth(key == each) for each in keys))

@@ -23,8 +23,8 @@ _PLAIN_CLASS = (
     "your own classes that have no `__new__`, `__del__` or base class from a library"
 )
 _BY_NAME = {
-    **dict.fromkeys(("fsolve", "root"), "write Newton's method as a loop, in `lg.custom_root`"),
-    **dict.fromkeys(("gmres", "lgmres", "minres"), "use `bicgstab`, `cg` or `spsolve`"),
+    "root": "use `fsolve`, or write Newton's method as a loop, in `lg.custom_root`",
+    **dict.fromkeys(("lgmres", "minres"), "use `gmres`, `bicgstab`, `cg` or `spsolve`"),
     "frompyfunc": _LOOP,
     **dict.fromkeys(("insort_left", "insort_right"), "use `insert` at the place from `bisect`"),
     "filter": "test with `if` inside the loop or the comprehension",

@@ -33,15 +33,13 @@ from loopgrad.ops import creation, elementwise
 
 def leaf_avals(aval: AbstractValue) -> list[AbstractScalar | AbstractArray]:
     """The abstract value of each IR value that an item flattens to, and so of each buffer."""
-    return [
-        part
-        for leaf in number_avals(aval)
-        for part in (
-            unions.component_avals(leaf)
-            if isinstance(leaf, AbstractScalar)
-            else [*part_avals(leaf), *flag_avals(leaf)]
-        )
-    ]
+    found: list[AbstractScalar | AbstractArray] = []
+    for leaf in number_avals(aval):
+        if isinstance(leaf, AbstractScalar):
+            found += unions.component_avals(leaf)
+        else:
+            found += (*part_avals(leaf), *flag_avals(leaf))
+    return found
 
 
 def converted(tensors: TensorList, item: AbstractValue) -> list[ir.Value]:

@@ -57,8 +57,8 @@ def flag_of(value: Any) -> Any:
 def components(aval: AbstractScalar, value: Any) -> list[Any]:
     """The components of a number. A constant's components are constants."""
     if aval.element.is_complex:
-        parts = [ANY, ANY] if value is ANY else [*split(value)]
-        return parts + [flag_of(value)] * aval.may_be_real
+        pair = [ANY, ANY] if value is ANY else [*split(value)]
+        return pair + [flag_of(value)] * aval.may_be_real
     if not isinstance(aval, AbstractUnion):
         return [value]
     if value is ANY:

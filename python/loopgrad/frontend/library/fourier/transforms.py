@@ -77,7 +77,7 @@ def lengths_of(x: Any, s: Any, axes: Any, *, is_half: bool = False) -> Lengths:
 
 
 def checked_length(n: Any) -> Any:
-    if isinstance(length := _length(n), Traced):
+    if not isinstance(length := _length(n), int):
         require(length >= 1, ValueError, "invalid number of FFT data points")
     elif length < 1:
         current().fail(ValueError, f"invalid number of FFT data points ({length})")
@@ -87,7 +87,7 @@ def checked_length(n: Any) -> Any:
 def scale_for(norm: Any, n: Any, *, inverse: bool) -> Any:
     one_of("norm", norm, *_POWERS)
     power = _POWERS[norm] - 1 if inverse else -_POWERS[norm]
-    if not isinstance(n, Traced):
+    if isinstance(n, int):
         return float(n**power)
     return 1.0 / (n if power == -1 else FUNCTIONS[math.sqrt](n)) if power else 1.0
 

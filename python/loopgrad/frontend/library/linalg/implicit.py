@@ -114,10 +114,13 @@ def with_derivatives(value: Any, formula: Callable[[], Any]) -> Any:
 
 
 def with_symmetric_jacobian(function: Callable[[Any], Any], a: Any) -> Any:
-    """`function(a)`, which is an array like `a`, and the gradient of some real function of `a`."""
+    """`function(a)`, which is an array like `a`, and the gradient of some real function of `a`.
+
+    It may capture only integers.
+    """
     if not order():
         return function(a)
     values = flatten(aval_of(a, _ROLE), a)
-    parts = [(lambda x, p: function(p) - x, 2), (lambda right, x, p: -right, 3)]
+    parts: list[Any] = [(lambda x, p: function(p) - x, 2), (lambda right, x, p: -right, 3)]
     (residual, negation), captured = _outlined(a, parts)
     return _like(a, values, symmetric.emit(current().b, residual, negation, values, captured))

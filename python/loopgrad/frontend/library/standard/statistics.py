@@ -21,7 +21,7 @@ from loopgrad.frontend.tracer.values import Array, asarray, python_type
 
 def _summary(original: Any, summarize: Callable[[Any], Any], least: int, data: Any, /) -> Any:
     trace, name = current(), original.__name__
-    items = (
+    items: Any = (
         data if isinstance(data, Array) else native.materialize_all(trace.call(list, (data,), {}))
     )
     if native.are_known([items]):

@@ -196,6 +196,19 @@ def test_each_order_of_expm_is_a_block_of_a_larger_exponential():
     assert_same(np.array(lg.taylor(along, 0.0, 3)), np.array(expected), rtol=1e-10)
 
 
+@pytest.mark.slow
+def test_sqrtm():
+    compiled, a = lg.jit(lambda a: sl.sqrtm(a)), normal(3, 3) + 3 * np.eye(3)
+    for each in a, 1e9 * np.eye(3) + np.eye(3, k=1), np.diag([1e-8, 1, 1e4]):
+        assert_same(compiled(each), sl.sqrtm(each), rtol=1e-12)
+    for last in 0.0, -2.0:
+        with pytest.raises(linalg.LinAlgError, match="negative axis"):
+            compiled(np.diag([1, 1, last]))
+    check_gradient(lambda a: np.sum(np.sin(sl.sqrtm(a))), a)
+    series = lg.taylor(lambda t: np.trace(sl.sqrtm((1 + t) * np.eye(2))), 0.0, 4)
+    assert_same(np.array(series), 2 * np.cumprod([1, 0.5, -0.5, -1.5, -2.5]), rtol=1e-12)
+
+
 def test_expm_of_a_graded_matrix_keeps_its_digits():
     a = np.array([[1.0, 1e9], [0, -1]])
     np.testing.assert_allclose(lg.jit(sl.expm)(a), sl.expm(a), rtol=1e-13)

@@ -91,3 +91,24 @@ def test_coupled_equations_have_no_derivative():
 
     with pytest.raises(ValueError, match="equations are independent"):
         lg.grad(program)(np.array([1.0, 2.0]))
+
+
+@pytest.mark.slow
+def test_fsolve_finds_the_root_that_scipy_does():
+    def gaps(x, p):
+        return [x[0] ** 2 + x[1] ** 2 - p[0], np.sin(3 * x[0]) - p[1] * x[1]]
+
+    def crossing(p, start):
+        return optimize.fsolve(gaps, start, args=(p,))
+
+    compiled, p, outcomes = lg.jit(crossing), np.array([4.3, 0.7]), set()
+    for start in 3 * np.random.default_rng(0).normal(size=(40, 2)):
+        root, _, status, _ = optimize.fsolve(gaps, start, args=(p,), full_output=True)
+        outcomes.add(status == 1)
+        if status == 1:
+            np.testing.assert_allclose(compiled(p, start), root, atol=1e-9)
+        else:
+            with pytest.raises(RuntimeError, match="has not found a root"):
+                compiled(p, start)
+    assert outcomes == {True, False}
+    check_gradient(lambda p: crossing(p, np.ones(2)).sum(), np.array([4.0, 0.5]))

@@ -115,3 +115,17 @@ def test_a_probe_of_an_upwind_scheme_does_not_break_bicgstab_down():
     np.testing.assert_allclose(
         lg.jvp(probe, (speed,), (np.eye(20)[9],))[1], lg.grad(probe)(speed)[9]
     )
+
+
+@pytest.mark.slow
+def test_gmres_takes_scipys_steps():
+    def drifting(k):
+        return stiffness(k) + sp.diags_array(k[:5], offsets=1)
+
+    def solves(k):
+        scaled = {"M": sp.diags_array(k[:6]), "restart": 2, "maxiter": 2}
+        early = linalg.gmres(drifting(k) * (1 + 0.3j), LOAD, k[1:], **scaled)
+        return linalg.gmres(drifting(k), LOAD, restart=4), early
+
+    check(solves, K, rtol=1e-9)
+    check_gradient(lambda k: score(linalg.gmres(drifting(k), LOAD, rtol=1e-12)[:1]), K)

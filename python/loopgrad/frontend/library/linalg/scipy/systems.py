@@ -18,6 +18,7 @@ from loopgrad.frontend.library.linalg import (
     exponential,
     loops,
     orthogonal,
+    square_root,
     triangular,
 )
 from loopgrad.frontend.library.linalg.adapting import adapts, converted, precision_of, results
@@ -231,6 +232,11 @@ def _expm(A: Any) -> Any:
     a = asarray(A)
     a = as_square(a.reshape(1, 1) if a.extents in ([], [1]) else a)
     return results(for_each(exponential.expm, *taken(False, a)), precision_of(a))
+
+
+@adapts(linalg.sqrtm)
+def _sqrtm(A: Any) -> Any:
+    return on_each(square_root.sqrtm, as_square(A), False)
 
 
 @adapts(linalg.qr)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from loopgrad.dtypes import is_float
-from loopgrad.errors import CompileError
 from loopgrad.frontend.library.arguments import (
     is_sequence,
+    one_of,
 )
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.numpy.creation import arange, linspace, zeros
@@ -24,10 +24,12 @@ from loopgrad.frontend.library.numpy.extras.common import (
 )
 from loopgrad.frontend.tracer.conversions import result_type
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
+from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import (
     Traced,
     asarray,
 )
+from loopgrad.staging import StopGradient
 
 
 @extends(np.digitize, c_order=True)
@@ -53,12 +55,47 @@ def _limits(a: Any, given: Any) -> tuple[Any, Any]:
     return low - margin, high + margin
 
 
+def _width(rule: str, a: Any) -> Any:
+    """That of a bin, by one of NumPy's rules. The order of the operations decides ties."""
+    size, span = a.size, a.max() - a.min()
+    match rule:
+        case "sqrt":
+            return span / np.sqrt(size)
+        case "sturges":
+            return span / (np.log2(size) + 1.0)
+        case "rice":
+            return span / (2.0 * size ** (1.0 / 3))
+        case "scott":
+            return (24.0 * np.pi**0.5 / size) ** (1.0 / 3.0) * np.std(a)
+        case "fd":
+            upper, lower = np.percentile(a, [75, 25])
+            return 2.0 * (upper - lower) * size ** (-1.0 / 3.0)
+    narrow, wide = _width("fd", a), _width("sturges", a)
+    if np.lib.NumpyVersion(np.__version__) >= "2.3.0":
+        narrow = np.maximum(narrow, _width("sqrt", a) / 2)
+    return np.where(narrow == 0, wide, np.minimum(narrow, wide))[()]
+
+
+def _estimated_count(a: Any, rule: str, given: Any) -> Any:
+    one_of("bins", rule, "auto", "fd", "rice", "scott", "sqrt", "sturges")
+    is_whole = not is_float(a.dtype)
+    a = current().call(StopGradient(), (a.astype(np.float64) if is_whole else a,), {})
+    low, high = _limits(a, given)
+    if given is not None:
+        a = a[(a >= low) & (a <= high)]
+    if not (isinstance(a.size, int) and a.size):  # No samples get one bin, as one sample does.
+        a = np.concatenate([a, zeros(FUNCTIONS[int](a.size == 0), a.dtype)])
+    width = _width(rule, a)
+    counts = np.ceil((high - low) / (np.maximum(width, 1) if is_whole else width))
+    return FUNCTIONS[int](np.where(width == 0, 1, counts)[()])
+
+
 def _edges(a: Any, bins: Any, given: Any, *, follows_samples: bool) -> Any:
     """The edges for a vector. With `follows_samples`, its type has a say in theirs."""
     if isinstance(bins, str):
-        raise CompileError(
-            f"bins={bins!r} is not supported in compiled code", "give a number, or the edges"
-        )
+        if not follows_samples:
+            raise TypeError("`bins` must be a number, or the edges")
+        bins = _estimated_count(a, bins, given)
     if is_sequence(bins):
         edges = asarray(bins)
         if edges.ndim != 1:
@@ -108,6 +145,8 @@ def _histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     if weights is not None:
+        if isinstance(bins, str):
+            raise TypeError("the number of bins cannot be estimated for weighted data")
         for pair in zip(shape_of(a), shape_of(weights), strict=True):
             same_length("`weights` must have the shape of `a`", *pair)
         weights = flat(weights)

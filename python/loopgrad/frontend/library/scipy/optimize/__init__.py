@@ -1,3 +1,3 @@
-"""The scalar root finders of scipy.optimize. Importing this fills the tables."""
+"""The root finders of scipy.optimize. Importing this fills the tables."""
 
 from loopgrad.frontend.library.scipy.optimize import roots  # noqa: F401

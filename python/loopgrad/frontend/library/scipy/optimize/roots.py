@@ -13,11 +13,12 @@ from loopgrad.errors import CompileError
 from loopgrad.frontend.library.arguments import one_of
 from loopgrad.frontend.library.building import require, run
 from loopgrad.frontend.library.registry import provides
-from loopgrad.frontend.library.scipy.optimize import iterations
+from loopgrad.frontend.library.scipy.optimize import hybrid, iterations
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import Limitation, current
 from loopgrad.frontend.tracer.values import asarray
 from loopgrad.staging import Native, solvers
+from loopgrad.staging.vmap import Mapped
 
 _LEAST_RTOL = 4 * float(np.finfo(float).eps)
 
@@ -178,3 +179,46 @@ def _root_scalar(
             "pass `bracket`, or `x0` and `x1`, or `x0` and a function as `fprime`",
         )
     return _newton(f, x0, x1=x1, **slopes, **options)[1]
+
+
+def _solve_system(product: Any, y: Any) -> Any:
+    jacobian = current().call(Mapped(product, 0, 1), (FUNCTIONS[np.eye](y.shape[0]),), {})
+    return np.linalg.solve(jacobian, y)
+
+
+@provides(optimize.fsolve, fold=False)
+def _fsolve(
+    func: Any,
+    x0: Any,
+    args: Any = (),
+    fprime: Any = None,
+    *,
+    xtol: Any = 1.49012e-8,
+    maxfev: Any = 0,
+    epsfcn: Any = None,
+    factor: Any = 100,
+) -> Any:
+    args, guess = args if isinstance(args, tuple) else (args,), asarray(x0).flatten()
+    one_of("x0.dtype", guess.dtype.name, "float64", "int64")
+    guess, size = guess.astype(np.float64), guess.shape[0]
+    require((xtol >= 0) & (factor > 0) & (maxfev >= 0), TypeError, "Improper input parameters")
+
+    def shaped(shape: tuple[Any, ...], value: Any) -> Any:
+        return asarray(value).astype(np.float64).reshape(shape).copy()
+
+    def solve(f: Any, x: Any) -> Any:
+        def slopes(x: Any, y: Any) -> Any:
+            if fprime is None:
+                return run(hybrid.differences, f, epsfcn or 0.0, x, y)
+            return shaped((size, size), current().call(fprime, (x, *args), {}))
+
+        price, most = (size, 200) if fprime is None else (0, 100)
+        most = np.where(maxfev == 0, most * (size + 1), maxfev)[()]
+        return run(hybrid.solve, f, x, Native(slopes), price, xtol, most, factor)
+
+    f = _bound(func, args, functools.partial(shaped, (size,)))
+    program = solvers.Root(f, Native(solve), Native(_solve_system), True)
+    root, has_converged = current().call(program, (guess,), {})
+    problem = "fsolve has not found a root, where SciPy would only warn; start from another point"
+    require(has_converged, RuntimeError, Limitation(problem))
+    return root

@@ -62,7 +62,9 @@ def _stacked(model: Any, a: Sparse, b: Sparse, values: Any) -> Sparse:
     for sizes in zip(a.shape, b.shape, strict=True):
         entries.require_same_size(*sizes, "inconsistent shapes")
     parts = zip((*a.places, a.values), (*b.places, values), strict=True)
-    return entries.assemble(model, *map(np.concatenate, parts), a.shape, drops_zeros=True).pruned()
+    return entries.assemble(
+        model, *map(np.concatenate, parts), shape=a.shape, drops_zeros=True
+    ).pruned()
 
 
 def _sum(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
@@ -116,7 +118,7 @@ def _multiply(a: Sparse, other: Any) -> Sparse:
     places = rows * (width if shape[0] > 1 else 0) + columns * int(shape[1] > 1)
     values = a.values * entries.take(other.flatten(), places)
     model = models(a)[0].multiply(np.ones(shape))
-    made = entries.assemble(model, rows, columns, values, a.shape, drops_zeros=a.drops_zeros)
+    made = entries.assemble(model, rows, columns, values, shape=a.shape, drops_zeros=a.drops_zeros)
     return made.counted_as(a.counted)
 
 

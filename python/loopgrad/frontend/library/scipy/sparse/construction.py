@@ -219,7 +219,7 @@ def _symbolic_band(build: Any, diagonals: Any, offsets: Any, shape: Any) -> Spar
     if not current().symbolic_extents or (is_one and np.ndim(asarray(diagonals)) > 1):
         return None
     given, offsets = ([diagonals], [offsets]) if is_one else (diagonals, [*map(int, offsets)])
-    parts = [np.atleast_1d(asarray(x)) for x in given]
+    parts: list[Any] = [np.atleast_1d(asarray(x)) for x in given]
     shape = shape or (patterns.extent(parts[0].shape[0] + abs(offsets[0])),) * 2
     if not patterns.is_symbolic(shape):
         return None
@@ -304,7 +304,7 @@ def _kron(original: Any, A: Any, B: Any, format: str | None = None) -> Sparse:
         require(2 * b.values.shape[0] < b.shape[0] * b.shape[1], ValueError, _MAY_BE_BSR)
         require(a.values.shape[0] * b.values.shape[0] > 0, ValueError, _MAY_BE_BSR)
     model, drops_zeros = original(*models(a, b), format), a.drops_zeros or b.drops_zeros
-    return entries.assemble(model, rows, columns, values, shape, drops_zeros=drops_zeros)
+    return entries.assemble(model, rows, columns, values, shape=shape, drops_zeros=drops_zeros)
 
 
 @provides(sparse.kronsum, fold=False, c_order=True, takes_complex=True)
@@ -352,7 +352,7 @@ def _triangle(original: Any, A: Any, k: Any = 0, format: str | None = None) -> A
     kept = columns - rows >= k if original is sparse.triu else columns - rows <= k
     parts = (entries.take(x, np.flatnonzero(kept)) for x in (rows, columns, a.values))
     return entries.assemble(
-        original(*models(a), k, format), *parts, a.shape, drops_zeros=a.drops_zeros
+        original(*models(a), k, format), *parts, shape=a.shape, drops_zeros=a.drops_zeros
     )
 
 

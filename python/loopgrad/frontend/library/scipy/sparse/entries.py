@@ -146,7 +146,7 @@ def unplanned(
 
 
 def assemble(
-    model: Any, rows: Any, columns: Any, values: Any, shape: Any = None, *, drops_zeros: bool
+    model: Any, rows: Any, columns: Any, values: Any, *, shape: Any = None, drops_zeros: bool
 ) -> Sparse:
     """The matrix in which each value is added at its place.
 

@@ -31,7 +31,7 @@ def converted(a: Sparse, convert: Callable[[Any], Any]) -> Sparse:
     a, model = a.pruned() if a.format in ("dia", "lil", "dok") else a, convert(*models(a))
     if a.is_known or model.format != "coo":
         made = entries.assemble(
-            model, *a.places, a.values.copy(), a.shape, drops_zeros=a.drops_zeros
+            model, *a.places, a.values.copy(), shape=a.shape, drops_zeros=a.drops_zeros
         )
     else:
         own = a if a.pattern.is_summed else entries.summed(a)
@@ -221,7 +221,7 @@ def _set_data(a: Sparse, value: Any) -> None:
 @method("sum_duplicates")
 def _sum_duplicates(a: Sparse) -> None:
     (model := models(a)[0]).sum_duplicates()
-    made = entries.assemble(model, *a.places, a.values, a.shape, drops_zeros=a.drops_zeros)
+    made = entries.assemble(model, *a.places, a.values, shape=a.shape, drops_zeros=a.drops_zeros)
     if made.pattern is not a.pattern:
         become(a, made)
 

@@ -20,10 +20,11 @@ def solve(
     if size == 0:
         return b.copy(), 0
     limit = max(float(atol), float(rtol) * float(size))
-    return x, method(matvec, precondition, x, b - matvec(x), limit, steps)
+    return x, method(matvec, precondition, x, b, limit, steps)
 
 
-def cg(matvec: Any, precondition: Any, x: Any, r: Any, limit: Any, steps: Any) -> Any:
+def cg(matvec: Any, precondition: Any, x: Any, b: Any, limit: Any, steps: Any) -> Any:
+    r = b - matvec(x)
     direction, last = np.zeros_like(x), x.dtype.type(1)
     for _ in range(steps):
         if np.linalg.norm(r) < limit:
@@ -40,9 +41,10 @@ def cg(matvec: Any, precondition: Any, x: Any, r: Any, limit: Any, steps: Any) -
 
 
 def bicgstab(
-    matvec: Any, precondition: Any, x: Any, r: Any, limit: Any, steps: Any, *, blur: Any = None
+    matvec: Any, precondition: Any, x: Any, b: Any, limit: Any, steps: Any, *, blur: Any = None
 ) -> Any:
     """`blur` is the size of a dense vector that is added to the shadow residual, relative to it."""
+    r = b - matvec(x)
     shadow, direction, image = r.copy(), np.zeros_like(x), np.zeros_like(x)
     if blur is not None:
         irregular = np.arange(len(r)) * _GOLDEN_RATIO % 1 + 0.5
@@ -74,4 +76,71 @@ def bicgstab(
         x += omega * second
         r -= omega * other
         last = rho
+    return steps
+
+
+def _arnoldi(matvec: Any, precondition: Any, basis: Any, column: Any, k: int) -> bool:
+    """Add the vector `k + 1`, and its coordinates. Returns whether it was in the span already."""
+    image = precondition(matvec(basis[k].copy()))
+    before = np.linalg.norm(image)
+    for j in range(k + 1):
+        column[j] = np.vdot(basis[j], image)
+        image = image - column[j] * basis[j]
+    rest = np.linalg.norm(image)
+    if rest <= np.finfo(basis.dtype).eps * before:
+        return True
+    column[k + 1], basis[k + 1] = rest, image / rest
+    return False
+
+
+def _cycle(matvec: Any, precondition: Any, x: Any, r: Any, goal: Any, size: Any) -> Any:
+    """GMRES up to a restart. Returns the preconditioned residual, and whether no vector was left.
+
+    `turn` is the product of the Givens rotations, which make the Hessenberg matrix triangular.
+    """
+    basis, upper = np.zeros((size + 1, len(x)), x.dtype), np.zeros((size + 1, size), x.dtype)
+    turn, first = np.eye(size + 1, dtype=x.dtype), precondition(r)
+    start = np.linalg.norm(first)
+    basis[0], count, left, is_spent = first / start, 0, start, False
+    while count < size and not is_spent and (count == 0 or left > goal):
+        column = np.zeros(size + 1, x.dtype)
+        is_spent = _arnoldi(matvec, precondition, basis, column, count)
+        column = turn @ column
+        length = np.hypot(abs(column[count]), abs(column[count + 1]))
+        if length == 0:
+            return 0 * start, True
+        a, b = column[count] / length, column[count + 1] / length
+        row, below = turn[count].copy(), turn[count + 1].copy()
+        turn[count], turn[count + 1] = np.conj(a) * row + np.conj(b) * below, a * below - b * row
+        column[count], column[count + 1] = length, 0
+        upper[:, count] = column
+        count += 1
+        left = start * abs(turn[count, 0])
+    weights = start * turn[:, 0]
+    for k in range(count - 1, -1, -1):
+        weight = weights[k] / upper[k, k]
+        weights = weights - weight * upper[:, k]
+        x += weight * basis[k]
+    return left, is_spent
+
+
+def gmres(
+    matvec: Any, precondition: Any, x: Any, b: Any, limit: Any, steps: Any, *, restart: Any
+) -> Any:
+    """A cycle ends on the preconditioned residual, so its goal adapts to the true one."""
+    r = b - matvec(x)
+    if np.linalg.norm(r) < limit:
+        return 0
+    caution, left, error = 1.0, np.linalg.norm(precondition(b)), np.linalg.norm(b)
+    for _ in range(steps):
+        goal = left * min(caution, float(limit / error))
+        left, is_spent = _cycle(matvec, precondition, x, r, goal, min(restart, len(x)))
+        r = b - matvec(x)
+        error = np.linalg.norm(r)
+        if error <= limit:
+            return 0
+        if is_spent:
+            break
+        eps = float(np.finfo(x.dtype).eps)
+        caution = max(eps, caution / 4) if left <= goal else min(1.0, 1.5 * caution)
     return steps

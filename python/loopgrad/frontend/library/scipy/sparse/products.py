@@ -173,4 +173,4 @@ def times_sparse(a: Sparse, b: Sparse) -> Sparse:
         )
         rows, columns = take(rows, left), take(columns, right)
         values = take(a.values, left) * take(b.values, right)
-    return entries.assemble(model, rows, columns, values, shape, drops_zeros=True).pruned()
+    return entries.assemble(model, rows, columns, values, shape=shape, drops_zeros=True).pruned()

@@ -180,6 +180,7 @@ def _as_operator(a: Any) -> Any:
 
 def _iterate(
     method: Callable[..., Any],
+    options: dict[str, Any],
     A: Any,
     b: Any,
     x0: Any = None,
@@ -202,7 +203,7 @@ def _iterate(
 
     def solve(start: Any, matvec: Any, right: Any) -> Any:
         x = np.zeros_like(right) if start is None else asarray(start).flatten().astype(right.dtype)
-        chosen = method
+        chosen = Partial(method, (), options)
         if is_differentiated and method is krylov.bicgstab:
             # A derivative's right side is often a unit vector. Later residuals can be orthogonal
             # to that, which is a breakdown. The user's own solve still takes SciPy's steps.
@@ -223,9 +224,25 @@ def _iterate(
     return current().call(program, (b,), {})
 
 
-_solves(linalg.cg)(functools.partial(_iterate, krylov.cg))
-_solves(linalg.bicgstab)(functools.partial(_iterate, krylov.bicgstab))
+_solves(linalg.cg)(functools.partial(_iterate, krylov.cg, {}))
+_solves(linalg.bicgstab)(functools.partial(_iterate, krylov.bicgstab, {}))
 _solves(linalg.matrix_power)(arithmetic.matrix_power)
+
+
+@_solves(linalg.gmres)
+def _gmres(
+    A: Any,
+    b: Any,
+    x0: Any = None,
+    *,
+    rtol: Any = 1e-5,
+    atol: Any = 0.0,
+    restart: Any = None,
+    maxiter: Any = None,
+    M: Any = None,
+) -> Any:
+    options = {"restart": 20 if restart is None else restart}
+    return _iterate(krylov.gmres, options, A, b, x0, rtol=rtol, atol=atol, maxiter=maxiter, M=M)
 
 
 @_solves(linalg.norm)

@@ -258,10 +258,19 @@ def write_to_windows(x):
 
 
 @table(
-    bins=(lambda x: np.histogram(x, "auto"), "bins='auto'"),
+    bins=(lambda x: np.histogram(x, "stone"), "bins='stone'"),
     method=(lambda x: np.quantile(x, 0.5, method="closest_observation"), "method="),
     weights=(lambda x: np.quantile(x, 0.5, weights=x), "`weights` is not supported"),
     windows=(write_to_windows, "read-only"),
 )
 def test_refusals(function, args):
     check_refused(function, V, match=args[0])
+
+
+@pytest.mark.slow
+def test_rules_for_the_number_of_bins():
+    def counts(x):
+        found = [np.histogram(x, rule) for rule in ("auto", "rice", "scott")]
+        return found, np.histogram_bin_edges((3 * x).astype(int), "fd", (-2, 2))
+
+    agrees(counts, (normal(64),), (normal(64) ** 5,), (np.ones(64),), (normal(64) + 9,))
