@@ -28,6 +28,7 @@ from loopgrad.ir import functions, marks, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import derivative_ops, invoke
 from loopgrad.ir.passes import InvalidIR, Pass
+from loopgrad.loops.raising.raise_loops import raise_deferred
 from loopgrad.loops.wavefronts.skew import skew
 from loopgrad.targets import registry
 from loopgrad.transforms.dead_code import remove_dead_code
@@ -66,6 +67,7 @@ class Expander:
             output.split_calls(roots)
             smoothing.prepare(roots)
             converge_derivatives(roots, self.expand)
+        raise_deferred(self.module)
         for function in roots:
             self._finish(function, chosen)
         used = set(functions.reachable(roots))

@@ -24,6 +24,7 @@ from loopgrad.ir.types import describe
 from loopgrad.loops import remarks
 from loopgrad.loops.canonical.canonicalize import CanonicalizeLoops
 from loopgrad.loops.marking import MarkParallelLoops
+from loopgrad.loops.raising.raise_loops import RaiseLoops
 from loopgrad.loops.wavefronts.skew import SkewLoops
 from loopgrad.runtime.executable import Check, Executable
 from loopgrad.runtime.ports import Port
@@ -40,6 +41,7 @@ STAGES = ("input", "differentiated", "scheduled", "target")
 def _differentiating(module: ir.Operation, options: CompileOptions) -> list[str]:
     is_careful = marks.CAREFUL in module.attributes
     passes = ["symbol-dce", *options.backend.checking(), CanonicalizeLoops.name]
+    passes.append(RaiseLoops.name)
     passes.append(CarefulDerivatives.name if is_careful else DetectNanDerivatives.name)
     if marks.CHECKS_FINITE in module.attributes:
         passes.append(CheckFinite.name)

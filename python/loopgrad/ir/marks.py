@@ -20,6 +20,8 @@ DETECTS_NAN = "diff.detects_nan"
 """A call that raises `NanDerivative` is run again with careful derivatives."""
 NO_F64_ARRAYS = "device.no_f64_arrays"
 """The hardware has no f64 arrays, so derivatives must not use any for their sums."""
+RAISES_LATER = "loop.raises_later"
+"""`--differentiate` finishes what `--raise-loops` was asked to do. The value is its `least`."""
 LAYOUT = "device.layout"
 """The module is lowered to addresses. The value describes the device's memory."""
 
@@ -70,6 +72,15 @@ LANES = "loop.lanes"
 """So many of an independent loop's iterations run at once, across SIMD lanes."""
 LEAST_TRIPS = "loop.least_trips"
 """With fewer trips, a loop that has `LANES` runs as scalar code."""
+BACKWARD = "loop.backward"
+"""The loop is the transpose of one in the source. Only a module that is profiled has it."""
+FALLBACK = "loop.fallback"
+"""The loop is a raised nest as it was written, and seldom runs. This is the name of its location,
+which outlasts the passes that rebuild it."""
+
+
+def is_fallback(op: ir.Operation) -> bool:
+    return op.location.is_a_name() and op.location.name_str == FALLBACK
 
 
 def is_parallel(op: ir.Operation) -> bool:

@@ -1,0 +1,65 @@
+"""Quick tests that rule out most loops, such as those over time, before any is evaluated."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from loopgrad.ir import control, generic, traits, walk
+from loopgrad.ir.types import info, is_tensor
+
+_LARGE_ARRAY = 4096
+"""A loop whose body works on arrays of this size has vectors and threads already."""
+_PASSIVE = ("scf.yield", "arith.select", "arith.cmpf", "arith.cmpi", "tensor.dim")
+_UPDATES = ("arith.subf", "arith.extf", "scf.for", *generic.KINDS)
+
+
+def _may_reduce(argument: ir.Value) -> bool:
+    """Whether a carried float is used only as a sum's, a maximum's or a last value's would be."""
+    users = [user for user, _ in walk.uses(argument) if user.name not in _PASSIVE]
+    direct = [user for user in users if user.block == argument.owner]
+    return len(direct) <= 1 and all(user.name in _UPDATES for user in users)
+
+
+def _may_be_raised(argument: ir.Value) -> bool:
+    if not is_tensor(argument):
+        return not info(argument).is_float or _may_reduce(argument)
+    uses = [(user, k) for user, k in walk.uses(argument) if user.name not in _PASSIVE]
+    for user, number in uses:
+        if user.name == "scf.for" and any(user in walk.enclosing(other) for other, _ in uses):
+            return False  # The inner loop makes the next state from this one.
+        if user.name == "linalg.generic":
+            if len(uses) > 1 or not _may_reduce(walk.body(user).arguments[number]):
+                return False
+    return True
+
+
+def _largest_box(body: ir.Block) -> int:
+    """The most elements of an array that the body computes with."""
+    ops = walk.find(body, "linalg.generic")
+    return max((info(x).size(64) for op in ops for x in walk.operands(op)), default=0)
+
+
+def _most_points(loop: ir.Operation, enough: int) -> int:
+    trips = control.static_trips(loop)
+    if trips is None or trips >= enough:
+        return enough
+    inner = (_most_points(x, enough) for x in walk.find(walk.body(loop), "scf.for"))
+    # A generic can have more points than any of its operands has elements.
+    return trips * max(1, _largest_box(walk.body(loop)) ** 2, *inner)
+
+
+def obstacle(loop: ir.Operation, least: int) -> str | None:
+    """Why a loop cannot be raised, if that is plain to see."""
+    body = walk.body(loop)
+    for op in walk.find(body, "scf.while", "diff", "func", "memref"):
+        if op.name not in ("diff.stop_gradient", *traits.CHECKS):
+            return (
+                "it holds a loop that can end early"
+                if op.name == "scf.while"
+                else "it holds a call"
+            )
+    if not all(map(_may_be_raised, walk.arguments(body)[1:])):
+        return "an iteration uses what an earlier one computed"
+    if _largest_box(body) >= _LARGE_ARRAY:
+        return "its body works on whole arrays already"
+    return "it is too short to gain from vectors" if _most_points(loop, least) < least else None

@@ -1,0 +1,1 @@
+"""Running a nest once, on symbols, and giving each loop's results a closed form."""

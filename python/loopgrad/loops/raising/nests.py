@@ -1,0 +1,191 @@
+"""Raising one nest: the generics, the loop over blocks, and the tests that go around them."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+
+from mlir import ir
+
+from loopgrad.dtypes import BOOL, F64
+from loopgrad.ir import control, functions, marks, tensor, walk
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index
+from loopgrad.ir.types import element_of, info, is_tensor, shape_of
+from loopgrad.loops import remarks
+from loopgrad.loops.raising import planning, writing
+from loopgrad.loops.raising.emission import Block, Emitter
+from loopgrad.loops.raising.evaluation.evaluator import Evaluator
+from loopgrad.loops.raising.planning import Plan
+from loopgrad.loops.raising.symbolic.algebra import Algebra
+from loopgrad.loops.raising.symbolic.bounds import points
+from loopgrad.loops.raising.symbolic.terms import Refusal, Term, under
+
+_LARGE = 1 << 19
+"""The most elements of a temporary. With a larger one, the nest runs in blocks of rows."""
+_BLOCK = 1 << 16
+"""The elements of the largest temporary of such a block, which should stay in the cache."""
+_SCATTERED = 4
+"""A scatter runs as a scalar loop, so the nest must have this many points for each of its own."""
+_SHORT = 16
+"""A loop whose length changes from one run to the next stays scalar when it is below this."""
+
+
+def _is_static(dims: Sequence[Term]) -> bool:
+    return all(d.extent.op == "const" for d in dims)
+
+
+def _large_temporaries(plan: Plan) -> list[list[Term]]:
+    """The dimensions of the temporaries that are large, or may be larger than any operand."""
+    operands = [set(itertools.chain(*axes)) for axes in plan.windows.values()]
+    for _, indices in plan.mapped.values():
+        operands += map(set, itertools.product(*(x.dims for x in indices if x.dims)))
+    return [
+        dims
+        for dims in plan.temporaries()
+        if (points(dims) > _LARGE if _is_static(dims) else not any(x >= {*dims} for x in operands))
+    ]
+
+
+class Nest:
+    """Evaluates and plans a nest, or raises a `Refusal`. Below `least` points it does not pay."""
+
+    def __init__(self, b: Builder, loop: ir.Operation, *, is_derived: bool, least: int) -> None:
+        self._b, self._loop, self._a = b, loop, Algebra()
+        self._inits = walk.operands(loop)[3:]
+        evaluator = Evaluator(b, self._a, is_derived)
+        every = zip(walk.results(loop), evaluator.nest(loop), strict=True)
+        results = {k: x for k, (value, x) in enumerate(every) if walk.uses(value)}
+        assert evaluator.outermost is not None
+        self._dim = evaluator.outermost
+
+        plan = functools.partial(planning.plan, self._a, results, evaluator.checks)
+        self._plan = plan(is_derived=is_derived)
+        self._rows: list[list[Term]] = []
+        """If the nest runs in blocks, the other dimensions of each large temporary."""
+        if _large_temporaries(self._plan):
+            self._plan = plan(is_derived=is_derived, blocked=self._dim)
+            self._plan_blocks()
+        self._require_gain(least)
+
+    def _plan_blocks(self) -> None:
+        for dims in _large_temporaries(self._plan):
+            row = [d for d in dims if d is not self._dim]
+            varying = sum(d.extent.op != "const" for d in row)
+            static = points(d for d in row if d.extent.op == "const")
+            if len(row) < len(dims) and varying < 2 and static <= _LARGE // 2:
+                self._rows.append(row)
+            elif len(row) > 1 or not _is_static(row) or len(row) < len(dims) or static > _LARGE:
+                raise Refusal("it would store too much")
+
+    def _require_gain(self, least: int) -> None:
+        plan, a = self._plan, self._a
+        work = max(map(points, plan.boxes))
+        scatters = [x for x in itertools.chain(*plan.writes.values()) if x not in plan.windows]
+        if any(points(x.dims) * _SCATTERED > work for x in scatters):
+            raise Refusal("it writes to scattered elements")
+        if work < least:
+            raise Refusal("it is too short to gain from vectors")
+        around = next((x for x in walk.enclosing(self._loop) if x.name in control.LOOPS), None)
+        symbols = [x.data for x in under([self._dim.extent]) if x.op == "outer"]
+        changing = [x for x in symbols if around is not None and walk.is_inside(x, around)]
+        if any(map(_is_loaded, changing)):
+            raise Refusal("its bounds come from an array")
+        if changing and max(map(len, plan.boxes)) == 1:
+            if not a.assume(a.shifted(self._dim.extent, -min(least, _SHORT))):
+                raise Refusal("it is too short to gain from vectors")
+
+    # Emission.
+
+    def _as_written(self) -> list[ir.Value]:
+        copy = self._b.clone(self._loop, {})
+        for op in (copy, *walk.find(walk.body(copy), "scf.for")):
+            op.location = ir.Location.name(marks.FALLBACK, op.location)
+        return walk.results(copy)
+
+    def _raise_errors(self, is_fine: ir.Value) -> None:
+        """Run the loop for its checks alone. Whatever else it computes is dead code."""
+        control.branch(self._b, self._b.negate(is_fine), lambda: self._as_written()[:0])
+
+    def _results(self, e: Emitter, check: bool) -> tuple[ir.Value, list[ir.Value]]:
+        """Whether no check fails, and the carried values after some iterations."""
+        b, plan, results = self._b, self._plan, list(e.carried)
+        for number, term in plan.scalars.items():
+            results[number] = b.convert(e.scalar(term), element_of(results[number]))
+        steps = {number: writing.prepare(e, number) for number in plan.writes}
+        is_fine = e.scalar(plan.is_fine)
+        if check:
+            self._raise_errors(is_fine)
+        for number, step in steps.items():
+            results[number] = tensor.cast(b, step(results[number]), shape_of(results[number]))
+        return is_fine, results
+
+    def _block_size(self, e: Emitter) -> Index:
+        """The rows of a block. If it can, it divides their number, so that all blocks are alike."""
+        ix, count = self._b.index, self._dim.extent.number
+        sizes = (ix.product(map(e.extent, row)) for row in self._rows)
+        most = ix.max(ix.divide(_BLOCK, functools.reduce(ix.max, sizes, 1)), 1)
+        if not isinstance(most, int):
+            return most
+        most = max(most, min(16, most * _LARGE // _BLOCK))  # A register tile needs a few rows.
+        near = sorted(range(-(-most // 3), 2 * most + 1), key=lambda n: abs(math.log(n / most)))
+        return next((n for n in near if count is not None and count % n == 0), most)
+
+    def _in_blocks(self, outer: Emitter) -> list[ir.Value]:
+        b, ix, plan, dim = self._b, self._b.index, self._plan, self._dim
+        writes = (x for each in plan.writes.values() for write in each for x in write.terms)
+        varying: set[Term] = set()
+        for term in under([plan.is_fine, *plan.scalars.values(), *writes]):
+            if term is dim or term.op == "initial" or dim in term.bound or varying & set(term.args):
+                varying.add(term)
+        total, rows = outer.extent(dim), self._block_size(outer)
+        is_even = isinstance(total, int) and isinstance(rows, int) and total % rows == 0
+
+        def step(number: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
+            start = ix.mul(number, rows)
+            size = rows if is_even else ix.min(ix.sub(total, start), rows)
+            for value, init in zip(carried[1:], self._inits, strict=True):
+                if is_tensor(value):
+                    b.extents[value] = tensor.extents(b, init)
+            block = Block(dim, start, size, outer, frozenset(varying))
+            is_fine, results = self._results(Emitter(b, self._a, plan, carried[1:], block), False)
+            return [b.both(carried[0], is_fine), *results]
+
+        self._a.needs_points |= bool(plan.scalars)  # A counter gets its last value in each block.
+        bounds = 0, ix.ceil_divide(total, rows), 1
+        is_fine, *results = control.loop(b, bounds, [b.constant(True, BOOL), *self._inits], step)
+        if plan.is_fine is not self._a.true:
+            self._raise_errors(is_fine)
+        return results
+
+    def replace(self) -> None:
+        """Replace the loop. After a `Refusal`, the function is as it was."""
+        b, a, loop = self._b, self._a, self._loop
+        with b.before(loop):
+            raised = b.block()
+            with b.at(raised):
+                e = Emitter(b, a, self._plan, self._inits)
+                b.op("scf.yield", self._in_blocks(e) if self._rows else self._results(e, True)[1])
+            if marks.NO_F64_ARRAYS in functions.module_of(loop).attributes:
+                values = (
+                    x for op in walk.find(raised, "linalg.generic") for x in walk.operands(op)
+                )
+                if any(is_tensor(x) and info(x).element == F64 for x in values):
+                    raise Refusal("the hardware has no arrays of float64")
+            e = Emitter(b, a, self._plan, self._inits)
+            tests = [b.compare("ge", e.scalar(x), 0) for x in a.precondition()]
+            applies = functools.reduce(b.both, tests, b.constant(True, BOOL))
+            results = control.branch(b, applies, lambda: b.splice(raised), self._as_written)
+        for result, init in zip(results, self._inits, strict=True):
+            if is_tensor(result):
+                b.extents.setdefault(result, tensor.extents(b, init))
+        for op in (loop, *walk.find(walk.body(loop), "scf.for")):
+            remarks.record(op, "kernel")
+        b.replace(loop, results)
+
+
+def _is_loaded(value: ir.Value) -> bool:
+    op = walk.definer(value)
+    return op is not None and op.name == "tensor.extract"

@@ -1,0 +1,95 @@
+"""Rewrites that give the terms of a nest better boxes: fewer, smaller, and none that is tiny."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from loopgrad.loops.raising.symbolic.algebra import Algebra
+from loopgrad.loops.raising.symbolic.arrays import Write
+from loopgrad.loops.raising.symbolic.bounds import form, points
+from loopgrad.loops.raising.symbolic.terms import Term, conjuncts, under
+
+_UNROLLED_POINTS, _UNROLLED_TERMS = 4, 160
+
+
+class Shaper:
+    """`fixed` is a dimension that must stay as it is."""
+
+    def __init__(self, a: Algebra, fixed: Term | None) -> None:
+        self._a, self._fixed = a, fixed
+        self._narrowed: dict[tuple[Term, int, Term], Term] = {}
+
+    def _narrowing(self, dims: Sequence[Term], mask: Term) -> tuple[list[Term], dict[Term, Term]]:
+        """Dimensions without the ends that a mask cuts off, and what stands for the old ones."""
+        a, kept, values = self._a, [], {}
+        for dim in dims:
+            start, end = 0, dim.extent
+            for part in conjuncts(mask) if dim is not self._fixed else ():
+                if part.op == "nonneg" and part.dims == {dim} and not part.is_data:
+                    factor = form(part.args[0])[0].get(dim, 0)
+                    rest = a.linear((1, part.args[0]), (-factor, dim))
+                    if factor == 1 and rest.op == "const":
+                        start = max(start, -rest.data)
+                    elif factor == -1 and (a.minus(end, rest, -1).number or 0) > 0:
+                        end = a.shifted(rest, 1)
+            extent = a.shifted(end, -start)
+            if extent is not dim.extent and a.span(extent)[1] > 0:
+                if (key := (dim, start, extent)) not in self._narrowed:
+                    self._narrowed[key] = a.new_dim(extent)
+                values[dim] = a.shifted(self._narrowed[key], start)
+                dim = self._narrowed[key]
+            kept.append(dim)
+        return kept, values
+
+    def narrowed(self, write: Write) -> Write:
+        dims, values = self._narrowing(write.dims, write.mask)
+        return replace(write.mapped(lambda x: self._a.substitute(x, values)), dims=tuple(dims))
+
+    def _unrolled(self, term: Term) -> Term | None:
+        """A tiny reduction as scalar code, which then stores nothing and fuses with its users."""
+        a, dims = self._a, term.bound
+        if not term.dims or self._fixed in dims or points(dims) > _UNROLLED_POINTS:
+            return None
+        parts = [x for x in under(term.args) if not x.dims.isdisjoint(dims)]
+        if len(parts) * points(dims) > _UNROLLED_TERMS or any(x.bound for x in parts):
+            return None
+        each = a.select(*term.args, a.neutral(term.data, term.type))
+        places = itertools.product(*(map(a.const, range(d.extent.number)) for d in dims))
+        terms = [a.substitute(each, dict(zip(dims, place, strict=True))) for place in places]
+        return functools.reduce(functools.partial(a.combine, term.data), terms)
+
+    def rewriter(self, roots: Sequence[Term]) -> Callable[[Term], Term]:
+        """Joins nested reductions, narrows them to their masks, and unrolls the tiny ones."""
+        a = self._a
+        users = Counter([*roots, *(x for term in under(roots) for x in set(term.args))])
+        done: dict[Term, Term] = {}
+
+        def rewrite(term: Term) -> Term:
+            if term not in done:
+                done[term] = reduction(term) if term.op == "reduce" else plain(term)
+            return done[term]
+
+        def plain(term: Term) -> Term:
+            args = tuple(map(rewrite, term.args))
+            return term if args == term.args else a.rebuilt(term, args)
+
+        def reduction(term: Term) -> Term:
+            dims, (mask, inner) = list(term.bound), term.args
+            while inner.op == "reduce" and inner.data == term.data and users[inner] == 1:
+                if not mask.dims.union(dims).isdisjoint(inner.bound):
+                    break
+                dims, mask, inner = (
+                    [*dims, *inner.bound],
+                    a.both(mask, inner.args[0]),
+                    inner.args[1],
+                )
+            dims, values = self._narrowing(dims, mask)
+            mask, inner = (a.substitute(rewrite(x), values) for x in (mask, inner))
+            made = a.reduce(term.data, dims, mask, inner)
+            return (made.op == "reduce" and term not in roots and self._unrolled(made)) or made
+
+        return rewrite

@@ -1,0 +1,1 @@
+"""Formulas for the scalars and tensors of a nest, in terms of its indices."""
