@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from mlir import ir
 
 from loopgrad.dtypes import I64, INDEX
-from loopgrad.ir import affine, generic, tensor
+from loopgrad.ir import affine, control, generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import element_of
@@ -195,9 +195,19 @@ class Emitter:
         return layout.read(self.b, value, tuple(window)), tuple(access)
 
     def reduction(self, axes: Sequence[Term], term: Term, init: ir.Value | None = None) -> ir.Value:
-        each = self.a.select(*term.args, self.a.neutral(term.data, term.type))
-        work = self._work([*axes, *term.bound], each, None)
-        return generic.emit(self.b, generic.Generic(*work, term.data, len(term.bound), init))
+        b, (mask, value, *second_form) = self.b, term.args
+
+        def form_with(each: Term) -> Callable[[], list[ir.Value]]:
+            parts = self._work([*axes, *term.bound], each, None)
+            work = generic.Generic(*parts, term.data, len(term.bound), init)
+            return lambda: [generic.emit(b, work)]
+
+        masked = form_with(self.a.select(mask, value, self.a.neutral(term.data, term.type)))
+        if not second_form:
+            return masked()[0]
+        (found,) = control.branch(b, self.scalar(second_form[0]), form_with(second_form[1]), masked)
+        b.extents[found] = [self.extent(d) for d in axes]
+        return found
 
     def generic(self, axes: Sequence[Term], term: Term) -> ir.Value:
         """The values of a term at the points of some dimensions."""

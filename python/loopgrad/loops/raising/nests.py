@@ -61,7 +61,10 @@ class Nest:
         assert evaluator.outermost is not None
         self._dim = evaluator.outermost
 
-        plan = functools.partial(planning.plan, self._a, results, evaluator.checks)
+        is_careful = marks.CAREFUL in functions.module_of(loop).attributes
+        plan = functools.partial(
+            planning.plan, self._a, results, evaluator.checks, is_careful=is_careful
+        )
         self._plan = plan(is_derived=is_derived)
         self._rows: list[list[Term]] = []
         """If the nest runs in blocks, the other dimensions of each large temporary."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from loopgrad.ir import traits
-from loopgrad.loops.raising import alarms
+from loopgrad.loops.raising import alarms, products
 from loopgrad.loops.raising.alarms import Check
 from loopgrad.loops.raising.reads import Mapped, map_reads
 from loopgrad.loops.raising.shaping import Shaper
@@ -130,6 +130,7 @@ def plan(
     checks: Sequence[Check],
     *,
     is_derived: bool,
+    is_careful: bool,
     blocked: Term | None = None,
 ) -> Plan:
     """Plan the code for some results of a loop. `blocked` is a dimension that will be cut up."""
@@ -152,8 +153,13 @@ def plan(
         raise Refusal("it reads elements that it may have written")
     is_fine, poisoned = alarms.alarm(a, checks, roots())
     is_fine = apply(poisoned)
-    writes = {k: [shaper.narrowed(x) for x in each] for k, each in writes.items()}
+    writes = {k: [shaper.narrowed(shaper.as_gather(x)) for x in each] for k, each in writes.items()}
     is_fine = apply(shaper.rewriter(roots()))
+
+    mapped = map_reads(a, [x for x in under(roots()) if x.op == "read"])
+    if not is_careful:  # An infinite cotangent would meet the zeros too.
+        is_fine = apply(a.rewriter(lambda x: products.with_plain_form(a, x, mapped)))
+        mapped |= map_reads(a, [x for x in under(roots()) if x.op == "read" and x not in mapped])
 
     windows = {
         write: axes
@@ -162,7 +168,6 @@ def plan(
         if (axes := _window(a, write, arrays[k].extents)) is not None
     }
     terms = under(roots())
-    mapped = map_reads(a, [x for x in terms if x.op == "read"])
     boxed: list[tuple[Term, Sequence[Term]]] = [(x, ()) for x in (is_fine, *scalars.values())]
     for write in itertools.chain(*writes.values()):
         if write in windows:

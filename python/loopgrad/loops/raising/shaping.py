@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from loopgrad.loops.raising.symbolic.algebra import Algebra
 from loopgrad.loops.raising.symbolic.arrays import Write
-from loopgrad.loops.raising.symbolic.bounds import form, points
-from loopgrad.loops.raising.symbolic.terms import Term, conjuncts, under
+from loopgrad.loops.raising.symbolic.bounds import form, is_affine, points
+from loopgrad.loops.raising.symbolic.terms import Term, conjuncts, in_order, under
 
 _UNROLLED_POINTS, _UNROLLED_TERMS = 4, 160
 
@@ -48,6 +48,28 @@ class Shaper:
     def narrowed(self, write: Write) -> Write:
         dims, values = self._narrowing(write.dims, write.mask)
         return replace(write.mapped(lambda x: self._a.substitute(x, values)), dims=tuple(dims))
+
+    def as_gather(self, write: Write) -> Write:
+        """Turn `c[i + j] += f(i, j)` into `c[k] += sum(f(k - j, j))`, whose elements are a slice."""
+        a = self._a
+        for axis in range(len(write.indices)) if write.kind else ():
+            index, others = write.indices[axis], [*write.indices[:axis], *write.indices[axis + 1 :]]
+            factors, dims = form(index)[0], in_order(index.dims)
+            if len(dims) < 2 or not is_affine(index) or any(x.dims & index.dims for x in others):
+                continue
+            longest = max(dims, key=lambda d: points([d]))
+            if longest is self._fixed or any(abs(factors[d]) != 1 for d in dims):
+                continue
+            low, high = a.lowest(index), a.highest(index)
+            place = a.plus(low, new := a.new_dim(a.minus(high, low, 1)))
+            solved = a.linear((1, longest), (factors[longest], a.minus(place, index)))
+            mask, value = (a.substitute(x, {longest: solved}) for x in (write.mask, write.value))
+            mask = a.both(mask, a.below(solved, longest.extent))
+            total = a.reduce(write.kind, [d for d in dims if d is not longest], mask, value)
+            kept = (*(d for d in write.dims if d not in dims), new)
+            indices = (*others[:axis], place, *others[axis:])
+            write = Write(kept, indices, a.true, total, write.kind)
+        return write
 
     def _unrolled(self, term: Term) -> Term | None:
         """A tiny reduction as scalar code, which then stores nothing and fuses with its users."""

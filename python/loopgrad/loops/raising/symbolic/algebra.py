@@ -277,9 +277,9 @@ class Algebra(Bounds):
         op = term.op
         if op == "linear":
             return self.linear(*zip(term.data[0], args, strict=True), offset=term.data[1])
-        if op == "reduce":
+        if op == "reduce" and len(args) == 2:
             return self.reduce(term.data, term.bound, *args)
-        if op in ("read", "table", "outer", "initial"):
+        if op in ("read", "reduce", "table", "outer", "initial"):
             return self.make(op, args, term.type, term.data, term.bound)
         builders: dict[str, Callable[..., Term]] = {
             "and": self.both,

@@ -36,6 +36,7 @@ class Term:
     | `table` | A term | | The tensor of its values at all points of `bound` |
     | `reduce` | Mask, term | The kind | Its values at the points of `bound` where the mask holds |
 
+    A plan may give a `reduce` a second form: see `products`.
     An `index` is an `i64` here. Every term can be evaluated at every point without trapping.
     """
 
