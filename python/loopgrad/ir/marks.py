@@ -72,8 +72,6 @@ LANES = "loop.lanes"
 """So many of an independent loop's iterations run at once, across SIMD lanes."""
 LEAST_TRIPS = "loop.least_trips"
 """With fewer trips, a loop that has `LANES` runs as scalar code."""
-BACKWARD = "loop.backward"
-"""The loop is the transpose of one in the source. Only a module that is profiled has it."""
 FALLBACK = "loop.fallback"
 """The loop is a raised nest as it was written, and seldom runs. This is the name of its location,
 which outlasts the passes that rebuild it."""

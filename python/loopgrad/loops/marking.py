@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.ir import control, walk
+from loopgrad.ir import control, marks, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import HIGHEST, LOWEST
 from loopgrad.ir.passes import Pass, structured_functions
@@ -76,6 +76,8 @@ def _mark_again(function: ir.Operation, proven: dict[ir.Block, dict[ir.Value, Ro
 def _mark_loops(function: ir.Operation) -> None:
     forms, found = Forms(), []
     for loop in walk.find(walk.body(function), "scf.for"):
+        if marks.is_fallback(loop):  # It seldom runs, so threads would only cost compile time.
+            continue
         if partials.roles_of(loop) is None and (analysis := analyze(loop, forms)).is_independent:
             found.append((loop, analysis))
     if not any(role and role.kind in _REWRITTEN for _, each in found for role in each.roles):

@@ -21,7 +21,7 @@ from loopgrad.loops.raising.evaluation.evaluator import Evaluator
 from loopgrad.loops.raising.planning import Plan
 from loopgrad.loops.raising.symbolic.algebra import Algebra
 from loopgrad.loops.raising.symbolic.bounds import points
-from loopgrad.loops.raising.symbolic.terms import Refusal, Term, under
+from loopgrad.loops.raising.symbolic.terms import Refusal, Term, in_order, under
 
 _LARGE = 1 << 19
 """The most elements of a temporary. With a larger one, the nest runs in blocks of rows."""
@@ -30,7 +30,7 @@ _BLOCK = 1 << 16
 _SCATTERED = 4
 """A scatter runs as a scalar loop, so the nest must have this many points for each of its own."""
 _SHORT = 16
-"""A loop whose length changes from one run to the next stays scalar when it is below this."""
+"""Inside another loop, a nest of run-time size runs as it was written if it has fewer points."""
 
 
 def _is_static(dims: Sequence[Term]) -> bool:
@@ -85,9 +85,13 @@ class Nest:
 
     def _require_gain(self, least: int) -> None:
         plan, a = self._plan, self._a
-        work = max(map(points, plan.boxes))
+        if not any(self._dim in x.dims and (x.is_data or x.type.is_float) for x in plan.terms):
+            if not any(self._dim in x.dims for x in itertools.chain(*plan.writes.values())):
+                raise Refusal("all its iterations do the same")
+        largest = max(plan.boxes, key=a.most_points)
+        work = a.most_points(largest)
         scatters = [x for x in itertools.chain(*plan.writes.values()) if x not in plan.windows]
-        if any(points(x.dims) * _SCATTERED > work for x in scatters):
+        if any(a.most_points(x.dims) * _SCATTERED > work for x in scatters):
             raise Refusal("it writes to scattered elements")
         if work < least:
             raise Refusal("it is too short to gain from vectors")
@@ -96,8 +100,9 @@ class Nest:
         changing = [x for x in symbols if around is not None and walk.is_inside(x, around)]
         if any(map(_is_loaded, changing)):
             raise Refusal("its bounds come from an array")
-        if changing and max(map(len, plan.boxes)) == 1:
-            if not a.assume(a.shifted(self._dim.extent, -min(least, _SHORT))):
+        if changing or (around is not None and a.precondition()):
+            count = functools.reduce(a.times, (d.extent for d in in_order(largest)), a.const(1))
+            if not a.assume(a.shifted(count, -min(least, _SHORT))):
                 raise Refusal("it is too short to gain from vectors")
 
     # Emission.
@@ -138,9 +143,8 @@ class Nest:
 
     def _in_blocks(self, outer: Emitter) -> list[ir.Value]:
         b, ix, plan, dim = self._b, self._b.index, self._plan, self._dim
-        writes = (x for each in plan.writes.values() for write in each for x in write.terms)
         varying: set[Term] = set()
-        for term in under([plan.is_fine, *plan.scalars.values(), *writes]):
+        for term in plan.terms:
             if term is dim or term.op == "initial" or dim in term.bound or varying & set(term.args):
                 varying.add(term)
         total, rows = outer.extent(dim), self._block_size(outer)

@@ -37,6 +37,8 @@ class Plan:
     """A condition under which no check of the nest fails."""
     windows: dict[Write, list[list[Term]]]
     """For a write to a window, the dimensions along each axis. Any other is a scatter."""
+    terms: list[Term]
+    """All of them, each after its arguments."""
     mapped: dict[Term, Mapped]
     stored: set[Term]
     shared: set[Term]
@@ -186,4 +188,6 @@ def plan(
     users = Counter([*roots(), *(x for term in terms for x in set(term.args))])
     shared = {x for x, count in users.items() if count > 1}
     extents = {k: x.extents for k, x in arrays.items()}
-    return Plan(scalars, writes, extents, is_fine, windows, mapped, stored, shared, order, boxes)
+    return Plan(
+        scalars, writes, extents, is_fine, windows, terms, mapped, stored, shared, order, boxes
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence, Set
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from loopgrad.loops.raising.symbolic.bounds import form
 from loopgrad.loops.raising.symbolic.terms import Refusal, Term, conjuncts, under
 
 DEPENDENT = "an iteration uses what an earlier one computed"
+_NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
 
 
 class Recurrence(NamedTuple):
@@ -128,27 +130,50 @@ class Solver:
         return self._a.combine(kind, each.init, self._reduce(kind, self._a.true, term))
 
     def _selection(self, each: Recurrence) -> Term | None:
-        """`if value < best: best = value`. A NaN never wins, and a tie goes to one iteration."""
+        """`if value < best: best = value`. A tie goes to one iteration, and a NaN never wins.
+
+        With `if not best <= value`, as in `min(value, best)`, a NaN wins and then loses to whatever
+        comes next. So the search starts again there.
+        """
         a, dim = self._a, self._domain.dim
         condition, value = _assignment(a, each.after, each.before)
-        tests = [x for x in conjuncts(condition) if not self._is_closed(x)]
-        if len(tests) != 1 or not self._is_closed(value) or value.type == BOOL:
+        mask, test = self._parts(condition)
+        if test is None or not self._is_closed(value) or value.type == BOOL:
             return None
-        if (predicate := _beats(a, tests[0], value, each.before)) is None:
+        restarts = None
+        if test.op == "not":
+            stays, test = self._parts(test.args[0])
+            restarts = a.both(mask, a.negation(a.both(stays, a.is_number(value))))
+        if test is None or (predicate := _beats(a, test, value, each.before)) is None:
             return None
-        kind, is_strict = "min" if predicate[0] == "l" else "max", predicate[1] == "t"
-        mask = a.both(*set(conjuncts(condition)) - set(tests), a.is_number(value))
+        mask = a.both(mask, a.is_number(value))
+        if restarts:
+            start = self._reduce("max", restarts, dim)
+            mask = a.both(mask, a.make("arith.cmpi", [dim, start], BOOL, "sge"))
+        order = _NEGATED[predicate] if restarts else predicate
+        kind, is_strict = "min" if order[0] == "l" else "max", order[1] == "t"
         best = self._reduce(kind, mask, value)
         ties = a.both(mask, a.test("eq", value, best))
         place = self._reduce("min" if is_strict else "max", ties, dim)
+        exists = self._exists(place)
         if self._is_derived and value.type.is_float:  # A reduction would share the derivative.
-            best = a.select(
-                self._exists(place), self._at(place, value), a.neutral(kind, value.type)
-            )
-        wins = a.test(predicate, best, each.init)
-        wins = wins if is_strict else a.both(wins, self._exists(place))
+            best = a.select(exists, self._at(place, value), a.neutral(kind, value.type))
+        if restarts:
+            if value.type.is_float:
+                best = a.select(exists, best, a.const(math.nan, value.type))
+            place, is_new = a.select(exists, place, start), self._exists(start)
+            loses = a.both(a.negation(is_new), a.test(predicate, best, each.init))
+            wins = a.both(a.either(exists, is_new), a.negation(loses))
+        else:
+            wins = a.both(a.test(predicate, best, each.init), a.true if is_strict else exists)
         self._winners[condition] = wins, place
         return a.select(wins, best, each.init)
+
+    def _parts(self, condition: Term) -> tuple[Term, Term | None]:
+        """What a conjunction says apart from the carried values, and its one part about them."""
+        tests = [x for x in conjuncts(condition) if not self._is_closed(x)]
+        rest = self._a.all(x for x in conjuncts(condition) if x not in tests)
+        return rest, tests[0] if len(tests) == 1 else None
 
     def _exists(self, place: Term) -> Term:
         """Whether the first or last point at which something holds is one."""

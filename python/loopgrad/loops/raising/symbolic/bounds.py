@@ -254,6 +254,15 @@ class Bounds(Pool):
             self.extents[extent] = None
         return self.dim(extent)
 
+    def most_points(self, dims: Iterable[Term]) -> int:
+        """As `points`, but no guess exceeds what the assumptions leave for an extent."""
+
+        def guess(extent: Term) -> int:
+            limits = (self.span(self.plus(extent, x))[1] for x in self.assumed)
+            return min(_TYPICAL_EXTENT, self.span(extent)[1], *limits)
+
+        return math.prod(d.extent.number or guess(d.extent) for d in dims)
+
     def precondition(self) -> list[Term]:
         """The integers that must not be negative for the raised code to be right."""
         found = list(self.assumed)
