@@ -181,7 +181,7 @@ def elimination(x, n):
     u = x + 10 * np.eye(SIDE)
     for k in range(n):
         for i in range(k + 1, n):
-            u[i, k:] -= u[i, k] / u[k, k] * u[k, k:]
+            u[i, k:] -= u[i, k] / u[k, k] * (u[k, k:] + 0.1 * u[i - 1, k:])
     return np.sum(u * u)
 
 
