@@ -41,7 +41,7 @@ STAGES = ("input", "differentiated", "scheduled", "target")
 def _differentiating(module: ir.Operation, options: CompileOptions) -> list[str]:
     is_careful = marks.CAREFUL in module.attributes
     passes = ["symbol-dce", *options.backend.checking(), CanonicalizeLoops.name]
-    passes.append(RaiseLoops.name)
+    passes.append(f"{RaiseLoops.name}{{lanes={int(options.backend.has_lanes)}}}")
     passes.append(CarefulDerivatives.name if is_careful else DetectNanDerivatives.name)
     if marks.CHECKS_FINITE in module.attributes:
         passes.append(CheckFinite.name)

@@ -21,7 +21,7 @@ DETECTS_NAN = "diff.detects_nan"
 NO_F64_ARRAYS = "device.no_f64_arrays"
 """The hardware has no f64 arrays, so derivatives must not use any for their sums."""
 RAISES_LATER = "loop.raises_later"
-"""`--differentiate` finishes what `--raise-loops` was asked to do. The value is its `least`."""
+"""`--differentiate` finishes what `--raise-loops` was asked to do. The value has its options."""
 LAYOUT = "device.layout"
 """The module is lowered to addresses. The value describes the device's memory."""
 

@@ -232,6 +232,8 @@ class Backend(abc.ABC, Generic[_T]):
 
     adds_halves: ClassVar[bool] = False
     """Whether the chip adds and multiplies float16 itself, with NumPy's results."""
+    has_lanes: ClassVar[bool] = False
+    """Whether it runs an independent loop on threads and across SIMD lanes, whatever is inside."""
 
     def for_target(self, kind: type[Pass], **options: int) -> str:
         """A pass that has the option `target`, with that and these others."""

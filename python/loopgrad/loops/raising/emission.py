@@ -216,7 +216,7 @@ class Emitter:
     def _work(
         self, dims: Sequence[Term], root: Term, own: Term | None
     ) -> tuple[list[Index], list[generic.Input], generic.Body]:
-        """The extents, the inputs and the body for a term. `own` is computed though it is stored."""
+        """The extents, inputs and body for a term. `own` is computed, though it is stored."""
         b, plan = self.b, self.plan
 
         def is_input(term: Term) -> bool:

@@ -15,22 +15,19 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import element_of, info, is_tensor, shape_of
 from loopgrad.loops import remarks
-from loopgrad.loops.raising import planning, writing
+from loopgrad.loops.dependence import roles
+from loopgrad.loops.raising import gains, planning, writing
 from loopgrad.loops.raising.emission import Block, Emitter
 from loopgrad.loops.raising.evaluation.evaluator import Evaluator
 from loopgrad.loops.raising.planning import Plan
 from loopgrad.loops.raising.symbolic.algebra import Algebra
 from loopgrad.loops.raising.symbolic.bounds import points
-from loopgrad.loops.raising.symbolic.terms import Refusal, Term, in_order, under
+from loopgrad.loops.raising.symbolic.terms import Refusal, Term
 
 _LARGE = 1 << 19
 """The most elements of a temporary. With a larger one, the nest runs in blocks of rows."""
 _BLOCK = 1 << 16
 """The elements of the largest temporary of such a block, which should stay in the cache."""
-_SCATTERED = 4
-"""A scatter runs as a scalar loop, so the nest must have this many points for each of its own."""
-_SHORT = 16
-"""Inside another loop, a nest of run-time size runs as it was written if it has fewer points."""
 
 
 def _is_static(dims: Sequence[Term]) -> bool:
@@ -71,7 +68,10 @@ class Nest:
         if _large_temporaries(self._plan):
             self._plan = plan(is_derived=is_derived, blocked=self._dim)
             self._plan_blocks()
-        self._require_gain(least)
+        gains.require_gain(self._a, self._plan, loop, self._dim, least)
+
+    def suits_lanes(self) -> bool:
+        return gains.suits_lanes(self._plan) and roles.analyze(self._loop).is_independent
 
     def _plan_blocks(self) -> None:
         for dims in _large_temporaries(self._plan):
@@ -82,28 +82,6 @@ class Nest:
                 self._rows.append(row)
             elif len(row) > 1 or not _is_static(row) or len(row) < len(dims) or static > _LARGE:
                 raise Refusal("it would store too much")
-
-    def _require_gain(self, least: int) -> None:
-        plan, a = self._plan, self._a
-        if not any(self._dim in x.dims and (x.is_data or x.type.is_float) for x in plan.terms):
-            if not any(self._dim in x.dims for x in itertools.chain(*plan.writes.values())):
-                raise Refusal("all its iterations do the same")
-        largest = max(plan.boxes, key=a.most_points)
-        work = a.most_points(largest)
-        scatters = [x for x in itertools.chain(*plan.writes.values()) if x not in plan.windows]
-        if any(a.most_points(x.dims) * _SCATTERED > work for x in scatters):
-            raise Refusal("it writes to scattered elements")
-        if work < least:
-            raise Refusal("it is too short to gain from vectors")
-        around = next((x for x in walk.enclosing(self._loop) if x.name in control.LOOPS), None)
-        symbols = [x.data for x in under([self._dim.extent]) if x.op == "outer"]
-        changing = [x for x in symbols if around is not None and walk.is_inside(x, around)]
-        if any(map(_is_loaded, changing)):
-            raise Refusal("its bounds come from an array")
-        if changing or (around is not None and a.precondition()):
-            count = functools.reduce(a.times, (d.extent for d in in_order(largest)), a.const(1))
-            if not a.assume(a.shifted(count, -min(least, _SHORT))):
-                raise Refusal("it is too short to gain from vectors")
 
     # Emission.
 
@@ -191,8 +169,3 @@ class Nest:
         for op in (loop, *walk.find(walk.body(loop), "scf.for")):
             remarks.record(op, "kernel")
         b.replace(loop, results)
-
-
-def _is_loaded(value: ir.Value) -> bool:
-    op = walk.definer(value)
-    return op is not None and op.name == "tensor.extract"

@@ -41,6 +41,8 @@ class Plan:
     """All of them, each after its arguments."""
     mapped: dict[Term, Mapped]
     stored: set[Term]
+    reused: set[Term]
+    """The stored terms that are no reductions, and would otherwise be computed several times."""
     shared: set[Term]
     """The terms that several others use."""
     order: list[Term]
@@ -91,39 +93,41 @@ def _costs(terms: Sequence[Term], mapped: Mapping[Term, Mapped]) -> dict[Term, i
 
 def _choose_stored(
     roots: Sequence[tuple[Term, Sequence[Term]]], mapped: Mapping[Term, Mapped], is_derived: bool
-) -> tuple[set[Term], list[frozenset[Term]]]:
-    """The terms to store, and the box of each generic. Each root has a box of its own."""
+) -> tuple[set[Term], set[Term], list[frozenset[Term]]]:
+    """The terms to store, the reused among them, and the box of each generic and root."""
     terms = under(term for term, _ in roots)
-    costs, stored = _costs(terms, mapped), set()
+    costs, stored, reused = _costs(terms, mapped), set(), set()
     boxes = [frozenset(dims) for _, dims in roots]
     users: defaultdict[Term, set[int]] = defaultdict(set)
     """The generics that need each term."""
     for number, (term, _) in enumerate(roots):
         users[term].add(number)
 
-    def is_worth_storing(term: Term) -> bool:
+    def is_reused(term: Term) -> bool:
         uses = sum(points(boxes[k] - term.dims) for k in users[term])
         if term.op == "write" or not costs[term]:
             return False
         if not (term.is_data or term.type.is_float or costs[term] >= _SLOW):
             return False
-        # A derivative reads a generic's result, but computes the rest of its body again.
-        if is_derived and term.type.is_float and (traits.is_costly(term.op) or term.op == "read"):
-            return term.is_data
         is_invariant = any(boxes[k] != term.dims for k in users[term])
         return (uses > 1 and costs[term] >= _STORED) or (is_invariant and uses >= _REUSED)
 
     for term in reversed(terms):
         if not users[term]:
             continue
-        if term.bound or (term.dims and is_worth_storing(term)):
+        if term.dims and is_reused(term):
+            reused.add(term)
+        # A derivative reads a generic's result, but computes the rest of its body again.
+        is_slow = costs[term] and (term.op == "read" or traits.is_costly(term.op))
+        is_residual = is_derived and is_slow and term.is_data and term.type.is_float
+        if term.bound or term in reused or (term.dims and is_residual):
             stored.add(term)
         if term in stored or not term.dims:
             users[term] = {len(boxes)}
             boxes.append(term.dims.union(term.bound))
         for each in term.args[:1] if term in mapped else term.args:
             users[each] |= users[term]
-    return stored, boxes
+    return stored, reused, boxes
 
 
 def plan(
@@ -177,7 +181,7 @@ def plan(
             boxed.append((whole, write.dims))
         else:
             boxed += [(x, in_order(x.dims)) for x in write.terms]
-    stored, boxes = _choose_stored(boxed, mapped, is_derived)
+    stored, reused, boxes = _choose_stored(boxed, mapped, is_derived)
 
     widest = max(windows.values(), key=lambda axes: points(itertools.chain(*axes)), default=[])
     order = in_order({d for x in terms for d in x.dims})
@@ -186,8 +190,17 @@ def plan(
     for place, dim in zip(places, itertools.chain(*widest), strict=True):
         order[place] = dim
     users = Counter([*roots(), *(x for term in terms for x in set(term.args))])
-    shared = {x for x, count in users.items() if count > 1}
-    extents = {k: x.extents for k, x in arrays.items()}
     return Plan(
-        scalars, writes, extents, is_fine, windows, terms, mapped, stored, shared, order, boxes
+        scalars=scalars,
+        writes=writes,
+        extents={k: x.extents for k, x in arrays.items()},
+        is_fine=is_fine,
+        windows=windows,
+        terms=terms,
+        mapped=mapped,
+        stored=stored,
+        reused=reused,
+        shared={x for x, count in users.items() if count > 1},
+        order=order,
+        boxes=boxes,
     )

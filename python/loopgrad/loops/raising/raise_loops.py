@@ -7,39 +7,48 @@ from mlir import ir
 from loopgrad.ir import control, functions, marks, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, option, structured_functions
-from loopgrad.ir.types import integer_attr
+from loopgrad.ir.types import integers_attr
 from loopgrad.loops import remarks
 from loopgrad.loops.raising import candidates
 from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.normalize import require_normal_form
 
+_SUITS_LANES = "it runs faster as a loop, across vector lanes"
 
-def _raise(b: Builder, loop: ir.Operation, is_derived: bool, least: int) -> str | None:
+
+def _raise(b: Builder, loop: ir.Operation, is_derived: bool, settings: RaiseLoops) -> str | None:
     """Raise a nest, or else say why not."""
-    if reason := candidates.obstacle(loop, least):
+    if reason := candidates.obstacle(loop, settings.least):
         return reason
     # Most programs have no loop that gets this far, and need not import these.
     from loopgrad.loops.raising.nests import Nest
     from loopgrad.loops.raising.symbolic.terms import Refusal
 
     try:
-        Nest(b, loop, is_derived=is_derived, least=least).replace()
+        nest = Nest(b, loop, is_derived=is_derived, least=settings.least)
+        if settings.lanes and nest.suits_lanes():
+            return _SUITS_LANES
+        nest.replace()
     except Refusal as refusal:
         return str(refusal)
     return None
 
 
-def _raise_among(b: Builder, code: list[ir.Operation], is_derived: bool, least: int) -> None:
+def _raise_among(
+    b: Builder, code: list[ir.Operation], is_derived: bool, settings: RaiseLoops
+) -> None:
     """Raise the largest nests that can be."""
     for op in code:
         if op.name not in control.STRUCTURED or marks.is_fallback(op):
             continue
-        reason = _raise(b, op, is_derived, least) if op.name == "scf.for" else "it is no for loop"
-        if reason and op.name == "scf.for":
-            remarks.record(op, "kernel", reason)
-        if reason:
-            for inner in walk.blocks(op):
-                _raise_among(b, walk.ops(inner), is_derived, least)
+        if op.name == "scf.for":
+            reason = _raise(b, op, is_derived, settings)
+            if reason:
+                remarks.record(op, "kernel", reason)
+            if reason in (None, _SUITS_LANES):
+                continue
+        for inner in walk.blocks(op):
+            _raise_among(b, walk.ops(inner), is_derived, settings)
 
 
 def _derived(every: list[ir.Operation]) -> set[ir.Operation]:
@@ -67,23 +76,23 @@ def _with_candidates(module: ir.Operation, least: int) -> list[ir.Operation]:
     ]
 
 
-def _raise_all(module: ir.Operation, least: int) -> None:
+def _raise_all(module: ir.Operation, settings: RaiseLoops) -> None:
     derived = _derived(structured_functions(module))
-    for function in _with_candidates(module, least):
+    for function in _with_candidates(module, settings.least):
         remove_dead_code(function)
         entry = walk.body(function)
         outermost = [op for op in walk.ops(entry) if op.name in control.STRUCTURED]
         with Builder(entry, function.location) as b:
-            _raise_among(b, outermost, function in derived, least)
+            _raise_among(b, outermost, function in derived, settings)
         remove_dead_code(function)
 
 
 def raise_deferred(module: ir.Operation) -> None:
     """Do what `--raise-loops` has left until the loops that stop on a tolerance are found."""
     if marks.RAISES_LATER in module.attributes:
-        least = module.attributes[marks.RAISES_LATER].value
+        least, lanes = walk.integers(module, marks.RAISES_LATER)
         del module.attributes[marks.RAISES_LATER]
-        _raise_all(module, least)
+        _raise_all(module, RaiseLoops(least, bool(lanes)))
 
 
 class RaiseLoops(Pass):
@@ -104,6 +113,7 @@ class RaiseLoops(Pass):
 
     name = "raise-loops"
     least: int = option(64, "The fewest iterations, of all its loops, for which a nest is raised")
+    lanes: bool = option(False, "Leave the nests that run faster on threads and across SIMD lanes")
 
     def run(self, module: ir.Operation) -> None:
         # A check for NaN names the iteration in which it fails.
@@ -111,6 +121,6 @@ class RaiseLoops(Pass):
             return
         require_normal_form(module)
         if any(_may_test_tolerance(x) for x in _derived(structured_functions(module))):
-            module.attributes[marks.RAISES_LATER] = integer_attr(self.least)
+            module.attributes[marks.RAISES_LATER] = integers_attr([self.least, int(self.lanes)])
         else:
-            _raise_all(module, self.least)
+            _raise_all(module, self)

@@ -50,7 +50,7 @@ class Shaper:
         return replace(write.mapped(lambda x: self._a.substitute(x, values)), dims=tuple(dims))
 
     def as_gather(self, write: Write) -> Write:
-        """Turn `c[i + j] += f(i, j)` into `c[k] += sum(f(k - j, j))`, whose elements are a slice."""
+        """Turn `c[i + j] += f(i, j)` into `c[k] += sum(f(k - j, j))`, which writes a slice."""
         a = self._a
         for axis in range(len(write.indices)) if write.kind else ():
             index, others = write.indices[axis], [*write.indices[:axis], *write.indices[axis + 1 :]]

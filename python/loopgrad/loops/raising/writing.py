@@ -107,7 +107,7 @@ def _scatter_step(e: Emitter, write: Write, sizes: Sequence[Term]) -> _Step:
 
 
 def prepare(e: Emitter, number: int) -> _Step:
-    """Emit all that reads the carried values for the writes to one of them. The step makes those."""
+    """Emit what the writes to a carried tensor read of any such. The step then makes them."""
     steps = []
     for write in e.plan.writes[number]:
         if write in e.plan.windows:

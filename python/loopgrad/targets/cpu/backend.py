@@ -22,6 +22,8 @@ from loopgrad.targets.interface import Backend
 
 
 class CpuBackend(Backend[Cpu]):
+    has_lanes = True
+
     def preparing(self) -> list[str]:
         return [SplitParallelLoops.name]
 

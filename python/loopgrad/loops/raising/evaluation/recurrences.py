@@ -107,7 +107,7 @@ class Solver:
     def __init__(self, a: Algebra, domain: Domain, holes: Set[Term], is_derived: bool) -> None:
         self._a, self._domain, self._holes, self._is_derived = a, domain, holes, is_derived
         self._winners: dict[Term, tuple[Term, Term]] = {}
-        """For a condition of assignments: whether it ever holds, and the last point where it does."""
+        """For the condition of a selection: whether it ever holds, and where it last does."""
 
     def _is_closed(self, *terms: Term) -> bool:
         return all(self._holes.isdisjoint(term.holes) for term in terms)

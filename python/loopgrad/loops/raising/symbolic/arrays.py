@@ -68,7 +68,7 @@ class Array:
         return value
 
     def written(self, a: Algebra, write: Write) -> Array:
-        """The tensor after one more write, which joins an earlier one that sets the same elements."""
+        """The tensor after one more write, which may join an earlier one to the same elements."""
         if write.mask is a.false:
             return self
         for number, earlier in reversed(list(enumerate(self.writes))):

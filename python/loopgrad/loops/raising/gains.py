@@ -1,0 +1,70 @@
+"""Whether a nest that can be raised would run faster for it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+
+from mlir import ir
+
+from loopgrad.ir import control, walk
+from loopgrad.loops.raising.planning import Plan
+from loopgrad.loops.raising.symbolic.algebra import Algebra
+from loopgrad.loops.raising.symbolic.bounds import form, points
+from loopgrad.loops.raising.symbolic.terms import Refusal, Term, conjuncts, in_order, under
+
+_SCATTERED = 4
+"""A scatter runs as a scalar loop, so the nest must have this many points for each of its own."""
+_SHORT = 16
+"""Inside another loop, a nest of run-time size runs as it was written if it has fewer points."""
+_CACHED = 1 << 14
+"""A temporary of no more elements costs little."""
+_TINY = 4
+"""As the coordinates of a point are."""
+
+
+def require_gain(a: Algebra, plan: Plan, loop: ir.Operation, dim: Term, least: int) -> None:
+    """Refuse a nest that is better as it is. `dim` is that of its outermost loop."""
+    writes = list(itertools.chain(*plan.writes.values()))
+    if not any(dim in x.dims and (x.is_data or x.type.is_float) for x in plan.terms):
+        if not any(dim in x.dims for x in writes):
+            raise Refusal("all its iterations do the same")
+    largest = max(plan.boxes, key=a.most_points)
+    work = a.most_points(largest)
+    if any(a.most_points(x.dims) * _SCATTERED > work for x in writes if x not in plan.windows):
+        raise Refusal("it writes to scattered elements")
+    if work < least:
+        raise Refusal("it is too short to gain from vectors")
+    around = next((x for x in walk.enclosing(loop) if x.name in control.LOOPS), None)
+    symbols = [x.data for x in under([dim.extent]) if x.op == "outer"]
+    changing = [x for x in symbols if around is not None and walk.is_inside(x, around)]
+    if any(walk.definer(x, "tensor.extract") is not None for x in changing):
+        raise Refusal("its bounds come from an array")
+    if changing or (around is not None and a.precondition()):
+        count = functools.reduce(a.times, (d.extent for d in in_order(largest)), a.const(1))
+        if not a.assume(a.shifted(count, -min(least, _SHORT))):
+            raise Refusal("it is too short to gain from vectors")
+
+
+def _is_triangle(condition: Term) -> bool:
+    """Whether a condition on positions leaves out much of its box, as `j < i` does."""
+    if condition.op != "nonneg" or condition.is_data or len(condition.dims) != 2:
+        return False
+    parts = form(condition.args[0])[0]
+    sizes = sorted(abs(parts.get(d, 0)) * points([d]) for d in condition.dims)
+    return 2 * sizes[0] >= sizes[1]
+
+
+def suits_lanes(plan: Plan) -> bool:
+    """Whether the loops themselves, on threads and across SIMD lanes, would beat the generics.
+
+    They do for a loop over pairs that is no product. It keeps in registers what several sums share,
+    and it does not visit the other half of a triangle.
+    """
+    work = max(map(points, plan.boxes))
+    if work <= _CACHED:
+        return False
+    if any(len(x.dims) > 1 and points(x.dims) * _TINY >= work for x in plan.reused):
+        return True
+    sums = (x for x in plan.stored if x.op == "reduce" and points([*x.dims, *x.bound]) == work)
+    return any(len(x.args) == 2 and any(map(_is_triangle, conjuncts(x.args[0]))) for x in sums)
