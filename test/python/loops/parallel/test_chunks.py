@@ -96,6 +96,8 @@ def solves(a, b):
 @pytest.mark.parametrize(
     ("function", "args"),
     [
+        (pairs, [normal(150, 3)]),
+        (orbits, [normal(300) / 10]),
         (sparse_product, [normal(400), *sparse_matrix(1000, 400)]),
         (solves, [normal(40, 20, 20) + 9 * np.eye(20), normal(40, 20)]),
     ],

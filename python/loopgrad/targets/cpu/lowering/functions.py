@@ -22,7 +22,7 @@ from loopgrad.ir.types import (
 )
 from loopgrad.targets.common.checks import report_of
 from loopgrad.targets.common.views import Array, Views, passed_types
-from loopgrad.targets.cpu.lowering import abi, accesses, pointers, tapes, tasks
+from loopgrad.targets.cpu.lowering import abi, accesses, pointers, subscripts, tapes, tasks
 from loopgrad.targets.cpu.lowering.lanes import uniform
 from loopgrad.targets.cpu.lowering.library import Library
 from loopgrad.targets.cpu.lowering.nests import NestLowering, iterations, operations
@@ -40,15 +40,19 @@ def _is_in_loop(op: ir.Operation) -> bool:
     return any(outer.name in control.LOOPS for outer in walk.enclosing(op))
 
 
+def _is_innermost(loop: ir.Operation) -> bool:
+    return not walk.find(walk.body(loop), *control.LOOPS, "sched.nest", "diff")
+
+
 def _scans_data(loop: ir.Operation) -> bool:
-    """Whether a counted loop is scalar code over an array of run-time size."""
+    """Whether a counted loop is scalar code over an array of run-time size, or over a chunk."""
     block = walk.body(loop)
     if control.static_trips(loop) is not None or walk.constant(loop.operands[2]) != 1:
         return False
     accesses = walk.find(block, "memref.load", "memref.store")
     arrays = (op.operands[op.name == "memref.store"] for op in accesses)
-    has_arrays = any(None in shape_of(array) for array in arrays)
-    return has_arrays and not walk.find(block, *control.LOOPS, "sched.nest", "diff")
+    is_chunk = marks.THREADS in loop.parent.operation.attributes
+    return (is_chunk or any(None in shape_of(array) for array in arrays)) and _is_innermost(loop)
 
 
 def _is_strided(type_: ir.Type) -> bool:
@@ -140,8 +144,12 @@ class FunctionLowering(NestLowering, Views):
     def block(self, block: ir.Block) -> list[ir.Value]:
         """Lower a block's code. Returns what its terminator passes."""
         *code, end = walk.ops(block)
+        done: set[ir.Operation] = set()
         for op in code:
-            self.lower(op)
+            if op.name == "arith.select" and (bound := subscripts.wrap_and_check(self, op)):
+                done.add(bound)
+            elif op not in done:
+                self.lower(op)
         passed = _changing(block.owner.operation, walk.operands(end))
         _parts(end, walk.types(passed))
         return self.parts_of(passed)
@@ -241,19 +249,33 @@ class FunctionLowering(NestLowering, Views):
 
     def serial_loop(self, op: ir.Operation) -> list[ir.Value]:
         given = self.parts_of(_changing(op, walk.operands(op)))
+        if subscripts.is_segment(op) and _is_innermost(op):
+            return self._polled_after(op, given)
         if _scans_data(op):
             return self._in_strips(op, given)
         block = self._region(op, walk.body(op), control.static_trips(op))
         return walk.results(control.for_op(self.b, given[:3], given[3:], block))
+
+    def _unpolled_body(self, op: ir.Operation) -> tuple[ir.Block, int]:
+        """A loop's lowered body, and the work of one iteration, which the caller must count."""
+        outside = self.work
+        block = self._region(op, walk.body(op), 1)
+        work, self.work = self.work - outside, outside
+        return block, work
+
+    def _polled_after(self, op: ir.Operation, given: list[ir.Value]) -> list[ir.Value]:
+        ix, (block, work) = self.b.index, self._unpolled_body(op)
+        made = control.for_op(self.b, given[:3], given[3:], block)
+        span = ix.max(ix.sub(given[1], given[0], exact=False), 0)
+        self.runtime.count_work(ix.mul(span, work, exact=False))
+        return walk.results(made)
 
     def _in_strips(self, op: ir.Operation, given: list[ir.Value]) -> list[ir.Value]:
         """A loop that polls only between long runs of iterations.
 
         A poll is a call, which keeps LLVM from vectorizing and from forwarding stores to loads.
         """
-        b, ix, outside = self.b, self.b.index, self.work
-        block = self._region(op, walk.body(op), 1)
-        work, self.work = self.work - outside, outside
+        b, ix, (block, work) = self.b, self.b.index, self._unpolled_body(op)
         (first, end, _), length = given[:3], max(1, abi.POLL_PERIOD // work)
 
         def strip(start: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
