@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable
 
 from mlir import ir
 
-from loopgrad.ir import control, generic, memref, walk
-from loopgrad.ir.types import info, vector_type
+from loopgrad.ir import control, generic, walk
 from loopgrad.targets.common.views import Array
-from loopgrad.targets.cpu.lowering import pointers
-from loopgrad.targets.cpu.lowering.accesses import Accesses, shuffle
+from loopgrad.targets.cpu.lowering.accesses import Accesses
 from loopgrad.targets.cpu.lowering.lanes import (
     Group,
     Item,
@@ -23,32 +20,11 @@ from loopgrad.targets.cpu.lowering.lanes import (
 )
 from loopgrad.targets.cpu.lowering.library import Library
 from loopgrad.targets.cpu.spmd import masks
-from loopgrad.targets.cpu.spmd.divergence import Buffer
-from loopgrad.targets.cpu.spmd.patterns import MAX_INTERLEAVED, is_per_lane
+from loopgrad.targets.cpu.spmd.patterns import is_per_lane
 from loopgrad.targets.cpu.spmd.places import Offset, Place
+from loopgrad.targets.cpu.spmd.rows import ShortRows, is_in_short_rows
 from loopgrad.targets.cpu.spmd.sums import SharedSums
 from loopgrad.targets.cpu.spmd.tiles import Tile
-
-
-@dataclass
-class _Rows:
-    """Writes to short rows, one row for each lane, that wait for the other columns."""
-
-    place: Place
-    start: Linear
-    mask: ir.Value
-    columns: dict[int, ir.Value] = field(default_factory=dict)
-
-
-def _holds_rows(buffer: Buffer, start: Linear) -> bool:
-    """Whether the `per_lane` elements from each lane's start are all inside a buffer or outside."""
-    length, size = start.per_lane, 1
-    for extent in reversed(info(buffer.value).shape):
-        if extent is None:
-            break
-        size *= extent
-    is_even = all(factor % length == 0 for _, factor in start.terms)
-    return is_even and size % length == 0 and memref.is_dense(buffer.value.type)
 
 
 class Memory:
@@ -60,7 +36,7 @@ class Memory:
         self._b, self._items, self._library, self._width = items.b, items, library, width
         self._entry = entry
         self._accesses = Accesses(items, library.hardware.has_fast_masked_stores)
-        self._waiting: dict[Hashable, _Rows] = {}
+        self._rows = ShortRows(items, width)
         self._tiles: dict[Hashable, Tile] = {}
         self.sums = SharedSums(items, width, entry)
 
@@ -84,71 +60,10 @@ class Memory:
         (array, position), group = self._flat(place), Group([mask and Mask(mask)], self._width)
         self._accesses.store(value, array, [position], {group: 0})
 
-    # Short rows.
-
-    def _row_start(self, place: Place) -> tuple[Linear, int] | None:
-        """Where each lane's row starts, and the column, if the lanes are a few elements apart."""
-        length, linear = place.offset.per_lane, place.offset.linear
-        if length is None or not 1 < length <= MAX_INTERLEAVED:
-            return None
-        column = linear.offset % length
-        return linear._replace(offset=linear.offset - column), column
-
-    def _spread(self, mask: ir.Value, length: int, columns: Sequence[int]) -> ir.Value:
-        """The mask of some columns in the active lanes' rows."""
-        b, width = self._b, self._width
-        picks = [k // length if k % length in columns else width for k in range(width * length)]
-        return self._items.once(
-            ("spread", mask, length, *columns), lambda: shuffle(b, mask, b.like(False, mask), picks)
-        )
-
-    def _load_rows(self, place: Place, start: Linear, mask: ir.Value) -> ir.Value:
-        address = place._replace(offset=Offset(start)).first_address(self._items)
-        return pointers.load(self._b, address, place.element, info(mask).size(), mask)
-
-    def _load_column(
-        self, place: Place, start: Linear, column: int, mask: ir.Value, *, is_constant: bool
-    ) -> ir.Value:
-        length = start.per_lane
-        if is_constant and _holds_rows(place.buffer, start):
-            wide = self._spread(mask, length, range(length))
-            key = "rows", place.pointer, start, wide
-            rows = self._items.once(key, lambda: self._load_rows(place, start, wide))
-        else:
-            rows = self._load_rows(place, start, self._spread(mask, length, [column]))
-        return shuffle(self._b, rows, rows, range(column, length * self._width, length))
-
-    def _store_rows(self, rows: _Rows) -> None:
-        b, width, length, place = self._b, self._width, rows.start.per_lane, rows.place
-        blank = b.constant(0, vector_type(width, place.element))
-        columns = [rows.columns.get(k, blank) for k in range(MAX_INTERLEAVED)]
-        low, high = (shuffle(b, columns[k], columns[k + 1], range(2 * width)) for k in (0, 2))
-        order = [k % length * width + k // length for k in range(width * length)]
-        value, mask = shuffle(b, low, high, order), self._spread(rows.mask, length, [*rows.columns])
-        if kind := place.buffer.combiner:
-            value = generic.combine(b, kind, self._load_rows(place, rows.start, mask), value)
-        pointers.store(
-            b, value, place._replace(offset=Offset(rows.start)).first_address(self._items), mask
-        )
-
-    def _defer(
-        self, value: ir.Value, place: Place, start: Linear, column: int, mask: ir.Value
-    ) -> None:
-        key, kind = (place.pointer, start, mask), place.buffer.combiner
-        if key not in self._waiting and not kind:
-            self.flush(place.buffer)
-        columns = self._waiting.setdefault(key, _Rows(place, start, mask)).columns
-        if kind and column in columns:
-            value = generic.combine(self._b, kind, columns[column], value)
-        columns[column] = value
-
-    def flush(self, buffer: Buffer | None = None) -> None:
-        """Make the writes that wait, to one buffer or to all. None may wait beyond its block."""
-        for key, rows in list(self._waiting.items()):
-            if buffer in (None, rows.place.buffer):
-                self._store_rows(self._waiting.pop(key))
-        if buffer is None:
-            self.sums.flush()
+    def flush(self) -> None:
+        """Make the writes that wait to be merged with others. None may wait beyond its block."""
+        self._rows.flush()
+        self.sums.flush()
 
     # Loads.
 
@@ -159,11 +74,9 @@ class Memory:
         if buffer.combiner:  # The store that ends this update combines with what is in memory.
             return self.sums.neutral(place)
         if not is_constant:  # Any buffer that is written may be another view of this one.
-            for rows in list(self._waiting.values()):
-                if not rows.place.buffer.combiner:
-                    self.flush(rows.place.buffer)
-        if (row := self._row_start(place)) is not None:
-            return self._load_column(place, *row, mask, is_constant=is_constant)
+            self._rows.flush(sums=False)
+        if is_in_short_rows(place):
+            return self._rows.load(place, mask, is_constant=is_constant)
         return self._read(place, mask)
 
     def load_by_tiles(self, place: Place, whole: Place, columns: int) -> ir.Value:
@@ -190,12 +103,12 @@ class Memory:
             self._write(value, place, None)
         elif is_per_lane(buffer):
             self._write(value, place, mask)
-        elif (row := self._row_start(place)) is not None:
-            self._defer(value, place, *row, mask)
+        elif is_in_short_rows(place):
+            self._rows.store(value, place, mask)
         elif buffer.combiner:
             self._update(buffer.combiner, value, place, mask)
         else:
-            self.flush(buffer)
+            self._rows.flush(buffer)
             self._write(value, place, mask)
 
     def _update(self, kind: str, terms: ir.Value, place: Place, mask: ir.Value) -> None:

@@ -1,0 +1,128 @@
+"""Reading and writing `a[i, k]` with a lane for each `i`, where the rows are very short.
+
+The rows of a group are a few whole vectors, which shuffles take apart into columns.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, field
+
+from mlir import ir
+
+from loopgrad.ir import generic, memref
+from loopgrad.ir.types import info, vector_type
+from loopgrad.targets.cpu.lowering import pointers
+from loopgrad.targets.cpu.lowering.accesses import shuffle
+from loopgrad.targets.cpu.lowering.lanes import Items
+from loopgrad.targets.cpu.spmd.divergence import Buffer
+from loopgrad.targets.cpu.spmd.patterns import MAX_INTERLEAVED
+from loopgrad.targets.cpu.spmd.places import Offset, Place
+
+
+@dataclass
+class _Writes:
+    """Those to some columns, which wait for the others."""
+
+    rows: Place
+    mask: ir.Value
+    columns: dict[int, ir.Value] = field(default_factory=dict)
+
+
+def is_in_short_rows(place: Place) -> bool:
+    return 1 < (place.offset.per_lane or 0) <= MAX_INTERLEAVED
+
+
+def _row_and_column(place: Place) -> tuple[Place, int]:
+    linear = place.offset.linear
+    column = linear.offset % linear.per_lane
+    return place._replace(offset=Offset(linear._replace(offset=linear.offset - column))), column
+
+
+def _are_whole(rows: Place) -> bool:
+    """Whether each lane's row is all inside the buffer if one of its elements is."""
+    start, size = rows.offset.linear, 1
+    for extent in reversed(info(rows.buffer.value).shape):
+        if extent is None:
+            break
+        size *= extent
+    factors = size, *(factor for _, factor in start.terms)
+    return memref.is_dense(rows.buffer.value.type) and not any(n % start.per_lane for n in factors)
+
+
+class ShortRows:
+    def __init__(self, items: Items, width: int) -> None:
+        self._b, self._items, self._width = items.b, items, width
+        self._waiting: dict[Hashable, _Writes] = {}
+
+    def _parts(
+        self, rows: Place, mask: ir.Value, columns: Collection[int]
+    ) -> list[tuple[ir.Value, ir.Value]]:
+        """The address of each vector of the rows, and the mask of some columns in it."""
+        b, width, length = self._b, self._width, rows.offset.linear.per_lane
+        start = rows.first_address(self._items)
+
+        def part(first: int) -> tuple[ir.Value, ir.Value]:
+            places = (divmod(k, length) for k in range(first, first + width))
+            picks = [row if column in columns else width for row, column in places]
+            spread = self._items.once(
+                ("spread", mask, *picks), lambda: shuffle(b, mask, b.like(False, mask), picks)
+            )
+            return pointers.advance(b, start, first, rows.element), spread
+
+        return [part(k * width) for k in range(length)]
+
+    def _pick(self, vectors: Sequence[ir.Value], picks: Sequence[int]) -> ir.Value:
+        """Some elements of up to four vectors. LLVM is poor at widths that are no power of two."""
+        b, both = self._b, range(2 * self._width)
+        padded = [*vectors, vectors[0], vectors[0]]
+        low, high = (
+            self._items.once(("joined", x, y), functools.partial(shuffle, b, x, y, both))
+            for x, y in (padded[:2], padded[2:4])
+        )
+        return shuffle(b, low, high, picks)
+
+    def load(self, place: Place, mask: ir.Value, *, is_constant: bool) -> ir.Value:
+        """The loads of constant rows serve all their columns."""
+        b, width, (rows, column) = self._b, self._width, _row_and_column(place)
+        length, is_shared = rows.offset.linear.per_lane, is_constant and _are_whole(rows)
+
+        def read(number: int, address: ir.Value, part: ir.Value) -> ir.Value:
+            key = "rows", rows.pointer, rows.offset, number, part
+            load = functools.partial(pointers.load, b, address, rows.element, width, part)
+            return self._items.once(key, load) if is_shared else load()
+
+        parts = self._parts(rows, mask, range(length) if is_shared else [column])
+        vectors = [read(number, *part) for number, part in enumerate(parts)]
+        return self._pick(vectors, range(column, length * width, length))
+
+    def store(self, value: ir.Value, place: Place, mask: ir.Value) -> None:
+        """The write waits for `flush`. In a reduction, it combines with what is there."""
+        (rows, column), kind = _row_and_column(place), place.buffer.combiner
+        key = rows.pointer, rows.offset, mask
+        if key not in self._waiting and not kind:
+            self.flush(place.buffer)
+        columns = self._waiting.setdefault(key, _Writes(rows, mask)).columns
+        if kind and column in columns:
+            value = generic.combine(self._b, kind, columns[column], value)
+        columns[column] = value
+
+    def _write(self, writes: _Writes) -> None:
+        b, width, rows = self._b, self._width, writes.rows
+        length, blank = rows.offset.linear.per_lane, b.constant(0, vector_type(width, rows.element))
+        columns = [writes.columns.get(k, blank) for k in range(length)]
+        order = [k % length * width + k // length for k in range(width * length)]
+        parts = self._parts(rows, writes.mask, writes.columns)
+        values = [self._pick(columns, order[k * width :][:width]) for k in range(length)]
+        if kind := rows.buffer.combiner:
+            olds = [pointers.load(b, address, rows.element, width, mask) for address, mask in parts]
+            values = [generic.combine(b, kind, *pair) for pair in zip(olds, values, strict=True)]
+        for value, (address, mask) in zip(values, parts, strict=True):
+            pointers.store(b, value, address, mask)
+
+    def flush(self, buffer: Buffer | None = None, *, sums: bool = True) -> None:
+        """Make the writes that wait: to one buffer or to all, and with or without reductions."""
+        for key, writes in list(self._waiting.items()):
+            if buffer in (None, writes.rows.buffer) and (sums or not writes.rows.buffer.combiner):
+                self._write(self._waiting.pop(key))
