@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from mlir import ir
 
-from loopgrad.ir import enums, memref, tensor, traits, walk
+from loopgrad.ir import control, enums, memref, tensor, traits, walk
 from loopgrad.ir.index import Index, mixed
 from loopgrad.ir.sched import journal, profile
 from loopgrad.ir.types import element_of, info, optional, shape_of
@@ -24,8 +25,9 @@ from loopgrad.targets.cpu.lowering.lanes import (
 from loopgrad.targets.cpu.lowering.scalars import ScalarLowering
 from loopgrad.targets.cpu.spmd import masks, patterns
 from loopgrad.targets.cpu.spmd.divergence import RESHAPES, Divergence, accessed, is_data
+from loopgrad.targets.cpu.spmd.hoisting import Hoisting
 from loopgrad.targets.cpu.spmd.memory import Memory
-from loopgrad.targets.cpu.spmd.places import Place
+from loopgrad.targets.cpu.spmd.places import Offset, Place
 from loopgrad.targets.cpu.spmd.tapes import Tape
 
 if TYPE_CHECKING:
@@ -34,6 +36,8 @@ if TYPE_CHECKING:
 _STACK_BYTES = 64 << 10  # For all the private arrays of one loop. The rest are on the heap.
 _UNROLLED_COPY = 8
 _TIMES = ("time", "overhead")
+
+_Values = list[ir.Value]
 
 
 class ArrayLowering(ScalarLowering):
@@ -52,6 +56,7 @@ class ArrayLowering(ScalarLowering):
         self.entry = self.b.ip
         """In front of the loop."""
         self.memory = Memory(self.items, self.library, width, self.entry)
+        self.hoisting = Hoisting(self.b, self.library, width)
         self.is_converged = True
         """Whether no divergent op is around the code."""
         self.allocated: list[ir.Value] = []
@@ -97,6 +102,19 @@ class ArrayLowering(ScalarLowering):
         for pointer in self._lasting:
             self.outer.runtime.release(pointer)
 
+    @contextmanager
+    def inside(self, block: ir.Block) -> Iterator[None]:
+        """Emit into a new block, which `leave` must end."""
+        self.memory.flush()
+        self.hoisting.open_blocks.append(block)
+        with self.items.inside(block):
+            yield
+        self.hoisting.open_blocks.pop()
+
+    def leave(self, values: Sequence[ir.Value], name: str = "scf.yield") -> None:
+        self.memory.flush()
+        self.b.op(name, values)
+
     def repeat(self, count: Index, code: Callable[[Item], None]) -> None:
         raise NotImplementedError
 
@@ -124,8 +142,7 @@ class ArrayLowering(ScalarLowering):
 
     def arithmetic(self, op: ir.Operation) -> None:
         if op.name in traits.INTEGER_DIVISIONS:
-            is_safe = walk.constant(op.operands[1]) not in (None, 0, -1)
-            self._division_mask[0] = None if is_safe else Mask(self.mask)
+            self._division_mask[0] = None if patterns.is_safe_division(op) else Mask(self.mask)
         super().arithmetic(op)
         if (result := op.results[0]) in self.values and result not in self.products:
             self.define(result, self.item(result))
@@ -196,9 +213,8 @@ class ArrayLowering(ScalarLowering):
 
     def _get_global(self, op: ir.Operation) -> None:
         self.outer.lower(op)
-        self._places[op.result] = Place(
-            self.facts.buffers[op.result], *self.outer.arrays[op.result]
-        )
+        array = self.outer.arrays[op.result]
+        self._places[op.result] = Place(self.facts.buffers[op.result], *array)
 
     def _dim(self, op: ir.Operation) -> None:
         axis = int(walk.constant(op.operands[1]) or 0)
@@ -252,11 +268,29 @@ class ArrayLowering(ScalarLowering):
         return self.place(view).at(self.items, [*map(self.item, indices)], self.width)
 
     def _load(self, place: Place) -> Item:
-        is_constant = not place.buffer.is_private and self.facts.is_constant(place.buffer)
+        buffer = place.buffer
+        is_constant = not buffer.is_private and self.facts.is_constant(buffer)
+        if is_constant and place.offset.per_lane != 0 and memref.is_dense(buffer.value.type):
+            if (found := self.hoisting.load(place, self.place(buffer.value))) is not None:
+                return found
         return self.memory.load(place, self.mask, is_constant=is_constant)
 
     def _store(self, item: Item, place: Place) -> None:
         self.memory.store(item, place, self.mask, is_converged=self.is_converged)
+
+    def _speculating(self, place: Place, access: Callable[[Place], _Values]) -> _Values:
+        """An access at irregular offsets, with a shortcut for when they turn out consecutive."""
+        b, items, width = self.b, self.items, self.width
+        offsets = place.offset.vector(items, width)
+        linear = Linear(((masks.lane_of(b, offsets, b.index.value(0)), 1),), 0, 1)
+        strays = masks.within(b, self.mask, b.compare("ne", offsets, items.value(linear, width)))
+        blocks = b.block(), b.block()
+        for block, offset in zip(
+            blocks, (Offset(rest=offsets, unit=1), Offset(linear)), strict=True
+        ):
+            with self.inside(block):
+                self.leave(access(place._replace(offset=offset)))
+        return walk.results(control.if_op(b, masks.rarely(b, masks.any_of(b, strays)), *blocks))
 
     def load(self, op: ir.Operation) -> None:
         place = self._element(op)
@@ -269,7 +303,7 @@ class ArrayLowering(ScalarLowering):
             def read(each: Place) -> list[ir.Value]:
                 return [self.items.value(self._load(each), self.width)]
 
-            self.define(op.result, self.memory.speculating(place, self.mask, read)[0])
+            self.define(op.result, self._speculating(place, read)[0])
         else:
             self.define(op.result, self._load(place))
 
@@ -284,7 +318,7 @@ class ArrayLowering(ScalarLowering):
                 self._store(item, each)
                 return []
 
-            self.memory.speculating(place, self.mask, write)
+            self._speculating(place, write)
         else:
             self._store(item, place)
 

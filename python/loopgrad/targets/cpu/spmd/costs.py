@@ -120,6 +120,8 @@ class LaneCosts:
         self._facts, self._hardware, self._width = facts, hardware, width
         self._lanes = min(width, register_lanes(facts.loop, hardware))
         self._registers = width / self._lanes
+        # Without registers of their own, masks are packed and unpacked.
+        self._masking = 2 if hardware.has_fast_masked_stores else 4 * self._registers
         self.group = self._block(walk.body(facts.loop)) + 2
         """One group of iterations."""
         replicated = {each for each in facts.buffers.values() if each.is_replicated}
@@ -155,13 +157,13 @@ class LaneCosts:
         if len(op.regions):
             return self._compound(op)
         if name in traits.CHECKS:
-            return 1 + _PLAIN[1] * registers
+            return (1 + _PLAIN[1] * registers) * (op in facts.failing)
         return {"memref.alloc": _ALLOCATION, journal.NAME: 2 * _JOURNAL * self._width}.get(name, 0)
 
     def _compound(self, op: ir.Operation) -> float:
         inside, diverges = sum(map(self._block, walk.blocks(op))), op in self._facts.divergent
         results = filter(is_data, walk.results(op))
-        blends = diverges * (2 + _PLAIN[1] * sum(map(self._registers_for, results)))
+        blends = diverges * (self._masking + _PLAIN[1] * sum(map(self._registers_for, results)))
         if op.name == "scf.if":
             return inside * _share(op, _SOME_LANE if diverges else _TAKEN) + blends + _PLAIN[0]
         if op.name not in LOOPS:

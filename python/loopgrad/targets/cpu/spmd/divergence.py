@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from mlir import ir
@@ -102,12 +102,9 @@ class Divergence:
         for buffer in dict.fromkeys(self.buffers.values()):
             if buffer.combiner:
                 self._plan_updates(buffer)
-        self.failing = {
-            op
-            for check in walk.find(block, *traits.CHECKS)
-            for op in (check, *walk.enclosing(check))
-        }
-        """The checks, and the ops around them."""
+        checks = _first_checks(block, frozenset()) if walk.find(block, *traits.CHECKS) else ()
+        self.failing = {op for check in checks for op in (check, *walk.enclosing(check))}
+        """The checks that can fail, and the ops around them."""
 
     def step(self, value: Index) -> Step:
         return 0 if isinstance(value, int) else self.steps.get(value, 0)
@@ -367,6 +364,16 @@ class Divergence:
             if runs < _UPDATES_PER_ELEMENT * described.size():
                 return
         buffer.is_replicated = True
+
+
+def _first_checks(block: ir.Block, known: frozenset[ir.Value]) -> Iterator[ir.Operation]:
+    """The checks under a block, without those whose condition an earlier one has passed."""
+    for op in walk.ops(block):
+        if op.name in traits.CHECKS and op.operands[0] not in known:
+            known |= {op.operands[0]}
+            yield op
+        for inner in walk.blocks(op) if op.name in control.STRUCTURED else ():
+            yield from _first_checks(inner, known)
 
 
 def _has_plain_updates(buffer: Buffer) -> bool:

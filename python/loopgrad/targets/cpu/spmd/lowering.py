@@ -7,7 +7,7 @@ independent chains of operations in flight. The last group is masked.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from mlir import ir
@@ -16,7 +16,7 @@ from loopgrad.dtypes import BOOL, INDEX
 from loopgrad.ir import control, marks, traits, walk
 from loopgrad.ir.index import LOWEST, Index
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import element_of, integers_attr, scalar_type, shape_of, vector_type
+from loopgrad.ir.types import element_of, info, integers_attr, scalar_type, shape_of, vector_type
 from loopgrad.loops.dependence import partials
 from loopgrad.targets.common.checks import report_of
 from loopgrad.targets.cpu.lowering import abi
@@ -26,7 +26,7 @@ from loopgrad.targets.cpu.spmd import masks, patterns
 from loopgrad.targets.cpu.spmd.arrays import ArrayLowering
 from loopgrad.targets.cpu.spmd.divergence import Divergence, Unsupported, is_data
 from loopgrad.targets.cpu.spmd.failures import Failures
-from loopgrad.targets.cpu.spmd.trips import counted_parts, step_of
+from loopgrad.targets.cpu.spmd.trips import LOOPS, counted_parts, step_of
 
 if TYPE_CHECKING:
     from loopgrad.targets.cpu.lowering.functions import FunctionLowering
@@ -62,10 +62,9 @@ class _Lowering(ArrayLowering):
         self._work = 0
         """Operations emitted in the current loop body that have not been counted towards a poll."""
         self.handlers |= {
+            **dict.fromkeys(traits.CHECKS, lambda _: None),  # Those that cannot fail.
             "scf.if": self._if,
-            "scf.for": self._counted,
-            "sched.loop": self._counted,
-            "scf.while": self._while,
+            **dict.fromkeys(LOOPS, self._loop),
             "sched.nest": lambda op: self._in_line(walk.ops(walk.body(op))),
             "sched.stage": self._stage,
         }
@@ -137,23 +136,13 @@ class _Lowering(ArrayLowering):
         self.mask, self.is_converged, self.allocated = saved
         return found
 
-    @contextmanager
-    def _inside(self, block: ir.Block) -> Iterator[None]:
-        self.memory.flush()
-        with self.items.inside(block):
-            yield
-
-    def _leave(self, values: Sequence[ir.Value], name: str = "scf.yield") -> None:
-        self.memory.flush()
-        self.b.op(name, values)
-
     def _guarded(
         self, condition: ir.Value, code: Callable[[], _Values], otherwise: _Values | None = None
     ) -> _Values:
         """Without `otherwise`, the results are zeros if the code is skipped."""
         b, blocks = self.b, (self.b.block(), self.b.block())
-        with self._inside(blocks[0]):
-            self._leave(found := code())
+        with self.inside(blocks[0]):
+            self.leave(found := code())
         control.close(b, blocks[1], otherwise or [b.like(0, value) for value in found])
         return walk.results(control.if_op(b, condition, *blocks))
 
@@ -164,26 +153,27 @@ class _Lowering(ArrayLowering):
         if op not in self.facts.divergent:
             blocks = b.block(), b.block()
             for number, block in enumerate(blocks):
-                with self._inside(block):
+                with self.inside(block):
                     taken = arms[number : number + 1]
                     found = [self._body(x, self.mask, results, diverges=False) for x in taken]
-                    self._leave(found[0] if found else [])
+                    self.leave(found[0] if found else [])
             made = control.if_op(b, self.scalar(op.operands[0]), *blocks)
             return self._bind(results, walk.results(made))
         condition, merged = self.vector(op.operands[0]), None
         sides = zip(arms, (condition, b.negate(condition)), strict=False)
         for arm, holds in sorted(sides, key=lambda side: len(side[0].operations)):
-            merged = self._arm(arm, masks.within(b, self.mask, holds), results, merged)
+            merged = self._arm(arm, holds, results, merged)
         self._bind(results, merged or [])
 
     def _arm(
-        self, arm: ir.Block, mask: ir.Value, results: _Values, others: _Values | None
+        self, arm: ir.Block, holds: ir.Value, results: _Values, others: _Values | None
     ) -> _Values:
         """The results of a divergent branch, given those of the lanes in its other arm."""
+        mask = masks.within(self.b, self.mask, holds)
 
         def run() -> _Values:
             found = self._body(arm, mask, results, diverges=True)
-            return self._blend(mask, found, others) if others else found
+            return self._blend(holds, found, others) if others else found
 
         if not patterns.is_guarded(arm):
             return run()
@@ -215,10 +205,10 @@ class _Lowering(ArrayLowering):
         block = b.block([scalar_type(INDEX), *walk.types(inits)])
         (counter, *carried), known = walk.arguments(block), [*map(b.index.fold, bounds)]
         is_static = all(isinstance(n, int) for n in known)
-        with self._inside(block):
+        with self.inside(block):
             with self._polling(int(b.index.trip_count(*known)) if is_static else None):
                 found = step(counter, carried)
-            self._leave(found)
+            self.leave(found)
         return walk.results(control.for_op(b, bounds, inits, block))
 
     def _while_loop(
@@ -230,16 +220,16 @@ class _Lowering(ArrayLowering):
         """`test` gives a condition, and then the values for `step` or for the loop's results."""
         b = self.b
         before = b.block(walk.types(inits))
-        with self._inside(before):
+        with self.inside(before):
             outside, self._work = self._work, 0
-            self._leave(passed := test(walk.arguments(before)), "scf.condition")
+            self.leave(passed := test(walk.arguments(before)), "scf.condition")
             tested, self._work = self._work, outside
         after = b.block(walk.types(passed[1:]))
-        with self._inside(after):
+        with self.inside(after):
             with self._polling(None):
                 self._work += tested
                 found = step(walk.arguments(after))
-            self._leave(found)
+            self.leave(found)
         return walk.results(control.while_op(b, inits, before, after))
 
     def repeat(self, count: Index, code: Callable[[Item], None]) -> None:
@@ -253,6 +243,11 @@ class _Lowering(ArrayLowering):
         if op in self.facts.failing:
             return self._failures.survivors(mask)
         return [mask, self.b.constant(True, BOOL)]
+
+    def _loop(self, op: ir.Operation) -> None:
+        is_unrolled = patterns.unrolled(self.facts, op) is not None
+        with nullcontext() if is_unrolled else self.hoisting.loop(self.mask):
+            (self._while if op.name == "scf.while" else self._counted)(op)
 
     def _counted(self, op: ir.Operation) -> None:
         (lower, upper, *_), inits = counted_parts(op)
@@ -414,9 +409,11 @@ class _Lowering(ArrayLowering):
             (mask, going, waiting), given, kept, passed = _split(state, 3, *counts)
             self._bind(entering, passed)
             found = self._body(after, going, carried, diverges=diverges)
-            # A lane that has left stops changing, or it might drift into slow numbers. The older
-            # mask does that a step late, but is off the critical path.
-            found = self._blend(mask, found, given) if diverges else found
+            # A lane that has left keeps its floats, or they might drift into slow numbers. The
+            # older mask does that a step late, but is off the critical path.
+            for k, old in enumerate(given if diverges else []):
+                if starts is not None or info(old).is_float:
+                    (found[k],) = self._blend(mask, [found[k]], [old])
             has_lanes = b.constant(True, BOOL)
             if not self.facts.failing.isdisjoint(walk.ops(after)):
                 going, has_lanes = self._failures.survivors(going)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 
 from mlir import ir
 
-from loopgrad.ir import control, generic, walk
+from loopgrad.ir import generic
 from loopgrad.targets.common.views import Array
 from loopgrad.targets.cpu.lowering.accesses import Accesses
 from loopgrad.targets.cpu.lowering.lanes import (
@@ -19,24 +19,29 @@ from loopgrad.targets.cpu.lowering.lanes import (
     uniform,
 )
 from loopgrad.targets.cpu.lowering.library import Library
-from loopgrad.targets.cpu.spmd import masks
 from loopgrad.targets.cpu.spmd.patterns import is_per_lane
-from loopgrad.targets.cpu.spmd.places import Offset, Place
+from loopgrad.targets.cpu.spmd.places import Place
 from loopgrad.targets.cpu.spmd.rows import ShortRows, is_in_short_rows
 from loopgrad.targets.cpu.spmd.sums import SharedSums
 from loopgrad.targets.cpu.spmd.tiles import Tile
 
 
 class Memory:
-    """`entry` is in front of the loop."""
+    """`entry` is in front of the loop. Unless it is `speculative`, each mask has a lane."""
 
     def __init__(
-        self, items: Items, library: Library, width: int, entry: ir.InsertionPoint
+        self,
+        items: Items,
+        library: Library,
+        width: int,
+        entry: ir.InsertionPoint,
+        *,
+        speculative: bool = False,
     ) -> None:
         self._b, self._items, self._library, self._width = items.b, items, library, width
-        self._entry = entry
+        self._entry, self._is_speculative = entry, speculative
         self._accesses = Accesses(items, library.hardware.has_fast_masked_stores)
-        self._rows = ShortRows(items, width)
+        self._rows = ShortRows(items, library, width)
         self._tiles: dict[Hashable, Tile] = {}
         self.sums = SharedSums(items, width, entry)
 
@@ -77,19 +82,20 @@ class Memory:
             self._rows.flush(sums=False)
         if is_in_short_rows(place):
             return self._rows.load(place, mask, is_constant=is_constant)
+        if is_constant and not self._is_speculative and (found := self._rows.gather(place, mask)):
+            return found
         return self._read(place, mask)
 
     def load_by_tiles(self, place: Place, whole: Place, columns: int) -> ir.Value:
         """An element of each lane's long row. `whole` is the buffer, which does not change."""
-        b, items, (linear, step, _) = self._b, self._items, place.offset
+        b, items, (linear, step) = self._b, self._items, place.offset[:2]
         key = place.pointer, linear.terms, linear.per_lane, step, columns
         if key not in self._tiles:
             with b.at(self._entry):
                 self._tiles[key] = Tile(b, self._library, place.element, self._width)
-        size = b.index.product(n if isinstance(n, int) else items.value(n) for n in whole.extents)
         distance = b.index.add(linear.per_lane, 0 if step is None else step)
         start = items.index(linear._replace(per_lane=0))
-        return self._tiles[key].read(place.pointer, size, start, distance, columns)
+        return self._tiles[key].read(place.pointer, whole.size(items), start, distance, columns)
 
     # Stores.
 
@@ -116,23 +122,3 @@ class Memory:
             return self.sums.update(terms, place, mask)
         old = self._items.value(self._read(place, mask))
         self._write(generic.combine(self._b, kind, old, terms), place, mask)
-
-    # Addresses that are mostly consecutive.
-
-    def speculating(
-        self, place: Place, mask: ir.Value, access: Callable[[Place], list[ir.Value]]
-    ) -> list[ir.Value]:
-        """An access at irregular offsets, with a shortcut for when they turn out consecutive."""
-        b, items, width = self._b, self._items, self._width
-        offsets = place.offset.vector(items, width)
-        first = masks.lane_of(b, offsets, b.index.value(0))
-        linear = Linear(((first, 1),), 0, 1)
-        strays = masks.within(b, mask, b.compare("ne", offsets, items.value(linear, width)))
-        self.flush()
-        blocks = b.block(), b.block()
-        for block, offset in zip(blocks, (Offset(rest=offsets), Offset(linear)), strict=True):
-            with items.inside(block):
-                found = access(place._replace(offset=offset))
-                self.flush()
-                b.op("scf.yield", found)
-        return walk.results(control.if_op(b, masks.rarely(b, masks.any_of(b, strays)), *blocks))

@@ -34,11 +34,19 @@ def unrolled(facts: Divergence, loop: ir.Operation) -> range | None:
     return found if len(found) * size <= _MAX_UNROLLED_OPS else None
 
 
+def is_safe_division(op: ir.Operation) -> bool:
+    """Whether an op divides integers, by a constant with which that cannot trap."""
+    is_division = op.name in traits.INTEGER_DIVISIONS
+    return is_division and walk.constant(op.operands[1]) not in (None, 0, -1)
+
+
 def is_harmless(op: ir.Operation) -> bool:
     """Whether an op may run when no lane is active."""
     if op.name == "scf.if":
         return all(is_harmless(each) for block in walk.blocks(op) for each in walk.ops(block))
-    return op.name in _HARMLESS or traits.is_speculatable_arithmetic(op.name)
+    return (
+        op.name in _HARMLESS or traits.is_speculatable_arithmetic(op.name) or is_safe_division(op)
+    )
 
 
 def is_guarded(arm: ir.Block) -> bool:

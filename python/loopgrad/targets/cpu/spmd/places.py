@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ class Offset(NamedTuple):
     step: ir.Value | None = None
     rest: ir.Value | None = None
     """A vector."""
+    unit: int = 0
+    """A factor of all that is in `rest`."""
 
     @property
     def per_lane(self) -> int | None:
@@ -37,7 +40,8 @@ class Offset(NamedTuple):
         if not isinstance(index, int) and is_irregular(index):
             if not isinstance(stride, int) or stride != 1:
                 index = once("muli", index, items.value(b.index.value(stride), width))
-            return self._replace(rest=once("addi", self.rest, index))
+            unit = math.gcd(self.unit, stride if isinstance(stride, int) else 1)
+            return self._replace(rest=once("addi", self.rest, index), unit=unit)
         form = items.linear(index)
         if isinstance(stride, int):
             return self._replace(linear=self.linear.plus(form, stride))
@@ -73,6 +77,12 @@ class Place(NamedTuple):
         for index, stride in zip(indices, self.strides, strict=True):
             offset = offset.plus(items, index, stride, width)
         return self._replace(offset=offset)
+
+    def size(self, items: Items) -> Index:
+        """The number of elements, which must be the same in all lanes."""
+        return items.b.index.product(
+            n if isinstance(n, int) else items.index(n) for n in self.extents
+        )
 
     def first_address(self, items: Items) -> ir.Value:
         """That of the first lane, if the offset is linear and the memory is shared."""

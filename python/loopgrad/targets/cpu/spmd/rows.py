@@ -11,14 +11,17 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX, DType
 from loopgrad.ir import generic, memref
-from loopgrad.ir.types import info, vector_type
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.types import info, scalar_type, vector_type
 from loopgrad.targets.cpu.lowering import pointers
-from loopgrad.targets.cpu.lowering.accesses import shuffle
+from loopgrad.targets.cpu.lowering.accesses import shuffle, transpose
 from loopgrad.targets.cpu.lowering.lanes import Items
+from loopgrad.targets.cpu.lowering.library import Library
 from loopgrad.targets.cpu.spmd.divergence import Buffer
 from loopgrad.targets.cpu.spmd.patterns import MAX_INTERLEAVED
-from loopgrad.targets.cpu.spmd.places import Offset, Place
+from loopgrad.targets.cpu.spmd.places import Place
 
 
 @dataclass
@@ -34,27 +37,69 @@ def is_in_short_rows(place: Place) -> bool:
     return 1 < (place.offset.per_lane or 0) <= MAX_INTERLEAVED
 
 
-def _row_and_column(place: Place) -> tuple[Place, int]:
-    linear = place.offset.linear
-    column = linear.offset % linear.per_lane
-    return place._replace(offset=Offset(linear._replace(offset=linear.offset - column))), column
+def _row_and_column(place: Place, length: int) -> tuple[Place, int]:
+    offset, linear = place.offset, place.offset.linear
+    column = linear.offset % length
+    start = offset._replace(linear=linear._replace(offset=linear.offset - column))
+    return place._replace(offset=start), column
 
 
-def _are_whole(rows: Place) -> bool:
+def _are_whole(rows: Place, length: int) -> bool:
     """Whether each lane's row is all inside the buffer if one of its elements is."""
     start, size = rows.offset.linear, 1
     for extent in reversed(info(rows.buffer.value).shape):
         if extent is None:
             break
         size *= extent
-    factors = size, *(factor for _, factor in start.terms)
-    return memref.is_dense(rows.buffer.value.type) and not any(n % start.per_lane for n in factors)
+    factors = size, start.per_lane, *(factor for _, factor in start.terms)
+    return memref.is_dense(rows.buffer.value.type) and not any(n % length for n in factors)
+
+
+def _gather_rows(
+    length: int, element: DType, b: Builder, pointer: ir.Value, starts: ir.Value
+) -> list[ir.Value]:
+    """Load each lane's row, and return the columns."""
+    width, padded = info(starts).size(), 1 << (length - 1).bit_length()
+    slots = pointers.reserve(b, width, INDEX)
+    pointers.store(b, starts, slots)
+    numbers = b.compare("lt", Items(b).lane_numbers(padded), length) if padded > length else None
+
+    def row(lane: int) -> ir.Value:
+        start = pointers.load_slot(b, slots, lane, scalar_type(INDEX))
+        return pointers.load(
+            b, pointers.advance(b, pointer, start, element), element, padded, numbers
+        )
+
+    return transpose(b, [*map(row, range(width))])[:length]
 
 
 class ShortRows:
-    def __init__(self, items: Items, width: int) -> None:
-        self._b, self._items, self._width = items.b, items, width
+    def __init__(self, items: Items, library: Library, width: int) -> None:
+        self._b, self._items, self._library, self._width = items.b, items, library, width
         self._waiting: dict[Hashable, _Writes] = {}
+
+    def gather(self, place: Place, mask: ir.Value) -> ir.Value | None:
+        """A column of constant rows that an index array names. One read serves all the columns."""
+        b, items, width, length = self._b, self._items, self._width, place.offset.unit
+        if not 1 < length <= min(width, MAX_INTERLEAVED) or place.offset.step is not None:
+            return None
+        rows, column = _row_and_column(place, length)
+        if not _are_whole(rows, length):
+            return None
+
+        @functools.cache
+        def columns() -> list[ir.Value]:
+            starts = b.select(mask, rows.offset.vector(items, width), 0)
+            name = f"lanes.rows.{length}.{rows.element}.x{width}"
+            body = functools.partial(_gather_rows, length, rows.element)
+            return self._library.call(b, name, [rows.pointer, starts], body)
+
+        def get(k: int) -> ir.Value:
+            return items.once(
+                ("gathered", rows.pointer, rows.offset, mask, k), lambda: columns()[k]
+            )
+
+        return [*map(get, range(length))][column]
 
     def _parts(
         self, rows: Place, mask: ir.Value, columns: Collection[int]
@@ -85,8 +130,9 @@ class ShortRows:
 
     def load(self, place: Place, mask: ir.Value, *, is_constant: bool) -> ir.Value:
         """The loads of constant rows serve all their columns."""
-        b, width, (rows, column) = self._b, self._width, _row_and_column(place)
-        length, is_shared = rows.offset.linear.per_lane, is_constant and _are_whole(rows)
+        b, width, length = self._b, self._width, place.offset.linear.per_lane
+        rows, column = _row_and_column(place, length)
+        is_shared = is_constant and _are_whole(rows, length)
 
         def read(number: int, address: ir.Value, part: ir.Value) -> ir.Value:
             key = "rows", rows.pointer, rows.offset, number, part
@@ -99,7 +145,8 @@ class ShortRows:
 
     def store(self, value: ir.Value, place: Place, mask: ir.Value) -> None:
         """The write waits for `flush`. In a reduction, it combines with what is there."""
-        (rows, column), kind = _row_and_column(place), place.buffer.combiner
+        rows, column = _row_and_column(place, place.offset.linear.per_lane)
+        kind = place.buffer.combiner
         key = rows.pointer, rows.offset, mask
         if key not in self._waiting and not kind:
             self.flush(place.buffer)
