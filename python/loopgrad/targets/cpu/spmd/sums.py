@@ -62,10 +62,9 @@ class SharedSums:
         rows = list(dict.fromkeys(row_of(place) for place, _ in updates))
 
         def one(*given: ir.Value) -> None:
+            starts = dict(zip(rows, given, strict=False))
             for (place, _), term in zip(updates, given[len(rows) :], strict=True):
-                row = pointers.advance(
-                    b, place.pointer, given[rows.index(row_of(place))], place.element
-                )
+                row = pointers.advance(b, place.pointer, starts[row_of(place)], place.element)
                 address = pointers.advance(b, row, place.offset.linear.offset, place.element)
                 old = pointers.load(b, address, place.element)
                 pointers.store(b, generic.combine(b, _kind(place), old, term), address)
