@@ -121,9 +121,13 @@ def alarm(
             args = tuple(map(poisoned, term.args))
             done[term] = term if args == term.args else a.rebuilt(term, args)
             if term in poisons:
-                value = a.select(*args, a.const(0, term.type))
-                value = a.select(poisoned(poisons[term]), value, a.const(math.nan, term.type))
-                done[term] = a.reduce("add", term.bound, a.true, value)
+                # Added, and not selected, the NaN costs a derivative nothing.
+                zero, nan = a.const(0, term.type), a.const(math.nan, term.type)
+                parts = (
+                    a.select(args[0], args[1], zero),
+                    a.select(poisoned(poisons[term]), zero, nan),
+                )
+                done[term] = a.reduce("add", term.bound, a.true, a.combine("add", *parts))
         return done[term]
 
     return a.all(tests), poisoned if poisons else lambda term: term

@@ -55,6 +55,12 @@ def _is_triangle(condition: Term) -> bool:
     return 2 * sizes[0] >= sizes[1]
 
 
+def _has_run_time_stride(index: Term) -> bool:
+    """As `i * n + j` has. No indexing map can express that, so a generic would gather."""
+    products = (x for x in under([index]) if x.op == "arith.muli" and x.dims)
+    return any(factor.is_invariant for x in products for factor in x.args)
+
+
 def suits_lanes(plan: Plan) -> bool:
     """Whether the loops themselves, on threads and across SIMD lanes, would beat the generics.
 
@@ -65,6 +71,9 @@ def suits_lanes(plan: Plan) -> bool:
     if work <= _CACHED:
         return False
     if any(len(x.dims) > 1 and points(x.dims) * _TINY >= work for x in plan.reused):
+        return True
+    gathers = (x for x in plan.terms if x.op == "read" and x not in plan.mapped)
+    if any(_has_run_time_stride(index) for x in gathers for index in x.args[1:]):
         return True
     sums = (x for x in plan.stored if x.op == "reduce" and points([*x.dims, *x.bound]) == work)
     return any(len(x.args) == 2 and any(map(_is_triangle, conjuncts(x.args[0]))) for x in sums)

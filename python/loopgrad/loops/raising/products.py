@@ -44,7 +44,7 @@ def with_plain_form(a: Algebra, total: Term, mapped: Mapping[Term, Mapped]) -> T
     tests = []
     for number, (factor, other) in enumerate((product.args, product.args[::-1])):
         margins = left & _margins(a, factor, mapped)
-        is_compact = all(len(x.dims) < 2 for x in factor.args[1:]) or factor.op != "read"
+        is_compact = factor not in mapped or all(len(x.dims) < 2 for x in factor.args[1:])
         own = {x for x in left - margins if x.dims <= factor.dims and is_compact}
         if not (own or margins):
             continue

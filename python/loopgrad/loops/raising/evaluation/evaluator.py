@@ -29,7 +29,7 @@ from loopgrad.loops.raising.evaluation.recurrences import as_update
 from loopgrad.loops.raising.symbolic import arrays
 from loopgrad.loops.raising.symbolic.algebra import FLOAT_PREDICATES, INTEGER_PREDICATES, Algebra
 from loopgrad.loops.raising.symbolic.arrays import Array, Indices, Write
-from loopgrad.loops.raising.symbolic.bounds import points
+from loopgrad.loops.raising.symbolic.bounds import is_affine, points
 from loopgrad.loops.raising.symbolic.terms import Refusal, Term, conjuncts
 
 _TINY = 8
@@ -171,7 +171,17 @@ class Evaluator:
 
     def _extract(self, op: ir.Operation) -> Term:
         source, *indices = walk.operands(op)
-        return self._array(source).element(self._a, [self._term(x) for x in indices])
+        array, place = self._array(source), [self._term(x) for x in indices]
+        self._assume_inside(array, place, place)
+        return array.element(self._a, place)
+
+    def _assume_inside(self, array: Array, firsts: Indices, lasts: Indices) -> None:
+        """An access is in bounds where it runs, even if the proof of that is not in the IR."""
+        a = self._a
+        for first, last, size in zip(firsts, lasts, array.extents, strict=True):
+            if is_affine(first) and is_affine(last) and size.is_invariant:
+                a.assume(first)
+                a.assume(a.minus(size, last, -1))
 
     def _written(self, target: Array, dims: Sequence[Term], indices: Indices, value: Term) -> Array:
         a = self._a
@@ -197,6 +207,8 @@ class Evaluator:
 
     def _extract_slice(self, op: ir.Operation) -> Array:
         source, (extents, place) = self._array(op.operands[0]), self._within(tensor.window_of(op))
+        ends = [self._a.const(0)] * len(extents), [self._a.shifted(n, -1) for n in extents]
+        self._assume_inside(source, *map(place, ends))
         return Array(tuple(extents), source.type, lambda at: source.element(self._a, place(at)))
 
     def _insert_slice(self, op: ir.Operation) -> Array:

@@ -35,17 +35,6 @@ def is_index_arithmetic(op: ir.Operation) -> bool:
     )
 
 
-def _span_of_index(b: Builder, value: ir.Value) -> Range | None:
-    """The range of an enclosing loop's induction variable."""
-    if walk.definer(value) is not None or value.arg_number:
-        return None
-    loop = value.owner.owner.operation
-    lower, upper = map(b.known, walk.operands(loop)[:2]) if loop.name == "scf.for" else (None, None)
-    if lower is None or abs(lower) >= LARGE:
-        return None
-    return int(lower), max(int(lower), int(min(upper or LARGE, LARGE)) - 1)
-
-
 class Outside:
     def __init__(self, b: Builder, a: Algebra) -> None:
         self._b, self._a = b, a
@@ -64,7 +53,7 @@ class Outside:
         a, b, type_, op = self._a, self._b, type_of(value), walk.definer(value)
         if (known := b.known(value)) is not None:
             return a.const(known, type_)
-        span = _span_of_index(b, value)
+        span = None if op is not None else self._span_of_index(value, depth)
         if op is not None and op.name == "tensor.dim":
             axis, span = b.known(op.operands[1]), (0, LARGE)
             extent = value if axis is None else tensor.extents(b, op.operands[0])[int(axis)]
@@ -81,6 +70,17 @@ class Outside:
         if span:
             a.ranges[symbol] = span
         return symbol
+
+    def _span_of_index(self, argument: ir.Value, depth: int) -> Range | None:
+        """The range of an enclosing loop's induction variable."""
+        loop = argument.owner.owner.operation
+        if loop.name != "scf.for" or argument.arg_number:
+            return None
+        lower = self._b.known(loop.operands[0])
+        if lower is None or abs(lower) >= LARGE:
+            return None
+        end = self._a.span(self.term(loop.operands[1], depth))[1]
+        return int(lower), max(int(lower), min(end, LARGE) - 1)
 
     def _extent(self, size: Index) -> Term:
         """An extent of a tensor that exists, and so is neither negative nor huge."""
