@@ -13,7 +13,7 @@ from loopgrad.ir import control, memref, traits, walk
 from loopgrad.ir.generic import Input
 from loopgrad.ir.index import dynamic, static
 from loopgrad.ir.sched.kernel import Kernel, reduction_kind
-from loopgrad.ir.types import Shape, element_of, info
+from loopgrad.ir.types import Shape, element_of, info, scalar_type
 
 TYPICAL_EXTENT = 256
 """The guess at an extent that is known only at run time."""
@@ -167,7 +167,10 @@ def shape_of_kernel(kernel: Kernel, outputs: list[ir.Value]) -> KernelShape:
         )
         for k, source in enumerate([*kernel.inputs, *targets])
     )
-    widths, work, sums, is_costly = [operand.itemsize for operand in operands], [0, 0], 0, False
+    # An index that is the same at all points only takes part in subscripts and masks.
+    sources = (value for value, _ in [*kernel.inputs, *targets])
+    widths = [element_of(x).itemsize for x in sources if x.type != scalar_type(INDEX)]
+    work, sums, is_costly = [0, 0], 0, False
     for op, inner in kernel.staged_code():
         name, element = op.name, element_of(op.result)
         is_costly |= traits.is_costly(name)

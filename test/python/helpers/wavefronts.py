@@ -83,6 +83,26 @@ def local_alignment(x, y):
     return best + place[0] + 0.01 * place[1]
 
 
+def by_parity(x, y):
+    d = start_table(x[:1], y)
+    for i in range(1, len(x) + 1):
+        d[i % 2, 0] = np.inf
+        for j in range(1, len(y) + 1):
+            before = min(d[1 - i % 2, j], d[(i - 1) % 2, j - 1], d[i % 2, j - 1])
+            d[i % 2, j] = abs(x[i - 1] - y[j - 1]) + before
+    return d[len(x) % 2, -1] + 2 * d[0, -2]
+
+
+def three_states(x, y):
+    v = np.ones((len(x) + 3, len(y) + 3, 3))
+    for i in range(1, len(x) + 1):
+        for j in range(1, len(y) + 1):
+            v[i, j, 0] = x[i - 1] * y[j - 1] + np.log(np.exp(v[i - 1, j - 1]).sum())
+            v[i, j, 1] = max(v[i - 1, j, 0] - 2, v[i - 1, j, 1] - 0.5)
+            v[i, j, 2] = max(v[i, j - 1, 0] - 2, v[i, j - 1, 2] - 0.5)
+    return v.mean()
+
+
 # Two series of vectors.
 
 
@@ -203,6 +223,15 @@ def planes(start, f):
     return np.sum(u * f)
 
 
+def clamped(start, f):
+    u, (n, m) = start.copy(), start.shape
+    for i in range(n):
+        for j in range(m):
+            vertical = u[max(i - 1, 0), j] + u[min(i + 1, n - 1), j]
+            u[i, j] = (vertical + u[i, max(j - 2, 0)] - u[i, min(j + 1, m - 1)]) / 4 + f[i, j]
+    return np.sum(u * u)
+
+
 def upper_triangle(start, f):
     u, n = start.copy(), min(start.shape)
     for i in range(n - 2, -1, -1):
@@ -229,6 +258,8 @@ def grids(rng, n, m):
 
 INPUTS = {
     **dict.fromkeys([dtw, soft_dtw, banded, two_rows, frechet, local_alignment], series),
+    **dict.fromkeys([by_parity, three_states], series),
+    clamped: grids,
     **dict.fromkeys([features, feature_loop], vectors),
     **dict.fromkeys([edit_distance, one_row, common_suffixes, global_alignment], strings),
     **dict.fromkeys([gauss_seidel, nine_points, fast_sweeping, planes, upper_triangle], grids),

@@ -15,7 +15,7 @@ from loopgrad.dtypes import BOOL
 from loopgrad.ir import generic
 from loopgrad.ir.builder import Builder, Number
 from loopgrad.loops.wavefronts.reading import Reader
-from loopgrad.loops.wavefronts.terms import NotAWavefront, Term, Terms, under
+from loopgrad.loops.wavefronts.terms import NotAWavefront, Term, Terms, Variable, under
 
 Conditions = tuple[tuple[Term, bool], ...]
 """Terms, each with the value that it must have."""
@@ -149,7 +149,7 @@ def recognize(reader: Reader, others: list[Term]) -> Accumulators:
     """The accumulators of a nest. The `others` are its further terms, which must use none."""
     t = reader.t
     updates = {
-        own: t.select(reader.is_active, reader.written(argument), own)
+        own: t.select(reader.is_active, reader.written(Variable(argument)), own)
         for argument, own in reader.accumulators.items()
     }
     found, tainted = Accumulators(dict(updates)), set(updates)

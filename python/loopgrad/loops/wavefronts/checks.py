@@ -44,7 +44,7 @@ def find(reader: Reader) -> Checks:
         test, mask = reader.scalar(op.operands[0]), reader.mask(op.block)
         if _is_bounds_test(t, test) and mask in (reader.has_row, reader.is_active):
             found.bounds.append((test.operands[0], test.operands[1]))
-        elif test.data == "ult" and reader.is_never(op.operands[0], False, op):
+        elif test.data == "ult" and reader.scalars.is_never(op.operands[0], False, op):
             continue
         elif any(x.name == "scf.for" and x != reader.inner for x in reader.around(op)):
             raise NotAWavefront("a loop in a cell makes a check")

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from loopgrad.dtypes import INDEX
 from loopgrad.ir import traits
 from loopgrad.ir.index import Index, IndexMath, ceil_div
 from loopgrad.loops.wavefronts import LEAST_ROWS
-from loopgrad.loops.wavefronts.reading import placement
+from loopgrad.loops.wavefronts.placements import placement
 from loopgrad.loops.wavefronts.recurrence import Recurrence
 from loopgrad.loops.wavefronts.terms import Term, under
 
@@ -44,6 +45,8 @@ def _ops(term: Term, lanes: int) -> float:
         for x in {*term.counters, *(term.operands[1:] if term.name == "reduction" else ())}
         if x.data is not None
     )
+    if term.name == "neighbour":
+        return 2 * (lanes > 1 and term.data.up > 0)
     if term.name in traits.INTEGER_DIVISIONS:
         return repeats * 16 * lanes
     if lanes == 1:  # A reduction has vectors of its own in the loops.
@@ -77,7 +80,9 @@ def estimate(found: Recurrence, vector_bytes: int, rows: int | None, columns: in
     """The costs for the fastest number of rows in a strip."""
     reader, t = found.reader, found.reader.t
     terms = [x for x in under(found.terms) if t.cell <= x.counters]
-    bits = max(32, *(x.element.bits for x in found.definitions.values()))
+    varying = (x for x in under(found.terms) if x.counters)
+    data = (x for x in varying if x.element != INDEX or x.name in ("load", "neighbour"))
+    bits = max(32, *(x.element.bits for x in data))
     lanes = vector_bytes * 8 // bits
 
     # The longest chains from the last cell of the same row, and from any neighbour.

@@ -17,19 +17,20 @@ from loopgrad.ir.index import Index
 from loopgrad.ir.tensor import Range
 from loopgrad.ir.types import element_of
 from loopgrad.loops.wavefronts import tiles
-from loopgrad.loops.wavefronts.recurrence import Array, Recurrence
-from loopgrad.loops.wavefronts.terms import Term, neighbours, under
+from loopgrad.loops.wavefronts.arrays import Array
+from loopgrad.loops.wavefronts.recurrence import Recurrence
+from loopgrad.loops.wavefronts.terms import Term, Variable, neighbours, under
 from loopgrad.loops.wavefronts.tiles import Span
 from loopgrad.loops.wavefronts.vectors import Vectors
 
-Values = dict[ir.Value, ir.Value]
+Values = dict[Variable, ir.Value]
 
 
 @dataclass(eq=False)
 class _History:
     """The diagonals of a variable that a step reads."""
 
-    variable: ir.Value
+    variable: Variable
     definition: Term
     length: int = 0
     """How many there are."""
@@ -67,7 +68,7 @@ class Diagonals:
             if x.counters == self.t.cell and (traits.is_costly(x.name) or x.name == "arith.cmpf")
         ]
 
-    def _shared_histories(self, has_spare_lanes: bool) -> dict[ir.Value, _History]:
+    def _shared_histories(self, has_spare_lanes: bool) -> dict[Variable, _History]:
         """A value of the inner loop shares the history of an array that has the same definition."""
         t, found = self.t, self.found
         made = {
@@ -80,7 +81,7 @@ class Diagonals:
             if has_spare_lanes and not array.keeps_rows:
                 # The lanes past the last row pass that row on, to the strip's last lane.
                 history = made[array.variable]
-                last = t.neighbour(array.variable, history.definition.element, 1, 0)
+                last = t.neighbour(array.variable, 1, 0)
                 history.definition = t.select(found.reader.has_row, history.definition, last)
         return made
 
@@ -92,7 +93,9 @@ class Diagonals:
         index, ahead = self.b.index, self.skew * self._histories[array.variable].edges
         length = index.add(self.steps(columns.size), self.padding + ahead)
         wider = Span(index.sub(columns.start, self.padding), index.add(columns.size, self.padding))
-        return tiles.read(v, v.tensor(array.variable), array.place, Span(row, None), wider, length)
+        return tiles.read(
+            v, v.tensor(array.variable.argument), array.place, Span(row, None), wider, length
+        )
 
     def by_column(self, v: Vectors, columns: Span) -> dict[Term, ir.Value]:
         """The stored terms that vary only with the column, from the last that a lane reaches."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 from mlir import ir
 
@@ -11,7 +12,7 @@ from loopgrad.ir import control, tensor, walk
 from loopgrad.ir.index import Index
 from loopgrad.loops.wavefronts import costs, tiles
 from loopgrad.loops.wavefronts.recurrence import Recurrence
-from loopgrad.loops.wavefronts.terms import NotAWavefront, parts, under
+from loopgrad.loops.wavefronts.terms import NotAWavefront, Term, parts, under
 from loopgrad.loops.wavefronts.tiles import Span
 from loopgrad.loops.wavefronts.vectors import Vectors
 from loopgrad.ops import reduce
@@ -25,13 +26,14 @@ class Domain:
         self.found, self.reader, self.b = found, found.reader, found.reader.b
         reader, t = self.reader, self.reader.t
         self._extents = {
-            x: reader.extent(x, place.columns.number) for x, place in reader.placements.items()
+            x: reader.extent(x.argument, place.columns.number)
+            for x, place in reader.placements.items()
         }
         self._bounds = list(found.checks.bounds)
         """Subscripts that must stay below these extents. An array must have all its cells."""
         for variable, place in reader.placements.items():
-            subscripts = enumerate(place.subscripts)
-            self._bounds += [(x, reader.extent(variable, axis)) for axis, x in subscripts]
+            subscripts = ((k, x) for k, x in enumerate(place.subscripts) if x.name != "ring")
+            self._bounds += [(x, reader.extent(variable.argument, axis)) for axis, x in subscripts]
         if any(extent.counters for _, extent in self._bounds):
             raise NotAWavefront("a rolling row changes its length")
         sizes = reader.rows, t.sum((1, reader.end), (-1, reader.first))
@@ -103,26 +105,44 @@ class Domain:
         starts = [b.constant(n, INDEX) for n in (_FAR, -_FAR, 0, 0)]
         return list(control.loop(b, (0, self.strips(v), 1), starts, strip))
 
-    def _suits(self, v: Vectors) -> list[ir.Value]:
+    def _in_bounds(
+        self, v: Vectors, counters: set[Term], first: Index, last: Index
+    ) -> list[ir.Value]:
+        """Test the subscripts that step with one counter, or none, at both ends of its range."""
+        index, t, tests = self.b.index, self.reader.t, []
+        for subscript, extent in dict.fromkeys(self._bounds):
+            if subscript.counters == counters:
+                steps = [(parts(subscript)[0][x], x) for x in counters]
+                offset = v.index(t.sum((1, subscript), *((-sign, x) for sign, x in steps)))
+                for at in (first, last):
+                    place = index.add(index.mul(at, sum(f for f, _ in steps)), offset, exact=False)
+                    tests += [
+                        index.compare("ge", place, 0),
+                        index.compare("lt", place, v.index(extent)),
+                    ]
+        return tests
+
+    def _all(self, tests: list[ir.Value], then: Callable[[], ir.Value]) -> ir.Value:
+        """Whether all tests hold, and also one that may be made only if they do."""
+        b, never = self.b, [self.b.constant(False, BOOL)]
+        passed = functools.reduce(b.both, tests, b.constant(True, BOOL))
+        return control.branch(b, passed, lambda: [then()], lambda: never)[0]
+
+    def _suits_rows(self, v: Vectors) -> ir.Value:
+        last = self.b.index.sub(v.index(self.reader.rows), 1)
+        tests = self._in_bounds(v, set(), 0, 0) + self._in_bounds(v, {self.reader.t.row}, 0, last)
+        return self._all(tests, lambda: self._suits_columns(v))
+
+    def _suits_columns(self, v: Vectors) -> ir.Value:
         b, index = self.b, self.b.index
         start, end, cells, columns = self._measure(v)
-        tests = [index.compare("lt", start, end)]
-        t, last = self.reader.t, index.sub(v.index(self.reader.rows), 1)
-        for subscript, extent in dict.fromkeys(self._bounds):
-            counter = t.column if t.column in subscript.counters else t.row
-            sign = parts(subscript)[0].get(counter, 0)
-            offset = v.index(t.sum((1, subscript), (-sign, counter)))
-            for at in (start, index.sub(end, 1)) if counter is t.column else (0, last):
-                place = index.add(index.mul(at, sign), offset, exact=False)
-                tests += [
-                    index.compare("ge", place, 0),
-                    index.compare("lt", place, v.index(extent)),
-                ]
+        tests = self._in_bounds(v, {self.reader.t.column}, start, index.sub(end, 1))
+        tests.append(index.compare("lt", start, end))
         if self._costs is not None:
             strips = self.strips(v)
             steps = index.add(columns, index.mul(strips, self.found.skew * (self.lanes - 1)))
             tests.append(index.compare("ge", self._costs.gains(index, cells, strips, steps), 0))
-        return [functools.reduce(b.both, tests)]
+        return functools.reduce(b.both, tests)
 
     def applies(self) -> ir.Value:
         """Whether the nest has cells, all within their arrays, and enough of them to gain."""
@@ -130,11 +150,10 @@ class Domain:
         limits = [x for pair in self._bounds for x in pair]
         # The lanes without a cell load too, from the nearest place that exists.
         loads = (x.data for x in under(self.found.terms + limits) if x.name == "load")
-        sources = dict.fromkeys([*loads, *(array.variable for array in self.found.arrays)])
+        sources = dict.fromkeys([*loads, *(array.variable.argument for array in self.found.arrays)])
         sizes = [n for x in sources for n in tensor.extents(b, v.tensor(x))]
-        tests = (b.index.compare("gt", n, 0) for n in dict.fromkeys([outer.operands[1], *sizes]))
-        has_elements = functools.reduce(b.both, tests)
-        if not walk.is_inside(trips := reader.inner.operands[1], outer):
-            has_elements = b.both(has_elements, b.index.compare("gt", trips, 0))
-        otherwise = [b.constant(False, BOOL)]
-        return control.branch(b, has_elements, lambda: self._suits(v), lambda: otherwise)[0]
+        trips = [
+            x for x in (outer.operands[1], reader.inner.operands[1]) if not walk.is_inside(x, outer)
+        ]
+        tests = [b.index.compare("gt", n, 0) for n in dict.fromkeys([*trips, *sizes])]
+        return self._all(tests, lambda: self._suits_rows(v))

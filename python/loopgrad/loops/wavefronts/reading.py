@@ -7,52 +7,22 @@ read is of a tensor as it was before the row began, so only true dependences ord
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+import math
+from collections.abc import Iterator
 
 from mlir import ir
 
-from loopgrad.dtypes import BOOL, INDEX
+from loopgrad.dtypes import INDEX
 from loopgrad.ir import affine, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
-from loopgrad.ir.index import Index
+from loopgrad.ir.index import Index, dynamic
 from loopgrad.ir.types import element_of, is_tensor, shape_of
-from loopgrad.loops.dependence.forms import Forms
-from loopgrad.loops.wavefronts.terms import NotAWavefront, Term, Terms, difference, parts
+from loopgrad.loops.wavefronts import LEAST_ROWS
+from loopgrad.loops.wavefronts.placements import NO_FIXED_DISTANCE, Placement, Subscripts
+from loopgrad.loops.wavefronts.scalars import Scalars
+from loopgrad.loops.wavefronts.terms import NotAWavefront, Term, Terms, Variable, difference, parts
 
-Subscripts = tuple[Term, ...]
-
-_PREDICATES = dict(enumerate(("eq", "ne", "lt", "le", "gt", "ge", "ult", "ule")))
-
-
-class Axis(NamedTuple):
-    """An axis whose subscript is `sign * counter + offset`."""
-
-    number: int
-    sign: int
-    offset: Term
-
-
-@dataclass(frozen=True)
-class Placement:
-    """Where in a tensor the element of each cell is. A rolling row has no axis for the rows."""
-
-    subscripts: Subscripts
-    rows: Axis | None
-    columns: Axis
-
-
-def placement(t: Terms, subscripts: Subscripts) -> Placement | None:
-    """None unless one axis steps with the columns, at most one with the rows, and no others."""
-    axes: dict[Term, Axis] = {}
-    for number, index in enumerate(subscripts):
-        moving = {x: factor for x, factor in parts(index)[0].items() if x.counters}
-        for counter, sign in moving.items():
-            if len(moving) > 1 or counter not in t.cell or counter in axes or abs(sign) != 1:
-                return None
-            axes[counter] = Axis(number, sign, t.sum((1, index), (-sign, counter)))
-    return Placement(subscripts, axes.get(t.row), axes[t.column]) if t.column in axes else None
+_UNROLLED_TERMS = 9
 
 
 class Reader:
@@ -64,16 +34,13 @@ class Reader:
 
     def __init__(self, b: Builder, outer: ir.Operation, inner: ir.Operation, guards: bool) -> None:
         self.b, self.outer, self.inner, self.t = b, outer, inner, Terms()
-        self.guards, self._forms = guards, Forms()
-        self._guarded: dict[Term, Term] = {}
-        """For a term, the mask outside which no derivative leaves it."""
+        self.guards, self.scalars = guards, Scalars(self.t, guards)
         self._scalars: dict[tuple[ir.Value, Term | None], Term] = {}
         self._elements: dict[tuple[ir.Value, Subscripts, Term | None, Term], Term] = {}
         self._counters: dict[ir.Value, Term] = {}
         self._positive = {outer.operands[1], inner.operands[1]}
         """The trip counts. The nest is skewed only when those that it is given are positive."""
-        self.placements: dict[ir.Value, Placement] = {}
-        """By the block argument that carries a tensor."""
+        self.placements: dict[Variable, Placement] = {}
         self.accumulators: dict[ir.Value, Term] = {}
         """The inner loop's arguments for the numbers that both loops carry, with their states."""
         self.first = self.t.number(0)
@@ -130,7 +97,7 @@ class Reader:
             if name == "arith.maxsi" and value in self._positive and self.b.known(operands[1]) == 0:
                 return self.scalar(operands[0])
             if name in ("arith.addi", "arith.subi"):
-                return self._apply(op, list(map(self.scalar, operands)), t.true)
+                return self.scalars.apply(op, list(map(self.scalar, operands)), t.true)
             if name == "tensor.dim" and (axis := self.b.known(operands[1])) is not None:
                 extent = tensor.extents(self.b, operands[0])[int(axis)]
                 if isinstance(extent, int) or walk.definer(extent, "tensor.dim") is None:
@@ -157,8 +124,9 @@ class Reader:
         mask = self.mask(op.block, at)
         if name == "tensor.extract":
             subscripts = tuple(self.scalar(x, at) for x in operands[1:])
-            return self.element(operands[0], subscripts, at, mask)
-        return self._apply(op, [self.scalar(x, at) for x in operands], mask)
+            read = self._unclamped if self.inner in self.around(op) else self.element
+            return read(operands[0], subscripts, at, mask)
+        return self.scalars.apply(op, [self.scalar(x, at) for x in operands], mask)
 
     def _argument(self, value: ir.Value) -> Term:
         t, is_outer = self.t, value.owner == walk.body(self.outer)
@@ -172,7 +140,7 @@ class Reader:
             raise NotAWavefront("a number passes from one row to the next")
         if value in self.accumulators:
             return self.accumulators[value]
-        before = t.neighbour(value, element_of(value), 0, 1)
+        before = t.neighbour(Variable(value), 0, 1)
         start = self.scalar(self.inner.operands[value.arg_number + 2], self.first)
         return t.select(t.compare("eq", t.column, self.first), start, before)
 
@@ -193,73 +161,15 @@ class Reader:
     def _reduced(
         self, kind: str, start: Term, term: Term, counters: list[Term], location: ir.Location
     ) -> Term:
-        t, element = self.t, term.element
         if any(x.data.counters for x in counters):
             raise NotAWavefront("the length of a reduction varies")
-        total = t.make("reduction", element, [term, *counters], kind, location)
-        if start.name == "number" and start.data == generic.neutral(kind, element):
-            return total
-        return t.make(generic.combiner(kind, element), element, (start, total), ())
+        total = self.t.make("reduction", term.element, [term, *counters], kind, location)
+        return self._combined(kind, start, total)
 
-    def _apply(self, op: ir.Operation, operands: list[Term], mask: Term) -> Term:
-        t, name, element = self.t, op.name, element_of(op.result)
-        if name == "arith.constant":
-            return t.number(op.attributes["value"].value, element)
-        if name == "arith.select":
-            # In `d[i - 1] if i > 0 else 0`, the subscript never counts from the end.
-            test, _, index = operands
-            wraps = test.data == "lt" and test.operands == (index, t.number(0))
-            return (
-                index if wraps and self.is_never(op.operands[0], True, op) else t.select(*operands)
-            )
-        if operands[0].element == INDEX and (found := self._on_indices(op, *operands)):
-            return found
-        attributes = tuple((key, op.attributes[key]) for key in op.attributes)
-        if name in traits.INTEGER_DIVISIONS and not _is_positive_number(operands[1]):
-            operands[1] = self._safe_divisor(operands[1], name, operands[0])
-        is_guarded = self.guards and element.is_float and not _is_linear(name, operands)
-        if is_guarded:
-            operands = [self._guard(x, mask) for x in operands]
-        made = t.make(name, element, operands, attributes, op.location)
-        if is_guarded or all(self._is_guarded(x, mask) for x in operands):
-            self._guarded[made] = mask
-        return made
-
-    def _on_indices(self, op: ir.Operation, x: Term, y: Term | None = None) -> Term | None:
-        t, name = self.t, op.name
-        if y is None:
-            return None
-        if name in ("arith.addi", "arith.subi"):
-            return t.sum((1, x), (1 if name == "arith.addi" else -1, y))
-        if name == "arith.muli" and "number" in (x.name, y.name):
-            return t.sum((x.data, y) if x.name == "number" else (y.data, x))
-        if name == "arith.cmpi" and op.attributes["predicate"].value in _PREDICATES:
-            return t.compare(_PREDICATES[op.attributes["predicate"].value], x, y)
-        return None
-
-    def is_never(self, test: ir.Value, outcome: bool, op: ir.Operation) -> bool:
-        """Whether the loops and branches around an op rule out one outcome of a test."""
-        return not self._forms.is_possible(op, self._forms.condition(test, outcome))
-
-    def _safe_divisor(self, divisor: Term, name: str, dividend: Term) -> Term:
-        """1 where a division would trap. The loop does not get there, or fails a check first."""
-        t, element = self.t, divisor.element
-        traps = t.compare("eq", divisor, t.number(0, element))
-        if name.endswith("si"):
-            is_least = t.compare("eq", dividend, t.number(element.lowest, element))
-            traps = t.either(
-                traps, t.both(is_least, t.compare("eq", divisor, t.number(-1, element)))
-            )
-        return t.select(traps, t.number(1, element), divisor)
-
-    def _is_guarded(self, x: Term, mask: Term) -> bool:
-        return x.name == "number" or not x.element.is_float or self._guarded.get(x) is mask
-
-    def _guard(self, x: Term, mask: Term) -> Term:
-        """An operand that is constant where its op does not run, so that 0 * inf goes nowhere."""
-        if self._is_guarded(x, mask):
-            return x
-        return self.t.make("guard", x.element, (mask, x))
+    def _combined(self, kind: str, start: Term, term: Term) -> Term:
+        if start.name == "number" and start.data == generic.neutral(kind, term.element):
+            return term
+        return self.t.make(generic.combiner(kind, term.element), term.element, (start, term), ())
 
     # Tensors.
 
@@ -324,63 +234,89 @@ class Reader:
             found.append(self.t.sum((1, self.index(start, at)), *moved))
         return tuple(found)
 
-    def distance(
-        self, place: Placement, where: Subscripts, at: Term | None
-    ) -> tuple[int, int] | None:
-        """How far up and left an element is. None if it is in no cell of this or an earlier row."""
-        t, own = self.t, place.subscripts
-        if at is not None:
-            own = tuple(t.replaced(x, {t.column: at}) for x in own)
-        gaps: list[int | None] = [difference(x, y) for x, y in zip(own, where, strict=True)]
-        up, left = (
-            0 if axis is None else _times(axis.sign, gaps[axis.number])
-            for axis in (place.rows, place.columns)
-        )
-        others = (gap for gap, x in zip(gaps, place.subscripts, strict=True) if not x.counters)
-        if any(others) or (up is not None and up < 0):
-            return None
-        if up is None or left is None or None in gaps:
-            raise NotAWavefront("it reads an element at no fixed distance from the one it writes")
-        if at is not None:
-            self.fixed_columns.add(t.shifted(at, -left))
-        return up, left
+    def _unclamped(self, value: ir.Value, where: Subscripts, at: Term | None, mask: Term) -> Term:
+        """A cell's read. One such as `u[max(i - 1, 0), j]` is a choice among fixed distances."""
+        t = self.t
+        ranges = {t.row: (t.number(0), self.rows), t.column: (self.first, self.end)}
+        for axis, index in enumerate(where):
+            if (side := {"arith.maxsi": -1, "arith.minsi": 1}.get(index.name)) is None:
+                continue
+            limit, moving = sorted(index.operands, key=lambda x: bool(x.counters))
+            ends = {
+                x: t.shifted(ranges[x][1], -1) if side * factor > 0 else ranges[x][0]
+                for x, factor in parts(moving)[0].items()
+                if x in ranges and abs(factor) == 1
+            }
+            gap = difference(t.replaced(moving, ends), limit) if len(ends) == 1 else None
+            if gap is not None and not limit.counters and 0 < side * gap < LEAST_ROWS:
+                found = None
+                for back in (t.shifted(moving, -side * k) for k in range(side * gap + 1)):
+                    own = self._unclamped(
+                        value, (*where[:axis], back, *where[axis + 1 :]), at, mask
+                    )
+                    found = t.select(t.compare("eq", back, limit), own, found or own)
+                return found or own
+        return self.element(value, where, at, mask)
+
+    def planes(self, argument: ir.Value) -> dict[Variable, Placement]:
+        return {x: place for x, place in self.placements.items() if x.argument == argument}
+
+    def locate(
+        self, argument: ir.Value, where: Subscripts, at: Term | None
+    ) -> tuple[Variable, int, int] | None:
+        """The variable that has an element, and how far up and left. None if no earlier row has."""
+        if not (planes := self.planes(argument)):
+            raise NotAWavefront("a subscript or a bound depends on what it writes")
+        for variable, place in planes.items():
+            if found := place.distance(self.t, where, at or self.t.column):
+                self.fixed_columns.update([self.t.shifted(at, -found[1])] if at else [])
+                return variable, *found
+        return None
 
     def _carried(self, value: ir.Value, where: Subscripts, at: Term | None, mask: Term) -> Term:
-        t, element, place = self.t, element_of(value), self.placements.get(value)
-        if place is None:
-            raise NotAWavefront("a subscript or a bound depends on what it writes")
-        up, left = self.distance(place, where, at) or (-1, 0)
+        t, (variable, up, left) = self.t, self.locate(value, where, at) or (None, 0, 0)
         if value.owner == walk.body(self.inner):
-            if up == 0 and left > 0:
-                return t.neighbour(value, element, 0, left)
+            if variable and up == 0 and left > 0:
+                return t.neighbour(variable, 0, left)
             return self.element(self.inner.operands[value.arg_number + 2], where, at, mask)
-        if place.rows is None or up > 0:
-            return t.neighbour(value, element, up or 1, left)
-        if not any(t.row in x.counters for x in where):
-            raise NotAWavefront("it reads an element at no fixed distance from the one it writes")
-        return t.make("load", element, where, value)
+        if variable and (place := self.placements[variable]).rows is None:
+            # A ring's planes are numbered from the row's own, so they move by one in each row.
+            turns = any(x.name == "ring" for x in place.subscripts)
+            plane = (variable.plane + turns) % len(self.planes(value))
+            return t.neighbour(Variable(value, plane), 1, left)
+        if variable and up > 0:
+            return t.neighbour(variable, up, left)
+        is_rolling = any(place.rows is None for place in self.planes(value).values())
+        if is_rolling or not any(t.row in x.counters for x in where):
+            raise NotAWavefront(NO_FIXED_DISTANCE)
+        return t.make("load", element_of(value), where, value)
 
     def _after_row(self, number: int, where: Subscripts, at: Term | None, mask: Term) -> Term:
         argument = walk.body(self.inner).arguments[number + 1]
-        up, left = self.distance(self.placements[argument], where, at) or (-1, 0)
-        if up == 0 and left > 0:
-            return self.t.neighbour(argument, element_of(argument), 0, left)
+        variable, up, left = self.locate(argument, where, at) or (None, 0, 0)
+        if variable and up == 0 and left > 0:
+            return self.t.neighbour(variable, 0, left)
         if up == 0 and left < 0:
             raise NotAWavefront("a row is read again after its inner loop")
         start = self.element(self.inner.operands[number + 3], where, at, mask)
-        return start if up else self.t.select(self.is_active, self.written(argument), start)
+        if variable is None or up:
+            return start
+        return self.t.select(self.is_active, self.written(variable), start)
 
-    def written(self, argument: ir.Value) -> Term:
-        """What an iteration of the inner loop leaves in a scalar, or in its element of a tensor."""
-        value = walk.terminator(walk.body(self.inner)).operands[argument.arg_number - 1]
+    def written(self, variable: Variable) -> Term:
+        """What an iteration of the inner loop leaves in a scalar, or in its element of a plane."""
+        value = walk.terminator(walk.body(self.inner)).operands[variable.argument.arg_number - 1]
         if not is_tensor(value):
             return self.scalar(value)
-        return self.element(value, self.placements[argument].subscripts, None, self.is_active)
+        return self.element(value, self.placements[variable].subscripts, None, self.is_active)
 
     @property
     def iteration(self) -> list[Term]:
         """All that an iteration of the inner loop computes."""
-        return list(map(self.written, walk.arguments(walk.body(self.inner))[1:]))
+        arguments = walk.arguments(walk.body(self.inner))[1:]
+        return [
+            self.written(x) for each in arguments for x in self.planes(each) or [Variable(each)]
+        ]
 
     def _inserted(self, op: ir.Operation, where: Subscripts, at: Term | None, mask: Term) -> Term:
         t, (value, target, *indices) = self.t, walk.operands(op)
@@ -405,65 +341,69 @@ class Reader:
         for (start, size, step), wanted in zip(tensor.window_of(op), where, strict=True):
             if self.index(step) is not t.number(1):
                 raise NotAWavefront("it writes a slice with a step")
+            gap = difference(wanted, self.index(start, at))
+            if size is None and gap is not None:
+                if gap:
+                    return self.element(op.operands[1], where, at, mask)
+                continue
             index = t.sum((1, wanted), (-1, self.index(start, at)))
             hits = t.both(hits, t.compare("ult", index, self.index(1 if size is None else size)))
             inside += [] if size is None else [index]
         part = self.element(op.operands[0], tuple(inside), at, t.both(mask, hits))
         return t.select(hits, part, self.element(op.operands[1], where, at, mask))
 
+    def _is_fed(self, value: ir.Value) -> bool:
+        """Whether a value is computed from a tensor that the nest carries."""
+        seen, pending = {value}, [value]
+        while pending:
+            if walk.is_inside(value := pending.pop(), self.outer):
+                if (op := walk.definer(value)) is None and is_tensor(value):
+                    return True
+                pending += (new := set(walk.reads(op) if op else ()) - seen)
+                seen |= new
+        return False
+
     def _computed(self, op: ir.Operation, where: Subscripts, at: Term | None, mask: Term) -> Term:
         t, parsed = self.t, generic.parse(self.b, op)
-        work = parsed.generic
-        counters = [t.counter(self.index(n)) for n in work.extents[work.rank :]]
-        point = [*where, *counters]
+        work, kind = parsed.generic, parsed.generic.kind
 
-        def read(value: ir.Value, access: affine.Access) -> Term:
+        def read(value: ir.Value, access: affine.Access, point: Subscripts) -> Term:
             if not is_tensor(value):
                 return self.scalar(value, at)
             place = (t.sum(*((f, point[d]) for d, f in x.terms), plus=x.offset) for x in access)
             return self.element(value, tuple(place), at, mask)
 
-        local = {x: read(*each) for x, each in zip(parsed.arguments, work.inputs, strict=True)}
+        def body(*point: Term) -> Term:
+            local = {x: read(*y, point) for x, y in zip(parsed.arguments, work.inputs, strict=True)}
+            for each in parsed.code:
+                given = (x for x in walk.operands(each) if not is_tensor(x))
+                operands = [local.get(x) or self.scalar(x, at) for x in given]
+                if each.name == "linalg.index":
+                    local[each.result] = point[each.attributes["dim"].value]
+                elif each.name == "tensor.extract":
+                    local[each.result] = self.element(each.operands[0], (*operands,), at, mask)
+                elif traits.is_arithmetic(each.name):
+                    local[each.result] = self.scalars.apply(each, operands, mask)
+                else:
+                    raise NotAWavefront(f"it holds {each.name}")
+            return local.get(parsed.term) or self.scalar(parsed.term, at)
 
-        def known(values: Sequence[ir.Value]) -> list[Term]:
-            return [local.get(x) or self.scalar(x, at) for x in values]
-
-        for each in parsed.code:
-            operands = walk.operands(each)
-            if each.name == "linalg.index":
-                local[each.result] = point[each.attributes["dim"].value]
-            elif each.name == "tensor.extract":
-                local[each.result] = self.element(operands[0], (*known(operands[1:]),), at, mask)
-            elif traits.is_arithmetic(each.name):
-                local[each.result] = self._apply(each, known(operands), mask)
-            else:
-                raise NotAWavefront(f"it holds {each.name}")
-        (term,) = known([parsed.term])
-        if work.kind is None:
-            return term
+        if kind is None:
+            return body(*where)
         if any(x.counters and x.name != "counter" for index in where for x in parts(index)[0]):
             raise NotAWavefront("a reduction would be repeated for each cell")
-        if self.guards and work.kind != "add":
-            term = self._guard(term, mask)
-        start = read(work.init, affine.identity(work.rank))
-        return self._reduced(work.kind, start, term, counters, op.location)
+        start, sizes = read(work.init, affine.identity(work.rank), where), work.extents[work.rank :]
+        # Taken two at a time, ties would not share a derivative evenly.
+        if not dynamic(sizes) and math.prod(sizes) <= _UNROLLED_TERMS and self._is_fed(op.result):
+            if kind == "add" or not self.guards:
+                for point in itertools.product(*map(range, sizes)):
+                    start = self._combined(kind, start, body(*where, *map(t.number, point)))
+                return start
+        counters = [t.counter(self.index(n)) for n in sizes]
+        term = body(*where, *counters)
+        term = term if kind == "add" else self.scalars.guard(term, mask)
+        return self._reduced(kind, start, term, counters, op.location)
 
 
 def _yielded(branch: ir.Operation, number: int) -> list[ir.Value]:
     return [walk.terminator(block).operands[number] for block in walk.blocks(branch)]
-
-
-def _times(sign: int, gap: int | None) -> int | None:
-    return None if gap is None else sign * gap
-
-
-def _is_positive_number(x: Term) -> bool:
-    return x.name == "number" and x.element != BOOL and bool(x.data > 0)
-
-
-def _is_linear(name: str, operands: Sequence[Term]) -> bool:
-    """Whether an op's derivatives are finite constants, so that a zero stays zero through it."""
-    factors = {"arith.mulf": operands, "arith.divf": operands[1:]}.get(name, ())
-    return traits.is_linear(name) or any(
-        x.name == "number" and 0 < abs(x.data) < float("inf") for x in factors
-    )

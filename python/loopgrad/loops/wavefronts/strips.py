@@ -6,6 +6,7 @@ from mlir import ir
 
 from loopgrad.ir import control, generic, tensor
 from loopgrad.ir.tensor import Range
+from loopgrad.ir.types import is_tensor
 from loopgrad.loops.wavefronts import tiles
 from loopgrad.loops.wavefronts.diagonals import Diagonals, Values
 from loopgrad.loops.wavefronts.domains import Domain
@@ -38,8 +39,10 @@ def _strip(
     by_column: States,
     rows: Span,
     columns: Span,
-    given: Values,
-) -> Values:
+    given: dict[ir.Value, ir.Value],
+    edges: Values,
+) -> list[ir.Value]:
+    """Takes and gives what the outer loop carries, then the edges of the rolling arrays."""
     b, found, failure = diagonals.b, diagonals.found, diagonals.failure
     reader, starts = found.reader, found.accumulators.starts
     numbers = {
@@ -53,42 +56,47 @@ def _strip(
         for x in diagonals.states
     ]
     by_row.store(diagonals.roots, {reader.t.row})
-    rolling = {x.variable: given[x.variable] for x in found.arrays if not x.keeps_rows}
-    arrays, states = diagonals.run(by_row, by_column, rows, columns, rolling, firsts)
+    arrays, states = diagonals.run(by_row, by_column, rows, columns, edges, firsts)
     after = _combine_rows(diagonals, before, states)
     # A row depends only on earlier cells, so the first row's first failure is that of the loops.
     for number, (check, _) in enumerate(found.checks.failures, 1):
         b.clone(check, {check.operands[0]: b.compare("ne", after[failure], number)})
+    following = given | {argument: after[x] for x, argument in numbers.items()}
+    left = b.index.sub(by_row.index(reader.rows), rows.start)
+    rows = Span(rows.start, b.index.min(rows.size, left))  # The lanes past these hold nothing.
     for x in (array for array in found.arrays if array.keeps_rows):
-        block = tiles.rows_of(b, arrays[x.variable], diagonals.skew)
-        arrays[x.variable] = tiles.write(by_row, block, given[x.variable], x.place, rows, columns)
-    return arrays | {variable: after[x] for x, variable in numbers.items()}
+        block, table = tiles.rows_of(b, arrays[x.variable], diagonals.skew), x.variable.argument
+        following[table] = tiles.write(by_row, block, following[table], x.place, rows, columns)
+    return [*following.values(), *(arrays[x] for x in edges)]
 
 
 def emit(domain: Domain) -> list[ir.Value]:
     """Returns what stands for the results of the outer loop."""
     b, found, lanes, v = domain.b, domain.found, domain.lanes, domain.before_nest()
-    diagonals, starts = Diagonals(found, lanes, domain.has_spare_lanes), dict(v.tensors)
+    diagonals = Diagonals(found, lanes, domain.has_spare_lanes)
     v.store(diagonals.roots, set())
     fixed = domain.fixed_columns(v)
     by_column = None if fixed is None else diagonals.by_column(v, fixed)
     rolling = [(x, fixed) for x in found.arrays if fixed and not x.keeps_rows]
     edges = {x.variable: diagonals.edge(v, x, -1, columns) for x, columns in rolling}
+    kept = {x.variable.argument for x in found.arrays if x.keeps_rows}
+    starts = {x: value for x, value in v.tensors.items() if x in kept or not is_tensor(x)}
 
     def strip(number: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
         rows = Span(b.index.mul(number, lanes), lanes)
-        given = dict(zip(starts, carried, strict=True))
+        given = dict(zip(starts, carried, strict=False))
         by_row = v.along(lanes, found.reader.t.row, rows.start, 1)
-        by_row.tensors.update({x: value for x, value in given.items() if x not in edges})
+        by_row.tensors.update(given)
         columns = fixed or domain.columns_of(by_row)
         own = diagonals.by_column(v, columns) if by_column is None else by_column
-        following = _strip(diagonals, by_row, own, rows, columns, given)
-        return [following[x] for x in starts]
+        above = dict(zip(edges, carried[len(starts) :], strict=True))
+        return _strip(diagonals, by_row, own, rows, columns, given, above)
 
-    results = control.loop(b, (0, domain.strips(v), 1), list((starts | edges).values()), strip)
-    ends = dict(zip(starts, results, strict=True))
+    results = control.loop(b, (0, domain.strips(v), 1), [*starts.values(), *edges.values()], strip)
+    ends = v.tensors | dict(zip(starts, results, strict=False))
     last = Span(b.index.sub(v.index(found.reader.rows), 1), None)
-    for x, columns in rolling:
-        row = tensor.extract_slice(b, ends[x.variable], (Range(diagonals.padding, columns.size),))
-        ends[x.variable] = tiles.write(v, row, starts[x.variable], x.place, last, columns)
+    for (x, columns), edge in zip(rolling, results[len(starts) :], strict=True):
+        row = tensor.extract_slice(b, edge, (Range(diagonals.padding, columns.size),))
+        argument = x.variable.argument
+        ends[argument] = tiles.write(v, row, ends[argument], x.place, last, columns)
     return list(ends.values())

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from mlir import ir
 
 from loopgrad.dtypes import BOOL, INDEX, DType
 from loopgrad.ir.builder import Number
 from loopgrad.ir.index import wrapped
+from loopgrad.ir.types import element_of
 
 
 class NotAWavefront(Exception):
@@ -27,6 +28,7 @@ class Term:
     | `given` | | A scalar from outside the nest |
     | `counter` | | For a reduction's counter, the term for its extent |
     | `linear` | Indices | Their factors, and a constant |
+    | `ring` | The row | An offset and a size. It is `(row + offset) % size`. |
     | `compare` | Two numbers | The predicate |
     | `guard` | A mask, and a float that is replaced by 1 outside it | |
     | `state` | | A number. It stands for a value that each lane carries. |
@@ -50,12 +52,18 @@ class Term:
         return self.number
 
 
+class Variable(NamedTuple):
+    """What has a value in every cell: a carried scalar, or one plane of a carried tensor."""
+
+    argument: ir.Value
+    plane: int = 0
+
+
 @dataclass(frozen=True)
 class Neighbour:
     """The value that a variable had some rows up and some columns to the left."""
 
-    variable: ir.Value
-    """The block argument that carries it."""
+    variable: Variable
     up: int
     left: int
 
@@ -87,7 +95,9 @@ def parts(index: Term) -> tuple[dict[Term, int], int]:
 
 
 def difference(x: Term, y: Term) -> int | None:
-    """`x - y`, if that is a constant."""
+    """`x - y`, if that is a constant. Two places in a ring give zero only if they are equal."""
+    if x.name == y.name == "ring" and x.data[1] == y.data[1]:
+        return int(x.data[0] - y.data[0])
     (one, first), (other, second) = parts(x), parts(y)
     return first - second if one == other else None
 
@@ -128,8 +138,13 @@ class Terms:
         made.counters = frozenset([made])
         return self._made.setdefault(made, made)
 
-    def neighbour(self, variable: ir.Value, element: DType, up: int, left: int) -> Term:
-        return self.make("neighbour", element, data=Neighbour(variable, up, left))
+    def neighbour(self, variable: Variable, up: int, left: int) -> Term:
+        return self.make(
+            "neighbour", element_of(variable.argument), data=Neighbour(variable, up, left)
+        )
+
+    def ring(self, offset: int, size: int) -> Term:
+        return self.make("ring", INDEX, [self.row], (offset % size, size))
 
     def state(self, element: DType) -> Term:
         return self.make("state", element, data=len(self._made))

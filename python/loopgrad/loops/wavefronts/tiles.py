@@ -17,7 +17,7 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.tensor import Range
 from loopgrad.ir.types import element_of, shape_of
-from loopgrad.loops.wavefronts.reading import Axis, Placement, placement
+from loopgrad.loops.wavefronts.placements import Axis, Placement, placement
 from loopgrad.loops.wavefronts.terms import Term, Terms, difference
 from loopgrad.loops.wavefronts.vectors import Vectors, clamped
 from loopgrad.ops import layout
@@ -60,7 +60,10 @@ def _windows(
     axes = {axis.number: axis for axis in spans if axis is not None}
     outer, inner = [], {}
     for number, extent in enumerate(tensor.extents(b, source)):
-        if (axis := axes.get(number)) is None:
+        if place.subscripts[number].name == "ring":
+            offset, size = place.subscripts[number].data
+            outer.append(Range(b.index.remainder(b.index.add(rows.start, offset + size), size)))
+        elif (axis := axes.get(number)) is None:
             outer.append(Range(clamped(b, v.index(place.subscripts[number]), extent)))
         elif spans[axis].size is None:
             outer.append(Range(_subscript(v, axis, extent, rows.start)))

@@ -61,6 +61,8 @@ class Vectors:
             scaled = [x if factor == 1 else b.arith("muli", x, factor) for x, factor in pairs]
             constant = [term.data[1]] if term.data[1] else []
             return functools.reduce(functools.partial(b.arith, "addi"), [*scaled, *constant])
+        if name == "ring":
+            return b.arith("remui", b.arith("addi", operands[0], term.data[0]), term.data[1])
         if name == "compare":
             return b.compare(term.data, *operands)
         if name == "guard":
