@@ -15,6 +15,7 @@ from loopgrad.driver.options import CompileOptions
 from loopgrad.dtypes import I64, INDEX, DType
 from loopgrad.fusion.batching import BatchProducts
 from loopgrad.fusion.fuse import Fuse
+from loopgrad.fusion.row_blocks import ShareRowBlocks
 from loopgrad.fusion.selections import DropCompactions
 from loopgrad.fusion.windows import MergeWindows
 from loopgrad.ir import interface, marks, memref, packed, walk
@@ -61,6 +62,7 @@ def _planning(module: ir.Operation, options: CompileOptions) -> list[str]:
         f"{Simplify.name}{{speculate=1}}",
         DropCompactions.name,
         MergeWindows.name,
+        *([] if options.hardware.has_device else [ShareRowBlocks.name]),
         MarkParallelLoops.name,
         *options.backend.preparing(),
         Fuse.name,

@@ -59,6 +59,8 @@ LIMIT = "diff.limit"
 """The check keeps a budget of this many bytes, by counting what has been pushed on tapes."""
 UNSKEWED = "loop.unskewed"
 """The nest around this insertion serves the sizes that its skewed version does not."""
+PREFETCH = "sched.prefetch"
+"""The element that lies this many beyond the one that this load reads will be needed soon."""
 RESIDENT = "device.resident"
 """The loop runs inside one of a device's tasks."""
 

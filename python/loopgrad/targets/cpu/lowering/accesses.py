@@ -193,6 +193,16 @@ class Accesses:
             return shuffle(self._b, found, b.like(0, found), [min(k, narrow) for k in range(lanes)])
         return self._reverse(found) if backward else found
 
+    def prefetch(
+        self, array: Array, indices: Sequence[Replicated], groups: Sequence[Group], ahead: int
+    ) -> None:
+        """Start fetching what lies this many elements beyond each copy's first. It cannot fail."""
+        for copy in copies(groups):
+            offset = self._offset(array, [index.at(copy) for index in indices], lanes_of(copy))
+            if isinstance(offset, Linear):
+                address = self._address(array, Linear(offset.terms, offset.offset + ahead))
+                pointers.prefetch(self._b, address)
+
     def _halves(self, array: Array, offset: Linear, lanes: int) -> list[ir.Value]:
         """The addresses of two vectors that cover every other element, and end at the last."""
         return [

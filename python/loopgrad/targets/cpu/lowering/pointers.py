@@ -155,3 +155,9 @@ def copy_bytes(b: Builder, source: ir.Value, target: ir.Value, count: Index) -> 
         [target, source, size],
         attributes={"isVolatile": ir.BoolAttr.get(False)},
     )
+
+
+def prefetch(b: Builder, address: ir.Value) -> None:
+    settings = {"rw": 0, "hint": 2, "cache": 1}  # Data that will be read, into the second level.
+    attributes = {name: integer_attr(number, I32) for name, number in settings.items()}
+    b.op("llvm.intr.prefetch", [address], [], attributes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlir import ir
 
 from loopgrad.dtypes import INDEX
-from loopgrad.ir import traits, walk
+from loopgrad.ir import marks, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import element_of, info, vector_type
@@ -118,6 +118,9 @@ class ScalarLowering:
         source, *rest = walk.operands(op)
         array, indices = self.arrays[source], [self.of(index) for index in rest]
         self.values[op.result] = self.accesses.load(array, indices, self._groups_of(indices))
+        if marks.PREFETCH in op.attributes:
+            ahead = op.attributes[marks.PREFETCH].value
+            self.accesses.prefetch(array, indices, self._groups_of(indices), ahead)
 
     def store(self, op: ir.Operation) -> None:
         scalar, target, *rest = walk.operands(op)

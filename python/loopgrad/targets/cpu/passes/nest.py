@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from mlir import ir
 
 from loopgrad.dtypes import F64, INDEX, DType
-from loopgrad.ir import _compiler, affine, enums, generic, memref, walk
+from loopgrad.ir import _compiler, affine, enums, generic, marks, memref, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_, static
 from loopgrad.ir.passes import InvalidIR, Pass
@@ -17,7 +17,7 @@ from loopgrad.ir.types import element_of, info, integer_attr, scalar_type
 from loopgrad.schedule.plan import from_attribute
 from loopgrad.schedule.shape import strides_of, transposed_dimension
 from loopgrad.targets.cpu.passes import summation
-from loopgrad.targets.cpu.plans.meaning import MAX_PARTS
+from loopgrad.targets.cpu.plans.meaning import MAX_PARTS, MOST_STREAMS
 
 _Point = dict[int, Index]
 _Box = dict[int, tuple[Index, Index]]
@@ -170,6 +170,15 @@ class _Nest:
             return value
         return memref.load(self.b, value, self._indices(access, point))
 
+    def _next_tile(self, source: generic.Input) -> int:
+        """How far an input's next rows are, if a sum runs along a few of its rows at a time."""
+        plan, d = self.plan, self.plan.order[-1]
+        if not (self.reduced and self._is_tiled(d) and plan.tiles[d] <= MOST_STREAMS):
+            return 0
+        strides, _ = strides_of(source, static(self.work.extents))
+        has_vectors = plan.lanes > 1 and plan.vector in self.kept and strides[plan.vector] == 1
+        return plan.tiles[d] * (strides[d] or 0) if has_vectors else 0
+
     def _indices(self, access: affine.Access, point: _Point) -> list[Index]:
         full = [point.get(d, 0) for d in range(len(self.work.extents))]
         return [expr.evaluate(self.b, full) for expr in access]
@@ -185,6 +194,8 @@ class _Nest:
             if argument in needed:
                 staged = self.staged.get(argument)
                 values[argument] = staged.load(point) if staged else self._read(source, point)
+                if not staged and (ahead := self._next_tile(source)):
+                    values[argument].owner.attributes[marks.PREFETCH] = integer_attr(ahead)
         for result, op in self.code.items():
             if result in needed and op.name == "sched.index":
                 values[result] = self.b.index.value(point[op.attributes["dimension"].value])
@@ -203,7 +214,12 @@ class _Nest:
         ]
 
     def _combine(self, totals: _Values, terms: _Values) -> _Values:
-        return list(map(functools.partial(generic.combine, self.b), self.kinds, totals, terms))
+        found = list(map(functools.partial(generic.combine, self.b), self.kinds, totals, terms))
+        for op in map(walk.definer, found):
+            if op is not None and op.name in traits.EXTREMA:
+                # Ordering 0.0 and -0.0 would double the latency, and NumPy gives either.
+                op.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<nsz>")
+        return found
 
     def _total_types(self, *, wide: bool) -> list[DType]:
         """The element type of each reduction's total. If `wide`, f32 sums are kept in f64."""

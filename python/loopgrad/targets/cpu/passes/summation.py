@@ -19,6 +19,7 @@ from loopgrad.ir.index import ceil_div, is_
 from loopgrad.ir.sched.kernel import Kernel, reduction_kind
 from loopgrad.ir.types import element_of, info
 from loopgrad.schedule.plan import Plan
+from loopgrad.targets.cpu.plans.meaning import MOST_STREAMS
 
 # The most terms in one accumulator. NumPy's pairwise sum and PyTorch's cascade sum both have 16.
 _SUM_CHAIN = 16
@@ -27,6 +28,7 @@ _PRODUCT_CHAIN = 128
 _FAN_IN = 16  # The most blocks whose totals are added in f32.
 _UNKNOWN_EXTENT = 1 << 20  # What an extent counts as if neither the kernel nor a tile bounds it.
 _MOST_WIDE_PARTIALS = 64  # These fit on the stack, so no stored plan outgrows the scratch memory.
+_MOST_STREAMED_PARTIALS = 1 << 17
 
 
 class Block(NamedTuple):
@@ -93,7 +95,12 @@ def blocks(work: Kernel, plan: Plan) -> list[Block]:
 def has_wide_partials(work: Kernel, plan: Plan) -> bool:
     """Whether the staged totals that a tiled sum adds its tiles to are kept in f64."""
     results = math.prod(_span(work, plan, d) for d in range(work.rank))
-    return _has_blocked_sum(work) and results <= _MOST_WIDE_PARTIALS
+    spans = [_span(work, plan, d) for d in range(work.rank, len(work.extents))]
+    # Short tiles are many. With nothing else staged, there is room for more totals.
+    sums = sum(op.name == "sched.reduce" for op in work.code)
+    has_room = not plan.stage and results * sums <= _MOST_STREAMED_PARTIALS
+    is_streamed = has_room and math.prod(spans) <= MOST_STREAMS
+    return _has_blocked_sum(work) and (results <= _MOST_WIDE_PARTIALS or is_streamed)
 
 
 def with_factors_in_order(work: Kernel, plan: Plan) -> Plan:

@@ -8,7 +8,7 @@ import math
 from loopgrad.ir.index import ceil_div
 from loopgrad.schedule.plan import Plan
 from loopgrad.schedule.shape import KernelShape, Operand, transposed_dimension
-from loopgrad.targets.cpu.plans.meaning import MAX_PARTS
+from loopgrad.targets.cpu.plans.meaning import MAX_PARTS, MOST_STREAMS
 from loopgrad.targets.cpu.target import Cpu
 
 # Independent sums that hide the latency of an addition, at two additions a cycle.
@@ -29,6 +29,13 @@ _BYTES_PER_CYCLE = 24  # To or from the second cache. A line is read before it i
 SUM_BLOCK = 1 << 14
 _MAX_STAGED_BYTES = 1 << 20
 _BATCHED_TILE = 64  # Where both factors are packed, the most rows of each.
+
+# A matrix whose elements are each used no more often than this is read faster by rows than packed.
+_STREAM_REUSE = 48
+_STREAM_BYTES = 1024  # The least part of a row that is worth reading in one go.
+_PAGE_BYTES = 4096
+_FAR_BYTES = 16 << 20  # More than this is unlikely to stay in any cache.
+_PARTIAL_BYTES = 256 << 10  # The totals that such rows are added to stay in the second cache.
 
 
 def lanes_for(shape: KernelShape, hardware: Cpu, d: int) -> int:
@@ -77,6 +84,25 @@ def cycles_per_point(shape: KernelShape, hardware: Cpu, d: int | None) -> float:
     return ((inner + outer / terms) / filled + packing) / 2
 
 
+def _streamed(shape: KernelShape, hardware: Cpu) -> Operand | None:
+    """The large factor of a skinny product, whose time goes into reading that from memory."""
+    if len(shape.reduced) != 1 or None in shape.extents or shape.is_costly:
+        return None
+    matrix = max(filter(shape.is_inner, shape.operands), key=shape.footprint, default=None)
+    if (
+        matrix is None
+        or 1 not in matrix.strides
+        or shape.footprint(matrix) <= 2 * hardware.l2_bytes
+    ):
+        return None
+    has_long_rows = shape.size([matrix.strides.index(1)]) * matrix.itemsize >= 2 * _STREAM_BYTES
+    # With one use, the columns are wide enough to go down, unless all rows share their cache sets.
+    uses, step = shape.size(shape.reuse(matrix)), matrix.strides[-1] or 1
+    collides = not step * matrix.itemsize % _PAGE_BYTES and shape.footprint(matrix) > _FAR_BYTES
+    is_skinny = uses <= _STREAM_REUSE and (uses > 1 or collides)
+    return matrix if has_long_rows and is_skinny and shape.size(shape.reduced) >= 128 else None
+
+
 def _vector_dimension(shape: KernelShape, hardware: Cpu) -> int | None:
     every = range(len(shape.extents))
     candidates = [d for d in reversed(every) if shape.extents[d] != 1]
@@ -84,6 +110,12 @@ def _vector_dimension(shape: KernelShape, hardware: Cpu) -> int | None:
         # A masked store cannot be forwarded to the next load, so only whole vectors are used.
         candidates = [d for d in candidates if shape.size([d]) % lanes_for(shape, hardware, d) == 0]
         candidates = [d for d in candidates if shape.size([d]) >= 4]
+    if (matrix := _streamed(shape, hardware)) is not None:
+        along, uses = matrix.strides.index(1), shape.size(shape.reuse(matrix))
+        if along < shape.rank:
+            return along
+        if 2 * uses * shape.itemsize >= hardware.vector_bytes:  # Do not transpose it.
+            candidates = [d for d in candidates if not matrix.is_scattered_along(d)]
     return min([*candidates, None], key=lambda d: cycles_per_point(shape, hardware, d))
 
 
@@ -192,6 +224,30 @@ class _Planner:
         last, chains = self.order[-1], math.prod(self.unroll)
         if self.steps(last) >= 16:
             self.unroll[last] = max(1, min(4, budget // chains))
+
+    def stream(self) -> bool:
+        """Sum along a few rows of a large matrix at a time, so that each is read from end to end.
+
+        A register tile that went down its columns would use a few lines of each page in turn.
+        """
+        shape, d, matrix = self.shape, self.vector, _streamed(self.shape, self.hardware)
+        if d is None or d >= shape.rank or matrix is None or self.columns is not None:
+            return False
+        uses, size, group = shape.size(shape.reuse(matrix)), shape.size([d]), self.group(d)
+        batch = [k for k in shape.kept if k != d and matrix.moves_along(k) and shape.size([k]) > 1]
+        for k in batch:
+            self.tiles[k] = self.group(k)
+        self.tiles[-1] = 8 if uses == 1 else 32 if uses <= 16 else MOST_STREAMS
+        widest = _PARTIAL_BYTES // (8 * uses * shape.sums)
+        shares = ceil_div(self.threads, shape.size(batch))
+        parts = ceil_div(ceil_div(size, widest), shares) * shares
+        width = max(ceil_div(size, parts), min(widest, _STREAM_BYTES // matrix.itemsize))
+        self.tiles[d] = ceil_div(width, group) * group
+        self._place_last(d, self.rows)  # The rows of the other factor share what is in the cache.
+        self.parallel = [
+            k for k in (*batch, d) if self.threads > 1 and shape.size([k]) > self.tiles[k]
+        ]
+        return True
 
     def choose_staging(self) -> None:
         """Pack the panel of a product that the vectors come from, unless it is compact already."""
@@ -326,8 +382,9 @@ def default_plan(shape: KernelShape, hardware: Cpu, threads: int) -> Plan:
         return Plan(tuple(range(count)), (0,) * count, (1,) * count)
     planner = _Planner(shape, hardware, threads)
     planner.choose_registers()
-    planner.choose_staging()
-    planner.choose_threads()
+    if not planner.stream():
+        planner.choose_staging()
+        planner.choose_threads()
     return Plan(
         tuple(planner.order),
         tuple(planner.tiles),

@@ -12,6 +12,8 @@ from loopgrad.schedule.shape import KernelShape
 _CACHE_LINE = 64
 MAX_PARTS = 64
 """The most tasks along a run-time extent that alone is tiled. Its tile is then a least size."""
+MOST_STREAMS = 64
+"""If a tile of a sum has no more rows of a matrix, the next tile's rows are prefetched."""
 
 
 def problem(plan: Plan, shape: KernelShape) -> str | None:

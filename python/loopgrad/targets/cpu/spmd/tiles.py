@@ -9,11 +9,11 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.dtypes import I32, I64, INDEX, DType
+from loopgrad.dtypes import I64, INDEX, DType
 from loopgrad.ir import control
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import LOWEST, Index
-from loopgrad.ir.types import integer_attr, scalar_type
+from loopgrad.ir.types import scalar_type
 from loopgrad.targets.cpu.lowering import pointers
 from loopgrad.targets.cpu.lowering.accesses import transpose
 from loopgrad.targets.cpu.lowering.lanes import Items
@@ -22,12 +22,6 @@ from loopgrad.targets.cpu.spmd import masks
 
 COLUMNS = 32
 _NEAR_BYTES = 64 << 10  # If a group's rows take no more, the next group's are fetched ahead.
-
-
-def _prefetch(b: Builder, address: ir.Value) -> None:
-    settings = {"rw": 0, "hint": 2, "cache": 1}  # Data that will be read, into the second level.
-    attributes = {name: integer_attr(number, I32) for name, number in settings.items()}
-    b.op("llvm.intr.prefetch", [address], [], attributes)
 
 
 class Tile:
@@ -53,7 +47,7 @@ class Tile:
         def row(first: ir.Value) -> ir.Value:
             inside = b.compare("ult", b.arith("addi", items.value(first, side), places), limit)
             address = pointers.advance(b, source, first, element)
-            _prefetch(b, pointers.advance(b, address, ahead, element))
+            pointers.prefetch(b, pointers.advance(b, address, ahead, element))
             return pointers.load(b, address, element, side, inside)
 
         def block(lane: ir.Value, column: ir.Value) -> list[ir.Value]:
