@@ -15,7 +15,7 @@ from loopgrad.targets.common import powers
 from loopgrad.targets.cpu import elementary
 from loopgrad.targets.cpu.spmd import patterns
 from loopgrad.targets.cpu.spmd.divergence import Divergence, accessed, is_data
-from loopgrad.targets.cpu.spmd.trips import LOOPS, typical_trips
+from loopgrad.targets.cpu.spmd.trips import LOOPS, static_range, typical_trips
 from loopgrad.targets.cpu.target import Cpu
 
 # For a scalar, and for one register of lanes.
@@ -31,10 +31,10 @@ _LATENCY = 1.5  # What each op of a recurrence keeps the next trip waiting, on a
 _ALLOCATION, _JOURNAL = 20.0, 4.0
 
 # For each lane.
-_GATHER, _SCATTER, _COLLIDING, _TRANSPOSED = 2.0, 3.0, 4.0, 0.5
+_GATHER, _SCATTER, _COLLIDING, _TRANSPOSED = 3.0, 4.0, 8.0, 0.5
 
 _HORIZONTAL = 8.0  # Combining the lanes of a vector.
-_START = 12.0
+_START = 20.0
 _TAKEN, _SOME_LANE = 0.5, 0.8  # How often an iteration takes an arm, and one of a group does.
 _BUSY = 0.6  # The share of the lanes that are still in a divergent loop, on average.
 
@@ -130,7 +130,11 @@ class LaneCosts:
         self.overhead = _START + sums * (_HORIZONTAL + 2 * self._registers)
 
     def total(self, trips: float) -> float:
-        return self.overhead + math.ceil(trips / self._width) * self.group
+        """With bounds that are not constant, the last group is half empty on average."""
+        groups, is_static = trips / self._width, static_range(self._facts.loop) is not None
+        return (
+            self.overhead + (math.ceil(groups) if is_static else max(1, groups + 0.5)) * self.group
+        )
 
     def _registers_for(self, *values: ir.Value) -> float:
         """AVX-512 holds a whole mask in one register."""
@@ -192,4 +196,8 @@ class LaneCosts:
             return whole * slowness * (1 + (step != 1) + bool(buffer.combiner))
         if op.name == "memref.load" and patterns.tile_columns(facts, op, hardware):
             return whole + _TRANSPOSED * width * element_of(view).itemsize / 8
-        return _COLLIDING * width if buffer.combiner else scattered
+        if buffer.combiner:
+            return _COLLIDING * width
+        length = (info(buffer.value).shape or (0,))[-1] or 0
+        is_row = not is_store and step is None and 1 < length <= patterns.MAX_INTERLEAVED
+        return scattered / length if is_row else scattered

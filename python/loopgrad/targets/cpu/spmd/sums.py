@@ -15,6 +15,8 @@ from loopgrad.targets.cpu.lowering.pointers import pointer_type
 from loopgrad.targets.cpu.spmd import masks
 from loopgrad.targets.cpu.spmd.places import Offset, Place
 
+_MAX_UNROLLED = 64  # A full group makes its updates from registers, if they are no more.
+
 
 def _kind(place: Place) -> str:
     assert place.buffer.combiner is not None, "only a reduction is combined into"
@@ -70,7 +72,18 @@ class SharedSums:
                 pointers.store(b, generic.combine(b, _kind(place), old, term), address)
 
         positions = [row.vector(self._items, self._width) for row in rows]
-        masks.for_each(b, mask, positions + [terms for _, terms in updates], one)
+        vectors = positions + [terms for _, terms in updates]
+
+        def all_lanes() -> None:
+            for lane in range(self._width):
+                one(*(masks.lane_of(b, x, b.index.value(lane)) for x in vectors))
+
+        def some_lanes() -> None:
+            masks.for_each(b, mask, vectors, one)
+
+        if self._width * len(updates) > _MAX_UNROLLED:
+            return some_lanes()
+        control.branch(b, masks.any_of(b, b.negate(mask)), some_lanes, all_lanes)
 
     def accumulate(self, terms: ir.Value, place: Place, mask: ir.Value) -> None:
         """Update an element that is the same in all iterations, by way of a vector of totals.
