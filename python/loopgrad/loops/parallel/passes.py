@@ -6,6 +6,12 @@ from mlir import ir
 
 from loopgrad.ir import marks, walk
 from loopgrad.ir.passes import Pass, structured_functions
+from loopgrad.ir.types import is_tensor
+
+
+def _may_have_segments(loop: ir.Operation) -> bool:
+    has_tensors = any(map(is_tensor, walk.results(loop)))
+    return has_tensors and len(walk.find(walk.body(loop), "arith.index_cast")) > 1
 
 
 class SplitParallelLoops(Pass):
@@ -15,6 +21,9 @@ class SplitParallelLoops(Pass):
     are then combined in order. The number of chunks follows from the trip counts and the sizes, so
     no result depends on the number of threads. Where only the run shows whether chunks pay, a
     branch chooses between them and the loop as it was.
+
+    A loop whose iterations write segments of an array, between bounds that they read, needs no mark
+    and no copies of that array. It has several chunks if the run finds those bounds in order.
     """
 
     name = "split-parallel-loops"
@@ -22,7 +31,7 @@ class SplitParallelLoops(Pass):
     def run(self, module: ir.Operation) -> None:
         for function in structured_functions(module):
             loops = walk.find(walk.body(function), "scf.for")
-            if any(marks.INDEPENDENT in op.attributes for op in loops):
+            if any(marks.INDEPENDENT in op.attributes or _may_have_segments(op) for op in loops):
                 from loopgrad.loops.parallel.split import split_loops
 
                 split_loops(function)

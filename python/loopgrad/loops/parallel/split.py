@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 from mlir import ir
 
-from loopgrad.ir import control, interface, marks, walk
+from loopgrad.ir import control, interface, marks, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import foreign
 from loopgrad.ir.index import is_
@@ -14,6 +15,7 @@ from loopgrad.ir.types import element_of
 from loopgrad.loops import remarks
 from loopgrad.loops.dependence.partials import Role, roles_of
 from loopgrad.loops.parallel.chunks import Chunks, choose_chunks, is_repeated
+from loopgrad.loops.parallel.segments import Segments, find_segments
 from loopgrad.loops.parallel.sums import PrivateSums
 from loopgrad.loops.parallel.work import MANY_CHUNKS
 from loopgrad.runtime.foreign import lapack, ordering
@@ -28,12 +30,31 @@ def _obstacle(loop: ir.Operation, roles: Sequence[Role]) -> str:
     for value, role in zip(walk.results(loop), roles, strict=True):
         if role.kind == "mul" and element_of(value).is_float:
             return "in another order, its product could overflow"
+    if _is_list(loop):
+        return "its length is read from an array, so it is likely to be short"
     targets = {op.attributes["target"].value for op in walk.find(block, foreign.NAME)}
     if not targets <= _NATIVE_TARGETS:
         return "it calls a function that is not known to be safe on threads"
     if any(marks.LIMIT in op.attributes for op in walk.find(block, "cf.assert")):
         return "a tape for each thread would outgrow the budget"
     return ""
+
+
+def _is_list(loop: ir.Operation) -> bool:
+    """Whether the loop around a loop reads its bounds from an array, as for a row's entries."""
+    outer = next((op for op in walk.enclosing(loop) if op.name == "scf.for"), None)
+
+    def is_read(value: ir.Value, depth: int = 4) -> bool:
+        op = walk.definer(value)
+        if op is None or not depth or not walk.is_inside(value, outer):
+            return False
+        if op.name == "tensor.extract":
+            return not walk.is_inside(op.operands[0], outer)
+        return traits.is_arithmetic(op.name) and any(
+            is_read(x, depth - 1) for x in walk.operands(op)
+        )
+
+    return outer is not None and any(map(is_read, control.controls(loop)))
 
 
 class _Splitter:
@@ -44,16 +65,19 @@ class _Splitter:
 
     def visit(self, code: Sequence[ir.Operation]) -> None:
         for op in code:
-            roles = roles_of(op) if op.name == "scf.for" else None
-            if roles is None or not self._split(op, roles):
+            if not marks.is_fallback(op) and not (op.name == "scf.for" and self._split(op)):
                 self._visit_inside(op)
 
     def _visit_inside(self, op: ir.Operation) -> None:
         for block in walk.blocks(op) if op.name in control.STRUCTURED else ():
             self.visit(walk.ops(block))
 
-    def _split(self, loop: ir.Operation, roles: Sequence[Role]) -> bool:
-        b = self._b
+    def _split(self, loop: ir.Operation) -> bool:
+        b, roles = self._b, roles_of(loop)
+        if segments := find_segments(loop, roles):
+            roles = segments.roles
+        if roles is None:
+            return False
         if why_not := _obstacle(loop, roles):
             remarks.record(loop, "threads", why_not)
             return False
@@ -65,6 +89,7 @@ class _Splitter:
         # A single chunk costs a call and its sums. Where that could show, the loop stays as well.
         may_show = chunks.has_large_sums or chunks.has_inner_threads or is_repeated(loop)
         whole: list[ir.Operation] = []
+        in_chunks = functools.partial(self._in_chunks, loop, roles, chunks, segments)
 
         def unchanged() -> list[ir.Value]:
             whole.append(b.clone(loop, {}))
@@ -72,12 +97,10 @@ class _Splitter:
 
         with b.before(loop):
             if chunks.wanted.low >= least or not may_show:
-                results = self._in_chunks(loop, roles, chunks)
+                results = in_chunks()
             else:
                 pays = b.compare("ge", chunks.wanted.value(b), least)
-                results = control.branch(
-                    b, pays, lambda: self._in_chunks(loop, roles, chunks), unchanged
-                )
+                results = control.branch(b, pays, in_chunks, unchanged)
         for copy in whole if chunks.has_inner_threads else ():
             pairs = zip(*(walk.find(walk.body(x), "scf.for") for x in (loop, copy)), strict=True)
             for old, new in pairs:
@@ -88,12 +111,18 @@ class _Splitter:
         return True
 
     def _in_chunks(
-        self, loop: ir.Operation, roles: Sequence[Role], chunks: Chunks
+        self, loop: ir.Operation, roles: Sequence[Role], chunks: Chunks, segments: Segments | None
     ) -> list[ir.Value]:
         b, ix = self._b, self._b.index
         lower, upper, step = map(ix.fold, control.controls(loop))
         trips = ix.trip_count(lower, upper, step)
         count, size = chunks.count_and_size(b, trips)
+        if segments:
+            may_split = segments.are_disjoint(b, lower, trips)
+            count, size = (
+                ix.select(may_split, count, ix.min(count, 1)),
+                ix.select(may_split, size, trips),
+            )
         sums = PrivateSums(b, roles, walk.operands(loop)[3:])
 
         def run_chunk(chunk: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:

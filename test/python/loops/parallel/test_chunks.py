@@ -171,3 +171,39 @@ def test_an_artifact_runs_its_tasks(tmp_path):
     x = normal(150, 3)
     lg.jit(pairs).export(tmp_path / "pairs.lgx", x)
     assert load(tmp_path / "pairs.lgx")(x) == lg.jit(pairs)(x)
+
+
+def normalized(values, starts, ends):
+    out = np.zeros_like(values)
+    for row in range(len(starts)):
+        total = 1.0
+        for k in range(starts[row], ends[row]):
+            total += abs(values[k] + out[k])
+        for k in range(starts[row], ends[row]):
+            out[k] = values[k] / total
+    return out
+
+
+@pytest.mark.slow
+def test_segments_run_at_once_only_if_they_do_not_overlap(monkeypatch):
+    monkeypatch.setenv("LOOPGRAD_NUM_THREADS", "3")
+    values, _, bounds = sparse_matrix(1500, 1)
+    starts, ends = bounds[:-1].astype(np.int32), bounds[1:]
+    assert task_loops(lg.jit(normalized), values, starts, ends) == 1
+    for first, last in [
+        (starts, ends),
+        (starts, ends - 1),
+        (starts, np.minimum(ends + 9, len(values))),
+        (starts[::-1].copy(), ends[::-1].copy()),
+        (starts % 100, starts % 100 + np.int64(20)),
+        (starts - 300, ends - 300),
+    ]:
+        check(normalized, values, first, last)
+
+
+@pytest.mark.slow
+def test_the_gradient_by_a_sparse_matrix_needs_no_copies_of_it():
+    args = normal(50), *sparse_matrix(1500, 50)
+    text = lg.grad(sparse_product, argnums=1).lower(*args).text("scheduled")
+    assert "loop.threads" in text and f"x{len(args[1])}x" not in text
+    check_gradient(sparse_product, *args, argnums=1)
