@@ -26,6 +26,7 @@ from loopgrad.loops import remarks
 from loopgrad.loops.canonical.canonicalize import CanonicalizeLoops
 from loopgrad.loops.marking import MarkParallelLoops
 from loopgrad.loops.raising.raise_loops import RaiseLoops
+from loopgrad.loops.versioning import VersionLoops
 from loopgrad.loops.wavefronts.skew import SkewLoops
 from loopgrad.runtime.executable import Check, Executable
 from loopgrad.runtime.ports import Port
@@ -43,6 +44,7 @@ def _differentiating(module: ir.Operation, options: CompileOptions) -> list[str]
     is_careful = marks.CAREFUL in module.attributes
     passes = ["symbol-dce", *options.backend.checking(), CanonicalizeLoops.name]
     passes.append(f"{RaiseLoops.name}{{lanes={int(options.backend.has_lanes)}}}")
+    passes.append(VersionLoops.name)
     passes.append(CarefulDerivatives.name if is_careful else DetectNanDerivatives.name)
     if marks.CHECKS_FINITE in module.attributes:
         passes.append(CheckFinite.name)

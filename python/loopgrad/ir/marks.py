@@ -75,8 +75,15 @@ LANES = "loop.lanes"
 LEAST_TRIPS = "loop.least_trips"
 """With fewer trips, a loop that has `LANES` runs as scalar code."""
 FALLBACK = "loop.fallback"
-"""The loop is a raised nest as it was written, and seldom runs. This is the name of its location,
-which outlasts the passes that rebuild it."""
+"""The loop is a raised or versioned nest as it was written, and seldom runs. This is the name of
+its location, which outlasts the passes that rebuild it."""
+
+
+def as_fallback(loop: ir.Operation) -> ir.Operation:
+    """Mark a loop, and those inside it, as a `FALLBACK`."""
+    for op in (loop, *walk.find(walk.body(loop), "scf.for")):
+        op.location = ir.Location.name(FALLBACK, op.location)
+    return loop
 
 
 def is_fallback(op: ir.Operation) -> bool:

@@ -8,7 +8,7 @@ import contextlib
 from mlir import ir
 
 from loopgrad.errors import Span, source_lines
-from loopgrad.ir import tensor, walk
+from loopgrad.ir import control, tensor, walk
 from loopgrad.ir.diff import foreign
 from loopgrad.ir.passes import span_of
 from loopgrad.loops import remarks
@@ -16,8 +16,7 @@ from loopgrad.loops.dependence.accesses import merged
 from loopgrad.loops.dependence.effects import ordered_effect
 from loopgrad.loops.dependence.forms import Forms
 from loopgrad.loops.dependence.roles import Obstacle, analyze
-
-_ASSIGNMENTS = (ast.Assign, ast.AugAssign, ast.AnnAssign)
+from loopgrad.runtime.source_loops import OVERLAP
 
 
 def _holds(node: ast.expr | ast.stmt, span: Span) -> bool:
@@ -28,17 +27,19 @@ def _holds(node: ast.expr | ast.stmt, span: Span) -> bool:
 class Explainer:
     def __init__(self, forms: Forms) -> None:
         self._forms = forms
-        self._assignments: dict[str, list[ast.Assign | ast.AugAssign | ast.AnnAssign]] = {}
+        self._statements: dict[str, list[ast.stmt]] = {}
 
     def _target(self, span: Span) -> ast.expr | None:
-        """What the statement at some place assigns to."""
-        if span.file not in self._assignments:
-            self._assignments[span.file] = []
+        """What the statement at some place assigns to. For an `if`, what its body first does."""
+        if span.file not in self._statements:
+            self._statements[span.file] = []
             with contextlib.suppress(SyntaxError):  # A notebook's cell need not be Python.
                 nodes = ast.walk(ast.parse("".join(source_lines(span.file))))
-                self._assignments[span.file] = [x for x in nodes if isinstance(x, _ASSIGNMENTS)]
-        statement = next((x for x in self._assignments[span.file] if _holds(x, span)), None)
-        if statement is None:
+                self._statements[span.file] = [x for x in nodes if isinstance(x, ast.stmt)]
+        statement = next((x for x in self._statements[span.file][::-1] if _holds(x, span)), None)
+        while isinstance(statement, ast.If):
+            statement = statement.body[0]
+        if not isinstance(statement, ast.Assign | ast.AugAssign | ast.AnnAssign):
             return None
         target = statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
         if isinstance(target, ast.Tuple) and isinstance(statement.value, ast.Tuple):
@@ -53,16 +54,23 @@ class Explainer:
             return "a value"
         target = self._target(span) if is_target else None
         text = span.text() if target is None else ast.unparse(target)
-        return f"`{text}` (line {span.line})" if text else f"a value at line {span.line}"
+        line = span.line if target is None else target.lineno
+        return f"`{text}` (line {line})" if text else f"a value at line {line}"
 
     def _recurrence(self, loop: ir.Operation, number: int) -> str:
+        """The assignment that gives a carried value its next one."""
         found = [walk.terminator(walk.body(loop)).operands[number]]
         for value in found:
-            op = walk.definer(value)
-            sources = [user.operands[k] for user, k in merged(value)]
-            if op is not None and not sources and walk.is_inside(value, loop):
+            op, sources = walk.definer(value), [user.operands[k] for user, k in merged(value)]
+            if not walk.is_inside(value, loop):
+                continue
+            if op is not None and op.name not in control.STRUCTURED:
                 return self._quote(op, is_target=True)
-            found += [x for x in sources if x not in found and walk.is_inside(value, loop)]
+            if op is not None and op.name == "scf.if":
+                # An arm that passes on a value from before the branch has no op for that.
+                if any(not merged(x) and not walk.is_inside(x, op) for x in sources):
+                    return self._quote(op, is_target=True)
+            found += [x for x in sources if x not in found]
         return "a variable"
 
     def _overlap(self, write: ir.Operation, other: ir.Operation) -> str:
@@ -70,10 +78,10 @@ class Explainer:
         if other == write:
             return f"two iterations may write the same element of {written}"
         if other.name in tensor.INSERTIONS:
-            met = f"write as {self._quote(other, is_target=True)}"
+            met = f"which another may write as {self._quote(other, is_target=True)}"
         else:
-            met = f"read as {self._quote(other)}"
-        return f"an iteration writes {written}, which another may {met}"
+            met = f"{OVERLAP} as {self._quote(other)}"
+        return f"an iteration writes {written}, {met}"
 
     def _words(self, loop: ir.Operation, obstacle: Obstacle) -> str:
         kind, number, op, other = obstacle

@@ -101,8 +101,9 @@ def _explain(function: ir.Operation) -> None:
 
     explainer = Explainer(Forms())
     for loop in walk.find(walk.body(function), *control.LOOPS):
-        is_marked = partials.roles_of(loop) is not None
-        remarks.record(loop, "independent", "" if is_marked else explainer.obstacle(loop))
+        if not any(map(marks.is_fallback, (loop, *walk.enclosing(loop)))):
+            is_marked = partials.roles_of(loop) is not None
+            remarks.record(loop, "independent", "" if is_marked else explainer.obstacle(loop))
 
 
 class MarkParallelLoops(Pass):

@@ -31,7 +31,7 @@ class Shadow:
 
     def carry(self, loop: ir.Operation, number: int, init: ir.Value) -> ir.Operation:
         """Give a counted loop the shadow of one of its values. Returns the new loop."""
-        block = walk.body(loop)
+        block, self._type = walk.body(loop), init.type
         self._shadows[block.arguments[number + 1]] = block.add_argument(init.type, loop.location)
         return control.extend(self._b, loop, [init], [self._through(block, [number])])[0]
 
@@ -63,7 +63,7 @@ class Shadow:
             inits = [self[op.operands[k + 2 * (op.name == "scf.for")]] for k in firsts]
         for block, arguments in zip(blocks, entering, strict=True):
             for argument in arguments:
-                self._shadows[argument] = block.add_argument(inits[0].type, op.location)
+                self._shadows[argument] = block.add_argument(self._type, op.location)
         passed = [[k + 1 for k in numbers], firsts] if op.name == "scf.while" else [numbers] * 2
         yields = [self._through(block, each) for block, each in zip(blocks, passed, strict=False)]
         new, shadows = control.extend(b, op, inits, yields)

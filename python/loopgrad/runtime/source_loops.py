@@ -9,8 +9,15 @@ from typing import NamedTuple
 from loopgrad.errors import Span, source_lines
 from loopgrad.support.tables import table
 
+OVERLAP = "which another may read"
+"""Part of the words for a dependence through an array's elements."""
 _FORMS = ("kernel", "skewed", "threads", "vectors")
-_LACKS = {"threads": "no threads", "vectors": "no vectors", "skewed": "not skewed"}
+_LACKS = {
+    "kernel": "no kernel",
+    "threads": "no threads",
+    "vectors": "no vectors",
+    "skewed": "not skewed",
+}
 
 
 class SourceLoop(NamedTuple):
@@ -48,8 +55,10 @@ def _summary(span: Span, is_backward: bool, remarks: Sequence[Remark]) -> Source
     obstacles = [x.why_not for x in remarks if x.what == "independent" and x.why_not]
     dependence = "" if "skewed" in got else next(iter(obstacles), "")
     lacks = {x.what: x.why_not for x in remarks if x.what in _LACKS and x.what not in got}
-    if not dependence:
+    if OVERLAP not in dependence:  # Skewing serves no other dependence.
         lacks.pop("skewed", None)
+    if dependence or got.intersection(_FORMS):
+        lacks.pop("kernel", None)
     reasons = tuple(f"{_LACKS[what]}: {why}" for what, why in lacks.items())
     kernel, skewed, threads, vectors = (what in got for what in _FORMS)
     return SourceLoop(span, is_backward, kernel, skewed, threads, vectors, dependence, reasons)

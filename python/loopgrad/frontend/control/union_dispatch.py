@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from loopgrad.dtypes import BOOL, DType
+from mlir import ir
+
+from loopgrad.dtypes import BOOL, F32, F64, INDEX, DType
 from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.tracer import number_types, unions
 from loopgrad.frontend.tracer.number_types import Variant
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Case, Scalar, Traced, Union, origins_of, variant_of
+
+_SUMS = {operator.add: "addf", operator.sub: "subf"}
 
 
 def has_union(operands: Sequence[Any]) -> bool:
@@ -40,8 +46,76 @@ def for_each_case(function: Callable[..., Any], operands: Sequence[Any]) -> Any:
 
 def apply(function: Callable[..., Any], real: Callable[..., Any], operands: Sequence[Any]) -> Any:
     """As `for_each_case`, for an operator or a ufunc. `real` is the same one for constants."""
-    found = _without_branches(function, real, operands)
+    found = _sum(real, *operands) if real in _SUMS else None
+    if found is None:
+        found = _without_branches(function, real, operands)
     return for_each_case(function, operands) if found is None else found
+
+
+def _sum(real: Callable[..., Any], total: Any, term: Any) -> Any:
+    """The sum of two numbers that are each a narrow float, or what a sum or a minimum starts from.
+
+    Each component of the result is combined from the same one of each operand, so a loop that adds
+    up such terms is still a reduction. Returns None for other operands.
+    """
+    if not (isinstance(total, Union) and isinstance(term, Union)):
+        return None
+    narrow = Variant(total.promoted.element, weak=False)
+    if not narrow.element.is_float or narrow.element == F64:
+        return None
+    b, pair = current().b, (total, term)
+    starts = [[x for x in each.variants if x != narrow] for each in pair]
+    if not all(narrow in each.variants for each in pair) or not (
+        all(x == unions.PYTHON_FLOAT or _is_start(x) for x in starts[0])
+        and all(map(_is_start, starts[1]))
+    ):
+        return None
+
+    name, origins = _SUMS[real], origins_of(*pair)
+    value = Scalar(b.arith(name, *(x.promoted.value for x in pair)), narrow.element, False, origins)
+    is_narrow = b.either(*(_where(each, narrow.__eq__) for each in pair))
+    is_integer = b.both(*(_where(each, lambda x: x.element == INDEX) for each in pair))
+    cases, wide = [Case(is_narrow, value), Case(is_integer, 0)], None
+    if floats := [xs for xs in itertools.product(*starts) if any(x.element == F64 for x in xs)]:
+        sums = {x.constant is not None and repr(real(x.constant, y.constant)) for x, y in floats}
+        if len(sums) == 1 and all(sums):
+            number: Any = real(*(x.constant for x in floats[0]))
+        else:
+            wide = b.arith(name, *map(unions.as_float, pair))
+            number = Scalar(wide, F64, True, origins)
+        cases.append(Case(b.negate(b.either(is_narrow, is_integer)), number))
+    made = unions.make(cases, origins, value)
+    if isinstance(made, Union):
+        made.as_float = wide
+    return made
+
+
+def wide_sum(name: str, total: Any, term: Any) -> Any:
+    """As `_sum`, for terms such as `np.sqrt(best)`, which is float64 until `best` is float32."""
+    if not (isinstance(total, Union) and isinstance(term, Union)):
+        return None
+    b, pair, origins = current().b, (total, term), origins_of(total, term)
+    single = Variant(F32, weak=False)
+    kinds = [{Variant(x.element, x.weak) for x in each.variants} for each in pair]
+    starts = {Variant(INDEX, weak=True)} if _is_start(total.variants[0]) else set()
+    if not kinds[0] - starts == kinds[1] == {single, Variant(F64, weak=False)}:
+        return None
+    value = Scalar(b.arith(name, *(x.promoted.value for x in pair)), F64, False, origins)
+    is_single = b.both(*(_where(x, lambda own: own.element != F64) for x in pair))
+    rounded = Scalar(b.convert(value.value, F32), F32, False, origins)
+    return unions.make([Case(is_single, rounded), Case(b.negate(is_single), value)], origins, value)
+
+
+def _where(number: Union, test: Callable[[Variant], bool]) -> ir.Value:
+    b = current().b
+    holds = (case.holds for case in number.cases if test(variant_of(case.value)))
+    return functools.reduce(b.either, holds, b.constant(False, BOOL))
+
+
+def _is_start(variant: Variant) -> bool:
+    """Adding such a number and rounding the sum is the same as rounding first."""
+    is_number = variant.weak and variant.element != BOOL
+    return is_number and variant.constant in (0, math.inf, -math.inf)
 
 
 def _is_float_or_constant(union: Union, element: DType, *, needs_weak: bool) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 
 from loopgrad import staging
 from loopgrad.errors import CompileError
-from loopgrad.frontend.control import iterators, lists
+from loopgrad.frontend.control import index_tuples, iterators, lists
 from loopgrad.frontend.control.instances import is_model
 from loopgrad.frontend.control.iterables import IndexedIterable
 from loopgrad.frontend.control.lists import GrownList
@@ -137,6 +137,8 @@ def _call_library(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) ->
         return METHODS["__array_ufunc__"](owner, function.__name__, *args, **kwargs)
     if function in FUNCTIONS:
         return FUNCTIONS[function](*args, **kwargs)
+    if (nest := index_tuples.as_nest(function, args, kwargs)) is not None:
+        return nest
     if (
         isinstance(function, functools.partial | operator.itemgetter)  # A partial is our method.
         or (isinstance(function, type) and issubclass(function, BaseException))

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from mlir import ir
 
-from loopgrad.dtypes import BOOL
+from loopgrad.dtypes import BOOL, F64
 from loopgrad.frontend.tracer import abstract_values, number_types
 from loopgrad.frontend.tracer.abstract_values import AbstractScalar, AbstractUnion
 from loopgrad.frontend.tracer.complex_values import (
@@ -32,6 +32,16 @@ from loopgrad.frontend.tracer.values import TOO_WIDE, Case, Scalar, Union, cases
 from loopgrad.ops import elementwise, scalar
 
 _Part = TypeVar("_Part")
+
+
+PYTHON_FLOAT = Variant(F64, weak=True)
+
+
+def as_float(number: Any) -> ir.Value:
+    """A number as a float, wherever its type is one of Python's. A float's copy holds this."""
+    if isinstance(number, Union) and number.as_float is not None:
+        return number.as_float
+    return Union.select([x for x in cases_of(number) if variant_of(x.value).weak], F64)
 
 
 def _copied(aval: AbstractUnion) -> list[Variant]:
@@ -66,7 +76,8 @@ def components(aval: AbstractScalar, value: Any) -> list[Any]:
     if not isinstance(value, Scalar):
         own = number_types.matching(aval.variants, variant_of(value))
         flags = [each is own for each in aval.variants[:-1]]
-        copies = [value if each is own else 0 for each in _copied(aval)]
+        other = {PYTHON_FLOAT: number_types.cast(value, F64)} if own.weak else {}
+        copies = [value if each is own else other.get(each, 0) for each in _copied(aval)]
         return [number_types.cast(value, aval.promoted), *flags, *copies]
     b, never = current().b, current().b.constant(False, BOOL)
     groups: dict[Variant, list[Case]] = {each: [] for each in aval.variants}
@@ -79,7 +90,10 @@ def components(aval: AbstractScalar, value: Any) -> list[Any]:
         functools.reduce(b.either, (case.holds for case in groups[each]), never)
         for each in aval.variants[:-1]
     ]
-    selected = [Union.select(groups[each], each.element) for each in _copied(aval)]
+    selected = [
+        as_float(value) if each == PYTHON_FLOAT else Union.select(groups[each], each.element)
+        for each in _copied(aval)
+    ]
     if isinstance(value, Union):
         promoted = value.cast(aval.promoted)
     else:
@@ -116,7 +130,10 @@ def unflatten(aval: AbstractScalar, values: Iterable[ir.Value], origins: Origins
         value = scalar.cast(b, number.value, variant.element, number.element)
         return Case(holds, Scalar(value, variant.element, variant.weak, origins))
 
-    return make([*map(case, flags, aval.variants, numbers)], origins, parts[0])
+    made = make([*map(case, flags, aval.variants, numbers)], origins, parts[0])
+    if isinstance(made, Union) and PYTHON_FLOAT in _copied(aval):
+        made.as_float = numbers[aval.variants.index(PYTHON_FLOAT)].value
+    return made
 
 
 def make(cases: Sequence[Case], origins: Origins, promoted: Scalar | None = None) -> Any:

@@ -182,6 +182,8 @@ class Union(Scalar):
         self.cases, self.origins, self.extents = cases, origins, []
         self.promoted = promoted
         """The number in NumPy's promotion of the cases' types, which may round it."""
+        self.as_float: ir.Value | None = None
+        """If it is at hand: the number as a float, wherever its type is one of Python's."""
         self.variants = number_types.merged(variant_of(case.value) for case in cases)
         single = number_types.single(self.variants)
         self.element, self.weak = single.element, single.weak

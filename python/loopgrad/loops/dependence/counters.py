@@ -29,6 +29,10 @@ def _can_compute(value: ir.Value | None, op: ir.Operation, fuel: int = _DEEPEST)
     maker = walk.definer(value)
     if maker is None or not fuel or not traits.is_speculatable_arithmetic(maker.name):
         return False
+    # An atom's form may rely on a branch around its value, so only unguarded code is copied.
+    around = list(walk.enclosing(maker))
+    if op not in around or any(x.name == "scf.if" for x in around[: around.index(op)]):
+        return False
     return all(_can_compute(x, op, fuel - 1) for x in walk.operands(maker))
 
 

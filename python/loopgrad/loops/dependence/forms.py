@@ -86,6 +86,8 @@ class Forms:
         self._shared: dict[Hashable, Polynomial] = {}
         self._steps: dict[ir.Value, Polynomial | None] = {}
         self._pending = 0
+        self.assumed: list[Fact] = []
+        """What is taken to hold everywhere."""
 
     # Questions.
 
@@ -184,7 +186,7 @@ class Forms:
 
     def context(self, op: ir.Operation) -> list[Fact]:
         """What holds whenever an op runs, by the loops and branches around it."""
-        facts = []
+        facts = list(self.assumed)
         for outer in walk.enclosing(op):
             if outer.name == "scf.if":
                 facts.append(self.condition(outer.operands[0], op.block == walk.body(outer)))

@@ -86,10 +86,7 @@ class Nest:
     # Emission.
 
     def _as_written(self) -> list[ir.Value]:
-        copy = self._b.clone(self._loop, {})
-        for op in (copy, *walk.find(walk.body(copy), "scf.for")):
-            op.location = ir.Location.name(marks.FALLBACK, op.location)
-        return walk.results(copy)
+        return walk.results(marks.as_fallback(self._b.clone(self._loop, {})))
 
     def _raise_errors(self, is_fine: ir.Value) -> None:
         """Run the loop for its checks alone. Whatever else it computes is dead code."""

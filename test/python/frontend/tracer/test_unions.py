@@ -178,3 +178,25 @@ def test_a_sum_that_starts_from_zero_carries_nothing_more():
 
     text = lg.jit(total).lower(np.float32([1, 2]), 2).text("differentiated")
     assert "arith.extf" not in text and "scf.if" not in text and text.count("arith.select") == 1
+
+
+@pytest.mark.parametrize("first", [0, 0.0])
+@pytest.mark.parametrize(("start", "finish"), [(0, abs), (0.0, abs), (np.inf, abs), (0.0, np.sqrt)])
+def test_a_sum_of_inner_sums_is_a_reduction(first, start, finish):
+    def nested(x, n):
+        total = first
+        for i in range(n):
+            inner = start
+            for k in range(i):
+                inner = min(inner, x[k]) if start else inner + x[k]
+            total -= finish(inner)
+        return total
+
+    x, compiled = np.linspace(1, 2, 9, dtype=np.float32), lg.jit(nested)
+    for n in (0, 1, 2, 9):
+        found, expected = compiled(x, n), nested(x, n)
+        assert found == pytest.approx(expected) and np.result_type(found) == np.result_type(
+            expected
+        )
+    if finish is abs or type(first) is float:
+        assert not compiled.profile(x, 9).loops[0].dependence

@@ -1,6 +1,7 @@
 """The comment on each loop gives the roles of its carried values, or "serial"."""
 
 import inspect
+import itertools
 
 import numpy as np
 import pytest
@@ -66,8 +67,10 @@ def neighbours(x, a, k, n, m):
 @program
 def negative_indices(x, a, k, n, m):
     out = x.copy()
-    for i in range(-m, n):  # serial
-        out[i] = i
+    for i in range(-m, n):  # disjoint
+        out[i] = i * 2.0
+    for i in range(m - 3, n):  # disjoint
+        out[i] = out[i] * x[i] + 1
     for i in range(N):  # disjoint
         out[i - 1] = i
     for i in range(N + 1):  # serial
@@ -101,7 +104,7 @@ def flattened(x, a, k, n, m):
         for j in range(m):  # disjoint
             for c in range(n):  # disjoint
                 out[(i * m + j) * n + c] = a[i, j] * x[c]
-    for i in range(n):  # serial
+    for i in range(n):  # disjoint
         out[i * m] = x[i]
     return out
 
@@ -276,6 +279,12 @@ def grids(x, a, k, n, m):
     b = a.copy()
     for i, j in np.ndindex(n, m):  # disjoint
         b[i, j] = b[i, j] * x[j]
+    big = np.zeros((50, 50))
+    for i, j in itertools.product(range(50), range(49, -1, -1)):  # disjoint
+        big[i, j] = x[i % N] * j
+    for i, j in itertools.combinations(range(1, 140, 2), 2):  # add
+        big[i // 3, j // 3] += x[0] * i
+    b += big[:N, 1 : N + 1]
     for i, row in enumerate(b):  # disjoint
         row *= x[i]
     return b
@@ -364,7 +373,9 @@ def marked(function):
     text = lg.jit(function).lower(*arguments()).text(locations=True)
     with compiling():
         module = ir.Module.parse(text).operation
-        run_pipeline(module, ["canonicalize-loops", "simplify", "mark-parallel-loops"])
+        run_pipeline(
+            module, ["canonicalize-loops", "version-loops", "simplify", "mark-parallel-loops"]
+        )
         return {
             span_of(op.location).line: " ".join(sorted(x.kind for x in roles))
             for op in walk.find(walk.body(module), "scf.for")
@@ -400,3 +411,16 @@ def test_a_sum_of_python_integers_still_overflows():
     assert compiled(1000, -5, 2**40) == total(1000, -5, 2**40)
     with pytest.raises(OverflowError):
         compiled(1000, 0, 2**50)
+
+
+@pytest.mark.slow
+def test_long_products_of_ranges_are_iterators_like_any_other():
+    def uses(x):
+        points = itertools.product(range(3, 18), repeat=3)
+        total = sum(x[k % N] * (i - j * c) for k, (i, j, c) in enumerate(points))
+        pairs = np.array(list(itertools.combinations(range(70), 2)))
+        rest = itertools.combinations(range(70), 2)
+        first, weights = next(rest), zip(x, itertools.product(range(50), range(50)), strict=False)
+        return total, pairs, first, sum(i * j for i, j in rest), sum(y * j for y, (_, j) in weights)
+
+    check(uses, normal(N), strict=False)
