@@ -60,7 +60,7 @@ LIMIT = "diff.limit"
 UNSKEWED = "loop.unskewed"
 """The nest around this insertion serves the sizes that its skewed version does not."""
 PREFETCH = "sched.prefetch"
-"""The element that lies this many beyond the one that this load reads will be needed soon."""
+"""The element that lies this many beyond that of this load or store will be needed soon."""
 RESIDENT = "device.resident"
 """The loop runs inside one of a device's tasks."""
 

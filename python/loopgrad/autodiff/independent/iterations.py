@@ -49,7 +49,7 @@ class Transposition:
             with b.before(self._loop):
                 seeds, sums = self._starts()
             loop = self._loop
-        elif facts.can_run_again and (self._reverse.is_in_iteration or not facts.has_small_stacks):
+        elif facts.can_run_again and not self._had_better_store():
             seeds, sums = self._starts()
             loop = self._repeat()
         else:
@@ -58,6 +58,11 @@ class Transposition:
         self._c.sums.update(aside or {})
         self._finish(seeds, found)
         return True
+
+    def _had_better_store(self) -> bool:
+        """Small stacks beat running again, unless they order the loop or come with each lane."""
+        is_parallel = not self._selected and not self._reverse.is_in_iteration
+        return self._facts.has_small_stacks and is_parallel
 
     def _states(self) -> set[ir.Value]:
         """The states of the tensors that are updated in place. All get their extents from outside.

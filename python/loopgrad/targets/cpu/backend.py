@@ -16,6 +16,7 @@ from loopgrad.targets.cpu.lowering import codegen
 from loopgrad.targets.cpu.lowering.lower import CHECKS, TO_LLVM, LowerToCpu, in_parts
 from loopgrad.targets.cpu.passes.nest import ApplyPlans
 from loopgrad.targets.cpu.passes.packing import PackWeights
+from loopgrad.targets.cpu.passes.prefetching import PrefetchRows
 from loopgrad.targets.cpu.spmd.choose import ChooseLanes
 from loopgrad.targets.cpu.target import Cpu
 from loopgrad.targets.interface import Backend
@@ -36,7 +37,7 @@ class CpuBackend(Backend[Cpu]):
         ]
 
     def showing_plans(self) -> list[str]:
-        return [ApplyPlans.name, self.for_target(ChooseLanes)]
+        return [ApplyPlans.name, self.for_target(ChooseLanes), self.for_target(PrefetchRows)]
 
     def _applying_plans(self) -> list[str]:
         return (

@@ -114,17 +114,21 @@ class ScalarLowering:
 
         self.values[result] = replicate(self._groups_of(operands), make)
 
-    def load(self, op: ir.Operation) -> None:
-        source, *rest = walk.operands(op)
-        array, indices = self.arrays[source], [self.of(index) for index in rest]
-        self.values[op.result] = self.accesses.load(array, indices, self._groups_of(indices))
+    def _prefetch(self, op: ir.Operation, array: Array, indices: list[Replicated]) -> None:
         if marks.PREFETCH in op.attributes:
             ahead = op.attributes[marks.PREFETCH].value
             self.accesses.prefetch(array, indices, self._groups_of(indices), ahead)
 
+    def load(self, op: ir.Operation) -> None:
+        source, *rest = walk.operands(op)
+        array, indices = self.arrays[source], [self.of(index) for index in rest]
+        self.values[op.result] = self.accesses.load(array, indices, self._groups_of(indices))
+        self._prefetch(op, array, indices)
+
     def store(self, op: ir.Operation) -> None:
         scalar, target, *rest = walk.operands(op)
         value, indices = self.of(scalar), [self.of(index) for index in rest]
+        self._prefetch(op, self.arrays[target], indices)
         for copy in copies(self._groups_of([value, *indices])):
             place = [index.at(copy) for index in indices]
             self.accesses.store(value.at(copy), self.arrays[target], place, copy)
