@@ -22,8 +22,8 @@ SELECTIONS = ("argmax", "argmin", "with", "last")
 
 _LITTLE_WORK = 32
 """A loop over fewer points is not worth analysing."""
-_AT_ONCE = 256
-"""The iterations that a budget must have room for: the lanes of a vector, on many threads."""
+_AT_ONCE = 2048
+"""The iterations that a budget must have room for: 32 lanes, on each of 64 threads."""
 
 
 class Independent(NamedTuple):
