@@ -10,6 +10,7 @@ from helpers.oracle import normal
 ROWS = np.array([[2, 0, 2], [-1, 2, 1]])
 
 
+@pytest.mark.slow
 def test_rows_columns_and_elements():
     def f(x, rows, n):
         picked = (

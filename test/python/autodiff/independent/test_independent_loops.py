@@ -47,7 +47,7 @@ def test_gradient(program):
     check_reverse(program, X, 6)
 
 
-@pytest.mark.parametrize("program", [programs.pair_forces, programs.particles_in_place])
+@pytest.mark.parametrize("program", [programs.sparse_rows, programs.particles_in_place])
 def test_both_loops_are_independent(program):
     assert outer_loops(lg.grad(program), X, 6) == [True, True]
 
