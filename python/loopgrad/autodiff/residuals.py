@@ -7,6 +7,7 @@ ones that it uses, and chooses by minimum cut which of them to store.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Set
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -22,6 +23,9 @@ from loopgrad.ops import layout
 
 # For weighing costs, the guess at an extent or a trip count that is known only at run time.
 _TYPICAL_EXTENT, _TYPICAL_TRIPS = 256, 16
+# An exp in vectors takes about as long as a trip to main memory and back. So it is recomputed where
+# a value and its stack have at least these bytes, if the block then stores so many times less.
+_LARGE_VALUE, _LARGE_STACK, _SAVING = 4 << 10, 128 << 20, 4
 
 
 @dataclass
@@ -42,12 +46,32 @@ class Store:
     backward: Threaded
 
 
+def _is_elementwise(op: ir.Operation) -> bool:
+    return not generic.reduced_dimensions(op) and "tensor.extract" not in traits.body_names(op)
+
+
+def _costly_calls(op: ir.Operation) -> int:
+    return sum(traits.is_costly(inner.name) for inner in walk.ops(walk.body(op)))
+
+
+def _sources(
+    order: list[ir.Value],
+    needed: list[ir.Value],
+    kept: set[ir.Value],
+    recipes: dict[ir.Value, ir.Operation],
+) -> set[ir.Value]:
+    """The needed values, and all that they are recomputed from."""
+    wanted = set(needed)
+    for value in reversed(order):
+        if value in wanted and value not in kept and value in recipes:
+            wanted.update(walk.reads(recipes[value]))
+    return wanted
+
+
 def can_recompute(op: ir.Operation) -> bool:
     """Whether an operation is cheap, and gives the same bits when it runs again."""
     if op.name == "linalg.generic":
-        names = traits.body_names(op)
-        costly = "tensor.extract" in names or any(map(traits.is_costly, names))
-        return not costly and not generic.reduced_dimensions(op)
+        return _is_elementwise(op) and not _costly_calls(op)
     cheap = traits.is_arithmetic(op.name) and not traits.is_costly(op.name)
     return cheap or op.name.startswith("tensor.") or op.name == "diff.stop_gradient"
 
@@ -153,6 +177,18 @@ class Level:
                     pending += parents[value]
         return kept | cheapest_cut(costs, parents, sinks)
 
+    def _large_and_costly(self, code: list[ir.Operation]) -> dict[ir.Value, ir.Operation]:
+        """The costly element-wise results whose stacks would be very large."""
+        loops = [level.op for level in self.chain if level.op.name in control.LOOPS]
+        if not loops or self.taping is not None:  # A budget bounds the memory itself.
+            return {}
+        runs = math.prod(control.static_trips(op) or _TYPICAL_EXTENT for op in loops)
+        least = max(_LARGE_VALUE, _LARGE_STACK // runs)
+        found = (op for op in code if op.name == "linalg.generic" and _is_elementwise(op))
+        return {
+            op.result: op for op in found if self._cost(op.result) >= least and _costly_calls(op)
+        }
+
     def resolve(self) -> None:
         """Make the finished backward block independent of the forward block's values."""
         b, code = self.b, walk.ops(self.forward)[:-1]
@@ -164,10 +200,14 @@ class Level:
         uses = {value: self._backward_uses(value) for value in order}
         needed = [value for value in order if value in local and uses[value]]
         kept = self._choose(needed, recipes)
-        wanted = set(needed)
-        for value in reversed(order):
-            if value in wanted and value not in kept and value in recipes:
-                wanted.update(walk.reads(recipes[value]))
+        if costly := self._large_and_costly(code):
+            fewer = self._choose(needed, recipes | costly)
+            again = (_sources(order, needed, fewer, recipes | costly) - fewer) & costly.keys()
+            before, after = (sum(map(self._cost, each)) for each in (kept, fewer))
+            work = sum(self._cost(x) * _costly_calls(costly[x]) for x in again)
+            if _SAVING * after <= before and work <= before:
+                kept, recipes = fewer, recipes | costly
+        wanted = _sources(order, needed, kept, recipes)
 
         users, mapping = walk.ops(self.backward), dict(self.renamed)
         with b.before(users[0 if self.preamble is None else users.index(self.preamble) + 1]):

@@ -99,3 +99,15 @@ def test_second_order(program):
     expected = (slope(X + 1e-6 * d, 6) - slope(X - 1e-6 * d, 6)) / 2e-6
     for found in lg.jit(products)(X, 6):
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_the_pairs_of_each_step_are_not_stored():
+    def crowd(x, n):
+        for _ in range(n):
+            x = x + np.tanh(x[:, None] - x).mean(axis=1)
+        return np.sum(x**3)
+
+    x = normal(300)
+    assert sum(each.bytes for each in lg.grad(crowd).profile(x, 3).stored) <= 4 * x.nbytes
+    check_reverse(crowd, x, 3)
