@@ -54,6 +54,14 @@ def combine(b: Builder, kind: str, left: ir.Value, right: ir.Value) -> ir.Value:
     return b.value(combiner(kind, element_of(left)), [left, b.like(right, left)])
 
 
+def with_either_zero(value: ir.Value) -> ir.Value:
+    """Let a maximum or a minimum of 0.0 and -0.0 be either, as in NumPy. That is faster."""
+    if (op := walk.definer(value)) is not None and KINDS.get(op.name) in ("max", "min"):
+        if element_of(value).is_float:
+            op.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<nsz>")
+    return value
+
+
 def neutral(kind: str, element: DType) -> Number:
     """The value that a reduction can start from without changing its result."""
     if kind in ("max", "min"):

@@ -21,13 +21,16 @@ def accumulate(b: Builder, combine: Combine, value: ir.Value, axis: int) -> ir.V
     if 0 in static(sizes) or static(sizes)[axis] == 1:
         return value
 
+    def chained(total: ir.Value, term: ir.Value) -> ir.Value:
+        return generic.with_either_zero(combine(total, term))
+
     def line(point: list[Index], outer: list[ir.Value]) -> list[ir.Value]:
         def at(place: Index) -> tensor.Window:
             return (*map(tensor.Range, [*point, place]), *tensor.whole(sizes[axis + 1 :]))
 
         def step(place: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
             pair = (layout.read(b, carried[0], at(k)) for k in (b.index.sub(place, 1), place))
-            return [layout.write(b, carried[0], at(place), elementwise.apply(b, combine, *pair))]
+            return [layout.write(b, carried[0], at(place), elementwise.apply(b, chained, *pair))]
 
         return control.loop(b, (1, sizes[axis], 1), outer, step)
 

@@ -45,11 +45,14 @@ def precedes(x: Any, y: Any) -> Any:
     return (x < y) | ((y != y) & (x == x))
 
 
-def bisect(keys: Any, wanted: Any, right: bool) -> Any:
-    """Where each element of a vector belongs among sorted keys."""
+def bisect(keys: Any, wanted: Any, right: bool, bounds: Any = None, block: int = 1) -> Any:
+    """Where each element of a vector belongs among sorted keys.
+
+    The two rows of `bounds` have the first and the last possible place for each block of elements.
+    """
     places = np.zeros(len(wanted), np.int64)
     for k in range(len(wanted)):
-        low, high = 0, len(keys)
+        low, high = (0, len(keys)) if bounds is None else bounds[:, k // block].tolist()
         while low < high:
             middle = (low + high) >> 1
             key = keys[middle]

@@ -192,3 +192,22 @@ def test_small_half_powers_are_multiplied_out():
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 def test_integer_powers_wrap_as_in_numpy(dtype):
     check(lambda x, n: x**n, np.arange(-9, 10, dtype=dtype), np.arange(0, 57, 3, dtype=dtype))
+
+
+@targets("cpu", "sse4")
+def test_vectors_of_integers_divide_exactly(target):
+    rng, pairs = np.random.default_rng(0), []
+    for dtype in "i1 u2 i4 u4 i8 u8".split():
+        bits = 8 * np.dtype(dtype).itemsize
+        # Runs of one size, so that whole vectors lie on each side of what a float can hold.
+        shifts = np.repeat(np.arange(bits), 32).astype(dtype)
+        x, y = (np.frombuffer(rng.bytes(shifts.nbytes), dtype) >> shifts for _ in range(2))
+        y = y >> rng.integers(0, bits, len(y)).astype(dtype)
+        multiples = x // np.maximum(y, 1) * y
+        pairs.append((np.concatenate([x, multiples, multiples - 1]), np.tile(y, 3)))
+
+    def program(pairs):
+        return [(x // y, x % y, x // 7) for x, y in pairs]
+
+    with np.errstate(all="ignore"):
+        np.testing.assert_equal(lg.jit(program, target=target)(pairs), program(pairs))

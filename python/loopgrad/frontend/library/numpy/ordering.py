@@ -24,6 +24,8 @@ from loopgrad.ir import affine, generic, tensor
 from loopgrad.ir.index import is_
 from loopgrad.ops import elementwise, layout, ordering, reduce
 
+_BLOCK, _LEAST_BLOCKS = 64, 32
+
 
 def _rising(ranks: Any, lines: Any) -> ir.Value | None:
     """Ranks as `ops.ordering` takes them."""
@@ -45,14 +47,14 @@ def _may_be_differentiated(a: Any) -> bool:
     return a.element.is_float and any(enclosing_orders().values())
 
 
-def _taken(lines: Any, order: Any) -> Any:
+def taken(lines: Any, order: Any) -> Any:
     """As `np.take_along_axis` along the last axis, for positions that are known to be there."""
     b, last = current().b, lines.ndim - 1
 
     def element(places: list[ir.Value], at: generic.Position) -> ir.Value:
         return tensor.extract(b, source, [*map(at, range(last)), b.convert(places[0], INDEX)])
 
-    source, places = lines.read(), (order.read(), affine.identity(lines.ndim))
+    source, places = lines.read(), (order.read(), affine.identity(order.ndim))
     return new_array(
         generic.emit(b, generic.Generic(order.extents, [places], element)), lines.element
     )
@@ -61,7 +63,7 @@ def _taken(lines: Any, order: Any) -> Any:
 def arranged(lines: Any, ranks: Any = None) -> Any:
     """The elements in the order of `order_of`. Its positions are found only for a derivative."""
     if _may_be_differentiated(lines):
-        return _taken(lines, order_of(lines, ranks))
+        return taken(lines, order_of(lines, ranks))
     found = ordering.sort(current().b, lines.read(), lines.element, _rising(ranks, lines))
     return new_array(found, lines.element)
 
@@ -70,7 +72,7 @@ def at_ranks(lines: Any, ranks: Any) -> Any:
     """The elements that sorting along the last axis would put at the ranks along theirs."""
     ranks = asarray(ranks)[(None,) * (lines.ndim - np.ndim(ranks))]
     if _may_be_differentiated(lines):
-        return _taken(lines, np.take_along_axis(order_of(lines, ranks), ranks, -1))
+        return taken(lines, np.take_along_axis(order_of(lines, ranks), ranks, -1))
     return np.take_along_axis(arranged(lines, ranks), ranks, -1)
 
 
@@ -111,6 +113,20 @@ def _median(
     return wrap(reduce.keep_axes(b, found, axes) if keepdims else found, element_type(median))
 
 
+def _places(keys: Any, wanted: Any, right: bool) -> Any:
+    """Many elements are each sought within their block's span, which is short if they rise."""
+    count = wanted.size
+    if not isinstance(count, int) or count < _LEAST_BLOCKS * _BLOCK:
+        return run(routines.bisect, keys, wanted, right)
+    blocks = np.pad(wanted, (0, -count % _BLOCK), "edge").reshape(-1, _BLOCK)
+    least = blocks.min(1)
+    bounds = run(routines.bisect, keys, np.concatenate([least, blocks.max(1)]), right).reshape(
+        2, -1
+    )
+    bounds[0] *= least == least  # A NaN hides the least number.
+    return run(routines.bisect, keys, wanted, right, bounds, _BLOCK)
+
+
 @provides(np.searchsorted, method="searchsorted", c_order=True)
 def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
     one_of("side", side, "left", "right")
@@ -121,5 +137,5 @@ def searchsorted(a: Any, v: Any, side: str = "left", sorter: Any = None) -> Any:
         problem = "`sorter` must be as long as the array"
         elementwise.agree(current().b, [*keys.extents, *asarray(sorter).extents], problem)
         keys = keys[asarray(sorter)]
-    places = run(routines.bisect, keys, wanted.flatten(), side == "right")
+    places = _places(keys, wanted.flatten(), side == "right")
     return wrap(layout.reshape(current().b, places.read(), wanted.extents), places.element)

@@ -10,7 +10,7 @@ import numpy as np
 from loopgrad.frontend.control.iterables import check_unrolling
 from loopgrad.frontend.library.arguments import axes_of, axis_of, inexact, one_of, promoted
 from loopgrad.frontend.library.building import require
-from loopgrad.frontend.library.numpy.ordering import searchsorted
+from loopgrad.frontend.library.numpy.ordering import searchsorted, taken
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import asarray, from_index, new_array
@@ -107,7 +107,7 @@ def _interp(
     last, below, above = xp.shape[0] - 1, x < xp[0], x > xp[-1]
     low = np.clip(searchsorted(xp, x, "right") - 1, 0, last)
     high = np.minimum(low + 1, last)
-    x0, x1, f0, f1 = xp[low], xp[high], fp[low], fp[high]
+    x0, x1, f0, f1 = (taken(a, k) if x.ndim else a[k] for a in (xp, fp) for k in (low, high))
     inside = np.where(below | above, x0, x)
     slope = (f1 - f0) / np.where(x0 == x1, 1.0, x1 - x0)
     found = slope * (inside - x0) + f0

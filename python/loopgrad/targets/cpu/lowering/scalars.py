@@ -108,6 +108,8 @@ class ScalarLowering:
                 return mathlib.lower(b, self.library, op, values)
             if name in traits.INTEGER_DIVISIONS and lanes and (mask := mask_of(copy)) is not None:
                 values[1] = b.select(mask.value, values[1], 1)
+            if lanes and mathlib.divides_by_floats(op):
+                return mathlib.lower(b, self.library, op, values)
             return b.value(
                 name, values, vector_type(lanes, element) if lanes else result.type, attributes
             )

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from mlir import ir
 
 from loopgrad.dtypes import F64, INDEX, DType
-from loopgrad.ir import _compiler, affine, enums, generic, marks, memref, traits, walk
+from loopgrad.ir import _compiler, affine, enums, generic, marks, memref, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_, static
 from loopgrad.ir.passes import InvalidIR, Pass
@@ -214,12 +214,8 @@ class _Nest:
         ]
 
     def _combine(self, totals: _Values, terms: _Values) -> _Values:
-        found = list(map(functools.partial(generic.combine, self.b), self.kinds, totals, terms))
-        for op in map(walk.definer, found):
-            if op is not None and op.name in traits.EXTREMA:
-                # Ordering 0.0 and -0.0 would double the latency, and NumPy gives either.
-                op.attributes["fastmath"] = ir.Attribute.parse("#arith.fastmath<nsz>")
-        return found
+        found = map(functools.partial(generic.combine, self.b), self.kinds, totals, terms)
+        return list(map(generic.with_either_zero, found))
 
     def _total_types(self, *, wide: bool) -> list[DType]:
         """The element type of each reduction's total. If `wide`, f32 sums are kept in f64."""

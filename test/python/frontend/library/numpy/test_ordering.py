@@ -83,3 +83,15 @@ def test_a_sorted_constant_is_known_while_compiling():
 def test_an_artifact_sorts(tmp_path):
     lg.jit(_of_each_kind).export(tmp_path / "sort.lgx", LONG)
     assert_same(lg.runtime.load(tmp_path / "sort.lgx")(LONG), _of_each_kind(LONG))
+
+
+def test_many_searches_share_the_bounds_of_their_blocks():
+    keys = np.append(np.sort(RNG.integers(0, 99, 300)), np.nan)
+    wanted = np.append(np.linspace(-1, 100, 2020), RNG.uniform(-1, 100, 99)).round(1)
+    wanted[[5, 700, -1]] = np.nan
+
+    def program(keys, wanted):
+        sides = [np.searchsorted(keys, wanted, side) for side in ("left", "right")]
+        return *sides, np.interp(wanted, np.arange(99.0), keys[:99])
+
+    check(program, keys, wanted)
