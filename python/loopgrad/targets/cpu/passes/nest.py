@@ -172,8 +172,10 @@ class _Nest:
 
     def _next_tile(self, source: generic.Input) -> int:
         """How far an input's next rows are, if a sum runs along a few of its rows at a time."""
-        plan, d = self.plan, self.plan.order[-1]
-        if not (self.reduced and self._is_tiled(d) and plan.tiles[d] <= MOST_STREAMS):
+        plan = self.plan
+        if not (
+            self.reduced and self._is_tiled(d := self.reduced[-1]) and plan.tiles[d] <= MOST_STREAMS
+        ):
             return 0
         strides, _ = strides_of(source, static(self.work.extents))
         has_vectors = plan.lanes > 1 and plan.vector in self.kept and strides[plan.vector] == 1
