@@ -82,6 +82,21 @@ def _everywhere(a: Algebra, mask: Term, condition: Term) -> Term:
     return a.reduce("and", in_order(mask.dims | condition.dims), mask, condition)
 
 
+def products_are_normal(a: Algebra, roots: Sequence[Term]) -> Term:
+    """Whether no product of floats has overflowed, underflowed or vanished.
+
+    If one has, the order of its factors may matter, so the loops as written give the results.
+    """
+    tests = []
+    for total in under(roots):
+        if total.op == "reduce" and total.data == "mul" and total.type.is_float:
+            size, limits = a.operation("math.absf", [total], total.type), total.type.finfo
+            least, most = (a.const(float(x), total.type) for x in (limits.tiny, limits.max))
+            is_normal = a.both(a.test("ge", size, least), a.test("le", size, most))
+            tests.append(_everywhere(a, a.true, is_normal))
+    return a.all(tests)
+
+
 def _carrier(sums: Sequence[Term], check: Check) -> Term | None:
     """A sum that has a term for each point of a check, and that shares work with it."""
     dims, parts = check.mask.dims | check.condition.dims, under([check.mask, check.condition])

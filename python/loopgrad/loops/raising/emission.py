@@ -29,8 +29,6 @@ class Block(NamedTuple):
     size: Index
     outer: Emitter
     """Emits what is the same for all blocks, ahead of their loop."""
-    varying: frozenset[Term]
-    """The terms that are not."""
 
 
 class Emitter:
@@ -49,11 +47,18 @@ class Emitter:
         self._scalars: dict[Term, ir.Value] = {}
         self._indices: dict[Term, Index] = {}
         self._tensors: dict[Term | Padded, ir.Value] = {}
+        self._owners: dict[Term, Emitter] = {}
         self._olds: dict[Term, ir.Value] = {}
 
     def _owner(self, term: Term) -> Emitter:
-        block = self._block
-        return self if block is None or term in block.varying else block.outer
+        """Who emits a term: this emitter, unless the term is the same for all blocks."""
+        if self._block is None:
+            return self
+        if term not in self._owners:
+            varies = term.op == "initial" or self._block.dim in (term, *term.bound)
+            varies = varies or any(self._owner(x) is self for x in term.args)
+            self._owners[term] = self if varies else self._block.outer
+        return self._owners[term]
 
     # Dimensions.
 
@@ -80,7 +85,7 @@ class Emitter:
             return int(term.data)
         if term.op == "outer" and element_of(term.data) == INDEX:
             return term.data
-        owner, ix = self._block.outer if self._block and term.is_invariant else self, self.b.index
+        owner, ix = self._owner(term), self.b.index
         if term not in owner._indices:
             with self.b.at(owner._place):
                 if term.op == "linear":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mlir import ir
 
@@ -28,6 +28,8 @@ _LARGE = 1 << 19
 """The most elements of a temporary. With a larger one, the nest runs in blocks of rows."""
 _BLOCK = 1 << 16
 """The elements of the largest temporary of such a block, which should stay in the cache."""
+
+_Later = Callable[[], list[ir.Value]]
 
 
 def _is_static(dims: Sequence[Term]) -> bool:
@@ -88,22 +90,28 @@ class Nest:
     def _as_written(self) -> list[ir.Value]:
         return walk.results(marks.as_fallback(self._b.clone(self._loop, {})))
 
-    def _raise_errors(self, is_fine: ir.Value) -> None:
-        """Run the loop for its checks alone. Whatever else it computes is dead code."""
-        control.branch(self._b, self._b.negate(is_fine), lambda: self._as_written()[:0])
+    def _unless_fine(self, is_fine: ir.Value, results: _Later) -> list[ir.Value]:
+        """The results, after the loops have had their say if the plan's condition fails."""
+        b = self._b
+        if self._plan.may_differ:
+            return control.branch(b, is_fine, results, self._as_written)
+        # All that this copy computes, apart from its checks, is dead code.
+        control.branch(b, b.negate(is_fine), lambda: self._as_written()[:0])
+        return results()
 
-    def _results(self, e: Emitter, check: bool) -> tuple[ir.Value, list[ir.Value]]:
-        """Whether no check fails, and the carried values after some iterations."""
-        b, plan, results = self._b, self._plan, list(e.carried)
+    def _results(self, e: Emitter) -> tuple[ir.Value, _Later]:
+        """The plan's condition, and then the carried values after some iterations."""
+        b, plan, values = self._b, self._plan, list(e.carried)
         for number, term in plan.scalars.items():
-            results[number] = b.convert(e.scalar(term), element_of(results[number]))
+            values[number] = b.convert(e.scalar(term), element_of(values[number]))
         steps = {number: writing.prepare(e, number) for number in plan.writes}
-        is_fine = e.scalar(plan.is_fine)
-        if check:
-            self._raise_errors(is_fine)
-        for number, step in steps.items():
-            results[number] = tensor.cast(b, step(results[number]), shape_of(results[number]))
-        return is_fine, results
+
+        def results() -> list[ir.Value]:
+            for number, step in steps.items():
+                values[number] = tensor.cast(b, step(values[number]), shape_of(values[number]))
+            return values
+
+        return e.scalar(plan.is_fine), results
 
     def _block_size(self, e: Emitter) -> Index:
         """The rows of a block. If it can, it divides their number, so that all blocks are alike."""
@@ -116,12 +124,9 @@ class Nest:
         near = sorted(range(-(-most // 3), 2 * most + 1), key=lambda n: abs(math.log(n / most)))
         return next((n for n in near if count is not None and count % n == 0), most)
 
-    def _in_blocks(self, outer: Emitter) -> list[ir.Value]:
+    def _in_blocks(self, outer: Emitter) -> tuple[ir.Value, _Later]:
+        """As `_results`, for all iterations, in a loop over blocks of them."""
         b, ix, plan, dim = self._b, self._b.index, self._plan, self._dim
-        varying: set[Term] = set()
-        for term in plan.terms:
-            if term is dim or term.op == "initial" or dim in term.bound or varying & set(term.args):
-                varying.add(term)
         total, rows = outer.extent(dim), self._block_size(outer)
         is_even = isinstance(total, int) and isinstance(rows, int) and total % rows == 0
 
@@ -131,16 +136,14 @@ class Nest:
             for value, init in zip(carried[1:], self._inits, strict=True):
                 if is_tensor(value):
                     b.extents[value] = tensor.extents(b, init)
-            block = Block(dim, start, size, outer, frozenset(varying))
-            is_fine, results = self._results(Emitter(b, self._a, plan, carried[1:], block), False)
-            return [b.both(carried[0], is_fine), *results]
+            e = Emitter(b, self._a, plan, carried[1:], Block(dim, start, size, outer))
+            is_fine, results = self._results(e)
+            return [b.both(carried[0], is_fine), *results()]
 
         self._a.needs_points |= bool(plan.scalars)  # A counter gets its last value in each block.
         bounds = 0, ix.ceil_divide(total, rows), 1
         is_fine, *results = control.loop(b, bounds, [b.constant(True, BOOL), *self._inits], step)
-        if plan.is_fine is not self._a.true:
-            self._raise_errors(is_fine)
-        return results
+        return outer.scalar(plan.is_fine) if plan.is_fine.number else is_fine, lambda: results
 
     def replace(self) -> None:
         """Replace the loop. After a `Refusal`, the function is as it was."""
@@ -149,7 +152,8 @@ class Nest:
             raised = b.block()
             with b.at(raised):
                 e = Emitter(b, a, self._plan, self._inits)
-                b.op("scf.yield", self._in_blocks(e) if self._rows else self._results(e, True)[1])
+                work = self._in_blocks if self._rows else self._results
+                b.op("scf.yield", self._unless_fine(*work(e)))
             if marks.NO_F64_ARRAYS in functions.module_of(loop).attributes:
                 values = (
                     x for op in walk.find(raised, "linalg.generic") for x in walk.operands(op)

@@ -35,6 +35,8 @@ class Plan:
     """Those of the results that are tensors."""
     is_fine: Term
     """A condition under which no check of the nest fails."""
+    may_differ: bool
+    """Whether the results too are right only under that condition."""
     windows: dict[Write, list[list[Term]]]
     """For a write to a window, the dimensions along each axis. Any other is a scatter."""
     terms: list[Term]
@@ -161,6 +163,8 @@ def plan(
     is_fine = apply(poisoned)
     writes = {k: [shaper.narrowed(shaper.as_gather(x)) for x in each] for k, each in writes.items()}
     is_fine = apply(shaper.rewriter(roots()))
+    are_normal = alarms.products_are_normal(a, roots())
+    is_fine = a.both(is_fine, are_normal)
 
     mapped = map_reads(a, [x for x in under(roots()) if x.op == "read"])
     if not is_careful:  # An infinite cotangent would meet the zeros too.
@@ -195,6 +199,7 @@ def plan(
         writes=writes,
         extents={k: x.extents for k, x in arrays.items()},
         is_fine=is_fine,
+        may_differ=are_normal is not a.true,
         windows=windows,
         terms=terms,
         mapped=mapped,
