@@ -67,7 +67,9 @@ class Expander:
             output.split_calls(roots)
             smoothing.prepare(roots)
             converge_derivatives(roots, self.expand)
-        raise_deferred(self.module)
+        if marks.RAISES_LATER in self.module.attributes:
+            smoothing.smooth_loops(roots)
+            raise_deferred(self.module)
         for function in roots:
             self._finish(function, chosen)
         used = set(functions.reachable(roots))

@@ -32,6 +32,16 @@ def smooth(function: ir.Operation, wrt: Sequence[int]) -> None:
                 simplify(function)
 
 
+def smooth_loops(roots: Sequence[ir.Operation]) -> None:
+    """Smooth the functions that have loops ahead of time, since raising those would hide kinks."""
+    for function, scope in scopes.find(roots).items():
+        entry = walk.body(function)
+        if scope.order and walk.find(entry, "scf.for"):
+            if any(applies(entry) for _, applies in _REWRITES):
+                simplify(function)
+                smooth(function, sorted(scope.wrt))
+
+
 def _has_signs(entry: ir.Block) -> bool:
     return bool(walk.find(entry, "math.absf")) and bool(
         walk.find(entry, "math.copysign") or find_steps(entry)

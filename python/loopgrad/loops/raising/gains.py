@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Iterable
 
 from mlir import ir
 
 from loopgrad.ir import control, walk
 from loopgrad.loops.raising.planning import Plan
 from loopgrad.loops.raising.symbolic.algebra import Algebra
+from loopgrad.loops.raising.symbolic.arrays import Array
 from loopgrad.loops.raising.symbolic.bounds import form, points
 from loopgrad.loops.raising.symbolic.terms import Refusal, Term, conjuncts, in_order, under
 
@@ -23,12 +25,21 @@ _TINY = 4
 """As the coordinates of a point are."""
 
 
+def require_variation(results: Iterable[Term | Array], dim: Term) -> None:
+    """Refuse a loop that repeats one computation. It is a loop over time, and often a short one."""
+    roots: list[Term] = []
+    for result in results:
+        writes = () if isinstance(result, Term) else result.writes
+        if any(dim in write.dims for write in writes):
+            return
+        roots += [result] if isinstance(result, Term) else [x for w in writes for x in w.terms]
+    if not any(dim in x.dims and (x.is_data or x.type.is_float) for x in under(roots)):
+        raise Refusal("all its iterations do the same")
+
+
 def require_gain(a: Algebra, plan: Plan, loop: ir.Operation, dim: Term, least: int) -> None:
     """Refuse a nest that is better as it is. `dim` is that of its outermost loop."""
     writes = list(itertools.chain(*plan.writes.values()))
-    if not any(dim in x.dims and (x.is_data or x.type.is_float) for x in plan.terms):
-        if not any(dim in x.dims for x in writes):
-            raise Refusal("all its iterations do the same")
     largest = max(plan.boxes, key=a.most_points)
     work = a.most_points(largest)
     if any(a.most_points(x.dims) * _SCATTERED > work for x in writes if x not in plan.windows):

@@ -59,6 +59,7 @@ class Nest:
         results = {k: x for k, (value, x) in enumerate(every) if walk.uses(value)}
         assert evaluator.outermost is not None
         self._dim = evaluator.outermost
+        gains.require_variation(results.values(), self._dim)
 
         is_careful = marks.CAREFUL in functions.module_of(loop).attributes
         plan = functools.partial(

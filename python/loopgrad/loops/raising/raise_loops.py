@@ -14,6 +14,11 @@ from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.normalize import require_normal_form
 
 _SUITS_LANES = "it runs faster as a loop, across vector lanes"
+_SWITCHES = (
+    *("arith.cmpf", "math.absf", "math.copysign", "math.sqrt", "math.powf"),
+    *traits.EXTREMA,
+)
+"""The ops that every test of a tolerance and every kink starts from."""
 
 
 def _raise(b: Builder, loop: ir.Operation, is_derived: bool, settings: RaiseLoops) -> str | None:
@@ -58,16 +63,6 @@ def _derived(every: list[ir.Operation]) -> set[ir.Operation]:
     return set(functions.reachable(callees))
 
 
-def _may_test_tolerance(function: ir.Operation) -> bool:
-    """Whether it has a loop that stays, and that compares floats."""
-    body = walk.body(function)
-    return bool(walk.find(body, "diff.recurse")) or any(
-        walk.find(block, "arith.cmpf") and (op.name != "scf.for" or candidates.obstacle(op, 0))
-        for op in walk.find(body, *control.LOOPS)
-        for block in walk.blocks(op)
-    )
-
-
 def _with_candidates(module: ir.Operation, least: int) -> list[ir.Operation]:
     return [
         function
@@ -88,11 +83,10 @@ def _raise_all(module: ir.Operation, settings: RaiseLoops) -> None:
 
 
 def raise_deferred(module: ir.Operation) -> None:
-    """Do what `--raise-loops` has left until the loops that stop on a tolerance are found."""
-    if marks.RAISES_LATER in module.attributes:
-        least, lanes = walk.integers(module, marks.RAISES_LATER)
-        del module.attributes[marks.RAISES_LATER]
-        _raise_all(module, RaiseLoops(least, bool(lanes)))
+    """Do what `--raise-loops` has left for later, in a module that has its mark."""
+    least, lanes = walk.integers(module, marks.RAISES_LATER)
+    del module.attributes[marks.RAISES_LATER]
+    _raise_all(module, RaiseLoops(least, bool(lanes)))
 
 
 class RaiseLoops(Pass):
@@ -107,8 +101,9 @@ class RaiseLoops(Pass):
     so the error is the same. Another copy runs in place of the generics if run-time bounds turn out
     not to suit them. The locations of both are named `loop.fallback`.
 
-    In a module whose derivatives may pass through a loop that stops on a tolerance, the pass only
-    leaves a mark. `--differentiate` then raises the nests, once it has found such loops.
+    If a derivative may pass through a kink, or through a loop that stops on a tolerance, the pass
+    only leaves a mark. `--differentiate` finds those in the loops as they were written, and raises
+    the nests before it expands anything.
     """
 
     name = "raise-loops"
@@ -120,7 +115,7 @@ class RaiseLoops(Pass):
         if marks.CHECKS_FINITE in module.attributes or not _with_candidates(module, self.least):
             return
         require_normal_form(module)
-        if any(_may_test_tolerance(x) for x in _derived(structured_functions(module))):
+        if any(walk.find(walk.body(x), *_SWITCHES) for x in _derived(structured_functions(module))):
             module.attributes[marks.RAISES_LATER] = integers_attr([self.least, int(self.lanes)])
         else:
             _raise_all(module, self)

@@ -61,7 +61,12 @@ class Closing:
         }
         self._unchanged: dict[Term, Value] = {}
         """The carried values that each iteration finds as they were before the loop."""
-        self._resolved = a.rewriter(self._resolve, lambda term: term.holes & self._holes)
+        self._rewrite = a.rewriter(self._resolve, lambda term: term.holes & self._holes)
+
+    def _resolved(self, term: Term) -> Term:
+        """A term of one iteration, without the carried values that no other iteration changes."""
+        with self._a.given(self._domain.mask):
+            return self._rewrite(term)
 
     def _resolve(self, term: Term) -> Term | None:
         found = self._unchanged.get(term.args[0] if term.op == "read" else term)
