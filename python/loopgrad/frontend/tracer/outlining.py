@@ -31,6 +31,7 @@ from loopgrad.frontend.tracer.trace import Region, Slot, Unreachable, current
 from loopgrad.frontend.tracer.values import Array, asarray, dtype_of, is_scalar, new_array
 from loopgrad.ir import functions, tensor, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function, remap
+from loopgrad.ir.outlining import hoist_reads
 from loopgrad.ir.types import element_of, info, shape_of
 from loopgrad.ops import elementwise
 from loopgrad.support import trees
@@ -160,12 +161,14 @@ class Outlined:
 
 
 def _lift(
-    block: ir.Block, results: Sequence[ir.Value], shared: Sequence[ir.Value] = ()
+    block: ir.Block, results: Sequence[ir.Value], shared: Sequence[ir.Value], is_solved: bool
 ) -> tuple[ir.Operation, list[ir.Value]]:
     """Make a block the body of a new function. Returns it and what the block captured."""
     trace = current()
     with trace.b.at(block):
         trace.b.op("scf.yield", results)
+    if is_solved and any(region.is_loop for region in trace.regions):
+        hoist_reads(trace.b, block)
     free = walk.free_values([block])
     free = [x for x in free if x not in shared]
     constants = {x: op for x in free if (op := walk.definer(x, "arith.constant")) is not None}
@@ -202,12 +205,14 @@ def outline_values(
     shared: Sequence[ir.Value] = (),
     threaded: list[Storage] | None = None,
     effects: Effects | None = None,
+    is_solved: bool = False,
 ) -> tuple[ir.Operation, list[ir.Value], list[ir.Value]]:
     """As `outline`, for a call that gives IR values. It captures `shared` first, used or not.
 
     Returns the function, the flattened inputs, and the values that it captures. `Outlined.threaded`
     is added to `threaded`. Without that list, the function may not write such storages.
     Without `effects`, it may not change objects from outside, other than those in `others`.
+    With `is_solved`, it is a solver's equation or step, which captures as little as it can.
     """
     trace, b = current(), current().b
     input_aval = aval_of(inputs, f"an argument of {role}")
@@ -265,7 +270,7 @@ def outline_values(
         )
     copies.check()
     function, captured = _lift(
-        region.block, [*results, *contents], [*shared, *(x.raw() for x in advanced)]
+        region.block, [*results, *contents], [*shared, *(x.raw() for x in advanced)], is_solved
     )
     return function, values, captured
 
@@ -280,6 +285,7 @@ def outline(
     orders: int = 1,
     may_draw: bool = False,
     effects: Effects | None = None,
+    is_solved: bool = False,
 ) -> Outlined:
     """Trace `call(inputs, others)`, on copies of both, into a function of the flattened inputs.
 
@@ -310,7 +316,14 @@ def outline(
     input_aval = aval_of(inputs, f"an argument of {role}")
     threaded: list[Storage] | None = [] if may_draw else None
     function, values, captured = outline_values(
-        numbers, inputs, others, role=role, orders=orders, threaded=threaded, effects=effects
+        numbers,
+        inputs,
+        others,
+        role=role,
+        orders=orders,
+        threaded=threaded,
+        effects=effects,
+        is_solved=is_solved,
     )
     return Outlined(
         function,

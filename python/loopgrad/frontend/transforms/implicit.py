@@ -80,7 +80,9 @@ def _transposed_jacobian(function: Any, x: Any) -> Native:
 
 
 def _outline(code: Callable[[Any], Any], inputs: Any, role: str, has_aux: bool = False) -> Outlined:
-    return outline(lambda given, _: code(given), inputs, role=role, has_aux=has_aux, orders=0)
+    return outline(
+        lambda given, _: code(given), inputs, role=role, has_aux=has_aux, orders=0, is_solved=True
+    )
 
 
 @traces(solvers.Root)

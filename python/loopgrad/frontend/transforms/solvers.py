@@ -27,7 +27,7 @@ def _outline(function: Any, state: Any, params: Any, role: str, *, promote: bool
         found = current().call(function, [given, *others], {})
         return states.conform(state, found, role, promote=promote)
 
-    return outline(call, state, params, role=role, orders=0)
+    return outline(call, state, params, role=role, orders=0, is_solved=True)
 
 
 def _outline_step(function: Any, state: Any, params: Any) -> Outlined:

@@ -56,6 +56,7 @@ def _outlined(
             role=_ROLE,
             orders=0,
             shared=captured,
+            is_solved=True,
         )
         made.append((function, len(captured)))
     for function, taken in made:
