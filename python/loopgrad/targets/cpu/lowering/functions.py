@@ -250,7 +250,7 @@ class FunctionLowering(NestLowering, Views):
     def serial_loop(self, op: ir.Operation) -> list[ir.Value]:
         given = self.parts_of(_changing(op, walk.operands(op)))
         if subscripts.is_segment(op) and _is_innermost(op):
-            return self._polled_after(op, given)
+            return self._segment(op, given)
         if _scans_data(op):
             return self._in_strips(op, given)
         block = self._region(op, walk.body(op), control.static_trips(op))
@@ -263,8 +263,10 @@ class FunctionLowering(NestLowering, Views):
         work, self.work = self.work - outside, outside
         return block, work
 
-    def _polled_after(self, op: ir.Operation, given: list[ir.Value]) -> list[ir.Value]:
+    def _segment(self, op: ir.Operation, given: list[ir.Value]) -> list[ir.Value]:
+        """A loop over a segment of an array, which polls only when it ends."""
         ix, (block, work) = self.b.index, self._unpolled_body(op)
+        subscripts.prefetch_segments(self, op, block)
         made = control.for_op(self.b, given[:3], given[3:], block)
         span = ix.max(ix.sub(given[1], given[0], exact=False), 0)
         self.runtime.count_work(ix.mul(span, work, exact=False))

@@ -8,12 +8,14 @@ from mlir import ir
 
 from loopgrad.dtypes import BOOL
 from loopgrad.ir import control, traits, walk
-from loopgrad.targets.cpu.lowering import abi
+from loopgrad.ir.types import info
+from loopgrad.targets.cpu.lowering import abi, pointers
 
 if TYPE_CHECKING:
     from loopgrad.targets.cpu.lowering.functions import FunctionLowering
 
 _LESS, _BELOW = 2, 6  # arith's predicates slt and ult.
+_PREFETCHED_BYTES = 2048
 
 
 def _comparison(value: ir.Value, predicate: int) -> list[ir.Value]:
@@ -69,12 +71,24 @@ def wrap_and_check(f: FunctionLowering, op: ir.Operation) -> ir.Operation | None
     return bound
 
 
-def _follows(index: ir.Value, loop: ir.Operation) -> bool:
-    """Whether an index is a loop's counter, perhaps shifted and wrapped."""
+def _shift(index: ir.Value, loop: ir.Operation) -> list[ir.Value] | None:
+    """What an index adds to a loop's counter, before it is wrapped. None if it is no such sum."""
     index = (_wrapped(walk.definer(index)) or [index])[0]
-    shift = walk.definer(index, "arith.addi")
-    terms = [index] if shift is None else walk.operands(shift)
-    return [x for x in terms if walk.is_inside(x, loop)] == [walk.body(loop).arguments[0]]
+    addition = walk.definer(index, "arith.addi")
+    terms = [index] if addition is None else walk.operands(addition)
+    fixed = [x for x in terms if not walk.is_inside(x, loop)]
+    return fixed if [x for x in terms if x not in fixed] == [walk.body(loop).arguments[0]] else None
+
+
+def _streams(loop: ir.Operation) -> dict[ir.Value, list[ir.Value]]:
+    """The arrays that every iteration reads along their last axis, with the `_shift` of each."""
+    found = {}
+    for op in walk.ops(walk.body(loop)):
+        if op.name == "memref.load" and len(op.operands) > 1:
+            array, *_, index = walk.operands(op)
+            if (shift := _shift(index, loop)) is not None and not walk.is_inside(array, loop):
+                found[array] = shift
+    return found
 
 
 def is_segment(loop: ir.Operation) -> bool:
@@ -82,7 +96,20 @@ def is_segment(loop: ir.Operation) -> bool:
 
     It is likely to be short, and cannot be longer than that array allows.
     """
-    if not any(map(_is_loaded, control.controls(loop))):
-        return False
-    loads = (op for op in walk.ops(walk.body(loop)) if op.name == "memref.load")
-    return any(_follows(index, loop) for op in loads for index in walk.operands(op)[1:])
+    return any(map(_is_loaded, control.controls(loop))) and bool(_streams(loop))
+
+
+def prefetch_segments(f: FunctionLowering, loop: ir.Operation, lowered: ir.Block) -> None:
+    """Make a segment's lowered body prefetch the segments that follow it in large vectors.
+
+    Each segment ends with a mispredicted branch, so the processor never gets far ahead by itself.
+    """
+    b, cached = f.b, f.library.hardware.l2_bytes
+    with b.at(ir.InsertionPoint.at_block_begin(lowered)):
+        for value, shift in _streams(loop).items():
+            described, array = info(value), f.arrays[value]
+            if len(described.shape) == 1 and described.bytes(unknown=cached) >= cached:
+                ahead = _PREFETCHED_BYTES // array.element.itemsize
+                index = b.index.sum([*map(f.index, shift), lowered.arguments[0]])
+                offset = b.index.mul(b.index.add(index, ahead), array.strides[0], exact=False)
+                pointers.prefetch(b, pointers.advance(b, array.pointer, offset, array.element))
