@@ -13,7 +13,7 @@ def fixed_points(c, order, count):
     total = 0.0
     for i in range(count):
 
-        def step(x):
+        def step(x, i=i):
             return 0.3 * np.cos(c[order[i], 0] * x) + (0.1 * c[i + 1].sum() if i < 3 else 0.0)
 
         total += lg.fixed_point(step, 0.5)
