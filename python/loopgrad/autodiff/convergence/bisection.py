@@ -41,7 +41,7 @@ def _halves(value: ir.Value) -> bool:
 
 
 def _is_halved(each: Carried) -> bool:
-    updates = filter(_halves, dataflow.alternatives(each.next))
+    updates = filter(_halves, dataflow.updates(each))
     return any(each.current in dataflow.inputs_of(dataflow.formula(x)) for x in updates)
 
 
@@ -97,7 +97,23 @@ class _Search:
         return all(sides) and sides[0] != sides[1] and is_mutual
 
     def _moves_by_halves(self, point: Carried, step: Carried) -> bool:
-        return point.next in self._steered and _is_halved(step) and step in self._sources(point)
+        moves = point.next in self._steered and _is_halved(step) and step in self._sources(point)
+        return moves and not self._is_time_step(step)
+
+    def _is_time_step(self, step: Carried) -> bool:
+        """Whether it advances a state, and is not halved down to a tolerance to find an event."""
+        advanced = self._tangents.after([step.current])
+        if not any(
+            each not in self._points
+            and each.next in advanced
+            and each.current in self._tangents.before(dataflow.updates(each))
+            for each in _floats(self._loop)
+        ):
+            return False
+        exits = exit_comparisons(self._loop) if self._loop.name == "scf.while" else []
+        tested = [x.quantity for x in exits if x.quantity in advanced]
+        only_shrinks = all(map(_halves, dataflow.updates(step)))
+        return not (only_shrinks and any(x not in self._foreign for x in tested))
 
     def _halves_until_narrow(self) -> bool:
         """For the ends of intervals in arrays, which are written to in part."""

@@ -142,6 +142,11 @@ class Carried(NamedTuple):
     result: ir.Value
 
 
+def updates(each: Carried) -> list[ir.Value]:
+    """What may replace a carried value. On a path that leaves, that is a constant."""
+    return [x for x in alternatives(each.next) if x != each.current and walk.constant(x) is None]
+
+
 def is_bottom_tested(loop: ir.Operation) -> bool:
     """Whether a `while` has all its code in its first block. `check_finite` counts in the other."""
     return all(op.name == "arith.addi" for op in walk.ops(walk.body(loop, 1))[:-1])

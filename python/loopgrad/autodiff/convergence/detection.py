@@ -32,15 +32,10 @@ class _Loop:
         self._everything = dataflow.data_graph(walk.body(op), conditions=True)
         self._changing = self._everything.after(each.current for each in self.carried)
 
-    def _updates(self, each: Carried) -> list[ir.Value]:
-        """What may replace a carried value. On a path that leaves, that is a constant."""
-        options = dataflow.alternatives(each.next)
-        return [x for x in options if x != each.current and walk.constant(x) is None]
-
     def _changes_by(self, each: Carried, names: Sequence[str]) -> list[ir.Value] | None:
         """If each update is one such op on the value itself, the other operands."""
         others = []
-        for update in self._updates(each):
+        for update in dataflow.updates(each):
             op = dataflow.formula(update)
             if op is None or op.name not in names or each.current not in dataflow.inputs_of(op):
                 return None
@@ -71,7 +66,7 @@ class _Loop:
         return dataflow.feeding(self._tangents, self.carried, values)
 
     def _feeds_itself(self, each: Carried) -> bool:
-        return each in self._feeding(self._updates(each))
+        return each in self._feeding(dataflow.updates(each))
 
     def _is_recurrent(self, residual: ir.Value) -> bool:
         """Whether it is a carried value or a multiple of one, updated from its own last value."""
@@ -79,10 +74,10 @@ class _Loop:
         if op is not None and op.name == "tensor.extract":
             return self._is_recurrent(op.operands[0])
         for each in self.carried:
-            if residual in (each.current, *self._updates(each)):
-                others = {x for one in self.carried if one != each for x in self._updates(one)}
-                stops = others - set(self._updates(each))
-                return each.current in self._tangents.before(self._updates(each), stops)
+            if residual in (each.current, *dataflow.updates(each)):
+                others = {x for one in self.carried if one != each for x in dataflow.updates(one)}
+                stops = others - set(dataflow.updates(each))
+                return each.current in self._tangents.before(dataflow.updates(each), stops)
         if op is None or op.name not in _PRODUCTS:
             return False
         return self._is_recurrent(dataflow.inputs_of(op)[0])
@@ -93,7 +88,7 @@ class _Loop:
             return False
         if is_tensor(residual) or not any(is_tensor(x.current) for x in self._feeding([residual])):
             return False
-        stops = {x for each in self.carried for x in self._updates(each) if is_tensor(x)}
+        stops = {x for each in self.carried for x in dataflow.updates(each) if is_tensor(x)}
         makers = (
             walk.definer(x, "linalg.generic") for x in self._tangents.before([residual], stops)
         )
@@ -112,7 +107,7 @@ class _Loop:
         if op is None or op.name != "arith.subf":
             return False
         for each in self.carried:
-            if {each.current, *self._updates(each)} >= set(walk.operands(op)):
+            if {each.current, *dataflow.updates(each)} >= set(walk.operands(op)):
                 return not self._feeds_itself(each)
         one, other = map(walk.definer, walk.operands(op))
         is_one_function = one is not None and other is not None and one.location == other.location
@@ -157,7 +152,7 @@ class _Loop:
                 numbers = (x for x in self._data.after([each.current]) if not info(x).is_float)
                 users = [user for x in numbers for user, _ in walk.uses(x)]
                 if all(map(_only_counts, users)):
-                    yield from (walk.definer(x) for x in self._updates(each))
+                    yield from (walk.definer(x) for x in dataflow.updates(each))
 
     def may_run_out(self, tests: Sequence[Test]) -> bool:
         """Whether further steps may end at the loop's limit, as its steps at a nearby input would.
@@ -189,7 +184,7 @@ class _Loop:
         """Whether one new point replaces either of two carried values."""
         kept = [x for x in self.carried if x.current in dataflow.alternatives(x.next)]
         return any(
-            info(one.current).is_float and set(self._updates(one)) & set(self._updates(other))
+            info(one.current).is_float and set(dataflow.updates(one)) & set(dataflow.updates(other))
             for one, other in itertools.combinations(kept, 2)
         )
 
@@ -199,7 +194,7 @@ class _Loop:
         return {
             each.result
             for each in self.carried
-            for op in map(walk.definer, self._updates(each))
+            for op in map(walk.definer, dataflow.updates(each))
             if op is not None and op.name in _WRITES and _is_numbered(op, counts)
         }
 

@@ -504,6 +504,16 @@ def halving_steps(a):
     return x
 
 
+def halving_to_an_event(a):
+    y, t, h = 1.0, 0.0, 0.1
+    while h > 1e-9:  # here
+        if y - h * a * y < 0.5:
+            h /= 2
+        else:
+            y, t = y - h * a * y, t + h
+    return t
+
+
 def golden_section(a):
     low, left, right, high = 0.0, 3.82, 6.18, 10.0
     while high - low > 1e-6:  # here
@@ -535,6 +545,7 @@ def divides_by_its_residual(a):
         counted_bisection,
         masked_bisection,
         halving_steps,
+        halving_to_an_event,
         golden_section,
         repelling,
         divides_by_its_residual,
@@ -667,9 +678,21 @@ def shrinks_its_step(y, steps=None):
     return h * y, k
 
 
+def halves_a_rejected_step(rate, steps=None):
+    y, t, h, k = 1.0, 0.0, 0.1, 0
+    while t < 1 if steps is None else k < steps:
+        if abs(h * h * rate * y) < 1e-3:
+            y, t, h = y - h * rate * y, t + h, 1.2 * h
+        else:
+            h *= 0.5
+        k += 1
+    return y, k
+
+
 @pytest.mark.parametrize(
     "run",
     [
+        halves_a_rejected_step,
         passes_a_target,
         swings_through_rest,
         collides,
