@@ -266,7 +266,8 @@ class FunctionLowering(NestLowering, Views):
     def _segment(self, op: ir.Operation, given: list[ir.Value]) -> list[ir.Value]:
         """A loop over a segment of an array, which polls only when it ends."""
         ix, (block, work) = self.b.index, self._unpolled_body(op)
-        subscripts.prefetch_segments(self, op, block)
+        with self.b.at(ir.InsertionPoint.at_block_begin(block)):
+            subscripts.prefetch_segments(self, op, block.arguments[0])
         made = control.for_op(self.b, given[:3], given[3:], block)
         span = ix.max(ix.sub(given[1], given[0], exact=False), 0)
         self.runtime.count_work(ix.mul(span, work, exact=False))

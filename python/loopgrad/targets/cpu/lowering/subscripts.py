@@ -8,6 +8,7 @@ from mlir import ir
 
 from loopgrad.dtypes import BOOL
 from loopgrad.ir import control, traits, walk
+from loopgrad.ir.index import Index
 from loopgrad.ir.types import info
 from loopgrad.targets.cpu.lowering import abi, pointers
 
@@ -99,17 +100,16 @@ def is_segment(loop: ir.Operation) -> bool:
     return any(map(_is_loaded, control.controls(loop))) and bool(_streams(loop))
 
 
-def prefetch_segments(f: FunctionLowering, loop: ir.Operation, lowered: ir.Block) -> None:
-    """Make a segment's lowered body prefetch the segments that follow it in large vectors.
+def prefetch_segments(f: FunctionLowering, loop: ir.Operation, counter: Index) -> None:
+    """In the body of a segment's loop, prefetch the segments that follow it in large vectors.
 
     Each segment ends with a mispredicted branch, so the processor never gets far ahead by itself.
     """
     b, cached = f.b, f.library.hardware.l2_bytes
-    with b.at(ir.InsertionPoint.at_block_begin(lowered)):
-        for value, shift in _streams(loop).items():
-            described, array = info(value), f.arrays[value]
-            if len(described.shape) == 1 and described.bytes(unknown=cached) >= cached:
-                ahead = _PREFETCHED_BYTES // array.element.itemsize
-                index = b.index.sum([*map(f.index, shift), lowered.arguments[0]])
-                offset = b.index.mul(b.index.add(index, ahead), array.strides[0], exact=False)
-                pointers.prefetch(b, pointers.advance(b, array.pointer, offset, array.element))
+    for value, shift in _streams(loop).items():
+        described, array = info(value), f.arrays[value]
+        if len(described.shape) == 1 and described.bytes(unknown=cached) >= cached:
+            ahead = _PREFETCHED_BYTES // array.element.itemsize
+            index = b.index.sum([*map(f.index, shift), counter, ahead])
+            offset = b.index.mul(index, array.strides[0], exact=False)
+            pointers.prefetch(b, pointers.advance(b, array.pointer, offset, array.element))

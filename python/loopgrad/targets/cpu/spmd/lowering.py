@@ -19,7 +19,7 @@ from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import element_of, info, integers_attr, scalar_type, shape_of, vector_type
 from loopgrad.loops.dependence import partials
 from loopgrad.targets.common.checks import report_of
-from loopgrad.targets.cpu.lowering import abi
+from loopgrad.targets.cpu.lowering import abi, subscripts
 from loopgrad.targets.cpu.lowering.accesses import shuffle
 from loopgrad.targets.cpu.lowering.lanes import Item, Linear, is_irregular
 from loopgrad.targets.cpu.spmd import masks, patterns
@@ -448,6 +448,8 @@ class _Lowering(ArrayLowering):
             first = items.linear(lower).plus(items.linear(done), step)
             self.define(counter, first._replace(per_lane=step))
             self._bind(carried, totals)
+            if subscripts.is_segment(loop):
+                subscripts.prefetch_segments(self.outer, loop, items.index(first))
             if isinstance(trips, int) and trips % width == 0:
                 self.mask = b.constant(True, vector_type(width, BOOL))
             else:
