@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import loopgrad as lg
-from helpers.oracle import check, normal
+from helpers.oracle import assert_same, check, normal
 
 
 @pytest.mark.parametrize(
@@ -28,3 +28,12 @@ def test_the_totals_of_many_short_tiles_keep_their_digits():
     a, b = np.full((3, 20_000), 0.1, np.float32), np.ones((20_000, 512), np.float32)
     exact = 20_000 * np.float64(a[0, 0])
     np.testing.assert_allclose(lg.jit(np.matmul)(a, b), exact, rtol=4 * np.finfo(np.float32).eps)
+
+
+@pytest.mark.slow
+def test_a_matrix_of_any_size_is_streamed():
+    product = lg.jit(lambda a, b: a @ b, dynamic={"a": 1, "b": (0, 1)})
+    for depth, width in (2, 3), (33, 257), (100, 1100):
+        a, b = normal(5, depth), normal(depth, width)
+        assert_same(product(a, b), a @ b)
+    assert "prefetch" in product.lower(a, b).text("target")

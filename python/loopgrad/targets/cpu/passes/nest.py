@@ -179,6 +179,8 @@ class _Nest:
             return 0
         strides, _ = strides_of(source, static(self.work.extents))
         has_vectors = plan.lanes > 1 and plan.vector in self.kept and strides[plan.vector] == 1
+        if has_vectors and strides[d] is None:  # Then look further along the same row.
+            return 2 * plan.unroll[plan.vector] * plan.lanes
         return plan.tiles[d] * (strides[d] or 0) if has_vectors else 0
 
     def _indices(self, access: affine.Access, point: _Point) -> list[Index]:

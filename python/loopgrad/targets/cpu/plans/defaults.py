@@ -8,6 +8,7 @@ import math
 from loopgrad.ir.index import ceil_div
 from loopgrad.schedule.plan import Plan
 from loopgrad.schedule.shape import KernelShape, Operand, transposed_dimension
+from loopgrad.targets.cpu.plans import streaming
 from loopgrad.targets.cpu.plans.meaning import MAX_PARTS, MOST_STREAMS
 from loopgrad.targets.cpu.target import Cpu
 
@@ -30,12 +31,7 @@ SUM_BLOCK = 1 << 14
 _MAX_STAGED_BYTES = 1 << 20
 _BATCHED_TILE = 64  # Where both factors are packed, the most rows of each.
 
-# A matrix whose elements are each used no more often than this is read faster by rows than packed.
-_STREAM_REUSE = 48
-_STREAM_BYTES = 1024  # The least part of a row that is worth reading in one go.
-_PAGE_BYTES = 4096
-_FAR_BYTES = 16 << 20  # More than this is unlikely to stay in any cache.
-_PARTIAL_BYTES = 256 << 10  # The totals that such rows are added to stay in the second cache.
+_PARTIAL_BYTES = 256 << 10  # A streamed product's totals stay in the second cache.
 
 
 def lanes_for(shape: KernelShape, hardware: Cpu, d: int) -> int:
@@ -84,25 +80,6 @@ def cycles_per_point(shape: KernelShape, hardware: Cpu, d: int | None) -> float:
     return ((inner + outer / terms) / filled + packing) / 2
 
 
-def _streamed(shape: KernelShape, hardware: Cpu) -> Operand | None:
-    """The large factor of a skinny product, whose time goes into reading that from memory."""
-    if len(shape.reduced) != 1 or None in shape.extents or shape.is_costly:
-        return None
-    matrix = max(filter(shape.is_inner, shape.operands), key=shape.footprint, default=None)
-    if (
-        matrix is None
-        or 1 not in matrix.strides
-        or shape.footprint(matrix) <= 2 * hardware.l2_bytes
-    ):
-        return None
-    has_long_rows = shape.size([matrix.strides.index(1)]) * matrix.itemsize >= 2 * _STREAM_BYTES
-    # With one use, the columns are wide enough to go down, unless all rows share their cache sets.
-    uses, step = shape.size(shape.reuse(matrix)), matrix.strides[-1] or 1
-    collides = not step * matrix.itemsize % _PAGE_BYTES and shape.footprint(matrix) > _FAR_BYTES
-    is_skinny = uses <= _STREAM_REUSE and (uses > 1 or collides)
-    return matrix if has_long_rows and is_skinny and shape.size(shape.reduced) >= 128 else None
-
-
 def _vector_dimension(shape: KernelShape, hardware: Cpu) -> int | None:
     every = range(len(shape.extents))
     candidates = [d for d in reversed(every) if shape.extents[d] != 1]
@@ -110,7 +87,7 @@ def _vector_dimension(shape: KernelShape, hardware: Cpu) -> int | None:
         # A masked store cannot be forwarded to the next load, so only whole vectors are used.
         candidates = [d for d in candidates if shape.size([d]) % lanes_for(shape, hardware, d) == 0]
         candidates = [d for d in candidates if shape.size([d]) >= 4]
-    if (matrix := _streamed(shape, hardware)) is not None:
+    if (matrix := streaming.large_factor(shape, hardware)) is not None:
         along, uses = matrix.strides.index(1), shape.size(shape.reuse(matrix))
         if along < shape.rank:
             return along
@@ -230,7 +207,11 @@ class _Planner:
 
         A register tile that went down its columns would use a few lines of each page in turn.
         """
-        shape, d, matrix = self.shape, self.vector, _streamed(self.shape, self.hardware)
+        shape, d, matrix = (
+            self.shape,
+            self.vector,
+            streaming.large_factor(self.shape, self.hardware),
+        )
         if d is None or d >= shape.rank or matrix is None or self.columns is not None:
             return False
         uses, size, group = shape.size(shape.reuse(matrix)), shape.size([d]), self.group(d)
@@ -241,12 +222,14 @@ class _Planner:
         widest = _PARTIAL_BYTES // (8 * uses * shape.sums)
         shares = ceil_div(self.threads, shape.size(batch))
         parts = ceil_div(ceil_div(size, widest), shares) * shares
-        width = max(ceil_div(size, parts), min(widest, _STREAM_BYTES // matrix.itemsize))
+        row = min(widest, streaming.LONG_ROW_BYTES // matrix.itemsize)
+        width = max(ceil_div(size, parts), row // 2) if shape.extents[d] else row
         self.tiles[d] = ceil_div(width, group) * group
         self._place_last(d, self.rows)  # The rows of the other factor share what is in the cache.
-        self.parallel = [
-            k for k in (*batch, d) if self.threads > 1 and shape.size([k]) > self.tiles[k]
-        ]
+        if self.threads > 1:
+            self.parallel = [
+                k for k in (*batch, d) if (shape.extents[k] or math.inf) > self.tiles[k]
+            ]
         return True
 
     def choose_staging(self) -> None:
