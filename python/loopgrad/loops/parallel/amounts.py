@@ -21,7 +21,7 @@ def _times(x: float, y: float) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Amount:
-    """A number between two bounds. It is a float, so it cannot wrap around.
+    """A number that is expected to be between two bounds. It is a float, so it cannot wrap around.
 
     Its code is emitted only if `value` is called, and then once.
     """
@@ -46,10 +46,11 @@ class Amount:
         return b.constant(self.low, F64) if self.is_static or not self.emit else self.emit(b)
 
     def index(self, b: Builder) -> Index:
-        """Rounded down. The bounds must be finite."""
+        """Rounded down. The bounds must be finite, and this enforces them."""
         if int(self.low) == int(self.high):
             return int(self.low)
-        return b.index.assume(b.convert(self.value(b), INDEX), int(self.low), int(self.high))
+        held = b.arith("minnumf", b.arith("maxnumf", self.value(b), self.low), self.high)
+        return b.index.assume(b.convert(held, INDEX), int(self.low), int(self.high))
 
     def _with(self, name: str, other: Amount, bound: Callable[[float, float], float]) -> Amount:
         corners = [bound(x, y) for x in (self.low, self.high) for y in (other.low, other.high)]

@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
 from mlir import ir
 
@@ -44,16 +45,24 @@ def _total(amounts: Iterable[Amount]) -> Amount:
     return functools.reduce(operator.add, sorted(amounts, key=lambda x: not x.is_static))
 
 
-def _subscripted(index: ir.Value, depth: int = 0) -> Iterator[tuple[ir.Value, int, bool]]:
-    """The tensors and axes along which an index moves, and whether it is offset by a variable."""
+class _Subscript(NamedTuple):
+    op: ir.Operation
+    array: ir.Value
+    axis: int
+    is_offset: bool = False
+    """Whether a variable is added to the index."""
+
+
+def _subscripts(index: ir.Value, depth: int = 0) -> Iterator[_Subscript]:
+    """Where an index moves along a tensor."""
     for op, number in walk.uses(index):
         first = {"tensor.extract": 1, "tensor.insert": 2}.get(op.name)
         if first is not None and number >= first:
-            yield op.operands[first - 1], number - first, False
+            yield _Subscript(op, op.operands[first - 1], number - first)
         elif op.name in ("arith.addi", "arith.select", "arith.index_cast") and depth < 3:
             is_offset = op.name == "arith.addi" and walk.constant(op.operands[1 - number]) is None
-            for array, axis, moved in _subscripted(op.result, depth + 1):
-                yield array, axis, moved or (is_offset and not depth)
+            for each in _subscripts(op.result, depth + 1):
+                yield each if depth else each._replace(is_offset=is_offset)
 
 
 class Estimate:
@@ -138,13 +147,14 @@ class Estimate:
         if (known := control.static_trips(loop)) is not None:
             return Amount.of(known)
         lower, upper, step = map(self._number, control.controls(loop))
-        axes = list(_subscripted(walk.body(loop).arguments[0]))
+        subscripts = list(_subscripts(walk.body(loop).arguments[0]))
         if lower and upper and step:
             trips = ((upper - lower) / step).at_least(0)
             # A longer loop would fail a bounds check.
-            most = min((shape_of(x)[axis] or math.inf for x, axis, _ in axes), default=math.inf)
+            always = (x for x in subscripts if x.op.block == walk.body(loop))
+            most = min((shape_of(x.array)[x.axis] or math.inf for x in always), default=math.inf)
             return Amount(min(trips.low, most), min(trips.high, most), trips.value)
-        for array, axis, is_offset in axes:
+        for _, array, axis, is_offset in subscripts:
             if not self._is_inside(array) and (extent := self._extent(array, axis)):
                 # Segments, as of a sparse matrix's rows, cover their array once.
                 is_segment = is_offset or lower is None

@@ -132,6 +132,23 @@ def test_any_bounds_at_run_time_give_the_serial_result():
     assert np.signbit(lg.jit(strided)(np.ones(9000), np.full(9000, -0.0), 0, 9000, 1, 1))
 
 
+def test_a_loop_may_be_longer_than_the_array_that_it_reads():
+    def halved(x, first, end):
+        total = 0.0
+        for i in range(first, end):
+            y = x[i]
+            while y > 1:
+                y /= 2
+            total += y
+        return total
+
+    x = np.full(200, 4.0)
+    assert task_loops(lg.jit(halved), x, 0, 5)
+    assert lg.jit(halved)(x, -200, 200) == 400
+    with pytest.raises(IndexError, match="index 200 is out of bounds"):
+        lg.jit(halved)(x, 0, 10**12)
+
+
 def deposit(grid, x, count):
     for k in range(count):
         grid[int(abs(x[k]) * 100)] += math.exp(-x[k] * x[k])
