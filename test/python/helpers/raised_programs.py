@@ -155,7 +155,29 @@ def short_recurrences(a, b):
     return out
 
 
+def first_and_previous(a, b):
+    out, area, previous = np.empty(SIDE), 0.0, 1.0
+    for i, row in enumerate(a):
+        best = None
+        for other in b:
+            if best is None or row @ other < best:
+                best = row @ other
+        out[i] = best
+    for value in a.ravel():
+        area += previous * value
+        previous = value
+    return out + area + max(b.ravel())
+
+
+def growing_slices(a, b):
+    out = np.zeros((SIDE, SIDE))
+    for i in range(SIDE):
+        out[i, :i] = a[i, :i] * np.dot(a[i, : i + 1], b[0, : i + 1])
+        out[i, i:] += np.exp(b[i, i:]) + a[max(0, i - 3) : i + 1, 0].mean()
+    return out
+
+
 PROGRAMS = [
     *(products, rows_and_helpers, temporaries, masks, counters),
-    *(selections, stencils, other_writes, short_recurrences),
+    *(selections, stencils, other_writes, short_recurrences, first_and_previous, growing_slices),
 ]

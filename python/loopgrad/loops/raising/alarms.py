@@ -113,7 +113,8 @@ def alarm(
 ) -> tuple[Term, Callable[[Term], Term]]:
     """A condition that holds only if all checks do, and a rewrite to apply to it and the roots."""
     sums = [x for x in under(roots) if x.op == "reduce" and x.data == "add" and x.type.is_float]
-    tests, poisons = [], {}
+    tests: list[Term] = []
+    poisons: dict[Term, Term] = {}
     for check in dict.fromkeys(checks):
         if check.condition is a.true:
             continue

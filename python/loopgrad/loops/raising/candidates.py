@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlir import ir
 
 from loopgrad.ir import control, generic, traits, walk
-from loopgrad.ir.types import info, is_tensor
+from loopgrad.ir.types import info, is_tensor, shape_of
 
 _LARGE_ARRAY = 4096
 """A loop whose body works on arrays of this size has vectors and threads already."""
@@ -33,10 +33,15 @@ def _may_be_raised(argument: ir.Value) -> bool:
     return True
 
 
-def _largest_box(body: ir.Block) -> int:
-    """The most elements of an array that the body computes with."""
-    ops = walk.find(body, "linalg.generic")
-    return max((info(x).size(64) for op in ops for x in walk.operands(op)), default=0)
+def _largest_array(loop: ir.Operation, *, own: bool = False) -> int:
+    """The most elements of an array that the body computes with, or of one of its `own`."""
+    values = (x for op in walk.find(walk.body(loop), "linalg.generic") for x in walk.operands(op))
+    return max((info(x).size(64) for x in values if not own or _is_own(x, loop)), default=0)
+
+
+def _is_own(value: ir.Value, loop: ir.Operation) -> bool:
+    """A matrix that all iterations multiply by is not: raised, they are one product."""
+    return len(shape_of(value)) != 2 or walk.is_inside(value, loop)
 
 
 def _most_points(loop: ir.Operation, enough: int) -> int:
@@ -45,7 +50,7 @@ def _most_points(loop: ir.Operation, enough: int) -> int:
         return enough
     inner = (_most_points(x, enough) for x in walk.find(walk.body(loop), "scf.for"))
     # A generic can have more points than any of its operands has elements.
-    return trips * max(1, _largest_box(walk.body(loop)) ** 2, *inner)
+    return trips * max(1, _largest_array(loop) ** 2, *inner)
 
 
 def obstacle(loop: ir.Operation, least: int) -> str | None:
@@ -60,6 +65,6 @@ def obstacle(loop: ir.Operation, least: int) -> str | None:
             )
     if not all(map(_may_be_raised, walk.arguments(body)[1:])):
         return "an iteration uses what an earlier one computed"
-    if _largest_box(body) >= _LARGE_ARRAY:
+    if _largest_array(loop, own=True) >= _LARGE_ARRAY:
         return "its body works on whole arrays already"
     return "it is too short to gain from vectors" if _most_points(loop, least) < least else None

@@ -153,11 +153,11 @@ class Emitter:
 
     def _tensor(self, source: Term | Padded) -> ir.Value:
         if isinstance(source, Padded):
-            axes = [(self.index(low), self.index(high), mode) for low, high, mode in source.axes]
-            return reads.pad(self.b, self.tensor(source.source), axes)
+            ends = [(self.index(low), self.index(high), mode) for low, high, mode in source.axes]
+            return reads.pad(self.b, self.tensor(source.source), ends)
         axes = self.plan.axes(source)
         if source.op == "table":
-            return self.generic(axes, source.args[0])
+            return self.values(axes, source.args[0])
         if source.op == "reduce":
             return self.reduction(axes, source)
         return generic.emit(self.b, generic.Generic(*self._work(axes, source, source)))
@@ -214,7 +214,7 @@ class Emitter:
         b.extents[found] = [self.extent(d) for d in axes]
         return found
 
-    def generic(self, axes: Sequence[Term], term: Term) -> ir.Value:
+    def values(self, axes: Sequence[Term], term: Term) -> ir.Value:
         """The values of a term at the points of some dimensions."""
         return generic.emit(self.b, generic.Generic(*self._work(axes, term, None)))
 

@@ -21,6 +21,7 @@ _SHORT = 16
 """Inside another loop, a nest of run-time size runs as it was written if it has fewer points."""
 _CACHED = 1 << 14
 """A temporary of no more elements costs little."""
+_MASKED_CALLS = 2
 _TINY = 4
 """As the coordinates of a point are."""
 
@@ -72,15 +73,18 @@ def _has_run_time_stride(index: Term) -> bool:
     return any(factor.is_invariant for x in products for factor in x.args)
 
 
-def suits_lanes(plan: Plan) -> bool:
+def suits_lanes(plan: Plan, masked_calls: int) -> bool:
     """Whether the loops themselves, on threads and across SIMD lanes, would beat the generics.
 
     They do for a loop over pairs that is no product. It keeps in registers what several sums share,
-    and it does not visit the other half of a triangle.
+    and it does not visit the other half of a triangle. Lanes also skip a costly branch that none of
+    them takes.
     """
     work = max(map(points, plan.boxes))
     if work <= _CACHED:
         return False
+    if masked_calls > _MASKED_CALLS:
+        return True
     if any(len(x.dims) > 1 and points(x.dims) * _TINY >= work for x in plan.reused):
         return True
     gathers = (x for x in plan.terms if x.op == "read" and x not in plan.mapped)

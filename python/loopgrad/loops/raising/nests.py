@@ -57,8 +57,7 @@ class Nest:
         evaluator = Evaluator(b, self._a, is_derived)
         every = zip(walk.results(loop), evaluator.nest(loop), strict=True)
         results = {k: x for k, (value, x) in enumerate(every) if walk.uses(value)}
-        assert evaluator.outermost is not None
-        self._dim = evaluator.outermost
+        self._dim, self._masked_calls = evaluator.outermost, evaluator.masked_calls
         gains.require_variation(results.values(), self._dim)
 
         is_careful = marks.CAREFUL in functions.module_of(loop).attributes
@@ -69,12 +68,15 @@ class Nest:
         self._rows: list[list[Term]] = []
         """If the nest runs in blocks, the other dimensions of each large temporary."""
         if _large_temporaries(self._plan):
+            if evaluator.is_peeled:
+                raise Refusal("it would store too much")
             self._plan = plan(is_derived=is_derived, blocked=self._dim)
             self._plan_blocks()
         gains.require_gain(self._a, self._plan, loop, self._dim, least)
 
     def suits_lanes(self) -> bool:
-        return gains.suits_lanes(self._plan) and roles.analyze(self._loop).is_independent
+        suits = gains.suits_lanes(self._plan, self._masked_calls)
+        return suits and roles.analyze(self._loop).is_independent
 
     def _plan_blocks(self) -> None:
         for dims in _large_temporaries(self._plan):

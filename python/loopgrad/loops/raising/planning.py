@@ -161,7 +161,10 @@ def plan(
         raise Refusal("it reads elements that it may have written")
     is_fine, poisoned = alarms.alarm(a, checks, roots())
     is_fine = apply(poisoned)
-    writes = {k: [shaper.narrowed(shaper.as_gather(x)) for x in each] for k, each in writes.items()}
+    writes = {
+        k: [shaper.narrowed(shaper.as_gather(x, arrays[k].extents)) for x in each]
+        for k, each in writes.items()
+    }
     is_fine = apply(shaper.rewriter(roots()))
     are_normal = alarms.products_are_normal(a, roots())
     is_fine = a.both(is_fine, are_normal)

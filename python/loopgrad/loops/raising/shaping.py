@@ -14,6 +14,7 @@ from loopgrad.loops.raising.symbolic.bounds import form, is_affine, points
 from loopgrad.loops.raising.symbolic.terms import Term, conjuncts, in_order, under
 
 _UNROLLED_POINTS, _UNROLLED_TERMS = 4, 160
+_WASTE = 2  # By how much a slice may be wider than the band that is written in it.
 
 
 class Shaper:
@@ -49,27 +50,40 @@ class Shaper:
         dims, values = self._narrowing(write.dims, write.mask)
         return replace(write.mapped(lambda x: self._a.substitute(x, values)), dims=tuple(dims))
 
-    def as_gather(self, write: Write) -> Write:
-        """Turn `c[i + j] += f(i, j)` into `c[k] += sum(f(k - j, j))`, which writes a slice."""
-        a = self._a
-        for axis in range(len(write.indices)) if write.kind else ():
-            index, others = write.indices[axis], [*write.indices[:axis], *write.indices[axis + 1 :]]
-            factors, dims = form(index)[0], in_order(index.dims)
-            if len(dims) < 2 or not is_affine(index) or any(x.dims & index.dims for x in others):
-                continue
-            longest = max(dims, key=lambda d: points([d]))
-            if longest is self._fixed or any(abs(factors[d]) != 1 for d in dims):
-                continue
-            low, high = a.lowest(index), a.highest(index)
-            place = a.plus(low, new := a.new_dim(a.minus(high, low, 1)))
-            solved = a.linear((1, longest), (factors[longest], a.minus(place, index)))
-            mask, value = (a.substitute(x, {longest: solved}) for x in (write.mask, write.value))
-            mask = a.both(mask, a.below(solved, longest.extent))
-            total = a.reduce(write.kind, [d for d in dims if d is not longest], mask, value)
-            kept = (*(d for d in write.dims if d not in dims), new)
-            indices = (*others[:axis], place, *others[axis:])
-            write = Write(kept, indices, a.true, total, write.kind)
+    def as_gather(self, write: Write, extents: Sequence[Term]) -> Write:
+        """Give each axis of a write a dimension of its own, so that it writes a slice.
+
+        `c[i + j] += f(i, j)` becomes `c[k] += sum(f(k - j, j))`, and `a[i, i + j] = f(i, j)`
+        becomes `a[i, k] = f(i, k - i)` under a mask.
+        """
+        for axis, size in enumerate(extents):
+            write = self._solved(write, axis, size) or write
         return write
+
+    def _solved(self, write: Write, axis: int, size: Term) -> Write | None:
+        a, index = self._a, write.indices[axis]
+        others = [*write.indices[:axis], *write.indices[axis + 1 :]]
+        own = in_order(index.dims.difference(*(x.dims for x in others)))
+        if len(index.dims) < 2 or not is_affine(index) or not own:
+            return None
+        factors, longest = form(index)[0], max(own, key=lambda d: points([d]))
+        summed = [d for d in own if d is not longest]
+        if longest is self._fixed or (summed and write.kind is None):
+            return None
+        is_thin = points(index.dims - {*own}) > _WASTE * points([longest])
+        if is_thin or any(abs(factors[d]) != 1 for d in index.dims):
+            return None
+        low, high = a.lowest(index), a.highest(index)
+        low = low if a.holds(low) else a.const(0)
+        high = high if a.holds(a.minus(size, high, -1)) else a.shifted(size, -1)
+        place = a.plus(low, new := a.new_dim(a.minus(high, low, 1)))
+        solved = a.linear((1, longest), (factors[longest], a.minus(place, index)))
+        mask, value = (a.substitute(x, {longest: solved}) for x in (write.mask, write.value))
+        mask = a.both(mask, a.below(solved, longest.extent))
+        if write.kind and summed:
+            mask, value = a.true, a.reduce(write.kind, summed, mask, value)
+        dims = (*(d for d in write.dims if d not in own), new)
+        return Write(dims, (*others[:axis], place, *others[axis:]), mask, value, write.kind)
 
     def _unrolled(self, term: Term) -> Term | None:
         """A tiny reduction as scalar code, which then stores nothing and fuses with its users."""
@@ -79,7 +93,7 @@ class Shaper:
         parts = [x for x in under(term.args) if not x.dims.isdisjoint(dims)]
         if len(parts) * points(dims) > _UNROLLED_TERMS or any(x.bound for x in parts):
             return None
-        each = a.select(*term.args, a.neutral(term.data, term.type))
+        each = a.select(term.args[0], term.args[1], a.neutral(term.data, term.type))
         places = itertools.product(*(map(a.const, range(d.extent.number)) for d in dims))
         terms = [a.substitute(each, dict(zip(dims, place, strict=True))) for place in places]
         return functools.reduce(functools.partial(a.combine, term.data), terms)

@@ -35,7 +35,7 @@ def _slice_step(e: Emitter, write: Write, first: ir.Value | None) -> _Step:
     if first is None and any(x.op == "initial" for x in under([mask, value])):
         # Computed now, they do not keep the tensor's first version alive past the other writes.
         mask, value = (
-            e.old(e.generic(dims, x), dims) if x.is_data and x.dims else x for x in (mask, value)
+            e.old(e.values(dims, x), dims) if x.is_data and x.dims else x for x in (mask, value)
         )
         for each in (x for x in (mask, value) if not x.dims):
             e.scalar(each)
@@ -56,9 +56,9 @@ def _slice_step(e: Emitter, write: Write, first: ir.Value | None) -> _Step:
         elif write.kind or mask is not a.true:
             before = e.old(old(target), dims)
             after = a.combine(write.kind, before, value) if write.kind else value
-            part = e.generic(dims, a.select(mask, after, before))
+            part = e.values(dims, a.select(mask, after, before))
         else:
-            part = e.generic(dims, value)
+            part = e.values(dims, value)
         return tensor.reshape(b, part, tensor.window_extents(window)) if is_flat else part
 
     def step(target: ir.Value) -> ir.Value:
@@ -84,7 +84,7 @@ def _scatter_step(e: Emitter, write: Write, sizes: Sequence[Term]) -> _Step:
         own = [d for d in dims if d in term.dims]
         if term.op == "dim" or not own:
             return term if own else (e.scalar(term), ())
-        return e.generic(own, term), affine.access(map(dims.index, own))
+        return e.values(own, term), affine.access(map(dims.index, own))
 
     sources = [source(x) for x in (*indices, write.mask, write.value)]
 
@@ -108,7 +108,7 @@ def _scatter_step(e: Emitter, write: Write, sizes: Sequence[Term]) -> _Step:
 
 def prepare(e: Emitter, number: int) -> _Step:
     """Emit what the writes to a carried tensor read of any such. The step then makes them."""
-    steps = []
+    steps: list[_Step] = []
     for write in e.plan.writes[number]:
         if write in e.plan.windows:
             steps.append(_slice_step(e, write, None if steps else e.carried[number]))

@@ -59,8 +59,8 @@ class Closing:
             for each in carried
             if isinstance(each.before, Array) and isinstance(each.after, Array)
         }
-        self._unchanged: dict[Term, Value] = {}
-        """The carried values that each iteration finds as they were before the loop."""
+        self._known: dict[Term, Value] = {}
+        """The carried values whose content at the start of an iteration is known."""
         self._rewrite = a.rewriter(self._resolve, lambda term: term.holes & self._holes)
 
     def _resolved(self, term: Term) -> Term:
@@ -69,7 +69,7 @@ class Closing:
             return self._rewrite(term)
 
     def _resolve(self, term: Term) -> Term | None:
-        found = self._unchanged.get(term.args[0] if term.op == "read" else term)
+        found = self._known.get(term.args[0] if term.op == "read" else term)
         if isinstance(found, Array):
             return found.element(self._a, term.args[1:]) if term.op == "read" else None
         return found
@@ -87,13 +87,14 @@ class Closing:
         roots = [*others, *(each.after for each in self._carried if isinstance(each.after, Term))]
         roots += [x for writes in self._writes.values() for write in writes for x in write.terms]
         reads = [x for x in under(roots, lambda x: x.holes & self._holes) if x.op == "read"]
+        used = {hole for x in roots for hole in x.holes}
 
         recurrences: list[Recurrence] = []
         regions: dict[Term, list[Write]] = {}
         for each in self._carried:
             if isinstance(each.before, Term):
-                if each.after is each.before:
-                    self._unchanged[each.hole] = each.init
+                if each.hole in used:
+                    self._settle(each)
                 continue
             writes = self._writes[each.hole]
             own = [x.args[1:] for x in reads if x.args[0] is each.hole]
@@ -103,7 +104,7 @@ class Closing:
             if writes and not any(dim in x.dims for write in writes for x in write.indices):
                 regions[each.hole] = self._regions(writes)
             elif not writes or self._has_own_slices(writes, own) or self._is_disjoint(each):
-                self._unchanged[each.hole] = each.init
+                self._known[each.hole] = each.init
             elif own or len(writes) > 1:  # A single write is made in the order of the loop.
                 raise Refusal(DEPENDENT)
 
@@ -128,12 +129,22 @@ class Closing:
             results.append(array)
         return results
 
+    def _settle(self, each: Carried) -> None:
+        """Find what a scalar is at the start of an iteration, if that needs no recurrence."""
+        a, (dim, _, position, *_) = self._a, self._domain
+        assert isinstance(each.init, Term) and isinstance(each.after, Term)
+        if each.after is each.before:
+            self._known[each.hole] = each.init
+        elif self._holes.isdisjoint(each.after.holes):  # As in `previous = x[i]`.
+            earlier = a.substitute(each.after, {dim: a.shifted(dim, -1)})
+            self._known[each.hole] = a.select(a.nonneg(a.shifted(position, -1)), earlier, each.init)
+
     def _recurrence(self, each: Carried, indices: Sequence[Term]) -> Recurrence:
         before, after, init = (
             x.element(self._a, indices) if isinstance(x, Array) else x
             for x in (each.before, each.after, each.init)
         )
-        if each.hole in self._unchanged:
+        if after is before:
             return Recurrence(before, before, init)
         return Recurrence(before, self._resolved(after), init)
 

@@ -12,7 +12,7 @@ from mlir import ir
 from loopgrad.dtypes import I64, INDEX
 from loopgrad.ir import control, walk
 from loopgrad.ir.types import scalar_type
-from loopgrad.loops.raising.evaluation.domains import Domain, domain
+from loopgrad.loops.raising.evaluation.domains import Domain, of_loop
 from loopgrad.loops.raising.evaluation.outside import is_index_arithmetic
 from loopgrad.loops.raising.symbolic.algebra import Algebra
 from loopgrad.loops.raising.symbolic.bounds import form
@@ -43,7 +43,7 @@ def total(a: Algebra, box: Domain, step: Term, count: Term) -> Term:
 def steps(a: Algebra, loop: ir.Operation, box: Domain, outer: _Lookup) -> dict[int, Term]:
     """For each counter that a loop carries, what one iteration adds to it."""
     index, *carried = walk.arguments(walk.body(loop))
-    terms: dict[ir.Value, Term | None] = {index: box.index}
+    terms: dict[ir.Value, Term | None] = {index: box.variable}
 
     def known(value: ir.Value) -> Term | None:
         """An integer that is computed from indices alone."""
@@ -70,9 +70,9 @@ def steps(a: Algebra, loop: ir.Operation, box: Domain, outer: _Lookup) -> dict[i
             return first and more and a.operation(op.name, [first, more], I64)
         if op.name == "scf.for" and all(map(known, control.controls(op))):
             if first := gain(op.operands[3 + value.result_number], start):
-                inner = domain(a, op, known)
+                inner = of_loop(a, op, known)
                 step = steps(a, op, inner, known).get(value.result_number)
-                return step and a.plus(first, total(a, inner, step, inner.count))
+                return step and a.plus(first, total(a, inner, step, inner.trips))
         return None
 
     found = {}

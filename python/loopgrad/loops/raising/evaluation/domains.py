@@ -24,14 +24,14 @@ class Domain(NamedTuple):
     """Whether a point of the dimension is an iteration."""
     position: Term
     """The number of that iteration."""
-    count: Term
+    trips: Term
     """The number of iterations."""
-    index: Term
+    variable: Term
     """The induction variable."""
 
     def last(self, a: Algebra) -> Term:
         """The point of the last iteration."""
-        return a.linear((1, self.count), (-1, self.position), (1, self.dim), offset=-1)
+        return a.linear((1, self.trips), (-1, self.position), (1, self.dim), offset=-1)
 
 
 def _alternatives(a: Algebra, term: Term, kind: str) -> list[Term]:
@@ -57,13 +57,16 @@ def _box(a: Algebra, trips: Term, starts: Sequence[Term]) -> tuple[Term, Term, T
     `starts` are what the body adds to the iteration's number. In `range(i + 1, n)` that is `i + 1`,
     and the dimension is then the sum, so that `x[j]` does not vary with `i`.
     """
-    count = trips
-    if trips.op == "arith.maxsi" and a.const(0) in trips.args:
-        trips = trips.args[trips.args[0] is a.const(0)]
+    parts, offset = form(trips)
+    for atom in parts if [*parts.values()] == [1] and offset <= 0 else ():
+        if atom.op == "arith.maxsi" and a.const(0) in atom.args:
+            trips = a.shifted(atom.args[atom.args[0] is a.const(0)], offset)
     if trips.is_data:
         raise Refusal("an inner loop's bounds come from an array")
     if not a.is_exact(trips):
         raise Refusal("a loop's bounds are too large")
+    if a.span(trips)[1] < 1:
+        raise Refusal("it holds an empty loop or array")
     if trips.is_invariant:
         dim = a.new_dim(trips)
         return dim, a.true, dim, trips
@@ -80,18 +83,36 @@ def _box(a: Algebra, trips: Term, starts: Sequence[Term]) -> tuple[Term, Term, T
     is_short = extent.number is not None and extent.number <= _SHORT
     if not (is_short or all(map(is_affine, [*lowers, *uppers]))):
         raise Refusal("an inner loop's bounds are not linear")
+    if a.span(extent)[1] < 1:
+        raise Refusal("it holds an empty loop or array")
     dim = a.new_dim(extent)
     index = a.plus(base, dim)
     inside = [*(a.minus(index, x) for x in lowers), *(a.minus(x, index, -1) for x in uppers)]
-    count = a.extreme("max", trips, a.const(0)) if count is trips else count
+    count = a.extreme("max", trips, a.const(0))
     return dim, a.all(map(a.nonneg, inside)), a.minus(index, start), count
 
 
-def domain(a: Algebra, loop: ir.Operation, term_of: Callable[[ir.Value], Term | None]) -> Domain:
-    """The domain of an `scf.for`. `term_of` gives the values from outside it that are known."""
+def of_axis(a: Algebra, extent: Term) -> tuple[Term, Term]:
+    """The index along an axis of an array, and a mask for it, as `x[:i]` needs."""
+    if extent.number == 1:
+        return a.const(0), a.true
+    if extent.is_data:
+        raise Refusal("an array's length depends on the data")
+    dim, mask, *_ = _box(a, extent, [])
+    return dim, mask
+
+
+def of_loop(
+    a: Algebra, loop: ir.Operation, term_of: Callable[[ir.Value], Term | None], skipped: int = 0
+) -> Domain:
+    """The domain of an `scf.for`, without some first iterations.
+
+    `term_of` gives the values from outside the loop that are known.
+    """
     lower, upper, step = map(term_of, control.controls(loop))
     if lower is None or upper is None or step is None:
         raise Refusal("an inner loop's bounds come from an array")
+    lower = a.linear((1, lower), (skipped, step))
     trips = a.minus(upper, lower)
     if step.number != 1:
         if step.number is None or trips.number is None or step.number < 1:
@@ -101,6 +122,4 @@ def domain(a: Algebra, loop: ir.Operation, term_of: Callable[[ir.Value], Term | 
     added = (user.operands[1 - k] for user, k in uses if user.name == "arith.addi")
     starts = (term_of(x) for x in added if not walk.is_inside(x, loop))
     dim, mask, position, count = _box(a, trips, [lower, *filter(None, starts)])
-    if a.span(dim.extent)[1] < 1:
-        raise Refusal("a loop never runs")
     return Domain(dim, mask, position, count, a.plus(lower, a.times(position, step)))

@@ -108,6 +108,8 @@ class Solver:
         self._a, self._domain, self._holes, self._is_derived = a, domain, holes, is_derived
         self._winners: dict[Term, tuple[Term, Term]] = {}
         """For the condition of a selection: whether it ever holds, and where it last does."""
+        self._selected: dict[tuple[Term, Term, Term], Term] = {}
+        """For its condition, its value and its start: the result."""
 
     def _is_closed(self, *terms: Term) -> bool:
         return all(self._holes.isdisjoint(term.holes) for term in terms)
@@ -167,7 +169,8 @@ class Solver:
         else:
             wins = a.both(a.test(predicate, best, each.init), a.true if is_strict else exists)
         self._winners[condition] = wins, place
-        return a.select(wins, best, each.init)
+        self._selected[condition, value, each.init] = a.select(wins, best, each.init)
+        return self._selected[condition, value, each.init]
 
     def _parts(self, condition: Term) -> tuple[Term, Term | None]:
         """What a conjunction says apart from the carried values, and its one part about them."""
@@ -196,6 +199,8 @@ class Solver:
         condition, value = _assignment(a, each.after, each.before)
         if not self._is_closed(value):
             raise Refusal(DEPENDENT)
+        if (condition, value, each.init) in self._selected:
+            return self._selected[condition, value, each.init]
         if condition in self._winners:
             wins, place = self._winners[condition]
             return a.select(wins, self._at(place, value), each.init)
@@ -204,7 +209,7 @@ class Solver:
         if domain.dim in condition.dims:
             place = self._reduce("max", condition, domain.dim)
             return a.select(self._exists(place), self._at(place, value), each.init)
-        runs = a.nonneg(a.shifted(domain.count, -1))
+        runs = a.nonneg(a.shifted(domain.trips, -1))
         last = a.substitute(value, {domain.dim: domain.last(a)})
         return a.select(a.both(runs, condition), last, each.init)
 
