@@ -12,6 +12,7 @@ from loopgrad.autodiff.careful.nesting import is_careful
 from loopgrad.autodiff.convergence import stand_ins
 from loopgrad.autodiff.forward import Forward
 from loopgrad.autodiff.independent.choice import Chooser
+from loopgrad.autodiff.independent.fitting import find_fitting
 from loopgrad.autodiff.independent.selections import fold_afterwards
 from loopgrad.autodiff.prepare import expand_into_loops, sink_reshapes
 from loopgrad.autodiff.reverse import Reverse
@@ -53,12 +54,14 @@ def derive(
     if expanded:
         active = find_active()
     stage = finite.Stage.after(function, not is_forward) if finite.is_checked(function) else None
+    fitting = None
     if stage is not None:
         finite.name_iterations(function)
-    elif not is_forward and memory is None:
+    elif not is_forward:
         with Builder(entry, place) as b:
-            folded = fold_afterwards(b, entry, active)
-        active = find_active() if folded else active
+            fitting = None if memory is None else find_fitting(b, entry, active, memory)
+            is_changed = fold_afterwards(b, entry, active) if fitting is None else bool(fitting)
+        active = find_active() if is_changed else active
     code = walk.ops(entry)[:-1]
     with Builder(entry, place) as b, b.before(end):
         b.location = place
@@ -70,7 +73,7 @@ def derive(
         if stage is not None:
             mode.locate = stage.mark
         elif isinstance(mode, Reverse):  # A checked one reports the first NaN in the usual order.
-            mode.independent = Chooser(active, memory)
+            mode.independent = Chooser(active, fitting)
         if isinstance(mode, Forward):
             stand_ins.announce(mode, watched)
             mode.run(code)

@@ -180,9 +180,10 @@ class Level:
     def _large_and_costly(self, code: list[ir.Operation]) -> dict[ir.Value, ir.Operation]:
         """The costly element-wise results whose stacks would be very large."""
         loops = [level.op for level in self.chain if level.op.name in control.LOOPS]
-        if not loops or self.taping is not None:  # A budget bounds the memory itself.
+        if not loops:
             return {}
         runs = math.prod(control.static_trips(op) or _TYPICAL_EXTENT for op in loops)
+        runs = runs if self.taping is None else _TYPICAL_EXTENT  # A budget holds only a segment.
         least = max(_LARGE_VALUE, _LARGE_STACK // runs)
         found = (op for op in code if op.name == "linalg.generic" and _is_elementwise(op))
         return {

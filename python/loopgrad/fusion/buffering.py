@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from mlir import ir
@@ -76,7 +77,7 @@ def _find(b: Builder, op: ir.Operation) -> tuple[ir.Operation, _Product] | None:
         position = next((k for k, x in enumerate(walk.operands(op)) if x in states), None)
         if position is None:
             continue
-        if work := sums.term(b, op, position, lambda x, loop=loop: walk.is_inside(x, loop)):
+        if work := sums.term(b, op, position, partial(walk.is_inside, op=loop)):
             ends = walk.operands(walk.terminator(op.block)), walk.results(loop)
             passed, result = ([x in states for x in each].index(True) for each in ends)
             return loop, _Product(op, position, work, passed, result)

@@ -124,7 +124,7 @@ def steps_of_a_crowd(x, n):
     for _ in range(n):
         pull = np.zeros(len(u))
         for i in range(len(u)):
-            for j in range(len(u)):
+            for j in COLUMNS[STARTS[i] : STARTS[i + 1]]:
                 pull[i] += math.tanh(u[j] - u[i]) * x[j, 1]
         u += 0.01 * pull
     return np.sum(u**2)

@@ -50,7 +50,8 @@ class Gather:
     def window(self, b: Builder, point: dict[int, Index]) -> tensor.Window:
         """The part of the source that is read at a position of the looped dimensions."""
         parsed, work = self._parsed, self._parsed.generic
-        needed, code = set(self._placing), []
+        needed = set(self._placing)
+        code: list[ir.Operation] = []
         for op in reversed(parsed.code):
             if op.result in needed:
                 needed.update(walk.operands(op))

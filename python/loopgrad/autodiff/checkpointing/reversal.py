@@ -85,6 +85,8 @@ class _Replaying(Reverse):
         self.loops: list[sweeps.Loop] = []
         """The loops that can take checkpoints, inner ones first."""
         self.checkpoints = 0
+        self.has_iterations = False
+        """Whether any loop was transposed an iteration at a time."""
         self._marker, self._counters = marker, counters
         self._is_replayed = counters is not None
 
@@ -97,6 +99,7 @@ class _Replaying(Reverse):
     def in_iteration(self, overwritten: Set[ir.Value]) -> Iterator[None]:
         """One iteration's tapes are known to fit the budget, so its loops take no checkpoints."""
         outside, first, self._is_replayed = self._is_replayed, len(self.loops), False
+        self.has_iterations = True
         with super().in_iteration(overwritten):
             yield
         self._is_replayed = outside
@@ -259,8 +262,10 @@ def derive_replayed(op: ir.Operation, expander: Expander, segment: int) -> ir.Op
     if not inner and not reverse.checkpoints:
         sizes = [most_pushed(loop.op) for loop in loops if loop.parent is None]
         if None not in sizes and _MARGIN * sum(filter(None, sizes)) <= budget.bytes:
-            function.erase()
-            return None
+            if not (counters and reverse.has_iterations):
+                function.erase()
+                return None
+            loops = []  # What fits was judged on while loops as steps, so that form must stay.
     if loops and inner:  # Inner gradients run while these loops hold their checkpoints.
         budget = budget._replace(shares=2 * budget.shares)
     for each in inner:

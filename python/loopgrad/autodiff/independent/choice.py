@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Set
 from typing import NamedTuple
 
@@ -22,8 +21,6 @@ SELECTIONS = ("argmax", "argmin", "with", "last")
 
 _LITTLE_WORK = 32
 """A loop over fewer points is not worth analysing."""
-_AT_ONCE = 2048
-"""The iterations that a budget must have room for: 32 lanes, on each of 64 threads."""
 
 
 class Independent(NamedTuple):
@@ -44,20 +41,22 @@ class Independent(NamedTuple):
 
 
 class Chooser:
-    def __init__(self, active: Set[ir.Value], memory: int | None) -> None:
-        """`memory` is the derivative's budget in bytes, if it has one."""
-        self._active, self.memory = active, memory
+    def __init__(self, active: Set[ir.Value], fitting: Set[ir.Block] | None = None) -> None:
+        """Under a budget, `fitting` has the bodies of the outermost loops that it has room for."""
+        self._active, self._fitting = active, fitting
         self._known: dict[ir.Block, Independent | None] = {}
 
     def __getitem__(self, loop: ir.Operation) -> Independent | None:
         """None if the loop must be transposed from its last iteration to its first."""
         block = walk.body(loop)
         if block not in self._known:
-            found = self._examine(loop) if sizes.points(loop) >= _LITTLE_WORK else None
-            if found is not None and self.memory is not None:
-                found = found if _AT_ONCE * self._stored(block, False) <= self.memory else None
-            self._known[block] = found
+            is_candidate = self._fits(loop) and sizes.points(loop) >= _LITTLE_WORK
+            self._known[block] = self._examine(loop) if is_candidate else None
         return self._known[block]
+
+    def _fits(self, loop: ir.Operation) -> bool:
+        around = (walk.body(op) for op in (loop, *walk.enclosing(loop)) if op.name == "scf.for")
+        return self._fitting is None or not self._fitting.isdisjoint(around)
 
     def _examine(self, loop: ir.Operation) -> Independent | None:
         analysis, block = analyze(loop), walk.body(loop)
@@ -81,7 +80,7 @@ class Chooser:
             if not has_rule and not self._active.isdisjoint(carry.targets):
                 return None
             kinds.append(kind)
-            leaders.append(role.leader if kind == "with" else k)
+            leaders.append(k if role.leader is None else role.leader)
         kept = [found for k, found in readers.items() if is_in_loop(loop.operands[k + 3])]
         kept += [
             [(user, x) for user, _ in walk.uses(x) if loop in walk.enclosing(user)]
@@ -97,22 +96,10 @@ class Chooser:
         is_box = all(
             op.name == "scf.for" and not any(map(is_in_loop, control.controls(op))) for op in around
         )
-        return self.memory is None and is_box and sizes.stores_little(forms, loop)
+        return self._fitting is None and is_box and sizes.stores_little(forms, loop)
 
-    def _stored(self, block: ir.Block, is_taped: bool) -> float:
-        """A bound on the bytes of the tapes and stacks that one run of a block needs."""
-        total = sizes.residual_bytes(block) if is_taped else 0.0
-        for op in walk.ops(block):
-            if op.name in control.STRUCTURED and not self._active.isdisjoint(walk.results(op)):
-                is_loop = op.name in control.LOOPS
-                if op.name == "scf.for" and self._surely_runs_again(op):
-                    total += self._stored(walk.body(op), False)
-                elif size := sum(self._stored(x, is_taped or is_loop) for x in walk.blocks(op)):
-                    trips = control.static_trips(op) if is_loop else 1
-                    total += size * max(trips, 1) if trips is not None else math.inf
-        return total
-
-    def _surely_runs_again(self, loop: ir.Operation) -> bool:
+    def surely_runs_again(self, loop: ir.Operation) -> bool:
+        """Whether a loop stores nothing under a budget, whatever its seeds are."""
         found = self[loop]
         if found is None or not found.can_run_again:
             return False

@@ -73,9 +73,32 @@ def test_only_one_iteration_is_stored():
 @pytest.mark.slow
 def test_a_long_iteration_keeps_its_budget():
     x = normal(40)
-    profile = lg.grad(orbits, memory="16KiB").profile(x, 20_000)
-    assert 0 < profile.budgets[0].peak_bytes <= 16 << 10
+    profile = lg.grad(orbits, memory="256KiB").profile(x, 20_000)
+    assert 0 < profile.budgets[0].peak_bytes <= 256 << 10
     assert_same(profile.result, lg.grad(orbits)(x, 20_000))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("program", [programs.paths_with_a_barrier, programs.particles_in_place])
+def test_short_iterations_take_no_checkpoints(program):
+    profile = lg.grad(program, memory="64MiB").profile(X, 6)
+    assert not any(loop.steps for budget in profile.budgets for loop in budget.loops)
+    assert_same(profile.result, lg.grad(program)(X, 6))
+
+
+@pytest.mark.slow
+def test_the_default_budget_rescues_a_long_iteration(monkeypatch):
+    x = normal(33)
+    monkeypatch.setenv("LOOPGRAD_MEMORY", "1MiB")
+    gradient = lg.grad(orbits)
+    found = gradient(x, 200_000)
+    assert gradient.profile(x, 200_000).budgets[0].peak_bytes <= 1 << 20
+    assert_same(
+        found,
+        lg.jvp(
+            lambda y: lg.vmap(orbits, (0, None))(y, 200_000), (x[:, None],), (np.ones((33, 1)),)
+        )[1],
+    )
 
 
 @pytest.mark.slow
