@@ -41,8 +41,10 @@ class Chunks(NamedTuple):
     def count_and_size(self, b: Builder, trips: Index) -> tuple[Index, Index]:
         """All chunks but the last have this many iterations."""
         ix, wanted = b.index, self.wanted.at_least(1).index(b)
-        even = ix.max(ix.sub(wanted, ix.remainder(wanted, 2)), 1)
-        size = ix.max(ix.ceil_divide(trips, even), 1)
+        odd = ix.remainder(wanted, 2)
+        even = ix.sub(wanted, odd) if self.has_large_sums else ix.add(wanted, odd)
+        even = ix.select(ix.compare("gt", wanted, 1), even, 1)
+        size = ix.max(ix.ceil_divide(trips, ix.assume(even, 1, _MAX_CHUNKS)), 1)
         if not self.estimate.has_vectors:
             short = ix.select(ix.compare("gt", trips, _VECTOR), _VECTOR, 1)
             unit = ix.select(ix.compare("ge", trips, 2 * _GROUP), _GROUP, short)

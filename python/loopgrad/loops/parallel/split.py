@@ -65,11 +65,13 @@ class _Splitter:
 
     def visit(self, code: Sequence[ir.Operation]) -> None:
         for op in code:
-            if not marks.is_fallback(op) and not (op.name == "scf.for" and self._split(op)):
+            if op.name not in control.STRUCTURED or marks.is_fallback(op):
+                continue
+            if op.name != "scf.for" or not self._split(op):
                 self._visit_inside(op)
 
     def _visit_inside(self, op: ir.Operation) -> None:
-        for block in walk.blocks(op) if op.name in control.STRUCTURED else ():
+        for block in walk.blocks(op):
             self.visit(walk.ops(block))
 
     def _split(self, loop: ir.Operation) -> bool:
@@ -119,10 +121,8 @@ class _Splitter:
         count, size = chunks.count_and_size(b, trips)
         if segments:
             may_split = segments.are_disjoint(b, lower, trips)
-            count, size = (
-                ix.select(may_split, count, ix.min(count, 1)),
-                ix.select(may_split, size, trips),
-            )
+            count = ix.select(may_split, count, ix.min(count, 1))
+            size = ix.select(may_split, size, trips)
         sums = PrivateSums(b, roles, walk.operands(loop)[3:])
 
         def run_chunk(chunk: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:

@@ -201,7 +201,8 @@ class Estimate:
         return self.size(op.operands[0]) * _GENERIC_SHARE if len(op.operands) else Amount.of(1)
 
     def _points(self, op: ir.Operation) -> Amount:
-        accesses = affine.from_attribute(op.attributes["indexing_maps"]) or []
+        accesses = affine.from_attribute(op.attributes["indexing_maps"])
+        assert accesses is not None, "normalize leaves only linear maps"
         extents = map(self._number, generic.loop_extents(self._b, walk.operands(op), accesses))
         known = (Amount.of(self._guess) if n is None else n.at_least(0) for n in extents)
         return math.prod(known, start=Amount.of(1))
