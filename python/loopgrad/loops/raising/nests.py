@@ -57,7 +57,8 @@ class Nest:
         evaluator = Evaluator(b, self._a, is_derived)
         every = zip(walk.results(loop), evaluator.nest(loop), strict=True)
         results = {k: x for k, (value, x) in enumerate(every) if walk.uses(value)}
-        self._dim, self._masked_calls = evaluator.outermost, evaluator.masked_calls
+        assert self._a.outermost is not None
+        self._dim, self._masked_calls = self._a.outermost, evaluator.masked_calls
         gains.require_variation(results.values(), self._dim)
 
         is_careful = marks.CAREFUL in functions.module_of(loop).attributes

@@ -84,7 +84,7 @@ def test_near_misses_stay_loops(outcomes):
             y[i] *= scratch[0]
         for i in range(len(x)):
             z[i] -= last
-            last = x[i]
+            last = z[i]
         return y, z
 
     check(misses, normal(100))

@@ -41,10 +41,8 @@ def _has_flag(loop: ir.Operation) -> bool:
 
 
 class Evaluator(StraightLine):
-    outermost: Term
-    """The dimension of the nest's first loop."""
     is_peeled: bool
-    """Whether that leaves out the first iteration."""
+    """Whether the outermost dimension leaves out the first iteration."""
 
     def _results(self, op: ir.Operation) -> Sequence[Value]:
         if op.name == "scf.for":
@@ -136,7 +134,7 @@ class Evaluator(StraightLine):
         box = domains.of_loop(a, op, self._term, skipped=int(flags is not None))
         self._require_cheap_if_masked(points([box.dim]))
         if not self._dims:
-            self.outermost = box.dim
+            a.outermost = box.dim
 
         given, results = list(inits), list(inits)
         steps = counters.steps(a, op, box, self._term)

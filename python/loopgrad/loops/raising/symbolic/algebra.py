@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from loopgrad.dtypes import BOOL, I64, DType
@@ -18,6 +19,12 @@ Rule = Callable[[Term], Term | None]
 
 
 class Algebra(Bounds):
+    def __init__(self) -> None:
+        super().__init__()
+        self.outermost: Term | None = None
+        """The dimension of the nest's first loop. No other ever stands for it."""
+        self._reductions: defaultdict[Hashable, list[Term]] = defaultdict(list)
+
     # Booleans.
 
     def all(self, conditions: Iterable[Term]) -> Term:
@@ -265,7 +272,20 @@ class Algebra(Bounds):
             term = chosen if is_first else otherwise
         if not dims or mask is self.false or term is neutral:
             return self.select(mask, term, neutral)
-        return self.make("reduce", [mask, term], term.type, kind, dims)
+        made = self.make("reduce", [mask, term], term.type, kind, dims)
+        return made if self.outermost in dims else self._first_alike(made)
+
+    def _first_alike(self, total: Term) -> Term:
+        """The first reduction that differs from this one only in the names of its dimensions."""
+        shape = total.data, total.dims, total.depth, *(d.extent for d in total.bound)
+        alike = self._reductions[shape]
+        for other in alike:
+            names = dict(zip(total.bound, other.bound, strict=True))
+            if all(x.op == y.op for x, y in zip(total.args, other.args, strict=True)):
+                if tuple(self.substitute(x, names) for x in total.args) == other.args:
+                    return other
+        alike.append(total)
+        return total
 
     def read(self, source: Term, indices: Sequence[Term]) -> Term:
         return self.make("read", [source, *indices], source.type)
