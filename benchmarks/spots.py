@@ -23,6 +23,7 @@ class _Case(NamedTuple):
     gradient: _Function | None = None
     """If the gradient is what is timed: the one that is written by hand."""
     uses_blas: bool = False
+    least_speedup: float = 0.9
 
 
 def _both_products(a: Any, x: Any, y: Any) -> Any:
@@ -75,6 +76,34 @@ def _sorted_sum_by_hand(x: Any, weights: Any) -> Any:
     return found
 
 
+def _masked_energy(x: Any) -> Any:
+    return np.mean(x[x > 0] ** 2)
+
+
+def _masked_energy_by_hand(x: Any) -> Any:
+    mask = x > 0
+    return x * mask * (2 / np.count_nonzero(mask))
+
+
+def _recurrence(w: Any, inputs: Any, votes: Any) -> Any:
+    state = np.zeros_like(inputs[0])
+    for t in range(np.sum(votes > 0)):
+        state = np.tanh(w @ state / 16 + inputs[t])
+    return np.sum(state**2)
+
+
+def _recurrence_by_hand(w: Any, inputs: Any, votes: Any) -> Any:
+    steps = np.sum(votes > 0)
+    states, slopes = np.zeros((2, steps + 1, len(w)), w.dtype)
+    for t in range(steps):
+        states[t + 1] = np.tanh(w @ states[t] / 16 + inputs[t])
+    cotangent = 2 * states[-1]
+    for t in reversed(range(steps)):
+        slopes[t] = cotangent * (1 - states[t + 1] ** 2) / 16
+        cotangent = slopes[t] @ w
+    return slopes.T @ states
+
+
 def _ufunc(function: Any, offset: int = 0) -> _Case:
     return _Case(
         f"`{function.__name__}`",
@@ -84,8 +113,11 @@ def _ufunc(function: Any, offset: int = 0) -> _Case:
 
 
 _CASES = [
-    *(_Case("`sort`", lambda x: np.sort(x), [s]) for s in [(1000,), (10**6,), (20_000, 10)]),
-    _Case("`argsort`", lambda x: np.argsort(x, kind="stable"), [(10**5,)]),
+    # Half of the time of these two goes into the call from Python.
+    _Case("`sort`", lambda x: np.sort(x), [(1000,)], least_speedup=0.5),
+    _Case("`argmax`", lambda x: np.argmax(x), [(1000,)], least_speedup=0.5),
+    *(_Case("`sort`", lambda x: np.sort(x), [s]) for s in [(10**4,), (10**6,), (20_000, 10)]),
+    _Case("`x[argsort(x)]`", lambda x: np.take(x, np.argsort(x)), [(10**5,)]),
     _Case("`median`", lambda x: np.median(x), [(10**5,)]),
     _Case("`unique`", lambda x: np.unique(np.floor(x * 1000)), [(10**5,)]),
     _Case("`a @ b`", lambda a, b: a @ b, [(8, 30_000), (30_000, 2000)], uses_blas=True),
@@ -102,7 +134,15 @@ _CASES = [
     _ufunc(np.arctanh),
     _Case("Gradient of `prod`", _product, [(10**5,)], _product_by_hand),
     _Case("Gradient of a gather", _gather, [(10**4,), (10**5,)], _gather_by_hand),
+    _Case("Gradient of a masked mean", _masked_energy, [(10**5,)], _masked_energy_by_hand),
     _Case("Gradient of `sort`", _sorted_sum, [(2000,), (2000,)], _sorted_sum_by_hand),
+    _Case(
+        "Gradient of weights, in a loop of run-time length",
+        _recurrence,
+        [(256, 256), (400, 256), (400,)],
+        _recurrence_by_hand,
+        uses_blas=True,
+    ),
 ]
 
 
@@ -127,5 +167,7 @@ def run(rounds: int) -> bool:
         )
         shapes = ", ".join("x".join(map(str, shape)) for shape in case.shapes)
         print(f"| {case.name} | {shapes} | {' | '.join(cells)} |")
-        met.append(at_least(f"the speed-up of {case.name} on {shapes}", min(speedups), 0.9))
+        met.append(
+            at_least(f"the speed-up of {case.name} on {shapes}", min(speedups), case.least_speedup)
+        )
     return all(met)

@@ -133,6 +133,8 @@ private:
   /// The only row of a matrix is cut into parts for the threads, by rounds of partitions.
   template <typename Item>
   void sortRow(const Quicksort<Item> &quicksort, Range<Item> items) const {
+    if (items.size() > quicksort.kernels.networkSize && std::is_sorted(items.begin, items.end))
+      return;
     if (keys.rows > 1 || call->threads == 1 || items.size() < 4 * sortedPerTask)
       return quicksort.sort(items);
     Range<Item> parts[256] = {items};

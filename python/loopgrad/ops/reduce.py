@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from loopgrad.dtypes import DType, Kind
+from loopgrad.dtypes import BOOL, DType, Kind
 from loopgrad.errors import CompileError
 from loopgrad.ir import affine, generic, tensor
 from loopgrad.ir.builder import Builder
@@ -88,7 +88,11 @@ def position_of(b: Builder, kind: str, value: ir.Value, element: DType, axis: in
         return b.select(b.either(b.compare("eq", x, best), scalar.isnan(b, x)), place, HIGHEST)
 
     require_elements(b, value, [axis], f"{kind}imum")
+    places = creation.iota(b, tensor.extents(b, value), axis)
+    if element == BOOL:  # One pass finds the first that is true, or false. If none is, all tie.
+        marked = elementwise.apply(b, candidate, value, b.constant(kind == "max", BOOL), places)
+        first = reduce(b, "min", marked, [axis])
+        return elementwise.apply(b, lambda k: b.select(b.compare("eq", k, HIGHEST), 0, k), first)
     value = toggle_order(b, kind, value, element)
     best = keep_axes(b, reduce(b, kind_for(kind, element), value, [axis]), [axis])
-    places = creation.iota(b, tensor.extents(b, value), axis)
     return reduce(b, "min", elementwise.apply(b, candidate, value, best, places), [axis])

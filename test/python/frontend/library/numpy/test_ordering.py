@@ -95,3 +95,16 @@ def test_many_searches_share_the_bounds_of_their_blocks():
         return *sides, np.interp(wanted, np.arange(99.0), keys[:99])
 
     check(program, keys, wanted)
+
+
+@pytest.mark.slow
+def test_membership_by_a_table_or_by_a_search():
+    program = lg.jit(
+        lambda x, tests: (np.isin(x, tests), np.isin(x / 2, tests), np.isin(x, tests[:0]))
+    )
+    x, tests = RNG.integers(-99, 99, (2, 40)), RNG.integers(-50, 50, 70)
+    x[0, :2] = -(2**63), 2**63 - 1
+    for first in 0, 10**9, -(2**63):
+        tests[0] = first
+        expected = np.isin(x, tests), np.isin(x / 2, tests), np.zeros(x.shape, bool)
+        assert_same(program(x, tests), expected)

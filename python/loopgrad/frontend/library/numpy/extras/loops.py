@@ -56,3 +56,20 @@ def long_division(rest: Any, divisor: Any, quotient: Any) -> None:
 def with_roots(roots: Any, coefficients: Any) -> None:
     for k in range(len(roots)):
         coefficients[1:] -= roots[k] * coefficients[:-1]
+
+
+def is_among(elements: Any, tests: Any) -> Any:
+    """By a search. Both have one type, and there is a test."""
+    tests = np.sort(tests)
+    return tests[np.minimum(np.searchsorted(tests, elements), len(tests) - 1)] == elements
+
+
+def is_among_integers(elements: Any, tests: Any) -> Any:
+    """As `is_among`, for int64. A table is faster, if it is not much larger than the arrays."""
+    low, high = tests.min(), tests.max()
+    if float(high) - float(low) > 8 * (elements.size + len(tests)) or max(-(low + 1), high) > 2**52:
+        return is_among(elements, tests)
+    table = np.zeros(high - low + 1, np.bool_)
+    table[tests - low] = True
+    nearest = np.clip(elements, low, high)
+    return table[nearest - low] & (nearest == elements)

@@ -14,8 +14,9 @@ from loopgrad.frontend.library.arguments import (
     one_of,
     promoted_arrays,
 )
-from loopgrad.frontend.library.building import require
+from loopgrad.frontend.library.building import require, run
 from loopgrad.frontend.library.numpy.creation import full, zeros
+from loopgrad.frontend.library.numpy.extras import loops
 from loopgrad.frontend.library.numpy.extras.common import (
     along,
     extends,
@@ -125,6 +126,12 @@ def _isin(
     element, tests = asarray(element), flat(test_elements)
     if isinstance(tests.size, int) and tests.size <= _FEW:
         found = np.any(element[..., None] == tests, -1)
+    elif isinstance(tests.size, int) and element.ndim:
+        element, tests = promoted_arrays(element, tests)
+        if np.can_cast(tests.dtype, np.int64):
+            found = run(loops.is_among_integers, *promoted_arrays(element, tests, dtype=np.int64))
+        else:
+            found = run(loops.is_among, element, tests)
     else:
         tests = np.sort(tests)
         found = np.searchsorted(tests, element, "right") > np.searchsorted(tests, element)
