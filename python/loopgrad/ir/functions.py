@@ -93,3 +93,10 @@ def add_arguments(function: ir.Operation, types: Sequence[ir.Type]) -> None:
 
 def inline(b: Builder, function: ir.Operation, values: Sequence[ir.Value]) -> list[ir.Value]:
     return b.inline(walk.body(function), values)
+
+
+def add_argument(function: ir.Operation, type_: ir.Type, location: ir.Location) -> ir.Value:
+    old = function.attributes["function_type"].value
+    signature = ir.FunctionType.get([*old.inputs, type_], old.results)
+    function.attributes["function_type"] = ir.TypeAttr.get(signature)
+    return walk.body(function).add_argument(type_, location)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.ir import walk
+from loopgrad.ir import functions, walk
 from loopgrad.ir.types import integers_attr
 from loopgrad.runtime.frozen import Layout, Packing
 
@@ -45,10 +45,7 @@ def add_argument(user: ir.Operation, type_: ir.Type, packing: Packing) -> ir.Val
     number, (sizes, strides, offset) = packing
     row = integers_attr([number, offset, *sizes, *strides])
     function.attributes[PACKED] = ir.ArrayAttr.get([*_rows(function), row])
-    old = function.attributes["function_type"].value
-    signature = ir.FunctionType.get([*old.inputs, type_], old.results)
-    function.attributes["function_type"] = ir.TypeAttr.get(signature)
-    return walk.body(function).add_argument(type_, user.location)
+    return functions.add_argument(function, type_, user.location)
 
 
 def carry_over(old: ir.Operation, new: ir.Operation) -> None:

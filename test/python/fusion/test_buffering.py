@@ -59,3 +59,12 @@ def test_a_sum_that_the_loop_reads_is_not_delayed():
         return w
 
     assert_same(lg.jit(learn)(WEIGHTS, INPUTS, 70), learn(WEIGHTS, INPUTS, 70))
+
+
+@pytest.mark.slow
+def test_a_replayed_loop_does_not_pack_its_weights():
+    text = (
+        lg.grad(counted, memory="8KiB", target="avx2").lower(WEIGHTS, INPUTS, 3).text("scheduled")
+    )
+    steps = text[text.index("func.func private @steps") :]
+    assert "sched.nest" not in steps[: steps.index("scf.for")]

@@ -8,11 +8,12 @@ from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.ir import affine, control, packed, tensor, walk
+from loopgrad.ir import affine, control, functions, packed, tensor, walk
 from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.diff import invoke
 from loopgrad.ir.index import static
-from loopgrad.ir.passes import Pass, option
+from loopgrad.ir.passes import Pass, option, structured_functions
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of, info, shape_of, tensor_type
 from loopgrad.runtime.frozen import Layout, Packing
@@ -191,21 +192,49 @@ def _pack(
         return
 
 
+def _pack_in_callers(copy: ir.Operation, callee: ir.Operation, every: list[ir.Operation]) -> None:
+    """Move the packing of an argument out of a function that runs each segment of a replay."""
+    matrix = copy.operands[0]
+    calls = [op for each in every for op in invoke.under(each) if functions.callee(op) == callee]
+    if not calls or any(matrix.arg_number < op.attributes["owned"].value for op in calls):
+        return
+    for op in calls:
+        given, around = op.operands[matrix.arg_number], [op, *walk.enclosing(op)]
+        outermost = [each for each in around if not walk.is_inside(given, each)][-1]
+        with Builder(around[-1].block, op.location) as b:
+            with b.before(outermost):
+                operands = [*walk.operands(op), b.clone(copy, {matrix: given}).result]
+            with b.before(op):
+                attributes = {name: op.attributes[name] for name in op.attributes}
+                made = b.op(op.name, operands, walk.types(walk.results(op)), attributes)
+            b.replace(op, walk.results(made))
+    copy.result.replace_all_uses_with(
+        functions.add_argument(callee, copy.result.type, copy.location)
+    )
+    copy.erase()
+
+
 class PackWeights(Pass):
     """Copy a matrix that a loop multiplies by into panels, once, in front of the loop.
 
     Each panel is as wide as a register tile, and is read in order. Packing undoes the transpose
     of a matrix. A channels-last convolution's filters are packed too, in front of the kernel.
     The panels of a frozen argument become a further argument, which the runtime makes and keeps.
+    Those of a replayed loop are made by its callers.
     """
 
     name = "pack-weights"
     target: str = option("cpu", "The hardware description to plan for")
 
-    def run_on_function(self, b: Builder, function: ir.Operation) -> None:
-        hardware = registry.resolve_as(Cpu, self.target)
-        arguments = walk.arguments(walk.body(function))
-        frozen = {arguments[k]: k for k in packed.frozen(function) if 0 <= k < len(arguments)}
-        copies: _Copies = {}
-        for op in kernel.kernels(walk.body(function)):
-            _pack(b, op, hardware, frozen, copies)
+    def run(self, module: ir.Operation) -> None:
+        hardware, every = registry.resolve_as(Cpu, self.target), structured_functions(module)
+        for function in every:
+            arguments = walk.arguments(walk.body(function))
+            frozen = {arguments[k]: k for k in packed.frozen(function) if 0 <= k < len(arguments)}
+            copies: _Copies = {}
+            with Builder(walk.body(function), function.location) as b:
+                for op in kernel.kernels(walk.body(function)):
+                    _pack(b, op, hardware, frozen, copies)
+            for ((matrix, _), _), made in copies.items():
+                for _, panels in made if matrix in arguments else ():
+                    _pack_in_callers(panels.owner.operation, function, every)
