@@ -14,6 +14,7 @@ from loopgrad.loops.dependence import partials, selections
 from loopgrad.loops.dependence.forms import Forms
 from loopgrad.loops.dependence.partials import Role
 from loopgrad.loops.dependence.roles import Analysis, analyze
+from loopgrad.loops.extrema import reorder_extrema
 from loopgrad.loops.privatization import privatize
 from loopgrad.loops.shadows import Shadow
 from loopgrad.transforms.dead_code import remove_dead_code
@@ -85,10 +86,10 @@ def _mark_loops(function: ir.Operation) -> None:
             partials.mark(loop, [role for role in analysis.roles if role])
         return
     # A closed form hides how a counter grows, so what is proved of the tensors is remembered.
-    proven = {
-        walk.body(loop): dict(zip(walk.arguments(walk.body(loop))[1:], each.roles, strict=True))
-        for loop, each in found
-    }
+    proven = {}
+    for loop, analysis in found:
+        pairs = zip(walk.arguments(walk.body(loop))[1:], analysis.roles, strict=True)
+        proven[walk.body(loop)] = {carried: role for carried, role in pairs if role}
     with Builder(walk.body(function), function.location) as b:
         for loop, analysis in reversed(found):
             privatize(b, loop, analysis)
@@ -111,13 +112,16 @@ class MarkParallelLoops(Pass):
 
     Such a loop loses its counters, which get closed forms, and its scratch tensors, which each
     iteration makes for itself. A scalar that keeps the best or the latest of some values gets the
-    number of the iteration beside it, by which partial results are combined.
+    number of the iteration beside it, by which partial results are combined. One that is written
+    as `max(x, top)` is turned round, and the loop runs again as written if it meets a NaN.
     """
 
     name = "mark-parallel-loops"
 
     def run(self, module: ir.Operation) -> None:
         for function in structured_functions(module):
+            if reorder_extrema(function):
+                remove_dead_code(function)
             if remarks.are_wanted(function):
                 _explain(function)
             _mark_loops(function)

@@ -13,8 +13,8 @@ from loopgrad.ir.builder import Builder
 class Shadow:
     """A scalar that has a value for each state of a carried one.
 
-    `derive` gives it for a value that is no state, and for a state that no select or scf op gives.
-    The ops that it passes through are replaced, and `Builder.latest` finds their new results.
+    `derive` gives it for a value that is no state, and for a state that is `derived` or that no
+    select or scf op gives. The scf ops that it passes through are replaced.
     """
 
     def __init__(
@@ -22,8 +22,9 @@ class Shadow:
         b: Builder,
         states: Collection[ir.Value],
         derive: Callable[[ir.Value, Shadow], ir.Value],
+        derived: Collection[ir.Value] = (),
     ) -> None:
-        self._b, self._states, self._derive = b, states, derive
+        self._b, self._states, self._derive, self._derived = b, states, derive, derived
         self._shadows: dict[ir.Value, ir.Value] = {}
 
     def __getitem__(self, value: ir.Value) -> ir.Value:
@@ -44,7 +45,7 @@ class Shadow:
                 self._extend(op, [x.result_number for x in states])
             elif states:
                 with b.before(op):
-                    if op.name == "arith.select":
+                    if op.name == "arith.select" and op.result not in self._derived:
                         test, *arms = walk.operands(op)
                         self._shadows[op.result] = b.select(test, *(self[x] for x in arms))
                     else:

@@ -35,7 +35,7 @@ def appended_to(forms: Forms, loop: ir.Operation) -> list[tuple[ir.Operation, li
 
 
 def _is_in(op: ir.Operation, branch: ir.Operation) -> bool:
-    return op.parent.operation == branch
+    return bool(op.parent.operation == branch)
 
 
 def reserve(b: Builder, loop: ir.Operation, growth: ir.Operation, numbers: list[int]) -> None:

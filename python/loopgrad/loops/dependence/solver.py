@@ -55,8 +55,8 @@ def _contradict(inequalities: Iterable[Polynomial]) -> bool:
                 counts[2] |= abs(n) > 1
         # Eliminating a variable whose factors are all units loses nothing, so those go first.
         chosen = min(signs, key=lambda key: (signs[key][2], signs[key][0] * signs[key][1], key))
-        lower, upper, old = [], [], rows
-        rows = {}
+        lower: list[tuple[int, dict[Monomial, int], int]] = []
+        upper, old, rows = lower.copy(), rows, {}
         for row, offset in old.items():
             terms = dict(row)
             if factor := terms.pop(chosen, 0):

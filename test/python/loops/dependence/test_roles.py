@@ -424,3 +424,36 @@ def test_long_products_of_ranges_are_iterators_like_any_other():
         return total, pairs, first, sum(i * j for i, j in rest), sum(y * j for y, (_, j) in weights)
 
     check(uses, normal(N), strict=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_extrema_keep_pythons_meaning_of_nan_and_of_ties(dtype):
+    def lifted(y):
+        while y < -3:  # With this inside, a loop does not become a kernel.
+            y += 1
+        return y
+
+    def extrema(a):
+        first, last, low, where, at = 0.0, -0.0, np.inf, -1, -1
+        for row in a:
+            for y in row:
+                last, low = max(lifted(y), last), min(y, low)
+        for i in range(len(a)):
+            for j in range(a.shape[1]):
+                first = max(first, lifted(a[i, j]))
+        best = worst = a[0, 0]
+        for k, y in enumerate(a.ravel()):
+            y = lifted(y)
+            if y > best:
+                best, where = y, k
+            if y <= worst:
+                worst, at = y, k
+        return np.array([first, last, low, best, worst, where, at])
+
+    compiled, a = lg.jit(extrema), np.minimum(normal(150, 333), 0).round().astype(dtype)
+    assert all("while" in x.span.text() for x in compiled.profile(a).loops if x.dependence)
+    for place in (None, (70, 5), (149, 330), (149, 332), (0, 0)):
+        if place:
+            a[place] = np.nan
+        assert repr(compiled(a).tolist()) == repr(extrema(a).tolist())

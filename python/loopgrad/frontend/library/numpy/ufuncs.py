@@ -166,7 +166,7 @@ def _compute(ufunc: np.ufunc, *inputs: Any, dtype: Any = None) -> Any:
         if not any(isinstance(x, Traced) and is_float(x.dtype) for x in operands):
             operands = [_comparable(x) if _is_huge(x) else x for x in operands]
     if (loop := _common_loop(ufunc, operands, dtype)) is None:
-        if dtype is None and (op := {np.add: "addf", np.subtract: "subf"}.get(ufunc)):
+        if dtype is None and (op := {"add": "addf", "subtract": "subf"}.get(ufunc.__name__)):
             if (total := union_dispatch.wide_sum(op, *operands)) is not None:
                 return total
         traced, real = (
