@@ -98,7 +98,7 @@ def plan(module: ir.Operation, options: CompileOptions) -> list[str]:
     """Take a module in normal form to kernels with plans. Returns the extents that they have."""
     if options.is_profiled:
         module.attributes[marks.PROFILED] = ir.UnitAttr.get()
-    run_pipeline(module, _planning(module, options))
+    run_pipeline(module, _planning(module, options), is_stock=True)
     extents = sorted({identity.extents_name(op) for op in kernel.in_module(module)})
     if plans := options.plans.as_option(extents):
         run_pipeline(module, [_loading_plans(options, plans)])

@@ -132,7 +132,7 @@ class Family:
         narrow: Narrow | None = None,
     ) -> tuple[Specialization, list[Any]]:
         """Add a specialization for a call that `find` has none for, and log the reason."""
-        with collector.paused():  # The first time, this imports the frontend.
+        with collector.importing():  # The first time, this imports the frontend.
             from loopgrad.driver import compiler, recompiles
 
         if narrow:

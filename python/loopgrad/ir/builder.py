@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Self
 
 import numpy as np
@@ -30,12 +29,31 @@ Number = int | float | bool
 _INT_PREDICATES = {"eq": 0, "ne": 1, "lt": 2, "le": 3, "gt": 4, "ge": 5, "ult": 6, "ule": 7}
 _FLOAT_PREDICATES = {"eq": 1, "gt": 2, "ge": 3, "lt": 4, "le": 5, "ne": 13, "nan": 14}
 
-_operations_built = itertools.count()
+operations_built = 0
+"""How many ops all builders have added to programs so far."""
 
 
 def _count_operation() -> None:
-    if not next(_operations_built) % headroom.OPERATIONS_BETWEEN_CHECKS:
+    global operations_built
+    operations_built += 1
+    if not operations_built % headroom.OPERATIONS_BETWEEN_CHECKS:
         headroom.require()
+
+
+class _Moved:
+    """Moves a builder's insertion point for a `with` block. A generator is twice as slow."""
+
+    __slots__ = ("_b", "_ip", "_location")
+
+    def __init__(self, b: Builder, ip: ir.InsertionPoint, location: ir.Location) -> None:
+        self._b, self._ip, self._location = b, ip, location
+
+    def __enter__(self) -> None:
+        b = self._b
+        b.ip, b.location, self._ip, self._location = self._ip, self._location, b.ip, b.location
+
+    def __exit__(self, *_: object) -> None:
+        self._b.ip, self._b.location = self._ip, self._location
 
 
 class Builder:
@@ -51,7 +69,9 @@ class Builder:
         self.ip = ir.InsertionPoint.at_block_begin(entry)
         # The scratch region holds blocks under construction, and discarded operations. Constants
         # go in front of it.
-        self._scratch = self.op("scf.execute_region", regions=1)
+        self._scratch = ir.Operation.create(
+            "scf.execute_region", regions=1, loc=self.location, ip=self.ip
+        ).operation
         self._prologue = ir.InsertionPoint(self._scratch)
         self._discarded = self.block()
         self._constants: dict[tuple[ir.Type, object], ir.Value] = {}
@@ -82,22 +102,14 @@ class Builder:
 
     # Where operations go.
 
-    @contextmanager
-    def at(self, place: ir.Block | ir.InsertionPoint) -> Iterator[None]:
+    def at(self, place: ir.Block | ir.InsertionPoint) -> AbstractContextManager[None]:
         """Insert at an insertion point, or at the end of a block."""
-        saved = self.ip, self.location
-        self.ip = ir.InsertionPoint(place) if isinstance(place, ir.Block) else place
-        try:
-            yield
-        finally:
-            self.ip, self.location = saved
+        ip = ir.InsertionPoint(place) if isinstance(place, ir.Block) else place
+        return _Moved(self, ip, self.location)
 
-    @contextmanager
-    def before(self, op: ir.Operation) -> Iterator[None]:
+    def before(self, op: ir.Operation) -> AbstractContextManager[None]:
         """Insert in front of `op`, with its location."""
-        with self.at(ir.InsertionPoint(op)):
-            self.location = op.location
-            yield
+        return _Moved(self, ir.InsertionPoint(op), op.location)
 
     def prologue(self) -> Any:
         """Insert at the start of the function."""
@@ -137,7 +149,11 @@ class Builder:
         attributes: Attributes | None = None,
     ) -> ir.Value:
         """The one result of a new operation. Its type defaults to the last operand's."""
-        return self.op(name, operands, [type_ or operands[-1].type], attributes).result
+        _count_operation()
+        types = [type_ or operands[-1].type]
+        return ir.Operation.create(
+            name, types, operands, attributes, None, 0, self.location, self.ip
+        ).result
 
     def block(self, types: Sequence[ir.Type] = ()) -> ir.Block:
         """A block that belongs to no operation yet. Fill it, then hand it to `adopt`."""

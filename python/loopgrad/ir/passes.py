@@ -18,7 +18,7 @@ from mlir import ir
 from mlir.passmanager import PassManager
 
 from loopgrad.errors import CompileError, Error, Span
-from loopgrad.ir import _compiler, headroom, walk
+from loopgrad.ir import _compiler, builder, headroom, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.context import compiling
 
@@ -27,6 +27,8 @@ REGISTRY: dict[str, type[Pass]] = {}
 # For each `run_pipeline` in progress, the exception that stopped one of its passes. An exception
 # cannot unwind through MLIR's pass manager.
 _failures: list[list[BaseException]] = []
+_is_stock = [False]
+"""That option of each `run_pipeline` in progress."""
 
 _PASS_NAME = re.compile(r"[a-z][a-z0-9_-]*")
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
@@ -147,9 +149,11 @@ class Pass:
         with compiling(ir.Context._CAPICreate(context)):
             module = ir.Operation._CAPICreate(operation).operation
             try:
-                configured = cls._configure(module, options)
+                configured, built = cls._configure(module, options), builder.operations_built
                 configured.run(module)
                 configured._check_output(module)
+                if _is_stock[-1] and builder.operations_built > built:
+                    module.verify()
             except BaseException as error:
                 if _failures:
                     _failures[-1].append(error)
@@ -243,17 +247,27 @@ def diagnosed() -> Iterator[None]:
         raise compile_error(error) from None
 
 
-def run_pipeline(module: ir.Operation, passes: Sequence[str]) -> None:
-    """Run passes, ours or upstream's, given as in a textual pipeline. Each output is verified."""
+def run_pipeline(module: ir.Operation, passes: Sequence[str], *, is_stock: bool = False) -> None:
+    """Run passes, ours or upstream's, given as in a textual pipeline. Each output is verified.
+
+    `is_stock` says that they are the compiler's own. Most of those leave a given program alone, so
+    only the last output is verified, and that of each pass which has built ops.
+    """
     headroom.require(module)
     _failures.append([])
+    _is_stock.append(is_stock)
     with diagnosed():
         try:
-            PassManager.parse(textual_pipeline(passes)).run(module)
+            manager = PassManager.parse(textual_pipeline(passes))
+            manager.enable_verifier(not is_stock)
+            manager.run(module)
+            if is_stock:
+                module.verify()
         except ir.MLIRError as error:
             raise next(iter(_failures[-1]), error) from None
         finally:
             _failures.pop()
+            _is_stock.pop()
 
 
 def textual_pipeline(passes: Sequence[str]) -> str:

@@ -12,26 +12,21 @@ from loopgrad.ir.context import cached
 from loopgrad.ir.types import describe
 
 
-def items(sequence: ir.OpOperandList | ir.OpResultList | ir.BlockArgumentList) -> list[ir.Value]:
-    # The bindings end an iteration with a C++ exception, which costs more than the rest of it.
-    return [sequence[k] for k in range(len(sequence))]
-
-
 def operands(op: ir.Operation) -> list[ir.Value]:
-    return items(op.operands)
+    return list(op.operands)
 
 
 def results(op: ir.Operation) -> list[ir.Value]:
-    return items(op.results)
+    return list(op.results)
 
 
 def arguments(block: ir.Block) -> list[ir.Value]:
-    return items(block.arguments)
+    return list(block.arguments)
 
 
 def ops(block: ir.Block) -> list[ir.Operation]:
     """A snapshot of the block's operations, the terminator included."""
-    listed = block.operations
+    listed = block.operations  # Its iterator would end with a C++ exception, which is slow.
     source = iter(listed)
     return [next(source).operation for _ in range(len(listed))]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -16,3 +17,14 @@ def paused() -> Iterator[None]:
     finally:
         if collects:
             gc.enable()
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """As `paused`, for objects that will all stay. They go to the oldest generation unexamined."""
+    with paused():
+        count = len(sys.modules)
+        yield
+        if len(sys.modules) > count and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()
