@@ -170,6 +170,17 @@ def test_transforms_and_convolutions_of_changing_length(compiles):
     assert len(compiles) == 2
 
 
+def test_short_rows_and_long_ones_have_plans_of_their_own(compiles):
+    def mix(x, w):
+        weights = np.exp(x - x.max(1, keepdims=True))
+        return np.sum(weights / weights.sum(1, keepdims=True) * x), w.T @ w, x @ w
+
+    calls = [(normal(100, n), normal(n, n)) for n in (17, 64, 65, 130)]
+    compiled = agree(mix, calls, dynamic={"x": {1: "n"}, "w": {0: "n", 1: "n"}})
+    assert len(compiles) == 1
+    assert "scf.if" in compiled.lower(*calls[0]).text("scheduled")
+
+
 def random_matrix(n):
     places = np.random.default_rng(n).integers(0, n, (2, 3 * n))
     return sparse.csr_array((normal(3 * n), places), (n, n))

@@ -14,7 +14,7 @@ from loopgrad.dtypes import INDEX, DType
 from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.boundary.binder import Change, Guard, Script
 from loopgrad.frontend.boundary.places import Place, Role
-from loopgrad.frontend.boundary.symbols import Symbols
+from loopgrad.frontend.boundary.symbols import Symbols, shape_variable
 from loopgrad.frontend.tracer import constants, views
 from loopgrad.frontend.tracer.complex_values import (
     ComplexArray,
@@ -228,8 +228,9 @@ class Inputs:
             self._require(f"{code} == {shape}", Assumption.SHAPE, place, change)
             return shape
         static = tuple(None if symbol else n for n, symbol in zip(shape, symbols, strict=True))
-        extents = (f"{code}[{axis}] == {n}" for axis, n in enumerate(static) if n is not None)
-        condition = " and ".join([f"len({code}) == {len(shape)}", *extents])
+        own = shape_variable(place)
+        extents = (f"{own}[{axis}] == {n}" for axis, n in enumerate(static) if n is not None)
+        condition = " and ".join([f"len({own} := {code}) == {len(shape)}", *extents])
         self._require(condition, Assumption.SHAPE, place, change)
         return static
 

@@ -29,6 +29,11 @@ class _Extent(NamedTuple):
     value: ir.Value
 
 
+def shape_variable(place: Place) -> str:
+    """Where the binder keeps a shape that has symbols. Each `.shape` would make a new tuple."""
+    return f"{place.code}_shape"
+
+
 class Symbols:
     def __init__(self, trace: Trace, policy: ExtentPolicy, require: Require) -> None:
         self._trace, self._policy, self._require = trace, policy, require
@@ -89,7 +94,7 @@ class Symbols:
         extents = tensor.extents(b, value)
         for k, (symbol, extent) in enumerate(zip(symbols, extents, strict=True)):
             if symbol and not isinstance(extent, int):
-                axis, code = symbol.axis, f"{place.code}.shape[{k}]"
+                axis, code = symbol.axis, f"{shape_variable(place)}[{k}]"
                 extents[k] = self._share(
                     symbol, _Extent(place, axis, code, shape[k], extent), (number, k)
                 )

@@ -17,6 +17,7 @@ from loopgrad.targets.cpu.lowering.lower import CHECKS, TO_LLVM, LowerToCpu, in_
 from loopgrad.targets.cpu.passes.nest import ApplyPlans
 from loopgrad.targets.cpu.passes.packing import PackWeights
 from loopgrad.targets.cpu.passes.prefetching import PrefetchRows
+from loopgrad.targets.cpu.passes.short_rows import PlanShortRows
 from loopgrad.targets.cpu.spmd.choose import ChooseLanes
 from loopgrad.targets.cpu.target import Cpu
 from loopgrad.targets.interface import Backend
@@ -34,6 +35,7 @@ class CpuBackend(Backend[Cpu]):
             f"{PlanBuffers.name}{{by_reference=1 keep_marks=1}}",
             PlaceJournals.name,
             self.for_target(ChoosePlans, threads=self.threads),
+            self.for_target(PlanShortRows, threads=self.threads),
         ]
 
     def showing_plans(self) -> list[str]:
@@ -48,7 +50,7 @@ class CpuBackend(Backend[Cpu]):
         return [*self._applying_plans(), self.for_target(LowerToCpu), *TO_LLVM]
 
     def _parts(self, module: ir.Operation) -> Iterator[ir.Module]:
-        run_pipeline(module, self._applying_plans())
+        run_pipeline(module, self._applying_plans(), is_stock=True)
         with diagnosed():
             for part in in_parts(module, self.hardware):
                 part.operation.verify()

@@ -29,6 +29,7 @@ _BYTES_PER_CYCLE = 24  # To or from the second cache. A line is read before it i
 # The terms in one partial sum. Summing in two levels keeps the rounding error of a long sum small.
 SUM_BLOCK = 1 << 14
 _MAX_STAGED_BYTES = 1 << 20
+_MOST_TILED_SUMS = 64  # The groups of results in a tile, where each sum has a run-time length.
 _BATCHED_TILE = 64  # Where both factors are packed, the most rows of each.
 
 _PARTIAL_BYTES = 256 << 10  # A streamed product's totals stay in the second cache.
@@ -288,12 +289,20 @@ class _Planner:
     def _share_open_sum(self, cycles: float) -> bool:
         """Split a sum of run-time length, if it has few results. A short one is then one part."""
         shape = self.shape
-        d = next((d for d in self.order[shape.rank :] if shape.extents[d] is None), None)
-        if d is None or None in shape.extents[: shape.rank]:
+        # Many rows are shared out whole, since a piece of each would be far from the next.
+        splittable = (
+            d for d in self.order[shape.rank :] if (shape.extents[d] or math.inf) > MAX_PARTS
+        )
+        if (d := next(splittable, None)) is None or None in shape.extents[: shape.rank]:
+            return False
+        if None not in shape.extents[shape.rank :] or (
+            shape.extents[d] and cycles < PARALLEL_CYCLES
+        ):
             return False
         if MAX_PARTS * shape.size(shape.kept) * shape.sums * shape.itemsize > _MAX_STAGED_BYTES:
             return False
-        self.tiles[d], self.parallel = self._task_tile(d, cycles), [d]
+        least = ceil_div(shape.extents[d] or 0, MAX_PARTS * self.group(d)) * self.group(d)
+        self.tiles[d], self.parallel = max(self._task_tile(d, cycles), least), [d]
         return True
 
     def _share_open_results(self, cycles: float) -> None:
@@ -336,6 +345,10 @@ class _Planner:
                 return
         if shape.reduced and not self.stage:
             self._tile_sums(SUM_BLOCK)
+            if shape.is_open_ended and None in shape.extents[shape.rank :] and shape.rank:
+                # Most such sums are far shorter than a block, and so is a task of one result.
+                d = self.order[0]
+                self.tiles[d] = min(self._task_tile(d, cycles), _MOST_TILED_SUMS * self.group(d))
         if not worthwhile:
             if shape.is_open_ended and self.threads > 1:
                 self._share_open_results(cycles)
