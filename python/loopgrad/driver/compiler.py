@@ -105,7 +105,7 @@ def specialize(
     options = dataclasses.replace(runnable(target_name), is_profiled=observations is not None)
     traced, code = load(program, args, kwargs, options, history, observations, most)
     run = traced.wrap(layouts.dispatching(code, traced.places, observations))
-    run = generality.watched(run, traced, options.machine)
+    run = generality.watched(run, traced, code.text, options.machine)
     return Specialization(
         bind=traced.bind,
         run=transcript.recording(run) if code.has_output else run,

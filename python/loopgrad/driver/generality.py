@@ -187,7 +187,6 @@ class _StoredExtents:
         return self._extents
 
 
-@functools.lru_cache(maxsize=4096)
 def _may_have_plans(stored: frozenset[int], shape: tuple[int, ...], axis: int) -> bool:
     """Whether a kernel that comes from this axis may have one of the stored extents.
 
@@ -205,23 +204,32 @@ def _may_be_from_stacking(error: Exception) -> bool:
     return bool(is_about_extents) or isinstance(error, OverflowError | BudgetError | MemoryError)
 
 
-def watched(run: _Run, traced: TracedCall, machine: Machine) -> _Run:
+def watched(run: _Run, traced: TracedCall, text: str, machine: Machine) -> _Run:
     """Wrap general code, so that it raises `Narrow` for a call that is better off without it."""
     has_symbols = bool(traced.generality.symbolic)
     has_lists = any(map(holds_arrays, traced.stacked.values()))
     positions = [x for each in traced.symbols for x in each] if has_symbols else []
     arrays = sorted({number for number, axis in positions if axis is not None})
-    stored = _StoredExtents(machine)
+    numbers, stored = sorted({number for number, _ in positions}), _StoredExtents(machine)
 
     def narrow(to: Generality, assumption: Assumption, detail: str) -> Narrow:
         return Narrow(to, Failure(assumption, detail))
 
+    @functools.lru_cache(maxsize=1024)
+    def may_have_plans(extents: frozenset[int], sizes: tuple[Any, ...]) -> bool:
+        from loopgrad.driver.derived_extents import derived_extents  # Most users store no plan.
+
+        given = dict(zip(numbers, sizes, strict=True))
+        shapes = (((given[k],), 0) if at is None else (given[k], at) for k, at in positions)
+        if any(_may_have_plans(extents, *each) for each in shapes):
+            return True
+        derived = derived_extents(text, [*map(given.get, range(numbers[-1] + 1))])
+        return any(n % size == 0 for size in derived if size >= SHORT for n in extents)
+
     def call(inputs: list[Any]) -> Any:
         if positions and (extents := stored.now()):
-            shapes = (
-                ((inputs[k],), 0) if at is None else (inputs[k].shape, at) for k, at in positions
-            )
-            if any(_may_have_plans(extents, *each) for each in shapes):
+            sizes = tuple([getattr(inputs[k], "shape", inputs[k]) for k in numbers])
+            if may_have_plans(extents, sizes):
                 detail = "a tuned or pinned plan may be for this very shape"
                 raise narrow(_WITHOUT_SYMBOLS, Assumption.STORED_PLANS, detail)
         for k in arrays:

@@ -96,6 +96,15 @@ _ORDERING: dict[str, Callable[[Any], Any]] = {
 }
 
 
+def scalar_result(op: ir.Operation, xs: Sequence[Any]) -> Any:
+    """That of a scalar op, whose operands are arrays. Raises `Unknown` if it has no rule."""
+    if op.name in _PREDICATES:
+        return _PREDICATES[op.name][op.attributes["predicate"].value](*xs)
+    if op.name not in _SCALAR:
+        raise Unknown
+    return _SCALAR[op.name](*xs)
+
+
 def inputs_of(
     values: Sequence[ir.Value], aliases: Callable[[ir.Value], ir.Value | None]
 ) -> tuple[list[ir.Value], list[ir.Value]]:
@@ -143,10 +152,8 @@ class _Evaluator:
         return [self.values[x] for x in walk.operands(end)]
 
     def _results(self, op: ir.Operation, xs: list[Any]) -> Sequence[Any]:
-        if op.name in _SCALAR:
-            return [_SCALAR[op.name](*xs)]
-        if op.name in _PREDICATES:
-            return [_PREDICATES[op.name][op.attributes["predicate"].value](*xs)]
+        if op.name in _SCALAR or op.name in _PREDICATES:
+            return [scalar_result(op, xs)]
         if op.name == "cf.assert" and xs[0]:
             return []
         if op.name.startswith("scf."):

@@ -159,7 +159,7 @@ def test_an_integer_that_gives_an_extent(compiles):
 def test_a_batch_of_complex_signals_of_one_length(compiles):
     calls = [(normal(n, 8) + 1j * normal(n, 8, seed=1),) for n in (20, 21, 22)]
     agree(lambda z: np.fft.fft(z * z), calls, dynamic=True)
-    assert len(compiles) == 2
+    assert len(compiles) == 1
 
 
 def test_transforms_and_convolutions_of_changing_length(compiles):
@@ -319,9 +319,10 @@ def test_every_derivative_and_a_budget():
 
 
 @pytest.mark.usefixtures("empty_store")
-def test_a_pinned_plan_is_still_used(compiles):
+@pytest.mark.parametrize("gap", [2, 77])
+def test_a_pinned_plan_is_still_used(compiles, gap):
     def smooth(x):
-        return x[2:] + x[:-2]
+        return x[gap:] + x[:-gap]
 
     compiled = agree(smooth, vectors(300, 400))
     (kernel,) = lg.kernels(compiled, normal(500))
