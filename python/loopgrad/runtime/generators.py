@@ -1,7 +1,7 @@
 """The state of one of NumPy's random generators as an array, and passing it to compiled code.
 
-lib/Foreign/BitGenerators.h has the layout. An *owner* is a `Generator`, a `RandomState` or a bit
-generator.
+lib/Foreign/BitGenerators.h has the layout. An *owner* is a `Generator`, a `RandomState`, a bit
+generator or Python's own `Random`.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import random
 import struct
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -33,7 +34,15 @@ def bits_of(owner: Any) -> Any:
     return owner._bit_generator if is_legacy(owner) else getattr(owner, "bit_generator", owner)
 
 
+def engine_of(owner: Any) -> str:
+    return "MT19937" if type(owner) is random.Random else type(bits_of(owner)).__name__
+
+
 def read(owner: Any) -> NDArray[np.int64]:
+    if type(owner) is random.Random:
+        _, (*key, position), gauss = owner.getstate()
+        header = _HEADER.pack(0, 0, gauss is not None, gauss or 0, position)
+        return np.frombuffer(bytearray(header + np.array(key, np.uint32).tobytes()), np.int64)
     state = owner.get_state(legacy=False) if is_legacy(owner) else bits_of(owner).state
     own, get = state["state"], state.get
     if "inc" in own:
@@ -49,8 +58,12 @@ def read(owner: Any) -> NDArray[np.int64]:
 
 def write(owner: Any, array: NDArray[np.int64]) -> None:
     bits, content = bits_of(owner), array.tobytes()
-    engine, words = type(bits).__name__, content[_HEADER.size :]
+    engine, words = engine_of(owner), content[_HEADER.size :]
     has_half, half, has_gauss, gauss, position = _HEADER.unpack_from(content)
+    if type(owner) is random.Random:
+        key = np.frombuffer(words, np.uint32).tolist()
+        owner.setstate((owner.VERSION, (*key, position), gauss if has_gauss else None))
+        return
     state = {"bit_generator": engine, "has_uint32": has_half, "uinteger": half}
     if engine == "MT19937":  # NumPy reads the items of a list many times faster than an array's.
         state["state"] = {"key": np.frombuffer(words, np.uint32).tolist(), "pos": position}

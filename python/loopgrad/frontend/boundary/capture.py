@@ -197,7 +197,7 @@ class Capture(Inputs):
         first = self._input(state, I64, generators.read(value).shape)
         storage = Storage(first, I64, outermost=True)
         self.inputs[-1].storage, self.inputs[-1].first = storage, first
-        return Stream(type(value), type(bits).__name__, storage)
+        return Stream(type(value), generators.engine_of(value), storage)
 
     def _proxy(self, real: Any, place: Place) -> Foreign:
         if id(real) not in self._proxies:

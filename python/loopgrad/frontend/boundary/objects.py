@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 import functools
 import pickle
+import random
 import types
 from typing import Any
 
@@ -57,7 +58,9 @@ def state_of(value: Any) -> bytes | None:
 
 
 def is_generator(value: Any) -> bool:
-    """Whether it is a random generator of NumPy's own, whose state compiled code can take."""
+    """Whether it is a random generator of NumPy's or Python's own, whose state can be taken."""
+    if type(value) is random.Random:
+        return True
     if not type(value).__module__.startswith("numpy.random"):  # Importing that is slow.
         return False
     kind = type(generators.bits_of(value))

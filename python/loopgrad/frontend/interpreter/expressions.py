@@ -33,12 +33,20 @@ from loopgrad.frontend.syntax.liveness import parameters_of
 from loopgrad.frontend.syntax.parameters import default_expressions
 from loopgrad.frontend.syntax.source import Definition, span_of
 from loopgrad.frontend.tracer import foreign_arrays
-from loopgrad.frontend.tracer.conversions import truth
+from loopgrad.frontend.tracer.conversions import to_index, truth
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS, load_deferred
 from loopgrad.frontend.tracer.merged_values import UNBOUND, Choice, Merged, Optional
 from loopgrad.frontend.tracer.objects import Object, Reference
 from loopgrad.frontend.tracer.trace import MAX_STEPS, Origins, natively, prefer_static, too_large
-from loopgrad.frontend.tracer.values import Array, Scalar, Traced, origins_of, python_scalar
+from loopgrad.frontend.tracer.values import (
+    Array,
+    Scalar,
+    Traced,
+    from_index,
+    origins_of,
+    python_scalar,
+)
+from loopgrad.ops import indexing
 from loopgrad.staging import Native
 from loopgrad.support import trees
 
@@ -235,6 +243,10 @@ class Expressions(Calls):
             return found
         if isinstance(owner, list | tuple) and isinstance(key, Scalar | Array):
             return lists.get_item(owner, key)
+        if isinstance(owner, range) and isinstance(key, Scalar):
+            prefer_static(key.origins)
+            place = indexing.position(self.trace.b, to_index(key), len(owner), 0)
+            return owner.start + owner.step * from_index(place)
         if is_run_time_key(owner, key):
             missing = functools.partial(self.trace.fail, KeyError, "the dict has no such key")
             return for_each_key(owner, key, functools.partial(self.get_item, owner), missing)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import random
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -105,6 +106,8 @@ class Owners:
         self._made[engine] = self._bits
 
     def of_kind(self, kind: str) -> Any:
+        if kind == "Random" and kind not in self._made:
+            generators.write(self._made.setdefault(kind, random.Random(0)), np.asarray(self._state))
         if kind not in self._made:
             self._made[kind] = getattr(np.random, kind)(self._bits)
             if kind == "RandomState":

@@ -41,7 +41,7 @@ def assigns_a_global(x):
 
 @refusal
 def draws_with_python(x):
-    return x + random.random()  # here
+    return x + random.betavariate(1, 2)  # here
 
 
 @refusal

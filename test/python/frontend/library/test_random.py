@@ -1,6 +1,7 @@
 """`np.random` gives NumPy's own stream."""
 
 import copy
+import random
 import threading
 
 import numpy as np
@@ -395,3 +396,35 @@ def test_a_function_for_another_framework_needs_a_seed():
         lg.to_torch(lambda x: x * rng.random(2))(x)
     lg.to_torch(lambda x, seed: x @ np.random.default_rng(seed).random(2))(x, 0).backward()
     assert_same(x.grad.numpy(), rng.random(2))
+
+
+def pythons(rng, x):
+    order = [1.0, 2.0, 3.0, 4.0]
+    rng.shuffle(order)
+    whole = rng.randrange(9, -7, -3), rng.randint(1, 6), rng.getrandbits(40), rng.randrange(2**35)
+    normal = [rng.gauss(x[0], 2) for _ in range(3)], rng.lognormvariate(0, x[1])
+    chosen = rng.choice(x), rng.choices(order, [1, 2, 3, x[2]], k=3), rng.choices(x)
+    samples = rng.sample(order, 3), rng.sample(range(90), 7)
+    return order, whole, normal, chosen, samples, rng.uniform(1, x[2]), rng.expovariate(x[1])
+
+
+@pytest.mark.slow
+def test_pythons_own_generator():
+    compiled, ours, theirs = lg.jit(pythons), random.Random(3), random.Random(3)
+    for _ in range(20):
+        assert_same(compiled(ours, X), pythons(theirs, X))
+    assert ours.getstate() == theirs.getstate()
+
+
+def test_pythons_module_and_its_seeds():
+    def walk(x, seed):
+        random.seed(seed)
+        other, total = random.Random(2**40 + 1), 0.0
+        for _ in range(51):
+            total += np.sin(random.gauss(x, x)) * other.random()
+        return total
+
+    for seed in 7, -(2**33):
+        found, after = lg.jit(walk)(0.5, seed), random.gauss(0, 1)
+        assert_same([found, after], [walk(0.5, seed), random.gauss(0, 1)])
+    check_gradient(walk, 0.5, 7)

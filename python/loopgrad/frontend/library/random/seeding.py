@@ -39,7 +39,7 @@ def _global() -> Any:
     return _GLOBAL
 
 
-def _entropy_from(seed: Any) -> Any:
+def entropy_from(seed: Any) -> Any:
     """A seed as a constant, or else as a traced array."""
     seed = run(_entropy) if seed is None else seed
     seed = trees.map_leaves(lambda x: x if (known := constant_of(x)) is None else known, seed)
@@ -54,7 +54,8 @@ def _entropy_from(seed: Any) -> Any:
     return asarray(seed).copy() if any(isinstance(x, Traced) for x in leaves) else seed
 
 
-def _state(engine: str, entropy: Any, key: Key) -> ir.Value:
+def state_for(engine: str, entropy: Any, key: Key) -> ir.Value:
+    """A newly seeded state."""
     b = current().b
     if not isinstance(entropy, Traced):
         try:
@@ -82,7 +83,7 @@ class _Seeds:
 
 @provides(np.random.SeedSequence, fold=False)
 def _seed_sequence(entropy: Any = None) -> _Seeds:
-    return _Seeds(_entropy_from(entropy))
+    return _Seeds(entropy_from(entropy))
 
 
 @provides(np.random.SeedSequence.spawn)
@@ -106,9 +107,11 @@ def _bit_generator(engine: str, seed: Any = None) -> Stream:
     kind = getattr(np.random, engine)
     if getattr(seed, "real_class", None) is np.random.SeedSequence:  # It is from outside.
         pool = current().call(getattr, (seed, "pool"), {})
-        return Stream(kind, engine, Storage(_state(engine, pool, POOL), I64))
+        return Stream(kind, engine, Storage(state_for(engine, pool, POOL), I64))
     seeds = seed if isinstance(seed, _Seeds) else _seed_sequence(seed)
-    return Stream(kind, engine, Storage(_state(engine, seeds.entropy, seeds.spawn_key), I64), seeds)
+    return Stream(
+        kind, engine, Storage(state_for(engine, seeds.entropy, seeds.spawn_key), I64), seeds
+    )
 
 
 for _engine in generators.ENGINES:
@@ -137,7 +140,7 @@ def _default_rng(seed: Any = None) -> Any:
 
 @provides(np.random.RandomState, fold=False)
 def _random_state(seed: Any = None) -> Stream:
-    storage = Storage(_state("MT19937", _entropy_from(seed), LEGACY), I64)
+    storage = Storage(state_for("MT19937", entropy_from(seed), LEGACY), I64)
     return Stream(np.random.RandomState, "MT19937", storage)
 
 
@@ -148,7 +151,7 @@ def _reseed(self: Stream, seed: Any = None) -> None:
             f"a RandomState on {self._engine} cannot be seeded again in compiled code",
             "make a new generator with `np.random.default_rng(seed)`",
         )
-    self.open_storage().write(_state(self._engine, _entropy_from(seed), LEGACY))
+    self.open_storage().write(state_for(self._engine, entropy_from(seed), LEGACY))
 
 
 @provides(np.random.seed, fold=False)

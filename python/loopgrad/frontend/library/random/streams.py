@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import types
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -36,7 +37,7 @@ def _shuffle(stream: Any, of_array: Any, x: Any, axis: Any = 0) -> None:
 
 
 class Stream(Stateful):
-    """A traced `Generator`, `RandomState` or bit generator."""
+    """A traced `Generator`, `RandomState`, bit generator or `random.Random`."""
 
     def __init__(self, kind: type, engine: str, storage: Storage, seeds: Any = None) -> None:
         """`seeds` is its `SeedSequence`, if the trace has made that."""
@@ -79,6 +80,11 @@ class Stream(Stateful):
             return Stream(
                 getattr(np.random, self._engine), self._engine, self._storage, self._seeds
             )
+        if self._kind is random.Random:
+            from loopgrad.frontend.library.random import python  # It imports this module.
+
+            if name in python.METHODS:
+                return Partial(getattr(python, name), (self,), {})
         if (function := getattr(self._kind, name)) not in FUNCTIONS:
             raise CompileError(
                 f"{self._kind.__name__}.{name} is not supported in compiled code",

@@ -7,12 +7,13 @@ import collections
 import functools
 import heapq
 import math
+import random
 from typing import Any
 
 from loopgrad.frontend.control.lists import GrownList
 from loopgrad.frontend.library import native
 from loopgrad.frontend.library.standard import algorithms, containers
-from loopgrad.frontend.tracer.dispatch import FUNCTIONS, unsupported
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS, implements, unsupported
 from loopgrad.frontend.tracer.trace import current
 
 
@@ -25,6 +26,13 @@ def _fold_or_trace(original: Any, model: Any, /, *args: Any) -> Any:
     if native.are_known(args) and all(isinstance(each, list | tuple) for each in args):
         return native.fold(original, args, {}, unsupported(original))
     return _trace(model, *args)
+
+
+@implements(random.Random)
+def _random(x: Any = None) -> Any:
+    from loopgrad.frontend.library.random import python  # Importing `np.random` is slow.
+
+    return python.make(x)
 
 
 for _original, _model in {
