@@ -52,6 +52,8 @@ def _is_written_loop(span: Span) -> bool:
 def _summary(span: Span, is_backward: bool, remarks: Sequence[Remark]) -> SourceLoop:
     """A loop may have been compiled several times, or in parts. It has what any of those got."""
     got = {x.what for x in remarks if not x.why_not}
+    if "kernel" in got:
+        got = {what.removeprefix("kernel with ") for what in got}
     obstacles = [x.why_not for x in remarks if x.what == "independent" and x.why_not]
     dependence = "" if "skewed" in got else next(iter(obstacles), "")
     lacks = {x.what: x.why_not for x in remarks if x.what in _LACKS and x.what not in got}
@@ -64,13 +66,22 @@ def _summary(span: Span, is_backward: bool, remarks: Sequence[Remark]) -> Source
     return SourceLoop(span, is_backward, kernel, skewed, threads, vectors, dependence, reasons)
 
 
+def _runs(remarks: Sequence[Remark]) -> bool:
+    """Whether they are of a loop that is still in the program, and not of other code."""
+    return any(x.what == "independent" or (x.what in _FORMS and not x.why_not) for x in remarks)
+
+
 def source_loops(remarks: Iterable[Remark]) -> list[SourceLoop]:
     """The forward loops by their lines, and then the backward ones."""
     groups: dict[tuple[bool, Span], list[Remark]] = {}
     for each in remarks:
         if each.span is not None and _is_written_loop(each.span):
             groups.setdefault((each.sweep == "backward", each.span), []).append(each)
-    return [_summary(span, back, group) for (back, span), group in sorted(groups.items())]
+    return [
+        _summary(span, back, group)
+        for (back, span), group in sorted(groups.items())
+        if _runs(group)
+    ]
 
 
 def _row(loop: SourceLoop) -> tuple[Span, list[str]]:

@@ -54,3 +54,17 @@ def test_a_gradient_has_backward_loops():
     assert "`decayed`" in rows(profile)[11].dependence
     assert "the derivative through `" in rows(profile, is_backward=True)[7].dependence
     assert "Backward loops" in str(profile)
+
+
+def test_a_raised_nest_has_the_threads_and_vectors_of_its_kernel(monkeypatch):
+    def table(x):
+        out = np.empty((len(x), len(x)))
+        for i in range(len(x)):
+            for j in range(len(x)):
+                out[i, j] = np.sin(x[i] * x[j])
+        return out
+
+    monkeypatch.setenv("LOOPGRAD_NUM_THREADS", "2")
+    outer, inner = lg.jit(table).profile(np.linspace(0, 1, 300)).loops
+    assert outer.kernel and inner.kernel and outer.threads and outer.vectors
+    assert not (outer.dependence or outer.reasons)

@@ -14,6 +14,7 @@ from loopgrad.ir.index import Index, is_, static
 from loopgrad.ir.passes import InvalidIR, Pass
 from loopgrad.ir.sched import kernel
 from loopgrad.ir.types import element_of, info, integer_attr, scalar_type
+from loopgrad.loops import remarks
 from loopgrad.schedule.plan import from_attribute
 from loopgrad.schedule.shape import strides_of, transposed_dimension
 from loopgrad.targets.cpu.passes import summation
@@ -413,6 +414,14 @@ def _nest(b: Builder, op: ir.Operation) -> ir.Operation:
     return b.adopt("sched.nest", [], [], [block], {"plan": op.attributes["plan"]})
 
 
+def _remark(op: ir.Operation) -> None:
+    """A kernel that was raised from a nest has the location of the outermost loop."""
+    plan = from_attribute(op.attributes["plan"])
+    for what, has in (("threads", plan.parallel), ("vectors", plan.lanes > 1)):
+        if has:
+            remarks.record(op, f"kernel with {what}")
+
+
 class ApplyPlans(Pass):
     """Replace each kernel by the loop nest that its plan gives.
 
@@ -426,9 +435,12 @@ class ApplyPlans(Pass):
     def run_on_function(self, b: Builder, function: ir.Operation) -> None:
         # Copying the nest of an equal kernel is several times faster than making it.
         made: dict[Hashable, tuple[ir.Operation, _Values]] = {}
+        is_profiled = remarks.are_wanted(function)
         for op in kernel.kernels(walk.body(function)):
             if len(op.results) or "plan" not in op.attributes:
                 raise InvalidIR(op, "run --plan-buffers and --choose-plans first")
+            if is_profiled:
+                _remark(op)
             reads = walk.reads(op)
             key = _compiler.fingerprint(op), *walk.types(reads)
             with b.before(op):
