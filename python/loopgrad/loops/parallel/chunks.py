@@ -45,10 +45,12 @@ class Chunks(NamedTuple):
         even = ix.sub(wanted, odd) if self.has_large_sums else ix.add(wanted, odd)
         even = ix.select(ix.compare("gt", wanted, 1), even, 1)
         size = ix.max(ix.ceil_divide(trips, ix.assume(even, 1, _MAX_CHUNKS)), 1)
-        if not self.estimate.has_vectors:
+        if self.estimate.has_vectors:  # A long loop may get the lanes all the same.
+            unit = ix.select(ix.compare("ge", trips, 2 * MANY_CHUNKS * _GROUP), _GROUP, 1)
+        else:
             short = ix.select(ix.compare("gt", trips, _VECTOR), _VECTOR, 1)
             unit = ix.select(ix.compare("ge", trips, 2 * _GROUP), _GROUP, short)
-            size = ix.mul(ix.ceil_divide(size, unit), unit)
+        size = ix.mul(ix.ceil_divide(size, unit), unit)
         return ix.assume(ix.ceil_divide(trips, size), 0, ix.range(even)[1]), size
 
 

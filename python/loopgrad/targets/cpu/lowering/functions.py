@@ -240,7 +240,7 @@ class FunctionLowering(NestLowering, Views):
         if marks.THREADS in op.attributes:
             return tasks.lower(self, op)
         if marks.LANES in op.attributes:
-            from loopgrad.targets.cpu.spmd.lowering import across_lanes
+            from loopgrad.targets.cpu.spmd.lowering.control import across_lanes
 
             results = across_lanes(self, op)
         else:

@@ -8,14 +8,20 @@ from collections.abc import Callable
 from mlir import ir
 
 from loopgrad.dtypes import BOOL
-from loopgrad.ir import traits, walk
+from loopgrad.ir import marks, traits, walk
 from loopgrad.ir.sched import journal
 from loopgrad.ir.types import element_of, info
 from loopgrad.targets.common import powers
 from loopgrad.targets.cpu import elementary
-from loopgrad.targets.cpu.spmd import patterns
-from loopgrad.targets.cpu.spmd.divergence import Divergence, accessed, is_data
-from loopgrad.targets.cpu.spmd.trips import LOOPS, static_range, typical_trips
+from loopgrad.targets.cpu.spmd.analysis import patterns
+from loopgrad.targets.cpu.spmd.analysis.divergence import (
+    Buffer,
+    Divergence,
+    Step,
+    accessed,
+    is_data,
+)
+from loopgrad.targets.cpu.spmd.analysis.trips import LOOPS, static_range, typical_trips
 from loopgrad.targets.cpu.target import Cpu
 
 # For a scalar, and for one register of lanes.
@@ -27,7 +33,8 @@ _TAPE = 3.0, 5.0
 
 _LIBRARY_CALL, _INTEGER_DIVISION, _DIVISION_BY_CONSTANT = 30.0, 7.0, 1.5
 _MISPREDICTION = 2.0  # What a branch on data costs on average.
-_LATENCY = 1.5  # What each op of a recurrence keeps the next trip waiting, on average.
+_LATENCIES = 2.5, 14.0, 40.0  # Of a plain op on floats, a slow one and an elementary function.
+_FORWARDING = 5.0  # From a store to a load.
 _ALLOCATION, _JOURNAL = 20.0, 4.0
 
 # For each lane.
@@ -49,6 +56,8 @@ def _division(op: ir.Operation) -> float:
 def _arithmetic(op: ir.Operation, lanes: int) -> float:
     """For a scalar if `lanes` is zero, or else for a register of so many."""
     name, is_vector = op.name, lanes > 0
+    if is_vector and patterns.divides_by_floats(op):
+        return _SLOW[1] + 8 * _PLAIN[1]
     if name in traits.INTEGER_DIVISIONS:
         return 3 * _PLAIN[is_vector] + _division(op) * max(1, 1.5 * lanes)
     if name in patterns.SLOW:
@@ -68,10 +77,32 @@ def _share(branch: ir.Operation, usual: float) -> float:
     return 1.0 if is_first_test else usual
 
 
-def is_recurrence(loop: ir.Operation) -> bool:
-    """Whether each trip of a loop waits for floats from the one before."""
-    carried = walk.arguments(walk.body(loop))
-    return any(is_data(value) and info(value).is_float for value in carried)
+def _delay(op: ir.Operation) -> float:
+    if traits.is_costly(op.name) and powers.plain_exponent(op) is None:
+        return _LATENCIES[2]
+    if op.name in patterns.SLOW or (op.name in traits.INTEGER_DIVISIONS and _division(op)):
+        return _LATENCIES[1]
+    return _LATENCIES[0] if any(info(x).is_float for x in walk.results(op)) else 1.0
+
+
+def _latency(loop: ir.Operation) -> float:
+    """The longest chain of ops by which a trip waits for the one before, also through memory."""
+    if loop.name == "sched.loop":
+        return 0.0
+    block, is_serial = walk.body(loop), marks.INDEPENDENT not in loop.attributes
+    code, carried = walk.ops(block), walk.arguments(block)[loop.name == "scf.for" :]
+    ready = {value: 0.0 for value in carried if is_data(value)}
+    written = {op.operands[1] for op in code if op.name == "memref.store" and is_serial}
+    longest = 0.0
+    for op in code:
+        times = [ready[value] for value in walk.reads(op) if value in ready]
+        if op.name == "memref.load" and op.operands[0] in written:
+            ready[op.result] = _FORWARDING
+        elif times and (op.name == "memref.store" or op == code[-1]):
+            longest = max(longest, *times)
+        elif times:
+            ready.update(dict.fromkeys(walk.results(op), max(times) + _delay(op)))
+    return longest
 
 
 def scalar_cost(block: ir.Block, cost_of_loop: Callable[[ir.Operation], float]) -> float:
@@ -104,7 +135,7 @@ def serial_cost(loop: ir.Operation, cost_of_loop: Callable[[ir.Operation], float
     trips = typical_trips(loop)
     if loop.name == "sched.loop":
         return once * math.ceil(trips / int(loop.attributes["lanes"].value))
-    return trips * max(once + _PLAIN[0], 2 * _LATENCY * is_recurrence(loop))
+    return trips * max(once + _PLAIN[0], _latency(loop))
 
 
 def register_lanes(loop: ir.Operation, hardware: Cpu) -> int:
@@ -124,6 +155,8 @@ class LaneCosts:
         self._masking = 2 if hardware.has_fast_masked_stores else 4 * self._registers
         self.group = self._block(walk.body(facts.loop)) + 2
         """One group of iterations."""
+        copied = sum(each.row_length for each in set(facts.buffers.values()) if each.row)
+        self.group += 2 * copied * _TRANSPOSED * width
         replicated = {each for each in facts.buffers.values() if each.is_replicated}
         sums = sum(map(is_data, walk.results(facts.loop)))
         sums += sum(info(each.value).size() for each in replicated)
@@ -172,7 +205,13 @@ class LaneCosts:
             return inside * _share(op, _SOME_LANE if diverges else _TAKEN) + blends + _PLAIN[0]
         if op.name not in LOOPS:
             return inside
-        return typical_trips(op) * (inside + blends + _PLAIN[0]) / (_BUSY if diverges else 1)
+        once = max(inside + blends + _PLAIN[0], _latency(op))
+        return typical_trips(op) * once / (_BUSY if diverges else 1)
+
+    def _row_step(self, buffer: Buffer) -> Step:
+        """The step of the accesses at which all lanes use the same element of their copies."""
+        rest = len(info(buffer.value).shape) - len(buffer.row)
+        return self._facts.address_step(buffer.value, [*buffer.row, *[0] * rest])
 
     def _access(self, op: ir.Operation, view: ir.Value, indices: list[ir.Value] | None) -> float:
         facts, width, whole = self._facts, self._width, _ACCESS[1] * self._registers
@@ -180,8 +219,8 @@ class LaneCosts:
         step = facts.step(view) if indices is None else facts.address_step(view, indices)
         is_store = op.name != "memref.load" and view == op.operands[1]
         scattered = (_SCATTER if is_store else _GATHER) * width
-        if patterns.is_per_lane(buffer):
-            return whole if step == 0 else scattered
+        if buffer.is_per_lane:
+            return whole if step == self._row_step(buffer) else scattered
         if buffer.combiner and not is_store:
             return 0.0
         if step == 0:

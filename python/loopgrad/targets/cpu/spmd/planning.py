@@ -12,8 +12,9 @@ from loopgrad.ir.types import integer_attr
 from loopgrad.loops import remarks
 from loopgrad.loops.parallel.chunks import is_repeated
 from loopgrad.targets.cpu.spmd import costs
-from loopgrad.targets.cpu.spmd.divergence import Divergence, Unsupported
-from loopgrad.targets.cpu.spmd.trips import LOOPS, static_range, typical_trips
+from loopgrad.targets.cpu.spmd.analysis.buffers import analyze
+from loopgrad.targets.cpu.spmd.analysis.divergence import Unsupported
+from loopgrad.targets.cpu.spmd.analysis.trips import LOOPS, static_range, typical_trips
 from loopgrad.targets.cpu.target import Cpu
 
 MAX_WIDTH = 32
@@ -39,8 +40,8 @@ def _size(op: ir.Operation) -> int:
 
 
 def _width(loop: ir.Operation, hardware: Cpu) -> int:
-    inner = [op for op in walk.find(walk.body(loop), *control.LOOPS) if costs.is_recurrence(op)]
-    inner = inner or walk.find(walk.body(loop), "scf.while")
+    loops = walk.find(walk.body(loop), *control.LOOPS)
+    inner = [op for op in loops if marks.INDEPENDENT not in op.attributes or len(op.results)]
     longest = max(map(_size, inner), default=math.inf)
     scale = hardware.vector_registers / 32
     registers = next((n for n, most in _IN_FLIGHT if longest <= most * scale), 1)
@@ -91,7 +92,7 @@ class Planner:
         if _size(loop) > _MAX_OPS:
             return _Plan(serial, why_not="its body is too long")
         try:
-            facts = Divergence(loop)
+            facts = analyze(loop)
         except Unsupported as reason:
             return _Plan(serial, why_not=str(reason))
         if self._forced:
@@ -106,7 +107,7 @@ class Planner:
         if walk.find(walk.body(loop), "sched.loop") and estimate.group > width * serial / trips:
             return _Plan(serial, why_not="its array operations make better use of them")
         is_short = _GAIN * estimate.group < width * serial / trips
-        why = "it has too few iterations" if is_short else "its reads and writes are too scattered"
+        why = "it has too few iterations" if is_short else "it would gain too little from them"
         return _Plan(serial, why_not=why)
 
     def _needs_scalar_copy(self, loop: ir.Operation) -> bool:

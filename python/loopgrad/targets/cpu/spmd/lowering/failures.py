@@ -16,7 +16,7 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import info, scalar_type, shape_of
 from loopgrad.targets.cpu.lowering import abi, pointers
 from loopgrad.targets.cpu.lowering.lanes import Items
-from loopgrad.targets.cpu.spmd import masks
+from loopgrad.targets.cpu.spmd.lowering import masks
 
 _LANE, _CHECK, _COUNT, _NOTES = range(4)  # The words of the record of a failure.
 

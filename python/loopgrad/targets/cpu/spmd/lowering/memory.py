@@ -19,11 +19,10 @@ from loopgrad.targets.cpu.lowering.lanes import (
     uniform,
 )
 from loopgrad.targets.cpu.lowering.library import Library
-from loopgrad.targets.cpu.spmd.patterns import is_per_lane
-from loopgrad.targets.cpu.spmd.places import Place
-from loopgrad.targets.cpu.spmd.rows import ShortRows, is_in_short_rows
-from loopgrad.targets.cpu.spmd.sums import SharedSums
-from loopgrad.targets.cpu.spmd.tiles import Tile
+from loopgrad.targets.cpu.spmd.lowering.places import Place
+from loopgrad.targets.cpu.spmd.lowering.rows import ShortRows, is_in_short_rows
+from loopgrad.targets.cpu.spmd.lowering.sums import SharedSums
+from loopgrad.targets.cpu.spmd.lowering.tiles import Tile
 
 
 class Memory:
@@ -38,7 +37,7 @@ class Memory:
         *,
         speculative: bool = False,
     ) -> None:
-        self._b, self._items, self._library, self._width = items.b, items, library, width
+        self._b, self._items, self._library, self.width = items.b, items, library, width
         self._entry, self._is_speculative = entry, speculative
         self._accesses = Accesses(items, library.hardware.has_fast_masked_stores)
         self._rows = ShortRows(items, library, width)
@@ -47,9 +46,9 @@ class Memory:
 
     def _flat(self, place: Place) -> tuple[Array, Item]:
         """The memory as one row, and each lane's position in it."""
-        b, items, width, offset = self._b, self._items, self._width, place.offset
+        b, items, width, offset = self._b, self._items, self.width, place.offset
         array = Array(place.pointer, (), [1], place.element)
-        if not is_per_lane(place.buffer):
+        if not place.buffer.is_per_lane:
             return array, offset.vector(items, width) if offset.per_lane is None else offset.linear
         if offset.per_lane is not None:
             return array, Linear(per_lane=1).plus(offset.linear, width)
@@ -57,12 +56,12 @@ class Memory:
         return array, b.arith("addi", rows, items.lane_numbers(width))
 
     def _read(self, place: Place, mask: ir.Value | None) -> Item:
-        (array, position), group = self._flat(place), Group([mask and Mask(mask)], self._width)
+        (array, position), group = self._flat(place), Group([mask and Mask(mask)], self.width)
         found: Replicated = self._accesses.load(array, [uniform(position)], [group])
         return found.at({group: 0})
 
     def _write(self, value: Item, place: Place, mask: ir.Value | None) -> None:
-        (array, position), group = self._flat(place), Group([mask and Mask(mask)], self._width)
+        (array, position), group = self._flat(place), Group([mask and Mask(mask)], self.width)
         self._accesses.store(value, array, [position], {group: 0})
 
     def flush(self) -> None:
@@ -74,7 +73,7 @@ class Memory:
 
     def load(self, place: Place, mask: ir.Value, *, is_constant: bool = False) -> Item:
         buffer = place.buffer
-        if is_per_lane(buffer):
+        if buffer.is_per_lane:
             return self._read(place, None if place.offset.per_lane == 0 else mask)
         if buffer.combiner:  # The store that ends this update combines with what is in memory.
             return self.sums.neutral(place)
@@ -92,7 +91,7 @@ class Memory:
         key = place.pointer, linear.terms, linear.per_lane, step, columns
         if key not in self._tiles:
             with b.at(self._entry):
-                self._tiles[key] = Tile(b, self._library, place.element, self._width)
+                self._tiles[key] = Tile(b, self._library, place.element, self.width)
         distance = b.index.add(linear.per_lane, 0 if step is None else step)
         start = items.index(linear._replace(per_lane=0))
         return self._tiles[key].read(place.pointer, whole.size(items), start, distance, columns)
@@ -102,12 +101,12 @@ class Memory:
     def store(self, item: Item, place: Place, mask: ir.Value, *, is_converged: bool) -> None:
         """If the lanes have converged, those outside the mask have no iteration to run."""
         b, buffer = self._b, place.buffer
-        value = self._items.value(item, self._width)
-        if is_per_lane(buffer) and place.offset.per_lane == 0:
-            if not (is_converged and buffer.is_private):  # LLVM keeps this form in registers.
+        value = self._items.value(item, self.width)
+        if buffer.is_per_lane and place.offset.per_lane == 0:
+            if buffer.is_replicated or not is_converged:  # LLVM keeps this form in registers.
                 value = b.select(mask, value, self._items.value(self._read(place, None)))
             self._write(value, place, None)
-        elif is_per_lane(buffer):
+        elif buffer.is_per_lane:
             self._write(value, place, mask)
         elif is_in_short_rows(place):
             self._rows.store(value, place, mask)

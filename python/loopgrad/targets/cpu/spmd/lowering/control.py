@@ -22,11 +22,13 @@ from loopgrad.targets.common.checks import report_of
 from loopgrad.targets.cpu.lowering import abi, subscripts
 from loopgrad.targets.cpu.lowering.accesses import shuffle
 from loopgrad.targets.cpu.lowering.lanes import Item, Linear, is_irregular
-from loopgrad.targets.cpu.spmd import masks, patterns
-from loopgrad.targets.cpu.spmd.arrays import ArrayLowering
-from loopgrad.targets.cpu.spmd.divergence import Divergence, Unsupported, is_data
-from loopgrad.targets.cpu.spmd.failures import Failures
-from loopgrad.targets.cpu.spmd.trips import LOOPS, counted_parts, step_of
+from loopgrad.targets.cpu.spmd.analysis import patterns
+from loopgrad.targets.cpu.spmd.analysis.buffers import analyze
+from loopgrad.targets.cpu.spmd.analysis.divergence import Divergence, Unsupported, is_data
+from loopgrad.targets.cpu.spmd.analysis.trips import LOOPS, counted_parts, step_of
+from loopgrad.targets.cpu.spmd.lowering import masks
+from loopgrad.targets.cpu.spmd.lowering.arrays import ArrayLowering
+from loopgrad.targets.cpu.spmd.lowering.failures import Failures
 
 if TYPE_CHECKING:
     from loopgrad.targets.cpu.lowering.functions import FunctionLowering
@@ -455,10 +457,14 @@ class _Lowering(ArrayLowering):
             else:
                 left = items.value(b.index.value(b.index.sub(trips, done)), width)
                 self.mask = b.compare("lt", items.lane_numbers(width), left)
+            for rows in self.own_rows:
+                rows.read([*map(self.early, rows.copy.buffer.row)], self.mask)
             found = self._body(walk.body(loop), self.mask, carried, diverges=False)
             self.memory.flush()
             if loop in self.facts.failing:
                 self._failures.report(self.outer.runtime)
+            for rows in self.own_rows:  # After a failure, the copies may hold anything.
+                rows.write()
             return self._blend(self.mask, found, totals)
 
         starts = [items.value(partials.start(b, *x), width) for x in zip(roles, inits, strict=True)]
@@ -474,7 +480,7 @@ def across_lanes(outer: FunctionLowering, loop: ir.Operation) -> _Values:
     if marks.INDEPENDENT not in loop.attributes or width not in (2, 4, 8, 16, 32):
         raise InvalidIR(loop, "only an independent loop can have lanes, and 2, 4, 8, 16 or 32")
     try:
-        facts = Divergence(loop)
+        facts = analyze(loop)
     except Unsupported as reason:
         raise InvalidIR(loop, f"this loop cannot run across lanes: {reason}") from None
     if marks.LEAST_TRIPS not in loop.attributes:

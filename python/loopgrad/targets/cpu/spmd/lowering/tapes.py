@@ -18,7 +18,7 @@ from loopgrad.targets.cpu.lowering import abi, pointers
 from loopgrad.targets.cpu.lowering.lanes import Items
 from loopgrad.targets.cpu.lowering.library import Library
 from loopgrad.targets.cpu.lowering.pointers import pointer_type
-from loopgrad.targets.cpu.spmd import masks
+from loopgrad.targets.cpu.spmd.lowering import masks
 
 _FIRST_ROWS = 128
 

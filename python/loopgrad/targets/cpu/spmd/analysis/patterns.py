@@ -9,8 +9,8 @@ from mlir import ir
 from loopgrad.ir import _compiler, memref, tensor, traits, walk
 from loopgrad.ir.index import Index, ceil_div
 from loopgrad.ir.types import info
-from loopgrad.targets.cpu.spmd.divergence import Buffer, Divergence, accessed
-from loopgrad.targets.cpu.spmd.trips import loops_around, static_range
+from loopgrad.targets.cpu.spmd.analysis.divergence import Divergence, accessed
+from loopgrad.targets.cpu.spmd.analysis.trips import loops_around, static_range
 from loopgrad.targets.cpu.target import Cpu
 
 MAX_INTERLEAVED = 4
@@ -21,6 +21,7 @@ _MAX_UNGUARDED_OPS = 16
 _SLOW_OP = 8
 _MAX_DEPTH = 8  # Of the arithmetic behind an index.
 _HARMLESS = ("scf.if", "scf.yield", "scf.condition", *traits.CHECKS)
+DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
 SLOW = ("arith.divf", "math.sqrt", "math.rsqrt")
 """The instructions that take several times as long as a product."""
 
@@ -38,6 +39,12 @@ def is_safe_division(op: ir.Operation) -> bool:
     """Whether an op divides integers, by a constant with which that cannot trap."""
     is_division = op.name in traits.INTEGER_DIVISIONS
     return is_division and walk.constant(op.operands[1]) not in (None, 0, -1)
+
+
+def divides_by_floats(op: ir.Operation) -> bool:
+    """Whether an op on vectors is a division that LLVM would make one lane at a time."""
+    divisor = walk.constant(op.operands[1]) if op.name in DIVISIONS else 1
+    return divisor is None or bool(int(divisor) & (int(divisor) - 1))
 
 
 def is_harmless(op: ir.Operation) -> bool:
@@ -128,13 +135,8 @@ def _likely_step(facts: Divergence, value: Index, depth: int = 0) -> int | None:
 def is_mostly_consecutive(facts: Divergence, op: ir.Operation) -> bool:
     """Whether an access is irregular only at the edges, as `x[i - 1]` and `x[(i + 1) % n]` are."""
     view, indices = accessed(op)
-    if is_per_lane(facts.buffers[view]) or facts.address_step(view, indices) is not None:
+    if facts.buffers[view].is_per_lane or facts.address_step(view, indices) is not None:
         return False
     if facts.varies(view, *indices[:-1]) or memref.layout(view.type)[0][-1] != 1:
         return False
     return _likely_step(facts, indices[-1]) == 1
-
-
-def is_per_lane(buffer: Buffer) -> bool:
-    """Whether a buffer's memory holds a vector for each element."""
-    return buffer.is_private or buffer.is_replicated

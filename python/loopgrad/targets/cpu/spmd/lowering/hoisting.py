@@ -15,9 +15,9 @@ from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.targets.cpu.lowering.lanes import Item, Items
 from loopgrad.targets.cpu.lowering.library import Library
-from loopgrad.targets.cpu.spmd import masks
-from loopgrad.targets.cpu.spmd.memory import Memory
-from loopgrad.targets.cpu.spmd.places import Place
+from loopgrad.targets.cpu.spmd.lowering import masks
+from loopgrad.targets.cpu.spmd.lowering.memory import Memory
+from loopgrad.targets.cpu.spmd.lowering.places import Place
 
 
 class _Preheader(NamedTuple):

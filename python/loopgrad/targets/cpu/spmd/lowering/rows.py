@@ -19,9 +19,9 @@ from loopgrad.targets.cpu.lowering import pointers
 from loopgrad.targets.cpu.lowering.accesses import shuffle, transpose
 from loopgrad.targets.cpu.lowering.lanes import Items
 from loopgrad.targets.cpu.lowering.library import Library
-from loopgrad.targets.cpu.spmd.divergence import Buffer
-from loopgrad.targets.cpu.spmd.patterns import MAX_INTERLEAVED
-from loopgrad.targets.cpu.spmd.places import Place
+from loopgrad.targets.cpu.spmd.analysis.divergence import Buffer
+from loopgrad.targets.cpu.spmd.analysis.patterns import MAX_INTERLEAVED
+from loopgrad.targets.cpu.spmd.lowering.places import Place
 
 
 @dataclass

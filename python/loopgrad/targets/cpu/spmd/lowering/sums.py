@@ -12,8 +12,8 @@ from loopgrad.ir.types import info, scalar_type, vector_type
 from loopgrad.targets.cpu.lowering import pointers
 from loopgrad.targets.cpu.lowering.lanes import Items
 from loopgrad.targets.cpu.lowering.pointers import pointer_type
-from loopgrad.targets.cpu.spmd import masks
-from loopgrad.targets.cpu.spmd.places import Offset, Place
+from loopgrad.targets.cpu.spmd.lowering import masks
+from loopgrad.targets.cpu.spmd.lowering.places import Offset, Place
 
 _MAX_UNROLLED = 64  # A full group makes its updates from registers, if they are no more.
 

@@ -12,7 +12,7 @@ from loopgrad.dtypes import DType
 from loopgrad.ir.index import Index
 from loopgrad.targets.cpu.lowering import pointers
 from loopgrad.targets.cpu.lowering.lanes import Item, Items, Linear, is_irregular
-from loopgrad.targets.cpu.spmd.divergence import Buffer
+from loopgrad.targets.cpu.spmd.analysis.divergence import Buffer
 
 
 class Offset(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -13,7 +14,7 @@ from loopgrad.ir.index import Index, wrapped
 from loopgrad.ir.sched import journal, profile
 from loopgrad.ir.types import element_of, info, is_tape
 from loopgrad.loops.dependence import partials
-from loopgrad.targets.cpu.spmd import alignment, trips
+from loopgrad.targets.cpu.spmd.analysis import alignment, trips
 
 Step = int | None
 """What a value gains from each lane to the next: 0 if it is uniform, and None if it is irregular.
@@ -24,7 +25,6 @@ RUN_TIME_STEP = 1 << 48
 """Stands for the step of an address that is evenly spaced, by a distance that is not constant."""
 
 RESHAPES = ("memref.cast", "memref.collapse_shape", "memref.expand_shape")
-_MAX_REPLICATED, _UPDATES_PER_ELEMENT = 1024, 32
 _MAX_STAGED_BYTES = 512
 _REASONS = {
     "diff.foreign": "it calls a library",
@@ -47,8 +47,19 @@ class Buffer:
     """The kind of reduction by which all iterations combine into it."""
     is_replicated: bool = False
     """Each lane combines into a copy of its own, and the copies are joined after the loop."""
+    row: Sequence[Index] = ()
+    """If each iteration works on a copy of its own row, the leading indices that name the row."""
     loads: list[ir.Operation] = field(default_factory=list)
     stores: list[ir.Operation] = field(default_factory=list)
+
+    @property
+    def is_per_lane(self) -> bool:
+        """Whether the memory that the loop uses has a vector for each element."""
+        return self.is_private or self.is_replicated or bool(self.row)
+
+    @property
+    def row_length(self) -> int:
+        return math.prod(n or 0 for n in info(self.value).shape[len(self.row) :])
 
 
 def accessed(op: ir.Operation) -> tuple[ir.Value, list[ir.Value]]:
@@ -99,9 +110,6 @@ class Divergence:
         self._block(block)
         for op in self._accesses:
             self._record(op)
-        for buffer in dict.fromkeys(self.buffers.values()):
-            if buffer.combiner:
-                self._plan_updates(buffer)
         checks = _first_checks(block, frozenset()) if walk.find(block, *traits.CHECKS) else ()
         self.failing = {op for check in checks for op in (check, *walk.enclosing(check))}
         """The checks that can fail, and the ops around them."""
@@ -349,22 +357,6 @@ class Divergence:
         if op.name != "memref.store":
             self.buffers[given[op.name == "diff.push"]].loads.append(op)
 
-    def _plan_updates(self, buffer: Buffer) -> None:
-        """Lanes may collide in a reduction. A small one that is used enough is replicated."""
-        described, is_plain = info(buffer.value), _has_plain_updates(buffer)
-        is_small = described.is_static and described.size() <= _MAX_REPLICATED
-        if not is_small or not memref.is_dense(buffer.value.type):
-            if not is_plain:
-                raise Unsupported("it adds into a large shared array by way of a copy")
-            return
-        if is_plain:
-            if any(self.address_step(*accessed(op)) != 0 for op in buffer.stores):
-                return
-            runs = sum(trips.typical_runs(op, self.loop) for op in buffer.stores)
-            if runs < _UPDATES_PER_ELEMENT * described.size():
-                return
-        buffer.is_replicated = True
-
 
 def _first_checks(block: ir.Block, known: frozenset[ir.Value]) -> Iterator[ir.Operation]:
     """The checks under a block, without those whose condition an earlier one has passed."""
@@ -374,39 +366,3 @@ def _first_checks(block: ir.Block, known: frozenset[ir.Value]) -> Iterator[ir.Op
             yield op
         for inner in walk.blocks(op) if op.name in control.STRUCTURED else ():
             yield from _first_checks(inner, known)
-
-
-def _has_plain_updates(buffer: Buffer) -> bool:
-    """Whether each load from a reduction is the start of just one update, which one store ends.
-
-    The load can then give the neutral value, and the store combine with what is in memory.
-    """
-    reached = [_stores_reached(op.result) for op in buffer.loads if op.name == "memref.load"]
-    ends = {op for found in reached if len(found) == 1 for op in found}
-    return len(buffer.loads) == len(buffer.stores) == len(ends.intersection(buffer.stores))
-
-
-def _stores_reached(value: ir.Value) -> set[ir.Operation]:
-    """The ops without results that a scalar flows to, by way of arithmetic and control flow."""
-    found: set[ir.Operation] = set()
-    seen, waiting = {value}, [value]
-    while waiting:
-        for op, number in walk.uses(waiting.pop()):
-            targets = _targets(op, number)
-            found.update([] if targets else [op])
-            waiting += [each for each in targets if each not in seen]
-            seen.update(targets)
-    return found
-
-
-def _targets(op: ir.Operation, number: int) -> list[ir.Value]:
-    if traits.is_arithmetic(op.name):
-        return walk.results(op)
-    outer = op if len(op.regions) else op.parent.operation
-    if outer.name == "sched.loop" and op.name.startswith("sched."):
-        number -= 2 if op == outer else 0
-        return [walk.body(outer).arguments[number + 1], outer.results[number]]
-    if outer.name in control.STRUCTURED and op.name.startswith("scf."):
-        carries = control.carries(outer)
-        return [x for carry in carries if (op, number) in carry.sources for x in carry.targets]
-    return []

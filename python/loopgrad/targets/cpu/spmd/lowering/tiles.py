@@ -7,21 +7,94 @@ whenever a read misses it, so it needs to know nothing of the inner loop.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from mlir import ir
 
-from loopgrad.dtypes import I64, INDEX, DType
+from loopgrad.dtypes import BOOL, I64, INDEX, DType
 from loopgrad.ir import control
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import LOWEST, Index
-from loopgrad.ir.types import scalar_type
+from loopgrad.ir.types import info, scalar_type
 from loopgrad.targets.cpu.lowering import pointers
 from loopgrad.targets.cpu.lowering.accesses import transpose
 from loopgrad.targets.cpu.lowering.lanes import Items
 from loopgrad.targets.cpu.lowering.library import Library
-from loopgrad.targets.cpu.spmd import masks
+from loopgrad.targets.cpu.spmd.lowering import masks
+from loopgrad.targets.cpu.target import Cpu
 
 COLUMNS = 32
 _NEAR_BYTES = 64 << 10  # If a group's rows take no more, the next group's are fetched ahead.
+
+_Block = Callable[[ir.Value, ir.Value], None]
+Way = Callable[..., None]
+
+
+def _blocks(b: Builder, width: int, side: int, columns: ir.Value, code: _Block) -> None:
+    """Run some code for each square block of a tile, given its first lane and its first column."""
+
+    def across(lane: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+        def one(column: ir.Value, _: list[ir.Value]) -> list[ir.Value]:
+            code(lane, column)
+            return []
+
+        return control.loop(b, (0, columns, side), [], one)
+
+    control.loop(b, (0, width, side), [], across)
+
+
+def _in_tile(
+    b: Builder, tile: ir.Value, element: DType, width: int, side: int, *corner: ir.Value
+) -> list[ir.Value]:
+    """The address of each column of a block."""
+    first = pointers.advance(
+        b, tile, b.arith("addi", b.arith("muli", corner[1], width), corner[0]), element
+    )
+    return [pointers.advance(b, first, k * width, element) for k in range(side)]
+
+
+def _copy_rows(hardware: Cpu, element: DType, b: Builder, *given: ir.Value, writes: bool) -> None:
+    (tile, first, mask, step, length), items = given, Items(b)
+    width = info(mask).size()
+    side = min(width, hardware.vector_bytes // element.itemsize)
+    flags = pointers.reserve(b, width, BOOL)
+    pointers.store(b, mask, flags)
+
+    def block(lane: ir.Value, column: ir.Value) -> None:
+        rows, left = [], b.arith("subi", length, column)
+        for k in range(side):
+            number = b.arith("addi", lane, k)
+            is_active = pointers.load(b, pointers.advance(b, flags, number, BOOL), BOOL)
+            count = items.value(b.select(is_active, left, 0), side)
+            offset = b.arith("addi", b.arith("muli", number, step), column)
+            rows.append(
+                (pointers.advance(b, first, offset, element), b.compare("lt", places, count))
+            )
+        columns = _in_tile(b, tile, element, width, side, lane, column)
+        if writes:
+            found = transpose(b, [pointers.load(b, x, element, side) for x in columns])
+            for vector, row in zip(found, rows, strict=True):
+                pointers.store(b, vector, *row)
+        else:
+            found = transpose(b, [pointers.load(b, x, element, side, part) for x, part in rows])
+            for vector, address in zip(found, columns, strict=True):
+                pointers.store(b, vector, address)
+
+    places = items.lane_numbers(side)
+    _blocks(b, width, side, length, block)
+
+
+def read_rows(hardware: Cpu, element: DType, b: Builder, *given: ir.Value) -> None:
+    """Transpose whole rows into a tile.
+
+    It takes the tile, the first row's address, the lanes' mask, and the rows' distance and length.
+    """
+    _copy_rows(hardware, element, b, *given, writes=False)
+
+
+def write_rows(hardware: Cpu, element: DType, b: Builder, *given: ir.Value) -> None:
+    """The inverse of `read_rows`."""
+    _copy_rows(hardware, element, b, *given, writes=True)
 
 
 class Tile:
@@ -50,21 +123,14 @@ class Tile:
             pointers.prefetch(b, pointers.advance(b, address, ahead, element))
             return pointers.load(b, address, element, side, inside)
 
-        def block(lane: ir.Value, column: ir.Value) -> list[ir.Value]:
+        def block(lane: ir.Value, column: ir.Value) -> None:
             first = b.arith("addi", b.arith("addi", start, column), b.arith("muli", lane, step))
             rows = [row(b.arith("addi", first, b.arith("muli", step, k))) for k in range(side)]
-            corner = b.arith("addi", b.arith("muli", column, self._width), lane)
-            target = pointers.advance(b, tile, corner, element)
-            for k, vector in enumerate(transpose(b, rows)):
-                pointers.store(b, vector, pointers.advance(b, target, k * self._width, element))
-            return []
+            targets = _in_tile(b, tile, element, self._width, side, lane, column)
+            for vector, target in zip(transpose(b, rows), targets, strict=True):
+                pointers.store(b, vector, target)
 
-        control.loop(
-            b,
-            (0, self._width, side),
-            [],
-            lambda lane, _: control.loop(b, (0, columns, side), [], lambda k, _: block(lane, k)),
-        )
+        _blocks(b, self._width, side, columns, block)
 
     def read(
         self, source: ir.Value, size: Index, offset: Index, step: Index, columns: int

@@ -23,12 +23,13 @@ from loopgrad.targets.cpu.lowering.lanes import (
     uniform,
 )
 from loopgrad.targets.cpu.lowering.scalars import ScalarLowering
-from loopgrad.targets.cpu.spmd import masks, patterns
-from loopgrad.targets.cpu.spmd.divergence import RESHAPES, Divergence, accessed, is_data
-from loopgrad.targets.cpu.spmd.hoisting import Hoisting
-from loopgrad.targets.cpu.spmd.memory import Memory
-from loopgrad.targets.cpu.spmd.places import Offset, Place
-from loopgrad.targets.cpu.spmd.tapes import Tape
+from loopgrad.targets.cpu.spmd.analysis import patterns
+from loopgrad.targets.cpu.spmd.analysis.divergence import RESHAPES, Divergence, accessed, is_data
+from loopgrad.targets.cpu.spmd.lowering import divisions, masks, own_rows
+from loopgrad.targets.cpu.spmd.lowering.hoisting import Hoisting
+from loopgrad.targets.cpu.spmd.lowering.memory import Memory
+from loopgrad.targets.cpu.spmd.lowering.places import Offset, Place
+from loopgrad.targets.cpu.spmd.lowering.tapes import Tape
 
 if TYPE_CHECKING:
     from loopgrad.targets.cpu.lowering.functions import FunctionLowering
@@ -64,6 +65,7 @@ class ArrayLowering(ScalarLowering):
         self._lasting: list[ir.Value] = []
         self._stack_bytes = 0
         self._tapes: dict[ir.Value, Tape] = {}
+        self.own_rows: list[own_rows.OwnRows] = []
         self._places: dict[ir.Value, Place] = {}
         for value, buffer in facts.buffers.items():
             if not walk.is_inside(value, facts.loop):
@@ -71,6 +73,11 @@ class ArrayLowering(ScalarLowering):
                 place = Place(buffer, pointer, extents, strides, element)
                 if buffer.is_replicated:
                     place = self.memory.sums.replicate(place, self._reserve(value))
+                elif buffer.row:
+                    room = self._reserve(value, own_rows.room_for(buffer, width))
+                    rows = own_rows.OwnRows(self.items, self.library, self.memory, place, room)
+                    self.own_rows.append(rows)
+                    place = rows.copy
                 self._places[value] = place
         self.handlers: dict[str, Callable[[ir.Operation], None]] = {
             "memref.load": self.load,
@@ -140,7 +147,22 @@ class ArrayLowering(ScalarLowering):
         varies = is_vector(item)
         self.values[value] = Replicated((self._group,), {(0,): item}) if varies else uniform(item)
 
+    def early(self, index: Index) -> Item:
+        """An index that the body computes later, by arithmetic that is safe anywhere."""
+        if isinstance(index, int):
+            return Linear(offset=index)
+        if walk.is_inside(index, self.facts.loop) and (op := walk.definer(index)) is not None:
+            for operand in walk.operands(op):
+                self.early(operand)
+            self.arithmetic(op)
+        return self.item(index)
+
     def arithmetic(self, op: ir.Operation) -> None:
+        if patterns.divides_by_floats(op) and self.facts.varies(op.result):
+            given = self.b, self.library.hardware, op.name, self.mask
+            return self.define(
+                op.result, divisions.divide(*given, *map(self.vector, walk.operands(op)))
+            )
         if op.name in traits.INTEGER_DIVISIONS:
             self._division_mask[0] = None if patterns.is_safe_division(op) else Mask(self.mask)
         super().arithmetic(op)
@@ -184,13 +206,14 @@ class ArrayLowering(ScalarLowering):
         like = Place(self.facts.buffers[value], pointer, (), (), element_of(value))
         self._bind_dense(value, like, extents)
 
-    def _reserve(self, value: ir.Value) -> ir.Value:
-        """Room for each lane's copy of a static array, for as long as the loop runs."""
+    def _reserve(self, value: ir.Value, count: int | None = None) -> ir.Value:
+        """Room for each lane's copy of a static array or of so many of its elements."""
         described = info(value)
-        size = described.bytes() * self.width
+        count = (described.size() if count is None else count) * self.width
+        size = count * described.element.itemsize
         if self._stack_bytes + size <= _STACK_BYTES:
             self._stack_bytes += size
-            return pointers.reserve(self.b, described.size() * self.width, described.element)
+            return pointers.reserve(self.b, count, described.element)
         with self.b.at(self.entry):
             self._lasting.append(self.outer.runtime.allocate(size))
         return self._lasting[-1]

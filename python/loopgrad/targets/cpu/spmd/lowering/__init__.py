@@ -1,0 +1,1 @@
+"""Emitting the masked code of a loop that has lanes."""
