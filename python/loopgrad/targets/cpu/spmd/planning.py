@@ -45,10 +45,8 @@ def _width(loop: ir.Operation, hardware: Cpu) -> int:
     longest = max(map(_size, inner), default=math.inf)
     scale = hardware.vector_registers / 32
     registers = next((n for n, most in _IN_FLIGHT if longest <= most * scale), 1)
-    width, trips = (
-        min(MAX_WIDTH, registers * costs.register_lanes(loop, hardware)),
-        typical_trips(loop),
-    )
+    width = min(MAX_WIDTH, registers * costs.register_lanes(loop, hardware))
+    trips = typical_trips(loop)
     while width > 2 and width >= 2 * trips:
         width //= 2
     return width

@@ -19,6 +19,7 @@ MAX_INTERLEAVED = 4
 _MAX_UNROLLED_TRIPS, _MAX_UNROLLED_OPS = 4, 160
 _MAX_UNGUARDED_OPS = 16
 _SLOW_OP = 8
+_FAR_STRIDE = 512  # In elements. The processor does not fetch ahead across so long a distance.
 _MAX_DEPTH = 8  # Of the arithmetic behind an index.
 _HARMLESS = ("scf.if", "scf.yield", "scf.condition", *traits.CHECKS)
 DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
@@ -111,6 +112,17 @@ def tile_columns(facts: Divergence, load: ir.Operation, hardware: Cpu) -> int:
         return 0
     side = hardware.vector_bytes // size
     return ceil_div(abs(step), side) * side if abs(step) <= 32 else 16
+
+
+def walks_down_columns(facts: Divergence, op: ir.Operation) -> bool:
+    """Whether an inner loop takes consecutive lanes from one row after another, far apart."""
+    view, indices = accessed(op)
+    if facts.buffers[view].is_per_lane or facts.address_step(view, indices) != 1:
+        return False
+    known = _unrolled_counters(facts, op)
+    pairs = zip(indices, memref.layout(view.type)[0], strict=True)
+    far = (index for index, stride in pairs if stride is None or stride >= _FAR_STRIDE)
+    return not all(facts.is_invariant(index, known) for index in far)
 
 
 def _likely_step(facts: Divergence, value: Index, depth: int = 0) -> int | None:

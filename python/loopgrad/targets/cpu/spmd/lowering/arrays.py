@@ -328,6 +328,8 @@ class ArrayLowering(ScalarLowering):
 
             self.define(op.result, self._speculating(place, read)[0])
         else:
+            if patterns.walks_down_columns(self.facts, op):
+                self.memory.prefetch_next_group(place)
             self.define(op.result, self._load(place))
 
     def store(self, op: ir.Operation) -> None:

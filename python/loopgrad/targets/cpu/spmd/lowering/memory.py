@@ -8,6 +8,7 @@ from mlir import ir
 
 from loopgrad.ir import generic
 from loopgrad.targets.common.views import Array
+from loopgrad.targets.cpu.lowering import pointers
 from loopgrad.targets.cpu.lowering.accesses import Accesses
 from loopgrad.targets.cpu.lowering.lanes import (
     Group,
@@ -23,6 +24,8 @@ from loopgrad.targets.cpu.spmd.lowering.places import Place
 from loopgrad.targets.cpu.spmd.lowering.rows import ShortRows, is_in_short_rows
 from loopgrad.targets.cpu.spmd.lowering.sums import SharedSums
 from loopgrad.targets.cpu.spmd.lowering.tiles import Tile
+
+_CACHE_LINE = 64
 
 
 class Memory:
@@ -84,6 +87,11 @@ class Memory:
         if is_constant and not self._is_speculative and (found := self._rows.gather(place, mask)):
             return found
         return self._read(place, mask)
+
+    def prefetch_next_group(self, place: Place) -> None:
+        first, line = place.first_address(self._items), _CACHE_LINE // place.element.itemsize
+        for offset in range(self.width, 2 * self.width, line):
+            pointers.prefetch(self._b, pointers.advance(self._b, first, offset, place.element))
 
     def load_by_tiles(self, place: Place, whole: Place, columns: int) -> ir.Value:
         """An element of each lane's long row. `whole` is the buffer, which does not change."""
