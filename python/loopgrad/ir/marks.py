@@ -74,6 +74,8 @@ LANES = "loop.lanes"
 """So many of an independent loop's iterations run at once, across SIMD lanes."""
 LEAST_TRIPS = "loop.least_trips"
 """With fewer trips, a loop that has `LANES` runs as scalar code."""
+LEAST_LANES = "loop.least_lanes"
+"""If fewer lanes are active in its inner loops, on average, a stretch runs as scalar code."""
 FALLBACK = "loop.fallback"
 """The loop is a raised or versioned nest as it was written, and seldom runs. This is the name of
 its location, which outlasts the passes that rebuild it."""

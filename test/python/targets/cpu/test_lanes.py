@@ -171,3 +171,60 @@ def test_indices_that_wrap_around_in_some_groups(force):
     check(_ring, normal(3000), 5)
     with pytest.raises(IndexError, match="index 3000 is out of bounds"):
         lg.jit(_ring)(normal(3000), 3000)
+
+
+def _least_factors(numbers):
+    out, best, where = np.zeros(len(numbers), np.int64), 0, -1
+    for i, n in enumerate(numbers):
+        d = 2
+        while d * d <= n:
+            if n % d == 0:
+                break
+            d += 1
+        out[i] = d
+        if d > best:
+            best, where = d, i
+    return out, best, where
+
+
+def test_uneven_searches_change_between_lanes_and_scalar_code(force):
+    numbers = np.concatenate([np.arange(90_000, 90_700), [2**62 + 2, 2**53 + 1, -5, 90_697]])
+    if registry.resolve("avx512").runs_here():
+        compiled = lg.jit(_least_factors, target="avx512")
+        assert "loop.least_lanes" in compiled.lower(numbers).text("scheduled")
+        check(_least_factors, numbers, strict=False, target="avx512")
+    force(8)
+    check(_least_factors, numbers, strict=False)
+
+
+def _trajectories(out, ends, state, first):
+    for i in range(first, len(state) + first):
+        if i < len(state):
+            for t in range(1, ends[i]):
+                out[i, t] = np.sin(out[i, t - 1]) + state[i, 0]
+                state[i] = state[i, ::-1] * np.float32(0.9)
+                state[i, 1] += out[i, t] if out[i, t] > 0 else math.sqrt(out[i, t] + 99)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_each_iterations_own_rows_are_written_back_or_not_at_all(dtype, force):
+    force(16)
+    args = normal(COUNT, 21, dtype=dtype), np.arange(COUNT) % 22, normal(COUNT, 2, dtype=dtype)
+    compiled = lg.jit(lambda *args: _trajectories(*args, 3))
+    assert "write_rows" in compiled.lower(*args).text("target")
+    check(lambda *args: _trajectories(*args, 3), *args)
+    args[2][30] = -500
+    before = [each.copy() for each in args]
+    with pytest.raises(ValueError, match="math domain"):
+        compiled(*args)
+    assert_same(list(args), before)
+
+
+def test_a_profile_counts_for_each_lane(force):
+    steps, found = np.arange(COUNT) % 5, []
+    for lanes in (None, 8):
+        force(lanes)
+        profile = lg.vmap(lg.grad(_walk)).profile(normal(COUNT), steps)
+        found.append(sorted((each.kind, each.count) for each in profile.residuals))
+        assert any(loop.vectors for loop in profile.loops) == bool(lanes)
+    assert found[0] == found[1] != []

@@ -240,15 +240,15 @@ class FunctionLowering(NestLowering, Views):
         if marks.THREADS in op.attributes:
             return tasks.lower(self, op)
         if marks.LANES in op.attributes:
-            from loopgrad.targets.cpu.spmd.lowering.control import across_lanes
+            from loopgrad.targets.cpu.spmd.lowering.groups import across_lanes
 
             results = across_lanes(self, op)
         else:
-            results = self.serial_loop(op)
+            results = self.serial_loop(op, self.parts_of(_changing(op, walk.operands(op))))
         self.receive(_changing(op, walk.results(op)), iter(results))
 
-    def serial_loop(self, op: ir.Operation) -> list[ir.Value]:
-        given = self.parts_of(_changing(op, walk.operands(op)))
+    def serial_loop(self, op: ir.Operation, given: list[ir.Value]) -> list[ir.Value]:
+        """A counted loop as scalar code, given its bounds and then its initial values."""
         if subscripts.is_segment(op) and _is_innermost(op):
             return self._segment(op, given)
         if _scans_data(op):

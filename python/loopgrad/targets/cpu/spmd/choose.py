@@ -16,7 +16,8 @@ class ChooseLanes(Pass):
     Such a loop gets `loop.lanes`, the number of iterations in a group, and `--lower-to-cpu` then
     masks whatever branches and loops are inside. An estimate of the cycles decides which loop of a
     nest that is, if any. Where only the run shows whether there are enough iterations, the loop
-    also gets `loop.least_trips`, and runs as scalar code if it has fewer.
+    also gets `loop.least_trips`, and runs as scalar code if it has fewer. With `loop.least_lanes`
+    it changes to scalar code for a while if its iterations' lengths turn out to be too uneven.
     """
 
     name = "choose-lanes"
@@ -27,6 +28,6 @@ class ChooseLanes(Pass):
         for function in structured_functions(module):
             loops = walk.find(walk.body(function), "scf.for")
             if any(marks.INDEPENDENT in op.attributes for op in loops):
-                from loopgrad.targets.cpu.spmd.planning import Planner
+                from loopgrad.targets.cpu.spmd.planning import choose_lanes
 
-                Planner(registry.resolve_as(Cpu, self.target), self.lanes).mark(walk.body(function))
+                choose_lanes(function, registry.resolve_as(Cpu, self.target), self.lanes)

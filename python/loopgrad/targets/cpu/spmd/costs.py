@@ -31,7 +31,8 @@ _ELEMENTARY = 12.0, 16.0
 _ACCESS = 0.5, 1.0
 _TAPE = 3.0, 5.0
 
-_LIBRARY_CALL, _INTEGER_DIVISION, _DIVISION_BY_CONSTANT = 30.0, 7.0, 1.5
+_INTEGER = 0.2  # A scalar op on integers or flags, many of which LLVM folds.
+_LIBRARY_CALL, _INTEGER_DIVISION, _DIVISION_BY_CONSTANT = 30.0, 6.0, 1.5
 _MISPREDICTION = 2.0  # What a branch on data costs on average.
 _LATENCIES = 2.5, 14.0, 40.0  # Of a plain op on floats, a slow one and an elementary function.
 _FORWARDING = 5.0  # From a store to a load.
@@ -57,13 +58,15 @@ def _arithmetic(op: ir.Operation, lanes: int) -> float:
     """For a scalar if `lanes` is zero, or else for a register of so many."""
     name, is_vector = op.name, lanes > 0
     if is_vector and patterns.divides_by_floats(op):
-        return _SLOW[1] + 8 * _PLAIN[1]
+        return 2 * _SLOW[1] + 12 * _PLAIN[1]
     if name in traits.INTEGER_DIVISIONS:
         return 3 * _PLAIN[is_vector] + _division(op) * max(1, 1.5 * lanes)
     if name in patterns.SLOW:
         return _SLOW[is_vector]
     if not traits.is_costly(name):
-        return 0.0 if name == "arith.constant" else _PLAIN[is_vector]
+        if name in ("arith.constant", "arith.index_cast"):
+            return 0.0
+        return _PLAIN[is_vector] if is_vector or info(op.results[0]).is_float else _INTEGER
     if powers.plain_exponent(op) is not None:
         return 3 * _PLAIN[is_vector]
     if name in elementary.FUNCTIONS or name == "math.ipowi":
@@ -95,7 +98,8 @@ def _latency(loop: ir.Operation) -> float:
     written = {op.operands[1] for op in code if op.name == "memref.store" and is_serial}
     longest = 0.0
     for op in code:
-        times = [ready[value] for value in walk.reads(op) if value in ready]
+        needed = walk.reads(op)[op.name in ("scf.if", "scf.condition") :]  # Branches are predicted.
+        times = [ready[value] for value in needed if value in ready]
         if op.name == "memref.load" and op.operands[0] in written:
             ready[op.result] = _FORWARDING
         elif times and (op.name == "memref.store" or op == code[-1]):
@@ -118,7 +122,9 @@ def scalar_cost(block: ir.Block, cost_of_loop: Callable[[ir.Operation], float]) 
             total += serial_cost(op, cost_of_loop)
         elif len(op.regions):
             inside = sum(scalar_cost(each, cost_of_loop) for each in walk.blocks(op))
-            total += _MISPREDICTION + inside * _share(op, _TAKEN) if name == "scf.if" else inside
+            if name == "scf.if":  # One that only chooses values is a select, or merges with others.
+                inside = inside * _share(op, _TAKEN) + (_MISPREDICTION if inside > 1 else _PLAIN[0])
+            total += inside
         elif name in ("memref.load", "memref.store", *traits.CHECKS):
             total += _ACCESS[0]
         elif name in ("memref.copy", "diff.push", "diff.pop"):
@@ -168,6 +174,14 @@ class LaneCosts:
         return (
             self.overhead + (math.ceil(groups) if is_static else max(1, groups + 0.5)) * self.group
         )
+
+    def least_lanes(self, cost_of_loop: Callable[[ir.Operation], float]) -> float:
+        """How many lanes must be active in the divergent loops to keep up with scalar code."""
+        loops = [op for op in self._facts.divergent if op.name in LOOPS]
+        ratios = (
+            self._compound(op) * _BUSY / max(1, serial_cost(op, cost_of_loop)) for op in loops
+        )
+        return max(ratios, default=0)
 
     def _registers_for(self, *values: ir.Value) -> float:
         """AVX-512 holds a whole mask in one register."""

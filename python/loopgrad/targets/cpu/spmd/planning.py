@@ -8,6 +8,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from loopgrad.ir import _compiler, control, marks, walk
+from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import integer_attr
 from loopgrad.loops import remarks
 from loopgrad.loops.parallel.chunks import is_repeated
@@ -15,13 +16,15 @@ from loopgrad.targets.cpu.spmd import costs
 from loopgrad.targets.cpu.spmd.analysis.buffers import analyze
 from loopgrad.targets.cpu.spmd.analysis.divergence import Unsupported
 from loopgrad.targets.cpu.spmd.analysis.trips import LOOPS, static_range, typical_trips
+from loopgrad.targets.cpu.spmd.breaks import bypass_breaks
 from loopgrad.targets.cpu.target import Cpu
 
 MAX_WIDTH = 32
 _GAIN = 1.25  # The estimates are rough, and vector code takes longer to compile.
+_SAFE_LANES = 7  # A loop that keeps up with fewer active lanes need not count them.
 _MAX_OPS = 3000
 _LEAST_WORK = 1000  # In cycles. A call from Python takes longer than that.
-_MAX_COPIED_OPS = 400  # Of a loop that keeps a scalar copy, for when it has few trips.
+_MAX_COPIED_OPS = 400  # Of a loop that keeps a scalar copy, for when lanes turn out not to pay.
 # A recurrence gets this many registers of lanes if it has at most so many ops. They hide each
 # other's latency, but a longer one would only spill them.
 _IN_FLIGHT = (4, 160), (2, 1000)
@@ -32,6 +35,8 @@ class _Plan(NamedTuple):
     width: int = 0
     least_trips: int = 0
     """With fewer, the scalar loop is faster."""
+    least_lanes: int = 0
+    """The same for the lanes that are active in its inner loops, where that is a risk."""
     why_not: str = ""
 
 
@@ -69,6 +74,19 @@ def _outermost(block: ir.Block) -> list[ir.Operation]:
     return found
 
 
+def choose_lanes(function: ir.Operation, hardware: Cpu, forced: int) -> None:
+    entry = walk.body(function)
+    searches = [
+        op
+        for op in walk.find(entry, "scf.while")
+        if any(marks.INDEPENDENT in outer.attributes for outer in walk.enclosing(op))
+    ]
+    with Builder(entry, function.location) as b:
+        for op in reversed(searches):
+            bypass_breaks(b, op)
+    Planner(hardware, forced).mark(entry)
+
+
 class Planner:
     def __init__(self, hardware: Cpu, forced: int) -> None:
         self._hardware, self._forced = hardware, forced
@@ -76,10 +94,13 @@ class Planner:
 
     def _plan(self, loop: ir.Operation) -> _Plan:
         if loop not in self._plans:
-            serial = costs.serial_cost(loop, lambda inner: self._plan(inner).cost)
+            serial = costs.serial_cost(loop, self._cost)
             is_candidate = marks.INDEPENDENT in loop.attributes
             self._plans[loop] = self._with_lanes(loop, serial) if is_candidate else _Plan(serial)
         return self._plans[loop]
+
+    def _cost(self, loop: ir.Operation) -> float:
+        return self._plan(loop).cost
 
     def _with_lanes(self, loop: ir.Operation, serial: float) -> _Plan:
         trips = typical_trips(loop)
@@ -99,7 +120,9 @@ class Planner:
         estimate = costs.LaneCosts(facts, self._hardware, width)
         if _GAIN * estimate.total(trips) < serial:
             least = math.ceil(estimate.total(1) * trips / serial)
-            return _Plan(estimate.total(trips), width, min(least, width))
+            busy = estimate.least_lanes(self._cost)
+            needed = min(round(busy), width // 3) if busy > _SAFE_LANES else 0
+            return _Plan(estimate.total(trips), width, min(least, width), needed)
         if any(self._plan(inner).width for inner in walk.find(walk.body(loop), "scf.for")):
             return _Plan(serial, why_not="a loop inside it makes better use of them")
         if walk.find(walk.body(loop), "sched.loop") and estimate.group > width * serial / trips:
@@ -108,9 +131,9 @@ class Planner:
         why = "it has too few iterations" if is_short else "it would gain too little from them"
         return _Plan(serial, why_not=why)
 
-    def _needs_scalar_copy(self, loop: ir.Operation) -> bool:
+    def _may_be_short(self, loop: ir.Operation) -> bool:
         """A chunk has many trips, unless there is other work for lanes inside it."""
-        if control.static_trips(loop) is not None or _size(loop) > _MAX_COPIED_OPS:
+        if control.static_trips(loop) is not None:
             return False
         inside = walk.find(walk.body(loop), *LOOPS)
         is_chunk = marks.THREADS in loop.parent.operation.attributes
@@ -130,7 +153,13 @@ class Planner:
                 continue
             for inner in [] if is_copy else candidates[1:]:
                 remarks.record(inner, "vectors", "a loop around it has them")
-            if plan.least_trips > 1 and self._needs_scalar_copy(loop):
-                self.mark(walk.body(loop), is_copy=True)
-                loop.attributes[marks.LEAST_TRIPS] = integer_attr(plan.least_trips)
             loop.attributes[marks.LANES] = integer_attr(plan.width)
+            is_short = plan.least_trips > 1 and self._may_be_short(loop)
+            limits = {
+                marks.LEAST_TRIPS: is_short * plan.least_trips,
+                marks.LEAST_LANES: plan.least_lanes,
+            }
+            if any(limits.values()) and _size(loop) <= _MAX_COPIED_OPS:
+                self.mark(walk.body(loop), is_copy=True)
+                for name in filter(limits.get, limits):
+                    loop.attributes[name] = integer_attr(limits[name])

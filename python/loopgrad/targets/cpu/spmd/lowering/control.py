@@ -1,8 +1,4 @@
-"""Lowering an independent loop to groups of iterations that run in step, with masks.
-
-There is one copy of the body. Its vectors may be several registers wide, which keeps so many
-independent chains of operations in flight. The last group is masked.
-"""
+"""Lowering the branches, loops and checks in a group of iterations that run in step."""
 
 from __future__ import annotations
 
@@ -13,22 +9,19 @@ from typing import TYPE_CHECKING
 from mlir import ir
 
 from loopgrad.dtypes import BOOL, INDEX
-from loopgrad.ir import control, marks, traits, walk
+from loopgrad.ir import control, traits, walk
 from loopgrad.ir.index import LOWEST, Index
-from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import element_of, info, integers_attr, scalar_type, shape_of, vector_type
-from loopgrad.loops.dependence import partials
+from loopgrad.ir.types import element_of, info, scalar_type, shape_of, vector_type
 from loopgrad.targets.common.checks import report_of
-from loopgrad.targets.cpu.lowering import abi, subscripts
-from loopgrad.targets.cpu.lowering.accesses import shuffle
+from loopgrad.targets.cpu.lowering import abi
 from loopgrad.targets.cpu.lowering.lanes import Item, Linear, is_irregular
 from loopgrad.targets.cpu.spmd.analysis import patterns
-from loopgrad.targets.cpu.spmd.analysis.buffers import analyze
-from loopgrad.targets.cpu.spmd.analysis.divergence import Divergence, Unsupported, is_data
+from loopgrad.targets.cpu.spmd.analysis.divergence import Divergence, is_data
 from loopgrad.targets.cpu.spmd.analysis.trips import LOOPS, counted_parts, step_of
 from loopgrad.targets.cpu.spmd.lowering import masks
 from loopgrad.targets.cpu.spmd.lowering.arrays import ArrayLowering
 from loopgrad.targets.cpu.spmd.lowering.failures import Failures
+from loopgrad.targets.cpu.spmd.lowering.occupancy import Occupancy
 
 if TYPE_CHECKING:
     from loopgrad.targets.cpu.lowering.functions import FunctionLowering
@@ -36,7 +29,7 @@ if TYPE_CHECKING:
 _Values = list[ir.Value]
 
 
-def _data(values: Sequence[ir.Value]) -> _Values:
+def data_in(values: Sequence[ir.Value]) -> _Values:
     return [value for value in values if is_data(value)]
 
 
@@ -49,19 +42,13 @@ def _split(values: _Values, *counts: int) -> list[_Values]:
     return [*parts, values]
 
 
-def _scalar_roles(facts: Divergence) -> list[partials.Role]:
-    """The roles of the carried scalars, numbered among themselves."""
-    numbers = [k for k, value in enumerate(walk.results(facts.loop)) if is_data(value)]
-    roles = (facts.roles[k] for k in numbers)
-    return [x if x.leader is None else x._replace(leader=numbers.index(x.leader)) for x in roles]
-
-
-class _Lowering(ArrayLowering):
+class ControlLowering(ArrayLowering):
     def __init__(self, outer: FunctionLowering, facts: Divergence, width: int) -> None:
         super().__init__(outer, facts, width)
         notes = [len(report_of(op)[1]) for op in facts.failing if op.name in traits.CHECKS]
-        self._failures = Failures(self.items, width, max(notes, default=0))
-        self._work = 0
+        self.failures = Failures(self.items, width, max(notes, default=0))
+        self.occupancy: Occupancy | None = None
+        self.work = 0
         """Operations emitted in the current loop body that have not been counted towards a poll."""
         self.handlers |= {
             **dict.fromkeys(traits.CHECKS, lambda _: None),  # Those that cannot fail.
@@ -81,13 +68,13 @@ class _Lowering(ArrayLowering):
             if is_data(target)
         ]
 
-    def _bind(self, values: Sequence[ir.Value], given: Sequence[ir.Value]) -> None:
-        for value, new in zip(_data(values), given, strict=True):
+    def bind(self, values: Sequence[ir.Value], given: Sequence[ir.Value]) -> None:
+        for value, new in zip(data_in(values), given, strict=True):
             self.define(value, new)
 
     def _lower(self, op: ir.Operation) -> None:
         self.b.location = op.location
-        self._work += self.width
+        self.work += self.width
         self.handlers.get(op.name, self.arithmetic)(op)
 
     def _in_line(self, code: Sequence[ir.Operation]) -> None:
@@ -112,16 +99,16 @@ class _Lowering(ArrayLowering):
     def _lower_failing(self, op: ir.Operation) -> _Values:
         if op.name not in traits.CHECKS:
             self._lower(op)
-            return self._failures.survivors(self.mask)
+            return self.failures.survivors(self.mask)
         self.b.location, (message, notes) = op.location, report_of(op)
         number = self.outer.add_check(message, op.location)
         condition, *words = (
             self.vector(x) if self.facts.varies(x) else self.scalar(x)
             for x in (op.operands[0], *notes)
         )
-        return self._failures.check(self.mask, condition, number, words)
+        return self.failures.check(self.mask, condition, number, words)
 
-    def _body(
+    def body(
         self, block: ir.Block, mask: ir.Value, targets: Sequence[ir.Value], *, diverges: bool
     ) -> _Values:
         """Lower a block under a mask. Returns what its terminator passes to `targets`."""
@@ -157,15 +144,15 @@ class _Lowering(ArrayLowering):
             for number, block in enumerate(blocks):
                 with self.inside(block):
                     taken = arms[number : number + 1]
-                    found = [self._body(x, self.mask, results, diverges=False) for x in taken]
+                    found = [self.body(x, self.mask, results, diverges=False) for x in taken]
                     self.leave(found[0] if found else [])
             made = control.if_op(b, self.scalar(op.operands[0]), *blocks)
-            return self._bind(results, walk.results(made))
+            return self.bind(results, walk.results(made))
         condition, merged = self.vector(op.operands[0]), None
         sides = zip(arms, (condition, b.negate(condition)), strict=False)
         for arm, holds in sorted(sides, key=lambda side: len(side[0].operations)):
             merged = self._arm(arm, holds, results, merged)
-        self._bind(results, merged or [])
+        self.bind(results, merged or [])
 
     def _arm(
         self, arm: ir.Block, holds: ir.Value, results: _Values, others: _Values | None
@@ -174,14 +161,14 @@ class _Lowering(ArrayLowering):
         mask = masks.within(self.b, self.mask, holds)
 
         def run() -> _Values:
-            found = self._body(arm, mask, results, diverges=True)
-            return self._blend(holds, found, others) if others else found
+            found = self.body(arm, mask, results, diverges=True)
+            return self.blend(holds, found, others) if others else found
 
         if not patterns.is_guarded(arm):
             return run()
         return self._guarded(masks.any_of(self.b, mask), run, others)
 
-    def _blend(self, mask: ir.Value, new: _Values, old: _Values) -> _Values:
+    def blend(self, mask: ir.Value, new: _Values, old: _Values) -> _Values:
         """The new values in the lanes of a mask, and the old ones elsewhere. A scalar is new."""
         return [
             self.b.select(mask, self.items.value(x, self.width), y) if shape_of(y) else x
@@ -193,14 +180,14 @@ class _Lowering(ArrayLowering):
     @contextmanager
     def _polling(self, trips: int | None) -> Iterator[None]:
         """Around a loop's body. If that may run for long, it polls for Ctrl-C."""
-        outside, self._work = self._work, 1
+        outside, self.work = self.work, 1
         yield
-        if trips is None or (trips > 1 and trips * self._work > abi.POLL_PERIOD):
-            self.outer.runtime.count_work(min(self._work, 2 * abi.POLL_PERIOD))
+        if trips is None or (trips > 1 and trips * self.work > abi.POLL_PERIOD):
+            self.outer.runtime.count_work(min(self.work, 2 * abi.POLL_PERIOD))
             trips = 0
-        self._work = outside + trips * self._work
+        self.work = outside + trips * self.work
 
-    def _for_loop(
+    def for_loop(
         self, bounds: Sequence[Index], inits: _Values, step: Callable[[ir.Value, _Values], _Values]
     ) -> _Values:
         b = self.b
@@ -213,7 +200,7 @@ class _Lowering(ArrayLowering):
             self.leave(found)
         return walk.results(control.for_op(b, bounds, inits, block))
 
-    def _while_loop(
+    def while_loop(
         self,
         inits: _Values,
         test: Callable[[_Values], _Values],
@@ -223,13 +210,13 @@ class _Lowering(ArrayLowering):
         b = self.b
         before = b.block(walk.types(inits))
         with self.inside(before):
-            outside, self._work = self._work, 0
+            outside, self.work = self.work, 0
             self.leave(passed := test(walk.arguments(before)), "scf.condition")
-            tested, self._work = self._work, outside
+            tested, self.work = self.work, outside
         after = b.block(walk.types(passed[1:]))
         with self.inside(after):
             with self._polling(None):
-                self._work += tested
+                self.work += tested
                 found = step(walk.arguments(after))
             self.leave(found)
         return walk.results(control.while_op(b, inits, before, after))
@@ -239,11 +226,15 @@ class _Lowering(ArrayLowering):
             code(k)
             return []
 
-        self._for_loop((0, count, 1), [], step)
+        self.for_loop((0, count, 1), [], step)
+
+    def _note_step(self, loop: ir.Operation, mask: ir.Value) -> None:
+        if self.occupancy and loop in self.facts.divergent:
+            self.occupancy.note_step(mask)
 
     def _survivors(self, op: ir.Operation, mask: ir.Value) -> _Values:
         if op in self.facts.failing:
-            return self._failures.survivors(mask)
+            return self.failures.survivors(mask)
         return [mask, self.b.constant(True, BOOL)]
 
     def _loop(self, op: ir.Operation) -> None:
@@ -261,9 +252,10 @@ class _Lowering(ArrayLowering):
 
         def trip(number: Item, mask: ir.Value, given: _Values) -> _Values:
             self.define(counter, number)
-            self._bind(carried, given)
-            found = self._body(block, mask, carried, diverges=diverges)
-            return self._blend(mask, found, given) if diverges else found
+            self.bind(carried, given)
+            self._note_step(op, mask)
+            found = self.body(block, mask, carried, diverges=diverges)
+            return self.blend(mask, found, given) if diverges else found
 
         found = self._like(inits, carried)
         if (numbers := patterns.unrolled(self.facts, op)) is not None:
@@ -275,8 +267,8 @@ class _Lowering(ArrayLowering):
             found = self._counting_up(op, found, trip)
         else:
             bounds = [x if isinstance(x, int) else self.scalar(x) for x in (lower, upper, step)]
-            found = self._for_loop(bounds, found, lambda k, given: trip(k, self.mask, given))
-        self._bind(walk.results(op), found)
+            found = self.for_loop(bounds, found, lambda k, given: trip(k, self.mask, given))
+        self.bind(walk.results(op), found)
 
     def _counting_up(
         self, op: ir.Operation, inits: _Values, trip: Callable[[Item, ir.Value, _Values], _Values]
@@ -306,7 +298,7 @@ class _Lowering(ArrayLowering):
             moved, mask, *carried = state
             return [b.arith("addi", moved, stride), mask, *trip(counter(moved), mask, carried)]
 
-        return self._while_loop([b.like(0, stride), self.mask, *inits], test, advance)[2:]
+        return self.while_loop([b.like(0, stride), self.mask, *inits], test, advance)[2:]
 
     def _counting_down(
         self, op: ir.Operation, inits: _Values, trip: Callable[[Item, ir.Value, _Values], _Values]
@@ -336,7 +328,7 @@ class _Lowering(ArrayLowering):
             return [left, mask, *carried]
 
         most = masks.reduce(b, "max", b.index.value(0), trips, self.mask)
-        return self._while_loop([most, self.mask, *inits], test, advance)[2:]
+        return self.while_loop([most, self.mask, *inits], test, advance)[2:]
 
     def arithmetic(self, op: ir.Operation) -> None:
         countdowns = self.facts.aligned.get(op.parent.operation, ()) if self.facts.aligned else ()
@@ -344,14 +336,14 @@ class _Lowering(ArrayLowering):
             super().arithmetic(op)
 
     def _while(self, op: ir.Operation) -> None:
-        b, results, carried = self.b, _data(walk.results(op)), walk.arguments(walk.body(op))
+        b, results, carried = self.b, data_in(walk.results(op)), walk.arguments(walk.body(op))
         kept = [b.constant(0, vector_type(self.width, element_of(x))) for x in results]
         if op not in self.facts.aligned:
             inits = self._like(walk.operands(op), carried)
             found = self._run_while(
                 op, inits, kept if op in self.facts.divergent else [], self.mask
             )
-            return self._bind(results, found[1:])
+            return self.bind(results, found[1:])
         number = carried.index(self.facts.aligned[op][0])
         given = walk.operands(op)
         starts = self.vector(given[number])
@@ -366,7 +358,7 @@ class _Lowering(ArrayLowering):
             waiting, _ = self._survivors(op, waiting)
             return [masks.any_of(b, waiting), waiting, *kept]
 
-        self._bind(results, self._while_loop([self.mask, *kept], wave, list)[1:])
+        self.bind(results, self.while_loop([self.mask, *kept], wave, list)[1:])
 
     def _run_while(
         self,
@@ -388,20 +380,22 @@ class _Lowering(ArrayLowering):
 
         def test(state: _Values) -> _Values:
             (has_lanes, mask, waiting), given, kept = _split(state, 3, len(inits))
-            self._bind(carried, given)
+            self.bind(carried, given)
             if starts is not None:
                 is_due = b.compare("eq", starts, self.vector(self.facts.aligned[op][0]))
                 joining = masks.within(b, waiting, is_due)
                 mask, waiting = b.either(mask, joining), b.arith("xori", waiting, joining)
 
+            self._note_step(op, mask)
+
             def run() -> _Values:
-                return self._body(before, mask, targets, diverges=diverges)
+                return self.body(before, mask, targets, diverges=diverges)
 
             may_be_empty = not self.facts.failing.isdisjoint(walk.ops(after))
             holds, *passed = self._guarded(has_lanes, run) if may_be_empty else run()
             going = mask
             if diverges:
-                kept = self._blend(mask, passed, kept)
+                kept = self.blend(mask, passed, kept)
                 going = masks.within(b, mask, self.items.value(holds, self.width))
             going, has_lanes = self._survivors(op, going)
             goes_on = masks.any_of(b, going) if diverges else b.both(has_lanes, holds)
@@ -409,87 +403,20 @@ class _Lowering(ArrayLowering):
 
         def advance(state: _Values) -> _Values:
             (mask, going, waiting), given, kept, passed = _split(state, 3, *counts)
-            self._bind(entering, passed)
-            found = self._body(after, going, carried, diverges=diverges)
+            self.bind(entering, passed)
+            found = self.body(after, going, carried, diverges=diverges)
             # A lane that has left keeps its floats, or they might drift into slow numbers. The
             # older mask does that a step late, but is off the critical path.
             for k, old in enumerate(given if diverges else []):
                 if starts is not None or info(old).is_float:
-                    (found[k],) = self._blend(mask, [found[k]], [old])
+                    (found[k],) = self.blend(mask, [found[k]], [old])
             has_lanes = b.constant(True, BOOL)
             if not self.facts.failing.isdisjoint(walk.ops(after)):
-                going, has_lanes = self._failures.survivors(going)
+                going, has_lanes = self.failures.survivors(going)
             return [has_lanes, going, waiting, *found, *kept]
 
         none = b.like(False, lanes)
         first = [b.constant(True, BOOL), *((lanes, none) if starts is None else (none, lanes))]
-        found = self._while_loop([*first, *inits, *kept], test, advance)
+        found = self.while_loop([*first, *inits, *kept], test, advance)
         (_, _, waiting), _, kept, passed = _split(found, 3, *counts)
         return [waiting, *(kept if diverges else passed)]
-
-    # The loop itself.
-
-    def _across_lanes(self, roles: list[partials.Role], vectors: _Values) -> _Values:
-        """Combine the lanes' partial results, by halves."""
-        b, width = self.b, self.width
-        while vectors and (width := width // 2):
-            halves = ([shuffle(b, x, x, range(k, k + width)) for x in vectors] for k in (0, width))
-            vectors = partials.combine(b, roles, *halves)
-        first = {"static_position": integers_attr([0])}
-        return [b.value("vector.extract", [x], scalar_type(element_of(x)), first) for x in vectors]
-
-    def run(self) -> _Values:
-        b, items, loop, width = self.b, self.items, self.facts.loop, self.width
-        counter, *carried = walk.arguments(walk.body(loop))
-        lower, upper, step = (b.index.fold(self.scalar(x)) for x in walk.operands(loop)[:3])
-        assert isinstance(step, int)
-        trips, roles = b.index.trip_count(lower, upper, step), _scalar_roles(self.facts)
-        inits = [self.scalar(x) for x in _data(walk.operands(loop)[3:])]
-
-        def group(done: ir.Value, totals: _Values) -> _Values:
-            first = items.linear(lower).plus(items.linear(done), step)
-            self.define(counter, first._replace(per_lane=step))
-            self._bind(carried, totals)
-            if subscripts.is_segment(loop):
-                subscripts.prefetch_segments(self.outer, loop, items.index(first))
-            if isinstance(trips, int) and trips % width == 0:
-                self.mask = b.constant(True, vector_type(width, BOOL))
-            else:
-                left = items.value(b.index.value(b.index.sub(trips, done)), width)
-                self.mask = b.compare("lt", items.lane_numbers(width), left)
-            for rows in self.own_rows:
-                rows.read([*map(self.early, rows.copy.buffer.row)], self.mask)
-            found = self._body(walk.body(loop), self.mask, carried, diverges=False)
-            self.memory.flush()
-            if loop in self.facts.failing:
-                self._failures.report(self.outer.runtime)
-            for rows in self.own_rows:  # After a failure, the copies may hold anything.
-                rows.write()
-            return self._blend(self.mask, found, totals)
-
-        starts = [items.value(partials.start(b, *x), width) for x in zip(roles, inits, strict=True)]
-        totals = self._for_loop((0, trips, width), starts, group)
-        self.finish()
-        self.outer.work += self._work
-        return partials.combine(b, roles, inits, self._across_lanes(roles, totals))
-
-
-def across_lanes(outer: FunctionLowering, loop: ir.Operation) -> _Values:
-    """Emit a loop that has the mark `loop.lanes`. Returns its scalar results."""
-    width = loop.attributes[marks.LANES].value
-    if marks.INDEPENDENT not in loop.attributes or width not in (2, 4, 8, 16, 32):
-        raise InvalidIR(loop, "only an independent loop can have lanes, and 2, 4, 8, 16 or 32")
-    try:
-        facts = analyze(loop)
-    except Unsupported as reason:
-        raise InvalidIR(loop, f"this loop cannot run across lanes: {reason}") from None
-    if marks.LEAST_TRIPS not in loop.attributes:
-        return _Lowering(outer, facts, width).run()
-    b, trips = outer.b, outer.b.index.trip_count(*map(outer.index, control.controls(loop)))
-    is_long = b.index.compare("ge", trips, loop.attributes[marks.LEAST_TRIPS].value)
-    blocks = b.block(), b.block()
-    with outer.items.inside(blocks[0]):
-        b.op("scf.yield", _Lowering(outer, facts, width).run())
-    with outer.items.inside(blocks[1]):
-        b.op("scf.yield", outer.serial_loop(loop))
-    return walk.results(control.if_op(b, is_long, *blocks))

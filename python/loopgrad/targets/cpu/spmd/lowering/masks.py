@@ -36,6 +36,10 @@ def first_of(b: Builder, mask: ir.Value) -> ir.Value:
     return b.convert(b.value("math.cttz", [_bits(b, mask)]), INDEX)
 
 
+def count_of(b: Builder, mask: ir.Value) -> ir.Value:
+    return b.value("math.ctpop", [_bits(b, mask)])
+
+
 def lane_of(b: Builder, vector: ir.Value, lane: ir.Value) -> ir.Value:
     position = {"static_position": integers_attr([DYNAMIC])}
     return b.value("vector.extract", [vector, lane], scalar_type(element_of(vector)), position)

@@ -1,0 +1,153 @@
+"""Lowering an independent loop to groups of iterations that run in step, with masks.
+
+There is one copy of the body. Its vectors may be several registers wide, which keeps so many
+independent chains of operations in flight. The last group is masked.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from mlir import ir
+
+from loopgrad.dtypes import BOOL
+from loopgrad.ir import control, marks, walk
+from loopgrad.ir.index import Index
+from loopgrad.ir.passes import InvalidIR
+from loopgrad.ir.types import element_of, integers_attr, scalar_type, vector_type
+from loopgrad.loops.dependence import partials
+from loopgrad.targets.cpu.lowering import subscripts
+from loopgrad.targets.cpu.lowering.accesses import shuffle
+from loopgrad.targets.cpu.lowering.lanes import Linear
+from loopgrad.targets.cpu.spmd.analysis.buffers import analyze
+from loopgrad.targets.cpu.spmd.analysis.divergence import Divergence, Unsupported, is_data
+from loopgrad.targets.cpu.spmd.lowering.control import ControlLowering, data_in
+from loopgrad.targets.cpu.spmd.lowering.occupancy import Occupancy
+
+if TYPE_CHECKING:
+    from loopgrad.targets.cpu.lowering.functions import FunctionLowering
+
+_Values = list[ir.Value]
+
+_BACK_OFF = 4  # Each stretch of scalar code is so many times as long as the one before.
+
+
+def _scalar_roles(facts: Divergence) -> list[partials.Role]:
+    """The roles of the carried scalars, numbered among themselves."""
+    numbers = [k for k, value in enumerate(walk.results(facts.loop)) if is_data(value)]
+    roles = (facts.roles[k] for k in numbers)
+    return [x if x.leader is None else x._replace(leader=numbers.index(x.leader)) for x in roles]
+
+
+class _Groups(ControlLowering):
+    def _across_lanes(self, roles: list[partials.Role], vectors: _Values) -> _Values:
+        """Combine the lanes' partial results, by halves."""
+        b, width = self.b, self.width
+        while vectors and (width := width // 2):
+            halves = ([shuffle(b, x, x, range(k, k + width)) for x in vectors] for k in (0, width))
+            vectors = partials.combine(b, roles, *halves)
+        first = {"static_position": integers_attr([0])}
+        return [b.value("vector.extract", [x], scalar_type(element_of(x)), first) for x in vectors]
+
+    def _run_group(self, first: Linear, totals: _Values) -> _Values:
+        """One group, under `mask`. `first` is its counter."""
+        block = walk.body(loop := self.facts.loop)
+        counter, *carried = walk.arguments(block)
+        self.define(counter, first)
+        self.bind(carried, totals)
+        if subscripts.is_segment(loop):
+            start = self.items.index(first._replace(per_lane=0))
+            subscripts.prefetch_segments(self.outer, loop, start)
+        for rows in self.own_rows:
+            rows.read([*map(self.early, rows.copy.buffer.row)], self.mask)
+        found = self.body(block, self.mask, carried, diverges=False)
+        self.memory.flush()
+        if loop in self.facts.failing:
+            self.failures.report(self.outer.runtime)
+        for rows in self.own_rows:  # After a failure, the copies may hold anything.
+            rows.write()
+        return self.blend(self.mask, found, totals)
+
+    def run(self, lower: Index, trips: Index, step: int, inits: _Values) -> _Values:
+        """Returns the number of iterations that have run, and then the scalar results."""
+        b, items, width, roles = self.b, self.items, self.width, _scalar_roles(self.facts)
+
+        def group(done: ir.Value, totals: _Values) -> _Values:
+            if isinstance(trips, int) and trips % width == 0:
+                self.mask = b.constant(True, vector_type(width, BOOL))
+            else:
+                left = items.value(b.index.value(b.index.sub(trips, done)), width)
+                self.mask = b.compare("lt", items.lane_numbers(width), left)
+            first = items.linear(lower).plus(items.linear(done), step)
+            return self._run_group(first._replace(per_lane=step), totals)
+
+        def test(state: _Values) -> _Values:
+            assert self.occupancy is not None
+            goes_on = b.both(b.index.compare("lt", state[0], trips), self.occupancy.is_enough())
+            return [goes_on, *state]
+
+        def advance(state: _Values) -> _Values:
+            return [b.arith("addi", state[0], width), *group(state[0], state[1:])]
+
+        starts = [items.value(partials.start(b, *x), width) for x in zip(roles, inits, strict=True)]
+        if self.occupancy:
+            done, *totals = self.while_loop([b.index.value(0), *starts], test, advance)
+        else:
+            done, totals = b.index.value(trips), self.for_loop((0, trips, width), starts, group)
+        self.finish()
+        self.outer.work += self.work
+        return [done, *partials.combine(b, roles, inits, self._across_lanes(roles, totals))]
+
+
+def _setting(loop: ir.Operation, name: str) -> int:
+    return int(loop.attributes[name].value) if name in loop.attributes else 0
+
+
+def across_lanes(outer: FunctionLowering, loop: ir.Operation) -> _Values:
+    """Emit a loop that has the mark `loop.lanes`. Returns its scalar results."""
+    b, width = outer.b, _setting(loop, marks.LANES)
+    if width not in (2, 4, 8, 16, 32):
+        raise InvalidIR(loop, "a loop can have 2, 4, 8, 16 or 32 lanes")
+    try:
+        facts = analyze(loop)
+    except Unsupported as reason:
+        raise InvalidIR(loop, f"this loop cannot run across lanes: {reason}") from None
+    lower, upper, step = map(outer.index, control.controls(loop))
+    assert isinstance(step, int)
+    inits = [outer.scalar(x) for x in data_in(walk.operands(loop)[3:])]
+    least_trips, least_lanes = (_setting(loop, x) for x in (marks.LEAST_TRIPS, marks.LEAST_LANES))
+    ix = b.index
+
+    def in_groups(start: Index, given: _Values) -> _Values:
+        groups = _Groups(outer, facts, width)
+        groups.occupancy = Occupancy(b, least_lanes) if least_lanes else None
+        return groups.run(start, ix.trip_count(start, upper, step), step, given)
+
+    def after(start: Index, trips: Index) -> ir.Value:
+        """The counter so many trips later, or the upper bound."""
+        is_before = ix.compare("lt", trips, ix.trip_count(start, upper, step))
+        later = ix.add(start, ix.mul(trips, step, exact=False), exact=False)
+        return b.select(is_before, ix.value(later), ix.value(upper))
+
+    def turn(start: Index, length: Index | None, given: _Values) -> _Values:
+        """Groups while they pay, and then scalar code: for `length` trips, or to the end."""
+        blocks = b.block(), b.block()
+        with outer.items.inside(blocks[0]):
+            b.op("scf.yield", in_groups(start, given))
+        control.close(b, blocks[1], [ix.value(0), *given])
+        is_long = ix.compare("ge", ix.trip_count(start, upper, step), least_trips)
+        done, *totals = walk.results(control.if_op(b, is_long, *blocks))
+        first = after(start, done)
+        end = ix.value(upper) if length is None else after(first, length)
+        return [end, *outer.serial_loop(loop, [first, end, ix.value(step), *totals])]
+
+    if not least_lanes:
+        return (turn(lower, None, inits) if least_trips else in_groups(lower, inits))[1:]
+
+    def again(state: _Values) -> tuple[ir.Value, _Values]:
+        start, length, *given = state
+        with outer.items.inside(b.ip.block):
+            end, *totals = turn(start, length, given)
+        return ix.compare("lt", end, upper), [end, b.arith("muli", length, _BACK_OFF), *totals]
+
+    return control.repeat(b, [ix.value(lower), ix.value(width), *inits], again)[2:]
