@@ -90,7 +90,9 @@ def pair_energy(x):
     for i in range(len(x)):
         for j in range(i + 1, len(x)):
             d = x[i] - x[j]
-            squared = d @ d + 0.5
+            squared = d @ d + 0.3
+            while squared < 0.6:
+                squared *= 1.5
             if squared < 4.0:
                 sixth = 1.0 / squared**3
                 energy += sixth * (sixth - 1)

@@ -225,6 +225,6 @@ def test_a_profile_counts_for_each_lane(force):
     for lanes in (None, 8):
         force(lanes)
         profile = lg.vmap(lg.grad(_walk)).profile(normal(COUNT), steps)
-        found.append(sorted((each.kind, each.count) for each in profile.residuals))
+        found.append(sorted((each.times, each.bytes) for each in profile.stored))
         assert any(loop.vectors for loop in profile.loops) == bool(lanes)
     assert found[0] == found[1] != []
