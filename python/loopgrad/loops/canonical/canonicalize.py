@@ -9,7 +9,7 @@ from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, structured_functions
 from loopgrad.ir.types import element_of, is_tensor
-from loopgrad.loops.canonical import appends, counted, leftovers, tallies
+from loopgrad.loops.canonical import appends, counted, leftovers, reshapes, tallies
 from loopgrad.loops.dependence.forms import Forms
 from loopgrad.loops.dependence.partials import Role
 from loopgrad.loops.dependence.roles import analyze
@@ -43,6 +43,15 @@ def _count_a_loop(function: ir.Operation) -> bool:
     return False
 
 
+def _reshape_a_loop(function: ir.Operation) -> bool:
+    for loop in walk.find(walk.body(function), "scf.for"):
+        if (number := reshapes.reshaped(loop)) is not None:
+            with _builder(function) as b:
+                reshapes.carry_reshaped(b, loop, number)
+            return True
+    return False
+
+
 def _bypass(function: ir.Operation) -> bool:
     forms, loops = Forms(), walk.find(walk.body(function), "scf.for")
     return any([leftovers.bypass_leftovers(forms, loop) for loop in loops])
@@ -70,6 +79,9 @@ def _untie_a_loop(function: ir.Operation) -> bool:
     return False
 
 
+_STEPS = _count_a_loop, _reshape_a_loop, _bypass, _untie_a_loop
+
+
 class CanonicalizeLoops(Pass):
     """Give element loops the form in which their iterations are independent.
 
@@ -77,7 +89,8 @@ class CanonicalizeLoops(Pass):
     loses its overflow checks, since no program runs long enough to fail them. In a loop that is
     otherwise independent, a sum of Python integers is checked once, after the loop, and a list that
     gains an item in each iteration grows once, before it. A variable is not carried just because an
-    inner loop, whose bounds never change, might not assign it.
+    inner loop, whose bounds never change, might not assign it. An array that is written through
+    a reshape is carried in that shape.
     """
 
     name = "canonicalize-loops"
@@ -86,5 +99,5 @@ class CanonicalizeLoops(Pass):
         for function in structured_functions(module):
             if walk.find(walk.body(function), *control.LOOPS):
                 _drop_checks_of_tallies(function)
-                while any(step(function) for step in (_count_a_loop, _bypass, _untie_a_loop)):
+                while any(step(function) for step in _STEPS):
                     remove_dead_code(function)

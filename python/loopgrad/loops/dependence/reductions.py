@@ -7,10 +7,10 @@ from collections.abc import Hashable, Sequence
 from mlir import ir
 
 from loopgrad.dtypes import BOOL, I64, INDEX
-from loopgrad.ir import affine, generic, tensor, walk
+from loopgrad.ir import affine, generic, tensor, traits, walk
 from loopgrad.ir.types import element_of, shape_of
 from loopgrad.loops.dependence.accesses import merged, passed_to
-from loopgrad.loops.dependence.forms import Forms
+from loopgrad.loops.dependence.forms import Forms, alternatives
 
 _KINDS = generic.KINDS | {"arith.subf": "add", "arith.subi": "add", "math.fma": "add"}
 _ONLY_OPERAND = {"arith.subf": 0, "arith.subi": 0, "math.fma": 2}
@@ -40,6 +40,7 @@ class Accumulation:
         self.totals: dict[ir.Value, _Part] = {walk.body(loop).arguments[number + 1]: None}
         self._pending = list(self.totals)
         self._combiners: list[ir.Operation] = []
+        self._connectives: list[ir.Operation] = []
         self._merges: list[ir.Value] = []
         self._insertions: list[ir.Operation] = []
         self._kinds: set[str] = set()
@@ -102,6 +103,10 @@ class Accumulation:
             if generic.reduced_dimensions(owner) and op.block.arguments[-1] not in self.totals:
                 raise _Stopped(owner)
             self._add(owner.result, part, op)
+        elif kind := _short_circuit(op, k, value):
+            self._combine(kind, op)
+            self._connectives.append(op)
+            self._add(op.result, part, op)
         elif targets := passed_to(op, k):
             self._merges += targets
             for target in targets:
@@ -139,13 +144,27 @@ class Accumulation:
         for op in self._combiners:
             if sum(x in totals for x in walk.operands(op)) > 1:
                 raise _Stopped(op)
-        sources = [each for value in self._merges for each in merged(value)]
+        connected = [op.result for op in self._connectives]
+        sources = [each for x in self._merges if x not in connected for each in merged(x)]
         for op, k in (*sources, *((op, 0) for op in self._insertions)):
             if (source := op.operands[k]) not in totals:
                 flag = walk.constant(source) if element_of(source) == BOOL else None
                 if flag is None:
                     raise _Stopped(op)
                 self._combine("or" if flag else "and", op)
+
+
+def _short_circuit(op: ir.Operation, number: int, flag: ir.Value) -> str | None:
+    """The kind of `flag and y` or `flag or y`, if `y` is safe to compute whatever the flag is."""
+    if op.name not in ("scf.if", "arith.select") or number or len(op.results) != 1:
+        return None
+    inside = [inner for block in walk.blocks(op) for inner in walk.ops(block)[:-1]]
+    if element_of(op.result) != BOOL or not all(map(traits.is_effect_free, inside)):
+        return None
+    for kind, arm, truth in zip(("or", "and"), alternatives(op.result), (True, False), strict=True):
+        if arm == flag or walk.constant(arm) is truth:
+            return kind
+    return None
 
 
 def _keeps_bits(cast: ir.Operation) -> bool:

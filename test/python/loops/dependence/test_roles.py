@@ -364,6 +364,23 @@ def leftovers(x, a, k, n, m):
     return b
 
 
+@program
+def flags_and_flat_views(x, a, k, n, m):
+    b, fine, found, late = a.copy(), True, False, True
+    flat, wide = b.ravel(), b.reshape(4, -1)
+    for i in range(n):  # disjoint
+        for j in range(m):  # disjoint
+            flat[i * m + j] = flat[i * m + j] * x[j] + 1
+            flat[i * m + j] += x[i]
+    for i in range(n):  # disjoint
+        wide[1, i] = wide[0, i]
+    for y in x:  # and or
+        fine, found = fine and y < 9, found or y > 1
+    for i in range(n):  # serial
+        late = late and x[k[i] * 3 * i] > 9
+    return b, bool(fine), bool(found), bool(late)
+
+
 def arguments():
     return normal(N), normal(N, N, seed=1), np.arange(N) * 5 % 7, N - 2, 5
 
