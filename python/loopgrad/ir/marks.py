@@ -57,8 +57,6 @@ GROWS = "list.grows"
 """The branch gives a list's buffers more capacity, if its length has reached theirs."""
 LIMIT = "diff.limit"
 """The check keeps a budget of this many bytes, by counting what has been pushed on tapes."""
-UNSKEWED = "loop.unskewed"
-"""The nest around this insertion serves the sizes that its skewed version does not."""
 PREFETCH = "sched.prefetch"
 """The element that lies this many beyond that of this load or store will be needed soon."""
 RESIDENT = "device.resident"
@@ -86,6 +84,8 @@ def as_fallback(loop: ir.Operation) -> ir.Operation:
     for op in (loop, *walk.find(walk.body(loop), "scf.for")):
         op.location = ir.Location.name(FALLBACK, op.location)
     return loop
+"""The loop is a raised or skewed nest as it was written, and seldom runs. This is the name of its
+location, which outlasts the passes that rebuild it."""
 
 
 def is_fallback(op: ir.Operation) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from loopgrad.dtypes import INDEX
 from loopgrad.ir import traits
 from loopgrad.ir.index import Index, IndexMath, ceil_div
+from loopgrad.ir.types import element_of
 from loopgrad.loops.wavefronts import LEAST_ROWS
 from loopgrad.loops.wavefronts.placements import placement
 from loopgrad.loops.wavefronts.recurrence import Recurrence
@@ -18,10 +19,11 @@ _TYPICAL_EXTENT, _TYPICAL_TERMS = 256, 16  # For those that are known only at ru
 _LIGHT_OPS, _LIGHT_VECTORS, _HEAVY_VECTORS = 25, 4, 2
 _SCALAR_OPS, _VECTOR_OPS = 4, 2.5  # In a cycle.
 _SHIFT_LATENCY = 14
-_TILE = 1.0  # To move one element between a tensor and a diagonal.
-# A gradient multiplies the costs of steps and of tiles by this much more than that of the loops.
-_GRADIENT_STEP, _GRADIENT_TILE = 1.3, 1.7
-_STRIP, _NEST = 150, 500
+_FORWARDING = 6  # From a store to a load, which a sweep that also reads ahead does not avoid.
+_TILE_BYTE = 0.3  # To move a byte between a tensor and a diagonal, if it is not in the first cache.
+# A gradient multiplies the cost of a step by this much more than that of the loops.
+_GRADIENT = 1.15
+_STRIP, _NEST = 300, 500
 _LEAST_GAIN = 1.15
 _SCALE = 16  # Run-time estimates are in integers, of this many to a cycle.
 _FREE = ("number", "given", "counter", "state", "neighbour", "guard", "linear")
@@ -96,21 +98,20 @@ def estimate(found: Recurrence, vector_bytes: int, rows: int | None, columns: in
 
     loads = [x for x in terms if x.name == "load"]
     tiled = {x for x in loads if placement(t, x.operands)}
-    tiles = len({x.data for x in tiled}) + sum(array.keeps_rows for array in found.arrays)
+    moved = [*{x.data for x in tiled}, *(x.variable.argument for x in found.arrays if x.keeps_rows)]
     gathers = sum(_ops(x, lanes) for x in loads if x not in tiled)
     work = sum(_ops(x, lanes) for x in terms) + 3 * lanes * gathers
     own = under(reader.iteration)
     scalar_ops = sum(_ops(x, 1) for x in own if t.column in x.counters) + 6
-    cell = max(in_row, scalar_ops / _SCALAR_OPS)
+    reads_ahead = any(x.name == "load" and reader.planes(x.data) for x in own)
+    cell = max(in_row + _FORWARDING * reads_ahead, scalar_ops / _SCALAR_OPS)
 
     height, width = (n or _TYPICAL_EXTENT for n in (rows, columns))
 
     def with_vectors(count: int) -> Costs:
         step = max(in_strip + _SHIFT_LATENCY, count * work / _VECTOR_OPS)
-        moving = count * lanes * tiles * _TILE
-        if reader.guards:
-            step, moving = step * _GRADIENT_STEP, moving * _GRADIENT_TILE
-        return Costs(count * lanes, cell, step + moving)
+        step += count * lanes * sum(element_of(x).itemsize for x in moved) * _TILE_BYTE
+        return Costs(count * lanes, cell, step * (_GRADIENT if reader.guards else 1))
 
     def total(costs: Costs) -> float:
         steps = width + found.skew * (costs.rows - 1)

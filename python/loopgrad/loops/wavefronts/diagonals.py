@@ -7,23 +7,10 @@ whose first lanes come from the *edges*: the rows above the strip.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+_BLOCK = 128
+"""The most steps whose tiles are moved at once, so that those stay small and in the cache."""
 
-from mlir import ir
-
-from loopgrad.ir import control, generic, tensor, traits
-from loopgrad.ir.index import Index
-from loopgrad.ir.tensor import Range
-from loopgrad.ir.types import element_of
-from loopgrad.loops.wavefronts import tiles
-from loopgrad.loops.wavefronts.arrays import Array
-from loopgrad.loops.wavefronts.recurrence import Recurrence
-from loopgrad.loops.wavefronts.terms import Term, Variable, neighbours, under
-from loopgrad.loops.wavefronts.tiles import Span
-from loopgrad.loops.wavefronts.vectors import Vectors
-
-Values = dict[Variable, ir.Value]
+Computed = dict[Term, ir.Value]
 
 
 @dataclass(eq=False)
@@ -38,10 +25,44 @@ class _History:
     """How many rows above the strip are read with them."""
 
 
+@dataclass(frozen=True)
+class Carried:
+    """What the loops over strips, blocks and steps carry. Each leaves empty what it does not."""
+
+    tables: dict[ir.Value, ir.Value] = field(default_factory=dict)
+    """By the outer loop's argument."""
+    edges: dict[Variable, ir.Value] = field(default_factory=dict)
+    """Of the arrays whose rows are not kept."""
+    states: Computed = field(default_factory=dict)
+    diagonals: dict[tuple[_History, int], ir.Value] = field(default_factory=dict)
+    blocks: dict[Variable, ir.Value] = field(default_factory=dict)
+    """A table's cells that are not yet written to it."""
+
+    def loop(
+        self, b: Builder, trips: Index, step: Callable[[ir.Value, Carried], Carried]
+    ) -> Carried:
+        groups = vars(self)
+
+        def unpacked(values: list[ir.Value]) -> Carried:
+            source = iter(values)
+            return Carried(**{name: {x: next(source) for x in own} for name, own in groups.items()})
+
+        def packed(carried: Carried) -> list[ir.Value]:
+            return [vars(carried)[name][x] for name, own in groups.items() for x in own]
+
+        ends = control.loop(
+            b, (0, trips, 1), packed(self), lambda k, xs: packed(step(k, unpacked(xs)))
+        )
+        return unpacked(ends)
+
+
 class Diagonals:
     def __init__(self, found: Recurrence, lanes: int, has_spare_lanes: bool) -> None:
         self.found, self.b, self.t = found, found.reader.b, found.reader.t
         self.lanes, self.skew = lanes, found.skew
+        self.lag = self.skew * (lanes - 1)
+        """How many columns the last row is behind the first."""
+        self._tables = [x for x in found.arrays if x.keeps_rows]
         self.states = dict(found.accumulators.updates)
         """What each lane carries besides the diagonals, with its next value."""
         self.failure, update = found.checks.first_failure(self.t)
@@ -55,7 +76,7 @@ class Diagonals:
             history = self._histories[x.variable]
             history.length = max(history.length, x.delay(self.skew))
             history.edges = max(history.edges, x.up)
-        self.padding = max(self.skew * (lanes - 1), *(x.length for x in self._kept))
+        self.padding = max(self.lag, *(x.length for x in self._kept))
         """How many elements an edge has before its first column."""
         terms = under(self.roots)
         self._tiles = tiles.group(self.t, terms)
@@ -85,13 +106,22 @@ class Diagonals:
                 history.definition = t.select(found.reader.has_row, history.definition, last)
         return made
 
-    def steps(self, columns: Index) -> Index:
-        return self.b.index.add(columns, self.skew * (self.lanes - 1))
+    def _blocks(self, columns: Index) -> tuple[Index, Index]:
+        """How many blocks a strip has, and how many steps each."""
+        index = self.b.index
+        steps = index.add(columns, self.lag)
+        if not self._tiles and not self._tables:
+            return 1, steps
+        count = index.ceil_divide(steps, _BLOCK)
+        return count, index.min(index.ceil_divide(steps, count), _BLOCK)
+
+    def _steps(self, columns: Index) -> Index:
+        return self.b.index.product(self._blocks(columns))
 
     def edge(self, v: Vectors, array: Array, row: Index, columns: Span) -> ir.Value:
         """A row of an array, padded so that every step can read it."""
         index, ahead = self.b.index, self.skew * self._histories[array.variable].edges
-        length = index.add(self.steps(columns.size), self.padding + ahead)
+        length = index.add(self._steps(columns.size), self.padding + ahead)
         wider = Span(index.sub(columns.start, self.padding), index.add(columns.size, self.padding))
         return tiles.read(
             v, v.tensor(array.variable.argument), array.place, Span(row, None), wider, length
@@ -99,9 +129,9 @@ class Diagonals:
 
     def by_column(self, v: Vectors, columns: Span) -> dict[Term, ir.Value]:
         """The stored terms that vary only with the column, from the last that a lane reaches."""
-        index, steps = self.b.index, self.steps(columns.size)
+        index, steps = self.b.index, self._steps(columns.size)
         last = index.add(columns.start, index.sub(steps, 1))
-        backwards = v.along(self.steps(steps), self.t.column, last, -1)
+        backwards = v.along(index.add(steps, self.lag), self.t.column, last, -1)
         return {x: backwards.values[x] for x in backwards.store(self.roots, {self.t.column})}
 
     def _shifted(self, diagonal: ir.Value, edges: Sequence[ir.Value], step: Index) -> ir.Value:
@@ -117,69 +147,107 @@ class Diagonals:
             longer = tensor.insert(b, cell, longer, [lanes - up])
         return tensor.extract_slice(b, longer, (Range(lanes - len(edges), lanes),))
 
-    def _keep(self, array: Array, diagonal: ir.Value, output: ir.Value, step: ir.Value) -> ir.Value:
-        b, lanes = self.b, self.lanes
-        if array.keeps_rows:
-            return tensor.insert_slice(b, diagonal, output, (Range(step), Range(0, lanes)))
-        # The last row replaces the edge, which later steps read only ahead of this place.
-        place = b.index.add(step, self.padding - self.skew * (lanes - 1))
-        return tensor.insert(b, tensor.extract(b, diagonal, [lanes - 1]), output, [place])
-
     def run(
+        self, by_row: Vectors, by_column: Computed, rows: Span, columns: Span, given: Carried
+    ) -> Carried:
+        """Run a strip. It is given its tables, its rolling edges and its first states."""
+        b, index = self.b, self.b.index
+        count, size = self._blocks(columns.size)
+        capacity = size if isinstance(size, int) else _BLOCK
+        above = {
+            x.variable: [
+                self.edge(by_row, x, index.sub(rows.start, up + 1), columns)
+                for up in range(self._histories[x.variable].edges)
+            ]
+            for x in self._tables
+        }
+        everywhere = columns.start, index.add(columns.start, columns.size)
+
+        def block(number: Index, carried: Carried) -> Carried:
+            first, v = index.mul(number, size), by_row.reading(carried.tables)
+            start = index.add(columns.start, first)
+            tiled = [
+                y for x in self._tiles for y in x.read(v, rows, Span(start, capacity), self.skew)
+            ]
+
+            def advance(k: ir.Value, before: Carried) -> Carried:
+                step = index.add(first, k)
+                cells = self._inputs(v, by_column, columns, step)
+                for term, (value, ahead, lane) in tiled:
+                    window = Range(index.add(k, ahead)), Range(lane, self.lanes)
+                    cells.values[term] = tensor.extract_slice(b, value, window)
+                return self._advance(cells, above, before, step, k)
+
+            blanks = {
+                x: tensor.empty(b, [capacity, self.lanes], element_of(x.argument))
+                for x in carried.blocks
+            }
+            after = replace(carried, tables={}, blocks=blanks).loop(b, size, advance)
+            tables, pending = dict(carried.tables), {}
+            passed = Span(index.sub(start, self.lag), size, everywhere)
+            for x in self._tables:
+                own, table = x.variable, x.variable.argument
+                cells, pending[own] = tiles.complete_rows(
+                    b, carried.blocks[own], after.blocks[own], size, self.skew
+                )
+                tables[table] = tiles.write(v, cells, tables[table], x.place, rows, passed)
+            return replace(after, tables=tables, blocks=pending)
+
+        def zeros(x: _History, sizes: list[int]) -> ir.Value:
+            return generic.fill(b, b.constant(0, x.definition.element), sizes)
+
+        starts = replace(
+            given,
+            diagonals={(x, k): zeros(x, [self.lanes]) for x in self._kept for k in range(x.length)},
+            blocks={
+                x.variable: zeros(self._histories[x.variable], [self.lanes, self.lag])
+                for x in self._tables
+            },
+        )
+        return block(0, starts) if is_(count, 1) else starts.loop(b, count, block)
+
+    def _inputs(self, by_row: Vectors, by_column: Computed, columns: Span, step: Index) -> Vectors:
+        b, index = self.b, self.b.index
+        v = by_row.along(self.lanes, self.t.column, index.add(columns.start, step), -self.skew)
+        for term, value in by_column.items():
+            *others, length = tensor.extents(b, value)
+            window = Range(index.sub(index.sub(length, self.lag + 1), step), self.lanes, self.skew)
+            v.values[term] = tensor.extract_slice(b, value, (*tensor.whole(others), window))
+        return v
+
+    def _advance(
         self,
-        by_row: Vectors,
-        by_column: dict[Term, ir.Value],
-        rows: Span,
-        columns: Span,
-        rolling: Values,
-        starts: Sequence[ir.Value],
-    ) -> tuple[Values, dict[Term, ir.Value]]:
-        """Gives each `rolling` array's next edge or a table's diagonals, and the last states."""
-        b, index, lanes, arrays = self.b, self.b.index, self.lanes, self.found.arrays
-        steps, outputs, edges = self.steps(columns.size), dict(rolling), {}
-        for array in (x for x in arrays if x.keeps_rows):
-            history = self._histories[array.variable]
-            outputs[array.variable] = tensor.empty(b, [steps, lanes], history.definition.element)
-            above = (index.sub(rows.start, up + 1) for up in range(history.edges))
-            edges[array.variable] = [self.edge(by_row, array, row, columns) for row in above]
-        tiled = [
-            pair for tile in self._tiles for pair in tile.read(by_row, rows, columns, self.skew)
-        ]
-
-        def inputs(step: ir.Value) -> Vectors:
-            v = by_row.along(lanes, self.t.column, index.add(columns.start, step), -self.skew)
-            window = Range(index.sub(index.sub(steps, 1), step), lanes, self.skew)
-            for term, value in by_column.items():
-                others = tensor.whole(tensor.extents(b, value)[:-1])
-                v.values[term] = tensor.extract_slice(b, value, (*others, window))
-            for term, (value, ahead, lane) in tiled:
-                place = Range(index.add(step, ahead)), Range(lane, lanes)
-                v.values[term] = tensor.extract_slice(b, value, place)
-            return v
-
-        def advance(step: ir.Value, carried: list[ir.Value]) -> list[ir.Value]:
-            v, given = inputs(step), iter(carried)
-            written = {x: next(given) for x in outputs}
-            diagonals = {x: [next(given) for _ in range(x.length)] for x in self._kept}
-            v.values.update(zip(self.states, given, strict=True))
-            for term in self._neighbours:
-                history, delay = self._histories[term.data.variable], term.data.delay(self.skew)
-                above = edges.get(history.variable) or [written.get(history.variable)]
-                diagonal, then = diagonals[history][delay - 1], index.sub(step, delay)
-                v.values[term] = self._shifted(diagonal, above[: term.data.up], then)
-            values = v.compute([*self.roots, *self._residuals])
-            new = dict(zip(self._kept, values, strict=False))
-            for x in arrays:
-                diagonal = new[self._histories[x.variable]]
-                written[x.variable] = self._keep(x, diagonal, written[x.variable], step)
-            aged = [each for x in self._kept for each in [new[x], *diagonals[x]][: x.length]]
-            return [*written.values(), *aged, *values[len(new) : len(self.roots)]]
-
-        blanks = [
-            generic.fill(b, b.constant(0, x.definition.element), [lanes])
-            for x in self._kept
-            for _ in range(x.length)
-        ]
-        ends = control.loop(b, (0, steps, 1), [*outputs.values(), *blanks, *starts], advance)
-        states = ends[len(outputs) + len(blanks) :]
-        return dict(zip(outputs, ends, strict=False)), dict(zip(self.states, states, strict=True))
+        cells: Vectors,
+        above: dict[Variable, list[ir.Value]],
+        before: Carried,
+        step: Index,
+        row: Index,
+    ) -> Carried:
+        """Compute the diagonal of a step. Each table's goes to a row of its block."""
+        b, lanes = self.b, self.lanes
+        cells.values.update(before.states)
+        for term in self._neighbours:
+            history, delay = self._histories[term.data.variable], term.data.delay(self.skew)
+            edges = above.get(history.variable) or [before.edges.get(history.variable)]
+            diagonal, then = before.diagonals[history, delay - 1], b.index.sub(step, delay)
+            cells.values[term] = self._shifted(diagonal, edges[: term.data.up], then)
+        values = cells.compute([*self.roots, *self._residuals])
+        new = dict(zip(self._kept, values, strict=False))
+        # The last row replaces a rolling edge, which later steps read only ahead of this place.
+        place, window = b.index.add(step, self.padding - self.lag), (Range(row), Range(0, lanes))
+        return Carried(
+            edges={
+                x: tensor.insert(
+                    b, tensor.extract(b, new[self._histories[x]], [lanes - 1]), y, [place]
+                )
+                for x, y in before.edges.items()
+            },
+            states=dict(zip(self.states, values[len(new) :], strict=False)),
+            diagonals={
+                (x, k): before.diagonals.get((x, k - 1), new[x]) for x, k in before.diagonals
+            },
+            blocks={
+                x: tensor.insert_slice(b, new[self._histories[x]], y, window)
+                for x, y in before.blocks.items()
+            },
+        )

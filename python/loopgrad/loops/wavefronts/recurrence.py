@@ -7,17 +7,20 @@ holds there. So the boundary needs no treatment of its own.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from mlir import ir
 
 from loopgrad.ir import traits, walk
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import ceil_div
 from loopgrad.ir.types import element_of, is_tape, is_tensor
 from loopgrad.loops.wavefronts import LEAST_ROWS, accumulators, arrays, checks
 from loopgrad.loops.wavefronts.accumulators import Accumulators
 from loopgrad.loops.wavefronts.arrays import Array
 from loopgrad.loops.wavefronts.checks import Checks
+from loopgrad.loops.wavefronts.placements import NO_FIXED_DISTANCE
 from loopgrad.loops.wavefronts.reading import Reader
 from loopgrad.loops.wavefronts.terms import (
     Neighbour,
@@ -50,6 +53,8 @@ class Recurrence:
     checks: Checks
     margins: tuple[int, int] | None
     """How many columns matter on each side of the inner loop's range. None if all of them do."""
+    skew: int = 1
+    """How many cells each row is behind the one above it."""
 
     @property
     def terms(self) -> list[Term]:
@@ -61,11 +66,25 @@ class Recurrence:
         """Whether the inner loop's range varies with the row."""
         return bool(self.reader.first.counters or self.reader.end.counters)
 
-    @property
-    def skew(self) -> int:
-        """How many cells each row must be behind the one above it."""
-        above = (x for x in neighbours(self.terms) if x.up)
-        return max([1, *(-((x.left - 1) // x.up) for x in above)])
+    def _old_reads(self) -> Iterator[tuple[int, int]]:
+        """How far down and right the cells read what later ones overwrite."""
+        t = self.reader.t
+        for load in (x for x in under(self.terms) if x.name == "load" and t.column in x.counters):
+            for place in self.reader.planes(load.data).values():
+                gaps = list(map(difference, load.operands, place.subscripts))
+                if place.rows is None or any(gaps[number] for number in place.others):
+                    continue
+                down, right = (x.sign * (gaps[x.number] or 0) for x in (place.rows, place.columns))
+                if None in gaps or right < -down * _MAX_DISTANCE:
+                    raise NotAWavefront(NO_FIXED_DISTANCE)
+                yield down, right
+
+    def least_skew(self) -> int:
+        """A cell comes after those that it reads new, and no later than those it reads old."""
+        flows = (ceil_div(1 - x.left, x.up) for x in neighbours(self.terms) if x.up)
+        return max(
+            [1, *flows, *(ceil_div(-right, down) for down, right in self._old_reads() if down)]
+        )
 
 
 def _find_accumulators(reader: Reader) -> None:
@@ -187,7 +206,7 @@ def recognize(b: Builder, outer: ir.Operation, inner: ir.Operation, guards: bool
         raise NotAWavefront("it reads an element far from the one it writes")
     totals = accumulators.recognize(reader, [*definitions.values(), *failures])
     found = Recurrence(reader, carried, definitions, totals, tests, None)
-    found.margins = _margins(found, neighbours(found.terms))
+    found.skew, found.margins = found.least_skew(), _margins(found, neighbours(found.terms))
     if found.margins is not None and not found.is_ragged:
         _trim_tables(found, *found.margins)
     return found

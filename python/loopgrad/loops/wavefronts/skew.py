@@ -32,8 +32,8 @@ def _candidates(function: ir.Operation) -> list[tuple[ir.Operation, ir.Operation
         if (
             outer.name == "scf.for"
             and all(map(_carries_tensors, (outer, inner)))
-            and (writes := walk.find(walk.body(inner), "tensor.insert"))
-            and not any(marks.UNSKEWED in op.attributes for op in writes)
+            and walk.find(walk.body(inner), "tensor.insert")
+            and not marks.is_fallback(outer)
             and sum(map(_carries_tensors, walk.find(walk.body(outer), *control.LOOPS))) == 1
             and all(map(_counts_from_zero, (outer, inner)))
         ):
@@ -63,8 +63,8 @@ def _skew(
 
     def as_written() -> list[ir.Value]:
         copy = b.clone(outer, {})
-        for write in walk.find(walk.body(copy), "tensor.insert"):
-            write.attributes[marks.UNSKEWED] = ir.UnitAttr.get()
+        for loop in (copy, *walk.find(walk.body(copy), "scf.for")):
+            loop.location = ir.Location.name(marks.FALLBACK, loop.location)
         return walk.results(copy)
 
     b.replace(outer, control.branch(b, applies, lambda: strips.emit(domain), as_written))

@@ -16,7 +16,7 @@ from loopgrad.ir import generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.tensor import Range
-from loopgrad.ir.types import element_of, shape_of
+from loopgrad.ir.types import element_of, info, shape_of
 from loopgrad.loops.wavefronts.placements import Axis, Placement, placement
 from loopgrad.loops.wavefronts.terms import Term, Terms, difference
 from loopgrad.loops.wavefronts.vectors import Vectors, clamped
@@ -30,6 +30,8 @@ class Span(NamedTuple):
 
     start: Index
     size: Index | None
+    within: tuple[Index, Index] | None = None
+    """The first that counts, and the one past the last."""
 
 
 def covered(v: Vectors, axis: Axis, extent: Index) -> tuple[Index, Index]:
@@ -46,6 +48,8 @@ def _subscript(v: Vectors, axis: Axis, extent: Index, at: Index) -> Index:
 def _clipped(v: Vectors, axis: Axis, extent: Index, span: Span) -> tuple[Range, Range]:
     """The part of a span that an axis has: as a range of the axis, and as one of the span."""
     index, (low, high) = v.b.index, covered(v, axis, extent)
+    if span.within is not None:
+        low, high = index.max(low, span.within[0]), index.min(high, span.within[1])
     skipped = index.min(index.max(index.sub(low, span.start), 0), span.size)
     size = index.max(index.sub(index.min(index.sub(high, span.start), span.size), skipped), 0)
     first = _subscript(v, axis, extent, index.add(span.start, skipped))
@@ -98,29 +102,39 @@ def write(
     return tensor.insert_slice(b, part, target, outer)
 
 
-def _with_row_length(b: Builder, block: ir.Value, rows: int, length: Index) -> ir.Value:
-    flat = tensor.reshape(b, block, [b.index.product(tensor.extents(b, block))])
-    start = tensor.extract_slice(b, flat, (Range(0, b.index.mul(rows, length)),))
-    return tensor.reshape(b, start, [rows, length])
+def _with_row_length(b: Builder, block: ir.Value, start: int, rows: int, length: int) -> ir.Value:
+    flat = tensor.reshape(b, block, [info(block).size()])
+    part = tensor.extract_slice(b, flat, (Range(start, rows * length),))
+    return tensor.reshape(b, part, [rows, length])
 
 
 def _read_diagonals(
-    v: Vectors, source: ir.Value, place: Placement, rows: Span, columns: Span, skew: int
+    v: Vectors, source: ir.Value, place: Placement, rows: Span, steps: Span, skew: int
 ) -> ir.Value:
     """Some cells of a tensor, skewed: element `[step, row]` is in column `step - skew * row`."""
-    b, count = v.b, int(rows.size)
-    steps = b.index.add(columns.size, skew * (count - 1))
-    padded = read(v, source, place, rows, columns, b.index.add(steps, skew))
-    return layout.rearrange(b, _with_row_length(b, padded, count, steps), [1, 0])
+    b, count, size = v.b, int(rows.size), int(steps.size)
+    lag = skew * (count - 1)
+    columns = Span(b.index.sub(steps.start, lag), size + lag)
+    padded = read(v, source, place, rows, columns, size + lag)
+    skewed = _with_row_length(b, padded, lag, count, size + lag - skew)
+    return layout.rearrange(b, tensor.extract_slice(b, skewed, tensor.whole([count, size])), [1, 0])
 
 
-def rows_of(b: Builder, diagonals: ir.Value, skew: int) -> ir.Value:
-    """The inverse of `_read_diagonals`, as far as `write`. Each row ends in padding."""
-    steps, count = tensor.extents(b, diagonals)
-    room = tensor.empty(b, [count + 2, steps], element_of(diagonals))
-    skewed = layout.rearrange(b, diagonals, [1, 0])
-    filled = tensor.insert_slice(b, skewed, room, tensor.whole([count, steps]))
-    return _with_row_length(b, filled, count, b.index.add(steps, skew))
+def complete_rows(
+    b: Builder, pending: ir.Value, diagonals: ir.Value, steps: Index, skew: int
+) -> tuple[ir.Value, ir.Value]:
+    """The columns that all rows have passed after some steps, and what is `pending` after those.
+
+    `pending` has, for each row, its cells of as many earlier steps as the last row lags behind.
+    """
+    (lanes, lag), (capacity, _) = shape_of(pending), shape_of(diagonals)
+    assert lanes and lag and capacity
+    room = tensor.empty(b, [lanes + 1, lag + capacity], element_of(diagonals))
+    rows = tensor.insert_slice(b, pending, room, tensor.whole([lanes, lag]))
+    window = Range(0, lanes), Range(lag, capacity)
+    rows = tensor.insert_slice(b, layout.rearrange(b, diagonals, [1, 0]), rows, window)
+    rest = tensor.extract_slice(b, rows, (Range(0, lanes), Range(steps, lag)))
+    return _with_row_length(b, rows, 0, lanes, lag + capacity + skew), rest
 
 
 @dataclass
@@ -148,15 +162,16 @@ class Tile:
         return True
 
     def read(
-        self, v: Vectors, rows: Span, columns: Span, skew: int
+        self, v: Vectors, rows: Span, steps: Span, skew: int
     ) -> Iterator[tuple[Term, tuple[ir.Value, int, int]]]:
-        """Each load with the diagonals of a strip, and its own first step and lane in those."""
+        """Each load with the diagonals for some steps, and its own first step and lane in those."""
         index, (downs, rights) = v.b.index, zip(*self.loads.values(), strict=True)
-        rows, columns = (
+        rows, steps = (
             Span(index.add(span.start, min(xs)), index.add(span.size, max(xs) - min(xs)))
-            for span, xs in ((rows, downs), (columns, rights))
+            for span, xs in ((rows, downs), (steps, rights))
         )
-        diagonals = _read_diagonals(v, v.tensor(self.source), self.place, rows, columns, skew)
+        steps = Span(steps.start, steps.size + skew * (max(downs) - min(downs)))
+        diagonals = _read_diagonals(v, v.tensor(self.source), self.place, rows, steps, skew)
         for load, (down, right) in self.loads.items():
             lane = down - min(downs)
             yield load, (diagonals, right - min(rights) + skew * lane, lane)

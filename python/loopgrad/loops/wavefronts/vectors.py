@@ -48,8 +48,14 @@ class Vectors:
         made.lanes, made.values = lanes, self.values | {counter: generic.emit(b, work)}
         return made
 
+    def reading(self, tables: dict[ir.Value, ir.Value]) -> Vectors:
+        """A copy whose loads see later contents of some tables."""
+        made = Vectors(self.b, self.t, self.tensors | tables)
+        made.lanes, made.values = self.lanes, dict(self.values)
+        return made
+
     def tensor(self, source: ir.Value) -> ir.Value:
-        """What a load reads. For a table, that is its content before the strip."""
+        """What a load reads. The elements that it wants of a table are not yet overwritten."""
         return self.tensors.get(source, source)
 
     def _scalar(self, term: Term, operands: list[ir.Value]) -> ir.Value:
