@@ -84,6 +84,8 @@ def as_fallback(loop: ir.Operation) -> ir.Operation:
     for op in (loop, *walk.find(walk.body(loop), "scf.for")):
         op.location = ir.Location.name(FALLBACK, op.location)
     return loop
+
+
 """The loop is a raised or skewed nest as it was written, and seldom runs. This is the name of its
 location, which outlasts the passes that rebuild it."""
 

@@ -134,7 +134,7 @@ def _conjuncts(condition: Term, outcome: bool) -> list[tuple[Term, bool]]:
 def _order(test: Term, new: Term, own: Term) -> str | None:
     """The predicate, if a test is of the form `new < own`."""
     if test.name == "compare":
-        order = test.data if test.data in _INTEGER_ORDERS.values() else None
+        order: str | None = test.data if test.data in _INTEGER_ORDERS.values() else None
     elif test.name in ("arith.cmpf", "arith.cmpi"):
         orders = _FLOAT_ORDERS if test.name == "arith.cmpf" else _INTEGER_ORDERS
         order = orders.get(dict(test.data)["predicate"].value)

@@ -7,6 +7,23 @@ whose first lanes come from the *edges*: the rows above the strip.
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from mlir import ir
+
+from loopgrad.ir import control, generic, tensor, traits
+from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index, is_
+from loopgrad.ir.tensor import Range
+from loopgrad.ir.types import element_of
+from loopgrad.loops.wavefronts import tiles
+from loopgrad.loops.wavefronts.arrays import Array
+from loopgrad.loops.wavefronts.recurrence import Recurrence
+from loopgrad.loops.wavefronts.terms import Term, Variable, neighbours, under
+from loopgrad.loops.wavefronts.tiles import Span
+from loopgrad.loops.wavefronts.vectors import Vectors
+
 _BLOCK = 128
 """The most steps whose tiles are moved at once, so that those stay small and in the cache."""
 

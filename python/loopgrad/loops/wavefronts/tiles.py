@@ -112,7 +112,8 @@ def _read_diagonals(
     v: Vectors, source: ir.Value, place: Placement, rows: Span, steps: Span, skew: int
 ) -> ir.Value:
     """Some cells of a tensor, skewed: element `[step, row]` is in column `step - skew * row`."""
-    b, count, size = v.b, int(rows.size), int(steps.size)
+    b, count, size = v.b, rows.size, steps.size
+    assert isinstance(count, int) and isinstance(size, int)
     lag = skew * (count - 1)
     columns = Span(b.index.sub(steps.start, lag), size + lag)
     padded = read(v, source, place, rows, columns, size + lag)

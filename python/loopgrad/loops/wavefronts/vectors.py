@@ -72,7 +72,7 @@ class Vectors:
         if name == "compare":
             return b.compare(term.data, *operands)
         if name == "guard":
-            return b.select(*operands, 1.0)
+            return b.select(operands[0], operands[1], 1.0)
         if name == "load":
             source = self.tensor(term.data)
             places = map(functools.partial(clamped, b), operands, tensor.extents(b, source))
