@@ -75,8 +75,10 @@ LEAST_TRIPS = "loop.least_trips"
 LEAST_LANES = "loop.least_lanes"
 """If fewer lanes are active in its inner loops, on average, a stretch runs as scalar code."""
 FALLBACK = "loop.fallback"
-"""The loop is a raised or versioned nest as it was written, and seldom runs. This is the name of
-its location, which outlasts the passes that rebuild it."""
+"""The loop is a raised, skewed or versioned nest as it was written, and seldom runs. This is the
+name of its location, which outlasts the passes that rebuild it."""
+SKEWED = "loop.skewed"
+"""The loop is part of a skewed nest, or of its transpose. This too is the name of its location."""
 
 
 def as_fallback(loop: ir.Operation) -> ir.Operation:
@@ -88,6 +90,10 @@ def as_fallback(loop: ir.Operation) -> ir.Operation:
 
 """The loop is a raised or skewed nest as it was written, and seldom runs. This is the name of its
 location, which outlasts the passes that rebuild it."""
+
+
+def is_skewed(op: ir.Operation) -> bool:
+    return bool(op.location.is_a_name() and op.location.name_str == SKEWED)
 
 
 def is_fallback(op: ir.Operation) -> bool:

@@ -77,7 +77,8 @@ def _mark_again(function: ir.Operation, proven: dict[ir.Block, dict[ir.Value, Ro
 def _mark_loops(function: ir.Operation) -> None:
     forms, found = Forms(), []
     for loop in walk.find(walk.body(function), "scf.for"):
-        if marks.is_fallback(loop):  # It seldom runs, so threads would only cost compile time.
+        # Threads would only cost compile time, since the one seldom runs and the other is brief.
+        if marks.is_fallback(loop) or marks.is_skewed(loop):
             continue
         if partials.roles_of(loop) is None and (analysis := analyze(loop, forms)).is_independent:
             found.append((loop, analysis))
@@ -102,7 +103,9 @@ def _explain(function: ir.Operation) -> None:
 
     explainer = Explainer(Forms())
     for loop in walk.find(walk.body(function), *control.LOOPS):
-        if not any(map(marks.is_fallback, (loop, *walk.enclosing(loop)))):
+        if marks.is_skewed(loop):
+            remarks.record(loop, "skewed")
+        elif not any(map(marks.is_fallback, (loop, *walk.enclosing(loop)))):
             is_marked = partials.roles_of(loop) is not None
             remarks.record(loop, "independent", "" if is_marked else explainer.obstacle(loop))
 

@@ -31,9 +31,9 @@ def _candidates(function: ir.Operation) -> list[tuple[ir.Operation, ir.Operation
         outer = inner.parent.operation
         if (
             outer.name == "scf.for"
+            and not (marks.is_fallback(outer) or marks.is_skewed(inner))
             and all(map(_carries_tensors, (outer, inner)))
             and walk.find(walk.body(inner), "tensor.insert")
-            and not marks.is_fallback(outer)
             and sum(map(_carries_tensors, walk.find(walk.body(outer), *control.LOOPS))) == 1
             and all(map(_counts_from_zero, (outer, inner)))
         ):
@@ -59,7 +59,7 @@ def _skew(
     if b.known(applies) == 0:
         remarks.record(inner, "skewed", "it has too little work")
         return False
-    remarks.record(inner, "skewed")
+    remarks.record(outer, "skewed")
 
     def as_written() -> list[ir.Value]:
         copy = b.clone(outer, {})
@@ -77,7 +77,7 @@ def skew(function: ir.Operation, vector_bytes: int, *, guards: bool, rows: int =
     changed = False
     for outer, inner in nests:
         with Builder(walk.body(function), function.location) as b, b.before(outer):
-            b.location = inner.location
+            b.location = ir.Location.name(marks.SKEWED, inner.location)
             changed |= _skew(b, outer, inner, vector_bytes, rows, guards)
     if changed:
         simplify(function)

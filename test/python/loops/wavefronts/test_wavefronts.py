@@ -1,5 +1,8 @@
 """Skewed nests give what their loops give, in every mode."""
 
+import math
+import re
+
 import numpy as np
 import pytest
 
@@ -180,3 +183,20 @@ def test_a_nest_that_would_not_gain_stays(skewed):
     for n, m in [(4, 5), (2, 5000), (5000, 2)]:
         lg.jit(programs.dtw, dynamic=False).lower(*arguments(programs.dtw, n, m)).text("scheduled")
     assert not skewed
+
+
+def test_a_profile_names_both_loops(skewed):
+    profile = lg.grad(programs.dtw).profile(*arguments(programs.dtw, 100, 100))
+    assert [(x.is_backward, x.skewed) for x in profile.loops] == [(0, 1), (0, 1), (1, 1)]
+
+
+def test_buffers_do_not_grow_with_a_tables_width(skewed):
+    def buffers(program, n, m):
+        text = lg.jit(program).lower(*arguments(program, n, m)).text("scheduled")
+        shapes = re.findall(r"memref.alloc\(\) : memref<([\dx]+)x[fi]", text)
+        return sorted(math.prod(map(int, shape.split("x"))) for shape in shapes)
+
+    assert buffers(programs.two_rows, 3000, 3000)[-2] < 4000  # The last is its `start_table`.
+    *others, table = buffers(programs.fast_sweeping, 34, 30_000)
+    assert sum(n for n in others if n < table) < table / 10
+    assert len(skewed) == 2
