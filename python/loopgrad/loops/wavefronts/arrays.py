@@ -77,13 +77,13 @@ def place_cells(reader: Reader) -> None:
         if sign := atoms.pop(t.column, 0):
             first = t.sum(*((sign * factor, x) for x, factor in atoms.items() if x.counters))
     if t.column in first.counters:
-        raise NotAWavefront("the element that a cell writes does not step with the inner loop")
+        raise NotAWavefront
     reader.start_at(first)
     for argument, found in writes.items():
         for plane, where in enumerate(dict.fromkeys(_subscripts(reader, x) for x in found)):
             place = placement(t, where)
             if place is None:
-                raise NotAWavefront("the element that a cell writes does not step with the loops")
+                raise NotAWavefront
             if not all(_are_planes(place, other) for other in reader.planes(argument).values()):
                 raise NotAWavefront(_SEVERAL)
             reader.placements[Variable(argument, plane)] = place
