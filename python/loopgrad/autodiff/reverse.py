@@ -27,7 +27,7 @@ from loopgrad.loops import remarks
 
 class Reverse:
     def __init__(self, b: Builder, active: set[ir.Value], is_careful: bool) -> None:
-        self.b, self.active = b, active
+        self.b, self.active, self.is_careful = b, active, is_careful
         self.cotangents = (StrongCotangents if is_careful else Cotangents)(b, active)
         self._level: Level | None = None
         self._reads = walk.Reads()
@@ -227,7 +227,8 @@ class Reverse:
         before = [feeding(arm, self.active, c.sums) if self._iterations else [] for arm in arms]
         captured = self.captured(op, [each for code in before for each in code])
         is_free = self.is_in_iteration and not any(map(is_tape, [*walk.results(op), *captured]))
-        if is_free and (aside := hoist_seeds(c, op, captured)) is not None:
+        known = (c.sums[x] for x in walk.results(op) if x in c.sums)
+        if is_free and (aside := hoist_seeds(c, op, known, captured)) is not None:
             return self._if_in_place(op, carries, captured, before, aside)
         seeds = [c.take_unrounded(carry.targets[0]) for carry in carries]
         levels = [self._enter(op, arm, b.block()) for arm in arms]

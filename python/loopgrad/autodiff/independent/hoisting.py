@@ -66,19 +66,26 @@ class _Hoisting:
                     self._b.move(op)
 
 
-def hoist_seeds(c: Cotangents, op: ir.Operation, captured: Sequence[ir.Value]) -> Values | None:
-    """Move the cotangents of an op's results in front of it. None if they cannot go there.
+def are_small(values: Iterable[ir.Value], op: ir.Operation) -> bool:
+    """Whether a pass over each of some values costs little beside an op."""
+    is_small = all(info(x).is_static and info(x).size() <= _SMALL for x in values)
+    return is_small or not is_in_loop(op.results[0])
+
+
+def hoist_seeds(
+    c: Cotangents, op: ir.Operation, seeds: Iterable[ir.Value], captured: Sequence[ir.Value]
+) -> Values | None:
+    """Move the code for some values in front of an op. None if it cannot go there.
 
     The sums for the values that it captures move too. Those that cannot are taken out and returned.
     """
     if c.b.ip.block != op.block:
         return None
     sums, hoisting = c.sums, _Hoisting(c.b, op)
-    if not hoisting.choose(sums[x] for x in walk.results(op) if x in sums):
+    if not hoisting.choose(seeds):
         return None
     late = [x for x in captured if x in sums and not hoisting.choose([sums[x]])]
-    is_small = all(info(x).is_static and info(x).size() <= _SMALL for x in late)
-    if not is_small and is_in_loop(op.results[0]):
+    if not are_small(late, op):
         return None
     hoisting.apply()
     return {x: sums.pop(x) for x in late}

@@ -7,16 +7,21 @@ do not need the forward loop's results, it takes that loop's place.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from mlir import ir
 
+from loopgrad.autodiff.bodies import Values
 from loopgrad.autodiff.independent.choice import SELECTIONS, Independent
-from loopgrad.autodiff.independent.hoisting import hoist_seeds
+from loopgrad.autodiff.independent.hoisting import are_small, hoist_seeds
+from loopgrad.autodiff.independent.outputs import PointwiseSeed, final_writes
 from loopgrad.autodiff.independent.selections import add_winner
+from loopgrad.dtypes import F64
 from loopgrad.ir import control, generic, tensor, walk
 from loopgrad.ir.types import element_of, info, is_tensor
 from loopgrad.loops.dependence.accesses import versions
+from loopgrad.ops import elementwise
 
 if TYPE_CHECKING:
     from loopgrad.autodiff.reverse import Reverse
@@ -37,14 +42,22 @@ class Transposition:
         ]
         self._winners: dict[int, ir.Value] = {}
         """For each selected value, the counter of the iteration that it comes from."""
+        self._written: list[tuple[ir.Operation, PointwiseSeed]] = []
+        """The insertions into outputs whose seeds each iteration computes."""
+        self._scale: ir.Value | None = None
+        """The true seed, if the loop uses 1 in its place."""
 
     def run(self) -> bool:
         """Emit the transpose, unless the loop had better store its values. Says which it did."""
-        b, facts = self._b, self._facts
+        b, c, facts = self._b, self._c, self._facts
         if any(facts.kinds[k] == "private" for k in self._seeded):
             return False
         states = self._states()
-        aside = None if self._selected else hoist_seeds(self._c, self._loop, self._captured)
+        aside = None if self._selected else self._hoist_seeds()
+        if aside is None and self._can_scale():
+            self._scale = c.take(self._results[self._seeded[0]])
+            c.sums[self._results[self._seeded[0]]] = b.like(1, self._scale)
+            aside = {x: c.sums.pop(x) for x in self._captured if x in c.sums}
         if aside is not None:
             with b.before(self._loop):
                 seeds, sums = self._starts()
@@ -55,9 +68,43 @@ class Transposition:
         else:
             return False
         found = self._transpose(loop, seeds, sums, states)
-        self._c.sums.update(aside or {})
+        c.sums.update(aside or {})
         self._finish(seeds, found)
         return True
+
+    def _hoist_seeds(self) -> Values | None:
+        """As `hoist_seeds`. Of an output's pointwise seed, only the other inputs need to move."""
+        b, c, loop = self._b, self._c, self._loop
+        if b.ip.block != loop.block:
+            return None
+        needed, outputs = [], {}
+        for k in self._seeded:
+            seed = c.sums[self._results[k]]
+            is_output = k in self._disjoint and k not in self._facts.read
+            if is_output and self._inits[k] not in self._reverse.active:
+                if (writes := final_writes(b, loop, k)) is not None:
+                    outputs[k] = writes, PointwiseSeed(b, self._results[k], seed)
+            needed += outputs[k][1].inputs if k in outputs else [seed]
+        if (aside := hoist_seeds(c, loop, needed, self._captured)) is not None:
+            for k, (writes, pointwise) in outputs.items():
+                self._written += [(write, pointwise) for write in writes]
+                self._seeded.remove(k)
+                self._disjoint.remove(k)
+                del c.sums[self._results[k]]
+        return aside
+
+    def _can_scale(self) -> bool:
+        """Whether the loop gives one sum, so that it can use a seed of 1 and be scaled afterwards.
+
+        In float32, the cotangents could then overflow where the scaled ones would not.
+        """
+        if len(self._seeded) != 1 or self._disjoint or self._b.ip.block != self._loop.block:
+            return False
+        (k,) = self._seeded
+        is_sum = self._facts.kinds[k] == "add" and not is_tensor(self._results[k])
+        is_wide = all(element_of(x) == F64 for x in (self._results[k], *self._captured))
+        is_cheap = are_small(self._captured, self._loop)
+        return is_sum and is_wide and is_cheap and not self._reverse.is_careful
 
     def _had_better_store(self) -> bool:
         """Small stacks beat running again, unless they order the loop or come with each lane."""
@@ -136,6 +183,8 @@ class Transposition:
                 if k in self._winners:
                     seed = b.select(b.compare("eq", counter, self._winners[k]), seed, c.ZERO)
                 c.add(end.operands[k], seed)
+            for write, pointwise in self._written:
+                c.add(write.operands[0], pointwise.at(write))
             self._reverse.run(code)
             b.location = loop.location
             owners = [*(carried[k] for k in self._disjoint), *self._captured]
@@ -148,6 +197,9 @@ class Transposition:
 
     def _finish(self, seeds: dict[int, ir.Value], found: list[ir.Value]) -> None:
         b, c, count = self._b, self._c, len(self._disjoint)
+        if self._scale is not None:
+            seeds = dict.fromkeys(seeds, self._scale)
+            found = [elementwise.alike(b, partial(b.arith, "mulf"), t, self._scale) for t in found]
         for value, total in zip(self._captured, found[count:], strict=True):
             c.add(value, total)
         for k, seed in (seeds | dict(zip(self._disjoint, found, strict=False))).items():

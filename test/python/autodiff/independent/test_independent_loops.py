@@ -56,6 +56,27 @@ def test_one_loop_gives_a_sum_and_its_gradient():
     assert outer_loops(lg.value_and_grad(programs.paths_with_a_barrier), X, 6) == [True]
 
 
+def squared_errors(x, n):
+    out = np.zeros((len(x) + 1, 2))
+    for i in range(len(x)):
+        y = x[i, 0]
+        for _ in range(n):
+            y = np.sin(y * x[0, 1])
+        out[i, 0], out[i, 1] = y, y * x[i, 2]
+    return np.mean((out - np.array([0.1, 0.2])) ** 2 * np.arange(len(out))[:, None]) + x[1, 1]
+
+
+def calibration(x, n):
+    return (orbits(x[:, 0], n) * x[0, 1] - 1) ** 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("program", [calibration, squared_errors])
+def test_one_loop_serves_a_loss_that_is_not_linear(program):
+    assert outer_loops(lg.value_and_grad(program), X, 6) == [True]
+    check_reverse(program, X, 6)
+
+
 def test_no_iteration_wins():
     gradient = lg.grad(programs.nearest_and_last)(X, 0)
     expected = np.zeros_like(X)
