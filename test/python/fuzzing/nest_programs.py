@@ -269,6 +269,9 @@ def cases(draw, targets):
     rng = draw(strategies.randoms(use_true_random=True))
     modes = ["value"] * 4 + ["in place"] * 2 + ["reverse"] * 4 + ["forward", "second", "mapped"]
     target, mode = rng.choice(targets), rng.choice(modes)
+    real = "float64" if mode == "second" else rng.choice(["float64", "float64", "float32"])
+    if target == "npu":  # It has no float64, which second differences need.
+        real, mode = "float32", mode.replace("second", "reverse")
     shapes = [(130, 37), (67, 67), (900, 6), (300, 17)] if target == "cpu" else []
     rows, columns = shape = rng.choice([*shapes, *shapes, (12, 9)])
     settings = {
@@ -287,7 +290,7 @@ def cases(draw, targets):
     return _TEMPLATE.format(
         settings=settings,
         shape=shape,
-        real=rng.choice(["float64", "float64", "float32"]) if mode != "second" else "float64",
+        real=real,
         pairs=", ".join(f"(arrays{k}, nest{k})" for k in range(NESTS)),
         nests="\n".join(_Nest(rng).source(k) for k in range(NESTS)).rstrip() + "\n",
     )

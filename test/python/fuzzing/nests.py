@@ -21,7 +21,8 @@ _STEP, _LONG_STEP = 1e-6, 1e-4
 def _loss(results):
     """A sum with a different weight for each float, so that no two errors cancel."""
     floats = [np.ravel(x) for x in results if np.asarray(x).dtype.kind == "f"]
-    return sum(np.sum(x * np.cos(np.arange(len(x)) + k)) for k, x in enumerate(floats))
+    weights = [np.cos(np.arange(k, k + len(x), dtype=x.dtype)) for k, x in enumerate(floats)]
+    return sum(np.sum(x * w) for x, w in zip(floats, weights, strict=True))
 
 
 def _separate(u, v, b):
