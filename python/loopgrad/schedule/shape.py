@@ -143,14 +143,23 @@ def _product(kernel: Kernel) -> tuple[int, ...]:
     return (*map(numbers.index, factors), int(is_only_product))
 
 
+def _is_block_size(op: ir.Operation) -> bool:
+    """Whether an op is `min(total - k * size, size)`, which differs only in a loop's last block."""
+    rest = walk.definer(op.operands[0], "arith.subi") if op.name == "arith.minsi" else None
+    start = None if rest is None else walk.definer(rest.operands[1], "arith.muli")
+    return start is not None and start.operands[1] == op.operands[1]
+
+
 def _is_invariant(extent: ir.Value) -> bool:
-    """Whether an extent is the same in every iteration of the loops around it."""
+    """Whether an extent is the same in every iteration of the loops around it, or nearly."""
     around = walk.enclosing(walk.terminator(walk.block_of(extent)))
     if not any(op.name in control.LOOPS for op in around):
         return True
     op = walk.definer(extent)
     if op is not None and op.name == "memref.dim":
         return True  # A loop's buffers seldom change their size.
+    if op is not None and _is_block_size(op):
+        return _is_invariant(op.operands[1])
     return (
         op is not None
         and traits.is_arithmetic(op.name)

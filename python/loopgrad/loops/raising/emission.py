@@ -153,7 +153,9 @@ class Emitter:
 
     def _tensor(self, source: Term | Padded) -> ir.Value:
         if isinstance(source, Padded):
-            ends = [(self.index(low), self.index(high), mode) for low, high, mode in source.axes]
+            free = map(self.extent, self._leading(source.source))
+            ends: list[reads.Ends] = [(0, self.b.index.sub(n, 1), None) for n in free]
+            ends += [(self.index(low), self.index(high), mode) for low, high, mode in source.axes]
             return reads.pad(self.b, self.tensor(source.source), ends)
         axes = self.plan.axes(source)
         if source.op == "table":
@@ -161,6 +163,10 @@ class Emitter:
         if source.op == "reduce":
             return self.reduction(axes, source)
         return generic.emit(self.b, generic.Generic(*self._work(axes, source, source)))
+
+    def _leading(self, source: Term) -> list[Term]:
+        """The axes that a table has ahead of its own, one for each loop that it varies with."""
+        return self.plan.axes(source)[: len(source.dims)]
 
     def old(self, value: ir.Value, dims: Sequence[Term]) -> Term:
         """A term for the elements of a tensor whose axes are these dimensions."""
@@ -174,10 +180,9 @@ class Emitter:
         value, window, access = self.tensor(source), [], []
         if isinstance(source, Padded):
             indices = [self.a.minus(x, y.low) for x, y in zip(indices, source.axes, strict=True)]
-        else:
-            for dim in self.plan.axes(source)[: len(source.dims)] if source.op == "table" else ():
-                window.append(tensor.Range(0, self.extent(dim)))
-                access.append(affine.dim(dims.index(dim)))
+        for dim in self._leading(read.args[0]):
+            window.append(tensor.Range(0, self.extent(dim)))
+            access.append(affine.dim(dims.index(dim)))
         for index in indices:
             start = self.start(index)
             moving = [(d, n) for d, n in form(index)[0].items() if d.op == "dim"]
@@ -245,8 +250,7 @@ class Emitter:
                 inputs[term] = self._mapped(term, dims)
             elif term.op == "read":
                 source = term.args[0]
-                free = plan.axes(source)[: len(source.dims)] if source.op == "table" else []
-                gathers[term] = self.tensor(source), free, self._limits(term)
+                gathers[term] = self.tensor(source), self._leading(source), self._limits(term)
 
         def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
             values = dict(zip(inputs, elements, strict=True))

@@ -52,10 +52,15 @@ def require_gain(a: Algebra, plan: Plan, loop: ir.Operation, dim: Term, least: i
     changing = [x for x in symbols if around is not None and walk.is_inside(x, around)]
     if any(walk.definer(x, "tensor.extract") is not None for x in changing):
         raise Refusal("its bounds come from an array")
-    if changing or (around is not None and a.precondition()):
+    if around is not None and (changing or a.precondition() or is_run_time_row(plan)):
         count = functools.reduce(a.times, (d.extent for d in in_order(largest)), a.const(1))
         if not a.assume(a.shifted(count, -min(least, _SHORT))):
             raise Refusal("it is too short to gain from vectors")
+
+
+def is_run_time_row(plan: Plan) -> bool:
+    """Whether a nest is one loop of run-time length, such as over a point's coordinates."""
+    return all(len(box) < 2 and all(d.extent.op != "const" for d in box) for box in plan.boxes)
 
 
 def _is_triangle(condition: Term) -> bool:

@@ -76,18 +76,11 @@ class Nest:
         gains.require_gain(self._a, self._plan, loop, self._dim, least)
 
     def suits_lanes(self) -> bool:
-        suits = gains.suits_lanes(self._plan, self._masked_calls)
-        return suits and roles.analyze(self._loop).is_independent
-
-    def _plan_blocks(self) -> None:
-        for dims in _large_temporaries(self._plan):
-            row = [d for d in dims if d is not self._dim]
-            varying = sum(d.extent.op != "const" for d in row)
-            static = points(d for d in row if d.extent.op == "const")
-            if len(row) < len(dims) and varying < 2 and static <= _LARGE // 2:
-                self._rows.append(row)
-            elif len(row) > 1 or not _is_static(row) or len(row) < len(dims) or static > _LARGE:
-                raise Refusal("it would store too much")
+        """Whether the loops would run faster as they are, on threads and across SIMD lanes."""
+        loops = [self._loop] if gains.suits_lanes(self._plan, self._masked_calls) else []
+        if gains.is_run_time_row(self._plan):  # A kernel would keep lanes from a loop around it.
+            loops += [x for x in walk.enclosing(self._loop) if x.name == "scf.for"]
+        return any(roles.analyze(loop).is_independent for loop in loops)
 
     # Emission.
 
@@ -168,9 +161,6 @@ class Nest:
             tests = [b.compare("ge", e.scalar(x), 0) for x in a.precondition()]
             applies = functools.reduce(b.both, tests, b.constant(True, BOOL))
             results = control.branch(b, applies, lambda: b.splice(raised), self._as_written)
-        for result, init in zip(results, self._inits, strict=True):
-            if is_tensor(result):
-                b.extents.setdefault(result, tensor.extents(b, init))
         for op in (loop, *walk.find(walk.body(loop), "scf.for")):
             remarks.record(op, "kernel")
         b.replace(loop, results)

@@ -22,6 +22,9 @@ from loopgrad.loops.raising.symbolic.terms import Term
 
 _NEAR = 16  # Reads whose footprints are no further apart share a copy.
 
+Ends = tuple[Index, Index, str | None]
+"""An `Axis`, in IR values."""
+
 
 class Axis(NamedTuple):
     """The indices that are read along an axis, and what those beyond its ends stand for."""
@@ -112,7 +115,7 @@ def map_reads(a: Algebra, reads: Sequence[Term]) -> dict[Term, Mapped]:
             continue
         if not any(axis.mode for axis in axes):
             found[read] = Mapped(source, indices)
-        elif source.op != "table" and points(read.dims) > _NEAR:
+        elif points(read.dims) > _NEAR:
             for copy in (x for x in copies if x.source is source):
                 joined = [
                     x for pair in zip(copy.axes, axes, strict=True) if (x := _union(a, *pair))
@@ -126,7 +129,7 @@ def map_reads(a: Algebra, reads: Sequence[Term]) -> dict[Term, Mapped]:
     return found
 
 
-def pad(b: Builder, value: ir.Value, axes: Sequence[tuple[Index, Index, str | None]]) -> ir.Value:
+def pad(b: Builder, value: ir.Value, axes: Sequence[Ends]) -> ir.Value:
     """The elements from `low` to `high` along each axis, as `Axis` describes them."""
     ix, sizes = b.index, tensor.extents(b, value)
     extents = [ix.add(ix.sub(high, low), 1) for low, high, _ in axes]
