@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 
 from mlir import ir
 
@@ -28,24 +28,27 @@ _LARGE = 1 << 19
 """The most elements of a temporary. With a larger one, the nest runs in blocks of rows."""
 _BLOCK = 1 << 16
 """The elements of the largest temporary of such a block, which should stay in the cache."""
+_TOO_LARGE = "it would store too much"
 
 _Later = Callable[[], list[ir.Value]]
 
 
-def _is_static(dims: Sequence[Term]) -> bool:
+def _is_static(dims: Iterable[Term]) -> bool:
     return all(d.extent.op == "const" for d in dims)
 
 
 def _large_temporaries(plan: Plan) -> list[list[Term]]:
-    """The dimensions of the temporaries that are large, or may be larger than any operand."""
+    """The dimensions of the temporaries that may be large, and larger than any operand."""
     operands = [set(itertools.chain(*axes)) for axes in plan.windows.values()]
-    for _, indices in plan.mapped.values():
-        operands += map(set, itertools.product(*(x.dims for x in indices if x.dims)))
-    return [
-        dims
-        for dims in plan.temporaries()
-        if (points(dims) > _LARGE if _is_static(dims) else not any(x >= {*dims} for x in operands))
-    ]
+    for read in (x for x in plan.mapped if x.args[0].op != "table"):
+        axes = (x.dims for x in plan.mapped[read].indices if x.dims)
+        operands += map(set, itertools.product(*axes))
+    limit = max([_LARGE, *(points(x) for x in operands if _is_static(x))])
+
+    def is_large(dims: list[Term]) -> bool:
+        return points(dims) > limit if _is_static(dims) else not any(x >= {*dims} for x in operands)
+
+    return list(filter(is_large, plan.temporaries()))
 
 
 class Nest:
@@ -70,10 +73,19 @@ class Nest:
         """If the nest runs in blocks, the other dimensions of each large temporary."""
         if _large_temporaries(self._plan):
             if evaluator.is_peeled:
-                raise Refusal("it would store too much")
+                raise Refusal(_TOO_LARGE)
             self._plan = plan(is_derived=is_derived, blocked=self._dim)
             self._plan_blocks()
         gains.require_gain(self._a, self._plan, loop, self._dim, least)
+
+    def _plan_blocks(self) -> None:
+        for dims in _large_temporaries(self._plan):
+            row = [d for d in dims if d is not self._dim]
+            varying = sum(d.extent.op != "const" for d in row)
+            static = points(d for d in row if d.extent.op == "const")
+            if len(row) == len(dims) or varying > 1 or static > _LARGE // 2:
+                raise Refusal(_TOO_LARGE)
+            self._rows.append(row)
 
     def suits_lanes(self) -> bool:
         """Whether the loops would run faster as they are, on threads and across SIMD lanes."""

@@ -66,7 +66,9 @@ class Plan:
                 yield list(write.dims)
 
 
-def _window(a: Algebra, write: Write, extents: Sequence[Term]) -> list[list[Term]] | None:
+def _window(
+    a: Algebra, write: Write, extents: Sequence[Term], blocked: Term | None
+) -> list[list[Term]] | None:
     """The dimensions along each axis, if a write's elements are a slice of its tensor."""
     axes = []
     for index, size in zip(write.indices, extents, strict=True):
@@ -75,7 +77,8 @@ def _window(a: Algebra, write: Write, extents: Sequence[Term]) -> list[list[Term
             return None
         axes.append(sorted(in_order(index.dims), key=lambda d: -factors[d]))
         for outer, inner in itertools.pairwise(axes[-1]):  # As in `out[i * m + j]`.
-            if factors[inner] < 0 or factors[outer] != factors[inner] * (inner.extent.number or 0):
+            is_dense = factors[outer] == factors[inner] * (inner.extent.number or 0) > 0
+            if not is_dense or inner is blocked:
                 return None
     return axes if in_order(itertools.chain(*axes)) == in_order(write.dims) else None
 
@@ -121,7 +124,7 @@ def _choose_stored(
             reused.add(term)
         # A derivative reads a generic's result, but computes the rest of its body again.
         is_slow = costs[term] and (term.op == "read" or traits.is_costly(term.op))
-        is_residual = is_derived and is_slow and term.is_data and term.type.is_float
+        is_residual = is_derived and is_slow and term.type.is_float
         if term.bound or term in reused or (term.dims and is_residual):
             stored.add(term)
         if term in stored or not term.dims:
@@ -130,6 +133,14 @@ def _choose_stored(
         for each in term.args[:1] if term in mapped else term.args:
             users[each] |= users[term]
     return stored, reused, boxes
+
+
+def _order(terms: Sequence[Term], windows: Mapping[Write, list[list[Term]]]) -> list[Term]:
+    """The loops' order, but the largest write has its own, so that it fuses with its inputs."""
+    own = max(([*itertools.chain(*axes)] for axes in windows.values()), key=points, default=[])
+    replacements = iter(own)
+    dims = in_order({*own, *(d for x in terms for d in x.dims)})
+    return [next(replacements) if d in own else d for d in dims]
 
 
 def plan(
@@ -178,7 +189,7 @@ def plan(
         write: axes
         for k, each in writes.items()
         for write in each
-        if (axes := _window(a, write, arrays[k].extents)) is not None
+        if (axes := _window(a, write, arrays[k].extents, blocked)) is not None
     }
     terms = under(roots())
     boxed: list[tuple[Term, Sequence[Term]]] = [(x, ()) for x in (is_fine, *scalars.values())]
@@ -190,12 +201,6 @@ def plan(
             boxed += [(x, in_order(x.dims)) for x in write.terms]
     stored, reused, boxes = _choose_stored(boxed, mapped, is_derived)
 
-    widest = max(windows.values(), key=lambda axes: points(itertools.chain(*axes)), default=[])
-    order = in_order({d for x in terms for d in x.dims})
-    order += [d for d in itertools.chain(*widest) if d not in order]
-    places = sorted(map(order.index, itertools.chain(*widest)))
-    for place, dim in zip(places, itertools.chain(*widest), strict=True):
-        order[place] = dim
     users = Counter([*roots(), *(x for term in terms for x in set(term.args))])
     return Plan(
         scalars=scalars,
@@ -209,6 +214,6 @@ def plan(
         stored=stored,
         reused=reused,
         shared={x for x, count in users.items() if count > 1},
-        order=order,
+        order=_order(terms, windows),
         boxes=boxes,
     )

@@ -68,7 +68,8 @@ class Shaper:
             return None
         factors, longest = form(index)[0], max(own, key=lambda d: points([d]))
         summed = [d for d in own if d is not longest]
-        if longest is self._fixed or (summed and write.kind is None):
+        is_injective = not summed and all(is_affine(x) and len(x.dims) < 2 for x in others)
+        if longest is self._fixed or not (write.kind or is_injective):
             return None
         is_thin = points(index.dims - {*own}) > _WASTE * points([longest])
         if is_thin or any(abs(factors[d]) != 1 for d in index.dims):

@@ -195,24 +195,34 @@ def test_a_masked_term_adds_nothing(outcomes):
 
 def mixture(x, centres):
     shares, total, best, where = np.zeros(len(centres)), 0.0, -np.inf, -1
-    logs = np.empty(len(x))
+    logs, flat = np.empty(len(x)), np.empty(2 * len(x))
     for i in range(len(x)):
         weights = np.exp(-np.sum((x[i] - centres) ** 2, axis=1) / 8)
         logs[i] = math.log(weights.sum())
         shares += weights / weights.sum()
         total += logs[i]
+        for k in range(2):
+            flat[k * len(x) + i] = weights[k]
         if logs[i] > best:
             best, where = logs[i], i
-    return np.sum(np.sin(shares)) + np.sum(logs**2) + total + best * where
+    return (
+        np.sum(np.sin(shares))
+        + np.sum(logs**2)
+        + total
+        + best * where
+        + flat @ np.arange(len(flat))
+    )
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rows", [60, 59])
+@pytest.mark.parametrize("rows", [64, 59])
 def test_blocks_of_rows(rows, outcomes, monkeypatch):
     monkeypatch.setattr(nests, "_LARGE", 200)
     monkeypatch.setattr(nests, "_BLOCK", 100)
-    check_reverse(mixture, normal(rows, 6), normal(20, 6))
+    x, centres = normal(rows, 6), normal(60, 6)
+    check_reverse(mixture, x, centres)
     assert outcomes == [None]
+    assert f"{rows}x60" not in lg.jit(mixture).lower(x, centres).text("differentiated")
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 
 from mlir import ir
@@ -29,8 +29,18 @@ from loopgrad.loops.raising.symbolic.arrays import Array
 from loopgrad.loops.raising.symbolic.bounds import points
 from loopgrad.loops.raising.symbolic.terms import Refusal, Term
 
+_FEW = 4
 _COUNTED = 2**56
 """How far a carried Python integer may move, for its checks for overflow to be dropped."""
+
+
+def _readers(argument: ir.Value) -> Iterator[ir.Operation]:
+    """The ops that use a carried value, in its loop or in inner loops that carry it on."""
+    for user, number in walk.uses(argument):
+        if user.name == "scf.for" and number > 2:
+            yield from _readers(walk.body(user).arguments[number - 2])
+        else:
+            yield user
 
 
 def _has_flag(loop: ir.Operation) -> bool:
@@ -85,7 +95,13 @@ class Evaluator(StraightLine):
         a, inits = self._a, [self._get(x) for x in walk.operands(op)[3:]]
         lower, upper, step = map(self._term, control.controls(op))
         trips = a.minus(upper, lower).number if step.number == 1 else None
-        if trips is None or trips > 1:
+        # A choice among a few values is cheaper as a chain of selections than as reductions.
+        is_choice = all(isinstance(x, Term) and not x.holes for x in inits) and any(
+            user.name == "arith.cmpf"
+            for x in walk.arguments(walk.body(op))[1:]
+            for user in _readers(x)
+        )
+        if trips is None or trips > (_FEW if is_choice else 1):
             count = len(self.checks)
             try:
                 return self._peeled(op, inits) if _has_flag(op) else self._loop(op, inits)
