@@ -11,7 +11,7 @@ from mlir import ir
 from loopgrad.autodiff import bodies, rules
 from loopgrad.autodiff.accumulators import accumulate, converted, for_captured, for_terms, widest
 from loopgrad.autodiff.arrays import products
-from loopgrad.autodiff.arrays.gathers import Gather
+from loopgrad.autodiff.arrays.gathers import Gather, element_at
 from loopgrad.autodiff.forward import zero_like
 from loopgrad.dtypes import F64, DType
 from loopgrad.ir import affine, control, generic, tensor, walk
@@ -302,7 +302,7 @@ def _scatter_gathered(
         if len(point) < len(terms.extents):
             term = tensor.extract(b, summed(None), [])
         else:
-            elements = [generic.element_at(b, each, position) for each in terms.inputs]
+            elements = [element_at(b, each, position) for each in terms.inputs]
             term = terms.body(elements, position.__getitem__)
         place = [part.start for part in window]
         updated = accumulate(b, tensor.extract(b, total, place), term, element_of(total))

@@ -3,18 +3,39 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Set
+from collections.abc import Sequence, Set
 
 from mlir import ir
 
+from loopgrad.autodiff.residuals import can_recompute
 from loopgrad.ir import affine, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, static
 from loopgrad.ir.outlining import is_in_loop
 from loopgrad.ir.types import info
 
+_FEW_OPS = 4
 _SPARSE = 4
 """A gather reads a small part of a tensor that has this many elements for each of its points."""
+
+
+def element_at(
+    b: Builder, source: generic.Input, point: Sequence[Index], depth: int = 2
+) -> ir.Value:
+    """An input's element. Outside loops and branches, a few cheap ops that make it are done here.
+
+    That spares a pass over memory for an array that only the scatter needs.
+    """
+    value, access = source
+    op = walk.definer(value, "linalg.generic")
+    if depth and op is not None and op.parent.operation.name == "func.func" and can_recompute(op):
+        parsed = generic.parse(b, op)
+        inputs = parsed.generic.inputs
+        if len(inputs) <= 2 and len(parsed.code) <= _FEW_OPS:
+            place = [expr.evaluate(b, point) for expr in access]
+            elements = [element_at(b, each, place, depth - 1) for each in inputs]
+            return parsed.generic.body(elements, place.__getitem__)
+    return generic.element_at(b, source, point)
 
 
 class Gather:
@@ -58,7 +79,7 @@ class Gather:
                 code.insert(0, op)
         place = [point.get(d, 0) for d in range(len(work.extents))]
         values = {
-            argument: generic.element_at(b, source, place)
+            argument: element_at(b, source, place)
             for argument, source in zip(parsed.arguments, work.inputs, strict=True)
             if argument in needed
         }
