@@ -11,13 +11,11 @@ from mlir import ir
 
 from loopgrad.dtypes import DType
 from loopgrad.errors import CompileError
-from loopgrad.frontend.library import routines
 from loopgrad.frontend.tracer.conversions import to_ir
-from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import current
-from loopgrad.frontend.tracer.values import element_type, from_index, new_array, wrap
+from loopgrad.frontend.tracer.values import element_type, wrap
 from loopgrad.frontend.tracer.views import Move
-from loopgrad.ops import elementwise, layout, scalar
+from loopgrad.ops import elementwise, scalar
 
 
 def require(condition: Any, error: type[Exception], problem: str) -> None:
@@ -47,25 +45,3 @@ def read_only(source: Any, value: ir.Value, name: str, move: Move | None = None)
 def run(routine: Callable[..., Any], *args: Any) -> Any:
     """Trace a function of `routines`."""
     return current().call(routine, args, {})
-
-
-def run_batched(
-    routine: Callable[..., Any], operands: list[Any], rank: int, shape: tuple[Any, ...], dtype: Any
-) -> Any:
-    """Apply a routine to the last `rank` axes of operands, whose other axes are broadcast.
-
-    `shape` and `dtype` are those of the routine's result.
-    """
-    b = current().b
-    batch = elementwise.broadcast_extents(b, [x.extents[:-rank] for x in operands])
-    if not batch:
-        return run(routine, *operands)
-    count, stacks = b.index.product(batch), []
-    for x in operands:
-        value = elementwise.broadcast_to(b, x.read(), [*batch, *x.extents[-rank:]])
-        stacks.append(new_array(layout.reshape(b, value, [count, *x.extents[-rank:]]), x.element))
-    results = FUNCTIONS[np.zeros]((from_index(count), *shape), dtype)
-    run(routines.for_each, routine, results, *stacks)
-    return new_array(
-        layout.reshape(b, results.read(), [*batch, *results.extents[1:]]), results.element
-    )

@@ -8,13 +8,6 @@ from typing import Any
 import numpy as np
 
 
-def for_each(routine: Callable[..., Any], results: Any, *stacks: Any) -> Any:
-    """Fill `results` by applying a routine along the first axis of its operands."""
-    for k in range(len(results)):
-        results[k] = routine(*[stack[k] for stack in stacks])
-    return results
-
-
 def fold(combine: Callable[[Any, Any], Any], total: Any, rows: Any) -> Any:
     for k in range(len(rows)):
         total = combine(total, rows[k])

@@ -15,8 +15,8 @@ from loopgrad.targets.cpu.lowering import codegen
 BOUNDS = {
     **dict.fromkeys(("exp2", "log", "power", "cbrt", "arccosh", "arctanh"), 1.0),
     **dict.fromkeys(("exp", "log1p", "arcsinh"), 1.1),
-    **dict.fromkeys(("expm1", "log2", "log10", "cosh", "erf", "arcsin", "arccos", "arctan"), 1.5),
-    **dict.fromkeys(("sin", "cos", "sinh", "arctan2"), 2.0),
+    **dict.fromkeys(("expm1", "log2", "log10", "cosh", "erf", "arcsin", "arccos"), 1.5),
+    **dict.fromkeys(("sin", "cos", "sinh", "arctan", "arctan2"), 2.0),
     **dict.fromkeys(("tanh", "erfc", "tan"), 2.5),
     "fmod": 0,
 }

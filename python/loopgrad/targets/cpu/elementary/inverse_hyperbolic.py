@@ -44,10 +44,10 @@ def atanh(x: Term) -> Term:
     """From 1/2 on it is k ln(2) / 2 + atanh s, where (1 + x) / (1 - x) = 2^k (1 + s) / (1 - s)."""
     size, form = abs(x), x.format
     is_large, rest = size > 0.5, 1 - size
+    # The difference of two floats' bits is close to the binary logarithm of their ratio.
     gap = (size + 1).reinterpreted() - rest.reinterpreted() + (1 << (form.fraction_bits - 1))
-    k = Exponent(
-        (x.like(Exponent.zero(x)).reinterpreted() + (gap >> form.fraction_bits)).reinterpreted()
-    )
+    zero = x.like(Exponent.zero(x)).reinterpreted()
+    k = Exponent((zero + (gap >> form.fraction_bits)).reinterpreted())
     scaled = rest * k.power()
     s = size.unless(is_large, ((1 - scaled) + size) / ((scaled + 1) + size))
     whole, square = x.like(0).unless(is_large, k.value()), s * s
@@ -55,9 +55,5 @@ def atanh(x: Term) -> Term:
     first, *others = ARTANH[x.element]
     series = square.times_plus(evaluate(square, others), first)
     found = whole.times_plus(high, s + (s * square).times_plus(series, whole * low))
-    return (
-        x.like(math.nan)
-        .unless(size < 1, found)
-        .unless(size.compare("eq", 1), math.inf)
-        .with_sign_of(x)
-    )
+    limit = x.like(math.nan).unless(size.compare("eq", 1), math.inf)
+    return limit.unless(size < 1, found).with_sign_of(x)
