@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad.dtypes import BOOL
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
@@ -52,6 +53,13 @@ class Chunks(NamedTuple):
             unit = ix.select(ix.compare("ge", trips, 2 * _GROUP), _GROUP, short)
         size = ix.mul(ix.ceil_divide(size, unit), unit)
         return ix.assume(ix.ceil_divide(trips, size), 0, ix.range(even)[1]), size
+
+    def suits_kernels(self, b: Builder) -> ir.Value:
+        """Whether most of the work is in kernels that could use the threads themselves."""
+        excess = self.estimate.in_kernels * 2 - self.estimate.total
+        if not self.estimate.in_kernels.high or excess.high < 0 or excess.low >= 0:
+            return b.constant(self.estimate.in_kernels.high > 0 and excess.low >= 0, BOOL)
+        return b.compare("ge", excess.value(b), 0)
 
 
 def is_repeated(loop: ir.Operation) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from mlir import ir
 
 from loopgrad.ir import marks, walk
-from loopgrad.ir.passes import Pass, structured_functions
+from loopgrad.ir.passes import Pass, option, structured_functions
 from loopgrad.ir.types import is_tensor
 
 
@@ -27,6 +27,7 @@ class SplitParallelLoops(Pass):
     """
 
     name = "split-parallel-loops"
+    threads: int = option(1, "With too few chunks for so many, large kernels get the threads")
 
     def run(self, module: ir.Operation) -> None:
         for function in structured_functions(module):
@@ -34,4 +35,4 @@ class SplitParallelLoops(Pass):
             if any(marks.INDEPENDENT in op.attributes or _may_have_segments(op) for op in loops):
                 from loopgrad.loops.parallel.split import split_loops
 
-                split_loops(function)
+                split_loops(function, self.threads)

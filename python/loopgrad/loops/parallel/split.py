@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from loopgrad.dtypes import INDEX
 from loopgrad.ir import control, interface, marks, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import foreign
-from loopgrad.ir.index import is_
-from loopgrad.ir.types import element_of
+from loopgrad.ir.index import Index, is_
+from loopgrad.ir.types import element_of, scalar_type
 from loopgrad.loops import remarks
 from loopgrad.loops.dependence.partials import Role, roles_of
 from loopgrad.loops.parallel.chunks import Chunks, choose_chunks, is_repeated
@@ -22,6 +23,7 @@ from loopgrad.runtime.foreign import lapack, ordering
 
 # Python would need the GIL, and could not raise from another thread.
 _NATIVE_TARGETS = {lapack.RESOLVER, ordering.RESOLVER}
+_CHUNKS_PER_THREAD = 4  # With fewer, some threads are idle for much of the time.
 
 
 def _obstacle(loop: ir.Operation, roles: Sequence[Role]) -> str:
@@ -57,9 +59,25 @@ def _is_list(loop: ir.Operation) -> bool:
     return outer is not None and any(map(is_read, control.controls(loop)))
 
 
+def _tasks(
+    b: Builder,
+    first: Index,
+    end: Index,
+    inits: Sequence[ir.Value],
+    step: Callable[[ir.Value, list[ir.Value]], list[ir.Value]],
+) -> list[ir.Value]:
+    block = b.block([scalar_type(INDEX), *walk.types(inits)])
+    chunk, *carried = walk.arguments(block)
+    with b.at(block):
+        b.op("scf.yield", step(chunk, carried))
+    loop = control.for_op(b, (first, end, 1), inits, block)
+    loop.attributes[marks.THREADS] = ir.UnitAttr.get()
+    return walk.results(loop)
+
+
 class _Splitter:
-    def __init__(self, b: Builder, function: ir.Operation) -> None:
-        self._b = b
+    def __init__(self, b: Builder, function: ir.Operation, threads: int) -> None:
+        self._b, self._threads = b, threads
         contents = (interface.contents(function, each) for each in interface.written(function))
         self._in_arguments = {x for each in contents for x in each if not interface.is_copied(x)}
 
@@ -137,18 +155,24 @@ class _Splitter:
                 inner.operands[number] = value
             return sums.store(chunk, walk.results(inner), carried)
 
-        inits = sums.stacks(count)
-        block = b.block([ix.value(0).type, *walk.types(inits)])
-        chunk, *carried = walk.arguments(block)
-        with b.at(block):
-            b.op("scf.yield", run_chunk(chunk, carried))
-        outer = control.for_op(b, (0, count, 1), inits, block)
-        outer.attributes[marks.THREADS] = ir.UnitAttr.get()
+        stacks, suits_kernels = sums.stacks(count), chunks.suits_kernels(b)
+        if b.known(suits_kernels) in (None, True):
+            # A task that runs alone has the threads for its kernels. The chunks stay the same.
+            are_few = ix.compare("lt", count, _CHUNKS_PER_THREAD * self._threads)
+            at_once = ix.select(b.both(suits_kernels, are_few), 1, ix.max(count, 1))
+            stacks = control.loop(
+                b,
+                (0, count, at_once),
+                stacks,
+                lambda k, carried: _tasks(b, k, ix.add(k, at_once), carried, run_chunk),
+            )
+        else:
+            stacks = _tasks(b, 0, count, stacks, run_chunk)
         in_arguments = [k for k, x in enumerate(walk.results(loop)) if x in self._in_arguments]
-        return sums.join(count, walk.results(outer), in_arguments)
+        return sums.join(count, stacks, in_arguments)
 
 
-def split_loops(function: ir.Operation) -> None:
+def split_loops(function: ir.Operation, threads: int) -> None:
     code = walk.ops(walk.body(function))
     with Builder(walk.body(function), function.location) as b:
-        _Splitter(b, function).visit(code)
+        _Splitter(b, function, threads).visit(code)

@@ -77,6 +77,8 @@ class Estimate:
         self._known: dict[ir.Value, Amount | None] = {}
         self.shared = 0.0
         """The least part of an iteration's work that threads could share without this loop."""
+        self.in_kernels = Amount.of(0)
+        """The part of the total that is in kernels which are large enough for threads."""
         self.has_vectors = False
         """Whether the body has work of its own for vector lanes, or keeps this loop from them."""
         self.trips = self._trips(loop, Amount.of(1))
@@ -125,9 +127,9 @@ class Estimate:
         # A loop seldom changes the extents of what it carries.
         while self._is_inside(array):
             op = walk.definer(array) or array.owner.owner.operation
-            if op.name == "scf.for":
-                number = array.result_number + 1 if walk.definer(array) else array.arg_number
-                array = op.operands[number + 2]
+            if op.name in control.STRUCTURED:
+                user, number = next(x for x in control.carries(op) if array in x.targets).sources[0]
+                array = user.operands[number]
             elif op.name in tensor.INSERTIONS:
                 array = op.operands[1]
             elif op.name in tensor.SIZED:
@@ -173,7 +175,7 @@ class Estimate:
 
     def _compound(self, op: ir.Operation, runs: Amount, weight: float) -> Amount:
         if op.name == "scf.if":
-            return _total(self._block(x, runs, weight / 2) for x in walk.blocks(op)) / 2
+            return _total(self._block(x, runs / 2, weight / 2) for x in walk.blocks(op)) / 2
         if op.name == "scf.while":
             inside = runs * self._guess, weight * self._guess
             return _total(self._block(x, *inside) for x in walk.blocks(op)) * self._guess
@@ -191,6 +193,7 @@ class Estimate:
             work = points * (_GENERIC_SHARE * (each + len(op.operands)))
             self.has_vectors |= points.high >= 4 * MANY_CHUNKS
             self.shared += weight * work.low if work.low >= MANY_CHUNKS * CHUNK_WORK else 0
+            self.in_kernels += runs * (work - MANY_CHUNKS * CHUNK_WORK / 2).at_least(0)
             return work
         if op.name == foreign.NAME:
             self.has_vectors = True

@@ -27,7 +27,7 @@ class CpuBackend(Backend[Cpu]):
     has_lanes = True
 
     def preparing(self) -> list[str]:
-        return [SplitParallelLoops.name]
+        return [f"{SplitParallelLoops.name}{{threads={self.threads}}}"]
 
     def planning(self) -> list[str]:
         return [

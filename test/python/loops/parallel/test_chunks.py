@@ -113,6 +113,27 @@ def test_gradients_are_on_threads_too(function, args, monkeypatch):
     check_gradient(function, *args, rtol=1e-5)
 
 
+@pytest.mark.slow
+def test_a_few_chunks_of_large_kernels_give_the_same_bits_in_turn_as_at_once(monkeypatch):
+    def settled(rows, count):
+        total = 0.0
+        for k in range(count):
+            x = rows[k]
+            while x[0] > 0.5:
+                x = np.tanh(x)
+            total += x.sum()
+        return total
+
+    rows, found = normal(9, 100_000), []
+    rows[:, 0] = 0.6
+    for threads in "27":
+        monkeypatch.setenv("LOOPGRAD_NUM_THREADS", threads)
+        found.append([lg.jit(settled)(rows, count) for count in (0, 3, 9)])
+    assert task_loops(lg.jit(settled), rows, 9) == 1
+    assert found[0] == found[1]
+    assert_same(found[0], [settled(rows, count) for count in (0, 3, 9)], strict=False)
+
+
 def strided(out, x, first, end, step, repeats):
     total = -0.0
     for _ in range(repeats):
