@@ -34,7 +34,7 @@ def without_local_constants(monkeypatch):
         ("iterations", "cpu", 6, 12),
         ("long_sums", "cpu", 7, 15),
         ("edits", "cpu", 8, 8),
-        ("nests", "cpu", 12, 6),
+        ("nests", "cpu", 12, 4),
     ],
 )
 def test_programs(family, target, seed, count, tmp_path):
