@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
-from loopgrad.dtypes import INDEX
+from loopgrad.dtypes import F32, INDEX
 from loopgrad.ir import control, enums, marks, memref, tensor, traits, walk
 from loopgrad.ir.index import Index, wrapped
 from loopgrad.ir.sched import journal, profile
@@ -26,6 +26,8 @@ RUN_TIME_STEP = 1 << 48
 
 RESHAPES = ("memref.cast", "memref.collapse_shape", "memref.expand_shape")
 _MAX_STAGED_BYTES = 512
+_MAX_NARROW_TERMS = 128
+_LARGE = "its array operations are large enough for vectors of their own"
 _REASONS = {
     "diff.foreign": "it calls a library",
     "diff.invoke": "it calls a function that is not inlined",
@@ -218,6 +220,8 @@ class Divergence:
         is_shared = op.name == "sched.loop" and enums.get(op, "mapping") == "parallel"
         if is_shared or marks.THREADS in op.attributes:
             raise Unsupported("the work inside it is shared among threads")
+        if op.name == "sched.loop" and _is_long_narrow_sum(op):
+            raise Unsupported(_LARGE)
         results = walk.results(op)
         if op.name == "scf.if":
             if self.varies(op.operands[0]):
@@ -284,7 +288,7 @@ class Divergence:
 
     def _stage(self, op: ir.Operation) -> None:
         if info(op.result).bytes() > _MAX_STAGED_BYTES:
-            raise Unsupported("its array operations are large enough for vectors of their own")
+            raise Unsupported(_LARGE)
         self._private(op.result)
         self._pass(op.result, walk.body(op).arguments[0])
         self._block(walk.body(op))
@@ -341,6 +345,8 @@ class Divergence:
     def _tape(self, op: ir.Operation) -> None:
         if not info(op.results[0]).is_static:
             raise Unsupported("its gradient stores arrays whose shape is not constant")
+        if op.name == "diff.push" and len(op.operands) > 2:
+            raise Unsupported("it keeps checkpoints")
         if op.name != "diff.tape":
             self._pass(op.operands[0], op.results[0])
         if op.name == "diff.pop" and is_data(op.results[1]):
@@ -356,6 +362,16 @@ class Divergence:
             self.buffers[given[1]].stores.append(op)
         if op.name != "memref.store":
             self.buffers[given[op.name == "diff.push"]].loads.append(op)
+
+
+def _is_long_narrow_sum(loop: ir.Operation) -> bool:
+    """Whether a kernel's loop needs its partial sums for accuracy. A lane would have only one."""
+    if all(element_of(total) != F32 for total in walk.results(loop)):
+        return False
+    steps = trips.static_range(loop)
+    return enums.get(loop, "mapping") != "serial" and (
+        steps is None or len(steps) > _MAX_NARROW_TERMS
+    )
 
 
 def _first_checks(block: ir.Block, known: frozenset[ir.Value]) -> Iterator[ir.Operation]:

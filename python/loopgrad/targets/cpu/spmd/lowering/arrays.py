@@ -34,7 +34,7 @@ from loopgrad.targets.cpu.spmd.lowering.tapes import Tape
 if TYPE_CHECKING:
     from loopgrad.targets.cpu.lowering.functions import FunctionLowering
 
-_STACK_BYTES = 64 << 10  # For all the private arrays of one loop. The rest are on the heap.
+_STACK_BYTES = 16 << 10  # For all the private arrays of one loop. The rest are on the heap.
 _UNROLLED_COPY = 8
 _TIMES = ("time", "overhead")
 

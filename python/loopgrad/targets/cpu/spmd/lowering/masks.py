@@ -57,9 +57,11 @@ def reduce(
     element = element_of(vector)
     if mask is not None:
         vector = b.select(mask, vector, neutral(kind, element))
-    name = generic.combiner(kind, element).removeprefix("arith.") if kind[0] == "m" else kind
+    name = (
+        generic.combiner(kind, element).removeprefix("arith.") if kind in ("max", "min") else kind
+    )
     attributes = {
-        "kind": ir.Attribute.parse(f"#vector.kind<{kind if kind == 'mul' else name}>"),
+        "kind": ir.Attribute.parse(f"#vector.kind<{name}>"),
         "fastmath": ir.Attribute.parse("#arith.fastmath<reassoc>"),
     }
     return b.value("vector.reduction", [vector, start], start.type, attributes)
