@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from mlir import ir
 
 from loopgrad.ir import control, generic, traits, walk
@@ -44,9 +46,26 @@ def _is_own(value: ir.Value, loop: ir.Operation) -> bool:
     return len(shape_of(value)) != 2 or walk.is_inside(value, loop)
 
 
-def _most_points(loop: ir.Operation, enough: int) -> int:
-    trips = control.static_trips(loop)
-    if trips is None or trips >= enough:
+def _range(value: ir.Value, depth: int = 6) -> tuple[float, float]:
+    """Bounds on an index, from constants and from the loops around it."""
+    op, known = walk.definer(value), walk.constant(value)
+    if known is not None:
+        return known, known
+    if depth and op is None and not value.arg_number:
+        if (loop := value.owner.owner.operation).name == "scf.for":
+            lower, upper = (_range(x, depth - 1) for x in control.controls(loop)[:2])
+            return lower[0], upper[1] - 1
+    if depth and op is not None and op.name in ("arith.addi", "arith.subi", "arith.maxsi"):
+        (low, high), (least, most) = (_range(x, depth - 1) for x in walk.operands(op))
+        if op.name == "arith.maxsi":
+            return max(low, least), max(high, most)
+        return (low + least, high + most) if op.name == "arith.addi" else (low - most, high - least)
+    return -math.inf, math.inf
+
+
+def _most_points(loop: ir.Operation, enough: int) -> float:
+    trips = _range(loop.operands[1])[1] - _range(loop.operands[0])[0]
+    if trips >= enough:
         return enough
     inner = (_most_points(x, enough) for x in walk.find(walk.body(loop), "scf.for"))
     # A generic can have more points than any of its operands has elements.

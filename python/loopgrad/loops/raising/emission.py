@@ -113,6 +113,8 @@ class Emitter:
             )
         if term.op == "reduce":
             return tensor.extract(b, self.tensor(term), [])
+        if term.op == "load":
+            return tensor.extract(b, self.tensor(term.args[0]), [*map(self.index, term.args[1:])])
         if term.op != "read":
             return scalars.compute(b, term, [self.scalar(x) for x in term.args])
         source, *indices = term.args

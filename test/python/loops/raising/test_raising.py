@@ -171,6 +171,21 @@ def test_a_product_overflows_only_if_the_loop_does(outcomes):
     assert outcomes == [None]
 
 
+def test_rows_of_a_dynamic_program(outcomes):
+    def knapsack(values, weights):
+        best = np.zeros((len(values) + 1, 100))
+        for i in range(len(values)):
+            for room in range(100):
+                best[i + 1, room] = best[i, room]
+                if weights[i] <= room:
+                    taken = best[i, room - weights[i]] + values[i]
+                    best[i + 1, room] = max(best[i, room], taken)
+        return best
+
+    check(knapsack, normal(6) ** 2, np.array([30, 0, 99, 250, 41, 7]))
+    assert [bool(reason) for reason in outcomes] == [True, False]
+
+
 def triangular(b, a):
     c = np.zeros_like(b)
     for i in range(len(a)):

@@ -9,7 +9,7 @@ from typing import Any
 from loopgrad.dtypes import BOOL, I64, DType
 from loopgrad.ir import generic
 from loopgrad.loops.raising.symbolic.bounds import Bounds, form, is_affine
-from loopgrad.loops.raising.symbolic.terms import Term, conjuncts, in_order
+from loopgrad.loops.raising.symbolic.terms import Term, conjuncts, in_order, under
 
 # The predicates of `arith.cmpi` and `arith.cmpf`, in the order of their numbers.
 INTEGER_PREDICATES = "eq ne slt sle sgt sge ult ule ugt uge".split()
@@ -288,7 +288,16 @@ class Algebra(Bounds):
         return total
 
     def read(self, source: Term, indices: Sequence[Term]) -> Term:
-        return self.make("read", [source, *indices], source.type)
+        is_fixed = source.op == "outer" and source.type == I64
+        is_fixed = is_fixed and all(map(self._is_surely_below, indices, source.args))
+        return self.make("load" if is_fixed else "read", [source, *indices], source.type)
+
+    def _is_surely_below(self, index: Term, size: Term) -> bool:
+        """Whether an invariant is in bounds, even where nothing that is assumed holds."""
+        if not (index.is_invariant and size.op == "const"):
+            return False
+        low, high = self.span(index)
+        return low >= 0 and high < size.data and self._unbounded.isdisjoint(under([index]))
 
     # Rewriting.
 
@@ -299,7 +308,7 @@ class Algebra(Bounds):
             return self.linear(*zip(term.data[0], args, strict=True), offset=term.data[1])
         if op == "reduce" and len(args) == 2:
             return self.reduce(term.data, term.bound, *args)
-        if op in ("read", "reduce", "table", "outer", "initial"):
+        if op in ("read", "load", "reduce", "table", "outer", "initial"):
             return self.make(op, args, term.type, term.data, term.bound)
         builders: dict[str, Callable[..., Term]] = {
             "and": self.both,

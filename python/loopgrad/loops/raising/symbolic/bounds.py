@@ -108,7 +108,9 @@ class Bounds(Pool):
             if term.data in ("max", "min") and fits(inner := self.span(args[1])):
                 return (LOWEST, inner[1]) if term.data == "max" else (inner[0], HIGHEST)
             return self._sum_span(term) if term.data == "add" else ANY
-        if op in ("read", "table") or not all(x.type.is_integer or x.type.is_bool for x in args):
+        if op in ("read", "load", "table") or not all(
+            x.type.is_integer or x.type.is_bool for x in args
+        ):
             return ANY
         spans = [each if fits(each) else ANY for each in map(self.span, args)]
         lows, highs = [x for x, _ in spans], [x for _, x in spans]
@@ -151,7 +153,7 @@ class Bounds(Pool):
         """Whether these integers are small enough to reason about. If so, that is then assumed."""
         if not all(-(2**61) < low and high < 2**61 for low, high in map(self.span, terms)):
             return False
-        for each in under(terms, lambda x: x.type == I64 and x.op != "read"):
+        for each in under(terms, lambda x: x.type == I64 and x.op not in ("read", "load")):
             if each in self._unbounded:
                 self.assumed[self.shifted(each, LARGE)] = None
                 self.assumed[self.linear((-1, each), offset=LARGE)] = None

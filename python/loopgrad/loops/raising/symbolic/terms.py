@@ -33,6 +33,7 @@ class Term:
     | `wrap` | Index, size | | The index, plus the size if it is negative |
     | `mod` | Index, size | | Python's `%`, by a positive size |
     | `read` | Tensor, indices | | An element, or any number if there is none |
+    | `load` | Tensor, indices | | An integer that can be read ahead of the nest |
     | `table` | A term | | The tensor of its values at all points of `bound` |
     | `reduce` | Mask, term | The kind | Its values at the points of `bound` where the mask holds |
 
@@ -74,7 +75,7 @@ class Term:
 
     @property
     def is_invariant(self) -> bool:
-        """Whether it is known before the nest starts, without reading any tensor."""
+        """Whether it is known before the nest starts."""
         return not (self.dims or self.is_data)
 
     @property
