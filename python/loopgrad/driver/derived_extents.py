@@ -26,7 +26,7 @@ def derived_extents(text: str, inputs: Sequence[Size]) -> set[int]:
 
     def visit(block: ir.Block, known: dict[ir.Value, Any]) -> None:
         for op in walk.ops(block):
-            given = [known.get(x, walk.constant(x)) for x in walk.operands(op)]
+            given: list[Any] = [known.get(x, walk.constant(x)) for x in walk.operands(op)]
             for name in walk.symbols(op).values() if traits.is_call(op) else ():
                 if (key := (name, *given)) not in visited:
                     visited.add(key)

@@ -224,6 +224,11 @@ def _zip(*iterables: Any, strict: bool = False) -> IndexedIterable:
     )
 
 
+@implements(filter)
+def _filter(function: Any, iterable: Any) -> Any:
+    return current().call(prelude.filter_, (function, iterable), {})
+
+
 @implements(map)
 def _map(function: Any, *iterables: Any) -> IndexedIterable:
     if len(iterables) == 1:

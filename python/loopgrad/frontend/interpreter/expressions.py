@@ -192,7 +192,8 @@ class Expressions(Calls):
 
     def _register(self, node: ast.expr, container: Any) -> Any:
         self.locate(node)
-        return self.trace.register(container)
+        # The node tells apart the lists of library code, which all have the caller's span.
+        return self.trace.register(container, (node,))
 
     def _Tuple(self, node: ast.Tuple) -> Any:
         return tuple(self.items(node.elts))

@@ -27,7 +27,8 @@ _BY_NAME = {
     **dict.fromkeys(("lgmres", "minres"), "use `gmres`, `bicgstab`, `cg` or `spsolve`"),
     "frompyfunc": _LOOP,
     **dict.fromkeys(("insort_left", "insort_right"), "use `insert` at the place from `bisect`"),
-    "filter": "test with `if` inside the loop or the comprehension",
+    "odeint": "use `solve_ivp`, or write the steps as a loop",
+    "quad": "use `fixed_quad`, or a sum over samples such as `simpson`",
     "nditer": "loop over `a.flat` or `np.ndindex(a.shape)`",
 }
 _BY_TEXT = {

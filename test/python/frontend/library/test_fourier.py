@@ -177,7 +177,10 @@ def test_bad_arguments():
     ("dtype", "tolerance"),
     [(np.complex128, 1e-14), pytest.param(np.complex64, 1e-6, marks=pytest.mark.slow)],
 )
-def test_lengths_that_are_known_only_at_run_time(dtype, tolerance):
+def test_lengths_that_are_known_only_at_run_time(dtype, tolerance, pytestconfig):
+    if pytestconfig.getoption("--target"):
+        pytest.skip("accelerators compile a transform for each length")
+
     def transforms(z, shape):
         z = z[: shape[0], : shape[1], : shape[2]]
         back = np.fft.irfft(z, z.shape[1], axis=1, norm="ortho")
@@ -193,7 +196,10 @@ def test_lengths_that_are_known_only_at_run_time(dtype, tolerance):
 
 
 @pytest.mark.slow
-def test_derivatives_and_maps_at_run_time_lengths():
+def test_derivatives_and_maps_at_run_time_lengths(pytestconfig):
+    if pytestconfig.getoption("--target"):
+        pytest.skip("accelerators compile a transform for each length")
+
     def power(x):
         y = x[x > -1]
         smooth = np.fft.irfft(np.fft.rfft(y) ** 2 * np.fft.rfftfreq(len(y)), len(y))

@@ -225,3 +225,7 @@ def test_statistics():
         )
 
     agrees(summaries, (np.array([1.0, -2.0, 3.5]),), (np.array([1.0, -2.0, -3.5]),), strict=True)
+
+
+def test_filter():
+    agrees(lambda x: (sum(filter(lambda v: v > 0.8, x)), list(filter(None, [0, 2]))), (X,))

@@ -33,7 +33,7 @@ _RATIO_BOUND = 4 * math.exp(-0.5) / math.sqrt(2.0)
 def _seeded(a: Any) -> Any:
     """Python seeds with the 32-bit words of an integer, as `RandomState` does with a list."""
     if isinstance(a, Traced) and a.dtype.kind == "i" and not a.ndim:
-        high, low = divmod(np.abs(a).astype(np.uint64), 2**32)  # type: ignore[call-overload]
+        high, low = divmod(np.abs(a).astype(np.uint64), 2**32)
         a = asarray([low, high])[: 1 + (high > 0)]
     elif isinstance(a, int):
         a = [abs(a) >> k & 0xFFFFFFFF for k in range(0, max(abs(a).bit_length(), 1), 32)]

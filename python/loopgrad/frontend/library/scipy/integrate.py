@@ -1,18 +1,25 @@
-"""The rules of scipy.integrate for sampled functions."""
+"""The rules of scipy.integrate for sampled functions, Gaussian quadrature, and `solve_ivp`."""
 
 from __future__ import annotations
 
-from typing import Any
+import math
+import operator
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import integrate
+from scipy import integrate, special
 
 from loopgrad.frontend.library.arguments import inexact, one_of
-from loopgrad.frontend.library.building import require
+from loopgrad.frontend.library.building import require, run
 from loopgrad.frontend.library.numpy.creation import full
 from loopgrad.frontend.library.numpy.extras.common import extends, ndim_of, same_length
-from loopgrad.frontend.tracer.conversions import result_type
+from loopgrad.frontend.library.registry import provides
+from loopgrad.frontend.library.scipy import runge_kutta
+from loopgrad.frontend.tracer.conversions import result_type, to_array
+from loopgrad.frontend.tracer.dispatch import FUNCTIONS
+from loopgrad.frontend.tracer.trace import Limitation, current
 from loopgrad.frontend.tracer.values import asarray
+from loopgrad.staging import Native
 
 
 def _samples(y: Any, x: Any, dx: Any, axis: int) -> tuple[Any, Any]:
@@ -70,3 +77,70 @@ def _simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: int = -1) -> Any:
     )
     rest = np.where(count > 2, curved, last * (y1 + y2) / 2)
     return np.sum(both / 6 * parabolas, -1) + np.sum(rest, -1)
+
+
+@provides(integrate.fixed_quad, fold=False)
+def _fixed_quad(func: Any, a: Any, b: Any, args: Any = (), n: Any = 5) -> Any:
+    nodes, weights = special.roots_legendre(operator.index(n))
+    fractions = to_array((nodes + 1) / 2)
+    require(~(np.isinf(a) | np.isinf(b)), ValueError, "Gaussian quadrature needs finite limits")
+    values = current().call(func, ((b - a) * fractions + a, *args), {})
+    return (b - a) / 2.0 * np.sum(to_array(weights) * values, axis=-1), None
+
+
+class Solution(NamedTuple):
+    t: Any
+    y: Any
+    nfev: Any
+    status: int = 0
+    success: bool = True
+
+
+def _tableau(method: Any) -> runge_kutta.Tableau:
+    weights = np.zeros((len(method.E),) * 2)
+    weights[:-1, : method.A.shape[1]], weights[-1, :-1] = method.A, method.B
+    arrays: Any = map(to_array, (np.append(method.C, 1.0), weights, method.E, method.P))
+    return runge_kutta.Tableau(*arrays, order=method.error_estimator_order)  # type: ignore[misc]
+
+
+@provides(integrate.solve_ivp, fold=False, takes_complex=True, keeps_real=False)
+def _solve_ivp(
+    fun: Any,
+    t_span: Any,
+    y0: Any,
+    method: Any = "RK45",
+    t_eval: Any = None,
+    *,
+    args: Any = None,
+    first_step: Any = None,
+    max_step: Any = math.inf,
+    rtol: Any = 1e-3,
+    atol: Any = 1e-6,
+) -> Solution:
+    one_of("method", method, "RK45", "RK23")
+    start, end = span = tuple(map(FUNCTIONS[float], t_span))
+    y = asarray(y0).astype(np.result_type(asarray(y0).dtype, np.float64))
+    if y.ndim != 1:
+        raise ValueError("`y0` must be 1-dimensional.")
+    problem = "in compiled code, solve_ivp needs an interval and a state that are not empty"
+    require((start != end) & (y.shape[0] > 0), ValueError, Limitation(problem))
+    require(np.isfinite(y), ValueError, "All components of the initial state `y0` must be finite.")
+    require(max_step > 0, ValueError, "`max_step` must be positive.")
+    require(asarray(atol) >= 0, ValueError, "`atol` must be positive.")
+    if first_step is not None:
+        is_valid = (first_step > 0) & (first_step <= abs(end - start))
+        require(is_valid, ValueError, "`first_step` must be positive, and within the interval")
+    if t_eval is not None:
+        t_eval = asarray(t_eval).astype(np.float64)
+        is_inside = (t_eval >= np.minimum(start, end)) & (t_eval <= np.maximum(start, end))
+        require(is_inside, ValueError, "Values in `t_eval` are not within `t_span`.")
+        is_sorted = np.diff(t_eval) * np.sign(end - start) > 0
+        require(is_sorted, ValueError, "Values in `t_eval` are not properly sorted.")
+
+    def slope(t: Any, state: Any) -> Any:
+        found = asarray(current().call(fun, (t, state.copy(), *(args or ())), {}))
+        return np.broadcast_to(found, y.shape).astype(y.dtype)
+
+    tol = runge_kutta.Tolerance(np.maximum(rtol, 100 * np.finfo(float).eps), asarray(atol))
+    table, steps = _tableau(getattr(integrate, method)), (first_step, max_step)
+    return Solution(*run(runge_kutta.solve, Native(slope), table, span, y, t_eval, *steps, tol))

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import fft, signal
 
 from loopgrad.dtypes import is_integer
-from loopgrad.frontend.library.arguments import axes_of, axis_of, one_of
+from loopgrad.frontend.library.arguments import axes_of, axis_of, inexact, one_of
 from loopgrad.frontend.library.building import require, run
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.library.scipy import sliding
@@ -202,6 +202,87 @@ def _sosfilt(sos: Any, x: Any, axis: Any = -1) -> Any:
     for k in range(len(sos)):
         x = _lfilter(sos[k, :3], sos[k, 3:], x, axis)
     return x
+
+
+def _forward_and_back(sweep: Any, x: Any, axis: Any, padtype: Any, width: Any) -> Any:
+    """Filter in both directions, after mirroring `width` samples at each end."""
+    one_of("padtype", padtype, "odd", "even", None)
+    x, width = np.moveaxis(asarray(x), axis, 0), 0 if padtype is None else int(width)
+    require(
+        x.shape[0] > width, ValueError, f"the input must be longer than padlen, which is {width}"
+    )
+    before, after = x[1 : width + 1][::-1], x[::-1][1 : width + 1]
+    if padtype == "odd":
+        before, after = 2 * x[:1] - before, 2 * x[-1:] - after
+    y = sweep(sweep(np.concatenate([before, x, after]))[::-1])[::-1]
+    return np.moveaxis(y[width : width + x.shape[0]], 0, axis)
+
+
+def _from_rest(b: Any, a: Any, x: Any, level: Any) -> Any:
+    """Filter along the first axis, as if the input had always been at `level`."""
+    return _lfilter(b, a, x - level, 0) + level * (b.sum() / a.sum())
+
+
+@provides(signal.filtfilt, takes_complex=True)
+def _filtfilt(
+    b: Any, a: Any, x: Any, axis: Any = -1, padtype: Any = "odd", padlen: Any = None
+) -> Any:
+    b, a = (np.atleast_1d(asarray(each)) for each in (b, a))
+    width = 3 * max(len(a), len(b)) if padlen is None else padlen
+    return _forward_and_back(lambda y: _from_rest(b, a, y, y[:1]), x, axis, padtype, width)
+
+
+@provides(signal.detrend, takes_complex=True)
+def _detrend(data: Any, axis: Any = -1, type: str = "linear") -> Any:
+    one_of("type", type, "linear", "l", "constant", "c")
+    x = np.moveaxis(inexact(data), axis, -1)
+    x = x - x.mean(-1, keepdims=True)
+    if type[0] == "l":
+        ramp = (FUNCTIONS[np.arange](x.shape[-1]) - (x.shape[-1] - 1) / 2).astype(x.real.dtype)
+        x = x - (x @ ramp / np.maximum(ramp @ ramp, 0.5))[..., None] * ramp
+    return np.moveaxis(x, -1, axis)
+
+
+@provides(signal.savgol_filter)
+def _savgol_filter(
+    x: Any, window_length: Any, polyorder: Any, deriv: Any = 0, delta: Any = 1.0, axis: Any = -1
+) -> Any:
+    """SciPy's filter of one window gives the weights for the middle, and for both ends."""
+    x, length = np.moveaxis(inexact(x), axis, -1), int(window_length)
+    one_of("window_length % 2", length % 2, 1)
+    require(x.shape[-1] >= length, ValueError, "window_length must not exceed the size of x")
+    fits = signal.savgol_filter(np.eye(length), length, int(polyorder), int(deriv)).astype(x.dtype)
+    half, kernel = length // 2, fits[:, length // 2].reshape(*[1] * (x.ndim - 1), length)
+    first, last = x[..., :length] @ fits[:, :half], x[..., -length:] @ fits[:, half + 1 :]
+    found = np.concatenate([first, sliding.slide(x, kernel), last], -1) / delta ** int(deriv)
+    return np.moveaxis(found.astype(x.dtype), -1, axis)
+
+
+@provides(signal.welch)
+def _welch(
+    x: Any,
+    fs: Any = 1.0,
+    window: Any = "hann",
+    nperseg: Any = 256,
+    noverlap: Any = None,
+    *,
+    detrend: Any = "constant",
+    scaling: str = "density",
+    axis: Any = -1,
+) -> Any:
+    one_of("scaling", scaling, "density", "spectrum")
+    x, length = np.moveaxis(inexact(x), axis, -1), int(nperseg)
+    step = length - (length // 2 if noverlap is None else int(noverlap))
+    require(step > 0, ValueError, "noverlap must be less than nperseg.")
+    require(x.shape[-1] >= length, ValueError, Limitation("nperseg exceeds the input's length"))
+    taper = signal.get_window(window, length)
+    segments = np.lib.stride_tricks.sliding_window_view(x, length, -1)[..., ::step, :]
+    segments = _detrend(segments, -1, detrend) if detrend else segments
+    spectra = current().call(fft.rfft, (segments * taper.astype(x.dtype),), {})
+    scale = 1 / (fs * (taper @ taper).item()) if scaling == "density" else taper.sum().item() ** -2
+    sides = np.where(2 * np.arange(length // 2 + 1) % length, 2, 1).astype(x.dtype)
+    power = np.mean(spectra.real**2 + spectra.imag**2, -2) * sides * scale
+    return current().call(fft.rfftfreq, (length, 1 / fs), {}), np.moveaxis(power, -1, axis)
 
 
 @_filters(signal.freqz, keeps_real=False)

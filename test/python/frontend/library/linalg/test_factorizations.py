@@ -209,6 +209,12 @@ def test_sqrtm():
     assert_same(np.array(series), 2 * np.cumprod([1, 0.5, -0.5, -1.5, -2.5]), rtol=1e-12)
 
 
+def test_hankel():
+    assert_same(
+        lg.jit(lambda x: sl.hankel(x[:2], x))(normal(3)), sl.hankel(normal(3)[:2], normal(3))
+    )
+
+
 def test_expm_of_a_graded_matrix_keeps_its_digits():
     a = np.array([[1.0, 1e9], [0, -1]])
     np.testing.assert_allclose(lg.jit(sl.expm)(a), sl.expm(a), rtol=1e-13)

@@ -148,3 +148,18 @@ def test_what_is_refused():
 
     refused(mode, IMAGE, match="mode='periodic'")
     refused(footprint, IMAGE, match="footprint")
+
+
+@pytest.mark.slow
+def test_smoothing_and_spectra():
+    def process(x):
+        b, a = signal.butter(2, 0.2)
+        smooth = signal.filtfilt(b, a, x), signal.filtfilt([1, 2], 3, x.T, 0, "even", 4)
+        fits = signal.savgol_filter(x, 7, 2), signal.savgol_filter(x.T, 5, 3, 1, 0.1, 0)
+        spectra = (
+            signal.welch(x, 8.0, nperseg=16),
+            signal.welch(x[0], 1, "boxcar", 9, 2, detrend="linear", scaling="spectrum"),
+        )
+        return smooth, fits, spectra, signal.detrend(x), signal.detrend(x, 0, "constant")
+
+    check(process, normal(2, 40), rtol=1e-9)

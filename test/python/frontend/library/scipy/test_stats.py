@@ -207,3 +207,13 @@ def test_a_missing_method_is_refused():
     check_refused(
         lambda x: stats.multivariate_normal.cdf(x, x), V, match="multivariate_normal.cdf is not"
     )
+
+
+@pytest.mark.slow
+def test_ranks_correlation_and_regression():
+    def measures(x, y):
+        return stats.rankdata(np.round(x)), *stats.pearsonr(x, y), *stats.linregress(x, y)
+
+    x, y = np.random.default_rng(0).normal(size=(2, 12))
+    check(measures, x, y)
+    check_gradient(lambda x: stats.pearsonr(x, y).statistic + stats.linregress(x, y).slope, x)

@@ -31,6 +31,15 @@ def _toeplitz(c: Any, r: Any = None) -> Any:
     return np.concatenate([column[::-1], row[1:]])[places]
 
 
+@adapts(linalg.hankel)
+def _hankel(c: Any, r: Any = None) -> Any:
+    column = _vector(c)
+    row = np.zeros_like(column) if r is None else _vector(r)
+    return np.concatenate([column, row[1:]])[
+        arange(column.shape[0])[:, None] + arange(row.shape[0])
+    ]
+
+
 @adapts(linalg.circulant)
 def _circulant(c: Any) -> Any:
     places = arange((column := _vector(c)).shape[0])
