@@ -9,7 +9,7 @@ from mlir import ir
 from loopgrad.dtypes import INDEX
 from loopgrad.fusion import grouping
 from loopgrad.fusion.inlining import Graph, Node
-from loopgrad.ir import affine, traits, walk
+from loopgrad.ir import affine, marks, traits, walk
 from loopgrad.ir.affine import Access
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
@@ -53,6 +53,8 @@ def _emit(b: Builder, graph: Graph, item: grouping.Item, outputs: list[ir.Value]
             if work.kind:
                 start = element(work.init, point[: work.rank])
                 value = kernel.reduce(b, work.kind, value, start)
+                if marks.LOOP_SUM in node.op.attributes:
+                    value.owner.attributes[marks.LOOP_SUM] = ir.UnitAttr.get()
             computed[node.op.result] = value
         b.op("sched.yield", [computed[value] for value in outputs])
     results = [(value.type, affine.identity(len(item.parallel))) for value in outputs]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from loopgrad.dtypes import I64, INDEX
-from loopgrad.ir import affine, control, generic, tensor
+from loopgrad.ir import affine, control, generic, marks, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import element_of
@@ -19,6 +19,13 @@ from loopgrad.loops.raising.symbolic.algebra import Algebra
 from loopgrad.loops.raising.symbolic.bounds import form
 from loopgrad.loops.raising.symbolic.terms import Refusal, Term, under
 from loopgrad.ops import layout
+
+
+def _as_loop_sum(value: ir.Value) -> ir.Value:
+    op = walk.definer(value, "linalg.generic")
+    if op is not None and generic.reduced_dimensions(op) and element_of(value).is_float:
+        op.attributes[marks.LOOP_SUM] = ir.UnitAttr.get()
+    return value
 
 
 class Block(NamedTuple):
@@ -212,7 +219,7 @@ class Emitter:
         def form_with(each: Term) -> Callable[[], list[ir.Value]]:
             parts = self._work([*axes, *term.bound], each, None)
             work = generic.Generic(*parts, term.data, len(term.bound), init)
-            return lambda: [generic.emit(b, work)]
+            return lambda: [_as_loop_sum(generic.emit(b, work))]
 
         masked = form_with(self.a.select(mask, value, self.a.neutral(term.data, term.type)))
         if not second_form:

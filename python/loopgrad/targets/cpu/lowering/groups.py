@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from mlir import ir
 
 from loopgrad.dtypes import BOOL
-from loopgrad.ir import control, enums, generic, walk
+from loopgrad.ir import control, enums, generic, marks, walk
 from loopgrad.ir.index import Index, ceil_div
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import element_of, info, scalar_type, vector_type
+from loopgrad.targets.common import compensation
+from loopgrad.targets.common.compensation import Compensated
 from loopgrad.targets.cpu.lowering.lanes import (
+    Copy,
     Group,
     Linear,
     Mask,
@@ -79,6 +84,9 @@ class GroupedLoop:
         self.full = Group([None] * count, self.lanes)
         self.groups = [*nest.groups, self.full]
         self.kinds = [enums.case(kind) for kind in op.attributes["kinds"]]
+        is_marked = marks.COMPENSATED in op.attributes
+        self.compensated = walk.integers(op, marks.COMPENSATED) if is_marked else []
+        """The numbers of the sums that keep their errors. Those follow the partial results."""
         if math.prod(len(group.masks) for group in self.groups) > _MAX_COPIES:
             raise InvalidIR(op, f"the loops here unroll to more than {_MAX_COPIES} copies")
 
@@ -90,18 +98,31 @@ class GroupedLoop:
         index = replicate(
             [group], lambda c: first.plus(steps._replace(offset=c[group] * self.width))
         )
-        totals = nest.unflatten(partial, len(self.kinds), self.groups)
+        count = len(self.kinds)
+        totals = nest.unflatten(partial, count + len(self.compensated), self.groups)
+        errors = dict(zip(self.compensated, totals[count:], strict=True))
         own = (*nest.groups, group)
+        given = [
+            uniform(b.constant(-0.0, self.op.results[k].type))
+            if k in errors
+            else Replicated(own, totals[k].items)
+            for k in range(count)
+        ]
         nest.groups.append(group)
-        updated = nest.run_body(self.op, index, [Replicated(own, each.items) for each in totals])
+        updated = nest.run_body(self.op, index, given)
         nest.groups.pop()
-        for total, new in zip(totals, updated, strict=True):
+        for k, new in enumerate(updated):
             for copy in copies(own):
                 key, mask = tuple(copy.values()), group.masks[copy[group]]
-                value = nest.items.value(new.at(copy), lanes_of(own))
-                total.items[key] = (
-                    value if mask is None else b.select(mask.value, value, total.items[key])
-                )
+                value, total = nest.items.value(new.at(copy), lanes_of(own)), totals[k].items
+                if k in errors:
+                    term = value if mask is None else b.select(mask.value, value, 0.0)
+                    error = errors[k].items
+                    total[key], error[key] = Compensated(total[key], error[key]).plus_quickly(
+                        b, term
+                    )
+                else:
+                    total[key] = value if mask is None else b.select(mask.value, value, total[key])
         return nest.flatten(totals, self.groups)
 
     def _short_group(self, iterations: int) -> Group:
@@ -168,20 +189,19 @@ class GroupedLoop:
         done = b.index.mul(b.index.divide(b.index.max(self.length, 0), size), size)
         partial = nest.repeat(
             (0, done, size),
-            nest.flatten(neutrals, self.groups),
+            nest.flatten([*neutrals, *(neutrals[k] for k in self.compensated)], self.groups),
             lambda offset, carried: self._step(self.full, offset, carried),
         )
-        source, lanes = iter(self._remainder(done, partial)), lanes_of(nest.groups)
+        ends, lanes = self._remainder(done, partial), lanes_of(nest.groups)
+        each = len(ends) // max(1, len(neutrals) + len(self.compensated))
+        sources = [iter(ends[k : k + each]) for k in range(0, len(ends), each or 1)]
+        errors = dict(zip(self.compensated, sources[len(neutrals) :], strict=True))
 
-        def total(kind: str, init: Replicated) -> Replicated:
-            return replicate(
-                nest.groups,
-                lambda copy: generic.combine(
-                    b,
-                    kind,
-                    nest.items.value(init.at(copy), lanes),
-                    self._collect(kind, [next(source) for _ in range(count)]),
-                ),
-            )
+        def total(k: int, copy: Copy) -> ir.Value:
+            init, parts = nest.items.value(inits[k].at(copy), lanes), [*islice(sources[k], count)]
+            if k not in errors:
+                return generic.combine(b, self.kinds[k], init, self._collect(self.kinds[k], parts))
+            found = compensation.joined(b, [Compensated(x, next(errors[k])) for x in parts])
+            return (found.across_lanes(b) if self.lanes else found).plus(b, init).rounded(b)
 
-        return list(map(total, self.kinds, inits))
+        return [replicate(nest.groups, functools.partial(total, k)) for k in range(len(inits))]

@@ -13,7 +13,7 @@ from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_, static
 from loopgrad.ir.passes import InvalidIR, Pass
 from loopgrad.ir.sched import kernel
-from loopgrad.ir.types import element_of, info, integer_attr, scalar_type
+from loopgrad.ir.types import element_of, info, integer_attr, integers_attr, scalar_type
 from loopgrad.loops import remarks
 from loopgrad.schedule.plan import from_attribute
 from loopgrad.schedule.shape import strides_of, transposed_dimension
@@ -52,6 +52,7 @@ class _Nest:
         self.code = {each.result: each for each in self.work.code}
         self.sums = [each for each in self.code.values() if each.name == "sched.reduce"]
         self.kinds = [kernel.reduction_kind(each) for each in self.sums]
+        self.compensated = summation.compensated(self.work, self.plan)
         self.inputs = dict(zip(walk.arguments(self.work.block), self.work.inputs, strict=True))
         self.staged: dict[ir.Value, _Staged] = {}
         self.tiles: list[Index] = list(self.plan.tiles)
@@ -81,6 +82,8 @@ class _Nest:
             "mapping": enums.attribute("sched.mapping", mapping),
             "kinds": ir.ArrayAttr.get(kinds),
         }
+        if inits and mapping != "serial" and self.compensated:
+            attributes[marks.COMPENSATED] = integers_attr(self.compensated)
         operands = [*map(b.index.value, bounds), *inits]
         return walk.results(b.adopt("sched.loop", operands, walk.types(inits), [block], attributes))
 

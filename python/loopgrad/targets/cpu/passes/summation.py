@@ -4,6 +4,9 @@ The error of a sum grows with the number of terms that go into one accumulator. 
 sum is blocked: each block is summed from zero, and the blocks' totals are added in f64, or in
 further levels of blocks. Blocks are no part of a plan: every plan gets them, and they stage
 nothing.
+
+Lanes and unrolled copies take every so-many-th term, so terms that cancel in a loop's order may
+not cancel there. A sum that was written as a loop therefore keeps its rounding errors instead.
 """
 
 from __future__ import annotations
@@ -13,8 +16,8 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.dtypes import F32
-from loopgrad.ir import affine
+from loopgrad.dtypes import F32, F64
+from loopgrad.ir import affine, marks, traits, walk
 from loopgrad.ir.index import ceil_div, is_
 from loopgrad.ir.sched.kernel import Kernel, reduction_kind
 from loopgrad.ir.types import element_of, info
@@ -28,6 +31,9 @@ _PRODUCT_CHAIN = 128
 _FAN_IN = 16  # The most blocks whose totals are added in f32.
 _UNKNOWN_EXTENT = 1 << 20  # What an extent counts as if neither the kernel nor a tile bounds it.
 _MOST_WIDE_PARTIALS = 64  # These fit on the stack, so no stored plan outgrows the scratch memory.
+_SHORT = 64  # With fewer terms, a lane has too few for its partial sum to grow.
+_NEVER_NEGATIVE = ("math.absf", "math.exp", "math.exp2", "math.sqrt", "arith.uitofp")
+_KEEP_SIGNS = ("arith.addf", "arith.mulf", "arith.divf", "arith.select", "arith.extf")
 _MOST_STREAMED_PARTIALS = 1 << 17
 
 
@@ -64,6 +70,37 @@ def _shared_operands(work: Kernel) -> int:
     return sum(bool(kept - affine.dimensions(access)) for access in streams)
 
 
+def _is_never_negative(value: ir.Value, fuel: int = 8) -> bool:
+    op, known = walk.definer(value), walk.constant(value)
+    if known is not None or op is None or not fuel:
+        return known is not None and known >= 0
+    operands = walk.operands(op)[op.name == "arith.select" :]
+    if op.name in _NEVER_NEGATIVE or (op.name == "arith.mulf" and operands[0] == operands[1]):
+        return True
+    return op.name in _KEEP_SIGNS and all(_is_never_negative(x, fuel - 1) for x in operands)
+
+
+def compensated(work: Kernel, plan: Plan) -> list[int]:
+    """The numbers of the reductions that keep their rounding errors."""
+    sums = [op for op in work.code if op.name == "sched.reduce"]
+    if not any(marks.LOOP_SUM in op.attributes for op in sums):
+        return []
+    reduced = plan.order[work.rank :]
+    is_reordered = any(plan.unroll[d] > 1 or (plan.lanes > 1 and d == plan.vector) for d in reduced)
+    # A product runs at the rate of the additions, which would be four times as many.
+    is_product = _shared_operands(work) and not any(traits.is_costly(op.name) for op in work.code)
+    if not is_reordered or is_product or math.prod(_span(work, plan, d) for d in reduced) < _SHORT:
+        return []
+    return [
+        k
+        for k, op in enumerate(sums)
+        if marks.LOOP_SUM in op.attributes
+        and reduction_kind(op) == "add"
+        and element_of(op.result) in (F32, F64)
+        and not _is_never_negative(op.operands[0])
+    ]
+
+
 def _block_size(steps: int, most: int) -> int:
     """A size that gives few blocks. Equal ones are faster, since their loops have fixed counts."""
     even = ceil_div(steps, ceil_div(steps, most))
@@ -72,7 +109,8 @@ def _block_size(steps: int, most: int) -> int:
 
 def blocks(work: Kernel, plan: Plan) -> list[Block]:
     """The levels of blocks in one tile, from the outermost. A short sum has none."""
-    if not _has_blocked_sum(work):
+    sums, exact = (op for op in work.code if op.name == "sched.reduce"), compensated(work, plan)
+    if not any(is_blocked(op) and k not in exact for k, op in enumerate(sums)):
         return []
     reduced = plan.order[work.rank :]
     groups = {d: plan.unroll[d] * (plan.lanes if d == plan.vector else 1) for d in reduced}

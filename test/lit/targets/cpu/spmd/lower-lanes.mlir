@@ -1,9 +1,9 @@
 // RUN: loopgrad-opt %s --lower-to-cpu=target=avx2 | FileCheck %s
 
 // A consecutive load is masked, and one that the lanes share is scalar. A branch with a load in
-// it is skipped if no lane takes it. The lanes' sums are joined after the loop.
+// it is skipped if no lane takes it. The lanes' sums and their errors are joined after the loop.
 // CHECK-LABEL: func.func @masked
-// CHECK: scf.for {{.*}} step %c4 iter_args({{.*}}) -> (vector<4xf64>)
+// CHECK: scf.for {{.*}} step %c4 iter_args({{.*}}) -> (vector<4xf64>, vector<4xf64>)
 // CHECK: llvm.intr.masked.load {{.*}} -> vector<4xf64>
 // CHECK: %[[ANY:.*]] = "llvm.intr.vector.reduce.or"
 // CHECK: scf.if %[[ANY]] -> (vector<4xf64>)

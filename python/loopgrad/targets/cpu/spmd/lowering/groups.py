@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 
 from mlir import ir
 
-from loopgrad.dtypes import BOOL
+from loopgrad.dtypes import BOOL, F32, F64
 from loopgrad.ir import control, marks, walk
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import element_of, integers_attr, scalar_type, vector_type
 from loopgrad.loops.dependence import partials
+from loopgrad.targets.common.compensation import Compensated
 from loopgrad.targets.cpu.lowering import subscripts
 from loopgrad.targets.cpu.lowering.accesses import shuffle
 from loopgrad.targets.cpu.lowering.lanes import Linear
@@ -71,6 +72,12 @@ class _Groups(ControlLowering):
     def run(self, lower: Index, trips: Index, step: int, inits: _Values) -> _Values:
         """Returns the number of iterations that have run, and then the scalar results."""
         b, items, width, roles = self.b, self.items, self.width, _scalar_roles(self.facts)
+        starts = [items.value(partials.start(b, *x), width) for x in zip(roles, inits, strict=True)]
+        # Terms that cancel in the loop's order may not within a lane, so sums keep their errors.
+        # Those are carried after the totals.
+        sums = [
+            k for k, x in enumerate(inits) if roles[k].kind == "add" and element_of(x) in (F32, F64)
+        ]
 
         def group(done: ir.Value, totals: _Values) -> _Values:
             if isinstance(trips, int) and trips % width == 0:
@@ -79,7 +86,12 @@ class _Groups(ControlLowering):
                 left = items.value(b.index.value(b.index.sub(trips, done)), width)
                 self.mask = b.compare("lt", items.lane_numbers(width), left)
             first = items.linear(lower).plus(items.linear(done), step)
-            return self._run_group(first._replace(per_lane=step), totals)
+            given = [starts[k] if k in sums else x for k, x in enumerate(totals[: len(starts)])]
+            found, errors = self._run_group(first._replace(per_lane=step), given), []
+            for k, error in zip(sums, totals[len(starts) :], strict=True):
+                found[k], error = Compensated(totals[k], error).plus(b, found[k])
+                errors.append(error)
+            return found + errors
 
         def test(state: _Values) -> _Values:
             assert self.occupancy is not None
@@ -89,14 +101,17 @@ class _Groups(ControlLowering):
         def advance(state: _Values) -> _Values:
             return [b.arith("addi", state[0], width), *group(state[0], state[1:])]
 
-        starts = [items.value(partials.start(b, *x), width) for x in zip(roles, inits, strict=True)]
+        firsts = [*starts, *(starts[k] for k in sums)]
         if self.occupancy:
-            done, *totals = self.while_loop([b.index.value(0), *starts], test, advance)
+            done, *totals = self.while_loop([b.index.value(0), *firsts], test, advance)
         else:
-            done, totals = b.index.value(trips), self.for_loop((0, trips, width), starts, group)
+            done, totals = b.index.value(trips), self.for_loop((0, trips, width), firsts, group)
         self.finish()
         self.outer.work += self.work
-        return [done, *partials.combine(b, roles, inits, self._across_lanes(roles, totals))]
+        found = partials.combine(b, roles, inits, self._across_lanes(roles, totals[: len(starts)]))
+        for k, error in zip(sums, totals[len(starts) :], strict=True):
+            found[k] = Compensated(totals[k], error).across_lanes(b).plus(b, inits[k]).rounded(b)
+        return [done, *found]
 
 
 def _setting(loop: ir.Operation, name: str) -> int:
