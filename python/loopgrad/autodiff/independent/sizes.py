@@ -14,6 +14,7 @@ from loopgrad.ir.outlining import is_in_loop
 from loopgrad.ir.types import info, is_tensor, shape_of
 from loopgrad.loops.dependence.forms import Forms
 
+_READS = ("tensor.extract", "tensor.extract_slice")
 _SLACK = 4
 """One size is in proportion to another if it is at most this many times as large."""
 _FEW = 32
@@ -52,7 +53,7 @@ def _sweeps(forms: Forms, index: Index, extent: int | None, loops: list[ir.Opera
 
 def _covers(forms: Forms, loop: ir.Operation, read: ir.Operation, source: ir.Value) -> bool:
     """Whether one op in a loop seems to read most of a tensor."""
-    if read.name not in ("tensor.extract", "tensor.extract_slice"):
+    if read.name not in _READS:
         return read.name in ("linalg.generic", "diff.foreign")
     around = list(walk.enclosing(read))
     loops = around[: around.index(loop) + 1]
@@ -81,10 +82,28 @@ def _size(value: ir.Value) -> float:
     return info(value).bytes() if info(value).is_static else math.inf
 
 
+def _is_accessed_in_parts(value: ir.Value) -> bool:
+    """Whether a tensor is only read and written by index, so that those parts can be stored."""
+    return is_tensor(value) and all(
+        user.name in (*_READS, "tensor.dim", "scf.yield", "scf.condition", *control.LOOPS)
+        or (user.name in tensor.INSERTIONS and k == 1)
+        for user, k in walk.uses(value)
+    )
+
+
 def residual_bytes(block: ir.Block) -> float:
-    """The bytes of the values of a block that cannot be computed again from the others."""
-    made = (x for op in walk.ops(block) if not can_recompute(op) for x in walk.results(op))
-    return sum(map(_size, [*walk.arguments(block), *made]))
+    """The bytes of some values of a block from which all that its transpose needs follows."""
+    code = walk.ops(block)
+    states = [*walk.arguments(block)]
+    states += [x for op in code if op.name in control.STRUCTURED for x in walk.results(op)]
+    made = [
+        x
+        for op in code
+        if op.name not in control.STRUCTURED
+        and (not can_recompute(op) or (op.name in _READS and is_in_loop(op.operands[0])))
+        for x in walk.results(op)
+    ]
+    return sum(map(_size, [*made, *(x for x in states if not _is_accessed_in_parts(x))]))
 
 
 def stores_little(forms: Forms, loop: ir.Operation) -> bool:
@@ -95,7 +114,7 @@ def stores_little(forms: Forms, loop: ir.Operation) -> bool:
     for op in walk.nested(block):
         if op.parent.operation.name == "linalg.generic" or op.name == "scf.if":
             continue
-        if op.name in ("tensor.extract", "tensor.extract_slice"):
+        if op.name in _READS:
             lines = (forms.linear(part.start) for part in _window(op))
             if any(line and block.arguments[0] in line[0] for line in lines):
                 read += info(op.result).bytes()

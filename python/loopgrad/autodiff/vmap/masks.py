@@ -26,14 +26,29 @@ def can_flatten(op: ir.Operation) -> bool:
     )
 
 
+def _is_only_summed(value: ir.Value, block: ir.Block) -> bool:
+    """Whether a block only adds to a value and yields it, so its cotangent passes unchanged."""
+
+    def passes(user: ir.Operation, number: int) -> bool:
+        if not any(op.block == block for op in (user, *walk.enclosing(user))):
+            return True
+        if user.name == "scf.yield":
+            is_last = user.block == block
+            return is_last or _is_only_summed(user.parent.operation.results[number], block)
+        return user.name in ("arith.addf", "arith.subf") and _is_only_summed(user.result, block)
+
+    return all(passes(*use) for use in walk.uses(value))
+
+
 def _side(b: Builder, block: ir.Block, taken: ir.Value) -> list[ir.Value]:
     """Move a block's code out, where it has no effect unless `taken`. Returns its results."""
     *code, end = walk.ops(block)
-    # These stop the cotangents of a side that is not taken, which can be NaN.
+    # These stop the cotangents of a side that is not taken, which can be NaN. A running total needs
+    # none, and so remains a reduction.
     guarded = {
         x: b.select(taken, x, 1)
         for x in walk.free_values([block])
-        if info(x).is_differentiable and b.known(x) is None
+        if info(x).is_differentiable and b.known(x) is None and not _is_only_summed(x, block)
     }
     for op in code:
         remap(op, guarded)

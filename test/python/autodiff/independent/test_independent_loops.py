@@ -155,3 +155,23 @@ def test_the_pairs_of_each_step_are_not_stored():
     x = normal(300)
     assert sum(each.bytes for each in lg.grad(crowd).profile(x, 3).stored) <= 4 * x.nbytes
     check_reverse(crowd, x, 3)
+
+
+@pytest.mark.slow
+def test_a_masked_sum_under_vmap_stores_nothing():
+    def energy(x):
+        total = 0.0
+        for i in range(len(x)):
+            for j in range(i):
+                gap = x[i] - x[j]
+                if gap > 0:
+                    total += np.sqrt(gap)
+        return total
+
+    def loss(xs):
+        return np.sum(np.sin(lg.vmap(energy)(xs)))
+
+    xs = normal(16, 12)
+    assert "diff.tape" not in lg.grad(loss).lower(xs).text("differentiated")
+    expected = [np.cos(energy(x)) * lg.grad(energy)(x) for x in xs]
+    assert_same(lg.grad(loss)(xs), np.array(expected))
