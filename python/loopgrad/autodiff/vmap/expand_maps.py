@@ -14,13 +14,16 @@ from loopgrad.autodiff.vmap import costs, masks
 from loopgrad.autodiff.vmap.batching import Batcher
 from loopgrad.autodiff.vmap.stacks import Stacks, Values
 from loopgrad.autodiff.vmap.variance import Variance
+from loopgrad.dtypes import F64
 from loopgrad.ir import control, functions, tensor, walk
 from loopgrad.ir.builder import Builder, finish_function
 from loopgrad.ir.diff import foreign, maps, output
 from loopgrad.ir.index import Index, is_
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import is_tape
+from loopgrad.ir.types import is_tape, shape_of
+from loopgrad.loops.wavefronts.skew import skew
 from loopgrad.ops import elementwise
+from loopgrad.targets import registry
 from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.simplify import simplify
 
@@ -175,6 +178,17 @@ class _Batch:
         return found if end == count else run(tensor.Range(end, count - end), found)
 
 
+def _skew_for_few(expander: Expander, function: ir.Operation, batch_size: int | None) -> None:
+    """A batch that fills at most half a vector of f64 leaves the lanes to its wavefronts.
+
+    Not under a derivative, which must first look for kinks in the loops as they were written.
+    """
+    vector_bytes = registry.resolve(expander.target).simd_bytes
+    if batch_size is not None and 2 * batch_size * F64.itemsize <= vector_bytes:
+        if not any(map(functions.differentiates, walk.functions(expander.module).values())):
+            skew(function, vector_bytes, guards=False)
+
+
 def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
     asked, function = maps.parse(op), _callee(expander, op)
     common = _shared_part(expander, op) if asked.shared else None
@@ -182,6 +196,7 @@ def _expand(expander: Expander, op: ir.Operation) -> ir.Operation:
     _keep_results(function, stacked)
     reached = [walk.find(walk.body(x), foreign.NAME) for x in functions.reachable([function])]
     has_effects = any(foreign.has_effect(each) for found in reached for each in found)
+    _skew_for_few(expander, function, shape_of(asked.inputs[asked.mapped[0]])[0])
     variance = _analysed(function, asked.mapped)
 
     def body(b: Builder, inputs: Values) -> Values:

@@ -200,3 +200,11 @@ def test_buffers_do_not_grow_with_a_tables_width(skewed):
     *others, table = buffers(programs.fast_sweeping, 34, 30_000)
     assert sum(n for n in others if n < table) < table / 10
     assert len(skewed) == 2
+
+
+@pytest.mark.slow
+def test_a_small_batch_is_skewed(forced):
+    xs, y = normal(2, 19), normal(21)
+    found = lg.jit(lg.vmap(lambda x: programs.banded(x, y)), target="avx2")(xs)
+    assert_same(found, np.array([programs.banded(x, y) for x in xs]))
+    assert forced
