@@ -1,6 +1,6 @@
 import pytest
 
-from loopgrad.loops.wavefronts import costs, strips
+from loopgrad.loops.wavefronts import costs, diagonals, strips
 
 
 @pytest.fixture
@@ -13,6 +13,7 @@ def skewed(monkeypatch, empty_store):
 
 @pytest.fixture
 def forced(monkeypatch, skewed):
-    """The same, where every wavefront gets strips of eight rows, however small it is."""
+    """The same, where every wavefront gets strips of eight rows, and blocks of a few steps."""
+    monkeypatch.setattr(diagonals, "_BLOCK", 12)
     monkeypatch.setattr(costs, "estimate", lambda *_: costs.Costs(rows=8, cell=1e5, step=1))
     return skewed

@@ -32,6 +32,7 @@ COLUMNS = [
 def source(seed):
     rng = random.Random(seed)
     element, made = LAYOUTS[layout := rng.choice(list(LAYOUTS))]
+    rows, columns = rng.choice(ROWS), rng.choice(COLUMNS)
 
     def at(i="i", j="j"):
         return element.format(i=i, j=j, p=rng.randrange(2), name="a" if i == "i" else "b")
@@ -55,9 +56,8 @@ def source(seed):
         return rng.choice([near] * 24 + inputs * 2 + odd)
 
     def value():
-        x, y, z = read(), at("i", "j - 1"), at("i - 1", "j")
-        if rng.random() < 0.4:
-            y, z = at("i", "j + 1"), at("i + 1", "j")
+        x, y = read(), at("i", "j + 1" if columns.endswith("-1)") else "j - 1")
+        z = at("i + 1" if rows.endswith("-1)") else "i - 1", "j")
         forms = ["np.sin({} * {} + {})", "0.3 * ({} + {} - {})", "0.9 * max({}, {} - 0.1, -{})"]
         return rng.choice(forms).format(x, y, z) + f" + 0.2 * np.tanh({read()})"
 
@@ -71,7 +71,9 @@ def source(seed):
     body += [f"new = {value()}", *some([f"if f[i, j] > 0: new = np.sqrt(f[i, j]) * {read()} / 4"])]
     body += [*some([f"last = {at()}"]), f"{at()} = new"]
     body += some([f"if new > 0: {at()} -= 0.5 * {read()}", "c[i, j] = new + c[i, j - 1] / 2"])
-    body += some(["total += new * f[i, j]", "if new > best: best, where = new, 50 * i + j"])
+    body += some(
+        ["total += new * f[i, j]", "if new > best: best, where = new, (i if i % 2 else j)"]
+    )
     after = some([f"{at('i', 'm - 2')} = {at('i', 'm - 3')}"], 0.2)
     after += [rng.choice(["a, b = b, a", "b = a.copy()", "b[:] = 0.9 * a"])] * (layout == "swapped")
     result = rng.choice(["np.sum(np.sin(a))", f"{at('n - 3', 'm - 3')} + {at('n - 3', '1')}"])
@@ -80,8 +82,8 @@ def source(seed):
             "def nest(start, f, k):",
             f"    (n, m), a, b, c = f.shape, {made}, start[1].copy(), start * 2",
             "    total, best, where = 0.0, -1.0, 0",
-            f"    for i in {rng.choice(ROWS)}:",
-            *(f"        {line}" for line in [*before, f"for j in {rng.choice(COLUMNS)}:"]),
+            f"    for i in {rows}:",
+            *(f"        {line}" for line in [*before, f"for j in {columns}:"]),
             *(f"            {line}" for line in body),
             *(f"        {line}" for line in after),
             f"    return {result} + np.sum(b * b) + np.sum(c * f) + total + best + where",
