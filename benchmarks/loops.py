@@ -30,7 +30,8 @@ def run(rounds: int) -> bool:
     six = [speedups[name] for name in PROGRAMS]
     median, least = statistics.median(six), min(six)
     print(f"\nOf the first six, the median speed-up is {median:.2f}", end="")
-    print(f" and the least {least:.2f}.\n")
+    print(f" and the least {least:.2f}.", end="")
+    print(f" Of all nine, the median is {statistics.median(speedups.values()):.2f}.\n")
     plots.bars("loops", list(speedups), {"": list(speedups.values())}, "Speed-up over JAX")
     met = [
         at_least("the median speed-up of the first six", median, 3),
