@@ -209,7 +209,7 @@ class LaneCosts:
             return self._compound(op)
         if name in traits.CHECKS:
             return (1 + _PLAIN[1] * registers) * (op in facts.failing)
-        return {"memref.alloc": _ALLOCATION, journal.NAME: 2 * _JOURNAL * self._width}.get(name, 0)
+        return {"memref.alloc": _ALLOCATION, journal.NAME: _JOURNAL * self._width}.get(name, 0)
 
     def _compound(self, op: ir.Operation) -> float:
         inside, diverges = sum(map(self._block, walk.blocks(op))), op in self._facts.divergent
