@@ -225,8 +225,8 @@ class ExpandMaps(LowerComposites):
 
     A generic gets one more dimension, scalar code becomes generics, and what no mapped input
     affects runs once. Short branches of scalar code become selections. Other code whose control or
-    shapes vary over the batch runs for one batch element at a time, as do the ops that have
-    derivative rules of their own. A batch that would take much memory runs in groups. A callee
+    shapes vary over the batch runs in a loop over the batch, as do the ops that have derivative
+    rules of their own. A batch that would take much memory runs in groups. A callee
     with output runs whole for one batch element at a time.
     """
 

@@ -228,3 +228,21 @@ def test_a_profile_counts_for_each_lane(force):
         found.append(sorted((each.times, each.bytes) for each in profile.stored))
         assert any(loop.vectors for loop in profile.loops) == bool(lanes)
     assert found[0] == found[1] != []
+
+
+def _with_scratch(x, size):
+    total = 0.0
+    for v in x:
+        history = np.empty(size)
+        history[0] = v
+        for k in range(1, 40):
+            history[k] = np.sin(history[k - 1]) + history[k // 2]
+        total += history[39]
+    return total
+
+
+def test_huge_scratch_arrays_run_as_scalar_code():
+    compiled, x = lg.jit(lambda x, n: _with_scratch(x, n[0])), normal(370)
+    assert "loop.least_trips" in compiled.lower(x, np.array([40])).text("scheduled")
+    for size in (40, 2**18 + 1):
+        assert_same(compiled(x, np.array([size])), _with_scratch(x, 40), strict=False)

@@ -16,8 +16,9 @@ class ChooseLanes(Pass):
     Such a loop gets `loop.lanes`, the number of iterations in a group, and `--lower-to-cpu` then
     masks whatever branches and loops are inside. An estimate of the cycles decides which loop of a
     nest that is, if any. Where only the run shows whether there are enough iterations, the loop
-    also gets `loop.least_trips`, and runs as scalar code if it has fewer. With `loop.least_lanes`
-    it changes to scalar code for a while if its iterations' lengths turn out to be too uneven.
+    also gets `loop.least_trips`, and runs as scalar code if it has fewer, or if its arrays are
+    huge. With `loop.least_lanes` it changes to scalar code for a while if its iterations' lengths
+    turn out to be too uneven.
     """
 
     name = "choose-lanes"

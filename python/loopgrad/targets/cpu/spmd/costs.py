@@ -169,11 +169,13 @@ class LaneCosts:
         self.overhead = _START + sums * (_HORIZONTAL + 2 * self._registers)
 
     def total(self, trips: float) -> float:
-        """With bounds that are not constant, the last group is half empty on average."""
-        groups, is_static = trips / self._width, static_range(self._facts.loop) is not None
-        return (
-            self.overhead + (math.ceil(groups) if is_static else max(1, groups + 0.5)) * self.group
+        """The last group is half empty on average, unless constants or chunks decide."""
+        loop, groups = self._facts.loop, trips / self._width
+        is_known = (
+            static_range(loop) is not None or marks.THREADS in loop.parent.operation.attributes
         )
+        groups = math.ceil(groups) if is_known else max(1, groups + 0.5)
+        return self.overhead + groups * self.group
 
     def least_lanes(self, cost_of_loop: Callable[[ir.Operation], float]) -> float:
         """How many lanes must be active in the divergent loops to keep up with scalar code."""
@@ -194,8 +196,7 @@ class LaneCosts:
     def _op(self, op: ir.Operation) -> float:
         name, facts, registers = op.name, self._facts, self._registers
         if traits.is_arithmetic(name):
-            is_vector = facts.step(op.results[0]) is None
-            if not is_vector:
+            if facts.step(op.results[0]) is not None:
                 return _arithmetic(op, 0)
             return _arithmetic(op, self._lanes) * self._registers_for(*walk.operands(op))
         if name in ("memref.load", "memref.store"):

@@ -13,13 +13,13 @@ from loopgrad.ir.types import integer_attr
 from loopgrad.loops import remarks
 from loopgrad.loops.parallel.chunks import is_repeated
 from loopgrad.targets.cpu.spmd import costs
-from loopgrad.targets.cpu.spmd.analysis.buffers import analyze
+from loopgrad.targets.cpu.spmd.analysis import buffers
 from loopgrad.targets.cpu.spmd.analysis.divergence import Unsupported
 from loopgrad.targets.cpu.spmd.analysis.trips import LOOPS, static_range, typical_trips
 from loopgrad.targets.cpu.spmd.breaks import bypass_breaks
 from loopgrad.targets.cpu.target import Cpu
 
-MAX_WIDTH = 32
+_MAX_WIDTH = 32
 _GAIN = 1.25  # The estimates are rough, and vector code takes longer to compile.
 _SAFE_LANES = 7  # A loop that keeps up with fewer active lanes need not count them.
 _MAX_OPS = 3000
@@ -50,9 +50,10 @@ def _width(loop: ir.Operation, hardware: Cpu) -> int:
     longest = max(map(_size, inner), default=math.inf)
     scale = hardware.vector_registers / 32
     registers = next((n for n, most in _IN_FLIGHT if longest <= most * scale), 1)
-    width = min(MAX_WIDTH, registers * costs.register_lanes(loop, hardware))
+    width = min(_MAX_WIDTH, registers * costs.register_lanes(loop, hardware))
     trips = typical_trips(loop)
-    while width > 2 and width >= 2 * trips:
+    most = buffers.MAX_PRIVATE_BYTES / max(1, buffers.static_bytes(loop))
+    while width > 2 and (width >= 2 * trips or width > most):
         width //= 2
     return width
 
@@ -110,8 +111,10 @@ class Planner:
             return _Plan(serial, why_not="it has too little work")
         if _size(loop) > _MAX_OPS:
             return _Plan(serial, why_not="its body is too long")
+        if 2 * buffers.static_bytes(loop) > buffers.MAX_PRIVATE_BYTES:
+            return _Plan(serial, why_not="each iteration's arrays take too much memory")
         try:
-            facts = analyze(loop)
+            facts = buffers.analyze(loop)
         except Unsupported as reason:
             return _Plan(serial, why_not=str(reason))
         if self._forced:
@@ -154,12 +157,14 @@ class Planner:
             for inner in [] if is_copy else candidates[1:]:
                 remarks.record(inner, "vectors", "a loop around it has them")
             loop.attributes[marks.LANES] = integer_attr(plan.width)
-            is_short = plan.least_trips > 1 and self._may_be_short(loop)
-            limits = {
-                marks.LEAST_TRIPS: is_short * plan.least_trips,
-                marks.LEAST_LANES: plan.least_lanes,
-            }
-            if any(limits.values()) and _size(loop) <= _MAX_COPIED_OPS:
-                self.mark(walk.body(loop), is_copy=True)
-                for name in filter(limits.get, limits):
-                    loop.attributes[name] = integer_attr(limits[name])
+            self._allow_scalar_copy(loop, plan)
+
+    def _allow_scalar_copy(self, loop: ir.Operation, plan: _Plan) -> None:
+        """Set the limits beyond which a loop leaves its lanes, if the run may pass them."""
+        is_short = plan.least_trips > 1 and self._may_be_short(loop)
+        least_trips = plan.least_trips if is_short else int(bool(buffers.sized_beforehand(loop)))
+        limits = {marks.LEAST_TRIPS: least_trips, marks.LEAST_LANES: plan.least_lanes}
+        if any(limits.values()) and _size(loop) <= _MAX_COPIED_OPS:
+            self.mark(walk.body(loop), is_copy=True)
+            for name in filter(limits.get, limits):
+                loop.attributes[name] = integer_attr(limits[name])

@@ -16,6 +16,9 @@ from loopgrad.targets.cpu.spmd.analysis.divergence import (
     accessed,
 )
 
+MAX_PRIVATE_BYTES = 64 << 20
+"""What the private arrays of a group of iterations may take."""
+
 _MAX_COPIED = 1024  # In elements, for each lane.
 _UPDATES_PER_ELEMENT = 32  # In a whole run of the loop, for a sum to be worth replicating.
 _USES_PER_ELEMENT = 0.5  # In one iteration, for a row to be worth copying.
@@ -32,6 +35,17 @@ def analyze(loop: ir.Operation) -> Divergence:
             if buffer.row and not _is_worth_copying(facts, buffer):
                 buffer.row = ()
     return facts
+
+
+def static_bytes(loop: ir.Operation) -> int:
+    """Those of the arrays that one iteration allocates, with each run-time extent taken as 1."""
+    return sum(info(op.result).bytes() for op in walk.find(walk.body(loop), "memref.alloc"))
+
+
+def sized_beforehand(loop: ir.Operation) -> list[ir.Operation]:
+    """An iteration's allocations whose run-time sizes are known in front of the loop."""
+    found = (op for op in walk.find(walk.body(loop), "memref.alloc") if len(op.operands))
+    return [op for op in found if not any(walk.is_inside(x, loop) for x in walk.operands(op))]
 
 
 # Rows.

@@ -16,6 +16,7 @@ LOOPS = (*control.LOOPS, "sched.loop")
 _SIZE = 256.0  # The guess at an extent or an argument.
 _LIST = 16.0  # That at a loop whose bounds are read from an array, as for a sparse row.
 _SEARCH = 32.0  # That at a while loop.
+_PARTS = 8.0  # That at a run-time number of chunks.
 _MAX_DEPTH = 16
 
 _ARITHMETIC: dict[str, Callable[..., float]] = {
@@ -70,6 +71,8 @@ def _guess(value: Index, depth: int = 0) -> float | None:
         is_size = op.name == "memref.dim" or traits.is_arithmetic(op.name)
         return _SIZE if is_size else None
     given = [_guess(x, depth + 1) for x in walk.operands(op)]
+    if op.name == "arith.divui" and given[1] and walk.constant(op.operands[1]) is None:
+        given[1] = min(given[1], _PARTS)
     return None if None in given else _ARITHMETIC[op.name](*given)
 
 

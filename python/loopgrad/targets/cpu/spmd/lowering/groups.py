@@ -14,13 +14,13 @@ from loopgrad.dtypes import BOOL, F32, F64
 from loopgrad.ir import control, marks, walk
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import InvalidIR
-from loopgrad.ir.types import element_of, integers_attr, scalar_type, vector_type
+from loopgrad.ir.types import element_of, info, integers_attr, scalar_type, vector_type
 from loopgrad.loops.dependence import partials
 from loopgrad.targets.common.compensation import Compensated
 from loopgrad.targets.cpu.lowering import subscripts
 from loopgrad.targets.cpu.lowering.accesses import shuffle
 from loopgrad.targets.cpu.lowering.lanes import Linear
-from loopgrad.targets.cpu.spmd.analysis.buffers import analyze
+from loopgrad.targets.cpu.spmd.analysis import buffers
 from loopgrad.targets.cpu.spmd.analysis.divergence import Divergence, Unsupported, is_data
 from loopgrad.targets.cpu.spmd.lowering.control import ControlLowering, data_in
 from loopgrad.targets.cpu.spmd.lowering.occupancy import Occupancy
@@ -118,13 +118,23 @@ def _setting(loop: ir.Operation, name: str) -> int:
     return int(loop.attributes[name].value) if name in loop.attributes else 0
 
 
+def _fits_in_memory(outer: FunctionLowering, loop: ir.Operation, width: int) -> ir.Value:
+    b, fits = outer.b, outer.b.constant(True, BOOL)
+    for op in buffers.sized_beforehand(loop):
+        size = b.constant(info(op.result).bytes() * width, F64)
+        for extent in walk.operands(op):
+            size = b.arith("mulf", size, b.convert(outer.scalar(extent), F64))
+        fits = b.both(fits, b.compare("le", size, buffers.MAX_PRIVATE_BYTES))
+    return fits
+
+
 def across_lanes(outer: FunctionLowering, loop: ir.Operation) -> _Values:
     """Emit a loop that has the mark `loop.lanes`. Returns its scalar results."""
     b, width = outer.b, _setting(loop, marks.LANES)
     if width not in (2, 4, 8, 16, 32):
         raise InvalidIR(loop, "a loop can have 2, 4, 8, 16 or 32 lanes")
     try:
-        facts = analyze(loop)
+        facts = buffers.analyze(loop)
     except Unsupported as reason:
         raise InvalidIR(loop, f"this loop cannot run across lanes: {reason}") from None
     lower, upper, step = map(outer.index, control.controls(loop))
@@ -151,7 +161,8 @@ def across_lanes(outer: FunctionLowering, loop: ir.Operation) -> _Values:
             b.op("scf.yield", in_groups(start, given))
         control.close(b, blocks[1], [ix.value(0), *given])
         is_long = ix.compare("ge", ix.trip_count(start, upper, step), least_trips)
-        done, *totals = walk.results(control.if_op(b, is_long, *blocks))
+        is_worth = b.both(is_long, _fits_in_memory(outer, loop, width))
+        done, *totals = walk.results(control.if_op(b, is_worth, *blocks))
         first = after(start, done)
         end = ix.value(upper) if length is None else after(first, length)
         return [end, *outer.serial_loop(loop, [first, end, ix.value(step), *totals])]
