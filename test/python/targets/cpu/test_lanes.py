@@ -230,19 +230,38 @@ def test_a_profile_counts_for_each_lane(force):
     assert found[0] == found[1] != []
 
 
-def _with_scratch(x, size):
+def _relaxed(x, steps):
+    total = 0.0
+    for y in x:
+        for _ in range(steps):
+            y = y - 1e-6 * y * y
+        total += y
+    return total
+
+
+def test_huge_stacks_run_as_scalar_code(force):
+    force(32)
+    x, compiled = np.linspace(0.5, 1, COUNT), lg.grad(_relaxed)
+    assert "loop.least_trips" in compiled.lower(x, 40).text("scheduled")
+    for steps in (40, 2**18 + 1):
+        assert_same(compiled(x, steps), (1 + 1e-6 * steps * x) ** -2.0, rtol=1e-5)
+
+
+def _with_scratch(x, sizes):
     total = 0.0
     for v in x:
-        history = np.empty(size)
-        history[0] = v
+        history = np.full(sizes[0], v)
         for k in range(1, 40):
             history[k] = np.sin(history[k - 1]) + history[k // 2]
         total += history[39]
     return total
 
 
-def test_huge_scratch_arrays_run_as_scalar_code():
-    compiled, x = lg.jit(lambda x, n: _with_scratch(x, n[0])), normal(370)
-    assert "loop.least_trips" in compiled.lower(x, np.array([40])).text("scheduled")
-    for size in (40, 2**18 + 1):
-        assert_same(compiled(x, np.array([size])), _with_scratch(x, 40), strict=False)
+def test_the_number_of_threads_does_not_decide_on_lanes(force, monkeypatch):
+    force(8)
+    found = set()
+    for threads in "12":
+        monkeypatch.setenv("LOOPGRAD_NUM_THREADS", threads)
+        found.add(float(lg.jit(_with_scratch)(normal(370), np.array([50]))))
+        assert not lanes_in(lg.jit(_with_scratch), normal(370), np.array([50]))
+    assert len(found) == 1

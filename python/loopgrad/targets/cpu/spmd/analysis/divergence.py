@@ -14,6 +14,7 @@ from loopgrad.ir.index import Index, wrapped
 from loopgrad.ir.sched import journal, profile
 from loopgrad.ir.types import element_of, info, is_tape
 from loopgrad.loops.dependence import partials
+from loopgrad.targets.cpu.lowering.nests import operations
 from loopgrad.targets.cpu.spmd.analysis import alignment, trips
 
 Step = int | None
@@ -26,8 +27,9 @@ RUN_TIME_STEP = 1 << 48
 
 RESHAPES = ("memref.cast", "memref.collapse_shape", "memref.expand_shape")
 _MAX_STAGED_BYTES = 512
+_MAX_NEST_OPERATIONS = 3000
 _MAX_NARROW_TERMS = 128
-_LARGE = "its array operations are large enough for vectors of their own"
+_LARGE = "it has operations on arrays that are large, or whose size is not constant"
 _REASONS = {
     "diff.foreign": "it calls a library",
     "diff.invoke": "it calls a function that is not inlined",
@@ -161,6 +163,8 @@ class Divergence:
             elif name in control.STRUCTURED or name == "sched.loop":
                 self._structured(op)
             elif name == "sched.nest":
+                if not _is_small_nest(op):
+                    raise Unsupported(_LARGE)
                 self._block(walk.body(op))
             elif name == "sched.stage":
                 self._stage(op)
@@ -217,8 +221,7 @@ class Divergence:
         return walk.operands(walk.terminator(block))
 
     def _structured(self, op: ir.Operation) -> None:
-        is_shared = op.name == "sched.loop" and enums.get(op, "mapping") == "parallel"
-        if is_shared or marks.THREADS in op.attributes:
+        if marks.THREADS in op.attributes:
             raise Unsupported("the work inside it is shared among threads")
         if op.name == "sched.loop" and _is_long_narrow_sum(op):
             raise Unsupported(_LARGE)
@@ -364,14 +367,20 @@ class Divergence:
             self.buffers[given[op.name == "diff.push"]].loads.append(op)
 
 
+def _is_small_nest(nest: ir.Operation) -> bool:
+    """The plan of any other depends on the number of threads, and the choice of lanes must not."""
+    loops = walk.find(walk.body(nest), "sched.loop")
+    if any(trips.static_range(x) is None or enums.get(x, "mapping") == "parallel" for x in loops):
+        return False
+    return operations(nest) <= _MAX_NEST_OPERATIONS
+
+
 def _is_long_narrow_sum(loop: ir.Operation) -> bool:
     """Whether a kernel's loop needs its partial sums for accuracy. A lane would have only one."""
     if all(element_of(total) != F32 for total in walk.results(loop)):
         return False
-    steps = trips.static_range(loop)
-    return enums.get(loop, "mapping") != "serial" and (
-        steps is None or len(steps) > _MAX_NARROW_TERMS
-    )
+    is_long = trips.typical_trips(loop) > _MAX_NARROW_TERMS
+    return is_long and enums.get(loop, "mapping") != "serial"
 
 
 def _first_checks(block: ir.Block, known: frozenset[ir.Value]) -> Iterator[ir.Operation]:
