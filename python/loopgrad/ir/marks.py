@@ -101,7 +101,7 @@ def is_skewed(op: ir.Operation) -> bool:
 
 
 def is_fallback(op: ir.Operation) -> bool:
-    return op.location.is_a_name() and op.location.name_str == FALLBACK
+    return bool(op.location.is_a_name() and op.location.name_str == FALLBACK)
 
 
 def is_parallel(op: ir.Operation) -> bool:
