@@ -249,13 +249,15 @@ class Reader:
             }
             gap = difference(t.replaced(moving, ends), limit) if len(ends) == 1 else None
             if gap is not None and not limit.counters and 0 < side * gap < LEAST_ROWS:
-                found = None
-                for back in (t.shifted(moving, -side * k) for k in range(side * gap + 1)):
+                found = self._unclamped(
+                    value, (*where[:axis], moving, *where[axis + 1 :]), at, mask
+                )
+                for back in (t.shifted(moving, -side * (k + 1)) for k in range(side * gap)):
                     own = self._unclamped(
                         value, (*where[:axis], back, *where[axis + 1 :]), at, mask
                     )
-                    found = t.select(t.compare("eq", back, limit), own, found or own)
-                return found or own
+                    found = t.select(t.compare("eq", back, limit), own, found)
+                return found
         return self.element(value, where, at, mask)
 
     def planes(self, argument: ir.Value) -> dict[Variable, Placement]:
