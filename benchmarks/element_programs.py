@@ -175,6 +175,61 @@ def stencil_arrays(start: Any, rate: float, steps: int) -> Any:
     return np.sum(u * u)
 
 
+def classifier_loops(weights: Any, features: Any, labels: Any) -> Any:
+    loss = 0.0
+    for i in outer(len(features)):
+        logits = np.zeros(weights.shape[1])
+        for d in range(weights.shape[0]):
+            for c in range(weights.shape[1]):
+                logits[c] += features[i, d] * weights[d, c]
+        normalizer = 0.0
+        for logit in logits:
+            normalizer += math.exp(logit)
+        loss += math.log(normalizer) - logits[labels[i]]
+    return loss / len(features)
+
+
+def classifier_arrays(weights: Any, features: Any, labels: Any) -> Any:
+    logits = features @ weights
+    return np.mean(np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(len(labels)), labels])
+
+
+def potential_loops(x: Any, masses: Any) -> Any:
+    energy = 0.0
+    for i in outer(len(x)):
+        for j in range(len(x)):
+            if i == j:
+                continue
+            squared = 0.01
+            for axis in range(3):
+                squared += (x[i, axis] - x[j, axis]) ** 2
+            energy -= 0.5 * masses[i] * masses[j] / math.sqrt(squared)
+    return energy
+
+
+def potential_arrays(x: Any, masses: Any) -> Any:
+    squared = 0.01 + ((x[:, None] - x) ** 2).sum(axis=2)
+    pairs = -0.5 * masses[:, None] * masses / np.sqrt(squared)
+    return np.where(np.eye(len(x), dtype=bool), 0.0, pairs).sum()
+
+
+def denoising_loops(u: Any, noisy: Any, weight: float) -> Any:
+    height, width = u.shape
+    cost = 0.0
+    for y in outer(height):
+        for x in range(width):
+            cost += (u[y, x] - noisy[y, x]) ** 2
+            if y + 1 < height and x + 1 < width:
+                down, right = u[y + 1, x] - u[y, x], u[y, x + 1] - u[y, x]
+                cost += weight * math.sqrt(down * down + right * right + 1e-6)
+    return cost
+
+
+def denoising_arrays(u: Any, noisy: Any, weight: float) -> Any:
+    down, right = u[1:, :-1] - u[:-1, :-1], u[:-1, 1:] - u[:-1, :-1]
+    return np.sum((u - noisy) ** 2) + weight * np.sqrt(down * down + right * right + 1e-6).sum()
+
+
 def pair_forces(x: Any, cutoff: float) -> Any:
     """Lennard-Jones forces, from each pair once."""
     forces = np.zeros_like(x)
@@ -279,6 +334,19 @@ PROGRAMS = {
     ),
     "3-D stencil": Program(
         stencil_loops, lambda rng: (rng.random((64, 64, 64)), 0.1, 20), stencil_arrays
+    ),
+    "Softmax classifier": Program(
+        classifier_loops,
+        lambda rng: (*_normal((64, 10), (10_000, 64))(rng), rng.integers(0, 10, 10_000)),
+        classifier_arrays,
+    ),
+    "Gravitational potential": Program(
+        potential_loops,
+        lambda rng: (rng.normal(size=(1500, 3)), rng.random(1500)),
+        potential_arrays,
+    ),
+    "Total variation": Program(
+        denoising_loops, lambda rng: (*_normal((700, 700), (700, 700))(rng), 0.1), denoising_arrays
     ),
     "Lennard-Jones pairs": Program(pair_forces, _liquid, for_numba=pair_forces_twice),
     "Escape-time fractal": Program(

@@ -35,6 +35,8 @@ def run(rounds: int) -> bool:
     plots.bars("loops", list(speedups), {"": list(speedups.values())}, "Speed-up over JAX")
     met = [
         at_least("the median speed-up of the first six", median, 3),
+        at_least("the median speed-up", statistics.median(speedups.values()), 7),
+        at_least("the speed-up of soft DTW", speedups["soft_dtw"], 5),
         at_least("the least speed-up", min(speedups.values()), 1),
     ]
     return all(met)

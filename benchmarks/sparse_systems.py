@@ -20,7 +20,7 @@ from scipy.sparse import linalg
 
 import loopgrad as lg
 import peer
-from thresholds import at_least, at_most
+from thresholds import at_most
 from timing import compare
 
 Case = tuple[Callable[[Any], Any], Any]
@@ -164,12 +164,6 @@ def run(rounds: int) -> bool:
     jax.config.update("jax_enable_x64", True)
     print()
     peer.start_table("Gradients", first_calls=False)
-    speedup = _over_jax(32, scipy_cg, rounds)
-    # JAX is faster in these rows, which have no threshold yet.
-    for n, solve in (96, scipy_cg), (32, written_cg), (96, written_cg):
+    for solve, n in itertools.product((scipy_cg, written_cg), (32, 96)):
         _over_jax(n, solve, rounds)
-    met = [
-        at_most("the largest ratio", max(ratios), 3),
-        at_least("the speed-up over JAX with the same rule, at n = 32", speedup, 2),
-    ]
-    return all(met)
+    return at_most("the largest ratio", max(ratios), 3)

@@ -23,7 +23,6 @@ class _Case(NamedTuple):
     gradient: _Function | None = None
     """If the gradient is what is timed: the one that is written by hand."""
     uses_blas: bool = False
-    least_speedup: float = 0.9
 
 
 def _both_products(a: Any, x: Any, y: Any) -> Any:
@@ -114,8 +113,8 @@ def _ufunc(function: Any, offset: int = 0) -> _Case:
 
 _CASES = [
     # Half of the time of these two goes into the call from Python.
-    _Case("`sort`", lambda x: np.sort(x), [(1000,)], least_speedup=0.5),
-    _Case("`argmax`", lambda x: np.argmax(x), [(1000,)], least_speedup=0.5),
+    _Case("`sort`", lambda x: np.sort(x), [(1000,)]),
+    _Case("`argmax`", lambda x: np.argmax(x), [(1000,)]),
     *(_Case("`sort`", lambda x: np.sort(x), [s]) for s in [(10**4,), (10**6,), (20_000, 10)]),
     _Case("`x[argsort(x)]`", lambda x: np.take(x, np.argsort(x)), [(10**5,)]),
     _Case("`median`", lambda x: np.median(x), [(10**5,)]),
@@ -167,7 +166,5 @@ def run(rounds: int) -> bool:
         )
         shapes = ", ".join("x".join(map(str, shape)) for shape in case.shapes)
         print(f"| {case.name} | {shapes} | {' | '.join(cells)} |")
-        met.append(
-            at_least(f"the speed-up of {case.name} on {shapes}", min(speedups), case.least_speedup)
-        )
+        met.append(at_least(f"the speed-up of {case.name} on {shapes}", min(speedups), 0.9))
     return all(met)
