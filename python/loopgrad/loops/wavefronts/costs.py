@@ -24,6 +24,8 @@ _TILE_BYTE = 0.3  # To move a byte between a tensor and a diagonal, if it is not
 # A gradient multiplies the cost of a step by this much more than that of the loops.
 _GRADIENT = 1.15
 _STRIP, _NEST = 300, 500
+LONGEST_REDUCTION = 160
+"""A longer one in a cell fills vectors by itself, and its operands would leave the cache."""
 _LEAST_GAIN = 1.15
 _SCALE = 16  # Run-time estimates are in integers, of this many to a cycle.
 _FREE = ("number", "given", "counter", "state", "neighbour", "guard", "linear")

@@ -131,6 +131,9 @@ class Domain:
     def _suits_rows(self, v: Vectors) -> ir.Value:
         last = self.b.index.sub(v.index(self.reader.rows), 1)
         tests = self._in_bounds(v, set(), 0, 0) + self._in_bounds(v, {self.reader.t.row}, 0, last)
+        for term in (x for x in under(self.found.terms) if x.name == "reduction" and self._costs):
+            size = self.b.index.product(v.extent(x.data) for x in term.operands[1:])
+            tests.append(self.b.index.compare("le", size, costs.LONGEST_REDUCTION))
         return self._all(tests, lambda: self._suits_columns(v))
 
     def _suits_columns(self, v: Vectors) -> ir.Value:

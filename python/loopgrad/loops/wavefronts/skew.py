@@ -57,7 +57,7 @@ def _skew(
         return False
     applies = domain.applies()
     if b.known(applies) == 0:
-        remarks.record(inner, "skewed", "it has too little work")
+        remarks.record(inner, "skewed", "it would not gain")
         return False
     remarks.record(outer, "skewed")
 

@@ -182,6 +182,7 @@ def test_what_is_no_wavefront_stays(forced):
 def test_a_nest_that_would_not_gain_stays(skewed):
     for n, m in [(4, 5), (2, 5000), (5000, 2)]:
         lg.jit(programs.dtw, dynamic=False).lower(*arguments(programs.dtw, n, m)).text("scheduled")
+    lg.jit(programs.features).lower(normal(99, 500), normal(99, 500)).text("scheduled")
     assert not skewed
 
 
