@@ -83,6 +83,8 @@ FALLBACK = "loop.fallback"
 name of its location, which outlasts the passes that rebuild it."""
 SKEWED = "loop.skewed"
 """The loop is part of a skewed nest, or of its transpose. This too is the name of its location."""
+ORDERED = "loop.ordered"
+"""The loop must round as its steps do one after another. This too is the name of its location."""
 
 
 def as_fallback(loop: ir.Operation) -> ir.Operation:
@@ -92,16 +94,24 @@ def as_fallback(loop: ir.Operation) -> ir.Operation:
     return loop
 
 
-"""The loop is a raised or skewed nest as it was written, and seldom runs. This is the name of its
-location, which outlasts the passes that rebuild it."""
+def keep_order(loop: ir.Operation) -> None:
+    loop.location = ir.Location.name(ORDERED, loop.location)
+
+
+def _is_named(op: ir.Operation, name: str) -> bool:
+    return bool(op.location.is_a_name() and op.location.name_str == name)
 
 
 def is_skewed(op: ir.Operation) -> bool:
-    return bool(op.location.is_a_name() and op.location.name_str == SKEWED)
+    return _is_named(op, SKEWED)
 
 
 def is_fallback(op: ir.Operation) -> bool:
-    return bool(op.location.is_a_name() and op.location.name_str == FALLBACK)
+    return _is_named(op, FALLBACK)
+
+
+def is_ordered(op: ir.Operation) -> bool:
+    return _is_named(op, ORDERED)
 
 
 def is_parallel(op: ir.Operation) -> bool:

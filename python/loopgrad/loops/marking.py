@@ -80,7 +80,9 @@ def _mark_loops(function: ir.Operation) -> None:
         # Threads would only cost compile time, since the one seldom runs and the other is brief.
         if marks.is_fallback(loop) or marks.is_skewed(loop):
             continue
-        if partials.roles_of(loop) is None and (analysis := analyze(loop, forms)).is_independent:
+        if marks.is_ordered(loop) or partials.roles_of(loop) is not None:
+            continue
+        if (analysis := analyze(loop, forms)).is_independent:
             found.append((loop, analysis))
     if not any(role and role.kind in _REWRITTEN for _, each in found for role in each.roles):
         for loop, analysis in found:

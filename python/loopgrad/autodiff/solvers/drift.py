@@ -17,7 +17,7 @@ from loopgrad.autodiff.solvers.formulas import Term, terms, value_of
 from loopgrad.autodiff.solvers.steps import Values
 from loopgrad.dtypes import F32, F64
 from loopgrad.errors import DriftError
-from loopgrad.ir import control, generic, tensor
+from loopgrad.ir import control, generic, marks, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, info, is_tensor
 from loopgrad.ops import creation
@@ -137,6 +137,8 @@ def _run(
     zeros = [b.constant(0, F64)] * len(floats)
     lows = [steps.same_type(b, generic.zeros_like(b, state[k]), state[k]) for k in fine]
     results = control.loop(b, (0, count, 1), [*state, *zeros, *zeros, *lows], body)
+    if results:  # Undoing a sum cancels its rounding errors only if it was added up in order.
+        marks.keep_order(results[0].owner.operation)
     return steps.split(results, state, floats, floats, fine)
 
 

@@ -46,7 +46,7 @@ def on_scalars(name, target):
         found, k = np.empty_like(args[0]), 0
         while k < len(found):
             found[k] = function(*[x[k] for x in args])
-            k += 1
+            k += 1 + int(found[k] < -np.inf)  # This keeps the iterations in order.
         return found
 
     return lg.jit(one_at_a_time, target=target)
