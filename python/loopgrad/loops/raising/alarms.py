@@ -13,6 +13,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from loopgrad.loops.raising.symbolic import signs
 from loopgrad.loops.raising.symbolic.algebra import Algebra
 from loopgrad.loops.raising.symbolic.terms import Term, conjuncts, in_order, under
 
@@ -108,6 +109,20 @@ def _carrier(sums: Sequence[Term], check: Check) -> Term | None:
     return None
 
 
+def _outermost(sums: Sequence[Term], total: Term, check: Check) -> Term:
+    """The last sum that is not finite if one of its parts is not, where a check's mask holds.
+
+    A test of the parts would keep the nested sums from being joined, narrowed and peeled as one.
+    """
+    for outer in sums:
+        mask, term = outer.args
+        is_around = outer.dims.union(outer.bound) == total.dims
+        if is_around and set(conjuncts(mask)) <= set(conjuncts(check.mask)):
+            if total in _surfacing(term, nan=False):
+                total = outer
+    return total
+
+
 def alarm(
     a: Algebra, checks: Sequence[Check], roots: Sequence[Term]
 ) -> tuple[Term, Callable[[Term], Term]]:
@@ -115,7 +130,8 @@ def alarm(
     sums = [x for x in under(roots) if x.op == "reduce" and x.data == "add" and x.type.is_float]
     tests: list[Term] = []
     poisons: dict[Term, Term] = {}
-    for check in dict.fromkeys(checks):
+    decided = signs.decider(a)
+    for check in dict.fromkeys(x._replace(condition=decided(x.condition)) for x in checks):
         if check.condition is a.true:
             continue
         total = _carrier(sums, check) if check.dims and check.condition.dims else None
@@ -126,6 +142,7 @@ def alarm(
             a.needs_points |= not total.dims.union(total.bound).issuperset(check.dims)
             passes = a.either(a.negation(check.mask), check.condition)
             poisons[total] = a.both(poisons.get(total, a.true), passes)
+        total = _outermost(sums, total, check)
         size = a.operation("math.absf", [total], total.type)
         outer = a.all(x for x in conjuncts(check.mask) if x.dims <= total.dims)
         tests.append(_everywhere(a, outer, a.test("lt", size, a.const(math.inf, total.type))))

@@ -22,6 +22,7 @@ _SHORT = 16
 _CACHED = 1 << 14
 """A temporary of no more elements costs little."""
 _MASKED_CALLS = 2
+_BROADCASTS = 3
 _TINY = 4
 """As the coordinates of a point are."""
 
@@ -78,7 +79,19 @@ def _has_run_time_stride(index: Term) -> bool:
     return any(factor.is_invariant for x in products for factor in x.args)
 
 
-def suits_lanes(plan: Plan, masked_calls: int) -> bool:
+def _repeats_divisions(plan: Plan, total: Term) -> bool:
+    """Whether the derivative of a sum over pairs would take each root or quotient many times.
+
+    It has a sum of its own for each float that is read for one member of a pair.
+    """
+    box = total.dims.union(total.bound)
+    parts = under([total], lambda x: x is total or x not in plan.stored)
+    is_slow = any(x.op in ("arith.divf", "math.sqrt") and x.args[-1].dims == box for x in parts)
+    broadcasts = sum(x.op == "read" and x.type.is_float and len(x.dims) == 1 for x in parts)
+    return is_slow and len(box) == 2 and broadcasts > _BROADCASTS
+
+
+def suits_lanes(plan: Plan, masked_calls: int, *, is_derived: bool) -> bool:
     """Whether the loops themselves, on threads and across SIMD lanes, would beat the generics.
 
     They do for a loop over pairs that is no product. It keeps in registers what several sums share,
@@ -95,5 +108,7 @@ def suits_lanes(plan: Plan, masked_calls: int) -> bool:
     gathers = (x for x in plan.terms if x.op == "read" and x not in plan.mapped)
     if any(_has_run_time_stride(index) for x in gathers for index in x.args[1:]):
         return True
-    sums = (x for x in plan.stored if x.op == "reduce" and points([*x.dims, *x.bound]) == work)
+    sums = [x for x in plan.stored if x.op == "reduce" and points([*x.dims, *x.bound]) == work]
+    if is_derived and any(_repeats_divisions(plan, x) for x in sums):
+        return True
     return any(len(x.args) == 2 and any(map(_is_triangle, conjuncts(x.args[0]))) for x in sums)

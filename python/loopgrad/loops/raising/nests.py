@@ -56,7 +56,7 @@ class Nest:
 
     def __init__(self, b: Builder, loop: ir.Operation, *, is_derived: bool, least: int) -> None:
         self._b, self._loop, self._a = b, loop, Algebra()
-        self._inits = walk.operands(loop)[3:]
+        self._inits, self._is_derived = walk.operands(loop)[3:], is_derived
         evaluator = Evaluator(b, self._a, is_derived)
         every = zip(walk.results(loop), evaluator.nest(loop), strict=True)
         results = {k: x for k, (value, x) in enumerate(every) if walk.uses(value)}
@@ -89,7 +89,8 @@ class Nest:
 
     def suits_lanes(self) -> bool:
         """Whether the loops would run faster as they are, on threads and across SIMD lanes."""
-        loops = [self._loop] if gains.suits_lanes(self._plan, self._masked_calls) else []
+        suits = gains.suits_lanes(self._plan, self._masked_calls, is_derived=self._is_derived)
+        loops = [self._loop] if suits else []
         if gains.is_run_time_row(self._plan):  # A kernel would keep lanes from a loop around it.
             loops += [x for x in walk.enclosing(self._loop) if x.name == "scf.for"]
         return any(roles.analyze(loop).is_independent for loop in loops)

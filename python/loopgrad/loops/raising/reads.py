@@ -67,15 +67,31 @@ def _unclamped(a: Algebra, index: Term, size: Term) -> Term:
     return index
 
 
+def _unfolded(a: Algebra, index: Term, size: Term) -> tuple[Term, str]:
+    """A subscript before it is wrapped around or clamped, and the mode of its `Axis`."""
+    inner = index.args[0] if index.op == "wrap" else index
+    if inner.op == "mod" and inner.args[1] is size:
+        return inner.args[0], "wrap"
+    if index.op == "wrap" and index.args[1] is size:
+        return inner, "wrap"
+    free = _unclamped(a, index, size)
+    return free, "zero" if free is index else "edge"
+
+
+def overhang(a: Algebra, index: Term, size: Term) -> tuple[int, int] | None:
+    """For a subscript like `i + 1`, at how many of the first and last points it leaves its axis."""
+    index = _unfolded(a, index, size)[0]
+    steps = [n for x, n in form(index)[0].items() if x.op == "dim"]
+    if steps != [1] or not (is_affine(index) and a.is_exact(index, size)):
+        return None
+    gaps = a.lowest(index), a.minus(size, a.highest(index), -1)
+    before, after = (0 if a.holds(x) else x.number for x in gaps)
+    return None if before is None or after is None else (-before, -after)
+
+
 def _axis(a: Algebra, index: Term, size: Term) -> tuple[Term, Axis] | None:
     """A linear index that stands for a subscript, and the part of the axis that it covers."""
-    mode, inner = "zero", index.args[0] if index.op == "wrap" else index
-    if inner.op == "mod" and inner.args[1] is size:
-        mode, index = "wrap", inner.args[0]
-    elif index.op == "wrap" and index.args[1] is size:
-        mode, index = "wrap", inner
-    elif (free := _unclamped(a, index, size)) is not index:
-        mode, index = "edge", free
+    index, mode = _unfolded(a, index, size)
     if not (_can_map(index) and a.is_exact(index, size)):
         return None
     low, high = a.lowest(index), a.highest(index)

@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from loopgrad.ir import traits
+from loopgrad.loops.raising import peeling
 from loopgrad.loops.raising.symbolic.algebra import Algebra
 from loopgrad.loops.raising.symbolic.arrays import Write
 from loopgrad.loops.raising.symbolic.bounds import form, is_affine, points
@@ -15,6 +17,19 @@ from loopgrad.loops.raising.symbolic.terms import Term, conjuncts, in_order, und
 
 _UNROLLED_POINTS, _UNROLLED_TERMS = 4, 160
 _WASTE = 2  # By how much a slice may be wider than the band that is written in it.
+_LONG = 64
+
+
+def _is_over_pairs(dims: Sequence[Term], inner: Term) -> bool:
+    """Whether two nested sums take a slow formula over the pairs of two long arrays.
+
+    Left apart, they let a plan put its lanes along either array, and keep that one in registers.
+    """
+    if len(dims) != 1 or inner.dims != {*dims} or min(points(dims), points(inner.bound)) < _LONG:
+        return False
+    both = [x for x in under(inner.args) if dims[0] in x.dims and x.dims.intersection(inner.bound)]
+    is_slow = any(x.op in ("arith.divf", "math.sqrt") or traits.is_costly(x.op) for x in both)
+    return is_slow and not any(x.op == "read" for x in both)
 
 
 class Shaper:
@@ -23,6 +38,12 @@ class Shaper:
     def __init__(self, a: Algebra, fixed: Term | None) -> None:
         self._a, self._fixed = a, fixed
         self._narrowed: dict[tuple[Term, int, Term], Term] = {}
+
+    def _part(self, dim: Term, start: int, extent: Term) -> Term:
+        """The dimension for some of the points of another."""
+        if (key := (dim, start, extent)) not in self._narrowed:
+            self._narrowed[key] = self._a.new_dim(extent)
+        return self._narrowed[key]
 
     def _narrowing(self, dims: Sequence[Term], mask: Term) -> tuple[list[Term], dict[Term, Term]]:
         """Dimensions without the ends that a mask cuts off, and what stands for the old ones."""
@@ -39,10 +60,8 @@ class Shaper:
                         end = a.shifted(rest, 1)
             extent = a.shifted(end, -start)
             if extent is not dim.extent and a.span(extent)[1] > 0:
-                if (key := (dim, start, extent)) not in self._narrowed:
-                    self._narrowed[key] = a.new_dim(extent)
-                values[dim] = a.shifted(self._narrowed[key], start)
-                dim = self._narrowed[key]
+                inside = self._part(dim, start, extent)
+                values[dim], dim = a.shifted(inside, start), inside
             kept.append(dim)
         return kept, values
 
@@ -100,7 +119,7 @@ class Shaper:
         return functools.reduce(functools.partial(a.combine, term.data), terms)
 
     def rewriter(self, roots: Sequence[Term]) -> Callable[[Term], Term]:
-        """Joins nested reductions, narrows them to their masks, and unrolls the tiny ones."""
+        """Joins nested reductions, narrows them to their masks, and peels or unrolls them."""
         a = self._a
         users = Counter([*roots, *(x for term in under(roots) for x in set(term.args))])
         done: dict[Term, Term] = {}
@@ -114,10 +133,16 @@ class Shaper:
             args = tuple(map(rewrite, term.args))
             return term if args == term.args else a.rebuilt(term, args)
 
+        def shares_work(total: Term) -> bool:
+            """Whether others need a sum's formulas, which they would no longer share if peeled."""
+            own = {x for x in under(total.args) if x.type.is_float and x.op != "read" and x.dims}
+            others = under(roots, lambda x: x is not total)
+            return any(x in own and not x.dims.isdisjoint(total.bound) for x in others)
+
         def reduction(term: Term) -> Term:
             dims, (mask, inner) = list(term.bound), term.args
             while inner.op == "reduce" and inner.data == term.data and users[inner] == 1:
-                if not mask.dims.union(dims).isdisjoint(inner.bound):
+                if not mask.dims.union(dims).isdisjoint(inner.bound) or _is_over_pairs(dims, inner):
                     break
                 dims, mask, inner = (
                     [*dims, *inner.bound],
@@ -127,6 +152,9 @@ class Shaper:
             dims, values = self._narrowing(dims, mask)
             mask, inner = (a.substitute(rewrite(x), values) for x in (mask, inner))
             made = a.reduce(term.data, dims, mask, inner)
+            if made.op == "reduce" and made.data == "add":
+                if (ends := peeling.margins(a, made, self._fixed)) and not shares_work(term):
+                    return peeling.peeled(a, made, ends, self._part)
             return (made.op == "reduce" and term not in roots and self._unrolled(made)) or made
 
         return rewrite
