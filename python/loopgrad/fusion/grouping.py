@@ -142,6 +142,28 @@ def _sink_below_checks(items: list[Item]) -> None:
         items.insert(last, items.pop(position))
 
 
+def _sink_fills(items: list[Item]) -> None:
+    """Fill a slice only after the kernels that read its old elements, which then need no copy.
+
+    The derivative of an assignment to a slice takes that slice's cotangent and clears it.
+    """
+    for position in reversed(range(1, len(items))):
+        fill, write = items[position - 1 : position + 1]
+        if write.op.name != "tensor.insert_slice" or write.op.operands[0] not in fill.writes:
+            continue
+        if not fill.members or any(map(is_tensor, fill.reads)):
+            continue
+        made, later = fill.writes | write.writes, range(position + 1, len(items))
+        user = next((k for k in later if not made.isdisjoint(items[k].reads)), None)
+        # A kernel writes in place only if its own `tensor.insert_slice` comes next.
+        if user is None or items[user].op.name == "tensor.insert_slice":
+            continue
+        passed, uses = items[position + 1 : user], walk.uses(write.op.operands[1])
+        old = {op.result for op, _ in uses if op.name == "tensor.extract_slice"}
+        if any(item.members and not old.isdisjoint(item.reads) for item in passed):
+            items[position - 1 : user] = [*passed, fill, write]
+
+
 def group(b: Builder, graph: Graph, block: ir.Block, found: list[list[Item]]) -> set[ir.Value]:
     """Add the items of this block and its inner ones to `found`. Returns all that they read."""
     items: list[Item] = []
@@ -160,5 +182,6 @@ def group(b: Builder, graph: Graph, block: ir.Block, found: list[list[Item]]) ->
                     moved = _merge(items, position, last)
                     last = last if moved is None else moved
     _sink_below_checks(items)
+    _sink_fills(items)
     found.append(items)
     return set().union(*(item.reads for item in items))

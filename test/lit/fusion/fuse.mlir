@@ -34,3 +34,19 @@ func.func @no_recomputation(%a: tensor<32x64xf32>, %b: tensor<64x48xf32>, %c: te
       outs(%c : tensor<32x48xf32>) -> tensor<32x48xf32>
   return %1 : tensor<32x48xf32>
 }
+
+// Cleared first, the slice would have to be copied for the exponential.
+// CHECK-LABEL: @read_before_fill
+// CHECK: sched.kernel
+// CHECK: math.exp
+// CHECK: sched.kernel
+// CHECK: tensor.insert_slice
+func.func @read_before_fill(%a: tensor<100xf32>) -> (tensor<100xf32>, tensor<98xf32>) {
+  %zero = arith.constant 0.0 : f32
+  %old = tensor.extract_slice %a[1] [98] [1] : tensor<100xf32> to tensor<98xf32>
+  %empty = tensor.empty() : tensor<98xf32>
+  %zeros = linalg.fill ins(%zero : f32) outs(%empty : tensor<98xf32>) -> tensor<98xf32>
+  %0 = tensor.insert_slice %zeros into %a[1] [98] [1] : tensor<98xf32> into tensor<100xf32>
+  %1 = math.exp %old : tensor<98xf32>
+  return %0, %1 : tensor<100xf32>, tensor<98xf32>
+}
