@@ -102,3 +102,13 @@ class Point:
             return b.arith("divf", t, b.convert(b.arith("maxnumf", ties, 1), element_of(t)))
 
         return elementwise.alike(b, share, value, count)
+
+
+def is_product(parsed: generic.Parsed) -> bool:
+    """Whether a generic is a sum of products of two inputs."""
+    return (
+        parsed.generic.kind == "add"
+        and [op.name for op in parsed.code] == ["arith.mulf"]
+        and len(parsed.arguments) == 2
+        and set(walk.operands(parsed.code[0])) == set(parsed.arguments)
+    )

@@ -41,16 +41,6 @@ def _held(b: Builder, y: ir.Value, level: ir.Value) -> ir.Value:
     return b.select(b.compare("eq", level, CONSTANT), fixed, y)
 
 
-def _is_product(parsed: generic.Parsed) -> bool:
-    """Whether a generic is a sum of products of two inputs."""
-    return (
-        parsed.generic.kind == "add"
-        and [op.name for op in parsed.code] == ["arith.mulf"]
-        and len(parsed.arguments) == 2
-        and set(walk.operands(parsed.code[0])) == set(parsed.arguments)
-    )
-
-
 class _Levels(Forward):
     """`tangents` has the levels. Each op that needs holding is replaced by a copy that is held."""
 
@@ -110,7 +100,7 @@ class _Levels(Forward):
             for argument, (value, access) in zip(parsed.arguments, work.inputs, strict=True)
             if argument in self.active and value in self.tangents
         }
-        if given and _is_product(parsed):
+        if given and bodies.is_product(parsed):
             return self._product(op, work)
 
         def point(elements: list[ir.Value], at: generic.Position) -> tuple[ir.Value, ir.Value]:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from mlir import ir
 
 from loopgrad.autodiff.activity import active_values
-from loopgrad.autodiff.bodies import Values
+from loopgrad.autodiff.bodies import Values, is_product
 from loopgrad.autodiff.careful.nesting import is_careful
 from loopgrad.autodiff.convergence import stand_ins
 from loopgrad.autodiff.convergence.iterations import Iteration
@@ -23,13 +23,15 @@ from loopgrad.dtypes import F32, I32
 from loopgrad.ir import affine, functions, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import derivative_ops
-from loopgrad.ir.types import element_of, is_tensor, shape_of
-from loopgrad.ops import scalar
+from loopgrad.ir.types import element_of, info, is_tensor, shape_of
+from loopgrad.ops import reduce, scalar
 from loopgrad.ops.elementwise import alike
 
 _GOLDEN = 0.6180339887
 _PERIOD = 4096
 """Positions are taken modulo this, so that float32 can tell them apart."""
+_LARGE = 4096
+"""The elements of a matrix whose probe would slow down the products that read it."""
 
 
 def _direction(b: Builder, value: ir.Value, number: int) -> ir.Value:
@@ -60,6 +62,43 @@ def _direction(b: Builder, value: ir.Value, number: int) -> ir.Value:
     return tensor.cast(b, made, shape_of(value))
 
 
+def _is_factor(b: Builder, user: ir.Operation, number: int) -> bool:
+    """Whether a user of a matrix multiplies by it, summing along one axis and keeping the other."""
+    if user.name != "linalg.generic" or number > 1 or user.operands[0] == user.operands[1]:
+        return False
+    with b.before(user):
+        parsed = generic.parse(b, user)
+    work = parsed.generic
+    if not is_product(parsed) or work.reductions != 1:
+        return False
+    kept = {index.plain for index in work.inputs[number][1]} - {work.rank}
+    is_summed = any(index.plain == work.rank for index in work.inputs[number][1])
+    others = {None, *affine.dimensions(work.inputs[1 - number][1])}
+    return is_summed and len(kept) == 1 and kept.isdisjoint(others)
+
+
+def _plus_rank_one(
+    b: Builder, total: ir.Value, work: generic.Generic, number: int, factors: Sequence[ir.Value]
+) -> ir.Value:
+    """Add a product in which input `number` is the outer product of two vectors."""
+    dimensions = [index.plain for index in work.inputs[number][1]]
+    axis = dimensions.index(work.rank)
+    kept = dimensions[1 - axis]
+    assert kept is not None
+    extents = [1 if d == kept else n for d, n in enumerate(work.extents)]
+    inputs = [(factors[axis], affine.access([work.rank])), work.inputs[1 - number]]
+    sums = generic.emit(
+        b, generic.Generic(extents, inputs, lambda xs, _: b.arith("mulf", *xs), "add", 1)
+    )
+    whole = affine.identity(work.rank)
+    pinned = tuple(affine.Expr() if d == kept else index for d, index in enumerate(whole))
+    inputs = [(total, whole), (factors[1 - axis], affine.access([kept])), (sums, pinned)]
+    made = generic.Generic(
+        work.extents[:-1], inputs, lambda xs, _: b.arith("addf", xs[0], b.arith("mulf", *xs[1:]))
+    )
+    return tensor.cast(b, generic.emit(b, made), shape_of(total))
+
+
 class _Probe(Forward):
     """Forward mode that leaves every call as it is, for the real derivatives to meet."""
 
@@ -74,12 +113,27 @@ class _Probe(Forward):
         """`inner` has the blocks in the loops. The results of other calls are as good as inputs."""
         super().__init__(b, active, {})
         self._inner, self._numbers, self._is_careful = inner, numbers, is_careful
+        self._factors: dict[ir.Value, list[ir.Value]] = {}
+        """For a large matrix that is only a factor, the two vectors that make its probe."""
 
     def seed(self, values: Sequence[ir.Value]) -> None:
-        for value in values:
-            if value in self.active:
-                with self.b.after(value):
-                    self.tangents[value] = _direction(self.b, value, next(self._numbers))
+        b = self.b
+        for value in filter(self.active.__contains__, values):
+            is_large = len(shape_of(value)) == 2 and info(value).size(_LARGE) >= _LARGE
+            uses = (x for x in walk.uses(value) if x[0].name != "tensor.dim")
+            is_factor = is_large and all(_is_factor(b, *use) for use in uses)
+            with b.after(value):
+                if is_factor:
+                    fixed = b.value("diff.stop_gradient", [value])
+                    sizes = alike(b, lambda x: b.value("math.absf", [x]), fixed)
+                    zero = b.constant(0, element_of(value))
+                    rows = reduce.reduce(b, "max", sizes, [1], zero)
+                    ones = generic.fill(b, b.like(1, zero), tensor.extents(b, value)[1:])
+                    self._factors[value] = [
+                        _direction(b, x, next(self._numbers)) for x in (rows, ones)
+                    ]
+                else:
+                    self.tangents[value] = _direction(b, value, next(self._numbers))
 
     def run(self, code: Sequence[ir.Operation]) -> None:
         for op in code:
@@ -103,7 +157,12 @@ class _Probe(Forward):
         return self._finite(op, super()._scalar(op))
 
     def _generic(self, op: ir.Operation) -> ir.Value:
-        return self._finite(op, super()._generic(op))
+        total = super()._generic(op)
+        for number, value in enumerate(walk.operands(op)):
+            if value in self._factors:
+                work = generic.parse(self.b, op).generic
+                total = _plus_rank_one(self.b, total, work, number, self._factors[value])
+        return self._finite(op, total)
 
     def _finite(self, op: ir.Operation, tangent: ir.Value) -> ir.Value:
         """Careful derivatives get past a 0 * inf on the way to a loop, so the probe must too."""

@@ -462,6 +462,28 @@ def test_vmap_inside_and_outside():
     np.testing.assert_allclose(lg.grad(lambda a: np.sum(lg.vmap(newton)(a)))(a), expected)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_large_matrix_whose_product_is_all_that_varies(side):
+    def solve(weights, z):
+        while (
+            np.max(np.abs((new := 1 + (weights @ z if side == "left" else z @ weights)) - z))
+            > 1e-12
+        ):
+            z = new
+        return z[0]
+
+    cycle = (np.roll(np.eye(70), 1, axis=0) - np.eye(70)) / 4  # The guess is the solution.
+    inverse = np.linalg.inv(np.eye(70) - cycle)
+    expected = inverse[0][:, None] if side == "left" else inverse[:, 0]
+    expected, guess = np.broadcast_to(expected, (70, 70)), np.ones(70)
+    for dynamic in (False, True):
+        found = lg.grad(solve, dynamic=dynamic)(cycle, guess)
+        np.testing.assert_allclose(found, expected, atol=1e-9)
+    curvature = lg.taylor(lambda w: solve(w, guess), cycle, 2, np.eye(70))[2]
+    assert curvature == pytest.approx(2)
+
+
 def test_in_a_checkpoint():
     assert lg.grad(lambda a: lg.checkpoint(newton)(a * a))(8**0.5) == pytest.approx(8**0.5 / 6)
 
