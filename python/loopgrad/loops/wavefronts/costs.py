@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from loopgrad.dtypes import INDEX
+from loopgrad.dtypes import BOOL, INDEX
 from loopgrad.ir import traits
 from loopgrad.ir.index import Index, IndexMath, ceil_div
 from loopgrad.ir.types import element_of
@@ -23,6 +23,8 @@ _FORWARDING = 6  # From a store to a load, which a sweep that also reads ahead d
 _TILE_BYTE = 0.3  # To move a byte between a tensor and a diagonal, if it is not in the first cache.
 # A gradient multiplies the cost of a step by this much more than that of the loops.
 _GRADIENT = 1.15
+# The gradient of a linear sweep needs no tape as loops, so moving its cotangents counts too.
+_LINEAR_GRADIENT = 2
 _STRIP, _NEST = 300, 500
 LONGEST_REDUCTION = 160
 """A longer one in a cell fills vectors by itself, and its operands would leave the cache."""
@@ -57,6 +59,12 @@ def _ops(term: Term, lanes: int) -> float:
         repeats = min(repeats, 4 + repeats / 4)
     each = 25 if traits.is_costly(term.name) else 12 if term.name in _DIVISIONS else 1
     return repeats * each * (term.name not in _FREE)
+
+
+def _needs_tape(term: Term) -> bool:
+    """Whether it guards a nonlinear op, or compares floats."""
+    compares = term.element == BOOL and any(x.element.is_float for x in term.operands)
+    return compares or term.name == "guard"
 
 
 @dataclass(frozen=True)
@@ -108,11 +116,14 @@ def estimate(found: Recurrence, vector_bytes: int, rows: int | None, columns: in
     reads_ahead = any(x.name == "load" and reader.planes(x.data) for x in own)
     cell = max(in_row + _FORWARDING * reads_ahead, scalar_ops / _SCALAR_OPS)
 
+    is_linear = not any(map(_needs_tape, terms))
+    byte = _TILE_BYTE * (_LINEAR_GRADIENT if reader.guards and is_linear else 1)
+
     height, width = (n or _TYPICAL_EXTENT for n in (rows, columns))
 
     def with_vectors(count: int) -> Costs:
         step = max(in_strip + _SHIFT_LATENCY, count * work / _VECTOR_OPS)
-        step += count * lanes * sum(element_of(x).itemsize for x in moved) * _TILE_BYTE
+        step += count * lanes * sum(element_of(x).itemsize for x in moved) * byte
         return Costs(count * lanes, cell, step * (_GRADIENT if reader.guards else 1))
 
     def total(costs: Costs) -> float:
