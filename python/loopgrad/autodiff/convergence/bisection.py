@@ -21,7 +21,7 @@ from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import info, is_tensor
 
-_FEWEST_STEPS = 8
+FEWEST_STEPS = 8
 """A counted loop with fewer steps than this is a quantizer, whose derivative is zero."""
 _PROBLEM = (
     "this loop narrows an interval by comparisons, as bisection does, so its derivative is not "
@@ -145,11 +145,11 @@ def find(function: ir.Operation, activity: Activity, guesses: Set[ir.Value]) -> 
 
 
 def refuse(b: Builder, loops: Sequence[ir.Operation]) -> None:
-    """Make it an error to reach one of these loops."""
+    """Make it an error to reach one of these loops, or steps of one."""
     for loop in loops:
         with b.before(loop):
             is_coarse = b.constant(False, BOOL)
             if loop.name == "scf.for":
                 trips = b.index.trip_count(*control.controls(loop))
-                is_coarse = b.index.compare("lt", trips, _FEWEST_STEPS)
+                is_coarse = b.index.compare("lt", trips, FEWEST_STEPS)
             b.check(is_coarse, ConvergenceError, _PROBLEM)

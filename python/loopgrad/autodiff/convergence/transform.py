@@ -17,6 +17,7 @@ from loopgrad.autodiff import output
 from loopgrad.autodiff.checkpointing import budgets
 from loopgrad.autodiff.convergence import (
     bisection,
+    branched,
     detection,
     extension,
     flags,
@@ -52,7 +53,7 @@ def _has_candidates(function: ir.Operation) -> bool:
         or (op.name == "scf.while" and unrolled.comparisons(op))
         for op in walk.find(walk.body(function), *control.LOOPS)
     )
-    return has_loop or unrolled.has_repeated_tests(function)
+    return has_loop or unrolled.has_repeated_tests(function) or branched.may_have_search(function)
 
 
 def _detect(
@@ -71,7 +72,10 @@ def _detect(
         if not any(histories.group_reads(function, op) for op in loose):
             break
     guesses = {x for each in found for x in walk.operands(each.loop)}
-    return found, bisection.find(function, activity, guesses), activity
+    searches = (
+        op for each in (bisection, branched) for op in each.find(function, activity, guesses)
+    )
+    return found, list(searches), activity
 
 
 def _split_off_output(function: ir.Operation, scope: Scope) -> None:

@@ -35,7 +35,7 @@ def _loop_of(op: ir.Operation) -> ir.Operation | None:
     return next((x for x in walk.enclosing(op) if x.name != "scf.if"), None)
 
 
-def _skipping(op: ir.Operation) -> Iterator[exits.Comparison]:
+def skipping(op: ir.Operation) -> Iterator[exits.Comparison]:
     """The comparisons that can keep an op from running, the nearest first."""
     for outer in itertools.takewhile(lambda x: x.name == "scf.if", walk.enclosing(op)):
         yield from exits.comparisons(outer.operands[0], op.block != walk.body(outer), {})
@@ -53,7 +53,7 @@ def _is_tolerance(comparison: exits.Comparison) -> bool:
 
 def mark_recursion(call: ir.Operation) -> bool:
     """Mark the tolerances that stop a function's only call of itself, and say if there are any."""
-    found = list(_skipping(call))
+    found = list(skipping(call))
     if has_tolerance := any(map(_is_tolerance, found)):
         for each in found:
             _mark(each.flag, each.stops_if)
@@ -91,7 +91,7 @@ def _repeated_tests(function: ir.Operation) -> Iterator[tuple[list[ir.Operation]
         (flags, guard)
         for flags in copies.values()
         if len(flags) > 1
-        and (guard := next((x for x in _skipping(flags[1]) if x.flag == flags[0]), None))
+        and (guard := next((x for x in skipping(flags[1]) if x.flag == flags[0]), None))
     ]
     # `allclose` is an equality beside a tolerance.
     spans = {span_of(guard.flag.location) for _, guard in found if _is_tolerance(guard)}

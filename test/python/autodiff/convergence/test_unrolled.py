@@ -135,3 +135,46 @@ def test_a_hand_written_loop_with_its_step_in_the_second_region():
         "root",
     )
     assert lg.grad(root)(1.0) == 0.5
+
+
+def unrolled_bisection(a):
+    low, high = 0.0, 4.0
+    for _ in (1,) * 12:
+        middle = (low + high) / 2
+        if middle * middle > a:
+            high = middle
+        else:
+            low = middle
+    return low
+
+
+def counted_halving(a, low, high):
+    if high - low < 1e-10:
+        return low, 0
+    middle = (low + high) / 2
+    if middle * middle > a:
+        x, steps = counted_halving(a, low, middle)
+    else:
+        x, steps = counted_halving(a, middle, high)
+    return x, steps + 1
+
+
+def recursive_bisection(a):
+    return counted_halving(a, 0.0, 2 * a)[0]
+
+
+@pytest.mark.parametrize("solve", [unrolled_bisection, recursive_bisection])
+def test_a_bisection_is_refused_unless_it_needs_no_derivative(solve):
+    with pytest.raises(lg.ConvergenceError, match="narrows an interval"):
+        lg.grad(solve)(2.0)
+    assert lg.grad(lambda a: a * lg.stop_gradient(solve(a)))(2.0) == solve(2.0)
+
+
+def test_unrolled_choices_that_narrow_nothing_keep_their_derivative():
+    def bounces(x, floor):
+        v = 0.0
+        for _ in (1,) * 12:
+            x, v = (x + v, v - 0.13) if x + v > floor else (x, -0.5 * v)
+        return x
+
+    assert lg.grad(bounces, (0, 1))(1.0, 0.01) == (1, 0)
