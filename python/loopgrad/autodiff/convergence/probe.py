@@ -119,7 +119,8 @@ class _Probe(Forward):
     def seed(self, values: Sequence[ir.Value]) -> None:
         b = self.b
         for value in filter(self.active.__contains__, values):
-            is_large = len(shape_of(value)) == 2 and info(value).size(_LARGE) >= _LARGE
+            is_matrix = len(shape_of(value)) == 2 and info(value).is_static
+            is_large = is_matrix and info(value).size() >= _LARGE
             uses = (x for x in walk.uses(value) if x[0].name != "tensor.dim")
             is_factor = is_large and all(_is_factor(b, *use) for use in uses)
             with b.after(value):
