@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
 from typing import Any
 
+from loopgrad.errors import Error
 from loopgrad.store import plans
 from loopgrad.store.plans import Plans
 from loopgrad.targets import registry
@@ -23,6 +25,8 @@ class CompileOptions:
     is_exported: bool = False
     """Whether the code is for an artifact."""
     plans: Plans = field(default_factory=Plans)
+    forced: str = field(default_factory=lambda: os.environ.get("LOOPGRAD_CHOICES", ""))
+    """Choices that hold whatever the store and the model say, as `choices.settings` reads them."""
 
     @staticmethod
     def named(name: str) -> CompileOptions:
@@ -47,7 +51,20 @@ class CompileOptions:
     def cache_key(self) -> tuple[object, ...]:
         """What a cached program depends on, besides its text, its plans and loopgrad's version."""
         provider = registry.provider(self.hardware)
-        return self.hardware, provider, self.threads, self.memory, self.is_profiled
+        choosing = self.hardware.chip_for_choices(), self.forced
+        return self.hardware, provider, self.threads, self.memory, self.is_profiled, choosing
+
+    @property
+    def choices_option(self) -> str:
+        """The option `choices`, for a pass that has choices to make."""
+        from loopgrad.choices.settings import Settings
+
+        try:
+            given = Settings.parse(self.forced)
+        except ValueError as error:
+            raise Error(f"LOOPGRAD_CHOICES: {error}") from None
+        settings = Settings(self.hardware.chip_for_choices(), given.forced, given.stored)
+        return f'choices="{settings}"'
 
     @property
     def target_option(self) -> str:

@@ -11,6 +11,7 @@ from loopgrad.autodiff.careful.detection import DetectNanDerivatives
 from loopgrad.autodiff.careful.nesting import CarefulDerivatives
 from loopgrad.autodiff.differentiate import Differentiate
 from loopgrad.autodiff.finite import CheckFinite
+from loopgrad.choices import record
 from loopgrad.driver.options import CompileOptions
 from loopgrad.dtypes import I64, INDEX, DType
 from loopgrad.fusion.batching import BatchProducts
@@ -142,7 +143,8 @@ def finish(module: ir.Operation, symbol: str, options: CompileOptions) -> Execut
     for number in interface.lightly_used(function):
         arguments[number] = arguments[number]._replace(is_lightly_used=True)
     code, places = options.backend.emit(module, symbol)
-    places = [*places, *remarks.recorded(module)]  # So the compile cache keeps these too.
+    # So the compile cache keeps these too.
+    places = [*places, *remarks.recorded(module), *record.entries(module)]
     checks = [Check(x.name_str, span_of(x)) for x in map(ir.Location.from_attr, places)]
     return Executable(code, symbol, arguments, results, checks, packings=tuple(packings))
 

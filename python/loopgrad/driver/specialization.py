@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 MAX_SPECIALIZATIONS = 64
 _MAX_COMPARED = 8  # Explaining a call runs the guards line by line, which is slow.
 
-_VARIABLES = (*cores.VARIABLES, "LOOPGRAD_MEMORY")
+_VARIABLES = (*cores.VARIABLES, "LOOPGRAD_MEMORY", "LOOPGRAD_CHOICES")
 _DEFAULT_TARGET = "cpu"  # It is never a file, so the commonest calls are spared a system call.
 
 Environment = tuple[object, ...]

@@ -64,6 +64,17 @@ class Budget(NamedTuple):
     loops: list[Loop]
 
 
+class Choice(NamedTuple):
+    """A place at which the compiler could do one of several things."""
+
+    span: Span | None
+    key: str
+    source: str
+    """What decided: "predicted" for the model, "stored" for tuning or a pin, or "forced"."""
+    taken: str
+    """What is done there, in words."""
+
+
 @dataclass(frozen=True, repr=False)
 class Profile:
     """Where one call's time and memory went. Print it for tables."""
@@ -79,6 +90,7 @@ class Profile:
     """On an accelerator. An NPU's times are simulated."""
     loops: list[SourceLoop] = field(default_factory=list)
     """How each loop of the source was compiled."""
+    choices: list[Choice] = field(default_factory=list)
 
     def _kernel_row(self, each: Kernel) -> list[str]:
         rates = (
@@ -102,6 +114,8 @@ class Profile:
         slowest = self.kernels[:_KERNELS_SHOWN]
         lines += table("Kernels", columns, ((x.span, self._kernel_row(x)) for x in slowest))
         lines += loop_tables(self.loops)
+        made = ((x.span, [x.taken, x.source]) for x in self.choices)
+        lines += table("Choices", "Taken, Source", made)
         for title, values in (("Stored", self.stored), ("Recomputed", self.recomputed)):
             rows = ((x.span, [x.type, f"{x.times:,}", show_bytes(x.bytes)]) for x in values)
             lines += table(title, "Type, Times, In all", rows)
@@ -171,4 +185,10 @@ class Observation(NamedTuple):
             for name, span in self.checks
             if name.startswith(counter_name("loop", ""))
         )
-        return Profile(result, seconds, kernels, stored, recomputed, budgets, self.device, loops)
+        choices = [
+            Choice(span, *name.split(_SEPARATOR, 3)[1:])
+            for name, span in self.checks
+            if name.startswith(counter_name("choice", ""))
+        ]
+        tables = kernels, stored, recomputed, budgets
+        return Profile(result, seconds, *tables, self.device, loops, choices)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
+from loopgrad.choices.chip import Chip
 from loopgrad.errors import Error
 
 if TYPE_CHECKING:
@@ -144,6 +145,10 @@ class Target(abc.ABC):
     @property
     def has_f64_arrays(self) -> bool:
         return True
+
+    def chip_for_choices(self) -> Chip:
+        """What the model of choices knows of it."""
+        return Chip(l2_bytes=self.cache_bytes, is_device=int(self.has_device))
 
     def summary(self) -> dict[str, Any]:
         """What `loopgrad doctor` and reports say of it."""

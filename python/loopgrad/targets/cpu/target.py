@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from loopgrad.choices.chip import Chip
 from loopgrad.errors import Error
 from loopgrad.ir import _compiler
 from loopgrad.runtime import _native, bundles
@@ -32,6 +34,7 @@ _GENERATED = (
     *"sse ssse avx fma f16c xop bmi tbm lzcnt popcnt movbe gfni egpr ndd push2pop2 ccmp".split(),
     *"sve sme dotprod fullfp16 i8mm lse".split(),
 )
+_MOST_CORES = 16  # A process on a larger machine seldom has more to itself.
 
 
 @functools.cache
@@ -56,6 +59,8 @@ class Cpu(Target):
     """The data caches of one core."""
     llvm_features: str = ""
     """Changes to the processor's features, as in "+fma,-avx512f"."""
+    l3_bytes: int = between(2**14, 2**40, default=32 << 20)
+    """The last cache, which the cores share."""
 
     descriptions = Path(__file__).with_name("descriptions")
     short_names = (registry.HOST,)
@@ -83,6 +88,7 @@ class Cpu(Target):
             llvm_features=features,
             l1_bytes=sizes.get(1, best.l1_bytes),
             l2_bytes=sizes.get(2, best.l2_bytes),
+            l3_bytes=sizes.get(3, best.l3_bytes),
         )
 
     def validate(self) -> None:
@@ -110,6 +116,13 @@ class Cpu(Target):
     @property
     def simd_bytes(self) -> int:
         return self.vector_bytes
+
+    def chip_for_choices(self) -> Chip:
+        """The rates are those of two vector units at 3 GHz."""
+        count = min(os.cpu_count() or 1, _MOST_CORES)
+        caches = self.l1_bytes, self.l2_bytes, self.l3_bytes
+        gflops = self.vector_bytes * (3 if self.fma else 1.5)
+        return Chip(count, self.vector_bytes, *caches, int(gflops), memory_gbs=32 + 4 * count)
 
     def summary(self) -> dict[str, Any]:
         return {

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from loopgrad.choices.chip import Chip
 from loopgrad.errors import Error
 from loopgrad.runtime.device import open_for
 from loopgrad.targets import registry
@@ -119,6 +120,13 @@ class Gpu(Accelerator):
         from loopgrad.targets.gpu.plans import features
 
         return features.of(plan, shape, self)
+
+    def chip_for_choices(self) -> Chip:
+        """The rates are typical of a multiprocessor, unless the device is a CPU."""
+        if self.cpu_vector_bytes:
+            return Chip(self.cores, self.cpu_vector_bytes, launch_ns=10_000, is_device=1)
+        caches = self.shared_bytes, self.shared_bytes, self.cores * 256 * _KIB
+        return Chip(self.cores, 128, *caches, 256, 64, 16 * self.cores, 10_000, is_device=1)
 
     def rates(self, threads: int, time_kernel: KernelTimer) -> Rates:
         from loopgrad.targets.common import probes

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from loopgrad.choices.chip import Chip
 from loopgrad.targets import registry
 from loopgrad.targets.device.target import Accelerator
 from loopgrad.targets.fields import between, one_of, required
@@ -96,6 +97,14 @@ class Npu(Accelerator):
         from loopgrad.targets.npu.plans import features
 
         return features.of(plan, shape, self)
+
+    def chip_for_choices(self) -> Chip:
+        """It has no cache, so what leaves a core's scratchpad goes to memory."""
+        per_cycle = self.vector_bytes, self.local_bandwidth, self.total_bandwidth
+        rates = (max(1, n * self.clock_mhz // 1000) for n in per_cycle)
+        caches = self.ub_bytes, self.ub_bytes, self.ub_bytes
+        launch = max(1, 4000 * self.global_latency // self.clock_mhz)
+        return Chip._make((self.vector_cores, self.vector_bytes, *caches, *rates, launch, 1))
 
     def rates(self, threads: int, time_kernel: KernelTimer) -> Rates:
         """From the description. The arithmetic is that of 16-bit products, which is the fastest."""
