@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 
 from mlir import ir
 
@@ -16,10 +16,13 @@ from loopgrad.ir.passes import InvalidIR
 from loopgrad.ir.types import info
 
 _Graph = dict[ir.Value, list[ir.Value]]
-_Edges = Callable[[ir.Operation], Iterable[tuple[ir.Value, ir.Value]]]
+_Pair = tuple[ir.Value, ir.Value]
+_Edges = Callable[[ir.Operation], Iterable[_Pair]]
+_Code = ir.Block | Sequence[ir.Operation]
+"""A block, or a list of ops that includes the nested ones."""
 
 
-def flows(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
+def flows(op: ir.Operation) -> Iterator[_Pair]:
     """The pairs of values such that the second depends differentiably on the first."""
     name = op.name
     if name in control.STRUCTURED:
@@ -39,47 +42,81 @@ def flows(op: ir.Operation) -> Iterator[tuple[ir.Value, ir.Value]]:
         yield from ((x, y) for y in walk.results(op) for x in walk.reads(op))
 
 
-def _reached(graph: _Graph, starts: Iterable[ir.Value]) -> set[ir.Value]:
+class Graph:
+    """A dependence relation between values."""
+
+    def __init__(self, pairs: Iterable[_Pair] = ()) -> None:
+        self._later: _Graph = defaultdict(list)
+        self._earlier: _Graph = defaultdict(list)
+        for x, y in pairs:
+            self.connect(x, y)
+
+    def connect(self, x: ir.Value, y: ir.Value) -> None:
+        self._later[x].append(y)
+        self._earlier[y].append(x)
+
+    def after(
+        self, values: Iterable[ir.Value], stops: Set[ir.Value] = frozenset()
+    ) -> set[ir.Value]:
+        """These values and those that depend on them, other than through one of `stops`."""
+        return _reached(self._later, values, stops)
+
+    def before(
+        self, values: Iterable[ir.Value], stops: Set[ir.Value] = frozenset()
+    ) -> set[ir.Value]:
+        """These values and those that they depend on, other than through one of `stops`."""
+        return _reached(self._earlier, values, stops)
+
+
+def _reached(graph: _Graph, starts: Iterable[ir.Value], stops: Set[ir.Value]) -> set[ir.Value]:
     found = set(starts)
     pending = list(found)
     while pending:
-        for value in graph.get(pending.pop(), ()):
+        source = pending.pop()
+        for value in () if stops and source in stops else graph.get(source, ()):
             if value not in found:
                 found.add(value)
                 pending.append(value)
     return found
 
 
-class Flow:
-    """The graph of differentiable dependences among the floating-point values under a block.
+def _listed(code: _Code) -> Sequence[ir.Operation]:
+    return list(walk.nested(code)) if isinstance(code, ir.Block) else code
+
+
+class Flow(Graph):
+    """Where tangents flow. For the body of a loop, that is within one iteration.
 
     `edges` gives the pairs of values that an op connects, to follow only some kinds of change.
     """
 
-    def __init__(self, block: ir.Block, edges: _Edges = flows) -> None:
-        self._later: _Graph = defaultdict(list)
-        self._earlier: _Graph = defaultdict(list)
-        self.code = list(walk.nested(block))
-        for x, y in (pair for op in self.code for pair in edges(op)):
-            self.connect(x, y)
+    def __init__(self, code: _Code, edges: _Edges = flows) -> None:
+        self.code = _listed(code)
+        super().__init__(pair for op in self.code for pair in edges(op))
 
     def connect(self, x: ir.Value, y: ir.Value) -> None:
         source, target = info(x), info(y)
         if source.is_differentiable and target.is_differentiable:
-            self._later[x].append(y)
-            self._earlier[y].append(x)
+            super().connect(x, y)
             # Pushes and pops must stay paired, so a tape is active all along or not at all.
             if source.kind == target.kind == "tape":
-                self._later[y].append(x)
-                self._earlier[x].append(y)
+                super().connect(y, x)
 
-    def after(self, values: Iterable[ir.Value]) -> set[ir.Value]:
-        """These values, and those that depend on them."""
-        return _reached(self._later, values)
 
-    def before(self, values: Iterable[ir.Value]) -> set[ir.Value]:
-        """These values, and those that they depend on."""
-        return _reached(self._earlier, values)
+def data_graph(code: _Code, *, conditions: bool) -> Graph:
+    """Where values of any type flow. With `conditions`, also through comparisons and branches."""
+
+    def pairs(op: ir.Operation) -> Iterator[_Pair]:
+        if op.name in control.STRUCTURED:
+            yield from flows(op)
+            if conditions:
+                yield from ((x, y) for x in control.controls(op) for y in walk.results(op))
+        elif op.name == "linalg.generic":
+            yield from flows(op)
+        elif op.name != "tensor.dim" and (conditions or not op.name.startswith("arith.cmp")):
+            yield from ((x, y) for x in walk.operands(op) for y in walk.results(op))
+
+    return Graph(pair for op in _listed(code) for pair in pairs(op))
 
 
 def _require_rule(op: ir.Operation, varied: set[ir.Value], active: set[ir.Value]) -> None:

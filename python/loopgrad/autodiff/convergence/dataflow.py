@@ -2,83 +2,28 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.autodiff.activity import flows
-from loopgrad.ir import control, generic, walk
-from loopgrad.ir.types import info
+from loopgrad.autodiff.activity import Graph
+from loopgrad.ir import generic, walk
 
-_Edges = dict[ir.Value, list[ir.Value]]
-_Pair = tuple[ir.Value, ir.Value]
 Decisions = frozenset[tuple[ir.Value, bool]]
 """Conditions of branches and selections, each with the side that is taken."""
-
-
-class Graph:
-    """A dependence relation between values."""
-
-    def __init__(self, pairs: Iterable[_Pair]) -> None:
-        self._later: _Edges = defaultdict(list)
-        self._earlier: _Edges = defaultdict(list)
-        for x, y in pairs:
-            self._later[x].append(y)
-            self._earlier[y].append(x)
-
-    def after(
-        self, values: Iterable[ir.Value], stops: Set[ir.Value] = frozenset()
-    ) -> set[ir.Value]:
-        """These values and those that depend on them, other than through one of `stops`."""
-        return _reached(self._later, values, stops)
-
-    def before(
-        self, values: Iterable[ir.Value], stops: Set[ir.Value] = frozenset()
-    ) -> set[ir.Value]:
-        """These values and those that they depend on, other than through one of `stops`."""
-        return _reached(self._earlier, values, stops)
-
-
-def _reached(edges: _Edges, starts: Iterable[ir.Value], stops: Set[ir.Value]) -> set[ir.Value]:
-    found = set(pending := list(starts))
-    while pending:
-        if (source := pending.pop()) not in stops:
-            new = [value for value in edges.get(source, ()) if value not in found]
-            found.update(new)
-            pending += new
-    return found
-
-
-def derivative_graph(block: ir.Block) -> Graph:
-    """Where tangents flow. For the body of a loop, that is within one iteration."""
-    pairs = (pair for op in walk.nested(block) for pair in flows(op))
-    return Graph(
-        (x, y) for x, y in pairs if info(x).is_differentiable and info(y).is_differentiable
-    )
-
-
-def data_graph(block: ir.Block, *, conditions: bool) -> Graph:
-    """Where values of any type flow. With `conditions`, also through comparisons and branches."""
-
-    def pairs(op: ir.Operation) -> Iterator[_Pair]:
-        if op.name in control.STRUCTURED:
-            yield from flows(op)
-            if conditions:
-                yield from ((x, y) for x in control.controls(op) for y in walk.results(op))
-        elif op.name == "linalg.generic":
-            yield from flows(op)
-        elif op.name != "tensor.dim" and (conditions or not op.name.startswith("arith.cmp")):
-            yield from ((x, y) for x in walk.operands(op) for y in walk.results(op))
-
-    return Graph(pair for op in walk.nested(block) for pair in pairs(op))
 
 
 def owner_of(value: ir.Value) -> ir.Operation:
     """The op in whose region a value is defined."""
     owner: ir.Operation = walk.block_of(value).owner.operation
     return owner
+
+
+def holder(value: ir.Value) -> ir.Value:
+    """A value itself, or the result of the generic whose body defines it."""
+    owner = owner_of(value)
+    return owner.result if owner.name == "linalg.generic" else value
 
 
 def outside_generic(value: ir.Value) -> ir.Value:
@@ -115,13 +60,16 @@ def choice(value: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value] | None:
     return None
 
 
-def alternatives(value: ir.Value) -> dict[ir.Value, Decisions]:
-    """What branches and selections choose a value from, with the decisions that lead to each."""
+def alternatives(value: ir.Value, stops: Set[ir.Value] = frozenset()) -> dict[ir.Value, Decisions]:
+    """What branches and selections choose a value from, with the decisions that lead to each.
+
+    The choices that give `stops` are not looked into.
+    """
     found: dict[ir.Value, Decisions] = {}
     seen, pending = set(), [(value, Decisions())]
     while pending:
         value, path = pending.pop()
-        if (parts := choice(value)) is None:
+        if value in stops or (parts := choice(value)) is None:
             found[value] = found.get(value, Decisions()) | path
         elif value not in seen:
             seen.add(value)

@@ -8,11 +8,12 @@ from collections.abc import Iterator, Sequence, Set
 
 from mlir import ir
 
+from loopgrad.autodiff.activity import Flow, data_graph
 from loopgrad.autodiff.convergence import dataflow, exits, histories, unrolled
 from loopgrad.autodiff.convergence.dataflow import Carried
 from loopgrad.autodiff.convergence.iterations import Iteration, Role, Test, exit_comparisons
 from loopgrad.autodiff.convergence.norms import Recognizer
-from loopgrad.autodiff.convergence.scopes import Activity
+from loopgrad.autodiff.scopes import Activity
 from loopgrad.ir import control, traits, walk
 from loopgrad.ir.types import info, is_tensor, shape_of
 
@@ -27,9 +28,9 @@ class _Loop:
     def __init__(self, op: ir.Operation, activity: Activity) -> None:
         self.op, self._activity = op, activity
         self.carried = dataflow.carried_values(op)
-        self._tangents = dataflow.derivative_graph(walk.body(op))
-        self._data = dataflow.data_graph(walk.body(op), conditions=False)
-        self._everything = dataflow.data_graph(walk.body(op), conditions=True)
+        self._tangents = Flow(walk.body(op))
+        self._data = data_graph(walk.body(op), conditions=False)
+        self._everything = data_graph(walk.body(op), conditions=True)
         self._changing = self._everything.after(each.current for each in self.carried)
 
     def _changes_by(self, each: Carried, names: Sequence[str]) -> list[ir.Value] | None:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence, Set
 from mlir import ir
 
 from loopgrad.autodiff.activity import active_values
-from loopgrad.autodiff.bodies import Values, is_product
+from loopgrad.autodiff.bodies import Values
 from loopgrad.autodiff.careful.nesting import is_careful
 from loopgrad.autodiff.convergence import stand_ins
 from loopgrad.autodiff.convergence.iterations import Iteration
@@ -62,19 +62,19 @@ def _direction(b: Builder, value: ir.Value, number: int) -> ir.Value:
     return tensor.cast(b, made, shape_of(value))
 
 
-def _is_factor(b: Builder, user: ir.Operation, number: int) -> bool:
+def _is_factor(user: ir.Operation, number: int) -> bool:
     """Whether a user of a matrix multiplies by it, summing along one axis and keeping the other."""
-    if user.name != "linalg.generic" or number > 1 or user.operands[0] == user.operands[1]:
+    if user.name != "linalg.generic" or len(set(walk.operands(user))) != 3 or number > 1:
         return False
-    with b.before(user):
-        parsed = generic.parse(b, user)
-    work = parsed.generic
-    if not is_product(parsed) or work.reductions != 1:
+    code, summed = walk.ops(walk.body(user)), generic.reduced_dimensions(user)
+    if [op.name for op in code[:-1]] != ["arith.mulf", "arith.addf"] or len(summed) != 1:
         return False
-    kept = {index.plain for index in work.inputs[number][1]} - {work.rank}
-    is_summed = any(index.plain == work.rank for index in work.inputs[number][1])
-    others = {None, *affine.dimensions(work.inputs[1 - number][1])}
-    return is_summed and len(kept) == 1 and kept.isdisjoint(others)
+    accesses = affine.from_attribute(user.attributes["indexing_maps"])
+    assert accesses is not None, "normalize leaves only linear maps"
+    dimensions = {index.plain for index in accesses[number]}
+    kept, others = dimensions - {summed[0]}, {None, *affine.dimensions(accesses[1 - number])}
+    is_product = set(walk.operands(code[0])) == set(walk.arguments(walk.body(user))[:2])
+    return is_product and summed[0] in dimensions and len(kept) == 1 and kept.isdisjoint(others)
 
 
 def _plus_rank_one(
@@ -119,10 +119,9 @@ class _Probe(Forward):
     def seed(self, values: Sequence[ir.Value]) -> None:
         b = self.b
         for value in filter(self.active.__contains__, values):
-            is_matrix = len(shape_of(value)) == 2 and info(value).is_static
-            is_large = is_matrix and info(value).size() >= _LARGE
+            is_large = not info(value).is_static or info(value).size() >= _LARGE
             uses = (x for x in walk.uses(value) if x[0].name != "tensor.dim")
-            is_factor = is_large and all(_is_factor(b, *use) for use in uses)
+            is_factor = len(shape_of(value)) == 2 and is_large and all(_is_factor(*x) for x in uses)
             with b.after(value):
                 if is_factor:
                     fixed = b.value("diff.stop_gradient", [value])

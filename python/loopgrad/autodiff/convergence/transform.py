@@ -13,11 +13,9 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
-from loopgrad.autodiff import output
+from loopgrad.autodiff import output, scopes
 from loopgrad.autodiff.checkpointing import budgets
 from loopgrad.autodiff.convergence import (
-    bisection,
-    branched,
     detection,
     extension,
     flags,
@@ -27,13 +25,12 @@ from loopgrad.autodiff.convergence import (
     iterations,
     probe,
     rotation,
-    scopes,
+    searches,
     unrolled,
 )
 from loopgrad.autodiff.convergence.iterations import Iteration
-from loopgrad.autodiff.convergence.scopes import Scope
+from loopgrad.autodiff.scopes import Scope
 from loopgrad.ir import control, functions, traits, walk
-from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff.output import is_reached, silenced
 from loopgrad.transforms.dead_code import remove_dead_code
 from loopgrad.transforms.simplify import simplify
@@ -46,14 +43,13 @@ _DEEPEST_PROBE = 2
 
 def _has_candidates(function: ir.Operation) -> bool:
     has_loop = flags.has_sweeps(function) or any(
-        bisection.may_be_search(op)
-        or idling.idle_condition(op)
+        idling.idle_condition(op)
         or rotation.tests_first(op)
         or (op.name == "scf.while" and iterations.exit_comparisons(op))
         or (op.name == "scf.while" and unrolled.comparisons(op))
         for op in walk.find(walk.body(function), *control.LOOPS)
     )
-    return has_loop or unrolled.has_repeated_tests(function) or branched.may_have_search(function)
+    return has_loop or unrolled.has_repeated_tests(function) or searches.may_have_search(function)
 
 
 def _detect(
@@ -72,18 +68,15 @@ def _detect(
         if not any(histories.group_reads(function, op) for op in loose):
             break
     guesses = {x for each in found for x in walk.operands(each.loop)}
-    searches = (
-        op for each in (bisection, branched) for op in each.find(function, activity, guesses)
-    )
-    return found, list(searches), activity
+    return found, searches.find(function, activity, guesses), activity
 
 
 def _split_off_output(function: ir.Operation, scope: Scope) -> None:
     """Leave no output in the loops that will be rewritten. It must not decide which those are."""
     copy = silenced(function)
     simplify(copy)
-    found, searches, _ = _detect(copy, scope) if _has_candidates(copy) else ([], [], None)
-    ops = [*searches, *(op for each in found for op in (each.loop, *each.guards))]
+    found, refused, _ = _detect(copy, scope) if _has_candidates(copy) else ([], [], None)
+    ops = [*refused, *(op for each in found for op in (each.loop, *each.guards))]
     places = [op.location for op in ops]
     chosen: list[ir.Operation] = []
     unrolled.add_loops(function)
@@ -96,11 +89,10 @@ def _split_off_output(function: ir.Operation, scope: Scope) -> None:
 
 def _prepare(function: ir.Operation, scope: Scope) -> list[Iteration]:
     """Refuse a function's searches. Gives its iterations, whose tests then have their gauges."""
-    found, searches, activity = _detect(function, scope)
-    if searches:
-        with Builder(walk.body(function), function.location) as b:
-            bisection.refuse(b, searches)
-    if found := [each for each in found if each.loop not in searches]:
+    found, refused, activity = _detect(function, scope)
+    if refused:
+        searches.refuse(function, refused)
+    if found := [each for each in found if each.loop not in refused]:
         gauges.add(function, [test for each in found for test in each.every_test], activity.varied)
     return found
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from mlir import ir
 
-from loopgrad.autodiff.convergence import dataflow, exits
+from loopgrad.autodiff.activity import Graph, data_graph
+from loopgrad.autodiff.convergence import exits
 from loopgrad.dtypes import BOOL
 from loopgrad.ir import control, walk
 from loopgrad.ir.builder import Builder
@@ -25,17 +26,25 @@ _ONCE = "diff.runs_once"
 _FLAGS = "arith.cmpf", "arith.cmpi", "tensor.extract"
 
 
-def source_of(flag: ir.Operation) -> Hashable:
+def _source_of(flag: ir.Operation) -> Hashable:
     """What the copies of one test share."""
     predicate = flag.attributes["predicate"].value if "predicate" in flag.attributes else None
     return flag.name, predicate, span_of(flag.location)
 
 
 def _loop_of(op: ir.Operation) -> ir.Operation | None:
-    return next((x for x in walk.enclosing(op) if x.name != "scf.if"), None)
+    return next((x for x in walk.enclosing(op) if x.name in control.LOOPS), None)
 
 
-def skipping(op: ir.Operation) -> Iterator[exits.Comparison]:
+def copies(flags: Iterable[ir.Operation]) -> list[list[ir.Operation]]:
+    """The flags, grouped by the test that they come from and by the loop that they are in."""
+    found: dict[Hashable, list[ir.Operation]] = defaultdict(list)
+    for flag in flags:
+        found[_loop_of(flag), _source_of(flag)].append(flag)
+    return list(found.values())
+
+
+def _skipping(op: ir.Operation) -> Iterator[exits.Comparison]:
     """The comparisons that can keep an op from running, the nearest first."""
     for outer in itertools.takewhile(lambda x: x.name == "scf.if", walk.enclosing(op)):
         yield from exits.comparisons(outer.operands[0], op.block != walk.body(outer), {})
@@ -53,7 +62,7 @@ def _is_tolerance(comparison: exits.Comparison) -> bool:
 
 def mark_recursion(call: ir.Operation) -> bool:
     """Mark the tolerances that stop a function's only call of itself, and say if there are any."""
-    found = list(skipping(call))
+    found = list(_skipping(call))
     if has_tolerance := any(map(_is_tolerance, found)):
         for each in found:
             _mark(each.flag, each.stops_if)
@@ -83,15 +92,12 @@ def _repeated_tests(function: ir.Operation) -> Iterator[tuple[list[ir.Operation]
     entry = walk.body(function)
     if not walk.find(entry, "scf.if") or len(walk.find(entry, "arith.cmpf")) < 2:
         return
-    copies: dict[Hashable, list[ir.Operation]] = defaultdict(list)
-    for flag in filter(_is_flag, walk.find(entry, *_FLAGS)):
-        if _STOPS_IF not in flag.attributes:
-            copies[_loop_of(flag), source_of(flag)].append(flag)
+    unmarked = (x for x in walk.find(entry, *_FLAGS) if _STOPS_IF not in x.attributes)
     found = [
         (flags, guard)
-        for flags in copies.values()
+        for flags in copies(filter(_is_flag, unmarked))
         if len(flags) > 1
-        and (guard := next((x for x in skipping(flags[1]) if x.flag == flags[0]), None))
+        and (guard := next((x for x in _skipping(flags[1]) if x.flag == flags[0]), None))
     ]
     # `allclose` is an equality beside a tolerance.
     spans = {span_of(guard.flag.location) for _, guard in found if _is_tolerance(guard)}
@@ -104,7 +110,7 @@ def has_repeated_tests(function: ir.Operation) -> bool:
     return any(_repeated_tests(function))
 
 
-def _iterates(graph: dataflow.Graph, flags: Sequence[ir.Operation]) -> bool:
+def _iterates(graph: Graph, flags: Sequence[ir.Operation]) -> bool:
     """Whether each test sees the work of one more step, as a search through items does not."""
 
     def steps(flag: ir.Operation) -> Counter[Hashable]:
@@ -143,7 +149,7 @@ def _enclose(b: Builder, flags: Sequence[ir.Operation]) -> None:
 def add_loops(function: ir.Operation) -> None:
     if not (repeated := list(_repeated_tests(function))):
         return
-    graph = dataflow.data_graph(walk.body(function), conditions=False)
+    graph = data_graph(walk.body(function), conditions=False)
     scopes: dict[ir.Operation | None, list[ir.Operation]] = defaultdict(list)
     for flags, stops_if in repeated:
         if _iterates(graph, flags):

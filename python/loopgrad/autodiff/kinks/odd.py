@@ -84,10 +84,10 @@ def _is_size_of(size: Element, x: Element) -> bool:
 
 
 def _polynomial(
-    b: Builder, is_copysign: bool, given: list[ir.Value], terms: list[ir.Value]
+    b: Builder, is_copysign: bool, given: ir.Value, terms: list[ir.Value]
 ) -> tuple[ir.Value, ir.Value]:
     size, *slopes = terms
-    x = b.convert(given[0], element_of(size))
+    x = b.convert(given, element_of(size))
     total = b.like(0, size)
     for slope in reversed(slopes):
         total = b.arith("mulf", b.arith("addf", total, slope), x)
@@ -106,19 +106,12 @@ def _beside_zero(b: Builder, size: ir.Value) -> ir.Value:
     return b.arith("maximumf", size, float(finfo(element_of(size).numpy).tiny))
 
 
+def _expansion(found: _Found, order: int, b: Builder) -> series.Expansion:
+    point = alike(b, functools.partial(_beside_zero, b), found.variable.element.value)
+    _, *slopes = series.coefficients(b, found.formula, found.size, {found.variable: point}, order)
+    return found.x, [found.size, *slopes], functools.partial(_polynomial, b, found.is_copysign)
+
+
 def expand(function: ir.Operation, active: Set[ir.Value], order: int) -> None:
-    entry = walk.body(function)
-    if not (found := [(x, walk.uses(x.value)) for x in _find(entry, active)]):
-        return
-    with Builder(entry, function.location) as b:
-        changes = []
-        for (value, x, size, formula, variable, is_copysign), uses in found:
-            with b.after(value):
-                b.location = value.owner.location
-                point = alike(b, functools.partial(_beside_zero, b), variable.element.value)
-                _, *slopes = series.coefficients(b, formula, size, {variable: point}, order)
-                polynomial = functools.partial(_polynomial, b, is_copysign)
-                new = series.substituted(b, value, [x], [size, *slopes], polynomial)
-            changes += [(user, number, new) for user, number in uses]
-        for user, number, new in changes:
-            user.operands[number] = new
+    found = _find(walk.body(function), active)
+    series.substitute(function, {x.value: functools.partial(_expansion, x, order) for x in found})

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Collection, Iterator, Set
+from collections.abc import Iterator, Set
 from typing import NamedTuple
 
 from mlir import ir
@@ -133,10 +133,10 @@ def _may_cancel(code: list[ir.Operation], near: list[ir.Value]) -> bool:
 
 
 def _polynomial(
-    b: Builder, root: _Root, given: list[ir.Value], terms: list[ir.Value]
+    b: Builder, root: _Root, r: ir.Value, terms: list[ir.Value]
 ) -> tuple[ir.Value, ir.Value]:
     """Other powers of what is sure to be a root are true kinks, whose derivatives count as 0."""
-    (r,), element = given, element_of(terms[0])
+    element = element_of(terms[0])
     power = (
         b.arith("mulf", r, r)
         if root.degree == 2
@@ -164,22 +164,14 @@ def _highest_power(root: _Root, order: int) -> int:
     return highest if root.is_guarded else math.ceil(highest / root.degree) * root.degree
 
 
-def expand(
-    function: ir.Operation, active: Set[ir.Value], received: Collection[ir.Value], order: int
-) -> None:
-    """`received` are the arguments that may be roots."""
-    entry = walk.body(function)
-    search = _Search(entry, Roots(entry, active, received), active)
-    found = [x for x in search.formulas() if _highest_power(x.root, order) >= x.root.degree]
-    with Builder(entry, function.location) as b:
-        changes = []
-        for (value, formula, variables, root), uses in [(x, walk.uses(x.value)) for x in found]:
-            with b.after(value):
-                b.location = value.owner.location
-                points = {x: x.element.value for x in variables}
-                terms = series.coefficients(b, formula, value, points, _highest_power(root, order))
-                polynomial = functools.partial(_polynomial, b, root)
-                new = series.substituted(b, value, [variables[0].element], terms, polynomial)
-            changes += [(user, number, new) for user, number in uses]
-        for user, number, new in changes:
-            user.operands[number] = new
+def _expansion(found: _Found, order: int, b: Builder) -> series.Expansion:
+    value, formula, variables, root = found
+    points = {x: x.element.value for x in variables}
+    terms = series.coefficients(b, formula, value, points, _highest_power(root, order))
+    return variables[0].element, terms, functools.partial(_polynomial, b, root)
+
+
+def expand(function: ir.Operation, active: Set[ir.Value], known: Roots, order: int) -> None:
+    every = _Search(walk.body(function), known, active).formulas()
+    found = (x for x in every if _highest_power(x.root, order) >= x.root.degree)
+    series.substitute(function, {x.value: functools.partial(_expansion, x, order) for x in found})

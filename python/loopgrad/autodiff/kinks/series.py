@@ -7,7 +7,7 @@ sight, so `squares` can make them smooth.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from mlir import ir
 
@@ -21,8 +21,10 @@ from loopgrad.ir.outlining import Captured
 from loopgrad.ir.types import is_tensor, shape_of
 from loopgrad.ops.elementwise import alike
 
-Polynomial = Callable[[list[ir.Value], list[ir.Value]], tuple[ir.Value, ir.Value]]
-"""From some variables and the coefficients: where the polynomial applies, and its value."""
+Polynomial = Callable[[ir.Value, list[ir.Value]], tuple[ir.Value, ir.Value]]
+"""From the variable and the coefficients: where the polynomial applies, and its value."""
+Expansion = tuple[Element, Sequence[ir.Value], Polynomial]
+"""A variable, coefficients of the formula's type, and what is made of them."""
 
 
 def terms_of(root: Term) -> list[Term]:
@@ -93,18 +95,18 @@ def coefficients(
     return [constant, *scaled()]
 
 
-def substituted(
+def _substituted(
     b: Builder,
     value: ir.Value,
-    variables: Sequence[Element],
+    variable: Element,
     terms: Sequence[ir.Value],
     polynomial: Polynomial,
 ) -> ir.Value:
     """`value` to the bit, but from the polynomial wherever that applies. `terms` are like it."""
 
     def choose(given: list[ir.Value], *_: object) -> ir.Value:
-        original, count = given[-1], len(variables)
-        applies, smooth = polynomial(given[:count], given[count:-1])
+        x, *known, original = given
+        applies, smooth = polynomial(x, known)
         is_same = b.both(applies, b.compare("eq", smooth, original))
         # The two may be zeros of different signs.
         error = b.arith("subf", b.value("diff.stop_gradient", [smooth]), smooth)
@@ -112,8 +114,27 @@ def substituted(
         return b.select(is_same, b.arith("subf", fixed, error), original)
 
     if not is_tensor(value):
-        return choose([*(x.value for x in variables), *terms, value])
+        return choose([variable.value, *terms, value])
     access = affine.identity(len(shape_of(value)))
-    inputs = [*((x.value, x.point) for x in variables), *((x, access) for x in (*terms, value))]
+    inputs = [(variable.value, variable.point), *((x, access) for x in (*terms, value))]
     made = generic.emit(b, generic.Generic(tensor.extents(b, value), inputs, choose))
     return tensor.cast(b, made, shape_of(value))
+
+
+def substitute(
+    function: ir.Operation,
+    found: Mapping[ir.Value, Callable[[Builder], Expansion]],
+) -> None:
+    """Have the users of each value take it from a polynomial, wherever that applies.
+
+    One formula may be part of another, so no use changes until all have been copied.
+    """
+    uses, made = [walk.uses(value) for value in found], []
+    with Builder(walk.body(function), function.location) as b:
+        for value, expand in found.items():
+            with b.after(value):
+                b.location = value.owner.location
+                made.append(_substituted(b, value, *expand(b)))
+        for users, new in zip(uses, made, strict=True):
+            for user, operand in users:
+                user.operands[operand] = new

@@ -7,8 +7,8 @@ from collections.abc import Sequence, Set
 
 from mlir import ir
 
+from loopgrad.autodiff import scopes
 from loopgrad.autodiff.activity import Flow, active_values
-from loopgrad.autodiff.convergence import scopes
 from loopgrad.autodiff.kinks import boundaries, odd, radial
 from loopgrad.autodiff.kinks.reading import find_steps
 from loopgrad.autodiff.kinks.roots import Roots, has_roots
@@ -49,16 +49,14 @@ def _has_signs(entry: ir.Block) -> bool:
 
 
 def _pass_on_roots(
-    function: ir.Operation, moving: Set[ir.Value], received: dict[ir.Operation, set[ir.Value]]
+    function: ir.Operation, known: Roots, received: dict[ir.Operation, set[ir.Value]]
 ) -> None:
     calls = functions.calls(function)
-    direct = [op for op in calls if traits.of(op.name).calling is not traits.Calling.BY_RULE]
-    rounded = Roots(walk.body(function), moving, received[function]).rounded if direct else ()
-    for op in direct:
+    for op in (op for op in calls if traits.of(op.name).calling is not traits.Calling.BY_RULE):
         pairs = zip(
             walk.operands(op), walk.arguments(walk.body(functions.callee(op))), strict=False
         )
-        received[functions.callee(op)].update(inner for x, inner in pairs if x in rounded)
+        received[functions.callee(op)].update(inner for x, inner in pairs if x in known.rounded)
 
 
 def prepare(roots: Sequence[ir.Operation]) -> None:
@@ -79,8 +77,9 @@ def prepare(roots: Sequence[ir.Operation]) -> None:
 
         if received[function] or has_roots(entry, guarded=scope.order > 1):
             simplify(function)
-            _pass_on_roots(function, moving(), received)
-            radial.expand(function, moving(), received[function], scope.order)
+            known = Roots(entry, active := moving(), received[function])
+            _pass_on_roots(function, known, received)
+            radial.expand(function, active, known, scope.order)
         if _has_signs(entry):
             simplify(function)
             odd.expand(function, moving(), scope.order)

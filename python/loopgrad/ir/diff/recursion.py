@@ -7,10 +7,11 @@ from typing import TypeVar
 
 from mlir import ir
 
-from loopgrad.ir import walk
+from loopgrad.dtypes import INDEX
+from loopgrad.ir import functions, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.context import recursion_limit
-from loopgrad.ir.types import integer_attr
+from loopgrad.ir.types import integer_attr, scalar_type
 
 RECURSE = "diff.recurse"
 
@@ -41,6 +42,29 @@ def callee_name(op: ir.Operation) -> str:
 
 def calls_in(block: ir.Block, name: str = RECURSE) -> list[ir.Operation]:
     return [op for op in walk.nested(block) if op.name == name]
+
+
+def _calls_of(function: ir.Operation, caller: ir.Operation) -> list[ir.Operation]:
+    return [op for op in walk.find(walk.body(caller), RECURSE) if functions.callee(op) == function]
+
+
+def self_calls(function: ir.Operation) -> list[ir.Operation]:
+    return _calls_of(function, function)
+
+
+def count_depth(function: ir.Operation) -> ir.Value:
+    """Give a recursive function a last argument: how many calls of itself have led to it."""
+    depth = functions.add_argument(function, scalar_type(INDEX), function.location)
+    for caller in walk.functions(functions.module_of(function)).values():
+        with Builder(walk.body(caller), caller.location) as b:
+            for op in _calls_of(function, caller):
+                with b.before(op):
+                    count = b.index.value(b.index.add(depth, 1) if caller == function else 0)
+                    attributes = {name: op.attributes[name] for name in op.attributes}
+                    types = walk.types(walk.results(op))
+                    made = b.op(RECURSE, [*walk.operands(op), count], types, attributes)
+                    b.replace(op, walk.results(made))
+    return depth
 
 
 def closure(

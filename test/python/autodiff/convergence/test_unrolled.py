@@ -163,11 +163,77 @@ def recursive_bisection(a):
     return counted_halving(a, 0.0, 2 * a)[0]
 
 
-@pytest.mark.parametrize("solve", [unrolled_bisection, recursive_bisection])
-def test_a_bisection_is_refused_unless_it_needs_no_derivative(solve):
+def unrolled_golden_section(a):
+    low, high, share = 0.0, 4.0, 0.381966
+    left, right = low + share * (high - low), high - share * (high - low)
+    at_left, at_right = (left - a) ** 2, (right - a) ** 2
+    for _ in (1,) * 10:
+        if at_left < at_right:
+            high, right, at_right = right, left, at_left
+            left = low + share * (high - low)
+            at_left = (left - a) ** 2
+        else:
+            low, left, at_left = left, right, at_right
+            right = high - share * (high - low)
+            at_right = (right - a) ** 2
+    return (low + high) / 2
+
+
+def unrolled_array_bisection(a):
+    squares = a * np.arange(1.0, 4.0)
+    low, high = np.zeros(3), 1 + squares
+    for _ in (1,) * 8:
+        middle = (low + high) / 2
+        is_above = middle * middle > squares
+        low, high = np.where(is_above, low, middle), np.where(is_above, middle, high)
+    return low[1]
+
+
+def unrolled_halved_steps(a):
+    x = 0.0
+    for step in tuple(2.0**-k for k in range(10)):
+        if (x + step) ** 2 < a:
+            x += step
+    return x
+
+
+def counted_thirds(a, low, high, left):
+    if left == 0:
+        return low, 0
+    one, other = (2 * low + high) / 3, (low + 2 * high) / 3
+    if (one - a) ** 2 < (other - a) ** 2:
+        x, steps = counted_thirds(a, low, other, left - 1)
+    else:
+        x, steps = counted_thirds(a, one, high, left - 1)
+    return x, steps + 1
+
+
+def recursive_ternary_search(a):
+    return counted_thirds(a, 0.0, 4.0, int(10 * a))[0]
+
+
+def test_a_short_recursion_is_a_quantizer():
+    quantized = lg.grad(lambda a, steps: a * counted_thirds(a, 0.0, 4.0, steps)[0])
+    assert quantized(2.5, 7) == pytest.approx(counted_thirds(2.5, 0.0, 4.0, 7)[0])
+    with pytest.raises(lg.ConvergenceError, match="narrows an interval"):
+        quantized(2.5, 8)
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        unrolled_bisection,
+        unrolled_array_bisection,
+        unrolled_golden_section,
+        unrolled_halved_steps,
+        recursive_bisection,
+        recursive_ternary_search,
+    ],
+)
+def test_a_search_is_refused_unless_it_needs_no_derivative(solve):
     with pytest.raises(lg.ConvergenceError, match="narrows an interval"):
         lg.grad(solve)(2.0)
-    assert lg.grad(lambda a: a * lg.stop_gradient(solve(a)))(2.0) == solve(2.0)
+    assert lg.grad(lambda a: a * lg.stop_gradient(solve(a)))(2.0) == pytest.approx(solve(2.0))
 
 
 def test_unrolled_choices_that_narrow_nothing_keep_their_derivative():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.autodiff.convergence import dataflow
+from loopgrad.autodiff.activity import Flow, Graph, data_graph
 from loopgrad.ir import functions, traits, walk
 from loopgrad.ir.types import info
 
@@ -41,15 +41,15 @@ class Activity:
 
     def __init__(self, function: ir.Operation, scope: Scope) -> None:
         self._entry = entry = walk.body(function)
-        self.graph = dataflow.derivative_graph(entry) if scope.order else dataflow.Graph(())
+        self.graph = Flow(entry) if scope.order else Graph()
         self.outputs = [walk.terminator(entry).operands[k] for k in scope.of]
         self.varied = self.graph.after(entry.arguments[k] for k in scope.wrt)
         self.useful = self.graph.before(self.outputs)
         self.active = self.varied & self.useful
 
     @functools.cached_property
-    def data(self) -> dataflow.Graph:
-        return dataflow.data_graph(self._entry, conditions=False)
+    def data(self) -> Graph:
+        return data_graph(self._entry, conditions=False)
 
 
 def _floats(values: Sequence[ir.Value]) -> frozenset[int]:
