@@ -96,9 +96,12 @@ def record(past: History, now: Reading) -> History:
     )
 
 
-def may_lag(rules: Rules, now: Reading) -> Any:
+def may_lag(rules: Rules, past: History, now: Reading) -> Any:
     """A quick test that most solves fail."""
-    return now.holds if rules.unprobed else now.holds & (now.slope > _LAG_PER_STEP * now.tol)
+    if rules.unprobed:
+        return now.holds
+    is_large = (now.slope > _LAG_PER_STEP * now.tol) & (now.slope > _NEGLIGIBLE * past.first_slope)
+    return now.holds & is_large
 
 
 def lags(rules: Rules, past: History, now: Reading) -> Any:

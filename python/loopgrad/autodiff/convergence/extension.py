@@ -260,7 +260,7 @@ class _Extension:
             is_free = ~(state.is_catching_up | state.is_leaving | past.has_lagged)
             return criteria.lags(rules, past, now) & is_free
 
-        return self._when(criteria.may_lag(rules, now), lags, self._constants(False))
+        return self._when(criteria.may_lag(rules, past, now), lags, self._constants(False))
 
     def _entry_test(self, flag: ir.Operation, state: _State) -> _State:
         test, number = self._iteration.entry_tests[self._entry_flags.index(flag)]

@@ -26,7 +26,7 @@ _ONCE = "diff.runs_once"
 _FLAGS = "arith.cmpf", "arith.cmpi", "tensor.extract"
 
 
-def _source_of(flag: ir.Operation) -> Hashable:
+def source_of(flag: ir.Operation) -> Hashable:
     """What the copies of one test share."""
     predicate = flag.attributes["predicate"].value if "predicate" in flag.attributes else None
     return flag.name, predicate, span_of(flag.location)
@@ -40,7 +40,7 @@ def copies(flags: Iterable[ir.Operation]) -> list[list[ir.Operation]]:
     """The flags, grouped by the test that they come from and by the loop that they are in."""
     found: dict[Hashable, list[ir.Operation]] = defaultdict(list)
     for flag in flags:
-        found[_loop_of(flag), _source_of(flag)].append(flag)
+        found[_loop_of(flag), source_of(flag)].append(flag)
     return list(found.values())
 
 

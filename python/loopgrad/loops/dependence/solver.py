@@ -7,6 +7,7 @@ The work is bounded, and when it runs out the answer is that there may be a solu
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -166,6 +167,11 @@ class _Search:
 
 def is_possible(facts: Iterable[Fact]) -> bool:
     """False only if the facts certainly cannot all hold. Earlier facts are split first."""
-    distinct = list(dict.fromkeys(facts))
+    return _is_possible(tuple(dict.fromkeys(facts)))
+
+
+@functools.lru_cache(maxsize=256)
+def _is_possible(distinct: tuple[Fact, ...]) -> bool:
+    """Several passes ask about each loop, and about half of their questions are the same."""
     known = [each for fact in distinct if len(fact) == 1 for each in fact[0]]
     return _Search().is_possible(known, [x for x in distinct if len(x) != 1], frozenset())
