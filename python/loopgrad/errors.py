@@ -114,6 +114,10 @@ class ComplexEigenvalues(ValueError):
     """Compiled code took a matrix's eigenvalues to be real. The call is compiled again."""
 
 
+class NonFiniteFactor(ValueError):
+    """Compiled code took the factors of a sparse matrix to be finite. It is compiled again."""
+
+
 class NanDerivative(FloatingPointError):
     """Compiled code found a NaN in a derivative. The call is run again with careful derivatives."""
 

@@ -101,6 +101,7 @@ class Family:
         family = Family(self.target)
         family.history.broadcasts = self.history.broadcasts
         family.history.spectra = self.history.spectra
+        family.history.infinities = self.history.infinities
         family.history.extents.unstacked.add("args[0]")  # The cotangent's arrays are its inputs.
         return family
 

@@ -11,7 +11,14 @@ import numpy as np
 from mlir import ir
 
 from loopgrad import staging
-from loopgrad.errors import CompileError, ComplexEigenvalues, Span, UnitExtent, WrongGuess
+from loopgrad.errors import (
+    CompileError,
+    ComplexEigenvalues,
+    NonFiniteFactor,
+    Span,
+    UnitExtent,
+    WrongGuess,
+)
 from loopgrad.frontend.boundary.binder import Binder, Script
 from loopgrad.frontend.boundary.guards import Guards
 from loopgrad.frontend.boundary.places import Place
@@ -51,6 +58,7 @@ _NEW_INDICES = Failure(
     "the indices of a sparse matrix changed, so they are now read at run time",
 )
 _NOT_REAL = Failure(Assumption.REAL_EIGENVALUES, "a real matrix has complex eigenvalues")
+_NOT_FINITE = Failure(Assumption.FINITE_FACTORS, "a sparse matrix has met an infinity or a NaN")
 
 
 @dataclass
@@ -238,6 +246,7 @@ class _Tracer:
             trace.is_exported = self.policy.is_exported
             trace.declares_extents = self.policy.history.declaration is not UNDECLARED
             trace.assumes_real_eigenvalues = not (trace.is_exported or self.history.spectra)
+            trace.assumes_finite_factors = not (trace.is_exported or self.history.infinities)
             guards = Guards(trace, walk.body(function), self.history, self.policy, self.static)
             if not (self.history.wrong_guesses or trace.is_exported):
                 trace.guesser = Guesser(walk.body(function), guards.integer_inputs, self.evaluate)
@@ -278,6 +287,8 @@ class _Tracer:
             _assume_until_raised(traced, WrongGuess, _NEW_INDICES, self.history.wrong_guesses)
         if ComplexEigenvalues.__name__ in trace.exceptions:
             _assume_until_raised(traced, ComplexEigenvalues, _NOT_REAL, self.history.spectra)
+        if NonFiniteFactor.__name__ in trace.exceptions:
+            _assume_until_raised(traced, NonFiniteFactor, _NOT_FINITE, self.history.infinities)
         if traced.no_broadcast_sites:
             _assume_no_dynamic_broadcast(traced, self.history)
         return traced

@@ -184,8 +184,8 @@ def _direction(z: Pair) -> Pair:
     size = _absolute(z)
     size = size.equals(0).choose(math.inf, size)
     is_wide, is_tall = (part.apply(scalar.isinf) for part in z)
-    x = (is_wide & ~is_tall).choose(_sign(z.x), z.x / size)
-    return Pair(x, (is_tall & ~is_wide).choose(_sign(z.y), z.y / size))
+    found = _choose(is_wide & ~is_tall, Pair(_sign(z.x), z.x.like(0)), Pair(z.x / size, z.y / size))
+    return _choose(is_tall & ~is_wide, Pair(z.x.like(0), _sign(z.y)), found)
 
 
 @_ufunc("sqrt")
@@ -268,6 +268,8 @@ def power(z: Pair, w: Pair, *, is_whole: bool = False) -> Pair:
     known = w.x.b.known(w.x.value) if _is_known(w.y, 0) else None
     if known is not None and known in range(-_MAX_MULTIPLIED, _MAX_MULTIPLIED + 1):
         return _constant_power(z, int(known))
+    if known == 0.5:  # As NumPy's operator does.
+        return _sqrt(z)
     is_zero, one = _is_zero(z), _constant(z, 1)
     found = _exp(_multiply(w, _log(_choose(is_zero, one, z))))
     at_zero = _choose(w.x > 0, _constant(z, 0), _constant(z, math.nan, math.nan))
@@ -309,6 +311,7 @@ def _cosh(z: Pair) -> Pair:
 @_ufunc("tanh")
 def _tanh(z: Pair) -> Pair:
     """No term overflows, and the denominator is a sum of squares, so nothing cancels."""
+    z = Pair(z.x, (z.x.apply(scalar.isinf) & ~z.y.apply(scalar.isfinite)).choose(0, z.y))
     small, tanh, cos = (_mirrored(z.x) * -2).call("exp"), z.x.call("tanh"), z.y.call("cos")
     sech_squared = small * 4 / ((small + 1) * (small + 1))
     scale = 1 / (tanh * tanh + cos * cos * sech_squared)
@@ -318,26 +321,40 @@ def _tanh(z: Pair) -> Pair:
 # The inverses of sine and cosine are Kahan's products of two square roots.
 
 
+def _far(z: Pair, sinh: Term, sign: Term) -> Term:
+    """The part of such an inverse that is infinite where `z` is."""
+    return _isinf(z).choose(sinh.like(math.inf).call("copysign", sign), sinh).call("asinh")
+
+
+def _twice_angle(z: Pair, root: Pair, limit: Pair) -> Term:
+    """Twice the angle of `root`, or that of `limit` where `z` is infinite."""
+    chosen = _choose(_isinf(z), limit, root)
+    return chosen.y.call("atan2", chosen.x) * _isinf(z).choose(z.x.like(1), 2)
+
+
 @_ufunc("arcsin")
 def _arcsin(z: Pair) -> Pair:
     u, v = _sqrt(Pair(1 - z.x, -z.y)), _sqrt(Pair(z.x + 1, z.y))
-    return Pair(z.x.call("atan2", u.x * v.x - u.y * v.y), (u.x * v.y - u.y * v.x).call("asinh"))
+    side = _isinf(z).choose(_mirrored(z.y), u.x * v.x - u.y * v.y)
+    return Pair(z.x.call("atan2", side), _far(z, u.x * v.y - u.y * v.x, _sign(z.y)))
 
 
 @_ufunc("arccos")
 def _arccos(z: Pair) -> Pair:
     u, v = _sqrt(Pair(1 - z.x, -z.y)), _sqrt(Pair(z.x + 1, z.y))
-    return Pair(u.x.call("atan2", v.x) * 2, (v.x * u.y - v.y * u.x).call("asinh"))
+    angle = _twice_angle(z, Pair(v.x, u.x), Pair(z.x, _mirrored(z.y)))
+    return Pair(angle, _far(z, v.x * u.y - v.y * u.x, -_sign(z.y)))
 
 
 @_ufunc("arccosh")
 def _arccosh(z: Pair) -> Pair:
     u, v = _sqrt(Pair(z.x - 1, z.y)), _sqrt(Pair(z.x + 1, z.y))
-    return Pair((u.x * v.x + u.y * v.y).call("asinh"), u.y.call("atan2", v.x) * 2)
+    return Pair(_far(z, u.x * v.x + u.y * v.y, z.x.like(1)), _twice_angle(z, Pair(v.x, u.y), z))
 
 
 @_ufunc("arctanh")
 def _arctanh(z: Pair) -> Pair:
+    z = Pair((z.y.apply(scalar.isinf) & z.x.apply(scalar.isnan)).choose(0, z.x), z.y)
     z = Pair(*(part.apply(scalar.isinf).choose(_sign(part) * _HUGE, part) for part in z))
     x = _mirrored(z.x)
     distance = _absolute(Pair(1 - x, z.y))

@@ -39,6 +39,7 @@ class Assumption(enum.StrEnum):
     NO_DYNAMIC_BROADCAST = "no-dynamic-broadcast"
     GUESSED_INDICES = "guessed-indices"
     REAL_EIGENVALUES = "real-eigenvalues"
+    FINITE_FACTORS = "finite-factors"
     INT64_RECURSION = "int64-recursion"
     TAPES_FIT = "tapes-fit"
     NO_NAN_DERIVATIVE = "no-nan-derivative"
@@ -102,6 +103,8 @@ class History:
     """The source locations that need dynamic broadcasting, each with the failure that showed it."""
     spectra: list[Failure] = field(default_factory=list)
     """The failure, if there was one, which showed that `eig` must give complex numbers."""
+    infinities: list[Failure] = field(default_factory=list)
+    """The failure, if there was one, which showed that sparse products must skip dropped zeros."""
     overflows: dict[tuple[int, ...], Failure | None] = field(default_factory=dict)
     """The integer inputs for which a run-time recursion overflowed. None if inlining is refused."""
     patterns: dict[tuple[str, tuple[int, ...]], set[int]] = field(default_factory=dict)
@@ -119,6 +122,7 @@ class History:
         return History(
             broadcasts=dict(self.broadcasts),
             spectra=list(self.spectra),
+            infinities=list(self.infinities),
             wrong_guesses=[*self.wrong_guesses],
             extents=extents,
         )

@@ -60,6 +60,18 @@ def test_binary_ufuncs(dtype, huge):
     assert_close(np.divide, lg.jit(lambda: far / np.roll(far, 1))()[1:16], far[1:16] / far[:15])
 
 
+@pytest.mark.slow
+def test_limits_at_infinity():
+    z = grid([0, 2, np.inf, np.nan], np.complex128)
+    z, ufuncs = z[~np.isfinite(z)], (np.arcsin, np.arccos, np.arccosh, np.arctanh, np.tanh, np.sign)
+    for ufunc, found in zip(ufuncs, lg.jit(lambda: [f(z) for f in ufuncs])(), strict=True):
+        with np.errstate(all="ignore"):
+            expected = ufunc(z)
+        expected[np.isnan(expected)] = np.nan
+        found[np.isnan(found)] = np.nan
+        np.testing.assert_allclose(found.view(float), expected.view(float), 1e-15, 1e-30)
+
+
 def test_a_real_operand_picks_the_side_of_the_cut_as_in_numpy():
     def roots(z, x):
         return np.sqrt(-1.0 * z), np.sqrt(-z), np.sqrt(z / x), np.log(x * z), np.sqrt(x + 0j)

@@ -86,7 +86,7 @@ def _with_known_pattern(matrix: Any, data: Array) -> Sparse:
             f"compiled code cannot change a {type(matrix).__name__} from outside it",
             "convert it with `.tocsr()`",
         )
-        return Sparse(pattern, _outermost(values, refusal), drops_zeros=matrix.format == "dia")
+        return Sparse(pattern, _outermost(values, refusal))
 
 
 def _with_indices(matrix: Any, shape: Any, data: Array, indices: list[Array], path: str) -> Sparse:

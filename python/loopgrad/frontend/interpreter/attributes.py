@@ -35,6 +35,7 @@ from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.syntax.source import library_of
 from loopgrad.frontend.tracer import foreign_arrays
+from loopgrad.frontend.tracer.complex_values import may_be_real
 from loopgrad.frontend.tracer.conversions import truth
 from loopgrad.frontend.tracer.dispatch import METHODS
 from loopgrad.frontend.tracer.merged_values import UNBOUND, Choice, Optional
@@ -129,6 +130,11 @@ class AttributeAccess(SpecialMethods):
             return self.guards.attribute(owner, name)  # What a distribution's `rvs` draws from.
         if isinstance(owner, np.generic) and name in METHODS:
             return functools.partial(METHODS[name], owner)
+        if may_be_real(owner) and not self.is_in_our_code:
+            from loopgrad.frontend.library.complex_numbers import varying_types
+
+            if (found := varying_types.attribute(owner, name)) is not NotImplemented:
+                return found
         if isinstance(owner, Traced) and not self.is_in_our_code:
             return foreign_arrays.attribute(owner, name)
         return getattr(owner.target if isinstance(owner, GrownList) else owner, name)

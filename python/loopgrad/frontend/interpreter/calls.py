@@ -32,6 +32,7 @@ from loopgrad.frontend.syntax import parameters
 from loopgrad.frontend.syntax.frames import Closure, Frame, Partial, is_generator
 from loopgrad.frontend.syntax.source import definition_of, library_of
 from loopgrad.frontend.tracer import dispatch, foreign_arrays
+from loopgrad.frontend.tracer.complex_values import may_be_real
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.merged_values import Optional
 from loopgrad.frontend.tracer.objects import Object, Reference
@@ -142,10 +143,20 @@ class Calls(Mutation):
                     "write it as a loop, or keep the generator's items with `list(...)`",
                 )
         with self.trace.early() if is_lazy and function not in FUNCTIONS else nullcontext():
-            found = native.call(function, args, kwargs)
+            found = self._call_natively(function, args, kwargs)
         if function is np.asarray or function is np.array:
             return foreign_arrays.as_ndarray(found)
         return adopt(found)
+
+    def _call_natively(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        bound = function.args if isinstance(function, functools.partial) else ()
+        if any(map(may_be_real, (*bound, *args, *kwargs.values()))) and not self.is_in_our_code:
+            from loopgrad.frontend.library.complex_numbers import varying_types
+
+            return varying_types.call(
+                functools.partial(native.call, function), function, args, kwargs
+            )
+        return native.call(function, args, kwargs)
 
     def _call_on_objects(self, function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Call a class or a builtin that makes or takes an object. Otherwise NotImplemented."""

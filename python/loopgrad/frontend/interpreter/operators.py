@@ -16,6 +16,7 @@ from loopgrad.frontend.foreign import printing, strings
 from loopgrad.frontend.interpreter.expressions import Expressions, holds_run_time_values
 from loopgrad.frontend.library.native import adopt, materialize
 from loopgrad.frontend.tracer import merged_values
+from loopgrad.frontend.tracer.complex_values import VaryingType
 from loopgrad.frontend.tracer.conversions import truth
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.merged_values import Choice, Optional
@@ -136,6 +137,8 @@ class Operators(Expressions):
         for one, other in ((left, right), (right, left)):
             if isinstance(other, bool) and python_type(one) is bool:
                 return one == other
+        if VaryingType in (type(left), type(right)):
+            refuse(None, "`is` cannot compare a type that is complex in only some runs", "use `==`")
         left, right = (self.guards.pin(materialize(value)) for value in (left, right))
         arrays = isinstance(left, Array) and isinstance(right, Array)
         if left is not right and (arrays or isinstance(left, Scalar) or isinstance(right, Scalar)):
@@ -194,6 +197,10 @@ class Operators(Expressions):
                     found = self.trace.b.compare(name, one.code, merged_values.code_for(other))
                     return python_scalar(found, one.origins)
         left, right = materialize(left), materialize(right)
+        if VaryingType in (type(left), type(right)):
+            from loopgrad.frontend.library.complex_numbers import varying_types
+
+            return varying_types.compare(functools.partial(apply, name), left, right)
         if (found := self.overload(name, left, right)) is not NotImplemented:
             return found
         if _are_traced_sequences(left, right):

@@ -44,7 +44,7 @@ from loopgrad.frontend.syntax.frames import (
 )
 from loopgrad.frontend.syntax.liveness import Names
 from loopgrad.frontend.tracer import hints
-from loopgrad.frontend.tracer.complex_values import parts_of
+from loopgrad.frontend.tracer.complex_values import parts_of, require_stays_real
 from loopgrad.frontend.tracer.dispatch import METHODS
 from loopgrad.frontend.tracer.merged_values import ANY, UNBOUND, Choice, Exit
 from loopgrad.frontend.tracer.objects import Object, Reference
@@ -196,6 +196,8 @@ class Statements(Operators):
             self.trace.mutate(owner)
         if isinstance(owner, Array):
             value = materialize_all(value)
+            if not self.is_in_our_code:
+                require_stays_real(owner, value)
         natively(
             operator.setitem, owner, key, materialize(value) if isinstance(key, slice) else value
         )
@@ -264,6 +266,8 @@ class Statements(Operators):
         self.locate(node)
         if isinstance(used, Array):
             METHODS["__inplace__"](name, used, other)
+            if not self.is_in_our_code:
+                require_stays_real(used, used)
             return used
         if isinstance(used, list | GrownList) and name == "add" and not isinstance(other, Array):
             lists.extend(used.target if isinstance(used, GrownList) else used, other)

@@ -17,6 +17,8 @@ class LibraryRecord(trees.Record):
 
     FUNCTIONS: ClassVar[dict[Any, Callable[..., Any]]] = {}
     """The library functions that take one of these as their first argument."""
+    CONSTANT_PARTS: ClassVar[frozenset[str]] = frozenset()
+    """The parts that a derivative by the record leaves out. It has None for each."""
 
     __array_ufunc__ = None  # So NumPy's scalars, and traced arrays, leave operators to it.
 

@@ -11,7 +11,8 @@ run-time flag, which operations pass on, and which dead code elimination removes
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -21,7 +22,7 @@ from mlir import ir
 from loopgrad.dtypes import BOOL, C64, C128, DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import views
-from loopgrad.frontend.tracer.trace import Trace, current
+from loopgrad.frontend.tracer.trace import Limitation, Trace, current
 from loopgrad.frontend.tracer.values import (
     Array,
     Scalar,
@@ -36,6 +37,7 @@ from loopgrad.frontend.tracer.values import (
 )
 from loopgrad.ir import generic
 from loopgrad.ops import elementwise, layout
+from loopgrad.support import trees
 
 _Value = TypeVar("_Value")
 
@@ -99,6 +101,15 @@ class ComplexArray(Complex, Array):
         return bool(self.real.row_major)
 
 
+@dataclass(frozen=True, eq=False)
+class VaryingType:
+    """The `.dtype` of a value that has a `real_flag`."""
+
+    is_real: ir.Value
+    complex: Any
+    _shown = "a type that is complex in only some runs"
+
+
 def is_complex(value: object) -> bool:
     """Whether it is a complex scalar or array, traced or not."""
     if isinstance(value, np.ndarray):
@@ -123,7 +134,55 @@ def has_real_type(value: Any) -> Any:
     """Whether NumPy's number or array is real: a bool, which may be known only at run time."""
     if (flag := real_flag(value)) is None:
         return not is_complex(value)
-    return Scalar(current().b.both(flag, asarray(value.imag == 0).all().read()), BOOL, weak=True)
+    # A real infinity times the zero of another imaginary part has left a NaN.
+    is_zero = ~asarray(abs(value.imag) > 0).any()
+    return Scalar(current().b.both(flag, is_zero.read()), BOOL, weak=True)
+
+
+def may_be_real(value: object) -> bool:
+    """Whether it is a value, or the type of one, that is real in only some runs."""
+    return isinstance(value, VaryingType) or real_flag(value) is not None
+
+
+def require_complex(tree: Any, what: str) -> None:
+    """Raise in the runs in which a complex value or type in a tree is real for NumPy."""
+    problem = Limitation(
+        f"{what} is not supported on a value that is real here and may be complex in other runs; "
+        "add `0j` to it, or take its `.real`"
+    )
+    for leaf in filter(may_be_real, trees.leaves(tree)):
+        is_real = leaf.is_real if isinstance(leaf, VaryingType) else has_real_type(leaf).value
+        current().b.check(current().b.negate(is_real), TypeError, problem)
+
+
+def require_stays_real(target: Any, value: Any) -> None:
+    """Raise in the runs in which NumPy's array is real, and cannot hold a value."""
+    if (flag := real_flag(target)) is not None and is_complex(value := asarray(value)):
+        b, problem = current().b, "this array is real here, so it would drop an imaginary part"
+        is_lost = b.both(flag, asarray(abs(value.imag) > 0).any().read())
+        b.check(b.negate(is_lost), TypeError, Limitation(problem))
+
+
+def flags_in(tree: Any) -> list[ir.Value | None]:
+    """The `real_flag` of each complex leaf."""
+    return [real_flag(leaf) for leaf in trees.leaves(tree) if is_complex(leaf)]
+
+
+def set_flags(tree: _Value, flags: Iterable[ir.Value | None]) -> _Value:
+    """The inverse of `flags_in`, for a tree that has just been rebuilt from IR values."""
+    flags = list(flags)
+    if any(flag is not None for flag in flags):
+        for leaf, flag in zip(filter(is_complex, trees.leaves(tree)), flags, strict=True):
+            leaf.real_flag = flag
+    return tree
+
+
+def in_own_type(value: Any) -> Any:
+    """A value whose imaginary part is cleared where its `real_flag` holds."""
+    if (flag := real_flag(value)) is None:
+        return value
+    imag = np.where(Scalar(flag, BOOL), value.imag.dtype.type(0), value.imag)
+    return flagged(from_parts(value.real, imag[()] if is_scalar(value) else imag), flag)
 
 
 def parts_of(value: Any) -> list[Any]:

@@ -20,7 +20,14 @@ from loopgrad.frontend.tracer.abstract_values import (
     AbstractScalar,
     AbstractValue,
 )
-from loopgrad.frontend.tracer.complex_values import is_complex, parts_of, split
+from loopgrad.frontend.tracer.complex_values import (
+    flags_in,
+    in_own_type,
+    is_complex,
+    parts_of,
+    set_flags,
+    split,
+)
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.flattening import Flattened
 from loopgrad.frontend.tracer.merged_values import Optional, Poison, TensorList
@@ -137,6 +144,8 @@ class Outlined:
     """The outer storages that it writes. Their contents are the first values that it captures, and
     its last results."""
     effects: Effects | None = None
+    flags: Sequence[int | None] = ()
+    """For each complex leaf of the output, the number of the result that is its `real_flag`."""
 
     def advance(self, results: Sequence[ir.Value]) -> None:
         """Make the writes of the one run of the function that the program asks for."""
@@ -150,14 +159,18 @@ class Outlined:
         return functions.symbol(self.function)
 
     def rebuild(self, results: Sequence[ir.Value]) -> Any:
-        return unflatten(self.output_aval, self.output, results)
+        flags = (None if k is None else results[k] for k in self.flags)
+        return set_flags(unflatten(self.output_aval, self.output, results), flags)
 
     def as_inputs(self, values: Sequence[ir.Value]) -> Any:
         b = current().b
         for value, operand in zip(values, self.operands, strict=False):
             if None in shape_of(value):
                 b.extents[value] = tensor.extents(b, operand)
-        return unflatten(self.input_aval, self.inputs, values)
+        found, flags = unflatten(self.input_aval, self.inputs, values), flags_in(self.inputs)
+        if all(flag is None for flag in flags):
+            return found
+        return current().register(trees.map_leaves(in_own_type, set_flags(found, flags)))
 
 
 def _lift(
@@ -286,20 +299,23 @@ def outline(
     may_draw: bool = False,
     effects: Effects | None = None,
     is_solved: bool = False,
+    keeps_real: bool = False,
 ) -> Outlined:
     """Trace `call(inputs, others)`, on copies of both, into a function of the flattened inputs.
 
     `role` names the function in errors, as in "a function that is differentiated". `orders` is how
     many times, at most, the op that runs the function differentiates it. With `may_draw`, it may
-    use random generators from outside, and the caller must then call `Outlined.advance`.
+    use random generators from outside, and the caller must then call `Outlined.advance`. With
+    `keeps_real`, an input or a result that may be real keeps its `real_flag`.
     """
     output: tuple[Any, ...] = ()
     output_avals: list[AbstractValue] = []
     floats: list[int] = []
+    flags: list[int | None] = []
 
     def numbers(inner: Any, rest: Any) -> list[ir.Value]:
         nonlocal output
-        found = call(inner, rest)
+        found = call(set_flags(inner, flags_in(inputs)) if keeps_real else inner, rest)
         if isinstance(found, Optional):
             current().b.check(found.present, TypeError, "the function returned None")
             found = found.value
@@ -311,7 +327,11 @@ def outline(
         output_avals.extend(aval_of(part, "the function's result") for part in output)
         main, aux = map(flatten, output_avals, output)
         floats.extend(k for k, value in enumerate(main) if info(value).is_differentiable)
-        return [*main, *aux]
+        results = [*main, *aux]
+        for flag in flags_in(output) if keeps_real else ():
+            flags.append(None if flag is None else len(results))
+            results += [] if flag is None else [flag]
+        return results
 
     input_aval = aval_of(inputs, f"an argument of {role}")
     threaded: list[Storage] | None = [] if may_draw else None
@@ -337,6 +357,7 @@ def outline(
         floats,
         threaded or (),
         effects,
+        flags,
     )
 
 

@@ -164,6 +164,8 @@ class Trace:
         """Whether the user has asked for one compile for all sizes, with `dynamic`."""
         self.assumes_real_eigenvalues = False
         """Whether `eig` may give real results, behind a check that raises `ComplexEigenvalues`."""
+        self.assumes_finite_factors = False
+        """Whether a sparse product may use dropped zeros, behind a check for `NonFiniteFactor`."""
         self.is_exported = False
         """Whether the code is for an artifact."""
         self.captured_arrays: dict[ir.Value, str] = {}

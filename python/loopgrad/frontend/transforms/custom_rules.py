@@ -22,6 +22,8 @@ from loopgrad.errors import CompileError, Span
 from loopgrad.frontend.library.native import materialize
 from loopgrad.frontend.syntax.frames import Closure, Partial
 from loopgrad.frontend.syntax.source import Definition
+from loopgrad.frontend.tracer.complex_values import flags_in, real_flag, set_flags
+from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.hints import explain
 from loopgrad.frontend.tracer.outlining import (
@@ -33,6 +35,7 @@ from loopgrad.frontend.tracer.outlining import (
     unflatten,
 )
 from loopgrad.frontend.tracer.trace import Unreachable, current
+from loopgrad.frontend.tracer.unions import flag_of
 from loopgrad.frontend.tracer.values import Traced
 from loopgrad.frontend.transforms import conjugation, plain_calls, rule_values
 from loopgrad.frontend.transforms.rule_values import (
@@ -50,6 +53,7 @@ from loopgrad.ir.builder import Attributes
 from loopgrad.ir.passes import location_of
 from loopgrad.ir.types import integers_attr
 from loopgrad.staging.custom_rules import CustomJvp, CustomVjp, EnclosingRegion
+from loopgrad.support import trees
 
 _RULE = "a custom rule"
 _MAX_INNER_DERIVATIVES = 12
@@ -161,7 +165,9 @@ class _Call:
         self.numbers = [k for k in range(len(given)) if k not in self._places]
         self.primals = copied(with_plain_lists(tuple(given[k] for k in self.numbers)))
         self.floats = floats_of(self.primals)
-        self.callee = outline(self._body, self.floats, role="a function with a rule", orders=0)
+        self.callee = outline(
+            self._body, self.floats, role="a function with a rule", orders=0, keeps_real=True
+        )
         self.captured = self.callee.operands[self.callee.count :]
 
     def _body(self, floats: Sequence[Any], _: Any) -> Any:
@@ -183,7 +189,15 @@ class _Call:
         """Check the primal value that a rule returns. Returns its IR values, and their tree."""
         model = self.callee.output[0]
         values = checked_value(given, model, f"the value from {rule}")
-        return values, unflatten(self.callee.output_aval.parts[0], model, values)
+        value = unflatten(self.callee.output_aval.parts[0], model, values)
+
+        def add_flag(own: Any, leaf: Any) -> None:
+            if real_flag(own) is not None:
+                values.append(to_ir(flag_of(leaf)))
+
+        if any(k is not None for k in self.callee.flags):
+            trees.map_leaves(add_flag, model, with_plain_lists(given))
+        return values, value
 
     def outline_rule(self, code: Callable[[Any], Sequence[ir.Value]], inputs: Any) -> ir.Attribute:
         function, _, self.captured = outline_values(
@@ -232,6 +246,7 @@ def _jvp_rule(call: _Call) -> Attributes:
     program, types = call.program, call.callee.types
 
     def code(tangents: Sequence[Any], floats: Sequence[Any]) -> list[ir.Value]:
+        floats = set_flags(floats, flags_in(call.floats))
         given = with_floats(call.primals, floats), as_derivative(call.primals, tangents)
         if program.rule is None:
             output = _sum_of_parts(call, *given)
@@ -278,7 +293,7 @@ def _vjp_rule(call: _Call) -> Attributes:
         return [t for t in found if t is not None]
 
     def forward(floats: Sequence[Any]) -> list[ir.Value]:
-        primals = with_floats(call.primals, floats)
+        primals = with_floats(call.primals, set_flags(floats, flags_in(call.floats)))
         output = call.run(program.rule, floats)
         value, residuals = _pair(output, "the fwd rule", "(value, residuals)")
         values, value = call.as_value(value, "the fwd rule")

@@ -14,6 +14,12 @@ from loopgrad import staging
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import abstract_values
 from loopgrad.frontend.tracer.abstract_values import AbstractArray, AbstractScalar
+from loopgrad.frontend.tracer.complex_values import (
+    flags_in,
+    require_complex,
+    require_stays_real,
+    set_flags,
+)
 from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.outlining import (
     Outlined,
@@ -62,7 +68,14 @@ def outline_floats(
     others = others, constants, object_arguments.owners_of(function)
     role = "a function that is differentiated"
     return outline(
-        with_constants, inputs, others, role=role, has_aux=has_aux, may_draw=True, effects=effects
+        with_constants,
+        inputs,
+        others,
+        role=role,
+        has_aux=has_aux,
+        may_draw=True,
+        effects=effects,
+        keeps_real=True,
     )
 
 
@@ -92,6 +105,7 @@ def _gradient(program: staging.Gradient, args: Sequence[Any], kwargs: dict[str, 
         isinstance(aval, AbstractArray) and not aval.shape
     )
     if program.holomorphic:
+        require_complex(outlined.inputs, "`holomorphic=True`")
         conjugation.check_holomorphic(outlined.input_aval, aval)
     if is_scalar and any(conjugation.imaginary(aval)):
         if not program.holomorphic:
@@ -136,6 +150,8 @@ def _outline_all(program: staging.Jvp | staging.Vjp, primals: Any) -> Outlined:
 def _jvp(program: staging.Jvp, args: Sequence[Any], _: dict[str, Any]) -> Any:
     primals, tangents = args
     outlined = _outline_all(program, primals)
+    if any(flag is not None for flag in flags_in(primals)):
+        trees.map_leaves(require_stays_real, tuple(primals), tuple(tangents))
     seeds = seeds_for(tuple(tangents), tuple(primals), "tangent")
     (value, aux), found = _derivative_op(outlined, "diff.jvp", seeds)
     tangent = tangent_of(outlined.output_aval.parts[0], value, found)
@@ -182,7 +198,7 @@ def _stop_gradient(program: staging.StopGradient, args: Sequence[Any], _: dict[s
         for x, y in zip(values, stopped, strict=True)
         if None in shape_of(x)
     )
-    return unflatten(aval, value, stopped)
+    return set_flags(unflatten(aval, value, stopped), flags_in(value))
 
 
 @traces(staging.CheckFinite)

@@ -11,7 +11,13 @@ from mlir import ir
 
 from loopgrad.dtypes import INDEX, DType
 from loopgrad.errors import CompileError
-from loopgrad.frontend.tracer.complex_values import from_parts, is_complex
+from loopgrad.frontend.tracer.complex_values import (
+    flagged,
+    from_parts,
+    is_complex,
+    real_flag,
+    require_complex,
+)
 from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.outlining import Outlined
 from loopgrad.frontend.tracer.trace import current
@@ -142,6 +148,7 @@ def _jacobian(program: Jacobian, args: Sequence[Any], kwargs: dict[str, Any]) ->
         program.function, call, inputs, chosen.others, program.has_aux
     )
     value, inputs = outlined.output[0], outlined.inputs
+    require_complex(inputs, "a Jacobian")
     kinds = {dtype_of(leaf).kind for leaf in trees.leaves(value) if is_numeric(leaf)}
     if not kinds or not kinds <= {"f", "c"}:
         raise CompileError(
@@ -160,10 +167,12 @@ def _jacobian(program: Jacobian, args: Sequence[Any], kwargs: dict[str, Any]) ->
     outputs, aux = [list(shape) for shape in shapes], None
     silent = replace(outlined, function=output.silenced(outlined.function))
     has_effects = outlined.threaded or silent.function is not outlined.function
-    if program.has_aux or has_effects or any(None in shape for shape in shapes):
+    has_flags = any(k is not None for k in outlined.flags)
+    if program.has_aux or has_effects or has_flags or any(None in shape for shape in shapes):
         results = functions.inline(b, outlined.function, outlined.operands)
         outputs = [tensor.extents(b, results[k]) for k in outlined.floats]
-        aux = outlined.rebuild(results)[1]
+        rebuilt, aux = outlined.rebuild(results)
+        value = rebuilt if has_flags else value
         outlined.advance(results)
     blocks = _blocks(program, silent, outputs)
 
@@ -173,7 +182,10 @@ def _jacobian(program: Jacobian, args: Sequence[Any], kwargs: dict[str, Any]) ->
         rows = [
             iter([*itertools.islice(blocks, outlined.count)]) for _ in range(1 + is_complex(leaf))
         ]
-        found = trees.map_leaves(lambda x: _block(x, rows) if is_numeric(x) else x, inputs)
+        flag = real_flag(leaf)
+        found = trees.map_leaves(
+            lambda x: flagged(_block(x, rows), flag) if is_numeric(x) else x, inputs
+        )
         return chosen.arrange(found)
 
     jacobian = current().register(trees.map_leaves(by_inputs, value))

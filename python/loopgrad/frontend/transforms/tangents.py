@@ -8,6 +8,7 @@ from typing import Any
 from mlir import ir
 
 from loopgrad.frontend.tracer import abstract_values
+from loopgrad.frontend.tracer.complex_values import flags_in, set_flags
 from loopgrad.frontend.tracer.outlining import aval_of, flatten, unflatten
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import Traced
@@ -33,4 +34,5 @@ def tangent_of(
             b.extents[derivative] = tensor.extents(b, part)
         return derivative
 
-    return unflatten(aval, value, [tangent(part) for part in flatten(aval, value)])
+    found = unflatten(aval, value, [tangent(part) for part in flatten(aval, value)])
+    return set_flags(found, flags_in(value))

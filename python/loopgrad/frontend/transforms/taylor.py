@@ -49,6 +49,7 @@ def _taylor(program: programs.Taylor, args: Sequence[Any], _: dict[str, Any]) ->
         role="a function that is differentiated",
         orders=program.order,
         may_draw=True,
+        keeps_real=True,
     )
     found: Curves = {}
     if program.order:

@@ -12,7 +12,14 @@ from mlir import ir
 from loopgrad.dtypes import DType
 from loopgrad.errors import CompileError
 from loopgrad.frontend.tracer import abstract_values
-from loopgrad.frontend.tracer.complex_values import is_complex, join, map_parts
+from loopgrad.frontend.tracer.complex_values import (
+    flagged,
+    is_complex,
+    join,
+    map_parts,
+    real_flag,
+    set_flags,
+)
 from loopgrad.frontend.tracer.conversions import to_ir
 from loopgrad.frontend.tracer.dispatch import traces
 from loopgrad.frontend.tracer.objects import Object, reachable
@@ -25,7 +32,7 @@ from loopgrad.ir import control, tensor
 from loopgrad.ir.diff import maps
 from loopgrad.ir.index import Index, static
 from loopgrad.ir.types import array_type, shape_of
-from loopgrad.ops import elementwise, layout
+from loopgrad.ops import elementwise, layout, reduce
 from loopgrad.staging.vmap import Mapped
 from loopgrad.support import trees
 
@@ -110,7 +117,9 @@ def _batch_size(stacks: dict[str, ir.Value]) -> Index:
 
 def _as_numpy(leaf: Any, *_: object) -> Any:
     """A Python number gets the type that `np.stack` would give it."""
-    return map_parts(lambda x: Scalar(to_ir(x), element_type(x)), leaf) if is_scalar(leaf) else leaf
+    if not is_scalar(leaf):
+        return leaf
+    return flagged(map_parts(lambda x: Scalar(to_ir(x), element_type(x)), leaf), real_flag(leaf))
 
 
 def _move_batch_axis(leaf: Any, axis: int, place: str) -> Any:
@@ -155,7 +164,9 @@ def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
         own = dict(zip(stacks, elements, strict=True))
 
         def element(leaf: Any, _: int, place: str) -> Any:
-            return join(own[place], own[f"{place}.imag"]) if is_complex(leaf) else own[place]
+            if is_complex(leaf):
+                return flagged(join(own[place], own[f"{place}.imag"]), real_flag(leaf))
+            return own[place]
 
         positional, named = arguments(element, given)
         output = fixed_tree(current().call(program.function, positional, named), "the result")
@@ -166,7 +177,13 @@ def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     inputs = [tensor.cast(b, x, (*static([count]), *shape_of(x)[1:])) for x in stacks.values()]
     elements = tuple(map(_first_element, inputs, types.values()))
     outlined = outline(
-        call, elements, (tuple(args), kwargs), role="a mapped function", orders=0, may_draw=True
+        call,
+        elements,
+        (tuple(args), kwargs),
+        role="a mapped function",
+        orders=0,
+        may_draw=True,
+        keeps_real=True,
     )
 
     output = outlined.output[0]
@@ -199,4 +216,9 @@ def _mapped(program: Mapped, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
         return join(*parts) if is_complex(leaf) else parts[0]
 
     stacked = trees.map_leaves(result, output, numbered)
-    return current().register(_with_axes(_move_batch_axis, stacked, out_axes, "result"))
+    found = current().register(_with_axes(_move_batch_axis, stacked, out_axes, "result"))
+    # A stack is real if all its items are.
+    flags = (
+        None if k is None else reduce.reduce(b, "and", results[k], [0]) for k in outlined.flags
+    )
+    return set_flags(found, flags)

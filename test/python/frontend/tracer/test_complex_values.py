@@ -166,6 +166,81 @@ def test_a_value_is_real_on_the_paths_where_numpys_is():
     agrees(either, (x, V, np.False_), (x, V, np.True_), (x, x + 0j, np.True_), strict=True)
 
 
+def test_the_type_of_such_a_value_is_numpys():
+    def types(x):
+        y = np.emath.sqrt(x)
+        out = np.zeros(2, dtype=y.dtype)
+        out[0] = y[0]
+        kinds = y.dtype == np.float64, y.dtype != complex, y.dtype.kind, y.itemsize, y.nbytes
+        wider = np.ones(1, np.result_type(y, np.float32)), x.astype(y.dtype), y * y * 2
+        return out, kinds, wider, np.issubdtype(y.dtype, np.floating), np.finfo(y.dtype).eps
+
+    agrees(types, (np.array([1.0, 4.0]),), (np.array([-1.0, 4.0]),), strict=True)
+    check(lambda x: np.emath.sqrt(x) * 2.0 * 3.0, np.array([np.inf, 4.0]))
+
+
+def test_such_a_value_raises_only_where_its_type_would_show():
+    def program(x, how):
+        y = np.emath.sqrt(x)
+        if how == 0:
+            y[0] = 1j
+        elif how == 1:
+            y *= 1j
+        elif how == 2:
+            y.fill(1j)
+        elif how == 3:
+            return y.view(float).sum() + y
+        return y
+
+    compiled = lg.jit(program)
+    for how in map(np.int64, range(4)):
+        assert_same(compiled(-np.ones(2), how), program(-np.ones(2), how))
+        with pytest.raises(TypeError, match=r"real here(.|\n)*line \d+"):
+            compiled(np.ones(2), how)
+
+
+@pytest.mark.slow
+def test_such_a_value_keeps_its_type_in_transformations():
+    def size(y):
+        return abs(y + 1j).sum()
+
+    def program(x):
+        y = np.emath.sqrt(x)
+        mapped = lg.vmap(lambda u, v: (np.emath.sqrt(u), np.sqrt(-v)))(x, y)
+        pushed = lg.jvp(np.emath.sqrt, (x,), (x,))
+        return (
+            *mapped,
+            lg.stop_gradient(y),
+            lg.grad(size)(y),
+            *pushed,
+            lg.jacobian(np.emath.sqrt)(x),
+        )
+
+    compiled = lg.jit(program)
+    for x in (np.array([1.0, 4.0]), np.array([-1.0, 4.0])):
+        y = np.emath.sqrt(x)
+        with np.errstate(all="ignore"):
+            assert_same(
+                compiled(x), (y, np.sqrt(-y), y, lg.grad(size)(y), y, y / 2, np.diag(0.5 / y))
+            )
+
+
+@pytest.mark.slow
+def test_such_a_value_keeps_its_type_under_a_custom_rule():
+    @lg.custom_jvp
+    def double(y):
+        return 2 * y
+
+    double.defjvp(lambda ys, ts: (2 * ys[0], 2 * ts[0]))
+
+    def loss(x):
+        y = double(np.emath.sqrt(x))
+        return abs(y).sum() * (3.0 if np.iscomplexobj(y) else 1.0)
+
+    slope = lg.grad(loss)
+    assert_same((slope(np.array([4.0])), slope(np.array([-4.0]))), (np.r_[0.5], np.r_[-1.5]))
+
+
 def test_a_list_keeps_its_real_items_real():
     def collect(x, n):
         found = [1.0]

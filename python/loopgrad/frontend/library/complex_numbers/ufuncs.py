@@ -36,9 +36,13 @@ _PARTIAL = {
 def _of_real_numbers(
     function: Callable[..., Sequence[ir.Value]], flag: ir.Value, *parts: ir.Value
 ) -> list[ir.Value]:
-    """Where the operands are real, no -0.0 may choose the side of a later branch cut."""
+    """Where the operands are real, no -0.0 may choose the side of a later branch cut.
+
+    Nor may the NaN from an infinity times an imaginary zero spread.
+    """
     b, (real, imag) = current().b, function(*parts)
-    return [real, b.select(b.both(flag, b.compare("eq", imag, 0)), 0, imag)]
+    is_zero = b.either(b.compare("eq", imag, 0), b.compare("nan", imag, imag))
+    return [real, b.select(b.both(flag, is_zero), 0, imag)]
 
 
 def apply(

@@ -304,6 +304,60 @@ def test_nnz_counts_the_zeros_that_scipy_stores():
     other = SCATTERED.copy()
     other.data[0] += 1
     assert lg.jit(counts)(SCATTERED, other, 0.0) == counts(SCATTERED, other, 0.0)
-    assert lg.jit(joined)(SCATTERED, 1.0) == joined(SCATTERED, 1.0)
-    with pytest.raises(ValueError, match="cannot tell here whether SciPy would store it"):
-        lg.jit(joined)(SCATTERED, 0.0)
+    for scale in (1.0, 0.0):
+        assert lg.jit(joined)(SCATTERED, scale) == joined(SCATTERED, scale)
+
+
+HOLES = np.array([0.0, 2.0, 0.0, -1.0, 3.0, 0.0])
+
+
+def with_zeros(a, x):
+    """Matrices that have both zeros that SciPy drops and zeros that it stores."""
+    gap = a - a @ sp.diags_array(x == 0, dtype=float)
+    flat = gap * x[0]
+    return gap, flat, sp.vstack([gap, a * x[0]]), flat[1:5], sp.triu(flat)
+
+
+@pytest.mark.parametrize(
+    "make", [lambda x: SCATTERED, pytest.param(shifted, marks=pytest.mark.slow)]
+)
+def test_a_result_has_the_zeros_that_scipy_stores(make):
+    def program(x):
+        found = with_zeros(make(x), x)
+        either = SCATTERED * x[0]
+        if x[1] < 0:
+            either = SCATTERED * x[2]
+            either.eliminate_zeros()
+        return *found, either * 2, *(each.nnz for each in found)
+
+    check_matrices(program, HOLES)
+
+
+@pytest.mark.slow
+def test_a_dropped_zero_does_not_meet_an_infinity():
+    def program(x, y):
+        a = sp.csr_array(sp.diags_array(x)) @ BANDED.tocsr()
+        a.sort_indices()
+        wide = sp.diags_array(y).tocsr()
+        scaled = a * y[0], a.multiply(y[:, None]), a.power(-1.0), a @ wide, sp.kron(a, wide, "csr")
+        return a @ y, y @ a, (a * x[0]) @ y, *scaled
+
+    for y in (X, np.where(HOLES == 0, np.inf, X), np.where(HOLES == 2, np.nan, X)):
+        with np.errstate(all="ignore"):
+            check_matrices(program, HOLES, y)
+
+
+def test_entries_are_in_scipys_order():
+    def stale(a):
+        product = a @ BANDED.tocsr()
+        return product.max(), product.data  # here
+
+    check_matrices(lambda a: [abs(a @ BANDED.tocsr()).data], SCATTERED)
+    refused(stale, SCATTERED, match="may have sorted")
+
+
+def test_the_gradient_by_a_matrix_with_dropped_zeros():
+    def program(x):
+        return lg.grad(lambda a: X @ a @ X)(sp.diags_array(x).tocsr()).data
+
+    assert_same(lg.jit(program)(HOLES), X * X)

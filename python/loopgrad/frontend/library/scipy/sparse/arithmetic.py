@@ -22,7 +22,14 @@ from loopgrad.frontend.library.scipy.sparse import (
     products,
 )
 from loopgrad.frontend.library.scipy.sparse.dense import DenseMatrix
-from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, adopt, attribute, method, models
+from loopgrad.frontend.library.scipy.sparse.matrix import (
+    Sparse,
+    adopt,
+    attribute,
+    method,
+    models,
+    without_dropped,
+)
 from loopgrad.frontend.tracer.trace import Limitation
 from loopgrad.frontend.tracer.values import Traced, asarray, dtype_of, python_type
 from loopgrad.ir.index import is_
@@ -51,7 +58,7 @@ def _merged(function: Callable[[Any, Any], Any], model: Any, a: Sparse, b: Spars
     if a.is_known and b.is_known:
         pattern, _ = patterns.split(model)
         values = function(*(entries.values_at(x, *pattern.indices) for x in (a, b)))
-        return Sparse(pattern, values).pruned()
+        return products.without_zeros(Sparse(pattern, values))
     both = entries.summed(_stacked(model, a, b, b.values))
     values = function(*(entries.values_at(x, *both.places) for x in (a, b)))
     return both.with_values(values).pruned()
@@ -62,9 +69,7 @@ def _stacked(model: Any, a: Sparse, b: Sparse, values: Any) -> Sparse:
     for sizes in zip(a.shape, b.shape, strict=True):
         entries.require_same_size(*sizes, "inconsistent shapes")
     parts = zip((*a.places, a.values), (*b.places, values), strict=True)
-    return entries.assemble(
-        model, *map(np.concatenate, parts), shape=a.shape, drops_zeros=True
-    ).pruned()
+    return entries.assemble(model, *map(np.concatenate, parts), shape=a.shape)
 
 
 def _sum(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
@@ -75,7 +80,8 @@ def _sum(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
             model = model.asformat(operator.sub(*models(a, b)).format)
         if a.is_known and b.is_known:
             return _merged(function, model, a, b)
-        return _stacked(model, a, b, function(0, b.values.astype(np.result_type(a.dtype, b.dtype))))
+        values = function(0, b.values.astype(np.result_type(a.dtype, b.dtype)))
+        return products.without_zeros(_stacked(model, a, b, values))
     matrix, other = (a, b) if isinstance(a, Sparse) else (b, a)
     if _is_zero(other):
         return -matrix if function is operator.sub and matrix is b else matrix.copy()
@@ -95,16 +101,21 @@ method("__rsub__")(lambda a, other: _sum(operator.sub, other, a))
 method("__neg__")(lambda a: a.with_values(-a.values))
 
 
+def _scaled(a: Sparse, values: Any, factor: Any) -> Sparse:
+    is_finite = not isinstance(factor, Traced) and np.isfinite(factor)
+    return a.with_values(values if is_finite else without_dropped(a.stored, values))
+
+
 @method("multiply")
 def _multiply(a: Sparse, other: Any) -> Sparse:
     other = _operand(other)
     if _is_number(other):
-        return a.with_values(a.values * other)
+        return _scaled(a, a.values * other, other)
     if isinstance(other, Sparse):
         if not patterns.is_symbolic((*a.shape, *other.shape)) and other.shape != a.shape:
             a._refuse("broadcasting against a sparse operand")
         return _merged(operator.mul, type(a._real).multiply(*models(a, other)), a, other)
-    other = np.atleast_2d(other)
+    a, other = a.listed(), np.atleast_2d(other)
     if a.pattern.extents and other.ndim == 2:
         shape = tuple(
             1 if is_(n, 1) else k for n, k in zip(other.extents, patterns.ANY_SHAPE, strict=True)
@@ -116,10 +127,10 @@ def _multiply(a: Sparse, other: Any) -> Sparse:
     rows, columns = a.places
     width = other.shape[1] if a.pattern.extents else shape[1]
     places = rows * (width if shape[0] > 1 else 0) + columns * int(shape[1] > 1)
-    values = a.values * entries.take(other.flatten(), places)
+    stored = a.stored
+    values = without_dropped(stored, a.values * entries.take(other.flatten(), places))
     model = models(a)[0].multiply(np.ones(shape))
-    made = entries.assemble(model, rows, columns, values, shape=a.shape, drops_zeros=a.drops_zeros)
-    return made.counted_as(a.counted)
+    return entries.assemble(model, rows, columns, values, shape=a.shape, stored=stored)
 
 
 def _extreme(ufunc: np.ufunc, a: Sparse, other: Any) -> Sparse:
@@ -129,7 +140,7 @@ def _extreme(ufunc: np.ufunc, a: Sparse, other: Any) -> Sparse:
     if not _is_number(other):
         a._refuse(f"`.{ufunc.__name__}` of a dense array")
     require(ufunc(0, other) == 0, ValueError, _DENSE)
-    a = entries.summed(a if a.format == "csc" else formats.as_format(a, "csr"))
+    a = entries.sorted_in_place(a if a.format == "csc" else formats.as_format(a, "csr"))
     return a.with_values(ufunc(a.values, other)).pruned()
 
 
@@ -148,7 +159,7 @@ def _product(left: Any, right: Any) -> Any:
         found = products.times_dense(a, b)
     else:  # The transpose shares the values, so that a loop can lay them out ahead of itself.
         rows, columns = b.places
-        flipped = Sparse(b.pattern.transposed, b.values, indices=(columns, rows))
+        flipped = Sparse(b.pattern.transposed, b.values, stored=b.stored, indices=(columns, rows))
         found = products.times_dense(flipped, a.T).T
     return DenseMatrix(found) if DenseMatrix in (type(left), type(right)) else found
 
@@ -181,14 +192,17 @@ def _divide(a: Sparse, other: Any) -> Sparse:
         return _multiply(a, 1.0 / other)
     one = (python_type(other) or dtype_of(other).type)(1)
     dtype = (type(a._real)((1, 1), dtype=a.dtype) / one).dtype
-    return a.with_values(a.values.astype(dtype) * (1.0 / other))
+    return _scaled(a, a.values.astype(dtype) * (factor := 1.0 / other), factor)
 
 
 @method("__imul__")
 def _scale_in_place(a: Sparse, other: Any) -> Any:
     if not _is_number(other := _operand(other)):
         return NotImplemented
+    stored = a.stored
     np.multiply(a.values, other, out=a.values)
+    if stored is not None:
+        a.values[...] = without_dropped(stored, a.values)
     return a
 
 
@@ -203,8 +217,8 @@ def _power(a: Sparse, n: Any) -> Sparse:
     if not _is_number(n := _operand(n)):
         raise ValueError("the exponent of a sparse matrix must be a number")
     require(asarray(n) != 0, ValueError, _DENSE)
-    a = entries.summed(a)
-    return a.with_values(a.values**n)
+    a = entries.sorted_in_place(a)
+    return a.with_values(without_dropped(a.stored, a.values**n))
 
 
 def matrix_power(A: Sparse, power: Any) -> Any:
@@ -227,12 +241,12 @@ def _comparison(name: str, a: Sparse, other: Any) -> Sparse:
     if not _is_number(other):
         a._refuse("a comparison with an array")
     require(np.logical_not(compare(0, other)), ValueError, _DENSE)
-    a = entries.summed(a if a.format == "csc" else formats.as_format(a, "csr"))
+    a = entries.sorted_in_place(a if a.format == "csc" else formats.as_format(a, "csr"))
     return a.with_values(compare(a.values, other)).pruned()
 
 
 def _elementwise(ufunc: np.ufunc, a: Sparse) -> Sparse:
-    a = entries.summed(a)
+    a = entries.sorted_in_place(a)
     return a.with_values(ufunc(a.values))
 
 

@@ -16,8 +16,15 @@ from loopgrad.frontend.library import guesses
 from loopgrad.frontend.library.arguments import is_sequence
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.registry import provides
-from loopgrad.frontend.library.scipy.sparse import dense, drafts, entries, formats, patterns
-from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, adopt, models
+from loopgrad.frontend.library.scipy.sparse import (
+    dense,
+    drafts,
+    entries,
+    formats,
+    patterns,
+    products,
+)
+from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, adopt, models, without_dropped
 from loopgrad.frontend.tracer.conversions import constant_of
 from loopgrad.frontend.tracer.dispatch import FUNCTIONS
 from loopgrad.frontend.tracer.trace import Limitation, current
@@ -81,7 +88,7 @@ def _from_triplets(kind: type, shape: Any, values: Any, rows: Any, columns: Any)
     if model.format == "coo":
         return Sparse(patterns.split(model)[0], _with_length(values, len(rows)))
     places = rows.astype(np.int64), columns.astype(np.int64)
-    return entries.assemble(model, *places, _with_length(values, len(rows)), drops_zeros=False)
+    return entries.assemble(model, *places, _with_length(values, len(rows)))
 
 
 def _with_length(values: Any, length: int) -> Any:
@@ -134,7 +141,7 @@ def from_dense(kind: type, array: Any) -> Sparse:
     else:
         places = FUNCTIONS[np.arange](count)
     rows, columns = places // width, places % width
-    return entries.assemble(model, rows, columns, array.flatten(), drops_zeros=True).pruned()
+    return products.without_zeros(entries.assemble(model, rows, columns, array.flatten()))
 
 
 def _construct(
@@ -209,8 +216,7 @@ def _banded(build: Callable[[Any], Any], diagonals: Any, *, is_ragged: bool) -> 
         return adopt(built(lambda x: constant_of(x).copy()[()]))
     dtype = built(lambda x: np.zeros(_sizes(x.shape), x.dtype)[()]).dtype
     numbering = entries.Numbering()
-    made = numbering.resolve(built(numbering.of), dtype)
-    return made.pruned()
+    return numbering.resolve(built(numbering.of), dtype)
 
 
 def _symbolic_band(build: Any, diagonals: Any, offsets: Any, shape: Any) -> Sparse | None:
@@ -234,7 +240,7 @@ def _symbolic_band(build: Any, diagonals: Any, offsets: Any, shape: Any) -> Spar
         rows = FUNCTIONS[np.arange](length) + max(-offset, 0)
         pieces.append((rows, rows + offset, np.broadcast_to(part, rows.shape).astype(model.dtype)))
     rows, columns, values = map(np.concatenate, zip(*pieces, strict=True))
-    return entries.unplanned(model, rows, columns, values, shape, is_summed=True).pruned()
+    return entries.unplanned(model, rows, columns, values, shape, is_summed=True)
 
 
 def _eye(
@@ -291,20 +297,30 @@ _provides(
 
 def as_sparse(value: Any) -> Sparse:
     value = drafts.finished(value)
-    return value if isinstance(value, Sparse) else from_dense(sparse.coo_matrix, value)
+    return value.listed() if isinstance(value, Sparse) else from_dense(sparse.coo_matrix, value)
+
+
+def _with_all_entries(a: Sparse) -> Sparse:
+    return Sparse(patterns.split(sparse.coo_array(np.ones(a.shape)))[0], a.toarray().flatten())
 
 
 def _kron(original: Any, A: Any, B: Any, format: str | None = None) -> Sparse:
     a, b = as_sparse(A), as_sparse(B)
-    pairs = zip(a.places, b.places, b.shape, strict=True)
-    rows, columns = ((x[:, None] * size + y).flatten() for x, y, size in pairs)
-    values = np.outer(a.values, b.values).flatten()
     shape = tuple(m * n for m, n in zip(a.shape, b.shape, strict=True))
     if patterns.is_symbolic(shape) and format is None:  # SciPy chooses BSR if `b` is dense enough.
         require(2 * b.values.shape[0] < b.shape[0] * b.shape[1], ValueError, _MAY_BE_BSR)
         require(a.values.shape[0] * b.values.shape[0] > 0, ValueError, _MAY_BE_BSR)
-    model, drops_zeros = original(*models(a, b), format), a.drops_zeros or b.drops_zeros
-    return entries.assemble(model, rows, columns, values, shape=shape, drops_zeros=drops_zeros)
+    model = original(*models(a, b), format)
+    if model.format == "bsr" and b.is_known and (a.stored is not None or b.stored is not None):
+        b = _with_all_entries(b)  # As a block has.
+    pairs = zip(a.places, b.places, b.shape, strict=True)
+    rows, columns = ((x[:, None] * size + y).flatten() for x, y, size in pairs)
+    values, masks = np.outer(a.values, b.values), (a.stored, b.stored)
+    stored = products.both_stored(None if masks[0] is None else masks[0][:, None], masks[1])
+    if stored is not None:
+        stored = np.broadcast_to(stored, values.shape).flatten()
+    values = without_dropped(stored, values.flatten())
+    return entries.assemble(model, rows, columns, values, shape=shape, stored=stored)
 
 
 @provides(sparse.kronsum, fold=False, c_order=True, takes_complex=True)
@@ -324,11 +340,12 @@ def _joined(grid: list[list[Sparse | None]], model: Any, dtype: Any) -> Sparse:
         sizes = {place[axis]: x.shape[axis] for place, x in blocks.items()}
         starts = np.cumsum([0, *(sizes.get(k, 0) for k in range(max(sizes)))]).tolist()
         places.append(np.concatenate([x.places[axis] + starts[k[axis]] for k, x in blocks.items()]))
-    values = np.concatenate([x.values for x in blocks.values()])
-    drops_zeros = any(x.drops_zeros for x in blocks.values())
+    vectors = [x.values for x in blocks.values()]
+    stored = entries.joined_masks(vectors, [x.stored for x in blocks.values()])
+    values = np.concatenate(vectors)
     values = values if dtype is None else values.astype(dtype)
     rows, columns = places
-    return entries.assemble(model, rows, columns, values, drops_zeros=drops_zeros)
+    return entries.assemble(model, rows, columns, values, stored=stored)
 
 
 def _bmat(original: Any, blocks: Any, format: str | None = None, dtype: Any = None) -> Sparse:
@@ -350,10 +367,9 @@ def _triangle(original: Any, A: Any, k: Any = 0, format: str | None = None) -> A
     a, k = as_sparse(A), operator.index(k)
     rows, columns = a.places
     kept = columns - rows >= k if original is sparse.triu else columns - rows <= k
-    parts = (entries.take(x, np.flatnonzero(kept)) for x in (rows, columns, a.values))
-    return entries.assemble(
-        original(*models(a), k, format), *parts, shape=a.shape, drops_zeros=a.drops_zeros
-    )
+    model, numbers = original(*models(a), k, format), np.flatnonzero(kept)
+    parts = (entries.take(x, numbers) for x in (rows, columns, a.values))
+    return entries.assemble(model, *parts, shape=a.shape, stored=entries.stored_at(a, numbers))
 
 
 _provides("kron", _kron)

@@ -59,7 +59,7 @@ def finished(value: Any) -> Any:
     if not isinstance(rows, Traced):
         model = type(model)(patterns.ones_at(rows, columns, model.shape))
     values = entries.take(value.parts["values"].flatten(), rows * int(model.shape[1]) + columns)
-    return entries.assemble(model, rows, columns, values, drops_zeros=True).pruned()
+    return entries.assemble(model, rows, columns, values).pruned()
 
 
 class Draft(LibraryRecord):

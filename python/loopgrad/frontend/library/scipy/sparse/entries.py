@@ -7,7 +7,7 @@ code then runs either when compiling or in the compiled program.
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -114,6 +114,23 @@ def sum_by(places: Any, terms: Any, count: Any) -> Any:
     return add_at(zeros((count, *terms.shape[1:]), terms.dtype), places, terms)
 
 
+def _any_by(places: Any, stored: Any, count: Any) -> Any:
+    return None if stored is None else sum_by(places, stored, count)
+
+
+def stored_at(a: Sparse, numbers: Any) -> Any:
+    """`Sparse.stored` for some of the entries."""
+    return None if (stored := a.stored) is None else take(stored, numbers)
+
+
+def joined_masks(vectors: Sequence[Any], masks: Sequence[Any]) -> Any:
+    """`Sparse.stored` for the concatenation of some vectors of values, given that of each."""
+    if all(mask is None for mask in masks):
+        return None
+    pairs = zip(vectors, masks, strict=True)
+    return np.concatenate([~zeros(values.shape, bool) if x is None else x for values, x in pairs])
+
+
 def spread(a: Sparse, values: Any) -> Any:
     """The dense array that has these values at the matrix's entries."""
     (rows, columns), (height, width) = a.places, a.shape
@@ -137,30 +154,29 @@ def unplanned(
     shape: Any = None,
     *,
     is_summed: bool,
-    drops_zeros: bool = False,
+    stored: Any = None,
 ) -> Sparse:
     """A matrix with indices at run time, whose pattern is as in `patterns.at_run_time`."""
     pattern = patterns.at_run_time(like, shape, is_summed=is_summed)
     places = _frozen(rows), _frozen(columns)
-    return Sparse(pattern, values, drops_zeros=drops_zeros, indices=places)
+    return Sparse(pattern, values, stored=stored, indices=places)
 
 
 def assemble(
-    model: Any, rows: Any, columns: Any, values: Any, *, shape: Any = None, drops_zeros: bool
+    model: Any, rows: Any, columns: Any, values: Any, *, shape: Any = None, stored: Any = None
 ) -> Sparse:
     """The matrix in which each value is added at its place.
 
     `model` is the same operation's result on the operands' models. If those gave only the
-    classes, the `shape` is needed too.
+    classes, the `shape` is needed too. `stored` goes with the values, as in `Sparse`.
     """
     if isinstance(rows, Traced) or isinstance(columns, Traced) or patterns.is_symbolic(shape):
-        return unplanned(
-            model, rows, columns, values, shape, is_summed=False, drops_zeros=drops_zeros
-        )
+        return unplanned(model, rows, columns, values, shape, is_summed=False, stored=stored)
     pattern, _ = patterns.split(model)
     places, count = pattern.match(rows, columns), len(pattern.indices[0])
     assert (places >= 0).all(), "a model has an entry wherever its matrix may have one"
-    return Sparse(pattern, sum_by(places, values, count), drops_zeros=drops_zeros)
+    stored = None if model.format == "dia" else _any_by(places, stored, count)
+    return Sparse(pattern, sum_by(places, values, count), stored=stored)
 
 
 def _keys(a: Sparse, rows: Any, columns: Any) -> Any:
@@ -175,14 +191,34 @@ def summed(a: Sparse) -> Sparse:
     rows, columns = a.places
     if a.is_known:
         (model := a.model()).sum_duplicates()
-        return assemble(model, rows, columns, a.values, drops_zeros=a.drops_zeros)
+        return assemble(model, rows, columns, a.values, stored=a.stored)
     order = np.argsort(keys := _keys(a, rows, columns))
     keys = take(keys, order)
     is_new = keys != np.concatenate([[-1], keys])[:-1]
     kept = order[is_new]
-    values = sum_by(np.cumsum(is_new) - 1, take(a.values, order), kept.shape[0])
+    numbers, count = np.cumsum(is_new) - 1, kept.shape[0]
+    values = sum_by(numbers, take(a.values, order), count)
+    stored = _any_by(numbers, stored_at(a, order), count)
     places = take(rows, kept), take(columns, kept)
-    return unplanned(a._real, *places, values, a.shape, is_summed=True, drops_zeros=a.drops_zeros)
+    return unplanned(a._real, *places, values, a.shape, is_summed=True, stored=stored)
+
+
+def canonical(a: Sparse) -> Sparse:
+    """As `summed`, and known indices are sorted too."""
+    if not a.is_known or a.format not in patterns.PLAIN_FORMATS:
+        return summed(a)
+    (model := a.model()).sum_duplicates()
+    if patterns.split(model)[0] is a.pattern:
+        return a
+    return assemble(model, *a.places, a.values, stored=a.stored)
+
+
+def sorted_in_place(a: Sparse) -> Sparse:
+    """As `canonical`, for an operation with which SciPy leaves its operand so."""
+    made = canonical(a)
+    if a.is_known and made.pattern is not a.pattern:
+        patterns.REORDERED.add(a.pattern)
+    return made
 
 
 def values_at(a: Sparse, rows: Any, columns: Any) -> Any:
@@ -207,16 +243,18 @@ class Numbering:
     def __init__(self) -> None:
         self._values: list[Any] = []
         self._count = 0
-        self._drops_zeros = False
+        self._stored: list[Any] = []
+        """For each vector of values, its `Sparse.stored`."""
 
     def of(self, operand: Any) -> Any:
         """What SciPy gets for a known sparse matrix, a dense array or a number."""
         if isinstance(operand, Sparse):
             operand = summed(operand)
-            self._drops_zeros |= operand.drops_zeros
+            self._stored.append(operand.stored)
             return operand.pattern.filled(self._numbers(operand.values, len(operand.places[0])))
         operand = asarray(operand)
         shape = tuple(map(int, operand.shape))
+        self._stored.append(None)
         return self._numbers(operand.flatten(), int(np.prod(shape))).reshape(shape)[()]
 
     def _numbers(self, values: Any, count: int) -> Any:
@@ -232,9 +270,11 @@ class Numbering:
             numbers = np.asarray(found).astype(np.int64)
             return take(pool, numbers.ravel() - 1).reshape(numbers.shape)
         pattern, numbers = patterns.split(found)
-        values = take(pool, numbers.astype(np.int64) - 1)
-        drops_zeros = self._drops_zeros or found.format in ("dia", "lil", "dok")
-        return Sparse(pattern, values, drops_zeros=drops_zeros)
+        made = Sparse(pattern, take(pool, sources := numbers.astype(np.int64) - 1))
+        if found.format in ("lil", "dok"):
+            return made.pruned()
+        stored = None if found.format == "dia" else joined_masks(self._values, self._stored)
+        return made if stored is None else made.with_stored(take(stored, sources))
 
 
 def moved(operation: Callable[[Any], Any], a: Sparse) -> Any:

@@ -17,7 +17,7 @@ from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, attribute, met
 from loopgrad.frontend.tracer.complex_values import parts_of, standing_for
 from loopgrad.frontend.tracer.conversions import to_array
 from loopgrad.frontend.tracer.trace import Limitation, current
-from loopgrad.frontend.tracer.values import asarray, element_for
+from loopgrad.frontend.tracer.values import Array, asarray, element_for
 from loopgrad.ops import elementwise
 
 
@@ -30,14 +30,10 @@ def converted(a: Sparse, convert: Callable[[Any], Any]) -> Sparse:
     """A copy in the class that a conversion of SciPy's gives."""
     a, model = a.pruned() if a.format in ("dia", "lil", "dok") else a, convert(*models(a))
     if a.is_known or model.format != "coo":
-        made = entries.assemble(
-            model, *a.places, a.values.copy(), shape=a.shape, drops_zeros=a.drops_zeros
-        )
-    else:
-        own = a if a.pattern.is_summed else entries.summed(a)
-        parts = *own.places, own.values.copy(), a.shape
-        made = entries.unplanned(model, *parts, is_summed=True, drops_zeros=a.drops_zeros)
-    return made.counted_as(a.counted)
+        return entries.assemble(model, *a.places, a.values.copy(), shape=a.shape, stored=a.stored)
+    own = a if a.pattern.is_summed else entries.summed(a)
+    parts = *own.places, own.values.copy(), a.shape
+    return entries.unplanned(model, *parts, is_summed=True, stored=own.stored)
 
 
 def sharing(source: Sparse, made: Sparse) -> Sparse:
@@ -64,7 +60,7 @@ for _format in (*patterns.PLAIN_FORMATS, "dia", "lil", "dok"):
 def as_type(a: Sparse, dtype: Any, *, copy: bool = True) -> Sparse:
     if np.dtype(dtype) == a.dtype:
         return a.copy() if copy else a
-    return entries.summed(a.with_values(a.values.astype(dtype)))
+    return entries.canonical(a.with_values(a.values.astype(dtype)))
 
 
 @attribute("T")
@@ -74,8 +70,7 @@ def transpose(a: Sparse, axes: Any = None, copy: bool = False) -> Sparse:
         raise ValueError("a sparse matrix has only one transpose")
     values = a.values.copy() if copy or a.format not in patterns.PLAIN_FORMATS else a.values
     rows, columns = a.places
-    made = Sparse(a.pattern.transposed, values, drops_zeros=a.drops_zeros, indices=(columns, rows))
-    return made.counted_as(a.counted)
+    return Sparse(a.pattern.transposed, values, stored=a.stored, indices=(columns, rows))
 
 
 @method("reshape")
@@ -85,9 +80,9 @@ def _reshape(a: Sparse, *shape: Any) -> Sparse:
     patterns.check_rank(model)
     if model.shape == a.shape:
         return a
-    a = a if a.pattern.is_summed else entries.summed(a)
+    a = (a if a.pattern.is_summed else entries.summed(a)).listed()
     rows, columns = divmod(a.places[0] * a.shape[1] + a.places[1], int(model.shape[1]))
-    return sharing(a, entries.assemble(model, rows, columns, a.values, drops_zeros=a.drops_zeros))
+    return sharing(a, entries.assemble(model, rows, columns, a.values, stored=a.stored))
 
 
 @method("toarray")
@@ -118,15 +113,20 @@ def _stored(a: Sparse, name: str, *formats: str) -> Sparse:
             f"`.{name}` is not supported on {a._shown} in compiled code",
             f"convert it with `.to{formats[0]}()` first",
         )
+    if a.pattern in patterns.REORDERED:
+        raise CompileError(
+            f"SciPy may have sorted this matrix's `.{name}` in place, during an earlier operation",
+            "call its `.sum_duplicates()` as soon as it is made",
+        )
     if not a.pattern.is_summed:
         a = entries.summed(a)
         _read_only(a.values, "its indices vary at run time, so build a new matrix")
-    if a.drops_zeros:
+    if (stored := a.stored) is not None:
         problem = (
             f"an entry is zero, so SciPy would leave it out of `.{name}`; compiled code keeps it "
             "for its derivative, so use methods such as `.multiply` and `.sum`, or `.toarray()`"
         )
-        require(a.values != 0, ValueError, Limitation(problem))
+        require(stored, ValueError, Limitation(problem))
     return a
 
 
@@ -162,26 +162,17 @@ def _indptr(a: Sparse) -> Any:
     return _index_array(a, np.searchsorted(lines, entries.up_to(a.shape[axis] + 1)))
 
 
-_UNCOUNTED = Limitation(
-    "an entry is zero, and compiled code cannot tell here whether SciPy would store it; use "
-    "`.count_nonzero()`, or call `.eliminate_zeros()` first"
-)
-
-
 @attribute("nnz", "size")
 def _count(a: Sparse) -> Any:
     if a.format == "dia":
         return int(a._real.nnz) if a.is_known else a._refuse("`.nnz` with run-time indices")
-    own = a.counted if a.drops_zeros and a.counted is not None else a
-    values = (own if own.pattern.is_summed else entries.summed(own)).values
-    if own is not a:
-        return np.count_nonzero(values).item()
-    if a.drops_zeros:
-        require(values != 0, ValueError, _UNCOUNTED)
-    return values.shape[0]
+    own = a if a.pattern.is_summed else entries.summed(a)
+    return (
+        own.values.shape[0] if (stored := own.stored) is None else np.count_nonzero(stored).item()
+    )
 
 
-method("count_nonzero")(lambda a: np.count_nonzero(entries.summed(a).values))
+method("count_nonzero")(lambda a: np.count_nonzero(entries.sorted_in_place(a).values))
 
 
 @method("nonzero")
@@ -197,9 +188,12 @@ def _nonzero(a: Sparse) -> Any:
 
 def become(a: Sparse, other: Sparse) -> None:
     """Give a matrix the entries of another. Only new values can be given inside any region."""
-    a.counted = other.counted if a.is_local else None
-    if a.is_known and other.pattern is a.pattern and other.drops_zeros <= a.drops_zeros:
+    mask, stored = a.parts["stored"], other.stored
+    has_room = isinstance(mask, Array) or (mask is None and stored is None)
+    if a.is_known and other.pattern is a.pattern and has_room:
         a.values[...] = other.values
+        if mask is not None:
+            mask[...] = True if stored is None else stored
     else:
         if not a.is_local:
             drafts.prefer_draft(a)
@@ -221,7 +215,7 @@ def _set_data(a: Sparse, value: Any) -> None:
 @method("sum_duplicates")
 def _sum_duplicates(a: Sparse) -> None:
     (model := models(a)[0]).sum_duplicates()
-    made = entries.assemble(model, *a.places, a.values, shape=a.shape, drops_zeros=a.drops_zeros)
+    made = entries.assemble(model, *a.places, a.values, shape=a.shape, stored=a.stored)
     if made.pattern is not a.pattern:
         become(a, made)
 
@@ -235,6 +229,8 @@ def _sort_indices(a: Sparse) -> None:
 
 @method("eliminate_zeros")
 def _eliminate_zeros(a: Sparse) -> None:
-    if not a.drops_zeros:
-        become(a, a.pruned())
-    a.counted = a.pruned().counted if a.is_local else None
+    own = a if a.pattern.is_summed else entries.summed(a)
+    if own is a and isinstance(mask := a.parts["stored"], Array):
+        mask[...] = a.values != 0
+    else:
+        become(a, own.pruned())

@@ -10,15 +10,19 @@ from typing import Any, ClassVar, NoReturn, Self, TypeVar
 import numpy as np
 from scipy import sparse
 
-from loopgrad.errors import CompileError
+from loopgrad.errors import CompileError, NonFiniteFactor
+from loopgrad.frontend.control.branches import branch
+from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.native import known
 from loopgrad.frontend.library.records import LibraryRecord
 from loopgrad.frontend.library.registry import call_checked
 from loopgrad.frontend.library.scipy.sparse import patterns
 from loopgrad.frontend.library.scipy.sparse.patterns import Pattern
-from loopgrad.frontend.tracer.conversions import to_array
-from loopgrad.frontend.tracer.trace import current
+from loopgrad.frontend.tracer.conversions import constant_of, to_array
+from loopgrad.frontend.tracer.merged_values import Optional
+from loopgrad.frontend.tracer.trace import Limitation, current
 from loopgrad.frontend.tracer.values import Array, element_for
+from loopgrad.runtime import matrices
 from loopgrad.support import trees
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -46,8 +50,7 @@ def attribute(*names: str) -> Callable[[_Function], _Function]:
 
 class Sparse(LibraryRecord):
     FUNCTIONS: ClassVar[dict[Any, Callable[..., Any]]] = {}
-    counted: Sparse | None = None
-    """With `drops_zeros`: a matrix with as many nonzeros as SciPy has entries, if one is known."""
+    CONSTANT_PARTS = frozenset(["stored"])
     _instead_of_array = "use `@`, its methods and `scipy.sparse.linalg`, or call its `.toarray()`"
 
     def __init__(
@@ -55,17 +58,15 @@ class Sparse(LibraryRecord):
         pattern: Pattern,
         values: Array,
         *,
-        drops_zeros: bool = False,
+        stored: Any = None,
         indices: tuple[Any, Any] | None = None,
     ) -> None:
         """`indices` are the rows and the columns, if the pattern lacks them. They are in bounds.
 
-        With `drops_zeros`, SciPy would not store those of the entries that are zero. They stay
-        here, since their derivatives need not be zero.
+        If SciPy may have dropped entries that are zero, `stored` says which ones it has kept. The
+        others stay here, since their derivatives need not be zero.
         """
-        # A string passes through a derivative as a constant, and can still vary in a loop.
-        zeros = "dropped" if drops_zeros else "stored"
-        super().__init__({"pattern": pattern, "values": values, "zeros": zeros})
+        super().__init__({"pattern": pattern, "values": values, "stored": stored})
         if pattern.rows is None:
             assert indices is not None
             self.parts |= {"rows": indices[0], "columns": indices[1]}
@@ -101,8 +102,15 @@ class Sparse(LibraryRecord):
         )
 
     @property
-    def drops_zeros(self) -> bool:
-        return not isinstance(self.parts["zeros"], str) or self.parts["zeros"] == "dropped"
+    def stored(self) -> Any:
+        """For each entry, whether SciPy has it too. None if it has them all."""
+        mask = self.parts["stored"]
+        if isinstance(mask, Optional):  # Only some paths have dropped entries.
+            arms = [lambda: mask.value.copy(), lambda: np.ones_like(self.values, bool)]
+            mask = branch(mask.present, None, arms)
+        if mask is None or not self.pattern.is_summed:  # Terms that are not zero may cancel.
+            return mask
+        return mask | (self.values != 0)  # A tangent has its own values, and no mask to speak of.
 
     @property
     def is_array(self) -> bool:
@@ -138,33 +146,36 @@ class Sparse(LibraryRecord):
             operator.index(size)
         return self._real.copy()
 
-    def with_values(self, values: Any, *, drops_zeros: bool = False) -> Sparse:
-        drops_zeros |= self.drops_zeros
-        made = Sparse(self.pattern, values, drops_zeros=drops_zeros, indices=self.places)
-        return made.counted_as(self.counted)
+    def with_values(self, values: Any) -> Sparse:
+        return Sparse(self.pattern, values, stored=self.stored, indices=self.places)
 
-    def counted_as(self, other: Sparse | None) -> Sparse:
-        self.counted = other
-        return self
+    def with_stored(self, stored: Any) -> Sparse:
+        return Sparse(self.pattern, self.values, stored=stored, indices=self.places)
 
     def pruned(self) -> Sparse:
         """The same matrix, of which SciPy stores just the entries that are not zero now."""
-        now = Sparse(self.pattern, self.values.snapshot(), indices=self.places)
-        return self.with_values(self.values, drops_zeros=True).counted_as(now)
+        fixed = constant_of(self.values)
+        return self.with_stored(None if fixed is not None and fixed.all() else self.values != 0)
+
+    def listed(self) -> Sparse:
+        """The matrix as SciPy's other formats see it. A DIA matrix's zeros are only padding."""
+        return self.pruned() if self.format == "dia" else self
 
     def constant(self, error: CompileError) -> Any:
         if not self.is_known:
             raise error
         made = self.pattern.filled(known(self.values, error).copy())
-        if self.drops_zeros and self.format in patterns.PLAIN_FORMATS:
-            made.eliminate_zeros()
-        return made
+        if (stored := self.stored) is None:
+            return made
+        listed = [known(x, error) for x in (stored, self.values)]
+        parts = type(made).__name__, self.shape, self.format in patterns.PLAIN_FORMATS
+        return matrices.sparse(*parts, *listed, *self.places)
 
     def described(self) -> tuple[str, list[Any]]:
         name, element = type(self._real).__name__, element_for(self.pattern.index_type)
         places = [to_array(x, element) for x in self.places]
         is_exact = self.format in patterns.PLAIN_FORMATS and self.pattern.is_summed
-        return "sparse", [name, self.shape, is_exact, self.drops_zeros, self.values.copy(), *places]
+        return "sparse", [name, self.shape, is_exact, self.stored, self.values.copy(), *places]
 
     def assign(self, name: str, value: Any) -> None:
         if name != "data":
@@ -191,6 +202,21 @@ class Sparse(LibraryRecord):
             return self.parts[key]
         current().look_at(self)
         return METHODS["__getitem__"](self, key)
+
+
+def require_finite(is_finite: Any) -> None:
+    """Without this, the call starts again with code that keeps dropped zeros out of products."""
+    require(is_finite, NonFiniteFactor, Limitation("a sparse matrix has met an infinity or a NaN"))
+
+
+def without_dropped(stored: Any, products: Any) -> Any:
+    """Products of entries, with zero for each dropped one that has met an infinity or a NaN."""
+    if stored is None or products.dtype.kind in "biu":
+        return products
+    if current().assumes_finite_factors:  # The mask is then dead code, mostly.
+        require_finite(np.isfinite(products))
+        return products
+    return np.where(stored | np.isfinite(products), products, products.dtype.type(0))
 
 
 def _special(name: str) -> Callable[..., Any]:

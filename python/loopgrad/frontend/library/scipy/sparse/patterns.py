@@ -7,7 +7,7 @@ import hashlib
 import operator
 from dataclasses import dataclass
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
@@ -122,6 +122,8 @@ class Pattern:
 
 
 _PATTERNS: WeakKeyDictionary[Trace, dict[Any, Pattern]] = WeakKeyDictionary()
+REORDERED: WeakSet[Pattern] = WeakSet()
+"""The patterns of the matrices that SciPy would by now have sorted, as a side effect."""
 
 
 def _interned(

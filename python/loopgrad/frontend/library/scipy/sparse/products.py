@@ -9,20 +9,27 @@ from __future__ import annotations
 
 import functools
 import operator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from loopgrad.errors import CompileError
+from loopgrad.frontend.control.branches import branch
 from loopgrad.frontend.library.complex_numbers.lifting import product
 from loopgrad.frontend.library.hoisting import ahead_of_loops
 from loopgrad.frontend.library.scipy.sparse import entries
 from loopgrad.frontend.library.scipy.sparse.entries import take
-from loopgrad.frontend.library.scipy.sparse.matrix import Sparse, models
+from loopgrad.frontend.library.scipy.sparse.matrix import (
+    Sparse,
+    models,
+    require_finite,
+    without_dropped,
+)
 from loopgrad.frontend.library.scipy.sparse.patterns import Indices, Pattern
 from loopgrad.frontend.tracer.complex_values import is_complex
-from loopgrad.frontend.tracer.conversions import to_array, to_index
+from loopgrad.frontend.tracer.conversions import to_array, to_index, to_ir
 from loopgrad.frontend.tracer.trace import current
 from loopgrad.frontend.tracer.values import new_array
 from loopgrad.ops import elementwise, indexing
@@ -122,6 +129,25 @@ def prefer_known_pattern(a: Any) -> None:
         )
 
 
+def _scattered(a: Sparse, x: Any, stored: Any) -> Any:
+    (rows, columns), totals = a.places, entries.zeros((a.shape[0], *x.shape[1:]), x.dtype)
+    terms = _along_rows(a.values, x) * take(x, columns)
+    terms = terms if stored is None else without_dropped(_along_rows(stored, x), terms)
+    return entries.add_at(totals, rows, terms)
+
+
+def _skipping_dropped(a: Sparse, x: Any, multiply: Callable[[], Any]) -> Any:
+    """`multiply()`, unless a zero that SciPy has dropped could meet an infinity or a NaN."""
+    if x.dtype.kind in "biu" or (stored := a.stored) is None:
+        return multiply()
+    has_all = to_ir(stored.all() if a.is_known else np.False_)
+    is_plain = branch(has_all, None, [lambda: np.True_, lambda: np.isfinite(x).all()])
+    if not current().assumes_finite_factors:
+        return branch(to_ir(is_plain), None, [multiply, lambda: _scattered(a, x, stored)])
+    require_finite(is_plain)
+    return multiply()
+
+
 def times_dense(a: Sparse, x: Any) -> Any:
     """`a @ x`, summed over the first axis of `x`."""
     if current().loop_starts():
@@ -132,36 +158,58 @@ def times_dense(a: Sparse, x: Any) -> Any:
     dtype = np.result_type(a.dtype, x.dtype, np.float32 if x.element.is_half else bool)
     x = x.astype(dtype).reshape(a.shape[1], *x.shape[1:])
     if not a.is_known or not len(a.places[0]):
-        (rows, columns), totals = a.places, entries.zeros((a.shape[0], *x.shape[1:]), dtype)
-        return entries.add_at(totals, rows, _along_rows(a.values, x) * take(x, columns))
+        return _skipping_dropped(a, x, lambda: _scattered(a, x, None))
 
     def laid_out(values: Any) -> tuple[_Diagonals | _Rows, list[Any]]:
-        own = entries.summed(a.with_values(values.astype(dtype)))
+        own = entries.summed(Sparse(a.pattern, values.astype(dtype)))
         if own.pattern not in _PLANS:
             _PLANS[own.pattern] = _plan(own.pattern)
         plan = _PLANS[own.pattern]
         return plan, [take(own.values, table) for table in plan.tables]
 
     plan, parts = ahead_of_loops(laid_out, a.values)
-    return plan.multiply(parts, x, a.shape)
+    return _skipping_dropped(a, x, lambda: plan.multiply(parts, x, a.shape))
 
 
 def _is_diagonal(a: Sparse) -> bool:
     return a.is_known and np.array_equal(*a.places)
 
 
-def _diagonal_at(a: Sparse, places: Any) -> Any:
-    return take(entries.sum_by(a.places[0], a.values, max(a.shape)), places)
+def without_zeros(a: Sparse) -> Sparse:
+    """The result of an operation that drops zeros, once it has summed repeated entries."""
+    if a.format == "dia":
+        return a
+    if a.pattern.is_summed:
+        return a.pruned()
+    return a.with_stored(entries.values_at(a.with_stored(None), *a.places) != 0)
 
 
-def times_sparse(a: Sparse, b: Sparse) -> Sparse:
+def both_stored(one: Any, other: Any) -> Any:
+    return other if one is None else one if other is None else one & other
+
+
+def _diagonal_at(a: Sparse, places: Any) -> tuple[Any, Any]:
+    """The elements of a diagonal matrix in some rows, and whether SciPy stores them."""
+
+    def at(vector: Any) -> Any:
+        return take(entries.sum_by(a.places[0], vector, max(a.shape)), places)
+
+    stored = a.stored
+    if stored is None and len(a.places[0]) < max(a.shape):
+        stored = ~entries.zeros(a.values.shape, bool)
+    return at(a.values), None if stored is None else at(stored)
+
+
+def terms_of_product(a: Sparse, b: Sparse) -> Sparse:
+    """`a @ b`, with an entry wherever two entries meet."""
     model, shape = operator.matmul(*models(a, b)), (a.shape[0], b.shape[1])
     entries.require_same_size(a.shape[1], b.shape[0], "matmul: dimension mismatch")
+    a, b = (a, b) if model.format == "dia" else (a.listed(), b.listed())
     (rows, inner), (starts, columns) = a.places, b.places
     if not a.is_known and _is_diagonal(b) and b.shape[0] == b.shape[1]:
-        columns, values = inner, a.values * _diagonal_at(b, inner)
+        columns, factors = inner, [(a.values, a.stored), _diagonal_at(b, inner)]
     elif not b.is_known and _is_diagonal(a) and a.shape[0] == a.shape[1]:
-        rows, values = starts, _diagonal_at(a, starts) * b.values
+        rows, factors = starts, [_diagonal_at(a, starts), (b.values, b.stored)]
     else:
         # Each entry of `a` meets all the entries in one row of `b`.
         lengths = np.bincount(starts, minlength=b.shape[0])
@@ -172,5 +220,11 @@ def times_sparse(a: Sparse, b: Sparse) -> Sparse:
             np.argsort(starts, kind="stable"), entries.positions(left) + take(shifts, left)
         )
         rows, columns = take(rows, left), take(columns, right)
-        values = take(a.values, left) * take(b.values, right)
-    return entries.assemble(model, rows, columns, values, shape=shape, drops_zeros=True).pruned()
+        factors = [(take(x.values, k), entries.stored_at(x, k)) for x, k in ((a, left), (b, right))]
+    stored = both_stored(*(mask for _, mask in factors))
+    values = without_dropped(stored, factors[0][0] * factors[1][0])
+    return entries.assemble(model, rows, columns, values, shape=shape, stored=stored)
+
+
+def times_sparse(a: Sparse, b: Sparse) -> Sparse:
+    return without_zeros(terms_of_product(a, b))

@@ -31,7 +31,7 @@ def _mean(a: Sparse, axis: Any = None) -> Any:
 
 
 def _extreme(ufunc: np.ufunc, a: Sparse) -> Any:
-    values = entries.summed(a).values
+    values = entries.sorted_in_place(a).values
     has_zero = values.shape[0] < a.shape[0] * a.shape[1]
     # An implicit zero takes part only if there is one. Otherwise the first entry stands in for it.
     first = np.concatenate([values[:1], entries.zeros(1, a.dtype)])[0]

@@ -79,16 +79,21 @@ def _solve(a: Sparse, b: Any, *, raises: bool) -> Any:
     b = asarray(dense.plain(b))
     _check_system(a.shape, b)
     dtype = _floats(a.dtype, b.dtype)
-    a = a.with_values(a.values.astype(dtype))
+    a = a.with_stored(None).with_values(a.values.astype(dtype))
     forward, adjoint = (functools.partial(_superlu, a, how=how, raises=raises) for how in "NH")
     return implicit.linear_solve(lambda x: a @ x, b.astype(dtype), forward, adjoint)
+
+
+def _as_factorized(matrix: Any) -> Sparse:
+    a = as_sparse(matrix)
+    return entries.sorted_in_place(a) if a.is_known and a.format in ("csr", "csc") else a
 
 
 @_solves(linalg.spsolve)
 def _spsolve(A: Any, b: Any, permc_spec: Any = None, use_umfpack: bool = True) -> Any:
     # The ordering and the library change only the rounding.
     one_of("permc_spec", permc_spec, None, "COLAMD", "NATURAL", "MMD_ATA", "MMD_AT_PLUS_A")
-    x = _solve(as_sparse(A), b, raises=False)
+    x = _solve(_as_factorized(A), b, raises=False)
     return x[:, 0].copy() if x.ndim == 2 and int(x.shape[1]) == 1 else x
 
 
@@ -127,7 +132,7 @@ class _Factors(LibraryRecord):
 
 @_solves(linalg.splu)
 def _splu(A: Any) -> _Factors:
-    return _Factors({"matrix": as_sparse(A).copy()})
+    return _Factors({"matrix": _as_factorized(A).copy()})
 
 
 _solves(linalg.factorized)(lambda A: _splu(A).solve)
@@ -175,7 +180,9 @@ def _as_operator(a: Any) -> Any:
         raise CompileError(
             "a LinearOperator from outside cannot be used in compiled code", "make it inside"
         )
-    return a if isinstance(a, Sparse | _Operator) else asarray(a)
+    if isinstance(a, Sparse):  # An infinity spoils a whole solve, whichever entries it meets.
+        return a.with_stored(None)
+    return a if isinstance(a, _Operator) else asarray(a)
 
 
 def _iterate(

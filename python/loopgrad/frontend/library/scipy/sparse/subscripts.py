@@ -84,8 +84,9 @@ def _get_item(a: Sparse, key: Any) -> Any:
     if not has_slice and (np.shape(rows)[1:] != (1,) or np.shape(columns)[:-1] not in ((), (1,))):
         a._refuse("this subscript with run-time indices")
     left, right = map(_selector, map(asarray, (rows, columns)), (a, a), a.shape)
-    found = products.times_sparse(products.times_sparse(left, a), formats.transpose(right))
-    return formats.converted(found, type(a._real)).counted_as(None)  # SciPy keeps stored zeros.
+    picked = products.terms_of_product(left, a)  # Unlike a product, this keeps explicit zeros.
+    found = products.terms_of_product(picked, formats.transpose(right))
+    return formats.converted(found, type(a._real))
 
 
 method("getrow")(lambda a, i: _get_item(formats.as_format(a, "csr"), (i, slice(None))))
