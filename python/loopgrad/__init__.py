@@ -21,7 +21,7 @@ from loopgrad.api.interop import to_jax, to_torch
 from loopgrad.api.models import from_onnx, replace_operator
 from loopgrad.api.solvers import custom_linear_solve, custom_root, fixed_point, reversible
 from loopgrad.api.taylor import taylor
-from loopgrad.api.tuning import kernels, pin, tune, unpin
+from loopgrad.api.tuning import kernels, list_choices, pin, tune, unpin
 from loopgrad.api.vmap import hessian, jacobian, vmap
 from loopgrad.driver.compiled import Compiled, Lowered
 from loopgrad.errors import (
@@ -38,10 +38,11 @@ from loopgrad.importers.routing import Routes, routes
 from loopgrad.runtime import DeviceArray
 from loopgrad.runtime.profile import Profile
 from loopgrad.staging.callbacks import ShapeDtypeStruct
-from loopgrad.tuning.results import Kernel, Tuning
+from loopgrad.tuning.results import Choice, Kernel, Tuning
 
 __all__ = [
     "BudgetError",
+    "Choice",
     "CompileError",
     "Compiled",
     "ConvergenceError",
@@ -73,6 +74,7 @@ __all__ = [
     "jit",
     "jvp",
     "kernels",
+    "list_choices",
     "nn",
     "pin",
     "pure_callback",

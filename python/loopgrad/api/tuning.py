@@ -1,4 +1,4 @@
-"""Tuning a program's kernels, and pinning their plans by hand."""
+"""Tuning a program's choices and kernels, and pinning them by hand."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import Any
 from loopgrad.api.core import check_callable
 from loopgrad.driver.compiled import Compiled
 from loopgrad.staging import tracing
-from loopgrad.tuning.results import Kernel, Tuning
+from loopgrad.tuning.results import Choice, Kernel, Tuning
 
 _Target = str | os.PathLike[str] | None
 
@@ -58,12 +58,13 @@ def tune(
     progress: bool = True,
     table: bool = True,
 ) -> Tuning:
-    """Find faster plans for the kernels of `fn(*args)`, and store them for all later calls.
+    """Find faster choices and kernels' plans for `fn(*args)`, and store them for all later calls.
 
     `fn` is a function or anything compiled, such as `lg.grad(f)`. The arguments are not changed.
     The target defaults to that of `fn`, or else to "cpu".
 
     It stops after `seconds` or `trials`, whichever comes first, and with neither after 30 seconds.
+    Without `trials`, it also stops once the program is at its limit.
     `model` is "mlp" or "trees", and `search` is "evolution", "annealing" or "random". Without
     `pretrained`, the model learns from this program alone. `ray` is the address of a cluster to
     measure on. `progress` and the closing `table` are shown on standard error.
@@ -92,28 +93,42 @@ def kernels(fn: Callable[..., Any], *args: Any, target: _Target = None) -> list[
     return pins.kernels(lowered._traced, lowered._target)
 
 
+def list_choices(fn: Callable[..., Any], *args: Any, target: _Target = None) -> list[Choice]:
+    """The choices that compiling `fn(*args)` makes, with their candidates, without running it."""
+    from loopgrad.tuning import pins
+
+    lowered = _compiled(fn, target).lower(*args)
+    return pins.choices(lowered._traced, lowered._target)
+
+
 def _check_kernel(kernel: Any) -> None:
-    if not isinstance(kernel, Kernel):
+    if not isinstance(kernel, Kernel | Choice):
         raise TypeError(
-            f"expected one of the kernels that lg.kernels gives, not {type(kernel).__name__}"
+            "expected one of the kernels that lg.kernels gives, or of the choices that "
+            f"lg.list_choices gives, not {type(kernel).__name__}"
         )
 
 
-def pin(kernel: Kernel, plan: str | None = None, **fields: Any) -> str:
+def pin(kernel: Kernel | Choice, plan: str | None = None, **fields: Any) -> str:
     """Store a plan for a kernel, which later calls use and the tuner leaves alone. Returns it.
 
     The plan is the kernel's present one, changed by the fields in the text `plan` and in `fields`.
+    For a choice, `plan` is the knobs of one of its candidates.
     """
     from loopgrad.tuning import pins
 
     _check_kernel(kernel)
     if not isinstance(plan, str | None):
         raise TypeError(f"`plan` must be a string, not {type(plan).__name__}")
-    return pins.pin(kernel, plan, fields)
+    if isinstance(kernel, Kernel):
+        return pins.pin(kernel, plan, fields)
+    if fields:
+        raise TypeError('a choice has no fields: give its knobs, as in lg.pin(choice, "none")')
+    return pins.pin_choice(kernel, plan)
 
 
-def unpin(kernel: Kernel) -> None:
-    """Let a kernel go back to its tuned plan, or to its default one."""
+def unpin(kernel: Kernel | Choice) -> None:
+    """Let a kernel or a choice go back to what was tuned, or else to its default."""
     from loopgrad.tuning import pins
 
     _check_kernel(kernel)

@@ -12,14 +12,12 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.choices import estimate, record, settings
+from loopgrad.choices import model, record, settings
 from loopgrad.choices.candidates import Candidate, Sizes
 from loopgrad.choices.chip import Chip
 from loopgrad.choices.settings import Settings
 from loopgrad.errors import Span
 from loopgrad.ir.passes import InvalidIR, span_of
-
-_LEAST_GAIN = 1.1  # The model's word is taken only for a larger predicted speed-up than this.
 
 
 class Choice(NamedTuple):
@@ -29,6 +27,11 @@ class Choice(NamedTuple):
     span: Span | None
     candidates: Sequence[Candidate]
     taken: Candidate
+    source: str
+    """What decided: "predicted", "stored" or "forced"."""
+    chip: Chip
+    times: int
+    """How many places have this key."""
 
 
 _watched: ContextVar[dict[str, Choice] | None] = ContextVar("choices", default=None)
@@ -90,7 +93,9 @@ class Chooser:
         taken, source = self._select(key, location, candidates)
         record.add(self._module, location, key, source, taken.words)
         if (watched := _watched.get()) is not None:
-            watched.setdefault(key, Choice(key, span_of(location), candidates, taken))
+            new = Choice(key, span_of(location), candidates, taken, source, self.chip, 0)
+            known = watched.get(key, new)
+            watched[key] = known._replace(times=known.times + 1)
         return taken
 
     def _select(
@@ -107,8 +112,8 @@ class Chooser:
         for knobs in () if is_forced else self._settings.near(key):
             if knobs in by_knobs:
                 return by_knobs[knobs], "stored"
-        first, *others = (estimate.terms(each, self.chip).seconds for each in candidates)
-        best = candidates[1 + others.index(min(others))]
+        weights = model.shipped(self.chip)
+        seconds = [model.predict(kind, each, self.chip, weights).seconds for each in candidates]
         if is_forced:
-            return best, "forced"
-        return best if min(others) * _LEAST_GAIN < first else candidates[0], "predicted"
+            return candidates[seconds.index(min(seconds[1:]), 1)], "forced"
+        return candidates[model.favourite(seconds)], "predicted"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from loopgrad.choices.candidates import Candidate, Traffic, Work
@@ -16,7 +17,7 @@ _OVERLAP = 0.6  # The share of the shorter of arithmetic and traffic that the lo
 
 
 class Terms(NamedTuple):
-    """The seconds that a candidate spends on each resource."""
+    """The seconds that each resource adds to a candidate's time."""
 
     flops: float
     products: float
@@ -28,12 +29,14 @@ class Terms(NamedTuple):
     launches: float
     calls: float
     rows: float
-    hidden: float
-    """What the others count twice, since arithmetic and traffic overlap."""
 
     @property
     def seconds(self) -> float:
-        return sum(self[:-1]) - self.hidden
+        return sum(self)
+
+
+_ONES = (1.0,) * len(Terms._fields)
+_ARITHMETIC, _TRAFFIC = slice(0, 3), slice(3, 7)
 
 
 def _misses(working_set: float, capacity: float) -> float:
@@ -51,7 +54,7 @@ def _levels(traffic: Traffic, chip: Chip, busy: float) -> list[float]:
     return [traffic.bytes * share for share in shares]
 
 
-def _phase(work: Work, chip: Chip) -> Terms:
+def _phase(work: Work, chip: Chip, factors: Sequence[float]) -> Terms:
     tasks = max(1.0, work.tasks)
     busy = tasks / math.ceil(tasks / chip.cores)
     peak, rate = chip.gflops * 1e9 * busy * 4 / max(4, work.itemsize), chip.cache_gbs * 1e9 * busy
@@ -73,9 +76,13 @@ def _phase(work: Work, chip: Chip) -> Terms:
         threaded = (sum(arithmetic) + sum(traffic)) * (busy - 1)
         launches = min(launches, work.launches * _CALL_SECONDS + threaded)
     starts = launches, work.calls * _CALL_SECONDS / busy, work.rows * _ROW_SECONDS / busy
-    return Terms(*arithmetic, *traffic, *starts, _OVERLAP * min(sum(arithmetic), sum(traffic)))
+    found = [x * y for x, y in zip((*arithmetic, *traffic, *starts), factors, strict=True)]
+    shorter = _ARITHMETIC if sum(found[_ARITHMETIC]) < sum(found[_TRAFFIC]) else _TRAFFIC
+    found[shorter] = [(1 - _OVERLAP) * each for each in found[shorter]]
+    return Terms._make(found)
 
 
-def terms(candidate: Candidate, chip: Chip) -> Terms:
-    phases = [_phase(work, chip) for work in candidate.work or [Work()]]
+def terms(candidate: Candidate, chip: Chip, factors: Sequence[float] = _ONES) -> Terms:
+    """`factors` correct the time that each resource takes."""
+    phases = [_phase(work, chip, factors) for work in candidate.work or [Work()]]
     return Terms._make(map(sum, zip(*phases, strict=True)))

@@ -5,11 +5,16 @@ from __future__ import annotations
 from mlir import ir
 
 from loopgrad.ir import marks
-from loopgrad.runtime.profile import counter_name
+from loopgrad.runtime.profile import counter_name, counter_parts
 
 
 def entries(module: ir.Operation) -> list[ir.Attribute]:
     return list(module.attributes[marks.CHOICES]) if marks.CHOICES in module.attributes else []
+
+
+def keys(module: ir.Operation) -> list[str]:
+    names = (ir.Location.from_attr(each).name_str for each in entries(module))
+    return sorted({counter_parts(name)[1] for name in names})
 
 
 def add(module: ir.Operation, location: ir.Location, key: str, source: str, words: str) -> None:

@@ -13,6 +13,7 @@ The knobs `none` leave a place as it is, and `best` is the model's favourite amo
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import math
 import re
@@ -72,6 +73,14 @@ def parse_knobs(text: str) -> Knobs:
     return tuple(map(int, text.split(",")))
 
 
+def parse_chip(text: str) -> Chip:
+    """Raises ValueError."""
+    numbers = parse_knobs(text)
+    if len(numbers) != len(Chip._fields) or min(numbers[:-1]) < 1:
+        raise ValueError(f"{text!r} does not describe a chip")
+    return Chip._make(numbers)
+
+
 def show_knobs(knobs: Knobs) -> str:
     return ",".join(map(str, knobs)) or NONE
 
@@ -85,16 +94,14 @@ class Settings:
     """By key."""
 
     @staticmethod
+    @functools.lru_cache(maxsize=8)
     def parse(text: str) -> Settings:
         """Raises ValueError. Of two entries with one name, the later holds."""
         chip, forced, stored = Chip(), dict[str, Knobs | None](), {}
         for entry in filter(str.strip, text.split(";")):
             name, _, value = (part.strip() for part in entry.partition(":"))
             if name == "chip":
-                numbers = parse_knobs(value)
-                if len(numbers) != len(chip) or min(numbers[:-1]) < 1:
-                    raise ValueError(f"{value!r} does not describe a chip")
-                chip = Chip._make(numbers)
+                chip = parse_chip(value)
             elif KEY.fullmatch(name):
                 stored[name] = parse_knobs(value)
             elif re.fullmatch(_KIND, name) and value:

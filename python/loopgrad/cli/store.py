@@ -80,5 +80,6 @@ def main(arguments: argparse.Namespace) -> int:
         print(json.dumps(report))
     else:
         verb = {"show": "holds", "import": "gained"}.get(action, "now holds")
-        print(f"{place} {verb}", ", ".join(f"{n:,} {table}" for table, n in counts.items()))
+        shown = (f"{n:,} {table.replace('_', ' ')}" for table, n in counts.items())
+        print(f"{place} {verb}", ", ".join(shown))
     return 1 if bad else 0

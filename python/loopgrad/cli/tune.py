@@ -1,12 +1,13 @@
-"""Find faster plans for a function's kernels, or list and pin them."""
+"""Tune a function's choices and kernels, or list and pin them."""
 
 from __future__ import annotations
 
 import argparse
 import dataclasses
 import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,14 +54,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plot", type=Path, metavar="PATH", help="draw the speed-up against time")
     options.add_force(parser)
     parser.add_argument("--quiet", action="store_true", help="show no progress")
-    parser.add_argument("--list", action="store_true", help="only list the kernels and their plans")
+    parser.add_argument("--list", action="store_true", help="only list the choices and the kernels")
     parser.add_argument(
         "--pin",
         nargs=2,
         action="append",
         default=[],
         metavar=("KEY", "PLAN"),
-        help="only pin a plan",
+        help="only pin a kernel's plan, or a choice's knobs",
     )
     parser.add_argument(
         "--unpin", action="append", default=[], metavar="KEY", help="only remove a pin"
@@ -96,33 +97,50 @@ def _to_json(value: Any) -> Any:
     return found | ({"speedup": value.speedup} if isinstance(value, lg.Tuning) else {})
 
 
-def _named(kernels: list[lg.Kernel], start: str) -> lg.Kernel:
-    found = [each for each in kernels if each.key.startswith(start)]
-    if len(found) != 1:
-        listed = ", ".join(each.key for each in found or kernels) or "none"
-        raise Error(f"'{start}' must be the start of one kernel's key; there are {listed}")
-    return found[0]
+class _Listing(NamedTuple):
+    choices: list[lg.Choice]
+    kernels: list[lg.Kernel]
+
+    @staticmethod
+    def of(function: lg.Compiled, inputs: list[Any]) -> _Listing:
+        return _Listing(lg.list_choices(function, *inputs), lg.kernels(function, *inputs))
+
+    def named(self, start: str) -> lg.Kernel | lg.Choice:
+        every: list[lg.Kernel | lg.Choice] = [*self.choices, *self.kernels]
+        found = [each for each in every if each.key.startswith(start)]
+        if len(found) != 1:
+            listed = ", ".join(each.key for each in found or every) or "none"
+            whose = "kernel's or choice's" if self.choices else "kernel's"
+            raise Error(f"'{start}' must be the start of one {whose} key; there are {listed}")
+        return found[0]
+
+    def __str__(self) -> str:
+        def part(title: str, listed: Sequence[lg.Kernel | lg.Choice], columns: str) -> list[str]:
+            lines = table(title, columns, ((x.span, [x.key, x.source]) for x in listed))[1:]
+            rows = zip(lines[1:], map(_details, listed), strict=True)
+            return ["\n".join([*lines[:1], *(f"{x}\n{y}" for x, y in rows)])] if lines else []
+
+        kernels = part("Kernels", self.kernels, "Key, Plan") or ["It has no array kernels."]
+        return "\n\n".join([*part("Choices", self.choices, "Key, Source"), *kernels])
+
+
+def _details(listed: lg.Kernel | lg.Choice) -> str:
+    if isinstance(listed, lg.Kernel):
+        return f"    {listed.plan}"
+    offered = listed.candidates.items()
+    return "\n".join(f"  {'*' if x == listed.knobs else ' '} {x}: {words}" for x, words in offered)
 
 
 def _change_pins(
     function: lg.Compiled, inputs: list[Any], arguments: argparse.Namespace
-) -> list[lg.Kernel]:
-    kernels = lg.kernels(function, *inputs)
-    pins = [(_named(kernels, key), plan) for key, plan in arguments.pin]
-    for kernel in [_named(kernels, key) for key in arguments.unpin]:
-        lg.unpin(kernel)
-    for kernel, plan in pins:
-        lg.pin(kernel, plan)
-    return lg.kernels(function, *inputs) if pins or arguments.unpin else kernels
-
-
-def _list(kernels: list[lg.Kernel]) -> str:
-    rows = ((each.span, [each.key, each.source]) for each in kernels)
-    if not (lines := table("Kernels", "Key, Plan", rows)[1:]):
-        return "It has no array kernels."
-    return "\n".join(
-        [lines[0], *(f"{x}\n    {y.plan}" for x, y in zip(lines[1:], kernels, strict=True))]
-    )
+) -> _Listing:
+    listing = _Listing.of(function, inputs)
+    pins = [(listing.named(key), plan) for key, plan in arguments.pin]
+    for each in [listing.named(key) for key in arguments.unpin]:
+        lg.unpin(each)
+    for each, plan in pins:
+        lg.pin(each, plan)
+    return _Listing.of(function, inputs) if pins or arguments.unpin else listing
 
 
 def _check_plot(path: Path, overwrite: bool) -> None:
@@ -138,7 +156,7 @@ def main(arguments: argparse.Namespace) -> int:
     programs.check(file := Path(name))
     if arguments.plot:
         _check_plot(arguments.plot, arguments.force)
-    result: lg.Tuning | list[lg.Kernel]
+    result: lg.Tuning | _Listing
     with programs.user_code(file):
         function, inputs = _call(file, wanted or None, arguments)
         if arguments.list or arguments.pin or arguments.unpin:
@@ -156,8 +174,9 @@ def main(arguments: argparse.Namespace) -> int:
                 table=False,
                 **passed,
             )
-    if isinstance(result, list):
-        print(json.dumps({"kernels": _to_json(result)}) if arguments.json else _list(result))
+    if isinstance(result, _Listing):
+        parts = {name: _to_json(each) for name, each in result._asdict().items()}
+        print(json.dumps(parts) if arguments.json else result)
         return 0
     print(json.dumps(_to_json(result)) if arguments.json else result)
     if arguments.plot:

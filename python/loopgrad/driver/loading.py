@@ -51,6 +51,21 @@ def text_of(module: ir.Module) -> str:
     return str(module.operation.get_asm(enable_debug_info=True, assume_verified=True))
 
 
+def executable_for(
+    text: str, options: CompileOptions, module: ir.Module | None = None
+) -> Executable:
+    """A traced module's code, from the compile cache if it is there. `module` is used up."""
+    key = cache.key_for(text, *options.cache_key)
+    executable = cache.load(key)
+    if executable is None or executable.plans != options.plans.digest(executable.kernels):
+        from loopgrad.driver import pipeline  # The passes take long to import.
+
+        module = ir.Module.parse(text) if module is None else module
+        executable = pipeline.build(module.operation, entry.ENTRY, options)
+        cache.store(key, executable)
+    return executable
+
+
 def link(
     executable: Executable, options: CompileOptions, exceptions: Exceptions, memory_limit: int = 0
 ) -> Function:
@@ -125,16 +140,9 @@ class Code:
         self._load(options, module)
 
     def _load(self, options: CompileOptions, module: ir.Module | None = None) -> None:
-        key = cache.key_for(self.text, *options.cache_key)
-        executable = cache.load(key)
-        if executable is None or executable.plans != options.plans.digest(executable.kernels):
-            from loopgrad.driver import pipeline  # The passes take long to import.
-
-            module = ir.Module.parse(self.text) if module is None else module
-            executable = pipeline.build(module.operation, entry.ENTRY, options)
-            cache.store(key, executable)
-        limit = 0 if options.memory else self._default_budget
-        function, seen = self.link(executable, options, limit), self._observations
+        executable = executable_for(self.text, options, module)
+        self.memory_limit = 0 if options.memory else self._default_budget
+        function, seen = self.link(executable, options, self.memory_limit), self._observations
         call = function.call if seen is None else observing(function, executable, seen)
         self._call: Call = with_fallback(call, self._run_carefully) if self._has_fallback else call
         self.options, self._kernels, self._plans = options, executable.kernels, executable.plans
@@ -179,7 +187,7 @@ class Code:
     def _refresh(self) -> None:
         revision, now = plans.revision, plans.stored(self.options.machine)
         if now.digest(self._kernels) != self._plans:
-            self._log(Assumption.STORED_PLANS, "a tuned or pinned plan of its kernels changed")
+            self._log(Assumption.STORED_PLANS, "a tuned or pinned plan or choice changed")
             with compiling():
                 self._load(dataclasses.replace(self.options, plans=now))
         self._revision, self._next_look = revision, time.monotonic() + LOOK_EVERY_SECONDS

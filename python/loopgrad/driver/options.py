@@ -63,7 +63,8 @@ class CompileOptions:
             given = Settings.parse(self.forced)
         except ValueError as error:
             raise Error(f"LOOPGRAD_CHOICES: {error}") from None
-        settings = Settings(self.hardware.chip_for_choices(), given.forced, given.stored)
+        stored = {**self.plans.choices, **given.stored}
+        settings = Settings(self.hardware.chip_for_choices(), given.forced, stored)
         return f'choices="{settings}"'
 
     @property

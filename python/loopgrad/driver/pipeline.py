@@ -75,10 +75,8 @@ def _planning(module: ir.Operation, options: CompileOptions) -> list[str]:
     ]
 
 
-def _loading_plans(options: CompileOptions, plans: str = "") -> str:
-    """Without `plans`, the pass reads the store."""
-    given = f' plans="{plans}"' if plans else ""
-    return f"{LoadPlans.name}{{{options.target_option} threads={options.threads}{given}}}"
+def _loading_plans(options: CompileOptions) -> str:
+    return f"{LoadPlans.name}{{{options.target_option} threads={options.threads}}}"
 
 
 def _finishing(stage: str, options: CompileOptions) -> list[str]:
@@ -96,14 +94,17 @@ def passes_to(module: ir.Operation, stage: str, options: CompileOptions) -> list
 
 
 def plan(module: ir.Operation, options: CompileOptions) -> list[str]:
-    """Take a module in normal form to kernels with plans. Returns the extents that they have."""
+    """Take a module in normal form to kernels with plans.
+
+    Returns their extents and its choices' keys, which say what in the store bears on it.
+    """
     if options.is_profiled:
         module.attributes[marks.PROFILED] = ir.UnitAttr.get()
     run_pipeline(module, _planning(module, options), is_stock=True)
     extents = sorted({identity.extents_name(op) for op in kernel.in_module(module)})
-    if plans := options.plans.as_option(extents):
-        run_pipeline(module, [_loading_plans(options, plans)])
-    return extents
+    # `--load-plans` would read the store again, and the cache's entry is made for this reading.
+    options.plans.apply(module, options.hardware, options.threads)
+    return [*extents, *record.keys(module)]
 
 
 def text_at(module: ir.Operation, stage: str, options: CompileOptions) -> str:

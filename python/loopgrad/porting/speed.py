@@ -5,8 +5,8 @@ from __future__ import annotations
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from loopgrad.api.models import tune_calls
 from loopgrad.importers.region import Region
@@ -27,11 +27,15 @@ from loopgrad.porting.report.records import (
     TuningEffort,
 )
 from loopgrad.porting.runs import Runs, part_of, without_spans
+from loopgrad.runtime.profile import Profile
+from loopgrad.targets import registry
+from loopgrad.tuning import headroom
 
 _ROUNDS, _OPERATOR_ROUNDS = 9, 3
 _ENOUGH_SECONDS = 10
 _SETTLE_SECONDS = 0.02  # Each side's threads spin for a while after a call.
 _HOT_SHARE, _MOST_HOT = 0.01, 10
+_LEAST_SAVING = 0.05  # Tuning is advised if it is predicted to save this share of the time.
 
 
 def interleaved(sides: Sequence[Callable[[], object]], rounds: int = _ROUNDS) -> list[float]:
@@ -58,26 +62,51 @@ def native_side(runs: Runs) -> Callable[[], object]:
     return run
 
 
-def _simulated_seconds(regions: Sequence[tuple[Region, list[Any]]]) -> float:
-    seconds = 0.0
+def _profiles(regions: Sequence[tuple[Region, list[Any]]]) -> Iterator[Profile]:
     for region, given in regions:
         arguments = region.arguments(given)
-        seconds += region.compiled_for(arguments).profile(*arguments).seconds
-    return seconds
+        yield region.compiled_for(arguments).profile(*arguments)
 
 
-def _seconds_alone(runs: Runs, runner: Runner, inputs: list[Any]) -> float:
-    if not runs.is_simulated:
-        return interleaved([lambda: runner.run(inputs)], _OPERATOR_ROUNDS)[0]
-    steps: list[tuple[Step, list[Any]]] = []
-    runner.run(inputs, lambda *pair: steps.append(pair))
-    return _simulated_seconds(
-        [(step.run, given) for step, given in steps if isinstance(step.run, Region)]
-    )
+def _simulated_seconds(regions: Sequence[tuple[Region, list[Any]]]) -> float:
+    return sum(each.seconds for each in _profiles(regions))
 
 
-def _hot_operators(runs: Runs, baseline: Baseline | None) -> list[OperatorSpeed]:
-    """Time each hot operator alone. It is then unfused, and pays for a call and layout changes."""
+class _Alone(NamedTuple):
+    """One node as a graph of its own."""
+
+    runner: Runner
+    inputs: list[Any]
+
+    def regions(self) -> list[tuple[Region, list[Any]]]:
+        steps: list[tuple[Step, list[Any]]] = []
+        self.runner.run(self.inputs, lambda *pair: steps.append(pair))
+        return [(step.run, given) for step, given in steps if isinstance(step.run, Region)]
+
+    def seconds(self, runs: Runs) -> float:
+        if runs.is_simulated:
+            return _simulated_seconds(self.regions())
+        return interleaved([lambda: self.runner.run(self.inputs)], _OPERATOR_ROUNDS)[0]
+
+    def gains_from_tuning(self, runs: Runs) -> bool:
+        hardware, profiles = registry.resolve(runs.settings.target), [*_profiles(self.regions())]
+        threads, saved = hardware.default_threads(), 0.0
+        for kernel in (x for each in profiles for x in each.kernels if x.calls):
+            work = kernel.flops / kernel.calls, kernel.bytes // kernel.calls
+            saved += kernel.calls * headroom.saving(
+                hardware, threads, kernel.seconds / kernel.calls, *work
+            )
+        return saved > _LEAST_SAVING * sum(each.seconds for each in profiles)
+
+
+def _hot_operators(
+    runs: Runs, baseline: Baseline | None
+) -> tuple[list[OperatorSpeed], dict[str, _Alone]]:
+    """Time each hot operator alone. It is then unfused, and pays for a call and layout changes.
+
+    Also returns the node of each that takes the most time.
+    """
+    slowest_nodes: dict[str, tuple[float, _Alone]] = {}
     here, routes = seconds_by_operator(runs), runs.routes()
     slowest = [name for name, spent in here.items() if spent >= _HOT_SHARE * sum(here.values())]
     ported, kinds = dict.fromkeys(slowest[:_MOST_HOT], 0.0), defaultdict(set)
@@ -85,8 +114,11 @@ def _hot_operators(runs: Runs, baseline: Baseline | None) -> list[OperatorSpeed]
         for node in (x for x in visit.nodes if x.operator in ported):
             part = without_spans(part_of(visit.graph, [node]))
             runner = Runner(runs.model.framework, part, runs.settings)
-            inputs = [visit.values[ref] for ref in part.inputs]
-            ported[node.operator] += runs.counts[node] * _seconds_alone(runs, runner, inputs)
+            alone = _Alone(runner, [visit.values[ref] for ref in part.inputs])
+            spent = runs.counts[node] * alone.seconds(runs)
+            ported[node.operator] += spent
+            if spent >= slowest_nodes.get(node.operator, (0,))[0]:
+                slowest_nodes[node.operator] = spent, alone
             kinds[node.operator].add(routes[node].kind)
     if GRAPH_BREAKS in ported and not runs.is_simulated:
         ported[GRAPH_BREAKS], kinds[GRAPH_BREAKS] = here[GRAPH_BREAKS], {FALLBACK}
@@ -112,25 +144,27 @@ def _hot_operators(runs: Runs, baseline: Baseline | None) -> list[OperatorSpeed]
                 gain_at_native_speed=gain,
             )
         )
-    return rows
+    return rows, {name: alone for name, (_, alone) in slowest_nodes.items()}
 
 
-def _advice(row: OperatorSpeed, is_tuned: bool) -> str:
+def _advice(row: OperatorSpeed, is_tunable: Callable[[str], bool]) -> str:
     if row.operator == GRAPH_BREAKS:
         return "Remove the graph breaks; `fullgraph=True` shows each."
     if row.route == FALLBACK:
         return "Register a replacement, or rewrite it with other operators."
     if row.route != GENERATED:
         return "Speed up its replacement, or try generated code."
-    return "Register a vendor kernel as its replacement." if is_tuned else "Tune it, with --tune."
+    if is_tunable(row.operator):
+        return "Tune it, with --tune."
+    return "Register a vendor kernel as its replacement."
 
 
-def _next_steps(rows: list[OperatorSpeed], is_tuned: bool) -> list[NextStep]:
+def _next_steps(rows: list[OperatorSpeed], is_tunable: Callable[[str], bool]) -> list[NextStep]:
     def priority(row: OperatorSpeed) -> tuple[float, bool, float]:
         return -(row.gain_at_native_speed or 1), row.route != FALLBACK, -row.share
 
     return [
-        NextStep(row.operator, row.gain_at_native_speed, row.amdahl_bound, _advice(row, is_tuned))
+        NextStep(row.operator, row.gain_at_native_speed, row.amdahl_bound, _advice(row, is_tunable))
         for row in sorted(rows, key=priority)
     ]
 
@@ -156,7 +190,7 @@ def measure(
     else:
         native, ours = interleaved([native_side(runs), ported])
     ratio = None if runs.is_simulated else native / ours
-    rows = _hot_operators(runs, baseline)
+    rows, nodes = _hot_operators(runs, baseline)
     holds = None if ratio is None else ratio >= least
     return Speed(
         native_side=f"baseline, on {baseline.device}" if baseline else runs.model.framework.name,
@@ -168,5 +202,5 @@ def measure(
         holds=holds if least else True,
         tuning=tuning,
         operators=rows,
-        next=_next_steps(rows, tuning is not None),
+        next=_next_steps(rows, lambda name: tuning is None and nodes[name].gains_from_tuning(runs)),
     )

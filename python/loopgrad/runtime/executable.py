@@ -101,7 +101,7 @@ class Executable:
     checks: Sequence[Check]
     kernels: Sequence[str] = ()
     plans: str = ""
-    """The extents of its kernels, and a hash of the stored plans for kernels with those extents."""
+    """Its kernels' extents and its choices' keys, and a hash of what was stored for those."""
     packings: Sequence[Packing] = ()
     """How its trailing arguments are packed from frozen ones. An artifact has none."""
     callbacks: foreign.Callbacks = field(default_factory=dict)

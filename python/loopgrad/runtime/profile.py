@@ -23,6 +23,10 @@ def counter_name(*parts: object) -> str:
     return _SEPARATOR.join(map(str, parts))
 
 
+def counter_parts(name: str) -> list[str]:
+    return name.split(_SEPARATOR)
+
+
 class Kernel(NamedTuple):
     span: Span | None
     extents: str
@@ -115,7 +119,7 @@ class Profile:
         lines += table("Kernels", columns, ((x.span, self._kernel_row(x)) for x in slowest))
         lines += loop_tables(self.loops)
         made = ((x.span, [x.taken, x.source]) for x in self.choices)
-        lines += table("Choices", "Taken, Source", made)
+        lines += table("Choices", "Taken, Source", made, is_text=True)
         for title, values in (("Stored", self.stored), ("Recomputed", self.recomputed)):
             rows = ((x.span, [x.type, f"{x.times:,}", show_bytes(x.bytes)]) for x in values)
             lines += table(title, "Type, Times, In all", rows)

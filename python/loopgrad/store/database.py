@@ -30,6 +30,14 @@ _SCHEMA = (
     """CREATE TABLE plans (machine TEXT, kernel TEXT, compiler TEXT, plan TEXT NOT NULL,
         speedup REAL NOT NULL, PRIMARY KEY (machine, kernel, compiler))""",
 )
+# A store may lack these. Earlier releases ignore them, so they need no new version.
+_ADDED = {
+    "choice_trials": """(machine TEXT, program TEXT, compiler TEXT, choice TEXT, knobs TEXT,
+        work TEXT NOT NULL, seconds REAL, failure TEXT,
+        PRIMARY KEY (machine, program, compiler, choice, knobs))""",
+    "choices": """(machine TEXT, choice TEXT, compiler TEXT, knobs TEXT NOT NULL,
+        speedup REAL NOT NULL, PRIMARY KEY (machine, choice, compiler))""",
+}
 _WRITE_WAIT_SECONDS, _READ_WAIT_SECONDS = 60, 5
 _WRONG_SCHEMA = "no such table", "no such column", "table ", "unsupported file format"
 
@@ -40,9 +48,17 @@ def path() -> Path:
     return cache_root() / "tuning.sqlite"
 
 
+def _add_tables(connection: sqlite3.Connection, writes: bool) -> None:
+    """A read must leave the file as it is, so it gets empty tables that are only in memory."""
+    present = {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}
+    for name in sorted(_ADDED.keys() - present):
+        connection.execute(f"CREATE {'' if writes else 'TEMP'} TABLE {name} {_ADDED[name]}")
+
+
 def create_tables(connection: sqlite3.Connection) -> None:
     for statement in (*_SCHEMA, f"PRAGMA user_version = {FORMAT_VERSION}"):
         connection.execute(statement)
+    _add_tables(connection, writes=True)
 
 
 def _inode(file: Path) -> int | None:
@@ -92,11 +108,13 @@ def _transact(
     opened = sqlite3.connect(address, timeout=wait, isolation_level=None, uri=True)
     with contextlib.closing(opened) as connection:
         connection.text_factory = lambda data: data.decode(errors="replace")
+        connection.execute("PRAGMA temp_store = MEMORY")
         connection.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
         if not _is_ready(connection, file):
             if not writes:
                 return None
             create_tables(connection)
+        _add_tables(connection, writes)
         result = work(connection)
         connection.execute("COMMIT")
         return result

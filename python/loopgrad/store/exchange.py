@@ -28,7 +28,7 @@ class BadLine(NamedTuple):
 
 def _lines(rows: Rows) -> Iterator[str]:
     for table, columns in schema.TABLES.items():
-        for row in rows[table]:
+        for row in rows.get(table, ()):
             entry = {
                 "version": FORMAT_VERSION,
                 "table": table,

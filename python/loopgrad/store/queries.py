@@ -39,14 +39,17 @@ class KernelTrials(NamedTuple):
     trials: list[Trial]
 
 
-_UNLESS_SLOWER = """ON CONFLICT (machine, kernel, compiler)
-    DO UPDATE SET plan = excluded.plan, speedup = excluded.speedup
+_CHOSEN = "plans", "choices"
+"""The tables that compiles read. Each has a machine, a key, a compiler, a value and a speed-up."""
+_UNLESS_SLOWER = """ON CONFLICT (machine, {1}, compiler)
+    DO UPDATE SET {3} = excluded.{3}, speedup = excluded.speedup
     WHERE excluded.speedup > speedup"""
 
 
 def _insert(connection: sqlite3.Connection, table: str, rows: Iterable[Any]) -> int:
-    marks = ", ".join("?" * len(schema.TABLES[table]))
-    clash = _UNLESS_SLOWER if table == "plans" else "ON CONFLICT DO NOTHING"
+    columns = schema.TABLES[table]
+    marks = ", ".join("?" * len(columns))
+    clash = _UNLESS_SLOWER.format(*columns) if table in _CHOSEN else "ON CONFLICT DO NOTHING"
     return connection.executemany(f"INSERT INTO {table} VALUES ({marks}) {clash}", rows).rowcount
 
 
@@ -56,9 +59,10 @@ def _merge(connection: sqlite3.Connection, rows: Rows) -> Counter[str]:
     )
 
 
-def _select(connection: sqlite3.Connection, machine: Machine | None) -> Rows:
+def _select(connection: sqlite3.Connection, machine: Machine | None, tables: Iterable[str]) -> Rows:
     found = {}
-    for table, columns in schema.TABLES.items():
+    for table in tables:
+        columns = schema.TABLES[table]
         query, parameters = f"SELECT {', '.join(columns)} FROM {table}", []
         if machine is not None and "machine" in columns:
             query, parameters = f"{query} WHERE machine = ?", [str(machine)]
@@ -72,7 +76,7 @@ def merge(rows: Rows) -> Counter[str]:
     Of two tuned plans for a kernel, the faster is kept. Of two pins, the stored one is kept.
     """
     added = database.transact(lambda connection: _merge(connection, rows), writes=True) or Counter()
-    if added["plans"]:
+    if any(added[table] for table in _CHOSEN):
         plans.revision += 1
     return added
 
@@ -82,7 +86,7 @@ def merged(rows: Rows) -> Rows:
     with contextlib.closing(sqlite3.connect(":memory:")) as connection:
         database.create_tables(connection)
         _merge(connection, rows)
-        return _select(connection, None)
+        return _select(connection, None, schema.TABLES)
 
 
 def add_trials(measured: KernelTrials) -> None:
@@ -94,28 +98,35 @@ def add_trials(measured: KernelTrials) -> None:
     merge({"kernels": kernels, "machines": [(names[0], *measured.rates)], "trials": trials})
 
 
-def set_plans(
-    machine: Machine, chosen: Mapping[str, tuple[Plan, float] | None], *, pinned: bool = False
+def replace(
+    table: str, machine: Machine, chosen: Mapping[str, tuple[str, float] | None], *, pinned: bool
 ) -> None:
-    """Store plans with their speed-ups over the default, or with None remove them."""
+    """Write values and their speed-ups by their keys, or with None remove them."""
 
     def write(connection: sqlite3.Connection) -> None:
+        columns = ", ".join(schema.TABLES[table][:3])
         for key, each in chosen.items():
             names = str(machine), key, PINNED if pinned else COMPILER
-            connection.execute(
-                "DELETE FROM plans WHERE (machine, kernel, compiler) = (?, ?, ?)", names
-            )
+            connection.execute(f"DELETE FROM {table} WHERE ({columns}) = (?, ?, ?)", names)
             if each is not None:
-                _insert(connection, "plans", [(*names, str(each[0]), each[1])])
+                _insert(connection, table, [(*names, *each)])
 
     database.transact(write, writes=True)
     plans.revision += 1
 
 
-def dump(machine: Machine | None = None) -> Rows:
+def set_plans(
+    machine: Machine, chosen: Mapping[str, tuple[Plan, float] | None], *, pinned: bool = False
+) -> None:
+    """Store plans with their speed-ups over the default, or with None remove them."""
+    rows = {key: each and (str(each[0]), each[1]) for key, each in chosen.items()}
+    replace("plans", machine, rows, pinned=pinned)
+
+
+def dump(machine: Machine | None = None, tables: Iterable[str] = schema.TABLES) -> Rows:
     """Every row, or those that concern one machine, in the order of their writing."""
-    found = database.transact(lambda connection: _select(connection, machine), writes=False)
-    return found or dict.fromkeys(schema.TABLES, ())
+    found = database.transact(lambda connection: _select(connection, machine, tables), writes=False)
+    return found or dict.fromkeys(tables, ())
 
 
 def rates_in(rows: Rows) -> dict[str, Rates]:

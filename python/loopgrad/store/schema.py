@@ -5,10 +5,13 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from loopgrad.choices import settings
+from loopgrad.choices.candidates import Traffic, Work
+from loopgrad.choices.chip import Chip
 from loopgrad.schedule import plan
 from loopgrad.schedule.shape import KernelShape, Operand
 from loopgrad.targets import registry
@@ -70,6 +73,34 @@ def shape_from_text(text: str) -> KernelShape:
     return shape
 
 
+def _amount(value: Any) -> float:
+    if type(value) not in (int, float) or not 0 <= value < 1e30:
+        raise ValueError(f"{value!r} is not an amount of work")
+    return float(value)
+
+
+def work_to_text(chip: Chip, work: Sequence[Work]) -> str:
+    def entries(phase: Work) -> dict[str, Any]:
+        given = {name: x for name, x in phase._asdict().items() if name != "traffic"}
+        found = {k: float(x) for k, x in given.items() if x != Work._field_defaults[k]}
+        return found | {"traffic": [[float(x), float(y), bool(z)] for x, y, z in phase.traffic]}
+
+    return json.dumps({"chip": str(chip), "phases": [*map(entries, work)]}, separators=(",", ":"))
+
+
+def work_from_text(text: str) -> tuple[Chip, list[Work]]:
+    def phase(entries: dict[str, Any]) -> Work:
+        moved = [Traffic(_amount(x), _amount(y), bool(z)) for x, y, z in entries.pop("traffic")]
+        amounts: dict[str, Any] = {name: _amount(x) for name, x in entries.items()}
+        return Work(traffic=moved, **amounts)
+
+    try:
+        found = json.loads(text)
+        return settings.parse_chip(found["chip"]), [*map(phase, found["phases"])]
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"it is not a candidate's work ({error})") from None
+
+
 def _text(value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError(f"{value!r} is not a string")
@@ -80,6 +111,12 @@ def _text(value: Any) -> str:
 def _kernel(value: Any) -> str:
     if not re.fullmatch(r"[0-9nx]+-[0-9a-f]+", _text(value)):
         raise ValueError(f"{value!r} does not name a kernel")
+    return str(value)
+
+
+def _choice(value: Any) -> str:
+    if not settings.KEY.fullmatch(_text(value)):
+        raise ValueError(f"{value!r} does not name a choice")
     return str(value)
 
 
@@ -96,18 +133,25 @@ def _optional(check: Callable[[Any], Any]) -> Callable[[Any], Any]:
 _COLUMNS: dict[str, Callable[[Any], Any]] = {
     "machine": lambda value: str(registry.parse_machine(_text(value))),
     "kernel": _kernel,
+    "choice": _choice,
+    "program": _text,
     "compiler": _text,
+    "knobs": lambda value: settings.show_knobs(settings.parse_knobs(_text(value))),
+    "work": lambda value: work_to_text(*work_from_text(_text(value))),
     "shape": lambda value: shape_to_text(shape_from_text(_text(value))),
     "plan": lambda value: str(plan.parse(_text(value))),
     "seconds": _optional(_positive),
     "failure": _optional(_text),
     **dict.fromkeys(("speedup", "flops", "cache_bytes", "memory_bytes"), _positive),
 }
+_OUTCOME = "seconds", "failure"
 TABLES = {
     "kernels": ("kernel", "shape"),
     "machines": ("machine", "flops", "cache_bytes", "memory_bytes"),
-    "trials": ("machine", "kernel", "compiler", "plan", "seconds", "failure"),
+    "trials": ("machine", "kernel", "compiler", "plan", *_OUTCOME),
     "plans": ("machine", "kernel", "compiler", "plan", "speedup"),
+    "choice_trials": ("machine", "program", "compiler", "choice", "knobs", "work", *_OUTCOME),
+    "choices": ("machine", "choice", "compiler", "knobs", "speedup"),
 }
 
 
@@ -121,6 +165,6 @@ def checked(table: str, given: Mapping[str, Any]) -> tuple[Any, ...]:
             row.append(_COLUMNS[name](given[name]))
         except (ValueError, RecursionError) as error:
             raise ValueError(f"'{name}': {error}") from None
-    if table == "trials" and (given["seconds"] is None) == (given["failure"] is None):
+    if "failure" in TABLES[table] and (given["seconds"] is None) == (given["failure"] is None):
         raise ValueError("a trial has either 'seconds' or a 'failure'")
     return tuple(row)

@@ -10,7 +10,7 @@ import statistics
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from loopgrad.runtime.executable import Executable
 from loopgrad.schedule.plan import Plan
@@ -18,6 +18,8 @@ from loopgrad.support import cores
 from loopgrad.support.files import cache_root
 from loopgrad.targets.interface import Target
 from loopgrad.tuning import runner, tasks
+from loopgrad.tuning.choices import programs
+from loopgrad.tuning.choices.programs import ProgramTask, Setting
 from loopgrad.tuning.tasks import Task
 from loopgrad.tuning.workers import Failure, OutOfTime, Worker
 
@@ -29,6 +31,11 @@ _CUTOFFS = 3.0, 1.5, 1.25, 1.15, 1.1
 _DISTURBED, _RECENT_MEASUREMENTS = 1.5, 5
 """A measurement is repeated if the default plan is this many times slower than in recent ones."""
 _LOCK_WAIT_SECONDS = 5.0
+_PROGRAM_BUILD_SECONDS = 600.0
+
+AnyTask = Task | ProgramTask
+AnyPlan = Plan | Setting
+"""A kernel is timed with its plans, and a whole program in the same way with its settings."""
 
 
 class Timing(NamedTuple):
@@ -54,9 +61,16 @@ class Bench(Protocol):
     threads: int
     batch: int
     """How many plans it takes to keep the machines busy."""
+    builders: int
+    """How many plans it builds at once."""
 
     def measure(
-        self, task: Task, plans: Sequence[Plan], rounds: int, best: float | None, seconds: float
+        self,
+        task: AnyTask,
+        plans: Sequence[AnyPlan],
+        rounds: int,
+        best: float | None,
+        seconds: float,
     ) -> Measurement:
         """Check and time plans, interleaved with the default one, within `seconds`.
 
@@ -92,13 +106,39 @@ def timing_lock(*, is_timing: bool, deadline: float) -> Iterator[None]:
         yield
 
 
+def _build(worker: Worker, task: AnyTask, plan: AnyPlan, deadline: float) -> Any:
+    if isinstance(task, Task):
+        return worker.call(tasks.build, task, plan, limit=_BUILD_SECONDS, deadline=deadline)
+    call = programs.build, task.without_inputs, plan
+    return worker.call(*call, limit=_PROGRAM_BUILD_SECONDS, deadline=deadline)
+
+
+def _sample(
+    worker: Worker,
+    task: AnyTask,
+    reference: Executable,
+    code: Executable,
+    cutoff: float,
+    limit: float,
+    deadline: float,
+) -> float:
+    if isinstance(task, Task):
+        arguments = task, reference, code, cutoff
+        return float(worker.call(runner.sample, *arguments, limit=limit, deadline=deadline))
+    call = programs.sample, task.without_inputs, code, cutoff
+    while (seconds := worker.call(*call, limit=limit, deadline=deadline)) is None:
+        worker.call(programs.prepare, task, limit=_REFERENCE_SECONDS, deadline=deadline)
+    return float(seconds)
+
+
 class LocalBench:
     def __init__(self, hardware: Target, threads: int) -> None:
         self.hardware, self.threads = hardware, threads
         self._workers = [Worker() for _ in range(min(cores.usable_cores(), _MAX_WORKERS))]
-        self.batch = max(8, 2 * len(self._workers))
-        self._built: dict[tuple[Task, Plan], Executable | Failure] = {}
-        self._recent: dict[Task, list[float]] = {}
+        self.builders = len(self._workers)
+        self.batch = max(8, 2 * self.builders)
+        self._built: dict[tuple[AnyTask, AnyPlan], Executable | Failure] = {}
+        self._recent: dict[AnyTask, list[float]] = {}
         self._threads = ThreadPoolExecutor(len(self._workers))
 
     def close(self) -> None:
@@ -107,9 +147,9 @@ class LocalBench:
             worker.close()
 
     def _build(
-        self, task: Task, plans: Sequence[Plan], deadline: float
+        self, task: AnyTask, plans: Sequence[AnyPlan], deadline: float
     ) -> list[Executable | Failure]:
-        unbuilt: queue.SimpleQueue[Plan] = queue.SimpleQueue()
+        unbuilt: queue.SimpleQueue[AnyPlan] = queue.SimpleQueue()
         for plan in dict.fromkeys(plans):
             if (task, plan) not in self._built:
                 unbuilt.put(plan)
@@ -118,9 +158,7 @@ class LocalBench:
             with contextlib.suppress(queue.Empty):
                 while plan := unbuilt.get_nowait():
                     try:
-                        made = worker.call(
-                            tasks.build, task, plan, limit=_BUILD_SECONDS, deadline=deadline
-                        )
+                        made = _build(worker, task, plan, deadline)
                     except Failure as failure:
                         made = Failure(f"did not compile: {failure}")
                     self._built[task, plan] = made
@@ -137,7 +175,12 @@ class LocalBench:
         return [found[task, plan] for plan in plans]
 
     def measure(
-        self, task: Task, plans: Sequence[Plan], rounds: int, best: float | None, seconds: float
+        self,
+        task: AnyTask,
+        plans: Sequence[AnyPlan],
+        rounds: int,
+        best: float | None,
+        seconds: float,
     ) -> Measurement:
         deadline = time.monotonic() + seconds
         reference, *built = self._build(task, [task.default, *plans], deadline)
@@ -156,7 +199,7 @@ class LocalBench:
 
     def _time(
         self,
-        task: Task,
+        task: AnyTask,
         reference: Executable,
         built: Sequence[Executable | Failure],
         rounds: int,
@@ -168,10 +211,7 @@ class LocalBench:
         default_times, times = list[float](), {k: list[float]() for k in running}
 
         def sample(code: Executable, cutoff: float, limit: float) -> float:
-            arguments = task, reference, code, cutoff
-            return float(
-                self._workers[0].call(runner.sample, *arguments, limit=limit, deadline=deadline)
-            )
+            return _sample(self._workers[0], task, reference, code, cutoff, limit, deadline)
 
         with timing_lock(is_timing=True, deadline=deadline):
             default_times.append(sample(reference, math.inf, _REFERENCE_SECONDS))

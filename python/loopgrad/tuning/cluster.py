@@ -12,13 +12,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from loopgrad.errors import Error
-from loopgrad.schedule.plan import Plan
 from loopgrad.store.database import COMPILER
 from loopgrad.support import cores
 from loopgrad.targets import registry
 from loopgrad.targets.interface import Machine, Target
-from loopgrad.tuning.bench import Bench, LocalBench, Measurement, Timing
-from loopgrad.tuning.tasks import Task
+from loopgrad.tuning.bench import AnyPlan, AnyTask, Bench, LocalBench, Measurement, Timing
 from loopgrad.tuning.workers import Failure, OutOfTime
 
 try:
@@ -40,9 +38,11 @@ class Node:
         threads = min(cpus, cores.thread_count())
         self._bench = LocalBench(hardware, threads) if hardware.runs_here() else None
 
-    def describe(self) -> tuple[str, tuple[Target, int, int] | None]:
+    def describe(self) -> tuple[str, tuple[Target, int, int, int] | None]:
         bench = self._bench
-        return COMPILER, None if bench is None else (bench.hardware, bench.threads, bench.batch)
+        if bench is None:
+            return COMPILER, None
+        return COMPILER, (bench.hardware, bench.threads, bench.batch, bench.builders)
 
     def measure(self, *arguments: Any) -> Measurement | Exception:
         assert self._bench is not None
@@ -53,9 +53,9 @@ class Node:
 
 
 class ClusterBench:
-    def __init__(self, hardware: Target, threads: int, batch: int) -> None:
-        self.hardware, self.threads, self._share = hardware, threads, batch
-        self.batch = 0
+    def __init__(self, hardware: Target, threads: int, batch: int, builders: int) -> None:
+        self.hardware, self.threads, self._share = hardware, threads, (batch, builders)
+        self.batch = self.builders = 0
         self._losses: dict[Any, int] = {}
         """For each actor, how many of its last calls were lost."""
         self._restarts: dict[Any, tuple[Any, float]] = {}
@@ -63,7 +63,8 @@ class ClusterBench:
 
     def add(self, actor: Any) -> None:
         self._losses[actor] = 0
-        self.batch += self._share
+        self.batch += self._share[0]
+        self.builders += self._share[1]
 
     def _lose(self, actor: Any) -> None:
         """Note a lost actor. Ray restarts it unless its node is gone; until then its calls fail."""
@@ -121,7 +122,12 @@ class ClusterBench:
         return found
 
     def measure(
-        self, task: Task, plans: Sequence[Plan], rounds: int, best: float | None, seconds: float
+        self,
+        task: AnyTask,
+        plans: Sequence[AnyPlan],
+        rounds: int,
+        best: float | None,
+        seconds: float,
     ) -> Measurement:
         deadline, timings, default_times = (
             time.monotonic() + seconds,

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
+import hashlib
 import time
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -24,7 +26,6 @@ from loopgrad.runtime.profile import Observation
 from loopgrad.schedule.identity import identify
 from loopgrad.schedule.plan import Plan, from_attribute
 from loopgrad.staging.assumptions import Retry
-from loopgrad.store.plans import Plans
 from loopgrad.targets import registry
 from loopgrad.targets.interface import Target
 from loopgrad.tuning import tasks
@@ -99,11 +100,20 @@ class Program:
         if self.code.careful is not None:  # This call needs careful derivatives, so tune those.
             self.code = self.code.careful
             self._run_first(inputs)
-        self.seconds = time.perf_counter() - start
+        self.seconds = self.warm_seconds = time.perf_counter() - start
+        """Of the first call, and of a later one as `extract_tasks` finds."""
         raise _Ran
 
-    def with_plans(self, plans: Plans) -> Code:
-        code, options = self.code, dataclasses.replace(self.code.options, plans=plans)
+    @functools.cached_property
+    def key(self) -> str:
+        """A hash of the module without its source lines, and of this call's sizes."""
+        with compiling():
+            text = str(ir.Module.parse(self.code.text))
+        sizes = [x if isinstance(x, int) else getattr(x, "shape", ()) for x in self._inputs]
+        return hashlib.sha256(repr((text, sizes)).encode()).hexdigest()[:12]
+
+    def with_options(self, **changes: Any) -> Code:
+        code, options = self.code, dataclasses.replace(self.code.options, **changes)
         with compiling():
             return Code(ir.Module.parse(code.text), code.text, code.label, code.externals, options)
 
@@ -128,6 +138,7 @@ class Program:
             loading.observing(function, executable, seen)(self.inputs())
         counts = {int(row.split()[0]): x for (_, row), x in seen[0].rows()["kernel"].items()}
         _apportion_loop_time(seen[0], counts)
+        self.warm_seconds = seen[0].profile(None).seconds
         with compiling():
             equal: dict[str, list[tuple[ir.Operation, dict[str, int]]]] = {}
             for number, op in enumerate(kernel.in_module(module.operation), 1):

@@ -27,6 +27,7 @@ _FINALISTS = 5
 _LEAST_GAIN, _LEAST_WINS = 1.01, 0.75
 _LEAST_HEADROOM = 0.05  # Every kernel is assumed to be at least this far from its roofline.
 _PATIENCE = 24  # This many trials without a gain halve a kernel's priority.
+_HALF_LIFE, _LEAST_HOPE = 32, 0.02  # The same for its hope, and what that starts from at the least.
 
 
 class Improvement(NamedTuple):
@@ -69,6 +70,14 @@ class KernelTuner:
         best = self.best if self.trials else guess
         headroom = max(best - self.roofline, _LEAST_HEADROOM * best)
         return calls * headroom / (1 + self._trials_since_gain / _PATIENCE)
+
+    def hope(self, guess: float) -> float:
+        """The share of its time that more trials may still save. Unlike `priority`, it runs out."""
+        best = self.best if self.trials else guess
+        if self.is_exhausted or not 0 < best < math.inf:
+            return 0
+        fading: float = 0.5 ** (self._trials_since_gain / _HALF_LIFE)
+        return max(1 - self.roofline / best, _LEAST_HOPE) * fading
 
     def remember(self, trials: Sequence[Trial]) -> None:
         new = [each for each in trials if each.plan not in self.trials]

@@ -40,7 +40,7 @@ class _Progress:
         limits = [f" of {n:g}" if n < math.inf else "" for n in (settings.seconds, settings.trials)]
         line = (
             f"{session.machine.label}: {seconds:.0f}{limits[0]} s, {trials}{limits[1]} trials, "
-            f"{session.failed} failed, kernels about {speedup:.2f} times as fast"
+            f"{session.failed} failed, about {speedup:.2f} times as fast"
         )
         sys.stderr.write(f"\r{line}\x1b[K" if self._is_terminal else f"{line}\n")
         sys.stderr.flush()

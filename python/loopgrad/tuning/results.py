@@ -1,4 +1,4 @@
-"""The results of `lg.tune` and `lg.kernels`."""
+"""The results of `lg.tune`, `lg.kernels` and `lg.list_choices`."""
 
 from __future__ import annotations
 
@@ -24,8 +24,36 @@ class Kernel:
     """How many of the last extents are reduced."""
     plan: str
     source: str
-    """Where the plan comes from: "default", "tuned" or "pinned"."""
+    """Where the plan comes from: "default", "tuned", "nearby" or "pinned"."""
     _context: Any = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A place in a program at which the compiler can do one of several things."""
+
+    key: str
+    span: Span | None
+    knobs: str
+    """Those of the candidate that is taken, such as "8,64". The untransformed one has "none"."""
+    source: str
+    """What decides: "predicted", "tuned", "nearby", "pinned" or "forced"."""
+    candidates: dict[str, str]
+    """What each candidate does, in words, by its knobs."""
+    _context: Any = field(repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class TunedChoice:
+    key: str
+    span: Span | None
+    trials: int
+    """The number of trials, with those of earlier runs."""
+    before: str
+    after: str
+    """What is done at the place, in words."""
+    is_improved: bool
+    note: str
 
 
 @dataclass(frozen=True)
@@ -75,16 +103,23 @@ class Tuning:
     """How many candidates were measured, how many of those failed, and how many were scored."""
     seconds: float
     curve: list[tuple[float, int, float]]
-    """After each batch: the seconds, the trials, and the kernels' speed-up as it then seemed."""
+    """After each batch: the seconds, the trials, and the speed-up as it then seemed."""
     others: Sequence[Tuning] = ()
     """The results for a cluster's other kinds of machine."""
+    choices: Sequence[TunedChoice] = ()
+    choices_speedup: float = 1.0
+    """What the new choices gain alone. The kernels are those that the program has with them."""
+    is_at_limit: bool = False
+    """Whether it stopped early, since further trials were predicted to gain next to nothing."""
 
     @property
     def speedup(self) -> float:
-        """The speed-up of the whole program if it was timed, or else of its kernels together."""
-        before = self.before or sum(each.calls * each.before for each in self.kernels)
-        after = self.after or sum(each.calls * each.after for each in self.kernels)
-        return before / after if after else 1.0
+        """The speed-up of the whole program if it was timed, or else of its parts together."""
+        if self.before and self.after:
+            return self.before / self.after
+        before = sum(each.calls * each.before for each in self.kernels)
+        after = sum(each.calls * each.after for each in self.kernels)
+        return self.choices_speedup * (before / after if after else 1.0)
 
     def __repr__(self) -> str:
         return f"<loopgrad.Tuning: {self.speedup:.2f} times as fast after {self.trials} trials>"
@@ -100,20 +135,35 @@ class Tuning:
             )
             return [each.key, f"{each.calls:,}", f"{each.trials:,}", *times, roofline, result]
 
+        def outcome(each: TunedChoice) -> str:
+            if each.is_improved:
+                return f"now: {each.after} (was: {each.before})"
+            return f"{each.note or 'unchanged'}: {each.after}"
+
         lines = [
             f"{self.machine}: {self.trials:,} trials in {self.seconds:.1f} s, "
             f"{self.failed:,} failed"
         ]
+        made = ((each.span, [f"{each.trials:,}", outcome(each)]) for each in self.choices)
+        lines += table("Choices", "Trials, Result", made, is_text=True)
         rows = ((each.span, row(each)) for each in self.kernels[:_KERNELS_SHOWN])
         lines += table("Kernels", "Key, Calls, Trials, Before, After, Of roofline, Result", rows)
         if hidden := len(self.kernels[_KERNELS_SHOWN:]):
             lines.append(f"and {hidden} more")
-        lines.append("" if self.kernels else "It runs no array kernels: nothing to tune.")
+        is_empty = not (self.kernels or self.choices)
+        lines.append("It runs no array kernels: nothing to tune." if is_empty else "")
+        if self.is_at_limit:
+            lines.append(
+                "Stopped early: the program is at its limit, as far as the tuner can tell."
+            )
+        if self.choices_speedup > 1:
+            lines.append(f"The new choices alone: {self.choices_speedup:.2f}x")
         if self.before and self.after:
             times = f"{show_seconds(self.before)} before, {show_seconds(self.after)} after"
             lines.append(f"The whole program: {times}, {self.speedup:.2f}x")
         else:
-            lines.append(f"The kernels together: {self.speedup:.2f}x")
+            parts = "choices and the kernels" if self.choices else "kernels"
+            lines.append(f"The {parts} together: {self.speedup:.2f}x")
         return "\n\n".join(["\n".join(lines), *map(str, self.others)])
 
     def plot(self, path: str | os.PathLike[str]) -> None:
@@ -123,6 +173,6 @@ class Tuning:
         for each in (self, *self.others):
             seconds, _, speedups = zip((0, 0, 1), *each.curve, strict=True)
             axes.step(seconds, speedups, where="post", label=each.machine)
-        axes.set(xlabel="Seconds", ylabel="Speed-up of the kernels, by their trials")
+        axes.set(xlabel="Seconds", ylabel="Speed-up, by the trials")
         axes.legend()
         figure.savefig(path)

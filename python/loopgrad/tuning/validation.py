@@ -11,7 +11,6 @@ from typing import NamedTuple
 from loopgrad.driver.loading import Code
 from loopgrad.schedule.plan import Plan
 from loopgrad.store import plans
-from loopgrad.store.plans import Plans
 from loopgrad.tuning.bench import timing_lock
 from loopgrad.tuning.extraction import Program
 
@@ -31,6 +30,7 @@ class Outcome(NamedTuple):
 class Validation:
     def __init__(self, program: Program, compile_seconds: float, deadline: float) -> None:
         self._program, self._deadline = program, deadline
+        self._lenders: Mapping[str, str] = {}
         wanted = 2 * _ROUNDS * max(program.seconds, _SAMPLE_SECONDS)
         self.seconds = compile_seconds + 2 * min(wanted, 3 * program.seconds + 0.2)
         """The time to set aside for one attempt."""
@@ -46,7 +46,8 @@ class Validation:
         program, codes = self._program, [self._program.code]
         if new:
             stored = plans.stored(program.code.options.machine)
-            codes.append(program.with_plans(Plans(stored.by_key | dict(new))))
+            lenders = {key: shape for key, shape in self._lenders.items() if key in new}
+            codes.append(program.with_options(plans=stored.with_plans(new, lenders)))
         tries = 2 if program.seconds < _LONG_SECONDS else 1
         times: list[list[float]] = []
         with timing_lock(is_timing=True, deadline=self._deadline):
@@ -59,9 +60,12 @@ class Validation:
         before = statistics.median([row[0] for row in times] or [one])
         return before, before * statistics.median([row[-1] / row[0] for row in times] or [1])
 
-    def run(self, new: Mapping[str, Plan]) -> Outcome:
-        """Drop the last half of the plans until the rest pass. Give the most promising first."""
-        kept = list(new)
+    def run(self, new: Mapping[str, Plan], lenders: Mapping[str, str]) -> Outcome:
+        """Drop the last half of the plans until the rest pass. Give the most promising first.
+
+        `lenders` has the shapes of those that will also serve kernels of nearby sizes.
+        """
+        kept, self._lenders = list(new), lenders
         while True:
             before, after = self._compare({key: new[key] for key in kept})
             if before >= _LEAST_SPEEDUP * after:

@@ -6,6 +6,7 @@ from loopgrad.driver.options import CompileOptions
 from loopgrad.targets import registry
 from loopgrad.targets.interface import Rates
 from loopgrad.tuning.bench import Measurement, Timing
+from loopgrad.tuning.choices.programs import ProgramTask
 from loopgrad.tuning.extraction import Program
 
 RATES = Rates(1e11, 1e11, 2e10)
@@ -39,16 +40,20 @@ def task(function=product, *args, **machine):
 class ScriptedBench:
     """`ratio(task, plan, is_rematch)` gives a plan's time over the default's."""
 
-    batch = 8
+    batch, builders = 8, 2
 
-    def __init__(self, ratio):
-        self.ratio, self.asked = ratio, []
+    def __init__(self, ratio, settings=lambda text: 1.0):
+        """`settings` gives a whole program's time with some choices."""
+        self.ratio, self.settings, self.asked = ratio, settings, []
 
     def __call__(self, hardware, threads):
         self.hardware, self.threads = hardware, threads
         return self
 
     def measure(self, task, plans, rounds, best, seconds):
+        if isinstance(task, ProgramTask):
+            ratios = [self.settings(x.text) / self.settings(task.default.text) for x in plans]
+            return Measurement(1e-3, [Timing((ratio,) * rounds, ratio) for ratio in ratios])
         self.asked += [(task.key, plan) for plan in plans if best is not None]
         ratios = [
             1 if plan == task.default else self.ratio(task, plan, best is None) for plan in plans

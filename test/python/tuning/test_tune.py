@@ -3,16 +3,18 @@
 import math
 import warnings
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import loopgrad as lg
+from helpers import tuning_cases
 from helpers.processes import run, script
 from helpers.tuning_cases import FACTORS, ScriptedBench, arrays, product
 from loopgrad.driver import pipeline
 from loopgrad.schedule.plan import Plan
-from loopgrad.store import database, queries
+from loopgrad.store import database, queries, schema
 from loopgrad.targets import registry
 from loopgrad.tuning import kernels, program, session, validation
 
@@ -186,17 +188,64 @@ def test_the_deadline_ends_the_search(scripted, monkeypatch):
     assert 15 <= result.seconds <= 20 and result.kernels[0].is_improved
 
 
-def test_another_compiler_s_best_plans_are_tried_first(scripted, monkeypatch):
-    scripted()
-    best = tune(product, *FACTORS, trials=16).kernels[0].plan
+def upgrade():
     database.transact(
         lambda x: [x.execute(f"UPDATE {t} SET compiler = 'old'") for t in ("plans", "trials")],
         writes=True,
     )
-    assert lg.kernels(product, *FACTORS)[0].source == "default"
-    bench = scripted()
+
+
+def test_another_compiler_s_plans_are_used_and_tried_first(scripted):
+    scripted()
+    best = tune(product, *FACTORS, trials=16).kernels[0].plan
+    upgrade()
+    assert (plan_of().source, plan_of().plan) == ("tuned", best)
+    bench = scripted(lambda *_: 2.0)
     tune(product, *FACTORS, trials=4)
-    assert best in [str(plan) for _, plan in bench.asked] and plan_of().source == "tuned"
+    assert best in [str(plan) for _, plan in bench.asked] and plan_of().plan != best
+
+
+def test_another_compiler_s_plan_is_passed_over_if_it_is_no_longer_legal():
+    machine = pipeline.CompileOptions.named("cpu").machine
+    queries.set_plans(machine, {plan_of().key: (Plan((0,), (0,), (1,)), 2.0)})
+    upgrade()
+    with warnings.catch_warnings(action="error"):
+        assert plan_of().source == "default"
+
+
+def store_plan(speedup, **fields):
+    """As if tuning had found a plan for `product(*FACTORS)`."""
+    task, machine = tuning_cases.task(), pipeline.CompileOptions.named("cpu").machine
+    found = replace(task.default, **fields)
+    queries.merge({"kernels": [(task.key, schema.shape_to_text(task.shape))]})
+    queries.set_plans(machine, {task.key: (found, speedup)})
+
+
+def test_a_plan_serves_nearby_and_run_time_sizes(builds):
+    near, far = arrays((70, 90), (90, 97)), arrays((200, 83), (83, 97))
+    compiled, general = lg.jit(lambda a, b: a @ b), lg.jit(product, dynamic={"a": [0]})
+    compiled(*near)
+    store_plan(1.5, unroll=(3, 1, 2), tiles=(33, 0, 0), parallel=(0,), stage=())
+    builds.clear()
+    found = plan_of(product, *near)
+    assert found.source == "nearby" and "tiles = [36, 0, 0], unroll = [3, 1, 2]" in found.plan
+    assert "tiles = [33, 0, 0], unroll = [3, 1, 2]" in general.lower(*far).text("scheduled")
+    np.testing.assert_allclose(compiled(*near), product(*near), atol=1e-4)
+    assert len(builds) == 1
+    np.testing.assert_allclose(general(*far), product(*far), atol=1e-4)
+    for others in (far, (near[0], near[1].astype(float))):
+        assert {each.source for each in lg.kernels(product, *others)} == {"default"}
+    assert plan_of(lambda a, b: a @ b.T, *arrays((70, 90), (97, 90))).source == "default"
+    store_plan(1.02, unroll=(3, 1, 2))
+    assert plan_of(product, *near).source == "default"
+
+
+def test_it_stops_when_trials_gain_nothing(scripted, monkeypatch):
+    monkeypatch.setattr(kernels, "_HALF_LIFE", 2)
+    scripted(lambda *_: 1.1)
+    result = tune(product, *FACTORS, seconds=600, search="random")
+    assert result.is_at_limit and result.trials <= 32 and "at its limit" in str(result)
+    assert not tune(product, *FACTORS, trials=40, search="random").is_at_limit
 
 
 def test_what_cannot_be_tuned_says_why(scripted):

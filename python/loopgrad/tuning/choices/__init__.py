@@ -1,0 +1,1 @@
+"""Tuning a program's choices, each of whose candidates is timed as a whole program."""
