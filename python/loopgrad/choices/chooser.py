@@ -116,4 +116,4 @@ class Chooser:
         seconds = [model.predict(kind, each, self.chip, weights).seconds for each in candidates]
         if is_forced:
             return candidates[seconds.index(min(seconds[1:]), 1)], "forced"
-        return candidates[model.favourite(seconds)], "predicted"
+        return candidates[model.favourite(candidates, seconds, self.chip)], "predicted"

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from loopgrad.choices.candidates import Candidate, Traffic, Work
 from loopgrad.choices.chip import Chip
 
-_PRODUCT_SHARE, _ELEMENT_SHARE = 0.7, 0.25  # Of the peak.
+_PRODUCT_SHARE, _ELEMENT_SHARE = 0.7, 0.45  # Of the peak.
 _FUNCTION_OPS = {4: 14, 8: 24}  # By the size of an element.
 _L1_SPEEDUP, _LAST_SHARE, _MEMORY_SHARE = 2.5, 0.55, 0.3  # Of a core's rate from its L2.
 _CALL_SECONDS, _ROW_SECONDS = 15e-9, 2e-9

@@ -19,8 +19,10 @@ Weights = Mapping[str, Sequence[float]]
 """The logarithms of the factors on the `Terms`, by the names that `layers` gives."""
 
 SHARED = "shared"
-LEAST_GAIN = 1.1
-"""A place is transformed only for a larger predicted speed-up than this."""
+_LEAST_GAIN = 1.1  # A place is transformed only for a larger predicted speed-up than this.
+_LEANER = 8
+_LEAST_GAINS_IF_LEANER = {8: 0.9, 1: 1.0}
+"""Those of a candidate that holds `_LEANER` times less, by the last caches that the first fills."""
 
 
 def shipped(chip: Chip) -> Weights:
@@ -38,6 +40,13 @@ def predict(kind: str, candidate: Candidate, chip: Chip, weights: Weights) -> Te
     return estimate.terms(candidate, chip, factors)
 
 
-def favourite(seconds: Sequence[float]) -> int:
-    """The number of the candidate to take, of those with these predicted times."""
-    return seconds.index(min(seconds)) if min(seconds) * LEAST_GAIN < seconds[0] else 0
+def favourite(candidates: Sequence[Candidate], seconds: Sequence[float], chip: Chip) -> int:
+    """The number of the candidate to take, if they have these predicted times."""
+    held = candidates[0].held
+    relaxed = [x for caches, x in _LEAST_GAINS_IF_LEANER.items() if held > caches * chip.last_bytes]
+
+    def least_gain(candidate: Candidate) -> float:
+        return min([_LEAST_GAIN, *relaxed]) if _LEANER * candidate.held <= held else _LEAST_GAIN
+
+    good = (k for k, x in enumerate(candidates) if k and seconds[k] * least_gain(x) < seconds[0])
+    return min(good, key=seconds.__getitem__, default=0)

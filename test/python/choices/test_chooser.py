@@ -3,8 +3,9 @@
 import pytest
 from mlir import ir
 
-from loopgrad.choices import record, settings
+from loopgrad.choices import model, record, settings
 from loopgrad.choices.candidates import Candidate, Traffic, Work
+from loopgrad.choices.chip import Chip
 from loopgrad.choices.chooser import Chooser, watching
 from loopgrad.choices.settings import Settings
 from loopgrad.driver.options import CompileOptions
@@ -18,7 +19,7 @@ def sweeps(size):
 
     def work(tile, extra):
         traffic = [Traffic(100 * size * extra, tile, is_private=tile < size)]
-        return [Work(flops=25 * size * extra, traffic=traffic)]
+        return [Work(flops=50 * size * extra, traffic=traffic)]
 
     tiled = [Candidate((n,), f"tiles of {n}", work(n, 1 + 2**14 / n)) for n in (2**14, 2**18)]
     return [Candidate((), "as written", work(size, 1)), *tiled]
@@ -36,6 +37,15 @@ def taken(option, size, structure="place", sizes=None):
 def test_the_model_transforms_only_what_leaves_the_cache():
     assert taken("", 2**30) == (2**18,)
     assert taken("", 2**19) == ()
+
+
+@pytest.mark.parametrize(
+    ("held", "slower", "is_taken"),
+    [(2**20, 0.95, False), (2**26, 0.95, True), (2**26, 1.05, False), (2**29, 1.05, True)],
+)
+def test_saving_much_memory_needs_less_gain(held, slower, is_taken):
+    offered = [Candidate((), "", [], held), Candidate((1,), "", [], held / 10)]
+    assert model.favourite(offered, [1, slower], Chip()) == is_taken
 
 
 def test_forcing():
