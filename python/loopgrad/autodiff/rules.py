@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 
 from mlir import ir
 
+from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ops.terms import Term
 
@@ -26,6 +27,15 @@ def _extremum(t: Term, y: Term, x: Term, other: Term) -> Term:
     """The share of `x` in a maximum or minimum `y`. A tie is split evenly."""
     share = (t * 0.5).where(x.test("eq", other), t)
     return share.where(x.test("eq", y), y.where(y.test("nan", y)))
+
+
+def _over(t: Term, divisor: Term) -> Term:
+    """`t / divisor`. All quotients by a square root share the division in that root's own rule.
+
+    A root is never so near to zero that its reciprocal would overflow.
+    """
+    is_root = walk.definer(divisor.value, "math.sqrt") is not None
+    return t * (0.5 / divisor * 2) if is_root else t / divisor
 
 
 def _power_base(t: Term, y: Term, x: Term, n: Term) -> Term:
@@ -56,7 +66,7 @@ RULES: dict[str, tuple[Callable[..., Term] | None, ...]] = {
     "arith.subf": (lambda t, *_: t, lambda t, *_: -t),
     "arith.negf": (lambda t, *_: -t,),
     "arith.mulf": (lambda t, y, u, v: t * v, lambda t, y, u, v: t * u),
-    "arith.divf": (lambda t, y, u, v: t / v, lambda t, y, u, v: -(t / v) * y),
+    "arith.divf": (lambda t, y, u, v: _over(t, v), lambda t, y, u, v: -_over(t, v) * y),
     "arith.remf": (lambda t, *_: t, lambda t, y, u, v: t * ((y - u) / v).call("roundeven")),
     "arith.extf": (lambda t, *_: t,),
     "arith.truncf": (lambda t, *_: t,),

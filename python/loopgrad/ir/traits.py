@@ -167,6 +167,9 @@ DIFFERENTIATING = tuple(
 )
 """The ops that differentiate their callee, to any order."""
 
+SLOW = ("arith.divf", "math.sqrt", "math.rsqrt")
+"""The instructions that take several times as long as a product."""
+
 INTEGER_DIVISIONS = frozenset(
     name for name, row in TABLE.items() if name.startswith("arith.") and row.can_trap
 )

@@ -19,7 +19,7 @@ from loopgrad.loops.raising.symbolic.terms import Refusal, Term, in_order, under
 
 # The costs of scalar ops, where an addition costs 1.
 _COSTLY, _SLOW = 20, 6
-_SLOW_OPS = ("arith.divf", "math.sqrt", "math.rsqrt", "mod", *traits.INTEGER_DIVISIONS)
+_SLOW_OPS = (*traits.SLOW, "mod", *traits.INTEGER_DIVISIONS)
 _STORED = 16
 """From this cost on, a term that is needed twice is stored and not computed again."""
 _REUSED = 8

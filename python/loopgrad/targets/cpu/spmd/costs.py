@@ -61,7 +61,7 @@ def _arithmetic(op: ir.Operation, lanes: int) -> float:
         return 2 * _SLOW[1] + 12 * _PLAIN[1]
     if name in traits.INTEGER_DIVISIONS:
         return 3 * _PLAIN[is_vector] + _division(op) * max(1, 1.5 * lanes)
-    if name in patterns.SLOW:
+    if name in traits.SLOW:
         return _SLOW[is_vector]
     if not traits.is_costly(name):
         if name in ("arith.constant", "arith.index_cast"):
@@ -83,7 +83,7 @@ def _share(branch: ir.Operation, usual: float) -> float:
 def _delay(op: ir.Operation) -> float:
     if traits.is_costly(op.name) and powers.plain_exponent(op) is None:
         return _LATENCIES[2]
-    if op.name in patterns.SLOW or (op.name in traits.INTEGER_DIVISIONS and _division(op)):
+    if op.name in traits.SLOW or (op.name in traits.INTEGER_DIVISIONS and _division(op)):
         return _LATENCIES[1]
     return _LATENCIES[0] if any(info(x).is_float for x in walk.results(op)) else 1.0
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.ir import _compiler, control, marks, walk
+from loopgrad.ir import _compiler, control, marks, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import integer_attr
 from loopgrad.loops import remarks
 from loopgrad.loops.parallel.chunks import is_repeated
 from loopgrad.targets.cpu.spmd import costs
-from loopgrad.targets.cpu.spmd.analysis import buffers
+from loopgrad.targets.cpu.spmd.analysis import buffers, patterns
 from loopgrad.targets.cpu.spmd.analysis.divergence import Unsupported
 from loopgrad.targets.cpu.spmd.analysis.trips import LOOPS, static_range, typical_trips
 from loopgrad.targets.cpu.spmd.breaks import bypass_breaks
@@ -28,6 +28,9 @@ _MAX_COPIED_OPS = 400  # Of a loop that keeps a scalar copy, for when lanes turn
 # A recurrence gets this many registers of lanes if it has at most so many ops. They hide each
 # other's latency, but a longer one would only spill them.
 _IN_FLIGHT = (4, 160), (2, 1000)
+# A body with no recurrence gets two, to overlap its roots and quotients with its other ops, if it
+# has at most so many ops and the loop has at least so many groups.
+_MAX_OVERLAPPED_OPS, _OVERLAPPED_GROUPS = 200, 8
 
 
 class _Plan(NamedTuple):
@@ -44,14 +47,24 @@ def _size(op: ir.Operation) -> int:
     return sum(map(_compiler.count_operations, walk.blocks(op)))
 
 
+def _may_be_long(loop: ir.Operation) -> bool:
+    """A loop over a point's coordinates is no recurrence: it will be unrolled."""
+    found = static_range(loop)
+    return found is None or bool(found[patterns.MAX_UNROLLED_TRIPS :])
+
+
 def _width(loop: ir.Operation, hardware: Cpu) -> int:
     loops = walk.find(walk.body(loop), *control.LOOPS)
     inner = [op for op in loops if marks.INDEPENDENT not in op.attributes or len(op.results)]
     longest = max(map(_size, inner), default=math.inf)
     scale = hardware.vector_registers / 32
     registers = next((n for n, most in _IN_FLIGHT if longest <= most * scale), 1)
-    width = min(_MAX_WIDTH, registers * costs.register_lanes(loop, hardware))
-    trips = typical_trips(loop)
+    lanes, trips = costs.register_lanes(loop, hardware), typical_trips(loop)
+    if not any(map(_may_be_long, inner)):
+        is_slow = bool(walk.find(walk.body(loop), *traits.SLOW))
+        is_light = _size(loop) <= _MAX_OVERLAPPED_OPS * scale
+        registers = 2 if is_slow and is_light and trips >= _OVERLAPPED_GROUPS * 2 * lanes else 1
+    width = min(_MAX_WIDTH, registers * lanes)
     most = buffers.MAX_PRIVATE_BYTES / max(1, buffers.static_bytes(loop))
     while width > 2 and (width >= 2 * trips or width > most):
         width //= 2

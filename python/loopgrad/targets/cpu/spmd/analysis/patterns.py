@@ -16,21 +16,19 @@ from loopgrad.targets.cpu.target import Cpu
 MAX_INTERLEAVED = 4
 """Lanes that are at most so many elements apart are read and written as whole vectors."""
 
-_MAX_UNROLLED_TRIPS, _MAX_UNROLLED_OPS = 4, 160
+MAX_UNROLLED_TRIPS, _MAX_UNROLLED_OPS = 4, 160
 _MAX_UNGUARDED_OPS = 16
 _SLOW_OP = 8
 _FAR_STRIDE = 512  # In elements. The processor does not fetch ahead across so long a distance.
 _MAX_DEPTH = 8  # Of the arithmetic behind an index.
 _HARMLESS = ("scf.if", "scf.yield", "scf.condition", *traits.CHECKS)
 DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
-SLOW = ("arith.divf", "math.sqrt", "math.rsqrt")
-"""The instructions that take several times as long as a product."""
 
 
 def unrolled(facts: Divergence, loop: ir.Operation) -> range | None:
     """The counter's values, if a loop is so short that each gets its own copy of the body."""
     found = static_range(loop)
-    if found is None or loop in facts.failing or found[_MAX_UNROLLED_TRIPS:]:
+    if found is None or loop in facts.failing or found[MAX_UNROLLED_TRIPS:]:
         return None
     size = _compiler.count_operations(walk.body(loop))
     return found if len(found) * size <= _MAX_UNROLLED_OPS else None
@@ -62,7 +60,9 @@ def is_guarded(arm: ir.Block) -> bool:
     if not all(map(is_harmless, walk.ops(arm))):
         return True
     names = (op.name for op in walk.nested(arm))
-    weights = (2 * _SLOW_OP if traits.is_costly(x) else _SLOW_OP if x in SLOW else 1 for x in names)
+    weights = (
+        2 * _SLOW_OP if traits.is_costly(x) else _SLOW_OP if x in traits.SLOW else 1 for x in names
+    )
     return sum(weights) > _MAX_UNGUARDED_OPS
 
 

@@ -293,10 +293,11 @@ class ArrayLowering(ScalarLowering):
     def _load(self, place: Place) -> Item:
         buffer = place.buffer
         is_constant = not buffer.is_private and self.facts.is_constant(buffer)
-        if is_constant and place.offset.per_lane != 0 and memref.is_dense(buffer.value.type):
-            if (found := self.hoisting.load(place, self.place(buffer.value))) is not None:
+        whole = self.place(buffer.value) if is_constant else None
+        if whole and place.offset.per_lane != 0 and memref.is_dense(buffer.value.type):
+            if (found := self.hoisting.load(place, whole)) is not None:
                 return found
-        return self.memory.load(place, self.mask, is_constant=is_constant)
+        return self.memory.load(place, self.mask, whole)
 
     def _store(self, item: Item, place: Place) -> None:
         self.memory.store(item, place, self.mask, is_converged=self.is_converged)

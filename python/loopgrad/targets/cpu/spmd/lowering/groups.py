@@ -22,6 +22,7 @@ from loopgrad.targets.cpu.lowering.accesses import shuffle
 from loopgrad.targets.cpu.lowering.lanes import Linear
 from loopgrad.targets.cpu.spmd.analysis import buffers
 from loopgrad.targets.cpu.spmd.analysis.divergence import Divergence, Unsupported, is_data
+from loopgrad.targets.cpu.spmd.lowering import masks
 from loopgrad.targets.cpu.spmd.lowering.control import ControlLowering, data_in
 from loopgrad.targets.cpu.spmd.lowering.occupancy import Occupancy
 
@@ -82,6 +83,8 @@ class _Groups(ControlLowering):
         def group(done: ir.Value, totals: _Values) -> _Values:
             if isinstance(trips, int) and trips % width == 0:
                 self.mask = b.constant(True, vector_type(width, BOOL))
+            elif self.library.hardware.vector_bytes == 64:  # Masks have registers of their own.
+                self.mask = masks.leading(b, b.index.value(b.index.sub(trips, done)), width)
             else:
                 left = items.value(b.index.value(b.index.sub(trips, done)), width)
                 self.mask = b.compare("lt", items.lane_numbers(width), left)

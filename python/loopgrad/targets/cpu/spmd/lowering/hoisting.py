@@ -59,4 +59,4 @@ class Hoisting:
             size = ahead.items.value(b.index.value(whole.size(ahead.items)), width)
             inside = b.compare("ult", place.offset.vector(ahead.items, width), size)
             memory = Memory(ahead.items, self._library, width, ahead.place, speculative=True)
-            return memory.load(place, masks.within(b, ahead.mask, inside), is_constant=True)
+            return memory.load(place, masks.within(b, ahead.mask, inside), whole)

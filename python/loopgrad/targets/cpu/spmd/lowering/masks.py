@@ -9,7 +9,15 @@ from mlir import ir
 from loopgrad.dtypes import BOOL, I64, INDEX, DType
 from loopgrad.ir import control, generic
 from loopgrad.ir.builder import Builder, Number
-from loopgrad.ir.types import DYNAMIC, element_of, info, integers_attr, named, scalar_type
+from loopgrad.ir.types import (
+    DYNAMIC,
+    element_of,
+    info,
+    integers_attr,
+    named,
+    scalar_type,
+    vector_type,
+)
 from loopgrad.targets.cpu.lowering import pointers
 
 
@@ -29,6 +37,13 @@ def rarely(b: Builder, condition: ir.Value) -> ir.Value:
 def _bits(b: Builder, mask: ir.Value) -> ir.Value:
     packed = b.value("llvm.bitcast", [mask], named(f"i{info(mask).size()}"))
     return b.value("arith.extui", [packed], scalar_type(I64))
+
+
+def leading(b: Builder, count: ir.Value, width: int) -> ir.Value:
+    """The mask of the first lanes, made in a scalar register. The count is positive."""
+    spare = b.arith("subi", 64, b.arith("minsi", b.convert(count, I64), width))
+    bits = b.value("arith.trunci", [b.arith("shrui", -1, spare)], named(f"i{width}"))
+    return b.value("llvm.bitcast", [bits], vector_type(width, BOOL))
 
 
 def first_of(b: Builder, mask: ir.Value) -> ir.Value:

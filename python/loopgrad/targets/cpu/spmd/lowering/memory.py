@@ -74,17 +74,18 @@ class Memory:
 
     # Loads.
 
-    def load(self, place: Place, mask: ir.Value, *, is_constant: bool = False) -> Item:
+    def load(self, place: Place, mask: ir.Value, whole: Place | None = None) -> Item:
+        """`whole` is the buffer, if the loop does not write it."""
         buffer = place.buffer
         if buffer.is_per_lane:
             return self._read(place, None if place.offset.per_lane == 0 else mask)
         if buffer.combiner:  # The store that ends this update combines with what is in memory.
             return self.sums.neutral(place)
-        if not is_constant:  # Any buffer that is written may be another view of this one.
+        if whole is None:  # Any buffer that is written may be another view of this one.
             self._rows.flush(sums=False)
         if is_in_short_rows(place):
-            return self._rows.load(place, mask, is_constant=is_constant)
-        if is_constant and not self._is_speculative and (found := self._rows.gather(place, mask)):
+            return self._rows.load(place, mask, whole and whole.size(self._items))
+        if whole and not self._is_speculative and (found := self._rows.gather(place, mask)):
             return found
         return self._read(place, mask)
 

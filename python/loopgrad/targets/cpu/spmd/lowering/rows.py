@@ -6,14 +6,15 @@ The rows of a group are a few whole vectors, which shuffles take apart into colu
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, field
 
 from mlir import ir
 
 from loopgrad.dtypes import INDEX, DType
-from loopgrad.ir import generic, memref
+from loopgrad.ir import control, generic, memref
 from loopgrad.ir.builder import Builder
+from loopgrad.ir.index import Index
 from loopgrad.ir.types import info, scalar_type, vector_type
 from loopgrad.targets.cpu.lowering import pointers
 from loopgrad.targets.cpu.lowering.accesses import shuffle, transpose
@@ -21,6 +22,7 @@ from loopgrad.targets.cpu.lowering.lanes import Items
 from loopgrad.targets.cpu.lowering.library import Library
 from loopgrad.targets.cpu.spmd.analysis.divergence import Buffer
 from loopgrad.targets.cpu.spmd.analysis.patterns import MAX_INTERLEAVED
+from loopgrad.targets.cpu.spmd.lowering import masks
 from loopgrad.targets.cpu.spmd.lowering.places import Place
 
 
@@ -87,36 +89,65 @@ class ShortRows:
         if not _are_whole(rows, length):
             return None
 
-        @functools.cache
         def columns() -> list[ir.Value]:
             starts = b.select(mask, rows.offset.vector(items, width), 0)
             name = f"lanes.rows.{length}.{rows.element}.x{width}"
             body = functools.partial(_gather_rows, length, rows.element)
             return self._library.call(b, name, [rows.pointer, starts], body)
 
-        def get(k: int) -> ir.Value:
-            return items.once(
-                ("gathered", rows.pointer, rows.offset, mask, k), lambda: columns()[k]
-            )
+        return self._once(("gathered", rows.pointer, rows.offset, mask), length, columns)[column]
 
-        return [*map(get, range(length))][column]
+    def _once(
+        self, key: Hashable, count: int, make: Callable[[], list[ir.Value]]
+    ) -> list[ir.Value]:
+        """As `Items.once`, for several values that are made together."""
+        made = functools.cache(make)
 
-    def _parts(
-        self, rows: Place, mask: ir.Value, columns: Collection[int]
-    ) -> list[tuple[ir.Value, ir.Value]]:
-        """The address of each vector of the rows, and the mask of some columns in it."""
-        b, width, length = self._b, self._width, rows.offset.linear.per_lane
-        start = rows.first_address(self._items)
+        def nth(k: int) -> ir.Value:
+            return self._items.once((key, k), lambda: made()[k])
 
-        def part(first: int) -> tuple[ir.Value, ir.Value]:
-            places = (divmod(k, length) for k in range(first, first + width))
-            picks = [row if column in columns else width for row, column in places]
-            spread = self._items.once(
-                ("spread", mask, *picks), lambda: shuffle(b, mask, b.like(False, mask), picks)
-            )
-            return pointers.advance(b, start, first, rows.element), spread
+        return [*map(nth, range(count))]
 
-        return [part(k * width) for k in range(length)]
+    def _addresses(self, rows: Place) -> list[ir.Value]:
+        """That of each vector of the rows."""
+        start, length = rows.first_address(self._items), rows.offset.linear.per_lane
+        steps = range(0, length * self._width, self._width)
+        return [pointers.advance(self._b, start, k, rows.element) for k in steps]
+
+    def _spread(self, mask: ir.Value, length: int, columns: Collection[int]) -> list[ir.Value]:
+        """For each vector of the rows, the mask of some columns in it."""
+        b, width = self._b, self._width
+        places = (divmod(k, length) for k in range(length * width))
+        picks = [row if column in columns else width for row, column in places]
+        none = b.like(False, mask)
+        return [shuffle(b, mask, none, picks[k * width :][:width]) for k in range(length)]
+
+    def _read(
+        self, addresses: Sequence[ir.Value], spread: Sequence[ir.Value | None], element: DType
+    ) -> list[ir.Value]:
+        pairs = zip(addresses, spread, strict=True)
+        return [pointers.load(self._b, x, element, self._width, mask) for x, mask in pairs]
+
+    def _read_whole(self, rows: Place, size: Index) -> list[ir.Value]:
+        """The rows of all lanes, active or not, as far as they are in a buffer of some size.
+
+        So the loads need not wait for a mask, and they serve all the branches that follow.
+        """
+        b, items, width, linear = self._b, self._items, self._width, rows.offset.linear
+        length, start = linear.per_lane, b.index.value(items.index(linear._replace(per_lane=0)))
+        room = b.index.max(b.index.sub(size, length * width - 1), 0)
+        addresses = self._addresses(rows)
+
+        def plainly() -> list[ir.Value]:
+            return self._read(addresses, [None] * length, rows.element)
+
+        def at_edge() -> list[ir.Value]:
+            with items.inside(b.ip.block):
+                limit = items.value(b.index.value(size), width)
+                inside = b.compare("ult", items.value(linear, width), limit)
+            return self._read(addresses, self._spread(inside, length, range(length)), rows.element)
+
+        return control.branch(b, b.compare("ult", start, b.index.value(room)), plainly, at_edge)
 
     def _pick(self, vectors: Sequence[ir.Value], picks: Sequence[int]) -> ir.Value:
         """Some elements of up to four vectors. LLVM is poor at widths that are no power of two."""
@@ -128,19 +159,16 @@ class ShortRows:
         )
         return shuffle(b, low, high, picks)
 
-    def load(self, place: Place, mask: ir.Value, *, is_constant: bool) -> ir.Value:
-        """The loads of constant rows serve all their columns."""
-        b, width, length = self._b, self._width, place.offset.linear.per_lane
+    def load(self, place: Place, mask: ir.Value, size: Index | None) -> ir.Value:
+        """`size` is that of the buffer, if it is constant. One read then serves all the columns."""
+        width, length = self._width, place.offset.linear.per_lane
         rows, column = _row_and_column(place, length)
-        is_shared = is_constant and _are_whole(rows, length)
-
-        def read(number: int, address: ir.Value, part: ir.Value) -> ir.Value:
-            key = "rows", rows.pointer, rows.offset, number, part
-            load = functools.partial(pointers.load, b, address, rows.element, width, part)
-            return self._items.once(key, load) if is_shared else load()
-
-        parts = self._parts(rows, mask, range(length) if is_shared else [column])
-        vectors = [read(number, *part) for number, part in enumerate(parts)]
+        if size is not None and _are_whole(rows, length):
+            whole = functools.partial(self._read_whole, rows, size)
+            vectors = self._once(("rows", rows.pointer, rows.offset), length, whole)
+        else:
+            spread = self._spread(mask, length, [column])
+            vectors = self._read(self._addresses(rows), spread, rows.element)
         return self._pick(vectors, range(column, length * width, length))
 
     def store(self, value: ir.Value, place: Place, mask: ir.Value) -> None:
@@ -160,13 +188,25 @@ class ShortRows:
         length, blank = rows.offset.linear.per_lane, b.constant(0, vector_type(width, rows.element))
         columns = [writes.columns.get(k, blank) for k in range(length)]
         order = [k % length * width + k // length for k in range(width * length)]
-        parts = self._parts(rows, writes.mask, writes.columns)
         values = [self._pick(columns, order[k * width :][:width]) for k in range(length)]
-        if kind := rows.buffer.combiner:
-            olds = [pointers.load(b, address, rows.element, width, mask) for address, mask in parts]
-            values = [generic.combine(b, kind, *pair) for pair in zip(olds, values, strict=True)]
-        for value, (address, mask) in zip(values, parts, strict=True):
-            pointers.store(b, value, address, mask)
+        addresses = self._addresses(rows)
+
+        def write(spread: Sequence[ir.Value | None]) -> None:
+            news = values
+            if kind := rows.buffer.combiner:
+                pairs = zip(self._read(addresses, spread, rows.element), values, strict=True)
+                news = [generic.combine(b, kind, *pair) for pair in pairs]
+            for value, address, mask in zip(news, addresses, spread, strict=True):
+                pointers.store(b, value, address, mask)
+
+        def masked() -> None:
+            write(self._spread(writes.mask, length, writes.columns))
+
+        if len(writes.columns) < length:
+            return masked()
+        # Spreading a mask takes longer than the stores, and most groups are full.
+        is_partial = masks.any_of(b, b.negate(writes.mask))
+        control.branch(b, is_partial, masked, lambda: write([None] * length))
 
     def flush(self, buffer: Buffer | None = None, *, sums: bool = True) -> None:
         """Make the writes that wait: to one buffer or to all, and with or without reductions."""
