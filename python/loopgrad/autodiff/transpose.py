@@ -10,7 +10,7 @@ from mlir import ir
 
 from loopgrad.autodiff import bodies, rules
 from loopgrad.autodiff.accumulators import accumulate, converted, for_captured, for_terms, widest
-from loopgrad.autodiff.arrays import products
+from loopgrad.autodiff.arrays import products, stencils
 from loopgrad.autodiff.arrays.gathers import Gather, element_at
 from loopgrad.autodiff.forward import zero_like
 from loopgrad.dtypes import F64, DType
@@ -334,18 +334,27 @@ def _gathers(c: Cotangents, point: bodies.Point) -> list[ir.Operation]:
 def _through_body(c: Cotangents, point: bodies.Point, given: generic.Input, seed: _Seed) -> None:
     """Add to the cotangents of all that a generic's terms read. `given` is the last input."""
     parsed, work, reads = point.parsed, point.work, _gathers(c, point)
+    stored: dict[ir.Value, generic.Input] = {}
+    """The cotangents of some of the body's values."""
 
     def terms(value: ir.Value) -> generic.Generic:
-        def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
-            primal = point.evaluate(elements, at)
+        def body(inputs: list[ir.Value], at: generic.Position) -> ir.Value:
+            elements, rest = inputs[: len(point.inputs) + 1], inputs[len(point.inputs) + 1 :]
+            primal, known = point.evaluate(elements, at), dict(zip(stored, rest, strict=True))
             local = {parsed.term: seed(elements, primal)}
             for inner in reversed(parsed.code):
+                if inner.result == value:
+                    break
+                if inner.result in known:
+                    local[inner.result] = known[inner.result]
                 if inner.result in local and inner.result in c.active and inner not in reads:
                     c.pass_on(inner, local, primal)
             return local[value]
 
-        return generic.Generic(work.extents, [*point.inputs, given], body)
+        return generic.Generic(work.extents, [*point.inputs, given, *stored.values()], body)
 
+    for value in stencils.shared_operands(parsed, c.active):
+        stored[value] = c.reduction(terms(value)), affine.identity(len(work.extents))
     for argument, source in zip(parsed.arguments, work.inputs, strict=True):
         if argument in c.active:
             _scatter_add(c, source, terms(argument))

@@ -18,6 +18,7 @@ from loopgrad.fusion.batching import BatchProducts
 from loopgrad.fusion.fuse import Fuse
 from loopgrad.fusion.row_blocks import ShareRowBlocks
 from loopgrad.fusion.selections import DropCompactions
+from loopgrad.fusion.updates import BlockUpdates
 from loopgrad.fusion.windows import MergeWindows
 from loopgrad.ir import interface, marks, memref, packed, walk
 from loopgrad.ir.passes import run_pipeline, span_of
@@ -65,7 +66,7 @@ def _planning(module: ir.Operation, options: CompileOptions) -> list[str]:
         f"{Simplify.name}{{speculate=1}}",
         DropCompactions.name,
         MergeWindows.name,
-        *([] if options.hardware.has_device else [ShareRowBlocks.name]),
+        *([] if options.hardware.has_device else [ShareRowBlocks.name, BlockUpdates.name]),
         MarkParallelLoops.name,
         *options.backend.preparing(),
         Fuse.name,

@@ -142,10 +142,23 @@ def _sink_below_checks(items: list[Item]) -> None:
         items.insert(last, items.pop(position))
 
 
-def _sink_fills(items: list[Item]) -> None:
+def _can_clear(b: Builder, reader: Item, fill: Item, write: Item, old: set[ir.Value]) -> bool:
+    """Whether a kernel reads each element of a slice only at the point where it would fill it."""
+    own, window = affine.without_units(fill.parallel), tensor.window_of(write.op)
+    if reader.reduced or reader.gathered or not reader.members:
+        return False
+    return b.index.equal(reader.parallel, fill.parallel) and all(
+        access == own and tensor.same_window(b, tensor.window_of(value.owner.operation), window)
+        for value, access in reader.leaves
+        if value in old
+    )
+
+
+def _sink_fills(b: Builder, items: list[Item]) -> None:
     """Fill a slice only after the kernels that read its old elements, which then need no copy.
 
-    The derivative of an assignment to a slice takes that slice's cotangent and clears it.
+    The derivative of an assignment to a slice takes that slice's cotangent and clears it. If the
+    last of those kernels ranges over just that slice, it makes the fill on its way.
     """
     for position in reversed(range(1, len(items))):
         fill, write = items[position - 1 : position + 1]
@@ -160,7 +173,14 @@ def _sink_fills(items: list[Item]) -> None:
             continue
         passed, uses = items[position + 1 : user], walk.uses(write.op.operands[1])
         old = {op.result for op, _ in uses if op.name == "tensor.extract_slice"}
-        if any(item.members and not old.isdisjoint(item.reads) for item in passed):
+        working = (item for item in passed if item.members or item.op.name == "scf.for")
+        readers = [item for item in working if not old.isdisjoint(item.reads)]
+        if readers and _can_clear(b, readers[-1], fill, write, old):
+            readers[-1].members += fill.members
+            readers[-1].writes |= fill.writes
+            readers[-1].reads |= fill.reads
+            items[position - 1 : user] = [*passed, write]
+        elif readers:
             items[position - 1 : user] = [*passed, fill, write]
 
 
@@ -182,6 +202,6 @@ def group(b: Builder, graph: Graph, block: ir.Block, found: list[list[Item]]) ->
                     moved = _merge(items, position, last)
                     last = last if moved is None else moved
     _sink_below_checks(items)
-    _sink_fills(items)
+    _sink_fills(b, items)
     found.append(items)
     return set().union(*(item.reads for item in items))

@@ -29,7 +29,7 @@ def _window(box: _Box) -> tensor.Window:
     return tuple(tensor.Range(side.start, len(side)) for side in box)
 
 
-def _box_of(op: ir.Operation) -> _Box | None:
+def box_of(op: ir.Operation) -> _Box | None:
     """The part that an insert_slice writes, if that is constant and has no gaps."""
     if len(op.operands) > 2 or not info(op.result).is_static:
         return None
@@ -54,7 +54,7 @@ def _without(box: _Box, hole: _Box) -> Iterator[_Box]:
 
 def _overwrites(user: ir.Operation, number: int) -> Iterator[_Box]:
     """The boxes that a chain of insertions overwrites, from one use on, before any read."""
-    while user.name == "tensor.insert_slice" and number == 1 and (box := _box_of(user)):
+    while user.name == "tensor.insert_slice" and number == 1 and (box := box_of(user)):
         yield box
         following = walk.uses(user.result)
         if len(following) != 1:
@@ -131,7 +131,7 @@ def _scaled(b: Builder, value: ir.Value) -> tuple[ir.Value, float]:
 def _update(b: Builder, op: ir.Operation | None) -> _Update | None:
     if op is None or op.name != "tensor.insert_slice" or not info(op.result).is_float:
         return None
-    (part, target, *_), box = walk.operands(op), _box_of(op)
+    (part, target, *_), box = walk.operands(op), box_of(op)
     parsed = _pointwise(b, part)
     if box is None or parsed is None or parsed.code[0].name != "arith.addf":
         return None
@@ -202,10 +202,14 @@ def _merge_shifts(b: Builder, run: Sequence[_Update], *, is_argument: bool) -> b
     return True
 
 
+def held_by_arguments(function: ir.Operation) -> set[ir.Value]:
+    """The successive contents of the arguments that a function writes."""
+    return {x for each in interface.written(function) for x in interface.contents(function, each)}
+
+
 def _merge_all_shifts(b: Builder, entry: ir.Block) -> None:
     merged: set[ir.Operation] = set()
-    function = entry.owner.operation
-    held = {x for each in interface.written(function) for x in interface.contents(function, each)}
+    held = held_by_arguments(entry.owner.operation)
     for op in reversed(walk.find(entry, "tensor.insert_slice")):
         if op not in merged:
             run = _run_ending_at(b, op)

@@ -35,11 +35,12 @@ func.func @no_recomputation(%a: tensor<32x64xf32>, %b: tensor<64x48xf32>, %c: te
   return %1 : tensor<32x48xf32>
 }
 
-// Cleared first, the slice would have to be copied for the exponential.
+// Cleared first, the slice would have to be copied for the exponential. That kernel clears it.
 // CHECK-LABEL: @read_before_fill
 // CHECK: sched.kernel
 // CHECK: math.exp
-// CHECK: sched.kernel
+// CHECK-NEXT: sched.yield %{{.*}}, %{{.*}} : f32, f32
+// CHECK-NOT: sched.kernel
 // CHECK: tensor.insert_slice
 func.func @read_before_fill(%a: tensor<100xf32>) -> (tensor<100xf32>, tensor<98xf32>) {
   %zero = arith.constant 0.0 : f32
