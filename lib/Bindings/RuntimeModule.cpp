@@ -15,6 +15,7 @@ using namespace loopgrad;
 
 namespace {
 
+using Api = py::detail::npy_api;
 using Shape = std::vector<py::ssize_t>; // -1 marks a dynamic extent.
 using Description = std::pair<py::dtype, std::optional<Shape>>;
 using Strides =
@@ -22,6 +23,21 @@ using Strides =
 
 // Smaller results are copied into NumPy's memory, which is cheaper than lending ours.
 constexpr size_t lendFrom = 4096;
+
+/// An array of run-time length that is on the stack if it is short. Allocating would take a good
+/// part of a small call's time.
+template <typename Item>
+class SmallArray {
+public:
+  explicit SmallArray(size_t count) : many(count > std::size(few) ? count : 0) {}
+
+  Item *data() { return many.empty() ? few : many.data(); }
+  Item &operator[](size_t k) { return data()[k]; }
+
+private:
+  Item few[12] = {};
+  std::vector<Item> many;
+};
 
 /// An argument or a result: a scalar, or an array if it has a shape.
 struct Port {
@@ -65,34 +81,56 @@ struct Port {
       uint64_t top = uint64_t(first.integer) << spare;
       return kind == 'u' ? py::int_(top >> spare) : py::int_(int64_t(top) >> spare);
     }
-    Shape extents = *shape;
-    for (py::ssize_t &extent : extents)
-      if (extent < 0)
-        extent = slot++->integer;
+    SmallArray<Py_intptr_t> extents(shape->size());
+    for (size_t axis = 0; axis < shape->size(); ++axis)
+      extents[axis] = (*shape)[axis] < 0 ? slot++->integer : (*shape)[axis];
     if (Block::of(first.pointer)->bytes < lendFrom) {
-      py::array copy(dtype, extents);
+      py::array copy = newArray(extents.data(), nullptr);
       std::memcpy(copy.mutable_data(), first.pointer, copy.nbytes()); // NumPy's releases the GIL.
       return std::move(copy);
     }
     py::capsule owner(call.detach(first.pointer),
                       [](void *block) { pool::giveBack(static_cast<Block *>(block)); });
-    return py::array(dtype, extents, first.pointer, owner);
+    py::array lent = newArray(extents.data(), first.pointer);
+    Api::get().PyArray_SetBaseObject_(lent.ptr(), owner.release().ptr());
+    return std::move(lent);
   }
 
   /// Those of an argument that is not in C order.
   Strides strides;
 
 private:
-  py::object storeArray(py::handle value, Slot *&slot) const {
-    using Api = py::detail::npy_api;
+  /// An array in C order. Without `data`, it has memory of its own.
+  py::array newArray(Py_intptr_t *extents, void *data) const {
+    const Api &api = Api::get();
+    PyObject *made = api.PyArray_NewFromDescr_(api.PyArray_Type_, dtype.inc_ref().ptr(),
+                                               shape->size(), extents, nullptr, data,
+                                               data ? Api::NPY_ARRAY_WRITEABLE_ : 0, nullptr);
+    if (!made)
+      throw py::error_already_set();
+    return py::reinterpret_steal<py::array>(made);
+  }
+
+  /// The value itself if the code can read it, and otherwise a copy.
+  py::array asArray(py::handle value) const {
     // It may start at any address, as the weights in a mapped file do. x86-64 and AArch64 load
     // from there, and the code never claims the alignment of a whole vector for an argument.
     int order = strides.empty() ? Api::NPY_ARRAY_C_CONTIGUOUS_ : 0;
+    if (Py_TYPE(value.ptr()) == Api::get().PyArray_Type_) { // Asking NumPy takes far longer.
+      const auto *given = py::detail::array_proxy(value.ptr());
+      if (given->descr == dtype.ptr() && (given->flags & order) == order)
+        return py::reinterpret_borrow<py::array>(value);
+    }
     // NumPy releases the GIL while it copies.
     auto array = py::reinterpret_steal<py::array>(callOrPark(
         Api::get().PyArray_FromAny_, value.ptr(), dtype.inc_ref().ptr(), 0, 0, order, nullptr));
     if (!array)
       throw py::error_already_set();
+    return array;
+  }
+
+  py::object storeArray(py::handle value, Slot *&slot) const {
+    py::array array = asArray(value);
     bool fits = size_t(array.ndim()) == shape->size();
     slot++->pointer = const_cast<void *>(array.data());
     for (size_t axis = 0; fits && axis < shape->size(); ++axis) {
@@ -172,12 +210,11 @@ private:
   py::list run(Call &call, const py::list &values) const {
     if (values.size() != arguments.size())
       throw py::type_error("the number of arguments is not what the code was compiled for");
-    std::vector<Slot> frame(slots);
-    std::vector<py::object> arrays;
+    SmallArray<Slot> frame(slots);
+    SmallArray<py::object> arrays(arguments.size());
     Slot *next = frame.data();
     for (size_t k = 0; k < arguments.size(); ++k)
-      if (py::object array = arguments[k].store(values[k], next))
-        arrays.push_back(std::move(array));
+      arrays[k] = arguments[k].store(values[k], next);
 
     call.links = links.table();
     PyThreadState *state = PyEval_SaveThread();
@@ -215,6 +252,40 @@ private:
   int threads;
   size_t memoryLimit, slots = 0;
 };
+
+/// `Function::call` as a plain function of Python's C API. pybind11's dispatch would take as long
+/// as all the rest of a small call.
+py::object callOf(py::object function) {
+  struct Target {
+    py::object owner;
+    const Function &function;
+  };
+  static PyMethodDef method = {
+      "call",
+      [](PyObject *self, PyObject *values) -> PyObject * {
+        try {
+          if (!PyList_Check(values))
+            throw py::type_error("the arguments must be in a list");
+          auto *target = static_cast<Target *>(PyCapsule_GetPointer(self, nullptr));
+          return target->function.call(py::reinterpret_borrow<py::list>(values)).release().ptr();
+        } catch (py::error_already_set &error) {
+          error.restore();
+        } catch (const py::builtin_exception &error) {
+          error.set_error();
+        } catch (const std::bad_alloc &) {
+          PyErr_NoMemory();
+        } catch (const std::exception &error) {
+          PyErr_SetString(PyExc_RuntimeError, error.what());
+        }
+        return nullptr;
+      },
+      METH_O, nullptr};
+  py::capsule target(new Target{function, function.cast<const Function &>()},
+                     [](void *each) { delete static_cast<Target *>(each); });
+  if (PyObject *made = PyCFunction_New(&method, target.ptr()))
+    return py::reinterpret_steal<py::object>(made);
+  throw py::error_already_set();
+}
 
 /// Stores in `target` the elements in which `after` differs from `before`, if all are dense arrays
 /// of one type and size. Returns whether they are.
@@ -255,6 +326,6 @@ PYBIND11_MODULE(_native, m) {
            py::arg("address"), py::arg("owner"), py::arg("arguments"), py::arg("results"),
            py::arg("explain"), py::arg("threads"), py::arg("memory_limit"),
            py::arg("layouts") = std::map<size_t, Strides>(), py::arg("links") = Links())
-      .def("call", &Function::call)
+      .def_property_readonly("call", callOf)
       .def("observe", &Function::observe);
 }

@@ -193,7 +193,8 @@ class _Evaluator:
             case "linalg.generic":
                 return self._generic(op, xs)
             case "diff.foreign" if routine := ordering.routine_of(op):
-                return _ORDERING[routine](xs[0])
+                keys = xs[0] if routine == "nonzero" else xs[0].view(ordering.key_type_of(op).numpy)
+                return _ORDERING[routine](keys)
             case "tensor.empty":
                 return np.broadcast_to(np.zeros((), element_of(op.result).numpy), _shape(op, xs))
             case "tensor.collapse_shape":

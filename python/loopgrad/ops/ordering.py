@@ -11,14 +11,14 @@ from typing import Literal
 
 from mlir import ir
 
-from loopgrad.dtypes import F32, I32, I64, DType
+from loopgrad.dtypes import F32, I32, I64, DType, named
 from loopgrad.ir import tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import foreign
 from loopgrad.ir.index import Index
 from loopgrad.ir.types import element_of
 from loopgrad.ops import elementwise, layout, reduce
-from loopgrad.runtime.foreign.ordering import KEY_TYPES, RESOLVER
+from loopgrad.runtime.foreign.ordering import KEY_TYPES, NARROW_KEY_TYPES, RESOLVER
 
 _LEAST_SCANNED = 128
 """A shorter axis is scanned faster by generated code."""
@@ -29,6 +29,11 @@ def routine_of(op: ir.Operation) -> str | None:
     if op.name != foreign.NAME or op.attributes["target"].value != RESOLVER:
         return None
     return str(json.loads(op.attributes["config"].value)[0])
+
+
+def key_type_of(op: ir.Operation) -> DType:
+    """The type of the keys that such a call compares. The IR does not say which are unsigned."""
+    return named(json.loads(op.attributes["config"].value)[1])
 
 
 def _call(
@@ -84,7 +89,7 @@ def position_of(
     """As `reduce.position_of`, which passes over the elements twice."""
     *batch, length = tensor.extents(b, value)
     is_short = b.index.range(length)[1] < _LEAST_SCANNED
-    if axis != len(batch) or element.name not in KEY_TYPES or is_short:
+    if axis != len(batch) or element.name not in (*KEY_TYPES, *NARROW_KEY_TYPES) or is_short:
         return reduce.position_of(b, kind, value, element, axis)
     reduce.require_elements(b, value, [axis], f"{kind}imum")
     found = _call(b, [f"arg{kind}", element.name], [_rows(b, value)], [b.index.product(batch)], I64)

@@ -38,6 +38,9 @@ def _array(number: int, name: str) -> _Maker:
 
 def _scalar(number: int, name: str) -> _Maker:
     kind = dtype_named(name).type
+    if issubclass(kind, np.integer):  # An addition is several times as fast as the constructor.
+        zero = kind(0)
+        return lambda found: zero + found[number]
     return lambda found: kind(found[number])
 
 

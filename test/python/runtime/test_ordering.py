@@ -5,7 +5,7 @@ import pytest
 
 from loopgrad.errors import Error
 from loopgrad.runtime import _native
-from loopgrad.runtime.foreign.ordering import KEY_TYPES, routine
+from loopgrad.runtime.foreign.ordering import KEY_TYPES, NARROW_KEY_TYPES, routine
 
 pytestmark = pytest.mark.parametrize("width", [16, 32, 64])
 
@@ -78,6 +78,18 @@ def test_the_first_extremum_or_nan_is_found(dtype, width):
             for name in ("argmax", "argmin"):
                 found = call(name, width, [x], x.shape[:1], np.int64)
                 assert np.array_equal(found, getattr(np, name)(x, 1))
+
+
+@pytest.mark.parametrize("dtype", NARROW_KEY_TYPES)
+def test_the_first_extremum_of_narrow_keys_is_found(dtype, width):
+    rng = np.random.default_rng(width)
+    for shape in (shape for shape in SHAPES if shape[1]):
+        bits = rng.integers(0, 1 << 16, shape).astype(np.uint8 if dtype == "bool" else dtype)
+        is_rare = rng.random(shape) < 2 / shape[1]
+        for keys in (bits, bits // 3, bits * is_rare, np.where(is_rare, bits * 0, bits | 1)):
+            for name in ("argmax", "argmin"):
+                found = call(name, width, [keys.view(dtype)], shape[:1], np.int64)
+                assert np.array_equal(found, getattr(np, name)(keys.astype(dtype), 1))
 
 
 def test_nonzero_takes_any_byte_for_true(width):

@@ -9,7 +9,7 @@ from loopgrad.ir import affine, control, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import foreign
 from loopgrad.ir.passes import Pass, option
-from loopgrad.ir.types import element_of, shape_of
+from loopgrad.ir.types import shape_of
 from loopgrad.ops import creation, ordering, reduce, scalar
 
 
@@ -67,11 +67,12 @@ def _nonzero(b: Builder, mask: ir.Value, out: ir.Value) -> ir.Value:
     return control.loop(b, (0, *tensor.extents(b, mask), 1), [b.index.value(0), out], step)[1]
 
 
-def _expanded(b: Builder, routine: str, keys: ir.Value, out: ir.Value) -> ir.Value:
+def _expanded(b: Builder, routine: str, op: ir.Operation) -> ir.Value:
+    (keys, *_), (out,) = foreign.operands(op)
     if routine == "nonzero":
         return _nonzero(b, keys, out)
     if routine in ("argmax", "argmin"):
-        return reduce.position_of(b, routine.removeprefix("arg"), keys, element_of(keys), 1)
+        return reduce.position_of(b, routine.removeprefix("arg"), keys, ordering.key_type_of(op), 1)
     order = _argsort(b, keys)
     if routine.startswith("arg"):
         return order
@@ -92,7 +93,6 @@ class ExpandOrdering(Pass):
     def run_on_function(self, b: Builder, function: ir.Operation) -> None:
         for op in walk.find(walk.body(function), foreign.NAME):
             if (routine := ordering.routine_of(op)) and (self.masks or routine != "nonzero"):
-                (keys, *_), (out,) = foreign.operands(op)
                 with b.before(op):
-                    found = _expanded(b, routine, keys, out)
-                    b.replace(op, [tensor.cast(b, found, shape_of(out))])
+                    found = _expanded(b, routine, op)
+                    b.replace(op, [tensor.cast(b, found, shape_of(op.results[0]))])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from loopgrad.dtypes import F64
-from loopgrad.targets.cpu.elementary.terms import Term, evaluate, product_and_error
+from loopgrad.targets.cpu.elementary.terms import Term, branch, evaluate, product_and_error
 
 _SERIES = 2 / 3, 2 / 9, 22 / 81, 38 / 243, 134 / 729
 """cbrt((1 + e) / (1 - e)) = 1 + e P(e)"""
@@ -27,15 +27,41 @@ def _corrected(root: Term, e: Term, terms: int) -> Term:
     return (root * e).times_plus(evaluate(e, _SERIES[:terms]), root)
 
 
-def cbrt(x: Term) -> Term:
-    # Scaling towards 1 keeps cubes and their differences far from overflow and underflow.
-    is_small, scale = (size := abs(x)) < 1, 2.0**x.format.precision
-    cube = size * x.like(scale**-3).unless(is_small, scale**3)
+def _of_ordinary(cube: Term) -> Term:
+    """The root of a positive number, whose cubes and their differences are far from the limits."""
     root = _guess(cube)
-    if x.element == F64:
+    if cube.element == F64:
         rough = root * root * root
         root = _corrected(root, (cube - rough) / (cube + rough), 3)
-    rough, low = product_and_error(root * root, root)
-    root = _corrected(root, ((cube - rough) - low) / (cube + rough), 2 if x.element == F64 else 5)
-    found = root * x.like(scale).unless(is_small, 1 / scale).with_sign_of(x)
-    return x.unless((size > 0) & (size < math.inf), found)
+    square = root * root
+    if cube.has_fma:
+        excess, total = square.times_plus(-root, cube), square.times_plus(root, cube)
+    else:
+        rough, low = product_and_error(square, root)
+        excess, total = (cube - rough) - low, cube + rough
+    return _corrected(root, excess / total, 2 if cube.element == F64 else 5)
+
+
+def _is_extreme(size: Term) -> Term:
+    """Whether a number is huge, tiny or NaN. Its bits are in the same order as it is."""
+    limit = 2.0 ** (size.format.bias - 2 * size.format.precision)
+    low, high = (size.like(x).reinterpreted() for x in (1 / limit, limit))
+    return (high - low).compare("ult", size.reinterpreted() - low)
+
+
+def _mended(x: Term, found: Term) -> list[Term]:
+    """Compute the extreme lanes again, scaled towards 1."""
+    is_small, scale = (size := abs(x)) < 1, 2.0**x.format.precision
+    root = _of_ordinary(size * x.like(scale**-3).unless(is_small, scale**3))
+    root = root * x.like(scale).unless(is_small, 1 / scale).with_sign_of(x)
+    return [found.unless(_is_extreme(size), x.unless((size > 0) & (size < math.inf), root))]
+
+
+def cbrt(x: Term) -> Term:
+    size, is_nonzero = abs(x), x.compare("ne", 0)
+    found = x.unless(is_nonzero, _of_ordinary(size).with_sign_of(x))
+    return branch(
+        (_is_extreme(size) & is_nonzero).anywhere().expecting(False),
+        lambda: x.call("cbrt.extreme", _mended, found, inline=False),
+        lambda: [found],
+    )[0]

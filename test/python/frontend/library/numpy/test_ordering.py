@@ -108,3 +108,11 @@ def test_membership_by_a_table_or_by_a_search():
         tests[0] = first
         expected = np.isin(x, tests), np.isin(x / 2, tests), np.zeros(x.shape, bool)
         assert_same(program(x, tests), expected)
+
+
+def test_long_rows_of_narrow_integers_have_their_extrema():
+    def positions(*arrays):
+        return [(x.argmax(1), x.argmin()) for x in arrays]
+
+    bits = np.random.default_rng(0).integers(0, 1 << 16, (3, 300))
+    check(positions, bits > 65_000, *map(bits.astype, ("i1", "u1", "i2", "u2")))
