@@ -28,4 +28,5 @@ def saving(
     """The seconds that a call of a kernel may lose, from its distance to the chip's roofline."""
     rates = _described_rates(hardware, threads)
     least = rates.least_seconds(hardware.machine(threads), flops, itemsize, moved)
-    return _CLOSED * max(0.0, seconds - least / _ATTAINABLE)
+    launch = hardware.chip_for_choices().launch_ns * 1e-9
+    return _CLOSED * max(0.0, seconds - launch - least / _ATTAINABLE)

@@ -16,6 +16,7 @@ import loopgrad as lg
 from helpers.onnx_models import layers
 from loopgrad.importers import routing
 from loopgrad.importers.torch.aten import LOWERINGS
+from loopgrad.tuning import headroom
 
 _MODELS = """
 import torch
@@ -220,7 +221,12 @@ def test_a_fault_in_generated_code(command, monkeypatch):
 
 
 @pytest.mark.slow
-def test_simulated_time_is_no_pass(command):
+def test_simulated_time_is_no_pass(command, monkeypatch):
+    def saving(hardware, threads, seconds, flops, moved):
+        """Only a product does more than a few operations for each byte."""
+        return seconds * (flops > 3 * moved)
+
+    monkeypatch.setattr(headroom, "saving", saving)
     status, output, _ = command("port m.py:good --target npu --quiet")
     speed = _report()["speed"]
     assert status == 4 and "simulated" in output and _report()["precision"]["holds"]
@@ -228,6 +234,8 @@ def test_simulated_time_is_no_pass(command):
         x["ratio"] for x in speed["operators"]
     } == {None}
     assert _report()["plan"]["milestones"][3]["passed"] is None
+    advised = [x["operator"] for x in speed["next"] if "--tune" in x["action"]]
+    assert advised == ["aten.addmm.default"] and len(speed["next"]) > 1
 
 
 def _rewrite(path, change):
