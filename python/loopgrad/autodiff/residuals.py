@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Set
+from collections.abc import Callable, Set
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -46,7 +46,7 @@ class Store:
     backward: Threaded
 
 
-def _is_elementwise(op: ir.Operation) -> bool:
+def is_elementwise(op: ir.Operation) -> bool:
     return not generic.reduced_dimensions(op) and "tensor.extract" not in traits.body_names(op)
 
 
@@ -54,7 +54,7 @@ def _costly_calls(op: ir.Operation) -> int:
     return sum(traits.is_costly(inner.name) for inner in walk.ops(walk.body(op)))
 
 
-def _sources(
+def sources_of(
     order: list[ir.Value],
     needed: list[ir.Value],
     kept: set[ir.Value],
@@ -71,9 +71,36 @@ def _sources(
 def can_recompute(op: ir.Operation) -> bool:
     """Whether an operation is cheap, and gives the same bits when it runs again."""
     if op.name == "linalg.generic":
-        return _is_elementwise(op) and not _costly_calls(op)
+        return is_elementwise(op) and not _costly_calls(op)
     cheap = traits.is_arithmetic(op.name) and not traits.is_costly(op.name)
     return cheap or op.name.startswith("tensor.") or op.name == "diff.stop_gradient"
+
+
+def invariant_extents(
+    b: Builder, value: ir.Value, outer: ir.Operation, is_local: Callable[[ir.Value], object]
+) -> list[Index] | None:
+    """A value's extents, if they are known before a loop starts. Local values are followed."""
+    if info(value).is_static:
+        return tensor.extents(b, value)
+    found: list[list[Index]] = []
+    pending, visited = [value], {value}
+    while pending:
+        each = pending.pop()
+        maker = walk.definer(each)
+        owner = maker or each.owner.owner.operation
+        if is_local(each) and owner.name in control.STRUCTURED:
+            carries = (x for x in control.carries(owner) if each in x.targets)
+            sources = {user.operands[k] for x in carries for user, k in x.sources}
+        elif is_local(each) and owner.name in tensor.INSERTIONS:
+            sources = {owner.operands[1]}
+        else:
+            found.append(tensor.extents(b, each))
+            continue
+        pending += sources - visited
+        visited |= sources
+    first = found[0]
+    is_invariant = not any(walk.is_inside(n, outer) for x in found for n in dynamic(x))
+    return first if is_invariant and all(b.index.equal(x, first) for x in found) else None
 
 
 @dataclass
@@ -185,7 +212,7 @@ class Level:
         runs = math.prod(control.static_trips(op) or _TYPICAL_EXTENT for op in loops)
         runs = runs if self.taping is None else _TYPICAL_EXTENT  # A budget holds only a segment.
         least = max(_LARGE_VALUE, _LARGE_STACK // runs)
-        found = (op for op in code if op.name == "linalg.generic" and _is_elementwise(op))
+        found = (op for op in code if op.name == "linalg.generic" and is_elementwise(op))
         return {
             op.result: op for op in found if self._cost(op.result) >= least and _costly_calls(op)
         }
@@ -203,12 +230,12 @@ class Level:
         kept = self._choose(needed, recipes)
         if costly := self._large_and_costly(code):
             fewer = self._choose(needed, recipes | costly)
-            again = (_sources(order, needed, fewer, recipes | costly) - fewer) & costly.keys()
+            again = (sources_of(order, needed, fewer, recipes | costly) - fewer) & costly.keys()
             before, after = (sum(map(self._cost, each)) for each in (kept, fewer))
             work = sum(self._cost(x) * _costly_calls(costly[x]) for x in again)
             if _SAVING * after <= before and work <= before:
                 kept, recipes = fewer, recipes | costly
-        wanted = _sources(order, needed, kept, recipes)
+        wanted = sources_of(order, needed, kept, recipes)
 
         users, mapping = walk.ops(self.backward), dict(self.renamed)
         with b.before(users[0 if self.preamble is None else users.index(self.preamble) + 1]):
@@ -232,30 +259,6 @@ class Level:
 
         return [(user, number) for user, number in walk.uses(value) if is_backward(user)]
 
-    def _invariant_extents(self, value: ir.Value) -> list[Index] | None:
-        """A value's extents, if they are known before the first loop of the chain starts."""
-        if info(value).is_static:
-            return tensor.extents(self.b, value)
-        found: list[list[Index]] = []
-        pending, visited = [value], {value}
-        while pending:
-            each = pending.pop()
-            maker = walk.definer(each)
-            owner = maker or each.owner.owner.operation
-            if self._depth(each) and owner.name in control.STRUCTURED:
-                carries = (x for x in control.carries(owner) if each in x.targets)
-                sources = {user.operands[k] for x in carries for user, k in x.sources}
-            elif self._depth(each) and owner.name in tensor.INSERTIONS:
-                sources = {owner.operands[1]}
-            else:
-                found.append(tensor.extents(self.b, each))
-                continue
-            pending += sources - visited
-            visited |= sources
-        outer, first = self.chain[0].op, found[0]
-        is_invariant = not any(walk.is_inside(n, outer) for x in found for n in dynamic(x))
-        return first if is_invariant and all(self.b.index.equal(x, first) for x in found) else None
-
     def _save(self, value: ir.Value) -> ir.Value:
         """Store a value just after it is made, and give it back at the insertion point."""
         b, described = self.b, info(value)
@@ -264,7 +267,7 @@ class Level:
             self.exported.append((value, b.placeholder(value.type)))
             return self.exported[-1][1]
         needs_tape = self.tapes_only or self.taping is not None
-        sizes = None if needs_tape else self._invariant_extents(value)
+        sizes = None if needs_tape else invariant_extents(b, value, self.chain[0].op, self._depth)
         if sizes is None or self._box is None:
             tape, entering = (b.placeholder(tape_type(value.type)) for _ in range(2))
             with b.after(value):

@@ -11,6 +11,7 @@ from loopgrad.autodiff.careful.detection import DetectNanDerivatives
 from loopgrad.autodiff.careful.nesting import CarefulDerivatives
 from loopgrad.autodiff.differentiate import Differentiate
 from loopgrad.autodiff.finite import CheckFinite
+from loopgrad.autodiff.recomputation.plan_tapes import PlanTapes
 from loopgrad.choices import record
 from loopgrad.driver.options import CompileOptions
 from loopgrad.dtypes import I64, INDEX, DType
@@ -57,6 +58,7 @@ def _differentiating(module: ir.Operation, options: CompileOptions) -> list[str]
 def _planning(module: ir.Operation, options: CompileOptions) -> list[str]:
     """The passes from the stage "input" to kernels with default plans."""
     passes = _differentiating(module, options)
+    passes.append(f"{PlanTapes.name}{{{options.choices_option}}}")
     if options.is_profiled:
         passes.append(CountResiduals.name)
     return [
