@@ -1,0 +1,1 @@
+"""Fusion through reductions: large intermediates are computed a tile at a time, and never stored."""
