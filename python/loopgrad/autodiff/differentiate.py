@@ -35,6 +35,7 @@ class Differentiate(Pass):
     )
     target: str = option("cpu", "The hardware description whose cache taped segments must suit")
     profile: bool = option(False, "Mark stored and recomputed values, for `--count-residuals`")
+    choices: str = option("", "The chip, and the choices that are stored or forced")
 
     def run(self, module: ir.Operation) -> None:
         require_normal_form(module)
@@ -43,7 +44,8 @@ class Differentiate(Pass):
         if self.func:
             self._add_gradient(module)
         kept = {f"diff.{name.strip()}" for name in self.keep.split(",")}
-        Expander(module, self.target).run(lambda op: op.name not in kept, self.memory)
+        expander = Expander(module, self.target, self.choices)
+        expander.run(lambda op: op.name not in kept, self.memory)
 
     def _add_gradient(self, module: ir.Operation) -> None:
         function, name = walk.functions(module).get(self.func), f"{self.func}_grad"

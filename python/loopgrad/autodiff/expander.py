@@ -24,6 +24,7 @@ from loopgrad.autodiff.convergence.transform import converge_derivatives
 from loopgrad.autodiff.derive import derive
 from loopgrad.autodiff.kinks import smoothing
 from loopgrad.autodiff.reverse import Reverse
+from loopgrad.fusion.reductions.passes import tile_reductions
 from loopgrad.ir import functions, marks, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.diff import derivative_ops, invoke
@@ -53,8 +54,8 @@ def lower(function: ir.Operation, op: ir.Operation) -> None:
 
 
 class Expander:
-    def __init__(self, module: ir.Operation, target: str = "cpu") -> None:
-        self.module, self.target = module, target
+    def __init__(self, module: ir.Operation, target: str = "cpu", choices: str = "") -> None:
+        self.module, self.target, self.choices = module, target, choices
         self._open: set[ir.Operation] = set()
 
     def run(self, chosen: Callable[[ir.Operation], bool], memory: int = 0) -> None:
@@ -166,7 +167,8 @@ class Expander:
         Checkpoints are inlined unless `checkpoints`. A replayed derivative op is expanded with
         whole tapes if it has no rule for `op`, or if `budgets` is false. Those tapes must fit its
         own budget, or `limit` if `op` is its deferred tangent. In a function that is to be
-        differentiated, kinks that cancel are smoothed. Reverse mode also gets wavefronts skewed.
+        differentiated, kinks that cancel are smoothed. Reverse mode also gets wavefronts skewed,
+        and large intermediates tiled.
         """
         function = self.copy(self.expanded_callee(op), op)
 
@@ -190,6 +192,7 @@ class Expander:
             smoothing.smooth(function, range(len(op.operands)))
         if op.name in ("diff.grad", "diff.vjp", "diff.checkpoint"):
             skew(function, registry.resolve(self.target).simd_bytes, guards=True)
+            tile_reductions(function, self.choices, is_derived=True)
         return function
 
     def with_tapes(self, op: ir.Operation, limit: int | None = None) -> ir.Operation:

@@ -17,6 +17,7 @@ from loopgrad.driver.options import CompileOptions
 from loopgrad.dtypes import I64, INDEX, DType
 from loopgrad.fusion.batching import BatchProducts
 from loopgrad.fusion.fuse import Fuse
+from loopgrad.fusion.reductions.passes import SkipMaskedTiles, TileReductions
 from loopgrad.fusion.row_blocks import ShareRowBlocks
 from loopgrad.fusion.selections import DropCompactions
 from loopgrad.fusion.updates import BlockUpdates
@@ -52,7 +53,7 @@ def _differentiating(module: ir.Operation, options: CompileOptions) -> list[str]
     if marks.CHECKS_FINITE in module.attributes:
         passes.append(CheckFinite.name)
     settings = f"{options.target_option} memory={options.memory} profile={int(options.is_profiled)}"
-    return [*passes, f"{Differentiate.name}{{{settings}}}"]
+    return [*passes, f"{Differentiate.name}{{{settings} {options.choices_option}}}"]
 
 
 def _planning(module: ir.Operation, options: CompileOptions) -> list[str]:
@@ -67,6 +68,8 @@ def _planning(module: ir.Operation, options: CompileOptions) -> list[str]:
         f"{SkewLoops.name}{{vector_bytes={options.hardware.simd_bytes}}}",
         f"{Simplify.name}{{speculate=1}}",
         DropCompactions.name,
+        f"{TileReductions.name}{{{options.choices_option}}}",
+        *([] if options.hardware.has_device else [SkipMaskedTiles.name]),
         MergeWindows.name,
         *([] if options.hardware.has_device else [ShareRowBlocks.name, BlockUpdates.name]),
         MarkParallelLoops.name,

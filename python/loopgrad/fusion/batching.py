@@ -10,7 +10,7 @@ from mlir import ir
 
 from loopgrad.fusion import sums
 from loopgrad.fusion.buffering import buffer_sums
-from loopgrad.ir import control, generic, tensor, traits, walk
+from loopgrad.ir import control, generic, marks, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index
 from loopgrad.ir.passes import Pass, structured_functions
@@ -255,7 +255,7 @@ def _sink_sums(loop: _Loop) -> None:
 
 def _loops(block: ir.Block) -> list[ir.Operation]:
     """The counted loops under a block, inner ones first."""
-    return walk.find(block, "scf.for")[::-1]
+    return [op for op in walk.find(block, "scf.for")[::-1] if not marks.is_over_tiles(op)]
 
 
 def _follows_arguments(value: ir.Value) -> bool:
@@ -297,7 +297,8 @@ class BatchProducts(Pass):
         require_normal_form(module)
         super().run(module)
         for function in structured_functions(module):
-            loops = walk.find(walk.body(function), *control.LOOPS)
+            every = walk.find(walk.body(function), *control.LOOPS)
+            loops = [op for op in every if not marks.is_over_tiles(op)]
             with Builder(walk.body(function), function.location) as b:
                 for block in [block for op in loops for block in walk.blocks(op)]:
                     buffer_sums(b, block)

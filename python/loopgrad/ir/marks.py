@@ -85,6 +85,9 @@ FALLBACK = "loop.fallback"
 name of its location, which outlasts the passes that rebuild it."""
 SKEWED = "loop.skewed"
 """The loop is part of a skewed nest, or of its transpose. This too is the name of its location."""
+OVER_TILES = "loop.over_tiles"
+"""The loop computes large intermediates a tile at a time, so no pass should store its values for
+all iterations. This too is the name of its location."""
 ORDERED = "loop.ordered"
 """The loop must round as its steps do one after another. This too is the name of its location."""
 
@@ -94,6 +97,10 @@ def as_fallback(loop: ir.Operation) -> ir.Operation:
     for op in (loop, *walk.find(walk.body(loop), "scf.for")):
         op.location = ir.Location.name(FALLBACK, op.location)
     return loop
+
+
+def as_over_tiles(loop: ir.Operation) -> None:
+    loop.location = ir.Location.name(OVER_TILES, loop.location)
 
 
 def keep_order(loop: ir.Operation) -> None:
@@ -110,6 +117,10 @@ def is_skewed(op: ir.Operation) -> bool:
 
 def is_fallback(op: ir.Operation) -> bool:
     return _is_named(op, FALLBACK)
+
+
+def is_over_tiles(op: ir.Operation) -> bool:
+    return op.name in ("scf.for", "scf.while") and _is_named(op, OVER_TILES)
 
 
 def is_ordered(op: ir.Operation) -> bool:

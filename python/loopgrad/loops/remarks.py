@@ -22,7 +22,7 @@ def record(loop: ir.Operation, what: str, why_not: str = "") -> None:
     With `why_not`, note that it did not. That is a clause in a user's words, such as "it has too
     little work". The loop must still be in its module.
     """
-    if are_wanted(loop):
+    if are_wanted(loop) and not marks.is_over_tiles(loop):
         module, sweep = functions.module_of(loop), _BACKWARD if is_backward(loop) else "forward"
         remark = ir.Location.name(counter_name("loop", sweep, what, why_not), loop.location).attr
         module.attributes[marks.REMARKS] = ir.ArrayAttr.get([*recorded(module), remark])

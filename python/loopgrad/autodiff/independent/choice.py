@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mlir import ir
 
 from loopgrad.autodiff.independent import sizes
-from loopgrad.ir import control, walk
+from loopgrad.ir import control, marks, walk
 from loopgrad.ir.outlining import is_in_loop
 from loopgrad.ir.types import is_tensor, shape_of
 from loopgrad.loops.dependence.accesses import accesses
@@ -50,7 +50,8 @@ class Chooser:
         """None if the loop must be transposed from its last iteration to its first."""
         block = walk.body(loop)
         if block not in self._known:
-            is_candidate = self._fits(loop) and sizes.points(loop) >= _LITTLE_WORK
+            is_long = marks.is_over_tiles(loop) or sizes.points(loop) >= _LITTLE_WORK
+            is_candidate = self._fits(loop) and is_long
             self._known[block] = self._examine(loop) if is_candidate else None
         return self._known[block]
 
@@ -81,6 +82,8 @@ class Chooser:
                 return None
             kinds.append(kind)
             leaders.append(k if role.leader is None else role.leader)
+        if marks.is_over_tiles(loop):
+            return Independent(kinds, leaders, totals, list(readers), True, False)
         kept = [found for k, found in readers.items() if is_in_loop(loop.operands[k + 3])]
         kept += [
             [(user, x) for user, _ in walk.uses(x) if loop in walk.enclosing(user)]

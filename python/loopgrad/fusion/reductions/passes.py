@@ -5,9 +5,11 @@ from __future__ import annotations
 from mlir import ir
 
 from loopgrad.fusion.reductions.limits import FORCED, KIND, Limits
-from loopgrad.ir import functions, marks
+from loopgrad.ir import functions, marks, walk
+from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, option, structured_functions
 from loopgrad.transforms.normalize import require_normal_form
+from loopgrad.transforms.simplify import simplify
 
 
 def tile_reductions(function: ir.Operation, choices: str, *, is_derived: bool) -> None:
@@ -46,3 +48,32 @@ class TileReductions(Pass):
         require_normal_form(module)
         for function in structured_functions(module):
             tile_reductions(function, self.choices, is_derived=False)
+
+
+class SkipMaskedTiles(Pass):
+    """Narrow each tile of `--tile-reductions` to the columns that a mask does not hide.
+
+    The mask is boolean, additive or a factor, and is a formula of the positions or is given. Each
+    iteration finds the first and the last column that it shows. Interval arithmetic on the values at
+    hand then tests that the other columns would have changed nothing. If a test fails, as it does
+    for a hidden NaN or for a row that sees no column, the loop runs again on whole tiles.
+
+    Run it after `--differentiate`. It treats a backward loop as any other.
+    """
+
+    name = "skip-masked-tiles"
+
+    def run(self, module: ir.Operation) -> None:
+        # Careful derivatives depend on the signs of zeros, of which intervals know nothing.
+        if marks.CAREFUL in module.attributes:
+            return
+        for function in structured_functions(module):
+            entry = walk.body(function)
+            loops = filter(marks.is_over_tiles, walk.find(entry, "scf.for"))
+            if inner := [x for x in loops if not walk.find(walk.body(x), "scf.for", "scf.while")]:
+                from loopgrad.fusion.reductions.skipping import skip_masked_columns
+
+                with Builder(entry, function.location) as b:
+                    is_changed = [skip_masked_columns(b, loop) for loop in inner]
+                if any(is_changed):
+                    simplify(function)

@@ -119,6 +119,9 @@ class Estimate:
         if op.name not in _ARITHMETIC:
             return None
         operands = [self._number(x, depth + 1) for x in walk.operands(op)]
+        if op.name == "arith.minsi" and operands[0] is None and operands[1] is not None:
+            if marks.is_over_tiles(op.parent.operation):  # The columns that a mask shows.
+                return operands[1] / 2
         return None if None in operands else _ARITHMETIC[op.name](*operands)
 
     def _extent(self, array: ir.Value, axis: int, depth: int = 0) -> Amount | None:
