@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad.fusion.reductions.formulas import is_ordering
 from loopgrad.fusion.reductions.groups import cut_through
 from loopgrad.ir import affine, generic, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_
 from loopgrad.ir.types import element_of, is_tensor
 
-_EQUALITIES = (0, 1)  # The predicates `eq` and `ne` of `arith.cmpi`.
 
 
 class Columns(NamedTuple):
@@ -34,12 +34,6 @@ def longest(extent: Index) -> float:
     op = walk.definer(extent, "arith.minsi")
     bound = None if op is None else walk.constant(op.operands[1])
     return math.inf if bound is None else bound
-
-
-def is_ordering(op: ir.Operation) -> bool:
-    """Whether a generic compares integers by size. An equality hides no run of columns."""
-    tests = walk.find(walk.body(op), "arith.cmpi")
-    return any(test.attributes["predicate"].value not in _EQUALITIES for test in tests)
 
 
 class Body:

@@ -10,6 +10,7 @@ from mlir import ir
 from loopgrad.choices.candidates import Candidate, Traffic, Work
 from loopgrad.choices.chip import Chip
 from loopgrad.fusion.reductions.emission import even_size
+from loopgrad.fusion.reductions.formulas import has_ordering
 from loopgrad.fusion.reductions.groups import Group, cut_through
 from loopgrad.fusion.reductions.intermediates import Intermediates, Step, typical
 from loopgrad.fusion.reductions.limits import bytes_of, size_of
@@ -20,6 +21,7 @@ _ROWS = (4, 8, 16, 32, 64, 128, 256)
 _DEVICE_ROWS = (4, 256, 1024, 4096)
 _DEVICE_TILE_BYTES = 64 << 20
 _TYPICAL_TRIPS = 16
+_SHOWN = 0.55  # The share of the columns that a triangular mask leaves.
 _GATHER_OPS = 16  # For an element that is strided along the vectors.
 _PACKING_OPS = 8  # For an element that a product transposes.
 
@@ -77,7 +79,9 @@ class Costs:
         passes = forward_runs + 2 * self._is_derived
         for step, points in steps:
             if step.is_product:
-                products += 2 * points * passes
+                # The derivative of a product that ends a group does not need its result.
+                is_needed = step.op.result in self._graph
+                products += 2 * points * (passes if is_needed else passes - forward_runs + 1)
             else:
                 flops += points * passes * (len(step.names) + bool(step.work.kind))
                 functions += points * forward_runs * sum(map(traits.is_costly, step.names))
@@ -115,9 +119,11 @@ class Costs:
         tiles = math.prod(map(math.ceil, (typical(n) / k for n, k in zip(group.extents, sizes, strict=True))))
         runs, forward_runs = _runs(graph.step(next(iter(group.sinks))).op), 1 + self._is_derived
         inside = {value for value, _ in group.steps}
+        is_masked = any(graph.is_formula(x) and has_ordering(x) for x in inside)
+        shown = _SHOWN if is_masked and not self._chip.is_device else 1
         steps, held, moved, given, extra = [], [], 0.0, {}, 0.0
         for value, cut in group.steps:
-            step, count = graph.step(value), runs * tiles * group.share(cut, sizes)
+            step, count = graph.step(value), runs * tiles * shown * group.share(cut, sizes)
             fill = _fill(sizes[0], self._lanes) if rows_last else self._last_fill(step)
             steps.append((step, step.points * count / fill))
             if value in self.stored:
@@ -132,11 +138,11 @@ class Costs:
                     if rows_last and graph.limits.is_large(source.type) and step.is_spanned_by(access):
                         extra += _GATHER_OPS * step.points * count
                     elif not rows_last and step.is_product and inner[0] is None:
-                        extra += _PACKING_OPS * size_of(source) * part * runs * tiles
+                        extra += _PACKING_OPS * size_of(source) * part * runs * tiles * shown
         passes = forward_runs + 2 * self._is_derived
         live = sum(held if self._is_derived else sorted(held)[-2:]) * (1 + self._is_derived / 2)
         working_set = live + sum(given.values()) * (1 + self._is_derived)
-        moved += sum(given.values()) * runs * tiles * passes
+        moved += sum(given.values()) * runs * tiles * shown * passes
         kernels = runs * tiles * (len(held) + len(group.sinks)) * passes
         work = self._arithmetic(steps, forward_runs)
         work = work._replace(flops=work.flops + extra * passes)

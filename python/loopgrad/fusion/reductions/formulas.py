@@ -14,6 +14,7 @@ from loopgrad.ir.index import Index, dynamic
 from loopgrad.ir.types import element_of, is_tensor
 
 _MOST_OPS = 48
+_EQUALITIES = (0, 1)  # The predicates `eq` and `ne` of `arith.cmpi`.
 _ON_INDICES = {"arith.addi": "add", "arith.subi": "sub", "arith.muli": "mul"}
 
 
@@ -99,6 +100,20 @@ class Formulas:
                 return b.index.value(getattr(b.index, _ON_INDICES[op.name])(*indices, exact=False))
         pairs = zip(operands, given, strict=True)
         return b.clone(op, {old: b.convert(new, element_of(old)) for old, new in pairs}).result
+
+
+def is_ordering(op: ir.Operation) -> bool:
+    """Whether a generic compares integers by size. An equality hides no run of columns."""
+    tests = walk.find(walk.body(op), "arith.cmpi")
+    return any(test.attributes["predicate"].value not in _EQUALITIES for test in tests)
+
+
+def has_ordering(formula: ir.Value) -> bool:
+    op = walk.definer(formula)
+    if op is None or not is_tensor(formula):
+        return False
+    is_generic = op.name == "linalg.generic"
+    return (is_generic and is_ordering(op)) or any(map(has_ordering, walk.operands(op)))
 
 
 def _is_cheap(op: ir.Operation) -> bool:

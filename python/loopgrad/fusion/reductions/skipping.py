@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.dtypes import BOOL
+from loopgrad.dtypes import BOOL, I32
 from loopgrad.fusion.reductions.columns import Body, Columns
 from loopgrad.fusion.reductions.groups import cut_through
 from loopgrad.fusion.reductions.intervals import Interval, Unbounded
@@ -72,9 +72,10 @@ class _Narrowing:
             high = b.arith("minimumf", b.arith("mulf", self._extreme("min", tops), 0.5), high)
             return Interval(low, high), tops, lambda x: b.negate(b.compare("le", x, high))
         inputs = [(mask, affine.identity(len(extents)))]
-        work = generic.Generic(extents, inputs, lambda xs, _: b.compare("ne", xs[0], low))
-        shown = generic.emit(b, replace(work.reorder([axis], rows), kind="or"))
-        return Interval(low, high), shown, lambda x: x
+        # Booleans are slow to accumulate in vectors.
+        work = generic.Generic(extents, inputs, lambda xs, _: b.convert(b.compare("ne", xs[0], low), I32))
+        counts = generic.emit(b, work.reorder([axis], rows))
+        return Interval(low, high), counts, lambda x: b.compare("ne", x, 0)
 
     def _window(self, summary: ir.Value, shows: Callable[[ir.Value], ir.Value], skips: ir.Value) -> tensor.Range:
         """From the first column that is shown to the last, or all unless `skips`."""
