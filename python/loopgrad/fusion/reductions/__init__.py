@@ -1,1 +1,1 @@
-"""Fusion through reductions: large intermediates are computed a tile at a time, and never stored."""
+"""Fusion through reductions: large intermediates are computed a tile at a time."""

@@ -16,7 +16,6 @@ from loopgrad.ir.index import Index, is_
 from loopgrad.ir.types import element_of, is_tensor
 
 
-
 class Columns(NamedTuple):
     mask: ir.Value
     axis: int

@@ -13,9 +13,9 @@ from loopgrad.fusion.reductions.emission import even_size
 from loopgrad.fusion.reductions.formulas import has_ordering
 from loopgrad.fusion.reductions.groups import Group, cut_through
 from loopgrad.fusion.reductions.intermediates import Intermediates, Step, typical
-from loopgrad.fusion.reductions.limits import bytes_of, size_of
+from loopgrad.fusion.reductions.limits import TYPICAL_EXTENT, bytes_of, size_of
 from loopgrad.ir import control, traits, walk
-from loopgrad.ir.types import element_of
+from loopgrad.ir.types import element_of, shape_of
 
 _ROWS = (4, 8, 16, 32, 64, 128, 256)
 _DEVICE_ROWS = (4, 256, 1024, 4096)
@@ -89,8 +89,11 @@ class Costs:
 
     def _last_fill(self, step: Step) -> float:
         """The share of the lanes that are busy, if the axes are in the program's order."""
-        extents = [n for n in map(typical, step.work.extents[: step.work.rank]) if n > 1]
-        return _fill(extents[-1], self._lanes) if extents and step.op.result in self._graph else 1
+        touched = (
+            x for x in (step.op.result, *self._graph.inputs(step.op.result)) if x in self._graph
+        )
+        axes = ([n or TYPICAL_EXTENT for n in shape_of(x) if n != 1] for x in touched)
+        return min((_fill(each[-1], self._lanes) for each in axes if each), default=1)
 
     def _passes_over(self, value: ir.Value, readers: int, forward_runs: int) -> float:
         """The bytes that a stored intermediate moves. Its cotangent is stored too."""
@@ -110,13 +113,17 @@ class Costs:
             if x in self.stored
         )
         launches = sum(runs[x] for x in (*self.stored, *self._sinks)) * (1 + 2 * self._is_derived)
-        work = self._arithmetic(points, 1)._replace(traffic=[Traffic(moved, held)], launches=launches)
+        work = self._arithmetic(points, 1)._replace(
+            traffic=[Traffic(moved, held)], launches=launches
+        )
         return Candidate((), "store the intermediate arrays whole", [work], held)
 
     def _tiled(self, group: Group, rows: int, rows_last: bool) -> tuple[Work, float]:
         """A group's work, and the bytes of the tiles that one task holds."""
         graph, sizes = self._graph, self.sizes(group, rows, rows_last)
-        tiles = math.prod(map(math.ceil, (typical(n) / k for n, k in zip(group.extents, sizes, strict=True))))
+        tiles = math.prod(
+            map(math.ceil, (typical(n) / k for n, k in zip(group.extents, sizes, strict=True)))
+        )
         runs, forward_runs = _runs(graph.step(next(iter(group.sinks))).op), 1 + self._is_derived
         inside = {value for value, _ in group.steps}
         is_masked = any(graph.is_formula(x) and has_ordering(x) for x in inside)
@@ -135,7 +142,11 @@ class Costs:
                 if inner is not None and source not in inside:
                     part = group.share(inner, sizes)
                     given[source, inner] = bytes_of(source) * part
-                    if rows_last and graph.limits.is_large(source.type) and step.is_spanned_by(access):
+                    if (
+                        rows_last
+                        and graph.limits.is_large(source.type)
+                        and step.is_spanned_by(access)
+                    ):
                         extra += _GATHER_OPS * step.points * count
                     elif not rows_last and step.is_product and inner[0] is None:
                         extra += _PACKING_OPS * size_of(source) * part * runs * tiles * shown
@@ -149,7 +160,9 @@ class Costs:
         if self._chip.is_device:
             return work._replace(traffic=[Traffic(moved, working_set)], launches=kernels), live
         traffic = [Traffic(moved, working_set, is_private=True)]
-        work = work._replace(traffic=traffic, launches=runs * forward_runs, tasks=tiles, calls=kernels)
+        work = work._replace(
+            traffic=traffic, launches=runs * forward_runs, tasks=tiles, calls=kernels
+        )
         return work, live * min(tiles, self._chip.cores)
 
     def candidates(self) -> list[Candidate]:
@@ -157,7 +170,9 @@ class Costs:
         found = [self.untiled()]
         for rows in _DEVICE_ROWS if self._chip.is_device else _ROWS:
             for rows_last in (False, True):
-                work, held = zip(*(self._tiled(x, rows, rows_last) for x in self._groups), strict=True)
+                work, held = zip(
+                    *(self._tiled(x, rows, rows_last) for x in self._groups), strict=True
+                )
                 words = f"compute the intermediate arrays {rows} rows at a time"
                 words += ", with the rows across vectors" if rows_last else ""
                 found.append(Candidate((rows, int(rows_last)), words, work, max(held)))

@@ -125,7 +125,9 @@ class Emitter:
     def _total_type(self, sink: ir.Value) -> DType:
         """The partial sums of blocks are added in f64."""
         is_long = self._runs(sink) and self._graph.step(sink).work.kind == "add"
-        return F64 if is_long and self._has_doubles and element_of(sink) == F32 else element_of(sink)
+        return (
+            F64 if is_long and self._has_doubles and element_of(sink) == F32 else element_of(sink)
+        )
 
     def _combine(self, kind: str, total: ir.Value, part: ir.Value) -> ir.Value:
         b = self._b
@@ -139,7 +141,9 @@ class Emitter:
         runs = any(is_partial(self._graph, sink, cut[k]) for k in (level, *inner))
         element = self._total_type(sink) if runs else element_of(sink)
         if work.kind and is_partial(self._graph, sink, cut[level]):
-            return generic.fill(b, b.constant(generic.neutral(work.kind, element), element), extents)
+            return generic.fill(
+                b, b.constant(generic.neutral(work.kind, element), element), extents
+            )
         return tensor.empty(b, extents, element)
 
     def _window(self, value: ir.Value, axis: int, block: tensor.Range) -> tensor.Window:
@@ -164,7 +168,9 @@ class Emitter:
             first = ix.mul(number, size)
             block = tensor.Range(first, size if is_even else ix.min(ix.sub(total, first), size))
             self._blocks[level] = block
-            parts = self._nest(inner, {k: narrowed(x, k[1][level], block) for k, x in given.items()})
+            parts = self._nest(
+                inner, {k: narrowed(x, k[1][level], block) for k, x in given.items()}
+            )
             del self._blocks[level]
             found = []
             for sink, part, whole, start in zip(self._sinks, parts, carried, starts, strict=True):
@@ -191,7 +197,9 @@ class Emitter:
             step = self._graph.step(value)
             b.location = step.op.location
             is_generic = step.is_formula or step.op.name == "linalg.generic"
-            tiles[value, cut, False] = (self._generic if is_generic else self._view)(step, cut, tiles)
+            tiles[value, cut, False] = (self._generic if is_generic else self._view)(
+                step, cut, tiles
+            )
         b.location = place
         return [self._upright(tiles[x, cut, False]) for x, cut in self._group.sinks.items()]
 
@@ -237,5 +245,7 @@ class Emitter:
             start = tiles[self._key(step, cut, (work.init, affine.identity(work.rank)))]
             init = layout.rearrange(b, start.value, [start.order.index(axis) for axis in order])
         inputs = list(map(read, work.inputs))
-        moved = generic.Generic(extents, inputs, body).reorder(order, range(work.rank, len(extents)))
+        moved = generic.Generic(extents, inputs, body).reorder(
+            order, range(work.rank, len(extents))
+        )
         return Tile(generic.emit(b, replace(moved, kind=work.kind, init=init)), order)

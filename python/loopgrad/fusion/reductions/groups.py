@@ -173,7 +173,9 @@ class Grouper:
         if any(is_partial(graph, sink, d) for d in cut):
             if not self._can_run(sink) or step.work.init in later or step.work.init in graph:
                 return False
-        if not all(_same(step.work.extents[d or 0], n) for d, n in zip(cut, group.extents, strict=True)):
+        if not all(
+            _same(step.work.extents[d or 0], n) for d, n in zip(cut, group.extents, strict=True)
+        ):
             return False
         found = [(sink, cut)]
         for value, dims in found:

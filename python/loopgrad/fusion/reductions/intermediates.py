@@ -124,7 +124,9 @@ class Intermediates:
             b.extents[value] = tensor.extents(b, op.operands[0])
         if self.is_formula(value):
             names = sorted(traits.body_names(op)) if op.name == "linalg.generic" else []
-            return Step(op, self._formulas.as_generic(value), self._formulas.scalars(value), names, True)
+            return Step(
+                op, self._formulas.as_generic(value), self._formulas.scalars(value), names, True
+            )
         if op.name != "linalg.generic":
             extents, is_slice = tensor.extents(b, value), op.name == "tensor.extract_slice"
             access = _slice_access(b, op) if is_slice else affine.identity(len(extents))

@@ -133,7 +133,9 @@ class Intervals:
             largest = b.arith("maximumf", xs[0].high, self._negate(xs[0]).high)
             return Interval(b.like(0, largest), largest)
         if name in _RISING or (name == "arith.uitofp" and is_logical):
-            return self.between(*(b.value(name, ends, op.result.type) for ends in zip(*xs, strict=True)))
+            return self.between(
+                *(b.value(name, ends, op.result.type) for ends in zip(*xs, strict=True))
+            )
         raise Unbounded
 
     def _logical(self, name: str, operand: Callable[[int], Interval]) -> Interval:

@@ -54,8 +54,8 @@ class SkipMaskedTiles(Pass):
     """Narrow each tile of `--tile-reductions` to the columns that a mask does not hide.
 
     The mask is boolean, additive or a factor, and is a formula of the positions or is given. Each
-    iteration finds the first and the last column that it shows. Interval arithmetic on the values at
-    hand then tests that the other columns would have changed nothing. If a test fails, as it does
+    iteration finds the first and the last column that it shows. Interval arithmetic on the values
+    at hand then tests that the other columns would have changed nothing. If that fails, as it does
     for a hidden NaN or for a row that sees no column, the loop runs again on whole tiles.
 
     Run it after `--differentiate`. It treats a backward loop as any other.

@@ -31,8 +31,8 @@ class Proof:
         bounds: Callable[[ir.Value], tuple[ir.Value, ir.Value]],
         count: Callable[[list[Index]], ir.Value],
     ) -> None:
-        """`bounds` gives the least and the greatest element of a tensor or a scalar that is computed
-        anyway. `count` gives the product of some extents."""
+        """`bounds` gives the extremes of a value that is computed anyway, and `count` the product
+        of some extents."""
         self._b, self._body, self._columns = b, body, columns
         self._bounds, self._count, self._intervals = bounds, count, Intervals(b)
         self._known: dict[ir.Value, Interval] = {columns.mask: hidden}

@@ -73,11 +73,15 @@ class _Narrowing:
             return Interval(low, high), tops, lambda x: b.negate(b.compare("le", x, high))
         inputs = [(mask, affine.identity(len(extents)))]
         # Booleans are slow to accumulate in vectors.
-        work = generic.Generic(extents, inputs, lambda xs, _: b.convert(b.compare("ne", xs[0], low), I32))
+        work = generic.Generic(
+            extents, inputs, lambda xs, _: b.convert(b.compare("ne", xs[0], low), I32)
+        )
         counts = generic.emit(b, work.reorder([axis], rows))
         return Interval(low, high), counts, lambda x: b.compare("ne", x, 0)
 
-    def _window(self, summary: ir.Value, shows: Callable[[ir.Value], ir.Value], skips: ir.Value) -> tensor.Range:
+    def _window(
+        self, summary: ir.Value, shows: Callable[[ir.Value], ir.Value], skips: ir.Value
+    ) -> tensor.Range:
         """From the first column that is shown to the last, or all unless `skips`."""
         b, ix, total = self._b, self._b.index, self._columns.extent
 
@@ -140,7 +144,9 @@ class _Narrowing:
             hidden, summary, shows = self._hiding(guess)
             window = self._window(summary, shows, skips)
         with b.before(end):
-            proof = Proof(b, self._body, columns, hidden, functools.cache(self._bounds), self._count)
+            proof = Proof(
+                b, self._body, columns, hidden, functools.cache(self._bounds), self._count
+            )
             is_whole = b.index.compare("eq", window.size or 0, columns.extent)
             holds = b.either(is_whole, proof.holds())
         found = []

@@ -10,6 +10,7 @@ from loopgrad.fusion.reductions.emission import Emitter
 from loopgrad.fusion.reductions.groups import Group, Grouper
 from loopgrad.fusion.reductions.intermediates import Intermediates
 from loopgrad.fusion.reductions.limits import KIND, Limits, size_of
+from loopgrad.fusion.reductions.reshapes import move_reshapes
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, shape_of
@@ -46,6 +47,10 @@ def _choose(
 def tile(function: ir.Operation, chooser: Chooser, limits: Limits, *, is_derived: bool) -> None:
     entry, replacements = walk.body(function), list[tuple[ir.Value, ir.Value]]()
     with Builder(entry, function.location) as b:
+        has_moved = move_reshapes(b, entry, limits)
+    if has_moved:
+        simplify(function)
+    with Builder(entry, function.location) as b:
         graph = Intermediates(b, entry, limits)
         found = Grouper(graph, wanted_bytes(chooser.chip), is_derived).groups()
         for groups in _places(graph, found):
@@ -57,7 +62,9 @@ def tile(function: ir.Operation, chooser: Chooser, limits: Limits, *, is_derived
             rows, rows_last = knobs[0], bool(knobs[1])
             for group in groups:
                 with b.before(graph.step(list(group.sinks)[-1]).op):
-                    emitter = Emitter(b, graph, group, costs.sizes(group, rows, rows_last), rows_last)
+                    emitter = Emitter(
+                        b, graph, group, costs.sizes(group, rows, rows_last), rows_last
+                    )
                     replacements += zip(group.sinks, emitter.emit(), strict=True)
                     for op in group.waiting:
                         b.move(op)

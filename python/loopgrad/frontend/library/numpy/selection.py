@@ -10,7 +10,7 @@ from loopgrad.dtypes import BOOL, I64, is_integer
 from loopgrad.frontend.library.arguments import axis_of, count_of, one_of, promoted_arrays
 from loopgrad.frontend.library.building import require
 from loopgrad.frontend.library.numpy import ufuncs
-from loopgrad.frontend.library.numpy.creation import arange, full, zeros
+from loopgrad.frontend.library.numpy.creation import arange, eye, full, zeros
 from loopgrad.frontend.library.registry import provides
 from loopgrad.frontend.tracer.conversions import result_type, to_index, to_ir
 from loopgrad.frontend.tracer.trace import current
@@ -22,6 +22,7 @@ from loopgrad.frontend.tracer.values import (
     is_scalar,
     new_array,
 )
+from loopgrad.ir import tensor, walk
 from loopgrad.ops import elementwise, indexing
 
 
@@ -135,5 +136,11 @@ def _copyto(dst: Any, src: Any, *, where: Any = True) -> None:
 def _fill_diagonal(a: Any, val: Any) -> None:
     if a.ndim != 2:
         raise ValueError("np.fill_diagonal is supported for matrices only")
-    places = arange(from_index(current().b.index.min(*a.extents)))
+    b, maker = current().b, walk.definer(to_ir(a), "linalg.generic")
+    is_fresh = maker is not None and maker.block == b.ip.block
+    if is_fresh and not np.ndim(val) and tensor.filler(b, to_ir(a)) is None:
+        # A mask fuses with what has just computed the matrix, which need then not be stored.
+        a[eye(*map(from_index, a.extents), dtype=bool)] = val
+        return
+    places = arange(from_index(b.index.min(*a.extents)))
     a[places, places] = _take(val, places, mode="wrap") if np.ndim(val) else val
