@@ -155,12 +155,13 @@ def test_ties_in_different_blocks_share_a_derivative_evenly(force):
     np.testing.assert_allclose(found, (x == 2) * np.exp(3) / 3)
 
 
-def test_a_long_reduced_axis_is_tiled_too():
+def test_a_long_reduced_axis_is_tiled_too(force):
     def weights(x, y):
         return programs.softmax(-((x[:, None] - y) ** 2).sum(-1)) @ y
 
-    assert largest_array(scheduled(weights, normal(12, 1), normal(2_000_000, 1))) <= 2_000_000
-    check(weights, normal(12, 1), normal(100_000, 1, seed=1))
+    args = normal(64, 1), normal(200_000, 1, seed=1)
+    assert largest_array(scheduled(weights, *args)) <= 200_000
+    check(weights, *args)
 
 
 def test_running_sums_of_float32_keep_their_digits(force):

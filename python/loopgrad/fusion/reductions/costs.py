@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from mlir import ir
 
@@ -11,13 +12,15 @@ from loopgrad.choices.candidates import Candidate, Traffic, Work
 from loopgrad.choices.chip import Chip
 from loopgrad.fusion.reductions.emission import even_size
 from loopgrad.fusion.reductions.formulas import has_ordering
-from loopgrad.fusion.reductions.groups import Group, cut_through
+from loopgrad.fusion.reductions.groups import Cut, Group, cut_through
+from loopgrad.fusion.reductions.inlining import Inlined
 from loopgrad.fusion.reductions.intermediates import Intermediates, Step, typical
 from loopgrad.fusion.reductions.limits import TYPICAL_EXTENT, bytes_of, size_of
 from loopgrad.ir import control, traits, walk
+from loopgrad.ir.index import ceil_div
 from loopgrad.ir.types import element_of, shape_of
 
-_ROWS = (4, 8, 16, 32, 64, 128, 256)
+_ROWS = (4, 8, 16, 32, 64, 128)
 _DEVICE_ROWS = (4, 256, 1024, 4096)
 _DEVICE_TILE_BYTES = 64 << 20
 _TYPICAL_TRIPS = 16
@@ -53,6 +56,7 @@ class Costs:
         for value in (*self.intermediates, *self._sinks):
             for source in dict.fromkeys(graph.inputs(value)):
                 self._readers[source].append(graph.step(value))
+        self._inlined = [Inlined(graph, group) for group in groups]
         self.stored = set(filter(self._is_stored, self.intermediates))
         self._itemsize = max(4, *(element_of(x).itemsize for x in self.intermediates))
         self._lanes = max(1, chip.vector_bytes // self._itemsize)
@@ -64,7 +68,7 @@ class Costs:
             return False
         if step.work.kind or len(readers) > 1 or readers[0].op.block != step.op.block:
             return True
-        if self._is_derived and (step.is_costly or readers[0].is_costly):
+        if self._is_derived and (step.is_costly or not readers[0].is_linear):
             return True
         return readers[0].points > step.points
 
@@ -99,7 +103,7 @@ class Costs:
         """The bytes that a stored intermediate moves. Its cotangent is stored too."""
         return bytes_of(value) * (1 + readers) * (forward_runs + 2 * self._is_derived)
 
-    def untiled(self) -> Candidate:
+    def _untiled(self) -> Candidate:
         steps = [self._graph.step(x) for x in (*self.intermediates, *self._sinks)]
         runs = {step.op.result: _runs(step.op) for step in steps}
         points = ((x, x.points * runs[x.op.result] / self._last_fill(x)) for x in steps)
@@ -118,62 +122,67 @@ class Costs:
         )
         return Candidate((), "store the intermediate arrays whole", [work], held)
 
-    def _tiled(self, group: Group, rows: int, rows_last: bool) -> tuple[Work, float]:
-        """A group's work, and the bytes of the tiles that one task holds."""
-        graph, sizes = self._graph, self.sizes(group, rows, rows_last)
-        tiles = math.prod(
-            map(math.ceil, (typical(n) / k for n, k in zip(group.extents, sizes, strict=True)))
-        )
-        runs, forward_runs = _runs(graph.step(next(iter(group.sinks))).op), 1 + self._is_derived
-        inside = {value for value, _ in group.steps}
-        is_masked = any(graph.is_formula(x) and has_ordering(x) for x in inside)
-        shown = _SHOWN if is_masked and not self._chip.is_device else 1
-        steps, held, moved, given, extra = [], [], 0.0, {}, 0.0
-        for value, cut in group.steps:
-            step, count = graph.step(value), runs * tiles * shown * group.share(cut, sizes)
+    def _given(
+        self, step: Step, cut: Cut, group: Group, sizes: Sequence[int]
+    ) -> Iterator[tuple[ir.Value, Cut, float]]:
+        """What a step reads from outside its loop, with the cut and the elements of one tile."""
+        for source, access in step.sources:
+            inner = cut_through(access, cut)
+            if inner is not None and (source, inner) not in group.steps:
+                yield source, inner, size_of(source) * group.share(inner, sizes)
+
+    def _shuffles(self, step: Step, source: ir.Value, inner: Cut, rows: int, rows_last: bool) -> int:
+        """The ops that bring each element of a given tile into vectors."""
+        if rows_last:
+            is_mask = any(x == source and step.is_spanned_by(how) for x, how in step.sources)
+            return _GATHER_OPS * is_mask
+        if inner[0] is not None or step.is_product:
+            return _PACKING_OPS * (inner[0] is None)
+        *others, last = shape_of(source) or (None,)
+        return rows * _GATHER_OPS if others and 1 < (last or 0) < self._lanes else 0
+
+    def _tiled(self, number: int, rows: int, rows_last: bool) -> tuple[Work, float]:
+        """A group's work, and the bytes of the tiles that it holds at once."""
+        graph, group, inlined = self._graph, self._groups[number], self._inlined[number]
+        sizes, forward_runs = self.sizes(group, rows, rows_last), 1 + self._is_derived
+        tiles = math.prod(map(ceil_div, map(typical, group.extents), sizes))
+        runs, passes = _runs(next(iter(group.sinks)).owner.operation), forward_runs + 2 * self._is_derived
+        is_masked = any(graph.is_formula(x) and has_ordering(x) for x in inlined.steps)
+        count = runs * tiles * (_SHOWN if is_masked and not self._chip.is_device else 1)
+        steps, held, given = [], [], {}
+        moved = shuffles = starts = 0.0
+        for value, cut in (x for x in group.steps if x[0] not in inlined):
+            step, share = inlined.steps[value], group.share(cut, sizes)
             fill = _fill(sizes[0], self._lanes) if rows_last else self._last_fill(step)
-            steps.append((step, step.points * count / fill))
+            steps.append((step, step.points * share * count / fill))
             if value in self.stored:
-                readers = sum(x.op.result in inside for x in self._readers[value])
-                moved += count * self._passes_over(value, readers, forward_runs)
-                held.append(bytes_of(value) * group.share(cut, sizes))
-            for source, access in step.sources:
-                inner = cut_through(access, cut)
-                if inner is not None and source not in inside:
-                    part = group.share(inner, sizes)
-                    given[source, inner] = bytes_of(source) * part
-                    if (
-                        rows_last
-                        and graph.limits.is_large(source.type)
-                        and step.is_spanned_by(access)
-                    ):
-                        extra += _GATHER_OPS * step.points * count
-                    elif not rows_last and step.is_product and inner[0] is None:
-                        extra += _PACKING_OPS * size_of(source) * part * runs * tiles * shown
-        passes = forward_runs + 2 * self._is_derived
-        live = sum(held if self._is_derived else sorted(held)[-2:]) * (1 + self._is_derived / 2)
+                readers = sum(x.op.result in inlined.steps for x in self._readers[value])
+                moved += self._passes_over(value, readers, forward_runs) * share / fill
+                held.append(bytes_of(value) * share)
+                starts += size_of(value) * share / sizes[0] if rows_last else 0
+            for source, inner, size in self._given(step, cut, group, sizes):
+                given[source, inner] = size * element_of(source).itemsize
+                shuffles += size * self._shuffles(step, source, inner, sizes[0], rows_last)
+        live = 1.5 * sum(held) if self._is_derived else sum(sorted(held)[-2:])
         working_set = live + sum(given.values()) * (1 + self._is_derived)
-        moved += sum(given.values()) * runs * tiles * shown * passes
+        traffic = Traffic((moved + sum(given.values()) * passes) * count, working_set)
         kernels = runs * tiles * (len(held) + len(group.sinks)) * passes
         work = self._arithmetic(steps, forward_runs)
-        work = work._replace(flops=work.flops + extra * passes)
+        work = work._replace(flops=work.flops + shuffles * count * passes)
         if self._chip.is_device:
-            return work._replace(traffic=[Traffic(moved, working_set)], launches=kernels), live
-        traffic = [Traffic(moved, working_set, is_private=True)]
-        work = work._replace(
-            traffic=traffic, launches=runs * forward_runs, tasks=tiles, calls=kernels
-        )
+            return work._replace(traffic=[traffic], launches=kernels), live
+        work = work._replace(traffic=[traffic._replace(is_private=True)], tasks=tiles)
+        work = work._replace(launches=runs * forward_runs, calls=kernels, rows=starts * count * passes)
         return work, live * min(tiles, self._chip.cores)
 
     def candidates(self) -> list[Candidate]:
         """The knobs are the rows of a tile, and whether those are its last axis."""
-        found = [self.untiled()]
-        for rows in _DEVICE_ROWS if self._chip.is_device else _ROWS:
-            for rows_last in (False, True):
-                work, held = zip(
-                    *(self._tiled(x, rows, rows_last) for x in self._groups), strict=True
-                )
-                words = f"compute the intermediate arrays {rows} rows at a time"
-                words += ", with the rows across vectors" if rows_last else ""
-                found.append(Candidate((rows, int(rows_last)), words, work, max(held)))
+        found = [self._untiled()]
+        every = _DEVICE_ROWS if self._chip.is_device else _ROWS
+        for rows, rows_last in itertools.product(every, (False, True)):
+            parts = [self._tiled(k, rows, rows_last) for k in range(len(self._groups))]
+            words = f"compute the intermediate arrays {rows} rows at a time"
+            words += ", with the rows across vectors" if rows_last else ""
+            work, held = [x for x, _ in parts], max(x for _, x in parts)
+            found.append(Candidate((rows, int(rows_last)), words, work, held))
         return found

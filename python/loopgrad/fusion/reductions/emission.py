@@ -11,6 +11,7 @@ from mlir import ir
 
 from loopgrad.dtypes import F32, F64, DType
 from loopgrad.fusion.reductions.groups import Cut, Group, cut_through, is_partial
+from loopgrad.fusion.reductions.inlining import Inlined
 from loopgrad.fusion.reductions.intermediates import Intermediates, Step
 from loopgrad.ir import affine, control, functions, generic, marks, tensor
 from loopgrad.ir.builder import Builder
@@ -58,8 +59,8 @@ class Emitter:
         """With `rows_last`, the rows are the last axis of each tile, and so fill the vectors."""
         self._b, self._graph, self._group = b, graph, group
         self._sizes, self._rows_last = sizes, rows_last
-        values = graph.in_order({value for value, _ in group.steps})
-        self._steps = sorted(group.steps, key=lambda step: values.index(step[0]))
+        steps = Inlined(graph, group).steps.items()
+        self._steps = [(x, cut) for value, x in steps for each, cut in group.steps if each == value]
         self._sinks = list(group.sinks)
         # Batches come first. A reduced level comes last, where its running results are smallest.
         self._levels = sorted(range(len(sizes)), key=lambda k: (self._is_reduced(k), not k))
@@ -74,8 +75,8 @@ class Emitter:
     def emit(self) -> list[ir.Value]:
         """The sinks' results."""
         b, graph, given = self._b, self._graph, _Tiles()
-        for value, cut in self._steps:
-            for key in self._given(graph.step(value), cut):
+        for step, cut in self._steps:
+            for key in self._given(step, cut):
                 if key not in given:
                     source, inner, is_copied = key
                     order = _with_last(len(shape_of(source)), inner[0] if is_copied else None)
@@ -99,16 +100,15 @@ class Emitter:
     def _key(self, step: Step, cut: Cut, source: generic.Input) -> tuple[ir.Value, Cut, bool]:
         value, inner = source[0], cut_through(source[1], cut)
         assert inner is not None
-        # A reduction's plan packs such an input by itself.
+        # A product's plan packs such an input by itself.
         is_copied = (
             self._rows_last
             and step.op.name == "linalg.generic"
-            and step.op.result in self._graph
-            and not step.work.kind
+            and not step.is_product
             and (value, inner) not in self._group.steps
             and inner[0] is not None
             and any(n != 1 for n in shape_of(value)[inner[0] + 1 :])
-            and not self._graph.limits.is_large(value.type)
+            and not step.is_spanned_by(source[1])
         )
         return value, inner, is_copied
 
@@ -193,8 +193,8 @@ class Emitter:
 
     def _tiles(self, tiles: _Tiles) -> list[ir.Value]:
         b, place = self._b, self._b.location
-        for value, cut in self._steps:
-            step = self._graph.step(value)
+        for step, cut in self._steps:
+            value = step.op.result
             b.location = step.op.location
             is_generic = step.is_formula or step.op.name == "linalg.generic"
             tiles[value, cut, False] = (self._generic if is_generic else self._view)(

@@ -37,6 +37,8 @@ class Step:
     names: list[str]
     """Those of the ops in its body."""
     is_formula: bool = False
+    is_linear: bool = True
+    """If not, its derivative reads its inputs."""
 
     @property
     def sources(self) -> list[generic.Input]:
@@ -69,14 +71,22 @@ class Step:
         return affine.dimensions(access).issuperset(longest)
 
 
-def _slice_access(b: Builder, op: ir.Operation) -> affine.Access:
+def _slice_access(op: ir.Operation) -> affine.Access:
     """Only an axis that is taken from its start has a plain expression."""
     access, kept = [], 0
     for start, size, step in tensor.window_of(op):
-        is_plain = is_(b.index.fold(start), 0) and is_(step, 1)
-        access.append(affine.Expr() if size is None else affine.Expr(((kept, 1),), 1 - is_plain))
-        kept += size is not None
+        if size is None:
+            access.append(affine.Expr((), start if isinstance(start, int) else 0))
+        else:
+            is_plain = is_(start, 0) and is_(step, 1)
+            access.append(affine.Expr(((kept, 1),), 0 if is_plain else 1))
+            kept += 1
     return tuple(access)
+
+
+def _is_linear(op: ir.Operation) -> bool:
+    is_scaling = op.name in ("arith.mulf", "arith.divf") and walk.constant(op.operands[1]) is not None
+    return is_scaling or traits.is_linear(op.name)
 
 
 def _is_direct(access: affine.Access) -> bool:
@@ -129,7 +139,7 @@ class Intermediates:
             )
         if op.name != "linalg.generic":
             extents, is_slice = tensor.extents(b, value), op.name == "tensor.extract_slice"
-            access = _slice_access(b, op) if is_slice else affine.identity(len(extents))
+            access = _slice_access(op) if is_slice else affine.identity(len(extents))
             work = generic.Generic(extents, [(op.operands[0], access)], lambda xs, _: xs[0])
             return Step(op, work, [*walk.operands(op)[1:], *dynamic(extents)], [])
         parsed = generic.parse(b, op)
@@ -143,7 +153,8 @@ class Intermediates:
                 work = replace(work, init=None)
         others = [x for x, _ in work.inputs if not is_tensor(x)] + dynamic(work.extents)
         others += walk.free_values([walk.body(op)])
-        return Step(op, work, others, [inner.name for inner in parsed.code])
+        is_linear = all(map(_is_linear, parsed.code))
+        return Step(op, work, others, [x.name for x in parsed.code], is_linear=is_linear)
 
     def _unmoved(self, source: generic.Input) -> generic.Input:
         """Read through transpositions and broadcasts, so that they are not stored."""
