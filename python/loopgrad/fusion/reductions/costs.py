@@ -131,7 +131,9 @@ class Costs:
             if inner is not None and (source, inner) not in group.steps:
                 yield source, inner, size_of(source) * group.share(inner, sizes)
 
-    def _shuffles(self, step: Step, source: ir.Value, inner: Cut, rows: int, rows_last: bool) -> int:
+    def _shuffles(
+        self, step: Step, source: ir.Value, inner: Cut, rows: int, rows_last: bool
+    ) -> int:
         """The ops that bring each element of a given tile into vectors."""
         if rows_last:
             is_mask = any(x == source and step.is_spanned_by(how) for x, how in step.sources)
@@ -146,7 +148,10 @@ class Costs:
         graph, group, inlined = self._graph, self._groups[number], self._inlined[number]
         sizes, forward_runs = self.sizes(group, rows, rows_last), 1 + self._is_derived
         tiles = math.prod(map(ceil_div, map(typical, group.extents), sizes))
-        runs, passes = _runs(next(iter(group.sinks)).owner.operation), forward_runs + 2 * self._is_derived
+        runs, passes = (
+            _runs(next(iter(group.sinks)).owner.operation),
+            forward_runs + 2 * self._is_derived,
+        )
         is_masked = any(graph.is_formula(x) and has_ordering(x) for x in inlined.steps)
         count = runs * tiles * (_SHOWN if is_masked and not self._chip.is_device else 1)
         steps, held, given = [], [], {}
@@ -172,7 +177,9 @@ class Costs:
         if self._chip.is_device:
             return work._replace(traffic=[traffic], launches=kernels), live
         work = work._replace(traffic=[traffic._replace(is_private=True)], tasks=tiles)
-        work = work._replace(launches=runs * forward_runs, calls=kernels, rows=starts * count * passes)
+        work = work._replace(
+            launches=runs * forward_runs, calls=kernels, rows=starts * count * passes
+        )
         return work, live * min(tiles, self._chip.cores)
 
     def candidates(self) -> list[Candidate]:

@@ -100,7 +100,7 @@ class Grouper:
 
     def _merit(self, group: Group) -> tuple[int, ...]:
         graph = self._graph
-        rows = [self._graph.limits.extent] + [1] * (len(group.extents) - 1)
+        rows = [_TYPICAL_ROWS] + [1] * (len(group.extents) - 1)
         fits = group.tile_bytes(graph, rows) <= _HUGE * self._tile_bytes
         # Rows share what they are paired with, whereas the elements of a batch share nothing.
         is_paired = any(

@@ -56,7 +56,9 @@ class Inlined:
 
     def _with_inlined(self, step: Step) -> Step:
         work, inputs, names = step.work, list[generic.Input](), list(step.names)
-        inner = [self._inlined.get(x) if step.points <= size_of(x) else None for x, _ in work.inputs]
+        inner = [
+            self._inlined.get(x) if step.points <= size_of(x) else None for x, _ in work.inputs
+        ]
         for (value, access), each in zip(work.inputs, inner, strict=True):
             if each is None:
                 inputs.append((value, access))

@@ -85,7 +85,9 @@ def _slice_access(op: ir.Operation) -> affine.Access:
 
 
 def _is_linear(op: ir.Operation) -> bool:
-    is_scaling = op.name in ("arith.mulf", "arith.divf") and walk.constant(op.operands[1]) is not None
+    is_scaling = (
+        op.name in ("arith.mulf", "arith.divf") and walk.constant(op.operands[1]) is not None
+    )
     return is_scaling or traits.is_linear(op.name)
 
 

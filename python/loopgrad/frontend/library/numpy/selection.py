@@ -22,7 +22,7 @@ from loopgrad.frontend.tracer.values import (
     is_scalar,
     new_array,
 )
-from loopgrad.ir import tensor, walk
+from loopgrad.ir import traits, walk
 from loopgrad.ops import elementwise, indexing
 
 
@@ -137,10 +137,14 @@ def _fill_diagonal(a: Any, val: Any) -> None:
     if a.ndim != 2:
         raise ValueError("np.fill_diagonal is supported for matrices only")
     b, maker = current().b, walk.definer(to_ir(a), "linalg.generic")
-    is_fresh = maker is not None and maker.block == b.ip.block
-    if is_fresh and not np.ndim(val) and tensor.filler(b, to_ir(a)) is None:
+    if (
+        maker is not None
+        and maker.block == b.ip.block
+        and traits.body_names(maker)
+        and not np.ndim(val)
+    ):
         # A mask fuses with what has just computed the matrix, which need then not be stored.
-        a[eye(*map(from_index, a.extents), dtype=bool)] = val
+        a[eye(a.shape[0], a.shape[1], dtype=bool)] = val
         return
     places = arange(from_index(b.index.min(*a.extents)))
     a[places, places] = _take(val, places, mode="wrap") if np.ndim(val) else val
