@@ -22,7 +22,7 @@ from typing import Any
 
 import numpy as np
 
-import training
+import generators
 from loopgrad.choices import chooser, model, weights
 from loopgrad.choices.model import Weights
 from loopgrad.costmodel import calibration, files
@@ -47,7 +47,7 @@ _KNOBS = 4
 
 
 def _generators(only: str) -> dict[str, Callable[..., Any]]:
-    modules = (f"training.{each.name}" for each in pkgutil.iter_modules(training.__path__))
+    modules = (f"generators.{each.name}" for each in pkgutil.iter_modules(generators.__path__))
     every = (x for name in modules for x in importlib.import_module(name).GENERATORS)
     named = {f"{x.__module__.partition('.')[2]}.{x.__name__}": x for x in every}
     return {name: each for name, each in named.items() if only in name}
@@ -74,24 +74,24 @@ def _measure(name: str, generator: Any, bench: LocalBench, count: int, end: floa
 
 
 def collect(path: Path, seconds: float, count: int, only: str) -> None:
-    end, options, generators = (
+    end, options, makers = (
         time.monotonic() + seconds,
         compiler.runnable("cpu"),
         _generators(only),
     )
-    if not generators:
+    if not makers:
         raise SystemExit(f"no generator has {only!r} in its name")
     if path.exists():
         queries.merge(exchange.read([path])[0])
     done = {row[1] for row in queries.dump(options.machine)["choice_trials"]}
     numbers = [each.rpartition("/") for each in done]
-    firsts = {x: 1 + max((int(n) for y, _, n in numbers if y == x), default=-1) for x in generators}
+    firsts = {x: 1 + max((int(n) for y, _, n in numbers if y == x), default=-1) for x in makers}
     with contextlib.closing(LocalBench(options.hardware, options.threads)) as bench:
-        for n, kind in ((n, x) for n in itertools.count() for x in generators if n >= firsts[x]):
+        for n, kind in ((n, x) for n in itertools.count() for x in makers if n >= firsts[x]):
             if time.monotonic() > end:
                 return
             try:
-                for line in _measure(f"{kind}/{n}", generators[kind], bench, count, end):
+                for line in _measure(f"{kind}/{n}", makers[kind], bench, count, end):
                     print(f"{kind}/{n}", line, flush=True)
             except (Failure, OutOfTime) as error:
                 print(f"{kind}/{n}:", str(error) or "out of time", flush=True)
