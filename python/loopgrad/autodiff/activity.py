@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from typing import TypeAlias
 
 from mlir import ir
 
@@ -18,7 +19,7 @@ from loopgrad.ir.types import info
 _Graph = dict[ir.Value, list[ir.Value]]
 _Pair = tuple[ir.Value, ir.Value]
 _Edges = Callable[[ir.Operation], Iterable[_Pair]]
-_Code = ir.Block | Sequence[ir.Operation]
+_Code: TypeAlias = ir.Block | Sequence[ir.Operation]
 """A block, or a list of ops that includes the nested ones."""
 
 

@@ -46,6 +46,19 @@ def inputs_of(op: ir.Operation) -> list[ir.Value]:
     return [outside_generic(value) for value in walk.operands(op)]
 
 
+def scaling(value: ir.Value) -> tuple[ir.Value, float]:
+    """What one op multiplies or divides by a constant to give a value, and the factor."""
+    op = formula(value)
+    if op is None or op.name not in ("arith.mulf", "arith.divf", "arith.negf"):
+        return value, 1.0
+    first, *others = inputs_of(op)
+    if op.name == "arith.mulf" and walk.constant(first) is not None:
+        first, others = others[0], [first]
+    if not (known := walk.constant(others[0]) if others else -1):
+        return value, 1.0
+    return first, 1 / known if op.name == "arith.divf" else known
+
+
 def choice(value: ir.Value) -> tuple[ir.Value, ir.Value, ir.Value] | None:
     """If a branch or a selection gives a value: the condition, and the value on either side."""
     op = formula(value)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence, Set
 from mlir import ir
 
 from loopgrad.autodiff.activity import Flow, data_graph
-from loopgrad.autodiff.convergence import dataflow, exits, histories, unrolled
+from loopgrad.autodiff.convergence import dataflow, disguises, exits, histories, unrolled
 from loopgrad.autodiff.convergence.dataflow import Carried
 from loopgrad.autodiff.convergence.iterations import Iteration, Role, Test, exit_comparisons
 from loopgrad.autodiff.convergence.norms import Recognizer
@@ -125,6 +125,7 @@ class _Loop:
             for each in self._feeding(test.residuals)
         ):
             return None
+        test.hidden = [x for x in test.hidden if x in self._changing]
         moving = [x for x in test.residuals if x in self._changing]
         test.is_recurrent = all(map(self._is_recurrent, moving))
         test.is_stationary = not test.is_recurrent and any(map(self._may_be_stationary, moving))
@@ -245,8 +246,11 @@ def _as_test(comparison: exits.Comparison, activity: Activity) -> Test | None:
             else None
         )
     norm = Recognizer(activity.varied).norm(quantity)
-    is_crossing = norm is None and is_zero and not comparison.is_equality
-    return None if is_crossing else Test(comparison, norm)
+    if norm is not None or comparison.is_equality:
+        return Test(comparison, norm)
+    if is_zero:  # A crossing.
+        return None
+    return Test(comparison, None, hidden=disguises.behind_kinks(quantity, activity.varied))
 
 
 def _like_tests(comparison: exits.Comparison, tests: Sequence[Test]) -> list[int]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.autodiff.convergence import dataflow
+from loopgrad.autodiff.convergence import dataflow, disguises
 from loopgrad.dtypes import BOOL
 from loopgrad.ir import control, generic, walk
 from loopgrad.ir.types import element_of, info, is_tensor
@@ -36,11 +36,15 @@ class Comparison(NamedTuple):
     is_equality: bool
     is_sufficient: bool
     """Whether the loop ends when it holds, whatever the other conditions say."""
+    rate: float = 0
+    """Unless 0, the test is on a logarithm, and the tolerance is `exp(rate * threshold)`."""
+    resolution: float = 0
+    """The least tolerance, since the test rounds to multiples of this."""
 
 
 def mask_of(flag: ir.Operation) -> ir.Value | None:
     """The array of booleans, if the flag is its `all` or its `any`, or compares its count."""
-    if (reduction := _reduction(flag)) is None:
+    if (reduction := reduction_of(flag)) is None:
         return None
     mask = reduction.operands[0]
     widening = dataflow.formula(mask)
@@ -49,13 +53,13 @@ def mask_of(flag: ir.Operation) -> ir.Value | None:
     return mask if element_of(mask) == BOOL else None
 
 
-def _reduction(op: ir.Operation) -> ir.Operation | None:
+def reduction_of(op: ir.Operation) -> ir.Operation | None:
     """The reduction of one array to a scalar that an op reads."""
     source = walk.definer(op.operands[0]) if len(op.operands) else None
     if source is None:
         return None
     if op.name in ("arith.cmpi", "arith.index_cast"):
-        return _reduction(source)
+        return reduction_of(source)
     is_whole = op.name == "tensor.extract" and len(op.operands) == 1
     if not is_whole or source.name != "linalg.generic" or not generic.reduced_dimensions(source):
         return None
@@ -96,8 +100,8 @@ def _is_quotient(value: ir.Value, depth: int = 10) -> bool:
     return any(_is_quotient(x, depth - 1) for x in dataflow.inputs_of(op) if info(x).is_float)
 
 
-def oriented(op: ir.Operation, stops_if: bool) -> tuple[ir.Value, ir.Value, bool] | None:
-    """The quantity and the threshold of an `arith.cmpf`, and whether it asks for equality."""
+def _sides(op: ir.Operation, stops_if: bool) -> tuple[ir.Value, ir.Value, bool] | None:
+    """The side of an `arith.cmpf` that ends up lower, the other, and whether they must be equal."""
     predicate, (left, right) = op.attributes["predicate"].value, map(_compared, walk.operands(op))
     if any(dataflow.owner_of(x).name == "linalg.generic" for x in (left, right)):
         return None
@@ -105,10 +109,40 @@ def oriented(op: ir.Operation, stops_if: bool) -> tuple[ir.Value, ir.Value, bool
         return (left, right, True) if walk.constant(left) is None else (right, left, True)
     if predicate not in (*_LESS, *_GREATER):
         return None
-    quantity, threshold = (left, right) if (predicate in _LESS) == stops_if else (right, left)
+    return (left, right, False) if (predicate in _LESS) == stops_if else (right, left, False)
+
+
+def oriented(op: ir.Operation, stops_if: bool) -> tuple[ir.Value, ir.Value, bool] | None:
+    """The quantity and the threshold of an `arith.cmpf`, and whether it asks for equality."""
+    if (sides := _sides(op, stops_if)) is None or sides[2]:
+        return sides
+    quantity, threshold, _ = sides
     known = walk.constant(threshold) or 0
     is_small = 0 <= known <= _LOOSEST or (known == 1 and _is_quotient(quantity))
     return (quantity, threshold, False) if is_small and walk.constant(quantity) is None else None
+
+
+def _of_logarithm(op: ir.Operation, stops_if: bool, alone: bool) -> Comparison | None:
+    """A test such as `log10(q) < -8`, or `-log10(q) > digits`."""
+    if (sides := _sides(op, stops_if)) is None or sides[2]:
+        return None
+    for sign, (side, threshold) in (1, sides[:2]), (-1, sides[1::-1]):
+        if (found := disguises.logarithm(side)) is not None and sign * found[1] > 0:
+            quantity, rate = found
+            known = walk.constant(threshold)
+            if known is None or rate * known <= math.log(_LOOSEST):
+                if dataflow.owner_of(quantity).name != "linalg.generic":
+                    return Comparison(op, stops_if, quantity, threshold, False, alone, rate)
+    return None
+
+
+def _unrounded(found: Comparison) -> Comparison:
+    sides, resolution = [found.quantity, found.threshold], 0.0
+    for number, side in enumerate(sides):
+        exact, unit = disguises.rounded(side) or (side, math.inf)
+        if unit <= _LOOSEST and dataflow.owner_of(exact).name != "linalg.generic":
+            sides[number], resolution = exact, unit
+    return found._replace(quantity=sides[0], threshold=sides[1], resolution=resolution)
 
 
 class _Search:
@@ -141,8 +175,10 @@ class _Search:
     def _logic(self, op: ir.Operation, stops_if: bool, alone: bool) -> Iterator[Comparison]:
         operands = dataflow.inputs_of(op)
         if op.name == "arith.cmpf":
-            if (sides := oriented(op, stops_if)) is not None:
-                yield Comparison(op, stops_if, *sides, alone)
+            if (found := _of_logarithm(op, stops_if, alone)) is not None:
+                yield found
+            elif (sides := oriented(op, stops_if)) is not None:
+                yield _unrounded(Comparison(op, stops_if, *sides, alone))
         elif op.name in ("arith.andi", "arith.ori"):
             is_either = stops_if == (op.name == "arith.ori") or any(
                 map(_tests_finiteness, operands)

@@ -216,7 +216,7 @@ class _Extension:
                     counter = next(x for x in walk.operands(inner) if walk.is_inside(x, self._loop))
                     k = 1 - walk.operands(inner).index(counter)
                     inner.operands[k] = b.select(is_catching_up, 0, inner.operands[k])
-            elif _checks_division(inner):
+            elif _checks_domain(inner):
                 with b.before(inner):  # The NaN that follows is reported with its remedy.
                     inner.operands[0] = b.either(inner.operands[0], is_catching_up)
         for inner in reversed([x for x in (op, *inside) if x.name == "scf.while"]):
@@ -368,10 +368,13 @@ def _with_history(state: _State, number: int, history: History) -> _State:
     return state._replace(histories=histories)
 
 
-def _checks_division(op: ir.Operation) -> bool:
-    if op.name != "cf.assert" or walk.definer(op.operands[0], "arith.cmpf") is None:
+def _checks_domain(op: ir.Operation) -> bool:
+    """Whether a check keeps a float of zero from a division or a logarithm."""
+    if op.name != "cf.assert":
         return False
-    return bool(op.attributes["msg"].value.startswith(ZeroDivisionError.__name__))
+    message, is_float = op.attributes["msg"].value, walk.definer(op.operands[0], "arith.cmpf")
+    is_division = is_float is not None and message.startswith(ZeroDivisionError.__name__)
+    return is_division or "math domain error" in message
 
 
 def _comes_after(user: ir.Operation, op: ir.Operation) -> bool:

@@ -38,7 +38,9 @@ def _move_up(test: Test) -> None:
         flag.move_after(walk.definer(functools.reduce(walk.later, local)))
 
 
-def _measure_equality(b: Builder, one: ir.Value, other: ir.Value, norms: TangentNorms) -> Gauges:
+def _measure_equality(
+    b: Builder, one: ir.Value, other: ir.Value, resolution: float, norms: TangentNorms
+) -> Gauges:
     """With no tolerance, tangents that differ only by rounding must count as equal."""
     if walk.constant(other) == 0 and (op := walk.definer(one, "arith.subf")) is not None:
         one, other = walk.operands(op)
@@ -46,8 +48,17 @@ def _measure_equality(b: Builder, one: ir.Value, other: ir.Value, norms: Tangent
     slope, side = (largest(b, norms.of_residual(x)) for x in (difference, one))
     noise = b.arith("mulf", side, _ROUNDING_ERRORS * float(finfo(element_of(side).numpy).eps))
     beyond_noise = b.select(b.compare("lt", slope, noise), 0, slope)
-    tol = largest(b, b.constant(0, element_of(difference)))
+    tol = largest(b, b.constant(resolution, element_of(difference)))
     return Gauges(*map(walk.definer, (largest(b, difference), beyond_noise, tol)))
+
+
+def _where_small(b: Builder, residual: ir.Value, slope: ir.Value, tol: ir.Value) -> ir.Value:
+    bound = b.convert(b.arith("mulf", tol, 2), element_of(residual))
+
+    def element(x: ir.Value, tangent: ir.Value, limit: ir.Value) -> ir.Value:
+        return b.select(b.compare("le", b.value("math.absf", [x]), limit), tangent, 0)
+
+    return alike(b, element, residual, slope, bound)
 
 
 def _measure(b: Builder, test: Test, tangent_norms: TangentNorms) -> Gauges:
@@ -56,9 +67,17 @@ def _measure(b: Builder, test: Test, tangent_norms: TangentNorms) -> Gauges:
         tangent_norms.renamed.get(x, x) for x in (comparison.quantity, comparison.threshold)
     )
     if comparison.is_equality and test.norm is None:
-        return _measure_equality(b, quantity, threshold, tangent_norms)
+        return _measure_equality(b, quantity, threshold, comparison.resolution, tangent_norms)
+    if rate := comparison.rate:
+        threshold = alike(b, lambda x: b.value("math.exp", [b.arith("mulf", x, rate)]), threshold)
+    if least := comparison.resolution:
+        threshold = alike(b, lambda x: b.arith("maximumf", x, least), threshold)
     slope = tangent_norms.of_residual(quantity) if test.norm is None else tangent_norms.of(quantity)
-    return Gauges(*(walk.definer(largest(b, x)) for x in (quantity, slope, threshold)))
+    size, slope, tol = (largest(b, x) for x in (quantity, slope, threshold))
+    for value in (tangent_norms.renamed.get(x, x) for x in test.hidden):
+        lagging = _where_small(b, value, tangent_norms.of_residual(value), tol)
+        slope = b.arith("maximumf", slope, b.convert(largest(b, lagging), element_of(slope)))
+    return Gauges(*map(walk.definer, (size, slope, tol)))
 
 
 def add(function: ir.Operation, tests: Sequence[Test], varied: Set[ir.Value]) -> None:

@@ -45,6 +45,8 @@ class Test:
     """Whether each residual is made from the last, as a term of a series or a decaying level is."""
     is_stationary: bool = False
     """Whether its first derivative may be zero at the solution, as an objective's is."""
+    hidden: list[ir.Value] = field(default_factory=list)
+    """Without a norm, further values whose elements count as residuals where they are small."""
     gauges: Gauges = field(init=False)
 
     @property

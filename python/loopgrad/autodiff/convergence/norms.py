@@ -12,10 +12,11 @@ from typing import NamedTuple
 
 from mlir import ir
 
-from loopgrad.autodiff.convergence import dataflow, stand_ins
+from loopgrad.autodiff.convergence import dataflow, exits, stand_ins
 from loopgrad.ir import control, generic, tensor, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, shape_of
+from loopgrad.ops import reduce
 from loopgrad.ops.elementwise import alike
 
 _MOVES = ("arith.extf", "arith.truncf", "tensor.extract", *tensor.VIEWS)
@@ -95,12 +96,16 @@ class Recognizer:
         name, operands = op.name, walk.operands(op)
         if name == "linalg.generic":
             return self._generic(op)
+        if name in ("arith.minimumf", "arith.minnumf"):  # A bound stays a bound, and is not a term.
+            return self._of_norms(value, [x for x in operands if x in self._varied])
         if name in ("arith.addf", *traits.EXTREMA):
             return self._of_norms(value, operands)
         if name == "arith.select":
             return self._of_norms(value, operands[1:])
         if name in (*_MOVES, *_ROOTS, "arith.divf"):
             return self._of_norms(value, operands[:1], _ROOTS.get(name, 1))
+        if name == "arith.subf" and (spanned := _spanned(op)) is not None:
+            return Norm(1, {value: [spanned]})
         if name == "math.absf":
             return self._of_residuals(value, operands, 1)
         if name == "math.powf" and (power := walk.constant(operands[1]) or 0) > 0:
@@ -144,6 +149,17 @@ class Recognizer:
                 steps[residual] = factors
                 pending += factors
         return found._replace(steps=steps)
+
+
+def _spanned(difference: ir.Operation) -> ir.Value | None:
+    """The array whose least element a subtraction takes from its greatest."""
+    arrays = set()
+    for side, name in zip(walk.operands(difference), ("arith.max", "arith.min"), strict=True):
+        reduction = None if (op := walk.definer(side)) is None else exits.reduction_of(op)
+        if reduction is None or not walk.ops(walk.body(reduction))[0].name.startswith(name):
+            return None
+        arrays.add(reduction.operands[0])
+    return arrays.pop() if len(arrays) == 1 else None
 
 
 def _nesting(value: ir.Value) -> int:
@@ -211,10 +227,18 @@ class TangentNorms:
                 with self.b.before(op):
                     if op.name == "linalg.generic":
                         self._copies[op.result] = self._generic(op)
+                    elif op.name == "arith.subf":
+                        self._copies[op.result] = self._span(op)
                     else:
                         operands = walk.operands(op)
                         given = {k: self.of(operands[k]) for k in self._positions[op.result]}
                         self._copies[op.result] = self._step(op, operands, given)
+
+    def _span(self, op: ir.Operation) -> ir.Value:
+        tangent = stand_ins.make(self.b, _spanned(op))
+        axes = range(len(shape_of(tangent)))
+        ends = (reduce.reduce(self.b, kind, tangent, axes) for kind in ("max", "min"))
+        return self.b.arith("subf", *ends)
 
     def _step(
         self, op: ir.Operation, operands: list[ir.Value], copies: dict[int, ir.Value]

@@ -40,6 +40,13 @@ class Step(NamedTuple):
     code: list[ir.Operation]
     variables: list[Variable]
 
+    @property
+    def counters(self) -> list[ir.Value]:
+        """The integers that it is given. Unrolled steps have constants for those."""
+        if self.place.name not in (*control.LOOPS, "func.func"):
+            return []
+        return [x for x in walk.arguments(walk.body(self.place)) if not info(x).is_float]
+
 
 def of_loop(loop: ir.Operation) -> Step:
     floats = (each for each in dataflow.carried_values(loop) if info(each.current).is_float)
@@ -82,9 +89,8 @@ def _unrolled(function: ir.Operation) -> Iterator[Step]:
     for group in groups:
         cuts = [walk.definer(dataflow.holder(flag.result)) for flag in group]
         parts = [code[numbers[x] : numbers[y]] for x, y in itertools.pairwise(cuts)]
-        runs = itertools.groupby(
-            range(len(parts)), lambda k, parts=parts: _by_source(parts[k]).keys()
-        )
+        sources = [_by_source(part).keys() for part in parts]
+        runs = itertools.groupby(range(len(parts)), sources.__getitem__)
         for run in (list(run) for _, run in runs):
             last = max(run[0] + FEWEST - 2, FEWEST - 1)
             if len(run) >= _FEWEST_ALIKE and last < len(cuts):

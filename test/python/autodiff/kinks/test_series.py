@@ -30,7 +30,6 @@ def curvatures(x):
             -1.2 * matern(r),
             -0.24 * matern(norm(rows, axis=1)).sum(),
             -0.24 * lg.vmap(matern)(norm(rows, axis=1)).sum(),
-            -1.2 * matern(np.sqrt(np.sum(x**2))),
             -1.2 * matern(np.hypot(x[0], x[1])),
             -2 * (1 + r) * np.exp(-r),
             -0.1 * wendland(r),
@@ -51,6 +50,12 @@ def test_functions_of_a_root_keep_their_curvature_and_their_values():
     value, slope = lg.jit(lambda x: lg.jvp(curvatures, (x,), (np.ones(2),)))(ZERO)
     np.testing.assert_array_equal(value, lg.jit(curvatures)(ZERO))
     np.testing.assert_array_equal(slope, 0)
+
+
+@pytest.mark.slow
+def test_a_kernel_of_a_written_out_norm_keeps_its_curvature():
+    found = lg.hessian(lambda x: -1.2 * matern(np.sqrt(np.sum(x**2))))(ZERO)
+    np.testing.assert_allclose(found, 2 * EYE, atol=1e-12)
 
 
 def test_a_matern_kernel_has_its_fourth_and_mixed_derivatives():
