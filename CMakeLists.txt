@@ -30,7 +30,11 @@ pybind11_add_module(_native NO_EXTRAS
   lib/Runtime/MemoryPool.cpp
   lib/Runtime/Tape.cpp
   lib/Runtime/TaskGroup.cpp
-  lib/Runtime/ThreadPool.cpp)
+  lib/Runtime/ThreadPool.cpp
+  lib/Tiling/Layout.cpp
+  lib/Tiling/Queue.cpp
+  lib/Tiling/Schedule.cpp
+  lib/Tiling/Wavefront.cpp)
 target_include_directories(_native PRIVATE lib)
 target_link_libraries(_native PRIVATE Threads::Threads)
 

@@ -46,6 +46,24 @@ struct WindowAxis {
   int64_t start, count, step;
 };
 
+/// The arrays that an op of a tiled loop touches. So many `Footprint`s follow in memory.
+struct Footprints {
+  int64_t count;
+};
+
+/// A FootprintAxis for each axis follows it in memory.
+struct Footprint {
+  int64_t slot; // Which of the op's captures points to the array.
+  int64_t itemsize, isWritten, rank;
+  // Along `axis`, iteration `i` keeps to the `rows` positions from `i * advance`. With an axis of
+  // -1, each iteration may touch all of the array.
+  int64_t axis, advance, rows;
+};
+
+struct FootprintAxis {
+  int64_t extent, stride; // In elements.
+};
+
 /// One iteration of a parallel loop. `scratch` is the running thread's staging memory.
 using Task = void (*)(void *captures, int64_t iteration, void *scratch);
 
@@ -85,6 +103,16 @@ struct Services {
   void (*foreign)(Call *, int64_t check, Slot *frame);
   /// Runs the iterations on threads, and fails as the first that fails does. See TaskGroup.h.
   void (*runTasks)(Call *, Job, void *captures, int64_t iterations);
+  /// These serve a loop that is tiled in time. See Tiling/Queue.h.
+  void (*beginTiles)(Call *, int64_t steps, int64_t blockBytes);
+  void (*beginStep)(Call *);
+  void (*flush)(Call *);
+  void (*defer)(Call *, Job, const Slot *captures, int64_t slots, int64_t iterations,
+                const Footprints *);
+  void (*deferCopy)(Call *, const char *source, char *target, int64_t bytes);
+  void (*await)(Call *, const Slot *pointers, const Footprints *);
+  void *(*obtain)(Call *, int64_t bytes);
+  void (*retire)(Call *, void *buffer, int64_t bytes);
 };
 
 /// A scalar fills one slot. An array is a pointer to dense row-major data, then one slot for each

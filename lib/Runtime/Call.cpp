@@ -3,6 +3,7 @@
 #include "Runtime/Foreign.h"
 #include "Runtime/TaskGroup.h"
 #include "Runtime/ThreadPool.h"
+#include "Tiling/Queue.h"
 
 #include <algorithm>
 #include <new>
@@ -89,6 +90,29 @@ constexpr Services defaultServices = {
     },
     callForeign,
     TaskGroup::run,
+    [](Call *call, int64_t steps, int64_t blockBytes) {
+      if (!call->queue)
+        guarded(call, [&] { call->queue = std::make_unique<tiling::Queue>(*call); });
+      call->queue->begin(steps, blockBytes);
+    },
+    [](Call *call) { guarded(call, [&] { call->queue->beginStep(); }); },
+    [](Call *call) { guarded(call, [&] { call->queue->flush(); }); },
+    [](Call *call, Job job, const Slot *captures, int64_t slots, int64_t count,
+       const Footprints *footprints) {
+      guarded(call, [&] { call->queue->defer(job, captures, slots, count, *footprints); });
+    },
+    [](Call *call, const char *source, char *target, int64_t bytes) {
+      guarded(call, [&] { call->queue->deferCopy(source, target, bytes); });
+    },
+    [](Call *call, const Slot *pointers, const Footprints *footprints) {
+      guarded(call, [&] { call->queue->await(pointers, *footprints); });
+    },
+    [](Call *call, int64_t bytes) {
+      return guarded(call, [&] { return call->queue->obtain(bytes); });
+    },
+    [](Call *call, void *buffer, int64_t bytes) {
+      guarded(call, [&] { call->queue->retire(buffer, bytes); });
+    },
 };
 
 void giveBackAll(Block *list) {

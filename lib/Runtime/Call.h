@@ -15,6 +15,9 @@ namespace loopgrad {
 
 struct Link;
 class TaskGroup;
+namespace tiling {
+class Queue;
+}
 
 /// After `Raised`, a signal handler or a callback has left its exception with Python. Only a task
 /// can be `Cancelled`.
@@ -67,6 +70,8 @@ struct Call {
   std::vector<std::unique_ptr<Budget>> budgets;
   std::vector<int64_t> counters;
   Journal journal{this};
+  /// Null until a tiled loop begins.
+  std::unique_ptr<tiling::Queue> queue;
   /// These are null, unless this is a task.
   Call *const parent = nullptr;
   TaskGroup *const group = nullptr;

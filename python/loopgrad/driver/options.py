@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,7 +46,8 @@ class CompileOptions:
     @property
     def backend(self) -> Backend[Any]:
         kind = self.hardware.backend_type()
-        return kind(self.hardware, self.name, self.threads, self.is_profiled, self.is_exported)
+        settings = self.is_profiled, self.is_exported, self.choices_option
+        return kind(self.hardware, self.name, self.threads, *settings)
 
     @property
     def cache_key(self) -> tuple[object, ...]:
@@ -54,7 +56,7 @@ class CompileOptions:
         choosing = self.hardware.chip_for_choices(), self.forced
         return self.hardware, provider, self.threads, self.memory, self.is_profiled, choosing
 
-    @property
+    @functools.cached_property
     def choices_option(self) -> str:
         """The option `choices`, for a pass that has choices to make."""
         from loopgrad.choices.settings import Settings

@@ -24,6 +24,8 @@ NO_F64_ARRAYS = "device.no_f64_arrays"
 """The hardware has no f64 arrays, so derivatives must not use any for their sums."""
 RAISES_LATER = "loop.raises_later"
 """`--differentiate` finishes what `--raise-loops` was asked to do. The value has its options."""
+LARGE_INPUTS = "loop.large_inputs"
+"""The call that was traced had a large array whose extents are symbolic."""
 LAYOUT = "device.layout"
 """The module is lowered to addresses. The value describes the device's memory."""
 
@@ -67,6 +69,15 @@ COMPENSATED = "sched.compensated"
 """The numbers of this `sched.loop`'s sums whose partial results keep their rounding errors."""
 RESIDENT = "device.resident"
 """The loop runs inside one of a device's tasks."""
+TILED = "loop.tiled"
+"""What this loop defers runs tile by tile. The value has the steps of a tile, and the bytes of an
+array by which each kernel advances at a time."""
+DEFERRED = "loop.deferred"
+"""In a `TILED` loop, this copy or push, or each iteration of this `scf.for`, may run later. Those
+iterations are independent, cannot fail, and leave nothing but what they store."""
+PART = "loop.part"
+"""The subview is what an iteration of a `DEFERRED` loop takes of its source. The value has an axis,
+how far each iteration moves along that, and the most positions that one takes."""
 
 # On an `scf.for`.
 
@@ -130,6 +141,11 @@ def is_ordered(op: ir.Operation) -> bool:
 def is_parallel(op: ir.Operation) -> bool:
     """Whether an op is a loop whose iterations may run at once."""
     return INDEPENDENT in op.attributes or THREADS in op.attributes
+
+
+def is_deferred(op: ir.Operation) -> bool:
+    """Whether an op is directly inside a deferred loop."""
+    return DEFERRED in op.parent.operation.attributes
 
 
 def is_resident(op: ir.Operation) -> bool:

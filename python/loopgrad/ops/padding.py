@@ -11,7 +11,7 @@ from loopgrad.ir import generic, tensor
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.index import Index, is_
 from loopgrad.ir.types import element_of
-from loopgrad.ops import layout, scalar
+from loopgrad.ops import elementwise, layout, scalar
 
 Widths = Sequence[tuple[Index, Index]]
 """The margins before and after each axis. None is negative."""
@@ -55,13 +55,29 @@ def with_constant(b: Builder, value: ir.Value, widths: Widths, filler: ir.Value)
     return layout.write(b, generic.fill(b, filler, extents), window, value)
 
 
+def _source(b: Builder, size: Index, width: int, mode: str, is_last: bool) -> tensor.Range | None:
+    """The slice of an axis that a margin copies. None if it may go round the axis again."""
+    ix, count, skipped = b.index, 1 if mode == "edge" else width, int(mode == "reflect")
+    if not ix.decide("le", count + skipped, size):
+        return None
+    if mode == "wrap":
+        return tensor.Range(0 if is_last else ix.sub(size, count), count)
+    start = ix.sub(size, 1 + skipped) if is_last else count - 1 + skipped
+    return tensor.Range(start, count, -1 if count > 1 else 1)
+
+
 def _margin(
-    b: Builder, value: ir.Value, axis: int, start: Index, width: Index, mode: str
+    b: Builder, value: ir.Value, axis: int, width: Index, mode: str, *, is_last: bool
 ) -> ir.Value:
     sizes = tensor.extents(b, value)
     extents = [*sizes[:axis], width, *sizes[axis + 1 :]]
     if is_(width, 0):
         return tensor.empty(b, extents, element_of(value))
+    # The transpose of a gather is a scalar loop, and later passes cannot tell which rows it reads.
+    if isinstance(width, int) and (part := _source(b, sizes[axis], width, mode, is_last)):
+        copied = layout.read(b, value, tensor.replace_axis(tensor.whole(sizes), axis, part))
+        return elementwise.broadcast_to(b, copied, extents)
+    start = sizes[axis] if is_last else b.index.sub(0, width)
 
     def body(elements: list[ir.Value], at: generic.Position) -> ir.Value:
         point = [at(d) for d in range(len(sizes))]
@@ -81,7 +97,7 @@ def with_copies(b: Builder, value: ir.Value, widths: Widths, mode: str) -> ir.Va
             size = tensor.extents(b, value)[axis]
             fine = b.either(ix.compare("gt", size, 0), ix.compare("eq", ix.add(before, after), 0))
             b.check(fine, ValueError, f"an empty axis cannot be padded in the mode '{mode}'")
-            first = _margin(b, value, axis, ix.sub(0, before), before, mode)
-            last = _margin(b, value, axis, size, after, mode)
+            first = _margin(b, value, axis, before, mode, is_last=False)
+            last = _margin(b, value, axis, after, mode, is_last=True)
             value = layout.concatenate(b, [first, value, last], axis)
     return value

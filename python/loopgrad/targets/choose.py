@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from mlir import ir
 
-from loopgrad.ir import affine, memref, walk
+from loopgrad.ir import affine, marks, memref, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Input
 from loopgrad.ir.index import static
@@ -78,4 +78,5 @@ class ChoosePlans(Pass):
                     old, op, work = op, kernel.emit(b, merged), merged
                     b.discard(old)
             shape = shape_of_kernel(work, [target for target, _ in work.outputs])
-            op.attributes["plan"] = hardware.default_plan(shape, threads).to_attribute()
+            plan = hardware.default_plan(shape, 1 if marks.is_deferred(op) else threads)
+            op.attributes["plan"] = plan.to_attribute()

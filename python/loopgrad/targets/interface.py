@@ -234,6 +234,8 @@ class Backend(abc.ABC, Generic[_T]):
     threads: int
     is_profiled: bool = False
     is_exported: bool = False
+    choices_option: str = ""
+    """The option `choices`, for a pass that has choices to make."""
 
     adds_halves: ClassVar[bool] = False
     """Whether the chip adds and multiplies float16 itself, with NumPy's results."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
@@ -10,10 +11,12 @@ from mlir import ir
 from loopgrad.frontend.boundary.binder import Change, Script
 from loopgrad.frontend.boundary.places import Place
 from loopgrad.frontend.tracer.trace import Trace
-from loopgrad.ir import tensor
+from loopgrad.ir import marks, tensor
 from loopgrad.staging.assumptions import Assumption
 from loopgrad.staging.dynamic import BrokenDeclaration
 from loopgrad.staging.extents import LONGEST, Axis, ExtentPolicy, Symbol
+
+_LARGE = 1 << 21  # The elements of an array for which code is worth tiling.
 
 Require = Callable[[str, Assumption, Place, Change | str], None]
 
@@ -99,6 +102,8 @@ class Symbols:
                     symbol, _Extent(place, axis, code, shape[k], extent), (number, k)
                 )
         b.extents[value] = extents
+        if any(symbols) and math.prod(shape) >= _LARGE:
+            self._trace.module.attributes[marks.LARGE_INPUTS] = ir.UnitAttr.get()
 
     def bind_integer(
         self, place: Place, integer: int, symbol: Symbol, value: ir.Value, number: int

@@ -20,6 +20,7 @@ from loopgrad.targets.cpu.passes.prefetching import PrefetchRows
 from loopgrad.targets.cpu.passes.short_rows import PlanShortRows
 from loopgrad.targets.cpu.spmd.choose import ChooseLanes
 from loopgrad.targets.cpu.target import Cpu
+from loopgrad.targets.cpu.tiling.passes import TileTime
 from loopgrad.targets.interface import Backend
 
 
@@ -34,6 +35,7 @@ class CpuBackend(Backend[Cpu]):
             self.for_target(PackWeights),
             f"{PlanBuffers.name}{{by_reference=1 keep_marks=1}}",
             PlaceJournals.name,
+            f"{TileTime.name}{{{self.choices_option}}}",
             self.for_target(ChoosePlans, threads=self.threads),
             self.for_target(PlanShortRows, threads=self.threads),
         ]

@@ -23,9 +23,10 @@ POLL_PERIOD = 1 << 22
 _SERVICES = """
     allocate release fail poll parallel resetTape advanceTape retreatTape scratch trimTape note
     openBudget enter report rewind save restore clock count journal foreign runTasks
+    beginTiles beginStep flush defer deferCopy await obtain retire
 """.split()
 _RESULTS = {
-    **dict.fromkeys(("allocate", "openBudget", "save", "restore", "journal"), "!llvm.ptr"),
+    **dict.fromkeys("allocate openBudget save restore journal obtain".split(), "!llvm.ptr"),
     **dict.fromkeys(("enter", "report", "rewind", "clock"), "i64"),
 }
 _CURSOR, _BEGIN, _END = range(3)
@@ -169,6 +170,13 @@ class Runtime:
     def call_budget(self, name: str, budget: ir.Value, *numbers: Index) -> ir.Value:
         """Call one of the runtime's services for budgets."""
         return self._service(name, budget, *map(self._integer, numbers))[0]
+
+    def call_queue(self, name: str, *operands: Index) -> list[ir.Value]:
+        """Call one of the runtime's services for tiled loops, with pointers and integers."""
+        given = map(self._b.index.value, operands)
+        return self._service(
+            name, *(x if x.type == pointer_type() else self._integer(x) for x in given)
+        )
 
     def parallel(self, task: ir.Value, captures: ir.Value, count: Index) -> None:
         self._service("parallel", task, captures, self._integer(count))

@@ -35,6 +35,8 @@ _INLINED_ITERATIONS = 64
 _MAX_INLINED = {False: 32, True: 256}  # Outside loops, and inside.
 _FOREIGN_WORK = 256  # The operations that a foreign call counts as, towards a poll for Ctrl-C.
 
+_Handler = Callable[[ir.Operation], None]
+
 
 def _is_in_loop(op: ir.Operation) -> bool:
     return any(outer.name in control.LOOPS for outer in walk.enclosing(op))
@@ -80,7 +82,9 @@ class FunctionLowering(NestLowering, Views):
         self._inlined = dict.fromkeys(_MAX_INLINED, 0)
         self.work = 0
         """Operations emitted in the current loop body that have not been counted towards a poll."""
-        self._handlers: dict[str, Callable[[ir.Operation], None]] = {
+        self.deferral: Callable[[ir.Operation, _Handler], None] | None = None
+        """Inside a loop that is tiled in time, this gets each op and its usual lowering."""
+        self._handlers: dict[str, _Handler] = {
             **dict.fromkeys(traits.CHECKS, self._assert),
             profile.CLOCK: self._clock,
             **dict.fromkeys(profile.COUNTS, self._count),
@@ -139,7 +143,15 @@ class FunctionLowering(NestLowering, Views):
             raise InvalidIR(op, f"'{name}' cannot be lowered; run the earlier passes first")
         self.b.location = op.location
         self.work += 1 if name in control.STRUCTURED else operations(op)
-        self._handlers.get(name, self.arithmetic)(op)
+        handler = self._handlers.get(name, self.arithmetic)
+        if name in control.LOOPS and marks.TILED in op.attributes:
+            from loopgrad.targets.cpu.tiling import lowering
+
+            lowering.lower(self, op, handler)
+        elif self.deferral is not None:
+            self.deferral(op, handler)
+        else:
+            handler(op)
 
     def block(self, block: ir.Block) -> list[ir.Value]:
         """Lower a block's code. Returns what its terminator passes."""
@@ -307,15 +319,19 @@ class FunctionLowering(NestLowering, Views):
 
     # Buffers.
 
-    def allocate(self, unit: int, factors: Sequence[Index]) -> ir.Value:
-        """Heap memory. A size that overflows becomes -1, which the runtime reports as too much."""
+    def size_or_failure(self, unit: int, factors: Sequence[Index]) -> ir.Value:
+        """A size that overflows becomes -1, which the runtime reports as too much."""
         b = self.b
         size = b.constant(unit if unit < 2**62 else -1, I64)
         for factor in factors:
             both = [size, b.convert(b.index.value(factor), I64)]
             low, high = walk.results(b.op("arith.mului_extended", both, [size.type] * 2))
             size = b.select(b.compare("eq", high, 0), low, -1)
-        return self.runtime.allocate(size)
+        return size
+
+    def allocate(self, unit: int, factors: Sequence[Index]) -> ir.Value:
+        """Heap memory."""
+        return self.runtime.allocate(self.size_or_failure(unit, factors))
 
     def _alloc(self, op: ir.Operation) -> None:
         described, sizes = info(op.result), [*map(self.index, walk.operands(op))]

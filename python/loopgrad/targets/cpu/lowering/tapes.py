@@ -24,15 +24,23 @@ if TYPE_CHECKING:
 
 _Place = Callable[[Index], ir.Value]
 """Gives the address of the next bytes to write or read."""
+_Copy = Callable[[ir.Value, ir.Value], None]
+"""Copies an array of the input to an address."""
 
 
-def _write_array(f: FunctionLowering, op: ir.Operation, value: ir.Value, place: _Place) -> None:
+def _write_array(
+    f: FunctionLowering, op: ir.Operation, value: ir.Value, place: _Place, copy: _Copy | None = None
+) -> None:
     array = f.arrays[value]
     if not memref.is_dense(value.type):
         raise InvalidIR(op, "only a dense buffer can be recorded")
     f.count_copy(op, value)
     size = f.bytes_of(array.extents, array.element)
-    pointers.copy_bytes(f.b, array.pointer, place(f.b.index.in_words(size)), size)
+    target = place(f.b.index.in_words(size))
+    if copy is None:
+        pointers.copy_bytes(f.b, array.pointer, target, size)
+    else:
+        copy(value, target)
 
 
 def _read(
@@ -51,17 +59,17 @@ def _tape(f: FunctionLowering, op: ir.Operation) -> None:
     f.values[op.result] = uniform(f.runtime.new_tape())
 
 
-def _push(f: FunctionLowering, op: ir.Operation) -> None:
+def push(f: FunctionLowering, op: ir.Operation, copy: _Copy | None = None) -> None:
     b, tape, (entry, *condition) = f.b, f.scalar(op.operands[0]), walk.operands(op)[1:]
     scalars = f.scalar_parts(entry)
 
-    def push() -> None:
+    def record() -> None:
         if entry in f.arrays:
-            _write_array(f, op, entry, lambda size: f.runtime.push(tape, size))
+            _write_array(f, op, entry, lambda size: f.runtime.push(tape, size), copy)
         for scalar in reversed(scalars):
             pointers.store(b, scalar, f.runtime.push(tape, element_of(scalar).itemsize))
 
-    control.branch(b, f.scalar(condition[0]) if condition else b.constant(True, BOOL), push)
+    control.branch(b, f.scalar(condition[0]) if condition else b.constant(True, BOOL), record)
     f.values[op.result] = uniform(tape)
 
 
@@ -115,7 +123,7 @@ def _restore(f: FunctionLowering, op: ir.Operation) -> None:
 
 LOWERINGS: dict[str, Callable[[FunctionLowering, ir.Operation], None]] = {
     "diff.tape": _tape,
-    "diff.push": _push,
+    "diff.push": push,
     "diff.pop": _pop,
     "diff.trim": _trim,
     "diff.budget": _budget,

@@ -52,7 +52,7 @@ class PlanShortRows(Pass):
         for op in kernel.kernels(walk.body(function)):
             extents = optional(walk.integers(op, "static_extents"))
             if None in extents and sum(n != 1 for n in extents) > 1 and "plan" in op.attributes:
-                if not any(map(marks.is_parallel, walk.enclosing(op))):
+                if not (marks.is_deferred(op) or any(map(marks.is_parallel, walk.enclosing(op)))):
                     self._split(b, op)
 
     def _split(self, b: Builder, op: ir.Operation) -> None:
