@@ -91,6 +91,8 @@ LEAST_TRIPS = "loop.least_trips"
 """With fewer trips, or with huge private arrays, a loop that has `LANES` runs as scalar code."""
 LEAST_LANES = "loop.least_lanes"
 """If fewer lanes are active in its inner loops, on average, a stretch runs as scalar code."""
+RESTARTS = "loop.restarts"
+"""If a sum overflows in its lanes, the loop starts again as scalar code."""
 FALLBACK = "loop.fallback"
 """The loop is a raised, skewed or versioned nest as it was written, and seldom runs. This is the
 name of its location, which outlasts the passes that rebuild it."""

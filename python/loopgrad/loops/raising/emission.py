@@ -217,6 +217,10 @@ class Emitter:
         b, (mask, value, *second_form) = self.b, term.args
 
         def form_with(each: Term) -> Callable[[], list[ir.Value]]:
+            if each is self.a.neutral(term.data, term.type) and second_form:
+                return lambda: [
+                    init or generic.fill(b, self.scalar(each), [*map(self.extent, axes)])
+                ]
             parts = self._work([*axes, *term.bound], each, None)
             work = generic.Generic(*parts, term.data, len(term.bound), init)
             return lambda: [_as_loop_sum(generic.emit(b, work))]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from loopgrad.ir import traits
-from loopgrad.loops.raising import alarms, products
+from loopgrad.loops.raising import alarms, products, zeros
 from loopgrad.loops.raising.alarms import Check
 from loopgrad.loops.raising.reads import Mapped, map_reads
 from loopgrad.loops.raising.shaping import Shaper
@@ -130,7 +130,8 @@ def _choose_stored(
         if term in stored or not term.dims:
             users[term] = {len(boxes)}
             boxes.append(term.dims.union(term.bound))
-        for each in term.args[:1] if term in mapped else term.args:
+        needed = term.args[2:] if zeros.is_skipped(term) else term.args
+        for each in term.args[:1] if term in mapped else needed:
             users[each] |= users[term]
     return stored, reused, boxes
 
@@ -170,6 +171,8 @@ def plan(
 
     if any(x.holes for x in (*roots(), *(x for check in checks for x in check[1:]))):
         raise Refusal("it reads elements that it may have written")
+    apply(resolved := zeros.resolver(a, roots()))
+    checks = [Check(x.dims, resolved(x.mask), resolved(x.condition)) for x in checks]
     is_fine, poisoned = alarms.alarm(a, checks, roots())
     is_fine = apply(poisoned)
     writes = {
@@ -177,6 +180,7 @@ def plan(
         for k, each in writes.items()
     }
     is_fine = apply(shaper.rewriter(roots()))
+    is_fine = apply(a.rewriter(lambda x: zeros.with_shortcut(a, x)))
     are_normal = alarms.products_are_normal(a, roots())
     is_fine = a.both(is_fine, are_normal)
 

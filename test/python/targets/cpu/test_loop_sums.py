@@ -56,3 +56,31 @@ def test_cancelling_terms(dtype, size):
     for odd in [(np.inf, 1), (np.inf, -np.inf), (np.nan, 0), (-np.inf, -np.inf)]:
         x[5001:5003] = odd
         np.testing.assert_array_equal(compiled(x, grid), np.full(6, sum(odd)) * [1, -1, 1, 1, 1, 1])
+    for huge in [(1, -1), (1, 0, -1)]:
+        x = np.resize(np.array(huge, dtype), count) * np.finfo(dtype).max * dtype(0.6)
+        grid = x[:40_000].reshape(8, -1)
+        assert [*compiled(x, grid)] == [np.cumsum(added)[-1] for added in terms(x, grid)]
+
+
+def sums_into_arrays(x, weights):
+    fixed, table = np.zeros(2), np.zeros(len(weights))
+    for i in range(len(x)):
+        wait = 0.0
+        while wait < 3 + i % 2:
+            wait += np.exp(-wait / 9)
+        term = x[i] if wait > 0 else -x[i]
+        fixed[1] += term
+        for k in range(len(weights)):
+            table[k] += term * weights[k]
+    return fixed[1], table[3]
+
+
+def test_cancelling_terms_in_shared_arrays():
+    compiled, count, weights = lg.jit(sums_into_arrays), 40_006, np.ones(6)
+    signs = (-1.0) ** np.arange(count)
+    x = signs * 1e8 + np.random.default_rng(0).random(count)
+    exact = math.fsum(x)
+    assert max(abs(found - exact) for found in compiled(x, weights)) <= abs(
+        np.cumsum(x)[-1] - exact
+    )
+    assert compiled(signs * 1e308, weights) == (0, 0)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from loopgrad.dtypes import BOOL, I64
 from loopgrad.ir import generic
 from loopgrad.ir.index import HIGHEST
+from loopgrad.loops.raising import zeros
 from loopgrad.loops.raising.evaluation.domains import Domain
 from loopgrad.loops.raising.symbolic.algebra import Algebra
 from loopgrad.loops.raising.symbolic.bounds import form
@@ -16,6 +17,7 @@ from loopgrad.loops.raising.symbolic.terms import Refusal, Term, conjuncts, unde
 
 DEPENDENT = "an iteration uses what an earlier one computed"
 _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
+_FEW, _FEW_TERMS = 4, 320
 
 
 class Recurrence(NamedTuple):
@@ -160,6 +162,9 @@ class Solver:
         exists = self._exists(place)
         if self._is_derived and value.type.is_float:  # A reduction would share the derivative.
             best = a.select(exists, self._at(place, value), a.neutral(kind, value.type))
+        if value.type.is_float and zeros.may_be_negative_zero(value):
+            in_order = None if restarts else self._one_by_one(kind, predicate, mask, value)
+            best = in_order or zeros.signed(a, best, value, dim, ties, is_first=is_strict)
         if restarts:
             if value.type.is_float:
                 best = a.select(exists, best, a.const(math.nan, value.type))
@@ -171,6 +176,22 @@ class Solver:
         self._winners[condition] = wins, place
         self._selected[condition, value, each.init] = a.select(wins, best, each.init)
         return self._selected[condition, value, each.init]
+
+    def _one_by_one(self, kind: str, predicate: str, mask: Term, value: Term) -> Term | None:
+        """The best of a few simple values, as of a pooling window, found as the loop finds it."""
+        a, dim = self._a, self._domain.dim
+        count, mask = dim.extent.number, a.both(self._domain.mask, mask)
+        parts = [x for x in under([mask, value]) if dim in x.dims]
+        if count is None or count > _FEW or dim is a.outermost or any(x.bound for x in parts):
+            return None
+        if count * len(parts) > _FEW_TERMS:
+            return None
+        best = a.neutral(kind, value.type)
+        for k in range(count):
+            holds, each = (a.substitute(x, {dim: a.const(k)}) for x in (mask, value))
+            holds = a.all(x for x in conjuncts(holds) if x is not a.is_number(each))
+            best = a.select(a.both(holds, a.test(predicate, each, best)), each, best)
+        return best
 
     def _parts(self, condition: Term) -> tuple[Term, Term | None]:
         """What a conjunction says apart from the carried values, and its one part about them."""

@@ -36,8 +36,9 @@ class Term:
     | `load` | Tensor, indices | | An integer that can be read ahead of the nest |
     | `table` | A term | | The tensor of its values at all points of `bound` |
     | `reduce` | Mask, term | The kind | Its values at the points of `bound` where the mask holds |
+    | `signed` | A float, a boolean | | The float, as -0.0 if the boolean holds: see `zeros` |
 
-    A plan may give a `reduce` a second form: see `products`.
+    A plan may give a `reduce` a second form: see `products` and `zeros`.
     An `index` is an `i64` here. Every term can be evaluated at every point without trapping.
     """
 

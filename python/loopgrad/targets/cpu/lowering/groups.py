@@ -202,6 +202,32 @@ class GroupedLoop:
             if k not in errors:
                 return generic.combine(b, self.kinds[k], init, self._collect(self.kinds[k], parts))
             found = compensation.joined(b, [Compensated(x, next(errors[k])) for x in parts])
-            return (found.across_lanes(b) if self.lanes else found).plus(b, init).rounded(b)
+            found = found.across_lanes(b) if self.lanes else found
+            reordered.append(found.total)
+            return found.plus(b, init).rounded(b)
 
-        return [replicate(nest.groups, functools.partial(total, k)) for k in range(len(inits))]
+        reordered: _Values = []
+        totals = [replicate(nest.groups, functools.partial(total, k)) for k in range(len(inits))]
+        return self._unless_overflowed(reordered, totals, inits) if reordered else totals
+
+    def _unless_overflowed(
+        self, sums: _Values, totals: list[Replicated], inits: Sequence[Replicated]
+    ) -> list[Replicated]:
+        """The totals, or those of the loop's own order if one of some sums is not finite.
+
+        Terms that cancel in that order may have overflowed in a lane.
+        """
+        nest, b = self.nest, self.nest.b
+        tests = []
+        for each in sums:
+            is_odd = b.compare("nan", *[b.arith("subf", each, each)] * 2)
+            if info(each).shape:
+                is_odd = b.value("llvm.intr.vector.reduce.or", [is_odd], scalar_type(BOOL))
+            tests.append(is_odd)
+        usual, blocks = nest.flatten(totals, nest.groups), (b.block(), b.block())
+        with nest.items.inside(blocks[0]):
+            b.op("scf.yield", nest.in_order(self.op, self.start, self.length, inits))
+        control.close(b, blocks[1], usual)
+        rarely = [functools.reduce(b.either, tests), b.constant(False, BOOL)]
+        found = control.if_op(b, b.value("llvm.intr.expect", rarely), *blocks)
+        return nest.unflatten(walk.results(found), len(inits), nest.groups)

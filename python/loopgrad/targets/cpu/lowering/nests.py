@@ -163,15 +163,23 @@ class NestLowering(ScalarLowering):
         if mapping in ("vector", "unrolled"):
             totals = GroupedLoop(self, op, start, length).emit(inits)
         else:
-
-            def body(offset: Index, carried: _Values) -> _Values:
-                index = uniform(start.plus(self.items.linear(offset)))
-                given = self.unflatten(carried, len(inits), self.groups)
-                return self.flatten(self.run_body(op, index, given), self.groups)
-
-            found = self.repeat((0, length, step), self.flatten(inits, self.groups), body)
-            totals = self.unflatten(found, len(inits), self.groups)
+            totals = self.unflatten(
+                self.in_order(op, start, length, inits), len(inits), self.groups
+            )
         self.values.update(zip(walk.results(op), totals, strict=True))
+
+    def in_order(
+        self, op: ir.Operation, start: Linear, length: Index, inits: Sequence[Replicated]
+    ) -> _Values:
+        """Run a loop one iteration after another. Returns its flattened results."""
+
+        def body(offset: Index, carried: _Values) -> _Values:
+            index = uniform(start.plus(self.items.linear(offset)))
+            given = self.unflatten(carried, len(inits), self.groups)
+            return self.flatten(self.run_body(op, index, given), self.groups)
+
+        bounds = 0, length, op.attributes["step"].value
+        return self.repeat(bounds, self.flatten(inits, self.groups), body)
 
     def _parallel(self, op: ir.Operation, start: Linear, count: Index) -> None:
         """Move the loop's body into a function of its own, that the runtime's threads call."""

@@ -18,7 +18,8 @@ class ChooseLanes(Pass):
     nest that is, if any. Where only the run shows whether there are enough iterations, the loop
     also gets `loop.least_trips`, and runs as scalar code if it has fewer, or if its arrays are
     huge. With `loop.least_lanes` it changes to scalar code for a while if its iterations' lengths
-    turn out to be too uneven.
+    turn out to be too uneven. With `loop.restarts` it starts again as scalar code if a sum
+    overflows in its lanes.
     """
 
     name = "choose-lanes"

@@ -21,7 +21,7 @@ from loopgrad.targets.cpu.target import Cpu
 
 _MAX_WIDTH = 32
 _GAIN = 1.25  # The estimates are rough, and vector code takes longer to compile.
-_SAFE_LANES = 7  # A loop that keeps up with fewer active lanes need not count them.
+_SAFE_SHARE = 7 / 32  # A loop that keeps up with fewer of its lanes active need not count them.
 _MAX_OPS = 3000
 _LEAST_WORK = 1000  # In cycles. A call from Python takes longer than that.
 _MAX_COPIED_OPS = 400  # Of a loop that keeps a scalar copy, for when lanes turn out not to pay.
@@ -40,6 +40,7 @@ class _Plan(NamedTuple):
     """With fewer, the scalar loop is faster."""
     least_lanes: int = 0
     """The same for the lanes that are active in its inner loops, where that is a risk."""
+    restarts: bool = False
     why_not: str = ""
 
 
@@ -137,8 +138,10 @@ class Planner:
         if _GAIN * estimate.total(trips) < serial:
             least = math.ceil(estimate.total(1) * trips / serial)
             busy = estimate.least_lanes(self._cost)
-            needed = min(round(busy), width // 3) if busy > _SAFE_LANES else 0
-            return _Plan(estimate.total(trips), width, min(least, width), needed)
+            needed = min(round(busy), width // 3) if busy > _SAFE_SHARE * width else 0
+            return _Plan(
+                estimate.total(trips), width, min(least, width), needed, buffers.restarts(facts)
+            )
         if any(self._plan(inner).width for inner in walk.find(walk.body(loop), "scf.for")):
             return _Plan(serial, why_not="a loop inside it makes better use of them")
         if walk.find(walk.body(loop), "sched.loop") and estimate.group > width * serial / trips:
@@ -177,6 +180,8 @@ class Planner:
         is_short = plan.least_trips > 1 and self._may_be_short(loop)
         least_trips = plan.least_trips if is_short else int(bool(buffers.sized_beforehand(loop)))
         limits = {marks.LEAST_TRIPS: least_trips, marks.LEAST_LANES: plan.least_lanes}
+        if plan.restarts and _size(loop) <= _MAX_COPIED_OPS:
+            loop.attributes[marks.RESTARTS] = ir.UnitAttr.get()
         if any(limits.values()) and _size(loop) <= _MAX_COPIED_OPS:
             self.mark(walk.body(loop), is_copy=True)
             for name in filter(limits.get, limits):

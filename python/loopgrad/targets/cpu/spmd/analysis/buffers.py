@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.ir import control, marks, memref, tensor, traits, walk
+from loopgrad.dtypes import F32, F64
+from loopgrad.ir import control, functions, marks, memref, tensor, traits, walk
 from loopgrad.ir.index import Index
 from loopgrad.ir.sched import journal
 from loopgrad.ir.types import info
@@ -14,6 +15,7 @@ from loopgrad.targets.cpu.spmd.analysis.divergence import (
     Divergence,
     Unsupported,
     accessed,
+    is_data,
 )
 
 MAX_PRIVATE_BYTES = 64 << 20
@@ -30,6 +32,7 @@ def analyze(loop: ir.Operation) -> Divergence:
     for buffer in dict.fromkeys(facts.buffers.values()):
         if buffer.combiner:
             buffer.is_replicated = _is_replicated(facts, buffer)
+            buffer.keeps_errors = _keeps_errors(facts, buffer)
         elif buffer.stores and not buffer.is_private:
             buffer.row = _own_row(facts, buffer)
             if buffer.row and not _is_worth_copying(facts, buffer):
@@ -125,6 +128,35 @@ def _is_replicated(facts: Divergence, buffer: Buffer) -> bool:
         return False
     runs = sum(trips.typical_runs(op, facts.loop) for op in buffer.stores)
     return runs >= _UPDATES_PER_ELEMENT * described.size()
+
+
+def _has_derivatives(loop: ir.Operation) -> bool:
+    known = functions.module_of(loop).attributes
+    return marks.DETECTS_NAN in known or marks.CAREFUL in known
+
+
+def _keeps_errors(facts: Divergence, buffer: Buffer) -> bool:
+    """Terms that cancel in the user's order may not within a lane. A derivative has no order."""
+    if buffer.combiner != "add" or info(buffer.value).element not in (F32, F64):
+        return False
+    if _has_derivatives(facts.loop) or not _has_plain_updates(buffer):
+        return False
+    return buffer.is_replicated or all(patterns.has_fixed_address(facts, x) for x in buffer.stores)
+
+
+def restarts(facts: Divergence) -> bool:
+    """Whether the user's sums could overflow in the lanes, and a second run would do no harm."""
+    loop, shared = facts.loop, {x for x in facts.buffers.values() if not x.is_private}
+    pairs = zip(walk.results(loop), facts.roles, strict=True)
+    sums = [x for x, role in pairs if role.kind == "add" and is_data(x) and info(x).is_float]
+    if _has_derivatives(loop) or not (sums or any(each.keeps_errors for each in shared)):
+        return False
+    is_repeatable = all(
+        not each.combiner and (not each.loads or facts.is_constant(each))
+        for each in shared
+        if not each.keeps_errors
+    )
+    return is_repeatable and not walk.find(walk.body(loop), journal.NAME)
 
 
 def _has_plain_updates(buffer: Buffer) -> bool:

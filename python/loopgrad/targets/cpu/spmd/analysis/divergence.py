@@ -51,6 +51,8 @@ class Buffer:
     """The kind of reduction by which all iterations combine into it."""
     is_replicated: bool = False
     """Each lane combines into a copy of its own, and the copies are joined after the loop."""
+    keeps_errors: bool = False
+    """The lanes' own sums for it are compensated, and a load from them gives zero."""
     row: Sequence[Index] = ()
     """If each iteration works on a copy of its own row, the leading indices that name the row."""
     loads: list[ir.Operation] = field(default_factory=list)

@@ -72,7 +72,8 @@ class ArrayLowering(ScalarLowering):
                 pointer, extents, strides, element = outer.arrays[value]
                 place = Place(buffer, pointer, extents, strides, element)
                 if buffer.is_replicated:
-                    place = self.memory.sums.replicate(place, self._reserve(value))
+                    room = self._reserve(value, info(value).size() * (1 + buffer.keeps_errors))
+                    place = self.memory.sums.replicate(place, room)
                 elif buffer.row:
                     room = self._reserve(value, own_rows.room_for(buffer, width))
                     rows = own_rows.OwnRows(self.items, self.library, self.memory, place, room)
@@ -102,8 +103,7 @@ class ArrayLowering(ScalarLowering):
         }
 
     def finish(self) -> None:
-        """Emit what comes after the last iteration."""
-        self.memory.sums.finish()
+        """Release what the loop has held."""
         for tape in self._tapes.values():
             tape.release()
         for pointer in self._lasting:

@@ -6,6 +6,7 @@ independent chains of operations in flight. The last group is masked.
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING
 
 from mlir import ir
@@ -25,6 +26,7 @@ from loopgrad.targets.cpu.spmd.analysis.divergence import Divergence, Unsupporte
 from loopgrad.targets.cpu.spmd.lowering import masks
 from loopgrad.targets.cpu.spmd.lowering.control import ControlLowering, data_in
 from loopgrad.targets.cpu.spmd.lowering.occupancy import Occupancy
+from loopgrad.targets.cpu.spmd.lowering.sums import may_overflow
 
 if TYPE_CHECKING:
     from loopgrad.targets.cpu.lowering.functions import FunctionLowering
@@ -71,7 +73,10 @@ class _Groups(ControlLowering):
         return self.blend(self.mask, found, totals)
 
     def run(self, lower: Index, trips: Index, step: int, inits: _Values) -> _Values:
-        """Returns the number of iterations that have run, and then the scalar results."""
+        """Returns the number of iterations that have run, and then the scalar results.
+
+        If a sum may have overflowed in the lanes, and the loop can start again, none has run.
+        """
         b, items, width, roles = self.b, self.items, self.width, _scalar_roles(self.facts)
         starts = [items.value(partials.start(b, *x), width) for x in zip(roles, inits, strict=True)]
         # Terms that cancel in the loop's order may not within a lane, so sums keep their errors.
@@ -109,12 +114,24 @@ class _Groups(ControlLowering):
             done, *totals = self.while_loop([b.index.value(0), *firsts], test, advance)
         else:
             done, totals = b.index.value(trips), self.for_loop((0, trips, width), firsts, group)
-        self.finish()
         self.outer.work += self.work
-        found = partials.combine(b, roles, inits, self._across_lanes(roles, totals[: len(starts)]))
-        for k, error in zip(sums, totals[len(starts) :], strict=True):
-            found[k] = Compensated(totals[k], error).across_lanes(b).plus(b, inits[k]).rounded(b)
-        return [done, *found]
+
+        def results() -> _Values:
+            self.memory.sums.finish()
+            joined = self._across_lanes(roles, totals[: len(starts)])
+            found = partials.combine(b, roles, inits, joined)
+            for k, error in zip(sums, totals[len(starts) :], strict=True):
+                exact = Compensated(totals[k], error).across_lanes(b)
+                found[k] = exact.plus(b, inits[k]).rounded(b)
+            return [done, *found]
+
+        is_unsafe = b.constant(False, BOOL)
+        if marks.RESTARTS in self.facts.loop.attributes:
+            tests = (may_overflow(b, totals[k]) for k in sums)
+            is_unsafe = functools.reduce(b.either, tests, self.memory.sums.may_overflow())
+        found = control.branch(b, is_unsafe, lambda: [b.index.value(0), *inits], results)
+        self.finish()
+        return found
 
 
 def _setting(loop: ir.Operation, name: str) -> int:
@@ -171,7 +188,8 @@ def across_lanes(outer: FunctionLowering, loop: ir.Operation) -> _Values:
         return [end, *outer.serial_loop(loop, [first, end, ix.value(step), *totals])]
 
     if not least_lanes:
-        return (turn(lower, None, inits) if least_trips else in_groups(lower, inits))[1:]
+        has_copy = least_trips or marks.RESTARTS in loop.attributes
+        return (turn(lower, None, inits) if has_copy else in_groups(lower, inits))[1:]
 
     def again(state: _Values) -> tuple[ir.Value, _Values]:
         start, length, *given = state

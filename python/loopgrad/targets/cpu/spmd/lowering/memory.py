@@ -77,7 +77,7 @@ class Memory:
     def load(self, place: Place, mask: ir.Value, whole: Place | None = None) -> Item:
         """`whole` is the buffer, if the loop does not write it."""
         buffer = place.buffer
-        if buffer.is_per_lane:
+        if buffer.is_per_lane and not buffer.keeps_errors:
             return self._read(place, None if place.offset.per_lane == 0 else mask)
         if buffer.combiner:  # The store that ends this update combines with what is in memory.
             return self.sums.neutral(place)
@@ -111,7 +111,9 @@ class Memory:
         """If the lanes have converged, those outside the mask have no iteration to run."""
         b, buffer = self._b, place.buffer
         value = self._items.value(item, self.width)
-        if buffer.is_per_lane and place.offset.per_lane == 0:
+        if buffer.is_replicated and buffer.keeps_errors:
+            self.sums.add_to_replica(value, place, mask)
+        elif buffer.is_per_lane and place.offset.per_lane == 0:
             if buffer.is_replicated or not is_converged:  # LLVM keeps this form in registers.
                 value = b.select(mask, value, self._items.value(self._read(place, None)))
             self._write(value, place, None)
