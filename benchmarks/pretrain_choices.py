@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import dataclasses
 import importlib
 import itertools
 import math
@@ -25,6 +26,7 @@ import numpy as np
 import generators
 from loopgrad.choices import chooser, model, weights
 from loopgrad.choices.model import Weights
+from loopgrad.choices.settings import NONE, OTHERS
 from loopgrad.costmodel import calibration, files
 from loopgrad.costmodel.calibration import Timed
 from loopgrad.costmodel.model import Features, Group, Samples
@@ -54,31 +56,29 @@ def _generators(only: str) -> dict[str, Callable[..., Any]]:
 
 
 def _measure(name: str, generator: Any, bench: LocalBench, count: int, end: float) -> Iterator[str]:
-    """Time the untransformed place, the search's first candidates, and some random ones."""
+    """Time the search's first candidates and some random ones, beside the untransformed place."""
     rng = np.random.default_rng(zlib.crc32(name.encode()))
+    # A trial is to show one candidate's effect, so all other places stay as they are.
+    options = dataclasses.replace(compiler.runnable("cpu"), forced=f"{OTHERS}: {NONE}")
     with chooser.watching() as made:
-        program = Program(*generator(rng), compiler.runnable("cpu"))
+        program = Program(*generator(rng), options)
     if not made:
         return
     program.key = name
     tuner = ChoiceTuner(program, [*made.values()], bench, pretrained=False)
     for place in sorted(tuner.places, key=lambda x: -x.search.propose(1)[0][1])[:_PLACES]:
         guided = [k for k, _ in place.search.propose(_GUIDED)]
-        order = dict.fromkeys([place.best, 0, *guided, *rng.permutation(len(place.knobs)).tolist()])
+        order = dict.fromkeys([0, *guided, *rng.permutation(len(place.knobs)).tolist()])
         failures = {x.failure for x in tuner.measure(place, [*order][1:count], end)} - {None}
         seconds = place.search.seconds
-        untuned, best = (seconds[0] / x for x in (seconds[place.start], min(seconds.values())))
-        figures = f"{1e3 * seconds[0]:.1f} ms, untuned {untuned:.2f}, best {best:.2f}"
+        figures = f"{1e3 * seconds[0]:.1f} ms, best {seconds[0] / min(seconds.values()):.2f}"
         yield " ".join([f"{place.choice.key}: {figures}", *map(str, failures)])
         place.best = place.start
 
 
 def collect(path: Path, seconds: float, count: int, only: str) -> None:
-    end, options, makers = (
-        time.monotonic() + seconds,
-        compiler.runnable("cpu"),
-        _generators(only),
-    )
+    end, options = time.monotonic() + seconds, compiler.runnable("cpu")
+    makers = _generators(only)
     if not makers:
         raise SystemExit(f"no generator has {only!r} in its name")
     if path.exists():

@@ -112,6 +112,8 @@ class Chooser:
         for knobs in () if is_forced else self._settings.near(key):
             if knobs in by_knobs:
                 return by_knobs[knobs], "stored"
+        if not is_forced and self._settings.forced.get(settings.OTHERS) == ():
+            return candidates[0], "predicted"
         weights = model.shipped(self.chip)
         seconds = [model.predict(kind, each, self.chip, weights).seconds for each in candidates]
         if is_forced:

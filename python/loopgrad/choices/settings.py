@@ -7,6 +7,7 @@ The text is entries `NAME: VALUE`, with semicolons between them.
 | `chip` | The numbers of a `Chip` |
 | A place's key | Knobs, as in `8,64`. They also serve places that differ only a little in size. |
 | A kind, or `all` | Knobs, which every such place must offer, or `best` |
+| `others` | `none`, which then holds wherever the model would decide |
 
 The knobs `none` leave a place as it is, and `best` is the model's favourite among the others.
 """
@@ -23,7 +24,7 @@ from dataclasses import dataclass, field
 from loopgrad.choices.candidates import Knobs, Sizes
 from loopgrad.choices.chip import Chip
 
-ALL, BEST, NONE = "all", "best", "none"
+ALL, OTHERS, BEST, NONE = "all", "others", "best", "none"
 UNTRANSFORMED = f"{ALL}: {NONE}"
 
 _KIND = r"[a-z][a-z-]*"

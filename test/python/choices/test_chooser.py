@@ -59,6 +59,7 @@ def test_forcing():
 def test_stored_knobs_serve_nearby_and_run_time_sizes():
     stored = f"{settings.key_of('tiles', 'place', (2**30,))}: 16384"
     assert taken(stored, 2**30) == taken(stored, 3 * 2**29) == (2**14,)
+    assert [taken(f"others: none; {stored}", 2**n) for n in (30, 33)] == [(2**14,), ()]
     assert taken(stored, 2**30, sizes=(None,)) == (2**14,)
     assert taken(stored, 2**33) == taken(stored, 2**30, "another place") == (2**18,)
     assert taken(stored.replace("16384", "7"), 2**30) == (2**18,)
