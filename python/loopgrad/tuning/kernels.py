@@ -51,7 +51,7 @@ class KernelTuner:
         self.is_exhausted, self._trials_since_gain = False, 0
         self._rates = rates
         work = traffic.flops(task.shape), task.shape.itemsize, traffic.moved_bytes(task.shape)
-        self.roofline = rates.least_seconds(task.machine, *work)
+        self.roofline = task.own_rates(rates).least_seconds(task.options.machine, *work)
 
     @property
     def best(self) -> float:

@@ -87,12 +87,14 @@ class Session:
 
     def _kernels_promise(self) -> float:
         """The share of a call that tuning the present kernels is predicted to save."""
-        saved, machine = 0.0, (self._bench.hardware, self._bench.threads)
+        saved = 0.0
         for group in self._groups:
-            if group.task is not None:
-                shape = group.task.shape
-                work = traffic.flops(shape), traffic.moved_bytes(shape), shape.itemsize
-                saved += group.calls * headroom.saving(*machine, group.seconds_each, *work)
+            if (task := group.task) is not None:
+                work = traffic.flops(task.shape), traffic.moved_bytes(task.shape)
+                machine, itemsize = (task.hardware, task.own_threads), task.shape.itemsize
+                saved += group.calls * headroom.saving(
+                    *machine, group.seconds_each, *work, itemsize
+                )
         return saved / self._call_seconds
 
     def _search_choices(self, tuner: ChoiceTuner, report: Callable[[Session], None]) -> None:

@@ -12,7 +12,7 @@ from mlir import ir
 from loopgrad.driver import pipeline
 from loopgrad.driver.options import CompileOptions
 from loopgrad.dtypes import INDEX, DType
-from loopgrad.ir import affine, control, memref, traits, walk
+from loopgrad.ir import affine, control, marks, memref, traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.context import compiling
 from loopgrad.ir.generic import Input
@@ -54,6 +54,15 @@ class Task(NamedTuple):
     arguments: tuple[Array | Scalar, ...]
     hardware: Target
     threads: int
+    is_in_task: bool = False
+    """Whether the program runs it inside a task, where it has one thread."""
+
+    @property
+    def own_threads(self) -> int:
+        return 1 if self.is_in_task else self.threads
+
+    def own_rates(self, rates: Rates) -> Rates:
+        return Rates._make(each * self.own_threads / self.threads for each in rates)
 
     @property
     def default(self) -> Plan:
@@ -61,14 +70,14 @@ class Task(NamedTuple):
 
     @property
     def options(self) -> CompileOptions:
-        return CompileOptions(registry.name_for(self.hardware), self.hardware, self.threads)
+        return CompileOptions(registry.name_for(self.hardware), self.hardware, self.own_threads)
 
     @property
     def machine(self) -> Machine:
-        return self.options.machine
+        return self.hardware.machine(self.threads)
 
     def space(self, rates: Rates) -> PlanSpace:
-        return self.hardware.plan_space(self.shape, self.threads, rates)
+        return self.hardware.plan_space(self.shape, self.own_threads, self.own_rates(rates))
 
     @property
     def is_simulated(self) -> bool:
@@ -177,7 +186,9 @@ def isolate(op: ir.Operation, hardware: Target, threads: int, typical: Sequence[
 
         control.loop(b, (0, entry.arguments[0], 1), [], run)
         finish_function(b, function, [])
-    return Task(key, shape, str(module), tuple(parts.arguments), hardware, threads)
+    around = (each.attributes for each in walk.enclosing(op))
+    is_in_task = any(marks.THREADS in each or marks.DEFERRED in each for each in around)
+    return Task(key, shape, str(module), tuple(parts.arguments), hardware, threads, is_in_task)
 
 
 def build(task: Task, plan: Plan) -> Executable:

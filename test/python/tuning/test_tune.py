@@ -240,6 +240,21 @@ def test_a_plan_serves_nearby_and_run_time_sizes(builds):
     assert plan_of(product, *near).source == "default"
 
 
+def test_a_kernel_inside_a_task_is_tuned_for_one_thread():
+    def layers(xs, w):
+        out = np.zeros(len(xs))
+        for k in range(len(xs)):
+            h = xs[k]
+            while np.sum(h * h) > 1:
+                h = np.tanh(h @ w) / 4
+            out[k] = np.sum(h)
+        return out
+
+    found = [x.task for x in tuning_cases.uses(layers, *arrays((64, 40, 40), (40, 40))) if x.task]
+    assert {(x.options.threads, x.machine.threads) for x in found if x.shape.reduced} == {(1, 2)}
+    assert tuning_cases.task().options.threads == 2
+
+
 def test_it_stops_when_trials_gain_nothing(scripted, monkeypatch):
     monkeypatch.setattr(kernels, "_HALF_LIFE", 2)
     scripted(lambda *_: 1.1)
