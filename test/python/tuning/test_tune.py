@@ -246,7 +246,7 @@ def test_a_kernel_inside_a_task_is_tuned_for_one_thread():
         for k in range(len(xs)):
             h = xs[k]
             while np.sum(h * h) > 1:
-                h = np.tanh(h @ w) / 4
+                h = np.tanh(h @ w) / 50
             out[k] = np.sum(h)
         return out
 
