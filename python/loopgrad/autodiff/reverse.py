@@ -15,6 +15,7 @@ from loopgrad.autodiff.independent.branches import feeding
 from loopgrad.autodiff.independent.choice import Chooser
 from loopgrad.autodiff.independent.hoisting import hoist_seeds
 from loopgrad.autodiff.independent.iterations import Transposition
+from loopgrad.autodiff.independent.outputs import OutputSeeds
 from loopgrad.autodiff.residuals import Level
 from loopgrad.autodiff.transpose import TRANSPOSES, Cotangents
 from loopgrad.dtypes import INDEX
@@ -35,6 +36,7 @@ class Reverse:
         """Gives the location of an op's transpose from the op's own."""
         self.independent: Chooser | None = None
         """Finds the loops that are transposed an iteration at a time, if any may be."""
+        self.output_seeds = OutputSeeds()
         self._overwritten: Set[ir.Value] = frozenset()
         self._iterations = 0
 
@@ -64,7 +66,11 @@ class Reverse:
             pops = op.name in ("diff.pop", "diff.trim") or (
                 op.name in structured and any(map(is_tape, results))
             )
-            if c.sums.keys().isdisjoint(results) and not (pops and self.active & set(results)):
+            if (seed := self.output_seeds.take(op)) is not None:
+                c.add(op.operands[0], seed)
+            has_outputs = op.name == "scf.for" and self.output_seeds.carried_by(op)
+            is_needed = has_outputs or (pops and self.active & set(results))
+            if c.sums.keys().isdisjoint(results) and not is_needed:
                 continue
             b.location = self.locate(op.location)
             if op.name in control.LOOPS and remarks.are_wanted(op):

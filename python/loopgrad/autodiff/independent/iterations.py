@@ -35,15 +35,16 @@ class Transposition:
         self._upper, self._captured = loop.operands[1], reverse.captured(loop)
         self._seeded = [k for k, x in enumerate(self._results) if x in self._c.sums]
         self._selected = [k for k in self._seeded if facts.kinds[k] in SELECTIONS]
+        self._outputs = reverse.output_seeds.carried_by(loop)
+        """The tensors whose seeds each iteration computes, as a loop around this one has found."""
         self._disjoint = [
             k
             for k, carry in enumerate(control.carries(loop))
             if facts.kinds[k] == "disjoint" and not reverse.active.isdisjoint(carry.targets)
+            if k not in self._outputs
         ]
         self._winners: dict[int, ir.Value] = {}
         """For each selected value, the counter of the iteration that it comes from."""
-        self._written: list[tuple[ir.Operation, PointwiseSeed]] = []
-        """The insertions into outputs whose seeds each iteration computes."""
         self._scale: ir.Value | None = None
         """The true seed, if the loop uses 1 in its place."""
 
@@ -77,17 +78,19 @@ class Transposition:
         b, c, loop = self._b, self._c, self._loop
         if b.ip.block != loop.block:
             return None
-        needed, outputs = [], {}
+        needed, outputs, independent = [], {}, self._reverse.independent
+        assert independent is not None
         for k in self._seeded:
             seed = c.sums[self._results[k]]
             is_output = k in self._disjoint and k not in self._facts.read
             if is_output and self._inits[k] not in self._reverse.active:
-                if (writes := final_writes(b, loop, k)) is not None:
+                if (writes := final_writes(b, loop, k, independent)) is not None:
                     outputs[k] = writes, PointwiseSeed(b, self._results[k], seed)
             needed += outputs[k][1].inputs if k in outputs else [seed]
         if (aside := hoist_seeds(c, loop, needed, self._captured)) is not None:
             for k, (writes, pointwise) in outputs.items():
-                self._written += [(write, pointwise) for write in writes]
+                for write in writes:
+                    self._reverse.output_seeds.add(write, pointwise, loop)
                 self._seeded.remove(k)
                 self._disjoint.remove(k)
                 del c.sums[self._results[k]]
@@ -98,7 +101,8 @@ class Transposition:
 
         In float32, the cotangents could then overflow where the scaled ones would not.
         """
-        if len(self._seeded) != 1 or self._disjoint or self._b.ip.block != self._loop.block:
+        has_arrays = self._disjoint or self._outputs
+        if len(self._seeded) != 1 or has_arrays or self._b.ip.block != self._loop.block:
             return False
         (k,) = self._seeded
         is_sum = self._facts.kinds[k] == "add" and not is_tensor(self._results[k])
@@ -151,7 +155,7 @@ class Transposition:
                 copy, found[leader] = add_winner(b, copy, leader)
                 found = {k: b.latest(winner) for k, winner in found.items()}
         self._winners = {k: found[facts.leaders[k]] for k in self._selected}
-        is_alone = self._seeded == self._selected and not self._disjoint
+        is_alone = self._seeded == self._selected and not (self._disjoint or self._outputs)
         if len(found) == 1 and is_alone and "induction" not in facts.kinds:
             (lower,) = found.values()
             upper = b.select(b.compare("eq", lower, upper), lower, b.arith("addi", lower, 1))
@@ -183,8 +187,6 @@ class Transposition:
                 if k in self._winners:
                     seed = b.select(b.compare("eq", counter, self._winners[k]), seed, c.ZERO)
                 c.add(end.operands[k], seed)
-            for write, pointwise in self._written:
-                c.add(write.operands[0], pointwise.at(write))
             self._reverse.run(code)
             b.location = loop.location
             owners = [*(carried[k] for k in self._disjoint), *self._captured]

@@ -66,12 +66,50 @@ def squared_errors(x, n):
     return np.mean((out - np.array([0.1, 0.2])) ** 2 * np.arange(len(out))[:, None]) + x[1, 1]
 
 
+def pixels(x, n):
+    image, glow = np.zeros((9, 40)), 0.0
+    for row in range(8):
+        for column in range(40):
+            y = x[column, 0] * x[row, 1]
+            for _ in range(n):
+                y = np.sin(y + x[0, 2])
+            image[row, column] = y
+            glow += y * y
+    return np.mean((image - np.arange(40) / 40) ** 2) + glow / 100
+
+
+def final_positions(x, n):
+    out = np.empty_like(x)
+    for i, start in enumerate(x):
+        y = start
+        for _ in range(n):
+            y = np.sin(y * x[0, 1] + start[::-1])
+        out[i] = y
+    return np.sum((out - programs.NOISE[:, 2:5]) ** 2 * np.arange(3) * np.arange(40)[:, None]) / 40
+
+
+def rows_with_a_nonlinear_sum(x, n):
+    image, total = np.zeros((8, 40)), 0.0
+    for row in range(8):
+        light = 0.0
+        for column in range(40):
+            y = x[column, 0] * x[row, 1]
+            for _ in range(n):
+                y = np.sin(y + x[0, 2])
+            image[row, column] = y
+            light += y
+        total += np.cos(light / 9)
+    return np.sum(np.tanh(image)) + total
+
+
 def calibration(x, n):
     return (orbits(x[:, 0], n) * x[0, 1] - 1) ** 2
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("program", [calibration, squared_errors])
+@pytest.mark.parametrize(
+    "program", [calibration, squared_errors, pixels, final_positions, rows_with_a_nonlinear_sum]
+)
 def test_one_loop_serves_a_loss_that_is_not_linear(program):
     assert outer_loops(lg.value_and_grad(program), X, 6) == [True]
     check_reverse(program, X, 6)
