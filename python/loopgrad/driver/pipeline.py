@@ -37,6 +37,7 @@ from loopgrad.runtime.ports import Port
 from loopgrad.schedule import identity
 from loopgrad.schedule.counters import CountResiduals
 from loopgrad.store.plans import LoadPlans
+from loopgrad.transforms.extents.unify import UnifyExtents
 from loopgrad.transforms.fft.expand import ExpandFft
 from loopgrad.transforms.halves import WidenHalves
 from loopgrad.transforms.simplify import Simplify
@@ -66,6 +67,7 @@ def _planning(module: ir.Operation, options: CompileOptions) -> list[str]:
         *passes,
         BatchProducts.name,
         f"{SkewLoops.name}{{vector_bytes={options.hardware.simd_bytes}}}",
+        UnifyExtents.name,
         f"{Simplify.name}{{speculate=1}}",
         DropCompactions.name,
         f"{TileReductions.name}{{{options.choices_option}}}",

@@ -254,6 +254,7 @@ class _Tracer:
                 results, outcome = self._interpret(trace, guards, label)
             finish_function(b, function, results.outputs)
         interface.set_written(function, results.written)
+        interface.set_symbols(function, guards.symbols.described())
         interface.set_elements(
             module.operation, [x.element for x in guards.inputs], results.elements
         )

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from mlir import ir
 
+from loopgrad.fusion.frames import Box, Frame, framed
 from loopgrad.ir import affine, control, generic, interface, tensor, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, structured_functions
@@ -18,18 +19,12 @@ from loopgrad.transforms.normalize import require_normal_form
 # Below this many elements, a kernel saved costs more to compile than it gains.
 _MIN_ELEMENTS = 1024
 
-_Box = tuple[range, ...]
 
-
-def _size(box: _Box) -> int:
+def _size(box: Box) -> int:
     return math.prod(map(len, box))
 
 
-def _window(box: _Box) -> tensor.Window:
-    return tuple(tensor.Range(side.start, len(side)) for side in box)
-
-
-def box_of(op: ir.Operation) -> _Box | None:
+def box_of(op: ir.Operation) -> Box | None:
     """The part that an insert_slice writes, if that is constant and has no gaps."""
     if len(op.operands) > 2 or not info(op.result).is_static:
         return None
@@ -39,7 +34,7 @@ def box_of(op: ir.Operation) -> _Box | None:
     return tuple(range(p.start, p.start + (1 if p.size is None else p.size)) for p in window)
 
 
-def _without(box: _Box, hole: _Box) -> Iterator[_Box]:
+def _without(box: Box, hole: Box) -> Iterator[Box]:
     """Boxes that make up `box` without `hole`."""
     common = [
         range(max(x.start, y.start), min(x.stop, y.stop)) for x, y in zip(box, hole, strict=True)
@@ -52,28 +47,33 @@ def _without(box: _Box, hole: _Box) -> Iterator[_Box]:
             yield (*common[:axis], rest, *box[axis + 1 :])
 
 
-def _overwrites(user: ir.Operation, number: int) -> Iterator[_Box]:
+def _holes(user: ir.Operation, number: int, frame: Frame) -> Iterator[Box]:
     """The boxes that a chain of insertions overwrites, from one use on, before any read."""
-    while user.name == "tensor.insert_slice" and number == 1 and (box := box_of(user)):
-        yield box
+    while user.name == "tensor.insert_slice" and number == 1:
+        if (found := framed(tensor.window_of(user))) is None or found[1] != frame:
+            return
+        yield found[0]
         following = walk.uses(user.result)
-        if len(following) != 1:
+        if len(following) != 1 or frame.is_symbolic:  # Its length decides how holes overlap.
             return
         user, number = following[0]
 
 
-def _fill_for(b: Builder, value: ir.Value, scalar: ir.Value, holes: Sequence[_Box]) -> ir.Value:
-    """A new fill like `value`. The holes are left uninitialized if that saves half the work."""
+def _fill_for(
+    b: Builder, value: ir.Value, scalar: ir.Value, use: tuple[ir.Operation, int]
+) -> ir.Value:
+    """A new fill like `value`. What `use` overwrites is left out if that saves half the work."""
     sizes = tensor.extents(b, value)
-    if holes and info(value).size() >= _MIN_ELEMENTS:
-        rest = [tuple(map(range, sizes))]
-        for hole in holes:
+    if (found := framed(tensor.whole(sizes))) and _size(found[0]) >= _MIN_ELEMENTS:
+        whole, frame = found
+        rest = [whole]
+        for hole in _holes(*use, frame):
             rest = [part for box in rest for part in _without(box, hole)]
-        if len(rest) <= 2 * len(sizes) and 2 * sum(map(_size, rest)) <= info(value).size():
+        if len(rest) <= 2 * len(sizes) and 2 * sum(map(_size, rest)) <= _size(whole):
             made = tensor.empty(b, sizes, element_of(value))
             for box in rest:
-                border = generic.fill(b, scalar, [len(side) for side in box])
-                made = tensor.insert_slice(b, border, made, _window(box))
+                border = generic.fill(b, scalar, frame.extents(b, box))
+                made = tensor.insert_slice(b, border, made, frame.window(b, box))
             return made
     return generic.fill(b, scalar, sizes)
 
@@ -93,15 +93,15 @@ def _rematerialize_fill(b: Builder, op: ir.Operation, scalar: ir.Value) -> None:
         if inserts or user.name in (*control.LOOPS, "scf.yield"):
             with b.before(_earliest_need(op, user) if inserts else user):
                 b.location = op.location
-                holes = list(_overwrites(user, number))
-                user.operands[number] = _fill_for(b, op.result, scalar, holes)
+                user.operands[number] = _fill_for(b, op.result, scalar, (user, number))
 
 
 class _Update(NamedTuple):
     """`target[box] += factor * source`."""
 
     op: ir.Operation
-    box: _Box
+    box: Box
+    frame: Frame
     source: ir.Value
     factor: float
 
@@ -131,16 +131,18 @@ def _scaled(b: Builder, value: ir.Value) -> tuple[ir.Value, float]:
 def _update(b: Builder, op: ir.Operation | None) -> _Update | None:
     if op is None or op.name != "tensor.insert_slice" or not info(op.result).is_float:
         return None
-    (part, target, *_), box = walk.operands(op), box_of(op)
-    parsed = _pointwise(b, part)
-    if box is None or parsed is None or parsed.code[0].name != "arith.addf":
+    (part, target, *_), window = walk.operands(op), tensor.window_of(op)
+    found = framed(window) if len(window) == len(shape_of(part)) else None
+    if found is None or not (found[1].is_symbolic or info(target).is_static):
+        return None
+    if (parsed := _pointwise(b, part)) is None or parsed.code[0].name != "arith.addf":
         return None
     terms = [value for value, _ in parsed.generic.inputs]
     old = walk.definer(terms[0], "tensor.extract_slice") if len(terms) == 2 else None
-    if old is None or old.operands[0] != target or tensor.window_of(old) != _window(box):
+    if old is None or old.operands[0] != target or tensor.window_of(old) != window:
         return None
     private = all(len(walk.uses(value)) == 1 for value in (part, terms[0]))
-    return _Update(op, box, *_scaled(b, terms[1])) if private else None
+    return _Update(op, *found, *_scaled(b, terms[1])) if private else None
 
 
 def _run_ending_at(b: Builder, op: ir.Operation) -> list[_Update]:
@@ -150,12 +152,14 @@ def _run_ending_at(b: Builder, op: ir.Operation) -> list[_Update]:
     while found is not None and found.op.block == op.block:
         if run and (found.source != run[0].source or len(walk.uses(found.op.result)) > 2):
             break
+        if run and (found.frame, [*map(len, found.box)]) != (run[0].frame, [*map(len, run[0].box)]):
+            break
         run.insert(0, found)
         found = _update(b, walk.definer(found.op.operands[1]))
     return run
 
 
-def _covers(boxes: Iterable[_Box], whole: _Box) -> bool:
+def _covers(boxes: Iterable[Box], whole: Box) -> bool:
     rest = [whole]
     for box in boxes:
         rest = [part for each in rest for part in _without(each, box)]
@@ -166,15 +170,15 @@ def _merge_shifts(b: Builder, run: Sequence[_Update], *, is_argument: bool) -> b
     """Replace a run of updates by one stencil over a padded copy of their source."""
     sides = list(zip(*(update.box for update in run), strict=True))
     hull = tuple(range(min(s.start for s in side), max(s.stop for s in side)) for side in sides)
-    source, target, sizes = run[0].source, run[0].op.operands[1], shape_of(run[0].source)
+    source, target, frame = run[0].source, run[0].op.operands[1], run[0].frame
     if not _MIN_ELEMENTS <= _size(hull) <= 1.5 * _size(run[0].box):
         return False
-    if is_argument and not _covers((update.box for update in run), hull):
+    if is_argument and (frame.is_symbolic or not _covers((x.box for x in run), hull)):
         return False
-    margins = [len(side) - (n or 0) for side, n in zip(hull, sizes, strict=True)]
+    margins = [len(side) - len(own) for side, own in zip(hull, run[0].box, strict=True)]
     inner = tuple(range(m, len(side)) for m, side in zip(margins, hull, strict=True))
     padded_sizes = [m + len(side) for m, side in zip(margins, hull, strict=True)]
-    extents, own = [len(side) for side in hull], affine.identity(len(hull))
+    extents, own = frame.extents(b, hull), affine.identity(len(hull))
 
     def shifted(update: _Update) -> tensor.Window:
         starts = (m + h.start - s.start for m, h, s in zip(margins, hull, update.box, strict=True))
@@ -189,15 +193,18 @@ def _merge_shifts(b: Builder, run: Sequence[_Update], *, is_argument: bool) -> b
 
     with b.before(run[-1].op):
         # Adding a negative zero changes nothing, not even the sign of a zero.
-        zeros = generic.fill(b, b.constant(-0.0, element_of(source)), padded_sizes)
-        padded = tensor.insert_slice(b, source, zeros, _window(inner))
+        zeros = generic.fill(
+            b, b.constant(-0.0, element_of(source)), frame.indices(b, padded_sizes)
+        )
+        padded = tensor.insert_slice(b, source, zeros, frame.window(b, inner))
         parts = [tensor.extract_slice(b, padded, shifted(update)) for update in run]
         inputs = [
-            (value, own) for value in (tensor.extract_slice(b, target, _window(hull)), *parts)
+            (value, own)
+            for value in (tensor.extract_slice(b, target, frame.window(b, hull)), *parts)
         ]
         summed = generic.emit(b, generic.Generic(extents, inputs, total))
         run[-1].op.result.replace_all_uses_with(
-            tensor.insert_slice(b, summed, target, _window(hull))
+            tensor.insert_slice(b, summed, target, frame.window(b, hull))
         )
     return True
 

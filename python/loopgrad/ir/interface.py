@@ -19,6 +19,9 @@ STRIDES = "loopgrad.strides"
 """For each argument that the caller has in another layout than C order: its number and strides."""
 LIGHTLY_USED = "loopgrad.lightly_used"
 """The large arguments that would cost more to copy than to use in any layout."""
+SYMBOLS = "loopgrad.symbols"
+"""For each symbolic extent, a row of its least and its greatest value, and then a pair of integers
+for each place that has it: an argument's number and axis. An integer argument has the axis -1."""
 ELEMENTS = "loopgrad.elements"
 """On the module: the names of the element types of the arguments, and of the results.
 
@@ -36,6 +39,12 @@ class Written(NamedTuple):
 
     Such results come after all the others.
     """
+
+
+class Symbol(NamedTuple):
+    least: int
+    most: int
+    places: list[tuple[int, int | None]]
 
 
 def _rows(function: ir.Operation, name: str) -> list[list[int]]:
@@ -109,6 +118,22 @@ def strides(function: ir.Operation) -> dict[int, Shape]:
 
 def set_strides(function: ir.Operation, layouts: Mapping[int, Shape]) -> None:
     _set_rows(function, STRIDES, ([number, *marked(each)] for number, each in layouts.items()))
+
+
+def symbols(function: ir.Operation) -> list[Symbol]:
+    def places(flat: list[int]) -> list[tuple[int, int | None]]:
+        pairs = zip(flat[::2], flat[1::2], strict=True)
+        return [(number, None if axis < 0 else axis) for number, axis in pairs]
+
+    return [Symbol(least, most, places(rest)) for least, most, *rest in _rows(function, SYMBOLS)]
+
+
+def set_symbols(function: ir.Operation, every: Iterable[Symbol]) -> None:
+    def row(symbol: Symbol) -> list[int]:
+        flat = (n for number, axis in symbol.places for n in (number, -1 if axis is None else axis))
+        return [symbol.least, symbol.most, *flat]
+
+    _set_rows(function, SYMBOLS, map(row, every))
 
 
 def elements(module: ir.Operation) -> list[list[DType]]:

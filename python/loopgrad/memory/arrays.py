@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from mlir import ir
 
@@ -28,6 +29,9 @@ from loopgrad.memory import buffers
 from loopgrad.memory.buffers import Buffer, View
 from loopgrad.memory.scope import Scope
 
+if TYPE_CHECKING:
+    from loopgrad.memory.symbols import Symbols
+
 _Read = tuple[View, affine.Access | None]
 """What a kernel touches, and with which access. None stands for any element at any time."""
 
@@ -51,6 +55,7 @@ class ArrayOps:
     """Emits the new function's code. `scalars` maps old values that are not tensors to new ones."""
 
     scope: Scope
+    symbols: Symbols | None = None
 
     def __init__(self, b: Builder, module: ir.Operation) -> None:
         self.b, self.module = b, module
@@ -80,7 +85,16 @@ class ArrayOps:
         self._handlers.get(op.name, self._scalar)(op)
 
     def index(self, value: Index) -> Index:
-        return value if isinstance(value, int) else self.scalars[value]
+        if isinstance(value, int):
+            return value
+        new = self.scalars[value]
+        return new if self.symbols is None else self.symbols.index(value, new)
+
+    def whole(self, value: ir.Value, buffer: Buffer, memory: ir.Value = None) -> View:
+        """The view of a tensor that fills a buffer."""
+        extents = memref.extents_of(self.b, buffer.memory if memory is None else memory)
+        extents = extents if self.symbols is None else self.symbols.extents(value, extents)
+        return buffers.whole_view(buffer, extents, memory)
 
     def _window(self, op: ir.Operation) -> tensor.Window:
         return tuple(
@@ -414,6 +428,6 @@ class ArrayOps:
         )
         self.scalars[old[0]] = rest
         if is_tensor(old[1]):
-            self.scope.bind(old[1], borrowed(self.b, entry))
+            self.scope.bind(old[1], self.whole(old[1], Buffer(entry, on_heap=False)))
         else:
             self.scalars[old[1]] = entry

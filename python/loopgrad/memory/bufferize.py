@@ -18,7 +18,7 @@ from loopgrad.ir.diff import invoke
 from loopgrad.ir.passes import Pass, option, structured_functions
 from loopgrad.ir.types import Shape, describe, element_of, info, is_tensor, shape_of
 from loopgrad.memory import buffers, strides
-from loopgrad.memory.arrays import ArrayOps, borrowed, buffer_type
+from loopgrad.memory.arrays import ArrayOps, buffer_type
 from loopgrad.memory.buffers import Allocator, Buffer, View
 from loopgrad.memory.scope import Scope
 from loopgrad.memory.versions import carried_versions, find_versions
@@ -75,7 +75,7 @@ class _Function(ArrayOps):
             if shape not in views:
                 if shape != shape_of(memory):
                     memory = memref.reshaped(self.b, memory, [n or 0 for n in shape])
-                views[shape] = buffers.whole_view(buffer, memref.extents_of(self.b, memory), memory)
+                views[shape] = self.whole(value, buffer, memory)
             self.versions[value] = views[shape]
 
     def run(
@@ -89,6 +89,10 @@ class _Function(ArrayOps):
     ) -> None:
         """The `dropped` results are the last versions of the arguments."""
         b, entry = self.b, walk.body(old)
+        if interface.symbols(old):
+            from loopgrad.memory.symbols import Symbols
+
+            self.symbols = Symbols(b, old, new)
         self.scope = Scope(b, Allocator(b, small), entry)
         for number in dict.fromkeys(versions.values()):
             buffer = Buffer(
@@ -98,7 +102,8 @@ class _Function(ArrayOps):
         pairs = zip(walk.arguments(entry), walk.arguments(walk.body(new)), strict=True)
         for number, (value, given) in enumerate(pairs):
             if is_tensor(value) and not self._is_owned_by_callee(value, number, owned):
-                self.scope.bind(value, self.versions.get(value) or borrowed(b, given))
+                view = self.versions.get(value) or self.whole(value, Buffer(given, on_heap=False))
+                self.scope.bind(value, view)
             else:
                 self._receive([value], [None], [given])
         outputs = [x for k, x in enumerate(walk.operands(self._code())) if k not in dropped]
@@ -134,8 +139,7 @@ class _Function(ArrayOps):
             if slot is not None:
                 self.scope.bind(value, self.scope.own(slot))
             elif is_tensor(value):
-                memory = next(source)
-                view = buffers.whole_view(Buffer(memory, True), memref.extents_of(self.b, memory))
+                view = self.whole(value, Buffer(next(source), True))
                 self.scope.bind(value, self.scope.own(view))
             else:
                 self.scalars[value] = next(source)
@@ -447,6 +451,7 @@ class PlanBuffers(Pass):
         dropped = [each.result for each in written if each.argument in in_place]
         new = add_function(module, name, inputs, private=name in owned)
         packed.carry_over(old, new)
+        interface.set_symbols(new, interface.symbols(old))
         interface.set_lightly_used(new, light)
         interface.set_written(new, [_renumbered(each, dropped) for each in written])
         with Builder(walk.body(new), old.location) as b:

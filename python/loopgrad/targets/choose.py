@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from mlir import ir
 
-from loopgrad.ir import affine, marks, memref, walk
+from loopgrad.ir import affine, interface, marks, memref, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.generic import Input
 from loopgrad.ir.index import static
@@ -17,6 +19,9 @@ from loopgrad.ir.sched.kernel import Kernel
 from loopgrad.ir.types import info
 from loopgrad.schedule.shape import shape_of_kernel, strides_of
 from loopgrad.targets import registry
+
+if TYPE_CHECKING:
+    from loopgrad.transforms.extents.analysis import Extents
 
 
 def _merge_dimensions(b: Builder, work: Kernel) -> Kernel | None:
@@ -54,6 +59,30 @@ def _merge_dimensions(b: Builder, work: Kernel) -> Kernel | None:
     return replace(work, extents=sizes, reductions=reductions, inputs=inputs, outputs=outputs)
 
 
+def _flatten(b: Builder, work: Kernel, known: Extents) -> Kernel | None:
+    """As `_merge_dimensions`, where rows have a symbolic length and every array is used whole."""
+    rank = len(work.extents)
+    if work.uses_positions or work.reductions not in (0, rank):
+        return None
+    own = affine.identity(rank)
+    arrays = [x for x, access in (*work.inputs, *work.outputs) if affine.dimensions(access)]
+    for value, access in (*work.inputs, *work.outputs):
+        if affine.dimensions(access) and not (
+            access == own
+            and isinstance(value.type.layout, ir.AffineMapAttr)
+            and all(known.extent(value, d) == known.form(work.extents[d]) for d in range(1, rank))
+        ):
+            return None
+    size = b.index.product(work.extents)
+    views = {x: memref.restride(b, x, 0, [size], [1]) for x in dict.fromkeys(arrays)}
+
+    def flat(sources: Sequence[Input]) -> list[Input]:
+        return [(views[x], affine.identity(1)) if how == own else (x, how) for x, how in sources]
+
+    inputs, outputs, reductions = flat(work.inputs), flat(work.outputs), min(work.reductions, 1)
+    return replace(work, extents=[size], reductions=reductions, inputs=inputs, outputs=outputs)
+
+
 class ChoosePlans(Pass):
     """Give each kernel that has no plan the default one for the hardware.
 
@@ -67,6 +96,11 @@ class ChoosePlans(Pass):
     def run_on_function(self, b: Builder, function: ir.Operation) -> None:
         hardware = registry.resolve(self.target)
         threads = self.threads or hardware.default_threads()
+        known = None
+        if interface.symbols(function):
+            from loopgrad.transforms.extents.analysis import Extents
+
+            known = Extents(function)
         for op in kernel.kernels(walk.body(function)):
             if len(op.results):
                 raise InvalidIR(op, "this kernel is on tensors: run --plan-buffers first")
@@ -74,7 +108,10 @@ class ChoosePlans(Pass):
             if work.plan is not None:
                 continue
             with b.before(op):
-                if len(work.extents) > 1 and (merged := _merge_dimensions(b, work)):
+                merged = _merge_dimensions(b, work) if len(work.extents) > 1 else None
+                if known and not merged and None in static(work.extents[1:]):
+                    merged = _flatten(b, work, known)
+                if merged:
                     old, op, work = op, kernel.emit(b, merged), merged
                     b.discard(old)
             shape = shape_of_kernel(work, [target for target, _ in work.outputs])

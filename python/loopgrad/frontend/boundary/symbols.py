@@ -11,7 +11,7 @@ from mlir import ir
 from loopgrad.frontend.boundary.binder import Change, Script
 from loopgrad.frontend.boundary.places import Place
 from loopgrad.frontend.tracer.trace import Trace
-from loopgrad.ir import marks, tensor
+from loopgrad.ir import interface, marks, tensor
 from loopgrad.staging.assumptions import Assumption
 from loopgrad.staging.dynamic import BrokenDeclaration
 from loopgrad.staging.extents import LONGEST, Axis, ExtentPolicy, Symbol
@@ -110,6 +110,11 @@ class Symbols:
     ) -> ir.Value:
         own = _Extent(place, symbol.axis, place.code, integer, value)
         return self._share(symbol, own, (number, None))
+
+    def described(self) -> list[interface.Symbol]:
+        ranges = (self._trace.b.index.range(self._firsts[key].value) for key in self.positions)
+        pairs = zip(ranges, self.positions.values(), strict=True)
+        return [interface.Symbol(*span, places) for span, places in pairs]
 
     def leave_out_fixed_calls(self, script: Script) -> None:
         """Reject the extents for which the function has had code compiled with no symbol."""

@@ -124,7 +124,8 @@ class ScalarLowering:
     def load(self, op: ir.Operation) -> None:
         source, *rest = walk.operands(op)
         array, indices = self.arrays[source], [self.of(index) for index in rest]
-        self.values[op.result] = self.accesses.load(array, indices, self._groups_of(indices))
+        if marks.PREFETCH not in op.attributes or walk.uses(op.result):
+            self.values[op.result] = self.accesses.load(array, indices, self._groups_of(indices))
         self._prefetch(op, array, indices)
 
     def store(self, op: ir.Operation) -> None:

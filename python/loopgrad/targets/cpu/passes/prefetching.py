@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
+
 from mlir import ir
 
-from loopgrad.ir import enums, marks, memref, tensor, walk
+from loopgrad.ir import enums, interface, marks, memref, tensor, walk
+from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass, option, structured_functions
 from loopgrad.ir.types import info, integer_attr
 from loopgrad.loops.dependence.forms import Forms
+from loopgrad.schedule.plan import from_attribute
 from loopgrad.targets import registry
 from loopgrad.targets.cpu.lowering.nests import iterations
 from loopgrad.targets.cpu.target import Cpu
@@ -55,6 +59,61 @@ def _mark(loop: ir.Operation, cache: int) -> None:
                     seen.add(row)
 
 
+def _views_of_row(view: ir.Value) -> list[ir.Operation]:
+    """The subviews that lead to a view from a row of run-time size, that row's own first."""
+    if (op := walk.definer(view, "memref.subview")) is None or info(view).is_static:
+        return []
+    first = tensor.window_of(op)[0]
+    if first.size is None and not isinstance(first.start, int):
+        return [op]
+    return [*outer, op] if (outer := _views_of_row(op.operands[0])) else []
+
+
+def _in_next_row(b: Builder, views: list[ir.Operation], step: int, cache: int) -> ir.Value:
+    """The same view of the next row. It is of this row where there is nothing to gain."""
+    stack, (first, *rest) = views[0].operands[0], tensor.window_of(views[0])
+    count = memref.extents_of(b, stack)[0]
+    size = b.index.product([info(stack).element.itemsize, *tensor.window_extents(tuple(rest))])
+    following = b.index.value(b.index.add(first.start, step, exact=False))
+    tests = (
+        b.compare("ult", following, b.index.value(count)),
+        b.index.compare("ge", size, _LEAST_ROW),
+        b.index.compare("le", size, cache // _CACHES),
+        b.index.compare("ge", b.index.mul(size, count), _CACHES * cache),
+    )
+    chosen = b.index.select(functools.reduce(b.both, tests), following, first.start)
+    mapping = {views[0].result: memref.subview(b, stack, (tensor.Range(chosen), *rest))}
+    for op in views[1:]:
+        b.clone(op, mapping)
+    return mapping[views[-1].result]
+
+
+def _add_loads(b: Builder, loop: ir.Operation, cache: int) -> None:
+    """As `_mark`, for rows of run-time size. Each gets an unused load, whose mark is 0."""
+    forms, counter = Forms(), walk.body(loop).arguments[0]
+    seen: set[tuple[ir.Block, ir.Value]] = set()
+    for nest in walk.find(walk.body(loop), "sched.nest"):
+        if next(op for op in walk.enclosing(nest) if op.name != "scf.if") != loop:
+            continue
+        rank = len(from_attribute(nest.attributes["plan"]).order)
+        for access in filter(
+            _is_in_vectors, walk.find(walk.body(nest), "memref.load", "memref.store")
+        ):
+            view, *indices = walk.operands(access)[access.name == "memref.store" :]
+            views = _views_of_row(view) if len(indices) == rank else []
+            if not views or (key := (nest.block, views[0].result)) in seen:
+                continue
+            terms, _ = forms.linear(tensor.window_of(views[0])[0].start) or ({}, 0)
+            if step := terms.get(counter, 0) * int(walk.constant(loop.operands[2]) or 0):
+                seen.add(key)
+                with b.before(nest):
+                    ahead = _in_next_row(b, views, step, cache)
+                with b.before(access):
+                    memref.load(b, ahead, indices).owner.attributes[marks.PREFETCH] = integer_attr(
+                        0
+                    )
+
+
 class PrefetchRows(Pass):
     """Mark the loads and stores that should prefetch the same place in the next iteration's row.
 
@@ -67,6 +126,13 @@ class PrefetchRows(Pass):
 
     def run(self, module: ir.Operation) -> None:
         for function in structured_functions(module):
-            for loop in walk.find(walk.body(function), "scf.for"):
-                if marks.INDEPENDENT not in loop.attributes:
-                    _mark(loop, registry.resolve_as(Cpu, self.target).l2_bytes)
+            loops = walk.find(walk.body(function), "scf.for")
+            loops = [loop for loop in loops if marks.INDEPENDENT not in loop.attributes]
+            cache = registry.resolve_as(Cpu, self.target).l2_bytes
+            for loop in loops:
+                _mark(loop, cache)
+            if loops and interface.symbols(function):
+                with Builder(walk.body(function), function.location) as b:
+                    for loop in loops:
+                        if not any(map(marks.is_parallel, (loop, *walk.enclosing(loop)))):
+                            _add_loads(b, loop, cache)

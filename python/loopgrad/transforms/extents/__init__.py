@@ -1,0 +1,1 @@
+"""What is known of symbolic extents below the frontend."""
