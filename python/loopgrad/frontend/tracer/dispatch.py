@@ -65,6 +65,7 @@ DEFERRED = {
     "scipy.ndimage": "loopgrad.frontend.library.scipy.ndimage",
     "scipy.signal": "loopgrad.frontend.library.scipy.signal",
     "scipy.sparse": "loopgrad.frontend.library.scipy.sparse",
+    "scipy.sparse.csgraph": "loopgrad.frontend.library.scipy.sparse.graphs",
     "scipy.sparse.linalg": "loopgrad.frontend.library.scipy.sparse.solvers",
     "scipy.spatial": "loopgrad.frontend.library.scipy.distance",
     "scipy.special": "loopgrad.frontend.library.scipy.special",

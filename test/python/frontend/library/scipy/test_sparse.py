@@ -6,6 +6,7 @@ import logging
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.sparse.csgraph import laplacian
 
 import loopgrad as lg
 from helpers.differences import check_reverse
@@ -345,6 +346,25 @@ def test_a_dropped_zero_does_not_meet_an_infinity():
     for y in (X, np.where(HOLES == 0, np.inf, X), np.where(HOLES == 2, np.nan, X)):
         with np.errstate(all="ignore"):
             check_matrices(program, HOLES, y)
+
+
+def graph_measures(a):
+    old = sp.csr_matrix(a)
+    full = sp.csr_array(-abs(a.toarray()) - 1)
+    extrema = old.max(1), old.min(axis=0), a.max(axis=0).toarray(), full.max(axis=1).toarray()
+    counts = old.getnnz(), old.getnnz(axis=1).astype(int), a.count_nonzero(axis=0)
+    graphs = laplacian(a), *laplacian(abs(old), True, True, True), laplacian(abs(a).toarray(), True)
+    return *extrema, *counts, *graphs
+
+
+@pytest.mark.slow
+def test_measures_of_a_graph():
+    def loss(x):
+        found = graph_measures(SCATTERED.multiply(x).tocsr())
+        return score([m.toarray() if sp.issparse(m) else m for m in (*found[:4], *found[7:])])
+
+    check_matrices(lambda a: (*graph_measures(a), laplacian(BANDED)), SCATTERED)
+    check_reverse(loss, X)
 
 
 def test_entries_are_in_scipys_order():

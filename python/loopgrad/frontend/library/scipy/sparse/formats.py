@@ -172,9 +172,6 @@ def _count(a: Sparse) -> Any:
     )
 
 
-method("count_nonzero")(lambda a: np.count_nonzero(entries.sorted_in_place(a).values))
-
-
 @method("nonzero")
 def _nonzero(a: Sparse) -> Any:
     a = as_format(a, "csr") if a.format == "csc" else a  # SciPy gives those by rows too.
