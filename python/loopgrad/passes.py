@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from mlir import ir
 
+from loopgrad.autodiff.composites import load_rules
 from loopgrad.driver import pipeline as _pipeline  # noqa: F401  (registers the built-in passes)
 from loopgrad.errors import Error
 from loopgrad.ir import parsing, passes, walk
@@ -21,6 +22,7 @@ from loopgrad.transforms import checks  # noqa: F401
 __all__ = ["InvalidIR", "Pass", "before", "constant", "erase", "find", "option", "replace", "run"]
 
 # Every built-in pass is registered before any of a user's, so a name that clashes is the user's.
+load_rules()
 registry.register_passes()
 
 

@@ -6,6 +6,7 @@ A rule emits ordinary code, derivative ops and more composites, which the expand
 from __future__ import annotations
 
 import abc
+import importlib
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
@@ -19,6 +20,26 @@ Derivatives = dict[int, ir.Value]
 """Tangents or cotangents, by operand or result number. One that is missing is zero."""
 
 COMPOSITES: dict[str, Composite] = {}
+
+_RULE_MODULES = {
+    "custom_rules": "custom_jvp custom_vjp linear",
+    "recursion.expand_recursion": "recurse",
+    "solvers.passes": "fixed_point reversible undo root linear_solve",
+    "taylor.expand_taylor": "taylor",
+    "vmap.expand_maps": "map",
+}
+_DEFERRED = {f"diff.{op}": name for name, ops in _RULE_MODULES.items() for op in ops.split()}
+"""For the ops that most programs lack, the module that has each one's rules and its pass."""
+
+
+def load_rules(ops: Iterable[str] = _DEFERRED) -> None:
+    """Import the rules of the ops with these names. By default, those of all ops."""
+    for name in dict.fromkeys(_DEFERRED[op] for op in ops if op in _DEFERRED):
+        importlib.import_module(f"loopgrad.autodiff.{name}")
+
+
+def load_rules_for(module: ir.Operation) -> None:
+    load_rules(op.name for op in walk.find(walk.body(module), *_DEFERRED))
 
 
 class Composite(abc.ABC):

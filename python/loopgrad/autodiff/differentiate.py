@@ -4,12 +4,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from loopgrad.autodiff import custom_rules  # noqa: F401  They fill the tables.
 from loopgrad.autodiff.expander import Expander, LowerComposites
-from loopgrad.autodiff.recursion import expand_recursion  # noqa: F401
-from loopgrad.autodiff.solvers import passes  # noqa: F401  They fill the tables.
-from loopgrad.autodiff.taylor import expand_taylor  # noqa: F401
-from loopgrad.autodiff.vmap import expand_maps  # noqa: F401
 from loopgrad.ir import marks, traits, walk
 from loopgrad.ir.builder import Builder, add_function, finish_function
 from loopgrad.ir.passes import InvalidIR, Pass, option

@@ -19,7 +19,7 @@ from loopgrad.autodiff.careful.runtime_activity import hold_flat_values
 from loopgrad.autodiff.checkpointing import budgets, limits, reversal
 from loopgrad.autodiff.checkpointing.budgets import DEFERRED, budget_of, hard_limit
 from loopgrad.autodiff.checkpointing.deferred import can_defer
-from loopgrad.autodiff.composites import COMPOSITES
+from loopgrad.autodiff.composites import COMPOSITES, load_rules, load_rules_for
 from loopgrad.autodiff.convergence.transform import converge_derivatives
 from loopgrad.autodiff.derive import derive
 from loopgrad.autodiff.kinks import smoothing
@@ -60,6 +60,7 @@ class Expander:
 
     def run(self, chosen: Callable[[ir.Operation], bool], memory: int = 0) -> None:
         """Expand every derivative op, and lower the chosen composites."""
+        load_rules_for(self.module)
         roots = self._roots()
         if memory:
             budgets.set_default(roots, memory)
@@ -136,6 +137,7 @@ class Expander:
 
     def _is_ready(self, op: ir.Operation) -> bool:
         if op.name not in traits.DERIVATIVE_OPS:
+            load_rules([op.name])  # A rewrite may have added the first op of its kind.
             return op.name in EXPANSIONS
         budgets.propagate(op, functions.callee(op))
         return not budgets.is_replayed(op, self.expanded_callee(op))

@@ -105,7 +105,7 @@ def _option_for(field: dataclasses.Field[Any]) -> Option:
 
 @dataclass_transform(frozen_default=True, field_specifiers=(option,))
 class Pass:
-    """A module pass. A subclass is a frozen dataclass; its docstring is its documentation."""
+    """A module pass. A subclass has fields as a frozen dataclass has; its docstring is its help."""
 
     name: ClassVar[str]
     _documentation: ClassVar[str]
@@ -114,10 +114,23 @@ class Pass:
 
     def __init_subclass__(cls) -> None:
         cls._documentation = inspect.cleandoc(cls.__doc__ or "")
-        fields = dataclasses.fields(dataclasses.dataclass(frozen=True)(cls))  # type: ignore[arg-type]
+        # Generating the methods for each pass would be a twentieth of the compiler's start.
+        fields = dataclasses.fields(dataclasses.dataclass(init=False, repr=False, eq=False)(cls))  # type: ignore[arg-type]
         cls._options = [_option_for(field) for field in fields if field.name != "name"]
         if "name" in vars(cls):  # A class without a name is a base for other passes.
             _register(cls)
+
+    def __init__(self, **options: object) -> None:
+        if unknown := options.keys() - {each.name for each in self._options}:
+            raise TypeError(f"{type(self).__name__} has no option '{min(unknown)}'")
+        vars(self).update(options)
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        """A subclass can check its options here."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise dataclasses.FrozenInstanceError(f"cannot assign to field {name!r}")
 
     def run(self, module: ir.Operation) -> None:
         """Transform the module. By default, each of its functions in turn."""

@@ -9,14 +9,16 @@ import pytest
 import loopgrad as lg
 from helpers.oracle import assert_same
 from loopgrad.autodiff import dispatch
-from loopgrad.autodiff.composites import COMPOSITES
+from loopgrad.autodiff.composites import COMPOSITES, load_rules
 from loopgrad.autodiff.expander import EXPANSIONS
 from loopgrad.autodiff.rules import RULES
 from loopgrad.autodiff.transpose import TRANSPOSES
-from loopgrad.driver import pipeline  # noqa: F401  Its passes register the composites.
+from loopgrad.driver import pipeline  # noqa: F401  Its passes register the commonest composites.
 from loopgrad.ir import traits
 from loopgrad.ir.traits import Batching, Derivative, Traits
 from loopgrad.transforms import normalize
+
+load_rules()
 
 X = np.array([0.5, 1.5, 2.5])
 

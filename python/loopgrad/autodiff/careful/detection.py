@@ -9,6 +9,7 @@ from mlir import ir
 from numpy.linalg import LinAlgError
 
 from loopgrad.autodiff import activity
+from loopgrad.autodiff.composites import load_rules_for
 from loopgrad.dtypes import BOOL
 from loopgrad.errors import NanDerivative
 from loopgrad.ir import control, functions, marks, traits, walk
@@ -117,6 +118,7 @@ class DetectNanDerivatives(Pass):
     name = "detect-nan-derivatives"
 
     def run(self, module: ir.Operation) -> None:
+        load_rules_for(module)
         every = list(walk.functions(module).values())
         callers = [each for each in every if functions.differentiates(each)]
         if not callers:

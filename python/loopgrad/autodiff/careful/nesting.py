@@ -12,6 +12,7 @@ from mlir import ir
 
 from loopgrad.autodiff import activity
 from loopgrad.autodiff.careful import detection, strong_zeros
+from loopgrad.autodiff.composites import load_rules_for
 from loopgrad.ir import functions, marks, traits, walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.passes import Pass
@@ -104,6 +105,7 @@ class CarefulDerivatives(Pass):
     name = "careful-derivatives"
 
     def run(self, module: ir.Operation) -> None:
+        load_rules_for(module)
         require_normal_form(module)
         module.attributes[marks.CAREFUL] = ir.UnitAttr.get()
         detection.refuse_undefined(module)
