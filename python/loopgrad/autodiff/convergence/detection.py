@@ -267,20 +267,30 @@ def _like_tests(comparison: exits.Comparison, tests: Sequence[Test]) -> list[int
     return sorted(scores, key=lambda k: -scores[k])
 
 
-def _add_guards(iteration: Iteration, activity: Activity, taken: set[ir.Operation]) -> None:
-    """Find the branches that skip a loop by its own test, or by another with the same tolerance."""
-    inner = iteration.loop
+def _add_guards(iteration: Iteration, activity: Activity, taken: set[ir.Operation]) -> bool:
+    """Find the branches that skip a loop on a tolerance, and say whether each has the loop's own.
+
+    Any other must see that a part of the residual is next to zero, as `if norm(b) == 0` does.
+    """
+    inner, are_alike = iteration.loop, True
+    parts = activity.graph.before(x for test in iteration.tests for x in test.residuals)
     for level, op in enumerate(walk.enclosing(inner)):
         if op.name != "scf.if" or op in taken:
-            return
+            break
         skips_if = inner.block != walk.body(op)
         for comparison in exits.comparisons(op.operands[0], skips_if, {}):
-            alike = _like_tests(comparison, iteration.tests)
-            if alike and (test := _as_test(comparison, activity)) is not None:
-                test.is_recurrent = iteration.tests[alike[0]].is_recurrent
-                iteration.entry_tests.append((test, alike[0]))
-                iteration.guard_levels = sorted({*iteration.guard_levels, level})
+            if (test := _as_test(comparison, activity)) is None:
+                continue
+            if not (alike := _like_tests(comparison, iteration.tests)):
+                is_tiny = test.norm is not None and walk.constant(comparison.threshold) is not None
+                if not is_tiny or parts.isdisjoint(test.residuals):
+                    continue
+                alike, are_alike = [0], False
+            test.is_recurrent = iteration.tests[alike[0]].is_recurrent
+            iteration.entry_tests.append((test, alike[0]))
+            iteration.guard_levels = sorted({*iteration.guard_levels, level})
         inner = op
+    return are_alike
 
 
 def _from_marks(op: ir.Operation, activity: Activity) -> Iteration | None:
@@ -321,7 +331,7 @@ def find(function: ir.Operation, activity: Activity) -> list[Iteration]:
         may_run_out = loop.may_run_out(tests)
         increments = [] if may_run_out else list(loop.increments())
         iteration = Iteration(tests, [], [], increments, loop.is_solver(), may_run_out)
-        _add_guards(iteration, activity, taken)
+        are_alike = _add_guards(iteration, activity, taken)
         taken.update(iteration.guards)
         iteration.is_grouped = histories.is_group(iteration.outermost.parent.operation)
         results, logs = walk.results(iteration.outermost), loop.logs()
@@ -329,7 +339,7 @@ def find(function: ir.Operation, activity: Activity) -> list[Iteration]:
         iteration.result_count = len(results)
         for k, x in enumerate(results):
             if x in activity.active:
-                role = Role.TOTAL if x in totals else Role.LIMIT
+                role = Role.LIMIT if are_alike and x not in totals else Role.TOTAL
                 is_log = not logs.isdisjoint(dataflow.alternatives(x))
                 iteration.active_results[k] = Role.LOG if is_log else role
         found.append(iteration)

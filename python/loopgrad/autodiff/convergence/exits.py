@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ _LOOSEST = 0.05
 # arith's predicates, ordered and unordered.
 _LESS, _GREATER, _EQUAL, _UNEQUAL = (4, 5, 11, 12), (2, 3, 9, 10), (1, 8), (6, 13)
 _EQ, _NE, _GT = 0, 1, 4
+_SIGNED = operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge
 
 _Exits = Callable[[float], bool]
 """Whether the loop ends if some integer or boolean has a given value."""
@@ -100,7 +102,7 @@ def _is_quotient(value: ir.Value, depth: int = 10) -> bool:
     return any(_is_quotient(x, depth - 1) for x in dataflow.inputs_of(op) if info(x).is_float)
 
 
-def _sides(op: ir.Operation, stops_if: bool) -> tuple[ir.Value, ir.Value, bool] | None:
+def sides_of(op: ir.Operation, stops_if: bool) -> tuple[ir.Value, ir.Value, bool] | None:
     """The side of an `arith.cmpf` that ends up lower, the other, and whether they must be equal."""
     predicate, (left, right) = op.attributes["predicate"].value, map(_compared, walk.operands(op))
     if any(dataflow.owner_of(x).name == "linalg.generic" for x in (left, right)):
@@ -114,17 +116,17 @@ def _sides(op: ir.Operation, stops_if: bool) -> tuple[ir.Value, ir.Value, bool] 
 
 def oriented(op: ir.Operation, stops_if: bool) -> tuple[ir.Value, ir.Value, bool] | None:
     """The quantity and the threshold of an `arith.cmpf`, and whether it asks for equality."""
-    if (sides := _sides(op, stops_if)) is None or sides[2]:
+    if (sides := sides_of(op, stops_if)) is None or sides[2]:
         return sides
     quantity, threshold, _ = sides
-    known = walk.constant(threshold) or 0
-    is_small = 0 <= known <= _LOOSEST or (known == 1 and _is_quotient(quantity))
+    known, scale = walk.constant(threshold) or 0, max(dataflow.scaling(quantity)[1], 1)
+    is_small = 0 <= known <= _LOOSEST * scale or (known == 1 and _is_quotient(quantity))
     return (quantity, threshold, False) if is_small and walk.constant(quantity) is None else None
 
 
 def _of_logarithm(op: ir.Operation, stops_if: bool, alone: bool) -> Comparison | None:
     """A test such as `log10(q) < -8`, or `-log10(q) > digits`."""
-    if (sides := _sides(op, stops_if)) is None or sides[2]:
+    if (sides := sides_of(op, stops_if)) is None or sides[2]:
         return None
     for sign, (side, threshold) in (1, sides[:2]), (-1, sides[1::-1]):
         if (found := disguises.logarithm(side)) is not None and sign * found[1] > 0:
@@ -151,6 +153,8 @@ class _Search:
     def __init__(self, following: dict[ir.Value, ir.Value]) -> None:
         self._following = following
         self._seen: set[ir.Value] = set()
+        self.met: list[tuple[ir.Operation, bool]] = []
+        """Every comparison of floats on the way, with the outcome that leads to the exit."""
 
     def boolean(self, value: ir.Value, stops_if: bool, alone: bool) -> Iterator[Comparison]:
         return self._visit(value, lambda x: x == stops_if, alone)
@@ -175,6 +179,7 @@ class _Search:
     def _logic(self, op: ir.Operation, stops_if: bool, alone: bool) -> Iterator[Comparison]:
         operands = dataflow.inputs_of(op)
         if op.name == "arith.cmpf":
+            self.met.append((op, stops_if))
             if (found := _of_logarithm(op, stops_if, alone)) is not None:
                 yield found
             elif (sides := oriented(op, stops_if)) is not None:
@@ -192,9 +197,9 @@ class _Search:
             if (mask := mask_of(op)) is not None:
                 if code == 0 and predicate in ((_EQ,) if stops_if else (_NE, _GT)):
                     yield from self._of_all_elements(op, stops_if, mask, False, alone)
-            elif predicate in (_EQ, _NE):
-                stops_at_code = stops_if == (predicate == _EQ)
-                yield from self._visit(operands[0], lambda x: (x == code) == stops_at_code, alone)
+            elif predicate < len(_SIGNED):  # An exit code, or a count of calm steps.
+                compare = _SIGNED[predicate]
+                yield from self._visit(operands[0], lambda x: compare(x, code) == stops_if, alone)
         elif op.name == "tensor.extract" and (mask := mask_of(op)) is not None:
             combiner = walk.ops(walk.body(walk.definer(operands[0])))[0]
             if combiner.name == ("arith.andi" if stops_if else "arith.ori"):
@@ -211,6 +216,15 @@ class _Search:
 def tolerances(condition: ir.Value, stops_if: bool) -> list[Comparison]:
     """The inequalities that bring a boolean, or each element of a mask, to be `stops_if`."""
     return [each for each in _Search({}).boolean(condition, stops_if, True) if not each.is_equality]
+
+
+def deciding(
+    goes_on: ir.Value, following: dict[ir.Value, ir.Value]
+) -> list[tuple[ir.Operation, bool]]:
+    """The comparisons of floats that end a loop, tolerances or not, and the outcomes that do."""
+    search = _Search(following)
+    list(search.boolean(goes_on, False, True))
+    return search.met
 
 
 def comparisons(

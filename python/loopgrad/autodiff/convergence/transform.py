@@ -3,8 +3,8 @@
 `scopes` finds what is differentiated, and `detection` the loops there that test a residual.
 `probe` carries a tangent to those tests, and `extension` makes the loop go on until that meets the
 `criteria`. The result is ordinary code, so every mode, order, budget and target works on it.
-`rotation`, `flags`, `idling`, `unrolled` and `histories` first bring other spellings of such a loop
-to a common form.
+`rotation`, `flags`, `margins`, `idling`, `unrolled` and `histories` first bring other spellings of
+such a loop to a common form.
 """
 
 from __future__ import annotations
@@ -23,6 +23,7 @@ from loopgrad.autodiff.convergence import (
     histories,
     idling,
     iterations,
+    margins,
     probe,
     rotation,
     searches,
@@ -42,7 +43,8 @@ _DEEPEST_PROBE = 2
 
 
 def _has_candidates(function: ir.Operation) -> bool:
-    has_loop = flags.has_sweeps(function) or any(
+    has_added_tests = flags.has_sweeps(function) or margins.has_margins(function)
+    has_loop = has_added_tests or any(
         idling.idle_condition(op)
         or rotation.tests_first(op)
         or (op.name == "scf.while" and iterations.exit_comparisons(op))
@@ -59,6 +61,7 @@ def _detect(
     rotation.rotate_loops(function)
     simplify(function)
     flags.add_tests(function)
+    margins.add_tests(function)
     idling.add_exits(function)
     unrolled.add_loops(function)
     while True:

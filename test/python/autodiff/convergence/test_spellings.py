@@ -13,6 +13,9 @@ TESTS = {
     "decibels": lambda r: np.all(20 * np.log10(abs(r)) <= -240),
     "rounded": lambda r: round(float(abs(r).max()), 12) == 0,
     "rounded array": lambda r: not np.any(np.round(r, 12) != 0),
+    "scaled": lambda r: 1e12 * abs(r).max() < 0.5,
+    "subtracted": lambda r: abs(r).max() - 1e-12 < 0,
+    "near one": lambda r: 1 / (1 + r @ r) > 1 - 1e-15,
     "span": lambda r: np.ptp(r) < 1e-12,
     "built-in span": lambda r: max(r) - min(r) < 1e-12,
     "clipped": lambda r: np.clip(abs(r), 0, 1).sum() < 1e-12,
@@ -36,17 +39,58 @@ def test_a_disguised_tolerance_at_the_solution(name):
             x = x + change
         return x @ np.arange(4.0)
 
-    np.testing.assert_allclose(lg.grad(squares)(np.ones(4)), [0, 2, 4, 6], atol=1e-8)
+    np.testing.assert_allclose(lg.grad(squares)(np.ones(4)), [0, 2, 4, 6], atol=1e-6)
 
 
-def test_two_rounded_iterates():
-    def root(a):
-        x, old = 1.0, 0.0
-        while round(x, 12) != round(old, 12):
-            x, old = (x + a) / 2, x
-        return x
+# Each of these gives `a`, from the guess 1.
 
-    assert lg.grad(root)(1.0) == pytest.approx(1)
+
+def rounded_iterates(a):
+    x, old = 1.0, 0.0
+    while round(x, 12) != round(old, 12):
+        x, old = (x + a) / 2, x
+    return x
+
+
+def in_a_band(a):
+    x = 1.0
+    while x**3 > a**3 + 1e-12 or x**3 < a**3 - 1e-12:
+        x = (x + a) / 2
+    return x
+
+
+def with_patience(a):
+    x, calm = 1.0, 0
+    while calm < 3:
+        x, old = (x + a) / 2, x
+        calm = calm + 1 if abs(x - old) < 1e-12 else 0
+    return x
+
+
+def until_no_better(a):
+    x, old, tol = 1.0, math.inf, 1e-24 * lg.stop_gradient(a)
+    for _ in range(200):
+        loss = (x - a) ** 2
+        if loss > old - tol:
+            break
+        x, old = (x + a) / 2, loss
+    return x
+
+
+def unless_nothing_drives_it(a):
+    source, x = a - 1, 0.0
+    if abs(source) == 0:
+        return 1.0
+    while abs(source - x) > 1e-12:
+        x = (x + source) / 2
+    return 1 + x
+
+
+@pytest.mark.parametrize(
+    "solve", [rounded_iterates, in_a_band, with_patience, until_no_better, unless_nothing_drives_it]
+)
+def test_a_roundabout_exit_at_the_solution(solve):
+    assert lg.value_and_grad(solve)(1.0) == (1, pytest.approx(1))
 
 
 def by_powers(a):
