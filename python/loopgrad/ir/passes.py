@@ -120,8 +120,10 @@ class Pass:
         if "name" in vars(cls):  # A class without a name is a base for other passes.
             _register(cls)
 
-    def __init__(self, **options: object) -> None:
-        if unknown := options.keys() - {each.name for each in self._options}:
+    def __init__(self, *values: object, **options: object) -> None:
+        names = [each.name for each in self._options]
+        options |= dict(zip(names[: len(values)], values, strict=True))
+        if unknown := options.keys() - names:
             raise TypeError(f"{type(self).__name__} has no option '{min(unknown)}'")
         vars(self).update(options)
         self.__post_init__()

@@ -186,8 +186,8 @@ class Extents:
             case "extract":
                 return [self._of(given[0])[-1:]]
             case "insert" if info(made).element == INDEX:
-                *sizes, content = self._of(given[1])
-                return [[*sizes, _meet(content, self.form(given[0]))]]
+                *sizes, stored = self._of(given[1])
+                return [[*sizes, _meet(stored, self.form(given[0]))]]
             case "insert" | "insert_slice":
                 return [self._of(given[1])[: len(info(made).shape)]]
             case "cast" | "diff.stop_gradient":

@@ -44,7 +44,7 @@ def _of_sparse(graph: Sparse, axis: int, normed: bool) -> tuple[Sparse, Any]:
     rows, columns = (np.concatenate([x, nodes]) for x in (rows, columns))
     stored = entries.joined_masks([values, diagonal], [entries.stored_at(a, edges), None])
     model = type(model)(patterns.ones_at(rows, columns, a.shape)) if a.is_known else model
-    values = np.concatenate([-values, diagonal])
+    values = asarray(np.concatenate([-values, diagonal]))
     if a.is_known:
         made = Sparse(patterns.split(model)[0], values, stored=stored)
     else:
@@ -60,7 +60,7 @@ def _laplacian(
     graph = graph if isinstance(graph, Sparse) else asarray(dense.plain(graph))
     if graph.ndim != 2:
         raise ValueError("the graph must be a square matrix")
-    entries.require_same_size(*graph.shape, "the graph must be a square matrix")
+    entries.require_same_size(graph.shape[0], graph.shape[1], "the graph must be a square matrix")
     if normed and graph.dtype.kind in "iu":
         graph = graph.astype(np.float64)
     compute = _of_sparse if isinstance(graph, Sparse) else _of_dense
