@@ -9,13 +9,22 @@ from mlir import ir
 
 from loopgrad.dtypes import I64, INDEX
 from loopgrad.ir import generic, tensor, traits, walk
-from loopgrad.ir.builder import Builder
+from loopgrad.ir.builder import Builder, Number
 from loopgrad.ir.index import Index, dynamic
 from loopgrad.ir.types import element_of, is_tensor
 
-_MOST_OPS = 48
+_MOST_OPS = 96
 _EQUALITIES = (0, 1)  # The predicates `eq` and `ne` of `arith.cmpi`.
 _ON_INDICES = {"arith.addi": "add", "arith.subi": "sub", "arith.muli": "mul"}
+
+
+def uniform_element(b: Builder, value: ir.Value) -> Number | None:
+    """As `tensor.known_element`, but also for a literal, as ONNX gives its scalars."""
+    op = walk.definer(value, "arith.constant") if is_tensor(value) else None
+    if op is None:
+        return tensor.known_element(b, value)
+    data = op.attributes["value"]
+    return data.get_splat_value().value if data.is_splat else None
 
 
 class Formulas:
@@ -32,7 +41,9 @@ class Formulas:
             return 0
         if value not in self._lengths:
             op, length = walk.definer(value), math.inf
-            if op is not None and depth and op.name == "tensor.extract_slice":
+            if uniform_element(self._b, value) is not None:
+                length = 0
+            elif op is not None and depth and op.name == "tensor.extract_slice":
                 length = 1 + self._length(op.operands[0], depth - 1)
             elif op is not None and depth and _is_cheap(op):
                 length = len(walk.body(op).operations)
@@ -65,6 +76,8 @@ class Formulas:
         b, op = self._b, walk.definer(value)
         if op is None or not is_tensor(value):
             return value
+        if (known := uniform_element(b, value)) is not None:
+            return b.constant(known, element_of(value))
         if op.name == "tensor.extract_slice":
             places = iter(point)
             inner = [

@@ -118,7 +118,8 @@ class Intermediates:
 
     def is_formula(self, value: ir.Value) -> bool:
         """Whether a tensor is a large formula, of which any tile can be made for little."""
-        return self.limits.is_large(value.type) and value in self._formulas
+        is_made = value in self._positions
+        return is_made and self.limits.is_large(value.type) and value in self._formulas
 
     def has_step(self, value: ir.Value) -> bool:
         if value not in self._steps:

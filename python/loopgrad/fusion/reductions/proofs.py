@@ -14,6 +14,7 @@ from mlir import ir
 
 from loopgrad.dtypes import BOOL
 from loopgrad.fusion.reductions.columns import Body, Columns
+from loopgrad.fusion.reductions.formulas import uniform_element
 from loopgrad.fusion.reductions.intervals import Interval, Intervals, Unbounded
 from loopgrad.ir import generic, tensor, walk
 from loopgrad.ir.builder import Builder
@@ -89,7 +90,7 @@ class Proof:
 
     def _evaluate(self, value: ir.Value) -> Interval:
         b, intervals, d = self._b, self._intervals, self._columns.dims.get(value)
-        if (known := tensor.known_element(b, value)) is not None:
+        if (known := uniform_element(b, value)) is not None:
             constant = b.constant(known, element_of(value))
             return intervals.between(constant, constant)
         work = None if d is None else self._body.parsed[value].generic
