@@ -45,10 +45,14 @@ def run(rounds: int) -> bool:
         ours = _call(name)
         assert_close(ours(), eager())
         timed = compare(ours, eager, rounds)
-        print(f"| {name} | {timed.ours * 1e3:.0f} | {timed.theirs * 1e3:.0f} | {timed.speedup:.2f} |")
+        print(
+            f"| {name} | {timed.ours * 1e3:.0f} | {timed.theirs * 1e3:.0f} | {timed.speedup:.2f} |"
+        )
         speedups.append(timed.speedup)
     added, theirs = (in_fresh_process(_added_mib, name) for name in ("NumPy", _EAGER))
-    print(f"\nThe first call adds {added:.0f} MiB to the peak memory, and PyTorch's {theirs:.0f} MiB.")
+    print(
+        f"\nThe first call adds {added:.0f} MiB to the peak memory, and PyTorch's {theirs:.0f} MiB."
+    )
     return above("the least speed-up", min(speedups), 1) & below("the MiB added", added, 50)
 
 

@@ -101,7 +101,7 @@ SKEWED = "loop.skewed"
 """The loop is part of a skewed nest, or of its transpose. This too is the name of its location."""
 OVER_TILES = "loop.over_tiles"
 """The loop computes large intermediates a tile at a time, so no pass should store its values for
-all iterations. This too is the name of its location."""
+all iterations. A branch around it has the mark too. This is the name of its location."""
 ORDERED = "loop.ordered"
 """The loop must round as its steps do one after another. This too is the name of its location."""
 
@@ -113,8 +113,8 @@ def as_fallback(loop: ir.Operation) -> ir.Operation:
     return loop
 
 
-def as_over_tiles(loop: ir.Operation) -> None:
-    loop.location = ir.Location.name(OVER_TILES, loop.location)
+def as_over_tiles(op: ir.Operation) -> None:
+    op.location = ir.Location.name(OVER_TILES, op.location)
 
 
 def keep_order(loop: ir.Operation) -> None:
@@ -134,7 +134,7 @@ def is_fallback(op: ir.Operation) -> bool:
 
 
 def is_over_tiles(op: ir.Operation) -> bool:
-    return op.name in ("scf.for", "scf.while") and _is_named(op, OVER_TILES)
+    return op.name.startswith("scf.") and _is_named(op, OVER_TILES)
 
 
 def is_ordered(op: ir.Operation) -> bool:

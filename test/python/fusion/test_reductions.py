@@ -213,12 +213,32 @@ def test_other_transformations(force, make):
 
 
 @pytest.mark.slow
-def test_run_time_extents(force):
-    force("8,1")
-    compiled = lg.jit(lambda *args: programs.triangle(*args), dynamic=True)
-    for n in (41, 2, 16):
-        args = [x[0] for x in heads(n, width=7)]
+def test_run_time_extents_are_tiled_once_they_are_large():
+    sizes = {"q": {0: "n"}, "k": {0: "n"}, "v": {0: "n"}}
+    compiled = lg.jit(programs.triangle, target="avx2", dynamic=sizes)
+    for n in (2, 41, 701):
+        args = [x[0] for x in heads(n, width=8)]
         assert_same(compiled(*args), programs.triangle(*args))
+        calls = max(kernel.calls for kernel in compiled.profile(*args).kernels)
+        assert (calls > 1) == (n == 701)
+
+
+@pytest.mark.slow
+def test_run_time_extents_in_a_loop(force):
+    def balance(x, y, w):
+        cost = ((x[:, None] - y) ** 2).sum(-1)
+        for _ in range(3):
+            w = np.exp(-cost * w[:, None]).sum(1) / len(y)
+        return w @ cost
+
+    def loss(x, y, w):
+        return np.sum(balance(x, y, w) ** 2)
+
+    slope = lg.grad(loss, dynamic={"x": {0: "n"}, "y": 0, "w": {0: "n"}})
+    for x, y, w in (points(3, 2), points(21, 13)):
+        step, w = 1e-6 * normal(*x.shape, seed=5), np.abs(w)
+        change = (loss(x + step, y, w) - loss(x - step, y, w)) / 2
+        np.testing.assert_allclose(np.sum(slope(x, y, w) * step), change, rtol=1e-6)
 
 
 @pytest.mark.slow

@@ -10,8 +10,8 @@ from loopgrad.ir import walk
 from loopgrad.ir.types import describe, info, is_tensor
 
 KIND = "tile-reductions"
-TYPICAL_EXTENT = 1024
-"""The guess at an extent that is known only at run time."""
+TYPICAL_EXTENT = 4096
+"""The guess at a run-time extent. It is high, since stored pairs grow with its square."""
 
 
 def size_of(value: ir.Value) -> int:
@@ -50,5 +50,5 @@ class Limits(NamedTuple):
         return any(map(self.expands, walk.find(walk.body(function), "linalg.generic")))
 
 
-FORCED = Limits(bytes=64, ratio=2, extent=2)
+FORCED = Limits(bytes=256, ratio=2, extent=2)
 """With these, a test can tile small arrays."""

@@ -11,6 +11,7 @@ from loopgrad.fusion.reductions.groups import Group, Grouper
 from loopgrad.fusion.reductions.intermediates import Intermediates
 from loopgrad.fusion.reductions.limits import KIND, Limits, size_of
 from loopgrad.fusion.reductions.reshapes import move_reshapes
+from loopgrad.fusion.reductions.versions import Versions
 from loopgrad.ir import walk
 from loopgrad.ir.builder import Builder
 from loopgrad.ir.types import element_of, shape_of
@@ -53,6 +54,7 @@ def tile(function: ir.Operation, chooser: Chooser, limits: Limits, *, is_derived
     with Builder(entry, function.location) as b:
         graph = Intermediates(b, entry, limits)
         found = Grouper(graph, wanted_bytes(chooser.chip), is_derived).groups()
+        moving = {x for group in found for op in group.waiting for x in walk.results(op)}
         for groups in _places(graph, found):
             costs = Costs(graph, groups, chooser.chip, is_derived)
             if not costs.stored or sum(len(x.steps) for x in groups) > _MOST_STEPS:
@@ -60,12 +62,13 @@ def tile(function: ir.Operation, chooser: Chooser, limits: Limits, *, is_derived
             if not (knobs := _choose(graph, groups, costs, chooser, is_derived)):
                 continue
             rows, rows_last = knobs[0], bool(knobs[1])
+            versions = Versions(b, graph, groups, moving)
             for group in groups:
                 with b.before(graph.step(list(group.sinks)[-1]).op):
                     emitter = Emitter(
                         b, graph, group, costs.sizes(group, rows, rows_last), rows_last
                     )
-                    replacements += zip(group.sinks, emitter.emit(), strict=True)
+                    replacements += zip(group.sinks, versions.of(group, emitter.emit), strict=True)
                     for op in group.waiting:
                         b.move(op)
         for old, new in replacements:
