@@ -31,7 +31,7 @@ def _call(name: str) -> Callable[[], Any]:
 
 
 def _added_mib(name: str) -> float:
-    """What the first call of a process adds, its result and the loading of its code included."""
+    """What the first call of a process adds. The timings have left its code in the cache."""
     call = _call(name)
     if name == "NumPy":
         lg.jit(lambda x: x + 1)(heads(1, 8)[0])  # This loads the compiler.

@@ -245,3 +245,29 @@ def test_run_time_extents_in_a_loop(force):
 def test_on_an_accelerator(force, accelerator):
     args = [x.astype(np.float32) for x in points(16, 12)]
     check(programs.chamfer, *args, target=accelerator)
+
+
+@pytest.mark.slow
+def test_imported_attention_skips_columns(force, monkeypatch, request):
+    torch, onnx = map(pytest.importorskip, ("torch", "onnx"))
+    from loopgrad import onnx_backend
+    from loopgrad.fusion.reductions import skipping
+
+    def by_hand(q, k, v):
+        scores = (q @ k.mT / 2).masked_fill(torch.ones(32, 32).tril() == 0, -torch.inf)
+        return scores.softmax(-1) @ v
+
+    outcomes, skip = [], skipping.skip_masked_columns
+    monkeypatch.setattr(
+        skipping, "skip_masked_columns", lambda *xs: outcomes.append(skip(*xs)) or outcomes[-1]
+    )
+    args = [x.reshape(2, 2, 32, 4) for x in heads(32, np.float32, width=4)]
+    shape = "float[2,2,32,4]"
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 23]>
+        m ({shape} q, {shape} k, {shape} v) => ({shape} y)
+        {{ y = Attention<is_causal = 1>(q, k, v) }}""")
+    expected = programs.triangle(*args)
+    assert_same(onnx_backend.prepare(model).run(args)[0], expected)
+    compiled = torch.compile(by_hand, backend="loopgrad", options={"fallback": False})
+    assert_same(compiled(*map(torch.from_numpy, args)).numpy(), expected)
+    assert outcomes == ([] if request.config.getoption("--target") else [True, True])

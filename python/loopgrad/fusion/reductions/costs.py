@@ -15,7 +15,7 @@ from loopgrad.fusion.reductions.formulas import has_ordering
 from loopgrad.fusion.reductions.groups import Cut, Group, cut_through
 from loopgrad.fusion.reductions.inlining import Inlined
 from loopgrad.fusion.reductions.intermediates import Intermediates, Step, typical
-from loopgrad.fusion.reductions.limits import TYPICAL_EXTENT, bytes_of, size_of
+from loopgrad.fusion.reductions.limits import FORCED, TYPICAL_EXTENT, bytes_of, size_of
 from loopgrad.ir import control, traits, walk
 from loopgrad.ir.index import ceil_div
 from loopgrad.ir.types import element_of, shape_of
@@ -71,6 +71,19 @@ class Costs:
         if self._is_derived and (step.is_costly or not readers[0].is_linear):
             return True
         return readers[0].points > step.points
+
+    def _is_masked(self, values: Iterable[ir.Value]) -> bool:
+        """Whether `--skip-masked-tiles` is likely to narrow the tiles of some steps."""
+        is_triangle = any(self._graph.is_formula(x) and has_ordering(x) for x in values)
+        return is_triangle and not self._chip.is_device
+
+    def least_bytes(self) -> int:
+        """The run-time size from which to tile. Products gain nothing while a cache holds them."""
+        values = [value for group in self._groups for value, _ in group.steps]
+        has_products = any(self._graph.step(x).is_product for x in values)
+        if has_products and not self._is_masked(values) and self._graph.limits != FORCED:
+            return max(self._graph.limits.bytes, self._chip.last_bytes)
+        return self._graph.limits.bytes
 
     def sizes(self, group: Group, rows: int, rows_last: bool) -> list[int]:
         rows = even_size(group.extents[0], rows, self._lanes if rows_last else 1)
@@ -145,15 +158,14 @@ class Costs:
 
     def _tiled(self, number: int, rows: int, rows_last: bool) -> tuple[Work, float]:
         """A group's work, and the bytes of the tiles that it holds at once."""
-        graph, group, inlined = self._graph, self._groups[number], self._inlined[number]
+        group, inlined = self._groups[number], self._inlined[number]
         sizes, forward_runs = self.sizes(group, rows, rows_last), 1 + self._is_derived
         tiles = math.prod(map(ceil_div, map(typical, group.extents), sizes))
         runs, passes = (
             _runs(next(iter(group.sinks)).owner.operation),
             forward_runs + 2 * self._is_derived,
         )
-        is_masked = any(graph.is_formula(x) and has_ordering(x) for x in inlined.steps)
-        count = runs * tiles * (_SHOWN if is_masked and not self._chip.is_device else 1)
+        count = runs * tiles * (_SHOWN if self._is_masked(inlined.steps) else 1)
         steps, held, given = [], [], {}
         moved = shuffles = starts = 0.0
         for value, cut in (x for x in group.steps if x[0] not in inlined):

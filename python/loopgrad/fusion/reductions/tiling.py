@@ -62,7 +62,7 @@ def tile(function: ir.Operation, chooser: Chooser, limits: Limits, *, is_derived
             if not (knobs := _choose(graph, groups, costs, chooser, is_derived)):
                 continue
             rows, rows_last = knobs[0], bool(knobs[1])
-            versions = Versions(b, graph, groups, moving)
+            versions = Versions(b, graph, groups, moving, costs.least_bytes())
             for group in groups:
                 with b.before(graph.step(list(group.sinks)[-1]).op):
                     emitter = Emitter(

@@ -33,10 +33,16 @@ class Versions:
     """
 
     def __init__(
-        self, b: Builder, graph: Intermediates, groups: Sequence[Group], moving: Set[ir.Value]
+        self,
+        b: Builder,
+        graph: Intermediates,
+        groups: Sequence[Group],
+        moving: Set[ir.Value],
+        least: int,
     ) -> None:
-        """`moving` has the results of all ops that wait for a group."""
-        self._b, self._graph = b, graph
+        """`moving` has the results of all ops that wait for a group. A call is small if its largest
+        intermediate has fewer than `least` bytes."""
+        self._b, self._graph, self._least = b, graph, least
         sinks = [sink for group in groups for sink in group.sinks]
         every = graph.cone(sinks)
         self._largest = max(every, key=size_of)
@@ -49,7 +55,7 @@ class Versions:
         shared &= {x for y in (*every, *sinks) if y not in shared for x in graph.inputs(y)}
         extents = dynamic(tensor.extents(b, self._largest))
         is_known = all(_dominates(n, x.owner.operation) for n in extents for x in (*shared, *sinks))
-        self._may_be_small = is_known and info(self._largest).bytes() < graph.limits.bytes
+        self._may_be_small = is_known and info(self._largest).bytes() < least and bool(extents)
         self._once: dict[ir.Value, ir.Value] = {}
         for value in graph.in_order(shared) if self._may_be_small else ():
             with b.before(value.owner.operation):
@@ -65,7 +71,7 @@ class Versions:
     def _branch(
         self, if_large: Callable[[], list[ir.Value]], values: list[ir.Value], own: Set[ir.Value]
     ) -> list[ir.Value]:
-        b, least = self._b, self._graph.limits.bytes / element_of(self._largest).itemsize
+        b, least = self._b, self._least / element_of(self._largest).itemsize
         # A product of floats cannot wrap around.
         sizes = (b.convert(b.index.value(n), F32) for n in tensor.extents(b, self._largest))
         is_large = b.compare(
