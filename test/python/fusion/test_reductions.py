@@ -114,6 +114,7 @@ def test_hidden_values_that_are_not_finite_count_as_in_numpy(force, function):
         check(function, *args)
 
 
+@pytest.mark.slow
 def test_a_hidden_score_may_outweigh_its_penalty(force):
     q, k, v = heads()
     k[0, -1] *= 1e12
@@ -155,6 +156,7 @@ def test_ties_in_different_blocks_share_a_derivative_evenly(force):
     np.testing.assert_allclose(found, (x == 2) * np.exp(3) / 3)
 
 
+@pytest.mark.slow
 def test_a_long_reduced_axis_is_tiled_too(force):
     def weights(x, y):
         return programs.softmax(-((x[:, None] - y) ** 2).sum(-1)) @ y
